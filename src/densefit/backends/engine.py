@@ -1,0 +1,105 @@
+"""The reference engine, on any array library. The others are tested against it."""
+
+import time
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from densefit.arrays import Array, map_arrays, namespace, slices
+from densefit.features.augmentation import Moves, resample
+from densefit.net.layers import Random
+from densefit.net.losses import CrossEntropy
+from densefit.net.network import Network, NetworkState
+from densefit.net.optimisers import Optimiser
+from densefit.team import Team
+
+
+@dataclass(frozen=True)
+class StepRule:
+    """What one training step does."""
+
+    loss: CrossEntropy
+    optimiser: Optimiser
+    l2: float
+    batch_size: int
+    device: str = "cpu"
+
+
+class Batches(NamedTuple):
+    """Whole batches, one after the other."""
+
+    inputs: Array
+    labels: Array
+    weights: Array
+
+
+class Engine:
+    # Rows are prepared in pieces of about this many numbers, which fit a core's cache.
+    piece_size = 400_000
+    # The most input numbers, and weight uses, that one call of `train` is given.
+    run_size = 2_000_000
+    run_work = 4e9
+
+    def __init__(self, state: NetworkState, rule: StepRule, team: Team) -> None:
+        self.rule = rule
+        self.team = team
+        self.network = Network(map_arrays(self.put, state))
+        self.optimiser_state = rule.optimiser.start(self.network)
+
+    @classmethod
+    def work_rate(cls, team: Team, device: str) -> float:
+        """Measure the machine, in floating-point operations a second."""
+        matrix = np.ones((384, 384), np.float32)
+
+        def best_rate(_member: int) -> float:
+            times = []
+            for _ in range(8):
+                start = time.perf_counter()
+                matrix @ matrix
+                times.append(time.perf_counter() - start)
+            return 2 * len(matrix) ** 3 / min(times)
+
+        return sum(team.together(best_rate, team.size))
+
+    def put(self, array: np.ndarray) -> Array:
+        """Move an array to where the engine computes."""
+        return array
+
+    def resample(self, images: Array, moves: Moves) -> Array:
+        return resample(images, moves)
+
+    def wait(self) -> None:
+        """Return when all the steps handed in are done."""
+
+    def train(self, batches: Batches, rates: np.ndarray, steps_done: int, seed: int) -> Array:
+        """Take a step for each rate.
+
+        Return a row for each step: its loss, then each layer's squared weight gradient.
+        """
+        random = self.random(seed)
+        records = [
+            self.step(Batches(*(part[rows] for part in batches)), rate, step, random)
+            for step, (rate, rows) in enumerate(
+                zip(rates.tolist(), slices(len(batches.labels), self.rule.batch_size)),
+                start=steps_done + 1,
+            )
+        ]
+        return namespace(records[0]).stack(records)
+
+    def random(self, seed: int) -> Random:
+        return np.random.default_rng(seed)
+
+    def step(self, batch: Batches, rate: Array, step: Array, random: Random) -> Array:
+        network, rule, xp = self.network, self.rule, namespace(batch.inputs)
+        loss = network.backpropagate(
+            batch.inputs, batch.labels, rule.loss, weights=batch.weights, l2=rule.l2, random=random
+        )
+        rule.optimiser.update(network, self.optimiser_state, rate, step)
+        return xp.stack([loss, *(xp.sum(weights.gradient**2) for weights in network.weights)])
+
+    def snapshot(self) -> NetworkState:
+        """A copy of the network as it is now."""
+        network, xp = self.network, namespace(self.network.parameters)
+        copies = (xp.asarray(each, copy=True) for each in (network.parameters, network.statistics))
+        return NetworkState(network.architecture, *copies)

@@ -1,0 +1,1 @@
+"""The default engine: Numba kernels around BLAS, in float32."""

@@ -1,0 +1,42 @@
+"""Hands runs of batches to the kernels."""
+
+import numpy as np
+
+from densefit.backends.engine import Batches, Engine, StepRule
+from densefit.backends.fused.resampling import resample_images
+from densefit.backends.fused.step import run_steps
+from densefit.backends.fused.workspace import allocate
+from densefit.features.augmentation import Moves
+from densefit.net.network import NetworkState
+from densefit.team import Team
+
+# Weight uses in a step below which another thread costs more than it saves.
+_WORK_PER_THREAD = 600_000
+
+
+class FusedEngine(Engine):
+    def __init__(self, state: NetworkState, rule: StepRule, team: Team) -> None:
+        super().__init__(state, rule, team)
+        work = state.architecture.weight_count * rule.batch_size
+        members = int(np.clip(work // _WORK_PER_THREAD, 1, min(team.size, rule.batch_size)))
+        self.space = allocate(self.network, self.optimiser_state, rule, members)
+
+    def resample(self, images: np.ndarray, moves: Moves) -> np.ndarray:
+        count, height, width, channels = images.shape
+        planes = np.empty((channels, count, height, width), np.float32)
+        resample_images(np.require(images, np.uint8, "CWE"), *moves, planes)
+        return planes.transpose(1, 2, 3, 0)
+
+    def train(self, batches: Batches, rates: np.ndarray, steps_done: int, seed: int) -> np.ndarray:
+        space = self.space
+        # BLAS takes either layout, but tiles gather whole features.
+        by_feature = bool(space.layers[0]["tiled"] or batches.inputs.flags.f_contiguous)
+        inputs = np.require(batches.inputs.T if by_feature else batches.inputs, np.float32, "CW")
+        labels = np.require(batches.labels, np.int64, "CW")
+        weights = np.require(batches.weights, np.float32, "CW")
+        arguments = (inputs, by_feature, labels, weights, rates.astype(np.float32), steps_done, seed)
+        records = np.zeros((space.members, len(rates), 1 + len(space.layers)), np.float32)
+        self.team.together(
+            lambda member: run_steps(space, member, *arguments, records[member]), space.members
+        )
+        return records.sum(axis=0)

@@ -1,0 +1,1 @@
+"""From files, names and arrays to a Dataset. Each format has one reader."""

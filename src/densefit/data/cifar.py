@@ -1,0 +1,106 @@
+"""CIFAR-10 and CIFAR-100, in their binary and Python versions."""
+
+import io
+import pickle
+import re
+from typing import Any
+
+import numpy as np
+
+from densefit.data.bundle import Bundle, refuse_web_page
+from densefit.data.dataset import Dataset, Examples
+from densefit.errors import DensefitError, reading
+
+CIFAR_NAME = re.compile(
+    r"(data_batch_\d+|test_batch|train|test)(\.bin)?|(batches\.)?meta(\.txt)?|fine_label_names\.txt"
+)
+_PIXELS = 3 * 32 * 32
+
+
+def read_cifar(bundle: Bundle) -> Dataset:
+    names = _class_names(bundle)
+    suffix = ".bin" if any(name.endswith(".bin") for name in bundle) else ""
+    numbers = [int(m[1]) for name in bundle if (m := re.fullmatch(rf"data_batch_(\d+){suffix}", name))]
+    train = [f"data_batch_{n}{suffix}" for n in range(1, len(numbers) + 1)] or [f"train{suffix}"]
+    test = [name for name in (f"test_batch{suffix}", f"test{suffix}") if name in bundle]
+    for name in train:
+        if name not in bundle:
+            raise DensefitError(f"the CIFAR file {name} is missing")
+    return Dataset(
+        _examples(bundle, train, names), test=_examples(bundle, test, names) if test else None
+    )
+
+
+def _examples(bundle: Bundle, files: list[str], class_names: list[str]) -> Examples:
+    images, labels = [], []
+    for name in files:
+        with reading(name, "a CIFAR batch"):
+            content = bundle.pop(name)  # Let go of each file's bytes as early as can be.
+            refuse_web_page(content[:64])
+            is_hundred = "batch" not in name
+            is_binary = name.endswith(".bin")
+            pixels, numbers = _binary(content, 1 + is_hundred) if is_binary else _pickled(content)
+            classes = len(class_names) or (100 if is_hundred else 10)
+            if numbers.min() < 0 or numbers.max() >= classes:
+                raise DensefitError(f"it has labels outside 0 to {classes - 1}")
+            images.append(pixels.reshape(len(numbers), 3, 32, 32).transpose(0, 2, 3, 1).copy())
+            labels.append(np.array(class_names)[numbers] if class_names else numbers)
+    return Examples(np.concatenate(images), np.concatenate(labels))
+
+
+def _binary(content: bytes, label_bytes: int) -> tuple[np.ndarray, np.ndarray]:
+    record = label_bytes + _PIXELS
+    if not content or len(content) % record:
+        raise DensefitError(f"it is cut short: {len(content):,} bytes are not records of {record:,}")
+    records = np.frombuffer(content, np.uint8).reshape(-1, record)
+    return records[:, label_bytes:], records[:, label_bytes - 1].astype(np.int64)
+
+
+def _pickled(content: bytes) -> tuple[np.ndarray, np.ndarray]:
+    batch = _unpickle(content)
+    labels = batch["fine_labels"] if "fine_labels" in batch else batch["labels"]
+    return np.frombuffer(batch["data"].content, np.uint8), np.fromiter(labels, np.int64)
+
+
+def _class_names(bundle: Bundle) -> list[str]:
+    for name in ("batches.meta.txt", "fine_label_names.txt", "batches.meta", "meta"):
+        if name in bundle:
+            with reading(name, "a list of CIFAR's classes"):
+                if name.endswith(".txt"):
+                    lines = bundle[name].decode("utf-8-sig").splitlines()
+                    return [line.strip() for line in lines if line.strip()]
+                meta = _unpickle(bundle[name])
+                return [_text(each) for each in meta.get("fine_label_names") or meta["label_names"]]
+    return []
+
+
+def _unpickle(content: bytes) -> dict[str, Any]:
+    loaded = _InertUnpickler(io.BytesIO(content), encoding="bytes").load()
+    return {_text(key): value for key, value in loaded.items()}
+
+
+def _text(value: bytes | str) -> str:
+    return value.decode() if isinstance(value, bytes) else value
+
+
+class _InertArray:
+    """Stands in for NumPy's classes, and only keeps an array's bytes."""
+
+    def __init__(self, content: Any = None, *_rest: Any) -> None:
+        self.content = content
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.content = state[-1]
+
+
+# The pure Python unpickler, because the C one allocates whatever a damaged memo index asks for.
+class _InertUnpickler(pickle._Unpickler):
+    """Never imports or calls what the file names."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        is_numpy = module.partition(".")[0] == "numpy"
+        if is_numpy and name in ("_reconstruct", "_frombuffer", "ndarray", "dtype"):
+            return lambda *arguments: _InertArray(*arguments)
+        if (module, name) == ("_codecs", "encode"):
+            return lambda text, _encoding: text.encode("latin-1")
+        raise DensefitError(f"it tries to run {module}.{name}, which no CIFAR file does")

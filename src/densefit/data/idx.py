@@ -1,0 +1,61 @@
+"""The IDX format of MNIST and its relatives, gzipped or not."""
+
+import gzip
+import io
+import math
+import re
+import struct
+
+import numpy as np
+
+from densefit import limits
+from densefit.data.arrays import as_inputs
+from densefit.data.bundle import Bundle, refuse_web_page
+from densefit.data.dataset import Dataset, Examples
+from densefit.errors import DensefitError, listing, reading
+
+IDX_NAME = re.compile(r"(.*?)(train|t10k|test)[-_.](images|labels)[-_.]idx\d[-_.]\w+(\.gz)?")
+
+_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+
+
+def parse_idx(content: bytes, name: str) -> np.ndarray:
+    with reading(name, "an IDX file"):
+        refuse_web_page(content[:64])
+        stream = io.BytesIO(content)
+        file = gzip.GzipFile(fileobj=stream) if content.startswith(b"\x1f\x8b") else stream
+        zeros, type_code, axes = struct.unpack(">HBB", file.read(4))
+        if zeros or type_code not in _TYPES or not axes:
+            raise DensefitError("it does not start like an IDX file")
+        shape = struct.unpack(f">{axes}I", file.read(4 * axes))
+        size = math.prod(shape) * np.dtype(_TYPES[type_code]).itemsize
+        limits.UNPACKED.check(size, "by its header, it")
+        data = file.read(size + 1)
+        if len(data) != size:
+            found = "more" if len(data) > size else f"{len(data):,}"
+            raise DensefitError(f"its header promises {size:,} bytes, but it has {found}")
+        return np.frombuffer(data, _TYPES[type_code]).reshape(shape)
+
+
+def read_idx_set(bundle: Bundle) -> Dataset:
+    matches = [match for match in map(IDX_NAME.fullmatch, bundle) if match]
+    if len({match[1] for match in matches}) > 1:
+        raise DensefitError(f"it mixes several IDX sets: {listing(sorted(bundle))}")
+    names = {(match[2] == "train", match[3]): match.string for match in matches}
+
+    def part(is_train: bool) -> Examples | None:
+        images, labels = names.get((is_train, "images")), names.get((is_train, "labels"))
+        if images and labels:
+            pixels, numbers = parse_idx(bundle[images], images), parse_idx(bundle[labels], labels)
+            if numbers.ndim != 1:
+                raise DensefitError(f"{labels} holds an array of shape {numbers.shape}, not labels")
+            return Examples(as_inputs(pixels), numbers)
+        if images or labels:
+            raise DensefitError(f"{images or labels} lacks its {'labels' if images else 'images'}")
+        return None
+
+    train, test = part(is_train=True), part(is_train=False)
+    if train is None and test is not None:
+        return Dataset(test)
+    assert train is not None  # The caller found an IDX name.
+    return Dataset(train, test=test)

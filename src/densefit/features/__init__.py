@@ -1,0 +1,1 @@
+"""Fitted transforms and augmentation: from raw rows to float32 batches."""

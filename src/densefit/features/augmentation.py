@@ -1,0 +1,100 @@
+"""Random shifts, rotations, scalings, mirrorings and elastic distortions, in one resampling."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from densefit.arrays import Array, namespace
+
+_FIELD_BANK_PIXELS = 1_000_000
+_FIELD_SMOOTHNESS = 0.18  # The blur of the elastic fields, as a share of the image's side.
+
+
+class Moves(NamedTuple):
+    """For each image, where each pixel (y, x) of the result comes from."""
+
+    matrices: Array  # Times (y, x, 1).
+    fields: Array  # A bank of displacements: field, axis, row, column.
+    field_choices: Array
+    whole_pixels: bool  # Only shifts and mirrorings, which need no interpolation.
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    shift: int = 0  # Pixels each way.
+    rotation: float = 0.0  # Degrees each way.
+    scale: float = 0.0  # A share each way, drawn for height and width separately.
+    mirror: bool = False
+    elastic: float = 0.0  # The root mean square displacement, in pixels.
+
+    def __bool__(self) -> bool:
+        return any((self.shift, self.rotation, self.scale, self.mirror, self.elastic))
+
+    def field_bank(self, height: int, width: int, random: np.random.Generator) -> np.ndarray:
+        """Smooth random displacements. Drawing one for each image would cost too much."""
+        if not self.elastic:
+            return np.zeros((1, 2, height, width), np.float32)
+        count = max(16, _FIELD_BANK_PIXELS // (height * width))
+        fields = random.standard_normal((count, 2, 8, 8), np.float32)
+        fields = _blur_matrix(height) @ fields @ _blur_matrix(width).T
+        return fields * self.elastic
+
+    def draw(self, flips: np.ndarray, fields: Array, random: np.random.Generator) -> Moves:
+        """Draw a move for each of `flips`, which says whether to mirror if mirroring is on."""
+        count = len(flips)
+        angles = np.radians(random.uniform(-self.rotation, self.rotation, count))
+        cos, sin = np.cos(angles), np.sin(angles)
+        linear = np.stack([cos, -sin, sin, cos], axis=1).reshape(count, 2, 2)
+        linear *= 1 + random.uniform(-self.scale, self.scale, (count, 1, 2))
+        linear[flips & self.mirror, :, 1] *= -1
+        centre = (np.array(fields.shape[2:]) - 1) / 2
+        shifts = random.integers(-self.shift, self.shift, (count, 2), endpoint=True)
+        offsets = centre - linear @ centre + shifts
+        return Moves(
+            np.concatenate([linear, offsets[:, :, None]], axis=2, dtype=np.float32),
+            fields,
+            random.integers(len(fields), size=count),
+            not (self.rotation or self.scale or self.elastic),
+        )
+
+    def apply(self, images: np.ndarray, seed: int = 0) -> np.ndarray:
+        """Augment images of shape (count, height, width, channels), for a look at the effect."""
+        random = np.random.default_rng(seed)
+        fields = self.field_bank(images.shape[1], images.shape[2], random)
+        moves = self.draw(random.random(len(images)) < 0.5, fields, random)
+        return resample(images, moves).round().astype(np.uint8)
+
+
+def resample(images: Array, moves: Moves) -> Array:
+    """Move images by bilinear interpolation. Edge pixels extend outwards."""
+    xp, device = namespace(images), images.device
+    count, height, width, _ = images.shape
+    ys = xp.arange(height, dtype=xp.float32, device=device)[:, None]
+    xs = xp.arange(width, dtype=xp.float32, device=device)
+    matrices = moves.matrices[..., None, None]
+    places = matrices[:, :, 0] * ys + matrices[:, :, 1] * xs + matrices[:, :, 2]
+    places = places + moves.fields[moves.field_choices]
+    down, across = xp.clip(places[:, 0], 0, height - 1), xp.clip(places[:, 1], 0, width - 1)
+    top, left = xp.astype(down, xp.int64), xp.astype(across, xp.int64)
+    numbers = xp.arange(count, device=device)[:, None, None]
+
+    def pixels(rows: Array, columns: Array) -> Array:
+        return xp.astype(images[numbers, rows, columns], xp.float32)
+
+    def blend(start: Array, end: Array, place: Array) -> Array:
+        return start + (place - xp.floor(place))[..., None] * (end - start)
+
+    if moves.whole_pixels:
+        return pixels(top, left)
+    bottom, right = xp.clip(top + 1, 0, height - 1), xp.clip(left + 1, 0, width - 1)
+    above = blend(pixels(top, left), pixels(top, right), across)
+    below = blend(pixels(bottom, left), pixels(bottom, right), across)
+    return blend(above, below, down)
+
+
+def _blur_matrix(side: int) -> np.ndarray:
+    """Spreads 8 independent numbers smoothly along a side, keeping their variance."""
+    distances = np.linspace(0, 1, side)[:, None] - np.linspace(-0.2, 1.2, 8)
+    blur = np.exp(-0.5 * (distances / _FIELD_SMOOTHNESS) ** 2)
+    return (blur / np.linalg.norm(blur, axis=1, keepdims=True)).astype(np.float32)

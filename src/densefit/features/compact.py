@@ -1,0 +1,99 @@
+"""The compact image: small, whitened planes for brightness and for each colour contrast."""
+
+from typing import Self
+
+import msgspec
+import numpy as np
+
+from densefit.arrays import Array, namespace
+
+
+class Plane(msgspec.Struct, frozen=True):
+    """Keeps a plane's lowest cosine frequencies, evens out their sizes, and turns them back."""
+
+    row_waves: np.ndarray  # (kept rows, image rows)
+    column_waves: np.ndarray
+    means: np.ndarray  # (kept rows, kept columns, 1)
+    gains: np.ndarray
+    row_inverse: np.ndarray  # (kept rows, kept rows)
+    column_inverse: np.ndarray
+
+    @classmethod
+    def fit(cls, planes: np.ndarray, height: int, width: int, whitening: float) -> Self:
+        row_waves = _cosine_waves(planes.shape[1])[:height]
+        column_waves = _cosine_waves(planes.shape[2])[:width]
+        spectra = _spectra(planes, row_waves, column_waves)
+        variances = spectra.var(axis=2, keepdims=True)
+        # The floor is about rounding noise, so that empty frequencies are not blown up.
+        gains = (variances + 1 + 1e-4 * variances.max()) ** -whitening
+        means = spectra.mean(axis=2, keepdims=True)
+        inverses = _cosine_waves(height).T.copy(), _cosine_waves(width).T.copy()
+        return cls(row_waves, column_waves, means, gains, *inverses)
+
+    def __call__(self, planes: Array) -> Array:
+        """From (image, row, column) to (small pixel, image)."""
+        xp, (height, width, _) = namespace(planes), self.means.shape
+        spectra = _spectra(planes, self.row_waves, self.column_waves)
+        spectra -= self.means
+        spectra *= self.gains
+        rows = self.row_inverse @ xp.reshape(spectra, (height, -1))
+        pixels = self.column_inverse @ xp.reshape(rows, (height, width, -1))
+        return xp.reshape(pixels, (height * width, -1))
+
+
+class CompactImage(msgspec.Struct, frozen=True, tag="compact"):
+    colours: np.ndarray  # A row for each plane: the principal components of the channels.
+    planes: tuple[Plane, ...]
+
+    @classmethod
+    def fit(cls, images: np.ndarray, side: int, whitening: float) -> Self:
+        """Fit to a sample. The first plane's longer side is `side`; the others get 0.4 of it."""
+        pixels = images.reshape(-1, images.shape[3]).astype(np.float32)
+        some = pixels[:: max(1, len(pixels) // 20_000) | 1]
+        _, directions = np.linalg.eigh(np.atleast_2d(np.cov(some.T, bias=True)))
+        colours = directions.T[::-1].astype(np.float32)
+        colours *= np.where(colours.sum(axis=1, keepdims=True) < 0, -1, 1)
+        mixed = (colours @ pixels.T).reshape(-1, *images.shape[:3])
+        shapes = plane_shapes(images.shape[1:], side)
+        planes = tuple(Plane.fit(each, *shape, whitening) for each, shape in zip(mixed, shapes))
+        spread = cls(colours, planes)(images[:200]).std() or 1
+        return cls(colours, tuple(msgspec.structs.replace(p, gains=p.gains / spread) for p in planes))
+
+    @property
+    def shapes(self) -> list[tuple[int, int]]:
+        return [(plane.means.shape[0], plane.means.shape[1]) for plane in self.planes]
+
+    @property
+    def width(self) -> int:
+        return sum(height * width for height, width in self.shapes)
+
+    def __call__(self, images: Array) -> Array:
+        xp, (count, height, width, channels) = namespace(images), images.shape
+        pixels = xp.reshape(xp.astype(images, xp.float32, copy=False), (-1, channels)).T
+        mixed = self.colours @ pixels if channels > 1 else pixels
+        mixed = xp.reshape(mixed, (channels, count, height, width))
+        return xp.concat([plane(each) for plane, each in zip(self.planes, mixed)]).T
+
+
+def plane_shapes(image_shape: tuple[int, ...], side: int) -> list[tuple[int, int]]:
+    height, width, channels = image_shape
+    zoom = min(1, side / max(height, width))
+    zooms = [zoom] + [0.4 * zoom] * (channels - 1)
+    return [(max(1, round(height * zoom)), max(1, round(width * zoom))) for zoom in zooms]
+
+
+def _spectra(planes: Array, row_waves: Array, column_waves: Array) -> Array:
+    """From (image, row, column) to (row frequency, column frequency, image).
+
+    Each product sums over the last axis and puts its result first, so nothing is copied.
+    """
+    xp, (count, height, width) = namespace(planes), planes.shape
+    by_column = column_waves @ xp.reshape(planes, (-1, width)).T
+    by_both = row_waves @ xp.reshape(by_column, (-1, height)).T
+    return xp.reshape(by_both, (row_waves.shape[0], column_waves.shape[0], count))
+
+
+def _cosine_waves(size: int) -> np.ndarray:
+    """The orthonormal DCT-II matrix."""
+    waves = np.cos(np.pi * np.outer(np.arange(size), np.arange(size) + 0.5) / size)
+    return (waves / np.linalg.norm(waves, axis=1, keepdims=True)).astype(np.float32)

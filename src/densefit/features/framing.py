@@ -1,0 +1,130 @@
+"""Bringing a photo of a mark on paper to the polarity, size and place of the training images."""
+
+from typing import Self
+
+import msgspec
+import numpy as np
+from PIL import Image
+
+_WORKING_SIDE = 200
+_INK_THRESHOLD = 0.35  # As a share of the strongest ink.
+
+
+class Framing(msgspec.Struct, frozen=True):
+    """How the training images show their figure. Lengths are shares of the image's side."""
+
+    ground: float
+    ink: float
+    extent: float  # The usual longer side of the box around the figure.
+    least_extent: float
+    centre: tuple[float, float]  # The usual centre of mass.
+    wander: float  # How far the centre strays.
+    fill: float  # The usual area of ink, as a share of the extent squared.
+
+    @classmethod
+    def fit(cls, images: np.ndarray) -> Self | None:
+        """None unless the images are grey strokes on a plain ground."""
+        if images.shape[3] != 1:
+            return None
+        levels = images[:300, ..., 0].astype(np.float32)
+        ground = float(np.median(levels))
+        contrast = np.abs(levels - ground)
+        if (contrast < 16).mean() < 0.65 or (_border(contrast) < 16).mean() < 0.95:
+            return None
+        marked = contrast[contrast.max(axis=(1, 2)) > 48]
+        if not len(marked):
+            return None
+        extents, rows, columns, fills = np.array([_measure(each) for each in marked]).T
+        centre = float(np.median(rows)), float(np.median(columns))
+        return cls(
+            ground,
+            ink=float(np.quantile(levels, 0.995 if levels.mean() > ground else 0.005)),
+            extent=float(np.median(extents)),
+            least_extent=float(np.quantile(extents, 0.01)),
+            centre=centre,
+            wander=float(np.quantile(np.hypot(rows - centre[0], columns - centre[1]), 0.99)),
+            fill=float(np.median(fills)),
+        )
+
+    def has_ground(self, levels: np.ndarray) -> bool:
+        return bool(np.median(np.abs(_border(levels) - self.ground)) < 16)
+
+    def fits(self, levels: np.ndarray) -> bool:
+        """Whether an image already looks like the training data."""
+        contrast = np.abs(levels.astype(np.float32) - self.ground)
+        if not self.has_ground(levels) or contrast.max() < 0.6 * abs(self.ink - self.ground):
+            return False
+        extent, row, column, _ = _measure(contrast)
+        strays = np.hypot(row - self.centre[0], column - self.centre[1])
+        return bool(extent > 0.8 * self.least_extent and strays < self.wander + 0.04)
+
+    def reframe(self, picture: Image.Image, height: int, width: int) -> np.ndarray:
+        from scipy import ndimage
+
+        picture = picture.convert("L")
+        picture.thumbnail((_WORKING_SIDE, _WORKING_SIDE), Image.Resampling.BOX)
+        ink = _without_specks(_ink(np.asarray(picture, np.float32)))
+        if not ink.any():
+            return np.full((height, width), round(self.ground), np.uint8)
+        # A pen is far thinner, for the size of its writing, than the strokes in data sets.
+        ink = np.pad(ink, _WORKING_SIDE // 8)
+        for _ in range(_WORKING_SIDE // 8):
+            if _measure(ink)[3] > 0.4 * self.fill:
+                break
+            ink = ndimage.grey_dilation(ink, size=3)
+
+        extent, row, column, _ = _measure(ink)
+        zoom = extent * max(ink.shape) / (self.extent * max(height, width))
+        top = row * ink.shape[0] - self.centre[0] * height * zoom
+        left = column * ink.shape[1] - self.centre[1] * width * zoom
+        margin = int(max(height, width) * zoom) + 1
+        box = np.array([left, top, left + width * zoom, top + height * zoom]) + margin
+        page = Image.fromarray(np.pad(ink, margin))
+        small = np.asarray(page.resize((width, height), Image.Resampling.BICUBIC, tuple(box)))
+        levels = self.ground + (self.ink - self.ground) * np.clip(small / small.max(), 0, 1)
+        return levels.round().astype(np.uint8)
+
+
+def _border(levels: np.ndarray) -> np.ndarray:
+    sides = levels[..., 0, :], levels[..., -1, :], levels[..., 0], levels[..., -1]
+    return np.concatenate(sides, axis=-1)
+
+
+def _measure(ink: np.ndarray) -> tuple[float, float, float, float]:
+    """Return the figure's extent, the row and column of its centre, and its fill."""
+    marked = ink > _INK_THRESHOLD * ink.max()
+    longer = max(np.ptp(places) + 1 for places in np.nonzero(marked))
+    row, column = (
+        np.average(np.arange(size) + 0.5, weights=ink.sum(axis=1 - axis)) / size
+        for axis, size in enumerate(ink.shape)
+    )
+    return longer / max(ink.shape), row, column, marked.sum() / longer**2
+
+
+def _ink(levels: np.ndarray) -> np.ndarray:
+    """How strong the ink is at each pixel, from 0 to 1, whatever the light and the polarity."""
+    from scipy import ndimage
+
+    levels = ndimage.gaussian_filter(levels, 0.5)
+    window = max(3, max(levels.shape) // 4)
+    # Strokes are the rare, strong departures from their surroundings.
+    departures = levels - ndimage.uniform_filter(levels, 2 * window)
+    if (departures**3).sum() > 0:
+        ink = levels - ndimage.grey_opening(levels, window)
+    else:
+        paper = ndimage.grey_closing(levels, window)
+        ink = 255 * (paper - levels) / (paper + 8)
+    ink = ink - np.median(ink)
+    return np.clip(1.25 * ink / ink.max() - 0.15, 0, 1) if ink.max() > 12 else 0 * ink
+
+
+def _without_specks(ink: np.ndarray) -> np.ndarray:
+    """Keep the main strokes. Marks that touch the edge are shadows, unless there are no others."""
+    from scipy import ndimage
+
+    marks, _ = ndimage.label(ink > _INK_THRESHOLD, np.ones((3, 3)))
+    masses = np.bincount(marks.ravel(), ink.ravel())
+    masses[0] = 0
+    inside = np.where(np.isin(np.arange(len(masses)), _border(marks)), 0, masses)
+    masses = inside if inside.max() > 0.2 * masses.max() else masses
+    return ink * ndimage.binary_dilation((masses > 0.1 * masses.max())[marks], iterations=3)

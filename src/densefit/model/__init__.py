@@ -1,0 +1,1 @@
+"""A trained model: prediction, its file, and export."""

@@ -1,0 +1,60 @@
+"""Compare backpropagation with central differences."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from densefit.net.losses import CrossEntropy
+from densefit.net.network import Network
+
+
+class GradientErrors(NamedTuple):
+    """Relative errors. Right gradients give about 1e-7 or less; wrong ones, 1e-3 or more."""
+
+    parameters: float
+    inputs: float
+
+
+def check_gradients(
+    network: Network,
+    inputs: np.ndarray,
+    labels: np.ndarray,
+    loss: CrossEntropy = CrossEntropy(),  # noqa: B008
+    *,
+    weights: np.ndarray | None = None,
+    l2: float = 0.0,
+    samples: int = 200,
+    seed: int = 0,
+) -> GradientErrors:
+    """Check up to `samples` parameters and inputs, in float64 and with dropout on.
+
+    The network is left as it was. ReLU has no slope at exactly zero, where a unit with no
+    bias sits if all its inputs are zero, so check it at a point with non-zero biases.
+    """
+    network, inputs = network.astype(np.float64), np.array(inputs, np.float64, order="C")
+    objective = network.objective(inputs, labels, loss, weights=weights, l2=l2, seed=seed)
+    parameters = network.parameters.copy()
+    _, parameter_gradient = objective(parameters)
+    scores, backward = network.forward(inputs, training=True, random=np.random.default_rng(seed))
+    input_gradient = backward(loss(scores, labels, weights)[1])
+
+    def compare(values: np.ndarray, gradient: np.ndarray) -> float:
+        chosen = np.random.default_rng(seed).permutation(values.size)[:samples]
+        measured = [_slope(lambda: objective(parameters)[0], values, index) for index in chosen]
+        size = np.linalg.norm(measured) + np.linalg.norm(gradient[chosen])
+        return float(np.linalg.norm(measured - gradient[chosen]) / size) if size else 0.0
+
+    return GradientErrors(
+        compare(parameters, parameter_gradient), compare(inputs.ravel(), input_gradient.ravel())
+    )
+
+
+def _slope(cost: Callable[[], float], values: np.ndarray, index: int, step: float = 1e-6) -> float:
+    centre = values[index]
+    values[index] = centre + step
+    above = cost()
+    values[index] = centre - step
+    below = cost()
+    values[index] = centre
+    return (above - below) / (2 * step)

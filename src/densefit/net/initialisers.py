@@ -1,0 +1,36 @@
+"""Starting weights."""
+
+from collections.abc import Callable
+from typing import Literal
+
+import numpy as np
+
+from densefit.net.architecture import LayerShape
+
+InitialiserName = Literal["he", "glorot", "zero"]
+
+# Returns weights of shape (units, fan_in), or a pair of those and the biases.
+Initialiser = Callable[
+    [LayerShape, np.random.Generator], np.ndarray | tuple[np.ndarray, np.ndarray]
+]
+
+
+def he(layer: LayerShape, random: np.random.Generator) -> np.ndarray:
+    """Variance 2 / fan-in, which keeps the signal's size through ReLU layers."""
+    return _normal(layer, random, variance=2 / layer.fan_in)
+
+
+def glorot(layer: LayerShape, random: np.random.Generator) -> np.ndarray:
+    """Variance 2 / (fan-in + fan-out), which suits tanh and sigmoid layers."""
+    return _normal(layer, random, variance=2 / (layer.fan_in + layer.units))
+
+
+def zero(layer: LayerShape, random: np.random.Generator) -> np.ndarray:
+    return np.zeros((layer.units, layer.fan_in))
+
+
+def _normal(layer: LayerShape, random: np.random.Generator, variance: float) -> np.ndarray:
+    return random.standard_normal((layer.units, layer.fan_in), np.float32) * variance**0.5
+
+
+INITIALISERS: dict[str, Initialiser] = {"he": he, "glorot": glorot, "zero": zero}

@@ -1,0 +1,62 @@
+"""Optimisers: explicit state from `start`, and an `update` that works in place."""
+
+from dataclasses import dataclass
+
+from densefit.arrays import Array, namespace
+from densefit.net.network import Network
+
+
+@dataclass(frozen=True)
+class SGD:
+    """velocity = momentum * velocity + gradient;  parameters -= rate * velocity"""
+
+    momentum: float = 0.0
+    weight_decay: float = 0.0
+
+    def start(self, network: Network) -> Array:
+        return _zeros(network, 1)
+
+    def update(self, network: Network, state: Array, rate: Array, step: Array) -> None:
+        velocity = state[0]
+        velocity *= self.momentum
+        velocity += network.gradient
+        _decay_weights(network, rate * self.weight_decay)
+        network.parameters -= rate * velocity
+
+
+@dataclass(frozen=True)
+class AdamW:
+    """parameters -= rate * mean / (sqrt(mean square) + epsilon)
+
+    Both means are moving averages of the gradient, corrected for their start at zero.
+    """
+
+    momentum: float = 0.9
+    square_momentum: float = 0.999
+    epsilon: float = 1e-8
+    weight_decay: float = 0.0
+
+    def start(self, network: Network) -> Array:
+        return _zeros(network, 2)
+
+    def update(self, network: Network, state: Array, rate: Array, step: Array) -> None:
+        """`step` counts from 1."""
+        mean, square = state
+        mean += (1 - self.momentum) * (network.gradient - mean)
+        square += (1 - self.square_momentum) * (network.gradient**2 - square)
+        size = (square / (1 - self.square_momentum**step)) ** 0.5 + self.epsilon
+        _decay_weights(network, rate * self.weight_decay)
+        network.parameters -= rate / (1 - self.momentum**step) * mean / size
+
+
+Optimiser = SGD | AdamW
+
+
+def _zeros(network: Network, rows: int) -> Array:
+    xp = namespace(network.parameters)
+    return xp.stack([xp.zeros_like(network.parameters)] * rows)
+
+
+def _decay_weights(network: Network, share: Array) -> None:
+    weights = network.parameters[: network.architecture.weight_count]
+    weights *= 1 - share

@@ -1,0 +1,72 @@
+"""The spatial prior: a weight matrix whose blocks of zeros are skipped.
+
+A layer's units are grouped into tiles on a grid over the image, and each tile reads only the
+inputs nearest to it. Every unit has its own weights; nothing is shared.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from densefit.arrays import Array, namespace, to_numpy
+from densefit.net.layers import Backward, Mode, Parameter
+
+
+@dataclass
+class TiledLinear:
+    weights: Parameter  # A row for each unit, tile after tile.
+    sources: Array  # For each tile, the inputs that it reads.
+    input_count: int
+
+    def forward(self, inputs: Array, mode: Mode) -> tuple[Array, Backward]:
+        xp = namespace(inputs)
+        (tiles, fan_in), rows = self.sources.shape, inputs.shape[0]
+        weights = xp.reshape(self.weights.value, (tiles, -1, fan_in))
+        windows = xp.reshape(inputs.T[self.sources], (tiles, fan_in, rows))
+
+        def backward(error: Array) -> Array:
+            error = xp.reshape(error.T, (tiles, -1, rows))
+            self.weights.gradient[...] = xp.reshape(error @ windows.mT, (-1, fan_in))
+            if not mode.passes_error:
+                return None
+            window_errors = xp.reshape(weights.mT @ error, (-1, rows))
+            padded = xp.concat([window_errors, xp.zeros_like(window_errors[:1])])
+            return xp.sum(padded[self._readers], axis=1).T
+
+        return xp.reshape(weights @ windows, (-1, rows)).T, backward
+
+    @cached_property
+    def _readers(self) -> Array:
+        """For each input, its places in the windows, padded with the place past the end.
+
+        Summing over these does the work of a scatter, which the array API lacks.
+        """
+        sources = to_numpy(self.sources).ravel()
+        counts = np.bincount(sources, minlength=self.input_count)
+        readers = np.full((self.input_count, counts.max()), len(sources))
+        readers[np.arange(counts.max()) < counts[:, None]] = np.argsort(sources, kind="stable")
+        return namespace(self.sources).asarray(readers, device=self.sources.device)
+
+
+def grid_positions(height: int, width: int) -> np.ndarray:
+    """The centres of a grid's cells in the unit square, row by row."""
+    cells = np.indices((height, width)).reshape(2, -1).T
+    return (cells + 0.5) / (height, width)
+
+
+def wire_tiles(
+    positions: np.ndarray, hidden: Sequence[int], grids: Sequence[int], fan_ins: Sequence[int]
+) -> tuple[np.ndarray, ...]:
+    """Choose the sources of each tiled layer, given where the network's inputs lie."""
+    wiring = []
+    jitter = np.random.default_rng(0)
+    for units, grid, fan_in in zip(hidden, grids, fan_ins):
+        centres = grid_positions(grid, grid)
+        distances = np.linalg.norm(centres[:, None] - positions, axis=2)
+        wiring.append(np.sort(np.argsort(distances, kind="stable")[:, :fan_in]))
+        positions = np.repeat(centres, units // grid**2, axis=0)
+        # Ties would favour the top left neighbours of every tile.
+        positions += jitter.uniform(-0.005, 0.005, positions.shape) / grid
+    return tuple(wiring)

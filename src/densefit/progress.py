@@ -1,0 +1,47 @@
+"""Notices and progress bars. Both go to standard error; bars only where someone is watching."""
+
+import logging
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+log = logging.getLogger("densefit")
+
+# Takes the share that is done, and a few words on how it goes.
+ShowProgress = Callable[[float, str], None]
+
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: object) -> str:
+    """Spell out control characters, so that users' text cannot drive the terminal."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], str(text))
+
+
+def is_watched() -> bool:
+    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+
+
+@contextmanager
+def progress_bar(title: str, enabled: bool = True) -> Iterator[ShowProgress]:
+    if not (enabled and is_watched()):
+        yield lambda _done, _status: None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        progress.TextColumn(title),
+        progress.BarColumn(24),
+        progress.TaskProgressColumn(),
+        progress.TimeRemainingColumn(),
+        progress.TextColumn("left  {task.description}", markup=False),
+    )
+    # Notebooks redraw a line on a carriage return, which needs no widgets.
+    console = Console(stderr=True, force_jupyter=False, force_terminal=True)
+    with progress.Progress(
+        *columns, console=console, transient=True, refresh_per_second=4, redirect_stdout=False
+    ) as bar:
+        task = bar.add_task("", total=1)
+        yield lambda done, status: bar.update(task, completed=done, description=status)

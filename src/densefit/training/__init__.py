@@ -1,0 +1,1 @@
+"""From data and a Config to a trained model."""

@@ -1,0 +1,212 @@
+"""Every setting, declared once for the command, the TOML file, Python and the search."""
+
+import difflib
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated as A
+from typing import Any, Literal, NamedTuple, get_args, get_origin, get_type_hints
+
+import msgspec
+import numpy as np
+from msgspec import Meta
+
+from densefit.data.cells import as_text
+from densefit.data.options import ReadOptions, about
+from densefit.errors import DensefitError, reading
+from densefit.files import PathLike
+from densefit.net.activations import ActivationName
+from densefit.net.losses import OutputName
+
+Count = A[int, Meta(ge=1, le=10**12)]
+Counts = tuple[Count, ...]
+Natural = A[int, Meta(ge=0, le=2**62)]
+Amount = A[float, Meta(ge=0, le=1e12)]
+Positive = A[float, Meta(gt=0, le=1e12)]
+Share = A[float, Meta(ge=0, lt=1)]
+
+RUN, NET, INPUT, MOVES = "Run", "Network", "Input", "Augmentation"
+STEP, STOP = "Optimiser", "Validation"
+
+LENGTHS = ("time", "epochs", "steps", "stages")
+
+
+# fmt: off
+class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """None leaves a setting open, for the recipe to choose."""
+
+    recipe: A[Literal["auto", "plain"], about(
+        "auto chooses all that is left open; plain chooses nothing.", RUN)] | None = None
+    time: A[Positive, about(
+        "Seconds to spend. The network and schedule are sized to fit.", RUN)] | None = None
+    epochs: A[Count, about("Passes over the data; iterations for L-BFGS.", RUN)] | None = None
+    steps: A[Count, about("Batches to train on, in place of epochs.", RUN)] | None = None
+    stages: A[Counts, about(
+        "Steps in each equal part of the schedule, as a timed run records them.", RUN)] | None = None
+    seed: A[Natural, about("Seeds the split, the weights and the batches.", RUN)] | None = None
+    threads: A[int, about("Threads to use; all cores if open.", RUN, ge=1, le=512)] | None = None
+    device: A[Literal["cpu", "cuda", "mps"], about("Where to train.", RUN)] | None = None
+    backend: A[Literal["fused", "numpy", "torch"], about(
+        "Compiled kernels, the NumPy reference, or PyTorch tensors.", RUN)] | None = None
+    checkpoint_every: A[Amount, about("Seconds between checkpoints.", RUN)] | None = None
+
+    hidden: A[Counts, about(
+        "Units in each hidden layer; none is softmax regression.", NET)] | None = None
+    activation: A[ActivationName, about("The hidden units' function.", NET)] | None = None
+    batch_norm: A[bool, about("Normalise hidden units over the batch.", NET)] | None = None
+    dropout: A[Share | tuple[Share, ...], about(
+        "The share of units dropped: one rate, or one for each hidden layer.", NET)] | None = None
+    output: A[OutputName, about("A softmax, or independent sigmoids.", NET)] | None = None
+    initialiser: A[Literal["he", "glorot", "zero", "custom"], about(
+        "Starting weights. custom records a function given in Python.", NET)] | None = None
+    spatial_prior: A[bool, about(
+        "Let early units read only their own part of the image.", NET)] | None = None
+    tiles: A[Counts, about("The prior's tiles along a side, for each layer.", NET)] | None = None
+    fan_in: A[Counts, about("The inputs that a tile reads, for each layer.", NET)] | None = None
+
+    features: A[Literal["compact", "robust", "standard", "centred", "raw"], about(
+        "What the network sees. compact is for images, robust for tables.", INPUT)] | None = None
+    side: A[Count, about("The compact image's longer side.", INPUT)] | None = None
+    whitening: A[float, about(
+        "Divide each frequency by its variance to this power.", INPUT, ge=0, le=0.5)] | None = None
+    bins: A[int, about("Ramps for each numeric column.", INPUT, ge=0, le=1000)] | None = None
+
+    shift: A[int, about("Shift by up to this many pixels.", MOVES, ge=0, le=10**4)] | None = None
+    rotation: A[float, about("Rotate by up to these degrees.", MOVES, ge=0, le=180)] | None = None
+    scale: A[Share, about("Stretch by up to this share.", MOVES)] | None = None
+    mirror: A[bool, about("Mirror left to right.", MOVES)] | None = None
+    elastic: A[Amount, about("Bend by about this many pixels.", MOVES)] | None = None
+    views: A[int, about(
+        "Shifted and mirrored copies to average at prediction.", MOVES, ge=1, le=10)] | None = None
+
+    optimiser: A[Literal["adamw", "sgd", "lbfgs"], about("The optimiser.", STEP)] | None = None
+    learning_rate: A[Positive, about("The rate, at its peak.", STEP)] | None = None
+    batch_size: A[Count, about("Rows in a step.", STEP)] | None = None
+    momentum: A[Share, about("SGD's momentum, or Adam's first beta.", STEP)] | None = None
+    square_momentum: A[Share, about("Adam's second beta.", STEP)] | None = None
+    weight_decay: A[Amount, about("Each step shrinks weights by rate x this.", STEP)] | None = None
+    l2: A[Amount, about("Add l2/2 x the squared weights to the cost.", STEP)] | None = None
+    schedule: A[Literal["constant", "decay", "linear"], about(
+        "decay falls each epoch; linear warms up, then falls to zero.", STEP)] | None = None
+    decay: A[float, about("decay's factor for each epoch.", STEP, gt=0, le=1)] | None = None
+    warm_up: A[Share, about("linear's share of warming up.", STEP)] | None = None
+    shuffle: A[bool, about("Draw a new order each epoch.", STEP)] | None = None
+    label_smoothing: A[Share, about("The share of a label given to all classes.", STEP)] | None = None
+    class_weight: A[Literal["equal", "balanced"] | dict[str, Amount], about(
+        "equal, balanced, or weights such as cat=1,dog=3.", STEP)] | None = None
+
+    validation: A[Share, about("The share of rows to hold out.", STOP)] | None = None
+    check_every: A[Count, about("Steps between checks of the validation loss.", STOP)] | None = None
+    patience: A[Natural, about(
+        "Stop after this many checks with no better loss; 0 never stops.", STOP)] | None = None
+    keep_best: A[bool, about("End with the weights of the best check.", STOP)] | None = None
+    averaging: A[Share, about(
+        "Use a moving average of the weights that keeps this share at each check.", STOP)] | None = None
+    calibrate: A[bool, about("Fit the probabilities to the validation rows.", STOP)] | None = None
+# fmt: on
+
+
+# A Config with nothing that training needs left open. Its fields are never None.
+Resolved = Any
+
+
+class Setting(NamedTuple):
+    name: str
+    kinds: tuple[Any, ...]  # The types that a value may have.
+    description: str
+    group: str
+
+    @property
+    def choices(self) -> tuple[str, ...]:
+        return next((get_args(kind) for kind in self.kinds if get_origin(kind) is Literal), ())
+
+    @property
+    def is_list(self) -> bool:
+        return any(get_origin(kind) is tuple for kind in self.kinds)
+
+
+def _settings() -> Iterator[Setting]:
+    for name, optional in get_type_hints(Config, include_extras=True).items():
+        if name in Config.__struct_fields__:
+            kind, *_, meta = get_args(get_args(optional)[0])
+            alternatives = (kind,) if get_origin(kind) in (None, tuple, Literal) else get_args(kind)
+            kinds = tuple(get_args(k)[0] if get_origin(k) is A else k for k in alternatives)
+            yield Setting(name, kinds, meta.description, meta.title)
+
+
+SETTINGS = {setting.name: setting for setting in _settings()}
+
+
+def make_config(base: Config | PathLike | None = None, /, **settings: Any) -> Config:
+    """Check settings and lay them over a base. Values may be spelled as on the command line."""
+    values = as_dict(base) if isinstance(base, Config) else read_toml(base) if base else {}
+    given = {name: value for name, value in settings.items() if value is not None}
+    if sum(name in given for name in ("time", "epochs", "steps")) > 1:
+        raise DensefitError("give only one of time, epochs and steps")
+    if any(name in given for name in LENGTHS):
+        values = {name: value for name, value in values.items() if name not in LENGTHS}
+    if "hidden" in given:  # These were made for the base's layers.
+        values = {name: value for name, value in values.items() if name not in ("tiles", "fan_in")}
+    return Config(**{name: _checked(name, value) for name, value in (values | given).items()})
+
+
+def fill(config: Config, **choices: Any) -> Resolved:
+    """Give these values to the settings that are still open."""
+    still_open = {name: value for name, value in choices.items() if getattr(config, name) is None}
+    return msgspec.structs.replace(config, **still_open)
+
+
+def has_length(config: Config) -> bool:
+    return any(getattr(config, name) for name in LENGTHS)
+
+
+def as_dict(config: Config) -> dict[str, Any]:
+    return {name: v for name, v in msgspec.structs.asdict(config).items() if v is not None}
+
+
+def to_toml(config: Config) -> bytes:
+    return msgspec.toml.encode(as_dict(config))
+
+
+def read_toml(path: PathLike) -> dict[str, Any]:
+    with reading(path, "a TOML file"):
+        return tomllib.loads(Path(path).read_text("utf-8-sig"))
+
+
+def find_setting(name: str) -> Setting:
+    if name not in SETTINGS:
+        close = difflib.get_close_matches(name, SETTINGS, n=1)
+        hint = f"; did you mean {close[0]!r}?" if close else ""
+        raise DensefitError(f"there is no setting {name!r}{hint}")
+    return SETTINGS[name]
+
+
+def _checked(name: str, value: Any) -> Any:
+    setting = find_setting(name)
+    try:
+        kind = Config.__annotations__.get(name) or ReadOptions.__annotations__[name]
+        return msgspec.convert(_respelled(setting, value), kind, strict=False)
+    except msgspec.ValidationError as error:
+        rule = re.sub(r"`| \| null| - at .*", "", str(error)).lower()
+        rule = f"choose from {', '.join(setting.choices)}" if setting.choices else rule
+        raise DensefitError(f"{name} cannot be {value!r}: {rule}") from None
+
+
+def _respelled(setting: Setting, value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, str):
+        if setting.name == "class_weight" and "=" in value:
+            value = dict(pair.rpartition("=")[::2] for pair in value.split(","))
+        elif setting.is_list and ("," in value or float not in setting.kinds):
+            value = [] if value.lower() == "none" else value.split(",")
+        elif setting.kinds != (str,):
+            return re.sub(r"^\.(?=\d)", "0.", value.strip())
+    if isinstance(value, Mapping):
+        return {as_text(key): _respelled(setting, each) for key, each in value.items()}
+    if setting.is_list and (isinstance(value, list | tuple) or float not in setting.kinds):
+        items = value if isinstance(value, list | tuple) else [value]
+        item = setting._replace(kinds=get_args(setting.kinds[-1])[:1])
+        return [_respelled(item, each) for each in items if each != ""]
+    return str(value) if setting.kinds == (str,) and isinstance(value, int) else value

@@ -1,0 +1,102 @@
+"""Checks during training: history, divergence, averaging, the best weights, early stopping."""
+
+from collections.abc import Callable, Sequence
+
+import msgspec
+import numpy as np
+
+from densefit.arrays import Array, map_arrays, to_numpy
+from densefit.backends.engine import Engine
+from densefit.errors import DivergedError
+from densefit.model.evaluation import Evaluation
+from densefit.model.scorer import Features, Scorer, View
+from densefit.net.losses import log_probabilities
+from densefit.net.network import Network, NetworkState
+from densefit.training.config import Resolved
+from densefit.training.history import Check
+from densefit.training.problem import Part
+
+# Called after each check, with the network that was scored. Returning True ends training.
+Callback = Callable[[Check, Network], object]
+
+_BLOW_UP = 50  # A loss this many times the first one has diverged.
+
+
+class Findings(msgspec.Struct):
+    history: list[Check] = []
+    first_loss: float | None = None
+    latest: NetworkState | None = None  # As it was scored: the average, if there is one.
+    best: NetworkState | None = None
+    best_check: int = 0
+
+
+class Monitor:
+    def __init__(
+        self,
+        config: Resolved,
+        engine: Engine,
+        features: Features,
+        validation: Part | None,
+        callbacks: Sequence[Callback],
+    ) -> None:
+        self.config, self.engine, self.validation = config, engine, validation
+        self.callbacks = callbacks
+        self.features = map_arrays(engine.put, features)
+        self.findings = Findings()
+        if validation:
+            self.rows = engine.put(validation.rows)
+            self.index = engine.put(validation.index)
+
+    def check(self, records: np.ndarray, step: int, epoch: float, rate: float, seconds: float) -> bool:
+        """Take the records of the steps since the last check. Return whether to stop."""
+        findings, config = self.findings, self.config
+        self.refuse_divergence(records, step)
+        findings.latest = state = self._averaged(self.engine.snapshot())
+        loss = accuracy = None
+        if self.validation:
+            logs = log_probabilities(self.validation_scores(state), config.output)
+            scored = Evaluation(logs, self.validation.labels, self.validation.weights)
+            loss, accuracy = scored.loss, scored.accuracy
+            if findings.best is None or loss < findings.history[findings.best_check].validation_loss:  # type: ignore[operator]
+                findings.best, findings.best_check = state, len(findings.history)
+
+        training_loss, *squares = records.mean(axis=0, dtype=np.float64).tolist()
+        norms = sum(squares) ** 0.5, tuple(square**0.5 for square in squares)
+        check = Check(step, epoch, seconds, rate, training_loss, loss, accuracy, *norms)
+        findings.history.append(check)
+        requests = [callback(check, Network(state)) for callback in self.callbacks]
+        waited = len(findings.history) - 1 - findings.best_check
+        out_of_patience = self.validation and config.patience and waited >= config.patience
+        return bool(out_of_patience) or any(request is True for request in requests)
+
+    def chosen_state(self) -> NetworkState:
+        best = self.findings.best if self.config.keep_best else None
+        return best or self.findings.latest or self.engine.snapshot()
+
+    def validation_scores(self, state: NetworkState, views: tuple[View, ...] = (View(),)) -> Array:
+        scorer, engine = Scorer(self.features, Network(state), views), self.engine
+        return to_numpy(scorer.in_pieces(self.rows, self.index, engine.team, engine.piece_size))
+
+    def refuse_divergence(self, records: np.ndarray, step: int) -> None:
+        losses = records[:, 0]
+        if self.findings.first_loss is None:
+            self.findings.first_loss = float(losses[0])
+        limit = _BLOW_UP * max(self.findings.first_loss, 2.0)
+        if not (np.isfinite(records).all() and losses.mean() < limit):
+            first_bad = int(np.argmin((losses < limit) & np.isfinite(records).all(axis=1)))
+            raise DivergedError(
+                f"training diverged at step {step - len(losses) + first_bad + 1:,}, where the "
+                f"loss reached {losses[first_bad]:.3g}; lower the learning rate from "
+                f"{self.config.learning_rate:g}, to a tenth or less"
+            )
+
+    def _averaged(self, state: NetworkState) -> NetworkState:
+        earlier, checks = self.findings.latest, len(self.findings.history)
+        if earlier is None or not self.config.averaging:
+            return state
+        kept = min(self.config.averaging, checks / (checks + 3))  # Soon forgets the start.
+        return NetworkState(
+            state.architecture,
+            kept * earlier.parameters + (1 - kept) * state.parameters,
+            kept * earlier.statistics + (1 - kept) * state.statistics,
+        )

@@ -1,0 +1,136 @@
+"""A data set made ready for training: encoded, numbered and split."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from densefit.arrays import Array, take_rows
+from densefit.data.classes import UNLABELLED, Classes
+from densefit.data.dataset import Dataset, Examples
+from densefit.data.split import choose_validation, row_hashes
+from densefit.errors import DensefitError, listing
+from densefit.features.forms import Form, ImageForm, Surprises, describe_surprises, fit_form
+from densefit.model.evaluation import match_labels
+from densefit.training.config import Config
+
+_MOST_VALIDATION_ROWS = 2000
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some rows of an array. The array itself is shared, never copied."""
+
+    rows: Array
+    index: np.ndarray
+    labels: np.ndarray
+    weights: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __getitem__(self, chosen: np.ndarray) -> Self:
+        return type(self)(self.rows, self.index[chosen], self.labels[chosen], self.weights[chosen])
+
+    def sample(self, count: int) -> Self:
+        """At most this many rows, the same each time, in a random order."""
+        return self[np.random.default_rng(0).permutation(len(self))[:count]]
+
+    def inputs(self) -> np.ndarray:
+        return take_rows(self.rows, self.index)
+
+
+@dataclass(frozen=True)
+class Problem:
+    name: str
+    form: Form
+    classes: Classes
+    train: Part
+    validation: Part | None
+    test: Part | None
+    validation_share: float  # What was asked for, or chosen; 0 if the user brought a set.
+    notes: list[str]  # What was read, inferred and left out.
+
+
+def prepare(dataset: Dataset, config: Config, classes: Classes | None = None) -> Problem:
+    notes, examples = list(dataset.notes), dataset.train
+    classes = classes or Classes.fit(examples.labels)
+    form = fit_form(dataset, config, notes)
+    surprises: Surprises = Counter()
+    train = _part(form.encode(examples.inputs, surprises), examples, classes.encode(examples.labels))
+    if left_out := len(examples.labels) - len(train):
+        notes.append(f"Left out {left_out:,} rows with no label or no weight")
+    notes += _rare_classes(train, classes)
+
+    def held_out(examples: Examples | None, what: str) -> Part | None:
+        if examples is None:
+            return None
+        numbers = match_labels(examples.labels, classes, what)
+        return _part(form.encode(examples.inputs, surprises), examples, numbers)
+
+    validation = held_out(dataset.validation, "the validation data")
+    test = held_out(dataset.test, "the test data")
+    share = 0.0 if validation else _validation_share(config, len(train), len(classes))
+    if validation:
+        validation = validation[validation.labels >= 0]
+    elif share:
+        groups = None if examples.groups is None else examples.groups[train.index]
+        hashes = row_hashes(train.rows)[train.index]
+        chosen = choose_validation(train.labels, hashes, groups, share, config.seed or 0)
+        train, validation = train[~chosen], train[chosen] or None
+
+    problem = Problem(dataset.name, form, classes, train, validation, test, share, notes)
+    return replace(problem, notes=[_headline(problem), *notes, *describe_surprises(surprises)])
+
+
+def weighted(part: Part, problem: Problem, class_weight: str | dict[str, float]) -> Part:
+    """Fold in the class weights, and scale all weights to average 1."""
+    factors = np.ones(len(problem.classes))
+    if class_weight == "balanced":
+        totals = np.bincount(problem.train.labels, problem.train.weights, len(factors))
+        factors = 1 / np.where(totals > 0, totals, np.inf)
+    elif isinstance(class_weight, dict):
+        numbers = problem.classes.encode(np.array(list(class_weight), object))
+        if (numbers < 0).any():
+            raise DensefitError(
+                f"class_weight names {listing(list(class_weight))}, "
+                f"but the classes are {listing(problem.classes.names)}"
+            )
+        factors[numbers] = list(class_weight.values())
+    weights = part.weights * factors[part.labels]
+    if not weights.any():
+        raise DensefitError("class_weight gives every row a weight of zero")
+    return replace(part, weights=(weights / weights.mean()).astype(np.float32))
+
+
+def _part(rows: Array, examples: Examples, numbers: np.ndarray) -> Part:
+    weights = np.ones(len(numbers)) if examples.weights is None else examples.weights
+    if weights.ndim != 1 or not np.isfinite(weights).all() or (weights < 0).any():
+        raise DensefitError("sample weights must be one finite number of 0 or more for each row")
+    used = (numbers != UNLABELLED) & (weights > 0)
+    if not used.any():
+        raise DensefitError("every labelled row has a sample weight of zero")
+    return Part(rows, np.arange(len(numbers)), numbers, weights)[used]
+
+
+def _validation_share(config: Config, rows: int, classes: int) -> float:
+    if config.validation is not None:
+        return config.validation
+    if config.recipe == "plain" and not (config.patience or config.keep_best or config.calibrate):
+        return 0.0
+    return round(min(0.1, max(0.02, max(_MOST_VALIDATION_ROWS, 10 * classes) / rows)), 4)
+
+
+def _rare_classes(train: Part, classes: Classes) -> list[str]:
+    counts = np.bincount(train.labels, minlength=len(classes))
+    rare = [f"{name!r} ({count})" for name, count in zip(classes.names, counts) if count <= 5]
+    return [f"Classes with few rows, kept: {', '.join(rare)}"] if rare else []
+
+
+def _headline(problem: Problem) -> str:
+    parts = {"training": problem.train, "validation": problem.validation, "test": problem.test}
+    sizes = ", ".join(f"{len(part):,} {name}" for name, part in parts.items() if part)
+    form = problem.form
+    what = f"images of {'x'.join(map(str, form.shape))}" if isinstance(form, ImageForm) else "rows"
+    return f"Read {problem.name}: {sizes} {what}, in {len(problem.classes):,} classes"

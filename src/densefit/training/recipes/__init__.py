@@ -1,0 +1,95 @@
+"""Recipes turn data and a budget into a complete Config. They never override the user."""
+
+from msgspec.structs import replace
+
+from densefit.errors import DensefitError
+from densefit.features.forms import ImageForm
+from densefit.team import available_cores
+from densefit.training.config import Config, Resolved, fill, has_length
+from densefit.training.problem import Problem
+from densefit.training.recipes.consistency import refuse_conflicts, refuse_unsuited
+from densefit.training.recipes.images import image_recipe, prior_settings
+from densefit.training.recipes.tables import table_recipe
+from densefit.training.schedules import steps_per_epoch
+
+# With fewer validation rows than this, luck would pick the best check.
+_TRUSTED_VALIDATION_ROWS = 200
+
+
+def resolve_machine(config: Config) -> Resolved:
+    """Fill in what does not depend on the data."""
+    config = fill(config, recipe="auto", seed=0, threads=available_cores(), device="cpu")
+    usual = "numpy" if config.optimiser == "lbfgs" else "fused"
+    config = fill(config, backend=usual if config.device == "cpu" else "torch", checkpoint_every=30.0)
+    refuse_conflicts(config)
+    return config
+
+
+def resolve(config: Resolved, problem: Problem, work: float | None) -> Resolved:
+    """`work` is the arithmetic that a time budget allows, in floating-point operations."""
+    refuse_unsuited(config, problem)
+    if config.optimiser == "lbfgs":
+        config = _plain(fill(config, calibrate=False, l2=1e-4), problem)
+    elif config.recipe == "auto":
+        recipe = image_recipe if isinstance(problem.form, ImageForm) else table_recipe
+        config = _automatic(recipe(config, problem, work), problem)
+    config = _plain(config, problem)
+    config = fill(config, **prior_settings(config, problem))
+    refuse_conflicts(config)
+    if config.batch_norm and config.hidden and config.batch_size < 2:
+        raise DensefitError("batch normalisation needs batches of 2 or more rows")
+    return config
+
+
+def _automatic(config: Resolved, problem: Problem) -> Resolved:
+    validation_rows = len(problem.validation or ())
+    return fill(
+        config,
+        schedule="linear" if config.decay is None else "decay",
+        square_momentum=0.99,
+        keep_best=validation_rows >= _TRUSTED_VALIDATION_ROWS,
+        calibrate=validation_rows > 0,
+    )
+
+
+def _plain(config: Resolved, problem: Problem) -> Resolved:
+    rows = len(problem.train)
+    config = fill(config, optimiser="adamw")
+    if not has_length(config):
+        config = fill(config, epochs=200 if config.optimiser == "lbfgs" else 20)
+    batch_size = min(config.batch_size or 200, rows)
+    return fill(
+        replace(config, batch_size=batch_size),
+        hidden=(100,),
+        activation="relu",
+        batch_norm=False,
+        dropout=0.0,
+        output="softmax",
+        initialiser="he",
+        spatial_prior=bool(config.tiles),
+        features="standard",
+        bins=0,
+        shift=0,
+        rotation=0.0,
+        scale=0.0,
+        mirror=False,
+        elastic=0.0,
+        views=1,
+        learning_rate=0.01 if config.optimiser == "sgd" else 0.001,
+        momentum=0.0 if config.optimiser == "sgd" else 0.9,
+        square_momentum=0.999,
+        weight_decay=0.0,
+        l2=0.0,
+        schedule="constant" if config.decay is None else "decay",
+        decay=0.95,
+        warm_up=0.05,
+        shuffle=True,
+        label_smoothing=0.0,
+        class_weight="equal",
+        validation=problem.validation_share,
+        check_every=steps_per_epoch(rows, batch_size),
+        patience=0,
+        keep_best=bool(config.patience),
+        averaging=0.0,
+        calibrate=False,
+    )

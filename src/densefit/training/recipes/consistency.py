@@ -1,0 +1,52 @@
+"""Settings that are each valid, but not together or not for this data."""
+
+from densefit.errors import DensefitError
+from densefit.features.forms import ImageForm, TableForm
+from densefit.training.config import Config
+from densefit.training.problem import Problem
+
+_AUGMENTATIONS = ("shift", "rotation", "scale", "mirror", "elastic")
+
+
+def refuse_conflicts(config: Config) -> None:
+    hidden, dropout = config.hidden, config.dropout
+    if sum(bool(length) for length in (config.time or config.stages, config.epochs, config.steps)) > 1:
+        raise DensefitError("give only one of time, epochs and steps")
+    if hidden is not None and isinstance(dropout, tuple) and len(dropout) != len(hidden):
+        raise DensefitError(f"dropout has {len(dropout)} rates for {len(hidden)} hidden layers")
+    if config.initialiser == "zero" and hidden:
+        raise DensefitError("hidden units that start at zero never learn; zero suits hidden=none")
+    if config.optimiser == "lbfgs":
+        drops = any(dropout) if isinstance(dropout, tuple) else dropout
+        if drops or any(getattr(config, name) for name in _AUGMENTATIONS):
+            raise DensefitError("L-BFGS needs a fixed cost, so no dropout or augmentation")
+        if config.backend == "torch" or config.steps or config.stages:
+            raise DensefitError("L-BFGS runs on the CPU with NumPy, and counts in epochs")
+    if (config.learning_rate or 0) * (config.weight_decay or 0) >= 1:
+        raise DensefitError(
+            "training would diverge at step 1: learning_rate x weight_decay must be below 1"
+        )
+    if config.tiles and hidden is not None:
+        fits = all(units % side**2 == 0 for units, side in zip(hidden, config.tiles))
+        if len(config.tiles) > len(hidden) or not fits:
+            raise DensefitError("each tiled layer's units must be a multiple of its tiles squared")
+    if config.tiles and config.fan_in and len(config.tiles) != len(config.fan_in):
+        raise DensefitError("fan_in needs one number for each of tiles")
+
+
+def refuse_unsuited(config: Config, problem: Problem) -> None:
+    if not isinstance(problem.form, ImageForm):
+        asked = [name for name in (*_AUGMENTATIONS, "spatial_prior", "tiles") if getattr(config, name)]
+        asked += ["features=compact"] * (config.features == "compact")
+        asked += ["views"] * ((config.views or 1) > 1)
+        if asked:
+            raise DensefitError(
+                f"{', '.join(asked)} needs images, of shape (count, height, width[, channels])"
+            )
+    elif config.features == "robust" or config.bins:
+        raise DensefitError("robust features and bins are for tables, not images")
+    if isinstance(problem.form, TableForm) and config.features in ("centred", "raw"):
+        raise DensefitError("a table's features are robust or standard")
+    for name in ("patience", "keep_best", "calibrate"):
+        if getattr(config, name) and not problem.validation:
+            raise DensefitError(f"{name} needs validation rows, and there are none")

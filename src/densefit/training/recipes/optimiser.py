@@ -1,0 +1,14 @@
+"""The rate and weight decay that suit the optimiser and the normalisation in use."""
+
+from densefit.training.config import Resolved, fill
+
+
+def tune_optimiser(config: Resolved, rate: float, shrinkage: float) -> Resolved:
+    """`rate` is for AdamW with batch normalisation; `shrinkage` is the decay in one step."""
+    if config.optimiser == "sgd":
+        config = fill(config, momentum=0.9, learning_rate=0.1 if config.batch_norm else 0.02)
+    # Without normalisation, the weights' size matters and so large steps hurt.
+    if not (config.batch_norm and config.hidden):
+        rate, shrinkage = rate / 5, shrinkage / 5
+    config = fill(config, learning_rate=float(f"{rate:.2g}"))
+    return fill(config, weight_decay=float(f"{min(shrinkage / config.learning_rate, 1):.2g}"))
