@@ -29,8 +29,7 @@ class FusedEngine(Engine):
 
     def train(self, batches: Batches, rates: np.ndarray, steps_done: int, seed: int) -> np.ndarray:
         space = self.space
-        # BLAS takes either layout, but tiles gather whole features.
-        by_feature = bool(space.layers[0]["tiled"] or batches.inputs.flags.f_contiguous)
+        by_feature = batches.inputs.flags.f_contiguous
         inputs = np.require(batches.inputs.T if by_feature else batches.inputs, np.float32, "CW")
         labels = np.require(batches.labels, np.int64, "CW")
         weights = np.require(batches.weights, np.float32, "CW")

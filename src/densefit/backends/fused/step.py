@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from densefit.backends.fused import units
-from densefit.backends.fused.compiler import entry_point, kernel, view
+from densefit.backends.fused.compiler import entry_point, inline, kernel
 from densefit.backends.fused.losses import sigmoid_loss, softmax_loss
 from densefit.backends.fused.native import contiguous, meet, multiply
+from densefit.backends.fused.products import STRIP, combine_rows, correlate_rows
 from densefit.backends.fused.units import ONE, ZERO, f32
 from densefit.backends.fused.updates import apply_update
+from densefit.backends.fused.vectors import LANES, address_of, store, zeros
 from densefit.backends.fused.workspace import Workspace
 
 LayerRecord = Any  # A row of `Workspace.layers`.
@@ -34,10 +36,13 @@ def run_steps(
     records: np.ndarray,
 ) -> None:
     """`inputs` has a row for each feature if `by_feature`, and otherwise for each example."""
-    batch_size, layers = space.sums.shape[1], space.layers
+    batch_size, layers = space.batch_size, space.layers
     for step in range(len(rates)):
         rows = slice(step * batch_size, (step + 1) * batch_size)
         batch = inputs[:, rows] if by_feature else inputs[rows].T
+        if layers[0].direct:
+            _copy_batch(space, member, batch, by_feature)
+            meet(space.arrivals, space.members)
         for index in range(len(layers)):
             below = _outputs_below(space, index, batch)
             _forward(space, layers[index], member, below, seed + step)
@@ -69,14 +74,16 @@ def _forward(
 ) -> None:
     start, stop = _share(layer.units, member, space.members)
     while start < stop:
-        end, first = _tile_end(layer, start, stop), layer.first_unit
-        multiply(
-            _weight_rows(space.parameters, layer, start, end),
-            _tile_inputs(space, layer, member, start, below),
-            space.sums[first + start : first + end],
-        )
+        end, first, size = _tile_end(layer, start, stop), layer.first_unit, space.batch_size
+        weights = _weight_rows(space.parameters, layer, start, end)
+        block = space.sums[first + start : first + end]
+        if layer.direct:
+            sources, rows = _sources(space, layer, start), space.sources[: end - start]
+            combine_rows(weights, _padded(space, layer), sources, block, rows, (0, size), False)
+        else:
+            multiply(weights, below, block[:, :size])
         for unit in range(start, end):
-            sums, outputs = space.sums[first + unit], space.outputs[first + unit]
+            sums, outputs = space.sums[first + unit][:size], space.outputs[first + unit][:size]
             gain, bias = _gain_and_bias(space, layer, unit)
             if layer.normalised:
                 scale = units.normalise(sums, space.statistics, first + unit)
@@ -111,7 +118,7 @@ def _backward_units(space: Workspace, layer: LayerRecord, member: int, seed: int
     start, stop = _share(layer.units, member, space.members)
     for unit in range(start, stop):
         row = layer.first_unit + unit
-        sums, errors = space.sums[row], space.errors[row]
+        sums, errors = space.sums[row][: space.batch_size], space.errors[row][: space.batch_size]
         gain, bias = _gain_and_bias(space, layer, unit)
         if layer.dropout:
             units.drop(errors, layer.dropout, seed, row)
@@ -127,29 +134,24 @@ def _backward_units(space: Workspace, layer: LayerRecord, member: int, seed: int
 
 @kernel
 def _pass_errors_down(space: Workspace, layer: LayerRecord, member: int) -> None:
-    left, right = _share(space.errors.shape[1], member, space.members)
-    first, below = layer.first_unit, layer.first_unit - layer.inputs
-    if not layer.tiled:
-        multiply(
-            _weight_rows(space.parameters, layer, 0, layer.units).T,
-            space.errors[first : first + layer.units, left:right],
-            space.errors[below:first, left:right],
-        )
+    first, tile_size = layer.first_unit, layer.units // layer.tiles
+    above, below = space.errors[first : first + layer.units], space.errors[first - layer.inputs : first]
+    if not layer.direct:
+        left, right = _share(space.batch_size, member, space.members)
+        weights = _weight_rows(space.parameters, layer, 0, layer.units)
+        multiply(weights.T, above[:, left:right], below[:, left:right])
         return
-    for row in range(below, first):
-        space.errors[row][left:right] = ZERO
-    tile_size, window = layer.units // layer.tiles, space.windows[member]
+    left, right = _share(-(-space.batch_size // STRIP), member, space.members)
+    columns = left * STRIP, right * STRIP
+    overlap = layer.fan_in < layer.inputs or layer.tiles > 1
+    if overlap:
+        for row in range(layer.inputs):
+            for column in range(columns[0], columns[1], LANES):
+                store(address_of(below, row) + 4 * column, zeros())
     for start in range(0, layer.units, tile_size):
-        multiply(
-            _weight_rows(space.parameters, layer, start, start + tile_size).T,
-            space.errors[first + start : first + start + tile_size, left:right],
-            window[: layer.fan_in, left:right],
-        )
-        for place in range(layer.fan_in):
-            source = below + space.sources[_first_source(layer, start) + place]
-            errors, part = space.errors[source][left:right], window[place][left:right]
-            for i in range(len(errors)):
-                errors[i] += part[i]
+        weights = _weight_rows(space.parameters, layer, start, start + tile_size)
+        rows, sources = space.sources[start : start + tile_size], _sources(space, layer, start)
+        combine_rows(weights.T, above, rows, below, sources, columns, overlap)
 
 
 @kernel
@@ -169,11 +171,13 @@ def _learn(
     norm = ZERO
     while start < stop:
         end = _tile_end(layer, start, stop)
-        multiply(
-            space.errors[layer.first_unit + start : layer.first_unit + end],
-            _tile_inputs(space, layer, member, start, below).T,
-            _weight_rows(space.gradient, layer, start, end),
-        )
+        errors = space.errors[layer.first_unit + start : layer.first_unit + end]
+        gradient = _weight_rows(space.gradient, layer, start, end)
+        if layer.direct:
+            sources = _sources(space, layer, start)
+            correlate_rows(errors, _padded(space, layer), sources, space.batch_size, gradient)
+        else:
+            multiply(errors[:, : space.batch_size], below.T, gradient)
         first, last = layer.weights + start * layer.fan_in, layer.weights + end * layer.fan_in
         norm += _update(space, first, last, rate, corrections)
         start = end
@@ -196,29 +200,39 @@ def _update(
     )
 
 
-@view
-def _tile_inputs(
-    space: Workspace, layer: LayerRecord, member: int, unit: int, below: np.ndarray
-) -> np.ndarray:
-    """The rows that this unit's tile reads, side by side for BLAS."""
-    if not layer.tiled:
-        return below
-    window = space.windows[member][: layer.fan_in]
-    for place in range(layer.fan_in):
-        source = below[space.sources[_first_source(layer, unit) + place]]
-        row, copy = contiguous(source, (1, len(source)))[0], window[place]
-        for i in range(len(row)):
-            copy[i] = row[i]
-    return window
+@kernel
+def _copy_batch(space: Workspace, member: int, batch: np.ndarray, by_feature: bool) -> None:
+    start, stop = _share(len(batch), member, space.members)
+    for feature in range(start, stop):
+        source, copy = batch[feature], space.batch[feature]
+        if by_feature:  # The same loop, but one that the compiler can vectorise.
+            row = contiguous(source, (1, len(source)))[0]
+            for i in range(len(row)):
+                copy[i] = row[i]
+        else:
+            for i in range(len(source)):
+                copy[i] = source[i]
 
 
-@view
+@inline
+def _padded(space: Workspace, layer: LayerRecord) -> np.ndarray:
+    """A layer's inputs, in the workspace's padded rows."""
+    first = layer.first_unit
+    return space.outputs[first - layer.inputs : first] if first else space.batch
+
+
+@inline
 def _outputs_below(space: Workspace, index: int, batch: np.ndarray) -> np.ndarray:
-    first = space.layers[index].first_unit
-    return space.outputs[first - space.layers[index].inputs : first] if index else batch
+    return _padded(space, space.layers[index])[:, : space.batch_size] if index else batch
 
 
-@view
+@inline
+def _sources(space: Workspace, layer: LayerRecord, unit: int) -> np.ndarray:
+    first = layer.sources + unit // (layer.units // layer.tiles) * layer.fan_in
+    return space.sources[first : first + layer.fan_in]
+
+
+@inline
 def _weight_rows(flat: np.ndarray, layer: LayerRecord, start: int, stop: int) -> np.ndarray:
     first = layer.weights + start * layer.fan_in
     return contiguous(flat[first:], (stop - start, layer.fan_in))
@@ -228,11 +242,6 @@ def _weight_rows(flat: np.ndarray, layer: LayerRecord, start: int, stop: int) ->
 def _gain_and_bias(space: Workspace, layer: LayerRecord, unit: int) -> tuple[Any, Any]:
     gain = space.parameters[layer.gains + unit] if layer.normalised else ONE
     return gain, space.parameters[layer.biases + unit]
-
-
-@kernel
-def _first_source(layer: LayerRecord, unit: int) -> int:
-    return layer.sources + unit // (layer.units // layer.tiles) * layer.fan_in
 
 
 @kernel

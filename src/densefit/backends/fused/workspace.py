@@ -4,39 +4,46 @@ Activations have a row for each unit and a column for each example. A thread tha
 therefore has all that batch normalisation and the weight update need.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from densefit.backends.engine import StepRule
+from densefit.backends.fused.products import STRIP
 from densefit.backends.fused.units import ACTIVATION_CODES, f32
 from densefit.backends.fused.updates import Update
 from densefit.net.network import Network
 from densefit.net.optimisers import AdamW
 
 # `weights`, `biases`, `gains`, `sources` and `first_unit` are offsets into the flat arrays.
+# A `direct` layer multiplies with `products.py`, and any other with BLAS.
 _COUNTS = "inputs units fan_in tiles weights biases gains sources first_unit"
 LAYER = np.dtype(
     [(name, np.int64) for name in _COUNTS.split()]
-    + [("dropout", f32), ("normalised", np.bool_), ("tiled", np.bool_), ("hidden", np.bool_)],
+    + [("dropout", f32), ("normalised", np.bool_), ("direct", np.bool_), ("hidden", np.bool_)],
     align=True,
 )
+
+_MOST_DIRECT_WEIGHTS = 20_000
+_CACHE_LINE = 16  # In float32 numbers.
 
 
 class Workspace(NamedTuple):
     layers: np.ndarray
-    sources: np.ndarray
+    sources: np.ndarray  # First 0, 1, 2 and so on, which layers without tiles use.
     parameters: np.ndarray
     gradient: np.ndarray
     optimiser_state: np.ndarray
     statistics: np.ndarray
+    batch: np.ndarray  # A padded copy of the inputs, if the first layer is direct.
     sums: np.ndarray  # Weighted sums, standardised in normalised layers.
     outputs: np.ndarray
     errors: np.ndarray
     norm_scales: np.ndarray
-    windows: np.ndarray  # For each thread, room for one tile's inputs.
     arrivals: np.ndarray  # The barrier's count.
     members: int
+    batch_size: int
     activation: int
     is_softmax: bool
     smoothing: np.float32
@@ -48,22 +55,22 @@ def allocate(
 ) -> Workspace:
     architecture, optimiser = network.architecture, rule.optimiser
     adam = optimiser if isinstance(optimiser, AdamW) else AdamW()
-    sums, outputs, errors = np.zeros((3, architecture.unit_count, rule.batch_size), f32)
-    widest_window = max((sources.shape[1] for sources in architecture.sources), default=0)
+    counting, layers = np.arange(max(architecture.sizes)), _layer_table(network)
     return Workspace(
-        _layer_table(network),
-        np.concatenate([np.zeros(0, np.int64), *map(np.ravel, architecture.sources)]),
+        layers,
+        np.concatenate([counting, *map(np.ravel, architecture.sources)]),
         network.parameters,
         network.gradient,
         optimiser_state,
         network.statistics,
-        sums,
-        outputs,
-        errors,
+        _padded_rows(layers[0]["inputs"] * layers[0]["direct"], rule.batch_size),
+        _padded_rows(architecture.unit_count, rule.batch_size),
+        _padded_rows(architecture.unit_count, rule.batch_size),
+        _padded_rows(architecture.unit_count, rule.batch_size),
         np.zeros(architecture.unit_count, f32),
-        np.zeros((members, widest_window, rule.batch_size), f32),
         np.zeros(1, np.int64),
         members,
+        rule.batch_size,
         ACTIVATION_CODES[architecture.activation],
         rule.loss.output == "softmax",
         f32(rule.loss.smoothing),
@@ -78,8 +85,20 @@ def allocate(
     )
 
 
+def _padded_rows(rows: int, batch_size: int) -> np.ndarray:
+    """Rows that start on a cache line and are an odd number of lines long.
+
+    With an even number, one column's lines would all compete for the same places in the cache.
+    """
+    length = (math.ceil(math.ceil(batch_size / STRIP) * STRIP / _CACHE_LINE) | 1) * _CACHE_LINE
+    memory = np.zeros(rows * length + _CACHE_LINE, f32)
+    start = -memory.ctypes.data // memory.itemsize % _CACHE_LINE
+    return memory[start : start + rows * length].reshape(rows, length)
+
+
 def _layer_table(network: Network) -> np.ndarray:
     architecture, sources = network.architecture, network.architecture.sources
+    source_starts = np.cumsum([max(architecture.sizes), *(each.size for each in sources)])
     rows = [
         (
             shape.inputs,
@@ -89,11 +108,11 @@ def _layer_table(network: Network) -> np.ndarray:
             place.weights.start,
             place.biases.start,
             place.gains.start,
-            sum(earlier.size for earlier in sources[:index]),
+            source_starts[index] if index < len(sources) else 0,
             place.units.start,
             architecture.dropout_after(index),
             architecture.batch_norm and not shape.is_output,
-            index < len(sources),
+            index < len(sources) or shape.units * shape.fan_in <= _MOST_DIRECT_WEIGHTS,
             not shape.is_output,
         )
         for index, (shape, place) in enumerate(zip(architecture.shapes, architecture.placements))

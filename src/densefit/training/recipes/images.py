@@ -54,7 +54,7 @@ def image_recipe(config: Resolved, problem: Problem, work: float | None) -> Reso
     config = _choose_network(config, problem, work)
 
     images_seen = work / _work_per_image(config, shape)
-    batch_size = 2 ** round(math.log2(np.clip(images_seen**0.5 / 3.5, 64, 512)))
+    batch_size = 48 * 2 ** round(math.log2(np.clip(images_seen**0.5 / 3.5, 96, 400) / 48))
     config = fill(config, batch_size=min(batch_size, max(16, rows // 8)))
     epoch_steps = steps_per_epoch(rows, min(config.batch_size, rows))
     if not has_length(config):
