@@ -1,0 +1,63 @@
+"""Fast fully connected classifiers for images and tables, with readable backpropagation."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from densefit import net, plots
+    from densefit.api import train
+    from densefit.errors import DensefitError, DivergedError
+    from densefit.estimator import DenseClassifier
+    from densefit.model.model import Model, load
+    from densefit.training.config import Config
+    from densefit.training.fit import Interrupted
+    from densefit.tuning.curve import curve
+    from densefit.tuning.search import search
+    from densefit.tuning.space import LogRange, Range
+
+# Imported on first use, so that the command starts quickly.
+_HOMES = {
+    "train": "api",
+    "DensefitError": "errors",
+    "DivergedError": "errors",
+    "DenseClassifier": "estimator",
+    "Model": "model.model",
+    "load": "model.model",
+    "Config": "training.config",
+    "Interrupted": "training.fit",
+    "curve": "tuning.curve",
+    "search": "tuning.search",
+    "LogRange": "tuning.space",
+    "Range": "tuning.space",
+}
+
+__all__ = [
+    "Config",
+    "DenseClassifier",
+    "DensefitError",
+    "DivergedError",
+    "Interrupted",
+    "LogRange",
+    "Model",
+    "Range",
+    "curve",
+    "load",
+    "net",
+    "plots",
+    "search",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"densefit.{_HOMES[name]}"), name)
+    if name in __all__:
+        return importlib.import_module(f"densefit.{name}")
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("densefit")
+    raise AttributeError(f"module 'densefit' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -20,7 +20,9 @@ _PIXELS = 3 * 32 * 32
 def read_cifar(bundle: Bundle) -> Dataset:
     names = _class_names(bundle)
     suffix = ".bin" if any(name.endswith(".bin") for name in bundle) else ""
-    numbers = [int(m[1]) for name in bundle if (m := re.fullmatch(rf"data_batch_(\d+){suffix}", name))]
+    numbers = [
+        int(m[1]) for name in bundle if (m := re.fullmatch(rf"data_batch_(\d+){suffix}", name))
+    ]
     train = [f"data_batch_{n}{suffix}" for n in range(1, len(numbers) + 1)] or [f"train{suffix}"]
     test = [name for name in (f"test_batch{suffix}", f"test{suffix}") if name in bundle]
     for name in train:
@@ -51,7 +53,9 @@ def _examples(bundle: Bundle, files: list[str], class_names: list[str]) -> Examp
 def _binary(content: bytes, label_bytes: int) -> tuple[np.ndarray, np.ndarray]:
     record = label_bytes + _PIXELS
     if not content or len(content) % record:
-        raise DensefitError(f"it is cut short: {len(content):,} bytes are not records of {record:,}")
+        raise DensefitError(
+            f"it is cut short: {len(content):,} bytes are not records of {record:,}"
+        )
     records = np.frombuffer(content, np.uint8).reshape(-1, record)
     return records[:, label_bytes:], records[:, label_bytes - 1].astype(np.int64)
 

@@ -88,7 +88,9 @@ def moons() -> Dataset:
 
 def _hold_out_a_fifth(inputs: np.ndarray, labels: np.ndarray) -> Dataset:
     test = np.random.default_rng(0).permutation(len(labels)) < len(labels) // 5
-    return Dataset(Examples(inputs[~test], labels[~test]), test=Examples(inputs[test], labels[test]))
+    return Dataset(
+        Examples(inputs[~test], labels[~test]), test=Examples(inputs[test], labels[test])
+    )
 
 
 BUILT_IN = {"digits": digits, "moons": moons}

@@ -67,7 +67,9 @@ def _list_parts(folder: Path) -> tuple[dict[str, dict[Path, str]], list[str]]:
     labelled, notes = {}, []
     for part, level in levels.items():
         labels = {
-            path: as_text(child.name) for child in _subfolders(level) for path in picture_files(child)
+            path: as_text(child.name)
+            for child in _subfolders(level)
+            for path in picture_files(child)
         }
         if labels:
             labelled[part] = labels

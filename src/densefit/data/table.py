@@ -85,7 +85,9 @@ def column_names(header: Iterable[object]) -> list[str]:
     return list(names)
 
 
-def map_cells(convert: Callable[[Any], Any], cells: Sequence | np.ndarray, dtype: Any) -> np.ndarray:
+def map_cells(
+    convert: Callable[[Any], Any], cells: Sequence | np.ndarray, dtype: Any
+) -> np.ndarray:
     """Convert each distinct cell once. Equal cells then also share their memory."""
     values = cells.tolist() if isinstance(cells, np.ndarray) else cells
     converted = {cell: convert(cell) for cell in set(values)}

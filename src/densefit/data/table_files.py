@@ -38,7 +38,9 @@ def _text(path: Path, options: ReadOptions, template: Template) -> Iterator[Tabl
     detected = chardet.detect(sample, max_bytes=len(sample) + 1, include_encodings=_ENCODINGS)
     encoding = options.encoding or detected["encoding"]
     if encoding is None:
-        raise DensefitError("this is not text, and its suffix is not that of a format densefit reads")
+        raise DensefitError(
+            "this is not text, and its suffix is not that of a format densefit reads"
+        )
     try:
         with path.open(encoding=encoding, newline="") as file:
             delimiter, quote = _dialect(file.readlines(50_000), options)

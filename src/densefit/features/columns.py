@@ -19,6 +19,7 @@ Unusable = Literal["empty", "constant", "id", "free text"]
 UNSEEN = -1.0
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|index|row_?num\w*|unnamed: 0))$|[a-z](Id|ID)$")
 _CODE = re.compile(r"0\d+")  # Such as 007 or a postcode.
+_BLANKS = ("", "NA", "N/A", "?")
 _CELLS_TO_JUDGE = 2000
 
 
@@ -28,11 +29,18 @@ class Column(msgspec.Struct, frozen=True):
     categories: tuple[str, ...] = ()  # The commonest first.
     date_order: str | None = None
 
+    @property
+    def codes(self) -> dict[str, int]:
+        codes = {category: code for code, category in enumerate(self.categories)}
+        # A data frame blanks what the file spelled NA or ?, and the other way round.
+        known = [codes[blank] for blank in _BLANKS if blank in codes]
+        return dict.fromkeys(_BLANKS, known[0]) | codes if known else codes
+
     def encode(self, cells: np.ndarray, table: Table) -> tuple[np.ndarray, int]:
         """Return numbers (NaN if missing), and how many cells were unseen or unreadable."""
         if self.kind == "category":
-            codes = {category: code for code, category in enumerate(self.categories)}
-            numbers = map_cells(lambda text: _code(text, codes), as_texts(cells), np.float64)
+            codes = self.codes
+            numbers = map_cells(lambda text: codes.get(text, UNSEEN), as_texts(cells), np.float64)
             return numbers, int((numbers == UNSEEN).sum())
         if cells.dtype != object and self.kind != "date":
             return cells.astype(np.float64), 0
@@ -98,7 +106,10 @@ def _kind_of(counts: Counter[str], decimal: str) -> Kind:
         return "boolean"
     # A few typing slips do not make a column of many numbers into categories.
     tolerated = 0.05 * sum(counts[text] for text in present) if len(present) > 10 else 0
-    if sum(counts[text] for text in present if _parse(text, "number", decimal) is None) <= tolerated:
+    if (
+        sum(counts[text] for text in present if _parse(text, "number", decimal) is None)
+        <= tolerated
+    ):
         return "number"
     if sum(counts[text] for text in present if not parsing.looks_like_date(text)) <= tolerated:
         return "date"
@@ -124,10 +135,3 @@ def _parse(text: str, kind: Kind, decimal: str, order: str | None = None) -> flo
     if kind == "date":
         return parsing.parse_date(text, order)
     return parsing.BOOLEANS.get(text.lower(), parsing.parse_number(text, decimal))
-
-
-def _code(text: str, codes: dict[str, int]) -> float:
-    if text not in codes and parsing.is_missing(text):
-        # A data frame blanks what the file spelled NA or ?, and the other way round.
-        text = next((spelling for spelling in ("", "NA", "?") if spelling in codes), text)
-    return codes.get(text, UNSEEN)

@@ -40,6 +40,11 @@ class Plane(msgspec.Struct, frozen=True):
         pixels = self.column_inverse @ xp.reshape(rows, (height, width, -1))
         return xp.reshape(pixels, (height * width, -1))
 
+    def pull_back(self, slopes: np.ndarray) -> np.ndarray:
+        pixels = slopes.reshape(len(slopes), *self.means.shape[:2])
+        spectra = self.row_inverse.T @ pixels @ self.column_inverse * self.gains[..., 0]
+        return self.row_waves.T @ spectra @ self.column_waves
+
 
 class CompactImage(msgspec.Struct, frozen=True, tag="compact"):
     colours: np.ndarray  # A row for each plane: the principal components of the channels.
@@ -57,7 +62,9 @@ class CompactImage(msgspec.Struct, frozen=True, tag="compact"):
         shapes = plane_shapes(images.shape[1:], side)
         planes = tuple(Plane.fit(each, *shape, whitening) for each, shape in zip(mixed, shapes))
         spread = cls(colours, planes)(images[:200]).std() or 1
-        return cls(colours, tuple(msgspec.structs.replace(p, gains=p.gains / spread) for p in planes))
+        return cls(
+            colours, tuple(msgspec.structs.replace(p, gains=p.gains / spread) for p in planes)
+        )
 
     @property
     def shapes(self) -> list[tuple[int, int]]:
@@ -73,6 +80,14 @@ class CompactImage(msgspec.Struct, frozen=True, tag="compact"):
         mixed = self.colours @ pixels if channels > 1 else pixels
         mixed = xp.reshape(mixed, (channels, count, height, width))
         return xp.concat([plane(each) for plane, each in zip(self.planes, mixed)]).T
+
+    def pull_back(self, slopes: np.ndarray) -> np.ndarray:
+        """Turn slopes by the features into slopes by the flattened images."""
+        parts = np.split(slopes, np.cumsum([h * w for h, w in self.shapes[:-1]], dtype=int), axis=1)
+        planes = np.stack(
+            [plane.pull_back(part) for plane, part in zip(self.planes, parts)], axis=3
+        )
+        return (planes @ self.colours).reshape(len(slopes), -1)
 
 
 def plane_shapes(image_shape: tuple[int, ...], side: int) -> list[tuple[int, int]]:

@@ -62,7 +62,9 @@ class Expansion(msgspec.Struct, frozen=True, tag="expansion"):
             standard = np.clip((values - centres[column]) * scales[column], -FAR, FAR)
             if bins:
                 ramps += [(column, *ramp) for ramp in _ramps(standard, bins)]
-                flags += [(column, value, 1 / MATCH_TOLERANCE) for value in _recurring(standard, bins)]
+                flags += [
+                    (column, value, 1 / MATCH_TOLERANCE) for value in _recurring(standard, bins)
+                ]
             if kind == "date":
                 waves += [(column, *wave) for wave in _waves(values, scales[column])]
         lines = map(Lines.collect, (numbers, ramps, flags, waves))

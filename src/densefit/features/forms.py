@@ -39,10 +39,14 @@ class MatrixForm(_Form, frozen=True, tag="matrix"):
     def encode(self, raw: Any, surprises: Surprises) -> Array:
         rows = as_inputs(raw)
         if isinstance(rows, Table):
-            numbers = [Column(name, "number").encode(c, rows)[0] for name, c in rows.columns.items()]
+            numbers = [
+                Column(name, "number").encode(c, rows)[0] for name, c in rows.columns.items()
+            ]
             rows = as_inputs(np.stack(numbers, axis=1))
         if rows.shape[1:] != (self.width,):
-            raise DensefitError(f"the model takes rows of {self.width} numbers, not {rows.shape[1:]}")
+            raise DensefitError(
+                f"the model takes rows of {self.width} numbers, not {rows.shape[1:]}"
+            )
         return rows
 
 
@@ -130,7 +134,9 @@ class TableForm(_Form, frozen=True, tag="table"):
         return cls(tuple(columns), id_column, source_columns=dataset.columns, target=dataset.target)
 
     def encode(self, raw: Any, surprises: Surprises) -> np.ndarray:
-        table = as_inputs(raw) if is_frame(raw) or isinstance(raw, Table) else self._by_position(raw)
+        table = (
+            as_inputs(raw) if is_frame(raw) or isinstance(raw, Table) else self._by_position(raw)
+        )
         names = [table.find(column.name) or "" for column in self.columns]
         if absent := [column.name for column, name in zip(self.columns, names) if not name]:
             raise DensefitError(f"the model needs columns that are missing: {listing(absent)}")
@@ -145,7 +151,9 @@ class TableForm(_Form, frozen=True, tag="table"):
         cells = np.asarray(raw)
         if cells.shape[1:] != (len(names),):
             raise DensefitError(f"the model takes a table with the columns {listing(names)}")
-        return Table(dict(zip(names, cells.T if cells.dtype.kind in "biuf" else cells.T.astype(object))))
+        return Table(
+            dict(zip(names, cells.T if cells.dtype.kind in "biuf" else cells.T.astype(object)))
+        )
 
 
 Form = MatrixForm | ImageForm | TableForm
@@ -158,7 +166,9 @@ def fit_form(dataset: Dataset, options: ReadOptions, notes: list[str]) -> Form:
     if inputs.ndim == 2:
         return MatrixForm(inputs.shape[1])
     framing = Framing.fit(inputs[:: max(1, len(inputs) // 300)])
-    return ImageForm(inputs.shape[1:], framing, source_columns=dataset.columns, target=dataset.target)
+    return ImageForm(
+        inputs.shape[1:], framing, source_columns=dataset.columns, target=dataset.target
+    )
 
 
 def describe_surprises(surprises: Surprises) -> list[str]:

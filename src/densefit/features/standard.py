@@ -33,3 +33,7 @@ class Standardised(msgspec.Struct, frozen=True, tag="standardised"):
         centred = xp.reshape(rows, (rows.shape[0], -1)) - self.centres
         centred *= self.scales
         return xp.astype(centred, xp.float32, copy=False)
+
+    def pull_back(self, slopes: np.ndarray) -> np.ndarray:
+        """Turn slopes by the features into slopes by the flattened inputs."""
+        return slopes * self.scales

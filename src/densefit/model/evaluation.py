@@ -28,7 +28,9 @@ class Evaluation:
         """Cross-entropy, with no smoothing or penalty, over the rows of known classes."""
         known = np.flatnonzero(self.labels >= 0)
         weights = None if self.weights is None else self.weights[known]
-        return -float(np.average(self.log_probabilities[known, self.labels[known]], weights=weights))
+        return -float(
+            np.average(self.log_probabilities[known, self.labels[known]], weights=weights)
+        )
 
     @property
     def interval(self) -> tuple[float, float]:

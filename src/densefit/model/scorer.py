@@ -28,7 +28,9 @@ class View(NamedTuple):
         rows = np.clip(np.arange(height) + self.down, 0, height - 1)
         columns = np.clip(np.arange(width) + self.across, 0, width - 1)
         columns = columns[::-1] if self.mirrored else columns
-        return ((rows[:, None] * width + columns)[..., None] * channels + np.arange(channels)).ravel()
+        return (
+            (rows[:, None] * width + columns)[..., None] * channels + np.arange(channels)
+        ).ravel()
 
 
 def choose_views(count: int, step: int, mirror: bool) -> tuple[View, ...]:

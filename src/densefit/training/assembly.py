@@ -42,7 +42,9 @@ def build_network(
     config: Resolved, problem: Problem, features: Features, own: Initialiser | None
 ) -> Network:
     if config.initialiser == "custom" and own is None:
-        raise DensefitError("these settings come from a run with its own initialiser; pass it again")
+        raise DensefitError(
+            "these settings come from a run with its own initialiser; pass it again"
+        )
     hidden, dropout = config.hidden, config.dropout
     sources: tuple[np.ndarray, ...] = ()
     if config.spatial_prior:
@@ -56,7 +58,9 @@ def build_network(
     )
     # The parameters, their gradient, the optimiser's state, and copies for checks and files.
     copies = 60 if config.optimiser == "lbfgs" else 12
-    numbers = copies * architecture.parameter_count + 4 * config.batch_size * sum(architecture.sizes)
+    numbers = copies * architecture.parameter_count + 4 * config.batch_size * sum(
+        architecture.sizes
+    )
     limits.check_memory(4 * numbers, "this network", "use fewer hidden units or a smaller batch")
     initialiser = own or config.initialiser
     return Network.create(architecture, initialiser=initialiser, seed=config.seed, dtype=np.float32)

@@ -169,6 +169,15 @@ def to_toml(config: Config) -> bytes:
     return msgspec.toml.encode(as_dict(config))
 
 
+def spell(value: Any) -> str:
+    """A value as the command line takes it, rounded for reading."""
+    if isinstance(value, tuple):
+        return ",".join(map(spell, value)) or "none"
+    if isinstance(value, dict):
+        return ",".join(f"{key}={spell(each)}" for key, each in value.items())
+    return "" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
 def read_toml(path: PathLike) -> dict[str, Any]:
     with reading(path, "a TOML file"):
         return tomllib.loads(Path(path).read_text("utf-8-sig"))

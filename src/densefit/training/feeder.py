@@ -36,7 +36,9 @@ class Feeder:
         self.augmentation = augmentation_of(config)
         if self.augmentation:
             height, width = part.rows.shape[1:3]
-            self.fields = engine.put(self.augmentation.field_bank(height, width, self._random(_FIELDS)))
+            self.fields = engine.put(
+                self.augmentation.field_bank(height, width, self._random(_FIELDS))
+            )
         self.flip_phases = self._random(_FLIPS).integers(2, size=len(part), dtype=np.uint8)
         self._order = lru_cache(2)(self._draw_order)
 
@@ -78,7 +80,9 @@ class Feeder:
 
     def _draw_order(self, epoch: int) -> np.ndarray:
         """Every row once. The last batch is filled up with the epoch's first rows."""
-        order = self._random(_ORDER, epoch if self.config.shuffle else 0).permutation(len(self.part))
+        order = self._random(_ORDER, epoch if self.config.shuffle else 0).permutation(
+            len(self.part)
+        )
         return np.resize(order, self.steps_per_epoch * self.config.batch_size)
 
     def _random(self, *stream: int) -> np.random.Generator:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -29,12 +30,15 @@ from densefit.training.recipes import resolve, resolve_machine
 class TrainedModel(Model):
     """A model together with how it was trained."""
 
-    def __init__(self, record: ModelRecord, config: Config, history: list[Check], seconds: float) -> None:
+    def __init__(
+        self, record: ModelRecord, config: Config, history: list[Check], seconds: float
+    ) -> None:
         super().__init__(record)
         self.config = config
         self.history = history
         self.seconds = seconds  # What counts against a time budget.
-        self.metrics: dict[str, Any] = {}  # `densefit.train` fills these in.
+        self.metrics: dict[str, Any] = {}  # `densefit.train` fills in these two.
+        self.folder: Path | None = None
 
 
 class Interrupted(KeyboardInterrupt):
@@ -73,16 +77,26 @@ def fit(
     with assemble_team(settings.threads) as team:
         work = None
         if settings.time:
-            work = engine_type.work_rate(team, settings.device) * max(settings.time - clock.seconds, 0.01)
+            work = engine_type.work_rate(team, settings.device) * max(
+                settings.time - clock.seconds, 0.01
+            )
         settings = resolve(settings, problem, work)
         hooks.resolved(settings)
         features = assembly.fit_features(settings, problem)
         network = assembly.build_network(settings, problem, features, hooks.initialiser)
         engine = engine_type(network.state, assembly.step_rule(settings), team)
         train = weighted(problem.train, problem, settings.class_weight)
-        validation = problem.validation and weighted(problem.validation, problem, settings.class_weight)
+        validation = problem.validation and weighted(
+            problem.validation, problem, settings.class_weight
+        )
         monitor = Monitor(settings, engine, features, validation, hooks.callbacks)
-        loop = Loop(settings, engine, Feeder(train, features, settings, engine, hooks.augment), monitor, clock)
+        loop = Loop(
+            settings,
+            engine,
+            Feeder(train, features, settings, engine, hooks.augment),
+            monitor,
+            clock,
+        )
         with deferred_signals() as signals:
             if settings.optimiser == "lbfgs":
                 settings = _run_lbfgs(loop, hooks, signals)
@@ -127,14 +141,18 @@ def _run_lbfgs(loop: Loop, hooks: Hooks, signals: list[int]) -> Resolved:
     return msgspec.structs.replace(loop.config, time=None, epochs=loop.config.epochs or iterations)
 
 
-def _finish(problem: Problem, config: Resolved, features: Features, monitor: Monitor) -> ModelRecord:
+def _finish(
+    problem: Problem, config: Resolved, features: Features, monitor: Monitor
+) -> ModelRecord:
     state, views = monitor.chosen_state(), assembly.prediction_views(config, problem)
     temperature = 1.0
     if config.calibrate and (part := monitor.validation):
         scores = monitor.validation_scores(state, views)
         temperature = fit_temperature(scores, part.labels, part.weights, config.output)
     network = map_arrays(to_numpy, state)
-    return ModelRecord(problem.form, features, network, problem.classes, config.output, views, temperature)
+    return ModelRecord(
+        problem.form, features, network, problem.classes, config.output, views, temperature
+    )
 
 
 def _status(history: list[Check]) -> str:

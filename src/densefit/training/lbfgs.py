@@ -52,5 +52,12 @@ def minimise(
 
     options = {"maxiter": 10**9, "maxfun": 10**9}
     start = network.parameters.copy()
-    minimize(cost_and_gradient, start, jac=True, method="L-BFGS-B", callback=after_iteration, options=options)
+    minimize(
+        cost_and_gradient,
+        start,
+        jac=True,
+        method="L-BFGS-B",
+        callback=after_iteration,
+        options=options,
+    )
     return iterations

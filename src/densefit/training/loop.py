@@ -26,10 +26,17 @@ class LoopState(msgspec.Struct, frozen=True):
 
 class Loop:
     def __init__(
-        self, config: Resolved, engine: Engine, feeder: Feeder, monitor: Monitor, clock: Clock
+        self,
+        config: Resolved,
+        engine: Engine,
+        feeder: Feeder,
+        monitor: Monitor,
+        clock: Clock,
+        earlier_steps: int = 0,
     ) -> None:
         self.config, self.engine, self.feeder, self.monitor = config, engine, feeder, monitor
         self.clock = clock
+        self.earlier_steps = earlier_steps  # That the optimiser took before this loop.
         self.step = 0
         self.finished = False
         self.records: list[Array] = []  # Of the steps since the last check.
@@ -63,7 +70,9 @@ class Loop:
         if self.finished or self.step % every == 0:
             records, self.records = np.concatenate([to_numpy(each) for each in self.records]), []
             epoch = self.step / self.feeder.steps_per_epoch
-            stop = self.monitor.check(records, self.step, epoch, float(rates[-1]), self.clock.seconds)
+            stop = self.monitor.check(
+                records, self.step, epoch, float(rates[-1]), self.clock.seconds
+            )
             self.finished |= stop
 
     def resolved_length(self) -> dict[str, object]:
@@ -99,7 +108,7 @@ class Loop:
     def _train(self, rates: np.ndarray) -> Array:
         batches = self.feeder.batches(self.step, len(rates))
         dropout_seed = (self.config.seed * 1_000_003 + self.step) % 2**62
-        return self.engine.train(batches, rates, self.step, dropout_seed)
+        return self.engine.train(batches, rates, self.earlier_steps + self.step, dropout_seed)
 
     def _steps_that_fit(self) -> int:
         """Share the time left equally among the stages left, at the recent speed."""
@@ -107,10 +116,11 @@ class Loop:
         self._timings.append((self.step, self.clock.seconds))
         (then_step, then), (_, now) = self._timings[-4:][0], self._timings[-1]
         pace = (now - then) / (self.step - then_step) if self.step > then_step else self._probe()
-        # The last check and the calibration score the validation rows, at about half a step's cost.
+        # The last check scores the validation rows, and calibration does so from every view.
+        guess = 0.7 * pace * len(self.monitor.validation or ()) / self.config.batch_size
         passes = 1 + self.config.views * self.config.calibrate
-        closing = 0.5 * passes * len(self.monitor.validation or ()) / self.config.batch_size
-        steps_left = (self.config.time - self.clock.seconds) / pace - closing
+        closing = passes * (self.monitor.scoring_seconds or guess)
+        steps_left = (self.config.time - self.clock.seconds - closing) / pace
         return max(1, round(steps_left / (self.stage_count - len(self.stages))))
 
     def _probe(self) -> float:

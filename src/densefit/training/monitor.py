@@ -1,5 +1,6 @@
 """Checks during training: history, divergence, averaging, the best weights, early stopping."""
 
+import time
 from collections.abc import Callable, Sequence
 
 import msgspec
@@ -43,11 +44,14 @@ class Monitor:
         self.callbacks = callbacks
         self.features = map_arrays(engine.put, features)
         self.findings = Findings()
+        self.scoring_seconds: float | None = None  # For one view of the validation rows.
         if validation:
             self.rows = engine.put(validation.rows)
             self.index = engine.put(validation.index)
 
-    def check(self, records: np.ndarray, step: int, epoch: float, rate: float, seconds: float) -> bool:
+    def check(
+        self, records: np.ndarray, step: int, epoch: float, rate: float, seconds: float
+    ) -> bool:
         """Take the records of the steps since the last check. Return whether to stop."""
         findings, config = self.findings, self.config
         self.refuse_divergence(records, step)
@@ -57,7 +61,10 @@ class Monitor:
             logs = log_probabilities(self.validation_scores(state), config.output)
             scored = Evaluation(logs, self.validation.labels, self.validation.weights)
             loss, accuracy = scored.loss, scored.accuracy
-            if findings.best is None or loss < findings.history[findings.best_check].validation_loss:  # type: ignore[operator]
+            if (
+                findings.best is None
+                or loss < findings.history[findings.best_check].validation_loss
+            ):  # type: ignore[operator]
                 findings.best, findings.best_check = state, len(findings.history)
 
         training_loss, *squares = records.mean(axis=0, dtype=np.float64).tolist()
@@ -75,7 +82,10 @@ class Monitor:
 
     def validation_scores(self, state: NetworkState, views: tuple[View, ...] = (View(),)) -> Array:
         scorer, engine = Scorer(self.features, Network(state), views), self.engine
-        return to_numpy(scorer.in_pieces(self.rows, self.index, engine.team, engine.piece_size))
+        start = time.perf_counter()
+        scores = to_numpy(scorer.in_pieces(self.rows, self.index, engine.team, engine.piece_size))
+        self.scoring_seconds = (time.perf_counter() - start) / len(views)
+        return scores
 
     def refuse_divergence(self, records: np.ndarray, step: int) -> None:
         losses = records[:, 0]

@@ -1,9 +1,12 @@
 """A data set made ready for training: encoded, numbered and split."""
 
+import hashlib
 from collections import Counter
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
+import msgspec
 import numpy as np
 
 from densefit.arrays import Array, take_rows
@@ -52,13 +55,24 @@ class Problem:
     validation_share: float  # What was asked for, or chosen; 0 if the user brought a set.
     notes: list[str]  # What was read, inferred and left out.
 
+    @cached_property
+    def fingerprint(self) -> str:
+        """Tells whether a stopped run is carried on with the same data."""
+        digest = hashlib.sha256(repr(self.classes).encode())
+        for part in filter(None, (self.train, self.validation)):
+            for array in (row_hashes(part.rows)[part.index], part.labels, part.weights):
+                digest.update(array.tobytes())
+        return digest.hexdigest()
+
 
 def prepare(dataset: Dataset, config: Config, classes: Classes | None = None) -> Problem:
     notes, examples = list(dataset.notes), dataset.train
     classes = classes or Classes.fit(examples.labels)
     form = fit_form(dataset, config, notes)
     surprises: Surprises = Counter()
-    train = _part(form.encode(examples.inputs, surprises), examples, classes.encode(examples.labels))
+    train = make_part(
+        form.encode(examples.inputs, surprises), examples, classes.encode(examples.labels)
+    )
     if left_out := len(examples.labels) - len(train):
         notes.append(f"Left out {left_out:,} rows with no label or no weight")
     notes += _rare_classes(train, classes)
@@ -67,7 +81,7 @@ def prepare(dataset: Dataset, config: Config, classes: Classes | None = None) ->
         if examples is None:
             return None
         numbers = match_labels(examples.labels, classes, what)
-        return _part(form.encode(examples.inputs, surprises), examples, numbers)
+        return make_part(form.encode(examples.inputs, surprises), examples, numbers)
 
     validation = held_out(dataset.validation, "the validation data")
     test = held_out(dataset.test, "the test data")
@@ -82,6 +96,14 @@ def prepare(dataset: Dataset, config: Config, classes: Classes | None = None) ->
 
     problem = Problem(dataset.name, form, classes, train, validation, test, share, notes)
     return replace(problem, notes=[_headline(problem), *notes, *describe_surprises(surprises)])
+
+
+def prepare_with_validation(dataset: Dataset, config: Config) -> Problem:
+    """For work that compares runs, which even the plain recipe must hold rows out for."""
+    problem = prepare(dataset, msgspec.structs.replace(config, keep_best=True))
+    if not problem.validation:
+        raise DensefitError("comparing runs needs validation rows, and there are none")
+    return problem
 
 
 def weighted(part: Part, problem: Problem, class_weight: str | dict[str, float]) -> Part:
@@ -104,7 +126,7 @@ def weighted(part: Part, problem: Problem, class_weight: str | dict[str, float])
     return replace(part, weights=(weights / weights.mean()).astype(np.float32))
 
 
-def _part(rows: Array, examples: Examples, numbers: np.ndarray) -> Part:
+def make_part(rows: Array, examples: Examples, numbers: np.ndarray) -> Part:
     weights = np.ones(len(numbers)) if examples.weights is None else examples.weights
     if weights.ndim != 1 or not np.isfinite(weights).all() or (weights < 0).any():
         raise DensefitError("sample weights must be one finite number of 0 or more for each row")

@@ -19,7 +19,9 @@ def learning_rates(config: Resolved, progress: np.ndarray, epochs_done: np.ndarr
     if config.schedule == "linear":
         rising = progress / max(config.warm_up, 1e-12)
         return config.learning_rate * np.minimum(rising, (1 - progress) / (1 - config.warm_up))
-    return config.learning_rate * (config.decay if config.schedule == "decay" else 1.0) ** epochs_done
+    return (
+        config.learning_rate * (config.decay if config.schedule == "decay" else 1.0) ** epochs_done
+    )
 
 
 def steps_per_epoch(rows: int, batch_size: int) -> int:

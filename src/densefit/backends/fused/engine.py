@@ -33,7 +33,15 @@ class FusedEngine(Engine):
         inputs = np.require(batches.inputs.T if by_feature else batches.inputs, np.float32, "CW")
         labels = np.require(batches.labels, np.int64, "CW")
         weights = np.require(batches.weights, np.float32, "CW")
-        arguments = (inputs, by_feature, labels, weights, rates.astype(np.float32), steps_done, seed)
+        arguments = (
+            inputs,
+            by_feature,
+            labels,
+            weights,
+            rates.astype(np.float32),
+            steps_done,
+            seed,
+        )
         records = np.zeros((space.members, len(rates), 1 + len(space.layers)), np.float32)
         self.team.together(
             lambda member: run_steps(space, member, *arguments, records[member]), space.members

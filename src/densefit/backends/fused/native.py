@@ -98,7 +98,7 @@ def multiply(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
     # BLAS stores by column, so ask it for out.T = right.T @ left.T.
     shape = (right_form, left_form, columns, rows, depth)
     factors = (np.float32(1), right, right_stride, left, left_stride)
-    _sgemm(shape + factors + (np.float32(0), out, _blas_layout(out)[1]))  # noqa: RUF005
+    _sgemm(shape + factors + (np.float32(0), out, _blas_layout(out)[1]))
 
 
 @kernel

@@ -135,7 +135,10 @@ def _backward_units(space: Workspace, layer: LayerRecord, member: int, seed: int
 @kernel
 def _pass_errors_down(space: Workspace, layer: LayerRecord, member: int) -> None:
     first, tile_size = layer.first_unit, layer.units // layer.tiles
-    above, below = space.errors[first : first + layer.units], space.errors[first - layer.inputs : first]
+    above, below = (
+        space.errors[first : first + layer.units],
+        space.errors[first - layer.inputs : first],
+    )
     if not layer.direct:
         left, right = _share(space.batch_size, member, space.members)
         weights = _weight_rows(space.parameters, layer, 0, layer.units)

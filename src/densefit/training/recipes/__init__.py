@@ -20,7 +20,9 @@ def resolve_machine(config: Config) -> Resolved:
     """Fill in what does not depend on the data."""
     config = fill(config, recipe="auto", seed=0, threads=available_cores(), device="cpu")
     usual = "numpy" if config.optimiser == "lbfgs" else "fused"
-    config = fill(config, backend=usual if config.device == "cpu" else "torch", checkpoint_every=30.0)
+    config = fill(
+        config, backend=usual if config.device == "cpu" else "torch", checkpoint_every=30.0
+    )
     refuse_conflicts(config)
     return config
 

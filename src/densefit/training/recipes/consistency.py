@@ -10,7 +10,10 @@ _AUGMENTATIONS = ("shift", "rotation", "scale", "mirror", "elastic")
 
 def refuse_conflicts(config: Config) -> None:
     hidden, dropout = config.hidden, config.dropout
-    if sum(bool(length) for length in (config.time or config.stages, config.epochs, config.steps)) > 1:
+    if (
+        sum(bool(length) for length in (config.time or config.stages, config.epochs, config.steps))
+        > 1
+    ):
         raise DensefitError("give only one of time, epochs and steps")
     if hidden is not None and isinstance(dropout, tuple) and len(dropout) != len(hidden):
         raise DensefitError(f"dropout has {len(dropout)} rates for {len(hidden)} hidden layers")
@@ -36,7 +39,9 @@ def refuse_conflicts(config: Config) -> None:
 
 def refuse_unsuited(config: Config, problem: Problem) -> None:
     if not isinstance(problem.form, ImageForm):
-        asked = [name for name in (*_AUGMENTATIONS, "spatial_prior", "tiles") if getattr(config, name)]
+        asked = [
+            name for name in (*_AUGMENTATIONS, "spatial_prior", "tiles") if getattr(config, name)
+        ]
         asked += ["features=compact"] * (config.features == "compact")
         asked += ["views"] * ((config.views or 1) > 1)
         if asked:

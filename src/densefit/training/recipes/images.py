@@ -41,7 +41,13 @@ DESIGNS = (
 )
 DENSE_DESIGNS = tuple(
     Design(side, (Tier(1, units),) * depth)
-    for side, units, depth in ((12, 256, 2), (16, 384, 2), (16, 512, 3), (20, 1024, 3), (20, 2048, 3))
+    for side, units, depth in (
+        (12, 256, 2),
+        (16, 384, 2),
+        (16, 512, 3),
+        (20, 1024, 3),
+        (20, 2048, 3),
+    )
 )
 
 
@@ -49,7 +55,9 @@ def image_recipe(config: Resolved, problem: Problem, work: float | None) -> Reso
     assert isinstance(problem.form, ImageForm)
     shape, rows = problem.form.shape, len(problem.train)
     is_drawing = problem.form.framing is not None
-    work = work or float(np.clip(rows * _DEFAULT_WORK_PER_IMAGE, _LEAST_DEFAULT_WORK, _MOST_DEFAULT_WORK))
+    work = work or float(
+        np.clip(rows * _DEFAULT_WORK_PER_IMAGE, _LEAST_DEFAULT_WORK, _MOST_DEFAULT_WORK)
+    )
     config = fill(config, spatial_prior=config.hidden != (), features="compact", batch_norm=True)
     config = _choose_network(config, problem, work)
 
@@ -59,7 +67,11 @@ def image_recipe(config: Resolved, problem: Problem, work: float | None) -> Reso
     epoch_steps = steps_per_epoch(rows, min(config.batch_size, rows))
     if not has_length(config):
         config = fill(config, epochs=int(np.clip(images_seen // rows, 1, _MOST_DEFAULT_EPOCHS)))
-    steps = config.steps or sum(config.stages or ()) or (config.epochs or images_seen / rows) * epoch_steps
+    steps = (
+        config.steps
+        or sum(config.stages or ())
+        or (config.epochs or images_seen / rows) * epoch_steps
+    )
 
     config = _choose_augmentation(config, problem, steps / epoch_steps, is_drawing)
     config = tune_optimiser(config, rate=0.014, shrinkage=min(0.004, 0.09 / steps**0.5))
@@ -73,7 +85,9 @@ def image_recipe(config: Resolved, problem: Problem, work: float | None) -> Reso
 
 def prior_settings(config: Resolved, problem: Problem) -> dict[str, Any]:
     """Complete the compact input and the spatial prior, where the user asked for them in part."""
-    settings: dict[str, Any] = {"side": 16, "whitening": 0.35} if config.features == "compact" else {}
+    settings: dict[str, Any] = (
+        {"side": 16, "whitening": 0.35} if config.features == "compact" else {}
+    )
     if not (config.spatial_prior and isinstance(problem.form, ImageForm)):
         return settings
     planes = _planes(fill(config, **settings), problem.form.shape)
@@ -93,7 +107,9 @@ def _choose_network(config: Resolved, problem: Problem, work: float) -> Resolved
     if config.hidden is not None or config.tiles:
         config = fill(config, side=20 if config.spatial_prior else 16)
         config = fill(config, hidden=tuple(32 * side**2 for side in config.tiles or ()))
-        return fill(config, **prior_settings(fill(config, whitening=0.0), problem) | {"whitening": None})
+        return fill(
+            config, **prior_settings(fill(config, whitening=0.0), problem) | {"whitening": None}
+        )
     ideal = 2.2e6 * (min(work, 1e10 * len(problem.train)) / 2.3e12) ** 0.5
     designs = DESIGNS if config.spatial_prior else DENSE_DESIGNS
     candidates = [_apply(design, config, shape, len(problem.classes)) for design in designs]
@@ -117,12 +133,16 @@ def _apply(design: Design, config: Resolved, shape: tuple[int, ...], classes: in
     return fill(config, hidden=tuple(hidden), tiles=tuple(tiles), fan_in=tuple(fan_in))
 
 
-def _choose_augmentation(config: Resolved, problem: Problem, epochs: float, is_drawing: bool) -> Resolved:
+def _choose_augmentation(
+    config: Resolved, problem: Problem, epochs: float, is_drawing: bool
+) -> Resolved:
     """Augmentation costs fitting speed, so it grows with the number of passes."""
     shape = problem.train.rows.shape[1:]
     side, step = min(shape[:2]), shift_step(shape)
     is_open = config.mirror is None or config.shift is None
-    keeps = find_symmetries(problem.train) if is_open else Symmetries(config.mirror, config.shift > 0)
+    keeps = (
+        find_symmetries(problem.train) if is_open else Symmetries(config.mirror, config.shift > 0)
+    )
     strength = float(np.clip(math.log(max(epochs, 1) / 3) / math.log(10), 0, 1.5))
     if is_drawing:
         bend = min(strength, 1.2) * keeps.shift

@@ -1,0 +1,1 @@
+"""Benchmarks. `python -m benchmarks` runs them, and rewrites the figures in the docs."""

@@ -1,0 +1,85 @@
+"""Arguments that commands share, and an option for each setting of Config."""
+
+import functools
+import inspect
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from densefit.cli.console import one_line_errors
+from densefit.training.config import SETTINGS, Setting
+
+DATA_HELP = (
+    "digits, moons, mnist, fashion-mnist, cifar10, cifar100, or a path: a table, a folder of "
+    "pictures by class, an IDX or CIFAR folder or archive, or NumPy arrays."
+)
+Data = Annotated[str, typer.Argument(help=DATA_HELP, metavar="DATA")]
+ModelPath = Annotated[Path, typer.Argument(help="A run folder or a model file.", metavar="MODEL")]
+Test = Annotated[str | None, typer.Option(help="Data that only reports.", metavar="DATA")]
+ValidationData = Annotated[
+    str | None, typer.Option(help="Your own validation set.", metavar="DATA")
+]
+ConfigFile = Annotated[
+    Path | None, typer.Option(help="Settings in TOML; options win.", metavar="FILE")
+]
+Out = Annotated[
+    Path | None, typer.Option(help="The run folder; by default, under runs/.", metavar="DIR")
+]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the run in --out.")]
+NoReport = Annotated[bool, typer.Option("--no-report", help="Skip report.html.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the results as JSON.")]
+Views = Annotated[int | None, typer.Option(help="Average at most this many views.", metavar="N")]
+Cluster = Annotated[str | None, typer.Option(help="A Dask scheduler to run on.", metavar="ADDRESS")]
+
+FILE_SETTINGS = (
+    "header",
+    "delimiter",
+    "decimal",
+    "date_order",
+    "encoding",
+    "sheet",
+    "skip_damaged",
+)
+
+Command = Callable[..., None]
+
+
+def command(settings: Collection[str] = ()) -> Callable[[Command], Command]:
+    """Report errors in one line, and turn `**settings` into an option for each one named."""
+
+    def decorate(function: Command) -> Command:
+        @functools.wraps(function)
+        def run(**arguments: Any) -> None:
+            with one_line_errors():
+                function(**{name: v for name, v in arguments.items() if v is not None})
+
+        signature = inspect.signature(function)
+        own = [each for each in signature.parameters.values() if each.kind != each.VAR_KEYWORD]
+        parameters = own + [_option(SETTINGS[name]) for name in settings]
+        run.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {each.name: each.annotation for each in parameters}
+        return run
+
+    return decorate
+
+
+def _option(setting: Setting) -> inspect.Parameter:
+    """Values stay text here. Config checks them, as it does those from Python and TOML."""
+    is_flag, choices = setting.kinds == (bool,), setting.choices
+    value = "NAME" if setting.kinds == (str,) else "A,B" if setting.is_list else "N"
+    option = typer.Option(
+        help=setting.description + (f" *{', '.join(choices)}*" if choices else ""),
+        rich_help_panel=setting.group,
+        metavar=None if is_flag else "CHOICE" if choices else value,
+        autocompletion=(lambda: list(choices)) if choices else None,
+    )
+    annotation = Annotated[bool | None, option] if is_flag else Annotated[str | None, option]
+    return inspect.Parameter(
+        setting.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+    )
+
+
+# The settings that matter most come first in the help.
+ALL_SETTINGS = sorted(SETTINGS, key=lambda name: (SETTINGS[name].group != "Run", name != "target"))

@@ -1,0 +1,49 @@
+from typing import Annotated, Any, Literal
+
+import typer
+
+import densefit
+from densefit.cli import options
+from densefit.cli.console import show_run
+
+_VARY_HELP = "learning_rate=log:1e-4:0.1, dropout=0:0.5 or hidden=64/128,128. Repeat for more."
+
+
+@options.command(options.ALL_SETTINGS)
+def search(
+    data: options.Data,
+    trials: Annotated[int, typer.Option(help="The total, with any already run.", metavar="N")] = 20,
+    vary: Annotated[list[str] | None, typer.Option(help=_VARY_HELP, metavar="NAME=VALUES")] = None,
+    sampler: Annotated[Literal["tpe", "random"], typer.Option(help="How to draw trials.")] = "tpe",
+    prune: Annotated[bool, typer.Option(help="Stop trials that fall behind.")] = True,
+    cluster: options.Cluster = None,
+    test: options.Test = None,
+    validation_data: options.ValidationData = None,
+    config: options.ConfigFile = None,
+    out: options.Out = None,
+    overwrite: options.Overwrite = False,
+    no_report: options.NoReport = False,
+    as_json: options.AsJson = False,
+    **settings: Any,
+) -> None:
+    """Search for good settings, then train with the best. Run it again to carry on."""
+    from densefit.tuning.search import describe_settings
+    from densefit.tuning.space import parse_variation
+
+    result = densefit.search(
+        data,
+        space=dict(map(parse_variation, vary or ())),
+        trials=trials,
+        sampler=sampler,
+        prune=prune,
+        cluster=cluster,
+        test=test,
+        validation_data=validation_data,
+        config=config,
+        out=out or True,
+        overwrite=overwrite,
+        report=not no_report,
+        **settings,
+    )
+    headline = f"Best of {len(result.trials)} trials: {describe_settings(result.best)}"
+    show_run(result.model, as_json, headline, best=result.best.settings, trials=len(result.trials))

@@ -1,0 +1,103 @@
+"""Building an ONNX graph with ordinary arithmetic."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from densefit.errors import import_extra
+
+_OPSETS = {"": 17, "ai.onnx.ml": 3}
+_IR_VERSION = 8
+
+
+@dataclass(frozen=True)
+class Value:
+    graph: "Graph"
+    name: str
+
+    __array_ufunc__ = None  # So that `array @ value` comes here.
+
+    def op(self, operator: str, *others: Any, **attributes: Any) -> "Value":
+        return self.graph.node(operator, self, *others, **attributes)
+
+    def __add__(self, other: Any) -> "Value":
+        return self.op("Add", other)
+
+    def __sub__(self, other: Any) -> "Value":
+        return self.op("Sub", other)
+
+    def __mul__(self, other: Any) -> "Value":
+        return self.op("Mul", other)
+
+    def __truediv__(self, other: Any) -> "Value":
+        return self.op("Div", other)
+
+    def __matmul__(self, other: Any) -> "Value":
+        return self.op("MatMul", other)
+
+    def __rmatmul__(self, other: Any) -> "Value":
+        return self.graph.node("MatMul", other, self)
+
+    def reshape(self, *shape: int) -> "Value":
+        return self.op("Reshape", np.array(shape, np.int64))
+
+    def transpose(self, *axes: int) -> "Value":
+        return self.op("Transpose", perm=axes)
+
+    def take(self, indices: Any, axis: int = 0) -> "Value":
+        return self.op("Gather", np.asarray(indices, np.int64), axis=axis)
+
+    def astype(self, dtype: Any) -> "Value":
+        return self.op("Cast", to=self.graph.type_code(dtype))
+
+
+class Graph:
+    def __init__(self) -> None:
+        self.onnx = import_extra("onnx", "onnx")
+        self._nodes: list[Any] = []
+        self._inputs: list[Any] = []
+        self._outputs: list[Any] = []
+        self._constants: dict[str, Any] = {}
+
+    def type_code(self, dtype: Any) -> int:
+        return self.onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+
+    def input(self, name: str, dtype: Any, *shape: int) -> Value:
+        self._inputs.append(self._describe(name, dtype, shape))
+        return Value(self, name)
+
+    def output(self, name: str, value: Value, dtype: Any, *shape: int) -> None:
+        self._nodes.append(self.onnx.helper.make_node("Identity", [value.name], [name]))
+        self._outputs.append(self._describe(name, dtype, shape))
+
+    def node(self, operator: str, *inputs: Any, **attributes: Any) -> Value:
+        names = [each.name if isinstance(each, Value) else self._constant(each) for each in inputs]
+        name = f"densefit/{operator}_{len(self._nodes)}"
+        self._nodes.append(self.onnx.helper.make_node(operator, names, [name], **attributes))
+        return Value(self, name)
+
+    def serialise(self, metadata: dict[str, str]) -> bytes:
+        helper, constants = self.onnx.helper, list(self._constants.values())
+        model = helper.make_model(
+            helper.make_graph(self._nodes, "densefit", self._inputs, self._outputs, constants),
+            opset_imports=[helper.make_opsetid(*pair) for pair in _OPSETS.items()],
+            ir_version=_IR_VERSION,
+            producer_name="densefit",
+        )
+        helper.set_model_props(model, metadata)
+        self.onnx.checker.check_model(model)
+        return model.SerializeToString()
+
+    def _describe(self, name: str, dtype: Any, shape: tuple[int, ...]) -> Any:
+        return self.onnx.helper.make_tensor_value_info(
+            name, self.type_code(dtype), ["batch", *shape]
+        )
+
+    def _constant(self, value: Any) -> str:
+        """Constants are named by their content, so that all views share one copy of the weights."""
+        array = value if isinstance(value, np.ndarray) else np.array(value, np.float32)
+        tensor = self.onnx.numpy_helper.from_array(array)
+        tensor.name = f"densefit/{hashlib.sha256(tensor.SerializeToString()).hexdigest()[:16]}"
+        return self._constants.setdefault(tensor.name, tensor).name

@@ -1,0 +1,27 @@
+"""Matplotlib plots. Each takes the axes to draw on as `ax`, or makes new ones, and returns them."""
+
+from densefit.plots.diagrams import activations, network
+from densefit.plots.images import augmented_samples, mistakes, saliency, samples, weights
+from densefit.plots.points import clusters, decision_boundary, labelled_points
+from densefit.plots.predictions import calibration, confusion_matrix, feature_importance
+from densefit.plots.training import convergence, gradient_norm, learning_curve, search_results
+
+__all__ = [
+    "activations",
+    "augmented_samples",
+    "calibration",
+    "clusters",
+    "confusion_matrix",
+    "convergence",
+    "decision_boundary",
+    "feature_importance",
+    "gradient_norm",
+    "labelled_points",
+    "learning_curve",
+    "mistakes",
+    "network",
+    "saliency",
+    "samples",
+    "search_results",
+    "weights",
+]

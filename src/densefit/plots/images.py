@@ -1,0 +1,102 @@
+"""Plots that show images, many to one pair of axes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+
+from densefit.data.arrays import as_images
+from densefit.features.augmentation import Augmentation
+from densefit.model.evaluation import Evaluation
+from densefit.model.explanation import input_gradients, pixel_weights
+from densefit.model.model import Model
+from densefit.plots.style import axes_for, literal
+
+
+def samples(
+    images: np.ndarray, labels: Sequence[object] = (), *, count: int = 24, ax: Axes | None = None
+) -> Axes:
+    return _mosaic(
+        ax, as_images(np.asarray(images[:count])) / 255, [literal(n, 11) for n in labels[:count]]
+    )
+
+
+def augmented_samples(
+    images: np.ndarray, augmentation: Augmentation, *, count: int = 5, ax: Axes | None = None
+) -> Axes:
+    """A row for each image: the original, then random changes to it."""
+    originals = as_images(np.asarray(images[:count]))
+    columns = [originals, *(augmentation.apply(originals, seed) for seed in range(6))]
+    return _mosaic(ax, np.stack(columns, axis=1).reshape(-1, *originals.shape[1:]) / 255, columns=7)
+
+
+def mistakes(
+    images: Any,
+    evaluation: Evaluation,
+    classes: Sequence[object],
+    *,
+    count: int = 18,
+    ax: Axes | None = None,
+) -> Axes:
+    """The most confident mistakes, with the true class above the predicted one."""
+    wrong = np.flatnonzero((evaluation.predictions != evaluation.labels) & (evaluation.labels >= 0))
+    worst = wrong[np.argsort(-evaluation.log_probabilities[wrong].max(axis=1))[:count]]
+    if not len(worst):
+        ax = axes_for(ax, framed=False)
+        ax.text(0.5, 0.5, "No mistakes", ha="center", transform=ax.transAxes)
+        return ax
+    pairs = zip(evaluation.labels[worst], evaluation.predictions[worst])
+    captions = [
+        f"{literal(classes[true], 11)}\n→ {literal(classes[said], 10)}" for true, said in pairs
+    ]
+    return _mosaic(ax, as_images(np.stack([images[row] for row in worst])) / 255, captions)
+
+
+def weights(model: Model, *, count: int = 24, ax: Axes | None = None) -> Axes:
+    """First-layer units as pictures. Grey is zero."""
+    pictures = pixel_weights(model, count)
+    is_softmax = len(model.network.weights) == 1
+    captions = (
+        [literal(name, 11) for name in model.classes]
+        if is_softmax and len(model.classes) <= count
+        else []
+    )
+    return _mosaic(ax, 0.5 + 0.5 * _peak_of_one(pictures), captions)
+
+
+def saliency(model: Model, images: Any, *, count: int = 12, ax: Axes | None = None) -> Axes:
+    """Each image beside a map of how much each pixel moves the winning score."""
+    seen = model.encode(images[:count])
+    heat = _peak_of_one(np.abs(input_gradients(model, seen)).max(axis=3, keepdims=True))
+    maps = colormaps["inferno"](heat[..., 0])[..., :3]
+    return _mosaic(ax, np.stack([_rgb(seen / 255), maps], axis=1).reshape(-1, *maps.shape[1:]))
+
+
+def _peak_of_one(pictures: np.ndarray) -> np.ndarray:
+    return pictures / (np.abs(pictures).max(axis=(1, 2, 3), keepdims=True) + 1e-30)
+
+
+def _rgb(pictures: np.ndarray) -> np.ndarray:
+    return pictures[..., :3] if pictures.shape[3] >= 3 else pictures[..., :1].repeat(3, axis=3)
+
+
+def _mosaic(
+    ax: Axes | None, pictures: np.ndarray, captions: Sequence[str] = (), columns: int = 6
+) -> Axes:
+    ax = axes_for(ax, framed=False)
+    stride = -(-max(pictures.shape[1:3]) // 128)
+    pictures = _rgb(pictures[:, ::stride, ::stride])
+    count, height, width, _ = pictures.shape
+    lines = max((caption.count("\n") + 1 for caption in captions), default=0)
+    down, across = height + max(1, round(width * (0.1 + 0.22 * lines))), width + max(1, width // 10)
+    sheet = np.ones((-(-count // columns) * down, min(count, columns) * across, 3))
+    for index, picture in enumerate(pictures):
+        top, left = index // columns * down, index % columns * across
+        sheet[top : top + height, left : left + width] = picture
+        if len(captions):
+            place = left + (width - 1) / 2, top + height * 1.04 - 0.5
+            ax.text(*place, captions[index], ha="center", va="top", size=7.5, parse_math=False)
+    ax.imshow(np.clip(sheet, 0, 1), interpolation="none")
+    return ax

@@ -1,0 +1,54 @@
+"""Plots of points in two dimensions."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from densefit.plots.style import axes_for, class_colours, literal_legend
+
+_MOST_IN_LEGEND = 10
+_GRID_SIDE = 240
+
+
+def labelled_points(points: Any, labels: Any, *, ax: Axes | None = None) -> Axes:
+    return _scatter(axes_for(ax), np.asarray(points), np.asarray(labels), np.unique(labels))
+
+
+def clusters(points: Any, count: int, *, seed: int = 0, ax: Axes | None = None) -> Axes:
+    """Colour points by k-means: regions with straight borders, like those of a linear model."""
+    from sklearn.cluster import KMeans
+
+    means = KMeans(count, random_state=seed, n_init=3).fit(points)
+    ax = labelled_points(points, means.labels_, ax=ax)
+    ax.plot(*means.cluster_centers_.T, "x", color="black")
+    return ax
+
+
+def decision_boundary(
+    predict: Callable[[np.ndarray], Any], points: Any, labels: Any, *, ax: Axes | None = None
+) -> Axes:
+    """Shade the plane by the label that `predict`, such as `model.predict`, gives each place."""
+    ax, points = axes_for(ax), np.asarray(points, float)
+    margin = 0.08 * np.where(np.ptp(points, axis=0) > 0, np.ptp(points, axis=0), 1)
+    (left, bottom), (right, top) = points.min(axis=0) - margin, points.max(axis=0) + margin
+    grid = np.meshgrid(np.linspace(left, right, _GRID_SIDE), np.linspace(bottom, top, _GRID_SIDE))
+    answers = predict(np.stack(grid, axis=2).reshape(-1, 2))
+    classes = np.union1d(labels, answers)
+    shades = class_colours(len(classes))[np.searchsorted(classes, answers)].reshape(
+        *grid[0].shape, 4
+    )
+    ax.imshow(shades, extent=(left, right, bottom, top), origin="lower", aspect="auto", alpha=0.2)
+    ax.grid(False)
+    return _scatter(ax, points, np.asarray(labels), classes)
+
+
+def _scatter(ax: Axes, points: np.ndarray, labels: np.ndarray, classes: np.ndarray) -> Axes:
+    handles = [
+        ax.scatter(*points[labels == label].T, s=9, color=colour, linewidths=0)
+        for label, colour in zip(classes, class_colours(len(classes)))
+    ]
+    if len(classes) <= _MOST_IN_LEGEND:
+        literal_legend(ax, handles, list(classes))
+    return ax

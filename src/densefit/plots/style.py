@@ -1,0 +1,43 @@
+"""What all plots share: colours, quiet axes, and users' text shown as text."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+
+from densefit.progress import printable
+
+BLUE, ORANGE, GREY, RED = "#2563eb", "#ea580c", "#94a3b8", "#dc2626"
+
+
+def axes_for(ax: Axes | None, x_label: str = "", y_label: str = "", framed: bool = True) -> Axes:
+    if ax is None:
+        from matplotlib import pyplot
+
+        ax = pyplot.subplots(layout="constrained")[1]
+    ax.set(xlabel=x_label, ylabel=y_label, axisbelow=True)
+    ax.spines[["top", "right"]].set_visible(False)
+    if framed:
+        ax.grid(color="#e2e8f0", linewidth=0.6)
+    else:
+        ax.set_axis_off()
+    return ax
+
+
+def literal(text: object, most: int = 24) -> str:
+    """Shorten a user's text. Draw it with parse_math=False, or $x$ would become a formula."""
+    text = printable(text)
+    return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
+def class_colours(count: int) -> Any:
+    palette = colormaps["tab10" if count <= 10 else "tab20"]
+    return palette([index % palette.N for index in range(count)])
+
+
+def literal_legend(ax: Axes, handles: Sequence[Any], names: Sequence[object]) -> None:
+    # Set afterwards, since a legend also hides labels that start with an underscore.
+    legend = ax.legend(handles, ["x"] * len(names), fontsize="small")
+    for label, name in zip(legend.get_texts(), names):
+        label.set(text=literal(name), parse_math=False)

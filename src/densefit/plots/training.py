@@ -1,0 +1,93 @@
+"""Plots of how training went."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.ticker import PercentFormatter
+
+from densefit.plots.style import BLUE, GREY, ORANGE, axes_for, literal
+from densefit.training.config import spell
+from densefit.training.history import Check
+
+if TYPE_CHECKING:
+    from densefit.tuning.curve import CurvePoint
+    from densefit.tuning.trial import Trial
+
+
+def convergence(history: Sequence[Check], *, ax: Axes | None = None) -> Axes:
+    ax = axes_for(ax, "epoch", "loss")
+    _line(ax, history, [check.training_loss for check in history], BLUE, "training batches")
+    if history and history[0].validation_loss is not None:
+        _line(ax, history, [check.validation_loss for check in history], ORANGE, "validation")
+    ax.legend(frameon=False)
+    return ax
+
+
+def gradient_norm(
+    history: Sequence[Check], *, per_layer: bool = True, ax: Axes | None = None
+) -> Axes:
+    ax = axes_for(ax, "epoch", "gradient norm")
+    _line(ax, history, [check.gradient_norm for check in history], "black", "all weights")
+    by_layer = list(zip(*(check.layer_gradient_norms for check in history))) if per_layer else []
+    for index, norms in enumerate(by_layer):
+        _line(
+            ax,
+            history,
+            norms,
+            colormaps["viridis"](0.1 + 0.9 * index / len(by_layer)),
+            f"layer {index + 1}",
+        )
+    if any(check.gradient_norm for check in history):
+        ax.set_yscale("log")
+    ax.legend(fontsize="small", ncols=2)
+    return ax
+
+
+def learning_curve(
+    points: Sequence["CurvePoint"], measure: str = "loss", *, ax: Axes | None = None
+) -> Axes:
+    """`measure` is loss or accuracy."""
+    ax = axes_for(ax, "training rows", measure)
+    for part, colour in (("training", BLUE), ("validation", ORANGE)):
+        values = [getattr(point, f"{part}_{measure}") for point in points]
+        ax.semilogx([point.rows for point in points], values, "o-", color=colour, label=part)
+    if measure == "accuracy":
+        ax.yaxis.set_major_formatter(PercentFormatter(1))
+    ax.legend(frameon=False)
+    return ax
+
+
+def search_results(
+    trials: Sequence["Trial"], setting: str, *, log: bool = False, ax: Axes | None = None
+) -> Axes:
+    """Validation loss against one setting. Trials that did not finish are crosses at the top."""
+    ax = axes_for(ax, setting, "validation loss")
+    values = [trial.settings[setting] for trial in trials]
+    if not all(isinstance(value, int | float) and not isinstance(value, bool) for value in values):
+        names = sorted({spell(value) for value in values}, key=lambda name: (len(name), name))
+        values, log = [names.index(spell(value)) for value in values], False
+        slant: dict[str, Any] = {"rotation": 40, "ha": "right"} if len(names) > 3 else {}
+        ax.set_xticks(range(len(names)), map(literal, names), parse_math=False, **slant)
+        ax.set_xlim(-0.5, len(names) - 0.5)
+    places, losses = np.array(values, float), np.array([trial.loss for trial in trials], float)
+    stopped = np.isnan(losses)
+    ax.plot(places[~stopped], losses[~stopped], "o", color=BLUE, alpha=0.7)
+    if not stopped.all():
+        best = np.nanargmin(losses)
+        ax.plot(places[best], losses[best], "*", color=ORANGE, markersize=14)
+        ax.set_yscale("log" if np.nanmax(losses) > 10 * losses[best] > 0 else "linear")
+    top = ax.get_xaxis_transform()
+    ax.plot(places[stopped], np.ones(stopped.sum()), "x", color=GREY, transform=top, clip_on=False)
+    if log:
+        ax.set_xscale("log")
+    return ax
+
+
+def _line(
+    ax: Axes, history: Sequence[Check], values: Sequence[Any], colour: Any, label: str
+) -> None:
+    marker = "." if len(history) < 30 else ""
+    ax.plot([check.epoch for check in history], values, color=colour, marker=marker, label=label)

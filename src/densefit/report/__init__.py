@@ -1,0 +1,1 @@
+"""What a run achieved, in figures, words and one HTML page."""

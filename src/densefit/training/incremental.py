@@ -1,0 +1,87 @@
+"""Training that goes on one pass at a time, as more data arrives."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Self
+
+import msgspec
+import numpy as np
+
+from densefit.arrays import map_arrays
+from densefit.backends.choice import ready_engine
+from densefit.data.classes import UNKNOWN, Classes, distinct_labels
+from densefit.data.dataset import Dataset
+from densefit.errors import DensefitError, listing
+from densefit.model.model import ModelRecord
+from densefit.team import assemble_team
+from densefit.training import assembly
+from densefit.training.clock import Clock, deferred_signals
+from densefit.training.config import Config, Resolved, make_config
+from densefit.training.feeder import Feeder
+from densefit.training.loop import Loop
+from densefit.training.monitor import Monitor
+from densefit.training.problem import Problem, make_part, prepare, weighted
+from densefit.training.recipes import resolve, resolve_machine
+
+
+@dataclass(frozen=True)
+class Learner:
+    record: ModelRecord
+    config: Resolved
+    batch_size: int
+    optimiser_state: np.ndarray | None = None
+    step: int = 0
+
+    @classmethod
+    def start(cls, dataset: Dataset, config: Config, classes: Classes) -> Self:
+        """One batch says too little for the automatic recipe, so this uses the plain one."""
+        settings = make_config(config, recipe="plain", validation=0, epochs=1)
+        problem = prepare(dataset, settings, classes)
+        settings = resolve(resolve_machine(settings), problem, None)
+        features = assembly.fit_features(settings, problem)
+        network = assembly.build_network(settings, problem, features, None)
+        record = ModelRecord(problem.form, features, network.state, classes, settings.output)
+        return cls(record, settings, config.batch_size or 200)
+
+    def learn(self, dataset: Dataset) -> Self:
+        """Make one pass over these rows, at a constant rate."""
+        record, examples = self.record, dataset.train
+        if self.config.optimiser == "lbfgs" or self.config.class_weight == "balanced":
+            raise DensefitError("L-BFGS and balanced class weights need all the data at once")
+        numbers = record.classes.encode(examples.labels)
+        if (numbers == UNKNOWN).any():
+            unknown = distinct_labels(examples.labels[numbers == UNKNOWN])
+            raise DensefitError(f"the labels {listing(unknown)} are not among the classes")
+        part = make_part(record.form.encode(examples.inputs, Counter()), examples, numbers)
+        if self.config.batch_norm and len(part) < 2:
+            raise DensefitError("batch normalisation needs batches of 2 or more rows")
+        problem = Problem(dataset.name, record.form, record.classes, part, None, None, 0.0, [])
+        config = make_config(self.config, epochs=1, batch_size=min(self.batch_size, len(part)))
+        config = make_config(
+            config, schedule="constant", check_every=10**9, seed=self.config.seed + self.step
+        )
+        return self._after_pass(config, problem)
+
+    def _after_pass(self, config: Resolved, problem: Problem) -> Self:
+        features, part = self.record.features, weighted(problem.train, problem, config.class_weight)
+        state = map_arrays(np.copy, self.record.network)
+        with assemble_team(config.threads) as team, deferred_signals() as signals:
+            engine = ready_engine(config.backend, config.device)(
+                state, assembly.step_rule(config), team
+            )
+            if self.optimiser_state is not None:
+                engine.optimiser_state[...] = engine.put(self.optimiser_state)
+            feeder, monitor = (
+                Feeder(part, features, config, engine, None),
+                Monitor(config, engine, features, None, ()),
+            )
+            loop = Loop(config, engine, feeder, monitor, Clock(), earlier_steps=self.step)
+            while not loop.finished:
+                loop.advance()
+                if signals:
+                    raise KeyboardInterrupt
+        end = loop.state()
+        record = msgspec.structs.replace(self.record, network=end.network)
+        return replace(
+            self, record=record, optimiser_state=end.optimiser, step=self.step + end.step
+        )

@@ -1,0 +1,65 @@
+"""Everything that a run reads: its data, and any validation and test data given apart."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from densefit.data.dataset import Dataset, Examples
+from densefit.data.options import ReadOptions, Template
+from densefit.data.sources import load_dataset
+from densefit.errors import DensefitError
+from densefit.features.forms import ImageForm
+
+
+class Sources(NamedTuple):
+    data: Any
+    labels: Any = None
+    validation: Any = None
+    test: Any = None
+    sample_weight: Any = None
+    groups: Any = None
+
+    def read(self, options: ReadOptions) -> Dataset:
+        if self.data is None:
+            raise DensefitError("give the data to train on")
+        dataset = load_dataset(self.data, self.labels, options)
+        train = dataset.train
+        if self.sample_weight is not None:
+            train = replace(
+                train, weights=np.atleast_1d(np.asarray(self.sample_weight, np.float64))
+            )
+        if self.groups is not None:
+            train = replace(train, groups=np.asarray(self.groups))
+
+        template = Template(dataset.columns, dataset.target)
+        if len(train.inputs.shape) == 4:
+            template = template._replace(
+                convert_picture=ImageForm(train.inputs.shape[1:]).convert_picture
+            )
+        options = msgspec.structs.replace(
+            options, target=None, weight_column=None, group_column=None
+        )
+
+        def held_out(source: Any) -> Examples | None:
+            other = None if source is None else load_dataset(source, None, options, template)
+            return other and (other.test or other.train)
+
+        validation, test = (
+            held_out(self.validation) or dataset.validation,
+            held_out(self.test) or dataset.test,
+        )
+        return replace(dataset, train=train, validation=validation, test=test)
+
+    def locations(self) -> dict[str, str]:
+        """Names and absolute paths to read the same data again; none if it came from memory."""
+        given = {name: source for name, source in self._asdict().items() if source is not None}
+        if not all(isinstance(source, str | os.PathLike) for source in given.values()):
+            return {}
+        paths = {name: Path(source).expanduser() for name, source in given.items()}
+        return {
+            name: str(path.absolute() if path.exists() else path) for name, path in paths.items()
+        }

@@ -1,0 +1,1 @@
+"""Hyperparameter search and learning curves, on local threads or a Dask cluster."""
