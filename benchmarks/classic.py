@@ -116,7 +116,11 @@ def _figures(model: Any) -> dict[str, float]:
 
 def run() -> dict[str, Any]:
     train, held_out = cifar_parts()
-    results = {"mnist": mnist_experiment(), "search": softmax_search(train, held_out), "cifar10": []}
+    results = {
+        "mnist": mnist_experiment(),
+        "search": softmax_search(train, held_out),
+        "cifar10": [],
+    }
     print(results, flush=True)
     for number, row in enumerate(ROWS, start=1):
         results["cifar10"].append(cifar_row(number, row, train, held_out))

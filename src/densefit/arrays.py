@@ -7,7 +7,8 @@ import msgspec
 import numpy as np
 from array_api_compat import array_namespace, is_array_api_obj
 
-Array = Any  # Anything with the array API.
+# Anything with the array API. Use the `clip` method: the API's shim for it waits for a GPU.
+Array = Any
 Record = TypeVar("Record")
 
 

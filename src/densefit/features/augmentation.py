@@ -75,7 +75,7 @@ def resample(images: Array, moves: Moves) -> Array:
     matrices = moves.matrices[..., None, None]
     places = matrices[:, :, 0] * ys + matrices[:, :, 1] * xs + matrices[:, :, 2]
     places = places + moves.fields[moves.field_choices]
-    down, across = xp.clip(places[:, 0], 0, height - 1), xp.clip(places[:, 1], 0, width - 1)
+    down, across = places[:, 0].clip(0, height - 1), places[:, 1].clip(0, width - 1)
     top, left = xp.astype(down, xp.int64), xp.astype(across, xp.int64)
     numbers = xp.arange(count, device=device)[:, None, None]
 
@@ -87,7 +87,7 @@ def resample(images: Array, moves: Moves) -> Array:
 
     if moves.whole_pixels:
         return pixels(top, left)
-    bottom, right = xp.clip(top + 1, 0, height - 1), xp.clip(left + 1, 0, width - 1)
+    bottom, right = (top + 1).clip(0, height - 1), (left + 1).clip(0, width - 1)
     above = blend(pixels(top, left), pixels(top, right), across)
     below = blend(pixels(bottom, left), pixels(bottom, right), across)
     return blend(above, below, down)

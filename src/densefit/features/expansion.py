@@ -80,11 +80,11 @@ class Expansion(msgspec.Struct, frozen=True, tag="expansion"):
         xp = namespace(rows)
         values = self.standardised(rows).T
         missing = xp.isnan(values)
-        values = xp.where(missing, xp.zeros_like(values), xp.clip(values, -FAR, FAR))
+        values = xp.where(missing, xp.zeros_like(values), values.clip(-FAR, FAR))
         numbers = self.numbers(values)
         features = [
             numbers / xp.sqrt(1 + (numbers / SOFT_LIMIT) ** 2) if self.clips else numbers,
-            xp.clip(self.ramps(values), -1, 1) / 2,
+            self.ramps(values).clip(-1, 1) / 2,
             xp.astype(xp.abs(self.flags(values)) < 1, xp.float32),
             xp.sin(self.waves(values)),
             xp.astype(missing[self.gaps], xp.float32),

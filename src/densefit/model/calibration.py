@@ -2,24 +2,31 @@
 
 import numpy as np
 
-from densefit.net.losses import OutputName, log_probabilities
+from densefit.net.losses import log_softmax
+
+_MOST_SHARPNESS = 20.0
 
 
-def fit_temperature(
-    scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, output: OutputName
-) -> float:
-    """Find the divisor of the scores that gives the least loss on held-out rows."""
+def fit_temperature(logs: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
+    """Find the divisor of these log probabilities that gives the least loss on held-out rows."""
     # As if one more row were wrong: a few rows, all right, are no proof of certainty.
     doubt = 1 / (len(labels) + 2)
+    wanted = (1 - doubt) * logs[np.arange(len(labels)), labels] + doubt * logs.mean(axis=1)
 
-    def loss(log_temperature: float) -> float:
-        logs = log_probabilities(scores * np.float32(np.exp(-log_temperature)), output)
-        own = logs[np.arange(len(labels)), labels]
-        return -float(np.average((1 - doubt) * own + doubt * logs.mean(axis=1), weights=weights))
+    # Newton's method on 1 / temperature, in which the loss is convex.
+    sharpness, low, high = 1.0, 1 / _MOST_SHARPNESS, _MOST_SHARPNESS
+    for _ in range(30):
+        probabilities = np.exp(log_softmax(sharpness * logs))
+        means = (probabilities * logs).sum(axis=1)
+        slope = float(weights @ (means - wanted))
+        curvature = float(weights @ (probabilities * (logs - means[:, None]) ** 2).sum(axis=1))
+        low, high = (low, sharpness) if slope > 0 else (sharpness, high)
+        guess = sharpness - slope / max(curvature, 1e-12)
+        earlier, sharpness = sharpness, guess if low <= guess <= high else (low * high) ** 0.5
+        if abs(sharpness - earlier) < 1e-3 * earlier:
+            break
+    return 1 / sharpness
 
-    # The loss has one minimum, so a third of the range can go at each turn.
-    low, high = -3.0, 3.0
-    while high - low > 0.01:
-        left, right = (2 * low + high) / 3, (low + 2 * high) / 3
-        low, high = (low, right) if loss(left) < loss(right) else (left, high)
-    return float(np.exp((low + high) / 2))
+
+def at_temperature(logs: np.ndarray, temperature: float) -> np.ndarray:
+    return log_softmax(logs / temperature)

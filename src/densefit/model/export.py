@@ -30,14 +30,16 @@ def export_onnx(record: ModelRecord, path: PathLike) -> None:
     total = reduce(
         Value.__add__, (_scores(network, _features(record.features, view)) for view in views)
     )
-    scores = total.transpose(1, 0) / (len(views) * record.temperature)
+    scores = total.transpose(1, 0) / len(views)
     logits = scores if record.output == "softmax" else (scores * -1).op("Softplus") * -1
 
     names = np.array(record.classes.values)
     names = names.astype(object) if names.dtype.kind == "U" else names
     label = graph.node("Gather", names, scores.op("ArgMax", axis=1, keepdims=0))
     graph.output(_OUTPUTS[0], label, names.dtype)
-    graph.output(_OUTPUTS[1], logits.op("Softmax", axis=1), np.float32, len(names))
+    graph.output(
+        _OUTPUTS[1], (logits / record.temperature).op("Softmax", axis=1), np.float32, len(names)
+    )
     write_file(path, graph.serialise({"classes": json.dumps(record.classes.values)}))
 
 

@@ -15,6 +15,7 @@ from densefit.data.sources import NO_OPTIONS, load_dataset
 from densefit.errors import DensefitError
 from densefit.features.forms import Form, describe_surprises
 from densefit.files import PathLike
+from densefit.model.calibration import at_temperature
 from densefit.model.evaluation import Evaluation, match_labels
 from densefit.model.scorer import Features, Scorer, View
 from densefit.net.losses import OutputName, log_probabilities
@@ -98,7 +99,8 @@ class Model:
         with assemble_team(threads) as team:
             scorer = Scorer(record.features, self.network, record.views[:views])
             scores = scorer.in_pieces(rows, chosen, team)
-        return log_probabilities(scores.astype(np.float64) / record.temperature, record.output)
+        logs = log_probabilities(scores.astype(np.float64), record.output)
+        return at_temperature(logs, record.temperature)
 
     def save(self, path: PathLike) -> None:
         write_archive(path, "model", self.record)

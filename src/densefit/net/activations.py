@@ -13,7 +13,7 @@ GELU_CUBIC = 0.044715
 
 
 def relu(x: Array) -> Array:
-    return namespace(x).clip(x, 0, None)
+    return x.clip(0, None)
 
 
 def relu_slope(x: Array) -> Array:

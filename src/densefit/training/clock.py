@@ -2,24 +2,24 @@
 
 import signal
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from time import perf_counter
 
 
 class Clock:
     def __init__(self, seconds: float = 0.0) -> None:
-        self._start = time.perf_counter() - seconds
+        self._start = perf_counter() - seconds
 
     @property
     def seconds(self) -> float:
-        return time.perf_counter() - self._start
+        return perf_counter() - self._start
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        before = time.perf_counter()
+        before = perf_counter()
         yield
-        self._start += time.perf_counter() - before
+        self._start += perf_counter() - before
 
 
 @contextmanager

@@ -10,7 +10,6 @@ import msgspec
 from densefit.arrays import map_arrays, to_numpy
 from densefit.backends.choice import ready_engine
 from densefit.errors import DensefitError
-from densefit.model.calibration import fit_temperature
 from densefit.model.model import Model, ModelRecord
 from densefit.model.scorer import Features
 from densefit.net.initialisers import Initialiser
@@ -145,10 +144,7 @@ def _finish(
     problem: Problem, config: Resolved, features: Features, monitor: Monitor
 ) -> ModelRecord:
     state, views = monitor.chosen_state(), assembly.prediction_views(config, problem)
-    temperature = 1.0
-    if config.calibrate and (part := monitor.validation):
-        scores = monitor.validation_scores(state, views)
-        temperature = fit_temperature(scores, part.labels, part.weights, config.output)
+    temperature = monitor.validate(state, views)[1] if config.calibrate else 1.0
     network = map_arrays(to_numpy, state)
     return ModelRecord(
         problem.form, features, network, problem.classes, config.output, views, temperature

@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 import msgspec
 import numpy as np
 
-from densefit.arrays import Array, map_arrays, to_numpy
+from densefit.arrays import map_arrays, to_numpy
 from densefit.backends.engine import Engine
 from densefit.errors import DivergedError
+from densefit.model.calibration import at_temperature, fit_temperature
 from densefit.model.evaluation import Evaluation
 from densefit.model.scorer import Features, Scorer, View
 from densefit.net.losses import log_probabilities
@@ -28,6 +29,7 @@ class Findings(msgspec.Struct):
     first_loss: float | None = None
     latest: NetworkState | None = None  # As it was scored: the average, if there is one.
     best: NetworkState | None = None
+    best_loss: float | None = None
     best_check: int = 0
 
 
@@ -54,17 +56,14 @@ class Monitor:
     ) -> bool:
         """Take the records of the steps since the last check. Return whether to stop."""
         findings, config = self.findings, self.config
-        self.refuse_divergence(records, step)
+        self._refuse_divergence(records, step)
         findings.latest = state = self._averaged(self.engine.snapshot())
         loss = accuracy = None
         if self.validation:
-            logs = log_probabilities(self.validation_scores(state), config.output)
-            scored = Evaluation(logs, self.validation.labels, self.validation.weights)
+            scored, _ = self.validate(state)
             loss, accuracy = scored.loss, scored.accuracy
-            if (
-                findings.best is None
-                or loss < findings.history[findings.best_check].validation_loss
-            ):  # type: ignore[operator]
+            if findings.best_loss is None or loss < findings.best_loss:
+                findings.best_loss = loss
                 findings.best, findings.best_check = state, len(findings.history)
 
         training_loss, *squares = records.mean(axis=0, dtype=np.float64).tolist()
@@ -80,14 +79,25 @@ class Monitor:
         best = self.findings.best if self.config.keep_best else None
         return best or self.findings.latest or self.engine.snapshot()
 
-    def validation_scores(self, state: NetworkState, views: tuple[View, ...] = (View(),)) -> Array:
-        scorer, engine = Scorer(self.features, Network(state), views), self.engine
-        start = time.perf_counter()
-        scores = to_numpy(scorer.in_pieces(self.rows, self.index, engine.team, engine.piece_size))
-        self.scoring_seconds = (time.perf_counter() - start) / len(views)
-        return scores
+    def validate(
+        self, state: NetworkState, views: tuple[View, ...] = (View(),)
+    ) -> tuple[Evaluation, float]:
+        """Score the validation rows, and return the temperature that was used for it.
 
-    def refuse_divergence(self, records: np.ndarray, step: int) -> None:
+        Calibrating first keeps label smoothing from making an early, timid network look best.
+        """
+        start, engine, part = time.perf_counter(), self.engine, self.validation
+        assert part
+        scorer = Scorer(self.features, Network(state), views)
+        scores = to_numpy(scorer.in_pieces(self.rows, self.index, engine.team, engine.piece_size))
+        logs = log_probabilities(scores, self.config.output)
+        self.scoring_seconds = (time.perf_counter() - start) / len(views)
+        temperature = (
+            fit_temperature(logs, part.labels, part.weights) if self.config.calibrate else 1.0
+        )
+        return Evaluation(at_temperature(logs, temperature), part.labels, part.weights), temperature
+
+    def _refuse_divergence(self, records: np.ndarray, step: int) -> None:
         losses = records[:, 0]
         if self.findings.first_loss is None:
             self.findings.first_loss = float(losses[0])

@@ -79,6 +79,7 @@ def image_recipe(config: Resolved, problem: Problem, work: float | None) -> Reso
         config,
         whitening=0.15 if is_drawing else 0.42,
         label_smoothing=0.1,
+        keep_best=False,  # The end of the schedule is best; only luck makes a check before it win.
         check_every=epoch_steps * max(1, round(steps / epoch_steps / 50)),
     )
 

@@ -18,9 +18,11 @@ def table_recipe(config: Resolved, problem: Problem, work: float | None) -> Reso
     bins = 0 if is_sparse(problem.train.rows) else min(16, rows // 200, _MOST_RAMPS // columns)
     config = fill(config, features="robust", batch_norm=True)
     config = fill(config, bins=bins if bins > 2 and config.features == "robust" else 0)
-    config = fill(config, batch_size=2 ** round(math.log2(np.clip(2 * rows**0.5, 32, 512))))
+    config = fill(
+        config, batch_size=48 * 2 ** round(math.log2(np.clip(2 * rows**0.5, 48, 400) / 48))
+    )
     epoch_steps = steps_per_epoch(rows, config.batch_size)
-    epochs = int(np.clip(3000 // epoch_steps, 10, 100))
+    epochs = int(np.clip(1500 // epoch_steps, 10, 30))
 
     width = 256 if rows > 2000 else 128
     if work:  # A network too large for the budget would get too few steps.

@@ -1,0 +1,152 @@
+"""Every engine against the NumPy reference in float64."""
+
+import itertools
+import os
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from densefit.arrays import to_numpy
+from densefit.backends.choice import ready_engine
+from densefit.backends.engine import Batches, Engine, StepRule
+from densefit.features.augmentation import Augmentation
+from densefit.net import ACTIVATIONS, SGD, AdamW, Architecture, CrossEntropy, Network
+from densefit.net.tiles import grid_positions, wire_tiles
+from densefit.team import assemble_team
+
+# Set this to cuda or mps to run the PyTorch engine there.
+DEVICE = os.environ.get("DENSEFIT_TEST_DEVICE", "cpu")
+# A large epsilon keeps Adam from magnifying rounding errors in gradients near zero.
+OPTIMISERS = [SGD(), SGD(0.9, 0.1), AdamW(0.8, 0.9, 1e-3, 0.1)]
+
+
+@pytest.fixture
+def make_engine(backend, monkeypatch):
+    monkeypatch.setattr("densefit.backends.fused.engine._WORK_PER_THREAD", 1)
+    device = DEVICE if backend == "torch" else "cpu"
+
+    def make(network, team, loss=None, optimiser=OPTIMISERS[0], batch_size=2):
+        rule = StepRule(loss or CrossEntropy(), optimiser, 0.01, batch_size, device)
+        return ready_engine(backend, device)(network.astype(np.float32).state, rule, team)
+
+    return make
+
+
+def random_batches(random, rows, sizes, order="C"):
+    inputs = np.asarray(random.standard_normal((rows, sizes[0]), np.float32), order=order)
+    return Batches(
+        inputs,
+        random.integers(sizes[-1], size=rows),
+        random.uniform(0.5, 1.5, rows).astype(np.float32),
+    )
+
+
+def random_architecture(random, activation, batch_norm):
+    """Odd sizes, tiles, and layers both small and large enough for BLAS."""
+    hidden = [int(units) for units in random.choice([4, 12, 36, 180], random.integers(4))]
+    tiled = random.integers(len(hidden) + 1)
+    sources = wire_tiles(
+        grid_positions(11, 13), hidden[:tiled], [2] * tiled, random.integers(3, 40, tiled)
+    )
+    return Architecture(
+        (143, *hidden, int(random.integers(2, 8))), activation, batch_norm, (), sources
+    )
+
+
+@pytest.mark.parametrize(
+    ("seed", "case"),
+    list(
+        enumerate(itertools.product(ACTIVATIONS, ["softmax", "sigmoid"], [False, True], OPTIMISERS))
+    ),
+)
+def test_steps_match_the_reference(make_engine, seed, case):
+    activation, output, batch_norm, optimiser = case
+    random, rates = np.random.default_rng(seed), np.array([0.01, 0.02, 0.005])
+    network = Network.create(random_architecture(random, activation, batch_norm), seed=seed)
+    batch_size = int(random.choice([7, 24, 53]))
+    batches = random_batches(random, 3 * batch_size, network.architecture.sizes, "CF"[seed % 2])
+    with assemble_team(int(random.integers(1, 4))) as team:
+        engine = make_engine(network, team, CrossEntropy(output, 0.1), optimiser, batch_size)
+        reference = Engine(network.state, engine.rule, team)
+        records = engine.train(Batches(*map(engine.put, batches)), rates, 4, 0)
+        expected = reference.train(batches, rates, 4, 0)
+    np.testing.assert_allclose(to_numpy(records), expected, rtol=1e-3, atol=1e-6)
+    for name in ("parameters", "statistics"):
+        np.testing.assert_allclose(
+            to_numpy(getattr(engine.network, name)), getattr(network, name), atol=1e-4
+        )
+
+
+def test_the_kernels_dropout_matches_the_reference_given_its_masks():
+    network = Network.create((6, 300, 200, 3), activation="sigmoid", dropout=(0.2, 0.5))
+    batches, rule = (
+        random_batches(np.random.default_rng(0), 40, (6, 3)),
+        StepRule(CrossEntropy(), SGD(), 0, 40),
+    )
+    with assemble_team(2) as team:
+        engine = ready_engine("fused", "cpu")(network.astype(np.float32).state, rule, team)
+        engine.train(batches, np.zeros(1), 0, 5)
+        kept = [
+            engine.space.outputs[place.units, :40].T != 0
+            for place in network.architecture.placements[:2]
+        ]
+        gradient = engine.network.gradient.copy()
+        engine.train(batches, np.zeros(1), 0, 6)
+    assert [1 - mask.mean() for mask in kept] == pytest.approx([0.2, 0.5], abs=0.02)
+    assert not np.allclose(gradient, engine.network.gradient)
+
+    class Replay:
+        def random(self, _shape):
+            return kept.pop(0).astype(float)
+
+    network.backpropagate(batches.inputs, batches.labels, weights=batches.weights, random=Replay())
+    np.testing.assert_allclose(gradient, network.gradient, atol=1e-5)
+
+
+def test_dropout_follows_the_seed(make_engine):
+    network = Network.create((6, 50, 3), dropout=(0.5,))
+    batch = random_batches(np.random.default_rng(0), 2, (6, 3))
+    with assemble_team(1) as team:
+        engine = make_engine(network, team)
+        twice = Batches(*(engine.put(np.concatenate([part, part])) for part in batch))
+        first, again, other = (
+            to_numpy(engine.train(twice, np.zeros(2), 0, seed))[:, 0] for seed in (1, 1, 9)
+        )
+    assert first.tolist() == again.tolist()
+    assert len({*first, *other}) == 4
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_nan_reaches_the_loss(make_engine, activation):
+    network = Network.create((3, 5, 2), activation=activation)
+    network.parameters[0] = np.nan
+    with assemble_team(1) as team:
+        engine = make_engine(network, team)
+        batch = Batches(*map(engine.put, random_batches(np.random.default_rng(0), 2, (3, 2))))
+        assert np.isnan(to_numpy(engine.train(batch, np.zeros(1), 0, 0))[0, 0])
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize(
+    "augmentation", [Augmentation(shift=3, mirror=True), Augmentation(2, 20, 0.2, True, 1.5)]
+)
+def test_resampling_matches_scipy(make_engine, augmentation, channels):
+    random = np.random.default_rng(0)
+    images = random.integers(256, size=(6, 9, 14, channels), dtype=np.uint8)
+    moves = augmentation.draw(np.arange(6) % 2 == 0, augmentation.field_bank(9, 14, random), random)
+    with assemble_team(1) as team:
+        engine = make_engine(Network.create((2, 2)), team)
+        moved = to_numpy(
+            engine.resample(engine.put(images), moves._replace(fields=engine.put(moves.fields)))
+        )
+    grid = np.concatenate([np.indices((9, 14)), np.ones((1, 9, 14))])
+    for number, channel in np.ndindex(6, channels):
+        places = (
+            np.tensordot(moves.matrices[number], grid, 1)
+            + moves.fields[moves.field_choices[number]]
+        )
+        expected = ndimage.map_coordinates(
+            images[number, ..., channel] * 1.0, places, order=1, mode="nearest"
+        )
+        np.testing.assert_allclose(moved[number, ..., channel], expected, atol=0.01)

@@ -1,0 +1,34 @@
+import importlib.util
+import logging
+
+import matplotlib
+import pytest
+from helpers import skip_without
+
+from densefit.progress import log
+
+matplotlib.use("agg")
+
+
+@pytest.fixture(autouse=True)
+def _isolated(tmp_path, monkeypatch):
+    """Each test works in its own folder, and the command's logging does not outlive it."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("DENSEFIT_CACHE", str(tmp_path / "cache"))
+    yield
+    log.handlers, log.propagate = [], True
+    log.setLevel(logging.NOTSET)
+
+
+@pytest.fixture
+def torch():
+    if not importlib.util.find_spec("torch"):
+        skip_without("PyTorch")
+    return importlib.import_module("torch")
+
+
+@pytest.fixture(params=["fused", "numpy", "torch"])
+def backend(request):
+    if request.param == "torch":
+        request.getfixturevalue("torch")
+    return request.param

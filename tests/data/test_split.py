@@ -1,0 +1,29 @@
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import sparse
+
+from densefit.data.split import choose_validation, row_hashes
+
+
+def test_sorted_rows_split_by_class_and_by_seed():
+    labels, hashes = np.repeat([0, 1, 2], [500, 300, 200]), np.arange(1000)
+    first, again, other = (choose_validation(labels, hashes, None, 0.1, seed) for seed in (0, 0, 1))
+    assert np.bincount(labels[first]).tolist() == [50, 30, 20]
+    assert (first == again).all()
+    assert (first != other).any()
+
+
+@settings(derandomize=True, database=None, deadline=None)
+@given(st.integers(0, 10**6), st.floats(0.05, 0.9), st.booleans(), st.booleans())
+def test_copies_and_groups_stay_together_and_every_class_trains(seed, share, has_groups, is_sparse):
+    random = np.random.default_rng(seed)
+    rows = random.integers(-3, 4, (80, 3)) * random.choice([-1.0, 1.0], (80, 1))
+    labels = np.unique(random.geometric(0.5, 80), return_inverse=True)[1]
+    groups = random.integers(60, size=80) if has_groups else None
+    held = choose_validation(
+        labels, row_hashes(sparse.csr_array(rows) if is_sparse else rows), groups, share, seed
+    )
+    assert not {*map(tuple, rows[held])} & {*map(tuple, rows[~held])}
+    assert groups is None or not {*groups[held]} & {*groups[~held]}
+    assert {*labels[~held]} == {*labels}

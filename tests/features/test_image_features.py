@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+from helpers import stripes
+from scipy import fft
+
+from densefit.features.augmentation import Augmentation
+from densefit.features.compact import CompactImage
+from densefit.features.standard import Standardised
+
+
+def test_the_compact_image_is_whitened_low_frequencies():
+    images = stripes(200, side=16, channels=1)[0]
+    spectra = fft.dctn(images[..., 0] * 1.0, axes=(1, 2), norm="ortho")[:, :6, :6]
+    whitened = (spectra - spectra.mean(axis=0)) * spectra.var(axis=0) ** -0.35
+    expected = fft.idctn(whitened, axes=(1, 2), norm="ortho").reshape(200, -1)
+    np.testing.assert_allclose(
+        CompactImage.fit(images, 6, 0.35)(images), expected / expected.std(), atol=0.05
+    )
+
+
+@pytest.mark.parametrize("fit", [Standardised.fit, lambda images: CompactImage.fit(images, 8, 0.4)])
+def test_pull_back_is_the_transpose_of_the_features(fit):
+    images = stripes()[0][:, :, :9]
+    features = fit(images)
+    slopes = np.random.default_rng(0).normal(size=(1, features.width))
+    change = (images[:1] * 1.0 - images[1:2]).ravel()
+    expected = slopes @ (features(images[:1]) - features(images[1:2]))[0]
+    assert features.pull_back(slopes) @ change == pytest.approx(expected, rel=1e-3)
+
+
+def test_elastic_fields_have_the_asked_size_and_are_smooth():
+    fields = Augmentation(elastic=0.8).field_bank(28, 28, np.random.default_rng(0))
+    assert np.sqrt(np.mean(fields**2)) == pytest.approx(0.8, rel=0.05)
+    assert np.diff(fields).std() < 0.15
+
+
+def test_a_mirror_is_exact():
+    images = stripes(20)[0]
+    moved = Augmentation(mirror=True).apply(images)
+    flipped, kept = ((moved == each).all(axis=(1, 2, 3)) for each in (images[:, :, ::-1], images))
+    assert (flipped ^ kept).all()
+    assert 0 < flipped.sum() < 20

@@ -1,0 +1,119 @@
+"""Small data sets and ways to run the command, shared by the tests."""
+
+import gzip
+import os
+import struct
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+from typer.testing import CliRunner
+
+import densefit
+from densefit.cli import app
+
+ROOT = Path(__file__).parent.parent
+
+
+def skip_without(what):
+    """CI provides everything, so there a missing thing is a failure."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+def real_data(name):
+    path = Path(os.environ.get("DENSEFIT_DATA", "/nonexistent"), name)
+    if not path.exists():
+        skip_without(f"{name} under DENSEFIT_DATA")
+    return path
+
+
+def blobs(rows=300, columns=4, classes=3, seed=0):
+    random = np.random.default_rng(seed)
+    labels = np.arange(rows) % classes
+    centres = 4 * np.eye(max(classes, columns))[:classes, :columns]
+    return centres[labels] + random.normal(size=(rows, columns)), labels
+
+
+def stripes(count=120, side=12, channels=3, seed=0):
+    """Images with horizontal (0) or vertical (1) stripes, which survive mirrors and shifts."""
+    random = np.random.default_rng(seed)
+    labels = np.arange(count) % 2
+    waves = np.sin(np.arange(side) * 0.9 + random.uniform(0, 2 * np.pi, (count, 1)))
+    images = np.where(labels[:, None, None], waves[:, None, :], waves[:, :, None])[..., None]
+    noise = random.normal(0, 12, (count, side, side, channels))
+    return np.clip(128 + 70 * images + noise, 0, 255).astype(np.uint8), labels
+
+
+def people(rows=200, seed=0):
+    random = np.random.default_rng(seed)
+    height = random.normal(1.7, 0.1, rows).round(2)
+    region = random.choice(["NA", "EU", "Côte d'Azur"], rows)
+    return pd.DataFrame(
+        {
+            "height": height,
+            "income": random.integers(900, 90_000, rows),
+            "region": region,
+            "size": np.where(height + 0.1 * (region == "NA") > 1.73, "large", "small"),
+        }
+    )
+
+
+def quick(*data, **settings):
+    """Train briefly."""
+    return densefit.train(*data, **{"epochs": 8, "hidden": (16,)} | settings)
+
+
+def same_weights(first, second):
+    return np.array_equal(first.network.parameters, second.network.parameters)
+
+
+def idx_bytes(array):
+    header = struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape)
+    return header + array.astype(np.uint8).tobytes()
+
+
+def write_idx(folder, images, labels, pattern="train-{}-idx{}-ubyte"):
+    folder.mkdir(exist_ok=True)
+    for kind, array in (("images", images), ("labels", labels)):
+        name, content = pattern.format(kind, array.ndim), idx_bytes(array)
+        (folder / name).write_bytes(gzip.compress(content) if name.endswith(".gz") else content)
+    return folder
+
+
+def write_pictures(folder, images, labels):
+    for number, (image, label) in enumerate(zip(images, labels)):
+        (folder / str(label)).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image.squeeze()).save(folder / str(label) / f"{number:03}.png")
+    return folder
+
+
+def command(*arguments):
+    """Run the command in this process. An exception that escapes it fails the test."""
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+def refusal(*arguments):
+    """Run a command that must fail, and return its one line of error."""
+    result = command(*arguments)
+    assert result.exit_code == 1
+    assert result.stderr.splitlines()[-1].startswith("Error: ")
+    return result.stderr.splitlines()[-1]
+
+
+def start_command(*arguments, **options):
+    line = [sys.executable, "-m", "densefit", *map(str, arguments)]
+    return subprocess.Popen(
+        line, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options
+    )
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)

@@ -1,0 +1,90 @@
+import json
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import ROOT, blobs, people, quick, refusal, same_weights, stripes
+from safetensors.numpy import save_file
+
+import densefit
+from densefit import DensefitError, archive
+
+RELEASED = ROOT / "tests/fixtures/format-1"
+
+
+@pytest.mark.parametrize("data", [blobs(), stripes(), (people(),)])
+def test_a_saved_or_pickled_model_predicts_the_same(data):
+    model = quick(*data, hidden=(64, 8))
+    model.save("model")
+    for copy in (densefit.load("model"), pickle.loads(pickle.dumps(model))):
+        np.testing.assert_array_equal(copy.predict_proba(data[0]), model.predict_proba(data[0]))
+
+
+@pytest.mark.parametrize("kind", ["compact-image", "plain-image", "drawing", "table", "matrix"])
+def test_released_models_still_predict_the_same(kind):
+    expected = json.loads((RELEASED / f"{kind}.json").read_text())
+    inputs = pd.DataFrame(expected["inputs"]) if kind == "table" else np.array(expected["inputs"])
+    model = densefit.load(RELEASED / f"{kind}.safetensors")
+    assert model.predict(inputs).tolist() == expected["labels"]
+    np.testing.assert_allclose(model.predict_proba(inputs), expected["probabilities"], atol=1e-5)
+
+
+def test_damaged_foreign_and_newer_files_are_named(monkeypatch):
+    model = quick(*blobs())
+    model.save("good")
+    content = Path("good").read_bytes()
+    Path("flipped").write_bytes(content[:-5] + bytes([content[-5] ^ 1]) + content[-4:])
+    Path("cut").write_bytes(content[:-5])
+    save_file({"weights": np.ones(2)}, "foreign")
+    with monkeypatch.context() as later:
+        later.setattr(archive, "FORMAT_VERSION", 2)
+        model.save("newer")
+    causes = {
+        "flipped": "checksum",
+        "cut": "damaged",
+        "foreign": "did not write",
+        "newer": "upgrade densefit",
+        "absent": "No such file",
+    }
+    for name, cause in causes.items():
+        assert cause in refusal("evaluate", name, "moons")
+
+
+def test_a_full_disk_loses_nothing(monkeypatch):
+    earlier = quick("moons", out="run", report=False)
+    files = {path: path.read_bytes() for path in Path("run").iterdir()}
+
+    def no_space(_file):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("os.fsync", no_space)
+    message = refusal("train", "moons", "--epochs", 1, "--out", "run", "--overwrite")
+    assert message == "Error: run/model.safetensors: No space left on device"
+    assert {path: path.read_bytes() for path in Path("run").iterdir()} == files
+    assert same_weights(densefit.load("run"), earlier)
+
+
+@pytest.mark.parametrize(
+    ("data", "wrong"),
+    [
+        (blobs(), np.ones((2, 9))),
+        (stripes(), np.ones((2, 9, 9, 3))),
+        ((people(),), np.ones((2, 9))),
+    ],
+)
+def test_inputs_of_the_wrong_shape(data, wrong):
+    with pytest.raises(DensefitError, match="the model takes"):
+        quick(*data).predict(wrong)
+
+
+def test_prediction_needs_no_trainer_compiler_or_pytorch(torch):
+    quick(*stripes(), backend="torch").save("model")
+    program = (
+        "import sys, densefit, numpy; densefit.load('model').predict(numpy.zeros((1, 12, 12, 3)));"
+        "print({'numba', 'torch', 'sklearn', 'densefit.training'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"

@@ -1,0 +1,87 @@
+import numpy as np
+import polars as pl
+import pytest
+from helpers import blobs, people, stripes
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from densefit import DenseClassifier
+
+_REPEATS = "a weight equals a repeat only on average: repeats change the batches and the split"
+
+
+@parametrize_with_checks(
+    [DenseClassifier(hidden=(16,)), DenseClassifier(recipe="plain", epochs=60, learning_rate=0.02)],
+    expected_failed_checks=lambda _: {
+        "check_sample_weight_equivalence_on_dense_data": _REPEATS,
+        "check_sample_weight_equivalence_on_sparse_data": _REPEATS,
+    },
+)
+def test_scikit_learn_s_checks(estimator, check):
+    check(estimator)
+
+
+def test_grid_search_over_a_pipeline():
+    pipeline = make_pipeline(StandardScaler(), DenseClassifier(recipe="plain", random_state=0))
+    grid = {
+        "denseclassifier__learning_rate": np.array([1e-7, 0.03]),
+        "denseclassifier__hidden": [(8,), ()],
+    }
+    found = GridSearchCV(pipeline, grid, cv=2, n_jobs=2, error_score="raise").fit(*blobs())
+    assert found.best_params_["denseclassifier__learning_rate"] == 0.03
+    assert found.best_score_ > 0.9
+
+
+def test_frames_with_text_and_images():
+    frame = people(400)
+    inputs, labels = frame.drop(columns="size"), frame["size"]
+    assert (
+        cross_val_score(
+            DenseClassifier(random_state=0), inputs, labels, cv=2, scoring="roc_auc"
+        ).min()
+        > 0.95
+    )
+    fitted = DenseClassifier(random_state=0).fit(pl.from_pandas(inputs), labels)
+    assert fitted.score(inputs[["region", "height", "income"]], labels) > 0.9
+    assert DenseClassifier(epochs=20, random_state=0).fit(*stripes()).score(*stripes(seed=1)) > 0.9
+
+
+def test_probability_columns_follow_sorted_classes():
+    inputs, numbers = blobs()
+    labels = np.array(["9", "10", "100"])[numbers]
+    fitted = DenseClassifier(random_state=0).fit(inputs, labels)
+    assert fitted.classes_.tolist() == ["10", "100", "9"]
+    assert (fitted.classes_[fitted.predict_proba(inputs).argmax(axis=1)] == labels).mean() > 0.9
+
+
+def test_own_validation_set():
+    held = blobs(50, seed=1)
+    fitted = DenseClassifier(recipe="plain", random_state=0).fit(
+        *blobs(), X_val=held[0], y_val=held[1]
+    )
+    assert fitted.history_[-1].validation_accuracy == pytest.approx(fitted.score(*held))
+
+
+def test_partial_fit_carries_the_optimiser_on():
+    inputs, labels = blobs(100)
+    settings = {"recipe": "plain", "learning_rate": 0.01, "random_state": 0}
+    stepwise = DenseClassifier(**settings)
+    for _ in range(12):
+        stepwise.partial_fit(inputs, labels, classes=[0, 1, 2])
+    at_once = DenseClassifier(epochs=12, **settings).fit(inputs, labels)
+    np.testing.assert_allclose(
+        stepwise.predict_proba(inputs), at_once.predict_proba(inputs), atol=1e-3
+    )
+    with pytest.raises(ValueError, match="'7' are not among"):
+        stepwise.partial_fit(inputs[:1], [7])
+
+
+def test_partial_fit_learns_classes_that_arrive_late():
+    inputs, labels = blobs()
+    learner = DenseClassifier(learning_rate=0.02, random_state=0)
+    learner.partial_fit(inputs[labels == 0], labels[labels == 0], classes=[0, 1, 2])
+    for rows in np.split(np.arange(300), 30):
+        learner.partial_fit(inputs[rows], labels[rows])
+    assert learner.score(inputs, labels) > 0.95

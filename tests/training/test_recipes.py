@@ -1,0 +1,103 @@
+import itertools
+
+import numpy as np
+import pytest
+from helpers import blobs, people, quick, real_data, same_weights, stripes
+
+import densefit
+from densefit.data.sources import load_dataset
+from densefit.training.config import Config
+from densefit.training.problem import prepare
+from densefit.training.recipes import resolve, resolve_machine
+from densefit.training.recipes.symmetry import find_symmetries
+
+
+def problem_of(*data):
+    return prepare(load_dataset(*data), Config())
+
+
+@pytest.mark.parametrize("rows", [300, 5000])
+@pytest.mark.parametrize(("name", "mirror"), [("cifar-10-batches-bin", True), ("mnist", False)])
+def test_mirroring_suits_photographs_and_not_digits(name, mirror, rows):
+    examples = load_dataset(real_data(name)).train
+    assert find_symmetries(problem_of(examples.inputs[:rows], examples.labels[:rows]).train) == (
+        mirror,
+        True,
+    )
+
+
+def test_no_shifts_when_the_label_is_the_position():
+    images, labels = stripes(200, side=16)[0] // 4, np.arange(200) // 2 % 2
+    images[np.arange(200), :, 7 + labels] = 255
+    assert find_symmetries(problem_of(images, labels).train) == (False, False)
+
+
+@pytest.mark.parametrize("shape", [(2, 2, 1), (5, 40, 3), (17, 17, 2), (96, 64, 3), (12, 12, 6)])
+@pytest.mark.parametrize("spatial_prior", [True, False])
+def test_any_image_shape(shape, spatial_prior):
+    labels = np.arange(60) % 2
+    images = (
+        np.random.default_rng(0).integers(150, size=(60, *shape))
+        + 100 * labels[:, None, None, None]
+    )
+    model = densefit.train(images, labels, epochs=20, spatial_prior=spatial_prior)
+    assert model.metrics["train"]["accuracy"] > 0.9
+    assert spatial_prior or not model.network.architecture.sources
+
+
+@pytest.mark.parametrize("hidden", [(500, 500), (97,), (256, 64, 32), ()])
+def test_the_user_s_layers_are_kept(hidden):
+    assert quick(*stripes(), hidden=hidden, epochs=1).network.architecture.sizes[1:-1] == hidden
+
+
+def test_the_plain_recipe_chooses_nothing():
+    model = quick(*stripes(), recipe="plain")
+    config = model.config
+    assert (config.features, config.activation, config.optimiser, config.schedule) == (
+        "standard",
+        "relu",
+        "adamw",
+        "constant",
+    )
+    assert not any(
+        [config.batch_norm, config.shift, config.mirror, config.spatial_prior, config.weight_decay]
+    )
+    assert model.metrics["validation"] is None
+
+
+def test_more_work_buys_a_larger_network():
+    problem = problem_of(*stripes(20_000, side=32))
+    config = resolve_machine(Config(time=1, mirror=True, shift=1))
+    sizes = [sum(resolve(config, problem, work).hidden) for work in (1e11, 3e12, 1e14)]
+    assert sizes[0] < sizes[1] < sizes[2]
+
+
+@pytest.mark.parametrize(
+    ("data", "settings"),
+    [
+        (stripes(), {"time": 0.5}),
+        ((people(),), {"time": 0.5}),
+        (stripes(), {"epochs": 3}),
+        (blobs(), {"optimiser": "lbfgs", "time": 0.1}),
+    ],
+)
+def test_the_resolved_config_repeats_the_run(data, settings):
+    first = densefit.train(*data, out="run", report=False, **settings)
+    again = densefit.train(*data, config="run/config.toml")
+    assert same_weights(first, again)
+    assert first.record.temperature == again.record.temperature
+
+
+@pytest.mark.parametrize("slowdown", [0.5, 1, 2])
+def test_a_timed_run_ends_on_time_when_the_machine_s_speed_changes(monkeypatch, slowdown):
+    """On a simulated clock, where only rows cost time."""
+    now, cost = [0.0], itertools.chain([1e-4] * 30, itertools.repeat(1e-4 * slowdown))
+
+    def spend(rows, _random):
+        now[0] += len(rows) * next(cost)
+        return rows
+
+    monkeypatch.setattr("densefit.training.clock.perf_counter", lambda: now[0])
+    model = densefit.train(*blobs(), time=10, hidden=(8,), augment=spend)
+    assert model.seconds == pytest.approx(10, rel=0.03)
+    assert model.history[-1].learning_rate < 0.01 * model.config.learning_rate
