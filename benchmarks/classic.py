@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import densefit
+from benchmarks.pages import table
 from densefit.data.sources import load_dataset
 from densefit.net import LayerShape
 
@@ -126,3 +127,36 @@ def run() -> dict[str, Any]:
         results["cifar10"].append(cifar_row(number, row, train, held_out))
         print(results["cifar10"][-1], flush=True)
     return results
+
+
+def render(results: dict[str, Any]) -> str:
+    def figures(result: dict[str, Any]) -> list[str]:
+        if "error" in result:
+            return [result["published"], "diverged", "", "", ""]
+        ours = (f"{100 * result[part]:.1f}" for part in ("validation", "test", "train"))
+        return [result["published"], *ours, f"{result['steps']:,}"]
+
+    rows = [
+        [
+            row["number"],
+            ",".join(map(str, row["hidden"])) or "none",
+            f"{row['rate']:g}",
+            ", ".join(f"{name} {value:g}" for name, value in row["extras"].items()),
+            *figures(row),
+        ]
+        for row in results["cifar10"]
+    ]
+    rows.append(["MNIST", "50", "4", "sigmoids", *figures(results["mnist"])])
+    header = [
+        "Row",
+        "Hidden layers",
+        "Rate",
+        "Other",
+        "Published, validation %",
+        "Validation %",
+        "Test %",
+        "Training %",
+        "Steps",
+    ]
+    rate = results["search"]["learning_rate"]
+    return f"{table(header, rows)}\n\nThe softmax search finds a best rate of {rate:.2g}; the tutorial found 3e-06."

@@ -18,6 +18,7 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
+from benchmarks.pages import machine, table
 from densefit import DenseClassifier
 
 # The file, its target (None for the last column), and how pandas reads it.
@@ -96,4 +97,17 @@ def run() -> dict[str, Any]:
             for peer, make in PEERS.items()
         }
         print(name, results[name], flush=True)
-    return results
+    return {"machine": machine(), "tables": results}
+
+
+def render(results: dict[str, Any]) -> str:
+    figures = np.array([list(peers.values()) for peers in results["tables"].values()])
+    rows = [
+        [name, *(f"{a:.1%} ({loss:.3f})" for a, loss, _ in row)]
+        for name, row in zip(results["tables"], figures)
+    ]
+    rows.append(["**Mean**", *(f"**{a:.2%}** ({loss:.3f})" for a, loss, _ in figures.mean(axis=0))])
+    rows.append(
+        ["**Seconds for all six**", *(f"{each:.1f}" for each in figures[..., 2].sum(axis=0))]
+    )
+    return f"Test accuracy (log loss), on {results['machine']}.\n\n{table(['Table', *PEERS], rows)}"

@@ -1,5 +1,9 @@
 import importlib.util
 import logging
+import os
+
+# Before SciPy loads. Without it, scikit-learn skips one of its estimator checks.
+os.environ["SCIPY_ARRAY_API"] = "1"
 
 import matplotlib
 import pytest

@@ -11,10 +11,12 @@ from densefit.features.standard import Standardised
 def test_the_compact_image_is_whitened_low_frequencies():
     images = stripes(200, side=16, channels=1)[0]
     spectra = fft.dctn(images[..., 0] * 1.0, axes=(1, 2), norm="ortho")[:, :6, :6]
-    whitened = (spectra - spectra.mean(axis=0)) * spectra.var(axis=0) ** -0.35
+    whitened = (spectra - spectra.mean(axis=0)) * (
+        spectra.var(axis=0) + 1 + 1e-4 * spectra.var(axis=0).max()
+    ) ** -0.35
     expected = fft.idctn(whitened, axes=(1, 2), norm="ortho").reshape(200, -1)
     np.testing.assert_allclose(
-        CompactImage.fit(images, 6, 0.35)(images), expected / expected.std(), atol=0.05
+        CompactImage.fit(images, 6, 0.35)(images), expected / expected.std(), atol=1e-3
     )
 
 

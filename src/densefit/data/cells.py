@@ -14,8 +14,8 @@ from densefit.errors import DensefitError
 
 # These mean "missing" among numbers, booleans and dates. Among categories they are text.
 _MISSING = frozenset(
-    ["", "?", "-", "–", "—", "--", ".", "na", "n/a", "n.a.", "nan", "nat", "null", "none"]
-    + ["<na>", "\\n", "missing", "#n/a", "#div/0!", "#value!", "#num!", "#ref!"]
+    ["", "?", "-", "–", "—", "--", ".", "na", "n/a", "n.a.", "nan", "nat", "null", "none",
+     "<na>", "\\n", "missing", "#n/a", "#div/0!", "#value!", "#num!", "#ref!"]
 )  # fmt: skip
 BOOLEANS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 

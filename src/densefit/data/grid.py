@@ -40,7 +40,7 @@ def tables_from_rows(
     while chunk := [_checked(*row, needed, len(names)) for row in islice(body, chunk_rows)]:
         columns = zip(names, zip(*chunk))
         texts = {name: map_cells(as_text, cells, object) for name, cells in columns if name}
-        yield Table(texts, decimal, options.date_order)
+        yield Table(texts, decimal)
 
 
 def _layout(rows: list[Row], options: ReadOptions, template: Template) -> tuple[Row, Row, int]:
@@ -48,13 +48,19 @@ def _layout(rows: list[Row], options: ReadOptions, template: Template) -> tuple[
     width = Counter(len(row) for row in reversed(rows)).most_common(1)[0][0]
     texts = [[as_text(cell) for cell in row] for row in rows]
     counts = [sum(map(bool, row)) for row in texts]
-    start = next(index for index, count in enumerate(counts) if count > max(counts) / 2)
+    # Titles come first. They are mostly empty, or end before the table's rows do.
+    most = max(counts)
+    start = next(
+        i for i, n in enumerate(counts) if n == most or (n > most / 2 and len(rows[i]) >= width)
+    )
     has_header = options.header
     if has_header is None:
         known = set(template.columns) & set(texts[start])
         has_header = bool(known) or _is_header(texts[start], texts[start + 1 :])
     if not has_header:
-        start = next(index for index, count in enumerate(counts) if count > 1 or index == start)
+        start = next(
+            i for i, n in enumerate(counts) if i == start or (n > 1 and len(rows[i]) >= width)
+        )
         return _names_by_position(width, texts[start:], template), [], start
 
     header = texts[start] + [""] * (width - len(texts[start]))

@@ -32,6 +32,7 @@ def dataset_from_table(table: Table, options: ReadOptions, template: Template) -
 
 
 def table_with_labels(table: Table, labels: np.ndarray, options: ReadOptions) -> Dataset:
+    table = table.read_as(options)
     weights = groups = weight_name = group_name = None
     if options.weight_column:
         weight_name = table.resolve(options.weight_column)
@@ -61,7 +62,7 @@ def _pixel_columns(table: Table) -> list[str]:
 
 def _numbers(table: Table, name: str, dtype: type = np.float64) -> np.ndarray:
     def convert(text: str) -> float:
-        if (number := parse_number(text, table.decimal)) is None:
+        if (number := parse_number(text, table.decimal or "point")) is None:
             raise DensefitError(f"column {name!r} must hold numbers, but has {text!r}")
         return number
 

@@ -9,13 +9,15 @@ import numpy as np
 
 from densefit import limits
 from densefit.data.cells import as_text
+from densefit.data.options import ReadOptions
 from densefit.errors import DensefitError, listing
 
 
 @dataclass(frozen=True)
 class Table:
     columns: dict[str, np.ndarray]  # Numbers, booleans, or strings in an object array.
-    decimal: str = "point"
+    # How text cells are to be read, where an option or the file itself says.
+    decimal: str | None = None
     date_order: str | None = None
 
     @classmethod
@@ -45,6 +47,9 @@ class Table:
 
     def __getitem__(self, rows: Any) -> Self:
         return replace(self, columns={name: cells[rows] for name, cells in self.columns.items()})
+
+    def read_as(self, options: ReadOptions) -> Self:
+        return replace(self, decimal=options.decimal or self.decimal, date_order=options.date_order)
 
     def without(self, names: Iterable[str | None]) -> Self:
         dropped = set(names)

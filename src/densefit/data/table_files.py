@@ -3,6 +3,7 @@
 import csv
 import zipfile
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 from densefit import limits
@@ -26,8 +27,7 @@ def table_chunks(path: Path, options: ReadOptions, template: Template) -> Iterat
         chunks = read(path, options, template)
         if (first := next(chunks, None)) is None:
             raise DensefitError("the table has no rows")
-        yield first
-        yield from chunks
+        yield from (table.read_as(options) for table in chain([first], chunks))
 
 
 def _text(path: Path, options: ReadOptions, template: Template) -> Iterator[Table]:

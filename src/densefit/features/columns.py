@@ -27,6 +27,8 @@ class Column(msgspec.Struct, frozen=True):
     name: str
     kind: Kind
     categories: tuple[str, ...] = ()  # The commonest first.
+    # How the training data was written, for later input that does not say.
+    decimal: str = "point"
     date_order: str | None = None
 
     @property
@@ -50,7 +52,7 @@ class Column(msgspec.Struct, frozen=True):
         def number(text: str) -> float:
             if parsing.is_missing(text):
                 return math.nan
-            value = _parse(text, self.kind, table.decimal, order)
+            value = _parse(text, self.kind, table.decimal or self.decimal, order)
             if value is None:
                 unreadable.add(text)
             return math.nan if value is None else value
@@ -80,10 +82,11 @@ def infer_column(name: str, table: Table, kind: Kind | None = None) -> Column | 
         return _numeric(Column(name, kind_found), table, forced=bool(kind))
     texts = as_texts(cells)
     counts = Counter(texts.tolist())
-    found = kind or _kind_of(counts, table.decimal)
+    decimal = table.decimal or "point"
+    found = kind or _kind_of(counts, decimal)
     if found != "category":
         order = Column(name, found)._date_order(texts, table) if found == "date" else None
-        return _numeric(Column(name, found, date_order=order), table, forced=bool(kind))
+        return _numeric(Column(name, found, (), decimal, order), table, forced=bool(kind))
     filled = len(texts) - counts[""]
     if not kind and len(counts) == 1:
         return "constant" if filled else "empty"

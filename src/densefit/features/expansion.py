@@ -8,6 +8,7 @@ import numpy as np
 
 from densefit.arrays import Array, namespace
 from densefit.features.columns import Kind
+from densefit.features.evidence import commonest_classes, relevance, special_values
 from densefit.features.standard import Standardised
 
 FAR = 1e4  # Standardised values stop here, so that infinity is just very large.
@@ -15,6 +16,7 @@ SOFT_LIMIT = 3.0
 MATCH_TOLERANCE = 1e-4
 _MOST_CATEGORY_FLAGS = 1000
 _PERIODS_IN_DAYS = (1.0, 7.0, 365.2425)
+K = dict(ramp=0.12, flag=1, floor=0.1, pow=1, ch=0.3)
 
 
 class Lines(msgspec.Struct, frozen=True):
@@ -41,15 +43,19 @@ class Expansion(msgspec.Struct, frozen=True, tag="expansion"):
     flags: Lines  # 1 within -1..1: a category, or a number that recurs exactly.
     waves: Lines  # Through a sine: the time of day, week and year.
     gaps: np.ndarray  # The columns that get a flag for "missing".
+    gains: np.ndarray  # A last factor for each feature.
 
     @classmethod
-    def fit(cls, sample: np.ndarray, kinds: Sequence[Kind], bins: int, robust: bool) -> Self:
-        """`robust` scales by the median and quartiles, and not by the mean and deviation."""
-        sample = sample.astype(np.float64)
+    def fit(
+        cls, sample: np.ndarray, labels: np.ndarray, kinds: Sequence[Kind], bins: int, robust: bool
+    ) -> Self:
+        """`robust` scales by the median and quartiles, and stresses the columns that tell most."""
+        sample, labels = sample.astype(np.float64), commonest_classes(labels)
         centres, scales = np.zeros(len(kinds)), np.ones(len(kinds))
         numbers, ramps, flags, waves = [], [], [], []
         for column, kind in enumerate(kinds):
-            values = sample[np.isfinite(sample[:, column]), column]
+            present = np.isfinite(sample[:, column])
+            values = sample[present, column]
             if kind == "category":
                 counts = np.bincount(values.astype(np.int64))[:_MOST_CATEGORY_FLAGS]
                 flags += [(column, float(code), 2.0) for code in np.flatnonzero(counts)]
@@ -62,19 +68,23 @@ class Expansion(msgspec.Struct, frozen=True, tag="expansion"):
             standard = np.clip((values - centres[column]) * scales[column], -FAR, FAR)
             if bins:
                 ramps += [(column, *ramp) for ramp in _ramps(standard, bins)]
-                flags += [
-                    (column, value, 1 / MATCH_TOLERANCE) for value in _recurring(standard, bins)
-                ]
+                special = special_values(standard, labels[present], most=4 * bins)
+                flags += [(column, value, 1 / MATCH_TOLERANCE) for value in special]
             if kind == "date":
                 waves += [(column, *wave) for wave in _waves(values, scales[column])]
-        lines = map(Lines.collect, (numbers, ramps, flags, waves))
+
+        lines = [Lines.collect(each) for each in (numbers, ramps, flags, waves)]
         gaps = np.flatnonzero(np.isnan(sample).any(axis=0))
-        return cls(Standardised(centres, scales), robust, *lines, gaps)  # type: ignore[call-arg]
+        stress = _stress(sample, labels, kinds) if robust else np.ones(len(kinds))
+        gains = [
+            size * stress[each.columns] for size, each in zip((1, K["ramp"], K["flag"], 1), lines)
+        ]
+        by_feature = np.concatenate([*gains, stress[gaps]], dtype=np.float32)[:, None]
+        return cls(Standardised(centres, scales), robust, *lines, gaps, by_feature)  # type: ignore[arg-type, call-arg]
 
     @property
     def width(self) -> int:
-        lines = (self.numbers, self.ramps, self.flags, self.waves)
-        return sum(each.columns.shape[0] for each in lines) + self.gaps.shape[0]
+        return self.gains.shape[0]
 
     def __call__(self, rows: Array) -> Array:
         xp = namespace(rows)
@@ -84,12 +94,12 @@ class Expansion(msgspec.Struct, frozen=True, tag="expansion"):
         numbers = self.numbers(values)
         features = [
             numbers / xp.sqrt(1 + (numbers / SOFT_LIMIT) ** 2) if self.clips else numbers,
-            self.ramps(values).clip(-1, 1) / 2,
+            self.ramps(values).clip(-1, 1),
             xp.astype(xp.abs(self.flags(values)) < 1, xp.float32),
             xp.sin(self.waves(values)),
             xp.astype(missing[self.gaps], xp.float32),
         ]
-        return xp.concat(features).T
+        return (xp.concat(features) * self.gains).T
 
 
 def _centre_and_scale(values: np.ndarray, robust: bool) -> tuple[float, float]:
@@ -111,11 +121,23 @@ def _ramps(values: np.ndarray, bins: int) -> Iterator[tuple[float, float]]:
         yield from zip((edges[:-1] + edges[1:]) / 2, 2 / np.maximum(np.diff(edges), 1e-6))
 
 
-def _recurring(values: np.ndarray, bins: int) -> np.ndarray:
-    """Numbers that stand out for how often they occur, such as fixed amounts, act as codes."""
-    distinct, counts = np.unique(values, return_counts=True)
-    commonest = np.argsort(-counts, kind="stable")[: 4 * bins]
-    return distinct[commonest[counts[commonest] >= 20]] if len(distinct) > bins else distinct[:0]
+def _stress(sample: np.ndarray, labels: np.ndarray, kinds: Sequence[Kind]) -> np.ndarray:
+    """A factor for each column. None is near zero: a column may tell only together with others."""
+
+    def groups(values: np.ndarray, kind: Kind) -> np.ndarray:
+        if kind == "category":
+            return np.minimum(values, 20)
+        edges = np.sort(values)[np.linspace(0, len(values) - 1, 9)[1:-1].astype(int)]
+        return np.searchsorted(edges, values) + np.searchsorted(edges, values, "right")
+
+    found = np.array([relevance(groups(*pair), labels) for pair in zip(sample.T, kinds)])
+    found[[kind == "date" for kind in kinds]] = found.max()  # Their cycles would not show here.
+    # Where no column stands out from chance, all count alike.
+    chance = (4 * (labels.max() + 1) / len(labels)) ** 0.5
+    return (
+        np.maximum((found + K["ch"] * chance) / (found.max() + K["ch"] * chance), K["floor"])
+        ** K["pow"]
+    )
 
 
 def _waves(days: np.ndarray, scale: float) -> Iterator[tuple[float, float]]:

@@ -106,12 +106,12 @@ def _expansion(features: Expansion, rows: Value) -> Value:
     numbers = along(features.numbers)
     parts = [
         numbers / (numbers * numbers / SOFT_LIMIT**2 + 1).op("Sqrt") if features.clips else numbers,
-        along(features.ramps).op("Clip", -1, 1) / 2,
+        along(features.ramps).op("Clip", -1, 1),
         along(features.flags).op("Abs").op("Less", 1).astype(np.float32),
         along(features.waves).op("Sin"),
         missing.take(features.gaps).astype(np.float32),
     ]
-    return rows.graph.node("Concat", *parts, axis=0)
+    return rows.graph.node("Concat", *parts, axis=0) * features.gains
 
 
 def _scores(network: Network, values: Value) -> Value:

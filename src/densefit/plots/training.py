@@ -79,8 +79,14 @@ def search_results(
         best = np.nanargmin(losses)
         ax.plot(places[best], losses[best], "*", color=ORANGE, markersize=14)
         ax.set_yscale("log" if np.nanmax(losses) > 10 * losses[best] > 0 else "linear")
-    top = ax.get_xaxis_transform()
-    ax.plot(places[stopped], np.ones(stopped.sum()), "x", color=GREY, transform=top, clip_on=False)
+    if stopped.any():
+        ax.plot(
+            places[stopped],
+            np.full(stopped.sum(), 0.98),
+            "x",
+            color=GREY,
+            transform=ax.get_xaxis_transform(),
+        )
     if log:
         ax.set_xscale("log")
     return ax

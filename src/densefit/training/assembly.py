@@ -28,14 +28,17 @@ def fit_features(config: Resolved, problem: Problem) -> Features:
     if config.features == "compact":
         sample = problem.train.sample(int(np.clip(2_000_000 // row_size, 32, 1000))).inputs()
         return CompactImage.fit(sample, config.side, config.whitening)
-    sample = problem.train.sample(max(200, _SAMPLE_NUMBERS // row_size)).inputs()
+    part = problem.train.sample(max(200, _SAMPLE_NUMBERS // row_size))
+    sample = part.inputs()
     if isinstance(problem.form, TableForm):
         kinds: list[Kind] = [column.kind for column in problem.form.columns]
     elif config.features == "robust" or config.bins:
         kinds = ["number"] * row_size
     else:
         return Standardised.fit(sample, config.features != "raw", config.features == "standard")
-    return Expansion.fit(sample, kinds, config.bins, robust=config.features == "robust")
+    return Expansion.fit(
+        sample, part.labels, kinds, config.bins, robust=config.features == "robust"
+    )
 
 
 def build_network(

@@ -34,10 +34,11 @@ class Design(NamedTuple):
 # From the least work to the most.
 DESIGNS = (
     Design(12, (Tier(6, 12, 13), Tier(2, 48, 16))),
-    Design(16, (Tier(8, 16, 13), Tier(3, 48, 12))),
-    Design(20, (Tier(10, 16, 13), Tier(5, 32, 9), Tier(1, 256))),
-    Design(24, (Tier(12, 24, 13), Tier(6, 48, 9), Tier(3, 96, 9), Tier(1, 256))),
-    Design(24, (Tier(12, 48, 13), Tier(6, 96, 9), Tier(3, 192, 9), Tier(1, 512))),
+    Design(16, (Tier(8, 12, 13), Tier(3, 32, 12))),
+    Design(20, (Tier(10, 16, 13), Tier(5, 24, 9), Tier(1, 128))),
+    Design(32, (Tier(12, 16, 20), Tier(6, 32, 9), Tier(3, 64, 9), Tier(1, 128))),
+    Design(32, (Tier(16, 16, 12), Tier(8, 32, 9), Tier(4, 96, 9), Tier(1, 256))),
+    Design(32, (Tier(16, 32, 12), Tier(8, 64, 9), Tier(4, 160, 9), Tier(1, 512))),
 )
 DENSE_DESIGNS = tuple(
     Design(side, (Tier(1, units),) * depth)
@@ -94,7 +95,7 @@ def prior_settings(config: Resolved, problem: Problem) -> dict[str, Any]:
     planes = _planes(fill(config, **settings), problem.form.shape)
     tiles = config.tiles or _tiles_that_divide(config.hidden, max(planes[0]))
     # A tile reads a patch about twice as wide as itself, and no less than 3 x 3.
-    below = [(max(planes[0]), _pixels(planes))] + list(zip(tiles, config.hidden))
+    below = [(max(planes[0]), _pixels(planes)), *zip(tiles, config.hidden)]
     fan_in = [
         math.ceil(inputs * min(1, max(1.7 / side, 3 / side_below)) ** 2)
         for side, (side_below, inputs) in zip(tiles, below)
@@ -111,7 +112,7 @@ def _choose_network(config: Resolved, problem: Problem, work: float) -> Resolved
         return fill(
             config, **prior_settings(fill(config, whitening=0.0), problem) | {"whitening": None}
         )
-    ideal = 2.2e6 * (min(work, 1e10 * len(problem.train)) / 2.3e12) ** 0.5
+    ideal = 5.5e6 * (min(work, 1e10 * len(problem.train)) / 2.9e12) ** 0.47
     designs = DESIGNS if config.spatial_prior else DENSE_DESIGNS
     candidates = [_apply(design, config, shape, len(problem.classes)) for design in designs]
     return min(candidates, key=lambda each: abs(math.log(_work_per_image(each, shape) / ideal)))
@@ -154,7 +155,9 @@ def _choose_augmentation(
             scale=round(0.1 * bend, 3),
             elastic=round(0.03 * side * bend, 2),
         )
-    config = fill(config, shift=round(side / 16 * strength) * keeps.shift, mirror=keeps.mirror)
+    config = fill(
+        config, shift=round(side / 32 * min(3.3 * strength, 3)) * keeps.shift, mirror=keeps.mirror
+    )
     return fill(config, views=(5 if config.shift else 1) * (2 if config.mirror else 1))
 
 
@@ -183,4 +186,4 @@ def _work_per_image(config: Resolved, shape: tuple[int, ...]) -> float:
     fan_in = config.fan_in or ()
     fan_in += (_pixels(_planes(config, shape)), *config.hidden)[len(fan_in) :]
     weights = sum(units * inputs for units, inputs in zip(config.hidden, fan_in))
-    return 200 * math.prod(shape) + 7 * weights + 200 * sum(config.hidden)
+    return 350 * math.prod(shape) + 10 * weights + 300 * sum(config.hidden)

@@ -31,8 +31,8 @@ def table_recipe(config: Resolved, problem: Problem, work: float | None) -> Reso
     if not has_length(config):
         config = fill(config, epochs=epochs)
     depth = len(config.dropout) if isinstance(config.dropout, tuple) else 2
-    config = fill(config, hidden=(width,) * depth, dropout=0.1, averaging=0.8)
+    config = fill(config, hidden=(width,) * depth, dropout=0.25, averaging=0.8)
     config = fill(
         config, label_smoothing=0.05, check_every=epoch_steps * math.ceil(20 / epoch_steps)
     )
-    return tune_optimiser(config, rate=0.005, shrinkage=0.001)
+    return tune_optimiser(config, rate=0.012, shrinkage=0.003)

@@ -1,0 +1,143 @@
+"""What the defaults cost and give, and how cost grows with the data."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import tracemalloc
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import densefit
+from benchmarks.pages import machine, table
+from benchmarks.photos import photograph
+from benchmarks.steps import timed
+from densefit.data.sources import load_dataset
+from densefit.training.config import Config, make_config
+from densefit.training.fit import fit
+from densefit.training.problem import prepare
+
+
+def default_command(name: str, folder: Path) -> list[str]:
+    line = [sys.executable, "-m", "densefit", "train", name, "--json", "--out", str(folder / name)]
+    start = time.perf_counter()
+    with subprocess.Popen(line, stdout=subprocess.PIPE) as process:
+        metrics = json.load(process.stdout)
+        peak = os.wait4(process.pid, 0)[2].ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return [
+        f"`densefit train {name}`",
+        f"{metrics['test']['accuracy']:.2%} on the test set; {time.perf_counter() - start:.0f} s in all, "
+        f"of which {metrics['seconds']:.0f} s training; peak memory {peak / 1e6:.0f} MB",
+    ]
+
+
+def report_cost(folder: Path) -> list[str]:
+    """A process of its own for each, since importing Matplotlib is part of the cost."""
+    line = [
+        sys.executable,
+        "-m",
+        "densefit",
+        "train",
+        "cifar10",
+        "--steps",
+        "20",
+        "--overwrite",
+        "--out",
+        str(folder),
+    ]
+    without, with_report = (
+        min(
+            timed(
+                lambda extra=extra: subprocess.run(line + extra, capture_output=True, check=True)
+            )()
+            for _ in range(3)
+        )
+        for extra in (["--no-report"], [])
+    )
+    size = (folder / "report.html").stat().st_size
+    return [
+        "The report of a CIFAR-10 run",
+        f"adds {with_report - without:.1f} s and {size / 1e6:.2f} MB",
+    ]
+
+
+def photos(folder: Path) -> list[str]:
+    test, random = load_dataset("mnist").test, np.random.default_rng(0)
+    model = densefit.load(folder / "mnist")
+    seen = np.concatenate([model.encode(photograph(digit, random)) for digit in test.inputs[:2000]])
+    accuracy = model.evaluate(seen, test.labels[:2000]).accuracy
+    return ["2,000 MNIST test digits as photos", f"{accuracy:.1%} with the default MNIST model"]
+
+
+def allocated(work: Callable[[], object]) -> float:
+    tracemalloc.start()
+    work()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 1e6
+
+
+def growth(title: str, costs: list[tuple[float, float]]) -> list[str]:
+    (seconds, memory), (more_seconds, more_memory) = costs
+    return [
+        title,
+        f"{seconds:.2f} s → {more_seconds:.1f} s ({more_seconds / seconds:.1f}×); "
+        f"allocates {memory:.0f} MB → {more_memory:.0f} MB ({more_memory / memory:.1f}×)",
+    ]
+
+
+def mapped_epoch(folder: Path, copies: int) -> tuple[float, float]:
+    examples = load_dataset("cifar10").train
+    mapped = np.lib.format.open_memmap(
+        folder / "x.npy", "w+", np.uint8, (copies, *examples.inputs.shape)
+    )
+    mapped[:] = examples.inputs
+    mapped.flush()
+    data = load_dataset(mapped.reshape(-1, 32, 32, 3), np.tile(examples.labels, copies))
+    config = make_config(epochs=1, hidden=(1024, 256), batch_size=192, shift=2, mirror=True)
+
+    def work() -> None:
+        fit(prepare(data, config), config)
+
+    return min(timed(work)() for _ in range(2)), allocated(work)
+
+
+def table_reading(folder: Path, copies: int) -> tuple[float, float]:
+    path = folder / "adult.csv"
+    path.write_bytes(
+        Path(os.environ["DENSEFIT_DATA"], "tables/adult-train.csv").read_bytes() * copies
+    )
+
+    def work() -> None:
+        prepare(load_dataset(path), Config())
+
+    return min(timed(work)() for _ in range(3)), allocated(work)
+
+
+def run() -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        rows = [default_command("cifar10", folder), default_command("mnist", folder)]
+        rows += [photos(folder), report_cost(folder / "report")]
+        rows.append(
+            growth(
+                "One epoch over CIFAR-10, memory-mapped, then ten times the rows",
+                [mapped_epoch(folder, n) for n in (1, 10)],
+            )
+        )
+        rows.append(
+            growth(
+                "Reading and encoding Adult, then ten times the rows",
+                [table_reading(folder, n) for n in (1, 10)],
+            )
+        )
+    return {"machine": machine(), "rows": rows}
+
+
+def render(results: dict[str, Any]) -> str:
+    return f"On {results['machine']}.\n\n{table(['What', 'Result'], results['rows'])}"

@@ -1,0 +1,31 @@
+"""Writing results into the docs, between a pair of HTML comments."""
+
+import platform
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from densefit.team import available_cores
+
+DOCS = Path(__file__).parent.parent / "docs"
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+
+
+def machine() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    found = cpuinfo.exists() and re.search(r"model name\s*: (.*)", cpuinfo.read_text())
+    return f"{available_cores()} cores of {found[1] if found else platform.processor()}"
+
+
+def publish(name: str, markdown: str) -> None:
+    block = re.compile(f"(<!-- {name} -->\n).*?(<!-- end -->)", re.DOTALL)
+    for page in DOCS.glob("*.md"):
+        text, count = block.subn(
+            lambda match: f"{match[1]}{markdown}\n{match[2]}", page.read_text("utf-8")
+        )
+        if count:
+            page.write_text(text, "utf-8")

@@ -1,0 +1,50 @@
+"""What the training labels say about one column: how much it tells, and which values stand out."""
+
+import numpy as np
+
+_MOST_CLASSES = 30
+_LEAST_RECURRENCES = 8
+_LEAST_NEIGHBOURS = 30
+_SURPRISE = 4.0  # In standard errors.
+
+
+def commonest_classes(labels: np.ndarray) -> np.ndarray:
+    """Renumber the classes by size and lump the rarest, so that tables of counts stay small."""
+    ranks = np.argsort(np.argsort(-np.bincount(labels), kind="stable"))
+    return np.minimum(ranks[labels], _MOST_CLASSES)
+
+
+def relevance(groups: np.ndarray, labels: np.ndarray) -> float:
+    """How far the classes differ between groups of rows, beyond what chance would give."""
+    counts = _class_counts(np.unique(groups, return_inverse=True)[1], labels)
+    counts = counts[:, counts.any(axis=0)]
+    expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / len(labels)
+    chi_squared = ((counts - expected) ** 2 / expected).sum()
+    by_chance = (counts.shape[0] - 1) * (counts.shape[1] - 1)
+    return float(np.sqrt(max(chi_squared - by_chance, 0) / len(labels)))
+
+
+def special_values(values: np.ndarray, labels: np.ndarray, most: int) -> np.ndarray:
+    """Numbers that recur with other classes than their neighbours have, so act as codes."""
+    distinct, positions = np.unique(values, return_inverse=True)
+    counts = _class_counts(positions, labels)
+    below = np.concatenate([np.zeros_like(counts[:1]), counts.cumsum(axis=0)])
+    rows_below = below.sum(axis=1)
+    first = (np.searchsorted(rows_below, rows_below[:-1] - _LEAST_NEIGHBOURS, "right") - 1).clip(0)
+    last = np.searchsorted(rows_below, rows_below[1:] + _LEAST_NEIGHBOURS).clip(0, len(distinct))
+    around = below[last] - below[first]  # With the value's own rows.
+    own, total = counts.sum(axis=1, keepdims=True), around.sum(axis=1, keepdims=True)
+    shares = around / total
+    variances = own * shares * (1 - shares) * (1 - own / total) + 0.25
+    surprise = (np.abs(counts - own * shares) / np.sqrt(variances)).max(axis=1)
+    # Among few values, neighbours differ anyway, and ramps already tell them apart.
+    surprise[(own[:, 0] < _LEAST_RECURRENCES) | (len(distinct) <= most // 2)] = 0
+    ranked = np.argsort(-surprise, kind="stable")[:most]
+    return distinct[ranked[surprise[ranked] > _SURPRISE]]
+
+
+def _class_counts(groups: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    classes = labels.max() + 1
+    return np.bincount(groups * classes + labels, minlength=(groups.max() + 1) * classes).reshape(
+        -1, classes
+    )
