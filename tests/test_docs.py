@@ -1,0 +1,55 @@
+"""The manual's examples and the notebooks run as they are written."""
+
+import re
+import shlex
+import shutil
+
+import nbclient
+import nbformat
+import pytest
+from helpers import ROOT, command, real_data
+from PIL import Image
+
+from densefit.training.config import SETTINGS
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXAMPLE = re.compile(r"```(python|console)\n(.*?)```", re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if EXAMPLE.search(p.read_text())], ids=lambda p: p.name
+)
+def test_examples(page):
+    text, variables = page.read_text(), {}
+    if "penguins.csv" in text:
+        shutil.copy(real_data("tables/penguins.csv"), ".")
+    Image.linear_gradient("L").save("seven.jpg")
+    for language, code in EXAMPLE.findall(text):
+        if language == "python":
+            exec(code, variables)
+        for line in code.splitlines() if language == "console" else ():
+            result = command(*shlex.split(line.removeprefix("$ densefit ")))
+            assert result.exit_code == 0, result.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_settings_page_matches_config():
+    rows = re.findall(
+        r"^\| `(\w+)` \|.*\| (.*) \|$", (ROOT / "docs/settings.md").read_text(), re.MULTILINE
+    )
+    assert dict(rows) == {name: setting.description for name, setting in SETTINGS.items()}
+
+
+@pytest.mark.parametrize("name", ["backpropagation", "cifar10"])
+def test_notebooks(name, monkeypatch):
+    if name == "cifar10":
+        real_data("cifar-10-batches-bin")
+    monkeypatch.setenv("DENSEFIT_TUTORIAL", "small")
+    notebook = nbclient.execute(nbformat.read(ROOT / f"examples/{name}.ipynb", as_version=4))
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    assert sum("image/png" in output.get("data", {}) for output in outputs) >= 6
