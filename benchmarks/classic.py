@@ -159,4 +159,5 @@ def render(results: dict[str, Any]) -> str:
         "Steps",
     ]
     rate = results["search"]["learning_rate"]
-    return f"{table(header, rows)}\n\nThe softmax search finds a best rate of {rate:.2g}; the tutorial found 3e-06."
+    search = f"The softmax search finds a best rate of {rate:.2g}; the tutorial found 3e-06."
+    return f"{table(header, rows)}\n\n{search}"

@@ -31,7 +31,8 @@ def default_command(name: str, folder: Path) -> list[str]:
         peak = os.wait4(process.pid, 0)[2].ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return [
         f"`densefit train {name}`",
-        f"{metrics['test']['accuracy']:.2%} on the test set; {time.perf_counter() - start:.0f} s in all, "
+        f"{metrics['test']['accuracy']:.2%} on the test set; "
+        f"{time.perf_counter() - start:.0f} s in all, "
         f"of which {metrics['seconds']:.0f} s training; peak memory {peak / 1e6:.0f} MB",
     ]
 

@@ -62,7 +62,10 @@ def render(results: dict[str, Any]) -> str:
     ]
     on_cpu, on_gpu = results["two_epochs"]
     return (
-        f"On an {results['machine']}, `--time {BUDGET}` gives **{results['accuracy']:.2%}** on CIFAR-10's "
-        f"test set (three seeds, {min(results['seconds']):.1f} to {max(results['seconds']):.1f} s). The same "
-        f"two epochs give {on_cpu:.2%} on the CPU and {on_gpu:.2%} on the GPU.\n\n{table(header, rows)}"
+        f"On an {results['machine']}, `--time {BUDGET}` gives **{results['accuracy']:.2%}** "
+        "on CIFAR-10's "
+        f"test set (three seeds, {min(results['seconds']):.1f} to "
+        f"{max(results['seconds']):.1f} s). The same "
+        f"two epochs give {on_cpu:.2%} on the CPU and {on_gpu:.2%} on the "
+        f"GPU.\n\n{table(header, rows)}"
     )

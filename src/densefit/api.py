@@ -70,7 +70,8 @@ def train(
 
     resolve_machine(config)  # Refuses impossible settings before any long read.
     dataset = sources.read(config)
-    clock = Clock(checkpoint.loop.seconds if checkpoint else 0.0)
+    state = checkpoint.loop if checkpoint else None
+    clock = Clock(state.seconds if state else 0.0)
     problem = prepare(dataset, config)
     if checkpoint and checkpoint.fingerprint != problem.fingerprint:
         raise DensefitError(f"the data has changed since the run in {resume} was stopped")
@@ -86,9 +87,7 @@ def train(
                 )
 
             hooks = replace(hooks, checkpoint=save)
-        model = fit_and_keep(
-            problem, config, hooks, folder, progress, clock, checkpoint and checkpoint.loop
-        )
+        model = fit_and_keep(problem, config, hooks, folder, progress, clock, state)
         conclude(model, problem, folder, report)
     return model
 

@@ -126,9 +126,14 @@ def test_separate_test_and_validation_files():
 
 @pytest.mark.parametrize(
     ("arguments", "cause"),
-    [(["train"], "give the data"), (["train", "mnsit"], "one of the names"), (["train", "moons", "--epochs", "many"], "epochs cannot be 'many'"),
-     (["train", "moons", "--config", "none.toml"], "none.toml: No such file"), (["search", "moons", "--vary", "l2=a:b"], "NAME=LOW:HIGH")],
-)  # fmt: skip
+    [
+        (["train"], "give the data"),
+        (["train", "mnsit"], "one of the names"),
+        (["train", "moons", "--epochs", "many"], "epochs cannot be 'many'"),
+        (["train", "moons", "--config", "none.toml"], "none.toml: No such file"),
+        (["search", "moons", "--vary", "l2=a:b"], "NAME=LOW:HIGH"),
+    ],
+)
 def test_mistyped_commands(arguments, cause):
     assert cause in refusal(*arguments)
 

@@ -81,9 +81,12 @@ def test_a_pickle_cannot_run_code():
 
 @pytest.mark.parametrize(
     ("files", "cause"),
-    [({"data_batch_1.bin": bytes(4000)}, "cut short"), ({"data_batch_2.bin": bytes(3073)}, "data_batch_1.bin is missing"),
-     ({"data_batch_1.bin": b"\x0c" * 3073}, "labels outside 0 to 9")],
-)  # fmt: skip
+    [
+        ({"data_batch_1.bin": bytes(4000)}, "cut short"),
+        ({"data_batch_2.bin": bytes(3073)}, "data_batch_1.bin is missing"),
+        ({"data_batch_1.bin": b"\x0c" * 3073}, "labels outside 0 to 9"),
+    ],
+)
 def test_broken_cifar(files, cause):
     assert cause in refusal("train", write_folder(files))
 
@@ -99,10 +102,15 @@ def test_idx_names(pattern):
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [(b"<!DOCTYPE html><title>404</title>", "web page"), (idx_bytes(GREY)[:-9], "promises 210 bytes, but it has 201"),
-     (gzip.compress(struct.pack(">4I", 0x803, 2**31, 28, 28)), "the limit is"), (gzip.compress(idx_bytes(GREY))[:-20], "damaged"),
-     (idx_bytes(GREY[:4]), "4 inputs but 6 labels"), (idx_bytes(LABELS), "shape (6,)")],
-)  # fmt: skip
+    [
+        (b"<!DOCTYPE html><title>404</title>", "web page"),
+        (idx_bytes(GREY)[:-9], "promises 210 bytes, but it has 201"),
+        (gzip.compress(struct.pack(">4I", 0x803, 2**31, 28, 28)), "the limit is"),
+        (gzip.compress(idx_bytes(GREY))[:-20], "damaged"),
+        (idx_bytes(GREY[:4]), "4 inputs but 6 labels"),
+        (idx_bytes(LABELS), "shape (6,)"),
+    ],
+)
 def test_broken_idx(content, cause):
     folder = write_idx(Path("set"), GREY, LABELS, "train-{}-idx{}-ubyte.gz")
     (folder / "train-images-idx3-ubyte.gz").write_bytes(content)

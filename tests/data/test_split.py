@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
@@ -27,3 +28,10 @@ def test_copies_and_groups_stay_together_and_every_class_trains(seed, share, has
     assert not {*map(tuple, rows[held])} & {*map(tuple, rows[~held])}
     assert groups is None or not {*groups[held]} & {*groups[~held]}
     assert {*labels[~held]} == {*labels}
+
+
+@pytest.mark.parametrize(("people", "held_out"), [(20, 2), (3, 1)])
+def test_groups_that_span_classes_still_give_a_validation_set(people, held_out):
+    rows = np.arange(600)
+    groups = rows // (600 // people)
+    assert len({*groups[choose_validation(rows % 7, rows, groups, 0.1, 0)]}) == held_out

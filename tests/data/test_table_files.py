@@ -44,6 +44,7 @@ FORMS = {
     "title": saved(before="People, measured\nExported 2024\n\n"),
     "padded title": saved(before="People;;;\n;;;\n", sep=";"),
     "empty rows": saved(after=",,,\n\n", lineterminator="\n\n"),
+    "totals": saved(after="Total,12345,,\n"),
     "trailing delimiter": saved(lineterminator=",\n"),
     "no header": saved(header=False),
     "numbered header": saved(header=["0", "1", "2", "3"]),
@@ -59,7 +60,9 @@ def test_files_as_people_save_them_give_the_same_model(form):
     assert set(model.record.form.columns[2].categories) == {"NA", "EU", "Côte d'Azur"}
 
 
-@pytest.mark.parametrize("form", [form for form in FORMS if form != "numbered header"])
+@pytest.mark.parametrize(
+    "form", [form for form in FORMS if form not in ("numbered header", "totals")]
+)
 @pytest.mark.parametrize("rows", [1, 30])
 def test_files_as_people_save_them_give_the_same_predictions(form, rows):
     model, new = quick(people()), people(rows, seed=1).drop(columns="size")
@@ -71,9 +74,19 @@ def test_files_as_people_save_them_give_the_same_predictions(form, rows):
 
 @pytest.mark.parametrize(
     ("text", "decimal", "number"),
-    [("1,234.5", "point", 1234.5), ("1.234,5", "comma", 1234.5), ("1 234,5", "comma", 1234.5), ("$12", "point", 12),
-     ("−3e2", "point", -300), ("(4)", "point", -4), ("12.5 %", "point", 0.125), ("1,5", "point", None), ("1_0", "point", None)],
-)  # fmt: skip
+    [
+        ("1,234.5", "point", 1234.5),
+        ("1.234,5", "comma", 1234.5),
+        ("1 234,5", "comma", 1234.5),
+        ("$12", "point", 12),
+        ("−3e2", "point", -300),
+        ("(4)", "point", -4),
+        ("４-", "point", -4),
+        ("12.5 %", "point", 0.125),
+        ("1,5", "point", None),
+        ("1_0", "point", None),
+    ],
+)
 def test_numbers(text, decimal, number):
     assert parse_number(text, decimal) == number
 
@@ -86,12 +99,22 @@ def test_an_ambiguous_decimal_mark_names_the_option():
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [(b"", "empty"), (b"a,b,c\n", "no rows"), (b"a,b,c\n1,2,x\n3,4,y\n5,6", "line 4 has 2 cells"),
-     (b"a\n1\n2\n", "column of labels"), (bytes(range(256)) * 9, "not text")],
-)  # fmt: skip
+    [
+        (b"", "empty"),
+        (b"a,b,c\n", "no rows"),
+        (b"a,b,c\n1,2,x\n3,4,y\n5,6", "line 4 has 2 cells"),
+        (b"a\n1\n2\n", "column of labels"),
+        (bytes(range(256)) * 9, "not text"),
+    ],
+)
 def test_broken_tables(content, cause):
     Path("t.csv").write_bytes(content)
     assert cause in refusal("train", "t.csv")
+
+
+def test_an_open_quote_does_not_swallow_the_rest():
+    Path("t.csv").write_text('x,kind\n1,a\n2,b\n3,"a\n4,b\n5,a\n')
+    assert "a quote is out of place" in refusal("train", "t.csv")
 
 
 def test_labels_stay_as_written():
@@ -126,10 +149,16 @@ def test_kaggle_digit_files_are_images():
 
 @pytest.mark.parametrize(
     ("name", "target", "least"),
-    [("adult-train.csv", None, 0.83), ("adult-test.csv", None, 0.83), ("LetterRecognition.csv", "lettr", 0.75),
-     ("winequality-white.csv", None, 0.48), ("mammography.csv", None, 0.97), ("titanic.csv", "Survived", 0.72),
-     ("penguins.csv", "species", 0.9)],
-)  # fmt: skip
+    [
+        ("adult-train.csv", None, 0.83),
+        ("adult-test.csv", None, 0.83),
+        ("LetterRecognition.csv", "lettr", 0.75),
+        ("winequality-white.csv", None, 0.48),
+        ("mammography.csv", None, 0.97),
+        ("titanic.csv", "Survived", 0.72),
+        ("penguins.csv", "species", 0.9),
+    ],
+)
 def test_real_tables_train_as_they_are(name, target, least):
     model = densefit.train(real_data(f"tables/{name}"), target=target, epochs=4)
     assert model.metrics["validation"]["accuracy"] > least

@@ -19,13 +19,21 @@ def test_every_plot_draws_on_the_given_axes_and_returns_them():
     model = quick(images, labels)
     scored = model.evaluate(images, 1 - labels)
     calls = {
-        plots.activations: (), plots.network: ([784, 9, 1],), plots.convergence: (model.history,),
-        plots.gradient_norm: (model.history,), plots.calibration: (scored,), plots.samples: (images, labels),
-        plots.confusion_matrix: (scored, model.classes), plots.mistakes: (images, scored, model.classes),
-        plots.augmented_samples: (images, Augmentation(rotation=20)), plots.weights: (model,),
-        plots.saliency: (model, images), plots.labelled_points: (points, groups), plots.clusters: (points, 4),
+        plots.activations: (),
+        plots.network: ([784, 9, 1],),
+        plots.convergence: (model.history,),
+        plots.gradient_norm: (model.history,),
+        plots.calibration: (scored,),
+        plots.samples: (images, labels),
+        plots.confusion_matrix: (scored, model.classes),
+        plots.mistakes: (images, scored, model.classes),
+        plots.augmented_samples: (images, Augmentation(rotation=20)),
+        plots.weights: (model,),
+        plots.saliency: (model, images),
+        plots.labelled_points: (points, groups),
+        plots.clusters: (points, 4),
         plots.decision_boundary: (quick(points, groups).predict, points, groups),
-    }  # fmt: skip
+    }
     for plot, arguments in calls.items():
         ax = Figure().subplots()
         assert plot(*arguments, ax=ax) is ax

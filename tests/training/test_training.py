@@ -34,10 +34,16 @@ def test_every_back_end_trains_and_repeats_itself(backend, kind):
 
 @pytest.mark.parametrize(
     "settings",
-    [{"optimiser": "sgd"}, {"optimiser": "sgd", "momentum": 0, "schedule": "decay"}, {"optimiser": "lbfgs"},
-     {"optimiser": "lbfgs", "batch_norm": True, "epochs": 60}, {"hidden": "none", "initialiser": "zero", "epochs": 100},
-     {"output": "sigmoid", "activation": "tanh", "initialiser": "glorot"}, {"batch_norm": False, "epochs": 60}],
-)  # fmt: skip
+    [
+        {"optimiser": "sgd"},
+        {"optimiser": "sgd", "momentum": 0, "schedule": "decay"},
+        {"optimiser": "lbfgs"},
+        {"optimiser": "lbfgs", "batch_norm": True, "epochs": 60},
+        {"hidden": "none", "initialiser": "zero", "epochs": 100},
+        {"output": "sigmoid", "activation": "tanh", "initialiser": "glorot"},
+        {"batch_norm": False, "epochs": 60},
+    ],
+)
 def test_settings_that_should_learn(settings):
     assert densefit.train(*blobs(), **settings).evaluate(*blobs(seed=1)).accuracy > 0.95
 
@@ -55,6 +61,20 @@ def test_unscaled_features_give_the_same_result(recipe):
 def test_sparse_input_gives_the_same_result():
     inputs, labels = blobs()
     assert same_weights(quick(sparse.coo_array(inputs), labels), quick(inputs, labels))
+
+
+def test_a_wide_sparse_matrix_of_word_counts():
+    random, labels = np.random.default_rng(0), np.arange(1000) % 2
+    words = np.column_stack(
+        [
+            random.integers(3000, size=(1000, 20)),
+            random.integers(10, size=(1000, 3)) * 2 + labels[:, None],
+        ]
+    )
+    counts = sparse.coo_array(
+        (np.ones(words.size), (np.repeat(np.arange(1000), 23), words.ravel()))
+    )
+    assert quick(counts, labels).metrics["validation"]["accuracy"] > 0.9
 
 
 def test_150_rows_converge_and_do_not_stop_early():
@@ -104,12 +124,19 @@ def test_labels_come_back_as_given(form, settings):
 
 @pytest.mark.parametrize(
     ("inputs", "labels", "cause"),
-    [(np.ones((9, 2)), np.ones(9), "only one class"), (np.ones((99, 2)), np.linspace(0, 1, 99), "continuous"),
-     (np.ones((99, 2)), np.arange(99) ** 2, "continuous"), (np.full((4, 2), np.nan), [0, 1, 0, 1], "NaN"),
-     (np.ones((4, 2)), [0, 1], "4 inputs but 2 labels"), (np.ones(4), [0, 1, 0, 1], "shape"),
-     (np.ones((4, 2)), np.ones((4, 2)), "one label for each row"), (np.ones((0, 2)), [], "no rows"),
-     ([["a"], ["b"]], [0, 1], "not an array of numbers"), (-np.ones((2, 5, 5)), [0, 1], "0-1 or 0-255")],
-)  # fmt: skip
+    [
+        (np.ones((9, 2)), np.ones(9), "only one class"),
+        (np.ones((99, 2)), np.linspace(0, 1, 99), "continuous"),
+        (np.ones((99, 2)), np.arange(99) ** 2, "continuous"),
+        (np.full((4, 2), np.nan), [0, 1, 0, 1], "NaN"),
+        (np.ones((4, 2)), [0, 1], "4 inputs but 2 labels"),
+        (np.ones(4), [0, 1, 0, 1], "shape"),
+        (np.ones((4, 2)), np.ones((4, 2)), "one label for each row"),
+        (np.ones((0, 2)), [], "no rows"),
+        ([["a"], ["b"]], [0, 1], "not an array of numbers"),
+        (-np.ones((2, 5, 5)), [0, 1], "0-1 or 0-255"),
+    ],
+)
 def test_unusable_data_is_refused_with_the_cause(inputs, labels, cause):
     with pytest.raises(DensefitError, match=cause):
         densefit.train(inputs, labels)
@@ -117,13 +144,23 @@ def test_unusable_data_is_refused_with_the_cause(inputs, labels, cause):
 
 @pytest.mark.parametrize(
     ("settings", "cause"),
-    [({"epochs": 0}, "epochs cannot be 0"), ({"dropout": 1}, "dropout cannot be 1"), ({"learning_rate": np.nan}, "cannot be nan"),
-     ({"activation": "soft"}, "choose from relu"), ({"hiden": 3}, "did you mean 'hidden'"), ({"time": 1, "epochs": 1}, "only one of"),
-     ({"hidden": (4,), "dropout": (0.1, 0.2)}, "2 rates for 1 hidden"), ({"mirror": True}, "needs images"),
-     ({"optimiser": "lbfgs", "dropout": 0.1}, "fixed cost"), ({"patience": 2, "validation": 0}, "needs validation"),
-     ({"class_weight": {"yak": 2}}, "the classes are"), ({"hidden": (10**6, 10**6)}, "GB of memory"),
-     ({"initialiser": "zero"}, "never learn"), ({"batch_size": 1}, "2 or more rows")],
-)  # fmt: skip
+    [
+        ({"epochs": 0}, "epochs cannot be 0"),
+        ({"dropout": 1}, "dropout cannot be 1"),
+        ({"learning_rate": np.nan}, "cannot be nan"),
+        ({"activation": "soft"}, "choose from relu"),
+        ({"hiden": 3}, "did you mean 'hidden'"),
+        ({"time": 1, "epochs": 1}, "only one of"),
+        ({"hidden": (4,), "dropout": (0.1, 0.2)}, "2 rates for 1 hidden"),
+        ({"mirror": True}, "needs images"),
+        ({"optimiser": "lbfgs", "dropout": 0.1}, "fixed cost"),
+        ({"patience": 2, "validation": 0}, "needs validation"),
+        ({"class_weight": {"yak": 2}}, "the classes are"),
+        ({"hidden": (10**6, 10**6)}, "GB of memory"),
+        ({"initialiser": "zero"}, "never learn"),
+        ({"batch_size": 1}, "2 or more rows"),
+    ],
+)
 def test_impossible_settings_are_refused_with_the_cause(settings, cause):
     with pytest.raises(DensefitError, match=cause):
         densefit.train(*blobs(), **settings)

@@ -63,9 +63,13 @@ def test_variations_on_the_command_line():
 
 @pytest.mark.parametrize(
     ("space", "cause"),
-    [({"l2": LogRange(0, 1)}, "above 0"), ({"dropout": Range(0, 2)}, "dropout cannot be 2"), ({"validation": [0.1, 0.2]}, "same for every trial"),
-     ({"learning_rate": [1e6, 1e7]}, "no trial finished")],
-)  # fmt: skip
+    [
+        ({"l2": LogRange(0, 1)}, "above 0"),
+        ({"dropout": Range(0, 2)}, "dropout cannot be 2"),
+        ({"validation": [0.1, 0.2]}, "same for every trial"),
+        ({"learning_rate": [1e6, 1e7]}, "no trial finished"),
+    ],
+)
 def test_impossible_spaces(space, cause):
     with pytest.raises(DensefitError, match=cause):
         densefit.search("moons", space=space, trials=2, epochs=1)
@@ -135,10 +139,19 @@ def test_a_study_is_not_mixed_with_another():
 def test_the_tutorial_s_softmax_search_finds_its_rate():
     examples = load_dataset(real_data("cifar-10-batches-bin")).train
     result = densefit.search(
-        examples.inputs, examples.labels, validation=0.02, trials=10, sampler="random",
+        examples.inputs,
+        examples.labels,
+        validation=0.02,
+        trials=10,
+        sampler="random",
         space={"learning_rate": LogRange(1e-7, 1e-5), "l2": Range(0, 0.3)},
-        recipe="plain", hidden=(), initialiser="zero", features="centred", optimiser="sgd", steps=300,
-    )  # fmt: skip
+        recipe="plain",
+        hidden=(),
+        initialiser="zero",
+        features="centred",
+        optimiser="sgd",
+        steps=300,
+    )
     assert 1e-6 <= result.best.settings["learning_rate"] <= 9e-6
 
 

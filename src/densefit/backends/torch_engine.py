@@ -15,8 +15,10 @@ from densefit.team import Team
 
 
 def check_device(device: str) -> None:
-    available = {"cuda": torch.cuda.is_available, "mps": torch.backends.mps.is_available}
-    if device in available and not available[device]():
+    if (
+        device != "cpu"
+        and not (torch.cuda if device == "cuda" else torch.backends.mps).is_available()
+    ):
         raise DensefitError(
             f"there is no {device} device that PyTorch {torch.__version__} can use here; "
             "leave out --device to train on the CPU"
@@ -60,7 +62,7 @@ class TorchEngine(Engine):
         array = array.toarray() if is_sparse(array) else array
         if device == "mps" and array.dtype == np.float64:
             array = array.astype(np.float32)
-        tensor = torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), "CWE"))
+        tensor = torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W", "E"]))
         if device == "cuda" and tensor.nbytes < 2**22:
             return tensor.pin_memory().to(device, non_blocking=True)  # The host does not wait.
         return tensor.to(device)

@@ -6,7 +6,7 @@ import typer
 
 import densefit
 from densefit.cli import curve, evaluate, export, predict, search, train
-from densefit.cli.console import log_to_standard_error
+from densefit.cli.console import set_up_streams
 
 app = typer.Typer(
     help="Train fully connected classifiers on images and tables.",
@@ -39,7 +39,7 @@ def _start(
         typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True),
     ] = False,
 ) -> None:
-    log_to_standard_error()
+    set_up_streams()
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """What commands print: results to standard output, notices and errors to standard error."""
 
+import io
 import json
 import logging
 import signal
@@ -25,7 +26,9 @@ class _Notices(logging.Handler):
         print(printable(record.getMessage()), file=sys.stderr)
 
 
-def log_to_standard_error() -> None:
+def set_up_streams() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # For a terminal that lacks a label's letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     log.handlers, log.propagate = [_Notices()], False
     log.setLevel(logging.INFO)
 

@@ -124,6 +124,7 @@ def _finite_range(array: np.ndarray) -> tuple[float, float]:
     ends = [float(end(array[rows])) for rows in _scans(array) for end in (np.min, np.max)] or [0.0]
     if not np.isfinite(ends).all():
         raise DensefitError(
-            "the inputs hold NaN or infinity; in a data frame or a table file, NaN counts as missing"
+            "the inputs hold NaN or infinity; in a data frame or a table file, NaN counts as "
+            "missing"
         )
     return min(ends), max(ends)

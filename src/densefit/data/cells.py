@@ -24,7 +24,7 @@ _NUMBERS = {
     "point": re.compile(_NUMBER.format("[, '’]", r"\."), re.ASCII),
     "comma": re.compile(_NUMBER.format("[. '’]", ","), re.ASCII),
 }
-_SPELLING = str.maketrans("−\xa0\u202f", "-  ", "$€£¥")
+_SPELLING = str.maketrans("−", "-", "$€£¥")
 _TO_PYTHON = {"point": str.maketrans("", "", ", '’"), "comma": str.maketrans(",", ".", ". '’")}
 
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -55,14 +55,14 @@ def is_missing(text: str) -> bool:
 
 def parse_number(text: str, decimal: str) -> float | None:
     if not _NUMBERS[decimal].fullmatch(text):
-        text = text.translate(_SPELLING).strip()
+        text = unicodedata.normalize("NFKC", text).translate(_SPELLING).strip()
         if text.lower().lstrip("+-") in ("inf", "infinity"):
             return -math.inf if text[0] == "-" else math.inf
         if text.endswith("%"):
             number = parse_number(text.rstrip("% "), decimal)
             return None if number is None else number / 100
-        if text.startswith("(") and text.endswith(")"):  # An accountant's minus.
-            text = f"-{text[1:-1]}"
+        if accountants_minus := re.fullmatch(r"\((.+)\)|(.+)-", text):
+            text = f"-{accountants_minus[1] or accountants_minus[2]}"
         if not _NUMBERS[decimal].fullmatch(text):
             return None
     return float(text.translate(_TO_PYTHON[decimal]))

@@ -113,7 +113,8 @@ def _refuse_unless_classes(values: list, counts: np.ndarray) -> None:
         )
     if many and counts.mean() < 1.5:
         raise DensefitError(
-            f"the target has {len(values):,} different values in {counts.sum():,} rows, so it looks "
+            f"the target has {len(values):,} different values in {counts.sum():,} rows, so it "
+            "looks "
             "like an id or free text; choose another column with --target"
         )
     limits.CLASSES.check(len(values), "the target")

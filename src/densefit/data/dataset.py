@@ -1,7 +1,7 @@
 """What every reader returns."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -27,6 +27,10 @@ class Examples:
             if values is not None and len(values) != count:
                 raise DensefitError(f"there are {count:,} inputs but {len(values):,} {name}")
 
+    def __getitem__(self, rows: np.ndarray) -> Self:
+        parts = (self.inputs, self.labels, self.weights, self.groups)
+        return type(self)(*(None if part is None else part[rows] for part in parts))
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -37,3 +41,8 @@ class Dataset:
     columns: tuple[str, ...] = ()  # Of a table, in order, with the target among them.
     target: str | None = None
     notes: list[str] = field(default_factory=list)  # What was left out or assumed.
+
+    @property
+    def held_out(self) -> Examples:
+        """What a trained model is given: the test part if there is one, or else all."""
+        return self.test or self.train

@@ -28,18 +28,23 @@ def choose_validation(
 ) -> np.ndarray:
     """Mark about `share` of each class's rows. Every class keeps rows to train on."""
     units = _inseparable_units(hashes, groups)
+    # Groups that span classes, such as one person's many samples, cannot be shared out by class.
+    spans_classes = groups is not None and len(set(zip(units, labels))) > units.max() + 1
+    strata = np.zeros_like(labels) if spans_classes else labels
     sizes, first_rows = np.bincount(units), np.unique(units, return_index=True)[1]
     # Shuffling by first row, not by hash, gives the same split when features are rescaled.
     order = np.random.default_rng(seed).permutation(np.argsort(first_rows))
-    order = order[np.argsort(labels[first_rows[order]], kind="stable")]
-    counts, chosen = np.bincount(labels), np.zeros(len(sizes), bool)
-    edges = np.searchsorted(labels[first_rows[order]], np.arange(1, len(counts)))
+    order = order[np.argsort(strata[first_rows[order]], kind="stable")]
+    counts, chosen = np.bincount(strata), np.zeros(len(sizes), bool)
+    edges = np.searchsorted(strata[first_rows[order]], np.arange(1, len(counts)))
     for count, candidates in zip(counts, np.split(order, edges)):
         quota = share * count
         candidates = candidates[sizes[candidates] < 2 * quota]
         taken_to_middle = np.cumsum(sizes[candidates]) - sizes[candidates] / 2
         chosen[candidates[taken_to_middle < quota]] = True
-    stranded = np.bincount(labels[~chosen[units]], minlength=len(counts)) == 0
+    if groups is not None and not chosen.any():  # Every group is larger than the share.
+        chosen[order[sizes[order].argmin()]] = True
+    stranded = np.bincount(labels[~chosen[units]], minlength=labels.max() + 1) == 0
     chosen[units[stranded[labels]]] = False
     return chosen[units]
 

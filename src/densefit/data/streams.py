@@ -72,8 +72,7 @@ def _row_chunks(source: str, options: ReadOptions, template: Template) -> Iterat
     path, name = Path(source), Path(source).name.lower()
     is_named = not path.exists() and (source in named.BUILT_IN or source in named.DOWNLOADS)
     if is_named or path.is_dir() or name.endswith(ARCHIVE_SUFFIXES):
-        dataset = load_dataset(source, None, options, template)
-        array = (dataset.test or dataset.train).inputs
+        array = load_dataset(source, None, options, template).held_out.inputs
     elif name.endswith(".npy"):
         array = read_npy(path)
     elif name.endswith(".npz"):

@@ -43,25 +43,29 @@ def _text(path: Path, options: ReadOptions, template: Template) -> Iterator[Tabl
         )
     try:
         with path.open(encoding=encoding, newline="") as file:
-            delimiter, quote = _dialect(file.readlines(50_000), options)
+            delimiter = _delimiter(file.readlines(50_000), options)
             file.seek(0)
-            reader = csv.reader(file, delimiter=delimiter, quotechar=quote, skipinitialspace=True)
+            reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=True)
             rows = ((reader.line_num, row) for row in reader)
             yield from tables_from_rows(rows, delimiter, options, template)
+    except csv.Error as error:
+        raise DensefitError(
+            f"a quote is out of place at or before line {reader.line_num}: {error}"
+        ) from None
     except UnicodeDecodeError:
         raise DensefitError(f"the text is not all {encoding}; name its --encoding") from None
 
 
-def _dialect(lines: list[str], options: ReadOptions) -> tuple[str, str]:
+def _delimiter(lines: list[str], options: ReadOptions) -> str:
     import clevercsv
 
     if options.delimiter:
-        return options.delimiter.replace("tab", "\t"), '"'
+        return options.delimiter.replace("tab", "\t")
     # Titles, which follow no dialect, come first.
     lines = [line for line in lines if line.strip()]
     sample = "".join(lines[min(len(lines) // 4, 10) :][:50])
     dialect = clevercsv.Detector().detect(sample, delimiters=[",", ";", "\t", "|"])
-    return (dialect and dialect.delimiter) or ",", '"'
+    return (dialect and dialect.delimiter) or ","
 
 
 def _workbook(path: Path, options: ReadOptions, template: Template) -> Iterator[Table]:

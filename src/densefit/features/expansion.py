@@ -16,7 +16,8 @@ SOFT_LIMIT = 3.0
 MATCH_TOLERANCE = 1e-4
 _MOST_CATEGORY_FLAGS = 1000
 _PERIODS_IN_DAYS = (1.0, 7.0, 365.2425)
-K = dict(ramp=0.12, flag=1, floor=0.1, pow=1, ch=0.3)
+_RAMP_GAIN = 0.12  # Small, so that the network leans on the number and refines with the ramps.
+_LEAST_STRESS = 0.2
 
 
 class Lines(msgspec.Struct, frozen=True):
@@ -76,9 +77,7 @@ class Expansion(msgspec.Struct, frozen=True, tag="expansion"):
         lines = [Lines.collect(each) for each in (numbers, ramps, flags, waves)]
         gaps = np.flatnonzero(np.isnan(sample).any(axis=0))
         stress = _stress(sample, labels, kinds) if robust else np.ones(len(kinds))
-        gains = [
-            size * stress[each.columns] for size, each in zip((1, K["ramp"], K["flag"], 1), lines)
-        ]
+        gains = [size * stress[each.columns] for size, each in zip((1, _RAMP_GAIN, 1, 1), lines)]
         by_feature = np.concatenate([*gains, stress[gaps]], dtype=np.float32)[:, None]
         return cls(Standardised(centres, scales), robust, *lines, gaps, by_feature)  # type: ignore[arg-type, call-arg]
 
@@ -133,11 +132,8 @@ def _stress(sample: np.ndarray, labels: np.ndarray, kinds: Sequence[Kind]) -> np
     found = np.array([relevance(groups(*pair), labels) for pair in zip(sample.T, kinds)])
     found[[kind == "date" for kind in kinds]] = found.max()  # Their cycles would not show here.
     # Where no column stands out from chance, all count alike.
-    chance = (4 * (labels.max() + 1) / len(labels)) ** 0.5
-    return (
-        np.maximum((found + K["ch"] * chance) / (found.max() + K["ch"] * chance), K["floor"])
-        ** K["pow"]
-    )
+    found += 0.6 * ((labels.max() + 1) / len(labels)) ** 0.5
+    return np.maximum(found / found.max(), _LEAST_STRESS)
 
 
 def _waves(days: np.ndarray, scale: float) -> Iterator[tuple[float, float]]:

@@ -175,7 +175,8 @@ def describe_surprises(surprises: Surprises) -> list[str]:
     return [
         f"Column {column.name!r} has {count:,} cells with a category that training did not have"
         if column.kind == "category"
-        else f"Column {column.name!r} has {count:,} cells that are no {column.kind}; they count as missing"
+        else f"Column {column.name!r} has {count:,} cells that are no {column.kind}; they "
+        "count as missing"
         for column, count in surprises.items()
         if count
     ]

@@ -23,6 +23,12 @@ class Standardised(msgspec.Struct, frozen=True, tag="standardised"):
         scales = 1 / np.where((spreads > 0) & scale, spreads, 1)
         return cls(means * centre, scales.astype(means.dtype))
 
+    @classmethod
+    def fit_sparse(cls, rows: Array) -> Self:
+        """Scale each column by its largest size. Its deviation would blow up the rare ones."""
+        largest = abs(rows).max(axis=0).toarray().ravel().astype(np.float32)
+        return cls(np.zeros_like(largest), 1 / np.where(largest > 0, largest, 1))
+
     @property
     def width(self) -> int:
         return self.centres.shape[0]

@@ -23,10 +23,8 @@ _OUTPUTS = ("label", "probabilities")
 def export_onnx(record: ModelRecord, path: PathLike) -> None:
     graph, network = Graph(), Network(record.network)
     rows = _rows(graph, record)
-    views = [
-        rows if view == View() else rows.take(view.sources(record.form.shape), 1)
-        for view in record.views
-    ]  # type: ignore[union-attr]
+    shape = record.form.shape if isinstance(record.form, ImageForm) else ()
+    views = [rows if view == View() else rows.take(view.sources(shape), 1) for view in record.views]
     total = reduce(
         Value.__add__, (_scores(network, _features(record.features, view)) for view in views)
     )

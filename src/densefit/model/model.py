@@ -67,7 +67,7 @@ class Model:
     ) -> Evaluation:
         """Score labelled data: its test part if it has one, and otherwise all of it."""
         dataset = load_dataset(data, labels, options, self.record.form.template)
-        examples = dataset.test or dataset.train
+        examples = dataset.held_out
         numbers = match_labels(examples.labels, self.record.classes, "the data")
         labelled = np.flatnonzero(numbers != UNLABELLED)
         logs = self.log_probabilities(self.encode(examples.inputs), labelled, views=views)

@@ -32,7 +32,7 @@ def network(
     labels: Sequence[str] = (),
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw layers left to right. A wide layer shows its first and last units, with dots between."""
+    """Draw layers left to right. A wide layer shows its outer units, with dots between."""
     ax = axes_for(ax, framed=False)
     heights = [_unit_heights(size) for size in sizes]
     for layer, (left, right) in enumerate(pairwise(heights)):
@@ -40,10 +40,18 @@ def network(
         ends = np.array([[(layer, a), (layer + 1, b)] for a, b in product(left, right)])
         starts, stops = ends[:, int(backward)], ends[:, int(not backward)]
         ax.quiver(
-            *starts.T, *(0.87 * (stops - starts)).T,
-            angles="xy", scale_units="xy", scale=1, width=0.0015, headwidth=6, headlength=8, headaxislength=7,
-            color=ORANGE if backward else GREY, alpha=0.7,
-        )  # fmt: skip
+            *starts.T,
+            *(0.87 * (stops - starts)).T,
+            angles="xy",
+            scale_units="xy",
+            scale=1,
+            width=0.0015,
+            headwidth=6,
+            headlength=8,
+            headaxislength=7,
+            color=ORANGE if backward else GREY,
+            alpha=0.7,
+        )
     names = labels or ["input", *(f"hidden {n}" for n in range(1, len(sizes) - 1)), "output"]
     top = max(map(max, heights))
     for layer, (size, places, name) in enumerate(zip(sizes, heights, names)):

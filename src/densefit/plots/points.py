@@ -46,7 +46,9 @@ def decision_boundary(
 
 def _scatter(ax: Axes, points: np.ndarray, labels: np.ndarray, classes: np.ndarray) -> Axes:
     handles = [
-        ax.scatter(*points[labels == label].T, s=9, color=colour, linewidths=0)
+        ax.scatter(
+            points[labels == label, 0], points[labels == label, 1], s=9, color=colour, linewidths=0
+        )
         for label, colour in zip(classes, class_colours(len(classes)))
     ]
     if len(classes) <= _MOST_IN_LEGEND:

@@ -1,6 +1,7 @@
 """Plots of how good predictions are, and why."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -17,16 +18,20 @@ def confusion_matrix(
     """Shaded by each true class's share. Of very many classes, the commonest are shown."""
     ax = axes_for(ax, "predicted class", "true class")
     shown = np.sort(np.argsort(-evaluation.support, kind="stable")[:_MOST_CLASSES])
-    counts = np.array([
-        np.bincount(evaluation.predictions[evaluation.labels == number], minlength=len(classes))[shown]
-        for number in shown
-    ])  # fmt: skip
+    counts = np.array(
+        [
+            np.bincount(
+                evaluation.predictions[evaluation.labels == number], minlength=len(classes)
+            )[shown]
+            for number in shown
+        ]
+    )
     shares = counts / np.maximum(evaluation.support[shown, None], 1)
     ax.imshow(shares**0.5, cmap="Blues", vmin=0, vmax=1, interpolation="none")
     ax.grid(False)
     if len(shown) <= _MOST_NAMED:
         names = [literal(classes[number], 16) for number in shown]
-        slant = (
+        slant: dict[str, Any] = (
             {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
             if max(map(len, names)) > 2
             else {}

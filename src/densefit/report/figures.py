@@ -38,7 +38,8 @@ def training_figures(outcome: Outcome) -> list[Figure]:
     return [
         Figure(
             "Convergence",
-            "Training batches carry any augmentation, dropout and smoothing, which raise their loss.",
+            "Training batches carry any augmentation, dropout and smoothing, which raise "
+            "their loss.",
             partial(plots.convergence, history),
         ),
         Figure(
@@ -71,15 +72,27 @@ def _image_figures(outcome: Outcome, judged: Part) -> list[Figure]:
     some = outcome.problem.train.sample(18)
     images, augmentation = some.inputs(), augmentation_of(model.config)
     figures = [
-        Figure("Samples", "Training images, at the size the model gets them.",
-               partial(plots.samples, images, [names[label] for label in some.labels])),
-        Figure("Most confident mistakes", "The true class, then the answer. Wrong labels show up here.",
-               partial(plots.mistakes, _Rows(judged), outcome.evaluation, names)),
-        Figure("First-layer weights", "What some of the first units look for. Grey is zero.",
-               partial(plots.weights, model)),
-        Figure("Saliency", "Bright pixels are those that move the winning score most.",
-               partial(plots.saliency, model, images)),
-    ]  # fmt: skip
+        Figure(
+            "Samples",
+            "Training images, at the size the model gets them.",
+            partial(plots.samples, images, [names[label] for label in some.labels]),
+        ),
+        Figure(
+            "Most confident mistakes",
+            "The true class, then the answer. Wrong labels show up here.",
+            partial(plots.mistakes, _Rows(judged), outcome.evaluation, names),
+        ),
+        Figure(
+            "First-layer weights",
+            "What some of the first units look for. Grey is zero.",
+            partial(plots.weights, model),
+        ),
+        Figure(
+            "Saliency",
+            "Bright pixels are those that move the winning score most.",
+            partial(plots.saliency, model, images),
+        ),
+    ]
     if augmentation:
         caption = "Each row starts with the original."
         figures.append(
@@ -103,7 +116,8 @@ def _column_figures(outcome: Outcome, judged: Part) -> list[Figure]:
     figures = [
         Figure(
             "Feature importance",
-            "How much worse the model does when one column is shuffled. Columns that repeat each other share the credit.",
+            "How much worse the model does when one column is shuffled. Columns that repeat "
+            "each other share the credit.",
             partial(
                 plots.feature_importance, permutation_importance(model, rows, some.labels), columns
             ),

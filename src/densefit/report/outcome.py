@@ -72,7 +72,7 @@ class Outcome:
                 "No rows were held out, so this says nothing about new data. "
                 "Add --validation 0.1 or --test.",
             )
-        both = f"{train.accuracy:.1%} on training rows and {judged.accuracy:.1%} on {self.judged_on} rows"
+        both = f"{train.accuracy:.1%} on training rows and {judged.accuracy:.1%} on held-out ones"
         gap, training_error = train.accuracy - judged.accuracy, 1 - train.accuracy
         if gap > max(0.02, 0.3 * training_error) and train.accuracy > judged.interval[1]:
             remedy = (
@@ -83,12 +83,14 @@ class Outcome:
             return Verdict(
                 "Overfits",
                 f"The model scores {both}, so part of what it learnt does not carry over. Try more "
-                f"data, {remedy} or more --weight-decay; densefit curve shows what data would bring.",
+                f"data, {remedy} or more --weight-decay; densefit curve shows what data would "
+                "bring.",
             )
         if training_error > 0.1:
             return Verdict(
                 "Underfits",
-                f"The model scores {both}, so it misses even rows that it has seen. Try more --time "
+                f"The model scores {both}, so it misses even rows that it has seen. Try more "
+                "--time "
                 "or a larger network; if neither helps, the inputs do not hold the answer.",
             )
         return Verdict(

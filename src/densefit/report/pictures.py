@@ -4,6 +4,7 @@ import base64
 import io
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure as Canvas
@@ -11,7 +12,7 @@ from matplotlib.figure import Figure as Canvas
 from densefit.report.outcome import Figure
 
 # The browser draws the text, so it can show any script that the reader's fonts can.
-_STYLE = {"svg.fonttype": "none", "font.size": 9.5}
+_STYLE: Any = {"svg.fonttype": "none", "font.size": 9.5}
 
 
 def svg_address(figure: Figure) -> str:

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from densefit import limits
+from densefit.arrays import is_sparse
 from densefit.backends.engine import StepRule
 from densefit.errors import DensefitError
 from densefit.features.columns import Kind
@@ -21,6 +22,7 @@ from densefit.training.problem import Problem
 from densefit.training.recipes.symmetry import shift_step
 
 _SAMPLE_NUMBERS = 8_000_000
+_WIDE = 1000  # A sample of a sparse matrix with more columns misses most of them.
 
 
 def fit_features(config: Resolved, problem: Problem) -> Features:
@@ -28,6 +30,8 @@ def fit_features(config: Resolved, problem: Problem) -> Features:
     if config.features == "compact":
         sample = problem.train.sample(int(np.clip(2_000_000 // row_size, 32, 1000))).inputs()
         return CompactImage.fit(sample, config.side, config.whitening)
+    if config.features == "robust" and is_sparse(rows := problem.train.rows) and row_size > _WIDE:
+        return Standardised.fit_sparse(rows[problem.train.index])
     part = problem.train.sample(max(200, _SAMPLE_NUMBERS // row_size))
     sample = part.inputs()
     if isinstance(problem.form, TableForm):

@@ -30,6 +30,11 @@ RUN, NET, INPUT, MOVES = "Run", "Network", "Input", "Augmentation"
 STEP, STOP = "Optimiser", "Validation"
 
 LENGTHS = ("time", "epochs", "steps", "stages")
+# Overriding a setting opens those again that were worked out from it.
+_REOPENS = dict.fromkeys(LENGTHS, LENGTHS) | {
+    "hidden": ("tiles", "fan_in"),
+    "device": ("backend",),
+}
 
 
 # fmt: off
@@ -43,7 +48,7 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     epochs: A[Count, about("Passes over the data; iterations for L-BFGS.", RUN)] | None = None
     steps: A[Count, about("Batches to train on, in place of epochs.", RUN)] | None = None
     stages: A[Counts, about(
-        "Steps in each equal part of the schedule, as a timed run records them.", RUN)] | None = None
+        "Steps in each equal part of the schedule. A timed run records them.", RUN)] | None = None
     seed: A[Natural, about("Seeds the split, the weights and the batches.", RUN)] | None = None
     threads: A[int, about("Threads to use; all cores if open.", RUN, ge=1, le=512)] | None = None
     device: A[Literal["cpu", "cuda", "mps"], about("Where to train.", RUN)] | None = None
@@ -92,7 +97,7 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     decay: A[float, about("decay's factor for each epoch.", STEP, gt=0, le=1)] | None = None
     warm_up: A[Share, about("linear's share of warming up.", STEP)] | None = None
     shuffle: A[bool, about("Draw a new order each epoch.", STEP)] | None = None
-    label_smoothing: A[Share, about("The share of a label given to all classes.", STEP)] | None = None
+    label_smoothing: A[Share, about("The share of a label spread over all.", STEP)] | None = None
     class_weight: A[Literal["equal", "balanced"] | dict[str, Amount], about(
         "equal, balanced, or weights such as cat=1,dog=3.", STEP)] | None = None
 
@@ -102,7 +107,7 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
         "Stop after this many checks with no better loss; 0 never stops.", STOP)] | None = None
     keep_best: A[bool, about("End with the weights of the best check.", STOP)] | None = None
     averaging: A[Share, about(
-        "Use a moving average of the weights that keeps this share at each check.", STOP)] | None = None
+        "Average the weights, keeping this share of the past at each check.", STOP)] | None = None
     calibrate: A[bool, about("Fit the probabilities to the validation rows.", STOP)] | None = None
 # fmt: on
 
@@ -144,10 +149,8 @@ def make_config(base: Config | PathLike | None = None, /, **settings: Any) -> Co
     given = {name: value for name, value in settings.items() if value is not None}
     if sum(name in given for name in ("time", "epochs", "steps")) > 1:
         raise DensefitError("give only one of time, epochs and steps")
-    if any(name in given for name in LENGTHS):
-        values = {name: value for name, value in values.items() if name not in LENGTHS}
-    if "hidden" in given:  # These were made for the base's layers.
-        values = {name: value for name, value in values.items() if name not in ("tiles", "fan_in")}
+    stale = {name for setting in given for name in _REOPENS.get(setting, ())}
+    values = {name: value for name, value in values.items() if name not in stale}
     return Config(**{name: _checked(name, value) for name, value in (values | given).items()})
 
 

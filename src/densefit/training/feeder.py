@@ -45,10 +45,12 @@ class Feeder:
     def batches(self, steps_done: int, count: int) -> Batches:
         size, epoch_rows = self.config.batch_size, self.steps_per_epoch * self.config.batch_size
         start, stop = steps_done * size, (steps_done + count) * size
-        places = np.concatenate([
-            self._order(epoch)[max(start - epoch * epoch_rows, 0) : stop - epoch * epoch_rows]
-            for epoch in range(start // epoch_rows, (stop - 1) // epoch_rows + 1)
-        ])  # fmt: skip
+        places = np.concatenate(
+            [
+                self._order(epoch)[max(start - epoch * epoch_rows, 0) : stop - epoch * epoch_rows]
+                for epoch in range(start // epoch_rows, (stop - 1) // epoch_rows + 1)
+            ]
+        )
         # Mirroring each image on alternate epochs beats tossing a coin (Jordan 2024).
         flips = (self.flip_phases[places] + np.arange(start, stop) // epoch_rows) % 2 == 1
 

@@ -24,11 +24,13 @@ _RUN_FILES = (MODEL_FILE, "config.toml", "history.csv", CHECKPOINT_FILE, STUDY_F
 def refuse_if_taken(folder: PathLike) -> None:
     if Path(folder, CHECKPOINT_FILE).exists():
         raise DensefitError(
-            f"{folder} holds an unfinished run; carry on with --resume, or replace it with --overwrite"
+            f"{folder} holds an unfinished run; carry on with --resume, or replace it with "
+            "--overwrite"
         )
     if taken := [name for name in _RUN_FILES if Path(folder, name).exists()]:
         raise DensefitError(
-            f"{folder} already holds a {taken[0]}; choose another --out, or replace it with --overwrite"
+            f"{folder} already holds a {taken[0]}; choose another --out, or replace it with "
+            "--overwrite"
         )
 
 

@@ -1,7 +1,8 @@
 """A data set made ready for training: encoded, numbered and split."""
 
 import hashlib
-from collections import Counter
+import unicodedata
+from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -13,6 +14,7 @@ from densefit.arrays import Array, take_rows
 from densefit.data.classes import UNLABELLED, Classes
 from densefit.data.dataset import Dataset, Examples
 from densefit.data.split import choose_validation, row_hashes
+from densefit.data.table import Table
 from densefit.errors import DensefitError, listing
 from densefit.features.forms import Form, ImageForm, Surprises, describe_surprises, fit_form
 from densefit.model.evaluation import match_labels
@@ -68,14 +70,16 @@ class Problem:
 def prepare(dataset: Dataset, config: Config, classes: Classes | None = None) -> Problem:
     notes, examples = list(dataset.notes), dataset.train
     classes = classes or Classes.fit(examples.labels)
-    form = fit_form(dataset, config, notes)
+    numbers = classes.encode(examples.labels)
+    if isinstance(examples.inputs, Table):
+        # A row of totals or units has no label, and must not sway what the columns are taken for.
+        examples, numbers = examples[numbers != UNLABELLED], numbers[numbers != UNLABELLED]
+    form = fit_form(replace(dataset, train=examples), config, notes)
     surprises: Surprises = Counter()
-    train = make_part(
-        form.encode(examples.inputs, surprises), examples, classes.encode(examples.labels)
-    )
-    if left_out := len(examples.labels) - len(train):
+    train = make_part(form.encode(examples.inputs, surprises), examples, numbers)
+    if left_out := len(dataset.train.labels) - len(train):
         notes.append(f"Left out {left_out:,} rows with no label or no weight")
-    notes += _rare_classes(train, classes)
+    notes += _rare_classes(train, classes) + _look_alike_classes(classes)
 
     def held_out(examples: Examples | None, what: str) -> Part | None:
         if examples is None:
@@ -148,6 +152,14 @@ def _rare_classes(train: Part, classes: Classes) -> list[str]:
     counts = np.bincount(train.labels, minlength=len(classes))
     rare = [f"{name!r} ({count})" for name, count in zip(classes.names, counts) if count <= 5]
     return [f"Classes with few rows, kept: {', '.join(rare)}"] if rare else []
+
+
+def _look_alike_classes(classes: Classes) -> list[str]:
+    spellings = defaultdict(list)
+    for name in classes.names:
+        spellings[unicodedata.normalize("NFKC", name).casefold().rstrip(".")].append(name)
+    alike = [name for names in spellings.values() if len(names) > 1 for name in names]
+    return [f"Classes that look alike, kept apart: {listing(alike)}"] if alike else []
 
 
 def _headline(problem: Problem) -> str:

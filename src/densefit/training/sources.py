@@ -45,8 +45,9 @@ class Sources(NamedTuple):
         )
 
         def held_out(source: Any) -> Examples | None:
-            other = None if source is None else load_dataset(source, None, options, template)
-            return other and (other.test or other.train)
+            return (
+                None if source is None else load_dataset(source, None, options, template).held_out
+            )
 
         validation, test = (
             held_out(self.validation) or dataset.validation,

@@ -119,7 +119,7 @@ def read_curve(points: list[CurvePoint]) -> str:
         return f"A larger model, or longer training, should help more than more data would. {facts}"
     if gain > 0.05 * error:
         return f"More data should help. {facts}"
-    return f"More data now helps only slowly, and a larger model would overfit; try more regularisation. {facts}"
+    return f"More data now helps only slowly, and the model overfits: regularise it more. {facts}"
 
 
 def _run_point(workplace: Workplace, config: Resolved, rows: int) -> CurvePoint:

@@ -67,10 +67,14 @@ class Study:
     def draw(self) -> dict[str, Any]:
         drawn = self._optuna.ask(self._distributions)
         self._optuna.tell(drawn, state=optuna.trial.TrialState.FAIL)  # `add` brings its result.
-        return _typed({
-            name: drawn.params[name] if isinstance(values, Range) else values[drawn.params[name]]
-            for name, values in self.space.items()
-        })  # fmt: skip
+        return _typed(
+            {
+                name: drawn.params[name]
+                if isinstance(values, Range)
+                else values[drawn.params[name]]
+                for name, values in self.space.items()
+            }
+        )
 
     def add(self, trial: Trial) -> None:
         self.trials.append(trial)

@@ -24,15 +24,17 @@ class FusedEngine(Engine):
     def resample(self, images: np.ndarray, moves: Moves) -> np.ndarray:
         count, height, width, channels = images.shape
         planes = np.empty((channels, count, height, width), np.float32)
-        resample_images(np.require(images, np.uint8, "CWE"), *moves, planes)
+        resample_images(np.require(images, np.uint8, ["C", "W", "E"]), *moves, planes)
         return planes.transpose(1, 2, 3, 0)
 
     def train(self, batches: Batches, rates: np.ndarray, steps_done: int, seed: int) -> np.ndarray:
         space = self.space
         by_feature = batches.inputs.flags.f_contiguous
-        inputs = np.require(batches.inputs.T if by_feature else batches.inputs, np.float32, "CW")
-        labels = np.require(batches.labels, np.int64, "CW")
-        weights = np.require(batches.weights, np.float32, "CW")
+        inputs = np.require(
+            batches.inputs.T if by_feature else batches.inputs, np.float32, ["C", "W"]
+        )
+        labels = np.require(batches.labels, np.int64, ["C", "W"])
+        weights = np.require(batches.weights, np.float32, ["C", "W"])
         arguments = (
             inputs,
             by_feature,

@@ -78,7 +78,7 @@ def image_recipe(config: Resolved, problem: Problem, work: float | None) -> Reso
     config = tune_optimiser(config, rate=0.014, shrinkage=min(0.004, 0.09 / steps**0.5))
     return fill(
         config,
-        whitening=0.15 if is_drawing else 0.42,
+        whitening=0.1 if is_drawing else 0.42,
         label_smoothing=0.1,
         keep_best=False,  # The end of the schedule is best; only luck makes a check before it win.
         check_every=epoch_steps * max(1, round(steps / epoch_steps / 50)),
@@ -147,10 +147,10 @@ def _choose_augmentation(
     )
     strength = float(np.clip(math.log(max(epochs, 1) / 3) / math.log(10), 0, 1.5))
     if is_drawing:
-        bend = min(strength, 1.2) * keeps.shift
+        bend = min(0.4 + 0.6 * strength, 1.2) * keeps.shift
         config = fill(
             config,
-            shift=step * (bend > 0.5),
+            shift=step * keeps.shift,
             rotation=round(10 * bend, 1),
             scale=round(0.1 * bend, 3),
             elastic=round(0.03 * side * bend, 2),
