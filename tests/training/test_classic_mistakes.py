@@ -96,7 +96,7 @@ def test_each_epoch_is_a_permutation_and_the_rate_decays_only_after_it():
 
 
 def test_log_ranges_are_log_uniform():
-    study = Study({"learning_rate": densefit.LogRange(1e-7, 1e-3)}, "", None)
+    study = Study({"learning_rate": densefit.LogRange(1e-7, 1e-3)}, make_config(), "")
     study.start_sampling("random", 0)
     exponents = np.log10([study.draw()["learning_rate"] for _ in range(400)])
     assert np.histogram(exponents, range=(-7, -3), bins=4)[0].min() > 75

@@ -50,6 +50,11 @@ def test_the_user_s_layers_are_kept(hidden):
     assert quick(*stripes(), hidden=hidden, epochs=1).network.architecture.sizes[1:-1] == hidden
 
 
+def test_a_tiled_network_that_cannot_fit_is_refused_before_it_is_wired():
+    with pytest.raises(densefit.DensefitError, match="GB of memory"):
+        quick(*stripes(), hidden=(10**12, 10**12, 10))
+
+
 def test_the_plain_recipe_chooses_nothing():
     model = quick(*stripes(), recipe="plain")
     config = model.config

@@ -17,18 +17,6 @@ DATA_HELP = (
 )
 Data = Annotated[str, typer.Argument(help=DATA_HELP, metavar="DATA")]
 ModelPath = Annotated[Path, typer.Argument(help="A run folder or a model file.", metavar="MODEL")]
-Test = Annotated[str | None, typer.Option(help="Data that only reports.", metavar="DATA")]
-ValidationData = Annotated[
-    str | None, typer.Option(help="Your own validation set.", metavar="DATA")
-]
-ConfigFile = Annotated[
-    Path | None, typer.Option(help="Settings in TOML; options win.", metavar="FILE")
-]
-Out = Annotated[
-    Path | None, typer.Option(help="The run folder; by default, under runs/.", metavar="DIR")
-]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the run in --out.")]
-NoReport = Annotated[bool, typer.Option("--no-report", help="Skip report.html.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the results as JSON.")]
 Views = Annotated[int | None, typer.Option(help="Average at most this many views.", metavar="N")]
 Cluster = Annotated[str | None, typer.Option(help="A Dask scheduler to run on.", metavar="ADDRESS")]
@@ -46,7 +34,35 @@ FILE_SETTINGS = (
 Command = Callable[..., None]
 
 
-def command(settings: Collection[str] = ()) -> Callable[[Command], Command]:
+def training_command(function: Command) -> Command:
+    """A command whose `**shared` gets the run's options and every setting."""
+
+    def run_options(
+        *,
+        test: Annotated[
+            str | None, typer.Option(help="Data that only reports.", metavar="DATA")
+        ] = None,
+        validation_data: Annotated[
+            str | None, typer.Option(help="Your own validation set.", metavar="DATA")
+        ] = None,
+        config: Annotated[
+            Path | None, typer.Option(help="Settings in TOML.", metavar="FILE")
+        ] = None,
+        out: Annotated[Path | None, typer.Option(help="The run folder.", metavar="DIR")] = None,
+        overwrite: Annotated[
+            bool, typer.Option("--overwrite", help="Replace the run in --out.")
+        ] = False,
+        report: Annotated[bool, typer.Option(help="Write report.html.")] = True,
+    ) -> None: ...
+
+    # The settings that matter most come first in the help.
+    names = sorted(SETTINGS, key=lambda name: (SETTINGS[name].group != "Run", name != "target"))
+    return command(names, inspect.signature(run_options).parameters.values())(function)
+
+
+def command(
+    settings: Collection[str] = (), others: Collection[inspect.Parameter] = ()
+) -> Callable[[Command], Command]:
     """Report errors in one line, and turn `**settings` into an option for each one named."""
 
     def decorate(function: Command) -> Command:
@@ -57,7 +73,7 @@ def command(settings: Collection[str] = ()) -> Callable[[Command], Command]:
 
         signature = inspect.signature(function)
         own = [each for each in signature.parameters.values() if each.kind != each.VAR_KEYWORD]
-        parameters = own + [_option(SETTINGS[name]) for name in settings]
+        parameters = [*own, *others, *(_option(SETTINGS[name]) for name in settings)]
         run.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {each.name: each.annotation for each in parameters}
         return run
@@ -79,7 +95,3 @@ def _option(setting: Setting) -> inspect.Parameter:
     return inspect.Parameter(
         setting.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
     )
-
-
-# The settings that matter most come first in the help.
-ALL_SETTINGS = sorted(SETTINGS, key=lambda name: (SETTINGS[name].group != "Run", name != "target"))

@@ -9,7 +9,7 @@ from densefit.cli.console import show_run
 _VARY_HELP = "learning_rate=log:1e-4:0.1, dropout=0:0.5 or hidden=64/128,128. Repeat for more."
 
 
-@options.command(options.ALL_SETTINGS)
+@options.training_command
 def search(
     data: options.Data,
     trials: Annotated[int, typer.Option(help="The total, with any already run.", metavar="N")] = 20,
@@ -17,19 +17,14 @@ def search(
     sampler: Annotated[Literal["tpe", "random"], typer.Option(help="How to draw trials.")] = "tpe",
     prune: Annotated[bool, typer.Option(help="Stop trials that fall behind.")] = True,
     cluster: options.Cluster = None,
-    test: options.Test = None,
-    validation_data: options.ValidationData = None,
-    config: options.ConfigFile = None,
-    out: options.Out = None,
-    overwrite: options.Overwrite = False,
-    no_report: options.NoReport = False,
     as_json: options.AsJson = False,
-    **settings: Any,
+    **shared: Any,
 ) -> None:
     """Search for good settings, then train with the best. Run it again to carry on."""
     from densefit.tuning.search import describe_settings
     from densefit.tuning.space import parse_variation
 
+    shared.setdefault("out", True)
     result = densefit.search(
         data,
         space=dict(map(parse_variation, vary or ())),
@@ -37,13 +32,7 @@ def search(
         sampler=sampler,
         prune=prune,
         cluster=cluster,
-        test=test,
-        validation_data=validation_data,
-        config=config,
-        out=out or True,
-        overwrite=overwrite,
-        report=not no_report,
-        **settings,
+        **shared,
     )
     headline = f"Best of {len(result.trials)} trials: {describe_settings(result.best)}"
     show_run(result.model, as_json, headline, best=result.best.settings, trials=len(result.trials))

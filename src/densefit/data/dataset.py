@@ -28,8 +28,8 @@ class Examples:
                 raise DensefitError(f"there are {count:,} inputs but {len(values):,} {name}")
 
     def __getitem__(self, rows: np.ndarray) -> Self:
-        parts = (self.inputs, self.labels, self.weights, self.groups)
-        return type(self)(*(None if part is None else part[rows] for part in parts))
+        weights, groups = (None if a is None else a[rows] for a in (self.weights, self.groups))
+        return type(self)(self.inputs[rows], self.labels[rows], weights, groups)
 
 
 @dataclass(frozen=True)

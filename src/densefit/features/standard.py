@@ -16,7 +16,7 @@ class Standardised(msgspec.Struct, frozen=True, tag="standardised"):
     def fit(cls, sample: np.ndarray, centre: bool = True, scale: bool = True) -> Self:
         rows = sample.reshape(len(sample), -1)
         means = rows.mean(axis=0, dtype=np.float64).astype(np.result_type(rows.dtype, np.float32))
-        spreads = np.sqrt(np.square(rows - means).mean(axis=0, dtype=np.float64))
+        spreads = np.sqrt(np.square(rows - means, dtype=np.float64).mean(axis=0))
         spreads[rows.min(axis=0) == rows.max(axis=0)] = 0
         if sample.ndim > 2:  # One scale for all pixels, or those at a blank edge would blow up.
             spreads[:] = np.sqrt(np.square(spreads).mean())

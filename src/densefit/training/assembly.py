@@ -1,6 +1,7 @@
 """Building the features, the network and the step rule that a resolved Config describes."""
 
 import math
+import operator
 
 import numpy as np
 
@@ -53,22 +54,18 @@ def build_network(
             "these settings come from a run with its own initialiser; pass it again"
         )
     hidden, dropout = config.hidden, config.dropout
+    sizes = (features.width, *hidden, len(problem.classes))
+    _check_memory(config, sizes)
     sources: tuple[np.ndarray, ...] = ()
     if config.spatial_prior:
         sources = wire_tiles(_positions(features, problem), hidden, config.tiles, config.fan_in)
     architecture = Architecture(
-        (features.width, *hidden, len(problem.classes)),
+        sizes,
         config.activation,
         config.batch_norm,
         dropout if isinstance(dropout, tuple) else (dropout,) * len(hidden),
         sources,
     )
-    # The parameters, their gradient, the optimiser's state, and copies for checks and files.
-    copies = 60 if config.optimiser == "lbfgs" else 12
-    numbers = copies * architecture.parameter_count + 4 * config.batch_size * sum(
-        architecture.sizes
-    )
-    limits.check_memory(4 * numbers, "this network", "use fewer hidden units or a smaller batch")
     initialiser = own or config.initialiser
     return Network.create(architecture, initialiser=initialiser, seed=config.seed, dtype=np.float32)
 
@@ -89,6 +86,15 @@ def prediction_views(config: Resolved, problem: Problem) -> tuple[View, ...]:
         return (View(),)
     step = min(config.shift, shift_step(problem.form.shape))
     return choose_views(config.views, step, config.mirror)
+
+
+def _check_memory(config: Resolved, sizes: tuple[int, ...]) -> None:
+    fan_in = config.fan_in if config.spatial_prior else ()
+    weights = sum(map(operator.mul, fan_in + sizes[len(fan_in) :], sizes[1:]))
+    # The parameters, their gradient, the optimiser's state, and copies for checks and files.
+    copies = 60 if config.optimiser == "lbfgs" else 12
+    numbers = copies * weights + 4 * max(config.batch_size, 64) * sum(sizes)
+    limits.check_memory(4 * numbers, "this network", "use fewer hidden units or a smaller batch")
 
 
 def _positions(features: Features, problem: Problem) -> np.ndarray:

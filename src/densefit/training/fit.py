@@ -1,7 +1,7 @@
 """One training run in memory: resolve the settings, run the loop, calibrate."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ from densefit.training.feeder import Augment, Feeder
 from densefit.training.history import Check
 from densefit.training.loop import Loop, LoopState
 from densefit.training.monitor import Callback, Monitor
-from densefit.training.problem import Problem, weighted
+from densefit.training.problem import Problem
 from densefit.training.recipes import resolve, resolve_machine
 
 
@@ -55,8 +55,8 @@ class Hooks:
     initialiser: Initialiser | None = None
     augment: Augment | None = None
     callbacks: Sequence[Callback] = ()
-    resolved: Callable[[Resolved], object] = field(default=lambda config: None)
-    progress: ShowProgress = field(default=lambda done, status: None)
+    resolved: Callable[[Resolved], object] = lambda config: None
+    progress: ShowProgress = lambda done, status: None
     checkpoint: Callable[[Resolved, LoopState], object] | None = None
 
 
@@ -71,31 +71,21 @@ def fit(
     resume: LoopState | None = None,
 ) -> TrainedModel:
     clock, settings = clock or Clock(), resolve_machine(config)
+    hooks.progress(0.0, "loading the kernels; the very first run compiles them")
     with clock.paused():
         engine_type = ready_engine(settings.backend, settings.device)
     with assemble_team(settings.threads) as team:
-        work = None
-        if settings.time:
-            work = engine_type.work_rate(team, settings.device) * max(
-                settings.time - clock.seconds, 0.01
-            )
+        speed = settings.time and engine_type.work_rate(team, settings.device)
+        work = speed and speed * max(settings.time - clock.seconds, 0.01)
         settings = resolve(settings, problem, work)
         hooks.resolved(settings)
         features = assembly.fit_features(settings, problem)
         network = assembly.build_network(settings, problem, features, hooks.initialiser)
         engine = engine_type(network.state, assembly.step_rule(settings), team)
-        train = weighted(problem.train, problem, settings.class_weight)
-        validation = problem.validation and weighted(
-            problem.validation, problem, settings.class_weight
-        )
-        monitor = Monitor(settings, engine, features, validation, hooks.callbacks)
-        loop = Loop(
-            settings,
-            engine,
-            Feeder(train, features, settings, engine, hooks.augment),
-            monitor,
-            clock,
-        )
+        problem = problem.weighted(settings.class_weight)
+        monitor = Monitor(settings, engine, features, problem.validation, hooks.callbacks)
+        feeder = Feeder(problem.train, features, settings, engine, hooks.augment)
+        loop = Loop(settings, engine, feeder, monitor, clock)
         with deferred_signals() as signals:
             if settings.optimiser == "lbfgs":
                 settings = _run_lbfgs(loop, hooks, signals)

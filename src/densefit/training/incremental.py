@@ -20,7 +20,7 @@ from densefit.training.config import Config, Resolved, make_config
 from densefit.training.feeder import Feeder
 from densefit.training.loop import Loop
 from densefit.training.monitor import Monitor
-from densefit.training.problem import Problem, make_part, prepare, weighted
+from densefit.training.problem import Part, Problem, make_part, prepare
 from densefit.training.recipes import resolve, resolve_machine
 
 
@@ -56,30 +56,29 @@ class Learner:
         if self.config.batch_norm and len(part) < 2:
             raise DensefitError("batch normalisation needs batches of 2 or more rows")
         problem = Problem(dataset.name, record.form, record.classes, part, None, None, 0.0, [])
-        config = make_config(self.config, epochs=1, batch_size=min(self.batch_size, len(part)))
         config = make_config(
-            config, schedule="constant", check_every=10**9, seed=self.config.seed + self.step
+            self.config,
+            epochs=1,
+            batch_size=min(self.batch_size, len(part)),
+            schedule="constant",
+            seed=self.config.seed + self.step,
         )
-        return self._after_pass(config, problem)
+        return self._after_pass(config, problem.weighted(config.class_weight).train)
 
-    def _after_pass(self, config: Resolved, problem: Problem) -> Self:
-        features, part = self.record.features, weighted(problem.train, problem, config.class_weight)
+    def _after_pass(self, config: Resolved, part: Part) -> Self:
+        engine_type, features = ready_engine(config.backend, config.device), self.record.features
         state = map_arrays(np.copy, self.record.network)
         with assemble_team(config.threads) as team, deferred_signals() as signals:
-            engine = ready_engine(config.backend, config.device)(
-                state, assembly.step_rule(config), team
-            )
+            engine = engine_type(state, assembly.step_rule(config), team)
             if self.optimiser_state is not None:
                 engine.optimiser_state[...] = engine.put(self.optimiser_state)
-            feeder, monitor = (
-                Feeder(part, features, config, engine, None),
-                Monitor(config, engine, features, None, ()),
-            )
+            feeder = Feeder(part, features, config, engine, None)
+            monitor = Monitor(config, engine, features, None, ())
             loop = Loop(config, engine, feeder, monitor, Clock(), earlier_steps=self.step)
-            while not loop.finished:
+            while not loop.finished and not signals:
                 loop.advance()
-                if signals:
-                    raise KeyboardInterrupt
+        if signals:
+            raise KeyboardInterrupt
         end = loop.state()
         record = msgspec.structs.replace(self.record, network=end.network)
         return replace(

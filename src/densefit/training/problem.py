@@ -42,6 +42,13 @@ class Part:
         """At most this many rows, the same each time, in a random order."""
         return self[np.random.default_rng(0).permutation(len(self))[:count]]
 
+    def weighted(self, class_factors: np.ndarray) -> Self:
+        """The weights then average 1, so that they do not change the size of a step."""
+        weights = self.weights * class_factors[self.labels]
+        if not weights.any():
+            raise DensefitError("class_weight gives every row a weight of zero")
+        return replace(self, weights=(weights / weights.mean()).astype(np.float32))
+
     def inputs(self) -> np.ndarray:
         return take_rows(self.rows, self.index)
 
@@ -65,6 +72,23 @@ class Problem:
             for array in (row_hashes(part.rows)[part.index], part.labels, part.weights):
                 digest.update(array.tobytes())
         return digest.hexdigest()
+
+    def weighted(self, class_weight: str | dict[str, float] | None) -> Self:
+        """Fold the class weights into the weights of the training and validation rows."""
+        factors = np.ones(len(self.classes))
+        if class_weight == "balanced":
+            totals = np.bincount(self.train.labels, self.train.weights, len(factors))
+            factors = 1 / np.where(totals > 0, totals, np.inf)
+        elif isinstance(class_weight, dict):
+            numbers = self.classes.encode(np.array(list(class_weight), object))
+            if (numbers < 0).any():
+                raise DensefitError(
+                    f"class_weight names {listing(list(class_weight))}, "
+                    f"but the classes are {listing(self.classes.names)}"
+                )
+            factors[numbers] = list(class_weight.values())
+        validation = self.validation and self.validation.weighted(factors)
+        return replace(self, train=self.train.weighted(factors), validation=validation)
 
 
 def prepare(dataset: Dataset, config: Config, classes: Classes | None = None) -> Problem:
@@ -108,26 +132,6 @@ def prepare_with_validation(dataset: Dataset, config: Config) -> Problem:
     if not problem.validation:
         raise DensefitError("comparing runs needs validation rows, and there are none")
     return problem
-
-
-def weighted(part: Part, problem: Problem, class_weight: str | dict[str, float]) -> Part:
-    """Fold in the class weights, and scale all weights to average 1."""
-    factors = np.ones(len(problem.classes))
-    if class_weight == "balanced":
-        totals = np.bincount(problem.train.labels, problem.train.weights, len(factors))
-        factors = 1 / np.where(totals > 0, totals, np.inf)
-    elif isinstance(class_weight, dict):
-        numbers = problem.classes.encode(np.array(list(class_weight), object))
-        if (numbers < 0).any():
-            raise DensefitError(
-                f"class_weight names {listing(list(class_weight))}, "
-                f"but the classes are {listing(problem.classes.names)}"
-            )
-        factors[numbers] = list(class_weight.values())
-    weights = part.weights * factors[part.labels]
-    if not weights.any():
-        raise DensefitError("class_weight gives every row a weight of zero")
-    return replace(part, weights=(weights / weights.mean()).astype(np.float32))
 
 
 def make_part(rows: Array, examples: Examples, numbers: np.ndarray) -> Part:

@@ -1,13 +1,10 @@
 """`densefit.search`: find good settings on validation data, then train with the best."""
 
-import hashlib
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
-
-import msgspec
 
 from densefit import plots
 from densefit.errors import DensefitError
@@ -15,9 +12,9 @@ from densefit.files import PathLike
 from densefit.progress import progress_bar
 from densefit.report.outcome import Figure, Section
 from densefit.run import announce, conclude, fit_and_keep
-from densefit.training.config import Config, as_dict, make_config, spell
+from densefit.training.config import Config, make_config, spell
 from densefit.training.fit import NO_HOOKS, TrainedModel
-from densefit.training.folder import STUDY_FILE, refuse_if_taken, run_folder
+from densefit.training.folder import run_folder
 from densefit.training.problem import Problem, prepare_with_validation
 from densefit.training.recipes import resolve, resolve_machine
 from densefit.training.sources import Sources
@@ -70,22 +67,16 @@ def search(
     if not varied:
         raise DensefitError("every setting that a search varies is fixed; name some with --vary")
 
-    fixed = sorted(as_dict(msgspec.structs.replace(base, threads=None)).items())
-    identity = hashlib.sha256(
-        repr((problem.fingerprint, sorted(varied.items()), fixed)).encode()
-    ).hexdigest()
+    study = Study(varied, base, problem.fingerprint)
     # The same command finds the same folder, and so carries on.
-    out = Path("runs", f"{problem.name}-search-{identity[:6]}") if out is True else out
+    out = Path("runs", f"{problem.name}-search-{study.short_name}") if out is True else out
     with run_folder(out, problem.name) as folder:
-        study = Study(varied, identity, folder and folder / STUDY_FILE)
-        if folder and not overwrite:
-            study.load() if (folder / STUDY_FILE).exists() else refuse_if_taken(folder)
+        if folder:
+            study.keep_in(folder, overwrite)
         study.start_sampling(sampler, machine.seed)
         # The recipe's own choice goes first, so that a search ends no worse than no search.
         own = {name: getattr(recipe, name) for name in varied}
-        is_due = (
-            not space and not study.trials and all(covers(varied[name], own[name]) for name in own)
-        )
+        is_due = not space and not study.trials and covers(varied, own)
         with open_workers(problem, trials - len(study.trials), base.threads, cluster) as workers:
             _run_trials(study, trials, [own] * is_due, base, prune, workers, progress)
         return _conclude(study, problem, folder, report, progress)

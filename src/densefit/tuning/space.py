@@ -94,5 +94,10 @@ def default_space(given: Config, recipe: Resolved, problem: Problem) -> CheckedS
     return {name: values for name, values in space.items() if getattr(given, name) is None}
 
 
-def covers(values: Range | list[Any], value: Any) -> bool:
-    return values.low <= value <= values.high if isinstance(values, Range) else value in values
+def covers(space: CheckedSpace, settings: dict[str, Any]) -> bool:
+    return all(
+        values.low <= settings[name] <= values.high
+        if isinstance(values, Range)
+        else settings[name] in values
+        for name, values in space.items()
+    )

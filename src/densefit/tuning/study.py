@@ -1,5 +1,6 @@
 """The finished trials of a search: stored after each one, and turned into Optuna's next draw."""
 
+import hashlib
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,8 @@ from optuna.distributions import CategoricalDistribution, FloatDistribution, Int
 
 from densefit.errors import DensefitError, reading
 from densefit.files import write_file
-from densefit.training.config import make_config
+from densefit.training.config import Config, as_dict, make_config
+from densefit.training.folder import STUDY_FILE, refuse_if_taken
 from densefit.tuning.space import CheckedSpace, LogRange, Range
 from densefit.tuning.trial import MILESTONES, Trial
 
@@ -22,25 +24,43 @@ _PRUNED_SHARE = 0.25  # Mild, since a high rate looks worst just before its sche
 
 class _StudyFile(msgspec.Struct, frozen=True):
     version: int
-    identity: str  # Of the data, the space and the other settings.
+    question: dict[str, Any]  # The data, the space and the other settings.
     trials: list[Trial]
 
 
 class Study:
     """One process owns the file, and replaces it whole, so no kill can damage it."""
 
-    def __init__(self, space: CheckedSpace, identity: str, path: Path | None) -> None:
-        self.space, self.identity, self.path = space, identity, path
+    def __init__(self, space: CheckedSpace, base: Config, fingerprint: str) -> None:
+        self.space = space
         self.trials: list[Trial] = []
+        self._path: Path | None = None
         self._distributions = {name: _distribution(values) for name, values in space.items()}
+        question = {
+            "data": fingerprint,
+            "space": space,
+            "logarithmic": sorted(name for name in space if isinstance(space[name], LogRange)),
+            "settings": as_dict(msgspec.structs.replace(base, threads=None)),
+        }
+        self._question = msgspec.json.encode(question, order="sorted")
 
-    def load(self) -> None:
-        assert self.path
-        with reading(self.path, "a densefit study"):
-            content = msgspec.json.decode(self.path.read_bytes())
+    @property
+    def short_name(self) -> str:
+        return hashlib.sha256(self._question).hexdigest()[:6]
+
+    def keep_in(self, folder: Path, overwrite: bool) -> None:
+        """Store trials in this folder, and take over those that are already there."""
+        self._path = folder / STUDY_FILE
+        if overwrite:
+            return
+        if not self._path.exists():
+            refuse_if_taken(folder)
+            return
+        with reading(self._path, "a densefit study"):
+            content = msgspec.json.decode(self._path.read_bytes())
             if content["version"] > STUDY_VERSION:
                 raise DensefitError("a newer densefit wrote this study; upgrade densefit")
-            if content["identity"] != self.identity:
+            if content["question"] != msgspec.json.decode(self._question):
                 raise DensefitError(
                     "this search had other data, settings or ranges; choose another --out, "
                     "or replace it with --overwrite"
@@ -78,11 +98,9 @@ class Study:
 
     def add(self, trial: Trial) -> None:
         self.trials.append(trial)
-        if self.path:
-            write_file(
-                self.path,
-                msgspec.json.encode(_StudyFile(STUDY_VERSION, self.identity, self.trials)),
-            )
+        if self._path:
+            content = _StudyFile(STUDY_VERSION, msgspec.json.decode(self._question), self.trials)
+            write_file(self._path, msgspec.json.encode(content))
         self._tell(trial)
 
     def pruning_bars(self) -> tuple[float, ...]:
@@ -106,7 +124,7 @@ class Study:
     def _tell(self, trial: Trial) -> None:
         """A trial that did not finish counts as the worst, so the sampler steers away from it."""
         params = {
-            name: as_number(trial.settings[name])
+            name: _as_number(trial.settings[name])
             if isinstance(values, Range)
             else values.index(trial.settings[name])
             for name, values in self.space.items()
@@ -117,7 +135,7 @@ class Study:
         )
 
 
-def as_number(value: Any) -> Any:
+def _as_number(value: Any) -> Any:
     """A range over a list setting, such as hidden, gives lists of one number."""
     return value[0] if isinstance(value, tuple) else value
 

@@ -10,7 +10,6 @@ from densefit.run import score_part
 from densefit.training.config import Config, make_config
 from densefit.training.fit import Hooks, fit
 from densefit.training.history import Check
-from densefit.training.problem import weighted
 from densefit.tuning.workers import Workplace
 
 MILESTONES = (0.3, 0.5, 0.7)  # Shares of the schedule at which a trial may be pruned.
@@ -48,7 +47,6 @@ def run_trial(
                 raise _Pruned
 
     problem = workplace.problem
-    assert problem.validation
     try:
         config = make_config(base, **settings, threads=workplace.threads)
         model = fit(problem, config, Hooks(callbacks=[record], progress=watch))
@@ -59,6 +57,7 @@ def run_trial(
             settings, "diverged" if isinstance(error, DivergedError) else "failed", error=str(error)
         )
 
-    part = weighted(problem.validation, problem, base.class_weight or "equal")
+    part = problem.weighted(base.class_weight).validation
+    assert part
     scored = Evaluation(score_part(model, part).log_probabilities, part.labels, part.weights)
     return Trial(settings, "complete", scored.loss, scored.accuracy, tuple(reached), model.config)

@@ -8,12 +8,10 @@ from densefit.team import available_cores
 from densefit.training.config import Config, Resolved, fill, has_length
 from densefit.training.problem import Problem
 from densefit.training.recipes.consistency import refuse_conflicts, refuse_unsuited
-from densefit.training.recipes.images import image_recipe, prior_settings
+from densefit.training.recipes.designs import complete_prior
+from densefit.training.recipes.images import image_recipe
 from densefit.training.recipes.tables import table_recipe
 from densefit.training.schedules import steps_per_epoch
-
-# With fewer validation rows than this, luck would pick the best check.
-_TRUSTED_VALIDATION_ROWS = 200
 
 
 def resolve_machine(config: Config) -> Resolved:
@@ -30,28 +28,25 @@ def resolve_machine(config: Config) -> Resolved:
 def resolve(config: Resolved, problem: Problem, work: float | None) -> Resolved:
     """`work` is the arithmetic that a time budget allows, in floating-point operations."""
     refuse_unsuited(config, problem)
-    if config.optimiser == "lbfgs":
-        config = _plain(fill(config, calibrate=False, l2=1e-4), problem)
-    elif config.recipe == "auto":
-        recipe = image_recipe if isinstance(problem.form, ImageForm) else table_recipe
-        config = _automatic(recipe(config, problem, work), problem)
+    if config.recipe == "auto":
+        config = _automatic(config, problem, work)
     config = _plain(config, problem)
-    config = fill(config, **prior_settings(config, problem))
+    if config.features == "compact":
+        config = fill(config, side=16, whitening=0.35)
+    config = complete_prior(config, problem.train.rows.shape[1:])
     refuse_conflicts(config)
     if config.batch_norm and config.hidden and config.batch_size < 2:
         raise DensefitError("batch normalisation needs batches of 2 or more rows")
     return config
 
 
-def _automatic(config: Resolved, problem: Problem) -> Resolved:
-    validation_rows = len(problem.validation or ())
-    return fill(
-        config,
-        schedule="linear" if config.decay is None else "decay",
-        square_momentum=0.99,
-        keep_best=validation_rows >= _TRUSTED_VALIDATION_ROWS,
-        calibrate=validation_rows > 0,
-    )
+def _automatic(config: Resolved, problem: Problem, work: float | None) -> Resolved:
+    config = fill(config, calibrate=problem.validation is not None)
+    if config.optimiser == "lbfgs":  # The recipes rest on noise, which it cannot have.
+        return fill(config, l2=1e-4)
+    recipe = image_recipe if isinstance(problem.form, ImageForm) else table_recipe
+    schedule = "linear" if config.decay is None else "decay"
+    return fill(recipe(config, problem, work), schedule=schedule, square_momentum=0.99)
 
 
 def _plain(config: Resolved, problem: Problem) -> Resolved:

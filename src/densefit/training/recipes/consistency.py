@@ -29,7 +29,9 @@ def refuse_conflicts(config: Config) -> None:
         raise DensefitError(
             "training would diverge at step 1: learning_rate x weight_decay must be below 1"
         )
-    if config.tiles and hidden is not None:
+    if (config.tiles or config.fan_in) and hidden is None:
+        raise DensefitError("tiles and fan_in describe the layers in hidden; give that too")
+    if config.tiles and hidden:
         fits = all(units % side**2 == 0 for units, side in zip(hidden, config.tiles))
         if len(config.tiles) > len(hidden) or not fits:
             raise DensefitError("each tiled layer's units must be a multiple of its tiles squared")

@@ -1,6 +1,13 @@
-"""The rate and weight decay that suit the optimiser and the normalisation in use."""
+"""The batch, rate and weight decay that suit the optimiser and the normalisation in use."""
+
+import math
 
 from densefit.training.config import Resolved, fill
+
+
+def batch_size_near(rows: float) -> int:
+    """Multiples of 48 fill the vectors of the kernels exactly."""
+    return 48 * 2 ** min(3, round(math.log2(rows / 48))) if rows >= 48 else max(16, round(rows))
 
 
 def tune_optimiser(config: Resolved, rate: float, shrinkage: float) -> Resolved:

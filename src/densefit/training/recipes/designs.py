@@ -1,0 +1,112 @@
+"""Networks for images, from small to large, and what each costs."""
+
+import math
+from typing import NamedTuple
+
+from densefit.features.compact import plane_shapes
+from densefit.training.config import Resolved, fill
+
+Shape = tuple[int, ...]
+
+
+class Tier(NamedTuple):
+    """A hidden layer. With one tile it is an ordinary dense layer."""
+
+    tiles: int  # Along a side.
+    units: int  # In a tile.
+    reach: float = 0  # How many pixels, or tiles of the layer below, a tile reads.
+
+
+class Design(NamedTuple):
+    side: int
+    tiers: tuple[Tier, ...]
+
+
+DESIGNS = (
+    Design(12, (Tier(6, 12, 13), Tier(2, 48, 16))),
+    Design(16, (Tier(8, 12, 13), Tier(3, 32, 12))),
+    Design(20, (Tier(10, 16, 13), Tier(5, 24, 9), Tier(1, 128))),
+    Design(32, (Tier(12, 16, 20), Tier(6, 32, 9), Tier(3, 64, 9), Tier(1, 128))),
+    Design(32, (Tier(16, 16, 12), Tier(8, 32, 9), Tier(4, 96, 9), Tier(1, 256))),
+    Design(32, (Tier(16, 32, 12), Tier(8, 64, 9), Tier(4, 160, 9), Tier(1, 512))),
+)
+DESIGNS_WITHOUT_PRIOR = (
+    Design(12, (Tier(1, 256),) * 2),
+    Design(16, (Tier(1, 384),) * 2),
+    Design(16, (Tier(1, 512),) * 3),
+    Design(20, (Tier(1, 1024),) * 3),
+    Design(20, (Tier(1, 2048),) * 3),
+)
+
+
+def choose_design(config: Resolved, shape: Shape, classes: int, work: float) -> Resolved:
+    """Extra work goes about equally to a larger network and to more passes."""
+    ideal = max(4.4e6 * (work / 2.9e12) ** 0.5, input_work(shape) / 2)
+    designs = DESIGNS if config.spatial_prior else DESIGNS_WITHOUT_PRIOR
+    candidates = [_fitted(design, config, shape, classes) for design in designs]
+    return min(candidates, key=lambda each: abs(math.log(network_work(each, shape) / ideal)))
+
+
+def complete_prior(config: Resolved, shape: Shape) -> Resolved:
+    """Find tiles for layers that the user chose. A layer that no grid divides stays whole."""
+    if not config.spatial_prior:
+        return config
+    planes = _planes(config, shape)
+    config = fill(config, tiles=_tiles_that_divide(config.hidden, max(planes[0])))
+    below = [(max(planes[0]), _pixels(planes)), *zip(config.tiles, config.hidden)]
+    # A tile reads a patch nearly twice as wide as itself, and no less than 3 x 3.
+    fan_in = [
+        math.ceil(inputs * min(1, max(1.7 / side, 3 / side_below)) ** 2)
+        for side, (side_below, inputs) in zip(config.tiles, below)
+    ]
+    return fill(config, fan_in=tuple(fan_in))
+
+
+def input_work(shape: Shape) -> float:
+    """For one image. Memory traffic counts as the arithmetic that would take as long."""
+    return 350 * math.prod(shape)
+
+
+def network_work(config: Resolved, shape: Shape) -> float:
+    fan_in = config.fan_in or ()
+    fan_in += (_pixels(_planes(config, shape)), *config.hidden)[len(fan_in) :]
+    weights = sum(units * inputs for units, inputs in zip(config.hidden, fan_in))
+    return 10 * weights + 300 * sum(config.hidden)
+
+
+def _fitted(design: Design, config: Resolved, shape: Shape, classes: int) -> Resolved:
+    """Shrink the grids to suit a small image, and widen the last layer for many classes."""
+    config = fill(config, side=min(design.side, max(shape[:2])))
+    planes = _planes(config, shape)
+    side_below, cell_inputs = max(planes[0]), _pixels(planes) / math.prod(planes[0])
+    inputs, hidden, tiles, fan_in = _pixels(planes), [], [], []
+    for tier in design.tiers:
+        side = min(tier.tiles, max(side_below * 2 // 3, 1))
+        hidden.append(tier.units * side**2)
+        if side > 1:
+            tiles.append(side)
+            fan_in.append(min(inputs, round(tier.reach * cell_inputs)))
+        inputs, side_below, cell_inputs = hidden[-1], side, tier.units
+    if len(hidden) > len(tiles):
+        hidden[-1] = max(hidden[-1], min(4 * classes, 1024))
+    return fill(config, hidden=tuple(hidden), tiles=tuple(tiles), fan_in=tuple(fan_in))
+
+
+def _tiles_that_divide(hidden: tuple[int, ...], side: int) -> tuple[int, ...]:
+    tiles: list[int] = []
+    for units in hidden[: max(1, len(hidden) - 1)]:
+        fitting = [n for n in range(2, side // 2 + 1) if units % n**2 == 0 and units >= 8 * n**2]
+        if not fitting:
+            break
+        tiles.append(side := max(fitting))
+    return tuple(tiles)
+
+
+def _planes(config: Resolved, shape: Shape) -> list[tuple[int, int]]:
+    if config.features == "compact":
+        return plane_shapes(shape, config.side)
+    return [(shape[0], shape[1])] * shape[2]
+
+
+def _pixels(planes: list[tuple[int, int]]) -> int:
+    return sum(map(math.prod, planes))
