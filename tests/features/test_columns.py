@@ -57,14 +57,14 @@ def test_ids_free_text_and_constants_are_left_out_and_ids_pass_through():
 )
 def test_dates_in_any_spelling(spelling):
     days = pd.date_range("2023-01-01", periods=300)
-    frame = pd.DataFrame({"day": days.strftime(spelling), "weekend": days.dayofweek >= 5})
+    frame = pd.DataFrame({"day": days.strftime(spelling), "weekend": days.day_of_week >= 5})
     model = quick(frame, epochs=1)
     np.testing.assert_array_equal(model.encode(frame)[:, 0], np.arange(300) + 19358)
 
 
 def test_dates_carry_the_day_of_the_week():
     days = pd.date_range("2023-01-01", periods=700)
-    frame = pd.DataFrame({"day": days, "weekend": days.dayofweek >= 5})
+    frame = pd.DataFrame({"day": days, "weekend": days.day_of_week >= 5})
     assert densefit.train(frame[:600]).evaluate(frame[600:]).accuracy > 0.95
 
 

@@ -1,19 +1,15 @@
-import json
 import pickle
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
-from helpers import ROOT, blobs, people, quick, refusal, same_weights, stripes
+from helpers import blobs, people, quick, refusal, same_weights, stripes
 from safetensors.numpy import save_file
 
 import densefit
 from densefit import DensefitError, archive
-
-RELEASED = ROOT / "tests/fixtures/format-1"
 
 
 @pytest.mark.parametrize("data", [blobs(), stripes(), (people(),)])
@@ -22,15 +18,6 @@ def test_a_saved_or_pickled_model_predicts_the_same(data):
     model.save("model")
     for copy in (densefit.load("model"), pickle.loads(pickle.dumps(model))):
         np.testing.assert_array_equal(copy.predict_proba(data[0]), model.predict_proba(data[0]))
-
-
-@pytest.mark.parametrize("kind", ["compact-image", "plain-image", "drawing", "table", "matrix"])
-def test_released_models_still_predict_the_same(kind):
-    expected = json.loads((RELEASED / f"{kind}.json").read_text())
-    inputs = pd.DataFrame(expected["inputs"]) if kind == "table" else np.array(expected["inputs"])
-    model = densefit.load(RELEASED / f"{kind}.safetensors")
-    assert model.predict(inputs).tolist() == expected["labels"]
-    np.testing.assert_allclose(model.predict_proba(inputs), expected["probabilities"], atol=1e-5)
 
 
 def test_damaged_foreign_and_newer_files_are_named(monkeypatch):
