@@ -34,6 +34,11 @@ def map_arrays(convert: Callable[[Array], Array], record: Record) -> Record:
     return node
 
 
+def map_values(convert: Callable[[np.ndarray], Array], record: Record) -> Record:
+    """Like `map_arrays`, but leave arrays of indices as they are."""
+    return map_arrays(lambda array: convert(array) if array.dtype.kind == "f" else array, record)
+
+
 def slices(count: int, size: int) -> list[slice]:
     """Cut `count` rows into runs of at most `size`."""
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from densefit.arrays import Array, map_arrays, namespace, slices
+from densefit.arrays import Array, map_values, namespace, slices
 from densefit.features.augmentation import Moves, resample
 from densefit.net.layers import Random
 from densefit.net.losses import CrossEntropy
@@ -44,7 +44,7 @@ class Engine:
     def __init__(self, state: NetworkState, rule: StepRule, team: Team) -> None:
         self.rule = rule
         self.team = team
-        self.network = Network(map_arrays(self.put, state))
+        self.network = Network(map_values(self.put, state))
         self.optimiser_state = rule.optimiser.start(self.network)
 
     @classmethod

@@ -31,6 +31,7 @@ def set_up_streams() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     log.handlers, log.propagate = [_Notices()], False
     log.setLevel(logging.INFO)
+    logging.getLogger("matplotlib").setLevel(logging.ERROR)  # It chatters about its font cache.
 
 
 @contextmanager

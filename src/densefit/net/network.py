@@ -6,7 +6,7 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 
-from densefit.arrays import Array, map_arrays, namespace
+from densefit.arrays import Array, map_values, namespace
 from densefit.errors import DensefitError
 from densefit.net.activations import ACTIVATIONS
 from densefit.net.architecture import Architecture
@@ -158,9 +158,7 @@ class Network:
 
     def astype(self, dtype: Any) -> Self:
         """A copy of this network in another precision."""
-        return type(self)(
-            map_arrays(lambda a: a.astype(dtype) if a.dtype.kind == "f" else a, self.state)
-        )
+        return type(self)(map_values(lambda values: values.astype(dtype), self.state))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickling the layers would turn their views into separate arrays.

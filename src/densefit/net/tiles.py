@@ -10,21 +10,21 @@ from functools import cached_property
 
 import numpy as np
 
-from densefit.arrays import Array, namespace, to_numpy
+from densefit.arrays import Array, namespace
 from densefit.net.layers import Backward, Mode, Parameter
 
 
 @dataclass
 class TiledLinear:
     weights: Parameter  # A row for each unit, tile after tile.
-    sources: Array  # For each tile, the inputs that it reads.
+    sources: np.ndarray  # For each tile, the inputs that it reads.
     input_count: int
 
     def forward(self, inputs: Array, mode: Mode) -> tuple[Array, Backward]:
         xp = namespace(inputs)
         (tiles, fan_in), rows = self.sources.shape, inputs.shape[0]
         weights = xp.reshape(self.weights.value, (tiles, -1, fan_in))
-        windows = xp.reshape(inputs.T[self.sources], (tiles, fan_in, rows))
+        windows = xp.reshape(inputs.T[self._sources], (tiles, fan_in, rows))
 
         def backward(error: Array) -> Array:
             error = xp.reshape(error.T, (tiles, -1, rows))
@@ -43,11 +43,18 @@ class TiledLinear:
 
         Summing over these does the work of a scatter, which the array API lacks.
         """
-        sources = to_numpy(self.sources).ravel()
+        sources = self.sources.ravel()
         counts = np.bincount(sources, minlength=self.input_count)
         readers = np.full((self.input_count, counts.max()), len(sources))
         readers[np.arange(counts.max()) < counts[:, None]] = np.argsort(sources, kind="stable")
-        return namespace(self.sources).asarray(readers, device=self.sources.device)
+        return self._beside_weights(readers)
+
+    @cached_property
+    def _sources(self) -> Array:
+        return self._beside_weights(self.sources)
+
+    def _beside_weights(self, indices: np.ndarray) -> Array:
+        return namespace(self.weights.value).asarray(indices, device=self.weights.value.device)
 
 
 def grid_positions(height: int, width: int) -> np.ndarray:

@@ -3,7 +3,7 @@
 import msgspec
 import numpy as np
 
-from densefit.arrays import Array, map_arrays, to_numpy
+from densefit.arrays import Array, map_arrays, map_values, to_numpy
 from densefit.backends.engine import Engine
 from densefit.net.network import NetworkState
 from densefit.training.clock import Clock
@@ -97,7 +97,7 @@ class Loop:
         return map_arrays(lambda array: to_numpy(array).copy(), state)
 
     def restore(self, state: LoopState) -> None:
-        state = map_arrays(self.engine.put, state)
+        state = map_values(self.engine.put, state)
         self.step, self.stages, self.records = state.step, state.stages, list(state.records)
         self.finished = state.finished
         self.engine.network.parameters[...] = state.network.parameters

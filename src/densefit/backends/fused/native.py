@@ -13,19 +13,19 @@ from numba.extending import get_cython_function_address, intrinsic
 from densefit.backends.fused.compiler import kernel
 
 if sys.platform == "win32":
-    _system_yield = ctypes.windll.kernel32.SwitchToThread
+    _system_sleep = ctypes.windll.kernel32.Sleep
 else:
-    _system_yield = ctypes.CDLL(None).sched_yield
+    _system_sleep = ctypes.CDLL(None).usleep
 
 # Kernels call these by name, so that cached code holds no address.
-binding.add_symbol("densefit_yield", ctypes.cast(_system_yield, ctypes.c_void_p).value)
+binding.add_symbol("densefit_sleep", ctypes.cast(_system_sleep, ctypes.c_void_p).value)
 binding.add_symbol(
     "densefit_sgemm", get_cython_function_address("scipy.linalg.cython_blas", "sgemm")
 )
-_yield_core = types.ExternalFunction("densefit_yield", types.int32())
+_sleep = types.ExternalFunction("densefit_sleep", types.void(types.uint32))
 
 _PLAIN, _TRANSPOSED = ord("N"), ord("T")
-_SPINS_BEFORE_YIELDING = 2000
+_SPINS_BEFORE_SLEEPING = 200_000  # About a tenth of a millisecond.
 
 
 @intrinsic
@@ -108,5 +108,6 @@ def meet(arrivals: np.ndarray, members: int) -> None:
     spins = 0
     while _fetch(arrivals) < everyone:
         spins += 1
-        if spins > _SPINS_BEFORE_YIELDING:
-            _yield_core()
+        if spins > _SPINS_BEFORE_SLEEPING:
+            # Not a yield: on a busy machine, that gives away a whole time slice at every meeting.
+            _sleep(1)

@@ -1,0 +1,37 @@
+import numpy as np
+import pytest
+from helpers import people, stripes
+
+from densefit.backends.engine import StepRule
+from densefit.data.sources import load_dataset
+from densefit.net import AdamW, CrossEntropy
+from densefit.team import assemble_team
+from densefit.training import assembly
+from densefit.training.config import make_config
+from densefit.training.feeder import Feeder
+from densefit.training.problem import prepare
+from densefit.training.recipes import resolve, resolve_machine
+
+
+@pytest.mark.parametrize(
+    ("data", "settings"),
+    [(stripes(), {"rotation": 5, "elastic": 1}), ((people(),), {"bins": 4, "dropout": 0})],
+)
+def test_batches_and_steps_stay_on_the_device_and_never_read_from_it(
+    torch, monkeypatch, data, settings
+):
+    """Meta tensors have no values, so reading one, or mixing it with the CPU's, fails."""
+    from densefit.backends.torch_engine import TorchEngine, _Random
+
+    monkeypatch.setattr("densefit.backends.torch_engine._Random", lambda _: _Random("cpu"))
+    problem = prepare(load_dataset(*data), config := make_config(**settings)).weighted("equal")
+    config = resolve(resolve_machine(config), problem, None)
+    features = assembly.fit_features(config, problem)
+    network = assembly.build_network(config, problem, features, None)
+    with assemble_team(1) as team:
+        engine = TorchEngine(
+            network.state, StepRule(CrossEntropy(), AdamW(), 0.1, config.batch_size, "meta"), team
+        )
+        batches = Feeder(problem.train, features, config, engine, None).batches(0, 3)
+        records = engine.train(batches, np.full(3, 0.01), 0, 0)
+    assert (records.device.type, records.shape) == ("meta", (3, 1 + len(network.weights)))
