@@ -31,7 +31,6 @@ def run() -> dict[str, Any]:
         for device in ("cpu", "cuda")
     )
     models = [densefit.train(data, time=BUDGET, device="cuda", seed=seed) for seed in range(3)]
-    torch.set_float32_matmul_precision("high")  # The peers get TensorFloat-32 too.
     return {
         "machine": f"{torch.cuda.get_device_name()} with PyTorch {torch.__version__}",
         "two_epochs": [on_cpu, on_gpu],

@@ -46,11 +46,12 @@ def random_architecture(random, activation, batch_norm):
     """Odd sizes, tiles, and layers both small and large enough for BLAS."""
     hidden = [int(units) for units in random.choice([4, 12, 36, 180], random.integers(4))]
     tiled = random.integers(len(hidden) + 1)
+    width = int(random.choice([13, 16]))
     sources = wire_tiles(
-        grid_positions(11, 13), hidden[:tiled], [2] * tiled, random.integers(3, 40, tiled)
+        grid_positions(11, width), hidden[:tiled], [2] * tiled, random.integers(3, 40, tiled)
     )
     return Architecture(
-        (143, *hidden, int(random.integers(2, 8))), activation, batch_norm, (), sources
+        (11 * width, *hidden, int(random.integers(2, 8))), activation, batch_norm, (), sources
     )
 
 

@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from densefit.arrays import Array, map_values, namespace, slices
+from densefit.arrays import Array, map_values, namespace, slices, take_rows
 from densefit.features.augmentation import Moves, resample
+from densefit.features.standard import Standardised
+from densefit.model.scorer import Features
 from densefit.net.layers import Random
 from densefit.net.losses import CrossEntropy
 from densefit.net.network import Network, NetworkState
@@ -46,6 +48,7 @@ class Engine:
         self.team = team
         self.network = Network(map_values(self.put, state))
         self.optimiser_state = rule.optimiser.start(self.network)
+        self._room: Array = ()
 
     @classmethod
     def work_rate(cls, team: Team, device: str) -> float:
@@ -68,6 +71,23 @@ class Engine:
 
     def resample(self, images: Array, moves: Moves) -> Array:
         return resample(images, moves)
+
+    def room_for(self, count: int, features: Features) -> Array:
+        """An array for the features of so many rows, to be used until the next call."""
+        parameters, xp = self.network.parameters, namespace(self.network.parameters)
+        if len(self._room) < count * features.width:
+            self._room = xp.empty(
+                count * features.width, dtype=xp.float32, device=parameters.device
+            )
+        flat = self._room[: count * features.width]
+        # Each kind of features is quickest to store in the order that it is worked out in.
+        by_example = isinstance(features, Standardised)
+        return flat.reshape(count, -1) if by_example else flat.reshape(-1, count).T
+
+    def fill_features(
+        self, out: Array, features: Features, rows: Array, chosen: np.ndarray
+    ) -> None:
+        out[...] = features(take_rows(rows, self.put(chosen)))
 
     def wait(self) -> None:
         """Return when all the steps handed in are done."""

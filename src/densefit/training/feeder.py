@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from densefit.arrays import Array, map_arrays, namespace, slices, take_rows
+from densefit.arrays import Array, map_arrays, slices, take_rows
 from densefit.backends.engine import Batches, Engine
 from densefit.errors import DensefitError
 from densefit.features.augmentation import Augmentation
@@ -54,25 +54,30 @@ class Feeder:
         # Mirroring each image on alternate epochs beats tossing a coin (Jordan 2024).
         flips = (self.flip_phases[places] + np.arange(start, stop) // epoch_rows) % 2 == 1
 
-        def prepare(piece: slice) -> Array:
-            return self._inputs(places[piece], flips[piece], start + piece.start)
+        inputs, chosen = self.engine.room_for(len(places), self.features), self.part.index[places]
 
-        put, pieces = self.engine.put, slices(len(places), self._piece_rows(len(places)))
-        inputs = self.engine.team.map(prepare, pieces)
-        joined = inputs[0] if len(inputs) == 1 else namespace(inputs[0]).concat(inputs)
-        return Batches(joined, put(self.part.labels[places]), put(self.part.weights[places]))
+        def prepare(piece: slice) -> None:
+            if self.augmentation or self.own_augmentation:
+                random = self._random(_MOVES, start + piece.start)
+                inputs[piece] = self.features(self._augmented(chosen[piece], flips[piece], random))
+            else:
+                self.engine.fill_features(inputs[piece], self.features, self.rows, chosen[piece])
 
-    def _inputs(self, places: np.ndarray, flips: np.ndarray, position: int) -> Array:
-        rows = take_rows(self.rows, self.engine.put(self.part.index[places]))
-        if self.own_augmentation or self.augmentation:
-            random = self._random(_MOVES, position)
+        self.engine.team.map(prepare, slices(len(places), self._piece_rows(len(places))))
+        put = self.engine.put
+        return Batches(inputs, put(self.part.labels[places]), put(self.part.weights[places]))
+
+    def _augmented(
+        self, chosen: np.ndarray, flips: np.ndarray, random: np.random.Generator
+    ) -> Array:
+        rows = take_rows(self.rows, self.engine.put(chosen))
         if self.own_augmentation:
             shape, rows = rows.shape, self.own_augmentation(rows, random)
             if getattr(rows, "shape", None) != shape:
                 raise DensefitError(f"augment must return an array of shape {tuple(shape)}")
         if self.augmentation:
             rows = self.engine.resample(rows, self.augmentation.draw(flips, self.fields, random))
-        return self.features(rows)
+        return rows
 
     def _piece_rows(self, rows: int) -> int:
         """Cut into equal pieces, the same number for each thread."""

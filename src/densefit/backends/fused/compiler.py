@@ -16,15 +16,21 @@ _OPTIONS = {
     # Kernels allocate nothing. Without reference counts, a slice costs threads no atomics.
     "_nrt": False,
 }
+_NO_WRAPPERS = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """A function that other kernels call."""
-    return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    return numba.njit(**_NO_WRAPPERS, **_OPTIONS)(function)
 
 
-def inline(function: Callable[..., Any]) -> Any:
-    """A kernel that is pasted into its callers, as one must be to return an array's view."""
+def pasted(function: Callable[..., Any]) -> Any:
+    """A kernel that LLVM always inlines, so that its vectors stay in registers."""
+    return numba.njit(forceinline=True, **_NO_WRAPPERS, **_OPTIONS)(function)
+
+
+def view(function: Callable[..., Any]) -> Any:
+    """A kernel that returns an array's view. Without reference counts, Numba must inline it."""
     return numba.njit(inline="always", **_OPTIONS)(function)
 
 

@@ -1,17 +1,23 @@
 """Hands runs of batches to the kernels."""
 
+from typing import Any
+
 import numpy as np
 
 from densefit.backends.engine import Batches, Engine, StepRule
+from densefit.backends.fused.gathering import gather_standardised
 from densefit.backends.fused.resampling import resample_images
 from densefit.backends.fused.step import run_steps
 from densefit.backends.fused.workspace import allocate
 from densefit.features.augmentation import Moves
+from densefit.features.standard import Standardised
+from densefit.model.scorer import Features
 from densefit.net.network import NetworkState
 from densefit.team import Team
 
 # Weight uses in a step below which another thread costs more than it saves.
-_WORK_PER_THREAD = 600_000
+_WORK_PER_THREAD = 120_000
+_GATHERED_TYPES = (np.uint8, np.float32, np.float64)
 
 
 class FusedEngine(Engine):
@@ -26,6 +32,19 @@ class FusedEngine(Engine):
         planes = np.empty((channels, count, height, width), np.float32)
         resample_images(np.require(images, np.uint8, ["C", "W", "E"]), *moves, planes)
         return planes.transpose(1, 2, 3, 0)
+
+    def fill_features(
+        self, out: np.ndarray, features: Features, rows: Any, chosen: np.ndarray
+    ) -> None:
+        if (
+            isinstance(features, Standardised)
+            and rows.dtype in _GATHERED_TYPES
+            and _is_contiguous(rows)
+        ):
+            flat = np.asarray(rows).reshape(len(rows), -1)
+            gather_standardised(flat, chosen, features.centres, features.scales, out)
+        else:
+            super().fill_features(out, features, rows, chosen)
 
     def train(self, batches: Batches, rates: np.ndarray, steps_done: int, seed: int) -> np.ndarray:
         space = self.space
@@ -49,3 +68,7 @@ class FusedEngine(Engine):
             lambda member: run_steps(space, member, *arguments, records[member]), space.members
         )
         return records.sum(axis=0)
+
+
+def _is_contiguous(rows: Any) -> bool:
+    return isinstance(rows, np.ndarray) and rows.flags.c_contiguous

@@ -2,15 +2,15 @@
 
 BLAS would need the rows gathered, and then repacks them; for a tile, that costs as much as the
 arithmetic. These read the rows where they lie, and keep 4 x 3 vectors of sums in registers.
-Rows must be contiguous, and padded with zeros to a multiple of STRIP. Where fewer than a full
-block of rows is left, the last row is simply worked out again.
+Rows must be contiguous. Where fewer than a full block of rows is left, the last row is simply
+worked out again.
 """
 
 from typing import Any
 
 import numpy as np
 
-from densefit.backends.fused.compiler import inline, kernel
+from densefit.backends.fused.compiler import kernel, pasted
 from densefit.backends.fused.vectors import (
     LANES,
     VECTOR_BYTES,
@@ -26,6 +26,7 @@ from densefit.backends.fused.vectors import (
 STRIP = 3 * LANES
 
 Three = tuple[Any, Any, Any]
+Four = tuple[Any, Any, Any, Any]
 
 
 @kernel
@@ -38,68 +39,85 @@ def combine_rows(
     columns: tuple[int, int],
     adds: bool,
 ) -> None:
-    """outputs[output_rows] = factors @ inputs[input_rows] in these columns, or += if `adds`."""
-    for offset in range(4 * columns[0], 4 * columns[1], 4 * STRIP):
+    """outputs[output_rows] = factors @ inputs[input_rows] in these columns, or += if `adds`.
+
+    The number of columns must be a multiple of LANES.
+    """
+    for column in range(columns[0], columns[1], STRIP):
+        vectors = min(3, (columns[1] - column) // LANES)
         for first in range(0, len(output_rows), 4):
             rows = _four_from(first, len(output_rows))
-            chosen = (
-                output_rows[np.uint64(rows[0])],
-                output_rows[np.uint64(rows[1])],
-                output_rows[np.uint64(rows[2])],
-                output_rows[np.uint64(rows[3])],
-            )
-            own, out = _addresses(factors, rows, 0), _addresses(outputs, chosen, offset)
-            a = b = c = d = zeros(), zeros(), zeros()
-            if adds:
-                a, b, c, d = _strip(out[0]), _strip(out[1]), _strip(out[2]), _strip(out[3])
-            # Not a for loop: LLVM would unroll that, which halves its speed on AMD's Zen.
-            k, along = np.uint64(0), 0
-            while along < len(input_rows) * factors.strides[1]:
-                strip = _strip(address_of(inputs, input_rows[k]) + offset)
-                a = _add_products(a, strip, spread(own[0] + along))
-                b = _add_products(b, strip, spread(own[1] + along))
-                c = _add_products(c, strip, spread(own[2] + along))
-                d = _add_products(d, strip, spread(own[3] + along))
-                k, along = k + np.uint64(1), along + factors.strides[1]
-            _store_strip(out[0], a)
-            _store_strip(out[1], b)
-            _store_strip(out[2], c)
-            _store_strip(out[3], d)
+            own = _addresses(factors, rows, 0)
+            out = _addresses(outputs, _look_up(output_rows, rows), 4 * column)
+            # With a constant, the compiler drops the work on vectors past the end.
+            if vectors == 3:
+                _combine_block(factors, own, inputs, input_rows, 4 * column, out, adds, 3)
+            elif vectors == 2:
+                _combine_block(factors, own, inputs, input_rows, 4 * column, out, adds, 2)
+            else:
+                _combine_block(factors, own, inputs, input_rows, 4 * column, out, adds, 1)
+
+
+@pasted
+def _combine_block(
+    factors: np.ndarray,
+    own: Four,
+    inputs: np.ndarray,
+    input_rows: np.ndarray,
+    offset: int,
+    out: Four,
+    adds: bool,
+    vectors: int,
+) -> None:
+    a = b = c = d = zeros(), zeros(), zeros()
+    if adds:
+        a, b = _strip(out[0], vectors), _strip(out[1], vectors)
+        c, d = _strip(out[2], vectors), _strip(out[3], vectors)
+    # Not a for loop: LLVM would unroll that, which halves its speed on AMD's Zen.
+    k, along = np.uint64(0), 0
+    while along < len(input_rows) * factors.strides[1]:
+        strip = _strip(address_of(inputs, input_rows[k]) + offset, vectors)
+        a = _add_products(a, strip, spread(own[0] + along))
+        b = _add_products(b, strip, spread(own[1] + along))
+        c = _add_products(c, strip, spread(own[2] + along))
+        d = _add_products(d, strip, spread(own[3] + along))
+        k, along = k + np.uint64(1), along + factors.strides[1]
+    _store_strip(out[0], a, vectors)
+    _store_strip(out[1], b, vectors)
+    _store_strip(out[2], c, vectors)
+    _store_strip(out[3], d, vectors)
 
 
 @kernel
 def correlate_rows(
-    errors: np.ndarray, inputs: np.ndarray, input_rows: np.ndarray, columns: int, out: np.ndarray
+    left: np.ndarray, right: np.ndarray, right_rows: np.ndarray, columns: int, out: np.ndarray
 ) -> None:
-    """out = errors @ inputs[input_rows].T, over the first columns."""
-    for first in range(0, len(errors), 4):
-        rows = _four_from(first, len(errors))
-        own = _addresses(errors, rows, 0)
-        for k in range(0, len(input_rows), 3):
-            places = _four_from(k, len(input_rows))
-            x = address_of(inputs, input_rows[np.uint64(places[0])])
-            y = address_of(inputs, input_rows[np.uint64(places[1])])
-            z = address_of(inputs, input_rows[np.uint64(places[2])])
+    """out = left @ right[right_rows].T, over the first columns, a multiple of LANES."""
+    for k in range(0, len(right_rows), 4):
+        places = _four_from(k, len(right_rows))
+        others = _addresses(right, _look_up(right_rows, places), 0)
+        for first in range(0, len(left), 3):
+            rows = _four_from(first, len(left))
+            x, y, z, _ = _addresses(left, rows, 0)
             a = b = c = d = zeros(), zeros(), zeros()
             for offset in range(0, 4 * columns, VECTOR_BYTES):
                 three = load(x + offset), load(y + offset), load(z + offset)
-                a = _add_products(a, three, load(own[0] + offset))
-                b = _add_products(b, three, load(own[1] + offset))
-                c = _add_products(c, three, load(own[2] + offset))
-                d = _add_products(d, three, load(own[3] + offset))
-            _store_sums(out, rows[0], places, a)
-            _store_sums(out, rows[1], places, b)
-            _store_sums(out, rows[2], places, c)
-            _store_sums(out, rows[3], places, d)
+                a = _add_products(a, three, load(others[0] + offset))
+                b = _add_products(b, three, load(others[1] + offset))
+                c = _add_products(c, three, load(others[2] + offset))
+                d = _add_products(d, three, load(others[3] + offset))
+            _scatter(out[np.uint64(rows[0])], places, sum_lanes((a[0], b[0], c[0], d[0])))
+            _scatter(out[np.uint64(rows[1])], places, sum_lanes((a[1], b[1], c[1], d[1])))
+            _scatter(out[np.uint64(rows[2])], places, sum_lanes((a[2], b[2], c[2], d[2])))
 
 
-@inline
-def _four_from(first: int, count: int) -> tuple[int, ...]:
+@pasted
+def _four_from(first: int, count: int) -> Four:
     return first, min(first + 1, count - 1), min(first + 2, count - 1), min(first + 3, count - 1)
 
 
-@inline
-def _addresses(matrix: np.ndarray, rows: tuple[int, ...], offset: int) -> tuple[int, ...]:
+@pasted
+def _addresses(matrix: np.ndarray, rows: Four, offset: int) -> Four:
     return (
         address_of(matrix, rows[0]) + offset,
         address_of(matrix, rows[1]) + offset,
@@ -108,26 +126,41 @@ def _addresses(matrix: np.ndarray, rows: tuple[int, ...], offset: int) -> tuple[
     )
 
 
-@inline
-def _strip(address: int) -> Three:
-    return load(address), load(address + VECTOR_BYTES), load(address + 2 * VECTOR_BYTES)
+@pasted
+def _look_up(table: np.ndarray, places: Four) -> Four:
+    # Unsigned, which spares Numba's test for negative indices.
+    a, b, c, d = (
+        np.uint64(places[0]),
+        np.uint64(places[1]),
+        np.uint64(places[2]),
+        np.uint64(places[3]),
+    )
+    return table[a], table[b], table[c], table[d]
 
 
-@inline
-def _store_strip(address: int, strip: Three) -> None:
+@pasted
+def _scatter(row: np.ndarray, places: Four, values: Four) -> None:
+    row[np.uint64(places[0])], row[np.uint64(places[1])] = values[0], values[1]
+    row[np.uint64(places[2])], row[np.uint64(places[3])] = values[2], values[3]
+
+
+@pasted
+def _strip(address: int, vectors: int) -> Three:
+    second = load(address + VECTOR_BYTES) if vectors > 1 else zeros()
+    third = load(address + 2 * VECTOR_BYTES) if vectors > 2 else zeros()
+    return load(address), second, third
+
+
+@pasted
+def _store_strip(address: int, strip: Three, vectors: int) -> None:
     store(address, strip[0])
-    store(address + VECTOR_BYTES, strip[1])
-    store(address + 2 * VECTOR_BYTES, strip[2])
+    if vectors > 1:
+        store(address + VECTOR_BYTES, strip[1])
+    if vectors > 2:
+        store(address + 2 * VECTOR_BYTES, strip[2])
 
 
-@inline
-def _store_sums(out: np.ndarray, row: int, places: tuple[int, ...], sums: Three) -> None:
-    out[np.uint64(row), np.uint64(places[0])] = sum_lanes(sums[0])
-    out[np.uint64(row), np.uint64(places[1])] = sum_lanes(sums[1])
-    out[np.uint64(row), np.uint64(places[2])] = sum_lanes(sums[2])
-
-
-@inline
+@pasted
 def _add_products(totals: Three, three: Three, shared: Any) -> Three:
     return (
         add_product(totals[0], three[0], shared),

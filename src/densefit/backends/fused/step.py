@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from densefit.backends.fused import units
-from densefit.backends.fused.compiler import entry_point, inline, kernel
+from densefit.backends.fused.compiler import entry_point, kernel, view
 from densefit.backends.fused.losses import sigmoid_loss, softmax_loss
 from densefit.backends.fused.native import contiguous, meet, multiply
-from densefit.backends.fused.products import STRIP, combine_rows, correlate_rows
+from densefit.backends.fused.products import combine_rows, correlate_rows
 from densefit.backends.fused.units import ONE, ZERO, f32
 from densefit.backends.fused.updates import apply_update
 from densefit.backends.fused.vectors import LANES, address_of, store, zeros
@@ -79,7 +79,11 @@ def _forward(
         block = space.sums[first + start : first + end]
         if layer.direct:
             sources, rows = _sources(space, layer, start), space.sources[: end - start]
-            combine_rows(weights, _padded(space, layer), sources, block, rows, (0, size), False)
+            columns = 0, _padded_size(space)
+            combine_rows(weights, _padded(space, layer), sources, block, rows, columns, False)
+        elif _swaps_products(layer, below):
+            # With a row for each example, the two products swap roles.
+            correlate_rows(weights, below.T, space.sources[:size], layer.fan_in, block)
         else:
             multiply(weights, below, block[:, :size])
         for unit in range(start, end):
@@ -144,8 +148,8 @@ def _pass_errors_down(space: Workspace, layer: LayerRecord, member: int) -> None
         weights = _weight_rows(space.parameters, layer, 0, layer.units)
         multiply(weights.T, above[:, left:right], below[:, left:right])
         return
-    left, right = _share(-(-space.batch_size // STRIP), member, space.members)
-    columns = left * STRIP, right * STRIP
+    left, right = _share(_padded_size(space) // LANES, member, space.members)
+    columns = left * LANES, right * LANES
     overlap = layer.fan_in < layer.inputs or layer.tiles > 1
     if overlap:
         for row in range(layer.inputs):
@@ -178,7 +182,10 @@ def _learn(
         gradient = _weight_rows(space.gradient, layer, start, end)
         if layer.direct:
             sources = _sources(space, layer, start)
-            correlate_rows(errors, _padded(space, layer), sources, space.batch_size, gradient)
+            correlate_rows(errors, _padded(space, layer), sources, _padded_size(space), gradient)
+        elif _swaps_products(layer, below):
+            examples, rows = space.sources[: space.batch_size], space.sources[: end - start]
+            combine_rows(errors, below.T, examples, gradient, rows, (0, layer.fan_in), False)
         else:
             multiply(errors[:, : space.batch_size], below.T, gradient)
         first, last = layer.weights + start * layer.fan_in, layer.weights + end * layer.fan_in
@@ -217,25 +224,25 @@ def _copy_batch(space: Workspace, member: int, batch: np.ndarray, by_feature: bo
                 copy[i] = source[i]
 
 
-@inline
+@view
 def _padded(space: Workspace, layer: LayerRecord) -> np.ndarray:
     """A layer's inputs, in the workspace's padded rows."""
     first = layer.first_unit
     return space.outputs[first - layer.inputs : first] if first else space.batch
 
 
-@inline
+@view
 def _outputs_below(space: Workspace, index: int, batch: np.ndarray) -> np.ndarray:
     return _padded(space, space.layers[index])[:, : space.batch_size] if index else batch
 
 
-@inline
+@view
 def _sources(space: Workspace, layer: LayerRecord, unit: int) -> np.ndarray:
     first = layer.sources + unit // (layer.units // layer.tiles) * layer.fan_in
     return space.sources[first : first + layer.fan_in]
 
 
-@inline
+@view
 def _weight_rows(flat: np.ndarray, layer: LayerRecord, start: int, stop: int) -> np.ndarray:
     first = layer.weights + start * layer.fan_in
     return contiguous(flat[first:], (stop - start, layer.fan_in))
@@ -245,6 +252,16 @@ def _weight_rows(flat: np.ndarray, layer: LayerRecord, start: int, stop: int) ->
 def _gain_and_bias(space: Workspace, layer: LayerRecord, unit: int) -> tuple[Any, Any]:
     gain = space.parameters[layer.gains + unit] if layer.normalised else ONE
     return gain, space.parameters[layer.biases + unit]
+
+
+@kernel
+def _swaps_products(layer: LayerRecord, below: np.ndarray) -> bool:
+    return layer.narrow and below.strides[0] == below.itemsize
+
+
+@kernel
+def _padded_size(space: Workspace) -> int:
+    return -(-space.batch_size // LANES) * LANES
 
 
 @kernel

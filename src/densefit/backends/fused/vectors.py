@@ -82,11 +82,23 @@ def add_product(_typing: Any, total: Any, left: Any, right: Any) -> Any:
 
 
 @intrinsic
-def sum_lanes(_typing: Any, lanes: Any) -> Any:
-    def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
-        shape = ir.FunctionType(ir.FloatType(), [ir.FloatType(), _REGISTER])
-        name = f"llvm.vector.reduce.fadd.v{LANES}f32"
-        reduce = cgutils.get_or_insert_function(builder.module, shape, name)
-        return builder.call(reduce, [ir.FloatType()(-0.0), values[0]], fastmath=["reassoc"])
+def sum_lanes(_typing: Any, four: Any) -> Any:
+    """The totals of four vectors. Folding them together takes far fewer steps than one by one."""
+    totals = types.UniTuple(types.float32, 4)
 
-    return types.float32(vector), generate
+    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        def fold(left: Any, right: Any, firsts: list[int], distance: int) -> Any:
+            mask = ir.VectorType(ir.IntType(32), len(firsts))
+            halves = (mask([first + shift for first in firsts]) for shift in (0, distance))
+            return builder.fadd(*(builder.shuffle_vector(left, right, half) for half in halves))
+
+        a, b, c, d = cgutils.unpack_tuple(builder, values[0])
+        # Neighbours within groups of four lanes, which is what processors shuffle cheaply.
+        pairs = [group + lane for group in range(0, LANES, 4) for lane in (0, 2, LANES, LANES + 2)]
+        sums = fold(fold(a, b, pairs, 1), fold(c, d, pairs, 1), pairs, 1)
+        while (half := sums.type.count // 2) >= 4:
+            sums = fold(sums, sums, list(range(half)), half)
+        lanes = [builder.extract_element(sums, ir.IntType(32)(lane)) for lane in range(4)]
+        return context.make_tuple(builder, totals, lanes)
+
+    return totals(four), generate

@@ -10,22 +10,30 @@ from typing import NamedTuple
 import numpy as np
 
 from densefit.backends.engine import StepRule
-from densefit.backends.fused.products import STRIP
 from densefit.backends.fused.units import ACTIVATION_CODES, f32
 from densefit.backends.fused.updates import Update
+from densefit.backends.fused.vectors import LANES
 from densefit.net.network import Network
 from densefit.net.optimisers import AdamW
 
 # `weights`, `biases`, `gains`, `sources` and `first_unit` are offsets into the flat arrays.
-# A `direct` layer multiplies with `products.py`, and any other with BLAS.
+# A `direct` layer multiplies with `products.py`, not BLAS. So does a `narrow` one if
+# its inputs have a row for each example: with few units, BLAS would mostly be repacking them.
 _COUNTS = "inputs units fan_in tiles weights biases gains sources first_unit"
 LAYER = np.dtype(
     [(name, np.int64) for name in _COUNTS.split()]
-    + [("dropout", f32), ("normalised", np.bool_), ("direct", np.bool_), ("hidden", np.bool_)],
+    + [
+        ("dropout", f32),
+        ("normalised", np.bool_),
+        ("direct", np.bool_),
+        ("narrow", np.bool_),
+        ("hidden", np.bool_),
+    ],
     align=True,
 )
 
 _MOST_DIRECT_WEIGHTS = 20_000
+_MOST_NARROW_UNITS = 128
 _CACHE_LINE = 16  # In float32 numbers.
 
 
@@ -55,7 +63,8 @@ def allocate(
 ) -> Workspace:
     architecture, optimiser = network.architecture, rule.optimiser
     adam = optimiser if isinstance(optimiser, AdamW) else AdamW()
-    counting, layers = np.arange(max(architecture.sizes)), _layer_table(network)
+    counting = np.arange(max(rule.batch_size, *architecture.sizes))
+    layers = _layer_table(network, len(counting))
     return Workspace(
         layers,
         np.concatenate([counting, *map(np.ravel, architecture.sources)]),
@@ -90,31 +99,37 @@ def _padded_rows(rows: int, batch_size: int) -> np.ndarray:
 
     With an even number, one column's lines would all compete for the same places in the cache.
     """
-    length = (math.ceil(math.ceil(batch_size / STRIP) * STRIP / _CACHE_LINE) | 1) * _CACHE_LINE
+    length = (math.ceil(batch_size / _CACHE_LINE) | 1) * _CACHE_LINE
     memory = np.zeros(rows * length + _CACHE_LINE, f32)
     start = -memory.ctypes.data // memory.itemsize % _CACHE_LINE
     return memory[start : start + rows * length].reshape(rows, length)
 
 
-def _layer_table(network: Network) -> np.ndarray:
+def _layer_table(network: Network, first_source: int) -> np.ndarray:
     architecture, sources = network.architecture, network.architecture.sources
-    source_starts = np.cumsum([max(architecture.sizes), *(each.size for each in sources)])
-    rows = [
-        (
-            shape.inputs,
-            shape.units,
-            shape.fan_in,
-            len(sources[index]) if index < len(sources) else 1,
-            place.weights.start,
-            place.biases.start,
-            place.gains.start,
-            source_starts[index] if index < len(sources) else 0,
-            place.units.start,
-            architecture.dropout_after(index),
-            architecture.batch_norm and not shape.is_output,
-            index < len(sources) or shape.units * shape.fan_in <= _MOST_DIRECT_WEIGHTS,
-            not shape.is_output,
+    source_starts = np.cumsum([first_source, *(each.size for each in sources)])
+    rows = []
+    for index, (shape, place) in enumerate(zip(architecture.shapes, architecture.placements)):
+        is_tiled, is_small = (
+            index < len(sources),
+            shape.units * shape.fan_in <= _MOST_DIRECT_WEIGHTS,
         )
-        for index, (shape, place) in enumerate(zip(architecture.shapes, architecture.placements))
-    ]
+        is_narrow = index == 0 and shape.units <= _MOST_NARROW_UNITS and shape.fan_in % LANES == 0
+        record = {
+            "inputs": shape.inputs,
+            "units": shape.units,
+            "fan_in": shape.fan_in,
+            "tiles": len(sources[index]) if is_tiled else 1,
+            "weights": place.weights.start,
+            "biases": place.biases.start,
+            "gains": place.gains.start,
+            "sources": source_starts[index] if is_tiled else 0,
+            "first_unit": place.units.start,
+            "dropout": architecture.dropout_after(index),
+            "normalised": architecture.batch_norm and not shape.is_output,
+            "direct": is_tiled or (is_small and not is_narrow),
+            "narrow": is_narrow,
+            "hidden": not shape.is_output,
+        }
+        rows.append(tuple(record[name] for name in LAYER.names or ()))
     return np.array(rows, LAYER)
