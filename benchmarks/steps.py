@@ -20,7 +20,7 @@ SHAPES = [
     ((784, 512, 512, 10), 128, 80),
     ((3072, 500, 500, 500, 10), 200, 30),
 ]
-ROUNDS = 7
+ROUNDS = 9
 PEERS = ("scikit-learn", "PyTorch", "JAX")
 
 Timer = Callable[[], float]  # Runs one epoch, and returns its seconds.

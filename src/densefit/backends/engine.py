@@ -40,7 +40,7 @@ class Engine:
     # Rows are prepared in pieces of about this many numbers, which fit a core's cache.
     piece_size = 400_000
     # The most input numbers, and weight uses, that one call of `train` is given.
-    run_size = 2_000_000
+    run_size = 6_000_000
     run_work = 4e9
 
     def __init__(self, state: NetworkState, rule: StepRule, team: Team) -> None:
