@@ -92,10 +92,10 @@ def test_the_kernels_dropout_matches_the_reference_given_its_masks():
             engine.space.outputs[place.units, :40].T != 0
             for place in network.architecture.placements[:2]
         ]
-        gradient = engine.network.gradient.copy()
+        gradient = engine.space.gradient.copy()
         engine.train(batches, np.zeros(1), 0, 6)
     assert [1 - mask.mean() for mask in kept] == pytest.approx([0.2, 0.5], abs=0.02)
-    assert not np.allclose(gradient, engine.network.gradient)
+    assert not np.allclose(gradient, engine.space.gradient)
 
     class Replay:
         def random(self, _shape):

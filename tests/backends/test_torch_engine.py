@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
-from helpers import people, stripes
+from helpers import people, same_weights, stripes
 
+import densefit
 from densefit.backends.engine import StepRule
 from densefit.data.sources import load_dataset
 from densefit.net import AdamW, CrossEntropy
@@ -18,12 +19,11 @@ from densefit.training.recipes import resolve, resolve_machine
     [(stripes(), {"rotation": 5, "elastic": 1}), ((people(),), {"bins": 4, "dropout": 0})],
 )
 def test_batches_and_steps_stay_on_the_device_and_never_read_from_it(
-    torch, monkeypatch, data, settings
+    torch, data, settings
 ):
     """Meta tensors have no values, so reading one, or mixing it with the CPU's, fails."""
-    from densefit.backends.torch_engine import TorchEngine, _Random
+    from densefit.backends.torch_engine import TorchEngine
 
-    monkeypatch.setattr("densefit.backends.torch_engine._Random", lambda _: _Random("cpu"))
     problem = prepare(load_dataset(*data), config := make_config(**settings)).weighted("equal")
     config = resolve(resolve_machine(config), problem, None)
     features = assembly.fit_features(config, problem)
@@ -35,3 +35,8 @@ def test_batches_and_steps_stay_on_the_device_and_never_read_from_it(
         batches = Feeder(problem.train, features, config, engine, None).batches(0, 3)
         records = engine.train(batches, np.full(3, 0.01), 0, 0)
     assert (records.device.type, records.shape) == ("meta", (3, 1 + len(network.weights)))
+
+
+def test_a_timed_run_can_be_repeated(torch):
+    model = densefit.train(*stripes(), backend="torch", time=1)
+    assert same_weights(model, densefit.train(*stripes(), config=model.config))

@@ -139,7 +139,7 @@ def test_mistyped_commands(arguments, cause):
 
 
 def test_an_absent_device(torch, monkeypatch):
-    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+    monkeypatch.setattr(torch.mps, "is_available", lambda: False)
     assert "there is no mps device" in refusal("train", "moons", "--device", "mps")
 
 

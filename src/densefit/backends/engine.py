@@ -72,13 +72,14 @@ class Engine:
     def resample(self, images: Array, moves: Moves) -> Array:
         return resample(images, moves)
 
+    def empty(self, count: int) -> Array:
+        xp = namespace(self.network.parameters)
+        return xp.empty(count, dtype=xp.float32, device=self.network.parameters.device)
+
     def room_for(self, count: int, features: Features) -> Array:
         """An array for the features of so many rows, to be used until the next call."""
-        parameters, xp = self.network.parameters, namespace(self.network.parameters)
         if len(self._room) < count * features.width:
-            self._room = xp.empty(
-                count * features.width, dtype=xp.float32, device=parameters.device
-            )
+            self._room = self.empty(count * features.width)
         flat = self._room[: count * features.width]
         # Each kind of features is quickest to store in the order that it is worked out in.
         by_example = isinstance(features, Standardised)

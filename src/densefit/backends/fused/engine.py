@@ -8,7 +8,7 @@ from densefit.backends.engine import Batches, Engine, StepRule
 from densefit.backends.fused.gathering import gather_standardised
 from densefit.backends.fused.resampling import resample_images
 from densefit.backends.fused.step import run_steps
-from densefit.backends.fused.workspace import allocate
+from densefit.backends.fused.workspace import aligned_zeros, allocate
 from densefit.features.augmentation import Moves
 from densefit.features.standard import Standardised
 from densefit.model.scorer import Features
@@ -22,10 +22,15 @@ _GATHERED_TYPES = (np.uint8, np.float32, np.float64)
 
 class FusedEngine(Engine):
     def __init__(self, state: NetworkState, rule: StepRule, team: Team) -> None:
-        super().__init__(state, rule, team)
+        parameters = aligned_zeros(len(state.parameters))
+        parameters[:] = state.parameters
+        super().__init__(NetworkState(state.architecture, parameters, state.statistics), rule, team)
         work = state.architecture.weight_count * rule.batch_size
         members = int(np.clip(work // _WORK_PER_THREAD, 1, min(team.size, rule.batch_size)))
         self.space = allocate(self.network, self.optimiser_state, rule, members)
+
+    def empty(self, count: int) -> np.ndarray:
+        return aligned_zeros(count)
 
     def resample(self, images: np.ndarray, moves: Moves) -> np.ndarray:
         count, height, width, channels = images.shape

@@ -53,6 +53,19 @@ def load(_typing: Any, address: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_typing: Any, address: Any) -> Any:
+    """Start to bring this address into the cache, and do not wait for it."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> None:
+        flags = [ir.IntType(32)(flag) for flag in (0, 3, 1)]  # To read, to keep, and data.
+        shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *(f.type for f in flags)])
+        function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
+        builder.call(function, [builder.inttoptr(values[0], cgutils.voidptr_t), *flags])
+
+    return types.void(types.intp), generate
+
+
+@intrinsic
 def store(_typing: Any, address: Any, lanes: Any) -> Any:
     def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> None:
         builder.store(values[1], builder.inttoptr(values[0], _REGISTER.as_pointer()), align=4)

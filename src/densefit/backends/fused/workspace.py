@@ -69,7 +69,7 @@ def allocate(
         layers,
         np.concatenate([counting, *map(np.ravel, architecture.sources)]),
         network.parameters,
-        network.gradient,
+        aligned_zeros(len(network.parameters)),
         optimiser_state,
         network.statistics,
         _padded_rows(layers[0]["inputs"] * layers[0]["direct"], rule.batch_size),
@@ -94,15 +94,20 @@ def allocate(
     )
 
 
+def aligned_zeros(count: int) -> np.ndarray:
+    """NumPy's arrays start anywhere, so that half of all vector loads would straddle two lines."""
+    memory = np.zeros(count + _CACHE_LINE, f32)
+    start = -memory.ctypes.data // memory.itemsize % _CACHE_LINE
+    return memory[start : start + count]
+
+
 def _padded_rows(rows: int, batch_size: int) -> np.ndarray:
     """Rows that start on a cache line and are an odd number of lines long.
 
     With an even number, one column's lines would all compete for the same places in the cache.
     """
     length = (math.ceil(batch_size / _CACHE_LINE) | 1) * _CACHE_LINE
-    memory = np.zeros(rows * length + _CACHE_LINE, f32)
-    start = -memory.ctypes.data // memory.itemsize % _CACHE_LINE
-    return memory[start : start + rows * length].reshape(rows, length)
+    return aligned_zeros(rows * length).reshape(rows, length)
 
 
 def _layer_table(network: Network, first_source: int) -> np.ndarray:
