@@ -7,7 +7,7 @@ from benchmarks.pages import machine
 from benchmarks.unit import scikit_learn_epochs
 from densefit.data.sources import load_dataset
 
-BUDGETS = {"cifar10": 60, "mnist": 20}
+BUDGETS = {"cifar10": 50, "mnist": 15}
 
 render = render_budgets
 

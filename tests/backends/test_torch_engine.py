@@ -18,9 +18,7 @@ from densefit.training.recipes import resolve, resolve_machine
     ("data", "settings"),
     [(stripes(), {"rotation": 5, "elastic": 1}), ((people(),), {"bins": 4, "dropout": 0})],
 )
-def test_batches_and_steps_stay_on_the_device_and_never_read_from_it(
-    torch, data, settings
-):
+def test_batches_and_steps_stay_on_the_device_and_never_read_from_it(torch, data, settings):
     """Meta tensors have no values, so reading one, or mixing it with the CPU's, fails."""
     from densefit.backends.torch_engine import TorchEngine
 
