@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from densefit.training.fit import Hooks, TrainedModel
 from densefit.training.folder import refuse_if_taken, run_folder
 from densefit.training.loop import LoopState
 from densefit.training.monitor import Callback
-from densefit.training.problem import prepare
+from densefit.training.problem import Problem, prepare
 from densefit.training.recipes import resolve_machine
 from densefit.training.sources import Sources
 
@@ -48,25 +49,21 @@ def train(
     Nothing is written unless `out` names a run folder, or is True for a new one under runs/.
     `resume` carries on the run in a folder; only data that came from memory is passed again.
     """
-    initialiser = settings.get("initialiser") if callable(settings.get("initialiser")) else None
-    hooks = Hooks(initialiser, augment, callbacks)
+    hooks = Hooks(None, augment, callbacks)
+    if callable(settings.get("initialiser")):
+        hooks = replace(hooks, initialiser=settings.pop("initialiser"))
     sources = Sources(data, labels, validation_data, test, sample_weight, groups)
     checkpoint = None
     if resume is None:
-        config = make_config(
-            config, **settings | ({"initialiser": "custom"} if initialiser else {})
-        )
-        if out and out is not True and not overwrite:
-            refuse_if_taken(out)
+        own = {"initialiser": "custom"} if hooks.initialiser else {}
+        config = make_config(config, **settings | own)
+        refuse_if_taken(out, overwrite)
     else:
-        if config or out or set(settings) - ({"initialiser"} if initialiser else set()):
+        if config or out or settings:
             raise DensefitError("a resumed run keeps its own settings and folder; give no others")
         checkpoint = load_checkpoint(Path(resume))
-        config, out, sources = (
-            checkpoint.config,
-            resume,
-            _resumed_sources(checkpoint, sources, hooks),
-        )
+        config, out = checkpoint.config, resume
+        sources = _resumed_sources(checkpoint, sources, hooks)
 
     resolve_machine(config)  # Refuses impossible settings before any long read.
     dataset = sources.read(config)
@@ -79,17 +76,22 @@ def train(
 
     with run_folder(out, problem.name) as folder:
         if folder:
-
-            def save(resolved: Resolved, state: LoopState) -> None:
-                own = augment is not None
-                Checkpoint(resolved, state, sources.locations(), problem.fingerprint, own).save(
-                    folder
-                )
-
-            hooks = replace(hooks, checkpoint=save)
+            hooks = replace(hooks, checkpoint=partial(_save, folder, sources, problem, hooks))
         model = fit_and_keep(problem, config, hooks, folder, progress, clock, state)
         conclude(model, problem, folder, report)
     return model
+
+
+def _save(
+    folder: Path,
+    sources: Sources,
+    problem: Problem,
+    hooks: Hooks,
+    config: Resolved,
+    state: LoopState,
+) -> None:
+    augments = hooks.augment is not None
+    Checkpoint(config, state, sources.locations(), problem.fingerprint, augments).save(folder)
 
 
 def _resumed_sources(checkpoint: Checkpoint, given: Sources, hooks: Hooks) -> Sources:

@@ -10,11 +10,10 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from densefit.data.classes import Classes
-from densefit.data.dataset import Dataset
 from densefit.data.table import is_frame
 from densefit.errors import DensefitError
 from densefit.model.model import Model
-from densefit.training.config import SETTINGS, Config, make_config
+from densefit.training.config import SETTINGS, Config, Resolved, make_config
 from densefit.training.fit import Hooks, fit
 from densefit.training.incremental import Learner
 from densefit.training.problem import prepare
@@ -54,11 +53,12 @@ class DenseClassifier(_Settings, ClassifierMixin, BaseEstimator):
         validation = None if X_val is None else self._validated(X_val, y_val, reset=False)
         dataset = Sources(X, y, validation, sample_weight=sample_weight).read(config)
         model = fit(prepare(dataset, config, _sorted_classes(y)), config, hooks)
-        self.config_, self.history_ = model.config, model.history
+        resolved: Resolved = model.config
+        self.config_, self.history_ = resolved, model.history
         # A schedule that has run down leaves weights that its peak rate would scatter.
-        calmer = model.config.learning_rate / (1 if model.config.schedule == "constant" else 10)  # type: ignore[operator]
-        later = make_config(model.config, learning_rate=calmer)
-        return self._keep(model, Learner(model.record, later, later.batch_size or 200))
+        calmer = resolved.learning_rate / (1 if resolved.schedule == "constant" else 10)
+        later = make_config(resolved, learning_rate=calmer)
+        return self._keep(model, Learner(model.record, later, resolved.batch_size))
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Make one pass over these rows. The first call fixes the features' scaling."""
@@ -67,14 +67,13 @@ class DenseClassifier(_Settings, ClassifierMixin, BaseEstimator):
             raise DensefitError("classes must be passed on the first call to partial_fit")
         if not is_first and classes is not None and set(classes) != set(self.classes_):
             raise DensefitError("classes differ from those of the first call to partial_fit")
-        config, _ = self._config()
+        config, hooks = self._config()
         X, y = self._validated(X, y, reset=is_first)
-        dataset: Dataset = Sources(X, y, sample_weight=sample_weight).read(config)
+        dataset = Sources(X, y, sample_weight=sample_weight).read(config)
         if is_first:
-            self._learner = Learner.start(
-                dataset, config, Classes(tuple(np.unique(classes).tolist()))
-            )
-        learner = self._learner.learn(dataset)
+            known = Classes(tuple(np.unique(classes).tolist()))
+            self._learner = Learner.start(dataset, config, known, hooks)
+        learner = self._learner.learn(dataset, hooks)
         self.config_ = learner.config
         return self._keep(Model(learner.record), learner)
 

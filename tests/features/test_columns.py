@@ -75,6 +75,11 @@ def test_ambiguous_dates_need_the_option_which_the_model_remembers():
     assert np.diff(quick(frame, date_order="dmy").encode(frame)[:2, 2]) == [31]
 
 
+def test_a_shuffled_index_saved_by_pandas_cannot_leak_the_class():
+    people().sort_values("size", ignore_index=True).sample(frac=0.8, random_state=0).to_csv("t.csv")
+    assert list(kinds(quick("t.csv"))) == ["height", "income", "region"]
+
+
 def test_booleans_in_any_spelling():
     frame = people().assign(region=np.arange(200) % 2 == 0)
     model = quick(frame)

@@ -98,20 +98,16 @@ class Engine:
 
         Return a row for each step: its loss, then each layer's squared weight gradient.
         """
-        random = self.random(seed)
-        records = [
-            self.step(Batches(*(part[rows] for part in batches)), rate, step, random)
-            for step, (rate, rows) in enumerate(
-                zip(rates.tolist(), slices(len(batches.labels), self.rule.batch_size)),
-                start=steps_done + 1,
-            )
-        ]
+        random, records = self.random(seed), []
+        for index, rows in enumerate(slices(len(batches.labels), self.rule.batch_size)):
+            batch = Batches(*(part[rows] for part in batches))
+            records.append(self._step(batch, float(rates[index]), steps_done + index + 1, random))
         return namespace(records[0]).stack(records)
 
     def random(self, seed: int) -> Random:
         return np.random.default_rng(seed)
 
-    def step(self, batch: Batches, rate: Array, step: Array, random: Random) -> Array:
+    def _step(self, batch: Batches, rate: float, step: int, random: Random) -> Array:
         network, rule, xp = self.network, self.rule, namespace(batch.inputs)
         loss = network.backpropagate(
             batch.inputs, batch.labels, rule.loss, weights=batch.weights, l2=rule.l2, random=random

@@ -17,7 +17,9 @@ Kind = Literal["number", "boolean", "date", "category"]
 Unusable = Literal["empty", "constant", "id", "free text"]
 
 UNSEEN = -1.0
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|index|row_?num\w*|unnamed: 0))$|[a-z](Id|ID)$")
+_ID_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|uuid)|^(index|row_?num\w*|unnamed: 0|__index_\w+))$|[a-z](Id|ID)$"
+)
 _CODE = re.compile(r"0\d+")  # Such as 007 or a postcode.
 _BLANKS = ("", "NA", "N/A", "?")
 _CELLS_TO_JUDGE = 2000
@@ -127,7 +129,8 @@ def _numeric(column: Column, table: Table, forced: bool) -> Column | Unusable:
     if len(distinct) == 1:
         return "empty" if np.isnan(distinct[0]) else "constant"
     if column.kind == "number" and (numbers == numbers.round()).all():
-        counts_rows = len(numbers) > 20 and (np.diff(numbers) == 1).all()
+        # Measurements this close together would repeat. Row numbers, shuffled or thinned, do not.
+        counts_rows = len(distinct) == len(numbers) > 30 and np.ptp(distinct) < 2 * len(numbers)
         # Files repeat rows, id and all, so an id need not be quite unique.
         if counts_rows or (len(distinct) > 0.9 * len(numbers) and _ID_NAME.search(column.name)):
             return "id"

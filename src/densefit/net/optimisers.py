@@ -16,7 +16,7 @@ class SGD:
     def start(self, network: Network) -> Array:
         return _zeros(network, 1)
 
-    def update(self, network: Network, state: Array, rate: Array, step: Array) -> None:
+    def update(self, network: Network, state: Array, rate: float, step: int) -> None:
         velocity = state[0]
         velocity *= self.momentum
         velocity += network.gradient
@@ -39,7 +39,7 @@ class AdamW:
     def start(self, network: Network) -> Array:
         return _zeros(network, 2)
 
-    def update(self, network: Network, state: Array, rate: Array, step: Array) -> None:
+    def update(self, network: Network, state: Array, rate: float, step: int) -> None:
         """`step` counts from 1."""
         mean, square = state
         mean += (1 - self.momentum) * (network.gradient - mean)
@@ -57,6 +57,6 @@ def _zeros(network: Network, rows: int) -> Array:
     return xp.stack([xp.zeros_like(network.parameters)] * rows)
 
 
-def _decay_weights(network: Network, share: Array) -> None:
+def _decay_weights(network: Network, share: float) -> None:
     weights = network.parameters[: network.architecture.weight_count]
     weights *= 1 - share

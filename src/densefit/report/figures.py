@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 
 from densefit import plots
+from densefit.features.columns import Column
 from densefit.features.forms import ImageForm, TableForm
 from densefit.model.explanation import permutation_importance
 from densefit.report.outcome import Figure, Outcome
@@ -107,30 +108,25 @@ def _column_figures(outcome: Outcome, judged: Part) -> list[Figure]:
         return []
     affordable = _IMPORTANCE_WORK / (width * (model.network.architecture.weight_count + 50_000))
     some = judged.sample(int(np.clip(affordable, 100, 2000)))
-    rows, is_table = some.inputs(), isinstance(form, TableForm)
-    columns = (
-        [c.name for c in form.columns]
-        if isinstance(form, TableForm)
-        else [f"column {n + 1}" for n in range(width)]
-    )
+    rows, columns = some.inputs(), [Column(f"column {n + 1}", "number") for n in range(width)]
+    columns = list(form.columns) if isinstance(form, TableForm) else columns
+    titles = [column.name for column in columns]
+    importances = permutation_importance(model, rows, some.labels)
     figures = [
         Figure(
             "Feature importance",
             "How much worse the model does when one column is shuffled. Columns that repeat "
             "each other share the credit.",
-            partial(
-                plots.feature_importance, permutation_importance(model, rows, some.labels), columns
-            ),
+            partial(plots.feature_importance, importances, titles),
         )
     ]
-    is_numeric = not is_table or all(column.kind == "number" for column in form.columns)  # type: ignore[union-attr]
-    if width == 2 and is_numeric and np.isfinite(rows).all():
+    if [column.kind for column in columns] == ["number"] * 2 and np.isfinite(rows).all():
         names = np.array(outcome.problem.classes.names)
 
         def predict(places: np.ndarray) -> np.ndarray:
             return names[model.log_probabilities(places).argmax(axis=1)]
 
-        caption = f"The model's answer everywhere, with {columns[0]} across and {columns[1]} up."
+        caption = f"The model's answer everywhere, with {titles[0]} across and {titles[1]} up."
         figures.append(
             Figure(
                 "Decision boundary",

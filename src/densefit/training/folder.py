@@ -21,7 +21,9 @@ _RESULTS = ("metrics.json", REPORT_FILE, "curve.csv", "curve.png", "search.csv",
 _RUN_FILES = (MODEL_FILE, "config.toml", "history.csv", CHECKPOINT_FILE, STUDY_FILE, *_RESULTS)
 
 
-def refuse_if_taken(folder: PathLike) -> None:
+def refuse_if_taken(folder: PathLike | bool | None, overwrite: bool) -> None:
+    if overwrite or folder is None or isinstance(folder, bool):
+        return
     if Path(folder, CHECKPOINT_FILE).exists():
         raise DensefitError(
             f"{folder} holds an unfinished run; carry on with --resume, or replace it with "

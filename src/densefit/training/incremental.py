@@ -18,6 +18,7 @@ from densefit.training import assembly
 from densefit.training.clock import Clock, deferred_signals
 from densefit.training.config import Config, Resolved, make_config
 from densefit.training.feeder import Feeder
+from densefit.training.fit import Hooks
 from densefit.training.loop import Loop
 from densefit.training.monitor import Monitor
 from densefit.training.problem import Part, Problem, make_part, prepare
@@ -33,17 +34,17 @@ class Learner:
     step: int = 0
 
     @classmethod
-    def start(cls, dataset: Dataset, config: Config, classes: Classes) -> Self:
+    def start(cls, dataset: Dataset, config: Config, classes: Classes, hooks: Hooks) -> Self:
         """One batch says too little for the automatic recipe, so this uses the plain one."""
         settings = make_config(config, recipe="plain", validation=0, epochs=1)
         problem = prepare(dataset, settings, classes)
         settings = resolve(resolve_machine(settings), problem, None)
         features = assembly.fit_features(settings, problem)
-        network = assembly.build_network(settings, problem, features, None)
+        network = assembly.build_network(settings, problem, features, hooks.initialiser)
         record = ModelRecord(problem.form, features, network.state, classes, settings.output)
         return cls(record, settings, config.batch_size or 200)
 
-    def learn(self, dataset: Dataset) -> Self:
+    def learn(self, dataset: Dataset, hooks: Hooks) -> Self:
         """Make one pass over these rows, at a constant rate."""
         record, examples = self.record, dataset.train
         if self.config.optimiser == "lbfgs" or self.config.class_weight == "balanced":
@@ -63,17 +64,17 @@ class Learner:
             schedule="constant",
             seed=self.config.seed + self.step,
         )
-        return self._after_pass(config, problem.weighted(config.class_weight).train)
+        return self._after_pass(config, problem.weighted(config.class_weight).train, hooks)
 
-    def _after_pass(self, config: Resolved, part: Part) -> Self:
+    def _after_pass(self, config: Resolved, part: Part, hooks: Hooks) -> Self:
         engine_type, features = ready_engine(config.backend, config.device), self.record.features
         state = map_arrays(np.copy, self.record.network)
         with assemble_team(config.threads) as team, deferred_signals() as signals:
             engine = engine_type(state, assembly.step_rule(config), team)
             if self.optimiser_state is not None:
                 engine.optimiser_state[...] = engine.put(self.optimiser_state)
-            feeder = Feeder(part, features, config, engine, None)
-            monitor = Monitor(config, engine, features, None, ())
+            feeder = Feeder(part, features, config, engine, hooks.augment)
+            monitor = Monitor(config, engine, features, None, hooks.callbacks)
             loop = Loop(config, engine, feeder, monitor, Clock(), earlier_steps=self.step)
             while not loop.finished and not signals:
                 loop.advance()

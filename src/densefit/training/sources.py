@@ -29,30 +29,11 @@ class Sources(NamedTuple):
         dataset = load_dataset(self.data, self.labels, options)
         train = dataset.train
         if self.sample_weight is not None:
-            train = replace(
-                train, weights=np.atleast_1d(np.asarray(self.sample_weight, np.float64))
-            )
+            train = replace(train, weights=np.array(self.sample_weight, np.float64, ndmin=1))
         if self.groups is not None:
             train = replace(train, groups=np.asarray(self.groups))
-
-        template = Template(dataset.columns, dataset.target)
-        if len(train.inputs.shape) == 4:
-            template = template._replace(
-                convert_picture=ImageForm(train.inputs.shape[1:]).convert_picture
-            )
-        options = msgspec.structs.replace(
-            options, target=None, weight_column=None, group_column=None
-        )
-
-        def held_out(source: Any) -> Examples | None:
-            return (
-                None if source is None else load_dataset(source, None, options, template).held_out
-            )
-
-        validation, test = (
-            held_out(self.validation) or dataset.validation,
-            held_out(self.test) or dataset.test,
-        )
+        validation = _read_like(dataset, self.validation, options) or dataset.validation
+        test = _read_like(dataset, self.test, options) or dataset.test
         return replace(dataset, train=train, validation=validation, test=test)
 
     def locations(self) -> dict[str, str]:
@@ -64,3 +45,15 @@ class Sources(NamedTuple):
         return {
             name: str(path.absolute() if path.exists() else path) for name, path in paths.items()
         }
+
+
+def _read_like(dataset: Dataset, source: Any, options: ReadOptions) -> Examples | None:
+    """Read held-out data with the training data's columns, or at its size of image."""
+    if source is None:
+        return None
+    shape = dataset.train.inputs.shape[1:]
+    convert = ImageForm(shape).convert_picture if len(shape) == 3 else None
+    options = msgspec.structs.replace(options, target=None, weight_column=None, group_column=None)
+    return load_dataset(
+        source, None, options, Template(dataset.columns, dataset.target, convert)
+    ).held_out

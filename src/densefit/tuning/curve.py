@@ -65,8 +65,7 @@ def curve(
     """
     base = make_config(config, **settings)
     resolve_machine(base)
-    if out and out is not True and not overwrite:
-        refuse_if_taken(out)
+    refuse_if_taken(out, overwrite)
     problem = prepare_with_validation(Sources(data, labels, validation_data, test).read(base), base)
     rows = len(problem.train)
     if smallest is None:

@@ -51,10 +51,8 @@ class Study:
     def keep_in(self, folder: Path, overwrite: bool) -> None:
         """Store trials in this folder, and take over those that are already there."""
         self._path = folder / STUDY_FILE
-        if overwrite:
-            return
-        if not self._path.exists():
-            refuse_if_taken(folder)
+        if overwrite or not self._path.exists():
+            refuse_if_taken(folder, overwrite)
             return
         with reading(self._path, "a densefit study"):
             content = msgspec.json.decode(self._path.read_bytes())

@@ -35,39 +35,25 @@ class FusedEngine(Engine):
     def resample(self, images: np.ndarray, moves: Moves) -> np.ndarray:
         count, height, width, channels = images.shape
         planes = np.empty((channels, count, height, width), np.float32)
-        resample_images(np.require(images, np.uint8, ["C", "W", "E"]), *moves, planes)
+        resample_images(_exactly(images, np.uint8), *moves, planes)
         return planes.transpose(1, 2, 3, 0)
 
     def fill_features(
         self, out: np.ndarray, features: Features, rows: Any, chosen: np.ndarray
     ) -> None:
-        if (
-            isinstance(features, Standardised)
-            and rows.dtype in _GATHERED_TYPES
-            and _is_contiguous(rows)
-        ):
+        is_plain = isinstance(rows, np.ndarray) and rows.flags.c_contiguous
+        if isinstance(features, Standardised) and is_plain and rows.dtype in _GATHERED_TYPES:
             flat = np.asarray(rows).reshape(len(rows), -1)
             gather_standardised(flat, chosen, features.centres, features.scales, out)
         else:
             super().fill_features(out, features, rows, chosen)
 
     def train(self, batches: Batches, rates: np.ndarray, steps_done: int, seed: int) -> np.ndarray:
-        space = self.space
-        by_feature = batches.inputs.flags.f_contiguous
-        inputs = np.require(
-            batches.inputs.T if by_feature else batches.inputs, np.float32, ["C", "W"]
-        )
-        labels = np.require(batches.labels, np.int64, ["C", "W"])
-        weights = np.require(batches.weights, np.float32, ["C", "W"])
-        arguments = (
-            inputs,
-            by_feature,
-            labels,
-            weights,
-            rates.astype(np.float32),
-            steps_done,
-            seed,
-        )
+        space, by_feature = self.space, batches.inputs.flags.f_contiguous
+        # Any other type or layout would be compiled afresh.
+        inputs = _exactly(batches.inputs.T if by_feature else batches.inputs, np.float32)
+        targets = _exactly(batches.labels, np.int64), _exactly(batches.weights, np.float32)
+        arguments = (inputs, by_feature, *targets, _exactly(rates, np.float32), steps_done, seed)
         records = np.zeros((space.members, len(rates), 1 + len(space.layers)), np.float32)
         self.team.together(
             lambda member: run_steps(space, member, *arguments, records[member]), space.members
@@ -75,5 +61,5 @@ class FusedEngine(Engine):
         return records.sum(axis=0)
 
 
-def _is_contiguous(rows: Any) -> bool:
-    return isinstance(rows, np.ndarray) and rows.flags.c_contiguous
+def _exactly(array: np.ndarray, dtype: type) -> np.ndarray:
+    return np.require(array, dtype, ["C_CONTIGUOUS", "WRITEABLE", "ENSUREARRAY"])
