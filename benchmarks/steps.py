@@ -121,7 +121,7 @@ def render(results: dict[str, Any]) -> str:
         [
             shape,
             *(f"{each:.3g}" for each in times.values()),
-            f"{times['scikit-learn'] / times['densefit']:.1f}×",
+            f"{times['scikit-learn'] / times['densefit']:.2f}×",
             f"{min(times[peer] for peer in PEERS) / times['densefit']:.2f}×",
         ]
         for shape, times in results["shapes"].items()

@@ -36,7 +36,7 @@ class Table:
         def joined(name: str) -> np.ndarray:
             pieces = [part.columns[name] for part in parts]
             if any(piece.dtype == object for piece in pieces):
-                pieces = [as_texts(piece) for piece in pieces]
+                pieces = [column_texts(piece) for piece in pieces]
             return np.concatenate(pieces)
 
         return replace(parts[0], columns={name: joined(name) for name in parts[0].columns})
@@ -97,6 +97,11 @@ def map_cells(
     values = cells.tolist() if isinstance(cells, np.ndarray) else cells
     converted = {cell: convert(cell) for cell in set(values)}
     return np.fromiter(map(converted.__getitem__, values), dtype, len(values))
+
+
+def column_texts(cells: np.ndarray) -> np.ndarray:
+    """A table's column as text. One that is text already was tidied when it was read."""
+    return cells if cells.dtype == object else as_texts(cells)
 
 
 def as_texts(cells: np.ndarray) -> np.ndarray:

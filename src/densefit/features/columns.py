@@ -10,7 +10,7 @@ import numpy as np
 
 from densefit import limits
 from densefit.data import cells as parsing
-from densefit.data.table import Table, as_texts, map_cells
+from densefit.data.table import Table, column_texts, map_cells
 from densefit.errors import DensefitError
 
 Kind = Literal["number", "boolean", "date", "category"]
@@ -44,11 +44,13 @@ class Column(msgspec.Struct, frozen=True):
         """Return numbers (NaN if missing), and how many cells were unseen or unreadable."""
         if self.kind == "category":
             codes = self.codes
-            numbers = map_cells(lambda text: codes.get(text, UNSEEN), as_texts(cells), np.float64)
+            numbers = map_cells(
+                lambda text: codes.get(text, UNSEEN), column_texts(cells), np.float64
+            )
             return numbers, int((numbers == UNSEEN).sum())
         if cells.dtype != object and self.kind != "date":
             return cells.astype(np.float64), 0
-        texts, unreadable = as_texts(cells), set()
+        texts, unreadable = column_texts(cells), set()
         order = self._date_order(texts, table) if self.kind == "date" else None
 
         def number(text: str) -> float:
@@ -82,7 +84,7 @@ def infer_column(name: str, table: Table, kind: Kind | None = None) -> Column | 
     if cells.dtype != object and kind in (None, "number"):
         kind_found: Kind = "boolean" if cells.dtype == bool else "number"
         return _numeric(Column(name, kind_found), table, forced=bool(kind))
-    texts = as_texts(cells)
+    texts = column_texts(cells)
     counts = Counter(texts.tolist())
     decimal = table.decimal or "point"
     found = kind or _kind_of(counts, decimal)

@@ -15,7 +15,7 @@ from densefit.data.dataset import Dataset
 from densefit.data.labelled_table import images_or_table
 from densefit.data.options import ReadOptions, Template
 from densefit.data.pictures import as_rgb, read_pictures, resized
-from densefit.data.table import Table, is_frame
+from densefit.data.table import Table, as_texts, is_frame
 from densefit.errors import DensefitError, listing
 from densefit.features.columns import Column, Kind, infer_column
 from densefit.features.framing import Framing
@@ -151,9 +151,8 @@ class TableForm(_Form, frozen=True, tag="table"):
         cells = np.asarray(raw)
         if cells.shape[1:] != (len(names),):
             raise DensefitError(f"the model takes a table with the columns {listing(names)}")
-        return Table(
-            dict(zip(names, cells.T if cells.dtype.kind in "biuf" else cells.T.astype(object)))
-        )
+        columns = cells.T if cells.dtype.kind in "biuf" else map(as_texts, cells.T.astype(object))
+        return Table(dict(zip(names, columns)))
 
 
 Form = MatrixForm | ImageForm | TableForm
