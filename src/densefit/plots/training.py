@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import LogLocator, PercentFormatter
 
 from densefit.plots.style import BLUE, GREY, ORANGE, axes_for, literal
 from densefit.training.config import spell
@@ -89,6 +89,11 @@ def search_results(
         )
     if log:
         ax.set_xscale("log")
+        ax.xaxis.set_major_locator(
+            LogLocator(subs=(1, 3) if places.max() < 1000 * places.min() else (1,))
+        )
+        ax.xaxis.set_major_formatter("{x:g}")
+        ax.xaxis.set_minor_formatter("")
     return ax
 
 

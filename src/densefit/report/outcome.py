@@ -74,7 +74,7 @@ class Outcome:
             )
         both = f"{train.accuracy:.1%} on training rows and {judged.accuracy:.1%} on held-out ones"
         gap, training_error = train.accuracy - judged.accuracy, 1 - train.accuracy
-        if gap > max(0.02, 0.3 * training_error) and train.accuracy > judged.interval[1]:
+        if gap > max(0.02, 0.75 * training_error) and train.accuracy > judged.interval[1]:
             remedy = (
                 "stronger augmentation"
                 if isinstance(self.problem.form, ImageForm)
