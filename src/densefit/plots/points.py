@@ -22,6 +22,8 @@ def clusters(points: Any, count: int, *, seed: int = 0, ax: Axes | None = None) 
 
     means = KMeans(count, random_state=seed, n_init=3).fit(points)
     ax = labelled_points(points, means.labels_, ax=ax)
+    if legend := ax.get_legend():
+        legend.remove()  # The clusters' numbers mean nothing.
     ax.plot(*means.cluster_centers_.T, "x", color="black")
     return ax
 
