@@ -13,7 +13,7 @@ from densefit.data.sources import load_dataset
 @pytest.fixture(scope="module")
 def mnist():
     data = load_dataset(real_data("mnist"))
-    return densefit.train(data.train.inputs, data.train.labels, time=5), data.test
+    return densefit.train(data.train.inputs, data.train.labels, epochs=2), data.test
 
 
 def test_photos_of_digits_are_read(mnist):

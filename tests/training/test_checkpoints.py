@@ -51,7 +51,9 @@ def test_ctrl_c_keeps_a_model_and_resuming_gives_the_same_weights(backend, data,
     assert not Path("run/checkpoint.safetensors").exists()
 
 
-@pytest.mark.parametrize("settings", [{"optimiser": "lbfgs", "epochs": 9}, {"time": 0.6}])
+@pytest.mark.parametrize(
+    "settings", [{"optimiser": "lbfgs", "epochs": 9}, {"time": 0.6, "check_every": 5}]
+)
 def test_other_kinds_of_run_resume_to_what_their_config_repeats(settings):
     with pytest.raises(KeyboardInterrupt):
         densefit.train(*blobs(), out="run", callbacks=press_ctrl_c(2), **settings)
