@@ -7,7 +7,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from densefit import DenseClassifier
+from densefit import DenseClassifier, train
 
 _REPEATS = "a weight equals a repeat only on average: repeats change the batches and the split"
 
@@ -85,3 +85,15 @@ def test_partial_fit_learns_classes_that_arrive_late():
     for rows in np.split(np.arange(300), 30):
         learner.partial_fit(inputs[rows], labels[rows])
     assert learner.score(inputs, labels) > 0.95
+
+
+@pytest.mark.parametrize("spellings", [(" large", " small"), ("z ", " z2"), ("e\u0301", "e")])
+def test_predictions_equal_the_labels_as_they_were_given(spellings):
+    frame = people()
+    frame["size"] = frame["size"].map(dict(zip(["large", "small"], spellings)))
+    inputs, labels = frame.drop(columns="size"), frame["size"]
+    fitted = DenseClassifier(random_state=0).fit(inputs, labels)
+    assert fitted.classes_.tolist() == sorted(spellings)
+    assert fitted.score(inputs, labels) > 0.9
+    for model in (train(frame), train(pl.from_pandas(frame)), train(inputs, labels.tolist())):
+        assert (model.predict(inputs) == labels).mean() > 0.9

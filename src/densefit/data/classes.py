@@ -76,8 +76,9 @@ def _texts(labels: np.ndarray) -> np.ndarray:
 
 
 def _plain(value: object) -> bool | int | float | str:
-    value = value.item() if isinstance(value, np.number | np.bool_) else value
-    return value if isinstance(value, bool | int | float) else as_text(value)
+    """Text is not tidied, so that a prediction equals the label that it was trained on."""
+    value = value.item() if isinstance(value, np.number | np.bool_ | np.str_) else value
+    return value if isinstance(value, bool | int | float | str) else as_text(value)
 
 
 def _loose(text: str) -> str:
@@ -93,7 +94,7 @@ def _as_numbers(values: list) -> list[float] | None:
 
 def _in_order(values: list) -> list:
     numbers = _as_numbers(values)
-    return [value for _, value in sorted(zip(numbers or values, values))]
+    return [value for _, value in sorted(zip(numbers or map(as_text, values), values))]
 
 
 def _refuse_unless_classes(values: list, counts: np.ndarray) -> None:

@@ -17,7 +17,7 @@ from densefit.data.labelled_table import dataset_from_table, table_with_labels
 from densefit.data.options import ReadOptions, Template
 from densefit.data.picture_folder import read_picture_folder
 from densefit.data.pictures import is_picture
-from densefit.data.table import Table
+from densefit.data.table import Table, is_frame, untouched_column
 from densefit.data.table_files import table_chunks
 from densefit.errors import DensefitError, reading
 
@@ -42,9 +42,12 @@ def load_dataset(
         data, labels = data
     inputs = as_inputs(data)
     if labels is None:
-        if not isinstance(inputs, Table):
+        if not (is_frame(data) and isinstance(inputs, Table)):
             raise DensefitError("arrays need labels: give them as the second argument")
-        return dataset_from_table(inputs, options, template)
+        dataset = dataset_from_table(inputs, options, template)
+        assert dataset.target
+        labels = untouched_column(data, dataset.target)
+        return replace(dataset, train=replace(dataset.train, labels=labels))
     labels = np.atleast_1d(np.asarray(labels))
     if isinstance(inputs, Table):
         return table_with_labels(inputs, labels, options)

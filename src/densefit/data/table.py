@@ -23,13 +23,8 @@ class Table:
     @classmethod
     def from_frame(cls, frame: Any) -> Self:
         """Take a pandas or Polars frame, or an Arrow table."""
-        if hasattr(frame, "column_names"):
-            names, series = frame.column_names, frame.columns
-        elif hasattr(frame, "get_columns"):
-            names, series = frame.columns, frame.get_columns()
-        else:
-            names, series = frame.columns, [each for _, each in frame.items()]
-        return cls(dict(zip(column_names(names), map(_from_series, series))))
+        columns = ((name, _cells(series)) for name, series in _named_series(frame).items())
+        return cls({name: as_texts(c) if c.dtype == object else c for name, c in columns})
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
@@ -111,10 +106,25 @@ def as_texts(cells: np.ndarray) -> np.ndarray:
     return np.array([as_text(cell) for cell in distinct], object)[positions]
 
 
-def _from_series(series: Any) -> np.ndarray:
+def untouched_column(frame: Any, name: str) -> np.ndarray:
+    """A frame's column, with its text as it is there."""
+    return _cells(_named_series(frame)[name])
+
+
+def _named_series(frame: Any) -> dict[str, Any]:
+    if hasattr(frame, "column_names"):
+        names, series = frame.column_names, frame.columns
+    elif hasattr(frame, "get_columns"):
+        names, series = frame.columns, frame.get_columns()
+    else:
+        names, series = frame.columns, [each for _, each in frame.items()]
+    return dict(zip(column_names(names), series))
+
+
+def _cells(series: Any) -> np.ndarray:
     cells = np.asarray(series)
     if cells.dtype.kind in "biuf":
         return cells
     # As Python objects, dates keep their time zone's clock.
     objects = series.to_pylist() if hasattr(series, "to_pylist") else series.to_list()
-    return np.fromiter(map(as_text, objects), object, len(objects))
+    return np.fromiter(objects, object, len(objects))
