@@ -51,15 +51,15 @@ class Feeder:
                 for epoch in range(start // epoch_rows, (stop - 1) // epoch_rows + 1)
             ]
         )
-        # Mirroring each image on alternate epochs beats tossing a coin (Jordan 2024).
-        flips = (self.flip_phases[places] + np.arange(start, stop) // epoch_rows) % 2 == 1
-
         inputs, chosen = self.engine.room_for(len(places), self.features), self.part.index[places]
 
         def prepare(piece: slice) -> None:
             if self.augmentation or self.own_augmentation:
                 random = self._random(_MOVES, start + piece.start)
-                inputs[piece] = self.features(self._augmented(chosen[piece], flips[piece], random))
+                # Mirroring each image on alternate epochs beats tossing a coin (Jordan 2024).
+                epochs = (start + np.arange(piece.start, piece.stop)) // epoch_rows
+                flips = (self.flip_phases[places[piece]] + epochs) % 2 == 1
+                inputs[piece] = self.features(self._augmented(chosen[piece], flips, random))
             else:
                 self.engine.fill_features(inputs[piece], self.features, self.rows, chosen[piece])
 

@@ -16,7 +16,7 @@ from densefit.net.network import NetworkState
 from densefit.team import Team
 
 # Weight uses in a step below which another thread costs more than it saves.
-_WORK_PER_THREAD = 120_000
+_WORK_PER_THREAD = 280_000
 _GATHERED_TYPES = (np.uint8, np.float32, np.float64)
 
 

@@ -1,9 +1,8 @@
 """Small matrix products over chosen rows.
 
 BLAS would need the rows gathered, and then repacks them; for a tile, that costs as much as the
-arithmetic. These read the rows where they lie, and keep 4 x 3 vectors of sums in registers.
-Rows must be contiguous. Where fewer than a full block of rows is left, the last row is simply
-worked out again.
+arithmetic. These read the rows where they lie, and keep a block of sums in registers. Rows
+must be contiguous. Where less than a full block is left, some rows are simply worked out again.
 """
 
 from typing import Any
@@ -19,11 +18,12 @@ from densefit.backends.fused.vectors import (
     load,
     spread,
     store,
-    sum_lanes,
+    store_totals,
     zeros,
 )
 
 STRIP = 3 * LANES
+_CORRELATED_ROWS = 4 if LANES == 16 else 3  # Wider vectors come with twice the registers.
 
 Three = tuple[Any, Any, Any]
 Four = tuple[Any, Any, Any, Any]
@@ -93,22 +93,37 @@ def correlate_rows(
     left: np.ndarray, right: np.ndarray, right_rows: np.ndarray, columns: int, out: np.ndarray
 ) -> None:
     """out = left @ right[right_rows].T, over the first columns, a multiple of LANES."""
+    block = _four_from(0, min(len(left), _CORRELATED_ROWS))
     for k in range(0, len(right_rows), 4):
-        places = _four_from(k, len(right_rows))
-        others = _addresses(right, _look_up(right_rows, places), 0)
-        for first in range(0, len(left), 3):
-            rows = _four_from(first, len(left))
-            x, y, z, _ = _addresses(left, rows, 0)
-            a = b = c = d = zeros(), zeros(), zeros()
+        others = _addresses(right, _look_up(right_rows, _four_from(k, len(right_rows))), 0)
+        count = min(4, len(right_rows) - k)
+        for first in range(0, len(left), _CORRELATED_ROWS):
+            # The last block moves back over rows already done, which keeps addresses simple.
+            start = max(0, min(first, len(left) - _CORRELATED_ROWS))
+            own = _addresses(left, block, start * left.strides[0])
+            places = _addresses(out, block, start * out.strides[0] + 4 * k)
+            a = b = c = d = zeros(), zeros(), zeros(), zeros()
             for offset in range(0, 4 * columns, VECTOR_BYTES):
-                three = load(x + offset), load(y + offset), load(z + offset)
-                a = _add_products(a, three, load(others[0] + offset))
-                b = _add_products(b, three, load(others[1] + offset))
-                c = _add_products(c, three, load(others[2] + offset))
-                d = _add_products(d, three, load(others[3] + offset))
-            _scatter(out[np.uint64(rows[0])], places, sum_lanes((a[0], b[0], c[0], d[0])))
-            _scatter(out[np.uint64(rows[1])], places, sum_lanes((a[1], b[1], c[1], d[1])))
-            _scatter(out[np.uint64(rows[2])], places, sum_lanes((a[2], b[2], c[2], d[2])))
+                a = _add_correlations(a, own, others[0], offset)
+                b = _add_correlations(b, own, others[1], offset)
+                c = _add_correlations(c, own, others[2], offset)
+                d = _add_correlations(d, own, others[3], offset)
+            store_totals(places[0], (a[0], b[0], c[0], d[0]), count)
+            store_totals(places[1], (a[1], b[1], c[1], d[1]), count)
+            store_totals(places[2], (a[2], b[2], c[2], d[2]), count)
+            if _CORRELATED_ROWS == 4:  # Otherwise the compiler drops all work on the fourth row.
+                store_totals(places[3], (a[3], b[3], c[3], d[3]), count)
+
+
+@pasted
+def _add_correlations(totals: Four, rows: Four, other: int, offset: int) -> Four:
+    shared = load(other + offset)
+    return (
+        add_product(totals[0], shared, load(rows[0] + offset)),
+        add_product(totals[1], shared, load(rows[1] + offset)),
+        add_product(totals[2], shared, load(rows[2] + offset)),
+        add_product(totals[3], shared, load(rows[3] + offset)),
+    )
 
 
 @pasted
@@ -136,12 +151,6 @@ def _look_up(table: np.ndarray, places: Four) -> Four:
         np.uint64(places[3]),
     )
     return table[a], table[b], table[c], table[d]
-
-
-@pasted
-def _scatter(row: np.ndarray, places: Four, values: Four) -> None:
-    row[np.uint64(places[0])], row[np.uint64(places[1])] = values[0], values[1]
-    row[np.uint64(places[2])], row[np.uint64(places[3])] = values[2], values[3]
 
 
 @pasted

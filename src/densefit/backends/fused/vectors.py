@@ -95,23 +95,27 @@ def add_product(_typing: Any, total: Any, left: Any, right: Any) -> Any:
 
 
 @intrinsic
-def sum_lanes(_typing: Any, four: Any) -> Any:
-    """The totals of four vectors. Folding them together takes far fewer steps than one by one."""
-    totals = types.UniTuple(types.float32, 4)
+def store_totals(_typing: Any, address: Any, four: Any, count: Any) -> Any:
+    """Store the totals of the first `count` of four vectors. Folded together, they cost less."""
 
-    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+    def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> None:
         def fold(left: Any, right: Any, firsts: list[int], distance: int) -> Any:
             mask = ir.VectorType(ir.IntType(32), len(firsts))
             halves = (mask([first + shift for first in firsts]) for shift in (0, distance))
             return builder.fadd(*(builder.shuffle_vector(left, right, half) for half in halves))
 
-        a, b, c, d = cgutils.unpack_tuple(builder, values[0])
+        a, b, c, d = cgutils.unpack_tuple(builder, values[1])
         # Neighbours within groups of four lanes, which is what processors shuffle cheaply.
         pairs = [group + lane for group in range(0, LANES, 4) for lane in (0, 2, LANES, LANES + 2)]
         sums = fold(fold(a, b, pairs, 1), fold(c, d, pairs, 1), pairs, 1)
         while (half := sums.type.count // 2) >= 4:
             sums = fold(sums, sums, list(range(half)), half)
-        lanes = [builder.extract_element(sums, ir.IntType(32)(lane)) for lane in range(4)]
-        return context.make_tuple(builder, totals, lanes)
+        place, wanted = builder.inttoptr(values[0], ir.FloatType().as_pointer()), values[2]
+        with builder.if_else(builder.icmp_signed("==", wanted, wanted.type(4))) as (whole, part):
+            with whole:
+                builder.store(sums, builder.bitcast(place, sums.type.as_pointer()), align=4)
+            with part, cgutils.for_range(builder, wanted) as loop:
+                number = builder.gep(place, [loop.index])
+                builder.store(builder.extract_element(sums, loop.index), number)
 
-    return totals(four), generate
+    return types.void(types.intp, four, types.intp), generate
