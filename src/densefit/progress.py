@@ -44,4 +44,10 @@ def progress_bar(title: str, enabled: bool = True) -> Iterator[ShowProgress]:
         *columns, console=console, transient=True, refresh_per_second=4, redirect_stdout=False
     ) as bar:
         task = bar.add_task("", total=1)
-        yield lambda done, status: bar.update(task, completed=done, description=status)
+
+        def show(done: float, status: str) -> None:
+            if done < bar.tasks[0].completed:  # A second pass has a time left of its own.
+                bar.reset(task)
+            bar.update(task, completed=done, description=status)
+
+        yield show

@@ -16,6 +16,7 @@ from densefit.training.fit import Hooks, Interrupted, TrainedModel, fit
 from densefit.training.folder import REPORT_FILE, write_metrics, write_model
 from densefit.training.loop import LoopState
 from densefit.training.problem import Part, Problem
+from densefit.training.refit import refit_if_asked
 
 # Scoring every training row from every view could take longer than training did.
 _MOST_TRAINING_VIEWS = 20_000
@@ -43,7 +44,8 @@ def fit_and_keep(
     hooks = replace(hooks, resolved=lambda chosen: announce(describe_recipe(chosen), progress))
     try:
         with progress_bar("Training", progress) as show:
-            model = fit(problem, config, replace(hooks, progress=show), clock, resume)
+            hooks = replace(hooks, progress=show)
+            model = refit_if_asked(fit(problem, config, hooks, clock, resume), problem, hooks)
     except Interrupted as interruption:
         if folder and hooks.checkpoint:
             write_model(folder, interruption.model)
@@ -74,11 +76,11 @@ def conclude(
 ) -> None:
     """Score the model, and write the metrics and the report."""
     parts = {
-        "train": training_sample(model, problem.train),
-        "validation": problem.validation,
-        "test": problem.test,
+        "train": (model, training_sample(model, problem.train)),
+        "validation": (model.validated, problem.validation),
+        "test": (model, problem.test),
     }
-    scored = {name: (part, score_part(model, part)) for name, part in parts.items() if part}
+    scored = {name: (part, score_part(by, part)) for name, (by, part) in parts.items() if part}
     outcome = Outcome(model, problem, scored)
     model.metrics = outcome.metrics()
     if not outcome.beats_baseline:

@@ -31,6 +31,8 @@ def describe_recipe(config: Resolved) -> list[str]:
         else f", rate {config.learning_rate:g}, batches of {config.batch_size}"
     )
     lines = [f"Network: {network}", f"Training: {length} of {config.optimiser}{steps}"]
+    if config.refit:
+        lines.append("Refit: then again on all rows; validation figures are from before that")
 
     moves = {
         f"shifts of {config.shift} px": config.shift,

@@ -111,7 +111,8 @@ def _column_figures(outcome: Outcome, judged: Part) -> list[Figure]:
     rows, columns = some.inputs(), [Column(f"column {n + 1}", "number") for n in range(width)]
     columns = list(form.columns) if isinstance(form, TableForm) else columns
     titles = [column.name for column in columns]
-    importances = permutation_importance(model, rows, some.labels)
+    judge = model.validated if outcome.judged_on == "validation" else model
+    importances = permutation_importance(judge, rows, some.labels)
     figures = [
         Figure(
             "Feature importance",

@@ -32,6 +32,7 @@ STEP, STOP = "Optimiser", "Validation"
 LENGTHS = ("time", "epochs", "steps", "stages")
 # Overriding a setting opens those again that were worked out from it.
 _REOPENS = dict.fromkeys(LENGTHS, LENGTHS) | {
+    "time": (*LENGTHS, "refit"),
     "hidden": ("tiles", "fan_in"),
     "device": ("backend",),
 }
@@ -109,6 +110,7 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     averaging: A[Share, about(
         "Average the weights, keeping this share of the past at each check.", STOP)] | None = None
     calibrate: A[bool, about("Fit the probabilities to the validation rows.", STOP)] | None = None
+    refit: A[bool, about("Then train again, on the validation rows too.", STOP)] | None = None
 # fmt: on
 
 

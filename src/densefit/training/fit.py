@@ -30,14 +30,25 @@ class TrainedModel(Model):
     """A model together with how it was trained."""
 
     def __init__(
-        self, record: ModelRecord, config: Config, history: list[Check], seconds: float
+        self,
+        record: ModelRecord,
+        config: Config,
+        history: list[Check],
+        seconds: float,
+        before_refit: "TrainedModel | None" = None,
     ) -> None:
         super().__init__(record)
+        self._before_refit = before_refit
         self.config = config
         self.history = history
         self.seconds = seconds  # What counts against a time budget.
         self.metrics: dict[str, Any] = {}  # `densefit.train` fills in these two.
         self.folder: Path | None = None
+
+    @property
+    def validated(self) -> "TrainedModel":
+        """The model to score validation rows with: after a refit, the one that never saw them."""
+        return self._before_refit or self
 
 
 class Interrupted(KeyboardInterrupt):
@@ -109,7 +120,7 @@ def _run(loop: Loop, hooks: Hooks, signals: list[int], resume: LoopState | None)
         if hooks.checkpoint and is_due and not loop.finished:
             hooks.checkpoint(config, loop.state())
             saved_at = loop.clock.seconds
-    if signals and hooks.checkpoint:
+    if hooks.checkpoint and (signals or config.refit):  # A stopped refit starts again from here.
         hooks.checkpoint(config, loop.state())
     return msgspec.structs.replace(config, **loop.resolved_length())
 

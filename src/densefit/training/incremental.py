@@ -36,7 +36,7 @@ class Learner:
     @classmethod
     def start(cls, dataset: Dataset, config: Config, classes: Classes, hooks: Hooks) -> Self:
         """One batch says too little for the automatic recipe, so this uses the plain one."""
-        settings = make_config(config, recipe="plain", validation=0, epochs=1)
+        settings = make_config(config, recipe="plain", validation=0, epochs=1, refit=False)
         problem = prepare(dataset, settings, classes)
         settings = resolve(resolve_machine(settings), problem, None)
         features = assembly.fit_features(settings, problem)

@@ -38,6 +38,15 @@ class Part:
     def __getitem__(self, chosen: np.ndarray) -> Self:
         return type(self)(self.rows, self.index[chosen], self.labels[chosen], self.weights[chosen])
 
+    def __add__(self, other: Self) -> Self:
+        """The rows of two parts of the same array."""
+        pairs = (
+            (self.index, other.index),
+            (self.labels, other.labels),
+            (self.weights, other.weights),
+        )
+        return type(self)(self.rows, *map(np.concatenate, pairs))
+
     def sample(self, count: int) -> Self:
         """At most this many rows, the same each time, in a random order."""
         return self[np.random.default_rng(0).permutation(len(self))[:count]]

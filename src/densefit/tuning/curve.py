@@ -141,6 +141,7 @@ def _stratified_start(part: Part, rows: int) -> Part:
 
 def _measure(model: TrainedModel, problem: Problem) -> CurvePoint:
     assert problem.validation
+    model = model.validated
     train = score_part(model, training_sample(model, problem.train))
     held = score_part(model, problem.validation)
     return CurvePoint(

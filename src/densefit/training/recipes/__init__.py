@@ -89,4 +89,5 @@ def _plain(config: Resolved, problem: Problem) -> Resolved:
         keep_best=bool(config.patience),
         averaging=0.0,
         calibrate=False,
+        refit=False,
     )

@@ -25,6 +25,8 @@ def refuse_conflicts(config: Config) -> None:
             raise DensefitError("L-BFGS needs a fixed cost, so no dropout or augmentation")
         if config.backend == "torch" or config.steps or config.stages:
             raise DensefitError("L-BFGS runs on the CPU with NumPy, and counts in epochs")
+    if config.refit and (config.time or config.optimiser == "lbfgs"):
+        raise DensefitError("refit goes with neither a time budget nor L-BFGS")
     if (config.learning_rate or 0) * (config.weight_decay or 0) >= 1:
         raise DensefitError(
             "training would diverge at step 1: learning_rate x weight_decay must be below 1"
@@ -54,6 +56,8 @@ def refuse_unsuited(config: Config, problem: Problem) -> None:
         raise DensefitError("robust features and bins are for tables, not images")
     if isinstance(problem.form, TableForm) and config.features in ("centred", "raw"):
         raise DensefitError("a table's features are robust or standard")
+    if config.refit and problem.validation and not problem.validation_share:
+        raise DensefitError("refit takes back rows that were held out, not your own validation set")
     for name in ("patience", "keep_best", "calibrate"):
         if getattr(config, name) and not problem.validation:
             raise DensefitError(f"{name} needs validation rows, and there are none")

@@ -14,6 +14,8 @@ _FEW_ROWS = 1500
 _MOST_RAMPS = 1000
 # With fewer validation rows than this, luck would pick the best check.
 _TRUSTED_VALIDATION_ROWS = 200
+_COSTLY_SHARE = 0.1  # Holding out this share of the rows costs accuracy that a refit wins back.
+_STEERING = ("validation", "patience", "keep_best")
 
 
 def table_recipe(config: Resolved, problem: Problem, work: float | None) -> Resolved:
@@ -23,6 +25,10 @@ def table_recipe(config: Resolved, problem: Problem, work: float | None) -> Reso
     bins = min(16, rows // 200, _MOST_RAMPS // columns)
     if bins > 2 and config.features == "robust" and not is_sparse(problem.train.rows):
         config = fill(config, bins=bins)
+
+    # Whoever says how to validate or when to stop wants that very model.
+    is_steered = has_length(config) or any(getattr(config, name) is not None for name in _STEERING)
+    config = fill(config, refit=not is_steered and problem.validation_share >= _COSTLY_SHARE)
 
     epoch_steps = steps_per_epoch(rows, config.batch_size)
     epochs = int(np.clip(5000 // epoch_steps, 10, 40 if is_small else 80))

@@ -1,0 +1,42 @@
+"""Training once more, on every row, after the validation rows have said for how long."""
+
+from dataclasses import replace
+
+import msgspec
+
+from densefit.training.config import Resolved, make_config
+from densefit.training.fit import Hooks, Interrupted, TrainedModel, fit
+from densefit.training.history import Check
+from densefit.training.problem import Problem
+
+# A schedule that runs down learns more slowly than one that is cut off at its best check.
+_STRETCH = 1.5
+
+
+def refit_if_asked(first: TrainedModel, problem: Problem, hooks: Hooks) -> TrainedModel:
+    """The new model keeps the first one's calibration, history and settings."""
+    config: Resolved = first.config
+    if not (config.refit and problem.validation):
+        return first
+    whole = replace(problem, train=problem.train + problem.validation, validation=None)
+    unjudged = {"patience": 0, "keep_best": False, "calibrate": False, "refit": False}
+    settings = make_config(config, epochs=refit_epochs(first.history, config.keep_best), **unjudged)
+
+    def show(done: float, _status: str) -> None:
+        hooks.progress(done, "again, on all rows")
+
+    try:
+        second = fit(whole, settings, Hooks(hooks.initialiser, hooks.augment, progress=show))
+    except Interrupted as interruption:
+        raise Interrupted(first, interruption.signal_number) from None
+    record = msgspec.structs.replace(second.record, temperature=first.record.temperature)
+    return TrainedModel(
+        record, config, first.history, first.seconds + second.seconds, before_refit=first
+    )
+
+
+def refit_epochs(history: list[Check], is_trusted: bool) -> int:
+    """If the validation rows are too few to trust, go only halfway to what they suggest."""
+    taken = history[-1].epoch
+    suggested = _STRETCH * min(history, key=lambda check: check.validation_loss or 0).epoch
+    return max(1, round(min(taken, suggested if is_trusted else (suggested * taken) ** 0.5)))
