@@ -1,4 +1,4 @@
-"""Small matrix products over chosen rows.
+"""Matrix products over chosen rows.
 
 BLAS would need the rows gathered, and then repacks them; for a tile, that costs as much as the
 arithmetic. These read the rows where they lie, and keep a block of sums in registers. Rows
@@ -23,6 +23,7 @@ from densefit.backends.fused.vectors import (
 )
 
 STRIP = 3 * LANES
+_MOST_DEPTH = 128  # So many strips of the inputs stay in the fastest cache.
 _CORRELATED_ROWS = 4 if LANES == 16 else 3  # Wider vectors come with twice the registers.
 
 Three = tuple[Any, Any, Any]
@@ -43,6 +44,25 @@ def combine_rows(
 
     The number of columns must be a multiple of LANES.
     """
+    passes = -(-len(input_rows) // _MOST_DEPTH)
+    for done in range(passes):
+        part = slice(len(input_rows) * done // passes, len(input_rows) * (done + 1) // passes)
+        carries_on = adds or done > 0
+        _combine(
+            factors[:, part], inputs, input_rows[part], outputs, output_rows, columns, carries_on
+        )
+
+
+@kernel
+def _combine(
+    factors: np.ndarray,
+    inputs: np.ndarray,
+    input_rows: np.ndarray,
+    outputs: np.ndarray,
+    output_rows: np.ndarray,
+    columns: tuple[int, int],
+    adds: bool,
+) -> None:
     for column in range(columns[0], columns[1], STRIP):
         vectors = min(3, (columns[1] - column) // LANES)
         for first in range(0, len(output_rows), 4):

@@ -1,8 +1,8 @@
 """Whole training steps, run by every thread of a team at once.
 
 Each thread owns a share of every layer's units: their forward pass, their gradients and their
-update. The loss, and errors on their way to the layer below, are shared out by example. The
-threads meet wherever one needs another's results, so no sum depends on their timing.
+update. The loss is shared out by example. The threads meet wherever one needs another's results,
+so no sum depends on their timing.
 """
 
 from typing import Any
@@ -77,7 +77,7 @@ def _forward(
         end, first, size = _tile_end(layer, start, stop), layer.first_unit, space.batch_size
         weights = _weight_rows(space.parameters, layer, start, end)
         block = space.sums[first + start : first + end]
-        if layer.direct:
+        if layer.direct or layer.first_unit > 0:
             sources, rows = _sources(space, layer, start), space.sources[: end - start]
             columns = 0, _padded_size(space)
             combine_rows(weights, _padded(space, layer), sources, block, rows, columns, False)
@@ -139,26 +139,20 @@ def _backward_units(space: Workspace, layer: LayerRecord, member: int, seed: int
 @kernel
 def _pass_errors_down(space: Workspace, layer: LayerRecord, member: int) -> None:
     first, tile_size = layer.first_unit, layer.units // layer.tiles
-    above, below = (
-        space.errors[first : first + layer.units],
-        space.errors[first - layer.inputs : first],
-    )
-    if not layer.direct:
-        left, right = _share(space.batch_size, member, space.members)
-        weights = _weight_rows(space.parameters, layer, 0, layer.units)
-        multiply(weights.T, above[:, left:right], below[:, left:right])
-        return
-    left, right = _share(_padded_size(space) // LANES, member, space.members)
-    columns = left * LANES, right * LANES
+    above, below = space.errors[first:], space.errors[first - layer.inputs : first]
     overlap = layer.fan_in < layer.inputs or layer.tiles > 1
-    if overlap:
+    if overlap:  # Several tiles add to one row, so the members share out the examples.
+        left, right = _share(_padded_size(space) // LANES, member, space.members)
+        columns, own = (left * LANES, right * LANES), (0, layer.fan_in)
         for row in range(layer.inputs):
             for column in range(columns[0], columns[1], LANES):
                 store(address_of(below, row) + 4 * column, zeros())
+    else:
+        columns, own = (0, _padded_size(space)), _share(layer.inputs, member, space.members)
     for start in range(0, layer.units, tile_size):
-        weights = _weight_rows(space.parameters, layer, start, start + tile_size)
+        weights = _weight_rows(space.parameters, layer, start, start + tile_size).T[own[0] : own[1]]
         rows, sources = space.sources[start : start + tile_size], _sources(space, layer, start)
-        combine_rows(weights.T, above, rows, below, sources, columns, overlap)
+        combine_rows(weights, above, rows, below, sources[own[0] : own[1]], columns, overlap)
 
 
 @kernel

@@ -17,8 +17,8 @@ from densefit.net.network import Network
 from densefit.net.optimisers import AdamW
 
 # `weights`, `biases`, `gains`, `sources` and `first_unit` are offsets into the flat arrays.
-# A `direct` layer multiplies with `products.py`, not BLAS. So does a `narrow` one if
-# its inputs have a row for each example: with few units, BLAS would mostly be repacking them.
+# BLAS gives a layer's weight gradient, and the first layer's sums, unless the layer is `direct`,
+# or is `narrow` with a row for each example: with few units, BLAS would mostly repack the inputs.
 _COUNTS = "inputs units fan_in tiles weights biases gains sources first_unit"
 LAYER = np.dtype(
     [(name, np.int64) for name in _COUNTS.split()]
