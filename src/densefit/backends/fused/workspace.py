@@ -64,7 +64,7 @@ def allocate(
     architecture, optimiser = network.architecture, rule.optimiser
     adam = optimiser if isinstance(optimiser, AdamW) else AdamW()
     counting = np.arange(max(rule.batch_size, *architecture.sizes))
-    layers = _layer_table(network, len(counting))
+    layers = _layer_table(network, rule.batch_size, len(counting))
     return Workspace(
         layers,
         np.concatenate([counting, *map(np.ravel, architecture.sources)]),
@@ -110,15 +110,14 @@ def _padded_rows(rows: int, batch_size: int) -> np.ndarray:
     return aligned_zeros(rows * length).reshape(rows, length)
 
 
-def _layer_table(network: Network, first_source: int) -> np.ndarray:
+def _layer_table(network: Network, batch_size: int, first_source: int) -> np.ndarray:
     architecture, sources = network.architecture, network.architecture.sources
     source_starts = np.cumsum([first_source, *(each.size for each in sources)])
-    rows = []
+    # With AVX-512, BLAS has kernels for small products that beat ours at gradients on short rows.
+    rows, is_short = [], LANES == 16 and batch_size <= 4 * LANES
     for index, (shape, place) in enumerate(zip(architecture.shapes, architecture.placements)):
-        is_tiled, is_small = (
-            index < len(sources),
-            shape.units * shape.fan_in <= _MOST_DIRECT_WEIGHTS,
-        )
+        is_tiled = index < len(sources)
+        is_small = shape.units * shape.fan_in <= _MOST_DIRECT_WEIGHTS
         is_narrow = index == 0 and shape.units <= _MOST_NARROW_UNITS and shape.fan_in % LANES == 0
         record = {
             "inputs": shape.inputs,
@@ -132,7 +131,7 @@ def _layer_table(network: Network, first_source: int) -> np.ndarray:
             "first_unit": place.units.start,
             "dropout": architecture.dropout_after(index),
             "normalised": architecture.batch_norm and not shape.is_output,
-            "direct": is_tiled or (is_small and not is_narrow),
+            "direct": is_tiled or (is_small and not is_narrow and not (index and is_short)),
             "narrow": is_narrow,
             "hidden": not shape.is_output,
         }
