@@ -18,6 +18,8 @@ import densefit
 from densefit.cli import app
 
 ROOT = Path(__file__).parent.parent
+# Set this to cuda or mps to test the PyTorch engine there.
+DEVICE = os.environ.get("DENSEFIT_TEST_DEVICE", "cpu")
 
 
 def skip_without(what):

@@ -1,10 +1,10 @@
 """Every engine against the NumPy reference in float64."""
 
 import itertools
-import os
 
 import numpy as np
 import pytest
+from helpers import DEVICE
 from scipy import ndimage
 
 from densefit.arrays import to_numpy
@@ -15,8 +15,6 @@ from densefit.net import ACTIVATIONS, SGD, AdamW, Architecture, CrossEntropy, Ne
 from densefit.net.tiles import grid_positions, wire_tiles
 from densefit.team import assemble_team
 
-# Set this to cuda or mps to run the PyTorch engine there.
-DEVICE = os.environ.get("DENSEFIT_TEST_DEVICE", "cpu")
 # A large epsilon keeps Adam from magnifying rounding errors in gradients near zero.
 OPTIMISERS = [SGD(), SGD(0.9, 0.1), AdamW(0.8, 0.9, 1e-3, 0.1)]
 
@@ -65,7 +63,7 @@ def test_steps_match_the_reference(make_engine, seed, case):
     activation, output, batch_norm, optimiser = case
     random, rates = np.random.default_rng(seed), np.array([0.01, 0.02, 0.005])
     network = Network.create(random_architecture(random, activation, batch_norm), seed=seed)
-    batch_size = int(random.choice([7, 24, 53]))
+    batch_size = int(random.choice([7, 24, 69]))
     batches = random_batches(random, 3 * batch_size, network.architecture.sizes, "CF"[seed % 2])
     with assemble_team(int(random.integers(1, 4))) as team:
         engine = make_engine(network, team, CrossEntropy(output, 0.1), optimiser, batch_size)

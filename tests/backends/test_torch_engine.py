@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from helpers import people, same_weights, stripes
+from helpers import DEVICE, people, same_weights, stripes
 
 import densefit
 from densefit.backends.engine import StepRule
@@ -36,5 +36,17 @@ def test_batches_and_steps_stay_on_the_device_and_never_read_from_it(torch, data
 
 
 def test_a_timed_run_can_be_repeated(torch):
-    model = densefit.train(*stripes(), backend="torch", time=1)
+    model = densefit.train(*stripes(), backend="torch", device=DEVICE, time=1)
     assert same_weights(model, densefit.train(*stripes(), config=model.config))
+
+
+@pytest.mark.parametrize("data", [stripes(), (people(),)])
+def test_a_run_follows_the_cpu_and_gives_a_model_without_tensors(torch, data):
+    settings = {"steps": 12, "dropout": 0, "optimiser": "sgd", "learning_rate": 0.01}
+    on_cpu = densefit.train(*data, backend="numpy", **settings)
+    densefit.train(*data, backend="torch", device=DEVICE, **settings).save("model.safetensors")
+    np.testing.assert_allclose(
+        densefit.load("model.safetensors").predict_proba(data[0]),
+        on_cpu.predict_proba(data[0]),
+        atol=0.01,
+    )

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 from helpers import (
+    DEVICE,
     blobs,
     command,
     people,
@@ -39,6 +40,7 @@ def press_ctrl_c(after_checks):
     ],
 )
 def test_ctrl_c_keeps_a_model_and_resuming_gives_the_same_weights(backend, data, settings):
+    settings = settings | {"device": DEVICE if backend == "torch" else "cpu"}
     with pytest.raises(KeyboardInterrupt) as stop:
         quick(*data, out="run", callbacks=press_ctrl_c(2), backend=backend, **settings)
     assert same_weights(densefit.load("run"), stop.value.model)
