@@ -39,7 +39,14 @@ def test_a_curve_and_a_search_are_not_scored_on_learnt_rows(noise):
 
 @pytest.mark.parametrize(
     "settings",
-    [{"epochs": 3}, {"time": 0.2}, {"patience": 3}, {"validation": 0.2}, {"recipe": "plain"}],
+    [
+        {"epochs": 3},
+        {"time": 0.2},
+        {"patience": 3},
+        {"validation": 0.2},
+        {"recipe": "plain"},
+        {"callbacks": [lambda *_: True]},
+    ],
 )
 def test_whoever_steers_the_run_gets_no_refit(settings):
     assert not densefit.train(*blobs(), **settings).config.refit

@@ -120,6 +120,8 @@ def _run(loop: Loop, hooks: Hooks, signals: list[int], resume: LoopState | None)
         if hooks.checkpoint and is_due and not loop.finished:
             hooks.checkpoint(config, loop.state())
             saved_at = loop.clock.seconds
+    if loop.monitor.was_told_to_stop:
+        config = msgspec.structs.replace(config, refit=False)
     if hooks.checkpoint and (signals or config.refit):  # A stopped refit starts again from here.
         hooks.checkpoint(config, loop.state())
     return msgspec.structs.replace(config, **loop.resolved_length())

@@ -46,6 +46,7 @@ class Monitor:
         self.callbacks = callbacks
         self.features = map_arrays(engine.put, features)
         self.findings = Findings()
+        self.was_told_to_stop = False  # By a callback.
         self.scoring_seconds: float | None = None  # For one view of the validation rows.
         if validation:
             self.rows = engine.put(validation.rows)
@@ -71,9 +72,10 @@ class Monitor:
         check = Check(step, epoch, seconds, rate, training_loss, loss, accuracy, *norms)
         findings.history.append(check)
         requests = [callback(check, Network(state)) for callback in self.callbacks]
+        self.was_told_to_stop = any(request is True for request in requests)
         waited = len(findings.history) - 1 - findings.best_check
         out_of_patience = self.validation and config.patience and waited >= config.patience
-        return bool(out_of_patience) or any(request is True for request in requests)
+        return bool(out_of_patience) or self.was_told_to_stop
 
     def chosen_state(self) -> NetworkState:
         best = self.findings.best if self.config.keep_best else None

@@ -47,35 +47,21 @@ def combine_rows(
     passes = -(-len(input_rows) // _MOST_DEPTH)
     for done in range(passes):
         part = slice(len(input_rows) * done // passes, len(input_rows) * (done + 1) // passes)
-        carries_on = adds or done > 0
-        _combine(
-            factors[:, part], inputs, input_rows[part], outputs, output_rows, columns, carries_on
-        )
-
-
-@kernel
-def _combine(
-    factors: np.ndarray,
-    inputs: np.ndarray,
-    input_rows: np.ndarray,
-    outputs: np.ndarray,
-    output_rows: np.ndarray,
-    columns: tuple[int, int],
-    adds: bool,
-) -> None:
-    for column in range(columns[0], columns[1], STRIP):
-        vectors = min(3, (columns[1] - column) // LANES)
-        for first in range(0, len(output_rows), 4):
-            rows = _four_from(first, len(output_rows))
-            own = _addresses(factors, rows, 0)
-            out = _addresses(outputs, _look_up(output_rows, rows), 4 * column)
-            # With a constant, the compiler drops the work on vectors past the end.
-            if vectors == 3:
-                _combine_block(factors, own, inputs, input_rows, 4 * column, out, adds, 3)
-            elif vectors == 2:
-                _combine_block(factors, own, inputs, input_rows, 4 * column, out, adds, 2)
-            else:
-                _combine_block(factors, own, inputs, input_rows, 4 * column, out, adds, 1)
+        some, sources = factors[:, part], input_rows[part]
+        for column in range(columns[0], columns[1], STRIP):
+            vectors = min(3, (columns[1] - column) // LANES)
+            for first in range(0, len(output_rows), 4):
+                rows = _four_from(first, len(output_rows))
+                own = _addresses(some, rows, 0)
+                out = _addresses(outputs, _look_up(output_rows, rows), 4 * column)
+                # With a constant, the compiler drops the work on vectors past the end.
+                if vectors == 3:
+                    _combine_block(some, own, inputs, sources, 4 * column, out, adds, 3)
+                elif vectors == 2:
+                    _combine_block(some, own, inputs, sources, 4 * column, out, adds, 2)
+                else:
+                    _combine_block(some, own, inputs, sources, 4 * column, out, adds, 1)
+        adds = True
 
 
 @pasted
