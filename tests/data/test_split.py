@@ -35,3 +35,11 @@ def test_groups_that_span_classes_still_give_a_validation_set(people, held_out):
     rows = np.arange(600)
     groups = rows // (600 // people)
     assert len({*groups[choose_validation(rows % 7, rows, groups, 0.1, 0)]}) == held_out
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_copies_with_different_labels_do_not_skew_the_classes(seed):
+    labels = np.concatenate([np.tile([1, 0, 0, 0, 0], 60), np.repeat([0, 1], [360, 340])])
+    hashes = np.concatenate([np.repeat(np.arange(60), 5), np.arange(60, 760)])
+    held = choose_validation(labels, hashes, None, 0.1, seed)
+    assert np.bincount(labels[held]).tolist() == [60, 40]

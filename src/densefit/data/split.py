@@ -28,20 +28,26 @@ def choose_validation(
 ) -> np.ndarray:
     """Mark about `share` of each class's rows. Every class keeps rows to train on."""
     units = _inseparable_units(hashes, groups)
-    # Groups that span classes, such as one person's many samples, cannot be shared out by class.
-    spans_classes = groups is not None and len(set(zip(units, labels))) > units.max() + 1
-    strata = np.zeros_like(labels) if spans_classes else labels
     sizes, first_rows = np.bincount(units), np.unique(units, return_index=True)[1]
     # Shuffling by first row, not by hash, gives the same split when features are rescaled.
     order = np.random.default_rng(seed).permutation(np.argsort(first_rows))
-    order = order[np.argsort(strata[first_rows[order]], kind="stable")]
-    counts, chosen = np.bincount(strata), np.zeros(len(sizes), bool)
-    edges = np.searchsorted(strata[first_rows[order]], np.arange(1, len(counts)))
-    for count, candidates in zip(counts, np.split(order, edges)):
-        quota = share * count
+    chosen = np.zeros(len(sizes), bool)
+
+    def take(candidates: np.ndarray, quota: float) -> None:
         candidates = candidates[sizes[candidates] < 2 * quota]
         taken_to_middle = np.cumsum(sizes[candidates]) - sizes[candidates] / 2
         chosen[candidates[taken_to_middle < quota]] = True
+
+    # Units that span classes go first, and the others make up each class's share.
+    unit_labels = labels[first_rows]
+    is_mixed = np.bincount(units, labels != unit_labels[units]) > 0
+    take(order[is_mixed[order]], share * sizes[is_mixed].sum())
+    quotas = share * np.bincount(labels) - np.bincount(labels, chosen[units])
+    pure = order[~is_mixed[order]]
+    pure = pure[np.argsort(unit_labels[pure], kind="stable")]
+    edges = np.searchsorted(unit_labels[pure], np.arange(1, len(quotas)))
+    for candidates, quota in zip(np.split(pure, edges), quotas):
+        take(candidates, quota)
     if groups is not None and not chosen.any():  # Every group is larger than the share.
         chosen[order[sizes[order].argmin()]] = True
     stranded = np.bincount(labels[~chosen[units]], minlength=labels.max() + 1) == 0
