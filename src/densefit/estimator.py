@@ -14,10 +14,10 @@ from densefit.data.table import is_frame
 from densefit.errors import DensefitError
 from densefit.model.model import Model
 from densefit.training.config import SETTINGS, Config, Resolved, make_config
-from densefit.training.fit import Hooks, fit
+from densefit.training.fit import Hooks
 from densefit.training.incremental import Learner
 from densefit.training.problem import prepare
-from densefit.training.refit import refit_if_asked
+from densefit.training.refit import fit_and_refit
 from densefit.training.sources import Sources
 
 _FOR_FILES = ("header", "delimiter", "decimal", "encoding", "sheet", "image_size", "skip_damaged")
@@ -53,8 +53,7 @@ class DenseClassifier(_Settings, ClassifierMixin, BaseEstimator):
         X, y = self._validated(X, y, reset=True)
         validation = None if X_val is None else self._validated(X_val, y_val, reset=False)
         dataset = Sources(X, y, validation, sample_weight=sample_weight).read(config)
-        problem = prepare(dataset, config, _sorted_classes(y))
-        model = refit_if_asked(fit(problem, config, hooks), problem, hooks)
+        model = fit_and_refit(prepare(dataset, config, _sorted_classes(y)), config, hooks)
         resolved: Resolved = model.config
         self.config_, self.history_ = resolved, model.history
         # A schedule that has run down leaves weights that its peak rate would scatter.

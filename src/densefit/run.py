@@ -12,11 +12,11 @@ from densefit.report.description import describe_recipe
 from densefit.report.outcome import Outcome, Section
 from densefit.training.clock import Clock
 from densefit.training.config import Config
-from densefit.training.fit import Hooks, Interrupted, TrainedModel, fit
+from densefit.training.fit import Hooks, Interrupted, TrainedModel
 from densefit.training.folder import REPORT_FILE, write_metrics, write_model
 from densefit.training.loop import LoopState
 from densefit.training.problem import Part, Problem
-from densefit.training.refit import refit_if_asked
+from densefit.training.refit import fit_and_refit
 
 # Scoring every training row from every view could take longer than training did.
 _MOST_TRAINING_VIEWS = 20_000
@@ -44,8 +44,7 @@ def fit_and_keep(
     hooks = replace(hooks, resolved=lambda chosen: announce(describe_recipe(chosen), progress))
     try:
         with progress_bar("Training", progress) as show:
-            hooks = replace(hooks, progress=show)
-            model = refit_if_asked(fit(problem, config, hooks, clock, resume), problem, hooks)
+            model = fit_and_refit(problem, config, replace(hooks, progress=show), clock, resume)
     except Interrupted as interruption:
         if folder and hooks.checkpoint:
             write_model(folder, interruption.model)

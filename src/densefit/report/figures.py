@@ -108,9 +108,11 @@ def _column_figures(outcome: Outcome, judged: Part) -> list[Figure]:
         return []
     affordable = _IMPORTANCE_WORK / (width * (model.network.architecture.weight_count + 50_000))
     some = judged.sample(int(np.clip(affordable, 100, 2000)))
-    rows, columns = some.inputs(), [Column(f"column {n + 1}", "number") for n in range(width)]
-    columns = list(form.columns) if isinstance(form, TableForm) else columns
-    titles = [column.name for column in columns]
+    if isinstance(form, TableForm):
+        columns = form.columns
+    else:
+        columns = tuple(Column(f"column {n + 1}", "number") for n in range(width))
+    rows, titles = some.inputs(), [column.name for column in columns]
     judge = model.validated if outcome.judged_on == "validation" else model
     importances = permutation_importance(judge, rows, some.labels)
     figures = [

@@ -4,23 +4,33 @@ from dataclasses import replace
 
 import msgspec
 
-from densefit.training.config import Resolved, make_config
+from densefit.training.clock import Clock
+from densefit.training.config import Config, make_config
 from densefit.training.fit import Hooks, Interrupted, TrainedModel, fit
 from densefit.training.history import Check
+from densefit.training.loop import LoopState
 from densefit.training.problem import Problem
 
 # A schedule that runs down learns more slowly than one that is cut off at its best check.
 _STRETCH = 1.5
 
 
-def refit_if_asked(first: TrainedModel, problem: Problem, hooks: Hooks) -> TrainedModel:
-    """The new model keeps the first one's calibration, history and settings."""
-    config: Resolved = first.config
+def fit_and_refit(
+    problem: Problem,
+    config: Config,
+    hooks: Hooks,
+    clock: Clock | None = None,
+    resume: LoopState | None = None,
+) -> TrainedModel:
+    """`fit`, then any refit, which keeps the first model's calibration, history and settings."""
+    first = fit(problem, config, hooks, clock, resume)
+    config = first.config
     if not (config.refit and problem.validation):
         return first
     whole = replace(problem, train=problem.train + problem.validation, validation=None)
     unjudged = {"patience": 0, "keep_best": False, "calibrate": False, "refit": False}
-    settings = make_config(config, epochs=refit_epochs(first.history, config.keep_best), **unjudged)
+    epochs = refit_epochs(first.history, bool(config.keep_best))
+    settings = make_config(config, epochs=epochs, **unjudged)
 
     def show(done: float, _status: str) -> None:
         hooks.progress(done, "again, on all rows")
