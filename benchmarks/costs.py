@@ -18,7 +18,7 @@ from benchmarks.pages import machine, table
 from benchmarks.photos import photograph
 from benchmarks.steps import timed
 from densefit.data.sources import load_dataset
-from densefit.training.config import Config, make_config
+from densefit.settings.config import Config, make_config
 from densefit.training.fit import fit
 from densefit.training.problem import prepare
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from densefit.team import available_cores
+from densefit.support.team import available_cores
 
 DOCS = Path(__file__).parent.parent / "docs"
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.pages import machine, table
 from densefit.data.sources import load_dataset
-from densefit.training.config import make_config
+from densefit.settings.config import make_config
 from densefit.training.fit import fit
 from densefit.training.problem import prepare
 

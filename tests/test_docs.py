@@ -10,7 +10,7 @@ import pytest
 from helpers import ROOT, command, real_data
 from PIL import Image
 
-from densefit.training.config import SETTINGS
+from densefit.settings.config import SETTINGS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLE = re.compile(r"```(python|console)\n(.*?)```", re.DOTALL)

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from densefit import net, plots
-    from densefit.api import train
-    from densefit.errors import DensefitError, DivergedError
     from densefit.estimator import DenseClassifier
     from densefit.model.model import Model, load
-    from densefit.training.config import Config
+    from densefit.runs.train import train
+    from densefit.settings.config import Config
+    from densefit.support.errors import DensefitError, DivergedError
     from densefit.training.fit import Interrupted
     from densefit.tuning.curve import curve
     from densefit.tuning.search import search
@@ -17,13 +17,13 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that the command starts quickly.
 _HOMES = {
-    "train": "api",
-    "DensefitError": "errors",
-    "DivergedError": "errors",
+    "train": "runs.train",
+    "DensefitError": "support.errors",
+    "DivergedError": "support.errors",
     "DenseClassifier": "estimator",
     "Model": "model.model",
     "load": "model.model",
-    "Config": "training.config",
+    "Config": "settings.config",
     "Interrupted": "training.fit",
     "curve": "tuning.curve",
     "search": "tuning.search",

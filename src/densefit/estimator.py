@@ -9,16 +9,16 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from densefit.data.classes import Classes
 from densefit.data.table import is_frame
-from densefit.errors import DensefitError
 from densefit.model.model import Model
-from densefit.training.config import SETTINGS, Config, Resolved, make_config
+from densefit.runs.sources import Sources
+from densefit.settings.config import SETTINGS, Config, Resolved, make_config
+from densefit.support.errors import DensefitError
+from densefit.targets.classes import Classes
 from densefit.training.fit import Hooks
 from densefit.training.incremental import Learner
 from densefit.training.problem import prepare
 from densefit.training.refit import fit_and_refit
-from densefit.training.sources import Sources
 
 _FOR_FILES = ("header", "delimiter", "decimal", "encoding", "sheet", "image_size", "skip_damaged")
 _PARAMETERS = [n for n in SETTINGS if n not in (*_FOR_FILES, "target", "checkpoint_every", "seed")]

@@ -7,13 +7,13 @@ import pytest
 from helpers import DEVICE
 from scipy import ndimage
 
-from densefit.arrays import to_numpy
 from densefit.backends.choice import ready_engine
 from densefit.backends.engine import Batches, Engine, StepRule
 from densefit.features.augmentation import Augmentation
 from densefit.net import ACTIVATIONS, SGD, AdamW, Architecture, CrossEntropy, Network
 from densefit.net.tiles import grid_positions, wire_tiles
-from densefit.team import assemble_team
+from densefit.support.arrays import to_numpy
+from densefit.support.team import assemble_team
 
 # A large epsilon keeps Adam from magnifying rounding errors in gradients near zero.
 OPTIMISERS = [SGD(), SGD(0.9, 0.1), AdamW(0.8, 0.9, 1e-3, 0.1)]

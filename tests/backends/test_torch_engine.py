@@ -6,12 +6,12 @@ import densefit
 from densefit.backends.engine import StepRule
 from densefit.data.sources import load_dataset
 from densefit.net import AdamW, CrossEntropy
-from densefit.team import assemble_team
+from densefit.recipes import resolve, resolve_machine
+from densefit.settings.config import make_config
+from densefit.support.team import assemble_team
 from densefit.training import assembly
-from densefit.training.config import make_config
 from densefit.training.feeder import Feeder
 from densefit.training.problem import prepare
-from densefit.training.recipes import resolve, resolve_machine
 
 
 @pytest.mark.parametrize(

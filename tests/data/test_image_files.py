@@ -17,10 +17,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import densefit
-from densefit import DensefitError, limits
+from densefit import DensefitError
 from densefit.data.cifar import read_cifar
 from densefit.data.idx import parse_idx
 from densefit.data.sources import load_dataset
+from densefit.support import limits
 
 IMAGES, LABELS = stripes(6, side=32)
 PLANES = IMAGES.transpose(0, 3, 1, 2).reshape(6, -1)

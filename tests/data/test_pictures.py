@@ -5,9 +5,9 @@ import pytest
 from helpers import command, quick, refusal, stripes, write_pictures
 from PIL import Image
 
-from densefit import limits
 from densefit.data.pictures import open_picture
 from densefit.data.sources import load_dataset
+from densefit.support import limits
 
 # Dark at the top left, light at the bottom right, and unlike any turn of itself.
 RAMP = np.add.outer(np.arange(40) * 4, np.arange(60)).astype(np.uint8)

@@ -5,7 +5,8 @@ import pytest
 from helpers import command, people, quick, refusal, same_weights
 
 import densefit
-from densefit import DensefitError, limits
+from densefit import DensefitError
+from densefit.support import limits
 
 
 def kinds(model):

@@ -4,7 +4,7 @@ from helpers import stripes
 from scipy import fft
 
 from densefit.features.augmentation import Augmentation
-from densefit.features.compact import CompactImage
+from densefit.features.images.compact import CompactImage
 from densefit.features.standard import Standardised
 
 

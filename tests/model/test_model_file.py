@@ -9,7 +9,8 @@ from helpers import blobs, people, quick, refusal, same_weights, stripes
 from safetensors.numpy import save_file
 
 import densefit
-from densefit import DensefitError, archive
+from densefit import DensefitError
+from densefit.support import archive
 
 
 @pytest.mark.parametrize("data", [blobs(), stripes(), (people(),)])

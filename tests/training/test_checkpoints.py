@@ -17,7 +17,7 @@ from helpers import (
 
 import densefit
 from densefit import DensefitError
-from densefit.training.checkpoint import load_checkpoint
+from densefit.runs.checkpoint import load_checkpoint
 
 
 def press_ctrl_c(after_checks):
@@ -87,7 +87,7 @@ def test_a_signalled_command_resumes_to_the_same_weights(number, code, monkeypat
         assert "Traceback" not in process.communicate()[1]
     assert process.returncode == code
     assert not load_checkpoint(Path("run")).loop.finished
-    monkeypatch.setattr("densefit.training.checkpoint.Checkpoint.save", lambda *_: None)
+    monkeypatch.setattr("densefit.runs.checkpoint.Checkpoint.save", lambda *_: None)
     monkeypatch.chdir("run")
     assert command("train", "--resume", ".", "--no-report").exit_code == 0
     assert same_weights(densefit.load("."), densefit.train("../people.csv", epochs=150, hidden=32))

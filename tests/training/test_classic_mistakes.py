@@ -8,7 +8,7 @@ import densefit
 from densefit.features.augmentation import Augmentation
 from densefit.net import CrossEntropy, Mode, Network
 from densefit.net.layers import Dropout
-from densefit.training.config import make_config
+from densefit.settings.config import make_config
 from densefit.tuning.curve import config_for_size
 from densefit.tuning.study import Study
 

@@ -6,10 +6,10 @@ from helpers import blobs, people, quick, real_data, same_weights, stripes
 
 import densefit
 from densefit.data.sources import load_dataset
-from densefit.training.config import Config
+from densefit.recipes import resolve, resolve_machine
+from densefit.recipes.symmetry import find_symmetries
+from densefit.settings.config import Config
 from densefit.training.problem import prepare
-from densefit.training.recipes import resolve, resolve_machine
-from densefit.training.recipes.symmetry import find_symmetries
 
 
 def problem_of(*data):

@@ -11,7 +11,7 @@ from helpers import blobs, command, people, real_data, start_command, stripes, w
 import densefit
 from densefit import DensefitError, LogRange, Range
 from densefit.data.sources import load_dataset
-from densefit.training.config import make_config
+from densefit.settings.config import make_config
 from densefit.tuning.space import parse_variation
 
 

@@ -5,10 +5,10 @@ from functools import cache
 import numpy as np
 
 from densefit.backends.engine import Batches, Engine, StepRule
-from densefit.errors import DensefitError, import_extra
 from densefit.features.augmentation import Augmentation
 from densefit.net import AdamW, CrossEntropy, Network
-from densefit.team import assemble_team
+from densefit.support.errors import DensefitError, import_extra
+from densefit.support.team import assemble_team
 
 
 @cache

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from densefit.arrays import Array, map_values, namespace, slices, take_rows
 from densefit.features.augmentation import Moves, resample
 from densefit.features.standard import Standardised
 from densefit.model.scorer import Features
@@ -14,7 +13,8 @@ from densefit.net.layers import Random
 from densefit.net.losses import CrossEntropy
 from densefit.net.network import Network, NetworkState
 from densefit.net.optimisers import Optimiser
-from densefit.team import Team
+from densefit.support.arrays import Array, map_values, namespace, slices, take_rows
+from densefit.support.team import Team
 
 
 @dataclass(frozen=True)

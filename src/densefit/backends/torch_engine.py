@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from densefit.arrays import is_sparse
 from densefit.backends.engine import Engine, StepRule
-from densefit.errors import DensefitError
 from densefit.features.augmentation import Moves, resample
 from densefit.net.network import NetworkState
-from densefit.team import Team
+from densefit.support.arrays import is_sparse
+from densefit.support.errors import DensefitError
+from densefit.support.team import Team
 
 
 def check_device(device: str) -> None:

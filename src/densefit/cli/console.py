@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import typer
 
-from densefit.errors import DensefitError
-from densefit.progress import log, printable
+from densefit.support.errors import DensefitError
+from densefit.support.progress import log, printable
 
 if TYPE_CHECKING:
     from densefit.training.fit import TrainedModel

@@ -4,7 +4,7 @@ from typing import Any
 import densefit
 from densefit.cli import options
 from densefit.cli.console import show_recall, show_scores
-from densefit.training.config import make_config
+from densefit.settings.config import make_config
 
 
 @options.command(("target", *options.FILE_SETTINGS))

@@ -5,8 +5,8 @@ import typer
 
 import densefit
 from densefit.cli import options
-from densefit.errors import DensefitError
-from densefit.progress import log
+from densefit.support.errors import DensefitError
+from densefit.support.progress import log
 
 
 @options.command()

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from densefit.cli.console import one_line_errors
-from densefit.training.config import SETTINGS, Setting
+from densefit.settings.config import SETTINGS, Setting
 
 DATA_HELP = (
     "digits, moons, mnist, fashion-mnist, cifar10, cifar100, or a path: a table, a folder of "

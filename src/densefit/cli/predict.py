@@ -4,7 +4,7 @@ from typing import Annotated, Any
 import typer
 
 from densefit.cli import options
-from densefit.training.config import make_config
+from densefit.settings.config import make_config
 
 
 @options.command(("id_column", *options.FILE_SETTINGS))

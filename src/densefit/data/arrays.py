@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from densefit import limits
-from densefit.arrays import is_sparse, slices
 from densefit.data.dataset import Dataset, Examples, Inputs
 from densefit.data.table import Table, is_frame
-from densefit.errors import DensefitError, listing, reading
+from densefit.support import limits
+from densefit.support.arrays import is_sparse, slices
+from densefit.support.errors import DensefitError, listing, reading
 
 _PART_SUFFIXES = {"train": ("", "_train"), "validation": ("_val", "_valid"), "test": ("_test",)}
 _NUMBERS_PER_SCAN = 4_000_000

@@ -6,8 +6,8 @@ import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path, PurePath
 
-from densefit import limits
-from densefit.errors import DensefitError
+from densefit.support import limits
+from densefit.support.errors import DensefitError
 
 Bundle = dict[str, bytes]  # By each file's name, without its folders.
 

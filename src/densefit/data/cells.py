@@ -10,7 +10,7 @@ from contextlib import suppress
 import dateutil.parser
 import numpy as np
 
-from densefit.errors import DensefitError
+from densefit.support.errors import DensefitError
 
 # These mean "missing" among numbers, booleans and dates. Among categories they are text.
 _MISSING = frozenset(

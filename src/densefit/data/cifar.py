@@ -9,7 +9,7 @@ import numpy as np
 
 from densefit.data.bundle import Bundle, refuse_web_page
 from densefit.data.dataset import Dataset, Examples
-from densefit.errors import DensefitError, reading
+from densefit.support.errors import DensefitError, reading
 
 CIFAR_NAME = re.compile(
     r"(data_batch_\d+|test_batch|train|test)(\.bin)?|(batches\.)?meta(\.txt)?|fine_label_names\.txt"

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from densefit.errors import DensefitError
+from densefit.support.errors import DensefitError
 
 # Images as uint8 (count, height, width, channels), a matrix (dense or sparse), or a Table.
 Inputs = Any

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
-from densefit import limits
 from densefit.data.cells import as_text, choose_decimal, is_missing, looks_like_date, parse_number
 from densefit.data.options import ReadOptions, Template
 from densefit.data.table import Table, column_names, map_cells
-from densefit.errors import DensefitError
+from densefit.support import limits
+from densefit.support.errors import DensefitError
 
 Row = list[str]
 NumberedRow = tuple[int, Row]

@@ -8,11 +8,11 @@ import struct
 
 import numpy as np
 
-from densefit import limits
 from densefit.data.arrays import as_inputs
 from densefit.data.bundle import Bundle, refuse_web_page
 from densefit.data.dataset import Dataset, Examples
-from densefit.errors import DensefitError, listing, reading
+from densefit.support import limits
+from densefit.support.errors import DensefitError, listing, reading
 
 IDX_NAME = re.compile(r"(.*?)(train|t10k|test)[-_.](images|labels)[-_.]idx\d[-_.]\w+(\.gz)?")
 

@@ -11,7 +11,7 @@ from densefit.data.cells import parse_number
 from densefit.data.dataset import Dataset, Examples, Inputs
 from densefit.data.options import ReadOptions, Template
 from densefit.data.table import Table, as_texts, map_cells
-from densefit.errors import DensefitError
+from densefit.support.errors import DensefitError
 
 _PIXEL = re.compile(r"pixel_?(\d+)", re.IGNORECASE)
 

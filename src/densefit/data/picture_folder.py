@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from densefit import limits
 from densefit.data.bundle import is_litter
 from densefit.data.cells import as_text
 from densefit.data.dataset import Dataset, Examples
@@ -19,7 +18,8 @@ from densefit.data.pictures import (
     read_pictures,
     resized,
 )
-from densefit.errors import DensefitError
+from densefit.support import limits
+from densefit.support.errors import DensefitError
 
 _PARTS = {
     "train": ("train", "training"),

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from densefit import limits
 from densefit.data.bundle import is_litter
-from densefit.errors import DensefitError
-from densefit.progress import progress_bar
-from densefit.team import assemble_team
+from densefit.support import limits
+from densefit.support.errors import DensefitError
+from densefit.support.progress import progress_bar
+from densefit.support.team import assemble_team
 
 Convert = Callable[[Image.Image], np.ndarray]
 

@@ -19,7 +19,7 @@ from densefit.data.picture_folder import read_picture_folder
 from densefit.data.pictures import is_picture
 from densefit.data.table import Table, is_frame, untouched_column
 from densefit.data.table_files import table_chunks
-from densefit.errors import DensefitError, reading
+from densefit.support.errors import DensefitError, reading
 
 NO_OPTIONS = ReadOptions()
 NO_TEMPLATE = Template()

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from densefit.arrays import Array, is_sparse, slices
+from densefit.support.arrays import Array, is_sparse, slices
 
 _BYTES_PER_SCAN = 2**21
 

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from densefit.arrays import slices
 from densefit.data import named
 from densefit.data.arrays import read_npy, read_npz
 from densefit.data.bundle import ARCHIVE_SUFFIXES
@@ -16,8 +15,9 @@ from densefit.data.pictures import is_picture, picture_files, read_pictures
 from densefit.data.sources import load_dataset
 from densefit.data.table import Table, as_texts
 from densefit.data.table_files import table_chunks
-from densefit.errors import DensefitError
-from densefit.progress import log
+from densefit.support.arrays import slices
+from densefit.support.errors import DensefitError
+from densefit.support.progress import log
 
 _ROWS_AT_ONCE = 2000
 

@@ -7,10 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from densefit import limits
 from densefit.data.cells import as_text
 from densefit.data.options import ReadOptions
-from densefit.errors import DensefitError, listing
+from densefit.support import limits
+from densefit.support.errors import DensefitError, listing
 
 
 @dataclass(frozen=True)

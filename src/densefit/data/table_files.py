@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
-from densefit import limits
 from densefit.data.cells import as_text
 from densefit.data.grid import CELLS_PER_CHUNK, tables_from_rows
 from densefit.data.options import ReadOptions, Template
 from densefit.data.table import Table
-from densefit.errors import DensefitError, listing, reading
+from densefit.support import limits
+from densefit.support.errors import DensefitError, listing, reading
 
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 _PARQUET = {".parquet", ".pq"}

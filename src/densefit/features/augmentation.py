@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from densefit.arrays import Array, namespace
+from densefit.support.arrays import Array, namespace
 
 _FIELD_BANK_PIXELS = 1_000_000
 _FIELD_SMOOTHNESS = 0.18  # The blur of the elastic fields, as a share of the image's side.

@@ -9,16 +9,16 @@ import msgspec
 import numpy as np
 from PIL import Image
 
-from densefit.arrays import Array
 from densefit.data.arrays import as_images, as_inputs, as_numbers
 from densefit.data.dataset import Dataset
 from densefit.data.labelled_table import images_or_table
 from densefit.data.options import ReadOptions, Template
 from densefit.data.pictures import as_rgb, read_pictures, resized
 from densefit.data.table import Table, as_texts, is_frame
-from densefit.errors import DensefitError, listing
-from densefit.features.columns import Column, Kind, infer_column
-from densefit.features.framing import Framing
+from densefit.features.images.framing import Framing
+from densefit.features.tables.columns import Column, Kind, infer_column
+from densefit.support.arrays import Array
+from densefit.support.errors import DensefitError, listing
 
 # Counts the cells of each column that a model could not use.
 Surprises = Counter[Column]

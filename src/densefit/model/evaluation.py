@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from densefit.data.classes import UNKNOWN, UNLABELLED, Classes, distinct_labels
-from densefit.errors import DensefitError, listing
-from densefit.progress import log
+from densefit.support.errors import DensefitError, listing
+from densefit.support.progress import log
+from densefit.targets.classes import UNKNOWN, UNLABELLED, Classes, distinct_labels
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from densefit.errors import DensefitError
-from densefit.features.expansion import Expansion
 from densefit.features.forms import ImageForm
+from densefit.features.tables.expansion import Expansion
 from densefit.model.evaluation import Evaluation
 from densefit.model.model import Model
+from densefit.support.errors import DensefitError
 
 
 def pixel_weights(model: Model, count: int) -> np.ndarray:

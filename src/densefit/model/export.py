@@ -5,17 +5,17 @@ from functools import reduce
 
 import numpy as np
 
-from densefit.features.compact import CompactImage
-from densefit.features.expansion import FAR, SOFT_LIMIT, Expansion, Lines
 from densefit.features.forms import ImageForm, MatrixForm, TableForm
+from densefit.features.images.compact import CompactImage
 from densefit.features.standard import Standardised
-from densefit.files import PathLike, write_file
+from densefit.features.tables.expansion import FAR, SOFT_LIMIT, Expansion, Lines
 from densefit.model.graph import Graph, Value
 from densefit.model.model import ModelRecord
 from densefit.model.scorer import Features, View
 from densefit.net import activations, layers
 from densefit.net.network import Network
 from densefit.net.tiles import TiledLinear
+from densefit.support.files import PathLike, write_file
 
 _OUTPUTS = ("label", "probabilities")
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from densefit.errors import import_extra
+from densefit.support.errors import import_extra
 
 _OPSETS = {"": 17, "ai.onnx.ml": 3}
 _IR_VERSION = 8

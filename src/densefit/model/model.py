@@ -7,21 +7,21 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from densefit.archive import read_archive, write_archive
-from densefit.arrays import Array
-from densefit.data.classes import UNLABELLED, Classes
 from densefit.data.options import ReadOptions
 from densefit.data.sources import NO_OPTIONS, load_dataset
-from densefit.errors import DensefitError
 from densefit.features.forms import Form, describe_surprises
-from densefit.files import PathLike
 from densefit.model.calibration import at_temperature
 from densefit.model.evaluation import Evaluation, match_labels
 from densefit.model.scorer import Features, Scorer, View
 from densefit.net.losses import OutputName, log_probabilities
 from densefit.net.network import Network, NetworkState
-from densefit.progress import log
-from densefit.team import assemble_team
+from densefit.support.archive import read_archive, write_archive
+from densefit.support.arrays import Array
+from densefit.support.errors import DensefitError
+from densefit.support.files import PathLike
+from densefit.support.progress import log
+from densefit.support.team import assemble_team
+from densefit.targets.classes import UNLABELLED, Classes
 
 MODEL_FILE = "model.safetensors"
 

@@ -14,11 +14,11 @@ from PIL import Image
 
 from densefit.data.options import ReadOptions
 from densefit.data.streams import input_chunks
-from densefit.errors import DensefitError
 from densefit.features.forms import ImageForm, Surprises, TableForm, describe_surprises
-from densefit.files import replacing
 from densefit.model.model import MODEL_FILE, Model, load
-from densefit.progress import log, printable
+from densefit.support.errors import DensefitError
+from densefit.support.files import replacing
+from densefit.support.progress import log, printable
 
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
 _PLAIN_NUMBER = re.compile(r"[+-]\d+(\.\d+)?")

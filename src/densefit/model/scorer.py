@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from densefit.arrays import Array, namespace, slices, take_rows
-from densefit.features.compact import CompactImage
-from densefit.features.expansion import Expansion
+from densefit.features.images.compact import CompactImage
 from densefit.features.standard import Standardised
+from densefit.features.tables.expansion import Expansion
 from densefit.net.network import Network
-from densefit.team import Team
+from densefit.support.arrays import Array, namespace, slices, take_rows
+from densefit.support.team import Team
 
 Features = Standardised | CompactImage | Expansion
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
-from densefit.arrays import Array, namespace
+from densefit.support.arrays import Array, namespace
 
 ActivationName = Literal["relu", "sigmoid", "tanh", "gelu"]
 

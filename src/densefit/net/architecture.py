@@ -6,8 +6,8 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from densefit.errors import DensefitError
 from densefit.net.activations import ActivationName
+from densefit.support.errors import DensefitError
 
 
 class LayerShape(NamedTuple):

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from densefit.arrays import Array, namespace
 from densefit.net.activations import Curve
+from densefit.support.arrays import Array, namespace
 
 Backward = Callable[[Array], Array]
 

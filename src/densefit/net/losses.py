@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from densefit.arrays import Array, namespace
 from densefit.net.activations import sigmoid
+from densefit.support.arrays import Array, namespace
 
 OutputName = Literal["softmax", "sigmoid"]
 

@@ -6,8 +6,6 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 
-from densefit.arrays import Array, map_values, namespace
-from densefit.errors import DensefitError
 from densefit.net.activations import ACTIVATIONS
 from densefit.net.architecture import Architecture
 from densefit.net.initialisers import INITIALISERS, Initialiser, InitialiserName
@@ -25,6 +23,8 @@ from densefit.net.layers import (
 )
 from densefit.net.losses import CrossEntropy
 from densefit.net.tiles import TiledLinear
+from densefit.support.arrays import Array, map_values, namespace
+from densefit.support.errors import DensefitError
 
 Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
 

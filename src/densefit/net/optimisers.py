@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from densefit.arrays import Array, namespace
 from densefit.net.network import Network
+from densefit.support.arrays import Array, namespace
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from functools import cached_property
 
 import numpy as np
 
-from densefit.arrays import Array, namespace
 from densefit.net.layers import Backward, Mode, Parameter
+from densefit.support.arrays import Array, namespace
 
 
 @dataclass

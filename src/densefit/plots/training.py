@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, PercentFormatter
 
 from densefit.plots.style import BLUE, GREY, ORANGE, axes_for, literal
-from densefit.training.config import spell
+from densefit.settings.config import spell
 from densefit.training.history import Check
 
 if TYPE_CHECKING:

@@ -1,6 +1,6 @@
 """A resolved Config in a few lines."""
 
-from densefit.training.config import Resolved
+from densefit.settings.config import Resolved
 
 
 def describe_recipe(config: Resolved) -> list[str]:

@@ -5,8 +5,8 @@ from functools import partial
 import numpy as np
 
 from densefit import plots
-from densefit.features.columns import Column
 from densefit.features.forms import ImageForm, TableForm
+from densefit.features.tables.columns import Column
 from densefit.model.explanation import permutation_importance
 from densefit.report.outcome import Figure, Outcome
 from densefit.training.feeder import augmentation_of

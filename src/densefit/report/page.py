@@ -6,13 +6,13 @@ import jinja2
 import numpy as np
 
 import densefit
-from densefit.files import write_file
-from densefit.progress import printable
 from densefit.report import figures
 from densefit.report.description import describe_recipe
 from densefit.report.outcome import Outcome, Section
 from densefit.report.pictures import svg_address
-from densefit.training.config import as_dict, spell
+from densefit.settings.config import as_dict, spell
+from densefit.support.files import write_file
+from densefit.support.progress import printable
 
 _MOST_CLASSES_LISTED = 500
 

@@ -5,22 +5,22 @@ import operator
 
 import numpy as np
 
-from densefit import limits
-from densefit.arrays import is_sparse
 from densefit.backends.engine import StepRule
-from densefit.errors import DensefitError
-from densefit.features.columns import Kind
-from densefit.features.compact import CompactImage
-from densefit.features.expansion import Expansion
 from densefit.features.forms import ImageForm, TableForm
+from densefit.features.images.compact import CompactImage
 from densefit.features.standard import Standardised
+from densefit.features.tables.columns import Kind
+from densefit.features.tables.expansion import Expansion
 from densefit.model.scorer import Features, View, choose_views
 from densefit.net import SGD, AdamW, Architecture, CrossEntropy, Network
 from densefit.net.initialisers import Initialiser
 from densefit.net.tiles import grid_positions, wire_tiles
-from densefit.training.config import Resolved
+from densefit.recipes.symmetry import shift_step
+from densefit.settings.config import Resolved
+from densefit.support import limits
+from densefit.support.arrays import is_sparse
+from densefit.support.errors import DensefitError
 from densefit.training.problem import Problem
-from densefit.training.recipes.symmetry import shift_step
 
 _SAMPLE_NUMBERS = 8_000_000
 _WIDE = 1000  # A sample of a sparse matrix with more columns misses most of them.

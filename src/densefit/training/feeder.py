@@ -5,12 +5,12 @@ from functools import lru_cache
 
 import numpy as np
 
-from densefit.arrays import Array, map_arrays, slices, take_rows
 from densefit.backends.engine import Batches, Engine
-from densefit.errors import DensefitError
 from densefit.features.augmentation import Augmentation
 from densefit.model.scorer import Features
-from densefit.training.config import Resolved
+from densefit.settings.config import Resolved
+from densefit.support.arrays import Array, map_arrays, slices, take_rows
+from densefit.support.errors import DensefitError
 from densefit.training.problem import Part
 from densefit.training.schedules import steps_per_epoch
 

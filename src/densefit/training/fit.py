@@ -7,23 +7,23 @@ from typing import Any
 
 import msgspec
 
-from densefit.arrays import map_arrays, to_numpy
 from densefit.backends.choice import ready_engine
-from densefit.errors import DensefitError
 from densefit.model.model import Model, ModelRecord
 from densefit.model.scorer import Features
 from densefit.net.initialisers import Initialiser
-from densefit.progress import ShowProgress
-from densefit.team import assemble_team
+from densefit.recipes import resolve, resolve_machine
+from densefit.settings.config import Config, Resolved
+from densefit.support.arrays import map_arrays, to_numpy
+from densefit.support.errors import DensefitError
+from densefit.support.progress import ShowProgress
+from densefit.support.team import assemble_team
 from densefit.training import assembly, lbfgs
 from densefit.training.clock import Clock, deferred_signals
-from densefit.training.config import Config, Resolved
 from densefit.training.feeder import Augment, Feeder
 from densefit.training.history import Check
 from densefit.training.loop import Loop, LoopState
 from densefit.training.monitor import Callback, Monitor
 from densefit.training.problem import Problem
-from densefit.training.recipes import resolve, resolve_machine
 
 
 class TrainedModel(Model):

@@ -7,22 +7,22 @@ from typing import Self
 import msgspec
 import numpy as np
 
-from densefit.arrays import map_arrays
 from densefit.backends.choice import ready_engine
-from densefit.data.classes import UNKNOWN, Classes, distinct_labels
 from densefit.data.dataset import Dataset
-from densefit.errors import DensefitError, listing
 from densefit.model.model import ModelRecord
-from densefit.team import assemble_team
+from densefit.recipes import resolve, resolve_machine
+from densefit.settings.config import Config, Resolved, make_config
+from densefit.support.arrays import map_arrays
+from densefit.support.errors import DensefitError, listing
+from densefit.support.team import assemble_team
+from densefit.targets.classes import UNKNOWN, Classes, distinct_labels
 from densefit.training import assembly
 from densefit.training.clock import Clock, deferred_signals
-from densefit.training.config import Config, Resolved, make_config
 from densefit.training.feeder import Feeder
 from densefit.training.fit import Hooks
 from densefit.training.loop import Loop
 from densefit.training.monitor import Monitor
 from densefit.training.problem import Part, Problem, make_part, prepare
-from densefit.training.recipes import resolve, resolve_machine
 
 
 @dataclass(frozen=True)

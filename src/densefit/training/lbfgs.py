@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from densefit.arrays import slices, take_rows
+from densefit.settings.config import Resolved
+from densefit.support.arrays import slices, take_rows
 from densefit.training.clock import Clock
-from densefit.training.config import Resolved
 from densefit.training.monitor import Monitor
 from densefit.training.problem import Part
 

@@ -3,11 +3,11 @@
 import msgspec
 import numpy as np
 
-from densefit.arrays import Array, map_arrays, map_values, to_numpy
 from densefit.backends.engine import Engine
 from densefit.net.network import NetworkState
+from densefit.settings.config import Resolved
+from densefit.support.arrays import Array, map_arrays, map_values, to_numpy
 from densefit.training.clock import Clock
-from densefit.training.config import Resolved
 from densefit.training.feeder import Feeder
 from densefit.training.monitor import Findings, Monitor
 from densefit.training.schedules import TIMED_STAGES, learning_rates, progress_at

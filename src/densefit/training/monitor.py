@@ -6,15 +6,15 @@ from collections.abc import Callable, Sequence
 import msgspec
 import numpy as np
 
-from densefit.arrays import map_arrays, to_numpy
 from densefit.backends.engine import Engine
-from densefit.errors import DivergedError
 from densefit.model.calibration import at_temperature, fit_temperature
 from densefit.model.evaluation import Evaluation
 from densefit.model.scorer import Features, Scorer, View
 from densefit.net.losses import log_probabilities
 from densefit.net.network import Network, NetworkState
-from densefit.training.config import Resolved
+from densefit.settings.config import Resolved
+from densefit.support.arrays import map_arrays, to_numpy
+from densefit.support.errors import DivergedError
 from densefit.training.history import Check
 from densefit.training.problem import Part
 

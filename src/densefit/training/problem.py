@@ -10,15 +10,15 @@ from typing import Self
 import msgspec
 import numpy as np
 
-from densefit.arrays import Array, take_rows
-from densefit.data.classes import UNLABELLED, Classes
 from densefit.data.dataset import Dataset, Examples
 from densefit.data.split import choose_validation, row_hashes
 from densefit.data.table import Table
-from densefit.errors import DensefitError, listing
 from densefit.features.forms import Form, ImageForm, Surprises, describe_surprises, fit_form
 from densefit.model.evaluation import match_labels
-from densefit.training.config import Config
+from densefit.settings.config import Config
+from densefit.support.arrays import Array, take_rows
+from densefit.support.errors import DensefitError, listing
+from densefit.targets.classes import UNLABELLED, Classes
 
 _MOST_VALIDATION_ROWS = 2000
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import msgspec
 
+from densefit.settings.config import Config, make_config
 from densefit.training.clock import Clock
-from densefit.training.config import Config, make_config
 from densefit.training.fit import Hooks, Interrupted, TrainedModel, fit
 from densefit.training.history import Check
 from densefit.training.loop import LoopState

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from densefit.training.config import Resolved
+from densefit.settings.config import Resolved
 
 # A timed run decides the length of each stage as it gets there, from its speed so far.
 TIMED_STAGES = 20

@@ -9,19 +9,19 @@ import msgspec
 import numpy as np
 
 from densefit import plots
-from densefit.errors import DensefitError
-from densefit.files import PathLike
-from densefit.progress import progress_bar
+from densefit.recipes import resolve_machine
 from densefit.report.outcome import Figure, Section
-from densefit.run import announce, conclude, fit_and_keep, score_part, training_sample
-from densefit.training.config import Config, Resolved, make_config, spell
+from densefit.runs.folder import refuse_if_taken, run_folder
+from densefit.runs.sources import Sources
+from densefit.runs.steps import announce, conclude, fit_and_keep, score_part, training_sample
+from densefit.settings.config import Config, Resolved, make_config, spell
+from densefit.support.errors import DensefitError
+from densefit.support.files import PathLike
+from densefit.support.progress import progress_bar
 from densefit.training.fit import NO_HOOKS, Hooks, TrainedModel, fit
-from densefit.training.folder import refuse_if_taken, run_folder
 from densefit.training.history import Check
 from densefit.training.problem import Part, Problem, prepare_with_validation
-from densefit.training.recipes import resolve_machine
 from densefit.training.schedules import steps_per_epoch
-from densefit.training.sources import Sources
 from densefit.tuning.results import write_section
 from densefit.tuning.workers import Workplace, open_workers
 

@@ -4,9 +4,9 @@ import csv
 import io
 from pathlib import Path
 
-from densefit.files import write_file
 from densefit.report.outcome import Section
 from densefit.report.pictures import contact_sheet
+from densefit.support.files import write_file
 
 
 def write_section(folder: Path, stem: str, section: Section) -> None:

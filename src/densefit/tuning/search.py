@@ -7,17 +7,17 @@ from pathlib import Path
 from typing import Any, Literal
 
 from densefit import plots
-from densefit.errors import DensefitError
-from densefit.files import PathLike
-from densefit.progress import progress_bar
+from densefit.recipes import resolve, resolve_machine
 from densefit.report.outcome import Figure, Section
-from densefit.run import announce, conclude, fit_and_keep
-from densefit.training.config import Config, make_config, spell
+from densefit.runs.folder import run_folder
+from densefit.runs.sources import Sources
+from densefit.runs.steps import announce, conclude, fit_and_keep
+from densefit.settings.config import Config, make_config, spell
+from densefit.support.errors import DensefitError
+from densefit.support.files import PathLike
+from densefit.support.progress import progress_bar
 from densefit.training.fit import NO_HOOKS, TrainedModel
-from densefit.training.folder import run_folder
 from densefit.training.problem import Problem, prepare_with_validation
-from densefit.training.recipes import resolve, resolve_machine
-from densefit.training.sources import Sources
 from densefit.tuning.results import write_section
 from densefit.tuning.space import CheckedSpace, LogRange, Space, covers, default_space, split_space
 from densefit.tuning.study import Study

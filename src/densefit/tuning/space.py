@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from densefit.errors import DensefitError
 from densefit.features.forms import ImageForm
-from densefit.training.config import Config, Resolved, find_setting, make_config
+from densefit.settings.config import Config, Resolved, find_setting, make_config
+from densefit.support.errors import DensefitError
 from densefit.training.problem import Problem
 
 

@@ -9,10 +9,10 @@ import numpy as np
 import optuna
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
-from densefit.errors import DensefitError, reading
-from densefit.files import write_file
-from densefit.training.config import Config, as_dict, make_config
-from densefit.training.folder import STUDY_FILE, refuse_if_taken
+from densefit.runs.folder import STUDY_FILE, refuse_if_taken
+from densefit.settings.config import Config, as_dict, make_config
+from densefit.support.errors import DensefitError, reading
+from densefit.support.files import write_file
 from densefit.tuning.space import CheckedSpace, LogRange, Range
 from densefit.tuning.trial import MILESTONES, Trial
 

@@ -4,10 +4,10 @@ from typing import Any, Literal
 
 import msgspec
 
-from densefit.errors import DensefitError, DivergedError
 from densefit.model.evaluation import Evaluation
-from densefit.run import score_part
-from densefit.training.config import Config, make_config
+from densefit.runs.steps import score_part
+from densefit.settings.config import Config, make_config
+from densefit.support.errors import DensefitError, DivergedError
 from densefit.training.fit import Hooks, fit
 from densefit.training.history import Check
 from densefit.tuning.workers import Workplace

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from densefit.errors import DensefitError, import_extra
-from densefit.team import available_cores
+from densefit.support.errors import DensefitError, import_extra
+from densefit.support.team import available_cores
 from densefit.training.problem import Problem
 
 _CONNECT_SECONDS = 10

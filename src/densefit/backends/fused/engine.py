@@ -13,7 +13,7 @@ from densefit.features.augmentation import Moves
 from densefit.features.standard import Standardised
 from densefit.model.scorer import Features
 from densefit.net.network import NetworkState
-from densefit.team import Team
+from densefit.support.team import Team
 
 # Weight uses in a step below which another thread costs more than it saves.
 _WORK_PER_THREAD = 280_000

@@ -6,10 +6,10 @@ from typing import Self
 import msgspec
 import numpy as np
 
-from densefit.arrays import Array, namespace
-from densefit.features.columns import Kind
-from densefit.features.evidence import commonest_classes, relevance, special_values
 from densefit.features.standard import Standardised
+from densefit.features.tables.columns import Kind
+from densefit.features.tables.evidence import commonest_classes, relevance, special_values
+from densefit.support.arrays import Array, namespace
 
 FAR = 1e4  # Standardised values stop here, so that infinity is just very large.
 SOFT_LIMIT = 3.0

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from densefit.errors import DensefitError
-from densefit.files import PathLike, write_file
 from densefit.model.model import MODEL_FILE
-from densefit.progress import log
-from densefit.training.checkpoint import CHECKPOINT_FILE
-from densefit.training.config import to_toml
+from densefit.runs.checkpoint import CHECKPOINT_FILE
+from densefit.settings.config import to_toml
+from densefit.support.errors import DensefitError
+from densefit.support.files import PathLike, write_file
+from densefit.support.progress import log
 from densefit.training.fit import TrainedModel
 from densefit.training.history import history_csv
 

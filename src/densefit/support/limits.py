@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import psutil
 
-from densefit.errors import DensefitError
+from densefit.support.errors import DensefitError
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from typing import Self
 import msgspec
 import numpy as np
 
-from densefit import limits
 from densefit.data.cells import as_text, parse_number
 from densefit.data.table import as_texts, map_cells
-from densefit.errors import DensefitError
+from densefit.support import limits
+from densefit.support.errors import DensefitError
 
 UNLABELLED, UNKNOWN = -1, -2
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import msgspec
 
-from densefit.archive import read_archive, write_archive
-from densefit.errors import DensefitError
-from densefit.training.config import Config
+from densefit.settings.config import Config
+from densefit.support.archive import read_archive, write_archive
+from densefit.support.errors import DensefitError
 from densefit.training.loop import LoopState
 
 CHECKPOINT_FILE = "checkpoint.safetensors"

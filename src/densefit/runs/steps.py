@@ -7,13 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from densefit.model.evaluation import Evaluation
-from densefit.progress import is_watched, log, printable, progress_bar
 from densefit.report.description import describe_recipe
 from densefit.report.outcome import Outcome, Section
+from densefit.runs.folder import REPORT_FILE, write_metrics, write_model
+from densefit.settings.config import Config
+from densefit.support.progress import is_watched, log, printable, progress_bar
 from densefit.training.clock import Clock
-from densefit.training.config import Config
 from densefit.training.fit import Hooks, Interrupted, TrainedModel
-from densefit.training.folder import REPORT_FILE, write_metrics, write_model
 from densefit.training.loop import LoopState
 from densefit.training.problem import Part, Problem
 from densefit.training.refit import fit_and_refit

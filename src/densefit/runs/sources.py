@@ -11,8 +11,8 @@ import numpy as np
 from densefit.data.dataset import Dataset, Examples
 from densefit.data.options import ReadOptions, Template
 from densefit.data.sources import load_dataset
-from densefit.errors import DensefitError
 from densefit.features.forms import ImageForm
+from densefit.support.errors import DensefitError
 
 
 class Sources(NamedTuple):

@@ -1,8 +1,8 @@
 """Settings that are each valid, but not together or not for this data."""
 
-from densefit.errors import DensefitError
 from densefit.features.forms import ImageForm, TableForm
-from densefit.training.config import Config
+from densefit.settings.config import Config
+from densefit.support.errors import DensefitError
 from densefit.training.problem import Problem
 
 _AUGMENTATIONS = ("shift", "rotation", "scale", "mirror", "elastic")

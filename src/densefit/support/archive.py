@@ -13,8 +13,8 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from densefit.errors import DensefitError, reading
-from densefit.files import PathLike, write_file
+from densefit.support.errors import DensefitError, reading
+from densefit.support.files import PathLike, write_file
 
 FORMAT_VERSION = 1
 

@@ -2,7 +2,7 @@
 
 import math
 
-from densefit.training.config import Resolved, fill
+from densefit.settings.config import Resolved, fill
 
 
 def batch_size_near(rows: float) -> int:

@@ -3,8 +3,8 @@
 import math
 from typing import NamedTuple
 
-from densefit.features.compact import plane_shapes
-from densefit.training.config import Resolved, fill
+from densefit.features.images.compact import plane_shapes
+from densefit.settings.config import Resolved, fill
 
 Shape = tuple[int, ...]
 

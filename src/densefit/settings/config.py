@@ -14,10 +14,10 @@ from msgspec import Meta
 
 from densefit.data.cells import as_text
 from densefit.data.options import ReadOptions, about
-from densefit.errors import DensefitError, reading
-from densefit.files import PathLike
 from densefit.net.activations import ActivationName
 from densefit.net.losses import OutputName
+from densefit.support.errors import DensefitError, reading
+from densefit.support.files import PathLike
 
 Count = A[int, Meta(ge=1, le=10**12)]
 Counts = tuple[Count, ...]

@@ -5,16 +5,16 @@ import math
 import numpy as np
 
 from densefit.features.forms import ImageForm
-from densefit.training.config import Resolved, fill, has_length
-from densefit.training.problem import Problem
-from densefit.training.recipes.designs import (
+from densefit.recipes.designs import (
     choose_design,
     complete_prior,
     input_work,
     network_work,
 )
-from densefit.training.recipes.optimiser import batch_size_near, tune_optimiser
-from densefit.training.recipes.symmetry import Symmetries, find_symmetries, shift_step
+from densefit.recipes.optimiser import batch_size_near, tune_optimiser
+from densefit.recipes.symmetry import Symmetries, find_symmetries, shift_step
+from densefit.settings.config import Resolved, fill, has_length
+from densefit.training.problem import Problem
 from densefit.training.schedules import steps_per_epoch
 
 _MOST_DEFAULT_EPOCHS = 150

@@ -5,7 +5,7 @@ from typing import Self
 import msgspec
 import numpy as np
 
-from densefit.arrays import Array, namespace
+from densefit.support.arrays import Array, namespace
 
 
 class Plane(msgspec.Struct, frozen=True):

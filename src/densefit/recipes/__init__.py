@@ -2,15 +2,15 @@
 
 from msgspec.structs import replace
 
-from densefit.errors import DensefitError
 from densefit.features.forms import ImageForm
-from densefit.team import available_cores
-from densefit.training.config import Config, Resolved, fill, has_length
+from densefit.recipes.consistency import refuse_conflicts, refuse_unsuited
+from densefit.recipes.designs import complete_prior
+from densefit.recipes.images import image_recipe
+from densefit.recipes.tables import table_recipe
+from densefit.settings.config import Config, Resolved, fill, has_length
+from densefit.support.errors import DensefitError
+from densefit.support.team import available_cores
 from densefit.training.problem import Problem
-from densefit.training.recipes.consistency import refuse_conflicts, refuse_unsuited
-from densefit.training.recipes.designs import complete_prior
-from densefit.training.recipes.images import image_recipe
-from densefit.training.recipes.tables import table_recipe
 from densefit.training.schedules import steps_per_epoch
 
 

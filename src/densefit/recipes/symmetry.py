@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from densefit.features.compact import CompactImage
+from densefit.features.images.compact import CompactImage
 from densefit.model.scorer import View
 from densefit.training.problem import Part
 

@@ -8,10 +8,10 @@ from typing import Literal
 import msgspec
 import numpy as np
 
-from densefit import limits
 from densefit.data import cells as parsing
 from densefit.data.table import Table, column_texts, map_cells
-from densefit.errors import DensefitError
+from densefit.support import limits
+from densefit.support.errors import DensefitError
 
 Kind = Literal["number", "boolean", "date", "category"]
 Unusable = Literal["empty", "constant", "id", "free text"]

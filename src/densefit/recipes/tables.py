@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from densefit.arrays import is_sparse
-from densefit.training.config import Resolved, fill, has_length
+from densefit.recipes.optimiser import batch_size_near, tune_optimiser
+from densefit.settings.config import Resolved, fill, has_length
+from densefit.support.arrays import is_sparse
 from densefit.training.problem import Problem
-from densefit.training.recipes.optimiser import batch_size_near, tune_optimiser
 from densefit.training.schedules import steps_per_epoch
 
 _FEW_ROWS = 1500

@@ -6,20 +6,20 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from densefit.errors import DensefitError
-from densefit.files import PathLike
-from densefit.run import announce, conclude, fit_and_keep
-from densefit.training.checkpoint import Checkpoint, load_checkpoint
+from densefit.recipes import resolve_machine
+from densefit.runs.checkpoint import Checkpoint, load_checkpoint
+from densefit.runs.folder import refuse_if_taken, run_folder
+from densefit.runs.sources import Sources
+from densefit.runs.steps import announce, conclude, fit_and_keep
+from densefit.settings.config import Config, Resolved, make_config
+from densefit.support.errors import DensefitError
+from densefit.support.files import PathLike
 from densefit.training.clock import Clock
-from densefit.training.config import Config, Resolved, make_config
 from densefit.training.feeder import Augment
 from densefit.training.fit import Hooks, TrainedModel
-from densefit.training.folder import refuse_if_taken, run_folder
 from densefit.training.loop import LoopState
 from densefit.training.monitor import Callback
 from densefit.training.problem import Problem, prepare
-from densefit.training.recipes import resolve_machine
-from densefit.training.sources import Sources
 
 
 def train(

@@ -1,0 +1,1 @@
+"""Images: their scale, their framing and their compact features."""

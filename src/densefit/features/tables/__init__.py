@@ -1,0 +1,1 @@
+"""Tables: the schema, and an encoder for each kind of column."""

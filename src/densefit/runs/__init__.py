@@ -1,0 +1,1 @@
+"""From sources to a finished run: folders, checkpoints and `train`."""
