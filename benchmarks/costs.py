@@ -18,9 +18,9 @@ from benchmarks.pages import machine, table
 from benchmarks.photos import photograph
 from benchmarks.steps import timed
 from densefit.data.sources import load_dataset
+from densefit.problem.preparing import prepare
 from densefit.settings.config import Config, make_config
 from densefit.training.fit import fit
-from densefit.training.problem import prepare
 
 
 def default_command(name: str, folder: Path) -> list[str]:

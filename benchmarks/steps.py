@@ -9,9 +9,9 @@ import numpy as np
 
 from benchmarks.pages import machine, table
 from densefit.data.sources import load_dataset
+from densefit.problem.preparing import prepare
 from densefit.settings.config import make_config
 from densefit.training.fit import fit
-from densefit.training.problem import prepare
 
 # Layer sizes, the batch size, and the steps in a timed epoch.
 SHAPES = [

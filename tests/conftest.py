@@ -9,7 +9,7 @@ import matplotlib
 import pytest
 from helpers import skip_without
 
-from densefit.support.progress import log
+from densefit.support.notices import log
 
 matplotlib.use("agg")
 

@@ -1,11 +1,13 @@
 """Small data sets and ways to run the command, shared by the tests."""
 
 import gzip
+import io
 import os
 import struct
 import subprocess
 import sys
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -71,7 +73,36 @@ def quick(*data, **settings):
 
 
 def same_weights(first, second):
-    return np.array_equal(first.network.parameters, second.network.parameters)
+    pairs = zip(first.networks, second.networks, strict=True)
+    return all(np.array_equal(one.parameters, other.parameters) for one, other in pairs)
+
+
+def notices(work, *arguments, **settings):
+    """Return what the work gives, and the warnings of densefit's that it raises."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        result = work(*arguments, **settings)
+    return result, [
+        str(each.message) for each in caught if each.category is densefit.DensefitWarning
+    ]
+
+
+def kinds(model):
+    return {column.name: column.kind for column in model.record.form.columns}
+
+
+def write(name, *lines):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_text("\n".join(lines) + "\n", "utf-8")
+    return name
+
+
+def predicted(model, *arguments):
+    """What `densefit predict` writes, as a frame."""
+    model.save("predicting.safetensors")
+    result = command("predict", "predicting.safetensors", *arguments)
+    assert result.exit_code == 0, result.stderr
+    return pd.read_csv(io.StringIO(result.stdout), keep_default_na=False)
 
 
 def idx_bytes(array):

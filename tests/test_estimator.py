@@ -74,7 +74,7 @@ def test_partial_fit_carries_the_optimiser_on():
     np.testing.assert_allclose(
         stepwise.predict_proba(inputs), at_once.predict_proba(inputs), atol=1e-3
     )
-    with pytest.raises(ValueError, match="'7' are not among"):
+    with pytest.raises(ValueError, match="does not know: '7'"):
         stepwise.partial_fit(inputs[:1], [7])
 
 

@@ -18,10 +18,14 @@ def data():
     return pd.read_csv(RELEASED / "people.csv", keep_default_na=False)
 
 
-@pytest.mark.parametrize("kind", ["compact-image", "plain-image", "drawing", "table", "matrix"])
+@pytest.mark.parametrize(
+    "kind", ["compact-image", "plain-image", "drawing", "table", "shops", "matrix"]
+)
 def test_models_predict_the_same(kind):
     expected = json.loads((RELEASED / f"{kind}.json").read_text())
-    inputs = pd.DataFrame(expected["inputs"]) if kind == "table" else np.array(expected["inputs"])
+    inputs = (pd.DataFrame if isinstance(expected["inputs"], dict) else np.array)(
+        expected["inputs"]
+    )
     model = densefit.load(RELEASED / f"{kind}.safetensors")
     assert model.predict(inputs).tolist() == expected["labels"]
     np.testing.assert_allclose(model.predict_proba(inputs), expected["probabilities"], atol=1e-5)
@@ -40,3 +44,40 @@ def test_a_study_carries_on(data):
     result = densefit.search(data, space=space, trials=3, epochs=2, out=folder, report=False)
     assert len(result.trials) == 3
     assert [trial.loss for trial in result.trials[:2]] == [trial["loss"] for trial in stored]
+
+
+def test_a_checkpoint_on_repeating_rows_keeps_its_split_and_ends_as_it_did():
+    """Today's split would part these rows' repeats. The table also has percentages and dates."""
+    shops, expected = (
+        pd.read_csv(RELEASED / "shops.csv"),
+        densefit.load(RELEASED / "shops.safetensors"),
+    )
+    folder = shutil.copytree(RELEASED / "shops-run", "run")
+    repeated = densefit.train(shops, config="run/config.toml", audit=False)
+    for model in (repeated, densefit.train(shops, resume=folder, report=False)):
+        np.testing.assert_allclose(
+            model.predict_proba(shops), expected.predict_proba(shops), atol=0.01
+        )
+
+
+def test_the_same_search_finds_its_study_under_runs_twice_over():
+    shops, name = pd.read_csv(RELEASED / "shops.csv"), "data-search-e969d1"
+    stored = json.loads((RELEASED / name / "study.json").read_text())["trials"]
+    shutil.copytree(RELEASED / name, f"runs/{name}")
+    settings = {"epochs": 2, "hidden": (4,), "out": True, "report": False}
+    for total in (3, 4):
+        found = densefit.search(
+            shops, space={"dropout": densefit.Range(0, 0.5)}, trials=total, **settings
+        )
+        assert (found.model.folder.name, len(found.trials)) == (name, total)
+        assert [trial.score for trial in found.trials[:2]] == [each["accuracy"] for each in stored]
+
+
+def test_an_old_model_saved_again_is_the_same_and_reads_short_years_by_its_own_dates():
+    old = densefit.load(RELEASED / "shops.safetensors")
+    old.save("again")
+    shops = pd.read_csv(RELEASED / "shops.csv")
+    short = shops.assign(opened=shops["opened"].str.replace(r"/\d\d(\d\d)$", r"/\1", regex=True))
+    np.testing.assert_array_equal(
+        densefit.load("again").predict_proba(short), old.predict_proba(shops)
+    )

@@ -1,15 +1,15 @@
-"""Fast fully connected classifiers for images and tables, with readable backpropagation."""
+"""Fast fully connected networks for tables and images, with readable backpropagation."""
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from densefit import net, plots
-    from densefit.estimator import DenseClassifier
+    from densefit.estimator import DenseClassifier, DenseRegressor
     from densefit.model.model import Model, load
     from densefit.runs.train import train
     from densefit.settings.config import Config
-    from densefit.support.errors import DensefitError, DivergedError
+    from densefit.support.errors import DensefitError, DensefitWarning, DivergedError
     from densefit.training.fit import Interrupted
     from densefit.tuning.curve import curve
     from densefit.tuning.search import search
@@ -19,8 +19,10 @@ if TYPE_CHECKING:
 _HOMES = {
     "train": "runs.train",
     "DensefitError": "support.errors",
+    "DensefitWarning": "support.errors",
     "DivergedError": "support.errors",
     "DenseClassifier": "estimator",
+    "DenseRegressor": "estimator",
     "Model": "model.model",
     "load": "model.model",
     "Config": "settings.config",
@@ -34,7 +36,9 @@ _HOMES = {
 __all__ = [
     "Config",
     "DenseClassifier",
+    "DenseRegressor",
     "DensefitError",
+    "DensefitWarning",
     "DivergedError",
     "Interrupted",
     "LogRange",
@@ -49,7 +53,7 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name in _HOMES:
         return getattr(importlib.import_module(f"densefit.{_HOMES[name]}"), name)
     if name in __all__:

@@ -1,130 +1,247 @@
-"""`DenseClassifier`, a thin adapter to scikit-learn's conventions."""
+"""`DenseClassifier` and `DenseRegressor`: thin adapters to scikit-learn's conventions."""
 
 import dataclasses
+import functools
 import numbers
 from typing import TYPE_CHECKING, Any, Self
 
+import msgspec
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import check_random_state
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from densefit.data.table import is_frame
+from densefit.data.dataset import Dataset
+from densefit.data.frames import is_frame
+from densefit.data.sources import picture_paths
 from densefit.model.model import Model
+from densefit.problem.preparing import HeldOut, prepare
 from densefit.runs.sources import Sources
-from densefit.settings.config import SETTINGS, Config, Resolved, make_config
+from densefit.settings.config import SETTINGS, Config, fill, find_setting, make_config
 from densefit.support.errors import DensefitError
+from densefit.targets.choice import AnyTarget, task_among_labels
 from densefit.targets.classes import Classes
-from densefit.training.fit import Hooks
+from densefit.targets.label_sets import LabelSets
+from densefit.targets.target import DEFAULT_COVERAGE
+from densefit.training.fit import fit
+from densefit.training.hooks import Own
 from densefit.training.incremental import Learner
-from densefit.training.problem import prepare
-from densefit.training.refit import fit_and_refit
 
-_FOR_FILES = ("header", "delimiter", "decimal", "encoding", "sheet", "image_size", "skip_damaged")
-_PARAMETERS = [n for n in SETTINGS if n not in (*_FOR_FILES, "target", "checkpoint_every", "seed")]
+_FOR_FILES = (
+    "header",
+    "delimiter",
+    "encoding",
+    "sheet",
+    "skip_damaged",
+    "target",
+    "label_separator",
+)
+_PARAMETERS = [name for name in SETTINGS if name not in (*_FOR_FILES, "checkpoint_every", "seed")]
+_PARAMETERS += ["augment", "callbacks", "blocks"]
 
 if TYPE_CHECKING:
-    _Settings = Any
+    _Settings = Any  # Its fields are made at run time.
 else:
     # scikit-learn wants an argument for each setting, and Config is where those are declared.
     _Settings = dataclasses.make_dataclass(
         "_Settings",
-        [(name, Any, None) for name in (*_PARAMETERS, "random_state", "augment", "callbacks")],
+        [(name, object, None) for name in (*_PARAMETERS, "random_state")],
         kw_only=True,
         eq=False,
         repr=False,
     )
 
 
-class DenseClassifier(_Settings, ClassifierMixin, BaseEstimator):
-    """A fully connected classifier for matrices, sparse matrices, data frames and images.
+class _DenseEstimator(_Settings, BaseEstimator):
+    _label_type: np.dtype
 
-    The arguments are the settings of `densefit.Config`, with `random_state` for `seed`, and
-    `augment` and `callbacks` as in `densefit.train`. After fitting, `model_` is the densefit
-    model, `config_` has the resolved settings and `history_` the checks.
-    """
+    @functools.wraps(_Settings.__init__)
+    def __init__(self, **arguments: object) -> None:
+        _refuse_foreign(arguments, self._get_param_names())
+        super().__init__(**arguments)
+
+    def set_params(self, **arguments: object) -> Self:
+        _refuse_foreign(arguments, self._get_param_names())
+        return super().set_params(**arguments)
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None
+        self,
+        X: object,
+        y: object,
+        sample_weight: ArrayLike | None = None,
+        *,
+        X_val: object = None,
+        y_val: object = None,
+        groups: ArrayLike | None = None,
     ) -> Self:
         if (X_val is None) != (y_val is None):
             raise DensefitError("give X_val and y_val together")
-        config, hooks = self._config()
-        X, y = self._validated(X, y, reset=True)
-        validation = None if X_val is None else self._validated(X_val, y_val, reset=False)
-        dataset = Sources(X, y, validation, sample_weight=sample_weight).read(config)
-        model = fit_and_refit(prepare(dataset, config, _sorted_classes(y)), config, hooks)
-        resolved: Resolved = model.config
-        self.config_, self.history_ = resolved, model.history
+        config, own = self._config()
+        dataset = Sources(
+            *self._validated(X, y, True), sample_weight=sample_weight, groups=groups
+        ).read(config)
+        config = own.settled(self._with_task(config, dataset))
+        apart = HeldOut(None if X_val is None else self._validated(X_val, y_val, reset=False))
+        problem = prepare(dataset, config, apart, sorts_classes=True)
+        problem.notes.notify()
+        trained = fit(problem, config, own)
+        self.config_, self.history_ = trained.config, trained.history
         # A schedule that has run down leaves weights that its peak rate would scatter.
-        calmer = resolved.learning_rate / (1 if resolved.schedule == "constant" else 10)
-        later = make_config(resolved, learning_rate=calmer)
-        return self._keep(model, Learner(model.record, later, resolved.batch_size))
+        calmer = (trained.config.learning_rate or 0) / (
+            1 if trained.config.schedule == "constant" else 10
+        )
+        later = make_config(trained.config, learning_rate=calmer)
+        trained.held_out = None  # It would keep the training rows alive.
+        return self._keep(trained, Learner(trained.record, later, later.batch_size or 200))
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """Make one pass over these rows. The first call fixes the features' scaling."""
-        is_first = not hasattr(self, "model_")
-        if is_first and classes is None:
-            raise DensefitError("classes must be passed on the first call to partial_fit")
-        if not is_first and classes is not None and set(classes) != set(self.classes_):
-            raise DensefitError("classes differ from those of the first call to partial_fit")
-        config, hooks = self._config()
-        X, y = self._validated(X, y, reset=is_first)
-        dataset = Sources(X, y, sample_weight=sample_weight).read(config)
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.three_d_array = tags.target_tags.multi_output = (
+            True
+        )
+        return tags
+
+    def _with_task(self, config: Config, dataset: Dataset) -> Config:
+        raise NotImplementedError
+
+    def _learn(
+        self, X: object, y: object, sample_weight: ArrayLike | None, target: AnyTarget | None
+    ) -> Self:
+        (config, own), is_first = self._config(), not hasattr(self, "model_")
+        dataset = Sources(*self._validated(X, y, is_first), sample_weight=sample_weight).read(
+            config
+        )
         if is_first:
-            known = Classes(tuple(np.unique(classes).tolist()))
-            self._learner = Learner.start(dataset, config, known, hooks)
-        learner = self._learner.learn(dataset, hooks)
+            config = self._with_task(config, dataset) if target is None else config
+            self._learner = Learner.start(dataset, config, target, own)
+        learner = self._learner.learn(dataset, own)
         self.config_ = learner.config
         return self._keep(Model(learner.record), learner)
 
-    def predict(self, X: Any) -> np.ndarray:
-        numbers = self.predict_log_proba(X).argmax(axis=1)
-        return self.model_.record.classes.decode(numbers)
-
-    def predict_proba(self, X: Any) -> np.ndarray:
-        return np.exp(self.predict_log_proba(X))
-
-    def predict_log_proba(self, X: Any) -> np.ndarray:
-        check_is_fitted(self, "model_")
-        rows = self.model_.encode(self._validated_inputs(X, reset=False))
-        return self.model_.log_probabilities(rows, threads=self.threads)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = tags.input_tags.three_d_array = True
-        return tags
-
     def _keep(self, model: Model, learner: Learner) -> Self:
-        self.model_, self.classes_, self._learner = model, model.classes, learner
+        self.model_, self._learner = model, learner
         return self
 
-    def _config(self) -> tuple[Config, Hooks]:
-        settings, seed = {name: getattr(self, name) for name in _PARAMETERS}, self.random_state
+    def _scores(self, X: object) -> np.ndarray:
+        """In float64, since float32's rounding depends on a row's place among the others."""
+        check_is_fitted(self, "model_")
+        rows = self.model_.encode(self._validated_inputs(X, reset=False))
+        return self.model_.scores(rows, threads=self.threads, precision=np.float64)
+
+    def _config(self) -> tuple[Config, Own]:
+        own, settings = Own.part_from({name: getattr(self, name) for name in _PARAMETERS})
+        seed = self.random_state
         if not isinstance(seed, numbers.Integral):
             seed = check_random_state(seed).randint(2**31 - 1)
-        own = self.initialiser if callable(self.initialiser) else None
-        config = make_config(
-            **settings | {"seed": seed, "initialiser": "custom" if own else self.initialiser}
-        )
-        return config, Hooks(own, self.augment, self.callbacks or ())
+        return make_config(None, **settings | own.settings | {"seed": seed}), own
 
-    def _validated_inputs(self, X: Any, reset: bool) -> Any:
+    def _validated_inputs(self, X: object, reset: bool) -> object:
+        if picture_paths(X):
+            return X
         if not is_frame(X):
             return validate_data(self, X, reset=reset, accept_sparse="csr", allow_nd=True)
         # A frame's columns are matched by name, in any order, and may hold text.
         return validate_data(self, X, skip_check_array=True) if reset else X
 
-    def _validated(self, X: Any, y: Any, reset: bool) -> tuple[Any, np.ndarray]:
+    def _validated(self, X: object, y: object, reset: bool) -> tuple[object, object]:
         if y is None:
-            raise DensefitError("DenseClassifier requires y to be passed, but the target y is None")
-        X, y = self._validated_inputs(X, reset), np.asarray(y)
-        if y.dtype.kind == "f" and np.isnan(y).any():
+            raise DensefitError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None"
+            )
+        X = self._validated_inputs(X, reset)
+        labels = np.asarray(y.toarray() if hasattr(y, "toarray") else y)
+        if labels.dtype.kind == "f" and np.isnan(labels).any():
             raise DensefitError("y contains NaN")
-        return X, y if y.ndim == 2 and y.shape[1] > 1 else column_or_1d(y, warn=True)
+        self._label_type = labels.dtype if reset else self._label_type
+        # Otherwise y stays as it is, since its index, its names and its NaNs all tell something.
+        is_column = (
+            labels.shape[1:] == (1,) and not self.__sklearn_tags__().target_tags.multi_output
+        )
+        return X, column_or_1d(labels, warn=True) if is_column else y
 
 
-def _sorted_classes(labels: np.ndarray) -> Classes:
-    """scikit-learn's scorers take the columns of predict_proba to be in sorted order."""
-    classes = Classes.fit(labels)
-    return Classes(tuple(sorted(classes.values)), classes.one_hot)
+class DenseClassifier(ClassifierMixin, _DenseEstimator):
+    """A fully connected classifier, of one class or of several labels for each row.
+
+    It takes matrices, sparse matrices, data frames and images. The arguments are the settings of
+    `densefit.Config`, with `random_state` for `seed`, and `augment`, `callbacks` and `blocks` as
+    in `densefit.train`. After fitting, `model_` is the densefit model, `config_` has the resolved
+    settings and `history_` the checks.
+    """
+
+    @property
+    def classes_(self) -> np.ndarray:
+        target = self.model_.record.target
+        is_by_column = isinstance(target, LabelSets) or getattr(target, "one_hot", False)
+        return np.arange(target.width) if is_by_column else self.model_.classes
+
+    def partial_fit(
+        self,
+        X: object,
+        y: object,
+        classes: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
+        """Make one pass over these rows. The first call fixes the features' scaling."""
+        known = tuple(np.unique(classes).tolist()) if classes is not None else None
+        if not hasattr(self, "model_") and known is None:
+            raise DensefitError("classes must be passed on the first call to partial_fit")
+        if hasattr(self, "model_") and known is not None and set(known) != set(self.classes_):
+            raise DensefitError("classes differ from those of the first call to partial_fit")
+        is_multilabel = np.ndim(y) == 2 and task_among_labels(np.asarray(y)) == "multilabel"  # type: ignore[arg-type]
+        target = (
+            None if is_multilabel or not known else Classes(known, output=self.output or "softmax")
+        )
+        return self._learn(X, y, sample_weight, target)
+
+    def predict(self, X: object) -> np.ndarray:
+        scores = self._scores(X)
+        answers = self.model_.record.target.predict(scores)
+        return answers.astype(self._label_type) if answers.ndim == 2 else answers
+
+    def predict_proba(self, X: object) -> np.ndarray:
+        return np.exp(self.predict_log_proba(X))
+
+    def predict_log_proba(self, X: object) -> np.ndarray:
+        scores = self._scores(X)
+        return self.model_.record.target.log_probabilities(scores)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label, tags.target_tags.multi_output = True, False
+        return tags
+
+    def _with_task(self, config: Config, dataset: Dataset) -> Config:
+        if config.task == "regression":
+            raise DensefitError("regression is done by DenseRegressor")
+        return fill(config, task=task_among_labels(dataset.train.labels))
+
+
+class DenseRegressor(RegressorMixin, _DenseEstimator):
+    """A fully connected model of one or more numbers. It takes what `DenseClassifier` takes."""
+
+    def partial_fit(self, X: object, y: object, sample_weight: ArrayLike | None = None) -> Self:
+        """Make one pass over these rows.
+
+        The first call fixes the scaling of features and targets.
+        """
+        return self._learn(X, y, sample_weight, None)
+
+    def predict(self, X: object) -> np.ndarray:
+        scores = self._scores(X)
+        return self.model_.record.target.predict(scores)
+
+    def predict_interval(self, X: object, coverage: float = DEFAULT_COVERAGE) -> np.ndarray:
+        """The lower and upper ends of each number's range, along the last axis."""
+        scores = self._scores(X)
+        return np.stack(self.model_.record.target.interval(scores, coverage), axis=-1)
+
+    def _with_task(self, config: Config, dataset: Dataset) -> Config:
+        return msgspec.structs.replace(config, task="regression")
+
+
+def _refuse_foreign(arguments: dict[str, object], known: list[str]) -> None:
+    for name in arguments:
+        if name not in known:
+            find_setting(name)  # Its error names the setting that is meant.

@@ -7,7 +7,7 @@ import pytest
 from helpers import DEVICE
 from scipy import ndimage
 
-from densefit.backends.choice import ready_engine
+from densefit.backends.choice import engine_type
 from densefit.backends.engine import Batches, Engine, StepRule
 from densefit.features.augmentation import Augmentation
 from densefit.net import ACTIVATIONS, SGD, AdamW, Architecture, CrossEntropy, Network
@@ -26,7 +26,7 @@ def make_engine(backend, monkeypatch):
 
     def make(network, team, loss=None, optimiser=OPTIMISERS[0], batch_size=2):
         rule = StepRule(loss or CrossEntropy(), optimiser, 0.01, batch_size, device)
-        return ready_engine(backend, device)(network.astype(np.float32).state, rule, team)
+        return engine_type(backend, device)(network.astype(np.float32).state, rule, team)
 
     return make
 
@@ -48,7 +48,7 @@ def random_architecture(random, activation, batch_norm):
     sources = wire_tiles(
         grid_positions(11, width), hidden[:tiled], [2] * tiled, random.integers(3, 40, tiled)
     )
-    return Architecture(
+    return Architecture.dense(
         (11 * width, *hidden, int(random.integers(2, 8))), activation, batch_norm, (), sources
     )
 
@@ -84,22 +84,22 @@ def test_the_kernels_dropout_matches_the_reference_given_its_masks():
         StepRule(CrossEntropy(), SGD(), 0, 40),
     )
     with assemble_team(2) as team:
-        engine = ready_engine("fused", "cpu")(network.astype(np.float32).state, rule, team)
+        engine = engine_type("fused", "cpu")(network.astype(np.float32).state, rule, team)
         engine.train(batches, np.zeros(1), 0, 5)
         kept = [
             engine.space.outputs[place.units, :40].T != 0
             for place in network.architecture.placements[:2]
         ]
-        gradient = engine.space.gradient.copy()
+        gradient = engine.network.gradient.copy()
         engine.train(batches, np.zeros(1), 0, 6)
     assert [1 - mask.mean() for mask in kept] == pytest.approx([0.2, 0.5], abs=0.02)
-    assert not np.allclose(gradient, engine.space.gradient)
+    assert not np.allclose(gradient, engine.network.gradient)
 
     class Replay:
         def random(self, _shape):
             return kept.pop(0).astype(float)
 
-    network.backpropagate(batches.inputs, batches.labels, weights=batches.weights, random=Replay())
+    network.backpropagate(batches.inputs, batches.targets, weights=batches.weights, random=Replay())
     np.testing.assert_allclose(gradient, network.gradient, atol=1e-5)
 
 

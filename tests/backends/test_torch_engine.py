@@ -1,37 +1,44 @@
+from dataclasses import replace
+
+import msgspec
 import numpy as np
 import pytest
 from helpers import DEVICE, people, same_weights, stripes
 
 import densefit
-from densefit.backends.engine import StepRule
 from densefit.data.sources import load_dataset
-from densefit.net import AdamW, CrossEntropy
+from densefit.problem.preparing import prepare
 from densefit.recipes import resolve, resolve_machine
 from densefit.settings.config import make_config
+from densefit.settings.plans import Plan
 from densefit.support.team import assemble_team
 from densefit.training import assembly
-from densefit.training.feeder import Feeder
-from densefit.training.problem import prepare
+from densefit.training.clock import Clock
+from densefit.training.driver import Job
+from densefit.training.hooks import Own
+from densefit.training.loop import Loop
 
 
 @pytest.mark.parametrize(
     ("data", "settings"),
     [(stripes(), {"rotation": 5, "elastic": 1}), ((people(),), {"bins": 4, "dropout": 0})],
 )
-def test_batches_and_steps_stay_on_the_device_and_never_read_from_it(torch, data, settings):
+def test_batches_and_steps_stay_on_the_device_and_never_read_from_it(
+    torch, data, settings, monkeypatch
+):
     """Meta tensors have no values, so reading one, or mixing it with the CPU's, fails."""
-    from densefit.backends.torch_engine import TorchEngine
-
-    problem = prepare(load_dataset(*data), config := make_config(**settings)).weighted("equal")
-    config = resolve(resolve_machine(config), problem, None)
-    features = assembly.fit_features(config, problem)
-    network = assembly.build_network(config, problem, features, None)
+    monkeypatch.setattr("densefit.backends.torch_engine.check_device", lambda _: None)
+    problem = prepare(load_dataset(*data), config := make_config(backend="torch", **settings))
+    plan = Plan.of(resolve(resolve_machine(config), problem, None))
+    plan = replace(plan, machine=msgspec.structs.replace(plan.machine, device="meta"))
+    features = assembly.fit_features(plan.inputs, problem, problem.train)
+    network = assembly.build_network(plan, problem, features, Own())
+    split = problem.splits[0].weighted(problem.target, "equal")
     with assemble_team(1) as team:
-        engine = TorchEngine(
-            network.state, StepRule(CrossEntropy(), AdamW(), 0.1, config.batch_size, "meta"), team
+        loop = Loop(
+            Job(plan, problem.target, split, features, network, Own(), team, Clock()), plan.driver
         )
-        batches = Feeder(problem.train, features, config, engine, None).batches(0, 3)
-        records = engine.train(batches, np.full(3, 0.01), 0, 0)
+        records = loop.engine.train(loop.feeder.batches(0, 3), np.full(3, 0.01), 0, 0)
     assert (records.device.type, records.shape) == ("meta", (3, 1 + len(network.weights)))
 
 

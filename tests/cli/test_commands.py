@@ -29,7 +29,7 @@ def test_version_and_completion(monkeypatch):
     assert command("--version").stdout == f"densefit {densefit.__version__}\n"
     words = {
         "_DENSEFIT_COMPLETE": "complete_bash",
-        "COMP_WORDS": "densefit train --activation s",
+        "COMP_WORDS": "densefit train --activation sig",
         "COMP_CWORD": "3",
     }
     assert subprocess.check_output(
@@ -169,14 +169,16 @@ def test_a_failed_prediction_keeps_the_earlier_file_and_inputs_are_safe():
     people().to_csv("good.csv", index=False)
     people().drop(columns="income").to_csv("bad.csv", index=False)
     Path("out.csv").write_text("earlier")
-    assert "'income'" in refusal("predict", "model", "good.csv", "bad.csv", "--out", "out.csv")
+    assert "'income'" in refusal(
+        "predict", "model", "good.csv", "bad.csv", "--out", "out.csv", "--overwrite"
+    )
     assert Path("out.csv").read_text() == "earlier"
     assert "also an input" in refusal("predict", "model", "good.csv", "--out", "good.csv")
 
 
 def test_prediction_s_memory_does_not_grow_with_the_rows(monkeypatch):
-    monkeypatch.setattr("densefit.data.grid.CELLS_PER_CHUNK", 2000)
-    monkeypatch.setattr("densefit.data.table_files._SAMPLE_BYTES", 20_000)
+    monkeypatch.setattr("densefit.data.tables.text.BLOCK_SIZE", 10_000)
+    monkeypatch.setattr("densefit.data.tables.text._SAMPLE_SIZE", 5000)
     quick(people()).save("model")
 
     def peak(rows):
@@ -189,7 +191,7 @@ def test_prediction_s_memory_does_not_grow_with_the_rows(monkeypatch):
         return allocated
 
     peak(10)
-    assert peak(20_000) < 1.3 * peak(3000)
+    assert peak(40_000) < 1.3 * peak(8000)
 
 
 def test_arrays_are_predicted_from_files():

@@ -18,8 +18,8 @@ from hypothesis import strategies as st
 
 import densefit
 from densefit import DensefitError
-from densefit.data.cifar import read_cifar
-from densefit.data.idx import parse_idx
+from densefit.data.images.cifar import read_cifar
+from densefit.data.images.idx import parse_idx
 from densefit.data.sources import load_dataset
 from densefit.support import limits
 
@@ -106,8 +106,8 @@ def test_idx_names(pattern):
     [
         (b"<!DOCTYPE html><title>404</title>", "web page"),
         (idx_bytes(GREY)[:-9], "promises 210 bytes, but it has 201"),
-        (gzip.compress(struct.pack(">4I", 0x803, 2**31, 28, 28)), "the limit is"),
-        (gzip.compress(idx_bytes(GREY))[:-20], "damaged"),
+        (gzip.compress(struct.pack(">4I", 0x803, 2**31, 28, 28), mtime=0), "the limit is"),
+        (gzip.compress(idx_bytes(GREY), mtime=0)[:-20], "damaged"),
         (idx_bytes(GREY[:4]), "4 inputs but 6 labels"),
         (idx_bytes(LABELS), "shape (6,)"),
     ],
@@ -161,7 +161,7 @@ def test_npz_and_memory_mapped_npy():
         "keras.npz",
         x_train=IMAGES,
         y_train=LABELS[:, None],
-        x_test=IMAGES[:2],
+        x_test=255 - IMAGES[:2],
         y_test=LABELS[:2, None],
     )
     assert quick("keras.npz").metrics["test"]["rows"] == 2

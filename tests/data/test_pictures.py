@@ -5,7 +5,8 @@ import pytest
 from helpers import command, quick, refusal, stripes, write_pictures
 from PIL import Image
 
-from densefit.data.pictures import open_picture
+from densefit.data.images.pictures import as_rgb, open_picture
+from densefit.data.images.scale import PixelScale
 from densefit.data.sources import load_dataset
 from densefit.support import limits
 
@@ -14,7 +15,7 @@ RAMP = np.add.outer(np.arange(40) * 4, np.arange(60)).astype(np.uint8)
 
 
 def levels(path):
-    return np.asarray(open_picture(Path(path)).convert("L"), float)
+    return np.asarray(as_rgb(open_picture(Path(path)), PixelScale()).convert("L"), float)
 
 
 def test_exif_orientation_is_undone():
@@ -44,7 +45,7 @@ def test_mixed_modes_sizes_and_suffixes_read_alike():
             Image.fromarray(RAMP).resize((60 * zoom**2, 40 * zoom**2)).convert(mode).save(
                 f"set/{folder}/{name}"
             )
-    images = load_dataset("set").train.inputs
+    images = load_dataset("set").train.inputs.images
     assert images.shape[:3] == (8, 21, 32)
     assert np.ptp(images.astype(int), axis=0).max() <= 3
 
@@ -64,7 +65,7 @@ def test_litter_is_skipped():
         (folder / name).write_bytes(b"litter")
     examples = load_dataset(folder).train
     assert examples.labels.tolist() == ["0"] * 4 + ["1"] * 4
-    np.testing.assert_array_equal(examples.inputs[:4], images[::2])
+    np.testing.assert_array_equal(examples.inputs.images[:4], images[::2])
 
 
 def test_damaged_files_are_all_named_and_can_be_skipped():
@@ -82,8 +83,8 @@ def test_split_levels_match_classes_by_name():
     )
     names = np.repeat(["a", "b", "c"], 10)
     write_pictures(Path("set/train"), images, names)
-    write_pictures(Path("set/val"), images[::5], names[::5])
-    write_pictures(Path("set/test"), images[10:], names[10:])
+    write_pictures(Path("set/val"), images[::5] + 1, names[::5])
+    write_pictures(Path("set/test"), images[10:] + 2, names[10:])
     metrics = quick("set", epochs=60, out="run", report=False).metrics
     assert (metrics["validation"]["rows"], metrics["test"]["recall"]) == (6, {"b": 1, "c": 1})
     assert "100.00% accuracy" in command("evaluate", "run", "set").stdout

@@ -4,7 +4,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 
-from densefit.data.split import choose_validation, row_hashes
+from densefit.data import split
+from densefit.data.copies import row_hashes
+
+
+def choose_validation(labels, hashes, groups, share, seed):
+    units = split.inseparable_units(hashes, groups)
+    return split.choose_validation(labels, units, share, seed, groups is not None)
 
 
 def test_sorted_rows_split_by_class_and_by_seed():

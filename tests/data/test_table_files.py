@@ -8,8 +8,6 @@ from helpers import command, people, quick, real_data, refusal, same_weights, st
 
 import densefit
 from densefit import DensefitError
-from densefit.data.cells import parse_number
-from densefit.data.sources import load_dataset
 
 
 def saved(before="", after="", encoding="utf-8", **options):
@@ -72,29 +70,12 @@ def test_files_as_people_save_them_give_the_same_predictions(form, rows):
     np.testing.assert_allclose(answers, model.predict_proba(new))
 
 
-@pytest.mark.parametrize(
-    ("text", "decimal", "number"),
-    [
-        ("1,234.5", "point", 1234.5),
-        ("1.234,5", "comma", 1234.5),
-        ("1 234,5", "comma", 1234.5),
-        ("$12", "point", 12),
-        ("−3e2", "point", -300),
-        ("(4)", "point", -4),
-        ("４-", "point", -4),
-        ("12.5 %", "point", 0.125),
-        ("1,5", "point", None),
-        ("1_0", "point", None),
-    ],
-)
-def test_numbers(text, decimal, number):
-    assert parse_number(text, decimal) == number
-
-
 def test_an_ambiguous_decimal_mark_names_the_option():
     Path("t.csv").write_text("mass;kind\n1,250;a\n2,500;b\n")
     assert "--decimal comma" in refusal("train", "t.csv")
-    assert quick("t.csv", decimal="comma").record.features.standardised.centres == [1.875]
+    assert quick("t.csv", decimal="comma").record.members[0].features.standardised.centres == [
+        1.875
+    ]
 
 
 @pytest.mark.parametrize(
@@ -139,8 +120,8 @@ def test_kaggle_digit_files_are_images():
     pixels = pd.DataFrame(images.reshape(40, -1), columns=[f"pixel{n}" for n in range(784)])
     pixels.to_csv("test.csv", index=False)
     pd.concat([pd.DataFrame({"label": labels}), pixels], axis=1).to_csv("train.csv", index=False)
-    np.testing.assert_array_equal(load_dataset("train.csv").train.inputs, images)
     model = quick("train.csv", out="run", report=False)
+    np.testing.assert_array_equal(model.encode("train.csv"), images)
     answers = [
         line.split(",")[1] for line in command("predict", "run", "test.csv").stdout.splitlines()
     ]

@@ -2,15 +2,11 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from helpers import command, people, quick, refusal, same_weights
+from helpers import command, kinds, people, quick, refusal, same_weights
 
 import densefit
 from densefit import DensefitError
 from densefit.support import limits
-
-
-def kinds(model):
-    return {column.name: column.kind for column in model.record.form.columns}
 
 
 def test_missing_markers_in_a_numeric_column():
@@ -26,7 +22,7 @@ def test_missing_markers_in_a_numeric_column():
 def test_ids_free_text_and_constants_are_left_out_and_ids_pass_through():
     frame = people()
     frame.insert(0, "CustomerId", np.random.default_rng(0).permutation(200) * 7 + 1000)
-    frame.insert(1, "comment", [f"called on day {n}" for n in range(200)])
+    frame.insert(1, "comment", [f"note{n % 150}" for n in range(200)])
     frame.insert(2, "site", "north")
     frame.to_csv("people.csv", index=False)
     notices = command("train", "people.csv", "--epochs", 1, "--out", "run", "--no-report").stderr
@@ -119,14 +115,15 @@ def test_prediction_matches_columns_by_name():
 
 
 def test_an_unseen_category_gives_predictions_and_one_notice(monkeypatch):
-    monkeypatch.setattr("densefit.data.grid.CELLS_PER_CHUNK", 100)
+    monkeypatch.setattr("densefit.data.tables.text.BLOCK_SIZE", 500)
     quick(people()).save("model")
     people().assign(region=["Mars", "EU"] * 100).to_csv("new.csv", index=False)
     result = command("predict", "model", "new.csv")
     assert len(result.stdout.splitlines()) == 201
     assert (
         result.stderr
-        == "Column 'region' has 100 cells with a category that training did not have\n"
+        == "Column 'region' has 100 cells with a category that the model does not know, "
+        "such as 'Mars'\n"
     )
 
 

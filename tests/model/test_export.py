@@ -33,7 +33,8 @@ def table_feed(model, frame):
             else values.to_numpy(float)
         )
 
-    return {column.name: cells(column) for column in model.record.form.columns}
+    columns = [column for column in model.record.form.columns if column.kind != "text"]
+    return {column.name: cells(column) for column in columns} | model.onnx_terms(frame)
 
 
 @pytest.mark.parametrize("name", ["cifar-10-batches-bin", "mnist"])

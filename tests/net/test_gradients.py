@@ -54,17 +54,20 @@ def test_matches_autograd(torch, activation, output, batch_norm, tiled):
     flat, start = (torch.tensor(each, requires_grad=True) for each in (network.parameters, inputs))
     values, masks = start, np.random.default_rng(0)
     for index, (place, shape) in enumerate(zip(architecture.placements, architecture.shapes)):
-        matrix = flat[place.weights].reshape(shape.units, -1)
-        if tiled and not shape.is_output:
-            columns = torch.tensor(architecture.sources[index]).repeat_interleave(
-                shape.units // 4, 0
+        is_output = index == 2
+        matrix = flat[place.weights].reshape(shape.outputs, -1)
+        if tiled and not is_output:
+            columns = torch.tensor(architecture.blocks[index].sources).repeat_interleave(
+                shape.outputs // 4, 0
             )
-            matrix = flat.new_zeros(shape.units, shape.inputs).scatter(1, columns, matrix)
+            matrix = flat.new_zeros(shape.outputs, architecture.sizes[index]).scatter(
+                1, columns, matrix
+            )
         values = values @ matrix.T
-        if batch_norm and not shape.is_output:
+        if batch_norm and not is_output:
             values = functional.batch_norm(values, None, None, flat[place.gains], training=True)
         values = values + flat[place.biases]
-        if not shape.is_output:
+        if not is_output:
             options = {"approximate": "tanh"} if activation == "gelu" else {}
             kept = torch.tensor(masks.random(values.shape) >= DROPOUT[index])
             values = (
@@ -94,11 +97,11 @@ def test_matches_autograd(torch, activation, output, batch_norm, tiled):
     np.testing.assert_allclose(backward(loss(scores, labels, weights)[1]), start.grad, atol=1e-12)
 
 
-def test_the_check_catches_a_wrong_derivative(monkeypatch):
-    monkeypatch.setitem(
-        ACTIVATIONS, "tanh", activations.Curve(activations.tanh, activations.sigmoid_slope)
-    )
-    network, inputs, labels, _ = example("tanh", False, False)
+def test_the_check_catches_a_wrong_derivative():
+    class Mistaken(activations.Tanh):
+        slope = activations.Sigmoid.slope
+
+    network, inputs, labels, _ = example(Mistaken(), False, False)
     assert min(check_gradients(network, inputs, labels)) > 1e-2
 
 

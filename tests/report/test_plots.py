@@ -67,7 +67,8 @@ def test_saliency_is_the_slope_of_the_winning_score():
         np.random.default_rng(0).normal(0, 0.1, images[:1].shape),
     )
     above, below = (
-        model.network.scores(model.record.features(image + sign * nudge)).max() for sign in (1, -1)
+        model.network.scores(model.record.members[0].features(image + sign * nudge)).max()
+        for sign in (1, -1)
     )
     assert (input_gradients(model, image) * nudge).sum() == pytest.approx(
         (above - below) / 2, rel=0.02

@@ -86,7 +86,7 @@ def test_a_signalled_command_resumes_to_the_same_weights(number, code, monkeypat
         process.send_signal(number)
         assert "Traceback" not in process.communicate()[1]
     assert process.returncode == code
-    assert not load_checkpoint(Path("run")).loop.finished
+    assert not load_checkpoint(Path("run")).states[0].finished
     monkeypatch.setattr("densefit.runs.checkpoint.Checkpoint.save", lambda *_: None)
     monkeypatch.chdir("run")
     assert command("train", "--resume", ".", "--no-report").exit_code == 0

@@ -10,7 +10,7 @@ from densefit.net import CrossEntropy, Mode, Network
 from densefit.net.layers import Dropout
 from densefit.settings.config import make_config
 from densefit.tuning.curve import config_for_size
-from densefit.tuning.study import Study
+from densefit.tuning.study import Question, Study
 
 PLAIN = {"recipe": "plain"}
 
@@ -96,16 +96,16 @@ def test_each_epoch_is_a_permutation_and_the_rate_decays_only_after_it():
 
 
 def test_log_ranges_are_log_uniform():
-    study = Study({"learning_rate": densefit.LogRange(1e-7, 1e-3)}, make_config(), "")
-    study.start_sampling("random", 0)
-    exponents = np.log10([study.draw()["learning_rate"] for _ in range(400)])
+    question = Question({"learning_rate": densefit.LogRange(1e-7, 1e-3)}, make_config(), "")
+    study = Study(question, None, None, "random")
+    exponents = np.log10([study.ask()[1]["learning_rate"] for _ in range(400)])
     assert np.histogram(exponents, range=(-7, -3), bins=4)[0].min() > 75
 
 
 def test_trials_are_ranked_on_validation_data():
     inputs, labels = blobs()
     # Against these labels, the trial that learns least is the best.
-    contrary = inputs, (labels + 1) % 3
+    contrary = blobs(seed=1)[0], (labels + 1) % 3
     result = densefit.search(
         inputs,
         labels,
@@ -121,7 +121,8 @@ def test_trials_are_ranked_on_validation_data():
 
 
 def test_every_size_of_a_curve_gets_the_settings_and_the_same_schedule():
-    small = config_for_size(make_config(epochs=10, batch_size=10, decay=0.9, l2=0.2), 20, 1000)
+    full = quick(*blobs(), epochs=10, batch_size=10, decay=0.9, l2=0.2).config
+    small = config_for_size(full, 20, 1000)
     assert (small.steps, small.l2) == (1000, 0.2)
     assert small.decay ** (1000 / 2) == pytest.approx(0.9**10)
 

@@ -6,21 +6,26 @@ from helpers import blobs, people, quick, real_data, same_weights, stripes
 
 import densefit
 from densefit.data.sources import load_dataset
+from densefit.problem.preparing import prepare
 from densefit.recipes import resolve, resolve_machine
 from densefit.recipes.symmetry import find_symmetries
 from densefit.settings.config import Config
-from densefit.training.problem import prepare
 
 
 def problem_of(*data):
     return prepare(load_dataset(*data), Config())
 
 
+def symmetries_of(*data):
+    problem = problem_of(*data)
+    return find_symmetries(problem.train, problem.target)
+
+
 @pytest.mark.parametrize("rows", [300, 5000])
 @pytest.mark.parametrize(("name", "mirror"), [("cifar-10-batches-bin", True), ("mnist", False)])
 def test_mirroring_suits_photographs_and_not_digits(name, mirror, rows):
     examples = load_dataset(real_data(name)).train
-    assert find_symmetries(problem_of(examples.inputs[:rows], examples.labels[:rows]).train) == (
+    assert symmetries_of(examples.inputs[:rows], examples.labels[:rows]) == (
         mirror,
         True,
     )
@@ -29,7 +34,7 @@ def test_mirroring_suits_photographs_and_not_digits(name, mirror, rows):
 def test_no_shifts_when_the_label_is_the_position():
     images, labels = stripes(200, side=16)[0] // 4, np.arange(200) // 2 % 2
     images[np.arange(200), :, 7 + labels] = 255
-    assert find_symmetries(problem_of(images, labels).train) == (False, False)
+    assert symmetries_of(images, labels) == (False, False)
 
 
 @pytest.mark.parametrize("shape", [(2, 2, 1), (5, 40, 3), (17, 17, 2), (96, 64, 3), (12, 12, 6)])
@@ -42,7 +47,7 @@ def test_any_image_shape(shape, spatial_prior):
     )
     model = densefit.train(images, labels, epochs=20, spatial_prior=spatial_prior)
     assert model.metrics["train"]["accuracy"] > 0.9
-    assert spatial_prior or not model.network.architecture.sources
+    assert spatial_prior or model.network.architecture.blocks[0].sources is None
 
 
 @pytest.mark.parametrize("hidden", [(500, 500), (97,), (256, 64, 32), ()])
@@ -90,7 +95,7 @@ def test_the_resolved_config_repeats_the_run(data, settings):
     first = densefit.train(*data, out="run", report=False, **settings)
     again = densefit.train(*data, config="run/config.toml")
     assert same_weights(first, again)
-    assert first.record.temperature == again.record.temperature
+    assert first.record.target.temperature == again.record.target.temperature
 
 
 @pytest.mark.parametrize("slowdown", [0.5, 1, 2])

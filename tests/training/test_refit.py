@@ -8,7 +8,7 @@ from helpers import blobs, same_weights
 import densefit
 from densefit import DensefitError
 from densefit.training.history import Check
-from densefit.training.refit import refit_epochs
+from densefit.training.strategies import refit_epochs
 
 
 @pytest.fixture
@@ -26,15 +26,15 @@ def test_the_saved_model_learns_the_validation_rows_but_is_not_scored_on_them(no
         (first.predict(inputs) == labels).mean() < 0.98 < (second.predict(inputs) == labels).mean()
     )
     assert second.metrics["validation"] == first.metrics["validation"]
-    assert second.record.temperature == first.record.temperature
+    assert second.record.target.temperature == first.record.target.temperature
 
 
 def test_a_curve_and_a_search_are_not_scored_on_learnt_rows(noise):
     settings = {"dropout": 0, "epochs": 30, "refit": True, "threads": 1}
     curve = densefit.curve(*noise, points=2, **settings)
     found = densefit.search(*noise, space={"hidden": [(32,), (64,)]}, trials=1, **settings)
-    assert curve.points[-1].validation_accuracy < 0.8
-    assert found.model.metrics["validation"]["accuracy"] == found.best.accuracy < 0.8
+    assert curve.points[-1].validation_score < 0.8
+    assert found.model.metrics["validation"]["accuracy"] == found.best.score < 0.8
 
 
 @pytest.mark.parametrize(
@@ -53,9 +53,9 @@ def test_whoever_steers_the_run_gets_no_refit(settings):
 
 
 def test_the_config_repeats_a_refit():
-    model = densefit.train(*blobs(), out="run", report=False)
+    model = densefit.train(*blobs(), folds=1, out="run", report=False)
     assert model.config.refit
-    assert not same_weights(model, model.validated)
+    assert not same_weights(model, model.held_out.judge)
     assert same_weights(model, densefit.train(*blobs(), config="run/config.toml"))
     assert not densefit.train(*blobs(), config="run/config.toml", time=0.2).config.refit
 
@@ -71,7 +71,7 @@ def test_ctrl_c_during_the_refit_keeps_the_first_model_and_resumes():
     unbroken = densefit.train(*blobs(), **settings)
     with pytest.raises(KeyboardInterrupt):
         densefit.train(*blobs(), out="run", callbacks=[lambda c, _: checks.append(c)], **settings)
-    assert same_weights(densefit.load("run"), unbroken.validated)
+    assert same_weights(densefit.load("run"), unbroken.held_out.judge)
     assert same_weights(densefit.train(*blobs(), resume="run", augment=press_ctrl_c), unbroken)
     assert not Path("run/checkpoint.safetensors").exists()
 

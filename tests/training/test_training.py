@@ -126,12 +126,10 @@ def test_labels_come_back_as_given(form, settings):
     ("inputs", "labels", "cause"),
     [
         (np.ones((9, 2)), np.ones(9), "only one class"),
-        (np.ones((99, 2)), np.linspace(0, 1, 99), "continuous"),
-        (np.ones((99, 2)), np.arange(99) ** 2, "continuous"),
         (np.full((4, 2), np.nan), [0, 1, 0, 1], "NaN"),
         (np.ones((4, 2)), [0, 1], "4 inputs but 2 labels"),
         (np.ones(4), [0, 1, 0, 1], "shape"),
-        (np.ones((4, 2)), np.ones((4, 2)), "one label for each row"),
+        (np.ones((4, 2)), np.ones((4, 2, 2)), "one label for each row"),
         (np.ones((0, 2)), [], "no rows"),
         ([["a"], ["b"]], [0, 1], "not an array of numbers"),
         (-np.ones((2, 5, 5)), [0, 1], "0-1 or 0-255"),

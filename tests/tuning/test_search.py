@@ -17,7 +17,8 @@ from densefit.tuning.space import parse_variation
 
 def stored_trials(folder="study"):
     path = Path(folder, "study.json")
-    return json.loads(path.read_text())["trials"] if path.exists() else []
+    journal = json.loads(path.read_text())["journal"] if path.exists() else []
+    return [entry["user_attr"]["record"] for entry in journal if "user_attr" in entry]
 
 
 def test_ranges_lists_and_constants():
@@ -220,4 +221,6 @@ def test_a_cluster_that_loses_a_worker_still_gives_every_trial(cluster):
         densefit.curve(*blobs(), points=3, epochs=3, threads=1, cluster=each)
         for each in (address, None)
     )
-    assert [point[:-1] for point in on_cluster.points] == [point[:-1] for point in at_home.points]
+    assert [point.figures() for point in on_cluster.points] == [
+        point.figures() for point in at_home.points
+    ]

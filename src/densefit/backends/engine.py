@@ -1,16 +1,18 @@
 """The reference engine, on any array library. The others are tested against it."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from densefit.features.augmentation import Moves, resample
-from densefit.features.standard import Standardised
-from densefit.model.scorer import Features
+from densefit.features.base import Features
 from densefit.net.layers import Random
-from densefit.net.losses import CrossEntropy
+from densefit.net.lookups import Mixed
+from densefit.net.losses import Loss
 from densefit.net.network import Network, NetworkState
 from densefit.net.optimisers import Optimiser
 from densefit.support.arrays import Array, map_values, namespace, slices, take_rows
@@ -21,7 +23,7 @@ from densefit.support.team import Team
 class StepRule:
     """What one training step does."""
 
-    loss: CrossEntropy
+    loss: Loss
     optimiser: Optimiser
     l2: float
     batch_size: int
@@ -32,7 +34,7 @@ class Batches(NamedTuple):
     """Whole batches, one after the other."""
 
     inputs: Array
-    labels: Array
+    targets: Array
     weights: Array
 
 
@@ -46,7 +48,7 @@ class Engine:
     def __init__(self, state: NetworkState, rule: StepRule, team: Team) -> None:
         self.rule = rule
         self.team = team
-        self.network = Network(map_values(self.put, state))
+        self.network = self._adopt(state)
         self.optimiser_state = rule.optimiser.start(self.network)
         self._room: Array = ()
 
@@ -65,6 +67,9 @@ class Engine:
 
         return sum(team.together(best_rate, team.size))
 
+    def _adopt(self, state: NetworkState) -> Network:
+        return Network(map_values(self.put, state))
+
     def put(self, array: np.ndarray) -> Array:
         """Move an array to where the engine computes."""
         return array
@@ -82,13 +87,15 @@ class Engine:
             self._room = self.empty(count * features.width)
         flat = self._room[: count * features.width]
         # Each kind of features is quickest to store in the order that it is worked out in.
-        by_example = isinstance(features, Standardised)
-        return flat.reshape(count, -1) if by_example else flat.reshape(-1, count).T
+        return flat.reshape(count, -1) if features.is_by_example else flat.reshape(-1, count).T
 
     def fill_features(
         self, out: Array, features: Features, rows: Array, chosen: np.ndarray
     ) -> None:
-        out[...] = features(take_rows(rows, self.put(chosen)))
+        out[...] = features.dense(take_rows(rows, self.put(chosen)))
+
+    def warm_up(self, features: Features, rows: Array, moves_images: bool) -> None:
+        """Compile or load all that training on such rows will need."""
 
     def wait(self) -> None:
         """Return when all the steps handed in are done."""
@@ -99,7 +106,7 @@ class Engine:
         Return a row for each step: its loss, then each layer's squared weight gradient.
         """
         random, records = self.random(seed), []
-        for index, rows in enumerate(slices(len(batches.labels), self.rule.batch_size)):
+        for index, rows in enumerate(slices(len(batches.targets), self.rule.batch_size)):
             batch = Batches(*(part[rows] for part in batches))
             records.append(self._step(batch, float(rates[index]), steps_done + index + 1, random))
         return namespace(records[0]).stack(records)
@@ -108,15 +115,27 @@ class Engine:
         return np.random.default_rng(seed)
 
     def _step(self, batch: Batches, rate: float, step: int, random: Random) -> Array:
-        network, rule, xp = self.network, self.rule, namespace(batch.inputs)
+        network, rule, xp = self.network, self.rule, namespace(batch.weights)
         loss = network.backpropagate(
-            batch.inputs, batch.labels, rule.loss, weights=batch.weights, l2=rule.l2, random=random
+            batch.inputs, batch.targets, rule.loss, weights=batch.weights, l2=rule.l2, random=random
         )
-        rule.optimiser.update(network, self.optimiser_state, rate, step)
+        with self._sparing_idle_lookups(batch.inputs):
+            rule.optimiser.update(network, self.optimiser_state, rate, step)
         return xp.stack([loss, *(xp.sum(weights.gradient**2) for weights in network.weights)])
 
-    def snapshot(self) -> NetworkState:
-        """A copy of the network as it is now."""
-        network, xp = self.network, namespace(self.network.parameters)
-        copies = (xp.asarray(each, copy=True) for each in (network.parameters, network.statistics))
-        return NetworkState(network.architecture, *copies)
+    @contextmanager
+    def _sparing_idle_lookups(self, inputs: Array) -> Iterator[None]:
+        """A step leaves alone the weights of a sparse input that its batch lacks."""
+        if not isinstance(inputs, Mixed):
+            yield
+            return
+        count, run = inputs.sparse.shape[1], self.network.architecture.placements[0].table
+        idle = self.put(np.flatnonzero(np.bincount(inputs.sparse.indices, minlength=count) == 0))
+        tables = [
+            each[run].reshape(count, -1)
+            for each in (self.network.parameters, *self.optimiser_state)
+        ]
+        before = [table[idle] for table in tables]
+        yield
+        for table, rows in zip(tables, before):
+            table[idle] = rows

@@ -1,7 +1,6 @@
 """The reference engine on PyTorch tensors. PyTorch supplies arrays only, never gradients."""
 
 import time
-from typing import Any
 
 import numpy as np
 import torch
@@ -9,7 +8,7 @@ import torch
 from densefit.backends.engine import Engine, StepRule
 from densefit.features.augmentation import Moves, resample
 from densefit.net.network import NetworkState
-from densefit.support.arrays import is_sparse
+from densefit.support.arrays import Array, is_sparse
 from densefit.support.errors import DensefitError
 from densefit.support.team import Team
 
@@ -51,7 +50,7 @@ class TorchEngine(Engine):
             times.append(time.perf_counter() - start)
         return 2 * numbers.nbytes / min(times)
 
-    def put(self, array: Any) -> torch.Tensor:
+    def put(self, array: Array) -> torch.Tensor:
         device = self.rule.device
         array = array.toarray() if is_sparse(array) else array
         lacks_type = device == "mps" and array.dtype == np.float64

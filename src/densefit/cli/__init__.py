@@ -9,7 +9,7 @@ from densefit.cli import curve, evaluate, export, predict, search, train
 from densefit.cli.console import set_up_streams
 
 app = typer.Typer(
-    help="Train fully connected classifiers on images and tables.",
+    help="Train fully connected networks on tables and images.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode="markdown",

@@ -5,19 +5,20 @@ import json
 import logging
 import signal
 import sys
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import typer
 
-from densefit.support.errors import DensefitError
-from densefit.support.progress import log, printable
+from densefit.support.errors import DensefitError, DensefitWarning
+from densefit.support.notices import log
+from densefit.support.progress import printable
 
 if TYPE_CHECKING:
+    from densefit.targets.evaluation import Evaluation
     from densefit.training.fit import TrainedModel
-
-_MOST_RECALLS = 12
 
 
 class _Notices(logging.Handler):
@@ -27,8 +28,11 @@ class _Notices(logging.Handler):
 
 
 def set_up_streams() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # For a terminal that lacks a label's letters.
-        sys.stdout.reconfigure(errors="backslashreplace")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Results that go to a file or a pipe are UTF-8. A terminal may lack a label's letters.
+        sys.stdout.reconfigure(
+            encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace"
+        )
     log.handlers, log.propagate = [_Notices()], False
     log.setLevel(logging.INFO)
     logging.getLogger("matplotlib").setLevel(logging.ERROR)  # It chatters about its font cache.
@@ -37,7 +41,9 @@ def set_up_streams() -> None:
 @contextmanager
 def one_line_errors() -> Iterator[None]:
     try:
-        yield
+        # The log has shown each notice already.
+        with warnings.catch_warnings(action="ignore", category=DensefitWarning):
+            yield
         sys.stdout.flush()
     except BrokenPipeError:
         raise  # The reader, such as head, has had enough. Typer exits quietly.
@@ -51,31 +57,19 @@ def one_line_errors() -> Iterator[None]:
         raise typer.Exit(128 + getattr(interruption, "signal_number", signal.SIGINT)) from None
 
 
-def show_scores(title: str, scores: Mapping[str, Any]) -> None:
-    low, high = scores["interval"]
-    print(
-        f"{title:<11}{scores['accuracy']:>8.2%} accuracy (95%: {low:.1%} to {high:.1%})"
-        f"  loss {scores['loss']:.4f}  {scores['rows']:,} rows"
-    )
+def show_scores(evaluations: Mapping[str, "Evaluation"]) -> None:
+    for title, evaluation in evaluations.items():
+        print(f"{title:<12}{evaluation.line()}")
+    if details := evaluation.details():
+        print(printable(details))
 
 
-def show_recall(scores: Mapping[str, Any]) -> None:
-    recalls, title = list(scores["recall"].items()), "Recall"
-    if len(recalls) > _MOST_RECALLS:
-        recalls, title = sorted(recalls, key=lambda pair: pair[1])[:_MOST_RECALLS], "Lowest recall"
-    print(printable(f"{title}: {', '.join(f'{name} {recall:.0%}' for name, recall in recalls)}"))
-
-
-def show_run(model: "TrainedModel", as_json: bool, headline: str = "", **extras: Any) -> None:
-    metrics = model.metrics
+def show_run(model: "TrainedModel", as_json: bool, headline: str = "", **extras: object) -> None:
     if as_json:
-        print(json.dumps(metrics | {"out": str(model.folder)} | extras, indent=2))
+        print(json.dumps(model.metrics | {"out": str(model.folder)} | extras, indent=2))
     else:
-        parts = [part for part in ("train", "validation", "test") if metrics[part]]
-        for part in parts:
-            show_scores(part, metrics[part])
-        show_recall(metrics[parts[-1]])
-        print(printable(headline or metrics["verdict"]))
+        show_scores(model.evaluations)
+        print(printable(headline or model.metrics["verdict"]))
     log.info("Trained in %.1f s. Saved to %s", model.seconds, model.folder)
 
 

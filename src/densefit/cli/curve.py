@@ -29,5 +29,5 @@ def curve(
         cluster=cluster,
         **shared,
     )
-    sizes = [dict(zip(point._fields, point[:-1])) for point in result.points]
+    sizes = [point.figures() for point in result.points]
     show_run(result.model, as_json, result.reading, reading=result.reading, points=sizes)

@@ -3,7 +3,7 @@ from typing import Any
 
 import densefit
 from densefit.cli import options
-from densefit.cli.console import show_recall, show_scores
+from densefit.cli.console import show_scores
 from densefit.settings.config import make_config
 
 
@@ -18,9 +18,7 @@ def evaluate(
     """Score a model on labelled data: its test part, if it has one."""
     loaded = densefit.load(model)
     evaluation = loaded.evaluate(data, views=views, options=make_config(**settings))
-    scores = evaluation.summary(loaded.record.classes)
     if as_json:
-        print(json.dumps(scores, indent=2))
+        print(json.dumps(evaluation.summary(), indent=2))
     else:
-        show_scores("evaluation", scores)
-        show_recall(scores)
+        show_scores({"evaluation": evaluation})

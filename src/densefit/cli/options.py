@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -19,6 +19,7 @@ Data = Annotated[str, typer.Argument(help=DATA_HELP, metavar="DATA")]
 ModelPath = Annotated[Path, typer.Argument(help="A run folder or a model file.", metavar="MODEL")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the results as JSON.")]
 Views = Annotated[int | None, typer.Option(help="Average at most this many views.", metavar="N")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace whatever --out is.")]
 Cluster = Annotated[str | None, typer.Option(help="A Dask scheduler to run on.", metavar="ADDRESS")]
 
 FILE_SETTINGS = (
@@ -52,7 +53,7 @@ def training_command(function: Command) -> Command:
         overwrite: Annotated[
             bool, typer.Option("--overwrite", help="Replace the run in --out.")
         ] = False,
-        report: Annotated[bool, typer.Option(help="Write report.html.")] = True,
+        report: Annotated[bool | None, typer.Option(help="Write report.html.")] = None,
     ) -> None: ...
 
     # The settings that matter most come first in the help.
@@ -67,9 +68,9 @@ def command(
 
     def decorate(function: Command) -> Command:
         @functools.wraps(function)
-        def run(**arguments: Any) -> None:
+        def run(**arguments: object) -> None:
             with one_line_errors():
-                function(**{name: v for name, v in arguments.items() if v is not None})
+                function(**{name: v for name, v in arguments.items() if v not in (None, [], ())})
 
         signature = inspect.signature(function)
         own = [each for each in signature.parameters.values() if each.kind != each.VAR_KEYWORD]
@@ -84,14 +85,15 @@ def command(
 def _option(setting: Setting) -> inspect.Parameter:
     """Values stay text here. Config checks them, as it does those from Python and TOML."""
     is_flag, choices = setting.kinds == (bool,), setting.choices
-    value = "NAME" if setting.kinds == (str,) else "A,B" if setting.is_list else "N"
+    value = "NAME" if str in setting.kinds else "A,B" if setting.is_list else "N"
     option = typer.Option(
         help=setting.description + (f" *{', '.join(choices)}*" if choices else ""),
         rich_help_panel=setting.group,
         metavar=None if is_flag else "CHOICE" if choices else value,
         autocompletion=(lambda: list(choices)) if choices else None,
     )
-    annotation = Annotated[bool | None, option] if is_flag else Annotated[str | None, option]
+    kind = bool if is_flag else list[str] if setting.name == "target" else str
+    annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
     return inspect.Parameter(
         setting.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
     )

@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -13,15 +13,23 @@ def predict(
     inputs: Annotated[
         list[str], typer.Argument(help="Pictures, folders, tables or arrays.", metavar="INPUT...")
     ],
-    out: Annotated[Path | None, typer.Option(help="A .csv or .jsonl file.", metavar="FILE")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="A .csv, .tsv or .jsonl file.", metavar="FILE")
+    ] = None,
+    overwrite: options.Overwrite = False,
     jsonl: Annotated[bool, typer.Option("--jsonl", help="Write JSON Lines, not CSV.")] = False,
+    coverage: Annotated[
+        float, typer.Option(help="The share of truths that ranges should hold.", metavar="P")
+    ] = 0.9,
     views: options.Views = None,
     save_seen: Annotated[
         Path | None, typer.Option(help="Save each image as the model saw it.", metavar="DIR")
     ] = None,
-    **settings: Any,
+    **settings: object,
 ) -> None:
-    """Write a label and class probabilities for each input."""
-    from densefit.model.predictions import write_predictions
+    """Write an answer for each input: a label with probabilities, or a number with a range."""
+    from densefit.model.predictions import Request, write_predictions
+    from densefit.targets.target import Asked
 
-    write_predictions(model, inputs, out, make_config(**settings), jsonl, views, save_seen)
+    request = Request(make_config(None, **settings), Asked(coverage), views, save_seen)
+    write_predictions(model, inputs, request, out, jsonl, overwrite)

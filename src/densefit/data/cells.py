@@ -1,119 +1,162 @@
-"""The meaning of one cell of a table: text, number, boolean, date or nothing."""
+"""One column's cells: each distinct value once, with the type that its source gave it."""
 
 import datetime
 import math
-import re
-import unicodedata
+from collections import Counter
 from collections.abc import Iterable
-from contextlib import suppress
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
+from numbers import Real
+from typing import Self, SupportsIndex
 
-import dateutil.parser
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from densefit.support.errors import DensefitError
-
-# These mean "missing" among numbers, booleans and dates. Among categories they are text.
-_MISSING = frozenset(
-    ["", "?", "-", "–", "—", "--", ".", "na", "n/a", "n.a.", "nan", "nat", "null", "none",
-     "<na>", "\\n", "missing", "#n/a", "#div/0!", "#value!", "#num!", "#ref!"]
-)  # fmt: skip
-BOOLEANS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
-
-_NUMBER = r"[+-]?(?:(?:[1-9]\d{{0,2}}(?:{0}\d{{3}})+|\d+)(?:{1}\d*)?|{1}\d+)(?:[eE][+-]?\d+)?"
-_NUMBERS = {
-    "point": re.compile(_NUMBER.format("[, '’]", r"\."), re.ASCII),
-    "comma": re.compile(_NUMBER.format("[. '’]", ","), re.ASCII),
-}
-_SPELLING = str.maketrans("−", "-", "$€£¥")
-_TO_PYTHON = {"point": str.maketrans("", "", ", '’"), "comma": str.maketrans(",", ".", ". '’")}
-
-_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_NUMERIC_DATE = re.compile(r"(\d{1,2})([/.-])(\d{1,2})\2(?:\d{4}|\d\d)(?:$|[ ,T])")
-_OTHER_DATE = re.compile(
-    rf"\d{{4}}([/.-])\d\d?\1\d\d?(?:$|[ T])|\d{{4}}-(?:0\d|1[0-2])$"
-    rf"|(?:[a-z]+,? )?(?:\d\d?\w*\.?[ /-]{_MONTH}|{_MONTH}\.? \d\d?\w*)[ ,./-]+\d\d",
-    re.IGNORECASE,
-)
-_EPOCH = datetime.datetime(1970, 1, 1)
+from densefit.data.numerals import Numerals, find_numerals
+from densefit.data.spelling import as_text
 
 
-def as_text(cell: object) -> str:
-    """Spell a value the same way whether it came from text, a workbook or a data frame."""
+@dataclass(frozen=True)
+class Cells:
+    """Work on a column is done for each of `values`, and spread over the rows by `codes`."""
+
+    values: pa.Array
+    codes: np.ndarray
+    is_nominal: bool = False  # The source declared categories.
+    # Where text and typed numbers share a column: the numbers, and NaN for the text.
+    typed_numbers: np.ndarray | None = None
+
+    @classmethod
+    def from_arrow(cls, column: pa.Array | pa.ChunkedArray) -> Self:
+        is_nominal = pa.types.is_dictionary(column.type)
+        if is_nominal:
+            column = pa.chunked_array(
+                [part.dictionary_decode() for part in getattr(column, "chunks", [column])],
+                column.type.value_type,
+            )
+        if pa.types.is_nested(column.type) or isinstance(column.type, pa.BaseExtensionType):
+            return cls.from_objects(column.to_pylist())
+        encoded = pc.dictionary_encode(_plain(column), "encode")
+        encoded = encoded.combine_chunks() if isinstance(encoded, pa.ChunkedArray) else encoded
+        return cls(encoded.dictionary, encoded.indices.to_numpy(), is_nominal)
+
+    @classmethod
+    def from_objects(cls, cells: Iterable[object]) -> Self:
+        """Python values, whose types may differ from cell to cell."""
+        places: dict[tuple[type, object], int] = {}
+        simple = (_simple(cell) for cell in cells)
+        codes = np.array([places.setdefault((type(c), c), len(places)) for c in simple], np.int32)
+        values, types = [value for _, value in places], {kind for kind, _ in places} - {type(None)}
+        is_exact = all(abs(value) < 2**53 for value in values if isinstance(value, int))
+        if types <= {str} or types == {bool} or (types <= {int, float} and is_exact):
+            return cls(pa.array(values, None if types else pa.string()), codes)
+        numbers = [float(v) if isinstance(v, int | float) else math.nan for v in values]
+        return cls(pa.array(map(as_text, values), pa.string()), codes, False, np.array(numbers))
+
+    @classmethod
+    def from_numpy(cls, cells: np.ndarray) -> Self:
+        if cells.dtype.kind in "biufM":
+            return cls.from_arrow(pa.array(cells.astype(cells.dtype.newbyteorder("="))))
+        return cls.from_objects(cells.tolist())
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> Self:
+        codes = self.codes[rows]
+        kept = np.bincount(codes, minlength=len(self.values)) > 0
+        numbers = None if self.typed_numbers is None else self.typed_numbers[kept]
+        renumbered = (np.cumsum(kept, dtype=np.int32) - 1)[codes]
+        return type(self)(self.values.filter(kept), renumbered, self.is_nominal, numbers)
+
+    @property
+    def is_text(self) -> bool:
+        return self.values.type in (pa.string(), pa.large_string())
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        return np.bincount(self.codes, minlength=len(self.values))
+
+    @cached_property
+    def texts(self) -> list[str]:
+        """Each value, spelled and tidied. Two may then be equal."""
+        is_narrow = self.values.type == pa.float32()  # Widened, 0.1 would gain digits.
+        values = self.values.to_numpy(False) if is_narrow else self.values.to_pylist()
+        return list(map(as_text, values))
+
+    @cached_property
+    def numerals(self) -> Numerals:
+        return find_numerals(self.values, self.typed_numbers)
+
+    def text_counts(self) -> Counter[str]:
+        totals: Counter[str] = Counter()
+        for text, count in zip(self.texts, self.counts.tolist()):
+            totals[text] += count
+        return totals
+
+    def text_at(self, place: SupportsIndex) -> str:
+        return as_text(self.values[int(place)].as_py())
+
+    def row_texts(self) -> np.ndarray:
+        return np.array(self.texts, object)[self.codes]
+
+    def as_given(self) -> np.ndarray:
+        """The cells as NumPy holds them, with no tidying and no rounding."""
+        kind = self.values.type
+        is_whole = pa.types.is_integer(kind) or pa.types.is_boolean(kind)
+        if pa.types.is_floating(kind) or (is_whole and not self.values.null_count):
+            return self.values.to_numpy(False)[self.codes]
+        objects = np.fromiter(self.values.to_pylist(), object, len(self.values))
+        if self.typed_numbers is not None:
+            is_float = np.abs(self.typed_numbers) < 2**53
+            is_float &= [text not in ("True", "False") for text in objects]
+            objects[is_float] = self.typed_numbers[is_float]
+        return objects[self.codes]
+
+
+def _plain(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """Bring Arrow's many types down to text, bytes, numbers, booleans and moments."""
+    kind = column.type
+    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+        return column.cast(pa.timestamp("us", getattr(kind, "tz", None)), safe=False)
+    if pa.types.is_duration(kind) or pa.types.is_time(kind):
+        ticks = column.cast(pa.int32() if kind.bit_width == 32 else pa.int64())
+        per_second = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}[kind.unit]
+        return pc.divide(ticks.cast(pa.float64(), safe=False), per_second)
+    if pa.types.is_decimal(kind) and not kind.scale:  # Floats would round long ids.
+        return column.cast(pa.string())
+    if pa.types.is_decimal(kind) or pa.types.is_float16(kind):
+        return column.cast(pa.float64())
+    if pa.types.is_null(kind) or pa.types.is_string_view(kind):
+        return column.cast(pa.string())
+    return column.cast(pa.binary()) if pa.types.is_binary_view(kind) else column
+
+
+def _simple(cell: object) -> bool | int | float | str | None:
     if isinstance(cell, str):
-        return unicodedata.normalize("NFC", cell.strip())
-    if isinstance(cell, bytes):
-        return as_text(cell.decode())
-    if isinstance(cell, float | np.floating):
-        return "" if math.isnan(cell) else str(int(cell) if float(cell).is_integer() else cell)
-    text = str(cell)
-    return "" if text in ("None", "<NA>", "NaT") else text
+        return cell.encode(errors="backslashreplace").decode() if not cell.isascii() else str(cell)
+    if isinstance(cell, np.number | np.bool_):
+        cell = cell.item()
+    if isinstance(cell, datetime.timedelta):
+        cell = cell.total_seconds()
+    if isinstance(cell, int):
+        return cell
+    if isinstance(cell, Real | Decimal):
+        return None if math.isnan(cell) else float(cell)
+    return as_text(cell) or None
 
 
-def is_missing(text: str) -> bool:
-    return text.lower() in _MISSING
+class Tally(Counter[str]):
+    """How many cells of a column show each trait, with the first example, over any chunks."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self.examples: dict[str, str] = {}
 
-def parse_number(text: str, decimal: str) -> float | None:
-    if not _NUMBERS[decimal].fullmatch(text):
-        text = unicodedata.normalize("NFKC", text).translate(_SPELLING).strip()
-        if text.lower().lstrip("+-") in ("inf", "infinity"):
-            return -math.inf if text[0] == "-" else math.inf
-        if text.endswith("%"):
-            number = parse_number(text.rstrip("% "), decimal)
-            return None if number is None else number / 100
-        if accountants_minus := re.fullmatch(r"\((.+)\)|(.+)-", text):
-            text = f"-{accountants_minus[1] or accountants_minus[2]}"
-        if not _NUMBERS[decimal].fullmatch(text):
-            return None
-    return float(text.translate(_TO_PYTHON[decimal]))
-
-
-def choose_decimal(cells: Iterable[str], delimiter: str) -> str:
-    """Find the decimal mark from the cells that can be read only one way."""
-    votes, ambiguous = {"point": 0, "comma": 0}, None
-    for text in cells:
-        point, comma = parse_number(text, "point"), parse_number(text, "comma")
-        if (point is None) != (comma is None):
-            votes["comma" if point is None else "point"] += 1
-        elif point != comma and (delimiter == ";" or (delimiter != "," and "," in text)):
-            ambiguous = text
-    if ambiguous and not any(votes.values()):
-        raise DensefitError(
-            f"{ambiguous!r} could have a decimal or a thousands separator; "
-            "say --decimal point or --decimal comma"
-        )
-    return max(votes, key=votes.__getitem__)
-
-
-def looks_like_date(text: str) -> bool:
-    return bool(_NUMERIC_DATE.match(text) or _OTHER_DATE.match(text))
-
-
-def date_orders(texts: Iterable[str]) -> set[str]:
-    """The orders of day and month that fit all these dates. Empty if none depends on it."""
-    orders = None
-    for match in filter(None, map(_NUMERIC_DATE.match, texts)):
-        orders = {"dmy", "mdy"} if orders is None else orders
-        if int(match[1]) > 12 or (match[2] == "." and int(match[3]) <= 12):
-            orders -= {"mdy"}
-        elif int(match[3]) > 12:
-            orders -= {"dmy"}
-        if not orders:
-            raise DensefitError(f"{match.string!r} orders day and month unlike the dates above it")
-    return orders or set()
-
-
-def parse_date(text: str, order: str | None) -> float | None:
-    """Days since 1970, by the clock on the wall where the date was written."""
-    if not looks_like_date(text):
-        return None
-    with suppress(ValueError):
-        return _days(datetime.datetime.fromisoformat(text))
-    with suppress(ValueError, OverflowError):
-        day_first = order == "dmy" and bool(_NUMERIC_DATE.match(text))
-        return _days(dateutil.parser.parse(text, dayfirst=day_first, default=_EPOCH, ignoretz=True))
-    return None
-
-
-def _days(moment: datetime.datetime) -> float:
-    return (moment.replace(tzinfo=None) - _EPOCH) / datetime.timedelta(days=1)
+    def note(self, trait: str, cells: Cells, shown_by: np.ndarray) -> None:
+        """`shown_by` marks some of the distinct values."""
+        if shown_by.any():
+            self[trait] += int(cells.counts[shown_by].sum())
+            self.examples.setdefault(trait, cells.text_at(int(shown_by.argmax())))

@@ -1,22 +1,25 @@
 """What every reader returns."""
 
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
+from densefit.data.options import Names
+from densefit.support.arrays import Array
 from densefit.support.errors import DensefitError
+from densefit.support.notices import Notes
 
-# Images as uint8 (count, height, width, channels), a matrix (dense or sparse), or a Table.
-Inputs = Any
+# A matrix (dense or sparse), images as (count, height, width, channels), Pictures, or a Table.
+Inputs = Array
 
 
 @dataclass(frozen=True)
 class Examples:
     inputs: Inputs
-    labels: np.ndarray
+    labels: np.ndarray  # As they were given: one for each row, or a row of them.
     weights: np.ndarray | None = None
-    groups: np.ndarray | None = None  # Rows of one group stay on one side of a split.
+    groups: np.ndarray | None = None  # Rows with one number here stay on one side of a split.
 
     def __post_init__(self) -> None:
         count = self.inputs.shape[0]
@@ -28,6 +31,8 @@ class Examples:
                 raise DensefitError(f"there are {count:,} inputs but {len(values):,} {name}")
 
     def __getitem__(self, rows: np.ndarray) -> Self:
+        if rows.dtype == bool and rows.all():
+            return self
         weights, groups = (None if a is None else a[rows] for a in (self.weights, self.groups))
         return type(self)(self.inputs[rows], self.labels[rows], weights, groups)
 
@@ -38,9 +43,11 @@ class Dataset:
     validation: Examples | None = None
     test: Examples | None = None
     name: str = "data"
-    columns: tuple[str, ...] = ()  # Of a table, in order, with the target among them.
-    target: str | None = None
-    notes: list[str] = field(default_factory=list)  # What was left out or assumed.
+    columns: Names = ()  # Of a table, in order, with the targets among them.
+    targets: Names = ()
+    has_nominal_labels: bool = False  # Their source declared them categories.
+    first_index: int = 1  # The number of the first column, in a libsvm file.
+    notes: Notes = field(default_factory=Notes)
 
     @property
     def held_out(self) -> Examples:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from densefit.support.errors import DensefitError
-from densefit.support.progress import log
+from densefit.support.notices import log
 
 _LARGEST_UNZIPPED = 2**27
 _TIMEOUT_SECONDS = 30

@@ -1,34 +1,41 @@
 """Splitting a table into inputs, labels, weights and groups."""
 
-import math
-import re
 from dataclasses import replace
 
 import numpy as np
 
-from densefit.data.arrays import as_images
-from densefit.data.cells import parse_number
-from densefit.data.dataset import Dataset, Examples, Inputs
+from densefit.data.cells import Cells
+from densefit.data.dataset import Dataset, Examples
+from densefit.data.images.pixel_table import PixelColumns, required_numbers
 from densefit.data.options import ReadOptions, Template
-from densefit.data.table import Table, as_texts, map_cells
-from densefit.support.errors import DensefitError
+from densefit.data.table import Table
+from densefit.support.errors import DensefitError, listing
+from densefit.support.notices import Notes
 
-_PIXEL = re.compile(r"pixel_?(\d+)", re.IGNORECASE)
+_TARGET_NAMES = ("label", "labels", "target")
 
 
 def dataset_from_table(table: Table, options: ReadOptions, template: Template) -> Dataset:
-    names, pixels = tuple(table.columns), set(_pixel_columns(table))
-    others = [name for name in names if name not in pixels]
-    choice = options.target or template.target
-    if len(names) < 2 or not others:
+    targets, notes = table.resolve_all(options.targets or template.targets), Notes()
+    if len(table.columns) <= max(len(targets), 1):
         raise DensefitError(
             "the table needs a column of labels beside its inputs; "
             "if its cells were not told apart, give the --delimiter"
         )
-    target = table.resolve(choice) if choice else others[-1]
-    dataset = table_with_labels(table.without([target]), table.columns[target], options)
-    dataset.notes.insert(0, f"Target: {target!r}" + ("" if choice else " (the last column)"))
-    return replace(dataset, columns=names, target=target)
+    if targets:
+        notes.tell(f"Target: {listing(targets)}")
+    else:
+        target, reason = _guess_target(table, options, template)
+        targets = [target]
+        notes.warn(f"Target: {target!r} ({reason}); --target names another")
+    dataset = table_with_labels(table.without(targets), labels_of(table, targets), options)
+    return replace(
+        dataset,
+        columns=tuple(table.columns),
+        targets=tuple(targets),
+        has_nominal_labels=table.columns[targets[0]].is_nominal,
+        notes=notes.merge(dataset.notes),
+    )
 
 
 def table_with_labels(table: Table, labels: np.ndarray, options: ReadOptions) -> Dataset:
@@ -36,35 +43,47 @@ def table_with_labels(table: Table, labels: np.ndarray, options: ReadOptions) ->
     weights = groups = weight_name = group_name = None
     if options.weight_column:
         weight_name = table.resolve(options.weight_column)
-        weights = _numbers(table, weight_name)
+        weights = required_numbers(table, weight_name)
     if options.group_column:
         group_name = table.resolve(options.group_column)
-        groups = as_texts(table.columns[group_name])
-    inputs = images_or_table(table.without([weight_name, group_name]))
-    return Dataset(Examples(inputs, labels, weights, groups), columns=tuple(table.columns))
+        groups = group_numbers(table.columns[group_name])
+    examples = Examples(table.without([weight_name, group_name]), labels, weights, groups)
+    return Dataset(examples, columns=tuple(table.columns), notes=Notes(table.notes))
 
 
-def images_or_table(table: Table) -> Inputs:
-    """Columns named pixel0, pixel1 and so on, as in Kaggle's digit files, are a square image."""
-    names = _pixel_columns(table)
-    if not names:
-        return table
-    side = math.isqrt(len(names))
-    pixels = np.stack([_numbers(table, name, np.float32) for name in names], axis=1)
-    return as_images(pixels.reshape(-1, side, side))
+def labels_of(table: Table, names: list[str]) -> np.ndarray:
+    # Spaces in a file are layout. In memory, a prediction must equal the label as it was given.
+    is_file = bool(table.dialect.delimiter)
+    columns = [
+        cells.row_texts()
+        if is_file and cells.is_text and cells.typed_numbers is None
+        else cells.as_given()
+        for cells in map(table.columns.__getitem__, names)
+    ]
+    return columns[0] if len(columns) == 1 else np.column_stack(columns)
 
 
-def _pixel_columns(table: Table) -> list[str]:
-    numbered = sorted((int(m[1]), m.string) for m in map(_PIXEL.fullmatch, table.columns) if m)
-    is_square = len(numbered) >= 16 and math.isqrt(len(numbered)) ** 2 == len(numbered)
-    return [name for _, name in numbered] if is_square else []
+def group_numbers(cells: Cells) -> np.ndarray:
+    """A row with no group is a group of its own."""
+    texts = np.array(cells.texts, object)
+    numbers = np.unique(texts, return_inverse=True)[1][cells.codes]
+    return np.where((texts == "")[cells.codes], len(texts) + np.arange(len(cells)), numbers)
 
 
-def _numbers(table: Table, name: str, dtype: type = np.float64) -> np.ndarray:
-    def convert(text: str) -> float:
-        if (number := parse_number(text, table.decimal or "point")) is None:
-            raise DensefitError(f"column {name!r} must hold numbers, but has {text!r}")
-        return number
-
-    cells = table.columns[name]
-    return map_cells(convert, cells, dtype) if cells.dtype == object else cells.astype(dtype)
+def _guess_target(table: Table, options: ReadOptions, template: Template) -> tuple[str, str]:
+    pixels = PixelColumns.find(table)
+    roles = (
+        options.id_column,
+        options.weight_column,
+        options.group_column,
+        *(options.ignore or ()),
+    )
+    taken = {*table.resolve_all(filter(None, roles)), *(pixels.names if pixels else ())}
+    others = [name for name in table.columns if name not in taken and name not in template.columns]
+    if not others:
+        raise DensefitError("the table needs a column of labels beside its inputs")
+    if named := [name for name in others if name.lower() in _TARGET_NAMES]:
+        return named[-1], "by its name"
+    if pixels and pixels.are_packed:
+        return others[0], "the first column beside the pixels"
+    return others[-1], "the last column"

@@ -1,10 +1,15 @@
 """The settings for reading files. `Config` inherits them."""
 
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
+from typing import Annotated as A
 
 import msgspec
+import numpy as np
 from msgspec import Meta
+
+if TYPE_CHECKING:
+    from densefit.data.images.pictures import Decoded
 
 
 def about(description: str, group: str, **bounds: Any) -> Meta:
@@ -13,48 +18,76 @@ def about(description: str, group: str, **bounds: Any) -> Meta:
 
 
 Names = tuple[str, ...]
-_READING = "Reading files"
+Decimal = Literal["point", "comma"]
+DateOrder = Literal["dmy", "mdy"]
+READING = "Reading files"
 
 
+# fmt: off
 class ReadOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """None leaves a setting open: densefit then infers it."""
 
-    target: (
-        Annotated[str, about("The label column's name, or position from 1.", _READING)] | None
-    ) = None
-    ignore: Annotated[Names, about("Columns to leave out.", _READING)] | None = None
-    numeric: Annotated[Names, about("Columns to read as numbers.", _READING)] | None = None
-    categorical: Annotated[Names, about("Columns to read as categories.", _READING)] | None = None
-    dates: Annotated[Names, about("Columns to read as dates.", _READING)] | None = None
-    id_column: Annotated[str, about("The column that names each row.", _READING)] | None = None
-    weight_column: Annotated[str, about("A column of sample weights.", _READING)] | None = None
-    group_column: (
-        Annotated[str, about("Rows that agree here stay on one side of a split.", _READING)] | None
-    ) = None
-    header: Annotated[bool, about("Whether a row names the columns.", _READING)] | None = None
-    delimiter: (
-        Annotated[str, about("One character, or 'tab'.", _READING, pattern="^(.|tab)$")] | None
-    ) = None
-    decimal: Annotated[Literal["point", "comma"], about("The decimal mark.", _READING)] | None = (
-        None
-    )
-    date_order: (
-        Annotated[Literal["dmy", "mdy"], about("How to read 01/02/2024.", _READING)] | None
-    ) = None
-    encoding: Annotated[str, about("The text encoding, such as cp1251.", _READING)] | None = None
-    sheet: Annotated[str, about("A workbook's sheet, if not the first.", _READING)] | None = None
-    image_size: (
-        Annotated[int, about("The side that pictures are reduced to.", _READING, ge=2, le=1024)]
-        | None
-    ) = None
-    skip_damaged: (
-        Annotated[bool, about("Leave out pictures that cannot be read.", _READING)] | None
-    ) = None
+    target: A[str | Names, about(
+        "The column to predict: its name, or position from 1. Repeat for more.", READING)
+    ] | None = None
+    ignore: A[Names, about("Columns to leave out.", READING)] | None = None
+    numeric: A[Names, about("Columns to read as numbers.", READING)] | None = None
+    categorical: A[Names, about("Columns to read as categories.", READING)] | None = None
+    dates: A[Names, about("Columns to read as dates.", READING)] | None = None
+    text: A[Names, about("Columns to read as free text.", READING)] | None = None
+    time_column: A[str, about(
+        "Validate on blocks of time by this column.", READING)] | None = None
+    label_separator: A[str, about(
+        "What separates the labels in a target of lists.", READING, min_length=1)] | None = None
+    id_column: A[str, about("The column that names each row.", READING)] | None = None
+    weight_column: A[str, about("A column of sample weights.", READING)] | None = None
+    group_column: A[str, about(
+        "Rows that agree here stay on one side of a split.", READING)] | None = None
+    audit: A[bool, about(
+        "Look for leaks, and tell chance repeats from copies.", READING)] | None = None
+    header: A[bool, about("Whether a row names the columns.", READING)] | None = None
+    delimiter: A[str, about(
+        "One character, 'tab', or 'space' for runs of both.", READING, pattern="^(.|tab|space)$")
+    ] | None = None
+    decimal: A[Decimal, about("The decimal mark.", READING)] | None = None
+    date_order: A[DateOrder, about("How to read 01/02/2024.", READING)] | None = None
+    encoding: A[str, about("The text encoding, such as cp1251.", READING)] | None = None
+    sheet: A[str, about("A workbook's sheet, if not the first.", READING)] | None = None
+    image_size: A[int, about(
+        "The side that pictures are reduced to.", READING, ge=2, le=1024)] | None = None
+    transpose: A[bool, about(
+        "Image arrays have rows and columns swapped, as in EMNIST.", READING)] | None = None
+    skip_damaged: A[bool, about("Leave out pictures that cannot be read.", READING)] | None = None
+# fmt: on
+
+    @property
+    def targets(self) -> Names:
+        return (self.target,) if isinstance(self.target, str) else self.target or ()
+
+    @property
+    def reads_text(self) -> bool:
+        """Whether free text is used without being named."""
+        return True
+
+    def with_targets(self, targets: Names) -> Self:
+        return msgspec.structs.replace(self, target=targets or None)
+
+
+class Dialect(NamedTuple):
+    """What is known of how a whole file writes its cells."""
+
+    decimal: Decimal | None = None  # These two are the user's options.
+    date_order: DateOrder | None = None
+    delimiter: str = ""
+    # In training only: the mark that the file's columns of numbers agree on.
+    usual_decimal: Decimal | None = None
 
 
 class Template(NamedTuple):
     """How a model's training data looked, so that later files are read the same way."""
 
     columns: Names = ()
-    target: str | None = None
-    convert_picture: Callable[[Any], Any] | None = None
+    targets: Names = ()
+    convert_picture: "Callable[[Decoded], np.ndarray] | None" = None
+    width: int | None = None  # Of a matrix.
+    first_index: int = 1  # The number of its first column in a libsvm file.

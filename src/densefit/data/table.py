@@ -1,50 +1,48 @@
-"""A table in memory, with text still as it was written."""
+"""A table in memory: typed columns by name."""
 
 import difflib
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Self
+import fnmatch
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
+import pyarrow as pa
 
-from densefit.data.cells import as_text
-from densefit.data.options import ReadOptions
+from densefit.data.cells import Cells
+from densefit.data.options import Dialect, ReadOptions
+from densefit.data.spelling import as_text
 from densefit.support import limits
 from densefit.support.errors import DensefitError, listing
+from densefit.support.notices import Notes
 
 
 @dataclass(frozen=True)
 class Table:
-    columns: dict[str, np.ndarray]  # Numbers, booleans, or strings in an object array.
-    # How text cells are to be read, where an option or the file itself says.
-    decimal: str | None = None
-    date_order: str | None = None
+    columns: dict[str, Cells]
+    dialect: Dialect = field(default_factory=Dialect)
+    places: np.ndarray | None = None  # Each row's number in its file, if empty rows were skipped.
+    notes: Notes = field(default_factory=Notes)
 
     @classmethod
-    def from_frame(cls, frame: Any) -> Self:
-        """Take a pandas or Polars frame, or an Arrow table."""
-        columns = ((name, _cells(series)) for name, series in _named_series(frame).items())
-        return cls({name: as_texts(c) if c.dtype == object else c for name, c in columns})
-
-    @classmethod
-    def join(cls, parts: Sequence[Self]) -> Self:
-        def joined(name: str) -> np.ndarray:
-            pieces = [part.columns[name] for part in parts]
-            if any(piece.dtype == object for piece in pieces):
-                pieces = [column_texts(piece) for piece in pieces]
-            return np.concatenate(pieces)
-
-        return replace(parts[0], columns={name: joined(name) for name in parts[0].columns})
+    def from_arrow(cls, table: pa.Table | pa.RecordBatch) -> Self:
+        return cls(
+            dict(zip(column_names(table.column_names), map(Cells.from_arrow, table.columns)))
+        )
 
     @property
     def shape(self) -> tuple[int, int]:
         return len(next(iter(self.columns.values()), ())), len(self.columns)
 
-    def __getitem__(self, rows: Any) -> Self:
-        return replace(self, columns={name: cells[rows] for name, cells in self.columns.items()})
+    def __getitem__(self, rows: np.ndarray | slice) -> Self:
+        columns = {name: cells[rows] for name, cells in self.columns.items()}
+        return replace(
+            self, columns=columns, places=None if self.places is None else self.places[rows]
+        )
 
     def read_as(self, options: ReadOptions) -> Self:
-        return replace(self, decimal=options.decimal or self.decimal, date_order=options.date_order)
+        dialect = self.dialect._replace(decimal=options.decimal, date_order=options.date_order)
+        return replace(self, dialect=dialect)
 
     def without(self, names: Iterable[str | None]) -> Self:
         dropped = set(names)
@@ -68,63 +66,25 @@ class Table:
         hint = f"did you mean {close[0]!r}?" if close else f"the columns are {listing(names)}"
         raise DensefitError(f"there is no column {choice!r}; {hint}")
 
-
-def is_frame(data: object) -> bool:
-    return hasattr(data, "columns") and not isinstance(data, Table)
+    def resolve_all(self, choices: Iterable[str]) -> list[str]:
+        """Like `resolve`, where a name with a * may also stand for several."""
+        found: list[str] = []
+        for choice in choices:
+            is_pattern = "*" in choice and not self.find(choice)
+            found += (is_pattern and fnmatch.filter(self.columns, choice)) or [self.resolve(choice)]
+        return list(dict.fromkeys(found))
 
 
 def column_names(header: Iterable[object]) -> list[str]:
-    """Give blank and repeated names a number."""
-    names: dict[str, None] = {}
-    for position, cell in enumerate(header, start=1):
-        name = as_text(cell) or f"column_{position}"
-        while name in names:
-            name = f"{name}_{position}"
-        names[name] = None
-    limits.COLUMNS.check(len(names), "the table")
-    return list(names)
-
-
-def map_cells(
-    convert: Callable[[Any], Any], cells: Sequence | np.ndarray, dtype: Any
-) -> np.ndarray:
-    """Convert each distinct cell once. Equal cells then also share their memory."""
-    values = cells.tolist() if isinstance(cells, np.ndarray) else cells
-    converted = {cell: convert(cell) for cell in set(values)}
-    return np.fromiter(map(converted.__getitem__, values), dtype, len(values))
-
-
-def column_texts(cells: np.ndarray) -> np.ndarray:
-    """A table's column as text. One that is text already was tidied when it was read."""
-    return cells if cells.dtype == object else as_texts(cells)
-
-
-def as_texts(cells: np.ndarray) -> np.ndarray:
-    if cells.dtype == object:
-        return np.fromiter(map(as_text, cells), object, len(cells))
-    distinct, positions = np.unique(cells, return_inverse=True)
-    return np.array([as_text(cell) for cell in distinct], object)[positions]
-
-
-def untouched_column(frame: Any, name: str) -> np.ndarray:
-    """A frame's column, with its text as it is there."""
-    return _cells(_named_series(frame)[name])
-
-
-def _named_series(frame: Any) -> dict[str, Any]:
-    if hasattr(frame, "column_names"):
-        names, series = frame.column_names, frame.columns
-    elif hasattr(frame, "get_columns"):
-        names, series = frame.columns, frame.get_columns()
-    else:
-        names, series = frame.columns, [each for _, each in frame.items()]
-    return dict(zip(column_names(names), series))
-
-
-def _cells(series: Any) -> np.ndarray:
-    cells = np.asarray(series)
-    if cells.dtype.kind in "biuf":
-        return cells
-    # As Python objects, dates keep their time zone's clock.
-    objects = series.to_pylist() if hasattr(series, "to_pylist") else series.to_list()
-    return np.fromiter(objects, object, len(objects))
+    """Number blank names by their place. Number repeats in order, whatever lies between them."""
+    written = [as_text(cell) or f"column_{place}" for place, cell in enumerate(header, start=1)]
+    limits.COLUMNS.check(len(written), "the table")
+    taken, repeats, names = set(written), dict.fromkeys(written, 0), []
+    for stem in written:
+        name = stem
+        repeats[stem] += 1
+        while repeats[stem] > 1 and name in taken:
+            name = f"{stem} ({repeats[stem]})" if name == stem else f"{name}'"
+        taken.add(name)
+        names.append(name)
+    return names

@@ -2,13 +2,15 @@
 
 from typing import Self
 
-import msgspec
 import numpy as np
 
+from densefit.features.base import Features
 from densefit.support.arrays import Array, namespace
+from densefit.support.graph import Value
 
 
-class Standardised(msgspec.Struct, frozen=True, tag="standardised"):
+class Standardised(Features, frozen=True, tag="standardised"):
+    is_by_example = True
     centres: np.ndarray
     scales: np.ndarray
 
@@ -33,13 +35,16 @@ class Standardised(msgspec.Struct, frozen=True, tag="standardised"):
     def width(self) -> int:
         return self.centres.shape[0]
 
-    def __call__(self, rows: Array) -> Array:
+    def dense(self, rows: Array) -> Array:
         xp = namespace(rows)
         # Centring comes before float32, which would round away small steps on a large offset.
         centred = xp.reshape(rows, (rows.shape[0], -1)) - self.centres
         centred *= self.scales
         return xp.astype(centred, xp.float32, copy=False)
 
+    def onnx_dense(self, rows: Value) -> Value:
+        centred = rows.astype(self.centres.dtype) - self.centres
+        return (centred * self.scales).astype(np.float32).transpose(1, 0)
+
     def pull_back(self, slopes: np.ndarray) -> np.ndarray:
-        """Turn slopes by the features into slopes by the flattened inputs."""
         return slopes * self.scales

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from densefit.features.forms import ImageForm
-from densefit.features.tables.expansion import Expansion
-from densefit.model.evaluation import Evaluation
+from densefit.features.tables.words import Rows, numbers_of, with_numbers
 from densefit.model.model import Model
+from densefit.support.arrays import take_rows
 from densefit.support.errors import DensefitError
 
 
@@ -17,26 +16,28 @@ def pixel_weights(model: Model, count: int) -> np.ndarray:
 
 
 def input_gradients(model: Model, images: np.ndarray) -> np.ndarray:
-    """The slope of the winning class's score by each pixel."""
-    scores, backward = model.network.forward(model.record.features(images))
-    return _as_images(
-        model, backward((scores == scores.max(axis=1, keepdims=True)).astype(scores.dtype))
-    )
+    """The slope of the leading score by each pixel."""
+    scores, backward = model.network.forward(model.record.members[0].features(images))
+    leading = model.record.target.leading_outputs(scores)
+    return _as_images(model, backward(np.eye(scores.shape[1], dtype=scores.dtype)[leading]))
 
 
-def permutation_importance(model: Model, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def permutation_importance(model: Model, rows: Rows, truth: np.ndarray) -> np.ndarray:
     """For each column of encoded rows, how much the loss rises when it is shuffled."""
-    order = np.random.default_rng(0).permutation(len(rows))
-    intact, rises = Evaluation(model.log_probabilities(rows), labels).loss, []
-    for column in range(rows.shape[1]):
-        shuffled = rows.copy()
-        shuffled[:, column] = rows[order, column]
-        rises.append(Evaluation(model.log_probabilities(shuffled), labels).loss - intact)
+    numbers = take_rows(numbers_of(rows), slice(None))
+
+    def loss(cells: np.ndarray) -> float:
+        return model.record.target.evaluate(model.scores(with_numbers(rows, cells)), truth).loss
+
+    order, intact, rises = np.random.default_rng(0).permutation(len(numbers)), loss(numbers), []
+    for column in range(numbers.shape[1]):
+        shuffled = numbers.copy()
+        shuffled[:, column] = numbers[order, column]
+        rises.append(loss(shuffled) - intact)
     return np.array(rises)
 
 
 def _as_images(model: Model, slopes: np.ndarray) -> np.ndarray:
-    form, features = model.record.form, model.record.features
-    if not isinstance(form, ImageForm) or isinstance(features, Expansion):
+    if not (shape := getattr(model.record.form, "shape", None)):
         raise DensefitError("this needs a model of images")
-    return features.pull_back(slopes).reshape(-1, *form.shape)
+    return model.record.members[0].features.pull_back(slopes).reshape(-1, *shape)

@@ -1,137 +1,102 @@
 """Export to ONNX. Inside the graph, features have a row each and examples a column each."""
 
-import json
+from collections.abc import Callable
 from functools import reduce
+from pathlib import Path
 
 import numpy as np
 
-from densefit.features.forms import ImageForm, MatrixForm, TableForm
-from densefit.features.images.compact import CompactImage
-from densefit.features.standard import Standardised
-from densefit.features.tables.expansion import FAR, SOFT_LIMIT, Expansion, Lines
-from densefit.model.graph import Graph, Value
-from densefit.model.model import ModelRecord
-from densefit.model.scorer import Features, View
+from densefit.features.images.views import View
+from densefit.features.tables.words import Rows, Worded
+from densefit.model.record import Member, ModelRecord
 from densefit.net import activations, layers
+from densefit.net.blocks import Dense, Owned
 from densefit.net.network import Network
-from densefit.net.tiles import TiledLinear
+from densefit.support.errors import DensefitError, listing
 from densefit.support.files import PathLike, write_file
+from densefit.support.graph import Graph, Value
+from densefit.support.notices import notify
 
-_OUTPUTS = ("label", "probabilities")
+
+def _gelu(x: Value) -> Value:
+    gate = ((x + x * x * x * activations.GELU_CUBIC) * activations.GELU_SCALE).op("Tanh")
+    return x * (gate + 1) / 2
+
+
+_ACTIVATIONS: dict[type, Callable[[Value], Value]] = {
+    activations.Relu: lambda x: x.op("Relu"),
+    activations.Sigmoid: lambda x: x.op("Sigmoid"),
+    activations.Tanh: lambda x: x.op("Tanh"),
+    activations.Gelu: _gelu,
+    activations.Silu: lambda x: x * x.op("Sigmoid"),
+}
 
 
 def export_onnx(record: ModelRecord, path: PathLike) -> None:
-    graph, network = Graph(), Network(record.network)
-    rows = _rows(graph, record)
-    shape = record.form.shape if isinstance(record.form, ImageForm) else ()
+    graph = Graph()
+    rows = record.form.onnx_rows(graph, record.target.onnx_outputs)
+    shape = getattr(record.form, "shape", ())
     views = [rows if view == View() else rows.take(view.sources(shape), 1) for view in record.views]
-    total = reduce(
-        Value.__add__, (_scores(network, _features(record.features, view)) for view in views)
-    )
-    scores = total.transpose(1, 0) / len(views)
-    logits = scores if record.output == "softmax" else (scores * -1).op("Softplus") * -1
-
-    names = np.array(record.classes.values)
-    names = names.astype(object) if names.dtype.kind == "U" else names
-    label = graph.node("Gather", names, scores.op("ArgMax", axis=1, keepdims=0))
-    graph.output(_OUTPUTS[0], label, names.dtype)
-    graph.output(
-        _OUTPUTS[1], (logits / record.temperature).op("Softmax", axis=1), np.float32, len(names)
-    )
-    write_file(path, graph.serialise({"classes": json.dumps(record.classes.values)}))
+    scores = [_scores(member, view) for member in record.members for view in views]
+    mean = reduce(Value.__add__, scores).transpose(1, 0) / len(scores)
+    write_file(path, graph.serialise(record.target.onnx_tail(graph, mean)))
+    if texts := [c.name for c in getattr(record.form, "columns", ()) if c.kind == "text"]:
+        notify(
+            f"Splitting text into terms stays outside the graph. In place of {listing(texts)}, it "
+            "takes the inputs 'NAME (terms)' and 'NAME (amounts)' that model.onnx_terms(data) gives"
+        )
 
 
-def _rows(graph: Graph, record: ModelRecord) -> Value:
-    """The graph's inputs, as one flat row for each example."""
-    form = record.form
-    if isinstance(form, ImageForm):
-        return graph.input("images", np.uint8, *form.shape).op("Flatten").astype(np.float32)
-    if isinstance(form, MatrixForm):
-        return graph.input("inputs", np.float64, form.width)
-    return _table_rows(graph, form)
+def term_inputs(record: ModelRecord, rows: Rows) -> dict[str, np.ndarray]:
+    inputs = {}
+    for place, bags in rows.bags.items() if isinstance(rows, Worded) else ():
+        terms, name = bags[rows.numbers[:, place]], record.form.column_names[place]
+        counts = np.diff(terms.indptr)
+        is_filled = np.arange(counts.max(initial=1)) < counts[:, None]
+        for title, values, dtype in (
+            ("terms", terms.indices, np.int64),
+            ("amounts", terms.data, np.float32),
+        ):
+            inputs[f"{name} ({title})"] = padded = np.zeros(is_filled.shape, dtype)
+            padded[is_filled] = values
+    return inputs
 
 
-def _table_rows(graph: Graph, form: TableForm) -> Value:
-    columns = []
-    for column in form.columns:
-        name = f"{column.name} (input)" if column.name in _OUTPUTS else column.name
-        cells = graph.input(name, object if column.kind == "category" else np.float64)
-        if column.kind == "category":
-            codes = column.codes
-            cells = cells.op(
-                "LabelEncoder",
-                domain="ai.onnx.ml",
-                keys_strings=list(codes),
-                values_int64s=list(codes.values()),
-                default_int64=-1,
-            ).astype(np.float64)
-        columns.append(cells.reshape(-1, 1))
-    return graph.node("Concat", *columns, axis=1)
+def is_own_export(path: Path) -> bool:
+    """An ONNX file names its producer in its first bytes."""
+    with path.open("rb") as file:
+        return b"\x12\x08densefit" in file.read(16)
 
 
-def _features(features: Features, rows: Value) -> Value:
-    if isinstance(features, CompactImage):
-        return _compact(features, rows)
-    if isinstance(features, Expansion):
-        return _expansion(features, rows)
-    return _standardised(features, rows)
-
-
-def _standardised(features: Standardised, rows: Value) -> Value:
-    centred = rows.astype(features.centres.dtype) - features.centres
-    return (centred * features.scales).astype(np.float32).transpose(1, 0)
-
-
-def _compact(features: CompactImage, rows: Value) -> Value:
-    height, width = features.planes[0].row_waves.shape[1], features.planes[0].column_waves.shape[1]
-    mixed = rows.reshape(-1, height, width, len(features.planes)) @ features.colours.T
-    parts = []
-    for channel, plane in enumerate(features.planes):
-        spectra = plane.row_waves @ (mixed.take(channel, 3) @ plane.column_waves.T)
-        spectra = (spectra - plane.means[..., 0]) * plane.gains[..., 0]
-        parts.append((plane.row_inverse @ (spectra @ plane.column_inverse.T)).op("Flatten"))
-    return rows.graph.node("Concat", *parts, axis=1).transpose(1, 0)
-
-
-def _expansion(features: Expansion, rows: Value) -> Value:
-    values = _standardised(features.standardised, rows)
-    missing = values.op("IsNaN")
-    values = missing.op("Where", 0, values.op("Clip", -FAR, FAR))
-
-    def along(lines: Lines) -> Value:
-        return (values.take(lines.columns) - lines.origins) * lines.slopes
-
-    numbers = along(features.numbers)
-    parts = [
-        numbers / (numbers * numbers / SOFT_LIMIT**2 + 1).op("Sqrt") if features.clips else numbers,
-        along(features.ramps).op("Clip", -1, 1),
-        along(features.flags).op("Abs").op("Less", 1).astype(np.float32),
-        along(features.waves).op("Sin"),
-        missing.take(features.gaps).astype(np.float32),
-    ]
-    return rows.graph.node("Concat", *parts, axis=0) * features.gains
-
-
-def _scores(network: Network, values: Value) -> Value:
-    for layer in network.layers:
-        if isinstance(layer, layers.Linear):
-            values = layer.weights.value @ values
-        elif isinstance(layer, TiledLinear):
-            weights = layer.weights.value
-            tiles = weights.reshape(len(layer.sources), -1, weights.shape[1])
-            values = (tiles @ values.take(layer.sources)).op("Flatten", axis=2)
-        elif isinstance(layer, layers.BatchNorm):
-            factors = layer.gains.value / np.sqrt(layer.running_variance + layers.NORM_EPSILON)
-            values = (values - layer.running_mean[:, None]) * factors[:, None]
-        elif isinstance(layer, layers.Bias):
-            values = values + layer.biases.value[:, None]
-        elif isinstance(layer, layers.Activation):
-            values = _activation(network.architecture.activation, values)
+def _scores(member: Member, rows: Value) -> Value:
+    network, values = Network(member.network), member.features.onnx_dense(rows)
+    for block, owned in zip(network.architecture.blocks, network.owned):
+        if type(block) is not Dense:
+            raise DensefitError(f"there is no ONNX rule for the block {block.name}")
+        values = _sums(block, owned, values)
+        for picks, amounts in member.features.onnx_sparse(rows) if block.lookups else ():
+            picked = rows.graph.node("Gather", owned.table.value, picks)
+            values += (
+                (amounts.op("Unsqueeze", np.array([1])) @ picked).op("Flatten").transpose(1, 0)
+            )
+        values = _units(block, owned, values)
     return values
 
 
-def _activation(name: str, x: Value) -> Value:
-    if name != "gelu":
-        return x.op(name.capitalize())
-    gate = ((x + x * x * x * activations.GELU_CUBIC) * activations.GELU_SCALE).op("Tanh")
-    return x * (gate + 1) / 2
+def _sums(block: Dense, owned: Owned, values: Value) -> Value:
+    weights = owned.weights.value
+    if block.sources is None:
+        return weights @ values
+    tiles = weights.reshape(len(block.sources), -1, weights.shape[1])
+    return (tiles @ values.take(block.sources)).op("Flatten", axis=2)
+
+
+def _units(block: Dense, owned: Owned, values: Value) -> Value:
+    if block.batch_norm:
+        mean, variance = owned.statistics
+        factors = owned.gains.value / np.sqrt(variance + layers.NORM_EPSILON)
+        values = (values - mean[:, None]) * factors[:, None]
+    values += owned.biases.value[:, None]
+    if block.activation and type(block.activation) not in _ACTIVATIONS:
+        raise DensefitError(f"there is no ONNX rule for the activation {block.activation.name}")
+    return _ACTIVATIONS[type(block.activation)](values) if block.activation else values

@@ -1,42 +1,20 @@
-"""From encoded rows to class scores: features, the network, and the average over views."""
+"""From encoded rows to one network's scores: its features, its layers, and the mean over views."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from densefit.features.images.compact import CompactImage
-from densefit.features.standard import Standardised
-from densefit.features.tables.expansion import Expansion
+from densefit.features.base import Features
+from densefit.features.images.views import View
+from densefit.features.tables.words import Rows
+from densefit.net.lookups import Mixed
 from densefit.net.network import Network
 from densefit.support.arrays import Array, namespace, slices, take_rows
 from densefit.support.team import Team
 
-Features = Standardised | CompactImage | Expansion
-
-
-class View(NamedTuple):
-    """A shifted, perhaps mirrored, copy of an image."""
-
-    down: int = 0
-    across: int = 0
-    mirrored: bool = False
-
-    def sources(self, shape: tuple[int, ...]) -> np.ndarray:
-        """Where each number of the flattened copy lies in the flattened image."""
-        height, width, channels = shape
-        rows = np.clip(np.arange(height) + self.down, 0, height - 1)
-        columns = np.clip(np.arange(width) + self.across, 0, width - 1)
-        columns = columns[::-1] if self.mirrored else columns
-        return (
-            (rows[:, None] * width + columns)[..., None] * channels + np.arange(channels)
-        ).ravel()
-
-
-def choose_views(count: int, step: int, mirror: bool) -> tuple[View, ...]:
-    shifts = [(0, 0), (1, 1), (-1, -1), (1, -1), (-1, 1)][: 5 if step else 1]
-    flips = (False, True) if mirror else (False,)
-    return tuple(View(y * step, x * step, flip) for y, x in shifts for flip in flips)[:count]
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 
 @dataclass(frozen=True)
@@ -45,22 +23,29 @@ class Scorer:
     network: Network
     views: tuple[View, ...] = (View(),)
 
-    def __call__(self, rows: Array) -> Array:
-        total = sum(self.network.scores(self.features(_seen(rows, view))) for view in self.views)
+    def __call__(self, rows: Rows) -> Array:
+        total = sum(self.network.scores(self.features(view.of(rows))) for view in self.views)
         return total / len(self.views)
 
-    def in_pieces(self, rows: Array, chosen: Array, team: Team, piece_size: int = 500_000) -> Array:
-        """Score the chosen rows a few at a time, so that memory stays small."""
+    def in_pieces(
+        self,
+        rows: Rows,
+        chosen: Array,
+        team: Team,
+        piece_size: int = 250_000,
+        sparse: "csr_array | None" = None,
+    ) -> Array:
+        """Score the chosen rows a few at a time, so that memory stays small.
+
+        `sparse` has their sparse features, if those are at hand already.
+        """
+
+        def score(piece: slice) -> Array:
+            some = take_rows(rows, chosen[piece])
+            if sparse is None:
+                return self(some)
+            return self.network.scores(Mixed(self.features.dense(some), sparse[piece]))
+
         widest = max(int(np.prod(rows.shape[1:])), *self.network.architecture.sizes)
-        pieces = slices(len(chosen), max(16, piece_size // widest)) or [slice(0)]
-        scores = team.map(lambda piece: self(take_rows(rows, chosen[piece])), pieces)
+        scores = team.map(score, slices(len(chosen), max(16, piece_size // widest)))
         return namespace(scores[0]).concat(scores)
-
-
-def _seen(images: Array, view: View) -> Array:
-    if view == View():
-        return images
-    xp = namespace(images)
-    sources = xp.asarray(view.sources(images.shape[1:]), device=images.device)
-    flat = xp.reshape(images, (images.shape[0], -1))
-    return xp.reshape(xp.take(flat, sources, axis=1), images.shape)

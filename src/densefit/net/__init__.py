@@ -1,22 +1,43 @@
 """The network and its backpropagation, written once for NumPy and PyTorch arrays."""
 
-from densefit.net.activations import ACTIVATIONS
-from densefit.net.architecture import Architecture, LayerShape
+from densefit.net.activations import ACTIVATIONS, Curve
+from densefit.net.architecture import Architecture
+from densefit.net.blocks import Block, Dense, Owned, Shape
 from densefit.net.gradient_check import GradientErrors, check_gradients
+from densefit.net.initialisers import LayerShape
 from densefit.net.layers import Mode
-from densefit.net.losses import CrossEntropy
+from densefit.net.losses import (
+    AbsoluteError,
+    BinaryCrossEntropy,
+    CrossEntropy,
+    Loss,
+    Poisson,
+    Quantile,
+    SquaredError,
+)
 from densefit.net.network import Network
 from densefit.net.optimisers import SGD, AdamW
 
 __all__ = [
     "ACTIVATIONS",
     "SGD",
+    "AbsoluteError",
     "AdamW",
     "Architecture",
+    "BinaryCrossEntropy",
+    "Block",
     "CrossEntropy",
+    "Curve",
+    "Dense",
     "GradientErrors",
     "LayerShape",
+    "Loss",
     "Mode",
     "Network",
+    "Owned",
+    "Poisson",
+    "Quantile",
+    "Shape",
+    "SquaredError",
     "check_gradients",
 ]

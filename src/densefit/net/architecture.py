@@ -1,65 +1,72 @@
-"""The shape of a network, and where each layer's numbers lie in its flat vectors."""
+"""A network's blocks, and where each one's numbers lie in its flat vectors."""
 
-from itertools import accumulate
-from typing import NamedTuple
+import math
+from collections.abc import Iterable, Sequence
+from itertools import accumulate, pairwise, zip_longest
+from typing import NamedTuple, Self
 
-import msgspec
 import numpy as np
 
-from densefit.net.activations import ActivationName
+from densefit.net.activations import ACTIVATIONS, Curve
+from densefit.net.blocks import Block, Dense, Shape
 from densefit.support.errors import DensefitError
-
-
-class LayerShape(NamedTuple):
-    inputs: int
-    units: int
-    fan_in: int  # The inputs that one unit reads: all of them, unless the layer is tiled.
-    is_output: bool
 
 
 class Placement(NamedTuple):
     weights: slice
+    table: slice
     biases: slice
-    gains: slice  # Empty without batch normalisation.
-    units: slice  # Among the units of all layers; also indexes the running statistics.
+    gains: slice
+    units: slice  # Among the outputs of all blocks; also indexes the running statistics.
 
 
-class Architecture(msgspec.Struct, frozen=True):
-    sizes: tuple[int, ...]  # Inputs, each hidden layer, outputs.
-    activation: ActivationName = "relu"
-    batch_norm: bool = False
-    dropout: tuple[float, ...] = ()  # The share dropped after each hidden layer, first to last.
-    sources: tuple[np.ndarray, ...] = ()  # For the first layers, if they are tiled.
-
-    def __post_init__(self) -> None:
+class Architecture:
+    def __init__(self, inputs: int, blocks: Sequence[Block]) -> None:
+        self.blocks = tuple(blocks)
+        self.sizes: tuple[int, ...] = (inputs,)  # Inputs, then each block's outputs.
+        self.shapes: list[Shape] = []
+        for block in blocks:
+            self.shapes.append(block.shape(self.sizes[-1]))
+            self.sizes += (self.shapes[-1].outputs,)
         if len(self.sizes) < 2 or min(self.sizes) < 1:
             raise DensefitError(f"sizes must be two or more positive numbers, not {self.sizes}")
-        if self.dropout and len(self.dropout) != len(self.sizes) - 2:
+        # All weights come first, so that decay and the penalty apply to one slice.
+        weights = _runs((math.prod(shape.weights) for shape in self.shapes), 0)
+        tables = _runs((shape.lookups * shape.outputs for shape in self.shapes), weights[-1].stop)
+        biases = _runs((shape.biases for shape in self.shapes), tables[-1].stop)
+        gains = _runs((shape.gains for shape in self.shapes), biases[-1].stop)
+        units = _runs(self.sizes[1:], 0)
+        self.placements = [Placement(*runs) for runs in zip(weights, tables, biases, gains, units)]
+
+    @classmethod
+    def dense(
+        cls,
+        sizes: Sequence[int],
+        activation: str | Curve = "relu",
+        batch_norm: bool = False,
+        dropout: Sequence[float] = (),
+        sources: Sequence[np.ndarray] = (),
+        lookups: int = 0,
+    ) -> Self:
+        """Hidden layers that are all alike, of which the first few may be tiled."""
+        if dropout and len(dropout) != len(sizes) - 2:
             raise DensefitError("dropout needs one rate for each hidden layer")
-
-    @property
-    def shapes(self) -> list[LayerShape]:
-        fan_ins = [sources.shape[1] for sources in self.sources]
-        fan_ins += self.sizes[len(fan_ins) : -1]
-        return [
-            LayerShape(self.sizes[index], units, fan_ins[index], index == len(fan_ins) - 1)
-            for index, units in enumerate(self.sizes[1:])
+        curve = ACTIVATIONS[activation] if isinstance(activation, str) else activation
+        blocks = [
+            Dense(units, curve, batch_norm, rate or 0.0, tiles, lookups * (place == 0))
+            for place, (units, rate, tiles) in enumerate(zip_longest(sizes[1:-1], dropout, sources))
         ]
+        outputs = [Dense(units, lookups=lookups * (not blocks)) for units in sizes[1:][-1:]]
+        return cls(sizes[0], blocks + outputs)
 
     @property
-    def placements(self) -> list[Placement]:
-        """All weights come first, so that decay and the penalty apply to one slice."""
-        shapes = self.shapes
-        weights = _runs([shape.units * shape.fan_in for shape in shapes], 0)
-        biases = _runs([shape.units for shape in shapes], weights[-1].stop)
-        gain_counts = [shape.units * (self.batch_norm and not shape.is_output) for shape in shapes]
-        gains = _runs(gain_counts, biases[-1].stop)
-        units = _runs([shape.units for shape in shapes], 0)
-        return [Placement(*runs) for runs in zip(weights, biases, gains, units)]
+    def weights_per_row(self) -> int:
+        """The weights that every example uses, so without those that are looked up."""
+        return self.placements[-1].weights.stop
 
     @property
     def weight_count(self) -> int:
-        return self.placements[-1].weights.stop
+        return self.placements[-1].table.stop
 
     @property
     def parameter_count(self) -> int:
@@ -69,10 +76,6 @@ class Architecture(msgspec.Struct, frozen=True):
     def unit_count(self) -> int:
         return sum(self.sizes[1:])
 
-    def dropout_after(self, layer: int) -> float:
-        return self.dropout[layer] if layer < len(self.dropout) else 0.0
 
-
-def _runs(lengths: list[int], start: int) -> list[slice]:
-    edges = list(accumulate(lengths, initial=start))
-    return [slice(*pair) for pair in zip(edges, edges[1:])]  # noqa: RUF007
+def _runs(lengths: Iterable[int], start: int) -> list[slice]:
+    return [slice(*pair) for pair in pairwise(accumulate(lengths, initial=start))]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from densefit.net.losses import CrossEntropy
+from densefit.net.losses import CrossEntropy, Loss
 from densefit.net.network import Network
 
 
@@ -20,7 +20,7 @@ def check_gradients(
     network: Network,
     inputs: np.ndarray,
     labels: np.ndarray,
-    loss: CrossEntropy = CrossEntropy(),  # noqa: B008
+    loss: Loss = CrossEntropy(),  # noqa: B008
     *,
     weights: np.ndarray | None = None,
     l2: float = 0.0,

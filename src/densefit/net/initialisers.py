@@ -1,13 +1,17 @@
 """Starting weights."""
 
 from collections.abc import Callable
-from typing import Literal
+from typing import NamedTuple
 
 import numpy as np
 
-from densefit.net.architecture import LayerShape
 
-InitialiserName = Literal["he", "glorot", "zero"]
+class LayerShape(NamedTuple):
+    inputs: int
+    units: int
+    fan_in: int  # The inputs that one unit reads: all of them, unless the layer is tiled.
+    is_output: bool
+
 
 # Returns weights of shape (units, fan_in), or a pair of those and the biases.
 Initialiser = Callable[

@@ -1,12 +1,16 @@
-"""Cross-entropy over a softmax, or over independent sigmoid outputs."""
+"""Losses. Each gives its terms beside their slopes, which are where backpropagation starts."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from densefit.net.activations import sigmoid
 from densefit.support.arrays import Array, namespace
 
 OutputName = Literal["softmax", "sigmoid"]
+
+# Corners are rounded off over this distance, so that L-BFGS has a slope everywhere.
+ROUNDING = 0.01
+LARGEST_LOG = 20.0
 
 
 def log_softmax(scores: Array) -> Array:
@@ -25,28 +29,107 @@ def log_probabilities(scores: Array, output: OutputName) -> Array:
     return log_softmax(scores if output == "softmax" else -softplus(-scores))
 
 
-@dataclass(frozen=True)
-class CrossEntropy:
-    output: OutputName = "softmax"
-    smoothing: float = 0.0
+class Loss:
+    """Subclass this and write `terms` for a loss of your own."""
+
+    def terms(self, scores: Array, targets: Array) -> tuple[Array, Array]:
+        """Return what each score adds to its row's loss, and that loss's slope by each score."""
+        raise NotImplementedError
 
     def __call__(
-        self, scores: Array, labels: Array, weights: Array | None = None
+        self, scores: Array, targets: Array, weights: Array | None = None
     ) -> tuple[Array, Array]:
         """Return the mean loss and its derivative by the scores.
 
-        `labels` are class numbers. `weights` multiply the rows' losses and should average 1.
+        `weights` multiply the rows' losses and should average 1.
         """
+        losses, slopes = self.terms(scores, targets)
+        share = 1 / scores.shape[0] if weights is None else weights[:, None] / scores.shape[0]
+        return namespace(scores).sum(losses * share), slopes * share
+
+
+@dataclass(frozen=True)
+class CrossEntropy(Loss):
+    """Over a softmax, or over independent sigmoids. The targets are class numbers."""
+
+    output: OutputName = "softmax"
+    smoothing: float = 0.0
+
+    def terms(self, scores: Array, targets: Array) -> tuple[Array, Array]:
+        xp, classes = namespace(scores), scores.shape[1]
+        one_hot = targets[:, None] == xp.arange(classes, device=scores.device)
+        wanted = xp.astype(one_hot, scores.dtype) * (1 - self.smoothing) + self.smoothing / classes
+        if self.output == "sigmoid":
+            return BinaryCrossEntropy().terms(scores, wanted)
+        logs = log_softmax(scores)
+        return -wanted * logs, xp.exp(logs) - wanted
+
+
+@dataclass(frozen=True)
+class BinaryCrossEntropy(Loss):
+    """Each score is the log odds of its own label, whose target is 0 or 1."""
+
+    smoothing: float = 0.0
+
+    def terms(self, scores: Array, targets: Array) -> tuple[Array, Array]:
+        wanted = targets * (1 - self.smoothing) + self.smoothing / 2
+        return softplus(scores) - wanted * scores, sigmoid(scores) - wanted
+
+
+@dataclass(frozen=True)
+class SquaredError(Loss):
+    """Half the square. It is least at the mean."""
+
+    def terms(self, scores: Array, targets: Array) -> tuple[Array, Array]:
+        return (scores - targets) ** 2 / 2, scores - targets
+
+
+@dataclass(frozen=True)
+class Quantile(Loss):
+    """The pinball loss, which is least where `level` of the targets lie below the score."""
+
+    level: float
+    weight: float = 1.0
+
+    def terms(self, scores: Array, targets: Array) -> tuple[Array, Array]:
+        excess, tilt = scores - targets, 0.5 - self.level
+        size = (excess**2 + ROUNDING**2) ** 0.5
+        return self.weight * (size / 2 + tilt * excess), self.weight * (excess / size / 2 + tilt)
+
+
+@dataclass(frozen=True)
+class AbsoluteError(Quantile):
+    """It is least at the median."""
+
+    level: float = 0.5
+    weight: float = 2.0
+
+
+@dataclass(frozen=True)
+class Poisson(Loss):
+    """Half the deviance, for counts. The score is the logarithm of the mean."""
+
+    def terms(self, scores: Array, targets: Array) -> tuple[Array, Array]:
         xp = namespace(scores)
-        rows, classes = scores.shape
-        one_hot = labels[:, None] == xp.arange(classes, device=scores.device)
-        targets = xp.astype(one_hot, scores.dtype) * (1 - self.smoothing) + self.smoothing / classes
+        means = xp.exp(scores.clip(None, LARGEST_LOG))
+        return means - targets + targets * (xp.log(targets + 1e-30) - scores), means - targets
 
-        if self.output == "softmax":
-            logs = log_softmax(scores)
-            losses, error = -targets * logs, xp.exp(logs) - targets
-        else:
-            losses, error = softplus(scores) - targets * scores, sigmoid(scores) - targets
 
-        share = 1 / rows if weights is None else weights[:, None] / rows
-        return xp.sum(losses * share), error * share
+class Head(NamedTuple):
+    loss: Loss
+    outputs: int
+
+
+@dataclass(frozen=True)
+class Heads(Loss):
+    """Several losses side by side, each on its own run of the outputs, against the same targets."""
+
+    heads: tuple[Head, ...]
+
+    def terms(self, scores: Array, targets: Array) -> tuple[Array, Array]:
+        parts, start = [], 0
+        for loss, outputs in self.heads:
+            parts.append(loss.terms(scores[:, start : start + outputs], targets))
+            start += outputs
+        losses, slopes = (namespace(scores).concat(each, axis=1) for each in zip(*parts))
+        return losses, slopes

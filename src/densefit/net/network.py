@@ -1,32 +1,32 @@
 """A stack of layers over one flat parameter vector."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Self, TypedDict, Unpack
 
 import msgspec
 import numpy as np
+from numpy.typing import DTypeLike
 
-from densefit.net.activations import ACTIVATIONS
-from densefit.net.architecture import Architecture
-from densefit.net.initialisers import INITIALISERS, Initialiser, InitialiserName
-from densefit.net.layers import (
-    Activation,
-    Backward,
-    BatchNorm,
-    Bias,
-    Dropout,
-    Layer,
-    Linear,
-    Mode,
-    Parameter,
-    Random,
-)
-from densefit.net.losses import CrossEntropy
-from densefit.net.tiles import TiledLinear
+from densefit.net.activations import Curve
+from densefit.net.architecture import Architecture, Placement
+from densefit.net.blocks import Owned, Shape
+from densefit.net.initialisers import INITIALISERS, Initialiser, LayerShape
+from densefit.net.layers import Backward, Mode, Parameter, Random
+from densefit.net.losses import CrossEntropy, Loss
 from densefit.support.arrays import Array, map_values, namespace
 from densefit.support.errors import DensefitError
 
 Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
+
+_LOOKUP_SPREAD = 0.02  # Enough to tell units apart. A rare input keeps most of it, as noise.
+
+
+class DenseOptions(TypedDict, total=False):
+    activation: str | Curve
+    batch_norm: bool
+    dropout: Sequence[float]
+    sources: Sequence[np.ndarray]
+    lookups: int
 
 
 class NetworkState(msgspec.Struct, frozen=True):
@@ -40,49 +40,55 @@ class NetworkState(msgspec.Struct, frozen=True):
 class Network:
     """The layers hold views into `parameters` and `gradient`, so change those in place."""
 
-    def __init__(self, state: NetworkState) -> None:
+    def __init__(self, state: NetworkState, gradient: Array | None = None) -> None:
         self.state = state
-        self.architecture = state.architecture
+        self.architecture = architecture = state.architecture
         self.parameters: Array = state.parameters
         self.statistics: Array = state.statistics
-        self.gradient: Array = namespace(self.parameters).zeros_like(self.parameters)
-        self.weights = [
-            self._view(place.weights, (shape.units, shape.fan_in))
-            for place, shape in zip(self.architecture.placements, self.architecture.shapes)
+        self.gradient: Array = _zeros_like(self.parameters) if gradient is None else gradient
+        self.owned = list(
+            map(self._owned, architecture.sizes, architecture.shapes, architecture.placements)
+        )
+        self.weights = [owned.weights for owned in self.owned]
+        self.layers = [
+            layer
+            for block, owned in zip(architecture.blocks, self.owned)
+            for layer in block.layers(owned)
         ]
-        self.layers = [layer for index in range(len(self.weights)) for layer in self._stage(index)]
 
     @classmethod
     def create(
         cls,
         sizes: Sequence[int] | Architecture,
         *,
-        initialiser: InitialiserName | Initialiser = "he",
+        initialiser: str | Initialiser = "he",
         seed: int = 0,
-        dtype: Any = np.float64,
-        **options: Any,
+        dtype: DTypeLike = np.float64,
+        **options: Unpack[DenseOptions],
     ) -> Self:
-        """Start a new network. `options` are the other fields of `Architecture`."""
-        architecture = (
-            sizes if isinstance(sizes, Architecture) else Architecture(tuple(sizes), **options)
-        )
+        """Start a new network, from its blocks or from the sizes of its dense layers."""
+        built = sizes if isinstance(sizes, Architecture) else Architecture.dense(sizes, **options)
         draw = INITIALISERS[initialiser] if isinstance(initialiser, str) else initialiser
         random = np.random.default_rng(seed)
-        parameters = np.zeros(architecture.parameter_count, dtype)
-        for place, shape in zip(architecture.placements, architecture.shapes):
-            drawn = draw(shape, random)
+        parameters = np.zeros(built.parameter_count, dtype)
+        for inputs, shape, place in zip(built.sizes, built.shapes, built.placements):
+            parameters[place.gains] = 1
+            if not all(shape.weights):
+                continue
+            drawn = draw(LayerShape(inputs, *shape.weights, place is built.placements[-1]), random)
             weights, biases = drawn if isinstance(drawn, tuple) else (drawn, 0)
-            if np.shape(weights) != (shape.units, shape.fan_in):
+            if np.shape(weights) != shape.weights:
                 raise DensefitError(
                     f"the initialiser gave weights of shape {np.shape(weights)}; "
-                    f"(units, fan_in) is {(shape.units, shape.fan_in)}"
+                    f"(units, fan_in) is {shape.weights}"
                 )
-            parameters[place.weights] = np.ravel(weights)
-            parameters[place.biases] = biases
-            parameters[place.gains] = 1
-        statistics = np.zeros((2, architecture.unit_count), dtype)
+            parameters[place.weights], parameters[place.biases] = np.ravel(weights), biases
+            if shape.lookups and np.any(weights):
+                table = random.random(shape.lookups * shape.outputs, np.float32)
+                parameters[place.table] = (table - 0.5) * (_LOOKUP_SPREAD * 12**0.5)
+        statistics = np.zeros((2, built.unit_count), dtype)
         statistics[1] = 1
-        return cls(NetworkState(architecture, parameters, statistics))
+        return cls(NetworkState(built, parameters, statistics))
 
     def forward(
         self, inputs: Array, *, training: bool = False, random: Random | None = None
@@ -97,7 +103,7 @@ class Network:
         self,
         inputs: Array,
         labels: Array,
-        loss: CrossEntropy = CrossEntropy(),  # noqa: B008
+        loss: Loss = CrossEntropy(),  # noqa: B008
         *,
         weights: Array | None = None,
         l2: float = 0.0,
@@ -126,7 +132,7 @@ class Network:
         self,
         inputs: np.ndarray,
         labels: np.ndarray,
-        loss: CrossEntropy = CrossEntropy(),  # noqa: B008
+        loss: Loss = CrossEntropy(),  # noqa: B008
         *,
         weights: np.ndarray | None = None,
         l2: float = 0.0,
@@ -147,20 +153,22 @@ class Network:
 
     def weight_matrix(self, index: int) -> np.ndarray:
         """A layer's weights as a full (units, inputs) matrix, with any skipped zeros put back."""
-        weights, shape = self.weights[index].value, self.architecture.shapes[index]
-        if index >= len(self.architecture.sources):
-            return weights
-        sources = self.architecture.sources[index]
-        matrix = np.zeros((shape.units, shape.inputs), weights.dtype)
-        columns = np.repeat(sources, shape.units // len(sources), axis=0)
-        np.put_along_axis(matrix, columns, weights, axis=1)
+        owned, sources = (
+            self.owned[index],
+            getattr(self.architecture.blocks[index], "sources", None),
+        )
+        weights = owned.weights.value
+        if sources is None:
+            return np.hstack([weights, owned.table.value.T]) if len(owned.table.value) else weights
+        matrix = np.zeros((len(weights), owned.inputs), weights.dtype)
+        np.put_along_axis(matrix, np.repeat(sources, len(weights) // len(sources), 0), weights, 1)
         return matrix
 
-    def astype(self, dtype: Any) -> Self:
+    def astype(self, dtype: DTypeLike) -> Self:
         """A copy of this network in another precision."""
         return type(self)(map_values(lambda values: values.astype(dtype), self.state))
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type[Self], tuple[NetworkState]]:
         # Pickling the layers would turn their views into separate arrays.
         return type(self), (self.state,)
 
@@ -178,21 +186,23 @@ class Network:
 
         return inputs, backward
 
-    def _stage(self, index: int) -> list[Layer]:
-        architecture, weights = self.architecture, self.weights[index]
-        place, shape = architecture.placements[index], architecture.shapes[index]
-        layers: list[Layer] = [Linear(weights)]
-        if index < len(architecture.sources):
-            layers = [TiledLinear(weights, architecture.sources[index], shape.inputs)]
-        if architecture.batch_norm and not shape.is_output:
-            layers.append(BatchNorm(self._view(place.gains), *self.statistics[:, place.units]))
-        layers.append(Bias(self._view(place.biases)))
-        if not shape.is_output:
-            layers.append(Activation(ACTIVATIONS[architecture.activation]))
-        if architecture.dropout_after(index):
-            layers.append(Dropout(architecture.dropout_after(index)))
-        return layers
+    def _owned(self, inputs: int, shape: Shape, place: Placement) -> Owned:
+        def view(run: slice, *sides: int) -> Parameter:
+            reshape = namespace(self.parameters).reshape
+            return Parameter(
+                reshape(self.parameters[run], sides), reshape(self.gradient[run], sides)
+            )
 
-    def _view(self, run: slice, shape: tuple[int, ...] = (-1,)) -> Parameter:
-        reshape = namespace(self.parameters).reshape
-        return Parameter(reshape(self.parameters[run], shape), reshape(self.gradient[run], shape))
+        return Owned(
+            inputs,
+            view(place.weights, *shape.weights),
+            view(place.biases, shape.biases),
+            view(place.gains, shape.gains),
+            view(place.table, shape.lookups, shape.outputs),
+            self.statistics[:, place.units],
+        )
+
+
+def _zeros_like(values: Array) -> Array:
+    """Unlike NumPy's own, these cost no memory until they are written, as in prediction."""
+    return namespace(values).zeros(values.shape, dtype=values.dtype, device=values.device)

@@ -23,6 +23,10 @@ class SGD:
         _decay_weights(network, rate * self.weight_decay)
         network.parameters -= rate * velocity
 
+    def coefficients(self, rates: Array, steps: Array) -> tuple[Array, ...]:
+        """The numbers in `update`, for many steps at once, as a compiled kernel takes them."""
+        return rates, self.momentum
+
 
 @dataclass(frozen=True)
 class AdamW:
@@ -48,13 +52,18 @@ class AdamW:
         _decay_weights(network, rate * self.weight_decay)
         network.parameters -= rate / (1 - self.momentum**step) * mean / size
 
+    def coefficients(self, rates: Array, steps: Array) -> tuple[Array, ...]:
+        corrected = rates / (1 - self.momentum**steps)
+        square_correction = 1 / (1 - self.square_momentum**steps)
+        return corrected, self.momentum, self.square_momentum, square_correction, self.epsilon
+
 
 Optimiser = SGD | AdamW
 
 
 def _zeros(network: Network, rows: int) -> Array:
-    xp = namespace(network.parameters)
-    return xp.stack([xp.zeros_like(network.parameters)] * rows)
+    values = network.parameters
+    return namespace(values).zeros((rows, len(values)), dtype=values.dtype, device=values.device)
 
 
 def _decay_weights(network: Network, share: float) -> None:

@@ -2,8 +2,15 @@
 
 from densefit.plots.diagrams import activations, network
 from densefit.plots.images import augmented_samples, mistakes, saliency, samples, weights
+from densefit.plots.numbers import coverage, predicted_against_true, residuals
 from densefit.plots.points import clusters, decision_boundary, labelled_points
-from densefit.plots.predictions import calibration, confusion_matrix, feature_importance
+from densefit.plots.predictions import (
+    calibration,
+    confusion_matrix,
+    feature_importance,
+    precision_recall,
+    reliability,
+)
 from densefit.plots.training import convergence, gradient_norm, learning_curve, search_results
 
 __all__ = [
@@ -13,6 +20,7 @@ __all__ = [
     "clusters",
     "confusion_matrix",
     "convergence",
+    "coverage",
     "decision_boundary",
     "feature_importance",
     "gradient_norm",
@@ -20,6 +28,10 @@ __all__ = [
     "learning_curve",
     "mistakes",
     "network",
+    "precision_recall",
+    "predicted_against_true",
+    "reliability",
+    "residuals",
     "saliency",
     "samples",
     "search_results",

@@ -1,40 +1,40 @@
 """Plots that show images, many to one pair of axes."""
 
+from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 
 from densefit.data.arrays import as_images
+from densefit.data.images.scale import PixelScale
 from densefit.features.augmentation import Augmentation
-from densefit.model.evaluation import Evaluation
 from densefit.model.explanation import input_gradients, pixel_weights
 from densefit.model.model import Model
 from densefit.plots.style import axes_for, literal
+from densefit.support.arrays import Array
+from densefit.targets.class_evaluation import ClassEvaluation
 
 
 def samples(
     images: np.ndarray, labels: Sequence[object] = (), *, count: int = 24, ax: Axes | None = None
 ) -> Axes:
-    return _mosaic(
-        ax, as_images(np.asarray(images[:count])) / 255, [literal(n, 11) for n in labels[:count]]
-    )
+    return _mosaic(ax, _as_bytes(images[:count]) / 255, [literal(n, 11) for n in labels[:count]])
 
 
 def augmented_samples(
     images: np.ndarray, augmentation: Augmentation, *, count: int = 5, ax: Axes | None = None
 ) -> Axes:
     """A row for each image: the original, then random changes to it."""
-    originals = as_images(np.asarray(images[:count]))
+    originals = _as_bytes(images[:count])
     columns = [originals, *(augmentation.apply(originals, seed) for seed in range(6))]
     return _mosaic(ax, np.stack(columns, axis=1).reshape(-1, *originals.shape[1:]) / 255, columns=7)
 
 
 def mistakes(
-    images: Any,
-    evaluation: Evaluation,
+    images: Array,
+    evaluation: ClassEvaluation,
     classes: Sequence[object],
     *,
     count: int = 18,
@@ -51,27 +51,28 @@ def mistakes(
     captions = [
         f"{literal(classes[true], 11)}\n→ {literal(classes[said], 10)}" for true, said in pairs
     ]
-    return _mosaic(ax, as_images(np.stack([images[row] for row in worst])) / 255, captions)
+    return _mosaic(ax, _as_bytes([images[row] for row in worst]) / 255, captions)
 
 
 def weights(model: Model, *, count: int = 24, ax: Axes | None = None) -> Axes:
     """First-layer units as pictures. Grey is zero."""
     pictures = pixel_weights(model, count)
-    is_softmax = len(model.network.weights) == 1
-    captions = (
-        [literal(name, 11) for name in model.classes]
-        if is_softmax and len(model.classes) <= count
-        else []
-    )
+    is_linear = len(model.network.weights) == 1 and len(pictures) == model.record.target.width
+    captions = [literal(name, 11) for name in model.record.target.output_names] if is_linear else []
     return _mosaic(ax, 0.5 + 0.5 * _peak_of_one(pictures), captions)
 
 
-def saliency(model: Model, images: Any, *, count: int = 12, ax: Axes | None = None) -> Axes:
+def saliency(model: Model, images: Array, *, count: int = 12, ax: Axes | None = None) -> Axes:
     """Each image beside a map of how much each pixel moves the winning score."""
     seen = model.encode(images[:count])
     heat = _peak_of_one(np.abs(input_gradients(model, seen)).max(axis=3, keepdims=True))
     maps = colormaps["inferno"](heat[..., 0])[..., :3]
     return _mosaic(ax, np.stack([_rgb(seen / 255), maps], axis=1).reshape(-1, *maps.shape[1:]))
+
+
+def _as_bytes(images: Array) -> np.ndarray:
+    arranged = as_images(np.asarray(images))
+    return PixelScale.fit(arranged).apply(arranged, Counter())
 
 
 def _peak_of_one(pictures: np.ndarray) -> np.ndarray:

@@ -1,19 +1,18 @@
 """Plots of how good predictions are, and why."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from densefit.model.evaluation import Evaluation
-from densefit.plots.style import BLUE, GREY, axes_for, literal
+from densefit.plots.style import BLUE, GREY, axes_for, equal_groups, literal
+from densefit.targets.class_evaluation import ClassEvaluation
 
 _MOST_CLASSES, _MOST_NAMED, _MOST_COUNTED = 200, 30, 12
 
 
 def confusion_matrix(
-    evaluation: Evaluation, classes: Sequence[object], *, ax: Axes | None = None
+    evaluation: ClassEvaluation, classes: Sequence[object], *, ax: Axes | None = None
 ) -> Axes:
     """Shaded by each true class's share. Of very many classes, the commonest are shown."""
     ax = axes_for(ax, "predicted class", "true class")
@@ -31,12 +30,16 @@ def confusion_matrix(
     ax.grid(False)
     if len(shown) <= _MOST_NAMED:
         names = [literal(classes[number], 16) for number in shown]
-        slant: dict[str, Any] = (
-            {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-            if max(map(len, names)) > 2
-            else {}
+        angle, side = (45, "right") if max(map(len, names)) > 2 else (0, "center")
+        ax.set_xticks(
+            range(len(shown)),
+            names,
+            parse_math=False,
+            fontsize=8,
+            rotation=angle,
+            ha=side,
+            rotation_mode="anchor",
         )
-        ax.set_xticks(range(len(shown)), names, parse_math=False, fontsize=8, **slant)
         ax.set_yticks(range(len(shown)), names, parse_math=False, fontsize=8)
     if len(shown) <= _MOST_COUNTED:
         for row, column in np.argwhere(counts):
@@ -56,18 +59,32 @@ def confusion_matrix(
     return ax
 
 
-def calibration(evaluation: Evaluation, *, ax: Axes | None = None) -> Axes:
+def calibration(evaluation: ClassEvaluation, *, ax: Axes | None = None) -> Axes:
     """Accuracy against confidence, in groups of equal size. The diagonal is perfect."""
-    ax = axes_for(ax, "confidence", "accuracy")
     confidence = np.exp(evaluation.log_probabilities.max(axis=1))
-    right = evaluation.predictions == evaluation.labels
-    groups = np.array_split(np.argsort(confidence), int(np.clip(len(right) // 30, 1, 10)))
-    claimed, achieved = (
-        [values[group].mean() for group in groups] for values in (confidence, right)
-    )
-    low = max(0, min(*claimed, *achieved) - 0.05)
-    ax.plot([low, 1], [low, 1], "--", color=GREY)
+    ax = reliability(confidence, evaluation.predictions == evaluation.labels, ax=ax)
+    ax.set(xlabel="confidence", ylabel="accuracy")
+    return ax
+
+
+def reliability(probabilities: np.ndarray, happened: np.ndarray, *, ax: Axes | None = None) -> Axes:
+    """How often something happened against its probability, in groups of equal size."""
+    ax = axes_for(ax, "probability", "true rate")
+    claimed, achieved = equal_groups(probabilities, happened)
+    ends = max(0, min(*claimed, *achieved) - 0.05), min(1, max(*claimed, *achieved) + 0.05)
+    ax.plot(ends, ends, "--", color=GREY)
     ax.plot(claimed, achieved, "o-", color=BLUE)
+    return ax
+
+
+def precision_recall(
+    recalls: np.ndarray, precisions: np.ndarray, *, ax: Axes | None = None
+) -> Axes:
+    ax = axes_for(ax, "recall", "precision")
+    shown = np.unique(np.linspace(0, len(recalls) - 1, 1000).astype(int))
+    ax.axhline(precisions[-1], linestyle="--", color=GREY)
+    ax.plot(recalls[shown], precisions[shown], color=BLUE)
+    ax.set(xlim=(0, 1.01), ylim=(0, 1.02))
     return ax
 
 

@@ -1,9 +1,10 @@
 """What all plots share: colours, quiet axes, and users' text shown as text."""
 
 from collections.abc import Sequence
-from typing import Any
 
+import numpy as np
 from matplotlib import colormaps
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 from densefit.support.progress import printable
@@ -31,12 +32,20 @@ def literal(text: object, most: int = 24) -> str:
     return text if len(text) <= most else f"{text[: most - 1]}…"
 
 
-def class_colours(count: int) -> Any:
+def equal_groups(
+    across: np.ndarray, up: np.ndarray, least_rows: int = 30
+) -> tuple[list[float], list[float]]:
+    """The means of both, in up to ten groups of equal size along the first."""
+    groups = np.array_split(np.argsort(across), int(np.clip(len(across) // least_rows, 1, 10)))
+    return [across[group].mean() for group in groups], [up[group].mean() for group in groups]
+
+
+def class_colours(count: int) -> np.ndarray:
     palette = colormaps["tab10" if count <= 10 else "tab20"]
     return palette([index % palette.N for index in range(count)])
 
 
-def literal_legend(ax: Axes, handles: Sequence[Any], names: Sequence[object]) -> None:
+def literal_legend(ax: Axes, handles: Sequence[Artist], names: Sequence[object]) -> None:
     # Set afterwards, since a legend also hides labels that start with an underscore.
     legend = ax.legend(handles, ["x"] * len(names), fontsize="small")
     for label, name in zip(legend.get_texts(), names):

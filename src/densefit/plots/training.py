@@ -1,20 +1,31 @@
 """Plots of how training went."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Protocol
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, PercentFormatter
+from matplotlib.typing import ColorType
 
 from densefit.plots.style import BLUE, GREY, ORANGE, axes_for, literal
 from densefit.settings.config import spell
 from densefit.training.history import Check
 
-if TYPE_CHECKING:
-    from densefit.tuning.curve import CurvePoint
-    from densefit.tuning.trial import Trial
+
+class _Point(Protocol):
+    """Of a learning curve."""
+
+    def figures(self) -> dict[str, float]: ...
+
+
+class _Trial(Protocol):
+    @property
+    def settings(self) -> dict[str, object]: ...
+
+    @property
+    def loss(self) -> float | None: ...
 
 
 def convergence(history: Sequence[Check], *, ax: Axes | None = None) -> Axes:
@@ -47,13 +58,15 @@ def gradient_norm(
 
 
 def learning_curve(
-    points: Sequence["CurvePoint"], measure: str = "loss", *, ax: Axes | None = None
+    points: Sequence[_Point], measure: str = "loss", *, ax: Axes | None = None
 ) -> Axes:
-    """`measure` is loss or accuracy."""
+    """`measure` is loss, or the task's score: accuracy, r2 or roc_auc."""
     ax = axes_for(ax, "training rows", measure)
     for part, colour in (("training", BLUE), ("validation", ORANGE)):
-        values = [getattr(point, f"{part}_{measure}") for point in points]
-        ax.semilogx([point.rows for point in points], values, "o-", color=colour, label=part)
+        values = [point.figures()[f"{part}_{measure}"] for point in points]
+        ax.semilogx(
+            [point.figures()["rows"] for point in points], values, "o-", color=colour, label=part
+        )
     if measure == "accuracy":
         ax.yaxis.set_major_formatter(PercentFormatter(1))
     ax.legend(frameon=False)
@@ -61,7 +74,7 @@ def learning_curve(
 
 
 def search_results(
-    trials: Sequence["Trial"], setting: str, *, log: bool = False, ax: Axes | None = None
+    trials: Sequence[_Trial], setting: str, *, log: bool = False, ax: Axes | None = None
 ) -> Axes:
     """Validation loss against one setting. Trials that did not finish are crosses at the top."""
     ax = axes_for(ax, setting, "validation loss")
@@ -69,8 +82,10 @@ def search_results(
     if not all(isinstance(value, int | float) and not isinstance(value, bool) for value in values):
         names = sorted({spell(value) for value in values}, key=lambda name: (len(name), name))
         values, log = [names.index(spell(value)) for value in values], False
-        slant: dict[str, Any] = {"rotation": 40, "ha": "right"} if len(names) > 3 else {}
-        ax.set_xticks(range(len(names)), map(literal, names), parse_math=False, **slant)
+        angle, side = (40, "right") if len(names) > 3 else (0, "center")
+        ax.set_xticks(
+            range(len(names)), map(literal, names), parse_math=False, rotation=angle, ha=side
+        )
         ax.set_xlim(-0.5, len(names) - 0.5)
     places, losses = np.array(values, float), np.array([trial.loss for trial in trials], float)
     stopped = np.isnan(losses)
@@ -98,7 +113,17 @@ def search_results(
 
 
 def _line(
-    ax: Axes, history: Sequence[Check], values: Sequence[Any], colour: Any, label: str
+    ax: Axes,
+    history: Sequence[Check],
+    values: Sequence[float | None],
+    colour: ColorType,
+    label: str,
 ) -> None:
     marker = "." if len(history) < 30 else ""
-    ax.plot([check.epoch for check in history], values, color=colour, marker=marker, label=label)
+    ax.plot(
+        [check.epoch for check in history],
+        np.array(values, float),
+        color=colour,
+        marker=marker,
+        label=label,
+    )

@@ -2,19 +2,20 @@
 
 from msgspec.structs import replace
 
-from densefit.features.forms import ImageForm
+from densefit.problem.problem import Problem
 from densefit.recipes.consistency import refuse_conflicts, refuse_unsuited
 from densefit.recipes.designs import complete_prior
 from densefit.recipes.images import image_recipe
 from densefit.recipes.tables import table_recipe
-from densefit.settings.config import Config, Resolved, fill, has_length
+from densefit.settings.config import Config, fill, has_length
+from densefit.settings.plans import steps_per_epoch
 from densefit.support.errors import DensefitError
 from densefit.support.team import available_cores
-from densefit.training.problem import Problem
-from densefit.training.schedules import steps_per_epoch
+
+_RECIPES = {"images": image_recipe, "table": table_recipe, "matrix": table_recipe}
 
 
-def resolve_machine(config: Config) -> Resolved:
+def resolve_machine(config: Config) -> Config:
     """Fill in what does not depend on the data."""
     config = fill(config, recipe="auto", seed=0, threads=available_cores(), device="cpu")
     usual = "numpy" if config.optimiser == "lbfgs" else "fused"
@@ -25,31 +26,31 @@ def resolve_machine(config: Config) -> Resolved:
     return config
 
 
-def resolve(config: Resolved, problem: Problem, work: float | None) -> Resolved:
+def resolve(config: Config, problem: Problem, work: float | None) -> Config:
     """`work` is the arithmetic that a time budget allows, in floating-point operations."""
     refuse_unsuited(config, problem)
     if config.recipe == "auto":
         config = _automatic(config, problem, work)
-    config = _plain(config, problem)
+    config = _plain(replace(config, folds=len(problem.splits)), problem)
     if config.features == "compact":
         config = fill(config, side=16, whitening=0.35)
     config = complete_prior(config, problem.train.rows.shape[1:])
     refuse_conflicts(config)
-    if config.batch_norm and config.hidden and config.batch_size < 2:
+    if config.batch_norm and config.hidden and config.batch_size == 1:
         raise DensefitError("batch normalisation needs batches of 2 or more rows")
     return config
 
 
-def _automatic(config: Resolved, problem: Problem, work: float | None) -> Resolved:
+def _automatic(config: Config, problem: Problem, work: float | None) -> Config:
     config = fill(config, calibrate=problem.validation is not None)
     if config.optimiser == "lbfgs":  # The recipes rest on noise, which it cannot have.
         return fill(config, l2=1e-4)
-    recipe = image_recipe if isinstance(problem.form, ImageForm) else table_recipe
+    recipe, config = _RECIPES[problem.form.kind], fill(config, **problem.target.preferences)
     schedule = "linear" if config.decay is None else "decay"
     return fill(recipe(config, problem, work), schedule=schedule, square_momentum=0.99)
 
 
-def _plain(config: Resolved, problem: Problem) -> Resolved:
+def _plain(config: Config, problem: Problem) -> Config:
     rows = len(problem.train)
     config = fill(config, optimiser="adamw")
     if not has_length(config):
@@ -57,6 +58,7 @@ def _plain(config: Resolved, problem: Problem) -> Resolved:
     batch_size = min(config.batch_size or 200, rows)
     return fill(
         replace(config, batch_size=batch_size),
+        task=problem.target.task,
         hidden=(100,),
         activation="relu",
         batch_norm=False,
@@ -64,7 +66,7 @@ def _plain(config: Resolved, problem: Problem) -> Resolved:
         output="softmax",
         initialiser="he",
         spatial_prior=bool(config.tiles),
-        features="standard",
+        features="sparse" if config.text else "standard",
         bins=0,
         shift=0,
         rotation=0.0,

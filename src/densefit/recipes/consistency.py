@@ -1,9 +1,8 @@
 """Settings that are each valid, but not together or not for this data."""
 
-from densefit.features.forms import ImageForm, TableForm
+from densefit.problem.problem import Problem
 from densefit.settings.config import Config
 from densefit.support.errors import DensefitError
-from densefit.training.problem import Problem
 
 _AUGMENTATIONS = ("shift", "rotation", "scale", "mirror", "elastic")
 
@@ -25,6 +24,10 @@ def refuse_conflicts(config: Config) -> None:
             raise DensefitError("L-BFGS needs a fixed cost, so no dropout or augmentation")
         if config.backend == "torch" or config.steps or config.stages:
             raise DensefitError("L-BFGS runs on the CPU with NumPy, and counts in epochs")
+    if (config.folds or 1) > 1 and (config.refit or config.validation):
+        raise DensefitError(
+            "folds hold out every row in turn, so go with neither validation nor refit"
+        )
     if config.refit and (config.time or config.optimiser == "lbfgs"):
         raise DensefitError("refit goes with neither a time budget nor L-BFGS")
     if (config.learning_rate or 0) * (config.weight_decay or 0) >= 1:
@@ -42,7 +45,7 @@ def refuse_conflicts(config: Config) -> None:
 
 
 def refuse_unsuited(config: Config, problem: Problem) -> None:
-    if not isinstance(problem.form, ImageForm):
+    if problem.form.kind != "images":
         asked = [
             name for name in (*_AUGMENTATIONS, "spatial_prior", "tiles") if getattr(config, name)
         ]
@@ -52,10 +55,12 @@ def refuse_unsuited(config: Config, problem: Problem) -> None:
             raise DensefitError(
                 f"{', '.join(asked)} needs images, of shape (count, height, width[, channels])"
             )
-    elif config.features == "robust" or config.bins:
-        raise DensefitError("robust features and bins are for tables, not images")
-    if isinstance(problem.form, TableForm) and config.features in ("centred", "raw"):
-        raise DensefitError("a table's features are robust or standard")
+    elif config.features in ("robust", "sparse") or config.bins:
+        raise DensefitError("sparse and robust features, and bins, are for tables, not images")
+    if problem.form.kind == "table" and config.features in ("centred", "raw"):
+        raise DensefitError("a table's features are sparse, robust or standard")
+    if config.text and config.features not in (None, "sparse"):
+        raise DensefitError("text needs features=sparse")
     if config.refit and problem.validation and not problem.validation_share:
         raise DensefitError("refit takes back rows that were held out, not your own validation set")
     for name in ("patience", "keep_best", "calibrate"):

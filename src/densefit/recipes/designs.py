@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from densefit.features.images.compact import plane_shapes
-from densefit.settings.config import Resolved, fill
+from densefit.settings.config import Config, fill
 
 Shape = tuple[int, ...]
 
@@ -39,7 +39,7 @@ DESIGNS_WITHOUT_PRIOR = (
 )
 
 
-def choose_design(config: Resolved, shape: Shape, classes: int, work: float) -> Resolved:
+def choose_design(config: Config, shape: Shape, classes: int, work: float) -> Config:
     """Extra work goes about equally to a larger network and to more passes."""
     ideal = max(4.4e6 * (work / 2.9e12) ** 0.5, input_work(shape) / 2)
     designs = DESIGNS if config.spatial_prior else DESIGNS_WITHOUT_PRIOR
@@ -47,19 +47,20 @@ def choose_design(config: Resolved, shape: Shape, classes: int, work: float) -> 
     return min(candidates, key=lambda each: abs(math.log(network_work(each, shape) / ideal)))
 
 
-def complete_prior(config: Resolved, shape: Shape) -> Resolved:
+def complete_prior(config: Config, shape: Shape) -> Config:
     """Find tiles for layers that the user chose. A layer that no grid divides stays whole."""
     if not config.spatial_prior:
         return config
     planes = _planes(config, shape)
-    config = fill(config, tiles=_tiles_that_divide(config.hidden, max(planes[0])))
-    below = [(max(planes[0]), _pixels(planes)), *zip(config.tiles, config.hidden)]
+    hidden = config.hidden or ()
+    tiles = _tiles_that_divide(hidden, max(planes[0])) if config.tiles is None else config.tiles
+    below = [(max(planes[0]), _pixels(planes)), *zip(tiles, hidden)]
     # A tile reads a patch nearly twice as wide as itself, and no less than 3 x 3.
     fan_in = [
         math.ceil(inputs * min(1, max(1.7 / side, 3 / side_below)) ** 2)
-        for side, (side_below, inputs) in zip(config.tiles, below)
+        for side, (side_below, inputs) in zip(tiles, below)
     ]
-    return fill(config, fan_in=tuple(fan_in))
+    return fill(config, tiles=tiles, fan_in=tuple(fan_in))
 
 
 def input_work(shape: Shape) -> float:
@@ -67,14 +68,14 @@ def input_work(shape: Shape) -> float:
     return 350 * math.prod(shape)
 
 
-def network_work(config: Resolved, shape: Shape) -> float:
-    fan_in = config.fan_in or ()
-    fan_in += (_pixels(_planes(config, shape)), *config.hidden)[len(fan_in) :]
-    weights = sum(units * inputs for units, inputs in zip(config.hidden, fan_in))
-    return 10 * weights + 300 * sum(config.hidden)
+def network_work(config: Config, shape: Shape) -> float:
+    fan_in, hidden = config.fan_in or (), config.hidden or ()
+    fan_in += (_pixels(_planes(config, shape)), *hidden)[len(fan_in) :]
+    weights = sum(units * inputs for units, inputs in zip(hidden, fan_in))
+    return 10 * weights + 300 * sum(hidden)
 
 
-def _fitted(design: Design, config: Resolved, shape: Shape, classes: int) -> Resolved:
+def _fitted(design: Design, config: Config, shape: Shape, classes: int) -> Config:
     """Shrink the grids to suit a small image, and widen the last layer for many classes."""
     config = fill(config, side=min(design.side, max(shape[:2])))
     planes = _planes(config, shape)
@@ -102,8 +103,8 @@ def _tiles_that_divide(hidden: tuple[int, ...], side: int) -> tuple[int, ...]:
     return tuple(tiles)
 
 
-def _planes(config: Resolved, shape: Shape) -> list[tuple[int, int]]:
-    if config.features == "compact":
+def _planes(config: Config, shape: Shape) -> list[tuple[int, int]]:
+    if config.features == "compact" and config.side:
         return plane_shapes(shape, config.side)
     return [(shape[0], shape[1])] * shape[2]
 

@@ -4,7 +4,9 @@ import math
 
 import numpy as np
 
-from densefit.features.forms import ImageForm
+from densefit.features.images.form import ImageForm
+from densefit.features.images.views import shift_step
+from densefit.problem.problem import Problem
 from densefit.recipes.designs import (
     choose_design,
     complete_prior,
@@ -12,17 +14,16 @@ from densefit.recipes.designs import (
     network_work,
 )
 from densefit.recipes.optimiser import batch_size_near, tune_optimiser
-from densefit.recipes.symmetry import Symmetries, find_symmetries, shift_step
-from densefit.settings.config import Resolved, fill, has_length
-from densefit.training.problem import Problem
-from densefit.training.schedules import steps_per_epoch
+from densefit.recipes.symmetry import Symmetries, find_symmetries
+from densefit.settings.config import Config, fill, has_length
+from densefit.settings.plans import steps_per_epoch
 
 _MOST_DEFAULT_EPOCHS = 150
 _MOST_USEFUL_WORK_PER_IMAGE = 1e10  # Beyond this, a larger network would only memorise.
 _MOST_CHECKS = 50
 
 
-def image_recipe(config: Resolved, problem: Problem, work: float | None) -> Resolved:
+def image_recipe(config: Config, problem: Problem, work: float | None) -> Config:
     assert isinstance(problem.form, ImageForm)
     shape, rows = problem.form.shape, len(problem.train)
     is_drawing = problem.form.framing is not None
@@ -31,17 +32,17 @@ def image_recipe(config: Resolved, problem: Problem, work: float | None) -> Reso
     if config.hidden is None:
         # Drawings are simple, and gain more from further distorted passes than from size.
         useful_work = min(work, _MOST_USEFUL_WORK_PER_IMAGE * rows) / (4 if is_drawing else 1)
-        config = choose_design(config, shape, len(problem.classes), useful_work)
+        config = choose_design(config, shape, problem.target.width, useful_work)
     config = complete_prior(fill(config, side=min(20, max(shape[:2]))), shape)
 
     affordable_epochs = work / (input_work(shape) + network_work(config, shape)) / rows
     if not has_length(config):
         config = fill(config, epochs=int(np.clip(affordable_epochs, 1, _MOST_DEFAULT_EPOCHS)))
     epochs = config.epochs or affordable_epochs
-    config = fill(
-        config, batch_size=batch_size_near(min(max(96, (epochs * rows) ** 0.5 / 3.5), rows / 8))
+    batch_size = config.batch_size or batch_size_near(
+        min(max(96, (epochs * rows) ** 0.5 / 3.5), rows / 8)
     )
-    epoch_steps = steps_per_epoch(rows, config.batch_size)
+    config, epoch_steps = fill(config, batch_size=batch_size), steps_per_epoch(rows, batch_size)
     steps = config.steps or sum(config.stages or ()) or epochs * epoch_steps
 
     config = _choose_augmentation(config, problem, steps / epoch_steps, is_drawing)
@@ -63,14 +64,16 @@ def _default_work(rows: int, shape: tuple[int, ...]) -> float:
 
 
 def _choose_augmentation(
-    config: Resolved, problem: Problem, epochs: float, is_drawing: bool
-) -> Resolved:
+    config: Config, problem: Problem, epochs: float, is_drawing: bool
+) -> Config:
     """Augmentation slows the fit, so it grows with the passes: none at 3, full at 30."""
     shape = problem.train.rows.shape[1:]
     side, strength = min(shape[:2]), max(0, math.log10(epochs / 3))
     is_open = config.mirror is None or config.shift is None
     keeps = (
-        find_symmetries(problem.train) if is_open else Symmetries(config.mirror, config.shift > 0)
+        find_symmetries(problem.train, problem.target)
+        if is_open
+        else Symmetries(bool(config.mirror), bool(config.shift))
     )
     if keeps.shift and is_drawing:
         bend = min(0.4 + 0.6 * strength, 1.2)

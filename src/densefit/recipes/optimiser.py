@@ -2,7 +2,7 @@
 
 import math
 
-from densefit.settings.config import Resolved, fill
+from densefit.settings.config import Config, fill
 
 
 def batch_size_near(rows: float) -> int:
@@ -10,12 +10,12 @@ def batch_size_near(rows: float) -> int:
     return 48 * 2 ** min(3, round(math.log2(rows / 48))) if rows >= 48 else max(16, round(rows))
 
 
-def tune_optimiser(config: Resolved, rate: float, shrinkage: float) -> Resolved:
+def tune_optimiser(config: Config, rate: float, shrinkage: float) -> Config:
     """`rate` is for AdamW with batch normalisation; `shrinkage` is the decay in one step."""
     if config.optimiser == "sgd":
         config = fill(config, momentum=0.9, learning_rate=0.1 if config.batch_norm else 0.02)
     # Without normalisation, the weights' size matters and so large steps hurt.
     if not (config.batch_norm and config.hidden):
         rate, shrinkage = rate / 5, shrinkage / 5
-    config = fill(config, learning_rate=float(f"{rate:.2g}"))
-    return fill(config, weight_decay=float(f"{min(shrinkage / config.learning_rate, 1):.2g}"))
+    rate = config.learning_rate or float(f"{rate:.2g}")
+    return fill(config, learning_rate=rate, weight_decay=float(f"{min(shrinkage / rate, 1):.2g}"))

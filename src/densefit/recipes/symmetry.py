@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from densefit.features.images.compact import CompactImage
-from densefit.model.scorer import View
-from densefit.training.problem import Part
+from densefit.features.images.views import View, shift_step
+from densefit.problem.problem import Part
+from densefit.targets.target import Target
 
 _ROWS = 800
 _CLASSES = 20
@@ -17,19 +18,21 @@ class Symmetries(NamedTuple):
     shift: bool
 
 
-def find_symmetries(part: Part) -> Symmetries:
+def find_symmetries(part: Part, target: Target) -> Symmetries:
     """Fit a quick kernel classifier, and see how it does on changed copies of its images.
 
     Each image is judged by the classifier fitted to all the others, which has a closed form.
     """
     part = part.sample(20 * _ROWS)
     # A few classes with many images each tell more than many classes with few.
-    commonest = np.argsort(-np.bincount(part.labels), kind="stable")[:_CLASSES]
-    part = part[np.flatnonzero(np.isin(part.labels, commonest))[:_ROWS]]
+    strata = target.strata(part.truth)
+    commonest = np.argsort(-np.bincount(strata), kind="stable")[:_CLASSES]
+    chosen = np.flatnonzero(np.isin(strata, commonest))[:_ROWS]
+    part, strata = part[chosen], strata[chosen]
     images = part.inputs()
     compact = CompactImage.fit(images[:200], side=8, whitening=0.15)
     known = compact(images)
-    truth = (part.labels[:, None] == commonest).astype(np.float32)
+    truth = (strata[:, None] == commonest).astype(np.float32)
     truth -= truth.mean(axis=0)
 
     def similarities(features: np.ndarray) -> np.ndarray:
@@ -55,8 +58,3 @@ def find_symmetries(part: Part) -> Symmetries:
     step = shift_step(images.shape[1:])
     shifts = keeps_label(View(across=step), 0.25) and keeps_label(View(down=step), 0.25)
     return Symmetries(keeps_label(View(mirrored=True), 0.03), shifts)
-
-
-def shift_step(shape: tuple[int, ...]) -> int:
-    """The pixels in a small shift: one, on a 32-pixel image."""
-    return max(1, round(min(shape[:2]) / 32))

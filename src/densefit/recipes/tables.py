@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
+from densefit.problem.problem import Problem
 from densefit.recipes.optimiser import batch_size_near, tune_optimiser
-from densefit.settings.config import Resolved, fill, has_length
+from densefit.settings.config import Config, fill, has_length
+from densefit.settings.plans import steps_per_epoch
 from densefit.support.arrays import is_sparse
-from densefit.training.problem import Problem
-from densefit.training.schedules import steps_per_epoch
 
 _FEW_ROWS = 1500
 _MOST_RAMPS = 1000
@@ -18,19 +18,20 @@ _COSTLY_SHARE = 0.1  # Holding out this share of the rows costs accuracy that a 
 _STEERING = ("validation", "patience", "keep_best")
 
 
-def table_recipe(config: Resolved, problem: Problem, work: float | None) -> Resolved:
+def table_recipe(config: Config, problem: Problem, work: float | None) -> Config:
     rows, columns = len(problem.train), problem.train.rows.shape[1]
     is_small, validation_rows = rows < _FEW_ROWS, len(problem.validation or ())
-    config = fill(config, features="robust", batch_size=batch_size_near(max(48, 2 * rows**0.5)))
+    batch_size = config.batch_size or batch_size_near(max(48, 2 * rows**0.5))
+    config = fill(config, features="sparse", batch_size=batch_size)
     bins = min(16, rows // 200, _MOST_RAMPS // columns)
-    if bins > 2 and config.features == "robust" and not is_sparse(problem.train.rows):
+    if bins > 2 and config.features in ("robust", "sparse") and not is_sparse(problem.train.rows):
         config = fill(config, bins=bins)
 
     # Whoever says how to validate or when to stop wants that very model.
     is_steered = has_length(config) or any(getattr(config, name) is not None for name in _STEERING)
     config = fill(config, refit=not is_steered and problem.validation_share >= _COSTLY_SHARE)
 
-    epoch_steps = steps_per_epoch(rows, config.batch_size)
+    epoch_steps = steps_per_epoch(rows, batch_size)
     epochs = int(np.clip(5000 // epoch_steps, 10, 40 if is_small else 80))
     if not has_length(config):
         config = fill(config, epochs=epochs)
@@ -40,7 +41,7 @@ def table_recipe(config: Resolved, problem: Problem, work: float | None) -> Reso
     depth = len(config.dropout) if isinstance(config.dropout, tuple) else 2
     config = fill(config, hidden=(width,) * depth, batch_norm=True)
     narrowness = min(
-        1, min(config.hidden, default=0) / 128
+        1, min(config.hidden or (), default=0) / 128
     )  # A narrow layer has no units to spare.
 
     # A generous time budget would overfit, so then even a few rows must judge.

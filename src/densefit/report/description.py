@@ -1,46 +1,33 @@
-"""A resolved Config in a few lines."""
+"""A plan in a few lines."""
 
-from densefit.settings.config import Resolved
+from densefit.settings.plans import Plan
 
 
-def describe_recipe(config: Resolved) -> list[str]:
+def describe_recipe(plan: Plan) -> list[str]:
+    shape, inputs, moves = plan.network, plan.inputs, plan.augmentation
     network = (
-        f"hidden layers of {', '.join(map(str, config.hidden))}"
-        if config.hidden
-        else "softmax regression"
+        f"hidden layers of {', '.join(map(str, shape.hidden))}"
+        if shape.hidden
+        else "no hidden layer"
     )
-    if config.spatial_prior and config.tiles:
-        network += f"; spatial prior on {len(config.tiles)} of them"
-    network += f"; {config.features} features" + (
-        f" of side {config.side}" if config.features == "compact" else ""
+    if shape.activation == "custom" and not shape.hidden:
+        network = "your own blocks"
+    if shape.spatial_prior and shape.tiles:
+        network += f"; spatial prior on {len(shape.tiles)} of them"
+    network += f"; {inputs.features} features" + f" of side {inputs.side}" * (
+        inputs.features == "compact"
     )
-
-    length = next(
-        f"{value:,g} {unit}"
-        for value, unit in (
-            (sum(config.stages or ()), "steps"),
-            (config.time, "s"),
-            (config.epochs, "epochs"),
-            (config.steps, "steps"),
-        )
-        if value
-    )
-    steps = (
-        ""
-        if config.optimiser == "lbfgs"
-        else f", rate {config.learning_rate:g}, batches of {config.batch_size}"
-    )
-    lines = [f"Network: {network}", f"Training: {length} of {config.optimiser}{steps}"]
-    if config.refit:
+    lines = [f"Network: {network}", f"Training: {plan.driver.describe()}"]
+    if plan.refit:
         lines.append("Refit: then again on all rows; validation figures are from before that")
 
-    moves = {
-        f"shifts of {config.shift} px": config.shift,
-        f"rotation to {config.rotation:g}°": config.rotation,
-        f"stretching to {config.scale:.0%}": config.scale,
-        f"bending by {config.elastic:g} px": config.elastic,
-        "mirroring": config.mirror,
+    names = {
+        f"shifts of {moves.shift} px": moves.shift,
+        f"rotation to {moves.rotation:g}°": moves.rotation,
+        f"stretching to {moves.scale:.0%}": moves.scale,
+        f"bending by {moves.elastic:g} px": moves.elastic,
+        "mirroring": moves.mirror,
     }
-    if chosen := [move for move, is_on in moves.items() if is_on]:
-        lines.append(f"Augmentation: {', '.join(chosen)}; views at prediction: {config.views}")
+    if chosen := [name for name, is_on in names.items() if is_on]:
+        lines.append(f"Augmentation: {', '.join(chosen)}; views at prediction: {plan.views}")
     return lines

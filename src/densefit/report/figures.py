@@ -5,33 +5,30 @@ from functools import partial
 import numpy as np
 
 from densefit import plots
-from densefit.features.forms import ImageForm, TableForm
-from densefit.features.tables.columns import Column
+from densefit.data.images.pictures import Pictures
+from densefit.data.images.scale import PixelScale
+from densefit.features.augmentation import Augmentation
 from densefit.model.explanation import permutation_importance
+from densefit.model.model import Model
+from densefit.problem.problem import Part
 from densefit.report.outcome import Figure, Outcome
-from densefit.training.feeder import augmentation_of
-from densefit.training.problem import Part
+from densefit.settings.plans import piece_of
+from densefit.support.arrays import take_rows
+from densefit.targets.evaluation import Chart
 
 _MOST_RANKED_COLUMNS = 300
 _IMPORTANCE_WORK = 3e10  # Weight uses, about a second's worth.
 
 
-def result_figures(outcome: Outcome) -> list[Figure]:
-    names, evaluation = outcome.problem.classes.names, outcome.evaluation
+def _drawn(charts: list[Chart], size: tuple[float, float] = (4.8, 3.4)) -> list[Figure]:
     return [
-        Figure(
-            "Confusion matrix",
-            "Each row is one true class, spread over the model's answers.",
-            partial(plots.confusion_matrix, evaluation, names),
-            (4.8, 4.2),
-        ),
-        Figure(
-            "Calibration",
-            "On the diagonal, the model is right as often as it claims to be.",
-            partial(plots.calibration, evaluation),
-            (4.8, 4.2),
-        ),
+        Figure(c.title, c.caption, partial(getattr(plots, c.plot), *c.arguments), size)
+        for c in charts
     ]
+
+
+def result_figures(outcome: Outcome) -> list[Figure]:
+    return _drawn(outcome.evaluation.charts(), (4.8, 4.0))
 
 
 def training_figures(outcome: Outcome) -> list[Figure]:
@@ -52,10 +49,7 @@ def training_figures(outcome: Outcome) -> list[Figure]:
 
 
 def input_figures(outcome: Outcome) -> list[Figure]:
-    part = outcome.scored[outcome.judged_on][0]
-    if isinstance(outcome.problem.form, ImageForm):
-        return _image_figures(outcome, part)
-    return _column_figures(outcome, part[part.labels >= 0])
+    return (_column_figures if outcome.problem.form.column_names else _image_figures)(outcome)
 
 
 class _Rows:
@@ -68,21 +62,17 @@ class _Rows:
         return self.part.rows[self.part.index[position]]
 
 
-def _image_figures(outcome: Outcome, judged: Part) -> list[Figure]:
-    model, names = outcome.model, outcome.problem.classes.names
+def _image_figures(outcome: Outcome) -> list[Figure]:
+    model, judged = outcome.model, outcome.parts[outcome.judged_on]
     some = outcome.problem.train.sample(18)
-    images, augmentation = some.inputs(), augmentation_of(model.config)
+    images, augmentation = some.inputs(), piece_of(model.config, Augmentation)
     figures = [
         Figure(
             "Samples",
             "Training images, at the size the model gets them.",
-            partial(plots.samples, images, [names[label] for label in some.labels]),
+            partial(plots.samples, images, outcome.problem.target.captions(some.truth)),
         ),
-        Figure(
-            "Most confident mistakes",
-            "The true class, then the answer. Wrong labels show up here.",
-            partial(plots.mistakes, _Rows(judged), outcome.evaluation, names),
-        ),
+        *_drawn(outcome.evaluation.picture_charts(_Rows(judged))),
         Figure(
             "First-layer weights",
             "What some of the first units look for. Grey is zero.",
@@ -90,8 +80,8 @@ def _image_figures(outcome: Outcome, judged: Part) -> list[Figure]:
         ),
         Figure(
             "Saliency",
-            "Bright pixels are those that move the winning score most.",
-            partial(plots.saliency, model, images),
+            "Bright pixels are those that move the answer most.",
+            partial(plots.saliency, model, Pictures(images, some.index, PixelScale())),
         ),
     ]
     if augmentation:
@@ -102,39 +92,30 @@ def _image_figures(outcome: Outcome, judged: Part) -> list[Figure]:
     return figures
 
 
-def _column_figures(outcome: Outcome, judged: Part) -> list[Figure]:
-    model, form, width = outcome.model, outcome.problem.form, judged.rows.shape[1]
-    if width > _MOST_RANKED_COLUMNS:
+def _column_figures(outcome: Outcome) -> list[Figure]:
+    model, form, target = outcome.model, outcome.problem.form, outcome.model.record.target
+    judge: Model = model
+    judged, names = outcome.parts[outcome.judged_on], form.column_names
+    if len(names) > _MOST_RANKED_COLUMNS:
         return []
-    affordable = _IMPORTANCE_WORK / (width * (model.network.architecture.weight_count + 50_000))
-    some = judged.sample(int(np.clip(affordable, 100, 2000)))
-    if isinstance(form, TableForm):
-        columns = form.columns
-    else:
-        columns = tuple(Column(f"column {n + 1}", "number") for n in range(width))
-    rows, titles = some.inputs(), [column.name for column in columns]
-    judge = model.validated if outcome.judged_on == "validation" else model
-    importances = permutation_importance(judge, rows, some.labels)
+    if model.held_out:
+        judge, judged = model.held_out.judge, model.held_out.part[model.held_out.folds == 0]
+    affordable = _IMPORTANCE_WORK / (
+        len(names) * (judge.network.architecture.weights_per_row + 50_000)
+    )
+    some = judged[target.is_known(judged.truth)].sample(int(np.clip(affordable, 100, 2000)))
+    importances = permutation_importance(judge, take_rows(some.rows, some.index), some.truth)
     figures = [
         Figure(
             "Feature importance",
             "How much worse the model does when one column is shuffled. Columns that repeat "
             "each other share the credit.",
-            partial(plots.feature_importance, importances, titles),
+            partial(plots.feature_importance, importances, names),
         )
     ]
-    if [column.kind for column in columns] == ["number"] * 2 and np.isfinite(rows).all():
-        names = np.array(outcome.problem.classes.names)
-
-        def predict(places: np.ndarray) -> np.ndarray:
-            return names[model.log_probabilities(places).argmax(axis=1)]
-
-        caption = f"The model's answer everywhere, with {titles[0]} across and {titles[1]} up."
-        figures.append(
-            Figure(
-                "Decision boundary",
-                caption,
-                partial(plots.decision_boundary, predict, rows, names[some.labels]),
-            )
-        )
+    kinds = {column.kind for column in getattr(form, "columns", ())}
+    if len(names) == 2 and kinds <= {"number"} and np.isfinite(points := some.inputs()).all():
+        caption = f"The model's answer everywhere, with {names[0]} across and {names[1]} up."
+        scored = target.evaluate(model.scores(points), some.truth)
+        figures += _drawn(scored.map_chart(model.scores, points, caption))
     return figures

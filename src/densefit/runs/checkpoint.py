@@ -3,24 +3,34 @@
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
-from densefit.settings.config import Config
-from densefit.support.archive import read_archive, write_archive
+from densefit.settings.config import FORMAT_1_SETTINGS, Config
+from densefit.support.archive import Archive, Content
 from densefit.support.errors import DensefitError
-from densefit.training.loop import LoopState
+from densefit.training.state import LoopState
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
 
 
-class Checkpoint(msgspec.Struct, frozen=True):
-    config: Config
-    loop: LoopState
+class Circumstances(msgspec.Struct, frozen=True):
+    """What a run had besides its settings."""
+
     locations: dict[str, str]
     fingerprint: str
-    has_own_augmentation: bool
+    test_fingerprint: str | None  # None if it is not known.
+    own_roles: tuple[str, ...]
+    report: bool
+    spares_model: bool  # The folder's model is an earlier run's, which stays until this one ends.
+
+
+class Checkpoint(msgspec.Struct, frozen=True):
+    config: Config
+    states: dict[int, LoopState]
+    circumstances: Circumstances
 
     def save(self, folder: Path) -> None:
-        write_archive(folder / CHECKPOINT_FILE, "checkpoint", self)
+        _ARCHIVE.write(folder / CHECKPOINT_FILE, self)
 
 
 def load_checkpoint(folder: Path) -> Checkpoint:
@@ -28,4 +38,24 @@ def load_checkpoint(folder: Path) -> Checkpoint:
         raise DensefitError(
             f"{folder} has no checkpoint: its run is finished, or stopped before it wrote one"
         )
-    return read_archive(folder / CHECKPOINT_FILE, "checkpoint", Checkpoint)
+    return _ARCHIVE.read(folder / CHECKPOINT_FILE)
+
+
+def _from_format_1(old: Content, _tensors: dict[str, np.ndarray]) -> Content:
+    for check in old["loop"]["findings"]["history"]:
+        check["validation_score"] = check["validation_accuracy"]
+        check["score_name"] = None if check["validation_loss"] is None else "accuracy"
+    circumstances = old | {
+        "test_fingerprint": None,
+        "own_roles": ["augment"] * old["has_own_augmentation"],
+        "report": True,
+        "spares_model": False,
+    }
+    return {
+        "config": old["config"] | FORMAT_1_SETTINGS,
+        "states": {"0": old["loop"]},
+        "circumstances": circumstances,
+    }
+
+
+_ARCHIVE = Archive("checkpoint", Checkpoint, {1: _from_format_1})

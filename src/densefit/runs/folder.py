@@ -1,42 +1,105 @@
 """The folder that a run is written to."""
 
+import io
 import itertools
 import json
+import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
+
+import filelock
+import numpy as np
 
 from densefit.model.model import MODEL_FILE
+from densefit.model.writers import Answered, write_csv
+from densefit.problem.problem import Problem
 from densefit.runs.checkpoint import CHECKPOINT_FILE
 from densefit.settings.config import to_toml
 from densefit.support.errors import DensefitError
-from densefit.support.files import PathLike, write_file
-from densefit.support.progress import log
+from densefit.support.files import PathLike, refuse_inputs, write_file
+from densefit.support.notices import notify
+from densefit.targets.target import Answers, Asked
 from densefit.training.fit import TrainedModel
 from densefit.training.history import history_csv
 
-REPORT_FILE, STUDY_FILE = "report.html", "study.json"
-_RESULTS = ("metrics.json", REPORT_FILE, "curve.csv", "curve.png", "search.csv", "search.png")
+REPORT_FILE, STUDY_FILE, OUT_OF_FOLD_FILE = "report.html", "study.json", "out_of_fold.csv"
+_RESULTS = (
+    "metrics.json",
+    REPORT_FILE,
+    OUT_OF_FOLD_FILE,
+    "curve.csv",
+    "curve.png",
+    "search.csv",
+    "search.png",
+)
 _RUN_FILES = (MODEL_FILE, "config.toml", "history.csv", CHECKPOINT_FILE, STUDY_FILE, *_RESULTS)
+_LOCK_FILE = ".densefit.lock"
 
 
-def refuse_if_taken(folder: PathLike | bool | None, overwrite: bool) -> None:
-    if overwrite or folder is None or isinstance(folder, bool):
-        return
-    if Path(folder, CHECKPOINT_FILE).exists():
-        raise DensefitError(
-            f"{folder} holds an unfinished run; carry on with --resume, or replace it with "
-            "--overwrite"
+class Destination(NamedTuple):
+    out: PathLike | bool | None  # True stands for a new folder under runs/.
+    overwrite: bool
+    inputs: Sequence[Path]
+    config: object = None  # Also an input, if it is a path.
+
+    def refuse_if_taken(self) -> None:
+        if self.out is None or isinstance(self.out, bool):
+            return
+        folder, config = (
+            Path(self.out),
+            [self.config] if isinstance(self.config, str | os.PathLike) else [],
         )
-    if taken := [name for name in _RUN_FILES if Path(folder, name).exists()]:
-        raise DensefitError(
-            f"{folder} already holds a {taken[0]}; choose another --out, or replace it with "
-            "--overwrite"
-        )
+        refuse_inputs((folder / name for name in _RUN_FILES), [*self.inputs, *config])
+        taken = [
+            name for name in _RUN_FILES if os.path.lexists(folder / name) and not self.overwrite
+        ]
+        if CHECKPOINT_FILE in taken:
+            raise DensefitError(
+                f"{folder} holds an unfinished run; carry on with --resume, or replace it with "
+                "--overwrite"
+            )
+        if taken:
+            raise DensefitError(
+                f"{folder} already holds a {taken[0]}; choose another --out, or replace it with "
+                "--overwrite"
+            )
+
+    @contextmanager
+    def open(self, name: str) -> Iterator[Path | None]:
+        """Make and lock the folder before the work starts.
+
+        Remove it if the work leaves it empty.
+        """
+        if not self.out:
+            yield None
+            return
+        is_new = self.out is True or not Path(self.out).exists()
+        folder = _new_folder(name) if self.out is True else Path(self.out)
+        folder.mkdir(parents=True, exist_ok=True)
+        # Taking the lock also shows now, not after training, whether the folder is read-only.
+        lock = filelock.FileLock(folder / _LOCK_FILE, timeout=0)
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            raise DensefitError(
+                f"another run is writing to {folder}; choose another --out"
+            ) from None
+        try:
+            self.refuse_if_taken()  # Another run may have ended while this one read its data.
+            yield folder
+        finally:
+            with suppress(OSError):
+                (folder / _LOCK_FILE).unlink()
+            lock.release()
+            with suppress(OSError):
+                if is_new:
+                    folder.rmdir()
 
 
-def new_folder(name: str) -> Path:
+def _new_folder(name: str) -> Path:
     """Make runs/NAME, or the first of NAME-2, NAME-3 and so on that is free."""
     try:
         Path("runs").mkdir(exist_ok=True)
@@ -47,29 +110,8 @@ def new_folder(name: str) -> Path:
                 break
     except OSError as error:
         folder = Path(tempfile.mkdtemp(prefix="densefit-"))
-        log.warning("Cannot write to runs/ (%s), so this run goes to %s", error.strerror, folder)
+        notify(f"Cannot write to runs/ ({error.strerror}), so this run goes to {folder}")
     return folder
-
-
-@contextmanager
-def run_folder(out: PathLike | bool | None, name: str) -> Iterator[Path | None]:
-    """Make the folder before the work starts, and remove it if the work leaves it empty."""
-    if not out:
-        yield None
-        return
-    is_new = out is True or not Path(out).exists()
-    folder = new_folder(name) if out is True else Path(out)
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryFile(
-        dir=folder
-    ):  # Find out now, not after training, if it is read-only.
-        pass
-    try:
-        yield folder
-    finally:
-        if is_new:
-            with suppress(OSError):
-                folder.rmdir()
 
 
 def write_model(folder: Path, model: TrainedModel) -> None:
@@ -78,12 +120,25 @@ def write_model(folder: Path, model: TrainedModel) -> None:
     for name in _RESULTS:
         (folder / name).unlink(missing_ok=True)
     write_file(folder / "config.toml", to_toml(model.config))
-    write_file(folder / "history.csv", history_csv(model.history))
+    write_file(folder / "history.csv", history_csv(model.history, model.record.target.score_name))
     model.folder = folder
 
 
-def write_metrics(folder: Path, model: TrainedModel) -> None:
+def write_metrics(folder: Path, model: TrainedModel, problem: Problem) -> None:
+    if len(problem.splits) > 1:
+        write_file(folder / OUT_OF_FOLD_FILE, _out_of_fold_csv(model, problem))
     write_file(folder / "metrics.json", json.dumps(model.metrics, indent=2) + "\n")
-    (folder / CHECKPOINT_FILE).unlink(missing_ok=True)
-    for draft in folder.glob(f".{CHECKPOINT_FILE}.*.part"):  # Left by a killed run.
-        draft.unlink()
+    for stale in (folder / CHECKPOINT_FILE, *folder.glob(f".{CHECKPOINT_FILE}.*.part")):
+        if stale.is_file():
+            stale.unlink()
+
+
+def _out_of_fold_csv(model: TrainedModel, problem: Problem) -> str:
+    assert model.held_out and problem.row_numbers is not None
+    held, target, text = model.held_out, model.record.target, io.StringIO()
+    order = np.argsort(held.part.index)
+    columns, groups = target.answers(held.scores[order], Asked())
+    truth = target.truth_columns(held.part.truth[order])
+    answers = Answers({"fold": held.folds[order] + 1} | truth | columns, groups)
+    write_csv([Answered("row", problem.row_numbers[held.part.index[order]], answers)], text)
+    return text.getvalue()

@@ -3,25 +3,34 @@
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import msgspec
 import numpy as np
 
-from densefit.data.dataset import Dataset, Examples
-from densefit.data.options import ReadOptions, Template
+from densefit.data.cells import Cells
+from densefit.data.dataset import Dataset
+from densefit.data.labelled_table import group_numbers
+from densefit.data.options import ReadOptions
 from densefit.data.sources import load_dataset
-from densefit.features.forms import ImageForm
+from densefit.problem.preparing import HeldOut
 from densefit.support.errors import DensefitError
 
 
 class Sources(NamedTuple):
-    data: Any
-    labels: Any = None
-    validation: Any = None
-    test: Any = None
-    sample_weight: Any = None
-    groups: Any = None
+    data: object
+    labels: object = None
+    validation: object = None
+    test: object = None
+    sample_weight: object = None
+    groups: object = None
+
+    @property
+    def apart(self) -> HeldOut:
+        return HeldOut(self.validation, self.test)
+
+    @property
+    def paths(self) -> list[Path]:
+        return [Path(source) for source in self if isinstance(source, str | os.PathLike)]
 
     def read(self, options: ReadOptions) -> Dataset:
         if self.data is None:
@@ -31,29 +40,16 @@ class Sources(NamedTuple):
         if self.sample_weight is not None:
             train = replace(train, weights=np.array(self.sample_weight, np.float64, ndmin=1))
         if self.groups is not None:
-            train = replace(train, groups=np.asarray(self.groups))
-        validation = _read_like(dataset, self.validation, options) or dataset.validation
-        test = _read_like(dataset, self.test, options) or dataset.test
-        return replace(dataset, train=train, validation=validation, test=test)
+            train = replace(train, groups=group_numbers(Cells.from_numpy(np.ravel(self.groups))))  # type: ignore[call-overload]
+        return replace(dataset, train=train)
 
     def locations(self) -> dict[str, str]:
         """Names and absolute paths to read the same data again; none if it came from memory."""
-        given = {name: source for name, source in self._asdict().items() if source is not None}
-        if not all(isinstance(source, str | os.PathLike) for source in given.values()):
+        given = [name for name, source in self._asdict().items() if source is not None]
+        if len(given) > len(self.paths):
             return {}
-        paths = {name: Path(source).expanduser() for name, source in given.items()}
+        paths = (path.expanduser() for path in self.paths)
         return {
-            name: str(path.absolute() if path.exists() else path) for name, path in paths.items()
+            name: str(path.absolute() if path.exists() else path)
+            for name, path in zip(given, paths)
         }
-
-
-def _read_like(dataset: Dataset, source: Any, options: ReadOptions) -> Examples | None:
-    """Read held-out data with the training data's columns, or at its size of image."""
-    if source is None:
-        return None
-    shape = dataset.train.inputs.shape[1:]
-    convert = ImageForm(shape).convert_picture if len(shape) == 3 else None
-    options = msgspec.structs.replace(options, target=None, weight_column=None, group_column=None)
-    return load_dataset(
-        source, None, options, Template(dataset.columns, dataset.target, convert)
-    ).held_out

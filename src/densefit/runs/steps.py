@@ -2,68 +2,105 @@
 
 import logging
 import sys
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
-from densefit.model.evaluation import Evaluation
+from densefit.problem.problem import Part, Problem
 from densefit.report.description import describe_recipe
 from densefit.report.outcome import Outcome, Section
+from densefit.runs.checkpoint import Checkpoint, Circumstances
 from densefit.runs.folder import REPORT_FILE, write_metrics, write_model
 from densefit.settings.config import Config
-from densefit.support.progress import is_watched, log, printable, progress_bar
+from densefit.settings.plans import Plan
+from densefit.support.notices import Note, Notes, log, notify
+from densefit.support.progress import ShowProgress, is_watched, printable, progress_bar
 from densefit.training.clock import Clock
-from densefit.training.fit import Hooks, Interrupted, TrainedModel
-from densefit.training.loop import LoopState
-from densefit.training.problem import Part, Problem
-from densefit.training.refit import fit_and_refit
+from densefit.training.fit import Interrupted, TrainedModel, fit
+from densefit.training.hooks import Observer, Own
+from densefit.training.state import LoopState
 
 # Scoring every training row from every view could take longer than training did.
 _MOST_TRAINING_VIEWS = 20_000
 
 
-def announce(lines: Sequence[str], progress: bool) -> None:
-    """Log the lines. Someone who watches sees them even if logging is not set up."""
-    for line in lines:
-        if log.isEnabledFor(logging.INFO):
-            log.info("%s", line)
+def announce(notes: Iterable[Note], progress: bool) -> None:
+    """Someone who watches sees every note, even if logging is not set up."""
+    for text, is_notice in notes:
+        if is_notice:
+            notify(text)
+        elif log.isEnabledFor(logging.INFO):
+            log.info("%s", text)
         elif progress and is_watched():
-            print(printable(line), file=sys.stderr)
+            print(printable(text), file=sys.stderr)
 
 
-def fit_and_keep(
+@dataclass
+class Keeper:
+    """Writes a run's checkpoints."""
+
+    folder: Path
+    circumstances: Circumstances
+    has_failed: bool = False
+
+    def keep(self, plan: Plan, states: dict[int, LoopState]) -> None:
+        try:
+            Checkpoint(plan.config, states, self.circumstances).save(self.folder)
+        except OSError as error:
+            if not self.has_failed:
+                notify(
+                    f"Cannot write a checkpoint to {self.folder} ({error.strerror}); training "
+                    "goes on"
+                )
+            self.has_failed = True
+
+
+class _Watcher(Observer):
+    def __init__(self, show: ShowProgress, progress: bool, keeper: Keeper | None) -> None:
+        self.show, self.progress, self.keeper, self.keeps_states = (
+            show,
+            progress,
+            keeper,
+            bool(keeper),
+        )
+
+    def planned(self, plan: Plan) -> None:
+        announce(Notes().tell(*describe_recipe(plan)), self.progress)
+
+    def progressed(self, done: float, status: str) -> None:
+        self.show(done, status)
+
+    def keep(self, plan: Plan, states: dict[int, LoopState]) -> None:
+        assert self.keeper
+        self.keeper.keep(plan, states)
+
+
+def fit_with_progress(
     problem: Problem,
     config: Config,
-    hooks: Hooks,
-    folder: Path | None,
+    own: Own,
     progress: bool,
+    keeper: Keeper | None = None,
     clock: Clock | None = None,
-    resume: LoopState | None = None,
+    resume: dict[int, LoopState] | None = None,
 ) -> TrainedModel:
-    """Fit with a progress bar, and write the model to the folder, even after Ctrl-C."""
-    hooks = replace(hooks, resolved=lambda chosen: announce(describe_recipe(chosen), progress))
+    """After Ctrl-C, a run with checkpoints also keeps its best model."""
     try:
         with progress_bar("Training", progress) as show:
-            model = fit_and_refit(problem, config, replace(hooks, progress=show), clock, resume)
+            return fit(problem, config, own, _Watcher(show, progress, keeper), clock, resume)
     except Interrupted as interruption:
-        if folder and hooks.checkpoint:
-            write_model(folder, interruption.model)
+        if keeper:
+            if not (spares := keeper.circumstances.spares_model):
+                write_model(keeper.folder, interruption.model)
+            kept = "left the earlier model in place" if spares else "kept the best model"
             log.warning(
-                "Stopped, and kept the best model. Carry on: densefit train --resume %s", folder
+                "Stopped, and %s. Carry on: densefit train --resume %s", kept, keeper.folder
             )
         raise
-    if folder:
-        write_model(folder, model)
-    return model
-
-
-def score_part(model: TrainedModel, part: Part) -> Evaluation:
-    logs = model.log_probabilities(part.rows, part.index, threads=model.config.threads)
-    return Evaluation(logs, part.labels)
 
 
 def training_sample(model: TrainedModel, part: Part) -> Part:
-    return part.sample(_MOST_TRAINING_VIEWS // len(model.record.views))
+    return part.sample(_MOST_TRAINING_VIEWS // len(model.record.views) // len(model.networks))
 
 
 def conclude(
@@ -73,19 +110,21 @@ def conclude(
     report: bool,
     section: Section | None = None,
 ) -> None:
-    """Score the model, and write the metrics and the report."""
-    parts = {
-        "train": (model, training_sample(model, problem.train)),
-        "validation": (model.validated, problem.validation),
-        "test": (model, problem.test),
-    }
-    scored = {name: (part, score_part(by, part)) for name, (by, part) in parts.items() if part}
-    outcome = Outcome(model, problem, scored)
-    model.metrics = outcome.metrics()
-    if not outcome.beats_baseline:
-        log.warning("%s", outcome.verdict.text)
+    """Score the model, and write it with its metrics and its report."""
     if folder:
-        write_metrics(folder, model)
+        write_model(folder, model)
+    parts = {"train": training_sample(model, problem.train)}
+    model.evaluations = {"train": model.score_part(parts["train"])}
+    if model.held_out:
+        parts["validation"], model.evaluations["validation"] = model.held_out.part, model.validate()
+    if problem.test:
+        parts["test"], model.evaluations["test"] = problem.test, model.score_part(problem.test)
+    outcome = Outcome(model, problem, parts)
+    model.metrics = outcome.metrics()
+    if outcome.verdict.is_alarm:
+        notify(outcome.verdict.text)
+    if folder:
+        write_metrics(folder, model, problem)
     if folder and report:
         from densefit.report.page import write_report
 

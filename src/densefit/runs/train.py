@@ -1,103 +1,110 @@
 """`densefit.train`: from the user's data to a model, its metrics and a run folder."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import Any
 
+from densefit.model.model import MODEL_FILE
+from densefit.net import Block
+from densefit.problem.preparing import prepare
+from densefit.problem.problem import Problem
 from densefit.recipes import resolve_machine
-from densefit.runs.checkpoint import Checkpoint, load_checkpoint
-from densefit.runs.folder import refuse_if_taken, run_folder
+from densefit.runs.checkpoint import Checkpoint, Circumstances, load_checkpoint
+from densefit.runs.folder import Destination
 from densefit.runs.sources import Sources
-from densefit.runs.steps import announce, conclude, fit_and_keep
-from densefit.settings.config import Config, Resolved, make_config
+from densefit.runs.steps import Keeper, announce, conclude, fit_with_progress
+from densefit.settings.config import Config, make_config
 from densefit.support.errors import DensefitError
 from densefit.support.files import PathLike
 from densefit.training.clock import Clock
-from densefit.training.feeder import Augment
-from densefit.training.fit import Hooks, TrainedModel
-from densefit.training.loop import LoopState
-from densefit.training.monitor import Callback
-from densefit.training.problem import Problem, prepare
+from densefit.training.fit import TrainedModel
+from densefit.training.hooks import Augment, Callback, Own
 
 
 def train(
-    data: Any = None,
-    labels: Any = None,
+    data: object = None,
+    labels: object = None,
     *,
-    validation_data: Any = None,
-    test: Any = None,
-    sample_weight: Any = None,
-    groups: Any = None,
+    validation_data: object = None,
+    test: object = None,
+    sample_weight: object = None,
+    groups: object = None,
     config: Config | PathLike | None = None,
     out: PathLike | bool | None = None,
     overwrite: bool = False,
     resume: PathLike | None = None,
-    report: bool = True,
+    report: bool | None = None,
     progress: bool = True,
     callbacks: Sequence[Callback] = (),
     augment: Augment | None = None,
-    **settings: Any,
+    blocks: Sequence[Block] | None = None,
+    **settings: object,
 ) -> TrainedModel:
-    """Train a classifier.
+    """Train a model of classes, numbers or sets of labels.
 
     `data` is a name, a path, a data frame, or inputs to go with `labels`. `validation_data`
     and `test` take the same, with arrays as a pair (inputs, labels). `settings` are the fields
-    of `Config`, and override those of `config`; `initialiser` may also be a function.
+    of `Config`, and override those of `config`; `initialiser`, `activation` and `loss` may also
+    be your own code, and `blocks` your own hidden layers.
 
     Nothing is written unless `out` names a run folder, or is True for a new one under runs/.
     `resume` carries on the run in a folder; only data that came from memory is passed again.
     """
-    hooks = Hooks(None, augment, callbacks)
-    if callable(settings.get("initialiser")):
-        hooks = replace(hooks, initialiser=settings.pop("initialiser"))
-    sources = Sources(data, labels, validation_data, test, sample_weight, groups)
-    checkpoint = None
+    own, settings = Own.part_from(
+        settings | {"callbacks": callbacks, "augment": augment, "blocks": blocks}
+    )
+    sources, checkpoint = Sources(data, labels, validation_data, test, sample_weight, groups), None
     if resume is None:
-        own = {"initialiser": "custom"} if hooks.initialiser else {}
-        config = make_config(config, **settings | own)
-        refuse_if_taken(out, overwrite)
+        destination = Destination(out, overwrite, sources.paths, config)
+        config = make_config(config, **settings | own.settings)
+    elif config or out or settings:
+        raise DensefitError("a resumed run keeps its own settings and folder; give no others")
     else:
-        if config or out or settings:
-            raise DensefitError("a resumed run keeps its own settings and folder; give no others")
         checkpoint = load_checkpoint(Path(resume))
-        config, out = checkpoint.config, resume
-        sources = _resumed_sources(checkpoint, sources, hooks)
+        config, sources = checkpoint.config, _resumed_sources(checkpoint, sources, own)
+        destination = Destination(resume, True, sources.paths)
+        report = checkpoint.circumstances.report if report is None else report
 
-    resolve_machine(config)  # Refuses impossible settings before any long read.
+    config, report = own.settled(config), report is not False
+    resolve_machine(config)  # These two refuse what is impossible before any long read.
+    destination.refuse_if_taken()
     dataset = sources.read(config)
-    state = checkpoint.loop if checkpoint else None
-    clock = Clock(state.seconds if state else 0.0)
-    problem = prepare(dataset, config)
-    if checkpoint and checkpoint.fingerprint != problem.fingerprint:
-        raise DensefitError(f"the data has changed since the run in {resume} was stopped")
+    states = checkpoint.states if checkpoint else {}
+    clock = Clock(max((state.seconds for state in states.values()), default=0.0))
+    problem = prepare(dataset, config, sources.apart)
+    del dataset  # A table's cells take more room than its encoded rows.
+    if checkpoint:
+        _refuse_other_data(checkpoint.circumstances, problem, resume)
     announce(problem.notes, progress)
 
-    with run_folder(out, problem.name) as folder:
+    with destination.open(problem.name) as folder:
+        keeper = None
         if folder:
-            hooks = replace(hooks, checkpoint=partial(_save, folder, sources, problem, hooks))
-        model = fit_and_keep(problem, config, hooks, folder, progress, clock, state)
+            spares = (
+                checkpoint.circumstances.spares_model
+                if checkpoint
+                else (folder / MODEL_FILE).exists()
+            )
+            prints = problem.fingerprint, problem.test_fingerprint
+            keeper = Keeper(
+                folder, Circumstances(sources.locations(), *prints, own.roles, report, spares)
+            )
+        model = fit_with_progress(problem, config, own, progress, keeper, clock, states)
         conclude(model, problem, folder, report)
     return model
 
 
-def _save(
-    folder: Path,
-    sources: Sources,
-    problem: Problem,
-    hooks: Hooks,
-    config: Resolved,
-    state: LoopState,
-) -> None:
-    augments = hooks.augment is not None
-    Checkpoint(config, state, sources.locations(), problem.fingerprint, augments).save(folder)
-
-
-def _resumed_sources(checkpoint: Checkpoint, given: Sources, hooks: Hooks) -> Sources:
-    if checkpoint.has_own_augmentation != (hooks.augment is not None):
-        raise DensefitError("resume with the same augment function that the run started with")
-    if given.data is None and not checkpoint.locations:
+def _resumed_sources(checkpoint: Checkpoint, given: Sources, own: Own) -> Sources:
+    before = checkpoint.circumstances
+    if changed := set(before.own_roles) ^ set(own.roles):
+        raise DensefitError(f"resume with the same {changed.pop()} that the run started with")
+    if given.data is None and not before.locations:
         raise DensefitError("this run's data came from memory; pass it again, with resume=")
     again = {name: source for name, source in given._asdict().items() if source is not None}
-    return Sources(**checkpoint.locations | again)
+    return Sources(**before.locations | again)
+
+
+def _refuse_other_data(before: Circumstances, problem: Problem, folder: object) -> None:
+    is_same_test = before.test_fingerprint in (None, problem.test_fingerprint)
+    if before.fingerprint != problem.fingerprint or not is_same_test:
+        what = "data" if is_same_test else "test data"
+        raise DensefitError(f"the {what} has changed since the run in {folder} was stopped")

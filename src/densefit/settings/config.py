@@ -12,8 +12,8 @@ import msgspec
 import numpy as np
 from msgspec import Meta
 
-from densefit.data.cells import as_text
 from densefit.data.options import ReadOptions, about
+from densefit.data.spelling import as_text
 from densefit.net.activations import ActivationName
 from densefit.net.losses import OutputName
 from densefit.support.errors import DensefitError, reading
@@ -35,6 +35,31 @@ _REOPENS = dict.fromkeys(LENGTHS, LENGTHS) | {
     "time": (*LENGTHS, "refit"),
     "hidden": ("tiles", "fan_in"),
     "device": ("backend",),
+    "folds": ("validation", "refit", "stages"),
+    "validation": ("folds",),
+    "target": ("task", "loss"),
+}
+
+# Under these, data is read and split as it was for the checkpoints and studies of format 1.
+FORMAT_1_SETTINGS = {"task": "classification", "audit": False, "folds": 1}
+SCIKIT_LEARN_NAMES = {
+    "hidden_layer_sizes": "hidden",
+    "solver": "optimiser",
+    "alpha": "l2, which is alpha / batch_size",
+    "learning_rate_init": "learning_rate",
+    "power_t": "schedule and decay",
+    "max_iter": "epochs, or time in seconds",
+    "max_fun": "epochs",
+    "beta_1": "momentum",
+    "beta_2": "square_momentum",
+    "early_stopping": "patience",
+    "n_iter_no_change": "patience",
+    "tol": "patience",
+    "validation_fraction": "validation",
+    "warm_start": "partial_fit",
+    "nesterovs_momentum": "momentum",
+    "epsilon": "optimiser, whose epsilon is fixed",
+    "verbose": "callbacks, or history_ afterwards",
 }
 
 
@@ -44,6 +69,8 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
 
     recipe: A[Literal["auto", "plain"], about(
         "auto chooses all that is left open; plain chooses nothing.", RUN)] | None = None
+    task: A[Literal["classification", "regression", "multilabel"], about(
+        "What to predict; inferred if open.", RUN)] | None = None
     time: A[Positive, about(
         "Seconds to spend. The network and schedule are sized to fit.", RUN)] | None = None
     epochs: A[Count, about("Passes over the data; iterations for L-BFGS.", RUN)] | None = None
@@ -71,8 +98,8 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     tiles: A[Counts, about("The prior's tiles along a side, for each layer.", NET)] | None = None
     fan_in: A[Counts, about("The inputs that a tile reads, for each layer.", NET)] | None = None
 
-    features: A[Literal["compact", "robust", "standard", "centred", "raw"], about(
-        "What the network sees. compact is for images, robust for tables.", INPUT)] | None = None
+    features: A[Literal["compact", "sparse", "robust", "standard", "centred", "raw"], about(
+        "What the network sees. compact is for images, sparse for tables.", INPUT)] | None = None
     side: A[Count, about("The compact image's longer side.", INPUT)] | None = None
     whitening: A[float, about(
         "Divide each frequency by its variance to this power.", INPUT, ge=0, le=0.5)] | None = None
@@ -87,6 +114,8 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
         "Shifted and mirrored copies to average at prediction.", MOVES, ge=1, le=10)] | None = None
 
     optimiser: A[Literal["adamw", "sgd", "lbfgs"], about("The optimiser.", STEP)] | None = None
+    loss: A[Literal["cross_entropy", "squared", "absolute", "poisson", "custom"], about(
+        "What to minimise. All but the first predict a number.", STEP)] | None = None
     learning_rate: A[Positive, about("The rate, at its peak.", STEP)] | None = None
     batch_size: A[Count, about("Rows in a step.", STEP)] | None = None
     momentum: A[Share, about("SGD's momentum, or Adam's first beta.", STEP)] | None = None
@@ -102,6 +131,8 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     class_weight: A[Literal["equal", "balanced"] | dict[str, Amount], about(
         "equal, balanced, or weights such as cat=1,dog=3.", STEP)] | None = None
 
+    folds: A[int, about(
+        "Average a network for each fold; 1 is a single network.", STOP, ge=1, le=50)] | None = None
     validation: A[Share, about("The share of rows to hold out.", STOP)] | None = None
     check_every: A[Count, about("Steps between checks of the validation loss.", STOP)] | None = None
     patience: A[Natural, about(
@@ -113,9 +144,10 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     refit: A[bool, about("Then train again, on the validation rows too.", STOP)] | None = None
 # fmt: on
 
-
-# A Config with nothing that training needs left open. Its fields are never None.
-Resolved = Any
+    @property
+    def reads_text(self) -> bool:
+        is_automatic = self.recipe != "plain" and self.audit is not False
+        return self.features == "sparse" or (is_automatic and self.features is None)
 
 
 class Setting(NamedTuple):
@@ -145,7 +177,7 @@ def _settings() -> Iterator[Setting]:
 SETTINGS = {setting.name: setting for setting in _settings()}
 
 
-def make_config(base: Config | PathLike | None = None, /, **settings: Any) -> Config:
+def make_config(base: Config | PathLike | None = None, /, **settings: object) -> Config:
     """Check settings and lay them over a base. Values may be spelled as on the command line."""
     values = as_dict(base) if isinstance(base, Config) else read_toml(base) if base else {}
     given = {name: value for name, value in settings.items() if value is not None}
@@ -156,7 +188,7 @@ def make_config(base: Config | PathLike | None = None, /, **settings: Any) -> Co
     return Config(**{name: _checked(name, value) for name, value in (values | given).items()})
 
 
-def fill(config: Config, **choices: Any) -> Resolved:
+def fill(config: Config, **choices: object) -> Config:
     """Give these values to the settings that are still open."""
     still_open = {name: value for name, value in choices.items() if getattr(config, name) is None}
     return msgspec.structs.replace(config, **still_open)
@@ -166,7 +198,7 @@ def has_length(config: Config) -> bool:
     return any(getattr(config, name) for name in LENGTHS)
 
 
-def as_dict(config: Config) -> dict[str, Any]:
+def as_dict(config: Config) -> dict[str, object]:
     return {name: v for name, v in msgspec.structs.asdict(config).items() if v is not None}
 
 
@@ -174,7 +206,7 @@ def to_toml(config: Config) -> bytes:
     return msgspec.toml.encode(as_dict(config))
 
 
-def spell(value: Any) -> str:
+def spell(value: object) -> str:
     """A value as the command line takes it, rounded for reading."""
     if isinstance(value, tuple):
         return ",".join(map(spell, value)) or "none"
@@ -183,12 +215,14 @@ def spell(value: Any) -> str:
     return "" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
-def read_toml(path: PathLike) -> dict[str, Any]:
+def read_toml(path: PathLike) -> dict[str, object]:
     with reading(path, "a TOML file"):
         return tomllib.loads(Path(path).read_text("utf-8-sig"))
 
 
 def find_setting(name: str) -> Setting:
+    if name in SCIKIT_LEARN_NAMES:
+        raise DensefitError(f"{name} is scikit-learn's name; here, use {SCIKIT_LEARN_NAMES[name]}")
     if name not in SETTINGS:
         close = difflib.get_close_matches(name, SETTINGS, n=1)
         hint = f"; did you mean {close[0]!r}?" if close else ""
@@ -196,7 +230,7 @@ def find_setting(name: str) -> Setting:
     return SETTINGS[name]
 
 
-def _checked(name: str, value: Any) -> Any:
+def _checked(name: str, value: object) -> Any:
     setting = find_setting(name)
     try:
         kind = Config.__annotations__.get(name) or ReadOptions.__annotations__[name]
@@ -207,9 +241,12 @@ def _checked(name: str, value: Any) -> Any:
         raise DensefitError(f"{name} cannot be {value!r}: {rule}") from None
 
 
-def _respelled(setting: Setting, value: Any) -> Any:
+def _respelled(setting: Setting, value: object) -> object:
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
+    if setting.name == "target":  # A name may hold a comma, so several come as a list.
+        names = [str(each) for each in (value if isinstance(value, list | tuple) else [value])]
+        return names if len(names) > 1 else next(iter(names), None)
     if isinstance(value, str):
         if setting.name == "class_weight" and "=" in value:
             value = dict(pair.rpartition("=")[::2] for pair in value.split(","))

@@ -5,8 +5,10 @@ A tree of records is stored as one JSON value, with each array replaced by a ten
 
 import hashlib
 import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import msgspec
 import numpy as np
@@ -16,34 +18,56 @@ import safetensors.numpy
 from densefit.support.errors import DensefitError, reading
 from densefit.support.files import PathLike, write_file
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Record = TypeVar("Record")
+Content = dict[str, Any]  # Decoded JSON, whose types are known only once it is checked.
+# Turns the content of one format into that of the next.
+Migration = Callable[[Content, dict[str, np.ndarray]], Content]
 
 
-def write_archive(path: PathLike, kind: str, record: object) -> None:
-    tensors: dict[str, np.ndarray] = {}
+@dataclass(frozen=True)
+class Archive(Generic[Record]):
+    kind: str
+    record_type: type[Record]
+    migrations: Mapping[int, Migration]  # By the format that each starts from.
 
-    def store(array: np.ndarray) -> dict[str, str]:
-        name = f"tensor{len(tensors)}"
-        # safetensors would save the wrong values for a strided array.
-        tensors[name] = np.ascontiguousarray(array)
-        return {"tensor": name}
+    def write(self, path: PathLike, record: Record) -> None:
+        tensors: dict[str, np.ndarray] = {}
 
-    content = msgspec.to_builtins(record, enc_hook=store, str_keys=True)
-    header = {
-        "kind": kind,
-        "version": FORMAT_VERSION,
-        "sha256": _checksum(content, tensors),
-        "content": content,
-    }
-    write_file(path, safetensors.numpy.save(tensors, {"densefit": json.dumps(header)}))
+        def store(array: np.ndarray) -> dict[str, str]:
+            name = f"tensor{len(tensors)}"
+            # safetensors would save the wrong values for a strided array.
+            tensors[name] = np.ascontiguousarray(array)
+            return {"tensor": name}
 
+        content = msgspec.to_builtins(record, enc_hook=store, str_keys=True)
+        header = {
+            "kind": self.kind,
+            "version": FORMAT_VERSION,
+            "sha256": _checksum(content, tensors),
+            "content": content,
+        }
+        write_file(path, safetensors.numpy.save(tensors, {"densefit": json.dumps(header)}))
 
-def read_archive(path: PathLike, kind: str, record_type: type[Record]) -> Record:
-    Path(path).stat()  # Its error names a missing file; that of safetensors does not.
-    with reading(path, f"a densefit {kind}"), safetensors.safe_open(path, "numpy") as file:
-        metadata = file.metadata() or {}
+    def read(self, path: PathLike) -> Record:
+        Path(path).stat()  # Its error names a missing file; that of safetensors does not.
+        with reading(path, f"a densefit {self.kind}"), safetensors.safe_open(path, "numpy") as file:
+            header = self._header(file.metadata() or {})
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            content = header["content"]
+            if header["sha256"] != _checksum(content, tensors):
+                raise DensefitError("the file is damaged: its checksum does not match")
+            for version in range(header["version"], FORMAT_VERSION):
+                content = self.migrations[version](content, tensors)
+            return msgspec.convert(
+                content,
+                self.record_type,
+                str_keys=True,
+                dec_hook=lambda _, link: tensors[link["tensor"]],
+            )
+
+    def _header(self, metadata: dict[str, str]) -> Content:
         if "densefit" not in metadata:
             raise DensefitError("densefit did not write this safetensors file")
         header = json.loads(metadata["densefit"])
@@ -52,17 +76,12 @@ def read_archive(path: PathLike, kind: str, record_type: type[Record]) -> Record
                 f"a newer densefit wrote this file (format {header['version']}, and this "
                 f"release reads up to {FORMAT_VERSION}); upgrade densefit"
             )
-        if header["kind"] != kind:
-            raise DensefitError(f"this is a {header['kind']}, not a {kind}")
-        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        if header["sha256"] != _checksum(header["content"], tensors):
-            raise DensefitError("the file is damaged: its checksum does not match")
-        return msgspec.convert(
-            header["content"], record_type, dec_hook=lambda _, link: tensors[link["tensor"]]
-        )
+        if header["kind"] != self.kind:
+            raise DensefitError(f"this is a {header['kind']}, not a {self.kind}")
+        return header
 
 
-def _checksum(content: Any, tensors: dict[str, np.ndarray]) -> str:
+def _checksum(content: Content, tensors: dict[str, np.ndarray]) -> str:
     digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode())
     for name, tensor in sorted(tensors.items()):
         digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())

@@ -11,6 +11,8 @@ from array_api_compat import array_namespace, is_array_api_obj
 Array = Any
 Record = TypeVar("Record")
 
+_NUMBERS_PER_SCAN = 4_000_000
+
 
 def namespace(array: Array) -> Any:
     """The array API's functions for this array, by convention called `xp`."""
@@ -42,6 +44,11 @@ def map_values(convert: Callable[[np.ndarray], Array], record: Record) -> Record
 def slices(count: int, size: int) -> list[slice]:
     """Cut `count` rows into runs of at most `size`."""
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def scans(array: np.ndarray) -> list[slice]:
+    """Runs of rows that are small enough to copy, even if the array lies on disk."""
+    return slices(len(array), max(1, _NUMBERS_PER_SCAN // max(1, array[:1].size)))
 
 
 def is_sparse(data: object) -> bool:

@@ -4,6 +4,7 @@ import importlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from types import ModuleType
+from typing import SupportsIndex
 
 
 class DensefitError(ValueError):
@@ -12,6 +13,10 @@ class DensefitError(ValueError):
 
 class DivergedError(DensefitError):
     """The loss blew up during training."""
+
+
+class DensefitWarning(UserWarning):
+    """Something was left out, guessed or could not be read, and the work went on."""
 
 
 @contextmanager
@@ -26,6 +31,8 @@ def reading(source: object, kind: str) -> Iterator[None]:
         raise DensefitError(f"{source}: {error}") from None
     except (FileNotFoundError, PermissionError):
         raise
+    except MemoryError:
+        raise DensefitError(f"{source}: there is not enough memory to read it") from None
     except Exception as error:
         cause = " ".join(str(error).split()) or type(error).__name__
         raise DensefitError(f"{source} is damaged or is not {kind}: {cause}") from error
@@ -40,6 +47,10 @@ def import_extra(module: str, extra: str) -> ModuleType:
             f"this needs the {extra} extra: in densefit's source folder, "
             f'run pip install ".[{extra}]"'
         ) from None
+
+
+def counted(count: SupportsIndex, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def listing(values: Sequence[object], most: int = 8) -> str:

@@ -19,6 +19,8 @@ class Limit:
 
 PIXELS = Limit(150_000_000, "pixels")
 COLUMNS = Limit(50_000, "columns")
+SPARSE_COLUMNS = Limit(20_000_000, "columns")
+ROW = Limit(2**24, "characters")
 CATEGORIES = Limit(100_000, "categories")
 CLASSES = Limit(10_000, "classes")
 UNPACKED = Limit(8 * 2**30, "bytes when unpacked")

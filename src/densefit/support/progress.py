@@ -1,12 +1,9 @@
-"""Notices and progress bars. Both go to standard error; bars only where someone is watching."""
+"""Progress bars, on standard error and only where someone is watching."""
 
-import logging
 import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-
-log = logging.getLogger("densefit")
 
 # Takes the share that is done, and a few words on how it goes.
 ShowProgress = Callable[[float, str], None]

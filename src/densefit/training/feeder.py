@@ -1,49 +1,42 @@
-"""Batches for given steps. They depend on the seed and the step alone, so a run can resume."""
+"""Batches for given steps.
 
-from collections.abc import Callable
-from functools import lru_cache
+The same seed, steps and threads give the same ones, so a run can resume.
+"""
 
 import numpy as np
 
 from densefit.backends.engine import Batches, Engine
-from densefit.features.augmentation import Augmentation
-from densefit.model.scorer import Features
-from densefit.settings.config import Resolved
-from densefit.support.arrays import Array, map_arrays, slices, take_rows
+from densefit.net.lookups import Mixed
+from densefit.settings.plans import Descent, steps_per_epoch
+from densefit.support.arrays import Array, slices, take_rows
 from densefit.support.errors import DensefitError
-from densefit.training.problem import Part
-from densefit.training.schedules import steps_per_epoch
-
-# Takes a copy of some rows and returns altered ones. Several threads may call it at once.
-Augment = Callable[[Array, np.random.Generator], Array]
+from densefit.training.driver import Job
+from densefit.training.staging import Staged
 
 _ORDER, _FLIPS, _FIELDS, _MOVES = range(4)  # Separate streams of random numbers.
 
 
-def augmentation_of(config: Resolved) -> Augmentation:
-    return Augmentation(config.shift, config.rotation, config.scale, config.mirror, config.elastic)
-
-
 class Feeder:
-    def __init__(
-        self, part: Part, features: Features, config: Resolved, engine: Engine, own: Augment | None
-    ) -> None:
-        self.part, self.config, self.engine, self.own_augmentation = part, config, engine, own
-        self.rows = engine.put(part.rows)
-        self.features = map_arrays(engine.put, features)
-        self.steps_per_epoch = steps_per_epoch(len(part), config.batch_size)
-        self.row_size = max(int(np.prod(part.rows.shape[1:])), features.width)
-        self.augmentation = augmentation_of(config)
+    def __init__(self, job: Job, plan: Descent, engine: Engine) -> None:
+        part = job.split.train
+        self.plan, self.seed, self.engine = plan, job.plan.seed, engine
+        self.own_augmentation, self.augmentation = job.own.augment, job.plan.augmentation
+        self.rows, self.index, self.features, self.sparse = Staged.of(
+            part, job.features, engine, not job.own.augment
+        )
+        self.targets, self.weights = job.target.for_training(part.truth), part.weights
+        self.steps_per_epoch = steps_per_epoch(len(part), plan.batch_size)
+        self.row_size = max(int(np.prod(part.rows.shape[1:])), job.features.width)
         if self.augmentation:
             height, width = part.rows.shape[1:3]
             self.fields = engine.put(
                 self.augmentation.field_bank(height, width, self._random(_FIELDS))
             )
         self.flip_phases = self._random(_FLIPS).integers(2, size=len(part), dtype=np.uint8)
-        self._order = lru_cache(2)(self._draw_order)
+        self._orders: dict[int, np.ndarray] = {}
 
     def batches(self, steps_done: int, count: int) -> Batches:
-        size, epoch_rows = self.config.batch_size, self.steps_per_epoch * self.config.batch_size
+        size, epoch_rows = self.plan.batch_size, self.steps_per_epoch * self.plan.batch_size
         start, stop = steps_done * size, (steps_done + count) * size
         places = np.concatenate(
             [
@@ -51,7 +44,7 @@ class Feeder:
                 for epoch in range(start // epoch_rows, (stop - 1) // epoch_rows + 1)
             ]
         )
-        inputs, chosen = self.engine.room_for(len(places), self.features), self.part.index[places]
+        inputs, chosen = self.engine.room_for(len(places), self.features), self.index[places]
 
         def prepare(piece: slice) -> None:
             if self.augmentation or self.own_augmentation:
@@ -59,13 +52,14 @@ class Feeder:
                 # Mirroring each image on alternate epochs beats tossing a coin (Jordan 2024).
                 epochs = (start + np.arange(piece.start, piece.stop)) // epoch_rows
                 flips = (self.flip_phases[places[piece]] + epochs) % 2 == 1
-                inputs[piece] = self.features(self._augmented(chosen[piece], flips, random))
+                inputs[piece] = self.features.dense(self._augmented(chosen[piece], flips, random))
             else:
                 self.engine.fill_features(inputs[piece], self.features, self.rows, chosen[piece])
 
         self.engine.team.map(prepare, slices(len(places), self._piece_rows(len(places))))
         put = self.engine.put
-        return Batches(inputs, put(self.part.labels[places]), put(self.part.weights[places]))
+        mixed = inputs if self.sparse is None else Mixed(inputs, self.sparse[places])
+        return Batches(mixed, put(self.targets[places]), put(self.weights[places]))
 
     def _augmented(
         self, chosen: np.ndarray, flips: np.ndarray, random: np.random.Generator
@@ -85,12 +79,14 @@ class Feeder:
         pieces += -pieces % self.engine.team.size if pieces > 1 else 0
         return -(-rows // pieces)
 
-    def _draw_order(self, epoch: int) -> np.ndarray:
+    def _order(self, epoch: int) -> np.ndarray:
         """Every row once. The last batch is filled up with the epoch's first rows."""
-        order = self._random(_ORDER, epoch if self.config.shuffle else 0).permutation(
-            len(self.part)
-        )
-        return np.resize(order, self.steps_per_epoch * self.config.batch_size)
+        if epoch not in self._orders:
+            order = self._random(_ORDER, epoch if self.plan.shuffle else 0).permutation(
+                len(self.index)
+            )
+            self._orders = {epoch: np.resize(order, self.steps_per_epoch * self.plan.batch_size)}
+        return self._orders[epoch]
 
     def _random(self, *stream: int) -> np.random.Generator:
-        return np.random.default_rng([self.config.seed, 1, *stream])
+        return np.random.default_rng([self.seed, 1, *stream])

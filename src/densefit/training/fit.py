@@ -1,29 +1,39 @@
-"""One training run in memory: resolve the settings, run the loop, calibrate."""
+"""One run in memory: plan it, train its members, and calibrate them on the held-out rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 
-from densefit.backends.choice import ready_engine
-from densefit.model.model import Model, ModelRecord
-from densefit.model.scorer import Features
-from densefit.net.initialisers import Initialiser
+from densefit.backends.choice import engine_type
+from densefit.model.model import Model
+from densefit.model.record import ModelRecord
+from densefit.problem.problem import Part, Problem
 from densefit.recipes import resolve, resolve_machine
-from densefit.settings.config import Config, Resolved
-from densefit.support.arrays import map_arrays, to_numpy
-from densefit.support.errors import DensefitError
-from densefit.support.progress import ShowProgress
+from densefit.settings.config import Config
+from densefit.settings.plans import Machine, Plan, piece_of
 from densefit.support.team import assemble_team
-from densefit.training import assembly, lbfgs
+from densefit.targets.evaluation import Evaluation
 from densefit.training.clock import Clock, deferred_signals
-from densefit.training.feeder import Augment, Feeder
 from densefit.training.history import Check
-from densefit.training.loop import Loop, LoopState
-from densefit.training.monitor import Callback, Monitor
-from densefit.training.problem import Problem
+from densefit.training.hooks import Observer, Own
+from densefit.training.members import Trainer
+from densefit.training.state import LoopState
+from densefit.training.strategies import Result, train_members
+from densefit.training.warming import warm_up
+
+
+@dataclass(frozen=True)
+class HeldOutScores:
+    """Each validation row's scores, from a network that never trained on it."""
+
+    part: Part
+    scores: np.ndarray
+    folds: np.ndarray
+    judge: Model  # The first of those networks, which held out the rows of fold 0.
 
 
 class TrainedModel(Model):
@@ -35,20 +45,32 @@ class TrainedModel(Model):
         config: Config,
         history: list[Check],
         seconds: float,
-        before_refit: "TrainedModel | None" = None,
+        held_out: HeldOutScores | None,
     ) -> None:
         super().__init__(record)
-        self._before_refit = before_refit
         self.config = config
-        self.history = history
+        self.history = history  # With folds, of the first.
         self.seconds = seconds  # What counts against a time budget.
-        self.metrics: dict[str, Any] = {}  # `densefit.train` fills in these two.
+        self.held_out = held_out
+        # `densefit.train` fills in these three. The metrics are JSON.
+        self.evaluations: dict[str, Evaluation] = {}
+        self.metrics: dict[str, Any] = {}
         self.folder: Path | None = None
 
-    @property
-    def validated(self) -> "TrainedModel":
-        """The model to score validation rows with: after a refit, the one that never saw them."""
-        return self._before_refit or self
+    def validate(self, is_weighted: bool = False) -> Evaluation:
+        assert self.held_out
+        part = self.held_out.part
+        return self.record.target.evaluate(
+            self.held_out.scores, part.truth, part.weights if is_weighted else None
+        )
+
+    def score_part(self, part: Part) -> Evaluation:
+        scores = self.scores(part.rows, part.index, threads=self.config.threads)
+        return self.record.target.evaluate(scores, part.truth)
+
+    def __getstate__(self) -> dict[str, object]:
+        """The held-out rows share their array with the training rows, which are not the model's."""
+        return vars(self) | {"held_out": None, "evaluations": {}}
 
 
 class Interrupted(KeyboardInterrupt):
@@ -59,104 +81,54 @@ class Interrupted(KeyboardInterrupt):
         self.model, self.signal_number = model, signal_number
 
 
-@dataclass(frozen=True)
-class Hooks:
-    """Functions that take part in a run. They cannot be stored, unlike settings."""
-
-    initialiser: Initialiser | None = None
-    augment: Augment | None = None
-    callbacks: Sequence[Callback] = ()
-    resolved: Callable[[Resolved], object] = lambda config: None
-    progress: ShowProgress = lambda done, status: None
-    checkpoint: Callable[[Resolved, LoopState], object] | None = None
-
-
-NO_HOOKS = Hooks()
-
-
 def fit(
     problem: Problem,
     config: Config,
-    hooks: Hooks = NO_HOOKS,
+    own: Own = Own(),  # noqa: B008
+    observer: Observer = Observer(),  # noqa: B008
     clock: Clock | None = None,
-    resume: LoopState | None = None,
+    resume: Mapping[int, LoopState] | None = None,
 ) -> TrainedModel:
-    clock, settings = clock or Clock(), resolve_machine(config)
-    hooks.progress(0.0, "loading the kernels; the very first run compiles them")
+    clock, config = clock or Clock(), resolve_machine(own.settled(config))
+    machine = piece_of(config, Machine)
+    observer.progressed(0.0, "loading the kernels; the very first run compiles them")
     with clock.paused():
-        engine_type = ready_engine(settings.backend, settings.device)
-    with assemble_team(settings.threads) as team:
-        speed = settings.time and engine_type.work_rate(team, settings.device)
-        work = speed and speed * max(settings.time - clock.seconds, 0.01)
-        settings = resolve(settings, problem, work)
-        hooks.resolved(settings)
-        features = assembly.fit_features(settings, problem)
-        network = assembly.build_network(settings, problem, features, hooks.initialiser)
-        engine = engine_type(network.state, assembly.step_rule(settings), team)
-        problem = problem.weighted(settings.class_weight)
-        monitor = Monitor(settings, engine, features, problem.validation, hooks.callbacks)
-        feeder = Feeder(problem.train, features, settings, engine, hooks.augment)
-        loop = Loop(settings, engine, feeder, monitor, clock)
+        engine = engine_type(machine.backend, machine.device)
+    with assemble_team(machine.threads) as team:
+        work = config.time and engine.work_rate(team, machine.device) * max(
+            config.time - clock.seconds, 0.01
+        )
+        plan = Plan.of(resolve(config, problem, work))
+        with clock.paused():
+            warm_up(engine, plan, problem, own, team)
+        observer.planned(plan)
         with deferred_signals() as signals:
-            if settings.optimiser == "lbfgs":
-                settings = _run_lbfgs(loop, hooks, signals)
-            else:
-                settings = _run(loop, hooks, signals, resume)
-        record = _finish(problem, settings, features, monitor)
-    model = TrainedModel(record, settings, monitor.findings.history, clock.seconds)
+            trainer = Trainer(problem, plan, own, observer, clock, signals, dict(resume or {}))
+            result = train_members(trainer, team)
+    model = _assemble(trainer, result)
     if signals:
         raise Interrupted(model, signals[0])
     return model
 
 
-def _run(loop: Loop, hooks: Hooks, signals: list[int], resume: LoopState | None) -> Resolved:
-    if resume:
-        loop.restore(resume)
-    config, saved_at = loop.config, loop.clock.seconds
-    while not loop.finished and not signals:
-        loop.advance()
-        hooks.progress(loop.progress, _status(loop.monitor.findings.history))
-        is_due = loop.clock.seconds - saved_at >= config.checkpoint_every
-        if hooks.checkpoint and is_due and not loop.finished:
-            hooks.checkpoint(config, loop.state())
-            saved_at = loop.clock.seconds
-    if loop.monitor.was_told_to_stop:
-        config = msgspec.structs.replace(config, refit=False)
-    if hooks.checkpoint and (signals or config.refit):  # A stopped refit starts again from here.
-        hooks.checkpoint(config, loop.state())
-    return msgspec.structs.replace(config, **loop.resolved_length())
-
-
-def _run_lbfgs(loop: Loop, hooks: Hooks, signals: list[int]) -> Resolved:
-    """SciPy keeps its state to itself, so a resumed run starts over, to the same end."""
-    if hooks.augment:
-        raise DensefitError("L-BFGS needs a fixed cost, so no dropout or augmentation")
-    start = loop.state()
-
-    def carry_on(done: float) -> bool:
-        hooks.progress(done, _status(loop.monitor.findings.history))
-        return not signals
-
-    iterations = lbfgs.minimise(loop.config, loop.feeder.part, loop.monitor, loop.clock, carry_on)
-    if signals and hooks.checkpoint:
-        hooks.checkpoint(loop.config, start)
-    return msgspec.structs.replace(loop.config, time=None, epochs=loop.config.epochs or iterations)
-
-
-def _finish(
-    problem: Problem, config: Resolved, features: Features, monitor: Monitor
-) -> ModelRecord:
-    state, views = monitor.chosen_state(), assembly.prediction_views(config, problem)
-    temperature = monitor.validate(state, views)[1] if config.calibrate else 1.0
-    network = map_arrays(to_numpy, state)
-    return ModelRecord(
-        problem.form, features, network, problem.classes, config.output, views, temperature
-    )
-
-
-def _status(history: list[Check]) -> str:
-    if not history:
-        return ""
-    accuracy = history[-1].validation_accuracy
-    status = f"epoch {history[-1].epoch:.0f}, loss {history[-1].training_loss:.3f}"
-    return status if accuracy is None else f"{status}, validation {accuracy:.1%}"
+def _assemble(trainer: Trainer, result: Result) -> TrainedModel:
+    problem, plan, held_out = trainer.problem, trainer.plan, None
+    members = tuple(each.member for each in result.members)
+    codes = {
+        place: np.concatenate([member.features.codes_in_use(place) for member in members])
+        for place in range(len(getattr(problem.form, "columns", ())))
+    }
+    record = ModelRecord(problem.form.keeping(codes), problem.target, members, trainer.views)
+    if parts := [each.validation for each in result.judged if each.validation]:
+        part = sum(parts[1:], parts[0])
+        scores = np.concatenate(
+            [e.scores for e in result.judged if e.scores is not None], dtype=np.float64
+        )
+        target = problem.target.calibrated(scores, part.truth, part.weights, plan.judging.calibrate)
+        record = msgspec.structs.replace(record, target=target)
+        judge = Model(msgspec.structs.replace(record, members=(result.judged[0].member,)))
+        held_out = HeldOutScores(
+            part, scores, np.repeat(range(len(parts)), list(map(len, parts))), judge
+        )
+    config = msgspec.structs.replace(plan.config, **result.replay)
+    return TrainedModel(record, config, result.judged[0].history, trainer.clock.seconds, held_out)

@@ -16,16 +16,29 @@ class Check(msgspec.Struct, frozen=True):
     # smoothing, but without the L2 penalty.
     training_loss: float
     validation_loss: float | None
-    validation_accuracy: float | None
+    validation_score: float | None
     gradient_norm: float  # Of the weights: the root mean square over those batches.
     layer_gradient_norms: tuple[float, ...]
+    score_name: str | None = "accuracy"
+
+    @property
+    def validation_accuracy(self) -> float | None:
+        return self.validation_score if self.score_name == "accuracy" else None
+
+    @property
+    def status(self) -> str:
+        score = (
+            f", validation {self.score_name} {self.validation_score:.3f}" if self.score_name else ""
+        )
+        return f"epoch {self.epoch:.0f}, loss {self.training_loss:.3f}{score}"
 
 
-def history_csv(history: Sequence[Check]) -> str:
+def history_csv(history: Sequence[Check], score_name: str) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
+    names = [name.replace("score", score_name) for name in Check.__struct_fields__[:-2]]
     layers = range(1, len(history[0].layer_gradient_norms) + 1) if history else ()
-    writer.writerow([*Check.__struct_fields__[:-1], *(f"gradient_norm_{n}" for n in layers)])
-    for *figures, norms in map(msgspec.structs.astuple, history):
+    writer.writerow([*names, *(f"gradient_norm_{n}" for n in layers)])
+    for *figures, norms, _ in map(msgspec.structs.astuple, history):
         writer.writerow(f"{v:.6g}" if isinstance(v, float) else v for v in (*figures, *norms))
     return text.getvalue()

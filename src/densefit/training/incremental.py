@@ -1,87 +1,93 @@
 """Training that goes on one pass at a time, as more data arrives."""
 
-from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Self
 
 import msgspec
 import numpy as np
 
-from densefit.backends.choice import ready_engine
 from densefit.data.dataset import Dataset
-from densefit.model.model import ModelRecord
+from densefit.model.record import Member, ModelRecord
+from densefit.net import Network
+from densefit.problem.preparing import labelled_part, prepare
+from densefit.problem.problem import Split
 from densefit.recipes import resolve, resolve_machine
-from densefit.settings.config import Config, Resolved, make_config
-from densefit.support.arrays import map_arrays
+from densefit.settings.config import Config, make_config
+from densefit.settings.plans import Descent, Plan
+from densefit.support.arrays import map_arrays, to_numpy
 from densefit.support.errors import DensefitError, listing
+from densefit.support.notices import Notes
 from densefit.support.team import assemble_team
-from densefit.targets.classes import UNKNOWN, Classes, distinct_labels
+from densefit.targets.choice import AnyTarget
 from densefit.training import assembly
 from densefit.training.clock import Clock, deferred_signals
-from densefit.training.feeder import Feeder
-from densefit.training.fit import Hooks
+from densefit.training.driver import Job
+from densefit.training.hooks import Own
 from densefit.training.loop import Loop
-from densefit.training.monitor import Monitor
-from densefit.training.problem import Part, Problem, make_part, prepare
 
 
 @dataclass(frozen=True)
 class Learner:
     record: ModelRecord
-    config: Resolved
+    config: Config
     batch_size: int
-    optimiser_state: np.ndarray | None = None
+    optimiser_states: tuple[np.ndarray, ...] = ()  # One for each member.
     step: int = 0
 
     @classmethod
-    def start(cls, dataset: Dataset, config: Config, classes: Classes, hooks: Hooks) -> Self:
+    def start(cls, dataset: Dataset, config: Config, target: AnyTarget | None, own: Own) -> Self:
         """One batch says too little for the automatic recipe, so this uses the plain one."""
-        settings = make_config(config, recipe="plain", validation=0, epochs=1, refit=False)
-        problem = prepare(dataset, settings, classes)
-        settings = resolve(resolve_machine(settings), problem, None)
-        features = assembly.fit_features(settings, problem)
-        network = assembly.build_network(settings, problem, features, hooks.initialiser)
-        record = ModelRecord(problem.form, features, network.state, classes, settings.output)
-        return cls(record, settings, config.batch_size or 200)
-
-    def learn(self, dataset: Dataset, hooks: Hooks) -> Self:
-        """Make one pass over these rows, at a constant rate."""
-        record, examples = self.record, dataset.train
-        if self.config.optimiser == "lbfgs" or self.config.class_weight == "balanced":
-            raise DensefitError("L-BFGS and balanced class weights need all the data at once")
-        numbers = record.classes.encode(examples.labels)
-        if (numbers == UNKNOWN).any():
-            unknown = distinct_labels(examples.labels[numbers == UNKNOWN])
-            raise DensefitError(f"the labels {listing(unknown)} are not among the classes")
-        part = make_part(record.form.encode(examples.inputs, Counter()), examples, numbers)
-        if self.config.batch_norm and len(part) < 2:
-            raise DensefitError("batch normalisation needs batches of 2 or more rows")
-        problem = Problem(dataset.name, record.form, record.classes, part, None, None, 0.0, [])
-        config = make_config(
-            self.config,
-            epochs=1,
-            batch_size=min(self.batch_size, len(part)),
-            schedule="constant",
-            seed=self.config.seed + self.step,
+        settings = make_config(
+            config, recipe="plain", validation=0, epochs=1, refit=False, folds=1, audit=False
         )
-        return self._after_pass(config, problem.weighted(config.class_weight).train, hooks)
+        problem = prepare(dataset, settings, target=target)
+        problem.notes.notify()
+        plan = Plan.of(resolve(resolve_machine(own.settled(settings)), problem, None))
+        features = assembly.fit_features(plan.inputs, problem, problem.train)
+        member = Member(features, assembly.build_network(plan, problem, features, own).state)
+        return cls(
+            ModelRecord(problem.form, problem.target, (member,)),
+            plan.config,
+            config.batch_size or 200,
+        )
 
-    def _after_pass(self, config: Resolved, part: Part, hooks: Hooks) -> Self:
-        engine_type, features = ready_engine(config.backend, config.device), self.record.features
-        state = map_arrays(np.copy, self.record.network)
-        with assemble_team(config.threads) as team, deferred_signals() as signals:
-            engine = engine_type(state, assembly.step_rule(config), team)
-            if self.optimiser_state is not None:
-                engine.optimiser_state[...] = engine.put(self.optimiser_state)
-            feeder = Feeder(part, features, config, engine, hooks.augment)
-            monitor = Monitor(config, engine, features, None, hooks.callbacks)
-            loop = Loop(config, engine, feeder, monitor, Clock(), earlier_steps=self.step)
-            while not loop.finished and not signals:
-                loop.advance()
+    def learn(self, dataset: Dataset, own: Own) -> Self:
+        """Make one pass over these rows, at a constant rate."""
+        form, target, examples = self.record.form, self.record.target, dataset.train
+        part = labelled_part(examples, form, target, "the data", notes := Notes())
+        if not (is_known := target.is_known(part.truth)).all():
+            strangers = np.unique(examples.labels[part.index[~is_known]]).astype(str).tolist()
+            raise DensefitError(f"the labels {listing(strangers)} are not among the classes")
+        notes.notify()
+        size, seed = min(self.batch_size, len(part)), (self.config.seed or 0) + self.step
+        plan = Plan.of(
+            make_config(self.config, epochs=1, batch_size=size, schedule="constant", seed=seed)
+        )
+        if not isinstance(plan.driver, Descent) or plan.cost.class_weight == "balanced":
+            raise DensefitError("L-BFGS and balanced class weights need all the data at once")
+        if plan.network.batch_norm and len(part) < 2:
+            raise DensefitError("batch normalisation needs batches of 2 or more rows")
+
+        split, loops = Split(part, None).weighted(target, plan.cost.class_weight), []
+        with assemble_team(plan.machine.threads) as team, deferred_signals() as signals:
+            for number, member in enumerate(self.record.members):
+                network = Network(map_arrays(np.copy, member.network))
+                job = Job(plan, target, split, member.features, network, own, team, Clock())
+                loops.append(loop := Loop(job, plan.driver, earlier_steps=self.step))
+                if self.optimiser_states:
+                    loop.engine.optimiser_state[...] = loop.engine.put(
+                        self.optimiser_states[number]
+                    )
+                loop.run(lambda: not signals)
         if signals:
             raise KeyboardInterrupt
-        end = loop.state()
-        record = msgspec.structs.replace(self.record, network=end.network)
+        members = tuple(
+            Member(member.features, map_arrays(to_numpy, loop.engine.network.state))
+            for member, loop in zip(self.record.members, loops)
+        )
         return replace(
-            self, record=record, optimiser_state=end.optimiser, step=self.step + end.step
+            self,
+            record=msgspec.structs.replace(self.record, members=members),
+            optimiser_states=tuple(to_numpy(loop.engine.optimiser_state) for loop in loops),
+            step=self.step + loops[0].step,
         )

@@ -1,63 +1,91 @@
 """Full-batch L-BFGS, driven by SciPy over the flat parameter vector."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from densefit.settings.config import Resolved
+from densefit.backends.engine import Engine, StepRule
+from densefit.net import SGD
+from densefit.settings.plans import Lbfgs
 from densefit.support.arrays import slices, take_rows
-from densefit.training.clock import Clock
-from densefit.training.monitor import Monitor
-from densefit.training.problem import Part
+from densefit.support.errors import DensefitError
+from densefit.training.driver import Driver, Job
+from densefit.training.state import Findings, LoopState
+
+if TYPE_CHECKING:
+    from scipy.optimize import OptimizeResult
 
 _ROWS_AT_ONCE = 4096
 
 
-def minimise(
-    config: Resolved, part: Part, monitor: Monitor, clock: Clock, carry_on: Callable[[float], bool]
-) -> int:
-    """Train the monitor's network, and return the number of iterations taken."""
-    from scipy.optimize import minimize
+class LbfgsDriver(Driver):
+    """SciPy keeps its state to itself, so a resumed run starts over, to the same end."""
 
-    target = monitor.engine.network
-    network, loss = target.astype(np.float64), monitor.engine.rule.loss
-    # Batch normalisation needs each piece to be a fair sample.
-    part = part.sample(len(part))
-    pieces = [part[np.arange(len(part))[piece]] for piece in slices(len(part), _ROWS_AT_ONCE)]
-    record, iterations = np.zeros((1, 1 + len(network.weights))), 0
+    def __init__(self, job: Job, plan: Lbfgs) -> None:
+        if job.own.augment:
+            raise DensefitError("L-BFGS needs a fixed cost, so no dropout or augmentation")
+        # The engine takes no step here. It holds the network for the checks.
+        rule = StepRule(job.loss, SGD(), job.plan.cost.l2, plan.batch_size)
+        super().__init__(job, Engine(job.network.state, rule, job.team))
+        self.plan, self.iterations = plan, 0
 
-    def cost_and_gradient(parameters: np.ndarray) -> tuple[float, np.ndarray]:
-        network.parameters[:] = parameters
-        value, gradient = 0.0, np.zeros_like(parameters)
-        for piece in pieces:
-            inputs = monitor.features(take_rows(piece.rows, piece.index)).astype(np.float64)
-            share = len(piece) / len(part)
-            value += share * network.backpropagate(
-                inputs, piece.labels, loss, weights=piece.weights, l2=config.l2
-            )
-            gradient += share * network.gradient
-        places = network.architecture.placements
-        record[0] = value, *(np.square(gradient[place.weights]).sum() for place in places)
-        return value + network.penalty(config.l2), gradient
+    @property
+    def progress(self) -> float:
+        if self.plan.epochs:
+            return self.iterations / self.plan.epochs
+        return self.job.clock.seconds / self.job.deadline
 
-    def after_iteration(intermediate_result: Any) -> None:
-        nonlocal iterations
-        iterations += 1
-        target.parameters[:], target.statistics[:] = intermediate_result.x, network.statistics
-        stop = monitor.check(record, iterations, float(iterations), 0.0, clock.seconds)
-        done = iterations / config.epochs if config.epochs else clock.seconds / config.time
-        if not carry_on(done) or stop or done >= 1:
-            raise StopIteration
+    def run(self, carry_on: Callable[[], bool]) -> None:
+        from scipy.optimize import minimize
 
-    options = {"maxiter": 10**9, "maxfun": 10**9}
-    start = network.parameters.copy()
-    minimize(
-        cost_and_gradient,
-        start,
-        jac=True,
-        method="L-BFGS-B",
-        callback=after_iteration,
-        options=options,
-    )
-    return iterations
+        job, shown = self.job, self.engine.network
+        network, part = shown.astype(np.float64), job.split.train
+        # Batch normalisation needs each piece to be a fair sample.
+        pieces = [part.sample(len(part))[piece] for piece in slices(len(part), _ROWS_AT_ONCE)]
+        record, is_cut_short = np.zeros((1, 1 + len(network.weights))), False
+
+        def cost_and_gradient(parameters: np.ndarray) -> tuple[float, np.ndarray]:
+            network.parameters[:] = parameters
+            value, gradient = 0.0, np.zeros_like(parameters)
+            for piece in pieces:
+                inputs = job.features(take_rows(piece.rows, piece.index)).astype(np.float64)
+                targets, share = job.target.for_training(piece.truth), len(piece) / len(part)
+                value += share * network.backpropagate(
+                    inputs, targets, job.loss, weights=piece.weights, l2=job.plan.cost.l2
+                )
+                gradient += share * network.gradient
+            places = network.architecture.placements
+            record[0] = value, *(np.square(gradient[place.weights]).sum() for place in places)
+            shown.gradient[:] = gradient
+            return value + network.penalty(job.plan.cost.l2), gradient
+
+        def after_iteration(intermediate_result: "OptimizeResult") -> None:
+            nonlocal is_cut_short
+            self.iterations = count = self.iterations + 1
+            shown.parameters[:], shown.statistics[:] = intermediate_result.x, network.statistics
+            stop = self.monitor.check(record, count, float(count), 0.0, job.clock.seconds)
+            is_cut_short = not carry_on()
+            if is_cut_short or stop or self.progress >= 1:
+                raise StopIteration
+
+        options = {"maxiter": 10**9, "maxfun": 10**9}
+        start = network.parameters.copy()
+        minimize(
+            cost_and_gradient,
+            start,
+            jac=True,
+            method="L-BFGS-B",
+            callback=after_iteration,
+            options=options,
+        )
+        self.finished = not is_cut_short
+
+    def state(self) -> LoopState:
+        return LoopState(0, False, [], 0.0, Findings())
+
+    def restore(self, state: LoopState) -> None:
+        pass
+
+    def replay(self) -> dict[str, object]:
+        return {"time": None, "epochs": self.plan.epochs or max(self.iterations, 1)}

@@ -1,103 +1,99 @@
 """Checks during training: history, divergence, averaging, the best weights, early stopping."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-import msgspec
 import numpy as np
 
 from densefit.backends.engine import Engine
-from densefit.model.calibration import at_temperature, fit_temperature
-from densefit.model.evaluation import Evaluation
-from densefit.model.scorer import Features, Scorer, View
-from densefit.net.losses import log_probabilities
+from densefit.features.base import Features
+from densefit.features.images.views import View
+from densefit.model.scorer import Scorer
 from densefit.net.network import Network, NetworkState
-from densefit.settings.config import Resolved
-from densefit.support.arrays import map_arrays, to_numpy
+from densefit.problem.problem import Part
+from densefit.settings.plans import Judging
+from densefit.support.arrays import Array, namespace, to_numpy
 from densefit.support.errors import DivergedError
+from densefit.targets.target import Target
 from densefit.training.history import Check
-from densefit.training.problem import Part
-
-# Called after each check, with the network that was scored. Returning True ends training.
-Callback = Callable[[Check, Network], object]
+from densefit.training.hooks import Callback
+from densefit.training.staging import Staged
+from densefit.training.state import Findings, Weights
 
 _BLOW_UP = 50  # A loss this many times the first one has diverged.
-
-
-class Findings(msgspec.Struct):
-    history: list[Check] = []
-    first_loss: float | None = None
-    latest: NetworkState | None = None  # As it was scored: the average, if there is one.
-    best: NetworkState | None = None
-    best_loss: float | None = None
-    best_check: int = 0
 
 
 class Monitor:
     def __init__(
         self,
-        config: Resolved,
+        judging: Judging,
         engine: Engine,
+        target: Target,
         features: Features,
         validation: Part | None,
         callbacks: Sequence[Callback],
     ) -> None:
-        self.config, self.engine, self.validation = config, engine, validation
-        self.callbacks = callbacks
-        self.features = map_arrays(engine.put, features)
+        self.judging, self.engine, self.target = judging, engine, target
+        self.validation, self.callbacks = validation, callbacks
+        self.staged = validation and Staged.of(validation, features, engine)
         self.findings = Findings()
-        self.was_told_to_stop = False  # By a callback.
         self.scoring_seconds: float | None = None  # For one view of the validation rows.
-        if validation:
-            self.rows = engine.put(validation.rows)
-            self.index = engine.put(validation.index)
 
     def check(
         self, records: np.ndarray, step: int, epoch: float, rate: float, seconds: float
     ) -> bool:
         """Take the records of the steps since the last check. Return whether to stop."""
-        findings, config = self.findings, self.config
+        findings, judging, part = self.findings, self.judging, self.validation
         self._refuse_divergence(records, step)
-        findings.latest = state = self._averaged(self.engine.snapshot())
-        loss = accuracy = None
-        if self.validation:
-            scored, _ = self.validate(state)
-            loss, accuracy = scored.loss, scored.accuracy
+        findings.latest = weights = self._averaged()
+        loss = score = score_name = None
+        if part:
+            scores = self.scores(weights)
+            # Calibrating first keeps label smoothing from making an early, timid network look best.
+            target = (
+                self.target.tempered(scores, part.truth, part.weights)
+                if judging.calibrate
+                else self.target
+            )
+            scored = target.evaluate(scores, part.truth, part.weights)
+            loss, score, score_name = scored.loss, scored.score, scored.score_name
             if findings.best_loss is None or loss < findings.best_loss:
-                findings.best_loss = loss
-                findings.best, findings.best_check = state, len(findings.history)
+                findings.best_loss, findings.best_check = loss, len(findings.history)
+                findings.best = weights if judging.keep_best else None
 
         training_loss, *squares = records.mean(axis=0, dtype=np.float64).tolist()
         norms = sum(squares) ** 0.5, tuple(square**0.5 for square in squares)
-        check = Check(step, epoch, seconds, rate, training_loss, loss, accuracy, *norms)
+        check = Check(step, epoch, seconds, rate, training_loss, loss, score, *norms, score_name)
         findings.history.append(check)
-        requests = [callback(check, Network(state)) for callback in self.callbacks]
-        self.was_told_to_stop = any(request is True for request in requests)
+        requests = [callback(check, self._with_gradient(weights)) for callback in self.callbacks]
+        findings.was_told_to_stop = any(request is True for request in requests)
         waited = len(findings.history) - 1 - findings.best_check
-        out_of_patience = self.validation and config.patience and waited >= config.patience
-        return bool(out_of_patience) or self.was_told_to_stop
+        out_of_patience = part and judging.patience and waited >= judging.patience
+        return bool(out_of_patience) or findings.was_told_to_stop
 
-    def chosen_state(self) -> NetworkState:
-        best = self.findings.best if self.config.keep_best else None
-        return best or self.findings.latest or self.engine.snapshot()
+    def chosen(self) -> Weights:
+        best = self.findings.best if self.judging.keep_best else None
+        return best or self.findings.latest or self._averaged()
 
-    def validate(
-        self, state: NetworkState, views: tuple[View, ...] = (View(),)
-    ) -> tuple[Evaluation, float]:
-        """Score the validation rows, and return the temperature that was used for it.
-
-        Calibrating first keeps label smoothing from making an early, timid network look best.
-        """
-        start, engine, part = time.perf_counter(), self.engine, self.validation
-        assert part
-        scorer = Scorer(self.features, Network(state), views)
-        scores = to_numpy(scorer.in_pieces(self.rows, self.index, engine.team, engine.piece_size))
-        logs = log_probabilities(scores, self.config.output)
-        self.scoring_seconds = (time.perf_counter() - start) / len(views)
-        temperature = (
-            fit_temperature(logs, part.labels, part.weights) if self.config.calibrate else 1.0
+    def scores(self, weights: Weights, views: tuple[View, ...] = (View(),)) -> np.ndarray:
+        """The network's outputs for the validation rows."""
+        start, engine = time.perf_counter(), self.engine
+        assert self.staged
+        rows, index, features, sparse = self.staged
+        scorer = Scorer(features, Network(self._state(weights)), views)
+        scores = to_numpy(
+            scorer.in_pieces(rows, engine.put(index), engine.team, engine.piece_size, sparse)
         )
-        return Evaluation(at_temperature(logs, temperature), part.labels, part.weights), temperature
+        self.scoring_seconds = (time.perf_counter() - start) / len(views)
+        return scores
+
+    def _state(self, weights: Weights) -> NetworkState:
+        return NetworkState(
+            self.engine.network.architecture, weights.parameters, weights.statistics
+        )
+
+    def _with_gradient(self, weights: Weights) -> Network:
+        return Network(self._state(weights), _copy(self.engine.network.gradient))
 
     def _refuse_divergence(self, records: np.ndarray, step: int) -> None:
         losses = records[:, 0]
@@ -108,17 +104,23 @@ class Monitor:
             first_bad = int(np.argmin((losses < limit) & np.isfinite(records).all(axis=1)))
             raise DivergedError(
                 f"training diverged at step {step - len(losses) + first_bad + 1:,}, where the "
-                f"loss reached {losses[first_bad]:.3g}; lower the learning rate from "
-                f"{self.config.learning_rate:g}, to a tenth or less"
+                f"loss reached {losses[first_bad]:.3g}; lower the learning rate to a tenth or less"
             )
 
-    def _averaged(self, state: NetworkState) -> NetworkState:
-        earlier, checks = self.findings.latest, len(self.findings.history)
-        if earlier is None or not self.config.averaging:
-            return state
-        kept = min(self.config.averaging, checks / (checks + 3))  # Soon forgets the start.
-        return NetworkState(
-            state.architecture,
-            kept * earlier.parameters + (1 - kept) * state.parameters,
-            kept * earlier.statistics + (1 - kept) * state.statistics,
+    def _averaged(self) -> Weights:
+        earlier, checks, network = (
+            self.findings.latest,
+            len(self.findings.history),
+            self.engine.network,
         )
+        if earlier is None or not self.judging.averaging:
+            return Weights(_copy(network.parameters), _copy(network.statistics))
+        kept = min(self.judging.averaging, checks / (checks + 3))  # Soon forgets the start.
+        return Weights(
+            kept * earlier.parameters + (1 - kept) * network.parameters,
+            kept * earlier.statistics + (1 - kept) * network.statistics,
+        )
+
+
+def _copy(values: Array) -> Array:
+    return namespace(values).asarray(values, copy=True)

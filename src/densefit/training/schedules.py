@@ -1,10 +1,10 @@
-"""The learning rate as a function of the step, and how many steps there are."""
+"""The learning rate as a function of the step."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from densefit.settings.config import Resolved
+from densefit.settings.plans import Descent
 
 # A timed run decides the length of each stage as it gets there, from its speed so far.
 TIMED_STAGES = 20
@@ -15,14 +15,8 @@ def progress_at(steps: np.ndarray, stages: Sequence[int], stage_count: int) -> n
     return np.interp(steps, np.cumsum([0, *stages]), np.arange(len(stages) + 1) / stage_count)
 
 
-def learning_rates(config: Resolved, progress: np.ndarray, epochs_done: np.ndarray) -> np.ndarray:
-    if config.schedule == "linear":
-        rising = progress / max(config.warm_up, 1e-12)
-        return config.learning_rate * np.minimum(rising, (1 - progress) / (1 - config.warm_up))
-    return (
-        config.learning_rate * (config.decay if config.schedule == "decay" else 1.0) ** epochs_done
-    )
-
-
-def steps_per_epoch(rows: int, batch_size: int) -> int:
-    return -(-rows // batch_size)
+def learning_rates(plan: Descent, progress: np.ndarray, epochs_done: np.ndarray) -> np.ndarray:
+    if plan.schedule == "linear":
+        rising = progress / max(plan.warm_up, 1e-12)
+        return plan.learning_rate * np.minimum(rising, (1 - progress) / (1 - plan.warm_up))
+    return plan.learning_rate * (plan.decay if plan.schedule == "decay" else 1.0) ** epochs_done

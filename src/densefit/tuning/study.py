@@ -1,115 +1,148 @@
-"""The finished trials of a search: stored after each one, and turned into Optuna's next draw."""
+"""A search's trials, in an Optuna study whose journal is stored after each one."""
 
 import hashlib
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import msgspec
-import numpy as np
 import optuna
-from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
+from optuna.storages.journal import BaseJournalBackend
+from optuna.trial import TrialState
 
-from densefit.runs.folder import STUDY_FILE, refuse_if_taken
-from densefit.settings.config import Config, as_dict, make_config
+from densefit.runs.folder import STUDY_FILE
+from densefit.settings.config import FORMAT_1_SETTINGS, Config, as_dict, make_config
+from densefit.support.archive import Content
 from densefit.support.errors import DensefitError, reading
 from densefit.support.files import write_file
 from densefit.tuning.space import CheckedSpace, LogRange, Range
-from densefit.tuning.trial import MILESTONES, Trial
+from densefit.tuning.trial import Trial
 
-STUDY_VERSION = 1
+STUDY_VERSION = 2
 
-_TRIALS_BEFORE_PRUNING = 5
-_PRUNED_SHARE = 0.25  # Mild, since a high rate looks worst just before its schedule runs down.
-
-
-class _StudyFile(msgspec.Struct, frozen=True):
-    version: int
-    question: dict[str, Any]  # The data, the space and the other settings.
-    trials: list[Trial]
+_NAME = "densefit"
 
 
-class Study:
-    """One process owns the file, and replaces it whole, so no kill can damage it."""
+class _Journal(BaseJournalBackend):
+    """Kept in memory and written whole, so that no kill can damage it."""
 
-    def __init__(self, space: CheckedSpace, base: Config, fingerprint: str) -> None:
-        self.space = space
-        self.trials: list[Trial] = []
-        self._path: Path | None = None
-        self._distributions = {name: _distribution(values) for name, values in space.items()}
-        question = {
-            "data": fingerprint,
-            "space": space,
-            "logarithmic": sorted(name for name in space if isinstance(space[name], LogRange)),
-            "settings": as_dict(msgspec.structs.replace(base, threads=None)),
+    def __init__(self, entries: list[Content]) -> None:
+        self.entries = entries
+
+    def read_logs(self, log_number_from: int) -> Iterator[Content]:
+        return iter(self.entries[log_number_from:])
+
+    def append_logs(self, logs: list[Content]) -> None:
+        self.entries += logs
+
+
+class Question(msgspec.Struct, frozen=True):
+    """What a study is about. Another question's trials could not be compared with its own."""
+
+    space: CheckedSpace
+    base: Config
+    fingerprint: str
+
+    @property
+    def content(self) -> Content:
+        content = {
+            "data": self.fingerprint,
+            "space": self.space,
+            "logarithmic": sorted(
+                n for n, values in self.space.items() if isinstance(values, LogRange)
+            ),
+            "settings": as_dict(msgspec.structs.replace(self.base, threads=None)),
         }
-        self._question = msgspec.json.encode(question, order="sorted")
+        return msgspec.json.decode(msgspec.json.encode(content))
 
     @property
     def short_name(self) -> str:
-        return hashlib.sha256(self._question).hexdigest()[:6]
+        return hashlib.sha256(msgspec.json.encode(self.content, order="sorted")).hexdigest()[:6]
 
-    def keep_in(self, folder: Path, overwrite: bool) -> None:
-        """Store trials in this folder, and take over those that are already there."""
-        self._path = folder / STUDY_FILE
-        if overwrite or not self._path.exists():
-            refuse_if_taken(folder, overwrite)
-            return
-        with reading(self._path, "a densefit study"):
-            content = msgspec.json.decode(self._path.read_bytes())
-            if content["version"] > STUDY_VERSION:
-                raise DensefitError("a newer densefit wrote this study; upgrade densefit")
-            if content["question"] != msgspec.json.decode(self._question):
-                raise DensefitError(
-                    "this search had other data, settings or ranges; choose another --out, "
-                    "or replace it with --overwrite"
-                )
-            self.trials = [
-                msgspec.structs.replace(trial, settings=_typed(trial.settings))
-                for trial in msgspec.convert(content, _StudyFile).trials
-            ]
 
-    def start_sampling(self, sampler: str, seed: int) -> None:
-        """Tell a new Optuna study of the trials so far. Its seed moves on, so no draw repeats."""
+def read_study(folder: Path) -> Content | None:
+    """The stored study in today's format, where `trials` are still to go into the journal."""
+    if not (path := folder / STUDY_FILE).exists():
+        return None
+    with reading(path, "a densefit study"):
+        content = msgspec.json.decode(path.read_bytes())
+        if content["version"] > STUDY_VERSION:
+            raise DensefitError("a newer densefit wrote this study; upgrade densefit")
+        if content["version"] == 1:
+            content["question"]["settings"] |= FORMAT_1_SETTINGS
+            for trial in content["trials"]:
+                trial["score"] = trial["accuracy"]
+                trial["config"] = trial["config"] and trial["config"] | FORMAT_1_SETTINGS
+        return {"journal": [], "trials": []} | content
+
+
+class Study:
+    def __init__(
+        self, question: Question, stored: Content | None, folder: Path | None, sampler: str
+    ) -> None:
+        if stored and stored["question"] != question.content:
+            raise DensefitError(
+                f"the search in {folder} had other data, settings or ranges; choose another --out, "
+                "or replace it with --overwrite"
+            )
+        self.question, self.folder = question, folder
+        self._distributions = {
+            name: _distribution(values) for name, values in question.space.items()
+        }
+        self._journal = _Journal(stored["journal"] if stored else [])
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        seed = (seed + 7919 * len(self.trials)) % 2**32
-        samplers = optuna.samplers
-        chosen = (
+        storage = optuna.storages.JournalStorage(self._journal)
+        self._optuna = optuna.create_study(storage=storage, study_name=_NAME, load_if_exists=True)
+        for cut_off in self._optuna.get_trials(states=[TrialState.RUNNING]):
+            self._optuna.tell(cut_off.number, state=TrialState.FAIL)
+        for earlier in msgspec.convert(stored["trials"] if stored else [], list[Trial]):
+            self._tell(self.ask(_typed(earlier.settings))[0], earlier)
+        # The seed moves on with the trials, so that no draw repeats.
+        seed, samplers = (
+            ((question.base.seed or 0) + 7919 * len(self._optuna.trials)) % 2**32,
+            optuna.samplers,
+        )
+        is_tpe = sampler == "tpe"
+        self._optuna.sampler = (
             samplers.TPESampler(seed=seed, n_startup_trials=6)
-            if sampler == "tpe"
+            if is_tpe
             else samplers.RandomSampler(seed)
         )
-        self._optuna = optuna.create_study(sampler=chosen, direction="minimize")
-        for trial in self.trials:
-            self._tell(trial)
-
-    def draw(self) -> dict[str, Any]:
-        drawn = self._optuna.ask(self._distributions)
-        self._optuna.tell(drawn, state=optuna.trial.TrialState.FAIL)  # `add` brings its result.
-        return _typed(
-            {
-                name: drawn.params[name]
-                if isinstance(values, Range)
-                else values[drawn.params[name]]
-                for name, values in self.space.items()
-            }
-        )
-
-    def add(self, trial: Trial) -> None:
-        self.trials.append(trial)
-        if self._path:
-            content = _StudyFile(STUDY_VERSION, msgspec.json.decode(self._question), self.trials)
-            write_file(self._path, msgspec.json.encode(content))
-        self._tell(trial)
-
-    def pruning_bars(self) -> tuple[float, ...]:
-        reached = [
-            t.milestones
-            for t in self.trials
-            if t.state == "complete" and len(t.milestones) == len(MILESTONES)
+        records = (each.user_attrs.get("record") for each in self._optuna.trials)
+        trials = (msgspec.convert(record, Trial) for record in records if record)
+        self.trials = [
+            msgspec.structs.replace(each, settings=_typed(each.settings)) for each in trials
         ]
-        if len(reached) < _TRIALS_BEFORE_PRUNING:
-            return ()
-        return tuple(np.quantile(reached, _PRUNED_SHARE, axis=0).tolist())
+
+    def ask(self, fixed: dict[str, object] | None = None) -> tuple[optuna.Trial, dict[str, object]]:
+        """Start a trial, with these settings or else with the sampler's."""
+        space = self.question.space
+        if fixed:
+            self._optuna.enqueue_trial(
+                {name: _as_parameter(fixed[name], space[name]) for name in space}
+            )
+        asked = self._optuna.ask(self._distributions)
+        drawn = {
+            n: asked.params[n] if isinstance(v, Range) else v[asked.params[n]]
+            for n, v in space.items()
+        }
+        return asked, _typed(drawn)
+
+    def add(self, asked: optuna.Trial, trial: Trial) -> None:
+        self._tell(asked, trial)
+        self.trials.append(trial)
+        if self.folder:
+            content = {
+                "version": STUDY_VERSION,
+                "question": self.question.content,
+                "journal": self._journal.entries,
+            }
+            write_file(self.folder / STUDY_FILE, msgspec.json.encode(content))
 
     def best(self) -> Trial:
         complete = [trial for trial in self.trials if trial.state == "complete"]
@@ -119,31 +152,32 @@ class Study:
             )
         return min(complete, key=lambda trial: trial.loss or 0.0)
 
-    def _tell(self, trial: Trial) -> None:
-        """A trial that did not finish counts as the worst, so the sampler steers away from it."""
-        params = {
-            name: _as_number(trial.settings[name])
-            if isinstance(values, Range)
-            else values.index(trial.settings[name])
-            for name, values in self.space.items()
-        }
-        loss = np.inf if trial.loss is None else trial.loss
-        self._optuna.add_trial(
-            optuna.trial.create_trial(params=params, distributions=self._distributions, value=loss)
+    def _tell(self, asked: optuna.Trial, trial: Trial) -> None:
+        asked.set_user_attr("record", msgspec.json.decode(msgspec.json.encode(trial)))
+        for step, shortfall in trial.shortfalls.items():
+            asked.report(shortfall, step)
+        # One that diverged ranks as pruned at once, so that the sampler steers away from it.
+        self._optuna.tell(
+            asked, trial.loss, TrialState.PRUNED if trial.loss is None else TrialState.COMPLETE
         )
 
 
-def _as_number(value: Any) -> Any:
+def _as_parameter(value: object, values: Range | list[object]) -> object:
     """A range over a list setting, such as hidden, gives lists of one number."""
-    return value[0] if isinstance(value, tuple) else value
+    if isinstance(values, Range):
+        return value[0] if isinstance(value, tuple) else value
+    return values.index(value)
 
 
-def _typed(settings: dict[str, Any]) -> dict[str, Any]:
-    return {name: getattr(make_config(**{name: value}), name) for name, value in settings.items()}
+def _typed(settings: dict[str, object]) -> dict[str, object]:
+    return {
+        name: getattr(make_config(None, **{name: value}), name) for name, value in settings.items()
+    }
 
 
-def _distribution(values: Range | list[Any]) -> Any:
+def _distribution(values: Range | list[object]) -> BaseDistribution:
     if not isinstance(values, Range):
         return CategoricalDistribution(range(len(values)))
-    kind: Any = IntDistribution if isinstance(values.low, int) else FloatDistribution
-    return kind(values.low, values.high, log=isinstance(values, LogRange))
+    if isinstance(values.low, int):
+        return IntDistribution(values.low, int(values.high), log=isinstance(values, LogRange))
+    return FloatDistribution(values.low, values.high, log=isinstance(values, LogRange))

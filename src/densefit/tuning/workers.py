@@ -5,12 +5,13 @@ import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
+from densefit.problem.problem import Problem
 from densefit.support.errors import DensefitError, import_extra
 from densefit.support.team import available_cores
-from densefit.training.problem import Problem
+from densefit.training.hooks import Observer, Own
 
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 60
@@ -25,11 +26,17 @@ class Workplace:
     """What a job finds on its worker."""
 
     problem: Problem
-    threads: int
+    own: Own
+    threads: int = 1
     is_cancelled: Callable[[], bool] = bool
 
-    def stop_if_cancelled(self) -> None:
-        if self.is_cancelled():
+
+class Cancellable(Observer):
+    def __init__(self, workplace: Workplace) -> None:
+        self.workplace = workplace
+
+    def progressed(self, done: float, status: str) -> None:
+        if self.workplace.is_cancelled():
             raise Cancelled
 
 
@@ -40,18 +47,18 @@ class Workers(NamedTuple):
 
 @contextmanager
 def open_workers(
-    problem: Problem, jobs: int, threads: int | None, cluster: str | None
+    shared: Workplace, jobs: int, threads: int | None, cluster: str | None
 ) -> Iterator[Workers]:
-    with _cluster(problem, cluster) if cluster else _threads(problem, jobs, threads) as workers:
+    with _cluster(shared, cluster) if cluster else _threads(shared, jobs, threads) as workers:
         yield workers
 
 
 @contextmanager
-def _threads(problem: Problem, jobs: int, threads: int | None) -> Iterator[Workers]:
+def _threads(shared: Workplace, jobs: int, threads: int | None) -> Iterator[Workers]:
     """The kernels release the GIL, so threads run side by side and share one copy of the data."""
     cores = threads or available_cores()
     slots, cancelled = max(1, min(cores, jobs)), threading.Event()
-    workplace = Workplace(problem, cores // slots, cancelled.is_set)
+    workplace = replace(shared, threads=cores // slots, is_cancelled=cancelled.is_set)
     with ThreadPoolExecutor(slots) as pool:
         try:
             yield Workers(
@@ -62,9 +69,9 @@ def _threads(problem: Problem, jobs: int, threads: int | None) -> Iterator[Worke
 
 
 @contextmanager
-def _cluster(problem: Problem, address: str) -> Iterator[Workers]:
+def _cluster(shared: Workplace, address: str) -> Iterator[Workers]:
     distributed = import_extra("distributed", "dask")
-    from densefit.tuning.dask_jobs import ProblemHolder, run_job
+    from densefit.tuning.dask_jobs import Holder, run_job
 
     try:
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
@@ -76,9 +83,9 @@ def _cluster(problem: Problem, address: str) -> Iterator[Workers]:
         except TimeoutError:
             raise DensefitError(f"the Dask scheduler at {address} has no workers") from None
         name, executor = f"densefit-{uuid.uuid4().hex}", client.get_executor(pure=False)
-        client.register_plugin(ProblemHolder(problem), name=name)
+        client.register_plugin(Holder(shared), name=name)
 
-        def submit(job: Callable[..., Any], *arguments: Any) -> Future:
+        def submit(job: Callable[..., object], *arguments: object) -> Future:
             return executor.submit(run_job, name, job, *arguments)
 
         try:

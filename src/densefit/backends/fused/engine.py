@@ -1,18 +1,20 @@
 """Hands runs of batches to the kernels."""
 
-from typing import Any
-
 import numpy as np
 
 from densefit.backends.engine import Batches, Engine, StepRule
+from densefit.backends.fused import lookups
 from densefit.backends.fused.gathering import gather_standardised
 from densefit.backends.fused.resampling import resample_images
 from densefit.backends.fused.step import run_steps
-from densefit.backends.fused.workspace import aligned_zeros, allocate
-from densefit.features.augmentation import Moves
+from densefit.backends.fused.updates import coefficient_table
+from densefit.backends.fused.workspace import Run, aligned_zeros, allocate
+from densefit.features.augmentation import Augmentation, Moves
+from densefit.features.base import Features
 from densefit.features.standard import Standardised
-from densefit.model.scorer import Features
-from densefit.net.network import NetworkState
+from densefit.net.lookups import Mixed
+from densefit.net.network import Network, NetworkState
+from densefit.support.arrays import Array
 from densefit.support.team import Team
 
 # Weight uses in a step below which another thread costs more than it saves.
@@ -22,12 +24,17 @@ _GATHERED_TYPES = (np.uint8, np.float32, np.float64)
 
 class FusedEngine(Engine):
     def __init__(self, state: NetworkState, rule: StepRule, team: Team) -> None:
-        parameters = aligned_zeros(len(state.parameters))
-        parameters[:] = state.parameters
-        super().__init__(NetworkState(state.architecture, parameters, state.statistics), rule, team)
-        work = state.architecture.weight_count * rule.batch_size
+        super().__init__(state, rule, team)
+        work = state.architecture.weights_per_row * rule.batch_size
         members = int(np.clip(work // _WORK_PER_THREAD, 1, min(team.size, rule.batch_size)))
         self.space = allocate(self.network, self.optimiser_state, rule, members)
+        if state.architecture.shapes[0].lookups:
+            self.space = self.space._replace(lookups=lookups.address(self.space, self._empty_run()))
+
+    def _adopt(self, state: NetworkState) -> Network:
+        parameters, gradient = (aligned_zeros(len(state.parameters)) for _ in range(2))
+        parameters[:] = state.parameters
+        return Network(NetworkState(state.architecture, parameters, state.statistics), gradient)
 
     def empty(self, count: int) -> np.ndarray:
         return aligned_zeros(count)
@@ -39,7 +46,7 @@ class FusedEngine(Engine):
         return planes.transpose(1, 2, 3, 0)
 
     def fill_features(
-        self, out: np.ndarray, features: Features, rows: Any, chosen: np.ndarray
+        self, out: np.ndarray, features: Features, rows: Array, chosen: np.ndarray
     ) -> None:
         is_plain = isinstance(rows, np.ndarray) and rows.flags.c_contiguous
         if isinstance(features, Standardised) and is_plain and rows.dtype in _GATHERED_TYPES:
@@ -48,17 +55,44 @@ class FusedEngine(Engine):
         else:
             super().fill_features(out, features, rows, chosen)
 
+    def warm_up(self, features: Features, rows: Array, moves_images: bool) -> None:
+        run_steps(self.space, 0, self._empty_run(), np.zeros((0, 0), np.float32))
+        if moves_images:
+            augmentation, random = Augmentation(shift=1), np.random.default_rng(0)
+            fields = augmentation.field_bank(rows.shape[1], rows.shape[2], random)
+            self.resample(rows[:1], augmentation.draw(np.zeros(1, bool), fields, random))
+        else:
+            self.fill_features(self.room_for(2, features), features, rows, np.zeros(2, np.int64))
+
     def train(self, batches: Batches, rates: np.ndarray, steps_done: int, seed: int) -> np.ndarray:
-        space, by_feature = self.space, batches.inputs.flags.f_contiguous
-        # Any other type or layout would be compiled afresh.
-        inputs = _exactly(batches.inputs.T if by_feature else batches.inputs, np.float32)
-        targets = _exactly(batches.labels, np.int64), _exactly(batches.weights, np.float32)
-        arguments = (inputs, by_feature, *targets, _exactly(rates, np.float32), steps_done, seed)
+        space, run = self.space, self._run(batches, rates, steps_done, seed)
         records = np.zeros((space.members, len(rates), 1 + len(space.layers)), np.float32)
         self.team.together(
-            lambda member: run_steps(space, member, *arguments, records[member]), space.members
+            lambda member: run_steps(space, member, run, records[member]), space.members
         )
         return records.sum(axis=0)
+
+    def _empty_run(self) -> Run:
+        return self._run(Batches(np.zeros((1, 1)), np.zeros(1), np.zeros(1)), np.zeros(0), 0, 0)
+
+    def _run(self, batches: Batches, rates: np.ndarray, steps_done: int, seed: int) -> Run:
+        """Any other type or layout would be compiled afresh."""
+        dense, starts, picks, amounts = batches.inputs, *np.zeros((3, 0))
+        if isinstance(dense, Mixed):
+            sparse = dense.sparse
+            dense, starts, picks, amounts = dense.dense, sparse.indptr, sparse.indices, sparse.data
+        by_feature = dense.flags.f_contiguous
+        return Run(
+            _exactly(dense.T if by_feature else dense, np.float32),
+            by_feature,
+            _exactly(starts, np.int32),
+            _exactly(picks, np.int32),
+            _exactly(amounts, np.float32),
+            _exactly(batches.targets.reshape(len(batches.weights), -1), np.float32),
+            _exactly(batches.weights, np.float32),
+            coefficient_table(self.rule.optimiser, self.rule.l2, rates, steps_done),
+            seed,
+        )
 
 
 def _exactly(array: np.ndarray, dtype: type) -> np.ndarray:

@@ -1,41 +1,134 @@
-"""The loss of one example and its error signal."""
+"""A kernel for each loss, compiled when a run first uses it.
+
+It is given a row of scores for each output, and works on the examples from `start` to `stop`: it
+fills in their errors and returns their part of the mean loss. It also gets two numbers, which
+`_settings` takes from the reference loss.
+"""
+
+import dataclasses
 
 import numpy as np
+from numba import types
 
 from densefit.backends.fused.compiler import kernel
-from densefit.backends.fused.units import ONE, ZERO, f32
+from densefit.backends.fused.parts import ROW, ROWS, Family
+from densefit.backends.fused.units import HALF, ONE, ZERO, f32
+from densefit.net import losses
+from densefit.net.losses import Head, Heads, Loss
+
+LOSSES = Family(
+    "loss",
+    types.float32(ROWS, ROWS, ROWS, ROW, types.intp, types.intp, types.float32, types.float32),
+)
+call_loss = LOSSES.caller()
+
+_HEAD = np.dtype(
+    [
+        *((name, np.int64) for name in ("loss", "first_unit", "outputs")),
+        ("first", f32),
+        ("second", f32),
+    ],
+    align=True,
+)
+ROUNDING, LARGEST_LOG = f32(losses.ROUNDING), f32(losses.LARGEST_LOG)
+Rows = np.ndarray
+
+
+def head_table(loss: Loss, outputs: slice) -> np.ndarray:
+    heads = loss.heads if type(loss) is Heads else (Head(loss, outputs.stop - outputs.start),)
+    firsts = np.cumsum([outputs.start, *(head.outputs for head in heads)])
+    rows = [
+        (LOSSES.address(head.loss), first, head.outputs, *_settings(head.loss))
+        for head, first in zip(heads, firsts)
+    ]
+    return np.array(rows, _HEAD)
+
+
+def _settings(loss: Loss) -> tuple[float, ...]:
+    """The loss's fields in order. A softmax output is 0, and a sigmoid one 1."""
+    fields = dataclasses.astuple(loss)  # type: ignore[call-overload]
+    return (*(each == "sigmoid" if isinstance(each, str) else each for each in fields), 0, 0)[:2]
 
 
 @kernel
-def _target(index: int, label: int, classes: int, smoothing: np.float32) -> np.float32:
-    return smoothing / f32(classes) + (ONE - smoothing if index == label else ZERO)
+def _binary(score: f32, wanted: f32) -> tuple[f32, f32]:
+    small = np.exp(-abs(score))
+    term = max(score, ZERO) + np.log1p(small) - wanted * score
+    return term, (ONE if score > ZERO else small) / (ONE + small) - wanted
 
 
-@kernel
-def softmax_loss(
-    scores: np.ndarray, label: int, smoothing: np.float32, share: np.float32, errors: np.ndarray
-) -> np.float32:
-    top, exponent_sum, loss = scores[0], ZERO, ZERO
-    for index in range(len(scores)):
-        top = max(top, scores[index])
-    for index in range(len(scores)):
-        errors[index] = np.exp(max(scores[index] - top, f32(-60)))  # Denormals are slow.
-        exponent_sum += errors[index]
-    for index in range(len(scores)):
-        target = _target(index, label, len(scores), smoothing)
-        loss += target * (top - scores[index])
-        errors[index] = share * (errors[index] / exponent_sum - target)
-    return share * (loss + np.log(exponent_sum))
+# fmt: off
+@LOSSES.add(losses.CrossEntropy)
+def cross_entropy(scores: Rows, errors: Rows, targets: Rows, weights: np.ndarray,
+                  start: int, stop: int, is_sigmoid: f32, smoothing: f32) -> f32:
+    total, classes = ZERO, len(scores)
+    for row in range(start, stop):
+        share, label = weights[row] / f32(len(weights)), int(targets[row, 0])
+        top, exponents = scores[0, row], ZERO
+        if not is_sigmoid:
+            for k in range(classes):
+                top = max(top, scores[k, row])
+            for k in range(classes):
+                errors[k, row] = np.exp(max(scores[k, row] - top, f32(-60)))  # Denormals are slow.
+                exponents += errors[k, row]
+            total += share * np.log(exponents)
+        for k in range(classes):
+            wanted = smoothing / f32(classes) + (ONE - smoothing if k == label else ZERO)
+            if is_sigmoid:
+                term, slope = _binary(scores[k, row], wanted)
+            else:
+                term, slope = wanted * (top - scores[k, row]), errors[k, row] / exponents - wanted
+            total, errors[k, row] = total + share * term, share * slope
+    return total
 
 
-@kernel
-def sigmoid_loss(
-    scores: np.ndarray, label: int, smoothing: np.float32, share: np.float32, errors: np.ndarray
-) -> np.float32:
-    loss = ZERO
-    for index in range(len(scores)):
-        score, target = scores[index], _target(index, label, len(scores), smoothing)
-        small = np.exp(-abs(score))
-        loss += max(score, ZERO) + np.log1p(small) - target * score
-        errors[index] = share * ((ONE if score > ZERO else small) / (ONE + small) - target)
-    return share * loss
+@LOSSES.add(losses.BinaryCrossEntropy)
+def binary_cross_entropy(scores: Rows, errors: Rows, targets: Rows, weights: np.ndarray,
+                         start: int, stop: int, smoothing: f32, _: f32) -> f32:
+    total = ZERO
+    for k in range(len(scores)):
+        for row in range(start, stop):
+            share = weights[row] / f32(len(weights))
+            wanted = targets[row, k] * (ONE - smoothing) + HALF * smoothing
+            term, slope = _binary(scores[k, row], wanted)
+            total, errors[k, row] = total + share * term, share * slope
+    return total
+
+
+@LOSSES.add(losses.SquaredError)
+def squared_error(scores: Rows, errors: Rows, targets: Rows, weights: np.ndarray,
+                  start: int, stop: int, _first: f32, _second: f32) -> f32:
+    total = ZERO
+    for k in range(len(scores)):
+        for row in range(start, stop):
+            share, excess = weights[row] / f32(len(weights)), scores[k, row] - targets[row, k]
+            total, errors[k, row] = total + share * HALF * excess * excess, share * excess
+    return total
+
+
+@LOSSES.add(losses.Quantile, losses.AbsoluteError)
+def quantile(scores: Rows, errors: Rows, targets: Rows, weights: np.ndarray,
+             start: int, stop: int, level: f32, weight: f32) -> f32:
+    total, tilt = ZERO, HALF - level
+    for k in range(len(scores)):
+        for row in range(start, stop):
+            share = weight * weights[row] / f32(len(weights))
+            excess = scores[k, row] - targets[row, k]
+            size = np.sqrt(excess * excess + ROUNDING * ROUNDING)
+            total += share * (HALF * size + tilt * excess)
+            errors[k, row] = share * (HALF * excess / size + tilt)
+    return total
+
+
+@LOSSES.add(losses.Poisson)
+def poisson(scores: Rows, errors: Rows, targets: Rows, weights: np.ndarray,
+            start: int, stop: int, _first: f32, _second: f32) -> f32:
+    total = ZERO
+    for k in range(len(scores)):
+        for row in range(start, stop):
+            share, count = weights[row] / f32(len(weights)), targets[row, k]
+            slope = np.exp(min(scores[k, row], LARGEST_LOG)) - count
+            total += share * (slope + count * (np.log(count + f32(1e-30)) - scores[k, row]))
+            errors[k, row] = share * slope
+    return total
+# fmt: on

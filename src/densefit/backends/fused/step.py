@@ -5,74 +5,54 @@ update. The loss is shared out by example. The threads meet wherever one needs a
 so no sum depends on their timing.
 """
 
-from typing import Any
-
 import numpy as np
 
-from densefit.backends.fused import units
+from densefit.backends.fused import lookups, units
+from densefit.backends.fused.activations import call_activation
 from densefit.backends.fused.compiler import entry_point, kernel, view
-from densefit.backends.fused.losses import sigmoid_loss, softmax_loss
+from densefit.backends.fused.losses import call_loss
 from densefit.backends.fused.native import contiguous, meet, multiply
 from densefit.backends.fused.products import combine_rows, correlate_rows
-from densefit.backends.fused.units import ONE, ZERO, f32
-from densefit.backends.fused.updates import apply_update
+from densefit.backends.fused.units import ONE, ZERO, f32, share_of
 from densefit.backends.fused.vectors import LANES, address_of, store, zeros
-from densefit.backends.fused.workspace import Workspace
-
-LayerRecord = Any  # A row of `Workspace.layers`.
+from densefit.backends.fused.workspace import LayerRecord, Run, Workspace, update_run
 
 
 @entry_point
-def run_steps(
-    space: Workspace,
-    member: int,
-    inputs: np.ndarray,
-    by_feature: bool,
-    labels: np.ndarray,
-    weights: np.ndarray,
-    rates: np.ndarray,
-    steps_done: int,
-    seed: int,
-    records: np.ndarray,
-) -> None:
-    """`inputs` has a row for each feature if `by_feature`, and otherwise for each example."""
+def run_steps(space: Workspace, member: int, run: Run, records: np.ndarray) -> None:
     batch_size, layers = space.batch_size, space.layers
-    for step in range(len(rates)):
-        rows = slice(step * batch_size, (step + 1) * batch_size)
-        batch = inputs[:, rows] if by_feature else inputs[rows].T
+    for step in range(len(run.coefficients)):
+        rows, seed = slice(step * batch_size, (step + 1) * batch_size), run.seed + step
+        batch = run.inputs[:, rows] if run.by_feature else run.inputs[rows].T
         if layers[0].direct:
-            _copy_batch(space, member, batch, by_feature)
+            _copy_batch(space, member, batch, run.by_feature)
             meet(space.arrivals, space.members)
         for index in range(len(layers)):
-            below = _outputs_below(space, index, batch)
-            _forward(space, layers[index], member, below, seed + step)
+            _sum_inputs(space, layers[index], member, _outputs_below(space, index, batch))
+            if layers[index].lookups:
+                lookups.call(space, member, run, step, False)
+            _activate(space, layers[index], member, seed)
             meet(space.arrivals, space.members)
 
-        records[step, 0] = _loss(space, member, labels[rows], weights[rows])
+        records[step, 0] = _loss(space, member, run.targets[rows], run.weights[rows])
         meet(space.arrivals, space.members)
 
-        corrections = (
-            f32(1 / (1 - float(space.update.momentum) ** (steps_done + step + 1))),
-            f32(1 / (1 - float(space.update.square_momentum) ** (steps_done + step + 1))),
-        )
         for index in range(len(layers) - 1, -1, -1):
-            _backward_units(space, layers[index], member, seed + step)
+            _backward_units(space, layers[index], member, seed)
             if index > 0:
                 meet(space.arrivals, space.members)
                 _pass_errors_down(space, layers[index], member)
                 meet(space.arrivals, space.members)
-            below = _outputs_below(space, index, batch)
-            records[step, 1 + index] = _learn(
-                space, layers[index], member, below, rates[step], corrections
-            )
+            below, coefficients = _outputs_below(space, index, batch), run.coefficients[step]
+            records[step, 1 + index] = _learn(space, layers[index], member, below, coefficients)
+            if layers[index].lookups:
+                lookups.call(space, member, run, step, True)
         meet(space.arrivals, space.members)
 
 
 @kernel
-def _forward(
-    space: Workspace, layer: LayerRecord, member: int, below: np.ndarray, seed: int
-) -> None:
-    start, stop = _share(layer.units, member, space.members)
+def _sum_inputs(space: Workspace, layer: LayerRecord, member: int, below: np.ndarray) -> None:
+    start, stop = share_of(layer.units, member, space.members)
     while start < stop:
         end, first, size = _tile_end(layer, start, stop), layer.first_unit, space.batch_size
         weights = _weight_rows(space.parameters, layer, start, end)
@@ -86,48 +66,52 @@ def _forward(
             correlate_rows(weights, below.T, space.sources[:size], layer.fan_in, block)
         else:
             multiply(weights, below, block[:, :size])
-        for unit in range(start, end):
-            sums, outputs = space.sums[first + unit][:size], space.outputs[first + unit][:size]
-            gain, bias = _gain_and_bias(space, layer, unit)
-            if layer.normalised:
-                scale = units.normalise(sums, space.statistics, first + unit)
-                space.norm_scales[first + unit] = scale
-            if layer.hidden:
-                units.activate(space.activation, sums, gain, bias, outputs)
-            else:
-                for i in range(len(sums)):
-                    outputs[i] = sums[i] + bias
-            if layer.dropout:
-                units.drop(outputs, layer.dropout, seed, first + unit)
         start = end
 
 
 @kernel
-def _loss(space: Workspace, member: int, labels: np.ndarray, weights: np.ndarray) -> np.float32:
-    first, loss = space.layers[-1].first_unit, ZERO
-    start, stop = _share(len(labels), member, space.members)
-    for row in range(start, stop):
-        scores, errors = space.outputs[first:, row], space.errors[first:, row]
-        share = weights[row] / f32(len(labels))
-        if space.is_softmax:
-            loss += softmax_loss(scores, labels[row], space.smoothing, share, errors)
+def _activate(space: Workspace, layer: LayerRecord, member: int, seed: int) -> None:
+    start, stop = share_of(layer.units, member, space.members)
+    for unit in range(start, stop):
+        row = layer.first_unit + unit
+        sums, outputs = space.sums[row][: space.batch_size], space.outputs[row][: space.batch_size]
+        gain, bias = _gain_and_bias(space, layer, unit)
+        if layer.normalised:
+            space.norm_scales[row] = units.normalise(sums, space.statistics, row)
+        if layer.activation:
+            call_activation(layer.activation, (sums, gain, bias, outputs, False))
         else:
-            loss += sigmoid_loss(scores, labels[row], space.smoothing, share, errors)
+            for i in range(len(sums)):
+                outputs[i] = gain * sums[i] + bias
+        if layer.dropout:
+            units.drop(outputs, layer.dropout, seed, row)
+
+
+@kernel
+def _loss(space: Workspace, member: int, targets: np.ndarray, weights: np.ndarray) -> np.float32:
+    start, stop = share_of(len(weights), member, space.members)
+    loss = ZERO
+    for head in space.heads:
+        outputs = slice(head.first_unit, head.first_unit + head.outputs)
+        scores, errors = space.outputs[outputs], space.errors[outputs]
+        loss += call_loss(
+            head.loss, (scores, errors, targets, weights, start, stop, head.first, head.second)
+        )
     return loss
 
 
 @kernel
 def _backward_units(space: Workspace, layer: LayerRecord, member: int, seed: int) -> None:
     """Turn the errors at the units' outputs into those at their weighted sums."""
-    start, stop = _share(layer.units, member, space.members)
+    start, stop = share_of(layer.units, member, space.members)
     for unit in range(start, stop):
         row = layer.first_unit + unit
         sums, errors = space.sums[row][: space.batch_size], space.errors[row][: space.batch_size]
         gain, bias = _gain_and_bias(space, layer, unit)
         if layer.dropout:
             units.drop(errors, layer.dropout, seed, row)
-        if layer.hidden:
-            units.activate_backward(space.activation, sums, gain, bias, errors)
+        if layer.activation:
+            call_activation(layer.activation, (sums, gain, bias, errors, True))
         error_sum = units.total(errors)
         space.gradient[layer.biases + unit] = error_sum
         if layer.normalised:
@@ -142,13 +126,13 @@ def _pass_errors_down(space: Workspace, layer: LayerRecord, member: int) -> None
     above, below = space.errors[first:], space.errors[first - layer.inputs : first]
     overlap = layer.fan_in < layer.inputs or layer.tiles > 1
     if overlap:  # Several tiles add to one row, so the members share out the examples.
-        left, right = _share(_padded_size(space) // LANES, member, space.members)
+        left, right = share_of(_padded_size(space) // LANES, member, space.members)
         columns, own = (left * LANES, right * LANES), (0, layer.fan_in)
         for row in range(layer.inputs):
             for column in range(columns[0], columns[1], LANES):
                 store(address_of(below, row) + 4 * column, zeros())
     else:
-        columns, own = (0, _padded_size(space)), _share(layer.inputs, member, space.members)
+        columns, own = (0, _padded_size(space)), share_of(layer.inputs, member, space.members)
     for start in range(0, layer.units, tile_size):
         weights = _weight_rows(space.parameters, layer, start, start + tile_size).T[own[0] : own[1]]
         rows, sources = space.sources[start : start + tile_size], _sources(space, layer, start)
@@ -161,14 +145,13 @@ def _learn(
     layer: LayerRecord,
     member: int,
     below: np.ndarray,
-    rate: np.float32,
-    corrections: tuple[np.float32, np.float32],
+    coefficients: np.ndarray,
 ) -> np.float32:
     """Update this member's units, and return their weight gradient's squared norm."""
-    start, stop = _share(layer.units, member, space.members)
-    _update(space, layer.biases + start, layer.biases + stop, rate, corrections)
+    start, stop = share_of(layer.units, member, space.members)
+    update_run(space, layer.biases + start, layer.biases + stop, coefficients)
     if layer.normalised:
-        _update(space, layer.gains + start, layer.gains + stop, rate, corrections)
+        update_run(space, layer.gains + start, layer.gains + stop, coefficients)
     norm = ZERO
     while start < stop:
         end = _tile_end(layer, start, stop)
@@ -183,30 +166,14 @@ def _learn(
         else:
             multiply(errors[:, : space.batch_size], below.T, gradient)
         first, last = layer.weights + start * layer.fan_in, layer.weights + end * layer.fan_in
-        norm += _update(space, first, last, rate, corrections)
+        norm += update_run(space, first, last, coefficients)
         start = end
     return norm
 
 
 @kernel
-def _update(
-    space: Workspace,
-    start: int,
-    stop: int,
-    rate: np.float32,
-    corrections: tuple[np.float32, np.float32],
-) -> np.float32:
-    values, gradient = space.parameters[start:stop], space.gradient[start:stop]
-    means, squares = space.optimiser_state[0][start:stop], space.optimiser_state[-1][start:stop]
-    are_weights = start < space.layers[0].biases
-    return apply_update(
-        space.update, values, gradient, means, squares, rate, corrections, are_weights
-    )
-
-
-@kernel
 def _copy_batch(space: Workspace, member: int, batch: np.ndarray, by_feature: bool) -> None:
-    start, stop = _share(len(batch), member, space.members)
+    start, stop = share_of(len(batch), member, space.members)
     for feature in range(start, stop):
         source, copy = batch[feature], space.batch[feature]
         if by_feature:  # The same loop, but one that the compiler can vectorise.
@@ -243,7 +210,7 @@ def _weight_rows(flat: np.ndarray, layer: LayerRecord, start: int, stop: int) ->
 
 
 @kernel
-def _gain_and_bias(space: Workspace, layer: LayerRecord, unit: int) -> tuple[Any, Any]:
+def _gain_and_bias(space: Workspace, layer: LayerRecord, unit: int) -> tuple[f32, f32]:
     gain = space.parameters[layer.gains + unit] if layer.normalised else ONE
     return gain, space.parameters[layer.biases + unit]
 
@@ -262,8 +229,3 @@ def _padded_size(space: Workspace) -> int:
 def _tile_end(layer: LayerRecord, unit: int, stop: int) -> int:
     tile_size = layer.units // layer.tiles
     return min(stop, (unit // tile_size + 1) * tile_size)
-
-
-@kernel
-def _share(count: int, member: int, members: int) -> tuple[int, int]:
-    return count * member // members, count * (member + 1) // members

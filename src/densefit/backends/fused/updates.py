@@ -1,56 +1,69 @@
-"""The optimisers' updates, applied to a run of parameters while its gradient is in cache."""
+"""A kernel for each optimiser, applied to a run of parameters while its gradient is in cache.
 
-from typing import NamedTuple
+It moves the values, and returns their gradient's squared norm.
+"""
 
 import numpy as np
+from numba import types
 
-from densefit.backends.fused.compiler import kernel
+from densefit.backends.fused.compiler import pasted
+from densefit.backends.fused.parts import ROW, Family
 from densefit.backends.fused.units import ONE, ZERO, f32
+from densefit.net.optimisers import SGD, AdamW, Optimiser
+
+UPDATES = Family("optimiser", types.float32(ROW, ROW, ROW, ROW, ROW, types.boolean))
+call_update = UPDATES.caller()
 
 # The averages of a dead unit would fade into denormal numbers, which are very slow.
 NEGLIGIBLE = f32(1e-30)
+Row = np.ndarray
 
 
-class Update(NamedTuple):
-    is_adam: bool
-    momentum: np.float32
-    square_momentum: np.float32
-    epsilon: np.float32
-    weight_decay: np.float32
-    l2: np.float32
+def coefficient_table(
+    optimiser: Optimiser, l2: float, rates: np.ndarray, steps_done: int
+) -> np.ndarray:
+    """A row for each step: the penalty, the share of a weight that decay keeps, then the rest."""
+    own = optimiser.coefficients(rates, steps_done + 1 + np.arange(len(rates)))
+    columns = np.broadcast_arrays(l2, 1 - rates * optimiser.weight_decay, *own)
+    return np.ascontiguousarray(np.column_stack(columns), f32)
 
 
-@kernel
-def apply_update(
-    update: Update,
-    values: np.ndarray,
-    gradient: np.ndarray,
-    means: np.ndarray,
-    squares: np.ndarray,
-    rate: np.float32,
-    corrections: tuple[np.float32, np.float32],
-    are_weights: bool,
-) -> np.float32:
-    """Move the values, and return their gradient's squared norm."""
-    l2 = update.l2 if are_weights else ZERO
-    kept = ONE - rate * update.weight_decay if are_weights else ONE
-    momentum, square_momentum, norm = update.momentum, update.square_momentum, ZERO
-    if update.is_adam:
-        rate, square_correction = rate * corrections[0], corrections[1]
+@pasted
+def _penalise(coefficients: Row, values: Row, gradient: Row, are_weights: bool) -> f32:
+    """Add the penalty's slope to the gradient, and return what decay keeps."""
+    if are_weights and coefficients[0]:
         for i in range(len(values)):
-            slope = gradient[i] + l2 * values[i]
-            norm += slope * slope
-            mean = momentum * means[i] + (ONE - momentum) * slope
-            square = square_momentum * squares[i] + (ONE - square_momentum) * slope * slope
-            means[i] = ZERO if abs(mean) < NEGLIGIBLE else mean
-            squares[i] = ZERO if square < NEGLIGIBLE else square
-            size = np.sqrt(square * square_correction) + update.epsilon
-            values[i] = kept * values[i] - rate * mean / size
-    else:
-        for i in range(len(values)):
-            slope = gradient[i] + l2 * values[i]
-            norm += slope * slope
-            velocity = momentum * means[i] + slope
-            means[i] = ZERO if abs(velocity) < NEGLIGIBLE else velocity
-            values[i] = kept * values[i] - rate * velocity
+            gradient[i] += coefficients[0] * values[i]
+    return coefficients[1] if are_weights else ONE
+
+
+@UPDATES.add(SGD)
+def sgd(
+    coefficients: Row, values: Row, gradient: Row, velocities: Row, _: Row, are_weights: bool
+) -> f32:
+    kept, norm = _penalise(coefficients, values, gradient, are_weights), ZERO
+    rate, momentum = coefficients[2], coefficients[3]
+    for i in range(len(values)):
+        norm += gradient[i] * gradient[i]
+        velocity = momentum * velocities[i] + gradient[i]
+        velocities[i] = ZERO if abs(velocity) < NEGLIGIBLE else velocity
+        values[i] = kept * values[i] - rate * velocity
+    return norm
+
+
+@UPDATES.add(AdamW)
+def adamw(
+    coefficients: Row, values: Row, gradient: Row, means: Row, squares: Row, are_weights: bool
+) -> f32:
+    kept, norm = _penalise(coefficients, values, gradient, are_weights), ZERO
+    rate, momentum, square_momentum = coefficients[2], coefficients[3], coefficients[4]
+    square_correction, epsilon = coefficients[5], coefficients[6]
+    for i in range(len(values)):
+        slope = gradient[i]
+        norm += slope * slope
+        mean = momentum * means[i] + (ONE - momentum) * slope
+        square = square_momentum * squares[i] + (ONE - square_momentum) * slope * slope
+        means[i] = ZERO if abs(mean) < NEGLIGIBLE else mean
+        squares[i] = ZERO if square < NEGLIGIBLE else square
+        values[i] = kept * values[i] - rate * mean / (np.sqrt(square * square_correction) + epsilon)
     return norm

@@ -5,21 +5,29 @@ therefore has all that batch normalisation and the weight update need.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from densefit.backends.engine import StepRule
-from densefit.backends.fused.units import ACTIVATION_CODES, f32
-from densefit.backends.fused.updates import Update
+from densefit.backends.fused.activations import ACTIVATIONS
+from densefit.backends.fused.compiler import kernel
+from densefit.backends.fused.losses import head_table
+from densefit.backends.fused.units import f32
+from densefit.backends.fused.updates import UPDATES, call_update
 from densefit.backends.fused.vectors import LANES
+from densefit.net.blocks import Dense
 from densefit.net.network import Network
-from densefit.net.optimisers import AdamW
+from densefit.support.errors import DensefitError
 
-# `weights`, `biases`, `gains`, `sources` and `first_unit` are offsets into the flat arrays.
+# `activation` is the address of a kernel, or 0.
+# `weights`, `table`, `biases`, `gains`, `sources` and `first_unit` are offsets into the flat
+# arrays.
 # BLAS gives a layer's weight gradient, and the first layer's sums, unless the layer is `direct`,
 # or is `narrow` with a row for each example: with few units, BLAS would mostly repack the inputs.
-_COUNTS = "inputs units fan_in tiles weights biases gains sources first_unit"
+_COUNTS = (
+    "inputs units fan_in tiles lookups weights table biases gains sources first_unit activation"
+)
 LAYER = np.dtype(
     [(name, np.int64) for name in _COUNTS.split()]
     + [
@@ -27,10 +35,10 @@ LAYER = np.dtype(
         ("normalised", np.bool_),
         ("direct", np.bool_),
         ("narrow", np.bool_),
-        ("hidden", np.bool_),
     ],
     align=True,
 )
+LayerRecord = Any  # A row of that type. Only Numba knows its fields as attributes.
 
 _MOST_DIRECT_WEIGHTS = 20_000
 _MOST_NARROW_UNITS = 128
@@ -52,24 +60,50 @@ class Workspace(NamedTuple):
     arrivals: np.ndarray  # The barrier's count.
     members: int
     batch_size: int
-    activation: int
-    is_softmax: bool
-    smoothing: np.float32
-    update: Update
+    heads: np.ndarray
+    update: int  # The address of the optimiser's kernel.
+    # For lookups: their kernel's address, and for each member a row of the units' values, the
+    # inputs that the last batch had (their count first), and which those are.
+    lookups: int
+    unit_values: np.ndarray
+    active: np.ndarray
+    is_active: np.ndarray
+
+
+class Run(NamedTuple):
+    """Some batches, one after the other."""
+
+    inputs: np.ndarray  # With a row for each feature if `by_feature`, or else for each example.
+    by_feature: bool
+    # The sparse inputs, as in a CSR matrix.
+    starts: np.ndarray
+    picks: np.ndarray
+    amounts: np.ndarray
+    targets: np.ndarray
+    weights: np.ndarray
+    coefficients: np.ndarray  # The optimiser's, for each step.
+    seed: int
 
 
 def allocate(
     network: Network, optimiser_state: np.ndarray, rule: StepRule, members: int
 ) -> Workspace:
-    architecture, optimiser = network.architecture, rule.optimiser
-    adam = optimiser if isinstance(optimiser, AdamW) else AdamW()
+    architecture = network.architecture
+    blocks = [block for block in architecture.blocks if type(block) is Dense]
+    if strangers := [block.name for block in architecture.blocks if type(block) is not Dense]:
+        raise DensefitError(
+            f"the fused engine has no kernel for the block {strangers[0]}; use backend numpy"
+        )
     counting = np.arange(max(rule.batch_size, *architecture.sizes))
-    layers = _layer_table(network, rule.batch_size, len(counting))
+    tiles = [np.empty(0, int) if block.sources is None else block.sources for block in blocks]
+    layers = _layer_table(
+        network, blocks, rule.batch_size, np.cumsum([len(counting), *(t.size for t in tiles)])
+    )
     return Workspace(
         layers,
-        np.concatenate([counting, *map(np.ravel, architecture.sources)]),
+        np.concatenate([counting, *map(np.ravel, tiles)]),
         network.parameters,
-        aligned_zeros(len(network.parameters)),
+        network.gradient,
         optimiser_state,
         network.statistics,
         _padded_rows(layers[0]["inputs"] * layers[0]["direct"], rule.batch_size),
@@ -80,18 +114,22 @@ def allocate(
         np.zeros(1, np.int64),
         members,
         rule.batch_size,
-        ACTIVATION_CODES[architecture.activation],
-        rule.loss.output == "softmax",
-        f32(rule.loss.smoothing),
-        Update(
-            isinstance(optimiser, AdamW),
-            f32(optimiser.momentum),
-            f32(adam.square_momentum),
-            f32(adam.epsilon),
-            f32(optimiser.weight_decay),
-            f32(rule.l2),
-        ),
+        head_table(rule.loss, architecture.placements[-1].units),
+        UPDATES.address(rule.optimiser),
+        0,
+        _padded_rows(members, blocks[0].units),
+        np.zeros((members, 1 + blocks[0].lookups), np.int32),
+        np.zeros((members, blocks[0].lookups), np.bool_),
     )
+
+
+@kernel
+def update_run(space: Workspace, start: int, stop: int, coefficients: np.ndarray) -> np.float32:
+    """Move a run of the parameters, and return their gradient's squared norm."""
+    values, gradient = space.parameters[start:stop], space.gradient[start:stop]
+    first, last = space.optimiser_state[0][start:stop], space.optimiser_state[-1][start:stop]
+    are_weights = start < space.layers[0].biases
+    return call_update(space.update, (coefficients, values, gradient, first, last, are_weights))
 
 
 def aligned_zeros(count: int) -> np.ndarray:
@@ -110,30 +148,33 @@ def _padded_rows(rows: int, batch_size: int) -> np.ndarray:
     return aligned_zeros(rows * length).reshape(rows, length)
 
 
-def _layer_table(network: Network, batch_size: int, first_source: int) -> np.ndarray:
-    architecture, sources = network.architecture, network.architecture.sources
-    source_starts = np.cumsum([first_source, *(each.size for each in sources)])
+def _layer_table(
+    network: Network, blocks: list[Dense], batch_size: int, source_starts: np.ndarray
+) -> np.ndarray:
+    architecture = network.architecture
     # With AVX-512, BLAS has kernels for small products that beat ours at gradients on short rows.
     rows, is_short = [], LANES == 16 and batch_size <= 4 * LANES
-    for index, (shape, place) in enumerate(zip(architecture.shapes, architecture.placements)):
-        is_tiled = index < len(sources)
-        is_small = shape.units * shape.fan_in <= _MOST_DIRECT_WEIGHTS
-        is_narrow = index == 0 and shape.units <= _MOST_NARROW_UNITS and shape.fan_in % LANES == 0
+    for index, (block, place) in enumerate(zip(blocks, architecture.placements)):
+        is_tiled, (units, fan_in) = block.sources is not None, architecture.shapes[index].weights
+        is_small = units * fan_in <= _MOST_DIRECT_WEIGHTS
+        is_narrow = index == 0 and units <= _MOST_NARROW_UNITS and fan_in % LANES == 0
         record = {
-            "inputs": shape.inputs,
-            "units": shape.units,
-            "fan_in": shape.fan_in,
-            "tiles": len(sources[index]) if is_tiled else 1,
+            "inputs": architecture.sizes[index],
+            "units": units,
+            "fan_in": fan_in,
+            "tiles": 1 if block.sources is None else len(block.sources),
+            "lookups": block.lookups,
             "weights": place.weights.start,
+            "table": place.table.start,
             "biases": place.biases.start,
             "gains": place.gains.start,
             "sources": source_starts[index] if is_tiled else 0,
             "first_unit": place.units.start,
-            "dropout": architecture.dropout_after(index),
-            "normalised": architecture.batch_norm and not shape.is_output,
+            "activation": ACTIVATIONS.address(block.activation) if block.activation else 0,
+            "dropout": block.dropout,
+            "normalised": block.batch_norm,
             "direct": is_tiled or (is_small and not is_narrow and not (index and is_short)),
             "narrow": is_narrow,
-            "hidden": not shape.is_output,
         }
         rows.append(tuple(record[name] for name in LAYER.names or ()))
     return np.array(rows, LAYER)

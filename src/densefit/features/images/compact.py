@@ -5,7 +5,9 @@ from typing import Self
 import msgspec
 import numpy as np
 
+from densefit.features.base import Features
 from densefit.support.arrays import Array, namespace
+from densefit.support.graph import Value
 
 
 class Plane(msgspec.Struct, frozen=True):
@@ -46,7 +48,7 @@ class Plane(msgspec.Struct, frozen=True):
         return self.row_waves.T @ spectra @ self.column_waves
 
 
-class CompactImage(msgspec.Struct, frozen=True, tag="compact"):
+class CompactImage(Features, frozen=True, tag="compact"):
     colours: np.ndarray  # A row for each plane: the principal components of the channels.
     planes: tuple[Plane, ...]
 
@@ -74,15 +76,24 @@ class CompactImage(msgspec.Struct, frozen=True, tag="compact"):
     def width(self) -> int:
         return sum(height * width for height, width in self.shapes)
 
-    def __call__(self, images: Array) -> Array:
+    def dense(self, images: Array) -> Array:
         xp, (count, height, width, channels) = namespace(images), images.shape
         pixels = xp.reshape(xp.astype(images, xp.float32, copy=False), (-1, channels)).T
         mixed = self.colours @ pixels if channels > 1 else pixels
         mixed = xp.reshape(mixed, (channels, count, height, width))
         return xp.concat([plane(each) for plane, each in zip(self.planes, mixed)]).T
 
+    def onnx_dense(self, rows: Value) -> Value:
+        height, width = self.planes[0].row_waves.shape[1], self.planes[0].column_waves.shape[1]
+        mixed = rows.reshape(-1, height, width, len(self.planes)) @ self.colours.T
+        parts = []
+        for channel, plane in enumerate(self.planes):
+            spectra = plane.row_waves @ (mixed.take(channel, 3) @ plane.column_waves.T)
+            spectra = (spectra - plane.means[..., 0]) * plane.gains[..., 0]
+            parts.append((plane.row_inverse @ (spectra @ plane.column_inverse.T)).op("Flatten"))
+        return rows.graph.node("Concat", *parts, axis=1).transpose(1, 0)
+
     def pull_back(self, slopes: np.ndarray) -> np.ndarray:
-        """Turn slopes by the features into slopes by the flattened images."""
         parts = np.split(slopes, np.cumsum([h * w for h, w in self.shapes[:-1]], dtype=int), axis=1)
         planes = np.stack(
             [plane.pull_back(part) for plane, part in zip(self.planes, parts)], axis=3

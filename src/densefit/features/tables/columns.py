@@ -1,145 +1,313 @@
-"""What each column of a table holds, and its cells as numbers."""
+"""The kinds of column. Each knows how its cells are read, and what in new ones is a surprise."""
 
-import math
+import hashlib
 import re
 from collections import Counter
-from typing import Literal
+from functools import cached_property
+from typing import ClassVar, Self
 
 import msgspec
 import numpy as np
 
-from densefit.data import cells as parsing
-from densefit.data.table import Table, column_texts, map_cells
+from densefit.data import units
+from densefit.data.cells import Cells, Tally
+from densefit.data.dates import DateFormat, spell_day
+from densefit.data.numbers import NumberFormat, Span
+from densefit.data.numerals import BOOLEANS, is_currency
+from densefit.data.options import Dialect
+from densefit.data.spelling import SPREADSHEET_ERRORS, is_missing
+from densefit.features.tables.words import Bags, Vocabulary
 from densefit.support import limits
-from densefit.support.errors import DensefitError
-
-Kind = Literal["number", "boolean", "date", "category"]
-Unusable = Literal["empty", "constant", "id", "free text"]
+from densefit.support.errors import DensefitError, counted
+from densefit.support.graph import Graph, Value
 
 UNSEEN = -1.0
-_ID_NAME = re.compile(
-    r"(?i:(^|[\W_])(id|uuid)|^(index|row_?num\w*|unnamed: 0|__index_\w+))$|[a-z](Id|ID)$"
-)
-_CODE = re.compile(r"0\d+")  # Such as 007 or a postcode.
+FEW_CATEGORIES = 32  # Up to here, a dense product is quicker than looking up.
+_MANY = 10  # So many cells make a pattern.
 _BLANKS = ("", "NA", "N/A", "?")
-_CELLS_TO_JUDGE = 2000
+_INITIALS = {"y": 1.0, "t": 1.0, "n": 0.0, "f": 0.0}
+_WHOLE = re.compile(r"([+-]?)0*(\d+)(?:[.,]0*)?")
 
 
-class Column(msgspec.Struct, frozen=True):
+class Column(msgspec.Struct, frozen=True, dict=True):
+    """Its cells become one float64 for each row, which an encoder then turns into features."""
+
+    kind: ClassVar[str]
     name: str
-    kind: Kind
-    categories: tuple[str, ...] = ()  # The commonest first.
-    # How the training data was written, for later input that does not say.
-    decimal: str = "point"
-    date_order: str | None = None
 
-    @property
-    def codes(self) -> dict[str, int]:
-        codes = {category: code for code, category in enumerate(self.categories)}
-        # A data frame blanks what the file spelled NA or ?, and the other way round.
-        known = [codes[blank] for blank in _BLANKS if blank in codes]
-        return dict.fromkeys(_BLANKS, known[0]) | codes if known else codes
+    def survey(self, cells: Cells, evidence: Tally) -> None:
+        """Add what these cells show about their whole file."""
 
-    def encode(self, cells: np.ndarray, table: Table) -> tuple[np.ndarray, int]:
-        """Return numbers (NaN if missing), and how many cells were unseen or unreadable."""
-        if self.kind == "category":
-            codes = self.codes
-            numbers = map_cells(
-                lambda text: codes.get(text, UNSEEN), column_texts(cells), np.float64
-            )
-            return numbers, int((numbers == UNSEEN).sum())
-        if cells.dtype != object and self.kind != "date":
-            return cells.astype(np.float64), 0
-        texts, unreadable = column_texts(cells), set()
-        order = self._date_order(texts, table) if self.kind == "date" else None
+    def attuned(self, evidence: Tally, dialect: Dialect) -> Self:
+        """This column as the surveyed file writes it."""
+        return self
 
-        def number(text: str) -> float:
-            if parsing.is_missing(text):
-                return math.nan
-            value = _parse(text, self.kind, table.decimal or self.decimal, order)
-            if value is None:
-                unreadable.add(text)
-            return math.nan if value is None else value
+    def encode(self, cells: Cells, surprises: Tally) -> np.ndarray:
+        raise NotImplementedError
 
-        numbers = map_cells(number, texts, np.float64)
-        return numbers, sum(text in unreadable for text in texts) if unreadable else 0
+    def findings(self, surprises: Tally) -> list[str]:
+        """What was unlike training, in phrases that follow "has"."""
+        raise NotImplementedError
 
-    def _date_order(self, texts: np.ndarray, table: Table) -> str | None:
-        """An option decides; else the dates themselves; else how the training data had them."""
-        if table.date_order:
-            return table.date_order
-        orders = parsing.date_orders(dict.fromkeys(texts))
-        if len(orders) == 2 and not self.date_order:
-            example = next(text for text in texts if parsing.date_orders([text]))
+    def onnx_values(self, graph: Graph, input_name: str) -> Value:
+        return graph.input(input_name, np.float64)
+
+
+class _Measured(Column, frozen=True, kw_only=True):
+    """A column whose cells lie on a line, or are missing."""
+
+    has_gaps: bool = True  # In training.
+
+    def read(self, cells: Cells, surprises: Tally) -> np.ndarray:
+        """A number for each distinct value."""
+        raise NotImplementedError
+
+    def encode(self, cells: Cells, surprises: Tally) -> np.ndarray:
+        values = self.read(cells, surprises)
+        surprises["all"] += len(cells)
+        if (is_gap := np.isnan(values)).any():
+            is_unreadable = _unreadable(cells, is_gap)
+            surprises.note("unreadable", cells, is_unreadable)
+            surprises.note("missing", cells, is_gap & ~is_unreadable)
+        return values[cells.codes]
+
+    def findings(self, surprises: Tally) -> list[str]:
+        is_emptied = surprises["missing"] == surprises["all"] >= 3 * _MANY
+        return _phrases(
+            surprises,
+            unreadable=f"that cannot be read as a {self.kind}, such as {{}}, taken as missing",
+            missing="with no value, where training had some" * is_emptied
+            or "with no value, where training had no gaps" * (not self.has_gaps),
+        )
+
+    def _note_failures(self, cells: Cells, values: np.ndarray, evidence: Tally) -> None:
+        evidence.note("readable", cells, ~np.isnan(values))
+        evidence.note("unreadable", cells, _unreadable(cells, np.isnan(values)))
+
+    def _refuse_if_unreadable(self, evidence: Tally) -> None:
+        if evidence["unreadable"] >= _MANY and not evidence["readable"]:
             raise DensefitError(
-                f"column {self.name!r} has dates such as {example!r} that fit day/month and "
-                "month/day alike; say --date-order dmy or --date-order mdy"
+                f"none of the {evidence['unreadable']:,} filled cells of column {self.name!r} can "
+                f"be read as a {self.kind}, as in training; one is "
+                f"{evidence.examples['unreadable']!r}"
             )
-        return orders.pop() if len(orders) == 1 else self.date_order
 
 
-def infer_column(name: str, table: Table, kind: Kind | None = None) -> Column | Unusable:
-    """Describe a column, or say why it is of no use. A given `kind` is taken as it is."""
-    cells = table.columns[name]
-    if cells.dtype != object and kind in (None, "number"):
-        kind_found: Kind = "boolean" if cells.dtype == bool else "number"
-        return _numeric(Column(name, kind_found), table, forced=bool(kind))
-    texts = column_texts(cells)
-    counts = Counter(texts.tolist())
-    decimal = table.decimal or "point"
-    found = kind or _kind_of(counts, decimal)
-    if found != "category":
-        order = Column(name, found)._date_order(texts, table) if found == "date" else None
-        return _numeric(Column(name, found, (), decimal, order), table, forced=bool(kind))
-    filled = len(texts) - counts[""]
-    if not kind and len(counts) == 1:
-        return "constant" if filled else "empty"
-    if not kind and len(counts) > 20 and _mostly_unique(counts, filled):
-        is_id = len(counts) == len(texts) and (_ID_NAME.search(name) or " " not in "".join(counts))
-        return "id" if is_id else "free text"
-    limits.CATEGORIES.check(len(counts), f"column {name!r} (which --ignore leaves out)")
-    return Column(name, found, tuple(sorted(counts, key=lambda text: (-counts[text], text))))
+class Number(_Measured, frozen=True, tag="number"):
+    kind = "number"
+    format: NumberFormat = NumberFormat()
+
+    @classmethod
+    def fit(cls, name: str, cells: Cells, dialect: Dialect) -> Self:
+        spelling = NumberFormat.fit(cells, dialect, name)
+        return cls(name, spelling, has_gaps=bool(np.isnan(spelling.read(cells)).any()))
+
+    def survey(self, cells: Cells, evidence: Tally) -> None:
+        self._note_failures(cells, self.format.read(cells), evidence)
+        self.format.survey(cells, evidence)
+
+    def attuned(self, evidence: Tally, dialect: Dialect) -> Self:
+        self._refuse_if_unreadable(evidence)
+        spelling = self.format.attuned(evidence, dialect, self.name)
+        return self if spelling == self.format else msgspec.structs.replace(self, format=spelling)
+
+    def read(self, cells: Cells, surprises: Tally) -> np.ndarray:
+        values, span, own = self.format.read(cells), self.format.span, self.format.unit
+        if span:
+            surprises.note("far", cells, span.is_far(values))
+            surprises.note("unusual", cells, (values < span.usual_low) | (values > span.usual_high))
+        for unit, places in cells.numerals.units.items():
+            is_other_money = is_currency(unit) and is_currency(own) and unit != own
+            if is_other_money or not (own or unit == "%" or units.is_multiple(unit) or not span):
+                surprises.note("unit", cells, np.isin(np.arange(len(values)), places))
+        return values
+
+    def findings(self, surprises: Tally) -> list[str]:
+        scale, unit = 100 if self.format.unit == "%" else 1, self.format.unit
+        span = self.format.span or Span(0, 0, 0, 0)
+        trained = (
+            f"training's range of {span.low * scale:.6g} to {span.high * scale:.6g} {unit}".strip()
+        )
+        has_moved = surprises["unusual"] > 0.95 * surprises["all"] > 5 * _MANY
+        return super().findings(surprises) + _phrases(
+            surprises,
+            far=f"far outside {trained}, such as {{}}",
+            unusual=f"at or past the ends of {trained}, such as {{}}"
+            * (has_moved and not surprises["far"]),
+            unit="in another unit than in training, such as {}, taken at face value",
+        )
 
 
-def _mostly_unique(counts: Counter[str], filled: int) -> bool:
-    return sum(count for text, count in counts.items() if text and count <= 2) > filled / 2
+class Boolean(_Measured, frozen=True, tag="boolean"):
+    kind = "boolean"
+
+    @classmethod
+    def fit(cls, name: str, cells: Cells, dialect: Dialect) -> Self:
+        return cls(name, has_gaps=bool(np.isnan(cls(name).read(cells, Tally())).any()))
+
+    def survey(self, cells: Cells, evidence: Tally) -> None:
+        self._note_failures(cells, self.read(cells, Tally()), evidence)
+
+    def attuned(self, evidence: Tally, dialect: Dialect) -> Self:
+        self._refuse_if_unreadable(evidence)
+        return self
+
+    def read(self, cells: Cells, surprises: Tally) -> np.ndarray:
+        values = np.where(np.isin(cells.numerals.values, (0, 1)), cells.numerals.values, np.nan)
+        for place in np.flatnonzero(cells.numerals.unreadable):
+            values[place] = _INITIALS.get(cells.text_at(place).lower(), np.nan)
+        return values
 
 
-def _kind_of(counts: Counter[str], decimal: str) -> Kind:
-    present = [text for text in counts if not parsing.is_missing(text)][:_CELLS_TO_JUDGE]
-    if not present or any(map(_CODE.fullmatch, present)):
-        return "category"
-    if all(text.lower() in parsing.BOOLEANS for text in present):
-        return "boolean"
-    # A few typing slips do not make a column of many numbers into categories.
-    tolerated = 0.05 * sum(counts[text] for text in present) if len(present) > 10 else 0
-    if (
-        sum(counts[text] for text in present if _parse(text, "number", decimal) is None)
-        <= tolerated
-    ):
-        return "number"
-    if sum(counts[text] for text in present if not parsing.looks_like_date(text)) <= tolerated:
-        return "date"
-    return "category"
+class Date(_Measured, frozen=True, tag="date"):
+    kind = "date"
+    format: DateFormat = DateFormat()
+
+    @classmethod
+    def fit(cls, name: str, cells: Cells, dialect: Dialect) -> Self:
+        spelling = DateFormat.fit(cells, dialect, name)
+        return cls(name, spelling, has_gaps=bool(np.isnan(spelling.read(cells, Tally())).any()))
+
+    def survey(self, cells: Cells, evidence: Tally) -> None:
+        self.format.survey(cells, evidence)
+        if not evidence["readable"]:
+            self._note_failures(cells, self.format.read(cells, Tally()), evidence)
+
+    def attuned(self, evidence: Tally, dialect: Dialect) -> Self:
+        if not (evidence["dmy"] or evidence["mdy"]):  # Those may be readable in the other order.
+            self._refuse_if_unreadable(evidence)
+        return msgspec.structs.replace(
+            self, format=self.format.attuned(evidence, dialect, self.name)
+        )
+
+    def read(self, cells: Cells, surprises: Tally) -> np.ndarray:
+        days = self.format.read(cells, surprises)
+        if span := self.format.span:
+            surprises.note("far", cells, span.is_far(days, least_margin=366))
+        return days
+
+    def findings(self, surprises: Tally) -> list[str]:
+        first, last = map(spell_day, (self.format.span or (0, 0))[:2])
+        return super().findings(surprises) + _phrases(
+            surprises,
+            far=f"far outside training's range of {first} to {last}, such as {{}}",
+            zoned="with a time zone where training had none, such as {}, read by their own clock",
+        )
 
 
-def _numeric(column: Column, table: Table, forced: bool) -> Column | Unusable:
-    if forced:
-        return column
-    numbers, _ = column.encode(table.columns[column.name], table)
-    distinct = np.unique(numbers)
-    if len(distinct) == 1:
-        return "empty" if np.isnan(distinct[0]) else "constant"
-    if column.kind == "number" and (numbers == numbers.round()).all():
-        # Measurements this close together would repeat. Row numbers, shuffled or thinned, do not.
-        counts_rows = len(distinct) == len(numbers) > 30 and np.ptp(distinct) < 2 * len(numbers)
-        # Files repeat rows, id and all, so an id need not be quite unique.
-        if counts_rows or (len(distinct) > 0.9 * len(numbers) and _ID_NAME.search(column.name)):
-            return "id"
-    return column
+class Category(Column, frozen=True, tag="category"):
+    kind = "category"
+    categories: dict[str, int] = {}  # Their codes, the commonest first.
+
+    @classmethod
+    def fit(cls, name: str, cells: Cells, dialect: Dialect) -> Self:
+        counts = cells.text_counts()
+        limits.CATEGORIES.check(len(counts), f"column {name!r} (which --ignore leaves out)")
+        ranked = sorted(counts, key=lambda text: (-counts[text], text))
+        return cls(name, {text: code for code, text in enumerate(ranked)})
+
+    @cached_property
+    def codes(self) -> dict[str, int]:
+        # A data frame blanks what the file spelled NA or ?, and the other way round.
+        known = [self.categories[blank] for blank in _BLANKS if blank in self.categories]
+        return dict.fromkeys(_BLANKS, known[0]) | self.categories if known else self.categories
+
+    @cached_property
+    def _respelled_codes(self) -> dict[str, int]:
+        """By a looser spelling, where only one category fits it."""
+        loose = {text: respelled(text) for text in self.categories}
+        fits = Counter(loose.values())
+        return {
+            loose[text]: code for text, code in self.categories.items() if fits[loose[text]] == 1
+        }
+
+    def encode(self, cells: Cells, surprises: Tally) -> np.ndarray:
+        exact = self.codes
+        codes = np.array(
+            [
+                exact[t] if t in exact else self._respelled_codes.get(respelled(t), UNSEEN)
+                for t in cells.texts
+            ],
+            np.float64,
+        )
+        surprises.note("unseen", cells, codes == UNSEEN)
+        return codes[cells.codes]
+
+    def findings(self, surprises: Tally) -> list[str]:
+        return _phrases(
+            surprises, unseen="with a category that the model does not know, such as {}"
+        )
+
+    def onnx_values(self, graph: Graph, input_name: str) -> Value:
+        return graph.input(input_name, object).look_up(self.codes, UNSEEN)
+
+    def keeping(self, used: np.ndarray) -> Self:
+        kept = set(used.tolist())
+        return type(self)(self.name, {t: c for t, c in self.categories.items() if c in kept})
 
 
-def _parse(text: str, kind: Kind, decimal: str, order: str | None = None) -> float | None:
-    if kind == "date":
-        return parsing.parse_date(text, order)
-    return parsing.BOOLEANS.get(text.lower(), parsing.parse_number(text, decimal))
+class Text(Column, frozen=True, tag="text"):
+    kind = "text"
+    vocabulary: Vocabulary
+
+    @classmethod
+    def fit(cls, name: str, cells: Cells, dialect: Dialect) -> Self:
+        return cls(name, Vocabulary.fit(cells.texts))
+
+    def encode(self, cells: Cells, surprises: Tally) -> np.ndarray:
+        return _ids(cells.texts)[cells.codes]
+
+    def bags(self, cells: Cells) -> Bags:
+        ids, places = np.unique(_ids(cells.texts), return_index=True)
+        return Bags(ids, self.vocabulary.bags([cells.texts[place] for place in places]))
+
+    def findings(self, surprises: Tally) -> list[str]:
+        return []
+
+    def onnx_values(self, graph: Graph, input_name: str) -> Value:
+        """The graph takes a text's terms in place of its id, so this is a placeholder."""
+        amounts = graph.input(f"{self.name} (amounts)", np.float32, f"terms of {self.name}")
+        return amounts.op("ReduceSum", np.array([1])).astype(np.float64)
+
+
+AnyColumn = Number | Boolean | Date | Category | Text
+
+
+def respelled(text: str) -> str:
+    """One spelling for what spreadsheets and frames mix up: 1.0 and 1, 02111 and 2111, TRUE and
+    yes.
+    """
+    text = text.casefold().strip("'")
+    if whole := _WHOLE.fullmatch(text):
+        return whole[1].strip("+") + whole[2]
+    if re.fullmatch(r"[+-]?\d*[.,]\d+", text):
+        return text.replace(",", ".").rstrip("0")
+    return f"{BOOLEANS[text]:.0f}" if text in BOOLEANS else text
+
+
+def _ids(texts: list[str]) -> np.ndarray:
+    """Equal for equal texts.
+
+    With the half added, none passes for a code that may repeat by chance.
+    """
+    digests = b"".join(hashlib.blake2b(text.encode(), digest_size=8).digest() for text in texts)
+    return (np.frombuffer(digests, "<u8") >> 13) + 0.5
+
+
+def _unreadable(cells: Cells, is_gap: np.ndarray) -> np.ndarray:
+    """Which gaps were not meant as such. A spreadsheet's error was meant to be a value."""
+    is_unreadable = np.zeros_like(is_gap)
+    for place in np.flatnonzero(is_gap):
+        text = cells.text_at(place).lower()
+        is_unreadable[place] = not is_missing(text) or text in SPREADSHEET_ERRORS - {"#n/a"}
+    return is_unreadable
+
+
+def _phrases(surprises: Tally, **wordings: str) -> list[str]:
+    """A phrase for each trait that was seen and has a wording. {} stands for its example."""
+    return [
+        f"{counted(surprises[trait], 'cell')} "
+        f"{wording.replace('{}', repr(surprises.examples[trait]))}"
+        for trait, wording in wordings.items()
+        if surprises[trait] and wording
+    ]

@@ -8,7 +8,7 @@ import struct
 
 import numpy as np
 
-from densefit.data.arrays import as_inputs
+from densefit.data.arrays import as_array
 from densefit.data.bundle import Bundle, refuse_web_page
 from densefit.data.dataset import Dataset, Examples
 from densefit.support import limits
@@ -22,8 +22,10 @@ _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: "
 def parse_idx(content: bytes, name: str) -> np.ndarray:
     with reading(name, "an IDX file"):
         refuse_web_page(content[:64])
-        stream = io.BytesIO(content)
-        file = gzip.GzipFile(fileobj=stream) if content.startswith(b"\x1f\x8b") else stream
+        file: io.BufferedIOBase = io.BufferedReader(io.BytesIO(content))
+        for _ in range(3):  # Some browsers gzip a download again.
+            if file.peek(2).startswith(b"\x1f\x8b"):  # type: ignore[attr-defined]
+                file = gzip.GzipFile(fileobj=file, mode="rb")
         zeros, type_code, axes = struct.unpack(">HBB", file.read(4))
         if zeros or type_code not in _TYPES or not axes:
             raise DensefitError("it does not start like an IDX file")
@@ -49,7 +51,7 @@ def read_idx_set(bundle: Bundle) -> Dataset:
             pixels, numbers = parse_idx(bundle[images], images), parse_idx(bundle[labels], labels)
             if numbers.ndim != 1:
                 raise DensefitError(f"{labels} holds an array of shape {numbers.shape}, not labels")
-            return Examples(as_inputs(pixels), numbers)
+            return Examples(as_array(pixels), numbers)
         if images or labels:
             raise DensefitError(f"{images or labels} lacks its {'labels' if images else 'images'}")
         return None

@@ -1,12 +1,17 @@
 """Building an ONNX graph with ordinary arithmetic."""
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from densefit.support.errors import import_extra
+
+if TYPE_CHECKING:
+    import onnx
 
 _OPSETS = {"": 17, "ai.onnx.ml": 3}
 _IR_VERSION = 8
@@ -19,25 +24,25 @@ class Value:
 
     __array_ufunc__ = None  # So that `array @ value` comes here.
 
-    def op(self, operator: str, *others: Any, **attributes: Any) -> "Value":
+    def op(self, operator: str, *others: "Operand", **attributes: object) -> "Value":
         return self.graph.node(operator, self, *others, **attributes)
 
-    def __add__(self, other: Any) -> "Value":
+    def __add__(self, other: "Operand") -> "Value":
         return self.op("Add", other)
 
-    def __sub__(self, other: Any) -> "Value":
+    def __sub__(self, other: "Operand") -> "Value":
         return self.op("Sub", other)
 
-    def __mul__(self, other: Any) -> "Value":
+    def __mul__(self, other: "Operand") -> "Value":
         return self.op("Mul", other)
 
-    def __truediv__(self, other: Any) -> "Value":
+    def __truediv__(self, other: "Operand") -> "Value":
         return self.op("Div", other)
 
-    def __matmul__(self, other: Any) -> "Value":
+    def __matmul__(self, other: "Operand") -> "Value":
         return self.op("MatMul", other)
 
-    def __rmatmul__(self, other: Any) -> "Value":
+    def __rmatmul__(self, other: "Operand") -> "Value":
         return self.graph.node("MatMul", other, self)
 
     def reshape(self, *shape: int) -> "Value":
@@ -46,33 +51,48 @@ class Value:
     def transpose(self, *axes: int) -> "Value":
         return self.op("Transpose", perm=axes)
 
-    def take(self, indices: Any, axis: int = 0) -> "Value":
+    def take(self, indices: ArrayLike, axis: int = 0) -> "Value":
         return self.op("Gather", np.asarray(indices, np.int64), axis=axis)
 
-    def astype(self, dtype: Any) -> "Value":
+    def look_up(self, numbers: Mapping[str, float], otherwise: float) -> "Value":
+        """From strings to whole numbers, as float64."""
+        codes = self.op(
+            "LabelEncoder",
+            domain="ai.onnx.ml",
+            keys_strings=list(numbers) or [""],
+            values_int64s=[int(number) for number in numbers.values()] or [int(otherwise)],
+            default_int64=int(otherwise),
+        )
+        return codes.astype(np.float64)
+
+    def astype(self, dtype: DTypeLike) -> "Value":
         return self.op("Cast", to=self.graph.type_code(dtype))
+
+
+Operand = Value | np.ndarray | float
 
 
 class Graph:
     def __init__(self) -> None:
         self.onnx = import_extra("onnx", "onnx")
-        self._nodes: list[Any] = []
-        self._inputs: list[Any] = []
-        self._outputs: list[Any] = []
-        self._constants: dict[str, Any] = {}
+        self._nodes: list[onnx.NodeProto] = []
+        self._inputs: list[onnx.ValueInfoProto] = []
+        self._outputs: list[onnx.ValueInfoProto] = []
+        self._constants: dict[str, onnx.TensorProto] = {}
 
-    def type_code(self, dtype: Any) -> int:
+    def type_code(self, dtype: DTypeLike) -> int:
         return self.onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
-    def input(self, name: str, dtype: Any, *shape: int) -> Value:
-        self._inputs.append(self._describe(name, dtype, shape))
+    def input(self, name: str, dtype: DTypeLike, *shape: int | str) -> Value:
+        if all(each.name != name for each in self._inputs):
+            self._inputs.append(self._describe(name, dtype, shape))
         return Value(self, name)
 
-    def output(self, name: str, value: Value, dtype: Any, *shape: int) -> None:
+    def output(self, name: str, value: Value, dtype: DTypeLike, *shape: int) -> None:
         self._nodes.append(self.onnx.helper.make_node("Identity", [value.name], [name]))
         self._outputs.append(self._describe(name, dtype, shape))
 
-    def node(self, operator: str, *inputs: Any, **attributes: Any) -> Value:
+    def node(self, operator: str, *inputs: Operand, **attributes: object) -> Value:
         names = [each.name if isinstance(each, Value) else self._constant(each) for each in inputs]
         name = f"densefit/{operator}_{len(self._nodes)}"
         self._nodes.append(self.onnx.helper.make_node(operator, names, [name], **attributes))
@@ -90,12 +110,14 @@ class Graph:
         self.onnx.checker.check_model(model)
         return model.SerializeToString()
 
-    def _describe(self, name: str, dtype: Any, shape: tuple[int, ...]) -> Any:
+    def _describe(
+        self, name: str, dtype: DTypeLike, shape: tuple[int | str, ...]
+    ) -> "onnx.ValueInfoProto":
         return self.onnx.helper.make_tensor_value_info(
             name, self.type_code(dtype), ["batch", *shape]
         )
 
-    def _constant(self, value: Any) -> str:
+    def _constant(self, value: np.ndarray | float) -> str:
         """Constants are named by their content, so that all views share one copy of the weights."""
         array = value if isinstance(value, np.ndarray) else np.array(value, np.float32)
         tensor = self.onnx.numpy_helper.from_array(array)

@@ -1,0 +1,175 @@
+"""How a column writes its dates. This is learnt once, stored, and applied to later files."""
+
+import datetime
+import re
+import warnings
+from collections import Counter
+from contextlib import suppress
+from typing import Self
+
+import dateutil.parser
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from densefit.data.cells import Cells, Tally
+from densefit.data.numbers import Span
+from densefit.data.options import DateOrder, Dialect
+from densefit.support.errors import DensefitError
+
+_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_NUMERIC = re.compile(r"(\d{1,2})([/.-])(\d{1,2})\2(\d{4}|\d\d)(?:$|[ ,T]+)", re.ASCII)
+_OTHER = re.compile(
+    rf"\d{{4}}([/.-])\d\d?\1\d\d?(?:$|[ T])|\d{{4}}-(?:0\d|1[0-2])$"
+    rf"|(?:[a-z]+,? )?(?:\d\d?\w*\.?[ /-]{_MONTH}|{_MONTH}\.? \d\d?\w*)[ ,./-]+\d\d",
+    re.IGNORECASE,
+)
+_EPOCH = datetime.datetime(1970, 1, 1)
+_MICROSECONDS_IN_A_DAY, _YEAR = 86_400e6, 365.2425
+_EXCEL_EPOCH = 25_569  # Excel's number for the first of January 1970.
+_YEARS_AHEAD = 10  # How far into the future a two-digit year may lie in training.
+
+
+def looks_like_date(text: str) -> bool:
+    return len(text) < 64 and bool(_NUMERIC.match(text) or _OTHER.match(text))
+
+
+def days_from_numbers(numbers: np.ndarray) -> np.ndarray:
+    """Read a spreadsheet's serial dates, and numbers such as 20240131. Others give NaN."""
+    days = np.where((numbers > 0) & (numbers < 100_000), numbers - _EXCEL_EPOCH, np.nan)
+    for place in np.flatnonzero((numbers > 1e7) & (numbers < 3e7)):
+        with suppress(ValueError):
+            days[place] = (datetime.datetime.fromisoformat(f"{numbers[place]:.0f}") - _EPOCH).days
+    return days
+
+
+def spell_day(days: float) -> str:
+    return str(np.datetime64(int(days // 1), "D"))
+
+
+class DateFormat(msgspec.Struct, frozen=True):
+    order: DateOrder | None = None
+    # The zone on whose clock all instants are read. None if training named no zone.
+    zone: str | None = None
+    last_year: int = 2068  # The latest that a two-digit year can mean.
+    span: Span | None = None
+
+    @classmethod
+    def fit(cls, cells: Cells, dialect: Dialect, name: str) -> Self:
+        evidence = Tally()
+        cls().survey(cells, evidence)
+        order = cls().attuned(evidence, dialect, name).order
+        zone, last_year = getattr(cells.values.type, "tz", None), cls().last_year
+        if cells.is_text:
+            # With this pivot, a year in the ninety-ninth century was written with two digits.
+            moments = [m for text in cells.texts if (m := _parse(text, order, 9899))]
+            last_year = _last_year({m.year % 100 for m in moments if m.year >= 9800})
+            offsets = Counter(f"{m:%z}"[:5] for m in moments if m.tzinfo)
+            zone = max(sorted(offsets), key=offsets.__getitem__, default=None)
+        span = Span.of(cls(order, zone, last_year).read(cells, Tally())[cells.codes])
+        if span:
+            latest, middle = (1970 + d / _YEAR for d in (span.high, (span.low + span.high) / 2))
+            last_year = int(max(latest, middle + 50))
+        return cls(order, zone, last_year, span)
+
+    def read(self, cells: Cells, surprises: Tally) -> np.ndarray:
+        """Days since 1970, for each distinct value."""
+        if pa.types.is_timestamp(cells.values.type):
+            is_zoned = np.full(len(cells.values), bool(cells.values.type.tz))
+            days = self._on_the_clock(cells.values)
+        else:
+            moments = [_parse(text, self.order, self.last_year) for text in cells.texts]
+            is_zoned = np.array([bool(moment and moment.tzinfo) for moment in moments], bool)
+            walls = [moment and moment.replace(tzinfo=None) for moment in moments]
+            days = self._on_the_clock(pa.array(walls, pa.timestamp("us")))
+            if self.zone and is_zoned.any():
+                zoned = [moment for moment in moments if moment and moment.tzinfo]
+                days[is_zoned] = self._on_the_clock(pa.array(zoned, pa.timestamp("us", "UTC")))
+            if np.isnan(days).any():
+                serials = days_from_numbers(cells.numerals.values)
+                days = np.where(np.isnan(days), serials, days)
+        surprises.note("zoned", cells, is_zoned & (self.zone is None))
+        return days
+
+    def survey(self, cells: Cells, evidence: Tally) -> None:
+        """Add what these cells show about their file's order of day and month."""
+        orders = np.array([_order_shown(text) for text in cells.texts] if cells.is_text else [])
+        for order in set(orders.tolist()) - {""}:
+            evidence.note(order, cells, orders == order)
+
+    def attuned(self, evidence: Tally, dialect: Dialect, name: str) -> Self:
+        """An option decides; else the column's dates; else how training had them."""
+        order, examples = dialect.date_order, evidence.examples
+        if not order and evidence["dmy"] and evidence["mdy"]:
+            raise DensefitError(
+                f"column {name!r} has both {examples['dmy']!r} and {examples['mdy']!r}, "
+                "which order day and month differently"
+            )
+        order = order or ("dmy" if evidence["dmy"] else "mdy" if evidence["mdy"] else self.order)
+        if not order and evidence["either"]:
+            raise DensefitError(
+                f"column {name!r} has dates such as {examples['either']!r} that fit day/month and "
+                "month/day alike; say --date-order dmy or --date-order mdy"
+            )
+        return msgspec.structs.replace(self, order=order)
+
+    def _on_the_clock(self, moments: pa.Array) -> np.ndarray:
+        if moments.type.tz:
+            moments = pc.local_timestamp(
+                moments.cast(pa.timestamp("us", self.zone or moments.type.tz))
+            )
+        ticks = moments.cast(pa.int64()).cast(pa.float64(), safe=False)
+        return ticks.to_numpy(False) / _MICROSECONDS_IN_A_DAY
+
+
+class _Calendar(dateutil.parser.parserinfo):
+    """dateutil's own pivot for two-digit years moves with today's date."""
+
+    last_year = 0
+
+    def convertyear(self, year: int, century_specified: bool = False) -> int:
+        return year if century_specified or year > 99 else _in_century(year, self.last_year)
+
+
+def _parse(text: str, order: DateOrder | None, last_year: int) -> datetime.datetime | None:
+    if not looks_like_date(text):
+        return None
+    if numeric := _NUMERIC.match(text):
+        day, month = numeric.group(1, 3) if order == "dmy" else numeric.group(3, 1)
+        year = numeric[4] if len(numeric[4]) == 4 else _in_century(int(numeric[4]), last_year)
+        text = f"{year}-{month:0>2}-{day:0>2} {text[numeric.end() :]}".strip()
+        if int(month) > 12:
+            return None
+    with suppress(ValueError):
+        return datetime.datetime.fromisoformat(text)
+    calendar = _Calendar()
+    calendar.last_year = last_year
+    # A zone's abbreviation is ambiguous, and dateutil would match it to this machine's.
+    with suppress(ValueError, OverflowError), warnings.catch_warnings(action="ignore"):
+        return dateutil.parser.parse(text, calendar, default=_EPOCH, tzinfos=lambda _, shift: shift)
+    return None
+
+
+def _in_century(year: int, last_year: int) -> int:
+    return last_year - (last_year - year) % 100
+
+
+def _last_year(short_years: set[int]) -> int:
+    """Cut the century where the years lie closest together, and then nearest to today."""
+    today = datetime.date.today().year
+
+    def misfit(last_year: int) -> tuple[int, int]:
+        years = [_in_century(year, last_year) for year in short_years] or [today]
+        return max(years) - min(years), abs(max(years) - today)
+
+    return min(range(today, today + _YEARS_AHEAD + 1), key=misfit)
+
+
+def _order_shown(text: str) -> str:
+    if not (match := _NUMERIC.match(text)):
+        return ""
+    first, second = int(match[1]), int(match[3])
+    if first > 12 or (match[2] == "." and second <= 12):
+        return "dmy" if second <= 12 else ""
+    return "mdy" if second > 12 else "either"

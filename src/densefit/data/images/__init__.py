@@ -1,0 +1,1 @@
+"""Readers of images: picture files, folders, lists, IDX and CIFAR."""

@@ -1,0 +1,186 @@
+"""Decoding picture files to small arrays."""
+
+import os
+import re
+import threading
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import msgspec
+import numpy as np
+from PIL import Image, ImageOps
+
+from densefit.data.bundle import is_litter
+from densefit.data.images.scale import PixelScale
+from densefit.data.options import ReadOptions, Template
+from densefit.support import limits
+from densefit.support.errors import DensefitError
+from densefit.support.notices import Notes
+from densefit.support.progress import progress_bar
+from densefit.support.team import assemble_team
+
+# Opaque RGB or, if the file has more than 8 bits, its own levels as (height, width, channels).
+Decoded = Image.Image | np.ndarray
+
+_SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"}
+_SUFFIXES |= {".pgm", ".ppm", ".heic", ".heif"}  # HEIC is named as unreadable, not passed over.
+_FORMATS = ["PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM"]
+# JPEG can decode straight to a fraction of its size. No step needs more detail than this.
+_DECODED_SIDE = 256
+_LARGEST_KEPT_SIDE = 64
+_REDUCED_SIDE = 32
+
+
+@dataclass(frozen=True)
+class Pictures:
+    """Images that came from picture files, so are upright and scaled already."""
+
+    images: np.ndarray
+    paths: np.ndarray
+    scale: PixelScale
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.images.shape
+
+    def __getitem__(self, rows: np.ndarray | slice) -> Self:
+        return replace(self, images=self.images[rows], paths=self.paths[rows])
+
+
+def is_picture(path: str | os.PathLike[str]) -> bool:
+    return os.path.splitext(path)[1].lower() in _SUFFIXES  # noqa: PTH122
+
+
+def picture_files(folder: Path) -> list[Path]:
+    return sorted(
+        path
+        for path in folder.rglob("*")
+        if is_picture(path)
+        and not any(map(is_litter, path.relative_to(folder).parts))
+        and not path.is_dir()
+    )
+
+
+def open_picture(path: Path, side: int = _DECODED_SIDE) -> Decoded:
+    with Image.open(path, formats=_FORMATS) as picture:
+        limits.PIXELS.check(picture.width * picture.height, "it")
+        picture.draft(None, (side, side))
+        if not any(re.search(r"RGB;16[BLN]", str(tile.args)) for tile in picture.tile):
+            return decode(picture)
+        # Pillow keeps only the high byte of deep colour. Told the other byte order, it gives the
+        # low.
+        with Image.open(path, formats=_FORMATS) as low:
+            low.tile = [tile._replace(args=_other_byte_order(tile.args)) for tile in low.tile]
+            return np.asarray(decode(picture), np.float32) * 256 + np.asarray(decode(low))
+
+
+def decode(picture: Image.Image) -> Decoded:
+    picture = ImageOps.exif_transpose(picture)
+    if picture.mode.startswith(("I", "F")):  # Pillow would clip these, not scale them.
+        return np.asarray(picture, np.float32)[..., None]
+    if not picture.has_transparency_data:
+        return picture.convert("RGB")
+    picture = picture.convert("RGBA")
+    # Paper is white, unless the ink is.
+    on_white = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture)
+    if np.asarray(on_white.convert("L")).min() < 224:
+        return on_white.convert("RGB")
+    return Image.alpha_composite(Image.new("RGBA", picture.size, "black"), picture).convert("RGB")
+
+
+def as_rgb(picture: Decoded, scale: PixelScale) -> Image.Image:
+    if isinstance(picture, Image.Image):
+        return picture
+    if scale.white in (None, 255):  # Training had no deep pictures to learn a scale from.
+        has_fractions = (picture != picture.round()).any()
+        scale = PixelScale((1 if picture.max() <= 1 else 255) if has_fractions else 65535)
+    levels = scale.to_bytes(picture)
+    return Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels).convert("RGB")
+
+
+def resized(picture: Decoded, height: int, width: int) -> np.ndarray:
+    if isinstance(picture, Image.Image):
+        return np.asarray(picture.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=3))
+    planes = [resized(Image.fromarray(each), height, width) for each in picture.transpose(2, 0, 1)]
+    levels = np.dstack(planes * (3 // len(planes))).clip(picture.min(), picture.max())
+    return levels.round() if (picture == picture.round()).all() else levels
+
+
+def read_pictures(
+    paths: Sequence[Path], options: ReadOptions, template: Template, notes: Notes
+) -> tuple[Pictures, np.ndarray]:
+    """Return the pictures, and which of the paths they came from. The first set the size."""
+    side = max(options.image_size or 0, _DECODED_SIDE)
+    convert = template.convert_picture or _common_size(paths, options.image_size)
+    results = _convert_all(paths, lambda path: open_picture(path, side), convert)
+    damaged = [result for result in results if isinstance(result, str)]
+    if damaged and (not options.skip_damaged or len(damaged) == len(paths)):
+        raise DensefitError(
+            f"{len(damaged)} of {len(paths)} pictures cannot be read (--skip-damaged leaves "
+            f"them out): {'; '.join(damaged)}"
+        )
+    notes.warn(*(f"Left out {line}" for line in damaged))
+    kept = np.array([not isinstance(result, str) for result in results])
+    arrays = [result for result in results if isinstance(result, np.ndarray)]
+    deep = [each for each in arrays if each.dtype != np.uint8]
+    scale = PixelScale.fit(np.stack(deep)) if deep else PixelScale()
+    images = np.stack([each if each.dtype == np.uint8 else scale.to_bytes(each) for each in arrays])
+    if not template.convert_picture and (images == images[..., :1]).all():
+        images = images[..., :1].copy()
+    scale = scale if deep else msgspec.structs.replace(PixelScale.fit(images), white=255.0)
+    return Pictures(images, np.array(list(map(str, paths)), object)[kept], scale), kept
+
+
+def _convert_all(
+    paths: Sequence[Path],
+    open_: Callable[[Path], Decoded],
+    convert: Callable[[Decoded], np.ndarray],
+) -> list[np.ndarray | str]:
+    """Work in parallel. A damaged file gives a line of text in place of its array."""
+    lock, done = threading.Lock(), 0
+
+    def read(path: Path) -> np.ndarray | str:
+        nonlocal done
+        with lock:
+            done += 1
+            show(done / len(paths), "")
+        try:
+            picture = open_(path)
+        except MemoryError:
+            raise
+        except Exception as error:  # Decoders answer damage with all sorts of exceptions.
+            unknown = isinstance(error, Image.UnidentifiedImageError)
+            return f"{path} ({'not a picture that densefit reads' if unknown else error})"
+        return convert(picture)
+
+    with progress_bar("Reading pictures") as show, assemble_team() as team, _quiet_decoders():
+        return team.map(read, paths)
+
+
+def _common_size(paths: Sequence[Path], side: int | None) -> Callable[[Decoded], np.ndarray]:
+    """Small pictures of one size stay as they are. Others shrink, to their usual proportions."""
+    sizes = []
+    for path in paths[:: max(1, len(paths) // 16)]:
+        with suppress(Exception), _quiet_decoders():  # Damaged files are reported with the rest.
+            sizes.append(np.asarray(open_picture(path)).shape[:2])
+    usual = np.median(sizes, axis=0) if sizes else np.ones(2)
+    if side is None:
+        side = int(usual.max()) if usual.max() <= _LARGEST_KEPT_SIDE else _REDUCED_SIDE
+    height, width = map(int, np.maximum(1, (usual * side / usual.max()).round()))
+    limits.check_memory(6 * len(paths) * height * width, "reading", "lower --image-size")
+    return lambda picture: resized(picture, height, width)
+
+
+def _other_byte_order(arguments: str | tuple | None) -> str | tuple:
+    if isinstance(arguments, tuple):
+        return (_other_byte_order(arguments[0]), *arguments[1:])
+    return "RGB;16L" if arguments == "RGB;16B" else "RGB;16B"
+
+
+def _quiet_decoders() -> warnings.catch_warnings:
+    """densefit has its own limit on pixels."""
+    return warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning)

@@ -1,0 +1,82 @@
+"""Images that are written out in a table: a column for each pixel, or all pixels in one cell."""
+
+import math
+import re
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from densefit.data.numbers import NumberFormat
+from densefit.data.table import Table
+from densefit.support.errors import DensefitError
+
+_NUMBERED = re.compile(r"(?:pixel|pix|px)[_ .]?(\d+)", re.IGNORECASE)
+_PLACED = re.compile(
+    r"(?:(?:pixel|pix|px)_?)?(\d+)x(\d+)|(?:pixel|pix|px)_?(\d+)_(\d+)", re.IGNORECASE
+)
+_PACKED = re.compile(r"\[?\s*(?:[\d.]+[\s,]+){35,}[\d.]+\s*\]?")
+_FEWEST_PIXELS = 16
+
+
+class PixelColumns(NamedTuple):
+    names: list[str]
+    shape: tuple[int, int, int]
+
+    @classmethod
+    def find(cls, table: Table) -> Self | None:
+        numbered = sorted(
+            (int(m[1]), m.string) for m in map(_NUMBERED.fullmatch, table.columns) if m
+        )
+        if shape := _square(len(numbered)):
+            return cls([name for _, name in numbered], shape)
+        placed = sorted(
+            (*(int(n) for n in m.groups() if n), m.string)
+            for m in map(_PLACED.fullmatch, table.columns)
+            if m
+        )
+        height, width = (len({place[axis] for place in placed}) for axis in (0, 1))
+        if len(placed) == height * width >= _FEWEST_PIXELS:
+            return cls([str(place[-1]) for place in placed], (height, width, 1))
+        for name, cells in table.columns.items():
+            is_packed = len(cells) and _PACKED.fullmatch(first := cells.text_at(cells.codes[0]))
+            if is_packed and (shape := _square(len(_split(first)))):
+                return cls([name], shape)
+        return None
+
+    @property
+    def are_packed(self) -> bool:
+        return len(self.names) == 1
+
+    def images(self, table: Table) -> np.ndarray:
+        pixels = np.empty((table.shape[0], math.prod(self.shape)), np.float32)
+        if self.are_packed:
+            cells = table.columns[self.names[0]]
+            for row, text in enumerate(cells.row_texts()):
+                if not _PACKED.fullmatch(text) or len(levels := _split(text)) != pixels.shape[1]:
+                    raise DensefitError(
+                        f"row {row + 1} of column {self.names[0]!r} is not {pixels.shape[1]} pixels"
+                    )
+                pixels[row] = levels
+        else:
+            for place, name in enumerate(self.names):
+                pixels[:, place] = required_numbers(table, name)
+        return pixels.reshape(-1, *self.shape)
+
+
+def required_numbers(table: Table, name: str) -> np.ndarray:
+    cells, dialect = table.columns[name], table.dialect
+    decimal = dialect.decimal or ("comma" if dialect.delimiter == ";" else "point")
+    numbers = NumberFormat(decimal).read(cells)
+    if np.isnan(numbers).any():
+        example = cells.text_at(int(np.isnan(numbers).argmax()))
+        raise DensefitError(f"column {name!r} must hold numbers, but has {example!r}")
+    return numbers[cells.codes]
+
+
+def _split(text: str) -> list[str]:
+    return text.strip("[]").replace(",", " ").split()
+
+
+def _square(count: int) -> tuple[int, int, int] | None:
+    side = math.isqrt(count)
+    return (side, side, 1) if side**2 == count >= _FEWEST_PIXELS else None

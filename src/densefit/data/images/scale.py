@@ -1,0 +1,113 @@
+"""Which pixel values are black and white. This is learnt from the training images, and stored."""
+
+import math
+from collections import Counter
+from typing import Self
+
+import msgspec
+import numpy as np
+
+from densefit.support.arrays import scans
+from densefit.support.errors import DensefitError, counted
+
+_OVERSHOOT = 1.05  # Resizing overshoots the range a little.
+_TOP_OF_FRACTIONS = 1.5
+
+
+class PixelScale(msgspec.Struct, frozen=True):
+    white: float | None = 255.0  # None if it is not known: then each array's type says.
+    black: float = 0.0
+    dimmest: float = 0.0  # The lowest peak of a training image that was not blank.
+    is_whole: bool = True  # Whether training had only whole numbers.
+
+    @classmethod
+    def fit(cls, images: np.ndarray) -> Self:
+        lows, peaks = _extremes(images)
+        lowest, highest = float(lows.min()), float(peaks.max())
+        if lowest < -(_OVERSHOOT - 1) * highest:
+            raise _out_of_range(lowest, highest, "give images in 0-1 or 0-255, or with more bits")
+        is_whole = images.dtype.kind != "f" or not any(
+            _has_fractions(images[rows]).any() for rows in scans(images)
+        )
+        black, white = 0.0, 1.0 if highest < _TOP_OF_FRACTIONS else 255.0
+        if highest > _OVERSHOOT * 255:
+            white = 2.0 ** math.ceil(math.log2(highest + 1)) - 1
+        # Rounding to 256 levels would crush a narrow range, such as a thermal camera's.
+        if (white > 255 or not is_whole) and 0 < (spread := highest - lowest) < white / 4:
+            black, white = max(0.0, lowest - spread / 10), highest + spread / 10
+        return cls(white, black, float(peaks[peaks > 0].min(initial=white)), is_whole)
+
+    def apply(self, images: np.ndarray, surprises: Counter[str]) -> np.ndarray:
+        """Return uint8 images. How each is scaled depends on that image alone."""
+        is_ready = self.white is None or (self.white == 255 and self.dimmest < 128)
+        if images.dtype == np.uint8 and not self.black and (is_ready or self._are_ready(images)):
+            return images
+        result = np.empty(images.shape, np.uint8)
+        for rows in scans(images):
+            part = images[rows].astype(np.float32)
+            lows, peaks = _extremes(part)
+            gains = self._gains(part, peaks, images.dtype)
+            part *= gains[:, None, None, None]
+            white = self.white or 255
+            if (lows * gains < -white / 4).any() or (peaks * gains > 4 * white).any():
+                advice = f"the model was trained on pixels from {self.black:g} to {white:g}"
+                raise _out_of_range(lows.min(), peaks.max(), advice)
+            is_clipped = (peaks * gains > _OVERSHOOT * white) | (
+                lows * gains < self.black - white / 20
+            )
+            surprises["clipped"] += int(is_clipped.sum())
+            surprises["dark"] += int(((peaks > 0) & (peaks * gains < self.dimmest / 8)).sum())
+            result[rows] = self.to_bytes(part)
+        return result
+
+    def to_bytes(self, levels: np.ndarray) -> np.ndarray:
+        shares = (levels - self.black) * np.float32(255 / ((self.white or 255) - self.black))
+        return np.clip(shares, 0, 255).round().astype(np.uint8)
+
+    def notices(self, surprises: Counter[str]) -> list[str]:
+        trained = f"training's pixels ran from {self.black:g} to {self.white or 255:g}"
+        causes = {
+            "clipped": "pixels outside that",
+            "dark": "far darker pixels than any in training",
+        }
+        return [
+            f"Found {counted(surprises[trait], 'image')} with {cause}; {trained}"
+            for trait, cause in causes.items()
+            if surprises[trait]
+        ]
+
+    def _are_ready(self, images: np.ndarray) -> bool:
+        return self.white == 255 and not (_extremes(images)[1] == 1).any()
+
+    def _gains(self, images: np.ndarray, peaks: np.ndarray, dtype: np.dtype) -> np.ndarray:
+        """A factor for each image that is plainly in the other one of 0-1 and 0-255."""
+        is_small = peaks < _TOP_OF_FRACTIONS
+        if self.white is None:
+            gains = (
+                np.where(is_small, 255, 1) if dtype != np.uint16 else np.full(len(peaks), 1 / 257)
+            )
+        elif self.white == 1:
+            gains = np.where(is_small | (peaks > _OVERSHOOT * 255), 1, 1 / 255)
+        elif self.white >= 255 and not self.black:
+            # Zeros and ones are a mask, unless training had dark images that they could be.
+            is_mask = dtype.kind == "b" or self.dimmest > self.white / 2
+            has_shares = _has_fractions(images) & (self.is_whole or self.dimmest > 8)
+            gains = np.where(is_small & (is_mask | has_shares), self.white, 1)
+        else:
+            gains = np.ones(len(peaks))
+        return gains.astype(np.float32)
+
+
+def _extremes(images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    lows, peaks = (end(images, axis=(1, 2, 3)).astype(np.float64) for end in (np.min, np.max))
+    if not np.isfinite(peaks - lows).all():
+        raise DensefitError("the images hold NaN or infinity")
+    return lows, peaks
+
+
+def _has_fractions(images: np.ndarray) -> np.ndarray:
+    return (images != images.round()).any(axis=(1, 2, 3))
+
+
+def _out_of_range(lowest: float, highest: float, advice: str) -> DensefitError:
+    return DensefitError(f"the pixels run from {lowest:g} to {highest:g}; {advice}")

@@ -1,0 +1,157 @@
+"""How a column writes its numbers. This is learnt once, stored, and applied to later files."""
+
+from collections.abc import Iterable
+from typing import NamedTuple, Self
+
+import msgspec
+import numpy as np
+
+from densefit.data import units
+from densefit.data.cells import Cells, Tally
+from densefit.data.numerals import Mark, Numerals
+from densefit.data.options import Decimal, Dialect
+from densefit.support.errors import DensefitError
+
+_OTHER: dict[Decimal, Decimal] = {"point": "comma", "comma": "point"}
+_SLIPS = 0.05  # The share of cells that may break a column's habit.
+_SENTINELS = (99, 999, 9999, 99999, 999999)
+
+
+class Span(NamedTuple):
+    """The range of the training values, and of the middle nine tenths of them."""
+
+    low: float
+    high: float
+    usual_low: float
+    usual_high: float
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> Self | None:
+        finite = values[np.isfinite(values)]
+        return cls(*np.quantile(finite, (0, 1, 0.05, 0.95)).tolist()) if len(finite) else None
+
+    def holds(self, values: np.ndarray) -> np.ndarray:
+        return (self.low <= values) & (values <= self.high)
+
+    def is_far(self, values: np.ndarray, least_margin: float = 0.0) -> np.ndarray:
+        beyond = np.maximum(self.low - values, values - self.high)
+        is_far = beyond > max(self.high - self.low, least_margin)
+        return is_far | ((beyond > 0) & np.isin(np.abs(values), _SENTINELS))
+
+
+class NumberFormat(msgspec.Struct, frozen=True):
+    decimal: Decimal = "point"
+    unit: str = ""
+    span: Span | None = None
+
+    @classmethod
+    def fit(cls, cells: Cells, dialect: Dialect, name: str) -> Self:
+        decimal = dialect.decimal or _training_decimal(cells, dialect, name)
+        unit = usual_unit(cells)
+        return cls(decimal, unit, Span.of(cls(decimal, unit).read(cells)[cells.codes]))
+
+    def read(self, cells: Cells) -> np.ndarray:
+        """A number for each distinct value. Percentages become fractions."""
+        values = _with_decimal(cells.numerals, self.decimal)
+        is_bare = np.ones(len(values), bool)
+        for unit, places in cells.numerals.units.items():
+            values[places] *= units.factor(unit, self.unit)
+            is_bare[places] = False
+        if self.unit == "%":
+            # Spreadsheets hold 45% as 0.45, which gives itself away if training had nothing so low.
+            is_fraction = is_bare & (np.abs(values) < 1) & (values != 0)
+            is_fraction &= ~self.span.holds(values / 100) if self.span else False
+            return np.where(is_fraction, values, values / 100)
+        if not self.unit and (not self.span or self.span.usual_high <= 1):
+            values[cells.numerals.units.get("%", [])] /= 100
+        return values
+
+    def survey(self, cells: Cells, evidence: Tally) -> None:
+        """Add what these cells show about their file's decimal mark."""
+        if not cells.numerals.marks.any():
+            return
+        _note_marks(cells, evidence)
+        for decimal in _OTHER if self.span and evidence["either"] else ():
+            assert self.span
+            values = msgspec.structs.replace(self, decimal=decimal).read(cells)
+            is_far = self.span.is_far(values) | (values < self.span.low / 100) & (values > 0)
+            evidence.note(f"far by {decimal}", cells, is_far & (cells.numerals.marks > Mark.COMMA))
+
+    def attuned(self, evidence: Tally, dialect: Dialect, name: str) -> Self:
+        """The format for a whole new file. Only the column's own cells can change the mark."""
+        own, other = self.decimal, _OTHER[self.decimal]
+        if dialect.decimal or not evidence["either"]:
+            return msgspec.structs.replace(self, decimal=dialect.decimal or own)
+        is_shown = evidence[other] > _SLIPS * (evidence[own] + evidence[other])
+        chosen = other if is_shown else own
+        misfits = evidence[f"far by {chosen}"] - evidence[f"far by {_OTHER[chosen]}"]
+        is_proven = evidence[own] and not is_shown
+        if (is_shown and evidence[own]) or (misfits > evidence["either"] / 2 and not is_proven):
+            raise _ambiguous(name, evidence)
+        return msgspec.structs.replace(self, decimal=chosen)
+
+
+def usual_decimal(columns: Iterable[Cells]) -> Decimal | None:
+    """The mark that a file's columns of numbers agree on."""
+    numeric = (
+        c for c in columns if c.is_text and c.counts @ c.numerals.unreadable <= _SLIPS * len(c)
+    )
+    shown = set(filter(None, map(_shown_decimal, numeric)))
+    return shown.pop() if len(shown) == 1 else None
+
+
+def _shown_decimal(cells: Cells) -> Decimal | None:
+    """The mark of the cells that can be read only one way, if they agree."""
+    point, comma = (
+        cells.counts[cells.numerals.marks == mark].sum() for mark in (Mark.POINT, Mark.COMMA)
+    )
+    if not point + comma or min(point, comma) > _SLIPS * (point + comma):
+        return None
+    return "point" if point > comma else "comma"
+
+
+def usual_unit(cells: Cells) -> str:
+    counts = {unit: cells.counts[places].sum() for unit, places in cells.numerals.units.items()}
+    filled = cells.counts[~np.isnan(cells.numerals.values)].sum()
+    if sum(counts.values()) < filled or len(counts) > 1:  # 5k beside 900 is 5,000.
+        counts = {unit: count for unit, count in counts.items() if not units.is_multiple(unit)}
+    return max(sorted(counts), key=counts.__getitem__, default="")
+
+
+def _training_decimal(cells: Cells, dialect: Dialect, name: str) -> Decimal:
+    """The column's own cells decide; else the file's other numbers; else the delimiter."""
+    if shown := _shown_decimal(cells):
+        return shown
+    evidence = Tally()
+    _note_marks(cells, evidence)
+    if not evidence["either"]:
+        return dialect.usual_decimal or "point"
+    if not evidence["point"] and dialect.usual_decimal:
+        return dialect.usual_decimal
+    has_commas = (cells.numerals.marks == Mark.COMMA_OR_GROUP).any()
+    suits_commas = dialect.delimiter == ";" or (dialect.delimiter not in ("", ",") and has_commas)
+    if evidence["point"] or suits_commas:
+        raise _ambiguous(name, evidence)
+    return "point"
+
+
+def _note_marks(cells: Cells, evidence: Tally) -> None:
+    evidence.note("point", cells, cells.numerals.marks == Mark.POINT)
+    evidence.note("comma", cells, cells.numerals.marks == Mark.COMMA)
+    evidence.note("either", cells, cells.numerals.marks > Mark.COMMA)
+
+
+def _with_decimal(numerals: Numerals, decimal: Decimal) -> np.ndarray:
+    is_grouped = numerals.marks == (
+        Mark.COMMA_OR_GROUP if decimal == "point" else Mark.POINT_OR_GROUP
+    )
+    values = numerals.values.copy()
+    values[is_grouped] = (values[is_grouped] * 1000).round()
+    return values
+
+
+def _ambiguous(name: str, evidence: Tally) -> DensefitError:
+    return DensefitError(
+        f"in column {name!r}, {evidence.examples['either']!r} could have a decimal or a thousands "
+        "separator; say --decimal point or --decimal comma"
+    )

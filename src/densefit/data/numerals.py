@@ -1,0 +1,148 @@
+"""Numbers as people write them: with signs, grouping, currencies, units and limit marks."""
+
+import math
+import re
+import unicodedata
+from enum import IntEnum
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from densefit.data.spelling import as_text, is_missing
+
+BOOLEANS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+
+
+class Mark(IntEnum):
+    """What a numeral shows about the decimal mark."""
+
+    NONE = 0
+    POINT = 1
+    COMMA = 2
+    POINT_OR_GROUP = 3  # As in 1.250, which is kept as 1.25.
+    COMMA_OR_GROUP = 4  # As in 1,250, which is kept as 1.25.
+
+
+class Numeral(NamedTuple):
+    value: float
+    mark: Mark = Mark.NONE
+    unit: str = ""
+
+
+_GROUPED = r"[1-9]\d{{0,2}}(?:{0}\d{{3}})+|[1-9]\d?(?:{0}\d\d)+{0}\d{{3}}"  # Or in lakhs.
+_DIGITS = rf"(?:(?:{_GROUPED}|\d+)(?:{{1}}\d*)?|{{1}}\d+)(?:[eE][+-]?\d+)?"
+_POINT = re.compile(_DIGITS.format("[, '’]", r"\."), re.ASCII)
+_COMMA = re.compile(_DIGITS.format("[. '’]", ","), re.ASCII)
+_FROM_POINT, _FROM_COMMA = str.maketrans("", "", ", '’"), str.maketrans(",", ".", ". '’")
+
+_CURRENCY = (
+    r"[A-Z]{0,3}[$¢-¥֏؋৳฿៛\u20a0-\u20cf]|(?:Rs|Rp|kr|Fr|S/|Bs)\.?|zł|Kč|Ft|lei|руб\.?"
+    r"|円|元|RM|R(?= )"
+    r"|USD|EUR|GBP|JPY|CHF|CAD|AUD|NZD|CNY|RMB|HKD|SGD|INR|BRL|MXN|ARS|CLP|COP|PEN|SEK|NOK|DKK|ISK"
+    r"|PLN|CZK|HUF|RON|BGN|RUB|UAH|TRY|ZAR|NGN|KES|EGP|AED|SAR|ILS|KRW|THB|IDR|MYR|PHP|VND|PKR|TWD"
+)
+_PARTS = re.compile(
+    rf"""(?:[<>≤≥~≈]=?\s*)?
+    (?P<before>[(+\-\s]*) (?P<currency>(?-x:{_CURRENCY}))? (?P<between>[(+\-\s]*)
+    (?P<digits>[.,]?[0-9](?:[0-9.,'’]|\ (?=[0-9]))*(?:[eE][+-]?[0-9]+)?) (?P<closing>[)+\-\s]*)
+    (?P<unit>(?-x:{_CURRENCY})|[%‰]|[°"']?[^\W\d_]*(?:[/·\ ]?[^\W\d_]+){{0,2}}?[23]?\.?)
+    (?P<after>[)\-\s]*)""",
+    re.VERBOSE,
+)
+_CLOCK = re.compile(r"(?:(\d+) days?,? )?(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?", re.ASCII)
+_LONGEST = 48
+_FEW = 32  # For so few values, Arrow's set-up costs more than Python's loop.
+
+
+def is_currency(unit: str) -> bool:
+    return bool(re.fullmatch(_CURRENCY, unit))
+
+
+@lru_cache(4096)
+def parse_numeral(text: str) -> Numeral | None:
+    if len(text) > _LONGEST:
+        return _digits(text)
+    text = unicodedata.normalize("NFKC", text).replace("−", "-").replace("–", "-")
+    if (word := text.lower()) in BOOLEANS:
+        return Numeral(BOOLEANS[word])
+    if word.lstrip("+-") in ("inf", "infinity"):
+        return Numeral(-math.inf if word[0] == "-" else math.inf)
+    if clock := _CLOCK.fullmatch(text):
+        days, hours, minutes, seconds = (float(part or 0) for part in clock.groups())
+        return Numeral(((days * 24 + hours) * 60 + minutes) * 60 + seconds, unit="s")
+    parts = _PARTS.fullmatch(text)
+    if not parts or not (digits := _digits(parts["digits"])):
+        return None
+    signs, unit = "".join(parts.group("before", "between", "closing", "after")), parts["unit"]
+    if signs.count("(") != signs.count(")") or signs.count("-") > 1:
+        return None
+    if unit[:1].isdigit() or (unit and "-" in parts["closing"] and not is_currency(unit)):
+        return None  # Such as 4-door.
+    is_negative = "(" in signs or "-" in signs or unit == "CR"
+    unit = "" if unit in ("CR", "DR") else unit
+    value = -digits.value if is_negative else digits.value
+    return Numeral(value, digits.mark, unit or parts["currency"] or "")
+
+
+def _digits(text: str) -> Numeral | None:
+    point = float(text.translate(_FROM_POINT)) if _POINT.fullmatch(text) else None
+    comma = float(text.translate(_FROM_COMMA)) if _COMMA.fullmatch(text) else None
+    if point is None or comma is None:
+        if point is not None:
+            return Numeral(point, Mark.POINT)
+        return None if comma is None else Numeral(comma, Mark.COMMA)
+    if point == comma:
+        return Numeral(point)
+    if "e" in text.lower():  # Nobody groups digits before an exponent.
+        return Numeral(min(point, comma), Mark.POINT if "." in text else Mark.COMMA)
+    return Numeral(min(point, comma), Mark.POINT_OR_GROUP if "." in text else Mark.COMMA_OR_GROUP)
+
+
+class Numerals(NamedTuple):
+    """The numerals among a column's distinct values."""
+
+    values: np.ndarray  # NaN where there is none.
+    marks: np.ndarray
+    units: dict[str, list[int]]  # The places of the values that have each unit.
+    unreadable: np.ndarray  # Neither a numeral nor a mark for missing.
+
+
+def find_numerals(values: pa.Array, typed_numbers: np.ndarray | None) -> Numerals:
+    count, kind = len(values), values.type
+    found = Numerals(np.full(count, np.nan), np.zeros(count, np.int8), {}, np.zeros(count, bool))
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
+        found.values[:] = values.cast(pa.float64(), safe=False).to_numpy(False)
+        return found
+    if kind in (pa.string(), pa.large_string()) and count > _FEW:
+        _read_plain(pc.utf8_trim_whitespace(values), found)
+    if typed_numbers is not None:
+        is_typed = ~np.isnan(typed_numbers)
+        found.values[is_typed], found.marks[is_typed] = typed_numbers[is_typed], Mark.NONE
+    rest = np.flatnonzero(np.isnan(found.values))
+    texts = map(as_text, values.take(rest).to_pylist())
+    for place, text in zip(rest.tolist(), texts):
+        if text and (numeral := parse_numeral(text)):
+            found.values[place], found.marks[place] = numeral.value, numeral.mark
+            if numeral.unit:
+                found.units.setdefault(numeral.unit, []).append(place)
+        elif text:
+            found.unreadable[place] = not is_missing(text)
+    return found
+
+
+def _read_plain(texts: pa.Array, found: Numerals) -> None:
+    """Let Arrow parse all that is only digits with a decimal mark, which is most"""
+
+    def matches(array: pa.Array, pattern: str) -> np.ndarray:
+        return pc.match_substring_regex(array, pattern).fill_null(False).to_numpy(False)
+
+    is_plain = matches(texts, r"^-?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?$")
+    plain = texts.filter(is_plain)
+    has_point, has_comma = (pc.match_substring(plain, mark).to_numpy(False) for mark in ".,")
+    marks = Mark.POINT * has_point + Mark.COMMA * has_comma
+    marks += 2 * matches(plain, r"^-?[1-9]\d{0,2}[.,]\d{3}$")
+    plain = pc.replace_substring(plain, ",", ".") if has_comma.any() else plain
+    found.values[is_plain], found.marks[is_plain] = plain.cast(pa.float64()).to_numpy(), marks

@@ -1,0 +1,35 @@
+"""A cell as text, and the texts that mean "missing"."""
+
+import datetime
+import math
+import unicodedata
+
+import numpy as np
+
+SPREADSHEET_ERRORS = frozenset(
+    ["#n/a", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!", "#spill!", "#calc!"]
+)
+# These mean "missing" among numbers, booleans and dates. Among categories they are text.
+_MISSING = SPREADSHEET_ERRORS | frozenset(
+    ["", "?", "-", "–", "—", "--", ".", "na", "n/a", "n.a.", "nan", "nat", "null", "none",
+     "<na>", "\\n", "missing"]
+)  # fmt: skip
+
+
+def is_missing(text: str) -> bool:
+    return text.lower() in _MISSING
+
+
+def as_text(cell: object) -> str:
+    """Spell a value the same way whether it came from text, a workbook or a data frame."""
+    if isinstance(cell, str):
+        return unicodedata.normalize("NFC", cell.strip())
+    if isinstance(cell, bytes):
+        text = cell.decode(errors="backslashreplace")
+        return as_text(text) if text.encode() == cell and text.isprintable() else cell.hex()
+    if isinstance(cell, float | np.floating):
+        return "" if math.isnan(cell) else str(int(cell) if float(cell).is_integer() else cell)
+    if isinstance(cell, datetime.timedelta):
+        return as_text(cell.total_seconds())
+    text = str(cell)
+    return "" if text in ("None", "<NA>", "NaT") else text

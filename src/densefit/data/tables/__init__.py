@@ -1,0 +1,1 @@
+"""Readers of tables. Each gives typed columns, whole or a chunk at a time."""

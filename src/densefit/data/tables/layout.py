@@ -1,0 +1,169 @@
+"""Where a table lies among the first rows of a file or sheet: titles, the header and units."""
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+
+from densefit.data import units
+from densefit.data.dates import looks_like_date
+from densefit.data.numerals import BOOLEANS, parse_numeral
+from densefit.data.options import ReadOptions, Template
+from densefit.data.spelling import is_missing
+from densefit.data.table import column_names
+from densefit.support import limits
+from densefit.support.errors import DensefitError
+from densefit.support.notices import Notes
+
+Row = list[str]  # Tidied text.
+
+ROWS_TO_JUDGE = 500
+_MOST_CELLS_TO_JUDGE = 50_000
+# What Orange writes in the two rows below its header.
+_TYPES_AND_ROLES = frozenset(
+    ["", "c", "d", "s", "t", "continuous", "discrete", "string", "time", "class", "meta", "ignore"]
+)
+
+
+class Layout(NamedTuple):
+    names: Row  # Blank for margins.
+    header: Row  # As it is written; empty if there is none.
+    start: int  # The place of the first row below titles, header and units.
+    notes: Notes
+
+
+def find_layout(all_rows: list[Row], options: ReadOptions, template: Template) -> Layout:
+    places = [place for place, row in enumerate(all_rows) if any(row)]
+    if not places:
+        raise DensefitError("the table is empty")
+    limits.COLUMNS.check(widest := max(map(len, all_rows)), "the table")
+    rows = [all_rows[place] for place in places[: max(20, _MOST_CELLS_TO_JUDGE // widest)]]
+    width = Counter(len(row) for row in reversed(rows)).most_common(1)[0][0]
+    first = _below_titles(rows, width)
+    header, body = rows[first], rows[first + 1 :]
+    if len(header) == width - 1 and all(row[-1] for row in body[:3]):
+        header = ["", *header]  # R writes no name above its row names.
+
+    has_header = options.header
+    if has_header is None:
+        has_header = _names_known_columns(header, template) or _is_header(header, body)
+    if not has_header:
+        first = next(
+            i for i, r in enumerate(rows) if i == first or (_filled(r) > 1 and len(r) >= width)
+        )
+        return Layout(_names_by_position(width, rows[first:], template), [], places[first], Notes())
+
+    header = header + [""] * (width - len(header))
+    used = {place for row in (header, *body) for place, cell in enumerate(row) if cell}
+    kept = [place for place in range(len(header)) if place in used]
+    named = dict(zip(kept, column_names(header[place] for place in kept)))
+    skipped = _rows_of_units(body)
+    notes = Notes().warn(*(f"Left out a row of units or types: {row[:8]}" for row in skipped))
+    names = [named.get(place, "") for place in range(len(header))]
+    return Layout(names, header, places[first + len(skipped)] + 1, notes)
+
+
+def _filled(row: Row) -> int:
+    return sum(map(bool, row))
+
+
+def _below_titles(rows: list[Row], width: int) -> int:
+    """Titles come first. They are mostly empty, or end before the table's rows do."""
+    most = max(map(_filled, rows))
+    for place, row in enumerate(rows):
+        is_short_header = 1 < len(row) == width - 1 == _filled(row) and not any(map(_is_value, row))
+        if is_short_header and len(rows) > place + 1:
+            below = rows[place + 1 :]
+            has_row_names = len({each[0] for each in below}) == len(below)
+            if has_row_names and any(map(_is_value, below[0])):
+                return place
+        if _filled(row) == most or (_filled(row) > most / 2 and len(row) >= width):
+            return place
+    return 0
+
+
+def _names_known_columns(row: Row, template: Template) -> bool:
+    known = {name.casefold() for name in template.columns}
+    matches = [cell for cell in row if cell.casefold() in known]
+    # A column may be called 400, and so may a cell hold 400.
+    return any(not _is_value(cell) for cell in matches) or len(set(matches)) > len(row) / 2
+
+
+def _names_by_position(width: int, rows: list[Row], template: Template) -> Row:
+    inputs = [name for name in template.columns if name not in template.targets]
+    last_used = max(place for row in rows for place, cell in enumerate(row[:width], 1) if cell)
+    if not template.columns:
+        return column_names([""] * last_used)
+    for names in (list(template.columns), inputs):
+        if last_used <= len(names) <= width:
+            return names
+    raise DensefitError(
+        f"no row has the model's column names, and there are {width} columns where the model "
+        f"needs {len(inputs)} (or {len(template.columns)} with the target)"
+    )
+
+
+def _below(rows: list[Row], place: int) -> Row:
+    return [row[place] for row in rows if place < len(row) and not is_missing(row[place])]
+
+
+def _holds_values(cells: Row) -> bool:
+    return sum(map(_is_value, cells)) > 0.8 * len(cells)
+
+
+def _is_header(first: Row, others: list[Row]) -> bool:
+    """A header has words above columns of numbers, and cells that do not recur below."""
+    body = [row for row in others if row != first]
+    words_over_values = recurring = new_words = strangers = 0
+    values = []
+    for place, cell in enumerate(first):
+        if is_missing(cell):
+            continue
+        below = _below(body, place)
+        if _is_value(cell):
+            values.append(cell)
+        elif cell in below:
+            recurring += 1
+        elif _holds_values(below):
+            words_over_values += 1
+        else:
+            new_words += 1
+            strangers += len(set(below)) < len(below) / 4  # Above a few categories.
+    is_axis = _is_axis(values, is_expected=bool(words_over_values or strangers))
+    if words_over_values:
+        return words_over_values + new_words > recurring + (0 if is_axis else len(values))
+    if values:
+        return len(values) > 2 and is_axis and not recurring
+    return new_words > recurring
+
+
+def _is_value(cell: str) -> bool:
+    numeral = cell.lower() not in BOOLEANS and parse_numeral(cell)
+    return (numeral and (not numeral.unit or units.is_known(numeral.unit))) or looks_like_date(cell)
+
+
+def _is_axis(cells: Row, is_expected: bool) -> bool:
+    """Whether these are names such as 0, 1, 2, or wavelengths beside a name in words."""
+    if cells and all(map(looks_like_date, cells)):
+        return is_expected and len(cells) > 2
+    steps = np.diff([numeral.value for cell in cells if (numeral := parse_numeral(cell))])
+    if (steps == 1).all():
+        return True
+    is_monotonic = (steps > 0).all() or (steps < 0).all()
+    is_even = len(steps) > 1 and np.ptp(steps) <= 0.1 * abs(steps[0])
+    return bool(is_expected and is_monotonic and (is_even or len(steps) > 4))
+
+
+def _rows_of_units(body: list[Row]) -> list[Row]:
+    """The rows below a header that describe the columns, and are not data."""
+    has_types = len(body) > 2 and all(body[0]) and _TYPES_AND_ROLES.issuperset(body[0] + body[1])
+    if has_types and _filled(body[1]) < len(body[0]) and body[0] not in body[2:]:
+        return body[:2]
+    if len(body) < 2:
+        return []
+    columns = [(cell, _below(body[1:], place)) for place, cell in enumerate(body[0])]
+    if any(_is_value(cell) or cell in below for cell, below in columns):
+        return []
+    words = [cell for cell, below in columns if _holds_values(below) and not is_missing(cell)]
+    is_unit = any(word[0] in "([°" or units.is_known(word) for word in words)
+    return body[:1] if is_unit or len(set(words)) > 1 else []

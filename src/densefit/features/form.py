@@ -1,0 +1,72 @@
+"""A form is the kind of input that a model takes, and how training learnt to read it."""
+
+from collections.abc import Iterable
+from typing import ClassVar, Protocol, Self
+
+import msgspec
+import numpy as np
+
+from densefit.data.dataset import Inputs
+from densefit.data.options import Names, Template
+from densefit.data.sources import as_inputs
+from densefit.support.arrays import Array
+from densefit.support.graph import Graph, Value
+from densefit.support.notices import Notes
+
+
+class Reader(Protocol):
+    """Reads the chunks of one file, and keeps count of what surprises it."""
+
+    def encode(self, inputs: Inputs) -> Array: ...
+
+    def notices(self) -> list[str]: ...
+
+
+class Form(msgspec.Struct, frozen=True, kw_only=True):
+    kind: ClassVar[str]
+    source_columns: Names = ()  # If the training data was a table.
+    targets: Names = ()
+    id_column: str | None = None
+
+    @property
+    def template(self) -> Template:
+        return Template(self.source_columns, self.targets)
+
+    @property
+    def noun(self) -> str:
+        return "rows"
+
+    @property
+    def column_names(self) -> list[str]:
+        """What the columns of the encoded rows are called. Images have none."""
+        return []
+
+    @property
+    def has_sparse_columns(self) -> bool:
+        return False
+
+    def take(self, raw: object) -> Inputs:
+        """Bring whatever the user passed to the form that a reader expects."""
+        return as_inputs(raw)
+
+    def reader(self, chunks: Iterable[Inputs]) -> Reader:
+        """A reader for one file.
+
+        It may first go through `chunks`, to see how the file is written.
+        """
+        raise NotImplementedError
+
+    def onnx_rows(self, graph: Graph, taken_names: Names) -> Value:
+        """Declare the graph's inputs, and return them as one flat row for each example."""
+        raise NotImplementedError
+
+    def keeping(self, codes: dict[int, np.ndarray]) -> Self:
+        """Forget the categories other than these, which are given by their column's place."""
+        return self
+
+    def encode(self, raw: object, notes: Notes) -> Array:
+        inputs = self.take(raw)
+        reader = self.reader([inputs])
+        rows = reader.encode(inputs)
+        notes.warn(*reader.notices())
+        return rows

@@ -1,0 +1,125 @@
+"""Images as a model's input: from arrays, pixel tables, picture files and Pillow."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Self
+
+import msgspec
+import numpy as np
+from PIL import Image
+
+from densefit.data.arrays import as_numbers
+from densefit.data.dataset import Dataset, Inputs
+from densefit.data.frames import is_frame, table_from_frame
+from densefit.data.images.pictures import Decoded, Pictures, as_rgb, decode, read_pictures, resized
+from densefit.data.images.pixel_table import PixelColumns
+from densefit.data.images.scale import PixelScale
+from densefit.data.options import Names, ReadOptions, Template
+from densefit.data.sources import picture_paths
+from densefit.data.table import Table
+from densefit.features.form import Form
+from densefit.features.images.framing import Framing
+from densefit.support.errors import DensefitError
+from densefit.support.graph import Graph, Value
+from densefit.support.notices import Notes
+
+
+class ImageForm(Form, frozen=True, tag="image"):
+    kind = "images"
+    shape: tuple[int, int, int]
+    framing: Framing | None = None
+    scale: PixelScale = PixelScale()
+    is_transposed: bool = False  # Whether arrays have rows and columns swapped. Pictures never do.
+
+    @classmethod
+    def fit(cls, dataset: Dataset, options: ReadOptions, id_column: str | None = None) -> Self:
+        inputs = dataset.train.inputs
+        if isinstance(inputs, Pictures):
+            form = cls(inputs.images.shape[1:], scale=inputs.scale)
+        else:
+            height, width, channels = inputs.shape[1:]
+            shape = (width, height, channels) if options.transpose else (height, width, channels)
+            form = cls(shape, None, PixelScale.fit(inputs), bool(options.transpose))
+        sample = form.encode(inputs[:: max(1, inputs.shape[0] // 300)], Notes())
+        return msgspec.structs.replace(
+            form,
+            framing=Framing.fit(sample),
+            source_columns=dataset.columns,
+            targets=dataset.targets,
+            id_column=id_column,
+        )
+
+    @property
+    def template(self) -> Template:
+        return Template(self.source_columns, self.targets, self.convert_picture)
+
+    @property
+    def noun(self) -> str:
+        return f"images of {'x'.join(map(str, self.shape))}"
+
+    def take(self, raw: object) -> Inputs:
+        if isinstance(raw, Table | Pictures):
+            return raw
+        if is_frame(raw):
+            return table_from_frame(raw)
+        if paths := picture_paths(raw):
+            return read_pictures(paths, ReadOptions(), self.template, Notes())[0]
+        opened = [raw] if isinstance(raw, Image.Image) else raw
+        if isinstance(opened, list | tuple) and opened and isinstance(opened[0], Image.Image):
+            images = np.stack([self.convert_picture(decode(picture)) for picture in opened])
+            return Pictures(images, np.arange(len(images)), self.scale)
+        return as_numbers(raw)
+
+    def reader(self, chunks: Iterable[Inputs]) -> "_ImageReader":
+        return _ImageReader(self)
+
+    def onnx_rows(self, graph: Graph, taken_names: Names) -> Value:
+        return graph.input("images", np.uint8, *self.shape).op("Flatten").astype(np.float32)
+
+    def convert_picture(self, decoded: Decoded) -> np.ndarray:
+        (height, width, channels), picture = self.shape, as_rgb(decoded, self.scale)
+        if channels == 3:
+            return resized(picture, height, width)
+        if channels != 1:
+            raise DensefitError(f"the model takes {channels} channels, so it needs arrays")
+        levels, framing = resized(picture.convert("L"), height, width), self.framing
+        if framing and not framing.fits(levels):
+            is_ready = picture.size == (width, height) and framing.has_ground(levels)
+            levels = levels if is_ready else framing.reframe(picture, height, width)
+        return levels[..., None]
+
+    def arranged(self, array: np.ndarray) -> np.ndarray:
+        """Bring one image or many, in any usual layout, to (count, height, width, channels)."""
+        height, width, channels = self.shape
+        height, width = (width, height) if self.is_transposed else (height, width)
+        last = [(height, width, channels)] + [(height, width), (height * width,)] * (channels == 1)
+        for images in (array, array[None]):
+            if images.shape[1:] in last:
+                images = images.reshape(len(images), height, width, channels)
+            elif images.shape[1:] == (channels, height, width):
+                images = images.transpose(0, 2, 3, 1)
+            else:
+                continue
+            return np.ascontiguousarray(images.swapaxes(1, 2)) if self.is_transposed else images
+        raise DensefitError(
+            f"the model takes {height}x{width} images with {channels} channel(s), not an array "
+            f"of shape {array.shape}; picture files and Pillow images may have any size"
+        )
+
+
+class _ImageReader:
+    def __init__(self, form: ImageForm) -> None:
+        self.form = form
+        self.surprises: Counter[str] = Counter()
+
+    def encode(self, inputs: Inputs) -> np.ndarray:
+        if isinstance(inputs, Pictures):
+            return inputs.images
+        if isinstance(inputs, Table):
+            if not (pixels := PixelColumns.find(inputs)):
+                raise DensefitError("the model takes images, and this table has no pixel columns")
+            inputs = pixels.images(inputs)
+        return self.form.scale.apply(self.form.arranged(inputs), self.surprises)
+
+    def notices(self) -> list[str]:
+        return self.form.scale.notices(self.surprises)

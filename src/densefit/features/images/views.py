@@ -1,0 +1,43 @@
+"""Shifted and mirrored copies of an image, whose scores prediction averages."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from densefit.support.arrays import Array, namespace
+
+
+class View(NamedTuple):
+    down: int = 0
+    across: int = 0
+    mirrored: bool = False
+
+    def sources(self, shape: tuple[int, ...]) -> np.ndarray:
+        """Where each number of the flattened copy lies in the flattened image."""
+        height, width, channels = shape
+        rows = np.clip(np.arange(height) + self.down, 0, height - 1)
+        columns = np.clip(np.arange(width) + self.across, 0, width - 1)
+        columns = columns[::-1] if self.mirrored else columns
+        pixels = rows[:, None] * width + columns
+        return (pixels[..., None] * channels + np.arange(channels)).ravel()
+
+    def of(self, images: Array) -> Array:
+        if self == View():
+            return images
+        xp = namespace(images)
+        sources = xp.asarray(self.sources(images.shape[1:]), device=images.device)
+        flat = xp.reshape(images, (images.shape[0], -1))
+        return xp.reshape(xp.take(flat, sources, axis=1), images.shape)
+
+
+def choose_views(count: int, shape: tuple[int, ...], shift: int, mirror: bool) -> tuple[View, ...]:
+    """Only changes that training showed the network are worth averaging over."""
+    step = shift and min(shift, shift_step(shape))
+    shifts = [(0, 0), (1, 1), (-1, -1), (1, -1), (-1, 1)][: 5 if step else 1]
+    flips = (False, True) if mirror else (False,)
+    return tuple(View(y * step, x * step, flip) for y, x in shifts for flip in flips)[:count]
+
+
+def shift_step(shape: tuple[int, ...]) -> int:
+    """The pixels in a small shift: one, on a 32-pixel image."""
+    return max(1, round(min(shape[:2]) / 32))

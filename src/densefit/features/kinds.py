@@ -1,0 +1,7 @@
+"""The kinds of features that a model file may hold."""
+
+from densefit.features.images.compact import CompactImage
+from densefit.features.standard import Standardised
+from densefit.features.tables.expansion import Expansion
+
+AnyFeatures = Standardised | CompactImage | Expansion

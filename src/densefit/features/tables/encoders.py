@@ -1,0 +1,192 @@
+"""An encoder for each kind of column.
+
+It looks at training rows, and adds that column's features.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from densefit.features.standard import Standardised
+from densefit.features.tables import evidence
+from densefit.features.tables.columns import (
+    FEW_CATEGORIES,
+    AnyColumn,
+    Boolean,
+    Category,
+    Date,
+    Number,
+    Text,
+)
+from densefit.features.tables.expansion import FAR, Expansion, Lines
+from densefit.features.tables.sparse import CategoryPicks, Picks, TermPicks
+
+Line = tuple[int, float, float]  # A column, an origin and a slope.
+
+_MATCH_TOLERANCE = 1e-4
+_PERIODS_IN_DAYS = (1.0, 7.0, 365.2425)
+_RAMP_GAIN = 0.12  # Small, so that the network leans on the number and refines with the ramps.
+_LEAST_STRESS = 0.2
+_MOST_FLAGS = 1000  # For a column's categories, if none are to be looked up.
+_LEAST_ROWS_TO_LOOK_UP = 2
+_TERM_GAIN = 1.0
+
+
+class Style(NamedTuple):
+    bins: int
+    is_robust: bool  # Scale by the median and quartiles, and stress the columns that tell most.
+    looks_up: bool
+
+
+@dataclass
+class _Draft:
+    """The features so far."""
+
+    style: Style
+    strata: np.ndarray  # Of the sample.
+    whole_column: Callable[[int], np.ndarray]  # A sample would miss the rare categories.
+    centres: np.ndarray
+    scales: np.ndarray
+    stress: np.ndarray
+    numbers: list[Line] = field(default_factory=list)
+    ramps: list[Line] = field(default_factory=list)
+    flags: list[Line] = field(default_factory=list)
+    waves: list[Line] = field(default_factory=list)
+    picks: list[Picks] = field(default_factory=list)
+
+
+def fit_expansion(
+    columns: Sequence[AnyColumn],
+    sample: np.ndarray,
+    strata: np.ndarray,
+    whole_column: Callable[[int], np.ndarray],
+    style: Style,
+) -> Expansion:
+    sample, strata, count = (
+        sample.astype(np.float64),
+        evidence.commonest_classes(strata),
+        len(columns),
+    )
+    stress = _stress(columns, sample, strata) if style.is_robust else np.ones(count)
+    draft = _Draft(style, strata, whole_column, np.zeros(count), np.ones(count), stress)
+    for place, column in enumerate(columns):
+        _ENCODERS[type(column)].add(draft, place, column, sample[:, place])
+    if not (draft.numbers or draft.flags):
+        draft.numbers.append((0, 0.0, 0.0))  # A layer needs one dense input.
+
+    lines = [Lines.collect(each) for each in (draft.numbers, draft.ramps, draft.flags, draft.waves)]
+    gaps = np.flatnonzero(np.isnan(sample).any(axis=0))
+    gains = [size * stress[each.columns] for size, each in zip((1, _RAMP_GAIN, 1, 1), lines)]
+    by_feature = np.concatenate([*gains, stress[gaps]], dtype=np.float32)[:, None]
+    numbers, ramps, flags, waves = lines
+    standardised = Standardised(draft.centres, draft.scales)
+    return Expansion(
+        standardised,
+        style.is_robust,
+        numbers,
+        ramps,
+        flags,
+        waves,
+        gaps,
+        by_feature,
+        tuple(draft.picks),
+    )
+
+
+def _add_number(draft: _Draft, place: int, _column: AnyColumn, cells: np.ndarray) -> None:
+    present = np.isfinite(cells)
+    values, bins = cells[present], draft.style.bins
+    draft.numbers.append((place, 0.0, 1.0))
+    if not len(values) or values.min() == values.max():
+        draft.centres[place] = values[0] if len(values) else 0
+        return
+    centre, scale = draft.centres[place], draft.scales[place] = _centre_and_scale(
+        values, draft.style
+    )
+    if bins:
+        standard = np.clip((values - centre) * scale, -FAR, FAR)
+        draft.ramps += [(place, *ramp) for ramp in _ramps(standard, bins)]
+        special = evidence.special_values(standard, draft.strata[present], most=4 * bins)
+        draft.flags += [(place, value, 1 / _MATCH_TOLERANCE) for value in special]
+
+
+def _add_date(draft: _Draft, place: int, column: AnyColumn, cells: np.ndarray) -> None:
+    _add_number(draft, place, column, cells)
+    days = cells[np.isfinite(cells)]
+    for period in _PERIODS_IN_DAYS if len(days) else ():
+        if np.ptp(days) > period and np.ptp(days % period) > 0:
+            slope = 2 * np.pi / (period * draft.scales[place])
+            draft.waves += [(place, 0.0, slope), (place, np.pi / 2 / slope, slope)]
+
+
+def _add_category(draft: _Draft, place: int, _column: AnyColumn, cells: np.ndarray) -> None:
+    if draft.style.looks_up:
+        cells = draft.whole_column(place)
+    counts = np.bincount(cells[cells >= 0].astype(np.int64))
+    codes = np.flatnonzero(counts >= _LEAST_ROWS_TO_LOOK_UP)
+    if draft.style.looks_up and len(codes) > FEW_CATEGORIES:
+        draft.picks.append(CategoryPicks(place, float(draft.stress[place]), codes.astype(np.int32)))
+    else:
+        draft.flags += [(place, float(code), 2.0) for code in np.flatnonzero(counts[:_MOST_FLAGS])]
+
+
+def _add_text(draft: _Draft, place: int, column: AnyColumn, _cells: np.ndarray) -> None:
+    assert isinstance(column, Text)
+    if len(column.vocabulary):
+        draft.picks.append(TermPicks(place, _TERM_GAIN, len(column.vocabulary), column.name))
+
+
+def _by_octile(cells: np.ndarray) -> np.ndarray:
+    edges = np.sort(cells)[np.linspace(0, len(cells) - 1, 9)[1:-1].astype(int)]
+    return np.searchsorted(edges, cells) + np.searchsorted(edges, cells, "right")
+
+
+class _Encoder(NamedTuple):
+    add: Callable[[_Draft, int, AnyColumn, np.ndarray], None]
+    # Sorts rows into a few groups that show how much the column tells. None if that would not show.
+    group: Callable[[np.ndarray], np.ndarray] | None
+
+
+_ENCODERS: dict[type[AnyColumn], _Encoder] = {
+    Number: _Encoder(_add_number, _by_octile),
+    Boolean: _Encoder(_add_number, _by_octile),
+    Date: _Encoder(_add_date, None),
+    Category: _Encoder(_add_category, lambda codes: np.minimum(codes, 20)),
+    Text: _Encoder(_add_text, None),
+}
+
+
+def _centre_and_scale(values: np.ndarray, style: Style) -> tuple[float, float]:
+    if not style.is_robust:
+        return values.mean(), 1 / values.std()
+    lower, median, upper = np.quantile(values, (0.25, 0.5, 0.75))
+    # A column that is mostly one value has no quartile range; its other values set the scale.
+    return median, 1 / (upper - lower or np.median(np.abs(values - median)[values != median]))
+
+
+def _ramps(values: np.ndarray, bins: int) -> Iterator[tuple[float, float]]:
+    """Bins of about equal counts. A very common value counts as no more than one bin."""
+    distinct, counts = np.unique(values, return_counts=True)
+    if len(distinct) > 2:
+        for _ in range(4):
+            counts = np.minimum(counts, max(1, counts.sum() // bins))
+        ranks = np.searchsorted(np.cumsum(counts), np.linspace(1, counts.sum(), bins + 1))
+        edges = np.unique(distinct[ranks])
+        yield from zip((edges[:-1] + edges[1:]) / 2, 2 / np.maximum(np.diff(edges), 1e-6))
+
+
+def _stress(columns: Sequence[AnyColumn], sample: np.ndarray, strata: np.ndarray) -> np.ndarray:
+    """A factor for each column. None is near zero: a column may tell only together with others."""
+    groupers = [_ENCODERS[type(column)].group for column in columns]
+    found = np.array(
+        [
+            evidence.relevance((group or _by_octile)(cells), strata)
+            for group, cells in zip(groupers, sample.T)
+        ]
+    )
+    found[[group is None for group in groupers]] = found.max()
+    # Where no column stands out from chance, all count alike.
+    found += 0.6 * ((strata.max() + 1) / len(strata)) ** 0.5
+    return np.maximum(found / found.max(), _LEAST_STRESS)

@@ -1,0 +1,143 @@
+"""Deciding from its training cells what kind a column is, or that it is of no use."""
+
+import datetime
+import re
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+
+from densefit.data.cells import Cells, Tally
+from densefit.data.dates import days_from_numbers, looks_like_date
+from densefit.data.numbers import NumberFormat, usual_unit
+from densefit.data.numerals import BOOLEANS, is_currency
+from densefit.data.options import Dialect
+from densefit.data.spelling import is_missing
+from densefit.features.tables.columns import AnyColumn, Boolean, Category, Date, Number, Text
+
+Unusable = Literal["empty", "constant", "id", "free text"]
+
+ID_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|uuid)|^(index|row_?num\w*|unnamed: 0|__index_\w+))$|[a-z](Id|ID)$"
+)
+_SERIAL_NAME = re.compile(r"(?i)(^|[\W_])(no|nr|serial|key|ref|#)\.?$|[a-z][\W_]?(number|num)$")
+_TIME_NAME = re.compile(r"(?i)date|datum|fecha|day|time|year|week|month|when")
+_PADDED = re.compile(r"0\d+")  # Such as 007 or a postcode.
+_FEW = 10  # So few values are as well learnt one by one.
+_VARIED = 20
+_SLIPS = 0.05  # A few typing slips do not make a column of many numbers into categories.
+_VALUES_TO_JUDGE = 2000
+
+
+def infer_column(name: str, cells: Cells, dialect: Dialect) -> AnyColumn | Unusable:
+    kind = _kind_of(cells)
+    if kind is Category:
+        return _why_no_category(name, cells) or Category.fit(name, cells, dialect)
+    column = kind.fit(name, cells, dialect)
+    values = column.encode(cells, Tally())
+    if np.isnan(values).all():
+        return "empty"
+    if (values == values[0]).all():
+        return "constant"
+    if kind is Number and not cells.numerals.units and (values == values.round()).all():
+        if _are_day_numbers(name, values):
+            return Date.fit(name, cells, dialect)
+        return "id" if _is_serial(name, values) else column
+    return column
+
+
+def as_free_text(name: str, cells: Cells, dialect: Dialect) -> Text | Unusable:
+    """Text is of use if it has words. Codes that are nearly all different are not."""
+    some = cells.texts[:_VALUES_TO_JUDGE]
+    is_prose = sum(" " in text or not text.isascii() for text in some) > len(some) / 2
+    column = Text.fit(name, cells, dialect) if is_prose else None
+    return column if column and len(column.vocabulary) else "free text"
+
+
+def _kind_of(cells: Cells) -> type[AnyColumn]:
+    if pa.types.is_timestamp(cells.values.type):
+        return Date
+    if pa.types.is_boolean(cells.values.type):
+        return Boolean
+    numbers = cells.numerals.values
+    is_too_long = (np.abs(numbers) > 2**53) & np.isfinite(numbers)
+    if cells.is_nominal or (pa.types.is_integer(cells.values.type) and is_too_long.any()):
+        return Category
+    if pa.types.is_integer(cells.values.type) or pa.types.is_floating(cells.values.type):
+        return Number
+    some = (
+        cells[np.isin(cells.codes, range(_VALUES_TO_JUDGE))]
+        if len(numbers) > _VALUES_TO_JUDGE
+        else cells
+    )
+    counts = {text: count for text, count in some.text_counts().items() if not is_missing(text)}
+    if not counts or _are_codes(counts):
+        return Category
+    if all(text.lower() in BOOLEANS for text in counts):
+        return Boolean
+    if _are_numbers(cells, list(counts)):
+        return Number
+    slips = sum(count for text, count in counts.items() if not looks_like_date(text))
+    return Date if slips <= _SLIPS * sum(counts.values()) * (len(counts) > _FEW) else Category
+
+
+def _are_codes(counts: dict[str, int]) -> bool:
+    """Digits are codes if they are too long for a number, or padded as a habit, not as a slip."""
+    if all(text.isdigit() and len(text) > 15 for text in counts):
+        return True
+    padded = [text for text in counts if _PADDED.fullmatch(text)]
+    if not padded or len(counts) <= _VARIED:
+        return bool(padded)
+    total, width = sum(counts.values()), len(padded[0])
+    is_fixed = sum(count for text, count in counts.items() if len(text) == width) > 0.95 * total
+    return (is_fixed and len(padded) > 2) or sum(map(counts.__getitem__, padded)) > 0.2 * total
+
+
+def _are_numbers(cells: Cells, examples: list[str]) -> bool:
+    numerals, unit = cells.numerals, usual_unit(cells)
+    is_read = ~np.isnan(NumberFormat(unit=unit).read(cells))
+    is_slip = numerals.unreadable | (~is_read & ~np.isnan(numerals.values))
+    if len(examples) <= _FEW:  # Such as 3G and 4G, or <50K.
+        is_hedged = any(text[0] in "<>≤≥" or text[-1] == "+" for text in examples)
+        is_plain = all(unit == "%" or is_currency(unit) for unit in numerals.units)
+        return not is_slip.any() and is_plain and not is_hedged
+    has_own_marks = is_slip.sum() <= 3 and is_read.sum() > _VARIED  # Such as "not detected".
+    return has_own_marks or cells.counts @ is_slip <= _SLIPS * (cells.counts @ (is_read | is_slip))
+
+
+def _why_no_category(name: str, cells: Cells) -> Unusable | None:
+    counts = cells.text_counts()
+    filled = len(cells) - counts[""]
+    if len(counts) == 1:
+        return "constant" if filled else "empty"
+    rare = sum(count for text, count in counts.items() if text and count <= 2)
+    if len(counts) <= _VARIED or rare <= filled / 2:
+        return None
+    is_unique = len(counts) - ("" in counts) == filled
+    return (
+        "id" if ID_NAME.search(name) or (is_unique and " " not in "".join(counts)) else "free text"
+    )
+
+
+def _are_day_numbers(name: str, values: np.ndarray) -> bool:
+    """Spreadsheets' serial dates, and dates such as 20240131, that would pass for an id."""
+    if ID_NAME.search(name) or _SERIAL_NAME.search(name) or values.min() < 25_000:
+        return False
+    years = 1970 + days_from_numbers(np.unique(values)[:_VALUES_TO_JUDGE]) / 365.25
+    is_recent = ((years > 1980) & (years < datetime.date.today().year + 5)).all()
+    return bool(is_recent) and _is_serial("", values)
+
+
+def _is_serial(name: str, values: np.ndarray) -> bool:
+    count, distinct = len(values), len(np.unique(values))
+    # Files repeat rows, id and all, so an id need not be quite unique.
+    if distinct > 0.9 * count and ID_NAME.search(name):
+        return True
+    if distinct < count or _TIME_NAME.search(name):
+        return False
+    # Measurements this close together would repeat. Row numbers, shuffled or thinned, do not.
+    repeats_expected = count**2 / (2 * np.ptp(values))
+    is_in_order = abs(np.sign(np.diff(values)).sum()) == count - 1
+    if _SERIAL_NAME.search(name):
+        return count > _VARIED and (is_in_order or repeats_expected > 5)
+    return count > 30 and (np.ptp(values) < 2 * count or (is_in_order and repeats_expected > 10))

@@ -1,0 +1,173 @@
+"""A table's schema: which columns a model uses, and how each is read."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Self
+
+import msgspec
+import numpy as np
+
+from densefit.data.cells import Cells, Tally
+from densefit.data.dataset import Dataset
+from densefit.data.frames import is_frame
+from densefit.data.options import Dialect, Names, ReadOptions
+from densefit.data.sources import as_inputs
+from densefit.data.table import Table
+from densefit.features.form import Form
+from densefit.features.tables.columns import FEW_CATEGORIES, AnyColumn, Category, Date, Number, Text
+from densefit.features.tables.inference import as_free_text, infer_column
+from densefit.features.tables.words import Rows, Worded
+from densefit.support.errors import DensefitError, listing
+from densefit.support.graph import Graph, Value
+from densefit.support.notices import Notes
+
+# For each column that is not used, why.
+Reasons = dict[str, str]
+
+
+class TableReader:
+    def __init__(self, columns: Sequence[AnyColumn], chunks: Iterable[Table]) -> None:
+        evidence, dialect = [Tally() for _ in columns], Dialect()
+        self.columns = columns
+        for table in chunks:
+            dialect = table.dialect
+            for column, cells, tally in zip(columns, self._cells(table), evidence):
+                column.survey(cells, tally)
+        self.columns = [column.attuned(tally, dialect) for column, tally in zip(columns, evidence)]
+        self.surprises = [Tally() for _ in columns]
+
+    def encode(self, inputs: Table) -> Rows:
+        rows = np.empty((len(self.columns), inputs.shape[0]))
+        pairs = list(zip(self.columns, self._cells(inputs)))
+        for row, (column, cells), tally in zip(rows, pairs, self.surprises):
+            row[:] = column.encode(cells, tally)
+        bags = {
+            n: each.bags(cells) for n, (each, cells) in enumerate(pairs) if isinstance(each, Text)
+        }
+        return Worded(rows.T.copy(), bags) if bags else rows.T.copy()
+
+    def notices(self) -> list[str]:
+        return [
+            f"Column {column.name!r} has {', and '.join(found)}"
+            for column, tally in zip(self.columns, self.surprises)
+            if (found := column.findings(tally))
+        ]
+
+    def _cells(self, table: Table) -> list[Cells]:
+        names = [table.find(column.name) or "" for column in self.columns]
+        if absent := [column.name for column, name in zip(self.columns, names) if not name]:
+            raise DensefitError(f"the model needs columns that are missing: {listing(absent)}")
+        return [table.columns[name] for name in names]
+
+
+class TableForm(Form, frozen=True, tag="table"):
+    kind = "table"
+    columns: tuple[AnyColumn, ...]
+
+    @classmethod
+    def fit(cls, dataset: Dataset, options: ReadOptions, reasons: Reasons, notes: Notes) -> Self:
+        """`reasons` has the columns that are already known to be left out."""
+        columns, reasons = infer_columns(dataset.train.inputs, options, reasons)
+        if not columns:
+            raise DensefitError(f"no column is left to learn from. {'; '.join(left_out(reasons))}")
+        form = cls(
+            tuple(columns),
+            source_columns=dataset.columns,
+            targets=dataset.targets,
+            id_column=id_column(reasons),
+        )
+        notes.tell(*_grouped({column.name: f"Read as {column.kind}" for column in columns}))
+        note_left_out(reasons, options, notes)
+        return form
+
+    @property
+    def column_names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @property
+    def has_sparse_columns(self) -> bool:
+        return any(
+            isinstance(each, Text)
+            or (isinstance(each, Category) and len(each.categories) > FEW_CATEGORIES)
+            for each in self.columns
+        )
+
+    def take(self, raw: object) -> Table:
+        is_records = isinstance(raw, Mapping) or (
+            isinstance(raw, list) and raw and isinstance(raw[0], Mapping)
+        )
+        if is_records or is_frame(raw) or isinstance(raw, Table):
+            return as_inputs(raw)
+        names = [name for name in self.source_columns if name not in self.targets]
+        cells = raw if isinstance(raw, np.ndarray) else np.array(raw, object)
+        if cells.shape[1:] != (len(names),):
+            raise DensefitError(f"the model takes a table with the columns {listing(names)}")
+        return Table(dict(zip(names, map(Cells.from_numpy, cells.T))))
+
+    def reader(self, chunks: Iterable[Table]) -> TableReader:
+        return TableReader(self.columns, chunks)
+
+    def onnx_rows(self, graph: Graph, taken_names: Names) -> Value:
+        values = []
+        for column in self.columns:
+            name = f"{column.name} (input)" if column.name in taken_names else column.name
+            values.append(column.onnx_values(graph, name).reshape(-1, 1))
+        return graph.node("Concat", *values, axis=1)
+
+    def keeping(self, codes: dict[int, np.ndarray]) -> Self:
+        columns = tuple(
+            column.keeping(codes[place]) if isinstance(column, Category) else column
+            for place, column in enumerate(self.columns)
+        )
+        return msgspec.structs.replace(self, columns=columns)
+
+
+def named_kinds(table: Table, options: ReadOptions) -> dict[str, type[AnyColumn]]:
+    """The columns whose kind the user gave. They are used, whatever they look like."""
+    asked: dict[type[AnyColumn], Names | None] = {
+        Number: options.numeric,
+        Category: options.categorical,
+        Date: options.dates,
+        Text: options.text,
+    }
+    return {name: kind for kind, names in asked.items() for name in table.resolve_all(names or ())}
+
+
+def infer_columns(
+    table: Table, options: ReadOptions, reasons: Reasons
+) -> tuple[list[AnyColumn], Reasons]:
+    kinds = named_kinds(table, options)
+    reasons = dict.fromkeys(table.resolve_all(options.ignore or ()), "ignored") | reasons
+    if options.id_column:
+        reasons = {table.resolve(options.id_column): "id"} | reasons
+    columns = []
+    for name, cells in table.without(reasons).columns.items():
+        found = (kinds[name].fit if name in kinds else infer_column)(name, cells, table.dialect)
+        if found == "free text" and options.reads_text:
+            found = as_free_text(name, cells, table.dialect)
+        if isinstance(found, str):
+            reasons[name] = found
+        else:
+            columns.append(found)
+    return columns, reasons
+
+
+def id_column(reasons: Reasons) -> str | None:
+    return next((name for name, reason in reasons.items() if reason == "id"), None)
+
+
+def left_out(reasons: Reasons) -> list[str]:
+    return _grouped({name: f"Left out ({reason})" for name, reason in reasons.items()})
+
+
+def note_left_out(reasons: Reasons, options: ReadOptions, notes: Notes) -> None:
+    asked = {n: why for n, why in reasons.items() if why == "ignored" or n == options.id_column}
+    notes.tell(*left_out(asked))
+    notes.warn(*left_out({name: why for name, why in reasons.items() if name not in asked}))
+
+
+def _grouped(titles: dict[str, str]) -> list[str]:
+    groups = defaultdict(list)
+    for name, title in titles.items():
+        groups[title].append(name)
+    return [f"{title}: {listing(names)}" for title, names in groups.items()]

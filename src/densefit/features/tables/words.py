@@ -1,0 +1,132 @@
+"""Free text as a bag of hashed words, pairs of words, and runs of characters."""
+
+import re
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Self
+
+import msgspec
+import numpy as np
+
+from densefit.support.arrays import Array, slices
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+_WORD = re.compile(r"\w+|[^\w\s]")
+_RUN_LENGTHS = (3, 4, 5)
+_MOST_CHARACTERS = 600  # Of a long text, only the start is also read by its characters.
+_LEAST_TEXTS = 3  # A term in fewer texts would only be learnt by heart.
+_MOST_TERMS = 40_000
+_TEXTS_AT_ONCE = 2000
+_MOST_SAMPLED = 40_000
+_MIXER = np.uint32(0x9E3779B1)
+
+
+class Vocabulary(msgspec.Struct, frozen=True):
+    """No text is stored. A hash is even for words, and odd for runs of characters."""
+
+    hashes: np.ndarray  # Sorted.
+    rarities: np.ndarray  # The inverse document frequencies.
+
+    @classmethod
+    def fit(cls, texts: Sequence[str]) -> Self:
+        texts = texts[:: len(texts) // _MOST_SAMPLED + 1]
+        found = [_terms(texts[rows])[1] for rows in slices(len(texts), _TEXTS_AT_ONCE)]
+        hashes, counts = np.unique(np.concatenate(found), return_counts=True)
+        # Words come first, since far more runs of characters compete for the room.
+        ranked = np.argsort(-counts * np.where(hashes % 2, 1, 3), kind="stable")
+        kept = np.sort(ranked[counts[ranked] >= _LEAST_TEXTS][:_MOST_TERMS])
+        return cls(hashes[kept], (1 + np.log(len(texts) / counts[kept])).astype(np.float32))
+
+    def __len__(self) -> int:
+        return len(self.hashes)
+
+    def bags(self, texts: Sequence[str]) -> "csr_array":
+        from scipy import sparse
+
+        parts = [
+            self._bags(texts[rows]) for rows in slices(len(texts), _TEXTS_AT_ONCE) or [slice(0)]
+        ]
+        return sparse.vstack(parts, format="csr")
+
+    def _bags(self, texts: Sequence[str]) -> "csr_array":
+        """TF-IDF, in which the words and the runs of characters each have a length of 1."""
+        from scipy.sparse import csr_array
+
+        owners, hashes, counts = _terms(texts)
+        places = np.searchsorted(self.hashes, hashes)
+        is_known = np.append(self.hashes, 0)[places] == hashes
+        is_known &= places < len(self)
+        owners, hashes, counts, places = (a[is_known] for a in (owners, hashes, counts, places))
+        amounts, halves = (1 + np.log(counts)) * self.rarities[places], 2 * owners + hashes % 2
+        amounts /= np.sqrt(np.bincount(halves, amounts**2))[halves]
+        starts = np.searchsorted(owners, np.arange(len(texts) + 1)).astype(np.int32)
+        return csr_array(
+            (amounts.astype(np.float32), places.astype(np.int32), starts), (len(texts), len(self))
+        )
+
+
+@dataclass(frozen=True)
+class Bags:
+    """One text column's distinct texts."""
+
+    ids: np.ndarray  # Sorted.
+    terms: "csr_array"
+
+    def __getitem__(self, ids: np.ndarray) -> "csr_array":
+        return self.terms[np.searchsorted(self.ids, ids)]
+
+
+@dataclass(frozen=True)
+class Worded:
+    """Encoded rows in which some columns hold the id of a text, and by column those texts' bags."""
+
+    numbers: np.ndarray
+    bags: dict[int, Bags]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.numbers.shape
+
+    def __getitem__(self, rows: np.ndarray | slice) -> Self:
+        return replace(self, numbers=self.numbers[rows])
+
+
+Rows = Array  # An array of any library, a sparse matrix, or Worded.
+
+
+def numbers_of(rows: Rows) -> Array:
+    return rows.numbers if isinstance(rows, Worded) else rows
+
+
+def with_numbers(rows: Rows, numbers: np.ndarray) -> Rows:
+    """Other rows, made from the cells of these."""
+    return replace(rows, numbers=numbers) if isinstance(rows, Worded) else numbers
+
+
+def _terms(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each term of each text, in order: the text's place, the term's hash, and its count."""
+    words = [_WORD.findall(text.casefold()) for text in texts]
+    owners = np.repeat(np.arange(len(texts)), list(map(len, words)))
+    hashes = np.array([zlib.crc32(word.encode()) for each in words for word in each], np.uint32)
+    found = [_runs(owners, hashes, length, parity=0) for length in (1, 2)]
+
+    spaced = [f" {' '.join(text[:_MOST_CHARACTERS].casefold().split())} " for text in texts]
+    owners = np.repeat(np.arange(len(texts)), list(map(len, spaced)))
+    letters = np.frombuffer("".join(spaced).encode("utf-32-le"), np.uint32)
+    found += [_runs(owners, letters, length, parity=1) for length in _RUN_LENGTHS]
+    pairs, counts = np.unique(np.concatenate(found), return_counts=True)
+    return pairs >> 32, pairs.astype(np.uint32), counts
+
+
+def _runs(owners: np.ndarray, items: np.ndarray, length: int, parity: int) -> np.ndarray:
+    """Each run of so many items within one text, as its text's place above its hash."""
+    count = max(len(items) - length + 1, 0)
+    hashes = np.full(count, length, np.uint32)
+    for offset in range(length):
+        hashes = (hashes ^ items[offset : offset + count]) * _MIXER
+        hashes ^= hashes >> 15
+    is_within = owners[:count] == owners[length - 1 :]
+    return (owners[:count] << 32 | (hashes & 0xFFFFFFFE | parity))[is_within]

@@ -1,0 +1,85 @@
+"""Bringing a model of format 1 to format 2."""
+
+import re
+from itertools import zip_longest
+
+import numpy as np
+
+from densefit.data.table import column_names
+from densefit.support.archive import Content
+
+
+def upgrade_model(old: Content, tensors: dict[str, np.ndarray]) -> Content:
+    network, features = old["network"], old["features"]
+    shape = network["architecture"]
+    hidden = [
+        _dense(units, shape["activation"], shape["batch_norm"], rate or 0.0, sources)
+        for units, rate, sources in zip_longest(
+            shape["sizes"][1:-1], shape["dropout"], shape["sources"]
+        )
+    ]
+    blocks = [*hidden, _dense(shape["sizes"][-1], None, False, 0.0, None)]
+    return {
+        "form": _form(old["form"], features, tensors),
+        "target": {
+            "type": "classes",
+            **old["classes"],
+            "output": old["output"],
+            "temperature": old["temperature"],
+        },
+        "members": [network | {"features": features, "blocks": blocks}],
+        "views": old["views"],
+    }
+
+
+def _dense(
+    units: int, activation: str | None, batch_norm: bool, dropout: float, sources: object
+) -> Content:
+    return {
+        "units": units,
+        "activation": activation,
+        "batch_norm": batch_norm,
+        "dropout": dropout,
+        "sources": sources,
+        "lookups": 0,
+    }
+
+
+def _form(old: Content, features: Content, tensors: dict[str, np.ndarray]) -> Content:
+    renamed = _renamed(old["source_columns"])
+    form = old | {
+        "source_columns": list(renamed.values()),
+        "targets": [renamed.get(old["target"], old["target"])] * bool(old["target"]),
+    }
+    if old["type"] == "image":
+        form["scale"] = {"white": None}
+    if old["type"] == "table":
+        centres = tensors[features["standardised"]["centres"]["tensor"]]
+        form["columns"] = [
+            _column(column, centre) | {"name": renamed.get(column["name"], column["name"])}
+            for column, centre in zip(old["columns"], centres.tolist())
+        ]
+    return form
+
+
+def _renamed(names: list[str]) -> dict[str, str]:
+    """Format 1 told a repeated name apart by its place in the file."""
+    stems = [re.sub(f"_{place}$", "", name) for place, name in enumerate(names, start=1)]
+    written = [
+        stem if stem in names[:place] and f"{stem}_{place}" not in names[:place] else name
+        for place, (stem, name) in enumerate(zip(stems, names))
+    ]
+    return dict(zip(names, column_names(written)))
+
+
+def _column(old: Content, centre: float) -> Content:
+    """Format 1 has no ranges or units. The column's centre still shows the century of its dates."""
+    return {
+        "type": old["kind"],
+        "categories": {text: code for code, text in enumerate(old["categories"])},
+        "format": {
+            "decimal": old["decimal"],
+            "order": old["date_order"],
+            "last_year": round(1970 + centre / 365.25 + 50) if old["kind"] == "date" else 0,
+        },
+    }

@@ -1,0 +1,117 @@
+"""What a model file holds. A change here needs a new format version, and a migration."""
+
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+
+from densefit.features.forms import AnyForm
+from densefit.features.images.views import View
+from densefit.features.kinds import AnyFeatures
+from densefit.model.format_1 import upgrade_model
+from densefit.net import ACTIVATIONS, Architecture, Block, Curve, Dense
+from densefit.net.network import NetworkState
+from densefit.support.archive import Archive
+from densefit.support.errors import DensefitError
+from densefit.support.files import PathLike
+from densefit.targets.choice import AnyTarget
+
+
+class Member(msgspec.Struct, frozen=True):
+    features: AnyFeatures
+    network: NetworkState
+
+
+class ModelRecord(msgspec.Struct, frozen=True):
+    form: AnyForm
+    target: AnyTarget
+    members: tuple[Member, ...]  # Their scores are averaged.
+    views: tuple[View, ...] = (View(),)
+
+
+class _StoredDense(msgspec.Struct):
+    units: int
+    activation: str | None
+    batch_norm: bool
+    dropout: float
+    sources: np.ndarray | None
+    lookups: int
+
+
+class _StoredMember(msgspec.Struct):
+    features: AnyFeatures
+    blocks: list[_StoredDense | str]  # A block of the user's own is only named: files hold no code.
+    parameters: np.ndarray
+    statistics: np.ndarray
+
+
+class _StoredModel(msgspec.Struct):
+    form: AnyForm
+    target: AnyTarget
+    members: list[_StoredMember]
+    views: tuple[View, ...]
+
+
+_ARCHIVE = Archive("model", _StoredModel, {1: upgrade_model})
+
+
+def save_record(path: PathLike, record: ModelRecord) -> None:
+    members = [
+        _StoredMember(
+            each.features,
+            list(map(_stored, each.network.architecture.blocks)),
+            each.network.parameters,
+            each.network.statistics,
+        )
+        for each in record.members
+    ]
+    _ARCHIVE.write(path, _StoredModel(record.form, record.target, members, record.views))
+
+
+def load_record(path: PathLike, own: Sequence[Block | Curve]) -> ModelRecord:
+    stored = _ARCHIVE.read(path)
+    members = tuple(_member(each, own, path) for each in stored.members)
+    return ModelRecord(stored.form, stored.target, members, stored.views)
+
+
+def _stored(block: Block) -> _StoredDense | str:
+    if type(block) is not Dense:
+        return block.name
+    curve = block.activation
+    # An own curve may share its name with one of ours, and must never be taken for it.
+    name = "own " * (curve not in ACTIVATIONS.values()) + curve.name if curve else None
+    return _StoredDense(
+        block.units, name, block.batch_norm, block.dropout, block.sources, block.lookups
+    )
+
+
+def _member(stored: _StoredMember, own: Sequence[Block | Curve], path: PathLike) -> Member:
+    given = [*own, *(each.activation for each in own if isinstance(each, Dense))]
+    curves = ACTIVATIONS | {f"own {c.name}": c for c in given if isinstance(c, Curve)}
+    blocks: list[Block] = []
+    waiting = [each for each in own if isinstance(each, Block) and type(each) is not Dense]
+    for block in stored.blocks:
+        if isinstance(block, str) and waiting and waiting[0].name == block:
+            blocks.append(waiting.pop(0))
+        elif isinstance(block, str) or (block.activation and block.activation not in curves):
+            name = block if isinstance(block, str) else str(block.activation).removeprefix("own ")
+            raise DensefitError(
+                f"{path} was trained with your own {name!r}, which a file cannot hold; open it in "
+                "Python with densefit.load(path, own=[...]), giving the blocks in their order"
+            )
+        else:
+            curve = curves[block.activation] if block.activation else None
+            blocks.append(
+                Dense(
+                    block.units,
+                    curve,
+                    block.batch_norm,
+                    block.dropout,
+                    block.sources,
+                    block.lookups,
+                )
+            )
+    architecture = Architecture(stored.features.width, blocks)
+    if architecture.parameter_count != len(stored.parameters):
+        raise DensefitError(f"the blocks that were given have other sizes than those of {path}")
+    return Member(stored.features, NetworkState(architecture, stored.parameters, stored.statistics))

@@ -1,0 +1,146 @@
+"""Writing answers as CSV or JSON Lines, and knowing such a file again."""
+
+import csv
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import IO, NamedTuple
+
+import numpy as np
+
+from densefit.data.spelling import as_text
+from densefit.data.tables.packing import TABLE_SUFFIXES
+from densefit.support.errors import DensefitError
+from densefit.support.progress import printable
+from densefit.targets.target import Answers
+
+_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
+_PLAIN_NUMBER = re.compile(r"[+-]\d+(\.\d+)?")
+_OWN_HEADER = re.compile(
+    r"(labels?(\np_.*)+|prediction\nlower\nupper|\n?(prediction_(.*)\nlower_\4\nupper_\4\n?)+)"
+    r"(\n(reason|value|effect)_\d+|\nbaseline)*"
+)
+_OWN_KEYS = {
+    "id",
+    "label",
+    "labels",
+    "probabilities",
+    "prediction",
+    "lower",
+    "upper",
+    "reasons",
+    "baseline",
+}
+_OTHER_FORMATS = TABLE_SUFFIXES - {".txt", ".dat", ".data"} | {
+    ".gz",
+    ".bz2",
+    ".xz",
+    ".zst",
+    ".zip",
+    ".tar",
+    ".npy",
+    ".npz",
+    ".feather",
+    ".arrow",
+    ".pkl",
+    ".h5",
+    ".db",
+    ".sqlite",
+    ".html",
+    ".xml",
+    ".pdf",
+    ".png",
+    ".onnx",
+    ".safetensors",
+    ".toml",
+}
+
+
+class Answered(NamedTuple):
+    id_name: str
+    ids: np.ndarray
+    answers: Answers
+
+
+Writer = Callable[[Iterable[Answered], IO[str]], None]
+
+
+def write_csv(chunks: Iterable[Answered], file: IO[str], delimiter: str = ",") -> None:
+    is_terminal, writer = file.isatty(), csv.writer(file, delimiter=delimiter, lineterminator="\n")
+
+    def safe(value: object) -> str:
+        text = printable(as_text(value)) if is_terminal else as_text(value)
+        return f"'{text}" if _FORMULA.match(text) and not _PLAIN_NUMBER.fullmatch(text) else text
+
+    def spelled(values: np.ndarray, digits: int) -> Iterable[object]:
+        if values.dtype.kind == "f":
+            texts = map(f"%.{digits}g".__mod__, values.tolist())
+            return (text.replace("nan", "") for text in texts) if np.isnan(values).any() else texts
+        cells = values.tolist()
+        return (
+            cells if values.dtype.kind == "i" else map({c: safe(c) for c in set(cells)}.get, cells)
+        )
+
+    for position, (id_name, ids, (columns, groups)) in enumerate(chunks):
+        if not position:
+            writer.writerow(map(safe, [id_name, *columns]))
+        shares = set(groups.get("probabilities", {}).values())
+        cells = [spelled(values, 6 if name in shares else 10) for name, values in columns.items()]
+        writer.writerows(zip(spelled(ids, 17), *cells))
+
+
+def write_json_lines(chunks: Iterable[Answered], file: IO[str]) -> None:
+    for _, ids, answers in chunks:
+        for id_, record in zip(ids.tolist(), _records(answers)):
+            file.write(json.dumps({"id": id_} | record) + "\n")
+
+
+def _records(answers: Answers) -> Iterator[dict[str, object]]:
+    grouped = {name for group in answers.groups.values() for name in group.values()}
+    for cells in zip(*(values.tolist() for values in answers.columns.values())):
+        row = {name: None if cell != cell else cell for name, cell in zip(answers.columns, cells)}
+        groups = {
+            key: {inner: row[name] for inner, name in group.items()}
+            for key, group in answers.groups.items()
+        }
+        yield {name: cell for name, cell in row.items() if name not in grouped} | groups
+
+
+_WRITERS: dict[str, Writer] = {
+    ".csv": write_csv,
+    ".tsv": partial(write_csv, delimiter="\t"),
+    ".jsonl": write_json_lines,
+    ".ndjson": write_json_lines,
+}
+
+
+def choose_writer(out: Path | None, as_json_lines: bool) -> Writer:
+    suffix = out.suffix.lower() if out else ""
+    usual = write_json_lines if as_json_lines else write_csv
+    writer = _WRITERS.get(suffix, usual)
+    is_foreign = suffix in _OTHER_FORMATS - set(_WRITERS) and not (
+        as_json_lines and suffix == ".json"
+    )
+    if is_foreign or (as_json_lines and writer is not usual):
+        raise DensefitError(
+            f"{out} would not hold what its name says; predictions are written as .csv, .tsv or "
+            ".jsonl"
+        )
+    return writer
+
+
+def holds_predictions(path: Path) -> bool:
+    with path.open(encoding="utf-8", errors="replace", newline="") as file:
+        first = file.readline(2**24)
+    try:
+        keys = set(json.loads(first))
+        return keys <= _OWN_KEYS and bool(keys & {"probabilities", "upper"})
+    except (ValueError, TypeError):
+        pass
+    try:
+        headers = [next(csv.reader([first], delimiter=each)) for each in ",\t"]
+    except csv.Error:
+        return False
+    return any(_OWN_HEADER.fullmatch("\n".join(header[1:])) for header in headers)

@@ -1,0 +1,121 @@
+"""The rows that a run trains on, validates on and is tested on."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from densefit.data.copies import row_hashes
+from densefit.data.dataset import Examples
+from densefit.features.forms import AnyForm
+from densefit.features.tables.words import Rows, numbers_of
+from densefit.support.arrays import take_rows
+from densefit.support.errors import DensefitError
+from densefit.support.notices import Notes
+from densefit.targets.choice import AnyTarget
+from densefit.targets.target import ClassWeight, Target, Truth
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some rows of an array. The array itself is shared, never copied."""
+
+    rows: Rows
+    index: np.ndarray
+    truth: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def of(cls, rows: Rows, examples: Examples, truth: Truth) -> Self:
+        """The rows that have a label and a weight."""
+        count = len(truth.values)
+        weights = np.ones(count) if examples.weights is None else examples.weights
+        if weights.ndim != 1 or not np.isfinite(weights).all() or (weights < 0).any():
+            raise DensefitError(
+                "sample weights must be one finite number of 0 or more for each row"
+            )
+        used = truth.is_labelled & (weights > 0)
+        if not used.any():
+            raise DensefitError("every labelled row has a sample weight of zero")
+        return cls(rows, np.arange(count), truth.values, weights)[used]
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __getitem__(self, chosen: np.ndarray | slice) -> Self:
+        return type(self)(self.rows, self.index[chosen], self.truth[chosen], self.weights[chosen])
+
+    def __add__(self, other: Self) -> Self:
+        """The rows of two parts of the same array."""
+        pairs = (self.index, other.index), (self.truth, other.truth), (self.weights, other.weights)
+        return type(self)(self.rows, *map(np.concatenate, pairs))
+
+    def sample(self, count: int) -> Self:
+        """At most this many rows, the same each time, in a random order."""
+        return self[np.random.default_rng(0).permutation(len(self))[:count]]
+
+    def inputs(self) -> np.ndarray:
+        return take_rows(numbers_of(self.rows), self.index)
+
+    def hashes(self) -> np.ndarray:
+        return row_hashes(numbers_of(self.rows))[self.index]
+
+
+class Split(NamedTuple):
+    """What one network trains on, and is judged on."""
+
+    train: Part
+    validation: Part | None
+
+    def weighted(self, target: Target, class_weight: ClassWeight) -> "Split":
+        """Fold in the class weights. The weights then average 1, so a step keeps its size."""
+
+        def weigh(part: Part) -> Part:
+            training = self.train.truth, self.train.weights
+            weights = part.weights * target.row_factors(class_weight, part.truth, training)
+            if not weights.any():
+                raise DensefitError("class_weight gives every row a weight of zero")
+            return replace(part, weights=(weights / weights.mean()).astype(np.float32))
+
+        return Split(weigh(self.train), self.validation and weigh(self.validation))
+
+
+@dataclass(frozen=True)
+class Problem:
+    name: str
+    form: AnyForm
+    target: AnyTarget
+    splits: tuple[Split, ...]  # One for each fold.
+    test: Part | None
+    validation_share: float  # What was asked for, or chosen; 0 with folds or the user's own set.
+    notes: Notes  # What was read, inferred and left out.
+    row_numbers: np.ndarray | None = (
+        None  # Where each of the training array's rows lay in the data.
+    )
+
+    @property
+    def train(self) -> Part:
+        return self.splits[0].train
+
+    @property
+    def validation(self) -> Part | None:
+        return self.splits[0].validation
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Tells whether a stopped run or search is carried on with the same data."""
+        return _digest(self.target.identity, self.train, self.validation)
+
+    @cached_property
+    def test_fingerprint(self) -> str:
+        return _digest("", self.test)
+
+
+def _digest(start: str, *parts: Part | None) -> str:
+    digest = hashlib.sha256(start.encode())
+    for part in filter(None, parts):
+        for array in (part.hashes(), part.truth, part.weights):
+            digest.update(array.tobytes())
+    return digest.hexdigest()

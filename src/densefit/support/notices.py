@@ -1,0 +1,50 @@
+"""Telling the user what was left out, guessed or could not be read."""
+
+import inspect
+import logging
+import warnings
+from collections.abc import Iterable
+from typing import NamedTuple, Self
+
+from densefit.support.errors import DensefitWarning
+from densefit.support.progress import printable
+
+log = logging.getLogger("densefit")
+# Without a handler, logging would print each notice beside its warning.
+log.addHandler(logging.NullHandler())
+
+
+def notify(*notices: str) -> None:
+    """Log each notice, and raise it as a warning at the user's own line of code."""
+    for notice in notices:
+        log.warning("%s", notice)
+        warnings.warn(printable(notice), DensefitWarning, stacklevel=_depth_in_densefit())
+
+
+def _depth_in_densefit() -> int:
+    frame, depth = inspect.currentframe(), 0
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "densefit":
+        frame, depth = frame.f_back, depth + 1
+    return depth
+
+
+class Note(NamedTuple):
+    text: str
+    is_notice: bool  # Whether even a script that nobody watches must hear of it.
+
+
+class Notes(list[Note]):
+    """What reading and preparing the data found, each thing once."""
+
+    def tell(self, *texts: str) -> Self:
+        return self.merge(Note(text, False) for text in texts)
+
+    def warn(self, *texts: str) -> Self:
+        return self.merge(Note(text, True) for text in texts)
+
+    def merge(self, notes: Iterable[Note]) -> Self:
+        self[:] = dict.fromkeys([*self, *notes])
+        return self
+
+    def notify(self) -> None:
+        notify(*(note.text for note in self if note.is_notice))

@@ -1,0 +1,165 @@
+"""Multilabel classification: any number of labels for each row."""
+
+import json
+from collections.abc import Sequence
+from typing import Self
+
+import msgspec
+import numpy as np
+
+from densefit.data.cells import Cells
+from densefit.data.options import Dialect, Names
+from densefit.data.spelling import is_missing
+from densefit.net.activations import sigmoid
+from densefit.net.losses import BinaryCrossEntropy, Loss, softplus
+from densefit.support import limits
+from densefit.support.errors import DensefitError, listing
+from densefit.support.graph import Graph, Value
+from densefit.support.notices import Notes
+from densefit.targets.calibration import doubt, fit_temperature
+from densefit.targets.label_set_evaluation import LabelSetEvaluation
+from densefit.targets.labels import label_columns
+from densefit.targets.target import Answers, Asked, Target, Truth
+
+_MOST_STRATA = 30
+_MOST_PROFILED = 8
+_SUREST_SCORE = 30.0  # Beyond this, a probability would round to exactly 1.
+
+
+class LabelSets(Target, frozen=True, tag="label sets"):
+    task = "multilabel"
+    score_name = LabelSetEvaluation.score_name
+    onnx_outputs = ("labels", "probabilities")
+    names: Names
+    separator: str | None = None  # If the labels came as lists in one column.
+    temperature: float = 1.0
+
+    @classmethod
+    def fit(cls, labels: np.ndarray, names: Names, separator: str | None, notes: Notes) -> Self:
+        columns = label_columns(labels)
+        if separator and len(columns) > 1:
+            raise DensefitError("label_separator splits the lists in one target, not in several")
+        if separator:
+            names = tuple(sorted({name for each in _lists(columns[0], separator) for name in each}))
+        target = cls(names or tuple(map(str, range(len(columns)))), separator)
+        limits.CLASSES.check(target.width, "the target")
+        flags = target.encode(labels, Dialect(), "the data", notes).values
+        is_fixed = flags.min(axis=0, initial=1) == flags.max(axis=0, initial=0)
+        if is_fixed.all():
+            raise DensefitError("every row has the same labels, so there is nothing to learn")
+        if fixed := [name for name, is_so in zip(target.names, is_fixed) if is_so]:
+            notes.warn(f"Labels that every row has, or none, kept: {listing(fixed)}")
+        return target
+
+    @property
+    def width(self) -> int:
+        return len(self.names)
+
+    @property
+    def output_names(self) -> Sequence[str]:
+        return self.names
+
+    @property
+    def description(self) -> str:
+        return f"multilabel, with {self.width:,} labels"
+
+    @property
+    def identity(self) -> str:
+        return f"label sets {self.names!r}"
+
+    def encode(self, labels: np.ndarray, dialect: Dialect, what: str, notes: Notes) -> Truth:
+        columns = label_columns(labels)
+        if self.separator and len(columns) == 1:
+            return Truth(self._from_lists(columns[0], what, notes), np.ones(len(labels), bool))
+        if len(columns) != self.width:
+            raise DensefitError(f"{what} has {len(columns)} labels for each row, not {self.width}")
+        for name, cells in zip(self.names, columns):
+            if (is_odd := ~are_flags(cells)).any():
+                found = cells.text_at(int(is_odd.argmax()))
+                raise DensefitError(
+                    f"label {name!r} must be 0 or 1, or yes or no, but has {found!r}"
+                )
+        flags = np.column_stack([cells.numerals.values[cells.codes] for cells in columns])
+        return Truth((flags == 1).astype(np.int8), ~np.isnan(flags).any(axis=1))
+
+    def strata(self, truth: np.ndarray) -> np.ndarray:
+        """The rarest label that each row has."""
+        rarity = np.argsort(np.argsort(-truth.sum(axis=0), kind="stable")).astype(np.int16) + 1
+        return np.minimum((truth * rarity).max(axis=1), _MOST_STRATA).astype(np.int64)
+
+    def profile(self, truth: np.ndarray) -> np.ndarray:
+        commonest = np.argsort(-truth.sum(axis=0), kind="stable")[:_MOST_PROFILED]
+        return truth[:, commonest].astype(np.float32)
+
+    def for_training(self, truth: np.ndarray) -> np.ndarray:
+        return truth.astype(np.float32)
+
+    def loss(self, smoothing: float, own: Loss | None) -> Loss:
+        return own or BinaryCrossEntropy(smoothing)
+
+    def tempered(self, scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> Self:
+        wanted = truth + doubt(truth.size) * (0.5 - truth)
+
+        def slope(sharpness: float) -> float:
+            return float(weights @ ((sigmoid(sharpness * scores) - wanted) * scores).sum(axis=1))
+
+        return msgspec.structs.replace(self, temperature=fit_temperature(slope))
+
+    def evaluate(
+        self, scores: np.ndarray, truth: np.ndarray, weights: np.ndarray | None = None
+    ) -> LabelSetEvaluation:
+        return LabelSetEvaluation(scores / self.temperature, truth == 1, weights, self.names)
+
+    def classes(self) -> np.ndarray:
+        return np.array(self.names)
+
+    def log_probabilities(self, scores: np.ndarray) -> np.ndarray:
+        return -softplus(-(scores / self.temperature).clip(-_SUREST_SCORE, _SUREST_SCORE))
+
+    def predict(self, scores: np.ndarray) -> np.ndarray:
+        return (scores > 0).astype(np.int64)
+
+    def answers(self, scores: np.ndarray, asked: Asked) -> Answers:
+        headers = {name: f"p_{name}" for name in self.names}
+        probabilities = dict(zip(headers.values(), np.exp(self.log_probabilities(scores)).T))
+        labels = np.array(self.captions(self.predict(scores)), object)
+        return Answers({"labels": labels} | probabilities, {"probabilities": headers})
+
+    def onnx_tail(self, graph: Graph, scores: Value) -> dict[str, str]:
+        graph.output("labels", scores.op("Greater", 0).astype(np.int64), np.int64, self.width)
+        probabilities = (scores / self.temperature).op("Sigmoid")
+        graph.output("probabilities", probabilities, np.float32, self.width)
+        return {"classes": json.dumps(self.names)}
+
+    def captions(self, truth: np.ndarray) -> list[str]:
+        names = np.array(self.names, object)
+        return [(self.separator or ";").join(names[row == 1]) for row in truth]
+
+    def _from_lists(self, cells: Cells, what: str, notes: Notes) -> np.ndarray:
+        places, lists = (
+            {name: n for n, name in enumerate(self.names)},
+            _lists(cells, self.separator),
+        )
+        if strangers := sorted({name for each in lists for name in each} - set(places)):
+            notes.warn(
+                f"Left out labels in {what} that the model does not know: {listing(strangers)}"
+            )
+        flags = np.zeros((len(lists), self.width), np.int8)
+        for row, names in zip(flags, lists):
+            row[[places[name] for name in names if name in places]] = 1
+        return flags[cells.codes]
+
+
+def are_flags(cells: Cells) -> np.ndarray:
+    """For each distinct value, whether it is 0, 1, yes, no or missing."""
+    numbers = cells.numerals.values
+    return np.isin(numbers, (0, 1)) | (np.isnan(numbers) & ~cells.numerals.unreadable)
+
+
+def _lists(cells: Cells, separator: str | None) -> list[list[str]]:
+    """A blank cell is a row with no labels."""
+    split = (
+        [] if is_missing(text) and text.lower() != "none" else text.split(separator)
+        for text in cells.texts
+    )
+    return [[name.strip() for name in names if name.strip()] for names in split]

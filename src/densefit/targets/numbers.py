@@ -1,0 +1,267 @@
+"""Regression: one or more numbers for each row, each with a range.
+
+The network has three outputs for each number: the prediction, and a low and a high quantile.
+"""
+
+import json
+from collections.abc import Sequence
+from typing import Literal, Self
+
+import msgspec
+import numpy as np
+
+from densefit.data.cells import Cells, Tally
+from densefit.data.numbers import NumberFormat
+from densefit.data.options import Dialect, Names
+from densefit.net import losses
+from densefit.net.losses import Head, Heads, Loss, Quantile
+from densefit.support.errors import DensefitError
+from densefit.support.graph import Graph, Value
+from densefit.support.notices import Notes
+from densefit.targets.labels import label_columns
+from densefit.targets.number_evaluation import NumberEvaluation
+from densefit.targets.outliers import sane_range
+from densefit.targets.ranges import Ranges, Reach
+from densefit.targets.target import DEFAULT_COVERAGE, Answers, Asked, Target, Truth
+
+NumberLoss = Literal["squared", "absolute", "poisson"]
+
+_LOSSES = {
+    "squared": losses.SquaredError(),
+    "absolute": losses.AbsoluteError(),
+    "poisson": losses.Poisson(),
+}
+_QUANTILE_WEIGHT = 0.3  # Small, so that the quantiles take little from the prediction.
+_STRATA = 10
+_NO_RANGES = "this model has no ranges, since no rows were held out; train it with validation rows"
+
+
+class Numbers(Target, frozen=True, tag="numbers"):
+    task = "regression"
+    score_name = NumberEvaluation.score_name
+    onnx_outputs = ("prediction", "lower", "upper")
+    preferences = {"label_smoothing": 0.0}  # noqa: RUF012
+    names: Names
+    formats: tuple[NumberFormat, ...]
+    is_flat: bool  # Whether the labels came with one axis.
+    loss_name: NumberLoss
+    centres: np.ndarray
+    scales: np.ndarray
+    ends: np.ndarray  # Training treats a value beyond these as if it lay on them.
+    offsets: np.ndarray  # Remove any bias that held-out rows show.
+    ranges: Ranges | None = None
+
+    @classmethod
+    def fit(
+        cls,
+        labels: np.ndarray,
+        names: Names,
+        dialect: Dialect,
+        loss: NumberLoss,
+        inputs: np.ndarray | None,
+        notes: Notes,
+    ) -> Self:
+        """`inputs` show whether extreme values can be told from the rows, so are no slips."""
+        columns = label_columns(labels)
+        names = names or tuple(str(place) for place in range(len(columns)))
+        formats = tuple(NumberFormat.fit(c, dialect, name) for name, c in zip(names, columns))
+        values = np.column_stack([_read(*each) for each in zip(names, columns, formats)])
+        for name, column in zip(names, values.T):
+            if column.min() == column.max():
+                cause = (
+                    "only one sample"
+                    if len(column) == 1
+                    else f"no variation: it is always {column[0]:g}"
+                )
+                raise DensefitError(f"{_called(name)} has {cause}")
+            if loss == "poisson" and column.min() < 0:
+                raise DensefitError(
+                    f"the poisson loss is for counts, but {_called(name)} has {column.min():g}"
+                )
+        ends = np.array(
+            [sane_range(c, inputs, _called(n), notes) for n, c in zip(names, values.T)]
+        ).T
+        sane = values.clip(*ends)
+        centres, scales = sane.mean(axis=0), sane.std(axis=0)
+        if loss == "poisson":
+            centres, scales = 0 * centres, centres
+        return cls(names, formats, labels.ndim == 1, loss, centres, scales, ends, 0 * centres)
+
+    @property
+    def width(self) -> int:
+        return 3 * len(self.names)
+
+    @property
+    def output_names(self) -> Sequence[str]:
+        return [
+            name * (len(self.names) > 1) + end
+            for end in ("", " low", " high")
+            for name in self.names
+        ]
+
+    @property
+    def description(self) -> str:
+        return "regression" + f", of {len(self.names)} numbers" * (len(self.names) > 1)
+
+    @property
+    def identity(self) -> str:
+        return f"numbers {self.names!r}"
+
+    def encode(self, labels: np.ndarray, dialect: Dialect, what: str, notes: Notes) -> Truth:
+        columns, values = label_columns(labels), []
+        if len(columns) != len(self.names):
+            raise DensefitError(
+                f"{what} has {len(columns)} numbers for each row, not {len(self.names)}"
+            )
+        for name, cells, spelling in zip(self.names, columns, self.formats):
+            spelling.survey(cells, evidence := Tally())
+            values.append(_read(name, cells, spelling.attuned(evidence, dialect, name)))
+        truth = np.column_stack(values)
+        return Truth(truth, ~np.isnan(truth).any(axis=1))
+
+    def strata(self, truth: np.ndarray) -> np.ndarray:
+        first, count = truth[:, 0], int(np.clip(len(truth) // 20, 1, _STRATA))
+        ranks = np.searchsorted(np.sort(first), first) * count // len(first)
+        return np.unique(ranks, return_inverse=True)[1]
+
+    def for_training(self, truth: np.ndarray) -> np.ndarray:
+        return ((truth.clip(*self.ends) - self.centres) / self.scales).astype(np.float32)
+
+    def loss(self, smoothing: float, own: Loss | None) -> Loss:
+        if smoothing:
+            raise DensefitError("label_smoothing is for classes and labels, not for regression")
+        count = len(self.names)
+        quantiles = (Head(Quantile(level, _QUANTILE_WEIGHT), count) for level in (0.05, 0.95))
+        return Heads((Head(own or _LOSSES[self.loss_name], count), *quantiles))
+
+    def calibrated(
+        self, scores: np.ndarray, truth: np.ndarray, weights: np.ndarray, adjusts: bool
+    ) -> Self:
+        target = self
+        if adjusts and self.loss_name != "absolute":
+            errors = truth.clip(*self.ends) - self._predictions(scores)
+            bias = np.average(errors, axis=0, weights=weights)
+            # Shrunk by its own uncertainty, so that a few rows add no noise.
+            noise = (errors.var(axis=0) + 1e-12 * self.scales**2) / len(errors)
+            shift = bias * bias**2 / (bias**2 + 4 * noise)
+            target = msgspec.structs.replace(self, offsets=self.offsets + shift)
+        ranges = Ranges.fit(truth - target._predictions(scores), target._reach(scores))
+        return msgspec.structs.replace(target, ranges=ranges)
+
+    def evaluate(
+        self, scores: np.ndarray, truth: np.ndarray, weights: np.ndarray | None = None
+    ) -> NumberEvaluation:
+        point = scores[:, : len(self.names)]
+        terms, _ = _LOSSES[self.loss_name].terms(point, self.for_training(truth))
+        loss = float(np.average(terms.mean(axis=1), weights=weights))
+        bounds = self._bounds(scores, DEFAULT_COVERAGE) if self.ranges else None
+        return NumberEvaluation(self._predictions(scores), truth, weights, self.names, loss, bounds)
+
+    def predict(self, scores: np.ndarray) -> np.ndarray:
+        return self._as_given(self._predictions(scores))
+
+    def interval(self, scores: np.ndarray, coverage: float) -> tuple[np.ndarray, np.ndarray]:
+        lower, upper = self._bounds(scores, coverage)
+        return self._as_given(lower), self._as_given(upper)
+
+    def answers(self, scores: np.ndarray, asked: Asked) -> Answers:
+        predictions = self._predictions(scores)
+        bounds = (
+            self._bounds(scores, asked.coverage) if self.ranges else (predictions * np.nan,) * 2
+        )
+        if len(self.names) == 1:
+            return Answers(
+                {key: each[:, 0] for key, each in zip(self.onnx_outputs, (predictions, *bounds))}
+            )
+        columns = {
+            f"{key}_{name}": each[:, place]
+            for place, name in enumerate(self.names)
+            for key, each in zip(self.onnx_outputs, (predictions, *bounds))
+        }
+        return Answers(
+            columns, {key: {n: f"{key}_{n}" for n in self.names} for key in self.onnx_outputs}
+        )
+
+    def onnx_tail(self, graph: Graph, scores: Value) -> dict[str, str]:
+        count = len(self.names)
+        point, low, high = (
+            scores.take(np.arange(count) + head * count, 1).astype(np.float64) for head in range(3)
+        )
+        point = (
+            point.op("Min", np.array(losses.LARGEST_LOG)).op("Exp")
+            if self.loss_name == "poisson"
+            else point
+        )
+        middle = (point * self.scales + (self.centres + self.offsets)).op("Max", self._floors)
+        outputs = {"prediction": middle}
+        if self.ranges:
+            stretch, margins = self.ranges.stretch(DEFAULT_COVERAGE), self.ranges.margins
+            low, high = (each * self.scales + self.centres for each in (low, high))
+            down, up = (
+                (side.op("Max", 0 * margins) + margins) * stretch
+                for side in (middle - low, high - middle)
+            )
+            outputs |= {"lower": (middle - down).op("Max", self._floors), "upper": middle + up}
+        for name, value in outputs.items():
+            shape = () if self.is_flat else (count,)
+            graph.output(name, value.reshape(-1, *shape), np.float64, *shape)
+        return {"targets": json.dumps(self.names), "coverage": str(DEFAULT_COVERAGE)}
+
+    def leading_outputs(self, scores: np.ndarray) -> np.ndarray:
+        return np.zeros(len(scores), int)
+
+    def truth_columns(self, truth: np.ndarray) -> dict[str, np.ndarray]:
+        return dict(
+            zip([f"true_{name}" for name in self.names] if self.names[1:] else ["true"], truth.T)
+        )
+
+    def captions(self, truth: np.ndarray) -> list[str]:
+        return [" ".join(f"{value:.4g}" for value in row) for row in truth]
+
+    @property
+    def _floors(self) -> np.ndarray:
+        """What was never negative is not predicted to be."""
+        return np.array(
+            [0.0 if each.span and each.span.low >= 0 else -np.inf for each in self.formats]
+        )
+
+    def _predictions(self, scores: np.ndarray) -> np.ndarray:
+        point = scores[:, : len(self.names)].astype(np.float64)
+        point = (
+            np.exp(point.clip(None, losses.LARGEST_LOG)) if self.loss_name == "poisson" else point
+        )
+        return np.maximum(point * self.scales + self.centres + self.offsets, self._floors)
+
+    def _reach(self, scores: np.ndarray) -> Reach:
+        _, low, high = (head * self.scales + self.centres for head in np.split(scores, 3, axis=1))
+        middle = self._predictions(scores)
+        return Reach((middle - low).clip(0), (high - middle).clip(0))
+
+    def _bounds(self, scores: np.ndarray, coverage: float) -> tuple[np.ndarray, np.ndarray]:
+        if not self.ranges:
+            raise DensefitError(_NO_RANGES)
+        middle, (down, up) = (
+            self._predictions(scores),
+            self.ranges.spread(self._reach(scores), coverage),
+        )
+        return np.maximum(middle - down, self._floors), middle + up
+
+    def _as_given(self, values: np.ndarray) -> np.ndarray:
+        return values[:, 0] if self.is_flat else values
+
+
+def _called(name: str) -> str:
+    return "the target" if name == "0" else f"the target {name!r}"
+
+
+def _read(name: str, cells: Cells, spelling: NumberFormat) -> np.ndarray:
+    values = spelling.read(cells)
+    is_text = cells.numerals.unreadable | (np.isnan(values) & ~np.isnan(cells.numerals.values))
+    if (is_odd := is_text | np.isinf(values)).any():
+        row = int(is_odd[cells.codes].argmax())
+        raise DensefitError(
+            f"{_called(name)} must hold finite numbers, but has "
+            f"{cells.text_at(cells.codes[row])!r} (first in labelled row {row + 1})"
+        )
+    # A percentage is predicted as it is written.
+    return values[cells.codes] * (100 if spelling.unit == "%" else 1)

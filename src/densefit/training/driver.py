@@ -1,0 +1,70 @@
+"""A driver moves one network's weights: by steps on batches, or by L-BFGS."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from densefit.backends.engine import Engine
+from densefit.features.base import Features
+from densefit.net import Loss, Network
+from densefit.problem.problem import Split
+from densefit.settings.plans import Plan
+from densefit.support.team import Team
+from densefit.targets.target import Target
+from densefit.training.clock import Clock
+from densefit.training.hooks import Own
+from densefit.training.monitor import Monitor
+from densefit.training.state import LoopState
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that the training of one network starts from."""
+
+    plan: Plan
+    target: Target
+    split: Split
+    features: Features
+    network: Network
+    own: Own
+    team: Team
+    clock: Clock
+
+    @property
+    def loss(self) -> Loss:
+        return self.target.loss(self.plan.cost.label_smoothing, self.own.loss)
+
+    @property
+    def deadline(self) -> float:
+        return self.plan.driver.time or float("inf")
+
+
+class Driver:
+    def __init__(self, job: Job, engine: Engine) -> None:
+        self.job, self.engine = job, engine
+        self.monitor = Monitor(
+            job.plan.judging,
+            engine,
+            job.target,
+            job.features,
+            job.split.validation,
+            job.own.callbacks,
+        )
+        self.finished = False
+
+    @property
+    def progress(self) -> float:
+        raise NotImplementedError
+
+    def run(self, carry_on: Callable[[], bool]) -> None:
+        """Train to the end, asking at each point where it could stop."""
+        raise NotImplementedError
+
+    def state(self) -> LoopState:
+        raise NotImplementedError
+
+    def restore(self, state: LoopState) -> None:
+        raise NotImplementedError
+
+    def replay(self) -> dict[str, object]:
+        """The settings that make a rerun take the same steps, without a clock."""
+        raise NotImplementedError

@@ -1,0 +1,101 @@
+"""The Python code that takes part in a run. Unlike settings, it cannot be stored."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from densefit.net import ACTIVATIONS, Block, Curve, Loss, Network
+from densefit.net.initialisers import Initialiser
+from densefit.settings.config import Config, fill
+from densefit.settings.plans import Plan
+from densefit.support.arrays import Array
+from densefit.support.errors import DensefitError
+from densefit.training.history import Check
+from densefit.training.state import LoopState
+
+# Called after each check, with the network that was scored. Returning True ends training.
+Callback = Callable[[Check, Network], object]
+# Takes a copy of some rows and returns altered ones. Several threads may call it at once.
+Augment = Callable[[Array, np.random.Generator], Array]
+
+
+@dataclass(frozen=True)
+class Own:
+    """What the user brought."""
+
+    augment: Augment | None = None
+    callbacks: Sequence[Callback] = ()
+    blocks: Sequence[Block] | None = None  # The hidden ones.
+    initialiser: Initialiser | None = None
+    activation: Curve | None = None
+    loss: Loss | None = None
+
+    @classmethod
+    def part_from(cls, arguments: Mapping[str, object]) -> tuple[Self, dict[str, object]]:
+        """Take the user's code out of the arguments, and return the settings that are left."""
+        settings, parts = dict(arguments), {}
+        for name in ("augment", "callbacks", "blocks"):
+            if (given := settings.pop(name, None)) is not None:
+                parts[name] = given
+        if (curve := settings.get("activation")) in list(ACTIVATIONS.values()):
+            settings["activation"] = curve.name
+        for name in ("initialiser", "activation", "loss"):
+            if not isinstance(settings.get(name), str | None):
+                parts[name] = settings.pop(name)
+        return cls(**parts), settings  # type: ignore[arg-type]
+
+    def __post_init__(self) -> None:
+        kinds = [
+            (self.activation, Curve),
+            (self.loss, Loss),
+            *((b, Block) for b in self.blocks or ()),
+        ]
+        for part, kind in kinds:
+            if part is not None and not isinstance(part, kind):
+                raise DensefitError(f"{part!r} must be an instance of densefit.net.{kind.__name__}")
+
+    @property
+    def settings(self) -> dict[str, object]:
+        """How a run's settings record these parts, so that it is never repeated without them."""
+        names = [name for name in ("initialiser", "activation", "loss") if getattr(self, name)]
+        blocks = {} if self.blocks is None else {"activation": "custom", "hidden": ()}
+        return {**dict.fromkeys(names, "custom"), **blocks}
+
+    @property
+    def roles(self) -> tuple[str, ...]:
+        """The parts that change the weights."""
+        names = ("augment", "blocks", "activation", "loss")
+        return tuple(name for name in names if getattr(self, name) is not None)
+
+    def settled(self, config: Config) -> Config:
+        for name in ("initialiser", "activation", "loss"):
+            if getattr(config, name) == "custom" and name not in self.settings:
+                raise DensefitError(
+                    f"these settings come from a run with its own {name}; pass it again"
+                )
+        if (self.blocks is not None or self.activation or self.loss) and config.device in (
+            None,
+            "cpu",
+        ):
+            config = fill(
+                config, backend="numpy"
+            )  # Only the reference knows a part without a kernel.
+        # Code that watches or shapes training is about one particular network.
+        return fill(config, folds=1) if self.roles or self.callbacks or self.initialiser else config
+
+
+class Observer:
+    """Follows a run. Members that train side by side may call it at once."""
+
+    def planned(self, plan: Plan) -> None: ...
+
+    def progressed(self, done: float, status: str) -> None: ...
+
+    def checked(self, check: Check) -> None: ...
+
+    def keep(self, plan: Plan, states: dict[int, LoopState]) -> None:
+        """Store what a stopped run needs to carry on."""
+
+    keeps_states = False

@@ -1,0 +1,128 @@
+"""Training one network, a member of the model. Every strategy is made of this."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from densefit.features.images.views import View, choose_views
+from densefit.model.record import Member
+from densefit.net.network import NetworkState
+from densefit.problem.problem import Part, Problem, Split
+from densefit.settings.plans import Descent, Lbfgs, Plan
+from densefit.support.arrays import map_arrays, to_numpy
+from densefit.support.team import Team
+from densefit.training import assembly
+from densefit.training.clock import Clock
+from densefit.training.driver import Driver, Job
+from densefit.training.history import Check
+from densefit.training.hooks import Observer, Own
+from densefit.training.lbfgs import LbfgsDriver
+from densefit.training.loop import Loop
+from densefit.training.state import LoopState
+
+_DRIVERS: dict[type, Callable[..., Driver]] = {Descent: Loop, Lbfgs: LbfgsDriver}
+
+
+class Trained(NamedTuple):
+    member: Member
+    history: list[Check]
+    validation: Part | None  # With the class weights folded in.
+    scores: np.ndarray | None  # Of those rows.
+    replay: dict[str, object]
+    was_told_to_stop: bool
+
+
+@dataclass
+class Trainer:
+    """What the members of one run share: the clock, the request to stop, and the checkpoint."""
+
+    problem: Problem
+    plan: Plan
+    own: Own
+    observer: Observer
+    clock: Clock
+    signals: list[int]
+    states: dict[int, LoopState]  # By each member's number.
+    has_failed: bool = False
+    _progress: dict[int, float] = field(default_factory=dict)
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def is_stopping(self) -> bool:
+        return bool(self.signals) or self.has_failed
+
+    @property
+    def views(self) -> tuple[View, ...]:
+        moves = self.plan.augmentation
+        return choose_views(
+            self.plan.views, self.problem.train.rows.shape[1:], moves.shift, moves.mirror
+        )
+
+    def train(
+        self, number: int, split: Split, plan: Plan, team: Team, own: Own | None = None
+    ) -> Trained:
+        try:
+            return self._train(number, split, plan, team, own or self.own)
+        except BaseException:
+            self.has_failed = True  # The other members then stop too.
+            raise
+
+    def _train(self, number: int, split: Split, plan: Plan, team: Team, own: Own) -> Trained:
+        target = self.problem.target
+        features = assembly.fit_features(plan.inputs, self.problem, split.train)
+        network = assembly.build_network(plan, self.problem, features, own)
+        split = split.weighted(target, plan.cost.class_weight)
+        job = Job(plan, target, split, features, network, own, team, self.clock)
+        driver = _DRIVERS[type(plan.driver)](job, plan.driver)
+        if number in self.states:
+            driver.restore(self.states[number])
+        driver.run(self._watch(number, driver))
+        self._progress[number] = 1.0
+        self._keep(number, driver, writes=bool(self.signals))
+
+        weights, findings = driver.monitor.chosen(), driver.monitor.findings
+        scores = driver.monitor.scores(weights, self.views) if split.validation else None
+        weights = map_arrays(to_numpy, weights)
+        state = NetworkState(network.architecture, weights.parameters, weights.statistics)
+        return Trained(
+            Member(features, state),
+            findings.history,
+            split.validation,
+            scores,
+            driver.replay(),
+            findings.was_told_to_stop,
+        )
+
+    def _watch(self, number: int, driver: Driver) -> Callable[[], bool]:
+        saved_at, checks_seen = self.clock.seconds, 0
+
+        def carry_on() -> bool:
+            nonlocal saved_at, checks_seen
+            history, folds = driver.monitor.findings.history, len(self.problem.splits)
+            for check in history[checks_seen:]:
+                self.observer.checked(check)
+            checks_seen, self._progress[number] = len(history), driver.progress
+            done = sum(list(self._progress.values())) / folds if number < folds else driver.progress
+            title = "again, on all rows" if number >= folds else f"fold {number + 1}" * (folds > 1)
+            self.observer.progressed(
+                done, ", ".join(filter(None, [title, *(c.status for c in history[-1:])]))
+            )
+            if (
+                self.clock.seconds - saved_at >= self.plan.machine.checkpoint_every
+                and not driver.finished
+            ):
+                self._keep(number, driver, writes=True)
+                saved_at = self.clock.seconds
+            return not self.is_stopping
+
+        return carry_on
+
+    def _keep(self, number: int, driver: Driver, writes: bool) -> None:
+        if self.observer.keeps_states:
+            with self._lock:
+                self.states[number] = driver.state()
+                if writes:
+                    self.observer.keep(self.plan, self.states)

@@ -1,0 +1,33 @@
+"""Where one network's training stands. A checkpoint holds this for each network that has begun."""
+
+import msgspec
+import numpy as np
+
+from densefit.training.history import Check
+
+
+class Weights(msgspec.Struct, frozen=True):
+    parameters: np.ndarray
+    statistics: np.ndarray
+
+
+class Findings(msgspec.Struct):
+    history: list[Check] = []
+    first_loss: float | None = None
+    latest: Weights | None = None  # As they were scored: the average, if there is one.
+    best: Weights | None = None
+    best_loss: float | None = None
+    best_check: int = 0
+    was_told_to_stop: bool = False  # By a callback.
+
+
+class LoopState(msgspec.Struct, frozen=True):
+    step: int
+    finished: bool
+    stages: list[int]
+    seconds: float
+    findings: Findings
+    # A finished loop needs none of these.
+    network: Weights | None = None
+    optimiser: np.ndarray | None = None
+    records: tuple[np.ndarray, ...] = ()

@@ -1,0 +1,34 @@
+"""Compiling or loading a run's kernels before its clock counts."""
+
+import numpy as np
+
+from densefit.backends.engine import Engine, StepRule
+from densefit.features.standard import Standardised
+from densefit.features.tables.words import numbers_of
+from densefit.net import Network
+from densefit.problem.problem import Problem
+from densefit.settings.plans import Descent, Plan
+from densefit.support.team import Team
+from densefit.training.hooks import Own
+
+
+def warm_up(engine_type: type[Engine], plan: Plan, problem: Problem, own: Own, team: Team) -> None:
+    """Start a tiny network of the same kinds of part."""
+    if not isinstance(plan.driver, Descent) or own.blocks is not None:
+        return
+    rows, target = numbers_of(problem.train.rows), problem.target
+    network = Network.create(
+        (1, *[1] * bool(plan.network.hidden), target.width),
+        dtype=np.float32,
+        activation=own.activation or plan.network.activation,
+        lookups=int(plan.inputs.features == "sparse" and problem.form.has_sparse_columns),
+    )
+    loss = target.loss(plan.cost.label_smoothing, own.loss)
+    rule = StepRule(loss, plan.driver.build_optimiser(), plan.cost.l2, 2, plan.machine.device)
+    engine = engine_type(network.state, rule, team.alone())
+    if plan.inputs.features in ("standard", "centred", "raw") and isinstance(rows, np.ndarray):
+        engine.warm_up(Standardised.fit(rows[:2]), rows, bool(plan.augmentation))
+    table = np.zeros((1, 1), np.float32)  # Like the features that are kept between epochs.
+    engine.warm_up(
+        Standardised.fit(table), rows if plan.augmentation else table, bool(plan.augmentation)
+    )

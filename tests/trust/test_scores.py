@@ -1,0 +1,171 @@
+"""The held-out score is what new data will get."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import blobs, kinds, notices, quick, real_data, write_pictures
+
+import densefit
+from densefit.data.sources import load_dataset
+from densefit.problem.preparing import prepare
+from densefit.report.giveaways import find_giveaway
+from densefit.settings.config import make_config
+
+
+def noise(rows=400, columns=3, seed=0):
+    random = np.random.default_rng(seed)
+    frame = pd.DataFrame(random.normal(size=(rows, columns)).round(2)).add_prefix("x")
+    return frame.assign(y=random.integers(2, size=rows))
+
+
+@pytest.mark.parametrize("folds", [1, 4])
+@pytest.mark.parametrize("form", ["codes", "with prices", "one-hot"])
+def test_repeats_that_chance_explains_are_learnt(form, folds):
+    random = np.random.default_rng(0)
+    products, returned = random.integers(40, size=2000), random.permutation(40) % 2
+    inputs = pd.DataFrame({"product": [f"P{n}" for n in products], "region": products % 2})
+    if form == "with prices":
+        inputs[["price", "mass", "age"]] = random.random((40, 3))[products]
+    inputs = np.eye(40)[products] if form == "one-hot" else inputs
+    assert quick(inputs, returned[products], folds=folds).metrics["validation"]["accuracy"] > 0.98
+
+
+@pytest.mark.parametrize("folds", [1, 4])
+@pytest.mark.parametrize("copying", ["twice", "oversampled", "whole numbers"])
+def test_true_copies_stay_together(copying, folds):
+    frame = noise(200, 6)
+    frame = (frame * 3).round() if copying == "whole numbers" else frame
+    extra = (
+        frame[:8].sample(240, replace=True, random_state=0) if copying == "oversampled" else frame
+    )
+    for train, held in prepare(
+        load_dataset(pd.concat([frame, extra])), make_config(folds=folds)
+    ).splits:
+        assert not {*map(tuple, train.inputs())} & {*map(tuple, held.inputs())}
+
+
+def test_the_test_figure_is_for_the_rows_that_are_no_copies():
+    frame = noise(200, 30)
+    test = pd.concat([frame[:100], noise(40, 30, seed=1)])
+    model, found = notices(quick, frame, test=test, epochs=60)
+    assert model.metrics["test"]["rows"] == 40
+    assert any("100 of 140 rows in the test data are copies" in notice for notice in found)
+    assert (
+        quick(frame, validation_data=frame[:100], epochs=60).metrics["validation"]["accuracy"] < 0.8
+    )
+
+
+def test_copied_pictures_give_no_score():
+    images, labels = (
+        np.random.default_rng(0).integers(256, size=(20, 8, 8), dtype=np.uint8),
+        np.arange(20) % 2,
+    )
+    (
+        write_pictures(Path("set/train"), images, labels),
+        write_pictures(Path("set/test"), images[:8], labels),
+    )
+    assert quick("set").metrics["test"] is None
+
+
+def test_test_rows_that_repeat_by_chance_count():
+    frame = pd.DataFrame({"colour": ["red", "blue", "green"] * 50, "y": [0, 1, 1] * 50})
+    assert quick(frame, test=frame[:30]).metrics["test"]["rows"] == 30
+
+
+@pytest.mark.parametrize(
+    "recode",
+    [lambda y: y, lambda y: y.map({0: "no", 1: "yes"}), lambda y: 7 - y, lambda y: y.map({1: "x"})],
+)
+def test_a_recoding_of_the_target_is_left_out_unless_named_or_alone(recode):
+    frame = noise().assign(alive=lambda f: recode(f["y"]))
+    model, found = notices(quick, frame, target="y")
+    assert "alive" not in kinds(model)
+    assert "Left out (a copy of the target): 'alive'" in found
+    assert "alive" in kinds(quick(frame, target="y", categorical="alive"))
+    assert "alive" in kinds(quick(frame[["alive", "y"]]))
+
+
+def test_a_number_in_another_unit_is_a_copy():
+    frame = noise().assign(y=lambda f: f["x0"] ** 2 + f["x1"], cents=lambda f: 100 * f["y"])
+    assert list(kinds(quick(frame, target="y"))) == ["x0", "x1", "x2"]
+
+
+def test_the_verdict_names_a_column_filled_in_after_the_outcome():
+    frame = noise()
+    frame["refund"] = np.where(frame["y"], np.abs(frame["x0"]) + 5, np.nan)
+    assert "'refund' alone gives the answer" in densefit.train(frame, target="y").metrics["verdict"]
+    assert "alone" not in densefit.train(*blobs(classes=2)).metrics["verdict"]
+
+
+@pytest.mark.parametrize("name", ["patient_no", "n"])
+def test_a_serial_number_is_an_id(name):
+    frame = noise().sort_values("y")
+    frame.insert(0, name, 50_000 + np.random.default_rng(0).integers(1, 9, 400).cumsum())
+    assert quick(frame).record.form.id_column == name
+
+
+@pytest.mark.parametrize(
+    ("name", "spell", "visits"),
+    [
+        ("patient_id", "S{}".format, 6),
+        ("subject", int, 6),
+        ("tag", "T{}".format, 6),
+        ("userId", "u{}".format, 2),
+    ],
+)
+def test_a_repeated_id_with_one_label_each_is_the_group(name, spell, visits):
+    random, who = np.random.default_rng(0), np.arange(360) // visits
+    frame = noise(360).assign(x0=random.normal(size=360)[who], y=random.integers(2, size=360)[who])
+    frame.insert(0, name, list(map(spell, who.tolist())))
+    problem = prepare(load_dataset(frame), make_config())
+    assert name not in problem.form.column_names
+    assert all(not {*who[train.index]} & {*who[held.index]} for train, held in problem.splits)
+
+
+def test_an_id_with_mixed_labels_is_an_input():
+    assert "store_id" in kinds(quick(noise().assign(store_id=np.arange(400) % 9), target="y"))
+
+
+def test_the_verdict_gives_the_real_cause_when_nothing_can_be_judged():
+    rare = noise(100).assign(y=["b"] * 3 + ["a"] * 97)
+    assert "no row of class 'b'" in quick(rare).metrics["verdict"]
+    copied = pd.DataFrame(
+        {"a": [0.31, 0.77] * 9, "b": [1.5, 2.5] * 9, "c": [0.1, 0.9] * 9, "y": ["p", "q"] * 9}
+    )
+    verdict = quick(copied, validation=0.1, audit=False, epochs=60).metrics["verdict"]
+    assert "none could be held out" in verdict
+    assert "--validation" not in verdict
+
+
+TARGETS = {
+    "LetterRecognition": "lettr",
+    "titanic": "Survived",
+    "penguins": "species",
+    "emotions": "label_*",
+    "yeast": "label_*",
+}
+
+
+def test_real_tables_draw_no_false_accusation():
+    paths = [
+        *real_data("tables").glob("*.csv"),
+        *real_data("suite").glob("*/*.csv.gz"),
+        *real_data("suite").glob("*/*.txt"),
+    ]
+    assert len(paths) > 25
+    for path in paths:
+        config = make_config(target=TARGETS.get(path.name.split(".")[0]), folds=1)
+        problem = prepare(load_dataset(path, options=config), config)
+        said = " ".join(note.text for note in problem.notes)
+        assert not any(word in said for word in ("copy of", "one label", "far beyond")), (
+            path,
+            said,
+        )
+        assert ("(id)" in said) == (
+            path.stem in ("titanic", "occupancy-train", "occupancy-later")
+        ), (path, said)
+        assert find_giveaway(problem) is None, path
+        tasks = {"regression": "regression", "multilabel": "multilabel"}
+        assert problem.target.task == tasks.get(path.parent.name, "classification"), path
