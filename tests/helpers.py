@@ -3,6 +3,7 @@
 import gzip
 import io
 import os
+import signal
 import struct
 import subprocess
 import sys
@@ -103,6 +104,17 @@ def predicted(model, *arguments):
     result = command("predict", "predicting.safetensors", *arguments)
     assert result.exit_code == 0, result.stderr
     return pd.read_csv(io.StringIO(result.stdout), keep_default_na=False)
+
+
+def press_ctrl_c(after_checks):
+    checks = []
+
+    def callback(check, _network):
+        checks.append(check)
+        if len(checks) == after_checks:
+            signal.raise_signal(signal.SIGINT)
+
+    return [callback]
 
 
 def idx_bytes(array):

@@ -7,13 +7,17 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from densefit import DenseClassifier, train
+from densefit import DenseClassifier, DenseRegressor, train
 
 _REPEATS = "a weight equals a repeat only on average: repeats change the batches and the split"
 
 
 @parametrize_with_checks(
-    [DenseClassifier(hidden=(16,)), DenseClassifier(recipe="plain", epochs=60, learning_rate=0.02)],
+    [
+        DenseClassifier(hidden=(16,)),
+        DenseClassifier(recipe="plain", epochs=60, learning_rate=0.02),
+        DenseRegressor(),
+    ],
     expected_failed_checks=lambda _: {
         "check_sample_weight_equivalence_on_dense_data": _REPEATS,
         "check_sample_weight_equivalence_on_sparse_data": _REPEATS,
@@ -97,3 +101,22 @@ def test_predictions_equal_the_labels_as_they_were_given(spellings):
     assert fitted.score(inputs, labels) > 0.9
     for model in (train(frame), train(pl.from_pandas(frame)), train(inputs, labels.tolist())):
         assert (model.predict(inputs) == labels).mean() > 0.9
+
+
+@pytest.mark.parametrize("kind", [DenseClassifier, DenseRegressor])
+def test_an_argument_of_scikit_learn_s_mlp_gets_the_name_of_ours(kind):
+    with pytest.raises(ValueError, match="use hidden"):
+        kind(hidden_layer_sizes=(5,))
+    with pytest.raises(ValueError, match="use epochs"):
+        kind().set_params(max_iter=5)
+    with pytest.raises(ValueError, match="sigmoid"):
+        kind(activation="logistic").fit(*blobs())
+
+
+def test_a_regressor_s_ranges_and_further_passes():
+    inputs, _ = blobs(600)
+    fitted = DenseRegressor(random_state=0).fit(inputs, inputs[:, :2] ** 2)
+    assert fitted.predict_interval(inputs, 0.8).shape == (600, 2, 2)
+    before = fitted.predict(inputs)
+    assert fitted.partial_fit(inputs, inputs[:, :2] ** 2).score(inputs, inputs[:, :2] ** 2) > 0.9
+    assert (fitted.predict(inputs) != before).any()

@@ -5,12 +5,22 @@ import itertools
 import numpy as np
 import pytest
 from helpers import DEVICE
-from scipy import ndimage
+from scipy import ndimage, sparse
 
 from densefit.backends.choice import engine_type
 from densefit.backends.engine import Batches, Engine, StepRule
 from densefit.features.augmentation import Augmentation
 from densefit.net import ACTIVATIONS, SGD, AdamW, Architecture, CrossEntropy, Network
+from densefit.net.lookups import Mixed
+from densefit.net.losses import (
+    AbsoluteError,
+    BinaryCrossEntropy,
+    Head,
+    Heads,
+    Poisson,
+    Quantile,
+    SquaredError,
+)
 from densefit.net.tiles import grid_positions, wire_tiles
 from densefit.support.arrays import to_numpy
 from densefit.support.team import assemble_team
@@ -74,6 +84,52 @@ def test_steps_match_the_reference(make_engine, seed, case):
     for name in ("parameters", "statistics"):
         np.testing.assert_allclose(
             to_numpy(getattr(engine.network, name)), getattr(network, name), atol=1e-4
+        )
+
+
+@pytest.mark.parametrize("lookups", [0, 50])
+@pytest.mark.parametrize("optimiser", OPTIMISERS[1:])
+@pytest.mark.parametrize(
+    "loss", [SquaredError(), AbsoluteError(), Poisson(), BinaryCrossEntropy(0.1)]
+)
+def test_other_losses_and_lookups_match_the_reference(make_engine, loss, optimiser, lookups):
+    random, rates = np.random.default_rng(0), np.array([0.01, 0.02, 0.005])
+    network = Network.create((5, 21, 4), batch_norm=True, lookups=lookups)
+    dense, _, weights = random_batches(random, 3 * 7, (5, 2))
+    targets, heads = (
+        random.random((21, 2), np.float32),
+        Heads((Head(loss, 2), Head(Quantile(0.9, 0.3), 2))),
+    )
+    picks = sparse.random_array((21, 50), density=0.1, format="csr", dtype=np.float32, rng=0)
+    with assemble_team(2) as team:
+        engine = make_engine(network, team, heads, optimiser, 7)
+        records = [
+            each.train(
+                Batches(
+                    Mixed(each.put(dense), picks) if lookups else each.put(dense),
+                    each.put(targets),
+                    each.put(weights),
+                ),
+                rates,
+                4,
+                0,
+            )
+            for each in (engine, Engine(network.state, engine.rule, team))
+        ]
+    np.testing.assert_allclose(*map(to_numpy, records), rtol=1e-3)
+    np.testing.assert_allclose(to_numpy(engine.network.parameters), network.parameters, atol=1e-4)
+
+
+def test_the_kernels_refuse_an_optimiser_that_they_do_not_know():
+    class Lion(SGD):
+        pass
+
+    with (
+        assemble_team(1) as team,
+        pytest.raises(ValueError, match="no kernel for the optimiser Lion"),
+    ):
+        engine_type("fused", "cpu")(
+            Network.create((2, 2)).state, StepRule(CrossEntropy(), Lion(), 0, 2), team
         )
 
 

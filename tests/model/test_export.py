@@ -8,6 +8,7 @@ from helpers import blobs, command, people, quick, real_data, refusal, stripes
 
 import densefit
 from densefit.data.sources import load_dataset
+from densefit.net import ACTIVATIONS
 
 
 def assert_agrees(model, raw, feed):
@@ -61,7 +62,7 @@ def test_every_kind_of_column():
     assert_agrees(model, frame, table_feed(model, frame))
 
 
-@pytest.mark.parametrize("activation", ["sigmoid", "tanh", "gelu"])
+@pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_plain_networks(activation):
     inputs, labels = blobs()
     settings = {"recipe": "plain", "activation": activation, "output": "sigmoid", "dropout": 0.1}

@@ -7,6 +7,7 @@ from helpers import (
     blobs,
     command,
     people,
+    press_ctrl_c,
     quick,
     refusal,
     same_weights,
@@ -18,17 +19,6 @@ from helpers import (
 import densefit
 from densefit import DensefitError
 from densefit.runs.checkpoint import load_checkpoint
-
-
-def press_ctrl_c(after_checks):
-    checks = []
-
-    def callback(check, _network):
-        checks.append(check)
-        if len(checks) == after_checks:
-            signal.raise_signal(signal.SIGINT)
-
-    return [callback]
 
 
 @pytest.mark.parametrize(

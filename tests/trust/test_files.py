@@ -2,7 +2,6 @@
 
 import errno
 import os
-import signal
 import stat
 import subprocess
 import sys
@@ -10,7 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import blobs, command, notices, people, quick, refusal, same_weights
+from helpers import blobs, command, notices, people, press_ctrl_c, quick, refusal, same_weights
 
 import densefit
 from densefit import DensefitError
@@ -26,10 +25,6 @@ def files():
 
 def are_intact(files):
     return all(path.read_bytes() == content for path, content in files.items())
-
-
-def ctrl_c(*_):
-    signal.raise_signal(signal.SIGINT)
 
 
 @pytest.mark.parametrize(
@@ -120,9 +115,16 @@ def test_a_second_run_into_a_busy_folder_is_refused(overwrite):
 
 def test_a_finished_model_stays_until_its_replacement_ends(files):
     with pytest.raises(KeyboardInterrupt):
-        quick("train.csv", epochs=30, out="run", overwrite=True, report=False, callbacks=[ctrl_c])
+        quick(
+            "train.csv",
+            epochs=30,
+            out="run",
+            overwrite=True,
+            report=False,
+            callbacks=press_ctrl_c(1),
+        )
     with pytest.raises(KeyboardInterrupt):
-        densefit.train(resume="run", callbacks=[ctrl_c])
+        densefit.train(resume="run", callbacks=press_ctrl_c(1))
     assert are_intact(files)
     densefit.train(resume="run")
     assert same_weights(densefit.load("run"), quick("train.csv", epochs=30))
@@ -141,7 +143,7 @@ def test_training_goes_on_without_its_checkpoints(monkeypatch):
 
 def test_resume_refuses_a_changed_test_file(files):
     with pytest.raises(KeyboardInterrupt):
-        quick("train.csv", test="new.csv", out="again", callbacks=[ctrl_c])
+        quick("train.csv", test="new.csv", out="again", callbacks=press_ctrl_c(1))
     people(9, seed=2).to_csv("new.csv", index=False)
     assert "test data has changed" in refusal("train", "--resume", "again")
 

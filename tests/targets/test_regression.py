@@ -1,0 +1,250 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+from helpers import (
+    DEVICE,
+    command,
+    notices,
+    predicted,
+    press_ctrl_c,
+    real_data,
+    refusal,
+    same_weights,
+    stripes,
+)
+from sklearn import metrics
+
+import densefit
+from densefit import DensefitError
+
+
+def houses(rows=1500, seed=0):
+    """Larger houses cost more, and their prices scatter more."""
+    random = np.random.default_rng(seed)
+    area, town = random.uniform(30, 300, rows).round(), random.choice(["Ayr", "Rye", "Ely"], rows)
+    usual = 2000 * area * np.where(town == "Rye", 1.5, 1)
+    return pd.DataFrame(
+        {"area": area, "town": town, "price": (usual * random.normal(1, 0.1, rows)).round()}
+    )
+
+
+@pytest.fixture(scope="module")
+def model():
+    return densefit.train(houses(), target="price")
+
+
+def test_the_commands_train_evaluate_and_predict_a_number():
+    houses().to_csv("houses.csv", index=False)
+    result = command("train", "houses.csv", "--target", "price", "--out", "run")
+    assert "Task: regression" in result.stderr
+    assert all(
+        word in Path("run/report.html").read_text()
+        for word in ("Predicted against true", "Residuals", "Coverage", "Baseline")
+    )
+    assert "validation_r2" in Path("run/history.csv").read_text()
+    scores = json.loads(command("evaluate", "run", "houses.csv", "--json").stdout)
+    answers, prices = predicted(densefit.load("run"), "houses.csv"), houses()["price"]
+    assert list(answers) == ["row", "prediction", "lower", "upper"]
+    assert [scores[name] for name in ("rmse", "mae", "r2", "coverage")] == pytest.approx(
+        [
+            metrics.root_mean_squared_error(prices, answers["prediction"]),
+            metrics.mean_absolute_error(prices, answers["prediction"]),
+            metrics.r2_score(prices, answers["prediction"]),
+            prices.between(answers["lower"], answers["upper"]).mean(),
+        ]
+    )
+    half = predicted(densefit.load("run"), "houses.csv", "--coverage", 0.5)
+    assert (half["upper"] < answers["upper"]).all()
+    assert "between 0 and 1" in refusal("predict", "run", "houses.csv", "--coverage", 90)
+    for out in ("a.csv", "a.csv", "a.jsonl", "a.jsonl"):
+        assert command("predict", "run", "houses.csv", "--out", out).exit_code == 0
+
+
+@pytest.mark.parametrize("coverage", [0.5, 0.9])
+def test_ranges_cover_everywhere_and_are_narrower_than_one_width(model, coverage):
+    new = houses(6000, seed=1)
+    lower, upper = model.predict_interval(new, coverage).T
+    is_held, is_small = new["price"].between(lower, upper), new["area"] < 100
+    assert is_held.mean() == pytest.approx(coverage, abs=0.035)
+    assert is_held[is_small].mean() == pytest.approx(coverage, abs=0.1)
+    assert (upper - lower)[is_small].mean() < 0.6 * (upper - lower)[~is_small].mean()
+    errors = np.abs(new["price"] - model.predict(new))
+    assert coverage < 0.9 or (upper - lower).mean() < 2 * np.quantile(errors, is_held.mean())
+
+
+@pytest.mark.parametrize(
+    ("labels", "task"),
+    [
+        (lambda x, r: x, "regression"),
+        (lambda x, r: (x * 5e4 + 3e5).round(), "regression"),
+        (lambda x, r: (x * 5e4 + 3e5).round(-4), "regression"),
+        (lambda x, r: (x * 12 + 45).round(), "regression"),
+        (lambda x, r: r.poisson(np.exp(2 + x)), "regression"),
+        (lambda x, r: [f"${v * 5e4 + 3e5:,.0f}" for v in x], "regression"),
+        (lambda x, r: (x + 6).round(), "classification"),
+        (lambda x, r: (2 * x + 6).round().clip(1, 10) / 2, "classification"),
+        (lambda x, r: np.argsort(np.argsort(x)) * 50 // len(x), "classification"),
+        (
+            lambda x, r: r.permutation(9000)[np.argsort(np.argsort(x)) * 30 // len(x)],
+            "classification",
+        ),
+    ],
+    ids=[
+        "floats",
+        "prices",
+        "thousands",
+        "ages",
+        "counts",
+        "dollars",
+        "grades",
+        "stars",
+        "class-numbers",
+        "codes",
+    ],
+)
+def test_the_task_is_inferred(labels, task):
+    random = np.random.default_rng(0)
+    inputs = random.normal(size=(1500, 2))
+    assert densefit.train(inputs, labels(inputs[:, 0], random), epochs=1).task == task
+
+
+def test_the_task_can_be_given():
+    inputs, grades = houses()[["area"]], houses()["area"] // 50
+    assert (
+        densefit.train(inputs, grades, task="regression", epochs=1).predict(inputs).dtype == float
+    )
+    assert densefit.train(inputs, grades, loss="poisson", epochs=1).task == "regression"
+    with pytest.raises(DensefitError, match="continuous"):
+        densefit.train(houses(), task="classification")
+    with pytest.raises(DensefitError, match="for regression, not classification"):
+        densefit.train(inputs, grades, task="classification", loss="absolute")
+
+
+@pytest.mark.parametrize(("factor", "offset"), [(1e-9, 0), (-1, 1e12)])
+def test_the_target_s_scale_does_not_matter(factor, offset):
+    frame = houses(400)
+    inputs, settings = frame[["area", "town"]], {"task": "regression", "epochs": 30}
+    scores = [
+        densefit.train(inputs, prices, **settings).evaluate(inputs, prices).r2
+        for prices in (frame["price"], frame["price"] * factor + offset)
+    ]
+    assert scores[1] == pytest.approx(scores[0], abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("loss", "centre"), [("squared", np.mean), ("poisson", np.mean), ("absolute", np.median)]
+)
+def test_a_skewed_target_gets_its_mean_or_median(loss, centre):
+    random = np.random.default_rng(0)
+    flags = random.integers(2, size=(4000, 1))
+    values = random.lognormal(flags[:, 0], 1)
+    answers = densefit.train(flags, values, loss=loss).predict([[0], [1]])
+    assert answers == pytest.approx([centre(values[flags[:, 0] == n]) for n in (0, 1)], rel=0.07)
+
+
+def test_slips_in_the_target_do_no_harm_but_real_giants_are_learnt():
+    frame, new = houses(), houses(seed=1)
+    frame.loc[:4, "price"] *= 10_000
+    model, (notice,) = notices(densefit.train, frame, target="price")
+    assert "5 values far beyond" in notice
+    assert model.evaluate(new).r2 > 0.9
+    frame = houses().assign(castle=np.arange(1500) < 25)
+    frame["price"] += 1e8 * frame["castle"]
+    assert densefit.train(frame, target="price").predict(frame[:25]).mean() == pytest.approx(
+        1e8, rel=0.15
+    )
+
+
+@pytest.mark.parametrize(
+    ("cell", "cause"), [("inf", "'inf' (first in labelled row 8)"), ("ask us", "'ask us'")]
+)
+def test_a_cell_that_is_no_number_is_named(cell, cause):
+    frame = houses(100).astype({"price": object})
+    frame.loc[7, "price"] = cell
+    frame.to_csv("t.csv", index=False)
+    assert cause in refusal("train", "t.csv")
+
+
+def test_other_refusals(model):
+    for labels, settings, cause in (
+        (np.full(9, 2.5), {"task": "regression"}, "no variation"),
+        (np.linspace(-1, 1, 9), {"loss": "poisson"}, "for counts"),
+        (np.linspace(-1, 1, 9), {"class_weight": "balanced"}, "for classification"),
+    ):
+        with pytest.raises(DensefitError, match=cause):
+            densefit.train(np.eye(9), labels, **settings)
+    with pytest.raises(DensefitError, match="no probabilities"):
+        model.predict_proba(houses(2))
+    with pytest.raises(DensefitError, match="no rows were held out"):
+        densefit.train(houses(), recipe="plain").predict_interval(houses(2))
+
+
+def test_several_targets():
+    houses().assign(rent=lambda f: f["area"] ** 0.5 + f.index % 7 / 9).to_csv("t.csv", index=False)
+    line = ("train", "t.csv", "--target", "price", "--target", "rent", "--out", "run", "--json")
+    figures = json.loads(command(*line).stdout)["validation"]["targets"]
+    assert min(figures[name]["r2"] for name in ("price", "rent")) > 0.9
+    model = densefit.load("run")
+    assert model.predict_interval("t.csv").shape == (1500, 2, 2)
+    assert list(predicted(model, "t.csv"))[4:] == ["prediction_rent", "lower_rent", "upper_rent"]
+    assert [command("predict", "run", "t.csv", "--out", "a.csv").exit_code for _ in "12"] == [0, 0]
+
+
+def test_images():
+    images, levels = stripes(300)[0], np.random.default_rng(0).uniform(0.3, 1, 300)
+    model = densefit.train(
+        (images * levels[:, None, None, None]).astype(np.uint8), levels, epochs=40, out="run"
+    )
+    assert model.metrics["validation"]["r2"] > 0.9
+
+
+@pytest.mark.parametrize("loss", ["squared", "poisson"])
+@pytest.mark.parametrize("target", ["price", ["price", "area"]])
+def test_onnx_gives_the_number_and_its_range(loss, target):
+    frame = houses(300)
+    model = densefit.train(frame, target=target, loss=loss, epochs=5, folds=2)
+    model.export("model.onnx")
+    feed = {
+        c.name: frame[c.name].to_numpy(object if c.kind == "category" else float)
+        for c in model.record.form.columns
+    }
+    middle, *ends = onnxruntime.InferenceSession("model.onnx").run(
+        ["prediction", "lower", "upper"], feed
+    )
+    np.testing.assert_allclose(middle, model.predict(frame), rtol=1e-4)
+    np.testing.assert_allclose(
+        np.stack(ends, axis=-1), model.predict_interval(frame), rtol=1e-3, atol=5
+    )
+
+
+def test_every_engine_trains_stops_and_resumes(backend):
+    settings = {
+        "backend": backend,
+        "device": DEVICE if backend == "torch" else "cpu",
+        "epochs": 12,
+        "hidden": (32,),
+    }
+    with pytest.raises(KeyboardInterrupt):
+        densefit.train(houses(), out="run", report=False, callbacks=press_ctrl_c(2), **settings)
+    resumed = densefit.train(houses(), resume="run")
+    assert same_weights(resumed, densefit.train(houses(), **settings))
+    assert resumed.metrics["validation"]["r2"] > 0.85
+
+
+def test_search_curve_lbfgs_and_a_time_budget():
+    found = densefit.search(houses(), trials=3, epochs=8, out="search")
+    assert found.best.score == pytest.approx(found.model.metrics["validation"]["r2"])
+    assert "validation r2" in densefit.curve(houses(), points=2, epochs=8, out="curve").reading
+    for settings in ({"optimiser": "lbfgs"}, {"time": 0.7}):
+        first = densefit.train(houses(), **settings)
+        assert same_weights(first, densefit.train(houses(), config=first.config))
+    assert densefit.train(houses(), optimiser="lbfgs").metrics["validation"]["r2"] > 0.9
+
+
+def test_a_real_table():
+    model = densefit.train(real_data("suite/regression/concrete.csv.gz"))
+    assert model.metrics["validation"]["r2"] > 0.88

@@ -1,0 +1,202 @@
+import signal
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+from helpers import (
+    blobs,
+    command,
+    kinds,
+    notices,
+    people,
+    quick,
+    real_data,
+    same_weights,
+    start_command,
+    stripes,
+    wait_until,
+)
+from sklearn.metrics import log_loss
+
+import densefit
+from densefit.data.sources import load_dataset
+from densefit.problem.preparing import prepare
+from densefit.runs.checkpoint import load_checkpoint
+from densefit.settings.config import make_config
+
+
+def test_the_validation_figures_are_those_of_the_saved_out_of_fold_predictions():
+    frame = people()
+    frame.loc[4, "size"] = None
+    model = densefit.train(frame, out="run", report=False)
+    saved = pd.read_csv("run/out_of_fold.csv")
+    assert len(model.networks) == saved["fold"].nunique() == model.config.folds > 1
+    assert (
+        saved["true"].tolist()
+        == frame["size"][saved["row"] - 1].tolist()
+        == frame["size"].dropna().tolist()
+    )
+    expected = log_loss(saved["true"], saved[["p_large", "p_small"]])
+    assert model.metrics["validation"]["loss"] == pytest.approx(expected, rel=1e-3)
+    assert same_weights(densefit.load("run"), densefit.train(frame, config="run/config.toml"))
+
+
+def test_out_of_fold_scores_do_not_flatter_noise():
+    random = np.random.default_rng(0)
+    model = densefit.train(random.normal(size=(1000, 30)), random.integers(2, size=1000))
+    assert model.metrics["validation"]["loss"] > 0.99 * np.log(2)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"folds": 1},
+        {"epochs": 3},
+        {"hidden": (8,)},
+        {"validation": 0.2},
+        {"patience": 2},
+        {"recipe": "plain"},
+        {"optimiser": "lbfgs"},
+        {"callbacks": [lambda *_: True]},
+        {"validation_data": blobs(seed=1)},
+    ],
+)
+def test_whoever_asks_for_a_particular_network_gets_one(settings):
+    assert len(densefit.train(*blobs(), **settings).networks) == 1
+
+
+def test_images_get_folds_only_if_asked():
+    assert [len(quick(*stripes(), epochs=None, steps=5, folds=n).networks) for n in (None, 2)] == [
+        1,
+        2,
+    ]
+
+
+def test_the_model_does_not_depend_on_the_threads():
+    assert same_weights(densefit.train(people(), threads=1), densefit.train(people(), threads=3))
+
+
+def test_a_timed_bag_keeps_to_one_budget(monkeypatch):
+    now = [0.0]
+
+    def spend(rows, _random):
+        now[0] += len(rows) * 1e-4
+        return rows
+
+    monkeypatch.setattr("densefit.training.clock.perf_counter", lambda: now[0])
+    model = densefit.train(
+        *blobs(), time=6, folds=3, threads=1, hidden=(8,), patience=0, augment=spend
+    )
+    assert model.seconds == pytest.approx(6, rel=0.03)
+    assert np.ptp(np.reshape(model.config.stages, (3, -1)).sum(axis=1)) < 20
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_a_signalled_bag_resumes_to_the_same_weights(number):
+    people(2000).to_csv("people.csv", index=False)
+    settings = [
+        "--folds",
+        5,
+        "--epochs",
+        60,
+        "--hidden",
+        32,
+        "--checkpoint-every",
+        0.01,
+        "--no-report",
+    ]
+    with start_command("train", "people.csv", "--out", "run", *settings) as process:
+        wait_until(
+            lambda: (
+                Path("run/checkpoint.safetensors").exists()
+                and len(load_checkpoint(Path("run")).states) > 2
+            )
+        )
+        process.send_signal(number)
+        assert "Traceback" not in process.communicate()[1]
+    assert process.returncode != 0
+    assert command("train", "--resume", "run").exit_code == 0
+    assert same_weights(
+        densefit.load("run"), densefit.train("people.csv", folds=5, epochs=60, hidden=32)
+    )
+
+
+def test_every_row_is_held_out_once_and_classes_are_spread_evenly():
+    labels = np.repeat([0, 1, 2, 3], [500, 50, 10, 1])
+    problem = prepare(load_dataset(np.arange(561.0)[:, None], labels), make_config(folds=5))
+    assert sorted(np.concatenate([held.index for _, held in problem.splits])) == list(range(560))
+    assert all(np.bincount(held.truth).tolist() == [100, 10, 2] for _, held in problem.splits)
+
+
+@pytest.mark.parametrize("folds", [1, 4])
+@pytest.mark.parametrize("named", [False, True])
+def test_validation_is_by_blocks_of_time(folds, named):
+    frame = people(400).assign(day=pd.Timestamp("2024") + pd.to_timedelta(np.arange(400) // 3, "D"))
+    frame = frame.sample(frac=1, random_state=0) if named else frame
+    config = make_config(target="size", folds=folds, time_column="day" if named else None)
+    days, splits = (
+        frame["day"].to_numpy(),
+        prepare(load_dataset(frame, options=config), config).splits,
+    )
+    for train, held in splits:
+        assert not (
+            (days[train.index] >= days[held.index].min())
+            & (days[train.index] <= days[held.index].max())
+        ).any()
+    assert days[splits[0].validation.index].max() == days.max()
+
+
+def test_the_score_on_a_real_series_is_about_that_of_a_later_week():
+    folder = real_data("suite/in-time")
+    model, found = notices(
+        densefit.train, folder / "occupancy-train.txt", test=folder / "occupancy-later.txt"
+    )
+    assert any("blocks of time" in notice for notice in found)
+    assert model.metrics["validation"]["accuracy"] < model.metrics["test"]["accuracy"] + 0.025
+
+
+def reviews(rows=900, seed=0):
+    random = np.random.default_rng(seed)
+    is_good, shops = random.integers(2, size=rows), random.integers(150, size=rows)
+    fillers = random.choice(
+        ["the", "it", "was", "we", "had", "a", "very", "this", "room", "meal", "staff", "view"],
+        (rows, 6),
+    )
+    words = np.array([["awful", "dirty", "rude"], ["lovely", "clean", "kind"]])[
+        is_good, random.integers(3, size=rows)
+    ]
+    text = [" ".join([*some[:3], word, *some[3:]]) for some, word in zip(fillers, words)]
+    return pd.DataFrame(
+        {"text": text, "shop": [f"s{n}" for n in shops], "y": 2 * is_good + shops % 2}
+    )
+
+
+def test_words_and_many_categories_are_learnt_by_every_engine(backend):
+    model = quick(reviews(), backend=backend, hidden=(32,), epochs=25)
+    assert kinds(model) == {"text": "text", "shop": "category"}
+    assert model.network.architecture.blocks[0].lookups > 300
+    assert model.evaluate(reviews(seed=1)).accuracy > 0.9
+
+
+def test_text_alone_and_text_that_is_named():
+    frame = reviews().assign(y=lambda f: f["y"] // 2)
+    assert (
+        densefit.train(frame[["text", "y"]], out="run")
+        .evaluate(reviews(seed=1)[["text"]], reviews(seed=1)["y"] // 2)
+        .accuracy
+        > 0.97
+    )
+    assert b"lovely" not in Path("run/model.safetensors").read_bytes()
+    assert kinds(quick(frame, text="shop"))["shop"] == "text"
+    assert np.isfinite(densefit.load("run").predict_proba({"text": ["", "😀", None]})).all()
+
+
+def test_a_bag_with_text_is_one_graph_and_export_says_what_stays_outside():
+    model, new = quick(reviews(), folds=3), reviews(20, seed=1)
+    new.loc[:2, "shop"] = "unseen"
+    assert "outside the graph" in notices(model.export, "model.onnx")[1][0]
+    feed = model.onnx_terms(new) | {"shop": new["shop"].to_numpy(object)}
+    _, probabilities = onnxruntime.InferenceSession("model.onnx").run(None, feed)
+    np.testing.assert_allclose(probabilities, model.predict_proba(new), atol=1e-4)
