@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/densefit train digits
 
 test: .venv/installed-test
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2
 
 lint: .venv/installed-test
 	$(BIN)/ruff check .

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.pages import publish
 
-ON_THE_CPU = ["images", "longest", "steps", "tables", "costs", "classic"]
+ON_THE_CPU = ["images", "longest", "steps", "tables", "kinds", "costs", "classic"]
 
 
 def main() -> None:

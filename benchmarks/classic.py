@@ -1,5 +1,7 @@
 """The two tutorials' experiments, with their settings and without their mistakes."""
 
+import argparse
+import json
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -161,3 +163,17 @@ def render(results: dict[str, Any]) -> str:
     rate = results["search"]["learning_rate"]
     search = f"The softmax search finds a best rate of {rate:.2g}; the tutorial found 3e-06."
     return f"{table(header, rows)}\n\n{search}"
+
+
+def run_one(name: str) -> dict[str, Any]:
+    if name == "mnist":
+        return mnist_experiment()
+    if name == "search":
+        return softmax_search(*cifar_parts())
+    return cifar_row(int(name), ROWS[int(name) - 1], *cifar_parts())
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description="Run one experiment, and print its figures.")
+    parser.add_argument("row", choices=[*map(str, range(1, len(ROWS) + 1)), "mnist", "search"])
+    print(json.dumps(run_one(parser.parse_args().row), indent=2))

@@ -16,10 +16,11 @@ import numpy as np
 import densefit
 from benchmarks.pages import machine, table
 from benchmarks.photos import photograph
+from benchmarks.reading import against_the_first_release
 from benchmarks.steps import timed
 from densefit.data.sources import load_dataset
 from densefit.problem.preparing import prepare
-from densefit.settings.config import Config, make_config
+from densefit.settings.config import make_config
 from densefit.training.fit import fit
 
 
@@ -108,18 +109,6 @@ def mapped_epoch(folder: Path, copies: int) -> tuple[float, float]:
     return min(timed(work)() for _ in range(2)), allocated(work)
 
 
-def table_reading(folder: Path, copies: int) -> tuple[float, float]:
-    path = folder / "adult.csv"
-    path.write_bytes(
-        Path(os.environ["DENSEFIT_DATA"], "tables/adult-train.csv").read_bytes() * copies
-    )
-
-    def work() -> None:
-        prepare(load_dataset(path), Config())
-
-    return min(timed(work)() for _ in range(3)), allocated(work)
-
-
 def run() -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -131,12 +120,7 @@ def run() -> dict[str, Any]:
                 [mapped_epoch(folder, n) for n in (1, 10)],
             )
         )
-        rows.append(
-            growth(
-                "Reading and encoding Adult, then ten times the rows",
-                [table_reading(folder, n) for n in (1, 10)],
-            )
-        )
+        rows += against_the_first_release(folder)
     return {"machine": machine(), "rows": rows}
 
 

@@ -15,12 +15,12 @@ class Rows(NamedTuple):
 
 
 def names(kind: str) -> list[str]:
-    return sorted(path.name.split(".")[0] for path in _folder(kind).glob("*.csv.gz"))
+    return sorted(path.name.split(".")[0] for path in folder(kind).glob("*.csv.gz"))
 
 
 def read(kind: str, name: str) -> tuple[Rows, Rows]:
     """Return the training rows and the test rows. Tuning may use only the first."""
-    frame = pd.read_csv(_folder(kind) / f"{name}.csv.gz")
+    frame = pd.read_csv(folder(kind) / f"{name}.csv.gz")
     targets = list(frame.filter(regex="^label_")) if kind == "multilabel" else frame.columns[-1]
     rows = Rows(frame.drop(columns=targets), frame[targets])
     return quarter_off(rows, seed=0, by_class=kind in ("classification", "text"))
@@ -35,5 +35,5 @@ def quarter_off(rows: Rows, seed: int, by_class: bool) -> tuple[Rows, Rows]:
     return kept, held
 
 
-def _folder(kind: str) -> Path:
+def folder(kind: str) -> Path:
     return Path(os.environ["DENSEFIT_DATA"], "suite", kind)

@@ -1,113 +1,106 @@
-"""Six real tables, three splits each: densefit and its peers, all with their defaults."""
+"""The suite's tables: densefit and its peers, all with their defaults, on fixed test rows."""
 
-import os
 import time
 import warnings
-from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from sklearn.compose import make_column_selector, make_column_transformer
-from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.impute import SimpleImputer
-from sklearn.metrics import log_loss
-from sklearn.model_selection import train_test_split
-from sklearn.neural_network import MLPClassifier
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
+from sklearn.metrics import log_loss, root_mean_squared_error
 
+from benchmarks import suite
 from benchmarks.pages import machine, table
-from densefit import DenseClassifier
+from benchmarks.table_peers import PEERS
+from densefit import Model
 
-# The file, its target (None for the last column), and how pandas reads it.
-TABLES: dict[str, tuple[str, str | None, dict[str, Any]]] = {
-    "Adult": ("adult-train.csv", None, {"header": None, "skipinitialspace": True}),
-    "Letter": ("LetterRecognition.csv", "lettr", {}),
-    "White wine": ("winequality-white.csv", "quality", {"sep": ";"}),
-    "Mammography": ("mammography.csv", None, {"header": None}),
-    "Titanic": ("titanic.csv", "Survived", {}),
-    "Penguins": ("penguins.csv", "species", {}),
-}
-# The peers cannot use ids and free text, so no one gets them.
-_UNUSED = ["PassengerId", "Name", "Ticket", "Cabin"]
+_KINDS = {"classification": "Log loss", "regression": "RMSE"}
+_REFERENCE = "CatBoost"
 
 
-def read(name: str) -> tuple[pd.DataFrame, pd.Series]:
-    file, target, options = TABLES[name]
-    frame = pd.read_csv(Path(os.environ["DENSEFIT_DATA"], "tables", file), **options)
-    frame = frame.drop_duplicates().drop(columns=_UNUSED, errors="ignore").rename(columns=str)
-    target = target or frame.columns[-1]
-    return frame.drop(columns=target), frame[target]
+def measure(peer: str, kind: str, name: str) -> dict[str, float]:
+    train, test = suite.read(kind, name)
+    is_number, start = kind == "regression", time.perf_counter()
+    model = PEERS[peer](train.inputs, is_number).fit(*train)
+    answers = model.predict(test.inputs) if is_number else model.predict_proba(test.inputs)
+    figures = {"seconds": time.perf_counter() - start}
+    if is_number:
+        figures["error"] = root_mean_squared_error(test.labels, answers)
+    else:
+        classes = np.unique(train.labels)
+        figures["error"] = log_loss(test.labels, answers, labels=classes)
+        figures["accuracy"] = float(np.mean(classes[answers.argmax(axis=1)] == test.labels))
+    if peer == "densefit" and is_number:
+        figures |= _range_figures(model.model_, test)
+    return figures
 
 
-def _encoded(classifier: Any) -> Any:
-    numbers = make_pipeline(SimpleImputer(strategy="median"), StandardScaler())
-    categories = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
-    columns = make_column_transformer(
-        (numbers, make_column_selector(dtype_include="number")), remainder=categories
-    )
-    return make_pipeline(columns, classifier)
+def _range_figures(model: Model, test: suite.Rows) -> dict[str, float]:
+    lower, upper = model.predict_interval(test.inputs).T
+    coverage = float(test.labels.between(lower, upper).mean())
+    one_width = 2 * np.quantile(np.abs(model.predict(test.inputs) - test.labels), coverage)
+    return {"coverage": coverage, "width": float(np.mean(upper - lower) / one_width)}
 
 
-def _catboost(inputs: pd.DataFrame, seed: int) -> Any:
-    from catboost import CatBoostClassifier
-
-    words = list(inputs.select_dtypes(exclude="number"))
-    fill = FunctionTransformer(lambda frame: frame.fillna(dict.fromkeys(words, "")))
-    booster = CatBoostClassifier(
-        cat_features=words, random_seed=seed, verbose=0, allow_writing_files=False
-    )
-    return make_pipeline(fill, booster)
-
-
-PEERS: dict[str, Callable[[pd.DataFrame, int], Any]] = {
-    "densefit": lambda _, seed: DenseClassifier(random_state=seed),
-    "MLPClassifier": lambda _, seed: _encoded(MLPClassifier(random_state=seed)),
-    "HistGradientBoosting": lambda _, seed: _encoded(
-        HistGradientBoostingClassifier(early_stopping=False, random_state=seed)
-    ),
-    "CatBoost": _catboost,
-}
-
-
-def score(classifier: Any, inputs: pd.DataFrame, labels: pd.Series, seed: int) -> list[float]:
-    """Return accuracy, log loss and seconds for one split."""
-    train, test, train_labels, test_labels = train_test_split(
-        inputs, labels, test_size=0.25, random_state=seed, stratify=labels
-    )
-    start = time.perf_counter()
+def run(peers: tuple[str, ...] = tuple(PEERS)) -> dict[str, Any]:
+    results: dict[str, Any] = {"machine": machine()}
     with warnings.catch_warnings(action="ignore"):
-        probabilities = classifier.fit(train, train_labels).predict_proba(test)
-        seconds, classes = time.perf_counter() - start, np.unique(train_labels)
-        loss = log_loss(test_labels, probabilities, labels=classes)
-    return [float(np.mean(classes[probabilities.argmax(axis=1)] == test_labels)), loss, seconds]
-
-
-def run() -> dict[str, Any]:
-    DenseClassifier(epochs=1).fit(*read("Penguins"))  # The one-time compile.
-    results: dict[str, Any] = {}
-    for name in TABLES:
-        inputs, labels = read(name)
-        results[name] = {
-            peer: np.mean(
-                [score(make(inputs, seed), inputs, labels, seed) for seed in range(3)], axis=0
-            ).tolist()
-            for peer, make in PEERS.items()
-        }
-        print(name, results[name], flush=True)
-    return {"machine": machine(), "tables": results}
+        for kind, name in (("classification", "mlc_churn"), ("regression", "ames")):
+            measure("densefit", kind, name)  # The one-time compile.
+        for kind in _KINDS:
+            results[kind] = {}
+            for name in suite.names(kind):
+                results[kind][name] = {peer: measure(peer, kind, name) for peer in peers}
+                print(name, results[kind][name], flush=True)
+    return results
 
 
 def render(results: dict[str, Any]) -> str:
-    figures = np.array([list(peers.values()) for peers in results["tables"].values()])
-    rows = [
-        [name, *(f"{a:.1%} ({loss:.3f})" for a, loss, _ in row)]
-        for name, row in zip(results["tables"], figures)
+    parts = [
+        f"On {results['machine']}. Each cell is the error, and the seconds to fit and predict."
     ]
-    rows.append(["**Mean**", *(f"**{a:.2%}** ({loss:.3f})" for a, loss, _ in figures.mean(axis=0))])
-    rows.append(
-        ["**Seconds for all six**", *(f"{each:.1f}" for each in figures[..., 2].sum(axis=0))]
+    parts += [_comparison(results[kind], title) for kind, title in _KINDS.items()]
+    ranges = [
+        [name, f"{peers['densefit']['coverage']:.1%}", f"{peers['densefit']['width']:.2f}"]
+        for name, peers in results["regression"].items()
+    ]
+    header = ["90% ranges", "Test rows held", "Mean width, against one width that holds as many"]
+    return "\n\n".join([*parts, table(header, ranges)])
+
+
+def _comparison(tables: dict[str, dict[str, dict[str, float]]], title: str) -> str:
+    peers = list(next(iter(tables.values())))
+
+    def figures(key: str) -> np.ndarray:
+        return np.array([[each[peer][key] for peer in peers] for each in tables.values()])
+
+    errors, times = (
+        figures(key) / figures(key)[:, [peers.index(_REFERENCE)]] for key in ("error", "seconds")
     )
-    return f"Test accuracy (log loss), on {results['machine']}.\n\n{table(['Table', *PEERS], rows)}"
+    rows = [
+        [
+            name,
+            *(f"{_spell(each[peer]['error'])} ({each[peer]['seconds']:.1f} s)" for peer in peers),
+        ]
+        for name, each in tables.items()
+    ]
+    rows += [
+        [
+            f"**Error against {_REFERENCE}, geometric mean**",
+            *(f"**{x:.3f}**" for x in np.exp(np.log(errors).mean(axis=0))),
+        ],
+        ["Worst table", *(f"{x:.2f}" for x in errors.max(axis=0))],
+        [
+            "Wins",
+            *(
+                "–" if peer == _REFERENCE else f"{n} of {len(errors)}"
+                for peer, n in zip(peers, (errors < 1).sum(axis=0))
+            ),
+        ],
+        ["Time, median", *(f"{x:.2f}" for x in np.median(times, axis=0))],
+    ]
+    if "accuracy" in next(iter(tables.values()))[_REFERENCE]:
+        rows.append(["Mean accuracy", *(f"{x:.2%}" for x in figures("accuracy").mean(axis=0))])
+    return table([title, *peers], rows)
+
+
+def _spell(error: float) -> str:
+    return f"{error:,.0f}" if error >= 1000 else f"{error:.4g}"

@@ -56,7 +56,7 @@ else:
 class _DenseEstimator(_Settings, BaseEstimator):
     _label_type: np.dtype
 
-    @functools.wraps(_Settings.__init__)
+    @functools.wraps(_Settings.__init__)  # type: ignore[misc]
     def __init__(self, **arguments: object) -> None:
         _refuse_foreign(arguments, self._get_param_names())
         super().__init__(**arguments)

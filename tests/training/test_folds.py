@@ -32,7 +32,7 @@ def test_the_validation_figures_are_those_of_the_saved_out_of_fold_predictions()
     frame.loc[4, "size"] = None
     model = densefit.train(frame, out="run", report=False)
     saved = pd.read_csv("run/out_of_fold.csv")
-    assert len(model.networks) == saved["fold"].nunique() == model.config.folds > 1
+    assert len(model.networks) >= saved["fold"].nunique() == model.config.folds > 1
     assert (
         saved["true"].tolist()
         == frame["size"][saved["row"] - 1].tolist()

@@ -79,7 +79,7 @@ def test_a_wide_sparse_matrix_of_word_counts():
 
 def test_150_rows_converge_and_do_not_stop_early():
     model = densefit.train(*load_iris(return_X_y=True))
-    assert model.history[-1].epoch == model.config.epochs
+    assert model.history[-1].step == model.config.steps
     assert model.metrics["train"]["accuracy"] > 0.95
 
 

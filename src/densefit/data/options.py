@@ -34,7 +34,8 @@ class ReadOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     numeric: A[Names, about("Columns to read as numbers.", READING)] | None = None
     categorical: A[Names, about("Columns to read as categories.", READING)] | None = None
     dates: A[Names, about("Columns to read as dates.", READING)] | None = None
-    text: A[Names, about("Columns to read as free text.", READING)] | None = None
+    text: A[Names, about(
+        "Columns to read as free text; none for no text.", READING)] | None = None
     time_column: A[str, about(
         "Validate on blocks of time by this column.", READING)] | None = None
     label_separator: A[str, about(

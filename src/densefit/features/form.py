@@ -42,8 +42,13 @@ class Form(msgspec.Struct, frozen=True, kw_only=True):
         return []
 
     @property
-    def has_sparse_columns(self) -> bool:
-        return False
+    def column_kinds(self) -> set[str]:
+        return {"number"} if self.column_names else set()
+
+    @property
+    def lookups(self) -> int:
+        """At most how many sparse features there will be."""
+        return 0
 
     def take(self, raw: object) -> Inputs:
         """Bring whatever the user passed to the form that a reader expects."""

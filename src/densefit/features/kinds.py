@@ -3,5 +3,6 @@
 from densefit.features.images.compact import CompactImage
 from densefit.features.standard import Standardised
 from densefit.features.tables.expansion import Expansion
+from densefit.features.tables.statistics import WithStatistics
 
-AnyFeatures = Standardised | CompactImage | Expansion
+AnyFeatures = Standardised | CompactImage | Expansion | WithStatistics

@@ -9,7 +9,7 @@ import numpy as np
 from densefit.features.images.views import View
 from densefit.features.tables.words import Rows, Worded
 from densefit.model.record import Member, ModelRecord
-from densefit.net import activations, layers
+from densefit.net import activations
 from densefit.net.blocks import Dense, Owned
 from densefit.net.network import Network
 from densefit.support.errors import DensefitError, listing
@@ -37,8 +37,10 @@ def export_onnx(record: ModelRecord, path: PathLike) -> None:
     rows = record.form.onnx_rows(graph, record.target.onnx_outputs)
     shape = getattr(record.form, "shape", ())
     views = [rows if view == View() else rows.take(view.sources(shape), 1) for view in record.views]
-    scores = [_scores(member, view) for member in record.members for view in views]
-    mean = reduce(Value.__add__, scores).transpose(1, 0) / len(scores)
+    scores = [_scores(member, view) * member.weight for member in record.members for view in views]
+    mean = reduce(Value.__add__, scores).transpose(1, 0) / (
+        len(views) * sum(member.weight for member in record.members)
+    )
     write_file(path, graph.serialise(record.target.onnx_tail(graph, mean)))
     if texts := [c.name for c in getattr(record.form, "columns", ()) if c.kind == "text"]:
         notify(
@@ -69,7 +71,7 @@ def is_own_export(path: Path) -> bool:
 
 
 def _scores(member: Member, rows: Value) -> Value:
-    network, values = Network(member.network), member.features.onnx_dense(rows)
+    network, values = Network(member.network).folded(), member.features.onnx_dense(rows)
     for block, owned in zip(network.architecture.blocks, network.owned):
         if type(block) is not Dense:
             raise DensefitError(f"there is no ONNX rule for the block {block.name}")
@@ -92,10 +94,6 @@ def _sums(block: Dense, owned: Owned, values: Value) -> Value:
 
 
 def _units(block: Dense, owned: Owned, values: Value) -> Value:
-    if block.batch_norm:
-        mean, variance = owned.statistics
-        factors = owned.gains.value / np.sqrt(variance + layers.NORM_EPSILON)
-        values = (values - mean[:, None]) * factors[:, None]
     values += owned.biases.value[:, None]
     if block.activation and type(block.activation) not in _ACTIVATIONS:
         raise DensefitError(f"there is no ONNX rule for the activation {block.activation.name}")

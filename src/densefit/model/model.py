@@ -22,6 +22,7 @@ from densefit.targets.evaluation import Evaluation
 from densefit.targets.target import DEFAULT_COVERAGE
 
 MODEL_FILE = "model.safetensors"
+_ROWS_WORTH_FOLDING = 2000
 
 
 class Model:
@@ -103,11 +104,14 @@ class Model:
         total = np.zeros((len(chosen), record.target.width))
         with assemble_team(threads) as team:
             for member, network in zip(record.members, self.networks * bool(len(chosen))):
-                network = network if precision is None else network.astype(precision)
-                total += Scorer(member.features, network, record.views[:views]).in_pieces(
-                    rows, chosen, team
-                )
-        return total / len(record.members)
+                if precision is not None:
+                    network = network.astype(precision)
+                elif len(chosen) > _ROWS_WORTH_FOLDING:
+                    network = network.folded()
+                total += member.weight * Scorer(
+                    member.features, network, record.views[:views]
+                ).in_pieces(rows, chosen, team)
+        return total / sum(member.weight for member in record.members)
 
     def save(self, path: PathLike) -> None:
         save_record(path, self.record)

@@ -20,12 +20,13 @@ from densefit.targets.choice import AnyTarget
 class Member(msgspec.Struct, frozen=True):
     features: AnyFeatures
     network: NetworkState
+    weight: float = 1.0  # In the mean of the members' scores.
 
 
 class ModelRecord(msgspec.Struct, frozen=True):
     form: AnyForm
     target: AnyTarget
-    members: tuple[Member, ...]  # Their scores are averaged.
+    members: tuple[Member, ...]
     views: tuple[View, ...] = (View(),)
 
 
@@ -43,6 +44,7 @@ class _StoredMember(msgspec.Struct):
     blocks: list[_StoredDense | str]  # A block of the user's own is only named: files hold no code.
     parameters: np.ndarray
     statistics: np.ndarray
+    weight: float = 1.0
 
 
 class _StoredModel(msgspec.Struct):
@@ -62,6 +64,7 @@ def save_record(path: PathLike, record: ModelRecord) -> None:
             list(map(_stored, each.network.architecture.blocks)),
             each.network.parameters,
             each.network.statistics,
+            each.weight,
         )
         for each in record.members
     ]
@@ -114,4 +117,8 @@ def _member(stored: _StoredMember, own: Sequence[Block | Curve], path: PathLike)
     architecture = Architecture(stored.features.width, blocks)
     if architecture.parameter_count != len(stored.parameters):
         raise DensefitError(f"the blocks that were given have other sizes than those of {path}")
-    return Member(stored.features, NetworkState(architecture, stored.parameters, stored.statistics))
+    return Member(
+        stored.features,
+        NetworkState(architecture, stored.parameters, stored.statistics),
+        stored.weight,
+    )

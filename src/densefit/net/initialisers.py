@@ -24,6 +24,11 @@ def he(layer: LayerShape, random: np.random.Generator) -> np.ndarray:
     return _normal(layer, random, variance=2 / layer.fan_in)
 
 
+def quiet(layer: LayerShape, random: np.random.Generator) -> np.ndarray:
+    """As `he`, with an output layer a tenth as large, so that the first answers are not noise."""
+    return he(layer, random) * (0.1 if layer.is_output else 1)
+
+
 def glorot(layer: LayerShape, random: np.random.Generator) -> np.ndarray:
     """Variance 2 / (fan-in + fan-out), which suits tanh and sigmoid layers."""
     return _normal(layer, random, variance=2 / (layer.fan_in + layer.units))
@@ -37,4 +42,4 @@ def _normal(layer: LayerShape, random: np.random.Generator, variance: float) -> 
     return random.standard_normal((layer.units, layer.fan_in), np.float32) * variance**0.5
 
 
-INITIALISERS: dict[str, Initialiser] = {"he": he, "glorot": glorot, "zero": zero}
+INITIALISERS: dict[str, Initialiser] = {"he": he, "quiet": quiet, "glorot": glorot, "zero": zero}

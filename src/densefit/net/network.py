@@ -1,5 +1,6 @@
 """A stack of layers over one flat parameter vector."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Self, TypedDict, Unpack
 
@@ -9,9 +10,9 @@ from numpy.typing import DTypeLike
 
 from densefit.net.activations import Curve
 from densefit.net.architecture import Architecture, Placement
-from densefit.net.blocks import Owned, Shape
+from densefit.net.blocks import Dense, Owned, Shape
 from densefit.net.initialisers import INITIALISERS, Initialiser, LayerShape
-from densefit.net.layers import Backward, Mode, Parameter, Random
+from densefit.net.layers import NORM_EPSILON, Backward, Mode, Parameter, Random
 from densefit.net.losses import CrossEntropy, Loss
 from densefit.support.arrays import Array, map_values, namespace
 from densefit.support.errors import DensefitError
@@ -163,6 +164,26 @@ class Network:
         matrix = np.zeros((len(weights), owned.inputs), weights.dtype)
         np.put_along_axis(matrix, np.repeat(sources, len(weights) // len(sources), 0), weights, 1)
         return matrix
+
+    def folded(self) -> Self:
+        """An equal network for prediction, with batch normalisation multiplied into the weights."""
+        blocks = self.architecture.blocks
+        if not all(type(block) is Dense for block in blocks) or not any(
+            o.gains.value.size for o in self.owned
+        ):
+            return self
+        plain = [dataclasses.replace(block, batch_norm=False) for block in blocks]  # type: ignore[type-var]
+        architecture = Architecture(self.architecture.sizes[0], plain)
+        parameters = self.parameters[: architecture.parameter_count].copy()
+        folded = type(self)(NetworkState(architecture, parameters, self.statistics))
+        for old, new in zip(self.owned, folded.owned):
+            if old.gains.value.size:
+                mean, variance = old.statistics
+                factors = old.gains.value / np.sqrt(variance + NORM_EPSILON)
+                new.weights.value[...] *= factors[:, None]
+                new.table.value[...] *= factors
+                new.biases.value[...] -= factors * mean
+        return folded
 
     def astype(self, dtype: DTypeLike) -> Self:
         """A copy of this network in another precision."""

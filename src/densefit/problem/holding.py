@@ -17,7 +17,8 @@ from densefit.support.errors import DensefitError
 from densefit.support.notices import Notes
 
 _MOST_VALIDATION_ROWS = 2000
-_FOLDS_BY_ROWS = ((40, 1), (50_000, 6), (250_000, 4), (500_000, 2))  # Up to so many rows.
+_FOLDS_BY_ROWS = ((40, 1), (8000, 6), (150_000, 4))  # Up to so many rows.
+_SECONDS_FOR_SIX = 0.04  # Times the root of the rows: about what the usual folds take on two cores.
 # Whoever gives one of these wants that very network.
 _ASKING_FOR_ONE = (
     "epochs",
@@ -69,7 +70,14 @@ def fold_count(config: Config, form: Form, rows: int) -> int:
         or not form.column_names
     ):
         return 1
-    return next((folds for most, folds in _FOLDS_BY_ROWS if rows <= most), 1)
+    folds = next((folds for most, folds in _FOLDS_BY_ROWS if rows <= most), 1)
+    if config.time and rows > _FOLDS_BY_ROWS[0][0]:
+        # Longer training soon overfits a table, but more members go on helping.
+        affordable = 6 * config.time / (_SECONDS_FOR_SIX * rows**0.5)
+        folds = (
+            1 if affordable < 1.5 else 2 * round(min(max(4, affordable / 1.5), 20, rows / 5) / 2)
+        )
+    return folds
 
 
 def validation_share(config: Config, rows: int, strata: int) -> float:

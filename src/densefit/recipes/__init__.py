@@ -92,4 +92,6 @@ def _plain(config: Config, problem: Problem) -> Config:
         averaging=0.0,
         calibrate=False,
         refit=False,
+        companion=False,
+        lookup_dropout=0.0,
     )

@@ -61,6 +61,8 @@ def refuse_unsuited(config: Config, problem: Problem) -> None:
         raise DensefitError("a table's features are sparse, robust or standard")
     if config.text and config.features not in (None, "sparse"):
         raise DensefitError("text needs features=sparse")
+    if config.companion and (len(problem.splits) == 1 or not problem.form.column_names):
+        raise DensefitError("a companion needs a table with folds")
     if config.refit and problem.validation and not problem.validation_share:
         raise DensefitError("refit takes back rows that were held out, not your own validation set")
     for name in ("patience", "keep_best", "calibrate"):

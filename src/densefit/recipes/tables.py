@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from densefit.problem.problem import Problem
+from densefit.recipes.bags import bag_recipe, layer_widths
 from densefit.recipes.optimiser import batch_size_near, tune_optimiser
 from densefit.settings.config import Config, fill, has_length
 from densefit.settings.plans import steps_per_epoch
@@ -19,6 +20,8 @@ _STEERING = ("validation", "patience", "keep_best")
 
 
 def table_recipe(config: Config, problem: Problem, work: float | None) -> Config:
+    if len(problem.splits) > 1:
+        return bag_recipe(config, problem, work)
     rows, columns = len(problem.train), problem.train.rows.shape[1]
     is_small, validation_rows = rows < _FEW_ROWS, len(problem.validation or ())
     batch_size = config.batch_size or batch_size_near(max(48, 2 * rows**0.5))
@@ -32,14 +35,16 @@ def table_recipe(config: Config, problem: Problem, work: float | None) -> Config
     config = fill(config, refit=not is_steered and problem.validation_share >= _COSTLY_SHARE)
 
     epoch_steps = steps_per_epoch(rows, batch_size)
-    epochs = int(np.clip(5000 // epoch_steps, 10, 40 if is_small else 80))
+    epochs = int(
+        np.clip(5000 // epoch_steps, np.clip(3_000_000 // rows, 3, 10), 40 if is_small else 80)
+    )
     if not has_length(config):
         config = fill(config, epochs=epochs)
     width = 128 if is_small else 256
     if work:
         width = 32 * round(float(np.clip((work / (10 * epochs * rows)) ** 0.5, 64, 1024)) / 32)
     depth = len(config.dropout) if isinstance(config.dropout, tuple) else 2
-    config = fill(config, hidden=(width,) * depth, batch_norm=True)
+    config = fill(config, hidden=layer_widths(problem, width, depth), batch_norm=True)
     narrowness = min(
         1, min(config.hidden or (), default=0) / 128
     )  # A narrow layer has no units to spare.
@@ -51,6 +56,7 @@ def table_recipe(config: Config, problem: Problem, work: float | None) -> Config
         dropout=round((0.4 if is_small else 0.25) * narrowness, 2),
         label_smoothing=0.05,
         averaging=0.9,
+        lookup_dropout=0.3 * (config.features == "sparse"),
         keep_best=trusted,
         check_every=epoch_steps * math.ceil(20 / epoch_steps),
     )

@@ -18,6 +18,9 @@ def describe_recipe(plan: Plan) -> list[str]:
         inputs.features == "compact"
     )
     lines = [f"Network: {network}", f"Training: {plan.driver.describe()}"]
+    if (folds := plan.config.folds or 1) > 1:
+        blend = ", each with a small, smooth companion" * bool(plan.config.companion)
+        lines.append(f"Folds: {folds} such networks are averaged{blend}")
     if plan.refit:
         lines.append("Refit: then again on all rows; validation figures are from before that")
 

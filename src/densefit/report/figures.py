@@ -113,8 +113,11 @@ def _column_figures(outcome: Outcome) -> list[Figure]:
             partial(plots.feature_importance, importances, names),
         )
     ]
-    kinds = {column.kind for column in getattr(form, "columns", ())}
-    if len(names) == 2 and kinds <= {"number"} and np.isfinite(points := some.inputs()).all():
+    if (
+        len(names) == 2
+        and form.column_kinds == {"number"}
+        and np.isfinite(points := some.inputs()).all()
+    ):
         caption = f"The model's answer everywhere, with {names[0]} across and {names[1]} up."
         scored = target.evaluate(model.scores(points), some.truth)
         figures += _drawn(scored.map_chart(model.scores, points, caption))

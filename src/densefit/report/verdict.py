@@ -16,7 +16,7 @@ class Verdict(NamedTuple):
 
 def judge(model: TrainedModel, problem: Problem) -> Verdict:
     judged_on, judged = list(model.evaluations.items())[-1]
-    train = model.evaluations["train"]
+    judged, train = judged.typical(), model.evaluations["train"].typical()
     if judged_on != "train" and judged.blind_spot:
         return Verdict(
             "Not tested",

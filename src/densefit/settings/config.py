@@ -35,8 +35,8 @@ _REOPENS = dict.fromkeys(LENGTHS, LENGTHS) | {
     "time": (*LENGTHS, "refit"),
     "hidden": ("tiles", "fan_in"),
     "device": ("backend",),
-    "folds": ("validation", "refit", "stages"),
-    "validation": ("folds",),
+    "folds": ("validation", "refit", "stages", "companion"),
+    "validation": ("folds", "companion"),
     "target": ("task", "loss"),
 }
 
@@ -90,8 +90,10 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     batch_norm: A[bool, about("Normalise hidden units over the batch.", NET)] | None = None
     dropout: A[Share | tuple[Share, ...], about(
         "The share of units dropped: one rate, or one for each hidden layer.", NET)] | None = None
+    lookup_dropout: A[Share, about(
+        "The share of sparse inputs, such as words, hidden in a step.", NET)] | None = None
     output: A[OutputName, about("A softmax, or independent sigmoids.", NET)] | None = None
-    initialiser: A[Literal["he", "glorot", "zero", "custom"], about(
+    initialiser: A[Literal["he", "quiet", "glorot", "zero", "custom"], about(
         "Starting weights. custom records a function given in Python.", NET)] | None = None
     spatial_prior: A[bool, about(
         "Let early units read only their own part of the image.", NET)] | None = None
@@ -133,6 +135,8 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
 
     folds: A[int, about(
         "Average a network for each fold; 1 is a single network.", STOP, ge=1, le=50)] | None = None
+    companion: A[bool, about(
+        "Blend each fold's network with a small, smooth one.", STOP)] | None = None
     validation: A[Share, about("The share of rows to hold out.", STOP)] | None = None
     check_every: A[Count, about("Steps between checks of the validation loss.", STOP)] | None = None
     patience: A[Natural, about(
@@ -147,7 +151,8 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     @property
     def reads_text(self) -> bool:
         is_automatic = self.recipe != "plain" and self.audit is not False
-        return self.features == "sparse" or (is_automatic and self.features is None)
+        is_sparse = self.features == "sparse" or (is_automatic and not self.features)
+        return is_sparse and self.text != ()
 
 
 class Setting(NamedTuple):

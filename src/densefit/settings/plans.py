@@ -23,6 +23,7 @@ class Machine(msgspec.Struct, frozen=True):
 class InputPlan(msgspec.Struct, frozen=True):
     features: str
     bins: int
+    text: tuple[str, ...] | None = None  # Empty to leave all text out.
     side: int = 0
     whitening: float = 0.0
 
@@ -66,6 +67,7 @@ class Descent(msgspec.Struct, frozen=True):
     warm_up: float
     shuffle: bool
     check_every: int
+    lookup_dropout: float = 0.0
     time: float | None = None
     epochs: int | None = None
     steps: int | None = None

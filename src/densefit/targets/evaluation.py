@@ -69,6 +69,10 @@ class Evaluation:
         """What these rows lack, if that makes them unable to judge the model."""
         return None
 
+    def typical(self) -> "Evaluation":
+        """Without the rows whose truth training took for a slip, which would swamp a verdict."""
+        return self
+
     def spell(self, score: float) -> str:
         return f"{self.score_title} {score:.3f}"
 

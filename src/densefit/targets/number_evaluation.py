@@ -30,6 +30,7 @@ class NumberEvaluation(Evaluation):
     names: Sequence[str]
     training_loss: float  # The loss that training minimises, on the standardised target.
     bounds: tuple[np.ndarray, np.ndarray] | None  # Of the 90% ranges.
+    is_sane: np.ndarray  # For each row, whether its truth lies within the target's sane range.
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -74,6 +75,14 @@ class NumberEvaluation(Evaluation):
     @property
     def blind_spot(self) -> str | None:
         return None if np.ptp(self.labels, axis=0).all() else "only one value of the target"
+
+    def typical(self) -> "NumberEvaluation":
+        rows = self.is_sane
+        if rows.all() or not rows.any():
+            return self
+        return NumberEvaluation(
+            self.predictions[rows], self.labels[rows], None, self.names, self.loss, None, rows[rows]
+        )
 
     def baseline_text(self) -> str:
         return (

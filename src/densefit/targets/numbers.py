@@ -155,7 +155,10 @@ class Numbers(Target, frozen=True, tag="numbers"):
         terms, _ = _LOSSES[self.loss_name].terms(point, self.for_training(truth))
         loss = float(np.average(terms.mean(axis=1), weights=weights))
         bounds = self._bounds(scores, DEFAULT_COVERAGE) if self.ranges else None
-        return NumberEvaluation(self._predictions(scores), truth, weights, self.names, loss, bounds)
+        is_sane = (truth == truth.clip(*self.ends)).all(axis=1)
+        return NumberEvaluation(
+            self._predictions(scores), truth, weights, self.names, loss, bounds, is_sane
+        )
 
     def predict(self, scores: np.ndarray) -> np.ndarray:
         return self._as_given(self._predictions(scores))

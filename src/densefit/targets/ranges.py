@@ -13,6 +13,7 @@ _MOST_KEPT = 2000
 _MARGINS = (0.03, 0.1, 0.3, 1.0, 3.0, 30.0)
 _ROWS_TO_CHOOSE = 100  # With fewer, luck would pick the margin.
 _JUDGED_COVERAGE = 0.9
+_NARROWER = 0.98  # Than ranges of one width, if any margin manages that.
 
 
 class Reach(NamedTuple):
@@ -32,10 +33,14 @@ class Ranges(msgspec.Struct, frozen=True):
         usual = np.abs(errors).mean(axis=0) + 1e-12
         choices = _MARGINS if len(errors) >= _ROWS_TO_CHOOSE else (1.0,)
         tried = [cls._with_margins(errors, reach, share * usual) for share in choices]
-        widths = [np.mean(each.spread(reach, _JUDGED_COVERAGE), axis=(0, 1)) for each in tried]
-        return cls._with_margins(
-            errors, reach, np.array(choices)[np.argmin(widths, axis=0)] * usual
-        )
+        down, up = np.stack([each.spread(reach, _JUDGED_COVERAGE) for each in tried], axis=1)
+        widths = (down + up).mean(axis=1)
+        # Winkler's score adds what each miss costs, so easy rows cannot cover for hard ones.
+        misses = np.maximum(-errors - down, errors - up).clip(0).mean(axis=1)
+        scores = widths + 2 / (1 - _JUDGED_COVERAGE) * misses
+        is_narrow = widths <= np.maximum(_NARROWER * widths[-1], widths.min(axis=0))
+        best = np.where(is_narrow, scores, np.inf).argmin(axis=0)
+        return cls._with_margins(errors, reach, np.array(choices)[best] * usual)
 
     @classmethod
     def _with_margins(cls, errors: np.ndarray, reach: Reach, margins: np.ndarray) -> Self:

@@ -2,21 +2,26 @@
 
 import math
 import operator
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from densefit.features.base import Features
 from densefit.features.images.compact import CompactImage
 from densefit.features.kinds import AnyFeatures
 from densefit.features.standard import Standardised
 from densefit.features.tables.columns import Number
-from densefit.features.tables.encoders import Style, fit_expansion
-from densefit.features.tables.words import numbers_of
+from densefit.features.tables.encoders import Statistic, Style, fit_expansion
+from densefit.features.tables.statistics import Tabulation, WithStatistics, tabulate, widened
+from densefit.features.tables.words import numbers_of, with_numbers
 from densefit.net import Architecture, Dense, Network
 from densefit.net.tiles import grid_positions, wire_tiles
-from densefit.problem.problem import Part, Problem
+from densefit.problem.problem import Part, Problem, Split
 from densefit.settings.plans import InputPlan, Plan
 from densefit.support import limits
 from densefit.support.arrays import is_sparse
+from densefit.targets.target import Target
 from densefit.training.hooks import Own
 
 _SAMPLE_NUMBERS = 8_000_000
@@ -30,19 +35,40 @@ def fit_features(plan: InputPlan, problem: Problem, train: Part) -> AnyFeatures:
         return CompactImage.fit(sample, plan.side, plan.whitening)
     if is_robust and is_sparse(train.rows) and row_size > _WIDE:
         return Standardised.fit_sparse(train.rows[train.index])
-    part, columns = (
-        train.sample(max(200, _SAMPLE_NUMBERS // row_size)),
-        getattr(problem.form, "columns", ()),
-    )
+    columns = list(getattr(problem.form, "columns", ()))
+    tabulations: tuple[Tabulation, ...] = ()
+    if plan.features == "sparse" and problem.form.lookups:
+        truth = problem.target.profile(train.truth)
+        tabulations = tabulate(columns, train.inputs(), truth)
+        train = _widened(train, tabulations, truth)
+        columns += [Statistic("")] * (train.rows.shape[1] - len(columns))
+    part = train.sample(max(200, _SAMPLE_NUMBERS // row_size))
     if not (columns or is_robust or plan.bins):
         return Standardised.fit(part.inputs(), plan.features != "raw", plan.features == "standard")
-    return fit_expansion(
+    expansion = fit_expansion(
         columns or [Number(name) for name in problem.form.column_names],
         part.inputs(),
         problem.target.strata(part.truth),
         lambda column: numbers_of(train.rows)[train.index, column],
-        Style(plan.bins, is_robust, looks_up=plan.features == "sparse"),
+        Style(plan.bins, is_robust, looks_up=plan.features == "sparse", reads_text=plan.text != ()),
     )
+    return WithStatistics(tabulations, expansion) if tabulations else expansion
+
+
+def as_in_training(features: AnyFeatures, split: Split, target: Target) -> tuple[Features, Split]:
+    """The training rows get statistics from which their own truth is left out."""
+    if not isinstance(features, WithStatistics):
+        return features, split
+    train = _widened(split.train, features.tabulations, target.profile(split.train.truth))
+    validation = split.validation and _widened(split.validation, features.tabulations, None)
+    return features.expansion, Split(train, validation)
+
+
+def _widened(part: Part, tabulations: Sequence[Tabulation], own_truth: np.ndarray | None) -> Part:
+    if not tabulations:
+        return part
+    rows = with_numbers(part.rows, widened(tabulations, part.inputs(), own_truth))
+    return replace(part, rows=rows, index=np.arange(len(part)))
 
 
 def build_network(plan: Plan, problem: Problem, features: AnyFeatures, own: Own) -> Network:

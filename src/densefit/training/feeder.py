@@ -3,6 +3,8 @@
 The same seed, steps and threads give the same ones, so a run can resume.
 """
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from densefit.backends.engine import Batches, Engine
@@ -13,7 +15,10 @@ from densefit.support.errors import DensefitError
 from densefit.training.driver import Job
 from densefit.training.staging import Staged
 
-_ORDER, _FLIPS, _FIELDS, _MOVES = range(4)  # Separate streams of random numbers.
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+_ORDER, _FLIPS, _FIELDS, _MOVES, _HIDING = range(5)  # Separate streams of random numbers.
 
 
 class Feeder:
@@ -58,8 +63,22 @@ class Feeder:
 
         self.engine.team.map(prepare, slices(len(places), self._piece_rows(len(places))))
         put = self.engine.put
-        mixed = inputs if self.sparse is None else Mixed(inputs, self.sparse[places])
+        mixed = (
+            inputs
+            if self.sparse is None
+            else Mixed(inputs, self._thinned(self.sparse[places], start))
+        )
         return Batches(mixed, put(self.targets[places]), put(self.weights[places]))
+
+    def _thinned(self, sparse: "csr_array", start: int) -> "csr_array":
+        """With no scaling up: a hidden category must look like one that the model does not know."""
+        if self.plan.lookup_dropout:
+            sparse.data *= (
+                self._random(_HIDING, start).random(sparse.nnz, np.float32)
+                >= self.plan.lookup_dropout
+            )
+            sparse.eliminate_zeros()
+        return sparse
 
     def _augmented(
         self, chosen: np.ndarray, flips: np.ndarray, random: np.random.Generator

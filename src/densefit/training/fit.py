@@ -33,7 +33,7 @@ class HeldOutScores:
     part: Part
     scores: np.ndarray
     folds: np.ndarray
-    judge: Model  # The first of those networks, which held out the rows of fold 0.
+    judge: Model  # The networks that held out the rows of fold 0.
 
 
 class TrainedModel(Model):
@@ -121,12 +121,12 @@ def _assemble(trainer: Trainer, result: Result) -> TrainedModel:
     record = ModelRecord(problem.form.keeping(codes), problem.target, members, trainer.views)
     if parts := [each.validation for each in result.judged if each.validation]:
         part = sum(parts[1:], parts[0])
-        scores = np.concatenate(
-            [e.scores for e in result.judged if e.scores is not None], dtype=np.float64
-        )
+        scores = np.concatenate([e.held_out_scores for e in result.judged], dtype=np.float64)
         target = problem.target.calibrated(scores, part.truth, part.weights, plan.judging.calibrate)
         record = msgspec.structs.replace(record, target=target)
-        judge = Model(msgspec.structs.replace(record, members=(result.judged[0].member,)))
+        first = result.judged[0]
+        peers = [e.member for e in result.members if e.fold is first.fold] or [first.member]
+        judge = Model(msgspec.structs.replace(record, members=tuple(peers)))
         held_out = HeldOutScores(
             part, scores, np.repeat(range(len(parts)), list(map(len, parts))), judge
         )

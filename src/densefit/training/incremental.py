@@ -82,7 +82,7 @@ class Learner:
         if signals:
             raise KeyboardInterrupt
         members = tuple(
-            Member(member.features, map_arrays(to_numpy, loop.engine.network.state))
+            Member(member.features, map_arrays(to_numpy, loop.engine.network.state), member.weight)
             for member, loop in zip(self.record.members, loops)
         )
         return replace(

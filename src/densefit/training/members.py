@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +33,21 @@ class Trained(NamedTuple):
     scores: np.ndarray | None  # Of those rows.
     replay: dict[str, object]
     was_told_to_stop: bool
+    fold: Split
+
+    @property
+    def held_out_scores(self) -> np.ndarray:
+        assert self.scores is not None
+        return self.scores
+
+
+class Assignment(NamedTuple):
+    number: int  # Among the states in a checkpoint.
+    split: Split
+    plan: Plan
+    title: str = ""  # For the progress bar.
+    share: float = 1.0  # Of that bar.
+    is_watched: bool = True  # By the user's callbacks.
 
 
 @dataclass
@@ -61,26 +76,27 @@ class Trainer:
             self.plan.views, self.problem.train.rows.shape[1:], moves.shift, moves.mirror
         )
 
-    def train(
-        self, number: int, split: Split, plan: Plan, team: Team, own: Own | None = None
-    ) -> Trained:
+    def train(self, assignment: Assignment, team: Team) -> Trained:
         try:
-            return self._train(number, split, plan, team, own or self.own)
+            return self._train(assignment, team)
         except BaseException:
             self.has_failed = True  # The other members then stop too.
             raise
 
-    def _train(self, number: int, split: Split, plan: Plan, team: Team, own: Own) -> Trained:
+    def _train(self, assignment: Assignment, team: Team) -> Trained:
+        number, split, plan = assignment[:3]
+        own = self.own if assignment.is_watched else replace(self.own, callbacks=())
         target = self.problem.target
         features = assembly.fit_features(plan.inputs, self.problem, split.train)
         network = assembly.build_network(plan, self.problem, features, own)
         split = split.weighted(target, plan.cost.class_weight)
-        job = Job(plan, target, split, features, network, own, team, self.clock)
+        seen, prepared = assembly.as_in_training(features, split, target)
+        job = Job(plan, target, prepared, seen, network, own, team, self.clock)
         driver = _DRIVERS[type(plan.driver)](job, plan.driver)
         if number in self.states:
             driver.restore(self.states[number])
-        driver.run(self._watch(number, driver))
-        self._progress[number] = 1.0
+        driver.run(self._watch(assignment, driver))
+        self._progress[number] = assignment.share
         self._keep(number, driver, writes=bool(self.signals))
 
         weights, findings = driver.monitor.chosen(), driver.monitor.findings
@@ -94,22 +110,20 @@ class Trainer:
             scores,
             driver.replay(),
             findings.was_told_to_stop,
+            assignment.split,
         )
 
-    def _watch(self, number: int, driver: Driver) -> Callable[[], bool]:
+    def _watch(self, assignment: Assignment, driver: Driver) -> Callable[[], bool]:
         saved_at, checks_seen = self.clock.seconds, 0
 
         def carry_on() -> bool:
             nonlocal saved_at, checks_seen
-            history, folds = driver.monitor.findings.history, len(self.problem.splits)
+            history, number = driver.monitor.findings.history, assignment.number
             for check in history[checks_seen:]:
                 self.observer.checked(check)
-            checks_seen, self._progress[number] = len(history), driver.progress
-            done = sum(list(self._progress.values())) / folds if number < folds else driver.progress
-            title = "again, on all rows" if number >= folds else f"fold {number + 1}" * (folds > 1)
-            self.observer.progressed(
-                done, ", ".join(filter(None, [title, *(c.status for c in history[-1:])]))
-            )
+            checks_seen, self._progress[number] = len(history), assignment.share * driver.progress
+            status = ", ".join(filter(None, [assignment.title, *(c.status for c in history[-1:])]))
+            self.observer.progressed(min(sum(list(self._progress.values())), 1.0), status)
             if (
                 self.clock.seconds - saved_at >= self.plan.machine.checkpoint_every
                 and not driver.finished

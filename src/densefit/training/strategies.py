@@ -6,11 +6,13 @@ from typing import NamedTuple
 import msgspec
 
 from densefit.problem.problem import Split
+from densefit.recipes.bags import companion_of
 from densefit.settings.config import make_config
 from densefit.settings.plans import Plan
 from densefit.support.team import Team
+from densefit.training.blending import blend
 from densefit.training.history import Check
-from densefit.training.members import Trained, Trainer
+from densefit.training.members import Assignment, Trained, Trainer
 from densefit.training.schedules import TIMED_STAGES
 
 # A schedule that runs down learns more slowly than one that is cut off at its best check.
@@ -30,18 +32,16 @@ def train_members(trainer: Trainer, team: Team) -> Result:
 def _holdout(trainer: Trainer, team: Team) -> Result:
     """One network. With a refit, another then learns every row, for as long as suited the first."""
     plan, (split,) = trainer.plan, trainer.problem.splits
-    first = trainer.train(0, split, plan, team)
+    first = trainer.train(Assignment(0, split, plan, share=0.5 if plan.refit else 1.0), team)
     if first.was_told_to_stop:
         return Result([first], [first], first.replay | {"refit": False})
     if not (plan.refit and split.validation) or trainer.is_stopping:
         return Result([first], [first], first.replay)
     epochs = refit_epochs(first.history, plan.judging.keep_best)
     unjudged = make_config(plan.config, epochs=epochs, patience=0, keep_best=False, calibrate=False)
-    whole, unwatched = (
-        Split(split.train + split.validation, None),
-        replace(trainer.own, callbacks=()),
-    )
-    second = trainer.train(1, whole, Plan.of(unjudged), team, unwatched)
+    whole = Split(split.train + split.validation, None)
+    again = Assignment(1, whole, Plan.of(unjudged), "again, on all rows", 0.5, is_watched=False)
+    second = trainer.train(again, team)
     return Result([first if trainer.is_stopping else second], [first], first.replay)
 
 
@@ -54,26 +54,39 @@ def refit_epochs(history: list[Check], is_trusted: bool) -> int:
 
 def _folds(trainer: Trainer, team: Team) -> Result:
     """A network for each fold. They train side by side, a core each, and never wait for another."""
-    splits, start = trainer.problem.splits, trainer.clock.seconds
-    workers = team if trainer.plan.machine.backend != "torch" else team.alone()
-    waiting = [
-        number
-        for number in range(len(splits))
-        if not getattr(trainer.states.get(number), "finished", False)
-    ]
-    rounds = -(-len(waiting) // workers.size)
+    plan, splits, start = trainer.plan, trainer.problem.splits, trainer.clock.seconds
+    workers, count = team if plan.machine.backend != "torch" else team.alone(), len(splits)
+    companion = plan.config.companion and Plan.of(companion_of(plan.config, trainer.problem))
+    waiting = [n for n in range(count) if not (n in trainer.states and trainer.states[n].finished)]
+    rounds, share = max(1, -(-len(waiting) // workers.size)), 1 / count / (1.25 if companion else 1)
 
-    def train(number: int) -> Trained | None:
-        if trainer.is_stopping and number and number not in trainer.states:
-            return None
-        turn = waiting.index(number) // workers.size + 1 if number in waiting else rounds
-        plan = _fold_plan(trainer.plan, number, len(splits), start, turn / max(rounds, 1))
-        return trainer.train(number, splits[number], plan, team.alone())
+    def train(fold: int) -> list[Trained]:
+        """The companion goes first, so that a timed main network can use the time that is left."""
+        if trainer.is_stopping and fold and fold not in trainer.states:
+            return []
+        turn = waiting.index(fold) // workers.size + 1 if fold in waiting else rounds
+        main = Assignment(
+            fold,
+            splits[fold],
+            _fold_plan(plan, fold, count, start, turn / rounds),
+            f"fold {fold + 1}",
+            share,
+        )
+        assignments = [main]
+        if companion:
+            smooth = _fold_plan(companion, count + fold, count, start, 1)
+            assignments.append(
+                Assignment(count + fold, main.split, smooth, main.title, share / 4, False)
+            )
+        return [trainer.train(each, team.alone()) for each in reversed(assignments)][::-1]
 
-    members = list(filter(None, workers.map(train, range(len(splits)))))
-    stages = tuple(steps for each in members for steps in each.replay.get("stages", ()))  # type: ignore[attr-defined]
-    is_timed = len(stages) == TIMED_STAGES * len(splits)
-    return Result(members, members, {"stages": stages} if is_timed else members[0].replay)
+    trained = list(filter(None, workers.map(train, range(count))))
+    members = judged = [each[0] for each in trained]
+    stages = tuple(steps for each in judged for steps in each.replay.get("stages", ()))  # type: ignore[attr-defined]
+    replay = {"stages": stages} if len(stages) == TIMED_STAGES * count else judged[0].replay
+    if companion:
+        members, judged = blend(judged, [each[1] for each in trained], trainer.problem.target)
+    return Result(members, judged, dict(replay))
 
 
 def _fold_plan(plan: Plan, number: int, folds: int, start: float, share: float) -> Plan:
@@ -85,4 +98,4 @@ def _fold_plan(plan: Plan, number: int, folds: int, start: float, share: float) 
         )
     if driver.time:
         driver = msgspec.structs.replace(driver, time=start + share * (driver.time - start))
-    return replace(plan, seed=(plan.seed * 64 + number) % 2**62, driver=driver)
+    return replace(plan, seed=(plan.seed * 128 + number) % 2**62, driver=driver)

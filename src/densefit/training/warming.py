@@ -21,7 +21,7 @@ def warm_up(engine_type: type[Engine], plan: Plan, problem: Problem, own: Own, t
         (1, *[1] * bool(plan.network.hidden), target.width),
         dtype=np.float32,
         activation=own.activation or plan.network.activation,
-        lookups=int(plan.inputs.features == "sparse" and problem.form.has_sparse_columns),
+        lookups=int(plan.inputs.features == "sparse" and problem.form.lookups > 0),
     )
     loss = target.loss(plan.cost.label_smoothing, own.loss)
     rule = StepRule(loss, plan.driver.build_optimiser(), plan.cost.l2, 2, plan.machine.device)

@@ -35,6 +35,10 @@ class Column(msgspec.Struct, frozen=True, dict=True):
     kind: ClassVar[str]
     name: str
 
+    @property
+    def lookups(self) -> int:
+        return 0
+
     def survey(self, cells: Cells, evidence: Tally) -> None:
         """Add what these cells show about their whole file."""
 
@@ -206,6 +210,10 @@ class Category(Column, frozen=True, tag="category"):
         ranked = sorted(counts, key=lambda text: (-counts[text], text))
         return cls(name, {text: code for code, text in enumerate(ranked)})
 
+    @property
+    def lookups(self) -> int:
+        return len(self.categories) if len(self.categories) > FEW_CATEGORIES else 0
+
     @cached_property
     def codes(self) -> dict[str, int]:
         # A data frame blanks what the file spelled NA or ?, and the other way round.
@@ -253,6 +261,10 @@ class Text(Column, frozen=True, tag="text"):
     @classmethod
     def fit(cls, name: str, cells: Cells, dialect: Dialect) -> Self:
         return cls(name, Vocabulary.fit(cells.texts))
+
+    @property
+    def lookups(self) -> int:
+        return len(self.vocabulary)
 
     def encode(self, cells: Cells, surprises: Tally) -> np.ndarray:
         return _ids(cells.texts)[cells.codes]

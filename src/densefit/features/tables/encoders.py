@@ -27,17 +27,24 @@ Line = tuple[int, float, float]  # A column, an origin and a slope.
 
 _MATCH_TOLERANCE = 1e-4
 _PERIODS_IN_DAYS = (1.0, 7.0, 365.2425)
-_RAMP_GAIN = 0.12  # Small, so that the network leans on the number and refines with the ramps.
+# Small, so that the network leans on the number and refines with the ramps. By `looks_up`.
+_RAMP_GAINS = {False: 0.12, True: 0.18}
 _LEAST_STRESS = 0.2
 _MOST_FLAGS = 1000  # For a column's categories, if none are to be looked up.
 _LEAST_ROWS_TO_LOOK_UP = 2
-_TERM_GAIN = 1.0
+_TERM_GAIN = 0.15
+_STATISTIC_BINS = 4
+
+
+class Statistic(Number, frozen=True):
+    """A column that was worked out from others."""
 
 
 class Style(NamedTuple):
     bins: int
     is_robust: bool  # Scale by the median and quartiles, and stress the columns that tell most.
     looks_up: bool
+    reads_text: bool
 
 
 @dataclass
@@ -77,8 +84,9 @@ def fit_expansion(
         draft.numbers.append((0, 0.0, 0.0))  # A layer needs one dense input.
 
     lines = [Lines.collect(each) for each in (draft.numbers, draft.ramps, draft.flags, draft.waves)]
+    ramp_gain = _RAMP_GAINS[style.looks_up]
     gaps = np.flatnonzero(np.isnan(sample).any(axis=0))
-    gains = [size * stress[each.columns] for size, each in zip((1, _RAMP_GAIN, 1, 1), lines)]
+    gains = [size * stress[each.columns] for size, each in zip((1, ramp_gain, 1, 1), lines)]
     by_feature = np.concatenate([*gains, stress[gaps]], dtype=np.float32)[:, None]
     numbers, ramps, flags, waves = lines
     standardised = Standardised(draft.centres, draft.scales)
@@ -112,6 +120,13 @@ def _add_number(draft: _Draft, place: int, _column: AnyColumn, cells: np.ndarray
         draft.flags += [(place, value, 1 / _MATCH_TOLERANCE) for value in special]
 
 
+def _add_statistic(draft: _Draft, place: int, _column: AnyColumn, cells: np.ndarray) -> None:
+    draft.numbers.append((place, 0.0, 1.0))
+    draft.centres[place], draft.scales[place] = cells.mean(), 1 / (cells.std() or 1)
+    standard = (cells - draft.centres[place]) * draft.scales[place]
+    draft.ramps += [(place, *ramp) for ramp in _ramps(standard, _STATISTIC_BINS)]
+
+
 def _add_date(draft: _Draft, place: int, column: AnyColumn, cells: np.ndarray) -> None:
     _add_number(draft, place, column, cells)
     days = cells[np.isfinite(cells)]
@@ -134,7 +149,7 @@ def _add_category(draft: _Draft, place: int, _column: AnyColumn, cells: np.ndarr
 
 def _add_text(draft: _Draft, place: int, column: AnyColumn, _cells: np.ndarray) -> None:
     assert isinstance(column, Text)
-    if len(column.vocabulary):
+    if draft.style.reads_text and len(column.vocabulary):
         draft.picks.append(TermPicks(place, _TERM_GAIN, len(column.vocabulary), column.name))
 
 
@@ -152,6 +167,7 @@ class _Encoder(NamedTuple):
 _ENCODERS: dict[type[AnyColumn], _Encoder] = {
     Number: _Encoder(_add_number, _by_octile),
     Boolean: _Encoder(_add_number, _by_octile),
+    Statistic: _Encoder(_add_statistic, _by_octile),
     Date: _Encoder(_add_date, None),
     Category: _Encoder(_add_category, lambda codes: np.minimum(codes, 20)),
     Text: _Encoder(_add_text, None),

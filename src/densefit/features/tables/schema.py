@@ -14,7 +14,7 @@ from densefit.data.options import Dialect, Names, ReadOptions
 from densefit.data.sources import as_inputs
 from densefit.data.table import Table
 from densefit.features.form import Form
-from densefit.features.tables.columns import FEW_CATEGORIES, AnyColumn, Category, Date, Number, Text
+from densefit.features.tables.columns import AnyColumn, Category, Date, Number, Text
 from densefit.features.tables.inference import as_free_text, infer_column
 from densefit.features.tables.words import Rows, Worded
 from densefit.support.errors import DensefitError, listing
@@ -85,12 +85,12 @@ class TableForm(Form, frozen=True, tag="table"):
         return [column.name for column in self.columns]
 
     @property
-    def has_sparse_columns(self) -> bool:
-        return any(
-            isinstance(each, Text)
-            or (isinstance(each, Category) and len(each.categories) > FEW_CATEGORIES)
-            for each in self.columns
-        )
+    def column_kinds(self) -> set[str]:
+        return {column.kind for column in self.columns}
+
+    @property
+    def lookups(self) -> int:
+        return sum(column.lookups for column in self.columns)
 
     def take(self, raw: object) -> Table:
         is_records = isinstance(raw, Mapping) or (

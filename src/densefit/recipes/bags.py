@@ -1,0 +1,95 @@
+"""The automatic recipe for a table with folds. docs/recipes.md gives the reasons.
+
+No one network suits both sharp and noisy tables. So each fold gets a main network that fits fine
+detail and a small, smooth companion, and the held-out rows decide how to blend them.
+"""
+
+import numpy as np
+from msgspec.structs import replace
+
+from densefit.problem.problem import Problem
+from densefit.recipes.optimiser import batch_size_near, tune_optimiser
+from densefit.settings.config import Config, fill, has_length
+from densefit.settings.plans import steps_per_epoch
+from densefit.support.arrays import is_sparse
+
+_WIDTH, _COMPANION_WIDTH = 128, 64
+_CHECKS = 30
+_MOST_RAMPS = 800
+_MOST_LOOKED_UP_WEIGHTS = 1_600_000
+_FEW_ROWS_TO_STOP = 1000
+_FEW_ROWS_FOR_TEXT = 2000
+
+
+def bag_recipe(config: Config, problem: Problem, work: float | None) -> Config:
+    rows, columns = len(problem.train), problem.train.rows.shape[1]
+    is_shaped = config.hidden is not None or bool(config.epochs or config.steps)
+    batch_size = config.batch_size or batch_size_near(
+        max(96 if rows > 300 else 48, 1.2 * rows**0.5)
+    )
+    config = fill(config, features="sparse", batch_size=batch_size, batch_norm=True)
+    if not is_sparse(problem.train.rows):
+        config = fill(config, bins=min(20, rows // 25, _MOST_RAMPS // columns))
+
+    steps, width = _usual_steps(problem, batch_size), _WIDTH
+    # The weights that the budget affords each member, for half as many steps again as usual.
+    affordable = work and work / len(problem.splits) / (18 * steps * batch_size)
+    if affordable:
+        width = 32 * round(float(np.clip(affordable**0.5 / 1.5, 64, 512)) / 32)
+    depth = len(config.dropout) if isinstance(config.dropout, tuple) else 2
+    config = fill(config, hidden=layer_widths(problem, width, depth))
+    if not has_length(config):
+        config = fill(config, steps=steps)
+    steps = config.steps or (config.epochs or 0) * steps_per_epoch(rows, batch_size) or steps
+    is_hurried = bool(affordable and affordable < 64**2)
+    return fill(
+        tune_optimiser(config, rate=0.01, shrinkage=0.0016),
+        initialiser="quiet",
+        dropout=0.04,
+        lookup_dropout=0.3,
+        averaging=0.7,
+        keep_best=True,
+        check_every=max(10, steps // _CHECKS),
+        # Any sooner would give up on tables that gain only as the rate runs down.
+        patience=0 if is_shaped or work or rows < _FEW_ROWS_TO_STOP else _CHECKS // 2 + 1,
+        companion=not (is_shaped or is_hurried or config.activation == "custom"),
+    )
+
+
+def companion_of(config: Config, problem: Problem) -> Config:
+    """It keeps the run's task, loss, weights and machine, and is otherwise the recipe's own."""
+    rows, kinds = len(problem.train), problem.form.column_kinds
+    steps = round(_usual_steps(problem, config.batch_size or 1) / (2 if "text" in kinds else 3.5))
+    # A few texts are soon learnt by heart, so beside other columns one network does without.
+    is_blind = rows < _FEW_ROWS_FOR_TEXT and kinds != {"text"}
+    return replace(
+        config,
+        time=None,
+        epochs=None,
+        stages=None,
+        steps=steps,
+        check_every=max(5, steps // 20),
+        patience=0,
+        hidden=(min([_COMPANION_WIDTH, *(config.hidden or ())[:1]]), _COMPANION_WIDTH),
+        text=() if is_blind else config.text,
+        activation="silu",
+        batch_norm=False,
+        bins=min(config.bins or 0, 16, rows // 200),
+        dropout=0.15,
+        optimiser="adamw",
+        learning_rate=0.02,
+        momentum=0.9,
+        weight_decay=0.12,
+    )
+
+
+def layer_widths(problem: Problem, width: int, depth: int) -> tuple[int, ...]:
+    """The first layer narrows to keep a table of many categories or words small."""
+    first = max(16, _MOST_LOOKED_UP_WEIGHTS // (problem.form.lookups + 1) // 16 * 16)
+    return (min(width, first), *[width] * depth)[:depth]
+
+
+def _usual_steps(problem: Problem, batch_size: int) -> int:
+    """Larger tables get more steps, but fewer passes. Text is learnt in a few."""
+    rows_seen = (1300 if "text" in problem.form.column_kinds else 4000) * len(problem.train) ** 0.5
+    return max(200, round(rows_seen / max(batch_size, 96)))
