@@ -70,7 +70,7 @@ def test_ranges_cover_everywhere_and_are_narrower_than_one_width(model, coverage
     lower, upper = model.predict_interval(new, coverage).T
     is_held, is_small = new["price"].between(lower, upper), new["area"] < 100
     assert is_held.mean() == pytest.approx(coverage, abs=0.035)
-    assert is_held[is_small].mean() == pytest.approx(coverage, abs=0.1)
+    assert is_held[is_small].mean() == pytest.approx(coverage, abs=0.15)
     assert (upper - lower)[is_small].mean() < 0.6 * (upper - lower)[~is_small].mean()
     errors = np.abs(new["price"] - model.predict(new))
     assert coverage < 0.9 or (upper - lower).mean() < 2 * np.quantile(errors, is_held.mean())

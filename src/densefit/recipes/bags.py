@@ -47,7 +47,6 @@ def bag_recipe(config: Config, problem: Problem, work: float | None) -> Config:
         initialiser="quiet",
         dropout=0.04,
         lookup_dropout=0.3,
-        averaging=0.7,
         keep_best=True,
         check_every=max(10, steps // _CHECKS),
         # Any sooner would give up on tables that gain only as the rate runs down.
@@ -75,7 +74,8 @@ def companion_of(config: Config, problem: Problem) -> Config:
         activation="silu",
         batch_norm=False,
         bins=min(config.bins or 0, 16, rows // 200),
-        dropout=0.15,
+        dropout=0.1,
+        averaging=0.7,  # Under batch normalisation, it would put the outputs off their scale.
         optimiser="adamw",
         learning_rate=0.02,
         momentum=0.9,

@@ -145,7 +145,7 @@ class Numbers(Target, frozen=True, tag="numbers"):
             noise = (errors.var(axis=0) + 1e-12 * self.scales**2) / len(errors)
             shift = bias * bias**2 / (bias**2 + 4 * noise)
             target = msgspec.structs.replace(self, offsets=self.offsets + shift)
-        ranges = Ranges.fit(truth - target._predictions(scores), target._reach(scores))
+        ranges = Ranges.fit(truth - target._predictions(scores), *target._reach(scores))
         return msgspec.structs.replace(target, ranges=ranges)
 
     def evaluate(
@@ -198,11 +198,10 @@ class Numbers(Target, frozen=True, tag="numbers"):
         middle = (point * self.scales + (self.centres + self.offsets)).op("Max", self._floors)
         outputs = {"prediction": middle}
         if self.ranges:
-            stretch, margins = self.ranges.stretch(DEFAULT_COVERAGE), self.ranges.margins
             low, high = (each * self.scales + self.centres for each in (low, high))
-            down, up = (
-                (side.op("Max", 0 * margins) + margins) * stretch
-                for side in (middle - low, high - middle)
+            sides = (side.op("Max", np.array(0.0)) for side in (middle - low, high - middle))
+            down, up = self.ranges.onnx_spread(
+                next(sides), next(sides), (middle - self.centres) / self.scales, DEFAULT_COVERAGE
             )
             outputs |= {"lower": (middle - down).op("Max", self._floors), "upper": middle + up}
         for name, value in outputs.items():
@@ -235,17 +234,20 @@ class Numbers(Target, frozen=True, tag="numbers"):
         )
         return np.maximum(point * self.scales + self.centres + self.offsets, self._floors)
 
-    def _reach(self, scores: np.ndarray) -> Reach:
+    def _reach(self, scores: np.ndarray) -> tuple[Reach, np.ndarray]:
+        """Also the standardised predictions."""
         _, low, high = (head * self.scales + self.centres for head in np.split(scores, 3, axis=1))
         middle = self._predictions(scores)
-        return Reach((middle - low).clip(0), (high - middle).clip(0))
+        return Reach((middle - low).clip(0), (high - middle).clip(0)), (
+            middle - self.centres
+        ) / self.scales
 
     def _bounds(self, scores: np.ndarray, coverage: float) -> tuple[np.ndarray, np.ndarray]:
         if not self.ranges:
             raise DensefitError(_NO_RANGES)
         middle, (down, up) = (
             self._predictions(scores),
-            self.ranges.spread(self._reach(scores), coverage),
+            self.ranges.spread(*self._reach(scores), coverage),
         )
         return np.maximum(middle - down, self._floors), middle + up
 
