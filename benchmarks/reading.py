@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).parent.parent
 FIRST_RELEASE = "dd040da"
-_ROUNDS = 3
+_ROUNDS = 2
 _READ = """
 import sys, time
 from densefit import Config

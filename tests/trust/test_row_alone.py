@@ -110,7 +110,7 @@ def test_without_evidence_the_model_s_decimal_mark_holds():
         (["1,250", "2,5"], [1.25, 2.5]),
         (["1.5", "2,5"], [1.5, 2.5]),
         (["1.250", "2,5"], None),
-        (["1,250"], None),
+        (["1,250"], [1.25]),
         (["1,250", "1.5", "2,5"], None),
     ],
 )
@@ -121,6 +121,15 @@ def test_a_column_in_another_dialect_is_read_rightly_as_a_whole_or_refused(cells
     else:
         model.save("model")
         assert "--decimal" in refusal("predict", "model", new)
+
+
+def test_a_column_of_whole_numbers_has_no_fractions_to_guess_at():
+    model = parcels(0, 4000, "{:.0f}")
+    assert model.encode(write("new.csv", "mass;x", "1.234;a", "2.000;b", "85;c"))[
+        :, 0
+    ].tolist() == [1234, 2000, 85]
+    with pytest.raises(densefit.DensefitError, match="--decimal"):
+        model.encode(write("new.tsv", "mass\tx", "1.234\ta"))
 
 
 def test_the_order_of_day_and_month_is_decided_once_for_a_file(monkeypatch):

@@ -20,7 +20,11 @@ def dataset_from_table(table: Table, options: ReadOptions, template: Template) -
     if len(table.columns) <= max(len(targets), 1):
         raise DensefitError(
             "the table needs a column of labels beside its inputs; "
-            "if its cells were not told apart, give the --delimiter"
+            + (
+                table.notes[-1].text
+                if table.notes
+                else "if its cells ran together, give the --delimiter"
+            )
         )
     if targets:
         notes.tell(f"Target: {listing(targets)}")

@@ -43,12 +43,14 @@ class NumberFormat(msgspec.Struct, frozen=True):
     decimal: Decimal = "point"
     unit: str = ""
     span: Span | None = None
+    is_whole: bool = False  # Whether training had no fractions.
 
     @classmethod
     def fit(cls, cells: Cells, dialect: Dialect, name: str) -> Self:
         decimal = dialect.decimal or _training_decimal(cells, dialect, name)
         unit = usual_unit(cells)
-        return cls(decimal, unit, Span.of(cls(decimal, unit).read(cells)[cells.codes]))
+        values = cls(decimal, unit).read(cells)
+        return cls(decimal, unit, Span.of(values[cells.codes]), not _are_fractions(values).any())
 
     def read(self, cells: Cells) -> np.ndarray:
         """A number for each distinct value. Percentages become fractions."""
@@ -75,6 +77,7 @@ class NumberFormat(msgspec.Struct, frozen=True):
             assert self.span
             values = msgspec.structs.replace(self, decimal=decimal).read(cells)
             is_far = self.span.is_far(values) | (values < self.span.low / 100) & (values > 0)
+            is_far |= self.is_whole & _are_fractions(values)
             evidence.note(f"far by {decimal}", cells, is_far & (cells.numerals.marks > Mark.COMMA))
 
     def attuned(self, evidence: Tally, dialect: Dialect, name: str) -> Self:
@@ -86,7 +89,10 @@ class NumberFormat(msgspec.Struct, frozen=True):
         chosen = other if is_shown else own
         misfits = evidence[f"far by {chosen}"] - evidence[f"far by {_OTHER[chosen]}"]
         is_proven = evidence[own] and not is_shown
-        if (is_shown and evidence[own]) or (misfits > evidence["either"] / 2 and not is_proven):
+        is_unfit = misfits > evidence["either"] / 2 and not is_proven
+        if is_unfit and chosen == "point" and not is_shown and dialect.delimiter == ";":
+            chosen = "comma"  # Semicolons are there for the sake of that mark.
+        elif is_unfit or (is_shown and evidence[own]):
             raise _ambiguous(name, evidence)
         return msgspec.structs.replace(self, decimal=chosen)
 
@@ -148,6 +154,10 @@ def _with_decimal(numerals: Numerals, decimal: Decimal) -> np.ndarray:
     values = numerals.values.copy()
     values[is_grouped] = (values[is_grouped] * 1000).round()
     return values
+
+
+def _are_fractions(values: np.ndarray) -> np.ndarray:
+    return np.isfinite(values) & (values != values.round())
 
 
 def _ambiguous(name: str, evidence: Tally) -> DensefitError:

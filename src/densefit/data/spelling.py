@@ -23,7 +23,7 @@ def is_missing(text: str) -> bool:
 def as_text(cell: object) -> str:
     """Spell a value the same way whether it came from text, a workbook or a data frame."""
     if isinstance(cell, str):
-        return unicodedata.normalize("NFC", cell.strip())
+        return unicodedata.normalize("NFC", cell.strip().replace("\xa0", " "))
     if isinstance(cell, bytes):
         text = cell.decode(errors="backslashreplace")
         return as_text(text) if text.encode() == cell and text.isprintable() else cell.hex()

@@ -52,7 +52,7 @@ class Table:
         """The column of that name, in any case if only one fits."""
         if name in self.columns:
             return name
-        alike = [other for other in self.columns if other.casefold() == name.casefold()]
+        alike = [other for other in self.columns if other.casefold() == as_text(name).casefold()]
         return alike[0] if len(alike) == 1 else None
 
     def resolve(self, choice: str) -> str:

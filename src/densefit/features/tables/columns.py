@@ -15,7 +15,7 @@ from densefit.data.dates import DateFormat, spell_day
 from densefit.data.numbers import NumberFormat, Span
 from densefit.data.numerals import BOOLEANS, is_currency
 from densefit.data.options import Dialect
-from densefit.data.spelling import SPREADSHEET_ERRORS, is_missing
+from densefit.data.spelling import SPREADSHEET_ERRORS, as_text, is_missing
 from densefit.features.tables.words import Bags, Vocabulary
 from densefit.support import limits
 from densefit.support.errors import DensefitError, counted
@@ -289,7 +289,7 @@ def respelled(text: str) -> str:
     """One spelling for what spreadsheets and frames mix up: 1.0 and 1, 02111 and 2111, TRUE and
     yes.
     """
-    text = text.casefold().strip("'")
+    text = as_text(text).casefold().strip("'")
     if whole := _WHOLE.fullmatch(text):
         return whole[1].strip("+") + whole[2]
     if re.fullmatch(r"[+-]?\d*[.,]\d+", text):

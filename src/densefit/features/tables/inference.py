@@ -120,12 +120,12 @@ def _why_no_category(name: str, cells: Cells) -> Unusable | None:
 
 
 def _are_day_numbers(name: str, values: np.ndarray) -> bool:
-    """Spreadsheets' serial dates, and dates such as 20240131, that would pass for an id."""
+    """Spreadsheets' serial dates, and dates such as 20240131, by their name or their pace."""
     if ID_NAME.search(name) or _SERIAL_NAME.search(name) or values.min() < 25_000:
         return False
     years = 1970 + days_from_numbers(np.unique(values)[:_VALUES_TO_JUDGE]) / 365.25
     is_recent = ((years > 1980) & (years < datetime.date.today().year + 5)).all()
-    return bool(is_recent) and _is_serial("", values)
+    return bool(is_recent and (_TIME_NAME.search(name) or _is_serial("", values)))
 
 
 def _is_serial(name: str, values: np.ndarray) -> bool:
