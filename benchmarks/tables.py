@@ -12,11 +12,14 @@ from benchmarks.pages import machine, table
 from benchmarks.table_peers import PEERS
 from densefit import Model
 
+Figures = dict[str, float]
+
 _KINDS = {"classification": "Log loss", "regression": "RMSE"}
 _REFERENCE = "CatBoost"
+_MOST_ROWS = {"RealMLP": 2500}  # On larger tables it takes minutes each.
 
 
-def measure(peer: str, kind: str, name: str) -> dict[str, float]:
+def measure(peer: str, kind: str, name: str) -> Figures:
     train, test = suite.read(kind, name)
     is_number, start = kind == "regression", time.perf_counter()
     model = PEERS[peer](train.inputs, is_number).fit(*train)
@@ -33,7 +36,7 @@ def measure(peer: str, kind: str, name: str) -> dict[str, float]:
     return figures
 
 
-def _range_figures(model: Model, test: suite.Rows) -> dict[str, float]:
+def _range_figures(model: Model, test: suite.Rows) -> Figures:
     lower, upper = model.predict_interval(test.inputs).T
     coverage = float(test.labels.between(lower, upper).mean())
     one_width = 2 * np.quantile(np.abs(model.predict(test.inputs) - test.labels), coverage)
@@ -48,7 +51,12 @@ def run(peers: tuple[str, ...] = tuple(PEERS)) -> dict[str, Any]:
         for kind in _KINDS:
             results[kind] = {}
             for name in suite.names(kind):
-                results[kind][name] = {peer: measure(peer, kind, name) for peer in peers}
+                rows = len(suite.read(kind, name)[0].labels)
+                results[kind][name] = {
+                    peer: measure(peer, kind, name)
+                    for peer in peers
+                    if rows <= _MOST_ROWS.get(peer, rows)
+                }
                 print(name, results[kind][name], flush=True)
     return results
 
@@ -66,40 +74,35 @@ def render(results: dict[str, Any]) -> str:
     return "\n\n".join([*parts, table(header, ranges)])
 
 
-def _comparison(tables: dict[str, dict[str, dict[str, float]]], title: str) -> str:
-    peers = list(next(iter(tables.values())))
-
-    def figures(key: str) -> np.ndarray:
-        return np.array([[each[peer][key] for peer in peers] for each in tables.values()])
-
-    errors, times = (
-        figures(key) / figures(key)[:, [peers.index(_REFERENCE)]] for key in ("error", "seconds")
-    )
-    rows = [
-        [
-            name,
-            *(f"{_spell(each[peer]['error'])} ({each[peer]['seconds']:.1f} s)" for peer in peers),
-        ]
-        for name, each in tables.items()
-    ]
-    rows += [
-        [
-            f"**Error against {_REFERENCE}, geometric mean**",
-            *(f"**{x:.3f}**" for x in np.exp(np.log(errors).mean(axis=0))),
-        ],
-        ["Worst table", *(f"{x:.2f}" for x in errors.max(axis=0))],
-        [
-            "Wins",
-            *(
-                "–" if peer == _REFERENCE else f"{n} of {len(errors)}"
-                for peer, n in zip(peers, (errors < 1).sum(axis=0))
-            ),
-        ],
-        ["Time, median", *(f"{x:.2f}" for x in np.median(times, axis=0))],
-    ]
-    if "accuracy" in next(iter(tables.values()))[_REFERENCE]:
-        rows.append(["Mean accuracy", *(f"{x:.2%}" for x in figures("accuracy").mean(axis=0))])
+def _comparison(tables: dict[str, dict[str, Figures]], title: str) -> str:
+    peers = list(dict.fromkeys(peer for each in tables.values() for peer in each))
+    rows = [[name, *(_cell(each.get(peer)) for peer in peers)] for name, each in tables.items()]
+    summaries = [_summary(list(tables.values()), peer) for peer in peers]
+    rows += [[line, *(each[line] for each in summaries)] for line in summaries[0]]
     return table([title, *peers], rows)
+
+
+def _summary(tables: list[dict[str, Figures]], peer: str) -> dict[str, str]:
+    """Over the tables that the peer ran on."""
+    pairs = [(each[peer], each[_REFERENCE]) for each in tables if peer in each]
+    errors, times = (
+        np.array([own[key] / other[key] for own, other in pairs]) for key in ("error", "seconds")
+    )
+    mean = np.exp(np.log(errors).mean())
+    lines = {
+        f"**Error against {_REFERENCE}, geometric mean**": f"**{mean:.3f}**",
+        "Worst table": f"{errors.max():.2f}",
+        "Wins": "–" if peer == _REFERENCE else f"{(errors < 1).sum()} of {len(errors)}",
+        "Time, median": f"{np.median(times):.2f}",
+    }
+    if "accuracy" in pairs[0][0]:
+        accuracy = np.mean([own["accuracy"] for own, _ in pairs])
+        lines["Mean accuracy"] = f"{accuracy:.2%}" if len(pairs) == len(tables) else "–"
+    return lines
+
+
+def _cell(figures: Figures | None) -> str:
+    return f"{_spell(figures['error'])} ({figures['seconds']:.1f} s)" if figures else "–"
 
 
 def _spell(error: float) -> str:

@@ -16,6 +16,7 @@ from densefit.model.writers import Answered, choose_writer, holds_predictions
 from densefit.support.errors import DensefitError
 from densefit.support.files import refuse_inputs, refuse_others_file, replacing
 from densefit.support.notices import Notes
+from densefit.support.team import ahead
 from densefit.targets.target import Asked
 
 
@@ -39,7 +40,8 @@ def write_predictions(
     if out:
         refuse_inputs([out], [model_file(model_path), *sources])
         refuse_others_file(out, holds_predictions, overwrite)
-    write, answers = choose_writer(out, as_json_lines), predict_files(model, sources, request)
+    write = choose_writer(out, as_json_lines)
+    answers = ahead(predict_files(model, sources, request))
     if out is None:
         write(answers, sys.stdout)
         return
@@ -54,8 +56,8 @@ def predict_files(model: Model, sources: Sequence[str], request: Request) -> Ite
     if request.seen_folder and getattr(form, "shape", (0,))[-1] not in (1, 3):
         raise DensefitError("only a model of grey or colour images can save what it saw")
     for chunks in Streams(request.options, form.template, form.id_column, notes).open(sources):
-        reader = form.reader(form.take(chunk.inputs) for chunk in chunks())
-        for chunk in chunks():
+        reader = form.reader(form.take(chunk.inputs) for chunk in ahead(chunks()))
+        for chunk in ahead(chunks()):
             rows = reader.encode(form.take(chunk.inputs))
             # One image alone in an array file was cut into as many ids as it has rows.
             ids = chunk.ids[: rows.shape[0]]

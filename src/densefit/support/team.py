@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
+from itertools import islice
 from typing import Any, TypeVar
 
 import psutil
@@ -59,6 +60,15 @@ def assemble_team(threads: int | None = None) -> Iterator[Team]:
     size = threads or available_cores()
     with _SINGLE_THREADED_BLAS, ThreadPoolExecutor(max(size - 1, 1), "densefit") as pool:
         yield Team(size, pool)
+
+
+def ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """The same items, each made in another thread while the caller uses the one before."""
+    with ThreadPoolExecutor(1, "densefit") as pool:
+        coming = pool.submit(lambda: list(islice(items, 1)))
+        while made := coming.result():
+            coming = pool.submit(lambda: list(islice(items, 1)))
+            yield from made
 
 
 class _BlasLimit:
