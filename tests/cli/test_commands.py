@@ -179,6 +179,7 @@ def test_a_failed_prediction_keeps_the_earlier_file_and_inputs_are_safe():
 def test_prediction_s_memory_does_not_grow_with_the_rows(monkeypatch):
     monkeypatch.setattr("densefit.data.tables.text.BLOCK_SIZE", 10_000)
     monkeypatch.setattr("densefit.data.tables.text._SAMPLE_SIZE", 5000)
+    monkeypatch.setattr("densefit.data.tables.libsvm._SAMPLE_SIZE", 5000)
     quick(people()).save("model")
 
     def peak(rows):

@@ -148,13 +148,16 @@ def test_validation_is_by_blocks_of_time(folds, named):
     assert days[splits[0].validation.index].max() == days.max()
 
 
-def test_the_score_on_a_real_series_is_about_that_of_a_later_week():
+def test_blocks_of_time_foretell_a_later_week_better_than_random_folds():
     folder = real_data("suite/in-time")
     model, found = notices(
         densefit.train, folder / "occupancy-train.txt", test=folder / "occupancy-later.txt"
     )
     assert any("blocks of time" in notice for notice in found)
-    assert model.metrics["validation"]["accuracy"] < model.metrics["test"]["accuracy"] + 0.025
+    shuffled = pd.read_csv(folder / "occupancy-train.txt").sample(frac=1, random_state=0)
+    by_chance, _ = notices(densefit.train, shuffled, target="Occupancy")
+    later, by_time = (model.metrics[part]["loss"] for part in ("test", "validation"))
+    assert abs(by_time - later) < abs(by_chance.metrics["validation"]["loss"] - later)
 
 
 def reviews(rows=900, seed=0):

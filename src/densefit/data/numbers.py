@@ -77,8 +77,9 @@ class NumberFormat(msgspec.Struct, frozen=True):
             assert self.span
             values = msgspec.structs.replace(self, decimal=decimal).read(cells)
             is_far = self.span.is_far(values) | (values < self.span.low / 100) & (values > 0)
-            is_far |= self.is_whole & _are_fractions(values)
-            evidence.note(f"far by {decimal}", cells, is_far & (cells.numerals.marks > Mark.COMMA))
+            is_either = cells.numerals.marks > Mark.COMMA
+            evidence.note(f"far by {decimal}", cells, is_either & is_far)
+            evidence.note(f"fraction by {decimal}", cells, is_either & _are_fractions(values))
 
     def attuned(self, evidence: Tally, dialect: Dialect, name: str) -> Self:
         """The format for a whole new file. Only the column's own cells can change the mark."""
@@ -87,9 +88,14 @@ class NumberFormat(msgspec.Struct, frozen=True):
             return msgspec.structs.replace(self, decimal=dialect.decimal or own)
         is_shown = evidence[other] > _SLIPS * (evidence[own] + evidence[other])
         chosen = other if is_shown else own
-        misfits = evidence[f"far by {chosen}"] - evidence[f"far by {_OTHER[chosen]}"]
+        far, fractions = (
+            evidence[f"{trait} by {chosen}"] - evidence[f"{trait} by {_OTHER[chosen]}"]
+            for trait in ("far", "fraction")
+        )
         is_proven = evidence[own] and not is_shown
-        is_unfit = misfits > evidence["either"] / 2 and not is_proven
+        is_unfit = not is_proven and (
+            far > evidence["either"] / 2 or (self.is_whole and fractions > 0)
+        )
         if is_unfit and chosen == "point" and not is_shown and dialect.delimiter == ";":
             chosen = "comma"  # Semicolons are there for the sake of that mark.
         elif is_unfit or (is_shown and evidence[own]):

@@ -9,6 +9,7 @@ from densefit.data.tables.packing import Packed
 from densefit.support import limits
 from densefit.support.notices import Notes
 
+_SAMPLE_SIZE = 2**20
 _LINES = re.compile(
     rb"(?:#.*\n)*(?:[-+.\de]+(?: +qid:\d+)?(?:[ \t]+\d+:[-+.\deE]+)+[ \t]*(?:#.*)?\r?\n){2}"
 )
@@ -18,7 +19,7 @@ _TIMES = re.compile(rb"\S+\s+\d\d?:\d\d\s*\n")
 def is_libsvm(packed: Packed) -> bool:
     if packed.suffix in (".libsvm", ".svm", ".svmlight"):
         return True
-    start = next(packed.blocks(2**20), b"") if packed.path.is_file() else b""
+    start = next(packed.blocks(_SAMPLE_SIZE), b"") if packed.path.is_file() else b""
     return bool(_LINES.match(start + b"\n" + start)) and not _TIMES.match(start)
 
 
