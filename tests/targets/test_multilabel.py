@@ -21,6 +21,19 @@ def songs(rows=600, seed=0):
     return inputs, (inputs[:, :3] + 0.3 * random.normal(size=(rows, 3)) > 0.4).astype(int)
 
 
+def test_the_history_s_two_losses_are_on_one_scale():
+    checks = []
+    densefit.train(
+        *songs(),
+        recipe="plain",
+        validation=0.2,
+        epochs=1,
+        learning_rate=1e-9,
+        callbacks=[lambda check, _network: checks.append(check)],
+    )
+    assert checks[0].training_loss == pytest.approx(checks[0].validation_loss, rel=0.25)
+
+
 def test_a_matrix_of_labels_and_its_figures():
     model, (inputs, labels) = densefit.train(*songs()), songs(seed=1)
     probabilities, scores = model.predict_proba(inputs), model.evaluate(inputs, labels).summary()

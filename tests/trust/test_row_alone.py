@@ -132,6 +132,15 @@ def test_a_column_of_whole_numbers_has_no_fractions_to_guess_at():
         model.encode(write("new.tsv", "mass\tx", "1.234\ta"))
 
 
+def test_a_doubtful_cell_deep_in_a_file_is_read_by_all_of_its_column(monkeypatch):
+    model = parcels(0, 4000, "{:.1f}")
+    monkeypatch.setattr("densefit.data.tables.text.BLOCK_SIZE", 50)
+    path = write("new.tsv", "mass\tx", "0,5\ta", *["3\ta"] * 200, "3,000\ta", "3000\ta")
+    answers = predicted(model, path).iloc[:, -1].tolist()
+    assert answers[-2] == pytest.approx(answers[1], rel=1e-4)
+    assert answers[-1] != pytest.approx(answers[1], rel=1e-4)
+
+
 def test_the_order_of_day_and_month_is_decided_once_for_a_file(monkeypatch):
     days = pd.date_range("2023", periods=365)
     model = quick(

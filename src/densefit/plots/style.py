@@ -29,7 +29,8 @@ def axes_for(ax: Axes | None, x_label: str = "", y_label: str = "", framed: bool
 def literal(text: object, most: int = 24) -> str:
     """Shorten a user's text. Draw it with parse_math=False, or $x$ would become a formula."""
     text = printable(text)
-    return text if len(text) <= most else f"{text[: most - 1]}…"
+    end = most // 3  # Long names often differ only there.
+    return text if len(text) <= most else f"{text[: most - end - 1]}…{text[len(text) - end :]}"
 
 
 def equal_groups(

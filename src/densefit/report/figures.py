@@ -36,8 +36,8 @@ def training_figures(outcome: Outcome) -> list[Figure]:
     return [
         Figure(
             "Convergence",
-            "Training batches carry any augmentation, dropout and smoothing, which raise "
-            "their loss.",
+            "Training batches carry any augmentation, dropout, smoothing and cost of ranges, "
+            "which raise their loss.",
             partial(plots.convergence, history),
         ),
         Figure(

@@ -52,6 +52,10 @@ class LabelSets(Target, frozen=True, tag="label sets"):
         return target
 
     @property
+    def questions(self) -> int:
+        return len(self.names)
+
+    @property
     def width(self) -> int:
         return len(self.names)
 

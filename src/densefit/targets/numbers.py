@@ -88,6 +88,10 @@ class Numbers(Target, frozen=True, tag="numbers"):
         return cls(names, formats, labels.ndim == 1, loss, centres, scales, ends, 0 * centres)
 
     @property
+    def questions(self) -> int:
+        return len(self.names)
+
+    @property
     def width(self) -> int:
         return 3 * len(self.names)
 

@@ -44,6 +44,11 @@ class Target(msgspec.Struct, frozen=True):
     preferences: ClassVar[Mapping[str, float]] = {}
 
     @property
+    def questions(self) -> int:
+        """How many answers a row has. Training sums their losses, and figures give the mean."""
+        return 1
+
+    @property
     def width(self) -> int:
         """How many outputs the network needs."""
         raise NotImplementedError

@@ -62,6 +62,7 @@ class Monitor:
                 findings.best = weights if judging.keep_best else None
 
         training_loss, *squares = records.mean(axis=0, dtype=np.float64).tolist()
+        training_loss /= self.target.questions
         norms = sum(squares) ** 0.5, tuple(square**0.5 for square in squares)
         check = Check(step, epoch, seconds, rate, training_loss, loss, score, *norms, score_name)
         findings.history.append(check)

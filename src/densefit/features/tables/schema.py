@@ -10,7 +10,7 @@ import numpy as np
 from densefit.data.cells import Cells, Tally
 from densefit.data.dataset import Dataset
 from densefit.data.frames import is_frame
-from densefit.data.options import Dialect, Names, ReadOptions
+from densefit.data.options import Names, ReadOptions
 from densefit.data.sources import as_inputs
 from densefit.data.table import Table
 from densefit.features.form import Form
@@ -24,19 +24,23 @@ from densefit.support.notices import Notes
 # For each column that is not used, why.
 Reasons = dict[str, str]
 
+# Cells with only these traits read the same, whatever the rest of their file holds.
+_BEYOND_DOUBT = {"readable", "point", "comma"}
+
 
 class TableReader:
+    """Reads as training did, until a cell could mean two things. Then the whole file decides."""
+
     def __init__(self, columns: Sequence[AnyColumn], chunks: Iterable[Table]) -> None:
-        evidence, dialect = [Tally() for _ in columns], Dialect()
         self.columns = columns
-        for table in chunks:
-            dialect = table.dialect
-            for column, cells, tally in zip(columns, self._cells(table), evidence):
-                column.survey(cells, tally)
-        self.columns = [column.attuned(tally, dialect) for column, tally in zip(columns, evidence)]
         self.surprises = [Tally() for _ in columns]
+        self._unsurveyed: Iterable[Table] | None = chunks
 
     def encode(self, inputs: Table) -> Rows:
+        if self._unsurveyed is not None and self._is_doubtful(inputs):
+            evidence = self._survey(self._unsurveyed)
+            self.columns = [c.attuned(e, inputs.dialect) for c, e in zip(self.columns, evidence)]
+            self._unsurveyed = None
         rows = np.empty((len(self.columns), inputs.shape[0]))
         pairs = list(zip(self.columns, self._cells(inputs)))
         for row, (column, cells), tally in zip(rows, pairs, self.surprises):
@@ -52,6 +56,16 @@ class TableReader:
             for column, tally in zip(self.columns, self.surprises)
             if (found := column.findings(tally))
         ]
+
+    def _is_doubtful(self, table: Table) -> bool:
+        return any(set(evidence) - _BEYOND_DOUBT for evidence in self._survey([table]))
+
+    def _survey(self, chunks: Iterable[Table]) -> list[Tally]:
+        evidence = [Tally() for _ in self.columns]
+        for table in chunks:
+            for column, cells, tally in zip(self.columns, self._cells(table), evidence):
+                column.survey(cells, tally)
+        return evidence
 
     def _cells(self, table: Table) -> list[Cells]:
         names = [table.find(column.name) or "" for column in self.columns]
