@@ -10,7 +10,7 @@ from scipy import ndimage, sparse
 from densefit.backends.choice import engine_type
 from densefit.backends.engine import Batches, Engine, StepRule
 from densefit.features.augmentation import Augmentation
-from densefit.net import ACTIVATIONS, SGD, AdamW, Architecture, CrossEntropy, Network
+from densefit.net import ACTIVATIONS, SGD, AdamW, Architecture, CrossEntropy, Muon, Network
 from densefit.net.lookups import Mixed
 from densefit.net.losses import (
     AbsoluteError,
@@ -26,7 +26,7 @@ from densefit.support.arrays import to_numpy
 from densefit.support.team import assemble_team
 
 # A large epsilon keeps Adam from magnifying rounding errors in gradients near zero.
-OPTIMISERS = [SGD(), SGD(0.9, 0.1), AdamW(0.8, 0.9, 1e-3, 0.1)]
+OPTIMISERS = [SGD(), SGD(0.9, 0.1), AdamW(0.8, 0.9, 1e-3, 0.1), Muon(0.8, 0.9, 1e-3, 0.1)]
 
 
 @pytest.fixture
@@ -88,7 +88,7 @@ def test_steps_match_the_reference(make_engine, seed, case):
 
 
 @pytest.mark.parametrize("lookups", [0, 50])
-@pytest.mark.parametrize("optimiser", OPTIMISERS[1:])
+@pytest.mark.parametrize("optimiser", OPTIMISERS[1:3])
 @pytest.mark.parametrize(
     "loss", [SquaredError(), AbsoluteError(), Poisson(), BinaryCrossEntropy(0.1)]
 )

@@ -12,9 +12,10 @@ from densefit.features.augmentation import Moves, resample
 from densefit.features.base import Features
 from densefit.net.layers import Random
 from densefit.net.lookups import Mixed
-from densefit.net.losses import Loss
+from densefit.net.losses import CrossEntropy, Loss
 from densefit.net.network import Network, NetworkState
-from densefit.net.optimisers import Optimiser
+from densefit.net.optimisers import AdamW, Optimiser
+from densefit.net.tiles import grid_positions, wire_tiles
 from densefit.support.arrays import Array, map_values, namespace, slices, take_rows
 from densefit.support.team import Team
 
@@ -38,6 +39,11 @@ class Batches(NamedTuple):
     weights: Array
 
 
+def step_work(weights: int, units: int) -> float:
+    """For one example. Memory traffic counts as the arithmetic that would take as long."""
+    return 10 * weights + 300 * units
+
+
 class Engine:
     # Rows are prepared in pieces of about this many numbers, which fit a core's cache.
     piece_size = 400_000
@@ -54,18 +60,22 @@ class Engine:
 
     @classmethod
     def work_rate(cls, team: Team, device: str) -> float:
-        """Measure the machine, in floating-point operations a second."""
-        matrix = np.ones((384, 384), np.float32)
+        """Measure the machine in operations a second, as `step_work` counts them.
 
-        def best_rate(_member: int) -> float:
-            times = []
-            for _ in range(8):
-                start = time.perf_counter()
-                matrix @ matrix
-                times.append(time.perf_counter() - start)
-            return 2 * len(matrix) ** 3 / min(times)
-
-        return sum(team.together(best_rate, team.size))
+        It times real steps. Bare products would overrate wide vectors, which memory cannot feed.
+        """
+        sizes, rows = (576, 1152, 576, 10), 96
+        sources = wire_tiles(grid_positions(24, 24), sizes[1:3], (6, 3), (48, 288))
+        network = Network.create(sizes, dtype=np.float32, batch_norm=True, sources=sources)
+        engine = cls(network.state, StepRule(CrossEntropy(), AdamW(), 0, rows), team)
+        inputs = np.random.default_rng(0).random((sizes[0], 4 * rows), np.float32).T
+        batches, times = Batches(inputs, np.arange(4 * rows) % 10, np.ones(4 * rows)), []
+        for _ in range(3):
+            start = time.perf_counter()
+            engine.train(batches, np.zeros(4), 0, 0)
+            times.append(time.perf_counter() - start)
+        work = step_work(network.architecture.weights_per_row, sum(sizes[1:]))
+        return 4 * rows * work / min(times)
 
     def _adopt(self, state: NetworkState) -> Network:
         return Network(map_values(self.put, state))

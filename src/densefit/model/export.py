@@ -25,6 +25,7 @@ def _gelu(x: Value) -> Value:
 
 _ACTIVATIONS: dict[type, Callable[[Value], Value]] = {
     activations.Relu: lambda x: x.op("Relu"),
+    activations.Abs: lambda x: x.op("Abs"),
     activations.Sigmoid: lambda x: x.op("Sigmoid"),
     activations.Tanh: lambda x: x.op("Tanh"),
     activations.Gelu: _gelu,

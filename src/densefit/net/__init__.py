@@ -16,7 +16,7 @@ from densefit.net.losses import (
     SquaredError,
 )
 from densefit.net.network import Network
-from densefit.net.optimisers import SGD, AdamW
+from densefit.net.optimisers import SGD, AdamW, Muon
 
 __all__ = [
     "ACTIVATIONS",
@@ -33,6 +33,7 @@ __all__ = [
     "LayerShape",
     "Loss",
     "Mode",
+    "Muon",
     "Network",
     "Owned",
     "Poisson",

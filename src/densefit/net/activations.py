@@ -33,6 +33,16 @@ class Relu(Curve):
         return namespace(x).astype(x > 0, x.dtype)
 
 
+class Abs(Curve):
+    """An edge then counts whichever of its sides is brighter."""
+
+    def value(self, x: Array) -> Array:
+        return abs(x)
+
+    def slope(self, x: Array) -> Array:
+        return namespace(x).sign(x)
+
+
 class Sigmoid(Curve):
     def value(self, x: Array) -> Array:
         return sigmoid(x)
@@ -78,7 +88,7 @@ def sigmoid(x: Array) -> Array:
     return 0.5 + 0.5 * namespace(x).tanh(x / 2)
 
 
-ACTIVATIONS = {curve.name: curve for curve in (Relu(), Sigmoid(), Tanh(), Gelu(), Silu())}
+ACTIVATIONS = {curve.name: curve for curve in (Relu(), Sigmoid(), Tanh(), Gelu(), Silu(), Abs())}
 
 if TYPE_CHECKING:
     ActivationName = str

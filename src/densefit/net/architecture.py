@@ -42,19 +42,21 @@ class Architecture:
     def dense(
         cls,
         sizes: Sequence[int],
-        activation: str | Curve = "relu",
+        activation: str | Curve | Sequence[str | Curve] = "relu",
         batch_norm: bool = False,
         dropout: Sequence[float] = (),
         sources: Sequence[np.ndarray] = (),
         lookups: int = 0,
     ) -> Self:
-        """Hidden layers that are all alike, of which the first few may be tiled."""
+        """`activation` is for all hidden layers, or one for each. The first few may be tiled."""
         if dropout and len(dropout) != len(sizes) - 2:
             raise DensefitError("dropout needs one rate for each hidden layer")
-        curve = ACTIVATIONS[activation] if isinstance(activation, str) else activation
+        given = [activation] * len(sizes[2:]) if isinstance(activation, str | Curve) else activation
+        curves = [ACTIVATIONS[each] if isinstance(each, str) else each for each in given]
+        layers = zip_longest(sizes[1:-1], curves, dropout, sources)
         blocks = [
             Dense(units, curve, batch_norm, rate or 0.0, tiles, lookups * (place == 0))
-            for place, (units, rate, tiles) in enumerate(zip_longest(sizes[1:-1], dropout, sources))
+            for place, (units, curve, rate, tiles) in enumerate(layers)
         ]
         outputs = [Dense(units, lookups=lookups * (not blocks)) for units in sizes[1:][-1:]]
         return cls(sizes[0], blocks + outputs)

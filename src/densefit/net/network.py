@@ -23,7 +23,7 @@ _LOOKUP_SPREAD = 0.02  # Enough to tell units apart. A rare input keeps most of 
 
 
 class DenseOptions(TypedDict, total=False):
-    activation: str | Curve
+    activation: str | Curve | Sequence[str | Curve]
     batch_norm: bool
     dropout: Sequence[float]
     sources: Sequence[np.ndarray]

@@ -2,8 +2,13 @@
 
 from dataclasses import dataclass
 
+from densefit.net.blocks import Block, Dense
 from densefit.net.network import Network
 from densefit.support.arrays import Array, namespace
+
+TURNS, TURN_POLYNOMIAL = 3, (3.4445, -4.7750, 2.0315)  # Jordan et al.'s coefficients.
+TURN_SIZE = 0.3  # About the root mean square of a step of AdamW at a rate of 1.
+TINY_SQUARE = 1e-24
 
 
 @dataclass(frozen=True)
@@ -55,7 +60,49 @@ class AdamW:
     def coefficients(self, rates: Array, steps: Array) -> tuple[Array, ...]:
         corrected = rates / (1 - self.momentum**steps)
         square_correction = 1 / (1 - self.square_momentum**steps)
-        return corrected, self.momentum, self.square_momentum, square_correction, self.epsilon
+        momenta = self.momentum, self.square_momentum
+        return corrected, *momenta, square_correction, self.epsilon, rates
+
+
+@dataclass(frozen=True)
+class Muon(AdamW):
+    """AdamW, except that a small tile moves along its momentum with the rows made orthogonal.
+
+    All of a tile's directions then learn at one pace (Jordan et al. 2024). The cost of that grows
+    with the tile's units, so larger tiles and whole layers do without.
+    """
+
+    most_units: int = 64
+
+    def turns(self, block: Block) -> bool:
+        if not isinstance(block, Dense) or block.sources is None:
+            return False
+        return block.units <= self.most_units * len(block.sources)
+
+    def update(self, network: Network, state: Array, rate: float, step: int) -> None:
+        xp, shape = namespace(state), network.architecture
+        turned = [
+            (run.weights, (len(block.sources), -1, block.sources.shape[1]))  # type: ignore[attr-defined]
+            for block, run in zip(shape.blocks, shape.placements)
+            if self.turns(block)
+        ]
+        decayed = [network.parameters[run] * (1 - rate * self.weight_decay) for run, _ in turned]
+        super().update(network, state, rate, step)
+        for (run, sides), weights in zip(turned, decayed):
+            ahead = self.momentum * state[0][run] + (1 - self.momentum) * network.gradient[run]
+            tiles = orthogonalised(xp.reshape(ahead, sides))
+            size = TURN_SIZE * max(tiles.shape[1:]) ** 0.5
+            network.parameters[run] = weights - rate * size * xp.reshape(tiles, (-1,))
+
+
+def orthogonalised(tiles: Array) -> Array:
+    """Bring each matrix's singular values near 1, by Newton-Schulz iterations."""
+    squares = namespace(tiles).sum(tiles**2, axis=(1, 2), keepdims=True)
+    tiles, (a, b, c) = tiles / (squares + TINY_SQUARE) ** 0.5, TURN_POLYNOMIAL
+    for _ in range(TURNS):
+        gram = tiles @ tiles.mT
+        tiles = a * tiles + (b * gram + c * gram @ gram) @ tiles
+    return tiles
 
 
 Optimiser = SGD | AdamW

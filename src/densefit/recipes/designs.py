@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from densefit.backends.engine import step_work
 from densefit.features.images.compact import plane_shapes
 from densefit.settings.config import Config, fill
 
@@ -72,7 +73,7 @@ def network_work(config: Config, shape: Shape) -> float:
     fan_in, hidden = config.fan_in or (), config.hidden or ()
     fan_in += (_pixels(_planes(config, shape)), *hidden)[len(fan_in) :]
     weights = sum(units * inputs for units, inputs in zip(hidden, fan_in))
-    return 10 * weights + 300 * sum(hidden)
+    return step_work(weights, sum(hidden))
 
 
 def _fitted(design: Design, config: Config, shape: Shape, classes: int) -> Config:

@@ -35,6 +35,7 @@ _REOPENS = dict.fromkeys(LENGTHS, LENGTHS) | {
     "time": (*LENGTHS, "refit"),
     "hidden": ("tiles", "fan_in"),
     "device": ("backend",),
+    "activation": ("first_activation",),
     "folds": ("validation", "refit", "stages", "companion"),
     "validation": ("folds", "companion"),
     "target": ("task", "loss"),
@@ -87,6 +88,8 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     hidden: A[Counts, about(
         "Units in each hidden layer; none is softmax regression.", NET)] | None = None
     activation: A[ActivationName, about("The hidden units' function.", NET)] | None = None
+    first_activation: A[ActivationName, about(
+        "Another function for the first hidden layer.", NET)] | None = None
     batch_norm: A[bool, about("Normalise hidden units over the batch.", NET)] | None = None
     dropout: A[Share | tuple[Share, ...], about(
         "The share of units dropped: one rate, or one for each hidden layer.", NET)] | None = None
@@ -115,7 +118,8 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     views: A[int, about(
         "Shifted and mirrored copies to average at prediction.", MOVES, ge=1, le=10)] | None = None
 
-    optimiser: A[Literal["adamw", "sgd", "lbfgs"], about("The optimiser.", STEP)] | None = None
+    optimiser: A[Literal["adamw", "muon", "sgd", "lbfgs"], about(
+        "The optimiser. muon differs from adamw only on small tiles.", STEP)] | None = None
     loss: A[Literal["cross_entropy", "squared", "absolute", "poisson", "custom"], about(
         "What to minimise. All but the first predict a number.", STEP)] | None = None
     learning_rate: A[Positive, about("The rate, at its peak.", STEP)] | None = None

@@ -6,7 +6,7 @@ from typing import ClassVar, Literal, Self, TypeVar
 import msgspec
 
 from densefit.features.augmentation import Augmentation
-from densefit.net.optimisers import SGD, AdamW, Optimiser
+from densefit.net.optimisers import SGD, AdamW, Muon, Optimiser
 from densefit.settings.config import Config, as_dict
 from densefit.targets.target import ClassWeight
 
@@ -37,6 +37,12 @@ class NetworkPlan(msgspec.Struct, frozen=True):
     spatial_prior: bool
     tiles: tuple[int, ...] = ()
     fan_in: tuple[int, ...] = ()
+    first_activation: str | None = None
+
+    @property
+    def activations(self) -> tuple[str, ...]:
+        first = self.first_activation or self.activation
+        return (first, *[self.activation] * len(self.hidden))[: len(self.hidden)]
 
     @property
     def dropouts(self) -> tuple[float, ...]:
@@ -56,7 +62,7 @@ class Descent(msgspec.Struct, frozen=True):
 
     # The parameters, their gradient, the optimiser's state, and copies for checks and files.
     copies_of_weights: ClassVar[int] = 12
-    optimiser: Literal["adamw", "sgd"]
+    optimiser: Literal["adamw", "muon", "sgd"]
     learning_rate: float
     batch_size: int
     momentum: float
@@ -76,7 +82,8 @@ class Descent(msgspec.Struct, frozen=True):
     def build_optimiser(self) -> Optimiser:
         if self.optimiser == "sgd":
             return SGD(self.momentum, self.weight_decay)
-        return AdamW(self.momentum, self.square_momentum, weight_decay=self.weight_decay)
+        kind = Muon if self.optimiser == "muon" else AdamW
+        return kind(self.momentum, self.square_momentum, weight_decay=self.weight_decay)
 
     def describe(self) -> str:
         lengths = (

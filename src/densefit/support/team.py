@@ -3,11 +3,11 @@
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from itertools import islice
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import psutil
 from threadpoolctl import ThreadpoolController
@@ -17,48 +17,64 @@ Result = TypeVar("Result")
 
 
 def available_cores() -> int:
-    """Physical cores, or fewer if the process is pinned or OMP_NUM_THREADS says so.
+    """The usable cores, or fewer if OMP_NUM_THREADS says so.
 
     joblib and Dask set that variable in their workers to share a machine out.
     """
-    cores = psutil.cpu_count(logical=False) or os.cpu_count() or 1
-    if hasattr(os, "sched_getaffinity"):
-        cores = min(cores, len(os.sched_getaffinity(0)))
-    asked = os.environ.get("OMP_NUM_THREADS", "")
+    cores, asked = usable_cores(), os.environ.get("OMP_NUM_THREADS", "")
     return min(cores, int(asked)) if asked.isdigit() and int(asked) else cores
+
+
+@cache
+def usable_cores() -> int:
+    """Physical cores, or fewer if the process is pinned or its container has a quota."""
+    from joblib import cpu_count
+
+    return min(cpu_count(), psutil.cpu_count(logical=False) or cpu_count())
 
 
 class Team:
     """Threads that work on one job together. The caller's thread is the first of them."""
 
     def __init__(self, size: int, pool: ThreadPoolExecutor) -> None:
-        self.size = size
+        self.size = size  # Work is cut up by this, so that results do not depend on the machine.
+        self.running = min(size, usable_cores())
         self._pool = pool
 
     def alone(self) -> "Team":
         return Team(1, self._pool)
 
-    def together(self, work: Callable[[int], Result], members: int) -> list[Result]:
-        """Call `work(member)` on that many threads at once."""
-        others = [self._pool.submit(work, member) for member in range(1, members)]
-        return [work(0), *(other.result() for other in others)]
+    def together(self, work: Callable[[int], object], most: int) -> None:
+        """Call `work(0)` here, and `work(1)` and so on in whichever threads are free to help.
+
+        Each call must go on until all of the job is taken.
+        """
+        helpers = [self._pool.submit(work, n) for n in range(1, min(most, self.running))]
+        try:
+            work(0)
+        finally:
+            begun = [helper for helper in helpers if not helper.cancel()]
+            wait(begun)
+        for helper in begun:
+            helper.result()
 
     def map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        results: list[Any] = [None] * len(items)
+        results: dict[int, Result] = {}
         waiting = enumerate(items)
 
-        def take_items(_member: int) -> None:
+        def take_items(_thread: int) -> None:
             for position, item in waiting:
                 results[position] = work(item)
 
-        self.together(take_items, min(self.size, len(items)))
-        return results
+        self.together(take_items, len(items))
+        return [results[position] for position in range(len(items))]
 
 
 @contextmanager
 def assemble_team(threads: int | None = None) -> Iterator[Team]:
     size = threads or available_cores()
-    with _SINGLE_THREADED_BLAS, ThreadPoolExecutor(max(size - 1, 1), "densefit") as pool:
+    pool = ThreadPoolExecutor(max(size - 1, 1), "densefit", _hold_blas)
+    with _SINGLE_THREADED_BLAS, pool:
         yield Team(size, pool)
 
 
@@ -90,6 +106,11 @@ class _BlasLimit:
             self._teams -= 1
             if not self._teams:
                 self._limit.close()
+
+
+def _hold_blas() -> None:
+    """MKL and OpenMP keep a count for each thread. The team's own limit restores any other."""
+    _blas_libraries().limit(limits=1, user_api="blas")
 
 
 @cache

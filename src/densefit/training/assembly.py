@@ -83,7 +83,7 @@ def build_network(plan: Plan, problem: Problem, features: AnyFeatures, own: Own)
             sources = wire_tiles(
                 _positions(features, problem), shape.hidden, shape.tiles, shape.fan_in
             )
-        activation = own.activation or shape.activation
+        activation = own.activations(shape.activations)
         architecture = Architecture.dense(
             sizes, activation, shape.batch_norm, shape.dropouts, sources, features.lookups
         )

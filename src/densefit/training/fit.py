@@ -95,9 +95,9 @@ def fit(
     with clock.paused():
         engine = engine_type(machine.backend, machine.device)
     with assemble_team(machine.threads) as team:
-        work = config.time and engine.work_rate(team, machine.device) * max(
-            config.time - clock.seconds, 0.01
-        )
+        with clock.paused():  # Its first steps may compile.
+            rate = engine.work_rate(team, machine.device) if config.time else 0.0
+        work = config.time and rate * max(config.time - clock.seconds, 0.01)
         plan = Plan.of(resolve(config, problem, work))
         with clock.paused():
             warm_up(engine, plan, problem, own, team)

@@ -69,12 +69,17 @@ class Own:
         names = ("augment", "blocks", "activation", "loss")
         return tuple(name for name in names if getattr(self, name) is not None)
 
+    def activations(self, names: Sequence[str]) -> list[str | Curve]:
+        return [self.activation if self.activation and n == "custom" else n for n in names]
+
     def settled(self, config: Config) -> Config:
         for name in ("initialiser", "activation", "loss"):
             if getattr(config, name) == "custom" and name not in self.settings:
                 raise DensefitError(
                     f"these settings come from a run with its own {name}; pass it again"
                 )
+        if config.first_activation == "custom":
+            raise DensefitError("your own activation for one layer alone needs blocks=")
         if (self.blocks is not None or self.activation or self.loss) and config.device in (
             None,
             "cpu",

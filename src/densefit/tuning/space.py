@@ -94,7 +94,8 @@ def default_space(given: Config, recipe: Config, problem: Problem) -> CheckedSpa
     if "label_smoothing" not in problem.target.preferences:
         space["label_smoothing"] = Range(0.0, 0.2)
     if recipe.hidden:
-        space["activation"] = list(dict.fromkeys(["relu", "gelu", recipe.activation]))
+        if not recipe.first_activation:  # One function for all layers would replace that.
+            space["activation"] = list(dict.fromkeys(["relu", "gelu", recipe.activation]))
         if recipe.optimiser != "lbfgs":
             space["dropout"] = Range(0.0, 0.2 if recipe.spatial_prior else 0.5)
         if problem.form.column_names and not isinstance(given.dropout, tuple):

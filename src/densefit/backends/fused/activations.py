@@ -11,7 +11,7 @@ from densefit.backends.fused.compiler import kernel
 from densefit.backends.fused.parts import ROW, Family
 from densefit.backends.fused.units import HALF, ONE, ZERO, f32
 from densefit.net import activations
-from densefit.net.activations import Gelu, Relu, Sigmoid, Silu, Tanh
+from densefit.net.activations import Abs, Gelu, Relu, Sigmoid, Silu, Tanh
 
 ACTIVATIONS = Family(
     "activation", types.void(ROW, types.float32, types.float32, ROW, types.boolean)
@@ -41,6 +41,13 @@ def relu(sums: np.ndarray, gain: f32, bias: f32, row: np.ndarray, backwards: boo
         x = gain * sums[i] + bias
         # max() would swallow NaN.
         row[i] = row[i] * (ONE if x > ZERO else ZERO) if backwards else ZERO if x < ZERO else x
+
+
+@ACTIVATIONS.add(Abs)
+def absolute(sums: np.ndarray, gain: f32, bias: f32, row: np.ndarray, backwards: bool) -> None:
+    for i in range(len(sums)):
+        x = gain * sums[i] + bias
+        row[i] = row[i] * (ONE if x > ZERO else -ONE if x < ZERO else ZERO) if backwards else abs(x)
 
 
 @ACTIVATIONS.add(Sigmoid)

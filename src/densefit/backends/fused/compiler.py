@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import TypeVar
 
 import numba
+from numba.core.caching import FunctionCache, NullCache
 from numba.core.ccallback import CFunc
 from numba.core.typing import Signature
 
 from densefit.backends.fused.vectors import LANES
+from densefit.support.notices import log
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
@@ -42,10 +44,9 @@ def view(function: Function) -> Function:
 
 
 def entry_point(function: Function) -> Function:
-    """A kernel that Python calls. It compiles on first use, and is cached where it can be."""
+    """A kernel that Python calls. It compiles on first use."""
     compiled = numba.njit(**_OPTIONS)(_versioned(function))
-    with suppress(RuntimeError):  # No folder is writable.
-        compiled.enable_caching()
+    compiled._cache = _ForgivingCache(function)
     return compiled
 
 
@@ -53,10 +54,40 @@ def entry_point(function: Function) -> Function:
 def compiled_apart(function: Callable[..., object], signature: Signature) -> CFunc:
     """A kernel that others call by its address, so that it adds nothing to their compiling."""
     options = {name: value for name, value in _OPTIONS.items() if name != "nogil"}
-    try:
-        return numba.cfunc(signature, cache=True, **options)(_versioned(function))
-    except RuntimeError:  # No folder is writable.
-        return numba.cfunc(signature, **options)(function)
+    types = signature.args, signature.return_type
+    compiled = CFunc(_versioned(function), types, locals={}, options=options)
+    compiled._cache = _ForgivingCache(function)
+    compiled.compile()
+    return compiled
+
+
+class _ForgivingCache(NullCache):
+    """Numba's cache, where it works. A full disk or a damaged file only costs a compile."""
+
+    def __init__(self, function: Callable[..., object]) -> None:
+        self._stored = NullCache()
+        with suppress(RuntimeError):  # No folder is writable.
+            self._stored = FunctionCache(function)
+
+    def load_overload(self, *key: object) -> object:
+        found = None
+        try:
+            found = self._stored.load_overload(*key)
+        except Exception:  # Unpickling answers damage with all sorts of exceptions.
+            with suppress(OSError):
+                self._stored.flush()
+        if found is None:
+            _announce_compiling()
+        return found
+
+    def save_overload(self, *entry: object) -> None:
+        with suppress(Exception):
+            self._stored.save_overload(*entry)
+
+
+@cache
+def _announce_compiling() -> None:
+    log.info("Compiling kernels for this machine. They are kept for later runs")
 
 
 def _versioned(function: Function) -> Function:

@@ -6,6 +6,7 @@ from densefit.backends.engine import Batches, Engine, StepRule
 from densefit.backends.fused import lookups
 from densefit.backends.fused.gathering import gather_standardised
 from densefit.backends.fused.resampling import resample_images
+from densefit.backends.fused.sharing import new_ledger
 from densefit.backends.fused.step import run_steps
 from densefit.backends.fused.updates import coefficient_table
 from densefit.backends.fused.workspace import Run, aligned_zeros, allocate
@@ -26,8 +27,8 @@ class FusedEngine(Engine):
     def __init__(self, state: NetworkState, rule: StepRule, team: Team) -> None:
         super().__init__(state, rule, team)
         work = state.architecture.weights_per_row * rule.batch_size
-        members = int(np.clip(work // _WORK_PER_THREAD, 1, min(team.size, rule.batch_size)))
-        self.space = allocate(self.network, self.optimiser_state, rule, members)
+        self.threads = int(np.clip(work // _WORK_PER_THREAD, 1, min(team.size, rule.batch_size)))
+        self.space = allocate(self.network, self.optimiser_state, rule, self.threads)
         if state.architecture.shapes[0].lookups:
             self.space = self.space._replace(lookups=lookups.address(self.space, self._empty_run()))
 
@@ -56,7 +57,7 @@ class FusedEngine(Engine):
             super().fill_features(out, features, rows, chosen)
 
     def warm_up(self, features: Features, rows: Array, moves_images: bool) -> None:
-        run_steps(self.space, 0, self._empty_run(), np.zeros((0, 0), np.float32))
+        run_steps(self.space, self._empty_run(), 0)
         if moves_images:
             augmentation, random = Augmentation(shift=1), np.random.default_rng(0)
             fields = augmentation.field_bank(rows.shape[1], rows.shape[2], random)
@@ -66,11 +67,9 @@ class FusedEngine(Engine):
 
     def train(self, batches: Batches, rates: np.ndarray, steps_done: int, seed: int) -> np.ndarray:
         space, run = self.space, self._run(batches, rates, steps_done, seed)
-        records = np.zeros((space.members, len(rates), 1 + len(space.layers)), np.float32)
-        self.team.together(
-            lambda member: run_steps(space, member, run, records[member]), space.members
-        )
-        return records.sum(axis=0)
+        threads = min(self.threads, self.team.running)
+        self.team.together(lambda n: run_steps(space, run, n * space.shares // threads), threads)
+        return run.records.sum(axis=0)
 
     def _empty_run(self) -> Run:
         return self._run(Batches(np.zeros((1, 1)), np.zeros(1), np.zeros(1)), np.zeros(0), 0, 0)
@@ -92,6 +91,8 @@ class FusedEngine(Engine):
             _exactly(batches.weights, np.float32),
             coefficient_table(self.rule.optimiser, self.rule.l2, rates, steps_done),
             seed,
+            new_ledger(self.space.shares),
+            np.zeros((self.space.shares, len(rates), 1 + len(self.space.layers)), np.float32),
         )
 
 

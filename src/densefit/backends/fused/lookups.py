@@ -18,15 +18,15 @@ def address(space: Workspace, run: Run) -> int:
 
 
 @kernel
-def call(space: Workspace, member: int, run: Run, step: int, backwards: bool) -> None:
-    _call(space.lookups, (space, member, run, step, backwards))
+def call(space: Workspace, share: int, run: Run, step: int, backwards: bool) -> None:
+    _call(space.lookups, (space, share, run, step, backwards))
 
 
-def _look_up(space: Workspace, member: int, run: Run, step: int, backwards: bool) -> None:
+def _look_up(space: Workspace, share: int, run: Run, step: int, backwards: bool) -> None:
     layer = space.layers[0]
-    start, stop = share_of(layer.units, member, space.members)
-    values, first = space.unit_values[member][: stop - start], layer.table + start
-    active, is_active = space.active[member], space.is_active[member]
+    start, stop = share_of(layer.units, share, space.shares)
+    values, first = space.scratch[share][: stop - start], layer.table + start
+    active, is_active = space.active[share], space.is_active[share]
     if backwards:
         for pick in active[1 : 1 + active[0]]:
             _clear(space.gradient[first + pick * layer.units :][: len(values)])

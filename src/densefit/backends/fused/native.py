@@ -1,38 +1,28 @@
-"""What Numba lacks: strided BLAS products into given memory, and a barrier for threads."""
-
-import ctypes
-import sys
-from typing import Any
+"""What Numba lacks: strided BLAS products into given memory."""
 
 import numpy as np
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
 from numba.extending import get_cython_function_address, intrinsic
 
 from densefit.backends.fused.compiler import kernel
+from densefit.backends.fused.vectors import Typed
 
-if sys.platform == "win32":
-    _system_sleep = ctypes.windll.kernel32.Sleep
-else:
-    _system_sleep = ctypes.CDLL(None).usleep
-
-# Kernels call these by name, so that cached code holds no address.
-binding.add_symbol("densefit_sleep", ctypes.cast(_system_sleep, ctypes.c_void_p).value)
+# Kernels call it by name, so that cached code holds no address.
 binding.add_symbol(
     "densefit_sgemm", get_cython_function_address("scipy.linalg.cython_blas", "sgemm")
 )
-_sleep = types.ExternalFunction("densefit_sleep", types.void(types.uint32))
 
 _PLAIN, _TRANSPOSED = ord("N"), ord("T")
-_SPINS_BEFORE_SLEEPING = 200_000  # About a tenth of a millisecond.
 
 
 @intrinsic
-def _sgemm(_typing: Any, arguments: Any) -> Any:
+def _sgemm(_typing: object, arguments: types.Type) -> Typed:
     """Call BLAS, which takes arrays and numbers alike by address."""
 
-    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> None:
+    def generate(context: BaseContext, builder: ir.IRBuilder, _types: object, values: list) -> None:
         addresses = [
             context.make_array(kind)(context, builder, value).data
             if isinstance(kind, types.Array)
@@ -47,11 +37,13 @@ def _sgemm(_typing: Any, arguments: Any) -> Any:
 
 
 @intrinsic
-def contiguous(_typing: Any, array: Any, shape: Any) -> Any:
+def contiguous(_typing: object, array: types.Type, shape: types.Type) -> Typed:
     """View the memory from an array's start as a matrix, whose rows loops can vectorise over."""
     matrix = types.Array(array.dtype, 2, "C")
 
-    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, _types: object, values: list
+    ) -> ir.Value:
         source = context.make_array(array)(context, builder, values[0])
         sizes = cgutils.unpack_tuple(builder, values[1])
         strides = [builder.mul(sizes[1], source.itemsize), source.itemsize]
@@ -61,24 +53,6 @@ def contiguous(_typing: Any, array: Any, shape: Any) -> Any:
         return result._getvalue()
 
     return matrix(array, types.UniTuple(types.intp, 2)), generate
-
-
-@intrinsic
-def _fetch_and_add(_typing: Any, counter: Any, amount: Any) -> Any:
-    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
-        address = context.make_array(counter)(context, builder, values[0]).data
-        return builder.atomic_rmw("add", address, values[1], "acq_rel")
-
-    return types.int64(counter, types.int64), generate
-
-
-@intrinsic
-def _fetch(_typing: Any, counter: Any) -> Any:
-    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
-        address = context.make_array(counter)(context, builder, values[0]).data
-        return builder.load_atomic(address, "acquire", 8)
-
-    return types.int64(counter), generate
 
 
 @kernel
@@ -99,15 +73,3 @@ def multiply(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
     shape = (right_form, left_form, columns, rows, depth)
     factors = (np.float32(1), right, right_stride, left, left_stride)
     _sgemm(shape + factors + (np.float32(0), out, _blas_layout(out)[1]))
-
-
-@kernel
-def meet(arrivals: np.ndarray, members: int) -> None:
-    """Wait until all members have come here. Spinning answers far sooner than a lock."""
-    everyone = (_fetch_and_add(arrivals, 1) // members + 1) * members
-    spins = 0
-    while _fetch(arrivals) < everyone:
-        spins += 1
-        if spins > _SPINS_BEFORE_SLEEPING:
-            # Not a yield: on a busy machine, that gives away a whole time slice at every meeting.
-            _sleep(1)

@@ -5,7 +5,7 @@ arithmetic. These read the rows where they lie, and keep a block of sums in regi
 must be contiguous. Where less than a full block is left, some rows are simply worked out again.
 """
 
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
@@ -24,10 +24,11 @@ from densefit.backends.fused.vectors import (
 
 STRIP = 3 * LANES
 _MOST_DEPTH = 128  # So many strips of the inputs stay in the fastest cache.
-_CORRELATED_ROWS = 4 if LANES == 16 else 3  # Wider vectors come with twice the registers.
+_CORRELATED_ROWS = 3 if LANES == 8 else 4  # AVX2 has half the registers of AVX-512 and NEON.
 
-Three = tuple[Any, Any, Any]
-Four = tuple[Any, Any, Any, Any]
+Word = TypeVar("Word")  # An address or a vector.
+Three = tuple[Word, Word, Word]
+Four = tuple[Word, Word, Word, Word]
 
 
 @kernel
@@ -176,7 +177,7 @@ def _store_strip(address: int, strip: Three, vectors: int) -> None:
 
 
 @pasted
-def _add_products(totals: Three, three: Three, shared: Any) -> Three:
+def _add_products(totals: Three, three: Three, shared: Word) -> Three:
     return (
         add_product(totals[0], three[0], shared),
         add_product(totals[1], three[1], shared),

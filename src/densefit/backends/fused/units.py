@@ -66,5 +66,5 @@ def drop(row: np.ndarray, rate: np.float32, seed: int, unit: int) -> None:
 
 
 @kernel
-def share_of(count: int, member: int, members: int) -> tuple[int, int]:
-    return count * member // members, count * (member + 1) // members
+def share_of(count: int, share: int, shares: int) -> tuple[int, int]:
+    return count * share // shares, count * (share + 1) // shares

@@ -9,7 +9,7 @@ from numba import types
 from densefit.backends.fused.compiler import pasted
 from densefit.backends.fused.parts import ROW, Family
 from densefit.backends.fused.units import ONE, ZERO, f32
-from densefit.net.optimisers import SGD, AdamW, Optimiser
+from densefit.net.optimisers import SGD, AdamW, Muon, Optimiser
 
 UPDATES = Family("optimiser", types.float32(ROW, ROW, ROW, ROW, ROW, types.boolean))
 call_update = UPDATES.caller()
@@ -51,7 +51,7 @@ def sgd(
     return norm
 
 
-@UPDATES.add(AdamW)
+@UPDATES.add(AdamW, Muon)
 def adamw(
     coefficients: Row, values: Row, gradient: Row, means: Row, squares: Row, are_weights: bool
 ) -> f32:

@@ -1,13 +1,30 @@
 """A Numba type for one SIMD register of float32, which keeps a product's sums out of memory."""
 
-from typing import Any
+import os
+from collections.abc import Callable
 
 from llvmlite import binding, ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, config
+from numba.core.base import BaseContext
+from numba.core.datamodel import DataModelManager
+from numba.core.typing import Signature
 from numba.extending import intrinsic, models, register_model
 
-LANES = 16 if binding.get_host_cpu_features().get("avx512f") else 8
+# What an intrinsic returns: its signature, and the function that writes its code.
+Typed = tuple[Signature, Callable[..., object]]
+
+
+def _lanes() -> int:
+    """Of the processor that Numba compiles for. LLVM can run any width on any, as tests do."""
+    features = config.CPU_FEATURES
+    features = binding.get_host_cpu_features().flatten() if features is None else features
+    named = features.split(",")
+    usual = 16 if "+avx512f" in named else 8 if "+avx" in named else 4  # NEON and SSE have 4.
+    return int(os.environ.get("DENSEFIT_TEST_LANES", usual))
+
+
+LANES = _lanes()
 VECTOR_BYTES = 4 * LANES
 
 _REGISTER = ir.VectorType(ir.FloatType(), LANES)
@@ -20,7 +37,7 @@ class VectorType(types.Type):
 
 @register_model(VectorType)
 class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, numba_type: Any) -> None:
+    def __init__(self, manager: DataModelManager, numba_type: types.Type) -> None:
         super().__init__(manager, numba_type, _REGISTER)
 
 
@@ -28,15 +45,17 @@ vector = VectorType()
 
 
 @intrinsic
-def zeros(_typing: Any) -> Any:
+def zeros(_typing: object) -> Typed:
     return vector(), lambda *_: ir.Constant(_REGISTER, None)
 
 
 @intrinsic
-def address_of(_typing: Any, matrix: Any, row: Any) -> Any:
+def address_of(_typing: object, matrix: types.Type, row: types.Type) -> Typed:
     """Where a row starts, in bytes. The functions below take such addresses, unchecked."""
 
-    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, _types: object, values: list
+    ) -> ir.Value:
         array = context.make_array(matrix)(context, builder, values[0])
         offset = builder.mul(values[1], builder.extract_value(array.strides, 0))
         return builder.add(builder.ptrtoint(array.data, offset.type), offset)
@@ -45,18 +64,22 @@ def address_of(_typing: Any, matrix: Any, row: Any) -> Any:
 
 
 @intrinsic
-def load(_typing: Any, address: Any) -> Any:
-    def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+def load(_typing: object, address: types.Type) -> Typed:
+    def generate(
+        _context: BaseContext, builder: ir.IRBuilder, _types: object, values: list
+    ) -> ir.Value:
         return builder.load(builder.inttoptr(values[0], _REGISTER.as_pointer()), align=4)
 
     return vector(types.intp), generate
 
 
 @intrinsic
-def prefetch(_typing: Any, address: Any) -> Any:
+def prefetch(_typing: object, address: types.Type) -> Typed:
     """Start to bring this address into the cache, and do not wait for it."""
 
-    def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> None:
+    def generate(
+        _context: BaseContext, builder: ir.IRBuilder, _types: object, values: list
+    ) -> None:
         flags = [ir.IntType(32)(flag) for flag in (0, 3, 1)]  # To read, to keep, and data.
         shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *(f.type for f in flags)])
         function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
@@ -66,18 +89,22 @@ def prefetch(_typing: Any, address: Any) -> Any:
 
 
 @intrinsic
-def store(_typing: Any, address: Any, lanes: Any) -> Any:
-    def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> None:
+def store(_typing: object, address: types.Type, lanes: types.Type) -> Typed:
+    def generate(
+        _context: BaseContext, builder: ir.IRBuilder, _types: object, values: list
+    ) -> None:
         builder.store(values[1], builder.inttoptr(values[0], _REGISTER.as_pointer()), align=4)
 
     return types.void(types.intp, vector), generate
 
 
 @intrinsic
-def spread(_typing: Any, address: Any) -> Any:
+def spread(_typing: object, address: types.Type) -> Typed:
     """One number, in every lane."""
 
-    def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+    def generate(
+        _context: BaseContext, builder: ir.IRBuilder, _types: object, values: list
+    ) -> ir.Value:
         number = builder.load(builder.inttoptr(values[0], ir.FloatType().as_pointer()))
         first = builder.insert_element(ir.Constant(_REGISTER, None), number, ir.IntType(32)(0))
         return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
@@ -86,8 +113,10 @@ def spread(_typing: Any, address: Any) -> Any:
 
 
 @intrinsic
-def add_product(_typing: Any, total: Any, left: Any, right: Any) -> Any:
-    def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+def add_product(_typing: object, total: types.Type, left: types.Type, right: types.Type) -> Typed:
+    def generate(
+        _context: BaseContext, builder: ir.IRBuilder, _types: object, values: list
+    ) -> ir.Value:
         product = builder.fmul(values[1], values[2], flags=["contract"])
         return builder.fadd(values[0], product, flags=["contract"])
 
@@ -95,11 +124,15 @@ def add_product(_typing: Any, total: Any, left: Any, right: Any) -> Any:
 
 
 @intrinsic
-def store_totals(_typing: Any, address: Any, four: Any, count: Any) -> Any:
+def store_totals(
+    _typing: object, address: types.Type, four: types.Type, count: types.Type
+) -> Typed:
     """Store the totals of the first `count` of four vectors. Folded together, they cost less."""
 
-    def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> None:
-        def fold(left: Any, right: Any, firsts: list[int], distance: int) -> Any:
+    def generate(
+        _context: BaseContext, builder: ir.IRBuilder, _types: object, values: list
+    ) -> None:
+        def fold(left: ir.Value, right: ir.Value, firsts: list[int], distance: int) -> ir.Value:
             mask = ir.VectorType(ir.IntType(32), len(firsts))
             halves = (mask([first + shift for first in firsts]) for shift in (0, distance))
             return builder.fadd(*(builder.shuffle_vector(left, right, half) for half in halves))
