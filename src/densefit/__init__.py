@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from densefit.runs.train import train
     from densefit.settings.config import Config
     from densefit.support.errors import DensefitError, DensefitWarning, DivergedError
-    from densefit.training.fit import Interrupted
+    from densefit.training.fit import Interrupted, UnreachableError
     from densefit.tuning.curve import curve
     from densefit.tuning.search import search
     from densefit.tuning.space import LogRange, Range
@@ -27,6 +27,7 @@ _HOMES = {
     "load": "model.model",
     "Config": "settings.config",
     "Interrupted": "training.fit",
+    "UnreachableError": "training.fit",
     "curve": "tuning.curve",
     "search": "tuning.search",
     "LogRange": "tuning.space",
@@ -44,6 +45,7 @@ __all__ = [
     "LogRange",
     "Model",
     "Range",
+    "UnreachableError",
     "curve",
     "load",
     "net",

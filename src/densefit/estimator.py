@@ -85,7 +85,7 @@ class _DenseEstimator(_Settings, BaseEstimator):
         apart = HeldOut(None if X_val is None else self._validated(X_val, y_val, reset=False))
         problem = prepare(dataset, config, apart, sorts_classes=True)
         problem.notes.notify()
-        trained = fit(problem, config, own)
+        trained = fit(problem, config, own).decided(config.decide)
         self.config_, self.history_ = trained.config, trained.history
         # A schedule that has run down leaves weights that its peak rate would scatter.
         calmer = (trained.config.learning_rate or 0) / (

@@ -7,7 +7,7 @@ from helpers import blobs, same_weights
 
 import densefit
 from densefit import DensefitError
-from densefit.training.history import Check
+from densefit.model.history import Check
 from densefit.training.strategies import refit_epochs
 
 

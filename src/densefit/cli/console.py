@@ -60,8 +60,8 @@ def one_line_errors() -> Iterator[None]:
 def show_scores(evaluations: Mapping[str, "Evaluation"]) -> None:
     for title, evaluation in evaluations.items():
         print(f"{title:<12}{evaluation.line()}")
-    if details := evaluation.details():
-        print(printable(details))
+    for line in evaluation.details():
+        print(" " * 12 + printable(line))
 
 
 def show_run(model: "TrainedModel", as_json: bool, headline: str = "", **extras: object) -> None:

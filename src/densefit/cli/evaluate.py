@@ -1,5 +1,4 @@
 import json
-from typing import Any
 
 import densefit
 from densefit.cli import options
@@ -7,18 +6,19 @@ from densefit.cli.console import show_scores
 from densefit.settings.config import make_config
 
 
-@options.command(("target", *options.FILE_SETTINGS))
+@options.command(("target", "positive", "decide", *options.FILE_SETTINGS))
 def evaluate(
     model: options.ModelPath,
     data: options.Data,
     views: options.Views = None,
     as_json: options.AsJson = False,
-    **settings: Any,
+    **settings: object,
 ) -> None:
     """Score a model on labelled data: its test part, if it has one."""
-    loaded = densefit.load(model)
-    evaluation = loaded.evaluate(data, views=views, options=make_config(**settings))
+    given = make_config(None, **settings)
+    loaded = densefit.load(model).decided(given.decide, given.positive)
+    evaluation = loaded.evaluate(data, views=views, options=given)
     if as_json:
-        print(json.dumps(evaluation.summary(), indent=2))
+        print(json.dumps(evaluation.summary() | loaded.record.target.facts(), indent=2))
     else:
         show_scores({"evaluation": evaluation})

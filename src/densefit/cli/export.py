@@ -10,11 +10,12 @@ from densefit.support.files import refuse_inputs, refuse_others_file
 from densefit.support.notices import log
 
 
-@options.command()
+@options.command(("positive", "decide"))
 def export(
     model: options.ModelPath,
     out: Annotated[Path, typer.Option(help="The file to write.", metavar="FILE.onnx")],
     overwrite: options.Overwrite = False,
+    **choices: str,
 ) -> None:
     """Export a model to ONNX, with its preprocessing and class names."""
     from densefit.model.export import is_own_export
@@ -24,5 +25,5 @@ def export(
         raise DensefitError(f"{out} does not end in .onnx, the one format that densefit exports")
     refuse_inputs([out], [model_file(model)])
     refuse_others_file(out, is_own_export, overwrite)
-    densefit.load(model).export(out)
+    densefit.load(model).decided(**choices).export(out)
     log.info("Saved to %s", out)

@@ -7,7 +7,7 @@ from densefit.cli import options
 from densefit.settings.config import make_config
 
 
-@options.command(("id_column", *options.FILE_SETTINGS))
+@options.command(("positive", "decide", "id_column", *options.FILE_SETTINGS))
 def predict(
     model: options.ModelPath,
     inputs: Annotated[
@@ -21,6 +21,9 @@ def predict(
     coverage: Annotated[
         float, typer.Option(help="The share of truths that ranges should hold.", metavar="P")
     ] = 0.9,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Add each column's effect on each answer.")
+    ] = False,
     views: options.Views = None,
     save_seen: Annotated[
         Path | None, typer.Option(help="Save each image as the model saw it.", metavar="DIR")
@@ -31,5 +34,8 @@ def predict(
     from densefit.model.predictions import Request, write_predictions
     from densefit.targets.target import Asked
 
-    request = Request(make_config(None, **settings), Asked(coverage), views, save_seen)
+    given = make_config(None, **settings)
+    request = Request(
+        given, given.positive, given.decide, Asked(coverage), views, save_seen, explain
+    )
     write_predictions(model, inputs, request, out, jsonl, overwrite)

@@ -30,6 +30,12 @@ class Examples:
             if values is not None and len(values) != count:
                 raise DensefitError(f"there are {count:,} inputs but {len(values):,} {name}")
 
+    @property
+    def names(self) -> np.ndarray:
+        """Each picture's path, or each row's place in its file, from 1."""
+        known = getattr(self.inputs, "paths", getattr(self.inputs, "places", None))
+        return np.arange(len(self.labels)) + 1 if known is None else known
+
     def __getitem__(self, rows: np.ndarray) -> Self:
         if rows.dtype == bool and rows.all():
             return self

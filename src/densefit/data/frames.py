@@ -33,6 +33,16 @@ def table_from_records(records: list[Mapping[str, object]], keys: list[str] | No
     return Table(dict(zip(column_names(keys), cells)))
 
 
+def only_record(data: object) -> Mapping[str, object] | None:
+    """The cells by name, if this is one row. Typed columns would take longer than its answer."""
+    data = data[0] if isinstance(data, list) and len(data) == 1 else data
+    if isinstance(data, Mapping):
+        return data
+    if nw.dependencies.is_pandas_dataframe(data) and len(data) == 1 and data.columns.is_unique:
+        return dict(zip(data.columns.tolist(), data.to_numpy(object)[0]))
+    return None
+
+
 def have_other_orders(first: object, second: object) -> bool:
     """Whether two pandas objects have the same rows by their index, but in different orders."""
     one, other = (getattr(each, "index", None) for each in (first, second))

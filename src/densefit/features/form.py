@@ -9,7 +9,9 @@ import numpy as np
 from densefit.data.dataset import Inputs
 from densefit.data.options import Names, Template
 from densefit.data.sources import as_inputs
-from densefit.support.arrays import Array
+from densefit.data.spelling import as_text
+from densefit.data.table import Table
+from densefit.support.arrays import Array, take_rows
 from densefit.support.graph import Graph, Value
 from densefit.support.notices import Notes
 
@@ -60,6 +62,16 @@ class Form(msgspec.Struct, frozen=True, kw_only=True):
         It may first go through `chunks`, to see how the file is written.
         """
         raise NotImplementedError
+
+    def as_written(self, inputs: Inputs) -> np.ndarray:
+        """The cells of the columns in use, from what `take` gives."""
+        if isinstance(inputs, Table):
+            return np.column_stack([cells.row_texts() for cells in inputs.columns.values()])
+        return take_rows(inputs, slice(None))
+
+    def spell(self, place: int, encoded: np.ndarray) -> list[str]:
+        """Write a column's encoded values as a file would."""
+        return list(map(as_text, encoded))
 
     def onnx_rows(self, graph: Graph, taken_names: Names) -> Value:
         """Declare the graph's inputs, and return them as one flat row for each example."""

@@ -29,7 +29,15 @@ def upgrade_model(old: Content, tensors: dict[str, np.ndarray]) -> Content:
         },
         "members": [network | {"features": features, "blocks": blocks}],
         "views": old["views"],
+        "background": None if old["form"]["type"] == "image" else _background(features, tensors),
     }
+
+
+def _background(features: Content, tensors: dict[str, np.ndarray]) -> Content:
+    """All that format 1 knows of its training rows is each column's centre."""
+    centres = tensors[features.get("standardised", features)["centres"]["tensor"]]
+    tensors["background"] = centres[None].astype(np.float64)
+    return {"tensor": "background"}
 
 
 def _dense(

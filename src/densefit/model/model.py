@@ -1,34 +1,54 @@
 """A trained model: raw input in, answers out."""
 
+import copy
+import json
 import os
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import DTypeLike
 
+from densefit.data.dataset import Inputs
 from densefit.data.options import Dialect, ReadOptions
 from densefit.data.sources import NO_OPTIONS, load_dataset
+from densefit.data.spelling import as_text
 from densefit.data.streams import whole_file
-from densefit.features.tables.words import Rows
+from densefit.features.tables.joint import Joint
+from densefit.features.tables.words import Rows, numbers_of, with_blank_texts, with_numbers
+from densefit.model.conventions import FittedEstimator
+from densefit.model.history import Check, read_history
+from densefit.model.reasons import Explanation, shapley_values
 from densefit.model.record import ModelRecord, load_record, save_record
 from densefit.model.scorer import Scorer
 from densefit.net import Block, Curve, Network
-from densefit.support.errors import DensefitError
+from densefit.support import limits
+from densefit.support.archive import Content
+from densefit.support.arrays import slices, take_rows
+from densefit.support.errors import DensefitError, listing
 from densefit.support.files import PathLike
-from densefit.support.notices import Notes
+from densefit.support.notices import Notes, notify
 from densefit.support.team import assemble_team
+from densefit.targets.choice import AnyTarget
 from densefit.targets.evaluation import Evaluation
 from densefit.targets.target import DEFAULT_COVERAGE
 
-MODEL_FILE = "model.safetensors"
+MODEL_FILE, HISTORY_FILE, METRICS_FILE = "model.safetensors", "history.csv", "metrics.json"
+_SCORES_AT_ONCE = 10_000_000
 _ROWS_WORTH_FOLDING = 2000
 
 
-class Model:
+class Model(FittedEstimator):
     def __init__(self, record: ModelRecord) -> None:
         self.record = record
         self.networks = [Network(member.network) for member in record.members]
+        # Training and a run folder fill these in. With folds, the history is the first one's.
+        self.history: list[Check] = []
+        self.metrics: Content = {}
 
     @property
     def network(self) -> Network:
@@ -44,9 +64,26 @@ class Model:
         """The classes or labels, in the order of `predict_proba`'s columns."""
         return self.record.target.classes()
 
-    def predict(self, inputs: object, *, views: int | None = None) -> np.ndarray:
+    def predict(
+        self,
+        inputs: object,
+        *,
+        views: int | None = None,
+        positive: object = None,
+        decide: str | None = None,
+    ) -> np.ndarray:
         """Return an answer for each input, in the form that training got its labels in."""
-        return self.record.target.predict(self.scores(self.encode(inputs), views=views))
+        target, rows = self._decided(decide, positive), self.encode(inputs)
+        places = np.arange(rows.shape[0])
+        pieces = slices(len(places), max(1, _SCORES_AT_ONCE // target.width)) or [slice(0)]
+        scores = (self.scores(rows, places[piece], views=views) for piece in pieces)
+        return np.concatenate([target.predict(each) for each in scores])
+
+    def decided(self, decide: str | None = None, positive: object = None) -> Self:
+        """The same networks, with another threshold or another class looked for."""
+        twin = copy.copy(self)
+        twin.record = replace(self.record, target=self._decided(decide, positive))
+        return twin
 
     def predict_proba(self, inputs: object, *, views: int | None = None) -> np.ndarray:
         """Return a row of probabilities for each input. Fewer `views` are quicker."""
@@ -59,6 +96,39 @@ class Model:
         """Return the lower and upper ends of each number's range, along the last axis."""
         scores = self.scores(self.encode(inputs), views=views)
         return np.stack(self.record.target.interval(scores, coverage), axis=-1)
+
+    def explain(self, inputs: object, of: object = None) -> Explanation:
+        """Each column's effect on each row's answer, or on that for the class or target `of`."""
+        form, notes = self.record.form, Notes()
+        taken = form.take(self._opened(inputs, notes))
+        rows = form.encode(taken, notes)
+        notes.notify()
+        return self.explain_encoded(rows, taken, of)
+
+    def explain_encoded(self, rows: Rows, taken: Inputs, of: object = None) -> Explanation:
+        form, target, background = self.record.form, self.record.target, self.record.background
+        limits.EXPLAINED_COLUMNS.check(len(form.column_names), "the model")
+        if background is None:
+            raise DensefitError("reasons need a model of columns; for images, see plots.saliency")
+        rows = with_blank_texts(rows)
+        scores, names = self.scores(rows), list(target.output_names)[: len(target.quantity_names)]
+        if of is not None and as_text(of) not in names:
+            raise DensefitError(f"of is {of!r}, but the model answers for {listing(names)}")
+        outputs = target.leading_outputs(scores)
+        outputs = outputs if of is None else np.full_like(outputs, names.index(as_text(of)))
+
+        def answer(mixed: Rows) -> np.ndarray:
+            return target.quantities(self.scores(mixed))
+
+        return Explanation(
+            form.column_names,
+            form.as_written(taken),
+            shapley_values(answer, rows, outputs, background),
+            np.array(target.quantity_names, object)[outputs],
+            answer(with_numbers(rows, background)).mean(axis=0)[outputs],
+            target.quantities(scores)[np.arange(len(outputs)), outputs],
+            {name: form.spell(n, background[:, n]) for n, name in enumerate(form.column_names)},
+        )
 
     def evaluate(
         self,
@@ -80,10 +150,8 @@ class Model:
 
     def encode(self, inputs: object) -> Rows:
         """Return the inputs as the model sees them: small images, or a number for each cell."""
-        form, notes = self.record.form, Notes()
-        if isinstance(inputs, str | os.PathLike):
-            inputs = whole_file(os.fspath(inputs), form.template, notes)
-        rows = form.encode(inputs, notes)
+        notes = Notes()
+        rows = self.record.form.encode(self._opened(inputs, notes), notes)
         notes.notify()
         return rows
 
@@ -101,17 +169,30 @@ class Model:
         chosen = np.arange(rows.shape[0]) if chosen is None else chosen
         if views is not None and views < 1:
             raise DensefitError("views must be at least 1")
+        if precision is not None:
+            networks = [network.astype(precision) for network in self.networks]
+        elif len(chosen) > _ROWS_WORTH_FOLDING:
+            networks = [network.folded() for network in self.networks]
+        else:
+            networks = self.networks
+        weights = [member.weight for member in record.members]
         total = np.zeros((len(chosen), record.target.width))
-        with assemble_team(threads) as team:
-            for member, network in zip(record.members, self.networks * bool(len(chosen))):
-                if precision is not None:
-                    network = network.astype(precision)
-                elif len(chosen) > _ROWS_WORTH_FOLDING:
-                    network = network.folded()
-                total += member.weight * Scorer(
-                    member.features, network, record.views[:views]
-                ).in_pieces(rows, chosen, team)
-        return total / sum(member.weight for member in record.members)
+        if len(chosen) == 1 and self._joint:
+            features = self._joint(take_rows(numbers_of(rows), chosen))
+            total += np.array(weights) @ np.concatenate(
+                list(map(Network.scores, networks, features))
+            )
+        elif len(chosen):
+            with assemble_team(threads) as team:
+                for member, network in zip(record.members, networks):
+                    scorer = Scorer(member.features, network, record.views[:views])
+                    total += member.weight * scorer.in_pieces(rows, chosen, team)
+        total /= sum(weights)
+        return total
+
+    @cached_property
+    def _joint(self) -> Joint | None:
+        return Joint.of([member.features for member in self.record.members])
 
     def save(self, path: PathLike) -> None:
         save_record(path, self.record)
@@ -128,6 +209,14 @@ class Model:
 
         return term_inputs(self.record, self.encode(inputs))
 
+    def _decided(self, decide: str | None, positive: object) -> AnyTarget:
+        return self.record.target.decided(None if positive is None else as_text(positive), decide)
+
+    def _opened(self, inputs: object, notes: Notes) -> object:
+        if isinstance(inputs, str | os.PathLike):
+            return whole_file(os.fspath(inputs), self.record.form.template, notes)
+        return inputs
+
     def __repr__(self) -> str:
         sizes = "-".join(map(str, self.network.architecture.sizes))
         return f"<densefit.Model {f'{len(self.networks)} x ' * (len(self.networks) > 1)}{sizes}>"
@@ -135,7 +224,15 @@ class Model:
 
 def load(path: PathLike, own: Sequence[Block | Curve] = ()) -> Model:
     """Open a model file, or the model in a run folder, with any of your own parts that it had."""
-    return Model(load_record(model_file(path), own))
+    model = Model(load_record(model_file(path), own))
+    try:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            model.history = read_history(Path(path, HISTORY_FILE).read_text("utf-8-sig"))
+        with suppress(FileNotFoundError, NotADirectoryError):
+            model.metrics = json.loads(Path(path, METRICS_FILE).read_bytes())
+    except (OSError, ValueError, IndexError) as error:
+        notify(f"Cannot read the history or metrics in {path} ({error}); the model is whole")
+    return model
 
 
 def model_file(path: PathLike) -> Path:

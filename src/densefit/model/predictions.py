@@ -17,14 +17,17 @@ from densefit.support.errors import DensefitError
 from densefit.support.files import refuse_inputs, refuse_others_file, replacing
 from densefit.support.notices import Notes
 from densefit.support.team import ahead
-from densefit.targets.target import Asked
+from densefit.targets.target import Answers, Asked
 
 
 class Request(NamedTuple):
     options: ReadOptions
+    positive: str | None
+    decide: str | None
     asked: Asked
     views: int | None = None
     seen_folder: Path | None = None
+    explains: bool = False
 
 
 def write_predictions(
@@ -36,7 +39,7 @@ def write_predictions(
     overwrite: bool,
 ) -> None:
     """Write to `out`, which changes only once every input has been read, or to standard output."""
-    model = load(model_path)
+    model = load(model_file(model_path)).decided(request.decide, request.positive)
     if out:
         refuse_inputs([out], [model_file(model_path), *sources])
         refuse_others_file(out, holds_predictions, overwrite)
@@ -58,7 +61,7 @@ def predict_files(model: Model, sources: Sequence[str], request: Request) -> Ite
     for chunks in Streams(request.options, form.template, form.id_column, notes).open(sources):
         reader = form.reader(form.take(chunk.inputs) for chunk in ahead(chunks()))
         for chunk in ahead(chunks()):
-            rows = reader.encode(form.take(chunk.inputs))
+            rows = reader.encode(taken := form.take(chunk.inputs))
             # One image alone in an array file was cut into as many ids as it has rows.
             ids = chunk.ids[: rows.shape[0]]
             if request.seen_folder:
@@ -67,6 +70,11 @@ def predict_files(model: Model, sources: Sequence[str], request: Request) -> Ite
             answers = model.record.target.answers(
                 model.scores(rows, views=request.views), request.asked
             )
+            if request.explains:
+                reasons = model.explain_encoded(rows, taken).as_answers()
+                answers = Answers(
+                    answers.columns | reasons.columns, {**answers.groups, **reasons.groups}
+                )
             yield Answered(chunk.id_name, ids, answers)
         notes.warn(*reader.notices())
     notes.notify()

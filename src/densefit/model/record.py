@@ -28,6 +28,7 @@ class ModelRecord(msgspec.Struct, frozen=True):
     target: AnyTarget
     members: tuple[Member, ...]
     views: tuple[View, ...] = (View(),)
+    background: np.ndarray | None = None  # Made-up rows, against which reasons are measured.
 
 
 class _StoredDense(msgspec.Struct):
@@ -52,6 +53,7 @@ class _StoredModel(msgspec.Struct):
     target: AnyTarget
     members: list[_StoredMember]
     views: tuple[View, ...]
+    background: np.ndarray | None
 
 
 _ARCHIVE = Archive("model", _StoredModel, {1: upgrade_model})
@@ -68,13 +70,15 @@ def save_record(path: PathLike, record: ModelRecord) -> None:
         )
         for each in record.members
     ]
-    _ARCHIVE.write(path, _StoredModel(record.form, record.target, members, record.views))
+    _ARCHIVE.write(
+        path, _StoredModel(record.form, record.target, members, record.views, record.background)
+    )
 
 
 def load_record(path: PathLike, own: Sequence[Block | Curve]) -> ModelRecord:
     stored = _ARCHIVE.read(path)
     members = tuple(_member(each, own, path) for each in stored.members)
-    return ModelRecord(stored.form, stored.target, members, stored.views)
+    return ModelRecord(stored.form, stored.target, members, stored.views, stored.background)
 
 
 def _stored(block: Block) -> _StoredDense | str:

@@ -17,22 +17,16 @@ from densefit.support.progress import printable
 from densefit.targets.target import Answers
 
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
+_EFFECT = re.compile("effect_")
 _PLAIN_NUMBER = re.compile(r"[+-]\d+(\.\d+)?")
 _OWN_HEADER = re.compile(
     r"(labels?(\np_.*)+|prediction\nlower\nupper|\n?(prediction_(.*)\nlower_\4\nupper_\4\n?)+)"
-    r"(\n(reason|value|effect)_\d+|\nbaseline)*"
+    r"(\n(reason|value|effect)_\d|\nexplained\nbaseline(\neffect_of_.*)+)*"
 )
-_OWN_KEYS = {
-    "id",
-    "label",
-    "labels",
-    "probabilities",
-    "prediction",
-    "lower",
-    "upper",
-    "reasons",
-    "baseline",
-}
+_OWN_KEY = re.compile(
+    r"id|labels?|probabilities|prediction|lower|upper"
+    r"|(reason|value|effect)_\d|explained|baseline|effects"
+)
 _OTHER_FORMATS = TABLE_SUFFIXES - {".txt", ".dat", ".data"} | {
     ".gz",
     ".bz2",
@@ -89,8 +83,8 @@ def write_csv(chunks: Iterable[Answered], file: IO[str], delimiter: str = ",") -
     for position, (id_name, ids, (columns, groups)) in enumerate(chunks):
         if not position:
             file.write(delimiter.join(map(safe, [id_name, *columns])) + "\n")
-        shares = set(groups.get("probabilities", {}).values())
-        parts = [spelled(values, 6 if name in shares else 10) for name, values in columns.items()]
+        brief = {*groups.get("probabilities", {}).values(), *filter(_EFFECT.match, columns)}
+        parts = [spelled(values, 6 if name in brief else 10) for name, values in columns.items()]
         formats, cells = zip(spelled(ids, 17), *parts)
         # One format for the whole row takes half the time of csv.writer.
         file.write("".join(map(f"{delimiter.join(formats)}\n".__mod__, zip(*cells))))
@@ -141,7 +135,7 @@ def holds_predictions(path: Path) -> bool:
         first = file.readline(2**24)
     try:
         keys = set(json.loads(first))
-        return keys <= _OWN_KEYS and bool(keys & {"probabilities", "upper"})
+        return all(map(_OWN_KEY.fullmatch, keys)) and bool(keys & {"probabilities", "upper"})
     except (ValueError, TypeError):
         pass
     try:

@@ -19,6 +19,7 @@ from densefit.support.errors import DensefitError
 
 Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
+_PREDICTING = Mode()
 _LOOKUP_SPREAD = 0.02  # Enough to tell units apart. A rare input keeps most of it, as noise.
 
 
@@ -126,7 +127,7 @@ class Network:
 
     def scores(self, inputs: Array) -> Array:
         for layer in self.layers:
-            inputs, _ = layer.forward(inputs, Mode())
+            inputs, _ = layer.forward(inputs, _PREDICTING)
         return inputs
 
     def objective(

@@ -7,9 +7,12 @@ from densefit.plots.points import clusters, decision_boundary, labelled_points
 from densefit.plots.predictions import (
     calibration,
     confusion_matrix,
+    dependence,
     feature_importance,
+    lift,
     precision_recall,
     reliability,
+    roc,
 )
 from densefit.plots.training import convergence, gradient_norm, learning_curve, search_results
 
@@ -22,16 +25,19 @@ __all__ = [
     "convergence",
     "coverage",
     "decision_boundary",
+    "dependence",
     "feature_importance",
     "gradient_norm",
     "labelled_points",
     "learning_curve",
+    "lift",
     "mistakes",
     "network",
     "precision_recall",
     "predicted_against_true",
     "reliability",
     "residuals",
+    "roc",
     "saliency",
     "samples",
     "search_results",

@@ -1,11 +1,20 @@
 """Plots of how good predictions are, and why."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import PercentFormatter
 
-from densefit.plots.style import BLUE, GREY, axes_for, equal_groups, literal
+from densefit.plots.style import (
+    BLUE,
+    GREY,
+    axes_for,
+    class_colours,
+    equal_groups,
+    literal,
+    literal_legend,
+)
 from densefit.targets.class_evaluation import ClassEvaluation
 
 _MOST_CLASSES, _MOST_NAMED, _MOST_COUNTED = 200, 30, 12
@@ -70,7 +79,11 @@ def calibration(evaluation: ClassEvaluation, *, ax: Axes | None = None) -> Axes:
 def reliability(probabilities: np.ndarray, happened: np.ndarray, *, ax: Axes | None = None) -> Axes:
     """How often something happened against its probability, in groups of equal size."""
     ax = axes_for(ax, "probability", "true rate")
-    claimed, achieved = equal_groups(probabilities, happened)
+    # A rare event's likely rows would all share the last of ten equal groups.
+    is_high = probabilities > 3 * probabilities.mean()
+    parts = (is_high, ~is_high) if 30 < is_high.sum() < 0.1 * len(is_high) else (slice(None),)
+    groups = [equal_groups(probabilities[rows], happened[rows]) for rows in reversed(parts)]
+    claimed, achieved = np.concatenate(groups, axis=1)
     ends = max(0, min(*claimed, *achieved) - 0.05), min(1, max(*claimed, *achieved) + 0.05)
     ax.plot(ends, ends, "--", color=GREY)
     ax.plot(claimed, achieved, "o-", color=BLUE)
@@ -81,11 +94,63 @@ def precision_recall(
     recalls: np.ndarray, precisions: np.ndarray, *, ax: Axes | None = None
 ) -> Axes:
     ax = axes_for(ax, "recall", "precision")
-    shown = np.unique(np.linspace(0, len(recalls) - 1, 1000).astype(int))
+    shown = _thinned(len(recalls))
     ax.axhline(precisions[-1], linestyle="--", color=GREY)
     ax.plot(recalls[shown], precisions[shown], color=BLUE)
     ax.set(xlim=(0, 1.01), ylim=(0, 1.02))
     return ax
+
+
+def roc(false_alarm_rates: np.ndarray, recalls: np.ndarray, *, ax: Axes | None = None) -> Axes:
+    ax, shown = axes_for(ax, "false alarm rate", "recall"), _thinned(len(recalls))
+    ax.plot((0, 1), (0, 1), "--", color=GREY)
+    ax.plot([0, *false_alarm_rates[shown]], [0, *recalls[shown]], color=BLUE)
+    ax.set(xlim=(-0.01, 1), ylim=(0, 1.02))
+    return ax
+
+
+def lift(flagged: np.ndarray, recalls: np.ndarray, *, ax: Axes | None = None) -> Axes:
+    """`flagged` is the share of all rows that it takes to reach each recall."""
+    ax, shares = axes_for(ax, "rows, from the highest ranked", "lift"), np.linspace(0.01, 1, 100)
+    ax.axhline(1, linestyle="--", color=GREY)
+    ax.plot(shares, np.interp(shares, [0, *flagged], [0, *recalls]) / shares, color=BLUE)
+    ax.set(xlim=(0, 1), ylim=(0, None))
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    return ax
+
+
+def dependence(
+    names: Sequence[str],
+    answers: Mapping[str, np.ndarray],
+    places: np.ndarray | None = None,
+    *,
+    ax: Axes | None = None,
+) -> Axes:
+    """Answers against one column's values: lines if those have `places`, and otherwise dots."""
+    ax, colours = axes_for(ax), [BLUE] if len(answers) == 1 else class_colours(len(answers))
+    ticks, lines = np.arange(len(names)), []
+    for values, colour in zip(answers.values(), colours):
+        points = (values, ticks, "o") if places is None else (places, values, ".-")
+        lines += ax.plot(*points, color=colour, markersize=8)
+    if places is None:
+        ax.set_yticks(ticks, map(literal, names), parse_math=False)
+        ax.set_ylim(len(names) - 0.5, -0.5)
+    else:
+        spaced = np.unique(
+            np.abs(places - np.linspace(places[0], places[-1], 4)[:, None]).argmin(axis=1)
+        )
+        ax.set_xticks(places[spaced], [literal(names[n], 12) for n in spaced], parse_math=False)
+    if len(answers) > 1:
+        literal_legend(ax, lines, list(answers))
+    else:
+        (ax.set_xlabel if places is None else ax.set_ylabel)(
+            literal(next(iter(answers))), parse_math=False
+        )
+    return ax
+
+
+def _thinned(count: int) -> np.ndarray:
+    return np.unique(np.linspace(0, count - 1, 1000).astype(int))
 
 
 def feature_importance(

@@ -9,9 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, PercentFormatter
 from matplotlib.typing import ColorType
 
+from densefit.model.history import Check
 from densefit.plots.style import BLUE, GREY, ORANGE, axes_for, literal
 from densefit.settings.config import spell
-from densefit.training.history import Check
 
 
 class _Point(Protocol):
@@ -28,11 +28,15 @@ class _Trial(Protocol):
     def loss(self) -> float | None: ...
 
 
-def convergence(history: Sequence[Check], *, ax: Axes | None = None) -> Axes:
+def convergence(
+    history: Sequence[Check], *, kept: Check | None = None, ax: Axes | None = None
+) -> Axes:
     ax = axes_for(ax, "epoch", "loss")
     _line(ax, history, [check.training_loss for check in history], BLUE, "training batches")
     if history and history[0].validation_loss is not None:
         _line(ax, history, [check.validation_loss for check in history], ORANGE, "validation")
+    if kept:
+        ax.axvline(kept.epoch, linestyle=":", color="black", label="kept check")
     ax.legend(frameon=False)
     return ax
 

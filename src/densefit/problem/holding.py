@@ -17,6 +17,7 @@ from densefit.support.errors import DensefitError
 from densefit.support.notices import Notes
 
 _MOST_VALIDATION_ROWS = 2000
+_MOST_HELD_OUT_SCORES = 10_000_000  # Folds keep every score of every row.
 _FOLDS_BY_ROWS = ((40, 1), (8000, 6), (150_000, 4))  # Up to so many rows.
 _SECONDS_FOR_SIX = 0.04  # Times the root of the rows: about what the usual folds take on two cores.
 # Whoever gives one of these wants that very network.
@@ -59,7 +60,7 @@ class Holding:
         return tuple(Split(self.part[~rows], self.part[rows]) for rows in held if (~rows).sum() > 1)
 
 
-def fold_count(config: Config, form: Form, rows: int) -> int:
+def fold_count(config: Config, form: Form, rows: int, outputs: int) -> int:
     if config.folds:
         return config.folds
     is_particular = any(getattr(config, name) is not None for name in _ASKING_FOR_ONE)
@@ -68,6 +69,7 @@ def fold_count(config: Config, form: Form, rows: int) -> int:
         or config.recipe == "plain"
         or config.optimiser == "lbfgs"
         or not form.column_names
+        or rows * outputs > _MOST_HELD_OUT_SCORES
     ):
         return 1
     folds = next((folds for most, folds in _FOLDS_BY_ROWS if rows <= most), 1)
@@ -83,7 +85,8 @@ def fold_count(config: Config, form: Form, rows: int) -> int:
 def validation_share(config: Config, rows: int, strata: int) -> float:
     if config.validation is not None:
         return config.validation
-    if config.recipe == "plain" and not (config.patience or config.keep_best or config.calibrate):
+    needs_some = config.patience or config.keep_best or config.calibrate or config.decide
+    if config.recipe == "plain" and not needs_some:
         return 0.0
     return round(min(0.1, max(0.02, max(_MOST_VALIDATION_ROWS, 10 * strata) / rows)), 4)
 

@@ -57,7 +57,9 @@ def prepare(
     rows, dialect = form.encode(examples.inputs, notes), _dialect(examples)
     wishes = Wishes(config.task, config.loss, config.output, config.label_separator, sorts_classes)
     target = target or fit_target(dataset, wishes, dialect, _as_matrix(rows), notes)
+    target = target.decided(config.positive, None)
     known = Part.of(rows, examples, target.encode(examples.labels, dialect, "the data", notes))
+    known = replace(known, names=given.names[is_labelled])
     if left_out := len(given.labels) - len(known):
         notes.warn(f"Left out {counted(left_out, 'row')} with no label or no weight")
 
@@ -72,12 +74,10 @@ def prepare(
         groups = leaks.groups if examples.groups is None else examples.groups
         times = find_times(examples, form, rows, config, notes)
         share, splits = _hold_out(
-            known, target, groups, times, fold_count(config, form, len(known)), config
+            known, target, groups, times, fold_count(config, form, len(known), target.width), config
         )
 
-    places = getattr(given.inputs, "places", None)
-    numbers = (np.arange(len(is_labelled)) + 1 if places is None else places)[is_labelled]
-    problem = Problem(dataset.name, form, target, splits, test, share, notes, numbers)
+    problem = Problem(dataset.name, form, target, splits, test, share, notes)
     return replace(problem, notes=Notes().tell(_headline(problem)).merge(notes))
 
 

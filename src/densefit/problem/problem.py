@@ -26,6 +26,7 @@ class Part:
     index: np.ndarray
     truth: np.ndarray
     weights: np.ndarray
+    names: np.ndarray  # For every row of the array: its file, or its place in the data.
 
     @classmethod
     def of(cls, rows: Rows, examples: Examples, truth: Truth) -> Self:
@@ -39,18 +40,20 @@ class Part:
         used = truth.is_labelled & (weights > 0)
         if not used.any():
             raise DensefitError("every labelled row has a sample weight of zero")
-        return cls(rows, np.arange(count), truth.values, weights)[used]
+        return cls(rows, np.arange(count), truth.values, weights, examples.names)[used]
 
     def __len__(self) -> int:
         return len(self.index)
 
     def __getitem__(self, chosen: np.ndarray | slice) -> Self:
-        return type(self)(self.rows, self.index[chosen], self.truth[chosen], self.weights[chosen])
+        own = self.index[chosen], self.truth[chosen], self.weights[chosen]
+        return type(self)(self.rows, *own, self.names)
 
     def __add__(self, other: Self) -> Self:
         """The rows of two parts of the same array."""
         pairs = (self.index, other.index), (self.truth, other.truth), (self.weights, other.weights)
-        return type(self)(self.rows, *map(np.concatenate, pairs))
+        index, truth, weights = map(np.concatenate, pairs)
+        return type(self)(self.rows, index, truth, weights, self.names)
 
     def sample(self, count: int) -> Self:
         """At most this many rows, the same each time, in a random order."""
@@ -91,9 +94,6 @@ class Problem:
     test: Part | None
     validation_share: float  # What was asked for, or chosen; 0 with folds or the user's own set.
     notes: Notes  # What was read, inferred and left out.
-    row_numbers: np.ndarray | None = (
-        None  # Where each of the training array's rows lay in the data.
-    )
 
     @property
     def train(self) -> Part:

@@ -3,12 +3,15 @@
 from densefit.problem.problem import Problem
 from densefit.settings.config import Config
 from densefit.support.errors import DensefitError
+from densefit.targets.decisions import Demand
 
 _AUGMENTATIONS = ("shift", "rotation", "scale", "mirror", "elastic")
 
 
 def refuse_conflicts(config: Config) -> None:
     hidden, dropout = config.hidden, config.dropout
+    if config.decide is not None:
+        Demand.parse(config.decide)
     if (
         sum(bool(length) for length in (config.time or config.stages, config.epochs, config.steps))
         > 1
@@ -65,6 +68,9 @@ def refuse_unsuited(config: Config, problem: Problem) -> None:
         raise DensefitError("a companion needs a table with folds")
     if config.refit and problem.validation and not problem.validation_share:
         raise DensefitError("refit takes back rows that were held out, not your own validation set")
-    for name in ("patience", "keep_best", "calibrate"):
+    if config.decide:
+        problem.target.decided(None, "threshold=0.5")  # Refuses a target that has no thresholds.
+    is_chosen = config.decide and Demand.parse(config.decide).kind != "threshold"
+    for name in ("patience", "keep_best", "calibrate", *["decide"] * bool(is_chosen)):
         if getattr(config, name) and not problem.validation:
             raise DensefitError(f"{name} needs validation rows, and there are none")

@@ -1,6 +1,7 @@
 """Choosing the plots that suit a run."""
 
 from functools import partial
+from itertools import islice
 
 import numpy as np
 
@@ -8,16 +9,14 @@ from densefit import plots
 from densefit.data.images.pictures import Pictures
 from densefit.data.images.scale import PixelScale
 from densefit.features.augmentation import Augmentation
-from densefit.model.explanation import permutation_importance
-from densefit.model.model import Model
+from densefit.model.attention import partial_dependence
 from densefit.problem.problem import Part
 from densefit.report.outcome import Figure, Outcome
 from densefit.settings.plans import piece_of
 from densefit.support.arrays import take_rows
 from densefit.targets.evaluation import Chart
 
-_MOST_RANKED_COLUMNS = 300
-_IMPORTANCE_WORK = 3e10  # Weight uses, about a second's worth.
+_MOST_TRACED, _TRACED_ROWS, _MOST_LEVELS = 3, 100, 10
 
 
 def _drawn(charts: list[Chart], size: tuple[float, float] = (4.8, 3.4)) -> list[Figure]:
@@ -33,12 +32,15 @@ def result_figures(outcome: Outcome) -> list[Figure]:
 
 def training_figures(outcome: Outcome) -> list[Figure]:
     history = outcome.model.history[:: len(outcome.model.history) // 1000 + 1]
+    kept = outcome.model.kept_check
     return [
         Figure(
             "Convergence",
             "Training batches carry any augmentation, dropout, smoothing and cost of ranges, "
-            "which raise their loss.",
-            partial(plots.convergence, history),
+            "which raise their loss."
+            + " This is the first fold."
+            * (len(outcome.problem.splits) > 1),
+            partial(plots.convergence, history, kept=kept),
         ),
         Figure(
             "Gradient norm",
@@ -52,18 +54,8 @@ def input_figures(outcome: Outcome) -> list[Figure]:
     return (_column_figures if outcome.problem.form.column_names else _image_figures)(outcome)
 
 
-class _Rows:
-    """A part's inputs by position, without reading them all."""
-
-    def __init__(self, part: Part) -> None:
-        self.part = part
-
-    def __getitem__(self, position: int) -> np.ndarray:
-        return self.part.rows[self.part.index[position]]
-
-
 def _image_figures(outcome: Outcome) -> list[Figure]:
-    model, judged = outcome.model, outcome.parts[outcome.judged_on]
+    model = outcome.model
     some = outcome.problem.train.sample(18)
     images, augmentation = some.inputs(), piece_of(model.config, Augmentation)
     figures = [
@@ -72,7 +64,6 @@ def _image_figures(outcome: Outcome) -> list[Figure]:
             "Training images, at the size the model gets them.",
             partial(plots.samples, images, outcome.problem.target.captions(some.truth)),
         ),
-        *_drawn(outcome.evaluation.picture_charts(_Rows(judged))),
         Figure(
             "First-layer weights",
             "What some of the first units look for. Grey is zero.",
@@ -94,25 +85,19 @@ def _image_figures(outcome: Outcome) -> list[Figure]:
 
 def _column_figures(outcome: Outcome) -> list[Figure]:
     model, form, target = outcome.model, outcome.problem.form, outcome.model.record.target
-    judge: Model = model
-    judged, names = outcome.parts[outcome.judged_on], form.column_names
-    if len(names) > _MOST_RANKED_COLUMNS:
+    if not (importances := outcome.importances):
         return []
-    if model.held_out:
-        judge, judged = model.held_out.judge, model.held_out.part[model.held_out.folds == 0]
-    affordable = _IMPORTANCE_WORK / (
-        len(names) * (judge.network.architecture.weights_per_row + 50_000)
-    )
-    some = judged[target.is_known(judged.truth)].sample(int(np.clip(affordable, 100, 2000)))
-    importances = permutation_importance(judge, take_rows(some.rows, some.index), some.truth)
+    names, some = form.column_names, outcome.probe[1]
     figures = [
         Figure(
             "Feature importance",
             "How much worse the model does when one column is shuffled. Columns that repeat "
             "each other share the credit.",
-            partial(plots.feature_importance, importances, names),
+            partial(plots.feature_importance, np.array([*importances.values()]), [*importances]),
         )
     ]
+    traced = (_dependence(outcome, names.index(name), some) for name in importances)
+    figures += islice(filter(None, traced), _MOST_TRACED)
     if (
         len(names) == 2
         and form.column_kinds == {"number"}
@@ -122,3 +107,32 @@ def _column_figures(outcome: Outcome) -> list[Figure]:
         scored = target.evaluate(model.scores(points), some.truth)
         figures += _drawn(scored.map_chart(model.scores, points, caption))
     return figures
+
+
+def _dependence(outcome: Outcome, place: int, some: Part) -> Figure | None:
+    model, form, target = outcome.model, outcome.problem.form, outcome.model.record.target
+    columns = getattr(form, "columns", ())
+    kind, cells = (
+        columns[place].kind if columns else "number",
+        outcome.problem.train.sample(2000).inputs()[:, place],
+    )
+    values, counts = np.unique(cells[np.isfinite(cells)], return_counts=True)
+    if kind not in ("number", "date", "boolean", "category") or len(values) < 2:
+        return None
+    if is_line := kind in ("number", "date") and len(values) > 2:
+        shares = np.linspace(0.02, 0.98, 20)
+        values = np.unique(np.quantile(cells[np.isfinite(cells)], shares, method="nearest"))
+    else:
+        values = values[np.argsort(-counts, kind="stable")[:_MOST_LEVELS]]
+    rows = take_rows(some.rows, some.index[:_TRACED_ROWS])
+    answers = partial_dependence(model, rows, place, values)
+    # The numbers that answers are most about: for two classes, only the positive one.
+    leading = np.unique(target.leading_outputs(model.scores(rows)))
+    shown = leading[np.argsort(-np.ptp(answers[:, leading], axis=0))[:4]]
+    lines = {target.quantity_names[output]: answers[:, output] for output in shown}
+    name = form.column_names[place]
+    return Figure(
+        f"Effect of {name}",
+        "The mean answer if every row had this value. It shows the model's habit, not a cause.",
+        partial(plots.dependence, form.spell(place, values), lines, values if is_line else None),
+    )

@@ -1,5 +1,7 @@
-"""The report: one HTML page that needs no other file, no script and no network."""
+"""The report: one HTML page that needs no other file and no network."""
 
+import base64
+import hashlib
 from pathlib import Path
 
 import jinja2
@@ -9,11 +11,15 @@ from densefit.report import figures
 from densefit.report.description import describe_recipe
 from densefit.report.outcome import Outcome, Section
 from densefit.report.pictures import svg_address
+from densefit.report.suspects import find_suspects
 from densefit.settings.config import as_dict, spell
 from densefit.settings.plans import Plan
 from densefit.support.files import write_file
 from densefit.support.progress import printable
 from densefit.targets.evaluation import percent
+
+# The page allows this one script, by its hash. It reads only numbers from the page.
+_SCRIPT = Path(__file__).with_name("slider.js").read_text("utf-8")
 
 
 def write_report(path: Path, outcome: Outcome, section: Section | None) -> None:
@@ -35,6 +41,10 @@ def write_report(path: Path, outcome: Outcome, section: Section | None) -> None:
         outcome=outcome,
         evaluation=evaluation,
         breakdown=evaluation.breakdown(),
+        slider=model.evaluations.get("validation", evaluation).slider(),
+        script=_SCRIPT,
+        script_hash=base64.b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decode(),
+        suspects=find_suspects(outcome),
         section=section,
         results=figures.result_figures(outcome),
         inputs=figures.input_figures(outcome),

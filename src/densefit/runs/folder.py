@@ -13,7 +13,8 @@ from typing import NamedTuple
 import filelock
 import numpy as np
 
-from densefit.model.model import MODEL_FILE
+from densefit.model.history import history_csv
+from densefit.model.model import HISTORY_FILE, METRICS_FILE, MODEL_FILE
 from densefit.model.writers import Answered, write_csv
 from densefit.problem.problem import Problem
 from densefit.runs.checkpoint import CHECKPOINT_FILE
@@ -23,11 +24,10 @@ from densefit.support.files import PathLike, refuse_inputs, write_file
 from densefit.support.notices import notify
 from densefit.targets.target import Answers, Asked
 from densefit.training.fit import TrainedModel
-from densefit.training.history import history_csv
 
 REPORT_FILE, STUDY_FILE, OUT_OF_FOLD_FILE = "report.html", "study.json", "out_of_fold.csv"
 _RESULTS = (
-    "metrics.json",
+    METRICS_FILE,
     REPORT_FILE,
     OUT_OF_FOLD_FILE,
     "curve.csv",
@@ -35,7 +35,7 @@ _RESULTS = (
     "search.csv",
     "search.png",
 )
-_RUN_FILES = (MODEL_FILE, "config.toml", "history.csv", CHECKPOINT_FILE, STUDY_FILE, *_RESULTS)
+_RUN_FILES = (MODEL_FILE, "config.toml", HISTORY_FILE, CHECKPOINT_FILE, STUDY_FILE, *_RESULTS)
 _LOCK_FILE = ".densefit.lock"
 
 
@@ -120,25 +120,26 @@ def write_model(folder: Path, model: TrainedModel) -> None:
     for name in _RESULTS:
         (folder / name).unlink(missing_ok=True)
     write_file(folder / "config.toml", to_toml(model.config))
-    write_file(folder / "history.csv", history_csv(model.history, model.record.target.score_name))
+    write_file(folder / HISTORY_FILE, history_csv(model.history, model.record.target.score_name))
     model.folder = folder
 
 
 def write_metrics(folder: Path, model: TrainedModel, problem: Problem) -> None:
     if len(problem.splits) > 1:
-        write_file(folder / OUT_OF_FOLD_FILE, _out_of_fold_csv(model, problem))
-    write_file(folder / "metrics.json", json.dumps(model.metrics, indent=2) + "\n")
+        write_file(folder / OUT_OF_FOLD_FILE, _out_of_fold_csv(model))
+    write_file(folder / METRICS_FILE, json.dumps(model.metrics, indent=2) + "\n")
     for stale in (folder / CHECKPOINT_FILE, *folder.glob(f".{CHECKPOINT_FILE}.*.part")):
         if stale.is_file():
             stale.unlink()
 
 
-def _out_of_fold_csv(model: TrainedModel, problem: Problem) -> str:
-    assert model.held_out and problem.row_numbers is not None
+def _out_of_fold_csv(model: TrainedModel) -> str:
+    assert model.held_out
     held, target, text = model.held_out, model.record.target, io.StringIO()
     order = np.argsort(held.part.index)
     columns, groups = target.answers(held.scores[order], Asked())
     truth = target.truth_columns(held.part.truth[order])
     answers = Answers({"fold": held.folds[order] + 1} | truth | columns, groups)
-    write_csv([Answered("row", problem.row_numbers[held.part.index[order]], answers)], text)
+    names = held.part.names[held.part.index[order]]
+    write_csv([Answered("file" if names.dtype == object else "row", names, answers)], text)
     return text.getvalue()

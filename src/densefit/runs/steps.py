@@ -13,15 +13,16 @@ from densefit.runs.checkpoint import Checkpoint, Circumstances
 from densefit.runs.folder import REPORT_FILE, write_metrics, write_model
 from densefit.settings.config import Config
 from densefit.settings.plans import Plan
+from densefit.support.errors import DensefitError
 from densefit.support.notices import Note, Notes, log, notify
 from densefit.support.progress import ShowProgress, is_watched, printable, progress_bar
 from densefit.training.clock import Clock
-from densefit.training.fit import Interrupted, TrainedModel, fit
+from densefit.training.fit import Interrupted, TrainedModel, UnreachableError, fit
 from densefit.training.hooks import Observer, Own
 from densefit.training.state import LoopState
 
 # Scoring every training row from every view could take longer than training did.
-_MOST_TRAINING_VIEWS = 20_000
+_MOST_TRAINING_VIEWS, _MOST_TRAINING_SCORES = 20_000, 5_000_000
 
 
 def announce(notes: Iterable[Note], progress: bool) -> None:
@@ -100,7 +101,8 @@ def fit_with_progress(
 
 
 def training_sample(model: TrainedModel, part: Part) -> Part:
-    return part.sample(_MOST_TRAINING_VIEWS // len(model.record.views) // len(model.networks))
+    rows = _MOST_TRAINING_VIEWS // len(model.record.views) // len(model.networks)
+    return part.sample(min(rows, _MOST_TRAINING_SCORES // model.record.target.width))
 
 
 def conclude(
@@ -111,6 +113,11 @@ def conclude(
     section: Section | None = None,
 ) -> None:
     """Score the model, and write it with its metrics and its report."""
+    unmet = None
+    try:
+        model.record = model.decided(model.config.decide).record
+    except DensefitError as error:
+        unmet = f"{error}. The model{f' in {folder}' * bool(folder)} is whole, with no threshold"
     if folder:
         write_model(folder, model)
     parts = {"train": training_sample(model, problem.train)}
@@ -119,13 +126,16 @@ def conclude(
         parts["validation"], model.evaluations["validation"] = model.held_out.part, model.validate()
     if problem.test:
         parts["test"], model.evaluations["test"] = problem.test, model.score_part(problem.test)
-    outcome = Outcome(model, problem, parts)
+    outcome = Outcome(model, problem, parts, has_report=bool(folder and report))
     model.metrics = outcome.metrics()
     if outcome.verdict.is_alarm:
         notify(outcome.verdict.text)
     if folder:
+        model.metrics["importances"] = outcome.importances
         write_metrics(folder, model, problem)
     if folder and report:
         from densefit.report.page import write_report
 
         write_report(folder / REPORT_FILE, outcome, section)
+    if unmet:
+        raise UnreachableError(unmet, model)

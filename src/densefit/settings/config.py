@@ -38,7 +38,7 @@ _REOPENS = dict.fromkeys(LENGTHS, LENGTHS) | {
     "activation": ("first_activation",),
     "folds": ("validation", "refit", "stages", "companion"),
     "validation": ("folds", "companion"),
-    "target": ("task", "loss"),
+    "target": ("task", "loss", "positive"),
 }
 
 # Under these, data is read and split as it was for the checkpoints and studies of format 1.
@@ -72,6 +72,10 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
         "auto chooses all that is left open; plain chooses nothing.", RUN)] | None = None
     task: A[Literal["classification", "regression", "multilabel"], about(
         "What to predict; inferred if open.", RUN)] | None = None
+    positive: A[str, about(
+        "The class looked for. Of two it is yes or 1, or else the rarer.", RUN)] | None = None
+    decide: A[str, about(
+        "Pick a threshold: precision=P, recall=P, cost=1:5, threshold=P or f1.", RUN)] | None = None
     time: A[Positive, about(
         "Seconds to spend. The network and schedule are sized to fit.", RUN)] | None = None
     epochs: A[Count, about("Passes over the data; iterations for L-BFGS.", RUN)] | None = None
@@ -269,4 +273,4 @@ def _respelled(setting: Setting, value: object) -> object:
         items = value if isinstance(value, list | tuple) else [value]
         item = setting._replace(kinds=get_args(setting.kinds[-1])[:1])
         return [_respelled(item, each) for each in items if each != ""]
-    return str(value) if setting.kinds == (str,) and isinstance(value, int) else value
+    return as_text(value) if setting.kinds == (str,) and isinstance(value, int | float) else value

@@ -23,6 +23,7 @@ SPARSE_COLUMNS = Limit(20_000_000, "columns")
 ROW = Limit(2**24, "characters")
 CATEGORIES = Limit(100_000, "categories")
 CLASSES = Limit(10_000, "classes")
+EXPLAINED_COLUMNS = Limit(1000, "columns to explain")
 UNPACKED = Limit(8 * 2**30, "bytes when unpacked")
 
 

@@ -3,7 +3,6 @@
 import re
 from typing import Literal, NamedTuple, get_args
 
-import msgspec
 import numpy as np
 
 from densefit.data.cells import Cells
@@ -12,7 +11,8 @@ from densefit.data.options import Dialect
 from densefit.net.losses import OutputName
 from densefit.support.errors import DensefitError
 from densefit.support.notices import Notes
-from densefit.targets.classes import Classes, is_one_hot
+from densefit.targets.class_names import is_one_hot
+from densefit.targets.classes import Classes
 from densefit.targets.label_sets import LabelSets, are_flags
 from densefit.targets.labels import label_columns
 from densefit.targets.numbers import NumberLoss, Numbers
@@ -55,13 +55,7 @@ def fit_target(
         return Numbers.fit(labels, names, dialect, loss or "squared", inputs, notes)
     if task == "multilabel":
         return LabelSets.fit(labels, names, wishes.label_separator, notes)
-    classes = Classes.fit(labels, names, wishes.output or "softmax", notes)
-    is_sorted = wishes.sorts_classes and not classes.one_hot
-    return (
-        msgspec.structs.replace(classes, values=tuple(sorted(classes.values)))
-        if is_sorted
-        else classes
-    )
+    return Classes.fit(labels, names, wishes.output or "softmax", wishes.sorts_classes, notes)
 
 
 def task_among_labels(labels: np.ndarray) -> Task:

@@ -1,29 +1,35 @@
 """Classification: one class for each row."""
 
 import json
-import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Self
 
-import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from densefit.data.cells import Cells
-from densefit.data.numerals import parse_numeral
 from densefit.data.options import Dialect, Names
 from densefit.data.spelling import as_text, is_missing
 from densefit.net.losses import CrossEntropy, Loss, OutputName, log_probabilities, log_softmax
-from densefit.support import limits
+from densefit.support.arrays import scans
 from densefit.support.errors import DensefitError, listing
 from densefit.support.graph import Graph, Value
 from densefit.support.notices import Notes
 from densefit.targets.calibration import doubt, fit_temperature
-from densefit.targets.class_evaluation import ClassEvaluation
-from densefit.targets.target import Answers, Asked, ClassWeight, Target, Truth
-
-Label = bool | int | float | str
+from densefit.targets.class_evaluation import ClassEvaluation, headline_for
+from densefit.targets.class_names import (
+    Label,
+    distinct,
+    loosely,
+    one_hot_places,
+    refuse_unless_classes,
+    usual_positive,
+)
+from densefit.targets.decisions import Decision, Demand, Tradeoff
+from densefit.targets.target import Answers, Asked, ClassWeight, Peer, Target, Truth
+from densefit.targets.two_class_evaluation import TwoClassEvaluation
 
 _UNLABELLED, _UNKNOWN = -1, -2
 _MOST_PROFILED = 8
@@ -37,18 +43,26 @@ class Classes(Target, frozen=True, tag="classes"):
     one_hot: bool = False
     output: OutputName = "softmax"
     temperature: float = 1.0
+    positive: int | None = None  # The class that is looked for.
+    headline: str | None = None
+    tradeoff: Tradeoff | None = None
+    decision: Decision | None = None
 
     @classmethod
-    def fit(cls, labels: np.ndarray, names: Names, output: OutputName, notes: Notes) -> Self:
+    def fit(
+        cls, labels: np.ndarray, names: Names, output: OutputName, is_sorted: bool, notes: Notes
+    ) -> Self:
         if labels[:1].size > 1:
-            counts = np.bincount(_one_hot_places(labels), minlength=labels.shape[1])
+            counts = np.bincount(one_hot_places(labels), minlength=labels.shape[1])
             classes = cls(names or tuple(range(labels.shape[1])), True, output)
         else:
-            values, counts = _distinct(Cells.from_numpy(labels.reshape(-1)))
-            classes = cls(values, False, output)
-        _refuse_unless_classes(classes.values, counts)
+            values, counts = distinct(Cells.from_numpy(labels.reshape(-1)))
+            order = sorted(range(len(values)), key=values.__getitem__ if is_sorted else None)
+            classes, counts = cls(tuple(values[n] for n in order), False, output), counts[order]
+        refuse_unless_classes(classes.values, counts)
         notes.warn(*classes._doubts(counts))
-        return classes
+        positive = usual_positive(classes.names, counts)
+        return replace(classes, positive=positive, headline=headline_for(counts, positive))
 
     @property
     def names(self) -> list[str]:
@@ -73,7 +87,7 @@ class Classes(Target, frozen=True, tag="classes"):
     def encode(self, labels: np.ndarray, dialect: Dialect, what: str, notes: Notes) -> Truth:
         """A few labels that the model does not know count as mistakes; more are refused."""
         if labels[:1].size > 1:
-            places = _one_hot_places(labels)
+            places = one_hot_places(labels)
             labels = (
                 np.array(self.values)[places]
                 if self.one_hot and labels.shape[1] == self.width
@@ -135,12 +149,67 @@ class Classes(Target, frozen=True, tag="classes"):
             expected = np.einsum("rc,rc->r", np.exp(log_softmax(sharpness * logs)), logs)
             return float(weights @ (expected - wanted))
 
-        return msgspec.structs.replace(self, temperature=fit_temperature(slope))
+        return replace(self, temperature=fit_temperature(slope))
+
+    def calibrated(
+        self, scores: np.ndarray, truth: np.ndarray, weights: np.ndarray, adjusts: bool
+    ) -> Self:
+        target = self.tempered(scores, truth, weights) if adjusts else self
+        if (positive := self.positive) is None:
+            return target
+        chances = np.exp(target.log_probabilities(scores)[:, positive])
+        return replace(target, tradeoff=Tradeoff.of(positive, chances, truth == positive))
+
+    def decided(self, positive: str | None, demand: str | None) -> Self:
+        place = self._looked_for if positive is None else int(self._numbers([positive])[0])
+        if place < 0:
+            raise DensefitError(
+                f"positive is {positive!r}, but the classes are {listing(self.names)}"
+            )
+        target = self
+        if positive is not None and place != self.positive:
+            mirrored = self.tradeoff.for_the_other_of_two() if self.tradeoff else None
+            headline = "roc_auc" if self.headline == "average_precision" else self.headline
+            tradeoff = mirrored if self.width == 2 else None
+            target = replace(
+                self, positive=place, headline=headline, tradeoff=tradeoff, decision=None
+            )
+            demand = demand or (self.decision.demand if self.decision else None)
+        if not demand:
+            return target
+        if target.positive is None and self.width > 2:
+            raise DensefitError(f"decide needs --positive, one of {listing(self.names)}")
+        if (wanted := Demand.parse(demand)).kind == "threshold":
+            return replace(target, decision=Decision(demand, wanted.value))
+        if not target.tradeoff:
+            raise DensefitError(
+                f"this model keeps no held-out scores for {self.names[place]!r}; give "
+                "threshold=P, or train with validation rows and this --positive"
+            )
+        threshold = target.tradeoff.threshold_for(wanted, self.names[place])
+        return replace(target, decision=Decision(demand, threshold))
+
+    def facts(self) -> dict[str, object]:
+        return {
+            "positive": None if self.positive is None else self.values[self.positive],
+            "decide": self.decision and self.decision.demand,
+            "threshold": self.decision and self.decision.threshold,
+        }
+
+    @property
+    def peer_fits(self) -> int:
+        return self.width if self.width > 2 else 1
+
+    def peer_scores(self, peer: Peer, truth: np.ndarray) -> np.ndarray:
+        chances = peer.probabilities(truth, self.width)
+        return np.log(chances if self.output == "softmax" else chances / (1 - chances))
 
     def evaluate(
         self, scores: np.ndarray, truth: np.ndarray, weights: np.ndarray | None = None
     ) -> ClassEvaluation:
-        return ClassEvaluation(self.log_probabilities(scores), truth, weights, self.names)
+        kind = TwoClassEvaluation if self.width == 2 else ClassEvaluation
+        logs, choices = self.log_probabilities(scores), (self.decision, self.headline)
+        return kind(logs, truth, weights, self.names, self._looked_for, *choices)
 
     def classes(self) -> np.ndarray:
         is_text = isinstance(self.values[0], str)
@@ -148,10 +217,18 @@ class Classes(Target, frozen=True, tag="classes"):
         return np.array(self.values, object if is_text and "\0" in "".join(self.names) else None)
 
     def log_probabilities(self, scores: np.ndarray) -> np.ndarray:
-        return log_softmax(log_probabilities(scores, self.output) / self.temperature)
+        logs = np.empty_like(scores)
+        for rows in scans(scores):  # With many classes, whole copies would fill the memory.
+            logs[rows] = log_softmax(
+                log_probabilities(scores[rows], self.output) / self.temperature
+            )
+        return logs
+
+    def leading_outputs(self, scores: np.ndarray) -> np.ndarray:
+        return np.full(len(scores), self._looked_for) if self.width == 2 else self._chosen(scores)
 
     def predict(self, scores: np.ndarray) -> np.ndarray:
-        numbers = scores.argmax(axis=1)
+        numbers = self._chosen(scores)
         if self.one_hot:
             return (numbers[:, None] == np.arange(self.width)).astype(np.int64)
         return self.classes()[numbers]
@@ -159,30 +236,45 @@ class Classes(Target, frozen=True, tag="classes"):
     def answers(self, scores: np.ndarray, asked: Asked) -> Answers:
         headers = {name: f"p_{name}" for name in self.names}
         probabilities = dict(zip(headers.values(), np.exp(self.log_probabilities(scores)).T))
-        labels = np.array(self.values, object)[scores.argmax(axis=1)]
+        labels = np.array(self.values, object)[self._chosen(scores)]
         return Answers({"label": labels} | probabilities, {"probabilities": headers})
 
     def onnx_tail(self, graph: Graph, scores: Value) -> dict[str, str]:
         logits = scores if self.output == "softmax" else (scores * -1).op("Softplus") * -1
         names = self.classes()
         names = names.astype(object) if names.dtype.kind == "U" else names
+        probabilities, metadata = (logits / self.temperature).op("Softmax", axis=1), {}
+        if self.decision:
+            # The positive class's score is put above or below all the others.
+            chances = probabilities.take([self._looked_for], 1)
+            forced = chances.op("Less", self.decision.threshold).op("Where", -np.inf, np.inf)
+            scores = graph.node("Where", np.arange(self.width) == self._looked_for, forced, scores)
+            metadata = {name: json.dumps(fact) for name, fact in self.facts().items()}
         label = graph.node("Gather", names, scores.op("ArgMax", axis=1, keepdims=0))
         graph.output("label", label, names.dtype)
-        probabilities = (logits / self.temperature).op("Softmax", axis=1)
         graph.output("probabilities", probabilities, np.float32, self.width)
-        return {"classes": json.dumps(self.values)}
+        return metadata | {"classes": json.dumps(self.values)}
 
     def captions(self, truth: np.ndarray) -> list[str]:
         return np.array(self.names, object)[truth].tolist()
 
+    @property
+    def _looked_for(self) -> int:
+        return 1 if self.positive is None else self.positive
+
+    def _chosen(self, scores: np.ndarray) -> np.ndarray:
+        if self.decision:
+            return self.decision.apply(self.log_probabilities(scores), self._looked_for)
+        return scores.argmax(axis=1)
+
     def _numbers(self, texts: list[str]) -> np.ndarray:
         """Labels match by spelling, so a file's "7" is an array's 7."""
         exact = {name: number for number, name in enumerate(self.names)}
-        loose = {_loose(name): number for name, number in exact.items()}
+        loose = {loosely(name): number for name, number in exact.items()}
         return np.array(
             [
                 exact.get(
-                    text, loose.get(_loose(text), _UNLABELLED if is_missing(text) else _UNKNOWN)
+                    text, loose.get(loosely(text), _UNLABELLED if is_missing(text) else _UNKNOWN)
                 )
                 for text in texts
             ],
@@ -201,76 +293,3 @@ class Classes(Target, frozen=True, tag="classes"):
             + [f"Classes that look alike, kept apart: {listing(alike)}"] * bool(alike)
             + [f"Kept as a class, though it may mean 'no label': {listing(marks)}"] * bool(marks)
         )
-
-
-def is_one_hot(flags: np.ndarray) -> bool:
-    return bool(np.isin(flags, (0, 1)).all() and (flags.sum(axis=1) == 1).all())
-
-
-def _one_hot_places(labels: np.ndarray) -> np.ndarray:
-    if labels.ndim == 2 and labels.dtype.kind not in "biuf":
-        columns = map(Cells.from_numpy, labels.T)
-        labels = np.column_stack([cells.numerals.values[cells.codes] for cells in columns])
-    if labels.ndim != 2 or not is_one_hot(labels):
-        raise DensefitError(
-            f"the labels have shape {labels.shape}; give one label for each row, or one-hot rows"
-        )
-    return labels.argmax(axis=1)
-
-
-def _loose(text: str) -> str:
-    """Spreadsheets turn True into TRUE, and data frames 1 into 1.0."""
-    if text.lower() in ("true", "false"):
-        return text.lower()
-    return whole[1] if (whole := re.fullmatch(r"(-?\d+)[.,]0{1,2}", text)) else text
-
-
-def _distinct(cells: Cells) -> tuple[tuple[Label, ...], np.ndarray]:
-    """The classes in order, and their rows. Of two spellings of one class, the shorter stands."""
-    given = cells[np.unique(cells.codes, return_index=True)[1]].as_given().tolist()
-    given = [each if isinstance(each, Label) else as_text(each) for each in given]
-    if len(set(map(type, given))) > 1:
-        given = cells.texts
-    places = defaultdict(list)
-    for place, text in enumerate(cells.texts):
-        places[_loose(text)].append(place)
-    chosen = [min(each, key=lambda place: len(cells.texts[place])) for each in places.values()]
-    texts = [cells.texts[place] for place in chosen]
-    numbers = _as_numbers(texts)
-    order = sorted(range(len(texts)), key=lambda i: (numbers[i] if numbers else 0, texts[i]))
-    counts = np.array([cells.counts[each].sum() for each in places.values()])
-    return tuple(given[chosen[i]] for i in order), counts[order]
-
-
-def _as_numbers(texts: list[str]) -> list[float]:
-    """Empty unless all are plain numbers."""
-    numerals = [
-        parse_numeral(text) for text in texts if re.fullmatch(r"[^A-DF-Za-df-z<>]+|-?inf", text)
-    ]
-    numbers = [numeral.value for numeral in numerals if numeral]
-    return numbers if len(numbers) == len(texts) else []
-
-
-def _refuse_unless_classes(values: tuple[Label, ...], counts: np.ndarray) -> None:
-    if np.count_nonzero(counts) < 2:
-        raise DensefitError(
-            f"the target has only one class, {values[counts.argmax()]!r}; "
-            "a classifier needs at least two classes"
-        )
-    numbers = np.array(_as_numbers(list(map(as_text, values))))
-    if not np.isfinite(numbers).all():
-        raise DensefitError("the target holds infinity")
-    is_unique = len(values) > 20 and counts.mean() < 1.5
-    is_scattered = (numbers % 1).any() and len(values) > 4 and np.median(counts) <= 3
-    if is_scattered or (is_unique and len(numbers)):
-        raise DensefitError(
-            f"the target is continuous, with {len(values):,} different numbers, so it has no "
-            "classes; a number is predicted by --task regression, or DenseRegressor"
-        )
-    if is_unique:
-        raise DensefitError(
-            f"the target has {len(values):,} different values in {counts.sum():,} rows, so it "
-            "looks like an id or free text; choose another column with --target, or split lists "
-            "of labels with --label-separator"
-        )
-    limits.CLASSES.check(len(values), "the target")

@@ -1,11 +1,56 @@
 """How answers compare with the truth, in the terms that reports and searches need of any task."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 Z_95 = 1.959964
+
+
+class Score(NamedTuple):
+    """A figure that is 1 for perfect answers, with its 95% interval."""
+
+    name: str  # As in `summary`.
+    title: str
+    value: float
+    low: float
+    high: float
+    guessing: float  # What the best answer that ignores the inputs gets.
+    is_share: bool = False
+
+    def spell(self, value: float) -> str:
+        return percent(value) if self.is_share else decimals(value)
+
+    @property
+    def span(self) -> str:
+        return f"{self.spell(self.low)} to {self.spell(self.high)}"
+
+    @property
+    def brief(self) -> str:
+        return f"{self.title} {self.spell(self.value)}"
+
+    def __str__(self) -> str:
+        return f"{self.brief} (95%: {self.span})"
+
+    def tile(self) -> "Tile":
+        remark = f"95% interval {self.span}; guessing gets {self.spell(self.guessing)}"
+        return Tile(self.title, self.spell(self.value), remark)
+
+
+class Slider(NamedTuple):
+    """The rows that each threshold from 0 to 1, in equal steps, would flag."""
+
+    name: str
+    threshold: float
+    now: tuple[int, int]  # Hits and false alarms, at that threshold.
+    hits: list[int]
+    false_alarms: list[int]
+
+
+class Advice(NamedTuple):
+    text: str
+    settings: Mapping[str, object] = {}
 
 
 class Tile(NamedTuple):
@@ -34,7 +79,6 @@ class Breakdown(NamedTuple):
 
 class Evaluation:
     score_name: ClassVar[str]  # As in `summary`.
-    score_title: ClassVar[str]
 
     def __len__(self) -> int:
         raise NotImplementedError
@@ -45,39 +89,48 @@ class Evaluation:
         raise NotImplementedError
 
     @property
+    def row_losses(self) -> np.ndarray:
+        """Each row's part in the loss, or NaN if it has none."""
+        raise NotImplementedError
+
+    @property
+    def guessing_losses(self) -> np.ndarray:
+        """The same for the best answer that ignores the inputs."""
+        raise NotImplementedError
+
+    @property
     def score(self) -> float:
-        """The headline. It is 1 for perfect answers, and higher is better."""
+        """The task's usual score, which histories and searches follow."""
         raise NotImplementedError
 
     @property
-    def baseline(self) -> float:
-        """The score of the best answer that ignores the inputs."""
+    def headline(self) -> Score:
+        """The score that suits this data."""
         raise NotImplementedError
-
-    @property
-    def interval(self) -> tuple[float, float]:
-        """A 95% confidence interval for the score."""
-        raise NotImplementedError
-
-    @property
-    def skill(self) -> float:
-        """The share of the baseline's error that the model removes."""
-        return (self.score - self.baseline) / max(1 - self.baseline, 1e-12)
 
     @property
     def blind_spot(self) -> str | None:
         """What these rows lack, if that makes them unable to judge the model."""
         return None
 
-    def typical(self) -> "Evaluation":
-        """Without the rows whose truth training took for a slip, which would swamp a verdict."""
-        return self
-
-    def spell(self, score: float) -> str:
-        return f"{self.score_title} {score:.3f}"
-
-    def baseline_text(self) -> str:
+    def mistakes(self, most: int) -> list[tuple[int, str]]:
+        """The rows whose labels the model most disagrees with, and what it says of each."""
         raise NotImplementedError
+
+    def use(self) -> str:
+        """What a model with these answers is good for."""
+        raise NotImplementedError
+
+    def neglect(self) -> Advice | None:
+        """If the answers pass over a rare kind of row."""
+        return None
+
+    def tilt(self) -> Advice | None:
+        """What class weights did to the probabilities."""
+        return None
+
+    def slider(self) -> Slider | None:
+        return None
 
     def summary(self) -> dict[str, object]:
         """For metrics.json."""
@@ -87,9 +140,9 @@ class Evaluation:
         """For the terminal."""
         raise NotImplementedError
 
-    def details(self) -> str:
-        """A second line for the terminal, or nothing."""
-        return ""
+    def details(self) -> list[str]:
+        """More lines for the terminal."""
+        return []
 
     def tiles(self) -> list[Tile]:
         raise NotImplementedError
@@ -99,9 +152,6 @@ class Evaluation:
 
     def charts(self) -> list[Chart]:
         raise NotImplementedError
-
-    def picture_charts(self, images: object) -> list[Chart]:
-        return []
 
     def map_chart(
         self, scores: Callable[[np.ndarray], np.ndarray], points: np.ndarray, caption: str
@@ -128,3 +178,14 @@ def wilson_interval(share: float, rows: int) -> tuple[float, float]:
     reach = Z_95 * (share * (1 - share) / rows + Z_95**2 / (4 * rows**2)) ** 0.5
     low, high = ((middle + sign * reach) / (1 + Z_95**2 / rows) for sign in (-1, 1))
     return max(low, 0.0), min(high, 1.0)
+
+
+def interval_figures(scores: Sequence[Score]) -> dict[str, object]:
+    """For a summary. The first score is the headline."""
+    spans = {s.name: [s.low, s.high] if np.isfinite(s.value) else None for s in scores}
+    return {"headline": scores[0].name, "intervals": spans}
+
+
+def worst_rows(losses: np.ndarray, is_wrong: np.ndarray, most: int) -> list[int]:
+    wrong = np.flatnonzero(is_wrong)
+    return wrong[np.argsort(-losses[wrong], kind="stable")[:most]].tolist()

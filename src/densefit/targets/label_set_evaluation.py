@@ -11,12 +11,15 @@ from densefit.targets.evaluation import (
     Breakdown,
     Chart,
     Evaluation,
+    Score,
     Tile,
     decimals,
     finite,
+    interval_figures,
     percent,
+    worst_rows,
 )
-from densefit.targets.ranking import Ranking
+from densefit.targets.ranking import Ranking, ranking_scores
 
 _MOST_LISTED = 12
 
@@ -25,7 +28,7 @@ _MOST_LISTED = 12
 class LabelSetEvaluation(Evaluation):
     """Overall figures are micro-averages: each pair of a row and a label counts once."""
 
-    score_name, score_title = "roc_auc", "ROC AUC"
+    score_name = "roc_auc"
     log_odds: np.ndarray
     labels: np.ndarray  # Booleans, with a column for each label.
     weights: np.ndarray | None
@@ -41,8 +44,16 @@ class LabelSetEvaluation(Evaluation):
     @property
     def loss(self) -> float:
         """The mean binary cross-entropy of a label."""
-        losses = softplus(self.log_odds) - self.labels * self.log_odds
-        return float(np.average(losses.mean(axis=1), weights=self.weights))
+        return float(np.average(self.row_losses, weights=self.weights))
+
+    @property
+    def row_losses(self) -> np.ndarray:
+        return (softplus(self.log_odds) - self.labels * self.log_odds).mean(axis=1)
+
+    @property
+    def guessing_losses(self) -> np.ndarray:
+        rates = np.average(self.labels, axis=0, weights=self.weights)
+        return -np.log(np.where(self.labels, rates, 1 - rates) + 1e-300).mean(axis=1)
 
     @cached_property
     def ranking(self) -> Ranking:
@@ -93,8 +104,30 @@ class LabelSetEvaluation(Evaluation):
             }
         return figures
 
-    def baseline_text(self) -> str:
-        return f"always giving each label its usual rate ({self.spell(self.baseline)})"
+    @cached_property
+    def scores(self) -> list[Score]:
+        area, precision = ranking_scores([self.ranking])
+        return [area._replace(guessing=self.baseline), precision]
+
+    @property
+    def headline(self) -> Score:
+        return self.scores[0]
+
+    def mistakes(self, most: int) -> list[tuple[int, str]]:
+        names, is_wrong = (
+            np.array(self.names, object),
+            (self.predictions != self.labels).any(axis=1),
+        )
+        rows = worst_rows(self.row_losses, is_wrong, most)
+        return [(row, ";".join(names[self.predictions[row]])) for row in rows]
+
+    def use(self) -> str:
+        found = (self.predictions & self.labels).sum()
+        recall, precision = (found / max(n.sum(), 1) for n in (self.labels, self.predictions))
+        return (
+            f"Tagging rows with any of {len(self.names):,} labels. It finds {percent(recall)} of "
+            f"the true ones, and {percent(precision)} of those that it gives are right."
+        )
 
     def summary(self) -> dict[str, object]:
         return {
@@ -105,6 +138,7 @@ class LabelSetEvaluation(Evaluation):
             "loss": self.loss,
             "rows": len(self),
             "interval": list(self.interval),
+            **interval_figures(self.scores),
             "baseline": self.baseline,
             "labels": {
                 name: {
@@ -115,26 +149,19 @@ class LabelSetEvaluation(Evaluation):
         }
 
     def line(self) -> str:
-        low, high = self.interval
-        return (
-            f"ROC AUC {self.score:.3f} (95%: {low:.3f} to {high:.3f})  F1 {decimals(self.f1)}"
-            f"  loss {self.loss:.4f}  {len(self):,} rows"
-        )
+        return f"{self.headline}  F1 {decimals(self.f1)}  loss {self.loss:.4f}  {len(self):,} rows"
 
-    def details(self) -> str:
+    def details(self) -> list[str]:
         areas = [(name, each["roc_auc"]) for name, each in self.by_label.items()]
-        title = "ROC AUC" if len(areas) <= _MOST_LISTED else "Lowest ROC AUC"
+        title = "ROC AUC" if len(areas) <= _MOST_LISTED else "lowest ROC AUC"
         if len(areas) > _MOST_LISTED:
             areas = sorted(areas, key=lambda pair: np.nan_to_num(pair[1], nan=2))[:_MOST_LISTED]
-        return f"{title}: {', '.join(f'{name} {decimals(area)}' for name, area in areas)}"
+        listed = ", ".join(f"{name} {decimals(area)}" for name, area in areas)
+        return [str(self.scores[1]), f"{title}: {listed}"]
 
     def tiles(self) -> list[Tile]:
-        low, high = map(decimals, self.interval)
-        return [
-            Tile("ROC AUC", decimals(self.score), f"over all labels; 95% interval {low} to {high}"),
-            Tile("Baseline", decimals(self.baseline), "each label at its usual rate"),
-            Tile("F1", decimals(self.f1), f"all labels right in {percent(self.accuracy)} of rows"),
-        ]
+        f1 = Tile("F1", decimals(self.f1), f"all labels right in {percent(self.accuracy)} of rows")
+        return [*(score.tile() for score in self.scores), f1]
 
     def breakdown(self) -> Breakdown:
         rows = [

@@ -19,7 +19,7 @@ from densefit.support.notices import Notes
 from densefit.targets.calibration import doubt, fit_temperature
 from densefit.targets.label_set_evaluation import LabelSetEvaluation
 from densefit.targets.labels import label_columns
-from densefit.targets.target import Answers, Asked, Target, Truth
+from densefit.targets.target import Answers, Asked, Peer, Target, Truth
 
 _MOST_STRATA = 30
 _MOST_PROFILED = 8
@@ -113,6 +113,10 @@ class LabelSets(Target, frozen=True, tag="label sets"):
         self, scores: np.ndarray, truth: np.ndarray, weights: np.ndarray | None = None
     ) -> LabelSetEvaluation:
         return LabelSetEvaluation(scores / self.temperature, truth == 1, weights, self.names)
+
+    def peer_scores(self, peer: Peer, truth: np.ndarray) -> np.ndarray:
+        logs = np.log([peer.probabilities(flags, 2) for flags in truth.T])
+        return (logs[..., 1] - logs[..., 0]).T
 
     def classes(self) -> np.ndarray:
         return np.array(self.names)

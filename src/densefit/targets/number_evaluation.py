@@ -10,10 +10,13 @@ from densefit.targets.evaluation import (
     Breakdown,
     Chart,
     Evaluation,
+    Score,
     Tile,
     decimals,
     finite,
+    interval_figures,
     percent,
+    worst_rows,
 )
 
 _MOST_CHARTED = 4
@@ -23,21 +26,29 @@ _MOST_CHARTED = 4
 class NumberEvaluation(Evaluation):
     """Arrays have a column for each target. With several, overall figures are their means."""
 
-    score_name, score_title = "r2", "R²"
+    score_name = "r2"
     predictions: np.ndarray
     labels: np.ndarray
     weights: np.ndarray | None
     names: Sequence[str]
-    training_loss: float  # The loss that training minimises, on the standardised target.
+    # For each row, the loss that training minimises, on the standardised target; and for guessing.
+    losses: tuple[np.ndarray, np.ndarray]
     bounds: tuple[np.ndarray, np.ndarray] | None  # Of the 90% ranges.
-    is_sane: np.ndarray  # For each row, whether its truth lies within the target's sane range.
 
     def __len__(self) -> int:
         return len(self.labels)
 
     @property
     def loss(self) -> float:
-        return self.training_loss
+        return float(np.average(self.row_losses, weights=self.weights))
+
+    @property
+    def row_losses(self) -> np.ndarray:
+        return self.losses[0]
+
+    @property
+    def guessing_losses(self) -> np.ndarray:
+        return self.losses[1]
 
     @property
     def rmse(self) -> float:
@@ -60,8 +71,8 @@ class NumberEvaluation(Evaluation):
         return self.r2
 
     @property
-    def baseline(self) -> float:
-        return 0.0
+    def headline(self) -> Score:
+        return Score("r2", "R²", self.r2, *self.interval, 0.0)
 
     @property
     def interval(self) -> tuple[float, float]:
@@ -76,24 +87,27 @@ class NumberEvaluation(Evaluation):
     def blind_spot(self) -> str | None:
         return None if np.ptp(self.labels, axis=0).all() else "only one value of the target"
 
-    def typical(self) -> "NumberEvaluation":
-        rows = self.is_sane
-        if rows.all() or not rows.any():
-            return self
-        return NumberEvaluation(
-            self.predictions[rows], self.labels[rows], None, self.names, self.loss, None, rows[rows]
-        )
+    def mistakes(self, most: int) -> list[tuple[int, str]]:
+        errors = (self.predictions - self.labels) / (self.labels.std(axis=0) + 1e-300)
+        rows = worst_rows((errors**2).sum(axis=1), errors.any(axis=1), most)
+        return [(row, " ".join(map(spell_number, self.predictions[row]))) for row in rows]
 
-    def baseline_text(self) -> str:
+    def use(self) -> str:
+        errors = np.abs(self.predictions - self.labels)[:, 0]
+        guessing = np.abs(self.labels[:, 0] - np.median(self.labels[:, 0])).mean()
+        most = float(np.quantile(errors, 0.9))
+        name = "the target" if self.names[0] == "0" else repr(self.names[0])
         return (
-            "always answering with the mean (RMSE "
-            f"{_spell(self._figures()['baseline_rmse'].mean())})"
+            f"Estimating {name}. It is off by {spell_number(errors.mean())} on average, where one "
+            f"answer for all is off by {spell_number(guessing)}, and in nine rows of ten by less "
+            f"than {spell_number(most)}."
         )
 
     def summary(self) -> dict[str, object]:
         figures = self._figures()
         summary: dict[str, object] = {key: finite(each.mean()) for key, each in figures.items()}
         summary |= {"loss": self.loss, "rows": len(self), "interval": list(self.interval)}
+        summary |= interval_figures([self.headline])
         if len(self.names) > 1:
             summary["targets"] = {
                 name: {key: finite(each[place]) for key, each in figures.items()}
@@ -103,24 +117,27 @@ class NumberEvaluation(Evaluation):
 
     def line(self) -> str:
         ranges = f"  90% ranges hold {self.coverage:.1%}" if self.bounds else ""
-        return (
-            f"RMSE {_spell(self.rmse)}  MAE {_spell(self.mae)}  R² {self.r2:.3f}{ranges}  "
-            f"{len(self):,} rows"
-        )
+        errors = f"RMSE {spell_number(self.rmse)}  MAE {spell_number(self.mae)}"
+        return f"{errors}  R² {self.r2:.3f}{ranges}  {len(self):,} rows"
 
-    def details(self) -> str:
+    def details(self) -> list[str]:
         errors = [
-            f"{name} {_spell(rmse)}" for name, rmse in zip(self.names, self._figures()["rmse"])
+            f"{name} {spell_number(rmse)}"
+            for name, rmse in zip(self.names, self._figures()["rmse"])
         ]
-        return f"RMSE: {', '.join(errors[:12])}" if len(errors) > 1 else ""
+        return [str(self.headline), *[f"RMSE: {', '.join(errors[:12])}"] * (len(errors) > 1)]
 
     def tiles(self) -> list[Tile]:
         figures = {key: each.mean() for key, each in self._figures().items()}
         tiles = [
-            Tile("RMSE", _spell(self.rmse), f"R² {self.r2:.3f}; mean error {_spell(self.mae)}"),
-            Tile("Baseline RMSE", _spell(figures["baseline_rmse"]), "always the mean"),
+            Tile(
+                "RMSE",
+                spell_number(self.rmse),
+                f"guessing gets {spell_number(figures['baseline_rmse'])}",
+            ),
+            self.headline.tile(),
         ]
-        width = f"they are {_spell(figures['width'])} wide on average"
+        width = f"they are {spell_number(figures['width'])} wide on average"
         return tiles + [Tile("90% ranges hold", percent(self.coverage), width)] * bool(self.bounds)
 
     def breakdown(self) -> Breakdown:
@@ -128,8 +145,8 @@ class NumberEvaluation(Evaluation):
         rows = [
             (
                 name,
-                _spell(f["rmse"][n]),
-                _spell(f["mae"][n]),
+                spell_number(f["rmse"][n]),
+                spell_number(f["mae"][n]),
                 percent(f["coverage"][n]),
                 decimals(f["r2"][n]),
             )
@@ -185,5 +202,5 @@ class NumberEvaluation(Evaluation):
         }
 
 
-def _spell(value: float) -> str:
-    return f"{value:,.0f}" if 1000 <= value < 1e12 else f"{value:.4g}"
+def spell_number(value: float) -> str:
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"

@@ -19,10 +19,10 @@ from densefit.support.errors import DensefitError
 from densefit.support.graph import Graph, Value
 from densefit.support.notices import Notes
 from densefit.targets.labels import label_columns
-from densefit.targets.number_evaluation import NumberEvaluation
+from densefit.targets.number_evaluation import NumberEvaluation, spell_number
 from densefit.targets.outliers import sane_range
 from densefit.targets.ranges import Ranges, Reach
-from densefit.targets.target import DEFAULT_COVERAGE, Answers, Asked, Target, Truth
+from densefit.targets.target import DEFAULT_COVERAGE, Answers, Asked, Peer, Target, Truth
 
 NumberLoss = Literal["squared", "absolute", "poisson"]
 
@@ -155,14 +155,26 @@ class Numbers(Target, frozen=True, tag="numbers"):
     def evaluate(
         self, scores: np.ndarray, truth: np.ndarray, weights: np.ndarray | None = None
     ) -> NumberEvaluation:
-        point = scores[:, : len(self.names)]
-        terms, _ = _LOSSES[self.loss_name].terms(point, self.for_training(truth))
-        loss = float(np.average(terms.mean(axis=1), weights=weights))
-        bounds = self._bounds(scores, DEFAULT_COVERAGE) if self.ranges else None
-        is_sane = (truth == truth.clip(*self.ends)).all(axis=1)
-        return NumberEvaluation(
-            self._predictions(scores), truth, weights, self.names, loss, bounds, is_sane
+        loss, wanted = _LOSSES[self.loss_name], self.for_training(truth)
+        usual = np.median(wanted, axis=0) if self.loss_name == "absolute" else wanted.mean(axis=0)
+        own, guessing = (
+            loss.terms(point, wanted)[0].mean(axis=1)
+            for point in (scores[:, : len(self.names)], self._as_scores(usual))
         )
+        bounds = self._bounds(scores, DEFAULT_COVERAGE) if self.ranges else None
+        predictions = self._predictions(scores)
+        return NumberEvaluation(predictions, truth, weights, self.names, (own, guessing), bounds)
+
+    def peer_scores(self, peer: Peer, truth: np.ndarray) -> np.ndarray:
+        standard = np.column_stack([peer.numbers(each) for each in self.for_training(truth).T])
+        return np.tile(self._as_scores(standard), 3)
+
+    @property
+    def quantity_names(self) -> list[str]:
+        return [f"prediction_{name}" for name in self.names] if self.names[1:] else ["prediction"]
+
+    def quantities(self, scores: np.ndarray) -> np.ndarray:
+        return self._predictions(scores)
 
     def predict(self, scores: np.ndarray) -> np.ndarray:
         return self._as_given(self._predictions(scores))
@@ -222,7 +234,7 @@ class Numbers(Target, frozen=True, tag="numbers"):
         )
 
     def captions(self, truth: np.ndarray) -> list[str]:
-        return [" ".join(f"{value:.4g}" for value in row) for row in truth]
+        return [" ".join(map(spell_number, row)) for row in truth]
 
     @property
     def _floors(self) -> np.ndarray:
@@ -230,6 +242,9 @@ class Numbers(Target, frozen=True, tag="numbers"):
         return np.array(
             [0.0 if each.span and each.span.low >= 0 else -np.inf for each in self.formats]
         )
+
+    def _as_scores(self, standard: np.ndarray) -> np.ndarray:
+        return np.log(standard.clip(0.01)) if self.loss_name == "poisson" else standard
 
     def _predictions(self, scores: np.ndarray) -> np.ndarray:
         point = scores[:, : len(self.names)].astype(np.float64)

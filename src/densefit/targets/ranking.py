@@ -1,10 +1,11 @@
 """How well scores put the positive rows first."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from densefit.targets.evaluation import Z_95
+from densefit.targets.evaluation import Z_95, Score, wilson_interval
 
 
 class Ranking(NamedTuple):
@@ -58,7 +59,26 @@ class Ranking(NamedTuple):
         for shares, totals in zip(outranked, (self.hits, self.false_alarms)):
             squares = np.diff(totals, prepend=0) @ (shares - area) ** 2
             variance += squares / max(totals[-1] - 1, 1) / totals[-1]
-        return max(area - Z_95 * variance**0.5, 0.0), min(area + Z_95 * variance**0.5, 1.0)
+        low = area - Z_95 * variance**0.5
+        if area == 1:  # A few rows in perfect order show no variance, and prove little.
+            low = 1 - 1.5 / (min(self.hits[-1], self.false_alarms[-1]) + 2)
+        return max(low, 0.0), min(area + Z_95 * variance**0.5, 1.0)
+
+
+def ranking_scores(rankings: Sequence[Ranking]) -> tuple[Score, Score]:
+    """ROC AUC and average precision. Of several rankings, the means of the figures and their ends.
+
+    Average precision gets a binomial interval over the positive rows (Boyd, Eng and Page 2013).
+    """
+    areas, precisions = [], []
+    for each in filter(lambda ranking: ranking.has_both, rankings):
+        average = min(each.average_precision, 1.0)
+        areas.append((each.roc_auc, *each.roc_auc_interval, 0.5))
+        precisions.append((average, *wilson_interval(average, each.hits[-1]), each.precisions[-1]))
+    area, precision = (np.mean(f or [[np.nan] * 4], axis=0).tolist() for f in (areas, precisions))
+    return Score("roc_auc", "ROC AUC", *area), Score(
+        "average_precision", "average precision", *precision
+    )
 
 
 def _middles(rising: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """What every target does: from labels to the network's outputs, and from those to answers."""
 
 from collections.abc import Mapping, Sequence
-from typing import ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple, Protocol, Self
 
 import msgspec
 import numpy as np
@@ -34,6 +34,14 @@ class Answers(NamedTuple):
     columns: dict[str, np.ndarray]
     # JSON Lines gathers some columns under one key: for each such key, their own keys and names.
     groups: Mapping[str, Mapping[str, str]] = {}
+
+
+class Peer(Protocol):
+    """A model of another kind. Each method fits it to a truth, and answers for other rows."""
+
+    def probabilities(self, classes: np.ndarray, count: int) -> np.ndarray: ...
+
+    def numbers(self, values: np.ndarray) -> np.ndarray: ...
 
 
 class Target(msgspec.Struct, frozen=True):
@@ -119,6 +127,25 @@ class Target(msgspec.Struct, frozen=True):
         """
         return self.tempered(scores, truth, weights) if adjusts else self
 
+    def decided(self, positive: str | None, demand: str | None) -> Self:
+        """With this class as the one looked for, and the threshold that meets this demand."""
+        if positive is not None or demand:
+            raise DensefitError(f"positive and decide are for classification, not {self.task}")
+        return self
+
+    def facts(self) -> dict[str, object]:
+        """For metrics.json."""
+        return {}
+
+    @property
+    def peer_fits(self) -> int:
+        """How many functions of the inputs a peer has to learn."""
+        return self.questions
+
+    def peer_scores(self, peer: Peer, truth: np.ndarray) -> np.ndarray:
+        """A peer's answers, as the outputs of a network that would give them."""
+        raise NotImplementedError
+
     def evaluate(
         self, scores: np.ndarray, truth: np.ndarray, weights: np.ndarray | None = None
     ) -> Evaluation:
@@ -143,6 +170,15 @@ class Target(msgspec.Struct, frozen=True):
 
     def interval(self, scores: np.ndarray, coverage: float) -> tuple[np.ndarray, np.ndarray]:
         raise self._lacks("ranges; predict_proba gives probabilities")
+
+    @property
+    def quantity_names(self) -> list[str]:
+        """What `answers` calls the columns of `quantities`."""
+        return [f"p_{name}" for name in self.output_names]
+
+    def quantities(self, scores: np.ndarray) -> np.ndarray:
+        """The numbers that reasons add up to."""
+        return np.exp(self.log_probabilities(scores))
 
     def leading_outputs(self, scores: np.ndarray) -> np.ndarray:
         """For each row, the output that its answer is most about."""

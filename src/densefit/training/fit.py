@@ -3,22 +3,23 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import numpy as np
 
 from densefit.backends.choice import engine_type
+from densefit.model.history import Check
 from densefit.model.model import Model
+from densefit.model.reasons import draw_background
 from densefit.model.record import ModelRecord
 from densefit.problem.problem import Part, Problem
 from densefit.recipes import resolve, resolve_machine
 from densefit.settings.config import Config
 from densefit.settings.plans import Machine, Plan, piece_of
+from densefit.support.errors import DensefitError
 from densefit.support.team import assemble_team
 from densefit.targets.evaluation import Evaluation
 from densefit.training.clock import Clock, deferred_signals
-from densefit.training.history import Check
 from densefit.training.hooks import Observer, Own
 from densefit.training.members import Trainer
 from densefit.training.state import LoopState
@@ -49,13 +50,19 @@ class TrainedModel(Model):
     ) -> None:
         super().__init__(record)
         self.config = config
-        self.history = history  # With folds, of the first.
+        self.history = history
         self.seconds = seconds  # What counts against a time budget.
         self.held_out = held_out
-        # `densefit.train` fills in these three. The metrics are JSON.
+        # `densefit.train` fills in these two, and the metrics.
         self.evaluations: dict[str, Evaluation] = {}
-        self.metrics: dict[str, Any] = {}
         self.folder: Path | None = None
+
+    @property
+    def kept_check(self) -> Check | None:
+        """The check whose weights were kept."""
+        if self.config.keep_best and self.held_out and self.history:
+            return min(self.history, key=lambda check: check.validation_loss or 0)
+        return self.history[-1] if self.history else None
 
     def validate(self, is_weighted: bool = False) -> Evaluation:
         assert self.held_out
@@ -71,6 +78,14 @@ class TrainedModel(Model):
     def __getstate__(self) -> dict[str, object]:
         """The held-out rows share their array with the training rows, which are not the model's."""
         return vars(self) | {"held_out": None, "evaluations": {}}
+
+
+class UnreachableError(DensefitError):
+    """No threshold meets `decide`. `model` is trained all the same, and has none."""
+
+    def __init__(self, message: str, model: TrainedModel) -> None:
+        super().__init__(message)
+        self.model = model
 
 
 class Interrupted(KeyboardInterrupt):
@@ -118,7 +133,9 @@ def _assemble(trainer: Trainer, result: Result) -> TrainedModel:
         place: np.concatenate([member.features.codes_in_use(place) for member in members])
         for place in range(len(getattr(problem.form, "columns", ())))
     }
-    record = ModelRecord(problem.form.keeping(codes), problem.target, members, trainer.views)
+    background = draw_background(problem.form, problem.train.rows, problem.train.index)
+    form = problem.form.keeping(codes)
+    record = ModelRecord(form, problem.target, members, trainer.views, background)
     if parts := [each.validation for each in result.judged if each.validation]:
         part = sum(parts[1:], parts[0])
         scores = np.concatenate([e.held_out_scores for e in result.judged], dtype=np.float64)

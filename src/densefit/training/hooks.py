@@ -6,13 +6,13 @@ from typing import Self
 
 import numpy as np
 
+from densefit.model.history import Check
 from densefit.net import ACTIVATIONS, Block, Curve, Loss, Network
 from densefit.net.initialisers import Initialiser
 from densefit.settings.config import Config, fill
 from densefit.settings.plans import Plan
 from densefit.support.arrays import Array
 from densefit.support.errors import DensefitError
-from densefit.training.history import Check
 from densefit.training.state import LoopState
 
 # Called after each check, with the network that was scored. Returning True ends training.

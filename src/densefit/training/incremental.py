@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from densefit.data.dataset import Dataset
+from densefit.model.reasons import draw_background
 from densefit.model.record import Member, ModelRecord
 from densefit.net import Network
 from densefit.problem.preparing import labelled_part, prepare
@@ -45,8 +46,10 @@ class Learner:
         plan = Plan.of(resolve(resolve_machine(own.settled(settings)), problem, None))
         features = assembly.fit_features(plan.inputs, problem, problem.train)
         member = Member(features, assembly.build_network(plan, problem, features, own).state)
+        background = draw_background(problem.form, problem.train.rows, problem.train.index)
+        decided = problem.target.decided(None, config.decide)
         return cls(
-            ModelRecord(problem.form, problem.target, (member,)),
+            ModelRecord(problem.form, decided, (member,), background=background),
             plan.config,
             config.batch_size or 200,
         )

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from densefit.features.images.views import View, choose_views
+from densefit.model.history import Check
 from densefit.model.record import Member
 from densefit.net.network import NetworkState
 from densefit.problem.problem import Part, Problem, Split
@@ -17,7 +18,6 @@ from densefit.support.team import Team
 from densefit.training import assembly
 from densefit.training.clock import Clock
 from densefit.training.driver import Driver, Job
-from densefit.training.history import Check
 from densefit.training.hooks import Observer, Own
 from densefit.training.lbfgs import LbfgsDriver
 from densefit.training.loop import Loop

@@ -8,6 +8,7 @@ import numpy as np
 from densefit.backends.engine import Engine
 from densefit.features.base import Features
 from densefit.features.images.views import View
+from densefit.model.history import Check
 from densefit.model.scorer import Scorer
 from densefit.net.network import Network, NetworkState
 from densefit.problem.problem import Part
@@ -15,7 +16,6 @@ from densefit.settings.plans import Judging
 from densefit.support.arrays import Array, namespace, to_numpy
 from densefit.support.errors import DivergedError
 from densefit.targets.target import Target
-from densefit.training.history import Check
 from densefit.training.hooks import Callback
 from densefit.training.staging import Staged
 from densefit.training.state import Findings, Weights

@@ -3,7 +3,7 @@
 import msgspec
 import numpy as np
 
-from densefit.training.history import Check
+from densefit.model.history import Check
 
 
 class Weights(msgspec.Struct, frozen=True):

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import msgspec
 
+from densefit.model.history import Check
 from densefit.problem.problem import Split
 from densefit.recipes.bags import companion_of
 from densefit.settings.config import make_config
 from densefit.settings.plans import Plan
 from densefit.support.team import Team
 from densefit.training.blending import blend
-from densefit.training.history import Check
 from densefit.training.members import Assignment, Trained, Trainer
 from densefit.training.schedules import TIMED_STAGES
 

@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 
 from densefit import plots
+from densefit.model.history import Check
 from densefit.problem.preparing import prepare_with_validation
 from densefit.problem.problem import Part, Problem, Split
 from densefit.recipes import resolve_machine
@@ -23,7 +24,6 @@ from densefit.support.files import PathLike
 from densefit.support.progress import progress_bar
 from densefit.targets.target import Target
 from densefit.training.fit import TrainedModel, fit
-from densefit.training.history import Check
 from densefit.training.hooks import Own
 from densefit.tuning.results import write_section
 from densefit.tuning.workers import Cancellable, Workplace, open_workers

@@ -28,7 +28,8 @@ CheckedSpace = dict[str, Range | list[object]]
 
 # These decide what the validation rows are, so trials that varied them could not be compared.
 _FIXED_GROUPS = ("Reading files",)
-_FIXED = ("validation", "threads", "device", "backend", "recipe", "folds", "task", "loss")
+_FIXED = {"validation", "threads", "device", "backend", "recipe", "folds", "task", "loss"}
+_FIXED |= {"positive", "decide"}  # These change no loss.
 
 
 def parse_variation(text: str) -> tuple[str, object]:

@@ -5,10 +5,10 @@ from typing import Literal
 import msgspec
 import optuna
 
+from densefit.model.history import Check
 from densefit.settings.config import Config, make_config
 from densefit.support.errors import DensefitError, DivergedError
 from densefit.training.fit import fit
-from densefit.training.history import Check
 from densefit.tuning.workers import Cancellable, Workplace
 
 MILESTONES = (0.3, 0.5, 0.7)  # Shares of the schedule at which a trial may be pruned.

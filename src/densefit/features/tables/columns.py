@@ -49,9 +49,17 @@ class Column(msgspec.Struct, frozen=True, dict=True):
     def encode(self, cells: Cells, surprises: Tally) -> np.ndarray:
         raise NotImplementedError
 
+    def encode_plain(self, cell: object) -> float | None:
+        """As `encode`, and far quicker, for one cell that needs no reading and is no surprise."""
+        return None
+
     def findings(self, surprises: Tally) -> list[str]:
         """What was unlike training, in phrases that follow "has"."""
         raise NotImplementedError
+
+    def spell(self, value: float) -> str:
+        """An encoded value, as a file would have it."""
+        return ""
 
     def onnx_values(self, graph: Graph, input_name: str) -> Value:
         return graph.input(input_name, np.float64)
@@ -126,6 +134,17 @@ class Number(_Measured, frozen=True, tag="number"):
                 surprises.note("unit", cells, np.isin(np.arange(len(values)), places))
         return values
 
+    def encode_plain(self, cell: object) -> float | None:
+        if not isinstance(cell, int | float) or self.format.unit == "%":
+            return None
+        span = self.format.span
+        is_usual = span and span.low <= cell <= span.high
+        return float(cell) if is_usual or (cell != cell and self.has_gaps) else None
+
+    def spell(self, value: float) -> str:
+        digits = f"{value * (100 if self.format.unit == '%' else 1):.12g}"
+        return digits.replace(".", ",") if self.format.decimal == "comma" else digits
+
     def findings(self, surprises: Tally) -> list[str]:
         scale, unit = 100 if self.format.unit == "%" else 1, self.format.unit
         span = self.format.span or Span(0, 0, 0, 0)
@@ -145,9 +164,12 @@ class Number(_Measured, frozen=True, tag="number"):
 class Boolean(_Measured, frozen=True, tag="boolean"):
     kind = "boolean"
 
+    is_text: bool = False  # In training.
+
     @classmethod
     def fit(cls, name: str, cells: Cells, dialect: Dialect) -> Self:
-        return cls(name, has_gaps=bool(np.isnan(cls(name).read(cells, Tally())).any()))
+        has_gaps = bool(np.isnan(cls(name).read(cells, Tally())).any())
+        return cls(name, cells.is_text, has_gaps=has_gaps)
 
     def survey(self, cells: Cells, evidence: Tally) -> None:
         self._note_failures(cells, self.read(cells, Tally()), evidence)
@@ -161,6 +183,20 @@ class Boolean(_Measured, frozen=True, tag="boolean"):
         for place in np.flatnonzero(cells.numerals.unreadable):
             values[place] = _INITIALS.get(cells.text_at(place).lower(), np.nan)
         return values
+
+    def encode_plain(self, cell: object) -> float | None:
+        return BOOLEANS.get(str(cell).lower()) if isinstance(cell, str | bool) else None
+
+    def spell(self, value: float) -> str:
+        return "yes" if value >= 0.5 else "no"
+
+    def onnx_values(self, graph: Graph, input_name: str) -> Value:
+        if not self.is_text:
+            return super().onnx_values(graph, input_name)
+        words = BOOLEANS | _INITIALS | {"1": 1.0, "0": 0.0, "1.0": 1.0, "0.0": 0.0}
+        cases = {case(w): v for w, v in words.items() for case in (str, str.title, str.upper)}
+        places = graph.input(input_name, object).look_up(cases, 2).astype(np.int64)
+        return graph.node("Gather", np.array([0, 1, np.nan]), places)
 
 
 class Date(_Measured, frozen=True, tag="date"):
@@ -189,6 +225,9 @@ class Date(_Measured, frozen=True, tag="date"):
         if span := self.format.span:
             surprises.note("far", cells, span.is_far(days, least_margin=366))
         return days
+
+    def spell(self, value: float) -> str:
+        return spell_day(value)
 
     def findings(self, surprises: Tally) -> list[str]:
         first, last = map(spell_day, (self.format.span or (0, 0))[:2])
@@ -248,6 +287,12 @@ class Category(Column, frozen=True, tag="category"):
 
     def onnx_values(self, graph: Graph, input_name: str) -> Value:
         return graph.input(input_name, object).look_up(self.codes, UNSEEN)
+
+    def encode_plain(self, cell: object) -> float | None:
+        return self.codes.get(str(cell)) if isinstance(cell, str | int) else None
+
+    def spell(self, value: float) -> str:
+        return next((text for text, code in self.categories.items() if code == value), "(other)")
 
     def keeping(self, used: np.ndarray) -> Self:
         kept = set(used.tolist())

@@ -9,7 +9,7 @@ import numpy as np
 
 from densefit.data.cells import Cells, Tally
 from densefit.data.dataset import Dataset
-from densefit.data.frames import is_frame
+from densefit.data.frames import is_frame, only_record
 from densefit.data.options import Names, ReadOptions
 from densefit.data.sources import as_inputs
 from densefit.data.table import Table
@@ -42,7 +42,7 @@ class TableReader:
             self.columns = [c.attuned(e, inputs.dialect) for c, e in zip(self.columns, evidence)]
             self._unsurveyed = None
         rows = np.empty((len(self.columns), inputs.shape[0]))
-        pairs = list(zip(self.columns, self._cells(inputs)))
+        pairs = list(zip(self.columns, _cells(self.columns, inputs)))
         for row, (column, cells), tally in zip(rows, pairs, self.surprises):
             row[:] = column.encode(cells, tally)
         bags = {
@@ -63,15 +63,16 @@ class TableReader:
     def _survey(self, chunks: Iterable[Table]) -> list[Tally]:
         evidence = [Tally() for _ in self.columns]
         for table in chunks:
-            for column, cells, tally in zip(self.columns, self._cells(table), evidence):
+            for column, cells, tally in zip(self.columns, _cells(self.columns, table), evidence):
                 column.survey(cells, tally)
         return evidence
 
-    def _cells(self, table: Table) -> list[Cells]:
-        names = [table.find(column.name) or "" for column in self.columns]
-        if absent := [column.name for column, name in zip(self.columns, names) if not name]:
-            raise DensefitError(f"the model needs columns that are missing: {listing(absent)}")
-        return [table.columns[name] for name in names]
+
+def _cells(columns: Sequence[AnyColumn], table: Table) -> list[Cells]:
+    names = [table.find(column.name) or "" for column in columns]
+    if absent := [column.name for column, name in zip(columns, names) if not name]:
+        raise DensefitError(f"the model needs columns that are missing: {listing(absent)}")
+    return [table.columns[name] for name in names]
 
 
 class TableForm(Form, frozen=True, tag="table"):
@@ -118,8 +119,21 @@ class TableForm(Form, frozen=True, tag="table"):
             raise DensefitError(f"the model takes a table with the columns {listing(names)}")
         return Table(dict(zip(names, map(Cells.from_numpy, cells.T))))
 
+    def encode(self, raw: object, notes: Notes) -> Rows:
+        record = only_record(raw)
+        cells = record and [each.encode_plain(record.get(each.name)) for each in self.columns]
+        if cells and None not in cells:
+            return np.array([cells], np.float64)
+        return super().encode(raw, notes)
+
     def reader(self, chunks: Iterable[Table]) -> TableReader:
         return TableReader(self.columns, chunks)
+
+    def as_written(self, inputs: Table) -> np.ndarray:
+        return np.column_stack([cells.row_texts() for cells in _cells(self.columns, inputs)])
+
+    def spell(self, place: int, encoded: np.ndarray) -> list[str]:
+        return [self.columns[place].spell(value) if value == value else "" for value in encoded]
 
     def onnx_rows(self, graph: Graph, taken_names: Names) -> Value:
         values = []

@@ -14,6 +14,8 @@ from densefit.support.arrays import Array, slices
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
+BLANK_TEXT = -1.0  # An id below all others.
+
 _WORD = re.compile(r"\w+|[^\w\s]")
 _RUN_LENGTHS = (3, 4, 5)
 _MOST_CHARACTERS = 600  # Of a long text, only the start is also read by its characters.
@@ -104,6 +106,19 @@ def numbers_of(rows: Rows) -> Array:
 def with_numbers(rows: Rows, numbers: np.ndarray) -> Rows:
     """Other rows, made from the cells of these."""
     return replace(rows, numbers=numbers) if isinstance(rows, Worded) else numbers
+
+
+def with_blank_texts(rows: Rows) -> Rows:
+    """The same rows, whose bags also know BLANK_TEXT."""
+    if not isinstance(rows, Worded):
+        return rows
+    from scipy.sparse import csr_array, vstack
+
+    def extended(bags: Bags) -> Bags:
+        blank = csr_array((1, bags.terms.shape[1]), dtype=np.float32)
+        return Bags(np.append(BLANK_TEXT, bags.ids), vstack([blank, bags.terms], format="csr"))
+
+    return replace(rows, bags={place: extended(bags) for place, bags in rows.bags.items()})
 
 
 def _terms(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -42,3 +42,14 @@ def history_csv(history: Sequence[Check], score_name: str) -> str:
     for *figures, norms, _ in map(msgspec.structs.astuple, history):
         writer.writerow(f"{v:.6g}" if isinstance(v, float) else v for v in (*figures, *norms))
     return text.getvalue()
+
+
+def read_history(text: str) -> list[Check]:
+    header, *rows = csv.reader(io.StringIO(text))
+    checks, score_name = [], header[6].removeprefix("validation_")
+    for row in rows:
+        figures = [float(cell) if cell else None for cell in row]
+        values = *figures[:8], figures[8:], score_name if row[6] else None
+        named = dict(zip(Check.__struct_fields__, values))
+        checks.append(msgspec.convert(named, Check, strict=False))
+    return checks

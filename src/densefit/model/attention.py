@@ -37,6 +37,15 @@ def permutation_importance(model: Model, rows: Rows, truth: np.ndarray) -> np.nd
     return np.array(rises)
 
 
+def partial_dependence(model: Model, rows: Rows, column: int, values: np.ndarray) -> np.ndarray:
+    """For each value, the mean of the answer's quantities if all these rows had it."""
+    numbers = take_rows(numbers_of(rows), slice(None))
+    changed = np.tile(numbers.astype(np.float64), (len(values), 1))
+    changed[:, column] = np.repeat(values, len(numbers))
+    quantities = model.record.target.quantities(model.scores(with_numbers(rows, changed)))
+    return quantities.reshape(len(values), len(numbers), -1).mean(axis=1)
+
+
 def _as_images(model: Model, slopes: np.ndarray) -> np.ndarray:
     if not (shape := getattr(model.record.form, "shape", None)):
         raise DensefitError("this needs a model of images")

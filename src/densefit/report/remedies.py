@@ -1,0 +1,59 @@
+"""The settings that would help, given those that a run had."""
+
+from densefit.settings.config import Config, spell
+from densefit.targets.evaluation import Advice
+
+_NARROW, _USUAL_HIDDEN = 32, (128, 128)
+
+Settings = dict[str, object]
+
+
+def is_narrow(config: Config) -> bool:
+    return config.activation != "custom" and min(config.hidden or (0,)) < _NARROW
+
+
+def for_underfitting(config: Config, seconds: float, is_still_falling: bool) -> Settings:
+    """Undo whatever holds the network back; and train for longer if that still paid."""
+    settings: Settings = {}
+    if is_narrow(config):
+        settings["hidden"] = _USUAL_HIDDEN
+    if _dropout(config) > 0.45:
+        settings["dropout"] = 0.1
+    if (config.l2 or 0) > 0.005:
+        settings["l2"] = 0.0001
+    if (config.weight_decay or 0) > 1:
+        settings["weight_decay"] = 0.1
+    least = 0.005 if config.optimiser == "sgd" else 0.0005
+    if config.optimiser != "lbfgs" and (config.learning_rate or 1) < least:
+        settings["learning_rate"] = 10 * least
+    if is_still_falling and (config.time or (config.folds or 1) > 1 or config.stages):
+        settings["time"] = max(2, round(4 * (config.time or seconds)))
+    elif is_still_falling and config.steps:
+        settings["steps"] = 4 * config.steps
+    elif is_still_falling:
+        settings["epochs"] = max(4 * (config.epochs or 0), 20)
+    return settings
+
+
+def for_overfitting(config: Config, has_climbed: bool) -> Settings:
+    settings: Settings = {"keep_best": True} if has_climbed and not config.keep_best else {}
+    if config.optimiser == "lbfgs" or not config.hidden:
+        return settings | {"l2": max(10 * (config.l2 or 0), 0.01)}
+    if _dropout(config) < 0.3:
+        settings["dropout"] = 0.2 if config.spatial_prior and not _dropout(config) else 0.4
+    if (decay := config.weight_decay or 0) < 0.05 and config.optimiser != "sgd":
+        settings["weight_decay"] = max(0.1, 2 * decay)
+    return settings
+
+
+def in_words(advice: Advice) -> str:
+    options = [
+        f"--{name.replace('_', '-')}" + ("" if value is True else f" {spell(value)}")
+        for name, value in advice.settings.items()
+    ]
+    return advice.text + f" Try {' '.join(options)}." * bool(options)
+
+
+def _dropout(config: Config) -> float:
+    rates = config.dropout
+    return max(rates, default=0.0) if isinstance(rates, tuple) else rates or 0.0
