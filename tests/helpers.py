@@ -162,3 +162,19 @@ def wait_until(condition, seconds=120):
     while not condition():
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.02)
+
+
+def churners(rows=1500, seed=0, rate=-1.5):
+    """A noisy yes/no outcome. `shoe` tells nothing."""
+    random = np.random.default_rng(seed)
+    frame = pd.DataFrame(
+        {
+            "months": random.integers(1, 70, rows),
+            "plan": random.choice(["monthly", "yearly", "family"], rows),
+            "paperless": random.choice(["Yes", "No"], rows),
+            "shoe": random.normal(40, 3, rows).round(1),
+        }
+    )
+    odds = rate + (30 - frame["months"]) / 15 + 1.5 * (frame["plan"] == "monthly")
+    odds += 0.5 * (frame["paperless"] == "Yes") - 0.7
+    return frame.assign(left=np.where(random.logistic(size=rows) < odds, "gone", "stays"))

@@ -4,8 +4,9 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
+import pandas as pd
 import pytest
-from helpers import blobs, people, quick, skip_without, stripes
+from helpers import blobs, churners, people, quick, skip_without, stripes, write_pictures
 from playwright.sync_api import sync_playwright
 from scipy.stats import binomtest
 from sklearn import metrics
@@ -65,15 +66,44 @@ def test_figures_match_scikit_learn_and_scipy():
     assert scored.interval == pytest.approx(tuple(interval))
 
 
-def test_verdicts():
-    noisy = (
-        blobs(200, columns=60)[0] + blobs(200, columns=60, classes=1, seed=1)[0] * 2,
-        blobs(200)[1],
+def test_the_slider_shows_the_counts_that_a_threshold_gives(browser):
+    model = densefit.train(
+        churners().replace("gone", "</script><b>"), folds=2, decide="f1", out="run"
     )
-    runs = {
-        "Fits well": densefit.train(*blobs(1000)),
-        "Underfits": densefit.train("moons", hidden=(), bins=0),
-        "Overfits": densefit.train(*noisy, validation=0.5, epochs=100),
-        "Not tested": densefit.train(*blobs(), validation=0),
+    held = pd.read_csv("run/out_of_fold.csv")
+    page, errors = browser.new_page(viewport={"width": 375, "height": 700}), []
+    page.on("console", lambda message: errors.append(message.text))
+    page.goto(Path("run/report.html").resolve().as_uri())
+    for threshold in (model.metrics["threshold"], 0.1, 0.75):
+        if threshold != model.metrics["threshold"]:
+            page.get_by_role("slider").fill(str(threshold))
+        said, truth = held["p_</script><b>"] >= threshold, held["true"] != "stays"
+        shown = [page.inner_text(f"#{name}") for name in ("cleared", "alarms", "missed", "found")]
+        assert shown == [f"{n:,}" for n in metrics.confusion_matrix(truth, said).ravel()]
+    assert errors == []
+    assert page.inner_text(".use").startswith("Good for: Finding '</script><b>'")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 375
+    for title in ("ROC curve", "Precision and recall", "Lift", "Calibration", "Effect of months"):
+        assert page.get_by_alt_text(title).is_visible()
+    assert not page.get_by_alt_text("Gradient norm").is_visible()
+
+
+def test_wrong_labels_are_listed_by_row_and_by_file(browser):
+    inputs, labels = blobs(classes=2)
+    labels[[16, 41]] = 1 - labels[[16, 41]]
+    densefit.train(inputs * [1, 1, 0, 0], labels, out="rows")
+    images, kinds = stripes(side=96)
+    kinds[7] = 0
+    densefit.train(write_pictures(Path("photos"), images, kinds), epochs=8, out="files")
+    page = browser.new_page(viewport={"width": 375, "height": 700})
+    page.goto(Path("rows/report.html").resolve().as_uri())
+    assert set(page.locator("#suspects td:first-child").all_inner_texts()[:2]) == {
+        "row 17",
+        "row 42",
     }
-    assert [model.metrics["verdict"].split(".")[0] for model in runs.values()] == list(runs)
+    page.goto(Path("files/report.html").resolve().as_uri())
+    picture = page.locator("#suspects img").first
+    assert Path(picture.get_attribute("alt")) == Path("photos/0/007.png")
+    assert picture.evaluate("image => image.naturalWidth") == 96
+    assert picture.bounding_box()["width"] >= 128
+    assert "--encoder" in page.inner_text(".verdict")

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -57,6 +57,15 @@ class Engine:
         self.network = self._adopt(state)
         self.optimiser_state = rule.optimiser.start(self.network)
         self._room: Array = ()
+
+    @classmethod
+    def running(cls, team: Team) -> AbstractContextManager[None]:
+        """Whatever must hold while engines of this kind work."""
+        return nullcontext()
+
+    @property
+    def has_float64(self) -> bool:
+        return True
 
     @classmethod
     def work_rate(cls, team: Team, device: str) -> float:

@@ -1,6 +1,7 @@
 """The reference engine on PyTorch tensors. PyTorch supplies arrays only, never gradients."""
 
 import time
+from contextlib import AbstractContextManager
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from densefit.net.network import NetworkState
 from densefit.support.arrays import Array, is_sparse
 from densefit.support.errors import DensefitError
 from densefit.support.team import Team
+from densefit.support.torch_limits import torch_limits
 
 
 def check_device(device: str) -> None:
@@ -40,6 +42,14 @@ class TorchEngine(Engine):
         super().__init__(state, rule, team.alone())
 
     @classmethod
+    def running(cls, team: Team) -> AbstractContextManager[None]:
+        return torch_limits(team.running)
+
+    @property
+    def has_float64(self) -> bool:
+        return self.rule.device != "mps"
+
+    @classmethod
     def work_rate(cls, team: Team, device: str) -> float:
         """Unfused steps wait for memory, so count one operation for each byte moved."""
         numbers, times = torch.zeros(2**25, device=device), []
@@ -53,8 +63,11 @@ class TorchEngine(Engine):
     def put(self, array: Array) -> torch.Tensor:
         device = self.rule.device
         array = array.toarray() if is_sparse(array) else array
-        lacks_type = device == "mps" and array.dtype == np.float64
-        dtype = np.float32 if lacks_type else array.dtype.newbyteorder("=")
+        dtype = array.dtype.newbyteorder("=")
+        if dtype.kind in "bu":  # PyTorch does no arithmetic on booleans or wide unsigned numbers.
+            dtype = np.uint8 if dtype.itemsize == 1 else np.int64
+        elif dtype == np.float64 and not self.has_float64:
+            dtype = np.float32
         tensor = torch.from_numpy(np.require(array, dtype, ["C", "W", "E"]))
         # Only CUDA has taken its copy of the source by the time that the call returns.
         return tensor.to(device, non_blocking=device == "cuda")

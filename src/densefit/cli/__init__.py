@@ -3,12 +3,33 @@
 from typing import Annotated
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 import densefit
 from densefit.cli import curve, evaluate, export, predict, search, train
 from densefit.cli.console import set_up_streams
 
+
+class _Command(TyperCommand):
+    def get_params(self, ctx: typer.Context) -> list:  # type: ignore[override]
+        return _without_type_labels(super().get_params(ctx))
+
+
+class _Group(TyperGroup):
+    def get_params(self, ctx: typer.Context) -> list:  # type: ignore[override]
+        return _without_type_labels(super().get_params(ctx))
+
+
+def _without_type_labels(parameters: list) -> list:
+    """Newer releases of Typer write <bool> beside a flag, as if it took a value."""
+    for parameter in parameters:
+        if getattr(parameter, "is_flag", False):
+            parameter.metavar = ""
+    return parameters
+
+
 app = typer.Typer(
+    cls=_Group,
     help="Train fully connected networks on tables and images.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -23,7 +44,7 @@ for _command in (
     curve.curve,
     export.export,
 ):
-    app.command()(_command)
+    app.command(cls=_Command)(_command)
 
 
 def _show_version(asked: bool) -> None:

@@ -16,7 +16,7 @@ def evaluate(
 ) -> None:
     """Score a model on labelled data: its test part, if it has one."""
     given = make_config(None, **settings)
-    loaded = densefit.load(model).decided(given.decide, given.positive)
+    loaded = densefit.load(model, encoder=given.encoder).decided(given.decide, given.positive)
     evaluation = loaded.evaluate(data, views=views, options=given)
     if as_json:
         print(json.dumps(evaluation.summary() | loaded.record.target.facts(), indent=2))

@@ -30,6 +30,7 @@ FILE_SETTINGS = (
     "encoding",
     "sheet",
     "skip_damaged",
+    "encoder",
 )
 
 Command = Callable[..., None]

@@ -22,12 +22,18 @@ class Download:
     unzip: bool = False
 
 
+def cache_folder() -> Path:
+    import pooch
+
+    return Path(os.environ.get("DENSEFIT_CACHE") or pooch.os_cache("densefit"))
+
+
 def fetch(name: str, download: Download) -> Path:
     """Return the folder with the set's files, downloading those that are absent or damaged."""
     import pooch
 
     pooch.get_logger().setLevel("ERROR")
-    folder = Path(os.environ.get("DENSEFIT_CACHE") or pooch.os_cache("densefit")) / name
+    folder = cache_folder() / name
 
     def transfer(url: str, path: str, owner: Any) -> None:
         log.info("Downloading %s", url)

@@ -56,6 +56,9 @@ class ReadOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     sheet: A[str, about("A workbook's sheet, if not the first.", READING)] | None = None
     image_size: A[int, about(
         "The side that pictures are reduced to.", READING, ge=2, le=1024)] | None = None
+    encoder: A[str, about(
+        "A pretrained model, on the hub or in a folder, for pictures or text.", READING)
+    ] | None = None
     transpose: A[bool, about(
         "Image arrays have rows and columns swapped, as in EMNIST.", READING)] | None = None
     skip_damaged: A[bool, about("Leave out pictures that cannot be read.", READING)] | None = None

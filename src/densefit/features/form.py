@@ -11,7 +11,9 @@ from densefit.data.options import Names, Template
 from densefit.data.sources import as_inputs
 from densefit.data.spelling import as_text
 from densefit.data.table import Table
+from densefit.support import limits
 from densefit.support.arrays import Array, take_rows
+from densefit.support.errors import DensefitError
 from densefit.support.graph import Graph, Value
 from densefit.support.notices import Notes
 
@@ -51,6 +53,19 @@ class Form(msgspec.Struct, frozen=True, kw_only=True):
     def lookups(self) -> int:
         """At most how many sparse features there will be."""
         return 0
+
+    @property
+    def is_explainable(self) -> bool:
+        """Whether the columns are the user's own, and few enough to try one at a time."""
+        return 0 < len(self.column_names) <= limits.EXPLAINED_COLUMNS.most
+
+    @property
+    def outside_onnx(self) -> str:
+        """What a user must know of an exported graph's inputs, if anything."""
+        return ""
+
+    def with_encoder_at(self, name: str) -> Self:
+        raise DensefitError("this model has no encoder")
 
     def take(self, raw: object) -> Inputs:
         """Bring whatever the user passed to the form that a reader expects."""

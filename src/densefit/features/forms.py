@@ -8,15 +8,30 @@ from densefit.data.options import ReadOptions
 from densefit.data.table import Table
 from densefit.features.images.form import ImageForm
 from densefit.features.matrices import MatrixForm
+from densefit.features.pretrained.encoder import Encoder
+from densefit.features.pretrained.form import EncodedImageForm
 from densefit.features.tables import schema
 from densefit.features.tables.schema import TableForm
-from densefit.support.errors import listing
+from densefit.support.errors import DensefitError, listing
 from densefit.support.notices import Notes
 
-AnyForm = MatrixForm | ImageForm | TableForm
+AnyForm = MatrixForm | ImageForm | TableForm | EncodedImageForm
 
 
 def fit_form(
+    dataset: Dataset, options: ReadOptions, reasons: schema.Reasons, notes: Notes
+) -> AnyForm:
+    form = _plain_form(dataset, options, reasons, notes)
+    if not options.encoder:
+        return form
+    if isinstance(form, ImageForm):
+        return EncodedImageForm.around(form, options.encoder)
+    if isinstance(form, TableForm) and "text" in form.column_kinds:
+        return form.with_encoder(Encoder.open(options.encoder, for_pictures=False))
+    raise DensefitError("an encoder needs pictures, or a column of text, which --text can name")
+
+
+def _plain_form(
     dataset: Dataset, options: ReadOptions, reasons: schema.Reasons, notes: Notes
 ) -> AnyForm:
     inputs = dataset.train.inputs

@@ -12,7 +12,7 @@ from densefit.model.record import Member, ModelRecord
 from densefit.net import activations
 from densefit.net.blocks import Dense, Owned
 from densefit.net.network import Network
-from densefit.support.errors import DensefitError, listing
+from densefit.support.errors import DensefitError
 from densefit.support.files import PathLike, write_file
 from densefit.support.graph import Graph, Value
 from densefit.support.notices import notify
@@ -43,11 +43,8 @@ def export_onnx(record: ModelRecord, path: PathLike) -> None:
         len(views) * sum(member.weight for member in record.members)
     )
     write_file(path, graph.serialise(record.target.onnx_tail(graph, mean)))
-    if texts := [c.name for c in getattr(record.form, "columns", ()) if c.kind == "text"]:
-        notify(
-            f"Splitting text into terms stays outside the graph. In place of {listing(texts)}, it "
-            "takes the inputs 'NAME (terms)' and 'NAME (amounts)' that model.onnx_terms(data) gives"
-        )
+    if record.form.outside_onnx:
+        notify(record.form.outside_onnx)
 
 
 def term_inputs(record: ModelRecord, rows: Rows) -> dict[str, np.ndarray]:

@@ -107,9 +107,9 @@ class Model(FittedEstimator):
 
     def explain_encoded(self, rows: Rows, taken: Inputs, of: object = None) -> Explanation:
         form, target, background = self.record.form, self.record.target, self.record.background
-        limits.EXPLAINED_COLUMNS.check(len(form.column_names), "the model")
-        if background is None:
-            raise DensefitError("reasons need a model of columns; for images, see plots.saliency")
+        if background is None or not form.is_explainable:
+            most = limits.EXPLAINED_COLUMNS.most
+            raise DensefitError(f"reasons need a model of columns, {most:,} at most, not of images")
         rows = with_blank_texts(rows)
         scores, names = self.scores(rows), list(target.output_names)[: len(target.quantity_names)]
         if of is not None and as_text(of) not in names:
@@ -222,9 +222,16 @@ class Model(FittedEstimator):
         return f"<densefit.Model {f'{len(self.networks)} x ' * (len(self.networks) > 1)}{sizes}>"
 
 
-def load(path: PathLike, own: Sequence[Block | Curve] = ()) -> Model:
-    """Open a model file, or the model in a run folder, with any of your own parts that it had."""
-    model = Model(load_record(model_file(path), own))
+def load(
+    path: PathLike, own: Sequence[Block | Curve] = (), *, encoder: PathLike | None = None
+) -> Model:
+    """Open a model file, or a run folder's model with its history and metrics.
+
+    `own` are any parts of your own that it had, and `encoder` is where its encoder is now.
+    """
+    record = load_record(model_file(path), own)
+    form = record.form.with_encoder_at(os.fspath(encoder)) if encoder else record.form
+    model = Model(replace(record, form=form))
     try:
         with suppress(FileNotFoundError, NotADirectoryError):
             model.history = read_history(Path(path, HISTORY_FILE).read_text("utf-8-sig"))

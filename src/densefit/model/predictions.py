@@ -39,7 +39,8 @@ def write_predictions(
     overwrite: bool,
 ) -> None:
     """Write to `out`, which changes only once every input has been read, or to standard output."""
-    model = load(model_file(model_path)).decided(request.decide, request.positive)
+    model = load(model_file(model_path), encoder=request.options.encoder)
+    model = model.decided(request.decide, request.positive)
     if out:
         refuse_inputs([out], [model_file(model_path), *sources])
         refuse_others_file(out, holds_predictions, overwrite)

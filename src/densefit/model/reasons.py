@@ -13,7 +13,6 @@ import numpy as np
 
 from densefit.features.form import Form
 from densefit.features.tables.words import BLANK_TEXT, Rows, numbers_of, with_numbers
-from densefit.support import limits
 from densefit.support.arrays import slices, take_rows
 from densefit.targets.target import Answers
 
@@ -56,7 +55,7 @@ class Explanation:
 
 def draw_background(form: Form, rows: Rows, chosen: np.ndarray) -> np.ndarray | None:
     """Each column's quantiles, shuffled apart from the others, so that no real row is stored."""
-    if not 0 < len(form.column_names) <= limits.EXPLAINED_COLUMNS.most:
+    if not form.is_explainable:
         return None
     sample = take_rows(numbers_of(rows), chosen[:: len(chosen) // 4000 + 1])
     ordered = np.sort(sample, axis=0).astype(np.float64)

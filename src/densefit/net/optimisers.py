@@ -7,7 +7,7 @@ from densefit.net.network import Network
 from densefit.support.arrays import Array, namespace
 
 TURNS, TURN_POLYNOMIAL = 3, (3.4445, -4.7750, 2.0315)  # Jordan et al.'s coefficients.
-TURN_SIZE = 0.3  # About the root mean square of a step of AdamW at a rate of 1.
+TURN_SIZE = 0.6  # A step's root mean square at a rate of 1: about twice that of AdamW.
 TINY_SQUARE = 1e-24
 
 
@@ -72,7 +72,7 @@ class Muon(AdamW):
     with the tile's units, so larger tiles and whole layers do without.
     """
 
-    most_units: int = 64
+    most_units: int = 32
 
     def turns(self, block: Block) -> bool:
         if not isinstance(block, Dense) or block.sources is None:

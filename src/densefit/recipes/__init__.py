@@ -1,8 +1,11 @@
 """Recipes turn data and a budget into a complete Config. They never override the user."""
 
+import os
+
 from msgspec.structs import replace
 
 from densefit.problem.problem import Problem
+from densefit.recipes.bags import is_brief_job
 from densefit.recipes.consistency import refuse_conflicts, refuse_unsuited
 from densefit.recipes.designs import complete_prior
 from densefit.recipes.images import image_recipe
@@ -15,10 +18,15 @@ from densefit.support.team import available_cores
 _RECIPES = {"images": image_recipe, "table": table_recipe, "matrix": table_recipe}
 
 
-def resolve_machine(config: Config) -> Config:
-    """Fill in what does not depend on the data."""
+def resolve_machine(config: Config, problem: Problem | None = None) -> Config:
     config = fill(config, recipe="auto", seed=0, threads=available_cores(), device="cpu")
-    usual = "numpy" if config.optimiser == "lbfgs" else "fused"
+    can_compile = os.environ.get("NUMBA_DISABLE_JIT", "0") in ("", "0")
+    if config.backend == "fused" and not can_compile:
+        raise DensefitError(
+            "NUMBA_DISABLE_JIT is set, and the fused engine must compile; use backend numpy"
+        )
+    is_brief = problem is not None and is_brief_job(config, problem)
+    usual = "numpy" if config.optimiser == "lbfgs" or is_brief or not can_compile else "fused"
     config = fill(
         config, backend=usual if config.device == "cpu" else "torch", checkpoint_every=30.0
     )

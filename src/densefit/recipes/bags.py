@@ -19,6 +19,19 @@ _MOST_RAMPS = 800
 _MOST_LOOKED_UP_WEIGHTS = 1_600_000
 _FEW_ROWS_TO_STOP = 1000
 _FEW_ROWS_FOR_TEXT = 2000
+_TINY_ROWS, _TINY_COLUMNS, _TINY_STEPS = 500, 100, 250
+
+
+def is_brief_job(config: Config, problem: Problem) -> bool:
+    """Whether the reference engine would end it sooner than the kernels compile."""
+    is_sized = has_length(config) or config.hidden is not None or (config.folds or 0) > 10
+    return _is_tiny(problem) and not is_sized
+
+
+def _is_tiny(problem: Problem) -> bool:
+    form = problem.form
+    is_narrow = 0 < len(form.column_names) <= _TINY_COLUMNS and "text" not in form.column_kinds
+    return is_narrow and len(problem.train) <= _TINY_ROWS
 
 
 def bag_recipe(config: Config, problem: Problem, work: float | None) -> Config:
@@ -91,5 +104,7 @@ def layer_widths(problem: Problem, width: int, depth: int) -> tuple[int, ...]:
 
 def _usual_steps(problem: Problem, batch_size: int) -> int:
     """Larger tables get more steps, but fewer passes. Text is learnt in a few."""
+    if _is_tiny(problem):
+        return _TINY_STEPS
     rows_seen = (1300 if "text" in problem.form.column_kinds else 4000) * len(problem.train) ** 0.5
     return max(200, round(rows_seen / max(batch_size, 96)))

@@ -3,6 +3,8 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from densefit.backends.engine import step_work
 from densefit.features.images.compact import plane_shapes
 from densefit.settings.config import Config, fill
@@ -23,28 +25,38 @@ class Design(NamedTuple):
     tiers: tuple[Tier, ...]
 
 
-DESIGNS = (
-    Design(12, (Tier(6, 12, 13), Tier(2, 48, 16))),
-    Design(16, (Tier(8, 12, 13), Tier(3, 32, 12))),
-    Design(20, (Tier(10, 16, 13), Tier(5, 24, 9), Tier(1, 128))),
-    Design(32, (Tier(12, 16, 20), Tier(6, 32, 9), Tier(3, 64, 9), Tier(1, 128))),
-    Design(32, (Tier(16, 16, 12), Tier(8, 32, 9), Tier(4, 96, 9), Tier(1, 256))),
-    Design(32, (Tier(16, 32, 12), Tier(8, 64, 9), Tier(4, 160, 9), Tier(1, 512))),
-)
-DESIGNS_WITHOUT_PRIOR = (
-    Design(12, (Tier(1, 256),) * 2),
-    Design(16, (Tier(1, 384),) * 2),
-    Design(16, (Tier(1, 512),) * 3),
-    Design(20, (Tier(1, 1024),) * 3),
-    Design(20, (Tier(1, 2048),) * 3),
-)
+_SCALES = 2.0 ** np.arange(-4, 6.1, 0.5)
+
+
+def tiled_design(scale: float) -> Design:
+    """About `scale` x 0.6 M weights. The grid grows finer up to 16 tiles, and then tiles widen."""
+    grid = min(round(12 * scale**0.25), 16)
+    width, side = (scale * (12 / grid) ** 2) ** 0.5, min(32, round(32 * scale**0.3))
+    first = Tier(grid, _units(16 * width), max(12, (1.7 * side / grid) ** 2))
+    last = Tier(1, _units(max(224 * scale**0.5, 64)))
+    if scale < 0.6:  # A short run gains more from width than from depth.
+        return Design(side, (first, Tier(round(0.42 * grid), _units(48 * width), 12), last))
+    reach = 16 if scale >= 1 else 12
+    second = Tier(round(grid / 2), _units(32 * width), reach)
+    return Design(side, (first, second, Tier(round(grid / 4), _units(36 * width), reach), last))
+
+
+def _units(about: float) -> int:
+    """Muon's kernel works on sixteen at a time."""
+    return 16 * max(1, round(about / 16))
+
+
+def whole_design(scale: float) -> Design:
+    """Without the spatial prior."""
+    units = 64 * round(8 * scale**0.5)
+    return Design(round(min(16 * scale**0.12, 20)), (Tier(1, units),) * (2 if scale < 1 else 3))
 
 
 def choose_design(config: Config, shape: Shape, classes: int, work: float) -> Config:
     """Extra work goes about equally to a larger network and to more passes."""
-    ideal = max(4.4e6 * (work / 2.9e12) ** 0.5, input_work(shape) / 2)
-    designs = DESIGNS if config.spatial_prior else DESIGNS_WITHOUT_PRIOR
-    candidates = [_fitted(design, config, shape, classes) for design in designs]
+    ideal = max(6e6 * (work / 2.9e12) ** 0.45, input_work(shape) / 2)
+    design = tiled_design if config.spatial_prior else whole_design
+    candidates = [_fitted(design(scale), config, shape, classes) for scale in _SCALES]
     return min(candidates, key=lambda each: abs(math.log(network_work(each, shape) / ideal)))
 
 

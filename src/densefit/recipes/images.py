@@ -29,6 +29,8 @@ def image_recipe(config: Config, problem: Problem, work: float | None) -> Config
     is_drawing = problem.form.framing is not None
     work = work or _default_work(rows, shape)
     config = fill(config, spatial_prior=config.hidden != (), features="compact", batch_norm=True)
+    if config.activation is None:
+        config = fill(config, first_activation="abs", activation="gelu")
     if config.hidden is None:
         # Drawings are simple, and gain more from further distorted passes than from size.
         useful_work = min(work, _MOST_USEFUL_WORK_PER_IMAGE * rows) / (4 if is_drawing else 1)
@@ -40,16 +42,18 @@ def image_recipe(config: Config, problem: Problem, work: float | None) -> Config
         config = fill(config, epochs=int(np.clip(affordable_epochs, 1, _MOST_DEFAULT_EPOCHS)))
     epochs = config.epochs or affordable_epochs
     batch_size = config.batch_size or batch_size_near(
-        min(max(96, (epochs * rows) ** 0.5 / 3.5), rows / 8)
+        min(max(96, (epochs * rows) ** 0.5 / 2.2), 256 + epochs, rows / 8)
     )
     config, epoch_steps = fill(config, batch_size=batch_size), steps_per_epoch(rows, batch_size)
     steps = config.steps or sum(config.stages or ()) or epochs * epoch_steps
 
     config = _choose_augmentation(config, problem, steps / epoch_steps, is_drawing)
-    config = tune_optimiser(config, rate=0.014, shrinkage=min(0.004, 0.09 / steps**0.5))
+    if config.optimiser is None and config.tiles and config.batch_norm:
+        config = fill(config, optimiser="muon", momentum=0.85)
+    config = tune_optimiser(config, rate=0.014, shrinkage=min(0.004, 0.065 / steps**0.5))
     return fill(
         config,
-        whitening=0.1 if is_drawing else 0.42,
+        whitening=0.1 if is_drawing else 0.37,
         label_smoothing=0.1,
         # The end of the schedule is best; only luck makes a check before it win.
         keep_best=bool(config.patience),
@@ -66,7 +70,10 @@ def _default_work(rows: int, shape: tuple[int, ...]) -> float:
 def _choose_augmentation(
     config: Config, problem: Problem, epochs: float, is_drawing: bool
 ) -> Config:
-    """Augmentation slows the fit, so it grows with the passes: none at 3, full at 30."""
+    """Augmentation slows the fit, so it grows with the passes: full at 50.
+
+    A small shift pays at once, since it lets prediction average shifted views.
+    """
     shape = problem.train.rows.shape[1:]
     side, strength = min(shape[:2]), max(0, math.log10(epochs / 3))
     is_open = config.mirror is None or config.shift is None
@@ -85,6 +92,7 @@ def _choose_augmentation(
             elastic=round(0.03 * side * bend, 2),
         )
     elif keeps.shift:
-        config = fill(config, shift=round(0.1 * side * min(strength, 1)))
+        reach = round(0.1 * side * min(strength / 1.25, 1))
+        config = fill(config, shift=max(reach, shift_step(shape)))
     config = fill(config, mirror=keeps.mirror)
     return fill(config, views=(5 if config.shift else 1) * (2 if config.mirror else 1))

@@ -12,7 +12,8 @@ _GIVES_THE_ANSWER, _DOES_NOT = 0.78, 0.45
 
 def find_giveaway(problem: Problem) -> str | None:
     names, part = problem.form.column_names, problem.train.sample(_ROWS)
-    if not 1 < len(names) <= _MOST_COLUMNS or len(part) < _FEWEST_ROWS:
+    is_suited = problem.form.is_explainable and 1 < len(names) <= _MOST_COLUMNS
+    if not is_suited or len(part) < _FEWEST_ROWS:
         return None
     inputs = np.nan_to_num(part.inputs() * 1.0, nan=-1e30, posinf=1e29, neginf=-1e29)
     truth, cut = problem.target.profile(part.truth), len(part) * 2 // 3

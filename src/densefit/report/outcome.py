@@ -12,7 +12,6 @@ from densefit.model.model import Model
 from densefit.problem.problem import Part, Problem
 from densefit.report.evidence import Rival
 from densefit.report.verdict import Verdict, judge
-from densefit.support import limits
 from densefit.support.arrays import take_rows
 from densefit.targets.evaluation import Evaluation
 from densefit.training.fit import TrainedModel
@@ -93,7 +92,7 @@ class Outcome:
     def importances(self) -> dict[str, float] | None:
         """How much the loss rises when each column is shuffled; the largest first."""
         names = self.problem.form.column_names
-        if not 0 < len(names) <= limits.EXPLAINED_COLUMNS.most:
+        if not self.problem.form.is_explainable:
             return None
         model, part = self.probe
         rises = permutation_importance(model, take_rows(part.rows, part.index), part.truth)

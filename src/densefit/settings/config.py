@@ -1,6 +1,7 @@
 """Every setting, declared once for the command, the TOML file, Python and the search."""
 
 import difflib
+import os
 import re
 import tomllib
 from collections.abc import Iterator, Mapping
@@ -257,6 +258,7 @@ def _checked(name: str, value: object) -> Any:
 def _respelled(setting: Setting, value: object) -> object:
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
+    value = os.fspath(value) if isinstance(value, os.PathLike) else value
     if setting.name == "target":  # A name may hold a comma, so several come as a list.
         names = [str(each) for each in (value if isinstance(value, list | tuple) else [value])]
         return names if len(names) > 1 else next(iter(names), None)

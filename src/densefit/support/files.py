@@ -4,6 +4,7 @@ import os
 import secrets
 import shutil
 import stat
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import IO
 from densefit.support.errors import DensefitError
 
 PathLike = str | os.PathLike[str]
+_PAUSES = (0.02, 0.05, 0.1, 0.2, 0.5, 1, 2)
 
 
 @contextmanager
@@ -30,13 +32,23 @@ def replacing(path: PathLike) -> Iterator[IO[bytes]]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(target)
+        _move_into_place(draft, target)
     except OSError as error:
         if error.filename in (None, str(draft)):
             error.filename = str(path)
         raise
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _move_into_place(draft: Path, target: Path) -> None:
+    """Windows refuses while anything has either file open, as a virus scanner briefly does."""
+    for pause in _PAUSES:
+        with suppress(PermissionError):
+            draft.replace(target)
+            return
+        time.sleep(pause)
+    draft.replace(target)
 
 
 def write_file(path: PathLike, content: bytes | str) -> None:

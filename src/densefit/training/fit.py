@@ -14,6 +14,7 @@ from densefit.model.reasons import draw_background
 from densefit.model.record import ModelRecord
 from densefit.problem.problem import Part, Problem
 from densefit.recipes import resolve, resolve_machine
+from densefit.recipes.bags import companion_of
 from densefit.settings.config import Config
 from densefit.settings.plans import Machine, Plan, piece_of
 from densefit.support.errors import DensefitError
@@ -104,18 +105,20 @@ def fit(
     clock: Clock | None = None,
     resume: Mapping[int, LoopState] | None = None,
 ) -> TrainedModel:
-    clock, config = clock or Clock(), resolve_machine(own.settled(config))
+    clock, config = clock or Clock(), resolve_machine(own.settled(config), problem)
     machine = piece_of(config, Machine)
-    observer.progressed(0.0, "loading the kernels; the very first run compiles them")
+    observer.progressed(0.0, "loading the engine")
     with clock.paused():
         engine = engine_type(machine.backend, machine.device)
-    with assemble_team(machine.threads) as team:
+    with assemble_team(machine.threads) as team, engine.running(team):
         with clock.paused():  # Its first steps may compile.
             rate = engine.work_rate(team, machine.device) if config.time else 0.0
         work = config.time and rate * max(config.time - clock.seconds, 0.01)
         plan = Plan.of(resolve(config, problem, work))
         with clock.paused():
             warm_up(engine, plan, problem, own, team)
+            if plan.config.companion:
+                warm_up(engine, Plan.of(companion_of(plan.config, problem)), problem, own, team)
         observer.planned(plan)
         with deferred_signals() as signals:
             trainer = Trainer(problem, plan, own, observer, clock, signals, dict(resume or {}))

@@ -30,11 +30,12 @@ class Staged(NamedTuple):
         """Unless the rows are `fixed`, they may still be altered on their way to the network."""
         rows, index = numbers_of(part.rows), part.index
         sparse = features.sparse(part.rows[index]) if features.lookups else None
-        if (
-            is_fixed
-            and features.is_worth_keeping
-            and len(part) * features.width <= _MOST_KEPT_NUMBERS
-        ):
+        is_worthwhile = (
+            features.is_worth_keeping and len(part) * features.width <= _MOST_KEPT_NUMBERS
+        )
+        # Rounded before they are centred, small steps on a large offset would be lost.
+        would_round = rows.dtype == np.float64 and not engine.has_float64
+        if is_fixed and (is_worthwhile or would_round):
             kept = np.empty((len(part), features.width), np.float32)
             for piece in slices(len(part), 100_000 // features.width + 1):
                 kept[piece] = features.dense(take_rows(rows, index[piece]))

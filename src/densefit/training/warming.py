@@ -17,10 +17,13 @@ def warm_up(engine_type: type[Engine], plan: Plan, problem: Problem, own: Own, t
     if not isinstance(plan.driver, Descent) or own.blocks is not None:
         return
     rows, target = numbers_of(problem.train.rows), problem.target
+    shape = plan.network
+    curves = own.activations(shape.activations)
     network = Network.create(
-        (1, *[1] * bool(plan.network.hidden), target.width),
+        (1, *[1] * len(curves), target.width),
         dtype=np.float32,
-        activation=own.activation or plan.network.activation,
+        activation=curves,
+        sources=[np.zeros((1, 1), np.int64)] * bool(shape.spatial_prior and shape.tiles),
         lookups=int(plan.inputs.features == "sparse" and problem.form.lookups > 0),
     )
     loss = target.loss(plan.cost.label_smoothing, own.loss)

@@ -43,7 +43,8 @@ class FusedEngine(Engine):
     def resample(self, images: np.ndarray, moves: Moves) -> np.ndarray:
         count, height, width, channels = images.shape
         planes = np.empty((channels, count, height, width), np.float32)
-        resample_images(_exactly(images, np.uint8), *moves, planes)
+        room = np.tile(np.indices((height, width), np.float32).reshape(2, -1), (2, 1))
+        resample_images(_exactly(images, np.uint8), *moves, planes, room)
         return planes.transpose(1, 2, 3, 0)
 
     def fill_features(

@@ -3,6 +3,7 @@
 import numpy as np
 
 from densefit.backends.fused.compiler import entry_point, kernel
+from densefit.backends.fused.native import contiguous
 from densefit.backends.fused.units import ZERO, f32
 
 index = np.uint64  # Unsigned, which spares Numba's test for negative indices.
@@ -16,15 +17,21 @@ def resample_images(
     field_choices: np.ndarray,
     whole_pixels: bool,
     planes: np.ndarray,
+    room: np.ndarray,
 ) -> None:
-    """Fill `planes`, whose axes are channel, image, row and column."""
+    """Fill `planes`, whose axes are channel, image, row and column.
+
+    `room` has four rows, with a number for each pixel. The first two hold its row and column.
+    """
     for number in range(len(images)):
+        if not whole_pixels:
+            _find_sources(matrices[number], fields[field_choices[number]], room)
         for channel in range(images.shape[3]):
             image, plane = images[number], planes[channel, number]
             if whole_pixels:
                 _copy_shifted(image, channel, matrices[number], plane)
             else:
-                _interpolate(image, channel, matrices[number], fields[field_choices[number]], plane)
+                _interpolate(image, channel, room[2], room[3], plane)
 
 
 @kernel
@@ -38,22 +45,35 @@ def _copy_shifted(image: np.ndarray, channel: int, matrix: np.ndarray, plane: np
 
 
 @kernel
+def _find_sources(matrix: np.ndarray, field: np.ndarray, room: np.ndarray) -> None:
+    """In a loop of its own, this part is vectorised."""
+    ys, xs = room[0], room[1]
+    for axis in range(2):
+        places, bends = room[2 + axis], contiguous(field[axis], (1, len(ys)))[0]
+        by_y, by_x, offset = matrix[axis, 0], matrix[axis, 1], matrix[axis, 2]
+        # Just short of the edge, so that the next pixel always exists.
+        last = f32(field.shape[1 + axis] - 1) * f32(1 - 2e-7)
+        for i in range(len(places)):
+            place = by_y * ys[i] + by_x * xs[i] + offset + bends[i]
+            places[i] = ZERO if place < ZERO else last if place > last else place
+
+
+@kernel
 def _interpolate(
-    image: np.ndarray, channel: int, matrix: np.ndarray, field: np.ndarray, plane: np.ndarray
+    image: np.ndarray, channel: int, downs: np.ndarray, acrosses: np.ndarray, plane: np.ndarray
 ) -> None:
-    height, width = plane.shape
-    last_row, last_column, depth = f32(height - 1), f32(width - 1), index(channel)
-    for y in range(height):
-        for x in range(width):
-            down = matrix[0, 0] * f32(y) + matrix[0, 1] * f32(x) + matrix[0, 2] + field[0, y, x]
-            across = matrix[1, 0] * f32(y) + matrix[1, 1] * f32(x) + matrix[1, 2] + field[1, y, x]
-            down, across = min(max(down, ZERO), last_row), min(max(across, ZERO), last_column)
-            top, left = int(down), int(across)
-            upper, lower = image[index(top)], image[index(min(top + 1, height - 1))]
-            near, far = index(left), index(min(left + 1, width - 1))
-            above = _blend(upper[near, depth], upper[far, depth], across - f32(left))
-            below = _blend(lower[near, depth], lower[far, depth], across - f32(left))
-            plane[y, x] = _blend(above, below, down - f32(top))
+    height, width, channels = image.shape
+    levels, out = (
+        contiguous(image, (1, image.size))[0][channel:],
+        contiguous(plane, (1, plane.size))[0],
+    )
+    below, beside = index(width * channels * (height > 1)), index(channels * (width > 1))
+    for i in range(len(out)):
+        top, left = np.int32(downs[i]), np.int32(acrosses[i])
+        near, share = index((top * width + left) * channels), acrosses[i] - f32(left)
+        upper = _blend(levels[near], levels[near + beside], share)
+        lower = _blend(levels[near + below], levels[near + below + beside], share)
+        out[i] = _blend(upper, lower, downs[i] - f32(top))
 
 
 @kernel

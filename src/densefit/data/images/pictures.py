@@ -42,6 +42,7 @@ class Pictures:
     images: np.ndarray
     paths: np.ndarray
     scale: PixelScale
+    were_large: bool = False
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -115,7 +116,8 @@ def read_pictures(
 ) -> tuple[Pictures, np.ndarray]:
     """Return the pictures, and which of the paths they came from. The first set the size."""
     side = max(options.image_size or 0, _DECODED_SIDE)
-    convert = template.convert_picture or _common_size(paths, options.image_size)
+    usual = np.ones(2) if template.convert_picture else _usual_size(paths)
+    convert = template.convert_picture or _to_common_size(usual, options.image_size, len(paths))
     results = _convert_all(paths, lambda path: open_picture(path, side), convert)
     damaged = [result for result in results if isinstance(result, str)]
     if damaged and (not options.skip_damaged or len(damaged) == len(paths)):
@@ -132,7 +134,8 @@ def read_pictures(
     if not template.convert_picture and (images == images[..., :1]).all():
         images = images[..., :1].copy()
     scale = scale if deep else msgspec.structs.replace(PixelScale.fit(images), white=255.0)
-    return Pictures(images, np.array(list(map(str, paths)), object)[kept], scale), kept
+    names = np.array(list(map(str, paths)), object)[kept]
+    return Pictures(images, names, scale, bool(usual.max() > _LARGEST_KEPT_SIDE)), kept
 
 
 def _convert_all(
@@ -161,17 +164,22 @@ def _convert_all(
         return team.map(read, paths)
 
 
-def _common_size(paths: Sequence[Path], side: int | None) -> Callable[[Decoded], np.ndarray]:
-    """Small pictures of one size stay as they are. Others shrink, to their usual proportions."""
+def _usual_size(paths: Sequence[Path]) -> np.ndarray:
     sizes = []
     for path in paths[:: max(1, len(paths) // 16)]:
         with suppress(Exception), _quiet_decoders():  # Damaged files are reported with the rest.
             sizes.append(np.asarray(open_picture(path)).shape[:2])
-    usual = np.median(sizes, axis=0) if sizes else np.ones(2)
+    return np.median(sizes, axis=0) if sizes else np.ones(2)
+
+
+def _to_common_size(
+    usual: np.ndarray, side: int | None, count: int
+) -> Callable[[Decoded], np.ndarray]:
+    """Small pictures of one size stay as they are. Others shrink, to their usual proportions."""
     if side is None:
         side = int(usual.max()) if usual.max() <= _LARGEST_KEPT_SIDE else _REDUCED_SIDE
     height, width = map(int, np.maximum(1, (usual * side / usual.max()).round()))
-    limits.check_memory(6 * len(paths) * height * width, "reading", "lower --image-size")
+    limits.check_memory(6 * count * height * width, "reading", "lower --image-size")
     return lambda picture: resized(picture, height, width)
 
 

@@ -30,12 +30,13 @@ class ImageForm(Form, frozen=True, tag="image"):
     framing: Framing | None = None
     scale: PixelScale = PixelScale()
     is_transposed: bool = False  # Whether arrays have rows and columns swapped. Pictures never do.
+    were_large: bool = False  # Whether training's pictures had more detail than pixels can use.
 
     @classmethod
     def fit(cls, dataset: Dataset, options: ReadOptions, id_column: str | None = None) -> Self:
         inputs = dataset.train.inputs
         if isinstance(inputs, Pictures):
-            form = cls(inputs.images.shape[1:], scale=inputs.scale)
+            form = cls(inputs.images.shape[1:], scale=inputs.scale, were_large=inputs.were_large)
         else:
             height, width, channels = inputs.shape[1:]
             shape = (width, height, channels) if options.transpose else (height, width, channels)
@@ -57,6 +58,10 @@ class ImageForm(Form, frozen=True, tag="image"):
     def noun(self) -> str:
         return f"images of {'x'.join(map(str, self.shape))}"
 
+    @property
+    def has_shrunk_photos(self) -> bool:
+        return self.were_large and not self.framing
+
     def take(self, raw: object) -> Inputs:
         if isinstance(raw, Table | Pictures):
             return raw
@@ -64,8 +69,7 @@ class ImageForm(Form, frozen=True, tag="image"):
             return table_from_frame(raw)
         if paths := picture_paths(raw):
             return read_pictures(paths, ReadOptions(), self.template, Notes())[0]
-        opened = [raw] if isinstance(raw, Image.Image) else raw
-        if isinstance(opened, list | tuple) and opened and isinstance(opened[0], Image.Image):
+        if opened := pillow_images(raw):
             images = np.stack([self.convert_picture(decode(picture)) for picture in opened])
             return Pictures(images, np.arange(len(images)), self.scale)
         return as_numbers(raw)
@@ -105,6 +109,11 @@ class ImageForm(Form, frozen=True, tag="image"):
             f"the model takes {height}x{width} images with {channels} channel(s), not an array "
             f"of shape {array.shape}; picture files and Pillow images may have any size"
         )
+
+
+def pillow_images(raw: object) -> list[Image.Image]:
+    given = raw if isinstance(raw, list | tuple) else [raw]
+    return list(given) if given and isinstance(given[0], Image.Image) else []  # type: ignore[arg-type]
 
 
 class _ImageReader:

@@ -16,6 +16,7 @@ from densefit.data.numbers import NumberFormat, Span
 from densefit.data.numerals import BOOLEANS, is_currency
 from densefit.data.options import Dialect
 from densefit.data.spelling import SPREADSHEET_ERRORS, as_text, is_missing
+from densefit.features.pretrained.encoder import Encoder
 from densefit.features.tables.words import Bags, Vocabulary
 from densefit.support import limits
 from densefit.support.errors import DensefitError, counted
@@ -23,6 +24,7 @@ from densefit.support.graph import Graph, Value
 
 UNSEEN = -1.0
 FEW_CATEGORIES = 32  # Up to here, a dense product is quicker than looking up.
+_MEANING_GAIN = 3.0  # Against the words, whose vector also has a length of 1.
 _MANY = 10  # So many cells make a pattern.
 _BLANKS = ("", "NA", "N/A", "?")
 _INITIALS = {"y": 1.0, "t": 1.0, "n": 0.0, "f": 0.0}
@@ -302,6 +304,7 @@ class Category(Column, frozen=True, tag="category"):
 class Text(Column, frozen=True, tag="text"):
     kind = "text"
     vocabulary: Vocabulary
+    encoder: Encoder | None = None  # Its numbers follow the terms.
 
     @classmethod
     def fit(cls, name: str, cells: Cells, dialect: Dialect) -> Self:
@@ -309,14 +312,21 @@ class Text(Column, frozen=True, tag="text"):
 
     @property
     def lookups(self) -> int:
-        return len(self.vocabulary)
+        return len(self.vocabulary) + (self.encoder.width if self.encoder else 0)
 
     def encode(self, cells: Cells, surprises: Tally) -> np.ndarray:
         return _ids(cells.texts)[cells.codes]
 
     def bags(self, cells: Cells) -> Bags:
         ids, places = np.unique(_ids(cells.texts), return_index=True)
-        return Bags(ids, self.vocabulary.bags([cells.texts[place] for place in places]))
+        texts = [cells.texts[place] for place in places]
+        terms = self.vocabulary.bags(texts)
+        if self.encoder:
+            from scipy.sparse import csr_array, hstack
+
+            meanings = self.encoder(texts) * np.array(list(map(bool, texts)))[:, None]
+            terms = hstack([terms, csr_array(_MEANING_GAIN * meanings)], format="csr")
+        return Bags(ids, terms)
 
     def findings(self, surprises: Tally) -> list[str]:
         return []

@@ -149,8 +149,8 @@ def _add_category(draft: _Draft, place: int, _column: AnyColumn, cells: np.ndarr
 
 def _add_text(draft: _Draft, place: int, column: AnyColumn, _cells: np.ndarray) -> None:
     assert isinstance(column, Text)
-    if draft.style.reads_text and len(column.vocabulary):
-        draft.picks.append(TermPicks(place, _TERM_GAIN, len(column.vocabulary), column.name))
+    if draft.style.reads_text and column.lookups:
+        draft.picks.append(TermPicks(place, _TERM_GAIN, column.lookups, column.name))
 
 
 def _by_octile(cells: np.ndarray) -> np.ndarray:

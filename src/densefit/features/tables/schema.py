@@ -14,6 +14,7 @@ from densefit.data.options import Names, ReadOptions
 from densefit.data.sources import as_inputs
 from densefit.data.table import Table
 from densefit.features.form import Form
+from densefit.features.pretrained.encoder import Encoder
 from densefit.features.tables.columns import AnyColumn, Category, Date, Number, Text
 from densefit.features.tables.inference import as_free_text, infer_column
 from densefit.features.tables.words import Rows, Worded
@@ -106,6 +107,29 @@ class TableForm(Form, frozen=True, tag="table"):
     @property
     def lookups(self) -> int:
         return sum(column.lookups for column in self.columns)
+
+    @property
+    def outside_onnx(self) -> str:
+        texts = [column for column in self.columns if isinstance(column, Text)]
+        encoding = ", and encoding it," * any(column.encoder is not None for column in texts)
+        return bool(texts) * (
+            f"Splitting text into terms{encoding} stays outside the graph. In place of "
+            f"{listing([column.name for column in texts])}, it takes the inputs 'NAME (terms)' "
+            "and 'NAME (amounts)' that model.onnx_terms(data) gives"
+        )
+
+    def with_encoder(self, encoder: Encoder) -> Self:
+        columns = tuple(
+            msgspec.structs.replace(each, encoder=encoder) if isinstance(each, Text) else each
+            for each in self.columns
+        )
+        return msgspec.structs.replace(self, columns=columns)
+
+    def with_encoder_at(self, name: str) -> Self:
+        for column in self.columns:
+            if isinstance(column, Text) and column.encoder:
+                return self.with_encoder(column.encoder.at(name))
+        return super().with_encoder_at(name)
 
     def take(self, raw: object) -> Table:
         is_records = isinstance(raw, Mapping) or (

@@ -1,0 +1,1 @@
+"""Frozen encoders from a model hub or a folder, under the `pretrained` extra."""

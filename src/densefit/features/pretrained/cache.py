@@ -1,0 +1,37 @@
+"""Encodings that were worked out before, by a hash of what was encoded."""
+
+import sqlite3
+from contextlib import closing, suppress
+
+import numpy as np
+
+from densefit.data.downloads import cache_folder
+
+_MOST_BYTES = 2**30
+
+
+class Cache:
+    """One that cannot be read or written only costs time."""
+
+    def __init__(self, name: str) -> None:
+        self.path = cache_folder() / "encodings" / f"{name}.sqlite"
+
+    def read(self, keys: list[bytes]) -> dict[bytes, np.ndarray]:
+        found = {}
+        with suppress(OSError, sqlite3.Error), closing(self._connect()) as store:
+            for key in keys:
+                for (stored,) in store.execute("SELECT value FROM encodings WHERE key = ?", (key,)):
+                    found[key] = np.frombuffer(stored, "<f4")
+        return found
+
+    def write(self, encodings: dict[bytes, np.ndarray]) -> None:
+        rows = [(key, value.astype("<f4").tobytes()) for key, value in encodings.items()]
+        with suppress(OSError, sqlite3.Error), closing(self._connect()) as store, store:
+            if self.path.stat().st_size < _MOST_BYTES:
+                store.executemany("INSERT OR IGNORE INTO encodings VALUES (?, ?)", rows)
+
+    def _connect(self) -> sqlite3.Connection:
+        self.path.parent.mkdir(0o700, parents=True, exist_ok=True)  # They tell of the user's data.
+        store = sqlite3.connect(self.path)
+        store.execute("CREATE TABLE IF NOT EXISTS encodings (key BLOB PRIMARY KEY, value BLOB)")
+        return store

@@ -1,0 +1,93 @@
+"""Pictures that reach the network through an encoder. From there on, they are rows of numbers."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Self
+
+import msgspec
+import numpy as np
+from PIL import Image
+
+from densefit.data.dataset import Inputs
+from densefit.data.images.pictures import Pictures, as_rgb, decode
+from densefit.data.options import Names, Template
+from densefit.features.form import Form, Reader
+from densefit.features.images.form import ImageForm, pillow_images
+from densefit.features.pretrained.encoder import Encoder, Item
+from densefit.support.arrays import slices
+from densefit.support.errors import DensefitError
+from densefit.support.graph import Graph, Value
+
+_PICTURES_AT_ONCE = 2000
+
+
+class EncodedImageForm(Form, frozen=True, tag="encoded image"):
+    kind = "matrix"
+
+    pixels: ImageForm  # Reads arrays, and checks files.
+    encoder: Encoder
+
+    @classmethod
+    def around(cls, pixels: ImageForm, name: str) -> Self:
+        if pixels.shape[2] not in (1, 3):
+            raise DensefitError("an encoder takes grey or colour pictures")
+        encoder = msgspec.structs.replace(Encoder.open(name, for_pictures=True), scale=pixels.scale)
+        return cls(pixels, encoder, targets=pixels.targets, id_column=pixels.id_column)
+
+    @property
+    def template(self) -> Template:
+        return self.pixels.template
+
+    @property
+    def noun(self) -> str:
+        return f"pictures, encoded by {self.encoder.name},"
+
+    @property
+    def column_names(self) -> list[str]:
+        return [f"feature {place + 1}" for place in range(self.encoder.width)]
+
+    @property
+    def is_explainable(self) -> bool:
+        return False
+
+    @property
+    def outside_onnx(self) -> str:
+        return (
+            f"The encoder {self.encoder.name} stays outside the graph, which takes 'inputs': the "
+            f"{self.encoder.width} numbers for each picture that model.encode(pictures) gives"
+        )
+
+    def with_encoder_at(self, name: str) -> Self:
+        return msgspec.structs.replace(self, encoder=self.encoder.at(name))
+
+    def take(self, raw: object) -> Inputs:
+        if opened := pillow_images(raw):
+            return [as_rgb(decode(picture), self.encoder.scale) for picture in opened]
+        return self.pixels.take(raw)
+
+    def reader(self, chunks: Iterable[Inputs]) -> Reader:
+        return _EncodingReader(self.encoder, self.pixels.reader(chunks))
+
+    def onnx_rows(self, graph: Graph, taken_names: Names) -> Value:
+        return graph.input("inputs", np.float32, self.encoder.width)
+
+
+class _EncodingReader:
+    def __init__(self, encoder: Encoder, pixels: Reader) -> None:
+        self.encoder, self.pixels = encoder, pixels
+
+    def notices(self) -> list[str]:
+        return self.pixels.notices()
+
+    def encode(self, inputs: Inputs) -> np.ndarray:
+        if isinstance(inputs, list):
+            return self.encoder(inputs)
+        if isinstance(inputs, Pictures):  # Those are shrunk, so the files are read again.
+            return self.encoder(list(map(Path, inputs.paths)))
+        images = self.pixels.encode(inputs)
+        pieces = slices(len(images), _PICTURES_AT_ONCE)
+        return np.concatenate([self.encoder(list(map(_picture, images[rows]))) for rows in pieces])
+
+
+def _picture(levels: np.ndarray) -> Item:
+    return Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels).convert("RGB")

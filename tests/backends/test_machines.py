@@ -1,0 +1,222 @@
+"""Containers, busy cores, damaged caches and other processors."""
+
+import os
+import subprocess
+import sys
+import threading
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import ROOT, blobs, churners, command, people, quick, same_weights, stripes
+from threadpoolctl import threadpool_info
+
+import densefit
+from densefit.backends.fused import compiler, gathering, resampling, step
+from densefit.support import limits, team
+from densefit.support.files import write_file
+from densefit.training import fit, members
+
+
+def python(*arguments, **environment):
+    line = [sys.executable, *arguments]
+    result = subprocess.run(line, env=os.environ | environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def test_the_weights_do_not_depend_on_how_many_threads_turn_up(monkeypatch):
+    models = []
+    for cores in (1, 2, 6):
+        monkeypatch.setattr(team, "usable_cores", lambda cores=cores: cores)
+        models.append(densefit.train(*stripes(400, side=24), epochs=2, threads=6))
+    assert same_weights(models[0], models[1])
+    assert same_weights(models[0], models[2])
+
+
+def test_a_run_ends_though_no_helper_ever_starts(monkeypatch):
+    released = threading.Event()
+
+    def busy_pool(*_arguments):
+        pool = ThreadPoolExecutor(1)
+        pool.submit(released.wait)
+        return pool
+
+    monkeypatch.setattr(team, "usable_cores", lambda: 4)
+    monkeypatch.setattr(team, "ThreadPoolExecutor", busy_pool)
+    quick(*blobs(), hidden=(512, 512), epochs=1, threads=4, callbacks=[lambda *_: released.set()])
+    assert released.is_set()
+
+
+def test_a_container_s_quota_limits_the_threads(monkeypatch):
+    monkeypatch.setattr("psutil.cpu_count", lambda logical: 64)
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")  # joblib takes this as it does a quota.
+    assert team.usable_cores.__wrapped__() == 1
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"memory.max": 3e8, "memory.current": 2e8, "memory.stat": "inactive_file 100000000"},
+        {
+            "memory/memory.limit_in_bytes": 3e8,
+            "memory/memory.usage_in_bytes": 1e8,
+            "memory/memory.stat": "cache 0",
+        },
+    ],
+)
+def test_a_container_s_quota_limits_the_memory(monkeypatch, files):
+    Path("memory").mkdir()
+    for name, content in files.items():
+        Path(name).write_text(f"{content if isinstance(content, str) else int(content)}\n")
+    monkeypatch.setattr(limits, "CONTROL_GROUPS", Path())
+    with pytest.raises(densefit.DensefitError, match=r"0\.2 GB is free"):
+        quick(*blobs(), hidden=(4000, 4000))
+
+
+def test_overlapping_teams_leave_blas_as_it_was():
+    with team.assemble_team(1):
+        pass
+    before = [each["num_threads"] for each in threadpool_info()]
+    first, second = team.assemble_team(2), team.assemble_team(2)
+    first.__enter__(), second.__enter__()
+    first.__exit__(None, None, None), second.__exit__(None, None, None)
+    assert [each["num_threads"] for each in threadpool_info()] == before
+
+
+def read_only(array):
+    array.flags.writeable = False
+    return array
+
+
+@pytest.mark.parametrize(
+    ("data", "settings"),
+    [
+        ((churners(),), {"time": 1, "folds": 2, "companion": True}),
+        (stripes(), {"time": 0.2, "rotation": 5}),
+        (stripes(), {"time": 0.2, "recipe": "plain"}),
+        ((read_only(blobs()[0]), blobs()[1]), {"time": 0.2, "features": "standard", "folds": 1}),
+    ],
+)
+def test_nothing_compiles_inside_a_time_budget(monkeypatch, data, settings):
+    entries = [step.run_steps, gathering.gather_standardised, resampling.resample_images]
+    compiler.compiled_apart.cache_clear()
+    gathering.gather_standardised._reset_overloads()
+    counts = []
+
+    def count():
+        counts.append(
+            [compiler.compiled_apart.cache_info().misses, *(len(e.overloads) for e in entries)]
+        )
+
+    def counting(*arguments):
+        count()
+        return members.Trainer(*arguments)
+
+    monkeypatch.setattr(fit, "Trainer", counting)
+    densefit.train(*data, **settings)
+    count()
+    assert counts[0] == counts[1]
+
+
+def test_a_small_table_needs_no_compiler():
+    script = (
+        "import sys, densefit, helpers; densefit.train(helpers.people());"
+        "assert not {'numba', 'sklearn', 'matplotlib'} & set(sys.modules)"
+    )
+    assert python("-c", script, PYTHONPATH=str(ROOT / "tests")) == ""
+
+
+def test_without_numba_s_compiler_the_reference_trains(monkeypatch):
+    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
+    assert quick(*blobs()).config.backend == "numpy"
+    with pytest.raises(densefit.DensefitError, match="NUMBA_DISABLE_JIT"):
+        quick(*blobs(), backend="fused")
+
+
+def test_a_damaged_or_full_cache_only_costs_a_compile():
+    script = (
+        "import logging, sys; logging.basicConfig(level='INFO', stream=sys.stdout);"
+        "from densefit.backends.fused.activations import *; ACTIVATIONS.address(Relu())"
+    )
+    cache = {"NUMBA_CACHE_DIR": str(Path("kernels").resolve())}
+    assert "Compiling" in python("-c", script, **cache)
+    (index,) = Path("kernels").rglob("*.nbi")
+    index.write_bytes(b"")
+    assert "Compiling" in python("-c", script, **cache)
+    assert "Compiling" not in python("-c", script, **cache)
+    assert "Compiling" in python(
+        "-c", script, DENSEFIT_TEST_LANES="4" if step.LANES > 4 else "8", **cache
+    )
+    index.unlink(), index.mkdir()
+    assert "Compiling" in python("-c", script, **cache)
+
+
+@pytest.mark.parametrize("lanes", sorted({4, 8, 16} - {step.LANES}))
+def test_every_other_width_matches_the_reference(lanes):
+    tests = [str(ROOT / "tests/backends/test_engines.py"), "-k", "steps_match and fused"]
+    report = python(
+        "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests, DENSEFIT_TEST_LANES=str(lanes)
+    )
+    assert "96 passed" in report
+
+
+def test_the_width_is_that_of_numba_s_target():
+    script = "from densefit.backends.fused.vectors import LANES; print(LANES)"
+    assert python("-c", script, NUMBA_CPU_NAME="generic").strip() == "4"
+
+
+def test_a_file_that_a_scanner_holds_is_replaced_once_it_lets_go(monkeypatch):
+    refusals, replace = [PermissionError()] * 2, Path.replace
+
+    def held(draft, target):
+        if refusals:
+            raise refusals.pop()
+        return replace(draft, target)
+
+    monkeypatch.setattr(Path, "replace", held)
+    write_file("checkpoint", "new")
+    assert Path("checkpoint").read_text() == "new"
+
+
+def test_many_classes_need_no_score_for_every_row_and_class():
+    inputs, labels = blobs(12_000, columns=8)[0], np.arange(12_000) % 3000
+    quick(*blobs())
+    tracemalloc.start()
+    densefit.train(inputs, labels, time=0.5).predict(inputs)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 8 * len(inputs) * 3000
+
+
+def test_help_shows_no_type_beside_a_flag():
+    for arguments in ([], ["train"], ["predict"]):
+        assert "<bool>" not in command(*arguments, "--help").stdout
+
+
+def test_torch_takes_booleans_and_obeys_threads(torch):
+    seen, before = [], torch.get_num_threads()
+    inputs, labels = blobs()
+    watch = [lambda *_: seen.append(torch.get_num_threads())]
+    model = quick(
+        inputs > 2, labels, backend="torch", features="standard", threads=1, callbacks=watch
+    )
+    assert model.evaluate(inputs > 2, labels).accuracy > 0.8
+    assert (set(seen), torch.get_num_threads()) == ({1}, before)
+
+
+def test_torch_centres_before_rounding_on_a_device_without_float64(torch, monkeypatch):
+    monkeypatch.setattr("densefit.backends.torch_engine.TorchEngine.has_float64", False)
+    inputs, labels = blobs()
+    model = quick(inputs + 1e10, labels, backend="torch", features="standard")
+    assert model.evaluate(inputs + 1e10, labels).accuracy > 0.9
+
+
+def test_torch_s_lack_of_memory_is_one_line(torch):
+    def fail(*_):
+        raise torch.OutOfMemoryError
+
+    with pytest.raises(densefit.DensefitError, match="device is out of memory"):
+        quick(people(), backend="torch", callbacks=[fail])

@@ -1,0 +1,68 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import ROOT, churners, notices, quick
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.frozen import FrozenEstimator
+from sklearn.inspection import partial_dependence, permutation_importance
+from sklearn.metrics import get_scorer
+
+import densefit
+
+
+def test_one_row_in_any_form_gets_the_answer_and_the_notices_that_it_gets_among_others():
+    frame = churners(600).assign(
+        share=lambda rows: [f"{n}%" for n in rows["months"]],
+        is_new=lambda rows: rows["months"] < 9,
+    )
+    frame.loc[::7, "shoe"] = np.nan
+    usual = densefit.train(frame.drop(columns="share"), target="left")
+    random = np.random.default_rng(0)
+    oddities = [None, np.nan, True, 1, 3.5, "7", -999, 10**30, "YES", " monthly", "Monthly", "new"]
+    for model in (usual, quick(frame, target="left")):
+        for trial, row in enumerate(frame[:80].to_dict("records")):
+            if trial % 2:
+                row[random.choice(list(row))] = oddities[random.integers(len(oddities))]
+            expected, said = notices(model.predict_proba, [row, row])
+            for form in (row, [row], pd.DataFrame([row])):
+                found, told = notices(model.predict_proba, form)
+                np.testing.assert_allclose(found[0], expected[0], atol=1e-5)
+                assert len(told) == len(said)
+
+
+def test_a_run_folder_gives_back_the_history_and_the_metrics():
+    trained = quick(churners(), out="run", report=False)
+    loaded = densefit.load("run")
+    assert loaded.metrics == trained.metrics
+    assert set(loaded.metrics["importances"]) == {"months", "plan", "paperless", "shoe"}
+    for one, other in zip(loaded.history, trained.history, strict=True):
+        assert one.step == other.step
+        assert one.validation_accuracy == pytest.approx(other.validation_accuracy, rel=1e-5)
+    Path("run/metrics.json").write_text("{")
+    assert "the model is whole" in notices(densefit.load, "run")[1][0]
+    old = shutil.copytree(ROOT / "tests/fixtures/format-1/run", "old")
+    assert densefit.load(old).history[0].validation_accuracy > 0
+
+
+def test_scikit_learn_s_tools_take_a_loaded_model():
+    frame = churners().astype({"months": float})
+    inputs, labels = frame.drop(columns="left"), frame["left"]
+    quick(frame).save("classes")
+    model = densefit.load("classes")
+    assert get_scorer("roc_auc")(model, inputs, labels) == pytest.approx(
+        model.evaluate(frame).roc_auc
+    )
+    shuffled = permutation_importance(model, inputs, labels, n_repeats=1, random_state=0)
+    assert shuffled.importances_mean.argmax() == 0
+    curve = partial_dependence(model, inputs, ["months"], grid_resolution=3)["average"][0]
+    assert curve[0] < curve[2]
+    calibrated = CalibratedClassifierCV(FrozenEstimator(model)).fit(inputs, labels)
+    assert calibrated.score(inputs, labels) > 0.75
+
+    numbers, others = quick(frame, target="months", task="regression"), frame.drop(columns="months")
+    assert get_scorer("r2")(numbers, others, frame["months"]) == pytest.approx(
+        numbers.evaluate(frame).r2
+    )
