@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint benchmark test-arm test-windows
 
 demo: .venv/installed
 	$(BIN)/densefit train digits
@@ -17,6 +17,9 @@ lint: .venv/installed-test
 
 benchmark: .venv/installed-benchmark
 	$(BIN)/python -m benchmarks
+
+test-arm test-windows: test-%:
+	.ci/check-platform $*
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

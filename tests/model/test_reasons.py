@@ -48,7 +48,9 @@ def test_sampled_effects_come_close_add_up_and_depend_on_the_row_alone():
     model = quick(rows, rows["a"] * rows["b"] * rows["c"] + 2 * rows["d"], epochs=40, hidden=(64,))
     found = model.explain(rows[:20])
     exact = exact_shapley(model.predict, rows.iloc[0], pd.DataFrame(found.background))
-    np.testing.assert_allclose(found.effects[0], exact, atol=0.03 * np.abs(exact).max())
+    np.testing.assert_allclose(
+        found.effects[0], exact, atol=0.03 * np.abs(found.effects).max(axis=1).mean()
+    )
     np.testing.assert_allclose(
         found.baseline + found.effects.sum(1), model.predict(rows[:20]), atol=1e-4
     )

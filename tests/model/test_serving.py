@@ -4,13 +4,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ROOT, churners, notices, quick
+from helpers import ROOT, churners, notices, quick, write
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.frozen import FrozenEstimator
 from sklearn.inspection import partial_dependence, permutation_importance
 from sklearn.metrics import get_scorer
 
 import densefit
+
+RELEASED_HEADER = (
+    "step,epoch,seconds,learning_rate,training_loss,validation_loss,validation_accuracy,"
+    "gradient_norm,gradient_norm_1,gradient_norm_2"
+)
 
 
 def test_one_row_in_any_form_gets_the_answer_and_the_notices_that_it_gets_among_others():
@@ -43,8 +48,10 @@ def test_a_run_folder_gives_back_the_history_and_the_metrics():
         assert one.validation_accuracy == pytest.approx(other.validation_accuracy, rel=1e-5)
     Path("run/metrics.json").write_text("{")
     assert "the model is whole" in notices(densefit.load, "run")[1][0]
-    old = shutil.copytree(ROOT / "tests/fixtures/format-1/run", "old")
-    assert densefit.load(old).history[0].validation_accuracy > 0
+    old = shutil.copytree(ROOT / "tests/fixtures/format-1/study", "old")
+    shutil.copy(ROOT / "tests/fixtures/format-1/table.safetensors", "old/model.safetensors")
+    write("old/history.csv", RELEASED_HEADER, "4,1,0.1,0.01,0.7,0.6,0.75,1.5,1,1.1")
+    assert densefit.load(old).history[0].validation_accuracy == 0.75
 
 
 def test_scikit_learn_s_tools_take_a_loaded_model():

@@ -63,9 +63,7 @@ def test_it_says_when_the_network_earns_its_place_and_when_not():
     assert "earns its place" in verdict
     assert set(model.metrics["baselines"]) == {"linear model", "gradient boosting"}
     assert "does not earn its place" in judged(*rings(0), hidden=(), bins=0)[1]
-    assert (
-        densefit.train(*rings(0), hidden=(), bins=0).metrics["verdict"].startswith("May underfit")
-    )
+    assert densefit.train("moons", hidden=(), bins=0).metrics["verdict"].startswith("May underfit")
 
 
 def test_a_rare_class_is_pointed_to_a_threshold_once():

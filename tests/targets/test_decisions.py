@@ -175,6 +175,6 @@ def test_impossible_demands_are_refused_before_training(data, settings, message)
 
 def test_a_model_of_format_1_takes_a_given_threshold():
     folder = ROOT / "tests/fixtures/format-1"
-    old, rows = densefit.load(folder / "table.safetensors"), pd.read_csv(folder / "people.csv")
-    said = old.predict(rows, decide="threshold=0.2") == old.classes[1]
+    old, rows = densefit.load(folder / "shops.safetensors"), pd.read_csv(folder / "shops.csv")
+    said = old.predict(rows, positive=old.classes[1], decide="threshold=0.2") == old.classes[1]
     assert (said == (old.predict_proba(rows)[:, 1] >= 0.2)).all()

@@ -31,6 +31,11 @@ def test_mirroring_suits_photographs_and_not_digits(name, mirror, rows):
     )
 
 
+@pytest.mark.parametrize("name", ["digits", "suite/images/usps.npz"])
+def test_very_small_digits_are_shifted(name):
+    assert symmetries_of(name if name == "digits" else real_data(name)) == (False, True)
+
+
 def test_no_shifts_when_the_label_is_the_position():
     images, labels = stripes(200, side=16)[0] // 4, np.arange(200) // 2 % 2
     images[np.arange(200), :, 7 + labels] = 255

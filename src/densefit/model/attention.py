@@ -18,7 +18,7 @@ def pixel_weights(model: Model, count: int) -> np.ndarray:
 def input_gradients(model: Model, images: np.ndarray) -> np.ndarray:
     """The slope of the leading score by each pixel."""
     scores, backward = model.network.forward(model.record.members[0].features(images))
-    leading = model.record.target.leading_outputs(scores)
+    leading = model.record.target.quantities(scores).argmax(axis=1)
     return _as_images(model, backward(np.eye(scores.shape[1], dtype=scores.dtype)[leading]))
 
 

@@ -38,7 +38,7 @@ from densefit.targets.evaluation import Evaluation
 from densefit.targets.target import DEFAULT_COVERAGE
 
 MODEL_FILE, HISTORY_FILE, METRICS_FILE = "model.safetensors", "history.csv", "metrics.json"
-_SCORES_AT_ONCE = 10_000_000
+_SCORES_AT_ONCE = 4_000_000
 _ROWS_WORTH_FOLDING = 2000
 
 

@@ -33,7 +33,7 @@ def image_recipe(config: Config, problem: Problem, work: float | None) -> Config
         config = fill(config, first_activation="abs", activation="gelu")
     if config.hidden is None:
         # Drawings are simple, and gain more from further distorted passes than from size.
-        useful_work = min(work, _MOST_USEFUL_WORK_PER_IMAGE * rows) / (4 if is_drawing else 1)
+        useful_work = min(work, _MOST_USEFUL_WORK_PER_IMAGE * rows) / (12 if is_drawing else 1)
         config = choose_design(config, shape, problem.target.width, useful_work)
     config = complete_prior(fill(config, side=min(20, max(shape[:2]))), shape)
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from densefit.features.augmentation import Augmentation
 from densefit.features.images.compact import CompactImage
 from densefit.features.images.views import View, shift_step
 from densefit.problem.problem import Part
@@ -19,42 +20,61 @@ class Symmetries(NamedTuple):
 
 
 def find_symmetries(part: Part, target: Target) -> Symmetries:
-    """Fit a quick kernel classifier, and see how it does on changed copies of its images.
-
-    Each image is judged by the classifier fitted to all the others, which has a closed form.
-    """
+    """Ask a quick kernel classifier, on a sample of the images."""
     part = part.sample(20 * _ROWS)
     # A few classes with many images each tell more than many classes with few.
     strata = target.strata(part.truth)
     commonest = np.argsort(-np.bincount(strata), kind="stable")[:_CLASSES]
     chosen = np.flatnonzero(np.isin(strata, commonest))[:_ROWS]
-    part, strata = part[chosen], strata[chosen]
-    images = part.inputs()
-    compact = CompactImage.fit(images[:200], side=8, whitening=0.15)
-    known = compact(images)
-    truth = (strata[:, None] == commonest).astype(np.float32)
+    images, truth = part[chosen].inputs(), (strata[chosen, None] == commonest).astype(np.float32)
     truth -= truth.mean(axis=0)
+    compact = CompactImage.fit(images[:200], side=8, whitening=0.15)
+    return Symmetries(
+        _survives_mirrors(compact, images, truth), _survives_shifts(compact, images, truth)
+    )
 
-    def similarities(features: np.ndarray) -> np.ndarray:
-        squares = (features**2).sum(axis=1)[:, None] + (known**2).sum(axis=1)
-        return np.exp((2 * features @ known.T - squares) / known.shape[1])
 
-    inverse = np.linalg.inv(similarities(known) + 0.5 * np.eye(len(known), dtype=np.float32))
+def _survives_mirrors(compact: CompactImage, images: np.ndarray, truth: np.ndarray) -> bool:
+    """Each image and its mirror are judged by the fit to all others, which has a closed form."""
+    known = compact(images)
+    inverse = np.linalg.inv(_regularised(known))
     weights = inverse @ truth
 
-    def agreement(view: View) -> np.ndarray:
-        changed = images.reshape(len(images), -1).take(view.sources(images.shape[1:]), axis=1)
-        similar = similarities(compact(changed.reshape(images.shape)))
+    def agreement(features: np.ndarray) -> np.ndarray:
+        similar = _similarities(features, known)
         own_influence = (similar * inverse).sum(axis=1) / np.diag(inverse)
         return ((similar @ weights - own_influence[:, None] * weights) * truth).sum(axis=1)
 
-    unchanged = agreement(View())
+    return _is_kept(agreement(known), agreement(compact(View(mirrored=True).of(images))), 0.03)
 
-    def keeps_label(view: View, tolerated: float) -> bool:
-        losses = unchanged - agreement(view)
-        doubt = 2 * losses.std() / len(losses) ** 0.5
-        return bool(losses.mean() - doubt <= tolerated * abs(unchanged.mean()))
 
-    step = shift_step(images.shape[1:])
-    shifts = keeps_label(View(across=step), 0.25) and keeps_label(View(down=step), 0.25)
-    return Symmetries(keeps_label(View(mirrored=True), 0.03), shifts)
+def _survives_shifts(compact: CompactImage, images: np.ndarray, truth: np.ndarray) -> bool:
+    """Whether the labels can still be learnt from shifted images.
+
+    A fit to unshifted ones would fail on any shift of a small image, where shifts help most.
+    """
+    count, step = max(1, len(images) // 3), shift_step(images.shape[1:])
+    asked, moves = compact(images[-max(1, len(images) - count) :]), Augmentation(shift=step)
+
+    def hits(known: np.ndarray) -> np.ndarray:
+        features, labels = compact(known), np.resize(truth[:count], (len(known), truth.shape[1]))
+        scores = _similarities(asked, features) @ np.linalg.solve(_regularised(features), labels)
+        return truth[-len(asked) :][np.arange(len(asked)), scores.argmax(axis=1)]
+
+    shifted = moves.apply(np.concatenate([images[:count]] * 3))
+    return _is_kept(hits(images[:count]), hits(shifted), 0.15)
+
+
+def _is_kept(before: np.ndarray, after: np.ndarray, tolerated: float) -> bool:
+    losses = before - after
+    doubt = 2 * losses.std() / len(losses) ** 0.5
+    return bool(losses.mean() - doubt <= tolerated * abs(before.mean()))
+
+
+def _similarities(features: np.ndarray, known: np.ndarray) -> np.ndarray:
+    squares = (features**2).sum(axis=1)[:, None] + (known**2).sum(axis=1)
+    return np.exp((2 * features @ known.T - squares) / known.shape[1])
+
+
+def _regularised(known: np.ndarray) -> np.ndarray:
+    return _similarities(known, known) + 0.5 * np.eye(len(known), dtype=np.float32)

@@ -99,7 +99,8 @@ def _diagnose(
     if not has_learnt and not any(map(_has_learnt, rivals)):
         text = f"{facts}, no better than guessing ({score.spell(score.guessing)})"
         text += ", and nor are the baselines." if rivals else "."
-        advice = Advice(f"{text} Check the target and the inputs.")
+        cures = {} if rivals else remedies.for_underfitting(config, model.seconds, False)
+        advice = Advice(f"{text} Check the target and the inputs.", cures)
         return Verdict("No better than guessing", advice, is_alarm=True)
     if skill.share > _MOST and (column := find_giveaway(problem)):
         text = (
