@@ -7,7 +7,17 @@ from pathlib import Path
 
 from benchmarks.pages import publish
 
-ON_THE_CPU = ["images", "longest", "steps", "tables", "kinds", "costs", "classic"]
+ON_THE_CPU = [
+    "images",
+    "longest",
+    "steps",
+    "tables",
+    "kinds",
+    "serving",
+    "machines",
+    "costs",
+    "classic",
+]
 
 
 def main() -> None:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 import densefit
-from benchmarks.pages import machine, table
+from benchmarks.pages import machine, render_findings
 from benchmarks.photos import photograph
 from benchmarks.reading import against_the_first_release
 from benchmarks.steps import timed
@@ -36,6 +36,12 @@ def default_command(name: str, folder: Path) -> list[str]:
         f"{time.perf_counter() - start:.0f} s in all, "
         f"of which {metrics['seconds']:.0f} s training; peak memory {peak / 1e6:.0f} MB",
     ]
+
+
+def small_digits() -> list[str]:
+    path = Path(os.environ["DENSEFIT_DATA"], "suite/images/usps.npz")
+    accuracy = densefit.train(path, progress=False).metrics["test"]["accuracy"]
+    return ["The USPS digits, with the defaults", f"{accuracy:.2%} on the test set"]
 
 
 def report_cost(folder: Path) -> list[str]:
@@ -113,7 +119,7 @@ def run() -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         rows = [default_command("cifar10", folder), default_command("mnist", folder)]
-        rows += [photos(folder), report_cost(folder / "report")]
+        rows += [small_digits(), photos(folder), report_cost(folder / "report")]
         rows.append(
             growth(
                 "One epoch over CIFAR-10, memory-mapped, then ten times the rows",
@@ -124,5 +130,4 @@ def run() -> dict[str, Any]:
     return {"machine": machine(), "rows": rows}
 
 
-def render(results: dict[str, Any]) -> str:
-    return f"On {results['machine']}.\n\n{table(['What', 'Result'], results['rows'])}"
+render = render_findings

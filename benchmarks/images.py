@@ -14,13 +14,13 @@ from densefit.plots.style import axes_for
 
 # The data, the budget in E, and whether the spatial prior is on.
 BUDGETS = [
-    ("cifar10", 0.125, True),
     ("cifar10", 0.25, True),
     ("cifar10", 2, True),
     ("cifar10", 2, False),
     ("cifar10", 30, True),
+    ("cifar10", 30, False),
     ("mnist", 0.5, True),
-    ("mnist", 4, True),
+    ("mnist", 15, True),
 ]
 TITLES = {"cifar10": "CIFAR-10", "mnist": "MNIST"}
 FINISH_LINE = 0.64
@@ -51,10 +51,10 @@ def measure(data: Dataset, budget: float, unit: float, prior: bool = True) -> di
 def run() -> dict[str, Any]:
     from benchmarks.torch_peer import base_recipe
 
-    data, baseline = {name: load_dataset(name) for name in TITLES}, scikit_learn_epochs(6)
+    data, baseline = {name: load_dataset(name) for name in TITLES}, scikit_learn_epochs(4)
     budgets = [measure(data[name], budget, baseline.unit, prior) for name, budget, prior in BUDGETS]
     pytorch = []
-    for epochs in (2, 6, 12, 18, 27, 40):
+    for epochs in (2, 8, 18, 27, 40):
         pytorch.append(base_recipe(data["cifar10"], epochs))
         if pytorch[-1][1] >= FINISH_LINE:
             break

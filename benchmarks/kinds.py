@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 
 import densefit
 from benchmarks import suite, table_peers
-from benchmarks.pages import machine, table
+from benchmarks.pages import machine, render_findings
 from benchmarks.reading import ROOT, Version
 
 
@@ -122,8 +122,7 @@ def run() -> dict[str, Any]:
     return {"machine": machine(), "rows": rows}
 
 
-def render(results: dict[str, Any]) -> str:
-    return f"On {results['machine']}.\n\n{table(['What', 'Result'], results['rows'])}"
+render = render_findings
 
 
 if __name__ == "__main__":

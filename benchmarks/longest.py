@@ -1,4 +1,4 @@
-"""One long run on each image set, beside the best published fully connected networks."""
+"""One long run on CIFAR-10, beside the best published fully connected networks."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from benchmarks.pages import machine
 from benchmarks.unit import scikit_learn_epochs
 from densefit.data.sources import load_dataset
 
-BUDGETS = {"cifar10": 50, "mnist": 15}
+BUDGETS = {"cifar10": 200}
 
 render = render_budgets
 

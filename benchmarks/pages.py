@@ -4,6 +4,7 @@ import platform
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from densefit.support.team import available_cores
 
@@ -13,6 +14,10 @@ DOCS = Path(__file__).parent.parent / "docs"
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     lines = [header, ["---"] * len(header), *rows]
     return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+
+
+def render_findings(results: dict[str, Any]) -> str:
+    return f"On {results['machine']}.\n\n{table(['What', 'Result'], results['rows'])}"
 
 
 def machine() -> str:

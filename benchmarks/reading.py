@@ -42,6 +42,9 @@ class Version(NamedTuple):
         return output, time.perf_counter() - start, peak
 
 
+TODAY = Version(ROOT / "src", "problem.preparing")
+
+
 def _versions(folder: Path) -> tuple[Version, Version]:
     archive = folder / "released.tar"
     subprocess.run(
@@ -49,7 +52,7 @@ def _versions(folder: Path) -> tuple[Version, Version]:
     )
     with tarfile.open(archive) as tar:
         tar.extractall(folder, filter="data")
-    return Version(folder / "src", "training.problem"), Version(ROOT / "src", "problem.preparing")
+    return Version(folder / "src", "training.problem"), TODAY
 
 
 def against_the_first_release(folder: Path) -> list[list[str]]:

@@ -10,6 +10,7 @@ import numpy as np
 from benchmarks.pages import machine, table
 from densefit.data.sources import load_dataset
 from densefit.problem.preparing import prepare
+from densefit.recipes import resolve, resolve_machine
 from densefit.settings.config import make_config
 from densefit.training.fit import fit
 
@@ -109,9 +110,28 @@ def measure(sizes: Sequence[int], batch_size: int, steps: int) -> dict[str, floa
     return milliseconds_per_step(timers, steps)
 
 
+def image_step() -> dict[str, float]:
+    """GFLOP/s: the products in real steps of the network for 2 E, and one large bare product."""
+    problem, square = (
+        prepare(load_dataset("cifar10"), make_config()),
+        np.ones((1024, 1024), np.float32),
+    )
+    config = resolve(resolve_machine(make_config(time=1)), problem, work=3e12)
+    config, rates = make_config(config, steps=200, check_every=100), []
+    for _ in range(5):
+        model = fit(problem, config)
+        weights = [np.prod(shape.weights) for shape in model.network.architecture.shapes]
+        work = (6 * sum(weights) - 2 * weights[0]) * config.batch_size * 100
+        bare = 20 * 2 * len(square) ** 3 / timed(lambda: [square @ square for _ in range(20)])()
+        rates.append((work / (model.history[1].seconds - model.history[0].seconds), bare))
+        time.sleep(0.2)
+    return dict(zip(("step", "bare"), (np.median(rates, axis=0) / 1e9).tolist()))
+
+
 def run() -> dict[str, Any]:
     return {
         "machine": machine(),
+        "images": image_step(),
         "shapes": {shape_name(*shape[:2]): measure(*shape) for shape in SHAPES},
     }
 
@@ -134,4 +154,9 @@ def render(results: dict[str, Any]) -> str:
         "Against scikit-learn",
         "Against the fastest peer",
     ]
-    return f"Milliseconds a step, on {results['machine']}.\n\n{table(header, rows)}"
+    step, bare = results["images"]["step"], results["images"]["bare"]
+    return (
+        f"Milliseconds a step, on {results['machine']}.\n\n{table(header, rows)}\n\n"
+        f"With its augmentation and Muon, the CIFAR-10 step for 2 E does {step:.0f} GFLOP/s of "
+        f"forward and backward products: {step / bare:.0%} of one large product's {bare:.0f}."
+    )

@@ -23,6 +23,8 @@ def test_examples(page):
     text, variables = page.read_text(), {}
     if "penguins.csv" in text:
         shutil.copy(real_data("tables/penguins.csv"), ".")
+    if "telco_churn.csv.gz" in text:
+        shutil.copy(real_data("suite/classification/telco_churn.csv.gz"), ".")
     Image.linear_gradient("L").save("seven.jpg")
     for language, code in EXAMPLE.findall(text):
         if language == "python":

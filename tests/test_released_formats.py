@@ -81,3 +81,38 @@ def test_an_old_model_saved_again_is_the_same_and_reads_short_years_by_its_own_d
     np.testing.assert_array_equal(
         densefit.load("again").predict_proba(short), old.predict_proba(shops)
     )
+
+
+SECOND = ROOT / "tests/fixtures/format-2"
+
+
+@pytest.mark.parametrize("kind", ["classes", "numbers", "labels", "images", "encoded"])
+def test_models_of_format_2_answer_the_same(kind, request):
+    encoder = kind == "encoded" and request.getfixturevalue("torch") and SECOND / "encoder"
+    model = densefit.load(SECOND / f"{kind}.safetensors", encoder=encoder or None)
+    expected = json.loads((SECOND / f"{kind}.json").read_text())
+    is_table = kind not in ("images", "encoded")
+    inputs = pd.read_csv(SECOND / "orders.csv")[:8] if is_table else np.load(SECOND / "images.npy")
+    found = model.predict_interval(inputs) if kind == "numbers" else model.predict_proba(inputs)
+    np.testing.assert_allclose(found, expected["figures"], rtol=1e-4, atol=1e-4)
+    if kind != "numbers":
+        assert model.predict(inputs).tolist() == expected["answers"]
+    if is_table:
+        np.testing.assert_allclose(model.explain(inputs).effects, expected["effects"], atol=1e-3)
+    if kind == "classes":
+        assert model.predict(inputs, decide="f1").tolist() == expected["by f1"]
+
+
+def test_a_checkpoint_and_a_study_of_format_2_carry_on():
+    orders = pd.read_csv(SECOND / "orders.csv")
+    resumed = densefit.train(orders, resume=shutil.copytree(SECOND / "run", "run"))
+    repeated = densefit.train(orders, config=SECOND / "run/config.toml")
+    np.testing.assert_allclose(
+        resumed.predict_proba(orders), repeated.predict_proba(orders), atol=0.01
+    )
+
+    folder, space = shutil.copytree(SECOND / "study", "study"), {"dropout": densefit.Range(0, 0.5)}
+    settings = {"target": "late", "epochs": 2, "hidden": (4,), "report": False}
+    found = densefit.search(orders, space=space, trials=3, out=folder, **settings)
+    stored = json.loads((SECOND / "study.json").read_text())
+    assert [trial.loss for trial in found.trials][:-1] == stored

@@ -17,6 +17,7 @@ from densefit.data.frames import is_frame
 from densefit.data.sources import picture_paths
 from densefit.model.model import Model
 from densefit.problem.preparing import HeldOut, prepare
+from densefit.recipes import resolve_machine
 from densefit.runs.sources import Sources
 from densefit.settings.config import SETTINGS, Config, fill, find_setting, make_config
 from densefit.support.errors import DensefitError
@@ -85,7 +86,8 @@ class _DenseEstimator(_Settings, BaseEstimator):
         apart = HeldOut(None if X_val is None else self._validated(X_val, y_val, reset=False))
         problem = prepare(dataset, config, apart, sorts_classes=True)
         problem.notes.notify()
-        trained = fit(problem, config, own).decided(config.decide)
+        # An estimator is fitted again and again, so even a small table repays compiling.
+        trained = fit(problem, resolve_machine(config), own).decided(config.decide)
         self.config_, self.history_ = trained.config, trained.history
         # A schedule that has run down leaves weights that its peak rate would scatter.
         calmer = (trained.config.learning_rate or 0) / (

@@ -71,7 +71,9 @@ def test_matches_autograd(torch, activation, output, batch_norm, tiled):
             options = {"approximate": "tanh"} if activation == "gelu" else {}
             kept = torch.tensor(masks.random(values.shape) >= DROPOUT[index])
             values = (
-                getattr(functional, activation)(values, **options) * kept / (1 - DROPOUT[index])
+                getattr(torch if activation == "abs" else functional, activation)(values, **options)
+                * kept
+                / (1 - DROPOUT[index])
             )
     if output == "softmax":
         losses = functional.cross_entropy(

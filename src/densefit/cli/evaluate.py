@@ -19,6 +19,6 @@ def evaluate(
     loaded = densefit.load(model, encoder=given.encoder).decided(given.decide, given.positive)
     evaluation = loaded.evaluate(data, views=views, options=given)
     if as_json:
-        print(json.dumps(evaluation.summary() | loaded.record.target.facts(), indent=2))
+        print(json.dumps(evaluation.summary(), indent=2))
     else:
         show_scores({"evaluation": evaluation})

@@ -80,7 +80,7 @@ def reliability(probabilities: np.ndarray, happened: np.ndarray, *, ax: Axes | N
     """How often something happened against its probability, in groups of equal size."""
     ax = axes_for(ax, "probability", "true rate")
     # A rare event's likely rows would all share the last of ten equal groups.
-    is_high = probabilities > 3 * probabilities.mean()
+    is_high = (probabilities > 3 * probabilities.mean()) & (probabilities.mean() < 0.1)
     parts = (is_high, ~is_high) if 30 < is_high.sum() < 0.1 * len(is_high) else (slice(None),)
     groups = [equal_groups(probabilities[rows], happened[rows]) for rows in reversed(parts)]
     claimed, achieved = np.concatenate(groups, axis=1)

@@ -19,6 +19,7 @@ _RECIPES = {"images": image_recipe, "table": table_recipe, "matrix": table_recip
 
 
 def resolve_machine(config: Config, problem: Problem | None = None) -> Config:
+    """Given the problem, a brief job goes to the reference engine."""
     config = fill(config, recipe="auto", seed=0, threads=available_cores(), device="cpu")
     can_compile = os.environ.get("NUMBA_DISABLE_JIT", "0") in ("", "0")
     if config.backend == "fused" and not can_compile:

@@ -20,7 +20,6 @@ _SIDE = 240
 
 class Suspect(NamedTuple):
     name: str
-    source: str
     label: str
     answer: str
     picture: str  # A data: address, or nothing.
@@ -37,9 +36,12 @@ def find_suspects(outcome: Outcome) -> list[Suspect]:
     for _, title, row, said in sorted(found, reverse=True)[:_MOST]:
         part = outcome.parts[title][row : row + 1]
         name, (label,) = part.names[part.index[0]], outcome.problem.target.captions(part.truth)
-        source = "data" if part.names is outcome.problem.train.names else f"{title} data"
-        name = name if isinstance(name, str) else f"row {name}"
-        suspects.append(Suspect(name, source, label, said, _picture(part)))
+        if not isinstance(name, str):
+            is_apart = part.names is not outcome.problem.train.names
+            name = f"row {name}" + f" of the {title} data" * is_apart
+        elif Path(name).is_absolute():  # The folders above tell only of the user's machine.
+            name = str(Path(*Path(name).parts[-3:]))
+        suspects.append(Suspect(name, label, said, _picture(part)))
     return suspects
 
 

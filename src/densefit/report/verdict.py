@@ -92,12 +92,13 @@ def _diagnose(
     # An untrained or overconfident network may rank well, and still lose on its probabilities.
     has_learnt |= score.low > score.guessing + 0.05 * (1 - score.guessing)
     is_beaten, place = any(rival.wins for rival in rivals), _place(rivals)
-    train_loss, facts = model.evaluations["train"].loss, f"Held-out rows get {score.brief}"
+    train, part = model.evaluations["train"], "Validation" if model.held_out else "Test"
+    train_loss, facts = train.loss, f"{part} rows get {score.brief}"
     gap = train_loss / (shown.loss + 1e-12)
     losses = f"a loss of {shown.loss:.3g} against {train_loss:.3g} on training rows"
 
     if not has_learnt and not any(map(_has_learnt, rivals)):
-        text = f"{facts}, no better than guessing ({score.spell(score.guessing)})"
+        text = f"{facts}, no better than always answering with {shown.guess}"
         text += ", and nor are the baselines." if rivals else "."
         cures = {} if rivals else remedies.for_underfitting(config, model.seconds, False)
         advice = Advice(f"{text} Check the target and the inputs.", cures)
@@ -135,10 +136,13 @@ def _diagnose(
     if gap > _NO_GAP and cures and not rivals and not curve.has_turned:
         text = f"{facts}, with {losses}. A report's baselines would tell that from noise."
         return Verdict("May underfit", Advice(text, cures))
+    if skill.share < _MOST and 1 - train.score < 0.1 * (1 - shown.score):
+        text = f"{facts}, while training rows are learnt by heart.{place} More rows would help."
+        return Verdict("Overfits", Advice(text))
     if skill.share < _MOST and (curve.has_turned or curve.late_fall < 0.05):
         text = (
-            f"{facts}, and more training brought no gain.{place} What is left looks like noise "
-            "to these inputs; new columns or more rows would do more than other settings."
+            f"{facts}, and more training brought no gain.{place} What is left looks like noise; "
+            "richer inputs or more rows would do more than other settings."
         )
         return Verdict("Limited by the data", Advice(text), is_good=True)
     more = " It does far better on training rows, so more rows would help." * (gap < _WIDE_GAP)

@@ -3,6 +3,7 @@
 import logging
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -90,6 +91,8 @@ def fit_with_progress(
         with progress_bar("Training", progress) as show:
             return fit(problem, config, own, _Watcher(show, progress, keeper), clock, resume)
     except Interrupted as interruption:
+        with suppress(DensefitError):  # So early, the demand may be out of reach.
+            interruption.model = interruption.model.decided(config.decide)
         if keeper:
             if not (spares := keeper.circumstances.spares_model):
                 write_model(keeper.folder, interruption.model)

@@ -41,7 +41,7 @@ def headline_for(counts: np.ndarray, positive: int | None) -> str:
 
 @dataclass(frozen=True)
 class ClassEvaluation(Evaluation):
-    score_name = "accuracy"
+    score_name, guess = "accuracy", "the majority class"
     log_probabilities: np.ndarray
     labels: np.ndarray  # Class numbers. A label that the model never saw is negative.
     weights: np.ndarray | None = None
@@ -208,6 +208,7 @@ class ClassEvaluation(Evaluation):
             "roc_auc": finite(self.roc_auc),
             "average_precision": finite(self.average_precision),
             **interval_figures(list(self.scores.values())),
+            "threshold": self.decision and self.decision.threshold,
             "precision": self._by_name(self.precision),
             "recall": self._by_name(self.recall),
         }

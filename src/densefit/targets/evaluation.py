@@ -79,6 +79,7 @@ class Breakdown(NamedTuple):
 
 class Evaluation:
     score_name: ClassVar[str]  # As in `summary`.
+    guess: ClassVar[str]  # The best answer that ignores the inputs.
 
     def __len__(self) -> int:
         raise NotImplementedError

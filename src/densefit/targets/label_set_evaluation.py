@@ -28,7 +28,7 @@ _MOST_LISTED = 12
 class LabelSetEvaluation(Evaluation):
     """Overall figures are micro-averages: each pair of a row and a label counts once."""
 
-    score_name = "roc_auc"
+    score_name, guess = "roc_auc", "each label's usual rate"
     log_odds: np.ndarray
     labels: np.ndarray  # Booleans, with a column for each label.
     weights: np.ndarray | None

@@ -26,7 +26,7 @@ _MOST_CHARTED = 4
 class NumberEvaluation(Evaluation):
     """Arrays have a column for each target. With several, overall figures are their means."""
 
-    score_name = "r2"
+    score_name, guess = "r2", "the mean"
     predictions: np.ndarray
     labels: np.ndarray
     weights: np.ndarray | None

@@ -6,6 +6,7 @@ import msgspec
 import optuna
 
 from densefit.model.history import Check
+from densefit.recipes import resolve_machine
 from densefit.settings.config import Config, make_config
 from densefit.support.errors import DensefitError, DivergedError
 from densefit.training.fit import fit
@@ -64,7 +65,8 @@ def run_trial(
     pruning = _Pruning(workplace, rivals)
     try:
         config = make_config(base, **settings, threads=workplace.threads)
-        model = fit(workplace.problem, config, workplace.own, pruning)
+        # Over many trials, even a small table repays compiling.
+        model = fit(workplace.problem, resolve_machine(config), workplace.own, pruning)
     except optuna.TrialPruned:
         return Trial(settings, "pruned", milestones=tuple(pruning.reached))
     except DensefitError as error:
