@@ -20,7 +20,8 @@ class Score(NamedTuple):
     is_share: bool = False
 
     def spell(self, value: float) -> str:
-        return percent(value) if self.is_share else decimals(value)
+        digits = 2 if 0.98 < self.value < 1 else 1
+        return f"{value:.{digits}%}" if self.is_share else decimals(value)
 
     @property
     def span(self) -> str:
