@@ -123,7 +123,8 @@ def test_nothing_compiles_inside_a_time_budget(monkeypatch, data, settings):
 
 def test_a_small_table_needs_no_compiler():
     script = (
-        "import sys, densefit, helpers; densefit.train(helpers.people());"
+        "import sys, densefit, helpers; model = densefit.train(helpers.people());"
+        "assert model.metrics['validation']['accuracy'] > 0.9;"
         "assert not {'numba', 'sklearn', 'matplotlib'} & set(sys.modules)"
     )
     assert python("-c", script, PYTHONPATH=str(ROOT / "tests")) == ""

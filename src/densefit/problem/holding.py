@@ -18,7 +18,7 @@ from densefit.support.notices import Notes
 
 _MOST_VALIDATION_ROWS = 2000
 _MOST_HELD_OUT_SCORES = 10_000_000  # Folds keep every score of every row.
-_FOLDS_BY_ROWS = ((40, 1), (8000, 6), (150_000, 4))  # Up to so many rows.
+_FOLDS_BY_ROWS = ((40, 1), (600, 4), (8000, 6), (150_000, 4))  # Up to so many rows.
 _SECONDS_FOR_SIX = 0.04  # Times the root of the rows: about what the usual folds take on two cores.
 # Whoever gives one of these wants that very network.
 _ASKING_FOR_ONE = (

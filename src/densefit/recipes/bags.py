@@ -19,7 +19,7 @@ _MOST_RAMPS = 800
 _MOST_LOOKED_UP_WEIGHTS = 1_600_000
 _FEW_ROWS_TO_STOP = 1000
 _FEW_ROWS_FOR_TEXT = 2000
-_TINY_ROWS, _TINY_COLUMNS, _TINY_STEPS = 500, 100, 250
+_TINY_ROWS, _TINY_COLUMNS, _TINY_STEPS, _TINY_WIDTH = 500, 100, 250, 64
 
 
 def is_brief_job(config: Config, problem: Problem) -> bool:
@@ -44,7 +44,7 @@ def bag_recipe(config: Config, problem: Problem, work: float | None) -> Config:
     if not is_sparse(problem.train.rows):
         config = fill(config, bins=min(20, rows // 25, _MOST_RAMPS // columns))
 
-    steps, width = _usual_steps(problem, batch_size), _WIDTH
+    steps, width = _usual_steps(problem, batch_size), _TINY_WIDTH if _is_tiny(problem) else _WIDTH
     # The weights that the budget affords each member, for half as many steps again as usual.
     affordable = work and work / len(problem.splits) / (18 * steps * batch_size)
     if affordable:
