@@ -39,7 +39,7 @@ _MANY_CLASSES = """
 import numpy as np, densefit
 random, labels = np.random.default_rng(0), np.arange(25_000) % 5000
 inputs = random.normal(size=(5000, 20))[labels] + random.normal(0, 0.3, (25_000, 20))
-densefit.train(inputs, labels, time=5)
+densefit.train(inputs, labels, time=3)
 """
 
 
@@ -57,7 +57,7 @@ def first_run(folder: Path) -> list[list[str]]:
             train("penguins.csv", "species", "--no-report"),
             train("penguins.csv", "species"),
         )
-        for _ in range(5)
+        for _ in range(3)
     ]
     peer, bare, whole = np.median(rounds, axis=0)
     empty, full = (train("titanic.csv", "Survived", "--no-report") for _ in range(2))

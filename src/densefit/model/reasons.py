@@ -16,7 +16,7 @@ from densefit.features.tables.words import BLANK_TEXT, Rows, numbers_of, with_nu
 from densefit.support.arrays import slices, take_rows
 from densefit.targets.target import Answers
 
-_BACKGROUND_ROWS = 16
+_BACKGROUND_ROWS = 12
 _MOST_COLUMNS_FOR_EXACT = 6
 _SWAPS = 20  # For each background row and direction, unless there are more columns.
 _CELLS_AT_ONCE = 2_000_000

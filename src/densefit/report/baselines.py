@@ -24,7 +24,7 @@ from densefit.training import assembly
 from densefit.training.fit import TrainedModel
 
 # Estimated seconds, on one ordinary core.
-_LEAST_ALLOWANCE, _SHARE_OF_THE_RUN, _LINEAR_SHARE = 0.8, 0.12, 0.25
+_LEAST_ALLOWANCE, _SHARE_OF_THE_RUN, _LINEAR_SHARE = 0.7, 0.08, 0.25
 _WORK_IN_A_SECOND = 1.5e11
 _USUAL_ROUNDS, _FEWEST_ROUNDS = 100, 10
 _FEWEST_ROWS, _MOST_ROWS, _MOST_SCORED = 300, 50_000, 5000

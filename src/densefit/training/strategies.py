@@ -55,7 +55,8 @@ def refit_epochs(history: list[Check], is_trusted: bool) -> int:
 def _folds(trainer: Trainer, team: Team) -> Result:
     """A network for each fold. They train side by side, a core each, and never wait for another."""
     plan, splits, start = trainer.plan, trainer.problem.splits, trainer.clock.seconds
-    workers, count = team if plan.machine.backend != "torch" else team.alone(), len(splits)
+    # The other engines' steps are Python, over which two threads would only quarrel.
+    workers, count = team if plan.machine.backend == "fused" else team.alone(), len(splits)
     companion = plan.config.companion and Plan.of(companion_of(plan.config, trainer.problem))
     waiting = [n for n in range(count) if not (n in trainer.states and trainer.states[n].finished)]
     rounds, share = max(1, -(-len(waiting) // workers.size)), 1 / count / (1.25 if companion else 1)
