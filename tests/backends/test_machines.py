@@ -121,6 +121,26 @@ def test_nothing_compiles_inside_a_time_budget(monkeypatch, data, settings):
     assert counts[0] == counts[1]
 
 
+def test_no_large_library_is_imported_on_a_short_budget_s_time():
+    script = """
+import sys, numpy, densefit
+from densefit.runs import train as run
+
+def noting(work, name):
+    def noted(*arguments):
+        loaded[name] = set(sys.modules)
+        return work(*arguments)
+    return noted
+
+loaded = {}
+run.Clock, run.conclude = noting(run.Clock, "start"), noting(run.conclude, "end")
+images = numpy.random.default_rng(0).integers(256, size=(200, 8, 8), dtype="uint8")
+densefit.train(images, numpy.arange(200) % 2, time=0.2)
+print(*loaded["end"] - loaded["start"])
+"""
+    assert not {"pandas", "scipy.optimize", "sklearn"} & set(python("-c", script).split())
+
+
 def test_a_small_table_needs_no_compiler():
     # A few labels are wrong, since a perfect score starts the search for a leak, which uses trees.
     script = (

@@ -80,6 +80,15 @@ def test_the_plain_recipe_chooses_nothing():
     assert model.metrics["validation"] is None
 
 
+def test_dropout_grows_with_the_passes_and_from_layer_to_layer():
+    problem = problem_of(*stripes(200, side=32))
+    short, long, longest = (
+        resolve(resolve_machine(Config(epochs=epochs)), problem, None).dropout
+        for epochs in (10, 60, 1000)
+    )
+    assert short == long[0] == 0 < long[1] < long[-1] < longest[-1] == 0.3
+
+
 def test_more_work_buys_a_larger_network():
     problem = problem_of(*stripes(20_000, side=32))
     config = resolve_machine(Config(time=1, mirror=True, shift=1))

@@ -238,4 +238,5 @@ def test_memory_does_not_grow_with_memory_mapped_pixels():
         return allocated
 
     peak(100)
-    assert peak(30_000) - peak(3000) < 0.1 * 27_000 * 3072
+    # Both are large enough to fill the buffers, whose size is fixed.
+    assert peak(37_000) - peak(10_000) < 0.1 * 27_000 * 3072

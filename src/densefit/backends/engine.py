@@ -45,8 +45,9 @@ def step_work(weights: int, units: int) -> float:
 
 
 class Engine:
-    # Rows are prepared in pieces of about this many numbers, which fit a core's cache.
-    piece_size = 400_000
+    # Rows are prepared in pieces of about this many numbers. Larger ones spill from the cache, and
+    # with smaller ones the threads queue for the interpreter.
+    piece_size = 800_000
     # The most input numbers, and weight uses, that one call of `train` is given.
     run_size = 6_000_000
     run_work = 4e9

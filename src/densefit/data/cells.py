@@ -59,6 +59,10 @@ class Cells:
     def from_numpy(cls, cells: np.ndarray) -> Self:
         if cells.dtype.kind in "biufM":
             return cls.from_arrow(pa.array(cells.astype(cells.dtype.newbyteorder("="))))
+        if cells.dtype.kind == "U":  # All of one type, so each distinct text is looked at once.
+            places: dict[str, int] = {}
+            codes = [places.setdefault(text, len(places)) for text in cells.tolist()]
+            return cls.from_objects(places)[np.array(codes, np.int32)]
         return cls.from_objects(cells.tolist())
 
     def __len__(self) -> int:

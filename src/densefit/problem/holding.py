@@ -16,7 +16,7 @@ from densefit.settings.config import Config
 from densefit.support.errors import DensefitError
 from densefit.support.notices import Notes
 
-_MOST_VALIDATION_ROWS = 2000
+_MOST_VALIDATION_ROWS, _SECONDS_FOR_MOST = 2000, 4
 _MOST_HELD_OUT_SCORES = 10_000_000  # Folds keep every score of every row.
 _FOLDS_BY_ROWS = ((40, 1), (600, 4), (8000, 6), (150_000, 4))  # Up to so many rows.
 _SECONDS_FOR_SIX = 0.04  # Times the root of the rows: about what the usual folds take on two cores.
@@ -88,7 +88,10 @@ def validation_share(config: Config, rows: int, strata: int) -> float:
     needs_some = config.patience or config.keep_best or config.calibrate or config.decide
     if config.recipe == "plain" and not needs_some:
         return 0.0
-    return round(min(0.1, max(0.02, max(_MOST_VALIDATION_ROWS, 10 * strata) / rows)), 4)
+    # Scoring them from every view would take a sixth of a very short budget.
+    seconds = float(np.clip(config.time or np.inf, 1, _SECONDS_FOR_MOST))
+    wanted = max(_MOST_VALIDATION_ROWS * seconds / _SECONDS_FOR_MOST, 10 * strata)
+    return round(min(0.1, max(0.02, wanted / rows)), 4)
 
 
 def find_times(

@@ -26,19 +26,19 @@ class Design(NamedTuple):
 
 
 _SCALES = 2.0 ** np.arange(-4, 6.1, 0.5)
+_PIXELS_READ, _TILES_READ = 20, 12
 
 
 def tiled_design(scale: float) -> Design:
-    """About `scale` x 0.6 M weights. The grid grows finer up to 16 tiles, and then tiles widen."""
+    """About `scale` x 0.5 M weights. The grid grows finer up to 16 tiles, and then tiles widen."""
     grid = min(round(12 * scale**0.25), 16)
     width, side = (scale * (12 / grid) ** 2) ** 0.5, min(32, round(32 * scale**0.3))
-    first = Tier(grid, _units(16 * width), max(12, (1.7 * side / grid) ** 2))
+    first = Tier(grid, _units(16 * width), _PIXELS_READ)
     last = Tier(1, _units(max(224 * scale**0.5, 64)))
-    if scale < 0.6:  # A short run gains more from width than from depth.
-        return Design(side, (first, Tier(round(0.42 * grid), _units(48 * width), 12), last))
-    reach = 16 if scale >= 1 else 12
-    second = Tier(round(grid / 2), _units(32 * width), reach)
-    return Design(side, (first, second, Tier(round(grid / 4), _units(36 * width), reach), last))
+    # Each is a part of the first grid, and a tile's units. Short runs gain more from width.
+    middle = [(0.42, 48)] if scale < 0.6 else [(0.5, 32), (0.25, 36)]
+    tiers = [Tier(round(part * grid), _units(units * width), _TILES_READ) for part, units in middle]
+    return Design(side, (first, *tiers, last))
 
 
 def _units(about: float) -> int:

@@ -21,6 +21,7 @@ from densefit.settings.plans import steps_per_epoch
 _MOST_DEFAULT_EPOCHS = 150
 _MOST_USEFUL_WORK_PER_IMAGE = 1e10  # Beyond this, a larger network would only memorise.
 _MOST_CHECKS = 50
+_EPOCHS_WITHOUT_DROPOUT = 25
 
 
 def image_recipe(config: Config, problem: Problem, work: float | None) -> Config:
@@ -42,12 +43,15 @@ def image_recipe(config: Config, problem: Problem, work: float | None) -> Config
         config = fill(config, epochs=int(np.clip(affordable_epochs, 1, _MOST_DEFAULT_EPOCHS)))
     epochs = config.epochs or affordable_epochs
     batch_size = config.batch_size or batch_size_near(
-        min(max(96, (epochs * rows) ** 0.5 / 2.2), 256 + epochs, rows / 8)
+        min(max(192, (epochs * rows) ** 0.5 / 2.2), 256 + epochs, rows / 8)
     )
     config, epoch_steps = fill(config, batch_size=batch_size), steps_per_epoch(rows, batch_size)
     steps = config.steps or sum(config.stages or ()) or epochs * epoch_steps
 
-    config = _choose_augmentation(config, problem, steps / epoch_steps, is_drawing)
+    epochs = steps / epoch_steps
+    config = _choose_augmentation(config, problem, epochs, is_drawing)
+    if config.tiles and not is_drawing and epochs > _EPOCHS_WITHOUT_DROPOUT:
+        config = fill(config, dropout=_rising_dropout(config, epochs))
     if config.optimiser is None and config.tiles and config.batch_norm:
         config = fill(config, optimiser="muon", momentum=0.85)
     config = tune_optimiser(config, rate=0.014, shrinkage=min(0.004, 0.065 / steps**0.5))
@@ -57,7 +61,7 @@ def image_recipe(config: Config, problem: Problem, work: float | None) -> Config
         label_smoothing=0.1,
         # The end of the schedule is best; only luck makes a check before it win.
         keep_best=bool(config.patience),
-        check_every=epoch_steps * max(1, round(steps / epoch_steps / _MOST_CHECKS)),
+        check_every=epoch_steps * max(1, round(epochs / _MOST_CHECKS)),
     )
 
 
@@ -65,6 +69,12 @@ def _default_work(rows: int, shape: tuple[int, ...]) -> float:
     """It depends on the data alone, not the machine, so the same seed gives the same model."""
     largeness = max(1, math.prod(shape) / (32 * 32 * 3))
     return float(np.clip(1.2e8 * rows, 4e11 * largeness**0.75, 6e12 * largeness**0.25))
+
+
+def _rising_dropout(config: Config, epochs: float) -> tuple[float, ...]:
+    """Photos are learnt by heart in many passes, and mostly by the last layers."""
+    most = min(0.4 * math.log10(epochs / _EPOCHS_WITHOUT_DROPOUT), 0.3)
+    return tuple(np.linspace(0, most, len(config.hidden or ())).round(2).tolist())
 
 
 def _choose_augmentation(

@@ -37,7 +37,7 @@ def find_symmetries(part: Part, target: Target) -> Symmetries:
 def _survives_mirrors(compact: CompactImage, images: np.ndarray, truth: np.ndarray) -> bool:
     """Each image and its mirror are judged by the fit to all others, which has a closed form."""
     known = compact(images)
-    inverse = np.linalg.inv(_regularised(known))
+    inverse = _inverse_kernel(known)
     weights = inverse @ truth
 
     def agreement(features: np.ndarray) -> np.ndarray:
@@ -58,7 +58,7 @@ def _survives_shifts(compact: CompactImage, images: np.ndarray, truth: np.ndarra
 
     def hits(known: np.ndarray) -> np.ndarray:
         features, labels = compact(known), np.resize(truth[:count], (len(known), truth.shape[1]))
-        scores = _similarities(asked, features) @ np.linalg.solve(_regularised(features), labels)
+        scores = _similarities(asked, features) @ (_inverse_kernel(features) @ labels)
         return truth[-len(asked) :][np.arange(len(asked)), scores.argmax(axis=1)]
 
     shifted = moves.apply(np.concatenate([images[:count]] * 3))
@@ -76,5 +76,7 @@ def _similarities(features: np.ndarray, known: np.ndarray) -> np.ndarray:
     return np.exp((2 * features @ known.T - squares) / known.shape[1])
 
 
-def _regularised(known: np.ndarray) -> np.ndarray:
-    return _similarities(known, known) + 0.5 * np.eye(len(known), dtype=np.float32)
+def _inverse_kernel(known: np.ndarray) -> np.ndarray:
+    from scipy.linalg import inv  # NumPy's would work in float64.
+
+    return inv(_similarities(known, known) + 0.5 * np.eye(len(known), dtype=np.float32))

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import pyarrow as pa
+
 from densefit.model.model import MODEL_FILE
 from densefit.net import Block
 from densefit.problem.preparing import prepare
@@ -69,6 +71,7 @@ def train(
     destination.refuse_if_taken()
     dataset = sources.read(config)
     states = checkpoint.states if checkpoint else {}
+    pa.array([])  # Its first call imports pandas, if installed, which must not eat a short budget.
     clock = Clock(max((state.seconds for state in states.values()), default=0.0))
     problem = prepare(dataset, config, sources.apart)
     del dataset  # A table's cells take more room than its encoded rows.

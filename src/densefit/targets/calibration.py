@@ -1,22 +1,27 @@
 """Temperature scaling: one number that makes probabilities mean what they say."""
 
+from bisect import bisect_left
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 
-_MOST_SHARPNESS = 20.0
+_SHARPNESSES = np.geomspace(1 / 20, 20, 255)
 
 
 def fit_temperature(slope_at: Callable[[float], float]) -> float:
-    """Find where a loss is least, given its slope by 1 / temperature, in which it is convex."""
-    from scipy.optimize import brentq
+    """Find where a loss is least, given its slope by 1 / temperature, in which it is convex.
 
-    def slope(log_sharpness: float) -> float:
-        return slope_at(np.exp(log_sharpness).item())
+    It bisects, since importing SciPy's solvers would take much of a short time budget.
+    """
 
-    end = np.log(_MOST_SHARPNESS).item() * (1 if slope(0.0) < 0 else -1)
-    is_past_the_end = not slope(end) * end > 0
-    return np.exp(-(end if is_past_the_end else brentq(slope, 0.0, end, xtol=1e-3))).item()
+    @cache
+    def slope(place: int) -> float:
+        return slope_at(_SHARPNESSES[place].item())
+
+    rising = bisect_left(range(len(_SHARPNESSES)), 0, key=slope)
+    around = np.clip([rising - 1, rising], 0, len(_SHARPNESSES) - 1).tolist()
+    return 1 / np.interp(0, list(map(slope, around)), _SHARPNESSES[around]).item()
 
 
 def doubt(rows: int) -> float:

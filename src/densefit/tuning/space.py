@@ -97,7 +97,7 @@ def default_space(given: Config, recipe: Config, problem: Problem) -> CheckedSpa
     if recipe.hidden:
         if not recipe.first_activation:  # One function for all layers would replace that.
             space["activation"] = list(dict.fromkeys(["relu", "gelu", recipe.activation]))
-        if recipe.optimiser != "lbfgs":
+        if recipe.optimiser != "lbfgs" and not isinstance(recipe.dropout, tuple):
             space["dropout"] = Range(0.0, 0.2 if recipe.spatial_prior else 0.5)
         if problem.form.column_names and not isinstance(given.dropout, tuple):
             shapes = [(units,) * depth for units in (64, 128, 256, 512) for depth in (1, 2, 3)]

@@ -44,7 +44,8 @@ class FusedEngine(Engine):
         count, height, width, channels = images.shape
         planes = np.empty((channels, count, height, width), np.float32)
         room = np.tile(np.indices((height, width), np.float32).reshape(2, -1), (2, 1))
-        resample_images(_exactly(images, np.uint8), *moves, planes, room)
+        columns = np.empty(width, np.uint32)
+        resample_images(_exactly(images, np.uint8), *moves, planes, room, columns)
         return planes.transpose(1, 2, 3, 0)
 
     def fill_features(

@@ -18,10 +18,12 @@ def resample_images(
     whole_pixels: bool,
     planes: np.ndarray,
     room: np.ndarray,
+    columns: np.ndarray,
 ) -> None:
     """Fill `planes`, whose axes are channel, image, row and column.
 
     `room` has four rows, with a number for each pixel. The first two hold its row and column.
+    `columns` has room for an index for each column.
     """
     for number in range(len(images)):
         if not whole_pixels:
@@ -29,19 +31,24 @@ def resample_images(
         for channel in range(images.shape[3]):
             image, plane = images[number], planes[channel, number]
             if whole_pixels:
-                _copy_shifted(image, channel, matrices[number], plane)
+                _copy_shifted(image, channel, matrices[number], plane, columns)
             else:
                 _interpolate(image, channel, room[2], room[3], plane)
 
 
 @kernel
-def _copy_shifted(image: np.ndarray, channel: int, matrix: np.ndarray, plane: np.ndarray) -> None:
-    height, width = plane.shape
+def _copy_shifted(
+    image: np.ndarray, channel: int, matrix: np.ndarray, plane: np.ndarray, columns: np.ndarray
+) -> None:
+    height, width, channels = image.shape
     down, across, direction = int(matrix[0, 2]), int(matrix[1, 2]), int(matrix[1, 1])
+    for x in range(width):
+        columns[x] = min(max(direction * x + across, 0), width - 1) * channels + channel
+    lines = contiguous(image, (height, width * channels))
     for y in range(height):
-        source, row = image[min(max(y + down, 0), height - 1)], plane[y]
+        line, row = lines[min(max(y + down, 0), height - 1)], plane[y]
         for x in range(width):
-            row[x] = source[index(min(max(direction * x + across, 0), width - 1)), index(channel)]
+            row[x] = line[columns[x]]
 
 
 @kernel
