@@ -19,7 +19,7 @@ def fit_temperature(slope_at: Callable[[float], float]) -> float:
     def slope(place: int) -> float:
         return slope_at(_SHARPNESSES[place].item())
 
-    rising = bisect_left(range(len(_SHARPNESSES)), 0, key=slope)
+    rising = bisect_left(range(len(_SHARPNESSES)), 0.0, key=slope)
     around = np.clip([rising - 1, rising], 0, len(_SHARPNESSES) - 1).tolist()
     return 1 / np.interp(0, list(map(slope, around)), _SHARPNESSES[around]).item()
 
