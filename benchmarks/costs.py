@@ -39,8 +39,10 @@ def default_command(name: str, folder: Path) -> list[str]:
 
 
 def small_digits() -> list[str]:
-    path = Path(os.environ["DENSEFIT_DATA"], "suite/images/usps.npz")
-    accuracy = densefit.train(path, progress=False).metrics["test"]["accuracy"]
+    digits = load_dataset(Path(os.environ["DENSEFIT_DATA"], "suite/images/usps.npz")).train
+    x, y, first_test = digits.inputs, digits.labels, 7291  # The usual split.
+    model = densefit.train(x[:first_test], y[:first_test], progress=False)
+    accuracy = model.evaluate(x[first_test:], y[first_test:]).accuracy
     return ["The USPS digits, with the defaults", f"{accuracy:.2%} on the test set"]
 
 
