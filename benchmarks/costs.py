@@ -121,6 +121,8 @@ def run() -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         rows = [default_command("cifar10", folder), default_command("mnist", folder)]
+        # Before this process grows, since a child's peak memory starts from its parent's.
+        reading = against_the_first_release(folder)
         rows += [small_digits(), photos(folder), report_cost(folder / "report")]
         rows.append(
             growth(
@@ -128,8 +130,7 @@ def run() -> dict[str, Any]:
                 [mapped_epoch(folder, n) for n in (1, 10)],
             )
         )
-        rows += against_the_first_release(folder)
-    return {"machine": machine(), "rows": rows}
+    return {"machine": machine(), "rows": rows + reading}
 
 
 render = render_findings
