@@ -21,14 +21,15 @@ from densefit.training.loop import Loop
 
 @pytest.mark.parametrize(
     ("data", "settings"),
-    [(stripes(), {"rotation": 5, "elastic": 1}), ((people(),), {"bins": 4, "dropout": 0})],
+    [(stripes(), {"rotation": 5, "elastic": 1}), ((people(),), {"bins": 4})],
 )
 def test_batches_and_steps_stay_on_the_device_and_never_read_from_it(
     torch, data, settings, monkeypatch
 ):
     """Meta tensors have no values, so reading one, or mixing it with the CPU's, fails."""
     monkeypatch.setattr("densefit.backends.torch_engine.check_device", lambda _: None)
-    problem = prepare(load_dataset(*data), config := make_config(backend="torch", **settings))
+    config = make_config(backend="torch", dropout=0, **settings)  # They have no generator either.
+    problem = prepare(load_dataset(*data), config)
     plan = Plan.of(resolve(resolve_machine(config), problem, None))
     plan = replace(plan, machine=msgspec.structs.replace(plan.machine, device="meta"))
     features = assembly.fit_features(plan.inputs, problem, problem.train)
