@@ -55,7 +55,7 @@ def test_whoever_steers_the_run_gets_no_refit(settings):
 def test_the_config_repeats_a_refit():
     model = densefit.train(*blobs(), folds=1, out="run", report=False)
     assert model.config.refit
-    assert not same_weights(model, model.held_out.judge)
+    assert not same_weights(model, model.first_fold_model)
     assert same_weights(model, densefit.train(*blobs(), config="run/config.toml"))
     assert not densefit.train(*blobs(), config="run/config.toml", time=0.2).config.refit
 
@@ -71,7 +71,7 @@ def test_ctrl_c_during_the_refit_keeps_the_first_model_and_resumes():
     unbroken = densefit.train(*blobs(), **settings)
     with pytest.raises(KeyboardInterrupt):
         densefit.train(*blobs(), out="run", callbacks=[lambda c, _: checks.append(c)], **settings)
-    assert same_weights(densefit.load("run"), unbroken.held_out.judge)
+    assert same_weights(densefit.load("run"), unbroken.first_fold_model)
     assert same_weights(densefit.train(*blobs(), resume="run", augment=press_ctrl_c), unbroken)
     assert not Path("run/checkpoint.safetensors").exists()
 

@@ -29,6 +29,17 @@ class Examples:
             values = getattr(self, name)
             if values is not None and len(values) != count:
                 raise DensefitError(f"there are {count:,} inputs but {len(values):,} {name}")
+        weights = self.weights
+        if weights is not None and not (
+            weights.ndim == 1 and np.isfinite(weights).all() and (weights >= 0).all()
+        ):
+            raise DensefitError(
+                "sample weights must be one finite number of 0 or more for each row"
+            )
+
+    @property
+    def row_weights(self) -> np.ndarray:
+        return np.ones(len(self.labels)) if self.weights is None else self.weights
 
     @property
     def names(self) -> np.ndarray:
@@ -51,6 +62,8 @@ class Dataset:
     name: str = "data"
     columns: Names = ()  # Of a table, in order, with the targets among them.
     targets: Names = ()
+    weight_column: str | None = None
+    group_column: str | None = None
     has_nominal_labels: bool = False  # Their source declared them categories.
     first_index: int = 1  # The number of the first column, in a libsvm file.
     notes: Notes = field(default_factory=Notes)

@@ -1,6 +1,7 @@
 """Splitting a table into inputs, labels, weights and groups."""
 
 from dataclasses import replace
+from hashlib import blake2b
 
 import numpy as np
 
@@ -32,7 +33,8 @@ def dataset_from_table(table: Table, options: ReadOptions, template: Template) -
         target, reason = _guess_target(table, options, template)
         targets = [target]
         notes.warn(f"Target: {target!r} ({reason}); --target names another")
-    dataset = table_with_labels(table.without(targets), labels_of(table, targets), options)
+    labels = labels_of(table, targets)
+    dataset = table_with_labels(table.without(targets), labels, options, template)
     return replace(
         dataset,
         columns=tuple(table.columns),
@@ -42,17 +44,32 @@ def dataset_from_table(table: Table, options: ReadOptions, template: Template) -
     )
 
 
-def table_with_labels(table: Table, labels: np.ndarray, options: ReadOptions) -> Dataset:
+def table_with_labels(
+    table: Table, labels: np.ndarray, options: ReadOptions, template: Template
+) -> Dataset:
     table = table.read_as(options)
-    weights = groups = weight_name = group_name = None
-    if options.weight_column:
-        weight_name = table.resolve(options.weight_column)
-        weights = required_numbers(table, weight_name)
-    if options.group_column:
-        group_name = table.resolve(options.group_column)
-        groups = group_numbers(table.columns[group_name])
-    examples = Examples(table.without([weight_name, group_name]), labels, weights, groups)
-    return Dataset(examples, columns=tuple(table.columns), notes=Notes(table.notes))
+    weight_name = _role(table, options.weight_column, template.weight_column)
+    group_name = _role(table, options.group_column, template.group_column)
+    examples = Examples(
+        table.without([weight_name, group_name]),
+        labels,
+        required_numbers(table, weight_name) if weight_name else None,
+        group_numbers(table.columns[group_name]) if group_name else None,
+    )
+    return Dataset(
+        examples,
+        columns=tuple(table.columns),
+        weight_column=weight_name,
+        group_column=group_name,
+        notes=Notes(table.notes),
+    )
+
+
+def _role(table: Table, asked: str | None, in_training: str | None) -> str | None:
+    """A column that the user names must exist. One that training had may be absent."""
+    if asked:
+        return table.resolve(asked)
+    return table.find(in_training) if in_training else None
 
 
 def labels_of(table: Table, names: list[str]) -> np.ndarray:
@@ -68,10 +85,14 @@ def labels_of(table: Table, names: list[str]) -> np.ndarray:
 
 
 def group_numbers(cells: Cells) -> np.ndarray:
-    """A row with no group is a group of its own."""
-    texts = np.array(cells.texts, object)
-    numbers = np.unique(texts, return_inverse=True)[1][cells.codes]
-    return np.where((texts == "")[cells.codes], len(texts) + np.arange(len(cells)), numbers)
+    """A hash of each row's group, so that the groups of two tables can be matched.
+
+    A row with no group is a group of its own, with a negative number that matches nothing.
+    """
+    digests = b"".join(blake2b(text.encode(), digest_size=8).digest() for text in cells.texts)
+    numbers = (np.frombuffer(digests, "<u8") >> 1).astype(np.int64)[cells.codes]
+    is_blank = np.array([not text for text in cells.texts])[cells.codes]
+    return np.where(is_blank, -1 - np.arange(len(cells)), numbers)
 
 
 def _guess_target(table: Table, options: ReadOptions, template: Template) -> tuple[str, str]:

@@ -95,3 +95,6 @@ class Template(NamedTuple):
     convert_picture: "Callable[[Decoded], np.ndarray] | None" = None
     width: int | None = None  # Of a matrix.
     first_index: int = 1  # The number of its first column in a libsvm file.
+    # A later table that has these columns is scored with its weights and its groups.
+    weight_column: str | None = None
+    group_column: str | None = None

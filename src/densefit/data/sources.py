@@ -105,7 +105,7 @@ def _with_labels(data: object, labels: object, options: ReadOptions, template: T
         Examples(np.empty(len(paths)), values)  # Refuses unequal lengths before any long read.
         dataset = dataset_from_lists({"train": Listed(paths, values)}, options, template, Notes())
     elif isinstance(inputs := as_inputs(data), Table):
-        dataset = table_with_labels(inputs, values, options)
+        dataset = table_with_labels(inputs, values, options, template)
     else:
         dataset = Dataset(Examples(inputs, values))
     is_nominal = str(getattr(labels, "dtype", "")).lower().startswith(("categor", "enum"))

@@ -31,10 +31,17 @@ class Form(msgspec.Struct, frozen=True, kw_only=True):
     source_columns: Names = ()  # If the training data was a table.
     targets: Names = ()
     id_column: str | None = None
+    weight_column: str | None = None
+    group_column: str | None = None
 
     @property
     def template(self) -> Template:
-        return Template(self.source_columns, self.targets)
+        return Template(
+            self.source_columns,
+            self.targets,
+            weight_column=self.weight_column,
+            group_column=self.group_column,
+        )
 
     @property
     def noun(self) -> str:

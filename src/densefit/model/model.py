@@ -19,17 +19,16 @@ from densefit.data.sources import NO_OPTIONS, load_dataset
 from densefit.data.spelling import as_text
 from densefit.data.streams import whole_file
 from densefit.features.tables.joint import Joint
-from densefit.features.tables.words import Rows, numbers_of, with_blank_texts, with_numbers
+from densefit.features.tables.words import Rows, numbers_of
 from densefit.model.conventions import FittedEstimator
 from densefit.model.history import Check, read_history
-from densefit.model.reasons import Explanation, shapley_values
+from densefit.model.reasons import Explanation, explain
 from densefit.model.record import ModelRecord, load_record, save_record
 from densefit.model.scorer import Scorer
 from densefit.net import Block, Curve, Network
-from densefit.support import limits
 from densefit.support.archive import Content
 from densefit.support.arrays import slices, take_rows
-from densefit.support.errors import DensefitError, listing
+from densefit.support.errors import DensefitError
 from densefit.support.files import PathLike
 from densefit.support.notices import Notes, notify
 from densefit.support.team import assemble_team
@@ -106,29 +105,7 @@ class Model(FittedEstimator):
         return self.explain_encoded(rows, taken, of)
 
     def explain_encoded(self, rows: Rows, taken: Inputs, of: object = None) -> Explanation:
-        form, target, background = self.record.form, self.record.target, self.record.background
-        if background is None or not form.is_explainable:
-            most = limits.EXPLAINED_COLUMNS.most
-            raise DensefitError(f"reasons need a model of columns, {most:,} at most, not of images")
-        rows = with_blank_texts(rows)
-        scores, names = self.scores(rows), list(target.output_names)[: len(target.quantity_names)]
-        if of is not None and as_text(of) not in names:
-            raise DensefitError(f"of is {of!r}, but the model answers for {listing(names)}")
-        outputs = target.leading_outputs(scores)
-        outputs = outputs if of is None else np.full_like(outputs, names.index(as_text(of)))
-
-        def answer(mixed: Rows) -> np.ndarray:
-            return target.quantities(self.scores(mixed))
-
-        return Explanation(
-            form.column_names,
-            form.as_written(taken),
-            shapley_values(answer, rows, outputs, background),
-            np.array(target.quantity_names, object)[outputs],
-            answer(with_numbers(rows, background)).mean(axis=0)[outputs],
-            target.quantities(scores)[np.arange(len(outputs)), outputs],
-            {name: form.spell(n, background[:, n]) for n, name in enumerate(form.column_names)},
-        )
+        return explain(self.record, self.scores, rows, taken, of)
 
     def evaluate(
         self,
@@ -144,9 +121,13 @@ class Model(FittedEstimator):
         examples, notes = dataset.held_out, dataset.notes
         dialect = getattr(examples.inputs, "dialect", Dialect())
         truth = target.encode_held_out(examples.labels, dialect, "the data", notes)
-        rows, labelled = form.encode(examples.inputs, notes), np.flatnonzero(truth.is_labelled)
+        rows, weights = form.encode(examples.inputs, notes), examples.row_weights
+        if not len(used := np.flatnonzero(truth.is_labelled & (weights > 0))):
+            raise DensefitError("every labelled row has a sample weight of zero")
         notes.notify()
-        return target.evaluate(self.scores(rows, labelled, views=views), truth.values[labelled])
+        groups = None if examples.groups is None else examples.groups[used]
+        scores = self.scores(rows, used, views=views)
+        return target.evaluate(scores, truth.values[used], weights[used], groups)
 
     def encode(self, inputs: object) -> Rows:
         """Return the inputs as the model sees them: small images, or a number for each cell."""

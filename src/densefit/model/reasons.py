@@ -11,9 +11,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from densefit.data.dataset import Inputs
+from densefit.data.spelling import as_text
 from densefit.features.form import Form
-from densefit.features.tables.words import BLANK_TEXT, Rows, numbers_of, with_numbers
+from densefit.features.tables.words import (
+    BLANK_TEXT,
+    Rows,
+    numbers_of,
+    with_blank_texts,
+    with_numbers,
+)
+from densefit.model.record import ModelRecord
+from densefit.support import limits
 from densefit.support.arrays import slices, take_rows
+from densefit.support.errors import DensefitError, listing
 from densefit.targets.target import Answers
 
 _BACKGROUND_ROWS = 12
@@ -53,7 +64,37 @@ class Explanation:
         return Answers(columns | dict(zip(headers.values(), self.effects.T)), {"effects": headers})
 
 
-def draw_background(form: Form, rows: Rows, chosen: np.ndarray) -> np.ndarray | None:
+def explain(
+    record: ModelRecord, score: Callable[[Rows], np.ndarray], rows: Rows, taken: Inputs, of: object
+) -> Explanation:
+    form, target, background = record.form, record.target, record.background
+    if background is None or not form.is_explainable:
+        most = limits.EXPLAINED_COLUMNS.most
+        raise DensefitError(f"reasons need a model of columns, {most:,} at most, not of images")
+    rows = with_blank_texts(rows)
+    scores, names = score(rows), list(target.output_names)[: len(target.quantity_names)]
+    if of is not None and as_text(of) not in names:
+        raise DensefitError(f"of is {of!r}, but the model answers for {listing(names)}")
+    outputs = target.leading_outputs(scores)
+    outputs = outputs if of is None else np.full_like(outputs, names.index(as_text(of)))
+
+    def answer(mixed: Rows) -> np.ndarray:
+        return target.quantities(score(mixed))
+
+    return Explanation(
+        form.column_names,
+        form.as_written(taken),
+        shapley_values(answer, rows, outputs, background),
+        np.array(target.quantity_names, object)[outputs],
+        answer(with_numbers(rows, background)).mean(axis=0)[outputs],
+        target.quantities(scores)[np.arange(len(outputs)), outputs],
+        {name: form.spell(n, background[:, n]) for n, name in enumerate(form.column_names)},
+    )
+
+
+def draw_background(
+    form: Form, rows: Rows, chosen: np.ndarray, weights: np.ndarray, groups: np.ndarray
+) -> np.ndarray | None:
     """Each column's quantiles, shuffled apart from the others, so that no real row is stored."""
     if not form.is_explainable:
         return None

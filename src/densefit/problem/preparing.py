@@ -54,6 +54,9 @@ def prepare(
         leaks = leaks if config.audit is False else find_leaks(examples, config, notes)
     dataset = replace(dataset, train=examples)
     form = fit_form(dataset, config, leaks.reasons, notes)
+    form = msgspec.structs.replace(
+        form, weight_column=dataset.weight_column, group_column=dataset.group_column
+    )
     rows, dialect = form.encode(examples.inputs, notes), _dialect(examples)
     wishes = Wishes(config.task, config.loss, config.output, config.label_separator, sorts_classes)
     target = target or fit_target(dataset, wishes, dialect, _as_matrix(rows), notes)
@@ -90,12 +93,16 @@ def prepare_with_validation(dataset: Dataset, config: Config, apart: HeldOut) ->
 
 
 def _labelled(examples: Examples, config: Config) -> np.ndarray:
+    """The rows that have a label and a weight. Nothing is learnt from the others."""
     label_columns(examples.labels[:1])  # Refuses a shape that no task has.
-    if config.label_separator:  # A blank is then a row to which no label applies.
-        return np.ones(len(examples.labels), bool)
-    if not (is_labelled := find_labelled(examples.labels, examples.inputs)).any():
+    is_labelled = np.ones(len(examples.labels), bool)
+    if not config.label_separator:  # With one, a blank is a row to which no label applies.
+        is_labelled = find_labelled(examples.labels, examples.inputs)
+    if not is_labelled.any():
         raise DensefitError("the target has no labels")
-    return is_labelled
+    if not (counts := is_labelled & (examples.row_weights > 0)).any():
+        raise DensefitError("every labelled row has a sample weight of zero")
+    return counts
 
 
 def _with_usual_decimal(examples: Examples, config: Config) -> Examples:
@@ -133,9 +140,8 @@ def _hold_out(
         is_chance = np.isin(hashes, chance_repeats(numbers_of(known.rows), hashes))
         copies = np.where(is_chance, len(copies) + np.arange(len(copies)), copies)
     groups, times = (None if each is None else each[known.index] for each in (groups, times))
-    holding = Holding(
-        known, strata, inseparable_units(copies[known.index], groups), groups is not None, times
-    )
+    units = inseparable_units(copies[known.index], groups)
+    holding = Holding(replace(known, groups=units), strata, units, groups is not None, times)
     if folds > 1 and len(splits := holding.folds(folds, seed)) > 1:
         return 0.0, splits
     if folds > 1 and config.folds:

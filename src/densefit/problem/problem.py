@@ -26,34 +26,34 @@ class Part:
     index: np.ndarray
     truth: np.ndarray
     weights: np.ndarray
+    groups: np.ndarray  # Rows with the same number are not independent of each other.
     names: np.ndarray  # For every row of the array: its file, or its place in the data.
 
     @classmethod
     def of(cls, rows: Rows, examples: Examples, truth: Truth) -> Self:
         """The rows that have a label and a weight."""
-        count = len(truth.values)
-        weights = np.ones(count) if examples.weights is None else examples.weights
-        if weights.ndim != 1 or not np.isfinite(weights).all() or (weights < 0).any():
-            raise DensefitError(
-                "sample weights must be one finite number of 0 or more for each row"
-            )
+        count, weights = len(truth.values), examples.row_weights
         used = truth.is_labelled & (weights > 0)
         if not used.any():
             raise DensefitError("every labelled row has a sample weight of zero")
-        return cls(rows, np.arange(count), truth.values, weights, examples.names)[used]
+        groups = np.arange(count) if examples.groups is None else examples.groups
+        return cls(rows, np.arange(count), truth.values, weights, groups, examples.names)[used]
 
     def __len__(self) -> int:
         return len(self.index)
 
     def __getitem__(self, chosen: np.ndarray | slice) -> Self:
-        own = self.index[chosen], self.truth[chosen], self.weights[chosen]
-        return type(self)(self.rows, *own, self.names)
+        index, truth, weights, groups = (each[chosen] for each in self._by_row)
+        return type(self)(self.rows, index, truth, weights, groups, self.names)
 
     def __add__(self, other: Self) -> Self:
         """The rows of two parts of the same array."""
-        pairs = (self.index, other.index), (self.truth, other.truth), (self.weights, other.weights)
-        index, truth, weights = map(np.concatenate, pairs)
-        return type(self)(self.rows, index, truth, weights, self.names)
+        index, truth, weights, groups = map(np.concatenate, zip(self._by_row, other._by_row))
+        return type(self)(self.rows, index, truth, weights, groups, self.names)
+
+    @property
+    def _by_row(self) -> tuple[np.ndarray, ...]:
+        return self.index, self.truth, self.weights, self.groups
 
     def sample(self, count: int) -> Self:
         """At most this many rows, the same each time, in a random order."""
@@ -102,6 +102,12 @@ class Problem:
     @property
     def validation(self) -> Part | None:
         return self.splits[0].validation
+
+    @property
+    def labelled(self) -> Part:
+        """The rows of the training data, whether they train or validate in the first split."""
+        train, validation = self.splits[0]
+        return train + validation if validation and validation.rows is train.rows else train
 
     @cached_property
     def fingerprint(self) -> str:

@@ -73,14 +73,14 @@ class Outcome:
         model, held = self.model, self.model.evaluations.get("test")
         weights = np.ones(len(held or ()))
         if model.held_out:
-            held, weights = model.validate(is_weighted=True), model.held_out.part.weights
+            held, weights = model.validate(with_class_weights=True), model.held_out.training_weights
         return judge(model, self.problem, held, weights, self.rivals)
 
     @cached_property
     def probe(self) -> tuple[Model, Part]:
         """Some rows to try changes on, and networks that have not seen them if there are any."""
         held, target = self.model.held_out, self.model.record.target
-        model: Model = held.judge if held else self.model
+        model: Model = self.model.first_fold_model if held else self.model
         part = held.part[held.folds == 0] if held else self.parts[self.judged_on]
         work = len(self.problem.form.column_names) * (
             model.network.architecture.weights_per_row + 50_000

@@ -1,4 +1,4 @@
-"""What a run's evidence says, in words. docs/decisions.md lists the verdicts."""
+"""What a run's evidence says, in words. docs/verdict.md lists the verdicts."""
 
 from typing import NamedTuple
 

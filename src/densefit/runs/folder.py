@@ -1,6 +1,5 @@
 """The folder that a run is written to."""
 
-import io
 import itertools
 import json
 import os
@@ -11,18 +10,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 import filelock
-import numpy as np
 
 from densefit.model.history import history_csv
 from densefit.model.model import HISTORY_FILE, METRICS_FILE, MODEL_FILE
-from densefit.model.writers import Answered, write_csv
-from densefit.problem.problem import Problem
 from densefit.runs.checkpoint import CHECKPOINT_FILE
+from densefit.runs.out_of_fold import out_of_fold_csv
 from densefit.settings.config import to_toml
 from densefit.support.errors import DensefitError
 from densefit.support.files import PathLike, refuse_inputs, write_file
 from densefit.support.notices import notify
-from densefit.targets.target import Answers, Asked
 from densefit.training.fit import TrainedModel
 
 REPORT_FILE, STUDY_FILE, OUT_OF_FOLD_FILE = "report.html", "study.json", "out_of_fold.csv"
@@ -124,22 +120,10 @@ def write_model(folder: Path, model: TrainedModel) -> None:
     model.folder = folder
 
 
-def write_metrics(folder: Path, model: TrainedModel, problem: Problem) -> None:
-    if len(problem.splits) > 1:
-        write_file(folder / OUT_OF_FOLD_FILE, _out_of_fold_csv(model))
+def write_metrics(folder: Path, model: TrainedModel) -> None:
+    if model.held_out and len(model.held_out.splits) > 1:
+        write_file(folder / OUT_OF_FOLD_FILE, out_of_fold_csv(model))
     write_file(folder / METRICS_FILE, json.dumps(model.metrics, indent=2) + "\n")
     for stale in (folder / CHECKPOINT_FILE, *folder.glob(f".{CHECKPOINT_FILE}.*.part")):
         if stale.is_file():
             stale.unlink()
-
-
-def _out_of_fold_csv(model: TrainedModel) -> str:
-    assert model.held_out
-    held, target, text = model.held_out, model.record.target, io.StringIO()
-    order = np.argsort(held.part.index)
-    columns, groups = target.answers(held.scores[order], Asked())
-    truth = target.truth_columns(held.part.truth[order])
-    answers = Answers({"fold": held.folds[order] + 1} | truth | columns, groups)
-    names = held.part.names[held.part.index[order]]
-    write_csv([Answered("file" if names.dtype == object else "row", names, answers)], text)
-    return text.getvalue()

@@ -135,7 +135,7 @@ def conclude(
         notify(outcome.verdict.text)
     if folder:
         model.metrics["importances"] = outcome.importances
-        write_metrics(folder, model, problem)
+        write_metrics(folder, model)
     if folder and report:
         from densefit.report.page import write_report
 

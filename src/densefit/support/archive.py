@@ -18,7 +18,7 @@ import safetensors.numpy
 from densefit.support.errors import DensefitError, reading
 from densefit.support.files import PathLike, write_file
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 Record = TypeVar("Record")
 Content = dict[str, Any]  # Decoded JSON, whose types are known only once it is checked.
@@ -30,7 +30,8 @@ Migration = Callable[[Content, dict[str, np.ndarray]], Content]
 class Archive(Generic[Record]):
     kind: str
     record_type: type[Record]
-    migrations: Mapping[int, Migration]  # By the format that each starts from.
+    # By the format that each starts from. A format that only gained optional fields needs none.
+    migrations: Mapping[int, Migration]
 
     def write(self, path: PathLike, record: Record) -> None:
         tensors: dict[str, np.ndarray] = {}
@@ -59,7 +60,8 @@ class Archive(Generic[Record]):
             if header["sha256"] != _checksum(content, tensors):
                 raise DensefitError("the file is damaged: its checksum does not match")
             for version in range(header["version"], FORMAT_VERSION):
-                content = self.migrations[version](content, tensors)
+                if version in self.migrations:
+                    content = self.migrations[version](content, tensors)
             return msgspec.convert(
                 content,
                 self.record_type,

@@ -49,6 +49,7 @@ class ClassEvaluation(Evaluation):
     positive: int = 1
     decision: Decision | None = None
     headline_name: str | None = None  # If None, these rows choose it.
+    groups: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.labels)

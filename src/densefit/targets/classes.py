@@ -205,11 +205,15 @@ class Classes(Target, frozen=True, tag="classes"):
         return np.log(chances if self.output == "softmax" else chances / (1 - chances))
 
     def evaluate(
-        self, scores: np.ndarray, truth: np.ndarray, weights: np.ndarray | None = None
+        self,
+        scores: np.ndarray,
+        truth: np.ndarray,
+        weights: np.ndarray | None = None,
+        groups: np.ndarray | None = None,
     ) -> ClassEvaluation:
         kind = TwoClassEvaluation if self.width == 2 else ClassEvaluation
         logs, choices = self.log_probabilities(scores), (self.decision, self.headline)
-        return kind(logs, truth, weights, self.names, self._looked_for, *choices)
+        return kind(logs, truth, weights, self.names, self._looked_for, *choices, groups)
 
     def classes(self) -> np.ndarray:
         is_text = isinstance(self.values[0], str)

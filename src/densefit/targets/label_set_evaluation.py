@@ -33,6 +33,7 @@ class LabelSetEvaluation(Evaluation):
     labels: np.ndarray  # Booleans, with a column for each label.
     weights: np.ndarray | None
     names: Sequence[str]
+    groups: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.labels)

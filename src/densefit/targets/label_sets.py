@@ -110,9 +110,15 @@ class LabelSets(Target, frozen=True, tag="label sets"):
         return msgspec.structs.replace(self, temperature=fit_temperature(slope))
 
     def evaluate(
-        self, scores: np.ndarray, truth: np.ndarray, weights: np.ndarray | None = None
+        self,
+        scores: np.ndarray,
+        truth: np.ndarray,
+        weights: np.ndarray | None = None,
+        groups: np.ndarray | None = None,
     ) -> LabelSetEvaluation:
-        return LabelSetEvaluation(scores / self.temperature, truth == 1, weights, self.names)
+        return LabelSetEvaluation(
+            scores / self.temperature, truth == 1, weights, self.names, groups
+        )
 
     def peer_scores(self, peer: Peer, truth: np.ndarray) -> np.ndarray:
         logs = np.log([peer.probabilities(flags, 2) for flags in truth.T])

@@ -34,6 +34,7 @@ class NumberEvaluation(Evaluation):
     # For each row, the loss that training minimises, on the standardised target; and for guessing.
     losses: tuple[np.ndarray, np.ndarray]
     bounds: tuple[np.ndarray, np.ndarray] | None  # Of the 90% ranges.
+    groups: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.labels)

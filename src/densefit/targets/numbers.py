@@ -153,7 +153,11 @@ class Numbers(Target, frozen=True, tag="numbers"):
         return msgspec.structs.replace(target, ranges=ranges)
 
     def evaluate(
-        self, scores: np.ndarray, truth: np.ndarray, weights: np.ndarray | None = None
+        self,
+        scores: np.ndarray,
+        truth: np.ndarray,
+        weights: np.ndarray | None = None,
+        groups: np.ndarray | None = None,
     ) -> NumberEvaluation:
         loss, wanted = _LOSSES[self.loss_name], self.for_training(truth)
         usual = np.median(wanted, axis=0) if self.loss_name == "absolute" else wanted.mean(axis=0)
@@ -163,7 +167,9 @@ class Numbers(Target, frozen=True, tag="numbers"):
         )
         bounds = self._bounds(scores, DEFAULT_COVERAGE) if self.ranges else None
         predictions = self._predictions(scores)
-        return NumberEvaluation(predictions, truth, weights, self.names, (own, guessing), bounds)
+        return NumberEvaluation(
+            predictions, truth, weights, self.names, (own, guessing), bounds, groups
+        )
 
     def peer_scores(self, peer: Peer, truth: np.ndarray) -> np.ndarray:
         standard = np.column_stack([peer.numbers(each) for each in self.for_training(truth).T])

@@ -147,8 +147,13 @@ class Target(msgspec.Struct, frozen=True):
         raise NotImplementedError
 
     def evaluate(
-        self, scores: np.ndarray, truth: np.ndarray, weights: np.ndarray | None = None
+        self,
+        scores: np.ndarray,
+        truth: np.ndarray,
+        weights: np.ndarray | None = None,
+        groups: np.ndarray | None = None,
     ) -> Evaluation:
+        """A row of weight k counts as k rows. Rows of one group are not independent."""
         raise NotImplementedError
 
     def predict(self, scores: np.ndarray) -> np.ndarray:

@@ -1,7 +1,6 @@
 """One run in memory: plan it, train its members, and calibrate them on the held-out rows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
@@ -10,8 +9,7 @@ import numpy as np
 from densefit.backends.choice import engine_type
 from densefit.model.history import Check
 from densefit.model.model import Model
-from densefit.model.reasons import draw_background
-from densefit.model.record import ModelRecord
+from densefit.model.record import Member, ModelRecord
 from densefit.problem.problem import Part, Problem
 from densefit.recipes import resolve, resolve_machine
 from densefit.recipes.bags import companion_of
@@ -21,21 +19,13 @@ from densefit.support.errors import DensefitError
 from densefit.support.team import assemble_team
 from densefit.targets.evaluation import Evaluation
 from densefit.training.clock import Clock, deferred_signals
+from densefit.training.held_out import HeldOutScores
 from densefit.training.hooks import Observer, Own
 from densefit.training.members import Trainer
+from densefit.training.records import build_record
 from densefit.training.state import LoopState
 from densefit.training.strategies import Result, train_members
 from densefit.training.warming import warm_up
-
-
-@dataclass(frozen=True)
-class HeldOutScores:
-    """Each validation row's scores, from a network that never trained on it."""
-
-    part: Part
-    scores: np.ndarray
-    folds: np.ndarray
-    judge: Model  # The networks that held out the rows of fold 0.
 
 
 class TrainedModel(Model):
@@ -48,12 +38,14 @@ class TrainedModel(Model):
         history: list[Check],
         seconds: float,
         held_out: HeldOutScores | None,
+        first_fold: tuple[Member, ...],
     ) -> None:
         super().__init__(record)
         self.config = config
         self.history = history
         self.seconds = seconds  # What counts against a time budget.
         self.held_out = held_out
+        self._first_fold = first_fold
         # `densefit.train` fills in these two, and the metrics.
         self.evaluations: dict[str, Evaluation] = {}
         self.folder: Path | None = None
@@ -65,20 +57,22 @@ class TrainedModel(Model):
             return min(self.history, key=lambda check: check.validation_loss or 0)
         return self.history[-1] if self.history else None
 
-    def validate(self, is_weighted: bool = False) -> Evaluation:
+    @property
+    def first_fold_model(self) -> Model:
+        """The networks that never trained on the held-out rows of the first split."""
+        return Model(msgspec.structs.replace(self.record, members=self._first_fold))
+
+    def validate(self, with_class_weights: bool = False) -> Evaluation:
         assert self.held_out
-        part = self.held_out.part
-        return self.record.target.evaluate(
-            self.held_out.scores, part.truth, part.weights if is_weighted else None
-        )
+        return self.held_out.evaluate(self.record.target, with_class_weights)
 
     def score_part(self, part: Part) -> Evaluation:
         scores = self.scores(part.rows, part.index, threads=self.config.threads)
-        return self.record.target.evaluate(scores, part.truth)
+        return self.record.target.evaluate(scores, part.truth, part.weights, part.groups)
 
     def __getstate__(self) -> dict[str, object]:
         """The held-out rows share their array with the training rows, which are not the model's."""
-        return vars(self) | {"held_out": None, "evaluations": {}}
+        return vars(self) | {"held_out": None, "evaluations": {}, "_first_fold": ()}
 
 
 class UnreachableError(DensefitError):
@@ -88,6 +82,10 @@ class UnreachableError(DensefitError):
         super().__init__(message)
         self.model = model
 
+    def __reduce__(self) -> tuple[type, tuple[str, TrainedModel]]:
+        """A process pool pickles errors, and hangs on one that cannot be made again."""
+        return type(self), (str(self), self.model)
+
 
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C or SIGTERM stopped training. `model` is the best so far."""
@@ -95,6 +93,9 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, model: TrainedModel, signal_number: int) -> None:
         super().__init__("training was interrupted")
         self.model, self.signal_number = model, signal_number
+
+    def __reduce__(self) -> tuple[type, tuple[TrainedModel, int]]:
+        return type(self), (self.model, self.signal_number)
 
 
 def fit(
@@ -130,25 +131,21 @@ def fit(
 
 
 def _assemble(trainer: Trainer, result: Result) -> TrainedModel:
-    problem, plan, held_out = trainer.problem, trainer.plan, None
-    members = tuple(each.member for each in result.members)
-    codes = {
-        place: np.concatenate([member.features.codes_in_use(place) for member in members])
-        for place in range(len(getattr(problem.form, "columns", ())))
-    }
-    background = draw_background(problem.form, problem.train.rows, problem.train.index)
-    form = problem.form.keeping(codes)
-    record = ModelRecord(form, problem.target, members, trainer.views, background)
-    if parts := [each.validation for each in result.judged if each.validation]:
-        part = sum(parts[1:], parts[0])
-        scores = np.concatenate([e.held_out_scores for e in result.judged], dtype=np.float64)
-        target = problem.target.calibrated(scores, part.truth, part.weights, plan.judging.calibrate)
-        record = msgspec.structs.replace(record, target=target)
-        first = result.judged[0]
-        peers = [e.member for e in result.members if e.fold is first.fold] or [first.member]
-        judge = Model(msgspec.structs.replace(record, members=tuple(peers)))
+    problem, plan, first = trainer.problem, trainer.plan, result.judged[0]
+    target, held_out = problem.target, None
+    if first.validation:
         held_out = HeldOutScores(
-            part, scores, np.repeat(range(len(parts)), list(map(len, parts))), judge
+            tuple(each.fold for each in result.judged),
+            np.concatenate([each.held_out_scores for each in result.judged], dtype=np.float64),
+            target,
+            plan.cost.class_weight,
+            plan.judging.calibrate,
         )
+        target = held_out.calibrated()
+    members = [each.member for each in result.members]
+    record = build_record(problem.form, target, members, trainer.views, problem.labelled)
+    peers = [each.member for each in result.members if each.fold is first.fold] or [first.member]
     config = msgspec.structs.replace(plan.config, **result.replay)
-    return TrainedModel(record, config, result.judged[0].history, trainer.clock.seconds, held_out)
+    return TrainedModel(
+        record, config, first.history, trainer.clock.seconds, held_out, tuple(peers)
+    )

@@ -46,7 +46,13 @@ class Learner:
         plan = Plan.of(resolve(resolve_machine(own.settled(settings)), problem, None))
         features = assembly.fit_features(plan.inputs, problem, problem.train)
         member = Member(features, assembly.build_network(plan, problem, features, own).state)
-        background = draw_background(problem.form, problem.train.rows, problem.train.index)
+        background = draw_background(
+            problem.form,
+            problem.train.rows,
+            problem.train.index,
+            problem.train.weights,
+            problem.train.groups,
+        )
         decided = problem.target.decided(None, config.decide)
         return cls(
             ModelRecord(problem.form, decided, (member,), background=background),

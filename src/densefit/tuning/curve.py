@@ -164,7 +164,7 @@ def _stratified_start(part: Part, target: Target, rows: int) -> Part:
 def _measure(model: TrainedModel, problem: Problem) -> CurvePoint:
     assert model.held_out
     part, held = training_sample(model, problem.train), model.validate()
-    scores = model.held_out.judge.scores(part.rows, part.index, threads=model.config.threads)
+    scores = model.first_fold_model.scores(part.rows, part.index, threads=model.config.threads)
     train = model.record.target.evaluate(scores, part.truth)
     return CurvePoint(
         len(problem.train),

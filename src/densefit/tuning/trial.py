@@ -73,7 +73,7 @@ def run_trial(
         return Trial(
             settings, "diverged" if isinstance(error, DivergedError) else "failed", error=str(error)
         )
-    scored = model.validate(is_weighted=True)
+    scored = model.validate(with_class_weights=True)
     return Trial(
         settings, "complete", scored.loss, scored.score, tuple(pruning.reached), model.config
     )

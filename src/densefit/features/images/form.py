@@ -52,7 +52,7 @@ class ImageForm(Form, frozen=True, tag="image"):
 
     @property
     def template(self) -> Template:
-        return Template(self.source_columns, self.targets, self.convert_picture)
+        return super().template._replace(convert_picture=self.convert_picture)
 
     @property
     def noun(self) -> str:
