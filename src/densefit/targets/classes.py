@@ -50,7 +50,13 @@ class Classes(Target, frozen=True, tag="classes"):
 
     @classmethod
     def fit(
-        cls, labels: np.ndarray, names: Names, output: OutputName, is_sorted: bool, notes: Notes
+        cls,
+        labels: np.ndarray,
+        names: Names,
+        output: OutputName,
+        is_sorted: bool,
+        notes: Notes,
+        weights: np.ndarray | None = None,
     ) -> Self:
         if labels[:1].size > 1:
             counts = np.bincount(one_hot_places(labels), minlength=labels.shape[1])
@@ -61,8 +67,10 @@ class Classes(Target, frozen=True, tag="classes"):
             classes, counts = cls(tuple(values[n] for n in order), False, output), counts[order]
         refuse_unless_classes(classes.values, counts)
         notes.warn(*classes._doubts(counts))
-        positive = usual_positive(classes.names, counts)
-        return replace(classes, positive=positive, headline=headline_for(counts, positive))
+        truth = classes.encode(labels, Dialect(), "the data", notes).values
+        totals = np.bincount(truth, weights, classes.width)
+        positive = usual_positive(classes.names, totals)
+        return replace(classes, positive=positive, headline=headline_for(totals, positive))
 
     @property
     def names(self) -> list[str]:

@@ -35,7 +35,14 @@ class LabelSets(Target, frozen=True, tag="label sets"):
     temperature: float = 1.0
 
     @classmethod
-    def fit(cls, labels: np.ndarray, names: Names, separator: str | None, notes: Notes) -> Self:
+    def fit(
+        cls,
+        labels: np.ndarray,
+        names: Names,
+        separator: str | None,
+        notes: Notes,
+        weights: np.ndarray | None = None,
+    ) -> Self:
         columns = label_columns(labels)
         if separator and len(columns) > 1:
             raise DensefitError("label_separator splits the lists in one target, not in several")
@@ -44,6 +51,7 @@ class LabelSets(Target, frozen=True, tag="label sets"):
         target = cls(names or tuple(map(str, range(len(columns)))), separator)
         limits.CLASSES.check(target.width, "the target")
         flags = target.encode(labels, Dialect(), "the data", notes).values
+        flags = flags if weights is None else flags[weights > 0]
         is_fixed = flags.min(axis=0, initial=1) == flags.max(axis=0, initial=0)
         if is_fixed.all():
             raise DensefitError("every row has the same labels, so there is nothing to learn")
