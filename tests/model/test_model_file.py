@@ -3,9 +3,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pytest
-from helpers import blobs, people, quick, refusal, same_weights, stripes
+from helpers import blobs, notices, people, quick, refusal, same_weights, stripes
 from safetensors.numpy import save_file
 
 import densefit
@@ -76,3 +77,14 @@ def test_prediction_needs_no_trainer_compiler_or_pytorch(torch):
         "print({'numba', 'torch', 'sklearn', 'densefit.training'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
+
+
+def test_a_partly_trained_model_gives_a_notice_whenever_it_is_loaded():
+    model = quick(*blobs(), recipe="plain")
+    model.save("whole")
+    densefit.Model(msgspec.structs.replace(model.record, is_unfinished=True)).save("partial")
+    assert not notices(densefit.load, "whole")[1]
+    loaded, (notice,) = notices(densefit.load, "partial")
+    assert "densefit train --resume" in notice
+    loaded.save("again")
+    assert "partly trained" in notices(densefit.load, "again")[1][0]

@@ -42,9 +42,12 @@ def export_onnx(record: ModelRecord, path: PathLike) -> None:
     mean = reduce(Value.__add__, scores).transpose(1, 0) / (
         len(views) * sum(member.weight for member in record.members)
     )
-    write_file(path, graph.serialise(record.target.onnx_tail(graph, mean)))
-    if record.form.outside_onnx:
-        notify(record.form.outside_onnx)
+    metadata = record.target.onnx_tail(graph, mean)
+    if limitations := record.form.outside_onnx:
+        metadata["outside_graph"] = limitations
+    write_file(path, graph.serialise(metadata))
+    if limitations:
+        notify(limitations)
 
 
 def term_inputs(record: ModelRecord, rows: Rows) -> dict[str, np.ndarray]:

@@ -126,8 +126,24 @@ class Model(FittedEstimator):
             raise DensefitError("every labelled row has a sample weight of zero")
         notes.notify()
         groups = None if examples.groups is None else examples.groups[used]
-        scores = self.scores(rows, used, views=views)
-        return target.evaluate(scores, truth.values[used], weights[used], groups)
+        return self.evaluate_encoded(
+            rows, used, truth.values[used], weights[used], groups, views=views
+        )
+
+    def evaluate_encoded(
+        self,
+        rows: Rows,
+        index: np.ndarray,
+        truth: np.ndarray,
+        weights: np.ndarray | None = None,
+        groups: np.ndarray | None = None,
+        *,
+        views: int | None = None,
+        threads: int | None = None,
+    ) -> Evaluation:
+        """Score the encoded rows at `index`. The other arrays have one entry for each of those."""
+        scores = self.scores(rows, index, views=views, threads=threads)
+        return self.record.target.evaluate(scores, truth, weights, groups)
 
     def encode(self, inputs: object) -> Rows:
         """Return the inputs as the model sees them: small images, or a number for each cell."""
@@ -211,6 +227,11 @@ def load(
     `own` are any parts of your own that it had, and `encoder` is where its encoder is now.
     """
     record = load_record(model_file(path), own)
+    if record.is_unfinished:
+        notify(
+            f"The model in {path} is only partly trained, because its run was interrupted; "
+            "finish it with densefit train --resume and the run's folder"
+        )
     form = record.form.with_encoder_at(os.fspath(encoder)) if encoder else record.form
     model = Model(replace(record, form=form))
     try:

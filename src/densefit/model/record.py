@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import msgspec
 import numpy as np
+from msgspec.structs import asdict
 
 from densefit.features.forms import AnyForm
 from densefit.features.images.views import View
@@ -29,6 +30,7 @@ class ModelRecord(msgspec.Struct, frozen=True):
     members: tuple[Member, ...]
     views: tuple[View, ...] = (View(),)
     background: np.ndarray | None = None  # Made-up rows, against which reasons are measured.
+    is_unfinished: bool = False  # Whether training was interrupted before its end.
 
 
 class _StoredDense(msgspec.Struct):
@@ -54,6 +56,7 @@ class _StoredModel(msgspec.Struct):
     members: list[_StoredMember]
     views: tuple[View, ...]
     background: np.ndarray | None
+    is_unfinished: bool = False
 
 
 _ARCHIVE = Archive("model", _StoredModel, {1: upgrade_model})
@@ -70,15 +73,13 @@ def save_record(path: PathLike, record: ModelRecord) -> None:
         )
         for each in record.members
     ]
-    _ARCHIVE.write(
-        path, _StoredModel(record.form, record.target, members, record.views, record.background)
-    )
+    _ARCHIVE.write(path, _StoredModel(**asdict(record) | {"members": members}))
 
 
 def load_record(path: PathLike, own: Sequence[Block | Curve]) -> ModelRecord:
     stored = _ARCHIVE.read(path)
     members = tuple(_member(each, own, path) for each in stored.members)
-    return ModelRecord(stored.form, stored.target, members, stored.views, stored.background)
+    return ModelRecord(**asdict(stored) | {"members": members})
 
 
 def _stored(block: Block) -> _StoredDense | str:
