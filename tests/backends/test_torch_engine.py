@@ -58,3 +58,26 @@ def test_a_run_follows_the_cpu_and_gives_a_model_without_tensors(torch, data):
         on_cpu.predict_proba(data[0]),
         atol=0.01,
     )
+
+
+@pytest.mark.parametrize(
+    ("kind", "message"),
+    [
+        ("OutOfMemoryError", "CUDA out of memory. Tried to allocate 2.00 GiB"),
+        ("AcceleratorError", "CUDA error: out of memory"),
+        (None, "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
+        (None, "MPS backend out of memory (MPS allocated: 8.9 GB, max allowed: 9.07 GB)"),
+        (None, "Invalid buffer size: 20.25 GB"),
+        (None, "DefaultCPUAllocator: can't allocate memory: you tried to allocate 4 bytes"),
+    ],
+)
+def test_a_device_that_runs_out_of_memory_says_so(torch, monkeypatch, kind, message):
+    def fail(*_):
+        raise (getattr(torch, kind) if kind else RuntimeError)(message)
+
+    monkeypatch.setattr("densefit.backends.torch_engine.TorchEngine.put", fail)
+    with pytest.raises(densefit.DensefitError, match="the device is out of memory"):
+        densefit.train(people(), backend="torch", epochs=1)
+    kind, message = None, "an error of another kind"
+    with pytest.raises(RuntimeError, match=message):
+        densefit.train(people(), backend="torch", epochs=1)

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from densefit.support.forks import in_forked_child
+
 # Takes the share that is done, and a few words on how it goes.
 ShowProgress = Callable[[float, str], None]
 
@@ -48,3 +50,11 @@ def progress_bar(title: str, enabled: bool = True) -> Iterator[ShowProgress]:
             bar.update(task, completed=done, description=status)
 
         yield show
+
+
+def _bypass_inherited_bar() -> None:
+    """A bar routes standard error through itself, under locks that its own thread may have held."""
+    sys.stderr = getattr(sys.stderr, "rich_proxied_file", sys.stderr)
+
+
+in_forked_child(_bypass_inherited_bar)

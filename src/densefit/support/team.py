@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from itertools import islice
 from typing import TypeVar
@@ -12,8 +12,13 @@ from typing import TypeVar
 import psutil
 from threadpoolctl import ThreadpoolController
 
+from densefit.support.forks import fork_safe_lock, in_forked_child
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+# OpenBLAS holds a lock of its own while its thread count changes, so no fork may happen then.
+_BLAS_LOCK = fork_safe_lock()
 
 
 def available_cores() -> int:
@@ -74,7 +79,7 @@ class Team:
 def assemble_team(threads: int | None = None) -> Iterator[Team]:
     size = threads or available_cores()
     pool = ThreadPoolExecutor(max(size - 1, 1), "densefit", _hold_blas)
-    with _SINGLE_THREADED_BLAS, pool:
+    with _SINGLE_THREADED_BLAS.held(), pool:
         yield Team(size, pool)
 
 
@@ -91,26 +96,40 @@ class _BlasLimit:
     """BLAS's thread count belongs to the process, so overlapping teams share one limit."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._teams = 0
+        self._leaders: list[int] = []  # For each team, the thread that assembled it.
         self._limit = ExitStack()
+        in_forked_child(self._forget_other_threads)
 
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._teams:
-                self._limit.enter_context(_blas_libraries().limit(limits=1, user_api="blas"))
-            self._teams += 1
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        leader, libraries = threading.get_ident(), _blas_libraries()
+        with _BLAS_LOCK:
+            if not self._leaders:
+                self._limit.enter_context(libraries.limit(limits=1, user_api="blas"))
+            self._leaders.append(leader)
+        try:
+            yield
+        finally:
+            with _BLAS_LOCK:
+                with suppress(ValueError):  # A fork may have come between.
+                    self._leaders.remove(leader)
+                self._restore_if_unused()
 
-    def __exit__(self, *_error: object) -> None:
-        with self._lock:
-            self._teams -= 1
-            if not self._teams:
-                self._limit.close()
+    def _forget_other_threads(self) -> None:
+        """Their teams never end in a forked child, which would keep the limit for ever."""
+        self._leaders = [each for each in self._leaders if each == threading.get_ident()]
+        self._restore_if_unused()
+
+    def _restore_if_unused(self) -> None:
+        if not self._leaders:
+            self._limit.close()
 
 
 def _hold_blas() -> None:
     """MKL and OpenMP keep a count for each thread. The team's own limit restores any other."""
-    _blas_libraries().limit(limits=1, user_api="blas")
+    libraries = _blas_libraries()
+    with _BLAS_LOCK:
+        libraries.limit(limits=1, user_api="blas")
 
 
 @cache

@@ -1,5 +1,7 @@
 """Holding PyTorch to densefit's threads, and to its kind of error."""
 
+import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -7,16 +9,28 @@ import torch
 
 from densefit.support.errors import DensefitError
 
+# Only CUDA's allocator raises OutOfMemoryError. MPS, the CPU's allocator, CUDA's driver and cuBLAS
+# raise a RuntimeError, which can be told from others only by its words.
+_OUT_OF_MEMORY = re.compile(
+    "out of memory|OutOfMemory|Invalid buffer size|_ALLOC_FAILED"
+    "|can't allocate memory|not enough memory"
+)
+_FIRST_PROCESS = os.getpid()
+
 
 @contextmanager
 def torch_limits(threads: int) -> Iterator[None]:
     before = torch.get_num_threads()
-    torch.set_num_threads(threads)
+    # OpenMP's threads do not survive a fork, and a child that asked for them would wait for ever.
+    torch.set_num_threads(threads if os.getpid() == _FIRST_PROCESS else 1)
     try:
         yield
-    except torch.OutOfMemoryError:
+    except RuntimeError as error:
+        if not (isinstance(error, torch.OutOfMemoryError) or _OUT_OF_MEMORY.search(str(error))):
+            raise
         raise DensefitError(
-            "the device is out of memory; use a smaller network, batch or --image-size, or the CPU"
+            "the device is out of memory; use a smaller network, batch or --image-size, or "
+            "another --device"
         ) from None
     finally:
         torch.set_num_threads(before)
