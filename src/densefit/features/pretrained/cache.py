@@ -6,8 +6,11 @@ from contextlib import closing, suppress
 import numpy as np
 
 from densefit.data.downloads import cache_folder
+from densefit.support.forks import fork_safe_lock
 
 _MOST_BYTES = 2**30
+# SQLite forbids carrying an open connection into a forked child.
+_LOCK = fork_safe_lock()
 
 
 class Cache:
@@ -18,7 +21,7 @@ class Cache:
 
     def read(self, keys: list[bytes]) -> dict[bytes, np.ndarray]:
         found = {}
-        with suppress(OSError, sqlite3.Error), closing(self._connect()) as store:
+        with _LOCK, suppress(OSError, sqlite3.Error), closing(self._connect()) as store:
             for key in keys:
                 for (stored,) in store.execute("SELECT value FROM encodings WHERE key = ?", (key,)):
                     found[key] = np.frombuffer(stored, "<f4")
@@ -26,7 +29,7 @@ class Cache:
 
     def write(self, encodings: dict[bytes, np.ndarray]) -> None:
         rows = [(key, value.astype("<f4").tobytes()) for key, value in encodings.items()]
-        with suppress(OSError, sqlite3.Error), closing(self._connect()) as store, store:
+        with _LOCK, suppress(OSError, sqlite3.Error), closing(self._connect()) as store, store:
             if self.path.stat().st_size < _MOST_BYTES:
                 store.executemany("INSERT OR IGNORE INTO encodings VALUES (?, ?)", rows)
 

@@ -12,7 +12,14 @@ from PIL import Image
 from densefit.data.images.pictures import as_rgb, open_picture
 from densefit.data.images.scale import PixelScale
 from densefit.features.pretrained.cache import Cache
-from densefit.features.pretrained.weights import checksum, locate
+from densefit.features.pretrained.pooling import pooling_file
+from densefit.features.pretrained.probe import is_same_encoding
+from densefit.features.pretrained.weights import (
+    files_checksum,
+    is_listed,
+    locate,
+    weights_checksum,
+)
 from densefit.support.arrays import slices
 from densefit.support.errors import DensefitError, import_extra
 from densefit.support.progress import progress_bar
@@ -22,7 +29,8 @@ if TYPE_CHECKING:
 
 # A text, a picture's file, or a picture.
 Item = str | Path | Image.Image
-_AT_ONCE = 16
+_PICTURES_AT_ONCE = 16
+_TEXTS_AT_ONCE = 512  # Enough for most texts to find others with as many tokens to share a batch.
 _DECODED_SIDE = 512  # At least this, which is more than encoders take.
 
 
@@ -32,18 +40,24 @@ class Encoder(msgspec.Struct, frozen=True):
     checksum: str  # Of the weights.
     width: int
     scale: PixelScale = PixelScale()  # For files of more than 8 bits.
+    probe: tuple[float, ...] | None = None  # The encoding of a fixed input. Format 2 has none.
 
     @classmethod
     def open(cls, name: str, for_pictures: bool) -> Self:
         folder, revision = locate(name, None)
-        runner = _runner(folder)
+        checksum, runner = weights_checksum(folder), _runner(folder, is_format_2=False)
         if runner.takes_pictures != for_pictures:
             kinds = ("texts", "pictures")
             raise DensefitError(
                 f"{name} encodes {kinds[not for_pictures]}, and this data has {kinds[for_pictures]}"
             )
-        example = runner([Image.new("RGB", (32, 32))] if for_pictures else ["a"])
-        return cls(name if revision else str(folder), revision, checksum(folder), example.shape[1])
+        if revision and not (for_pictures or is_listed(name, revision) or pooling_file(folder)):
+            raise DensefitError(
+                f"the hub cannot be reached to check whether the cached {name} lacks its pooling "
+                f"settings; connect once, or take it as it is with --encoder {folder}"
+            )
+        place, probe = name if revision else str(folder), tuple(runner.probe.tolist())
+        return cls(place, revision, checksum, len(probe), probe=probe)
 
     def at(self, name: str) -> Self:
         """The same weights, in another place."""
@@ -54,24 +68,36 @@ class Encoder(msgspec.Struct, frozen=True):
 
     def __call__(self, items: Sequence[Item]) -> np.ndarray:
         folder, _ = locate(self.name, self.revision)
-        if checksum(folder) != self.checksum:
+        if weights_checksum(folder) != self.checksum:
             raise DensefitError(
                 f"the weights of {self.name} are not those that this model was trained with; give "
                 "--encoder a folder that has those, or train again"
             )
-        cache = Cache(f"{self.checksum[:24]}-{checksum(folder, '**/*.json')[:8]}")
+        # Only a load that reproduced this probe, from these files, has written to this cache.
+        identity = repr((files_checksum(folder), self.probe))
+        cache = Cache(hashlib.sha256(identity.encode()).hexdigest()[:32])
         keys = list(map(self._key, items))
         found = cache.read(keys)
-        # Texts of like lengths need little padding.
         missing = {key: item for key, item in zip(keys, items) if key not in found}
         waiting = sorted(missing, key=lambda key: len(str(missing[key])))
-        with progress_bar("Encoding", len(waiting) > _AT_ONCE) as show:
-            for batch in slices(len(waiting), _AT_ONCE):
+        at_once = _TEXTS_AT_ONCE if items and isinstance(items[0], str) else _PICTURES_AT_ONCE
+        with progress_bar("Encoding", len(waiting) > at_once) as show:
+            for batch in slices(len(waiting), at_once):
                 opened = [self._opened(missing[key]) for key in waiting[batch]]
-                cache.write(new := dict(zip(waiting[batch], _runner(folder)(opened))))
+                cache.write(new := dict(zip(waiting[batch], self._checked_runner(folder)(opened))))
                 found |= new
                 show(batch.stop / len(waiting), "")
         return np.array([found[key] for key in keys], np.float32).reshape(len(keys), self.width)
+
+    def _checked_runner(self, folder: Path) -> "Runner":
+        runner = _runner(folder, is_format_2=self.probe is None)
+        if self.probe is not None and not is_same_encoding(self.probe, runner.probe):
+            raise DensefitError(
+                f"{self.name} no longer encodes as it did when this model was trained: its "
+                "tokenizer, preprocessing or pooling, or transformers itself, has changed; give "
+                "--encoder a folder that has the original files, or train again"
+            )
+        return runner
 
     def _key(self, item: Item) -> bytes:
         if isinstance(item, str):
@@ -89,9 +115,8 @@ class Encoder(msgspec.Struct, frozen=True):
         )
 
 
-def _runner(folder: Path) -> "Runner":
+def _runner(folder: Path, is_format_2: bool) -> "Runner":
     import_extra("torch", "pretrained")
-    digest = checksum(folder)
     from densefit.features.pretrained.running import open_runner
 
-    return open_runner(folder, digest)
+    return open_runner(folder, files_checksum(folder), is_format_2)

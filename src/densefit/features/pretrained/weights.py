@@ -1,8 +1,8 @@
 """Finding an encoder's files, and knowing them again."""
 
 import hashlib
-from collections.abc import Iterable
-from functools import lru_cache
+from contextlib import suppress
+from functools import lru_cache, partial
 from pathlib import Path
 
 from densefit.support.errors import DensefitError, import_extra
@@ -10,6 +10,8 @@ from densefit.support.notices import log
 
 # Neither code nor pickles.
 _WANTED = ["*.json", "*.txt", "*.model", "model*.safetensors"]
+# All that a model, its tokenizer and its preprocessing are loaded from.
+_READ = ("*.safetensors", "*.json", "*/*.json", "*.txt", "*.model")
 
 
 def locate(name: str, revision: str | None) -> tuple[Path, str | None]:
@@ -22,14 +24,8 @@ def locate(name: str, revision: str | None) -> tuple[Path, str | None]:
         raise DensefitError(
             f"the encoder's folder {name} is not there; give its place with --encoder"
         )
-    from huggingface_hub import snapshot_download, try_to_load_from_cache
-
     try:
-        cached = try_to_load_from_cache(name, "config.json", revision=revision)
-        folder = Path(cached).parent if isinstance(cached, str) else None
-        if not (folder and any(folder.glob("*.safetensors"))):
-            log.info("Downloading the encoder %s", name)
-            folder = Path(snapshot_download(name, revision=revision, allow_patterns=_WANTED))
+        folder = _complete_snapshot(name, revision)
     except Exception as error:  # The hub's client raises its own kinds and its libraries'.
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
         raise DensefitError(
@@ -38,19 +34,48 @@ def locate(name: str, revision: str | None) -> tuple[Path, str | None]:
     return folder, folder.name
 
 
-def checksum(folder: Path, pattern: str = "*.safetensors") -> str:
-    paths = sorted(folder.glob(pattern))
-    if not paths:
+def is_listed(name: str, revision: str | None) -> bool:
+    """Whether the hub's cache has the list of the model's files, and so can tell what it lacks."""
+    from huggingface_hub import errors, get_cached_repo_tree
+
+    try:
+        get_cached_repo_tree(name, revision=revision)
+    except errors.CachedRepoTreeNotFoundError:
+        return False
+    return True
+
+
+def _complete_snapshot(name: str, revision: str | None) -> Path:
+    """Other programs leave in the cache only the files that they needed, such as the weights."""
+    from huggingface_hub import errors, snapshot_download
+
+    fetch = partial(snapshot_download, name, revision=revision, allow_patterns=_WANTED)
+    if is_listed(name, revision):
+        with suppress(errors.LocalEntryNotFoundError):
+            return Path(fetch(local_files_only=True))
+    log.info("Fetching the encoder %s", name)
+    return Path(fetch())
+
+
+def weights_checksum(folder: Path) -> str:
+    if not (paths := sorted(folder.glob("*.safetensors"))):
         raise DensefitError(
-            f"{folder} has no {pattern} file; an encoder's weights must be safetensors"
+            f"{folder} has no *.safetensors file; an encoder's weights must be safetensors"
         )
-    return _digest(tuple((path, path.stat().st_mtime_ns, path.stat().st_size) for path in paths))
+    return _checksum(paths)
 
 
-@lru_cache(16)
-def _digest(files: Iterable[tuple[Path, int, int]]) -> str:
-    digest = hashlib.sha256()
-    for path, *_ in files:
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()
+def files_checksum(folder: Path) -> str:
+    """A checksum that changes with any file that can change an encoding."""
+    return _checksum(sorted(path for pattern in _READ for path in folder.glob(pattern)))
+
+
+def _checksum(paths: list[Path]) -> str:
+    digests = (_digest(path, path.stat().st_mtime_ns, path.stat().st_size) for path in paths)
+    return hashlib.sha256(b"".join(digests)).hexdigest()
+
+
+@lru_cache(256)
+def _digest(path: Path, _modified: int, _size: int) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
