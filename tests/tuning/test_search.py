@@ -38,9 +38,7 @@ def test_ranges_lists_and_constants():
         "tanh",
         result.best.settings["learning_rate"],
     )
-    assert result.model.metrics["validation"]["loss"] == pytest.approx(
-        min(t.loss for t in result.trials if t.loss)
-    )
+    assert result.best.loss == min(t.loss for t in result.trials if t.loss)
     assert {"search.png", "search.csv", "model.safetensors", "report.html"} <= {
         p.name for p in Path("study").iterdir()
     }

@@ -1,11 +1,12 @@
 """The folder that a run is written to."""
 
+import hashlib
 import itertools
 import json
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,6 +41,8 @@ class Destination(NamedTuple):
     overwrite: bool
     inputs: Sequence[Path]
     config: object = None  # Also an input, if it is a path.
+    # A search gives this, to say which files it may replace as it carries on.
+    is_own: Callable[[Path], bool] | None = None
 
     def refuse_if_taken(self) -> None:
         if self.out is None or isinstance(self.out, bool):
@@ -50,12 +53,20 @@ class Destination(NamedTuple):
         )
         refuse_inputs((folder / name for name in _RUN_FILES), [*self.inputs, *config])
         taken = [
-            name for name in _RUN_FILES if os.path.lexists(folder / name) and not self.overwrite
+            name
+            for name in _RUN_FILES
+            if os.path.lexists(folder / name)
+            and not (self.overwrite or (self.is_own and self.is_own(folder / name)))
         ]
         if CHECKPOINT_FILE in taken:
             raise DensefitError(
                 f"{folder} holds an unfinished run; carry on with --resume, or replace it with "
                 "--overwrite"
+            )
+        if taken and self.is_own and (folder / STUDY_FILE).exists():
+            raise DensefitError(
+                f"{folder / taken[0]} is not what the search there wrote; move it away to carry "
+                "on, choose another --out, or start afresh with --overwrite"
             )
         if taken:
             raise DensefitError(
@@ -85,7 +96,8 @@ class Destination(NamedTuple):
             ) from None
         try:
             self.refuse_if_taken()  # Another run may have ended while this one read its data.
-            yield folder
+            with nullcontext() if self.is_own else _dropping_stale_study(folder):
+                yield folder
         finally:
             with suppress(OSError):
                 (folder / _LOCK_FILE).unlink()
@@ -93,6 +105,34 @@ class Destination(NamedTuple):
             with suppress(OSError):
                 if is_new:
                     folder.rmdir()
+
+
+@contextmanager
+def _dropping_stale_study(folder: Path) -> Iterator[None]:
+    """A search's study stays for as long as its model does, and goes once another replaces that."""
+    study, model = folder / STUDY_FILE, folder / MODEL_FILE
+    before = study.exists() and file_checksum(model)
+    try:
+        yield
+    except BaseException:
+        if study.exists() and file_checksum(model) != before:
+            study.unlink()
+        raise
+    study.unlink(missing_ok=True)
+
+
+def file_checksum(path: Path) -> str:
+    """The checksum of a file's content, or an empty string if there is no such file."""
+    if not path.is_file():
+        return ""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def run_file_checksums(folder: Path) -> dict[str, str]:
+    """The checksums of the model and of the results beside it."""
+    names = (name for name in _RUN_FILES if name not in (STUDY_FILE, CHECKPOINT_FILE))
+    return {name: checksum for name in names if (checksum := file_checksum(folder / name))}
 
 
 def _new_folder(name: str) -> Path:
@@ -121,7 +161,7 @@ def write_model(folder: Path, model: TrainedModel) -> None:
 
 
 def write_metrics(folder: Path, model: TrainedModel) -> None:
-    if model.held_out and len(model.held_out.splits) > 1:
+    if model.held_out and max(len(model.held_out.splits), model.config.folds or 1) > 1:
         write_file(folder / OUT_OF_FOLD_FILE, out_of_fold_csv(model))
     write_file(folder / METRICS_FILE, json.dumps(model.metrics, indent=2) + "\n")
     for stale in (folder / CHECKPOINT_FILE, *folder.glob(f".{CHECKPOINT_FILE}.*.part")):

@@ -165,7 +165,7 @@ def _measure(model: TrainedModel, problem: Problem) -> CurvePoint:
     assert model.held_out
     part, held = training_sample(model, problem.train), model.validate()
     scores = model.first_fold_model.scores(part.rows, part.index, threads=model.config.threads)
-    train = model.record.target.evaluate(scores, part.truth)
+    train = model.record.target.evaluate(scores, part.truth, part.weights, part.groups)
     return CurvePoint(
         len(problem.train),
         train.loss,

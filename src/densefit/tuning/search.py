@@ -4,7 +4,8 @@ import glob
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
+from operator import itemgetter
 from pathlib import Path
 from typing import Literal
 
@@ -16,16 +17,24 @@ from densefit.problem.preparing import HeldOut, prepare_with_validation
 from densefit.problem.problem import Problem
 from densefit.recipes import resolve, resolve_machine
 from densefit.report.outcome import Figure, Section
+from densefit.runs.checkpoint import CHECKPOINT_FILE
 from densefit.runs.folder import Destination
 from densefit.runs.sources import Sources
 from densefit.runs.steps import announce, conclude, fit_with_progress
 from densefit.settings.config import FORMAT_1_SETTINGS, Config, fill, make_config, spell
-from densefit.support.errors import DensefitError
+from densefit.support.errors import DensefitError, counted
 from densefit.support.files import PathLike
 from densefit.support.notices import Notes
 from densefit.support.progress import progress_bar
 from densefit.training.fit import TrainedModel
 from densefit.training.hooks import Own
+from densefit.tuning.migrations import (
+    began_in_format_1,
+    carried_over,
+    continued_question,
+    settings_to_retry,
+)
+from densefit.tuning.nested import Nested
 from densefit.tuning.results import write_section
 from densefit.tuning.space import (
     CheckedSpace,
@@ -34,10 +43,10 @@ from densefit.tuning.space import (
     covers,
     default_space,
     split_space,
-    stored_space,
 )
-from densefit.tuning.study import Question, Study, read_study
-from densefit.tuning.trial import Trial, run_trial
+from densefit.tuning.stored import Question
+from densefit.tuning.study import Study, read_study
+from densefit.tuning.trial import Settings, Trial, run_trial
 from densefit.tuning.workers import Workers, Workplace, open_workers
 
 
@@ -83,28 +92,37 @@ def search(
     sources = Sources(data, labels, validation_data, test, sample_weight, groups)
     dataset = sources.read(base)
     problem, question, out = _find_study(dataset, sources.apart, base, varied, out, overwrite)
-    announce(problem.notes, progress)
+    nested = Nested.of(problem, dataset, question.base)
+    announce(
+        Notes(problem.notes).tell(f"The validation figures are for {nested.description}"), progress
+    )
 
     stored = None if overwrite or not out else read_study(Path(out))
-    destination = Destination(out, overwrite or bool(stored), sources.paths, config)
+    is_own = stored.may_replace if stored else lambda _path: False
+    destination = Destination(out, overwrite, sources.paths, config, is_own)
     destination.refuse_if_taken()
     with destination.open(problem.name) as folder:
-        study = Study(question, stored, folder, sampler)
-        # The recipe's own choice goes first, so that a search ends no worse than no search.
-        recipe = resolve(resolve_machine(question.base), problem, None)
-        first = {name: getattr(recipe, name) for name in question.space}
-        queued = [first] * (not space and not study.trials and covers(question.space, first))
-        jobs = trials - len(study.trials)
-        with open_workers(Workplace(problem, own), jobs, base.threads, cluster) as workers:
-            _run_trials(study, trials, queued, prune, workers, progress)
-        best = study.best()
-        assert best.config
-        model = fit_with_progress(problem, best.config, own, progress)
-        section = _section(question.space, study.trials, best, problem.target.score_name)
-        conclude(model, problem, folder, report, section)
         if folder:
-            write_section(folder, "search", section)
-    return SearchResult(model, best, study.trials)
+            # Resuming the run that --overwrite gave up would write over this search.
+            (folder / CHECKPOINT_FILE).unlink(missing_ok=True)
+            stored = stored and carried_over(stored, question, folder)
+        study = Study(question, stored, folder, sampler)
+        # Earlier trials count, but cannot win, so there is always one of this study's own.
+        total = max(1, trials - len(study.earlier))
+        queued = _first_settings(study, problem, is_default_space=not space)
+        workplace, jobs = Workplace(nested.inner, own), total - len(study.trials)
+        with open_workers(workplace, jobs, base.threads, cluster) as workers:
+            _run_trials(study, total, queued, prune, workers, progress)
+        best = study.best()
+        model = fit_with_progress(problem, _final_config(question.base, best), own, progress)
+        assert model.held_out
+        model.held_out = nested.reported(model.held_out)
+        section = _section(study, nested, problem.target.score_name)
+        with study.writing_results():
+            conclude(model, problem, folder, report, section)
+            if folder:
+                write_section(folder, "search", section)
+    return SearchResult(model, best, [*study.earlier, *study.trials])
 
 
 def _find_study(
@@ -117,9 +135,11 @@ def _find_study(
 ) -> tuple[Problem, Question, PathLike | None]:
     """The same command finds the same folder, and so carries on."""
 
-    def pose(settings: Config, space: CheckedSpace) -> tuple[Problem, Question]:
+    @cache
+    def prepared(is_format_1: bool) -> tuple[Problem, Question]:
+        settings = fill(base, **FORMAT_1_SETTINGS) if is_format_1 else base
         problem = prepare_with_validation(dataset, settings, apart)
-        space = space or default_space(
+        space = varied or default_space(
             settings, resolve(resolve_machine(settings), problem, None), problem
         )
         if not space:
@@ -128,36 +148,46 @@ def _find_study(
             )
         return problem, Question(space, settings, problem.fingerprint)
 
-    folders = (
-        sorted(Path("runs").glob(f"{glob.escape(dataset.name)}-search-*"))
-        if out is True
-        else [Path(out)]
-        if out
-        else []
-    )
-    # A study that began in format 1 goes on with that format's split, and with its default space.
+    folders = [Path(out)] if out and out is not True else []
+    if out is True:
+        folders = sorted(Path("runs").glob(f"{glob.escape(dataset.name)}-search-*"))
+    found = []
     for folder in folders * (not overwrite):
         with suppress(DensefitError):
-            asked = (read_study(folder) or {}).get("question", {})
-            if FORMAT_1_SETTINGS.items() <= asked.get("settings", {}).items():
-                space = varied or stored_space(asked["space"], asked["logarithmic"])
-                problem, question = pose(fill(base, **FORMAT_1_SETTINGS), space)
-                if question.content == asked:
-                    return problem, question, folder
-    problem, question = pose(base, varied)
-    return (
-        problem,
-        question,
-        Path("runs", f"{problem.name}-search-{question.short_name}")
-        if out is True
-        else out or None,
-    )
+            if stored := read_study(folder):
+                problem, question = prepared(began_in_format_1(stored, base))
+                if continued := continued_question(stored, question, is_default_space=not varied):
+                    is_same_data = stored.question["data"] == problem.fingerprint
+                    found.append((is_same_data, problem, continued, folder))
+    if found:
+        return max(found, key=itemgetter(0))[1:]
+    problem, question = prepared(False)
+    if out is True:
+        return problem, question, Path("runs", f"{problem.name}-search-{question.short_name}")
+    return problem, question, out or None
+
+
+def _first_settings(study: Study, problem: Problem, is_default_space: bool) -> list[Settings]:
+    """The settings to try before the sampler's: earlier trials' best, and the recipe's choice."""
+    question, first = study.question, settings_to_retry(study.earlier)
+    if is_default_space:
+        recipe = resolve(resolve_machine(question.base), problem, None)
+        chosen = {name: getattr(recipe, name) for name in question.space}
+        first += [chosen] * (covers(question.space, chosen) and chosen not in first)
+    return first[len(study.trials) :]
+
+
+def _final_config(base: Config, best: Trial) -> Config:
+    """The recipe fills in the rest anew for all the rows, on the machine that the trial had."""
+    assert best.config
+    config = make_config(base, **best.settings)
+    return fill(config, threads=best.config.threads, backend=best.config.backend)
 
 
 def _run_trials(
     study: Study,
     total: int,
-    queued: list[dict[str, object]],
+    queued: list[Settings],
     prune: bool,
     workers: Workers,
     progress: bool,
@@ -167,15 +197,13 @@ def _run_trials(
         while len(study.trials) < total:
             rivals = [trial for trial in study.trials if prune and trial.state == "complete"]
             for _ in range(min(workers.slots(), total - len(study.trials)) - len(running)):
-                asked, settings = study.ask(queued.pop() if queued else None)
+                asked, settings = study.ask(queued.pop(0) if queued else None)
                 running[workers.submit(run_trial, study.question.base, settings, rivals)] = asked
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 study.add(running.pop(future), trial := future.result())
                 score = trial.state if trial.loss is None else f"validation loss {trial.loss:.4f}"
-                announce(
-                    Notes().tell(f"Trial {len(study.trials)}: {score}; {describe_settings(trial)}"),
-                    False,
-                )
+                title = f"Trial {len(study.earlier) + len(study.trials)}"
+                announce(Notes().tell(f"{title}: {score}; {describe_settings(trial)}"), False)
                 show(len(study.trials) / total, f"{len(study.trials)} of {total} trials")
 
 
@@ -183,14 +211,15 @@ def describe_settings(trial: Trial) -> str:
     return ", ".join(f"{name}={spell(value)}" for name, value in trial.settings.items())
 
 
-def _section(space: CheckedSpace, trials: list[Trial], best: Trial, score_name: str) -> Section:
-    ranked = sorted(
-        enumerate(trials, start=1), key=lambda pair: (pair[1].loss is None, pair[1].loss or 0)
-    )
+def _section(study: Study, nested: Nested, score_name: str) -> Section:
+    space, trials, earlier = study.question.space, study.trials, len(study.earlier)
+    numbered = list(enumerate([*study.earlier, *trials], start=1))
+    ranked = sorted(numbered[earlier:], key=lambda pair: (pair[1].loss is None, pair[1].loss or 0))
     return Section(
         "Search",
-        f"The best of {len(trials)} trials has {describe_settings(best)}. Trials are ranked by "
-        "validation loss, so the winner's validation figures flatter it a little.",
+        f"The best of {counted(len(trials), 'trial')} has {describe_settings(study.best())}. The "
+        "figures in this section chose that trial, so they flatter it. In the other sections, the "
+        f"validation figures are for {nested.description}.",
         [
             Figure(
                 name,
@@ -204,9 +233,9 @@ def _section(space: CheckedSpace, trials: list[Trial], best: Trial, score_name: 
         [
             [
                 number,
-                t.state,
+                t.state if number > earlier else f"{t.state} on an earlier split",
                 *map(spell, (t.loss, t.score, *(t.settings[name] for name in space))),
             ]
-            for number, t in ranked
+            for number, t in ranked + numbered[:earlier]
         ],
     )

@@ -1,7 +1,7 @@
 """A search's trials, in an Optuna study whose journal is stored after each one."""
 
-import hashlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
@@ -15,15 +15,15 @@ from optuna.distributions import (
 from optuna.storages.journal import BaseJournalBackend
 from optuna.trial import TrialState
 
-from densefit.runs.folder import STUDY_FILE
-from densefit.settings.config import FORMAT_1_SETTINGS, Config, as_dict, make_config
+from densefit.runs.folder import STUDY_FILE, run_file_checksums
+from densefit.settings.config import make_config
 from densefit.support.archive import Content
 from densefit.support.errors import DensefitError, reading
 from densefit.support.files import write_file
-from densefit.tuning.space import CheckedSpace, LogRange, Range
+from densefit.tuning.migrations import upgraded
+from densefit.tuning.space import LogRange, Range
+from densefit.tuning.stored import STUDY_VERSION, Question, StoredStudy
 from densefit.tuning.trial import Trial
-
-STUDY_VERSION = 2
 
 _NAME = "densefit"
 
@@ -41,51 +41,22 @@ class _Journal(BaseJournalBackend):
         self.entries += logs
 
 
-class Question(msgspec.Struct, frozen=True):
-    """What a study is about. Another question's trials could not be compared with its own."""
-
-    space: CheckedSpace
-    base: Config
-    fingerprint: str
-
-    @property
-    def content(self) -> Content:
-        content = {
-            "data": self.fingerprint,
-            "space": self.space,
-            "logarithmic": sorted(
-                n for n, values in self.space.items() if isinstance(values, LogRange)
-            ),
-            "settings": as_dict(msgspec.structs.replace(self.base, threads=None)),
-        }
-        return msgspec.json.decode(msgspec.json.encode(content))
-
-    @property
-    def short_name(self) -> str:
-        return hashlib.sha256(msgspec.json.encode(self.content, order="sorted")).hexdigest()[:6]
-
-
-def read_study(folder: Path) -> Content | None:
-    """The stored study in today's format, where `trials` are still to go into the journal."""
+def read_study(folder: Path) -> StoredStudy | None:
     if not (path := folder / STUDY_FILE).exists():
         return None
     with reading(path, "a densefit study"):
         content = msgspec.json.decode(path.read_bytes())
         if content["version"] > STUDY_VERSION:
             raise DensefitError("a newer densefit wrote this study; upgrade densefit")
-        if content["version"] == 1:
-            content["question"]["settings"] |= FORMAT_1_SETTINGS
-            for trial in content["trials"]:
-                trial["score"] = trial["accuracy"]
-                trial["config"] = trial["config"] and trial["config"] | FORMAT_1_SETTINGS
-        return {"journal": [], "trials": []} | content
+        return msgspec.convert(upgraded(content, folder), StoredStudy)
 
 
 class Study:
     def __init__(
-        self, question: Question, stored: Content | None, folder: Path | None, sampler: str
+        self, question: Question, stored: StoredStudy | None, folder: Path | None, sampler: str
     ) -> None:
-        if stored and stored["question"] != question.content:
+        stored = stored or StoredStudy(question.content)
+        if stored.question != question.content:
             raise DensefitError(
                 f"the search in {folder} had other data, settings or ranges; choose another --out, "
                 "or replace it with --overwrite"
@@ -94,19 +65,16 @@ class Study:
         self._distributions = {
             name: _distribution(values) for name, values in question.space.items()
         }
-        self._journal = _Journal(stored["journal"] if stored else [])
+        self._journal = _Journal(stored.journal)
+        self._files = run_file_checksums(folder) if folder else {}
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         storage = optuna.storages.JournalStorage(self._journal)
         self._optuna = optuna.create_study(storage=storage, study_name=_NAME, load_if_exists=True)
         for cut_off in self._optuna.get_trials(states=[TrialState.RUNNING]):
             self._optuna.tell(cut_off.number, state=TrialState.FAIL)
-        for earlier in msgspec.convert(stored["trials"] if stored else [], list[Trial]):
-            self._tell(self.ask(_typed(earlier.settings))[0], earlier)
         # The seed moves on with the trials, so that no draw repeats.
-        seed, samplers = (
-            ((question.base.seed or 0) + 7919 * len(self._optuna.trials)) % 2**32,
-            optuna.samplers,
-        )
+        drawn, samplers = len(stored.earlier) + len(self._optuna.trials), optuna.samplers
+        seed = ((question.base.seed or 0) + 7919 * drawn) % 2**32
         is_tpe = sampler == "tpe"
         self._optuna.sampler = (
             samplers.TPESampler(seed=seed, n_startup_trials=6)
@@ -114,10 +82,8 @@ class Study:
             else samplers.RandomSampler(seed)
         )
         records = (each.user_attrs.get("record") for each in self._optuna.trials)
-        trials = (msgspec.convert(record, Trial) for record in records if record)
-        self.trials = [
-            msgspec.structs.replace(each, settings=_typed(each.settings)) for each in trials
-        ]
+        self.trials = [_retyped(msgspec.convert(record, Trial)) for record in records if record]
+        self.earlier = list(map(_retyped, stored.earlier))
 
     def ask(self, fixed: dict[str, object] | None = None) -> tuple[optuna.Trial, dict[str, object]]:
         """Start a trial, with these settings or else with the sampler's."""
@@ -136,13 +102,16 @@ class Study:
     def add(self, asked: optuna.Trial, trial: Trial) -> None:
         self._tell(asked, trial)
         self.trials.append(trial)
-        if self.folder:
-            content = {
-                "version": STUDY_VERSION,
-                "question": self.question.content,
-                "journal": self._journal.entries,
-            }
-            write_file(self.folder / STUDY_FILE, msgspec.json.encode(content))
+        self._store(self._files)
+
+    @contextmanager
+    def writing_results(self) -> Iterator[None]:
+        """Record the files that are written meanwhile as ones that this search may replace."""
+        self._store(None)
+        try:
+            yield
+        finally:
+            self._store(run_file_checksums(self.folder) if self.folder else {})
 
     def best(self) -> Trial:
         complete = [trial for trial in self.trials if trial.state == "complete"]
@@ -151,6 +120,13 @@ class Study:
                 f"no trial finished; the last one failed because {self.trials[-1].error}"
             )
         return min(complete, key=lambda trial: trial.loss or 0.0)
+
+    def _store(self, files: dict[str, str] | None) -> None:
+        if self.folder:
+            stored = StoredStudy(
+                self.question.content, STUDY_VERSION, self._journal.entries, self.earlier, files
+            )
+            write_file(self.folder / STUDY_FILE, msgspec.json.encode(stored))
 
     def _tell(self, asked: optuna.Trial, trial: Trial) -> None:
         asked.set_user_attr("record", msgspec.json.decode(msgspec.json.encode(trial)))
@@ -167,6 +143,10 @@ def _as_parameter(value: object, values: Range | list[object]) -> object:
     if isinstance(values, Range):
         return value[0] if isinstance(value, tuple) else value
     return values.index(value)
+
+
+def _retyped(trial: Trial) -> Trial:
+    return msgspec.structs.replace(trial, settings=_typed(trial.settings))
 
 
 def _typed(settings: dict[str, object]) -> dict[str, object]:

@@ -12,18 +12,20 @@ from densefit.support.errors import DensefitError, DivergedError
 from densefit.training.fit import fit
 from densefit.tuning.workers import Cancellable, Workplace
 
+Settings = dict[str, object]  # The values of the settings that a search varies.
+
 MILESTONES = (0.3, 0.5, 0.7)  # Shares of the schedule at which a trial may be pruned.
 # Only the worst quarter, since a high rate looks worst just before its schedule runs down.
 _PRUNER = optuna.pruners.PercentilePruner(75.0, n_startup_trials=5)
 
 
 class Trial(msgspec.Struct, frozen=True):
-    settings: dict[str, object]
+    settings: Settings
     state: Literal["complete", "pruned", "diverged", "failed"]
-    loss: float | None = None  # On the validation rows; the search minimises it.
+    loss: float | None = None  # On the trials' own validation rows; the search minimises it.
     score: float | None = None
     milestones: tuple[float, ...] = ()  # The best validation score by each milestone.
-    config: Config | None = None  # Resolved, so that the best trial can be repeated.
+    config: Config | None = None  # As the recipe resolved it for this trial.
     error: str | None = None
 
     @property
@@ -58,9 +60,7 @@ class _Pruning(Cancellable):
                 raise optuna.TrialPruned
 
 
-def run_trial(
-    workplace: Workplace, base: Config, settings: dict[str, object], rivals: list[Trial]
-) -> Trial:
+def run_trial(workplace: Workplace, base: Config, settings: Settings, rivals: list[Trial]) -> Trial:
     """Train and score. The trial is pruned if it falls behind the rivals, which are complete."""
     pruning = _Pruning(workplace, rivals)
     try:

@@ -1,0 +1,64 @@
+"""Nested validation: rows that report on a search's winner, and that no trial has seen.
+
+The winner's loss on the rows that chose it is the least of many noisy figures, and so too low.
+Splitting the same rows afresh does not cure that, since the same labels would judge it again.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from densefit.data.dataset import Dataset
+from densefit.problem.preparing import NOTHING_APART, prepare_with_validation
+from densefit.problem.problem import Part, Problem, Split
+from densefit.settings.config import Config, fill
+from densefit.support.errors import DensefitError, counted
+from densefit.training.held_out import HeldOutScores
+
+
+class Nested(NamedTuple):
+    inner: Problem  # What the trials train on, and are ranked on.
+    reserved: Part  # Validation rows of the whole problem, none of which is in `inner`.
+
+    @classmethod
+    def of(cls, problem: Problem, dataset: Dataset, config: Config) -> Self:
+        """Reserve the first split's validation rows, and split the others as `train` would."""
+        train, held = problem.splits[0]
+        assert held
+        if held.rows is not train.rows:
+            return cls._sharing_validation_data(problem, held)
+        is_kept = ~np.isin(dataset.train.names, held.names[held.index])
+        others = replace(dataset, train=dataset.train[is_kept], test=None)
+        # With fewer rows, the task or the use of folds might be inferred differently.
+        config = fill(config, task=problem.target.task)
+        config = fill(config, folds=1) if len(problem.splits) == 1 else config
+        return cls(prepare_with_validation(others, config, NOTHING_APART), held)
+
+    @classmethod
+    def _sharing_validation_data(cls, problem: Problem, held: Part) -> Self:
+        """The user's own validation data may be unlike the training data, so half of it ranks."""
+        if len(held) < 2:
+            raise DensefitError("a search needs validation data with two or more rows")
+        groups = held.groups if np.ptp(held.groups) else np.arange(len(held))
+        _, first_rows, groups = np.unique(groups, return_index=True, return_inverse=True)
+        shuffled = np.random.default_rng(0).permutation(len(first_rows))
+        strata = problem.target.strata(held.truth)[first_rows]
+        in_order = shuffled[np.argsort(strata[shuffled], kind="stable")]
+        ranks = np.isin(groups, in_order[::2])
+        inner = replace(problem, splits=(Split(problem.train, held[ranks]),), test=None)
+        return cls(inner, held[~ranks])
+
+    @property
+    def description(self) -> str:
+        return f"{counted(len(self.reserved), 'row')} that no trial was trained or ranked on"
+
+    def reported(self, held: HeldOutScores) -> HeldOutScores:
+        """The final model's held-out scores for the reserved rows alone."""
+        is_reserved = np.isin(held.part.index, self.reserved.index)
+        splits = tuple(
+            Split(split.train, split.validation[chosen])
+            for fold, split in enumerate(held.splits)
+            if split.validation and (chosen := is_reserved[held.folds == fold]).any()
+        )
+        return replace(held, splits=splits, scores=held.scores[is_reserved])
