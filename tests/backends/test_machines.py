@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ROOT, blobs, churners, command, people, quick, same_weights, stripes
+from helpers import ROOT, blobs, churners, command, people, quick, same_weights, stripes, write
 from threadpoolctl import threadpool_info
 
 import densefit
@@ -56,24 +56,33 @@ def test_a_container_s_quota_limits_the_threads(monkeypatch):
     assert team.usable_cores.__wrapped__() == 1
 
 
-@pytest.mark.parametrize(
-    "files",
-    [
-        {"memory.max": 3e8, "memory.current": 2e8, "memory.stat": "inactive_file 100000000"},
-        {
-            "memory/memory.limit_in_bytes": 3e8,
-            "memory/memory.usage_in_bytes": 1e8,
-            "memory/memory.stat": "cache 0",
-        },
-    ],
-)
-def test_a_container_s_quota_limits_the_memory(monkeypatch, files):
-    Path("memory").mkdir()
-    for name, content in files.items():
-        Path(name).write_text(f"{content if isinstance(content, str) else int(content)}\n")
-    monkeypatch.setattr(limits, "CONTROL_GROUPS", Path())
+CGROUP_VERSIONS = {
+    "0::": ("", "memory.max", "memory.current", "inactive_file", "max"),
+    "4:cpu,memory:": (
+        "memory",
+        "memory.limit_in_bytes",
+        "memory.usage_in_bytes",
+        "total_inactive_file",
+        2**63 - 4096,
+    ),
+}
+
+
+@pytest.mark.parametrize("version", CGROUP_VERSIONS)
+@pytest.mark.parametrize("limited", ["", "slurm", "slurm/job_7", "slurm/job_7/step_0"])
+@pytest.mark.parametrize("own", ["/slurm/job_7/step_0", "/docker/abc/slurm/job_7/step_0"])
+def test_the_limit_of_any_enclosing_cgroup_bounds_the_memory(monkeypatch, version, limited, own):
+    controller, limit, usage, cached, unlimited = CGROUP_VERSIONS[version]
+    limit_by_group = dict.fromkeys(["", "slurm", "slurm/job_7", "slurm/job_7/step_0"], unlimited)
+    for group, most in (limit_by_group | {limited: 300_000_000, "slurm/job_8": 1}).items():
+        write(Path("groups", controller, group, limit), str(most))
+        write(Path("groups", controller, group, usage), "200000000")
+        write(Path("groups", controller, group, "memory.stat"), f"{cached} 100000000")
+    write("own", "9:name=systemd:/slurm/job_8", version + own)
+    monkeypatch.setattr(limits, "CONTROL_GROUPS", Path("groups"))
+    monkeypatch.setattr(limits, "OWN_CONTROL_GROUPS", Path("own"))
     with pytest.raises(densefit.DensefitError, match=r"0\.2 GB is free"):
-        quick(*blobs(), hidden=(4000, 4000))
+        quick(*blobs(), hidden=(4000, 4000), backend="numpy")
 
 
 def test_overlapping_teams_leave_blas_as_it_was():

@@ -1,19 +1,23 @@
 """The stated limits on input. docs/data.md lists them for users."""
 
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import psutil
 
 from densefit.support.errors import DensefitError
 
 CONTROL_GROUPS = Path("/sys/fs/cgroup")
-_QUOTAS = (
-    ("memory.max", "memory.current", "%sactive_file"),
-    ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes", "total_%sactive_file"),
-)
+OWN_CONTROL_GROUPS = Path("/proc/self/cgroup")
+# The files with a group's limit and its usage, and the prefix of its statistics. They are listed
+# by the controller's name, which is "memory" in cgroup v1 and empty in cgroup v2.
+_MEMORY_FILES = {
+    "": ("memory.max", "memory.current", ""),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+}
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,7 @@ UNPACKED = Limit(8 * 2**30, "bytes when unpacked")
 
 def check_memory(size: int, what: str, advice: str) -> None:
     """Refuse before the operating system has to kill the process."""
-    available = min([psutil.virtual_memory().available, *_free_in_container()])
+    available = min([psutil.virtual_memory().available, *_free_in_control_groups()])
     if size > available:
         raise DensefitError(
             f"{what} needs {size / 1e9:,.1f} GB of memory and {available / 1e9:,.1f} GB "
@@ -46,11 +50,32 @@ def check_memory(size: int, what: str, advice: str) -> None:
         )
 
 
-def _free_in_container() -> Iterator[int]:
-    """Below any quota of either version of control groups. Cached files can be let go."""
-    for quota, usage, cached in _QUOTAS:
-        with suppress(OSError, ValueError):  # There is no such file, or it says "max".
-            most, used = (int((CONTROL_GROUPS / name).read_text()) for name in (quota, usage))
-            lines = (CONTROL_GROUPS / quota).with_name("memory.stat").read_text().splitlines()
-            figures = dict(line.split() for line in lines)
-            yield most - used + sum(int(figures.get(cached % age, 0)) for age in ("", "in"))
+def _free_in_control_groups() -> Iterator[int]:
+    """The bytes left below each limit that a container, Slurm or systemd has set."""
+    for controller, (limit, usage, prefix) in _MEMORY_FILES.items():
+        for folder in _control_group_folders(controller):
+            # A group without a limit has no such file, or the file says "max".
+            with suppress(OSError, ValueError):
+                most, used = (int((folder / name).read_text()) for name in (limit, usage))
+                figures = dict(line.split() for line in _lines(folder / "memory.stat"))
+                # The kernel drops cached files before it kills anything.
+                cached = (figures.get(f"{prefix}{age}_file", 0) for age in ("active", "inactive"))
+                yield max(0, most - used + sum(map(int, cached)))
+
+
+def _control_group_folders(controller: str) -> list[Path]:
+    """The folders of this process's cgroup and its ancestors, whose limits all apply to it."""
+    root = CONTROL_GROUPS / controller
+    entries = (line.split(":", 2) for line in _lines(OWN_CONTROL_GROUPS))
+    own = next((path for _, names, path in entries if controller in names.split(",")), "/")
+    parts = PurePosixPath(own).parts[1:]
+    # A container may mount its own group as the root, while the path still starts at the host's.
+    while parts and not os.access(root.joinpath(*parts), os.F_OK):
+        parts = parts[1:]
+    return [root.joinpath(*parts[:depth]) for depth in range(len(parts) + 1)]
+
+
+def _lines(path: Path) -> list[str]:
+    with suppress(OSError):
+        return os.fsdecode(path.read_bytes()).splitlines()
+    return []
