@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from densefit.data.bundle import zip_members
 from densefit.data.dataset import Dataset, Examples, Inputs
 from densefit.support import limits
 from densefit.support.arrays import is_sparse, scans
@@ -65,9 +66,9 @@ def read_npy(path: Path) -> np.ndarray:
 def read_npz(path: Path) -> dict[str, np.ndarray]:
     with reading(path, "an .npz archive"):
         with zipfile.ZipFile(path) as archive:
-            limits.UNPACKED.check(sum(each.file_size for each in archive.infolist()), "it")
+            names = zip_members(archive)
         with np.load(path, allow_pickle=False) as arrays:
-            return {name.lower(): array for name, array in arrays.items()}
+            return {name.removesuffix(".npy").lower(): arrays[name] for name in names}
 
 
 def read_npy_folder(folder: Path) -> dict[str, np.ndarray]:

@@ -36,6 +36,31 @@ def refuse_web_page(start: bytes) -> None:
         raise DensefitError("this is a web page, probably saved by a download that failed")
 
 
+def zip_members(archive: zipfile.ZipFile) -> list[str]:
+    """The names of the files, once it is known that they are within the limit when unpacked."""
+    limits.UNPACKED.check(sum(entry.file_size for entry in archive.infolist()), "it")
+    return [entry.filename for entry in archive.infolist() if not entry.is_dir()]
+
+
+def tar_members(tar: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
+    """The files in turn. A header that passes the limit is refused before its file is unpacked."""
+    size = 0
+    for member in tar:
+        size += member.size
+        limits.UNPACKED.check(size, "it")
+        if member.isfile():
+            yield member
+    # Compression's checksum comes last, and is verified only by reading to the end.
+    read_to_end(tar.fileobj.read, size)
+
+
+def read_to_end(read: Callable[[int], bytes], size: int = 0) -> None:
+    """Unpack the rest of a stream without keeping it, and refuse it once it passes the limit."""
+    while block := read(2**20):
+        size += len(block)
+        limits.UNPACKED.check(size, "it")
+
+
 def _folder(folder: Path) -> Iterator[tuple[str, Callable[[], bytes]]]:
     for parent, children, names in os.walk(folder):
         if parent != str(folder):
@@ -49,19 +74,10 @@ def _archive(path: Path) -> Iterator[tuple[str, Callable[[], bytes]]]:
         refuse_web_page(file.read(64))
     if path.suffix.lower() == ".zip":
         with zipfile.ZipFile(path) as archive:
-            limits.UNPACKED.check(sum(each.file_size for each in archive.infolist()), "it")
-            for entry in archive.infolist():
-                if not entry.is_dir():
-                    yield entry.filename, zipfile.Path(archive, entry.filename).read_bytes
+            for name in zip_members(archive):
+                yield name, zipfile.Path(archive, name).read_bytes
         return
-    size = 0
     with tarfile.open(path) as tar:
-        for member in tar:
-            size += member.size
-            limits.UNPACKED.check(size, "it")
-            if member.isfile() and (content := tar.extractfile(member)):
+        for member in tar_members(tar):
+            if content := tar.extractfile(member):
                 yield member.name, content.read
-        # Compression's checksum comes last, and is verified only by reading to the end.
-        while tar.fileobj.read(2**20):
-            size += 2**20
-            limits.UNPACKED.check(size, "it")

@@ -9,12 +9,13 @@ import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path, PurePath
 from typing import IO, cast
 
 import pyarrow as pa
 
-from densefit.data.bundle import ARCHIVE_SUFFIXES, is_litter
+from densefit.data.bundle import ARCHIVE_SUFFIXES, is_litter, read_to_end, tar_members, zip_members
 from densefit.support import limits
 from densefit.support.errors import DensefitError, listing
 
@@ -53,6 +54,8 @@ _DECOMPRESSORS: dict[str, Callable[[Path], object]] = {
 
 @dataclass(frozen=True)
 class Packed:
+    """A table's file. Get one from `unpack`, which enforces the limit on its unpacked size."""
+
     path: Path
     member: str | None = None  # Within an archive.
 
@@ -80,30 +83,40 @@ class Packed:
                 yield file
 
     def blocks(self, size: int) -> Iterator[bytes]:
-        total = 0
         with self.open() as file:
             while block := file.read(size):
-                total += 0 if self.is_plain else len(block)
-                limits.UNPACKED.check(total, "it")
                 yield block
 
     def read(self) -> bytes:
-        return b"".join(self.blocks(2**24))
+        with self.open() as file:
+            return file.read()
 
 
 def unpack(path: Path) -> Packed:
-    if not path.name.lower().endswith(ARCHIVE_SUFFIXES):
-        return Packed(path)
+    """Find the table in a file. One that unpacks to too much is refused before any is kept."""
+    if path.name.lower().endswith(ARCHIVE_SUFFIXES):
+        return Packed(path, _table_in_archive(path))
+    if path.is_file() and not Packed(path).is_plain:
+        status = path.stat()
+        _check_stream(path, (status.st_ino, status.st_size, status.st_mtime_ns, limits.UNPACKED))
+    return Packed(path)
+
+
+@lru_cache(maxsize=16)
+def _check_stream(path: Path, _cache_key: object) -> None:
+    """A compressed stream does not state its size, so it is unpacked once just to be measured."""
+    with Packed(path).open() as file:
+        read_to_end(file.read)
+
+
+def _table_in_archive(path: Path) -> str:
     if path.suffix.lower() == ".zip":
         with zipfile.ZipFile(path) as archive:
-            sizes = {each.filename: each.file_size for each in archive.infolist()}
+            names = zip_members(archive)
     else:
         with tarfile.open(path) as tar:
-            sizes = {each.name: each.size for each in tar if each.isfile()}
-    limits.UNPACKED.check(sum(sizes.values()), "it")
-    files = [
-        name for name in sizes if not any(map(is_litter, PurePath(name).parts)) and name[-1] != "/"
-    ]
+            names = [member.name for member in tar_members(tar)]
+    files = [name for name in dict.fromkeys(names) if not any(map(is_litter, PurePath(name).parts))]
     tables = [
         name for name in files if len(files) == 1 or PurePath(name).suffix.lower() in TABLE_SUFFIXES
     ]
@@ -112,4 +125,4 @@ def unpack(path: Path) -> Packed:
     if len(tables) != 1:
         found = f"several tables ({listing(tables)})" if tables else "no table, IDX or CIFAR files"
         raise DensefitError(f"it holds {found}; unpack it first")
-    return Packed(path, tables[0])
+    return tables[0]

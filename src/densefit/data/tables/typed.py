@@ -4,10 +4,12 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
+from itertools import accumulate, chain, islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from densefit.data.cells import Cells
 from densefit.data.frames import table_from_records
@@ -17,6 +19,9 @@ from densefit.data.tables.packing import Packed
 from densefit.data.tables.text import open_text
 from densefit.support import limits
 from densefit.support.errors import DensefitError
+
+if TYPE_CHECKING:
+    from pyarrow.dataset import ParquetFileFragment
 
 CELLS_PER_CHUNK = 400_000
 PARQUET_SUFFIXES = (".parquet", ".pq")
@@ -37,7 +42,6 @@ def read_parquet(
     packed: Packed, _options: ReadOptions, _template: Template, whole: bool
 ) -> Iterator[Table]:
     import pyarrow.dataset
-    import pyarrow.parquet
 
     path = packed.path
     if path.is_dir():
@@ -46,15 +50,38 @@ def read_parquet(
     elif packed.is_plain:
         data = pyarrow.dataset.dataset(path, format="parquet")
     else:
-        data = pyarrow.dataset.dataset(pyarrow.parquet.read_table(pa.BufferReader(packed.read())))
+        parquet = pyarrow.dataset.ParquetFileFormat()
+        part = parquet.make_fragment(pa.py_buffer(packed.read()))
+        data = pyarrow.dataset.FileSystemDataset([part], part.physical_schema, parquet)
     index = (data.schema.pandas_metadata or {}).get("index_columns", ())
     names = [name for name in data.schema.names if name not in index]
     limits.COLUMNS.check(len(names), "the table")
-    limits.UNPACKED.check(8 * data.count_rows() * len(names), "it")
+    for unpacked in accumulate(chain.from_iterable(map(_unpacked_sizes, data.get_fragments()))):
+        limits.UNPACKED.check(unpacked, "it")
     size = max(20, CELLS_PER_CHUNK // len(names))
     scan = data.scanner(names, batch_size=size, batch_readahead=1, fragment_readahead=1)
     batches = [scan.to_table()] if whole else scan.to_batches()
     yield from (Table.from_arrow(batch) for batch in batches if batch.num_rows)
+
+
+def _unpacked_sizes(part: "ParquetFileFragment") -> Iterator[int]:
+    """Byte counts that add up to about the size of a Parquet file's cells, once they are read."""
+    from pyarrow.parquet import ParquetFile
+
+    metadata, repeated_texts = part.metadata, set()
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        for column in map(group.column, range(group.num_columns)):
+            yield max(8 * column.num_values, column.total_uncompressed_size)
+            if column.physical_type == "BYTE_ARRAY" and column.has_dictionary_page:
+                repeated_texts.add(column.path_in_schema)
+    # A dictionary stores a text once however many rows have it, so the metadata understates those.
+    if names := [name for name in part.physical_schema.names if name in repeated_texts]:
+        for batch in ParquetFile(part.open(), read_dictionary=names).iter_batches(columns=names):
+            for cells in batch.columns:
+                if pa.types.is_dictionary(cells.type):
+                    yield (
+                        pc.sum(pc.binary_length(cells.dictionary).take(cells.indices)).as_py() or 0
+                    )
 
 
 def read_json(
