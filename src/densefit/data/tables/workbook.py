@@ -1,7 +1,6 @@
 """Excel and OpenDocument sheets. Their numbers, booleans and dates stay typed."""
 
 import io
-import zipfile
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,9 +9,9 @@ from densefit.data.cells import Cells
 from densefit.data.options import Dialect, ReadOptions, Template
 from densefit.data.spelling import as_text
 from densefit.data.table import Table
+from densefit.data.tables.filled_cells import extent_read_on_demand, extents_read_on_opening
 from densefit.data.tables.layout import ROWS_TO_JUDGE, find_layout
 from densefit.data.tables.packing import Packed
-from densefit.support import limits
 from densefit.support.errors import DensefitError, listing
 
 
@@ -21,15 +20,15 @@ def read_workbook(
 ) -> Iterator[Table]:
     from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
-    content = io.BytesIO(packed.read())
-    if zipfile.is_zipfile(content):
-        limits.UNPACKED.check(sum(e.file_size for e in zipfile.ZipFile(content).infolist()), "it")
-    content.seek(0)
-    workbook = CalamineWorkbook.from_filelike(content)
+    content = packed.read()
+    for extent in extents_read_on_opening(content):
+        extent.check()
+    workbook = CalamineWorkbook.from_filelike(io.BytesIO(content))
     shown = [s.name for s in workbook.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
     name = options.sheet or (shown or workbook.sheet_names)[0]
     if name not in workbook.sheet_names:
         raise DensefitError(f"there is no sheet {name!r}, only {listing(workbook.sheet_names)}")
+    extent_read_on_demand(content, name).check()
     rows = workbook.get_sheet_by_name(name).to_python()
     layout = find_layout(
         [list(map(as_text, row)) for row in rows[:ROWS_TO_JUDGE]], options, template

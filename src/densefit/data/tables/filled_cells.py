@@ -1,0 +1,187 @@
+"""Where a workbook's filled cells are, in each of its four formats. No value is decoded here.
+
+A cell that only has a style is not filled. Damage ends a scan quietly, since Calamine, which reads
+the file next, reports it better.
+"""
+
+import io
+import struct
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache
+from itertools import takewhile
+from pathlib import PurePosixPath
+from string import digits
+from typing import IO
+from xml.parsers import expat
+
+from densefit.data.bundle import zip_members
+from densefit.data.tables.compound import SIGNATURE, read_stream
+from densefit.data.tables.extent import Extent
+
+Attributes = dict[str, str]
+
+# The types of record in xls ([MS-XLS] 2.3) and in xlsb ([MS-XLSB] 2.3).
+_XLS_END, _XLS_PASSWORD, _XLS_SHEET, _XLS_RUN_OF_NUMBERS = 0x0A, 0x2F, 0x85, 0xBD
+_XLS_VALUES = frozenset([0x06, 0xD6, 0xFD, 0x203, 0x204, 0x205, 0x27E, _XLS_RUN_OF_NUMBERS])
+_XLSB_ROW, _XLSB_VALUES, _XLSB_SHEET = 0, range(2, 12), 156
+
+
+def extents_read_on_opening(content: bytes) -> list[Extent]:
+    """Calamine reads every sheet of an xls or ods file as soon as it opens it."""
+    if content.startswith(SIGNATURE):
+        with suppress(LookupError, struct.error):
+            return list(_xls_extents(read_stream(content, ("Workbook", "Book"))))
+    elif zipfile.is_zipfile(io.BytesIO(content)):
+        archive = zipfile.ZipFile(io.BytesIO(content))
+        if "content.xml" in zip_members(archive):
+            return _ods_extents(archive.open("content.xml"))
+    return []
+
+
+def extent_read_on_demand(content: bytes, sheet: str) -> Extent:
+    """Calamine reads a sheet of an xlsx or xlsb file only when that sheet is asked for."""
+    extent = Extent(sheet)
+    with suppress(zipfile.BadZipFile, LookupError, struct.error):
+        archive = zipfile.ZipFile(io.BytesIO(content))
+        part = _sheet_part(archive, sheet)
+        (_scan_xlsb if part.endswith(".bin") else _scan_xlsx)(archive.open(part), extent)
+    return extent
+
+
+def _scan_xml(file: IO[bytes], on_element: Callable[[str, Attributes], None]) -> None:
+    parser = expat.ParserCreate()
+    parser.StartElementHandler = on_element
+    with suppress(expat.ExpatError):
+        parser.ParseFile(file)
+
+
+def _attributes_of(file: IO[bytes], tag: str) -> list[Attributes]:
+    """Those of each element with this tag. Namespace prefixes are dropped."""
+    found = []
+
+    def on_element(name: str, attributes: Attributes) -> None:
+        if name.rpartition(":")[2] == tag:
+            found.append({key.rpartition(":")[2]: value for key, value in attributes.items()})
+
+    _scan_xml(file, on_element)
+    return found
+
+
+def _sheet_part(archive: zipfile.ZipFile, sheet: str) -> str:
+    """The workbook gives each sheet an id, and its relationships give each id a file."""
+    parts = {
+        PurePosixPath(name.replace("\\", "/")).name.lower(): name for name in archive.namelist()
+    }
+    book = "workbook.bin" if "workbook.bin" in parts else "workbook.xml"
+    if book == "workbook.bin":
+        ids = dict(_xlsb_sheet_ids(archive.read(parts[book])))
+    else:
+        ids = {s["name"]: s["id"] for s in _attributes_of(archive.open(parts[book]), "sheet")}
+    links = _attributes_of(archive.open(parts[f"{book}.rels"]), "Relationship")
+    target = {link["Id"]: link["Target"] for link in links}[ids[sheet]].lower()
+    return [name for name in archive.namelist() if f"/{name}".lower().endswith(target)][0]
+
+
+def _scan_xlsx(file: IO[bytes], extent: Extent) -> None:
+    row = column = -1
+
+    def on_element(name: str, attributes: Attributes) -> None:
+        nonlocal row, column
+        # A row or a cell that does not say where it is follows the one before.
+        match name.rpartition(":")[2]:
+            case "v" | "is":
+                extent.add(row, column)
+            case "c" if reference := attributes.get("r"):
+                letters = reference.rstrip(digits)
+                row, column = int(reference[len(letters) :]) - 1, _column_index(letters)
+            case "c":
+                column += 1
+            case "row":
+                row, column = int(attributes.get("r", row + 2)) - 1, -1
+
+    _scan_xml(file, on_element)
+
+
+@cache
+def _column_index(letters: str) -> int:
+    places = enumerate(reversed(letters.upper()))
+    return sum((ord(letter) - ord("A") + 1) * 26**place for place, letter in places) - 1
+
+
+def _ods_extents(file: IO[bytes]) -> list[Extent]:
+    extents: list[Extent] = []
+    rows = columns = range(0)
+
+    def following(before: range, count: str) -> range:
+        return range(before.stop, before.stop + max(1, int(count)))
+
+    def on_element(name: str, attributes: Attributes) -> None:
+        nonlocal rows, columns
+        if name == "table:table":
+            extents.append(Extent(attributes.get("table:name", "")))
+            rows = range(0)
+        elif name == "table:table-row":
+            rows = following(rows, attributes.get("table:number-rows-repeated", "1"))
+            columns = range(0)
+        elif name in ("table:table-cell", "table:covered-table-cell"):
+            columns = following(columns, attributes.get("table:number-columns-repeated", "1"))
+            if "office:value-type" in attributes or "table:formula" in attributes:
+                extents[-1].add_block(rows, columns)
+
+    _scan_xml(file, on_element)
+    return extents
+
+
+def _xlsb_records(data: bytes) -> Iterator[tuple[int, bytes]]:
+    place = 0
+
+    def varint() -> int:
+        nonlocal place
+        byte, place = data[place], place + 1
+        return byte if byte < 128 else byte - 128 + 128 * varint()
+
+    while place < len(data):
+        kind, size = varint(), varint()
+        yield kind, data[place : place + size]
+        place += size
+
+
+def _xlsb_sheet_ids(data: bytes) -> Iterator[tuple[str, str]]:
+    for kind, body in _xlsb_records(data):
+        if kind == _XLSB_SHEET:
+            end = 12 + 2 * struct.unpack_from("<I", body, 8)[0]
+            yield body[end + 4 :].decode("utf-16-le"), body[12:end].decode("utf-16-le")
+
+
+def _scan_xlsb(file: IO[bytes], extent: Extent) -> None:
+    row = 0
+    for kind, body in _xlsb_records(file.read()):
+        if kind == _XLSB_ROW:
+            (row,) = struct.unpack_from("<I", body)
+        elif kind in _XLSB_VALUES:
+            extent.add(row, *struct.unpack_from("<I", body))
+
+
+def _xls_records(data: bytes, place: int) -> Iterator[tuple[int, bytes]]:
+    while place + 4 <= len(data):
+        kind, size = struct.unpack_from("<HH", data, place)
+        yield kind, data[place + 4 : place + 4 + size]
+        place += 4 + size
+
+
+def _xls_extents(data: bytes) -> Iterator[Extent]:
+    def section(start: int) -> Iterator[tuple[int, bytes]]:
+        ends = (_XLS_END, _XLS_PASSWORD)  # What follows a password is encrypted.
+        return takewhile(lambda record: record[0] not in ends, _xls_records(data, start))
+
+    for sheet in (body for kind, body in section(0) if kind == _XLS_SHEET):
+        extent = Extent(sheet[8:].decode("utf-16-le" if sheet[7] == 1 else "latin-1", "replace"))
+        for kind, body in section(*struct.unpack_from("<I", sheet)):
+            if kind in _XLS_VALUES:
+                row, first = struct.unpack_from("<HH", body)
+                last = int.from_bytes(body[-2:], "little") if kind == _XLS_RUN_OF_NUMBERS else first
+                for column in range(first, last + 1):
+                    extent.add(row, column)
+        yield extent
