@@ -22,19 +22,32 @@ from densefit.support.graph import Graph, Value
 
 class MatrixForm(Form, frozen=True, tag="matrix"):
     kind = "matrix"
-    width: int
-    ends: np.ndarray | None = None  # Each column's lowest and highest value in training.
+    width: int  # Of the matrices that the user gives.
+    # For each encoded column, round numbers that enclose its values in training.
+    ends: np.ndarray | None = None
     first_index: int = 1
+    # The sorted indices of the columns that encoded rows keep, or None if they keep all.
+    kept_columns: np.ndarray | None = None
 
     @classmethod
-    def fit(cls, dataset: Dataset) -> Self:
-        rows, ends = dataset.train.inputs, None
+    def fit(cls, dataset: Dataset, keeps_empty_columns: bool = False) -> Self:
+        """A wide sparse matrix keeps only the columns in which training has a value.
+
+        Set `keeps_empty_columns` if later batches of training data may fill the others.
+        """
+        rows, kept, ends = dataset.train.inputs, None, None
+        width = rows.shape[1]
+        # A matrix that can be explained as it is stays whole, so its effects match its columns.
+        if is_sparse(rows) and width > limits.EXPLAINED_COLUMNS.most and not keeps_empty_columns:
+            filled = np.unique(rows.indices[rows.data != 0]).astype(np.int64)
+            kept = filled if len(filled) else np.zeros(1, np.int64)
+            rows = _select_columns(rows, kept)
         if rows.shape[1] <= limits.COLUMNS.most:
             pair = rows.min(axis=0), rows.max(axis=0)
-            ends = np.array(
-                [end.toarray().ravel() if is_sparse(end) else end for end in pair], float
+            ends = _rounded_outwards(
+                np.array([end.toarray().ravel() if is_sparse(end) else end for end in pair], float)
             )
-        return cls(rows.shape[1], ends, dataset.first_index, targets=dataset.targets)
+        return cls(width, ends, dataset.first_index, kept, targets=dataset.targets)
 
     @property
     def template(self) -> Template:
@@ -42,21 +55,43 @@ class MatrixForm(Form, frozen=True, tag="matrix"):
 
     @property
     def column_names(self) -> list[str]:
-        return [f"column {place + 1}" for place in range(self.width)]
+        places = range(self.width) if self.kept_columns is None else self.kept_columns.tolist()
+        return [f"column {place + 1}" for place in places]
 
     def reader(self, chunks: Iterable[Inputs]) -> "_MatrixReader":
         chunks = iter(chunks)
         if not isinstance(first := next(chunks), Table):
             return _MatrixReader(self, None)
         self.check_shape(first.shape)
-        spans = [None] * self.width if self.ends is None else [Span(*e, *e) for e in self.ends.T]
-        columns = [
-            Number(name, NumberFormat(span=span)) for name, span in zip(first.columns, spans)
-        ]
+        names = self.select(np.array([list(first.columns)], object))[0]
+        spans = [None] * len(names) if self.ends is None else [Span(*e, *e) for e in self.ends.T]
+        columns = [Number(name, NumberFormat(span=span)) for name, span in zip(names, spans)]
         return _MatrixReader(self, TableReader(columns, chain([first], chunks)))
 
+    def select(self, rows: Array) -> Array:
+        """The kept columns of rows that have the full width."""
+        return rows if self.kept_columns is None else _select_columns(rows, self.kept_columns)
+
+    def as_written(self, inputs: Inputs) -> np.ndarray:
+        if isinstance(inputs, Table):
+            return self.select(super().as_written(inputs))
+        return super().as_written(self.select(inputs))
+
     def onnx_rows(self, graph: Graph, taken_names: Names) -> Value:
-        return graph.input("inputs", np.float64, self.width)
+        if (kept := self.kept_columns) is None or len(kept) == self.width:
+            return graph.input("inputs", np.float64, self.width)
+        # ONNX inputs are dense, and a row of millions of zeros is costly. So the graph also takes
+        # rows that have only the kept columns. Any other width is an index out of bounds.
+        rows = graph.input("inputs", np.float64, f"{self.width} columns, or the {len(kept)} in use")
+        layout = rows.op("Shape", start=1).op(
+            "LabelEncoder",
+            domain="ai.onnx.ml",
+            keys_int64s=[self.width, len(kept)],
+            values_int64s=[0, 1],
+            default_int64=2,
+        )
+        places = graph.node("Gather", np.array([kept, np.arange(len(kept))]), layout)
+        return rows.op("Gather", places.reshape(-1), axis=1)
 
     def check_shape(self, shape: tuple[int, ...]) -> None:
         if shape[1:] != (self.width,):
@@ -66,21 +101,32 @@ class MatrixForm(Form, frozen=True, tag="matrix"):
 class _MatrixReader:
     def __init__(self, form: MatrixForm, table_reader: TableReader | None) -> None:
         self.form, self.table_reader = form, table_reader
-        self.far_counts, self.example = np.zeros(form.width, int), ""
+        self.far_counts = np.zeros(0 if form.ends is None else form.ends.shape[1], int)
+        self.example, self.left_out = "", 0
 
     def encode(self, inputs: Inputs) -> Array:
-        rows = as_array(self.table_reader.encode(inputs)) if self.table_reader else inputs
-        self.form.check_shape(rows.shape)
+        self.form.check_shape(inputs.shape)
+        if self.table_reader:
+            rows = as_array(self.table_reader.encode(inputs))
+        elif (rows := self.form.select(inputs)) is not inputs:
+            self.left_out += _count_nonzero(inputs) - _count_nonzero(rows)
         if self.form.ends is not None and rows.shape[0]:
             self._note_far(rows, *self.form.ends)
         return rows
 
     def notices(self) -> list[str]:
-        count, columns = self.far_counts.sum(), np.count_nonzero(self.far_counts)
-        found = f"Found {counted(count, 'value')} far outside training's range"
-        return (
-            [f"{found}, in {counted(columns, 'column')}, such as {self.example}"] if count else []
-        )
+        notices = []
+        if count := self.far_counts.sum():
+            columns = counted(np.count_nonzero(self.far_counts), "column")
+            notices.append(
+                f"Found {counted(count, 'value')} far outside training's range, in {columns}, "
+                f"such as {self.example}"
+            )
+        if self.left_out:
+            notices.append(
+                f"Left out {counted(self.left_out, 'value')} in columns that training did not have"
+            )
+        return notices
 
     def _note_far(self, rows: Array, lows: np.ndarray, highs: np.ndarray) -> None:
         # A column that was nearly always zero, like a pixel at the edge, has no range to speak of.
@@ -98,4 +144,31 @@ class _MatrixReader:
         if is_far.any() and not self.example:
             column, value = columns[is_far][0], float(values[is_far][0])
             span = f"{lows[column]:g} to {highs[column]:g}"
-            self.example = f"{value:g} in column {column + 1}, which ran from {span}"
+            self.example = f"{value:g} in {self.form.column_names[column]}, which ran from {span}"
+
+
+def _select_columns(rows: Array, columns: np.ndarray) -> Array:
+    """As `rows[:, columns]`, for which SciPy would allocate a counter for every column."""
+    if not is_sparse(rows):
+        return rows[:, columns]
+    places = np.searchsorted(columns, rows.indices)
+    is_kept = columns.take(places, mode="clip") == rows.indices
+    starts = np.append(0, np.cumsum(is_kept))[rows.indptr]
+    indices = (each.astype(rows.indices.dtype) for each in (places[is_kept], starts))
+    return type(rows)((rows.data[is_kept], *indices), shape=(rows.shape[0], len(columns)))
+
+
+def _count_nonzero(rows: Array) -> int:
+    return int(np.count_nonzero(rows.data if is_sparse(rows) else rows))
+
+
+def _rounded_outwards(ends: np.ndarray) -> np.ndarray:
+    """A column's extremes are single rows' values, which a model must not store.
+
+    Each column's are rounded to the power of ten that cuts its range into 5 to 50 steps.
+    """
+    with np.errstate(all="ignore"):
+        steps = 10 ** np.floor(np.log10((ends[1] - ends[0]) / 5))
+        rounded = np.array([np.floor(ends[0] / steps), np.ceil(ends[1] / steps)]) * steps
+    # A constant column has no range to cut, and all rows share its value.
+    return np.where(np.isfinite(rounded), rounded + 0.0, ends)
