@@ -7,6 +7,8 @@ import pytest
 from helpers import ROOT, churners, command, predicted, quick, stripes
 
 import densefit
+from densefit.features.standard import Standardised
+from densefit.model import reasons
 
 
 def exact_shapley(answer, row, background):
@@ -60,7 +62,7 @@ def test_sampled_effects_come_close_add_up_and_depend_on_the_row_alone():
 def test_the_background_holds_no_training_row():
     rows = np.random.default_rng(0).normal(size=(16, 8))
     background = quick(rows, [0, 1] * 8, validation=0).record.background
-    assert (background[:, None] == rows).sum(axis=2).max() < 5
+    assert not np.isin(background, rows).any()
 
 
 def test_text_is_measured_against_no_text():
@@ -96,3 +98,101 @@ def test_a_model_of_format_1_is_explained_and_one_of_images_is_not():
     np.testing.assert_allclose(total, old.predict_proba(rows)[:, 0], atol=1e-5)
     with pytest.raises(densefit.DensefitError, match="not of images"):
         quick(*stripes()).explain(stripes(2)[0])
+
+
+def wide_table(count=600, seed=0):
+    """Thirty-odd columns of every kind. The label also depends on a pair of large categories."""
+    random = np.random.default_rng(seed)
+    frame = pd.DataFrame(random.normal(size=(count, 26)).round(2)).add_prefix("x")
+    frame.loc[::7, "x1"] = np.nan
+    shop = random.integers(40, size=count)
+    item = (shop + random.integers(2, size=count)) % 40
+    return frame.assign(
+        shop=[f"s{n}" for n in shop],
+        item=[f"i{n}" for n in item],
+        plan=random.choice(["a", "b", "c"], count),
+        day=pd.Timestamp("2020-01-01") + pd.to_timedelta(random.integers(900, size=count), "D"),
+        note=[f"the visit was {mood} indeed" for mood in random.choice(["fine", "awful"], count)],
+        y=np.where((shop % 4 == item % 4) & (shop < 25), "yes", "no"),
+    )
+
+
+@pytest.mark.parametrize("kind", ["table", "matrix"])
+def test_carrying_sums_along_gives_the_effects_of_scoring_every_mixture(kind, monkeypatch):
+    frame = wide_table()
+    if kind == "table":
+        model = quick(frame, text=["note"], categorical=["shop", "item"], folds=2, epochs=2)
+        assert any(len(each.columns) == 2 for each in model.record.members[0].features.tabulations)
+    else:
+        frame = frame.filter(like="x").fillna(0).to_numpy()
+        model = quick(frame, frame[:, 0] * frame[:, 2], features="standard", epochs=2)
+    found = model.explain(frame[:8])
+    np.testing.assert_allclose(found.baseline + found.effects.sum(axis=1), found.answer, atol=1e-6)
+    np.testing.assert_allclose(model.explain(frame[5:6]).effects[0], found.effects[5], atol=1e-6)
+    monkeypatch.setattr(reasons, "_FEW_COLUMNS", 1000)
+    np.testing.assert_allclose(found.effects, model.explain(frame[:8]).effects, atol=1e-6)
+
+
+def test_a_wide_linear_model_has_exact_effects_and_work_that_is_linear(monkeypatch):
+    cells, dense = [], Standardised.dense
+
+    def counting(features, rows):
+        cells[-1] += rows.size
+        return dense(features, rows)
+
+    for width in (30, 300):
+        rows = np.random.default_rng(0).normal(size=(50, width))
+        model = quick(rows, rows[:, 0], hidden=(), features="standard", epochs=2)
+        cells.append(0)
+        with monkeypatch.context() as patch:
+            patch.setattr(Standardised, "dense", counting)
+            found = model.explain(rows[:2])
+        slopes = model.predict(np.eye(width)) - model.predict(np.zeros((1, width)))
+        centres = pd.DataFrame(found.background).astype(float).mean().to_numpy()
+        np.testing.assert_allclose(found.effects, (rows[:2] - centres) * slopes, atol=1e-5)
+    assert cells[1] <= 10 * cells[0]
+
+
+def staff(seed, people=60, rows_each=15):
+    random = np.random.default_rng(seed)
+    frame = pd.DataFrame(
+        {
+            "person": np.arange(people),
+            "desk": [f"d{n}" for n in range(people)],
+            "badge": random.permutation(people) + 1000,
+            "pay": random.normal(60_000, 15_000, people).round(),
+            "born": pd.Timestamp("1970") + pd.to_timedelta(random.integers(9000, size=people), "D"),
+            "team": random.choice(["red", "blue"], people),
+            "floor": random.integers(2, size=people),
+        }
+    )
+    frame = frame.loc[frame.index.repeat(rows_each)]
+    return frame.assign(y=random.normal(size=len(frame)))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_background_has_no_cell_of_one_person_however_many_rows_or_much_weight(seed):
+    frame = staff(seed).assign(weight=lambda rows: np.where(rows["person"] == 0, 20, 1))
+    settings = {"group_column": "person", "weight_column": "weight", "audit": False, "epochs": 1}
+    model = quick(frame, target="y", numeric=["badge"], categorical=["desk"], **settings)
+    background = pd.DataFrame(model.explain(frame[:1]).background)
+    for name in ("badge", "pay"):
+        assert not background[name].astype(float).isin(frame[name]).any()
+        assert background[name].astype(float).between(*frame[name].agg(["min", "max"])).all()
+    assert not pd.to_datetime(background["born"], format="mixed").isin(frame["born"]).any()
+    assert (model.record.background[:, list(background).index("desk")] == -1).all()
+    assert set(background["desk"]) == {"(other)"}
+    assert set(background["team"]) == {"red", "blue"}
+    assert set(background["floor"].astype(float)) == {0, 1}
+
+
+def test_a_weight_of_k_is_k_rows_in_the_background():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"who": range(300), "a": random.normal(size=300), "y": [0, 1] * 150})
+    weights = np.where(frame["a"] > 0, 4, 1)
+    settings = {"target": "y", "group_column": "who", "validation": 0, "folds": 1, "epochs": 1}
+    weighted = quick(frame.assign(w=weights), weight_column="w", **settings).record.background
+    repeated = quick(frame.loc[frame.index.repeat(weights)], **settings).record.background
+    np.testing.assert_allclose(weighted, repeated)
+    expected = np.quantile(frame["a"].repeat(weights), (np.arange(12) + 0.5) / 12)
+    np.testing.assert_allclose(np.sort(weighted[:, 0]), expected, atol=0.1)

@@ -5,32 +5,28 @@ is what swapping its value in changes, averaged over the orders in which columns
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 
 from densefit.data.dataset import Inputs
 from densefit.data.spelling import as_text
-from densefit.features.form import Form
-from densefit.features.tables.words import (
-    BLANK_TEXT,
-    Rows,
-    numbers_of,
-    with_blank_texts,
-    with_numbers,
-)
+from densefit.features.tables.words import Rows, numbers_of, with_blank_texts, with_numbers
+from densefit.model.background import draw_background as draw_background
 from densefit.model.record import ModelRecord
+from densefit.model.walks import Walk, Walker
 from densefit.support import limits
 from densefit.support.arrays import slices, take_rows
 from densefit.support.errors import DensefitError, listing
+from densefit.support.team import assemble_team
 from densefit.targets.target import Answers
 
-_BACKGROUND_ROWS = 12
 _MOST_COLUMNS_FOR_EXACT = 6
 _SWAPS = 20  # For each background row and direction, unless there are more columns.
-_CELLS_AT_ONCE = 2_000_000
+_FEW_COLUMNS = 24  # Up to here, scoring each step afresh is quicker than carrying sums along.
+_NUMBERS_AT_ONCE = 1_000_000
 _LEADING = 3
 
 
@@ -71,87 +67,98 @@ def explain(
     if background is None or not form.is_explainable:
         most = limits.EXPLAINED_COLUMNS.most
         raise DensefitError(f"reasons need a model of columns, {most:,} at most, not of images")
-    rows = with_blank_texts(rows)
-    scores, names = score(rows), list(target.output_names)[: len(target.quantity_names)]
+    names = list(target.output_names)[: len(target.quantity_names)]
     if of is not None and as_text(of) not in names:
         raise DensefitError(f"of is {of!r}, but the model answers for {listing(names)}")
-    outputs = target.leading_outputs(scores)
-    outputs = outputs if of is None else np.full_like(outputs, names.index(as_text(of)))
-
-    def answer(mixed: Rows) -> np.ndarray:
-        return target.quantities(score(mixed))
-
+    rows, count = with_blank_texts(rows), rows.shape[0]
+    outputs, answers = np.empty(count, int), np.empty(count)
+    for piece in _pieces(count, target.width):
+        scores = score(rows[piece])
+        outputs[piece] = target.leading_outputs(scores) if of is None else names.index(as_text(of))
+        answers[piece] = target.quantities(scores)[np.arange(len(scores)), outputs[piece]]
+    game = _Game(record, score, rows, outputs)
+    effects = game.exact if rows.shape[1] <= _MOST_COLUMNS_FOR_EXACT else game.sampled
     return Explanation(
         form.column_names,
         form.as_written(taken),
-        shapley_values(answer, rows, outputs, background),
+        effects(background),
         np.array(target.quantity_names, object)[outputs],
-        answer(with_numbers(rows, background)).mean(axis=0)[outputs],
-        target.quantities(scores)[np.arange(len(outputs)), outputs],
+        target.quantities(score(with_numbers(rows, background))).mean(axis=0)[outputs],
+        answers,
         {name: form.spell(n, background[:, n]) for n, name in enumerate(form.column_names)},
     )
 
 
-def draw_background(
-    form: Form, rows: Rows, chosen: np.ndarray, weights: np.ndarray, groups: np.ndarray
-) -> np.ndarray | None:
-    """Each column's quantiles, shuffled apart from the others, so that no real row is stored."""
-    if not form.is_explainable:
-        return None
-    sample = take_rows(numbers_of(rows), chosen[:: len(chosen) // 4000 + 1])
-    ordered = np.sort(sample, axis=0).astype(np.float64)
-    ordered[:, list(getattr(rows, "bags", ()))] = BLANK_TEXT
-    places = ((np.arange(_BACKGROUND_ROWS) + 0.5) / _BACKGROUND_ROWS * len(ordered)).astype(int)
-    return np.random.default_rng(0).permuted(ordered[places], axis=0)
+@dataclass(frozen=True)
+class _Game:
+    """The cooperative game whose players are the columns, and whose payoff is a row's answer."""
+
+    record: ModelRecord
+    score: Callable[[Rows], np.ndarray]
+    rows: Rows
+    outputs: np.ndarray  # For each row, which of the target's quantities is explained.
+
+    def exact(self, background: np.ndarray) -> np.ndarray:
+        """Shapley values by their definition, from every subset of the columns."""
+        count, width = self.rows.shape
+        is_own = np.arange(2**width)[:, None] >> np.arange(width) & 1 == 1
+        shares = np.array([1 / (width * math.comb(width - 1, size)) for size in range(width)])
+        weights = np.where(is_own, 1, -1) * shares[is_own.sum(axis=1, keepdims=True) - is_own]
+        effects = np.zeros((count, width))
+        for piece in _pieces(count, len(is_own) * max(width, self.record.target.width)):
+            for other in background:
+                mixed = np.where(is_own, self._cells(piece)[:, None], other)
+                # A swap of equal values changes nothing, and is common among categories.
+                bits, is_new = mixed.view(np.uint64), np.ones(mixed.shape[:2], bool)
+                is_new[:, 1:] = (bits[:, 1:] != bits[:, :-1]).any(axis=2)
+                scores = self.score(with_numbers(self.rows, mixed[is_new]))
+                effects[piece] += self._payoffs(piece, scores, is_new) @ weights
+        return effects / len(background)
+
+    def sampled(self, background: np.ndarray) -> np.ndarray:
+        """Shapley values from a few orders of the columns, which are the same for every row.
+
+        Each order is walked there and back. Such antithetic sampling is exact for the effects of
+        single columns and of pairs.
+        """
+        (count, width), members = self.rows.shape, self.record.members
+        random, repeats = np.random.default_rng(0), max(1, _SWAPS // width)
+        orders = [(row, random.permutation(width)) for row in background.repeat(repeats, axis=0)]
+        effects = np.zeros((count, width))
+
+        def add_effects(score_steps: Callable[[Walk], np.ndarray], piece: slice) -> None:
+            for other, turns in orders:
+                walk = Walk(self._cells(piece), other, turns)
+                changes = np.diff(self._payoffs(piece, score_steps(walk), walk.is_new), axis=1)
+                effects[piece] += (changes[:, turns] - changes[:, turns + width]) / 2
+
+        if width > _FEW_COLUMNS and all(map(Walker.suits, members)):
+            walkers = [Walker(member, self.rows) for member in members]
+            pieces = _pieces(count, max(walker.numbers_per_row for walker in walkers))
+            with assemble_team() as team:
+                team.map(partial(add_effects, partial(self._carried_scores, walkers)), pieces)
+        else:
+            for piece in _pieces(count, (2 * width + 1) * max(width, self.record.target.width)):
+                add_effects(self._fresh_scores, piece)
+        return effects / len(orders)
+
+    def _carried_scores(self, walkers: list[Walker], walk: Walk) -> np.ndarray:
+        weights = np.array([member.weight for member in self.record.members])
+        scores = (weight * walker.scores(walk) for weight, walker in zip(weights, walkers))
+        return sum(scores) / weights.sum()
+
+    def _fresh_scores(self, walk: Walk) -> np.ndarray:
+        mixed = walk.mixtures(np.arange(walk.swap_count + 1))
+        return self.score(with_numbers(self.rows, mixed[walk.is_new]))
+
+    def _cells(self, piece: slice) -> np.ndarray:
+        return np.ascontiguousarray(take_rows(numbers_of(self.rows), piece), np.float64)
+
+    def _payoffs(self, piece: slice, scores: np.ndarray, is_new: np.ndarray) -> np.ndarray:
+        """The answer for each row's mixtures, from the scores of those that `is_new` marks."""
+        places = np.cumsum(is_new).reshape(is_new.shape) - 1
+        return self.record.target.quantities(scores)[places, self.outputs[piece, None]]
 
 
-class _Mixture(NamedTuple):
-    """Mixtures of a row with a background row. Effects are `weights` times their answers."""
-
-    is_own: np.ndarray
-    weights: np.ndarray
-
-
-def shapley_values(
-    answer: Callable[[Rows], np.ndarray], rows: Rows, outputs: np.ndarray, background: np.ndarray
-) -> np.ndarray:
-    """`answer` gives a row of quantities, and `outputs` picks one for each of the rows."""
-    count, width = rows.shape
-    effects = np.zeros((count, width))
-    for other, (is_own, weights) in zip(background, _mixtures(width)):
-        for piece in slices(count, max(1, _CELLS_AT_ONCE // is_own.size)):
-            mixed = np.where(is_own, take_rows(numbers_of(rows), piece)[:, None], other)
-            # A swap of equal values changes nothing, and is common among categories.
-            bits, is_new = mixed.view(np.uint64), np.ones(mixed.shape[:2], bool)
-            is_new[:, 1:] = (bits[:, 1:] != bits[:, :-1]).any(axis=2)
-            found = answer(with_numbers(rows, mixed[is_new]))
-            places = np.cumsum(is_new).reshape(is_new.shape) - 1
-            effects[piece] += found[places, outputs[piece, None]] @ weights
-    return effects / len(background)
-
-
-def _mixtures(width: int) -> Iterator[_Mixture]:
-    """One set for each background row in turn. They are the same for every row explained."""
-    random = np.random.default_rng(0)
-    while True:
-        if width <= _MOST_COLUMNS_FOR_EXACT:
-            yield _all_subsets(width)
-            continue
-        orders = [random.permutation(width) for _ in range(max(1, _SWAPS // width))]
-        is_own, weights = zip(*map(_there_and_back, orders))
-        yield _Mixture(np.vstack(is_own), np.vstack(weights) / len(orders))
-
-
-def _all_subsets(width: int) -> _Mixture:
-    is_own = np.arange(2**width)[:, None] >> np.arange(width) & 1 == 1
-    shares = np.array([1 / (width * math.comb(width - 1, size)) for size in range(width)])
-    others = is_own.sum(axis=1, keepdims=True) - is_own
-    return _Mixture(is_own, np.where(is_own, 1, -1) * shares[others])
-
-
-def _there_and_back(turns: np.ndarray) -> _Mixture:
-    """Swap the columns in by their turns, then out. That is exact for effects of pairs."""
-    steps = np.arange(2 * len(turns) + 1)[:, None]
-    is_own = (turns < steps) & (steps <= turns + len(turns))
-    changes = np.diff(is_own.astype(float), axis=0, prepend=0, append=0)
-    return _Mixture(is_own, (changes[:-1] - changes[1:]) / 2)
+def _pieces(count: int, numbers_per_row: int) -> list[slice]:
+    return slices(count, max(1, _NUMBERS_AT_ONCE // numbers_per_row))

@@ -1,0 +1,88 @@
+"""The made-up rows against which Shapley values are measured. A model file stores them."""
+
+import numpy as np
+
+from densefit.features.form import Form
+from densefit.features.tables.columns import UNSEEN
+from densefit.features.tables.words import BLANK_TEXT, Rows, numbers_of
+from densefit.support.arrays import take_rows
+
+_ROWS = 12
+_FEWEST_GROUPS = 10  # A value that fewer independent rows have counts as personal.
+_MOST_SAMPLED_ROWS, _MOST_SAMPLED_CELLS = 20_000, 2_000_000
+# What replaces a personal value in the kinds of column that cannot be averaged.
+_STAND_INS = {"category": UNSEEN, "boolean": np.nan}
+
+
+def draw_background(
+    form: Form, rows: Rows, chosen: np.ndarray, weights: np.ndarray, groups: np.ndarray
+) -> np.ndarray | None:
+    """Each column's weighted quantiles, shuffled apart from the other columns'.
+
+    No row of the result is a real one, and no cell belongs to only a few groups of rows.
+    `weights` and `groups` have an entry for each of the `chosen` rows.
+    """
+    if not form.is_explainable:
+        return None
+    width, weights = rows.shape[1], weights.astype(np.float64)
+    if len(chosen) > (most := min(_MOST_SAMPLED_ROWS, _MOST_SAMPLED_CELLS // width)):
+        sampled, weights = np.unique(_evenly_by_weight(weights, most), return_counts=True)
+        chosen, groups = chosen[sampled], groups[sampled]
+    sample = take_rows(numbers_of(rows), chosen).astype(np.float64)
+    kinds = [column.kind for column in getattr(form, "columns", ())] or ["number"] * width
+    background = np.full((_ROWS, width), BLANK_TEXT)
+    for place, kind in enumerate(kinds):
+        if kind != "text":
+            background[:, place] = _shareable_quantiles(sample[:, place], weights, groups, kind)
+        if kind == "category":  # The code of a category that has no stored name must not be kept.
+            is_unnamed = np.isin(form.spell(place, background[:, place]), "(other)")
+            background[is_unnamed, place] = UNSEEN
+    return np.random.default_rng(0).permuted(background, axis=0)
+
+
+def _evenly_by_weight(weights: np.ndarray, count: int) -> np.ndarray:
+    """The rows at the middles of `count` equal shares of the total weight."""
+    totals = np.cumsum(weights)
+    return np.searchsorted(totals, (np.arange(count) + 0.5) * totals[-1] / count, side="right")
+
+
+def _shareable_quantiles(
+    values: np.ndarray, weights: np.ndarray, groups: np.ndarray, kind: str
+) -> np.ndarray:
+    order = np.argsort(values)
+    quantiles = values[order[_evenly_by_weight(weights[order], _ROWS)]]
+    filled = order[np.isfinite(values[order])]
+    column = _Column(values[filled], groups[filled])
+    for value in np.unique(quantiles[np.isfinite(quantiles)]):
+        if column.is_personal(value):
+            stand_in = _STAND_INS[kind] if kind in _STAND_INS else column.average_near(value)
+            quantiles[quantiles == value] = stand_in
+    return quantiles
+
+
+class _Column:
+    """One column's filled cells in ascending order, and the group of each."""
+
+    def __init__(self, values: np.ndarray, groups: np.ndarray) -> None:
+        self.values, self.groups = values, groups
+
+    def is_personal(self, value: float) -> bool:
+        """Whether some groups have this value, but only a few."""
+        slack = abs(value) * 1e-12  # An average may miss a cell by a rounding error alone.
+        start = self.values.searchsorted(value - slack)
+        stop = self.values.searchsorted(value + slack, side="right")
+        return 0 < len(set(self.groups[start:stop].tolist())) < _FEWEST_GROUPS
+
+    def average_near(self, value: float) -> float:
+        """Microaggregation: the mean of the nearest values that come from different groups."""
+        nearest: dict[int, float] = {}
+        for place in np.argsort(np.abs(self.values - value), kind="stable"):
+            if self.groups[place] not in nearest:
+                nearest[self.groups[place]] = self.values[place]
+                if len(nearest) >= _FEWEST_GROUPS:
+                    mean = sum(nearest.values()) / len(nearest)
+                    if not self.is_personal(mean):
+                        return mean
+        # There are too few groups to hide among, so one significant digit of the spread is kept.
+        mean, spread = self.values.mean(), np.ptp(self.values) or abs(value) or 1
+        return round(mean, -int(np.floor(np.log10(spread))))
