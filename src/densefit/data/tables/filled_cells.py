@@ -12,6 +12,7 @@ from contextlib import suppress
 from functools import cache
 from itertools import takewhile
 from pathlib import PurePosixPath
+from posixpath import normpath
 from string import digits
 from typing import IO
 from xml.parsers import expat
@@ -71,17 +72,17 @@ def _attributes_of(file: IO[bytes], tag: str) -> list[Attributes]:
 
 def _sheet_part(archive: zipfile.ZipFile, sheet: str) -> str:
     """The workbook gives each sheet an id, and its relationships give each id a file."""
-    parts = {
-        PurePosixPath(name.replace("\\", "/")).name.lower(): name for name in archive.namelist()
-    }
-    book = "workbook.bin" if "workbook.bin" in parts else "workbook.xml"
-    if book == "workbook.bin":
-        ids = dict(_xlsb_sheet_ids(archive.read(parts[book])))
-    else:
-        ids = {s["name"]: s["id"] for s in _attributes_of(archive.open(parts[book]), "sheet")}
-    links = _attributes_of(archive.open(parts[f"{book}.rels"]), "Relationship")
-    target = {link["Id"]: link["Target"] for link in links}[ids[sheet]].lower()
-    return [name for name in archive.namelist() if f"/{name}".lower().endswith(target)][0]
+    names = {"/" + name.replace("\\", "/").lower(): name for name in archive.namelist()}
+    paths = {PurePosixPath(path).name: PurePosixPath(path) for path in names}
+    book = paths.get("workbook.bin") or paths["workbook.xml"]
+    with archive.open(names[str(book)]) as file:
+        if book.suffix == ".bin":
+            ids = dict(_xlsb_sheet_ids(file.read()))
+        else:
+            ids = {each["name"]: each["id"] for each in _attributes_of(file, "sheet")}
+    with archive.open(names[str(book.parent / "_rels" / f"{book.name}.rels")]) as file:
+        targets = {each["Id"]: each["Target"] for each in _attributes_of(file, "Relationship")}
+    return names[normpath(book.parent / targets[ids[sheet]].lower())]
 
 
 def _scan_xlsx(file: IO[bytes], extent: Extent) -> None:
@@ -127,7 +128,7 @@ def _ods_extents(file: IO[bytes]) -> list[Extent]:
             columns = range(0)
         elif name in ("table:table-cell", "table:covered-table-cell"):
             columns = following(columns, attributes.get("table:number-columns-repeated", "1"))
-            if "office:value-type" in attributes or "table:formula" in attributes:
+            if any(key.startswith("office:") and "value" in key for key in attributes):
                 extents[-1].add_block(rows, columns)
 
     _scan_xml(file, on_element)
