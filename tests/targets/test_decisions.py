@@ -30,8 +30,8 @@ def evaluation_of(chances, truth):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_thresholds_are_the_best_that_a_search_by_hand_finds(seed):
-    chances, truth = drawn(300, seed)
-    chances = chances.round(2)  # With ties.
+    chances, truth = drawn(1000, seed)
+    chances = chances.round(1)  # Each value has enough rows to be a bin of its own.
     tradeoff = Tradeoff.of(1, chances, truth)
 
     def figures(threshold):
@@ -53,6 +53,27 @@ def test_thresholds_are_the_best_that_a_search_by_hand_finds(seed):
     mirrored, direct = tradeoff.for_the_other_of_two(), Tradeoff.of(0, 1 - chances, ~truth)
     np.testing.assert_allclose(mirrored.thresholds, direct.thresholds)
     np.testing.assert_array_equal(mirrored.hits, direct.hits)
+
+
+def test_a_lucky_run_of_rows_does_not_set_the_threshold_for_a_precision():
+    runs = [(1, 40), (0, 30), (1, 80), (0, 100)]  # Precision is 0.8 at rows 50 and 150 alone.
+    truth = np.repeat(*zip(*runs)) == 1
+    chances = np.linspace(0.99, 0.01, len(truth))
+    threshold = Tradeoff.of(1, chances, truth).threshold_for(Demand.parse("precision=0.8"), "yes")
+    assert (chances >= threshold).sum() == 40
+
+
+@pytest.mark.parametrize("demand", ["precision=0.8", "recall=1", "f1", "cost=1:5"])
+def test_classes_that_part_cleanly_get_a_threshold_in_the_gap(demand):
+    chances = np.append(np.linspace(0.001, 0.01, 31), np.linspace(0.99, 0.999, 23))
+    tradeoff = Tradeoff.of(1, chances, chances > 0.5)
+    assert tradeoff.threshold_for(Demand.parse(demand), "yes") == pytest.approx(0.5)
+
+
+def test_the_stored_counts_single_out_no_row(model):
+    model.save("model.safetensors")
+    stored = densefit.load("model.safetensors").record.target.tradeoff
+    assert np.diff(stored.hits + stored.false_alarms).min() == 5
 
 
 def test_many_rows_are_stored_as_few_thresholds_that_still_meet_the_demand():
@@ -103,7 +124,9 @@ def test_the_positive_class_is_yes_or_else_the_rarer(common, rare, positive):
 def test_a_threshold_changes_labels_and_never_probabilities(model):
     new = churners(3000, seed=1)
     is_gone, chances = new["left"] == "gone", model.predict_proba(new)[:, 0]
-    assert 0.9 <= model.metrics["validation"]["recall"]["gone"] < 0.91
+    held = model.held_out
+    chosen_on = model.record.target.evaluate(held.scores, held.part.truth)
+    assert 0.9 <= chosen_on.recall[0] < 0.91
     assert ((model.predict(new) == "gone") == (chances >= model.metrics["threshold"])).all()
     assert model.evaluate(new).recall[0] == pytest.approx(0.9, abs=0.04)
     assert chances.mean() == pytest.approx(is_gone.mean(), abs=0.025)

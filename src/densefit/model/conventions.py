@@ -1,9 +1,11 @@
 """What scikit-learn's tools look for in a fitted estimator."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
 
+from densefit.data.sources import load_dataset
 from densefit.model.record import ModelRecord
 from densefit.support.errors import DensefitError
 from densefit.targets.evaluation import Evaluation
@@ -27,9 +29,11 @@ class FittedEstimator:
 
     def score(self, X: object, y: object, sample_weight: object = None) -> float:
         """Accuracy, R² or, for sets of labels, ROC AUC."""
+        dataset = load_dataset(X, y, template=self.record.form.template)
         if sample_weight is not None:
-            raise DensefitError("score takes no weights; use one of scikit-learn's scorers")
-        return self.evaluate(X, y).score
+            weights = np.array(sample_weight, np.float64, ndmin=1)
+            dataset = replace(dataset, test=replace(dataset.held_out, weights=weights))
+        return self.evaluate(dataset).score
 
     def fit(self, X: object, y: object) -> NoReturn:
         raise DensefitError(

@@ -5,26 +5,38 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from densefit.plots.style import BLUE, GREY, ORANGE, axes_for, equal_groups
+from densefit.targets.weighting import as_weights
 
 _MOST_POINTS = 1500
 
 
 def predicted_against_true(
-    predictions: np.ndarray, truth: np.ndarray, *, ax: Axes | None = None
+    predictions: np.ndarray,
+    truth: np.ndarray,
+    weights: np.ndarray | None = None,
+    *,
+    ax: Axes | None = None,
 ) -> Axes:
-    ax = axes_for(ax, "predicted", "true")
-    _scatter(ax, predictions, truth)
-    ends = np.min(predictions), np.max(predictions)
+    ax, weights = axes_for(ax, "predicted", "true"), as_weights(weights, len(truth))
+    shown = _scatter(ax, np.asarray(predictions), np.asarray(truth), weights)
+    ends = shown.min(), shown.max()
     ax.plot(ends, ends, "--", color=ORANGE)
     return ax
 
 
-def residuals(predictions: np.ndarray, truth: np.ndarray, *, ax: Axes | None = None) -> Axes:
-    ax = axes_for(ax, "predicted", "true − predicted")
-    predictions, errors = np.asarray(predictions), np.asarray(truth) - predictions
-    _scatter(ax, predictions, errors)
+def residuals(
+    predictions: np.ndarray,
+    truth: np.ndarray,
+    weights: np.ndarray | None = None,
+    *,
+    ax: Axes | None = None,
+) -> Axes:
+    ax, weights = axes_for(ax, "predicted", "true − predicted"), as_weights(weights, len(truth))
+    predictions = np.asarray(predictions)
+    errors = np.asarray(truth) - predictions
+    _scatter(ax, predictions, errors, weights)
     ax.axhline(0, linestyle="--", color=GREY)
-    ax.plot(*equal_groups(predictions, errors), "o-", color=ORANGE, markersize=4)
+    ax.plot(*equal_groups(predictions, errors, weights), "o-", color=ORANGE, markersize=4)
     return ax
 
 
@@ -33,12 +45,14 @@ def coverage(
     upper: np.ndarray,
     truth: np.ndarray,
     wanted: float = 0.9,
+    weights: np.ndarray | None = None,
     *,
     ax: Axes | None = None,
 ) -> Axes:
     """How often the ranges hold the truth, from the narrowest to the widest."""
     ax = axes_for(ax, "width of the range", "share of rows within it")
-    widths, shares = equal_groups(upper - lower, (lower <= truth) & (truth <= upper), least_rows=80)
+    is_held, weights = (lower <= truth) & (truth <= upper), as_weights(weights, len(truth))
+    widths, shares = equal_groups(upper - lower, is_held, weights, least_rows=80)
     ax.axhline(wanted, linestyle="--", color=GREY)
     ax.plot(widths, shares, "o-", color=BLUE)
     ax.set_ylim(min(0.6, min(shares) - 0.05), 1.01)
@@ -46,7 +60,10 @@ def coverage(
     return ax
 
 
-def _scatter(ax: Axes, across: np.ndarray, up: np.ndarray) -> None:
-    step = len(across) // _MOST_POINTS + 1
-    ax.scatter(across[::step], up[::step], 9, BLUE, alpha=0.35, linewidths=0, rasterized=True)
+def _scatter(ax: Axes, across: np.ndarray, up: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Draw rows at equal steps of their running weight, and return where they lie across."""
+    steps = (np.arange(_MOST_POINTS) + 0.5) / _MOST_POINTS
+    shown = np.unique(np.searchsorted(weights.cumsum() / weights.sum(), steps))
+    ax.scatter(across[shown], up[shown], 9, BLUE, alpha=0.35, linewidths=0, rasterized=True)
     ax.locator_params(nbins=5)
+    return across[shown]

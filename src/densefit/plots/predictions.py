@@ -16,6 +16,7 @@ from densefit.plots.style import (
     literal_legend,
 )
 from densefit.targets.class_evaluation import ClassEvaluation
+from densefit.targets.weighting import as_weights, effective_rows, whole_counts
 
 _MOST_CLASSES, _MOST_NAMED, _MOST_COUNTED = 200, 30, 12
 
@@ -25,16 +26,16 @@ def confusion_matrix(
 ) -> Axes:
     """Shaded by each true class's share. Of very many classes, the commonest are shown."""
     ax = axes_for(ax, "predicted class", "true class")
-    shown = np.sort(np.argsort(-evaluation.support, kind="stable")[:_MOST_CLASSES])
-    counts = np.array(
+    order, weights = evaluation.display_order, evaluation.row_weights
+    shown = order[np.sort(np.argsort(-evaluation.support[order], kind="stable")[:_MOST_CLASSES])]
+    totals = np.array(
         [
-            np.bincount(
-                evaluation.predictions[evaluation.labels == number], minlength=len(classes)
-            )[shown]
-            for number in shown
+            np.bincount(evaluation.predictions[rows], weights[rows], len(classes))[shown]
+            for rows in (evaluation.labels == number for number in shown)
         ]
     )
-    shares = counts / np.maximum(evaluation.support[shown, None], 1)
+    support, counts = evaluation.support[shown, None], whole_counts(totals, weights)
+    shares = totals / np.where(support > 0, support, 1)
     ax.imshow(shares**0.5, cmap="Blues", vmin=0, vmax=1, interpolation="none")
     ax.grid(False)
     if len(shown) <= _MOST_NAMED:
@@ -71,18 +72,27 @@ def confusion_matrix(
 def calibration(evaluation: ClassEvaluation, *, ax: Axes | None = None) -> Axes:
     """Accuracy against confidence, in groups of equal size. The diagonal is perfect."""
     confidence = np.exp(evaluation.log_probabilities.max(axis=1))
-    ax = reliability(confidence, evaluation.predictions == evaluation.labels, ax=ax)
+    is_right = evaluation.predictions == evaluation.labels
+    ax = reliability(confidence, is_right, evaluation.row_weights, ax=ax)
     ax.set(xlabel="confidence", ylabel="accuracy")
     return ax
 
 
-def reliability(probabilities: np.ndarray, happened: np.ndarray, *, ax: Axes | None = None) -> Axes:
+def reliability(
+    probabilities: np.ndarray,
+    happened: np.ndarray,
+    weights: np.ndarray | None = None,
+    *,
+    ax: Axes | None = None,
+) -> Axes:
     """How often something happened against its probability, in groups of equal size."""
-    ax = axes_for(ax, "probability", "true rate")
+    ax, weights = axes_for(ax, "probability", "true rate"), as_weights(weights, len(happened))
     # A rare event's likely rows would all share the last of ten equal groups.
-    is_high = (probabilities > 3 * probabilities.mean()) & (probabilities.mean() < 0.1)
-    parts = (is_high, ~is_high) if 30 < is_high.sum() < 0.1 * len(is_high) else (slice(None),)
-    groups = [equal_groups(probabilities[rows], happened[rows]) for rows in reversed(parts)]
+    usual = np.average(probabilities, weights=weights)
+    is_high = (probabilities > 3 * usual) & (usual < 0.1)
+    is_apart = effective_rows(weights[is_high]) > 30 and np.average(is_high, weights=weights) < 0.1
+    parts = (~is_high, is_high) if is_apart else (slice(None),)
+    groups = [equal_groups(probabilities[rows], happened[rows], weights[rows]) for rows in parts]
     claimed, achieved = np.concatenate(groups, axis=1)
     ends = max(0, min(*claimed, *achieved) - 0.05), min(1, max(*claimed, *achieved) + 0.05)
     ax.plot(ends, ends, "--", color=GREY)

@@ -8,6 +8,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 from densefit.support.progress import printable
+from densefit.targets.weighting import binned_means, effective_rows
 
 BLUE, ORANGE, GREY, RED = "#2563eb", "#ea580c", "#94a3b8", "#dc2626"
 
@@ -34,11 +35,12 @@ def literal(text: object, most: int = 24) -> str:
 
 
 def equal_groups(
-    across: np.ndarray, up: np.ndarray, least_rows: int = 30
-) -> tuple[list[float], list[float]]:
-    """The means of both, in up to ten groups of equal size along the first."""
-    groups = np.array_split(np.argsort(across), int(np.clip(len(across) // least_rows, 1, 10)))
-    return [across[group].mean() for group in groups], [up[group].mean() for group in groups]
+    across: np.ndarray, up: np.ndarray, weights: np.ndarray, least_rows: int = 30
+) -> tuple[np.ndarray, np.ndarray]:
+    """The means of both, in up to ten groups of equal weight along the first."""
+    count = np.clip(round(effective_rows(weights)) // least_rows, 1, 10)
+    edges = np.linspace(0, 1, count + 1)
+    return binned_means(across, across, weights, edges), binned_means(across, up, weights, edges)
 
 
 def class_colours(count: int) -> np.ndarray:

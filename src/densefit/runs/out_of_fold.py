@@ -5,7 +5,7 @@ import io
 import numpy as np
 
 from densefit.model.writers import Answered, write_csv
-from densefit.targets.target import Answers, Asked
+from densefit.targets.target import Answers
 from densefit.training.fit import TrainedModel
 
 
@@ -13,9 +13,10 @@ def out_of_fold_csv(model: TrainedModel) -> str:
     assert model.held_out
     held, target, text = model.held_out, model.record.target, io.StringIO()
     order = np.argsort(held.part.index)
-    columns, groups = target.answers(held.scores[order], Asked())
+    found = held.answers(target)
+    columns = {name: column[order] for name, column in found.columns.items()}
     truth = target.truth_columns(held.part.truth[order])
-    answers = Answers({"fold": held.folds[order] + 1} | truth | columns, groups)
+    answers = Answers({"fold": held.folds[order] + 1} | truth | columns, found.groups)
     names = held.part.names[held.part.index[order]]
     write_csv([Answered("file" if names.dtype == object else "row", names, answers)], text)
     return text.getvalue()

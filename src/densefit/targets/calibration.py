@@ -6,6 +6,8 @@ from functools import cache
 
 import numpy as np
 
+from densefit.targets.weighting import effective_rows
+
 _SHARPNESSES = np.geomspace(1 / 20, 20, 255)
 
 
@@ -24,6 +26,6 @@ def fit_temperature(slope_at: Callable[[float], float]) -> float:
     return 1 / np.interp(0, list(map(slope, around)), _SHARPNESSES[around]).item()
 
 
-def doubt(rows: int) -> float:
-    """As if one more row were wrong: a few rows, all right, are no proof of certainty."""
-    return 1 / (rows + 2)
+def doubt(weights: np.ndarray, labels: int = 1) -> float:
+    """As if one more label were wrong: a few rows, all right, are no proof of certainty."""
+    return 1 / (effective_rows(weights) * labels + 2)

@@ -1,15 +1,15 @@
 """How predicted classes compare with the true ones."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from densefit.support.errors import listing
 from densefit.targets.decisions import Decision
 from densefit.targets.evaluation import (
-    Z_95,
     Advice,
     Breakdown,
     Chart,
@@ -19,10 +19,11 @@ from densefit.targets.evaluation import (
     finite,
     interval_figures,
     percent,
-    wilson_interval,
     worst_rows,
 )
 from densefit.targets.ranking import Ranking, ranking_scores
+from densefit.targets.uncertainty import Estimate
+from densefit.targets.weighting import binned_means, effective_rows, whole_counts
 
 _MOST_RECALLS = 12
 _MOST_RANKED_CLASSES = 100
@@ -50,19 +51,36 @@ class ClassEvaluation(Evaluation):
     decision: Decision | None = None
     headline_name: str | None = None  # If None, these rows choose it.
     groups: np.ndarray | None = None
+    # The class numbers in the order of the network's outputs, in which 9 comes before 10.
+    output_order: Sequence[int] = ()
+    # After `with_answers`: each row's answer, and log probabilities on a scale common to all rows.
+    answered: np.ndarray | None = None
+    ranked_by: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
 
+    def with_answers(self, folds: Iterable[tuple[np.ndarray, Self]]) -> Self:
+        logs, answered = np.empty_like(self.log_probabilities), np.empty(len(self), np.int64)
+        for rows, fold in folds:
+            logs[rows], answered[rows] = fold.log_probabilities, fold.predictions
+        return replace(self, log_probabilities=logs, answered=answered, ranked_by=self._ranked_by)
+
+    @property
+    def display_order(self) -> np.ndarray:
+        return np.array(self.output_order or range(self.log_probabilities.shape[1]))
+
     @cached_property
     def predictions(self) -> np.ndarray:
+        if self.answered is not None:
+            return self.answered
         if self.decision:
             return self.decision.apply(self.log_probabilities, self.positive)
         return self.log_probabilities.argmax(axis=1)
 
     @property
     def accuracy(self) -> float:
-        return float(np.average(self.predictions == self.labels, weights=self.weights))
+        return self.mean(self.predictions == self.labels)
 
     @property
     def score(self) -> float:
@@ -72,8 +90,7 @@ class ClassEvaluation(Evaluation):
     def loss(self) -> float:
         """Cross-entropy, over the rows of known classes."""
         known = self.labels >= 0
-        weights = None if self.weights is None else self.weights[known]
-        return float(np.average(self.row_losses[known], weights=weights))
+        return float(np.average(self.row_losses[known], weights=self.row_weights[known]))
 
     @property
     def row_losses(self) -> np.ndarray:
@@ -83,20 +100,27 @@ class ClassEvaluation(Evaluation):
     @property
     def guessing_losses(self) -> np.ndarray:
         known, places = self.labels >= 0, self.labels.clip(0)
-        totals = np.bincount(places, known * (1.0 if self.weights is None else self.weights))
+        totals = self.support
         return np.where(known, -np.log(totals[places] / totals.sum() + 1e-300), np.nan)
 
     @property
     def interval(self) -> tuple[float, float]:
-        return wilson_interval(self.accuracy, len(self))
+        """Of the accuracy."""
+        is_right = self.predictions == self.labels
+        return self.sample.share_interval(Estimate.of_mean(is_right, self.row_weights))
 
-    @property
+    @cached_property
     def support(self) -> np.ndarray:
+        """The total weight of each class."""
         return self._count(self.labels >= 0, self.labels)
 
     @property
+    def shares(self) -> np.ndarray:
+        return self.support / self.row_weights.sum()
+
+    @property
     def baseline(self) -> float:
-        return float(self.support.max() / len(self))
+        return float(self.shares.max())
 
     @property
     def recall(self) -> np.ndarray:
@@ -110,25 +134,21 @@ class ClassEvaluation(Evaluation):
     def balanced_accuracy(self) -> float:
         return float(np.nanmean(self.recall))
 
-    @cached_property
-    def rankings(self) -> list[Ranking]:
+    @property
+    def rankings(self) -> Iterable[Ranking]:
         """Of each class against the rest, the commonest first."""
-        chosen = np.argsort(-self.support)[:_MOST_RANKED_CLASSES].tolist()
-        return [Ranking.of(self.log_probabilities[:, n], self.labels == n) for n in chosen]
+        for number in np.argsort(-self.support, kind="stable")[:_MOST_RANKED_CLASSES]:
+            yield Ranking.of(self._ranked_by[:, number], self.labels == number, self.row_weights)
 
     @cached_property
     def scores(self) -> dict[str, Score]:
         """The headline comes first."""
-        rows = self.support[self.support > 0]
-        # With Agresti and Coull's further rows, so that a recall of 0 or 1 is still in doubt.
-        recalls = (self.recall[self.support > 0] * rows + 1) / (rows + 2)
-        reach = Z_95 * float(np.sum(recalls * (1 - recalls) / rows) ** 0.5) / len(rows)
-        mean = self.balanced_accuracy
-        balanced = mean, max(mean - reach, 0.0), min(mean + reach, 1.0), 1 / len(rows)
+        balanced = self._balanced_accuracy_estimate()
+        ends, by_chance = self.sample.share_interval(balanced), 1 / np.count_nonzero(self.support)
         scores = [
             Score("accuracy", "accuracy", self.accuracy, *self.interval, self.baseline, True),
-            Score("balanced_accuracy", "balanced accuracy", *balanced, True),
-            *ranking_scores(self.rankings),
+            Score("balanced_accuracy", "balanced accuracy", balanced.value, *ends, by_chance, True),
+            *ranking_scores(self.rankings, self.sample),
         ]
         leading = self.headline_name or headline_for(self.support, self.positive)
         scores.sort(key=lambda score: score.name != leading or np.isnan(score.value))
@@ -159,39 +179,40 @@ class ClassEvaluation(Evaluation):
                 row,
                 f"{self.names[likeliest[row]]} ({np.exp(self.log_probabilities[row].max()):.1%})",
             )
-            for row in worst_rows(self.row_losses, is_wrong, most)
+            for row in worst_rows(self.row_losses, is_wrong, self.row_weights, most)
         ]
 
     def use(self) -> str:
-        confidence = self.log_probabilities.max(axis=1)
-        surer = np.argsort(-confidence, kind="stable")[: (len(self) + 1) // 2]
+        confidence, is_right = self.log_probabilities.max(axis=1), self.predictions == self.labels
+        (surer,) = binned_means(confidence, is_right, self.row_weights, np.array([0.5, 1]))
         return (
             f"Choosing among {len(self.names):,} classes. It is right for {percent(self.accuracy)} "
-            f"of rows, and for {percent((self.predictions == self.labels)[surer].mean())} of the "
-            "half that it is surest of."
+            f"of rows, and for {percent(surer)} of the half that it is surest of."
         )
 
     def neglect(self) -> Advice | None:
-        support = self.support
-        is_rare = (support >= _ROWS_TO_SHOW_NEGLECT) & (support * len(support) < 0.4 * len(self))
-        recalls = np.where(is_rare, self.recall, np.inf)
+        shares, recalls = self.shares, self.recall
+        for number, share in enumerate(shares):
+            is_rare = share * len(shares) < 0.4
+            if not (is_rare and self._effective_rows_of(number) >= _ROWS_TO_SHOW_NEGLECT):
+                recalls[number] = np.inf
         weakest = int(recalls.argmin())
         if self.decision or not recalls[weakest] < 0.75 * np.nanmax(self.recall):
             return None
-        name, is_positive = self.names[weakest], len(support) == 2 and weakest == self.positive
+        name, is_positive = self.names[weakest], len(shares) == 2 and weakest == self.positive
         return Advice(
             f"Taking the likeliest class finds only {recalls[weakest]:.0%} of {name!r}, which is "
-            f"{support[weakest] / len(self):.1%} of the rows; a threshold finds more, for more "
+            f"{shares[weakest]:.1%} of the rows; a threshold finds more, for more "
             "false alarms.",
             ({} if is_positive else {"positive": name}) | {"decide": "recall=0.9"},
         )
 
     def tilt(self) -> Advice | None:
-        claimed = np.exp(self.log_probabilities).mean(axis=0)
-        most = int(np.argmax(claimed - self.support / len(self)))
+        claimed = self.row_weights @ np.exp(self.log_probabilities) / self.row_weights.sum()
+        most = int(np.argmax(claimed - self.shares))
         return Advice(
             f"Class weights tilt the probabilities: those of {self.names[most]!r} average "
-            f"{claimed[most]:.2f} against a true {self.support[most] / len(self):.2f}. Without "
+            f"{claimed[most]:.2f} against a true {self.shares[most]:.2f}. Without "
             "weights they stay true rates, and a threshold finds as many rows.",
             {"class_weight": "equal"}
             | ({"positive": self.names[most]} if len(self.names) > 2 else {})
@@ -237,10 +258,11 @@ class ClassEvaluation(Evaluation):
         return [score.tile() for score in self.scores.values()]
 
     def breakdown(self) -> Breakdown:
-        order, title = np.arange(len(self.names)), "Classes"
-        support, precision, recall = self.support, self.precision, self.recall
+        order, title = self.display_order, "Classes"
+        precision, recall = self.precision, self.recall
+        support = whole_counts(self.support, self.row_weights)
         if len(order) > _MOST_RECALLS:
-            order, title = np.argsort(recall, kind="stable"), "Classes, weakest first"
+            order, title = order[np.argsort(recall[order], kind="stable")], "Classes, weakest first"
         rows = [
             (self.names[n], f"{support[n]:,}", percent(precision[n]), percent(recall[n]))
             for n in order.tolist()
@@ -269,14 +291,30 @@ class ClassEvaluation(Evaluation):
         self, scores: Callable[[np.ndarray], np.ndarray], points: np.ndarray, caption: str
     ) -> list[Chart]:
         names = np.array(self.names)
-        arguments = lambda places: names[scores(places).argmax(axis=1)], points, names[self.labels]
+        by_output = names[self.display_order]
+        arguments = lambda places: by_output[scores(places).argmax(1)], points, names[self.labels]
         return [Chart("Decision boundary", caption, "decision_boundary", arguments)]
 
+    @property
+    def _ranked_by(self) -> np.ndarray:
+        return self.log_probabilities if self.ranked_by is None else self.ranked_by
+
+    def _balanced_accuracy_estimate(self) -> Estimate:
+        places, counts = self.labels.clip(0), (self.labels >= 0) & (self.row_weights > 0)
+        totals = np.where(counts, self.support[places], np.inf)
+        leverages = self.row_weights / totals / np.count_nonzero(self.support)
+        deviations = (self.predictions == self.labels) - np.nan_to_num(self.recall)[places]
+        return Estimate(self.balanced_accuracy, leverages * deviations, leverages)
+
+    def _effective_rows_of(self, number: int) -> int:
+        return round(effective_rows(self.row_weights[self.labels == number]))
+
     def _by_name(self, shares: np.ndarray) -> dict[str, float]:
-        return {name: float(s) for name, s in zip(self.names, shares) if not np.isnan(s)}
+        shown = [n for n in self.display_order[: len(self.names)] if not np.isnan(shares[n])]
+        return {self.names[number]: float(shares[number]) for number in shown}
 
     def _count(self, rows: np.ndarray | slice, numbers: np.ndarray) -> np.ndarray:
-        return np.bincount(numbers[rows], minlength=self.log_probabilities.shape[1])
+        return np.bincount(numbers[rows], self.row_weights[rows], self.log_probabilities.shape[1])
 
     def _hits_out_of(self, totals: np.ndarray) -> np.ndarray:
         hits = self._count(self.predictions == self.labels, self.labels)

@@ -150,7 +150,7 @@ class Classes(Target, frozen=True, tag="classes"):
         return own or CrossEntropy(self.output, smoothing)
 
     def tempered(self, scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> Self:
-        logs, unsure = log_probabilities(scores, self.output), doubt(len(truth))
+        logs, unsure = log_probabilities(scores, self.output), doubt(weights)
         wanted = (1 - unsure) * logs[np.arange(len(truth)), truth] + unsure * logs.mean(axis=1)
 
         def slope(sharpness: float) -> float:
@@ -165,8 +165,8 @@ class Classes(Target, frozen=True, tag="classes"):
         target = self.tempered(scores, truth, weights) if adjusts else self
         if (positive := self.positive) is None:
             return target
-        chances = np.exp(target.log_probabilities(scores)[:, positive])
-        return replace(target, tradeoff=Tradeoff.of(positive, chances, truth == positive))
+        chances = np.exp(target._by_output(scores)[:, positive])
+        return replace(target, tradeoff=Tradeoff.of(positive, chances, truth == positive, weights))
 
     def decided(self, positive: str | None, demand: str | None) -> Self:
         place = self._looked_for if positive is None else int(self._numbers([positive])[0])
@@ -197,6 +197,18 @@ class Classes(Target, frozen=True, tag="classes"):
         threshold = target.tradeoff.threshold_for(wanted, self.names[place])
         return replace(target, decision=Decision(demand, threshold))
 
+    def decided_like(self, model: Self) -> Self:
+        """With the model's demand, met as nearly as this target's own held-out rows allow."""
+        target = self if model.positive is None else self.decided(model.names[model.positive], None)
+        if not model.decision:
+            return target
+        if (demand := Demand.parse(model.decision.demand)).kind == "threshold":
+            return replace(target, decision=model.decision)
+        if not (target.tradeoff and target.tradeoff.has_both):
+            return target
+        threshold = target.tradeoff.nearest_threshold(demand)
+        return replace(target, decision=replace(model.decision, threshold=threshold))
+
     def facts(self) -> dict[str, object]:
         return {
             "positive": None if self.positive is None else self.values[self.positive],
@@ -220,21 +232,29 @@ class Classes(Target, frozen=True, tag="classes"):
         groups: np.ndarray | None = None,
     ) -> ClassEvaluation:
         kind = TwoClassEvaluation if self.width == 2 else ClassEvaluation
-        logs, choices = self.log_probabilities(scores), (self.decision, self.headline)
-        return kind(logs, truth, weights, self.names, self._looked_for, *choices, groups)
+        order = self._sorted_outputs
+        places = np.argsort(order)
+        return kind(
+            self.log_probabilities(scores),
+            np.where(truth >= 0, places[truth.clip(0)], truth),
+            weights,
+            [as_text(self.values[output]) for output in order],
+            int(places[self._looked_for]),
+            self.decision,
+            self.headline,
+            groups,
+            places.tolist(),
+        )
 
     def classes(self) -> np.ndarray:
-        is_text = isinstance(self.values[0], str)
-        # NumPy's own strings drop a final NUL.
-        return np.array(self.values, object if is_text and "\0" in "".join(self.names) else None)
+        """In the order of the columns of `log_probabilities`."""
+        return self._labels[self._sorted_outputs]
 
     def log_probabilities(self, scores: np.ndarray) -> np.ndarray:
-        logs = np.empty_like(scores)
-        for rows in scans(scores):  # With many classes, whole copies would fill the memory.
-            logs[rows] = log_softmax(
-                log_probabilities(scores[rows], self.output) / self.temperature
-            )
-        return logs
+        return self._by_output(scores, self._sorted_outputs)
+
+    def quantities(self, scores: np.ndarray) -> np.ndarray:
+        return np.exp(self._by_output(scores))
 
     def leading_outputs(self, scores: np.ndarray) -> np.ndarray:
         return np.full(len(scores), self._looked_for) if self.width == 2 else self._chosen(scores)
@@ -243,17 +263,17 @@ class Classes(Target, frozen=True, tag="classes"):
         numbers = self._chosen(scores)
         if self.one_hot:
             return (numbers[:, None] == np.arange(self.width)).astype(np.int64)
-        return self.classes()[numbers]
+        return self._labels[numbers]
 
     def answers(self, scores: np.ndarray, asked: Asked) -> Answers:
         headers = {name: f"p_{name}" for name in self.names}
-        probabilities = dict(zip(headers.values(), np.exp(self.log_probabilities(scores)).T))
+        probabilities = dict(zip(headers.values(), self.quantities(scores).T))
         labels = np.array(self.values, object)[self._chosen(scores)]
         return Answers({"label": labels} | probabilities, {"probabilities": headers})
 
     def onnx_tail(self, graph: Graph, scores: Value) -> dict[str, str]:
         logits = scores if self.output == "softmax" else (scores * -1).op("Softplus") * -1
-        names = self.classes()
+        names = self._labels
         names = names.astype(object) if names.dtype.kind == "U" else names
         probabilities, metadata = (logits / self.temperature).op("Softmax", axis=1), {}
         if self.decision:
@@ -264,8 +284,9 @@ class Classes(Target, frozen=True, tag="classes"):
             metadata = {name: json.dumps(fact) for name, fact in self.facts().items()}
         label = graph.node("Gather", names, scores.op("ArgMax", axis=1, keepdims=0))
         graph.output("label", label, names.dtype)
-        graph.output("probabilities", probabilities, np.float32, self.width)
-        return metadata | {"classes": json.dumps(self.values)}
+        order = self._sorted_outputs
+        graph.output("probabilities", probabilities.take(order, 1), np.float32, self.width)
+        return metadata | {"classes": json.dumps([self.values[output] for output in order])}
 
     def captions(self, truth: np.ndarray) -> list[str]:
         return np.array(self.names, object)[truth].tolist()
@@ -274,9 +295,33 @@ class Classes(Target, frozen=True, tag="classes"):
     def _looked_for(self) -> int:
         return 1 if self.positive is None else self.positive
 
+    @property
+    def _labels(self) -> np.ndarray:
+        is_text = isinstance(self.values[0], str)
+        # NumPy's own strings drop a final NUL.
+        return np.array(self.values, object if is_text and "\0" in "".join(self.names) else None)
+
+    @property
+    def _sorted_outputs(self) -> list[int]:
+        """The outputs in the order of the arrays that users get, where columns have no names.
+
+        Outputs put the text "9" before "10", as people do. scikit-learn's tools take it for granted
+        that classes are sorted as Python sorts them. One-hot columns keep their own order.
+        """
+        outputs = range(self.width)
+        return list(outputs) if self.one_hot else sorted(outputs, key=self.values.__getitem__)
+
+    def _by_output(self, scores: np.ndarray, outputs: list[int] | None = None) -> np.ndarray:
+        """The log probabilities, in the order of the outputs or in the given one."""
+        logs = np.empty_like(scores)
+        for rows in scans(scores):  # With many classes, whole copies would fill the memory.
+            some = scores[rows] if outputs is None else scores[rows].take(outputs, axis=1)
+            logs[rows] = log_softmax(log_probabilities(some, self.output) / self.temperature)
+        return logs
+
     def _chosen(self, scores: np.ndarray) -> np.ndarray:
         if self.decision:
-            return self.decision.apply(self.log_probabilities(scores), self._looked_for)
+            return self.decision.apply(self._by_output(scores), self._looked_for)
         return scores.argmax(axis=1)
 
     def _numbers(self, texts: list[str]) -> np.ndarray:

@@ -8,12 +8,15 @@ import numpy as np
 
 from densefit.support.errors import DensefitError
 from densefit.targets.ranking import Ranking
+from densefit.targets.weighting import as_weights
 
 _NUMBER = r"(\d+\.?\d*|\.\d+)(?:e-?\d+)?"
 _SHARE = re.compile(rf"(precision|recall|threshold)=({_NUMBER})(%?)")
 _COSTS = re.compile(rf"costs?=({_NUMBER}):({_NUMBER})")
 _MOST_THRESHOLDS = 4000
 _LEAST_FLAGGED = 10  # Fewer rows could be all right by luck.
+_LEAST_IN_BIN = 5  # Between two stored thresholds, so that no row's label can be looked up.
+_DIGITS = 6  # Shares are compared to this many, so that rounding in weights decides nothing.
 _NEVER = 1.001  # Above any probability, also after rounding.
 
 
@@ -39,50 +42,105 @@ class Demand(NamedTuple):
 
 
 class Tradeoff(msgspec.Struct, frozen=True):
-    """For falling thresholds, the held-out rows that each would flag: from none to all."""
+    """For falling thresholds, the weight of held-out rows that each would flag: none to all."""
 
     positive: int
     thresholds: np.ndarray
     hits: np.ndarray
     false_alarms: np.ndarray
+    rows: np.ndarray | None = None  # How many rows that is. Format 2 has no weights, and no rows.
 
     @classmethod
-    def of(cls, positive: int, probabilities: np.ndarray, is_positive: np.ndarray) -> Self:
-        scores, hits, false_alarms = Ranking.of(probabilities, is_positive)
+    def of(
+        cls,
+        positive: int,
+        probabilities: np.ndarray,
+        is_positive: np.ndarray,
+        weights: np.ndarray | None = None,
+    ) -> Self:
+        weights = as_weights(weights, len(probabilities))
+        ranking = Ranking.of(probabilities, is_positive, weights)
+        scores = ranking.thresholds
         # Halfway between two rows, no rounding moves either across.
         thresholds = np.concatenate([[_NEVER], (scores[:-1] + scores[1:]) / 2, [1 - _NEVER]])
-        hits, false_alarms = np.append(0, hits), np.append(0, false_alarms)
-        # Evenly along the ROC curve, which keeps the detail of a rare class.
-        way = hits / max(hits[-1], 1) + false_alarms / max(false_alarms[-1], 1)
-        marks = np.searchsorted(way, np.linspace(0, way[-1], _MOST_THRESHOLDS))
-        kept = np.unique(marks) if len(way) > _MOST_THRESHOLDS else slice(None)
-        return cls(positive, thresholds[kept], hits[kept], false_alarms[kept])
+        rows = np.bincount(ranking.places[:, 0], _presence(weights, is_positive)).cumsum()
+        hits, false_alarms, rows, recalls, false_alarm_rates = (
+            np.append(0, each)
+            for each in (
+                ranking.hits,
+                ranking.false_alarms,
+                rows.round(),
+                ranking.recalls,
+                ranking.false_alarm_rates,
+            )
+        )
+        kept = _bin_edges(recalls, false_alarm_rates, rows)
+        return cls(positive, thresholds[kept], hits[kept], false_alarms[kept], rows[kept])
 
     def for_the_other_of_two(self) -> Self:
-        spared = (each[-1] - each[::-1] for each in (self.false_alarms, self.hits))
-        return type(self)(1 - self.positive, 1 - self.thresholds[::-1], *spared)
+        hits, false_alarms = _spared(self.false_alarms), _spared(self.hits)
+        rows = None if self.rows is None else _spared(self.rows)
+        return type(self)(1 - self.positive, 1 - self.thresholds[::-1], hits, false_alarms, rows)
+
+    @property
+    def has_both(self) -> bool:
+        return bool(self.hits[-1] and self.false_alarms[-1])
 
     def threshold_for(self, demand: Demand, name: str) -> float:
-        hits, flagged, positives = self.hits, self.hits + self.false_alarms, self.hits[-1]
-        if not (positives and self.false_alarms[-1]):
+        """The threshold that meets the demand. It is an error if none does."""
+        if not self.has_both:
             raise DensefitError(f"the held-out rows need some of {name!r} and some of the rest")
+        if demand.kind == "precision" and (highest := self._precisions.max()) < demand.value:
+            recall = self.hits[self._place_for(demand)] / self.hits[-1]
+            raise DensefitError(
+                f"no threshold gives {name!r} a precision of {demand.value:g} on the held-out "
+                f"rows; the highest reachable is {np.floor(1000 * highest) / 1000:g}, "
+                f"with a recall of {recall:.3f}"
+            )
+        return self.nearest_threshold(demand)
+
+    def nearest_threshold(self, demand: Demand) -> float:
+        """The threshold that meets the demand, or else comes nearest to it."""
+        return max(float(self.thresholds[self._place_for(demand)]), 0.0)
+
+    def _place_for(self, demand: Demand) -> int:
+        recalls, false_alarms = self.hits / self.hits[-1], self.false_alarms / self.hits[-1]
+        if demand.kind == "precision":
+            return self._place_for_precision(demand.value)
         if demand.kind == "recall":
-            place = np.argmax(hits / positives >= demand.value)
-        elif demand.kind == "f1":
-            place = np.argmax(hits / (flagged + positives))
-        elif demand.kind == "cost":
-            place = np.argmin(demand.value * self.false_alarms - (1 - demand.value) * hits)
+            return int(np.argmax(recalls.round(_DIGITS) >= demand.value))
+        if demand.kind == "f1":
+            merits = recalls / (recalls + false_alarms + 1)
         else:
-            is_enough = flagged >= min(_LEAST_FLAGGED, (positives + 1) // 2)
-            precisions = np.where(is_enough, hits / np.maximum(flagged, 1), 0)
-            place = np.argmax(hits * (precisions >= min(demand.value, precisions.max())))
-            if precisions.max() < demand.value:
-                raise DensefitError(
-                    f"no threshold gives {name!r} a precision of {demand.value:g} on the held-out "
-                    f"rows; the highest reachable is {np.floor(1000 * precisions.max()) / 1000:g}, "
-                    f"with a recall of {hits[place] / positives:.3f}"
-                )
-        return max(float(self.thresholds[place]), 0.0)
+            merits = (1 - demand.value) * recalls - demand.value * false_alarms
+        return int(merits.round(_DIGITS).argmax())
+
+    def _place_for_precision(self, wanted: float) -> int:
+        """By luck, the precision crosses the wanted level several times as the threshold falls.
+
+        The last crossing has the most recall, but it follows a lucky run of rows, so new rows fall
+        short. Sorting the curve into falling order leaves one crossing, in the midst of them
+        (monotone rearrangement). The nearest threshold to it that meets the demand is taken.
+        """
+        precisions, flagged = self._precisions, self.hits + self.false_alarms
+        is_met = precisions >= min(wanted, precisions.max())
+        if self.rows is None:  # A model of format 2 answers as it always has.
+            return int(np.argmax(self.hits * is_met))
+        crossing = np.diff(flagged) @ (is_met | (precisions < 0))[1:]
+        distances = (np.abs(flagged - crossing) / flagged[-1]).round(_DIGITS)
+        recalls = (self.hits / self.hits[-1]).round(_DIGITS)
+        nearest = np.where(is_met, distances, np.inf).argmin()
+        # A higher threshold with the same recall only spares false alarms.
+        return int(np.argmax(is_met & (recalls == recalls[nearest])))
+
+    @property
+    def _precisions(self) -> np.ndarray:
+        """At each threshold; or -1, where it flags too few rows to tell."""
+        flagged = self.hits + self.false_alarms
+        rows = flagged if self.rows is None else self.rows
+        is_enough = (rows >= _LEAST_FLAGGED) | (flagged >= self.hits[-1] / 2)
+        precisions = np.divide(self.hits, flagged, out=np.full(len(rows), -1.0), where=is_enough)
+        return precisions.round(_DIGITS)
 
 
 class Decision(msgspec.Struct, frozen=True):
@@ -97,3 +155,31 @@ class Decision(msgspec.Struct, frozen=True):
         )
         is_flagged = np.exp(log_probabilities[:, positive]) >= self.threshold
         return np.where(is_flagged, positive, others.argmax(axis=1))
+
+
+def _presence(weights: np.ndarray, is_positive: np.ndarray) -> np.ndarray:
+    """How much of a row each row is: 1, or less if it is lighter than the mean of its class."""
+    usual = np.bincount(is_positive, weights, 2) / np.bincount(is_positive, minlength=2).clip(1)
+    return np.minimum(weights / np.where(usual > 0, usual, 1)[is_positive.astype(int)], 1)
+
+
+def _bin_edges(recalls: np.ndarray, false_alarm_rates: np.ndarray, rows: np.ndarray) -> list[int]:
+    """The places of the thresholds to store: not too many, and with several rows between them."""
+    # Evenly along the ROC curve, which keeps the detail of a rare class.
+    way = recalls + false_alarm_rates
+    marks = np.unique(np.searchsorted(way, np.linspace(0, way[-1], _MOST_THRESHOLDS - 2)))
+    # Bins are laid outwards from where the classes part best, so that none straddles a clean gap.
+    middle = int((recalls - false_alarm_rates).round(_DIGITS).argmax())
+    edges = {0, middle, len(rows) - 1}
+    for side, end in ((marks[marks < middle][::-1], 0), (marks[marks > middle], -1)):
+        last = rows[middle]
+        for place, reached in zip(side.tolist(), rows[side].tolist()):
+            if min(abs(reached - last), abs(rows[end] - reached)) >= _LEAST_IN_BIN:
+                edges.add(place)
+                last = reached
+    return sorted(edges)
+
+
+def _spared(flagged: np.ndarray) -> np.ndarray:
+    """What each threshold leaves unflagged, for rising thresholds."""
+    return flagged[-1] - flagged[::-1]

@@ -1,11 +1,14 @@
 """How answers compare with the truth, in the terms that reports and searches need of any task."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import ClassVar, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-Z_95 = 1.959964
+from densefit.targets.uncertainty import Z_95 as Z_95
+from densefit.targets.uncertainty import Sample
+from densefit.targets.weighting import as_weights
 
 
 class Score(NamedTuple):
@@ -20,7 +23,7 @@ class Score(NamedTuple):
     is_share: bool = False
 
     def spell(self, value: float) -> str:
-        digits = 2 if 0.98 < self.value < 1 else 1
+        digits = 2 if 0.98 < round(self.value, 6) < 1 else 1
         return f"{value:.{digits}%}" if self.is_share else decimals(value)
 
     @property
@@ -40,7 +43,7 @@ class Score(NamedTuple):
 
 
 class Slider(NamedTuple):
-    """The rows that each threshold from 0 to 1, in equal steps, would flag."""
+    """The rows that each threshold from 0 to 1, in equal steps, would flag, by their weights."""
 
     name: str
     threshold: float
@@ -79,10 +82,34 @@ class Breakdown(NamedTuple):
 
 
 class Evaluation:
+    """In every figure, a row of weight k counts as k rows. Only the length is the plain count."""
+
     score_name: ClassVar[str]  # As in `summary`.
     guess: ClassVar[str]  # The best answer that ignores the inputs.
+    weights: np.ndarray | None
+    groups: np.ndarray | None  # Rows with the same number are not independent.
 
     def __len__(self) -> int:
+        raise NotImplementedError
+
+    @cached_property
+    def row_weights(self) -> np.ndarray:
+        return as_weights(self.weights, len(self))
+
+    @cached_property
+    def sample(self) -> Sample:
+        return Sample(self.row_weights, self.groups)
+
+    def mean(self, values: np.ndarray) -> float:
+        """The weighted mean of a value for each row."""
+        return float(np.average(values, weights=self.row_weights))
+
+    def with_answers(self, folds: Iterable[tuple[np.ndarray, Self]]) -> Self:
+        """The same rows, with each fold's answers taken from an evaluation of that fold alone.
+
+        Ranking scores stay as they are, since they compare rows across folds, and a different
+        temperature for each fold would reorder those.
+        """
         raise NotImplementedError
 
     @property
@@ -163,7 +190,8 @@ class Evaluation:
 
 
 def percent(share: float) -> str:
-    return "–" if np.isnan(share) else f"{share:.2%}" if 0.98 < share < 1 else f"{share:.1%}"
+    digits = 2 if 0.98 < round(share, 6) < 1 else 1
+    return "–" if np.isnan(share) else f"{share:.{digits}%}"
 
 
 def decimals(score: float) -> str:
@@ -175,19 +203,14 @@ def finite(value: float) -> float | None:
     return float(value) if np.isfinite(value) else None
 
 
-def wilson_interval(share: float, rows: int) -> tuple[float, float]:
-    middle = share + Z_95**2 / (2 * rows)
-    reach = Z_95 * (share * (1 - share) / rows + Z_95**2 / (4 * rows**2)) ** 0.5
-    low, high = ((middle + sign * reach) / (1 + Z_95**2 / rows) for sign in (-1, 1))
-    return max(low, 0.0), min(high, 1.0)
-
-
 def interval_figures(scores: Sequence[Score]) -> dict[str, object]:
     """For a summary. The first score is the headline."""
-    spans = {s.name: [s.low, s.high] if np.isfinite(s.value) else None for s in scores}
+    spans = {s.name: [s.low, s.high] if np.isfinite(s.low) else None for s in scores}
     return {"headline": scores[0].name, "intervals": spans}
 
 
-def worst_rows(losses: np.ndarray, is_wrong: np.ndarray, most: int) -> list[int]:
-    wrong = np.flatnonzero(is_wrong)
+def worst_rows(
+    losses: np.ndarray, is_wrong: np.ndarray, weights: np.ndarray, most: int
+) -> list[int]:
+    wrong = np.flatnonzero(is_wrong & (weights > 0))
     return wrong[np.argsort(-losses[wrong], kind="stable")[:most]].tolist()

@@ -1,8 +1,9 @@
 """How predicted sets of labels compare with the true ones."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from densefit.targets.evaluation import (
     worst_rows,
 )
 from densefit.targets.ranking import Ranking, ranking_scores
+from densefit.targets.weighting import whole_counts
 
 _MOST_LISTED = 12
 
@@ -34,9 +36,16 @@ class LabelSetEvaluation(Evaluation):
     weights: np.ndarray | None
     names: Sequence[str]
     groups: np.ndarray | None = None
+    ranked_by: np.ndarray | None = None  # After `with_answers`, log odds on a common scale.
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def with_answers(self, folds: Iterable[tuple[np.ndarray, Self]]) -> Self:
+        log_odds = np.empty_like(self.log_odds)
+        for rows, fold in folds:
+            log_odds[rows] = fold.log_odds
+        return replace(self, log_odds=log_odds, ranked_by=self._ranked_by)
 
     @property
     def predictions(self) -> np.ndarray:
@@ -45,7 +54,7 @@ class LabelSetEvaluation(Evaluation):
     @property
     def loss(self) -> float:
         """The mean binary cross-entropy of a label."""
-        return float(np.average(self.row_losses, weights=self.weights))
+        return self.mean(self.row_losses)
 
     @property
     def row_losses(self) -> np.ndarray:
@@ -53,12 +62,12 @@ class LabelSetEvaluation(Evaluation):
 
     @property
     def guessing_losses(self) -> np.ndarray:
-        rates = np.average(self.labels, axis=0, weights=self.weights)
+        rates = self._totals(self.labels) / self.row_weights.sum()
         return -np.log(np.where(self.labels, rates, 1 - rates) + 1e-300).mean(axis=1)
 
     @cached_property
     def ranking(self) -> Ranking:
-        return Ranking.of(self.log_odds.ravel(), self.labels.ravel())
+        return Ranking.of(self._ranked_by, self.labels, self.row_weights)
 
     @property
     def roc_auc(self) -> float:
@@ -74,40 +83,42 @@ class LabelSetEvaluation(Evaluation):
 
     @property
     def f1(self) -> float:
-        return _f1(self.predictions, self.labels)
+        return _decision_scores(*self._counts.sum(axis=1))["f1"]
 
     @property
     def accuracy(self) -> float:
         """The share of rows whose labels are all right."""
-        return float((self.predictions == self.labels).all(axis=1).mean())
+        return self.mean((self.predictions == self.labels).all(axis=1))
 
     @property
     def baseline(self) -> float:
-        rates = np.broadcast_to(self.labels.mean(axis=0), self.labels.shape)
-        return float(np.nan_to_num(Ranking.of(rates.ravel(), self.labels.ravel()).roc_auc, nan=0.5))
+        """The ROC AUC of answering with each label's usual rate."""
+        present, absent = self._totals(self.labels), self._totals(~self.labels)
+        is_present = np.repeat([True, False], len(present))
+        usual = Ranking.of(np.tile(present, 2), is_present, np.append(present, absent))
+        return usual.roc_auc if usual.has_both else 0.5
 
     @property
     def interval(self) -> tuple[float, float]:
-        return self.ranking.roc_auc_interval
+        return (self.headline.low, self.headline.high) if self.ranking.has_both else (0.0, 1.0)
 
     @cached_property
     def by_label(self) -> dict[str, dict[str, float]]:
         figures = {}
-        for name, scores, truth in zip(self.names, self.log_odds.T, self.labels.T):
-            ranking, said = Ranking.of(scores, truth), scores > 0
+        for place, name in enumerate(self.names):
+            has_label = self.labels[:, place]
+            ranking = Ranking.of(self._ranked_by[:, place], has_label, self.row_weights)
             figures[name] = {
-                "rows": int(truth.sum()),
+                "rows": int(has_label.sum()),
                 "roc_auc": ranking.roc_auc,
                 "average_precision": ranking.average_precision,
-                "precision": float(truth[said].mean()) if said.any() else np.nan,
-                "recall": float(said[truth].mean()) if truth.any() else np.nan,
-                "f1": _f1(said, truth),
+                **_decision_scores(*self._counts[:, place]),
             }
         return figures
 
     @cached_property
     def scores(self) -> list[Score]:
-        area, precision = ranking_scores([self.ranking])
+        area, precision = ranking_scores([self.ranking], self.sample)
         return [area._replace(guessing=self.baseline), precision]
 
     @property
@@ -119,12 +130,12 @@ class LabelSetEvaluation(Evaluation):
             np.array(self.names, object),
             (self.predictions != self.labels).any(axis=1),
         )
-        rows = worst_rows(self.row_losses, is_wrong, most)
+        rows = worst_rows(self.row_losses, is_wrong, self.row_weights, most)
         return [(row, ";".join(names[self.predictions[row]])) for row in rows]
 
     def use(self) -> str:
-        found = (self.predictions & self.labels).sum()
-        recall, precision = (found / max(n.sum(), 1) for n in (self.labels, self.predictions))
+        overall = _decision_scores(*self._counts.sum(axis=1))
+        recall, precision = np.nan_to_num([overall["recall"], overall["precision"]])
         return (
             f"Tagging rows with any of {len(self.names):,} labels. It finds {percent(recall)} of "
             f"the true ones, and {percent(precision)} of those that it gives are right."
@@ -165,15 +176,16 @@ class LabelSetEvaluation(Evaluation):
         return [*(score.tile() for score in self.scores), f1]
 
     def breakdown(self) -> Breakdown:
+        counts = whole_counts(self._totals(self.labels), self.row_weights).tolist()
         rows = [
             (
                 name,
-                f"{f['rows']:,}",
+                f"{count:,}",
                 percent(f["precision"]),
                 percent(f["recall"]),
                 decimals(f["roc_auc"]),
             )
-            for name, f in self.by_label.items()
+            for (name, f), count in zip(self.by_label.items(), counts)
         ]
         bars = [figures["roc_auc"] for figures in self.by_label.values()]
         return Breakdown("Labels", ("Label", "Rows", "Precision", "Recall", "ROC AUC"), rows, bars)
@@ -191,11 +203,28 @@ class LabelSetEvaluation(Evaluation):
                 "Calibration",
                 "On the diagonal, a label is there as often as the model says.",
                 "reliability",
-                (probabilities.ravel(), self.labels.ravel()),
+                (
+                    probabilities.ravel(),
+                    self.labels.ravel(),
+                    self.row_weights.repeat(len(self.names)),
+                ),
             ),
         ]
 
+    @property
+    def _ranked_by(self) -> np.ndarray:
+        return self.log_odds if self.ranked_by is None else self.ranked_by
 
-def _f1(said: np.ndarray, truth: np.ndarray) -> float:
-    total = said.sum() + truth.sum()
-    return float(2 * (said & truth).sum() / total) if total else np.nan
+    @cached_property
+    def _counts(self) -> np.ndarray:
+        """For each label, the weight of its hits, of the rows given it, and of those with it."""
+        given = self.predictions
+        return np.array([self._totals(each) for each in (given & self.labels, given, self.labels)])
+
+    def _totals(self, flags: np.ndarray) -> np.ndarray:
+        return np.einsum("r,rl->l", self.row_weights, flags)
+
+
+def _decision_scores(hits: float, given: float, present: float) -> dict[str, float]:
+    totals = {"precision": given, "recall": present, "f1": (given + present) / 2}
+    return {name: float(hits / total) if total else np.nan for name, total in totals.items()}

@@ -110,7 +110,7 @@ class LabelSets(Target, frozen=True, tag="label sets"):
         return own or BinaryCrossEntropy(smoothing)
 
     def tempered(self, scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> Self:
-        wanted = truth + doubt(truth.size) * (0.5 - truth)
+        wanted = truth + doubt(weights, self.width) * (0.5 - truth)
 
         def slope(sharpness: float) -> float:
             return float(weights @ ((sigmoid(sharpness * scores) - wanted) * scores).sum(axis=1))

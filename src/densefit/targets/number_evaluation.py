@@ -1,12 +1,13 @@
 """How predicted numbers and their ranges compare with the true ones."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from densefit.targets.evaluation import (
-    Z_95,
     Breakdown,
     Chart,
     Evaluation,
@@ -18,13 +19,19 @@ from densefit.targets.evaluation import (
     percent,
     worst_rows,
 )
+from densefit.targets.uncertainty import Estimate
+from densefit.targets.weighting import quantile
 
-_MOST_CHARTED = 4
+_MOST_CHARTED, _MOST_LISTED = 4, 12
 
 
 @dataclass(frozen=True)
 class NumberEvaluation(Evaluation):
-    """Arrays have a column for each target. With several, overall figures are their means."""
+    """Arrays have a column for each target.
+
+    With several targets, the overall figures are their means. The targets' units may differ, so
+    what people read gives the errors of each target apart.
+    """
 
     score_name, guess = "r2", "the mean"
     predictions: np.ndarray
@@ -39,9 +46,20 @@ class NumberEvaluation(Evaluation):
     def __len__(self) -> int:
         return len(self.labels)
 
+    def with_answers(self, folds: Iterable[tuple[np.ndarray, Self]]) -> Self:
+        predictions, losses = np.empty_like(self.predictions), np.empty(len(self))
+        lower, upper = np.full((2, *predictions.shape), np.nan)
+        for rows, fold in folds:
+            predictions[rows], losses[rows] = fold.predictions, fold.row_losses
+            lower[rows], upper[rows] = fold.bounds or (np.nan, np.nan)
+        bounds = None if np.isnan(lower).all() else (lower, upper)
+        return replace(
+            self, predictions=predictions, losses=(losses, self.guessing_losses), bounds=bounds
+        )
+
     @property
     def loss(self) -> float:
-        return float(np.average(self.row_losses, weights=self.weights))
+        return self.mean(self.row_losses)
 
     @property
     def row_losses(self) -> np.ndarray:
@@ -53,19 +71,19 @@ class NumberEvaluation(Evaluation):
 
     @property
     def rmse(self) -> float:
-        return float(self._figures()["rmse"].mean())
+        return float(self._figures["rmse"].mean())
 
     @property
     def mae(self) -> float:
-        return float(self._figures()["mae"].mean())
+        return float(self._figures["mae"].mean())
 
     @property
     def r2(self) -> float:
-        return float(self._figures()["r2"].mean())
+        return float(self._figures["r2"].mean())
 
     @property
     def coverage(self) -> float:
-        return float(self._figures()["coverage"].mean())
+        return float(self._figures["coverage"].mean())
 
     @property
     def score(self) -> float:
@@ -75,39 +93,40 @@ class NumberEvaluation(Evaluation):
     def headline(self) -> Score:
         return Score("r2", "R²", self.r2, *self.interval, 0.0)
 
-    @property
+    @cached_property
     def interval(self) -> tuple[float, float]:
-        """By the delta method, for the ratio of two means."""
-        squares = (self.labels - self.labels.mean(axis=0)) ** 2
-        left = (self.predictions - self.labels) ** 2 - (1 - self._figures()["r2"]) * squares
-        influences = (left / np.maximum(squares.mean(axis=0), 1e-300)).mean(axis=1)
-        reach = 0.0 if self.blind_spot else Z_95 * influences.std() / len(self) ** 0.5
-        return self.r2 - reach, min(self.r2 + reach, 1.0)
+        """Of R², from that of the unexplained share of the variance, a ratio of two means."""
+        if self.blind_spot:
+            return self.r2, self.r2
+        squares = (self.labels - self._means(self.labels)) ** 2
+        excess = (self.predictions - self.labels) ** 2 - (1 - self._figures["r2"]) * squares
+        shares = self.row_weights / self.row_weights.sum()
+        influences = shares * (excess / self._means(squares)).mean(axis=1)
+        low, high = self.sample.ratio_interval(Estimate(1 - self.r2, influences, shares))
+        return 1 - high, 1 - low
 
     @property
     def blind_spot(self) -> str | None:
-        return None if np.ptp(self.labels, axis=0).all() else "only one value of the target"
+        varies = np.ptp(self.labels[self.row_weights > 0], axis=0)
+        return None if varies.all() else "only one value of the target"
 
     def mistakes(self, most: int) -> list[tuple[int, str]]:
-        errors = (self.predictions - self.labels) / (self.labels.std(axis=0) + 1e-300)
-        rows = worst_rows((errors**2).sum(axis=1), errors.any(axis=1), most)
+        errors = (self.predictions - self.labels) / (self._figures["baseline_rmse"] + 1e-300)
+        rows = worst_rows((errors**2).sum(axis=1), errors.any(axis=1), self.row_weights, most)
         return [(row, " ".join(map(spell_number, self.predictions[row]))) for row in rows]
 
     def use(self) -> str:
-        errors = np.abs(self.predictions - self.labels)[:, 0]
-        guessing = np.abs(self.labels[:, 0] - np.median(self.labels[:, 0])).mean()
-        most = float(np.quantile(errors, 0.9))
-        name = "the target" if self.names[0] == "0" else repr(self.names[0])
-        return (
-            f"Estimating {name}. It is off by {spell_number(errors.mean())} on average, where one "
-            f"answer for all is off by {spell_number(guessing)}, and in nine rows of ten by less "
-            f"than {spell_number(most)}."
-        )
+        sentences = [self._use_for(place) for place in range(len(self.names))[:_MOST_CHARTED]]
+        return " ".join(sentences)
 
     def summary(self) -> dict[str, object]:
-        figures = self._figures()
+        figures = self._figures
         summary: dict[str, object] = {key: finite(each.mean()) for key, each in figures.items()}
-        summary |= {"loss": self.loss, "rows": len(self), "interval": list(self.interval)}
+        summary |= {
+            "loss": self.loss,
+            "rows": len(self),
+            "interval": list(map(finite, self.interval)),
+        }
         summary |= interval_figures([self.headline])
         if len(self.names) > 1:
             summary["targets"] = {
@@ -118,31 +137,40 @@ class NumberEvaluation(Evaluation):
 
     def line(self) -> str:
         ranges = f"  90% ranges hold {self.coverage:.1%}" if self.bounds else ""
-        errors = f"RMSE {spell_number(self.rmse)}  MAE {spell_number(self.mae)}"
-        return f"{errors}  R² {self.r2:.3f}{ranges}  {len(self):,} rows"
+        if len(self.names) == 1:
+            errors = f"{self._errors(0)}  R²"
+        else:
+            errors = f"{self._errors_by_name(_MOST_CHARTED)};  mean R²"
+        return f"{errors} {self.r2:.3f}{ranges}  {len(self):,} rows"
 
     def details(self) -> list[str]:
-        errors = [
-            f"{name} {spell_number(rmse)}"
-            for name, rmse in zip(self.names, self._figures()["rmse"])
-        ]
-        return [str(self.headline), *[f"RMSE: {', '.join(errors[:12])}"] * (len(errors) > 1)]
+        has_more = len(self.names) > _MOST_CHARTED
+        return [str(self.headline), *[self._errors_by_name(_MOST_LISTED)] * has_more]
 
     def tiles(self) -> list[Tile]:
-        figures = {key: each.mean() for key, each in self._figures().items()}
+        figures, is_single = self._figures, len(self.names) == 1
         tiles = [
             Tile(
-                "RMSE",
-                spell_number(self.rmse),
-                f"guessing gets {spell_number(figures['baseline_rmse'])}",
-            ),
-            self.headline.tile(),
+                "RMSE" if is_single else f"RMSE of {name}",
+                spell_number(figures["rmse"][place]),
+                f"guessing gets {spell_number(figures['baseline_rmse'][place])}; "
+                f"MAE {spell_number(figures['mae'][place])}",
+            )
+            for place, name in enumerate(self.names[:_MOST_CHARTED])
         ]
-        width = f"they are {spell_number(figures['width'])} wide on average"
-        return tiles + [Tile("90% ranges hold", percent(self.coverage), width)] * bool(self.bounds)
+        tiles.append(self.headline.tile())
+        if self.bounds:
+            widths = ", ".join(
+                f"{spell_number(width)} wide" + f" for {name}" * (not is_single)
+                for name, width in zip(self.names[:_MOST_CHARTED], figures["width"])
+            )
+            tiles.append(
+                Tile("90% ranges hold", percent(self.coverage), f"they are {widths} on average")
+            )
+        return tiles
 
     def breakdown(self) -> Breakdown:
-        f = self._figures()
+        f = self._figures
         rows = [
             (
                 name,
@@ -159,20 +187,20 @@ class NumberEvaluation(Evaluation):
     def charts(self) -> list[Chart]:
         charts = []
         for place, name in enumerate(self.names[:_MOST_CHARTED]):
-            pair = self.predictions[:, place], self.labels[:, place]
+            columns = self.predictions[:, place], self.labels[:, place], self.row_weights
             of = f" for {name}" * (len(self.names) > 1)
             charts += [
                 Chart(
                     f"Predicted against true{of}",
                     "On the diagonal, the answer is exact.",
                     "predicted_against_true",
-                    pair,
+                    columns,
                 ),
                 Chart(
                     f"Residuals{of}",
                     "The line is their mean. Off zero, the model is biased there.",
                     "residuals",
-                    pair,
+                    columns,
                 ),
             ]
             if self.bounds:
@@ -180,17 +208,38 @@ class NumberEvaluation(Evaluation):
                     "Rows are grouped by the width of their range. Each group should hold 90%."
                 )
                 ends = (each[:, place] for each in self.bounds)
-                charts.append(Chart(f"Coverage{of}", caption, "coverage", (*ends, pair[1])))
+                arguments = *ends, self.labels[:, place], 0.9, self.row_weights
+                charts.append(Chart(f"Coverage{of}", caption, "coverage", arguments))
         return charts
 
-    def _figures(self) -> dict[str, np.ndarray]:
-        def mean(values: np.ndarray) -> np.ndarray:
-            return np.average(values, axis=0, weights=self.weights)
+    def _errors(self, place: int) -> str:
+        rmse, mae = (spell_number(self._figures[key][place]) for key in ("rmse", "mae"))
+        return f"RMSE {rmse}  MAE {mae}"
 
-        errors, variance = (
-            self.predictions - self.labels,
-            mean((self.labels - mean(self.labels)) ** 2),
+    def _errors_by_name(self, most: int) -> str:
+        listed = [f"{name}: {self._errors(place)}" for place, name in enumerate(self.names[:most])]
+        return ";  ".join(listed + [f"{len(self.names) - most:,} more"] * (len(self.names) > most))
+
+    def _use_for(self, place: int) -> str:
+        labels, weights = self.labels[:, place], self.row_weights
+        errors = np.abs(self.predictions[:, place] - labels)
+        guessing = self.mean(np.abs(labels - quantile(labels, 0.5, weights)))
+        name = "the target" if list(self.names) == ["0"] else repr(self.names[place])
+        return (
+            f"Estimating {name}. It is off by {spell_number(self.mean(errors))} on average, where "
+            f"one answer for all is off by {spell_number(guessing)}, and in nine rows of ten by "
+            f"less than {spell_number(quantile(errors, 0.9, weights))}."
         )
+
+    def _means(self, values: np.ndarray) -> np.ndarray:
+        return np.average(values, axis=0, weights=self.row_weights)
+
+    @cached_property
+    def _figures(self) -> dict[str, np.ndarray]:
+        mean, errors = self._means, self.predictions - self.labels
+        # Measured from one of the labels, so that a constant target has a variance of exactly 0.
+        shifted = self.labels - self.labels[self.row_weights.argmax()]
+        variance = mean((shifted - mean(shifted)) ** 2)
         lower, upper = self.bounds or (errors * np.nan,) * 2
         is_held = np.where(np.isnan(lower), np.nan, (lower <= self.labels) & (self.labels <= upper))
         return {

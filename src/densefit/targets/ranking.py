@@ -1,85 +1,134 @@
 """How well scores put the positive rows first."""
 
-from collections.abc import Sequence
-from typing import NamedTuple, Self
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
-from densefit.targets.evaluation import Z_95, Score, wilson_interval
+from densefit.targets.evaluation import Score
+from densefit.targets.uncertainty import Estimate, Sample
+from densefit.targets.weighting import as_weights
 
 
-class Ranking(NamedTuple):
-    """For each distinct score, from the highest down, the rows at or above it."""
+@dataclass(frozen=True)
+class Ranking:
+    """For each distinct score, from the highest down, the weight of the rows at or above it."""
 
     thresholds: np.ndarray
     hits: np.ndarray
     false_alarms: np.ndarray
+    # These have a row for each row, and a column for each of its labels.
+    places: np.ndarray  # Among the thresholds.
+    is_positive: np.ndarray
+    weights: np.ndarray
 
     @classmethod
-    def of(cls, scores: np.ndarray, is_positive: np.ndarray) -> Self:
-        order = np.argsort(-scores, kind="stable")
-        ends = np.flatnonzero(np.append(scores[order][1:] != scores[order][:-1], True))
-        hits = np.cumsum(is_positive[order])[ends]
-        return cls(scores[order][ends], hits, ends + 1 - hits)
+    def of(
+        cls, scores: np.ndarray, is_positive: np.ndarray, weights: np.ndarray | None = None
+    ) -> Self:
+        """If each row has several scores, they are all ranked together."""
+        scores, is_positive = (each.reshape(len(scores), -1) for each in (scores, is_positive))
+        weights = as_weights(weights, len(scores))[:, None]
+        # A row of no weight must add no threshold, so it borrows the score of a row that has some.
+        scores = np.where(weights > 0, scores, scores[weights.argmax()])
+        rising, places = np.unique(-scores, return_inverse=True)
+        hits, false_alarms = (
+            np.bincount(places.ravel(), (weights * kind).ravel()).cumsum()
+            for kind in (is_positive, ~is_positive)
+        )
+        return cls(-rising, hits, false_alarms, places, is_positive, weights)
 
     @property
     def has_both(self) -> bool:
         return bool(self.hits[-1] and self.false_alarms[-1])
 
     @property
+    def flagged(self) -> np.ndarray:
+        return self.hits + self.false_alarms
+
+    @property
     def recalls(self) -> np.ndarray:
-        return self.hits / max(self.hits[-1], 1)
+        return self.hits / (self.hits[-1] or 1)
 
     @property
     def precisions(self) -> np.ndarray:
-        return self.hits / (self.hits + self.false_alarms)
+        return self.hits / self.flagged
 
     @property
     def false_alarm_rates(self) -> np.ndarray:
-        return self.false_alarms / max(self.false_alarms[-1], 1)
+        return self.false_alarms / (self.false_alarms[-1] or 1)
 
     @property
     def roc_auc(self) -> float:
-        area = np.trapezoid(np.append(0, self.recalls), np.append(0, self.false_alarm_rates))
-        return float(area) if self.has_both else np.nan
+        area = _steps(self.false_alarm_rates) @ _middles(self.recalls)
+        return min(float(area), 1.0) if self.has_both else np.nan
 
     @property
     def average_precision(self) -> float:
-        return (
-            float(np.diff(self.recalls, prepend=0) @ self.precisions) if self.hits[-1] else np.nan
-        )
+        return min(float(_steps(self.recalls) @ self.precisions), 1.0) if self.hits[-1] else np.nan
 
     @property
     def roc_auc_interval(self) -> tuple[float, float]:
-        """DeLong's 95% interval."""
+        """The 95% interval, if the rows are independent."""
         if not self.has_both:
             return 0.0, 1.0
-        area, variance = self.roc_auc, 0.0
-        outranked = 1 - _middles(self.false_alarm_rates), _middles(self.recalls)
-        for shares, totals in zip(outranked, (self.hits, self.false_alarms)):
-            squares = np.diff(totals, prepend=0) @ (shares - area) ** 2
-            variance += squares / max(totals[-1] - 1, 1) / totals[-1]
-        low = area - Z_95 * variance**0.5
-        if area == 1:  # A few rows in perfect order show no variance, and prove little.
-            low = 1 - 1.5 / (min(self.hits[-1], self.false_alarms[-1]) + 2)
-        return max(low, 0.0), min(area + Z_95 * variance**0.5, 1.0)
+        return Sample(self.weights[:, 0]).share_interval(self.roc_auc_estimate())
+
+    def roc_auc_estimate(self) -> Estimate:
+        """As DeLong has it, a row's influence comes from its share of pairs in the right order."""
+        area, positives, negatives = self.roc_auc, self.hits[-1], self.false_alarms[-1]
+        influences = self._by_row(
+            (1 - _middles(self.false_alarm_rates) - area) / positives,
+            (_middles(self.recalls) - area) / negatives,
+        )
+        shares = np.where(self.is_positive, 0.5 / positives, 0.5 / negatives)
+        return Estimate(area, influences, (self.weights * shares).sum(axis=1))
+
+    def average_precision_estimate(self) -> Estimate:
+        """A row moves the precision at every threshold from its own down.
+
+        A positive row also adds its own precision to the average.
+        """
+        average, precisions, positives = self.average_precision, self.precisions, self.hits[-1]
+        pulls = _steps(self.recalls) / self.flagged
+        raised, lowered = (
+            (pulls * room)[::-1].cumsum()[::-1] for room in (1 - precisions, precisions)
+        )
+        influences = self._by_row((precisions - average) / positives + raised, -lowered)
+        leverages = (self.weights * self.is_positive).sum(axis=1) / positives
+        return Estimate(average, influences, leverages)
+
+    def _by_row(self, if_positive: np.ndarray, if_negative: np.ndarray) -> np.ndarray:
+        """Influences, from the derivatives by a row's weight at each threshold."""
+        derivatives = np.where(self.is_positive, if_positive[self.places], if_negative[self.places])
+        return (self.weights * derivatives).sum(axis=1)
 
 
-def ranking_scores(rankings: Sequence[Ranking]) -> tuple[Score, Score]:
-    """ROC AUC and average precision. Of several rankings, the means of the figures and their ends.
+def ranking_scores(rankings: Iterable[Ranking], sample: Sample) -> tuple[Score, Score]:
+    """ROC AUC and average precision. Of several rankings of the same rows, their means."""
+    # Only running means are kept, since a hundred rankings of many rows would fill the memory.
+    area = precision = Estimate(0.0, np.zeros(1), np.zeros(1))
+    rates = []
+    for ranking in filter(lambda each: each.has_both, rankings):
+        rates.append(ranking.precisions[-1])
+        area = area.blended(ranking.roc_auc_estimate(), 1 / len(rates))
+        precision = precision.blended(ranking.average_precision_estimate(), 1 / len(rates))
 
-    Average precision gets a binomial interval over the positive rows (Boyd, Eng and Page 2013).
-    """
-    areas, precisions = [], []
-    for each in filter(lambda ranking: ranking.has_both, rankings):
-        average = min(each.average_precision, 1.0)
-        areas.append((each.roc_auc, *each.roc_auc_interval, 0.5))
-        precisions.append((average, *wilson_interval(average, each.hits[-1]), each.precisions[-1]))
-    area, precision = (np.mean(f or [[np.nan] * 4], axis=0).tolist() for f in (areas, precisions))
-    return Score("roc_auc", "ROC AUC", *area), Score(
-        "average_precision", "average precision", *precision
+    def score(name: str, title: str, estimate: Estimate, guessing: float) -> Score:
+        if not rates:
+            return Score(name, title, np.nan, np.nan, np.nan, np.nan)
+        return Score(name, title, estimate.value, *sample.share_interval(estimate), guessing)
+
+    return (
+        score("roc_auc", "ROC AUC", area, 0.5),
+        score("average_precision", "average precision", precision, float(np.mean(rates or 0))),
     )
 
 
+def _steps(rising: np.ndarray) -> np.ndarray:
+    return np.diff(rising, prepend=0)
+
+
 def _middles(rising: np.ndarray) -> np.ndarray:
-    return rising - np.diff(rising, prepend=0) / 2
+    return rising - _steps(rising) / 2

@@ -7,6 +7,7 @@ import numpy as np
 from densefit.targets.class_evaluation import ClassEvaluation
 from densefit.targets.evaluation import Chart, Slider, percent
 from densefit.targets.ranking import Ranking
+from densefit.targets.weighting import binned_means, whole_counts
 
 _SLIDER_STEPS = 1000
 
@@ -22,15 +23,18 @@ class TwoClassEvaluation(ClassEvaluation):
 
     @cached_property
     def rankings(self) -> list[Ranking]:
-        logs = self.log_probabilities  # Their difference keeps its order where both round off.
-        return [Ranking.of(logs[:, self.positive] - logs[:, 1 - self.positive], self.is_positive)]
+        logs = self._ranked_by  # Their difference keeps its order where both round off.
+        log_odds = logs[:, self.positive] - logs[:, 1 - self.positive]
+        return [Ranking.of(log_odds, self.is_positive, self.row_weights)]
 
     def use(self) -> str:
-        name, rate = self.names[self.positive], self.is_positive.mean()
-        top = self.is_positive[np.argsort(-self.chances, kind="stable")[: len(self) // 10 + 1]]
+        name, rate = self.names[self.positive], self.mean(self.is_positive)
+        (ranking,) = self.rankings
+        tenth = np.array([0, 0.1])
+        (top,) = binned_means(ranking.places[:, 0], self.is_positive, self.row_weights, tenth)
         flagged = self.precision[self.positive]
         return (
-            f"Finding {name!r}, which is {percent(rate)} of all rows and {percent(top.mean())} of "
+            f"Finding {name!r}, which is {percent(rate)} of all rows and {percent(top)} of "
             f"the tenth that it ranks highest. At its threshold it finds "
             f"{percent(self.recall[self.positive])} of them"
             + (
@@ -41,22 +45,27 @@ class TwoClassEvaluation(ClassEvaluation):
         )
 
     def slider(self) -> Slider:
-        thresholds, is_flagged = (
-            np.linspace(0, 1, _SLIDER_STEPS + 1),
-            self.predictions == self.positive,
-        )
-        kinds = self.is_positive, ~self.is_positive
+        thresholds, weights = np.linspace(0, 1, _SLIDER_STEPS + 1), self.row_weights
+        steps = np.searchsorted(thresholds, self.chances.clip(0, 1), side="right") - 1
+        kinds = weights * self.is_positive, weights * ~self.is_positive
         hits, false_alarms = (
-            (rows.sum() - np.searchsorted(np.sort(self.chances[rows]), thresholds)).tolist()
-            for rows in kinds
+            whole_counts(np.bincount(steps, kind, len(thresholds))[::-1].cumsum()[::-1], weights)
+            for kind in kinds
         )
-        now = int(is_flagged[kinds[0]].sum()), int(is_flagged[kinds[1]].sum())
+        is_flagged = self.predictions == self.positive
+        found, wrong = whole_counts(np.array(kinds) @ is_flagged, weights).tolist()
         threshold = self.decision.threshold if self.decision else 0.5
-        return Slider(self.names[self.positive], threshold, now, hits, false_alarms)
+        return Slider(
+            self.names[self.positive],
+            threshold,
+            (found, wrong),
+            hits.tolist(),
+            false_alarms.tolist(),
+        )
 
     def charts(self) -> list[Chart]:
         (ranking,), name = self.rankings, repr(self.names[self.positive])
-        flagged = (ranking.hits + ranking.false_alarms) / len(self)
+        flagged = ranking.flagged / ranking.flagged[-1]
         curves = [
             Chart(
                 "Precision and recall",
@@ -80,7 +89,7 @@ class TwoClassEvaluation(ClassEvaluation):
                 "Calibration",
                 f"On the diagonal, {name} is as common as the model says.",
                 "reliability",
-                (self.chances, self.is_positive),
+                (self.chances, self.is_positive, self.row_weights),
             ),
         ]
         return curves if ranking.has_both else super().charts()

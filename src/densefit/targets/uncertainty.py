@@ -1,6 +1,86 @@
-"""Confidence intervals that respect sample weights and groups of dependent rows."""
+"""Confidence intervals that respect sample weights and groups of dependent rows.
+
+To first order, the error of any score is a sum of one term for each row, its influence. Groups are
+independent of each other, so the variance is the sum of the squares of the groups' influences
+(the cluster-robust estimate). Student's t allows for that estimate resting on few groups.
+"""
+
+from typing import NamedTuple, Self
 
 import numpy as np
+
+from densefit.targets.weighting import as_weights, effective_rows
+
+Z_95 = 1.959964
+_NEARLY_ALL = 1 - 1e-9
+
+
+class Estimate(NamedTuple):
+    """A score, and each row's part in it."""
+
+    value: float
+    influences: np.ndarray  # The row's weight times the score's derivative by that weight.
+    leverages: np.ndarray  # The share of the score that rests on the row. They add up to 1.
+
+    @classmethod
+    def of_mean(cls, values: np.ndarray, weights: np.ndarray) -> Self:
+        shares = weights / weights.sum()
+        mean = float(np.average(values, weights=weights))
+        return cls(mean, shares * (values - mean), shares)
+
+    def blended(self, other: Self, share: float) -> Self:
+        """The weighted mean of two scores of the same rows, in which the other has this share."""
+        return type(self)(
+            (1 - share) * self.value + share * other.value,
+            (1 - share) * self.influences + share * other.influences,
+            (1 - share) * self.leverages + share * other.leverages,
+        )
+
+
+class Sample:
+    """The weights and the groups of some rows. Each method gives the ends of a 95% interval."""
+
+    def __init__(self, weights: np.ndarray, groups: np.ndarray | None = None) -> None:
+        self._rows = effective_rows(weights)
+        self._places = None if groups is None else np.unique(groups, return_inverse=True)[1]
+
+    def margin(self, estimate: Estimate) -> float:
+        """Half the width of a symmetric interval. One group alone gives no bound."""
+        influences, leverages = map(self._by_group, (estimate.influences, estimate.leverages))
+        if leverages.max() > _NEARLY_ALL:
+            return np.inf
+        # A group pulls the score towards itself, which hides that share of its own variance.
+        variance = np.sum(influences**2 / (1 - leverages))
+        # That variance rests mostly on the groups of high leverage, such as those of a rare class.
+        return _student(1 / _typical(leverages)) * float(variance) ** 0.5
+
+    def share_interval(self, estimate: Estimate) -> tuple[float, float]:
+        """For a score from 0 to 1: Wilson's interval, for as many trials as give its variance.
+
+        This follows Korn and Graubard (1998). For the accuracy of independent rows of equal
+        weight, the trials are just the rows.
+        """
+        share, leverages = min(max(estimate.value, 0.0), 1.0), estimate.leverages
+        if np.isinf(margin := self.margin(estimate)) or self._rows * _NEARLY_ALL < 1:
+            return 0.0, 1.0
+        # Wilson's interval allows for few rows already, so that much of the margin is taken back.
+        variance = (margin / _student(self._rows)) ** 2 * (1 - 1 / self._rows)
+        # A score near 0 or 1 shows too few mistakes to tell their variance. So one more is assumed,
+        # of the worst kind, which strikes whole groups. At 0 or 1 the trials are then the groups.
+        mistake, groups = _typical(leverages), effective_rows(self._by_group(leverages))
+        trials = (share * (1 - share) + mistake) / (variance + mistake / groups)
+        return _wilson_interval(share, float(trials))
+
+    def ratio_interval(self, estimate: Estimate) -> tuple[float, float]:
+        """For a positive score with no upper bound. It is symmetric on the log scale."""
+        if not estimate.value:
+            return 0.0, 0.0
+        with np.errstate(over="ignore"):
+            factor = float(np.exp(self.margin(estimate) / estimate.value))
+        return estimate.value / factor, estimate.value * factor
+
+    def _by_group(self, values: np.ndarray) -> np.ndarray:
+        return values if self._places is None else np.bincount(self._places, values)
 
 
 def mean_interval(
@@ -10,17 +90,26 @@ def mean_interval(
 
     For independent rows of equal weight, this is Student's t interval.
     """
-    from scipy.special import stdtrit
+    weights = as_weights(weights, len(values))
+    estimate = Estimate.of_mean(values, weights)
+    margin = Sample(weights, groups).margin(estimate)
+    return estimate.value, estimate.value - margin, estimate.value + margin
 
-    weights = np.ones(len(values)) if weights is None else np.asarray(weights, np.float64)
-    shares = weights / weights.sum()
-    mean = float(shares @ values)
-    influences = shares * (values - mean)
-    if groups is not None:
-        places = np.unique(groups, return_inverse=True)[1]
-        shares, influences = np.bincount(places, shares), np.bincount(places, influences)
-    if shares.max() > 1 - 1e-9:
-        return mean, -np.inf, np.inf
-    variance = np.sum(influences**2 / (1 - shares))
-    margin = float(stdtrit(1 / (shares @ shares) - 1, 0.975) * variance**0.5)
-    return mean, mean - margin, mean + margin
+
+def _typical(leverages: np.ndarray) -> float:
+    """The mean leverage, with each weighted by its part in the variance. It is 1 / n for equals."""
+    return float(np.average(leverages, weights=leverages**2))
+
+
+def _student(count: float) -> float:
+    """The critical value for a mean of this many independent terms."""
+    from scipy.special import stdtrit  # Prediction imports this module, and needs no SciPy.
+
+    return float(stdtrit(max(count - 1, 1), 0.975))
+
+
+def _wilson_interval(share: float, trials: float) -> tuple[float, float]:
+    middle = share + Z_95**2 / (2 * trials)
+    margin = Z_95 * (share * (1 - share) / trials + Z_95**2 / (4 * trials**2)) ** 0.5
+    low, high = ((middle + sign * margin) / (1 + Z_95**2 / trials) for sign in (-1, 1))
+    return min(max(low, 0.0), share), max(min(high, 1.0), share)

@@ -1,13 +1,15 @@
 """Scores for rows that the scoring networks never trained on, and what is learnt from them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from densefit.problem.problem import Part, Split
 from densefit.targets.choice import AnyTarget
+from densefit.targets.cross_fitting import CrossFit, cross_fitting_folds
 from densefit.targets.evaluation import Evaluation
-from densefit.targets.target import ClassWeight
+from densefit.targets.target import Answers, ClassWeight
 
 
 @dataclass(frozen=True)
@@ -40,13 +42,32 @@ class HeldOutScores:
         return split.validation.weights
 
     def calibrated(self) -> AnyTarget:
-        """The target that the saved model gets."""
-        return self.uncalibrated.calibrated(
-            self.scores, self.part.truth, self.training_weights, self.calibrates
-        )
+        """The target that the saved model gets. It learns from all of the scored rows."""
+        return self._calibrated_on(slice(None))
 
     def evaluate(self, target: AnyTarget, with_class_weights: bool = False) -> Evaluation:
-        """The validation figures. `target` is the model's, with any threshold."""
+        """The validation figures, cross-fitted. `target` is the model's, with any threshold."""
         part = self.part
         weights = self.training_weights if with_class_weights else part.weights
-        return target.evaluate(self.scores, part.truth, weights, part.groups)
+        return self._cross_fit.evaluate(target, self.scores, part.truth, weights, part.groups)
+
+    def answers(self, target: AnyTarget) -> Answers:
+        """For each scored row, the answer that the validation figures rest on."""
+        return self._cross_fit.answers(target, self.scores)
+
+    @cached_property
+    def _cross_fit(self) -> CrossFit:
+        folds = cross_fitting_folds(self.folds, self.part.groups)
+        return CrossFit(
+            [(folds == fold, self._calibrated_on(folds != fold)) for fold in np.unique(folds)]
+        )
+
+    def _calibrated_on(self, rows: np.ndarray | slice) -> AnyTarget:
+        part, scores, weights = self.part[rows], self.scores[rows], self.training_weights[rows]
+        if not weights.any():
+            return self.uncalibrated
+        target = self.uncalibrated.calibrated(scores, part.truth, weights, self.calibrates)
+        if self.class_weight == "equal":
+            return target
+        # Class weights tilt the probabilities, but must not sway a threshold's precision.
+        return target.calibrated(scores, part.truth, part.weights, False)
