@@ -196,3 +196,9 @@ def test_a_weight_of_k_is_k_rows_in_the_background():
     np.testing.assert_allclose(weighted, repeated)
     expected = np.quantile(frame["a"].repeat(weights), (np.arange(12) + 0.5) / 12)
     np.testing.assert_allclose(np.sort(weighted[:, 0]), expected, atol=0.1)
+
+
+def test_values_that_all_of_a_few_sites_share_stay_in_the_background():
+    frame = churners().assign(site=lambda rows: np.arange(len(rows)) % 4)
+    model = quick(frame, target=churners().columns[-1], group_column="site", epochs=1)
+    assert set(model.explain(frame[:1]).background["plan"]) == set(frame["plan"])

@@ -1,5 +1,7 @@
 """The made-up rows against which Shapley values are measured. A model file stores them."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from densefit.features.form import Form
@@ -30,10 +32,14 @@ def draw_background(
         chosen, groups = chosen[sampled], groups[sampled]
     sample = take_rows(numbers_of(rows), chosen).astype(np.float64)
     kinds = [column.kind for column in getattr(form, "columns", ())] or ["number"] * width
+    # Data from a few sites has very few groups. Then all of them must share a value.
+    fewest = int(np.clip(len(np.unique(groups)), 3, _FEWEST_GROUPS))
     background = np.full((_ROWS, width), BLANK_TEXT)
     for place, kind in enumerate(kinds):
         if kind != "text":
-            background[:, place] = _shareable_quantiles(sample[:, place], weights, groups, kind)
+            background[:, place] = _shareable_quantiles(
+                sample[:, place], weights, groups, fewest, kind
+            )
         if kind == "category":  # The code of a category that has no stored name must not be kept.
             is_unnamed = np.isin(form.spell(place, background[:, place]), "(other)")
             background[is_unnamed, place] = UNSEEN
@@ -47,12 +53,12 @@ def _evenly_by_weight(weights: np.ndarray, count: int) -> np.ndarray:
 
 
 def _shareable_quantiles(
-    values: np.ndarray, weights: np.ndarray, groups: np.ndarray, kind: str
+    values: np.ndarray, weights: np.ndarray, groups: np.ndarray, fewest: int, kind: str
 ) -> np.ndarray:
     order = np.argsort(values)
     quantiles = values[order[_evenly_by_weight(weights[order], _ROWS)]]
     filled = order[np.isfinite(values[order])]
-    column = _Column(values[filled], groups[filled])
+    column = _Column(values[filled], groups[filled], fewest)
     for value in np.unique(quantiles[np.isfinite(quantiles)]):
         if column.is_personal(value):
             stand_in = _STAND_INS[kind] if kind in _STAND_INS else column.average_near(value)
@@ -60,18 +66,20 @@ def _shareable_quantiles(
     return quantiles
 
 
+@dataclass(frozen=True)
 class _Column:
     """One column's filled cells in ascending order, and the group of each."""
 
-    def __init__(self, values: np.ndarray, groups: np.ndarray) -> None:
-        self.values, self.groups = values, groups
+    values: np.ndarray
+    groups: np.ndarray
+    fewest: int  # The number of groups that must share a value.
 
     def is_personal(self, value: float) -> bool:
         """Whether some groups have this value, but only a few."""
         slack = abs(value) * 1e-12  # An average may miss a cell by a rounding error alone.
         start = self.values.searchsorted(value - slack)
         stop = self.values.searchsorted(value + slack, side="right")
-        return 0 < len(set(self.groups[start:stop].tolist())) < _FEWEST_GROUPS
+        return 0 < len(set(self.groups[start:stop].tolist())) < self.fewest
 
     def average_near(self, value: float) -> float:
         """Microaggregation: the mean of the nearest values that come from different groups."""
@@ -79,7 +87,7 @@ class _Column:
         for place in np.argsort(np.abs(self.values - value), kind="stable"):
             if self.groups[place] not in nearest:
                 nearest[self.groups[place]] = self.values[place]
-                if len(nearest) >= _FEWEST_GROUPS:
+                if len(nearest) >= self.fewest:
                     mean = sum(nearest.values()) / len(nearest)
                     if not self.is_personal(mean):
                         return mean
