@@ -120,3 +120,27 @@ def test_a_regressor_s_ranges_and_further_passes():
     before = fitted.predict(inputs)
     assert fitted.partial_fit(inputs, inputs[:, :2] ** 2).score(inputs, inputs[:, :2] ** 2) > 0.9
     assert (fitted.predict(inputs) != before).any()
+    with pytest.raises(ValueError, match=r"no prediction intervals.*partial_fit"):
+        fitted.predict_interval(inputs)
+
+
+def test_partial_fit_extends_the_training_range_and_lifts_a_broken_bound():
+    inputs = np.random.default_rng(0).uniform(0, 1, (300, 2))
+    fitted = DenseRegressor(random_state=0).partial_fit(inputs, inputs[:, 0])
+    assert (fitted.model_.predict_frame(inputs + 2)["outside_training"] != "").all()
+    for _ in range(10):
+        fitted.partial_fit(inputs + 2, inputs[:, 0] + 2)
+    answers = fitted.model_.predict_frame(np.vstack([inputs, inputs + 2]))
+    assert (answers["outside_training"] == "").all()
+    assert answers["prediction"].max() > 1
+
+
+def test_partial_fit_keeps_no_temperature_or_threshold_from_the_earlier_weights():
+    inputs, labels = blobs(classes=2)
+    fitted = DenseClassifier(epochs=5, decide="recall=0.9", random_state=0).fit(inputs, labels)
+    assert fitted.model_.record.target.temperature != 1
+    with pytest.raises(ValueError, match="threshold=P"):
+        fitted.partial_fit(inputs, labels)
+    fitted.set_params(decide="threshold=0.2").partial_fit(inputs, labels)
+    assert fitted.model_.record.target.temperature == 1
+    assert (fitted.predict(inputs) == (fitted.predict_proba(inputs)[:, 1] >= 0.2)).all()

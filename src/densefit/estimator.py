@@ -89,13 +89,10 @@ class _DenseEstimator(_Settings, BaseEstimator):
         # An estimator is fitted again and again, so even a small table repays compiling.
         trained = fit(problem, resolve_machine(config), own).decided(config.decide)
         self.config_, self.history_ = trained.config, trained.history
-        # A schedule that has run down leaves weights that its peak rate would scatter.
-        calmer = (trained.config.learning_rate or 0) / (
-            1 if trained.config.schedule == "constant" else 10
-        )
-        later = make_config(trained.config, learning_rate=calmer)
         trained.held_out = None  # It would keep the training rows alive.
-        return self._keep(trained, Learner(trained.record, later, later.batch_size or 200))
+        return self._keep(
+            trained, Learner.after_fit(trained.record, problem.target, trained.config)
+        )
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -119,7 +116,7 @@ class _DenseEstimator(_Settings, BaseEstimator):
             self._learner = Learner.start(dataset, config, target, own)
         learner = self._learner.learn(dataset, own)
         self.config_ = learner.config
-        return self._keep(Model(learner.record), learner)
+        return self._keep(Model(learner.decided(config.decide)), learner)
 
     def _keep(self, model: Model, learner: Learner) -> Self:
         self.model_, self._learner = model, learner
@@ -129,7 +126,8 @@ class _DenseEstimator(_Settings, BaseEstimator):
         """In float64, since float32's rounding depends on a row's place among the others."""
         check_is_fitted(self, "model_")
         rows = self.model_.encode(self._validated_inputs(X, reset=False))
-        return self.model_.scores(rows, threads=self.threads, precision=np.float64)
+        scores = self.model_.scores(rows, threads=self.threads, precision=np.float64)
+        return self.model_.with_widening(scores, rows)
 
     def _config(self) -> tuple[Config, Own]:
         own, settings = Own.part_from({name: getattr(self, name) for name in _PARAMETERS})

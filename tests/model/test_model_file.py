@@ -5,6 +5,7 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
+import onnxruntime
 import pytest
 from helpers import blobs, notices, people, quick, refusal, same_weights, stripes
 from safetensors.numpy import save_file
@@ -88,3 +89,11 @@ def test_a_partly_trained_model_gives_a_notice_whenever_it_is_loaded():
     assert "densefit train --resume" in notice
     loaded.save("again")
     assert "partly trained" in notices(densefit.load, "again")[1][0]
+
+
+def test_an_export_s_metadata_says_what_the_graph_cannot_do(monkeypatch):
+    model = quick(*blobs(), recipe="plain")
+    monkeypatch.setattr(type(model.record.form), "outside_onnx", "It cannot read text")
+    model.export("model.onnx")
+    metadata = onnxruntime.InferenceSession("model.onnx").get_modelmeta().custom_metadata_map
+    assert metadata["outside_graph"] == "It cannot read text"

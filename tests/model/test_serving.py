@@ -1,10 +1,11 @@
 import shutil
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ROOT, churners, notices, quick, write
+from helpers import ROOT, churners, command, notices, quick, write
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.frozen import FrozenEstimator
 from sklearn.inspection import partial_dependence, permutation_importance
@@ -73,3 +74,19 @@ def test_scikit_learn_s_tools_take_a_loaded_model():
     assert get_scorer("r2")(numbers, others, frame["months"]) == pytest.approx(
         numbers.evaluate(frame).r2
     )
+
+
+@pytest.mark.parametrize("out", ["answers.csv", "answers.jsonl"])
+def test_the_memory_of_predict_does_not_grow_with_rows_times_classes(out, monkeypatch):
+    monkeypatch.setattr("densefit.model.predictions._ANSWERS_AT_ONCE", 2000)
+    inputs = pd.DataFrame(np.random.default_rng(0).normal(size=(1200, 2)), columns=["a", "b"])
+    labels = [f"class {row % 100}" for row in range(1200)]
+    densefit.train(inputs, labels, epochs=1, recipe="plain").save("model")
+    peaks = []
+    for rows in (300, 1200):
+        inputs[:rows].to_csv("new.csv", index=False)
+        tracemalloc.start()
+        assert command("predict", "model", "new.csv", "--out", out).exit_code == 0
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < peaks[0] + 900 * 100 * 8

@@ -20,6 +20,10 @@ from sklearn import metrics
 
 import densefit
 from densefit import DensefitError
+from densefit.data.options import Dialect
+from densefit.net.losses import Quantile
+from densefit.support.notices import Notes
+from densefit.targets.numbers import Numbers
 
 
 def houses(rows=1500, seed=0):
@@ -48,7 +52,7 @@ def test_the_commands_train_evaluate_and_predict_a_number():
     assert "validation_r2" in Path("run/history.csv").read_text()
     scores = json.loads(command("evaluate", "run", "houses.csv", "--json").stdout)
     answers, prices = predicted(densefit.load("run"), "houses.csv"), houses()["price"]
-    assert list(answers) == ["row", "prediction", "lower", "upper"]
+    assert list(answers) == ["row", "prediction", "lower", "upper", "outside_training"]
     assert [scores[name] for name in ("rmse", "mae", "r2", "coverage")] == pytest.approx(
         [
             metrics.root_mean_squared_error(prices, answers["prediction"]),
@@ -64,13 +68,20 @@ def test_the_commands_train_evaluate_and_predict_a_number():
         assert command("predict", "run", "houses.csv", "--out", out).exit_code == 0
 
 
+@pytest.fixture(scope="module", params=range(3))
+def seeded_model(request, model):
+    seed = request.param
+    return densefit.train(houses(seed=2 * seed), target="price", seed=seed) if seed else model
+
+
 @pytest.mark.parametrize("coverage", [0.5, 0.9])
-def test_ranges_cover_everywhere_and_are_narrower_than_one_width(model, coverage):
+def test_ranges_cover_everywhere_and_are_narrower_than_one_width(seeded_model, coverage):
+    model = seeded_model
     new = houses(6000, seed=1)
     lower, upper = model.predict_interval(new, coverage).T
     is_held, is_small = new["price"].between(lower, upper), new["area"] < 100
     assert is_held.mean() == pytest.approx(coverage, abs=0.035)
-    assert is_held[is_small].mean() == pytest.approx(coverage, abs=0.15)
+    assert is_held[is_small].mean() == pytest.approx(coverage, abs=0.06)
     assert (upper - lower)[is_small].mean() < 0.6 * (upper - lower)[~is_small].mean()
     errors = np.abs(new["price"] - model.predict(new))
     assert coverage < 0.9 or (upper - lower).mean() < 2 * np.quantile(errors, is_held.mean())
@@ -146,12 +157,73 @@ def test_a_skewed_target_gets_its_mean_or_median(loss, centre):
     assert answers == pytest.approx([centre(values[flags[:, 0] == n]) for n in (0, 1)], rel=0.07)
 
 
-def test_slips_in_the_target_do_no_harm_but_real_giants_are_learnt():
-    frame, new = houses(), houses(seed=1)
-    frame.loc[:4, "price"] *= 10_000
-    model, (notice,) = notices(densefit.train, frame, target="price")
-    assert "5 values far beyond" in notice
-    assert model.evaluate(new).r2 > 0.9
+def test_rare_large_values_count_towards_the_mean_and_get_a_notice():
+    random = np.random.default_rng(0)
+    inputs, is_large = random.normal(size=(2000, 2)), random.random(2000) < 0.02
+    costs = np.where(is_large, random.uniform(2e4, 6e4, 2000), random.gamma(20, 25, 2000))
+    model, found = notices(densefit.train, inputs, costs, epochs=5)
+    assert any(f"{is_large.sum()} values far beyond" in notice for notice in found)
+    assert model.predict(inputs).mean() == pytest.approx(costs.mean(), rel=0.15)
+
+
+def test_a_custom_loss_is_not_recentred():
+    frame, new = houses(), houses(4000, seed=1)
+    model = densefit.train(frame, target="price", loss=Quantile(0.9), folds=2)
+    assert (new["price"] < model.predict(new)).mean() == pytest.approx(0.9, abs=0.05)
+
+
+def test_rows_of_tiny_weight_change_neither_the_error_nor_the_intervals():
+    random = np.random.default_rng(0)
+    inputs = random.normal(size=(2000, 2))
+    values = inputs @ [2, 1] + random.normal(0, 0.2, 2000)
+    is_wild = random.random(1000) < 0.25
+    given = np.where(is_wild, random.normal(500, 300, 1000), values[:1000])
+    model = densefit.train(inputs[:1000], given, sample_weight=np.where(is_wild, 1e-9, 1))
+    figures = model.evaluate(inputs[1000:], values[1000:]).summary()
+    assert figures["rmse"] < 0.25
+    assert figures["coverage"] == pytest.approx(0.9, abs=0.04)
+    assert figures["width"] == pytest.approx(2 * 1.645 * 0.2, rel=0.2)
+
+
+@pytest.mark.parametrize("loss", ["squared", "absolute"])
+def test_a_weight_counts_as_that_many_rows_in_the_target(loss):
+    random = np.random.default_rng(0)
+    weights = random.integers(1, 6, 1500)
+    values, rows = random.normal(weights, weights), np.repeat(np.arange(1500), weights)
+    scores = np.tile([-0.3, -1.5, 1.5], (1500, 1))
+
+    def figures(some, weights):
+        target = Numbers.fit(values[some], (), Dialect(), loss, None, Notes(), weights)
+        target = target.calibrated(scores[some], values[some, None], weights, adjusts=True)
+        guessing = target.evaluate(scores[some], values[some, None], weights).guessing_losses
+        answers = [target.predict(scores[:1]), *target.interval(scores[:1], 0.9)]
+        return [*target.centres, *target.scales, np.average(guessing, weights=weights)], answers
+
+    weighted, repeated = figures(slice(None), weights), figures(rows, np.ones(len(rows)))
+    np.testing.assert_allclose(weighted[0], repeated[0], rtol=1e-5)
+    # These allow for chance by the effective number of rows, which repeating inflates.
+    np.testing.assert_allclose(weighted[1], repeated[1], atol=0.15)
+
+
+@pytest.mark.parametrize(("low", "high"), [(0, 1), (-7, -2), (1, 5)])
+def test_a_bounded_target_stays_within_both_bounds_also_in_onnx(low, high):
+    inputs = np.random.default_rng(0).normal(size=(400, 2))
+    values = low + (high - low) * (0.5 + inputs @ [0.4, 0.05]).clip(0, 1)
+    model = densefit.train(inputs, values, epochs=10, folds=2)
+    model.export("model.onnx")
+    exported = onnxruntime.InferenceSession("model.onnx").run(None, {"inputs": 2 * inputs})
+    for answers in (model.predict_frame(2 * inputs).iloc[:, :3].to_numpy(), np.array(exported)):
+        assert (answers.min(), answers.max()) == (low, high)
+
+
+@pytest.mark.parametrize("levels", [10, 10_000])
+def test_an_unbounded_target_is_not_capped_at_its_largest_value(levels):
+    inputs = np.random.default_rng(0).integers(levels, size=(400, 1))
+    model = densefit.train(inputs, 3.0 * inputs[:, 0], task="regression", epochs=10, folds=2)
+    assert model.predict_interval([[2 * levels]])[0, 1] > 6 * levels
+
+
+def test_large_values_that_an_input_accounts_for_are_learnt():
     frame = houses().assign(castle=np.arange(1500) < 25)
     frame["price"] += 1e8 * frame["castle"]
     assert densefit.train(frame, target="price").predict(frame[:25]).mean() == pytest.approx(
@@ -190,7 +262,7 @@ def test_several_targets():
     assert min(figures[name]["r2"] for name in ("price", "rent")) > 0.9
     model = densefit.load("run")
     assert model.predict_interval("t.csv").shape == (1500, 2, 2)
-    assert list(predicted(model, "t.csv"))[4:] == ["prediction_rent", "lower_rent", "upper_rent"]
+    assert list(predicted(model, "t.csv"))[4:7] == ["prediction_rent", "lower_rent", "upper_rent"]
     assert [command("predict", "run", "t.csv", "--out", "a.csv").exit_code for _ in "12"] == [0, 0]
 
 

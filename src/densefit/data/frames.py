@@ -1,9 +1,12 @@
 """Data frames of any library, through narwhals."""
 
+import importlib.util
 from collections.abc import Mapping
 
 import narwhals.stable.v2 as nw
+import numpy as np
 import pyarrow as pa
+from narwhals.stable.v2.typing import IntoDataFrame
 
 from densefit.data.cells import Cells
 from densefit.data.table import Table, column_names
@@ -22,6 +25,20 @@ def table_from_frame(frame: object) -> Table:
         frame = frame.set_axis(column_names(frame.columns), axis=1)  # type: ignore[attr-defined]
     columns = list(nw.from_native(frame, eager_only=True).iter_columns())  # type: ignore[call-overload]
     return Table(dict(zip(column_names(each.name for each in columns), map(_cells, columns))))
+
+
+def frame_like(inputs: object, columns: Mapping[str, np.ndarray]) -> IntoDataFrame:
+    """The columns as a frame of the same library as `inputs`, or else of pandas or Arrow."""
+    # Through lists, each library infers a proper type for labels, and not "object".
+    typed = {n: each.tolist() if each.dtype == object else each for n, each in columns.items()}
+    if nw.dependencies.is_pandas_like_dataframe(inputs):
+        return type(inputs)(typed, index=inputs.index)
+    if isinstance(inputs, pa.Table | pa.RecordBatch):
+        return pa.table(typed)
+    if is_frame(inputs):
+        return nw.from_dict(typed, backend=nw.get_native_namespace(inputs)).to_native()
+    library = "pandas" if importlib.util.find_spec("pandas") else "pyarrow"
+    return nw.from_dict(typed, backend=importlib.import_module(library)).to_native()
 
 
 def table_from_records(records: list[Mapping[str, object]], keys: list[str] | None = None) -> Table:

@@ -3,7 +3,7 @@
 import copy
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -11,9 +11,11 @@ from typing import Self
 
 import numpy as np
 from msgspec.structs import replace
+from narwhals.stable.v2.typing import IntoDataFrame
 from numpy.typing import DTypeLike
 
 from densefit.data.dataset import Inputs
+from densefit.data.frames import frame_like
 from densefit.data.options import Dialect, ReadOptions
 from densefit.data.sources import NO_OPTIONS, load_dataset
 from densefit.data.spelling import as_text
@@ -25,6 +27,7 @@ from densefit.model.history import Check, read_history
 from densefit.model.reasons import Explanation, explain
 from densefit.model.record import ModelRecord, load_record, save_record
 from densefit.model.scorer import Scorer
+from densefit.model.training_range import COLUMN_NAME, OutsideCount, TrainingRange
 from densefit.net import Block, Curve, Network
 from densefit.support.archive import Content
 from densefit.support.arrays import slices, take_rows
@@ -34,10 +37,10 @@ from densefit.support.notices import Notes, notify
 from densefit.support.team import assemble_team
 from densefit.targets.choice import AnyTarget
 from densefit.targets.evaluation import Evaluation
-from densefit.targets.target import DEFAULT_COVERAGE
+from densefit.targets.target import DEFAULT_COVERAGE, Answers, Asked
 
 MODEL_FILE, HISTORY_FILE, METRICS_FILE = "model.safetensors", "history.csv", "metrics.json"
-_SCORES_AT_ONCE = 4_000_000
+_SCORES_AT_ONCE = 1_000_000
 _ROWS_WORTH_FOLDING = 2000
 
 
@@ -72,11 +75,38 @@ class Model(FittedEstimator):
         decide: str | None = None,
     ) -> np.ndarray:
         """Return an answer for each input, in the form that training got its labels in."""
-        target, rows = self._decided(decide, positive), self.encode(inputs)
-        places = np.arange(rows.shape[0])
-        pieces = slices(len(places), max(1, _SCORES_AT_ONCE // target.width)) or [slice(0)]
-        scores = (self.scores(rows, places[piece], views=views) for piece in pieces)
-        return np.concatenate([target.predict(each) for each in scores])
+        target = self._decided(decide, positive)
+        return self._in_pieces(target.predict, self.encode(inputs), views)
+
+    def predict_frame(
+        self,
+        inputs: object,
+        *,
+        coverage: float = DEFAULT_COVERAGE,
+        views: int | None = None,
+        positive: object = None,
+        decide: str | None = None,
+    ) -> IntoDataFrame:
+        """Return the columns that `densefit predict` writes after its first, identifying one.
+
+        A data frame gets a frame of its own library, and a pandas frame's index is kept. Any other
+        input gets a pandas frame if pandas is installed, and otherwise an Arrow table.
+        """
+        model = self.decided(decide, positive)
+        answers = model.answers_encoded(self.encode(inputs), Asked(coverage), views)
+        return frame_like(inputs, answers.columns)
+
+    def answers_encoded(self, rows: Rows, asked: Asked, views: int | None = None) -> Answers:
+        """The columns of predictions for rows from `encode`."""
+        scores = self.with_widening(self.scores(rows, views=views), rows)
+        answers, names = self.record.target.answers(scores, asked), self.record.form.column_names
+        if not names:
+            return answers
+        known = self._training_range
+        flags = (
+            known.outside(rows).names_by_row(names) if known else np.full(len(scores), "", object)
+        )
+        return answers._replace(columns=answers.columns | {COLUMN_NAME: flags})
 
     def decided(self, decide: str | None = None, positive: object = None) -> Self:
         """The same networks, with another threshold or another class looked for."""
@@ -86,21 +116,22 @@ class Model(FittedEstimator):
 
     def predict_proba(self, inputs: object, *, views: int | None = None) -> np.ndarray:
         """Return a row of probabilities for each input. Fewer `views` are quicker."""
-        scores = self.scores(self.encode(inputs), views=views)
-        return np.exp(self.record.target.log_probabilities(scores))
+        logs = self.record.target.log_probabilities
+        return self._in_pieces(lambda scores: np.exp(logs(scores)), self.encode(inputs), views)
 
     def predict_interval(
         self, inputs: object, coverage: float = DEFAULT_COVERAGE, *, views: int | None = None
     ) -> np.ndarray:
         """Return the lower and upper ends of each number's range, along the last axis."""
-        scores = self.scores(self.encode(inputs), views=views)
+        rows = self.encode(inputs)
+        scores = self.with_widening(self.scores(rows, views=views), rows)
         return np.stack(self.record.target.interval(scores, coverage), axis=-1)
 
     def explain(self, inputs: object, of: object = None) -> Explanation:
         """Each column's effect on each row's answer, or on that for the class or target `of`."""
-        form, notes = self.record.form, Notes()
-        taken = form.take(self._opened(inputs, notes))
-        rows = form.encode(taken, notes)
+        notes = Notes()
+        taken = self.record.form.take(self._opened(inputs, notes))
+        rows = self._encode(taken, notes)
         notes.notify()
         return self.explain_encoded(rows, taken, of)
 
@@ -121,7 +152,7 @@ class Model(FittedEstimator):
         examples, notes = dataset.held_out, dataset.notes
         dialect = getattr(examples.inputs, "dialect", Dialect())
         truth = target.encode_held_out(examples.labels, dialect, "the data", notes)
-        rows, weights = form.encode(examples.inputs, notes), examples.row_weights
+        rows, weights = self._encode(examples.inputs, notes), examples.row_weights
         if not len(used := np.flatnonzero(truth.is_labelled & (weights > 0))):
             raise DensefitError("every labelled row has a sample weight of zero")
         notes.notify()
@@ -143,12 +174,13 @@ class Model(FittedEstimator):
     ) -> Evaluation:
         """Score the encoded rows at `index`. The other arrays have one entry for each of those."""
         scores = self.scores(rows, index, views=views, threads=threads)
+        scores = self.with_widening(scores, rows, index)
         return self.record.target.evaluate(scores, truth, weights, groups)
 
     def encode(self, inputs: object) -> Rows:
         """Return the inputs as the model sees them: small images, or a number for each cell."""
         notes = Notes()
-        rows = self.record.form.encode(self._opened(inputs, notes), notes)
+        rows = self._encode(self._opened(inputs, notes), notes)
         notes.notify()
         return rows
 
@@ -183,9 +215,45 @@ class Model(FittedEstimator):
             with assemble_team(threads) as team:
                 for member, network in zip(record.members, networks):
                     scorer = Scorer(member.features, network, record.views[:views])
-                    total += member.weight * scorer.in_pieces(rows, chosen, team)
+                    for piece in self._pieces(len(chosen)):
+                        total[piece] += member.weight * scorer.in_pieces(rows, chosen[piece], team)
         total /= sum(weights)
         return total
+
+    def with_widening(
+        self, scores: np.ndarray, rows: Rows, chosen: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Append to these rows' scores how much their prediction intervals must be widened."""
+        known = self.record.training_range
+        if not (known and known.extrapolation):
+            return scores
+        widening = known.extrapolation.widening(known.outside(rows))
+        return np.hstack([scores, widening if chosen is None else widening[chosen]])
+
+    def outside_count(self) -> OutsideCount:
+        """A new counter of the rows that lie outside this model's training data."""
+        return OutsideCount(self.record.form, self._training_range)
+
+    @cached_property
+    def _training_range(self) -> TrainingRange | None:
+        return self.record.training_range or TrainingRange.from_schema(self.record.form)
+
+    def _encode(self, inputs: object, notes: Notes) -> Rows:
+        found, count = Notes(), self.outside_count()
+        count.add(rows := self.record.form.encode(inputs, found))
+        notes.warn(*count.added_to([note.text for note in found if note.is_notice]))
+        return rows
+
+    def _pieces(self, row_count: int) -> list[slice]:
+        """Runs of rows whose scores take little memory, even with thousands of classes."""
+        return slices(row_count, max(1, _SCORES_AT_ONCE // self.record.target.width))
+
+    def _in_pieces(
+        self, answer: Callable[[np.ndarray], np.ndarray], rows: Rows, views: int | None
+    ) -> np.ndarray:
+        places = np.arange(rows.shape[0])
+        pieces = self._pieces(len(places)) or [slice(0)]
+        return np.concatenate([answer(self.scores(rows, places[p], views=views)) for p in pieces])
 
     @cached_property
     def _joint(self) -> Joint | None:

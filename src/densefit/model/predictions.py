@@ -13,11 +13,15 @@ from densefit.data.options import ReadOptions
 from densefit.data.streams import Streams
 from densefit.model.model import Model, load, model_file
 from densefit.model.writers import Answered, choose_writer, holds_predictions
+from densefit.support.arrays import slices
 from densefit.support.errors import DensefitError
 from densefit.support.files import refuse_inputs, refuse_others_file, replacing
 from densefit.support.notices import Notes
 from densefit.support.team import ahead
 from densefit.targets.target import Answers, Asked
+
+# While it is being written, each number is a Python object and then a string.
+_ANSWERS_AT_ONCE = 250_000
 
 
 class Request(NamedTuple):
@@ -57,6 +61,8 @@ def write_predictions(
 
 def predict_files(model: Model, sources: Sequence[str], request: Request) -> Iterator[Answered]:
     form, notes, done = model.record.form, Notes(), 0
+    outside, notices = model.outside_count(), []
+    rows_at_once = max(1, _ANSWERS_AT_ONCE // model.record.target.width)
     if request.seen_folder and getattr(form, "shape", (0,))[-1] not in (1, 3):
         raise DensefitError("only a model of grey or colour images can save what it saw")
     for chunks in Streams(request.options, form.template, form.id_column, notes).open(sources):
@@ -68,16 +74,17 @@ def predict_files(model: Model, sources: Sequence[str], request: Request) -> Ite
             if request.seen_folder:
                 _save_seen(rows, ids, done, request.seen_folder)
             done += len(ids)
-            answers = model.record.target.answers(
-                model.scores(rows, views=request.views), request.asked
-            )
-            if request.explains:
-                reasons = model.explain_encoded(rows, taken).as_answers()
-                answers = Answers(
-                    answers.columns | reasons.columns, {**answers.groups, **reasons.groups}
-                )
-            yield Answered(chunk.id_name, ids, answers)
-        notes.warn(*reader.notices())
+            outside.add(rows)
+            for piece in slices(len(ids), rows_at_once) or [slice(0)]:
+                answers = model.answers_encoded(rows[piece], request.asked, request.views)
+                if request.explains:
+                    reasons = model.explain_encoded(rows[piece], taken[piece]).as_answers()
+                    answers = Answers(
+                        answers.columns | reasons.columns, {**answers.groups, **reasons.groups}
+                    )
+                yield Answered(chunk.id_name, ids[piece], answers)
+        notices += reader.notices()
+    notes.warn(*outside.added_to(list(dict.fromkeys(notices))))
     notes.notify()
 
 

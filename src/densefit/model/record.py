@@ -10,6 +10,7 @@ from densefit.features.forms import AnyForm
 from densefit.features.images.views import View
 from densefit.features.kinds import AnyFeatures
 from densefit.model.format_1 import upgrade_model
+from densefit.model.training_range import TrainingRange
 from densefit.net import ACTIVATIONS, Architecture, Block, Curve, Dense
 from densefit.net.network import NetworkState
 from densefit.support.archive import Archive
@@ -31,6 +32,7 @@ class ModelRecord(msgspec.Struct, frozen=True):
     views: tuple[View, ...] = (View(),)
     background: np.ndarray | None = None  # Made-up rows, against which reasons are measured.
     is_unfinished: bool = False  # Whether training was interrupted before its end.
+    training_range: TrainingRange | None = None  # Images and older files have none.
 
 
 class _StoredDense(msgspec.Struct):
@@ -57,6 +59,7 @@ class _StoredModel(msgspec.Struct):
     views: tuple[View, ...]
     background: np.ndarray | None
     is_unfinished: bool = False
+    training_range: TrainingRange | None = None
 
 
 _ARCHIVE = Archive("model", _StoredModel, {1: upgrade_model})

@@ -21,10 +21,10 @@ _EFFECT = re.compile("effect_")
 _PLAIN_NUMBER = re.compile(r"[+-]\d+(\.\d+)?")
 _OWN_HEADER = re.compile(
     r"(labels?(\np_.*)+|prediction\nlower\nupper|\n?(prediction_(.*)\nlower_\4\nupper_\4\n?)+)"
-    r"(\n(reason|value|effect)_\d|\nexplained\nbaseline(\neffect_of_.*)+)*"
+    r"(\noutside_training)?(\n(reason|value|effect)_\d|\nexplained\nbaseline(\neffect_of_.*)+)*"
 )
 _OWN_KEY = re.compile(
-    r"id|labels?|probabilities|prediction|lower|upper"
+    r"id|labels?|probabilities|prediction|lower|upper|outside_training"
     r"|(reason|value|effect)_\d|explained|baseline|effects"
 )
 _OTHER_FORMATS = TABLE_SUFFIXES - {".txt", ".dat", ".data"} | {

@@ -43,7 +43,7 @@ def fit_target(
 
     `inputs` are their columns as numbers, if they have any.
     """
-    labels, names = dataset.train.labels, dataset.targets
+    labels, names, weights = dataset.train.labels, dataset.targets, dataset.train.weights
     loss: NumberLoss | None = next((n for n in get_args(NumberLoss) if n == wishes.loss), None)
     implied = "regression" if loss else "multilabel" if wishes.label_separator else None
     task = wishes.task or implied or _infer_task(dataset, inputs, notes)
@@ -52,10 +52,14 @@ def fit_target(
             f"{f'the {loss} loss' if loss else 'label_separator'} is for {implied}, not {task}"
         )
     if task == "regression":
-        return Numbers.fit(labels, names, dialect, loss or "squared", inputs, notes)
+        is_custom = wishes.loss == "custom"
+        return Numbers.fit(
+            labels, names, dialect, loss or "squared", inputs, notes, weights, is_custom
+        )
     if task == "multilabel":
-        return LabelSets.fit(labels, names, wishes.label_separator, notes)
-    return Classes.fit(labels, names, wishes.output or "softmax", wishes.sorts_classes, notes)
+        return LabelSets.fit(labels, names, wishes.label_separator, notes, weights)
+    output = wishes.output or "softmax"
+    return Classes.fit(labels, names, output, wishes.sorts_classes, notes, weights)
 
 
 def task_among_labels(labels: np.ndarray) -> Task:

@@ -1,6 +1,7 @@
 """Regression: one or more numbers for each row, each with a range.
 
-The network has three outputs for each number: the prediction, and a low and a high quantile.
+The network has three outputs for each number: the prediction, and a low and a high quantile. For
+rows outside the training data, a model appends a fourth score: how much to widen the interval.
 """
 
 import json
@@ -18,11 +19,13 @@ from densefit.net.losses import Head, Heads, Loss, Quantile
 from densefit.support.errors import DensefitError
 from densefit.support.graph import Graph, Value
 from densefit.support.notices import Notes
+from densefit.targets.bounds import find_bounds
 from densefit.targets.labels import label_columns
 from densefit.targets.number_evaluation import NumberEvaluation, spell_number
-from densefit.targets.outliers import sane_range
+from densefit.targets.outliers import note_outliers
 from densefit.targets.ranges import Ranges, Reach
 from densefit.targets.target import DEFAULT_COVERAGE, Answers, Asked, Peer, Target, Truth
+from densefit.targets.weighting import as_weights, effective_rows, quantile
 
 NumberLoss = Literal["squared", "absolute", "poisson"]
 
@@ -33,7 +36,10 @@ _LOSSES = {
 }
 _QUANTILE_WEIGHT = 0.3  # Small, so that the quantiles take little from the prediction.
 _STRATA = 10
-_NO_RANGES = "this model has no ranges, since no rows were held out; train it with validation rows"
+_NO_RANGES = (
+    "this model has no prediction intervals, since no rows were held out or partial_fit has "
+    "changed it since; train or fit it with validation rows"
+)
 
 
 class Numbers(Target, frozen=True, tag="numbers"):
@@ -47,9 +53,10 @@ class Numbers(Target, frozen=True, tag="numbers"):
     loss_name: NumberLoss
     centres: np.ndarray
     scales: np.ndarray
-    ends: np.ndarray  # Training treats a value beyond these as if it lay on them.
     offsets: np.ndarray  # Remove any bias that held-out rows show.
     ranges: Ranges | None = None
+    bounds: np.ndarray | None = None  # The floors, then the ceilings. Format 2 has none.
+    has_custom_loss: bool = False  # Then the prediction need not be a mean, so it gets no offset.
 
     @classmethod
     def fit(
@@ -60,8 +67,10 @@ class Numbers(Target, frozen=True, tag="numbers"):
         loss: NumberLoss,
         inputs: np.ndarray | None,
         notes: Notes,
+        weights: np.ndarray | None = None,
+        has_custom_loss: bool = False,
     ) -> Self:
-        """`inputs` show whether extreme values can be told from the rows, so are no slips."""
+        """`inputs` show whether extreme values can be told from the rows, so need no notice."""
         columns = label_columns(labels)
         names = names or tuple(str(place) for place in range(len(columns)))
         formats = tuple(NumberFormat.fit(c, dialect, name) for name, c in zip(names, columns))
@@ -78,14 +87,28 @@ class Numbers(Target, frozen=True, tag="numbers"):
                 raise DensefitError(
                     f"the poisson loss is for counts, but {_called(name)} has {column.min():g}"
                 )
-        ends = np.array(
-            [sane_range(c, inputs, _called(n), notes) for n, c in zip(names, values.T)]
-        ).T
-        sane = values.clip(*ends)
-        centres, scales = sane.mean(axis=0), sane.std(axis=0)
+            note_outliers(column, inputs, _called(name), notes)
+        weights = as_weights(weights, len(values))
+        centres = np.average(values, axis=0, weights=weights)
+        scales = np.sqrt(np.average((values - centres) ** 2, axis=0, weights=weights))
         if loss == "poisson":
             centres, scales = 0 * centres, centres
-        return cls(names, formats, labels.ndim == 1, loss, centres, scales, ends, 0 * centres)
+        bounds = [find_bounds(each, weights, f.unit) for each, f in zip(values.T, formats)]
+        return cls(
+            names,
+            formats,
+            labels.ndim == 1,
+            loss,
+            centres,
+            scales,
+            offsets=0 * centres,
+            bounds=np.array(bounds).T,
+            has_custom_loss=has_custom_loss,
+        )
+
+    @property
+    def has_intervals(self) -> bool:
+        return self.ranges is not None
 
     @property
     def questions(self) -> int:
@@ -129,7 +152,7 @@ class Numbers(Target, frozen=True, tag="numbers"):
         return np.unique(ranks, return_inverse=True)[1]
 
     def for_training(self, truth: np.ndarray) -> np.ndarray:
-        return ((truth.clip(*self.ends) - self.centres) / self.scales).astype(np.float32)
+        return ((truth - self.centres) / self.scales).astype(np.float32)
 
     def loss(self, smoothing: float, own: Loss | None) -> Loss:
         if smoothing:
@@ -141,16 +164,23 @@ class Numbers(Target, frozen=True, tag="numbers"):
     def calibrated(
         self, scores: np.ndarray, truth: np.ndarray, weights: np.ndarray, adjusts: bool
     ) -> Self:
-        target = self
-        if adjusts and self.loss_name != "absolute":
-            errors = truth.clip(*self.ends) - self._predictions(scores)
+        target, weights = self, as_weights(weights, len(truth))
+        if adjusts and self.loss_name != "absolute" and not self.has_custom_loss:
+            errors = truth - self._predictions(scores)
             bias = np.average(errors, axis=0, weights=weights)
+            variance = np.average((errors - bias) ** 2, axis=0, weights=weights)
             # Shrunk by its own uncertainty, so that a few rows add no noise.
-            noise = (errors.var(axis=0) + 1e-12 * self.scales**2) / len(errors)
+            noise = (variance + 1e-12 * self.scales**2) / effective_rows(weights)
             shift = bias * bias**2 / (bias**2 + 4 * noise)
             target = msgspec.structs.replace(self, offsets=self.offsets + shift)
-        ranges = Ranges.fit(truth - target._predictions(scores), *target._reach(scores))
+        ranges = Ranges.fit(truth - target._predictions(scores), *target._reach(scores), weights)
         return msgspec.structs.replace(target, ranges=ranges)
+
+    def admitting(self, truth: np.ndarray) -> Self:
+        floors, ceilings = self._floors_and_ceilings
+        floors = np.where(truth.min(axis=0) < floors, -np.inf, floors)
+        ceilings = np.where(truth.max(axis=0) > ceilings, np.inf, ceilings)
+        return msgspec.structs.replace(self, bounds=np.array([floors, ceilings]))
 
     def evaluate(
         self,
@@ -160,7 +190,11 @@ class Numbers(Target, frozen=True, tag="numbers"):
         groups: np.ndarray | None = None,
     ) -> NumberEvaluation:
         loss, wanted = _LOSSES[self.loss_name], self.for_training(truth)
-        usual = np.median(wanted, axis=0) if self.loss_name == "absolute" else wanted.mean(axis=0)
+        if self.loss_name == "absolute":
+            counts = as_weights(weights, len(wanted))
+            usual = np.array([quantile(each, 0.5, counts) for each in wanted.T])
+        else:
+            usual = np.average(wanted, axis=0, weights=weights)
         own, guessing = (
             loss.terms(point, wanted)[0].mean(axis=1)
             for point in (scores[:, : len(self.names)], self._as_scores(usual))
@@ -209,23 +243,30 @@ class Numbers(Target, frozen=True, tag="numbers"):
 
     def onnx_tail(self, graph: Graph, scores: Value) -> dict[str, str]:
         count = len(self.names)
-        point, low, high = (
-            scores.take(np.arange(count) + head * count, 1).astype(np.float64) for head in range(3)
+        # The padding stands for a widening of zero, if the scores come with none.
+        scores = scores.op("Pad", np.array([0, 0, 0, count])).astype(np.float64)
+        point, low, high, widening = (
+            scores.take(np.arange(count) + head * count, 1) for head in range(4)
         )
+        floors, ceilings = self._floors_and_ceilings
         point = (
             point.op("Min", np.array(losses.LARGEST_LOG)).op("Exp")
             if self.loss_name == "poisson"
             else point
         )
-        middle = (point * self.scales + (self.centres + self.offsets)).op("Max", self._floors)
+        middle = point * self.scales + (self.centres + self.offsets)
+        middle = middle.op("Max", floors).op("Min", ceilings)
         outputs = {"prediction": middle}
         if self.ranges:
             low, high = (each * self.scales + self.centres for each in (low, high))
             sides = (side.op("Max", np.array(0.0)) for side in (middle - low, high - middle))
             down, up = self.ranges.onnx_spread(
-                next(sides), next(sides), (middle - self.centres) / self.scales, DEFAULT_COVERAGE
+                next(sides), next(sides), (middle - self.centres) / self.scales, widening
             )
-            outputs |= {"lower": (middle - down).op("Max", self._floors), "upper": middle + up}
+            outputs |= {
+                "lower": (middle - down).op("Max", floors),
+                "upper": (middle + up).op("Min", ceilings),
+            }
         for name, value in outputs.items():
             shape = () if self.is_flat else (count,)
             graph.output(name, value.reshape(-1, *shape), np.float64, *shape)
@@ -243,11 +284,12 @@ class Numbers(Target, frozen=True, tag="numbers"):
         return [" ".join(map(spell_number, row)) for row in truth]
 
     @property
-    def _floors(self) -> np.ndarray:
-        """What was never negative is not predicted to be."""
-        return np.array(
-            [0.0 if each.span and each.span.low >= 0 else -np.inf for each in self.formats]
-        )
+    def _floors_and_ceilings(self) -> np.ndarray:
+        if self.bounds is not None:
+            return self.bounds
+        # In a file of format 2, the only bound is that what was never negative stays so.
+        floors = [0.0 if each.span and each.span.low >= 0 else -np.inf for each in self.formats]
+        return np.array([floors, [np.inf] * len(floors)])
 
     def _as_scores(self, standard: np.ndarray) -> np.ndarray:
         return np.log(standard.clip(0.01)) if self.loss_name == "poisson" else standard
@@ -257,24 +299,23 @@ class Numbers(Target, frozen=True, tag="numbers"):
         point = (
             np.exp(point.clip(None, losses.LARGEST_LOG)) if self.loss_name == "poisson" else point
         )
-        return np.maximum(point * self.scales + self.centres + self.offsets, self._floors)
+        return (point * self.scales + self.centres + self.offsets).clip(*self._floors_and_ceilings)
 
     def _reach(self, scores: np.ndarray) -> tuple[Reach, np.ndarray]:
         """Also the standardised predictions."""
-        _, low, high = (head * self.scales + self.centres for head in np.split(scores, 3, axis=1))
+        heads = np.split(scores[:, : self.width], 3, axis=1)
+        _, low, high = (head * self.scales + self.centres for head in heads)
         middle = self._predictions(scores)
-        return Reach((middle - low).clip(0), (high - middle).clip(0)), (
-            middle - self.centres
-        ) / self.scales
+        levels = (middle - self.centres) / self.scales
+        return Reach((middle - low).clip(0), (high - middle).clip(0)), levels
 
     def _bounds(self, scores: np.ndarray, coverage: float) -> tuple[np.ndarray, np.ndarray]:
         if not self.ranges:
             raise DensefitError(_NO_RANGES)
-        middle, (down, up) = (
-            self._predictions(scores),
-            self.ranges.spread(*self._reach(scores), coverage),
-        )
-        return np.maximum(middle - down, self._floors), middle + up
+        widening = scores[:, self.width :] if scores.shape[1] > self.width else 0.0
+        down, up = self.ranges.spread(*self._reach(scores), coverage, widening)
+        middle, (floors, ceilings) = self._predictions(scores), self._floors_and_ceilings
+        return np.maximum(middle - down, floors), np.minimum(middle + up, ceilings)
 
     def _as_given(self, values: np.ndarray) -> np.ndarray:
         return values[:, 0] if self.is_flat else values

@@ -1,4 +1,4 @@
-"""Slips in a numeric target, such as 999999 or a price with two zeros too many."""
+"""Pointing out extreme values of a numeric target, which may be real or may be typing errors."""
 
 import numpy as np
 
@@ -6,28 +6,23 @@ from densefit.support.errors import counted
 from densefit.support.notices import Notes
 
 _MOST_SHARE = 0.03
-_LEAP = 8  # A long tail thins out gradually. Slips lie beyond a gap of this factor.
+_LEAP = 8  # A long tail thins out gradually. Outliers lie beyond a gap of this factor.
 _FEWEST_TO_EXPLAIN = 5
 
 
-def sane_range(
-    values: np.ndarray, inputs: np.ndarray | None, called: str, notes: Notes
-) -> tuple[float, float]:
-    """The range without the few values that lie far off, and that no input accounts for."""
+def note_outliers(values: np.ndarray, inputs: np.ndarray | None, called: str, notes: Notes) -> None:
+    """Give a notice of the few values that lie far off, and that no input accounts for."""
     distances = np.abs(values - np.median(values))
     ranked = np.sort(distances[distances > 0])
     tail = ranked[-(int(_MOST_SHARE * len(ranked)) + 1) :]
     leaps = np.flatnonzero(tail[1:] > _LEAP * tail[:-1])
     is_wild = distances > (tail[leaps[0]] if len(leaps) else np.inf)
-    if not is_wild.any() or _stand_apart(is_wild, inputs):
-        return -np.inf, np.inf
-    low, high = values[~is_wild].min(), values[~is_wild].max()
-    notes.warn(
-        f"In {called}, found {counted(is_wild.sum(), 'value')} far beyond all "
-        f"others, such as {values[is_wild][0]:g}; training takes them as the nearer of {low:g} "
-        f"and {high:g}"
-    )
-    return low, high
+    if is_wild.any() and not _stand_apart(is_wild, inputs):
+        notes.warn(
+            f"In {called}, found {counted(is_wild.sum(), 'value')} far beyond all others, such "
+            f"as {values[is_wild][0]:g}. They are taken as real, and move the predicted mean; "
+            "correct any that are errors, or use --loss absolute to predict the median"
+        )
 
 
 def _stand_apart(is_wild: np.ndarray, inputs: np.ndarray | None) -> bool:

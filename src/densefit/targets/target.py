@@ -127,6 +127,10 @@ class Target(msgspec.Struct, frozen=True):
         """
         return self.tempered(scores, truth, weights) if adjusts else self
 
+    def admitting(self, truth: np.ndarray) -> Self:
+        """Without any bound on the answers that these further training labels break."""
+        return self
+
     def decided(self, positive: str | None, demand: str | None) -> Self:
         """With this class as the one looked for, and the threshold that meets this demand."""
         if positive is not None or demand:
@@ -172,6 +176,10 @@ class Target(msgspec.Struct, frozen=True):
 
     def log_probabilities(self, scores: np.ndarray) -> np.ndarray:
         raise self._lacks("probabilities; predict_interval gives a range")
+
+    @property
+    def has_intervals(self) -> bool:
+        return False
 
     def interval(self, scores: np.ndarray, coverage: float) -> tuple[np.ndarray, np.ndarray]:
         raise self._lacks("ranges; predict_proba gives probabilities")

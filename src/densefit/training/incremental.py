@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from densefit.data.dataset import Dataset
-from densefit.model.reasons import draw_background
+from densefit.features.images.views import View
 from densefit.model.record import Member, ModelRecord
 from densefit.net import Network
 from densefit.problem.preparing import labelled_part, prepare
@@ -20,11 +20,14 @@ from densefit.support.errors import DensefitError, listing
 from densefit.support.notices import Notes
 from densefit.support.team import assemble_team
 from densefit.targets.choice import AnyTarget
+from densefit.targets.decisions import Demand
 from densefit.training import assembly
 from densefit.training.clock import Clock, deferred_signals
 from densefit.training.driver import Job
 from densefit.training.hooks import Own
+from densefit.training.input_ranges import extended_range
 from densefit.training.loop import Loop
+from densefit.training.records import build_record
 
 
 @dataclass(frozen=True)
@@ -46,19 +49,31 @@ class Learner:
         plan = Plan.of(resolve(resolve_machine(own.settled(settings)), problem, None))
         features = assembly.fit_features(plan.inputs, problem, problem.train)
         member = Member(features, assembly.build_network(plan, problem, features, own).state)
-        background = draw_background(
-            problem.form,
-            problem.train.rows,
-            problem.train.index,
-            problem.train.weights,
-            problem.train.groups,
-        )
-        decided = problem.target.decided(None, config.decide)
+        record = build_record(problem.form, problem.target, [member], (View(),), problem.train)
+        return cls(record, plan.config, config.batch_size or 200)
+
+    @classmethod
+    def after_fit(cls, record: ModelRecord, uncalibrated: AnyTarget, config: Config) -> Self:
+        """Carry on from a trained model, without what held-out rows said of its present weights.
+
+        Its prediction intervals, offsets, temperature and threshold would not fit later weights.
+        """
+        # A schedule that has run down leaves weights that its peak rate would scatter.
+        rate = (config.learning_rate or 0) / (1 if config.schedule == "constant" else 10)
         return cls(
-            ModelRecord(problem.form, decided, (member,), background=background),
-            plan.config,
+            msgspec.structs.replace(record, target=uncalibrated),
+            make_config(config, learning_rate=rate),
             config.batch_size or 200,
         )
+
+    def decided(self, demand: str | None) -> ModelRecord:
+        """The record to predict with. Only a threshold that is given as a number can be kept."""
+        if demand and Demand.parse(demand).kind != "threshold":
+            raise DensefitError(
+                f"partial_fit holds no rows out, so it cannot find the threshold for {demand!r}; "
+                'set decide="threshold=P" or decide=None'
+            )
+        return msgspec.structs.replace(self.record, target=self.record.target.decided(None, demand))
 
     def learn(self, dataset: Dataset, own: Own) -> Self:
         """Make one pass over these rows, at a constant rate."""
@@ -94,9 +109,16 @@ class Learner:
             Member(member.features, map_arrays(to_numpy, loop.engine.network.state), member.weight)
             for member, loop in zip(self.record.members, loops)
         )
+        known = self.record.training_range
+        record = msgspec.structs.replace(
+            self.record,
+            members=members,
+            target=target.admitting(part.truth),
+            training_range=known and extended_range(known, part),
+        )
         return replace(
             self,
-            record=msgspec.structs.replace(self.record, members=members),
+            record=record,
             optimiser_states=tuple(to_numpy(loop.engine.optimiser_state) for loop in loops),
             step=self.step + loops[0].step,
         )

@@ -2,12 +2,19 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from densefit.features.forms import AnyForm
 from densefit.features.images.views import View
+from densefit.model.model import Model
 from densefit.model.reasons import draw_background
 from densefit.model.record import Member, ModelRecord
+from densefit.model.training_range import TrainingRange
 from densefit.problem.problem import Part
+from densefit.support import limits
 from densefit.targets.choice import AnyTarget
+from densefit.training.extrapolation import fit_extrapolation
+from densefit.training.input_ranges import InputRanges
 from densefit.training.sharing import shareable_form
 
 
@@ -22,4 +29,14 @@ def build_record(
     background = draw_background(
         form, trained_on.rows, trained_on.index, trained_on.weights, trained_on.groups
     )
-    return ModelRecord(shareable_form(form, members), target, tuple(members), views, background)
+    record = ModelRecord(shareable_form(form, members), target, tuple(members), views, background)
+    return replace(record, training_range=_training_range(record, trained_on))
+
+
+def _training_range(record: ModelRecord, trained_on: Part) -> TrainingRange | None:
+    if trained_on.rows.shape[1] > limits.COLUMNS.most or not record.form.column_names:
+        return None
+    ranges = InputRanges.fit(record.form, trained_on)
+    if not record.target.has_intervals:
+        return TrainingRange(*ranges.ends)
+    return TrainingRange(*ranges.ends, fit_extrapolation(Model(record), ranges, trained_on))

@@ -1,0 +1,105 @@
+"""Measuring how quickly prediction intervals must widen outside the training data.
+
+A network's answers level off beyond the data, while the truth may carry on. So each column is swept
+across its training range, with the other columns held as they are in some training rows. The
+intervals then leave room for the steepest slope and the sharpest bend found to continue, and for
+how far the network's own answers drift beyond the ends.
+"""
+
+import numpy as np
+
+from densefit.features.tables.columns import UNSEEN, Category, Date
+from densefit.features.tables.words import with_numbers
+from densefit.model.model import Model
+from densefit.model.training_range import Extrapolation
+from densefit.problem.problem import Part
+from densefit.support import limits
+from densefit.targets.target import DEFAULT_COVERAGE
+from densefit.training.input_ranges import InputRanges, influential_rows
+
+_STEPS = 6  # Across a column's range.
+_SWEEPS = 600  # For all columns together.
+_FEWEST_ROWS, _MOST_ROWS = 2, 32
+_WHOLE_PERIODS_IN_DAYS = (364, 7, 1)  # A year of whole weeks, a week and a day.
+# The truth may go on steepening, and a network understates the bend near the ends of its data.
+_SLOPE_FACTOR, _CURVATURE_FACTOR = 2.0, 5.0
+_CHANCE_FACTOR = 8.0  # In half-widths of an interval, divided by the root of the row count.
+_DRIFT_DISTANCE = 8  # In spans of a column.
+
+
+def fit_extrapolation(model: Model, ranges: InputRanges, trained_on: Part) -> Extrapolation:
+    target, part = model.record.target, influential_rows(trained_on)
+    width = len(ranges.edges.T)
+    sample = part.sample(int(np.clip(_SWEEPS // width, _FEWEST_ROWS, _MOST_ROWS)))
+    cells = sample.inputs().astype(np.float64)
+    slopes, curvatures, drifts = np.zeros((3, width, target.questions))
+    if width > limits.EXPLAINED_COLUMNS.most:
+        # Sweeping so many columns would cost more than training, so each gets an equal share.
+        spans = np.ptp(ranges.edges, axis=0)[:, None]
+        share = _SLOPE_FACTOR * np.ptp(part.truth, axis=0) / width**0.5
+        np.divide(share, spans, out=slopes, where=spans > 0)
+        return Extrapolation(ranges.edges, slopes, curvatures, drifts)
+
+    def scores(some: np.ndarray) -> np.ndarray:
+        return model.scores(with_numbers(part.rows, some), threads=1)
+
+    def answers(place: int, values: np.ndarray) -> np.ndarray:
+        """`values` has a row for each step of the sweep, and a column for each sampled row."""
+        changed = np.tile(cells, (len(values), 1))
+        changed[:, place] = values.ravel()
+        return target.quantities(scores(changed)).reshape(*values.shape, -1)
+
+    # A column with no bearing on the target still moves the answers a little, as the network has
+    # fitted some noise. That much is ignored, or such a column would widen the intervals too.
+    lower, upper = target.interval(scores(cells), DEFAULT_COVERAGE)
+    chance = _CHANCE_FACTOR * (upper - lower).mean(axis=0) / 2 / len(part) ** 0.5
+
+    columns = getattr(model.record.form, "columns", [None] * width)
+    for place, (column, (low, high)) in enumerate(zip(columns, ranges.edges.T)):
+        if isinstance(column, Category) and np.isfinite(ranges.ends[0, place]):
+            # An unknown category may act like any of the known ones.
+            known, unknown = answers(
+                place, np.array([cells[:, place], np.full(len(cells), UNSEEN)])
+            )
+            drifts[place] = _SLOPE_FACTOR * _largest((known - unknown)[None])
+        elif high > low:
+            step, values = _sweep(low, high, len(cells), isinstance(column, Date))
+            beyond = _DRIFT_DISTANCE * (values[-1] - values[0])
+            found = answers(place, np.vstack([values[0] - beyond, values, values[-1] + beyond]))
+            slopes[place], curvatures[place] = _steepest(found[1:-1], step, chance)
+            drifts[place] = _largest(found[[0, -1]] - found[[1, -2]])
+    return Extrapolation(ranges.edges, slopes, curvatures, drifts)
+
+
+def _steepest(curve: np.ndarray, step: float, chance: np.ndarray) -> np.ndarray:
+    """The slope and the curvature to allow for.
+
+    They come from differences over a third of the range or more. Shorter wiggles do not add up.
+    """
+    found = []
+    for lag in range(max(1, len(curve) // 3), len(curve)):
+        changes = curve[lag:] - curve[:-lag]
+        bends = changes[lag:] - changes[:-lag]
+        slope = (_largest(changes) - chance) / (lag * step)
+        curvature = (_largest(bends) - 2 * chance) / (2 * (lag * step) ** 2)
+        found.append((_SLOPE_FACTOR * slope, _CURVATURE_FACTOR * curvature))
+    return np.max(found, axis=0).clip(0)
+
+
+def _largest(changes: np.ndarray) -> np.ndarray:
+    """The root mean square over the sampled rows, at the step where that is largest."""
+    return np.sqrt(np.square(changes).mean(axis=1)).max(axis=0, initial=0)
+
+
+def _sweep(low: float, high: float, rows: int, is_date: bool) -> tuple[float, np.ndarray]:
+    """The step, and evenly spaced values for each of the rows.
+
+    Dates move by whole periods, so that a seasonal pattern is not taken for a trend.
+    """
+    span = high - low
+    step, count = span / _STEPS, _STEPS
+    if period := next((days for days in _WHOLE_PERIODS_IN_DAYS if is_date and days < span), 0):
+        step = period * max(1, step // period)
+        count = int(span // step)
+    starts = low + np.linspace(0, span - count * step, rows)
+    return step, starts + step * np.arange(count + 1)[:, None]

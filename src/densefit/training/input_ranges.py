@@ -1,0 +1,179 @@
+"""Fitting the range of each input column, beyond which a new row is flagged.
+
+The smallest and largest training values would make poor ends. They belong to one person each, and
+with a hundred columns most new rows pass one of them by chance. So each end is moved out to an
+extreme quantile of its column, and is then rounded outwards.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from densefit.features.forms import AnyForm
+from densefit.features.tables.columns import UNSEEN, Category, Date, Number
+from densefit.features.tables.schema import TableForm
+from densefit.features.tables.words import numbers_of
+from densefit.model.training_range import TrainingRange
+from densefit.problem.problem import Part
+from densefit.support.arrays import is_sparse, slices, take_rows
+
+_FALSE_ALARM_RATE = 0.01  # The share of rows like the training rows that may be flagged.
+_FEWEST_IN_TAIL, _MOST_IN_TAIL = 5, 20
+_ROWS_PER_TAIL_ROW = 25
+_NEGLIGIBLE_WEIGHT = 1e-3  # As a share of the mean weight.
+_SPARSE_SHARE = 0.1  # A matrix's column with fewer nonzero cells has no range of its own.
+_CELLS_AT_ONCE = 1_000_000
+
+
+class InputRanges(NamedTuple):
+    """Each array has the low side in its first row, and the high side in its second."""
+
+    ends: np.ndarray  # Values beyond these are flagged.
+    edges: np.ndarray  # The mean of the most extreme values, where the data starts to thin out.
+
+    @classmethod
+    def fit(cls, form: AnyForm, part: Part) -> Self:
+        part = influential_rows(part)
+        if not isinstance(form, TableForm):
+            return cls(*_matrix_ranges(part))
+        ends, edges = _numeric_ranges(part, np.arange(len(form.columns)), None)
+        category_count = sum(isinstance(column, Category) for column in form.columns)
+        for place, column in enumerate(form.columns):
+            if not isinstance(column, Number | Date):
+                ends[:, place], edges[:, place] = (-np.inf, np.inf), 0
+            if isinstance(column, Category):
+                is_closed = (
+                    _unknown_share(column, place, part) * category_count <= _FALSE_ALARM_RATE
+                )
+                # Known categories have codes from 0 up, so only an unknown one lies below this.
+                ends[0, place] = UNSEEN / 2 if is_closed else -np.inf
+        return cls(ends, edges)
+
+
+def influential_rows(part: Part) -> Part:
+    """Leave out the rows whose weight is too small to have taught the model anything."""
+    return part[part.weights >= _NEGLIGIBLE_WEIGHT * part.weights.mean()]
+
+
+def extended_range(known: TrainingRange, part: Part) -> TrainingRange:
+    """The range after further training on these rows, which teaches no new categories."""
+    part, lows, highs = influential_rows(part), known.lows.copy(), known.highs.copy()
+    outside = known.outside(numbers_of(part.rows)[part.index])
+    is_usable = np.isfinite(outside.values) & np.isfinite(highs[outside.columns])
+    columns, values = outside.columns[is_usable], outside.values[is_usable]
+    # One new row may set an end here, so the rounding is coarse.
+    precision = (np.maximum(highs[columns], values) - np.minimum(lows[columns], values)) / 16
+    is_low = values < lows[columns]
+    np.minimum.at(lows, columns[is_low], -_round_up(-values, precision)[is_low])
+    np.maximum.at(highs, columns[~is_low], _round_up(values, precision)[~is_low])
+    return TrainingRange(lows, highs)
+
+
+def _unknown_share(column: Category, place: int, part: Part) -> float:
+    """The Good-Turing estimate of how often a new row has a category that the model lacks."""
+    codes = numbers_of(part.rows)[part.index, place]
+    distinct, first_rows, inverse = np.unique(codes, return_index=True, return_inverse=True)
+    is_in_other_groups = part.groups != part.groups[first_rows][inverse]
+    is_known = np.isin(distinct, list(column.categories.values()))
+    is_known &= np.bincount(inverse, is_in_other_groups) > 0
+    return float(np.average(~is_known[inverse], weights=part.weights))
+
+
+def _matrix_ranges(part: Part) -> tuple[np.ndarray, np.ndarray]:
+    """Columns that are nearly always zero, such as word counts, share one range."""
+    width = part.rows.shape[1]
+    nonzero = sum(np.asarray((block != 0).sum(axis=0)).ravel() for _, block in _blocks(part))
+    is_own = nonzero >= _SPARSE_SHARE * len(part)
+    own, shared = np.flatnonzero(is_own), np.flatnonzero(~is_own)
+    found = _numeric_ranges(part, own, shared if len(shared) else None)
+    ends, edges = np.empty((2, 2, width))
+    for whole, some in zip((ends, edges), found):
+        whole[:, own] = some[:, : len(own)]
+        if len(shared):
+            whole[0, shared], whole[1, shared] = min(some[0, -2], 0), max(some[1, -1], 0)
+    return ends, edges
+
+
+def _blocks(part: Part) -> Iterator[tuple[slice, np.ndarray]]:
+    cells = numbers_of(part.rows)
+    row_size = 10 * cells.nnz // cells.shape[0] + 1 if is_sparse(cells) else cells.shape[1]
+    for piece in slices(len(part), max(1, _CELLS_AT_ONCE // row_size)):
+        yield piece, cells[part.index[piece]]
+
+
+def _numeric_ranges(
+    part: Part, own: np.ndarray, shared: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The ends and edges of the `own` columns, then of each row's least and greatest `shared`."""
+
+    def signed(block: np.ndarray) -> np.ndarray:
+        """The values negated, then as they are, so that both tails are upper tails."""
+        parts = [block[:, own]]
+        if shared is not None:
+            parts += [block[:, shared].min(axis=1), block[:, shared].max(axis=1)]
+        dense = [
+            take_rows(each.tocsr() if is_sparse(each) else each, slice(None)) for each in parts
+        ]
+        values = np.hstack([each.reshape(block.shape[0], -1) for each in dense], dtype=np.float64)
+        values = np.hstack([-values, values])
+        return np.where(np.isfinite(values), values, -np.inf)
+
+    # A group, such as one person's rows, counts once, with its most extreme value.
+    part = part[np.argsort(part.groups, kind="stable")]
+    groups = part.groups if part.groups[0] != part.groups[-1] else np.arange(len(part))
+    tops, counts = np.full((_MOST_IN_TAIL + 1, 1), -np.inf), 0
+    for piece, block in _blocks(part):
+        values, starts = signed(block), np.unique(groups[piece], return_index=True)[1]
+        values = np.maximum.reduceat(values, starts) if len(starts) < len(values) else values
+        counts = counts + np.isfinite(values).sum(axis=0)
+        values = np.vstack([np.broadcast_to(tops, (len(tops), values.shape[1])), values])
+        tops = np.partition(values, -len(tops), axis=0)[-len(tops) :]
+    ordered = np.sort(signed(next(_blocks(part.sample(len(part))))[1]), axis=0)
+    middles = len(ordered) - 1 - np.isfinite(ordered).sum(axis=0) // 2
+    medians = ordered[middles, np.arange(len(middles))]
+
+    ends, edges = np.full(len(medians), np.inf), np.zeros(len(medians))
+    has_values = np.isfinite(medians)
+    ends[has_values], edges[has_values] = _upper_tails(
+        -np.sort(-tops[:, has_values], axis=0),
+        medians[has_values],
+        np.asarray(counts)[has_values],
+        _FALSE_ALARM_RATE / len(medians),
+    )
+    signs = np.array([[-1], [1]])
+    return signs * ends.reshape(2, -1), signs * edges.reshape(2, -1)
+
+
+def _upper_tails(
+    tops: np.ndarray, medians: np.ndarray, counts: np.ndarray, chance: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The ends that a new value exceeds with this chance, and the edges.
+
+    `tops` has each column's largest values, in falling order. The end is Weissman's estimate of an
+    extreme quantile, from Hill's estimate of how heavy the tail is.
+    """
+    columns, ranks = np.arange(len(medians)), np.arange(len(tops))[:, None]
+    sizes = (counts // _ROWS_PER_TAIL_ROW).clip(_FEWEST_IN_TAIL, _MOST_IN_TAIL).clip(None, counts)
+    edges = np.mean(tops, axis=0, where=ranks < sizes)
+
+    excesses = tops - medians
+    used = np.minimum(sizes, (excesses > 0).sum(axis=0) - 1).clip(0)
+    thresholds = excesses[used, columns].clip(0)
+    ratios = np.divide(excesses, thresholds, out=np.ones_like(tops), where=ranks < used)
+    tail_indices = np.log(ratios).sum(axis=0) / used.clip(1)
+    quantiles = medians + thresholds * (used / (counts * chance)).clip(1) ** tail_indices.clip(0, 2)
+
+    # The rounding is as coarse as the spread of the few largest values, so it singles out none of
+    # them. If they are all equal, that value is nobody's own, and is kept.
+    spreads = tops[0] - tops[np.minimum(_FEWEST_IN_TAIL, counts) - 1, columns]
+    is_few = counts < _FEWEST_IN_TAIL
+    spreads = np.where(is_few, np.maximum(spreads, np.abs(tops[0]) / 4), spreads)
+    ends = _round_up(np.maximum(tops[0], np.where(spreads > 0, quantiles, -np.inf)), spreads)
+    return ends, np.where(is_few, ends, edges)
+
+
+def _round_up(values: np.ndarray, precision: np.ndarray) -> np.ndarray:
+    """The next multiple of a power of two near `precision`, or the value itself if that is 0."""
+    steps = 2 ** np.floor(np.log2(np.where(precision > 0, precision, 1)))
+    return np.where(precision > 0, (np.floor(values / steps) + 1) * steps, values)
