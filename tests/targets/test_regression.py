@@ -168,7 +168,7 @@ def test_rare_large_values_count_towards_the_mean_and_get_a_notice():
 
 def test_a_custom_loss_is_not_recentred():
     frame, new = houses(), houses(4000, seed=1)
-    model = densefit.train(frame, target="price", loss=Quantile(0.9), folds=2)
+    model = densefit.train(frame, target="price", loss=Quantile(0.9), folds=2, keep_best=False)
     assert (new["price"] < model.predict(new)).mean() == pytest.approx(0.9, abs=0.05)
 
 

@@ -31,11 +31,11 @@ def frame_like(inputs: object, columns: Mapping[str, np.ndarray]) -> IntoDataFra
     """The columns as a frame of the same library as `inputs`, or else of pandas or Arrow."""
     # Through lists, each library infers a proper type for labels, and not "object".
     typed = {n: each.tolist() if each.dtype == object else each for n, each in columns.items()}
-    if nw.dependencies.is_pandas_like_dataframe(inputs):
+    if nw.dependencies.is_pandas_dataframe(inputs):
         return type(inputs)(typed, index=inputs.index)
     if isinstance(inputs, pa.Table | pa.RecordBatch):
         return pa.table(typed)
-    if is_frame(inputs):
+    if nw.dependencies.is_into_dataframe(inputs):
         return nw.from_dict(typed, backend=nw.get_native_namespace(inputs)).to_native()
     library = "pandas" if importlib.util.find_spec("pandas") else "pyarrow"
     return nw.from_dict(typed, backend=importlib.import_module(library)).to_native()

@@ -76,13 +76,16 @@ def save_record(path: PathLike, record: ModelRecord) -> None:
         )
         for each in record.members
     ]
-    _ARCHIVE.write(path, _StoredModel(**asdict(record) | {"members": members}))
+    fields = asdict(record)
+    fields["members"] = members
+    _ARCHIVE.write(path, _StoredModel(**fields))
 
 
 def load_record(path: PathLike, own: Sequence[Block | Curve]) -> ModelRecord:
     stored = _ARCHIVE.read(path)
-    members = tuple(_member(each, own, path) for each in stored.members)
-    return ModelRecord(**asdict(stored) | {"members": members})
+    fields = asdict(stored)
+    fields["members"] = tuple(_member(each, own, path) for each in stored.members)
+    return ModelRecord(**fields)
 
 
 def _stored(block: Block) -> _StoredDense | str:

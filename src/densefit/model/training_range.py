@@ -102,8 +102,8 @@ class TrainingRange(msgspec.Struct, frozen=True):
         is_outside = np.empty(cells.shape, bool)
         for piece in scans(cells):
             is_outside[piece] = (cells[piece] < self.lows) | (cells[piece] > self.highs)
-        places = np.nonzero(is_outside)
-        return OutsideCells(len(cells), *places, cells[places].astype(np.float64))
+        places, columns = np.nonzero(is_outside)
+        return OutsideCells(len(cells), places, columns, cells[places, columns].astype(np.float64))
 
     def onnx_widening(self, rows: Value) -> Value:
         assert self.extrapolation

@@ -16,7 +16,7 @@ def find_bounds(values: np.ndarray, weights: np.ndarray, unit: str) -> tuple[flo
     # A share that stays well below the whole needs no ceiling, and may be no share at all.
     if values.min() >= 0 and _NEARLY_FULL * whole <= values.max() <= whole:
         ceiling = min(ceiling, whole)
-    return floor, ceiling
+    return floor + 0.0, ceiling  # Adding 0 turns -0.0 into 0.0, which is written without a sign.
 
 
 def _ceiling(values: np.ndarray, weights: np.ndarray) -> float:

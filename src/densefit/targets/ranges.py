@@ -11,7 +11,6 @@ from typing import NamedTuple, Self
 
 import msgspec
 import numpy as np
-from numpy.typing import ArrayLike
 
 from densefit.support.errors import DensefitError
 from densefit.support.graph import Value
@@ -24,7 +23,7 @@ _SHAPES = [(1, 0.5, 30), *itertools.product((1, 2), (0, 0.5), (0.05, 0.2, 0.6, 2
 _CAUTIOUS_SHAPE = (1, 0.5, 0.6)
 _FAR_LEVEL = 2.0
 _ROWS_TO_CHOOSE = 100  # With fewer, luck would pick the shape.
-_JUDGED_COVERAGES = (0.5, 0.9)
+_JUDGED_COVERAGES = np.array([0.5, 0.9])
 _NARROWER = 0.95  # Than ranges of one width, if any shape manages that.
 _KNOT_QUANTILES = np.linspace(0.02, 0.98, 4)
 _PROFILE_ROUNDS = 4
@@ -195,5 +194,5 @@ def _judge(errors: np.ndarray, sides: Reach, weights: np.ndarray) -> tuple[np.nd
     return np.mean(scores, axis=0), shares @ widths
 
 
-def _quantiles(values: np.ndarray, levels: ArrayLike, weights: np.ndarray) -> np.ndarray:
+def _quantiles(values: np.ndarray, levels: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return np.quantile(values, levels, axis=0, weights=weights, method="inverted_cdf")

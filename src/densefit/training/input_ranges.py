@@ -11,9 +11,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from densefit.features.forms import AnyForm
-from densefit.features.tables.columns import UNSEEN, Category, Date, Number
+from densefit.features.tables.columns import UNSEEN, Date, Number
 from densefit.features.tables.schema import TableForm
-from densefit.features.tables.words import numbers_of
+from densefit.features.tables.words import Rows, numbers_of
 from densefit.model.training_range import TrainingRange
 from densefit.problem.problem import Part
 from densefit.support.arrays import is_sparse, slices, take_rows
@@ -38,14 +38,12 @@ class InputRanges(NamedTuple):
         if not isinstance(form, TableForm):
             return cls(*_matrix_ranges(part))
         ends, edges = _numeric_ranges(part, np.arange(len(form.columns)), None)
-        category_count = sum(isinstance(column, Category) for column in form.columns)
+        category_count = sum(column.kind == "category" for column in form.columns)
         for place, column in enumerate(form.columns):
             if not isinstance(column, Number | Date):
                 ends[:, place], edges[:, place] = (-np.inf, np.inf), 0
-            if isinstance(column, Category):
-                is_closed = (
-                    _unknown_share(column, place, part) * category_count <= _FALSE_ALARM_RATE
-                )
+            if column.kind == "category":
+                is_closed = _unknown_share(place, part) * category_count <= _FALSE_ALARM_RATE
                 # Known categories have codes from 0 up, so only an unknown one lies below this.
                 ends[0, place] = UNSEEN / 2 if is_closed else -np.inf
         return cls(ends, edges)
@@ -70,12 +68,12 @@ def extended_range(known: TrainingRange, part: Part) -> TrainingRange:
     return TrainingRange(lows, highs)
 
 
-def _unknown_share(column: Category, place: int, part: Part) -> float:
+def _unknown_share(place: int, part: Part) -> float:
     """The Good-Turing estimate of how often a new row has a category that the model lacks."""
     codes = numbers_of(part.rows)[part.index, place]
     distinct, first_rows, inverse = np.unique(codes, return_index=True, return_inverse=True)
     is_in_other_groups = part.groups != part.groups[first_rows][inverse]
-    is_known = np.isin(distinct, list(column.categories.values()))
+    is_known = distinct != UNSEEN
     is_known &= np.bincount(inverse, is_in_other_groups) > 0
     return float(np.average(~is_known[inverse], weights=part.weights))
 
@@ -95,7 +93,7 @@ def _matrix_ranges(part: Part) -> tuple[np.ndarray, np.ndarray]:
     return ends, edges
 
 
-def _blocks(part: Part) -> Iterator[tuple[slice, np.ndarray]]:
+def _blocks(part: Part) -> Iterator[tuple[slice, Rows]]:
     cells = numbers_of(part.rows)
     row_size = 10 * cells.nnz // cells.shape[0] + 1 if is_sparse(cells) else cells.shape[1]
     for piece in slices(len(part), max(1, _CELLS_AT_ONCE // row_size)):
@@ -107,7 +105,7 @@ def _numeric_ranges(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The ends and edges of the `own` columns, then of each row's least and greatest `shared`."""
 
-    def signed(block: np.ndarray) -> np.ndarray:
+    def signed(block: Rows) -> np.ndarray:
         """The values negated, then as they are, so that both tails are upper tails."""
         parts = [block[:, own]]
         if shared is not None:

@@ -37,6 +37,7 @@ def _training_range(record: ModelRecord, trained_on: Part) -> TrainingRange | No
     if trained_on.rows.shape[1] > limits.COLUMNS.most or not record.form.column_names:
         return None
     ranges = InputRanges.fit(record.form, trained_on)
+    lows, highs = ranges.ends
     if not record.target.has_intervals:
-        return TrainingRange(*ranges.ends)
-    return TrainingRange(*ranges.ends, fit_extrapolation(Model(record), ranges, trained_on))
+        return TrainingRange(lows, highs)
+    return TrainingRange(lows, highs, fit_extrapolation(Model(record), ranges, trained_on))
