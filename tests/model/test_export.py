@@ -1,4 +1,5 @@
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -71,6 +72,61 @@ def test_plain_networks(activation):
     assert_agrees(
         quick(images[:, :7], labels / 2, **settings), images[:, :7], {"images": images[:, :7]}
     )
+
+
+def onnx_predictions(model, feed):
+    model.export("model.onnx")
+    return onnxruntime.InferenceSession("model.onnx").run(None, feed)[0]
+
+
+def test_categories_in_other_spellings():
+    random = np.random.default_rng(0)
+    choices = {
+        "region": ["EU", "Côte d'Azur", "ab", "AB", "1", "02111", ""],
+        "product": [f"Item {n}é" for n in range(100, 400)],
+        "shop": [f"{n:05}" for n in range(40)],
+        "aisle": [f"a{n}" for n in range(35)],
+        "member": ["yes", "no"],
+    }
+    codes = {name: random.integers(len(each), size=3000) for name, each in choices.items()}
+    frame = pd.DataFrame({name: np.array(choices[name])[each] for name, each in codes.items()})
+    model = quick(frame, sum(each % 3 for each in codes.values()) + random.normal(size=3000))
+    assert any(len(each.columns) == 2 for each in model.record.members[0].features.tabulations)
+
+    new = frame[:200].copy()
+    new["region"] = [" eu ", "CÔTE D'AZUR", "ab", "Ab", "1.0", "2111", "NA", "Mars"] * 25
+    new["product"] = [f" {text}  ".replace("Item", "ITEM") for text in new["product"]]
+    new.loc[:30, "product"] = ["", *(f"new {n}" for n in range(30))]
+    new["member"] = [" YES", "n ", "", "tRue"] * 50
+    for rows in (new, new[:1]):
+        feed = {name: rows[name].to_numpy(object) for name in rows}
+        np.testing.assert_allclose(onnx_predictions(model, feed), model.predict(rows), atol=1e-4)
+
+
+@pytest.mark.parametrize("zone", ["America/New_York", "Australia/Lord_Howe", "+05:30", "UTC"])
+def test_zoned_dates_are_days_since_1970_in_utc(zone):
+    moments = pd.date_range("2021-03-01", periods=3000, freq="150min", tz="UTC").tz_convert(zone)
+    frame = pd.DataFrame({"when": moments})
+    model = quick(frame, np.sin(moments.hour.to_numpy() / 24 * 2 * np.pi), epochs=2)
+    frame.loc[0, "when"] = pd.NaT
+    days = (frame["when"] - pd.Timestamp("1970", tz="UTC")) / pd.Timedelta(days=1)
+    found = onnx_predictions(model, {"when": days.to_numpy()})
+    np.testing.assert_allclose(found, model.predict(frame), atol=1e-3)
+
+
+@pytest.mark.parametrize(("step", "meant"), [(1, "20%"), (0.25, "0.2%")])
+def test_bare_numbers_in_a_column_of_percentages(step, meant):
+    shares = np.arange(0, 100, step)
+    model = quick(pd.DataFrame({"discount": [f"{share}%" for share in shares]}), shares + 0.5)
+    bare = np.array([20.0, 0.2, 0.0, 1.0])
+    expected = model.predict(pd.DataFrame({"discount": ["20%", meant, "0%", "1%"]}))
+    np.testing.assert_allclose(model.predict(pd.DataFrame({"discount": bare})), expected)
+    np.testing.assert_allclose(onnx_predictions(model, {"discount": bare}), expected, atol=1e-4)
+
+
+def test_only_hashed_categories_need_an_operator_outside_the_standard():
+    quick(people(), target="size").export("model.onnx")
+    assert b"com.microsoft" not in Path("model.onnx").read_bytes()
 
 
 def test_a_missing_extra_names_the_command(monkeypatch):

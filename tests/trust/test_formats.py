@@ -123,8 +123,8 @@ def test_parquet_with_nanoseconds_and_binary_ids():
 def test_awkward_cells(delimiter, written, meant, size, monkeypatch):
     monkeypatch.setattr("densefit.data.tables.text.BLOCK_SIZE", size)
     rows = [
-        ["n", "name", "y"],
-        *([str(n % 7), ("plain", written)[n % 10 == 3], "ab"[n % 2]] for n in range(30)),
+        ["n", "part", "y"],
+        *([str(n % 7), ("plain", written)[n % 5 == 3], "ab"[n % 2]] for n in range(30)),
     ]
     model = quick(write("t.txt", *map(delimiter.join, rows)), validation=0)
     assert set(model.record.form.columns[1].categories) == {"plain", meant}

@@ -30,11 +30,10 @@ def test_one_notice_for_a_column_that_is_unlike_training(model, cells, parts):
     assert all(part in notice for part in ["'height'", *parts])
 
 
-def test_a_column_that_has_shrunk_within_its_range(model):
-    _, (notice,) = notices(
-        model.predict, people(100).assign(income=lambda f: f["income"] / 100 + 1000)
-    )
-    assert "'income'" in notice
+def test_rows_from_one_end_of_the_training_range_give_no_notice(model):
+    richest = people(2000, seed=1).query("86_000 < income < 89_000").assign(height=1.7)
+    assert len(richest) > 50
+    assert notices(model.predict, richest)[1] == []
 
 
 @pytest.mark.parametrize("cell", ["#REF!", "tall"])

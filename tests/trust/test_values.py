@@ -206,7 +206,7 @@ def test_an_accent_after_megabytes_of_ascii(encoding):
     lines = [
         "note,place,y",
         *[f"{'x' * 500},Aruba,a", f"{'x' * 500},Cuba,b"] * 4100,
-        *["x,Curaçao,a"] * 2,
+        *["x,Curaçao,a"] * 5,
     ]
     Path("t.csv").write_text("\n".join(lines), encoding)
     model = quick("t.csv", ignore="note", categorical="place", epochs=1, validation=0)

@@ -27,6 +27,7 @@ _OTHER = re.compile(
 )
 _EPOCH = datetime.datetime(1970, 1, 1)
 _MICROSECONDS_IN_A_DAY, _YEAR = 86_400e6, 365.2425
+_MINUTES_IN_A_DAY = 1440
 _EXCEL_EPOCH = 25_569  # Excel's number for the first of January 1970.
 _YEARS_AHEAD = 10  # How far into the future a two-digit year may lie in training.
 
@@ -91,6 +92,24 @@ class DateFormat(msgspec.Struct, frozen=True):
                 days = np.where(np.isnan(days), serials, days)
         surprises.note("zoned", cells, is_zoned & (self.zone is None))
         return days
+
+    def utc_offsets(self) -> tuple[np.ndarray, np.ndarray]:
+        """The instants at which the zone's offset changes, and the offsets around them, in days.
+
+        This covers the years 1900 to 2099, and there is one more offset than there are changes.
+        """
+
+        def offsets(minutes: np.ndarray) -> np.ndarray:
+            instants = pa.array(minutes * 60_000_000, pa.timestamp("us", "UTC"))
+            return ((self._on_the_clock(instants) - minutes / _MINUTES_IN_A_DAY) * 86_400).round()
+
+        midnights = np.arange("1900", "2100", dtype="M8[D]").astype(np.int64) * _MINUTES_IN_A_DAY
+        daily = offsets(midnights)
+        days = np.flatnonzero(np.diff(daily))
+        minutes = midnights[days, None] + np.arange(_MINUTES_IN_A_DAY)
+        is_earlier = offsets(minutes.ravel()).reshape(minutes.shape) == daily[days, None]
+        changes = midnights[days] + is_earlier.sum(axis=1)
+        return changes / _MINUTES_IN_A_DAY, np.append(daily[days], daily[-1]) / 86_400
 
     def survey(self, cells: Cells, evidence: Tally) -> None:
         """Add what these cells show about their file's order of day and month."""

@@ -1,5 +1,6 @@
 """How a column writes its numbers. This is learnt once, stored, and applied to later files."""
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple, Self
 
@@ -11,6 +12,7 @@ from densefit.data.cells import Cells, Tally
 from densefit.data.numerals import Mark, Numerals
 from densefit.data.options import Decimal, Dialect
 from densefit.support.errors import DensefitError
+from densefit.support.rounding import round_against
 
 _OTHER: dict[Decimal, Decimal] = {"point": "comma", "comma": "point"}
 _SLIPS = 0.05  # The share of cells that may break a column's habit.
@@ -18,7 +20,10 @@ _SENTINELS = (99, 999, 9999, 99999, 999999)
 
 
 class Span(NamedTuple):
-    """The range of the training values, and of the middle nine tenths of them."""
+    """The range of the training values, and of the middle nine tenths of them.
+
+    Each end is rounded outwards, since the exact one would be a single row's value.
+    """
 
     low: float
     high: float
@@ -28,10 +33,16 @@ class Span(NamedTuple):
     @classmethod
     def of(cls, values: np.ndarray) -> Self | None:
         finite = values[np.isfinite(values)]
-        return cls(*np.quantile(finite, (0, 1, 0.05, 0.95)).tolist()) if len(finite) else None
-
-    def holds(self, values: np.ndarray) -> np.ndarray:
-        return (self.low <= values) & (values <= self.high)
+        if not len(finite):
+            return None
+        ends = np.quantile(finite, (0, 1, 0.05, 0.95)).tolist()
+        width = ends[1] - ends[0] or math.inf
+        return cls(
+            *(
+                round_against(end, min(abs(end), width), 2, direction)
+                for end, direction in zip(ends, (math.floor, math.ceil) * 2)
+            )
+        )
 
     def is_far(self, values: np.ndarray, least_margin: float = 0.0) -> np.ndarray:
         beyond = np.maximum(self.low - values, values - self.high)
@@ -44,13 +55,27 @@ class NumberFormat(msgspec.Struct, frozen=True):
     unit: str = ""
     span: Span | None = None
     is_whole: bool = False  # Whether training had no fractions.
+    # Whether training had a value between -1% and 1% other than 0. None if that is not known.
+    has_tiny_percentages: bool | None = None
 
     @classmethod
     def fit(cls, cells: Cells, dialect: Dialect, name: str) -> Self:
         decimal = dialect.decimal or _training_decimal(cells, dialect, name)
         unit = usual_unit(cells)
         values = cls(decimal, unit).read(cells)
-        return cls(decimal, unit, Span.of(values[cells.codes]), not _are_fractions(values).any())
+        span, is_whole = Span.of(values[cells.codes]), not _are_fractions(values).any()
+        is_tiny = (np.abs(values) < 0.01) & (values != 0)
+        return cls(decimal, unit, span, is_whole, bool(is_tiny.any()) if unit == "%" else None)
+
+    @property
+    def bare_percentages(self) -> tuple[float, float]:
+        """A bare number between -1 and 1 is a percentage only if that puts it in this range.
+
+        Spreadsheets hold 45% as 0.45, which gives itself away if training had nothing so low.
+        """
+        if not self.span:
+            return -math.inf, math.inf
+        return (0, 0) if self.has_tiny_percentages is False else (self.span.low, self.span.high)
 
     def read(self, cells: Cells) -> np.ndarray:
         """A number for each distinct value. Percentages become fractions."""
@@ -60,9 +85,9 @@ class NumberFormat(msgspec.Struct, frozen=True):
             values[places] *= units.factor(unit, self.unit)
             is_bare[places] = False
         if self.unit == "%":
-            # Spreadsheets hold 45% as 0.45, which gives itself away if training had nothing so low.
-            is_fraction = is_bare & (np.abs(values) < 1) & (values != 0)
-            is_fraction &= ~self.span.holds(values / 100) if self.span else False
+            low, high = self.bare_percentages
+            is_fraction = is_bare & (np.abs(values) < 1)
+            is_fraction &= (values / 100 < low) | (values / 100 > high)
             return np.where(is_fraction, values, values / 100)
         if not self.unit and (not self.span or self.span.usual_high <= 1):
             values[cells.numerals.units.get("%", [])] /= 100

@@ -71,6 +71,11 @@ class Form(msgspec.Struct, frozen=True, kw_only=True):
         """What a user must know of an exported graph's inputs, if anything."""
         return ""
 
+    @property
+    def onnx_conventions(self) -> str:
+        """How any such graph reads its inputs. This is for its metadata, and needs no notice."""
+        return ""
+
     def with_encoder_at(self, name: str) -> Self:
         raise DensefitError("this model has no encoder")
 
@@ -109,3 +114,7 @@ class Form(msgspec.Struct, frozen=True, kw_only=True):
         rows = reader.encode(inputs)
         notes.warn(*reader.notices())
         return rows
+
+    def encode_training(self, inputs: Inputs, notes: Notes) -> Array:
+        """As `encode`, for the rows that this form was fitted to."""
+        return self.encode(inputs, notes)

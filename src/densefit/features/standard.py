@@ -29,6 +29,9 @@ class Standardised(Features, frozen=True, tag="standardised"):
     def fit_sparse(cls, rows: Array) -> Self:
         """Scale each column by its largest size. Its deviation would blow up the rare ones."""
         largest = abs(rows).max(axis=0).toarray().ravel().astype(np.float32)
+        # The largest size is one row's value, so only the first 8 bits of it are kept.
+        fractions, exponents = np.frexp(largest)
+        largest = np.ldexp(np.ceil(fractions * 2**8), exponents - 8)
         return cls(np.zeros_like(largest), 1 / np.where(largest > 0, largest, 1))
 
     @property

@@ -1,7 +1,7 @@
 """Building an ONNX graph with ordinary arithmetic."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -15,6 +15,10 @@ if TYPE_CHECKING:
 
 _OPSETS = {"": 17, "ai.onnx.ml": 3}
 _IR_VERSION = 8
+# A graph asks for more only if it has one of these operators, so that others run on more runtimes.
+_FURTHER_OPSETS = {"StringSplit": {"": 20}, "MurmurHash3": {"com.microsoft": 1}}
+_IR_VERSION_OF_OPSET_20 = 9
+_OUTPUTS = {"StringSplit": 2}
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,23 @@ class Value:
         )
         return codes.astype(np.float64)
 
+    def trimmed(self) -> "Value":
+        """Strings without the spaces at their ends, which a split into one piece removes."""
+        return self._with_spare_string(lambda strings: strings.op("StringSplit", maxsplit=0))
+
+    def lower_case(self) -> "Value":
+        """Only ASCII letters change, since "C" is the one locale that every machine has."""
+        return self._with_spare_string(
+            lambda strings: strings.op(
+                "StringNormalizer", case_change_action="LOWER", is_case_sensitive=1, locale="C"
+            )
+        )
+
+    def _with_spare_string(self, change: Callable[["Value"], "Value"]) -> "Value":
+        """The string operators fail on a batch that is empty or all blank, so one is added."""
+        changed = change(self.op("Concat", np.array(["x"], object), axis=0)).reshape(-1)
+        return changed.op("Slice", np.array([0], np.int64), np.array([-1], np.int64))
+
     def astype(self, dtype: DTypeLike) -> "Value":
         return self.op("Cast", to=self.graph.type_code(dtype))
 
@@ -93,17 +114,22 @@ class Graph:
         self._outputs.append(self._describe(name, dtype, shape))
 
     def node(self, operator: str, *inputs: Operand, **attributes: object) -> Value:
+        """Add an operator, and return the first of its outputs."""
         names = [each.name if isinstance(each, Value) else self._constant(each) for each in inputs]
         name = f"densefit/{operator}_{len(self._nodes)}"
-        self._nodes.append(self.onnx.helper.make_node(operator, names, [name], **attributes))
+        results = [name, *(f"{name}/{place}" for place in range(1, _OUTPUTS.get(operator, 1)))]
+        self._nodes.append(self.onnx.helper.make_node(operator, names, results, **attributes))
         return Value(self, name)
 
     def serialise(self, metadata: dict[str, str]) -> bytes:
         helper, constants = self.onnx.helper, list(self._constants.values())
+        opsets = dict(_OPSETS)
+        for node in self._nodes:
+            opsets |= _FURTHER_OPSETS.get(node.op_type, {})
         model = helper.make_model(
             helper.make_graph(self._nodes, "densefit", self._inputs, self._outputs, constants),
-            opset_imports=[helper.make_opsetid(*pair) for pair in _OPSETS.items()],
-            ir_version=_IR_VERSION,
+            opset_imports=[helper.make_opsetid(*pair) for pair in opsets.items()],
+            ir_version=_IR_VERSION if opsets[""] < 20 else _IR_VERSION_OF_OPSET_20,
             producer_name="densefit",
         )
         helper.set_model_props(model, metadata)

@@ -12,8 +12,15 @@ from densefit.features.images.compact import CompactImage
 from densefit.features.kinds import AnyFeatures
 from densefit.features.standard import Standardised
 from densefit.features.tables.columns import Number
-from densefit.features.tables.encoders import Statistic, Style, fit_expansion
-from densefit.features.tables.statistics import Tabulation, WithStatistics, tabulate, widened
+from densefit.features.tables.encoders import Sample, Statistic, Style, fit_expansion
+from densefit.features.tables.statistics import (
+    Outcomes,
+    Tabulation,
+    WithStatistics,
+    tabulate,
+    widened,
+)
+from densefit.features.tables.weighting import resample, row_equivalents
 from densefit.features.tables.words import numbers_of, with_numbers
 from densefit.net import Architecture, Dense, Network
 from densefit.net.tiles import grid_positions, wire_tiles
@@ -31,24 +38,24 @@ _WIDE = 1000  # A sample of a sparse matrix with more columns misses most of the
 def fit_features(plan: InputPlan, problem: Problem, train: Part) -> AnyFeatures:
     row_size, is_robust = math.prod(train.rows.shape[1:]), plan.features in ("robust", "sparse")
     if plan.features == "compact":
-        sample = train.sample(int(np.clip(2_000_000 // row_size, 32, 1000))).inputs()
-        return CompactImage.fit(sample, plan.side, plan.whitening)
+        part = train[resample(train.weights, int(np.clip(2_000_000 // row_size, 32, 1000)))]
+        return CompactImage.fit(part.inputs(), plan.side, plan.whitening)
+    train = train[row_equivalents(train.weights) > 0]
     if is_robust and is_sparse(train.rows) and row_size > _WIDE:
         return Standardised.fit_sparse(train.rows[train.index])
     columns = list(getattr(problem.form, "columns", ()))
     tabulations: tuple[Tabulation, ...] = ()
     if plan.features == "sparse" and problem.form.lookups:
-        truth = problem.target.profile(train.truth)
-        tabulations = tabulate(columns, train.inputs(), truth)
-        train = _widened(train, tabulations, truth)
+        outcomes = _outcomes(train, problem.target)
+        tabulations = tabulate(columns, train.inputs(), outcomes)
+        train = _widened(train, tabulations, outcomes)
         columns += [Statistic("")] * (train.rows.shape[1] - len(columns))
-    part = train.sample(max(200, _SAMPLE_NUMBERS // row_size))
+    part = train[resample(train.weights, max(200, _SAMPLE_NUMBERS // row_size))]
     if not (columns or is_robust or plan.bins):
         return Standardised.fit(part.inputs(), plan.features != "raw", plan.features == "standard")
     expansion = fit_expansion(
         columns or [Number(name) for name in problem.form.column_names],
-        part.inputs(),
-        problem.target.strata(part.truth),
+        Sample(part.inputs(), problem.target.strata(part.truth), part.groups),
         lambda column: numbers_of(train.rows)[train.index, column],
         Style(plan.bins, is_robust, looks_up=plan.features == "sparse", reads_text=plan.text != ()),
     )
@@ -56,18 +63,25 @@ def fit_features(plan: InputPlan, problem: Problem, train: Part) -> AnyFeatures:
 
 
 def as_in_training(features: AnyFeatures, split: Split, target: Target) -> tuple[Features, Split]:
-    """The training rows get statistics from which their own truth is left out."""
+    """The training rows get statistics from which their own group's targets are left out.
+
+    `split` has the weights that the features were fitted with, so no class weights yet.
+    """
     if not isinstance(features, WithStatistics):
         return features, split
-    train = _widened(split.train, features.tabulations, target.profile(split.train.truth))
+    train = _widened(split.train, features.tabulations, _outcomes(split.train, target))
     validation = split.validation and _widened(split.validation, features.tabulations, None)
     return features.expansion, Split(train, validation)
 
 
-def _widened(part: Part, tabulations: Sequence[Tabulation], own_truth: np.ndarray | None) -> Part:
+def _outcomes(train: Part, target: Target) -> Outcomes:
+    return Outcomes.of(target.profile(train.truth), train.weights, train.groups)
+
+
+def _widened(part: Part, tabulations: Sequence[Tabulation], outcomes: Outcomes | None) -> Part:
     if not tabulations:
         return part
-    rows = with_numbers(part.rows, widened(tabulations, part.inputs(), own_truth))
+    rows = with_numbers(part.rows, widened(tabulations, part.inputs(), outcomes))
     return replace(part, rows=rows, index=np.arange(len(part)))
 
 

@@ -1,9 +1,6 @@
 """The kinds of column. Each knows how its cells are read, and what in new ones is a surprise."""
 
 import hashlib
-import re
-from collections import Counter
-from functools import cached_property
 from typing import ClassVar, Self
 
 import msgspec
@@ -15,20 +12,17 @@ from densefit.data.dates import DateFormat, spell_day
 from densefit.data.numbers import NumberFormat, Span
 from densefit.data.numerals import BOOLEANS, is_currency
 from densefit.data.options import Dialect
-from densefit.data.spelling import SPREADSHEET_ERRORS, as_text, is_missing
+from densefit.data.spelling import SPREADSHEET_ERRORS, is_missing
 from densefit.features.pretrained.encoder import Encoder
 from densefit.features.tables.words import Bags, Vocabulary
-from densefit.support import limits
 from densefit.support.errors import DensefitError, counted
 from densefit.support.graph import Graph, Value
 
-UNSEEN = -1.0
-FEW_CATEGORIES = 32  # Up to here, a dense product is quicker than looking up.
+UNSEEN = -1.0  # The code of a category that the model does not know.
 _MEANING_GAIN = 3.0  # Against the words, whose vector also has a length of 1.
+_ROUNDING_IN_DAYS = 1e-9
 _MANY = 10  # So many cells make a pattern.
-_BLANKS = ("", "NA", "N/A", "?")
 _INITIALS = {"y": 1.0, "t": 1.0, "n": 0.0, "f": 0.0}
-_WHOLE = re.compile(r"([+-]?)0*(\d+)(?:[.,]0*)?")
 
 
 class Column(msgspec.Struct, frozen=True, dict=True):
@@ -87,7 +81,7 @@ class _Measured(Column, frozen=True, kw_only=True):
 
     def findings(self, surprises: Tally) -> list[str]:
         is_emptied = surprises["missing"] == surprises["all"] >= 3 * _MANY
-        return _phrases(
+        return phrases(
             surprises,
             unreadable=f"that cannot be read as a {self.kind}, such as {{}}, taken as missing",
             missing="with no value, where training had some" * is_emptied
@@ -112,7 +106,9 @@ class Number(_Measured, frozen=True, tag="number"):
     format: NumberFormat = NumberFormat()
 
     @classmethod
-    def fit(cls, name: str, cells: Cells, dialect: Dialect) -> Self:
+    def fit(
+        cls, name: str, cells: Cells, dialect: Dialect, groups: np.ndarray | None = None
+    ) -> Self:
         spelling = NumberFormat.fit(cells, dialect, name)
         return cls(name, spelling, has_gaps=bool(np.isnan(spelling.read(cells)).any()))
 
@@ -129,7 +125,6 @@ class Number(_Measured, frozen=True, tag="number"):
         values, span, own = self.format.read(cells), self.format.span, self.format.unit
         if span:
             surprises.note("far", cells, span.is_far(values))
-            surprises.note("unusual", cells, (values < span.usual_low) | (values > span.usual_high))
         for unit, places in cells.numerals.units.items():
             is_other_money = is_currency(unit) and is_currency(own) and unit != own
             if is_other_money or not (own or unit == "%" or units.is_multiple(unit) or not span):
@@ -153,14 +148,21 @@ class Number(_Measured, frozen=True, tag="number"):
         trained = (
             f"training's range of {span.low * scale:.6g} to {span.high * scale:.6g} {unit}".strip()
         )
-        has_moved = surprises["unusual"] > 0.95 * surprises["all"] > 5 * _MANY
-        return super().findings(surprises) + _phrases(
+        return super().findings(surprises) + phrases(
             surprises,
             far=f"far outside {trained}, such as {{}}",
-            unusual=f"at or past the ends of {trained}, such as {{}}"
-            * (has_moved and not surprises["far"]),
             unit="in another unit than in training, such as {}, taken at face value",
         )
+
+    def onnx_values(self, graph: Graph, input_name: str) -> Value:
+        values = super().onnx_values(graph, input_name)
+        if self.format.unit != "%":
+            return values
+        low, high = (np.array(end, np.float64) for end in self.format.bare_percentages)
+        shares = values / np.array(100.0)
+        is_untypical = shares.op("Less", low).op("Or", shares.op("Greater", high))
+        is_fraction = values.op("Abs").op("Less", np.array(1.0)).op("And", is_untypical)
+        return is_fraction.op("Where", values, shares)
 
 
 class Boolean(_Measured, frozen=True, tag="boolean"):
@@ -169,7 +171,7 @@ class Boolean(_Measured, frozen=True, tag="boolean"):
     is_text: bool = False  # In training.
 
     @classmethod
-    def fit(cls, name: str, cells: Cells, dialect: Dialect) -> Self:
+    def fit(cls, name: str, cells: Cells, dialect: Dialect, groups: np.ndarray) -> Self:
         has_gaps = bool(np.isnan(cls(name).read(cells, Tally())).any())
         return cls(name, cells.is_text, has_gaps=has_gaps)
 
@@ -196,8 +198,8 @@ class Boolean(_Measured, frozen=True, tag="boolean"):
         if not self.is_text:
             return super().onnx_values(graph, input_name)
         words = BOOLEANS | _INITIALS | {"1": 1.0, "0": 0.0, "1.0": 1.0, "0.0": 0.0}
-        cases = {case(w): v for w, v in words.items() for case in (str, str.title, str.upper)}
-        places = graph.input(input_name, object).look_up(cases, 2).astype(np.int64)
+        cells = graph.input(input_name, object).trimmed().lower_case()
+        places = cells.look_up(words, 2).astype(np.int64)
         return graph.node("Gather", np.array([0, 1, np.nan]), places)
 
 
@@ -206,7 +208,9 @@ class Date(_Measured, frozen=True, tag="date"):
     format: DateFormat = DateFormat()
 
     @classmethod
-    def fit(cls, name: str, cells: Cells, dialect: Dialect) -> Self:
+    def fit(
+        cls, name: str, cells: Cells, dialect: Dialect, groups: np.ndarray | None = None
+    ) -> Self:
         spelling = DateFormat.fit(cells, dialect, name)
         return cls(name, spelling, has_gaps=bool(np.isnan(spelling.read(cells, Tally())).any()))
 
@@ -233,72 +237,22 @@ class Date(_Measured, frozen=True, tag="date"):
 
     def findings(self, surprises: Tally) -> list[str]:
         first, last = map(spell_day, (self.format.span or (0, 0))[:2])
-        return super().findings(surprises) + _phrases(
+        return super().findings(surprises) + phrases(
             surprises,
             far=f"far outside training's range of {first} to {last}, such as {{}}",
             zoned="with a time zone where training had none, such as {}, read by their own clock",
         )
 
-
-class Category(Column, frozen=True, tag="category"):
-    kind = "category"
-    categories: dict[str, int] = {}  # Their codes, the commonest first.
-
-    @classmethod
-    def fit(cls, name: str, cells: Cells, dialect: Dialect) -> Self:
-        counts = cells.text_counts()
-        limits.CATEGORIES.check(len(counts), f"column {name!r} (which --ignore leaves out)")
-        ranked = sorted(counts, key=lambda text: (-counts[text], text))
-        return cls(name, {text: code for code, text in enumerate(ranked)})
-
-    @property
-    def lookups(self) -> int:
-        return len(self.categories) if len(self.categories) > FEW_CATEGORIES else 0
-
-    @cached_property
-    def codes(self) -> dict[str, int]:
-        # A data frame blanks what the file spelled NA or ?, and the other way round.
-        known = [self.categories[blank] for blank in _BLANKS if blank in self.categories]
-        return dict.fromkeys(_BLANKS, known[0]) | self.categories if known else self.categories
-
-    @cached_property
-    def _respelled_codes(self) -> dict[str, int]:
-        """By a looser spelling, where only one category fits it."""
-        loose = {text: respelled(text) for text in self.categories}
-        fits = Counter(loose.values())
-        return {
-            loose[text]: code for text, code in self.categories.items() if fits[loose[text]] == 1
-        }
-
-    def encode(self, cells: Cells, surprises: Tally) -> np.ndarray:
-        exact = self.codes
-        codes = np.array(
-            [
-                exact[t] if t in exact else self._respelled_codes.get(respelled(t), UNSEEN)
-                for t in cells.texts
-            ],
-            np.float64,
-        )
-        surprises.note("unseen", cells, codes == UNSEEN)
-        return codes[cells.codes]
-
-    def findings(self, surprises: Tally) -> list[str]:
-        return _phrases(
-            surprises, unseen="with a category that the model does not know, such as {}"
-        )
-
     def onnx_values(self, graph: Graph, input_name: str) -> Value:
-        return graph.input(input_name, object).look_up(self.codes, UNSEEN)
-
-    def encode_plain(self, cell: object) -> float | None:
-        return self.codes.get(str(cell)) if isinstance(cell, str | int) else None
-
-    def spell(self, value: float) -> str:
-        return next((text for text, code in self.categories.items() if code == value), "(other)")
-
-    def keeping(self, used: np.ndarray) -> Self:
-        kept = set(used.tolist())
-        return type(self)(self.name, {t: c for t, c in self.categories.items() if c in kept})
+        """The input counts days in UTC, and the features read the clock of training's zone."""
+        days = super().onnx_values(graph, input_name)
+        if not self.format.zone:
+            return days
+        changes, offsets = self.format.utc_offsets()
+        # The first change lies before all dates, since a zone may have no other.
+        starts = np.append(-np.inf, changes - _ROUNDING_IN_DAYS)
+        has_begun = days.reshape(-1, 1).op("Greater", starts).astype(np.float64)
+        return days + has_begun @ np.diff(offsets, prepend=0)
 
 
 class Text(Column, frozen=True, tag="text"):
@@ -307,8 +261,10 @@ class Text(Column, frozen=True, tag="text"):
     encoder: Encoder | None = None  # Its numbers follow the terms.
 
     @classmethod
-    def fit(cls, name: str, cells: Cells, dialect: Dialect) -> Self:
-        return cls(name, Vocabulary.fit(cells.texts))
+    def fit(cls, name: str, cells: Cells, dialect: Dialect, groups: np.ndarray) -> Self:
+        group_of_text = np.zeros(len(cells.values), groups.dtype)
+        group_of_text[cells.codes] = groups
+        return cls(name, Vocabulary.fit(cells.texts, group_of_text))
 
     @property
     def lookups(self) -> int:
@@ -337,21 +293,6 @@ class Text(Column, frozen=True, tag="text"):
         return amounts.op("ReduceSum", np.array([1])).astype(np.float64)
 
 
-AnyColumn = Number | Boolean | Date | Category | Text
-
-
-def respelled(text: str) -> str:
-    """One spelling for what spreadsheets and frames mix up: 1.0 and 1, 02111 and 2111, TRUE and
-    yes.
-    """
-    text = as_text(text).casefold().strip("'")
-    if whole := _WHOLE.fullmatch(text):
-        return whole[1].strip("+") + whole[2]
-    if re.fullmatch(r"[+-]?\d*[.,]\d+", text):
-        return text.replace(",", ".").rstrip("0")
-    return f"{BOOLEANS[text]:.0f}" if text in BOOLEANS else text
-
-
 def _ids(texts: list[str]) -> np.ndarray:
     """Equal for equal texts.
 
@@ -370,7 +311,7 @@ def _unreadable(cells: Cells, is_gap: np.ndarray) -> np.ndarray:
     return is_unreadable
 
 
-def _phrases(surprises: Tally, **wordings: str) -> list[str]:
+def phrases(surprises: Tally, **wordings: str) -> list[str]:
     """A phrase for each trait that was seen and has a wording. {} stands for its example."""
     return [
         f"{counted(surprises[trait], 'cell')} "

@@ -1,6 +1,7 @@
 """An encoder for each kind of column.
 
-It looks at training rows, and adds that column's features.
+It looks at training rows, and adds that column's features. A median or a bin edge is one row's
+value, so each is rounded, by too little to matter to the network.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -11,17 +12,13 @@ import numpy as np
 
 from densefit.features.standard import Standardised
 from densefit.features.tables import evidence
-from densefit.features.tables.columns import (
-    FEW_CATEGORIES,
-    AnyColumn,
-    Boolean,
-    Category,
-    Date,
-    Number,
-    Text,
-)
+from densefit.features.tables.categories import FEW_CATEGORIES, Category
+from densefit.features.tables.columns import Boolean, Date, Number, Text
 from densefit.features.tables.expansion import FAR, Expansion, Lines
+from densefit.features.tables.kinds import AnyColumn
+from densefit.features.tables.privacy import are_common_numbers, count_sources
 from densefit.features.tables.sparse import CategoryPicks, Picks, TermPicks
+from densefit.support.rounding import round_against, round_significant
 
 Line = tuple[int, float, float]  # A column, an origin and a slope.
 
@@ -47,12 +44,21 @@ class Style(NamedTuple):
     reads_text: bool
 
 
+class Sample(NamedTuple):
+    """Training rows, each repeated as its weight asks."""
+
+    rows: np.ndarray
+    strata: np.ndarray
+    groups: np.ndarray
+
+
 @dataclass
 class _Draft:
     """The features so far."""
 
     style: Style
     strata: np.ndarray  # Of the sample.
+    groups: np.ndarray  # Of the sample.
     whole_column: Callable[[int], np.ndarray]  # A sample would miss the rare categories.
     centres: np.ndarray
     scales: np.ndarray
@@ -66,26 +72,24 @@ class _Draft:
 
 def fit_expansion(
     columns: Sequence[AnyColumn],
-    sample: np.ndarray,
-    strata: np.ndarray,
+    sample: Sample,
     whole_column: Callable[[int], np.ndarray],
     style: Style,
 ) -> Expansion:
-    sample, strata, count = (
-        sample.astype(np.float64),
-        evidence.commonest_classes(strata),
-        len(columns),
+    rows, count = sample.rows.astype(np.float64), len(columns)
+    strata = evidence.commonest_classes(sample.strata)
+    stress = _stress(columns, rows, strata) if style.is_robust else np.ones(count)
+    draft = _Draft(
+        style, strata, sample.groups, whole_column, np.zeros(count), np.ones(count), stress
     )
-    stress = _stress(columns, sample, strata) if style.is_robust else np.ones(count)
-    draft = _Draft(style, strata, whole_column, np.zeros(count), np.ones(count), stress)
     for place, column in enumerate(columns):
-        _ENCODERS[type(column)].add(draft, place, column, sample[:, place])
+        _ENCODERS[type(column)].add(draft, place, column, rows[:, place])
     if not (draft.numbers or draft.flags):
         draft.numbers.append((0, 0.0, 0.0))  # A layer needs one dense input.
 
     lines = [Lines.collect(each) for each in (draft.numbers, draft.ramps, draft.flags, draft.waves)]
     ramp_gain = _RAMP_GAINS[style.looks_up]
-    gaps = np.flatnonzero(np.isnan(sample).any(axis=0))
+    gaps = np.flatnonzero(np.isnan(rows).any(axis=0))
     gains = [size * stress[each.columns] for size, each in zip((1, ramp_gain, 1, 1), lines)]
     by_feature = np.concatenate([*gains, stress[gaps]], dtype=np.float32)[:, None]
     numbers, ramps, flags, waves = lines
@@ -108,23 +112,29 @@ def _add_number(draft: _Draft, place: int, _column: AnyColumn, cells: np.ndarray
     values, bins = cells[present], draft.style.bins
     draft.numbers.append((place, 0.0, 1.0))
     if not len(values) or values.min() == values.max():
-        draft.centres[place] = values[0] if len(values) else 0
+        # The scale keeps what is left of a large constant after rounding near to zero.
+        constant = round_significant(values[0], 2) if len(values) else 0
+        draft.centres[place], draft.scales[place] = constant, 1 / max(abs(constant), 1)
         return
-    centre, scale = draft.centres[place], draft.scales[place] = _centre_and_scale(
-        values, draft.style
-    )
+    groups, (centre, spread) = draft.groups[present], _centre_and_spread(values, draft.style)
+    edges = _bin_edges(values, bins)
+    if not are_common_numbers(values, groups):
+        centre, spread = round_against(centre, spread, 3), round_significant(spread, 3)
+        edges = _rounded(edges)
+    draft.centres[place], draft.scales[place] = centre, 1 / spread
     if bins:
-        standard = np.clip((values - centre) * scale, -FAR, FAR)
-        draft.ramps += [(place, *ramp) for ramp in _ramps(standard, bins)]
-        special = evidence.special_values(standard, draft.strata[present], most=4 * bins)
-        draft.flags += [(place, value, 1 / _MATCH_TOLERANCE) for value in special]
+        standard, edges = (((a - centre) * (1 / spread)).clip(-FAR, FAR) for a in (values, edges))
+        draft.ramps += [(place, *ramp) for ramp in _ramps(np.unique(edges))]
+        special = evidence.special_values(standard, draft.strata[present], groups, most=4 * bins)
+        matched = (special / _MATCH_TOLERANCE).round() * _MATCH_TOLERANCE
+        draft.flags += [(place, value, 1 / _MATCH_TOLERANCE) for value in matched]
 
 
 def _add_statistic(draft: _Draft, place: int, _column: AnyColumn, cells: np.ndarray) -> None:
     draft.numbers.append((place, 0.0, 1.0))
     draft.centres[place], draft.scales[place] = cells.mean(), 1 / (cells.std() or 1)
     standard = (cells - draft.centres[place]) * draft.scales[place]
-    draft.ramps += [(place, *ramp) for ramp in _ramps(standard, _STATISTIC_BINS)]
+    draft.ramps += [(place, *ramp) for ramp in _ramps(_bin_edges(standard, _STATISTIC_BINS))]
 
 
 def _add_date(draft: _Draft, place: int, column: AnyColumn, cells: np.ndarray) -> None:
@@ -136,15 +146,23 @@ def _add_date(draft: _Draft, place: int, column: AnyColumn, cells: np.ndarray) -
             draft.waves += [(place, 0.0, slope), (place, np.pi / 2 / slope, slope)]
 
 
-def _add_category(draft: _Draft, place: int, _column: AnyColumn, cells: np.ndarray) -> None:
+def _add_category(draft: _Draft, place: int, column: AnyColumn, cells: np.ndarray) -> None:
+    assert isinstance(column, Category)
     if draft.style.looks_up:
         cells = draft.whole_column(place)
-    counts = np.bincount(cells[cells >= 0].astype(np.int64))
-    codes = np.flatnonzero(counts >= _LEAST_ROWS_TO_LOOK_UP)
+    known = cells[cells >= 0].astype(np.int64)
+    codes = np.flatnonzero(np.bincount(known) >= (_LEAST_ROWS_TO_LOOK_UP if column.lookups else 1))
+    if column.lookups:
+        is_kept = codes < (np.inf if column.first_rare_code is None else column.first_rare_code)
+        # A rare category's own weights are barely trained, so they serve only where there is no
+        # target encoding.
+        if not draft.style.looks_up:
+            is_kept |= count_sources(known, draft.groups[cells >= 0])[codes] > 1
+        codes = codes[is_kept]
     if draft.style.looks_up and len(codes) > FEW_CATEGORIES:
         draft.picks.append(CategoryPicks(place, float(draft.stress[place]), codes.astype(np.int32)))
     else:
-        draft.flags += [(place, float(code), 2.0) for code in np.flatnonzero(counts[:_MOST_FLAGS])]
+        draft.flags += [(place, float(code), 2.0) for code in codes[codes < _MOST_FLAGS]]
 
 
 def _add_text(draft: _Draft, place: int, column: AnyColumn, _cells: np.ndarray) -> None:
@@ -174,23 +192,34 @@ _ENCODERS: dict[type[AnyColumn], _Encoder] = {
 }
 
 
-def _centre_and_scale(values: np.ndarray, style: Style) -> tuple[float, float]:
+def _centre_and_spread(values: np.ndarray, style: Style) -> tuple[float, float]:
     if not style.is_robust:
-        return values.mean(), 1 / values.std()
+        return values.mean(), values.std()
     lower, median, upper = np.quantile(values, (0.25, 0.5, 0.75))
     # A column that is mostly one value has no quartile range; its other values set the scale.
-    return median, 1 / (upper - lower or np.median(np.abs(values - median)[values != median]))
+    return median, upper - lower or np.median(np.abs(values - median)[values != median])
 
 
-def _ramps(values: np.ndarray, bins: int) -> Iterator[tuple[float, float]]:
+def _bin_edges(values: np.ndarray, bins: int) -> np.ndarray:
     """Bins of about equal counts. A very common value counts as no more than one bin."""
     distinct, counts = np.unique(values, return_counts=True)
-    if len(distinct) > 2:
-        for _ in range(4):
-            counts = np.minimum(counts, max(1, counts.sum() // bins))
-        ranks = np.searchsorted(np.cumsum(counts), np.linspace(1, counts.sum(), bins + 1))
-        edges = np.unique(distinct[ranks])
-        yield from zip((edges[:-1] + edges[1:]) / 2, 2 / np.maximum(np.diff(edges), 1e-6))
+    if len(distinct) <= 2 or not bins:
+        return distinct[:0]
+    for _ in range(4):
+        counts = np.minimum(counts, max(1, counts.sum() // bins))
+    ranks = np.searchsorted(np.cumsum(counts), np.linspace(1, counts.sum(), bins + 1))
+    return np.unique(distinct[ranks])
+
+
+def _rounded(edges: np.ndarray) -> np.ndarray:
+    """Each edge moves by at most a twentieth of the narrower bin beside it."""
+    widths = np.diff(edges, prepend=-np.inf, append=np.inf)
+    narrower = np.minimum(widths[:-1], widths[1:])
+    return np.array([round_against(edge, width, 2) for edge, width in zip(edges, narrower)])
+
+
+def _ramps(edges: np.ndarray) -> Iterator[tuple[float, float]]:
+    return zip((edges[:-1] + edges[1:]) / 2, 2 / np.maximum(np.diff(edges), 1e-6))
 
 
 def _stress(columns: Sequence[AnyColumn], sample: np.ndarray, strata: np.ndarray) -> np.ndarray:

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from densefit.features.tables.privacy import count_sources, least_sources
+
 _MOST_CLASSES = 30
 _LEAST_RECURRENCES = 8
 _LEAST_NEIGHBOURS = 30
@@ -24,8 +26,10 @@ def relevance(groups: np.ndarray, labels: np.ndarray) -> float:
     return float(np.sqrt(max(chi_squared - by_chance, 0) / len(labels)))
 
 
-def special_values(values: np.ndarray, labels: np.ndarray, most: int) -> np.ndarray:
-    """Numbers that recur with other classes than their neighbours have, so act as codes."""
+def special_values(
+    values: np.ndarray, labels: np.ndarray, groups: np.ndarray, most: int
+) -> np.ndarray:
+    """Numbers that act as codes: many sources share them, with unusual classes."""
     distinct, positions = np.unique(values, return_inverse=True)
     counts = _class_counts(positions, labels)
     below = np.concatenate([np.zeros_like(counts[:1]), counts.cumsum(axis=0)])
@@ -39,6 +43,7 @@ def special_values(values: np.ndarray, labels: np.ndarray, most: int) -> np.ndar
     surprise = (np.abs(counts - own * shares) / np.sqrt(variances)).max(axis=1)
     # Among few values, neighbours differ anyway, and ramps already tell them apart.
     surprise[(own[:, 0] < _LEAST_RECURRENCES) | (len(distinct) <= most // 2)] = 0
+    surprise[count_sources(positions, groups) < least_sources(groups)] = 0
     ranked = np.argsort(-surprise, kind="stable")[:most]
     return distinct[ranked[surprise[ranked] > _SURPRISE]]
 

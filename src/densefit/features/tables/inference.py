@@ -13,9 +13,12 @@ from densefit.data.numbers import NumberFormat, usual_unit
 from densefit.data.numerals import BOOLEANS, is_currency
 from densefit.data.options import Dialect
 from densefit.data.spelling import is_missing
-from densefit.features.tables.columns import AnyColumn, Boolean, Category, Date, Number, Text
+from densefit.features.tables.categories import Category
+from densefit.features.tables.columns import Boolean, Date, Number, Text
+from densefit.features.tables.kinds import AnyColumn
+from densefit.features.tables.privacy import are_contact_details
 
-Unusable = Literal["empty", "constant", "id", "free text"]
+Unusable = Literal["empty", "constant", "id", "contact details", "free text"]
 
 ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid)|^(index|row_?num\w*|unnamed: 0|__index_\w+))$|[a-z](Id|ID)$"
@@ -29,11 +32,13 @@ _SLIPS = 0.05  # A few typing slips do not make a column of many numbers into ca
 _VALUES_TO_JUDGE = 2000
 
 
-def infer_column(name: str, cells: Cells, dialect: Dialect) -> AnyColumn | Unusable:
+def infer_column(
+    name: str, cells: Cells, dialect: Dialect, groups: np.ndarray
+) -> AnyColumn | Unusable:
     kind = _kind_of(cells)
     if kind is Category:
-        return _why_no_category(name, cells) or Category.fit(name, cells, dialect)
-    column = kind.fit(name, cells, dialect)
+        return _why_no_category(name, cells) or Category.fit(name, cells, dialect, groups)
+    column = kind.fit(name, cells, dialect, groups)
     values = column.encode(cells, Tally())
     if np.isnan(values).all():
         return "empty"
@@ -41,16 +46,16 @@ def infer_column(name: str, cells: Cells, dialect: Dialect) -> AnyColumn | Unusa
         return "constant"
     if kind is Number and not cells.numerals.units and (values == values.round()).all():
         if _are_day_numbers(name, values):
-            return Date.fit(name, cells, dialect)
+            return Date.fit(name, cells, dialect, groups)
         return "id" if _is_serial(name, values) else column
     return column
 
 
-def as_free_text(name: str, cells: Cells, dialect: Dialect) -> Text | Unusable:
+def as_free_text(name: str, cells: Cells, dialect: Dialect, groups: np.ndarray) -> Text | Unusable:
     """Text is of use if it has words. Codes that are nearly all different are not."""
     some = cells.texts[:_VALUES_TO_JUDGE]
     is_prose = sum(" " in text or not text.isascii() for text in some) > len(some) / 2
-    column = Text.fit(name, cells, dialect) if is_prose else None
+    column = Text.fit(name, cells, dialect, groups) if is_prose else None
     return column if column and len(column.vocabulary) else "free text"
 
 
@@ -112,7 +117,8 @@ def _why_no_category(name: str, cells: Cells) -> Unusable | None:
         return "constant" if filled else "empty"
     rare = sum(count for text, count in counts.items() if text and count <= 2)
     if len(counts) <= _VARIED or rare <= filled / 2:
-        return None
+        some = [text for text in counts if not is_missing(text)][:_VALUES_TO_JUDGE]
+        return "contact details" if are_contact_details(some) else None
     is_unique = len(counts) - ("" in counts) == filled
     return (
         "id" if ID_NAME.search(name) or (is_unique and " " not in "".join(counts)) else "free text"

@@ -15,8 +15,12 @@ from densefit.data.sources import as_inputs
 from densefit.data.table import Table
 from densefit.features.form import Form
 from densefit.features.pretrained.encoder import Encoder
-from densefit.features.tables.columns import AnyColumn, Category, Date, Number, Text
+from densefit.features.tables.categories import Category
+from densefit.features.tables.columns import Date, Number, Text
 from densefit.features.tables.inference import as_free_text, infer_column
+from densefit.features.tables.kinds import AnyColumn
+from densefit.features.tables.privacy import copies_as_groups
+from densefit.features.tables.weighting import row_equivalents
 from densefit.features.tables.words import Rows, Worded
 from densefit.support.errors import DensefitError, listing
 from densefit.support.graph import Graph, Value
@@ -27,6 +31,16 @@ Reasons = dict[str, str]
 
 # Cells with only these traits read the same, whatever the rest of their file holds.
 _BEYOND_DOUBT = {"readable", "point", "comma"}
+
+_ONNX_CONVENTIONS = {
+    "number": "The graph does not parse text: give numbers in training's unit, and NaN if missing.",
+    "date": "Give dates as days since 1970: in UTC if training's had a time zone, and otherwise by "
+    "their own clock.",
+    "category": "Categories match in any case and with spaces around them, but not with tabs, line "
+    "breaks or no-break spaces around them. An unknown category gives no notice.",
+    "hashed": "Hashed categories need the operator com.microsoft.MurmurHash3, and their digits and "
+    "accents must be written as in training.",
+}
 
 
 class TableReader:
@@ -83,7 +97,8 @@ class TableForm(Form, frozen=True, tag="table"):
     @classmethod
     def fit(cls, dataset: Dataset, options: ReadOptions, reasons: Reasons, notes: Notes) -> Self:
         """`reasons` has the columns that are already known to be left out."""
-        columns, reasons = infer_columns(dataset.train.inputs, options, reasons)
+        examples = dataset.train[row_equivalents(dataset.train.row_weights) > 0]
+        columns, reasons = infer_columns(examples.inputs, options, reasons, examples.groups)
         if not columns:
             raise DensefitError(f"no column is left to learn from. {'; '.join(left_out(reasons))}")
         form = cls(
@@ -93,6 +108,8 @@ class TableForm(Form, frozen=True, tag="table"):
             id_column=id_column(reasons),
         )
         notes.tell(*_grouped({column.name: f"Read as {column.kind}" for column in columns}))
+        if unnamed := [c.name for c in columns if _has_unnamed_categories(c, examples.inputs)]:
+            notes.tell(f"Rare or personal categories are not stored by name: {listing(unnamed)}")
         note_left_out(reasons, options, notes)
         return form
 
@@ -117,6 +134,15 @@ class TableForm(Form, frozen=True, tag="table"):
             f"{listing([column.name for column in texts])}, it takes the inputs 'NAME (terms)' "
             "and 'NAME (amounts)' that model.onnx_terms(data) gives"
         )
+
+    @property
+    def onnx_conventions(self) -> str:
+        said = []
+        for column in self.columns:
+            said.append(_ONNX_CONVENTIONS.get(column.kind))
+            if isinstance(column, Category) and column.hashed:
+                said.append(_ONNX_CONVENTIONS["hashed"])
+        return " ".join(dict.fromkeys(filter(None, said)))
 
     def with_encoder(self, encoder: Encoder) -> Self:
         columns = tuple(
@@ -150,6 +176,15 @@ class TableForm(Form, frozen=True, tag="table"):
             return np.array([cells], np.float64)
         return super().encode(raw, notes)
 
+    def encode_training(self, inputs: Table, notes: Notes) -> Rows:
+        reader = self.reader([inputs])
+        rows = reader.encode(inputs)
+        for tally in reader.surprises:
+            # These categories were too rare to be kept, and a notice would put one in the report.
+            del tally["unseen"]
+        notes.warn(*reader.notices())
+        return rows
+
     def reader(self, chunks: Iterable[Table]) -> TableReader:
         return TableReader(self.columns, chunks)
 
@@ -174,6 +209,12 @@ class TableForm(Form, frozen=True, tag="table"):
         return msgspec.structs.replace(self, columns=columns)
 
 
+def _has_unnamed_categories(column: AnyColumn, table: Table) -> bool:
+    return isinstance(column, Category) and bool(
+        set(table.columns[column.name].texts) - set(column.categories)
+    )
+
+
 def named_kinds(table: Table, options: ReadOptions) -> dict[str, type[AnyColumn]]:
     """The columns whose kind the user gave. They are used, whatever they look like."""
     asked: dict[type[AnyColumn], Names | None] = {
@@ -186,17 +227,19 @@ def named_kinds(table: Table, options: ReadOptions) -> dict[str, type[AnyColumn]
 
 
 def infer_columns(
-    table: Table, options: ReadOptions, reasons: Reasons
+    table: Table, options: ReadOptions, reasons: Reasons, groups: np.ndarray | None = None
 ) -> tuple[list[AnyColumn], Reasons]:
     kinds = named_kinds(table, options)
     reasons = dict.fromkeys(table.resolve_all(options.ignore or ()), "ignored") | reasons
     if options.id_column:
         reasons = {table.resolve(options.id_column): "id"} | reasons
-    columns = []
-    for name, cells in table.without(reasons).columns.items():
-        found = (kinds[name].fit if name in kinds else infer_column)(name, cells, table.dialect)
+    columns, table = [], table.without(reasons)
+    for name, cells in table.columns.items():
+        groups = copies_as_groups(table) if groups is None else groups
+        fit = kinds[name].fit if name in kinds else infer_column
+        found = fit(name, cells, table.dialect, groups)
         if found == "free text" and options.reads_text:
-            found = as_free_text(name, cells, table.dialect)
+            found = as_free_text(name, cells, table.dialect, groups)
         if isinstance(found, str):
             reasons[name] = found
         else:

@@ -5,14 +5,17 @@ A rare category's own weights are barely trained, but what its few rows say can 
 
 from collections.abc import Sequence
 from itertools import combinations
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import msgspec
 import numpy as np
 
 from densefit.features.base import Features
-from densefit.features.tables.columns import AnyColumn, Category
+from densefit.features.tables.categories import Category
 from densefit.features.tables.expansion import Expansion
+from densefit.features.tables.hashing import BUCKETS_PER_VALUE
+from densefit.features.tables.kinds import AnyColumn
+from densefit.features.tables.weighting import row_equivalents
 from densefit.features.tables.words import Rows
 from densefit.support.graph import Value
 
@@ -25,34 +28,76 @@ _MOST_PAIRED = 7
 _MOST_COLUMNS = 120
 _LEAST_REPEATS = 0.3  # The share of rows whose pair of categories another row must have too.
 _RADIX = 2**20  # Above any code.
+_MIXER, _PRIME = 16_777_619, 2**31 - 1
+# The mean of one row would give its target away, so means are rounded to this share of a deviation.
+_RESOLUTION = 1 / 32
+
+
+class Outcomes(NamedTuple):
+    """The training rows' targets, as target encoding needs them."""
+
+    departures: np.ndarray  # From the weighted mean, with a column for each target.
+    deviations: np.ndarray
+    weights: np.ndarray  # In rows.
+    folds: np.ndarray  # A row is encoded from the other folds. A group's rows are in one.
+
+    @classmethod
+    def of(cls, targets: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> Self:
+        weights = row_equivalents(weights)
+        departures = targets - np.average(targets, 0, weights)
+        deviations = np.sqrt(np.average(departures**2, 0, weights))
+        _, firsts, places = np.unique(groups, return_index=True, return_inverse=True)
+        folds = np.random.default_rng(0).integers(_INNER_FOLDS, size=len(groups))[firsts[places]]
+        return cls(departures, np.where(deviations > 0, deviations, 1), weights, folds)
+
+    def totals(self, places: np.ndarray, count: int) -> np.ndarray:
+        """For each place, its rows and their summed departures from the mean."""
+        parts = (self.weights, *(self.weights * self.departures.T))
+        return np.column_stack([np.bincount(places, part, count) for part in parts])
+
+    def figures(self, totals: np.ndarray) -> np.ndarray:
+        exact = np.hstack([np.log1p(totals[:, :1]), totals[:, 1:] / (totals[:, :1] + _PRIOR_ROWS)])
+        steps = _RESOLUTION * np.append(1, self.deviations)
+        return (exact / steps).round() * steps
 
 
 class Tabulation(msgspec.Struct, frozen=True):
     columns: tuple[int, ...]
     keys: np.ndarray  # Sorted.
     figures: np.ndarray  # A row for each key, and one of zeros for any other.
+    # Pairs are hashed into so many buckets, or the keys would list the combinations of real rows.
+    buckets: int | None = None
 
     @classmethod
-    def fit(cls, columns: tuple[int, ...], rows: np.ndarray, truth: np.ndarray) -> Self:
-        keys, places = np.unique(_keys(rows, columns), return_inverse=True)
-        figures = _figures(_totals(places, len(keys) + 1, truth))
-        return cls(columns, keys, figures.astype(np.float32))
+    def fit(cls, columns: tuple[int, ...], rows: np.ndarray, outcomes: Outcomes) -> Self:
+        buckets = None
+        if len(columns) > 1:
+            buckets = BUCKETS_PER_VALUE * len(np.unique(_keys(rows, columns)))
+        keys, places = np.unique(_keys(rows, columns, buckets), return_inverse=True)
+        totals = outcomes.totals(places, len(keys) + 1)
+        is_used = totals[:-1, 0] > 0
+        figures = outcomes.figures(totals[np.append(is_used, True)])
+        return cls(columns, keys[is_used], figures.astype(np.float32), buckets)
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
-        keys = _keys(rows, self.columns)
+        keys = _keys(rows, self.columns, self.buckets)
         places = np.searchsorted(self.keys, keys)
         return self.figures[np.where(self.keys.take(places, mode="clip") == keys, places, -1)]
 
-    def by_other_rows(self, rows: np.ndarray, truth: np.ndarray) -> np.ndarray:
-        """For the training rows themselves, which must not see their own truth."""
-        places, count = np.searchsorted(self.keys, _keys(rows, self.columns)), len(self.keys)
-        cells = np.random.default_rng(0).integers(_INNER_FOLDS, size=len(rows)) * count + places
-        own = _totals(cells, _INNER_FOLDS * count, truth)
-        return _figures(own.reshape(_INNER_FOLDS, count, -1).sum(axis=0)[places] - own[cells])
+    def by_other_rows(self, rows: np.ndarray, outcomes: Outcomes) -> np.ndarray:
+        """For the training rows themselves, which must not see their own group's targets."""
+        keys, places = np.unique(_keys(rows, self.columns, self.buckets), return_inverse=True)
+        cells = outcomes.folds * len(keys) + places
+        own = outcomes.totals(cells, _INNER_FOLDS * len(keys))
+        whole = own.reshape(_INNER_FOLDS, len(keys), -1).sum(axis=0)
+        return outcomes.figures(whole[places] - own[cells])
 
     def onnx(self, rows: Value) -> Value:
         codes = rows.take(self.columns, 1) + np.array(1.0)
         keys = (codes @ _RADIX ** np.arange(len(self.columns), dtype=float)).astype(np.int64)
+        if self.buckets:
+            mixer, prime, buckets = (np.array(n, np.int64) for n in (_MIXER, _PRIME, self.buckets))
+            keys = (keys * mixer).op("Mod", prime).op("Mod", buckets)
         places = keys.op(
             "LabelEncoder",
             domain="ai.onnx.ml",
@@ -97,17 +142,17 @@ class WithStatistics(Features, frozen=True, tag="statistics"):
 
 
 def tabulate(
-    columns: Sequence[AnyColumn], rows: np.ndarray, truth: np.ndarray
+    columns: Sequence[AnyColumn], rows: np.ndarray, outcomes: Outcomes
 ) -> tuple[Tabulation, ...]:
     """Keep those that tell most about rows that they have not seen."""
 
     def telling(candidates: list[tuple[int, ...]]) -> list[Tabulation]:
-        fitted = (Tabulation.fit(each, rows, truth) for each in candidates)
-        judged = [
-            (_agreement(each, rows, truth), each)
-            for each in fitted
-            if len(each.keys) < (1 - _LEAST_REPEATS / 2) * len(rows)
-        ]
+        fitted = (
+            Tabulation.fit(each, rows, outcomes)
+            for each in candidates
+            if len(np.unique(_keys(rows, each))) < (1 - _LEAST_REPEATS / 2) * len(rows)
+        )
+        judged = [(_agreement(each, rows, outcomes), each) for each in fitted]
         return [
             each for agreement, each in sorted(judged, key=lambda pair: -pair[0]) if agreement > 4
         ]
@@ -118,37 +163,27 @@ def tabulate(
     pairs = telling(
         list(combinations(sorted(each.columns[0] for each in singles[:_MOST_PAIRED]), 2))
     )
-    return tuple(singles + pairs)[: _MOST_COLUMNS // (1 + truth.shape[1])]
+    return tuple(singles + pairs)[: _MOST_COLUMNS // (1 + outcomes.departures.shape[1])]
 
 
 def widened(
-    tabulations: Sequence[Tabulation], rows: np.ndarray, own_truth: np.ndarray | None = None
+    tabulations: Sequence[Tabulation], rows: np.ndarray, outcomes: Outcomes | None = None
 ) -> np.ndarray:
-    """Give `own_truth` if these are the rows that were tabulated."""
+    """Give `outcomes` if these are the rows that were tabulated."""
     further = (
-        each(rows) if own_truth is None else each.by_other_rows(rows, own_truth)
+        each(rows) if outcomes is None else each.by_other_rows(rows, outcomes)
         for each in tabulations
     )
     return np.hstack([rows, *further])
 
 
-def _agreement(tabulation: Tabulation, rows: np.ndarray, truth: np.ndarray) -> float:
-    """In standard errors, between the rows' truth and the means of the others with their key."""
-    products = (tabulation.by_other_rows(rows, truth)[:, 1:] * (truth - truth.mean(axis=0))).sum(
-        axis=1
-    )
+def _agreement(tabulation: Tabulation, rows: np.ndarray, outcomes: Outcomes) -> float:
+    """In standard errors, between the rows' targets and the means of the others with their key."""
+    means = tabulation.by_other_rows(rows, outcomes)[:, 1:]
+    products = outcomes.weights * (means * outcomes.departures).sum(axis=1)
     return float(products.sum() / (np.linalg.norm(products) + 1e-12))
 
 
-def _keys(rows: np.ndarray, columns: tuple[int, ...]) -> np.ndarray:
-    return (rows[:, columns].astype(np.int64) + 1) @ _RADIX ** np.arange(len(columns))
-
-
-def _totals(places: np.ndarray, count: int, truth: np.ndarray) -> np.ndarray:
-    """For each place, its rows and their summed departures from the mean."""
-    parts = (np.ones(len(truth)), *(truth - truth.mean(axis=0)).T)
-    return np.column_stack([np.bincount(places, part, count) for part in parts])
-
-
-def _figures(totals: np.ndarray) -> np.ndarray:
-    return np.hstack([np.log1p(totals[:, :1]), totals[:, 1:] / (totals[:, :1] + _PRIOR_ROWS)])
+def _keys(rows: np.ndarray, columns: tuple[int, ...], buckets: int | None = None) -> np.ndarray:
+    keys = (rows[:, columns].astype(np.int64) + 1) @ _RADIX ** np.arange(len(columns))
+    return keys * _MIXER % _PRIME % buckets if buckets else keys

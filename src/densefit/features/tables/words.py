@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Self
 import msgspec
 import numpy as np
 
+from densefit.features.tables.privacy import count_sources, least_sources, mask_identifiers
+from densefit.features.tables.similar_texts import near_duplicates, signatures
 from densefit.support.arrays import Array, slices
 
 if TYPE_CHECKING:
@@ -19,7 +21,6 @@ BLANK_TEXT = -1.0  # An id below all others.
 _WORD = re.compile(r"\w+|[^\w\s]")
 _RUN_LENGTHS = (3, 4, 5)
 _MOST_CHARACTERS = 600  # Of a long text, only the start is also read by its characters.
-_LEAST_TEXTS = 3  # A term in fewer texts would only be learnt by heart.
 _MOST_TERMS = 40_000
 _TEXTS_AT_ONCE = 2000
 _MOST_SAMPLED = 40_000
@@ -27,20 +28,39 @@ _MIXER = np.uint32(0x9E3779B1)
 
 
 class Vocabulary(msgspec.Struct, frozen=True):
-    """No text is stored. A hash is even for words, and odd for runs of characters."""
+    """The hashes of the terms that several independent sources use.
+
+    Anyone can look for a word's hash here, so the rare terms are left out, and e-mail addresses and
+    long numbers are masked. A hash is even for words, and odd for runs of characters.
+    """
 
     hashes: np.ndarray  # Sorted.
     rarities: np.ndarray  # The inverse document frequencies.
+    masks_identifiers: bool = False
 
     @classmethod
-    def fit(cls, texts: Sequence[str]) -> Self:
-        texts = texts[:: len(texts) // _MOST_SAMPLED + 1]
-        found = [_terms(texts[rows])[1] for rows in slices(len(texts), _TEXTS_AT_ONCE)]
-        hashes, counts = np.unique(np.concatenate(found), return_counts=True)
+    def fit(cls, texts: Sequence[str], groups: np.ndarray) -> Self:
+        """`texts` are distinct, and `groups` has the group of a row with each."""
+        step = len(texts) // _MOST_SAMPLED + 1
+        texts, groups = list(map(mask_identifiers, texts[::step])), groups[::step]
+        found = []
+        for rows in slices(len(texts), _TEXTS_AT_ONCE):
+            owners, hashes, _ = _terms(texts[rows])
+            found.append(
+                (owners + rows.start, hashes, signatures(owners, hashes, len(texts[rows])))
+            )
+        owners, hashes, minima = map(np.concatenate, zip(*found))
+        hashes, terms, counts = np.unique(hashes, return_inverse=True, return_counts=True)
+
+        least, sources = least_sources(groups), counts
+        for dependent in (groups, near_duplicates(minima)):
+            if len(np.unique(dependent)) < len(texts):
+                sources = np.minimum(sources, count_sources(terms, dependent[owners]))
         # Words come first, since far more runs of characters compete for the room.
         ranked = np.argsort(-counts * np.where(hashes % 2, 1, 3), kind="stable")
-        kept = np.sort(ranked[counts[ranked] >= _LEAST_TEXTS][:_MOST_TERMS])
-        return cls(hashes[kept], (1 + np.log(len(texts) / counts[kept])).astype(np.float32))
+        kept = np.sort(ranked[sources[ranked] >= least][:_MOST_TERMS])
+        rarities = (1 + np.log(len(texts) / counts[kept])).round(1)
+        return cls(hashes[kept], rarities.astype(np.float32), masks_identifiers=True)
 
     def __len__(self) -> int:
         return len(self.hashes)
@@ -57,6 +77,7 @@ class Vocabulary(msgspec.Struct, frozen=True):
         """TF-IDF, in which the words and the runs of characters each have a length of 1."""
         from scipy.sparse import csr_array
 
+        texts = list(map(mask_identifiers, texts)) if self.masks_identifiers else texts
         owners, hashes, counts = _terms(texts)
         places = np.searchsorted(self.hashes, hashes)
         is_known = np.append(self.hashes, 0)[places] == hashes

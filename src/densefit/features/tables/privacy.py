@@ -1,0 +1,93 @@
+"""Which values a model may store: those that several independent sources share.
+
+A source is a group of rows, such as one person's, or else a single row. Where no groups are known,
+one person's rows look like many sources, so values that look like identifiers are never stored.
+"""
+
+import re
+from collections.abc import Collection
+
+import numpy as np
+
+from densefit.data.copies import row_hashes
+from densefit.data.table import Table
+
+LEAST_SOURCES = 5
+FEW_VALUES = 10  # So few values are a list of choices, even if they look like codes or names.
+_LEAST_IDENTIFIER = 1e6
+
+_EMAIL = r"[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63})+"
+_PHONE = r"\+\d[\d ().-]{7,}|\(?\d{2,5}\)?[ .-]\d{2,4}[ .-]\d{4}|0\d{3,4} ?\d{3} ?\d{3,4}"
+_CONTACT_DETAIL = re.compile(f"{_EMAIL}|{_PHONE}")
+_LONG_NUMBER = r"\d(?:[ ()./-]{0,2}\d){4,}"
+_IDENTIFIER_IN_TEXT = re.compile(f"{_EMAIL}|{_LONG_NUMBER}")
+_IDENTIFIER_IN_CATEGORY = re.compile(rf"{_EMAIL}|{_PHONE}|\d{{7}}|\b\d{{3}}-\d{{4}}\b")
+_CODE_OR_FULL_NAME = re.compile(r"\d{3}|^[^\W\d_][\w'.-]*,?(?: [^\W\d_][\w'.-]*){1,3}$")
+_PERSONAL_HEADER = re.compile(
+    r"(?i)^(first|last|full|given|family|sur|user|nick)?[\W_]?name$"
+    r"|(^|[\W_])(e?-?mail|phone|mobile|address|login|ssn|iban|patient|person|user|customer|client"
+    r"|employee|author|owner|subject|participant)([\W_]?(name|id|no|nr|number))?$"
+)
+
+
+def copies_as_groups(table: Table) -> np.ndarray:
+    """Copies of a row are one source, unless so many rows are equal that chance must explain it."""
+    hashes = row_hashes(np.column_stack([cells.codes for cells in table.columns.values()]))
+    distinct, copies = np.unique(hashes, return_inverse=True)
+    return copies if len(distinct) > len(copies) / 2 else np.arange(len(copies))
+
+
+def least_sources(groups: np.ndarray) -> int:
+    """How many sources make a value common. A table with under 20 of them cannot ask for 5."""
+    count = 1 + int(np.count_nonzero(np.diff(np.sort(groups))))
+    return min(count, int(np.clip(count // 4, 2, LEAST_SOURCES)))
+
+
+def count_sources(codes: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """For each code from 0 on, the number of distinct groups among its rows."""
+    groups = np.unique(groups, return_inverse=True)[1]
+    radix = groups.max(initial=0) + 1
+    # Sorting is many times quicker than np.unique when most pairs are distinct.
+    pairs = np.sort(codes.astype(np.int64) * radix + groups)
+    return np.bincount(pairs[np.diff(pairs, prepend=-1) > 0] // radix)
+
+
+def are_common_numbers(values: np.ndarray, groups: np.ndarray) -> bool:
+    """Whether these are a few short numbers, each shared by enough sources to be stored exactly."""
+    distinct, codes = np.unique(values, return_inverse=True)
+    if len(distinct) > FEW_VALUES or np.abs(distinct).max() >= _LEAST_IDENTIFIER:
+        return False
+    return bool(count_sources(codes, groups).min() >= least_sources(groups))
+
+
+def are_contact_details(values: Collection[str]) -> bool:
+    """Whether most are e-mail addresses or phone numbers, which are one person's each."""
+    return sum(bool(_CONTACT_DETAIL.fullmatch(value)) for value in values) > len(values) / 2
+
+
+def has_identifier(value: str) -> bool:
+    return bool(_IDENTIFIER_IN_CATEGORY.search(value))
+
+
+def is_personal_header(name: str) -> bool:
+    return bool(_PERSONAL_HEADER.search(name))
+
+
+def may_name_people(values: Collection[str]) -> bool:
+    """Whether there are many values, and most are numbered codes or are written like full names."""
+    alike = sum(
+        bool(_CODE_OR_FULL_NAME.search(value)) and not any(map(_is_lower, value.split()[1:]))
+        for value in values
+    )
+    return len(values) > FEW_VALUES and alike > len(values) / 2
+
+
+def mask_identifiers(text: str) -> str:
+    """Replace each e-mail address by a fixed one, and the digits of each long number by zeros."""
+    return _IDENTIFIER_IN_TEXT.sub(
+        lambda found: "x@x.x" if "@" in found[0] else re.sub(r"\d", "0", found[0]), text
+    )
+
+
+def _is_lower(word: str) -> bool:
+    return word.isalpha() and word.islower()

@@ -1,0 +1,24 @@
+"""Rounding what a model stores, so that a fitted number is not one row's exact value."""
+
+import math
+from collections.abc import Callable
+
+
+def round_against(
+    value: float, size: float, digits: int, direction: Callable[[float], int] = round
+) -> float:
+    """Round `value` to the decimal place of the last of the first `digits` digits of `size`.
+
+    Against a size of 20,000 and with 3 digits, 61,234 becomes 61,200. `direction` may be
+    `math.floor` or `math.ceil`.
+    """
+    if not 1e-300 < abs(size) < math.inf or not math.isfinite(value):
+        return float(value)
+    places = digits - 1 - math.floor(math.log10(abs(size)))
+    # The inner rounding keeps 0.29 * 100, which is 28.999999999999996, from being floored to 28.
+    steps = direction(round(float(value) * 10.0**places, 6))
+    return float(f"{steps}e{-places}")
+
+
+def round_significant(value: float, digits: int) -> float:
+    return round_against(value, value, digits)

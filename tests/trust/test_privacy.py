@@ -1,0 +1,145 @@
+"""A model and its export hold nothing that belongs to a few rows or to one person."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import kinds, notices, quick
+from sklearn.metrics import r2_score
+
+import densefit
+
+
+def shared_bytes(model):
+    model.save("model")
+    model.export("model.onnx")
+    return Path("model").read_bytes() + Path("model.onnx").read_bytes()
+
+
+def visits(names, rows_each, header="who"):
+    """Several rows for each name, whose target has a part of its own."""
+    random = np.random.default_rng(0)
+    who = random.permutation(np.repeat(np.arange(len(names)), rows_each))
+    x = random.normal(size=len(who))
+    y = x + random.normal(size=len(names))[who]
+    return pd.DataFrame({header: np.array(names)[who], "x": x, "y": y})
+
+
+@pytest.mark.parametrize(
+    ("header", "spelling", "count", "rows_each"),
+    [
+        ("who", "person{}@example.com", 6, 30),
+        ("who", "+44 7700 900{:03}", 6, 30),
+        ("who", "Anna Surname{}", 20, 30),
+        ("who", "P{:04}", 20, 30),
+        ("who", "nickname{}x", 80, 10),
+        ("who", "nickname{}x", 30, 4),
+        ("user_name", "nickname{}x", 6, 30),
+    ],
+)
+def test_no_person_is_named(header, spelling, count, rows_each):
+    names = [spelling.format(n) for n in range(count)]
+    model = quick(visits(names, rows_each, header), categorical=header, epochs=1)
+    stored = shared_bytes(model).lower()
+    assert [name for name in names if name.lower().encode() in stored] == []
+
+
+def test_contact_details_are_left_out():
+    frame = visits([f"person{n}@example.com" for n in range(20)], 30)
+    model, found = notices(quick, frame, target="y", epochs=1, audit=False)
+    assert kinds(model) == {"x": "number"}
+    assert "Left out (contact details): 'who'" in found
+
+
+def test_neither_one_groups_rows_nor_a_weight_make_a_value_common():
+    frame = visits(["red", "green", "blue"], 100).assign(family=np.arange(300), weight=1.0)
+    frame.loc[:29, ["who", "family"]] = "one family's", 0
+    frame.loc[30, ["who", "weight"]] = "one row's", 15
+    settings = {"group_column": "family", "weight_column": "weight", "epochs": 1}
+    stored = shared_bytes(quick(frame, target="y", **settings))
+    assert b"green" in stored
+    assert b"one family" not in stored
+    assert b"one row" not in stored
+
+
+def test_copies_of_a_row_do_not_make_its_value_common():
+    frame = visits(["red", "green", "blue"], 50)
+    frame.loc[:11] = "a private remark", 0.5, 1.5
+    assert b"private" not in shared_bytes(quick(frame, epochs=1))
+
+
+def test_candidates_cannot_be_confirmed_against_hashed_categories():
+    names = [f"K{n:06}" for n in range(0, 20_000, 100)]
+    model = quick(visits(names, 8), categorical="who", epochs=1)
+    candidates = pd.DataFrame({"who": [f"K{n:06}" for n in range(20_000)], "x": 0.0})
+    codes = model.encode(candidates)[:, 0]
+    assert len(set(codes[::100])) == len(names)  # No two common categories share a bucket.
+    assert np.bincount(codes[codes >= 0].astype(int)).min() > 1
+    assert (codes >= 0).sum() > 10 * len(names)
+    # Alphabetical codes would single out the real names among those in a bucket.
+    assert abs(np.corrcoef(codes[::100], np.arange(len(names)))[0, 1]) < 0.3
+
+
+def test_hashed_categories_are_learnt_and_survive_a_spreadsheet():
+    frame = visits([f"{n:05}" for n in range(100)], 20)
+    quick(frame[:1500], categorical="who", epochs=30).save("model")
+    model, new = densefit.load("model"), frame[1500:]
+    assert r2_score(new["y"], model.predict(new)) > 0.9
+    np.testing.assert_array_equal(model.encode(new.astype({"who": int})), model.encode(new))
+    np.testing.assert_array_equal(model.encode(new.iloc[0].to_dict()), model.encode(new[:1]))
+
+
+@pytest.mark.parametrize("counts", [(7, 7, 6), (13, 4, 3), (17, 3), (3, 3, 3)])
+def test_a_small_table_learns_from_its_categories_and_notices_a_new_one(counts):
+    colours = np.repeat(["red", "green", "blue"][: len(counts)], counts)
+    frame = pd.DataFrame({"colour": colours})
+    model = densefit.train(frame, colours == "green")
+    assert model.predict(frame).tolist() == (colours == "green").tolist()
+    assert "'mauve'" in notices(model.predict, pd.DataFrame({"colour": ["mauve"]}))[1][0]
+
+
+def test_no_rows_number_is_stored():
+    random = np.random.default_rng(0)
+    phones = np.repeat(random.integers(4_400_000_000, 4_499_999_999, 41), 11)
+    bonus = np.where(np.arange(len(phones)) == 7, 123_457, 0)
+    frame = pd.DataFrame({"phone": phones, "bonus": bonus, "y": phones % 2 == 0})
+    record = quick(frame, numeric=["phone"], bins=8, folds=1, validation=0, audit=False).record
+    features = record.members[0].features
+    centres, scales = features.standardised.centres, features.standardised.scales
+    ramps, flags = features.ramps, features.flags
+    assert len(ramps.origins) == 8
+    assert len(flags.origins) > 0
+    standard = np.concatenate([ramps.origins - 1 / ramps.slopes, flags.origins]).astype(float)
+    stored = [*(standard.ravel() / scales[0] + centres[0]), *centres, *1 / scales]
+    stored += [end for column in record.form.columns for end in column.format.span]
+    assert np.abs(np.subtract.outer(stored, [*phones, 123_457])).min() > 20
+
+
+def messages(count, seed=0):
+    random = np.random.default_rng(seed)
+    words = ["".join(random.choice(list("abcdefghij"), 5)) for _ in range(200)]
+    return [" ".join(random.choice(words, 12)) for _ in range(count)]
+
+
+def is_confirmed(model, secret, decoy):
+    """Whether the model's terms tell a text of training from one that it never saw."""
+    terms = [model.onnx_terms({"text": text})["text (terms)"] for text in (secret, decoy)]
+    return not np.array_equal(*terms)
+
+
+def test_text_keeps_no_term_of_one_person():
+    texts, person = messages(300), np.arange(300)
+    for n in range(12):
+        texts[n] += " call 07700 900123 or pqrs@tuvw.org"  # No group marks these as one person's.
+        texts[20 + n] = f"{texts[50]} zyzzyx {n}"
+        texts[60 + n] += " wuvvuw"
+        texts[80 + n] += " kommon"
+    person[60:72] = 60
+    frame = pd.DataFrame({"text": texts, "person": person, "y": np.arange(300) % 2 == 0})
+    model = quick(frame, group_column="person", epochs=1)
+    assert is_confirmed(model, "kommon", "rtssrt")
+    assert not is_confirmed(model, "07700 900123", "01632 960456")
+    assert not is_confirmed(model, "pqrs@tuvw.org", "lmno@stuv.net")
+    assert not is_confirmed(model, "zyzzyx", "rtssrt")
+    assert not is_confirmed(model, "wuvvuw", "rtssrt")
