@@ -20,7 +20,7 @@ class HeldOutScores:
     class_weight: ClassWeight
     calibrates: bool  # Whether calibration may change the answers.
 
-    @property
+    @cached_property
     def part(self) -> Part:
         """The scored rows, with their sample weights and their groups."""
         first, *others = (split.validation for split in self.splits if split.validation)
@@ -32,7 +32,7 @@ class HeldOutScores:
         sizes = [len(split.validation or ()) for split in self.splits]
         return np.repeat(range(len(sizes)), sizes)
 
-    @property
+    @cached_property
     def training_weights(self) -> np.ndarray:
         """The sample weights times the class weights, averaging 1."""
         split = Split(self.splits[0].train, self.part).weighted(
