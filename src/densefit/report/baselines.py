@@ -1,210 +1,178 @@
-"""A linear model and gradient boosting, fitted on the network's folds to judge it by.
+"""Comparing the network with a linear model and gradient boosting, on equal terms or not at all.
 
-Their work is capped by an estimate, not by a clock, so that a run's verdict repeats.
+A baseline gets the network's splits, rows, weights and columns. Like the network, it is stopped
+early and calibrated on the validation rows. To save time it may get fewer of the splits, but
+never fewer rows or rounds.
 """
 
 import warnings
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
-from scipy import sparse
-from sklearn.base import BaseEstimator
-from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
-from sklearn.linear_model import LogisticRegression, Ridge
 from threadpoolctl import threadpool_limits
 
 from densefit.backends.engine import step_work
-from densefit.net.lookups import Mixed
 from densefit.problem.problem import Part, Problem, Split
-from densefit.report.evidence import Rival
-from densefit.settings.plans import InputPlan
-from densefit.support.arrays import Array, take_rows
-from densefit.training import assembly
+from densefit.report.evidence import Comparison, Judged, Rival
+from densefit.report.learners import (
+    Allowance,
+    Boosting,
+    Learner,
+    Linear,
+    Objective,
+    Sample,
+    TooCostlyError,
+)
 from densefit.training.fit import TrainedModel
 
-# Estimated seconds, on one ordinary core.
-_LEAST_ALLOWANCE, _SHARE_OF_THE_RUN, _LINEAR_SHARE = 0.7, 0.08, 0.25
+# Times are estimated seconds on one ordinary core.
 _WORK_IN_A_SECOND = 1.5e11
-_USUAL_ROUNDS, _FEWEST_ROUNDS = 100, 10
-_FEWEST_ROWS, _MOST_ROWS, _MOST_SCORED = 300, 50_000, 5000
-_BINS = 253
-_MOST_FEATURES = 20_000_000  # Numbers in the linear model's dense inputs.
+_LEAST_ALLOWANCE = 12.0
+_LEAST_FOR_MORE_FOLDS = 2.0
+_CELLS_FOR_A_THREAD = 500_000  # With fewer, threads spend longer waiting than working.
 
 
-class _Peer(NamedTuple):
-    classifier: BaseEstimator
-    regressor: BaseEstimator
-    known: Array
-    weights: np.ndarray
-    asked: Array
+def compare_with_baselines(model: TrainedModel, problem: Problem, judged: Judged) -> Comparison:
+    rivals, absent = [], {}
+    threads = len(problem.train) * problem.train.rows.shape[1] // _CELLS_FOR_A_THREAD
+    with (
+        warnings.catch_warnings(action="ignore"),
+        threadpool_limits(max(1, min(threads, model.config.threads or 1))),
+    ):
+        for kind in (Linear, Boosting):
+            if kind is Boosting and "text" in problem.form.column_kinds:
+                absent[kind.name] = "it cannot read text"
+                continue
+            contest = _Contest(kind, model, problem)
+            try:
+                rivals.append(
+                    contest.on_test_rows(judged) if judged.name == "test" else contest.on_folds()
+                )
+            except TooCostlyError:
+                absent[kind.name] = "a full fit would take too long"
+    return Comparison(rivals, absent)
+
+
+class _Contest:
+    """One baseline against the network."""
+
+    def __init__(self, kind: type[Learner], model: TrainedModel, problem: Problem) -> None:
+        self.kind, self.model, self.problem, self.target = kind, model, problem, problem.target
+        self.run_seconds = _estimated_seconds(model, problem)
+        self.allowance = Allowance(max(_LEAST_ALLOWANCE, self.run_seconds))
+
+    def on_folds(self) -> Rival:
+        held_out = self.model.held_out
+        assert held_out
+        fitted = [self._tune(held_out.splits[0])[0]]
+        seconds = max(_LEAST_FOR_MORE_FOLDS, self.run_seconds / 2)
+        with suppress(TooCostlyError):
+            for split in held_out.splits[1:]:
+                if self.allowance.spent * (1 + 1 / len(fitted)) > seconds:
+                    break
+                fitted.append(self._tune(split)[0])
+        chosen = (held_out.folds < len(fitted)) & self.target.is_known(held_out.part.truth)
+        part, weights = held_out.part[chosen], held_out.training_weights[chosen]
+        scores, rows = np.concatenate(fitted), (part.truth, weights, part.groups)
+        theirs = self.target.tempered(scores, part.truth, weights).evaluate(scores, *rows)
+        ours = self.model.record.target.evaluate(held_out.scores[chosen], *rows)
+        return Rival(self.kind.name, theirs, ours, weights, part.groups, len(fitted))
+
+    def on_test_rows(self, judged: Judged) -> Rival:
+        """Tune and calibrate on one split, then fit all the training rows with that setting."""
+        held_out, whole, test = self.model.held_out, self.problem.labelled, judged.part
+        splits = held_out.splits if held_out else [_tuning_split(whole)]
+        scores, held, settings = self._tune(max(splits, key=lambda split: len(split.train)))
+        calibrated = self.target.tempered(scores, held.truth, held.weights)
+        whole = self._weighted(Split(whole, None)).train
+        learner = self.kind(self.problem, whole, test, self.allowance)
+        refitter = _Refitter(learner, self._loss, whole.weights, iter(settings))
+        scores = self.target.peer_scores(refitter, whole.truth)
+        theirs = calibrated.evaluate(scores, test.truth, test.weights, test.groups)
+        return Rival(self.kind.name, theirs, judged.evaluation, test.weights, test.groups, None)
+
+    def _tune(self, split: Split) -> tuple[np.ndarray, Part, list[float]]:
+        """Scores for the validation rows, those rows, and the setting chosen for each output."""
+        assert split.validation
+        known = split.validation[self.target.is_known(split.validation.truth)]
+        train, held = self._weighted(Split(split.train, known))
+        assert held
+        learner = self.kind(self.problem, train, held, self.allowance)
+        tuner = _Tuner(learner, self._loss, train.weights, held.weights)
+        scores = self.target.peer_scores(tuner, np.concatenate([train.truth, held.truth]))
+        return scores, held, tuner.settings
+
+    def _weighted(self, split: Split) -> Split:
+        return split.weighted(self.target, self.model.config.class_weight or "equal")
+
+    @property
+    def _loss(self) -> str:
+        return getattr(self.target, "loss_name", "squared")
+
+
+class _Peer:
+    """Answers a target's questions, one column of labels at a time."""
+
+    def __init__(self, learner: Learner, loss: str, weights: np.ndarray) -> None:
+        self.learner, self.loss, self.weights = learner, loss, weights
 
     def probabilities(self, classes: np.ndarray, count: int) -> np.ndarray:
-        chances, seen = np.zeros((self.asked.shape[0], count)), np.unique(classes)
-        if len(seen) > 1:
-            self.classifier.fit(self.known, classes, sample_weight=self.weights)
-        chances[:, seen] = self.classifier.predict_proba(self.asked) if len(seen) > 1 else 1
-        doubt = 0.1 / len(classes)  # A class that the rows lack must not be impossible.
-        return chances * (1 - doubt) + doubt / count
+        return self._answer(Objective(classes=count), classes)
 
     def numbers(self, values: np.ndarray) -> np.ndarray:
-        return self.regressor.fit(self.known, values, sample_weight=self.weights).predict(
-            self.asked
-        )
+        return self._answer(Objective(loss=self.loss), values.astype(np.float64))
+
+    def _answer(self, objective: Objective, labels: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
 
 
-class _Effort(NamedTuple):
-    rows: int
-    folds: int
-    rounds: int = _USUAL_ROUNDS
+class _Tuner(_Peer):
+    """Its labels are those of the training rows, followed by those of the validation rows."""
+
+    def __init__(
+        self, learner: Learner, loss: str, weights: np.ndarray, held_weights: np.ndarray
+    ) -> None:
+        super().__init__(learner, loss, weights)
+        self.held_weights = held_weights
+        self.settings: list[float] = []
+
+    def _answer(self, objective: Objective, labels: np.ndarray) -> np.ndarray:
+        known, asked = np.split(labels, [len(self.weights)])
+        train = Sample(self.learner.known, known, self.weights)
+        held = Sample(self.learner.asked, asked, self.held_weights)
+        setting, answers = 0.0, objective.constant(train, len(asked))
+        if known.min() < known.max():
+            setting, answers = self.learner.tune(objective, train, held)
+        self.settings.append(setting)
+        return answers
 
 
-def fit_baselines(model: TrainedModel, problem: Problem, scores: list[np.ndarray]) -> list[Rival]:
-    """`scores` are the network's for the held-out rows of each of the problem's splits."""
+class _Refitter(_Peer):
+    """Uses the settings that a `_Tuner` chose, in the same order."""
+
+    def __init__(
+        self, learner: Learner, loss: str, weights: np.ndarray, settings: Iterator[float]
+    ) -> None:
+        super().__init__(learner, loss, weights)
+        self.settings = settings
+
+    def _answer(self, objective: Objective, labels: np.ndarray) -> np.ndarray:
+        train, asked = Sample(self.learner.known, labels, self.weights), self.learner.asked
+        if not (setting := next(self.settings)):
+            return objective.constant(train, asked.shape[0])
+        return objective.answers(self.learner.refit(objective, train, setting), train, asked)
+
+
+def _tuning_split(part: Part) -> Split:
+    """A fifth of the groups, for a run that held no rows out. A single group is split by row."""
+    groups = np.unique(part.groups, return_inverse=True)[1]
+    groups = groups if groups.any() else np.arange(len(part))
+    is_held = np.random.default_rng(0).permutation(groups.max() + 1)[groups] % 5 == 0
+    return Split(part[~is_held], part[is_held])
+
+
+def _estimated_seconds(model: TrainedModel, problem: Problem) -> float:
     shape, steps = model.network.architecture, model.history[-1].step if model.history else 0
     rows_seen = steps * (model.config.batch_size or 0) * len(problem.splits)
-    run = rows_seen * step_work(shape.weights_per_row, shape.unit_count) / _WORK_IN_A_SECOND
-    seconds = max(_LEAST_ALLOWANCE, _SHARE_OF_THE_RUN * run)
-    kinds = (
-        ("a linear model", _linear, _linear_effort(model, problem, seconds * _LINEAR_SHARE)),
-        ("gradient boosting", _boosting, _boosting_effort(problem, seconds * (1 - _LINEAR_SHARE))),
-    )
-    with warnings.catch_warnings(action="ignore"), threadpool_limits(1):
-        return [
-            _rival(name, build, effort, model, problem, scores)
-            for name, build, effort in kinds
-            if effort.folds
-        ]
-
-
-def _rival(
-    name: str,
-    build: Callable[[Problem, Split, int], _Peer],
-    effort: _Effort,
-    model: TrainedModel,
-    problem: Problem,
-    scores: list[np.ndarray],
-) -> Rival:
-    target, found = problem.target, []
-    for split, own in zip(problem.splits[: effort.folds], scores):
-        held = split.validation or problem.test
-        assert held
-        some = np.flatnonzero(target.is_known(held.truth))
-        some = some[:: len(some) // _MOST_SCORED + 1]
-        chosen = Split(split.train.sample(effort.rows), held[some])
-        chosen = chosen.weighted(target, model.config.class_weight or "equal")
-        theirs = target.peer_scores(build(problem, chosen, effort.rounds), chosen.train.truth)
-        assert chosen.validation
-        found.append((own[some], theirs, chosen.validation.truth, chosen.validation.weights))
-    own, theirs, truth, weights = map(np.concatenate, zip(*found))
-    # Both are calibrated on these rows, so that neither wins by that alone.
-    ours, other = (
-        target.tempered(each, truth, weights).evaluate(each, truth, weights)
-        for each in (own, theirs)
-    )
-    limits = [f"{effort.rows:,} of the rows"] * (effort.rows < len(problem.train))
-    limits += [f"{effort.rounds} rounds"] * (effort.rounds < _USUAL_ROUNDS)
-    return Rival(name, other, ours, weights, " and ".join(limits))
-
-
-def _linear_effort(model: TrainedModel, problem: Problem, seconds: float) -> _Effort:
-    width = min(model.network.architecture.sizes[0], 2 * _boosted_width(problem) + 20)
-    width += 200 * ("text" in problem.form.column_kinds)
-    fixed = 0.02 * problem.target.questions + 4e-6 * problem.form.lookups * problem.target.peer_fits
-    a_row = 2e-8 * (width + 60) * (2 + problem.target.peer_fits)
-    effort = _affordable(problem, seconds, lambda rows: fixed + a_row * rows)
-    return effort._replace(rows=min(effort.rows, _MOST_FEATURES // width))
-
-
-def _boosting_effort(problem: Problem, seconds: float) -> _Effort:
-    """Its own hundred rounds if they fit; else fewer and larger ones, before fewer rows."""
-    width, fits = _boosted_width(problem), problem.target.peer_fits
-
-    def a_round(rows: int) -> float:
-        leaves = min(31, rows / 28 + 1)
-        return fits * (3e-4 + leaves * (4e-5 + 1.5e-6 * width) + rows * (6e-8 + 4e-9 * width))
-
-    rounds = int(seconds / a_round(min(len(problem.train), 5000)))
-    rounds = min(max(rounds, _FEWEST_ROUNDS), _USUAL_ROUNDS)
-    effort = _affordable(problem, seconds, lambda rows: rounds * a_round(rows))
-    return effort._replace(rounds=rounds, folds=effort.folds * bool(width))
-
-
-def _affordable(problem: Problem, seconds: float, cost: Callable[[int], float]) -> _Effort:
-    """All the rows of a few folds, rather than some rows of all."""
-    rows = min(len(problem.train), _MOST_ROWS)
-    while cost(rows) > seconds and rows > _FEWEST_ROWS:
-        rows = int(0.8 * rows)
-    folds = min(int(seconds / cost(rows)), len(problem.splits))
-    return _Effort(rows + 1 if rows == len(problem.train) else rows, folds)
-
-
-def _boosted_width(problem: Problem) -> int:
-    if not problem.form.column_names:
-        return 64 + 9 * (problem.train.rows.shape[3] - 1)
-    return problem.train.rows.shape[1] - len(getattr(problem.train.rows, "bags", ()))
-
-
-def _linear(problem: Problem, split: Split, _rounds: int) -> _Peer:
-    known, asked = _features(problem, split)
-    return _Peer(LogisticRegression(), Ridge(), known, split.train.weights, asked)
-
-
-def _boosting(problem: Problem, split: Split, rounds: int) -> _Peer:
-    assert split.validation
-    kinds = [column.kind for column in getattr(problem.form, "columns", ())]
-    used = [place for place, kind in enumerate(kinds) if kind != "text"] or slice(None)
-    is_category = np.array([kind == "category" for kind in kinds if kind != "text"], bool)
-
-    if problem.form.column_names:
-        known, asked = (part.inputs()[:, used] for part in (split.train, split.validation))
-    else:
-        known, asked = _features(problem, split)
-    flags = is_category if len(is_category) else np.zeros(known.shape[1], bool)
-    bins = np.column_stack(list(map(_binned, known.T, asked.T, flags)))
-    settings = {
-        "max_iter": rounds,
-        "learning_rate": min(0.1 * (_USUAL_ROUNDS / rounds) ** 0.5, 0.3),
-        "categorical_features": is_category if is_category.any() else None,
-        # Its own stopping needs two rows of every class.
-        "early_stopping": False,
-        "random_state": 0,
-    }
-    kinds_of_model = (
-        HistGradientBoostingClassifier(**settings),
-        HistGradientBoostingRegressor(**settings),
-    )
-    return _Peer(*kinds_of_model, bins[: len(known)], split.train.weights, bins[len(known) :])
-
-
-def _binned(known: np.ndarray, asked: np.ndarray, is_category: bool) -> np.ndarray:
-    """Both, in the bins that boosting would make. With weights, its own binning is very slow."""
-    values, filled = np.concatenate([known, asked], dtype=float), np.sort(known[~np.isnan(known)])
-    if is_category:
-        return np.where(values < 0, _BINS, values).clip(0, _BINS)
-    if not len(filled):  # It refuses a column of nothing but gaps.
-        return np.zeros(len(values))
-    edges = filled[np.linspace(0, len(filled) - 1, _BINS, dtype=int)]
-    return np.where(np.isnan(values), np.nan, np.searchsorted(edges, values, "right"))
-
-
-def _features(problem: Problem, split: Split) -> tuple[Array, Array]:
-    """Scaled numbers, flags for categories and words, or an image of 8 x 8."""
-    plan = (
-        InputPlan("sparse", 0)
-        if problem.form.column_names
-        else InputPlan("compact", 0, side=8, whitening=0.25)
-    )
-    fitted = assembly.fit_features(plan, problem, split.train)
-    features, (train, held) = assembly.as_in_training(fitted, split, problem.target)
-    assert held
-
-    def matrix(part: Part) -> Array:
-        found = features(take_rows(part.rows, part.index))
-        return (
-            sparse.hstack([sparse.csr_array(found.dense), 5 * found.sparse], "csr")
-            if isinstance(found, Mixed)
-            else found
-        )
-
-    return matrix(train), matrix(held)
+    return rows_seen * step_work(shape.weights_per_row, shape.unit_count) / _WORK_IN_A_SECOND

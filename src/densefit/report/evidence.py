@@ -1,62 +1,142 @@
 """What held-out losses and the training curve show, before any of it is put into words."""
 
-from typing import NamedTuple, Self
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 
 from densefit.model.history import Check
-from densefit.targets.evaluation import Z_95, Evaluation
+from densefit.problem.problem import Part
+from densefit.targets.evaluation import Evaluation, Score, finite
+from densefit.targets.label_set_evaluation import LabelSetEvaluation
+from densefit.targets.uncertainty import mean_interval
+
+LINEAR, BOOSTING = "a linear model", "gradient boosting"
 
 _MATTERS = 0.02  # A share of the loss.
 _TINY_LOSS = 0.02  # Of guessing's. Below it, differences in loss change hardly any answer.
 
 
 class Gain(NamedTuple):
-    """By what share one loss is lower than another on the same rows, and the doubt about that."""
+    """Two losses on the same rows, and the paired 95% interval of how much lower `own` is."""
 
-    share: float
-    doubt: float
+    own: float
+    other: float
+    low: float
+    high: float
 
     @classmethod
     def of(
-        cls, own: np.ndarray, other: np.ndarray, weights: np.ndarray, floor: float = 1e-12
+        cls, own: np.ndarray, other: np.ndarray, weights: np.ndarray, groups: np.ndarray
     ) -> Self:
+        """Rows whose loss is NaN are left out."""
         known = ~np.isnan(own)
-        weights = weights[known] / weights[known].mean()
-        gains, scale = (other - own)[known] * weights, np.mean(other[known] * weights) + floor
-        return cls(gains.mean() / scale, Z_95 * gains.std() / len(gains) ** 0.5 / scale)
+        own, other, weights, groups = (each[known] for each in (own, other, weights, groups))
+        _, low, high = mean_interval(other - own, weights, groups)
+        own_loss, other_loss = (float(np.average(each, weights=weights)) for each in (own, other))
+        return cls(own_loss, other_loss, low, high)
 
     @property
-    def is_clear(self) -> bool:
-        return abs(self.share) > max(self.doubt, _MATTERS)
+    def share(self) -> float:
+        """How much of the other loss is removed."""
+        return (self.other - self.own) / (self.other + 1e-300)
 
 
-class Rival(NamedTuple):
+class Skill(NamedTuple):
+    """How far a score has come from guessing (0) to perfect (1), and the low end of that."""
+
+    value: float
+    low: float
+
+    @classmethod
+    def of(cls, score: Score) -> Self:
+        room = max(1 - score.guessing, 1e-12)
+        return cls((score.value - score.guessing) / room, (score.low - score.guessing) / room)
+
+
+def weak_outputs(evaluation: Evaluation, least_skill: float) -> list[str]:
+    """Those of several targets or labels that a good mean score would hide."""
+    if isinstance(evaluation, LabelSetEvaluation):
+        skills = {name: 2 * each["roc_auc"] - 1 for name, each in evaluation.by_label.items()}
+    else:
+        targets = cast(dict[str, dict[str, float]], evaluation.summary().get("targets", {}))
+        skills = {name: each["r2"] or 0.0 for name, each in targets.items()}
+    return [name for name, skill in skills.items() if skill < least_skill]
+
+
+class Judged(NamedTuple):
+    """The rows that a verdict rests on. Their weights include any class weights."""
+
+    name: str  # "validation" or "test".
+    part: Part
+    evaluation: Evaluation
+
+    @property
+    def skill(self) -> Gain:
+        """The network against the best constant."""
+        losses = self.evaluation.row_losses, self.evaluation.guessing_losses
+        return Gain.of(*losses, self.part.weights, self.part.groups)
+
+
+@dataclass(frozen=True)
+class Rival:
     """A baseline and the network, on the same held-out rows."""
 
     name: str
     theirs: Evaluation
     ours: Evaluation
     weights: np.ndarray
-    limits: str  # How it was held back to save time, if it was.
+    groups: np.ndarray
+    folds: int | None  # How many splits those rows come from, or None if they are the test rows.
+
+    @cached_property
+    def skill(self) -> Gain:
+        """The baseline against the best constant."""
+        return Gain.of(self.theirs.row_losses, self.ours.guessing_losses, self.weights, self.groups)
 
     @property
+    def is_constant(self) -> bool:
+        """Whether a constant takes the baseline's place, since beating it would prove less."""
+        return not self.skill.share > 0
+
+    @cached_property
     def gain(self) -> Gain:
-        """The network's."""
-        floor = _TINY_LOSS * float(self.ours.guessing_losses.mean()) + 1e-12
-        return Gain.of(self.ours.row_losses, self.theirs.row_losses, self.weights, floor)
+        """The network against the baseline."""
+        losses = self.ours.guessing_losses if self.is_constant else self.theirs.row_losses
+        return Gain.of(self.ours.row_losses, losses, self.weights, self.groups)
+
+    @property
+    def better(self) -> str | None:
+        """Which has the lower loss, unless chance could explain the difference."""
+        return "network" if self.gain.low > 0 else "baseline" if self.gain.high < 0 else None
 
     @property
     def wins(self) -> bool:
-        return self.gain.is_clear and self.gain.share < 0
+        """Whether the baseline is better, and by enough to matter."""
+        own, other, *_ = self.gain
+        matters = own - other > _MATTERS * (other + _TINY_LOSS * self.skill.other)
+        return self.better == "baseline" and matters and not self.is_constant
 
     def figures(self) -> dict[str, object]:
         return {
-            "loss": self.theirs.loss,
-            "network_loss": self.ours.loss,
+            "loss": self.gain.other,
+            "network_loss": self.gain.own,
+            "interval": [finite(self.gain.low), finite(self.gain.high)],
+            "better": self.better,
+            "part": "validation" if self.folds else "test",
             "rows": len(self.ours),
-            "limits": self.limits or None,
+            "folds": self.folds,
         }
+
+
+class Comparison(NamedTuple):
+    rivals: list[Rival]
+    absent: dict[str, str]  # For each baseline that was not compared, the reason.
+
+    @classmethod
+    def none(cls, reason: str) -> Self:
+        return cls([], dict.fromkeys((LINEAR, BOOSTING), reason))
 
 
 class Curve(NamedTuple):

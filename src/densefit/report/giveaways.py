@@ -1,49 +1,165 @@
-"""A column that alone gives the answer, as one that is filled in after the outcome does."""
+"""Target leakage: columns that seem to have been filled in after the outcome.
+
+Predicting the target well is no evidence of that, since an honest column may do so too. A column
+is named only if it also looks like a consequence of the target, in one of two ways:
+
+- It is empty, or holds a placeholder, unless the row has one particular outcome.
+- It is a noisy copy: the other columns are related to it only through the target.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from densefit.data.spelling import is_missing
 from densefit.problem.problem import Problem
 
 _ROWS, _FEWEST_ROWS = 4000, 40
-_MOST_COLUMNS = 300
-# Shares of the target's variance that are explained, on rows that were not fitted to.
-_GIVES_THE_ANSWER, _DOES_NOT = 0.78, 0.45
+_MOST_COLUMNS, _MOST_TARGETS = 300, 8
+# Shares of the target's variance that are explained.
+_NEARLY_EXACT, _NEARLY_ALL, _MOST, _MUCH, _SOME = 0.99, 0.9, 0.8, 0.4, 0.05
+_STRAY_SHARE = 0.05  # How common the other outcome may be among filled rows, against all rows.
+_BEYOND_CHANCE = 3.0  # In standard errors.
+_NEIGHBOURS = 3  # On each side.
 
 
-def find_giveaway(problem: Problem) -> str | None:
-    names, part = problem.form.column_names, problem.train.sample(_ROWS)
-    is_suited = problem.form.is_explainable and 1 < len(names) <= _MOST_COLUMNS
-    if not is_suited or len(part) < _FEWEST_ROWS:
+def find_giveaway(problem: Problem) -> list[str] | None:
+    """The names of the columns that leak the target, or None if none does."""
+    form, part = problem.form, problem.labelled.sample(_ROWS)
+    is_suited = form.is_explainable and 1 < len(form.column_names) <= _MOST_COLUMNS
+    groups = np.unique(part.groups, return_inverse=True)[1]
+    if not is_suited or groups.max() + 1 < _FEWEST_ROWS:
         return None
-    inputs = np.nan_to_num(part.inputs() * 1.0, nan=-1e30, posinf=1e29, neginf=-1e29)
-    truth, cut = problem.target.profile(part.truth), len(part) * 2 // 3
-    if np.count_nonzero((truth != np.median(truth, axis=0)).any(axis=1)) < _FEWEST_ROWS / 2:
-        return None
-
-    def explained(guesses: np.ndarray) -> float:
-        return float(
-            1 - np.mean((truth[cut:] - guesses) ** 2) / (truth[cut:].var(axis=0).mean() + 1e-12)
-        )
-
-    alone = [
-        explained(_by_neighbour(column[:cut], truth[:cut], column[cut:])) for column in inputs.T
+    kinds = [column.kind for column in getattr(form, "columns", ())]
+    kinds = kinds or ["number"] * len(form.column_names)
+    columns = [
+        _Column.of(problem, place, kind, cells)
+        for place, (kind, cells) in enumerate(zip(kinds, part.inputs().T * 1.0))
     ]
-    best, runner_up = np.argsort(alone)[::-1][:2]
-    if alone[best] < _GIVES_THE_ANSWER or alone[runner_up] > _DOES_NOT:
-        return None
-    from sklearn.ensemble import ExtraTreesRegressor
-
-    others = np.argsort(np.argsort(np.delete(inputs, best, axis=1), axis=0), axis=0)
-    forest = ExtraTreesRegressor(20, min_samples_leaf=3, max_features=0.5, random_state=0)
-    guesses = forest.fit(others[:cut], truth[:cut].squeeze()).predict(others[cut:])
-    return names[best] if explained(guesses.reshape(len(guesses), -1)) < _DOES_NOT else None
+    halves = np.random.default_rng(0).permutation(len(part))[groups] % 2 == 0
+    found: set[int] = set()
+    for values in problem.target.profile(part.truth).T[:_MOST_TARGETS].astype(np.float64):
+        target = _Target(values, part.weights / part.weights.sum(), halves)
+        if np.count_nonzero(target.is_unusual) >= _FEWEST_ROWS / 2:
+            found |= target.leaks(columns)
+    return [form.column_names[place] for place in sorted(found)] or None
 
 
-def _by_neighbour(known: np.ndarray, truth: np.ndarray, asked: np.ndarray) -> np.ndarray:
-    """The mean truth of the rows with the same value, or if those are few, of the nearest."""
-    order = np.argsort(known)
-    first, last = (np.searchsorted(known[order], asked, side) for side in ("left", "right"))
-    reach = np.where(last - first < 3, 2, 0)
-    first, last = (first - reach).clip(0), (last + reach).clip(None, len(known))
-    totals = np.cumsum(np.insert(truth[order], 0, 0, axis=0), axis=0)
-    return (totals[last] - totals[first]) / (last - first)[:, None]
+@dataclass(frozen=True)
+class _Column:
+    kind: str
+    ranks: np.ndarray  # Of each cell among the distinct values.
+    is_blank: np.ndarray
+    is_placeholder: np.ndarray  # The commonest value of a column with many, such as a fee of 0.
+
+    @classmethod
+    def of(cls, problem: Problem, place: int, kind: str, cells: np.ndarray) -> "_Column":
+        values, ranks, counts = np.unique(cells, return_inverse=True, return_counts=True)
+        is_blank, is_placeholder = np.isnan(cells), ranks == counts.argmax()
+        if kind == "category":
+            common = np.argsort(-counts)[:3]
+            blanks = common[list(map(is_missing, problem.form.spell(place, values[common])))]
+            is_blank = np.isin(ranks, blanks)
+        return cls(kind, ranks, is_blank, is_placeholder & (kind != "category" and len(values) > 2))
+
+    @property
+    def is_discrete(self) -> bool:
+        return self.kind == "category" or self.ranks.max() < 2
+
+
+@dataclass(frozen=True)
+class _Target:
+    """One number to predict, or the indicator of one class."""
+
+    values: np.ndarray
+    shares: np.ndarray  # The rows' weights, which sum to 1.
+    halves: np.ndarray  # Each half of the groups is predicted from the other.
+
+    @cached_property
+    def is_unusual(self) -> np.ndarray:
+        """Which rows have the rarer class, or any number but the commonest, such as no claim."""
+        distinct, counts = np.unique(self.values, return_counts=True)
+        return self.values != distinct[counts.argmax()]
+
+    def leaks(self, columns: list[_Column]) -> set[int]:
+        """The places of the columns that leak this target."""
+        is_class = len(np.unique(self.values)) == 2
+        filled_later, strong = {}, {}
+        for place, column in enumerate(columns):
+            # A zero is a fact about a number: nothing sold is honestly nothing earned.
+            empties = [column.is_blank, *[column.is_placeholder] * is_class]
+            if (explained := max(map(self._explained_by_filling, empties))) > _MUCH:
+                filled_later[place] = explained
+            # Time is never a consequence, and a measurement may honestly separate two classes.
+            elif column.kind not in ("date", "text") and (column.is_discrete or not is_class):
+                residuals = self._residuals(self.values, column.ranks)
+                if (explained := self._explained(residuals)) > _NEARLY_ALL:
+                    strong[place] = explained
+        if not (filled_later or strong):
+            return set()
+        rest = [each for n, each in enumerate(columns) if n not in filled_later | strong]
+        guesses = self._predicted_from(rest)
+        by_the_rest = self._explained(self.values - guesses)
+        found = {place for place, alone in filled_later.items() if by_the_rest < min(alone, _MOST)}
+        if _SOME < by_the_rest < _MOST:
+            found |= {n for n in strong if self._is_noisy_copy(columns[n], strong[n], guesses)}
+        return found
+
+    def _explained_by_filling(self, is_empty: np.ndarray) -> float:
+        """How well emptiness tells the outcome, if the filled rows nearly all have the same one."""
+        outcome = self.is_unusual
+        rate, filled = self.shares @ outcome, self.shares @ ~is_empty
+        if not (is_empty.any() and 0 < filled < 1 and 0 < rate < 1):
+            return 0.0
+        rate_if_filled = self.shares @ (outcome & ~is_empty) / filled
+        strays = min(rate_if_filled / rate, (1 - rate_if_filled) / (1 - rate))
+        explained = (rate_if_filled - rate) ** 2 * filled / (1 - filled) / (rate * (1 - rate))
+        return explained if strays < _STRAY_SHARE else 0.0
+
+    def _is_noisy_copy(self, column: _Column, explained: float, guesses: np.ndarray) -> bool:
+        """`guesses` are the other columns' predictions of the target.
+
+        Given the target, they say nothing of a copy, while they do of an honest cause. Given a
+        copy, they still say something of the target, unless the copy is nearly exact.
+        """
+        if self._is_related(guesses, column.ranks * 1.0, given=self.values):
+            return False
+        return explained > _NEARLY_EXACT or self._is_related(guesses, self.values, column.ranks)
+
+    def _is_related(self, first: np.ndarray, second: np.ndarray, given: np.ndarray) -> bool:
+        """A test of conditional independence, by the covariance of the two residuals."""
+        products = self.shares * self._residuals(first, given) * self._residuals(second, given)
+        return bool(abs(products.sum()) > _BEYOND_CHANCE * np.sqrt(products @ products))
+
+    def _explained(self, residuals: np.ndarray) -> float:
+        variance = self.shares @ (self.values - self.shares @ self.values) ** 2
+        return float(1 - self.shares @ residuals**2 / (variance + 1e-300))
+
+    def _residuals(self, values: np.ndarray, given: np.ndarray) -> np.ndarray:
+        """Each value less the mean of the other half's rows that are equal in `given`, or near."""
+        residuals = values.copy()
+        for asked in (self.halves, ~self.halves):
+            known = np.flatnonzero(~asked)[np.argsort(given[~asked])]
+            first, last = (
+                np.searchsorted(given[known], given[asked], side) for side in ("left", "right")
+            )
+            reach = np.where(last - first < _NEIGHBOURS, _NEIGHBOURS, 0)
+            first, last = (first - reach).clip(0), (last + reach).clip(None, len(known))
+            totals, weights = (
+                np.append(0, np.cumsum(each[known])) for each in (values * self.shares, self.shares)
+            )
+            weight = (weights[last] - weights[first]).clip(1e-300)
+            residuals[asked] -= (totals[last] - totals[first]) / weight
+        return residuals
+
+    def _predicted_from(self, columns: list[_Column]) -> np.ndarray:
+        from sklearn.ensemble import ExtraTreesRegressor
+
+        guesses = np.full(len(self.values), self.shares @ self.values)
+        inputs = np.array([column.ranks for column in columns]).T
+        forest = ExtraTreesRegressor(20, min_samples_leaf=5, max_features=0.5, random_state=0)
+        for asked in (self.halves, ~self.halves) if columns else ():
+            forest.fit(inputs[~asked], self.values[~asked], self.shares[~asked])
+            guesses[asked] = forest.predict(inputs[asked])
+        return guesses

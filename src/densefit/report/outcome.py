@@ -1,7 +1,7 @@
 """A finished run's scores."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -9,8 +9,8 @@ import numpy as np
 
 from densefit.model.attention import permutation_importance
 from densefit.model.model import Model
-from densefit.problem.problem import Part, Problem
-from densefit.report.evidence import Rival
+from densefit.problem.problem import Part, Problem, Split
+from densefit.report.evidence import Comparison, Judged
 from densefit.report.verdict import Verdict, judge
 from densefit.support.arrays import take_rows
 from densefit.targets.evaluation import Evaluation
@@ -54,27 +54,37 @@ class Outcome:
         return self.model.evaluations[self.judged_on]
 
     @cached_property
-    def rivals(self) -> list[Rival]:
-        """The baselines, which only a report pays for."""
-        held, test = self.model.held_out, self.problem.test
-        if not (self.has_report and (held or test)):
-            return []
-        from densefit.report.baselines import fit_baselines
-
-        if held:
-            scores = [held.scores[held.folds == fold] for fold in np.unique(held.folds)]
-        else:
+    def judged(self) -> Judged | None:
+        """The test rows, or the validation rows if there are none that could judge a model."""
+        model, test, held_out = self.model, self.problem.test, self.model.held_out
+        if test and not model.evaluations["test"].blind_spot:
+            if (class_weight := model.config.class_weight or "equal") == "equal":
+                return Judged("test", test, model.evaluations["test"])
+            _, test = Split(self.problem.labelled, test).weighted(self.problem.target, class_weight)
             assert test
-            scores = [self.model.scores(test.rows, test.index)]
-        return fit_baselines(self.model, self.problem, scores)
+            return Judged("test", test, model.score_part(test))
+        if held_out and not (scored := model.validate(with_class_weights=True)).blind_spot:
+            part = replace(held_out.part, weights=held_out.training_weights)
+            return Judged("validation", part, scored)
+        return None
+
+    @cached_property
+    def comparison(self) -> Comparison:
+        if not self.judged:
+            return Comparison.none("no held-out rows could judge them")
+        if not self.problem.form.column_names:
+            return Comparison.none("they are no fair match for a network on images")
+        if self.model.config.loss == "custom":
+            return Comparison.none("they cannot be trained on your own loss")
+        if not self.has_report:
+            return Comparison.none("they are fitted only for a report")
+        from densefit.report.baselines import compare_with_baselines
+
+        return compare_with_baselines(self.model, self.problem, self.judged)
 
     @cached_property
     def verdict(self) -> Verdict:
-        model, held = self.model, self.model.evaluations.get("test")
-        weights = np.ones(len(held or ()))
-        if model.held_out:
-            held, weights = model.validate(with_class_weights=True), model.held_out.training_weights
-        return judge(model, self.problem, held, weights, self.rivals)
+        return judge(self.model, self.problem, self.judged, self.comparison)
 
     @cached_property
     def probe(self) -> tuple[Model, Part]:
@@ -86,7 +96,7 @@ class Outcome:
             model.network.architecture.weights_per_row + 50_000
         )
         count = int(np.clip(_IMPORTANCE_WORK / max(work, 1), 50, 2000))
-        return model, part[target.is_known(part.truth)].sample(count)
+        return model, _weighted_sample(part[target.is_known(part.truth)], count)
 
     @cached_property
     def importances(self) -> dict[str, float] | None:
@@ -99,17 +109,29 @@ class Outcome:
         return dict(sorted(zip(names, rises.tolist()), key=lambda pair: -pair[1]))
 
     def metrics(self) -> dict[str, object]:
-        model = self.model
+        model, (rivals, absent) = self.model, self.comparison
         return {
             "task": model.task,
             **dict.fromkeys(PART_NAMES),
             **{name: scores.summary() for name, scores in model.evaluations.items()},
             "verdict": f"{self.verdict.title}. {self.verdict.text}",
             "advice": dict(self.verdict.advice.settings),
-            "baselines": {rival.name.removeprefix("a "): rival.figures() for rival in self.rivals},
+            "baselines": {rival.name.removeprefix("a "): rival.figures() for rival in rivals},
+            "not_compared": {name.removeprefix("a "): reason for name, reason in absent.items()},
             **model.record.target.facts(),
             "seconds": model.seconds,
             "epochs": model.history[-1].epoch if model.history else 0,
             "folds": len(self.problem.splits),
             "parameters": sum(network.architecture.parameter_count for network in model.networks),
         }
+
+
+def _weighted_sample(part: Part, count: int) -> Part:
+    """Rows drawn in proportion to their weights, so that each drawn row counts once."""
+    if part.weights.min() == part.weights.max():
+        return part.sample(count)
+    # Systematic sampling gives each row as nearly its share of the draws as whole numbers allow.
+    part = part.sample(len(part))
+    totals = np.cumsum(part.weights, dtype=np.float64)
+    drawn = part[np.searchsorted(totals, (np.arange(count) + 0.5) * totals[-1] / count)]
+    return replace(drawn, weights=np.ones(count)).sample(count)

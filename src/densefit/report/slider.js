@@ -1,7 +1,7 @@
 const slider = document.getElementById("threshold");
 const [hits, alarms] = JSON.parse(slider.dataset.counts);
 const show = (id, text) => { document.getElementById(id).textContent = text; };
-const count = (rows) => rows.toLocaleString("en");
+const count = (rows) => Math.round(rows).toLocaleString("en");
 const share = (part, whole) => (whole ? `${((100 * part) / whole).toFixed(1)}%` : "–");
 
 slider.addEventListener("input", () => {

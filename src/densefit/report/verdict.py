@@ -1,22 +1,27 @@
 """What a run's evidence says, in words. docs/verdict.md lists the verdicts."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from densefit.problem.problem import Problem
-from densefit.report import remedies
-from densefit.report.evidence import Curve, Gain, Rival
+from densefit.report import remedies, sentences
+from densefit.report.evidence import LINEAR, Comparison, Curve, Gain, Judged, Skill, weak_outputs
 from densefit.report.giveaways import find_giveaway
+from densefit.support.errors import listing
+from densefit.targets.class_evaluation import ClassEvaluation
 from densefit.targets.evaluation import Advice, Evaluation
 from densefit.training.fit import TrainedModel
 
-_ROWS_TO_DEMAND_PROOF = 100
 _FEW_PHOTOS = 10_000
-# Shares of guessing's loss that the model removes.
-_NEARLY_ALL, _MOST = 0.9, 0.6
+# Shares of the way from a constant answer to a perfect one.
+_NEARLY_ALL, _MOST, _FAIR, _SLIGHT = 0.9, 0.6, 1 / 3, 0.05
 # The training loss, as a share of the held-out one.
 _NO_GAP, _WIDE_GAP = 0.85, 0.5
+_WEAK, _BARELY, _UNSURE = "Weak fit", "Barely better than guessing", "Too few rows to tell"
+_CHECK = "Check the target and the inputs."
 
 
 class Verdict(NamedTuple):
@@ -24,6 +29,11 @@ class Verdict(NamedTuple):
     advice: Advice
     is_good: bool = False
     is_alarm: bool = False  # Whether a script that reads no report must hear of it.
+
+    @property
+    def is_useful(self) -> bool:
+        """Whether a report may say what the model is good for."""
+        return not self.is_alarm and self.title not in (_BARELY, _UNSURE)
 
     @property
     def text(self) -> str:
@@ -37,21 +47,20 @@ class Verdict(NamedTuple):
 
 
 def judge(
-    model: TrainedModel,
-    problem: Problem,
-    held: Evaluation | None,
-    weights: np.ndarray,
-    rivals: list[Rival],
+    model: TrainedModel, problem: Problem, judged: Judged | None, comparison: Comparison
 ) -> Verdict:
-    """`held` are the held-out rows, with the weights that training gave them."""
-    if held is None or held.blind_spot:
+    if not judged:
         return _untested(model, problem)
-    shown = model.evaluations.get("validation") or model.evaluations["test"]
-    verdict = _diagnose(model, problem, shown, held, weights, rivals)
+    case = _Case(model, judged, comparison)
+    if leaks := find_giveaway(problem):
+        return case.leakage(leaks)
+    verdict = case.no_skill() or case.fault() or case.grade()
     if model.config.class_weight not in (None, "equal"):
-        verdict = verdict.adding(shown.tilt())
-    elif (neglect := shown.neglect()) and not verdict.is_alarm and not model.config.decide:
-        title = "Misses a rare class" if verdict.is_good else verdict.title
+        verdict = verdict.adding(case.shown.tilt())
+    elif (neglect := case.shown.neglect()) and not verdict.is_alarm and not model.config.decide:
+        title = (
+            "Misses a rare class" if verdict.is_good or verdict.title == _WEAK else verdict.title
+        )
         verdict = verdict.adding(neglect)._replace(title=title, is_good=False)
     if getattr(problem.form, "has_shrunk_photos", False) and len(problem.train) < _FEW_PHOTOS:
         text = "For so few, large photos, a pretrained encoder does far better than pixels."
@@ -78,101 +87,153 @@ def _untested(model: TrainedModel, problem: Problem) -> Verdict:
     return Verdict("Not tested", Advice(text, {"validation": 0.1}))
 
 
-def _diagnose(
-    model: TrainedModel,
-    problem: Problem,
-    shown: Evaluation,
-    held: Evaluation,
-    weights: np.ndarray,
-    rivals: list[Rival],
-) -> Verdict:
-    config, curve, score = model.config, Curve.of(model.history, model.kept_check), shown.headline
-    skill = Gain.of(held.row_losses, held.guessing_losses, weights)
-    has_learnt = skill.share > (skill.doubt if len(held) >= _ROWS_TO_DEMAND_PROOF else 0)
-    # An untrained or overconfident network may rank well, and still lose on its probabilities.
-    has_learnt |= score.low > score.guessing + 0.05 * (1 - score.guessing)
-    is_beaten, place = any(rival.wins for rival in rivals), _place(rivals)
-    train, part = model.evaluations["train"], "Validation" if model.held_out else "Test"
-    train_loss, facts = train.loss, f"{part} rows get {score.brief}"
-    gap = train_loss / (shown.loss + 1e-12)
-    losses = f"a loss of {shown.loss:.3g} against {train_loss:.3g} on training rows"
+@dataclass(frozen=True)
+class _Case:
+    """The evidence about one model, and the verdicts that it can lead to."""
 
-    if not has_learnt and not any(map(_has_learnt, rivals)):
-        text = f"{facts}, no better than always answering with {shown.guess}"
-        text += ", and nor are the baselines." if rivals else "."
-        cures = {} if rivals else remedies.for_underfitting(config, model.seconds, False)
-        advice = Advice(f"{text} Check the target and the inputs.", cures)
-        return Verdict("No better than guessing", advice, is_alarm=True)
-    if skill.share > _MOST and (column := find_giveaway(problem)):
+    model: TrainedModel
+    judged: Judged
+    comparison: Comparison
+
+    @property
+    def shown(self) -> Evaluation:
+        """The figures that the user sees, which have no class weights."""
+        return self.model.evaluations[self.judged.name]
+
+    @cached_property
+    def by_loss(self) -> Gain:
+        return self.judged.skill
+
+    @cached_property
+    def by_score(self) -> Skill:
+        score = self.shown.headline
+        if isinstance(self.shown, ClassEvaluation) and self.shown.decision and score.is_share:
+            # A threshold gives up accuracy on purpose, but leaves the ranking as it was.
+            score = self.shown.scores["roc_auc"]
+        return Skill.of(score)
+
+    @property
+    def has_learnt(self) -> bool:
+        # An undertrained or overconfident network may rank well, yet lose on its probabilities.
+        return self.by_loss.low > 0 or self.by_score.low > _SLIGHT
+
+    @cached_property
+    def curve(self) -> Curve:
+        return Curve.of(self.model.history, self.model.kept_check)
+
+    @property
+    def gap(self) -> float:
+        """The training loss as a share of the held-out one."""
+        return self.model.evaluations["train"].loss / (self.shown.loss + 1e-12)
+
+    def leakage(self, names: list[str]) -> Verdict:
+        is_one = len(names) == 1
         text = (
-            f"{column!r} alone gives the answer, and the other columns together do not. If it is "
-            f"filled in only after the outcome, then {score.brief} will not hold on new data."
+            f"{listing(names)} {'alone gives' if is_one else 'each give'} the answer. "
+            f"{'It looks' if is_one else 'They look'} like a record of the outcome, filled in "
+            f"afterwards. If so, the {self.judged.name} {self.shown.headline.brief} will not hold "
+            "on new data."
         )
-        ignored = (*(config.ignore or ()), column)
-        return Verdict("One column gives the answer", Advice(text, {"ignore": ignored}))
-    if skill.share > _NEARLY_ALL and not is_beaten:
-        return Verdict("Fits well", Advice(f"{facts}.{place}"), is_good=True)
+        title = "One column gives the answer" if is_one else "Several columns give the answer"
+        ignored = (*(self.model.config.ignore or ()), *names)
+        return Verdict(title, Advice(text, {"ignore": ignored}), is_alarm=True)
 
-    has_climbed = curve.climb > 0.1
-    is_unchecked = not (config.keep_best or config.weight_decay or config.dropout or config.l2)
-    is_outdone_by_a_line = any(rival.wins for rival in rivals if "linear" in rival.name)
-    if has_climbed or (gap < _WIDE_GAP and (is_unchecked or is_outdone_by_a_line)):
-        text = f"{facts}, with {losses}"
-        text += (
-            f"; that loss rose by {curve.climb:.0%} after its best check." if has_climbed else "."
+    def no_skill(self) -> Verdict | None:
+        """If nothing shows that the inputs tell anything about the target."""
+        rivals = self.comparison.rivals
+        if self.has_learnt or any(rival.skill.low > 0 for rival in rivals):
+            return None
+        if min(self.by_loss.share, self.by_score.value) > _SLIGHT:
+            text = "So few rows decide the score that the difference could be chance."
+            return self._verdict(_UNSURE, text, "More rows would settle it.")
+        cures = {} if rivals else self._cures(is_still_falling=False)
+        return self._unskilled(cures)
+
+    def fault(self) -> Verdict | None:
+        """If other settings, or another kind of model, would do better."""
+        config, curve = self.model.config, self.curve
+        winners = [rival.name for rival in self.comparison.rivals if rival.wins]
+        if self.by_loss.share > _NEARLY_ALL and not winners:
+            return None
+        losses = (
+            f"The loss is {self.shown.loss:.3g} on {self.judged.name} rows, and "
+            f"{self.model.evaluations['train'].loss:.3g} on training rows."
         )
-        advice = Advice(
-            f"{text}{place} More rows would help.", remedies.for_overfitting(config, has_climbed)
-        )
-        return Verdict("Overfits", advice)
+        has_climbed = curve.climb > 0.1
+        is_unchecked = not (config.keep_best or config.weight_decay or config.dropout or config.l2)
+        if has_climbed or (self.gap < _WIDE_GAP and (is_unchecked or LINEAR in winners)):
+            climb = f" The validation loss rose by {curve.climb:.0%} after its lowest point."
+            cures = remedies.for_overfitting(config, has_climbed)
+            text = losses + climb * has_climbed
+            return self._verdict("Overfits", text, "More rows would help.", cures)
 
-    is_falling = not curve.has_turned and curve.late_fall > (0.02 if is_beaten else 0.1)
-    cures = remedies.for_underfitting(config, model.seconds, is_falling)
-    if gap > _NO_GAP and cures and (is_beaten or (is_falling and curve.late_fall < np.inf)):
-        text = f"{facts}, with {losses}, so the network misses even what it has seen."
-        return Verdict("Underfits", Advice(text + place, cures))
-    if is_beaten:
-        return Verdict("A baseline does better", Advice(f"{facts}.{place}"))
-    if gap > _NO_GAP and cures and not rivals and not curve.has_turned:
-        text = f"{facts}, with {losses}. A report's baselines would tell that from noise."
-        return Verdict("May underfit", Advice(text, cures))
-    if skill.share < _MOST and 1 - train.score < 0.1 * (1 - shown.score):
-        text = f"{facts}, while training rows are learnt by heart.{place} More rows would help."
-        return Verdict("Overfits", Advice(text))
-    if skill.share < _MOST and (curve.has_turned or curve.late_fall < 0.05):
-        text = (
-            f"{facts}, and more training brought no gain.{place} What is left looks like noise; "
-            "richer inputs or more rows would do more than other settings."
-        )
-        return Verdict("Limited by the data", Advice(text), is_good=True)
-    more = " It does far better on training rows, so more rows would help." * (gap < _WIDE_GAP)
-    return Verdict("Fits well", Advice(f"{facts}.{place}{more}"), is_good=True)
+        is_falling = not curve.has_turned and curve.late_fall > (0.02 if winners else 0.1)
+        cures = self._cures(is_falling) if self.gap > _NO_GAP else {}
+        if cures and (winners or (is_falling and curve.late_fall < np.inf)):
+            text = f"{losses} So the network misses even what it has seen."
+            return self._verdict("Underfits", text, settings=cures)
+        if winners:
+            return self._verdict("A baseline does better")
+        if cures and not self.comparison.rivals and not curve.has_turned:
+            text = f"{losses} The settings may be holding the network back."
+            return self._verdict("May underfit", text, settings=cures)
+        train_error = 1 - self.model.evaluations["train"].score
+        if self.by_loss.share < _MOST and train_error < 0.1 * (1 - self.shown.score):
+            text = "The network has learnt the training rows by heart."
+            return self._verdict("Overfits", text, "More rows would help.")
+        return None
 
+    def grade(self) -> Verdict:
+        """How good a model is that has no fault. Its loss and its score must both support that."""
+        if not self.has_learnt:
+            return self._unskilled({})
+        if self._is_barely_better:
+            return self._verdict(_BARELY, advice=_CHECK)
+        has_settled = self.curve.has_turned or self.curve.late_fall < 0.05
+        richer = "Richer inputs or more rows would probably do more than other settings."
+        if self.by_score.value < _FAIR:
+            return self._verdict(_WEAK, "Most of the error remains.", richer * has_settled)
+        if self.by_score.low < _SLIGHT:
+            text = f"Its 95% interval runs from {self.shown.headline.span}."
+            return self._verdict(_UNSURE, text, "More rows would settle it.")
+        if weak := weak_outputs(self.shown, _FAIR):
+            text = f"Most of the error remains for {listing(weak)}."
+            return self._verdict("Weak for some targets", text)
+        if min(self.by_loss.share, self.by_score.value) >= _MOST and self.by_score.low > _FAIR:
+            more = "The network does far better on training rows, so more rows would help."
+            is_memorising = self.gap < _WIDE_GAP and self.by_loss.share < _NEARLY_ALL
+            return self._verdict("Fits well", advice=more * is_memorising)._replace(is_good=True)
+        if has_settled or self.curve.late_fall == np.inf:
+            text = "More training brought no gain." * has_settled
+            return self._verdict("Limited by the data", text, richer)._replace(is_good=True)
+        text = "The validation loss was still falling when training ended."
+        return self._verdict("May underfit", text, settings=self._cures(is_still_falling=True))
 
-def _has_learnt(rival: Rival) -> bool:
-    gain = Gain.of(rival.theirs.row_losses, rival.theirs.guessing_losses, rival.weights)
-    return gain.is_clear and gain.share > 0
+    @property
+    def _is_barely_better(self) -> bool:
+        return min(self.by_loss.share, self.by_score.value) < _SLIGHT
 
+    def _unskilled(self, cures: remedies.Settings) -> Verdict:
+        text = "The network is not shown to be better than that."
+        return self._verdict("No better than guessing", text, _CHECK, cures)._replace(is_alarm=True)
 
-def _place(rivals: list[Rival]) -> str:
-    """Whether the network earns its place."""
-    if not rivals:
-        return ""
-    clauses: dict[str, list[str]] = {}
-    for rival in rivals:
-        ratio = rival.ours.loss / (rival.theirs.loss + 1e-12)
-        size = (
-            f"{ratio:.1f} times"
-            if ratio >= 2
-            else f"{abs(ratio - 1):.0%} {'above' if ratio > 1 else 'below'}"
-        )
-        name = rival.name + f" (held to {rival.limits})" * bool(rival.limits)
-        clauses.setdefault(size if rival.gain.is_clear else "level with", []).append(name)
-    if any(rival.wins for rival in rivals):
-        finding = "does not earn its place"
-    elif all(rival.gain.is_clear for rival in rivals):
-        finding = "earns its place"
-    else:
-        finding = "is not shown to earn its place"
-    said = (f"{size} that of {' and of '.join(names)}" for size, names in clauses.items())
-    return f" The network {finding}: its loss is {', and '.join(said)}."
+    def _cures(self, is_still_falling: bool) -> remedies.Settings:
+        return remedies.for_underfitting(self.model.config, self.model.seconds, is_still_falling)
+
+    def _verdict(
+        self,
+        title: str,
+        finding: str = "",
+        advice: str = "",
+        settings: remedies.Settings | None = None,
+    ) -> Verdict:
+        """Every verdict gives the score, its finding, the baselines and its advice, in turn."""
+        is_weak = not self.has_learnt or self._is_barely_better or self.by_score.value < _FAIR
+        said = [
+            *sentences.about_score(self.model, self.judged.name, with_guessing=is_weak),
+            finding,
+            *sentences.about_test_rows(self.model),
+            *sentences.about_baselines(self.comparison),
+            advice,
+        ]
+        return Verdict(title, Advice(" ".join(filter(None, said)), settings or {}))

@@ -1,0 +1,129 @@
+"""The baselines' features: all that the network is told, in the form that suits each model.
+
+Each function learns its encoding from `train`, and returns matrices for `train` and `other`.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import sparse
+from sklearn.preprocessing import MaxAbsScaler, OneHotEncoder
+
+from densefit.features.tables.words import Worded
+from densefit.problem.problem import Part, Problem
+from densefit.support.arrays import Array, is_sparse
+
+_BINS = 255  # The most values that scikit-learn's boosting tells apart in a column.
+_DAYS_IN_A_YEAR = 365.2425
+_ENCODING_FOLDS, _PRIOR_ROWS = 5, 5
+
+
+def column_kinds(problem: Problem) -> list[str]:
+    kinds = [column.kind for column in getattr(problem.form, "columns", ())]
+    return kinds or ["number"] * problem.train.rows.shape[1]
+
+
+def linear_inputs(problem: Problem, train: Part, other: Part) -> tuple[Array, Array]:
+    """Standardised numbers, one-hot categories and calendar fields, and the terms of texts."""
+    if is_sparse(train.rows):
+        scaler = MaxAbsScaler().fit(train.rows[train.index])
+        return scaler.transform(train.rows[train.index]), scaler.transform(other.rows[other.index])
+    cut, numbers, codes, blocks = len(train), [], [], []
+    for place, (kind, cells) in enumerate(_columns(problem, train, other)):
+        if kind == "text":
+            assert isinstance(train.rows, Worded)
+            assert isinstance(other.rows, Worded)
+            terms = train.rows.bags[place][cells[:cut]], other.rows.bags[place][cells[cut:]]
+            blocks.append(sparse.vstack(terms))
+        elif kind == "category":
+            codes.append(cells)
+        else:
+            numbers += _standardised(cells, train.weights)
+        if kind == "date":
+            hour, weekday, day_of_year = _calendar(cells)
+            codes += [np.floor(hour), weekday, np.floor(day_of_year * 12 / _DAYS_IN_A_YEAR)]
+            numbers += [
+                np.nan_to_num(wave(2 * np.pi * day_of_year / _DAYS_IN_A_YEAR))
+                for wave in (np.sin, np.cos)
+            ]
+    if codes:
+        table = np.column_stack(codes)
+        blocks.append(OneHotEncoder(handle_unknown="ignore").fit(table[:cut]).transform(table))
+    dense = np.array(numbers).reshape(-1, cut + len(other)).T
+    matrix = sparse.hstack([dense, *blocks], "csr") if blocks else np.ascontiguousarray(dense)
+    return matrix[:cut], matrix[cut:]
+
+
+def boosting_inputs(
+    problem: Problem, train: Part, other: Part
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Numbers, calendar fields and categories. The third array says which are categories.
+
+    A category with more values than boosting takes is given as its count and a target encoding.
+    """
+    cut, numbers, categories = len(train), [], []
+    for kind, cells in _columns(problem, train, other):
+        if kind != "category":
+            numbers += [cells, *(_calendar(cells) if kind == "date" else ())]
+        elif len(np.unique(cells[:cut])) <= _BINS:
+            categories.append(cells)
+        else:
+            numbers += _target_encoded(cells, train, problem.target.profile(train.truth))
+    matrix = np.column_stack([*(_binned(cells, cut) for cells in numbers), *categories])
+    return matrix[:cut], matrix[cut:], np.arange(matrix.shape[1]) >= len(numbers)
+
+
+def _columns(problem: Problem, train: Part, other: Part) -> Iterator[tuple[str, np.ndarray]]:
+    cells = np.concatenate([train.inputs(), other.inputs()], dtype=np.float64)
+    return zip(column_kinds(problem), np.where(np.isfinite(cells), cells, np.nan).T)
+
+
+def _calendar(days: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The hour, the weekday and the day of the year, from days since 1 January 1970."""
+    # Rounding to the second keeps a time on the hour from falling into the hour before.
+    hours = np.round(days * 86_400) / 3600
+    return hours % 24, hours // 24 % 7, days % _DAYS_IN_A_YEAR
+
+
+def _standardised(cells: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
+    """With the mean in place of a gap, and a flag for gaps if the training rows have any."""
+    is_filled = ~np.isnan(cells)
+    known = is_filled[: len(weights)]
+    values, weights = cells[: len(weights)][known], weights[known]
+    if not weights.any() or values.min() == values.max():
+        return [is_filled * 1.0]
+    mean = np.average(values, weights=weights)
+    spread = np.average((values - mean) ** 2, weights=weights) ** 0.5 or 1.0
+    return [np.nan_to_num((cells - mean) / spread), *[is_filled * 1.0] * (not known.all())]
+
+
+def _target_encoded(cells: np.ndarray, train: Part, targets: np.ndarray) -> list[np.ndarray]:
+    """Each value's count and smoothed mean targets. A training row's come from other groups."""
+    values, codes = np.unique(cells, return_inverse=True)
+    groups = np.unique(train.groups, return_inverse=True)[1]
+    folds = np.full(len(cells), _ENCODING_FOLDS)
+    folds[: len(train)] = np.random.default_rng(0).permutation(len(train))[groups] % _ENCODING_FOLDS
+
+    def total_in_other_folds(amounts: np.ndarray) -> np.ndarray:
+        totals = np.zeros((len(values), _ENCODING_FOLDS + 1))
+        np.add.at(totals, (codes[: len(train)], folds[: len(train)]), amounts)
+        return totals.sum(axis=1)[codes] - totals[codes, folds]
+
+    counts = total_in_other_folds(train.weights)
+    deviations = targets - np.average(targets, axis=0, weights=train.weights)
+    means = [
+        total_in_other_folds(train.weights * each) / (counts + _PRIOR_ROWS) for each in deviations.T
+    ]
+    return [np.bincount(codes[: len(train)], train.weights, len(values))[codes], *means]
+
+
+def _binned(cells: np.ndarray, cut: int) -> np.ndarray:
+    """The bins that boosting would make of the first rows. With weights, it is very slow at it."""
+    known = cells[:cut][~np.isnan(cells[:cut])]
+    if not len(known):  # Boosting refuses a column of nothing but gaps.
+        return np.zeros(len(cells))
+    distinct = np.unique(known)
+    edges = (distinct[:-1] + distinct[1:]) / 2
+    if len(distinct) > _BINS:
+        edges = np.quantile(known, np.linspace(0, 1, _BINS + 1)[1:-1], method="midpoint")
+    return np.where(np.isnan(cells), np.nan, np.searchsorted(edges, cells))
