@@ -49,8 +49,8 @@ def linear_inputs(problem: Problem, train: Part, other: Part) -> tuple[Array, Ar
     if codes:
         table = np.column_stack(codes)
         blocks.append(OneHotEncoder(handle_unknown="ignore").fit(table[:cut]).transform(table))
-    dense = np.array(numbers).reshape(-1, cut + len(other)).T
-    matrix = sparse.hstack([dense, *blocks], "csr") if blocks else np.ascontiguousarray(dense)
+    dense = np.column_stack(numbers) if numbers else np.zeros((cut + len(other), 1))
+    matrix = sparse.hstack([dense, *blocks], "csr") if blocks else dense
     return matrix[:cut], matrix[cut:]
 
 
@@ -74,8 +74,9 @@ def boosting_inputs(
 
 
 def _columns(problem: Problem, train: Part, other: Part) -> Iterator[tuple[str, np.ndarray]]:
-    cells = np.concatenate([train.inputs(), other.inputs()], dtype=np.float64)
-    return zip(column_kinds(problem), np.where(np.isfinite(cells), cells, np.nan).T)
+    for kind, *pair in zip(column_kinds(problem), train.inputs().T, other.inputs().T):
+        cells = np.concatenate(pair, dtype=np.float64)
+        yield kind, np.where(np.isfinite(cells), cells, np.nan)
 
 
 def _calendar(days: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

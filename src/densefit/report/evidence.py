@@ -14,8 +14,9 @@ from densefit.targets.uncertainty import mean_interval
 
 LINEAR, BOOSTING = "a linear model", "gradient boosting"
 
-_MATTERS = 0.02  # A share of the loss.
-_TINY_LOSS = 0.02  # Of guessing's. Below it, differences in loss change hardly any answer.
+# A difference in loss matters if it exceeds these shares of the baseline's loss and of a constant's.
+# Without the second, two nearly perfect models could differ by a large factor and no real answer.
+_SHARE_OF_BASELINE, _SHARE_OF_CONSTANT = 0.02, 0.0025
 
 
 class Gain(NamedTuple):
@@ -115,7 +116,7 @@ class Rival:
     def wins(self) -> bool:
         """Whether the baseline is better, and by enough to matter."""
         own, other, *_ = self.gain
-        matters = own - other > _MATTERS * (other + _TINY_LOSS * self.skill.other)
+        matters = own - other > max(_SHARE_OF_BASELINE * other, _SHARE_OF_CONSTANT * self.skill.other)
         return self.better == "baseline" and matters and not self.is_constant
 
     def figures(self) -> dict[str, object]:
@@ -151,6 +152,6 @@ class Curve(NamedTuple):
         losses = np.array([c.validation_loss for c in history if c.validation_loss is not None])
         if len(losses) < 2 or not kept or kept.validation_loss is None:
             return cls(0.0, np.inf, False)
-        best, middle = losses.min() + 1e-12, losses[: (len(losses) + 1) // 2].min()
+        best, middle = float(losses.min()) + 1e-12, float(losses[: (len(losses) + 1) // 2].min())
         has_turned = losses.argmin() < 0.7 * len(losses) and losses[-1] > 1.005 * best
         return cls(kept.validation_loss / best - 1, middle / best - 1, bool(has_turned))

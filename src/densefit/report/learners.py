@@ -21,6 +21,7 @@ from densefit.support.arrays import Array, is_sparse
 _PENALTIES = 1e4 / 5.0 ** np.arange(13)
 _PENALTY_PATIENCE, _ROUND_PATIENCE = 2, 20
 _USUAL_ITERATIONS = 100  # A learner is not even started unless it can afford this many.
+_MOST_CELLS = 30_000_000  # The features are copied a few times, at eight bytes a cell.
 
 
 class TooCostlyError(Exception):
@@ -108,7 +109,9 @@ class Learner:
     def __init__(self, problem: Problem, train: Part, asked: Part, allowance: Allowance) -> None:
         self.allowance = allowance
         # This comes before the features, which for a table that is far too large fill the memory.
-        cost = self.iteration_cost(len(train), self.cells(problem, train), problem.target.peer_fits)
+        if (cells := self.cells(problem, train)) > _MOST_CELLS:
+            raise TooCostlyError
+        cost = self.iteration_cost(len(train), cells, problem.target.peer_fits)
         allowance.affords(cost, _USUAL_ITERATIONS)
 
     def cells(self, problem: Problem, train: Part) -> int:

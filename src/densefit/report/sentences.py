@@ -41,10 +41,10 @@ def _against(rival: Rival) -> str:
         "baseline": f"The network is worse than {name}",
         None: f"The network does not clearly differ from {name}",
     }[rival.better]
-    if rival.better == "baseline" and not (rival.wins or rival.is_constant):
-        finding = f"The network is slightly worse than {name}"
     preface = f"{rival.name.capitalize()} does no better than a constant. " * rival.is_constant
-    return f"{preface}{finding}, with a loss of {own} against {other}."
+    is_slight = rival.better == "baseline" and not (rival.wins or rival.is_constant)
+    remark = " That difference is small." * is_slight
+    return f"{preface}{finding}, with a loss of {own} against {other}.{remark}"
 
 
 def _told_apart(first: float, second: float) -> tuple[str, str]:

@@ -122,17 +122,23 @@ class _Case:
         return Curve.of(self.model.history, self.model.kept_check)
 
     @property
+    def like_training(self) -> str:
+        """The held-out rows to measure overfitting on. Test rows may differ in other ways too."""
+        return "validation" if self.model.held_out else "test"
+
+    @property
     def gap(self) -> float:
         """The training loss as a share of the held-out one."""
-        return self.model.evaluations["train"].loss / (self.shown.loss + 1e-12)
+        train, held = (self.model.evaluations[name] for name in ("train", self.like_training))
+        return train.loss / (held.loss + 1e-12)
 
     def leakage(self, names: list[str]) -> Verdict:
         is_one = len(names) == 1
         text = (
+            f"{self.judged.name.capitalize()} rows get {self.shown.headline.brief}. "
             f"{listing(names)} {'alone gives' if is_one else 'each give'} the answer. "
-            f"{'It looks' if is_one else 'They look'} like a record of the outcome, filled in "
-            f"afterwards. If so, the {self.judged.name} {self.shown.headline.brief} will not hold "
-            "on new data."
+            f"{'It seems' if is_one else 'They seem'} to have been filled in after the outcome. "
+            "If so, the model relies on something that new rows will not have."
         )
         title = "One column gives the answer" if is_one else "Several columns give the answer"
         ignored = (*(self.model.config.ignore or ()), *names)
@@ -155,9 +161,10 @@ class _Case:
         winners = [rival.name for rival in self.comparison.rivals if rival.wins]
         if self.by_loss.share > _NEARLY_ALL and not winners:
             return None
+        train, held = (self.model.evaluations[name] for name in ("train", self.like_training))
         losses = (
-            f"The loss is {self.shown.loss:.3g} on {self.judged.name} rows, and "
-            f"{self.model.evaluations['train'].loss:.3g} on training rows."
+            f"The loss is {held.loss:.3g} on {self.like_training} rows, and {train.loss:.3g} on "
+            "training rows."
         )
         has_climbed = curve.climb > 0.1
         is_unchecked = not (config.keep_best or config.weight_decay or config.dropout or config.l2)
@@ -177,8 +184,7 @@ class _Case:
         if cures and not self.comparison.rivals and not curve.has_turned:
             text = f"{losses} The settings may be holding the network back."
             return self._verdict("May underfit", text, settings=cures)
-        train_error = 1 - self.model.evaluations["train"].score
-        if self.by_loss.share < _MOST and train_error < 0.1 * (1 - self.shown.score):
+        if self.by_loss.share < _MOST and 1 - train.score < 0.1 * (1 - held.score):
             text = "The network has learnt the training rows by heart."
             return self._verdict("Overfits", text, "More rows would help.")
         return None
@@ -214,8 +220,8 @@ class _Case:
         return min(self.by_loss.share, self.by_score.value) < _SLIGHT
 
     def _unskilled(self, cures: remedies.Settings) -> Verdict:
-        text = "The network is not shown to be better than that."
-        return self._verdict("No better than guessing", text, _CHECK, cures)._replace(is_alarm=True)
+        text = "The network is not clearly better than that."
+        return self._verdict("No better than guessing", text, _CHECK, cures)
 
     def _cures(self, is_still_falling: bool) -> remedies.Settings:
         return remedies.for_underfitting(self.model.config, self.model.seconds, is_still_falling)
@@ -236,4 +242,7 @@ class _Case:
             *sentences.about_baselines(self.comparison),
             advice,
         ]
-        return Verdict(title, Advice(" ".join(filter(None, said)), settings or {}))
+        # With few rows, a promising score that is merely unproven is no cause for alarm.
+        is_alarm = not self.has_learnt and title != _UNSURE
+        text = " ".join(filter(None, said))
+        return Verdict(title, Advice(text, settings or {}), is_alarm=is_alarm)
