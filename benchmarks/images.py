@@ -1,4 +1,4 @@
-"""Test accuracy for a time budget, and the race to 64% on CIFAR-10."""
+"""Test accuracy for a time budget, and how it grows with time beside two other recipes."""
 
 from typing import Any
 
@@ -23,7 +23,7 @@ BUDGETS = [
     ("mnist", 15, True),
 ]
 TITLES = {"cifar10": "CIFAR-10", "mnist": "MNIST"}
-FINISH_LINE = 0.64
+PEER_ACCURACY = 0.64  # The PyTorch recipe is trained for longer until it reaches this.
 
 
 def measure(data: Dataset, budget: float, unit: float, prior: bool = True) -> dict[str, Any]:
@@ -56,7 +56,7 @@ def run() -> dict[str, Any]:
     pytorch = []
     for epochs in (2, 8, 18, 27, 40):
         pytorch.append(base_recipe(data["cifar10"], epochs))
-        if pytorch[-1][1] >= FINISH_LINE:
+        if pytorch[-1][1] >= PEER_ACCURACY:
             break
     peers = {"PyTorch, base recipe": pytorch, "scikit-learn": baseline.curve}
     return {"machine": machine(), "unit": baseline.unit, "budgets": budgets, "peers": peers}
@@ -89,21 +89,7 @@ def render_budgets(results: dict[str, Any]) -> str:
     return f"On {results['machine']}, with E = {results['unit']:.1f} s.\n\n{table(header, rows)}"
 
 
-def render(results: dict[str, Any]) -> str:
-    ours, theirs = (
-        seconds_to_finish(_curves(results)[name]) for name in ("densefit", "PyTorch, base recipe")
-    )
-    race = (
-        f"densefit reaches {FINISH_LINE:.0%} on CIFAR-10 in {ours:.1f} s and the PyTorch MLP in "
-        f"{theirs:.0f} s, so **{theirs / ours:.0f} times sooner**."
-    )
-    return f"{render_budgets(results)}\n\n{race}"
-
-
-def seconds_to_finish(curve: list[tuple[float, float]]) -> float:
-    """Interpolated on log time; a first run that is already past the line counts as it is."""
-    seconds, accuracies = np.array(curve).T
-    return float(np.exp(np.interp(FINISH_LINE, accuracies, np.log(seconds), right=np.inf)))
+render = render_budgets
 
 
 def draw(results: dict[str, Any]) -> None:
@@ -112,7 +98,6 @@ def draw(results: dict[str, Any]) -> None:
     for name, curve in _curves(results).items():
         seconds, accuracies = np.array(curve).T
         ax.semilogx(seconds, 100 * accuracies, "o-", label=name)
-    ax.axhline(100 * FINISH_LINE, color="grey", linestyle=":", linewidth=1)
     ax.xaxis.set_major_formatter("{x:g}")
     ax.legend(frameon=False)
     figure.savefig(DOCS / "time-to-accuracy.png", dpi=110)

@@ -10,7 +10,8 @@ import pandas as pd
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
-from sklearn.pipeline import make_pipeline
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import Pipeline, make_pipeline, make_union
 
 import densefit
 from benchmarks import suite, table_peers
@@ -18,12 +19,26 @@ from benchmarks.pages import machine, render_findings
 from benchmarks.reading import ROOT, Version
 
 
+def text_peer() -> Pipeline:
+    """The terms that densefit reads, and a penalty chosen by cross-validation on training rows."""
+    terms = make_union(
+        TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True),
+        TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 5), sublinear_tf=True, min_df=2),
+    )
+    search = GridSearchCV(LogisticRegression(max_iter=1000), {"C": [0.3, 1, 3, 10, 30, 100]}, cv=3)
+    return make_pipeline(terms, search)
+
+
 def text(name: str) -> list[str]:
     train, test = suite.read("text", name)
     ours = densefit.DenseClassifier(random_state=0).fit(*train).score(*test)
-    peer = make_pipeline(TfidfVectorizer(), LogisticRegression(max_iter=1000))
-    theirs = peer.fit(train.inputs["text"], train.labels).score(test.inputs["text"], test.labels)
-    return [f"`{name}`, accuracy", f"{ours:.2%}; TF-IDF with logistic regression {theirs:.2%}"]
+    peer = text_peer().fit(train.inputs["text"], train.labels)
+    theirs = peer.score(test.inputs["text"], test.labels)
+    return [
+        f"`{name}`, accuracy",
+        f"{ours:.2%}; logistic regression on word and character TF-IDF, with a cross-validated "
+        f"penalty, {theirs:.2%}",
+    ]
 
 
 def label_sets(name: str) -> list[str]:
@@ -48,7 +63,7 @@ def later_week() -> list[str]:
         folder / "occupancy-train.txt", test=folder / "occupancy-later.txt"
     ).metrics
     held, later = (metrics[part]["accuracy"] for part in ("validation", "test"))
-    return ["`occupancy`, accuracy", f"{held:.1%} on blocks of time; {later:.1%} in a later week"]
+    return ["`occupancy`, accuracy", f"{held:.1%} in validation; {later:.1%} in a later week"]
 
 
 def flattery() -> list[str]:

@@ -18,13 +18,13 @@ from benchmarks.steps import timed
 _BASELINES = """
 import sys, time, densefit
 from densefit.report.outcome import Outcome
-fit, start = Outcome.rivals.func, time.perf_counter()
+fit, start = Outcome.comparison.func, time.perf_counter()
 def timed(outcome):
     before = time.perf_counter()
-    rivals = fit(outcome)
+    comparison = fit(outcome)
     print(time.perf_counter() - before, before - start)
-    return rivals
-Outcome.rivals.func = timed
+    return comparison
+Outcome.comparison.func = timed
 densefit.train(sys.argv[1], target=sys.argv[2] or None, out=sys.argv[3], overwrite=True)
 """
 

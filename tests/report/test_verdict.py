@@ -1,10 +1,22 @@
 """On built cases the diagnosis is right, and following its advice helps on new rows."""
 
 import numpy as np
+import pandas as pd
 import pytest
-from helpers import blobs, churners, real_data
+from helpers import blobs, churners, real_data, stripes
+from scipy.stats import ttest_rel
+from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.linear_model import LinearRegression
 
 import densefit
+from densefit.data.sources import load_dataset
+from densefit.problem.preparing import prepare
+from densefit.report.evidence import Gain
+from densefit.report.giveaways import find_giveaway
+from densefit.settings.config import make_config
+
+APPROVALS = ("Fits well", "Limited by the data")
+BRIEF = {"hidden": (16,), "epochs": 30, "validation": 0.25, "refit": False, "threads": 1}
 
 
 @pytest.fixture(autouse=True)
@@ -49,7 +61,6 @@ def test_a_fault_is_named_and_its_advice_helps(title, draw, settings):
 def test_noise_is_not_taken_for_underfitting():
     model, verdict, advice = judged(churners(rate=0))
     assert verdict.startswith("Limited by the data")
-    assert "earns its place" not in verdict
     assert not advice
     larger, new = densefit.train(churners(rate=0), hidden=(512, 512)), churners(5000, 1, rate=0)
     assert larger.evaluate(new).loss > 0.99 * model.evaluate(new).loss
@@ -57,13 +68,190 @@ def test_noise_is_not_taken_for_underfitting():
     assert judged(*shuffled)[1].startswith("No better than guessing")
 
 
-def test_it_says_when_the_network_earns_its_place_and_when_not():
+def test_it_states_both_losses_and_which_is_lower():
     points = np.random.default_rng(0).normal(size=(1500, 8))
     model, verdict, _ = judged(points, np.sin(points.sum(axis=1)), folds=2)
-    assert "earns its place" in verdict
     assert set(model.metrics["baselines"]) == {"linear model", "gradient boosting"}
-    assert "does not earn its place" in judged(*rings(0), hidden=(), bins=0)[1]
+    figures = model.metrics["baselines"]["gradient boosting"]
+    losses = f"{figures['network_loss']:#.3g} against {figures['loss']:#.3g}"
+    assert f"better than gradient boosting, with a loss of {losses}." in verdict
+    assert "worse than gradient boosting" in judged(*rings(0), hidden=(), bins=0)[1]
     assert densefit.train("moons", hidden=(), bins=0).metrics["verdict"].startswith("May underfit")
+
+
+def test_the_interval_is_paired_and_counts_a_group_once():
+    own, other = np.random.default_rng(0).exponential(size=(2, 50))
+    expected = tuple(ttest_rel(other, own).confidence_interval())
+    repeated = np.repeat(np.arange(50), 4)
+    gain = Gain.of(own[repeated], other[repeated], np.ones(200), repeated)
+    assert (gain.low, gain.high) == pytest.approx(expected)
+
+
+def numbers(rows, seed=0, columns="abc"):
+    random = np.random.default_rng(seed)
+    return pd.DataFrame(random.normal(size=(rows, len(columns))), columns=list(columns)), random
+
+
+def share_of_error(model, baseline, frame):
+    """A baseline's mean squared error, over the variance of the target."""
+    scale = model.metrics["test"]["rmse"] ** 2 / model.metrics["test"]["loss"]
+    return model.metrics["baselines"][baseline]["loss"] * scale / frame["y"].var()
+
+
+def test_with_a_test_set_the_baselines_are_as_good_as_scikit_learn_on_all_rows():
+    frame, random = numbers(1600)
+    frame["y"] = 2 * (frame["a"] > 0) * frame["b"] + frame["c"] + random.normal(0, 0.3, 1600)
+    train, test = frame[:1000], frame[1000:]
+    model, verdict, _ = judged(train, test=test, **BRIEF)
+    assert f"Test rows get R² {model.metrics['test']['r2']:.3f}" in verdict
+    assert "Validation rows get" not in verdict
+    for name, oracle in [
+        ("linear model", LinearRegression()),
+        ("gradient boosting", HistGradientBoostingRegressor()),
+    ]:
+        oracle.fit(train.drop(columns="y"), train["y"])
+        error = 1 - oracle.score(test.drop(columns="y"), test["y"])
+        assert share_of_error(model, name, test) == pytest.approx(error, rel=0.1)
+        figures = model.metrics["baselines"][name]
+        assert (figures["rows"], figures["network_loss"]) == (
+            600,
+            pytest.approx(model.metrics["test"]["loss"]),
+        )
+
+
+@pytest.mark.parametrize("kind", ["hour and weekday", "many categories", "weights"])
+def test_the_baselines_are_told_what_the_network_is(kind):
+    frame, random = numbers(3000, columns="a")
+    frame["w"] = 1.0
+    if kind == "hour and weekday":
+        frame["when"] = when = pd.date_range("2024-01-01", periods=3000, freq="h")
+        frame["y"] = 2.0 * np.isin(when.hour, [8, 17]) + (when.day_of_week == 2)
+    elif kind == "many categories":
+        shops = random.integers(300, size=3000)
+        frame["shop"], frame["y"] = [f"s{n}" for n in shops], random.normal(size=300)[shops]
+    else:
+        is_wrong = (np.arange(3000) < 2500) & (random.random(3000) < 0.5)
+        frame["y"], frame["w"] = np.where(is_wrong, -1, 1) * frame["a"], np.where(is_wrong, 1e-6, 1)
+    frame["y"] += random.normal(0, 0.1, 3000)
+    categories = {"categorical": ["shop"]} if "shop" in frame else {}
+    settings = BRIEF | categories | {"epochs": 2, "target": "y", "weight_column": "w"}
+    model, *_ = judged(frame[:2500], test=frame[2500:], **settings)
+    for name in ("linear model", "gradient boosting"):
+        assert share_of_error(model, name, frame[2500:]) < 0.12
+
+
+def test_no_baseline_is_worse_than_a_constant():
+    frame, random = numbers(900)
+    frame["y"] = (random.random(900) < 0.1) * random.lognormal(5, 2, 900)
+    model, verdict, _ = judged(frame[:600], test=frame[600:], **BRIEF)
+    assert verdict.startswith("No better than guessing")
+    constant = model.evaluations["test"].guessing_losses.mean()
+    assert len(baselines := model.metrics["baselines"]) == 2
+    assert all(each["loss"] <= constant * (1 + 1e-6) for each in baselines.values())
+
+
+def test_a_baseline_that_cannot_finish_is_named_and_not_compared(monkeypatch):
+    frame, _ = numbers(1500)
+    frame["y"] = frame["a"] * frame["b"] + frame["c"]
+    # This pays for the start of boosting, but not for all the rounds that it needs.
+    monkeypatch.setattr("densefit.report.baselines._LEAST_ALLOWANCE", 0.25)
+    model, verdict, _ = judged(frame, **BRIEF)
+    assert "Gradient boosting was not compared, because a full fit would take too long" in verdict
+    assert list(model.metrics["baselines"]) == ["linear model"]
+
+
+def test_text_is_read_by_a_baseline_or_it_is_not_compared_and_images_never_are():
+    random = np.random.default_rng(0)
+    words = random.choice([f"word{n}" for n in range(40)], (400, 6))
+    frame = pd.DataFrame({"note": list(map(" ".join, words)), "y": (words == "word7").any(axis=1)})
+    model, *_ = judged(frame, text=["note"], **BRIEF)
+    assert model.metrics["not_compared"] == {"gradient boosting": "it cannot read text"}
+    constant = model.evaluations["validation"].guessing_losses.mean()
+    assert model.metrics["baselines"]["linear model"]["loss"] < constant / 2
+    model, verdict, _ = judged(*stripes(200), epochs=1, threads=1)
+    assert not model.metrics["baselines"]
+    assert "A linear model and gradient boosting were not compared" in verdict
+
+
+@pytest.mark.parametrize("out", [None, True])
+@pytest.mark.parametrize("kind", ["faint", "few rows", "many classes", "one of three", "reversed"])
+def test_a_model_near_a_constant_is_not_approved(kind, out):
+    frame, random = numbers(30 if kind == "few rows" else 600)
+    noise, settings = random.normal(size=len(frame)), {"target": "y"}
+    frame["y"] = 0.15 * frame["a"] + noise
+    if kind == "many classes":
+        frame["y"] = [f"day {n:.0f}" for n in (3 * frame["a"] + 2 * noise).clip(-4, 4)]
+    elif kind == "one of three":
+        frame["p"], frame["q"] = frame["a"] + frame["b"], frame["b"] - frame["c"]
+        settings = {"target": ["p", "q", "y"]}
+    elif kind == "reversed":
+        frame["y"] += 3 * frame["a"]
+        settings["test"] = frame.assign(a=-frame["a"])[:200]
+        frame = frame[200:]
+    metrics = densefit.train(frame, out=out, folds=2, threads=1, **settings).metrics
+    assert not metrics["verdict"].startswith(APPROVALS)
+
+
+def test_importance_follows_the_rows_that_have_weight():
+    frame, random = numbers(1200, columns="ab")
+    counts = np.where(random.random(1200) < 0.3, 1.0, 1e-4)
+    frame["y"] = np.where(counts == 1, frame["a"], -frame["a"])
+    settings = BRIEF | {"sample_weight": counts, "out": True, "report": False}
+    importances = densefit.train(frame, **settings).metrics["importances"]
+    assert importances["a"] > 0.5 > 0.05 > abs(importances["b"])
+
+
+def leaks_in(frame, target="y", **settings):
+    config = make_config(target=target, folds=1, **settings)
+    return find_giveaway(prepare(load_dataset(frame, options=config), config))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_honest_strong_predictor_is_not_accused(seed):
+    frame, random = numbers(800, seed)
+    a, b, noise = frame["a"], frame["b"], random.normal(size=800)
+    days = pd.date_range("2021-01-01", periods=800)
+    for honest in [
+        frame.assign(y=a + b / 2 + 0.05 * noise),
+        frame.assign(y=a + b / 4 + 0.05 * noise),
+        frame.assign(y=a + 0.05 * noise),
+        frame.assign(y=a + 0.2 * noise, b=a + 1.5 * b),
+        frame.assign(y=a > 0),
+        frame.assign(y=noise > 0, a=a + 9 * (noise > 0), b=b + (noise > 0)),
+        frame.assign(y=a.clip(0) * (5 + noise), a=a.clip(0)),
+        frame.assign(y=0.3 * np.arange(800) + 20 * b + noise, date=days),
+    ]:
+        assert leaks_in(honest) is None
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_columns_that_follow_from_the_outcome_are_named(seed):
+    frame, random = numbers(2000, seed)
+    amount = frame["a"] + random.normal(size=2000)
+    has_left, fees = amount > 0.7, random.uniform(10, 99, 2000)
+    days = pd.Series(pd.Timestamp("2024-01-01") + pd.to_timedelta(fees.round(), "D"))
+    for target, columns in [
+        (has_left, {"fee": fees * has_left, "closed": days.where(has_left)}),
+        (has_left, {"survey": np.where(has_left & (fees < 70), fees, np.nan)}),
+        (has_left, {"flag": has_left ^ (fees < 11)}),
+        (amount, {"bill": amount + fees / 99, "tax": amount / 5 + random.normal(0, 0.01, 2000)}),
+    ]:
+        assert leaks_in(frame.assign(y=target, **columns)) == list(columns)
+    # Rows of negligible weight neither hide a leak nor make one.
+    weights = np.where(np.arange(2000) % 2, 1, 1e-9)
+    mixed = frame.assign(y=has_left, fee=fees * np.where(weights == 1, has_left, frame["b"] > 0))
+    assert leaks_in(mixed.assign(w=weights), weight_column="w") == ["fee"]
+    assert leaks_in(mixed.assign(w=weights[::-1]), weight_column="w") is None
+
+
+def test_two_leaks_raise_a_warning_in_python():
+    frame = churners(500)
+    has_left, random = frame["left"] == "gone", np.random.default_rng(0)
+    frame["fee"] = has_left * random.uniform(10, 99, 500)
+    frame["reason"] = np.where(has_left, random.choice(["price", "moved"], 500), "")
+    with pytest.warns(densefit.DensefitWarning, match="'fee', 'reason' each give the answer"):
+        model = densefit.train(frame, target="left", **BRIEF)
+    assert model.metrics["advice"] == {"ignore": ("fee", "reason")}
 
 
 def test_a_rare_class_is_pointed_to_a_threshold_once():

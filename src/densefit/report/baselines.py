@@ -60,7 +60,7 @@ class _Contest:
     def __init__(self, kind: type[Learner], model: TrainedModel, problem: Problem) -> None:
         self.kind, self.model, self.problem, self.target = kind, model, problem, problem.target
         self.run_seconds = _estimated_seconds(model, problem)
-        self.allowance = Allowance(max(_LEAST_ALLOWANCE, self.run_seconds))
+        self.allowance = Allowance(_LEAST_ALLOWANCE + self.run_seconds)
 
     def on_folds(self) -> Rival:
         held_out = self.model.held_out

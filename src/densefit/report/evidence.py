@@ -116,7 +116,9 @@ class Rival:
     def wins(self) -> bool:
         """Whether the baseline is better, and by enough to matter."""
         own, other, *_ = self.gain
-        matters = own - other > max(_SHARE_OF_BASELINE * other, _SHARE_OF_CONSTANT * self.skill.other)
+        matters = own - other > max(
+            _SHARE_OF_BASELINE * other, _SHARE_OF_CONSTANT * self.skill.other
+        )
         return self.better == "baseline" and matters and not self.is_constant
 
     def figures(self) -> dict[str, object]:

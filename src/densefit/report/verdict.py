@@ -149,7 +149,7 @@ class _Case:
         rivals = self.comparison.rivals
         if self.has_learnt or any(rival.skill.low > 0 for rival in rivals):
             return None
-        if min(self.by_loss.share, self.by_score.value) > _SLIGHT:
+        if self.by_loss.share > _SLIGHT and self.by_score.value > _FAIR:
             text = "So few rows decide the score that the difference could be chance."
             return self._verdict(_UNSURE, text, "More rows would settle it.")
         cures = {} if rivals else self._cures(is_still_falling=False)
