@@ -14,8 +14,8 @@ from densefit.targets.uncertainty import mean_interval
 
 LINEAR, BOOSTING = "a linear model", "gradient boosting"
 
-# A difference in loss matters if it exceeds these shares of the baseline's loss and of a constant's.
-# Without the second, two nearly perfect models could differ by a large factor and no real answer.
+# A difference matters if it exceeds these shares of the baseline's loss and of a constant's.
+# Without the second, two nearly perfect models could differ by a large factor but answer alike.
 _SHARE_OF_BASELINE, _SHARE_OF_CONSTANT = 0.02, 0.0025
 
 
