@@ -21,7 +21,7 @@ from sklearn import metrics
 import densefit
 from densefit import DensefitError
 from densefit.data.options import Dialect
-from densefit.net.losses import Quantile
+from densefit.net import Loss
 from densefit.support.notices import Notes
 from densefit.targets.numbers import Numbers
 
@@ -166,9 +166,15 @@ def test_rare_large_values_count_towards_the_mean_and_get_a_notice():
     assert model.predict(inputs).mean() == pytest.approx(costs.mean(), rel=0.15)
 
 
+class Pinball(Loss):
+    def terms(self, scores, targets):
+        slopes = np.where(scores > targets, 0.1, -0.9).astype(scores.dtype)
+        return slopes * (scores - targets), slopes
+
+
 def test_a_custom_loss_is_not_recentred():
     frame, new = houses(), houses(4000, seed=1)
-    model = densefit.train(frame, target="price", loss=Quantile(0.9), folds=2, keep_best=False)
+    model = densefit.train(frame, target="price", loss=Pinball(), folds=2, keep_best=False)
     assert (new["price"] < model.predict(new)).mean() == pytest.approx(0.9, abs=0.05)
 
 

@@ -142,7 +142,10 @@ class OutsideCount:
 
     def added_to(self, notices: Sequence[str]) -> list[str]:
         """The readers' notices often describe the same cells, so the count joins the last one."""
-        if not self._flagged:
+        columns = getattr(self._form, "columns", ())
+        kinds = [columns[place].kind for place in self._by_column if columns]
+        # With one column of categories at fault, its own notice has given the same count.
+        if not self._flagged or kinds == ["category"]:
             return list(notices)
         names = self._form.column_names
         count = (
