@@ -23,10 +23,12 @@ from functools import cached_property
 from inspect import isclass
 from types import FrameType
 
-# Importing a module, compiling a kernel and drawing a figure each hold a process-wide lock.
-_LOCKING_PACKAGES = {"importlib", "numba", "llvmlite", "matplotlib"}
+# Importing a module, compiling a kernel, drawing a figure and listing the loaded libraries each
+# hold a process-wide lock.
+_LOCKING_PACKAGES = {"importlib", "numba", "llvmlite", "matplotlib", "threadpoolctl"}
 # A user's callback might never leave such code, and a fork must not hang for that.
 _LONGEST_WAIT_SECONDS = 120
+_FIRST_PROCESS = os.getpid()
 
 _locks: list[AbstractContextManager[object]] = []
 _forking = threading.local()
@@ -42,6 +44,11 @@ def in_forked_child(repair: Callable[[], object]) -> None:
     """Call `repair` in every child that is forked from now on."""
     if hasattr(os, "register_at_fork"):  # Windows cannot fork.
         os.register_at_fork(after_in_child=repair)
+
+
+def openmp_threads(wanted: int) -> int:
+    """OpenMP's threads do not survive a fork, and a child that asked for them would hang."""
+    return wanted if os.getpid() == _FIRST_PROCESS else 1
 
 
 def _before_fork() -> None:

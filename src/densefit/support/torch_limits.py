@@ -1,6 +1,5 @@
 """Holding PyTorch to densefit's threads, and to its kind of error."""
 
-import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,6 +7,7 @@ from contextlib import contextmanager
 import torch
 
 from densefit.support.errors import DensefitError
+from densefit.support.forks import openmp_threads
 
 # Only CUDA's allocator raises OutOfMemoryError. MPS, the CPU's allocator, CUDA's driver and cuBLAS
 # raise a RuntimeError, which can be told from others only by its words.
@@ -15,14 +15,12 @@ _OUT_OF_MEMORY = re.compile(
     "out of memory|OutOfMemory|Invalid buffer size|_ALLOC_FAILED"
     "|can't allocate memory|not enough memory"
 )
-_FIRST_PROCESS = os.getpid()
 
 
 @contextmanager
 def torch_limits(threads: int) -> Iterator[None]:
     before = torch.get_num_threads()
-    # OpenMP's threads do not survive a fork, and a child that asked for them would wait for ever.
-    torch.set_num_threads(threads if os.getpid() == _FIRST_PROCESS else 1)
+    torch.set_num_threads(openmp_threads(threads))
     try:
         yield
     except RuntimeError as error:

@@ -34,7 +34,7 @@ from densefit.tuning.migrations import (
     continued_question,
     settings_to_retry,
 )
-from densefit.tuning.nested import Nested
+from densefit.tuning.reserving import SearchRows
 from densefit.tuning.results import write_section
 from densefit.tuning.space import (
     CheckedSpace,
@@ -92,9 +92,9 @@ def search(
     sources = Sources(data, labels, validation_data, test, sample_weight, groups)
     dataset = sources.read(base)
     problem, question, out = _find_study(dataset, sources.apart, base, varied, out, overwrite)
-    nested = Nested.of(problem, dataset, question.base)
+    rows = SearchRows.of(problem, dataset, question.base)
     announce(
-        Notes(problem.notes).tell(f"The validation figures are for {nested.description}"), progress
+        Notes(problem.notes).tell(f"The validation figures are for {rows.description}"), progress
     )
 
     stored = None if overwrite or not out else read_study(Path(out))
@@ -110,14 +110,14 @@ def search(
         # Earlier trials count, but cannot win, so there is always one of this study's own.
         total = max(1, trials - len(study.earlier))
         queued = _first_settings(study, problem, is_default_space=not space)
-        workplace, jobs = Workplace(nested.inner, own), total - len(study.trials)
+        workplace, jobs = Workplace(rows.inner, own), total - len(study.trials)
         with open_workers(workplace, jobs, base.threads, cluster) as workers:
             _run_trials(study, total, queued, prune, workers, progress)
         best = study.best()
         model = fit_with_progress(problem, _final_config(question.base, best), own, progress)
         assert model.held_out
-        model.held_out = nested.reported(model.held_out)
-        section = _section(study, nested, problem.target.score_name)
+        model.held_out = rows.reported(model.held_out)
+        section = _section(study, rows, problem.target.score_name)
         with study.writing_results():
             conclude(model, problem, folder, report, section)
             if folder:
@@ -211,7 +211,7 @@ def describe_settings(trial: Trial) -> str:
     return ", ".join(f"{name}={spell(value)}" for name, value in trial.settings.items())
 
 
-def _section(study: Study, nested: Nested, score_name: str) -> Section:
+def _section(study: Study, rows: SearchRows, score_name: str) -> Section:
     space, trials, earlier = study.question.space, study.trials, len(study.earlier)
     numbered = list(enumerate([*study.earlier, *trials], start=1))
     ranked = sorted(numbered[earlier:], key=lambda pair: (pair[1].loss is None, pair[1].loss or 0))
@@ -219,7 +219,7 @@ def _section(study: Study, nested: Nested, score_name: str) -> Section:
         "Search",
         f"The best of {counted(len(trials), 'trial')} has {describe_settings(study.best())}. The "
         "figures in this section chose that trial, so they flatter it. In the other sections, the "
-        f"validation figures are for {nested.description}.",
+        f"validation figures are for {rows.description}.",
         [
             Figure(
                 name,

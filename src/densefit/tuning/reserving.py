@@ -1,4 +1,4 @@
-"""Nested validation: rows that report on a search's winner, and that no trial has seen.
+"""Reserving rows that no trial sees, to report on a search's winner.
 
 The winner's loss on the rows that chose it is the least of many noisy figures, and so too low.
 Splitting the same rows afresh does not cure that, since the same labels would judge it again.
@@ -17,7 +17,7 @@ from densefit.support.errors import DensefitError, counted
 from densefit.training.held_out import HeldOutScores
 
 
-class Nested(NamedTuple):
+class SearchRows(NamedTuple):
     inner: Problem  # What the trials train on, and are ranked on.
     reserved: Part  # Validation rows of the whole problem, none of which is in `inner`.
 
