@@ -89,7 +89,7 @@ class _DenseEstimator(_Settings, BaseEstimator):
         # An estimator is fitted again and again, so even a small table repays compiling.
         trained = fit(problem, resolve_machine(config), own).decided(config.decide)
         self.config_, self.history_ = trained.config, trained.history
-        trained.held_out = None  # It would keep the training rows alive.
+        trained.validation = None  # It would keep the training rows alive.
         return self._keep(
             trained, Learner.after_fit(trained.record, problem.target, trained.config)
         )

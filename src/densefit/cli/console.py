@@ -69,6 +69,8 @@ def show_run(model: "TrainedModel", as_json: bool, headline: str = "", **extras:
         print(json.dumps(model.metrics | {"out": str(model.folder)} | extras, indent=2))
     else:
         show_scores(model.evaluations)
+        for note in model.validation_notes:
+            print(printable(note))
         print(printable(headline or model.metrics["verdict"]))
     log.info("Trained in %.1f s. Saved to %s", model.seconds, model.folder)
 

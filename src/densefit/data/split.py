@@ -2,19 +2,29 @@
 
 import numpy as np
 
+# The first fifth of the rows only trains. Each later fifth is scored from its own past.
+_ORIGINS = (0.2, 0.4, 0.6, 0.8)
 
-def inseparable_units(copies: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
-    """Number the sets of rows that are linked by being copies, or by sharing a group."""
-    copies = np.unique(copies, return_inverse=True)[1]
-    if groups is None:
-        return copies
+
+def merged_groups(first: np.ndarray, second: np.ndarray | None) -> np.ndarray:
+    """Number the sets of rows that are linked by sharing a group in either grouping."""
+    _, leaders, groups = np.unique(first, return_index=True, return_inverse=True)
+    if second is None:
+        return groups
+    _, other_leaders, others = np.unique(second, return_index=True, return_inverse=True)
+    return connected_rows(
+        len(first),
+        np.tile(np.arange(len(first)), 2),
+        np.append(leaders[groups], other_leaders[others]),
+    )
+
+
+def connected_rows(count: int, rows: np.ndarray, partners: np.ndarray) -> np.ndarray:
+    """Number the sets of rows that these pairs link, directly or through other rows."""
     from scipy.sparse import coo_array, csgraph
 
-    count = len(copies)
-    members = count + np.unique(groups, return_inverse=True)[1]
-    links = coo_array((np.ones(count), (copies, members)), shape=(2 * count, 2 * count))
-    components = csgraph.connected_components(links, directed=False)[1]
-    return np.unique(components[copies], return_inverse=True)[1]
+    links = coo_array((np.ones(len(rows)), (rows, partners)), shape=(count, count))
+    return csgraph.connected_components(links, directed=False)[1].astype(np.int64)
 
 
 def choose_validation(
@@ -67,6 +77,15 @@ def blocks_of_time(times: np.ndarray, units: np.ndarray, count: int) -> np.ndarr
     moments = starts[units]
     earlier = np.searchsorted(np.sort(moments), moments)
     return np.where(np.isfinite(moments), earlier * count // np.isfinite(moments).sum(), -1)
+
+
+def forward_blocks(times: np.ndarray) -> np.ndarray:
+    """Number blocks of rows in order of time. Equal times stay together, and NaN is earliest."""
+    is_known = np.isfinite(times)
+    earlier = np.searchsorted(np.sort(times[is_known]), times) / is_known.sum()
+    blocks = np.searchsorted(_ORIGINS, np.where(is_known, earlier, 0), "right")
+    # If the last time has over half of the rows, no origin falls before it.
+    return blocks if blocks.any() else (times == np.nanmax(times)).astype(int)
 
 
 def _shuffled(first_rows: np.ndarray, seed: int) -> np.ndarray:

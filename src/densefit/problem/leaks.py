@@ -1,66 +1,32 @@
-"""Columns that would give a score which new data will not get."""
-
-import re
-from typing import NamedTuple
+"""Columns that are the target in disguise, and would give a score that new data will not get."""
 
 import numpy as np
 
 from densefit.data.cells import Cells
 from densefit.data.dataset import Examples
-from densefit.data.dates import looks_like_date
-from densefit.data.labelled_table import group_numbers
 from densefit.data.options import ReadOptions
-from densefit.features.tables.inference import ID_NAME
 from densefit.features.tables.schema import Reasons, infer_columns, named_kinds
-from densefit.support.notices import Notes
 from densefit.targets.labels import label_columns
 
-_NAME_OF_INDIVIDUALS = re.compile(
-    r"(?i)^(patient|subject|participant|person|user|customer|client|speaker|household|session|case)"
-    r"([\W_]?(no|nr|num|number|code|name|key))?$"
-)
 _LEAST_ROWS = 20  # Fewer could match by chance.
 _MOST_ROWS_JUDGED = 20_000
 
 
-class Leaks(NamedTuple):
-    reasons: Reasons
-    groups: np.ndarray | None
-
-
-def find_leaks(examples: Examples, options: ReadOptions, notes: Notes) -> Leaks:
+def find_leaks(examples: Examples, options: ReadOptions) -> Reasons:
     """All the rows have labels. A column whose kind the user gave is never questioned."""
     table = examples.inputs
     trusted = {*named_kinds(table, options), *table.resolve_all(options.ignore or ())}
-    suspects = table.without(trusted).columns
     if table.shape[0] < _LEAST_ROWS or examples.labels[:1].size > 64:
-        return Leaks({}, None)
+        return {}
     labels = label_columns(examples.labels)
     reasons = {
         name: "a copy of the target"
-        for name, cells in suspects.items()
+        for name, cells in table.without(trusted).columns.items()
         if any(_is_recoding(cells, each) for each in labels)
     }
-    groups, grouper = None, None
-    if examples.groups is None:
-        answers = labels[0].codes
-        for each in labels[1:]:
-            answers = np.unique(
-                answers * np.int64(len(each.values)) + each.codes, return_inverse=True
-            )[1]
-        candidates = (
-            n for n, c in suspects.items() if n not in reasons and _names_groups(n, c, answers)
-        )
-        if grouper := next(candidates, None):
-            groups, reasons[grouper] = group_numbers(suspects[grouper]), "id"
     if reasons and not infer_columns(table[:_MOST_ROWS_JUDGED], options, reasons)[0]:
-        return Leaks({}, None)  # With nothing else to learn from, it must be what the user means.
-    if grouper:
-        notes.warn(
-            f"Each {grouper!r} has one label, so its rows stay on one side of a split; "
-            "--categorical makes it an input"
-        )
-    return Leaks(reasons, groups)
+        return {}  # With nothing else to learn from, it must be what the user means.
+    return reasons
 
 
 def _is_recoding(cells: Cells, labels: Cells) -> bool:
@@ -94,23 +60,3 @@ def _is_rescaling(cells: Cells, labels: Cells) -> bool:
     )
     usual = pair[:, is_usual]
     return bool(np.ptp(usual, axis=1).all() and abs(np.corrcoef(usual)[0, 1]) > 1 - 1e-7)
-
-
-def _names_groups(name: str, cells: Cells, answers: np.ndarray) -> bool:
-    """Whether this is an id that repeats, with the same answer each time, beyond chance."""
-    sizes = cells.counts
-    if len(sizes) < 4 or len(sizes) > 0.95 * len(cells):
-        return False
-    if not (ID_NAME.search(name) or _NAME_OF_INDIVIDUALS.match(name)):
-        is_in_runs = np.count_nonzero(np.diff(cells.codes)) == len(sizes) - 1
-        are_many_and_small = len(sizes) >= 20 and np.median(sizes) <= 20
-        if not (is_in_runs and are_many_and_small and cells.numerals.unreadable.all()):
-            return False
-        if not all(re.search(r"\d", text) and not looks_like_date(text) for text in cells.texts):
-            return False
-    example = np.zeros(len(sizes), int)
-    example[cells.codes] = answers
-    mixed = np.count_nonzero(np.bincount(cells.codes, answers != example[cells.codes]))
-    shares = np.sort(np.bincount(answers))[-20:] / len(answers)
-    mixed_by_chance = (sizes > 1) @ (1 - (shares ** sizes[:, None]).sum(axis=1))
-    return bool(mixed_by_chance >= 3.5 and mixed <= 0.05 * mixed_by_chance)

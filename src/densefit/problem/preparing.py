@@ -6,21 +6,24 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from densefit.data.copies import chance_repeats, row_hashes
 from densefit.data.dataset import Dataset, Examples
 from densefit.data.numbers import usual_decimal
 from densefit.data.options import Dialect
 from densefit.data.sources import load_dataset
-from densefit.data.split import inseparable_units
 from densefit.data.table import Table
 from densefit.features.form import Form
-from densefit.features.forms import fit_form
+from densefit.features.forms import AnyForm, fit_form
+from densefit.features.tables.schema import Reasons, TableForm
 from densefit.features.tables.words import Rows, numbers_of
-from densefit.problem.holding import Holding, find_times, fold_count, validation_share
-from densefit.problem.leaks import Leaks, find_leaks
+from densefit.problem.dependence import Dependence, find_dependence
+from densefit.problem.leaks import find_leaks
+from densefit.problem.observations import Observations
+from densefit.problem.overlap import without_overlap
 from densefit.problem.problem import Part, Problem, Split
+from densefit.problem.split_summary import split_notes
+from densefit.problem.splitter import Splitter, fold_count, validation_share
 from densefit.settings.config import Config
-from densefit.support.arrays import is_sparse, take_rows
+from densefit.support.arrays import is_sparse
 from densefit.support.errors import DensefitError, counted
 from densefit.support.notices import Notes
 from densefit.targets.choice import AnyTarget, Wishes, fit_target
@@ -45,43 +48,52 @@ def prepare(
     target: AnyTarget | None = None,
     sorts_classes: bool = False,
 ) -> Problem:
-    notes, given = Notes(dataset.notes), dataset.train
+    given = dataset.train
     # A row of totals or units has no label, and must not sway what the columns are taken for.
     is_labelled = _labelled(given, config)
-    examples, leaks = given[is_labelled], Leaks({}, None)
+    examples, left_out = given[is_labelled], {}
     if isinstance(examples.inputs, Table):
         examples = _with_usual_decimal(examples, config)
-        leaks = leaks if config.audit is False else find_leaks(examples, config, notes)
+        left_out = {} if config.audit is False else find_leaks(examples, config)
     dataset = replace(dataset, train=examples)
-    form = fit_form(dataset, config, leaks.reasons, notes)
-    form = msgspec.structs.replace(
-        form, weight_column=dataset.weight_column, group_column=dataset.group_column
-    )
-    rows, dialect = form.encode(examples.inputs, notes), _dialect(examples)
+    form, rows, reading_notes = _read(dataset, config, left_out)
+
+    notes, dialect = Notes(), _dialect(examples)
     wishes = Wishes(config.task, config.loss, config.output, config.label_separator, sorts_classes)
     target = target or fit_target(dataset, wishes, dialect, _as_matrix(rows), notes)
     target = target.decided(config.positive, None)
     known = Part.of(rows, examples, target.encode(examples.labels, dialect, "the data", notes))
     known = replace(known, names=given.names[is_labelled])
-    if left_out := len(given.labels) - len(known):
-        notes.warn(f"Left out {counted(left_out, 'row')} with no label or no weight")
+    if dropped := len(given.labels) - len(known):
+        notes.warn(f"Left out {counted(dropped, 'row')} with no label or no weight")
 
-    reading = _HeldOutReading(form, target, known, config, notes)
+    observed = Observations(known, form, target, _table(examples, left_out))
+    found = find_dependence(observed, examples.groups is not None, config)
+    if found.why_grouped and examples.groups is None and isinstance(form, TableForm):
+        # The schema is fitted again, to leave out identifiers and what only one group has.
+        groups = -1 - np.arange(len(examples.labels))
+        groups[known.index] = found.groups
+        dataset = replace(dataset, train=replace(examples, groups=groups))
+        left_out |= _identifiers(found, form)
+        form, rows, reading_notes = _read(dataset, config, left_out)
+        observed = replace(observed, part=replace(known, rows=rows), form=form)
+    notes = Notes(dataset.notes).merge(reading_notes).merge(notes)
+
+    reading = _HeldOutReading(observed, found, examples.groups is not None, config, notes)
     validation = reading.part(apart.validation, dataset.validation, "the validation data")
     test = reading.part(apart.test, dataset.test, "the test data")
-    share, known_labels = 0.0, validation and validation[target.is_known(validation.truth)]
-    splits: tuple[Split, ...] = (Split(known, known_labels),)
-    if validation and (config.folds or 1) > 1:
-        raise DensefitError("folds take the place of a validation set; give one or the other")
+    known = replace(observed.part, groups=found.groups)
+    problem = Problem(dataset.name, form, target, (Split(known, None),), test, 0.0, notes)
     if not validation:
-        groups = leaks.groups if examples.groups is None else examples.groups
-        times = find_times(examples, form, rows, config, notes)
-        share, splits = _hold_out(
-            known, target, groups, times, fold_count(config, form, len(known), target.width), config
-        )
-
-    problem = Problem(dataset.name, form, target, splits, test, share, notes)
-    return replace(problem, notes=Notes().tell(_headline(problem)).merge(notes))
+        problem = _with_splits(problem, found, observed.strata, config)
+    elif (config.folds or 1) > 1:
+        raise DensefitError("folds take the place of a validation set; give one or the other")
+    else:
+        split = Split(known, validation[target.is_known(validation.truth)])
+        problem = replace(problem, splits=(split,))
+    return replace(
+        problem, notes=Notes().tell(_headline(problem)).merge(notes).merge(split_notes(problem))
+    )
 
 
 def prepare_with_validation(dataset: Dataset, config: Config, apart: HeldOut) -> Problem:
@@ -122,89 +134,76 @@ def _as_matrix(rows: Rows) -> np.ndarray | None:
     return None if is_sparse(numbers) or numbers.ndim != 2 else numbers
 
 
-def _hold_out(
-    known: Part,
-    target: Target,
-    groups: np.ndarray | None,
-    times: np.ndarray | None,
-    folds: int,
-    config: Config,
-) -> tuple[float, tuple[Split, ...]]:
-    strata, seed = target.strata(known.truth), config.seed or 0
+def _read(dataset: Dataset, config: Config, left_out: Reasons) -> tuple[AnyForm, Rows, Notes]:
+    form = fit_form(dataset, config, left_out, notes := Notes())
+    form = msgspec.structs.replace(
+        form, weight_column=dataset.weight_column, group_column=dataset.group_column
+    )
+    return form, form.encode(dataset.train.inputs, notes), notes
+
+
+def _table(examples: Examples, left_out: Reasons) -> Table | None:
+    return examples.inputs.without(left_out) if isinstance(examples.inputs, Table) else None
+
+
+def _identifiers(found: Dependence, form: Form) -> Reasons:
+    """They say nothing about new individuals, and would let a model give away the old ones."""
+    names = {each.name for each in found.individuals if each.is_identifier}
+    inputs = set(form.column_names)
+    return {} if inputs <= names else {name: "id" for name in form.column_names if name in names}
+
+
+def _with_splits(
+    problem: Problem, found: Dependence, strata: np.ndarray, config: Config
+) -> Problem:
+    known = problem.train
+    folds = fold_count(config, problem.form, len(known), problem.target.width)
     share = validation_share(config, len(known), strata.max() + 1)
-    if folds == 1 and not share:
-        return 0.0, (Split(known, None),)
-    hashes = row_hashes(numbers_of(known.rows))
-    copies = np.unique(hashes, return_inverse=True)[1]
-    if config.audit is not False and copies.max() + 1 < len(copies):
-        is_chance = np.isin(hashes, chance_repeats(numbers_of(known.rows), hashes))
-        copies = np.where(is_chance, len(copies) + np.arange(len(copies)), copies)
-    groups, times = (None if each is None else each[known.index] for each in (groups, times))
-    units = inseparable_units(copies[known.index], groups)
-    holding = Holding(replace(known, groups=units), strata, units, groups is not None, times)
-    if folds > 1 and len(splits := holding.folds(folds, seed)) > 1:
-        return 0.0, splits
-    if folds > 1 and config.folds:
-        raise DensefitError(
-            "the rows cannot be cut into folds: too many are copies, or of one group"
-        )
-    return share, (holding.one_split(share, seed),)
+    splitter = Splitter(known, strata, found, config.seed or 0)
+    splits = splitter.choose(folds, share, must_fold=bool(config.folds))
+    is_folded = len(splits) > 1
+    nested = (
+        splitter.nested(1 / len(splits) if is_folded else share)
+        if splits[0].validation
+        else ()
+    )
+    return replace(
+        problem,
+        splits=splits,
+        validation_share=0.0 if is_folded else share,
+        why_grouped=found.why_grouped,
+        is_audited=config.audit is not False,
+        cuts_time=splitter.cuts_time,
+        nested=nested,
+    )
 
 
 class _HeldOutReading(NamedTuple):
-    form: Form
-    target: Target
-    known: Part
+    training: Observations
+    found: Dependence
+    has_groups: bool
     config: Config
     notes: Notes
 
     def part(self, source: object, within: Examples | None, what: str) -> Part | None:
-        """Read as a trained model would, and leave out the copies of training rows."""
-        examples = within
+        """Read as a trained model would, and leave out the rows that training has as good as seen."""
+        examples, form, target = within, self.training.form, self.training.target
         if source is not None:
             options = msgspec.structs.replace(
                 self.config, target=None, weight_column=None, group_column=None
             )
-            dataset = load_dataset(source, None, options, self.form.template)
+            dataset = load_dataset(source, None, options, form.template)
             self.notes.merge(note for note in dataset.notes if note.is_notice)
             examples = dataset.held_out
         if examples is None:
             return None
-        found = Notes()
-        part = labelled_part(examples, self.form, self.target, what, found)
+        part = labelled_part(examples, form, target, what, found := Notes())
         self.notes.warn(*(n.text if what in n.text else f"{n.text} ({what})" for n in found))
-        is_copy = (
-            self._copies_in(part) if self.config.audit is not False else np.zeros(len(part), bool)
-        )
-        if is_copy.any():
-            rest = "the figures are for the rest" if not is_copy.all() else "so it gives no score"
-            self.notes.warn(
-                f"{is_copy.sum():,} of {len(part):,} rows in {what} are copies of training rows; "
-                f"{rest}"
-            )
-        return part[~is_copy] or None
-
-    def _copies_in(self, part: Part) -> np.ndarray:
-        known, rows = numbers_of(self.known.rows), numbers_of(part.rows)
-        if known.ndim == 2 and (is_sparse(known) != is_sparse(rows) or known.dtype != rows.dtype):
-            rows = (
-                known.__class__(rows)
-                if is_sparse(known)
-                else take_rows(rows, slice(None)).astype(known.dtype)
-            )
-        hashes, own = row_hashes(known), row_hashes(rows)[part.index]
-        is_repeat = np.isin(own, hashes[self.known.index])
-        if is_repeat.any() and known.ndim == 2:
-            stack = _stack_sparse if is_sparse(known) else np.concatenate
-            pooled = stack([known, rows[part.index]])
-            is_repeat &= ~np.isin(own, chance_repeats(pooled, np.concatenate([hashes, own])))
-        return is_repeat
-
-
-def _stack_sparse(matrices: list[Rows]) -> Rows:
-    from scipy.sparse import vstack
-
-    return vstack(matrices, format="csr")
+        if self.config.audit is False:
+            return part
+        held = Observations(part, form, target, _table(examples, {}))
+        has_groups = self.has_groups and examples.groups is not None
+        return without_overlap(held, self.training, self.found, has_groups, what, self.notes)
 
 
 def labelled_part(examples: Examples, form: Form, target: Target, what: str, notes: Notes) -> Part:

@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -85,6 +85,24 @@ class Split(NamedTuple):
         return Split(weigh(self.train), self.validation and weigh(self.validation))
 
 
+class NestedSplit(NamedTuple):
+    """A network trains and stops early on `inner`, and is then scored on rows that it never met."""
+
+    inner: Split
+    scored: Part
+
+
+class NestedValidation(NamedTuple):
+    """A harder test than random splits give. Its networks are scored, and are not saved."""
+
+    kind: Literal["time", "new entities"]
+    columns: tuple[str, ...]
+    splits: tuple[NestedSplit, ...]
+    # Whether probabilities are calibrated on its rows. They need not be if an input names the
+    # entity, since the model then knows a new one when it meets it.
+    sets_confidence: bool = True
+
+
 @dataclass(frozen=True)
 class Problem:
     name: str
@@ -94,6 +112,10 @@ class Problem:
     test: Part | None
     validation_share: float  # What was asked for, or chosen; 0 with folds or the user's own set.
     notes: Notes  # What was read, inferred and left out.
+    is_audited: bool = True  # Whether dependent rows were looked for.
+    why_grouped: str = ""  # If the splits keep more than exact copies together.
+    cuts_time: bool = False  # Whether they hold out blocks of time.
+    nested: tuple[NestedValidation, ...] = ()
 
     @property
     def train(self) -> Part:
@@ -108,6 +130,15 @@ class Problem:
         """The rows of the training data, whether they train or validate in the first split."""
         train, validation = self.splits[0]
         return train + validation if validation and validation.rows is train.rows else train
+
+    @property
+    def nested_splits(self) -> list[NestedSplit]:
+        return [split for validation in self.nested for split in validation.splits]
+
+    @property
+    def network_count(self) -> int:
+        """How many splits need a network, and so share a time budget."""
+        return len(self.splits) + len(self.nested_splits)
 
     @cached_property
     def fingerprint(self) -> str:

@@ -46,7 +46,7 @@ def bag_recipe(config: Config, problem: Problem, work: float | None) -> Config:
 
     steps, width = _usual_steps(problem, batch_size), _TINY_WIDTH if _is_tiny(problem) else _WIDTH
     # The weights that the budget affords each member, for half as many steps again as usual.
-    affordable = work and work / len(problem.splits) / (18 * steps * batch_size)
+    affordable = work and work / problem.network_count / (18 * steps * batch_size)
     if affordable:
         width = 32 * round(float(np.clip(affordable**0.5 / 1.5, 64, 512)) / 32)
     depth = len(config.dropout) if isinstance(config.dropout, tuple) else 2

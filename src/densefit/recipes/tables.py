@@ -42,7 +42,10 @@ def table_recipe(config: Config, problem: Problem, work: float | None) -> Config
         config = fill(config, epochs=epochs)
     width = 128 if is_small else 256
     if work:
-        width = 32 * round(float(np.clip((work / (10 * epochs * rows)) ** 0.5, 64, 1024)) / 32)
+        width = 32 * round(
+            float(np.clip((work / problem.network_count / (10 * epochs * rows)) ** 0.5, 64, 1024))
+            / 32
+        )
     depth = len(config.dropout) if isinstance(config.dropout, tuple) else 2
     config = fill(config, hidden=layer_widths(problem, width, depth), batch_norm=True)
     narrowness = min(

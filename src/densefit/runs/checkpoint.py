@@ -22,6 +22,8 @@ class Circumstances(msgspec.Struct, frozen=True):
     own_roles: tuple[str, ...]
     report: bool
     spares_model: bool  # The folder's model is an earlier run's, which stays until this one ends.
+    # Releases split some data differently, so another fingerprint need not mean other data.
+    is_from_earlier_release: bool = False
 
 
 class Checkpoint(msgspec.Struct, frozen=True):
@@ -58,4 +60,8 @@ def _from_format_1(old: Content, _tensors: dict[str, np.ndarray]) -> Content:
     }
 
 
-_ARCHIVE = Archive("checkpoint", Checkpoint, {1: _from_format_1})
+def _from_format_2(old: Content, _tensors: dict[str, np.ndarray]) -> Content:
+    return old | {"circumstances": old["circumstances"] | {"is_from_earlier_release": True}}
+
+
+_ARCHIVE = Archive("checkpoint", Checkpoint, {1: _from_format_1, 2: _from_format_2})

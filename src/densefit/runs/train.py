@@ -17,6 +17,7 @@ from densefit.runs.steps import Keeper, announce, conclude, fit_with_progress
 from densefit.settings.config import Config, make_config
 from densefit.support.errors import DensefitError
 from densefit.support.files import PathLike
+from densefit.support.notices import notify
 from densefit.training.clock import Clock
 from densefit.training.fit import TrainedModel
 from densefit.training.hooks import Augment, Callback, Own
@@ -75,8 +76,8 @@ def train(
     clock = Clock(max((state.seconds for state in states.values()), default=0.0))
     problem = prepare(dataset, config, sources.apart)
     del dataset  # A table's cells take more room than its encoded rows.
-    if checkpoint:
-        _refuse_other_data(checkpoint.circumstances, problem, resume)
+    if checkpoint and not _can_carry_on(checkpoint.circumstances, problem, resume):
+        states, clock = {}, Clock()
     announce(problem.notes, progress)
 
     with destination.open(problem.name) as folder:
@@ -106,8 +107,17 @@ def _resumed_sources(checkpoint: Checkpoint, given: Sources, own: Own) -> Source
     return Sources(**before.locations | again)
 
 
-def _refuse_other_data(before: Circumstances, problem: Problem, folder: object) -> None:
-    is_same_test = before.test_fingerprint in (None, problem.test_fingerprint)
-    if before.fingerprint != problem.fingerprint or not is_same_test:
-        what = "data" if is_same_test else "test data"
+def _can_carry_on(before: Circumstances, problem: Problem, folder: object) -> bool:
+    """Whether the checkpoint's weights belong to these rows. Other data is refused."""
+    is_same = before.fingerprint == problem.fingerprint
+    if before.is_from_earlier_release:
+        if not is_same:
+            notify(
+                f"The run in {folder} was stopped by an earlier release, which read or split the "
+                "data differently, or the data has changed. It starts again with its own settings"
+            )
+        return is_same
+    if not is_same or before.test_fingerprint != problem.test_fingerprint:
+        what = "test data" if is_same else "data"
         raise DensefitError(f"the {what} has changed since the run in {folder} was stopped")
+    return True

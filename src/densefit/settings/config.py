@@ -159,8 +159,7 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
 
     @property
     def reads_text(self) -> bool:
-        is_automatic = self.recipe != "plain" and self.audit is not False
-        is_sparse = self.features == "sparse" or (is_automatic and not self.features)
+        is_sparse = self.features == "sparse" or (self.recipe != "plain" and not self.features)
         return is_sparse and self.text != ()
 
 

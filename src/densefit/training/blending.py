@@ -1,8 +1,5 @@
-"""Blending each fold's main network with its companion, in the shares that the held-out rows
-favour.
-"""
+"""Choosing how to blend each fold's main network with its companion, on the held-out rows."""
 
-import msgspec
 import numpy as np
 
 from densefit.targets.target import Target
@@ -12,15 +9,13 @@ _SHARES = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
 _ROWS_TO_JUDGE = 20_000
 
 
-def blend(
-    mains: list[Trained], companions: list[Trained], target: Target
-) -> tuple[list[Trained], list[Trained]]:
-    """Return the networks to keep, with their weights; and the folds, with their blended scores."""
-    parts = [each.validation for each in mains if each.validation]
+def blend_shares(folds: list[list[Trained]], target: Target) -> tuple[float, float]:
+    """Each fold has a main network and a companion. Return the two kinds' shares."""
+    parts = [main.validation for main, _ in folds if main.validation]
     part = sum(parts[1:], parts[0])
     own, other = (
         np.concatenate([each.held_out_scores for each in kind], dtype=np.float64)
-        for kind in (mains, companions)
+        for kind in zip(*folds)
     )
     some = slice(None, None, len(part) // _ROWS_TO_JUDGE + 1)
 
@@ -29,14 +24,4 @@ def blend(
         return target.tempered(*judged).evaluate(*judged).loss
 
     share = min(_SHARES, key=loss)
-    kept = [
-        each._replace(member=msgspec.structs.replace(each.member, weight=weight))
-        for kind, weight in ((mains, 1 - share), (companions, share))
-        for each in kind
-        if weight
-    ]
-    folds = [
-        main._replace(scores=(1 - share) * main.held_out_scores + share * companion.held_out_scores)
-        for main, companion in zip(mains, companions)
-    ]
-    return kept, folds
+    return 1 - share, share

@@ -4,12 +4,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
-import numpy as np
 
 from densefit.backends.choice import engine_type
 from densefit.model.history import Check
 from densefit.model.model import Model
-from densefit.model.record import Member, ModelRecord
+from densefit.model.record import ModelRecord
 from densefit.problem.problem import Part, Problem
 from densefit.recipes import resolve, resolve_machine
 from densefit.recipes.bags import companion_of
@@ -25,6 +24,7 @@ from densefit.training.members import Trainer
 from densefit.training.records import build_record
 from densefit.training.state import LoopState
 from densefit.training.strategies import Result, train_members
+from densefit.training.validation import Validation
 from densefit.training.warming import warm_up
 
 
@@ -37,18 +37,30 @@ class TrainedModel(Model):
         config: Config,
         history: list[Check],
         seconds: float,
-        held_out: HeldOutScores | None,
-        first_fold: tuple[Member, ...],
+        validation: Validation | None,
     ) -> None:
         super().__init__(record)
         self.config = config
         self.history = history
         self.seconds = seconds  # What counts against a time budget.
-        self.held_out = held_out
-        self._first_fold = first_fold
+        self.validation = validation
         # `densefit.train` fills in these two, and the metrics.
         self.evaluations: dict[str, Evaluation] = {}
         self.folder: Path | None = None
+
+    @property
+    def held_out(self) -> HeldOutScores | None:
+        """The scores behind the validation figures."""
+        return self.validation.reported.held_out if self.validation else None
+
+    @property
+    def validation_notes(self) -> list[str]:
+        """Which split validation used, and why."""
+        return self.validation.notes() if self.validation else []
+
+    @property
+    def split_summary(self) -> dict[str, object] | None:
+        return self.validation.summary() if self.validation else None
 
     @property
     def kept_check(self) -> Check | None:
@@ -60,7 +72,9 @@ class TrainedModel(Model):
     @property
     def first_fold_model(self) -> Model:
         """The networks that never trained on the held-out rows of the first split."""
-        return Model(msgspec.structs.replace(self.record, members=self._first_fold))
+        assert self.validation
+        members = self.validation.reported.first_members
+        return Model(msgspec.structs.replace(self.record, members=members))
 
     def validate(self, with_class_weights: bool = False) -> Evaluation:
         assert self.held_out
@@ -72,7 +86,7 @@ class TrainedModel(Model):
 
     def __getstate__(self) -> dict[str, object]:
         """The held-out rows share their array with the training rows, which are not the model's."""
-        return vars(self) | {"held_out": None, "evaluations": {}, "_first_fold": ()}
+        return vars(self) | {"validation": None, "evaluations": {}}
 
 
 class UnreachableError(DensefitError):
@@ -131,21 +145,11 @@ def fit(
 
 
 def _assemble(trainer: Trainer, result: Result) -> TrainedModel:
-    problem, plan, first = trainer.problem, trainer.plan, result.judged[0]
-    target, held_out = problem.target, None
-    if first.validation:
-        held_out = HeldOutScores(
-            tuple(each.fold for each in result.judged),
-            np.concatenate([each.held_out_scores for each in result.judged], dtype=np.float64),
-            target,
-            plan.cost.class_weight,
-            plan.judging.calibrate,
-        )
-        target = held_out.calibrated()
-    members = [each.member for each in result.members]
-    record = build_record(problem.form, target, members, trainer.views, problem.labelled)
-    peers = [each.member for each in result.members if each.fold is first.fold] or [first.member]
+    problem, plan, target, validation = trainer.problem, trainer.plan, trainer.problem.target, None
+    if result.scored:
+        validation = Validation.of(problem, plan, result.scored, result.nested)
+        target = validation.reported.held_out.calibrated()
+    record = build_record(problem.form, target, result.members, trainer.views, problem.labelled)
+    record = msgspec.structs.replace(record, is_unfinished=bool(trainer.signals))
     config = msgspec.structs.replace(plan.config, **result.replay)
-    return TrainedModel(
-        record, config, first.history, trainer.clock.seconds, held_out, tuple(peers)
-    )
+    return TrainedModel(record, config, result.history, trainer.clock.seconds, validation)

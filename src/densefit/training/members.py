@@ -10,10 +10,12 @@ import numpy as np
 from densefit.features.images.views import View, choose_views
 from densefit.model.history import Check
 from densefit.model.record import Member
-from densefit.net.network import NetworkState
+from densefit.model.scorer import Scorer
+from densefit.net.network import Network, NetworkState
 from densefit.problem.problem import Part, Problem, Split
 from densefit.settings.plans import Descent, Lbfgs, Plan
 from densefit.support.arrays import map_arrays, to_numpy
+from densefit.support.notices import notify
 from densefit.support.team import Team
 from densefit.training import assembly
 from densefit.training.clock import Clock
@@ -65,6 +67,9 @@ class Trainer:
     _progress: dict[int, float] = field(default_factory=dict)
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
+    def __post_init__(self) -> None:
+        self._saved_at = self.clock.seconds
+
     @property
     def is_stopping(self) -> bool:
         return bool(self.signals) or self.has_failed
@@ -83,6 +88,10 @@ class Trainer:
             self.has_failed = True  # The other members then stop too.
             raise
 
+    def score(self, trained: Trained, part: Part, team: Team) -> np.ndarray:
+        scorer = Scorer(trained.member.features, Network(trained.member.network), self.views)
+        return scorer.in_pieces(part.rows, part.index, team).astype(np.float64)
+
     def _train(self, assignment: Assignment, team: Team) -> Trained:
         number, split, plan = assignment[:3]
         own = self.own if assignment.is_watched else replace(self.own, callbacks=())
@@ -93,18 +102,24 @@ class Trainer:
         seen, prepared = assembly.as_in_training(features, split, target)
         job = Job(plan, target, prepared, seen, network, own, team, self.clock)
         driver = _DRIVERS[type(plan.driver)](job, plan.driver)
-        if number in self.states:
-            driver.restore(self.states[number])
+        # An earlier release may have encoded the data otherwise, so that its weights do not fit.
+        state = self.states.get(number)
+        if state and state.parameter_count in (0, network.architecture.parameter_count):
+            driver.restore(state)
+        elif state:
+            notify(
+                "A network in the checkpoint does not fit this release's features, and starts again"
+            )
         driver.run(self._watch(assignment, driver))
         self._progress[number] = assignment.share
-        self._keep(number, driver, writes=bool(self.signals))
+        self._keep(number, driver, writes=bool(self.signals) or self._is_checkpoint_due)
 
         weights, findings = driver.monitor.chosen(), driver.monitor.findings
-        scores = driver.monitor.scores(weights, self.views) if split.validation else None
+        scores = driver.monitor.held_out_scores(self.views) if split.validation else None
         weights = map_arrays(to_numpy, weights)
-        state = NetworkState(network.architecture, weights.parameters, weights.statistics)
+        kept = NetworkState(network.architecture, weights.parameters, weights.statistics)
         return Trained(
-            Member(features, state),
+            Member(features, kept),
             findings.history,
             split.validation,
             scores,
@@ -114,25 +129,26 @@ class Trainer:
         )
 
     def _watch(self, assignment: Assignment, driver: Driver) -> Callable[[], bool]:
-        saved_at, checks_seen = self.clock.seconds, 0
+        checks_seen = 0
 
         def carry_on() -> bool:
-            nonlocal saved_at, checks_seen
+            nonlocal checks_seen
             history, number = driver.monitor.findings.history, assignment.number
             for check in history[checks_seen:]:
                 self.observer.checked(check)
             checks_seen, self._progress[number] = len(history), assignment.share * driver.progress
             status = ", ".join(filter(None, [assignment.title, *(c.status for c in history[-1:])]))
             self.observer.progressed(min(sum(list(self._progress.values())), 1.0), status)
-            if (
-                self.clock.seconds - saved_at >= self.plan.machine.checkpoint_every
-                and not driver.finished
-            ):
+            if self._is_checkpoint_due and not driver.finished:
                 self._keep(number, driver, writes=True)
-                saved_at = self.clock.seconds
             return not self.is_stopping
 
         return carry_on
+
+    @property
+    def _is_checkpoint_due(self) -> bool:
+        """By the run's clock, since no single member need outlast the interval."""
+        return self.clock.seconds - self._saved_at >= self.plan.machine.checkpoint_every
 
     def _keep(self, number: int, driver: Driver, writes: bool) -> None:
         if self.observer.keeps_states:
@@ -140,3 +156,4 @@ class Trainer:
                 self.states[number] = driver.state()
                 if writes:
                     self.observer.keep(self.plan, self.states)
+                    self._saved_at = self.clock.seconds

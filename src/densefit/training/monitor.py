@@ -18,7 +18,7 @@ from densefit.support.errors import DivergedError
 from densefit.targets.target import Target
 from densefit.training.hooks import Callback
 from densefit.training.staging import Staged
-from densefit.training.state import Findings, Weights
+from densefit.training.state import Findings, HalfBest, Weights
 
 _BLOW_UP = 50  # A loss this many times the first one has diverged.
 
@@ -37,6 +37,7 @@ class Monitor:
         self.validation, self.callbacks = validation, callbacks
         self.staged = validation and Staged.of(validation, features, engine)
         self.findings = Findings()
+        self._halves = _halves(validation.groups) if validation else ()
         self.scoring_seconds: float | None = None  # For one view of the validation rows.
 
     def check(
@@ -60,6 +61,8 @@ class Monitor:
             if findings.best_loss is None or loss < findings.best_loss:
                 findings.best_loss, findings.best_check = loss, len(findings.history)
                 findings.best = weights if judging.keep_best else None
+            if judging.keep_best:
+                self._note_halves(scores, scored.row_losses * part.weights)
 
         training_loss, *squares = records.mean(axis=0, dtype=np.float64).tolist()
         training_loss /= self.target.questions
@@ -75,6 +78,25 @@ class Monitor:
     def chosen(self) -> Weights:
         best = self.findings.best if self.judging.keep_best else None
         return best or self.findings.latest or self._averaged()
+
+    def held_out_scores(self, views: tuple[View, ...]) -> np.ndarray:
+        """Scores for the validation rows that the choice of the best weights does not flatter.
+
+        The best of many evaluations is partly the luckiest. So each half of the rows is scored by
+        the weights that were best on the other half.
+        """
+        scores = self.scores(self.chosen(), views).copy()
+        for other, best in zip(self._halves[::-1], self.findings.halves if len(views) == 1 else ()):
+            scores[other] = to_numpy(best.other_scores)
+        return scores
+
+    def _note_halves(self, scores: np.ndarray, losses: np.ndarray) -> None:
+        pairs = zip(self._halves, self._halves[::-1])
+        found = [HalfBest(float(losses[own].sum()), scores[other]) for own, other in pairs]
+        earlier = self.findings.halves or found
+        self.findings.halves = tuple(
+            min(pair, key=lambda best: best.loss) for pair in zip(earlier, found)
+        )
 
     def scores(self, weights: Weights, views: tuple[View, ...] = (View(),)) -> np.ndarray:
         """The network's outputs for the validation rows."""
@@ -121,6 +143,12 @@ class Monitor:
             kept * earlier.parameters + (1 - kept) * network.parameters,
             kept * earlier.statistics + (1 - kept) * network.statistics,
         )
+
+
+def _halves(groups: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Two masks that share the groups between them; none if there is only one group."""
+    is_odd = np.unique(groups, return_inverse=True)[1] % 2 == 1
+    return (~is_odd, is_odd) if is_odd.any() else ()
 
 
 def _copy(values: Array) -> Array:

@@ -11,6 +11,13 @@ class Weights(msgspec.Struct, frozen=True):
     statistics: np.ndarray
 
 
+class HalfBest(msgspec.Struct, frozen=True):
+    """The evaluation that was best on one half of the validation rows."""
+
+    loss: float
+    other_scores: np.ndarray  # Its scores for the other half, which had no say in choosing it.
+
+
 class Findings(msgspec.Struct):
     history: list[Check] = []
     first_loss: float | None = None
@@ -19,6 +26,7 @@ class Findings(msgspec.Struct):
     best_loss: float | None = None
     best_check: int = 0
     was_told_to_stop: bool = False  # By a callback.
+    halves: tuple[HalfBest, ...] = ()
 
 
 class LoopState(msgspec.Struct, frozen=True):
@@ -31,3 +39,8 @@ class LoopState(msgspec.Struct, frozen=True):
     network: Weights | None = None
     optimiser: np.ndarray | None = None
     records: tuple[np.ndarray, ...] = ()
+
+    @property
+    def parameter_count(self) -> int:
+        weights = self.network or self.findings.latest
+        return len(weights.parameters) if weights else 0

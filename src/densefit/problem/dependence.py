@@ -1,0 +1,115 @@
+"""How rows depend on each other: as copies, as rows of one entity, or as rows in time.
+
+A random split treats rows as independent. Where they are not, it scores a model on rows that it
+has as good as seen, so the splitter must know.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from densefit.data.copies import chance_repeats
+from densefit.data.split import merged_groups
+from densefit.features.tables.words import numbers_of
+from densefit.problem.entities import MOST_ROWS_OF_AN_INDIVIDUAL, Entities, find_entities
+from densefit.problem.near_duplicates import find_near_duplicates
+from densefit.problem.observations import Observations
+from densefit.problem.times import Times, find_times, named_times
+from densefit.settings.config import Config
+
+_MOST_CLASSES_APART = 10
+
+
+class Dependence(NamedTuple):
+    groups: np.ndarray  # For each row. A split never parts the rows of one group.
+    why_grouped: str = ""  # A clause for the summary, unless only exact copies are grouped.
+    # The columns that mark individuals, who will not be in new data. The first gave the groups.
+    individuals: tuple[Entities, ...] = ()
+    # Entities that may or may not be in new data, so that both cases are scored.
+    recurring: Entities | None = None
+    times: Times | None = None
+
+
+def find_dependence(observed: Observations, has_groups: bool, config: Config) -> Dependence:
+    """If the user gave groups, they are in `observed`, and no others are looked for."""
+    hashes, is_audited = observed.part.hashes(), config.audit is not False
+    copies = _copies(observed, hashes) if is_audited else merged_groups(hashes, None)
+    found, entities = Dependence(copies), []
+    if has_groups:
+        found = Dependence(merged_groups(copies, observed.part.groups), "groups were given")
+    elif is_audited:
+        skipped = _named(observed, config.categorical, config.text)
+        entities = _entities(observed, hashes, skipped)
+        found = _grouped(copies, entities, observed.form.noun)
+
+    times = None
+    if config.time_column:
+        times = named_times(observed, config.time_column)
+    elif is_audited:
+        times = find_times(observed, found.groups, _named(observed, config.ignore))
+    if times and any(each.name and each.is_identifier for each in found.individuals):
+        # A panel that changes over time, such as shops by month, is often forecast for the same
+        # entities. So the model learns them, and is scored on both later rows and new entities.
+        found = Dependence(copies)
+    if times:
+        # In a series, a reading that stays the same for a while marks a time and no entity.
+        entities = [e for e in entities if e.is_identifier and e.name not in times.names]
+    is_by_column = any(each.name for each in found.individuals)
+    open_cases = (e for e in entities if not is_by_column and (e.name or not e.are_individuals))
+    return found._replace(times=times, recurring=next(open_cases, None))
+
+
+def _entities(observed: Observations, hashes: np.ndarray, skipped: list[str]) -> list[Entities]:
+    """Those that a column marks, the likeliest first, and any sets of near-duplicates."""
+    _, originals, places = np.unique(hashes, return_index=True, return_inverse=True)
+    entities = find_entities(observed, originals, skipped)
+    if any(each.are_individuals for each in entities):
+        return entities
+    if (near := find_near_duplicates([observed[originals]])) is None:
+        return entities
+    sizes = np.bincount(near)
+    are_small = bool(np.median(sizes[sizes > 1]) <= MOST_ROWS_OF_AN_INDIVIDUAL)
+    return [*entities, Entities("", near[places], False, are_small, 0.0)]
+
+
+def _grouped(copies: np.ndarray, entities: list[Entities], noun: str) -> Dependence:
+    if not (individuals := tuple(each for each in entities if each.are_individuals)):
+        return Dependence(copies)
+    name, groups = individuals[0].name, merged_groups(copies, individuals[0].groups)
+    if name:
+        why = f"rows that share a value of {name!r} are about one person or thing"
+    else:
+        count = np.count_nonzero(np.bincount(groups)[groups] > 1)
+        why = f"{count:,} {noun} are near-duplicates of others"
+    return Dependence(groups, why, individuals)
+
+
+def _named(observed: Observations, *choices: tuple[str, ...] | None) -> list[str]:
+    names = (name for each in choices for name in each or ())
+    return observed.table.resolve_all(names) if observed.table else []
+
+
+def _copies(observed: Observations, hashes: np.ndarray) -> np.ndarray:
+    """Group equal rows, except those that new data would repeat by chance too."""
+    copies = merged_groups(hashes, None)
+    if copies.max() + 1 == len(copies):
+        return copies
+    rows, strata = numbers_of(observed.part.rows), observed.strata
+    if rows.ndim != 2 or _is_aggregated(observed, copies):
+        return copies
+    rows = rows[observed.part.index]
+    is_chance = np.isin(hashes, chance_repeats(rows, hashes))
+    # Oversampling copies one class only, which all the rows together would not show.
+    for stratum in np.argsort(-np.bincount(strata))[:_MOST_CLASSES_APART]:
+        if is_chance[own := np.flatnonzero(strata == stratum)].any():
+            is_chance[own] &= np.isin(hashes[own], chance_repeats(rows[own], hashes[own]))
+    return merged_groups(np.where(is_chance, len(copies) + np.arange(len(copies)), copies), None)
+
+
+def _is_aggregated(observed: Observations, copies: np.ndarray) -> bool:
+    """Whether equal rows differ only in their labels, and their weights count the cases.
+
+    A model that trained on only one such row would be sure of the wrong label for the other.
+    """
+    pairs = copies * (observed.strata.max() + 1) + observed.strata
+    return bool(np.ptp(observed.part.weights) and len(np.unique(pairs)) == len(pairs))

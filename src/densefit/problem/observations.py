@@ -1,0 +1,82 @@
+"""The labelled rows as plain numbers, in the shape that the searches for dependent rows need."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from densefit.data.table import Table
+from densefit.features.form import Form
+from densefit.features.tables.words import numbers_of
+from densefit.problem.problem import Part
+from densefit.support.arrays import is_sparse
+from densefit.targets.target import Target
+
+# Many columns and many candidates are tried, so a finding must be this many standard errors from
+# chance. It must also explain this share of a model's error, or it would hardly change a score.
+SIGNIFICANT, MATERIAL = 4.0, 0.15
+
+_MOST_PROFILED_STRATA = 10
+
+
+@dataclass(frozen=True)
+class Observations:
+    part: Part
+    form: Form
+    target: Target
+    table: Table | None = None  # All of the source's columns, also those that are no inputs.
+
+    @property
+    def has_columns(self) -> bool:
+        return bool(self.form.column_names) and not is_sparse(self.part.rows)
+
+    @property
+    def kinds(self) -> list[str]:
+        """The kind of each input column."""
+        columns = getattr(self.form, "columns", None)
+        return [each.kind for each in columns] if columns else ["number"] * self.part.rows.shape[1]
+
+    def column(self, place: int) -> np.ndarray:
+        return numbers_of(self.part.rows)[self.part.index, place]
+
+    @cached_property
+    def strata(self) -> np.ndarray:
+        return self.target.strata(self.part.truth)
+
+    @cached_property
+    def outcomes(self) -> np.ndarray:
+        return as_outcomes(self.target, self.part.truth)
+
+    def sample(self, count: int) -> "Observations":
+        """At most this many rows, the same each time."""
+        if len(self.part) <= count:
+            return self
+        return self[np.sort(np.random.default_rng(0).choice(len(self.part), count, replace=False))]
+
+    def __getitem__(self, chosen: np.ndarray) -> "Observations":
+        return Observations(self.part[chosen], self.form, self.target, self.table)
+
+
+def as_outcomes(target: Target, truth: np.ndarray) -> np.ndarray:
+    """The labels as a few columns of numbers, which are close for rows with similar labels."""
+    strata = target.strata(truth)
+    if (count := strata.max() + 1) > _MOST_PROFILED_STRATA:
+        # A profile tells only the commonest classes apart. Random vectors tell all of them.
+        return np.random.default_rng(0).normal(size=(count, 8))[strata]
+    return np.column_stack(list(map(ranks, target.profile(truth).T)))
+
+
+def ranks(values: np.ndarray) -> np.ndarray:
+    """From 0 to 1, so that no outlier dominates. Equal values, and all NaNs, share a rank."""
+    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return ((np.cumsum(counts) - counts / 2) / len(values))[places]
+
+
+def z_score(differences: np.ndarray) -> float:
+    """How many standard errors the mean of these independent differences is above zero."""
+    return float(differences.sum() / (np.linalg.norm(differences) + 1e-300))
+
+
+def are_balanced(counts: np.ndarray) -> bool:
+    """Whether the values are far more equally common than independent draws would make them."""
+    return bool(counts.var() < 0.25 * (counts.mean() - 1) or np.ptp(counts) == 0)

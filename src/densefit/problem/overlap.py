@@ -1,0 +1,85 @@
+"""Leaving out of a validation or test set the rows that training has as good as seen."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from densefit.data.copies import chance_repeats, row_hashes
+from densefit.data.labelled_table import group_numbers
+from densefit.features.tables.words import numbers_of
+from densefit.problem.dependence import Dependence
+from densefit.problem.near_duplicates import find_near_duplicates
+from densefit.problem.observations import Observations
+from densefit.problem.problem import Part
+from densefit.support.arrays import is_sparse, take_rows
+from densefit.support.notices import Notes
+
+
+def without_overlap(
+    held: Observations,
+    training: Observations,
+    found: Dependence,
+    has_groups: bool,
+    what: str,
+    notes: Notes,
+) -> Part | None:
+    """`has_groups` says whether the user gave groups for both sets."""
+    part, own = held.part, training.part.groups if has_groups else None
+    if found.individuals and held.table and training.table:
+        name = found.individuals[0].name
+        if cells := held.table.columns.get(held.table.find(name) or ""):
+            part = replace(part, groups=group_numbers(cells)[part.index])
+            own = group_numbers(training.table.columns[name])[training.part.index]
+
+    is_seen = np.zeros(len(part), bool)
+    reasons = []
+
+    def leave_out(chosen: np.ndarray, reason: str) -> None:
+        if (chosen & ~is_seen).any():
+            is_seen[chosen] = True
+            reasons.append(reason)
+
+    leave_out(_are_copies(part, training.part), "copies of training rows")
+    if own is not None:
+        is_shared = np.isin(part.groups, own[own >= 0])
+        leave_out(is_shared, "of groups that are also in the training data")
+    if len(rest := np.flatnonzero(~is_seen & held.target.is_known(part.truth))):
+        leave_out(
+            np.isin(range(len(part)), rest[_are_near_duplicates(held[rest], training)]),
+            "near-duplicates of training rows",
+        )
+    if reasons:
+        outcome = "so it gives no score" if is_seen.all() else "the figures are for the rest"
+        notes.warn(
+            f"{is_seen.sum():,} of {len(part):,} rows in {what} are {' or '.join(reasons)}; {outcome}"
+        )
+    return part[~is_seen] or None
+
+
+def _are_copies(part: Part, training: Part) -> np.ndarray:
+    known, rows = numbers_of(training.rows), numbers_of(part.rows)
+    if known.ndim == 2 and (is_sparse(known) != is_sparse(rows) or known.dtype != rows.dtype):
+        rows = (
+            known.__class__(rows)
+            if is_sparse(known)
+            else take_rows(rows, slice(None)).astype(known.dtype)
+        )
+    hashes, own = row_hashes(known), row_hashes(rows)[part.index]
+    is_repeat = np.isin(own, hashes[training.index])
+    if is_repeat.any() and known.ndim == 2:
+        from scipy.sparse import vstack
+
+        both = [known, rows[part.index]]
+        pooled = vstack(both, format="csr") if is_sparse(known) else np.concatenate(both)
+        is_repeat &= ~np.isin(own, chance_repeats(pooled, np.concatenate([hashes, own])))
+    return is_repeat
+
+
+def _are_near_duplicates(held: Observations, training: Observations) -> np.ndarray:
+    count = len(training.part)
+    groups = find_near_duplicates([training, held])
+    return (
+        np.zeros(len(held.part), bool)
+        if groups is None
+        else np.isin(groups[count:], groups[:count])
+    )

@@ -1,0 +1,47 @@
+"""Saying which split validation used, and why."""
+
+from densefit.problem.problem import NestedValidation, Problem
+from densefit.support.notices import Notes
+
+
+def split_notes(problem: Problem) -> Notes:
+    """For before training. Any split but a random one is a notice."""
+    sentences = [describe_nested(each) for each in problem.nested]
+    if problem.why_grouped and problem.validation:
+        sentences.append(describe_splits(problem))
+    return Notes().warn(*sentences)
+
+
+def split_kind(problem: Problem) -> str:
+    """Of the splits that the saved model trains on."""
+    if not problem.validation:
+        return "none"
+    if problem.validation.rows is not problem.train.rows:
+        return "given"
+    return "time blocks" if problem.cuts_time else "groups" if problem.why_grouped else "random"
+
+
+def describe_splits(problem: Problem) -> str:
+    kind, count = split_kind(problem), len(problem.splits)
+    if kind == "given":
+        return "Validation is on the data that was given for it"
+    if problem.why_grouped:
+        return f"Validation keeps each group of rows on one side, since {problem.why_grouped}"
+    splits = f"{count} random folds" if count > 1 else "a random split"
+    if kind == "time blocks":
+        return "Validation is on blocks of time"
+    return f"Validation is on {splits}" + ", since no groups and no change over time were found" * problem.is_audited
+
+
+def describe_nested(nested: NestedValidation) -> str:
+    names = " and ".join(map(repr, nested.columns))
+    if nested.kind == "time":
+        return (
+            f"Validation is forward in time by {names}: networks learn from earlier rows, and are "
+            "scored on the blocks of time that follow"
+        )
+    sets = f"Rows that share a value of {names} form" if names else "The data falls into"
+    return (
+        f"{sets} groups that are much alike. New data may be of other groups, so validation "
+        "scores both known and new ones"
+    )

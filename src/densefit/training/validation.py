@@ -1,0 +1,105 @@
+"""Choosing which held-out scores a run reports, and calibrating the model for that use."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from densefit.model.record import Member
+from densefit.problem.problem import NestedValidation, Problem, Split
+from densefit.problem.split_summary import describe_nested, describe_splits, split_kind
+from densefit.settings.plans import Plan
+from densefit.targets.choice import AnyTarget
+from densefit.targets.evaluation import Evaluation
+from densefit.training.held_out import HeldOutScores
+
+
+_ROWS = {
+    "time": "later rows",
+    "new entities": "rows of new groups",
+    "time blocks": "blocks of time with training rows on both sides",
+}
+
+
+class Scored(NamedTuple):
+    """The networks of one split, and their blended scores for its held-out rows."""
+
+    members: tuple[Member, ...]
+    split: Split
+    scores: np.ndarray
+
+
+class Estimate(NamedTuple):
+    """The scores from one kind of split."""
+
+    kind: str
+    columns: tuple[str, ...]
+    held_out: HeldOutScores
+    first_members: tuple[Member, ...]  # The networks of its first split.
+
+    @property
+    def rows(self) -> str:
+        return _ROWS.get(self.kind, "randomly held-out rows")
+
+    def evaluate(self) -> Evaluation:
+        return self.held_out.evaluate(self.held_out.calibrated())
+
+
+@dataclass(frozen=True)
+class Validation:
+    estimates: tuple[Estimate, ...]  # The one that is reported comes first.
+    reasons: tuple[str, ...]
+
+    @classmethod
+    def of(
+        cls, problem: Problem, plan: Plan, usual: Sequence[Scored], nested: Sequence[Scored]
+    ) -> Self:
+        """`nested` has an entry for each of the problem's nested splits, or none."""
+
+        def scores(found: Sequence[Scored], target: AnyTarget, calibrates: bool) -> HeldOutScores:
+            splits = tuple(each.split for each in found)
+            joined = np.concatenate([each.scores for each in found], dtype=np.float64)
+            return HeldOutScores(splits, joined, target, plan.cost.class_weight, calibrates)
+
+        own = scores(usual, problem.target, plan.judging.calibrate)
+        estimates, waiting = (
+            [Estimate(split_kind(problem), (), own, usual[0].members)],
+            list(nested),
+        )
+        tried: Sequence[NestedValidation] = problem.nested if nested else ()
+        for each in tried:
+            found, waiting = waiting[: len(each.splits)], waiting[len(each.splits) :]
+            # A harder split sets the model's confidence, but must not shift its predicted numbers.
+            calibrates = (
+                own.calibrates and each.sets_confidence and hasattr(problem.target, "temperature")
+            )
+            held_out = scores(found, own.calibrated(), calibrates)
+            estimate = Estimate(each.kind, each.columns, held_out, found[0].members)
+            # New data always lies ahead. It may or may not be about new entities, so the worse leads.
+            leads = each.kind == "time" or estimate.evaluate().loss > estimates[0].evaluate().loss
+            estimates.insert(0 if leads else len(estimates), estimate)
+        shows_splits = not tried or problem.why_grouped
+        reasons = [*map(describe_nested, tried), *[describe_splits(problem)] * bool(shows_splits)]
+        return cls(tuple(estimates), tuple(reasons))
+
+    @property
+    def reported(self) -> Estimate:
+        return self.estimates[0]
+
+    def notes(self) -> list[str]:
+        """Which split was used and why, and what the others scored."""
+        sentences = [f"{reason}." for reason in self.reasons]
+        if len(self.estimates) > 1:
+            others = " and ".join(
+                f"{each.rows} get {each.evaluate().headline.brief}" for each in self.estimates[1:]
+            )
+            sentences.append(f"The validation figures are for {self.reported.rows}; {others}.")
+        return sentences
+
+    def summary(self) -> dict[str, object]:
+        """For metrics.json."""
+        others = {each.kind: each.evaluate().summary() for each in self.estimates[1:]}
+        kind, columns, *_ = self.reported
+        reason = " ".join(f"{each}." for each in self.reasons)
+        return {"kind": kind, "columns": list(columns), "reason": reason, "others": others}
