@@ -9,7 +9,7 @@ from densefit.data.copies import row_hashes
 
 
 def choose_validation(labels, hashes, groups, share, seed):
-    units = split.inseparable_units(hashes, groups)
+    units = split.merged_groups(hashes, groups)
     return split.choose_validation(labels, units, share, seed, groups is not None)
 
 

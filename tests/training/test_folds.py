@@ -12,7 +12,6 @@ from helpers import (
     notices,
     people,
     quick,
-    real_data,
     same_weights,
     start_command,
     stripes,
@@ -128,36 +127,6 @@ def test_every_row_is_held_out_once_and_classes_are_spread_evenly():
     problem = prepare(load_dataset(np.arange(561.0)[:, None], labels), make_config(folds=5))
     assert sorted(np.concatenate([held.index for _, held in problem.splits])) == list(range(560))
     assert all(np.bincount(held.truth).tolist() == [100, 10, 2] for _, held in problem.splits)
-
-
-@pytest.mark.parametrize("folds", [1, 4])
-@pytest.mark.parametrize("named", [False, True])
-def test_validation_is_by_blocks_of_time(folds, named):
-    frame = people(400).assign(day=pd.Timestamp("2024") + pd.to_timedelta(np.arange(400) // 3, "D"))
-    frame = frame.sample(frac=1, random_state=0) if named else frame
-    config = make_config(target="size", folds=folds, time_column="day" if named else None)
-    days, splits = (
-        frame["day"].to_numpy(),
-        prepare(load_dataset(frame, options=config), config).splits,
-    )
-    for train, held in splits:
-        assert not (
-            (days[train.index] >= days[held.index].min())
-            & (days[train.index] <= days[held.index].max())
-        ).any()
-    assert days[splits[0].validation.index].max() == days.max()
-
-
-def test_blocks_of_time_foretell_a_later_week_better_than_random_folds():
-    folder = real_data("suite/in-time")
-    model, found = notices(
-        densefit.train, folder / "occupancy-train.txt", test=folder / "occupancy-later.txt"
-    )
-    assert any("blocks of time" in notice for notice in found)
-    shuffled = pd.read_csv(folder / "occupancy-train.txt").sample(frac=1, random_state=0)
-    by_chance, _ = notices(densefit.train, shuffled, target="Occupancy")
-    later, by_time = (model.metrics[part]["loss"] for part in ("test", "validation"))
-    assert abs(by_time - later) < abs(by_chance.metrics["validation"]["loss"] - later)
 
 
 def reviews(rows=900, seed=0):

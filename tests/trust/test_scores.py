@@ -106,24 +106,6 @@ def test_a_serial_number_is_an_id(name):
     assert quick(frame).record.form.id_column == name
 
 
-@pytest.mark.parametrize(
-    ("name", "spell", "visits"),
-    [
-        ("patient_id", "S{}".format, 6),
-        ("subject", int, 6),
-        ("tag", "T{}".format, 6),
-        ("userId", "u{}".format, 2),
-    ],
-)
-def test_a_repeated_id_with_one_label_each_is_the_group(name, spell, visits):
-    random, who = np.random.default_rng(0), np.arange(360) // visits
-    frame = noise(360).assign(x0=random.normal(size=360)[who], y=random.integers(2, size=360)[who])
-    frame.insert(0, name, list(map(spell, who.tolist())))
-    problem = prepare(load_dataset(frame), make_config())
-    assert name not in problem.form.column_names
-    assert all(not {*who[train.index]} & {*who[held.index]} for train, held in problem.splits)
-
-
 def test_an_id_with_mixed_labels_is_an_input():
     assert "store_id" in kinds(quick(noise().assign(store_id=np.arange(400) % 9), target="y"))
 

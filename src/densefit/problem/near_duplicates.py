@@ -121,7 +121,7 @@ def _give_labels_away(found: list[_Neighbours], outcomes: np.ndarray, sampled_sh
 
 
 def _without_whole_classes(groups: np.ndarray, strata: np.ndarray) -> np.ndarray | None:
-    """A tight cluster that is most of its class is just that class, which new data will have too."""
+    """A tight cluster that is most of its class is just that class, and will recur."""
     sizes = np.bincount(groups)[groups]
     is_class = 2 * sizes > np.bincount(strata)[strata]
     if (is_class & (sizes > 1)).sum() > (sizes > 1).sum() / 2:

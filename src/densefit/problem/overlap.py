@@ -51,7 +51,8 @@ def without_overlap(
     if reasons:
         outcome = "so it gives no score" if is_seen.all() else "the figures are for the rest"
         notes.warn(
-            f"{is_seen.sum():,} of {len(part):,} rows in {what} are {' or '.join(reasons)}; {outcome}"
+            f"{is_seen.sum():,} of {len(part):,} rows in {what} are {' or '.join(reasons)}; "
+            f"{outcome}"
         )
     return part[~is_seen] or None
 

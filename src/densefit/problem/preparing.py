@@ -163,9 +163,7 @@ def _with_splits(
     splits = splitter.choose(folds, share, must_fold=bool(config.folds))
     is_folded = len(splits) > 1
     nested = (
-        splitter.nested(1 / len(splits) if is_folded else share)
-        if splits[0].validation
-        else ()
+        splitter.nested(1 / len(splits) if is_folded else share) if splits[0].validation else ()
     )
     return replace(
         problem,
@@ -186,7 +184,7 @@ class _HeldOutReading(NamedTuple):
     notes: Notes
 
     def part(self, source: object, within: Examples | None, what: str) -> Part | None:
-        """Read as a trained model would, and leave out the rows that training has as good as seen."""
+        """Read as a trained model would, and leave out what training has as good as seen."""
         examples, form, target = within, self.training.form, self.training.target
         if source is not None:
             options = msgspec.structs.replace(

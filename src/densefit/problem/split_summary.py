@@ -30,7 +30,10 @@ def describe_splits(problem: Problem) -> str:
     splits = f"{count} random folds" if count > 1 else "a random split"
     if kind == "time blocks":
         return "Validation is on blocks of time"
-    return f"Validation is on {splits}" + ", since no groups and no change over time were found" * problem.is_audited
+    return (
+        f"Validation is on {splits}"
+        + ", since no groups and no change over time were found" * problem.is_audited
+    )
 
 
 def describe_nested(nested: NestedValidation) -> str:

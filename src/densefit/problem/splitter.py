@@ -6,12 +6,17 @@ trained in the same way on part of the rows, and are only scored on the rest.
 """
 
 from dataclasses import dataclass, replace
-
 from functools import cached_property
 
 import numpy as np
 
-from densefit.data.split import blocks_of_time, choose_folds, choose_validation, forward_blocks, merged_groups
+from densefit.data.split import (
+    blocks_of_time,
+    choose_folds,
+    choose_validation,
+    forward_blocks,
+    merged_groups,
+)
 from densefit.features.form import Form
 from densefit.problem.dependence import Dependence
 from densefit.problem.entities import Entities
@@ -62,7 +67,7 @@ class Splitter:
         return bool(np.unique(blocks_of_time(times.values, self.part.groups, 4)).size >= 4)
 
     def choose(self, folds: int, share: float, must_fold: bool) -> tuple[Split, ...]:
-        """The folds, if the groups allow two or more; or else one split with this share held out."""
+        """The folds, if the groups allow two or more; else one split that holds out `share`."""
         if folds > 1 and len(splits := self._folds(folds)) > 1:
             return splits
         if folds > 1 and must_fold:

@@ -12,11 +12,9 @@ from densefit.data.split import forward_blocks
 from densefit.data.table import Table
 from densefit.features.tables.columns import Date, Number
 from densefit.problem.observations import (
-    MATERIAL,
     Observations,
     are_balanced,
     ranks,
-    z_score,
 )
 from densefit.support.errors import DensefitError
 from densefit.targets.uncertainty import mean_interval

@@ -1,5 +1,6 @@
 """One run in memory: plan it, train its members, and calibrate them on the held-out rows."""
 
+import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -52,6 +53,13 @@ class TrainedModel(Model):
     def held_out(self) -> HeldOutScores | None:
         """The scores behind the validation figures."""
         return self.validation.reported.held_out if self.validation else None
+
+    @held_out.setter
+    def held_out(self, scores: HeldOutScores) -> None:
+        assert self.validation
+        reported, *others = self.validation.estimates
+        estimates = (reported._replace(held_out=scores), *others)
+        self.validation = dataclasses.replace(self.validation, estimates=estimates)
 
     @property
     def validation_notes(self) -> list[str]:

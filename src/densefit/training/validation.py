@@ -14,7 +14,6 @@ from densefit.targets.choice import AnyTarget
 from densefit.targets.evaluation import Evaluation
 from densefit.training.held_out import HeldOutScores
 
-
 _ROWS = {
     "time": "later rows",
     "new entities": "rows of new groups",
@@ -76,7 +75,8 @@ class Validation:
             )
             held_out = scores(found, own.calibrated(), calibrates)
             estimate = Estimate(each.kind, each.columns, held_out, found[0].members)
-            # New data always lies ahead. It may or may not be about new entities, so the worse leads.
+            # New data always lies ahead. It may or may not be about new entities, so there the
+            # worse score leads.
             leads = each.kind == "time" or estimate.evaluate().loss > estimates[0].evaluate().loss
             estimates.insert(0 if leads else len(estimates), estimate)
         shows_splits = not tried or problem.why_grouped

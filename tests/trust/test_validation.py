@@ -1,0 +1,315 @@
+"""Validation imitates use: it keeps related rows together, and scores later rows from the past."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import command, kinds, notices, quick, real_data, same_weights
+from PIL import Image
+from scipy import sparse
+
+import densefit
+from densefit.data.sources import load_dataset
+from densefit.problem.preparing import prepare
+from densefit.settings.config import make_config
+
+SEEDS = range(3)
+
+
+def prepared(data, labels=None, **settings):
+    config = make_config(**settings)
+    return prepare(load_dataset(data, labels, config), config)
+
+
+def shared_with_training(problem, owners):
+    """The share of reported rows whose owner also has rows that the scoring network met."""
+    splits = [(s.inner.train + s.inner.validation, s.scored) for s in problem.nested_splits]
+    found = [np.isin(owners[b.index], owners[a.index]) for a, b in splits or problem.splits]
+    return np.concatenate(found).mean()
+
+
+def panel(seed, people=150, visits=(4, 5), noise=0.05, columns=5):
+    """Several rows for each person, in any order. The label is noise that stays with the person."""
+    random = np.random.default_rng(seed)
+    who = random.permutation(np.repeat(np.arange(people), random.integers(*visits, people)))
+    traits = random.normal(size=(people, columns))[who]
+    frame = pd.DataFrame(traits + random.normal(0, noise, traits.shape)).add_prefix("x")
+    return frame.assign(y=random.choice(["yes", "no"], people)[who]), who
+
+
+def series(seed, days=300):
+    """Each shop's sales wander, so that the past says less of the future than neighbours do."""
+    random = np.random.default_rng(seed)
+    shops = [
+        pd.DataFrame(
+            {
+                "shop": shop,
+                "sold_on": pd.date_range("2022-01-01", periods=days),
+                "offer": random.integers(2, size=days),
+                "sales": 500 + random.normal(0, 8, days).cumsum(),
+            }
+        )
+        for shop in "ABCD"
+    ]
+    return pd.concat(shops, ignore_index=True)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("visits", [(4, 5), (1, 8)])
+@pytest.mark.parametrize("spell", ["u{}@example.com".format, lambda n: 7000 + n])
+def test_individuals_are_found_whatever_their_column_is_called(seed, visits, spell):
+    frame, who = panel(seed, visits=visits)
+    frame.insert(2, "abc", list(map(spell, who)))
+    problem = prepared(frame)
+    assert "abc" not in problem.form.column_names
+    assert "'abc'" in problem.why_grouped
+    assert shared_with_training(problem, who) == 0
+
+
+@pytest.mark.parametrize("role", ["ignore", "id_column"])
+def test_a_column_that_is_no_input_still_marks_individuals(role):
+    frame, who = panel(0, noise=0.4)
+    frame.insert(0, "abc", [f"p{n}" for n in who])
+    assert shared_with_training(prepared(frame, **{role: "abc"}), who) == 0
+
+
+@pytest.mark.parametrize("spell", ["S{}".format, int])
+@pytest.mark.parametrize("visits", [2, 6])
+def test_one_attribute_and_one_label_for_each_id_make_it_the_group(spell, visits):
+    random, who = np.random.default_rng(0), np.arange(360) // visits
+    frame = pd.DataFrame(random.normal(size=(360, 2)), columns=["a", "b"])
+    frame = frame.assign(tag=list(map(spell, who)), height=random.normal(size=360)[who])
+    problem = prepared(frame.assign(y=random.integers(2, size=360)[who]))
+    assert "tag" not in problem.form.column_names
+    assert shared_with_training(problem, who) == 0
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize(
+    "shape",
+    [
+        {"visits": (2, 3), "people": 300},
+        {"visits": (1, 6)},
+        {"visits": (3, 4), "columns": 150, "noise": 0.2},
+        {"visits": (50, 51), "people": 30},
+    ],
+)
+def test_near_duplicates_are_found_with_no_column_that_names_them(seed, shape):
+    frame, who = panel(seed, **shape)
+    assert shared_with_training(prepared(frame), who) < 0.03
+
+
+@pytest.mark.parametrize("differing", ["a category", "a number"])
+def test_copies_that_differ_in_one_column_are_found(differing):
+    frame, who = panel(0, people=300, visits=(3, 4), noise=0)
+    random = np.random.default_rng(1)
+    extra = random.normal(size=900) if differing == "a number" else random.choice([*"abcdef"], 900)
+    assert shared_with_training(prepared(frame.assign(extra=extra), target="y"), who) == 0
+
+
+@pytest.mark.parametrize("form", ["text", "sparse"])
+def test_edited_copies_of_texts_are_found(form):
+    random, who = np.random.default_rng(0), np.repeat(np.arange(200), 3)
+    words = random.integers(300, size=(200, 30))[who]
+    words[:, 0] = random.integers(300, size=600)
+    inputs = pd.DataFrame({"note": [" ".join(f"w{n}x" for n in row) for row in words]})
+    if form == "sparse":
+        inputs = sparse.csr_array((np.ones(words.size), words.ravel(), np.arange(601) * 30))
+    assert shared_with_training(prepared(inputs, random.integers(2, size=200)[who]), who) < 0.03
+
+
+def test_photos_that_were_saved_again_brightened_or_mirrored_are_found():
+    def altered(photo, quality, gain):
+        photo.point(lambda level: level * gain).save(file := io.BytesIO(), "jpeg", quality=quality)
+        return np.asarray(Image.open(file).resize((32, 32)))
+
+    paths = sorted(real_data("ants-and-bees/train").glob("*/*.jpg"))[::2]
+    photos = [Image.open(path).convert("RGB") for path in paths]
+    images = [
+        each
+        for p in photos
+        for each in (altered(p, 95, 1), altered(p, 60, 0.8), altered(p, 80, 1)[:, ::-1])
+    ]
+    who = np.repeat(np.arange(len(photos)), 3)
+    labels = np.random.default_rng(0).integers(2, size=len(photos))[who]
+    assert shared_with_training(prepared(np.array(images), labels, folds=4), who) < 0.03
+
+
+@pytest.mark.parametrize("questions", [5, 6, 8])
+def test_an_oversampled_class_is_never_on_both_sides(questions):
+    random = np.random.default_rng(0)
+    answers, is_rare = random.integers(1, 6, (1500, questions)), random.random(1500) < 0.08
+    who = np.append(np.flatnonzero(~is_rare), random.choice(np.flatnonzero(is_rare), 1400))
+    assert shared_with_training(prepared(answers[who], is_rare[who]), who) == 0
+
+
+def test_noise_that_stays_with_each_person_scores_as_noise():
+    found = [densefit.train(panel(seed)[0]).metrics["validation"] for seed in SEEDS]
+    assert np.mean([each["accuracy"] for each in found]) < 0.58
+    assert all(each["intervals"]["accuracy"][0] < 0.55 for each in found)
+
+
+@pytest.mark.parametrize("overlap", ["given groups", "an id", "near-duplicates"])
+@pytest.mark.parametrize("part", ["validation_data", "test"])
+def test_rows_of_people_in_training_are_left_out_of_other_sets(overlap, part):
+    (frame, who), (fresh, others) = panel(0), panel(1, people=20)
+    if overlap != "near-duplicates":
+        frame, fresh = frame.assign(abc=who), fresh.assign(abc=1000 + others)
+    settings = {"group_column": "abc"} if overlap == "given groups" else {}
+    settings[part] = pd.concat([frame[:60], fresh])
+    known = np.isin(who[:60], who[60:]).sum()
+    model, found = notices(quick, frame[60:], target="y", **settings)
+    assert model.metrics[part.removesuffix("_data")]["rows"] == 140 - known
+    assert any(f"{known} of 140 rows" in notice for notice in found)
+
+
+def test_products_that_may_recur_are_learnt_and_scored_both_ways():
+    random = np.random.default_rng(0)
+    prices, effects = random.random(250), 2 * random.normal(size=250)
+
+    def sales(rows):
+        products, x = random.integers(250, size=rows), random.normal(size=rows)
+        frame = pd.DataFrame({"item": [f"P{n}" for n in products], "x": x})
+        return frame.assign(price=prices[products], y=effects[products] + x)
+
+    model = densefit.train(sales(3000))
+    split = model.metrics["split"]
+    assert kinds(model)["item"] == "category"
+    assert (split["kind"], split["columns"]) == ("new entities", ["item"])
+    assert model.metrics["validation"]["r2"] < 0.4
+    assert model.evaluate(sales(1000)).r2 > split["others"]["random"]["r2"] - 0.05 > 0.75
+
+
+def independent(kind, seed):
+    random = np.random.default_rng(seed)
+    frame = pd.DataFrame(random.normal(size=(900, 2)), columns=["a", "b"])
+    y = frame["a"] + random.normal(0, 0.5, 900)
+    if kind == "a smooth function":
+        y = np.sin(3 * frame["a"]) + frame["b"]
+    elif kind == "drawn codes":
+        codes = random.integers(150, size=900)
+        frame["code"], y = [f"c{n}" for n in codes], y + 2 * random.normal(size=150)[codes]
+    elif kind == "whole numbers":
+        frame["age"] = random.integers(18, 90, 900)
+        y = frame["age"] ** 2 / 100
+    elif kind == "tight classes":
+        y = np.arange(900) % 60
+        frame = pd.DataFrame(5 * random.normal(size=(60, 8))[y] + random.normal(0, 0.3, (900, 8)))
+        y = [f"k{n}" for n in y]
+    else:
+        days = random.integers(20_000 if kind == "birthdays" else 2000, size=900)
+        frame["day"] = pd.Timestamp("1950") + pd.to_timedelta(days, "D")
+        y = y + (days / 5000 if kind == "birthdays" else 0)
+    return frame.assign(y=y)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize(
+    "kind",
+    ["a smooth function", "drawn codes", "whole numbers", "tight classes", "birthdays", "dates"],
+)
+def test_independent_rows_keep_their_random_folds(kind, seed):
+    problem = prepared(independent(kind, seed))
+    assert (problem.why_grouped, problem.nested, problem.cuts_time) == ("", (), False)
+
+
+def test_of_the_suite_only_the_series_is_split_otherwise():
+    paths = [*real_data("suite").glob("*/*.csv.gz")]
+    assert len(paths) > 15
+    for path in paths:
+        problem = prepared(path, target="label_*" if path.parent.name == "multilabel" else None)
+        expected = [("time", ("yr", "mnth"))] * path.name.startswith("bike_hourly")
+        assert not problem.why_grouped, path
+        assert [each[:2] for each in problem.nested] == expected, path
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("folds", [1, None])
+@pytest.mark.parametrize("written", ["a date", "year and month", "seconds", "a named column"])
+def test_rows_in_time_are_scored_from_their_past_in_any_order(seed, folds, written):
+    frame = series(seed, days=500).sample(frac=1, random_state=seed)
+    when, settings = frame["sold_on"], {"target": "sales", "folds": folds}
+    if written == "year and month":
+        frame = frame.assign(SaleYear=when.dt.year, SaleMonth=when.dt.strftime("%B"))
+    elif written != "a date":
+        name = "unix_timestamp" if written == "seconds" else "abc"
+        frame[name] = (when - pd.Timestamp("1970")).dt.total_seconds()
+        settings |= {"time_column": name} if name == "abc" else {}
+    problem = prepared(frame if written == "a date" else frame.drop(columns="sold_on"), **settings)
+    times, (forward,) = when.to_numpy(), problem.nested
+    assert len(forward.splits) > 2
+    for (train, stopping), scored in forward.splits:
+        assert times[(train + stopping).index].max() < times[scored.index].min()
+    assert max(times[train.index].max() for train, _ in problem.splits) == times.max()
+
+
+def test_given_groups_are_never_on_both_sides_of_an_origin():
+    frame = series(0).assign(till=np.arange(1200) % 60)
+    problem = prepared(frame, target="sales", group_column="till", time_column="sold_on")
+    assert len(problem.nested_splits) > 2
+    assert shared_with_training(problem, frame["till"].to_numpy()) == 0
+
+
+def test_the_score_of_a_series_is_about_that_of_the_days_that_follow():
+    ratios, covered = [], []
+    for frame in map(series, SEEDS):
+        is_past = frame["sold_on"] < "2022-09-10"
+        metrics = densefit.train(frame[is_past], test=frame[~is_past]).metrics
+        ratios.append(metrics["validation"]["rmse"] / metrics["test"]["rmse"])
+        covered.append(metrics["test"]["coverage"])
+    assert 0.75 < np.exp(np.mean(np.log(ratios))) < 2
+    assert np.mean(covered) > 0.8
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_score_on_a_real_series_is_about_that_of_a_later_week(seed):
+    folder = real_data("suite/in-time")
+    frame = pd.read_csv(folder / "occupancy-train.txt")
+    frame = frame.sample(frac=1, random_state=seed) if seed else frame
+    metrics = densefit.train(frame, test=folder / "occupancy-later.txt", seed=seed).metrics
+    assert metrics["split"]["kind"] == "time"
+    assert metrics["validation"]["accuracy"] < metrics["test"]["accuracy"] + 0.025
+    assert metrics["test"]["accuracy"] > 0.95
+
+
+def test_the_summary_says_which_split_was_used_and_why():
+    series(0).to_csv("sales.csv", index=False)
+    panel(0)[0].to_csv("copies.csv", index=False)
+    independent("dates", 0).to_csv("plain.csv", index=False)
+    said = {
+        name: command("train", f"{name}.csv", "--epochs", 2, "--no-report").stdout
+        for name in ("sales", "copies", "plain")
+    }
+    assert "forward in time by 'sold_on'" in said["sales"]
+    assert "600 rows are near-duplicates" in said["copies"]
+    assert "a random split, since no groups and no change over time" in said["plain"]
+    assert len(pd.read_csv("runs/sales/out_of_fold.csv")) == 960
+
+
+@pytest.mark.parametrize("folds", [1, 3])
+def test_a_timed_run_with_nested_validation_repeats_from_its_config(folds):
+    model = densefit.train(series(0), time=0.5, folds=folds, out="run", report=False)
+    again = densefit.train(series(0), config=Path("run/config.toml"))
+    assert same_weights(model, again)
+    assert model.metrics["validation"] == again.metrics["validation"]
+
+
+def test_no_audit_leaves_the_split_random_and_keeps_the_text():
+    frame, _ = panel(0)
+    frame["note"] = [f"seen on day {n % 50} by nurse {n}" for n in range(600)]
+    problem = prepared(frame, target="y", audit=False)
+    assert not problem.why_grouped
+    assert "note" in problem.form.column_names
+
+
+def test_choosing_the_best_weights_does_not_flatter_the_score():
+    """With a wild learning rate, the best of many evaluations on few rows is mostly luck."""
+    found = []
+    for random in map(np.random.default_rng, range(12)):
+        inputs, labels = random.normal(size=(200, 10)), np.arange(200) % 2
+        settings = {"keep_best": True, "check_every": 2, "validation": 0.2, "averaging": 0}
+        model = quick(inputs, labels, learning_rate=0.3, epochs=30, calibrate=True, **settings)
+        found.append(model.metrics["validation"]["roc_auc"])
+    assert np.mean(found) == pytest.approx(0.5, abs=0.06)
