@@ -91,9 +91,7 @@ def test_a_partly_trained_model_gives_a_notice_whenever_it_is_loaded():
     assert "partly trained" in notices(densefit.load, "again")[1][0]
 
 
-def test_an_export_s_metadata_says_what_the_graph_cannot_do(monkeypatch):
-    model = quick(*blobs(), recipe="plain")
-    monkeypatch.setattr(type(model.record.form), "outside_onnx", "It cannot read text")
-    model.export("model.onnx")
+def test_an_export_s_metadata_says_what_the_graph_cannot_do():
+    quick(people(), recipe="plain").export("model.onnx")
     metadata = onnxruntime.InferenceSession("model.onnx").get_modelmeta().custom_metadata_map
-    assert metadata["outside_graph"] == "It cannot read text"
+    assert "does not parse text" in metadata["outside_graph"]

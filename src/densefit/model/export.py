@@ -46,11 +46,12 @@ def export_onnx(record: ModelRecord, path: PathLike) -> None:
         widening = record.training_range.onnx_widening(rows)
         mean = graph.node("Concat", mean.astype(np.float64), widening, axis=1)
     metadata = record.target.onnx_tail(graph, mean)
-    if limitations := record.form.outside_onnx:
+    notice = record.form.outside_onnx
+    if limitations := ". ".join(filter(None, [notice, record.form.onnx_conventions])):
         metadata["outside_graph"] = limitations
     write_file(path, graph.serialise(metadata))
-    if limitations:
-        notify(limitations)
+    if notice:
+        notify(notice)
 
 
 def term_inputs(record: ModelRecord, rows: Rows) -> dict[str, np.ndarray]:

@@ -8,6 +8,7 @@ how far the network's own answers drift beyond the ends.
 
 import numpy as np
 
+from densefit.features.tables.categories import Category
 from densefit.features.tables.columns import UNSEEN, Date
 from densefit.features.tables.words import with_numbers
 from densefit.model.model import Model
@@ -56,7 +57,7 @@ def fit_extrapolation(model: Model, ranges: InputRanges, trained_on: Part) -> Ex
 
     columns = getattr(model.record.form, "columns", [None] * width)
     for place, (column, (low, high)) in enumerate(zip(columns, ranges.edges.T)):
-        if column and column.kind == "category":
+        if isinstance(column, Category) and column.is_closed:
             # An unknown category may act like any of the known ones.
             known, unknown = answers(
                 place, np.array([cells[:, place], np.full(len(cells), UNSEEN)])

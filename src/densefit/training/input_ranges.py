@@ -11,8 +11,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from densefit.features.forms import AnyForm
+from densefit.features.tables.categories import Category
 from densefit.features.tables.columns import UNSEEN, Date, Number
 from densefit.features.tables.schema import TableForm
+from densefit.features.tables.weighting import row_equivalents
 from densefit.features.tables.words import Rows, numbers_of
 from densefit.model.training_range import TrainingRange
 from densefit.problem.problem import Part
@@ -21,7 +23,6 @@ from densefit.support.arrays import is_sparse, slices, take_rows
 _FALSE_ALARM_RATE = 0.01  # The share of rows like the training rows that may be flagged.
 _FEWEST_IN_TAIL, _MOST_IN_TAIL = 5, 20
 _ROWS_PER_TAIL_ROW = 25
-_NEGLIGIBLE_WEIGHT = 1e-3  # As a share of the mean weight.
 _SPARSE_SHARE = 0.1  # A matrix's column with fewer nonzero cells has no range of its own.
 _CELLS_AT_ONCE = 1_000_000
 
@@ -38,20 +39,18 @@ class InputRanges(NamedTuple):
         if not isinstance(form, TableForm):
             return cls(*_matrix_ranges(part))
         ends, edges = _numeric_ranges(part, np.arange(len(form.columns)), None)
-        category_count = sum(column.kind == "category" for column in form.columns)
         for place, column in enumerate(form.columns):
             if not isinstance(column, Number | Date):
                 ends[:, place], edges[:, place] = (-np.inf, np.inf), 0
-            if column.kind == "category":
-                is_closed = _unknown_share(place, part) * category_count <= _FALSE_ALARM_RATE
+            if isinstance(column, Category) and column.is_closed:
                 # Known categories have codes from 0 up, so only an unknown one lies below this.
-                ends[0, place] = UNSEEN / 2 if is_closed else -np.inf
+                ends[0, place] = UNSEEN / 2
         return cls(ends, edges)
 
 
 def influential_rows(part: Part) -> Part:
     """Leave out the rows whose weight is too small to have taught the model anything."""
-    return part[part.weights >= _NEGLIGIBLE_WEIGHT * part.weights.mean()]
+    return part[row_equivalents(part.weights) > 0]
 
 
 def extended_range(known: TrainingRange, part: Part) -> TrainingRange:
@@ -66,16 +65,6 @@ def extended_range(known: TrainingRange, part: Part) -> TrainingRange:
     np.minimum.at(lows, columns[is_low], -_round_up(-values, precision)[is_low])
     np.maximum.at(highs, columns[~is_low], _round_up(values, precision)[~is_low])
     return TrainingRange(lows, highs)
-
-
-def _unknown_share(place: int, part: Part) -> float:
-    """The Good-Turing estimate of how often a new row has a category that the model lacks."""
-    codes = numbers_of(part.rows)[part.index, place]
-    distinct, first_rows, inverse = np.unique(codes, return_index=True, return_inverse=True)
-    is_in_other_groups = part.groups != part.groups[first_rows][inverse]
-    is_known = distinct != UNSEEN
-    is_known &= np.bincount(inverse, is_in_other_groups) > 0
-    return float(np.average(~is_known[inverse], weights=part.weights))
 
 
 def _matrix_ranges(part: Part) -> tuple[np.ndarray, np.ndarray]:
