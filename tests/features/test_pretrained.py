@@ -93,7 +93,7 @@ def test_folders_lists_and_every_task_and_each_picture_is_encoded_once(tiny, mon
     assert quick("list.csv", encoder=tiny).task == "regression"
     assert quick(paths, flags, encoder=tiny).predict(paths[:2]).shape == (2, 3)
     expected = model.predict_proba(paths)
-    np.testing.assert_allclose(predicted(model, folder).iloc[:, 2:], expected, atol=1e-5)
+    np.testing.assert_allclose(predicted(model, folder).filter(like="p_"), expected, atol=1e-5)
     assert sum(picture.width == 70 for picture in seen) == 60
     for same in (Image.open(paths[0]), images[0]):
         form = model if isinstance(same, Image.Image) else quick(images, labels, encoder=tiny)
