@@ -53,6 +53,23 @@ def test_the_reported_rows_have_no_say_in_the_trials(split):
     assert second.model.metrics["validation"]["loss"] > first.model.metrics["validation"]["loss"]
 
 
+def test_rows_in_time_are_searched_on_the_past_and_reported_on_the_latest():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"day": np.arange(600), "x": random.normal(size=600)})
+    frame["y"] = frame["x"] + random.normal(size=600).cumsum()
+    settings = QUICK | {"target": "y", "time_column": "day"}
+    first = densefit.search(frame, trials=2, **settings)
+    start, *later = sorted(first.model.held_out.part.index)
+    assert start > 400
+    assert later == list(range(start + 1, 600))
+    frame.loc[start:, "y"] += 50
+    second = densefit.search(frame, trials=2, **settings)
+    assert [trial.loss for trial in second.trials] == [trial.loss for trial in first.trials]
+    points = densefit.curve(frame, points=3, **settings).points
+    assert points[-1].rows == start
+    assert len({point.validation_loss for point in points}) == 3
+
+
 def test_on_noise_the_winner_is_reported_at_chance():
     ranked, reported = [], []
     for seed in range(12):

@@ -25,6 +25,7 @@ from densefit.support.progress import progress_bar
 from densefit.targets.target import Target
 from densefit.training.fit import TrainedModel, fit
 from densefit.training.hooks import Own
+from densefit.tuning.reserving import single_split
 from densefit.tuning.results import write_section
 from densefit.tuning.workers import Cancellable, Workplace, open_workers
 
@@ -84,7 +85,9 @@ def curve(
     destination = Destination(out, overwrite, sources.paths, config)
     destination.refuse_if_taken()
     problem = prepare_with_validation(sources.read(base), base, sources.apart)
-    rows = len(problem.train)
+    # Every size is scored on the same rows. The full model's nested splits have other sizes.
+    sized = replace(problem, splits=(single_split(problem),), nested=())
+    rows = len(sized.train)
     if smallest is None:
         smallest = max(2, min(rows // 4, max(2 * problem.target.width, rows // 100)))
     if points < 2 or not 2 <= smallest < rows:
@@ -95,15 +98,16 @@ def curve(
     announce(problem.notes, progress)
 
     with destination.open(f"{problem.name}-curve") as folder:
-        with open_workers(
-            Workplace(problem, own), len(sizes) - 1, base.threads, cluster
-        ) as workers:
+        with open_workers(Workplace(sized, own), len(sizes) - 1, base.threads, cluster) as workers:
             model = fit_with_progress(problem, base, own, progress)
-            jobs = [workers.submit(_run_point, model.config, size) for size in reversed(sizes[:-1])]
+            to_train = sizes if problem.nested else sizes[:-1]
+            jobs = [workers.submit(_run_point, model.config, size) for size in reversed(to_train)]
             with progress_bar("Smaller sizes", progress) as show:
                 for done, _ in enumerate(as_completed(jobs), start=1):
                     show(done / len(jobs), "")
-            results = [*(job.result() for job in reversed(jobs)), _measure(model, problem)]
+            results = [job.result() for job in reversed(jobs)]
+        if not problem.nested:
+            results.append(_measure(model, problem))
         section = _section(results, convergence)
         conclude(model, problem, folder, report, section)
         if folder:

@@ -15,6 +15,16 @@ from densefit.problem.problem import Part, Problem, Split
 from densefit.settings.config import Config, fill
 from densefit.support.errors import DensefitError, counted
 from densefit.training.held_out import HeldOutScores
+from densefit.training.validation import Validation
+
+
+def single_split(problem: Problem) -> Split:
+    """One split to stand for all: the latest rows against their past, or else the first."""
+    for validation in problem.nested:
+        if validation.kind == "time":
+            (train, stopping), latest = validation.splits[0]
+            return Split(train + stopping if stopping else train, latest)
+    return problem.splits[0]
 
 
 class SearchRows(NamedTuple):
@@ -23,12 +33,12 @@ class SearchRows(NamedTuple):
 
     @classmethod
     def of(cls, problem: Problem, dataset: Dataset, config: Config) -> Self:
-        """Reserve the first split's validation rows, and split the others as `train` would."""
-        train, held = problem.splits[0]
+        """Reserve the rows that one split holds out, and split the others as `train` would."""
+        train, held = single_split(problem)
         assert held
         if held.rows is not train.rows:
             return cls._sharing_validation_data(problem, held)
-        is_kept = ~np.isin(dataset.train.names, held.names[held.index])
+        is_kept = np.isin(dataset.train.names, train.names[train.index])
         others = replace(dataset, train=dataset.train[is_kept], test=None)
         # With fewer rows, the task or the use of folds might be inferred differently.
         config = fill(config, task=problem.target.task)
@@ -53,8 +63,15 @@ class SearchRows(NamedTuple):
     def description(self) -> str:
         return f"{counted(len(self.reserved), 'row')} that no trial was trained or ranked on"
 
-    def reported(self, held: HeldOutScores) -> HeldOutScores:
-        """The final model's held-out scores for the reserved rows alone."""
+    def reported(self, validation: Validation) -> Validation:
+        """The final model's validation, for the reserved rows alone."""
+        estimates = (
+            each._replace(held_out=self._reserved_scores(each.held_out))
+            for each in validation.estimates
+        )
+        return replace(validation, estimates=tuple(e for e in estimates if e.held_out.splits))
+
+    def _reserved_scores(self, held: HeldOutScores) -> HeldOutScores:
         is_reserved = np.isin(held.part.index, self.reserved.index)
         splits = tuple(
             Split(split.train, split.validation[chosen])

@@ -115,8 +115,8 @@ def search(
             _run_trials(study, total, queued, prune, workers, progress)
         best = study.best()
         model = fit_with_progress(problem, _final_config(question.base, best), own, progress)
-        assert model.held_out
-        model.held_out = rows.reported(model.held_out)
+        assert model.validation
+        model.validation = rows.reported(model.validation)
         section = _section(study, rows, problem.target.score_name)
         with study.writing_results():
             conclude(model, problem, folder, report, section)
