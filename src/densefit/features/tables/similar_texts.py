@@ -13,10 +13,11 @@ def signatures(owners: np.ndarray, hashes: np.ndarray, count: int) -> np.ndarray
     Two texts agree in a share of these that estimates their Jaccard similarity.
     """
     is_word = hashes % 2 == 0
+    owners, hashes = owners[is_word], hashes[is_word]
     minima = np.full((_HASHES, count), np.iinfo(np.uint32).max, np.uint32)
     factors = np.random.default_rng(0).integers(2**32, size=_HASHES, dtype=np.uint32) | 1
     for least, factor in zip(minima, factors):
-        np.minimum.at(least, owners[is_word], hashes[is_word] * factor)
+        np.minimum.at(least, owners, hashes * factor)
     return minima.T
 
 

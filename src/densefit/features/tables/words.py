@@ -50,17 +50,21 @@ class Vocabulary(msgspec.Struct, frozen=True):
                 (owners + rows.start, hashes, signatures(owners, hashes, len(texts[rows])))
             )
         owners, hashes, minima = map(np.concatenate, zip(*found))
-        hashes, terms, counts = np.unique(hashes, return_inverse=True, return_counts=True)
+        distinct, counts = np.unique(hashes, return_counts=True)
 
         least, sources = least_sources(groups), counts
         for dependent in (groups, near_duplicates(minima)):
-            if len(np.unique(dependent)) < len(texts):
-                sources = np.minimum(sources, count_sources(terms, dependent[owners]))
+            _, places, sizes = np.unique(dependent, return_inverse=True, return_counts=True)
+            # Only texts that share their source need to be counted again, and they are often few.
+            is_shared = (sizes[places] > 1)[owners]
+            terms = np.searchsorted(distinct, hashes[is_shared])
+            repeats = np.bincount(terms) - count_sources(terms, dependent[owners[is_shared]])
+            sources = np.minimum(sources, counts - np.pad(repeats, (0, len(counts) - len(repeats))))
         # Words come first, since far more runs of characters compete for the room.
-        ranked = np.argsort(-counts * np.where(hashes % 2, 1, 3), kind="stable")
+        ranked = np.argsort(-counts * np.where(distinct % 2, 1, 3), kind="stable")
         kept = np.sort(ranked[sources[ranked] >= least][:_MOST_TERMS])
         rarities = (1 + np.log(len(texts) / counts[kept])).round(1)
-        return cls(hashes[kept], rarities.astype(np.float32), masks_identifiers=True)
+        return cls(distinct[kept], rarities.astype(np.float32), masks_identifiers=True)
 
     def __len__(self) -> int:
         return len(self.hashes)
