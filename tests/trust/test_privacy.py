@@ -103,7 +103,8 @@ def test_no_rows_number_is_stored():
     random = np.random.default_rng(0)
     phones = np.repeat(random.integers(4_400_000_000, 4_499_999_999, 41), 11)
     bonus = np.where(np.arange(len(phones)) == 7, 123_457, 0)
-    frame = pd.DataFrame({"phone": phones, "bonus": bonus, "y": phones % 2 == 0})
+    x = random.normal(size=len(phones))  # It keeps the rows from being copies of each other.
+    frame = pd.DataFrame({"phone": phones, "bonus": bonus, "x": x, "y": phones % 2 == 0})
     record = quick(frame, numeric=["phone"], bins=8, folds=1, validation=0, audit=False).record
     features = record.members[0].features
     centres, scales = features.standardised.centres, features.standardised.scales
