@@ -154,7 +154,7 @@ def test_noise_that_stays_with_each_person_scores_as_noise():
 @pytest.mark.parametrize("overlap", ["given groups", "an id", "near-duplicates"])
 @pytest.mark.parametrize("part", ["validation_data", "test"])
 def test_rows_of_people_in_training_are_left_out_of_other_sets(overlap, part):
-    (frame, who), (fresh, others) = panel(0), panel(1, people=20)
+    (frame, who), (fresh, others) = panel(0, columns=8), panel(1, people=20, columns=8)
     if overlap != "near-duplicates":
         frame, fresh = frame.assign(abc=who), fresh.assign(abc=1000 + others)
     settings = {"group_column": "abc"} if overlap == "given groups" else {}

@@ -175,7 +175,7 @@ class _Evidence(NamedTuple):
             distances, (pairs.sharing, pairs.control, pairs.unrelated)
         )
         used = (self.places != key.place) & (unrelated > 0)
-        return (control - sharing)[used] / unrelated[used], ~self.is_nominal[used]
+        return _agreement(sharing[used], control[used], unrelated[used]), ~self.is_nominal[used]
 
 
 def _label_agreement(labels: np.ndarray, pairs: _Pairs, control: np.ndarray) -> float:
@@ -186,8 +186,15 @@ def _label_agreement(labels: np.ndarray, pairs: _Pairs, control: np.ndarray) -> 
     )
     if z_score(other - sharing) < SIGNIFICANT:
         return 0.0
-    # A row's partners with other values estimate the variance better than one pair each does.
-    return float((other - sharing).sum() / max(unrelated.sum(), other.sum()))
+    return float(_agreement(sharing.mean(), other.mean(), unrelated.mean()))
+
+
+def _agreement(sharing: np.ndarray, control: np.ndarray, unrelated: np.ndarray) -> np.ndarray:
+    """From the mean squared differences between rows and each kind of partner.
+
+    Where the control rows are very close too, being closer still counts for little.
+    """
+    return (control - sharing) / np.maximum(control, unrelated / 2 + 1e-300)
 
 
 def _judge(key: _Key, pairs: _Pairs, evidence: _Evidence) -> Entities | None:

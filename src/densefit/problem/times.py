@@ -132,7 +132,8 @@ def _is_series(times: np.ndarray) -> bool:
 def _has_forward_gap(observed: Observations, times: np.ndarray, groups: np.ndarray) -> bool:
     """Fit a small forest on the past, and on as many random rows, and score the same later rows.
 
-    A date that is only an attribute of its row shows no difference.
+    A date that is only an attribute of its row shows no difference. The first forest does not get
+    the time itself, since splits on it would hurt in the future even if it told nothing.
     """
     from sklearn.ensemble import ExtraTreesRegressor
 
@@ -140,11 +141,12 @@ def _has_forward_gap(observed: Observations, times: np.ndarray, groups: np.ndarr
     # Rows are drawn in order of time, so that the result does not depend on the file's order.
     dated = np.flatnonzero(np.isfinite(times))
     chosen = random.permutation(dated[np.argsort(times[dated], kind="stable")])[:_PROBED_ROWS]
-    inputs = _probe_inputs(observed[chosen], times[chosen])
+    timeless = _probe_inputs(observed[chosen], times[chosen])
+    timed = np.column_stack([timeless, ranks(times[chosen])])
     outcomes, blocks = observed.outcomes[chosen], forward_blocks(times[chosen])
     is_scored = random.random(groups.max() + 1)[groups[chosen]] < 0.5
 
-    def errors(train: np.ndarray, scored: np.ndarray) -> np.ndarray:
+    def errors(inputs: np.ndarray, train: np.ndarray, scored: np.ndarray) -> np.ndarray:
         forest = ExtraTreesRegressor(16, min_samples_leaf=3, max_features=0.5, random_state=0)
         forest.fit(inputs[train], outcomes[train].squeeze())
         guesses = forest.predict(inputs[scored]).reshape(outcomes[scored].shape)
@@ -157,9 +159,8 @@ def _has_forward_gap(observed: Observations, times: np.ndarray, groups: np.ndarr
         is_free = ~np.isin(groups[chosen], groups[chosen][scored])
         past = np.flatnonzero(is_free & (blocks < block))
         if len(past) > 1 and scored.any():
-            pairs.append(
-                (errors(past, scored), errors(np.flatnonzero(is_free)[: len(past)], scored))
-            )
+            anywhere = np.flatnonzero(is_free)[: len(past)]
+            pairs.append((errors(timeless, past, scored), errors(timed, anywhere, scored)))
     if not pairs:
         return False
     forward, shuffled = map(np.concatenate, zip(*pairs))
@@ -168,14 +169,17 @@ def _has_forward_gap(observed: Observations, times: np.ndarray, groups: np.ndarr
 
 
 def _probe_inputs(observed: Observations, times: np.ndarray) -> np.ndarray:
-    """The columns that the network gets, with each date's time of day, week and year."""
-    columns = []
+    """The columns that the network gets, but for the time itself. Its cycles stay."""
+    columns, order = [np.zeros(len(times))], ranks(times)
     for place, kind in enumerate(observed.kinds):
         values = observed.column(place)
-        periods = (1, 7, _YEAR) if kind == "date" else ()
-        columns += [values] * (kind != "text") + [values % period for period in periods]
-    inputs = np.column_stack([ranks(each) for each in columns or [times]])
+        if kind != "text" and not np.array_equal(ranks(values), order):
+            columns.append(ranks(values))
+        if kind == "date":
+            span = np.nanmax(values) - np.nanmin(values)
+            columns += [ranks(values % period) for period in (1, 7, _YEAR) if period < span / 2]
+    inputs = np.column_stack(columns)
     # Of a wide table, the columns that go most with the labels are enough.
     outcomes = observed.outcomes - observed.outcomes.mean(axis=0)
-    strengths = np.abs(outcomes.T @ inputs).max(axis=0) / (inputs.std(axis=0) + 1e-9)
-    return np.column_stack([inputs[:, np.argsort(-strengths)[:_PROBED_COLUMNS]], ranks(times)])
+    strengths = np.abs(outcomes.T @ inputs).max(axis=0) / (inputs.std(axis=0) + 1e-6)
+    return inputs[:, np.argsort(-strengths)[:_PROBED_COLUMNS]]
