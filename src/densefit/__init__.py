@@ -3,6 +3,9 @@
 import importlib
 from typing import TYPE_CHECKING
 
+# A fork during one of the lazy imports below could otherwise leave the child deadlocked.
+import densefit.support.forks  # noqa: F401
+
 if TYPE_CHECKING:
     from densefit import net, plots
     from densefit.estimator import DenseClassifier, DenseRegressor

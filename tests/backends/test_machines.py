@@ -103,7 +103,7 @@ def read_only(array):
 @pytest.mark.parametrize(
     ("data", "settings"),
     [
-        ((churners(),), {"time": 1, "folds": 2, "companion": True}),
+        ((churners(),), {"time": 1, "folds": 2, "diversify": "hidden,activation"}),
         (stripes(), {"time": 0.2, "rotation": 5}),
         (stripes(), {"time": 0.2, "recipe": "plain"}),
         ((read_only(blobs()[0]), blobs()[1]), {"time": 0.2, "features": "standard", "folds": 1}),

@@ -86,7 +86,7 @@ def test_columns_and_lists_give_the_same_model():
     assert same_weights(densefit.load("columns"), densefit.load("lists"))
     assert "loud" in Path("lists/report.html").read_text()
     answers = predicted(densefit.load("lists"), "lists.csv")
-    assert list(answers) == ["row", "labels", "p_calm", "p_loud", "p_sad"]
+    assert list(answers) == ["row", "labels", "p_calm", "p_loud", "p_sad", "outside_training"]
     assert (answers["labels"].str.contains("sad") == (answers["p_sad"] > 0.5)).all()
     assert "ROC AUC 0.9" in command("evaluate", "lists", "lists.csv").stdout
     assert "must be 0 or 1" in refusal(

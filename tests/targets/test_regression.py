@@ -174,7 +174,7 @@ class Pinball(Loss):
 
 def test_a_custom_loss_is_not_recentred():
     frame, new = houses(), houses(4000, seed=1)
-    model = densefit.train(frame, target="price", loss=Pinball(), folds=2, keep_best=False)
+    model = densefit.train(frame, target="price", loss=Pinball(), folds=2)
     assert (new["price"] < model.predict(new)).mean() == pytest.approx(0.9, abs=0.05)
 
 

@@ -66,6 +66,31 @@ def test_whoever_asks_for_a_particular_network_gets_one(settings):
     assert len(densefit.train(*blobs(), **settings).networks) == 1
 
 
+@pytest.mark.parametrize("source", ["keywords", "over a config"])
+def test_a_given_setting_holds_for_every_network(source, monkeypatch):
+    monkeypatch.setattr("densefit.training.strategies.blend_shares", lambda *_: (0.5, 0.5))
+    base = densefit.train(people()).config if source == "over a config" else None
+    model = densefit.train(people(), config=base, activation="tanh", dropout=0, out="run")
+    blocks = [block for each in model.networks for block in each.architecture.blocks[:-1]]
+    assert {(block.activation.name, block.dropout) for block in blocks} == {("tanh", 0)}
+    assert {block.batch_norm for block in blocks} == {True, False}
+    assert same_weights(model, densefit.train(people(), config="run/config.toml"))
+
+
+def test_checkpoints_follow_the_run_s_clock_when_each_network_is_quicker(monkeypatch):
+    now, written = [0.0], []
+
+    def spend(rows, _random):
+        now[0] += len(rows) * 1e-2
+        return rows
+
+    monkeypatch.setattr("densefit.training.clock.perf_counter", lambda: now[0])
+    monkeypatch.setattr("densefit.runs.steps.Keeper.keep", lambda *_: written.append(now[0]))
+    quick(*blobs(), folds=10, epochs=4, augment=spend, threads=1, out="run", report=False)
+    assert now[0] / 10 < 30 < now[0] / 3
+    assert np.diff([0, *written, now[0]]).max() < 35
+
+
 def test_images_get_folds_only_if_asked():
     assert [len(quick(*stripes(), epochs=None, steps=5, folds=n).networks) for n in (None, 2)] == [
         1,

@@ -65,6 +65,7 @@ class Dataset:
     weight_column: str | None = None
     group_column: str | None = None
     has_nominal_labels: bool = False  # Their source declared them categories.
+    is_first_batch: bool = False  # Later batches may fill the columns that it leaves empty.
     first_index: int = 1  # The number of the first column, in a libsvm file.
     notes: Notes = field(default_factory=Notes)
 

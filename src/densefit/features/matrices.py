@@ -30,15 +30,12 @@ class MatrixForm(Form, frozen=True, tag="matrix"):
     kept_columns: np.ndarray | None = None
 
     @classmethod
-    def fit(cls, dataset: Dataset, keeps_empty_columns: bool = False) -> Self:
-        """A wide sparse matrix keeps only the columns in which training has a value.
-
-        Set `keeps_empty_columns` if later batches of training data may fill the others.
-        """
+    def fit(cls, dataset: Dataset) -> Self:
+        """A wide sparse matrix keeps only the columns in which training has a value."""
         rows, kept, ends = dataset.train.inputs, None, None
         width = rows.shape[1]
         # A matrix that can be explained as it is stays whole, so its effects match its columns.
-        if is_sparse(rows) and width > limits.EXPLAINED_COLUMNS.most and not keeps_empty_columns:
+        if is_sparse(rows) and width > limits.EXPLAINED_COLUMNS.most and not dataset.is_first_batch:
             filled = np.unique(rows.indices[rows.data != 0]).astype(np.int64)
             kept = filled if len(filled) else np.zeros(1, np.int64)
             rows = _select_columns(rows, kept)

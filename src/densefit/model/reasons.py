@@ -14,7 +14,6 @@ import numpy as np
 from densefit.data.dataset import Inputs
 from densefit.data.spelling import as_text
 from densefit.features.tables.words import Rows, numbers_of, with_blank_texts, with_numbers
-from densefit.model.background import draw_background as draw_background
 from densefit.model.record import ModelRecord
 from densefit.model.walks import Walk, Walker
 from densefit.support import limits

@@ -77,7 +77,8 @@ def _grouped(copies: np.ndarray, entities: list[Entities], noun: str) -> Depende
         return Dependence(copies)
     name, groups = individuals[0].name, merged_groups(copies, individuals[0].groups)
     if name:
-        why = f"rows that share a value of {name!r} are about one person or thing"
+        what = "about one person or thing" if individuals[0].is_identifier else "near-duplicates"
+        why = f"rows that share a value of {name!r} are {what}"
     else:
         count = np.count_nonzero(np.bincount(groups)[groups] > 1)
         why = f"{count:,} {noun} are near-duplicates of others"

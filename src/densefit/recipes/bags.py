@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from densefit.problem.problem import Problem
 from densefit.recipes.optimiser import batch_size_near, tune_optimiser
-from densefit.settings.config import Config, fill, has_length
+from densefit.settings.config import DIVERSIFIED, Config, fill, has_length
 from densefit.settings.plans import steps_per_epoch
 from densefit.support.arrays import is_sparse
 
@@ -37,6 +37,7 @@ def _is_tiny(problem: Problem) -> bool:
 def bag_recipe(config: Config, problem: Problem, work: float | None) -> Config:
     rows, columns = len(problem.train), problem.train.rows.shape[1]
     is_shaped = config.hidden is not None or bool(config.epochs or config.steps)
+    left_open = _left_open(config)
     batch_size = config.batch_size or batch_size_near(
         max(96 if rows > 300 else 48, 1.2 * rows**0.5)
     )
@@ -64,36 +65,47 @@ def bag_recipe(config: Config, problem: Problem, work: float | None) -> Config:
         check_every=max(10, steps // _CHECKS),
         # Any sooner would give up on tables that gain only as the rate runs down.
         patience=0 if is_shaped or work or rows < _FEW_ROWS_TO_STOP else _CHECKS // 2 + 1,
-        companion=not (is_shaped or is_hurried or config.activation == "custom"),
+        diversify=() if is_shaped or is_hurried or config.activation == "custom" else left_open,
     )
 
 
+def _left_open(given: Config) -> tuple[str, ...]:
+    """The settings that the user did not give, and that do not depend on one that was given."""
+    fixed = {name for name in DIVERSIFIED if getattr(given, name) is not None}
+    if given.optimiser not in (None, "adamw"):
+        fixed |= {"learning_rate", "momentum", "weight_decay"}
+    if given.batch_norm:  # Averaged weights would put a normalised network's outputs off scale.
+        fixed |= {"averaging"}
+    return tuple(name for name in DIVERSIFIED if name not in fixed)
+
+
 def companion_of(config: Config, problem: Problem) -> Config:
-    """It keeps the run's task, loss, weights and machine, and is otherwise the recipe's own."""
+    """A small, smooth network. It differs from the main one only where `diversify` allows."""
     rows, kinds = len(problem.train), problem.form.column_kinds
     steps = round(_usual_steps(problem, config.batch_size or 1) / (2 if "text" in kinds else 3.5))
     # A few texts are soon learnt by heart, so beside other columns one network does without.
     is_blind = rows < _FEW_ROWS_FOR_TEXT and kinds != {"text"}
-    return replace(
-        config,
-        time=None,
-        epochs=None,
-        stages=None,
-        steps=steps,
-        check_every=max(5, steps // 20),
-        patience=0,
-        hidden=(min([_COMPANION_WIDTH, *(config.hidden or ())[:1]]), _COMPANION_WIDTH),
-        text=() if is_blind else config.text,
-        activation="silu",
-        batch_norm=False,
-        bins=min(config.bins or 0, 16, rows // 200),
-        dropout=0.1,
-        averaging=0.7,  # Under batch normalisation, it would put the outputs off their scale.
-        optimiser="adamw",
-        learning_rate=0.02,
-        momentum=0.9,
-        weight_decay=0.12,
-    )
+    allowed, main = config.diversify or (), config.hidden or ()
+    depth = len(main) if isinstance(config.dropout, tuple) and "dropout" not in allowed else 2
+    preferred = {
+        "steps": steps,
+        "check_every": max(5, steps // 20),
+        "patience": 0,
+        "hidden": (min([_COMPANION_WIDTH, *main[:1]]), *[_COMPANION_WIDTH] * depth)[:depth],
+        "text": () if is_blind else config.text,
+        "activation": "silu",
+        "batch_norm": False,
+        "bins": min(config.bins or 0, 16, rows // 200),
+        "dropout": 0.1,
+        "averaging": 0.7,
+        "optimiser": "adamw",
+        "learning_rate": 0.02,
+        "momentum": 0.9,
+        "weight_decay": 0.12,
+    }
+    if "steps" in allowed or config.time or config.stages:
+        config = replace(config, time=None, epochs=None, stages=None, steps=steps)
+    return replace(config, **{name: preferred[name] for name in allowed})
 
 
 def layer_widths(problem: Problem, width: int, depth: int) -> tuple[int, ...]:

@@ -1,7 +1,7 @@
 """Settings that are each valid, but not together or not for this data."""
 
 from densefit.problem.problem import Problem
-from densefit.settings.config import Config
+from densefit.settings.config import DIVERSIFIED, Config
 from densefit.support.errors import DensefitError
 from densefit.targets.decisions import Demand
 
@@ -19,6 +19,8 @@ def refuse_conflicts(config: Config) -> None:
         raise DensefitError("give only one of time, epochs and steps")
     if hidden is not None and isinstance(dropout, tuple) and len(dropout) != len(hidden):
         raise DensefitError(f"dropout has {len(dropout)} rates for {len(hidden)} hidden layers")
+    if unknown := sorted({*(config.diversify or ())} - {*DIVERSIFIED}):
+        raise DensefitError(f"diversify has {unknown[0]!r}; choose from {', '.join(DIVERSIFIED)}")
     if config.initialiser == "zero" and hidden:
         raise DensefitError("hidden units that start at zero never learn; zero suits hidden=none")
     if config.optimiser == "lbfgs":
@@ -64,8 +66,8 @@ def refuse_unsuited(config: Config, problem: Problem) -> None:
         raise DensefitError("a table's features are sparse, robust or standard")
     if config.text and config.features not in (None, "sparse"):
         raise DensefitError("text needs features=sparse")
-    if config.companion and (len(problem.splits) == 1 or not problem.form.column_names):
-        raise DensefitError("a companion needs a table with folds")
+    if config.diversify and (len(problem.splits) == 1 or not problem.form.column_names):
+        raise DensefitError("diversify needs a table with folds")
     if config.refit and problem.validation and not problem.validation_share:
         raise DensefitError("refit takes back rows that were held out, not your own validation set")
     if config.decide:

@@ -19,7 +19,7 @@ def describe_recipe(plan: Plan) -> list[str]:
     )
     lines = [f"Network: {network}", f"Training: {plan.driver.describe()}"]
     if (folds := plan.config.folds or 1) > 1:
-        blend = ", each with a small, smooth companion" * bool(plan.config.companion)
+        blend = ", each with a small, smooth companion" * bool(plan.config.diversify)
         lines.append(f"Folds: {folds} such networks are averaged{blend}")
     if plan.refit:
         lines.append("Refit: then again on all rows; validation figures are from before that")

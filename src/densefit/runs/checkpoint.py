@@ -5,7 +5,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from densefit.settings.config import FORMAT_1_SETTINGS, Config
+from densefit.settings.config import FORMAT_1_SETTINGS, Config, upgraded_settings
 from densefit.support.archive import Archive, Content
 from densefit.support.errors import DensefitError
 from densefit.training.state import LoopState
@@ -61,7 +61,8 @@ def _from_format_1(old: Content, _tensors: dict[str, np.ndarray]) -> Content:
 
 
 def _from_format_2(old: Content, _tensors: dict[str, np.ndarray]) -> Content:
-    return old | {"circumstances": old["circumstances"] | {"is_from_earlier_release": True}}
+    circumstances = old["circumstances"] | {"is_from_earlier_release": True}
+    return old | {"config": upgraded_settings(old["config"]), "circumstances": circumstances}
 
 
 _ARCHIVE = Archive("checkpoint", Checkpoint, {1: _from_format_1, 2: _from_format_2})

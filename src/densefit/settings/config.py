@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 from msgspec import Meta
 
-from densefit.data.options import ReadOptions, about
+from densefit.data.options import Names, ReadOptions, about
 from densefit.data.spelling import as_text
 from densefit.net.activations import ActivationName
 from densefit.net.losses import OutputName
@@ -37,10 +37,16 @@ _REOPENS = dict.fromkeys(LENGTHS, LENGTHS) | {
     "hidden": ("tiles", "fan_in"),
     "device": ("backend",),
     "activation": ("first_activation",),
-    "folds": ("validation", "refit", "stages", "companion"),
-    "validation": ("folds", "companion"),
+    "folds": ("validation", "refit", "stages", "diversify"),
+    "validation": ("folds", "diversify"),
     "target": ("task", "loss", "positive"),
 }
+
+# The settings in which the members of an ensemble can differ.
+DIVERSIFIED = (
+    "hidden", "activation", "batch_norm", "dropout", "bins", "text", "optimiser", "learning_rate",
+    "momentum", "weight_decay", "steps", "check_every", "patience", "averaging",
+)  # fmt: skip
 
 # Under these, data is read and split as it was for the checkpoints and studies of format 1.
 FORMAT_1_SETTINGS = {"task": "classification", "audit": False, "folds": 1}
@@ -144,8 +150,9 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
 
     folds: A[int, about(
         "Average a network for each fold; 1 is a single network.", STOP, ge=1, le=50)] | None = None
-    companion: A[bool, about(
-        "Blend each fold's network with a small, smooth one.", STOP)] | None = None
+    diversify: A[Names, about(
+        "Settings in which each fold's second network may differ; none for one.", STOP)
+    ] | None = None
     validation: A[Share, about("The share of rows to hold out.", STOP)] | None = None
     check_every: A[Count, about("Steps between checks of the validation loss.", STOP)] | None = None
     patience: A[Natural, about(
@@ -198,6 +205,9 @@ def make_config(base: Config | PathLike | None = None, /, **settings: object) ->
         raise DensefitError("give only one of time, epochs and steps")
     stale = {name for setting in given for name in _REOPENS.get(setting, ())}
     values = {name: value for name, value in values.items() if name not in stale}
+    if "diversify" in values:  # A setting that is given holds for every network.
+        earlier = _checked("diversify", values["diversify"])
+        values["diversify"] = [name for name in earlier if name not in given]
     return Config(**{name: _checked(name, value) for name, value in (values | given).items()})
 
 
@@ -230,12 +240,22 @@ def spell(value: object) -> str:
 
 def read_toml(path: PathLike) -> dict[str, object]:
     with reading(path, "a TOML file"):
-        return tomllib.loads(Path(path).read_text("utf-8-sig"))
+        return upgraded_settings(tomllib.loads(Path(path).read_text("utf-8-sig")))
+
+
+def upgraded_settings(stored: dict[str, object]) -> dict[str, object]:
+    """Format 2 had `companion`, a switch for a second network that differed in fixed settings."""
+    settings = dict(stored)
+    if (companion := settings.pop("companion", None)) is not None:
+        settings["diversify"] = list(DIVERSIFIED) * bool(companion)
+    return settings
 
 
 def find_setting(name: str) -> Setting:
     if name in SCIKIT_LEARN_NAMES:
         raise DensefitError(f"{name} is scikit-learn's name; here, use {SCIKIT_LEARN_NAMES[name]}")
+    if name == "companion":
+        raise DensefitError("companion is no longer a setting; diversify=none turns it off")
     if name not in SETTINGS:
         close = difflib.get_close_matches(name, SETTINGS, n=1)
         hint = f"; did you mean {close[0]!r}?" if close else ""

@@ -6,7 +6,6 @@ from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from densefit.targets.uncertainty import Z_95 as Z_95
 from densefit.targets.uncertainty import Sample
 from densefit.targets.weighting import as_weights
 

@@ -161,12 +161,10 @@ class Numbers(Target, frozen=True, tag="numbers"):
         quantiles = (Head(Quantile(level, _QUANTILE_WEIGHT), count) for level in (0.05, 0.95))
         return Heads((Head(own or _LOSSES[self.loss_name], count), *quantiles))
 
-    def custom_loss(
-        self, loss: Loss, scores: np.ndarray, truth: np.ndarray, weights: np.ndarray
-    ) -> float:
+    def custom_losses(self, loss: Loss, scores: np.ndarray, truth: np.ndarray) -> np.ndarray:
         """The squared error would favour early weights, whose answers still lie near the mean."""
         terms, _ = loss.terms(scores[:, : len(self.names)], self.for_training(truth))
-        return float(np.average(terms.mean(axis=1), weights=weights))
+        return terms.mean(axis=1)
 
     def calibrated(
         self, scores: np.ndarray, truth: np.ndarray, weights: np.ndarray, adjusts: bool

@@ -114,10 +114,8 @@ class Target(msgspec.Struct, frozen=True):
     def loss(self, smoothing: float, own: Loss | None) -> Loss:
         raise NotImplementedError
 
-    def custom_loss(
-        self, loss: Loss, scores: np.ndarray, truth: np.ndarray, weights: np.ndarray
-    ) -> float | None:
-        """The mean of the user's own loss, if early stopping must follow it and not `evaluate`."""
+    def custom_losses(self, loss: Loss, scores: np.ndarray, truth: np.ndarray) -> np.ndarray | None:
+        """Each row's custom loss, if early stopping must follow it and not `evaluate`."""
         return None
 
     def tempered(self, scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> Self:

@@ -48,6 +48,7 @@ class Driver:
             job.features,
             job.split.validation,
             job.own.callbacks,
+            job.own.loss,
         )
         self.finished = False
 

@@ -89,8 +89,8 @@ class TrainedModel(Model):
         return self.held_out.evaluate(self.record.target, with_class_weights)
 
     def score_part(self, part: Part) -> Evaluation:
-        scores = self.scores(part.rows, part.index, threads=self.config.threads)
-        return self.record.target.evaluate(scores, part.truth, part.weights, part.groups)
+        labelled = part.truth, part.weights, part.groups
+        return self.evaluate_encoded(part.rows, part.index, *labelled, threads=self.config.threads)
 
     def __getstate__(self) -> dict[str, object]:
         """The held-out rows share their array with the training rows, which are not the model's."""
@@ -140,7 +140,7 @@ def fit(
         plan = Plan.of(resolve(config, problem, work))
         with clock.paused():
             warm_up(engine, plan, problem, own, team)
-            if plan.config.companion:
+            if plan.config.diversify:
                 warm_up(engine, Plan.of(companion_of(plan.config, problem)), problem, own, team)
         observer.planned(plan)
         with deferred_signals() as signals:

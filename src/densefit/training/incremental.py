@@ -44,7 +44,7 @@ class Learner:
         settings = make_config(
             config, recipe="plain", validation=0, epochs=1, refit=False, folds=1, audit=False
         )
-        problem = prepare(dataset, settings, target=target)
+        problem = prepare(replace(dataset, is_first_batch=True), settings, target=target)
         problem.notes.notify()
         plan = Plan.of(resolve(resolve_machine(own.settled(settings)), problem, None))
         features = assembly.fit_features(plan.inputs, problem, problem.train)

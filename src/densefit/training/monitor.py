@@ -10,6 +10,7 @@ from densefit.features.base import Features
 from densefit.features.images.views import View
 from densefit.model.history import Check
 from densefit.model.scorer import Scorer
+from densefit.net.losses import Loss
 from densefit.net.network import Network, NetworkState
 from densefit.problem.problem import Part
 from densefit.settings.plans import Judging
@@ -32,9 +33,11 @@ class Monitor:
         features: Features,
         validation: Part | None,
         callbacks: Sequence[Callback],
+        own_loss: Loss | None,
     ) -> None:
         self.judging, self.engine, self.target = judging, engine, target
         self.validation, self.callbacks = validation, callbacks
+        self.own_loss = own_loss
         self.staged = validation and Staged.of(validation, features, engine)
         self.findings = Findings()
         self._halves = _halves(validation.groups) if validation else ()
@@ -58,11 +61,15 @@ class Monitor:
             )
             scored = target.evaluate(scores, part.truth, part.weights)
             loss, score, score_name = scored.loss, scored.score, scored.score_name
+            losses = scored.row_losses
+            own = target.custom_losses(self.own_loss, scores, part.truth) if self.own_loss else None
+            if own is not None:
+                losses, loss = own, float(np.average(own, weights=part.weights))
             if findings.best_loss is None or loss < findings.best_loss:
                 findings.best_loss, findings.best_check = loss, len(findings.history)
                 findings.best = weights if judging.keep_best else None
             if judging.keep_best:
-                self._note_halves(scores, scored.row_losses * part.weights)
+                self._note_halves(scores, losses * part.weights)
 
         training_loss, *squares = records.mean(axis=0, dtype=np.float64).tolist()
         training_loss /= self.target.questions

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from densefit.features.forms import AnyForm
 from densefit.features.images.views import View
+from densefit.model.background import draw_background
 from densefit.model.model import Model
-from densefit.model.reasons import draw_background
 from densefit.model.record import Member, ModelRecord
 from densefit.model.training_range import TrainingRange
 from densefit.problem.problem import Part

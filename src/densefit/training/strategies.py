@@ -96,7 +96,7 @@ def _folds(trainer: Trainer, team: Team) -> Result:
     numbers = [*range(folds), *range(_FIRST_NESTED, _FIRST_NESTED + len(nested))]
     # The other engines' steps are Python, over which two threads would only quarrel.
     workers, count = team if plan.machine.backend == "fused" else team.alone(), len(splits)
-    companion = plan.config.companion and Plan.of(companion_of(plan.config, problem))
+    companion = Plan.of(companion_of(plan.config, problem)) if plan.config.diversify else None
     states = trainer.states
     waiting = [place for place, n in enumerate(numbers) if not (n in states and states[n].finished)]
     rounds, share = max(1, -(-len(waiting) // workers.size)), 1 / count / (1.25 if companion else 1)

@@ -11,7 +11,7 @@ import msgspec
 
 from densefit.model.model import MODEL_FILE
 from densefit.runs.folder import run_file_checksums
-from densefit.settings.config import FORMAT_1_SETTINGS, Config, fill
+from densefit.settings.config import FORMAT_1_SETTINGS, Config, fill, upgraded_settings
 from densefit.support.archive import Content
 from densefit.support.errors import counted
 from densefit.support.files import write_file
@@ -38,6 +38,9 @@ def upgraded(content: Content, folder: Path) -> Content:
             trial["config"] = trial["config"] and trial["config"] | FORMAT_1_SETTINGS
     else:
         trials = [each["user_attr"]["record"] for each in content["journal"] if "user_attr" in each]
+    content["question"]["settings"] = upgraded_settings(content["question"]["settings"])
+    for trial in trials:
+        trial["config"] = trial["config"] and upgraded_settings(trial["config"])
     # A search wrote this table last, and any other run deleted it on replacing the model.
     files = run_file_checksums(folder) if (folder / "search.csv").exists() else {}
     return content | {"journal": [], "earlier": trials, "files": files}
