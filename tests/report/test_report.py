@@ -75,12 +75,14 @@ def test_the_slider_shows_the_counts_that_a_threshold_gives(browser):
     page.on("console", lambda message: errors.append(message.text))
     page.goto(Path("run/report.html").resolve().as_uri())
     for threshold in (model.metrics["threshold"], 0.1, 0.75):
+        said, truth = held["label"] != "stays", held["true"] != "stays"
         if threshold != model.metrics["threshold"]:
             page.get_by_role("slider").fill(str(threshold))
-        said, truth = held["p_</script><b>"] >= threshold, held["true"] != "stays"
+            said = held["p_</script><b>"] >= threshold
         shown = [page.inner_text(f"#{name}") for name in ("cleared", "alarms", "missed", "found")]
         assert shown == [f"{n:,}" for n in metrics.confusion_matrix(truth, said).ravel()]
     assert errors == []
+    assert model.validation_notes[0] in page.inner_text("#split")
     assert page.inner_text(".use").startswith("Good for: Finding '</script><b>'")
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
     for title in ("ROC curve", "Precision and recall", "Lift", "Calibration", "Effect of months"):

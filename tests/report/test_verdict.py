@@ -7,6 +7,7 @@ from helpers import blobs, churners, real_data, stripes
 from scipy.stats import ttest_rel
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import LinearRegression
+from sklearn.model_selection import KFold, cross_val_score
 
 import densefit
 from densefit.data.sources import load_dataset
@@ -138,6 +139,24 @@ def test_the_baselines_are_told_what_the_network_is(kind):
     model, *_ = judged(frame[:2500], test=frame[2500:], **settings)
     for name in ("linear model", "gradient boosting"):
         assert share_of_error(model, name, frame[2500:]) < 0.12
+
+
+def test_under_forward_validation_the_baselines_do_not_see_the_future_either():
+    frame, random = numbers(800, columns="a")
+    frame["day"] = pd.date_range("2022-01-01", periods=800)
+    frame["y"] = frame["a"] + np.arange(800) / 200 + random.normal(0, 0.1, 800)
+    model, *_ = judged(frame, target="y", time_column="day", folds=2, threads=1)
+    assert model.metrics["split"]["kind"] == "time"
+    errors = []
+    for train, scored in model.held_out.splits:
+        oracle = HistGradientBoostingRegressor().fit(train.inputs(), train.truth[:, 0])
+        errors += list(oracle.predict(scored.inputs()) - scored.truth[:, 0])
+    figures = model.metrics["baselines"]["gradient boosting"]
+    expected = np.mean(np.square(errors[: figures["rows"]])) / frame["y"].var() / 2
+    inputs, truth = frame[["a"]].assign(day=range(800)), frame["y"]
+    shuffled = KFold(2, shuffle=True, random_state=0)
+    seeing = (1 - cross_val_score(oracle, inputs, truth, cv=shuffled).mean()) / 2
+    assert 2 * seeing < figures["loss"] < 1.1 * expected
 
 
 def test_no_baseline_is_worse_than_a_constant():

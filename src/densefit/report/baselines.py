@@ -1,13 +1,14 @@
 """Comparing the network with a linear model and gradient boosting, on equal terms or not at all.
 
-A baseline gets the network's splits, rows, weights and columns. Like the network, it is stopped
-early and calibrated on the validation rows. To save time it may get fewer of the splits, but
+A baseline gets the network's splits, rows, weights and columns. It is stopped early and calibrated
+on the same rows as the network. To save time it may get fewer of the splits, but
 never fewer rows or rounds.
 """
 
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -24,6 +25,7 @@ from densefit.report.learners import (
     Sample,
     TooCostlyError,
 )
+from densefit.targets.target import ClassWeight, Target
 from densefit.training.fit import TrainedModel
 
 # Times are estimated seconds on one ordinary core.
@@ -54,6 +56,12 @@ def compare_with_baselines(model: TrainedModel, problem: Problem, judged: Judged
     return Comparison(rivals, absent)
 
 
+class _Scored(NamedTuple):
+    scores: np.ndarray
+    truth: np.ndarray
+    weights: np.ndarray
+
+
 class _Contest:
     """One baseline against the network."""
 
@@ -65,46 +73,79 @@ class _Contest:
     def on_folds(self) -> Rival:
         held_out = self.model.held_out
         assert held_out
-        fitted = [self._tune(held_out.splits[0])[0]]
+        fitted = [self._validate(held_out.splits[0])]
         seconds = max(_LEAST_FOR_MORE_FOLDS, self.run_seconds / 2)
         with suppress(TooCostlyError):
             for split in held_out.splits[1:]:
                 if self.allowance.spent * (1 + 1 / len(fitted)) > seconds:
                     break
-                fitted.append(self._tune(split)[0])
+                fitted.append(self._validate(split))
         chosen = (held_out.folds < len(fitted)) & self.target.is_known(held_out.part.truth)
         part, weights = held_out.part[chosen], held_out.training_weights[chosen]
-        scores, rows = np.concatenate(fitted), (part.truth, weights, part.groups)
-        theirs = self.target.tempered(scores, part.truth, weights).evaluate(scores, *rows)
+        scores, rows = (
+            np.concatenate([each for each, _ in fitted]),
+            (part.truth, weights, part.groups),
+        )
+        theirs = self._calibrated([each for _, each in fitted]).evaluate(scores, *rows)
         ours = self.model.record.target.evaluate(held_out.scores[chosen], *rows)
         return Rival(self.kind.name, theirs, ours, weights, part.groups, len(fitted))
 
     def on_test_rows(self, judged: Judged) -> Rival:
-        """Tune and calibrate on one split, then fit all the training rows with that setting."""
+        """Tune on one split, then fit all the training rows with the settings that it chose."""
         held_out, whole, test = self.model.held_out, self.problem.labelled, judged.part
-        splits = held_out.splits if held_out else [_tuning_split(whole)]
-        scores, held, settings = self._tune(max(splits, key=lambda split: len(split.train)))
-        calibrated = self.target.tempered(scores, held.truth, held.weights)
-        whole = self._weighted(Split(whole, None)).train
-        learner = self.kind(self.problem, whole, test, self.allowance)
-        refitter = _Refitter(learner, self._loss, whole.weights, iter(settings))
-        scores = self.target.peer_scores(refitter, whole.truth)
-        theirs = calibrated.evaluate(scores, test.truth, test.weights, test.groups)
+        settings, calibration = self._tune(self.problem.splits[0] if held_out else _split(whole))
+        if held_out and held_out.calibrates and self._inner_split(held_out.splits[-1]):
+            _, calibration = self._validate(held_out.splits[-1])
+        scores = self._refit(whole, settings, test)
+        theirs = self._calibrated([calibration]).evaluate(
+            scores, test.truth, test.weights, test.groups
+        )
         return Rival(self.kind.name, theirs, judged.evaluation, test.weights, test.groups, None)
 
-    def _tune(self, split: Split) -> tuple[np.ndarray, Part, list[float]]:
-        """Scores for the validation rows, those rows, and the setting chosen for each output."""
-        assert split.validation
-        known = split.validation[self.target.is_known(split.validation.truth)]
-        train, held = self._weighted(Split(split.train, known))
-        assert held
+    def _validate(self, split: Split) -> tuple[np.ndarray, _Scored]:
+        """Scores for a split's validation rows, and those that the network was calibrated on."""
+        if not (inner := self._inner_split(split)):
+            _, tuned = self._tune(split)
+            return tuned.scores, tuned
+        settings, tuned = self._tune(inner)
+        _, asked = self._weighted(split)
+        scored = _Scored(self._refit(inner.train, settings, asked), asked.truth, asked.weights)
+        assert self.model.held_out
+        return scored.scores, scored if self.model.held_out.calibrates else tuned
+
+    def _inner_split(self, split: Split) -> Split | None:
+        """Where the network stopped early, if that was not on the rows that it was scored on."""
+        nested = self.problem.nested_splits
+        return next((each.inner for each in nested if each.scored is split.validation), None)
+
+    def _tune(self, split: Split) -> tuple[list[float], _Scored]:
+        """The setting that the validation rows choose for each output, and their scores."""
+        train, held = self._weighted(split)
         learner = self.kind(self.problem, train, held, self.allowance)
         tuner = _Tuner(learner, self._loss, train.weights, held.weights)
         scores = self.target.peer_scores(tuner, np.concatenate([train.truth, held.truth]))
-        return scores, held, tuner.settings
+        return tuner.settings, _Scored(scores, held.truth, held.weights)
 
-    def _weighted(self, split: Split) -> Split:
-        return split.weighted(self.target, self.model.config.class_weight or "equal")
+    def _refit(self, train: Part, settings: list[float], asked: Part) -> np.ndarray:
+        train = Split(train, None).weighted(self.target, self._class_weight).train
+        learner = self.kind(self.problem, train, asked, self.allowance)
+        refitter = _Refitter(learner, self._loss, train.weights, iter(settings))
+        return self.target.peer_scores(refitter, train.truth)
+
+    def _calibrated(self, scored: list[_Scored]) -> Target:
+        return self.target.tempered(*map(np.concatenate, zip(*scored)))
+
+    def _weighted(self, split: Split) -> tuple[Part, Part]:
+        """With class weights, and without validation rows of classes that the model lacks."""
+        assert split.validation
+        known = split.validation[self.target.is_known(split.validation.truth)]
+        train, held = Split(split.train, known).weighted(self.target, self._class_weight)
+        assert held
+        return train, held
+
+    @property
+    def _class_weight(self) -> ClassWeight:
+        return self.model.config.class_weight or "equal"
 
     @property
     def _loss(self) -> str:
@@ -164,7 +205,7 @@ class _Refitter(_Peer):
         return objective.answers(self.learner.refit(objective, train, setting), train, asked)
 
 
-def _tuning_split(part: Part) -> Split:
+def _split(part: Part) -> Split:
     """A fifth of the groups, for a run that held no rows out. A single group is split by row."""
     groups = np.unique(part.groups, return_inverse=True)[1]
     groups = groups if groups.any() else np.arange(len(part))
@@ -174,5 +215,5 @@ def _tuning_split(part: Part) -> Split:
 
 def _estimated_seconds(model: TrainedModel, problem: Problem) -> float:
     shape, steps = model.network.architecture, model.history[-1].step if model.history else 0
-    rows_seen = steps * (model.config.batch_size or 0) * len(problem.splits)
+    rows_seen = steps * (model.config.batch_size or 0) * problem.network_count
     return rows_seen * step_work(shape.weights_per_row, shape.unit_count) / _WORK_IN_A_SECOND

@@ -115,11 +115,8 @@ class Rival:
     @property
     def wins(self) -> bool:
         """Whether the baseline is better, and by enough to matter."""
-        own, other, *_ = self.gain
-        matters = own - other > max(
-            _SHARE_OF_BASELINE * other, _SHARE_OF_CONSTANT * self.skill.other
-        )
-        return self.better == "baseline" and matters and not self.is_constant
+        is_sure = -self.gain.high > _SHARE_OF_CONSTANT * self.skill.other
+        return is_sure and -self.gain.share > _SHARE_OF_BASELINE and not self.is_constant
 
     def figures(self) -> dict[str, object]:
         return {

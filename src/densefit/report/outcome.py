@@ -121,6 +121,7 @@ class Outcome:
             **model.record.target.facts(),
             "seconds": model.seconds,
             "epochs": model.history[-1].epoch if model.history else 0,
+            "split": model.split_summary,
             "folds": len(self.problem.splits),
             "parameters": sum(network.architecture.parameter_count for network in model.networks),
         }

@@ -43,7 +43,7 @@ def _against(rival: Rival) -> str:
     }[rival.better]
     preface = f"{rival.name.capitalize()} does no better than a constant. " * rival.is_constant
     is_slight = rival.better == "baseline" and not (rival.wins or rival.is_constant)
-    remark = " That difference is small." * is_slight
+    remark = " That may be too little to matter." * is_slight
     return f"{preface}{finding}, with a loss of {own} against {other}.{remark}"
 
 

@@ -21,6 +21,8 @@ _NEARLY_ALL, _MOST, _FAIR, _SLIGHT = 0.9, 0.6, 1 / 3, 0.05
 # The training loss, as a share of the held-out one.
 _NO_GAP, _WIDE_GAP = 0.85, 0.5
 _WEAK, _BARELY, _UNSURE = "Weak fit", "Barely better than guessing", "Too few rows to tell"
+_BEATEN = "A baseline does better"
+_HARDER_SPLITS = ("time", "new entities")
 _CHECK = "Check the target and the inputs."
 
 
@@ -58,9 +60,8 @@ def judge(
     if model.config.class_weight not in (None, "equal"):
         verdict = verdict.adding(case.shown.tilt())
     elif (neglect := case.shown.neglect()) and not verdict.is_alarm and not model.config.decide:
-        title = (
-            "Misses a rare class" if verdict.is_good or verdict.title == _WEAK else verdict.title
-        )
+        is_foremost = verdict.is_good or verdict.title in (_WEAK, _BEATEN)
+        title = "Misses a rare class" if is_foremost else verdict.title
         verdict = verdict.adding(neglect)._replace(title=title, is_good=False)
     if getattr(problem.form, "has_shrunk_photos", False) and len(problem.train) < _FEW_PHOTOS:
         text = "For so few, large photos, a pretrained encoder does far better than pixels."
@@ -121,16 +122,27 @@ class _Case:
     def curve(self) -> Curve:
         return Curve.of(self.model.history, self.model.kept_check)
 
-    @property
-    def like_training(self) -> str:
-        """The held-out rows to measure overfitting on. Test rows may differ in other ways too."""
-        return "validation" if self.model.held_out else "test"
+    @cached_property
+    def like_training(self) -> Evaluation:
+        """The rows to measure overfitting on. Later rows or test rows may differ in other ways."""
+        if not (validation := self.model.validation):
+            return self.model.evaluations["test"]
+        usual = next(each for each in validation.estimates if each.kind not in _HARDER_SPLITS)
+        is_reported = usual is validation.reported
+        return self.model.evaluations["validation"] if is_reported else usual.evaluate()
 
     @property
     def gap(self) -> float:
         """The training loss as a share of the held-out one."""
-        train, held = (self.model.evaluations[name] for name in ("train", self.like_training))
-        return train.loss / (held.loss + 1e-12)
+        return self.model.evaluations["train"].loss / (self.like_training.loss + 1e-12)
+
+    @property
+    def _fits_similar_rows(self) -> bool:
+        held = self.like_training
+        gain = Gain.of(
+            held.row_losses, held.guessing_losses, held.row_weights, np.arange(len(held))
+        )
+        return gain.share > _NEARLY_ALL
 
     def leakage(self, names: list[str]) -> Verdict:
         is_one = len(names) == 1
@@ -159,12 +171,13 @@ class _Case:
         """If other settings, or another kind of model, would do better."""
         config, curve = self.model.config, self.curve
         winners = [rival.name for rival in self.comparison.rivals if rival.wins]
-        if self.by_loss.share > _NEARLY_ALL and not winners:
-            return None
-        train, held = (self.model.evaluations[name] for name in ("train", self.like_training))
+        train, held = self.model.evaluations["train"], self.like_training
+        if self._fits_similar_rows:
+            # On rows like its training rows, other settings have next to nothing left to gain.
+            return self._verdict(_BEATEN) if winners else None
         losses = (
-            f"The loss is {held.loss:.3g} on {self.like_training} rows, and {train.loss:.3g} on "
-            "training rows."
+            f"The loss is {train.loss:.3g} on training rows, and {held.loss:.3g} on held-out rows "
+            "like them."
         )
         has_climbed = curve.climb > 0.1
         is_unchecked = not (config.keep_best or config.weight_decay or config.dropout or config.l2)
@@ -180,7 +193,7 @@ class _Case:
             text = f"{losses} So the network misses even what it has seen."
             return self._verdict("Underfits", text, settings=cures)
         if winners:
-            return self._verdict("A baseline does better")
+            return self._verdict(_BEATEN)
         if cures and not self.comparison.rivals and not curve.has_turned:
             text = f"{losses} The settings may be holding the network back."
             return self._verdict("May underfit", text, settings=cures)
@@ -193,6 +206,11 @@ class _Case:
         """How good a model is that has no fault. Its loss and its score must both support that."""
         if not self.has_learnt:
             return self._unskilled({})
+        if self.by_loss.share < _SLIGHT and self.by_score.value > _MOST:
+            text = "The network ranks rows well, but a constant has about as low a loss."
+            return self._verdict(
+                "Poor probabilities", text, "Trust the order of its probabilities, not their size."
+            )
         if self._is_barely_better:
             return self._verdict(_BARELY, advice=_CHECK)
         has_settled = self.curve.has_turned or self.curve.late_fall < 0.05
