@@ -109,9 +109,10 @@ def test_no_rows_number_is_stored():
     features = record.members[0].features
     centres, scales = features.standardised.centres, features.standardised.scales
     ramps, flags = features.ramps, features.flags
-    assert len(ramps.origins) == 8
-    assert len(flags.origins) > 0
-    standard = np.concatenate([ramps.origins - 1 / ramps.slopes, flags.origins]).astype(float)
+    edges = (ramps.origins - 1 / ramps.slopes)[ramps.columns == 0]
+    assert len(edges) == 8
+    assert len(special := flags.origins[flags.columns == 0]) > 0
+    standard = np.concatenate([edges, special]).astype(float)
     stored = [*(standard.ravel() / scales[0] + centres[0]), *centres, *1 / scales]
     stored += [end for column in record.form.columns for end in column.format.span]
     assert np.abs(np.subtract.outer(stored, [*phones, 123_457])).min() > 20
