@@ -111,7 +111,8 @@ def test_no_rows_number_is_stored():
     ramps, flags = features.ramps, features.flags
     edges = (ramps.origins - 1 / ramps.slopes)[ramps.columns == 0]
     assert len(edges) == 8
-    assert len(special := flags.origins[flags.columns == 0]) > 0
+    special = flags.origins[flags.columns == 0]
+    assert len(special) > 0
     standard = np.concatenate([edges, special]).astype(float)
     stored = [*(standard.ravel() / scales[0] + centres[0]), *centres, *1 / scales]
     stored += [end for column in record.form.columns for end in column.format.span]
