@@ -256,6 +256,8 @@ def test_columns_that_follow_from_the_outcome_are_named(seed):
         (amount, {"bill": amount + fees / 99, "tax": amount / 5 + random.normal(0, 0.01, 2000)}),
     ]:
         assert leaks_in(frame.assign(y=target, **columns)) == list(columns)
+    by_site = frame.assign(y=has_left, fee=fees * has_left, site=np.arange(2000) % 4)
+    assert leaks_in(by_site, group_column="site") == ["fee"]
     # Rows of negligible weight neither hide a leak nor make one.
     weights = np.where(np.arange(2000) % 2, 1, 1e-9)
     mixed = frame.assign(y=has_left, fee=fees * np.where(weights == 1, has_left, frame["b"] > 0))

@@ -11,6 +11,7 @@ from sklearn.preprocessing import MaxAbsScaler, OneHotEncoder
 
 from densefit.features.tables.words import Worded
 from densefit.problem.problem import Part, Problem
+from densefit.report.evidence import deal_groups
 from densefit.support.arrays import Array, is_sparse
 
 _BINS = 255  # The most values that scikit-learn's boosting tells apart in a column.
@@ -101,9 +102,8 @@ def _standardised(cells: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
 def _target_encoded(cells: np.ndarray, train: Part, targets: np.ndarray) -> list[np.ndarray]:
     """Each value's count and smoothed mean targets. A training row's come from other groups."""
     values, codes = np.unique(cells, return_inverse=True)
-    groups = np.unique(train.groups, return_inverse=True)[1]
     folds = np.full(len(cells), _ENCODING_FOLDS)
-    folds[: len(train)] = np.random.default_rng(0).permutation(len(train))[groups] % _ENCODING_FOLDS
+    folds[: len(train)] = deal_groups(train, _ENCODING_FOLDS)
 
     def total_in_other_folds(amounts: np.ndarray) -> np.ndarray:
         totals = np.zeros((len(values), _ENCODING_FOLDS + 1))

@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 
 from densefit.backends.engine import step_work
 from densefit.problem.problem import Part, Problem, Split
-from densefit.report.evidence import Comparison, Judged, Rival
+from densefit.report.evidence import Comparison, Judged, Rival, deal_groups
 from densefit.report.learners import (
     Allowance,
     Boosting,
@@ -206,10 +206,8 @@ class _Refitter(_Peer):
 
 
 def _split(part: Part) -> Split:
-    """A fifth of the groups, for a run that held no rows out. A single group is split by row."""
-    groups = np.unique(part.groups, return_inverse=True)[1]
-    groups = groups if groups.any() else np.arange(len(part))
-    is_held = np.random.default_rng(0).permutation(groups.max() + 1)[groups] % 5 == 0
+    """A fifth of the groups, for a run that held no rows out."""
+    is_held = deal_groups(part, 5) == 0
     return Split(part[~is_held], part[is_held])
 
 

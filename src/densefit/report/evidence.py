@@ -19,6 +19,13 @@ LINEAR, BOOSTING = "a linear model", "gradient boosting"
 _SHARE_OF_BASELINE, _SHARE_OF_CONSTANT = 0.02, 0.0025
 
 
+def deal_groups(part: Part, count: int) -> np.ndarray:
+    """A random fold for each row, the same each time. Groups stay whole unless there is one."""
+    groups = np.unique(part.groups, return_inverse=True)[1]
+    groups = groups if groups.any() else np.arange(len(part))
+    return np.random.default_rng(0).permutation(groups.max() + 1)[groups] % count
+
+
 class Gain(NamedTuple):
     """Two losses on the same rows, and the paired 95% interval of how much lower `own` is."""
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from densefit.data.spelling import is_missing
 from densefit.problem.problem import Problem
+from densefit.report.evidence import deal_groups
 
 _ROWS, _FEWEST_ROWS = 4000, 40
 _MOST_COLUMNS, _MOST_TARGETS = 300, 8
@@ -28,8 +29,7 @@ def find_giveaway(problem: Problem) -> list[str] | None:
     """The names of the columns that leak the target, or None if none does."""
     form, part = problem.form, problem.labelled.sample(_ROWS)
     is_suited = form.is_explainable and 1 < len(form.column_names) <= _MOST_COLUMNS
-    groups = np.unique(part.groups, return_inverse=True)[1]
-    if not is_suited or groups.max() + 1 < _FEWEST_ROWS:
+    if not is_suited or len(part) < _FEWEST_ROWS:
         return None
     kinds = [column.kind for column in getattr(form, "columns", ())]
     kinds = kinds or ["number"] * len(form.column_names)
@@ -37,7 +37,7 @@ def find_giveaway(problem: Problem) -> list[str] | None:
         _Column.of(problem, place, kind, cells)
         for place, (kind, cells) in enumerate(zip(kinds, part.inputs().T * 1.0))
     ]
-    halves = np.random.default_rng(0).permutation(len(part))[groups] % 2 == 0
+    halves = deal_groups(part, 2) == 0
     found: set[int] = set()
     for values in problem.target.profile(part.truth).T[:_MOST_TARGETS].astype(np.float64):
         target = _Target(values, part.weights / part.weights.sum(), halves)
