@@ -139,7 +139,7 @@ def _read(dataset: Dataset, config: Config, left_out: Reasons) -> tuple[AnyForm,
     form = msgspec.structs.replace(
         form, weight_column=dataset.weight_column, group_column=dataset.group_column
     )
-    return form, form.encode(dataset.train.inputs, notes), notes
+    return form, form.encode_training(dataset.train.inputs, notes), notes
 
 
 def _table(examples: Examples, left_out: Reasons) -> Table | None:

@@ -25,6 +25,7 @@ from densefit.report.learners import (
     Sample,
     TooCostlyError,
 )
+from densefit.support.forks import openmp_threads
 from densefit.targets.target import ClassWeight, Target
 from densefit.training.fit import TrainedModel
 
@@ -40,7 +41,7 @@ def compare_with_baselines(model: TrainedModel, problem: Problem, judged: Judged
     threads = len(problem.train) * problem.train.rows.shape[1] // _CELLS_FOR_A_THREAD
     with (
         warnings.catch_warnings(action="ignore"),
-        threadpool_limits(max(1, min(threads, model.config.threads or 1))),
+        threadpool_limits(openmp_threads(max(1, min(threads, model.config.threads or 1)))),
     ):
         for kind in (Linear, Boosting):
             if kind is Boosting and "text" in problem.form.column_kinds:

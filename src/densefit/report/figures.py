@@ -123,7 +123,11 @@ def _dependence(outcome: Outcome, place: int, some: Part) -> Figure | None:
         shares = np.linspace(0.02, 0.98, 20)
         values = np.unique(np.quantile(cells[np.isfinite(cells)], shares, method="nearest"))
     else:
-        values = values[np.argsort(-counts, kind="stable")[:_MOST_LEVELS]]
+        values = values[np.argsort(-counts, kind="stable")]
+        # A category that the model keeps only as a hash has no name to show.
+        values = values[np.array(form.spell(place, values)) != "(other)"][:_MOST_LEVELS]
+        if len(values) < 2:
+            return None
     rows = take_rows(some.rows, some.index[:_TRACED_ROWS])
     answers = partial_dependence(model, rows, place, values)
     # The numbers that answers are most about: for two classes, only the positive one.

@@ -98,8 +98,9 @@ class Trainer:
         target = self.problem.target
         features = assembly.fit_features(plan.inputs, self.problem, split.train)
         network = assembly.build_network(plan, self.problem, features, own)
-        split = split.weighted(target, plan.cost.class_weight)
+        # Target encoding takes the sample weights alone, so class weights come in after it.
         seen, prepared = assembly.as_in_training(features, split, target)
+        split, prepared = (s.weighted(target, plan.cost.class_weight) for s in (split, prepared))
         job = Job(plan, target, prepared, seen, network, own, team, self.clock)
         driver = _DRIVERS[type(plan.driver)](job, plan.driver)
         # An earlier release may have encoded the data otherwise, so that its weights do not fit.
