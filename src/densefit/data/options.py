@@ -37,7 +37,7 @@ class ReadOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     text: A[Names, about(
         "Columns to read as free text; none for no text.", READING)] | None = None
     time_column: A[str, about(
-        "Validate on blocks of time by this column.", READING)] | None = None
+        "Validate forward in time by this column.", READING)] | None = None
     label_separator: A[str, about(
         "What separates the labels in a target of lists.", READING, min_length=1)] | None = None
     id_column: A[str, about("The column that names each row.", READING)] | None = None
@@ -45,7 +45,7 @@ class ReadOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     group_column: A[str, about(
         "Rows that agree here stay on one side of a split.", READING)] | None = None
     audit: A[bool, about(
-        "Look for leaks, and tell chance repeats from copies.", READING)] | None = None
+        "Look for leaks, groups, near-duplicates and change over time.", READING)] | None = None
     header: A[bool, about("Whether a row names the columns.", READING)] | None = None
     delimiter: A[str, about(
         "One character, 'tab', or 'space' for runs of both.", READING, pattern="^(.|tab|space)$")
