@@ -78,13 +78,14 @@ def test_damaged_files_are_all_named_and_can_be_skipped():
 
 
 def test_split_levels_match_classes_by_name():
-    images = (
-        np.repeat([20, 120, 220], 10).astype(np.uint8)[:, None, None] + stripes(30)[0][..., 0] // 32
+    levels = np.repeat([20, 120, 220], 10).astype(np.uint8)[:, None, None]
+    images, second, third = levels + np.random.default_rng(0).integers(
+        8, size=(3, 30, 12, 12), dtype=np.uint8
     )
     names = np.repeat(["a", "b", "c"], 10)
     write_pictures(Path("set/train"), images, names)
-    write_pictures(Path("set/val"), images[::5] + 1, names[::5])
-    write_pictures(Path("set/test"), images[10:] + 2, names[10:])
+    write_pictures(Path("set/val"), second[::5], names[::5])
+    write_pictures(Path("set/test"), third[10:], names[10:])
     metrics = quick("set", epochs=60, out="run", report=False).metrics
     assert (metrics["validation"]["rows"], metrics["test"]["recall"]) == (6, {"b": 1, "c": 1})
     assert "accuracy 100.0%" in command("evaluate", "run", "set").stdout

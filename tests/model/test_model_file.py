@@ -31,7 +31,7 @@ def test_damaged_foreign_and_newer_files_are_named(monkeypatch):
     Path("cut").write_bytes(content[:-5])
     save_file({"weights": np.ones(2)}, "foreign")
     with monkeypatch.context() as later:
-        later.setattr(archive, "FORMAT_VERSION", 3)
+        later.setattr(archive, "FORMAT_VERSION", archive.FORMAT_VERSION + 1)
         model.save("newer")
     causes = {
         "flipped": "checksum",

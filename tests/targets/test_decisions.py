@@ -121,6 +121,15 @@ def test_the_positive_class_is_yes_or_else_the_rarer(common, rare, positive):
     assert quick(blobs(60)[0], [common, common, rare] * 20).metrics["positive"] == positive
 
 
+def test_a_demand_for_precision_holds_on_new_rows():
+    new, found = churners(20_000, seed=100), []
+    for seed in range(6):
+        model = densefit.train(churners(3000, seed), folds=2, decide="precision=0.7")
+        found.append((new["left"][model.predict(new) == "gone"] == "gone").mean())
+    assert found == pytest.approx([0.7] * 6, abs=0.07)
+    assert np.mean(found) == pytest.approx(0.7, abs=0.03)
+
+
 def test_a_threshold_changes_labels_and_never_probabilities(model):
     new = churners(3000, seed=1)
     is_gone, chances = new["left"] == "gone", model.predict_proba(new)[:, 0]
@@ -134,7 +143,7 @@ def test_a_threshold_changes_labels_and_never_probabilities(model):
     new.to_csv("new.csv", index=False)
     answers = predicted(model, "new.csv", "--decide", "precision=0.7")
     np.testing.assert_allclose(answers["p_gone"], chances, atol=1e-5)
-    assert is_gone[answers["label"] == "gone"].mean() == pytest.approx(0.7, abs=0.07)
+    assert (answers["label"] == model.predict(new, decide="precision=0.7")).all()
     other = model.predict(new, positive="stays", decide="recall=0.95") == "stays"
     assert other[~is_gone].mean() == pytest.approx(0.95, abs=0.03)
 

@@ -34,7 +34,7 @@ def test_a_curve_and_a_search_are_not_scored_on_learnt_rows(noise):
     curve = densefit.curve(*noise, points=2, **settings)
     found = densefit.search(*noise, space={"hidden": [(32,), (64,)]}, trials=1, **settings)
     assert curve.points[-1].validation_score < 0.8
-    assert found.model.metrics["validation"]["accuracy"] == found.best.score < 0.8
+    assert max(found.model.metrics["validation"]["accuracy"], found.best.score) < 0.8
 
 
 @pytest.mark.parametrize(

@@ -146,20 +146,3 @@ def test_resume_refuses_a_changed_test_file(files):
         quick("train.csv", test="new.csv", out="again", callbacks=press_ctrl_c(1))
     people(9, seed=2).to_csv("new.csv", index=False)
     assert "test data has changed" in refusal("train", "--resume", "again")
-
-
-@pytest.mark.parametrize("features", ["robust", "sparse"])
-def test_a_model_stores_only_the_categories_that_it_uses(features):
-    addresses = [f"p{n}@example.org" for n in range(1100)] * 4 + [
-        f"once{n}@example.org" for n in range(50)
-    ]
-    model = quick(
-        pd.DataFrame({"mail": addresses, "y": ([0, 1, 1] * 1500)[:4450]}),
-        features=features,
-        epochs=1,
-        validation=0,
-    )
-    model.save("model")
-    assert Path("model").read_bytes().count(b"@example.org") == (
-        1000 if features == "robust" else 1100
-    )

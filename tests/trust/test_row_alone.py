@@ -136,7 +136,7 @@ def test_a_doubtful_cell_deep_in_a_file_is_read_by_all_of_its_column(monkeypatch
     model = parcels(0, 4000, "{:.1f}")
     monkeypatch.setattr("densefit.data.tables.text.BLOCK_SIZE", 50)
     path = write("new.tsv", "mass\tx", "0,5\ta", *["3\ta"] * 200, "3,000\ta", "3000\ta")
-    answers = predicted(model, path).iloc[:, -1].tolist()
+    answers = predicted(model, path).iloc[:, -2].tolist()
     assert answers[-2] == pytest.approx(answers[1], rel=1e-4)
     assert answers[-1] != pytest.approx(answers[1], rel=1e-4)
 

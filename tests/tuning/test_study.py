@@ -167,7 +167,7 @@ def test_an_older_study_carries_on_whatever_its_fingerprint(version, out):
     (folder / "model.safetensors").write_bytes(b"the earlier model")
 
     def carry_on(data, trials):
-        options = {"epochs": 2, "report": False, "out": out}
+        options = {"epochs": 2, "report": False, "out": out, "threads": 1}
         return notices(densefit.search, data, trials=trials, **given | options)
 
     with pytest.raises(DensefitError, match="is not what the search there wrote"):

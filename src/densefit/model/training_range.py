@@ -16,6 +16,7 @@ from densefit.support.errors import counted, listing
 from densefit.support.graph import Value
 
 COLUMN_NAME = "outside_training"
+FALSE_ALARM_RATE = 0.01  # The share of rows like the training rows that may be flagged.
 _LARGEST_DISTANCE = 1e100  # Its square is finite, so a rate of zero still cancels it.
 
 
@@ -140,12 +141,18 @@ class OutsideCount:
             self._flagged += len(np.unique(outside.rows))
             self._by_column.update(outside.columns.tolist())
 
+    @property
+    def _is_beyond_chance(self) -> bool:
+        """A few rows of a large file are flagged even if it is just like the training data."""
+        expected = FALSE_ALARM_RATE * self._rows
+        return self._flagged > expected + 3 * expected**0.5
+
     def added_to(self, notices: Sequence[str]) -> list[str]:
         """The readers' notices often describe the same cells, so the count joins the last one."""
         columns = getattr(self._form, "columns", ())
         kinds = [columns[place].kind for place in self._by_column if columns]
         # With one column of categories at fault, its own notice has given the same count.
-        if not self._flagged or kinds == ["category"]:
+        if not self._is_beyond_chance or kinds == ["category"]:
             return list(notices)
         names = self._form.column_names
         count = (

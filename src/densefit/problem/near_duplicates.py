@@ -17,7 +17,7 @@ from densefit.problem.points import Space
 _MOST_NEIGHBOURS = 80  # A set of near-duplicates has at most this many rows.
 _GAP = 2.0  # The nearest other point is at least this many times as far away.
 _LEAF_ROWS, _SAMPLED_LEAVES, _TREES = 512, 4, 4
-_SAMPLED_NUMBERS, _FEWEST_ROWS = 3_000_000, 30
+_SAMPLED_NUMBERS, _FEWEST_ROWS = 1_500_000, 30
 # True copies have the same label. Rows that are merely related must hide half of the error.
 _SAME_LABEL, _HALF = 0.85, 0.5
 

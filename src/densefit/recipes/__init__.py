@@ -55,8 +55,8 @@ def _automatic(config: Config, problem: Problem, work: float | None) -> Config:
     if config.optimiser == "lbfgs":  # The recipes rest on noise, which it cannot have.
         return fill(config, l2=1e-4)
     if config.loss == "custom":
-        # Their noise is absent in prediction, which would shift a quantile or the like.
-        config = fill(config, dropout=0.0, batch_norm=False)
+        # Its noise is absent in prediction, which would shift a quantile or the like.
+        config = fill(config, dropout=0.0)
     recipe, config = _RECIPES[problem.form.kind], fill(config, **problem.target.preferences)
     schedule = "linear" if config.decay is None else "decay"
     return fill(recipe(config, problem, work), schedule=schedule, square_momentum=0.99)

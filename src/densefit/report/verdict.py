@@ -238,8 +238,12 @@ class _Case:
         return min(self.by_loss.share, self.by_score.value) < _SLIGHT
 
     def _unskilled(self, cures: remedies.Settings) -> Verdict:
-        text = "The network is not clearly better than that."
-        return self._verdict("No better than guessing", text, _CHECK, cures)
+        shown = self.model.evaluations[self.judged.name]
+        text = (
+            f"As far as these rows can tell, that is no better than always answering with "
+            f"{shown.guess}, which gets {shown.headline.spell(shown.headline.guessing)}."
+        )
+        return self._verdict(_UNSKILLED, text, _CHECK, cures)
 
     def _cures(self, is_still_falling: bool) -> remedies.Settings:
         return remedies.for_underfitting(self.model.config, self.model.seconds, is_still_falling)
@@ -254,7 +258,7 @@ class _Case:
         """Every verdict gives the score, its finding, the baselines and its advice, in turn."""
         is_weak = not self.has_learnt or self._is_barely_better or self.by_score.value < _FAIR
         said = [
-            *sentences.about_score(self.model, self.judged.name, with_guessing=is_weak),
+            *sentences.about_score(self.model, self.judged.name, is_weak and title != _UNSKILLED),
             finding,
             *sentences.about_test_rows(self.model),
             *sentences.about_baselines(self.comparison),

@@ -127,11 +127,32 @@ class Tradeoff(msgspec.Struct, frozen=True):
         if self.rows is None:  # A model of format 2 answers as it always has.
             return int(np.argmax(self.hits * is_met))
         crossing = np.diff(flagged) @ (is_met | (precisions < 0))[1:]
+        # A few heavy rows make the counted precision jump about, so the smooth one must agree.
+        crossing = min(crossing, np.diff(flagged) @ (self._smooth_precisions() >= wanted))
         distances = (np.abs(flagged - crossing) / flagged[-1]).round(_DIGITS)
         recalls = (self.hits / self.hits[-1]).round(_DIGITS)
         nearest = np.where(is_met, distances, np.inf).argmin()
         # A higher threshold with the same recall only spares false alarms.
         return int(np.argmax(is_met & (recalls == recalls[nearest])))
+
+    def _smooth_precisions(self) -> np.ndarray:
+        """At each threshold but the first, from a logistic curve through all rows (Platt 1999)."""
+        from scipy.optimize import minimize
+        from scipy.special import expit, log_expit, logit
+
+        hits, misses = (np.diff(each) / self.hits[-1] for each in (self.hits, self.false_alarms))
+        edges = logit(self.thresholds.clip(1e-9, 1 - 1e-9))
+        # The outer edges lie beyond all probabilities, so the end bins take their inner edges.
+        edges[0], edges[-1] = edges[1], edges[-2]
+        middles = (edges[:-1] + edges[1:]) / 2
+
+        def loss(line: np.ndarray) -> float:
+            odds = line[0] * middles + line[1]
+            return float(-hits @ log_expit(odds) - misses @ log_expit(-odds))
+
+        slope, intercept = minimize(loss, np.array([1.0, 0.0])).x
+        expected = expit(slope * middles + intercept) * (hits + misses)
+        return expected.cumsum() / np.maximum((hits + misses).cumsum(), 1e-300)
 
     @property
     def _precisions(self) -> np.ndarray:

@@ -14,7 +14,7 @@ def blend_shares(folds: list[list[Trained]], target: Target) -> tuple[float, flo
     parts = [main.validation for main, _ in folds if main.validation]
     part = sum(parts[1:], parts[0])
     own, other = (
-        np.concatenate([each.held_out_scores for each in kind], dtype=np.float64)
+        np.concatenate([each.held_out_scores[0] for each in kind], dtype=np.float64)
         for kind in zip(*folds)
     )
     some = slice(None, None, len(part) // _ROWS_TO_JUDGE + 1)

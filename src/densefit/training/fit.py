@@ -156,7 +156,7 @@ def _assemble(trainer: Trainer, result: Result) -> TrainedModel:
     problem, plan, target, validation = trainer.problem, trainer.plan, trainer.problem.target, None
     if result.scored:
         validation = Validation.of(problem, plan, result.scored, result.nested)
-        target = validation.reported.held_out.calibrated()
+        target = validation.target
     record = build_record(problem.form, target, result.members, trainer.views, problem.labelled)
     record = msgspec.structs.replace(record, is_unfinished=bool(trainer.signals))
     config = msgspec.structs.replace(plan.config, **result.replay)

@@ -16,11 +16,10 @@ from densefit.features.tables.columns import UNSEEN, Date, Number
 from densefit.features.tables.schema import TableForm
 from densefit.features.tables.weighting import row_equivalents
 from densefit.features.tables.words import Rows, numbers_of
-from densefit.model.training_range import TrainingRange
+from densefit.model.training_range import FALSE_ALARM_RATE, TrainingRange
 from densefit.problem.problem import Part
 from densefit.support.arrays import is_sparse, slices, take_rows
 
-_FALSE_ALARM_RATE = 0.01  # The share of rows like the training rows that may be flagged.
 _FEWEST_IN_TAIL, _MOST_IN_TAIL = 5, 20
 _ROWS_PER_TAIL_ROW = 25
 _SPARSE_SHARE = 0.1  # A matrix's column with fewer nonzero cells has no range of its own.
@@ -126,7 +125,7 @@ def _numeric_ranges(
         -np.sort(-tops[:, has_values], axis=0),
         medians[has_values],
         np.asarray(counts)[has_values],
-        _FALSE_ALARM_RATE / len(medians),
+        FALSE_ALARM_RATE / len(medians),
     )
     signs = np.array([[-1], [1]])
     return signs * ends.reshape(2, -1), signs * edges.reshape(2, -1)

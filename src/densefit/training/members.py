@@ -32,7 +32,8 @@ class Trained(NamedTuple):
     member: Member
     history: list[Check]
     validation: Part | None  # With the class weights folded in.
-    scores: np.ndarray | None  # Of those rows.
+    # Of those rows: by the kept weights, and cross-fitted so as not to flatter them.
+    scores: np.ndarray | None
     replay: dict[str, object]
     was_told_to_stop: bool
     fold: Split
@@ -116,7 +117,10 @@ class Trainer:
         self._keep(number, driver, writes=bool(self.signals) or self._is_checkpoint_due)
 
         weights, findings = driver.monitor.chosen(), driver.monitor.findings
-        scores = driver.monitor.held_out_scores(self.views) if split.validation else None
+        scores = None
+        if split.validation:
+            own_scores = driver.monitor.scores(weights, self.views)
+            scores = np.array([own_scores, driver.monitor.cross_fitted(own_scores, self.views)])
         weights = map_arrays(to_numpy, weights)
         kept = NetworkState(network.architecture, weights.parameters, weights.statistics)
         return Trained(

@@ -86,13 +86,13 @@ class Monitor:
         best = self.findings.best if self.judging.keep_best else None
         return best or self.findings.latest or self._averaged()
 
-    def held_out_scores(self, views: tuple[View, ...]) -> np.ndarray:
+    def cross_fitted(self, kept_scores: np.ndarray, views: tuple[View, ...]) -> np.ndarray:
         """Scores for the validation rows that the choice of the best weights does not flatter.
 
         The best of many evaluations is partly the luckiest. So each half of the rows is scored by
         the weights that were best on the other half.
         """
-        scores = self.scores(self.chosen(), views).copy()
+        scores = kept_scores.copy()
         for other, best in zip(self._halves[::-1], self.findings.halves if len(views) == 1 else ()):
             scores[other] = to_numpy(best.other_scores)
         return scores

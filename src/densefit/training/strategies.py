@@ -139,7 +139,7 @@ def _score_nested(
     for networks, (inner, rows) in zip(
         trials, () if trainer.is_stopping else trainer.problem.nested_splits
     ):
-        scores = [trainer.score(each, rows, team) for each in networks]
+        scores = [np.array([trainer.score(each, rows, team)] * 2) for each in networks]
         seen = inner.train + inner.validation if inner.validation else inner.train
         found.append(_blended(networks, shares, Split(seen, rows), scores))
     return found
@@ -153,7 +153,7 @@ def _blended(
         for each, share in zip(networks, shares)
         if share
     )
-    return Scored(members, split, np.tensordot(shares, scores, 1))
+    return Scored(members, split, *np.tensordot(shares, scores, 1))
 
 
 def _nested_title(place: int, count: int) -> str:

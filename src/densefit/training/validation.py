@@ -1,7 +1,7 @@
 """Choosing which held-out scores a run reports, and calibrating the model for that use."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -27,6 +27,7 @@ class Scored(NamedTuple):
     members: tuple[Member, ...]
     split: Split
     scores: np.ndarray
+    cross_fitted: np.ndarray  # The same, but not flattered by the choice of the best weights.
 
 
 class Estimate(NamedTuple):
@@ -49,6 +50,7 @@ class Estimate(NamedTuple):
 class Validation:
     estimates: tuple[Estimate, ...]  # The one that is reported comes first.
     reasons: tuple[str, ...]
+    target: AnyTarget  # Calibrated, for the saved model.
 
     @classmethod
     def of(
@@ -58,10 +60,13 @@ class Validation:
 
         def scores(found: Sequence[Scored], target: AnyTarget, calibrates: bool) -> HeldOutScores:
             splits = tuple(each.split for each in found)
-            joined = np.concatenate([each.scores for each in found], dtype=np.float64)
+            joined = np.concatenate([each.cross_fitted for each in found], dtype=np.float64)
             return HeldOutScores(splits, joined, target, plan.cost.class_weight, calibrates)
 
         own = scores(usual, problem.target, plan.judging.calibrate)
+        # A temperature or an offset must suit the very weights that are kept.
+        kept = np.concatenate([each.scores for each in usual], dtype=np.float64)
+        adjusted = replace(own, scores=kept).calibrated()
         estimates, waiting = (
             [Estimate(split_kind(problem), (), own, usual[0].members)],
             list(nested),
@@ -73,7 +78,7 @@ class Validation:
             calibrates = (
                 own.calibrates and each.sets_confidence and hasattr(problem.target, "temperature")
             )
-            held_out = scores(found, own.calibrated(), calibrates)
+            held_out = scores(found, adjusted, calibrates)
             estimate = Estimate(each.kind, each.columns, held_out, found[0].members)
             # New data always lies ahead. It may or may not be about new entities, so there the
             # worse score leads.
@@ -81,7 +86,10 @@ class Validation:
             estimates.insert(0 if leads else len(estimates), estimate)
         shows_splits = not tried or problem.why_grouped
         reasons = [*map(describe_nested, tried), *[describe_splits(problem)] * bool(shows_splits)]
-        return cls(tuple(estimates), tuple(reasons))
+        reported = estimates[0].held_out
+        if reported is own:
+            reported = replace(own, uncalibrated=adjusted, calibrates=False)
+        return cls(tuple(estimates), tuple(reasons), reported.calibrated())
 
     @property
     def reported(self) -> Estimate:
