@@ -20,6 +20,7 @@ _FEW_PHOTOS = 10_000
 _NEARLY_ALL, _MOST, _FAIR, _SLIGHT = 0.9, 0.6, 1 / 3, 0.05
 # The training loss, as a share of the held-out one.
 _NO_GAP, _WIDE_GAP = 0.85, 0.5
+_UNSKILLED = "No better than guessing"
 _WEAK, _BARELY, _UNSURE = "Weak fit", "Barely better than guessing", "Too few rows to tell"
 _BEATEN = "A baseline does better"
 _HARDER_SPLITS = ("time", "new entities")
