@@ -19,7 +19,7 @@ from benchmarks.photos import photograph
 from benchmarks.reading import against_the_first_release
 from benchmarks.steps import timed
 from densefit.data.sources import load_dataset
-from densefit.problem.preparing import prepare
+from densefit.preparation.prepare import prepare
 from densefit.settings.config import make_config
 from densefit.training.fit import fit
 

@@ -14,12 +14,12 @@ BUDGET = 20
 
 
 def step_times(sizes: tuple[int, ...], batch_size: int) -> dict[str, float]:
-    problem = steps.random_problem(sizes, batch_size, 300)
+    dataset = steps.random_problem(sizes, batch_size, 300)
     torch.compiler.reset()
     timers = {
-        "densefit": steps.densefit_timer(*problem, device="cuda"),
-        "PyTorch eager": steps.timed(torch_peer.plain_epoch(*problem, "cuda")),
-        "torch.compile": steps.timed(torch_peer.plain_epoch(*problem, "cuda", compiled=True)),
+        "densefit": steps.densefit_timer(*dataset, device="cuda"),
+        "PyTorch eager": steps.timed(torch_peer.plain_epoch(*dataset, "cuda")),
+        "torch.compile": steps.timed(torch_peer.plain_epoch(*dataset, "cuda", compiled=True)),
     }
     return steps.milliseconds_per_step(timers, 300)
 

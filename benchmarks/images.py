@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 import densefit
 from benchmarks.pages import DOCS, machine, table
 from benchmarks.unit import scikit_learn_epochs
-from densefit.data.dataset import Dataset
+from densefit.data.raw_dataset import RawDataset
 from densefit.data.sources import load_dataset
 from densefit.plots.style import axes_for
 
@@ -26,7 +26,7 @@ TITLES = {"cifar10": "CIFAR-10", "mnist": "MNIST"}
 PEER_ACCURACY = 0.64  # The PyTorch recipe is trained for longer until it reaches this.
 
 
-def measure(data: Dataset, budget: float, unit: float, prior: bool = True) -> dict[str, Any]:
+def measure(data: RawDataset, budget: float, unit: float, prior: bool = True) -> dict[str, Any]:
     runs = []
     for seed in range(3 if budget <= 10 else 1):
         model = densefit.train(

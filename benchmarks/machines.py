@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks.pages import machine, render_findings
 from benchmarks.reading import TODAY
-from densefit.support.team import usable_cores
+from densefit.support.thread_pool import usable_cores
 
 _SCIKIT_LEARN = """
 import sys, pandas
@@ -30,9 +30,9 @@ print(make_pipeline(prepared, MLPClassifier()).fit(X, y).score(new, truth))
 """
 # As under a quota that cannot be seen, all the threads really run.
 _BUSY = """
-import sys, densefit, densefit.support.team as team
+import sys, densefit, densefit.support.thread_pool as thread_pool
 if sys.argv[2] == "hidden":
-    team.usable_cores = lambda: 1000
+    thread_pool.usable_cores = lambda: 1000
 densefit.train("cifar10", epochs=1, threads=int(sys.argv[1]))
 """
 _MANY_CLASSES = """

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from densefit.support.team import available_cores
+from densefit.support.thread_pool import available_cores
 
 DOCS = Path(__file__).parent.parent / "docs"
 

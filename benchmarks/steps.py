@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.pages import machine, table
 from densefit.data.sources import load_dataset
-from densefit.problem.preparing import prepare
+from densefit.preparation.prepare import prepare
 from densefit.recipes import resolve, resolve_machine
 from densefit.settings.config import make_config
 from densefit.training.fit import fit
@@ -43,10 +43,10 @@ def densefit_timer(
     config = make_config(
         recipe="plain", hidden=sizes[1:-1], batch_size=batch_size, epochs=2, **settings
     )
-    problem = prepare(load_dataset(inputs, labels), config)
+    dataset = prepare(load_dataset(inputs, labels), config)
 
     def seconds() -> float:
-        first, second = fit(problem, config).history
+        first, second = fit(dataset, config).history
         return second.seconds - first.seconds
 
     return seconds
@@ -96,15 +96,15 @@ def measure(sizes: Sequence[int], batch_size: int, steps: int) -> dict[str, floa
 
     from benchmarks import jax_peer, torch_peer
 
-    problem = random_problem(sizes, batch_size, steps)
+    dataset = random_problem(sizes, batch_size, steps)
     classifier = MLPClassifier(sizes[1:-1], batch_size=batch_size)
     timers = {
-        "densefit": densefit_timer(*problem),
+        "densefit": densefit_timer(*dataset),
         "scikit-learn": timed(
-            lambda: classifier.partial_fit(*problem[:2], classes=range(sizes[-1]))
+            lambda: classifier.partial_fit(*dataset[:2], classes=range(sizes[-1]))
         ),
-        "PyTorch": timed(torch_peer.plain_epoch(*problem)),
-        "JAX": timed(jax_peer.plain_epoch(*problem)),
+        "PyTorch": timed(torch_peer.plain_epoch(*dataset)),
+        "JAX": timed(jax_peer.plain_epoch(*dataset)),
         "Bare products": timed(bare_products(sizes, batch_size, steps)),
     }
     return milliseconds_per_step(timers, steps)
@@ -112,14 +112,14 @@ def measure(sizes: Sequence[int], batch_size: int, steps: int) -> dict[str, floa
 
 def image_step() -> dict[str, float]:
     """GFLOP/s: the products in real steps of the network for 2 E, and one large bare product."""
-    problem, square = (
+    dataset, square = (
         prepare(load_dataset("cifar10"), make_config()),
         np.ones((1024, 1024), np.float32),
     )
-    config = resolve(resolve_machine(make_config(time=1)), problem, work=3e12)
+    config = resolve(resolve_machine(make_config(time=1)), dataset, work=3e12)
     config, rates = make_config(config, steps=200, check_every=100), []
     for _ in range(5):
-        model = fit(problem, config)
+        model = fit(dataset, config)
         weights = [np.prod(shape.weights) for shape in model.network.architecture.shapes]
         work = (6 * sum(weights) - 2 * weights[0]) * config.batch_size * 100
         bare = 20 * 2 * len(square) ** 3 / timed(lambda: [square @ square for _ in range(20)])()

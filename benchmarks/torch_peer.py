@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from densefit.data.dataset import Dataset
+from densefit.data.raw_dataset import RawDataset
 
 
 def mlp(sizes: Sequence[int], batch_norm: bool = False) -> nn.Sequential:
@@ -48,7 +48,7 @@ def plain_epoch(
     return epoch
 
 
-def base_recipe(data: Dataset, epochs: int) -> tuple[float, float]:
+def base_recipe(data: RawDataset, epochs: int) -> tuple[float, float]:
     """Train 512 x 2 on pixels. Return the seconds, and the test accuracy over 10 views."""
     torch.manual_seed(0)
     torch.set_flush_denormal(True)

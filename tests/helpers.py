@@ -89,7 +89,7 @@ def notices(work, *arguments, **settings):
 
 
 def kinds(model):
-    return {column.name: column.kind for column in model.record.form.columns}
+    return {column.name: column.kind for column in model.record.schema.columns}
 
 
 def write(name, *lines):

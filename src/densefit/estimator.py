@@ -12,11 +12,11 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from densefit.data.dataset import Dataset
 from densefit.data.frames import is_frame
+from densefit.data.raw_dataset import RawDataset
 from densefit.data.sources import picture_paths
 from densefit.model.model import Model
-from densefit.problem.preparing import HeldOut, prepare
+from densefit.preparation.prepare import HeldOut, prepare
 from densefit.recipes import resolve_machine
 from densefit.runs.sources import Sources
 from densefit.settings.config import SETTINGS, Config, fill, find_setting, make_config
@@ -26,7 +26,7 @@ from densefit.targets.classes import Classes
 from densefit.targets.label_sets import LabelSets
 from densefit.targets.target import DEFAULT_COVERAGE
 from densefit.training.fit import fit
-from densefit.training.hooks import Own
+from densefit.training.hooks import CustomComponents
 from densefit.training.incremental import Learner
 
 _FOR_FILES = (
@@ -79,19 +79,19 @@ class _DenseEstimator(_Settings, BaseEstimator):
         if (X_val is None) != (y_val is None):
             raise DensefitError("give X_val and y_val together")
         config, own = self._config()
-        dataset = Sources(
+        raw = Sources(
             *self._validated(X, y, True), sample_weight=sample_weight, groups=groups
         ).read(config)
-        config = own.settled(self._with_task(config, dataset))
+        config = own.settled(self._with_task(config, raw))
         apart = HeldOut(None if X_val is None else self._validated(X_val, y_val, reset=False))
-        problem = prepare(dataset, config, apart, sorts_classes=True)
-        problem.notes.notify()
+        dataset = prepare(raw, config, apart, sorts_classes=True)
+        dataset.notes.notify()
         # An estimator is fitted again and again, so even a small table repays compiling.
-        trained = fit(problem, resolve_machine(config), own).decided(config.decide)
+        trained = fit(dataset, resolve_machine(config), own).decided(config.decide)
         self.config_, self.history_ = trained.config, trained.history
         trained.validation = None  # It would keep the training rows alive.
         return self._keep(
-            trained, Learner.after_fit(trained.record, problem.target, trained.config)
+            trained, Learner.after_fit(trained.record, dataset.target, trained.config)
         )
 
     def __sklearn_tags__(self) -> Tags:
@@ -101,20 +101,18 @@ class _DenseEstimator(_Settings, BaseEstimator):
         )
         return tags
 
-    def _with_task(self, config: Config, dataset: Dataset) -> Config:
+    def _with_task(self, config: Config, raw: RawDataset) -> Config:
         raise NotImplementedError
 
     def _learn(
         self, X: object, y: object, sample_weight: ArrayLike | None, target: AnyTarget | None
     ) -> Self:
         (config, own), is_first = self._config(), not hasattr(self, "model_")
-        dataset = Sources(*self._validated(X, y, is_first), sample_weight=sample_weight).read(
-            config
-        )
+        raw = Sources(*self._validated(X, y, is_first), sample_weight=sample_weight).read(config)
         if is_first:
-            config = self._with_task(config, dataset) if target is None else config
-            self._learner = Learner.start(dataset, config, target, own)
-        learner = self._learner.learn(dataset, own)
+            config = self._with_task(config, raw) if target is None else config
+            self._learner = Learner.start(raw, config, target, own)
+        learner = self._learner.learn(raw, own)
         self.config_ = learner.config
         return self._keep(Model(learner.decided(config.decide)), learner)
 
@@ -129,8 +127,10 @@ class _DenseEstimator(_Settings, BaseEstimator):
         scores = self.model_.scores(rows, threads=self.threads, precision=np.float64)
         return self.model_.with_widening(scores, rows)
 
-    def _config(self) -> tuple[Config, Own]:
-        own, settings = Own.part_from({name: getattr(self, name) for name in _PARAMETERS})
+    def _config(self) -> tuple[Config, CustomComponents]:
+        own, settings = CustomComponents.part_from(
+            {name: getattr(self, name) for name in _PARAMETERS}
+        )
         seed = self.random_state
         if not isinstance(seed, numbers.Integral):
             seed = check_random_state(seed).randint(2**31 - 1)
@@ -212,10 +212,10 @@ class DenseClassifier(ClassifierMixin, _DenseEstimator):
         tags.classifier_tags.multi_label, tags.target_tags.multi_output = True, False
         return tags
 
-    def _with_task(self, config: Config, dataset: Dataset) -> Config:
+    def _with_task(self, config: Config, raw: RawDataset) -> Config:
         if config.task == "regression":
             raise DensefitError("regression is done by DenseRegressor")
-        return fill(config, task=task_among_labels(dataset.train.labels))
+        return fill(config, task=task_among_labels(raw.train.labels))
 
 
 class DenseRegressor(RegressorMixin, _DenseEstimator):
@@ -237,7 +237,7 @@ class DenseRegressor(RegressorMixin, _DenseEstimator):
         scores = self._scores(X)
         return np.stack(self.model_.record.target.interval(scores, coverage), axis=-1)
 
-    def _with_task(self, config: Config, dataset: Dataset) -> Config:
+    def _with_task(self, config: Config, raw: RawDataset) -> Config:
         return msgspec.structs.replace(config, task="regression")
 
 

@@ -11,7 +11,7 @@ from densefit.backends.choice import engine_type
 from densefit.backends.engine import Batches, Engine, StepRule
 from densefit.features.augmentation import Augmentation
 from densefit.net import ACTIVATIONS, SGD, AdamW, Architecture, CrossEntropy, Muon, Network
-from densefit.net.lookups import Mixed
+from densefit.net.embeddings import Mixed
 from densefit.net.losses import (
     AbsoluteError,
     BinaryCrossEntropy,
@@ -23,7 +23,7 @@ from densefit.net.losses import (
 )
 from densefit.net.tiles import grid_positions, wire_tiles
 from densefit.support.arrays import to_numpy
-from densefit.support.team import assemble_team
+from densefit.support.thread_pool import open_thread_pool
 
 # A large epsilon keeps Adam from magnifying rounding errors in gradients near zero.
 OPTIMISERS = [SGD(), SGD(0.9, 0.1), AdamW(0.8, 0.9, 1e-3, 0.1), Muon(0.8, 0.9, 1e-3, 0.1)]
@@ -34,9 +34,9 @@ def make_engine(backend, monkeypatch):
     monkeypatch.setattr("densefit.backends.fused.engine._WORK_PER_THREAD", 1)
     device = DEVICE if backend == "torch" else "cpu"
 
-    def make(network, team, loss=None, optimiser=OPTIMISERS[0], batch_size=2):
+    def make(network, pool, loss=None, optimiser=OPTIMISERS[0], batch_size=2):
         rule = StepRule(loss or CrossEntropy(), optimiser, 0.01, batch_size, device)
-        return engine_type(backend, device)(network.astype(np.float32).state, rule, team)
+        return engine_type(backend, device)(network.astype(np.float32).state, rule, pool)
 
     return make
 
@@ -75,9 +75,9 @@ def test_steps_match_the_reference(make_engine, seed, case):
     network = Network.create(random_architecture(random, activation, batch_norm), seed=seed)
     batch_size = int(random.choice([7, 24, 69]))
     batches = random_batches(random, 3 * batch_size, network.architecture.sizes, "CF"[seed % 2])
-    with assemble_team(int(random.integers(1, 4))) as team:
-        engine = make_engine(network, team, CrossEntropy(output, 0.1), optimiser, batch_size)
-        reference = Engine(network.state, engine.rule, team)
+    with open_thread_pool(int(random.integers(1, 4))) as pool:
+        engine = make_engine(network, pool, CrossEntropy(output, 0.1), optimiser, batch_size)
+        reference = Engine(network.state, engine.rule, pool)
         records = engine.train(Batches(*map(engine.put, batches)), rates, 4, 0)
         expected = reference.train(batches, rates, 4, 0)
     np.testing.assert_allclose(to_numpy(records), expected, rtol=1e-3, atol=1e-6)
@@ -87,26 +87,26 @@ def test_steps_match_the_reference(make_engine, seed, case):
         )
 
 
-@pytest.mark.parametrize("lookups", [0, 50])
+@pytest.mark.parametrize("embeddings", [0, 50])
 @pytest.mark.parametrize("optimiser", OPTIMISERS[1:3])
 @pytest.mark.parametrize(
     "loss", [SquaredError(), AbsoluteError(), Poisson(), BinaryCrossEntropy(0.1)]
 )
-def test_other_losses_and_lookups_match_the_reference(make_engine, loss, optimiser, lookups):
+def test_other_losses_and_lookups_match_the_reference(make_engine, loss, optimiser, embeddings):
     random, rates = np.random.default_rng(0), np.array([0.01, 0.02, 0.005])
-    network = Network.create((5, 21, 4), batch_norm=True, lookups=lookups)
+    network = Network.create((5, 21, 4), batch_norm=True, embeddings=embeddings)
     dense, _, weights = random_batches(random, 3 * 7, (5, 2))
     targets, heads = (
         random.random((21, 2), np.float32),
         Heads((Head(loss, 2), Head(Quantile(0.9, 0.3), 2))),
     )
     picks = sparse.random_array((21, 50), density=0.1, format="csr", dtype=np.float32, rng=0)
-    with assemble_team(2) as team:
-        engine = make_engine(network, team, heads, optimiser, 7)
+    with open_thread_pool(2) as pool:
+        engine = make_engine(network, pool, heads, optimiser, 7)
         records = [
             each.train(
                 Batches(
-                    Mixed(each.put(dense), picks) if lookups else each.put(dense),
+                    Mixed(each.put(dense), picks) if embeddings else each.put(dense),
                     each.put(targets),
                     each.put(weights),
                 ),
@@ -114,7 +114,7 @@ def test_other_losses_and_lookups_match_the_reference(make_engine, loss, optimis
                 4,
                 0,
             )
-            for each in (engine, Engine(network.state, engine.rule, team))
+            for each in (engine, Engine(network.state, engine.rule, pool))
         ]
     np.testing.assert_allclose(*map(to_numpy, records), rtol=1e-3)
     np.testing.assert_allclose(to_numpy(engine.network.parameters), network.parameters, atol=1e-4)
@@ -125,11 +125,11 @@ def test_the_kernels_refuse_an_optimiser_that_they_do_not_know():
         pass
 
     with (
-        assemble_team(1) as team,
+        open_thread_pool(1) as pool,
         pytest.raises(ValueError, match="no kernel for the optimiser Lion"),
     ):
         engine_type("fused", "cpu")(
-            Network.create((2, 2)).state, StepRule(CrossEntropy(), Lion(), 0, 2), team
+            Network.create((2, 2)).state, StepRule(CrossEntropy(), Lion(), 0, 2), pool
         )
 
 
@@ -139,8 +139,8 @@ def test_the_kernels_dropout_matches_the_reference_given_its_masks():
         random_batches(np.random.default_rng(0), 40, (6, 3)),
         StepRule(CrossEntropy(), SGD(), 0, 40),
     )
-    with assemble_team(2) as team:
-        engine = engine_type("fused", "cpu")(network.astype(np.float32).state, rule, team)
+    with open_thread_pool(2) as pool:
+        engine = engine_type("fused", "cpu")(network.astype(np.float32).state, rule, pool)
         engine.train(batches, np.zeros(1), 0, 5)
         kept = [
             engine.space.outputs[place.units, :40].T != 0
@@ -162,8 +162,8 @@ def test_the_kernels_dropout_matches_the_reference_given_its_masks():
 def test_dropout_follows_the_seed(make_engine):
     network = Network.create((6, 50, 3), dropout=(0.5,))
     batch = random_batches(np.random.default_rng(0), 2, (6, 3))
-    with assemble_team(1) as team:
-        engine = make_engine(network, team)
+    with open_thread_pool(1) as pool:
+        engine = make_engine(network, pool)
         twice = Batches(*(engine.put(np.concatenate([part, part])) for part in batch))
         first, again, other = (
             to_numpy(engine.train(twice, np.zeros(2), 0, seed))[:, 0] for seed in (1, 1, 9)
@@ -176,8 +176,8 @@ def test_dropout_follows_the_seed(make_engine):
 def test_nan_reaches_the_loss(make_engine, activation):
     network = Network.create((3, 5, 2), activation=activation)
     network.parameters[0] = np.nan
-    with assemble_team(1) as team:
-        engine = make_engine(network, team)
+    with open_thread_pool(1) as pool:
+        engine = make_engine(network, pool)
         batch = Batches(*map(engine.put, random_batches(np.random.default_rng(0), 2, (3, 2))))
         assert np.isnan(to_numpy(engine.train(batch, np.zeros(1), 0, 0))[0, 0])
 
@@ -190,8 +190,8 @@ def test_resampling_matches_scipy(make_engine, augmentation, channels):
     random = np.random.default_rng(0)
     images = random.integers(256, size=(6, 9, 14, channels), dtype=np.uint8)
     moves = augmentation.draw(np.arange(6) % 2 == 0, augmentation.field_bank(9, 14, random), random)
-    with assemble_team(1) as team:
-        engine = make_engine(Network.create((2, 2)), team)
+    with open_thread_pool(1) as pool:
+        engine = make_engine(Network.create((2, 2)), pool)
         moved = to_numpy(
             engine.resample(engine.put(images), moves._replace(fields=engine.put(moves.fields)))
         )

@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_info
 
 import densefit
 from densefit.backends.fused import compiler, gathering, resampling, step
-from densefit.support import limits, team
+from densefit.support import limits, thread_pool
 from densefit.support.files import write_file
 from densefit.training import fit, members
 
@@ -30,7 +30,7 @@ def python(*arguments, **environment):
 def test_the_weights_do_not_depend_on_how_many_threads_turn_up(monkeypatch):
     models = []
     for cores in (1, 2, 6):
-        monkeypatch.setattr(team, "usable_cores", lambda cores=cores: cores)
+        monkeypatch.setattr(thread_pool, "usable_cores", lambda cores=cores: cores)
         models.append(densefit.train(*stripes(400, side=24), epochs=2, threads=6))
     assert same_weights(models[0], models[1])
     assert same_weights(models[0], models[2])
@@ -44,8 +44,8 @@ def test_a_run_ends_though_no_helper_ever_starts(monkeypatch):
         pool.submit(released.wait)
         return pool
 
-    monkeypatch.setattr(team, "usable_cores", lambda: 4)
-    monkeypatch.setattr(team, "ThreadPoolExecutor", busy_pool)
+    monkeypatch.setattr(thread_pool, "usable_cores", lambda: 4)
+    monkeypatch.setattr(thread_pool, "ThreadPoolExecutor", busy_pool)
     quick(*blobs(), hidden=(512, 512), epochs=1, threads=4, callbacks=[lambda *_: released.set()])
     assert released.is_set()
 
@@ -53,7 +53,7 @@ def test_a_run_ends_though_no_helper_ever_starts(monkeypatch):
 def test_a_container_s_quota_limits_the_threads(monkeypatch):
     monkeypatch.setattr("psutil.cpu_count", lambda logical: 64)
     monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")  # joblib takes this as it does a quota.
-    assert team.usable_cores.__wrapped__() == 1
+    assert thread_pool.usable_cores.__wrapped__() == 1
 
 
 CGROUP_VERSIONS = {
@@ -86,10 +86,10 @@ def test_the_limit_of_any_enclosing_cgroup_bounds_the_memory(monkeypatch, versio
 
 
 def test_overlapping_teams_leave_blas_as_it_was():
-    with team.assemble_team(1):
+    with thread_pool.open_thread_pool(1):
         pass
     before = [each["num_threads"] for each in threadpool_info()]
-    first, second = team.assemble_team(2), team.assemble_team(2)
+    first, second = thread_pool.open_thread_pool(2), thread_pool.open_thread_pool(2)
     first.__enter__(), second.__enter__()
     first.__exit__(None, None, None), second.__exit__(None, None, None)
     assert [each["num_threads"] for each in threadpool_info()] == before

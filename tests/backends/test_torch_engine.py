@@ -7,15 +7,15 @@ from helpers import DEVICE, people, same_weights, stripes
 
 import densefit
 from densefit.data.sources import load_dataset
-from densefit.problem.preparing import prepare
+from densefit.preparation.prepare import prepare
 from densefit.recipes import resolve, resolve_machine
 from densefit.settings.config import make_config
 from densefit.settings.plans import Plan
-from densefit.support.team import assemble_team
+from densefit.support.thread_pool import open_thread_pool
 from densefit.training import assembly
 from densefit.training.clock import Clock
 from densefit.training.driver import Job
-from densefit.training.hooks import Own
+from densefit.training.hooks import CustomComponents
 from densefit.training.loop import Loop
 
 
@@ -29,15 +29,16 @@ def test_batches_and_steps_stay_on_the_device_and_never_read_from_it(
     """Meta tensors have no values, so reading one, or mixing it with the CPU's, fails."""
     monkeypatch.setattr("densefit.backends.torch_engine.check_device", lambda _: None)
     config = make_config(backend="torch", dropout=0, **settings)  # They have no generator either.
-    problem = prepare(load_dataset(*data), config)
-    plan = Plan.of(resolve(resolve_machine(config), problem, None))
+    dataset = prepare(load_dataset(*data), config)
+    plan = Plan.of(resolve(resolve_machine(config), dataset, None))
     plan = replace(plan, machine=msgspec.structs.replace(plan.machine, device="meta"))
-    features = assembly.fit_features(plan.inputs, problem, problem.train)
-    network = assembly.build_network(plan, problem, features, Own())
-    split = problem.splits[0].weighted(problem.target, "equal")
-    with assemble_team(1) as team:
+    features = assembly.fit_features(plan.inputs, dataset, dataset.train)
+    network = assembly.build_network(plan, dataset, features, CustomComponents())
+    split = dataset.splits[0].weighted(dataset.target, "equal")
+    with open_thread_pool(1) as pool:
         loop = Loop(
-            Job(plan, problem.target, split, features, network, Own(), team, Clock()), plan.driver
+            Job(plan, dataset.target, split, features, network, CustomComponents(), pool, Clock()),
+            plan.driver,
         )
         records = loop.engine.train(loop.feeder.batches(0, 3), np.full(3, 0.01), 0, 0)
     assert (records.device.type, records.shape) == ("meta", (3, 1 + len(network.weights)))

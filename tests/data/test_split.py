@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from densefit.data import split
-from densefit.data.copies import row_hashes
+from densefit.data.duplicates import row_hashes
 
 
 def choose_validation(labels, hashes, groups, share, seed):

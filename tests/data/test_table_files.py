@@ -55,7 +55,7 @@ FORMS = {
 def test_files_as_people_save_them_give_the_same_model(form):
     model = quick(FORMS[form](people()))
     assert same_weights(model, quick(people()))
-    assert set(model.record.form.columns[2].categories) == {"NA", "EU", "Côte d'Azur"}
+    assert set(model.record.schema.columns[2].categories) == {"NA", "EU", "Côte d'Azur"}
 
 
 @pytest.mark.parametrize(

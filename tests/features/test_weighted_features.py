@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from helpers import quick
 
-from densefit.features.tables.statistics import Outcomes, Tabulation
+from densefit.features.tables.target_encoding import Outcomes, TargetEncoding
 
 
 def table(rows=1200, seed=0):
@@ -59,7 +59,7 @@ def test_target_encoding_weighs_rows_and_keeps_a_group_from_seeing_itself():
     codes, targets = random.integers(50, size=(400, 1)).astype(float), random.normal(size=(400, 1))
     weights = random.integers(1, 5, 400)
     rows = np.repeat(np.arange(400), weights)
-    weighted = Tabulation.fit((0,), codes, Outcomes.of(targets, weights, np.arange(400)))
-    repeated = Tabulation.fit((0,), codes[rows], Outcomes.of(targets[rows], rows * 0 + 1, rows))
+    weighted = TargetEncoding.fit((0,), codes, Outcomes.of(targets, weights, np.arange(400)))
+    repeated = TargetEncoding.fit((0,), codes[rows], Outcomes.of(targets[rows], rows * 0 + 1, rows))
     np.testing.assert_allclose(weighted.figures, repeated.figures, atol=1e-6)
     assert not weighted.by_other_rows(codes, Outcomes.of(targets, weights, codes[:, 0])).any()

@@ -127,7 +127,7 @@ def test_a_model_of_format_2_flags_by_the_ranges_that_it_has():
         densefit.load(folder / "numbers.safetensors"),
         pd.read_csv(folder / "orders.csv"),
     )
-    name = next(each.name for each in model.record.form.columns if each.kind == "number")
+    name = next(each.name for each in model.record.schema.columns if each.kind == "number")
     assert flags(model, orders[:1]).tolist() == [""]
     assert flags(model, orders[:1].assign(**{name: 1e9})).tolist() == [name]
 

@@ -8,7 +8,7 @@ from helpers import ROOT, churners, command, predicted, quick, stripes
 
 import densefit
 from densefit.features.standard import Standardised
-from densefit.model import reasons
+from densefit.model import shapley
 
 
 def exact_shapley(answer, row, background):
@@ -122,14 +122,14 @@ def test_carrying_sums_along_gives_the_effects_of_scoring_every_mixture(kind, mo
     frame = wide_table()
     if kind == "table":
         model = quick(frame, text=["note"], categorical=["shop", "item"], folds=2, epochs=2)
-        assert any(len(each.columns) == 2 for each in model.record.members[0].features.tabulations)
+        assert any(len(each.columns) == 2 for each in model.record.members[0].features.encodings)
     else:
         frame = frame.filter(like="x").fillna(0).to_numpy()
         model = quick(frame, frame[:, 0] * frame[:, 2], features="standard", epochs=2)
     found = model.explain(frame[:8])
     np.testing.assert_allclose(found.baseline + found.effects.sum(axis=1), found.answer, atol=1e-6)
     np.testing.assert_allclose(model.explain(frame[5:6]).effects[0], found.effects[5], atol=1e-6)
-    monkeypatch.setattr(reasons, "_FEW_COLUMNS", 1000)
+    monkeypatch.setattr(shapley, "_FEW_COLUMNS", 1000)
     np.testing.assert_allclose(found.effects, model.explain(frame[:8]).effects, atol=1e-6)
 
 

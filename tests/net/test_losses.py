@@ -11,7 +11,7 @@ from densefit.net import (
     SquaredError,
     check_gradients,
 )
-from densefit.net.lookups import Mixed
+from densefit.net.embeddings import Mixed
 from densefit.net.losses import Head, Heads
 
 RANDOM = np.random.default_rng(0)
@@ -56,7 +56,7 @@ def test_a_quantile_s_loss_is_least_at_that_quantile():
 
 def test_looking_up_is_a_dense_product():
     picks = sparse.random_array((9, 30), density=0.1, format="csr", rng=0)
-    looking, dense = Network.create((2, 5, 2), lookups=30), Network.create((32, 5, 2))
+    looking, dense = Network.create((2, 5, 2), embeddings=30), Network.create((32, 5, 2))
     for index in range(2):
         dense.weights[index].value[:] = looking.weight_matrix(index)
     both = np.hstack([SCORES, picks.toarray()])

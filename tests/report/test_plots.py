@@ -6,7 +6,7 @@ from sklearn.metrics import confusion_matrix
 
 from densefit import plots
 from densefit.features.augmentation import Augmentation
-from densefit.model.attention import input_gradients, permutation_importance
+from densefit.model.importance import input_gradients, permutation_importance
 
 
 @pytest.fixture

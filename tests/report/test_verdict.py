@@ -11,9 +11,9 @@ from sklearn.model_selection import KFold, cross_val_score
 
 import densefit
 from densefit.data.sources import load_dataset
-from densefit.problem.preparing import prepare
+from densefit.preparation.prepare import prepare
 from densefit.report.evidence import Gain
-from densefit.report.giveaways import find_giveaway
+from densefit.report.target_leakage import find_target_leakage
 from densefit.settings.config import make_config
 
 APPROVALS = ("Fits well", "Limited by the data")
@@ -149,8 +149,8 @@ def test_under_forward_validation_the_baselines_do_not_see_the_future_either():
     assert model.metrics["split"]["kind"] == "time"
     errors = []
     for train, scored in model.held_out.splits:
-        oracle = HistGradientBoostingRegressor().fit(train.inputs(), train.truth[:, 0])
-        errors += list(oracle.predict(scored.inputs()) - scored.truth[:, 0])
+        oracle = HistGradientBoostingRegressor().fit(train.inputs(), train.labels[:, 0])
+        errors += list(oracle.predict(scored.inputs()) - scored.labels[:, 0])
     figures = model.metrics["baselines"]["gradient boosting"]
     expected = np.mean(np.square(errors[: figures["rows"]])) / frame["y"].var() / 2
     inputs, truth = frame[["a"]].assign(day=range(800)), frame["y"]
@@ -222,7 +222,7 @@ def test_importance_follows_the_rows_that_have_weight():
 
 def leaks_in(frame, target="y", **settings):
     config = make_config(target=target, folds=1, **settings)
-    return find_giveaway(prepare(load_dataset(frame, options=config), config))
+    return find_target_leakage(prepare(load_dataset(frame, options=config), config))
 
 
 @pytest.mark.parametrize("seed", range(3))

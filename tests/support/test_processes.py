@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import densefit
 from densefit.features.tables.joint import Joint
-from densefit.support.team import assemble_team
+from densefit.support.thread_pool import open_thread_pool
 
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
 
@@ -108,11 +108,11 @@ def test_a_child_gets_back_the_blas_threads_that_another_thread_s_team_held():
         return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
 
     def hold(pause):
-        with assemble_team(1):
+        with open_thread_pool(1):
             pause()
 
     def count_in_and_after_a_team():
-        with assemble_team(1):
+        with open_thread_pool(1):
             inside = counts()
         return inside, counts()
 

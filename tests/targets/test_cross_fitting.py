@@ -9,7 +9,7 @@ from helpers import churners, quick
 from sklearn import metrics
 
 import densefit
-from densefit.problem.problem import Part, Split
+from densefit.preparation.dataset import Part, Split
 from densefit.targets.classes import Classes
 from densefit.targets.cross_fitting import cross_fitting_folds
 from densefit.targets.label_sets import LabelSets
@@ -93,7 +93,7 @@ def test_coverage_is_measured_on_rows_that_did_not_set_the_intervals():
 
     # Intervals that were set by two calm folds hold hardly any row of a wild one.
     held = model.held_out
-    wild = held.part.truth + 50 * (held.folds == 0)[:, None] * random.normal(size=(300, 1))
+    wild = held.part.labels + 50 * (held.folds == 0)[:, None] * random.normal(size=(300, 1))
     spoiled = held_out(held.uncalibrated, held.scores, wild, 3)
     assert spoiled.evaluate(spoiled.calibrated()).coverage < 0.75
 

@@ -288,7 +288,7 @@ def test_onnx_gives_the_number_and_its_range(loss, target):
     model.export("model.onnx")
     feed = {
         c.name: frame[c.name].to_numpy(object if c.kind == "category" else float)
-        for c in model.record.form.columns
+        for c in model.record.schema.columns
     }
     middle, *ends = onnxruntime.InferenceSession("model.onnx").run(
         ["prediction", "lower", "upper"], feed

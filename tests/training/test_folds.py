@@ -21,7 +21,7 @@ from sklearn.metrics import log_loss
 
 import densefit
 from densefit.data.sources import load_dataset
-from densefit.problem.preparing import prepare
+from densefit.preparation.prepare import prepare
 from densefit.runs.checkpoint import load_checkpoint
 from densefit.settings.config import make_config
 
@@ -149,9 +149,9 @@ def test_a_signalled_bag_resumes_to_the_same_weights(number):
 
 def test_every_row_is_held_out_once_and_classes_are_spread_evenly():
     labels = np.repeat([0, 1, 2, 3], [500, 50, 10, 1])
-    problem = prepare(load_dataset(np.arange(561.0)[:, None], labels), make_config(folds=5))
-    assert sorted(np.concatenate([held.index for _, held in problem.splits])) == list(range(560))
-    assert all(np.bincount(held.truth).tolist() == [100, 10, 2] for _, held in problem.splits)
+    dataset = prepare(load_dataset(np.arange(561.0)[:, None], labels), make_config(folds=5))
+    assert sorted(np.concatenate([held.index for _, held in dataset.splits])) == list(range(560))
+    assert all(np.bincount(held.labels).tolist() == [100, 10, 2] for _, held in dataset.splits)
 
 
 def reviews(rows=900, seed=0):
@@ -173,7 +173,7 @@ def reviews(rows=900, seed=0):
 def test_words_and_many_categories_are_learnt_by_every_engine(backend):
     model = quick(reviews(), backend=backend, hidden=(32,), epochs=25)
     assert kinds(model) == {"text": "text", "shop": "category"}
-    assert model.network.architecture.blocks[0].lookups > 300
+    assert model.network.architecture.blocks[0].embeddings > 300
     assert model.evaluate(reviews(seed=1)).accuracy > 0.9
 
 

@@ -6,7 +6,7 @@ from helpers import blobs, people, quick, real_data, same_weights, stripes
 
 import densefit
 from densefit.data.sources import load_dataset
-from densefit.problem.preparing import prepare
+from densefit.preparation.prepare import prepare
 from densefit.recipes import resolve, resolve_machine
 from densefit.recipes.symmetry import find_symmetries
 from densefit.settings.config import Config
@@ -17,8 +17,8 @@ def problem_of(*data):
 
 
 def symmetries_of(*data):
-    problem = problem_of(*data)
-    return find_symmetries(problem.train, problem.target)
+    dataset = problem_of(*data)
+    return find_symmetries(dataset.train, dataset.target)
 
 
 @pytest.mark.parametrize("rows", [300, 5000])
@@ -81,18 +81,18 @@ def test_the_plain_recipe_chooses_nothing():
 
 
 def test_dropout_grows_with_the_passes_and_from_layer_to_layer():
-    problem = problem_of(*stripes(200, side=32))
+    dataset = problem_of(*stripes(200, side=32))
     short, long, longest = (
-        resolve(resolve_machine(Config(epochs=epochs)), problem, None).dropout
+        resolve(resolve_machine(Config(epochs=epochs)), dataset, None).dropout
         for epochs in (10, 60, 1000)
     )
     assert short == long[0] == 0 < long[1] < long[-1] < longest[-1] == 0.3
 
 
 def test_more_work_buys_a_larger_network():
-    problem = problem_of(*stripes(20_000, side=32))
+    dataset = problem_of(*stripes(20_000, side=32))
     config = resolve_machine(Config(time=1, mirror=True, shift=1))
-    sizes = [sum(resolve(config, problem, work).hidden) for work in (1e11, 3e12, 1e14)]
+    sizes = [sum(resolve(config, dataset, work).hidden) for work in (1e11, 3e12, 1e14)]
     assert sizes[0] < sizes[1] < sizes[2]
 
 

@@ -7,7 +7,7 @@ from helpers import blobs, same_weights
 
 import densefit
 from densefit import DensefitError
-from densefit.model.history import Check
+from densefit.model.history import HistoryEntry
 from densefit.training.strategies import refit_epochs
 
 
@@ -80,7 +80,7 @@ def test_ctrl_c_during_the_refit_keeps_the_first_model_and_resumes():
     ("best", "is_trusted", "expected"), [(4, True, 6), (4, False, 12), (20, True, 24)]
 )
 def test_the_length_follows_the_best_check(best, is_trusted, expected):
-    history = [Check(e, e, 0, 0, 0, 1 + abs(e - best), 0, 0, ()) for e in range(1, 25)]
+    history = [HistoryEntry(e, e, 0, 0, 0, 1 + abs(e - best), 0, 0, ()) for e in range(1, 25)]
     assert refit_epochs(history, is_trusted) == expected
 
 

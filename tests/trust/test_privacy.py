@@ -108,14 +108,14 @@ def test_no_rows_number_is_stored():
     record = quick(frame, numeric=["phone"], bins=8, folds=1, validation=0, audit=False).record
     features = record.members[0].features
     centres, scales = features.standardised.centres, features.standardised.scales
-    ramps, flags = features.ramps, features.flags
-    edges = (ramps.origins - 1 / ramps.slopes)[ramps.columns == 0]
+    piecewise_linear, flags = features.piecewise_linear, features.flags
+    edges = (piecewise_linear.origins - 1 / piecewise_linear.slopes)[piecewise_linear.columns == 0]
     assert len(edges) == 8
     special = flags.origins[flags.columns == 0]
     assert len(special) > 0
     standard = np.concatenate([edges, special]).astype(float)
     stored = [*(standard.ravel() / scales[0] + centres[0]), *centres, *1 / scales]
-    stored += [end for column in record.form.columns for end in column.format.span]
+    stored += [end for column in record.schema.columns for end in column.format.span]
     assert np.abs(np.subtract.outer(stored, [*phones, 123_457])).min() > 20
 
 

@@ -9,8 +9,8 @@ from helpers import blobs, kinds, notices, quick, real_data, write_pictures
 
 import densefit
 from densefit.data.sources import load_dataset
-from densefit.problem.preparing import prepare
-from densefit.report.giveaways import find_giveaway
+from densefit.preparation.prepare import prepare
+from densefit.report.target_leakage import find_target_leakage
 from densefit.settings.config import make_config
 
 
@@ -103,7 +103,7 @@ def test_the_verdict_names_a_column_filled_in_after_the_outcome():
 def test_a_serial_number_is_an_id(name):
     frame = noise().sort_values("y")
     frame.insert(0, name, 50_000 + np.random.default_rng(0).integers(1, 9, 400).cumsum())
-    assert quick(frame).record.form.id_column == name
+    assert quick(frame).record.schema.id_column == name
 
 
 def test_an_id_with_mixed_labels_is_an_input():
@@ -139,8 +139,8 @@ def test_real_tables_draw_no_false_accusation():
     assert len(paths) > 25
     for path in paths:
         config = make_config(target=TARGETS.get(path.name.split(".")[0]), folds=1)
-        problem = prepare(load_dataset(path, options=config), config)
-        said = " ".join(note.text for note in problem.notes)
+        dataset = prepare(load_dataset(path, options=config), config)
+        said = " ".join(note.text for note in dataset.notes)
         assert not any(word in said for word in ("copy of", "one label", "far beyond")), (
             path,
             said,
@@ -148,6 +148,6 @@ def test_real_tables_draw_no_false_accusation():
         assert ("(id)" in said) == (
             path.stem in ("titanic", "occupancy-train", "occupancy-later")
         ), (path, said)
-        assert find_giveaway(problem) is None, path
+        assert find_target_leakage(dataset) is None, path
         tasks = {"regression": "regression", "multilabel": "multilabel"}
-        assert problem.target.task == tasks.get(path.parent.name, "classification"), path
+        assert dataset.target.task == tasks.get(path.parent.name, "classification"), path

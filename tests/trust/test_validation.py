@@ -12,7 +12,7 @@ from scipy import sparse
 
 import densefit
 from densefit.data.sources import load_dataset
-from densefit.problem.preparing import prepare
+from densefit.preparation.prepare import prepare
 from densefit.settings.config import make_config
 
 SEEDS = range(3)
@@ -23,10 +23,10 @@ def prepared(data, labels=None, **settings):
     return prepare(load_dataset(data, labels, config), config)
 
 
-def shared_with_training(problem, owners):
+def shared_with_training(dataset, owners):
     """The share of reported rows whose owner also has rows that the scoring network met."""
-    splits = [(s.inner.train + s.inner.validation, s.scored) for s in problem.nested_splits]
-    found = [np.isin(owners[b.index], owners[a.index]) for a, b in splits or problem.splits]
+    splits = [(s.inner.train + s.inner.validation, s.scored) for s in dataset.nested_splits]
+    found = [np.isin(owners[b.index], owners[a.index]) for a, b in splits or dataset.splits]
     return np.concatenate(found).mean()
 
 
@@ -62,10 +62,10 @@ def series(seed, days=300):
 def test_individuals_are_found_whatever_their_column_is_called(seed, visits, spell):
     frame, who = panel(seed, visits=visits)
     frame.insert(2, "abc", list(map(spell, who)))
-    problem = prepared(frame)
-    assert "abc" not in problem.form.column_names
-    assert "'abc'" in problem.why_grouped
-    assert shared_with_training(problem, who) == 0
+    dataset = prepared(frame)
+    assert "abc" not in dataset.schema.column_names
+    assert "'abc'" in dataset.why_grouped
+    assert shared_with_training(dataset, who) == 0
 
 
 @pytest.mark.parametrize("role", ["ignore", "id_column"])
@@ -81,9 +81,9 @@ def test_one_attribute_and_one_label_for_each_id_make_it_the_group(spell, visits
     random, who = np.random.default_rng(0), np.arange(360) // visits
     frame = pd.DataFrame(random.normal(size=(360, 2)), columns=["a", "b"])
     frame = frame.assign(tag=list(map(spell, who)), height=random.normal(size=360)[who])
-    problem = prepared(frame.assign(y=random.integers(2, size=360)[who]))
-    assert "tag" not in problem.form.column_names
-    assert shared_with_training(problem, who) == 0
+    dataset = prepared(frame.assign(y=random.integers(2, size=360)[who]))
+    assert "tag" not in dataset.schema.column_names
+    assert shared_with_training(dataset, who) == 0
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -211,18 +211,18 @@ def independent(kind, seed):
     ["a smooth function", "drawn codes", "whole numbers", "tight classes", "birthdays", "dates"],
 )
 def test_independent_rows_keep_their_random_folds(kind, seed):
-    problem = prepared(independent(kind, seed))
-    assert (problem.why_grouped, problem.nested, problem.cuts_time) == ("", (), False)
+    dataset = prepared(independent(kind, seed))
+    assert (dataset.why_grouped, dataset.nested, dataset.cuts_time) == ("", (), False)
 
 
 def test_of_the_suite_only_the_series_is_split_otherwise():
     paths = [*real_data("suite").glob("*/*.csv.gz")]
     assert len(paths) > 15
     for path in paths:
-        problem = prepared(path, target="label_*" if path.parent.name == "multilabel" else None)
+        dataset = prepared(path, target="label_*" if path.parent.name == "multilabel" else None)
         expected = [("time", ("yr", "mnth"))] * path.name.startswith("bike_hourly")
-        assert not problem.why_grouped, path
-        assert [each[:2] for each in problem.nested] == expected, path
+        assert not dataset.why_grouped, path
+        assert [each[:2] for each in dataset.nested] == expected, path
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -237,19 +237,19 @@ def test_rows_in_time_are_scored_from_their_past_in_any_order(seed, folds, writt
         name = "unix_timestamp" if written == "seconds" else "abc"
         frame[name] = (when - pd.Timestamp("1970")).dt.total_seconds()
         settings |= {"time_column": name} if name == "abc" else {}
-    problem = prepared(frame if written == "a date" else frame.drop(columns="sold_on"), **settings)
-    times, (forward,) = when.to_numpy(), problem.nested
+    dataset = prepared(frame if written == "a date" else frame.drop(columns="sold_on"), **settings)
+    times, (forward,) = when.to_numpy(), dataset.nested
     assert len(forward.splits) > 2
     for (train, stopping), scored in forward.splits:
         assert times[(train + stopping).index].max() < times[scored.index].min()
-    assert max(times[train.index].max() for train, _ in problem.splits) == times.max()
+    assert max(times[train.index].max() for train, _ in dataset.splits) == times.max()
 
 
 def test_given_groups_are_never_on_both_sides_of_an_origin():
     frame = series(0).assign(till=np.arange(1200) % 60)
-    problem = prepared(frame, target="sales", group_column="till", time_column="sold_on")
-    assert len(problem.nested_splits) > 2
-    assert shared_with_training(problem, frame["till"].to_numpy()) == 0
+    dataset = prepared(frame, target="sales", group_column="till", time_column="sold_on")
+    assert len(dataset.nested_splits) > 2
+    assert shared_with_training(dataset, frame["till"].to_numpy()) == 0
 
 
 def test_the_score_of_a_series_is_about_that_of_the_days_that_follow():
@@ -299,9 +299,9 @@ def test_a_timed_run_with_nested_validation_repeats_from_its_config(folds):
 def test_no_audit_leaves_the_split_random_and_keeps_the_text():
     frame, _ = panel(0)
     frame["note"] = [f"seen on day {n % 50} by nurse {n}" for n in range(600)]
-    problem = prepared(frame, target="y", audit=False)
-    assert not problem.why_grouped
-    assert "note" in problem.form.column_names
+    dataset = prepared(frame, target="y", audit=False)
+    assert not dataset.why_grouped
+    assert "note" in dataset.schema.column_names
 
 
 def test_choosing_the_best_weights_does_not_flatter_the_score():

@@ -10,14 +10,14 @@ import numpy as np
 
 from densefit.features.augmentation import Moves, resample
 from densefit.features.base import Features
+from densefit.net.embeddings import Mixed
 from densefit.net.layers import Random
-from densefit.net.lookups import Mixed
 from densefit.net.losses import CrossEntropy, Loss
 from densefit.net.network import Network, NetworkState
 from densefit.net.optimisers import AdamW, Optimiser
 from densefit.net.tiles import grid_positions, wire_tiles
 from densefit.support.arrays import Array, map_values, namespace, slices, take_rows
-from densefit.support.team import Team
+from densefit.support.thread_pool import ThreadPool
 
 
 @dataclass(frozen=True)
@@ -52,15 +52,15 @@ class Engine:
     run_size = 6_000_000
     run_work = 4e9
 
-    def __init__(self, state: NetworkState, rule: StepRule, team: Team) -> None:
+    def __init__(self, state: NetworkState, rule: StepRule, pool: ThreadPool) -> None:
         self.rule = rule
-        self.team = team
+        self.pool = pool
         self.network = self._adopt(state)
         self.optimiser_state = rule.optimiser.start(self.network)
         self._room: Array = ()
 
     @classmethod
-    def running(cls, team: Team) -> AbstractContextManager[None]:
+    def running(cls, pool: ThreadPool) -> AbstractContextManager[None]:
         """Whatever must hold while engines of this kind work."""
         return nullcontext()
 
@@ -69,7 +69,7 @@ class Engine:
         return True
 
     @classmethod
-    def work_rate(cls, team: Team, device: str) -> float:
+    def work_rate(cls, pool: ThreadPool, device: str) -> float:
         """Measure the machine in operations a second, as `step_work` counts them.
 
         It times real steps. Bare products would overrate wide vectors, which memory cannot feed.
@@ -77,7 +77,7 @@ class Engine:
         sizes, rows = (576, 1152, 576, 10), 96
         sources = wire_tiles(grid_positions(24, 24), sizes[1:3], (6, 3), (48, 288))
         network = Network.create(sizes, dtype=np.float32, batch_norm=True, sources=sources)
-        engine = cls(network.state, StepRule(CrossEntropy(), AdamW(), 0, rows), team)
+        engine = cls(network.state, StepRule(CrossEntropy(), AdamW(), 0, rows), pool)
         inputs = np.random.default_rng(0).random((sizes[0], 4 * rows), np.float32).T
         batches, times = Batches(inputs, np.arange(4 * rows) % 10, np.ones(4 * rows)), []
         for _ in range(3):

@@ -11,7 +11,7 @@ from densefit.features.augmentation import Moves, resample
 from densefit.net.network import NetworkState
 from densefit.support.arrays import Array, is_sparse
 from densefit.support.errors import DensefitError
-from densefit.support.team import Team
+from densefit.support.thread_pool import ThreadPool
 from densefit.support.torch_limits import torch_limits
 
 
@@ -38,19 +38,19 @@ class TorchEngine(Engine):
     piece_size = 30_000_000
     run_work = 1e11
 
-    def __init__(self, state: NetworkState, rule: StepRule, team: Team) -> None:
-        super().__init__(state, rule, team.alone())
+    def __init__(self, state: NetworkState, rule: StepRule, pool: ThreadPool) -> None:
+        super().__init__(state, rule, pool.alone())
 
     @classmethod
-    def running(cls, team: Team) -> AbstractContextManager[None]:
-        return torch_limits(team.running)
+    def running(cls, pool: ThreadPool) -> AbstractContextManager[None]:
+        return torch_limits(pool.running)
 
     @property
     def has_float64(self) -> bool:
         return self.rule.device != "mps"
 
     @classmethod
-    def work_rate(cls, team: Team, device: str) -> float:
+    def work_rate(cls, pool: ThreadPool, device: str) -> float:
         """Unfused steps wait for memory, so count one operation for each byte moved."""
         numbers, times = torch.zeros(2**25, device=device), []
         for _ in range(3):

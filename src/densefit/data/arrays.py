@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from densefit.data.bundle import zip_members
-from densefit.data.dataset import Dataset, Examples, Inputs
+from densefit.data.raw_dataset import Examples, Inputs, RawDataset
 from densefit.support import limits
 from densefit.support.arrays import is_sparse, scans
 from densefit.support.errors import DensefitError, listing, reading
@@ -75,7 +75,7 @@ def read_npy_folder(folder: Path) -> dict[str, np.ndarray]:
     return {path.stem.lower(): read_npy(path) for path in folder.glob("[xyXY]*.npy")}
 
 
-def dataset_from_arrays(arrays: Mapping[str, np.ndarray]) -> Dataset:
+def dataset_from_arrays(arrays: Mapping[str, np.ndarray]) -> RawDataset:
     parts = {
         part: Examples(as_array(arrays[f"x{suffix}"]), np.atleast_1d(arrays[f"y{suffix}"]))
         for part, suffixes in _PART_SUFFIXES.items()
@@ -87,7 +87,7 @@ def dataset_from_arrays(arrays: Mapping[str, np.ndarray]) -> Dataset:
             "arrays must be named x and y, or x_train, y_train, x_test and y_test; "
             f"found {listing(list(arrays)) or 'none'}"
         )
-    return Dataset(parts["train"], parts.get("validation"), parts.get("test"))
+    return RawDataset(parts["train"], parts.get("validation"), parts.get("test"))
 
 
 def _has_channels_first(first: int, middle: int, last: int) -> bool:

@@ -6,9 +6,9 @@ from hashlib import blake2b
 import numpy as np
 
 from densefit.data.cells import Cells
-from densefit.data.dataset import Dataset, Examples
 from densefit.data.images.pixel_table import PixelColumns, required_numbers
 from densefit.data.options import ReadOptions, Template
+from densefit.data.raw_dataset import Examples, RawDataset
 from densefit.data.table import Table
 from densefit.support.errors import DensefitError, listing
 from densefit.support.notices import Notes
@@ -16,7 +16,7 @@ from densefit.support.notices import Notes
 _TARGET_NAMES = ("label", "labels", "target")
 
 
-def dataset_from_table(table: Table, options: ReadOptions, template: Template) -> Dataset:
+def dataset_from_table(table: Table, options: ReadOptions, template: Template) -> RawDataset:
     targets, notes = table.resolve_all(options.targets or template.targets), Notes()
     if len(table.columns) <= max(len(targets), 1):
         raise DensefitError(
@@ -34,19 +34,19 @@ def dataset_from_table(table: Table, options: ReadOptions, template: Template) -
         targets = [target]
         notes.warn(f"Target: {target!r} ({reason}); --target names another")
     labels = labels_of(table, targets)
-    dataset = table_with_labels(table.without(targets), labels, options, template)
+    raw = table_with_labels(table.without(targets), labels, options, template)
     return replace(
-        dataset,
+        raw,
         columns=tuple(table.columns),
         targets=tuple(targets),
         has_nominal_labels=table.columns[targets[0]].is_nominal,
-        notes=notes.merge(dataset.notes),
+        notes=notes.merge(raw.notes),
     )
 
 
 def table_with_labels(
     table: Table, labels: np.ndarray, options: ReadOptions, template: Template
-) -> Dataset:
+) -> RawDataset:
     table = table.read_as(options)
     weight_name = _role(table, options.weight_column, template.weight_column)
     group_name = _role(table, options.group_column, template.group_column)
@@ -56,7 +56,7 @@ def table_with_labels(
         required_numbers(table, weight_name) if weight_name else None,
         group_numbers(table.columns[group_name]) if group_name else None,
     )
-    return Dataset(
+    return RawDataset(
         examples,
         columns=tuple(table.columns),
         weight_column=weight_name,

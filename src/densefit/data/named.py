@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from densefit.data.dataset import Dataset, Examples
 from densefit.data.downloads import Download, fetch
+from densefit.data.raw_dataset import Examples, RawDataset
 
 _CIFAR_MIRRORS = ("https://www.cs.toronto.edu/~kriz/", "https://cave.cs.toronto.edu/kriz/")
 
@@ -71,7 +71,7 @@ def locate(name: str) -> Path:
     return fetch(name, DOWNLOADS[name]).joinpath(*archives)
 
 
-def digits() -> Dataset:
+def digits() -> RawDataset:
     """Alpaydin and Kaynak's 8x8 digits, as scikit-learn ships them."""
     from sklearn.datasets import load_digits
 
@@ -80,15 +80,15 @@ def digits() -> Dataset:
     return _hold_out_a_fifth(images, loaded.target)
 
 
-def moons() -> Dataset:
+def moons() -> RawDataset:
     from sklearn.datasets import make_moons
 
     return _hold_out_a_fifth(*make_moons(5000, noise=0.1, random_state=0))
 
 
-def _hold_out_a_fifth(inputs: np.ndarray, labels: np.ndarray) -> Dataset:
+def _hold_out_a_fifth(inputs: np.ndarray, labels: np.ndarray) -> RawDataset:
     test = np.random.default_rng(0).permutation(len(labels)) < len(labels) // 5
-    return Dataset(
+    return RawDataset(
         Examples(inputs[~test], labels[~test]), test=Examples(inputs[test], labels[test])
     )
 

@@ -11,7 +11,6 @@ from densefit.data import named
 from densefit.data.arrays import as_array, dataset_from_arrays, read_npy_folder, read_npz
 from densefit.data.bundle import ARCHIVE_SUFFIXES, open_bundle
 from densefit.data.cells import Cells
-from densefit.data.dataset import Dataset, Examples, Inputs
 from densefit.data.frames import have_other_orders, is_frame, table_from_frame, table_from_records
 from densefit.data.images.cifar import CIFAR_NAME, read_cifar
 from densefit.data.images.folder import read_picture_folder
@@ -20,6 +19,7 @@ from densefit.data.images.lists import Finder, Listed, dataset_from_lists, liste
 from densefit.data.images.pictures import is_picture, picture_files
 from densefit.data.labelled_table import dataset_from_table, labels_of, table_with_labels
 from densefit.data.options import ReadOptions, Template
+from densefit.data.raw_dataset import Examples, Inputs, RawDataset
 from densefit.data.table import Table
 from densefit.data.tables.files import read_table
 from densefit.data.tables.libsvm import is_libsvm, read_libsvm
@@ -39,9 +39,9 @@ def load_dataset(
     labels: object = None,
     options: ReadOptions = NO_OPTIONS,
     template: Template = NO_TEMPLATE,
-) -> Dataset:
+) -> RawDataset:
     """Read a name, a path, a frame with its target, or inputs with their labels."""
-    if isinstance(data, Dataset):
+    if isinstance(data, RawDataset):
         return data
     if isinstance(data, str | os.PathLike):
         if labels is not None:
@@ -53,13 +53,13 @@ def load_dataset(
         if not isinstance(table := as_inputs(data), Table):
             raise DensefitError("arrays need labels: give them as the second argument")
         return _from_table(table, None, options, template)
-    dataset = _with_labels(data, labels, options, template)
+    raw = _with_labels(data, labels, options, template)
     if have_other_orders(data, labels):
-        dataset.notes.warn(
+        raw.notes.warn(
             "The inputs and the labels have the same index in different orders. Rows are paired "
             "by position, so pass labels.loc[inputs.index] if the index should pair them"
         )
-    return dataset
+    return raw
 
 
 def as_inputs(data: object) -> Inputs:
@@ -94,7 +94,9 @@ def is_parquet_folder(path: Path) -> bool:
     return path.is_dir() and bool(parquet_parts(path)) and not picture_files(path)
 
 
-def _with_labels(data: object, labels: object, options: ReadOptions, template: Template) -> Dataset:
+def _with_labels(
+    data: object, labels: object, options: ReadOptions, template: Template
+) -> RawDataset:
     names: tuple[str, ...] = ()
     if is_frame(labels):
         frame = table_from_frame(labels)
@@ -103,13 +105,13 @@ def _with_labels(data: object, labels: object, options: ReadOptions, template: T
         values = _as_labels(labels)
     if paths := picture_paths(data):
         Examples(np.empty(len(paths)), values)  # Refuses unequal lengths before any long read.
-        dataset = dataset_from_lists({"train": Listed(paths, values)}, options, template, Notes())
+        raw = dataset_from_lists({"train": Listed(paths, values)}, options, template, Notes())
     elif isinstance(inputs := as_inputs(data), Table):
-        dataset = table_with_labels(inputs, values, options, template)
+        raw = table_with_labels(inputs, values, options, template)
     else:
-        dataset = Dataset(Examples(inputs, values))
+        raw = RawDataset(Examples(inputs, values))
     is_nominal = str(getattr(labels, "dtype", "")).lower().startswith(("categor", "enum"))
-    return replace(dataset, targets=names, has_nominal_labels=is_nominal)
+    return replace(raw, targets=names, has_nominal_labels=is_nominal)
 
 
 def _as_labels(labels: object) -> np.ndarray:
@@ -124,7 +126,7 @@ def _as_labels(labels: object) -> np.ndarray:
     return array
 
 
-def _from_name_or_path(source: str, options: ReadOptions, template: Template) -> Dataset:
+def _from_name_or_path(source: str, options: ReadOptions, template: Template) -> RawDataset:
     path = Path(source).expanduser()
     if path.exists():
         return replace(_from_path(path, options, template), name=path.resolve().name.split(".")[0])
@@ -136,10 +138,10 @@ def _from_name_or_path(source: str, options: ReadOptions, template: Template) ->
     raise DensefitError(f"{source} is not a file, a folder or one of the names {names}")
 
 
-def _from_path(path: Path, options: ReadOptions, template: Template) -> Dataset:
+def _from_path(path: Path, options: ReadOptions, template: Template) -> RawDataset:
     name = path.name.lower()
-    if dataset := read_image_set(path, options):
-        return dataset
+    if raw := read_image_set(path, options):
+        return raw
     if path.is_dir() and not is_parquet_folder(path):
         arrays = read_npy_folder(path)
         return (
@@ -166,7 +168,7 @@ def _from_path(path: Path, options: ReadOptions, template: Template) -> Dataset:
 
 def _from_table(
     table: Table, path: Path | None, options: ReadOptions, template: Template
-) -> Dataset:
+) -> RawDataset:
     if template.convert_picture or not template.columns:
         find = Finder(path)
         varied = sum(len(cells.values) > 2 for cells in table.columns.values())  # No class flags.
@@ -178,7 +180,7 @@ def _from_table(
     return dataset_from_table(table, options, template)
 
 
-def read_image_set(path: Path, options: ReadOptions) -> Dataset | None:
+def read_image_set(path: Path, options: ReadOptions) -> RawDataset | None:
     """Read the IDX or CIFAR files in a folder or an archive, if it has any."""
     if not (path.is_dir() or path.name.lower().endswith(ARCHIVE_SUFFIXES)):
         return None
@@ -187,7 +189,7 @@ def read_image_set(path: Path, options: ReadOptions) -> Dataset | None:
         has_idx, has_cifar = (any(map(n.fullmatch, bundle)) for n in (IDX_NAME, CIFAR_NAME))
         if has_idx and has_cifar:
             raise DensefitError("it holds both IDX and CIFAR files; give the folder of one set")
-        dataset = read_idx_set(bundle) if has_idx else read_cifar(bundle) if has_cifar else None
-    if dataset and options.transpose is None and any(name.startswith("emnist") for name in bundle):
-        dataset.notes.warn("EMNIST's files hold their images on their side; --transpose turns them")
-    return dataset
+        raw = read_idx_set(bundle) if has_idx else read_cifar(bundle) if has_cifar else None
+    if raw and options.transpose is None and any(name.startswith("emnist") for name in bundle):
+        raw.notes.warn("EMNIST's files hold their images on their side; --transpose turns them")
+    return raw

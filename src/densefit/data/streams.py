@@ -10,11 +10,11 @@ import numpy as np
 
 from densefit.data import named
 from densefit.data.arrays import read_npy, read_npz
-from densefit.data.dataset import Inputs
 from densefit.data.images.idx import IDX_NAME, parse_idx
 from densefit.data.images.lists import Finder, listed_paths, path_column
 from densefit.data.images.pictures import is_picture, picture_files, read_pictures
 from densefit.data.options import ReadOptions, Template
+from densefit.data.raw_dataset import Inputs
 from densefit.data.sources import is_parquet_folder, load_dataset, read_image_set
 from densefit.data.table import Table
 from densefit.data.tables.files import table_chunks
@@ -108,8 +108,8 @@ class Streams(NamedTuple):
         is_named = not path.exists() and (source in named.BUILT_IN or source in named.DOWNLOADS)
         if is_named or (path.is_dir() and not is_parquet_folder(path)):
             return load_dataset(source, None, self.options, self.template).held_out.inputs
-        if dataset := read_image_set(path, self.options):
-            return dataset.held_out.inputs
+        if raw := read_image_set(path, self.options):
+            return raw.held_out.inputs
         if name.endswith(".npy"):
             array = read_npy(path)
         elif name.endswith(".npz"):
@@ -124,9 +124,9 @@ class Streams(NamedTuple):
             with reading(path, "a table"):
                 if not is_libsvm(packed := unpack(path)):
                     return None
-                dataset = read_libsvm(packed, self.template)
-            self.notes.merge(dataset.notes)
-            array = dataset.train.inputs
+                raw = read_libsvm(packed, self.template)
+            self.notes.merge(raw.notes)
+            array = raw.train.inputs
         return array if is_sparse(array) else np.atleast_2d(array)
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, ClassVar
 import msgspec
 import numpy as np
 
-from densefit.net.lookups import Mixed
+from densefit.net.embeddings import Mixed
 from densefit.support.arrays import Array
 from densefit.support.errors import DensefitError
 from densefit.support.graph import Value
@@ -27,7 +27,7 @@ class Features(msgspec.Struct, frozen=True):
         raise NotImplementedError
 
     @property
-    def lookups(self) -> int:
+    def embeddings(self) -> int:
         """The number of sparse features."""
         return 0
 
@@ -41,7 +41,7 @@ class Features(msgspec.Struct, frozen=True):
     def __call__(self, rows: "Rows") -> Array:
         """The dense features, or `Mixed` ones if there are sparse ones too."""
         dense = self.dense(getattr(rows, "numbers", rows))
-        return Mixed(dense, self.sparse(rows)) if self.lookups else dense
+        return Mixed(dense, self.sparse(rows)) if self.embeddings else dense
 
     def onnx_dense(self, rows: Value) -> Value:
         """As `dense`, but with a row for each feature."""

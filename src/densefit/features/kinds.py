@@ -3,6 +3,6 @@
 from densefit.features.images.compact import CompactImage
 from densefit.features.standard import Standardised
 from densefit.features.tables.expansion import Expansion
-from densefit.features.tables.statistics import WithStatistics
+from densefit.features.tables.target_encoding import TargetEncoded
 
-AnyFeatures = Standardised | CompactImage | Expansion | WithStatistics
+AnyFeatures = Standardised | CompactImage | Expansion | TargetEncoded

@@ -7,11 +7,11 @@ from typing import Self
 import numpy as np
 
 from densefit.data.arrays import as_array
-from densefit.data.dataset import Dataset, Inputs
 from densefit.data.numbers import NumberFormat, Span
 from densefit.data.options import Names, Template
+from densefit.data.raw_dataset import Inputs, RawDataset
 from densefit.data.table import Table
-from densefit.features.form import Form
+from densefit.features.schema import Schema
 from densefit.features.tables.columns import Number
 from densefit.features.tables.schema import TableReader
 from densefit.support import limits
@@ -20,7 +20,7 @@ from densefit.support.errors import DensefitError, counted
 from densefit.support.graph import Graph, Value
 
 
-class MatrixForm(Form, frozen=True, tag="matrix"):
+class MatrixSchema(Schema, frozen=True, tag="matrix"):
     kind = "matrix"
     width: int  # Of the matrices that the user gives.
     # For each encoded column, round numbers that enclose its values in training.
@@ -30,12 +30,12 @@ class MatrixForm(Form, frozen=True, tag="matrix"):
     kept_columns: np.ndarray | None = None
 
     @classmethod
-    def fit(cls, dataset: Dataset) -> Self:
+    def fit(cls, raw: RawDataset) -> Self:
         """A wide sparse matrix keeps only the columns in which training has a value."""
-        rows, kept, ends = dataset.train.inputs, None, None
+        rows, kept, ends = raw.train.inputs, None, None
         width = rows.shape[1]
         # A matrix that can be explained as it is stays whole, so its effects match its columns.
-        if is_sparse(rows) and width > limits.EXPLAINED_COLUMNS.most and not dataset.is_first_batch:
+        if is_sparse(rows) and width > limits.EXPLAINED_COLUMNS.most and not raw.is_first_batch:
             filled = np.unique(rows.indices[rows.data != 0]).astype(np.int64)
             kept = filled if len(filled) else np.zeros(1, np.int64)
             rows = _select_columns(rows, kept)
@@ -44,7 +44,7 @@ class MatrixForm(Form, frozen=True, tag="matrix"):
             ends = _rounded_outwards(
                 np.array([end.toarray().ravel() if is_sparse(end) else end for end in pair], float)
             )
-        return cls(width, ends, dataset.first_index, kept, targets=dataset.targets)
+        return cls(width, ends, raw.first_index, kept, targets=raw.targets)
 
     @property
     def template(self) -> Template:
@@ -96,19 +96,19 @@ class MatrixForm(Form, frozen=True, tag="matrix"):
 
 
 class _MatrixReader:
-    def __init__(self, form: MatrixForm, table_reader: TableReader | None) -> None:
-        self.form, self.table_reader = form, table_reader
-        self.far_counts = np.zeros(0 if form.ends is None else form.ends.shape[1], int)
+    def __init__(self, schema: MatrixSchema, table_reader: TableReader | None) -> None:
+        self.schema, self.table_reader = schema, table_reader
+        self.far_counts = np.zeros(0 if schema.ends is None else schema.ends.shape[1], int)
         self.example, self.left_out = "", 0
 
     def encode(self, inputs: Inputs) -> Array:
-        self.form.check_shape(inputs.shape)
+        self.schema.check_shape(inputs.shape)
         if self.table_reader:
             rows = as_array(self.table_reader.encode(inputs))
-        elif (rows := self.form.select(inputs)) is not inputs:
+        elif (rows := self.schema.select(inputs)) is not inputs:
             self.left_out += _count_nonzero(inputs) - _count_nonzero(rows)
-        if self.form.ends is not None and rows.shape[0]:
-            self._note_far(rows, *self.form.ends)
+        if self.schema.ends is not None and rows.shape[0]:
+            self._note_far(rows, *self.schema.ends)
         return rows
 
     def notices(self) -> list[str]:
@@ -141,7 +141,7 @@ class _MatrixReader:
         if is_far.any() and not self.example:
             column, value = columns[is_far][0], float(values[is_far][0])
             span = f"{lows[column]:g} to {highs[column]:g}"
-            self.example = f"{value:g} in {self.form.column_names[column]}, which ran from {span}"
+            self.example = f"{value:g} in {self.schema.column_names[column]}, which ran from {span}"
 
 
 def _select_columns(rows: Array, columns: np.ndarray) -> Array:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from densefit.features.form import Form
+from densefit.features.schema import Schema
 from densefit.features.tables.columns import UNSEEN
 from densefit.features.tables.words import BLANK_TEXT, Rows, numbers_of
 from densefit.support.arrays import take_rows
@@ -17,21 +17,21 @@ _STAND_INS = {"category": UNSEEN, "boolean": np.nan}
 
 
 def draw_background(
-    form: Form, rows: Rows, chosen: np.ndarray, weights: np.ndarray, groups: np.ndarray
+    schema: Schema, rows: Rows, chosen: np.ndarray, weights: np.ndarray, groups: np.ndarray
 ) -> np.ndarray | None:
     """Each column's weighted quantiles, shuffled apart from the other columns'.
 
     No row of the result is a real one, and no cell belongs to only a few groups of rows.
     `weights` and `groups` have an entry for each of the `chosen` rows.
     """
-    if not form.is_explainable:
+    if not schema.is_explainable:
         return None
     width, weights = rows.shape[1], weights.astype(np.float64)
     if len(chosen) > (most := min(_MOST_SAMPLED_ROWS, _MOST_SAMPLED_CELLS // width)):
         sampled, weights = np.unique(_evenly_by_weight(weights, most), return_counts=True)
         chosen, groups = chosen[sampled], groups[sampled]
     sample = take_rows(numbers_of(rows), chosen).astype(np.float64)
-    kinds = [column.kind for column in getattr(form, "columns", ())] or ["number"] * width
+    kinds = [column.kind for column in getattr(schema, "columns", ())] or ["number"] * width
     # Data from a few sites has very few groups. Then all of them must share a value.
     fewest = int(np.clip(len(np.unique(groups)), 3, _FEWEST_GROUPS))
     background = np.full((_ROWS, width), BLANK_TEXT)
@@ -41,7 +41,7 @@ def draw_background(
                 sample[:, place], weights, groups, fewest, kind
             )
         if kind == "category":  # The code of a category that has no stored name must not be kept.
-            is_unnamed = np.isin(form.spell(place, background[:, place]), "(other)")
+            is_unnamed = np.isin(schema.spell(place, background[:, place]), "(other)")
             background[is_unnamed, place] = UNSEEN
     return np.random.default_rng(0).permuted(background, axis=0)
 

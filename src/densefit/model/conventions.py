@@ -29,11 +29,11 @@ class FittedEstimator:
 
     def score(self, X: object, y: object, sample_weight: object = None) -> float:
         """Accuracy, R² or, for sets of labels, ROC AUC."""
-        dataset = load_dataset(X, y, template=self.record.form.template)
+        raw = load_dataset(X, y, template=self.record.schema.template)
         if sample_weight is not None:
             weights = np.array(sample_weight, np.float64, ndmin=1)
-            dataset = replace(dataset, test=replace(dataset.held_out, weights=weights))
-        return self.evaluate(dataset).score
+            raw = replace(raw, test=replace(raw.held_out, weights=weights))
+        return self.evaluate(raw).score
 
     def fit(self, X: object, y: object) -> NoReturn:
         raise DensefitError(

@@ -35,8 +35,8 @@ _ACTIVATIONS: dict[type, Callable[[Value], Value]] = {
 
 def export_onnx(record: ModelRecord, path: PathLike) -> None:
     graph = Graph()
-    rows = record.form.onnx_rows(graph, record.target.onnx_outputs)
-    shape = getattr(record.form, "shape", ())
+    rows = record.schema.onnx_rows(graph, record.target.onnx_outputs)
+    shape = getattr(record.schema, "shape", ())
     views = [rows if view == View() else rows.take(view.sources(shape), 1) for view in record.views]
     scores = [_scores(member, view) * member.weight for member in record.members for view in views]
     mean = reduce(Value.__add__, scores).transpose(1, 0) / (
@@ -46,8 +46,8 @@ def export_onnx(record: ModelRecord, path: PathLike) -> None:
         widening = record.training_range.onnx_widening(rows)
         mean = graph.node("Concat", mean.astype(np.float64), widening, axis=1)
     metadata = record.target.onnx_tail(graph, mean)
-    notice = record.form.outside_onnx
-    if limitations := ". ".join(filter(None, [notice, record.form.onnx_conventions])):
+    notice = record.schema.outside_onnx
+    if limitations := ". ".join(filter(None, [notice, record.schema.onnx_conventions])):
         metadata["outside_graph"] = limitations
     write_file(path, graph.serialise(metadata))
     if notice:
@@ -57,7 +57,7 @@ def export_onnx(record: ModelRecord, path: PathLike) -> None:
 def term_inputs(record: ModelRecord, rows: Rows) -> dict[str, np.ndarray]:
     inputs = {}
     for place, bags in rows.bags.items() if isinstance(rows, Worded) else ():
-        terms, name = bags[rows.numbers[:, place]], record.form.column_names[place]
+        terms, name = bags[rows.numbers[:, place]], record.schema.column_names[place]
         counts = np.diff(terms.indptr)
         is_filled = np.arange(counts.max(initial=1)) < counts[:, None]
         for title, values, dtype in (
@@ -81,7 +81,7 @@ def _scores(member: Member, rows: Value) -> Value:
         if type(block) is not Dense:
             raise DensefitError(f"there is no ONNX rule for the block {block.name}")
         values = _sums(block, owned, values)
-        for picks, amounts in member.features.onnx_sparse(rows) if block.lookups else ():
+        for picks, amounts in member.features.onnx_sparse(rows) if block.embeddings else ():
             picked = rows.graph.node("Gather", owned.table.value, picks)
             values += (
                 (amounts.op("Unsqueeze", np.array([1])) @ picked).op("Flatten").transpose(1, 0)

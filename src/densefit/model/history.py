@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import msgspec
 
 
-class Check(msgspec.Struct, frozen=True):
+class HistoryEntry(msgspec.Struct, frozen=True):
     step: int
     epoch: float
     seconds: float
@@ -33,10 +33,10 @@ class Check(msgspec.Struct, frozen=True):
         return f"epoch {self.epoch:.0f}, loss {self.training_loss:.3f}{score}"
 
 
-def history_csv(history: Sequence[Check], score_name: str) -> str:
+def history_csv(history: Sequence[HistoryEntry], score_name: str) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    names = [name.replace("score", score_name) for name in Check.__struct_fields__[:-2]]
+    names = [name.replace("score", score_name) for name in HistoryEntry.__struct_fields__[:-2]]
     layers = range(1, len(history[0].layer_gradient_norms) + 1) if history else ()
     writer.writerow([*names, *(f"gradient_norm_{n}" for n in layers)])
     for *figures, norms, _ in map(msgspec.structs.astuple, history):
@@ -44,12 +44,12 @@ def history_csv(history: Sequence[Check], score_name: str) -> str:
     return text.getvalue()
 
 
-def read_history(text: str) -> list[Check]:
+def read_history(text: str) -> list[HistoryEntry]:
     header, *rows = csv.reader(io.StringIO(text))
     checks, score_name = [], header[6].removeprefix("validation_")
     for row in rows:
         figures = [float(cell) if cell else None for cell in row]
         values = *figures[:8], figures[8:], score_name if row[6] else None
-        named = dict(zip(Check.__struct_fields__, values))
-        checks.append(msgspec.convert(named, Check, strict=False))
+        named = dict(zip(HistoryEntry.__struct_fields__, values))
+        checks.append(msgspec.convert(named, HistoryEntry, strict=False))
     return checks

@@ -14,27 +14,27 @@ from msgspec.structs import replace
 from narwhals.stable.v2.typing import IntoDataFrame
 from numpy.typing import DTypeLike
 
-from densefit.data.dataset import Inputs
 from densefit.data.frames import frame_like
 from densefit.data.options import Dialect, ReadOptions
+from densefit.data.raw_dataset import Inputs
 from densefit.data.sources import NO_OPTIONS, load_dataset
 from densefit.data.spelling import as_text
 from densefit.data.streams import whole_file
 from densefit.features.tables.joint import Joint
 from densefit.features.tables.words import Rows, numbers_of
 from densefit.model.conventions import FittedEstimator
-from densefit.model.history import Check, read_history
-from densefit.model.reasons import Explanation, explain
+from densefit.model.history import HistoryEntry, read_history
 from densefit.model.record import ModelRecord, load_record, save_record
 from densefit.model.scorer import Scorer
+from densefit.model.shapley import Explanation, explain
 from densefit.model.training_range import COLUMN_NAME, OutsideCount, TrainingRange
-from densefit.net import Block, Curve, Network
+from densefit.net import ActivationFunction, Block, Network
 from densefit.support.archive import Content
 from densefit.support.arrays import slices, take_rows
 from densefit.support.errors import DensefitError
 from densefit.support.files import PathLike
 from densefit.support.notices import Notes, notify
-from densefit.support.team import assemble_team
+from densefit.support.thread_pool import open_thread_pool
 from densefit.targets.choice import AnyTarget
 from densefit.targets.evaluation import Evaluation
 from densefit.targets.target import DEFAULT_COVERAGE, Answers, Asked
@@ -49,7 +49,7 @@ class Model(FittedEstimator):
         self.record = record
         self.networks = [Network(member.network) for member in record.members]
         # Training and a run folder fill these in. With folds, the history is the first one's.
-        self.history: list[Check] = []
+        self.history: list[HistoryEntry] = []
         self.metrics: Content = {}
 
     @property
@@ -99,7 +99,7 @@ class Model(FittedEstimator):
     def answers_encoded(self, rows: Rows, asked: Asked, views: int | None = None) -> Answers:
         """The columns of predictions for rows from `encode`."""
         scores = self.with_widening(self.scores(rows, views=views), rows)
-        answers, names = self.record.target.answers(scores, asked), self.record.form.column_names
+        answers, names = self.record.target.answers(scores, asked), self.record.schema.column_names
         if not names:
             return answers
         known = self._training_range
@@ -130,7 +130,7 @@ class Model(FittedEstimator):
     def explain(self, inputs: object, of: object = None) -> Explanation:
         """Each column's effect on each row's answer, or on that for the class or target `of`."""
         notes = Notes()
-        taken = self.record.form.take(self._opened(inputs, notes))
+        taken = self.record.schema.take(self._opened(inputs, notes))
         rows = self._encode(taken, notes)
         notes.notify()
         return self.explain_encoded(rows, taken, of)
@@ -147,25 +147,25 @@ class Model(FittedEstimator):
         options: ReadOptions = NO_OPTIONS,
     ) -> Evaluation:
         """Score labelled data: its test part if it has one, and otherwise all of it."""
-        form, target = self.record.form, self.record.target
-        dataset = load_dataset(data, labels, options, form.template)
-        examples, notes = dataset.held_out, dataset.notes
+        schema, target = self.record.schema, self.record.target
+        raw = load_dataset(data, labels, options, schema.template)
+        examples, notes = raw.held_out, raw.notes
         dialect = getattr(examples.inputs, "dialect", Dialect())
-        truth = target.encode_held_out(examples.labels, dialect, "the data", notes)
+        encoded_labels = target.encode_held_out(examples.labels, dialect, "the data", notes)
         rows, weights = self._encode(examples.inputs, notes), examples.row_weights
-        if not len(used := np.flatnonzero(truth.is_labelled & (weights > 0))):
+        if not len(used := np.flatnonzero(encoded_labels.is_labelled & (weights > 0))):
             raise DensefitError("every labelled row has a sample weight of zero")
         notes.notify()
         groups = None if examples.groups is None else examples.groups[used]
         return self.evaluate_encoded(
-            rows, used, truth.values[used], weights[used], groups, views=views
+            rows, used, encoded_labels.values[used], weights[used], groups, views=views
         )
 
     def evaluate_encoded(
         self,
         rows: Rows,
         index: np.ndarray,
-        truth: np.ndarray,
+        labels: np.ndarray,
         weights: np.ndarray | None = None,
         groups: np.ndarray | None = None,
         *,
@@ -175,7 +175,7 @@ class Model(FittedEstimator):
         """Score the encoded rows at `index`. The other arrays have one entry for each of those."""
         scores = self.scores(rows, index, views=views, threads=threads)
         scores = self.with_widening(scores, rows, index)
-        return self.record.target.evaluate(scores, truth, weights, groups)
+        return self.record.target.evaluate(scores, labels, weights, groups)
 
     def encode(self, inputs: object) -> Rows:
         """Return the inputs as the model sees them: small images, or a number for each cell."""
@@ -212,11 +212,11 @@ class Model(FittedEstimator):
                 list(map(Network.scores, networks, features))
             )
         elif len(chosen):
-            with assemble_team(threads) as team:
+            with open_thread_pool(threads) as pool:
                 for member, network in zip(record.members, networks):
                     scorer = Scorer(member.features, network, record.views[:views])
                     for piece in self._pieces(len(chosen)):
-                        total[piece] += member.weight * scorer.in_pieces(rows, chosen[piece], team)
+                        total[piece] += member.weight * scorer.in_pieces(rows, chosen[piece], pool)
         total /= sum(weights)
         return total
 
@@ -232,15 +232,15 @@ class Model(FittedEstimator):
 
     def outside_count(self) -> OutsideCount:
         """A new counter of the rows that lie outside this model's training data."""
-        return OutsideCount(self.record.form, self._training_range)
+        return OutsideCount(self.record.schema, self._training_range)
 
     @cached_property
     def _training_range(self) -> TrainingRange | None:
-        return self.record.training_range or TrainingRange.from_schema(self.record.form)
+        return self.record.training_range or TrainingRange.from_schema(self.record.schema)
 
     def _encode(self, inputs: object, notes: Notes) -> Rows:
         found, count = Notes(), self.outside_count()
-        count.add(rows := self.record.form.encode(inputs, found))
+        count.add(rows := self.record.schema.encode(inputs, found))
         notes.warn(*count.added_to([note.text for note in found if note.is_notice]))
         return rows
 
@@ -279,7 +279,7 @@ class Model(FittedEstimator):
 
     def _opened(self, inputs: object, notes: Notes) -> object:
         if isinstance(inputs, str | os.PathLike):
-            return whole_file(os.fspath(inputs), self.record.form.template, notes)
+            return whole_file(os.fspath(inputs), self.record.schema.template, notes)
         return inputs
 
     def __repr__(self) -> str:
@@ -288,7 +288,10 @@ class Model(FittedEstimator):
 
 
 def load(
-    path: PathLike, own: Sequence[Block | Curve] = (), *, encoder: PathLike | None = None
+    path: PathLike,
+    own: Sequence[Block | ActivationFunction] = (),
+    *,
+    encoder: PathLike | None = None,
 ) -> Model:
     """Open a model file, or a run folder's model with its history and metrics.
 
@@ -300,8 +303,8 @@ def load(
             f"The model in {path} is only partly trained, because its run was interrupted; "
             "finish it with densefit train --resume and the run's folder"
         )
-    form = record.form.with_encoder_at(os.fspath(encoder)) if encoder else record.form
-    model = Model(replace(record, form=form))
+    schema = record.schema.with_encoder_at(os.fspath(encoder)) if encoder else record.schema
+    model = Model(replace(record, schema=schema))
     try:
         with suppress(FileNotFoundError, NotADirectoryError):
             model.history = read_history(Path(path, HISTORY_FILE).read_text("utf-8-sig"))

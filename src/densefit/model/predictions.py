@@ -17,7 +17,7 @@ from densefit.support.arrays import slices
 from densefit.support.errors import DensefitError
 from densefit.support.files import refuse_inputs, refuse_others_file, replacing
 from densefit.support.notices import Notes
-from densefit.support.team import ahead
+from densefit.support.thread_pool import ahead
 from densefit.targets.target import Answers, Asked
 
 # While it is being written, each number is a Python object and then a string.
@@ -60,15 +60,15 @@ def write_predictions(
 
 
 def predict_files(model: Model, sources: Sequence[str], request: Request) -> Iterator[Answered]:
-    form, notes, done = model.record.form, Notes(), 0
+    schema, notes, done = model.record.schema, Notes(), 0
     outside, notices = model.outside_count(), []
     rows_at_once = max(1, _ANSWERS_AT_ONCE // model.record.target.width)
-    if request.seen_folder and getattr(form, "shape", (0,))[-1] not in (1, 3):
+    if request.seen_folder and getattr(schema, "shape", (0,))[-1] not in (1, 3):
         raise DensefitError("only a model of grey or colour images can save what it saw")
-    for chunks in Streams(request.options, form.template, form.id_column, notes).open(sources):
-        reader = form.reader(form.take(chunk.inputs) for chunk in ahead(chunks()))
+    for chunks in Streams(request.options, schema.template, schema.id_column, notes).open(sources):
+        reader = schema.reader(schema.take(chunk.inputs) for chunk in ahead(chunks()))
         for chunk in ahead(chunks()):
-            rows = reader.encode(taken := form.take(chunk.inputs))
+            rows = reader.encode(taken := schema.take(chunk.inputs))
             # One image alone in an array file was cut into as many ids as it has rows.
             ids = chunk.ids[: rows.shape[0]]
             if request.seen_folder:

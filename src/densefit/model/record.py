@@ -6,12 +6,12 @@ import msgspec
 import numpy as np
 from msgspec.structs import asdict
 
-from densefit.features.forms import AnyForm
 from densefit.features.images.views import View
 from densefit.features.kinds import AnyFeatures
-from densefit.model.format_1 import upgrade_model
+from densefit.features.schemas import AnySchema
+from densefit.migrations.models import MODEL_MIGRATIONS
 from densefit.model.training_range import TrainingRange
-from densefit.net import ACTIVATIONS, Architecture, Block, Curve, Dense
+from densefit.net import ACTIVATIONS, ActivationFunction, Architecture, Block, Dense
 from densefit.net.network import NetworkState
 from densefit.support.archive import Archive
 from densefit.support.errors import DensefitError
@@ -26,7 +26,7 @@ class Member(msgspec.Struct, frozen=True):
 
 
 class ModelRecord(msgspec.Struct, frozen=True):
-    form: AnyForm
+    schema: AnySchema
     target: AnyTarget
     members: tuple[Member, ...]
     views: tuple[View, ...] = (View(),)
@@ -41,7 +41,7 @@ class _StoredDense(msgspec.Struct):
     batch_norm: bool
     dropout: float
     sources: np.ndarray | None
-    lookups: int
+    embeddings: int
 
 
 class _StoredMember(msgspec.Struct):
@@ -53,7 +53,7 @@ class _StoredMember(msgspec.Struct):
 
 
 class _StoredModel(msgspec.Struct):
-    form: AnyForm
+    schema: AnySchema
     target: AnyTarget
     members: list[_StoredMember]
     views: tuple[View, ...]
@@ -62,7 +62,7 @@ class _StoredModel(msgspec.Struct):
     training_range: TrainingRange | None = None
 
 
-_ARCHIVE = Archive("model", _StoredModel, {1: upgrade_model})
+_ARCHIVE = Archive("model", _StoredModel, MODEL_MIGRATIONS)
 
 
 def save_record(path: PathLike, record: ModelRecord) -> None:
@@ -81,7 +81,7 @@ def save_record(path: PathLike, record: ModelRecord) -> None:
     _ARCHIVE.write(path, _StoredModel(**fields))
 
 
-def load_record(path: PathLike, own: Sequence[Block | Curve]) -> ModelRecord:
+def load_record(path: PathLike, own: Sequence[Block | ActivationFunction]) -> ModelRecord:
     stored = _ARCHIVE.read(path)
     fields = asdict(stored)
     fields["members"] = tuple(_member(each, own, path) for each in stored.members)
@@ -91,38 +91,50 @@ def load_record(path: PathLike, own: Sequence[Block | Curve]) -> ModelRecord:
 def _stored(block: Block) -> _StoredDense | str:
     if type(block) is not Dense:
         return block.name
-    curve = block.activation
+    activation_function = block.activation
     # An own curve may share its name with one of ours, and must never be taken for it.
-    name = "own " * (curve not in ACTIVATIONS.values()) + curve.name if curve else None
+    name = (
+        "own " * (activation_function not in ACTIVATIONS.values()) + activation_function.name
+        if activation_function
+        else None
+    )
     return _StoredDense(
-        block.units, name, block.batch_norm, block.dropout, block.sources, block.lookups
+        block.units, name, block.batch_norm, block.dropout, block.sources, block.embeddings
     )
 
 
-def _member(stored: _StoredMember, own: Sequence[Block | Curve], path: PathLike) -> Member:
+def _member(
+    stored: _StoredMember, own: Sequence[Block | ActivationFunction], path: PathLike
+) -> Member:
     given = [*own, *(each.activation for each in own if isinstance(each, Dense))]
-    curves = ACTIVATIONS | {f"own {c.name}": c for c in given if isinstance(c, Curve)}
+    activation_functions = ACTIVATIONS | {
+        f"own {c.name}": c for c in given if isinstance(c, ActivationFunction)
+    }
     blocks: list[Block] = []
     waiting = [each for each in own if isinstance(each, Block) and type(each) is not Dense]
     for block in stored.blocks:
         if isinstance(block, str) and waiting and waiting[0].name == block:
             blocks.append(waiting.pop(0))
-        elif isinstance(block, str) or (block.activation and block.activation not in curves):
+        elif isinstance(block, str) or (
+            block.activation and block.activation not in activation_functions
+        ):
             name = block if isinstance(block, str) else str(block.activation).removeprefix("own ")
             raise DensefitError(
                 f"{path} was trained with your own {name!r}, which a file cannot hold; open it in "
                 "Python with densefit.load(path, own=[...]), giving the blocks in their order"
             )
         else:
-            curve = curves[block.activation] if block.activation else None
+            activation_function = (
+                activation_functions[block.activation] if block.activation else None
+            )
             blocks.append(
                 Dense(
                     block.units,
-                    curve,
+                    activation_function,
                     block.batch_norm,
                     block.dropout,
                     block.sources,
-                    block.lookups,
+                    block.embeddings,
                 )
             )
     architecture = Architecture(stored.features.width, blocks)

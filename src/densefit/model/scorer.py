@@ -8,10 +8,10 @@ import numpy as np
 from densefit.features.base import Features
 from densefit.features.images.views import View
 from densefit.features.tables.words import Rows
-from densefit.net.lookups import Mixed
+from densefit.net.embeddings import Mixed
 from densefit.net.network import Network
 from densefit.support.arrays import Array, namespace, slices, take_rows
-from densefit.support.team import Team
+from densefit.support.thread_pool import ThreadPool
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -31,7 +31,7 @@ class Scorer:
         self,
         rows: Rows,
         chosen: Array,
-        team: Team,
+        pool: ThreadPool,
         piece_size: int = 250_000,
         sparse: "csr_array | None" = None,
     ) -> Array:
@@ -47,5 +47,5 @@ class Scorer:
             return self.network.scores(Mixed(self.features.dense(some), sparse[piece]))
 
         widest = max(int(np.prod(rows.shape[1:])), *self.network.architecture.sizes)
-        scores = team.map(score, slices(len(chosen), max(16, piece_size // widest)))
+        scores = pool.map(score, slices(len(chosen), max(16, piece_size // widest)))
         return namespace(scores[0]).concat(scores)

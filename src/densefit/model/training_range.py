@@ -7,8 +7,8 @@ from typing import NamedTuple, Self
 import msgspec
 import numpy as np
 
-from densefit.features.forms import AnyForm
-from densefit.features.matrices import MatrixForm
+from densefit.features.matrices import MatrixSchema
+from densefit.features.schemas import AnySchema
 from densefit.features.tables.columns import Date, Number
 from densefit.features.tables.words import Rows, numbers_of
 from densefit.support.arrays import is_sparse, scans
@@ -85,13 +85,13 @@ class TrainingRange(msgspec.Struct, frozen=True):
     extrapolation: Extrapolation | None = None  # Only for a model with prediction intervals.
 
     @classmethod
-    def from_schema(cls, form: AnyForm) -> Self | None:
+    def from_schema(cls, schema: AnySchema) -> Self | None:
         """The ranges that a file of format 1 or 2 has, since it stores no TrainingRange."""
-        if isinstance(form, MatrixForm):
-            return None if form.ends is None else cls(*form.ends)
+        if isinstance(schema, MatrixSchema):
+            return None if schema.ends is None else cls(*schema.ends)
         spans = [
             column.format.span if isinstance(column, Number | Date) else None
-            for column in getattr(form, "columns", ())
+            for column in getattr(schema, "columns", ())
         ]
         ends = [(span.low, span.high) if span else (-np.inf, np.inf) for span in spans]
         return cls(*np.array(ends).T) if ends else None
@@ -131,8 +131,8 @@ class TrainingRange(msgspec.Struct, frozen=True):
 class OutsideCount:
     """Counts the flagged rows of one or more batches, so that one notice covers them all."""
 
-    def __init__(self, form: AnyForm, known: TrainingRange | None) -> None:
-        self._form, self._known, self._rows, self._flagged = form, known, 0, 0
+    def __init__(self, schema: AnySchema, known: TrainingRange | None) -> None:
+        self._schema, self._known, self._rows, self._flagged = schema, known, 0, 0
         self._by_column: Counter[int] = Counter()
 
     def add(self, rows: Rows) -> None:
@@ -149,12 +149,12 @@ class OutsideCount:
 
     def added_to(self, notices: Sequence[str]) -> list[str]:
         """The readers' notices often describe the same cells, so the count joins the last one."""
-        columns = getattr(self._form, "columns", ())
+        columns = getattr(self._schema, "columns", ())
         kinds = [columns[place].kind for place in self._by_column if columns]
         # With one column of categories at fault, its own notice has given the same count.
         if not self._is_beyond_chance or kinds == ["category"]:
             return list(notices)
-        names = self._form.column_names
+        names = self._schema.column_names
         count = (
             f"Found {counted(self._flagged, 'row')} of {self._rows:,} outside the training data, "
             f"in {listing([names[place] for place, _ in self._by_column.most_common()])}; such "

@@ -13,12 +13,12 @@ import numpy as np
 from densefit.features.base import Features
 from densefit.features.standard import Standardised
 from densefit.features.tables.expansion import Expansion
-from densefit.features.tables.statistics import WithStatistics
+from densefit.features.tables.target_encoding import TargetEncoded
 from densefit.features.tables.words import Rows, with_numbers
 from densefit.model.record import Member
 from densefit.net import Dense, Network
+from densefit.net.embeddings import Mixed
 from densefit.net.layers import Mode
-from densefit.net.lookups import Mixed
 
 
 @dataclass(frozen=True)
@@ -113,16 +113,16 @@ def _changes(features: np.ndarray | Mixed, run: int) -> tuple[np.ndarray, np.nda
 
 def _columns_of(features: Features) -> tuple[np.ndarray, np.ndarray]:
     """A column that each feature depends on, and the columns of features that depend on two."""
-    if isinstance(features, WithStatistics):
-        tabulations, (owners, _) = features.tabulations, _columns_of(features.expansion)
+    if isinstance(features, TargetEncoded):
+        encodings, (owners, _) = features.encodings, _columns_of(features.expansion)
         # The expansion sees the table's columns, and after them each tabulation's figures.
-        further = [each.columns[0] for each in tabulations for _ in each.figures.T]
+        further = [each.columns[0] for each in encodings for _ in each.figures.T]
         width = features.expansion.standardised.width - len(further)
-        paired = {column for each in tabulations if each.columns[1:] for column in each.columns}
+        paired = {column for each in encodings if each.columns[1:] for column in each.columns}
         return np.append(np.arange(width), further)[owners], np.array(sorted(paired), int)
     if isinstance(features, Expansion):
-        lines = features.numbers, features.ramps, features.flags, features.waves
-        picks = (np.full(each.count, each.column) for each in features.picks)
+        lines = features.numbers, features.piecewise_linear, features.flags, features.waves
+        picks = (np.full(each.count, each.column) for each in features.sparse_features)
         owners = np.concatenate([*(each.columns for each in lines), features.gaps, *picks])
         return owners.astype(int), np.empty(0, int)
     assert isinstance(features, Standardised)

@@ -1,6 +1,6 @@
 """The network and its backpropagation, written once for NumPy and PyTorch arrays."""
 
-from densefit.net.activations import ACTIVATIONS, Curve
+from densefit.net.activations import ACTIVATIONS, ActivationFunction
 from densefit.net.architecture import Architecture
 from densefit.net.blocks import Block, Dense, Owned, Shape
 from densefit.net.gradient_check import GradientErrors, check_gradients
@@ -18,10 +18,14 @@ from densefit.net.losses import (
 from densefit.net.network import Network
 from densefit.net.optimisers import SGD, AdamW, Muon
 
+# The manual has always called it this, so programs may use either name.
+Curve = ActivationFunction
+
 __all__ = [
     "ACTIVATIONS",
     "SGD",
     "AbsoluteError",
+    "ActivationFunction",
     "AdamW",
     "Architecture",
     "BinaryCrossEntropy",

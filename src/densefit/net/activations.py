@@ -11,7 +11,7 @@ GELU_CUBIC = 0.044715
 
 
 @dataclass(frozen=True)
-class Curve:
+class ActivationFunction:
     """The function of a hidden unit. Subclass it to write your own."""
 
     @property
@@ -25,7 +25,7 @@ class Curve:
         raise NotImplementedError
 
 
-class Relu(Curve):
+class Relu(ActivationFunction):
     def value(self, x: Array) -> Array:
         return x.clip(0, None)
 
@@ -33,7 +33,7 @@ class Relu(Curve):
         return namespace(x).astype(x > 0, x.dtype)
 
 
-class Abs(Curve):
+class Abs(ActivationFunction):
     """An edge then counts whichever of its sides is brighter."""
 
     def value(self, x: Array) -> Array:
@@ -43,7 +43,7 @@ class Abs(Curve):
         return namespace(x).sign(x)
 
 
-class Sigmoid(Curve):
+class Sigmoid(ActivationFunction):
     def value(self, x: Array) -> Array:
         return sigmoid(x)
 
@@ -52,7 +52,7 @@ class Sigmoid(Curve):
         return y * (1 - y)
 
 
-class Tanh(Curve):
+class Tanh(ActivationFunction):
     def value(self, x: Array) -> Array:
         return namespace(x).tanh(x)
 
@@ -60,7 +60,7 @@ class Tanh(Curve):
         return 1 - self.value(x) ** 2
 
 
-class Gelu(Curve):
+class Gelu(ActivationFunction):
     """The tanh form of Hendrycks and Gimpel's GELU."""
 
     def value(self, x: Array) -> Array:
@@ -74,7 +74,7 @@ class Gelu(Curve):
         return namespace(x).tanh(GELU_SCALE * (x + GELU_CUBIC * x * x * x))
 
 
-class Silu(Curve):
+class Silu(ActivationFunction):
     def value(self, x: Array) -> Array:
         return x * sigmoid(x)
 
@@ -88,7 +88,10 @@ def sigmoid(x: Array) -> Array:
     return 0.5 + 0.5 * namespace(x).tanh(x / 2)
 
 
-ACTIVATIONS = {curve.name: curve for curve in (Relu(), Sigmoid(), Tanh(), Gelu(), Silu(), Abs())}
+ACTIVATIONS = {
+    activation_function.name: activation_function
+    for activation_function in (Relu(), Sigmoid(), Tanh(), Gelu(), Silu(), Abs())
+}
 
 if TYPE_CHECKING:
     ActivationName = str

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from densefit.net.activations import ACTIVATIONS, Curve
+from densefit.net.activations import ACTIVATIONS, ActivationFunction
 from densefit.net.blocks import Block, Dense, Shape
 from densefit.support.errors import DensefitError
 
@@ -32,7 +32,9 @@ class Architecture:
             raise DensefitError(f"sizes must be two or more positive numbers, not {self.sizes}")
         # All weights come first, so that decay and the penalty apply to one slice.
         weights = _runs((math.prod(shape.weights) for shape in self.shapes), 0)
-        tables = _runs((shape.lookups * shape.outputs for shape in self.shapes), weights[-1].stop)
+        tables = _runs(
+            (shape.embeddings * shape.outputs for shape in self.shapes), weights[-1].stop
+        )
         biases = _runs((shape.biases for shape in self.shapes), tables[-1].stop)
         gains = _runs((shape.gains for shape in self.shapes), biases[-1].stop)
         units = _runs(self.sizes[1:], 0)
@@ -42,23 +44,36 @@ class Architecture:
     def dense(
         cls,
         sizes: Sequence[int],
-        activation: str | Curve | Sequence[str | Curve] = "relu",
+        activation: str | ActivationFunction | Sequence[str | ActivationFunction] = "relu",
         batch_norm: bool = False,
         dropout: Sequence[float] = (),
         sources: Sequence[np.ndarray] = (),
-        lookups: int = 0,
+        embeddings: int = 0,
     ) -> Self:
         """`activation` is for all hidden layers, or one for each. The first few may be tiled."""
         if dropout and len(dropout) != len(sizes) - 2:
             raise DensefitError("dropout needs one rate for each hidden layer")
-        given = [activation] * len(sizes[2:]) if isinstance(activation, str | Curve) else activation
-        curves = [ACTIVATIONS[each] if isinstance(each, str) else each for each in given]
-        layers = zip_longest(sizes[1:-1], curves, dropout, sources)
-        blocks = [
-            Dense(units, curve, batch_norm, rate or 0.0, tiles, lookups * (place == 0))
-            for place, (units, curve, rate, tiles) in enumerate(layers)
+        given = (
+            [activation] * len(sizes[2:])
+            if isinstance(activation, str | ActivationFunction)
+            else activation
+        )
+        activation_functions = [
+            ACTIVATIONS[each] if isinstance(each, str) else each for each in given
         ]
-        outputs = [Dense(units, lookups=lookups * (not blocks)) for units in sizes[1:][-1:]]
+        layers = zip_longest(sizes[1:-1], activation_functions, dropout, sources)
+        blocks = [
+            Dense(
+                units,
+                activation_function,
+                batch_norm,
+                rate or 0.0,
+                tiles,
+                embeddings * (place == 0),
+            )
+            for place, (units, activation_function, rate, tiles) in enumerate(layers)
+        ]
+        outputs = [Dense(units, embeddings=embeddings * (not blocks)) for units in sizes[1:][-1:]]
         return cls(sizes[0], blocks + outputs)
 
     @property

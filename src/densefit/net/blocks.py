@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from densefit.net import layers
-from densefit.net.activations import Curve
+from densefit.net.activations import ActivationFunction
+from densefit.net.embeddings import Embeddings
 from densefit.net.layers import Backward, Layer, Mode, Parameter
-from densefit.net.lookups import Lookups
 from densefit.net.tiles import TiledLinear
 from densefit.support.arrays import Array
 
@@ -20,7 +20,7 @@ class Shape(NamedTuple):
     weights: tuple[int, int] = (0, 0)  # A row for each unit.
     biases: int = 0
     gains: int = 0
-    lookups: int = 0  # Rows of `outputs` further weights, one for each sparse input.
+    embeddings: int = 0  # Rows of `outputs` further weights, one for each sparse input.
 
 
 class Owned(NamedTuple):
@@ -57,22 +57,22 @@ class Dense(Block):
     """Weighted sums, then any normalisation, a bias, any activation and any dropout."""
 
     units: int
-    activation: Curve | None = None
+    activation: ActivationFunction | None = None
     batch_norm: bool = False
     dropout: float = 0.0
     sources: np.ndarray | None = None  # For each tile, the inputs that it reads.
-    lookups: int = 0
+    embeddings: int = 0
 
     def shape(self, inputs: int) -> Shape:
         fan_in = inputs if self.sources is None else self.sources.shape[1]
         units = self.units
-        return Shape(units, (units, fan_in), units, units * self.batch_norm, self.lookups)
+        return Shape(units, (units, fan_in), units, units * self.batch_norm, self.embeddings)
 
     def layers(self, owned: Owned) -> list[Layer]:
         sums: Layer = layers.Linear(owned.weights)
         if self.sources is not None:
             sums = TiledLinear(owned.weights, self.sources, owned.inputs)
-        stack = [Lookups(sums, owned.table) if self.lookups else sums]
+        stack = [Embeddings(sums, owned.table) if self.embeddings else sums]
         if self.batch_norm:
             stack.append(layers.BatchNorm(owned.gains, *owned.statistics))
         stack.append(layers.Bias(owned.biases))

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from densefit.net.activations import Curve
+from densefit.net.activations import ActivationFunction
 from densefit.support.arrays import Array, namespace
 
 Backward = Callable[[Array], Array]
@@ -96,13 +96,13 @@ class BatchNorm:
 
 @dataclass
 class Activation:
-    curve: Curve
+    activation_function: ActivationFunction
 
     def forward(self, inputs: Array, mode: Mode) -> tuple[Array, Backward]:
         def backward(error: Array) -> Array:
-            return error * self.curve.slope(inputs)
+            return error * self.activation_function.slope(inputs)
 
-        return self.curve.value(inputs), backward
+        return self.activation_function.value(inputs), backward
 
 
 @dataclass

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 from numpy.typing import DTypeLike
 
-from densefit.net.activations import Curve
+from densefit.net.activations import ActivationFunction
 from densefit.net.architecture import Architecture, Placement
 from densefit.net.blocks import Dense, Owned, Shape
 from densefit.net.initialisers import INITIALISERS, Initialiser, LayerShape
@@ -24,11 +24,11 @@ _LOOKUP_SPREAD = 0.02  # Enough to tell units apart. A rare input keeps most of 
 
 
 class DenseOptions(TypedDict, total=False):
-    activation: str | Curve | Sequence[str | Curve]
+    activation: str | ActivationFunction | Sequence[str | ActivationFunction]
     batch_norm: bool
     dropout: Sequence[float]
     sources: Sequence[np.ndarray]
-    lookups: int
+    embeddings: int
 
 
 class NetworkState(msgspec.Struct, frozen=True):
@@ -85,8 +85,8 @@ class Network:
                     f"(units, fan_in) is {shape.weights}"
                 )
             parameters[place.weights], parameters[place.biases] = np.ravel(weights), biases
-            if shape.lookups and np.any(weights):
-                table = random.random(shape.lookups * shape.outputs, np.float32)
+            if shape.embeddings and np.any(weights):
+                table = random.random(shape.embeddings * shape.outputs, np.float32)
                 parameters[place.table] = (table - 0.5) * (_LOOKUP_SPREAD * 12**0.5)
         statistics = np.zeros((2, built.unit_count), dtype)
         statistics[1] = 1
@@ -220,7 +220,7 @@ class Network:
             view(place.weights, *shape.weights),
             view(place.biases, shape.biases),
             view(place.gains, shape.gains),
-            view(place.table, shape.lookups, shape.outputs),
+            view(place.table, shape.embeddings, shape.outputs),
             self.statistics[:, place.units],
         )
 

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from densefit.data.arrays import as_images
 from densefit.data.images.scale import PixelScale
 from densefit.features.augmentation import Augmentation
-from densefit.model.attention import input_gradients, pixel_weights
+from densefit.model.importance import input_gradients, pixel_weights
 from densefit.model.model import Model
 from densefit.plots.style import axes_for, literal
 from densefit.support.arrays import Array

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, PercentFormatter
 from matplotlib.typing import ColorType
 
-from densefit.model.history import Check
+from densefit.model.history import HistoryEntry
 from densefit.plots.style import BLUE, GREY, ORANGE, axes_for, literal
 from densefit.settings.config import spell
 
@@ -29,7 +29,7 @@ class _Trial(Protocol):
 
 
 def convergence(
-    history: Sequence[Check], *, kept: Check | None = None, ax: Axes | None = None
+    history: Sequence[HistoryEntry], *, kept: HistoryEntry | None = None, ax: Axes | None = None
 ) -> Axes:
     ax = axes_for(ax, "epoch", "loss")
     _line(ax, history, [check.training_loss for check in history], BLUE, "training batches")
@@ -42,7 +42,7 @@ def convergence(
 
 
 def gradient_norm(
-    history: Sequence[Check], *, per_layer: bool = True, ax: Axes | None = None
+    history: Sequence[HistoryEntry], *, per_layer: bool = True, ax: Axes | None = None
 ) -> Axes:
     ax = axes_for(ax, "epoch", "gradient norm")
     _line(ax, history, [check.gradient_norm for check in history], "black", "all weights")
@@ -118,7 +118,7 @@ def search_results(
 
 def _line(
     ax: Axes,
-    history: Sequence[Check],
+    history: Sequence[HistoryEntry],
     values: Sequence[float | None],
     colour: ColorType,
     label: str,

@@ -4,7 +4,7 @@ import os
 
 from msgspec.structs import replace
 
-from densefit.problem.problem import Problem
+from densefit.preparation.dataset import Dataset
 from densefit.recipes.bags import is_brief_job
 from densefit.recipes.consistency import refuse_conflicts, refuse_unsuited
 from densefit.recipes.designs import complete_prior
@@ -13,12 +13,12 @@ from densefit.recipes.tables import table_recipe
 from densefit.settings.config import Config, fill, has_length
 from densefit.settings.plans import steps_per_epoch
 from densefit.support.errors import DensefitError
-from densefit.support.team import available_cores
+from densefit.support.thread_pool import available_cores
 
 _RECIPES = {"images": image_recipe, "table": table_recipe, "matrix": table_recipe}
 
 
-def resolve_machine(config: Config, problem: Problem | None = None) -> Config:
+def resolve_machine(config: Config, dataset: Dataset | None = None) -> Config:
     """Given the problem, a brief job goes to the reference engine."""
     config = fill(config, recipe="auto", seed=0, threads=available_cores(), device="cpu")
     can_compile = os.environ.get("NUMBA_DISABLE_JIT", "0") in ("", "0")
@@ -26,7 +26,7 @@ def resolve_machine(config: Config, problem: Problem | None = None) -> Config:
         raise DensefitError(
             "NUMBA_DISABLE_JIT is set, and the fused engine must compile; use backend numpy"
         )
-    is_brief = problem is not None and is_brief_job(config, problem)
+    is_brief = dataset is not None and is_brief_job(config, dataset)
     usual = "numpy" if config.optimiser == "lbfgs" or is_brief or not can_compile else "fused"
     config = fill(
         config, backend=usual if config.device == "cpu" else "torch", checkpoint_every=30.0
@@ -35,42 +35,42 @@ def resolve_machine(config: Config, problem: Problem | None = None) -> Config:
     return config
 
 
-def resolve(config: Config, problem: Problem, work: float | None) -> Config:
+def resolve(config: Config, dataset: Dataset, work: float | None) -> Config:
     """`work` is the arithmetic that a time budget allows, in floating-point operations."""
-    refuse_unsuited(config, problem)
+    refuse_unsuited(config, dataset)
     if config.recipe == "auto":
-        config = _automatic(config, problem, work)
-    config = _plain(replace(config, folds=len(problem.splits)), problem)
+        config = _automatic(config, dataset, work)
+    config = _plain(replace(config, folds=len(dataset.splits)), dataset)
     if config.features == "compact":
         config = fill(config, side=16, whitening=0.35)
-    config = complete_prior(config, problem.train.rows.shape[1:])
+    config = complete_prior(config, dataset.train.rows.shape[1:])
     refuse_conflicts(config)
     if config.batch_norm and config.hidden and config.batch_size == 1:
         raise DensefitError("batch normalisation needs batches of 2 or more rows")
     return config
 
 
-def _automatic(config: Config, problem: Problem, work: float | None) -> Config:
-    config = fill(config, calibrate=problem.validation is not None)
+def _automatic(config: Config, dataset: Dataset, work: float | None) -> Config:
+    config = fill(config, calibrate=dataset.validation is not None)
     if config.optimiser == "lbfgs":  # The recipes rest on noise, which it cannot have.
         return fill(config, l2=1e-4)
     if config.loss == "custom":
         # Its noise is absent in prediction, which would shift a quantile or the like.
         config = fill(config, dropout=0.0)
-    recipe, config = _RECIPES[problem.form.kind], fill(config, **problem.target.preferences)
+    recipe, config = _RECIPES[dataset.schema.kind], fill(config, **dataset.target.preferences)
     schedule = "linear" if config.decay is None else "decay"
-    return fill(recipe(config, problem, work), schedule=schedule, square_momentum=0.99)
+    return fill(recipe(config, dataset, work), schedule=schedule, square_momentum=0.99)
 
 
-def _plain(config: Config, problem: Problem) -> Config:
-    rows = len(problem.train)
+def _plain(config: Config, dataset: Dataset) -> Config:
+    rows = len(dataset.train)
     config = fill(config, optimiser="adamw")
     if not has_length(config):
         config = fill(config, epochs=200 if config.optimiser == "lbfgs" else 20)
     batch_size = min(config.batch_size or 200, rows)
     return fill(
         replace(config, batch_size=batch_size),
-        task=problem.target.task,
+        task=dataset.target.task,
         hidden=(100,),
         activation="relu",
         batch_norm=False,
@@ -97,7 +97,7 @@ def _plain(config: Config, problem: Problem) -> Config:
         shuffle=True,
         label_smoothing=0.0,
         class_weight="equal",
-        validation=problem.validation_share,
+        validation=dataset.validation_share,
         check_every=steps_per_epoch(rows, batch_size),
         patience=0,
         keep_best=bool(config.patience),

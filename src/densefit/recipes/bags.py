@@ -7,7 +7,7 @@ detail and a small, smooth companion, and the held-out rows decide how to blend 
 import numpy as np
 from msgspec.structs import replace
 
-from densefit.problem.problem import Problem
+from densefit.preparation.dataset import Dataset
 from densefit.recipes.optimiser import batch_size_near, tune_optimiser
 from densefit.settings.config import DIVERSIFIED, Config, fill, has_length
 from densefit.settings.plans import steps_per_epoch
@@ -15,43 +15,43 @@ from densefit.support.arrays import is_sparse
 
 _WIDTH, _COMPANION_WIDTH = 128, 64
 _CHECKS = 30
-_MOST_RAMPS = 800
+_MOST_BINS = 800
 _MOST_LOOKED_UP_WEIGHTS = 1_600_000
 _FEW_ROWS_TO_STOP = 1000
 _FEW_ROWS_FOR_TEXT = 2000
 _TINY_ROWS, _TINY_COLUMNS, _TINY_STEPS, _TINY_WIDTH = 500, 100, 250, 64
 
 
-def is_brief_job(config: Config, problem: Problem) -> bool:
+def is_brief_job(config: Config, dataset: Dataset) -> bool:
     """Whether the reference engine would end it sooner than the kernels compile."""
     is_sized = has_length(config) or config.hidden is not None or (config.folds or 0) > 10
-    return _is_tiny(problem) and not is_sized
+    return _is_tiny(dataset) and not is_sized
 
 
-def _is_tiny(problem: Problem) -> bool:
-    form = problem.form
-    is_narrow = 0 < len(form.column_names) <= _TINY_COLUMNS and "text" not in form.column_kinds
-    return is_narrow and len(problem.train) <= _TINY_ROWS
+def _is_tiny(dataset: Dataset) -> bool:
+    schema = dataset.schema
+    is_narrow = 0 < len(schema.column_names) <= _TINY_COLUMNS and "text" not in schema.column_kinds
+    return is_narrow and len(dataset.train) <= _TINY_ROWS
 
 
-def bag_recipe(config: Config, problem: Problem, work: float | None) -> Config:
-    rows, columns = len(problem.train), problem.train.rows.shape[1]
+def bag_recipe(config: Config, dataset: Dataset, work: float | None) -> Config:
+    rows, columns = len(dataset.train), dataset.train.rows.shape[1]
     is_shaped = config.hidden is not None or bool(config.epochs or config.steps)
     left_open = _left_open(config)
     batch_size = config.batch_size or batch_size_near(
         max(96 if rows > 300 else 48, 1.2 * rows**0.5)
     )
     config = fill(config, features="sparse", batch_size=batch_size, batch_norm=True)
-    if not is_sparse(problem.train.rows):
-        config = fill(config, bins=min(20, rows // 25, _MOST_RAMPS // columns))
+    if not is_sparse(dataset.train.rows):
+        config = fill(config, bins=min(20, rows // 25, _MOST_BINS // columns))
 
-    steps, width = _usual_steps(problem, batch_size), _TINY_WIDTH if _is_tiny(problem) else _WIDTH
+    steps, width = _usual_steps(dataset, batch_size), _TINY_WIDTH if _is_tiny(dataset) else _WIDTH
     # The weights that the budget affords each member, for half as many steps again as usual.
-    affordable = work and work / problem.network_count / (18 * steps * batch_size)
+    affordable = work and work / dataset.network_count / (18 * steps * batch_size)
     if affordable:
         width = 32 * round(float(np.clip(affordable**0.5 / 1.5, 64, 512)) / 32)
     depth = len(config.dropout) if isinstance(config.dropout, tuple) else 2
-    config = fill(config, hidden=layer_widths(problem, width, depth))
+    config = fill(config, hidden=layer_widths(dataset, width, depth))
     if not has_length(config):
         config = fill(config, steps=steps)
     steps = config.steps or (config.epochs or 0) * steps_per_epoch(rows, batch_size) or steps
@@ -79,10 +79,10 @@ def _left_open(given: Config) -> tuple[str, ...]:
     return tuple(name for name in DIVERSIFIED if name not in fixed)
 
 
-def companion_of(config: Config, problem: Problem) -> Config:
+def companion_of(config: Config, dataset: Dataset) -> Config:
     """A small, smooth network. It differs from the main one only where `diversify` allows."""
-    rows, kinds = len(problem.train), problem.form.column_kinds
-    steps = round(_usual_steps(problem, config.batch_size or 1) / (2 if "text" in kinds else 3.5))
+    rows, kinds = len(dataset.train), dataset.schema.column_kinds
+    steps = round(_usual_steps(dataset, config.batch_size or 1) / (2 if "text" in kinds else 3.5))
     # A few texts are soon learnt by heart, so beside other columns one network does without.
     is_blind = rows < _FEW_ROWS_FOR_TEXT and kinds != {"text"}
     allowed, main = config.diversify or (), config.hidden or ()
@@ -108,15 +108,17 @@ def companion_of(config: Config, problem: Problem) -> Config:
     return replace(config, **{name: preferred[name] for name in allowed})
 
 
-def layer_widths(problem: Problem, width: int, depth: int) -> tuple[int, ...]:
+def layer_widths(dataset: Dataset, width: int, depth: int) -> tuple[int, ...]:
     """The first layer narrows to keep a table of many categories or words small."""
-    first = max(16, _MOST_LOOKED_UP_WEIGHTS // (problem.form.lookups + 1) // 16 * 16)
+    first = max(16, _MOST_LOOKED_UP_WEIGHTS // (dataset.schema.embeddings + 1) // 16 * 16)
     return (min(width, first), *[width] * depth)[:depth]
 
 
-def _usual_steps(problem: Problem, batch_size: int) -> int:
+def _usual_steps(dataset: Dataset, batch_size: int) -> int:
     """Larger tables get more steps, but fewer passes. Text is learnt in a few."""
-    if _is_tiny(problem):
+    if _is_tiny(dataset):
         return _TINY_STEPS
-    rows_seen = (1300 if "text" in problem.form.column_kinds else 4000) * len(problem.train) ** 0.5
+    rows_seen = (1300 if "text" in dataset.schema.column_kinds else 4000) * len(
+        dataset.train
+    ) ** 0.5
     return max(200, round(rows_seen / max(batch_size, 96)))

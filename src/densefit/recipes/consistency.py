@@ -1,6 +1,6 @@
 """Settings that are each valid, but not together or not for this data."""
 
-from densefit.problem.problem import Problem
+from densefit.preparation.dataset import Dataset
 from densefit.settings.config import DIVERSIFIED, Config
 from densefit.support.errors import DensefitError
 from densefit.targets.decisions import Demand
@@ -49,8 +49,8 @@ def refuse_conflicts(config: Config) -> None:
         raise DensefitError("fan_in needs one number for each of tiles")
 
 
-def refuse_unsuited(config: Config, problem: Problem) -> None:
-    if problem.form.kind != "images":
+def refuse_unsuited(config: Config, dataset: Dataset) -> None:
+    if dataset.schema.kind != "images":
         asked = [
             name for name in (*_AUGMENTATIONS, "spatial_prior", "tiles") if getattr(config, name)
         ]
@@ -62,17 +62,17 @@ def refuse_unsuited(config: Config, problem: Problem) -> None:
             )
     elif config.features in ("robust", "sparse") or config.bins:
         raise DensefitError("sparse and robust features, and bins, are for tables, not images")
-    if problem.form.kind == "table" and config.features in ("centred", "raw"):
+    if dataset.schema.kind == "table" and config.features in ("centred", "raw"):
         raise DensefitError("a table's features are sparse, robust or standard")
     if config.text and config.features not in (None, "sparse"):
         raise DensefitError("text needs features=sparse")
-    if config.diversify and (len(problem.splits) == 1 or not problem.form.column_names):
+    if config.diversify and (len(dataset.splits) == 1 or not dataset.schema.column_names):
         raise DensefitError("diversify needs a table with folds")
-    if config.refit and problem.validation and not problem.validation_share:
+    if config.refit and dataset.validation and not dataset.validation_share:
         raise DensefitError("refit takes back rows that were held out, not your own validation set")
     if config.decide:
-        problem.target.decided(None, "threshold=0.5")  # Refuses a target that has no thresholds.
+        dataset.target.decided(None, "threshold=0.5")  # Refuses a target that has no thresholds.
     is_chosen = config.decide and Demand.parse(config.decide).kind != "threshold"
     for name in ("patience", "keep_best", "calibrate", *["decide"] * bool(is_chosen)):
-        if getattr(config, name) and not problem.validation:
+        if getattr(config, name) and not dataset.validation:
             raise DensefitError(f"{name} needs validation rows, and there are none")

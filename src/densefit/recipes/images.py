@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from densefit.features.images.form import ImageForm
+from densefit.features.images.schema import ImageSchema
 from densefit.features.images.views import shift_step
-from densefit.problem.problem import Problem
+from densefit.preparation.dataset import Dataset
 from densefit.recipes.designs import (
     choose_design,
     complete_prior,
@@ -24,10 +24,10 @@ _MOST_CHECKS = 50
 _EPOCHS_WITHOUT_DROPOUT = 25
 
 
-def image_recipe(config: Config, problem: Problem, work: float | None) -> Config:
-    assert isinstance(problem.form, ImageForm)
-    shape, rows = problem.form.shape, len(problem.train)
-    is_drawing = problem.form.framing is not None
+def image_recipe(config: Config, dataset: Dataset, work: float | None) -> Config:
+    assert isinstance(dataset.schema, ImageSchema)
+    shape, rows = dataset.schema.shape, len(dataset.train)
+    is_drawing = dataset.schema.framing is not None
     work = work or _default_work(rows, shape)
     config = fill(config, spatial_prior=config.hidden != (), features="compact", batch_norm=True)
     if config.activation is None:
@@ -35,7 +35,7 @@ def image_recipe(config: Config, problem: Problem, work: float | None) -> Config
     if config.hidden is None:
         # Drawings are simple, and gain more from further distorted passes than from size.
         useful_work = min(work, _MOST_USEFUL_WORK_PER_IMAGE * rows) / (12 if is_drawing else 1)
-        config = choose_design(config, shape, problem.target.width, useful_work)
+        config = choose_design(config, shape, dataset.target.width, useful_work)
     config = complete_prior(fill(config, side=min(20, max(shape[:2]))), shape)
 
     affordable_epochs = work / (input_work(shape) + network_work(config, shape)) / rows
@@ -49,7 +49,7 @@ def image_recipe(config: Config, problem: Problem, work: float | None) -> Config
     steps = config.steps or sum(config.stages or ()) or epochs * epoch_steps
 
     epochs = steps / epoch_steps
-    config = _choose_augmentation(config, problem, epochs, is_drawing)
+    config = _choose_augmentation(config, dataset, epochs, is_drawing)
     if config.tiles and not is_drawing and epochs > _EPOCHS_WITHOUT_DROPOUT:
         config = fill(config, dropout=_rising_dropout(config, epochs))
     if config.optimiser is None and config.tiles and config.batch_norm:
@@ -78,17 +78,17 @@ def _rising_dropout(config: Config, epochs: float) -> tuple[float, ...]:
 
 
 def _choose_augmentation(
-    config: Config, problem: Problem, epochs: float, is_drawing: bool
+    config: Config, dataset: Dataset, epochs: float, is_drawing: bool
 ) -> Config:
     """Augmentation slows the fit, so it grows with the passes: full at 50.
 
     A small shift pays at once, since it lets prediction average shifted views.
     """
-    shape = problem.train.rows.shape[1:]
+    shape = dataset.train.rows.shape[1:]
     side, strength = min(shape[:2]), max(0, math.log10(epochs / 3))
     is_open = config.mirror is None or config.shift is None
     keeps = (
-        find_symmetries(problem.train, problem.target)
+        find_symmetries(dataset.train, dataset.target)
         if is_open
         else Symmetries(bool(config.mirror), bool(config.shift))
     )

@@ -7,7 +7,7 @@ import numpy as np
 from densefit.features.augmentation import Augmentation
 from densefit.features.images.compact import CompactImage
 from densefit.features.images.views import View, shift_step
-from densefit.problem.problem import Part
+from densefit.preparation.dataset import Part
 from densefit.targets.target import Target
 
 _ROWS = 800
@@ -23,32 +23,32 @@ def find_symmetries(part: Part, target: Target) -> Symmetries:
     """Ask a quick kernel classifier, on a sample of the images."""
     part = part.sample(20 * _ROWS)
     # A few classes with many images each tell more than many classes with few.
-    strata = target.strata(part.truth)
+    strata = target.strata(part.labels)
     commonest = np.argsort(-np.bincount(strata), kind="stable")[:_CLASSES]
     chosen = np.flatnonzero(np.isin(strata, commonest))[:_ROWS]
-    images, truth = part[chosen].inputs(), (strata[chosen, None] == commonest).astype(np.float32)
-    truth -= truth.mean(axis=0)
+    images, labels = part[chosen].inputs(), (strata[chosen, None] == commonest).astype(np.float32)
+    labels -= labels.mean(axis=0)
     compact = CompactImage.fit(images[:200], side=8, whitening=0.15)
     return Symmetries(
-        _survives_mirrors(compact, images, truth), _survives_shifts(compact, images, truth)
+        _survives_mirrors(compact, images, labels), _survives_shifts(compact, images, labels)
     )
 
 
-def _survives_mirrors(compact: CompactImage, images: np.ndarray, truth: np.ndarray) -> bool:
+def _survives_mirrors(compact: CompactImage, images: np.ndarray, labels: np.ndarray) -> bool:
     """Each image and its mirror are judged by the fit to all others, which has a closed form."""
     known = compact(images)
     inverse = _inverse_kernel(known)
-    weights = inverse @ truth
+    weights = inverse @ labels
 
     def agreement(features: np.ndarray) -> np.ndarray:
         similar = _similarities(features, known)
         own_influence = (similar * inverse).sum(axis=1) / np.diag(inverse)
-        return ((similar @ weights - own_influence[:, None] * weights) * truth).sum(axis=1)
+        return ((similar @ weights - own_influence[:, None] * weights) * labels).sum(axis=1)
 
     return _is_kept(agreement(known), agreement(compact(View(mirrored=True).of(images))), 0.03)
 
 
-def _survives_shifts(compact: CompactImage, images: np.ndarray, truth: np.ndarray) -> bool:
+def _survives_shifts(compact: CompactImage, images: np.ndarray, encoded_labels: np.ndarray) -> bool:
     """Whether the labels can still be learnt from shifted images.
 
     A fit to unshifted ones would fail on any shift of a small image, where shifts help most.
@@ -57,9 +57,12 @@ def _survives_shifts(compact: CompactImage, images: np.ndarray, truth: np.ndarra
     asked, moves = compact(images[-max(1, len(images) - count) :]), Augmentation(shift=step)
 
     def hits(known: np.ndarray) -> np.ndarray:
-        features, labels = compact(known), np.resize(truth[:count], (len(known), truth.shape[1]))
+        features, labels = (
+            compact(known),
+            np.resize(encoded_labels[:count], (len(known), encoded_labels.shape[1])),
+        )
         scores = _similarities(asked, features) @ (_inverse_kernel(features) @ labels)
-        return truth[-len(asked) :][np.arange(len(asked)), scores.argmax(axis=1)]
+        return encoded_labels[-len(asked) :][np.arange(len(asked)), scores.argmax(axis=1)]
 
     shifted = moves.apply(np.concatenate([images[:count]] * 3))
     return _is_kept(hits(images[:count]), hits(shifted), 0.15)

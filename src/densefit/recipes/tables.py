@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from densefit.problem.problem import Problem
+from densefit.preparation.dataset import Dataset
 from densefit.recipes.bags import bag_recipe, layer_widths
 from densefit.recipes.optimiser import batch_size_near, tune_optimiser
 from densefit.settings.config import Config, fill, has_length
@@ -12,27 +12,27 @@ from densefit.settings.plans import steps_per_epoch
 from densefit.support.arrays import is_sparse
 
 _FEW_ROWS = 1500
-_MOST_RAMPS = 1000
+_MOST_BINS = 1000
 # With fewer validation rows than this, luck would pick the best check.
 _TRUSTED_VALIDATION_ROWS = 200
 _COSTLY_SHARE = 0.1  # Holding out this share of the rows costs accuracy that a refit wins back.
 _STEERING = ("validation", "patience", "keep_best")
 
 
-def table_recipe(config: Config, problem: Problem, work: float | None) -> Config:
-    if len(problem.splits) > 1:
-        return bag_recipe(config, problem, work)
-    rows, columns = len(problem.train), problem.train.rows.shape[1]
-    is_small, validation_rows = rows < _FEW_ROWS, len(problem.validation or ())
+def table_recipe(config: Config, dataset: Dataset, work: float | None) -> Config:
+    if len(dataset.splits) > 1:
+        return bag_recipe(config, dataset, work)
+    rows, columns = len(dataset.train), dataset.train.rows.shape[1]
+    is_small, validation_rows = rows < _FEW_ROWS, len(dataset.validation or ())
     batch_size = config.batch_size or batch_size_near(max(48, 2 * rows**0.5))
     config = fill(config, features="sparse", batch_size=batch_size)
-    bins = min(16, rows // 200, _MOST_RAMPS // columns)
-    if bins > 2 and config.features in ("robust", "sparse") and not is_sparse(problem.train.rows):
+    bins = min(16, rows // 200, _MOST_BINS // columns)
+    if bins > 2 and config.features in ("robust", "sparse") and not is_sparse(dataset.train.rows):
         config = fill(config, bins=bins)
 
     # Whoever says how to validate or when to stop wants that very model.
     is_steered = has_length(config) or any(getattr(config, name) is not None for name in _STEERING)
-    config = fill(config, refit=not is_steered and problem.validation_share >= _COSTLY_SHARE)
+    config = fill(config, refit=not is_steered and dataset.validation_share >= _COSTLY_SHARE)
 
     epoch_steps = steps_per_epoch(rows, batch_size)
     epochs = int(
@@ -43,11 +43,11 @@ def table_recipe(config: Config, problem: Problem, work: float | None) -> Config
     width = 128 if is_small else 256
     if work:
         width = 32 * round(
-            float(np.clip((work / problem.network_count / (10 * epochs * rows)) ** 0.5, 64, 1024))
+            float(np.clip((work / dataset.network_count / (10 * epochs * rows)) ** 0.5, 64, 1024))
             / 32
         )
     depth = len(config.dropout) if isinstance(config.dropout, tuple) else 2
-    config = fill(config, hidden=layer_widths(problem, width, depth), batch_norm=True)
+    config = fill(config, hidden=layer_widths(dataset, width, depth), batch_norm=True)
     narrowness = min(
         1, min(config.hidden or (), default=0) / 128
     )  # A narrow layer has no units to spare.

@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.preprocessing import MaxAbsScaler, OneHotEncoder
 
 from densefit.features.tables.words import Worded
-from densefit.problem.problem import Part, Problem
+from densefit.preparation.dataset import Dataset, Part
 from densefit.report.evidence import deal_groups
 from densefit.support.arrays import Array, is_sparse
 
@@ -19,18 +19,18 @@ _DAYS_IN_A_YEAR = 365.2425
 _ENCODING_FOLDS, _PRIOR_ROWS = 5, 5
 
 
-def column_kinds(problem: Problem) -> list[str]:
-    kinds = [column.kind for column in getattr(problem.form, "columns", ())]
-    return kinds or ["number"] * problem.train.rows.shape[1]
+def column_kinds(dataset: Dataset) -> list[str]:
+    kinds = [column.kind for column in getattr(dataset.schema, "columns", ())]
+    return kinds or ["number"] * dataset.train.rows.shape[1]
 
 
-def linear_inputs(problem: Problem, train: Part, other: Part) -> tuple[Array, Array]:
+def linear_inputs(dataset: Dataset, train: Part, other: Part) -> tuple[Array, Array]:
     """Standardised numbers, one-hot categories and calendar fields, and the terms of texts."""
     if is_sparse(train.rows):
         scaler = MaxAbsScaler().fit(train.rows[train.index])
         return scaler.transform(train.rows[train.index]), scaler.transform(other.rows[other.index])
     cut, numbers, codes, blocks = len(train), [], [], []
-    for place, (kind, cells) in enumerate(_columns(problem, train, other)):
+    for place, (kind, cells) in enumerate(_columns(dataset, train, other)):
         if kind == "text":
             assert isinstance(train.rows, Worded)
             assert isinstance(other.rows, Worded)
@@ -56,26 +56,26 @@ def linear_inputs(problem: Problem, train: Part, other: Part) -> tuple[Array, Ar
 
 
 def boosting_inputs(
-    problem: Problem, train: Part, other: Part
+    dataset: Dataset, train: Part, other: Part
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Numbers, calendar fields and categories. The third array says which are categories.
 
     A category with more values than boosting takes is given as its count and a target encoding.
     """
     cut, numbers, categories = len(train), [], []
-    for kind, cells in _columns(problem, train, other):
+    for kind, cells in _columns(dataset, train, other):
         if kind != "category":
             numbers += [cells, *(_calendar(cells) if kind == "date" else ())]
         elif len(np.unique(cells[:cut])) <= _BINS:
             categories.append(cells)
         else:
-            numbers += _target_encoded(cells, train, problem.target.profile(train.truth))
+            numbers += _target_encoded(cells, train, dataset.target.profile(train.labels))
     matrix = np.column_stack([*(_binned(cells, cut) for cells in numbers), *categories])
     return matrix[:cut], matrix[cut:], np.arange(matrix.shape[1]) >= len(numbers)
 
 
-def _columns(problem: Problem, train: Part, other: Part) -> Iterator[tuple[str, np.ndarray]]:
-    for kind, *pair in zip(column_kinds(problem), train.inputs().T, other.inputs().T):
+def _columns(dataset: Dataset, train: Part, other: Part) -> Iterator[tuple[str, np.ndarray]]:
+    for kind, *pair in zip(column_kinds(dataset), train.inputs().T, other.inputs().T):
         cells = np.concatenate(pair, dtype=np.float64)
         yield kind, np.where(np.isfinite(cells), cells, np.nan)
 

@@ -14,8 +14,8 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from densefit.backends.engine import step_work
-from densefit.problem.problem import Part, Problem, Split
-from densefit.report.evidence import Comparison, Judged, Rival, deal_groups
+from densefit.preparation.dataset import Dataset, Part, Split
+from densefit.report.evidence import Baseline, Comparison, Judged, deal_groups
 from densefit.report.learners import (
     Allowance,
     Boosting,
@@ -36,42 +36,42 @@ _LEAST_FOR_MORE_FOLDS = 2.0
 _CELLS_FOR_A_THREAD = 500_000  # With fewer, threads spend longer waiting than working.
 
 
-def compare_with_baselines(model: TrainedModel, problem: Problem, judged: Judged) -> Comparison:
-    rivals, absent = [], {}
-    threads = len(problem.train) * problem.train.rows.shape[1] // _CELLS_FOR_A_THREAD
+def compare_with_baselines(model: TrainedModel, dataset: Dataset, judged: Judged) -> Comparison:
+    baselines, absent = [], {}
+    threads = len(dataset.train) * dataset.train.rows.shape[1] // _CELLS_FOR_A_THREAD
     with (
         warnings.catch_warnings(action="ignore"),
         threadpool_limits(openmp_threads(max(1, min(threads, model.config.threads or 1)))),
     ):
         for kind in (Linear, Boosting):
-            if kind is Boosting and "text" in problem.form.column_kinds:
+            if kind is Boosting and "text" in dataset.schema.column_kinds:
                 absent[kind.name] = "it cannot read text"
                 continue
-            contest = _Contest(kind, model, problem)
+            contest = _Contest(kind, model, dataset)
             try:
-                rivals.append(
+                baselines.append(
                     contest.on_test_rows(judged) if judged.name == "test" else contest.on_folds()
                 )
             except TooCostlyError:
                 absent[kind.name] = "a full fit would take too long"
-    return Comparison(rivals, absent)
+    return Comparison(baselines, absent)
 
 
 class _Scored(NamedTuple):
     scores: np.ndarray
-    truth: np.ndarray
+    labels: np.ndarray
     weights: np.ndarray
 
 
 class _Contest:
     """One baseline against the network."""
 
-    def __init__(self, kind: type[Learner], model: TrainedModel, problem: Problem) -> None:
-        self.kind, self.model, self.problem, self.target = kind, model, problem, problem.target
-        self.run_seconds = _estimated_seconds(model, problem)
+    def __init__(self, kind: type[Learner], model: TrainedModel, dataset: Dataset) -> None:
+        self.kind, self.model, self.dataset, self.target = kind, model, dataset, dataset.target
+        self.run_seconds = _estimated_seconds(model, dataset)
         self.allowance = Allowance(_LEAST_ALLOWANCE + self.run_seconds)
 
-    def on_folds(self) -> Rival:
+    def on_folds(self) -> Baseline:
         held_out = self.model.held_out
         assert held_out
         fitted = [self._validate(held_out.splits[0])]
@@ -81,27 +81,27 @@ class _Contest:
                 if self.allowance.spent * (1 + 1 / len(fitted)) > seconds:
                     break
                 fitted.append(self._validate(split))
-        chosen = (held_out.folds < len(fitted)) & self.target.is_known(held_out.part.truth)
+        chosen = (held_out.folds < len(fitted)) & self.target.is_known(held_out.part.labels)
         part, weights = held_out.part[chosen], held_out.training_weights[chosen]
         scores, rows = (
             np.concatenate([each for each, _ in fitted]),
-            (part.truth, weights, part.groups),
+            (part.labels, weights, part.groups),
         )
         theirs = self._calibrated([each for _, each in fitted]).evaluate(scores, *rows)
         ours = self.model.record.target.evaluate(held_out.scores[chosen], *rows)
-        return Rival(self.kind.name, theirs, ours, weights, part.groups, len(fitted))
+        return Baseline(self.kind.name, theirs, ours, weights, part.groups, len(fitted))
 
-    def on_test_rows(self, judged: Judged) -> Rival:
+    def on_test_rows(self, judged: Judged) -> Baseline:
         """Tune on one split, then fit all the training rows with the settings that it chose."""
-        held_out, whole, test = self.model.held_out, self.problem.labelled, judged.part
-        settings, calibration = self._tune(self.problem.splits[0] if held_out else _split(whole))
+        held_out, whole, test = self.model.held_out, self.dataset.labelled, judged.part
+        settings, calibration = self._tune(self.dataset.splits[0] if held_out else _split(whole))
         if held_out and held_out.calibrates and self._inner_split(held_out.splits[-1]):
             _, calibration = self._validate(held_out.splits[-1])
         scores = self._refit(whole, settings, test)
         theirs = self._calibrated([calibration]).evaluate(
-            scores, test.truth, test.weights, test.groups
+            scores, test.labels, test.weights, test.groups
         )
-        return Rival(self.kind.name, theirs, judged.evaluation, test.weights, test.groups, None)
+        return Baseline(self.kind.name, theirs, judged.evaluation, test.weights, test.groups, None)
 
     def _validate(self, split: Split) -> tuple[np.ndarray, _Scored]:
         """Scores for a split's validation rows, and those that the network was calibrated on."""
@@ -110,28 +110,28 @@ class _Contest:
             return tuned.scores, tuned
         settings, tuned = self._tune(inner)
         _, asked = self._weighted(split)
-        scored = _Scored(self._refit(inner.train, settings, asked), asked.truth, asked.weights)
+        scored = _Scored(self._refit(inner.train, settings, asked), asked.labels, asked.weights)
         assert self.model.held_out
         return scored.scores, scored if self.model.held_out.calibrates else tuned
 
     def _inner_split(self, split: Split) -> Split | None:
         """Where the network stopped early, if that was not on the rows that it was scored on."""
-        nested = self.problem.nested_splits
+        nested = self.dataset.nested_splits
         return next((each.inner for each in nested if each.scored is split.validation), None)
 
     def _tune(self, split: Split) -> tuple[list[float], _Scored]:
         """The setting that the validation rows choose for each output, and their scores."""
         train, held = self._weighted(split)
-        learner = self.kind(self.problem, train, held, self.allowance)
+        learner = self.kind(self.dataset, train, held, self.allowance)
         tuner = _Tuner(learner, self._loss, train.weights, held.weights)
-        scores = self.target.peer_scores(tuner, np.concatenate([train.truth, held.truth]))
-        return tuner.settings, _Scored(scores, held.truth, held.weights)
+        scores = self.target.peer_scores(tuner, np.concatenate([train.labels, held.labels]))
+        return tuner.settings, _Scored(scores, held.labels, held.weights)
 
     def _refit(self, train: Part, settings: list[float], asked: Part) -> np.ndarray:
         train = Split(train, None).weighted(self.target, self._class_weight).train
-        learner = self.kind(self.problem, train, asked, self.allowance)
+        learner = self.kind(self.dataset, train, asked, self.allowance)
         refitter = _Refitter(learner, self._loss, train.weights, iter(settings))
-        return self.target.peer_scores(refitter, train.truth)
+        return self.target.peer_scores(refitter, train.labels)
 
     def _calibrated(self, scored: list[_Scored]) -> Target:
         return self.target.tempered(*map(np.concatenate, zip(*scored)))
@@ -139,7 +139,7 @@ class _Contest:
     def _weighted(self, split: Split) -> tuple[Part, Part]:
         """With class weights, and without validation rows of classes that the model lacks."""
         assert split.validation
-        known = split.validation[self.target.is_known(split.validation.truth)]
+        known = split.validation[self.target.is_known(split.validation.labels)]
         train, held = Split(split.train, known).weighted(self.target, self._class_weight)
         assert held
         return train, held
@@ -212,7 +212,7 @@ def _split(part: Part) -> Split:
     return Split(part[~is_held], part[is_held])
 
 
-def _estimated_seconds(model: TrainedModel, problem: Problem) -> float:
+def _estimated_seconds(model: TrainedModel, dataset: Dataset) -> float:
     shape, steps = model.network.architecture, model.history[-1].step if model.history else 0
-    rows_seen = steps * (model.config.batch_size or 0) * problem.network_count
+    rows_seen = steps * (model.config.batch_size or 0) * dataset.network_count
     return rows_seen * step_work(shape.weights_per_row, shape.unit_count) / _WORK_IN_A_SECOND

@@ -6,8 +6,8 @@ from typing import NamedTuple, Self, cast
 
 import numpy as np
 
-from densefit.model.history import Check
-from densefit.problem.problem import Part
+from densefit.model.history import HistoryEntry
+from densefit.preparation.dataset import Part
 from densefit.targets.evaluation import Evaluation, Score, finite
 from densefit.targets.label_set_evaluation import LabelSetEvaluation
 from densefit.targets.uncertainty import mean_interval
@@ -88,7 +88,7 @@ class Judged(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Rival:
+class Baseline:
     """A baseline and the network, on the same held-out rows."""
 
     name: str
@@ -138,7 +138,7 @@ class Rival:
 
 
 class Comparison(NamedTuple):
-    rivals: list[Rival]
+    baselines: list[Baseline]
     absent: dict[str, str]  # For each baseline that was not compared, the reason.
 
     @classmethod
@@ -154,7 +154,7 @@ class Curve(NamedTuple):
     has_turned: bool  # Whether training went on well past its best.
 
     @classmethod
-    def of(cls, history: list[Check], kept: Check | None) -> Self:
+    def of(cls, history: list[HistoryEntry], kept: HistoryEntry | None) -> Self:
         losses = np.array([c.validation_loss for c in history if c.validation_loss is not None])
         if len(losses) < 2 or not kept or kept.validation_loss is None:
             return cls(0.0, np.inf, False)

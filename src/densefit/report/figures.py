@@ -9,8 +9,8 @@ from densefit import plots
 from densefit.data.images.pictures import Pictures
 from densefit.data.images.scale import PixelScale
 from densefit.features.augmentation import Augmentation
-from densefit.model.attention import partial_dependence
-from densefit.problem.problem import Part
+from densefit.model.importance import partial_dependence
+from densefit.preparation.dataset import Part
 from densefit.report.outcome import Figure, Outcome
 from densefit.settings.plans import piece_of
 from densefit.support.arrays import take_rows
@@ -39,7 +39,7 @@ def training_figures(outcome: Outcome) -> list[Figure]:
             "Training batches carry any augmentation, dropout, smoothing and cost of ranges, "
             "which raise their loss."
             + " This is the first fold."
-            * (len(outcome.problem.splits) > 1),
+            * (len(outcome.dataset.splits) > 1),
             partial(plots.convergence, history, kept=kept),
         ),
         Figure(
@@ -51,18 +51,18 @@ def training_figures(outcome: Outcome) -> list[Figure]:
 
 
 def input_figures(outcome: Outcome) -> list[Figure]:
-    return (_column_figures if outcome.problem.form.column_names else _image_figures)(outcome)
+    return (_column_figures if outcome.dataset.schema.column_names else _image_figures)(outcome)
 
 
 def _image_figures(outcome: Outcome) -> list[Figure]:
     model = outcome.model
-    some = outcome.problem.train.sample(18)
+    some = outcome.dataset.train.sample(18)
     images, augmentation = some.inputs(), piece_of(model.config, Augmentation)
     figures = [
         Figure(
             "Samples",
             "Training images, at the size the model gets them.",
-            partial(plots.samples, images, outcome.problem.target.captions(some.truth)),
+            partial(plots.samples, images, outcome.dataset.target.captions(some.labels)),
         ),
         Figure(
             "First-layer weights",
@@ -84,10 +84,10 @@ def _image_figures(outcome: Outcome) -> list[Figure]:
 
 
 def _column_figures(outcome: Outcome) -> list[Figure]:
-    model, form, target = outcome.model, outcome.problem.form, outcome.model.record.target
+    model, schema, target = outcome.model, outcome.dataset.schema, outcome.model.record.target
     if not (importances := outcome.importances):
         return []
-    names, some = form.column_names, outcome.probe[1]
+    names, some = schema.column_names, outcome.probe[1]
     figures = [
         Figure(
             "Feature importance",
@@ -100,21 +100,21 @@ def _column_figures(outcome: Outcome) -> list[Figure]:
     figures += islice(filter(None, traced), _MOST_TRACED)
     if (
         len(names) == 2
-        and form.column_kinds == {"number"}
+        and schema.column_kinds == {"number"}
         and np.isfinite(points := some.inputs()).all()
     ):
         caption = f"The model's answer everywhere, with {names[0]} across and {names[1]} up."
-        scored = target.evaluate(model.scores(points), some.truth)
+        scored = target.evaluate(model.scores(points), some.labels)
         figures += _drawn(scored.map_chart(model.scores, points, caption))
     return figures
 
 
 def _dependence(outcome: Outcome, place: int, some: Part) -> Figure | None:
-    model, form, target = outcome.model, outcome.problem.form, outcome.model.record.target
-    columns = getattr(form, "columns", ())
+    model, schema, target = outcome.model, outcome.dataset.schema, outcome.model.record.target
+    columns = getattr(schema, "columns", ())
     kind, cells = (
         columns[place].kind if columns else "number",
-        outcome.problem.train.sample(2000).inputs()[:, place],
+        outcome.dataset.train.sample(2000).inputs()[:, place],
     )
     values, counts = np.unique(cells[np.isfinite(cells)], return_counts=True)
     if kind not in ("number", "date", "boolean", "category") or len(values) < 2:
@@ -125,7 +125,7 @@ def _dependence(outcome: Outcome, place: int, some: Part) -> Figure | None:
     else:
         values = values[np.argsort(-counts, kind="stable")]
         # A category that the model keeps only as a hash has no name to show.
-        values = values[np.array(form.spell(place, values)) != "(other)"][:_MOST_LEVELS]
+        values = values[np.array(schema.spell(place, values)) != "(other)"][:_MOST_LEVELS]
         if len(values) < 2:
             return None
     rows = take_rows(some.rows, some.index[:_TRACED_ROWS])
@@ -134,9 +134,9 @@ def _dependence(outcome: Outcome, place: int, some: Part) -> Figure | None:
     leading = np.unique(target.leading_outputs(model.scores(rows)))
     shown = leading[np.argsort(-np.ptp(answers[:, leading], axis=0))[:4]]
     lines = {target.quantity_names[output]: answers[:, output] for output in shown}
-    name = form.column_names[place]
+    name = schema.column_names[place]
     return Figure(
         f"Effect of {name}",
         "The mean answer if every row had this value. It shows the model's habit, not a cause.",
-        partial(plots.dependence, form.spell(place, values), lines, values if is_line else None),
+        partial(plots.dependence, schema.spell(place, values), lines, values if is_line else None),
     )

@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.linear_model import HuberRegressor, LogisticRegression, PoissonRegressor, Ridge
 
-from densefit.problem.problem import Part, Problem
+from densefit.preparation.dataset import Dataset, Part
 from densefit.report.baseline_inputs import boosting_inputs, column_kinds, linear_inputs
 from densefit.report.evidence import BOOSTING, LINEAR
 from densefit.support.arrays import Array, is_sparse
@@ -106,16 +106,16 @@ class Learner:
     known: Array
     asked: Array
 
-    def __init__(self, problem: Problem, train: Part, asked: Part, allowance: Allowance) -> None:
+    def __init__(self, dataset: Dataset, train: Part, asked: Part, allowance: Allowance) -> None:
         self.allowance = allowance
         # This comes before the features, which for a table that is far too large fill the memory.
-        if (cells := self.cells(problem, train)) > _MOST_CELLS:
+        if (cells := self.cells(dataset, train)) > _MOST_CELLS:
             raise TooCostlyError
-        cost = self.iteration_cost(len(train), cells, problem.target.peer_fits)
+        cost = self.iteration_cost(len(train), cells, dataset.target.peer_fits)
         allowance.affords(cost, _USUAL_ITERATIONS)
 
-    def cells(self, problem: Problem, train: Part) -> int:
-        return len(train) * len(column_kinds(problem))
+    def cells(self, dataset: Dataset, train: Part) -> int:
+        return len(train) * len(column_kinds(dataset))
 
     def iteration_cost(self, rows: int, cells: int, functions: int) -> float:
         raise NotImplementedError
@@ -134,12 +134,12 @@ class Learner:
 class Linear(Learner):
     name = LINEAR
 
-    def __init__(self, problem: Problem, train: Part, asked: Part, allowance: Allowance) -> None:
-        super().__init__(problem, train, asked, allowance)
-        self.known, self.asked = linear_inputs(problem, train, asked)
+    def __init__(self, dataset: Dataset, train: Part, asked: Part, allowance: Allowance) -> None:
+        super().__init__(dataset, train, asked, allowance)
+        self.known, self.asked = linear_inputs(dataset, train, asked)
 
-    def cells(self, problem: Problem, train: Part) -> int:
-        return train.rows.size if is_sparse(train.rows) else super().cells(problem, train)
+    def cells(self, dataset: Dataset, train: Part) -> int:
+        return train.rows.size if is_sparse(train.rows) else super().cells(dataset, train)
 
     def iteration_cost(self, rows: int, cells: int, functions: int) -> float:
         return 2e-4 + cells * (1.5e-9 + 5e-10 * functions) + 2e-8 * rows * functions
@@ -186,9 +186,9 @@ class Linear(Learner):
 class Boosting(Learner):
     name = BOOSTING
 
-    def __init__(self, problem: Problem, train: Part, asked: Part, allowance: Allowance) -> None:
-        super().__init__(problem, train, asked, allowance)
-        self.known, self.asked, self.is_category = boosting_inputs(problem, train, asked)
+    def __init__(self, dataset: Dataset, train: Part, asked: Part, allowance: Allowance) -> None:
+        super().__init__(dataset, train, asked, allowance)
+        self.known, self.asked, self.is_category = boosting_inputs(dataset, train, asked)
 
     def iteration_cost(self, rows: int, cells: int, functions: int) -> float:
         leaves = min(31, rows / 28 + 1)

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from densefit.model.attention import permutation_importance
+from densefit.model.importance import permutation_importance
 from densefit.model.model import Model
-from densefit.problem.problem import Part, Problem, Split
+from densefit.preparation.dataset import Dataset, Part, Split
 from densefit.report.evidence import Comparison, Judged
 from densefit.report.verdict import Verdict, judge
 from densefit.support.arrays import take_rows
@@ -40,7 +40,7 @@ class Section(NamedTuple):
 @dataclass(frozen=True)
 class Outcome:
     model: TrainedModel
-    problem: Problem
+    dataset: Dataset
     parts: dict[str, Part]  # The rows behind each of the model's evaluations.
     has_report: bool = False
 
@@ -56,11 +56,11 @@ class Outcome:
     @cached_property
     def judged(self) -> Judged | None:
         """The test rows, or the validation rows if there are none that could judge a model."""
-        model, test, held_out = self.model, self.problem.test, self.model.held_out
+        model, test, held_out = self.model, self.dataset.test, self.model.held_out
         if test and not model.evaluations["test"].blind_spot:
             if (class_weight := model.config.class_weight or "equal") == "equal":
                 return Judged("test", test, model.evaluations["test"])
-            _, test = Split(self.problem.labelled, test).weighted(self.problem.target, class_weight)
+            _, test = Split(self.dataset.labelled, test).weighted(self.dataset.target, class_weight)
             assert test
             return Judged("test", test, model.score_part(test))
         if held_out and not (scored := model.validate(with_class_weights=True)).blind_spot:
@@ -72,7 +72,7 @@ class Outcome:
     def comparison(self) -> Comparison:
         if not self.judged:
             return Comparison.none("no held-out rows could judge them")
-        if not self.problem.form.column_names:
+        if not self.dataset.schema.column_names:
             return Comparison.none("they are no fair match for a network on images")
         if self.model.config.loss == "custom":
             return Comparison.none("they cannot be trained on your own loss")
@@ -80,11 +80,11 @@ class Outcome:
             return Comparison.none("they are fitted only for a report")
         from densefit.report.baselines import compare_with_baselines
 
-        return compare_with_baselines(self.model, self.problem, self.judged)
+        return compare_with_baselines(self.model, self.dataset, self.judged)
 
     @cached_property
     def verdict(self) -> Verdict:
-        return judge(self.model, self.problem, self.judged, self.comparison)
+        return judge(self.model, self.dataset, self.judged, self.comparison)
 
     @cached_property
     def probe(self) -> tuple[Model, Part]:
@@ -92,37 +92,39 @@ class Outcome:
         held, target = self.model.held_out, self.model.record.target
         model: Model = self.model.first_fold_model if held else self.model
         part = held.part[held.folds == 0] if held else self.parts[self.judged_on]
-        work = len(self.problem.form.column_names) * (
+        work = len(self.dataset.schema.column_names) * (
             model.network.architecture.weights_per_row + 50_000
         )
         count = int(np.clip(_IMPORTANCE_WORK / max(work, 1), 50, 2000))
-        return model, _weighted_sample(part[target.is_known(part.truth)], count)
+        return model, _weighted_sample(part[target.is_known(part.labels)], count)
 
     @cached_property
     def importances(self) -> dict[str, float] | None:
         """How much the loss rises when each column is shuffled; the largest first."""
-        names = self.problem.form.column_names
-        if not self.problem.form.is_explainable:
+        names = self.dataset.schema.column_names
+        if not self.dataset.schema.is_explainable:
             return None
         model, part = self.probe
-        rises = permutation_importance(model, take_rows(part.rows, part.index), part.truth)
+        rises = permutation_importance(model, take_rows(part.rows, part.index), part.labels)
         return dict(sorted(zip(names, rises.tolist()), key=lambda pair: -pair[1]))
 
     def metrics(self) -> dict[str, object]:
-        model, (rivals, absent) = self.model, self.comparison
+        model, (baselines, absent) = self.model, self.comparison
         return {
             "task": model.task,
             **dict.fromkeys(PART_NAMES),
             **{name: scores.summary() for name, scores in model.evaluations.items()},
             "verdict": f"{self.verdict.title}. {self.verdict.text}",
             "advice": dict(self.verdict.advice.settings),
-            "baselines": {rival.name.removeprefix("a "): rival.figures() for rival in rivals},
+            "baselines": {
+                baseline.name.removeprefix("a "): baseline.figures() for baseline in baselines
+            },
             "not_compared": {name.removeprefix("a "): reason for name, reason in absent.items()},
             **model.record.target.facts(),
             "seconds": model.seconds,
             "epochs": model.history[-1].epoch if model.history else 0,
             "split": model.split_summary,
-            "folds": len(self.problem.splits),
+            "folds": len(self.dataset.splits),
             "parameters": sum(network.architecture.parameter_count for network in model.networks),
         }
 

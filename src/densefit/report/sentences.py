@@ -1,6 +1,6 @@
 """The sentences that every verdict shares: the score, and how the baselines did."""
 
-from densefit.report.evidence import Comparison, Rival
+from densefit.report.evidence import Baseline, Comparison
 from densefit.training.fit import TrainedModel
 
 
@@ -25,7 +25,7 @@ def about_test_rows(model: TrainedModel) -> list[str]:
 
 
 def about_baselines(comparison: Comparison) -> list[str]:
-    said = [_against(rival) for rival in comparison.rivals]
+    said = [_against(baseline) for baseline in comparison.baselines]
     for reason in dict.fromkeys(comparison.absent.values()):
         names = [name for name, why in comparison.absent.items() if why == reason]
         verb = "were" if len(names) > 1 else "was"
@@ -33,16 +33,18 @@ def about_baselines(comparison: Comparison) -> list[str]:
     return said
 
 
-def _against(rival: Rival) -> str:
-    own, other = _told_apart(rival.gain.own, rival.gain.other)
-    name = "a constant" if rival.is_constant else rival.name
+def _against(baseline: Baseline) -> str:
+    own, other = _told_apart(baseline.gain.own, baseline.gain.other)
+    name = "a constant" if baseline.is_constant else baseline.name
     finding = {
         "network": f"The network is better than {name}",
         "baseline": f"The network is worse than {name}",
         None: f"The network does not clearly differ from {name}",
-    }[rival.better]
-    preface = f"{rival.name.capitalize()} does no better than a constant. " * rival.is_constant
-    is_slight = rival.better == "baseline" and not (rival.wins or rival.is_constant)
+    }[baseline.better]
+    preface = (
+        f"{baseline.name.capitalize()} does no better than a constant. " * baseline.is_constant
+    )
+    is_slight = baseline.better == "baseline" and not (baseline.wins or baseline.is_constant)
     remark = " That may be too little to matter." * is_slight
     return f"{preface}{finding}, with a loss of {own} against {other}.{remark}"
 

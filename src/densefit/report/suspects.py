@@ -11,7 +11,7 @@ from PIL import Image
 
 from densefit.data.images.pictures import as_rgb, open_picture
 from densefit.data.images.scale import PixelScale
-from densefit.problem.problem import Part
+from densefit.preparation.dataset import Part
 from densefit.report.outcome import Outcome
 
 _MOST = 20
@@ -27,7 +27,7 @@ class Suspect(NamedTuple):
 
 def find_suspects(outcome: Outcome) -> list[Suspect]:
     """A single network holds few rows out, so the rows that it trained on are searched too."""
-    found, is_folded = [], len(outcome.problem.splits) > 1
+    found, is_folded = [], len(outcome.dataset.splits) > 1
     for title, scored in outcome.model.evaluations.items():
         if title != "train" or not is_folded:
             losses = scored.row_losses
@@ -35,9 +35,9 @@ def find_suspects(outcome: Outcome) -> list[Suspect]:
     suspects = []
     for _, title, row, said in sorted(found, reverse=True)[:_MOST]:
         part = outcome.parts[title][row : row + 1]
-        name, (label,) = part.names[part.index[0]], outcome.problem.target.captions(part.truth)
+        name, (label,) = part.names[part.index[0]], outcome.dataset.target.captions(part.labels)
         if not isinstance(name, str):
-            is_apart = part.names is not outcome.problem.train.names
+            is_apart = part.names is not outcome.dataset.train.names
             name = f"row {name}" + f" of the {title} data" * is_apart
         elif Path(name).is_absolute():  # The folders above tell only of the user's machine.
             name = str(Path(*Path(name).parts[-3:]))

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from densefit.problem.problem import Problem
+from densefit.preparation.dataset import Dataset
 from densefit.report import remedies, sentences
 from densefit.report.evidence import LINEAR, Comparison, Curve, Gain, Judged, Skill, weak_outputs
-from densefit.report.giveaways import find_giveaway
+from densefit.report.target_leakage import find_target_leakage
 from densefit.support.errors import listing
 from densefit.targets.class_evaluation import ClassEvaluation
 from densefit.targets.evaluation import Advice, Evaluation
@@ -50,12 +50,12 @@ class Verdict(NamedTuple):
 
 
 def judge(
-    model: TrainedModel, problem: Problem, judged: Judged | None, comparison: Comparison
+    model: TrainedModel, dataset: Dataset, judged: Judged | None, comparison: Comparison
 ) -> Verdict:
     if not judged:
-        return _untested(model, problem)
+        return _untested(model, dataset)
     case = _Case(model, judged, comparison)
-    if leaks := find_giveaway(problem):
+    if leaks := find_target_leakage(dataset):
         return case.leakage(leaks)
     verdict = case.no_skill() or case.fault() or case.grade()
     if model.config.class_weight not in (None, "equal"):
@@ -64,14 +64,14 @@ def judge(
         is_foremost = verdict.is_good or verdict.title in (_WEAK, _BEATEN)
         title = "Misses a rare class" if is_foremost else verdict.title
         verdict = verdict.adding(neglect)._replace(title=title, is_good=False)
-    if getattr(problem.form, "has_shrunk_photos", False) and len(problem.train) < _FEW_PHOTOS:
+    if getattr(dataset.schema, "has_shrunk_photos", False) and len(dataset.train) < _FEW_PHOTOS:
         text = "For so few, large photos, a pretrained encoder does far better than pixels."
         verdict = verdict._replace(advice=Advice(verdict.advice.text))
         verdict = verdict.adding(Advice(text, {"encoder": "facebook/dinov2-small"}))
     return verdict
 
 
-def _untested(model: TrainedModel, problem: Problem) -> Verdict:
+def _untested(model: TrainedModel, dataset: Dataset) -> Verdict:
     for name in ("validation", "test"):
         if name in model.evaluations:
             text = (
@@ -79,7 +79,7 @@ def _untested(model: TrainedModel, problem: Problem) -> Verdict:
                 "nothing about telling rows apart. It needs more rows of the rare kind."
             )
             return Verdict("Not tested", Advice(text), is_alarm=True)
-    if problem.validation_share:
+    if dataset.validation_share:
         text = (
             "Each class's rows are too few, or are copies or one group, so none could be held out, "
             "and this says nothing about new data. Give more varied rows, or --test."
@@ -159,19 +159,19 @@ class _Case:
 
     def no_skill(self) -> Verdict | None:
         """If nothing shows that the inputs tell anything about the target."""
-        rivals = self.comparison.rivals
-        if self.has_learnt or any(rival.skill.low > 0 for rival in rivals):
+        baselines = self.comparison.baselines
+        if self.has_learnt or any(baseline.skill.low > 0 for baseline in baselines):
             return None
         if self.by_loss.share > _SLIGHT and self.by_score.value > _FAIR:
             text = "So few rows decide the score that the difference could be chance."
             return self._verdict(_UNSURE, text, "More rows would settle it.")
-        cures = {} if rivals else self._cures(is_still_falling=False)
+        cures = {} if baselines else self._cures(is_still_falling=False)
         return self._unskilled(cures)
 
     def fault(self) -> Verdict | None:
         """If other settings, or another kind of model, would do better."""
         config, curve = self.model.config, self.curve
-        winners = [rival.name for rival in self.comparison.rivals if rival.wins]
+        winners = [baseline.name for baseline in self.comparison.baselines if baseline.wins]
         train, held = self.model.evaluations["train"], self.like_training
         if self._fits_similar_rows:
             # On rows like its training rows, other settings have next to nothing left to gain.
@@ -195,7 +195,7 @@ class _Case:
             return self._verdict("Underfits", text, settings=cures)
         if winners:
             return self._verdict(_BEATEN)
-        if cures and not self.comparison.rivals and not curve.has_turned:
+        if cures and not self.comparison.baselines and not curve.has_turned:
             text = f"{losses} The settings may be holding the network back."
             return self._verdict("May underfit", text, settings=cures)
         if self.by_loss.share < _MOST and 1 - train.score < 0.1 * (1 - held.score):

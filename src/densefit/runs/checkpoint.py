@@ -3,10 +3,10 @@
 from pathlib import Path
 
 import msgspec
-import numpy as np
 
-from densefit.settings.config import FORMAT_1_SETTINGS, Config, upgraded_settings
-from densefit.support.archive import Archive, Content
+from densefit.migrations.checkpoints import CHECKPOINT_MIGRATIONS
+from densefit.settings.config import Config
+from densefit.support.archive import Archive
 from densefit.support.errors import DensefitError
 from densefit.training.state import LoopState
 
@@ -43,26 +43,4 @@ def load_checkpoint(folder: Path) -> Checkpoint:
     return _ARCHIVE.read(folder / CHECKPOINT_FILE)
 
 
-def _from_format_1(old: Content, _tensors: dict[str, np.ndarray]) -> Content:
-    for check in old["loop"]["findings"]["history"]:
-        check["validation_score"] = check["validation_accuracy"]
-        check["score_name"] = None if check["validation_loss"] is None else "accuracy"
-    circumstances = old | {
-        "test_fingerprint": None,
-        "own_roles": ["augment"] * old["has_own_augmentation"],
-        "report": True,
-        "spares_model": False,
-    }
-    return {
-        "config": old["config"] | FORMAT_1_SETTINGS,
-        "states": {"0": old["loop"]},
-        "circumstances": circumstances,
-    }
-
-
-def _from_format_2(old: Content, _tensors: dict[str, np.ndarray]) -> Content:
-    circumstances = old["circumstances"] | {"is_from_earlier_release": True}
-    return old | {"config": upgraded_settings(old["config"]), "circumstances": circumstances}
-
-
-_ARCHIVE = Archive("checkpoint", Checkpoint, {1: _from_format_1, 2: _from_format_2})
+_ARCHIVE = Archive("checkpoint", Checkpoint, CHECKPOINT_MIGRATIONS)

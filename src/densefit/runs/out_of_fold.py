@@ -15,8 +15,8 @@ def out_of_fold_csv(model: TrainedModel) -> str:
     order = np.argsort(held.part.index)
     found = held.answers(target)
     columns = {name: column[order] for name, column in found.columns.items()}
-    truth = target.truth_columns(held.part.truth[order])
-    answers = Answers({"fold": held.folds[order] + 1} | truth | columns, found.groups)
+    labels = target.true_columns(held.part.labels[order])
+    answers = Answers({"fold": held.folds[order] + 1} | labels | columns, found.groups)
     names = held.part.names[held.part.index[order]]
     write_csv([Answered("file" if names.dtype == object else "row", names, answers)], text)
     return text.getvalue()

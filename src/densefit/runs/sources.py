@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from densefit.data.cells import Cells
-from densefit.data.dataset import Dataset
 from densefit.data.labelled_table import group_numbers
 from densefit.data.options import ReadOptions
+from densefit.data.raw_dataset import RawDataset
 from densefit.data.sources import load_dataset
-from densefit.problem.preparing import HeldOut
+from densefit.preparation.prepare import HeldOut
 from densefit.support.errors import DensefitError
 
 
@@ -32,16 +32,16 @@ class Sources(NamedTuple):
     def paths(self) -> list[Path]:
         return [Path(source) for source in self if isinstance(source, str | os.PathLike)]
 
-    def read(self, options: ReadOptions) -> Dataset:
+    def read(self, options: ReadOptions) -> RawDataset:
         if self.data is None:
             raise DensefitError("give the data to train on")
-        dataset = load_dataset(self.data, self.labels, options)
-        train = dataset.train
+        raw = load_dataset(self.data, self.labels, options)
+        train = raw.train
         if self.sample_weight is not None:
             train = replace(train, weights=np.array(self.sample_weight, np.float64, ndmin=1))
         if self.groups is not None:
             train = replace(train, groups=group_numbers(Cells.from_numpy(np.ravel(self.groups))))  # type: ignore[call-overload]
-        return replace(dataset, train=train)
+        return replace(raw, train=train)
 
     def locations(self) -> dict[str, str]:
         """Names and absolute paths to read the same data again; none if it came from memory."""

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from densefit.problem.problem import Part, Problem
+from densefit.preparation.dataset import Dataset, Part
 from densefit.report.description import describe_recipe
 from densefit.report.outcome import Outcome, Section
 from densefit.runs.checkpoint import Checkpoint, Circumstances
@@ -19,7 +19,7 @@ from densefit.support.notices import Note, Notes, log, notify
 from densefit.support.progress import ShowProgress, is_watched, printable, progress_bar
 from densefit.training.clock import Clock
 from densefit.training.fit import Interrupted, TrainedModel, UnreachableError, fit
-from densefit.training.hooks import Observer, Own
+from densefit.training.hooks import CustomComponents, Observer
 from densefit.training.state import LoopState
 
 # Scoring every training row from every view could take longer than training did.
@@ -78,9 +78,9 @@ class _Watcher(Observer):
 
 
 def fit_with_progress(
-    problem: Problem,
+    dataset: Dataset,
     config: Config,
-    own: Own,
+    own: CustomComponents,
     progress: bool,
     keeper: Keeper | None = None,
     clock: Clock | None = None,
@@ -89,7 +89,7 @@ def fit_with_progress(
     """After Ctrl-C, a run with checkpoints also keeps its best model."""
     try:
         with progress_bar("Training", progress) as show:
-            return fit(problem, config, own, _Watcher(show, progress, keeper), clock, resume)
+            return fit(dataset, config, own, _Watcher(show, progress, keeper), clock, resume)
     except Interrupted as interruption:
         with suppress(DensefitError):  # So early, the demand may be out of reach.
             interruption.model = interruption.model.decided(config.decide)
@@ -110,7 +110,7 @@ def training_sample(model: TrainedModel, part: Part) -> Part:
 
 def conclude(
     model: TrainedModel,
-    problem: Problem,
+    dataset: Dataset,
     folder: Path | None,
     report: bool,
     section: Section | None = None,
@@ -123,13 +123,13 @@ def conclude(
         unmet = f"{error}. The model{f' in {folder}' * bool(folder)} is whole, with no threshold"
     if folder:
         write_model(folder, model)
-    parts = {"train": training_sample(model, problem.train)}
+    parts = {"train": training_sample(model, dataset.train)}
     model.evaluations = {"train": model.score_part(parts["train"])}
     if model.held_out:
         parts["validation"], model.evaluations["validation"] = model.held_out.part, model.validate()
-    if problem.test:
-        parts["test"], model.evaluations["test"] = problem.test, model.score_part(problem.test)
-    outcome = Outcome(model, problem, parts, has_report=bool(folder and report))
+    if dataset.test:
+        parts["test"], model.evaluations["test"] = dataset.test, model.score_part(dataset.test)
+    outcome = Outcome(model, dataset, parts, has_report=bool(folder and report))
     model.metrics = outcome.metrics()
     if outcome.verdict.is_alarm:
         notify(outcome.verdict.text)

@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from densefit.model.model import MODEL_FILE
 from densefit.net import Block
-from densefit.problem.preparing import prepare
-from densefit.problem.problem import Problem
+from densefit.preparation.dataset import Dataset
+from densefit.preparation.prepare import prepare
 from densefit.recipes import resolve_machine
 from densefit.runs.checkpoint import Checkpoint, Circumstances, load_checkpoint
 from densefit.runs.folder import Destination
@@ -20,7 +20,7 @@ from densefit.support.files import PathLike
 from densefit.support.notices import notify
 from densefit.training.clock import Clock
 from densefit.training.fit import TrainedModel
-from densefit.training.hooks import Augment, Callback, Own
+from densefit.training.hooks import Augment, Callback, CustomComponents
 
 
 def train(
@@ -52,7 +52,7 @@ def train(
     Nothing is written unless `out` names a run folder, or is True for a new one under runs/.
     `resume` carries on the run in a folder; only data that came from memory is passed again.
     """
-    own, settings = Own.part_from(
+    own, settings = CustomComponents.part_from(
         settings | {"callbacks": callbacks, "augment": augment, "blocks": blocks}
     )
     sources, checkpoint = Sources(data, labels, validation_data, test, sample_weight, groups), None
@@ -70,17 +70,17 @@ def train(
     config, report = own.settled(config), report is not False
     resolve_machine(config)  # These two refuse what is impossible before any long read.
     destination.refuse_if_taken()
-    dataset = sources.read(config)
+    raw = sources.read(config)
     states = checkpoint.states if checkpoint else {}
     pa.array([])  # Its first call imports pandas, if installed, which must not eat a short budget.
     clock = Clock(max((state.seconds for state in states.values()), default=0.0))
-    problem = prepare(dataset, config, sources.apart)
-    del dataset  # A table's cells take more room than its encoded rows.
-    if checkpoint and not _can_carry_on(checkpoint.circumstances, problem, resume):
+    dataset = prepare(raw, config, sources.apart)
+    del raw  # A table's cells take more room than its encoded rows.
+    if checkpoint and not _can_carry_on(checkpoint.circumstances, dataset, resume):
         states, clock = {}, Clock()
-    announce(problem.notes, progress)
+    announce(dataset.notes, progress)
 
-    with destination.open(problem.name) as folder:
+    with destination.open(dataset.name) as folder:
         keeper = None
         if folder:
             spares = (
@@ -88,16 +88,16 @@ def train(
                 if checkpoint
                 else (folder / MODEL_FILE).exists()
             )
-            prints = problem.fingerprint, problem.test_fingerprint
+            prints = dataset.fingerprint, dataset.test_fingerprint
             keeper = Keeper(
                 folder, Circumstances(sources.locations(), *prints, own.roles, report, spares)
             )
-        model = fit_with_progress(problem, config, own, progress, keeper, clock, states)
-        conclude(model, problem, folder, report)
+        model = fit_with_progress(dataset, config, own, progress, keeper, clock, states)
+        conclude(model, dataset, folder, report)
     return model
 
 
-def _resumed_sources(checkpoint: Checkpoint, given: Sources, own: Own) -> Sources:
+def _resumed_sources(checkpoint: Checkpoint, given: Sources, own: CustomComponents) -> Sources:
     before = checkpoint.circumstances
     if changed := set(before.own_roles) ^ set(own.roles):
         raise DensefitError(f"resume with the same {changed.pop()} that the run started with")
@@ -107,9 +107,9 @@ def _resumed_sources(checkpoint: Checkpoint, given: Sources, own: Own) -> Source
     return Sources(**before.locations | again)
 
 
-def _can_carry_on(before: Circumstances, problem: Problem, folder: object) -> bool:
+def _can_carry_on(before: Circumstances, dataset: Dataset, folder: object) -> bool:
     """Whether the checkpoint's weights belong to these rows. Other data is refused."""
-    is_same = before.fingerprint == problem.fingerprint
+    is_same = before.fingerprint == dataset.fingerprint
     if before.is_from_earlier_release:
         if not is_same:
             notify(
@@ -117,7 +117,7 @@ def _can_carry_on(before: Circumstances, problem: Problem, folder: object) -> bo
                 "data differently, or the data has changed. It starts again with its own settings"
             )
         return is_same
-    if not is_same or before.test_fingerprint != problem.test_fingerprint:
+    if not is_same or before.test_fingerprint != dataset.test_fingerprint:
         what = "test data" if is_same else "data"
         raise DensefitError(f"the {what} has changed since the run in {folder} was stopped")
     return True

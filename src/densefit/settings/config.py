@@ -15,6 +15,7 @@ from msgspec import Meta
 
 from densefit.data.options import Names, ReadOptions, about
 from densefit.data.spelling import as_text
+from densefit.migrations.settings import upgraded_settings
 from densefit.net.activations import ActivationName
 from densefit.net.losses import OutputName
 from densefit.support.errors import DensefitError, reading
@@ -48,8 +49,6 @@ DIVERSIFIED = (
     "momentum", "weight_decay", "steps", "check_every", "patience", "averaging",
 )  # fmt: skip
 
-# Under these, data is read and split as it was for the checkpoints and studies of format 1.
-FORMAT_1_SETTINGS = {"task": "classification", "audit": False, "folds": 1}
 SCIKIT_LEARN_NAMES = {
     "hidden_layer_sizes": "hidden",
     "solver": "optimiser",
@@ -241,14 +240,6 @@ def spell(value: object) -> str:
 def read_toml(path: PathLike) -> dict[str, object]:
     with reading(path, "a TOML file"):
         return upgraded_settings(tomllib.loads(Path(path).read_text("utf-8-sig")))
-
-
-def upgraded_settings(stored: dict[str, object]) -> dict[str, object]:
-    """Format 2 had `companion`, a switch for a second network that differed in fixed settings."""
-    settings = dict(stored)
-    if (companion := settings.pop("companion", None)) is not None:
-        settings["diversify"] = list(DIVERSIFIED) * bool(companion)
-    return settings
 
 
 def find_setting(name: str) -> Setting:

@@ -111,7 +111,7 @@ class Lbfgs(msgspec.Struct, frozen=True):
         return f"{self.epochs:,} epochs of lbfgs" if self.epochs else f"{self.time:g} s of lbfgs"
 
 
-class Judging(msgspec.Struct, frozen=True):
+class EarlyStopping(msgspec.Struct, frozen=True):
     patience: int
     keep_best: bool
     averaging: float
@@ -129,7 +129,7 @@ class Plan:
     network: NetworkPlan
     cost: Cost
     driver: Descent | Lbfgs
-    judging: Judging
+    stopping: EarlyStopping
     refit: bool
 
     @classmethod
@@ -144,7 +144,7 @@ class Plan:
             piece_of(config, NetworkPlan),
             piece_of(config, Cost),
             piece_of(config, Lbfgs) if config.optimiser == "lbfgs" else piece_of(config, Descent),
-            piece_of(config, Judging),
+            piece_of(config, EarlyStopping),
             bool(config.refit),
         )
 

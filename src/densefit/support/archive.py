@@ -30,8 +30,7 @@ Migration = Callable[[Content, dict[str, np.ndarray]], Content]
 class Archive(Generic[Record]):
     kind: str
     record_type: type[Record]
-    # By the format that each starts from. A format that only gained optional fields needs none.
-    migrations: Mapping[int, Migration]
+    migrations: Mapping[int, Migration]  # By the format that each starts from.
 
     def write(self, path: PathLike, record: Record) -> None:
         tensors: dict[str, np.ndarray] = {}
@@ -60,8 +59,7 @@ class Archive(Generic[Record]):
             if header["sha256"] != _checksum(content, tensors):
                 raise DensefitError("the file is damaged: its checksum does not match")
             for version in range(header["version"], FORMAT_VERSION):
-                if version in self.migrations:
-                    content = self.migrations[version](content, tensors)
+                content = self.migrations[version](content, tensors)
             return msgspec.convert(
                 content,
                 self.record_type,

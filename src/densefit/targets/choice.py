@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple, get_args
 import numpy as np
 
 from densefit.data.cells import Cells
-from densefit.data.dataset import Dataset
 from densefit.data.options import Dialect
+from densefit.data.raw_dataset import RawDataset
 from densefit.net.losses import OutputName
 from densefit.support.errors import DensefitError
 from densefit.support.notices import Notes
@@ -37,16 +37,16 @@ class Wishes(NamedTuple):
 
 
 def fit_target(
-    dataset: Dataset, wishes: Wishes, dialect: Dialect, inputs: np.ndarray | None, notes: Notes
+    raw: RawDataset, wishes: Wishes, dialect: Dialect, inputs: np.ndarray | None, notes: Notes
 ) -> AnyTarget:
     """All of the training rows have labels.
 
     `inputs` are their columns as numbers, if they have any.
     """
-    labels, names, weights = dataset.train.labels, dataset.targets, dataset.train.weights
+    labels, names, weights = raw.train.labels, raw.targets, raw.train.weights
     loss: NumberLoss | None = next((n for n in get_args(NumberLoss) if n == wishes.loss), None)
     implied = "regression" if loss else "multilabel" if wishes.label_separator else None
-    task = wishes.task or implied or _infer_task(dataset, inputs, notes)
+    task = wishes.task or implied or _infer_task(raw, inputs, notes)
     if implied not in (None, task):
         raise DensefitError(
             f"{f'the {loss} loss' if loss else 'label_separator'} is for {implied}, not {task}"
@@ -71,17 +71,15 @@ def task_among_labels(labels: np.ndarray) -> Task:
     return "classification" if is_one_hot(labels) else "multilabel"
 
 
-def _infer_task(dataset: Dataset, inputs: np.ndarray | None, notes: Notes) -> Task:
-    labels = dataset.train.labels
+def _infer_task(raw: RawDataset, inputs: np.ndarray | None, notes: Notes) -> Task:
+    labels = raw.train.labels
     columns = label_columns(labels)
     if len(columns) > 1:
         return (
             task_among_labels(labels) if all(are_flags(c).all() for c in columns) else "regression"
         )
-    is_named = any(map(_NAME_OF_CLASSES.search, dataset.targets))
-    is_quantity = not dataset.has_nominal_labels and _is_quantity(
-        columns[0], inputs, is_named, notes
-    )
+    is_named = any(map(_NAME_OF_CLASSES.search, raw.targets))
+    is_quantity = not raw.has_nominal_labels and _is_quantity(columns[0], inputs, is_named, notes)
     return "regression" if is_quantity else "classification"
 
 

@@ -28,7 +28,7 @@ from densefit.targets.class_names import (
     usual_positive,
 )
 from densefit.targets.decisions import Decision, Demand, Tradeoff
-from densefit.targets.target import Answers, Asked, ClassWeight, Peer, Target, Truth
+from densefit.targets.target import Answers, Asked, ClassWeight, EncodedLabels, Peer, Target
 from densefit.targets.two_class_evaluation import TwoClassEvaluation
 
 _UNLABELLED, _UNKNOWN = -1, -2
@@ -67,8 +67,8 @@ class Classes(Target, frozen=True, tag="classes"):
             classes, counts = cls(tuple(values[n] for n in order), False, output), counts[order]
         refuse_unless_classes(classes.values, counts)
         notes.warn(*classes._doubts(counts))
-        truth = classes.encode(labels, Dialect(), "the data", notes).values
-        totals = np.bincount(truth, weights, classes.width)
+        encoded_labels = classes.encode(labels, Dialect(), "the data", notes).values
+        totals = np.bincount(encoded_labels, weights, classes.width)
         positive = usual_positive(classes.names, totals)
         return replace(classes, positive=positive, headline=headline_for(totals, positive))
 
@@ -92,7 +92,9 @@ class Classes(Target, frozen=True, tag="classes"):
     def identity(self) -> str:
         return f"Classes(values={self.values!r}, one_hot={self.one_hot!r})"
 
-    def encode(self, labels: np.ndarray, dialect: Dialect, what: str, notes: Notes) -> Truth:
+    def encode(
+        self, labels: np.ndarray, dialect: Dialect, what: str, notes: Notes
+    ) -> EncodedLabels:
         """A few labels that the model does not know count as mistakes; more are refused."""
         if labels[:1].size > 1:
             places = one_hot_places(labels)
@@ -114,21 +116,21 @@ class Classes(Target, frozen=True, tag="classes"):
             if unknown > labelled / 2:
                 raise DensefitError(message)
             notes.warn(f"{message}. Those rows count as mistakes")
-        return Truth(numbers, numbers != _UNLABELLED)
+        return EncodedLabels(numbers, numbers != _UNLABELLED)
 
-    def is_known(self, truth: np.ndarray) -> np.ndarray:
-        return truth >= 0
+    def is_known(self, labels: np.ndarray) -> np.ndarray:
+        return labels >= 0
 
-    def strata(self, truth: np.ndarray) -> np.ndarray:
-        return truth
+    def strata(self, labels: np.ndarray) -> np.ndarray:
+        return labels
 
-    def profile(self, truth: np.ndarray) -> np.ndarray:
-        commonest = np.argsort(-np.bincount(truth, minlength=self.width), kind="stable")
+    def profile(self, labels: np.ndarray) -> np.ndarray:
+        commonest = np.argsort(-np.bincount(labels, minlength=self.width), kind="stable")
         kept = commonest[: 1 if self.width == 2 else _MOST_PROFILED]
-        return (truth[:, None] == kept).astype(np.float32)
+        return (labels[:, None] == kept).astype(np.float32)
 
     def row_factors(
-        self, class_weight: ClassWeight, truth: np.ndarray, training: tuple[np.ndarray, np.ndarray]
+        self, class_weight: ClassWeight, labels: np.ndarray, training: tuple[np.ndarray, np.ndarray]
     ) -> np.ndarray:
         factors = np.ones(self.width)
         if class_weight == "balanced":
@@ -141,17 +143,17 @@ class Classes(Target, frozen=True, tag="classes"):
                     f"but the classes are {listing(self.names)}"
                 )
             factors[numbers] = list(class_weight.values())
-        return factors[truth]
+        return factors[labels]
 
-    def for_training(self, truth: np.ndarray) -> np.ndarray:
-        return truth
+    def for_training(self, labels: np.ndarray) -> np.ndarray:
+        return labels
 
     def loss(self, smoothing: float, own: Loss | None) -> Loss:
         return own or CrossEntropy(self.output, smoothing)
 
-    def tempered(self, scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> Self:
+    def tempered(self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Self:
         logs, unsure = log_probabilities(scores, self.output), doubt(weights)
-        wanted = (1 - unsure) * logs[np.arange(len(truth)), truth] + unsure * logs.mean(axis=1)
+        wanted = (1 - unsure) * logs[np.arange(len(labels)), labels] + unsure * logs.mean(axis=1)
 
         def slope(sharpness: float) -> float:
             expected = np.einsum("rc,rc->r", np.exp(log_softmax(sharpness * logs)), logs)
@@ -160,13 +162,13 @@ class Classes(Target, frozen=True, tag="classes"):
         return replace(self, temperature=fit_temperature(slope))
 
     def calibrated(
-        self, scores: np.ndarray, truth: np.ndarray, weights: np.ndarray, adjusts: bool
+        self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, adjusts: bool
     ) -> Self:
-        target = self.tempered(scores, truth, weights) if adjusts else self
+        target = self.tempered(scores, labels, weights) if adjusts else self
         if (positive := self.positive) is None:
             return target
         chances = np.exp(target._by_output(scores)[:, positive])
-        return replace(target, tradeoff=Tradeoff.of(positive, chances, truth == positive, weights))
+        return replace(target, tradeoff=Tradeoff.of(positive, chances, labels == positive, weights))
 
     def decided(self, positive: str | None, demand: str | None) -> Self:
         place = self._looked_for if positive is None else int(self._numbers([positive])[0])
@@ -220,14 +222,14 @@ class Classes(Target, frozen=True, tag="classes"):
     def peer_fits(self) -> int:
         return self.width if self.width > 2 else 1
 
-    def peer_scores(self, peer: Peer, truth: np.ndarray) -> np.ndarray:
-        chances = peer.probabilities(truth, self.width)
+    def peer_scores(self, peer: Peer, labels: np.ndarray) -> np.ndarray:
+        chances = peer.probabilities(labels, self.width)
         return np.log(chances if self.output == "softmax" else chances / (1 - chances))
 
     def evaluate(
         self,
         scores: np.ndarray,
-        truth: np.ndarray,
+        labels: np.ndarray,
         weights: np.ndarray | None = None,
         groups: np.ndarray | None = None,
     ) -> ClassEvaluation:
@@ -236,7 +238,7 @@ class Classes(Target, frozen=True, tag="classes"):
         places = np.argsort(order)
         return kind(
             self.log_probabilities(scores),
-            np.where(truth >= 0, places[truth.clip(0)], truth),
+            np.where(labels >= 0, places[labels.clip(0)], labels),
             weights,
             [as_text(self.values[output]) for output in order],
             int(places[self._looked_for]),
@@ -288,8 +290,8 @@ class Classes(Target, frozen=True, tag="classes"):
         graph.output("probabilities", probabilities.take(order, 1), np.float32, self.width)
         return metadata | {"classes": json.dumps([self.values[output] for output in order])}
 
-    def captions(self, truth: np.ndarray) -> list[str]:
-        return np.array(self.names, object)[truth].tolist()
+    def captions(self, labels: np.ndarray) -> list[str]:
+        return np.array(self.names, object)[labels].tolist()
 
     @property
     def _looked_for(self) -> int:

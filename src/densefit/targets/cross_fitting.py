@@ -35,13 +35,13 @@ class CrossFit(NamedTuple):
         self,
         model: AnyTarget,
         scores: np.ndarray,
-        truth: np.ndarray,
+        labels: np.ndarray,
         weights: np.ndarray,
         groups: np.ndarray,
     ) -> Evaluation:
-        whole: Evaluation = model.evaluate(scores, truth, weights, groups)
+        whole: Evaluation = model.evaluate(scores, labels, weights, groups)
         return whole.with_answers(
-            (rows, target.evaluate(scores[rows], truth[rows]))
+            (rows, target.evaluate(scores[rows], labels[rows]))
             for rows, target in self._decided_like(model)
         )
 

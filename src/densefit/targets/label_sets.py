@@ -19,7 +19,7 @@ from densefit.support.notices import Notes
 from densefit.targets.calibration import doubt, fit_temperature
 from densefit.targets.label_set_evaluation import LabelSetEvaluation
 from densefit.targets.labels import label_columns
-from densefit.targets.target import Answers, Asked, Peer, Target, Truth
+from densefit.targets.target import Answers, Asked, EncodedLabels, Peer, Target
 
 _MOST_STRATA = 30
 _MOST_PROFILED = 8
@@ -79,10 +79,14 @@ class LabelSets(Target, frozen=True, tag="label sets"):
     def identity(self) -> str:
         return f"label sets {self.names!r}"
 
-    def encode(self, labels: np.ndarray, dialect: Dialect, what: str, notes: Notes) -> Truth:
+    def encode(
+        self, labels: np.ndarray, dialect: Dialect, what: str, notes: Notes
+    ) -> EncodedLabels:
         columns = label_columns(labels)
         if self.separator and len(columns) == 1:
-            return Truth(self._from_lists(columns[0], what, notes), np.ones(len(labels), bool))
+            return EncodedLabels(
+                self._from_lists(columns[0], what, notes), np.ones(len(labels), bool)
+            )
         if len(columns) != self.width:
             raise DensefitError(f"{what} has {len(columns)} labels for each row, not {self.width}")
         for name, cells in zip(self.names, columns):
@@ -92,25 +96,25 @@ class LabelSets(Target, frozen=True, tag="label sets"):
                     f"label {name!r} must be 0 or 1, or yes or no, but has {found!r}"
                 )
         flags = np.column_stack([cells.numerals.values[cells.codes] for cells in columns])
-        return Truth((flags == 1).astype(np.int8), ~np.isnan(flags).any(axis=1))
+        return EncodedLabels((flags == 1).astype(np.int8), ~np.isnan(flags).any(axis=1))
 
-    def strata(self, truth: np.ndarray) -> np.ndarray:
+    def strata(self, labels: np.ndarray) -> np.ndarray:
         """The rarest label that each row has."""
-        rarity = np.argsort(np.argsort(-truth.sum(axis=0), kind="stable")).astype(np.int16) + 1
-        return np.minimum((truth * rarity).max(axis=1), _MOST_STRATA).astype(np.int64)
+        rarity = np.argsort(np.argsort(-labels.sum(axis=0), kind="stable")).astype(np.int16) + 1
+        return np.minimum((labels * rarity).max(axis=1), _MOST_STRATA).astype(np.int64)
 
-    def profile(self, truth: np.ndarray) -> np.ndarray:
-        commonest = np.argsort(-truth.sum(axis=0), kind="stable")[:_MOST_PROFILED]
-        return truth[:, commonest].astype(np.float32)
+    def profile(self, labels: np.ndarray) -> np.ndarray:
+        commonest = np.argsort(-labels.sum(axis=0), kind="stable")[:_MOST_PROFILED]
+        return labels[:, commonest].astype(np.float32)
 
-    def for_training(self, truth: np.ndarray) -> np.ndarray:
-        return truth.astype(np.float32)
+    def for_training(self, labels: np.ndarray) -> np.ndarray:
+        return labels.astype(np.float32)
 
     def loss(self, smoothing: float, own: Loss | None) -> Loss:
         return own or BinaryCrossEntropy(smoothing)
 
-    def tempered(self, scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> Self:
-        wanted = truth + doubt(weights, self.width) * (0.5 - truth)
+    def tempered(self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Self:
+        wanted = labels + doubt(weights, self.width) * (0.5 - labels)
 
         def slope(sharpness: float) -> float:
             return float(weights @ ((sigmoid(sharpness * scores) - wanted) * scores).sum(axis=1))
@@ -120,16 +124,16 @@ class LabelSets(Target, frozen=True, tag="label sets"):
     def evaluate(
         self,
         scores: np.ndarray,
-        truth: np.ndarray,
+        labels: np.ndarray,
         weights: np.ndarray | None = None,
         groups: np.ndarray | None = None,
     ) -> LabelSetEvaluation:
         return LabelSetEvaluation(
-            scores / self.temperature, truth == 1, weights, self.names, groups
+            scores / self.temperature, labels == 1, weights, self.names, groups
         )
 
-    def peer_scores(self, peer: Peer, truth: np.ndarray) -> np.ndarray:
-        logs = np.log([peer.probabilities(flags, 2) for flags in truth.T])
+    def peer_scores(self, peer: Peer, labels: np.ndarray) -> np.ndarray:
+        logs = np.log([peer.probabilities(flags, 2) for flags in labels.T])
         return (logs[..., 1] - logs[..., 0]).T
 
     def classes(self) -> np.ndarray:
@@ -153,9 +157,9 @@ class LabelSets(Target, frozen=True, tag="label sets"):
         graph.output("probabilities", probabilities, np.float32, self.width)
         return {"classes": json.dumps(self.names)}
 
-    def captions(self, truth: np.ndarray) -> list[str]:
+    def captions(self, labels: np.ndarray) -> list[str]:
         names = np.array(self.names, object)
-        return [(self.separator or ";").join(names[row == 1]) for row in truth]
+        return [(self.separator or ";").join(names[row == 1]) for row in labels]
 
     def _from_lists(self, cells: Cells, what: str, notes: Notes) -> np.ndarray:
         places, lists = (

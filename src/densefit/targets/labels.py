@@ -3,8 +3,8 @@
 import numpy as np
 
 from densefit.data.cells import Cells
-from densefit.data.dataset import Inputs
 from densefit.data.numerals import parse_numeral
+from densefit.data.raw_dataset import Inputs
 from densefit.data.spelling import SPREADSHEET_ERRORS, is_missing
 from densefit.data.table import Table
 from densefit.support.errors import DensefitError

@@ -136,12 +136,12 @@ class NumberEvaluation(Evaluation):
         return summary
 
     def line(self) -> str:
-        ranges = f"  90% ranges hold {self.coverage:.1%}" if self.bounds else ""
+        intervals = f"  90% ranges hold {self.coverage:.1%}" if self.bounds else ""
         if len(self.names) == 1:
             errors = f"{self._errors(0)}  R²"
         else:
             errors = f"{self._errors_by_name(_MOST_CHARTED)};  mean R²"
-        return f"{errors} {self.r2:.3f}{ranges}  {len(self):,} rows"
+        return f"{errors} {self.r2:.3f}{intervals}  {len(self):,} rows"
 
     def details(self) -> list[str]:
         has_more = len(self.names) > _MOST_CHARTED

@@ -23,8 +23,8 @@ from densefit.targets.bounds import find_bounds
 from densefit.targets.labels import label_columns
 from densefit.targets.number_evaluation import NumberEvaluation, spell_number
 from densefit.targets.outliers import note_outliers
-from densefit.targets.ranges import Ranges, Reach
-from densefit.targets.target import DEFAULT_COVERAGE, Answers, Asked, Peer, Target, Truth
+from densefit.targets.prediction_intervals import PredictionIntervals, Reach
+from densefit.targets.target import DEFAULT_COVERAGE, Answers, Asked, EncodedLabels, Peer, Target
 from densefit.targets.weighting import as_weights, effective_rows, quantile
 
 NumberLoss = Literal["squared", "absolute", "poisson"]
@@ -54,7 +54,7 @@ class Numbers(Target, frozen=True, tag="numbers"):
     centres: np.ndarray
     scales: np.ndarray
     offsets: np.ndarray  # Remove any bias that held-out rows show.
-    ranges: Ranges | None = None
+    intervals: PredictionIntervals | None = None
     bounds: np.ndarray | None = None  # The floors, then the ceilings. Format 2 has none.
     has_custom_loss: bool = False  # Then the prediction need not be a mean, so it gets no offset.
 
@@ -108,7 +108,7 @@ class Numbers(Target, frozen=True, tag="numbers"):
 
     @property
     def has_intervals(self) -> bool:
-        return self.ranges is not None
+        return self.intervals is not None
 
     @property
     def questions(self) -> int:
@@ -134,7 +134,9 @@ class Numbers(Target, frozen=True, tag="numbers"):
     def identity(self) -> str:
         return f"numbers {self.names!r}"
 
-    def encode(self, labels: np.ndarray, dialect: Dialect, what: str, notes: Notes) -> Truth:
+    def encode(
+        self, labels: np.ndarray, dialect: Dialect, what: str, notes: Notes
+    ) -> EncodedLabels:
         columns, values = label_columns(labels), []
         if len(columns) != len(self.names):
             raise DensefitError(
@@ -143,16 +145,16 @@ class Numbers(Target, frozen=True, tag="numbers"):
         for name, cells, spelling in zip(self.names, columns, self.formats):
             spelling.survey(cells, evidence := Tally())
             values.append(_read(name, cells, spelling.attuned(evidence, dialect, name)))
-        truth = np.column_stack(values)
-        return Truth(truth, ~np.isnan(truth).any(axis=1))
+        encoded_labels = np.column_stack(values)
+        return EncodedLabels(encoded_labels, ~np.isnan(encoded_labels).any(axis=1))
 
-    def strata(self, truth: np.ndarray) -> np.ndarray:
-        first, count = truth[:, 0], int(np.clip(len(truth) // 20, 1, _STRATA))
+    def strata(self, labels: np.ndarray) -> np.ndarray:
+        first, count = labels[:, 0], int(np.clip(len(labels) // 20, 1, _STRATA))
         ranks = np.searchsorted(np.sort(first), first) * count // len(first)
         return np.unique(ranks, return_inverse=True)[1]
 
-    def for_training(self, truth: np.ndarray) -> np.ndarray:
-        return ((truth - self.centres) / self.scales).astype(np.float32)
+    def for_training(self, labels: np.ndarray) -> np.ndarray:
+        return ((labels - self.centres) / self.scales).astype(np.float32)
 
     def loss(self, smoothing: float, own: Loss | None) -> Loss:
         if smoothing:
@@ -161,40 +163,42 @@ class Numbers(Target, frozen=True, tag="numbers"):
         quantiles = (Head(Quantile(level, _QUANTILE_WEIGHT), count) for level in (0.05, 0.95))
         return Heads((Head(own or _LOSSES[self.loss_name], count), *quantiles))
 
-    def custom_losses(self, loss: Loss, scores: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    def custom_losses(self, loss: Loss, scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """The squared error would favour early weights, whose answers still lie near the mean."""
-        terms, _ = loss.terms(scores[:, : len(self.names)], self.for_training(truth))
+        terms, _ = loss.terms(scores[:, : len(self.names)], self.for_training(labels))
         return terms.mean(axis=1)
 
     def calibrated(
-        self, scores: np.ndarray, truth: np.ndarray, weights: np.ndarray, adjusts: bool
+        self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, adjusts: bool
     ) -> Self:
-        target, weights = self, as_weights(weights, len(truth))
+        target, weights = self, as_weights(weights, len(labels))
         if adjusts and self.loss_name != "absolute" and not self.has_custom_loss:
-            errors = truth - self._predictions(scores)
+            errors = labels - self._predictions(scores)
             bias = np.average(errors, axis=0, weights=weights)
             variance = np.average((errors - bias) ** 2, axis=0, weights=weights)
             # Shrunk by its own uncertainty, so that a few rows add no noise.
             noise = (variance + 1e-12 * self.scales**2) / effective_rows(weights)
             shift = bias * bias**2 / (bias**2 + 4 * noise)
             target = msgspec.structs.replace(self, offsets=self.offsets + shift)
-        ranges = Ranges.fit(truth - target._predictions(scores), *target._reach(scores), weights)
-        return msgspec.structs.replace(target, ranges=ranges)
+        intervals = PredictionIntervals.fit(
+            labels - target._predictions(scores), *target._reach(scores), weights
+        )
+        return msgspec.structs.replace(target, intervals=intervals)
 
-    def admitting(self, truth: np.ndarray) -> Self:
+    def admitting(self, labels: np.ndarray) -> Self:
         floors, ceilings = self._floors_and_ceilings
-        floors = np.where(truth.min(axis=0) < floors, -np.inf, floors)
-        ceilings = np.where(truth.max(axis=0) > ceilings, np.inf, ceilings)
+        floors = np.where(labels.min(axis=0) < floors, -np.inf, floors)
+        ceilings = np.where(labels.max(axis=0) > ceilings, np.inf, ceilings)
         return msgspec.structs.replace(self, bounds=np.array([floors, ceilings]))
 
     def evaluate(
         self,
         scores: np.ndarray,
-        truth: np.ndarray,
+        labels: np.ndarray,
         weights: np.ndarray | None = None,
         groups: np.ndarray | None = None,
     ) -> NumberEvaluation:
-        loss, wanted = _LOSSES[self.loss_name], self.for_training(truth)
+        loss, wanted = _LOSSES[self.loss_name], self.for_training(labels)
         if self.loss_name == "absolute":
             counts = as_weights(weights, len(wanted))
             usual = np.array([quantile(each, 0.5, counts) for each in wanted.T])
@@ -204,14 +208,14 @@ class Numbers(Target, frozen=True, tag="numbers"):
             loss.terms(point, wanted)[0].mean(axis=1)
             for point in (scores[:, : len(self.names)], self._as_scores(usual))
         )
-        bounds = self._bounds(scores, DEFAULT_COVERAGE) if self.ranges else None
+        bounds = self._bounds(scores, DEFAULT_COVERAGE) if self.intervals else None
         predictions = self._predictions(scores)
         return NumberEvaluation(
-            predictions, truth, weights, self.names, (own, guessing), bounds, groups
+            predictions, labels, weights, self.names, (own, guessing), bounds, groups
         )
 
-    def peer_scores(self, peer: Peer, truth: np.ndarray) -> np.ndarray:
-        standard = np.column_stack([peer.numbers(each) for each in self.for_training(truth).T])
+    def peer_scores(self, peer: Peer, labels: np.ndarray) -> np.ndarray:
+        standard = np.column_stack([peer.numbers(each) for each in self.for_training(labels).T])
         return np.tile(self._as_scores(standard), 3)
 
     @property
@@ -231,7 +235,7 @@ class Numbers(Target, frozen=True, tag="numbers"):
     def answers(self, scores: np.ndarray, asked: Asked) -> Answers:
         predictions = self._predictions(scores)
         bounds = (
-            self._bounds(scores, asked.coverage) if self.ranges else (predictions * np.nan,) * 2
+            self._bounds(scores, asked.coverage) if self.intervals else (predictions * np.nan,) * 2
         )
         if len(self.names) == 1:
             return Answers(
@@ -262,10 +266,10 @@ class Numbers(Target, frozen=True, tag="numbers"):
         middle = point * self.scales + (self.centres + self.offsets)
         middle = middle.op("Max", floors).op("Min", ceilings)
         outputs = {"prediction": middle}
-        if self.ranges:
+        if self.intervals:
             low, high = (each * self.scales + self.centres for each in (low, high))
             sides = (side.op("Max", np.array(0.0)) for side in (middle - low, high - middle))
-            down, up = self.ranges.onnx_spread(
+            down, up = self.intervals.onnx_spread(
                 next(sides), next(sides), (middle - self.centres) / self.scales, widening
             )
             outputs |= {
@@ -280,13 +284,13 @@ class Numbers(Target, frozen=True, tag="numbers"):
     def leading_outputs(self, scores: np.ndarray) -> np.ndarray:
         return np.zeros(len(scores), int)
 
-    def truth_columns(self, truth: np.ndarray) -> dict[str, np.ndarray]:
+    def true_columns(self, labels: np.ndarray) -> dict[str, np.ndarray]:
         return dict(
-            zip([f"true_{name}" for name in self.names] if self.names[1:] else ["true"], truth.T)
+            zip([f"true_{name}" for name in self.names] if self.names[1:] else ["true"], labels.T)
         )
 
-    def captions(self, truth: np.ndarray) -> list[str]:
-        return [" ".join(map(spell_number, row)) for row in truth]
+    def captions(self, labels: np.ndarray) -> list[str]:
+        return [" ".join(map(spell_number, row)) for row in labels]
 
     @property
     def _floors_and_ceilings(self) -> np.ndarray:
@@ -315,10 +319,10 @@ class Numbers(Target, frozen=True, tag="numbers"):
         return Reach((middle - low).clip(0), (high - middle).clip(0)), levels
 
     def _bounds(self, scores: np.ndarray, coverage: float) -> tuple[np.ndarray, np.ndarray]:
-        if not self.ranges:
+        if not self.intervals:
             raise DensefitError(_NO_RANGES)
         widening = scores[:, self.width :] if scores.shape[1] > self.width else 0.0
-        down, up = self.ranges.spread(*self._reach(scores), coverage, widening)
+        down, up = self.intervals.spread(*self._reach(scores), coverage, widening)
         middle, (floors, ceilings) = self._predictions(scores), self._floors_and_ceilings
         return np.maximum(middle - down, floors), np.minimum(middle + up, ceilings)
 

@@ -17,7 +17,7 @@ ClassWeight = str | dict[str, float]
 DEFAULT_COVERAGE = 0.9
 
 
-class Truth(NamedTuple):
+class EncodedLabels(NamedTuple):
     values: np.ndarray  # A target's own encoding of the labels, with a row for each.
     is_labelled: np.ndarray
 
@@ -74,64 +74,68 @@ class Target(msgspec.Struct, frozen=True):
         """Equal for the targets of equal data, in every release."""
         raise NotImplementedError
 
-    def encode(self, labels: np.ndarray, dialect: Dialect, what: str, notes: Notes) -> Truth:
+    def encode(
+        self, labels: np.ndarray, dialect: Dialect, what: str, notes: Notes
+    ) -> EncodedLabels:
         raise NotImplementedError
 
     def encode_held_out(
         self, labels: np.ndarray, dialect: Dialect, what: str, notes: Notes
-    ) -> Truth:
-        truth = self.encode(labels, dialect, what, notes)
-        if not truth.is_labelled.any():
+    ) -> EncodedLabels:
+        encoded_labels = self.encode(labels, dialect, what, notes)
+        if not encoded_labels.is_labelled.any():
             raise DensefitError(f"{what} has no labels")
-        if blank := np.count_nonzero(~truth.is_labelled):
+        if blank := np.count_nonzero(~encoded_labels.is_labelled):
             notes.warn(f"Left out {counted(blank, 'row')} of {what} with no label")
-        return truth
+        return encoded_labels
 
-    def is_known(self, truth: np.ndarray) -> np.ndarray:
+    def is_known(self, labels: np.ndarray) -> np.ndarray:
         """Which rows the model could answer rightly at all."""
-        return np.ones(len(truth), bool)
+        return np.ones(len(labels), bool)
 
-    def strata(self, truth: np.ndarray) -> np.ndarray:
+    def strata(self, labels: np.ndarray) -> np.ndarray:
         """A few kinds of row, numbered, that every split should hold alike."""
         raise NotImplementedError
 
-    def profile(self, truth: np.ndarray) -> np.ndarray:
+    def profile(self, labels: np.ndarray) -> np.ndarray:
         """The truth as a few columns of numbers, whose means describe a group of rows."""
-        return self.for_training(truth)
+        return self.for_training(labels)
 
     def row_factors(
-        self, class_weight: ClassWeight, truth: np.ndarray, training: tuple[np.ndarray, np.ndarray]
+        self, class_weight: ClassWeight, labels: np.ndarray, training: tuple[np.ndarray, np.ndarray]
     ) -> np.ndarray:
         """What `class_weight` makes each row count, given the training truth and weights."""
         if class_weight != "equal":
             raise DensefitError(f"class_weight is for classification, not {self.task}")
-        return np.ones(len(truth))
+        return np.ones(len(labels))
 
-    def for_training(self, truth: np.ndarray) -> np.ndarray:
+    def for_training(self, labels: np.ndarray) -> np.ndarray:
         """What the loss compares the network's outputs with."""
         raise NotImplementedError
 
     def loss(self, smoothing: float, own: Loss | None) -> Loss:
         raise NotImplementedError
 
-    def custom_losses(self, loss: Loss, scores: np.ndarray, truth: np.ndarray) -> np.ndarray | None:
+    def custom_losses(
+        self, loss: Loss, scores: np.ndarray, labels: np.ndarray
+    ) -> np.ndarray | None:
         """Each row's custom loss, if early stopping must follow it and not `evaluate`."""
         return None
 
-    def tempered(self, scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> Self:
+    def tempered(self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Self:
         """With probabilities that mean what they say on these held-out rows."""
         return self
 
     def calibrated(
-        self, scores: np.ndarray, truth: np.ndarray, weights: np.ndarray, adjusts: bool
+        self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, adjusts: bool
     ) -> Self:
         """All that is learnt from held-out rows.
 
         Unless it `adjusts`, the answers stay as they are.
         """
-        return self.tempered(scores, truth, weights) if adjusts else self
+        return self.tempered(scores, labels, weights) if adjusts else self
 
-    def admitting(self, truth: np.ndarray) -> Self:
+    def admitting(self, labels: np.ndarray) -> Self:
         """Without any bound on the answers that these further training labels break."""
         return self
 
@@ -150,14 +154,14 @@ class Target(msgspec.Struct, frozen=True):
         """How many functions of the inputs a peer has to learn."""
         return self.questions
 
-    def peer_scores(self, peer: Peer, truth: np.ndarray) -> np.ndarray:
+    def peer_scores(self, peer: Peer, labels: np.ndarray) -> np.ndarray:
         """A peer's answers, as the outputs of a network that would give them."""
         raise NotImplementedError
 
     def evaluate(
         self,
         scores: np.ndarray,
-        truth: np.ndarray,
+        labels: np.ndarray,
         weights: np.ndarray | None = None,
         groups: np.ndarray | None = None,
     ) -> Evaluation:
@@ -201,10 +205,10 @@ class Target(msgspec.Struct, frozen=True):
         """For each row, the output that its answer is most about."""
         return scores.argmax(axis=1)
 
-    def truth_columns(self, truth: np.ndarray) -> dict[str, np.ndarray]:
-        return {"true": np.array(self.captions(truth), object)}
+    def true_columns(self, labels: np.ndarray) -> dict[str, np.ndarray]:
+        return {"true": np.array(self.captions(labels), object)}
 
-    def captions(self, truth: np.ndarray) -> list[str]:
+    def captions(self, labels: np.ndarray) -> list[str]:
         """A few characters for each row, to write under its picture."""
         raise NotImplementedError
 

@@ -20,7 +20,11 @@ def blend_shares(folds: list[list[Trained]], target: Target) -> tuple[float, flo
     some = slice(None, None, len(part) // _ROWS_TO_JUDGE + 1)
 
     def loss(share: float) -> float:
-        judged = (1 - share) * own[some] + share * other[some], part.truth[some], part.weights[some]
+        judged = (
+            (1 - share) * own[some] + share * other[some],
+            part.labels[some],
+            part.weights[some],
+        )
         return target.tempered(*judged).evaluate(*judged).loss
 
     share = min(_SHARES, key=loss)

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from densefit.backends.engine import Engine
 from densefit.features.base import Features
 from densefit.net import Loss, Network
-from densefit.problem.problem import Split
+from densefit.preparation.dataset import Split
 from densefit.settings.plans import Plan
-from densefit.support.team import Team
+from densefit.support.thread_pool import ThreadPool
 from densefit.targets.target import Target
 from densefit.training.clock import Clock
-from densefit.training.hooks import Own
+from densefit.training.hooks import CustomComponents
 from densefit.training.monitor import Monitor
 from densefit.training.state import LoopState
 
@@ -25,8 +25,8 @@ class Job:
     split: Split
     features: Features
     network: Network
-    own: Own
-    team: Team
+    own: CustomComponents
+    pool: ThreadPool
     clock: Clock
 
     @property
@@ -42,7 +42,7 @@ class Driver:
     def __init__(self, job: Job, engine: Engine) -> None:
         self.job, self.engine = job, engine
         self.monitor = Monitor(
-            job.plan.judging,
+            job.plan.stopping,
             engine,
             job.target,
             job.features,

@@ -13,7 +13,7 @@ from densefit.features.tables.columns import UNSEEN, Date
 from densefit.features.tables.words import with_numbers
 from densefit.model.model import Model
 from densefit.model.training_range import Extrapolation
-from densefit.problem.problem import Part
+from densefit.preparation.dataset import Part
 from densefit.support import limits
 from densefit.targets.target import DEFAULT_COVERAGE
 from densefit.training.input_ranges import InputRanges, influential_rows
@@ -37,7 +37,7 @@ def fit_extrapolation(model: Model, ranges: InputRanges, trained_on: Part) -> Ex
     if width > limits.EXPLAINED_COLUMNS.most:
         # Sweeping so many columns would cost more than training, so each gets an equal share.
         spans = np.ptp(ranges.edges, axis=0)[:, None]
-        share = _SLOPE_FACTOR * np.ptp(part.truth, axis=0) / width**0.5
+        share = _SLOPE_FACTOR * np.ptp(part.labels, axis=0) / width**0.5
         np.divide(share, spans, out=slopes, where=spans > 0)
         return Extrapolation(ranges.edges, slopes, curvatures, drifts)
 
@@ -55,7 +55,7 @@ def fit_extrapolation(model: Model, ranges: InputRanges, trained_on: Part) -> Ex
     lower, upper = target.interval(scores(cells), DEFAULT_COVERAGE)
     chance = _CHANCE_FACTOR * (upper - lower).mean(axis=0) / 2 / len(part) ** 0.5
 
-    columns = getattr(model.record.form, "columns", [None] * width)
+    columns = getattr(model.record.schema, "columns", [None] * width)
     for place, (column, (low, high)) in enumerate(zip(columns, ranges.edges.T)):
         if isinstance(column, Category) and column.is_closed:
             # An unknown category may act like any of the known ones.

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from densefit.backends.engine import Batches, Engine
-from densefit.net.lookups import Mixed
+from densefit.net.embeddings import Mixed
 from densefit.settings.plans import Descent, steps_per_epoch
 from densefit.support.arrays import Array, slices, take_rows
 from densefit.support.errors import DensefitError
@@ -29,7 +29,7 @@ class Feeder:
         self.rows, self.index, self.features, self.sparse = Staged.of(
             part, job.features, engine, not job.own.augment
         )
-        self.targets, self.weights = job.target.for_training(part.truth), part.weights
+        self.targets, self.weights = job.target.for_training(part.labels), part.weights
         self.steps_per_epoch = steps_per_epoch(len(part), plan.batch_size)
         self.row_size = max(int(np.prod(part.rows.shape[1:])), job.features.width)
         if self.augmentation:
@@ -61,7 +61,7 @@ class Feeder:
             else:
                 self.engine.fill_features(inputs[piece], self.features, self.rows, chosen[piece])
 
-        self.engine.team.map(prepare, slices(len(places), self._piece_rows(len(places))))
+        self.engine.pool.map(prepare, slices(len(places), self._piece_rows(len(places))))
         put = self.engine.put
         mixed = (
             inputs
@@ -95,7 +95,7 @@ class Feeder:
     def _piece_rows(self, rows: int) -> int:
         """Cut into equal pieces, the same number for each thread."""
         pieces = -(-rows * self.row_size // self.engine.piece_size)
-        pieces += -pieces % self.engine.team.size if pieces > 1 else 0
+        pieces += -pieces % self.engine.pool.size if pieces > 1 else 0
         return -(-rows // pieces)
 
     def _order(self, epoch: int) -> np.ndarray:

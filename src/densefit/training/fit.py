@@ -7,20 +7,20 @@ from pathlib import Path
 import msgspec
 
 from densefit.backends.choice import engine_type
-from densefit.model.history import Check
+from densefit.model.history import HistoryEntry
 from densefit.model.model import Model
 from densefit.model.record import ModelRecord
-from densefit.problem.problem import Part, Problem
+from densefit.preparation.dataset import Dataset, Part
 from densefit.recipes import resolve, resolve_machine
 from densefit.recipes.bags import companion_of
 from densefit.settings.config import Config
 from densefit.settings.plans import Machine, Plan, piece_of
 from densefit.support.errors import DensefitError
-from densefit.support.team import assemble_team
+from densefit.support.thread_pool import open_thread_pool
 from densefit.targets.evaluation import Evaluation
 from densefit.training.clock import Clock, deferred_signals
 from densefit.training.held_out import HeldOutScores
-from densefit.training.hooks import Observer, Own
+from densefit.training.hooks import CustomComponents, Observer
 from densefit.training.members import Trainer
 from densefit.training.records import build_record
 from densefit.training.state import LoopState
@@ -36,7 +36,7 @@ class TrainedModel(Model):
         self,
         record: ModelRecord,
         config: Config,
-        history: list[Check],
+        history: list[HistoryEntry],
         seconds: float,
         validation: Validation | None,
     ) -> None:
@@ -71,7 +71,7 @@ class TrainedModel(Model):
         return self.validation.summary() if self.validation else None
 
     @property
-    def kept_check(self) -> Check | None:
+    def kept_check(self) -> HistoryEntry | None:
         """The check whose weights were kept."""
         if self.config.keep_best and self.held_out and self.history:
             return min(self.history, key=lambda check: check.validation_loss or 0)
@@ -89,7 +89,7 @@ class TrainedModel(Model):
         return self.held_out.evaluate(self.record.target, with_class_weights)
 
     def score_part(self, part: Part) -> Evaluation:
-        labelled = part.truth, part.weights, part.groups
+        labelled = part.labels, part.weights, part.groups
         return self.evaluate_encoded(part.rows, part.index, *labelled, threads=self.config.threads)
 
     def __getstate__(self) -> dict[str, object]:
@@ -121,31 +121,31 @@ class Interrupted(KeyboardInterrupt):
 
 
 def fit(
-    problem: Problem,
+    dataset: Dataset,
     config: Config,
-    own: Own = Own(),  # noqa: B008
+    own: CustomComponents = CustomComponents(),  # noqa: B008
     observer: Observer = Observer(),  # noqa: B008
     clock: Clock | None = None,
     resume: Mapping[int, LoopState] | None = None,
 ) -> TrainedModel:
-    clock, config = clock or Clock(), resolve_machine(own.settled(config), problem)
+    clock, config = clock or Clock(), resolve_machine(own.settled(config), dataset)
     machine = piece_of(config, Machine)
     observer.progressed(0.0, "loading the engine")
     with clock.paused():
         engine = engine_type(machine.backend, machine.device)
-    with assemble_team(machine.threads) as team, engine.running(team):
+    with open_thread_pool(machine.threads) as pool, engine.running(pool):
         with clock.paused():  # Its first steps may compile.
-            rate = engine.work_rate(team, machine.device) if config.time else 0.0
+            rate = engine.work_rate(pool, machine.device) if config.time else 0.0
         work = config.time and rate * max(config.time - clock.seconds, 0.01)
-        plan = Plan.of(resolve(config, problem, work))
+        plan = Plan.of(resolve(config, dataset, work))
         with clock.paused():
-            warm_up(engine, plan, problem, own, team)
+            warm_up(engine, plan, dataset, own, pool)
             if plan.config.diversify:
-                warm_up(engine, Plan.of(companion_of(plan.config, problem)), problem, own, team)
+                warm_up(engine, Plan.of(companion_of(plan.config, dataset)), dataset, own, pool)
         observer.planned(plan)
         with deferred_signals() as signals:
-            trainer = Trainer(problem, plan, own, observer, clock, signals, dict(resume or {}))
-            result = train_members(trainer, team)
+            trainer = Trainer(dataset, plan, own, observer, clock, signals, dict(resume or {}))
+            result = train_members(trainer, pool)
     model = _assemble(trainer, result)
     if signals:
         raise Interrupted(model, signals[0])
@@ -153,11 +153,11 @@ def fit(
 
 
 def _assemble(trainer: Trainer, result: Result) -> TrainedModel:
-    problem, plan, target, validation = trainer.problem, trainer.plan, trainer.problem.target, None
+    dataset, plan, target, validation = trainer.dataset, trainer.plan, trainer.dataset.target, None
     if result.scored:
-        validation = Validation.of(problem, plan, result.scored, result.nested)
+        validation = Validation.of(dataset, plan, result.scored, result.nested)
         target = validation.target
-    record = build_record(problem.form, target, result.members, trainer.views, problem.labelled)
+    record = build_record(dataset.schema, target, result.members, trainer.views, dataset.labelled)
     record = msgspec.structs.replace(record, is_unfinished=bool(trainer.signals))
     config = msgspec.structs.replace(plan.config, **result.replay)
     return TrainedModel(record, config, result.history, trainer.clock.seconds, validation)

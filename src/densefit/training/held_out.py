@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from densefit.problem.problem import Part, Split
+from densefit.preparation.dataset import Part, Split
 from densefit.targets.choice import AnyTarget
 from densefit.targets.cross_fitting import CrossFit, cross_fitting_folds
 from densefit.targets.evaluation import Evaluation
@@ -49,7 +49,7 @@ class HeldOutScores:
         """The validation figures, cross-fitted. `target` is the model's, with any threshold."""
         part = self.part
         weights = self.training_weights if with_class_weights else part.weights
-        return self._cross_fit.evaluate(target, self.scores, part.truth, weights, part.groups)
+        return self._cross_fit.evaluate(target, self.scores, part.labels, weights, part.groups)
 
     def answers(self, target: AnyTarget) -> Answers:
         """For each scored row, the answer that the validation figures rest on."""
@@ -66,8 +66,8 @@ class HeldOutScores:
         part, scores, weights = self.part[rows], self.scores[rows], self.training_weights[rows]
         if not weights.any():
             return self.uncalibrated
-        target = self.uncalibrated.calibrated(scores, part.truth, weights, self.calibrates)
+        target = self.uncalibrated.calibrated(scores, part.labels, weights, self.calibrates)
         if self.class_weight == "equal":
             return target
         # Class weights tilt the probabilities, but must not sway a threshold's precision.
-        return target.calibrated(scores, part.truth, part.weights, False)
+        return target.calibrated(scores, part.labels, part.weights, False)

@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from densefit.model.history import Check
-from densefit.net import ACTIVATIONS, Block, Curve, Loss, Network
+from densefit.model.history import HistoryEntry
+from densefit.net import ACTIVATIONS, ActivationFunction, Block, Loss, Network
 from densefit.net.initialisers import Initialiser
 from densefit.settings.config import Config, fill
 from densefit.settings.plans import Plan
@@ -16,20 +16,20 @@ from densefit.support.errors import DensefitError
 from densefit.training.state import LoopState
 
 # Called after each check, with the network that was scored. Returning True ends training.
-Callback = Callable[[Check, Network], object]
+Callback = Callable[[HistoryEntry, Network], object]
 # Takes a copy of some rows and returns altered ones. Several threads may call it at once.
 Augment = Callable[[Array, np.random.Generator], Array]
 
 
 @dataclass(frozen=True)
-class Own:
+class CustomComponents:
     """What the user brought."""
 
     augment: Augment | None = None
     callbacks: Sequence[Callback] = ()
     blocks: Sequence[Block] | None = None  # The hidden ones.
     initialiser: Initialiser | None = None
-    activation: Curve | None = None
+    activation: ActivationFunction | None = None
     loss: Loss | None = None
 
     @classmethod
@@ -39,8 +39,8 @@ class Own:
         for name in ("augment", "callbacks", "blocks"):
             if (given := settings.pop(name, None)) is not None:
                 parts[name] = given
-        if (curve := settings.get("activation")) in list(ACTIVATIONS.values()):
-            settings["activation"] = curve.name
+        if (activation_function := settings.get("activation")) in list(ACTIVATIONS.values()):
+            settings["activation"] = activation_function.name
         for name in ("initialiser", "activation", "loss"):
             if not isinstance(settings.get(name), str | None):
                 parts[name] = settings.pop(name)
@@ -48,7 +48,7 @@ class Own:
 
     def __post_init__(self) -> None:
         kinds = [
-            (self.activation, Curve),
+            (self.activation, ActivationFunction),
             (self.loss, Loss),
             *((b, Block) for b in self.blocks or ()),
         ]
@@ -69,7 +69,7 @@ class Own:
         names = ("augment", "blocks", "activation", "loss")
         return tuple(name for name in names if getattr(self, name) is not None)
 
-    def activations(self, names: Sequence[str]) -> list[str | Curve]:
+    def activations(self, names: Sequence[str]) -> list[str | ActivationFunction]:
         return [self.activation if self.activation and n == "custom" else n for n in names]
 
     def settled(self, config: Config) -> Config:
@@ -98,7 +98,7 @@ class Observer:
 
     def progressed(self, done: float, status: str) -> None: ...
 
-    def checked(self, check: Check) -> None: ...
+    def checked(self, check: HistoryEntry) -> None: ...
 
     def keep(self, plan: Plan, states: dict[int, LoopState]) -> None:
         """Store what a stopped run needs to carry on."""

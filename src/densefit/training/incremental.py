@@ -6,25 +6,25 @@ from typing import Self
 import msgspec
 import numpy as np
 
-from densefit.data.dataset import Dataset
+from densefit.data.raw_dataset import RawDataset
 from densefit.features.images.views import View
 from densefit.model.record import Member, ModelRecord
 from densefit.net import Network
-from densefit.problem.preparing import labelled_part, prepare
-from densefit.problem.problem import Split
+from densefit.preparation.dataset import Split
+from densefit.preparation.prepare import labelled_part, prepare
 from densefit.recipes import resolve, resolve_machine
 from densefit.settings.config import Config, make_config
 from densefit.settings.plans import Descent, Plan
 from densefit.support.arrays import map_arrays, to_numpy
 from densefit.support.errors import DensefitError, listing
 from densefit.support.notices import Notes
-from densefit.support.team import assemble_team
+from densefit.support.thread_pool import open_thread_pool
 from densefit.targets.choice import AnyTarget
 from densefit.targets.decisions import Demand
 from densefit.training import assembly
 from densefit.training.clock import Clock, deferred_signals
 from densefit.training.driver import Job
-from densefit.training.hooks import Own
+from densefit.training.hooks import CustomComponents
 from densefit.training.input_ranges import extended_range
 from densefit.training.loop import Loop
 from densefit.training.records import build_record
@@ -39,17 +39,19 @@ class Learner:
     step: int = 0
 
     @classmethod
-    def start(cls, dataset: Dataset, config: Config, target: AnyTarget | None, own: Own) -> Self:
+    def start(
+        cls, raw: RawDataset, config: Config, target: AnyTarget | None, own: CustomComponents
+    ) -> Self:
         """One batch says too little for the automatic recipe, so this uses the plain one."""
         settings = make_config(
             config, recipe="plain", validation=0, epochs=1, refit=False, folds=1, audit=False
         )
-        problem = prepare(replace(dataset, is_first_batch=True), settings, target=target)
-        problem.notes.notify()
-        plan = Plan.of(resolve(resolve_machine(own.settled(settings)), problem, None))
-        features = assembly.fit_features(plan.inputs, problem, problem.train)
-        member = Member(features, assembly.build_network(plan, problem, features, own).state)
-        record = build_record(problem.form, problem.target, [member], (View(),), problem.train)
+        dataset = prepare(replace(raw, is_first_batch=True), settings, target=target)
+        dataset.notes.notify()
+        plan = Plan.of(resolve(resolve_machine(own.settled(settings)), dataset, None))
+        features = assembly.fit_features(plan.inputs, dataset, dataset.train)
+        member = Member(features, assembly.build_network(plan, dataset, features, own).state)
+        record = build_record(dataset.schema, dataset.target, [member], (View(),), dataset.train)
         return cls(record, plan.config, config.batch_size or 200)
 
     @classmethod
@@ -75,11 +77,11 @@ class Learner:
             )
         return msgspec.structs.replace(self.record, target=self.record.target.decided(None, demand))
 
-    def learn(self, dataset: Dataset, own: Own) -> Self:
+    def learn(self, raw: RawDataset, own: CustomComponents) -> Self:
         """Make one pass over these rows, at a constant rate."""
-        form, target, examples = self.record.form, self.record.target, dataset.train
-        part = labelled_part(examples, form, target, "the data", notes := Notes())
-        if not (is_known := target.is_known(part.truth)).all():
+        schema, target, examples = self.record.schema, self.record.target, raw.train
+        part = labelled_part(examples, schema, target, "the data", notes := Notes())
+        if not (is_known := target.is_known(part.labels)).all():
             strangers = np.unique(examples.labels[part.index[~is_known]]).astype(str).tolist()
             raise DensefitError(f"the labels {listing(strangers)} are not among the classes")
         notes.notify()
@@ -93,10 +95,10 @@ class Learner:
             raise DensefitError("batch normalisation needs batches of 2 or more rows")
 
         split, loops = Split(part, None).weighted(target, plan.cost.class_weight), []
-        with assemble_team(plan.machine.threads) as team, deferred_signals() as signals:
+        with open_thread_pool(plan.machine.threads) as pool, deferred_signals() as signals:
             for number, member in enumerate(self.record.members):
                 network = Network(map_arrays(np.copy, member.network))
-                job = Job(plan, target, split, member.features, network, own, team, Clock())
+                job = Job(plan, target, split, member.features, network, own, pool, Clock())
                 loops.append(loop := Loop(job, plan.driver, earlier_steps=self.step))
                 if self.optimiser_states:
                     loop.engine.optimiser_state[...] = loop.engine.put(
@@ -113,7 +115,7 @@ class Learner:
         record = msgspec.structs.replace(
             self.record,
             members=members,
-            target=target.admitting(part.truth),
+            target=target.admitting(part.labels),
             training_range=known and extended_range(known, part),
         )
         return replace(

@@ -10,14 +10,14 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from densefit.features.forms import AnyForm
+from densefit.features.schemas import AnySchema
 from densefit.features.tables.categories import Category
 from densefit.features.tables.columns import UNSEEN, Date, Number
-from densefit.features.tables.schema import TableForm
+from densefit.features.tables.schema import TableSchema
 from densefit.features.tables.weighting import row_equivalents
 from densefit.features.tables.words import Rows, numbers_of
 from densefit.model.training_range import FALSE_ALARM_RATE, TrainingRange
-from densefit.problem.problem import Part
+from densefit.preparation.dataset import Part
 from densefit.support.arrays import is_sparse, slices, take_rows
 
 _FEWEST_IN_TAIL, _MOST_IN_TAIL = 5, 20
@@ -33,12 +33,12 @@ class InputRanges(NamedTuple):
     edges: np.ndarray  # The mean of the most extreme values, where the data starts to thin out.
 
     @classmethod
-    def fit(cls, form: AnyForm, part: Part) -> Self:
+    def fit(cls, schema: AnySchema, part: Part) -> Self:
         part = influential_rows(part)
-        if not isinstance(form, TableForm):
+        if not isinstance(schema, TableSchema):
             return cls(*_matrix_ranges(part))
-        ends, edges = _numeric_ranges(part, np.arange(len(form.columns)), None)
-        for place, column in enumerate(form.columns):
+        ends, edges = _numeric_ranges(part, np.arange(len(schema.columns)), None)
+        for place, column in enumerate(schema.columns):
             if not isinstance(column, Number | Date):
                 ends[:, place], edges[:, place] = (-np.inf, np.inf), 0
             if isinstance(column, Category) and column.is_closed:

@@ -27,7 +27,7 @@ class LbfgsDriver(Driver):
             raise DensefitError("L-BFGS needs a fixed cost, so no dropout or augmentation")
         # The engine takes no step here. It holds the network for the checks.
         rule = StepRule(job.loss, SGD(), job.plan.cost.l2, plan.batch_size)
-        super().__init__(job, Engine(job.network.state, rule, job.team))
+        super().__init__(job, Engine(job.network.state, rule, job.pool))
         self.plan, self.iterations = plan, 0
 
     @property
@@ -50,7 +50,7 @@ class LbfgsDriver(Driver):
             value, gradient = 0.0, np.zeros_like(parameters)
             for piece in pieces:
                 inputs = job.features(take_rows(piece.rows, piece.index)).astype(np.float64)
-                targets, share = job.target.for_training(piece.truth), len(piece) / len(part)
+                targets, share = job.target.for_training(piece.labels), len(piece) / len(part)
                 value += share * network.backpropagate(
                     inputs, targets, job.loss, weights=piece.weights, l2=job.plan.cost.l2
                 )

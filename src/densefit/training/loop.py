@@ -21,7 +21,7 @@ class Loop(Driver):
         rule = StepRule(
             job.loss, plan.build_optimiser(), job.plan.cost.l2, plan.batch_size, machine.device
         )
-        engine = engine_type(machine.backend, machine.device)(job.network.state, rule, job.team)
+        engine = engine_type(machine.backend, machine.device)(job.network.state, rule, job.pool)
         super().__init__(job, engine)
         self.plan, self.feeder = plan, Feeder(job, plan, engine)
         self.earlier_steps = earlier_steps  # That the optimiser took before this loop.

@@ -8,19 +8,19 @@ from typing import NamedTuple
 import numpy as np
 
 from densefit.features.images.views import View, choose_views
-from densefit.model.history import Check
+from densefit.model.history import HistoryEntry
 from densefit.model.record import Member
 from densefit.model.scorer import Scorer
 from densefit.net.network import Network, NetworkState
-from densefit.problem.problem import Part, Problem, Split
+from densefit.preparation.dataset import Dataset, Part, Split
 from densefit.settings.plans import Descent, Lbfgs, Plan
 from densefit.support.arrays import map_arrays, to_numpy
 from densefit.support.notices import notify
-from densefit.support.team import Team
+from densefit.support.thread_pool import ThreadPool
 from densefit.training import assembly
 from densefit.training.clock import Clock
 from densefit.training.driver import Driver, Job
-from densefit.training.hooks import Observer, Own
+from densefit.training.hooks import CustomComponents, Observer
 from densefit.training.lbfgs import LbfgsDriver
 from densefit.training.loop import Loop
 from densefit.training.state import LoopState
@@ -30,7 +30,7 @@ _DRIVERS: dict[type, Callable[..., Driver]] = {Descent: Loop, Lbfgs: LbfgsDriver
 
 class Trained(NamedTuple):
     member: Member
-    history: list[Check]
+    history: list[HistoryEntry]
     validation: Part | None  # With the class weights folded in.
     # Of those rows: by the kept weights, and cross-fitted so as not to flatter them.
     scores: np.ndarray | None
@@ -57,9 +57,9 @@ class Assignment(NamedTuple):
 class Trainer:
     """What the members of one run share: the clock, the request to stop, and the checkpoint."""
 
-    problem: Problem
+    dataset: Dataset
     plan: Plan
-    own: Own
+    own: CustomComponents
     observer: Observer
     clock: Clock
     signals: list[int]
@@ -79,30 +79,30 @@ class Trainer:
     def views(self) -> tuple[View, ...]:
         moves = self.plan.augmentation
         return choose_views(
-            self.plan.views, self.problem.train.rows.shape[1:], moves.shift, moves.mirror
+            self.plan.views, self.dataset.train.rows.shape[1:], moves.shift, moves.mirror
         )
 
-    def train(self, assignment: Assignment, team: Team) -> Trained:
+    def train(self, assignment: Assignment, pool: ThreadPool) -> Trained:
         try:
-            return self._train(assignment, team)
+            return self._train(assignment, pool)
         except BaseException:
             self.has_failed = True  # The other members then stop too.
             raise
 
-    def score(self, trained: Trained, part: Part, team: Team) -> np.ndarray:
+    def score(self, trained: Trained, part: Part, pool: ThreadPool) -> np.ndarray:
         scorer = Scorer(trained.member.features, Network(trained.member.network), self.views)
-        return scorer.in_pieces(part.rows, part.index, team).astype(np.float64)
+        return scorer.in_pieces(part.rows, part.index, pool).astype(np.float64)
 
-    def _train(self, assignment: Assignment, team: Team) -> Trained:
+    def _train(self, assignment: Assignment, pool: ThreadPool) -> Trained:
         number, split, plan = assignment[:3]
         own = self.own if assignment.is_watched else replace(self.own, callbacks=())
-        target = self.problem.target
-        features = assembly.fit_features(plan.inputs, self.problem, split.train)
-        network = assembly.build_network(plan, self.problem, features, own)
+        target = self.dataset.target
+        features = assembly.fit_features(plan.inputs, self.dataset, split.train)
+        network = assembly.build_network(plan, self.dataset, features, own)
         # Target encoding takes the sample weights alone, so class weights come in after it.
         seen, prepared = assembly.as_in_training(features, split, target)
         split, prepared = (s.weighted(target, plan.cost.class_weight) for s in (split, prepared))
-        job = Job(plan, target, prepared, seen, network, own, team, self.clock)
+        job = Job(plan, target, prepared, seen, network, own, pool, self.clock)
         driver = _DRIVERS[type(plan.driver)](job, plan.driver)
         # An earlier release may have encoded the data otherwise, so that its weights do not fit.
         state = self.states.get(number)

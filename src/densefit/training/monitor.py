@@ -8,12 +8,12 @@ import numpy as np
 from densefit.backends.engine import Engine
 from densefit.features.base import Features
 from densefit.features.images.views import View
-from densefit.model.history import Check
+from densefit.model.history import HistoryEntry
 from densefit.model.scorer import Scorer
 from densefit.net.losses import Loss
 from densefit.net.network import Network, NetworkState
-from densefit.problem.problem import Part
-from densefit.settings.plans import Judging
+from densefit.preparation.dataset import Part
+from densefit.settings.plans import EarlyStopping
 from densefit.support.arrays import Array, namespace, to_numpy
 from densefit.support.errors import DivergedError
 from densefit.targets.target import Target
@@ -27,7 +27,7 @@ _BLOW_UP = 50  # A loss this many times the first one has diverged.
 class Monitor:
     def __init__(
         self,
-        judging: Judging,
+        stopping: EarlyStopping,
         engine: Engine,
         target: Target,
         features: Features,
@@ -35,7 +35,7 @@ class Monitor:
         callbacks: Sequence[Callback],
         own_loss: Loss | None,
     ) -> None:
-        self.judging, self.engine, self.target = judging, engine, target
+        self.stopping, self.engine, self.target = stopping, engine, target
         self.validation, self.callbacks = validation, callbacks
         self.own_loss = own_loss
         self.staged = validation and Staged.of(validation, features, engine)
@@ -47,7 +47,7 @@ class Monitor:
         self, records: np.ndarray, step: int, epoch: float, rate: float, seconds: float
     ) -> bool:
         """Take the records of the steps since the last check. Return whether to stop."""
-        findings, judging, part = self.findings, self.judging, self.validation
+        findings, stopping, part = self.findings, self.stopping, self.validation
         self._refuse_divergence(records, step)
         findings.latest = weights = self._averaged()
         loss = score = score_name = None
@@ -55,35 +55,39 @@ class Monitor:
             scores = self.scores(weights)
             # Calibrating first keeps label smoothing from making an early, timid network look best.
             target = (
-                self.target.tempered(scores, part.truth, part.weights)
-                if judging.calibrate
+                self.target.tempered(scores, part.labels, part.weights)
+                if stopping.calibrate
                 else self.target
             )
-            scored = target.evaluate(scores, part.truth, part.weights)
+            scored = target.evaluate(scores, part.labels, part.weights)
             loss, score, score_name = scored.loss, scored.score, scored.score_name
             losses = scored.row_losses
-            own = target.custom_losses(self.own_loss, scores, part.truth) if self.own_loss else None
+            own = (
+                target.custom_losses(self.own_loss, scores, part.labels) if self.own_loss else None
+            )
             if own is not None:
                 losses, loss = own, float(np.average(own, weights=part.weights))
             if findings.best_loss is None or loss < findings.best_loss:
                 findings.best_loss, findings.best_check = loss, len(findings.history)
-                findings.best = weights if judging.keep_best else None
-            if judging.keep_best:
+                findings.best = weights if stopping.keep_best else None
+            if stopping.keep_best:
                 self._note_halves(scores, losses * part.weights)
 
         training_loss, *squares = records.mean(axis=0, dtype=np.float64).tolist()
         training_loss /= self.target.questions
         norms = sum(squares) ** 0.5, tuple(square**0.5 for square in squares)
-        check = Check(step, epoch, seconds, rate, training_loss, loss, score, *norms, score_name)
+        check = HistoryEntry(
+            step, epoch, seconds, rate, training_loss, loss, score, *norms, score_name
+        )
         findings.history.append(check)
         requests = [callback(check, self._with_gradient(weights)) for callback in self.callbacks]
         findings.was_told_to_stop = any(request is True for request in requests)
         waited = len(findings.history) - 1 - findings.best_check
-        out_of_patience = part and judging.patience and waited >= judging.patience
+        out_of_patience = part and stopping.patience and waited >= stopping.patience
         return bool(out_of_patience) or findings.was_told_to_stop
 
     def chosen(self) -> Weights:
-        best = self.findings.best if self.judging.keep_best else None
+        best = self.findings.best if self.stopping.keep_best else None
         return best or self.findings.latest or self._averaged()
 
     def cross_fitted(self, kept_scores: np.ndarray, views: tuple[View, ...]) -> np.ndarray:
@@ -112,7 +116,7 @@ class Monitor:
         rows, index, features, sparse = self.staged
         scorer = Scorer(features, Network(self._state(weights)), views)
         scores = to_numpy(
-            scorer.in_pieces(rows, engine.put(index), engine.team, engine.piece_size, sparse)
+            scorer.in_pieces(rows, engine.put(index), engine.pool, engine.piece_size, sparse)
         )
         self.scoring_seconds = (time.perf_counter() - start) / len(views)
         return scores
@@ -143,9 +147,9 @@ class Monitor:
             len(self.findings.history),
             self.engine.network,
         )
-        if earlier is None or not self.judging.averaging:
+        if earlier is None or not self.stopping.averaging:
             return Weights(_copy(network.parameters), _copy(network.statistics))
-        kept = min(self.judging.averaging, checks / (checks + 3))  # Soon forgets the start.
+        kept = min(self.stopping.averaging, checks / (checks + 3))  # Soon forgets the start.
         return Weights(
             kept * earlier.parameters + (1 - kept) * network.parameters,
             kept * earlier.statistics + (1 - kept) * network.statistics,

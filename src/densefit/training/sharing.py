@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from densefit.features.forms import AnyForm
+from densefit.features.schemas import AnySchema
 from densefit.model.record import Member
 
 
-def shareable_form(form: AnyForm, members: Sequence[Member]) -> AnyForm:
+def shareable_schema(schema: AnySchema, members: Sequence[Member]) -> AnySchema:
     codes = {
         place: np.concatenate([member.features.codes_in_use(place) for member in members])
-        for place in range(len(getattr(form, "columns", ())))
+        for place in range(len(getattr(schema, "columns", ())))
     }
-    return form.keeping(codes)
+    return schema.keeping(codes)

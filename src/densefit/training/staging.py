@@ -8,7 +8,7 @@ from densefit.backends.engine import Engine
 from densefit.features.base import Features
 from densefit.features.standard import Standardised
 from densefit.features.tables.words import numbers_of
-from densefit.problem.problem import Part
+from densefit.preparation.dataset import Part
 from densefit.support.arrays import Array, map_arrays, slices, take_rows
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ class Staged(NamedTuple):
     def of(cls, part: Part, features: Features, engine: Engine, is_fixed: bool = True) -> Self:
         """Unless the rows are `fixed`, they may still be altered on their way to the network."""
         rows, index = numbers_of(part.rows), part.index
-        sparse = features.sparse(part.rows[index]) if features.lookups else None
+        sparse = features.sparse(part.rows[index]) if features.embeddings else None
         is_worthwhile = (
             features.is_worth_keeping and len(part) * features.width <= _MOST_KEPT_NUMBERS
         )

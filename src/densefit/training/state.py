@@ -3,7 +3,7 @@
 import msgspec
 import numpy as np
 
-from densefit.model.history import Check
+from densefit.model.history import HistoryEntry
 
 
 class Weights(msgspec.Struct, frozen=True):
@@ -19,7 +19,7 @@ class HalfBest(msgspec.Struct, frozen=True):
 
 
 class Findings(msgspec.Struct):
-    history: list[Check] = []
+    history: list[HistoryEntry] = []
     first_loss: float | None = None
     latest: Weights | None = None  # As they were scored: the average, if there is one.
     best: Weights | None = None

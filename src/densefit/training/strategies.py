@@ -8,13 +8,13 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from densefit.model.history import Check
+from densefit.model.history import HistoryEntry
 from densefit.model.record import Member
-from densefit.problem.problem import Split
+from densefit.preparation.dataset import Split
 from densefit.recipes.bags import companion_of
 from densefit.settings.config import make_config
 from densefit.settings.plans import Plan
-from densefit.support.team import Team
+from densefit.support.thread_pool import ThreadPool
 from densefit.training.blending import blend_shares
 from densefit.training.members import Assignment, Trained, Trainer
 from densefit.training.schedules import TIMED_STAGES
@@ -27,35 +27,35 @@ _FIRST_NESTED = 100  # In a checkpoint, nested splits' networks are numbered fro
 
 class Result(NamedTuple):
     members: list[Member]
-    history: list[Check]  # Of the first network.
+    history: list[HistoryEntry]  # Of the first network.
     replay: dict[str, object]  # Settings that repeat what happened.
     scored: list[Scored]  # For each of the problem's splits, if rows were held out.
     nested: list[Scored]  # For each nested split; none if training was interrupted.
 
 
-def train_members(trainer: Trainer, team: Team) -> Result:
-    return _folds(trainer, team) if len(trainer.problem.splits) > 1 else _holdout(trainer, team)
+def train_members(trainer: Trainer, pool: ThreadPool) -> Result:
+    return _folds(trainer, pool) if len(trainer.dataset.splits) > 1 else _holdout(trainer, pool)
 
 
-def _holdout(trainer: Trainer, team: Team) -> Result:
+def _holdout(trainer: Trainer, pool: ThreadPool) -> Result:
     """One network. With a refit, another then learns every row, for as long as suited the first."""
-    plan, (split,), nested = trainer.plan, trainer.problem.splits, trainer.problem.nested_splits
+    plan, (split,), nested = trainer.plan, trainer.dataset.splits, trainer.dataset.nested_splits
     count, start = 1 + len(nested), trainer.clock.seconds
     share = 1 / (count + plan.refit)
     own = _part_of(plan, 0, count, start, 1 / count)
-    first = saved = trainer.train(Assignment(0, split, own, share=share), team)
+    first = saved = trainer.train(Assignment(0, split, own, share=share), pool)
     stopped: dict[str, object] = {}
     if first.was_told_to_stop:  # The other networks have no callback to stop them.
         epochs, stopped = math.ceil(first.history[-1].epoch), {"refit": False}
         plan = Plan.of(make_config(plan.config, epochs=epochs, refit=False))
     if plan.refit and split.validation and not trainer.is_stopping:
-        epochs = refit_epochs(first.history, plan.judging.keep_best)
+        epochs = refit_epochs(first.history, plan.stopping.keep_best)
         unjudged = make_config(
             plan.config, epochs=epochs, patience=0, keep_best=False, calibrate=False
         )
         whole = Split(split.train + split.validation, None)
         again = Assignment(1, whole, Plan.of(unjudged), "again, on all rows", share, False)
-        second = trainer.train(again, team)
+        second = trainer.train(again, pool)
         saved = first if trainer.is_stopping else second
     trials = [
         trainer.train(
@@ -67,7 +67,7 @@ def _holdout(trainer: Trainer, team: Team) -> Result:
                 share,
                 is_watched=False,
             ),
-            team,
+            pool,
         )
         for place, each in enumerate(nested, start=1)
         if not trainer.is_stopping
@@ -77,26 +77,26 @@ def _holdout(trainer: Trainer, team: Team) -> Result:
         first.history,
         _replay([first, *trials], count) | stopped,
         [_blended([first], (1.0,), split, [first.held_out_scores])] if split.validation else [],
-        _score_nested(trainer, [[each] for each in trials], (1.0,), team),
+        _score_nested(trainer, [[each] for each in trials], (1.0,), pool),
     )
 
 
-def refit_epochs(history: list[Check], is_trusted: bool) -> int:
+def refit_epochs(history: list[HistoryEntry], is_trusted: bool) -> int:
     """If the validation rows are too few to trust, go only halfway to what they suggest."""
     taken = history[-1].epoch
     suggested = _STRETCH * min(history, key=lambda check: check.validation_loss or 0).epoch
     return max(1, round(min(taken, suggested if is_trusted else (suggested * taken) ** 0.5)))
 
 
-def _folds(trainer: Trainer, team: Team) -> Result:
+def _folds(trainer: Trainer, pool: ThreadPool) -> Result:
     """A network for each fold. They train side by side, a core each, and never wait for another."""
-    plan, problem, start = trainer.plan, trainer.problem, trainer.clock.seconds
-    folds, nested = len(problem.splits), problem.nested_splits
-    splits = [*problem.splits, *(each.inner for each in nested)]
+    plan, dataset, start = trainer.plan, trainer.dataset, trainer.clock.seconds
+    folds, nested = len(dataset.splits), dataset.nested_splits
+    splits = [*dataset.splits, *(each.inner for each in nested)]
     numbers = [*range(folds), *range(_FIRST_NESTED, _FIRST_NESTED + len(nested))]
     # The other engines' steps are Python, over which two threads would only quarrel.
-    workers, count = team if plan.machine.backend == "fused" else team.alone(), len(splits)
-    companion = Plan.of(companion_of(plan.config, problem)) if plan.config.diversify else None
+    workers, count = pool if plan.machine.backend == "fused" else pool.alone(), len(splits)
+    companion = Plan.of(companion_of(plan.config, dataset)) if plan.config.diversify else None
     states = trainer.states
     waiting = [place for place, n in enumerate(numbers) if not (n in states and states[n].finished)]
     rounds, share = max(1, -(-len(waiting) // workers.size)), 1 / count / (1.25 if companion else 1)
@@ -115,11 +115,11 @@ def _folds(trainer: Trainer, team: Team) -> Result:
             number += folds if is_fold else len(nested)
             smooth = _seeded(companion, number)
             assignments.append(Assignment(number, split, smooth, title, share / 4, False))
-        return [trainer.train(each, team.alone()) for each in reversed(assignments)][::-1]
+        return [trainer.train(each, pool.alone()) for each in reversed(assignments)][::-1]
 
     everything = workers.map(train, range(count))
     trained, trials = list(filter(None, everything[:folds])), everything[folds:]
-    shares = blend_shares(trained, problem.target) if companion else (1.0,)
+    shares = blend_shares(trained, dataset.target) if companion else (1.0,)
     scored = [
         _blended(networks, shares, networks[0].fold, [each.held_out_scores for each in networks])
         for networks in trained
@@ -128,18 +128,18 @@ def _folds(trainer: Trainer, team: Team) -> Result:
     members = [member for kind in zip(*(each.members for each in scored)) for member in kind]
     replay = _replay([each[0] for each in everything if each], count)
     return Result(
-        members, trained[0][0].history, replay, scored, _score_nested(trainer, trials, shares, team)
+        members, trained[0][0].history, replay, scored, _score_nested(trainer, trials, shares, pool)
     )
 
 
 def _score_nested(
-    trainer: Trainer, trials: list[list[Trained]], shares: Sequence[float], team: Team
+    trainer: Trainer, trials: list[list[Trained]], shares: Sequence[float], pool: ThreadPool
 ) -> list[Scored]:
     found = []
     for networks, (inner, rows) in zip(
-        trials, () if trainer.is_stopping else trainer.problem.nested_splits
+        trials, () if trainer.is_stopping else trainer.dataset.nested_splits
     ):
-        scores = [np.array([trainer.score(each, rows, team)] * 2) for each in networks]
+        scores = [np.array([trainer.score(each, rows, pool)] * 2) for each in networks]
         seen = inner.train + inner.validation if inner.validation else inner.train
         found.append(_blended(networks, shares, Split(seen, rows), scores))
     return found

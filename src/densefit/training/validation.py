@@ -7,8 +7,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from densefit.model.record import Member
-from densefit.problem.problem import NestedValidation, Problem, Split
-from densefit.problem.split_summary import describe_nested, describe_splits, split_kind
+from densefit.preparation.dataset import Dataset, NestedValidation, Split
+from densefit.preparation.split_summary import describe_nested, describe_splits, split_kind
 from densefit.settings.plans import Plan
 from densefit.targets.choice import AnyTarget
 from densefit.targets.evaluation import Evaluation
@@ -54,7 +54,7 @@ class Validation:
 
     @classmethod
     def of(
-        cls, problem: Problem, plan: Plan, usual: Sequence[Scored], nested: Sequence[Scored]
+        cls, dataset: Dataset, plan: Plan, usual: Sequence[Scored], nested: Sequence[Scored]
     ) -> Self:
         """`nested` has an entry for each of the problem's nested splits, or none."""
 
@@ -63,20 +63,20 @@ class Validation:
             joined = np.concatenate([each.cross_fitted for each in found], dtype=np.float64)
             return HeldOutScores(splits, joined, target, plan.cost.class_weight, calibrates)
 
-        own = scores(usual, problem.target, plan.judging.calibrate)
+        own = scores(usual, dataset.target, plan.stopping.calibrate)
         # A temperature or an offset must suit the very weights that are kept.
         kept = np.concatenate([each.scores for each in usual], dtype=np.float64)
         adjusted = replace(own, scores=kept).calibrated()
         estimates, waiting = (
-            [Estimate(split_kind(problem), (), own, usual[0].members)],
+            [Estimate(split_kind(dataset), (), own, usual[0].members)],
             list(nested),
         )
-        tried: Sequence[NestedValidation] = problem.nested if nested else ()
+        tried: Sequence[NestedValidation] = dataset.nested if nested else ()
         for each in tried:
             found, waiting = waiting[: len(each.splits)], waiting[len(each.splits) :]
             # A harder split sets the model's confidence, but must not shift its predicted numbers.
             calibrates = (
-                own.calibrates and each.sets_confidence and hasattr(problem.target, "temperature")
+                own.calibrates and each.sets_confidence and hasattr(dataset.target, "temperature")
             )
             held_out = scores(found, adjusted, calibrates)
             estimate = Estimate(each.kind, each.columns, held_out, found[0].members)
@@ -84,8 +84,8 @@ class Validation:
             # worse score leads.
             leads = each.kind == "time" or estimate.evaluate().loss > estimates[0].evaluate().loss
             estimates.insert(0 if leads else len(estimates), estimate)
-        shows_splits = not tried or problem.why_grouped
-        reasons = [*map(describe_nested, tried), *[describe_splits(problem)] * bool(shows_splits)]
+        shows_splits = not tried or dataset.why_grouped
+        reasons = [*map(describe_nested, tried), *[describe_splits(dataset)] * bool(shows_splits)]
         reported = estimates[0].held_out
         if reported is own:
             reported = replace(own, uncalibrated=adjusted, calibrates=False)

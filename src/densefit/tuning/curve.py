@@ -9,9 +9,9 @@ import msgspec
 import numpy as np
 
 from densefit import plots
-from densefit.model.history import Check
-from densefit.problem.preparing import prepare_with_validation
-from densefit.problem.problem import Part, Problem, Split
+from densefit.model.history import HistoryEntry
+from densefit.preparation.dataset import Dataset, Part, Split
+from densefit.preparation.prepare import prepare_with_validation
 from densefit.recipes import resolve_machine
 from densefit.report.outcome import Figure, Section
 from densefit.runs.folder import Destination
@@ -24,7 +24,7 @@ from densefit.support.files import PathLike
 from densefit.support.progress import progress_bar
 from densefit.targets.target import Target
 from densefit.training.fit import TrainedModel, fit
-from densefit.training.hooks import Own
+from densefit.training.hooks import CustomComponents
 from densefit.tuning.reserving import single_split
 from densefit.tuning.results import write_section
 from densefit.tuning.workers import Cancellable, Workplace, open_workers
@@ -36,7 +36,7 @@ class CurvePoint(NamedTuple):
     validation_loss: float
     training_score: float
     validation_score: float
-    history: list[Check]
+    history: list[HistoryEntry]
     score_name: str = "accuracy"
 
     def figures(self) -> dict[str, float]:
@@ -75,7 +75,7 @@ def curve(
 
     `convergence` adds a plot for each size. The other arguments are those of `densefit.train`.
     """
-    own, settings = Own.part_from(settings)
+    own, settings = CustomComponents.part_from(settings)
     base = make_config(config, **settings | own.settings)
     if (base.folds or 1) > 1:
         raise DensefitError("a curve trains one network at each size, so it has no folds")
@@ -84,32 +84,32 @@ def curve(
     sources = Sources(data, labels, validation_data, test, sample_weight, groups)
     destination = Destination(out, overwrite, sources.paths, config)
     destination.refuse_if_taken()
-    problem = prepare_with_validation(sources.read(base), base, sources.apart)
+    dataset = prepare_with_validation(sources.read(base), base, sources.apart)
     # Every size is scored on the same rows. The full model's nested splits have other sizes.
-    sized = replace(problem, splits=(single_split(problem),), nested=())
+    sized = replace(dataset, splits=(single_split(dataset),), nested=())
     rows = len(sized.train)
     if smallest is None:
-        smallest = max(2, min(rows // 4, max(2 * problem.target.width, rows // 100)))
+        smallest = max(2, min(rows // 4, max(2 * dataset.target.width, rows // 100)))
     if points < 2 or not 2 <= smallest < rows:
         raise DensefitError(
             f"a curve needs 2 or more points, the smallest from 2 to {rows - 1} rows"
         )
     sizes = np.unique(np.geomspace(smallest, rows, min(points, rows)).round().astype(int)).tolist()
-    announce(problem.notes, progress)
+    announce(dataset.notes, progress)
 
-    with destination.open(f"{problem.name}-curve") as folder:
+    with destination.open(f"{dataset.name}-curve") as folder:
         with open_workers(Workplace(sized, own), len(sizes) - 1, base.threads, cluster) as workers:
-            model = fit_with_progress(problem, base, own, progress)
-            to_train = sizes if problem.nested else sizes[:-1]
+            model = fit_with_progress(dataset, base, own, progress)
+            to_train = sizes if dataset.nested else sizes[:-1]
             jobs = [workers.submit(_run_point, model.config, size) for size in reversed(to_train)]
             with progress_bar("Smaller sizes", progress) as show:
                 for done, _ in enumerate(as_completed(jobs), start=1):
                     show(done / len(jobs), "")
             results = [job.result() for job in reversed(jobs)]
-        if not problem.nested:
-            results.append(_measure(model, problem))
+        if not dataset.nested:
+            results.append(_measure(model, dataset))
         section = _section(results, convergence)
-        conclude(model, problem, folder, report, section)
+        conclude(model, dataset, folder, report, section)
         if folder:
             write_section(folder, "curve", section)
     return CurveResult(model, results, section.text)
@@ -146,32 +146,32 @@ def read_curve(points: list[CurvePoint]) -> str:
 
 
 def _run_point(workplace: Workplace, config: Config, rows: int) -> CurvePoint:
-    full = workplace.problem
-    problem = replace(
+    full = workplace.dataset
+    dataset = replace(
         full, splits=(Split(_stratified_start(full.train, full.target, rows), full.validation),)
     )
     settings = make_config(
         config_for_size(config, rows, len(full.train)), threads=workplace.threads
     )
-    return _measure(fit(problem, settings, workplace.own, Cancellable(workplace)), problem)
+    return _measure(fit(dataset, settings, workplace.own, Cancellable(workplace)), dataset)
 
 
 def _stratified_start(part: Part, target: Target, rows: int) -> Part:
     """The first rows of an order that mixes the strata evenly, so each size holds the last."""
     part = part.sample(len(part))
-    strata = target.strata(part.truth)
+    strata = target.strata(part.labels)
     counts, in_order = np.bincount(strata), np.argsort(strata, kind="stable")
     ranks = np.arange(len(part)) - np.repeat(np.cumsum(counts) - counts, counts)
     return part[in_order[np.argsort(ranks / np.repeat(counts, counts), kind="stable")[:rows]]]
 
 
-def _measure(model: TrainedModel, problem: Problem) -> CurvePoint:
+def _measure(model: TrainedModel, dataset: Dataset) -> CurvePoint:
     assert model.held_out
-    part, held = training_sample(model, problem.train), model.validate()
+    part, held = training_sample(model, dataset.train), model.validate()
     scores = model.first_fold_model.scores(part.rows, part.index, threads=model.config.threads)
-    train = model.record.target.evaluate(scores, part.truth, part.weights, part.groups)
+    train = model.record.target.evaluate(scores, part.labels, part.weights, part.groups)
     return CurvePoint(
-        len(problem.train),
+        len(dataset.train),
         train.loss,
         held.loss,
         train.score,

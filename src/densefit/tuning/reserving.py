@@ -9,54 +9,54 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from densefit.data.dataset import Dataset
-from densefit.problem.preparing import NOTHING_APART, prepare_with_validation
-from densefit.problem.problem import Part, Problem, Split
+from densefit.data.raw_dataset import RawDataset
+from densefit.preparation.dataset import Dataset, Part, Split
+from densefit.preparation.prepare import NOTHING_APART, prepare_with_validation
 from densefit.settings.config import Config, fill
 from densefit.support.errors import DensefitError, counted
 from densefit.training.held_out import HeldOutScores
 from densefit.training.validation import Validation
 
 
-def single_split(problem: Problem) -> Split:
+def single_split(dataset: Dataset) -> Split:
     """One split to stand for all: the latest rows against their past, or else the first."""
-    for validation in problem.nested:
+    for validation in dataset.nested:
         if validation.kind == "time":
             (train, stopping), latest = validation.splits[0]
             return Split(train + stopping if stopping else train, latest)
-    return problem.splits[0]
+    return dataset.splits[0]
 
 
 class SearchRows(NamedTuple):
-    inner: Problem  # What the trials train on, and are ranked on.
+    inner: Dataset  # What the trials train on, and are ranked on.
     reserved: Part  # Validation rows of the whole problem, none of which is in `inner`.
 
     @classmethod
-    def of(cls, problem: Problem, dataset: Dataset, config: Config) -> Self:
+    def of(cls, dataset: Dataset, raw: RawDataset, config: Config) -> Self:
         """Reserve the rows that one split holds out, and split the others as `train` would."""
-        train, held = single_split(problem)
+        train, held = single_split(dataset)
         assert held
         if held.rows is not train.rows:
-            return cls._sharing_validation_data(problem, held)
-        is_kept = np.isin(dataset.train.names, train.names[train.index])
-        others = replace(dataset, train=dataset.train[is_kept], test=None)
+            return cls._sharing_validation_data(dataset, held)
+        is_kept = np.isin(raw.train.names, train.names[train.index])
+        others = replace(raw, train=raw.train[is_kept], test=None)
         # With fewer rows, the task or the use of folds might be inferred differently.
-        config = fill(config, task=problem.target.task)
-        config = fill(config, folds=1) if len(problem.splits) == 1 else config
+        config = fill(config, task=dataset.target.task)
+        config = fill(config, folds=1) if len(dataset.splits) == 1 else config
         return cls(prepare_with_validation(others, config, NOTHING_APART), held)
 
     @classmethod
-    def _sharing_validation_data(cls, problem: Problem, held: Part) -> Self:
+    def _sharing_validation_data(cls, dataset: Dataset, held: Part) -> Self:
         """The user's own validation data may be unlike the training data, so half of it ranks."""
         if len(held) < 2:
             raise DensefitError("a search needs validation data with two or more rows")
         groups = held.groups if np.ptp(held.groups) else np.arange(len(held))
         _, first_rows, groups = np.unique(groups, return_index=True, return_inverse=True)
         shuffled = np.random.default_rng(0).permutation(len(first_rows))
-        strata = problem.target.strata(held.truth)[first_rows]
+        strata = dataset.target.strata(held.labels)[first_rows]
         in_order = shuffled[np.argsort(strata[shuffled], kind="stable")]
         ranks = np.isin(groups, in_order[::2])
-        inner = replace(problem, splits=(Split(problem.train, held[ranks]),), test=None)
+        inner = replace(dataset, splits=(Split(dataset.train, held[ranks]),), test=None)
         return cls(inner, held[~ranks])
 
     @property

@@ -12,23 +12,24 @@ from typing import Literal
 import optuna
 
 from densefit import plots
-from densefit.data.dataset import Dataset
-from densefit.problem.preparing import HeldOut, prepare_with_validation
-from densefit.problem.problem import Problem
+from densefit.data.raw_dataset import RawDataset
+from densefit.migrations.settings import FORMAT_1_SETTINGS
+from densefit.preparation.dataset import Dataset
+from densefit.preparation.prepare import HeldOut, prepare_with_validation
 from densefit.recipes import resolve, resolve_machine
 from densefit.report.outcome import Figure, Section
 from densefit.runs.checkpoint import CHECKPOINT_FILE
 from densefit.runs.folder import Destination
 from densefit.runs.sources import Sources
 from densefit.runs.steps import announce, conclude, fit_with_progress
-from densefit.settings.config import FORMAT_1_SETTINGS, Config, fill, make_config, spell
+from densefit.settings.config import Config, fill, make_config, spell
 from densefit.support.errors import DensefitError, counted
 from densefit.support.files import PathLike
 from densefit.support.notices import Notes
 from densefit.support.progress import progress_bar
 from densefit.training.fit import TrainedModel
-from densefit.training.hooks import Own
-from densefit.tuning.migrations import (
+from densefit.training.hooks import CustomComponents
+from densefit.tuning.earlier_studies import (
     began_in_format_1,
     carried_over,
     continued_question,
@@ -85,23 +86,23 @@ def search(
     if trials < 1 or sampler not in ("tpe", "random"):
         raise DensefitError("a search needs at least one trial, and the sampler tpe or random")
     varied, constants = split_space(space or {})
-    own, settings = Own.part_from(settings | constants)
+    own, settings = CustomComponents.part_from(settings | constants)
     base = own.settled(make_config(config, **settings | own.settings))
     base = fill(base, folds=1) if "refit" in varied else base
     resolve_machine(base)
     sources = Sources(data, labels, validation_data, test, sample_weight, groups)
-    dataset = sources.read(base)
-    problem, question, out = _find_study(dataset, sources.apart, base, varied, out, overwrite)
-    rows = SearchRows.of(problem, dataset, question.base)
+    raw = sources.read(base)
+    dataset, question, out = _find_study(raw, sources.apart, base, varied, out, overwrite)
+    rows = SearchRows.of(dataset, raw, question.base)
     announce(
-        Notes(problem.notes).tell(f"The validation figures are for {rows.description}"), progress
+        Notes(dataset.notes).tell(f"The validation figures are for {rows.description}"), progress
     )
 
     stored = None if overwrite or not out else read_study(Path(out))
     is_own = stored.may_replace if stored else lambda _path: False
     destination = Destination(out, overwrite, sources.paths, config, is_own)
     destination.refuse_if_taken()
-    with destination.open(problem.name) as folder:
+    with destination.open(dataset.name) as folder:
         if folder:
             # Resuming the run that --overwrite gave up would write over this search.
             (folder / CHECKPOINT_FILE).unlink(missing_ok=True)
@@ -109,69 +110,69 @@ def search(
         study = Study(question, stored, folder, sampler)
         # Earlier trials count, but cannot win, so there is always one of this study's own.
         total = max(1, trials - len(study.earlier))
-        queued = _first_settings(study, problem, is_default_space=not space)
+        queued = _first_settings(study, dataset, is_default_space=not space)
         workplace, jobs = Workplace(rows.inner, own), total - len(study.trials)
         with open_workers(workplace, jobs, base.threads, cluster) as workers:
             _run_trials(study, total, queued, prune, workers, progress)
         best = study.best()
-        model = fit_with_progress(problem, _final_config(question.base, best), own, progress)
+        model = fit_with_progress(dataset, _final_config(question.base, best), own, progress)
         assert model.validation
         model.validation = rows.reported(model.validation)
-        section = _section(study, rows, problem.target.score_name)
+        section = _section(study, rows, dataset.target.score_name)
         with study.writing_results():
-            conclude(model, problem, folder, report, section)
+            conclude(model, dataset, folder, report, section)
             if folder:
                 write_section(folder, "search", section)
     return SearchResult(model, best, [*study.earlier, *study.trials])
 
 
 def _find_study(
-    dataset: Dataset,
+    raw: RawDataset,
     apart: HeldOut,
     base: Config,
     varied: CheckedSpace,
     out: PathLike | bool | None,
     overwrite: bool,
-) -> tuple[Problem, Question, PathLike | None]:
+) -> tuple[Dataset, Question, PathLike | None]:
     """The same command finds the same folder, and so carries on."""
 
     @cache
-    def prepared(is_format_1: bool) -> tuple[Problem, Question]:
+    def prepared(is_format_1: bool) -> tuple[Dataset, Question]:
         settings = fill(base, **FORMAT_1_SETTINGS) if is_format_1 else base
-        problem = prepare_with_validation(dataset, settings, apart)
+        dataset = prepare_with_validation(raw, settings, apart)
         space = varied or default_space(
-            settings, resolve(resolve_machine(settings), problem, None), problem
+            settings, resolve(resolve_machine(settings), dataset, None), dataset
         )
         if not space:
             raise DensefitError(
                 "every setting that a search varies is fixed; name some with --vary"
             )
-        return problem, Question(space, settings, problem.fingerprint)
+        return dataset, Question(space, settings, dataset.fingerprint)
 
     folders = [Path(out)] if out and out is not True else []
     if out is True:
-        folders = sorted(Path("runs").glob(f"{glob.escape(dataset.name)}-search-*"))
+        folders = sorted(Path("runs").glob(f"{glob.escape(raw.name)}-search-*"))
     found = []
     for folder in folders * (not overwrite):
         with suppress(DensefitError):
             if stored := read_study(folder):
-                problem, question = prepared(began_in_format_1(stored, base))
+                dataset, question = prepared(began_in_format_1(stored, base))
                 if continued := continued_question(stored, question, is_default_space=not varied):
-                    is_same_data = stored.question["data"] == problem.fingerprint
-                    found.append((is_same_data, problem, continued, folder))
+                    is_same_data = stored.question["data"] == dataset.fingerprint
+                    found.append((is_same_data, dataset, continued, folder))
     if found:
         return max(found, key=itemgetter(0))[1:]
-    problem, question = prepared(False)
+    dataset, question = prepared(False)
     if out is True:
-        return problem, question, Path("runs", f"{problem.name}-search-{question.short_name}")
-    return problem, question, out or None
+        return dataset, question, Path("runs", f"{dataset.name}-search-{question.short_name}")
+    return dataset, question, out or None
 
 
-def _first_settings(study: Study, problem: Problem, is_default_space: bool) -> list[Settings]:
+def _first_settings(study: Study, dataset: Dataset, is_default_space: bool) -> list[Settings]:
     """The settings to try before the sampler's: earlier trials' best, and the recipe's choice."""
     question, first = study.question, settings_to_retry(study.earlier)
     if is_default_space:
-        recipe = resolve(resolve_machine(question.base), problem, None)
+        recipe = resolve(resolve_machine(question.base), dataset, None)
         chosen = {name: getattr(recipe, name) for name in question.space}
         first += [chosen] * (covers(question.space, chosen) and chosen not in first)
     return first[len(study.trials) :]

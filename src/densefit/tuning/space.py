@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import cast
 
-from densefit.problem.problem import Problem
+from densefit.preparation.dataset import Dataset
 from densefit.settings.config import Config, find_setting, make_config
 from densefit.support.errors import DensefitError
 
@@ -84,7 +84,7 @@ def stored_space(content: Mapping[str, object], logarithmic: list[str]) -> Check
     return split_space(space)[0]
 
 
-def default_space(given: Config, recipe: Config, problem: Problem) -> CheckedSpace:
+def default_space(given: Config, recipe: Config, dataset: Dataset) -> CheckedSpace:
     """Vary what matters most, around the recipe's choices, unless the user fixed it."""
     rate = recipe.learning_rate or 1.0
     space: CheckedSpace = {"learning_rate": LogRange(rate / 10, rate * 5)}
@@ -92,14 +92,14 @@ def default_space(given: Config, recipe: Config, problem: Problem) -> CheckedSpa
         space = {"l2": LogRange(1e-6, 1.0)}
     else:
         space["weight_decay"] = LogRange(min(1e-3, 1e-4 / rate), min(1.0, 0.1 / rate))
-    if "label_smoothing" not in problem.target.preferences:
+    if "label_smoothing" not in dataset.target.preferences:
         space["label_smoothing"] = Range(0.0, 0.2)
     if recipe.hidden:
         if not recipe.first_activation:  # One function for all layers would replace that.
             space["activation"] = list(dict.fromkeys(["relu", "gelu", recipe.activation]))
         if recipe.optimiser != "lbfgs" and not isinstance(recipe.dropout, tuple):
             space["dropout"] = Range(0.0, 0.2 if recipe.spatial_prior else 0.5)
-        if problem.form.column_names and not isinstance(given.dropout, tuple):
+        if dataset.schema.column_names and not isinstance(given.dropout, tuple):
             shapes = [(units,) * depth for units in (64, 128, 256, 512) for depth in (1, 2, 3)]
             space["hidden"] = list(dict.fromkeys([*shapes, recipe.hidden]))
     if recipe.features == "compact":

@@ -20,7 +20,7 @@ from densefit.settings.config import make_config
 from densefit.support.archive import Content
 from densefit.support.errors import DensefitError, reading
 from densefit.support.files import write_file
-from densefit.tuning.migrations import upgraded
+from densefit.tuning.earlier_studies import upgraded
 from densefit.tuning.space import LogRange, Range
 from densefit.tuning.stored import STUDY_VERSION, Question, StoredStudy
 from densefit.tuning.trial import Trial

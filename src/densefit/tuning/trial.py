@@ -5,7 +5,7 @@ from typing import Literal
 import msgspec
 import optuna
 
-from densefit.model.history import Check
+from densefit.model.history import HistoryEntry
 from densefit.recipes import resolve_machine
 from densefit.settings.config import Config, make_config
 from densefit.support.errors import DensefitError, DivergedError
@@ -48,7 +48,7 @@ class _Pruning(Cancellable):
         self.scores: list[float] = []
         self.reached: list[float] = []
 
-    def checked(self, check: Check) -> None:
+    def checked(self, check: HistoryEntry) -> None:
         self.scores.append(check.validation_score or 0.0)
 
     def progressed(self, done: float, status: str) -> None:
@@ -66,7 +66,7 @@ def run_trial(workplace: Workplace, base: Config, settings: Settings, rivals: li
     try:
         config = make_config(base, **settings, threads=workplace.threads)
         # Over many trials, even a small table repays compiling.
-        model = fit(workplace.problem, resolve_machine(config), workplace.own, pruning)
+        model = fit(workplace.dataset, resolve_machine(config), workplace.own, pruning)
     except optuna.TrialPruned:
         return Trial(settings, "pruned", milestones=tuple(pruning.reached))
     except DensefitError as error:

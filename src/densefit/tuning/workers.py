@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from densefit.problem.problem import Problem
+from densefit.preparation.dataset import Dataset
 from densefit.support.errors import DensefitError, import_extra
-from densefit.support.team import available_cores
-from densefit.training.hooks import Observer, Own
+from densefit.support.thread_pool import available_cores
+from densefit.training.hooks import CustomComponents, Observer
 
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 60
@@ -25,8 +25,8 @@ class Cancelled(Exception):
 class Workplace:
     """What a job finds on its worker."""
 
-    problem: Problem
-    own: Own
+    dataset: Dataset
+    own: CustomComponents
     threads: int = 1
     is_cancelled: Callable[[], bool] = bool
 

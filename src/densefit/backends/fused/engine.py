@@ -3,7 +3,7 @@
 import numpy as np
 
 from densefit.backends.engine import Batches, Engine, StepRule
-from densefit.backends.fused import lookups
+from densefit.backends.fused import embeddings
 from densefit.backends.fused.gathering import gather_standardised
 from densefit.backends.fused.resampling import resample_images
 from densefit.backends.fused.sharing import new_ledger
@@ -13,10 +13,10 @@ from densefit.backends.fused.workspace import Run, aligned_zeros, allocate
 from densefit.features.augmentation import Augmentation, Moves
 from densefit.features.base import Features
 from densefit.features.standard import Standardised
-from densefit.net.lookups import Mixed
+from densefit.net.embeddings import Mixed
 from densefit.net.network import Network, NetworkState
 from densefit.support.arrays import Array
-from densefit.support.team import Team
+from densefit.support.thread_pool import ThreadPool
 
 # Weight uses in a step below which another thread costs more than it saves.
 _WORK_PER_THREAD = 280_000
@@ -24,13 +24,15 @@ _GATHERED_TYPES = (np.uint8, np.float32, np.float64)
 
 
 class FusedEngine(Engine):
-    def __init__(self, state: NetworkState, rule: StepRule, team: Team) -> None:
-        super().__init__(state, rule, team)
+    def __init__(self, state: NetworkState, rule: StepRule, pool: ThreadPool) -> None:
+        super().__init__(state, rule, pool)
         work = state.architecture.weights_per_row * rule.batch_size
-        self.threads = int(np.clip(work // _WORK_PER_THREAD, 1, min(team.size, rule.batch_size)))
+        self.threads = int(np.clip(work // _WORK_PER_THREAD, 1, min(pool.size, rule.batch_size)))
         self.space = allocate(self.network, self.optimiser_state, rule, self.threads)
-        if state.architecture.shapes[0].lookups:
-            self.space = self.space._replace(lookups=lookups.address(self.space, self._empty_run()))
+        if state.architecture.shapes[0].embeddings:
+            self.space = self.space._replace(
+                embeddings=embeddings.address(self.space, self._empty_run())
+            )
 
     def _adopt(self, state: NetworkState) -> Network:
         parameters, gradient = (aligned_zeros(len(state.parameters)) for _ in range(2))
@@ -69,8 +71,8 @@ class FusedEngine(Engine):
 
     def train(self, batches: Batches, rates: np.ndarray, steps_done: int, seed: int) -> np.ndarray:
         space, run = self.space, self._run(batches, rates, steps_done, seed)
-        threads = min(self.threads, self.team.running)
-        self.team.together(lambda n: run_steps(space, run, n * space.shares // threads), threads)
+        threads = min(self.threads, self.pool.running)
+        self.pool.together(lambda n: run_steps(space, run, n * space.shares // threads), threads)
         return run.records.sum(axis=0)
 
     def _empty_run(self) -> Run:

@@ -6,14 +6,14 @@ the examples. The shares are fixed, so no sum depends on which thread did one, o
 
 import numpy as np
 
-from densefit.backends.fused import lookups, units
+from densefit.backends.fused import embeddings, units
 from densefit.backends.fused.activations import call_activation
 from densefit.backends.fused.compiler import entry_point, kernel, view
 from densefit.backends.fused.losses import call_loss
 from densefit.backends.fused.native import contiguous, multiply
+from densefit.backends.fused.orthogonalisation import call_turn
 from densefit.backends.fused.products import combine_rows, correlate_rows
 from densefit.backends.fused.sharing import await_phase, claim, hand_in
-from densefit.backends.fused.turning import call_turn
 from densefit.backends.fused.units import ONE, ZERO, f32, share_of
 from densefit.backends.fused.vectors import LANES, address_of, store, zeros
 from densefit.backends.fused.workspace import LayerRecord, Phase, Run, Workspace, update_run
@@ -53,8 +53,8 @@ def _work(space: Workspace, run: Run, step: int, kind: int, index: int, share: i
             end = _tile_end(layer, start, stop)
             if kind == Phase.FORWARD:
                 _sum_inputs(space, layer, start, end, below)
-                if layer.lookups:
-                    lookups.call(space, share, run, step, False)
+                if layer.embeddings:
+                    embeddings.call(space, share, run, step, False)
                 _activate(space, layer, start, end, seed)
             if kind == Phase.BACKWARD:
                 _backward_units(space, layer, start, end, seed)
@@ -63,8 +63,8 @@ def _work(space: Workspace, run: Run, step: int, kind: int, index: int, share: i
                 _find_gradient(space, layer, start, end, below)
                 norm = _update(space, layer, start, end, share, run.coefficients[step])
                 run.records[share, step, 1 + index] += norm
-                if layer.lookups:
-                    lookups.call(space, share, run, step, True)
+                if layer.embeddings:
+                    embeddings.call(space, share, run, step, True)
             start = end
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from densefit.backends.engine import StepRule
-from densefit.backends.fused import turning
+from densefit.backends.fused import orthogonalisation
 from densefit.backends.fused.activations import ACTIVATIONS
 from densefit.backends.fused.compiler import kernel
 from densefit.backends.fused.losses import head_table
@@ -30,7 +30,7 @@ from densefit.support.errors import DensefitError
 # BLAS gives a layer's weight gradient, and the first layer's sums, unless the layer is `direct`,
 # or is `narrow` with a row for each example: with few units, BLAS would mostly repack the inputs.
 _COUNTS = (
-    "inputs units fan_in tiles lookups weights table biases gains sources first_unit activation "
+    "inputs units fan_in tiles embeddings weights table biases gains sources first_unit activation "
     "turn grain"
 )
 LAYER = np.dtype(
@@ -79,9 +79,9 @@ class Workspace(NamedTuple):
     batch_size: int
     heads: np.ndarray
     update: int  # The address of the optimiser's kernel.
-    # For lookups: their kernel's address, and for each share the inputs that the last batch had
+    # For embeddings: their kernel's address, and for each share the inputs that the last batch had
     # (their count first), and which those are.
-    lookups: int
+    embeddings: int
     active: np.ndarray
     is_active: np.ndarray
 
@@ -119,7 +119,9 @@ def allocate(
     )
     shares = threads * _shares_for_a_thread(layers, threads)
     turned = layers[layers["turn"] != 0]
-    scratch = max([blocks[0].units, *map(turning.room_for, turned["grain"], turned["fan_in"])])
+    scratch = max(
+        [blocks[0].units, *map(orthogonalisation.room_for, turned["grain"], turned["fan_in"])]
+    )
     return Workspace(
         _phases(layers),
         layers,
@@ -140,8 +142,8 @@ def allocate(
         head_table(rule.loss, architecture.placements[-1].units),
         UPDATES.address(rule.optimiser),
         0,
-        np.zeros((shares, 1 + blocks[0].lookups), np.int32),
-        np.zeros((shares, blocks[0].lookups), np.bool_),
+        np.zeros((shares, 1 + blocks[0].embeddings), np.int32),
+        np.zeros((shares, blocks[0].embeddings), np.bool_),
     )
 
 
@@ -201,7 +203,7 @@ def _layer_table(
             "units": units,
             "fan_in": fan_in,
             "tiles": tiles,
-            "lookups": block.lookups,
+            "embeddings": block.embeddings,
             "weights": place.weights.start,
             "table": place.table.start,
             "biases": place.biases.start,
@@ -209,7 +211,7 @@ def _layer_table(
             "sources": source_starts[index] if is_tiled else 0,
             "first_unit": place.units.start,
             "activation": ACTIVATIONS.address(block.activation) if block.activation else 0,
-            "turn": turning.address() if is_turned else 0,
+            "turn": orthogonalisation.address() if is_turned else 0,
             "grain": units // tiles if is_turned else 1,
             "dropout": block.dropout,
             "normalised": block.batch_norm,

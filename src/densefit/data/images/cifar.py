@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from densefit.data.bundle import Bundle, refuse_web_page
-from densefit.data.dataset import Dataset, Examples
+from densefit.data.raw_dataset import Examples, RawDataset
 from densefit.support.errors import DensefitError, reading
 
 CIFAR_NAME = re.compile(
@@ -17,7 +17,7 @@ CIFAR_NAME = re.compile(
 _PIXELS = 3 * 32 * 32
 
 
-def read_cifar(bundle: Bundle) -> Dataset:
+def read_cifar(bundle: Bundle) -> RawDataset:
     names = _class_names(bundle)
     suffix = ".bin" if any(name.endswith(".bin") for name in bundle) else ""
     numbers = [
@@ -28,7 +28,7 @@ def read_cifar(bundle: Bundle) -> Dataset:
     for name in train:
         if name not in bundle:
             raise DensefitError(f"the CIFAR file {name} is missing")
-    return Dataset(
+    return RawDataset(
         _examples(bundle, train, names), test=_examples(bundle, test, names) if test else None
     )
 

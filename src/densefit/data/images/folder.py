@@ -4,17 +4,17 @@ from pathlib import Path
 
 import numpy as np
 
-from densefit.data.dataset import Dataset
 from densefit.data.images.levels import find_levels, part_named, subfolders, unwrapped
 from densefit.data.images.lists import Listed, dataset_from_lists, lists_in
 from densefit.data.images.pictures import picture_files
 from densefit.data.options import ReadOptions, Template
+from densefit.data.raw_dataset import RawDataset
 from densefit.data.spelling import as_text
 from densefit.support.errors import DensefitError, counted
 from densefit.support.notices import Notes
 
 
-def read_picture_folder(folder: Path, options: ReadOptions, template: Template) -> Dataset:
+def read_picture_folder(folder: Path, options: ReadOptions, template: Template) -> RawDataset:
     everything, notes = picture_files(folder), Notes()
     parts = _by_class_folders(unwrapped(folder))
     # Class folders need no list, so a table beside them counts only if it is asked for.

@@ -10,7 +10,7 @@ import numpy as np
 
 from densefit.data.arrays import as_array
 from densefit.data.bundle import Bundle, refuse_web_page
-from densefit.data.dataset import Dataset, Examples
+from densefit.data.raw_dataset import Examples, RawDataset
 from densefit.support import limits
 from densefit.support.errors import DensefitError, listing, reading
 
@@ -39,7 +39,7 @@ def parse_idx(content: bytes, name: str) -> np.ndarray:
         return np.frombuffer(data, _TYPES[type_code]).reshape(shape)
 
 
-def read_idx_set(bundle: Bundle) -> Dataset:
+def read_idx_set(bundle: Bundle) -> RawDataset:
     matches = [match for match in map(IDX_NAME.fullmatch, bundle) if match]
     if len({match[1] for match in matches}) > 1:
         raise DensefitError(f"it mixes several IDX sets: {listing(sorted(bundle))}")
@@ -58,6 +58,6 @@ def read_idx_set(bundle: Bundle) -> Dataset:
 
     train, test = part(is_train=True), part(is_train=False)
     if train is None and test is not None:
-        return Dataset(test)
+        return RawDataset(test)
     assert train is not None  # The caller found an IDX name.
-    return Dataset(train, test=test)
+    return RawDataset(train, test=test)

@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from densefit.data.bundle import is_litter
-from densefit.data.dataset import Dataset, Examples
 from densefit.data.images.levels import part_named
 from densefit.data.images.pictures import is_picture, picture_files, read_pictures
 from densefit.data.labelled_table import dataset_from_table
 from densefit.data.options import Names, ReadOptions, Template
+from densefit.data.raw_dataset import Examples, RawDataset
 from densefit.data.table import Table
 from densefit.data.tables.files import read_table
 from densefit.support.errors import DensefitError, listing
@@ -27,7 +27,7 @@ _CELLS_TO_TRY = 20
 class Listed(NamedTuple):
     paths: list[Path]
     labels: np.ndarray
-    source: Dataset | None = None  # The table that listed them, with any weights and groups.
+    source: RawDataset | None = None  # The table that listed them, with any weights and groups.
 
 
 class Finder:
@@ -146,7 +146,7 @@ def lists_in(
 
 def dataset_from_lists(
     parts: dict[str, Listed], options: ReadOptions, template: Template, notes: Notes
-) -> Dataset:
+) -> RawDataset:
     if "train" not in parts or (template.convert_picture and "test" in parts):
         # A trained model is scored on the test level.
         parts = {"train": parts.get("test") or next(iter(parts.values()))}
@@ -165,9 +165,9 @@ def dataset_from_lists(
 
     train = examples("train")
     assert train
-    dataset = parts["train"].source or Dataset(train)
+    raw = parts["train"].source or RawDataset(train)
     return replace(
-        dataset, train=train, validation=examples("validation"), test=examples("test"), notes=notes
+        raw, train=train, validation=examples("validation"), test=examples("test"), notes=notes
     )
 
 

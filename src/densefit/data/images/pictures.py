@@ -21,7 +21,7 @@ from densefit.support import limits
 from densefit.support.errors import DensefitError
 from densefit.support.notices import Notes
 from densefit.support.progress import progress_bar
-from densefit.support.team import assemble_team
+from densefit.support.thread_pool import open_thread_pool
 
 # Opaque RGB or, if the file has more than 8 bits, its own levels as (height, width, channels).
 Decoded = Image.Image | np.ndarray
@@ -160,8 +160,8 @@ def _convert_all(
             return f"{path} ({'not a picture that densefit reads' if unknown else error})"
         return convert(picture)
 
-    with progress_bar("Reading pictures") as show, assemble_team() as team, _quiet_decoders():
-        return team.map(read, paths)
+    with progress_bar("Reading pictures") as show, open_thread_pool() as pool, _quiet_decoders():
+        return pool.map(read, paths)
 
 
 def _usual_size(paths: Sequence[Path]) -> np.ndarray:

@@ -3,8 +3,8 @@
 import io
 import re
 
-from densefit.data.dataset import Dataset, Examples
 from densefit.data.options import Template
+from densefit.data.raw_dataset import Examples, RawDataset
 from densefit.data.tables.packing import Packed
 from densefit.support import limits
 from densefit.support.notices import Notes
@@ -23,7 +23,7 @@ def is_libsvm(packed: Packed) -> bool:
     return bool(_LINES.match(start + b"\n" + start)) and not _TIMES.match(start)
 
 
-def read_libsvm(packed: Packed, template: Template) -> Dataset:
+def read_libsvm(packed: Packed, template: Template) -> RawDataset:
     from sklearn.datasets import load_svmlight_file
 
     matrix, labels = load_svmlight_file(io.BytesIO(packed.read()), zero_based=True)
@@ -36,4 +36,4 @@ def read_libsvm(packed: Packed, template: Template) -> Dataset:
     if matrix.nnz < stored:
         notes.warn(f"Left out {stored - matrix.nnz:,} values in columns that training did not have")
     labels = labels.astype(int) if (labels % 1 == 0).all() else labels
-    return Dataset(Examples(matrix, labels), first_index=first, notes=notes)
+    return RawDataset(Examples(matrix, labels), first_index=first, notes=notes)

@@ -21,7 +21,7 @@ from densefit.features.pretrained.probe import is_same_encoding, probe_item
 from densefit.support.arrays import slices
 from densefit.support.errors import DensefitError, listing, reading
 from densefit.support.forks import fork_safe_lock
-from densefit.support.team import available_cores
+from densefit.support.thread_pool import available_cores
 from densefit.support.torch_limits import torch_limits
 
 _MOST_TOKENS = 256

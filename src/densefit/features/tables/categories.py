@@ -70,7 +70,7 @@ class Category(Column, frozen=True, tag="category"):
         return cls(name, named.categories, hashed, bool(is_closed), first_rare_code)
 
     @property
-    def lookups(self) -> int:
+    def embeddings(self) -> int:
         count = int(self.hashed.codes.max()) + 1 if self.hashed else len(self.categories)
         return count if count > FEW_CATEGORIES else 0
 

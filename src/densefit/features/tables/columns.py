@@ -32,7 +32,7 @@ class Column(msgspec.Struct, frozen=True, dict=True):
     name: str
 
     @property
-    def lookups(self) -> int:
+    def embeddings(self) -> int:
         return 0
 
     def survey(self, cells: Cells, evidence: Tally) -> None:
@@ -267,7 +267,7 @@ class Text(Column, frozen=True, tag="text"):
         return cls(name, Vocabulary.fit(cells.texts, group_of_text))
 
     @property
-    def lookups(self) -> int:
+    def embeddings(self) -> int:
         return len(self.vocabulary) + (self.encoder.width if self.encoder else 0)
 
     def encode(self, cells: Cells, surprises: Tally) -> np.ndarray:

@@ -11,13 +11,17 @@ from typing import NamedTuple
 import numpy as np
 
 from densefit.features.standard import Standardised
-from densefit.features.tables import evidence
 from densefit.features.tables.categories import FEW_CATEGORIES, Category
 from densefit.features.tables.columns import Boolean, Date, Number, Text
 from densefit.features.tables.expansion import FAR, Expansion, Lines
 from densefit.features.tables.kinds import AnyColumn
 from densefit.features.tables.privacy import are_common_numbers, count_sources
-from densefit.features.tables.sparse import CategoryPicks, Picks, TermPicks
+from densefit.features.tables.relevance import (
+    chi_squared_relevance,
+    commonest_classes,
+    special_values,
+)
+from densefit.features.tables.sparse import CategoryFeatures, SparseFeatures, TermFeatures
 from densefit.support.rounding import round_against, round_significant
 
 Line = tuple[int, float, float]  # A column, an origin and a slope.
@@ -25,8 +29,8 @@ Line = tuple[int, float, float]  # A column, an origin and a slope.
 _MATCH_TOLERANCE = 1e-4
 _PERIODS_IN_DAYS = (1.0, 7.0, 365.2425)
 # Small, so that the network leans on the number and refines with the ramps. By `looks_up`.
-_RAMP_GAINS = {False: 0.12, True: 0.18}
-_LEAST_STRESS = 0.2
+_PIECE_GAINS = {False: 0.12, True: 0.18}
+_LEAST_RELEVANCE = 0.2
 _MOST_FLAGS = 1000  # For a column's categories, if none are to be looked up.
 _LEAST_ROWS_TO_LOOK_UP = 2
 _TERM_GAIN = 0.15
@@ -62,12 +66,12 @@ class _Draft:
     whole_column: Callable[[int], np.ndarray]  # A sample would miss the rare categories.
     centres: np.ndarray
     scales: np.ndarray
-    stress: np.ndarray
+    relevance: np.ndarray
     numbers: list[Line] = field(default_factory=list)
-    ramps: list[Line] = field(default_factory=list)
+    piecewise_linear: list[Line] = field(default_factory=list)
     flags: list[Line] = field(default_factory=list)
     waves: list[Line] = field(default_factory=list)
-    picks: list[Picks] = field(default_factory=list)
+    sparse_features: list[SparseFeatures] = field(default_factory=list)
 
 
 def fit_expansion(
@@ -77,33 +81,36 @@ def fit_expansion(
     style: Style,
 ) -> Expansion:
     rows, count = sample.rows.astype(np.float64), len(columns)
-    strata = evidence.commonest_classes(sample.strata)
-    stress = _stress(columns, rows, strata) if style.is_robust else np.ones(count)
+    strata = commonest_classes(sample.strata)
+    relevance = _relevance(columns, rows, strata) if style.is_robust else np.ones(count)
     draft = _Draft(
-        style, strata, sample.groups, whole_column, np.zeros(count), np.ones(count), stress
+        style, strata, sample.groups, whole_column, np.zeros(count), np.ones(count), relevance
     )
     for place, column in enumerate(columns):
         _ENCODERS[type(column)].add(draft, place, column, rows[:, place])
     if not (draft.numbers or draft.flags):
         draft.numbers.append((0, 0.0, 0.0))  # A layer needs one dense input.
 
-    lines = [Lines.collect(each) for each in (draft.numbers, draft.ramps, draft.flags, draft.waves)]
-    ramp_gain = _RAMP_GAINS[style.looks_up]
+    lines = [
+        Lines.collect(each)
+        for each in (draft.numbers, draft.piecewise_linear, draft.flags, draft.waves)
+    ]
+    piece_gain = _PIECE_GAINS[style.looks_up]
     gaps = np.flatnonzero(np.isnan(rows).any(axis=0))
-    gains = [size * stress[each.columns] for size, each in zip((1, ramp_gain, 1, 1), lines)]
-    by_feature = np.concatenate([*gains, stress[gaps]], dtype=np.float32)[:, None]
-    numbers, ramps, flags, waves = lines
+    gains = [size * relevance[each.columns] for size, each in zip((1, piece_gain, 1, 1), lines)]
+    by_feature = np.concatenate([*gains, relevance[gaps]], dtype=np.float32)[:, None]
+    numbers, piecewise_linear, flags, waves = lines
     standardised = Standardised(draft.centres, draft.scales)
     return Expansion(
         standardised,
         style.is_robust,
         numbers,
-        ramps,
+        piecewise_linear,
         flags,
         waves,
         gaps,
         by_feature,
-        tuple(draft.picks),
+        tuple(draft.sparse_features),
     )
 
 
@@ -124,8 +131,8 @@ def _add_number(draft: _Draft, place: int, _column: AnyColumn, cells: np.ndarray
     draft.centres[place], draft.scales[place] = centre, 1 / spread
     if bins:
         standard, edges = (((a - centre) * (1 / spread)).clip(-FAR, FAR) for a in (values, edges))
-        draft.ramps += [(place, *ramp) for ramp in _ramps(np.unique(edges))]
-        special = evidence.special_values(standard, draft.strata[present], groups, most=4 * bins)
+        draft.piecewise_linear += [(place, *piece) for piece in _linear_pieces(np.unique(edges))]
+        special = special_values(standard, draft.strata[present], groups, most=4 * bins)
         matched = (special / _MATCH_TOLERANCE).round() * _MATCH_TOLERANCE
         draft.flags += [(place, value, 1 / _MATCH_TOLERANCE) for value in matched]
 
@@ -134,7 +141,9 @@ def _add_statistic(draft: _Draft, place: int, _column: AnyColumn, cells: np.ndar
     draft.numbers.append((place, 0.0, 1.0))
     draft.centres[place], draft.scales[place] = cells.mean(), 1 / (cells.std() or 1)
     standard = (cells - draft.centres[place]) * draft.scales[place]
-    draft.ramps += [(place, *ramp) for ramp in _ramps(_bin_edges(standard, _STATISTIC_BINS))]
+    draft.piecewise_linear += [
+        (place, *piece) for piece in _linear_pieces(_bin_edges(standard, _STATISTIC_BINS))
+    ]
 
 
 def _add_date(draft: _Draft, place: int, column: AnyColumn, cells: np.ndarray) -> None:
@@ -151,8 +160,10 @@ def _add_category(draft: _Draft, place: int, column: AnyColumn, cells: np.ndarra
     if draft.style.looks_up:
         cells = draft.whole_column(place)
     known = cells[cells >= 0].astype(np.int64)
-    codes = np.flatnonzero(np.bincount(known) >= (_LEAST_ROWS_TO_LOOK_UP if column.lookups else 1))
-    if column.lookups:
+    codes = np.flatnonzero(
+        np.bincount(known) >= (_LEAST_ROWS_TO_LOOK_UP if column.embeddings else 1)
+    )
+    if column.embeddings:
         is_kept = codes < (np.inf if column.first_rare_code is None else column.first_rare_code)
         # A rare category's own weights are barely trained, so they serve only where there is no
         # target encoding.
@@ -160,15 +171,19 @@ def _add_category(draft: _Draft, place: int, column: AnyColumn, cells: np.ndarra
             is_kept |= count_sources(known, draft.groups[cells >= 0])[codes] > 1
         codes = codes[is_kept]
     if draft.style.looks_up and len(codes) > FEW_CATEGORIES:
-        draft.picks.append(CategoryPicks(place, float(draft.stress[place]), codes.astype(np.int32)))
+        draft.sparse_features.append(
+            CategoryFeatures(place, float(draft.relevance[place]), codes.astype(np.int32))
+        )
     else:
         draft.flags += [(place, float(code), 2.0) for code in codes[codes < _MOST_FLAGS]]
 
 
 def _add_text(draft: _Draft, place: int, column: AnyColumn, _cells: np.ndarray) -> None:
     assert isinstance(column, Text)
-    if draft.style.reads_text and column.lookups:
-        draft.picks.append(TermPicks(place, _TERM_GAIN, column.lookups, column.name))
+    if draft.style.reads_text and column.embeddings:
+        draft.sparse_features.append(
+            TermFeatures(place, _TERM_GAIN, column.embeddings, column.name)
+        )
 
 
 def _by_octile(cells: np.ndarray) -> np.ndarray:
@@ -218,20 +233,20 @@ def _rounded(edges: np.ndarray) -> np.ndarray:
     return np.array([round_against(edge, width, 2) for edge, width in zip(edges, narrower)])
 
 
-def _ramps(edges: np.ndarray) -> Iterator[tuple[float, float]]:
+def _linear_pieces(edges: np.ndarray) -> Iterator[tuple[float, float]]:
     return zip((edges[:-1] + edges[1:]) / 2, 2 / np.maximum(np.diff(edges), 1e-6))
 
 
-def _stress(columns: Sequence[AnyColumn], sample: np.ndarray, strata: np.ndarray) -> np.ndarray:
+def _relevance(columns: Sequence[AnyColumn], sample: np.ndarray, strata: np.ndarray) -> np.ndarray:
     """A factor for each column. None is near zero: a column may tell only together with others."""
     groupers = [_ENCODERS[type(column)].group for column in columns]
     found = np.array(
         [
-            evidence.relevance((group or _by_octile)(cells), strata)
+            chi_squared_relevance((group or _by_octile)(cells), strata)
             for group, cells in zip(groupers, sample.T)
         ]
     )
     found[[group is None for group in groupers]] = found.max()
     # Where no column stands out from chance, all count alike.
     found += 0.6 * ((strata.max() + 1) / len(strata)) ** 0.5
-    return np.maximum(found / found.max(), _LEAST_STRESS)
+    return np.maximum(found / found.max(), _LEAST_RELEVANCE)

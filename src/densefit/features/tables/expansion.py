@@ -8,7 +8,7 @@ import numpy as np
 
 from densefit.features.base import Features
 from densefit.features.standard import Standardised
-from densefit.features.tables.sparse import Picks
+from densefit.features.tables.sparse import SparseFeatures
 from densefit.features.tables.words import Rows
 from densefit.support.arrays import Array, namespace
 from densefit.support.graph import Value
@@ -46,20 +46,20 @@ class Expansion(Features, frozen=True, tag="expansion"):
     standardised: Standardised
     clips: bool  # Whether outliers are bent softly towards SOFT_LIMIT.
     numbers: Lines
-    ramps: Lines  # Clipped to -1..1, so that each rises across one bin.
+    piecewise_linear: Lines  # Clipped to -1..1, so that each rises across one bin.
     flags: Lines  # 1 within -1..1: a category, or a number that recurs exactly.
     waves: Lines  # Through a sine: the time of day, week and year.
     gaps: np.ndarray  # The columns that get a flag for "missing".
     gains: np.ndarray  # A last factor for each feature.
-    picks: tuple[Picks, ...] = ()
+    sparse_features: tuple[SparseFeatures, ...] = ()
 
     @property
     def width(self) -> int:
         return self.gains.shape[0]
 
     @property
-    def lookups(self) -> int:
-        return sum(each.count for each in self.picks)
+    def embeddings(self) -> int:
+        return sum(each.count for each in self.sparse_features)
 
     def dense(self, rows: Array) -> Array:
         xp = namespace(rows)
@@ -69,7 +69,7 @@ class Expansion(Features, frozen=True, tag="expansion"):
         numbers = self.numbers(values)
         features = [
             numbers / xp.sqrt(1 + (numbers / SOFT_LIMIT) ** 2) if self.clips else numbers,
-            self.ramps(values).clip(-1, 1),
+            self.piecewise_linear(values).clip(-1, 1),
             xp.astype(xp.abs(self.flags(values)) < 1, xp.float32),
             xp.sin(self.waves(values)),
             xp.astype(missing[self.gaps], xp.float32),
@@ -79,7 +79,7 @@ class Expansion(Features, frozen=True, tag="expansion"):
     def sparse(self, rows: Rows) -> "csr_array":
         from scipy.sparse import hstack
 
-        return hstack([each(rows) for each in self.picks], format="csr")
+        return hstack([each(rows) for each in self.sparse_features], format="csr")
 
     def onnx_dense(self, rows: Value) -> Value:
         values = self.standardised.onnx_dense(rows)
@@ -88,7 +88,7 @@ class Expansion(Features, frozen=True, tag="expansion"):
         numbers = self.numbers.onnx(values)
         parts = [
             numbers / (numbers * numbers / SOFT_LIMIT**2 + 1).op("Sqrt") if self.clips else numbers,
-            self.ramps.onnx(values).op("Clip", -1, 1),
+            self.piecewise_linear.onnx(values).op("Clip", -1, 1),
             self.flags.onnx(values).op("Abs").op("Less", 1).astype(np.float32),
             self.waves.onnx(values).op("Sin"),
             missing.take(self.gaps).astype(np.float32),
@@ -96,8 +96,8 @@ class Expansion(Features, frozen=True, tag="expansion"):
         return rows.graph.node("Concat", *parts, axis=0) * self.gains
 
     def onnx_sparse(self, rows: Value) -> list[tuple[Value, Value]]:
-        firsts = np.cumsum([0, *(each.count for each in self.picks)])
-        pairs = (each.onnx(rows) for each in self.picks)
+        firsts = np.cumsum([0, *(each.count for each in self.sparse_features)])
+        pairs = (each.onnx(rows) for each in self.sparse_features)
         return [
             (picks + np.array(first), amounts) for (picks, amounts), first in zip(pairs, firsts)
         ]
@@ -105,5 +105,5 @@ class Expansion(Features, frozen=True, tag="expansion"):
     def codes_in_use(self, column: int) -> np.ndarray:
         flagged = self.flags.origins[self.flags.columns == column, 0]
         return np.concatenate(
-            [flagged, *(each.codes for each in self.picks if each.column == column)]
+            [flagged, *(each.codes for each in self.sparse_features if each.column == column)]
         )

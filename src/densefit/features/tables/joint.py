@@ -19,14 +19,18 @@ class Joint:
     @classmethod
     def of(cls, features: Sequence[Features]) -> Self | None:
         """None unless all are dense expansions of one style."""
-        parts = [each for each in features if isinstance(each, Expansion) and not each.picks]
+        parts = [
+            each for each in features if isinstance(each, Expansion) and not each.sparse_features
+        ]
         if len(parts) < len(features) or len({each.clips for each in parts}) > 1:
             return None
         starts = parts[0].standardised.width * np.arange(len(parts))
-        kinds = zip(*((each.numbers, each.ramps, each.flags, each.waves) for each in parts))
-        numbers, ramps, flags, waves = (_joined(kind, starts) for kind in kinds)
+        kinds = zip(
+            *((each.numbers, each.piecewise_linear, each.flags, each.waves) for each in parts)
+        )
+        numbers, piecewise_linear, flags, waves = (_joined(kind, starts) for kind in kinds)
         gaps = np.concatenate([each.gaps + start for each, start in zip(parts, starts)])
-        columns = [numbers.columns, ramps.columns, flags.columns, waves.columns, gaps]
+        columns = [numbers.columns, piecewise_linear.columns, flags.columns, waves.columns, gaps]
         owners = np.concatenate(columns) // parts[0].standardised.width
         places = [np.flatnonzero(owners == member) for member in range(len(parts))]
         gains = np.empty((len(owners), 1), np.float32)
@@ -36,7 +40,7 @@ class Joint:
             np.concatenate([each.standardised.centres for each in parts]),
             np.concatenate([each.standardised.scales for each in parts]),
         )
-        lines = numbers, ramps, flags, waves
+        lines = numbers, piecewise_linear, flags, waves
         return cls(Expansion(standardised, parts[0].clips, *lines, gaps, gains), places)
 
     def __call__(self, rows: np.ndarray) -> list[np.ndarray]:

@@ -9,7 +9,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from densefit.data.copies import row_hashes
+from densefit.data.duplicates import row_hashes
 from densefit.data.table import Table
 
 LEAST_SOURCES = 5

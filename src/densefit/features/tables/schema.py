@@ -8,13 +8,13 @@ import msgspec
 import numpy as np
 
 from densefit.data.cells import Cells, Tally
-from densefit.data.dataset import Dataset
 from densefit.data.frames import is_frame, only_record
 from densefit.data.options import Names, ReadOptions
+from densefit.data.raw_dataset import RawDataset
 from densefit.data.sources import as_inputs
 from densefit.data.table import Table
-from densefit.features.form import Form
 from densefit.features.pretrained.encoder import Encoder
+from densefit.features.schema import Schema
 from densefit.features.tables.categories import Category
 from densefit.features.tables.columns import Date, Number, Text
 from densefit.features.tables.inference import as_free_text, infer_column
@@ -90,28 +90,28 @@ def _cells(columns: Sequence[AnyColumn], table: Table) -> list[Cells]:
     return [table.columns[name] for name in names]
 
 
-class TableForm(Form, frozen=True, tag="table"):
+class TableSchema(Schema, frozen=True, tag="table"):
     kind = "table"
     columns: tuple[AnyColumn, ...]
 
     @classmethod
-    def fit(cls, dataset: Dataset, options: ReadOptions, reasons: Reasons, notes: Notes) -> Self:
+    def fit(cls, raw: RawDataset, options: ReadOptions, reasons: Reasons, notes: Notes) -> Self:
         """`reasons` has the columns that are already known to be left out."""
-        examples = dataset.train[row_equivalents(dataset.train.row_weights) > 0]
+        examples = raw.train[row_equivalents(raw.train.row_weights) > 0]
         columns, reasons = infer_columns(examples.inputs, options, reasons, examples.groups)
         if not columns:
             raise DensefitError(f"no column is left to learn from. {'; '.join(left_out(reasons))}")
-        form = cls(
+        schema = cls(
             tuple(columns),
-            source_columns=dataset.columns,
-            targets=dataset.targets,
+            source_columns=raw.columns,
+            targets=raw.targets,
             id_column=id_column(reasons),
         )
         notes.tell(*_grouped({column.name: f"Read as {column.kind}" for column in columns}))
         if unnamed := [c.name for c in columns if _has_unnamed_categories(c, examples.inputs)]:
             notes.tell(f"Rare or personal categories are not stored by name: {listing(unnamed)}")
         note_left_out(reasons, options, notes)
-        return form
+        return schema
 
     @property
     def column_names(self) -> list[str]:
@@ -122,8 +122,8 @@ class TableForm(Form, frozen=True, tag="table"):
         return {column.kind for column in self.columns}
 
     @property
-    def lookups(self) -> int:
-        return sum(column.lookups for column in self.columns)
+    def embeddings(self) -> int:
+        return sum(column.embeddings for column in self.columns)
 
     @property
     def outside_onnx(self) -> str:

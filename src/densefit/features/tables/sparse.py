@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 
-class CategoryPicks(msgspec.Struct, frozen=True, tag="categories"):
+class CategoryFeatures(msgspec.Struct, frozen=True, tag="categories"):
     column: int
     gain: float
     codes: np.ndarray  # Those with a feature, sorted.
@@ -53,7 +53,7 @@ class CategoryPicks(msgspec.Struct, frozen=True, tag="categories"):
         return picks
 
 
-class TermPicks(msgspec.Struct, frozen=True, tag="terms"):
+class TermFeatures(msgspec.Struct, frozen=True, tag="terms"):
     column: int
     gain: float
     count: int
@@ -73,4 +73,4 @@ class TermPicks(msgspec.Struct, frozen=True, tag="terms"):
         return picks, amounts * self.gain
 
 
-Picks = CategoryPicks | TermPicks
+SparseFeatures = CategoryFeatures | TermFeatures

@@ -38,7 +38,7 @@ def usable_cores() -> int:
     return min(cpu_count(), psutil.cpu_count(logical=False) or cpu_count())
 
 
-class Team:
+class ThreadPool:
     """Threads that work on one job together. The caller's thread is the first of them."""
 
     def __init__(self, size: int, pool: ThreadPoolExecutor) -> None:
@@ -46,8 +46,8 @@ class Team:
         self.running = min(size, usable_cores())
         self._pool = pool
 
-    def alone(self) -> "Team":
-        return Team(1, self._pool)
+    def alone(self) -> "ThreadPool":
+        return ThreadPool(1, self._pool)
 
     def together(self, work: Callable[[int], object], most: int) -> None:
         """Call `work(0)` here, and `work(1)` and so on in whichever threads are free to help.
@@ -76,11 +76,11 @@ class Team:
 
 
 @contextmanager
-def assemble_team(threads: int | None = None) -> Iterator[Team]:
+def open_thread_pool(threads: int | None = None) -> Iterator[ThreadPool]:
     size = threads or available_cores()
     pool = ThreadPoolExecutor(max(size - 1, 1), "densefit", _hold_blas)
     with _SINGLE_THREADED_BLAS.held(), pool:
-        yield Team(size, pool)
+        yield ThreadPool(size, pool)
 
 
 def ahead(items: Iterator[Item]) -> Iterator[Item]:

@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from densefit.data.table import Table
-from densefit.features.form import Form
+from densefit.features.schema import Schema
 from densefit.features.tables.words import numbers_of
-from densefit.problem.problem import Part
+from densefit.preparation.dataset import Part
 from densefit.support.arrays import is_sparse
 from densefit.targets.target import Target
 
@@ -22,18 +22,18 @@ _MOST_PROFILED_STRATA = 10
 @dataclass(frozen=True)
 class Observations:
     part: Part
-    form: Form
+    schema: Schema
     target: Target
     table: Table | None = None  # All of the source's columns, also those that are no inputs.
 
     @property
     def has_columns(self) -> bool:
-        return bool(self.form.column_names) and not is_sparse(self.part.rows)
+        return bool(self.schema.column_names) and not is_sparse(self.part.rows)
 
     @property
     def kinds(self) -> list[str]:
         """The kind of each input column."""
-        columns = getattr(self.form, "columns", None)
+        columns = getattr(self.schema, "columns", None)
         return [each.kind for each in columns] if columns else ["number"] * self.part.rows.shape[1]
 
     def column(self, place: int) -> np.ndarray:
@@ -41,11 +41,11 @@ class Observations:
 
     @cached_property
     def strata(self) -> np.ndarray:
-        return self.target.strata(self.part.truth)
+        return self.target.strata(self.part.labels)
 
     @cached_property
     def outcomes(self) -> np.ndarray:
-        return as_outcomes(self.target, self.part.truth)
+        return as_outcomes(self.target, self.part.labels)
 
     def sample(self, count: int) -> "Observations":
         """At most this many rows, the same each time."""
@@ -54,16 +54,16 @@ class Observations:
         return self[np.sort(np.random.default_rng(0).choice(len(self.part), count, replace=False))]
 
     def __getitem__(self, chosen: np.ndarray) -> "Observations":
-        return Observations(self.part[chosen], self.form, self.target, self.table)
+        return Observations(self.part[chosen], self.schema, self.target, self.table)
 
 
-def as_outcomes(target: Target, truth: np.ndarray) -> np.ndarray:
+def as_outcomes(target: Target, labels: np.ndarray) -> np.ndarray:
     """The labels as a few columns of numbers, which are close for rows with similar labels."""
-    strata = target.strata(truth)
+    strata = target.strata(labels)
     if (count := strata.max() + 1) > _MOST_PROFILED_STRATA:
         # A profile tells only the commonest classes apart. Random vectors tell all of them.
         return np.random.default_rng(0).normal(size=(count, 8))[strata]
-    return np.column_stack(list(map(ranks, target.profile(truth).T)))
+    return np.column_stack(list(map(ranks, target.profile(labels).T)))
 
 
 def ranks(values: np.ndarray) -> np.ndarray:

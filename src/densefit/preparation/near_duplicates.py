@@ -11,8 +11,14 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from densefit.data.split import connected_rows, merged_groups
-from densefit.problem.observations import MATERIAL, SIGNIFICANT, Observations, as_outcomes, z_score
-from densefit.problem.points import Space
+from densefit.preparation.observations import (
+    MATERIAL,
+    SIGNIFICANT,
+    Observations,
+    as_outcomes,
+    z_score,
+)
+from densefit.preparation.points import Space
 
 _MOST_NEIGHBOURS = 80  # A set of near-duplicates has at most this many rows.
 _GAP = 2.0  # The nearest other point is at least this many times as far away.
@@ -24,8 +30,8 @@ _SAME_LABEL, _HALF = 0.85, 0.5
 
 def find_near_duplicates(sets: Sequence[Observations]) -> np.ndarray | None:
     """A group for each row of these sets, one set after another; None if no grouping is needed."""
-    truth, target = np.concatenate([each.part.truth for each in sets]), sets[0].target
-    total, space, random = len(truth), Space.of(sets[0]), np.random.default_rng(0)
+    labels, target = np.concatenate([each.part.labels for each in sets]), sets[0].target
+    total, space, random = len(labels), Space.of(sets[0]), np.random.default_rng(0)
     if space is None or total < _FEWEST_ROWS:
         return None
 
@@ -42,7 +48,7 @@ def find_near_duplicates(sets: Sequence[Observations]) -> np.ndarray | None:
     leaves = _leaves(sample, random)
     leaves = leaves[:: -(-len(leaves) // _SAMPLED_LEAVES)]
     found = [_Neighbours.of(sample[leaf], chosen[leaf], space.rounding) for leaf in leaves]
-    if not _give_labels_away(found, as_outcomes(target, truth), len(chosen) / total):
+    if not _give_labels_away(found, as_outcomes(target, labels), len(chosen) / total):
         return None
 
     # A gap does not show for every row, but the rows that have one tell how close duplicates are.
@@ -54,7 +60,7 @@ def find_near_duplicates(sets: Sequence[Observations]) -> np.ndarray | None:
         _Neighbours.of(everything[leaf], leaf, space.rounding).links(radius) for leaf in searched
     ]
     return _without_whole_classes(
-        connected_rows(total, *np.concatenate(links).T), target.strata(truth)
+        connected_rows(total, *np.concatenate(links).T), target.strata(labels)
     )
 
 

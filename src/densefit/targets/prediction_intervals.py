@@ -71,7 +71,7 @@ class WidthProfile(msgspec.Struct, frozen=True):
         return total
 
 
-class Ranges(msgspec.Struct, frozen=True):
+class PredictionIntervals(msgspec.Struct, frozen=True):
     """Each array has a column for each target."""
 
     units: np.ndarray  # The usual reach.

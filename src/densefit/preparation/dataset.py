@@ -7,15 +7,15 @@ from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
-from densefit.data.copies import row_hashes
-from densefit.data.dataset import Examples
-from densefit.features.forms import AnyForm
+from densefit.data.duplicates import row_hashes
+from densefit.data.raw_dataset import Examples
+from densefit.features.schemas import AnySchema
 from densefit.features.tables.words import Rows, numbers_of
 from densefit.support.arrays import take_rows
 from densefit.support.errors import DensefitError
 from densefit.support.notices import Notes
 from densefit.targets.choice import AnyTarget
-from densefit.targets.target import ClassWeight, Target, Truth
+from densefit.targets.target import ClassWeight, EncodedLabels, Target
 
 
 @dataclass(frozen=True)
@@ -24,36 +24,36 @@ class Part:
 
     rows: Rows
     index: np.ndarray
-    truth: np.ndarray
+    labels: np.ndarray
     weights: np.ndarray
     groups: np.ndarray  # Rows with the same number are not independent of each other.
     names: np.ndarray  # For every row of the array: its file, or its place in the data.
 
     @classmethod
-    def of(cls, rows: Rows, examples: Examples, truth: Truth) -> Self:
+    def of(cls, rows: Rows, examples: Examples, labels: EncodedLabels) -> Self:
         """The rows that have a label and a weight."""
-        count, weights = len(truth.values), examples.row_weights
-        used = truth.is_labelled & (weights > 0)
+        count, weights = len(labels.values), examples.row_weights
+        used = labels.is_labelled & (weights > 0)
         if not used.any():
             raise DensefitError("every labelled row has a sample weight of zero")
         groups = np.arange(count) if examples.groups is None else examples.groups
-        return cls(rows, np.arange(count), truth.values, weights, groups, examples.names)[used]
+        return cls(rows, np.arange(count), labels.values, weights, groups, examples.names)[used]
 
     def __len__(self) -> int:
         return len(self.index)
 
     def __getitem__(self, chosen: np.ndarray | slice) -> Self:
-        index, truth, weights, groups = (each[chosen] for each in self._by_row)
-        return type(self)(self.rows, index, truth, weights, groups, self.names)
+        index, labels, weights, groups = (each[chosen] for each in self._by_row)
+        return type(self)(self.rows, index, labels, weights, groups, self.names)
 
     def __add__(self, other: Self) -> Self:
         """The rows of two parts of the same array."""
-        index, truth, weights, groups = map(np.concatenate, zip(self._by_row, other._by_row))
-        return type(self)(self.rows, index, truth, weights, groups, self.names)
+        index, labels, weights, groups = map(np.concatenate, zip(self._by_row, other._by_row))
+        return type(self)(self.rows, index, labels, weights, groups, self.names)
 
     @property
     def _by_row(self) -> tuple[np.ndarray, ...]:
-        return self.index, self.truth, self.weights, self.groups
+        return self.index, self.labels, self.weights, self.groups
 
     def sample(self, count: int) -> Self:
         """At most this many rows, the same each time, in a random order."""
@@ -76,8 +76,8 @@ class Split(NamedTuple):
         """Fold in the class weights. The weights then average 1, so a step keeps its size."""
 
         def weigh(part: Part) -> Part:
-            training = self.train.truth, self.train.weights
-            weights = part.weights * target.row_factors(class_weight, part.truth, training)
+            training = self.train.labels, self.train.weights
+            weights = part.weights * target.row_factors(class_weight, part.labels, training)
             if not weights.any():
                 raise DensefitError("class_weight gives every row a weight of zero")
             return replace(part, weights=(weights / weights.mean()).astype(np.float32))
@@ -104,9 +104,9 @@ class NestedValidation(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Problem:
+class Dataset:
     name: str
-    form: AnyForm
+    schema: AnySchema
     target: AnyTarget
     splits: tuple[Split, ...]  # One for each fold.
     test: Part | None
@@ -153,6 +153,6 @@ class Problem:
 def _digest(start: str, *parts: Part | None) -> str:
     digest = hashlib.sha256(start.encode())
     for part in filter(None, parts):
-        for array in (part.hashes(), part.truth, part.weights):
+        for array in (part.hashes(), part.labels, part.weights):
             digest.update(array.tobytes())
     return digest.hexdigest()

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from densefit.data.copies import chance_repeats, row_hashes
+from densefit.data.duplicates import chance_repeats, row_hashes
 from densefit.data.labelled_table import group_numbers
 from densefit.features.tables.words import numbers_of
-from densefit.problem.dependence import Dependence
-from densefit.problem.near_duplicates import find_near_duplicates
-from densefit.problem.observations import Observations
-from densefit.problem.problem import Part
+from densefit.preparation.dataset import Part
+from densefit.preparation.dependence import Dependence
+from densefit.preparation.near_duplicates import find_near_duplicates
+from densefit.preparation.observations import Observations
 from densefit.support.arrays import is_sparse, take_rows
 from densefit.support.notices import Notes
 
@@ -43,7 +43,7 @@ def without_overlap(
     if own is not None:
         is_shared = np.isin(part.groups, own[own >= 0])
         leave_out(is_shared, "of groups that are also in the training data")
-    if len(rest := np.flatnonzero(~is_seen & held.target.is_known(part.truth))):
+    if len(rest := np.flatnonzero(~is_seen & held.target.is_known(part.labels))):
         leave_out(
             np.isin(range(len(part)), rest[_are_near_duplicates(held[rest], training)]),
             "near-duplicates of training rows",

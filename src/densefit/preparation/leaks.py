@@ -3,8 +3,8 @@
 import numpy as np
 
 from densefit.data.cells import Cells
-from densefit.data.dataset import Examples
 from densefit.data.options import ReadOptions
+from densefit.data.raw_dataset import Examples
 from densefit.features.tables.schema import Reasons, infer_columns, named_kinds
 from densefit.targets.labels import label_columns
 

@@ -1,4 +1,4 @@
-"""Bringing a model of format 1 to format 2."""
+"""Migrations of a model file."""
 
 import re
 from itertools import zip_longest
@@ -9,7 +9,7 @@ from densefit.data.table import column_names
 from densefit.support.archive import Content
 
 
-def upgrade_model(old: Content, tensors: dict[str, np.ndarray]) -> Content:
+def _from_format_1(old: Content, tensors: dict[str, np.ndarray]) -> Content:
     network, features = old["network"], old["features"]
     shape = network["architecture"]
     hidden = [
@@ -20,7 +20,7 @@ def upgrade_model(old: Content, tensors: dict[str, np.ndarray]) -> Content:
     ]
     blocks = [*hidden, _dense(shape["sizes"][-1], None, False, 0.0, None)]
     return {
-        "form": _form(old["form"], features, tensors),
+        "form": _schema(old["form"], features, tensors),
         "target": {
             "type": "classes",
             **old["classes"],
@@ -53,21 +53,21 @@ def _dense(
     }
 
 
-def _form(old: Content, features: Content, tensors: dict[str, np.ndarray]) -> Content:
+def _schema(old: Content, features: Content, tensors: dict[str, np.ndarray]) -> Content:
     renamed = _renamed(old["source_columns"])
-    form = old | {
+    schema = old | {
         "source_columns": list(renamed.values()),
         "targets": [renamed.get(old["target"], old["target"])] * bool(old["target"]),
     }
     if old["type"] == "image":
-        form["scale"] = {"white": None}
+        schema["scale"] = {"white": None}
     if old["type"] == "table":
         centres = tensors[features["standardised"]["centres"]["tensor"]]
-        form["columns"] = [
+        schema["columns"] = [
             _column(column, centre) | {"name": renamed.get(column["name"], column["name"])}
             for column, centre in zip(old["columns"], centres.tolist())
         ]
-    return form
+    return schema
 
 
 def _renamed(names: list[str]) -> dict[str, str]:
@@ -91,3 +91,34 @@ def _column(old: Content, centre: float) -> Content:
             "last_year": round(1970 + centre / 365.25 + 50) if old["kind"] == "date" else 0,
         },
     }
+
+
+def _from_format_2(old: Content, _tensors: dict[str, np.ndarray]) -> Content:
+    """Format 3 gives several parts their standard names."""
+    members = [
+        member
+        | {
+            "features": _features(member["features"]),
+            "blocks": [
+                block if isinstance(block, str) else _with_keys(block, lookups="embeddings")
+                for block in member["blocks"]
+            ],
+        }
+        for member in old["members"]
+    ]
+    target = _with_keys(old["target"], ranges="intervals")
+    return _with_keys(old, form="schema") | {"members": members, "target": target}
+
+
+def _features(old: Content) -> Content:
+    new = _with_keys(
+        old, ramps="piecewise_linear", picks="sparse_features", tabulations="encodings"
+    )
+    return new | {"expansion": _features(old["expansion"])} if "expansion" in old else new
+
+
+def _with_keys(old: Content, **new_names: str) -> Content:
+    return {new_names.get(key, key): value for key, value in old.items()}
+
+
+MODEL_MIGRATIONS = {1: _from_format_1, 2: _from_format_2}

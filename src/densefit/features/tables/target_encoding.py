@@ -61,7 +61,7 @@ class Outcomes(NamedTuple):
         return (exact / steps).round() * steps
 
 
-class Tabulation(msgspec.Struct, frozen=True):
+class TargetEncoding(msgspec.Struct, frozen=True):
     columns: tuple[int, ...]
     keys: np.ndarray  # Sorted.
     figures: np.ndarray  # A row for each key, and one of zeros for any other.
@@ -108,11 +108,11 @@ class Tabulation(msgspec.Struct, frozen=True):
         return rows.graph.node("Gather", self.figures, places).astype(np.float64)
 
 
-class WithStatistics(Features, frozen=True, tag="statistics"):
+class TargetEncoded(Features, frozen=True, tag="statistics"):
     """The expansion of rows that have the further columns on their right."""
 
     is_worth_keeping = True
-    tabulations: tuple[Tabulation, ...]
+    encodings: tuple[TargetEncoding, ...]
     expansion: Expansion
 
     @property
@@ -120,35 +120,35 @@ class WithStatistics(Features, frozen=True, tag="statistics"):
         return self.expansion.width
 
     @property
-    def lookups(self) -> int:
-        return self.expansion.lookups
+    def embeddings(self) -> int:
+        return self.expansion.embeddings
 
     def dense(self, rows: np.ndarray) -> np.ndarray:
-        return self.expansion.dense(widened(self.tabulations, rows))
+        return self.expansion.dense(widened(self.encodings, rows))
 
     def sparse(self, rows: Rows) -> "csr_array":
         return self.expansion.sparse(rows)
 
     def onnx_dense(self, rows: Value) -> Value:
-        further = (each.onnx(rows) for each in self.tabulations)
+        further = (each.onnx(rows) for each in self.encodings)
         return self.expansion.onnx_dense(rows.graph.node("Concat", rows, *further, axis=1))
 
     def onnx_sparse(self, rows: Value) -> list[tuple[Value, Value]]:
         return self.expansion.onnx_sparse(rows)
 
     def codes_in_use(self, column: int) -> np.ndarray:
-        alone = [each.keys - 1 for each in self.tabulations if each.columns == (column,)]
+        alone = [each.keys - 1 for each in self.encodings if each.columns == (column,)]
         return np.concatenate([self.expansion.codes_in_use(column), *alone])
 
 
-def tabulate(
+def fit_target_encodings(
     columns: Sequence[AnyColumn], rows: np.ndarray, outcomes: Outcomes
-) -> tuple[Tabulation, ...]:
+) -> tuple[TargetEncoding, ...]:
     """Keep those that tell most about rows that they have not seen."""
 
-    def telling(candidates: list[tuple[int, ...]]) -> list[Tabulation]:
+    def telling(candidates: list[tuple[int, ...]]) -> list[TargetEncoding]:
         fitted = (
-            Tabulation.fit(each, rows, outcomes)
+            TargetEncoding.fit(each, rows, outcomes)
             for each in candidates
             if len(np.unique(_keys(rows, each))) < (1 - _LEAST_REPEATS / 2) * len(rows)
         )
@@ -158,7 +158,7 @@ def tabulate(
         ]
 
     singles = telling(
-        [(n,) for n, each in enumerate(columns) if isinstance(each, Category) and each.lookups]
+        [(n,) for n, each in enumerate(columns) if isinstance(each, Category) and each.embeddings]
     )
     pairs = telling(
         list(combinations(sorted(each.columns[0] for each in singles[:_MOST_PAIRED]), 2))
@@ -167,19 +167,18 @@ def tabulate(
 
 
 def widened(
-    tabulations: Sequence[Tabulation], rows: np.ndarray, outcomes: Outcomes | None = None
+    encodings: Sequence[TargetEncoding], rows: np.ndarray, outcomes: Outcomes | None = None
 ) -> np.ndarray:
     """Give `outcomes` if these are the rows that were tabulated."""
     further = (
-        each(rows) if outcomes is None else each.by_other_rows(rows, outcomes)
-        for each in tabulations
+        each(rows) if outcomes is None else each.by_other_rows(rows, outcomes) for each in encodings
     )
     return np.hstack([rows, *further])
 
 
-def _agreement(tabulation: Tabulation, rows: np.ndarray, outcomes: Outcomes) -> float:
+def _agreement(encoding: TargetEncoding, rows: np.ndarray, outcomes: Outcomes) -> float:
     """In standard errors, between the rows' targets and the means of the others with their key."""
-    means = tabulation.by_other_rows(rows, outcomes)[:, 1:]
+    means = encoding.by_other_rows(rows, outcomes)[:, 1:]
     products = outcomes.weights * (means * outcomes.departures).sum(axis=1)
     return float(products.sum() / (np.linalg.norm(products) + 1e-12))
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from densefit.features.tables.words import Worded
-from densefit.problem.observations import Observations
-from densefit.problem.problem import Part
+from densefit.preparation.dataset import Part
+from densefit.preparation.observations import Observations
 from densefit.support.arrays import Array, is_sparse, slices
 
 _DIMENSIONS = 96

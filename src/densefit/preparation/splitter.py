@@ -17,12 +17,12 @@ from densefit.data.split import (
     forward_blocks,
     merged_groups,
 )
-from densefit.features.form import Form
-from densefit.problem.dependence import Dependence
-from densefit.problem.entities import Entities
-from densefit.problem.observations import ranks
-from densefit.problem.problem import NestedSplit, NestedValidation, Part, Split
-from densefit.problem.times import Times
+from densefit.features.schema import Schema
+from densefit.preparation.dataset import NestedSplit, NestedValidation, Part, Split
+from densefit.preparation.dependence import Dependence
+from densefit.preparation.entities import Entities
+from densefit.preparation.observations import ranks
+from densefit.preparation.times import Times
 from densefit.settings.config import Config
 from densefit.support.errors import DensefitError
 
@@ -133,7 +133,7 @@ class Splitter:
         )
 
 
-def fold_count(config: Config, form: Form, rows: int, outputs: int) -> int:
+def fold_count(config: Config, schema: Schema, rows: int, outputs: int) -> int:
     if config.folds:
         return config.folds
     is_particular = any(getattr(config, name) is not None for name in _ASKING_FOR_ONE)
@@ -141,7 +141,7 @@ def fold_count(config: Config, form: Form, rows: int, outputs: int) -> int:
         is_particular
         or config.recipe == "plain"
         or config.optimiser == "lbfgs"
-        or not form.column_names
+        or not schema.column_names
         or rows * outputs > _MOST_HELD_OUT_SCORES
     ):
         return 1

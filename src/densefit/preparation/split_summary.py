@@ -1,38 +1,38 @@
 """Saying which split validation used, and why."""
 
-from densefit.problem.problem import NestedValidation, Problem
+from densefit.preparation.dataset import Dataset, NestedValidation
 from densefit.support.notices import Notes
 
 
-def split_notes(problem: Problem) -> Notes:
+def split_notes(dataset: Dataset) -> Notes:
     """For before training. Any split but a random one is a notice."""
-    sentences = [describe_nested(each) for each in problem.nested]
-    if problem.why_grouped and problem.validation:
-        sentences.append(describe_splits(problem))
+    sentences = [describe_nested(each) for each in dataset.nested]
+    if dataset.why_grouped and dataset.validation:
+        sentences.append(describe_splits(dataset))
     return Notes().warn(*sentences)
 
 
-def split_kind(problem: Problem) -> str:
+def split_kind(dataset: Dataset) -> str:
     """Of the splits that the saved model trains on."""
-    if not problem.validation:
+    if not dataset.validation:
         return "none"
-    if problem.validation.rows is not problem.train.rows:
+    if dataset.validation.rows is not dataset.train.rows:
         return "given"
-    return "time blocks" if problem.cuts_time else "groups" if problem.why_grouped else "random"
+    return "time blocks" if dataset.cuts_time else "groups" if dataset.why_grouped else "random"
 
 
-def describe_splits(problem: Problem) -> str:
-    kind, count = split_kind(problem), len(problem.splits)
+def describe_splits(dataset: Dataset) -> str:
+    kind, count = split_kind(dataset), len(dataset.splits)
     if kind == "given":
         return "Validation is on the data that was given for it"
-    if problem.why_grouped:
-        return f"Validation keeps each group of rows on one side, since {problem.why_grouped}"
+    if dataset.why_grouped:
+        return f"Validation keeps each group of rows on one side, since {dataset.why_grouped}"
     splits = f"{count} random folds" if count > 1 else "a random split"
     if kind == "time blocks":
         return "Validation is on blocks of time"
     return (
         f"Validation is on {splits}"
-        + ", since no groups and no change over time were found" * problem.is_audited
+        + ", since no groups and no change over time were found" * dataset.is_audited
     )
 
 

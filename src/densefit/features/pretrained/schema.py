@@ -8,12 +8,12 @@ import msgspec
 import numpy as np
 from PIL import Image
 
-from densefit.data.dataset import Inputs
 from densefit.data.images.pictures import Pictures, as_rgb, decode
 from densefit.data.options import Names, Template
-from densefit.features.form import Form, Reader
-from densefit.features.images.form import ImageForm, pillow_images
+from densefit.data.raw_dataset import Inputs
+from densefit.features.images.schema import ImageSchema, pillow_images
 from densefit.features.pretrained.encoder import Encoder, Item
+from densefit.features.schema import Reader, Schema
 from densefit.support.arrays import slices
 from densefit.support.errors import DensefitError
 from densefit.support.graph import Graph, Value
@@ -21,14 +21,14 @@ from densefit.support.graph import Graph, Value
 _PICTURES_AT_ONCE = 2000
 
 
-class EncodedImageForm(Form, frozen=True, tag="encoded image"):
+class EncodedImageSchema(Schema, frozen=True, tag="encoded image"):
     kind = "matrix"
 
-    pixels: ImageForm  # Reads arrays, and checks files.
+    pixels: ImageSchema  # Reads arrays, and checks files.
     encoder: Encoder
 
     @classmethod
-    def around(cls, pixels: ImageForm, name: str) -> Self:
+    def around(cls, pixels: ImageSchema, name: str) -> Self:
         if pixels.shape[2] not in (1, 3):
             raise DensefitError("an encoder takes grey or colour pictures")
         encoder = msgspec.structs.replace(Encoder.open(name, for_pictures=True), scale=pixels.scale)

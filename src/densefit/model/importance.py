@@ -22,12 +22,12 @@ def input_gradients(model: Model, images: np.ndarray) -> np.ndarray:
     return _as_images(model, backward(np.eye(scores.shape[1], dtype=scores.dtype)[leading]))
 
 
-def permutation_importance(model: Model, rows: Rows, truth: np.ndarray) -> np.ndarray:
+def permutation_importance(model: Model, rows: Rows, labels: np.ndarray) -> np.ndarray:
     """For each column of encoded rows, how much the loss rises when it is shuffled."""
     numbers = take_rows(numbers_of(rows), slice(None))
 
     def loss(cells: np.ndarray) -> float:
-        return model.record.target.evaluate(model.scores(with_numbers(rows, cells)), truth).loss
+        return model.record.target.evaluate(model.scores(with_numbers(rows, cells)), labels).loss
 
     order, intact, rises = np.random.default_rng(0).permutation(len(numbers)), loss(numbers), []
     for column in range(numbers.shape[1]):
@@ -47,6 +47,6 @@ def partial_dependence(model: Model, rows: Rows, column: int, values: np.ndarray
 
 
 def _as_images(model: Model, slopes: np.ndarray) -> np.ndarray:
-    if not (shape := getattr(model.record.form, "shape", None)):
+    if not (shape := getattr(model.record.schema, "shape", None)):
         raise DensefitError("this needs a model of images")
     return model.record.members[0].features.pull_back(slopes).reshape(-1, *shape)

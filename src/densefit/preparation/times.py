@@ -11,7 +11,7 @@ from densefit.data.cells import Cells, Tally
 from densefit.data.split import forward_blocks
 from densefit.data.table import Table
 from densefit.features.tables.columns import Date, Number
-from densefit.problem.observations import (
+from densefit.preparation.observations import (
     Observations,
     are_balanced,
     ranks,
@@ -66,7 +66,7 @@ def find_times(
 
 
 def _candidates(observed: Observations, table: Table) -> Iterator[Times]:
-    inputs = dict(zip(observed.form.column_names, enumerate(observed.kinds)))
+    inputs = dict(zip(observed.schema.column_names, enumerate(observed.kinds)))
     dates = [
         Times((name,), observed.column(place))
         for name, (place, kind) in inputs.items()

@@ -19,7 +19,7 @@ def address(space: Workspace, run: Run) -> int:
 
 @kernel
 def call(space: Workspace, share: int, run: Run, step: int, backwards: bool) -> None:
-    _call(space.lookups, (space, share, run, step, backwards))
+    _call(space.embeddings, (space, share, run, step, backwards))
 
 
 def _look_up(space: Workspace, share: int, run: Run, step: int, backwards: bool) -> None:

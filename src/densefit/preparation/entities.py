@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from densefit.data.labelled_table import group_numbers
-from densefit.problem.observations import (
+from densefit.preparation.observations import (
     MATERIAL,
     SIGNIFICANT,
     Observations,
@@ -67,7 +67,7 @@ def find_entities(
 
 
 def _keys(observed: Observations) -> Iterator[_Key]:
-    places = {name: place for place, name in enumerate(observed.form.column_names)}
+    places = {name: place for place, name in enumerate(observed.schema.column_names)}
     kinds, table = observed.kinds, observed.table
     for name in table.columns if table else list(places)[:_MOST_COLUMNS]:
         place = places.get(name)

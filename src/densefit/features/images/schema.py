@@ -9,22 +9,22 @@ import numpy as np
 from PIL import Image
 
 from densefit.data.arrays import as_numbers
-from densefit.data.dataset import Dataset, Inputs
 from densefit.data.frames import is_frame, table_from_frame
 from densefit.data.images.pictures import Decoded, Pictures, as_rgb, decode, read_pictures, resized
 from densefit.data.images.pixel_table import PixelColumns
 from densefit.data.images.scale import PixelScale
 from densefit.data.options import Names, ReadOptions, Template
+from densefit.data.raw_dataset import Inputs, RawDataset
 from densefit.data.sources import picture_paths
 from densefit.data.table import Table
-from densefit.features.form import Form
 from densefit.features.images.framing import Framing
+from densefit.features.schema import Schema
 from densefit.support.errors import DensefitError
 from densefit.support.graph import Graph, Value
 from densefit.support.notices import Notes
 
 
-class ImageForm(Form, frozen=True, tag="image"):
+class ImageSchema(Schema, frozen=True, tag="image"):
     kind = "images"
     shape: tuple[int, int, int]
     framing: Framing | None = None
@@ -33,20 +33,20 @@ class ImageForm(Form, frozen=True, tag="image"):
     were_large: bool = False  # Whether training's pictures had more detail than pixels can use.
 
     @classmethod
-    def fit(cls, dataset: Dataset, options: ReadOptions, id_column: str | None = None) -> Self:
-        inputs = dataset.train.inputs
+    def fit(cls, raw: RawDataset, options: ReadOptions, id_column: str | None = None) -> Self:
+        inputs = raw.train.inputs
         if isinstance(inputs, Pictures):
-            form = cls(inputs.images.shape[1:], scale=inputs.scale, were_large=inputs.were_large)
+            schema = cls(inputs.images.shape[1:], scale=inputs.scale, were_large=inputs.were_large)
         else:
             height, width, channels = inputs.shape[1:]
             shape = (width, height, channels) if options.transpose else (height, width, channels)
-            form = cls(shape, None, PixelScale.fit(inputs), bool(options.transpose))
-        sample = form.encode(inputs[:: max(1, inputs.shape[0] // 300)], Notes())
+            schema = cls(shape, None, PixelScale.fit(inputs), bool(options.transpose))
+        sample = schema.encode(inputs[:: max(1, inputs.shape[0] // 300)], Notes())
         return msgspec.structs.replace(
-            form,
+            schema,
             framing=Framing.fit(sample),
-            source_columns=dataset.columns,
-            targets=dataset.targets,
+            source_columns=raw.columns,
+            targets=raw.targets,
             id_column=id_column,
         )
 
@@ -117,8 +117,8 @@ def pillow_images(raw: object) -> list[Image.Image]:
 
 
 class _ImageReader:
-    def __init__(self, form: ImageForm) -> None:
-        self.form = form
+    def __init__(self, schema: ImageSchema) -> None:
+        self.schema = schema
         self.surprises: Counter[str] = Counter()
 
     def encode(self, inputs: Inputs) -> np.ndarray:
@@ -128,7 +128,7 @@ class _ImageReader:
             if not (pixels := PixelColumns.find(inputs)):
                 raise DensefitError("the model takes images, and this table has no pixel columns")
             inputs = pixels.images(inputs)
-        return self.form.scale.apply(self.form.arranged(inputs), self.surprises)
+        return self.schema.scale.apply(self.schema.arranged(inputs), self.surprises)
 
     def notices(self) -> list[str]:
-        return self.form.scale.notices(self.surprises)
+        return self.schema.scale.notices(self.surprises)

@@ -6,22 +6,22 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from densefit.data.dataset import Dataset, Examples
 from densefit.data.numbers import usual_decimal
 from densefit.data.options import Dialect
+from densefit.data.raw_dataset import Examples, RawDataset
 from densefit.data.sources import load_dataset
 from densefit.data.table import Table
-from densefit.features.form import Form
-from densefit.features.forms import AnyForm, fit_form
-from densefit.features.tables.schema import Reasons, TableForm
+from densefit.features.schema import Schema
+from densefit.features.schemas import AnySchema, fit_schema
+from densefit.features.tables.schema import Reasons, TableSchema
 from densefit.features.tables.words import Rows, numbers_of
-from densefit.problem.dependence import Dependence, find_dependence
-from densefit.problem.leaks import find_leaks
-from densefit.problem.observations import Observations
-from densefit.problem.overlap import without_overlap
-from densefit.problem.problem import Part, Problem, Split
-from densefit.problem.split_summary import split_notes
-from densefit.problem.splitter import Splitter, fold_count, validation_share
+from densefit.preparation.dataset import Dataset, Part, Split
+from densefit.preparation.dependence import Dependence, find_dependence
+from densefit.preparation.leaks import find_leaks
+from densefit.preparation.observations import Observations
+from densefit.preparation.overlap import without_overlap
+from densefit.preparation.split_summary import split_notes
+from densefit.preparation.splitter import Splitter, fold_count, validation_share
 from densefit.settings.config import Config
 from densefit.support.arrays import is_sparse
 from densefit.support.errors import DensefitError, counted
@@ -42,66 +42,66 @@ NOTHING_APART = HeldOut()
 
 
 def prepare(
-    dataset: Dataset,
+    raw: RawDataset,
     config: Config,
     apart: HeldOut = NOTHING_APART,
     target: AnyTarget | None = None,
     sorts_classes: bool = False,
-) -> Problem:
-    given = dataset.train
+) -> Dataset:
+    given = raw.train
     # A row of totals or units has no label, and must not sway what the columns are taken for.
     is_labelled = _labelled(given, config)
     examples, left_out = given[is_labelled], {}
     if isinstance(examples.inputs, Table):
         examples = _with_usual_decimal(examples, config)
         left_out = {} if config.audit is False else find_leaks(examples, config)
-    dataset = replace(dataset, train=examples)
-    form, rows, reading_notes = _read(dataset, config, left_out)
+    raw = replace(raw, train=examples)
+    schema, rows, reading_notes = _read(raw, config, left_out)
 
     notes, dialect = Notes(), _dialect(examples)
     wishes = Wishes(config.task, config.loss, config.output, config.label_separator, sorts_classes)
-    target = target or fit_target(dataset, wishes, dialect, _as_matrix(rows), notes)
+    target = target or fit_target(raw, wishes, dialect, _as_matrix(rows), notes)
     target = target.decided(config.positive, None)
     known = Part.of(rows, examples, target.encode(examples.labels, dialect, "the data", notes))
     known = replace(known, names=given.names[is_labelled])
     if dropped := len(given.labels) - len(known):
         notes.warn(f"Left out {counted(dropped, 'row')} with no label or no weight")
 
-    observed = Observations(known, form, target, _table(examples, left_out))
+    observed = Observations(known, schema, target, _table(examples, left_out))
     found = find_dependence(observed, examples.groups is not None, config)
-    if found.why_grouped and examples.groups is None and isinstance(form, TableForm):
+    if found.why_grouped and examples.groups is None and isinstance(schema, TableSchema):
         # The schema is fitted again, to leave out identifiers and what only one group has.
         groups = -1 - np.arange(len(examples.labels))
         groups[known.index] = found.groups
-        dataset = replace(dataset, train=replace(examples, groups=groups))
-        left_out |= _identifiers(found, form)
-        form, rows, reading_notes = _read(dataset, config, left_out)
-        observed = replace(observed, part=replace(known, rows=rows), form=form)
-    notes = Notes(dataset.notes).merge(reading_notes).merge(notes)
+        raw = replace(raw, train=replace(examples, groups=groups))
+        left_out |= _identifiers(found, schema)
+        schema, rows, reading_notes = _read(raw, config, left_out)
+        observed = replace(observed, part=replace(known, rows=rows), schema=schema)
+    notes = Notes(raw.notes).merge(reading_notes).merge(notes)
 
     reading = _HeldOutReading(observed, found, examples.groups is not None, config, notes)
-    validation = reading.part(apart.validation, dataset.validation, "the validation data")
-    test = reading.part(apart.test, dataset.test, "the test data")
+    validation = reading.part(apart.validation, raw.validation, "the validation data")
+    test = reading.part(apart.test, raw.test, "the test data")
     known = replace(observed.part, groups=found.groups)
-    problem = Problem(dataset.name, form, target, (Split(known, None),), test, 0.0, notes)
+    dataset = Dataset(raw.name, schema, target, (Split(known, None),), test, 0.0, notes)
     if not validation:
-        problem = _with_splits(problem, found, observed.strata, config)
+        dataset = _with_splits(dataset, found, observed.strata, config)
     elif (config.folds or 1) > 1:
         raise DensefitError("folds take the place of a validation set; give one or the other")
     else:
-        split = Split(known, validation[target.is_known(validation.truth)])
-        problem = replace(problem, splits=(split,))
+        split = Split(known, validation[target.is_known(validation.labels)])
+        dataset = replace(dataset, splits=(split,))
     return replace(
-        problem, notes=Notes().tell(_headline(problem)).merge(notes).merge(split_notes(problem))
+        dataset, notes=Notes().tell(_headline(dataset)).merge(notes).merge(split_notes(dataset))
     )
 
 
-def prepare_with_validation(dataset: Dataset, config: Config, apart: HeldOut) -> Problem:
+def prepare_with_validation(raw: RawDataset, config: Config, apart: HeldOut) -> Dataset:
     """For work that compares runs, which even the plain recipe must hold rows out for."""
     asked = msgspec.structs.replace(config, calibrate=True)
-    if not (problem := prepare(dataset, asked, apart)).validation:
+    if not (dataset := prepare(raw, asked, apart)).validation:
         raise DensefitError("comparing runs needs validation rows, and there are none")
-    return problem
+    return dataset
 
 
 def _labelled(examples: Examples, config: Config) -> np.ndarray:
@@ -134,30 +134,30 @@ def _as_matrix(rows: Rows) -> np.ndarray | None:
     return None if is_sparse(numbers) or numbers.ndim != 2 else numbers
 
 
-def _read(dataset: Dataset, config: Config, left_out: Reasons) -> tuple[AnyForm, Rows, Notes]:
-    form = fit_form(dataset, config, left_out, notes := Notes())
-    form = msgspec.structs.replace(
-        form, weight_column=dataset.weight_column, group_column=dataset.group_column
+def _read(raw: RawDataset, config: Config, left_out: Reasons) -> tuple[AnySchema, Rows, Notes]:
+    schema = fit_schema(raw, config, left_out, notes := Notes())
+    schema = msgspec.structs.replace(
+        schema, weight_column=raw.weight_column, group_column=raw.group_column
     )
-    return form, form.encode_training(dataset.train.inputs, notes), notes
+    return schema, schema.encode_training(raw.train.inputs, notes), notes
 
 
 def _table(examples: Examples, left_out: Reasons) -> Table | None:
     return examples.inputs.without(left_out) if isinstance(examples.inputs, Table) else None
 
 
-def _identifiers(found: Dependence, form: Form) -> Reasons:
+def _identifiers(found: Dependence, schema: Schema) -> Reasons:
     """They say nothing about new individuals, and would let a model give away the old ones."""
     names = {each.name for each in found.individuals if each.is_identifier}
-    inputs = set(form.column_names)
-    return {} if inputs <= names else {name: "id" for name in form.column_names if name in names}
+    inputs = set(schema.column_names)
+    return {} if inputs <= names else {name: "id" for name in schema.column_names if name in names}
 
 
 def _with_splits(
-    problem: Problem, found: Dependence, strata: np.ndarray, config: Config
-) -> Problem:
-    known = problem.train
-    folds = fold_count(config, problem.form, len(known), problem.target.width)
+    dataset: Dataset, found: Dependence, strata: np.ndarray, config: Config
+) -> Dataset:
+    known = dataset.train
+    folds = fold_count(config, dataset.schema, len(known), dataset.target.width)
     share = validation_share(config, len(known), strata.max() + 1)
     splitter = Splitter(known, strata, found, config.seed or 0)
     splits = splitter.choose(folds, share, must_fold=bool(config.folds))
@@ -166,7 +166,7 @@ def _with_splits(
         splitter.nested(1 / len(splits) if is_folded else share) if splits[0].validation else ()
     )
     return replace(
-        problem,
+        dataset,
         splits=splits,
         validation_share=0.0 if is_folded else share,
         why_grouped=found.why_grouped,
@@ -185,37 +185,39 @@ class _HeldOutReading(NamedTuple):
 
     def part(self, source: object, within: Examples | None, what: str) -> Part | None:
         """Read as a trained model would, and leave out what training has as good as seen."""
-        examples, form, target = within, self.training.form, self.training.target
+        examples, schema, target = within, self.training.schema, self.training.target
         if source is not None:
             options = msgspec.structs.replace(
                 self.config, target=None, weight_column=None, group_column=None
             )
-            dataset = load_dataset(source, None, options, form.template)
-            self.notes.merge(note for note in dataset.notes if note.is_notice)
-            examples = dataset.held_out
+            raw = load_dataset(source, None, options, schema.template)
+            self.notes.merge(note for note in raw.notes if note.is_notice)
+            examples = raw.held_out
         if examples is None:
             return None
-        part = labelled_part(examples, form, target, what, found := Notes())
+        part = labelled_part(examples, schema, target, what, found := Notes())
         self.notes.warn(*(n.text if what in n.text else f"{n.text} ({what})" for n in found))
         if self.config.audit is False:
             return part
-        held = Observations(part, form, target, _table(examples, {}))
+        held = Observations(part, schema, target, _table(examples, {}))
         has_groups = self.has_groups and examples.groups is not None
         return without_overlap(held, self.training, self.found, has_groups, what, self.notes)
 
 
-def labelled_part(examples: Examples, form: Form, target: Target, what: str, notes: Notes) -> Part:
-    truth = target.encode_held_out(examples.labels, _dialect(examples), what, notes)
-    return Part.of(form.encode(examples.inputs, notes), examples, truth)
+def labelled_part(
+    examples: Examples, schema: Schema, target: Target, what: str, notes: Notes
+) -> Part:
+    labels = target.encode_held_out(examples.labels, _dialect(examples), what, notes)
+    return Part.of(schema.encode(examples.inputs, notes), examples, labels)
 
 
-def _headline(problem: Problem) -> str:
-    parts = {"training": problem.train, "validation": problem.validation, "test": problem.test}
+def _headline(dataset: Dataset) -> str:
+    parts = {"training": dataset.train, "validation": dataset.validation, "test": dataset.test}
     sizes = [f"{len(part):,} {name}" for name, part in parts.items() if part]
-    if problem.validation and len(problem.splits) > 1:
-        sizes[:2] = [f"{len(problem.train) + len(problem.validation):,} training"]
-    folds = f" in {len(problem.splits)} folds" * (len(problem.splits) > 1)
+    if dataset.validation and len(dataset.splits) > 1:
+        sizes[:2] = [f"{len(dataset.train) + len(dataset.validation):,} training"]
+    folds = f" in {len(dataset.splits)} folds" * (len(dataset.splits) > 1)
     return (
-        f"Read {problem.name}: {', '.join(sizes)} {problem.form.noun}{folds}. Task: "
-        f"{problem.target.description}"
+        f"Read {dataset.name}: {', '.join(sizes)} {dataset.schema.noun}{folds}. Task: "
+        f"{dataset.target.description}"
     )

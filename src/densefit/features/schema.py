@@ -6,8 +6,8 @@ from typing import ClassVar, Protocol, Self
 import msgspec
 import numpy as np
 
-from densefit.data.dataset import Inputs
 from densefit.data.options import Names, Template
+from densefit.data.raw_dataset import Inputs
 from densefit.data.sources import as_inputs
 from densefit.data.spelling import as_text
 from densefit.data.table import Table
@@ -26,7 +26,7 @@ class Reader(Protocol):
     def notices(self) -> list[str]: ...
 
 
-class Form(msgspec.Struct, frozen=True, kw_only=True):
+class Schema(msgspec.Struct, frozen=True, kw_only=True):
     kind: ClassVar[str]
     source_columns: Names = ()  # If the training data was a table.
     targets: Names = ()
@@ -57,7 +57,7 @@ class Form(msgspec.Struct, frozen=True, kw_only=True):
         return {"number"} if self.column_names else set()
 
     @property
-    def lookups(self) -> int:
+    def embeddings(self) -> int:
         """At most how many sparse features there will be."""
         return 0
 

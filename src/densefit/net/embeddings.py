@@ -30,7 +30,7 @@ class Mixed:
 
 
 @dataclass
-class Lookups:
+class Embeddings:
     dense: Layer
     table: Parameter  # A row for each sparse input, and a column for each unit.
 

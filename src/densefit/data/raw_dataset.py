@@ -55,7 +55,7 @@ class Examples:
 
 
 @dataclass(frozen=True)
-class Dataset:
+class RawDataset:
     train: Examples
     validation: Examples | None = None
     test: Examples | None = None

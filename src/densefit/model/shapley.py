@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from densefit.data.dataset import Inputs
+from densefit.data.raw_dataset import Inputs
 from densefit.data.spelling import as_text
 from densefit.features.tables.words import Rows, numbers_of, with_blank_texts, with_numbers
 from densefit.model.record import ModelRecord
@@ -19,7 +19,7 @@ from densefit.model.walks import Walk, Walker
 from densefit.support import limits
 from densefit.support.arrays import slices, take_rows
 from densefit.support.errors import DensefitError, listing
-from densefit.support.team import assemble_team
+from densefit.support.thread_pool import open_thread_pool
 from densefit.targets.target import Answers
 
 _MOST_COLUMNS_FOR_EXACT = 6
@@ -62,8 +62,8 @@ class Explanation:
 def explain(
     record: ModelRecord, score: Callable[[Rows], np.ndarray], rows: Rows, taken: Inputs, of: object
 ) -> Explanation:
-    form, target, background = record.form, record.target, record.background
-    if background is None or not form.is_explainable:
+    schema, target, background = record.schema, record.target, record.background
+    if background is None or not schema.is_explainable:
         most = limits.EXPLAINED_COLUMNS.most
         raise DensefitError(f"reasons need a model of columns, {most:,} at most, not of images")
     names = list(target.output_names)[: len(target.quantity_names)]
@@ -78,13 +78,13 @@ def explain(
     game = _Game(record, score, rows, outputs)
     effects = game.exact if rows.shape[1] <= _MOST_COLUMNS_FOR_EXACT else game.sampled
     return Explanation(
-        form.column_names,
-        form.as_written(taken),
+        schema.column_names,
+        schema.as_written(taken),
         effects(background),
         np.array(target.quantity_names, object)[outputs],
         target.quantities(score(with_numbers(rows, background))).mean(axis=0)[outputs],
         answers,
-        {name: form.spell(n, background[:, n]) for n, name in enumerate(form.column_names)},
+        {name: schema.spell(n, background[:, n]) for n, name in enumerate(schema.column_names)},
     )
 
 
@@ -134,8 +134,8 @@ class _Game:
         if width > _FEW_COLUMNS and all(map(Walker.suits, members)):
             walkers = [Walker(member, self.rows) for member in members]
             pieces = _pieces(count, max(walker.numbers_per_row for walker in walkers))
-            with assemble_team() as team:
-                team.map(partial(add_effects, partial(self._carried_scores, walkers)), pieces)
+            with open_thread_pool() as pool:
+                pool.map(partial(add_effects, partial(self._carried_scores, walkers)), pieces)
         else:
             for piece in _pieces(count, (2 * width + 1) * max(width, self.record.target.width)):
                 add_effects(self._fresh_scores, piece)

@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from densefit.data.spelling import is_missing
-from densefit.problem.problem import Problem
+from densefit.preparation.dataset import Dataset
 from densefit.report.evidence import deal_groups
 
 _ROWS, _FEWEST_ROWS = 4000, 40
@@ -25,25 +25,25 @@ _BEYOND_CHANCE = 3.0  # In standard errors.
 _NEIGHBOURS = 3  # On each side.
 
 
-def find_giveaway(problem: Problem) -> list[str] | None:
+def find_target_leakage(dataset: Dataset) -> list[str] | None:
     """The names of the columns that leak the target, or None if none does."""
-    form, part = problem.form, problem.labelled.sample(_ROWS)
-    is_suited = form.is_explainable and 1 < len(form.column_names) <= _MOST_COLUMNS
+    schema, part = dataset.schema, dataset.labelled.sample(_ROWS)
+    is_suited = schema.is_explainable and 1 < len(schema.column_names) <= _MOST_COLUMNS
     if not is_suited or len(part) < _FEWEST_ROWS:
         return None
-    kinds = [column.kind for column in getattr(form, "columns", ())]
-    kinds = kinds or ["number"] * len(form.column_names)
+    kinds = [column.kind for column in getattr(schema, "columns", ())]
+    kinds = kinds or ["number"] * len(schema.column_names)
     columns = [
-        _Column.of(problem, place, kind, cells)
+        _Column.of(dataset, place, kind, cells)
         for place, (kind, cells) in enumerate(zip(kinds, part.inputs().T * 1.0))
     ]
     halves = deal_groups(part, 2) == 0
     found: set[int] = set()
-    for values in problem.target.profile(part.truth).T[:_MOST_TARGETS].astype(np.float64):
+    for values in dataset.target.profile(part.labels).T[:_MOST_TARGETS].astype(np.float64):
         target = _Target(values, part.weights / part.weights.sum(), halves)
         if np.count_nonzero(target.is_unusual) >= _FEWEST_ROWS / 2:
             found |= target.leaks(columns)
-    return [form.column_names[place] for place in sorted(found)] or None
+    return [schema.column_names[place] for place in sorted(found)] or None
 
 
 @dataclass(frozen=True)
@@ -54,12 +54,12 @@ class _Column:
     is_placeholder: np.ndarray  # The commonest value of a column with many, such as a fee of 0.
 
     @classmethod
-    def of(cls, problem: Problem, place: int, kind: str, cells: np.ndarray) -> "_Column":
+    def of(cls, dataset: Dataset, place: int, kind: str, cells: np.ndarray) -> "_Column":
         values, ranks, counts = np.unique(cells, return_inverse=True, return_counts=True)
         is_blank, is_placeholder = np.isnan(cells), ranks == counts.argmax()
         if kind == "category":
             common = np.argsort(-counts)[:3]
-            blanks = common[list(map(is_missing, problem.form.spell(place, values[common])))]
+            blanks = common[list(map(is_missing, dataset.schema.spell(place, values[common])))]
             is_blank = np.isin(ranks, blanks)
         return cls(kind, ranks, is_blank, is_placeholder & (kind != "category" and len(values) > 2))
 

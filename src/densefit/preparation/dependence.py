@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from densefit.data.copies import chance_repeats
+from densefit.data.duplicates import chance_repeats
 from densefit.data.split import merged_groups
 from densefit.features.tables.words import numbers_of
-from densefit.problem.entities import MOST_ROWS_OF_AN_INDIVIDUAL, Entities, find_entities
-from densefit.problem.near_duplicates import find_near_duplicates
-from densefit.problem.observations import Observations
-from densefit.problem.times import Times, find_times, named_times
+from densefit.preparation.entities import MOST_ROWS_OF_AN_INDIVIDUAL, Entities, find_entities
+from densefit.preparation.near_duplicates import find_near_duplicates
+from densefit.preparation.observations import Observations
+from densefit.preparation.times import Times, find_times, named_times
 from densefit.settings.config import Config
 
 _MOST_CLASSES_APART = 10
@@ -40,7 +40,7 @@ def find_dependence(observed: Observations, has_groups: bool, config: Config) ->
     elif is_audited:
         skipped = _named(observed, config.categorical, config.text)
         entities = _entities(observed, hashes, skipped)
-        found = _grouped(copies, entities, observed.form.noun)
+        found = _grouped(copies, entities, observed.schema.noun)
 
     times = None
     if config.time_column:

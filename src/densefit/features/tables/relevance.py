@@ -16,7 +16,7 @@ def commonest_classes(labels: np.ndarray) -> np.ndarray:
     return np.minimum(ranks[labels], _MOST_CLASSES)
 
 
-def relevance(groups: np.ndarray, labels: np.ndarray) -> float:
+def chi_squared_relevance(groups: np.ndarray, labels: np.ndarray) -> float:
     """How far the classes differ between groups of rows, beyond what chance would give."""
     counts = _class_counts(np.unique(groups, return_inverse=True)[1], labels)
     counts = counts[:, counts.any(axis=0)]

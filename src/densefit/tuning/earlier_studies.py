@@ -9,9 +9,11 @@ from pathlib import Path
 
 import msgspec
 
+from densefit.migrations.settings import FORMAT_1_SETTINGS
+from densefit.migrations.studies import upgraded_study
 from densefit.model.model import MODEL_FILE
 from densefit.runs.folder import run_file_checksums
-from densefit.settings.config import FORMAT_1_SETTINGS, Config, fill, upgraded_settings
+from densefit.settings.config import Config, fill
 from densefit.support.archive import Content
 from densefit.support.errors import counted
 from densefit.support.files import write_file
@@ -30,20 +32,9 @@ def upgraded(content: Content, folder: Path) -> Content:
     """A study's content with today's fields. Its version stays until it is carried over."""
     if content["version"] == STUDY_VERSION:
         return content
-    if content["version"] == 1:
-        content["question"]["settings"] |= FORMAT_1_SETTINGS
-        trials = content["trials"]
-        for trial in trials:
-            trial["score"] = trial["accuracy"]
-            trial["config"] = trial["config"] and trial["config"] | FORMAT_1_SETTINGS
-    else:
-        trials = [each["user_attr"]["record"] for each in content["journal"] if "user_attr" in each]
-    content["question"]["settings"] = upgraded_settings(content["question"]["settings"])
-    for trial in trials:
-        trial["config"] = trial["config"] and upgraded_settings(trial["config"])
     # A search wrote this table last, and any other run deleted it on replacing the model.
     files = run_file_checksums(folder) if (folder / "search.csv").exists() else {}
-    return content | {"journal": [], "earlier": trials, "files": files}
+    return upgraded_study(content) | {"files": files}
 
 
 def began_in_format_1(stored: StoredStudy, given: Config) -> bool:

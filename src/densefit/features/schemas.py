@@ -1,0 +1,54 @@
+"""Choosing the form for a data set."""
+
+from dataclasses import replace
+
+from densefit.data.images.pixel_table import PixelColumns
+from densefit.data.options import ReadOptions
+from densefit.data.raw_dataset import RawDataset
+from densefit.data.table import Table
+from densefit.features.images.schema import ImageSchema
+from densefit.features.matrices import MatrixSchema
+from densefit.features.pretrained.encoder import Encoder
+from densefit.features.pretrained.schema import EncodedImageSchema
+from densefit.features.tables.schema import (
+    Reasons,
+    TableSchema,
+    id_column,
+    infer_columns,
+    note_left_out,
+)
+from densefit.support.errors import DensefitError, listing
+from densefit.support.notices import Notes
+
+AnySchema = MatrixSchema | ImageSchema | TableSchema | EncodedImageSchema
+
+
+def fit_schema(raw: RawDataset, options: ReadOptions, reasons: Reasons, notes: Notes) -> AnySchema:
+    schema = _plain_schema(raw, options, reasons, notes)
+    if not options.encoder:
+        return schema
+    if isinstance(schema, ImageSchema):
+        return EncodedImageSchema.around(schema, options.encoder)
+    if isinstance(schema, TableSchema) and "text" in schema.column_kinds:
+        return schema.with_encoder(Encoder.open(options.encoder, for_pictures=False))
+    raise DensefitError("an encoder needs pictures, or a column of text, which --text can name")
+
+
+def _plain_schema(
+    raw: RawDataset, options: ReadOptions, reasons: Reasons, notes: Notes
+) -> AnySchema:
+    inputs = raw.train.inputs
+    if not isinstance(inputs, Table):
+        return MatrixSchema.fit(raw) if len(inputs.shape) == 2 else ImageSchema.fit(raw, options)
+    if pixels := PixelColumns.find(inputs):
+        beside, unused = infer_columns(inputs.without(pixels.names), options, reasons)
+        names = [column.name for column in beside]
+        if pixels.are_packed or not beside:
+            note_left_out(unused | dict.fromkeys(names, "beside pixels"), options, notes)
+            images = replace(raw, train=replace(raw.train, inputs=pixels.images(inputs)))
+            return ImageSchema.fit(images, options, id_column(unused))
+        notes.warn(
+            f"Read the pixels as plain columns, so as to use {listing(names)} too; with those "
+            "under --ignore they are images"
+        )
+    return TableSchema.fit(raw, options, reasons, notes)
