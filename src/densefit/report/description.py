@@ -1,36 +1,47 @@
-"""A plan in a few lines."""
+"""Describing the network and its training in a few lines, for the terminal and the report."""
 
-from densefit.settings.plans import Plan
+from densefit.features.augmentation import Augmentation
+from densefit.settings.config import Config
+from densefit.settings.plans import Descent, Lbfgs, Plan, piece_of
 
 
 def describe_recipe(plan: Plan) -> list[str]:
-    shape, inputs, moves = plan.network, plan.inputs, plan.augmentation
-    network = (
-        f"hidden layers of {', '.join(map(str, shape.hidden))}"
-        if shape.hidden
-        else "no hidden layer"
-    )
-    if shape.activation == "custom" and not shape.hidden:
-        network = "your own blocks"
-    if shape.spatial_prior and shape.tiles:
-        network += f"; spatial prior on {len(shape.tiles)} of them"
-    network += f"; {inputs.features} features" + f" of side {inputs.side}" * (
-        inputs.features == "compact"
-    )
-    lines = [f"Network: {network}", f"Training: {plan.driver.describe()}"]
-    if (folds := plan.config.folds or 1) > 1:
-        blend = ", each with a small, smooth companion" * bool(plan.config.diversify)
-        lines.append(f"Folds: {folds} such networks are averaged{blend}")
-    if plan.refit:
-        lines.append("Refit: then again on all rows; validation figures are from before that")
+    return describe_config(plan.config)
 
-    names = {
-        f"shifts of {moves.shift} px": moves.shift,
-        f"rotation to {moves.rotation:g}°": moves.rotation,
-        f"stretching to {moves.scale:.0%}": moves.scale,
-        f"bending by {moves.elastic:g} px": moves.elastic,
-        "mirroring": moves.mirror,
-    }
-    if chosen := [name for name, is_on in names.items() if is_on]:
-        lines.append(f"Augmentation: {', '.join(chosen)}; views at prediction: {plan.views}")
+
+def describe_config(config: Config) -> list[str]:
+    """Summarise a resolved config, in which the recipe has filled every open setting."""
+    optimiser = (
+        piece_of(config, Lbfgs) if config.optimiser == "lbfgs" else piece_of(config, Descent)
+    )
+    lines = [f"Network: {_describe_network(config)}", f"Training: {optimiser.describe()}"]
+    if (folds := config.folds or 1) > 1:
+        blend = ", each with a small, smooth companion" if config.diversify else ""
+        lines.append(f"Folds: {folds} such networks are averaged{blend}")
+    if config.refit:
+        lines.append("Refit: then again on all rows; validation figures are from before that")
+    if transforms := _describe_augmentation(piece_of(config, Augmentation)):
+        lines.append(f"Augmentation: {transforms}; views at prediction: {config.views or 1}")
     return lines
+
+
+def _describe_network(config: Config) -> str:
+    if config.hidden:
+        layers = f"hidden layers of {', '.join(map(str, config.hidden))}"
+    else:
+        layers = "your own blocks" if config.activation == "custom" else "no hidden layer"
+    if config.spatial_prior and config.tiles:
+        layers += f"; spatial prior on {len(config.tiles)} of them"
+    side = f" of side {config.side or 0}" if config.features == "compact" else ""
+    return f"{layers}; {config.features} features{side}"
+
+
+def _describe_augmentation(augmentation: Augmentation) -> str:
+    amounts = {
+        f"shifts of {augmentation.shift} px": augmentation.shift,
+        f"rotation to {augmentation.rotation:g}°": augmentation.rotation,
+        f"stretching to {augmentation.scale:.0%}": augmentation.scale,
+        f"bending by {augmentation.elastic:g} px": augmentation.elastic,
+        "mirroring": augmentation.mirror,
+    }
+    return ", ".join(name for name, amount in amounts.items() if amount)

@@ -8,12 +8,11 @@ import jinja2
 
 import densefit
 from densefit.report import figures
-from densefit.report.description import describe_recipe
+from densefit.report.description import describe_config
 from densefit.report.outcome import Outcome, Section
 from densefit.report.pictures import svg_address
 from densefit.report.suspects import find_suspects
 from densefit.settings.config import as_dict, spell
-from densefit.settings.plans import Plan
 from densefit.support.files import write_file
 from densefit.support.progress import printable
 from densefit.targets.evaluation import percent
@@ -49,7 +48,7 @@ def write_report(path: Path, outcome: Outcome, section: Section | None) -> None:
         results=figures.result_figures(outcome),
         inputs=figures.input_figures(outcome),
         training=figures.training_figures(outcome),
-        recipe=describe_recipe(Plan.of(model.config)),
+        recipe=describe_config(model.config),
         settings=as_dict(model.config),
         version=densefit.__version__,
     )

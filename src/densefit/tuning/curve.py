@@ -18,7 +18,7 @@ from densefit.runs.folder import Destination
 from densefit.runs.sources import Sources
 from densefit.runs.steps import announce, conclude, fit_with_progress, training_sample
 from densefit.settings.config import Config, make_config, spell
-from densefit.settings.plans import Descent, Plan, steps_per_epoch
+from densefit.settings.plans import Descent, piece_of, steps_per_epoch
 from densefit.support.errors import DensefitError
 from densefit.support.files import PathLike
 from densefit.support.progress import progress_bar
@@ -118,11 +118,12 @@ def curve(
 def config_for_size(config: Config, rows: int, all_rows: int) -> Config:
     """The same number of steps at the same rates, however short an epoch now is."""
     config = msgspec.structs.replace(config, refit=False)
-    if not isinstance(plan := Plan.of(config).driver, Descent):
+    if config.optimiser == "lbfgs":
         return config
-    full_epoch = steps_per_epoch(all_rows, plan.batch_size)
-    length = {"steps": plan.epochs * full_epoch} if plan.epochs else {}
-    decay = plan.decay ** (steps_per_epoch(rows, plan.batch_size) / full_epoch)
+    descent = piece_of(config, Descent)
+    full_epoch = steps_per_epoch(all_rows, descent.batch_size)
+    length = {"steps": descent.epochs * full_epoch} if descent.epochs else {}
+    decay = descent.decay ** (steps_per_epoch(rows, descent.batch_size) / full_epoch)
     return msgspec.structs.replace(config, epochs=None, decay=decay, **length)
 
 
