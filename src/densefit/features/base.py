@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, ClassVar
 import msgspec
 import numpy as np
 
+from densefit.features.encoded import Encoded
 from densefit.net.embeddings import Mixed
 from densefit.support.arrays import Array
 from densefit.support.errors import DensefitError
@@ -12,8 +13,6 @@ from densefit.support.graph import Value
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
-
-    from densefit.features.tables.words import Rows
 
 
 class Features(msgspec.Struct, frozen=True):
@@ -35,12 +34,13 @@ class Features(msgspec.Struct, frozen=True):
         """Float32, with a row for each example, on any array library."""
         raise NotImplementedError
 
-    def sparse(self, rows: "Rows") -> "csr_array":
+    def sparse(self, rows: Encoded) -> "csr_array":
         raise NotImplementedError
 
-    def __call__(self, rows: "Rows") -> Array:
+    def __call__(self, rows: Encoded | Array) -> Array:
         """The dense features, or `Mixed` ones if there are sparse ones too."""
-        dense = self.dense(getattr(rows, "numbers", rows))
+        rows = Encoded.of(rows)
+        dense = self.dense(rows.cells())
         return Mixed(dense, self.sparse(rows)) if self.embeddings else dense
 
     def onnx_dense(self, rows: Value) -> Value:

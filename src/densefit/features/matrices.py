@@ -11,6 +11,7 @@ from densefit.data.numbers import NumberFormat, Span
 from densefit.data.options import Names, Template
 from densefit.data.raw_dataset import Inputs, RawDataset
 from densefit.data.table import Table
+from densefit.features.encoded import Encoded
 from densefit.features.schema import Schema
 from densefit.features.tables.columns import Number
 from densefit.features.tables.schema import TableReader
@@ -54,6 +55,10 @@ class MatrixSchema(Schema, frozen=True, tag="matrix"):
     def column_names(self) -> list[str]:
         places = range(self.width) if self.kept_columns is None else self.kept_columns.tolist()
         return [f"column {place + 1}" for place in places]
+
+    @property
+    def value_ranges(self) -> np.ndarray | None:
+        return self.ends
 
     def reader(self, chunks: Iterable[Inputs]) -> "_MatrixReader":
         chunks = iter(chunks)
@@ -101,15 +106,15 @@ class _MatrixReader:
         self.far_counts = np.zeros(0 if schema.ends is None else schema.ends.shape[1], int)
         self.example, self.left_out = "", 0
 
-    def encode(self, inputs: Inputs) -> Array:
+    def encode(self, inputs: Inputs) -> Encoded:
         self.schema.check_shape(inputs.shape)
         if self.table_reader:
-            rows = as_array(self.table_reader.encode(inputs))
+            rows = as_array(self.table_reader.encode(inputs).cells())
         elif (rows := self.schema.select(inputs)) is not inputs:
             self.left_out += _count_nonzero(inputs) - _count_nonzero(rows)
         if self.schema.ends is not None and rows.shape[0]:
             self._note_far(rows, *self.schema.ends)
-        return rows
+        return Encoded(rows)
 
     def notices(self) -> list[str]:
         notices = []

@@ -1,7 +1,7 @@
 """A form is the kind of input that a model takes, and how training learnt to read it."""
 
 from collections.abc import Iterable
-from typing import ClassVar, Protocol, Self
+from typing import TYPE_CHECKING, ClassVar, Protocol, Self
 
 import msgspec
 import numpy as np
@@ -11,17 +11,21 @@ from densefit.data.raw_dataset import Inputs
 from densefit.data.sources import as_inputs
 from densefit.data.spelling import as_text
 from densefit.data.table import Table
+from densefit.features.encoded import Encoded
 from densefit.support import limits
-from densefit.support.arrays import Array, take_rows
+from densefit.support.arrays import take_rows
 from densefit.support.errors import DensefitError
 from densefit.support.graph import Graph, Value
 from densefit.support.notices import Notes
+
+if TYPE_CHECKING:
+    from densefit.features.tables.kinds import AnyColumn
 
 
 class Reader(Protocol):
     """Reads the chunks of one file, and keeps count of what surprises it."""
 
-    def encode(self, inputs: Inputs) -> Array: ...
+    def encode(self, inputs: Inputs) -> Encoded: ...
 
     def notices(self) -> list[str]: ...
 
@@ -53,8 +57,32 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
         return []
 
     @property
+    def columns(self) -> "tuple[AnyColumn, ...]":
+        """How each column is read. Only a table has these; a matrix has just `column_names`."""
+        return ()
+
+    @property
+    def kinds_by_column(self) -> list[str]:
+        """For each of `column_names`: "number", "boolean", "date", "category" or "text"."""
+        return ["number"] * len(self.column_names)
+
+    @property
     def column_kinds(self) -> set[str]:
-        return {"number"} if self.column_names else set()
+        """The kinds of column that occur at all."""
+        return set(self.kinds_by_column)
+
+    @property
+    def image_shape(self) -> tuple[int, int, int] | None:
+        """The height, width and channels, if the encoded rows are images."""
+        return None
+
+    @property
+    def value_ranges(self) -> np.ndarray | None:
+        """Two rows, with bounds below and above each column's training values, if known.
+
+        A column that holds no quantity, such as a category, has infinite bounds.
+        """
+        return None
 
     @property
     def embeddings(self) -> int:
@@ -108,13 +136,13 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
         """Forget the categories other than these, which are given by their column's place."""
         return self
 
-    def encode(self, raw: object, notes: Notes) -> Array:
+    def encode(self, raw: object, notes: Notes) -> Encoded:
         inputs = self.take(raw)
         reader = self.reader([inputs])
         rows = reader.encode(inputs)
         notes.warn(*reader.notices())
         return rows
 
-    def encode_training(self, inputs: Inputs, notes: Notes) -> Array:
+    def encode_training(self, inputs: Inputs, notes: Notes) -> Encoded:
         """As `encode`, for the rows that this form was fitted to."""
         return self.encode(inputs, notes)

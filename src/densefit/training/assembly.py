@@ -42,7 +42,7 @@ def fit_features(plan: InputPlan, dataset: Dataset, train: Part) -> AnyFeatures:
         return CompactImage.fit(part.inputs(), plan.side, plan.whitening)
     train = train[row_equivalents(train.weights) > 0]
     if is_robust and is_sparse(train.rows) and row_size > _WIDE:
-        return Standardised.fit_sparse(train.rows[train.index])
+        return Standardised.fit_sparse(numbers_of(train.rows)[train.index])
     columns = list(getattr(dataset.schema, "columns", ()))
     encodings: tuple[TargetEncoding, ...] = ()
     if plan.features == "sparse" and dataset.schema.embeddings:

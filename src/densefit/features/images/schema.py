@@ -17,6 +17,7 @@ from densefit.data.options import Names, ReadOptions, Template
 from densefit.data.raw_dataset import Inputs, RawDataset
 from densefit.data.sources import picture_paths
 from densefit.data.table import Table
+from densefit.features.encoded import Encoded
 from densefit.features.images.framing import Framing
 from densefit.features.schema import Schema
 from densefit.support.errors import DensefitError
@@ -44,7 +45,7 @@ class ImageSchema(Schema, frozen=True, tag="image"):
         sample = schema.encode(inputs[:: max(1, inputs.shape[0] // 300)], Notes())
         return msgspec.structs.replace(
             schema,
-            framing=Framing.fit(sample),
+            framing=Framing.fit(sample.cells()),
             source_columns=raw.columns,
             targets=raw.targets,
             id_column=id_column,
@@ -53,6 +54,10 @@ class ImageSchema(Schema, frozen=True, tag="image"):
     @property
     def template(self) -> Template:
         return super().template._replace(convert_picture=self.convert_picture)
+
+    @property
+    def image_shape(self) -> tuple[int, int, int]:
+        return self.shape
 
     @property
     def noun(self) -> str:
@@ -121,14 +126,14 @@ class _ImageReader:
         self.schema = schema
         self.surprises: Counter[str] = Counter()
 
-    def encode(self, inputs: Inputs) -> np.ndarray:
+    def encode(self, inputs: Inputs) -> Encoded:
         if isinstance(inputs, Pictures):
-            return inputs.images
+            return Encoded(inputs.images)
         if isinstance(inputs, Table):
             if not (pixels := PixelColumns.find(inputs)):
                 raise DensefitError("the model takes images, and this table has no pixel columns")
             inputs = pixels.images(inputs)
-        return self.schema.scale.apply(self.schema.arranged(inputs), self.surprises)
+        return Encoded(self.schema.scale.apply(self.schema.arranged(inputs), self.surprises))
 
     def notices(self) -> list[str]:
         return self.schema.scale.notices(self.surprises)

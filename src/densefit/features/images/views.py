@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from densefit.features.encoded import Encoded
 from densefit.support.arrays import Array, namespace
 
 
@@ -24,6 +25,8 @@ class View(NamedTuple):
     def of(self, images: Array) -> Array:
         if self == View():
             return images
+        if isinstance(images, Encoded):
+            return Encoded(self.of(images.cells()))
         xp = namespace(images)
         sources = xp.asarray(self.sources(images.shape[1:]), device=images.device)
         flat = xp.reshape(images, (images.shape[0], -1))

@@ -11,12 +11,15 @@ from PIL import Image
 from densefit.data.images.pictures import Pictures, as_rgb, decode
 from densefit.data.options import Names, Template
 from densefit.data.raw_dataset import Inputs
+from densefit.features.bridge import ArrayThatActsAsEncoded
+from densefit.features.encoded import Encoded
 from densefit.features.images.schema import ImageSchema, pillow_images
 from densefit.features.pretrained.encoder import Encoder, Item
 from densefit.features.schema import Reader, Schema
 from densefit.support.arrays import slices
 from densefit.support.errors import DensefitError
 from densefit.support.graph import Graph, Value
+from densefit.support.notices import Notes
 
 _PICTURES_AT_ONCE = 2000
 
@@ -68,6 +71,9 @@ class EncodedImageSchema(Schema, frozen=True, tag="encoded image"):
     def reader(self, chunks: Iterable[Inputs]) -> Reader:
         return _EncodingReader(self.encoder, self.pixels.reader(chunks))
 
+    def encode(self, raw: object, notes: Notes) -> Encoded:  # Temporary.
+        return super().encode(raw, notes).array.view(ArrayThatActsAsEncoded)
+
     def onnx_rows(self, graph: Graph, taken_names: Names) -> Value:
         return graph.input("inputs", np.float32, self.encoder.width)
 
@@ -79,12 +85,15 @@ class _EncodingReader:
     def notices(self) -> list[str]:
         return self.pixels.notices()
 
-    def encode(self, inputs: Inputs) -> np.ndarray:
+    def encode(self, inputs: Inputs) -> Encoded:
+        return Encoded(self._embeddings(inputs))
+
+    def _embeddings(self, inputs: Inputs) -> np.ndarray:
         if isinstance(inputs, list):
             return self.encoder(inputs)
         if isinstance(inputs, Pictures):  # Those are shrunk, so the files are read again.
             return self.encoder(list(map(Path, inputs.paths)))
-        images = self.pixels.encode(inputs)
+        images = self.pixels.encode(inputs).cells()
         pieces = slices(len(images), _PICTURES_AT_ONCE)
         return np.concatenate([self.encoder(list(map(_picture, images[rows]))) for rows in pieces])
 

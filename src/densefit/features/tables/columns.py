@@ -13,8 +13,9 @@ from densefit.data.numbers import NumberFormat, Span
 from densefit.data.numerals import BOOLEANS, is_currency
 from densefit.data.options import Dialect
 from densefit.data.spelling import SPREADSHEET_ERRORS, is_missing
+from densefit.features.encoded import Bags
 from densefit.features.pretrained.encoder import Encoder
-from densefit.features.tables.words import Bags, Vocabulary
+from densefit.features.tables.words import Vocabulary
 from densefit.support.errors import DensefitError, counted
 from densefit.support.graph import Graph, Value
 

@@ -7,9 +7,9 @@ import msgspec
 import numpy as np
 
 from densefit.features.base import Features
+from densefit.features.encoded import Encoded
 from densefit.features.standard import Standardised
 from densefit.features.tables.sparse import SparseFeatures
-from densefit.features.tables.words import Rows
 from densefit.support.arrays import Array, namespace
 from densefit.support.graph import Value
 
@@ -76,10 +76,10 @@ class Expansion(Features, frozen=True, tag="expansion"):
         ]
         return (xp.concat(features) * self.gains).T
 
-    def sparse(self, rows: Rows) -> "csr_array":
+    def sparse(self, rows: Encoded) -> "csr_array":
         from scipy.sparse import hstack
 
-        return hstack([each(rows) for each in self.sparse_features], format="csr")
+        return hstack([each(Encoded.of(rows)) for each in self.sparse_features], format="csr")
 
     def onnx_dense(self, rows: Value) -> Value:
         values = self.standardised.onnx_dense(rows)

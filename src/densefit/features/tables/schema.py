@@ -13,6 +13,7 @@ from densefit.data.options import Names, ReadOptions
 from densefit.data.raw_dataset import RawDataset
 from densefit.data.sources import as_inputs
 from densefit.data.table import Table
+from densefit.features.encoded import Encoded
 from densefit.features.pretrained.encoder import Encoder
 from densefit.features.schema import Schema
 from densefit.features.tables.categories import Category
@@ -21,7 +22,6 @@ from densefit.features.tables.inference import as_free_text, infer_column
 from densefit.features.tables.kinds import AnyColumn
 from densefit.features.tables.privacy import copies_as_groups
 from densefit.features.tables.weighting import row_equivalents
-from densefit.features.tables.words import Rows, Worded
 from densefit.support.errors import DensefitError, listing
 from densefit.support.graph import Graph, Value
 from densefit.support.notices import Notes
@@ -51,7 +51,7 @@ class TableReader:
         self.surprises = [Tally() for _ in columns]
         self._unsurveyed: Iterable[Table] | None = chunks
 
-    def encode(self, inputs: Table) -> Rows:
+    def encode(self, inputs: Table) -> Encoded:
         if self._unsurveyed is not None and self._is_doubtful(inputs):
             evidence = self._survey(self._unsurveyed)
             self.columns = [c.attuned(e, inputs.dialect) for c, e in zip(self.columns, evidence)]
@@ -63,7 +63,7 @@ class TableReader:
         bags = {
             n: each.bags(cells) for n, (each, cells) in enumerate(pairs) if isinstance(each, Text)
         }
-        return Worded(rows.T.copy(), bags) if bags else rows.T.copy()
+        return Encoded(rows.T.copy(), bags)
 
     def notices(self) -> list[str]:
         return [
@@ -118,8 +118,16 @@ class TableSchema(Schema, frozen=True, tag="table"):
         return [column.name for column in self.columns]
 
     @property
-    def column_kinds(self) -> set[str]:
-        return {column.kind for column in self.columns}
+    def kinds_by_column(self) -> list[str]:
+        return [column.kind for column in self.columns]
+
+    @property
+    def value_ranges(self) -> np.ndarray:
+        spans = [
+            column.format.span if isinstance(column, Number | Date) else None
+            for column in self.columns
+        ]
+        return np.array([(span.low, span.high) if span else (-np.inf, np.inf) for span in spans]).T
 
     @property
     def embeddings(self) -> int:
@@ -169,14 +177,14 @@ class TableSchema(Schema, frozen=True, tag="table"):
             raise DensefitError(f"the model takes a table with the columns {listing(names)}")
         return Table(dict(zip(names, map(Cells.from_numpy, cells.T))))
 
-    def encode(self, raw: object, notes: Notes) -> Rows:
+    def encode(self, raw: object, notes: Notes) -> Encoded:
         record = only_record(raw)
         cells = record and [each.encode_plain(record.get(each.name)) for each in self.columns]
         if cells and None not in cells:
-            return np.array([cells], np.float64)
+            return Encoded(np.array([cells], np.float64))
         return super().encode(raw, notes)
 
-    def encode_training(self, inputs: Table, notes: Notes) -> Rows:
+    def encode_training(self, inputs: Table, notes: Notes) -> Encoded:
         reader = self.reader([inputs])
         rows = reader.encode(inputs)
         for tally in reader.surprises:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import msgspec
 import numpy as np
 
-from densefit.features.tables.words import Rows, Worded, numbers_of
+from densefit.features.encoded import Encoded
 from densefit.support.graph import Value
 
 if TYPE_CHECKING:
@@ -23,12 +23,10 @@ class CategoryFeatures(msgspec.Struct, frozen=True, tag="categories"):
     def count(self) -> int:
         return len(self.codes)
 
-    def __call__(self, rows: Rows) -> "csr_array":
+    def __call__(self, rows: Encoded) -> "csr_array":
         from scipy.sparse import csr_array
 
-        picks = self._picks()[
-            numbers_of(rows)[:, self.column].astype(int).clip(-1, self.codes[-1] + 1)
-        ]
+        picks = self._picks()[rows.column(self.column).astype(int).clip(-1, self.codes[-1] + 1)]
         starts = np.append(0, np.cumsum(picks >= 0)).astype(np.int32)
         amounts = np.full(starts[-1], self.gain, np.float32)
         return csr_array((amounts, picks[picks >= 0], starts), (len(picks), self.count))
@@ -63,9 +61,8 @@ class TermFeatures(msgspec.Struct, frozen=True, tag="terms"):
     def codes(self) -> np.ndarray:
         return np.empty(0, int)
 
-    def __call__(self, rows: Rows) -> "csr_array":
-        assert isinstance(rows, Worded)
-        return rows.bags[self.column][rows.numbers[:, self.column]] * np.float32(self.gain)
+    def __call__(self, rows: Encoded) -> "csr_array":
+        return rows.terms(self.column) * np.float32(self.gain)
 
     def onnx(self, rows: Value) -> tuple[Value, Value]:
         picks = rows.graph.input(f"{self.name} (terms)", np.int64, f"terms of {self.name}")

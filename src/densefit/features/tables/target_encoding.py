@@ -11,12 +11,12 @@ import msgspec
 import numpy as np
 
 from densefit.features.base import Features
+from densefit.features.encoded import Encoded
 from densefit.features.tables.categories import Category
 from densefit.features.tables.expansion import Expansion
 from densefit.features.tables.hashing import BUCKETS_PER_VALUE
 from densefit.features.tables.kinds import AnyColumn
 from densefit.features.tables.weighting import row_equivalents
-from densefit.features.tables.words import Rows
 from densefit.support.graph import Value
 
 if TYPE_CHECKING:
@@ -126,7 +126,7 @@ class TargetEncoded(Features, frozen=True, tag="statistics"):
     def dense(self, rows: np.ndarray) -> np.ndarray:
         return self.expansion.dense(widened(self.encodings, rows))
 
-    def sparse(self, rows: Rows) -> "csr_array":
+    def sparse(self, rows: Encoded) -> "csr_array":
         return self.expansion.sparse(rows)
 
     def onnx_dense(self, rows: Value) -> Value:

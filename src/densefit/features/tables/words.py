@@ -3,20 +3,19 @@
 import re
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
 import msgspec
 import numpy as np
 
+from densefit.features import encoded
+from densefit.features.encoded import Encoded
 from densefit.features.tables.privacy import count_sources, least_sources, mask_identifiers
 from densefit.features.tables.similar_texts import near_duplicates, signatures
 from densefit.support.arrays import Array, slices
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
-
-BLANK_TEXT = -1.0  # An id below all others.
 
 _WORD = re.compile(r"\w+|[^\w\s]")
 _RUN_LENGTHS = (3, 4, 5)
@@ -95,55 +94,30 @@ class Vocabulary(msgspec.Struct, frozen=True):
         )
 
 
-@dataclass(frozen=True)
-class Bags:
-    """One text column's distinct texts."""
-
-    ids: np.ndarray  # Sorted.
-    terms: "csr_array"
-
-    def __getitem__(self, ids: np.ndarray) -> "csr_array":
-        return self.terms[np.searchsorted(self.ids, ids)]
+# Temporary: the names from here to `with_blank_texts` serve callers that predate `Encoded`.
+BLANK_TEXT = encoded.BLANK_TEXT
+Rows = Array
 
 
-@dataclass(frozen=True)
-class Worded:
-    """Encoded rows in which some columns hold the id of a text, and by column those texts' bags."""
+class _HasText(type):
+    def __instancecheck__(cls, rows: object) -> bool:
+        return bool(getattr(rows, "bags", None))
 
+
+class Worded(Encoded, metaclass=_HasText):
     numbers: np.ndarray
-    bags: dict[int, Bags]
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.numbers.shape
-
-    def __getitem__(self, rows: np.ndarray | slice) -> Self:
-        return replace(self, numbers=self.numbers[rows])
-
-
-Rows = Array  # An array of any library, a sparse matrix, or Worded.
 
 
 def numbers_of(rows: Rows) -> Array:
-    return rows.numbers if isinstance(rows, Worded) else rows
+    return Encoded.of(rows).array
 
 
 def with_numbers(rows: Rows, numbers: np.ndarray) -> Rows:
-    """Other rows, made from the cells of these."""
-    return replace(rows, numbers=numbers) if isinstance(rows, Worded) else numbers
+    return Encoded.of(rows).with_cells(numbers)
 
 
 def with_blank_texts(rows: Rows) -> Rows:
-    """The same rows, whose bags also know BLANK_TEXT."""
-    if not isinstance(rows, Worded):
-        return rows
-    from scipy.sparse import csr_array, vstack
-
-    def extended(bags: Bags) -> Bags:
-        blank = csr_array((1, bags.terms.shape[1]), dtype=np.float32)
-        return Bags(np.append(BLANK_TEXT, bags.ids), vstack([blank, bags.terms], format="csr"))
-
-    return replace(rows, bags={place: extended(bags) for place, bags in rows.bags.items()})
+    return Encoded.of(rows).with_blank_texts()
 
 
 def _terms(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
