@@ -68,7 +68,7 @@ def test_whoever_asks_for_a_particular_network_gets_one(settings):
 
 @pytest.mark.parametrize("source", ["keywords", "over a config"])
 def test_a_given_setting_holds_for_every_network(source, monkeypatch):
-    monkeypatch.setattr("densefit.training.strategies.blend_shares", lambda *_: (0.5, 0.5))
+    monkeypatch.setattr("densefit.training.ensemble.select", lambda *_: np.full(2, 0.5))
     base = densefit.train(people()).config if source == "over a config" else None
     model = densefit.train(people(), config=base, activation="tanh", dropout=0, out="run")
     blocks = [block for each in model.networks for block in each.architecture.blocks[:-1]]

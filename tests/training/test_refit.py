@@ -8,7 +8,7 @@ from helpers import blobs, same_weights
 import densefit
 from densefit import DensefitError
 from densefit.model.history import HistoryEntry
-from densefit.training.strategies import refit_epochs
+from densefit.training.ensemble import refit_epochs
 
 
 @pytest.fixture

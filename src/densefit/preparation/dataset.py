@@ -1,6 +1,7 @@
 """The rows that a run trains on, validates on and is tested on."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple, Self
@@ -64,6 +65,11 @@ class Part:
 
     def hashes(self) -> np.ndarray:
         return row_hashes(numbers_of(self.rows))[self.index]
+
+
+def joined(parts: Sequence[Part]) -> Part:
+    """The rows of one or more parts of the same array, in turn."""
+    return sum(parts[1:], parts[0])
 
 
 class Split(NamedTuple):

@@ -5,13 +5,13 @@ import os
 from msgspec.structs import replace
 
 from densefit.preparation.dataset import Dataset
-from densefit.recipes.bags import is_brief_job
+from densefit.recipes.bags import companion_of, is_brief_job
 from densefit.recipes.consistency import refuse_conflicts, refuse_unsuited
 from densefit.recipes.designs import complete_prior
 from densefit.recipes.images import image_recipe
 from densefit.recipes.tables import table_recipe
 from densefit.settings.config import Config, fill, has_length
-from densefit.settings.plans import steps_per_epoch
+from densefit.settings.plans import MemberSpec, steps_per_epoch
 from densefit.support.errors import DensefitError
 from densefit.support.thread_pool import available_cores
 
@@ -33,6 +33,13 @@ def resolve_machine(config: Config, dataset: Dataset | None = None) -> Config:
     )
     refuse_conflicts(config)
     return config
+
+
+def recipe(config: Config, dataset: Dataset, work: float | None) -> tuple[Config, list[MemberSpec]]:
+    """The resolved settings, and the specs to train on each split, the most valuable first."""
+    config = resolve(config, dataset, work)
+    further = [companion_of(config, dataset)] if config.diversify else []
+    return config, [MemberSpec.of(each) for each in (config, *further)]
 
 
 def resolve(config: Config, dataset: Dataset, work: float | None) -> Config:
@@ -57,9 +64,9 @@ def _automatic(config: Config, dataset: Dataset, work: float | None) -> Config:
     if config.loss == "custom":
         # Its noise is absent in prediction, which would shift a quantile or the like.
         config = fill(config, dropout=0.0)
-    recipe, config = _RECIPES[dataset.schema.kind], fill(config, **dataset.target.preferences)
+    choose, config = _RECIPES[dataset.schema.kind], fill(config, **dataset.target.preferences)
     schedule = "linear" if config.decay is None else "decay"
-    return fill(recipe(config, dataset, work), schedule=schedule, square_momentum=0.99)
+    return fill(choose(config, dataset, work), schedule=schedule, square_momentum=0.99)
 
 
 def _plain(config: Config, dataset: Dataset) -> Config:

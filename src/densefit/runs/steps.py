@@ -8,12 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from densefit.preparation.dataset import Dataset, Part
-from densefit.report.description import describe_recipe
+from densefit.report.description import describe_config
 from densefit.report.outcome import Outcome, Section
 from densefit.runs.checkpoint import Checkpoint, Circumstances
 from densefit.runs.folder import REPORT_FILE, write_metrics, write_model
 from densefit.settings.config import Config
-from densefit.settings.plans import Plan
 from densefit.support.errors import DensefitError
 from densefit.support.notices import Note, Notes, log, notify
 from densefit.support.progress import ShowProgress, is_watched, printable, progress_bar
@@ -45,9 +44,9 @@ class Keeper:
     circumstances: Circumstances
     has_failed: bool = False
 
-    def keep(self, plan: Plan, states: dict[int, LoopState]) -> None:
+    def keep(self, config: Config, states: dict[int, LoopState]) -> None:
         try:
-            Checkpoint(plan.config, states, self.circumstances).save(self.folder)
+            Checkpoint(config, states, self.circumstances).save(self.folder)
         except OSError as error:
             if not self.has_failed:
                 notify(
@@ -66,15 +65,15 @@ class _Watcher(Observer):
             bool(keeper),
         )
 
-    def planned(self, plan: Plan) -> None:
-        announce(Notes().tell(*describe_recipe(plan)), self.progress)
+    def planned(self, config: Config) -> None:
+        announce(Notes().tell(*describe_config(config)), self.progress)
 
     def progressed(self, done: float, status: str) -> None:
         self.show(done, status)
 
-    def keep(self, plan: Plan, states: dict[int, LoopState]) -> None:
+    def keep(self, config: Config, states: dict[int, LoopState]) -> None:
         assert self.keeper
-        self.keeper.keep(plan, states)
+        self.keeper.keep(config, states)
 
 
 def fit_with_progress(

@@ -1,6 +1,6 @@
-"""A complete Config, cut into typed parts. Each part of training is given only its own."""
+"""The spec of one member of an ensemble, in typed parts. Each part of training gets its own."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Literal, Self, TypeVar
 
 import msgspec
@@ -11,6 +11,9 @@ from densefit.settings.config import Config, as_dict
 from densefit.targets.target import ClassWeight
 
 Piece = TypeVar("Piece")
+
+# A timed run decides the length of each stage as it gets there, from its speed so far.
+TIMED_STAGES = 20
 
 
 class Machine(msgspec.Struct, frozen=True):
@@ -119,34 +122,56 @@ class EarlyStopping(msgspec.Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Plan:
-    config: Config  # The same, as users see it.
+class MemberSpec:
+    """All that decides how one network is built and trained, apart from its rows."""
+
     seed: int
     machine: Machine
     inputs: InputPlan
     augmentation: Augmentation
-    views: int
     network: NetworkPlan
     cost: Cost
     driver: Descent | Lbfgs
     stopping: EarlyStopping
-    refit: bool
+    views: int  # Scoring from so many views must fit into a time budget too.
 
     @classmethod
     def of(cls, config: Config) -> Self:
+        """`config` must be resolved, with no setting left open."""
         return cls(
-            config,
             config.seed or 0,
             piece_of(config, Machine),
             piece_of(config, InputPlan),
             piece_of(config, Augmentation),
-            config.views or 1,
             piece_of(config, NetworkPlan),
             piece_of(config, Cost),
             piece_of(config, Lbfgs) if config.optimiser == "lbfgs" else piece_of(config, Descent),
             piece_of(config, EarlyStopping),
-            bool(config.refit),
+            config.views or 1,
         )
+
+    def with_driver(self, **changes: object) -> Self:
+        return replace(self, driver=msgspec.structs.replace(self.driver, **changes))
+
+    def for_epochs(self, epochs: int) -> Self:
+        """With this length, in place of any other."""
+        others = {"steps": None, "stages": ()} if isinstance(self.driver, Descent) else {}
+        return self.with_driver(epochs=epochs, time=None, **others)
+
+    def with_time_until(self, start: float, share: float) -> Self:
+        """If it is timed, it ends when this share of the time that was left at `start` is used."""
+        end = self.driver.time
+        return self.with_driver(time=start + share * (end - start)) if end else self
+
+    def without_validation(self) -> Self:
+        return replace(self, stopping=EarlyStopping(0, False, self.stopping.averaging, False))
+
+    def reseeded(self, number: int) -> Self:
+        """With the seed of one of a run's many networks."""
+        return replace(self, seed=(self.seed * 128 + number) % 2**62)
+
+
+Plan = MemberSpec
 
 
 def piece_of(config: Config, kind: type[Piece]) -> Piece:

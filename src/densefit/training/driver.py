@@ -2,6 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
 
 from densefit.backends.engine import Engine
 from densefit.features.base import Features
@@ -38,6 +41,20 @@ class Job:
         return self.plan.driver.time or float("inf")
 
 
+class OptimiserState(NamedTuple):
+    """What an optimiser has learnt besides the weights, such as Adam's moving averages."""
+
+    values: np.ndarray
+    steps: int
+
+
+class Replay(NamedTuple):
+    """How long a run that was ended by a clock went on, so that it can be repeated without one."""
+
+    stages: tuple[int, ...] = ()  # The steps in each stage.
+    iterations: int | None = None  # Of L-BFGS.
+
+
 class Driver:
     def __init__(self, job: Job, engine: Engine) -> None:
         self.job, self.engine = job, engine
@@ -60,12 +77,19 @@ class Driver:
         """Train to the end, asking at each point where it could stop."""
         raise NotImplementedError
 
+    @property
+    def optimiser_state(self) -> OptimiserState:
+        raise NotImplementedError
+
+    @optimiser_state.setter
+    def optimiser_state(self, state: OptimiserState) -> None:
+        raise NotImplementedError
+
     def state(self) -> LoopState:
         raise NotImplementedError
 
     def restore(self, state: LoopState) -> None:
         raise NotImplementedError
 
-    def replay(self) -> dict[str, object]:
-        """The settings that make a rerun take the same steps, without a clock."""
+    def replay(self) -> Replay:
         raise NotImplementedError

@@ -7,24 +7,24 @@ from pathlib import Path
 import msgspec
 
 from densefit.backends.choice import engine_type
+from densefit.features.images.views import choose_views
 from densefit.model.history import HistoryEntry
 from densefit.model.model import Model
 from densefit.model.record import ModelRecord
 from densefit.preparation.dataset import Dataset, Part
-from densefit.recipes import resolve, resolve_machine
-from densefit.recipes.bags import companion_of
+from densefit.recipes import recipe, resolve_machine
 from densefit.settings.config import Config
-from densefit.settings.plans import Machine, Plan, piece_of
+from densefit.settings.plans import Machine, piece_of
 from densefit.support.errors import DensefitError
 from densefit.support.thread_pool import open_thread_pool
 from densefit.targets.evaluation import Evaluation
 from densefit.training.clock import Clock, deferred_signals
+from densefit.training.ensemble import Ensemble, EnsembleTrainer
 from densefit.training.held_out import HeldOutScores
 from densefit.training.hooks import CustomComponents, Observer
-from densefit.training.members import Trainer
 from densefit.training.records import build_record
 from densefit.training.state import LoopState
-from densefit.training.strategies import Result, train_members
+from densefit.training.supervision import Supervisor
 from densefit.training.validation import Validation
 from densefit.training.warming import warm_up
 
@@ -128,6 +128,7 @@ def fit(
     clock: Clock | None = None,
     resume: Mapping[int, LoopState] | None = None,
 ) -> TrainedModel:
+    """Resolve the settings, train the ensemble, and calibrate it on the held-out rows."""
     clock, config = clock or Clock(), resolve_machine(own.settled(config), dataset)
     machine = piece_of(config, Machine)
     observer.progressed(0.0, "loading the engine")
@@ -137,27 +138,40 @@ def fit(
         with clock.paused():  # Its first steps may compile.
             rate = engine.work_rate(pool, machine.device) if config.time else 0.0
         work = config.time and rate * max(config.time - clock.seconds, 0.01)
-        plan = Plan.of(resolve(config, dataset, work))
+        config, specs = recipe(config, dataset, work)
         with clock.paused():
-            warm_up(engine, plan, dataset, own, pool)
-            if plan.config.diversify:
-                warm_up(engine, Plan.of(companion_of(plan.config, dataset)), dataset, own, pool)
-        observer.planned(plan)
+            for spec in specs:
+                warm_up(engine, spec, dataset, own, pool)
+        observer.planned(config)
+        moves = specs[0].augmentation
+        views = choose_views(
+            specs[0].views, dataset.train.rows.shape[1:], moves.shift, moves.mirror
+        )
         with deferred_signals() as signals:
-            trainer = Trainer(dataset, plan, own, observer, clock, signals, dict(resume or {}))
-            result = train_members(trainer, pool)
-    model = _assemble(trainer, result)
+            supervisor = Supervisor(config, observer, clock, signals, dict(resume or {}))
+            trainer = EnsembleTrainer(dataset, own, supervisor, pool, views, bool(config.refit))
+            ensemble = trainer.train(specs)
+
+    validation = None
+    if ensemble.scored:
+        validation = Validation.of(dataset, config, ensemble.scored, ensemble.nested)
+    target = validation.target if validation else dataset.target
+    record = build_record(dataset.schema, target, ensemble.members, views, dataset.labelled)
+    record = msgspec.structs.replace(record, is_unfinished=bool(signals))
+    model = TrainedModel(
+        record, _repeating(config, ensemble), ensemble.history, clock.seconds, validation
+    )
     if signals:
         raise Interrupted(model, signals[0])
     return model
 
 
-def _assemble(trainer: Trainer, result: Result) -> TrainedModel:
-    dataset, plan, target, validation = trainer.dataset, trainer.plan, trainer.dataset.target, None
-    if result.scored:
-        validation = Validation.of(dataset, plan, result.scored, result.nested)
-        target = validation.target
-    record = build_record(dataset.schema, target, result.members, trainer.views, dataset.labelled)
-    record = msgspec.structs.replace(record, is_unfinished=bool(trainer.signals))
-    config = msgspec.structs.replace(plan.config, **result.replay)
-    return TrainedModel(record, config, result.history, trainer.clock.seconds, validation)
+def _repeating(config: Config, ensemble: Ensemble) -> Config:
+    """The settings that the user gets back, with which a later run repeats this one exactly."""
+    stages, iterations = ensemble.replay
+    changes: dict[str, object] = {"stages": stages} if stages else {}
+    if iterations:
+        changes |= {"time": None, "epochs": iterations}
+    if ensemble.was_stopped_by_callback:
+        changes["refit"] = False
+    return msgspec.structs.replace(config, **changes)

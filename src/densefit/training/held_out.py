@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from densefit.preparation.dataset import Part, Split
+from densefit.preparation.dataset import Part, Split, joined
 from densefit.targets.choice import AnyTarget
 from densefit.targets.cross_fitting import CrossFit, cross_fitting_folds
 from densefit.targets.evaluation import Evaluation
@@ -23,8 +23,7 @@ class HeldOutScores:
     @cached_property
     def part(self) -> Part:
         """The scored rows, with their sample weights and their groups."""
-        first, *others = (split.validation for split in self.splits if split.validation)
-        return sum(others, first)
+        return joined([split.validation for split in self.splits if split.validation])
 
     @property
     def folds(self) -> np.ndarray:

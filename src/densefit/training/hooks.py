@@ -10,7 +10,6 @@ from densefit.model.history import HistoryEntry
 from densefit.net import ACTIVATIONS, ActivationFunction, Block, Loss, Network
 from densefit.net.initialisers import Initialiser
 from densefit.settings.config import Config, fill
-from densefit.settings.plans import Plan
 from densefit.support.arrays import Array
 from densefit.support.errors import DensefitError
 from densefit.training.state import LoopState
@@ -94,13 +93,13 @@ class CustomComponents:
 class Observer:
     """Follows a run. Members that train side by side may call it at once."""
 
-    def planned(self, plan: Plan) -> None: ...
+    def planned(self, config: Config) -> None: ...
 
     def progressed(self, done: float, status: str) -> None: ...
 
     def checked(self, check: HistoryEntry) -> None: ...
 
-    def keep(self, plan: Plan, states: dict[int, LoopState]) -> None:
+    def keep(self, config: Config, states: dict[int, LoopState]) -> None:
         """Store what a stopped run needs to carry on."""
 
     keeps_states = False

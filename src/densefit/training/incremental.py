@@ -1,6 +1,7 @@
 """Training that goes on one pass at a time, as more data arrives."""
 
 from dataclasses import dataclass, replace
+from itertools import starmap, zip_longest
 from typing import Self
 
 import msgspec
@@ -8,35 +9,33 @@ import numpy as np
 
 from densefit.data.raw_dataset import RawDataset
 from densefit.features.images.views import View
-from densefit.model.record import Member, ModelRecord
-from densefit.net import Network
-from densefit.preparation.dataset import Split
+from densefit.model.record import ModelRecord
+from densefit.preparation.dataset import Dataset, Part, Split
 from densefit.preparation.prepare import labelled_part, prepare
-from densefit.recipes import resolve, resolve_machine
+from densefit.recipes import recipe, resolve_machine
 from densefit.settings.config import Config, make_config
-from densefit.settings.plans import Descent, Plan
-from densefit.support.arrays import map_arrays, to_numpy
+from densefit.settings.plans import Descent, EarlyStopping, MemberSpec
 from densefit.support.errors import DensefitError, listing
 from densefit.support.notices import Notes
 from densefit.support.thread_pool import open_thread_pool
 from densefit.targets.choice import AnyTarget
 from densefit.targets.decisions import Demand
-from densefit.training import assembly
 from densefit.training.clock import Clock, deferred_signals
-from densefit.training.driver import Job
+from densefit.training.driver import OptimiserState
 from densefit.training.hooks import CustomComponents
 from densefit.training.input_ranges import extended_range
-from densefit.training.loop import Loop
+from densefit.training.member import Context, WarmStart, train_member, untrained_member
 from densefit.training.records import build_record
 
 
 @dataclass(frozen=True)
 class Learner:
+    """A model that can take another pass, and what its optimisers remember."""
+
     record: ModelRecord
     config: Config
-    batch_size: int
-    optimiser_states: tuple[np.ndarray, ...] = ()  # One for each member.
-    step: int = 0
+    spec: MemberSpec
+    optimiser_states: tuple[OptimiserState | None, ...] = ()  # One for each member.
 
     @classmethod
     def start(
@@ -48,11 +47,11 @@ class Learner:
         )
         dataset = prepare(replace(raw, is_first_batch=True), settings, target=target)
         dataset.notes.notify()
-        plan = Plan.of(resolve(resolve_machine(own.settled(settings)), dataset, None))
-        features = assembly.fit_features(plan.inputs, dataset, dataset.train)
-        member = Member(features, assembly.build_network(plan, dataset, features, own).state)
+        resolved, (spec,) = recipe(resolve_machine(own.settled(settings)), dataset, None)
+        member = untrained_member(spec, dataset, dataset.train, own)
         record = build_record(dataset.schema, dataset.target, [member], (View(),), dataset.train)
-        return cls(record, plan.config, config.batch_size or 200)
+        # The first batch may be smaller than later ones, and must not limit theirs.
+        return cls(record, resolved, spec.with_driver(batch_size=config.batch_size or 200))
 
     @classmethod
     def after_fit(cls, record: ModelRecord, uncalibrated: AnyTarget, config: Config) -> Self:
@@ -62,10 +61,9 @@ class Learner:
         """
         # A schedule that has run down leaves weights that its peak rate would scatter.
         rate = (config.learning_rate or 0) / (1 if config.schedule == "constant" else 10)
+        later = make_config(config, learning_rate=rate)
         return cls(
-            msgspec.structs.replace(record, target=uncalibrated),
-            make_config(config, learning_rate=rate),
-            config.batch_size or 200,
+            msgspec.structs.replace(record, target=uncalibrated), later, MemberSpec.of(later)
         )
 
     def decided(self, demand: str | None) -> ModelRecord:
@@ -85,42 +83,31 @@ class Learner:
             strangers = np.unique(examples.labels[part.index[~is_known]]).astype(str).tolist()
             raise DensefitError(f"the labels {listing(strangers)} are not among the classes")
         notes.notify()
-        size, seed = min(self.batch_size, len(part)), (self.config.seed or 0) + self.step
-        plan = Plan.of(
-            make_config(self.config, epochs=1, batch_size=size, schedule="constant", seed=seed)
-        )
-        if not isinstance(plan.driver, Descent) or plan.cost.class_weight == "balanced":
-            raise DensefitError("L-BFGS and balanced class weights need all the data at once")
-        if plan.network.batch_norm and len(part) < 2:
-            raise DensefitError("batch normalisation needs batches of 2 or more rows")
-
-        split, loops = Split(part, None).weighted(target, plan.cost.class_weight), []
-        with open_thread_pool(plan.machine.threads) as pool, deferred_signals() as signals:
-            for number, member in enumerate(self.record.members):
-                network = Network(map_arrays(np.copy, member.network))
-                job = Job(plan, target, split, member.features, network, own, pool, Clock())
-                loops.append(loop := Loop(job, plan.driver, earlier_steps=self.step))
-                if self.optimiser_states:
-                    loop.engine.optimiser_state[...] = loop.engine.put(
-                        self.optimiser_states[number]
-                    )
-                loop.run(lambda: not signals)
+        spec, split = self._spec_for(part), Split(part, None)
+        dataset = Dataset("", schema, target, (split,), None, 0.0, notes)
+        starts = starmap(WarmStart, zip_longest(self.record.members, self.optimiser_states))
+        with open_thread_pool(spec.machine.threads) as pool, deferred_signals() as signals:
+            context = Context(dataset, own, pool, Clock(), lambda d: d.run(lambda: not signals))
+            trained = [train_member(spec, split, context, start) for start in starts]
         if signals:
             raise KeyboardInterrupt
-        members = tuple(
-            Member(member.features, map_arrays(to_numpy, loop.engine.network.state), member.weight)
-            for member, loop in zip(self.record.members, loops)
-        )
         known = self.record.training_range
         record = msgspec.structs.replace(
             self.record,
-            members=members,
+            members=tuple(each.member for each in trained),
             target=target.admitting(part.labels),
             training_range=known and extended_range(known, part),
         )
-        return replace(
-            self,
-            record=record,
-            optimiser_states=tuple(to_numpy(loop.engine.optimiser_state) for loop in loops),
-            step=self.step + loops[0].step,
-        )
+        return replace(self, record=record, optimiser_states=tuple(e.optimiser for e in trained))
+
+    def _spec_for(self, part: Part) -> MemberSpec:
+        spec = self.spec
+        if not isinstance(spec.driver, Descent) or spec.cost.class_weight == "balanced":
+            raise DensefitError("L-BFGS and balanced class weights need all the data at once")
+        if spec.network.batch_norm and len(part) < 2:
+            raise DensefitError("batch normalisation needs batches of 2 or more rows")
+        batch_size = min(spec.driver.batch_size, len(part))
+        spec = spec.for_epochs(1).with_driver(batch_size=batch_size, schedule="constant")
+        # Each pass shuffles the rows differently.
+        steps = max((each.steps for each in self.optimiser_states if each), default=0)
+        return replace(spec, seed=spec.seed + steps, stopping=EarlyStopping(0, False, 0.0, False))

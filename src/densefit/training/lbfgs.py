@@ -10,7 +10,7 @@ from densefit.net import SGD
 from densefit.settings.plans import Lbfgs
 from densefit.support.arrays import slices, take_rows
 from densefit.support.errors import DensefitError
-from densefit.training.driver import Driver, Job
+from densefit.training.driver import Driver, Job, Replay
 from densefit.training.state import Findings, LoopState
 
 if TYPE_CHECKING:
@@ -87,5 +87,5 @@ class LbfgsDriver(Driver):
     def restore(self, state: LoopState) -> None:
         pass
 
-    def replay(self) -> dict[str, object]:
-        return {"time": None, "epochs": self.plan.epochs or max(self.iterations, 1)}
+    def replay(self) -> Replay:
+        return Replay(iterations=self.plan.epochs or max(self.iterations, 1))

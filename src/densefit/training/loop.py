@@ -7,16 +7,16 @@ import numpy as np
 
 from densefit.backends.choice import engine_type
 from densefit.backends.engine import StepRule
-from densefit.settings.plans import Descent
+from densefit.settings.plans import TIMED_STAGES, Descent
 from densefit.support.arrays import Array, map_arrays, map_values, to_numpy
-from densefit.training.driver import Driver, Job
+from densefit.training.driver import Driver, Job, OptimiserState, Replay
 from densefit.training.feeder import Feeder
-from densefit.training.schedules import TIMED_STAGES, learning_rates, progress_at
+from densefit.training.schedules import learning_rates, progress_at
 from densefit.training.state import LoopState, Weights
 
 
 class Loop(Driver):
-    def __init__(self, job: Job, plan: Descent, earlier_steps: int = 0) -> None:
+    def __init__(self, job: Job, plan: Descent) -> None:
         machine = job.plan.machine
         rule = StepRule(
             job.loss, plan.build_optimiser(), job.plan.cost.l2, plan.batch_size, machine.device
@@ -24,7 +24,7 @@ class Loop(Driver):
         engine = engine_type(machine.backend, machine.device)(job.network.state, rule, job.pool)
         super().__init__(job, engine)
         self.plan, self.feeder = plan, Feeder(job, plan, engine)
-        self.earlier_steps = earlier_steps  # That the optimiser took before this loop.
+        self.earlier_steps = 0  # That the optimiser took before this loop.
         self.step = 0
         self.records: list[Array] = []  # Of the steps since the last check.
         total = plan.steps or (plan.epochs or 0) * self.feeder.steps_per_epoch
@@ -67,11 +67,20 @@ class Loop(Driver):
                 records, self.step, epoch, float(rates[-1]), seconds
             )
 
-    def replay(self) -> dict[str, object]:
+    def replay(self) -> Replay:
         if not (self.plan.stages or self.plan.time):
-            return {}
+            return Replay()
         unreached = self.stages[-1:] * (self.stage_count - len(self.stages))
-        return {"stages": tuple(self.stages + unreached)}
+        return Replay(tuple(self.stages + unreached))
+
+    @property
+    def optimiser_state(self) -> OptimiserState:
+        return OptimiserState(to_numpy(self.engine.optimiser_state), self.earlier_steps + self.step)
+
+    @optimiser_state.setter
+    def optimiser_state(self, state: OptimiserState) -> None:
+        self.engine.optimiser_state[...] = self.engine.put(state.values)
+        self.earlier_steps = state.steps
 
     def state(self) -> LoopState:
         network, findings = self.engine.network, self.monitor.findings

@@ -67,11 +67,13 @@ class Monitor:
             )
             if own is not None:
                 losses, loss = own, float(np.average(own, weights=part.weights))
+            temperature = getattr(target, "temperature", 1.0)
             if findings.best_loss is None or loss < findings.best_loss:
                 findings.best_loss, findings.best_check = loss, len(findings.history)
+                findings.best_temperature = temperature
                 findings.best = weights if stopping.keep_best else None
             if stopping.keep_best:
-                self._note_halves(scores, losses * part.weights)
+                self._note_halves(scores, losses * part.weights, temperature)
 
         training_loss, *squares = records.mean(axis=0, dtype=np.float64).tolist()
         training_loss /= self.target.questions
@@ -98,12 +100,17 @@ class Monitor:
         """
         scores = kept_scores.copy()
         for other, best in zip(self._halves[::-1], self.findings.halves if len(views) == 1 else ()):
-            scores[other] = to_numpy(best.other_scores)
+            # Later weights are surer of themselves, and all rows will share one temperature.
+            scores[other] = (
+                to_numpy(best.other_scores) * self.findings.best_temperature / best.temperature
+            )
         return scores
 
-    def _note_halves(self, scores: np.ndarray, losses: np.ndarray) -> None:
+    def _note_halves(self, scores: np.ndarray, losses: np.ndarray, temperature: float) -> None:
         pairs = zip(self._halves, self._halves[::-1])
-        found = [HalfBest(float(losses[own].sum()), scores[other]) for own, other in pairs]
+        found = [
+            HalfBest(float(losses[own].sum()), temperature, scores[other]) for own, other in pairs
+        ]
         earlier = self.findings.halves or found
         self.findings.halves = tuple(
             min(pair, key=lambda best: best.loss) for pair in zip(earlier, found)

@@ -6,9 +6,6 @@ import numpy as np
 
 from densefit.settings.plans import Descent
 
-# A timed run decides the length of each stage as it gets there, from its speed so far.
-TIMED_STAGES = 20
-
 
 def progress_at(steps: np.ndarray, stages: Sequence[int], stage_count: int) -> np.ndarray:
     """The share of the schedule done after so many steps. Each stage is an equal share."""

@@ -15,6 +15,7 @@ class HalfBest(msgspec.Struct, frozen=True):
     """The evaluation that was best on one half of the validation rows."""
 
     loss: float
+    temperature: float
     other_scores: np.ndarray  # Its scores for the other half, which had no say in choosing it.
 
 
@@ -25,6 +26,7 @@ class Findings(msgspec.Struct):
     best: Weights | None = None
     best_loss: float | None = None
     best_check: int = 0
+    best_temperature: float = 1.0
     was_told_to_stop: bool = False  # By a callback.
     halves: tuple[HalfBest, ...] = ()
 

@@ -9,7 +9,7 @@ import numpy as np
 from densefit.model.record import Member
 from densefit.preparation.dataset import Dataset, NestedValidation, Split
 from densefit.preparation.split_summary import describe_nested, describe_splits, split_kind
-from densefit.settings.plans import Plan
+from densefit.settings.config import Config
 from densefit.targets.choice import AnyTarget
 from densefit.targets.evaluation import Evaluation
 from densefit.training.held_out import HeldOutScores
@@ -54,16 +54,16 @@ class Validation:
 
     @classmethod
     def of(
-        cls, dataset: Dataset, plan: Plan, usual: Sequence[Scored], nested: Sequence[Scored]
+        cls, dataset: Dataset, config: Config, usual: Sequence[Scored], nested: Sequence[Scored]
     ) -> Self:
         """`nested` has an entry for each of the problem's nested splits, or none."""
 
         def scores(found: Sequence[Scored], target: AnyTarget, calibrates: bool) -> HeldOutScores:
             splits = tuple(each.split for each in found)
             joined = np.concatenate([each.cross_fitted for each in found], dtype=np.float64)
-            return HeldOutScores(splits, joined, target, plan.cost.class_weight, calibrates)
+            return HeldOutScores(splits, joined, target, config.class_weight or "equal", calibrates)
 
-        own = scores(usual, dataset.target, plan.stopping.calibrate)
+        own = scores(usual, dataset.target, bool(config.calibrate))
         # A temperature or an offset must suit the very weights that are kept.
         kept = np.concatenate([each.scores for each in usual], dtype=np.float64)
         adjusted = replace(own, scores=kept).calibrated()

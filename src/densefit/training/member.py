@@ -1,0 +1,104 @@
+"""Training one member of an ensemble: one spec on one split.
+
+Every network that densefit trains comes from `train_member`: a single network, each fold's
+networks, a refit on all rows, an image network, and a pass of `partial_fit`.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from densefit.features.images.views import View
+from densefit.model.history import HistoryEntry
+from densefit.model.record import Member
+from densefit.net.network import Network, NetworkState
+from densefit.preparation.dataset import Dataset, Part, Split
+from densefit.settings.plans import Descent, Lbfgs, MemberSpec
+from densefit.support.arrays import map_arrays, to_numpy
+from densefit.support.thread_pool import ThreadPool
+from densefit.training import assembly
+from densefit.training.clock import Clock
+from densefit.training.driver import Driver, Job, OptimiserState, Replay
+from densefit.training.hooks import CustomComponents
+from densefit.training.lbfgs import LbfgsDriver
+from densefit.training.loop import Loop
+
+_DRIVERS: dict[type, Callable[..., Driver]] = {Descent: Loop, Lbfgs: LbfgsDriver}
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a member needs besides its spec and its split."""
+
+    dataset: Dataset
+    custom: CustomComponents
+    pool: ThreadPool
+    clock: Clock
+    # Runs the driver to its end. It may also report progress, write checkpoints or stop early.
+    supervise: Callable[[Driver], None]
+    views: tuple[View, ...] = (View(),)  # The test-time augmentation that scores are averaged over.
+
+
+class WarmStart(NamedTuple):
+    """Earlier weights to carry on from, with the features that they were trained on."""
+
+    member: Member
+    optimiser: OptimiserState | None = None
+
+
+class Trained(NamedTuple):
+    member: Member
+    history: list[HistoryEntry]
+    # The kept weights' outputs for the split's validation rows. There may be no such rows.
+    scores: np.ndarray
+    # The same, but cross-fitted, so that choosing the best weights does not flatter them.
+    cross_fitted_scores: np.ndarray
+    replay: Replay
+    was_stopped_by_callback: bool
+    optimiser: OptimiserState | None  # Only after a warm start, since another is then likely.
+
+
+def train_member(
+    spec: MemberSpec, split: Split, context: Context, initial: WarmStart | None = None
+) -> Trained:
+    target = context.dataset.target
+    if initial:
+        member = initial.member
+        features, network = member.features, Network(map_arrays(np.copy, member.network))
+    else:
+        member = untrained_member(spec, context.dataset, split.train, context.custom)
+        features, split = assembly.as_in_training(member.features, split, target)
+        network = Network(member.network)
+    # Target encoding takes the sample weights alone, so class weights come in after it.
+    split = split.weighted(target, spec.cost.class_weight)
+    job = Job(spec, target, split, features, network, context.custom, context.pool, context.clock)
+    driver = _DRIVERS[type(spec.driver)](job, spec.driver)
+    if initial and initial.optimiser:
+        driver.optimiser_state = initial.optimiser
+    context.supervise(driver)
+
+    monitor, weights = driver.monitor, driver.monitor.chosen()
+    scores = np.empty((0, target.width))
+    if split.validation:
+        scores = monitor.scores(weights, context.views)
+    weights = map_arrays(to_numpy, weights)
+    state = NetworkState(network.architecture, weights.parameters, weights.statistics)
+    return Trained(
+        Member(member.features, state, member.weight),
+        monitor.findings.history,
+        scores,
+        monitor.cross_fitted(scores, context.views),
+        driver.replay(),
+        monitor.findings.was_told_to_stop,
+        driver.optimiser_state if initial else None,
+    )
+
+
+def untrained_member(
+    spec: MemberSpec, dataset: Dataset, train: Part, custom: CustomComponents
+) -> Member:
+    """Features that are fitted to these rows alone, and a network with its initial weights."""
+    features = assembly.fit_features(spec.inputs, dataset, train)
+    return Member(features, assembly.build_network(spec, dataset, features, custom).state)
