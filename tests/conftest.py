@@ -19,8 +19,6 @@ def _isolated(tmp_path, monkeypatch):
     """Each test works in its own folder, and the command's logging does not outlive it."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("DENSEFIT_CACHE", str(tmp_path / "cache"))
-    # The kernels are compiled here anyway, and are several times quicker on small tables too.
-    monkeypatch.setattr("densefit.recipes.is_brief_job", lambda *_: False)
     yield
     log.handlers, log.propagate = [], True
     log.setLevel(logging.NOTSET)

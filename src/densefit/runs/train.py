@@ -1,9 +1,8 @@
 """`densefit.train`: from the user's data to a model, its metrics and a run folder."""
 
+import importlib.util
 from collections.abc import Sequence
 from pathlib import Path
-
-import pyarrow as pa
 
 from densefit.model.model import MODEL_FILE
 from densefit.net import Block
@@ -72,7 +71,7 @@ def train(
     destination.refuse_if_taken()
     raw = sources.read(config)
     states = checkpoint.states if checkpoint else {}
-    pa.array([])  # Its first call imports pandas, if installed, which must not eat a short budget.
+    _import_libraries(config)
     clock = Clock(max((state.seconds for state in states.values()), default=0.0))
     dataset = prepare(raw, config, sources.apart)
     del raw  # A table's cells take more room than its encoded rows.
@@ -95,6 +94,15 @@ def train(
         model = fit_with_progress(dataset, config, own, progress, keeper, clock, states)
         conclude(model, dataset, folder, report)
     return model
+
+
+def _import_libraries(config: Config) -> None:
+    """A time budget does not cover loading libraries, so those that load on first use load now."""
+    for name in (
+        ("pandas", "scipy.optimize", "scipy.sparse.csgraph", "scipy.special") if config.time else ()
+    ):
+        if importlib.util.find_spec(name):  # Arrow imports pandas, if that is installed.
+            importlib.import_module(name)
 
 
 def _resumed_sources(checkpoint: Checkpoint, given: Sources, own: CustomComponents) -> Sources:

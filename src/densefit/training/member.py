@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from densefit.features.base import Features
 from densefit.features.images.views import View
 from densefit.model.history import HistoryEntry
 from densefit.model.record import Member
@@ -64,6 +65,7 @@ def train_member(
     spec: MemberSpec, split: Split, context: Context, initial: WarmStart | None = None
 ) -> Trained:
     target = context.dataset.target
+    features: Features
     if initial:
         member = initial.member
         features, network = member.features, Network(map_arrays(np.copy, member.network))
