@@ -1,1 +1,1 @@
-"""A data set made ready for training: encoded, checked for leaks, and split."""
+"""Making raw data ready for training: encoding it, looking for leaks, and splitting it."""

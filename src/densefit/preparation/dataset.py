@@ -8,11 +8,9 @@ from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
-from densefit.data.duplicates import row_hashes
 from densefit.data.raw_dataset import Examples
+from densefit.features.encoded import Encoded
 from densefit.features.schemas import AnySchema
-from densefit.features.tables.words import Rows, numbers_of
-from densefit.support.arrays import take_rows
 from densefit.support.errors import DensefitError
 from densefit.support.notices import Notes
 from densefit.targets.choice import AnyTarget
@@ -21,17 +19,17 @@ from densefit.targets.target import ClassWeight, EncodedLabels, Target
 
 @dataclass(frozen=True)
 class Part:
-    """Some rows of an array. The array itself is shared, never copied."""
+    """Some of the encoded rows, with their labels. Parts share the rows and never copy them."""
 
-    rows: Rows
-    index: np.ndarray
+    rows: Encoded
+    index: np.ndarray  # Which of `rows` belong to this part. The next three follow its order.
     labels: np.ndarray
     weights: np.ndarray
     groups: np.ndarray  # Rows with the same number are not independent of each other.
     names: np.ndarray  # For every row of the array: its file, or its place in the data.
 
     @classmethod
-    def of(cls, rows: Rows, examples: Examples, labels: EncodedLabels) -> Self:
+    def of(cls, rows: Encoded, examples: Examples, labels: EncodedLabels) -> Self:
         """The rows that have a label and a weight."""
         count, weights = len(labels.values), examples.row_weights
         used = labels.is_labelled & (weights > 0)
@@ -61,10 +59,16 @@ class Part:
         return self[np.random.default_rng(0).permutation(len(self))[:count]]
 
     def inputs(self) -> np.ndarray:
-        return take_rows(numbers_of(self.rows), self.index)
+        return self.rows.cells(self.index)
 
     def hashes(self) -> np.ndarray:
-        return row_hashes(numbers_of(self.rows))[self.index]
+        return self.rows.hashes()[self.index]
+
+    def repeats_by_chance(self, hashes: np.ndarray) -> np.ndarray:
+        """For each row, given its hash, whether chance explains that other rows equal it."""
+        if self.rows.images is not None:  # They never do, and selecting them would copy them.
+            return np.zeros(len(self), bool)
+        return np.isin(hashes, self.rows[self.index].chance_repeats(hashes))
 
 
 def joined(parts: Sequence[Part]) -> Part:
@@ -73,13 +77,13 @@ def joined(parts: Sequence[Part]) -> Part:
 
 
 class Split(NamedTuple):
-    """What one network trains on, and is judged on."""
+    """What one network trains on, and the rows that stop it early and score it."""
 
     train: Part
     validation: Part | None
 
     def weighted(self, target: Target, class_weight: ClassWeight) -> "Split":
-        """Fold in the class weights. The weights then average 1, so a step keeps its size."""
+        """Multiply in the class weights, and scale to a mean of 1 so that steps keep their size."""
 
         def weigh(part: Part) -> Part:
             training = self.train.labels, self.train.weights
@@ -111,6 +115,8 @@ class NestedValidation(NamedTuple):
 
 @dataclass(frozen=True)
 class Dataset:
+    """Encoded data with its splits: all that training needs to know about the user's data."""
+
     name: str
     schema: AnySchema
     target: AnyTarget

@@ -1,4 +1,4 @@
-"""How rows depend on each other: as copies, as rows of one entity, or as rows in time.
+"""How rows depend on each other: as duplicates, as rows of one entity, or as rows in time.
 
 A random split treats rows as independent. Where they are not, it scores a model on rows that it
 has as good as seen, so the splitter must know.
@@ -8,9 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from densefit.data.duplicates import chance_repeats
 from densefit.data.split import merged_groups
-from densefit.features.tables.words import numbers_of
 from densefit.preparation.entities import MOST_ROWS_OF_AN_INDIVIDUAL, Entities, find_entities
 from densefit.preparation.near_duplicates import find_near_duplicates
 from densefit.preparation.observations import Observations
@@ -22,7 +20,7 @@ _MOST_CLASSES_APART = 10
 
 class Dependence(NamedTuple):
     groups: np.ndarray  # For each row. A split never parts the rows of one group.
-    why_grouped: str = ""  # A clause for the summary, unless only exact copies are grouped.
+    why_grouped: str = ""  # A clause for the summary, unless only exact duplicates are grouped.
     # The columns that mark individuals, who will not be in new data. The first gave the groups.
     individuals: tuple[Entities, ...] = ()
     # Entities that may or may not be in new data, so that both cases are scored.
@@ -33,14 +31,14 @@ class Dependence(NamedTuple):
 def find_dependence(observed: Observations, has_groups: bool, config: Config) -> Dependence:
     """If the user gave groups, they are in `observed`, and no others are looked for."""
     hashes, is_audited = observed.part.hashes(), config.audit is not False
-    copies = _copies(observed, hashes) if is_audited else merged_groups(hashes, None)
-    found, entities = Dependence(copies), []
+    duplicates = _duplicates(observed, hashes) if is_audited else merged_groups(hashes, None)
+    found, entities = Dependence(duplicates), []
     if has_groups:
-        found = Dependence(merged_groups(copies, observed.part.groups), "groups were given")
+        found = Dependence(merged_groups(duplicates, observed.part.groups), "groups were given")
     elif is_audited:
         skipped = _named(observed, config.categorical, config.text)
         entities = _entities(observed, hashes, skipped)
-        found = _grouped(copies, entities, observed.schema.noun)
+        found = _grouped(duplicates, entities, observed.schema.noun)
 
     times = None
     if config.time_column:
@@ -50,7 +48,7 @@ def find_dependence(observed: Observations, has_groups: bool, config: Config) ->
     if times and any(each.name and each.is_identifier for each in found.individuals):
         # A panel that changes over time, such as shops by month, is often forecast for the same
         # entities. So the model learns them, and is scored on both later rows and new entities.
-        found = Dependence(copies)
+        found = Dependence(duplicates)
     if times:
         # In a series, a reading that stays the same for a while marks a time and no entity.
         entities = [e for e in entities if e.is_identifier and e.name not in times.names]
@@ -72,10 +70,10 @@ def _entities(observed: Observations, hashes: np.ndarray, skipped: list[str]) ->
     return [*entities, Entities("", near[places], False, are_small, 0.0)]
 
 
-def _grouped(copies: np.ndarray, entities: list[Entities], noun: str) -> Dependence:
+def _grouped(duplicates: np.ndarray, entities: list[Entities], noun: str) -> Dependence:
     if not (individuals := tuple(each for each in entities if each.are_individuals)):
-        return Dependence(copies)
-    name, groups = individuals[0].name, merged_groups(copies, individuals[0].groups)
+        return Dependence(duplicates)
+    name, groups = individuals[0].name, merged_groups(duplicates, individuals[0].groups)
     if name:
         what = "about one person or thing" if individuals[0].is_identifier else "near-duplicates"
         why = f"rows that share a value of {name!r} are {what}"
@@ -90,27 +88,28 @@ def _named(observed: Observations, *choices: tuple[str, ...] | None) -> list[str
     return observed.table.resolve_all(names) if observed.table else []
 
 
-def _copies(observed: Observations, hashes: np.ndarray) -> np.ndarray:
+def _duplicates(observed: Observations, hashes: np.ndarray) -> np.ndarray:
     """Group equal rows, except those that new data would repeat by chance too."""
-    copies = merged_groups(hashes, None)
-    if copies.max() + 1 == len(copies):
-        return copies
-    rows, strata = numbers_of(observed.part.rows), observed.strata
-    if rows.ndim != 2 or _is_aggregated(observed, copies):
-        return copies
-    rows = rows[observed.part.index]
-    is_chance = np.isin(hashes, chance_repeats(rows, hashes))
-    # Oversampling copies one class only, which all the rows together would not show.
+    duplicates = merged_groups(hashes, None)
+    if duplicates.max() + 1 == len(duplicates):
+        return duplicates
+    if _is_aggregated(observed, duplicates):
+        return duplicates
+    part, strata = observed.part, observed.strata
+    is_chance = part.repeats_by_chance(hashes)
+    # Oversampling repeats one class only, which all the rows together would not show.
     for stratum in np.argsort(-np.bincount(strata))[:_MOST_CLASSES_APART]:
         if is_chance[own := np.flatnonzero(strata == stratum)].any():
-            is_chance[own] &= np.isin(hashes[own], chance_repeats(rows[own], hashes[own]))
-    return merged_groups(np.where(is_chance, len(copies) + np.arange(len(copies)), copies), None)
+            is_chance[own] &= part[own].repeats_by_chance(hashes[own])
+    return merged_groups(
+        np.where(is_chance, len(duplicates) + np.arange(len(duplicates)), duplicates), None
+    )
 
 
-def _is_aggregated(observed: Observations, copies: np.ndarray) -> bool:
+def _is_aggregated(observed: Observations, duplicates: np.ndarray) -> bool:
     """Whether equal rows differ only in their labels, and their weights count the cases.
 
     A model that trained on only one such row would be sure of the wrong label for the other.
     """
-    pairs = copies * (observed.strata.max() + 1) + observed.strata
+    pairs = duplicates * (observed.strata.max() + 1) + observed.strata
     return bool(np.ptp(observed.part.weights) and len(np.unique(pairs)) == len(pairs))

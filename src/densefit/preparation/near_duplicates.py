@@ -11,6 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from densefit.data.split import connected_rows, merged_groups
+from densefit.features.points import fit_space
 from densefit.preparation.observations import (
     MATERIAL,
     SIGNIFICANT,
@@ -18,28 +19,32 @@ from densefit.preparation.observations import (
     as_outcomes,
     z_score,
 )
-from densefit.preparation.points import Space
 
 _MOST_NEIGHBOURS = 80  # A set of near-duplicates has at most this many rows.
 _GAP = 2.0  # The nearest other point is at least this many times as far away.
 _LEAF_ROWS, _SAMPLED_LEAVES, _TREES = 512, 4, 4
 _SAMPLED_NUMBERS, _FEWEST_ROWS = 1_500_000, 30
-# True copies have the same label. Rows that are merely related must hide half of the error.
+# Real duplicates have the same label. Rows that are merely related must hide half of the error.
 _SAME_LABEL, _HALF = 0.85, 0.5
 
 
 def find_near_duplicates(sets: Sequence[Observations]) -> np.ndarray | None:
     """A group for each row of these sets, one set after another; None if no grouping is needed."""
     labels, target = np.concatenate([each.part.labels for each in sets]), sets[0].target
-    total, space, random = len(labels), Space.of(sets[0]), np.random.default_rng(0)
-    if space is None or total < _FEWEST_ROWS:
+    total, random, first = len(labels), np.random.default_rng(0), sets[0].part
+    space = fit_space(first.rows, first.sample(2000).index, sets[0].schema.kinds_by_column)
+    if not space.width or total < _FEWEST_ROWS:
         return None
 
     def points(chosen: np.ndarray) -> np.ndarray:
         starts = np.cumsum([0, *(len(each.part) for each in sets)])
         pieces = zip(sets, np.split(chosen, np.searchsorted(chosen, starts[1:-1])), starts)
         return np.vstack(
-            [space.points(s.part[own - start]) for s, own, start in pieces if len(own)]
+            [
+                space.points(s.part.rows, s.part.index[own - start])
+                for s, own, start in pieces
+                if len(own)
+            ]
         )
 
     # A few leaves of a sample show quickly whether the full search is needed.

@@ -7,9 +7,7 @@ import numpy as np
 
 from densefit.data.table import Table
 from densefit.features.schema import Schema
-from densefit.features.tables.words import numbers_of
 from densefit.preparation.dataset import Part
-from densefit.support.arrays import is_sparse
 from densefit.targets.target import Target
 
 # Many columns and many candidates are tried, so a finding must be this many standard errors from
@@ -28,16 +26,15 @@ class Observations:
 
     @property
     def has_columns(self) -> bool:
-        return bool(self.schema.column_names) and not is_sparse(self.part.rows)
+        return bool(self.schema.column_names) and self.part.rows.dense is not None
 
     @property
     def kinds(self) -> list[str]:
         """The kind of each input column."""
-        columns = getattr(self.schema, "columns", None)
-        return [each.kind for each in columns] if columns else ["number"] * self.part.rows.shape[1]
+        return self.schema.kinds_by_column
 
     def column(self, place: int) -> np.ndarray:
-        return numbers_of(self.part.rows)[self.part.index, place]
+        return self.part.rows.column(place, self.part.index)
 
     @cached_property
     def strata(self) -> np.ndarray:
@@ -46,12 +43,6 @@ class Observations:
     @cached_property
     def outcomes(self) -> np.ndarray:
         return as_outcomes(self.target, self.part.labels)
-
-    def sample(self, count: int) -> "Observations":
-        """At most this many rows, the same each time."""
-        if len(self.part) <= count:
-            return self
-        return self[np.sort(np.random.default_rng(0).choice(len(self.part), count, replace=False))]
 
     def __getitem__(self, chosen: np.ndarray) -> "Observations":
         return Observations(self.part[chosen], self.schema, self.target, self.table)

@@ -4,14 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from densefit.data.duplicates import chance_repeats, row_hashes
 from densefit.data.labelled_table import group_numbers
-from densefit.features.tables.words import numbers_of
+from densefit.features.encoded import Encoded
 from densefit.preparation.dataset import Part
 from densefit.preparation.dependence import Dependence
 from densefit.preparation.near_duplicates import find_near_duplicates
 from densefit.preparation.observations import Observations
-from densefit.support.arrays import is_sparse, take_rows
 from densefit.support.notices import Notes
 
 
@@ -39,7 +37,7 @@ def without_overlap(
             is_seen[chosen] = True
             reasons.append(reason)
 
-    leave_out(_are_copies(part, training.part), "copies of training rows")
+    leave_out(_are_duplicates(part, training.part), "copies of training rows")
     if own is not None:
         is_shared = np.isin(part.groups, own[own >= 0])
         leave_out(is_shared, "of groups that are also in the training data")
@@ -57,22 +55,13 @@ def without_overlap(
     return part[~is_seen] or None
 
 
-def _are_copies(part: Part, training: Part) -> np.ndarray:
-    known, rows = numbers_of(training.rows), numbers_of(part.rows)
-    if known.ndim == 2 and (is_sparse(known) != is_sparse(rows) or known.dtype != rows.dtype):
-        rows = (
-            known.__class__(rows)
-            if is_sparse(known)
-            else take_rows(rows, slice(None)).astype(known.dtype)
-        )
-    hashes, own = row_hashes(known), row_hashes(rows)[part.index]
-    is_repeat = np.isin(own, hashes[training.index])
-    if is_repeat.any() and known.ndim == 2:
-        from scipy.sparse import vstack
-
-        both = [known, rows[part.index]]
-        pooled = vstack(both, format="csr") if is_sparse(known) else np.concatenate(both)
-        is_repeat &= ~np.isin(own, chance_repeats(pooled, np.concatenate([hashes, own])))
+def _are_duplicates(part: Part, training: Part) -> np.ndarray:
+    rows, hashes = part.rows.stored_like(training.rows), training.hashes()
+    own = rows.hashes()[part.index]
+    is_repeat = np.isin(own, hashes)
+    if is_repeat.any() and rows.images is None:
+        pooled = Encoded.concatenate([training.rows[training.index], rows[part.index]])
+        is_repeat &= ~np.isin(own, pooled.chance_repeats(np.concatenate([hashes, own])))
     return is_repeat
 
 

@@ -1,4 +1,4 @@
-"""From a data set to a problem: learn how to read it and what to predict, then split it."""
+"""From raw data to a dataset: fit its schema and its target, encode it, and split it."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -11,10 +11,10 @@ from densefit.data.options import Dialect
 from densefit.data.raw_dataset import Examples, RawDataset
 from densefit.data.sources import load_dataset
 from densefit.data.table import Table
+from densefit.features.encoded import Encoded
 from densefit.features.schema import Schema
 from densefit.features.schemas import AnySchema, fit_schema
-from densefit.features.tables.schema import Reasons, TableSchema
-from densefit.features.tables.words import Rows, numbers_of
+from densefit.features.tables.schema import Reasons
 from densefit.preparation.dataset import Dataset, Part, Split
 from densefit.preparation.dependence import Dependence, find_dependence
 from densefit.preparation.leaks import find_leaks
@@ -23,7 +23,6 @@ from densefit.preparation.overlap import without_overlap
 from densefit.preparation.split_summary import split_notes
 from densefit.preparation.splitter import Splitter, fold_count, validation_share
 from densefit.settings.config import Config
-from densefit.support.arrays import is_sparse
 from densefit.support.errors import DensefitError, counted
 from densefit.support.notices import Notes
 from densefit.targets.choice import AnyTarget, Wishes, fit_target
@@ -60,7 +59,7 @@ def prepare(
 
     notes, dialect = Notes(), _dialect(examples)
     wishes = Wishes(config.task, config.loss, config.output, config.label_separator, sorts_classes)
-    target = target or fit_target(raw, wishes, dialect, _as_matrix(rows), notes)
+    target = target or fit_target(raw, wishes, dialect, rows.dense, notes)
     target = target.decided(config.positive, None)
     known = Part.of(rows, examples, target.encode(examples.labels, dialect, "the data", notes))
     known = replace(known, names=given.names[is_labelled])
@@ -69,7 +68,7 @@ def prepare(
 
     observed = Observations(known, schema, target, _table(examples, left_out))
     found = find_dependence(observed, examples.groups is not None, config)
-    if found.why_grouped and examples.groups is None and isinstance(schema, TableSchema):
+    if found.why_grouped and examples.groups is None and schema.columns:
         # The schema is fitted again, to leave out identifiers and what only one group has.
         groups = -1 - np.arange(len(examples.labels))
         groups[known.index] = found.groups
@@ -129,12 +128,7 @@ def _dialect(examples: Examples) -> Dialect:
     return getattr(examples.inputs, "dialect", Dialect())
 
 
-def _as_matrix(rows: Rows) -> np.ndarray | None:
-    numbers = numbers_of(rows)
-    return None if is_sparse(numbers) or numbers.ndim != 2 else numbers
-
-
-def _read(raw: RawDataset, config: Config, left_out: Reasons) -> tuple[AnySchema, Rows, Notes]:
+def _read(raw: RawDataset, config: Config, left_out: Reasons) -> tuple[AnySchema, Encoded, Notes]:
     schema = fit_schema(raw, config, left_out, notes := Notes())
     schema = msgspec.structs.replace(
         schema, weight_column=raw.weight_column, group_column=raw.group_column

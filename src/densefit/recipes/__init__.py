@@ -19,7 +19,7 @@ _RECIPES = {"images": image_recipe, "table": table_recipe, "matrix": table_recip
 
 
 def resolve_machine(config: Config, dataset: Dataset | None = None) -> Config:
-    """Given the problem, a brief job goes to the reference engine."""
+    """Choose the threads and the engine. Given the dataset, a tiny job gets the NumPy engine."""
     config = fill(config, recipe="auto", seed=0, threads=available_cores(), device="cpu")
     can_compile = os.environ.get("NUMBA_DISABLE_JIT", "0") in ("", "0")
     if config.backend == "fused" and not can_compile:
@@ -59,7 +59,7 @@ def resolve(config: Config, dataset: Dataset, work: float | None) -> Config:
 
 def _automatic(config: Config, dataset: Dataset, work: float | None) -> Config:
     config = fill(config, calibrate=dataset.validation is not None)
-    if config.optimiser == "lbfgs":  # The recipes rest on noise, which it cannot have.
+    if config.optimiser == "lbfgs":  # It needs a fixed cost, so no dropout or augmentation.
         return fill(config, l2=1e-4)
     if config.loss == "custom":
         # Its noise is absent in prediction, which would shift a quantile or the like.

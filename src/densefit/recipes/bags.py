@@ -11,7 +11,6 @@ from densefit.preparation.dataset import Dataset
 from densefit.recipes.optimiser import batch_size_near, tune_optimiser
 from densefit.settings.config import DIVERSIFIED, Config, fill, has_length
 from densefit.settings.plans import steps_per_epoch
-from densefit.support.arrays import is_sparse
 
 _WIDTH, _COMPANION_WIDTH = 128, 64
 _CHECKS = 30
@@ -35,14 +34,14 @@ def _is_tiny(dataset: Dataset) -> bool:
 
 
 def bag_recipe(config: Config, dataset: Dataset, work: float | None) -> Config:
-    rows, columns = len(dataset.train), dataset.train.rows.shape[1]
+    rows, columns = len(dataset.train), dataset.train.rows.width
     is_shaped = config.hidden is not None or bool(config.epochs or config.steps)
     left_open = _left_open(config)
     batch_size = config.batch_size or batch_size_near(
         max(96 if rows > 300 else 48, 1.2 * rows**0.5)
     )
     config = fill(config, features="sparse", batch_size=batch_size, batch_norm=True)
-    if not is_sparse(dataset.train.rows):
+    if dataset.train.rows.dense is not None:
         config = fill(config, bins=min(20, rows // 25, _MOST_BINS // columns))
 
     steps, width = _usual_steps(dataset, batch_size), _TINY_WIDTH if _is_tiny(dataset) else _WIDTH

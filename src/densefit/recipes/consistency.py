@@ -50,7 +50,7 @@ def refuse_conflicts(config: Config) -> None:
 
 
 def refuse_unsuited(config: Config, dataset: Dataset) -> None:
-    if dataset.schema.kind != "images":
+    if not dataset.schema.image_shape:
         asked = [
             name for name in (*_AUGMENTATIONS, "spatial_prior", "tiles") if getattr(config, name)
         ]

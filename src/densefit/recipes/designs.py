@@ -1,4 +1,4 @@
-"""Networks for images, from small to large, and what each costs."""
+"""A family of network shapes for images, from small to large, and the work that each takes."""
 
 import math
 from typing import NamedTuple
@@ -35,19 +35,20 @@ def tiled_design(scale: float) -> Design:
     width, side = (scale * (12 / grid) ** 2) ** 0.5, min(32, round(32 * scale**0.3))
     first = Tier(grid, _units(16 * width), _PIXELS_READ)
     last = Tier(1, _units(max(224 * scale**0.5, 64)))
-    # Each is a part of the first grid, and a tile's units. Short runs gain more from width.
+    # For each middle layer: its grid as a share of the first one, and the units in a tile.
+    # Small networks, which short runs get, do better with one wide layer than with two.
     middle = [(0.42, 48)] if scale < 0.6 else [(0.5, 32), (0.25, 36)]
     tiers = [Tier(round(part * grid), _units(units * width), _TILES_READ) for part, units in middle]
     return Design(side, (first, *tiers, last))
 
 
 def _units(about: float) -> int:
-    """Muon's kernel works on sixteen at a time."""
+    """A multiple of 16, since Muon's kernel works on that many units at a time."""
     return 16 * max(1, round(about / 16))
 
 
 def whole_design(scale: float) -> Design:
-    """Without the spatial prior."""
+    """Ordinary dense layers, for training without the spatial prior."""
     units = 64 * round(8 * scale**0.5)
     return Design(round(min(16 * scale**0.12, 20)), (Tier(1, units),) * (2 if scale < 1 else 3))
 
@@ -61,7 +62,7 @@ def choose_design(config: Config, shape: Shape, classes: int, work: float) -> Co
 
 
 def complete_prior(config: Config, shape: Shape) -> Config:
-    """Find tiles for layers that the user chose. A layer that no grid divides stays whole."""
+    """Find tiles for layers that the user chose. A layer that no grid divides stays dense."""
     if not config.spatial_prior:
         return config
     planes = _planes(config, shape)
@@ -77,7 +78,7 @@ def complete_prior(config: Config, shape: Shape) -> Config:
 
 
 def input_work(shape: Shape) -> float:
-    """For one image. Memory traffic counts as the arithmetic that would take as long."""
+    """The work of preparing one image, as the arithmetic that would take as long."""
     return 350 * math.prod(shape)
 
 

@@ -59,7 +59,7 @@ def image_recipe(config: Config, dataset: Dataset, work: float | None) -> Config
         config,
         whitening=0.1 if is_drawing else 0.37,
         label_smoothing=0.1,
-        # The end of the schedule is best; only luck makes a check before it win.
+        # The end of the schedule is best; an earlier evaluation beats it only by luck.
         keep_best=bool(config.patience),
         check_every=epoch_steps * max(1, round(epochs / _MOST_CHECKS)),
     )
@@ -80,7 +80,7 @@ def _rising_dropout(config: Config, epochs: float) -> tuple[float, ...]:
 def _choose_augmentation(
     config: Config, dataset: Dataset, epochs: float, is_drawing: bool
 ) -> Config:
-    """Augmentation slows the fit, so it grows with the passes: full at 50.
+    """Augmentation slows learning, so it grows with the epochs, to full strength at 50.
 
     A small shift pays at once, since it lets prediction average shifted views.
     """

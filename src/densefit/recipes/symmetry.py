@@ -35,7 +35,7 @@ def find_symmetries(part: Part, target: Target) -> Symmetries:
 
 
 def _survives_mirrors(compact: CompactImage, images: np.ndarray, labels: np.ndarray) -> bool:
-    """Each image and its mirror are judged by the fit to all others, which has a closed form."""
+    """Compare the leave-one-out predictions for each image and for its mirror image."""
     known = compact(images)
     inverse = _inverse_kernel(known)
     weights = inverse @ labels
@@ -69,9 +69,10 @@ def _survives_shifts(compact: CompactImage, images: np.ndarray, encoded_labels: 
 
 
 def _is_kept(before: np.ndarray, after: np.ndarray, tolerated: float) -> bool:
+    """Whether the score falls by no more than the tolerated share, within sampling error."""
     losses = before - after
-    doubt = 2 * losses.std() / len(losses) ** 0.5
-    return bool(losses.mean() - doubt <= tolerated * abs(before.mean()))
+    margin = 2 * losses.std() / len(losses) ** 0.5
+    return bool(losses.mean() - margin <= tolerated * abs(before.mean()))
 
 
 def _similarities(features: np.ndarray, known: np.ndarray) -> np.ndarray:

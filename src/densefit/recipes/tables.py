@@ -9,7 +9,6 @@ from densefit.recipes.bags import bag_recipe, layer_widths
 from densefit.recipes.optimiser import batch_size_near, tune_optimiser
 from densefit.settings.config import Config, fill, has_length
 from densefit.settings.plans import steps_per_epoch
-from densefit.support.arrays import is_sparse
 
 _FEW_ROWS = 1500
 _MOST_BINS = 1000
@@ -22,12 +21,16 @@ _STEERING = ("validation", "patience", "keep_best")
 def table_recipe(config: Config, dataset: Dataset, work: float | None) -> Config:
     if len(dataset.splits) > 1:
         return bag_recipe(config, dataset, work)
-    rows, columns = len(dataset.train), dataset.train.rows.shape[1]
+    rows, columns = len(dataset.train), dataset.train.rows.width
     is_small, validation_rows = rows < _FEW_ROWS, len(dataset.validation or ())
     batch_size = config.batch_size or batch_size_near(max(48, 2 * rows**0.5))
     config = fill(config, features="sparse", batch_size=batch_size)
     bins = min(16, rows // 200, _MOST_BINS // columns)
-    if bins > 2 and config.features in ("robust", "sparse") and not is_sparse(dataset.train.rows):
+    if (
+        bins > 2
+        and config.features in ("robust", "sparse")
+        and dataset.train.rows.dense is not None
+    ):
         config = fill(config, bins=bins)
 
     # Whoever says how to validate or when to stop wants that very model.

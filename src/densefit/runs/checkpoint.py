@@ -14,7 +14,7 @@ CHECKPOINT_FILE = "checkpoint.safetensors"
 
 
 class Circumstances(msgspec.Struct, frozen=True):
-    """What a run had besides its settings."""
+    """What a run had besides its settings, which resuming must find again or check."""
 
     locations: dict[str, str]
     fingerprint: str

@@ -26,7 +26,7 @@ _MOST_TRAINING_VIEWS, _MOST_TRAINING_SCORES = 20_000, 5_000_000
 
 
 def announce(notes: Iterable[Note], progress: bool) -> None:
-    """Someone who watches sees every note, even if logging is not set up."""
+    """Raise the notices. Other notes are logged, or printed if a terminal is watching."""
     for text, is_notice in notes:
         if is_notice:
             notify(text)
@@ -38,7 +38,7 @@ def announce(notes: Iterable[Note], progress: bool) -> None:
 
 @dataclass
 class Keeper:
-    """Writes a run's checkpoints."""
+    """Writes a run's checkpoints. If the disk refuses them, training goes on."""
 
     folder: Path
     circumstances: Circumstances

@@ -4,6 +4,7 @@ import importlib.util
 from collections.abc import Sequence
 from pathlib import Path
 
+from densefit.data.raw_dataset import RawDataset
 from densefit.model.model import MODEL_FILE
 from densefit.net import Block
 from densefit.preparation.dataset import Dataset
@@ -71,7 +72,7 @@ def train(
     destination.refuse_if_taken()
     raw = sources.read(config)
     states = checkpoint.states if checkpoint else {}
-    _import_libraries(config)
+    _import_libraries(config, raw)
     clock = Clock(max((state.seconds for state in states.values()), default=0.0))
     dataset = prepare(raw, config, sources.apart)
     del raw  # A table's cells take more room than its encoded rows.
@@ -96,11 +97,11 @@ def train(
     return model
 
 
-def _import_libraries(config: Config) -> None:
+def _import_libraries(config: Config, raw: RawDataset) -> None:
     """A time budget does not cover loading libraries, so those that load on first use load now."""
-    for name in (
-        ("pandas", "scipy.optimize", "scipy.sparse.csgraph", "scipy.special") if config.time else ()
-    ):
+    names = ["pandas", "scipy.optimize", "scipy.sparse.csgraph", "scipy.special"]
+    names += ["sklearn.ensemble"] * bool(raw.columns)  # It tests a table for change over time.
+    for name in names if config.time else ():
         if importlib.util.find_spec(name):  # Arrow imports pandas, if that is installed.
             importlib.import_module(name)
 

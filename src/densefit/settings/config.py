@@ -104,7 +104,7 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     dropout: A[Share | tuple[Share, ...], about(
         "The share of units dropped: one rate, or one for each hidden layer.", NET)] | None = None
     lookup_dropout: A[Share, about(
-        "The share of sparse inputs, such as words, hidden in a step.", NET)] | None = None
+        "Dropout on the inputs of embeddings, such as words.", NET)] | None = None
     output: A[OutputName, about("A softmax, or independent sigmoids.", NET)] | None = None
     initialiser: A[Literal["he", "quiet", "glorot", "zero", "custom"], about(
         "Starting weights. custom records a function given in Python.", NET)] | None = None
@@ -118,7 +118,7 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     side: A[Count, about("The compact image's longer side.", INPUT)] | None = None
     whitening: A[float, about(
         "Divide each frequency by its variance to this power.", INPUT, ge=0, le=0.5)] | None = None
-    bins: A[int, about("Ramps for each numeric column.", INPUT, ge=0, le=1000)] | None = None
+    bins: A[int, about("Bins in each number's piecewise-linear encoding.", INPUT, ge=0, le=1000)] | None = None
 
     shift: A[int, about("Shift by up to this many pixels.", MOVES, ge=0, le=10**4)] | None = None
     rotation: A[float, about("Rotate by up to these degrees.", MOVES, ge=0, le=180)] | None = None
@@ -126,7 +126,7 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     mirror: A[bool, about("Mirror left to right.", MOVES)] | None = None
     elastic: A[Amount, about("Bend by about this many pixels.", MOVES)] | None = None
     views: A[int, about(
-        "Shifted and mirrored copies to average at prediction.", MOVES, ge=1, le=10)] | None = None
+        "Test-time augmentation: altered copies to average.", MOVES, ge=1, le=10)] | None = None
 
     optimiser: A[Literal["adamw", "muon", "sgd", "lbfgs"], about(
         "The optimiser. muon differs from adamw only on small tiles.", STEP)] | None = None
@@ -153,12 +153,12 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
         "Settings in which each fold's second network may differ; none for one.", STOP)
     ] | None = None
     validation: A[Share, about("The share of rows to hold out.", STOP)] | None = None
-    check_every: A[Count, about("Steps between checks of the validation loss.", STOP)] | None = None
+    check_every: A[Count, about("Steps between evaluations of the validation loss.", STOP)] | None = None
     patience: A[Natural, about(
-        "Stop after this many checks with no better loss; 0 never stops.", STOP)] | None = None
-    keep_best: A[bool, about("End with the weights of the best check.", STOP)] | None = None
+        "Early stopping: evaluations without a better loss; 0 never stops.", STOP)] | None = None
+    keep_best: A[bool, about("End with the weights of the best evaluation.", STOP)] | None = None
     averaging: A[Share, about(
-        "Average the weights, keeping this share of the past at each check.", STOP)] | None = None
+        "Average the weights: the share of the past kept at each evaluation.", STOP)] | None = None
     calibrate: A[bool, about("Fit the probabilities to the validation rows.", STOP)] | None = None
     refit: A[bool, about("Then train again, on the validation rows too.", STOP)] | None = None
 # fmt: on

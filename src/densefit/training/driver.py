@@ -1,4 +1,4 @@
-"""A driver moves one network's weights: by steps on batches, or by L-BFGS."""
+"""What every driver offers. A driver optimises one network, by mini-batches or by L-BFGS."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -74,7 +74,7 @@ class Driver:
         raise NotImplementedError
 
     def run(self, carry_on: Callable[[], bool]) -> None:
-        """Train to the end, asking at each point where it could stop."""
+        """Train to the end. Wherever training could stop, `carry_on` says whether to go on."""
         raise NotImplementedError
 
     @property

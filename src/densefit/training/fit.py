@@ -1,4 +1,4 @@
-"""One run in memory: plan it, train its members, and calibrate them on the held-out rows."""
+"""One run in memory, from a dataset and its settings to a trained model."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -72,7 +72,7 @@ class TrainedModel(Model):
 
     @property
     def kept_check(self) -> HistoryEntry | None:
-        """The check whose weights were kept."""
+        """The evaluation whose weights were kept."""
         if self.config.keep_best and self.held_out and self.history:
             return min(self.history, key=lambda check: check.validation_loss or 0)
         return self.history[-1] if self.history else None

@@ -1,4 +1,4 @@
-"""The Python code that takes part in a run. Unlike settings, it cannot be stored."""
+"""The user's Python code that takes part in a run, and the observer that follows it."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from densefit.support.arrays import Array
 from densefit.support.errors import DensefitError
 from densefit.training.state import LoopState
 
-# Called after each check, with the network that was scored. Returning True ends training.
+# Called after each evaluation, with the network that was scored. Returning True ends training.
 Callback = Callable[[HistoryEntry, Network], object]
 # Takes a copy of some rows and returns altered ones. Several threads may call it at once.
 Augment = Callable[[Array, np.random.Generator], Array]
@@ -22,7 +22,7 @@ Augment = Callable[[Array, np.random.Generator], Array]
 
 @dataclass(frozen=True)
 class CustomComponents:
-    """What the user brought."""
+    """The functions, blocks and losses that the user wrote."""
 
     augment: Augment | None = None
     callbacks: Sequence[Callback] = ()
@@ -57,14 +57,14 @@ class CustomComponents:
 
     @property
     def settings(self) -> dict[str, object]:
-        """How a run's settings record these parts, so that it is never repeated without them."""
+        """A run's config records these as "custom", so that it cannot be repeated without them."""
         names = [name for name in ("initialiser", "activation", "loss") if getattr(self, name)]
         blocks = {} if self.blocks is None else {"activation": "custom", "hidden": ()}
         return {**dict.fromkeys(names, "custom"), **blocks}
 
     @property
     def roles(self) -> tuple[str, ...]:
-        """The parts that change the weights."""
+        """The names of the components that affect the trained weights."""
         names = ("augment", "blocks", "activation", "loss")
         return tuple(name for name in names if getattr(self, name) is not None)
 
@@ -72,6 +72,7 @@ class CustomComponents:
         return [self.activation if self.activation and n == "custom" else n for n in names]
 
     def settled(self, config: Config) -> Config:
+        """Check that the settings go with these components, and fill in what those imply."""
         for name in ("initialiser", "activation", "loss"):
             if getattr(config, name) == "custom" and name not in self.settings:
                 raise DensefitError(
@@ -86,7 +87,7 @@ class CustomComponents:
             config = fill(
                 config, backend="numpy"
             )  # Only the reference knows a part without a kernel.
-        # Code that watches or shapes training is about one particular network.
+        # Callbacks and custom components are written for one particular network, so they get one.
         return fill(config, folds=1) if self.roles or self.callbacks or self.initialiser else config
 
 

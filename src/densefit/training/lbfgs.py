@@ -8,10 +8,10 @@ import numpy as np
 from densefit.backends.engine import Engine, StepRule
 from densefit.net import SGD
 from densefit.settings.plans import Lbfgs
-from densefit.support.arrays import slices, take_rows
+from densefit.support.arrays import slices
 from densefit.support.errors import DensefitError
 from densefit.training.driver import Driver, Job, Replay
-from densefit.training.state import Findings, LoopState
+from densefit.training.state import LoopState, MonitorState
 
 if TYPE_CHECKING:
     from scipy.optimize import OptimizeResult
@@ -25,7 +25,7 @@ class LbfgsDriver(Driver):
     def __init__(self, job: Job, plan: Lbfgs) -> None:
         if job.own.augment:
             raise DensefitError("L-BFGS needs a fixed cost, so no dropout or augmentation")
-        # The engine takes no step here. It holds the network for the checks.
+        # The engine takes no step here. It holds the network for the evaluations.
         rule = StepRule(job.loss, SGD(), job.plan.cost.l2, plan.batch_size)
         super().__init__(job, Engine(job.network.state, rule, job.pool))
         self.plan, self.iterations = plan, 0
@@ -49,7 +49,7 @@ class LbfgsDriver(Driver):
             network.parameters[:] = parameters
             value, gradient = 0.0, np.zeros_like(parameters)
             for piece in pieces:
-                inputs = job.features(take_rows(piece.rows, piece.index)).astype(np.float64)
+                inputs = job.features(piece.rows[piece.index]).astype(np.float64)
                 targets, share = job.target.for_training(piece.labels), len(piece) / len(part)
                 value += share * network.backpropagate(
                     inputs, targets, job.loss, weights=piece.weights, l2=job.plan.cost.l2
@@ -64,7 +64,7 @@ class LbfgsDriver(Driver):
             nonlocal is_cut_short
             self.iterations = count = self.iterations + 1
             shown.parameters[:], shown.statistics[:] = intermediate_result.x, network.statistics
-            stop = self.monitor.check(record, count, float(count), 0.0, job.clock.seconds)
+            stop = self.monitor.evaluate(record, count, float(count), 0.0, job.clock.seconds)
             is_cut_short = not carry_on()
             if is_cut_short or stop or self.progress >= 1:
                 raise StopIteration
@@ -82,7 +82,7 @@ class LbfgsDriver(Driver):
         self.finished = not is_cut_short
 
     def state(self) -> LoopState:
-        return LoopState(0, False, [], 0.0, Findings())
+        return LoopState(0, False, [], 0.0, MonitorState())
 
     def restore(self, state: LoopState) -> None:
         pass

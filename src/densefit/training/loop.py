@@ -1,4 +1,4 @@
-"""The training loop. It advances by runs of steps, and can be saved between any two."""
+"""The training loop. It hands the engine many steps at a time, and can be saved between calls."""
 
 from collections.abc import Callable
 
@@ -26,7 +26,7 @@ class Loop(Driver):
         self.plan, self.feeder = plan, Feeder(job, plan, engine)
         self.earlier_steps = 0  # That the optimiser took before this loop.
         self.step = 0
-        self.records: list[Array] = []  # Of the steps since the last check.
+        self.records: list[Array] = []  # Of the steps since the last evaluation.
         total = plan.steps or (plan.epochs or 0) * self.feeder.steps_per_epoch
         self.stages = list(plan.stages or ([total] if total else []))
         self.stage_count = len(self.stages) or TIMED_STAGES
@@ -46,7 +46,7 @@ class Loop(Driver):
                 break
 
     def advance(self) -> None:
-        """Train up to the next check or stage, or as far as one run goes."""
+        """Train up to the next evaluation or stage, or for as many steps as one call can hold."""
         if self.step == sum(self.stages):
             steps_in_stage = self._steps_that_fit()
             self.stages.append(steps_in_stage)
@@ -63,7 +63,7 @@ class Loop(Driver):
         if self.finished or self.step % every == 0:
             records, self.records = np.concatenate([to_numpy(each) for each in self.records]), []
             epoch, seconds = self.step / self.feeder.steps_per_epoch, self.job.clock.seconds
-            self.finished |= self.monitor.check(
+            self.finished |= self.monitor.evaluate(
                 records, self.step, epoch, float(rates[-1]), seconds
             )
 
@@ -117,7 +117,7 @@ class Loop(Driver):
         self._timings.append((self.step, self.job.clock.seconds))
         (then_step, then), (_, now) = self._timings[-4:][0], self._timings[-1]
         pace = (now - then) / (self.step - then_step) if self.step > then_step else self._probe()
-        # The last check scores the validation rows, and calibration does so from every view.
+        # The last evaluation scores the validation rows, and then every view of them is scored.
         guess = 0.7 * pace * len(self.monitor.validation or ()) / self.plan.batch_size
         closing = (1 + self.job.plan.views) * (self.monitor.scoring_seconds or guess)
         steps_left = (self.job.deadline - self.job.clock.seconds - closing) / pace

@@ -1,4 +1,8 @@
-"""Checks during training: history, divergence, averaging, the best weights, early stopping."""
+"""Evaluating a network while it trains.
+
+Each evaluation adds an entry to the history, refuses a loss that has diverged, updates the moving
+average of the weights, remembers the best weights so far, and decides whether to stop early.
+"""
 
 import time
 from collections.abc import Sequence
@@ -19,7 +23,7 @@ from densefit.support.errors import DivergedError
 from densefit.targets.target import Target
 from densefit.training.hooks import Callback
 from densefit.training.staging import Staged
-from densefit.training.state import Findings, HalfBest, Weights
+from densefit.training.state import HalfBest, MonitorState, Weights
 
 _BLOW_UP = 50  # A loss this many times the first one has diverged.
 
@@ -33,27 +37,32 @@ class Monitor:
         features: Features,
         validation: Part | None,
         callbacks: Sequence[Callback],
-        own_loss: Loss | None,
+        custom_loss: Loss | None,
     ) -> None:
         self.stopping, self.engine, self.target = stopping, engine, target
         self.validation, self.callbacks = validation, callbacks
-        self.own_loss = own_loss
+        self.custom_loss = custom_loss
         self.staged = validation and Staged.of(validation, features, engine)
-        self.findings = Findings()
+        self.findings = MonitorState()
         self._halves = _halves(validation.groups) if validation else ()
         self.scoring_seconds: float | None = None  # For one view of the validation rows.
 
-    def check(
+    def evaluate(
         self, records: np.ndarray, step: int, epoch: float, rate: float, seconds: float
     ) -> bool:
-        """Take the records of the steps since the last check. Return whether to stop."""
+        """Return whether training should stop.
+
+        `records` has a row for each step since the last evaluation: the batch's loss, and then
+        each layer's squared gradient norm.
+        """
         findings, stopping, part = self.findings, self.stopping, self.validation
         self._refuse_divergence(records, step)
         findings.latest = weights = self._averaged()
         loss = score = score_name = None
         if part:
             scores = self.scores(weights)
-            # Calibrating first keeps label smoothing from making an early, timid network look best.
+            # Label smoothing makes later networks underconfident, so that without calibration an
+            # early one would seem best.
             target = (
                 self.target.tempered(scores, part.labels, part.weights)
                 if stopping.calibrate
@@ -63,7 +72,9 @@ class Monitor:
             loss, score, score_name = scored.loss, scored.score, scored.score_name
             losses = scored.row_losses
             own = (
-                target.custom_losses(self.own_loss, scores, part.labels) if self.own_loss else None
+                target.custom_losses(self.custom_loss, scores, part.labels)
+                if self.custom_loss
+                else None
             )
             if own is not None:
                 losses, loss = own, float(np.average(own, weights=part.weights))
@@ -78,17 +89,18 @@ class Monitor:
         training_loss, *squares = records.mean(axis=0, dtype=np.float64).tolist()
         training_loss /= self.target.questions
         norms = sum(squares) ** 0.5, tuple(square**0.5 for square in squares)
-        check = HistoryEntry(
+        entry = HistoryEntry(
             step, epoch, seconds, rate, training_loss, loss, score, *norms, score_name
         )
-        findings.history.append(check)
-        requests = [callback(check, self._with_gradient(weights)) for callback in self.callbacks]
+        findings.history.append(entry)
+        requests = [callback(entry, self._with_gradient(weights)) for callback in self.callbacks]
         findings.was_told_to_stop = any(request is True for request in requests)
         waited = len(findings.history) - 1 - findings.best_check
         out_of_patience = part and stopping.patience and waited >= stopping.patience
         return bool(out_of_patience) or findings.was_told_to_stop
 
     def chosen(self) -> Weights:
+        """The weights that the model gets: the best ones if those are kept, else the latest."""
         best = self.findings.best if self.stopping.keep_best else None
         return best or self.findings.latest or self._averaged()
 
@@ -149,14 +161,15 @@ class Monitor:
             )
 
     def _averaged(self) -> Weights:
-        earlier, checks, network = (
+        earlier, count, network = (
             self.findings.latest,
             len(self.findings.history),
             self.engine.network,
         )
         if earlier is None or not self.stopping.averaging:
             return Weights(_copy(network.parameters), _copy(network.statistics))
-        kept = min(self.stopping.averaging, checks / (checks + 3))  # Soon forgets the start.
+        # The share of the past is lower at first, so that the initial weights soon stop counting.
+        kept = min(self.stopping.averaging, count / (count + 3))
         return Weights(
             kept * earlier.parameters + (1 - kept) * network.parameters,
             kept * earlier.statistics + (1 - kept) * network.statistics,

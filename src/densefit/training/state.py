@@ -19,13 +19,15 @@ class HalfBest(msgspec.Struct, frozen=True):
     other_scores: np.ndarray  # Its scores for the other half, which had no say in choosing it.
 
 
-class Findings(msgspec.Struct):
+class MonitorState(msgspec.Struct):
+    """What the evaluations have found so far."""
+
     history: list[HistoryEntry] = []
     first_loss: float | None = None
     latest: Weights | None = None  # As they were scored: the average, if there is one.
     best: Weights | None = None
     best_loss: float | None = None
-    best_check: int = 0
+    best_check: int = 0  # The place of the best evaluation in the history.
     best_temperature: float = 1.0
     was_told_to_stop: bool = False  # By a callback.
     halves: tuple[HalfBest, ...] = ()
@@ -36,7 +38,7 @@ class LoopState(msgspec.Struct, frozen=True):
     finished: bool
     stages: list[int]
     seconds: float
-    findings: Findings
+    findings: MonitorState
     # A finished loop needs none of these.
     network: Weights | None = None
     optimiser: np.ndarray | None = None

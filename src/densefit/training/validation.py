@@ -56,7 +56,7 @@ class Validation:
     def of(
         cls, dataset: Dataset, config: Config, usual: Sequence[Scored], nested: Sequence[Scored]
     ) -> Self:
-        """`nested` has an entry for each of the problem's nested splits, or none."""
+        """`nested` has an entry for each of the dataset's nested splits, or none."""
 
         def scores(found: Sequence[Scored], target: AnyTarget, calibrates: bool) -> HeldOutScores:
             splits = tuple(each.split for each in found)

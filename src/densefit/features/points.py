@@ -1,0 +1,112 @@
+"""Encoded rows as points, whose distances say how different the rows are."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from densefit.features.encoded import Encoded
+from densefit.support.arrays import Array, slices
+
+_DIMENSIONS = 96
+_NUMBERS_AT_ONCE = 3_000_000
+_FEWEST_VALUES = 10  # Independent rows often agree in a column with fewer.
+_THUMBNAIL_SIDE = 8
+
+
+class Space:
+    width: int  # The number of coordinates. It is 0 if the rows have nothing to be compared by.
+    rounding: float = 1e-6  # The squared distance that rounding of the values may hide.
+
+    def points(self, rows: Encoded, chosen: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+
+def fit_space(rows: Encoded, sample: np.ndarray, kinds: Sequence[str]) -> Space:
+    """`sample` are the indices of some training rows, and `kinds` has the kind of each column."""
+    if rows.images is not None:
+        return _Thumbnails(*rows.shape[1:])
+    return _Terms() if rows.dense is None else _Measurements(rows, sample, kinds)
+
+
+class _Thumbnails(Space):
+    """A few pixels of each image, whatever its brightness and contrast, and whether mirrored."""
+
+    def __init__(self, height: int, width: int, channels: int) -> None:
+        side = _THUMBNAIL_SIDE if channels > 1 else 2 * _THUMBNAIL_SIDE - 2
+        down = ((np.arange(side) + 0.5) * height / side).astype(int)
+        left = ((np.arange(side // 2) + 0.5) * width / side).astype(int)
+        pixels = down[:, None] * width + np.array([left, width - 1 - left])[:, None]
+        self.places = (pixels[..., None] * channels + np.arange(channels)).ravel()
+        self.width = len(self.places)
+
+    def points(self, rows: Encoded, chosen: np.ndarray) -> np.ndarray:
+        flat = rows.array.reshape(len(rows), -1)
+        levels = flat[chosen[:, None], self.places].astype(np.float32)
+        levels -= levels.mean(axis=1, keepdims=True)
+        levels /= np.sqrt(np.einsum("rd,rd->r", levels, levels))[:, None] + 1
+        left, right = np.split(levels, 2, axis=1)
+        return np.hstack([left + right, np.abs(left - right)])
+
+
+class _Terms(Space):
+    """The entries of a sparse matrix."""
+
+    width = _DIMENSIONS
+
+    def points(self, rows: Encoded, chosen: np.ndarray) -> np.ndarray:
+        return _hashed(rows[chosen].array)
+
+
+class _Measurements(Space):
+    """The columns that hold many different numbers, standardised, and the terms of any texts.
+
+    Categories are left out. Independent rows often share them, and duplicates may differ in one.
+    """
+
+    def __init__(self, rows: Encoded, sample: np.ndarray, kinds: Sequence[str]) -> None:
+        ordered = np.sort(
+            rows.cells(sample[: _NUMBERS_AT_ONCE // rows.width]).astype(float), axis=0
+        )
+        steps = np.diff(np.where(np.isfinite(ordered), ordered, np.nan), axis=0)
+        # The features that a pretrained encoder gives have no kinds, and are all numbers.
+        is_number = np.array([kind == "number" for kind in kinds] or [True])
+        self.places = np.flatnonzero(is_number & ((steps > 0).sum(axis=0) >= _FEWEST_VALUES))
+        columns = ordered[:, self.places].T
+        self.centres, self.scales = (
+            np.array([_centre_and_scale(c) for c in columns]).reshape(-1, 2).T
+        )
+        resolutions = np.array([np.median(each[each > 0]) for each in steps[:, self.places].T])
+        self.rounding += float(np.sum((resolutions / self.scales) ** 2))
+        self.width = min(len(self.places), _DIMENSIONS) + _DIMENSIONS * bool(rows.bags)
+
+    def points(self, rows: Encoded, chosen: np.ndarray) -> np.ndarray:
+        pieces = slices(len(chosen), max(1, _NUMBERS_AT_ONCE // (rows.width + _DIMENSIONS)))
+        return np.vstack([self._points(rows, chosen[piece]) for piece in pieces], dtype=np.float32)
+
+    def _points(self, rows: Encoded, chosen: np.ndarray) -> np.ndarray:
+        numbers = np.nan_to_num((rows.cells(chosen)[:, self.places] - self.centres) / self.scales)
+        # Without this, the values in a long tail would look like isolated points.
+        numbers = np.arcsinh(numbers.clip(-1e6, 1e6))
+        blocks = [_hashed(numbers) if len(self.places) > _DIMENSIONS else numbers]
+        if rows.bags:
+            blocks.append(np.sum([_hashed(rows.terms(n, chosen)) for n in rows.bags], axis=0))
+        return np.hstack(blocks)
+
+
+def _centre_and_scale(column: np.ndarray) -> tuple[float, float]:
+    """The scale comes from the distinct values, so that one very common value cannot make it 0."""
+    finite = column[np.isfinite(column)]
+    low, high = np.quantile(np.unique(finite), (0.16, 0.84))
+    return float(np.median(finite)), float(high - low) / 2
+
+
+def _hashed(matrix: Array) -> np.ndarray:
+    """Fewer columns with about the same distances between rows, by the hashing trick."""
+    from scipy.sparse import csr_array
+
+    matrix = csr_array(matrix)
+    mixed = (matrix.indices.astype(np.uint64) + 1) * np.uint64(0x9E3779B97F4A7C15)
+    mixed = (mixed ^ mixed >> 29) * np.uint64(0xBF58476D1CE4E5B9) >> 40
+    signed = matrix.data * np.where(mixed % 2, 1.0, -1.0)
+    columns = (mixed // 2 % _DIMENSIONS).astype(np.int32)
+    return csr_array((signed, columns, matrix.indptr), (matrix.shape[0], _DIMENSIONS)).toarray()
