@@ -118,7 +118,8 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     side: A[Count, about("The compact image's longer side.", INPUT)] | None = None
     whitening: A[float, about(
         "Divide each frequency by its variance to this power.", INPUT, ge=0, le=0.5)] | None = None
-    bins: A[int, about("Bins in each number's piecewise-linear encoding.", INPUT, ge=0, le=1000)] | None = None
+    bins: A[int, about(
+        "Bins in each number's piecewise-linear encoding.", INPUT, ge=0, le=1000)] | None = None
 
     shift: A[int, about("Shift by up to this many pixels.", MOVES, ge=0, le=10**4)] | None = None
     rotation: A[float, about("Rotate by up to these degrees.", MOVES, ge=0, le=180)] | None = None
@@ -153,7 +154,8 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
         "Settings in which each fold's second network may differ; none for one.", STOP)
     ] | None = None
     validation: A[Share, about("The share of rows to hold out.", STOP)] | None = None
-    check_every: A[Count, about("Steps between evaluations of the validation loss.", STOP)] | None = None
+    check_every: A[Count, about(
+        "Steps between evaluations of the validation loss.", STOP)] | None = None
     patience: A[Natural, about(
         "Early stopping: evaluations without a better loss; 0 never stops.", STOP)] | None = None
     keep_best: A[bool, about("End with the weights of the best evaluation.", STOP)] | None = None
