@@ -62,4 +62,4 @@ def test_target_encoding_weighs_rows_and_keeps_a_group_from_seeing_itself():
     weighted = TargetEncoding.fit((0,), codes, Outcomes.of(targets, weights, np.arange(400)))
     repeated = TargetEncoding.fit((0,), codes[rows], Outcomes.of(targets[rows], rows * 0 + 1, rows))
     np.testing.assert_allclose(weighted.figures, repeated.figures, atol=1e-6)
-    assert not weighted.by_other_rows(codes, Outcomes.of(targets, weights, codes[:, 0])).any()
+    assert not weighted.out_of_fold(codes, Outcomes.of(targets, weights, codes[:, 0])).any()

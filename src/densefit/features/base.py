@@ -1,4 +1,7 @@
-"""Features turn encoded rows into what a network reads. They are fitted once, and stored."""
+"""`Features`, the interface of the transforms that turn encoded rows into a network's inputs.
+
+Each network has its own features, which are fitted to its training rows and stored with it.
+"""
 
 from typing import TYPE_CHECKING, ClassVar
 
@@ -7,6 +10,7 @@ import numpy as np
 
 from densefit.features.encoded import Encoded
 from densefit.net.embeddings import Mixed
+from densefit.net.tiles import grid_positions
 from densefit.support.arrays import Array
 from densefit.support.errors import DensefitError
 from densefit.support.graph import Value
@@ -14,47 +18,63 @@ from densefit.support.graph import Value
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
+    from densefit.features.tables.target_encoding import TargetEncoding
+
 
 class Features(msgspec.Struct, frozen=True):
-    # Whether they are worked out, and so quickest to store, with a row for each example.
+    """Gives dense features and, for large categories and text, sparse ones beside them."""
+
+    # Whether `dense` computes in row-major order. If not, a column-major buffer is quicker to fill.
     is_by_example: ClassVar[bool] = False
-    # Whether they cost enough, and take little enough room, to be kept between epochs.
+    # Whether they are costly and small enough to compute once, rather than again in every epoch.
     is_worth_keeping: ClassVar[bool] = False
 
     @property
     def width(self) -> int:
+        """The number of dense features."""
         raise NotImplementedError
 
     @property
     def embeddings(self) -> int:
-        """The number of sparse features."""
+        """The number of sparse features, each of which has an embedding in the first layer."""
         return 0
 
-    def dense(self, rows: Array) -> Array:
-        """Float32, with a row for each example, on any array library."""
-        raise NotImplementedError
-
-    def sparse(self, rows: Encoded) -> "csr_array":
-        raise NotImplementedError
+    @property
+    def target_encodings(self) -> "tuple[TargetEncoding, ...]":
+        """The statistics of the training labels that these features read, if any."""
+        return ()
 
     def __call__(self, rows: Encoded | Array) -> Array:
-        """The dense features, or `Mixed` ones if there are sparse ones too."""
+        """The network's inputs: the dense features, or `Mixed` if there are sparse ones too."""
         rows = Encoded.of(rows)
         dense = self.dense(rows.cells())
         return Mixed(dense, self.sparse(rows)) if self.embeddings else dense
 
+    def dense(self, rows: Array) -> Array:
+        """From `Encoded.cells` to float32 of shape (examples, width), in the same array library."""
+        raise NotImplementedError
+
+    def sparse(self, rows: Encoded) -> "csr_array":
+        """A matrix of shape (examples, embeddings)."""
+        raise NotImplementedError
+
     def onnx_dense(self, rows: Value) -> Value:
-        """As `dense`, but with a row for each feature."""
+        """As `dense`, in an ONNX graph, and transposed to the shape (width, examples)."""
         raise NotImplementedError
 
     def onnx_sparse(self, rows: Value) -> list[tuple[Value, Value]]:
-        """Pairs of picks and amounts, each with a row for each example."""
+        """As `sparse`, in an ONNX graph: pairs of (indices, values), with a row for each example."""
         return []
 
     def codes_in_use(self, column: int) -> np.ndarray:
-        """The categories of a column that any feature depends on."""
+        """The codes of those categories of a column that any feature depends on."""
         return np.empty(0)
 
-    def pull_back(self, slopes: np.ndarray) -> np.ndarray:
-        """Turn slopes by the features into slopes by the flattened inputs."""
+    def positions(self, image_shape: tuple[int, ...]) -> np.ndarray:
+        """Where in the image each dense feature lies, so that tiles can be wired to windows."""
+        height, width, channels = image_shape
+        return np.repeat(grid_positions(height, width), channels, axis=0)
+
+    def pull_back(self, gradients: np.ndarray) -> np.ndarray:
+        """Backpropagate gradients from the features to the flattened pixels."""
         raise DensefitError("this needs a model of images")

@@ -1,8 +1,5 @@
-"""The kinds of features that a model file may hold."""
+"""Temporary: `AnyFeatures` has moved to `fitting`."""
 
-from densefit.features.images.compact import CompactImage
-from densefit.features.standard import Standardised
-from densefit.features.tables.expansion import Expansion
-from densefit.features.tables.target_encoding import TargetEncoded
+from densefit.features.fitting import AnyFeatures
 
-AnyFeatures = Standardised | CompactImage | Expansion | TargetEncoded
+__all__ = ["AnyFeatures"]

@@ -1,6 +1,6 @@
 """A form is the kind of input that a model takes, and how training learnt to read it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, ClassVar, Protocol, Self
 
 import msgspec
@@ -11,6 +11,7 @@ from densefit.data.raw_dataset import Inputs
 from densefit.data.sources import as_inputs
 from densefit.data.spelling import as_text
 from densefit.data.table import Table
+from densefit.features.base import Features
 from densefit.features.encoded import Encoded
 from densefit.support import limits
 from densefit.support.arrays import take_rows
@@ -19,7 +20,7 @@ from densefit.support.graph import Graph, Value
 from densefit.support.notices import Notes
 
 if TYPE_CHECKING:
-    from densefit.features.tables.kinds import AnyColumn
+    from densefit.features.tables.inference import AnyColumn
 
 
 class Reader(Protocol):
@@ -132,8 +133,8 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
         """Declare the graph's inputs, and return them as one flat row for each example."""
         raise NotImplementedError
 
-    def keeping(self, codes: dict[int, np.ndarray]) -> Self:
-        """Forget the categories other than these, which are given by their column's place."""
+    def pruned(self, features: Sequence[Features]) -> Self:
+        """A copy to be saved, without the categories that none of these features depends on."""
         return self
 
     def encode(self, raw: object, notes: Notes) -> Encoded:

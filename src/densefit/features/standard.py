@@ -34,6 +34,10 @@ class Standardised(Features, frozen=True, tag="standardised"):
         largest = np.ldexp(np.ceil(fractions * 2**8), exponents - 8)
         return cls(np.zeros_like(largest), 1 / np.where(largest > 0, largest, 1))
 
+    @classmethod
+    def identity(cls, width: int) -> Self:
+        return cls(np.zeros(width, np.float32), np.ones(width, np.float32))
+
     @property
     def width(self) -> int:
         return self.centres.shape[0]
@@ -49,5 +53,5 @@ class Standardised(Features, frozen=True, tag="standardised"):
         centred = rows.astype(self.centres.dtype) - self.centres
         return (centred * self.scales).astype(np.float32).transpose(1, 0)
 
-    def pull_back(self, slopes: np.ndarray) -> np.ndarray:
-        return slopes * self.scales
+    def pull_back(self, gradients: np.ndarray) -> np.ndarray:
+        return gradients * self.scales

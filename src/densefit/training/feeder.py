@@ -1,6 +1,7 @@
-"""Batches for given steps.
+"""Drawing the training batches: shuffling, augmentation, features and dropout of sparse inputs.
 
-The same seed, steps and threads give the same ones, so a run can resume.
+The batches depend only on the seed, the step numbers and the number of threads, and not on any
+batches drawn before. That is what lets a resumed run continue exactly.
 """
 
 from typing import TYPE_CHECKING
@@ -10,7 +11,7 @@ import numpy as np
 from densefit.backends.engine import Batches, Engine
 from densefit.net.embeddings import Mixed
 from densefit.settings.plans import Descent, steps_per_epoch
-from densefit.support.arrays import Array, slices, take_rows
+from densefit.support.arrays import Array, slices
 from densefit.support.errors import DensefitError
 from densefit.training.driver import Job
 from densefit.training.staging import Staged
@@ -18,20 +19,22 @@ from densefit.training.staging import Staged
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-_ORDER, _FLIPS, _FIELDS, _MOVES, _HIDING = range(5)  # Separate streams of random numbers.
+_ORDER, _FLIPS, _FIELDS, _MOVES, _DROPOUT = range(5)  # Separate streams of random numbers.
 
 
 class Feeder:
+    """Turns the training rows of one network into batches on its engine's device."""
+
     def __init__(self, job: Job, plan: Descent, engine: Engine) -> None:
         part = job.split.train
         self.plan, self.seed, self.engine = plan, job.plan.seed, engine
-        self.own_augmentation, self.augmentation = job.own.augment, job.plan.augmentation
+        self.custom_augmentation, self.augmentation = job.own.augment, job.plan.augmentation
         self.rows, self.index, self.features, self.sparse = Staged.of(
-            part, job.features, engine, not job.own.augment
+            part, job.features, engine, may_cache=not job.own.augment
         )
         self.targets, self.weights = job.target.for_training(part.labels), part.weights
         self.steps_per_epoch = steps_per_epoch(len(part), plan.batch_size)
-        self.row_size = max(int(np.prod(part.rows.shape[1:])), job.features.width)
+        self.row_size = max(part.rows.width, job.features.width)
         if self.augmentation:
             height, width = part.rows.shape[1:3]
             self.fields = engine.put(
@@ -41,6 +44,7 @@ class Feeder:
         self._orders: dict[int, np.ndarray] = {}
 
     def batches(self, steps_done: int, count: int) -> Batches:
+        """The batches of the next `count` steps. They are valid only until the next call."""
         size, epoch_rows = self.plan.batch_size, self.steps_per_epoch * self.plan.batch_size
         start, stop = steps_done * size, (steps_done + count) * size
         places = np.concatenate(
@@ -50,31 +54,35 @@ class Feeder:
             ]
         )
         inputs, chosen = self.engine.room_for(len(places), self.features), self.index[places]
+        rows = self.rows.array
 
         def prepare(piece: slice) -> None:
-            if self.augmentation or self.own_augmentation:
+            if self.augmentation or self.custom_augmentation:
                 random = self._random(_MOVES, start + piece.start)
-                # Mirroring each image on alternate epochs beats tossing a coin (Jordan 2024).
+                # Mirroring each image on alternate epochs beats doing it at random (Jordan 2024).
                 epochs = (start + np.arange(piece.start, piece.stop)) // epoch_rows
                 flips = (self.flip_phases[places[piece]] + epochs) % 2 == 1
                 inputs[piece] = self.features.dense(self._augmented(chosen[piece], flips, random))
             else:
-                self.engine.fill_features(inputs[piece], self.features, self.rows, chosen[piece])
+                self.engine.fill_features(inputs[piece], self.features, rows, chosen[piece])
 
         self.engine.pool.map(prepare, slices(len(places), self._piece_rows(len(places))))
         put = self.engine.put
         mixed = (
             inputs
             if self.sparse is None
-            else Mixed(inputs, self._thinned(self.sparse[places], start))
+            else Mixed(inputs, self._with_dropout(self.sparse[places], start))
         )
         return Batches(mixed, put(self.targets[places]), put(self.weights[places]))
 
-    def _thinned(self, sparse: "csr_array", start: int) -> "csr_array":
-        """With no scaling up: a hidden category must look like one that the model does not know."""
+    def _with_dropout(self, sparse: "csr_array", start: int) -> "csr_array":
+        """Drop sparse inputs at random, without the usual rescaling of those that remain.
+
+        A dropped category then looks just like one that the model does not know.
+        """
         if self.plan.lookup_dropout:
             sparse.data *= (
-                self._random(_HIDING, start).random(sparse.nnz, np.float32)
+                self._random(_DROPOUT, start).random(sparse.nnz, np.float32)
                 >= self.plan.lookup_dropout
             )
             sparse.eliminate_zeros()
@@ -83,9 +91,9 @@ class Feeder:
     def _augmented(
         self, chosen: np.ndarray, flips: np.ndarray, random: np.random.Generator
     ) -> Array:
-        rows = take_rows(self.rows, self.engine.put(chosen))
-        if self.own_augmentation:
-            shape, rows = rows.shape, self.own_augmentation(rows, random)
+        rows = self.rows.cells(self.engine.put(chosen))
+        if self.custom_augmentation:
+            shape, rows = rows.shape, self.custom_augmentation(rows, random)
             if getattr(rows, "shape", None) != shape:
                 raise DensefitError(f"augment must return an array of shape {tuple(shape)}")
         if self.augmentation:
@@ -93,13 +101,13 @@ class Feeder:
         return rows
 
     def _piece_rows(self, rows: int) -> int:
-        """Cut into equal pieces, the same number for each thread."""
+        """The rows in each piece of work, such that all threads get equally many pieces."""
         pieces = -(-rows * self.row_size // self.engine.piece_size)
         pieces += -pieces % self.engine.pool.size if pieces > 1 else 0
         return -(-rows // pieces)
 
     def _order(self, epoch: int) -> np.ndarray:
-        """Every row once. The last batch is filled up with the epoch's first rows."""
+        """A permutation of the rows, whose last batch is filled up by repeating the first rows."""
         if epoch not in self._orders:
             order = self._random(_ORDER, epoch if self.plan.shuffle else 0).permutation(
                 len(self.index)

@@ -1,4 +1,4 @@
-"""A part's rows where the engine computes, with whatever features are worth working out once."""
+"""Preparing rows that are read many times: in every epoch, or at every evaluation."""
 
 from typing import TYPE_CHECKING, NamedTuple, Self
 
@@ -6,39 +6,44 @@ import numpy as np
 
 from densefit.backends.engine import Engine
 from densefit.features.base import Features
+from densefit.features.encoded import Encoded
 from densefit.features.standard import Standardised
-from densefit.features.tables.words import numbers_of
 from densefit.preparation.dataset import Part
-from densefit.support.arrays import Array, map_arrays, slices, take_rows
+from densefit.support.arrays import map_arrays, slices
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-_MOST_KEPT_NUMBERS = 30_000_000
+_MOST_CACHED_NUMBERS = 30_000_000
 
 
 class Staged(NamedTuple):
-    """`features.dense(rows[places])` are the part's dense features."""
+    """A part's rows on the engine's device, with whichever features are worth computing once.
 
-    rows: Array
+    The part's dense features are `features.dense(rows.cells(places))`. If they are cached, then
+    `rows` holds them and `features` is the identity.
+    """
+
+    rows: Encoded
     places: np.ndarray
     features: Features
-    sparse: "csr_array | None"
+    sparse: "csr_array | None"  # The sparse features, in the order of the part's rows.
 
     @classmethod
-    def of(cls, part: Part, features: Features, engine: Engine, is_fixed: bool = True) -> Self:
-        """Unless the rows are `fixed`, they may still be altered on their way to the network."""
-        rows, index = numbers_of(part.rows), part.index
-        sparse = features.sparse(part.rows[index]) if features.embeddings else None
+    def of(cls, part: Part, features: Features, engine: Engine, may_cache: bool = True) -> Self:
+        """Dense features may not be cached if the user's augmentation is to alter the rows."""
+        rows, index = part.rows, part.index
+        sparse = features.sparse(rows[index]) if features.embeddings else None
         is_worthwhile = (
-            features.is_worth_keeping and len(part) * features.width <= _MOST_KEPT_NUMBERS
+            features.is_worth_keeping and len(part) * features.width <= _MOST_CACHED_NUMBERS
         )
-        # Rounded before they are centred, small steps on a large offset would be lost.
-        would_round = rows.dtype == np.float64 and not engine.has_float64
-        if is_fixed and (is_worthwhile or would_round):
-            kept = np.empty((len(part), features.width), np.float32)
+        # A device without float64 would round the values before they are centred, which loses
+        # small differences between large values, such as timestamps.
+        would_round = rows.array.dtype == np.float64 and not engine.has_float64
+        if may_cache and (is_worthwhile or would_round):
+            cached = np.empty((len(part), features.width), np.float32)
             for piece in slices(len(part), 100_000 // features.width + 1):
-                kept[piece] = features.dense(take_rows(rows, index[piece]))
-            ones = np.ones(features.width, np.float32)
-            rows, index, features = kept, np.arange(len(part)), Standardised(0 * ones, ones)
-        return cls(engine.put(rows), index, map_arrays(engine.put, features), sparse)
+                cached[piece] = features.dense(rows.cells(index[piece]))
+            rows, index = Encoded(cached), np.arange(len(part))
+            features = Standardised.identity(features.width)
+        return cls(Encoded(engine.put(rows.array)), index, map_arrays(engine.put, features), sparse)

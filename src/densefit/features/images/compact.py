@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 
 from densefit.features.base import Features
+from densefit.net.tiles import grid_positions
 from densefit.support.arrays import Array, namespace
 from densefit.support.graph import Value
 
@@ -42,8 +43,8 @@ class Plane(msgspec.Struct, frozen=True):
         pixels = self.column_inverse @ xp.reshape(rows, (height, width, -1))
         return xp.reshape(pixels, (height * width, -1))
 
-    def pull_back(self, slopes: np.ndarray) -> np.ndarray:
-        pixels = slopes.reshape(len(slopes), *self.means.shape[:2])
+    def pull_back(self, gradients: np.ndarray) -> np.ndarray:
+        pixels = gradients.reshape(len(gradients), *self.means.shape[:2])
         spectra = self.row_inverse.T @ pixels @ self.column_inverse * self.gains[..., 0]
         return self.row_waves.T @ spectra @ self.column_waves
 
@@ -76,6 +77,9 @@ class CompactImage(Features, frozen=True, tag="compact"):
     def width(self) -> int:
         return sum(height * width for height, width in self.shapes)
 
+    def positions(self, image_shape: tuple[int, ...]) -> np.ndarray:
+        return np.concatenate([grid_positions(*shape) for shape in self.shapes])
+
     def dense(self, images: Array) -> Array:
         xp, (count, height, width, channels) = namespace(images), images.shape
         pixels = xp.reshape(xp.astype(images, xp.float32, copy=False), (-1, channels)).T
@@ -93,12 +97,14 @@ class CompactImage(Features, frozen=True, tag="compact"):
             parts.append((plane.row_inverse @ (spectra @ plane.column_inverse.T)).op("Flatten"))
         return rows.graph.node("Concat", *parts, axis=1).transpose(1, 0)
 
-    def pull_back(self, slopes: np.ndarray) -> np.ndarray:
-        parts = np.split(slopes, np.cumsum([h * w for h, w in self.shapes[:-1]], dtype=int), axis=1)
+    def pull_back(self, gradients: np.ndarray) -> np.ndarray:
+        parts = np.split(
+            gradients, np.cumsum([h * w for h, w in self.shapes[:-1]], dtype=int), axis=1
+        )
         planes = np.stack(
             [plane.pull_back(part) for plane, part in zip(self.planes, parts)], axis=3
         )
-        return (planes @ self.colours).reshape(len(slopes), -1)
+        return (planes @ self.colours).reshape(len(gradients), -1)
 
 
 def plane_shapes(image_shape: tuple[int, ...], side: int) -> list[tuple[int, int]]:

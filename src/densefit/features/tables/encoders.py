@@ -14,7 +14,7 @@ from densefit.features.standard import Standardised
 from densefit.features.tables.categories import FEW_CATEGORIES, Category
 from densefit.features.tables.columns import Boolean, Date, Number, Text
 from densefit.features.tables.expansion import FAR, Expansion, Lines
-from densefit.features.tables.kinds import AnyColumn
+from densefit.features.tables.inference import AnyColumn
 from densefit.features.tables.privacy import are_common_numbers, count_sources
 from densefit.features.tables.relevance import (
     chi_squared_relevance,
@@ -28,7 +28,7 @@ Line = tuple[int, float, float]  # A column, an origin and a slope.
 
 _MATCH_TOLERANCE = 1e-4
 _PERIODS_IN_DAYS = (1.0, 7.0, 365.2425)
-# Small, so that the network leans on the number and refines with the ramps. By `looks_up`.
+# Small, so that the network leans on the number and refines with the ramps. By `has_embeddings`.
 _PIECE_GAINS = {False: 0.12, True: 0.18}
 _LEAST_RELEVANCE = 0.2
 _MOST_FLAGS = 1000  # For a column's categories, if none are to be looked up.
@@ -44,7 +44,7 @@ class Statistic(Number, frozen=True):
 class Style(NamedTuple):
     bins: int
     is_robust: bool  # Scale by the median and quartiles, and stress the columns that tell most.
-    looks_up: bool
+    has_embeddings: bool
     reads_text: bool
 
 
@@ -95,7 +95,7 @@ def fit_expansion(
         Lines.collect(each)
         for each in (draft.numbers, draft.piecewise_linear, draft.flags, draft.waves)
     ]
-    piece_gain = _PIECE_GAINS[style.looks_up]
+    piece_gain = _PIECE_GAINS[style.has_embeddings]
     gaps = np.flatnonzero(np.isnan(rows).any(axis=0))
     gains = [size * relevance[each.columns] for size, each in zip((1, piece_gain, 1, 1), lines)]
     by_feature = np.concatenate([*gains, relevance[gaps]], dtype=np.float32)[:, None]
@@ -157,7 +157,7 @@ def _add_date(draft: _Draft, place: int, column: AnyColumn, cells: np.ndarray) -
 
 def _add_category(draft: _Draft, place: int, column: AnyColumn, cells: np.ndarray) -> None:
     assert isinstance(column, Category)
-    if draft.style.looks_up:
+    if draft.style.has_embeddings:
         cells = draft.whole_column(place)
     known = cells[cells >= 0].astype(np.int64)
     codes = np.flatnonzero(
@@ -167,10 +167,10 @@ def _add_category(draft: _Draft, place: int, column: AnyColumn, cells: np.ndarra
         is_kept = codes < (np.inf if column.first_rare_code is None else column.first_rare_code)
         # A rare category's own weights are barely trained, so they serve only where there is no
         # target encoding.
-        if not draft.style.looks_up:
+        if not draft.style.has_embeddings:
             is_kept |= count_sources(known, draft.groups[cells >= 0])[codes] > 1
         codes = codes[is_kept]
-    if draft.style.looks_up and len(codes) > FEW_CATEGORIES:
+    if draft.style.has_embeddings and len(codes) > FEW_CATEGORIES:
         draft.sparse_features.append(
             CategoryFeatures(place, float(draft.relevance[place]), codes.astype(np.int32))
         )

@@ -15,9 +15,11 @@ from densefit.data.options import Dialect
 from densefit.data.spelling import is_missing
 from densefit.features.tables.categories import Category
 from densefit.features.tables.columns import Boolean, Date, Number, Text
-from densefit.features.tables.kinds import AnyColumn
 from densefit.features.tables.privacy import are_contact_details
 
+# The kinds of column that a model file may hold.
+AnyColumn = Number | Boolean | Date | Category | Text
+# The reasons for which a column may be left out.
 Unusable = Literal["empty", "constant", "id", "contact details", "free text"]
 
 ID_NAME = re.compile(

@@ -13,13 +13,13 @@ from densefit.data.options import Names, ReadOptions
 from densefit.data.raw_dataset import RawDataset
 from densefit.data.sources import as_inputs
 from densefit.data.table import Table
+from densefit.features.base import Features
 from densefit.features.encoded import Encoded
 from densefit.features.pretrained.encoder import Encoder
 from densefit.features.schema import Schema
 from densefit.features.tables.categories import Category
 from densefit.features.tables.columns import Date, Number, Text
-from densefit.features.tables.inference import as_free_text, infer_column
-from densefit.features.tables.kinds import AnyColumn
+from densefit.features.tables.inference import AnyColumn, as_free_text, infer_column
 from densefit.features.tables.privacy import copies_as_groups
 from densefit.features.tables.weighting import row_equivalents
 from densefit.support.errors import DensefitError, listing
@@ -209,9 +209,11 @@ class TableSchema(Schema, frozen=True, tag="table"):
             values.append(column.onnx_values(graph, name).reshape(-1, 1))
         return graph.node("Concat", *values, axis=1)
 
-    def keeping(self, codes: dict[int, np.ndarray]) -> Self:
+    def pruned(self, features: Sequence[Features]) -> Self:
         columns = tuple(
-            column.keeping(codes[place]) if isinstance(column, Category) else column
+            column.keeping(np.concatenate([each.codes_in_use(place) for each in features]))
+            if isinstance(column, Category)
+            else column
             for place, column in enumerate(self.columns)
         )
         return msgspec.structs.replace(self, columns=columns)

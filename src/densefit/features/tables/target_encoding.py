@@ -15,8 +15,9 @@ from densefit.features.encoded import Encoded
 from densefit.features.tables.categories import Category
 from densefit.features.tables.expansion import Expansion
 from densefit.features.tables.hashing import BUCKETS_PER_VALUE
-from densefit.features.tables.kinds import AnyColumn
+from densefit.features.tables.inference import AnyColumn
 from densefit.features.tables.weighting import row_equivalents
+from densefit.support.arrays import Array
 from densefit.support.graph import Value
 
 if TYPE_CHECKING:
@@ -84,7 +85,7 @@ class TargetEncoding(msgspec.Struct, frozen=True):
         places = np.searchsorted(self.keys, keys)
         return self.figures[np.where(self.keys.take(places, mode="clip") == keys, places, -1)]
 
-    def by_other_rows(self, rows: np.ndarray, outcomes: Outcomes) -> np.ndarray:
+    def out_of_fold(self, rows: np.ndarray, outcomes: Outcomes) -> np.ndarray:
         """For the training rows themselves, which must not see their own group's targets."""
         keys, places = np.unique(_keys(rows, self.columns, self.buckets), return_inverse=True)
         cells = outcomes.folds * len(keys) + places
@@ -109,7 +110,11 @@ class TargetEncoding(msgspec.Struct, frozen=True):
 
 
 class TargetEncoded(Features, frozen=True, tag="statistics"):
-    """The expansion of rows that have the further columns on their right."""
+    """An expansion of the table's columns and, to their right, of its target encodings.
+
+    During training, the rows arrive with out-of-fold encodings already appended. Other rows get
+    theirs here, from the stored statistics.
+    """
 
     is_worth_keeping = True
     encodings: tuple[TargetEncoding, ...]
@@ -123,8 +128,14 @@ class TargetEncoded(Features, frozen=True, tag="statistics"):
     def embeddings(self) -> int:
         return self.expansion.embeddings
 
-    def dense(self, rows: np.ndarray) -> np.ndarray:
-        return self.expansion.dense(widened(self.encodings, rows))
+    @property
+    def target_encodings(self) -> tuple[TargetEncoding, ...]:
+        return self.encodings
+
+    def dense(self, rows: Array) -> Array:
+        if rows.shape[1] < self.expansion.standardised.width:
+            rows = append_encodings(self.encodings, rows)
+        return self.expansion.dense(rows)
 
     def sparse(self, rows: Encoded) -> "csr_array":
         return self.expansion.sparse(rows)
@@ -166,19 +177,19 @@ def fit_target_encodings(
     return tuple(singles + pairs)[: _MOST_COLUMNS // (1 + outcomes.departures.shape[1])]
 
 
-def widened(
+def append_encodings(
     encodings: Sequence[TargetEncoding], rows: np.ndarray, outcomes: Outcomes | None = None
 ) -> np.ndarray:
     """Give `outcomes` if these are the rows that were tabulated."""
     further = (
-        each(rows) if outcomes is None else each.by_other_rows(rows, outcomes) for each in encodings
+        each(rows) if outcomes is None else each.out_of_fold(rows, outcomes) for each in encodings
     )
     return np.hstack([rows, *further])
 
 
 def _agreement(encoding: TargetEncoding, rows: np.ndarray, outcomes: Outcomes) -> float:
     """In standard errors, between the rows' targets and the means of the others with their key."""
-    means = encoding.by_other_rows(rows, outcomes)[:, 1:]
+    means = encoding.out_of_fold(rows, outcomes)[:, 1:]
     products = outcomes.weights * (means * outcomes.departures).sum(axis=1)
     return float(products.sum() / (np.linalg.norm(products) + 1e-12))
 

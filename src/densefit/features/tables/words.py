@@ -11,7 +11,6 @@ import numpy as np
 from densefit.features import encoded
 from densefit.features.encoded import Encoded
 from densefit.features.tables.privacy import count_sources, least_sources, mask_identifiers
-from densefit.features.tables.similar_texts import near_duplicates, signatures
 from densefit.support.arrays import Array, slices
 
 if TYPE_CHECKING:
@@ -24,6 +23,9 @@ _MOST_TERMS = 40_000
 _TEXTS_AT_ONCE = 2000
 _MOST_SAMPLED = 40_000
 _MIXER = np.uint32(0x9E3779B1)
+_MINHASHES = 16
+# If more texts than this are alike, they follow a template that many sources have filled in.
+_MOST_DUPLICATES = 30
 
 
 class Vocabulary(msgspec.Struct, frozen=True):
@@ -46,13 +48,13 @@ class Vocabulary(msgspec.Struct, frozen=True):
         for rows in slices(len(texts), _TEXTS_AT_ONCE):
             owners, hashes, _ = _terms(texts[rows])
             found.append(
-                (owners + rows.start, hashes, signatures(owners, hashes, len(texts[rows])))
+                (owners + rows.start, hashes, _minhashes(owners, hashes, len(texts[rows])))
             )
         owners, hashes, minima = map(np.concatenate, zip(*found))
         distinct, counts = np.unique(hashes, return_counts=True)
 
         least, sources = least_sources(groups), counts
-        for dependent in (groups, near_duplicates(minima)):
+        for dependent in (groups, _near_duplicates(minima)):
             _, places, sizes = np.unique(dependent, return_inverse=True, return_counts=True)
             # Only texts that share their source need to be counted again, and they are often few.
             is_shared = (sizes[places] > 1)[owners]
@@ -144,3 +146,33 @@ def _runs(owners: np.ndarray, items: np.ndarray, length: int, parity: int) -> np
         hashes ^= hashes >> 15
     is_within = owners[:count] == owners[length - 1 :]
     return (owners[:count] << 32 | (hashes & 0xFFFFFFFE | parity))[is_within]
+
+
+def _minhashes(owners: np.ndarray, hashes: np.ndarray, count: int) -> np.ndarray:
+    """For each of `count` texts, the least of its words' and word pairs' hashes, in several orders.
+
+    Two texts agree in a share of these that estimates their Jaccard similarity.
+    """
+    is_word = hashes % 2 == 0
+    owners, hashes = owners[is_word], hashes[is_word]
+    minima = np.full((_MINHASHES, count), np.iinfo(np.uint32).max, np.uint32)
+    factors = np.random.default_rng(0).integers(2**32, size=_MINHASHES, dtype=np.uint32) | 1
+    for least, factor in zip(minima, factors):
+        np.minimum.at(least, owners, hashes * factor)
+    return minima.T
+
+
+def _near_duplicates(minima: np.ndarray) -> np.ndarray:
+    """A number for each text, which those that share about half of their words have in common."""
+    from scipy.sparse import coo_array, csgraph
+
+    count, links = len(minima), []
+    for band in np.ascontiguousarray(minima).view(np.uint64).T:
+        _, firsts, places = np.unique(band, return_index=True, return_inverse=True)
+        alike = np.flatnonzero((minima == minima[firsts[places]]).mean(axis=1) >= 0.5)
+        links.append((alike, firsts[places[alike]]))
+    starts, ends = map(np.concatenate, zip(*links))
+    graph = coo_array((np.ones(len(starts)), (starts, ends)), (count, count))
+    clusters = csgraph.connected_components(graph, directed=False)[1]
+    is_template = np.bincount(clusters)[clusters] > min(_MOST_DUPLICATES, count / 2)
+    return np.where(is_template, count + np.arange(count), clusters)

@@ -1,0 +1,99 @@
+"""Fitting features to the training rows: the one place that chooses them by the kind of input."""
+
+from typing import Protocol, Self
+
+import numpy as np
+
+from densefit.features.encoded import Encoded
+from densefit.features.images.compact import CompactImage
+from densefit.features.schema import Schema
+from densefit.features.standard import Standardised
+from densefit.features.tables.columns import Number
+from densefit.features.tables.encoders import Sample, Statistic, Style, fit_expansion
+from densefit.features.tables.expansion import Expansion
+from densefit.features.tables.target_encoding import (
+    Outcomes,
+    TargetEncoded,
+    TargetEncoding,
+    append_encodings,
+    fit_target_encodings,
+)
+from densefit.features.tables.weighting import resample, row_equivalents
+from densefit.targets.target import Target
+
+# The kinds of features that a model file may hold.
+AnyFeatures = Standardised | CompactImage | Expansion | TargetEncoded
+
+_SAMPLED_CELLS, _SAMPLED_IMAGE_CELLS = 8_000_000, 2_000_000
+# In a sparse matrix with more columns than this, most would be empty in a sample of the rows.
+_MOST_SAMPLED_SPARSE_COLUMNS = 1000
+
+
+class LabelledRows(Protocol):
+    """The rows at `index`, each with a label, a sample weight and a group. A `Part` is one."""
+
+    @property
+    def rows(self) -> Encoded: ...
+    @property
+    def index(self) -> np.ndarray: ...
+    @property
+    def labels(self) -> np.ndarray: ...
+    @property
+    def weights(self) -> np.ndarray: ...
+    @property
+    def groups(self) -> np.ndarray: ...
+    def __getitem__(self, chosen: np.ndarray) -> Self: ...
+
+
+def fit_features(
+    kind: str,
+    schema: Schema,
+    target: Target,
+    train: LabelledRows,
+    *,
+    bins: int,
+    reads_text: bool,
+    side: int,
+    whitening: float,
+) -> AnyFeatures:
+    """`kind` is the setting `features`. `side` and `whitening` apply only to "compact".
+
+    Scales and bin edges are estimated from a sample, which is drawn by the sample weights.
+    """
+    rows = train.rows
+    if kind == "compact":
+        sampled = resample(
+            train.weights, int(np.clip(_SAMPLED_IMAGE_CELLS // rows.width, 32, 1000))
+        )
+        return CompactImage.fit(rows.cells(train.index[sampled]), side, whitening)
+
+    train = train[row_equivalents(train.weights) > 0]
+    style = Style(bins, kind in ("robust", "sparse"), kind == "sparse", reads_text)
+    if style.is_robust and rows.sparse is not None and rows.width > _MOST_SAMPLED_SPARSE_COLUMNS:
+        return Standardised.fit_sparse(rows.sparse[train.index])
+    sampled = resample(train.weights, max(200, _SAMPLED_CELLS // rows.width))
+    if schema.columns or style.is_robust or bins:
+        return _fit_table_features(schema, target, train, sampled, style)
+    return Standardised.fit(rows.cells(train.index[sampled]), kind != "raw", kind == "standard")
+
+
+def _fit_table_features(
+    schema: Schema, target: Target, train: LabelledRows, sampled: np.ndarray, style: Style
+) -> Expansion | TargetEncoded:
+    """Target encoding comes first, since the columns that it adds are expanded like the others."""
+    columns = list(schema.columns) or [Number(name) for name in schema.column_names]
+    rows, index = train.rows, train.index
+    encodings: tuple[TargetEncoding, ...] = ()
+    if style.has_embeddings and schema.embeddings:
+        cells, outcomes = rows.cells(index), outcomes_of(train, target)
+        encodings = fit_target_encodings(columns, cells, outcomes)
+        rows, index = Encoded(append_encodings(encodings, cells, outcomes)), np.arange(len(index))
+        columns += [Statistic("")] * (rows.width - len(columns))
+    strata = target.strata(train.labels[sampled])
+    sample = Sample(rows.cells(index[sampled]), strata, train.groups[sampled])
+    expansion = fit_expansion(columns, sample, lambda place: rows.column(place, index), style)
+    return TargetEncoded(encodings, expansion) if encodings else expansion
+
+
+def outcomes_of(train: LabelledRows, target: Target) -> Outcomes:
+    return Outcomes.of(target.profile(train.labels), train.weights, train.groups)
