@@ -24,10 +24,10 @@ def test_the_compact_image_is_whitened_low_frequencies():
 def test_pull_back_is_the_transpose_of_the_features(fit):
     images = stripes()[0][:, :, :9]
     features = fit(images)
-    slopes = np.random.default_rng(0).normal(size=(1, features.width))
+    gradients = np.random.default_rng(0).normal(size=(1, features.width))
     change = (images[:1] * 1.0 - images[1:2]).ravel()
-    expected = slopes @ (features(images[:1]) - features(images[1:2]))[0]
-    assert features.pull_back(slopes) @ change == pytest.approx(expected, rel=1e-3)
+    expected = gradients @ (features(images[:1]) - features(images[1:2]))[0]
+    assert features.pull_back(gradients) @ change == pytest.approx(expected, rel=1e-3)
 
 
 def test_elastic_fields_have_the_asked_size_and_are_smooth():

@@ -96,8 +96,8 @@ def test_folders_lists_and_every_task_and_each_picture_is_encoded_once(tiny, mon
     np.testing.assert_allclose(predicted(model, folder).filter(like="p_"), expected, atol=1e-5)
     assert sum(picture.width == 70 for picture in seen) == 60
     for same in (Image.open(paths[0]), images[0]):
-        form = model if isinstance(same, Image.Image) else quick(images, labels, encoder=tiny)
-        np.testing.assert_allclose(form.encode(same), model.encode(paths[:1]), atol=1e-4)
+        reading = model if isinstance(same, Image.Image) else quick(images, labels, encoder=tiny)
+        np.testing.assert_allclose(reading.encode(same), model.encode(paths[:1]), atol=1e-4)
 
     assert "32 numbers for each picture" in notices(model.export, "model.onnx")[1][0]
     session = onnxruntime.InferenceSession("model.onnx")

@@ -63,7 +63,7 @@ def test_neither_one_groups_rows_nor_a_weight_make_a_value_common():
     assert b"one row" not in stored
 
 
-def test_copies_of_a_row_do_not_make_its_value_common():
+def test_duplicates_of_a_row_do_not_make_its_value_common():
     frame = visits(["red", "green", "blue"], 50)
     frame.loc[:11] = "a private remark", 0.5, 1.5
     assert b"private" not in shared_bytes(quick(frame, epochs=1))
@@ -103,7 +103,7 @@ def test_no_rows_number_is_stored():
     random = np.random.default_rng(0)
     phones = np.repeat(random.integers(4_400_000_000, 4_499_999_999, 41), 11)
     bonus = np.where(np.arange(len(phones)) == 7, 123_457, 0)
-    x = random.normal(size=len(phones))  # It keeps the rows from being copies of each other.
+    x = random.normal(size=len(phones))  # It keeps the rows from being duplicates of each other.
     frame = pd.DataFrame({"phone": phones, "bonus": bonus, "x": x, "y": phones % 2 == 0})
     record = quick(frame, numeric=["phone"], bins=8, folds=1, validation=0, audit=False).record
     features = record.members[0].features

@@ -116,8 +116,8 @@ def test_columns_beside_pixels_are_used_and_an_id_passes_through():
 
 def test_a_column_called_label_is_the_target_beside_pixels_named_by_place():
     pixels, labels = pixel_frame([f"{r}x{c}" for r in range(1, 5) for c in range(1, 5)])
-    form = quick(pd.concat([pd.DataFrame({"label": labels}), pixels], axis=1)).record.schema
-    assert (form.targets, form.shape) == (("label",), (4, 4, 1))
+    schema = quick(pd.concat([pd.DataFrame({"label": labels}), pixels], axis=1)).record.schema
+    assert (schema.targets, schema.shape) == (("label",), (4, 4, 1))
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,7 @@
-"""Random shifts, rotations, scalings, mirrorings and elastic distortions, in one resampling."""
+"""Data augmentation for images: random shifts, rotations, scalings, flips and elastic distortions.
+
+All of them are combined into one mapping of coordinates, so that each image is resampled only once.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,19 +15,21 @@ _FIELD_SMOOTHNESS = 0.18  # The blur of the elastic fields, as a share of the im
 
 
 class Moves(NamedTuple):
-    """For each image, where each pixel (y, x) of the result comes from."""
+    """The transforms drawn for some images. Each maps a pixel of the result to its source."""
 
-    matrices: Array  # Times (y, x, 1).
-    fields: Array  # A bank of displacements: field, axis, row, column.
-    field_choices: Array
-    whole_pixels: bool  # Only shifts and mirrorings, which need no interpolation.
+    matrices: Array  # An affine 2x3 matrix for each image, which multiplies (y, x, 1).
+    fields: Array  # A bank of elastic displacements, of shape (fields, 2, height, width).
+    field_choices: Array  # The index of the field that each image gets.
+    whole_pixels: bool  # Whether there are only shifts and flips, which need no interpolation.
 
 
 @dataclass(frozen=True)
 class Augmentation:
-    shift: int = 0  # Pixels each way.
-    rotation: float = 0.0  # Degrees each way.
-    scale: float = 0.0  # A share each way, drawn for height and width separately.
+    """The largest size of each random change. It is false if it changes nothing."""
+
+    shift: int = 0  # In pixels, in each direction.
+    rotation: float = 0.0  # In degrees, in each direction.
+    scale: float = 0.0  # As a fraction of the size. Height and width are drawn separately.
     mirror: bool = False
     elastic: float = 0.0  # The root mean square displacement, in pixels.
 
@@ -32,7 +37,7 @@ class Augmentation:
         return any((self.shift, self.rotation, self.scale, self.mirror, self.elastic))
 
     def field_bank(self, height: int, width: int, random: np.random.Generator) -> np.ndarray:
-        """Smooth random displacements. Drawing one for each image would cost too much."""
+        """Smooth random displacement fields to choose from. A new one per image is too slow."""
         if not self.elastic:
             return np.zeros((1, 2, height, width), np.float32)
         count = max(16, _FIELD_BANK_PIXELS // (height * width))
@@ -41,7 +46,7 @@ class Augmentation:
         return fields * self.elastic
 
     def draw(self, flips: np.ndarray, fields: Array, random: np.random.Generator) -> Moves:
-        """Draw a move for each of `flips`, which says whether to mirror if mirroring is on."""
+        """Draw a transform for each image. `flips` says which to mirror, if mirroring is on."""
         count = len(flips)
         angles = np.radians(random.uniform(-self.rotation, self.rotation, count))
         cos, sin = np.cos(angles), np.sin(angles)
@@ -67,7 +72,7 @@ class Augmentation:
 
 
 def resample(images: Array, moves: Moves) -> Array:
-    """Move images by bilinear interpolation. Edge pixels extend outwards."""
+    """Transform images by bilinear interpolation. Beyond the border, edge pixels repeat."""
     xp, device = namespace(images), images.device
     count, height, width, _ = images.shape
     ys = xp.arange(height, dtype=xp.float32, device=device)[:, None]
@@ -94,7 +99,7 @@ def resample(images: Array, moves: Moves) -> Array:
 
 
 def _blur_matrix(side: int) -> np.ndarray:
-    """Spreads 8 independent numbers smoothly along a side, keeping their variance."""
+    """A matrix that interpolates 8 independent numbers along a side, keeping their variance."""
     distances = np.linspace(0, 1, side)[:, None] - np.linspace(-0.2, 1.2, 8)
     blur = np.exp(-0.5 * (distances / _FIELD_SMOOTHNESS) ** 2)
     return (blur / np.linalg.norm(blur, axis=1, keepdims=True)).astype(np.float32)

@@ -63,7 +63,7 @@ class Features(msgspec.Struct, frozen=True):
         raise NotImplementedError
 
     def onnx_sparse(self, rows: Value) -> list[tuple[Value, Value]]:
-        """As `sparse`, in an ONNX graph: pairs of (indices, values), with a row for each example."""
+        """As `sparse`, in an ONNX graph: (indices, values) pairs with a row for each example."""
         return []
 
     def codes_in_use(self, column: int) -> np.ndarray:

@@ -85,9 +85,11 @@ def _fit_table_features(
     rows, index = train.rows, train.index
     encodings: tuple[TargetEncoding, ...] = ()
     if style.has_embeddings and schema.embeddings:
-        cells, outcomes = rows.cells(index), outcomes_of(train, target)
-        encodings = fit_target_encodings(columns, cells, outcomes)
-        rows, index = Encoded(append_encodings(encodings, cells, outcomes)), np.arange(len(index))
+        outcomes = outcomes_of(train, target)
+        encodings = fit_target_encodings(columns, rows.cells(index), outcomes)
+    if encodings:
+        rows = Encoded(append_encodings(encodings, rows.cells(index), outcomes))
+        index = np.arange(len(rows))
         columns += [Statistic("")] * (rows.width - len(columns))
     strata = target.strata(train.labels[sampled])
     sample = Sample(rows.cells(index[sampled]), strata, train.groups[sampled])

@@ -1,4 +1,4 @@
-"""Plain matrices of numbers, dense or sparse, as a model's input."""
+"""The schema of inputs that are a plain matrix of numbers, dense or sparse."""
 
 from collections.abc import Iterable
 from itertools import chain
@@ -26,7 +26,7 @@ class MatrixSchema(Schema, frozen=True, tag="matrix"):
     width: int  # Of the matrices that the user gives.
     # For each encoded column, round numbers that enclose its values in training.
     ends: np.ndarray | None = None
-    first_index: int = 1
+    first_index: int = 1  # Whether a LIBSVM file counts its columns from 0 or from 1.
     # The sorted indices of the columns that encoded rows keep, or None if they keep all.
     kept_columns: np.ndarray | None = None
 
@@ -35,7 +35,8 @@ class MatrixSchema(Schema, frozen=True, tag="matrix"):
         """A wide sparse matrix keeps only the columns in which training has a value."""
         rows, kept, ends = raw.train.inputs, None, None
         width = rows.shape[1]
-        # A matrix that can be explained as it is stays whole, so its effects match its columns.
+        # A matrix that is narrow enough to explain keeps all its columns, so that its Shapley
+        # values line up with them.
         if is_sparse(rows) and width > limits.EXPLAINED_COLUMNS.most and not raw.is_first_batch:
             filled = np.unique(rows.indices[rows.data != 0]).astype(np.int64)
             kept = filled if len(filled) else np.zeros(1, np.int64)
@@ -131,7 +132,8 @@ class _MatrixReader:
         return notices
 
     def _note_far(self, rows: Array, lows: np.ndarray, highs: np.ndarray) -> None:
-        # A column that was nearly always zero, like a pixel at the edge, has no range to speak of.
+        # A column that was nearly always zero, like a pixel at the edge, has a misleadingly small
+        # range. So it is allowed the margin of a typical column.
         spreads = highs - lows
         margins = np.where(lows == 0, np.maximum(spreads, np.quantile(spreads, 0.75)), spreads)
         if is_sparse(rows):
@@ -150,7 +152,7 @@ class _MatrixReader:
 
 
 def _select_columns(rows: Array, columns: np.ndarray) -> Array:
-    """As `rows[:, columns]`, for which SciPy would allocate a counter for every column."""
+    """As `rows[:, columns]`, but without the array of the full width that SciPy would allocate."""
     if not is_sparse(rows):
         return rows[:, columns]
     places = np.searchsorted(columns, rows.indices)
@@ -165,9 +167,9 @@ def _count_nonzero(rows: Array) -> int:
 
 
 def _rounded_outwards(ends: np.ndarray) -> np.ndarray:
-    """A column's extremes are single rows' values, which a model must not store.
+    """Round each column's minimum down and its maximum up, since they are single rows' values.
 
-    Each column's are rounded to the power of ten that cuts its range into 5 to 50 steps.
+    A model must not store those. The step is the power of ten that cuts the range into 5 to 50.
     """
     with np.errstate(all="ignore"):
         steps = 10 ** np.floor(np.log10((ends[1] - ends[0]) / 5))

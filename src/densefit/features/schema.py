@@ -1,4 +1,9 @@
-"""A form is the kind of input that a model takes, and how training learnt to read it."""
+"""`Schema`, the stored description of a model's inputs and of how to read them.
+
+Training fits it once. After that, all data goes through the same two steps: `take` brings what the
+user passed into a standard container, and a `Reader` turns that into `Encoded` rows. `encode` does
+both, for data that fits in memory.
+"""
 
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, ClassVar, Protocol, Self
@@ -24,7 +29,7 @@ if TYPE_CHECKING:
 
 
 class Reader(Protocol):
-    """Reads the chunks of one file, and keeps count of what surprises it."""
+    """Encodes the chunks of one file, and counts the values that are unlike training's."""
 
     def encode(self, inputs: Inputs) -> Encoded: ...
 
@@ -32,8 +37,10 @@ class Reader(Protocol):
 
 
 class Schema(msgspec.Struct, frozen=True, kw_only=True):
-    kind: ClassVar[str]
-    source_columns: Names = ()  # If the training data was a table.
+    """The defaults here suit a matrix of numbers. Tables and images override what differs."""
+
+    kind: ClassVar[str]  # "table", "matrix" or "images", which decides the recipe.
+    source_columns: Names = ()  # All columns of the training data, if it was a table.
     targets: Names = ()
     id_column: str | None = None
     weight_column: str | None = None
@@ -41,6 +48,7 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def template(self) -> Template:
+        """What the file readers need to know, in order to open new data as training's was."""
         return Template(
             self.source_columns,
             self.targets,
@@ -50,6 +58,7 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def noun(self) -> str:
+        """What messages call the examples."""
         return "rows"
 
     @property
@@ -87,46 +96,48 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def embeddings(self) -> int:
-        """At most how many sparse features there will be."""
+        """An upper bound on the number of sparse features that the columns can give."""
         return 0
 
     @property
     def is_explainable(self) -> bool:
-        """Whether the columns are the user's own, and few enough to try one at a time."""
+        """Whether the columns mean something to the user, and are few enough for Shapley values."""
         return 0 < len(self.column_names) <= limits.EXPLAINED_COLUMNS.most
 
     @property
     def outside_onnx(self) -> str:
-        """What a user must know of an exported graph's inputs, if anything."""
+        """A notice about preprocessing that an ONNX graph cannot contain, or an empty string."""
         return ""
 
     @property
     def onnx_conventions(self) -> str:
-        """How any such graph reads its inputs. This is for its metadata, and needs no notice."""
+        """How the ONNX graph expects its inputs. This goes into its metadata, with no notice."""
         return ""
 
     def with_encoder_at(self, name: str) -> Self:
+        """A copy that looks for its pretrained encoder in another place."""
         raise DensefitError("this model has no encoder")
 
     def take(self, raw: object) -> Inputs:
-        """Bring whatever the user passed to the form that a reader expects."""
+        """Convert whatever the user passed into the container that a reader expects."""
         return as_inputs(raw)
 
     def reader(self, chunks: Iterable[Inputs]) -> Reader:
         """A reader for one file.
 
-        It may first go through `chunks`, to see how the file is written.
+        If a cell is ambiguous, such as 1,234 or 03/04/2025, the reader looks through all `chunks`
+        to find out how this file writes its numbers and dates.
         """
         raise NotImplementedError
 
     def as_written(self, inputs: Inputs) -> np.ndarray:
-        """The cells of the columns in use, from what `take` gives."""
+        """The unparsed cells of the columns in use, to show to the user. `take` gives `inputs`."""
         if isinstance(inputs, Table):
             return np.column_stack([cells.row_texts() for cells in inputs.columns.values()])
         return take_rows(inputs, slice(None))
 
     def spell(self, place: int, encoded: np.ndarray) -> list[str]:
-        """Write a column's encoded values as a file would."""
+        """Format the encoded values of one column as text, as a file would have them."""
         return list(map(as_text, encoded))
 
     def onnx_rows(self, graph: Graph, taken_names: Names) -> Value:
@@ -138,6 +149,7 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
         return self
 
     def encode(self, raw: object, notes: Notes) -> Encoded:
+        """Encode all of the rows at once, and add any notices about them to `notes`."""
         inputs = self.take(raw)
         reader = self.reader([inputs])
         rows = reader.encode(inputs)
@@ -145,5 +157,5 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
         return rows
 
     def encode_training(self, inputs: Inputs, notes: Notes) -> Encoded:
-        """As `encode`, for the rows that this form was fitted to."""
+        """As `encode`, for the rows that this schema was fitted to."""
         return self.encode(inputs, notes)

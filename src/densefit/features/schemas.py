@@ -1,4 +1,4 @@
-"""Choosing the form for a data set."""
+"""Choosing and fitting the schema that suits a dataset's inputs."""
 
 from dataclasses import replace
 
@@ -20,10 +20,12 @@ from densefit.features.tables.schema import (
 from densefit.support.errors import DensefitError, listing
 from densefit.support.notices import Notes
 
+# The kinds of schema that a model file may hold.
 AnySchema = MatrixSchema | ImageSchema | TableSchema | EncodedImageSchema
 
 
 def fit_schema(raw: RawDataset, options: ReadOptions, reasons: Reasons, notes: Notes) -> AnySchema:
+    """`reasons` names the columns that are already known to be left out, and says why."""
     schema = _plain_schema(raw, options, reasons, notes)
     if not options.encoder:
         return schema

@@ -10,6 +10,8 @@ from densefit.support.graph import Value
 
 
 class Standardised(Features, frozen=True, tag="standardised"):
+    """Each feature is (cell - centre) * scale."""
+
     is_by_example = True
     centres: np.ndarray
     scales: np.ndarray
@@ -20,16 +22,17 @@ class Standardised(Features, frozen=True, tag="standardised"):
         means = rows.mean(axis=0, dtype=np.float64).astype(np.result_type(rows.dtype, np.float32))
         spreads = np.sqrt(np.square(rows - means, dtype=np.float64).mean(axis=0))
         spreads[rows.min(axis=0) == rows.max(axis=0)] = 0
-        if sample.ndim > 2:  # One scale for all pixels, or those at a blank edge would blow up.
+        # All pixels share one scale, because those on a blank edge have almost no variance.
+        if sample.ndim > 2:
             spreads[:] = np.sqrt(np.square(spreads).mean())
         scales = 1 / np.where((spreads > 0) & scale, spreads, 1)
         return cls(means * centre, scales.astype(means.dtype))
 
     @classmethod
     def fit_sparse(cls, rows: Array) -> Self:
-        """Scale each column by its largest size. Its deviation would blow up the rare ones."""
+        """Scale by the largest absolute value. Standardising would inflate the rare columns."""
         largest = abs(rows).max(axis=0).toarray().ravel().astype(np.float32)
-        # The largest size is one row's value, so only the first 8 bits of it are kept.
+        # The maximum is one row's value, so for privacy it is rounded up to 8 significant bits.
         fractions, exponents = np.frexp(largest)
         largest = np.ldexp(np.ceil(fractions * 2**8), exponents - 8)
         return cls(np.zeros_like(largest), 1 / np.where(largest > 0, largest, 1))
@@ -44,7 +47,7 @@ class Standardised(Features, frozen=True, tag="standardised"):
 
     def dense(self, rows: Array) -> Array:
         xp = namespace(rows)
-        # Centring comes before float32, which would round away small steps on a large offset.
+        # Centre before converting to float32, which loses small differences between large values.
         centred = xp.reshape(rows, (rows.shape[0], -1)) - self.centres
         centred *= self.scales
         return xp.astype(centred, xp.float32, copy=False)

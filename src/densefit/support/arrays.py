@@ -7,7 +7,8 @@ import msgspec
 import numpy as np
 from array_api_compat import array_namespace, is_array_api_obj
 
-# Anything with the array API. Use the `clip` method: the API's shim for it waits for a GPU.
+# An array of any library that follows the array API standard. Call its `clip` method rather than
+# `xp.clip`, whose compatibility wrapper makes the CPU wait for the GPU.
 Array = Any
 Record = TypeVar("Record")
 
@@ -37,17 +38,17 @@ def map_arrays(convert: Callable[[Array], Array], record: Record) -> Record:
 
 
 def map_values(convert: Callable[[np.ndarray], Array], record: Record) -> Record:
-    """Like `map_arrays`, but leave arrays of indices as they are."""
+    """Like `map_arrays`, but convert only floating-point arrays, and so no indices."""
     return map_arrays(lambda array: convert(array) if array.dtype.kind == "f" else array, record)
 
 
 def slices(count: int, size: int) -> list[slice]:
-    """Cut `count` rows into runs of at most `size`."""
+    """Divide `count` rows into consecutive slices of at most `size` rows."""
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
 def scans(array: np.ndarray) -> list[slice]:
-    """Runs of rows that are small enough to copy, even if the array lies on disk."""
+    """Slices of rows that are small enough to copy, even if the array is a huge memory map."""
     return slices(len(array), max(1, _NUMBERS_PER_SCAN // max(1, array[:1].size)))
 
 

@@ -1,1 +1,1 @@
-"""Images: their scale, their framing and their compact features."""
+"""Images: their schema, their whitened features, and test-time augmentation."""

@@ -1,4 +1,9 @@
-"""The compact image: small, whitened planes for brightness and for each colour contrast."""
+"""The "compact" features of images: downsampled, whitened planes of brightness and colour.
+
+The channels are rotated to their principal components. Each resulting plane goes through a discrete
+cosine transform (DCT), loses its high frequencies, has the others rescaled towards equal variance,
+and is transformed back into a smaller image. Every step is linear.
+"""
 
 from typing import Self
 
@@ -12,7 +17,7 @@ from densefit.support.graph import Value
 
 
 class Plane(msgspec.Struct, frozen=True):
-    """Keeps a plane's lowest cosine frequencies, evens out their sizes, and turns them back."""
+    """Downsamples and whitens one plane, by a truncated DCT, a gain and an inverse DCT."""
 
     row_waves: np.ndarray  # (kept rows, image rows)
     column_waves: np.ndarray
@@ -27,14 +32,14 @@ class Plane(msgspec.Struct, frozen=True):
         column_waves = _cosine_waves(planes.shape[2])[:width]
         spectra = _spectra(planes, row_waves, column_waves)
         variances = spectra.var(axis=2, keepdims=True)
-        # The floor is about rounding noise, so that empty frequencies are not blown up.
+        # The added floor keeps frequencies that hold only rounding noise from being amplified.
         gains = (variances + 1 + 1e-4 * variances.max()) ** -whitening
         means = spectra.mean(axis=2, keepdims=True)
         inverses = _cosine_waves(height).T.copy(), _cosine_waves(width).T.copy()
         return cls(row_waves, column_waves, means, gains, *inverses)
 
     def __call__(self, planes: Array) -> Array:
-        """From (image, row, column) to (small pixel, image)."""
+        """From the shape (images, rows, columns) to (downsampled pixels, images)."""
         xp, (height, width, _) = namespace(planes), self.means.shape
         spectra = _spectra(planes, self.row_waves, self.column_waves)
         spectra -= self.means
@@ -115,7 +120,7 @@ def plane_shapes(image_shape: tuple[int, ...], side: int) -> list[tuple[int, int
 
 
 def _spectra(planes: Array, row_waves: Array, column_waves: Array) -> Array:
-    """From (image, row, column) to (row frequency, column frequency, image).
+    """The DCT, from (images, rows, columns) to (row frequencies, column frequencies, images).
 
     Each product sums over the last axis and puts its result first, so nothing is copied.
     """

@@ -1,4 +1,8 @@
-"""Bringing a photo of a mark on paper to the polarity, size and place of the training images."""
+"""Making a photo of handwriting look like the training images, for datasets such as MNIST.
+
+Such datasets show a centred figure of a standard size on a plain background. A photo is converted
+to the same polarity (light on dark or the reverse), stroke width, size and position.
+"""
 
 from typing import Self
 
@@ -11,19 +15,19 @@ _INK_THRESHOLD = 0.35  # As a share of the strongest ink.
 
 
 class Framing(msgspec.Struct, frozen=True):
-    """How the training images show their figure. Lengths are shares of the image's side."""
+    """How the training images show their figure. Lengths are fractions of the image's side."""
 
-    ground: float
-    ink: float
+    ground: float  # The grey level of the background.
+    ink: float  # The grey level of the strokes.
     extent: float  # The usual longer side of the box around the figure.
     least_extent: float
     centre: tuple[float, float]  # The usual centre of mass.
-    wander: float  # How far the centre strays.
+    wander: float  # The furthest that the centre of mass usually lies from `centre`.
     fill: float  # The usual area of ink, as a share of the extent squared.
 
     @classmethod
     def fit(cls, images: np.ndarray) -> Self | None:
-        """None unless the images are grey strokes on a plain ground."""
+        """None unless the images are grey strokes on a plain background."""
         if images.shape[3] != 1:
             return None
         levels = images[:300, ..., 0].astype(np.float32)
@@ -66,7 +70,7 @@ class Framing(msgspec.Struct, frozen=True):
         ink = _without_specks(_ink(np.asarray(picture, np.float32)))
         if not ink.any():
             return np.full((height, width), round(self.ground), np.uint8)
-        # A pen is far thinner, for the size of its writing, than the strokes in data sets.
+        # Real pen strokes are far thinner than those in the datasets, so they are thickened.
         ink = np.pad(ink, _WORKING_SIDE // 8)
         for _ in range(_WORKING_SIDE // 8):
             if _measure(ink)[3] > 0.4 * self.fill:
@@ -107,7 +111,7 @@ def _ink(levels: np.ndarray) -> np.ndarray:
 
     levels = ndimage.gaussian_filter(levels, 0.5)
     window = max(3, max(levels.shape) // 4)
-    # Strokes are the rare, strong departures from their surroundings.
+    # Strokes differ strongly from their surroundings, so the skew says if they are light or dark.
     departures = levels - ndimage.uniform_filter(levels, 2 * window)
     if (departures**3).sum() > 0:
         ink = levels - ndimage.grey_opening(levels, window)

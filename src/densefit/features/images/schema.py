@@ -1,4 +1,4 @@
-"""Images as a model's input: from arrays, pixel tables, picture files and Pillow."""
+"""The schema of images, which may come as arrays, tables of pixels, files or Pillow images."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -28,10 +28,10 @@ from densefit.support.notices import Notes
 class ImageSchema(Schema, frozen=True, tag="image"):
     kind = "images"
     shape: tuple[int, int, int]
-    framing: Framing | None = None
+    framing: Framing | None = None  # Only if the images are strokes on a plain background.
     scale: PixelScale = PixelScale()
     is_transposed: bool = False  # Whether arrays have rows and columns swapped. Pictures never do.
-    were_large: bool = False  # Whether training's pictures had more detail than pixels can use.
+    were_large: bool = False  # Whether training's pictures lost much detail in being shrunk.
 
     @classmethod
     def fit(cls, raw: RawDataset, options: ReadOptions, id_column: str | None = None) -> Self:

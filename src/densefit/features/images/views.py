@@ -1,4 +1,4 @@
-"""Shifted and mirrored copies of an image, whose scores prediction averages."""
+"""Test-time augmentation: prediction averages the scores of shifted and mirrored images."""
 
 from typing import NamedTuple
 
@@ -9,12 +9,14 @@ from densefit.support.arrays import Array, namespace
 
 
 class View(NamedTuple):
+    """One fixed transform: a shift in pixels, and perhaps a left-right flip."""
+
     down: int = 0
     across: int = 0
     mirrored: bool = False
 
     def sources(self, shape: tuple[int, ...]) -> np.ndarray:
-        """Where each number of the flattened copy lies in the flattened image."""
+        """For each cell of the transformed image, the index of its source. Both are flattened."""
         height, width, channels = shape
         rows = np.clip(np.arange(height) + self.down, 0, height - 1)
         columns = np.clip(np.arange(width) + self.across, 0, width - 1)
@@ -34,7 +36,7 @@ class View(NamedTuple):
 
 
 def choose_views(count: int, shape: tuple[int, ...], shift: int, mirror: bool) -> tuple[View, ...]:
-    """Only changes that training showed the network are worth averaging over."""
+    """At most `count` transforms, of only those kinds that training's augmentation included."""
     step = shift and min(shift, shift_step(shape))
     shifts = [(0, 0), (1, 1), (-1, -1), (1, -1), (-1, 1)][: 5 if step else 1]
     flips = (False, True) if mirror else (False,)
@@ -42,5 +44,5 @@ def choose_views(count: int, shape: tuple[int, ...], shift: int, mirror: bool) -
 
 
 def shift_step(shape: tuple[int, ...]) -> int:
-    """The pixels in a small shift: one, on a 32-pixel image."""
+    """The size of a small shift, in pixels: one for every 32 pixels of the shorter side."""
     return max(1, round(min(shape[:2]) / 32))

@@ -1,1 +1,1 @@
-"""Frozen encoders from a model hub or a folder, under the `pretrained` extra."""
+"""Frozen pretrained encoders, from a model hub or a folder. They need the `pretrained` extra."""

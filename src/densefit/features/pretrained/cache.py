@@ -1,4 +1,4 @@
-"""Encodings that were worked out before, by a hash of what was encoded."""
+"""A cache on disk of an encoder's outputs, keyed by a hash of the text or picture."""
 
 import sqlite3
 from contextlib import closing, suppress
@@ -14,7 +14,7 @@ _LOCK = fork_safe_lock()
 
 
 class Cache:
-    """One that cannot be read or written only costs time."""
+    """Failures to read or write are ignored, since a missing entry is just computed again."""
 
     def __init__(self, name: str) -> None:
         self.path = cache_folder() / "encodings" / f"{name}.sqlite"
@@ -34,7 +34,8 @@ class Cache:
                 store.executemany("INSERT OR IGNORE INTO encodings VALUES (?, ?)", rows)
 
     def _connect(self) -> sqlite3.Connection:
-        self.path.parent.mkdir(0o700, parents=True, exist_ok=True)  # They tell of the user's data.
+        # The folder is private, because encodings reveal much about the user's data.
+        self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
         store = sqlite3.connect(self.path)
         store.execute("CREATE TABLE IF NOT EXISTS encodings (key BLOB PRIMARY KEY, value BLOB)")
         return store

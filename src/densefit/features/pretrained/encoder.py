@@ -1,4 +1,4 @@
-"""What a model records of its encoder, and encoding with it."""
+"""`Encoder`, a model's stored reference to a pretrained encoder, which it runs on demand."""
 
 import hashlib
 from collections.abc import Sequence
@@ -31,11 +31,11 @@ if TYPE_CHECKING:
 Item = str | Path | Image.Image
 _PICTURES_AT_ONCE = 16
 _TEXTS_AT_ONCE = 512  # Enough for most texts to find others with as many tokens to share a batch.
-_DECODED_SIDE = 512  # At least this, which is more than encoders take.
+_DECODED_SIDE = 512  # Files are decoded to at least this size, which is more than encoders take.
 
 
 class Encoder(msgspec.Struct, frozen=True):
-    name: str  # On the hub, or a folder's absolute path.
+    name: str  # Its name on the hub, or a folder's absolute path.
     revision: str | None
     checksum: str  # Of the weights.
     width: int
@@ -60,7 +60,7 @@ class Encoder(msgspec.Struct, frozen=True):
         return cls(place, revision, checksum, len(probe), probe=probe)
 
     def at(self, name: str) -> Self:
-        """The same weights, in another place."""
+        """A reference to the same weights under another name or in another folder."""
         folder, revision = locate(name, None)
         return msgspec.structs.replace(
             self, name=name if revision else str(folder), revision=revision
@@ -73,7 +73,7 @@ class Encoder(msgspec.Struct, frozen=True):
                 f"the weights of {self.name} are not those that this model was trained with; give "
                 "--encoder a folder that has those, or train again"
             )
-        # Only a load that reproduced this probe, from these files, has written to this cache.
+        # The cache is named after the files and the probe, so a changed encoder gets a new one.
         identity = repr((files_checksum(folder), self.probe))
         cache = Cache(hashlib.sha256(identity.encode()).hexdigest()[:32])
         keys = list(map(self._key, items))

@@ -1,4 +1,4 @@
-"""Pictures that reach the network through an encoder. From there on, they are rows of numbers."""
+"""The schema of pictures that a pretrained encoder turns into a matrix of embeddings."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -27,7 +27,7 @@ _PICTURES_AT_ONCE = 2000
 class EncodedImageSchema(Schema, frozen=True, tag="encoded image"):
     kind = "matrix"
 
-    pixels: ImageSchema  # Reads arrays, and checks files.
+    pixels: ImageSchema  # Reads the pictures that are given as arrays, and checks those in files.
     encoder: Encoder
 
     @classmethod
@@ -91,7 +91,7 @@ class _EncodingReader:
     def _embeddings(self, inputs: Inputs) -> np.ndarray:
         if isinstance(inputs, list):
             return self.encoder(inputs)
-        if isinstance(inputs, Pictures):  # Those are shrunk, so the files are read again.
+        if isinstance(inputs, Pictures):  # These were shrunk, so read the files at full size.
             return self.encoder(list(map(Path, inputs.paths)))
         images = self.pixels.encode(inputs).cells()
         pieces = slices(len(images), _PICTURES_AT_ONCE)

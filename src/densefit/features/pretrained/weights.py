@@ -1,4 +1,4 @@
-"""Finding an encoder's files, and knowing them again."""
+"""Finding or downloading an encoder's files, and computing checksums to recognise them by."""
 
 import hashlib
 from contextlib import suppress
@@ -8,7 +8,7 @@ from pathlib import Path
 from densefit.support.errors import DensefitError, import_extra
 from densefit.support.notices import log
 
-# Neither code nor pickles.
+# The files to download, which include neither code nor pickles.
 _WANTED = ["*.json", "*.txt", "*.model", "model*.safetensors"]
 # All that a model, its tokenizer and its preprocessing are loaded from.
 _READ = ("*.safetensors", "*.json", "*/*.json", "*.txt", "*.model")

@@ -1,1 +1,1 @@
-"""Tables: the schema, and an encoder for each kind of column."""
+"""Tables: how each kind of column is read, and which features it gets."""

@@ -20,11 +20,11 @@ from densefit.features.tables.hashing import HashedCategories, ascii_lower
 from densefit.support import limits
 from densefit.support.graph import Graph, Value
 
-FEW_CATEGORIES = 32  # Up to here, a dense product is quicker than looking up.
+FEW_CATEGORIES = 32  # Up to this many, one-hot encoding is quicker than embeddings.
 
-# A longer list of common values may as well be of people, with many rows each, as of things.
+# A column with more common values than this might list people who have many rows each.
 _MOST_NAMED = 64
-_STRAYS = 0.02  # The share of rows whose rare categories are not worth a hash table.
+_STRAYS = 0.02  # Rare categories that cover at most this share of the rows are not hashed.
 _BLANKS = ("", "NA", "N/A", "?")
 _OTHER = "(other)"  # How a category without a stored name is written.
 _NEVER_HASHED = ("", _OTHER)
@@ -35,10 +35,10 @@ _UNMATCHED = -2  # In an ONNX graph, a cell that is left to the next way of matc
 class Category(Column, frozen=True, tag="category"):
     kind = "category"
     categories: dict[str, int]  # The codes of those that are named, the commonest first.
-    hashed: HashedCategories | None = None  # Their codes follow, also the commonest first.
+    hashed: HashedCategories | None = None  # These get the next codes, also commonest first.
     # Whether training had a fixed list of categories, so that another one deserves a notice.
     is_closed: bool = True
-    first_rare_code: int | None = None  # From here on, too few sources share a category.
+    first_rare_code: int | None = None  # Categories from this code on are shared by few sources.
 
     @classmethod
     def fit(cls, name: str, cells: Cells, dialect: Dialect, groups: np.ndarray) -> Self:
@@ -76,13 +76,13 @@ class Category(Column, frozen=True, tag="category"):
 
     @cached_property
     def codes(self) -> dict[str, int]:
-        # A data frame blanks what the file spelled NA or ?, and the other way round.
+        # The same missing value may be NA or ? in a file and blank in a data frame, so all match.
         known = [self.categories[blank] for blank in _BLANKS if blank in self.categories]
         return dict.fromkeys(_BLANKS, known[0]) | self.categories if known else self.categories
 
     @cached_property
     def _respelled_codes(self) -> dict[str, int]:
-        """By a looser spelling, where only one category fits it."""
+        """The codes by normalised spelling, for the spellings that match only one category."""
         loose = {text: respelled(text) for text in self.categories}
         fits = Counter(loose.values())
         return dict.fromkeys(_NEVER_HASHED, int(UNSEEN)) | {
@@ -141,6 +141,7 @@ class Category(Column, frozen=True, tag="category"):
         return next((text for text, code in self.categories.items() if code == value), _OTHER)
 
     def keeping(self, used: np.ndarray) -> Self:
+        """A copy that knows only the categories with these codes."""
         kept = set(used.tolist())
         return msgspec.structs.replace(
             self,
@@ -150,9 +151,7 @@ class Category(Column, frozen=True, tag="category"):
 
 
 def respelled(text: str) -> str:
-    """One spelling for what spreadsheets and frames mix up: 1.0 and 1, 02111 and 2111, TRUE and
-    yes.
-    """
+    """Normalise spellings that spreadsheets mix up: 1.0 and 1, 02111 and 2111, TRUE and yes."""
     text = as_text(text).casefold().strip("'")
     if whole := _WHOLE.fullmatch(text):
         return whole[1].strip("+") + whole[2]
@@ -162,7 +161,7 @@ def respelled(text: str) -> str:
 
 
 def _spellings(text: str) -> Iterator[str]:
-    """The likely ways to write a category, which a graph must list since it cannot `respell`."""
+    """The likely ways to write a category, which an ONNX graph lists in place of `respelled`."""
     plain = respelled(text)
     for case in (text, plain, text.lower(), text.upper(), text.title(), text.capitalize()):
         yield from (case, unicodedata.normalize("NFD", case))
@@ -173,6 +172,7 @@ def _spellings(text: str) -> Iterator[str]:
 def _may_be_named(
     name: str, texts: np.ndarray, rows: np.ndarray, is_common: np.ndarray
 ) -> np.ndarray:
+    """Which categories are common and impersonal enough for a model file to hold their names."""
     is_blank = np.array([text in _BLANKS for text in texts])
     if privacy.is_personal_header(name) or privacy.may_name_people(texts[is_common]):
         return is_blank

@@ -1,4 +1,8 @@
-"""The kinds of column. Each knows how its cells are read, and what in new ones is a surprise."""
+"""Columns of numbers, booleans, dates and text. Categories are in `categories`.
+
+Each kind knows how to parse its cells, and which new cells are unlike training's and so deserve a
+notice. Those are counted in a `Tally` called `surprises`.
+"""
 
 import hashlib
 from typing import ClassVar, Self
@@ -20,27 +24,28 @@ from densefit.support.errors import DensefitError, counted
 from densefit.support.graph import Graph, Value
 
 UNSEEN = -1.0  # The code of a category that the model does not know.
-_MEANING_GAIN = 3.0  # Against the words, whose vector also has a length of 1.
+_ENCODER_GAIN = 3.0  # The weight of a pretrained embedding, relative to a text's TF-IDF vector.
 _ROUNDING_IN_DAYS = 1e-9
-_MANY = 10  # So many cells make a pattern.
+_MANY = 10  # With this many cells, a problem is systematic rather than a stray error.
 _INITIALS = {"y": 1.0, "t": 1.0, "n": 0.0, "f": 0.0}
 
 
 class Column(msgspec.Struct, frozen=True, dict=True):
-    """Its cells become one float64 for each row, which an encoder then turns into features."""
+    """Parses each cell into one float64, from which `encoders` then derives the features."""
 
     kind: ClassVar[str]
     name: str
 
     @property
     def embeddings(self) -> int:
+        """An upper bound on the number of sparse features that this column can give."""
         return 0
 
     def survey(self, cells: Cells, evidence: Tally) -> None:
-        """Add what these cells show about their whole file."""
+        """Add to `evidence` what these cells show about how their file writes this column."""
 
     def attuned(self, evidence: Tally, dialect: Dialect) -> Self:
-        """This column as the surveyed file writes it."""
+        """A copy that parses the format which a survey of the whole file has found."""
         return self
 
     def encode(self, cells: Cells, surprises: Tally) -> np.ndarray:
@@ -51,11 +56,11 @@ class Column(msgspec.Struct, frozen=True, dict=True):
         return None
 
     def findings(self, surprises: Tally) -> list[str]:
-        """What was unlike training, in phrases that follow "has"."""
+        """Describe what was unlike training, in phrases that complete "Column 'x' has ..."."""
         raise NotImplementedError
 
     def spell(self, value: float) -> str:
-        """An encoded value, as a file would have it."""
+        """Format an encoded value as text, as a file would have it."""
         return ""
 
     def onnx_values(self, graph: Graph, input_name: str) -> Value:
@@ -63,12 +68,12 @@ class Column(msgspec.Struct, frozen=True, dict=True):
 
 
 class _Measured(Column, frozen=True, kw_only=True):
-    """A column whose cells lie on a line, or are missing."""
+    """A column whose values are ordered quantities. A missing one is encoded as NaN."""
 
-    has_gaps: bool = True  # In training.
+    has_gaps: bool = True  # Whether training had missing values.
 
     def read(self, cells: Cells, surprises: Tally) -> np.ndarray:
-        """A number for each distinct value."""
+        """Parse each of the distinct values in `cells` into a number."""
         raise NotImplementedError
 
     def encode(self, cells: Cells, surprises: Tally) -> np.ndarray:
@@ -123,12 +128,12 @@ class Number(_Measured, frozen=True, tag="number"):
         return self if spelling == self.format else msgspec.structs.replace(self, format=spelling)
 
     def read(self, cells: Cells, surprises: Tally) -> np.ndarray:
-        values, span, own = self.format.read(cells), self.format.span, self.format.unit
+        values, span, usual = self.format.read(cells), self.format.span, self.format.unit
         if span:
             surprises.note("far", cells, span.is_far(values))
         for unit, places in cells.numerals.units.items():
-            is_other_money = is_currency(unit) and is_currency(own) and unit != own
-            if is_other_money or not (own or unit == "%" or units.is_multiple(unit) or not span):
+            is_other_money = is_currency(unit) and is_currency(usual) and unit != usual
+            if is_other_money or not (usual or unit == "%" or units.is_multiple(unit) or not span):
                 surprises.note("unit", cells, np.isin(np.arange(len(values)), places))
         return values
 
@@ -169,7 +174,7 @@ class Number(_Measured, frozen=True, tag="number"):
 class Boolean(_Measured, frozen=True, tag="boolean"):
     kind = "boolean"
 
-    is_text: bool = False  # In training.
+    is_text: bool = False  # Whether training's cells were words, such as "yes".
 
     @classmethod
     def fit(cls, name: str, cells: Cells, dialect: Dialect, groups: np.ndarray) -> Self:
@@ -259,7 +264,7 @@ class Date(_Measured, frozen=True, tag="date"):
 class Text(Column, frozen=True, tag="text"):
     kind = "text"
     vocabulary: Vocabulary
-    encoder: Encoder | None = None  # Its numbers follow the terms.
+    encoder: Encoder | None = None  # Its embedding is appended to each text's terms.
 
     @classmethod
     def fit(cls, name: str, cells: Cells, dialect: Dialect, groups: np.ndarray) -> Self:
@@ -281,8 +286,8 @@ class Text(Column, frozen=True, tag="text"):
         if self.encoder:
             from scipy.sparse import csr_array, hstack
 
-            meanings = self.encoder(texts) * np.array(list(map(bool, texts)))[:, None]
-            terms = hstack([terms, csr_array(_MEANING_GAIN * meanings)], format="csr")
+            embedded = self.encoder(texts) * np.array(list(map(bool, texts)))[:, None]
+            terms = hstack([terms, csr_array(_ENCODER_GAIN * embedded)], format="csr")
         return Bags(ids, terms)
 
     def findings(self, surprises: Tally) -> list[str]:
@@ -295,16 +300,17 @@ class Text(Column, frozen=True, tag="text"):
 
 
 def _ids(texts: list[str]) -> np.ndarray:
-    """Equal for equal texts.
+    """A hash of each text, which a float64 holds exactly.
 
-    With the half added, none passes for a code that may repeat by chance.
+    Adding a half keeps the search for duplicates from taking it for a category's code, which
+    independent rows may share by chance.
     """
     digests = b"".join(hashlib.blake2b(text.encode(), digest_size=8).digest() for text in texts)
     return (np.frombuffer(digests, "<u8") >> 13) + 0.5
 
 
 def _unreadable(cells: Cells, is_gap: np.ndarray) -> np.ndarray:
-    """Which gaps were not meant as such. A spreadsheet's error was meant to be a value."""
+    """Which NaNs come from cells that failed to parse, such as #DIV/0!, rather than from blanks."""
     is_unreadable = np.zeros_like(is_gap)
     for place in np.flatnonzero(is_gap):
         text = cells.text_at(place).lower()
@@ -313,7 +319,7 @@ def _unreadable(cells: Cells, is_gap: np.ndarray) -> np.ndarray:
 
 
 def phrases(surprises: Tally, **wordings: str) -> list[str]:
-    """A phrase for each trait that was seen and has a wording. {} stands for its example."""
+    """A phrase for each counted trait that has a wording, in which {} stands for an example."""
     return [
         f"{counted(surprises[trait], 'cell')} "
         f"{wording.replace('{}', repr(surprises.examples[trait]))}"

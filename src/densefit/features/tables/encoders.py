@@ -1,7 +1,7 @@
-"""An encoder for each kind of column.
+"""Choosing the features of each kind of column from training rows, and building the `Expansion`.
 
-It looks at training rows, and adds that column's features. A median or a bin edge is one row's
-value, so each is rounded, by too little to matter to the network.
+A median or a bin edge is one row's value, which a model file must not reveal. So each is rounded,
+by too little to matter to the network.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -28,37 +28,38 @@ Line = tuple[int, float, float]  # A column, an origin and a slope.
 
 _MATCH_TOLERANCE = 1e-4
 _PERIODS_IN_DAYS = (1.0, 7.0, 365.2425)
-# Small, so that the network leans on the number and refines with the ramps. By `has_embeddings`.
+# The scale of piecewise-linear features, by `Style.has_embeddings`. It is small, so that the
+# network relies mainly on the number itself, and uses the pieces for corrections.
 _PIECE_GAINS = {False: 0.12, True: 0.18}
 _LEAST_RELEVANCE = 0.2
-_MOST_FLAGS = 1000  # For a column's categories, if none are to be looked up.
-_LEAST_ROWS_TO_LOOK_UP = 2
+_MOST_FLAGS = 1000  # The most categories of a column that are one-hot encoded.
+_LEAST_ROWS_FOR_EMBEDDING = 2
 _TERM_GAIN = 0.15
 _STATISTIC_BINS = 4
 
 
 class Statistic(Number, frozen=True):
-    """A column that was worked out from others."""
+    """A column that target encoding has added."""
 
 
 class Style(NamedTuple):
-    bins: int
-    is_robust: bool  # Scale by the median and quartiles, and stress the columns that tell most.
-    has_embeddings: bool
+    bins: int  # Of the piecewise-linear encoding, or 0 for none.
+    is_robust: bool  # Whether to scale by quartiles and by feature relevance, and clip outliers.
+    has_embeddings: bool  # Whether columns with many categories become sparse features.
     reads_text: bool
 
 
 class Sample(NamedTuple):
-    """Training rows, each repeated as its weight asks."""
+    """Training rows, drawn in proportion to their sample weights."""
 
     rows: np.ndarray
-    strata: np.ndarray
+    strata: np.ndarray  # Each row's class, or the bin that its numeric label falls in.
     groups: np.ndarray
 
 
 @dataclass
 class _Draft:
-    """The features so far."""
+    """The features chosen so far, to which each column's encoder adds its own."""
 
     style: Style
     strata: np.ndarray  # Of the sample.
@@ -161,7 +162,7 @@ def _add_category(draft: _Draft, place: int, column: AnyColumn, cells: np.ndarra
         cells = draft.whole_column(place)
     known = cells[cells >= 0].astype(np.int64)
     codes = np.flatnonzero(
-        np.bincount(known) >= (_LEAST_ROWS_TO_LOOK_UP if column.embeddings else 1)
+        np.bincount(known) >= (_LEAST_ROWS_FOR_EMBEDDING if column.embeddings else 1)
     )
     if column.embeddings:
         is_kept = codes < (np.inf if column.first_rare_code is None else column.first_rare_code)
@@ -193,7 +194,8 @@ def _by_octile(cells: np.ndarray) -> np.ndarray:
 
 class _Encoder(NamedTuple):
     add: Callable[[_Draft, int, AnyColumn, np.ndarray], None]
-    # Sorts rows into a few groups that show how much the column tells. None if that would not show.
+    # Bins the cells, to measure the column's relevance. It is None where bins would not reveal
+    # that, and such a column counts as much as the most relevant one.
     group: Callable[[np.ndarray], np.ndarray] | None
 
 
@@ -216,7 +218,7 @@ def _centre_and_spread(values: np.ndarray, style: Style) -> tuple[float, float]:
 
 
 def _bin_edges(values: np.ndarray, bins: int) -> np.ndarray:
-    """Bins of about equal counts. A very common value counts as no more than one bin."""
+    """The edges of quantile bins. A very common value takes up no more than one bin."""
     distinct, counts = np.unique(values, return_counts=True)
     if len(distinct) <= 2 or not bins:
         return distinct[:0]
@@ -227,18 +229,19 @@ def _bin_edges(values: np.ndarray, bins: int) -> np.ndarray:
 
 
 def _rounded(edges: np.ndarray) -> np.ndarray:
-    """Each edge moves by at most a twentieth of the narrower bin beside it."""
+    """Round each edge, by at most a twentieth of the narrower bin beside it."""
     widths = np.diff(edges, prepend=-np.inf, append=np.inf)
     narrower = np.minimum(widths[:-1], widths[1:])
     return np.array([round_against(edge, width, 2) for edge, width in zip(edges, narrower)])
 
 
 def _linear_pieces(edges: np.ndarray) -> Iterator[tuple[float, float]]:
+    """For each bin, the origin and slope of a line that rises from -1 to 1 across it."""
     return zip((edges[:-1] + edges[1:]) / 2, 2 / np.maximum(np.diff(edges), 1e-6))
 
 
 def _relevance(columns: Sequence[AnyColumn], sample: np.ndarray, strata: np.ndarray) -> np.ndarray:
-    """A factor for each column. None is near zero: a column may tell only together with others."""
+    """Each column's feature relevance. It has a floor, as a column may matter in interactions."""
     groupers = [_ENCODERS[type(column)].group for column in columns]
     found = np.array(
         [
@@ -247,6 +250,6 @@ def _relevance(columns: Sequence[AnyColumn], sample: np.ndarray, strata: np.ndar
         ]
     )
     found[[group is None for group in groupers]] = found.max()
-    # Where no column stands out from chance, all count alike.
+    # Adding the size of the noise makes all columns count alike if none stands out from chance.
     found += 0.6 * ((strata.max() + 1) / len(strata)) ** 0.5
     return np.maximum(found / found.max(), _LEAST_RELEVANCE)

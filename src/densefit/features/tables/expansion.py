@@ -1,4 +1,9 @@
-"""Features for the columns of a table: several for each, so that a network sees what trees see."""
+"""Computing a table's features. Each column is expanded into several.
+
+A plain network struggles with the thresholds and special values that decision trees find easily.
+So beside each standardised number go its piecewise-linear encoding and indicators. `encoders`
+chooses these features during training; this module only computes them.
+"""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Self
@@ -16,12 +21,12 @@ from densefit.support.graph import Value
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-FAR = 1e4  # Standardised values stop here, so that infinity is just very large.
+FAR = 1e4  # Standardised values are clipped here, so that infinity is just very large.
 SOFT_LIMIT = 3.0
 
 
 class Lines(msgspec.Struct, frozen=True):
-    """Straight-line functions, each of one column: (value - origin) * slope."""
+    """Many affine functions, each of one column: (value - origin) * slope."""
 
     columns: np.ndarray
     origins: np.ndarray
@@ -40,17 +45,20 @@ class Lines(msgspec.Struct, frozen=True):
 
 
 class Expansion(Features, frozen=True, tag="expansion"):
-    """What the encoders chose for all columns, arranged to be worked out in a few large steps."""
+    """All columns' features, grouped by kind so that each kind takes one vectorised step.
+
+    Every kind starts as affine functions of the standardised columns, and differs in what follows.
+    """
 
     is_worth_keeping = True
     standardised: Standardised
-    clips: bool  # Whether outliers are bent softly towards SOFT_LIMIT.
+    clips: bool  # Whether outliers are smoothly clipped to within SOFT_LIMIT.
     numbers: Lines
     piecewise_linear: Lines  # Clipped to -1..1, so that each rises across one bin.
-    flags: Lines  # 1 within -1..1: a category, or a number that recurs exactly.
-    waves: Lines  # Through a sine: the time of day, week and year.
-    gaps: np.ndarray  # The columns that get a flag for "missing".
-    gains: np.ndarray  # A last factor for each feature.
+    flags: Lines  # Indicators, which are 1 within -1..1: of a category or of a special value.
+    waves: Lines  # Passed through a sine, to encode the time of day, week and year.
+    gaps: np.ndarray  # The columns that get a missing-value indicator.
+    gains: np.ndarray  # A final factor for each feature, which includes its column's relevance.
     sparse_features: tuple[SparseFeatures, ...] = ()
 
     @property
@@ -79,7 +87,7 @@ class Expansion(Features, frozen=True, tag="expansion"):
     def sparse(self, rows: Encoded) -> "csr_array":
         from scipy.sparse import hstack
 
-        return hstack([each(Encoded.of(rows)) for each in self.sparse_features], format="csr")
+        return hstack([each(rows) for each in self.sparse_features], format="csr")
 
     def onnx_dense(self, rows: Value) -> Value:
         values = self.standardised.onnx_dense(rows)
@@ -99,7 +107,7 @@ class Expansion(Features, frozen=True, tag="expansion"):
         firsts = np.cumsum([0, *(each.count for each in self.sparse_features)])
         pairs = (each.onnx(rows) for each in self.sparse_features)
         return [
-            (picks + np.array(first), amounts) for (picks, amounts), first in zip(pairs, firsts)
+            (indices + np.array(first), values) for (indices, values), first in zip(pairs, firsts)
         ]
 
     def codes_in_use(self, column: int) -> np.ndarray:

@@ -35,7 +35,7 @@ class HashedCategories(msgspec.Struct, frozen=True):
     """
 
     shifts: np.ndarray
-    codes: np.ndarray  # For each bucket, or UNSEEN if it is empty.
+    codes: np.ndarray  # The category code of each bucket, or UNSEEN if it is empty.
     digits: int | None = None  # If all were whole numbers: their padded width, or else 0.
 
     @classmethod

@@ -1,4 +1,4 @@
-"""Deciding from its training cells what kind a column is, or that it is of no use."""
+"""Type inference: deciding from a column's training cells what kind it is, or to leave it out."""
 
 import datetime
 import re
@@ -28,9 +28,9 @@ ID_NAME = re.compile(
 _SERIAL_NAME = re.compile(r"(?i)(^|[\W_])(no|nr|serial|key|ref|#)\.?$|[a-z][\W_]?(number|num)$")
 _TIME_NAME = re.compile(r"(?i)date|datum|fecha|day|time|year|week|month|when")
 _PADDED = re.compile(r"0\d+")  # Such as 007 or a postcode.
-_FEW = 10  # So few values are as well learnt one by one.
+_FEW = 10  # A column with this few distinct values works just as well as categories.
 _VARIED = 20
-_SLIPS = 0.05  # A few typing slips do not make a column of many numbers into categories.
+_TYPING_ERRORS = 0.05  # The share of unparsable cells that a column of numbers or dates may have.
 _VALUES_TO_JUDGE = 2000
 
 
@@ -54,7 +54,7 @@ def infer_column(
 
 
 def as_free_text(name: str, cells: Cells, dialect: Dialect, groups: np.ndarray) -> Text | Unusable:
-    """Text is of use if it has words. Codes that are nearly all different are not."""
+    """Fit a text column if most cells are prose. Codes that nearly all differ are left out."""
     some = cells.texts[:_VALUES_TO_JUDGE]
     is_prose = sum(" " in text or not text.isascii() for text in some) > len(some) / 2
     column = Text.fit(name, cells, dialect, groups) if is_prose else None
@@ -84,12 +84,14 @@ def _kind_of(cells: Cells) -> type[AnyColumn]:
         return Boolean
     if _are_numbers(cells, list(counts)):
         return Number
-    slips = sum(count for text, count in counts.items() if not looks_like_date(text))
-    return Date if slips <= _SLIPS * sum(counts.values()) * (len(counts) > _FEW) else Category
+    errors = sum(count for text, count in counts.items() if not looks_like_date(text))
+    return (
+        Date if errors <= _TYPING_ERRORS * sum(counts.values()) * (len(counts) > _FEW) else Category
+    )
 
 
 def _are_codes(counts: dict[str, int]) -> bool:
-    """Digits are codes if they are too long for a number, or padded as a habit, not as a slip."""
+    """Digits are codes if they are too long for a number, or are regularly padded with zeros."""
     if all(text.isdigit() and len(text) > 15 for text in counts):
         return True
     padded = [text for text in counts if _PADDED.fullmatch(text)]
@@ -103,13 +105,15 @@ def _are_codes(counts: dict[str, int]) -> bool:
 def _are_numbers(cells: Cells, examples: list[str]) -> bool:
     numerals, unit = cells.numerals, usual_unit(cells)
     is_read = ~np.isnan(NumberFormat(unit=unit).read(cells))
-    is_slip = numerals.unreadable | (~is_read & ~np.isnan(numerals.values))
+    is_error = numerals.unreadable | (~is_read & ~np.isnan(numerals.values))
     if len(examples) <= _FEW:  # Such as 3G and 4G, or <50K.
         is_hedged = any(text[0] in "<>≤≥" or text[-1] == "+" for text in examples)
         is_plain = all(unit == "%" or is_currency(unit) for unit in numerals.units)
-        return not is_slip.any() and is_plain and not is_hedged
-    has_own_marks = is_slip.sum() <= 3 and is_read.sum() > _VARIED  # Such as "not detected".
-    return has_own_marks or cells.counts @ is_slip <= _SLIPS * (cells.counts @ (is_read | is_slip))
+        return not is_error.any() and is_plain and not is_hedged
+    has_special_words = is_error.sum() <= 3 and is_read.sum() > _VARIED  # Such as "not detected".
+    return has_special_words or cells.counts @ is_error <= _TYPING_ERRORS * (
+        cells.counts @ (is_read | is_error)
+    )
 
 
 def _why_no_category(name: str, cells: Cells) -> Unusable | None:
@@ -128,7 +132,7 @@ def _why_no_category(name: str, cells: Cells) -> Unusable | None:
 
 
 def _are_day_numbers(name: str, values: np.ndarray) -> bool:
-    """Spreadsheets' serial dates, and dates such as 20240131, by their name or their pace."""
+    """Whether integers are dates, such as 45322 or 20240131, judging by the name or the spacing."""
     if ID_NAME.search(name) or _SERIAL_NAME.search(name) or values.min() < 25_000:
         return False
     years = 1970 + days_from_numbers(np.unique(values)[:_VALUES_TO_JUDGE]) / 365.25
@@ -137,8 +141,9 @@ def _are_day_numbers(name: str, values: np.ndarray) -> bool:
 
 
 def _is_serial(name: str, values: np.ndarray) -> bool:
+    """Whether integers are row numbers or ids, and so no measurements."""
     count, distinct = len(values), len(np.unique(values))
-    # Files repeat rows, id and all, so an id need not be quite unique.
+    # A file may have duplicate rows, so an id need not be quite unique.
     if distinct > 0.9 * count and ID_NAME.search(name):
         return True
     if distinct < count or _TIME_NAME.search(name):

@@ -13,7 +13,7 @@ from densefit.data.duplicates import row_hashes
 from densefit.data.table import Table
 
 LEAST_SOURCES = 5
-FEW_VALUES = 10  # So few values are a list of choices, even if they look like codes or names.
+FEW_VALUES = 10  # This few values are a list of choices, even if they look like codes or names.
 _LEAST_IDENTIFIER = 1e6
 
 _EMAIL = r"[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63})+"
@@ -30,15 +30,15 @@ _PERSONAL_HEADER = re.compile(
 )
 
 
-def copies_as_groups(table: Table) -> np.ndarray:
-    """Copies of a row are one source, unless so many rows are equal that chance must explain it."""
+def duplicates_as_groups(table: Table) -> np.ndarray:
+    """Count duplicate rows as one source, unless there are so many that they arise by chance."""
     hashes = row_hashes(np.column_stack([cells.codes for cells in table.columns.values()]))
-    distinct, copies = np.unique(hashes, return_inverse=True)
-    return copies if len(distinct) > len(copies) / 2 else np.arange(len(copies))
+    distinct, groups = np.unique(hashes, return_inverse=True)
+    return groups if len(distinct) > len(groups) / 2 else np.arange(len(groups))
 
 
 def least_sources(groups: np.ndarray) -> int:
-    """How many sources make a value common. A table with under 20 of them cannot ask for 5."""
+    """How many sources must share a value for it to be stored: 5, or fewer in a tiny table."""
     count = 1 + int(np.count_nonzero(np.diff(np.sort(groups))))
     return min(count, int(np.clip(count // 4, 2, LEAST_SOURCES)))
 

@@ -20,16 +20,16 @@ from densefit.features.schema import Schema
 from densefit.features.tables.categories import Category
 from densefit.features.tables.columns import Date, Number, Text
 from densefit.features.tables.inference import AnyColumn, as_free_text, infer_column
-from densefit.features.tables.privacy import copies_as_groups
+from densefit.features.tables.privacy import duplicates_as_groups
 from densefit.features.tables.weighting import row_equivalents
 from densefit.support.errors import DensefitError, listing
 from densefit.support.graph import Graph, Value
 from densefit.support.notices import Notes
 
-# For each column that is not used, why.
+# For each column that is left out, by name, the reason why.
 Reasons = dict[str, str]
 
-# Cells with only these traits read the same, whatever the rest of their file holds.
+# Cells with only these traits are unambiguous, whatever the rest of their file holds.
 _BEYOND_DOUBT = {"readable", "point", "comma"}
 
 _ONNX_CONVENTIONS = {
@@ -44,7 +44,10 @@ _ONNX_CONVENTIONS = {
 
 
 class TableReader:
-    """Reads as training did, until a cell could mean two things. Then the whole file decides."""
+    """Parses cells as training did, until one is ambiguous, such as 1,234 or 03/04/2025.
+
+    It then surveys the whole file once, so that the result does not depend on where chunks begin.
+    """
 
     def __init__(self, columns: Sequence[AnyColumn], chunks: Iterable[Table]) -> None:
         self.columns = columns
@@ -226,7 +229,7 @@ def _has_unnamed_categories(column: AnyColumn, table: Table) -> bool:
 
 
 def named_kinds(table: Table, options: ReadOptions) -> dict[str, type[AnyColumn]]:
-    """The columns whose kind the user gave. They are used, whatever they look like."""
+    """The columns whose kind the user has set. These are used even if they look useless."""
     asked: dict[type[AnyColumn], Names | None] = {
         Number: options.numeric,
         Category: options.categorical,
@@ -239,13 +242,14 @@ def named_kinds(table: Table, options: ReadOptions) -> dict[str, type[AnyColumn]
 def infer_columns(
     table: Table, options: ReadOptions, reasons: Reasons, groups: np.ndarray | None = None
 ) -> tuple[list[AnyColumn], Reasons]:
+    """Fit the usable columns, and return them with the reasons for leaving out the others."""
     kinds = named_kinds(table, options)
     reasons = dict.fromkeys(table.resolve_all(options.ignore or ()), "ignored") | reasons
     if options.id_column:
         reasons = {table.resolve(options.id_column): "id"} | reasons
     columns, table = [], table.without(reasons)
     for name, cells in table.columns.items():
-        groups = copies_as_groups(table) if groups is None else groups
+        groups = duplicates_as_groups(table) if groups is None else groups
         fit = kinds[name].fit if name in kinds else infer_column
         found = fit(name, cells, table.dialect, groups)
         if found == "free text" and options.reads_text:

@@ -1,6 +1,4 @@
-"""Features that are nearly all zero: one for each category of a large column, or each term of a
-text.
-"""
+"""Sparse features, which get embeddings: one for each category or each term of a text."""
 
 from typing import TYPE_CHECKING
 
@@ -15,9 +13,11 @@ if TYPE_CHECKING:
 
 
 class CategoryFeatures(msgspec.Struct, frozen=True, tag="categories"):
+    """The one-hot encoding of a column with many categories, scaled by `gain`."""
+
     column: int
     gain: float
-    codes: np.ndarray  # Those with a feature, sorted.
+    codes: np.ndarray  # The sorted codes of the categories that have a feature.
 
     @property
     def count(self) -> int:
@@ -26,32 +26,34 @@ class CategoryFeatures(msgspec.Struct, frozen=True, tag="categories"):
     def __call__(self, rows: Encoded) -> "csr_array":
         from scipy.sparse import csr_array
 
-        picks = self._picks()[rows.column(self.column).astype(int).clip(-1, self.codes[-1] + 1)]
-        starts = np.append(0, np.cumsum(picks >= 0)).astype(np.int32)
-        amounts = np.full(starts[-1], self.gain, np.float32)
-        return csr_array((amounts, picks[picks >= 0], starts), (len(picks), self.count))
+        indices = self._indices()[rows.column(self.column).astype(int).clip(-1, self.codes[-1] + 1)]
+        starts = np.append(0, np.cumsum(indices >= 0)).astype(np.int32)
+        values = np.full(starts[-1], self.gain, np.float32)
+        return csr_array((values, indices[indices >= 0], starts), (len(indices), self.count))
 
     def onnx(self, rows: Value) -> tuple[Value, Value]:
         codes = (
             rows.take([self.column], 1).op("Min", np.array(self.codes[-1] + 1.0)).astype(np.int64)
         )
-        picks = self._picks().astype(np.int64)
-        amounts = np.where(picks >= 0, self.gain, 0).astype(np.float32)
-        return rows.graph.node("Gather", picks.clip(0), codes), rows.graph.node(
-            "Gather", amounts, codes
+        indices = self._indices().astype(np.int64)
+        values = np.where(indices >= 0, self.gain, 0).astype(np.float32)
+        return rows.graph.node("Gather", indices.clip(0), codes), rows.graph.node(
+            "Gather", values, codes
         )
 
-    def _picks(self) -> np.ndarray:
-        """By code.
+    def _indices(self) -> np.ndarray:
+        """A table from a category's code to its feature's index, or to -1 if it has none.
 
-        The last place serves unseen categories, whose code is -1, and all later ones.
+        The last entry serves both unseen categories, whose code is -1, and all higher codes.
         """
-        picks = np.full(self.codes[-1] + 2, -1, np.int32)
-        picks[self.codes] = np.arange(self.count)
-        return picks
+        indices = np.full(self.codes[-1] + 2, -1, np.int32)
+        indices[self.codes] = np.arange(self.count)
+        return indices
 
 
 class TermFeatures(msgspec.Struct, frozen=True, tag="terms"):
+    """The bag of words of a text column, scaled by `gain`."""
+
     column: int
     gain: float
     count: int
@@ -65,9 +67,9 @@ class TermFeatures(msgspec.Struct, frozen=True, tag="terms"):
         return rows.terms(self.column) * np.float32(self.gain)
 
     def onnx(self, rows: Value) -> tuple[Value, Value]:
-        picks = rows.graph.input(f"{self.name} (terms)", np.int64, f"terms of {self.name}")
-        amounts = rows.graph.input(f"{self.name} (amounts)", np.float32, f"terms of {self.name}")
-        return picks, amounts * self.gain
+        indices = rows.graph.input(f"{self.name} (terms)", np.int64, f"terms of {self.name}")
+        values = rows.graph.input(f"{self.name} (amounts)", np.float32, f"terms of {self.name}")
+        return indices, values * self.gain
 
 
 SparseFeatures = CategoryFeatures | TermFeatures

@@ -1,6 +1,7 @@
-"""Further columns for large categories and pairs of them: their rows' count and mean truth.
+"""Target encoding: extra columns with the row count and the mean label of each row's category.
 
-A rare category's own weights are barely trained, but what its few rows say can be read at once.
+It applies to columns with many categories, and to pairs of them. The embedding of a rare category
+gets few updates, whereas these statistics make direct use of its few rows.
 """
 
 from collections.abc import Sequence
@@ -23,7 +24,7 @@ from densefit.support.graph import Value
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-_PRIOR_ROWS = 5  # A mean starts as if from so many usual rows.
+_PRIOR_ROWS = 5  # Each mean is shrunk towards the overall mean, as if by this many rows.
 _INNER_FOLDS = 10
 _MOST_PAIRED = 7
 _MOST_COLUMNS = 120
@@ -37,10 +38,10 @@ _RESOLUTION = 1 / 32
 class Outcomes(NamedTuple):
     """The training rows' targets, as target encoding needs them."""
 
-    departures: np.ndarray  # From the weighted mean, with a column for each target.
-    deviations: np.ndarray
-    weights: np.ndarray  # In rows.
-    folds: np.ndarray  # A row is encoded from the other folds. A group's rows are in one.
+    departures: np.ndarray  # Each label minus the weighted mean, with a column for each target.
+    deviations: np.ndarray  # The standard deviation of each target.
+    weights: np.ndarray  # How many rows each row counts as.
+    folds: np.ndarray  # A row is encoded from the other folds. A group is never split.
 
     @classmethod
     def of(cls, targets: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> Self:
@@ -52,19 +53,22 @@ class Outcomes(NamedTuple):
         return cls(departures, np.where(deviations > 0, deviations, 1), weights, folds)
 
     def totals(self, places: np.ndarray, count: int) -> np.ndarray:
-        """For each place, its rows and their summed departures from the mean."""
+        """For each of `count` keys, the total weight of its rows and their summed departures."""
         parts = (self.weights, *(self.weights * self.departures.T))
         return np.column_stack([np.bincount(places, part, count) for part in parts])
 
     def figures(self, totals: np.ndarray) -> np.ndarray:
+        """From `totals` to the encoding: the log of the count, and the shrunk means, rounded."""
         exact = np.hstack([np.log1p(totals[:, :1]), totals[:, 1:] / (totals[:, :1] + _PRIOR_ROWS)])
         steps = _RESOLUTION * np.append(1, self.deviations)
         return (exact / steps).round() * steps
 
 
 class TargetEncoding(msgspec.Struct, frozen=True):
+    """A table of statistics for the categories of one column, or of a pair of columns."""
+
     columns: tuple[int, ...]
-    keys: np.ndarray  # Sorted.
+    keys: np.ndarray  # Sorted. Each stands for a category or a pair of them.
     figures: np.ndarray  # A row for each key, and one of zeros for any other.
     # Pairs are hashed into so many buckets, or the keys would list the combinations of real rows.
     buckets: int | None = None
@@ -86,12 +90,12 @@ class TargetEncoding(msgspec.Struct, frozen=True):
         return self.figures[np.where(self.keys.take(places, mode="clip") == keys, places, -1)]
 
     def out_of_fold(self, rows: np.ndarray, outcomes: Outcomes) -> np.ndarray:
-        """For the training rows themselves, which must not see their own group's targets."""
+        """Encode the training rows themselves, each from the labels in the other folds only."""
         keys, places = np.unique(_keys(rows, self.columns, self.buckets), return_inverse=True)
         cells = outcomes.folds * len(keys) + places
-        own = outcomes.totals(cells, _INNER_FOLDS * len(keys))
-        whole = own.reshape(_INNER_FOLDS, len(keys), -1).sum(axis=0)
-        return outcomes.figures(whole[places] - own[cells])
+        by_fold = outcomes.totals(cells, _INNER_FOLDS * len(keys))
+        whole = by_fold.reshape(_INNER_FOLDS, len(keys), -1).sum(axis=0)
+        return outcomes.figures(whole[places] - by_fold[cells])
 
     def onnx(self, rows: Value) -> Value:
         codes = rows.take(self.columns, 1) + np.array(1.0)
@@ -155,9 +159,9 @@ class TargetEncoded(Features, frozen=True, tag="statistics"):
 def fit_target_encodings(
     columns: Sequence[AnyColumn], rows: np.ndarray, outcomes: Outcomes
 ) -> tuple[TargetEncoding, ...]:
-    """Keep those that tell most about rows that they have not seen."""
+    """Fit the encodings whose out-of-fold values predict the labels significantly, best first."""
 
-    def telling(candidates: list[tuple[int, ...]]) -> list[TargetEncoding]:
+    def predictive(candidates: list[tuple[int, ...]]) -> list[TargetEncoding]:
         fitted = (
             TargetEncoding.fit(each, rows, outcomes)
             for each in candidates
@@ -168,10 +172,10 @@ def fit_target_encodings(
             each for agreement, each in sorted(judged, key=lambda pair: -pair[0]) if agreement > 4
         ]
 
-    singles = telling(
+    singles = predictive(
         [(n,) for n, each in enumerate(columns) if isinstance(each, Category) and each.embeddings]
     )
-    pairs = telling(
+    pairs = predictive(
         list(combinations(sorted(each.columns[0] for each in singles[:_MOST_PAIRED]), 2))
     )
     return tuple(singles + pairs)[: _MOST_COLUMNS // (1 + outcomes.departures.shape[1])]
@@ -180,7 +184,7 @@ def fit_target_encodings(
 def append_encodings(
     encodings: Sequence[TargetEncoding], rows: np.ndarray, outcomes: Outcomes | None = None
 ) -> np.ndarray:
-    """Give `outcomes` if these are the rows that were tabulated."""
+    """Give `outcomes` if these are the training rows, which then get out-of-fold values."""
     further = (
         each(rows) if outcomes is None else each.out_of_fold(rows, outcomes) for each in encodings
     )
@@ -188,7 +192,7 @@ def append_encodings(
 
 
 def _agreement(encoding: TargetEncoding, rows: np.ndarray, outcomes: Outcomes) -> float:
-    """In standard errors, between the rows' targets and the means of the others with their key."""
+    """The z-score of the covariance between the labels and their out-of-fold encodings."""
     means = encoding.out_of_fold(rows, outcomes)[:, 1:]
     products = outcomes.weights * (means * outcomes.departures).sum(axis=1)
     return float(products.sum() / (np.linalg.norm(products) + 1e-12))

@@ -23,7 +23,7 @@ def row_equivalents(weights: np.ndarray) -> np.ndarray:
 
 
 def resample(weights: np.ndarray, most: int) -> np.ndarray:
-    """The places of at most `most` rows, by systematic resampling, in a fixed random order.
+    """The indices of at most `most` rows, by systematic resampling, in a fixed random order.
 
     A row that counts as k rows appears exactly k times, if there is room.
     """

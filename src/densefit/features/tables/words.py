@@ -1,4 +1,4 @@
-"""Free text as a bag of hashed words, pairs of words, and runs of characters."""
+"""Free text as a TF-IDF vector of hashed terms: words, word pairs and character n-grams."""
 
 import re
 import zlib
@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 _WORD = re.compile(r"\w+|[^\w\s]")
-_RUN_LENGTHS = (3, 4, 5)
-_MOST_CHARACTERS = 600  # Of a long text, only the start is also read by its characters.
+_NGRAM_LENGTHS = (3, 4, 5)
+_MOST_CHARACTERS = 600  # Character n-grams are taken only from the start of a long text.
 _MOST_TERMS = 40_000
 _TEXTS_AT_ONCE = 2000
 _MOST_SAMPLED = 40_000
@@ -32,7 +32,7 @@ class Vocabulary(msgspec.Struct, frozen=True):
     """The hashes of the terms that several independent sources use.
 
     Anyone can look for a word's hash here, so the rare terms are left out, and e-mail addresses and
-    long numbers are masked. A hash is even for words, and odd for runs of characters.
+    long numbers are masked. A hash is even for words, and odd for character n-grams.
     """
 
     hashes: np.ndarray  # Sorted.
@@ -61,7 +61,7 @@ class Vocabulary(msgspec.Struct, frozen=True):
             terms = np.searchsorted(distinct, hashes[is_shared])
             repeats = np.bincount(terms) - count_sources(terms, dependent[owners[is_shared]])
             sources = np.minimum(sources, counts - np.pad(repeats, (0, len(counts) - len(repeats))))
-        # Words come first, since far more runs of characters compete for the room.
+        # Words come first, since far more character n-grams compete for the room.
         ranked = np.argsort(-counts * np.where(distinct % 2, 1, 3), kind="stable")
         kept = np.sort(ranked[sources[ranked] >= least][:_MOST_TERMS])
         rarities = (1 + np.log(len(texts) / counts[kept])).round(1)
@@ -79,7 +79,7 @@ class Vocabulary(msgspec.Struct, frozen=True):
         return sparse.vstack(parts, format="csr")
 
     def _bags(self, texts: Sequence[str]) -> "csr_array":
-        """TF-IDF, in which the words and the runs of characters each have a length of 1."""
+        """TF-IDF, in which the words and the character n-grams each have a Euclidean norm of 1."""
         from scipy.sparse import csr_array
 
         texts = list(map(mask_identifiers, texts)) if self.masks_identifiers else texts
@@ -88,11 +88,11 @@ class Vocabulary(msgspec.Struct, frozen=True):
         is_known = np.append(self.hashes, 0)[places] == hashes
         is_known &= places < len(self)
         owners, hashes, counts, places = (a[is_known] for a in (owners, hashes, counts, places))
-        amounts, halves = (1 + np.log(counts)) * self.rarities[places], 2 * owners + hashes % 2
-        amounts /= np.sqrt(np.bincount(halves, amounts**2))[halves]
+        values, halves = (1 + np.log(counts)) * self.rarities[places], 2 * owners + hashes % 2
+        values /= np.sqrt(np.bincount(halves, values**2))[halves]
         starts = np.searchsorted(owners, np.arange(len(texts) + 1)).astype(np.int32)
         return csr_array(
-            (amounts.astype(np.float32), places.astype(np.int32), starts), (len(texts), len(self))
+            (values.astype(np.float32), places.astype(np.int32), starts), (len(texts), len(self))
         )
 
 
@@ -123,22 +123,22 @@ def with_blank_texts(rows: Rows) -> Rows:
 
 
 def _terms(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each term of each text, in order: the text's place, the term's hash, and its count."""
+    """For each term of each text, in order: the text's index, the term's hash, and its count."""
     words = [_WORD.findall(text.casefold()) for text in texts]
     owners = np.repeat(np.arange(len(texts)), list(map(len, words)))
     hashes = np.array([zlib.crc32(word.encode()) for each in words for word in each], np.uint32)
-    found = [_runs(owners, hashes, length, parity=0) for length in (1, 2)]
+    found = [_ngrams(owners, hashes, length, parity=0) for length in (1, 2)]
 
     spaced = [f" {' '.join(text[:_MOST_CHARACTERS].casefold().split())} " for text in texts]
     owners = np.repeat(np.arange(len(texts)), list(map(len, spaced)))
     letters = np.frombuffer("".join(spaced).encode("utf-32-le"), np.uint32)
-    found += [_runs(owners, letters, length, parity=1) for length in _RUN_LENGTHS]
+    found += [_ngrams(owners, letters, length, parity=1) for length in _NGRAM_LENGTHS]
     pairs, counts = np.unique(np.concatenate(found), return_counts=True)
     return pairs >> 32, pairs.astype(np.uint32), counts
 
 
-def _runs(owners: np.ndarray, items: np.ndarray, length: int, parity: int) -> np.ndarray:
-    """Each run of so many items within one text, as its text's place above its hash."""
+def _ngrams(owners: np.ndarray, items: np.ndarray, length: int, parity: int) -> np.ndarray:
+    """Each n-gram within a text, as 64 bits: the text's index, followed by the n-gram's hash."""
     count = max(len(items) - length + 1, 0)
     hashes = np.full(count, length, np.uint32)
     for offset in range(length):
@@ -149,9 +149,9 @@ def _runs(owners: np.ndarray, items: np.ndarray, length: int, parity: int) -> np
 
 
 def _minhashes(owners: np.ndarray, hashes: np.ndarray, count: int) -> np.ndarray:
-    """For each of `count` texts, the least of its words' and word pairs' hashes, in several orders.
+    """The MinHash signature of the words and word pairs in each of `count` texts.
 
-    Two texts agree in a share of these that estimates their Jaccard similarity.
+    The share of positions at which two signatures agree estimates the texts' Jaccard similarity.
     """
     is_word = hashes % 2 == 0
     owners, hashes = owners[is_word], hashes[is_word]
@@ -163,7 +163,7 @@ def _minhashes(owners: np.ndarray, hashes: np.ndarray, count: int) -> np.ndarray
 
 
 def _near_duplicates(minima: np.ndarray) -> np.ndarray:
-    """A number for each text, which those that share about half of their words have in common."""
+    """A cluster number for each text. Texts that share about half of their words get the same."""
     from scipy.sparse import coo_array, csgraph
 
     count, links = len(minima), []
