@@ -20,7 +20,7 @@ from scipy import sparse
 
 import densefit
 from densefit.data.tables import text
-from densefit.data.tables.filled_cells import extent_read_on_demand
+from densefit.data.tables.extent import extent_read_on_demand
 from densefit.support import limits
 
 
@@ -167,18 +167,23 @@ def ods(row, column, repeats=1):
     return zipped(**{"content.xml": content})
 
 
-def xls(row, column):
+def xls(row, column, stated_size=4096):
     def record(kind, body=b""):
         return struct.pack("<HH", kind, len(body)) + body
 
     sheet = record(0x85, struct.pack("<IHBB", 20, 0, 4, 0) + b"Data") + record(0x0A)
     cells = (record(0x203, struct.pack("<HHHd", *at, 0, 1)) for at in [(0, 0), (row, column)])
-    end = 0xFFFFFFFE
-    header = bytes.fromhex("d0cf11e0a1b11ae1").ljust(30, b"\0") + struct.pack("<H16x", 9)
-    header += struct.pack("<8I", 1, 0, 4096, end, 0, end, 0, 0)
+    end, none = 0xFFFFFFFE, 0xFFFFFFFF
+
+    def entry(name, kind, child, start, size):
+        links = struct.pack("<HBB3I36x", 2 * len(name) + 2, kind, 1, none, none, child)
+        return name.encode("utf-16-le").ljust(64, b"\0") + links + struct.pack("<IQ", start, size)
+
+    header = bytes.fromhex("d0cf11e0a1b11ae1") + struct.pack("<16x5H10x", 62, 3, 0xFFFE, 9, 6)
+    header += struct.pack("<9I", 1, 1, 0, 4096, end, 0, end, 0, 0)
     table = struct.pack("<10I", end, end, *range(3, 10), end)
-    entry = "Workbook".encode("utf-16-le").ljust(116, b"\0") + struct.pack("<II", 2, 4096)
-    sectors = header.ljust(512, b"\xff"), table.ljust(512, b"\xff"), entry.ljust(512, b"\0")
+    entries = entry("Root Entry", 5, 1, end, 0) + entry("Workbook", 2, none, 2, stated_size)
+    sectors = header.ljust(512, b"\xff"), table.ljust(512, b"\xff"), entries.ljust(512, b"\0")
     return b"".join(sectors) + (sheet + b"".join(cells) + record(0x0A)).ljust(4096, b"\0")
 
 
@@ -188,8 +193,9 @@ def xls(row, column):
         ("t.ods", ods(1_048_575, 25), "cell Z1048576 of sheet 'Data'"),
         ("t.ods", ods(2, 1, repeats=16_000), "the limit is"),
         ("t.xls", xls(65_535, 255), "cell IV65536 of sheet 'Data'"),
+        ("t.xls", xls(1, 1, stated_size=2**31), "larger than the file"),
     ],
-    ids=["ods", "repeated ods", "xls"],
+    ids=["ods", "repeated ods", "xls", "overstated xls"],
 )
 def test_other_kinds_of_workbook_are_measured_too(name, content, cause):
     Path(name).write_bytes(content)

@@ -9,10 +9,21 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import blobs, command, notices, people, press_ctrl_c, quick, refusal, same_weights
+from helpers import (
+    blobs,
+    command,
+    notices,
+    people,
+    press_ctrl_c,
+    quick,
+    refusal,
+    same_weights,
+    write,
+)
 
 import densefit
 from densefit import DensefitError
+from densefit.model.writers import holds_predictions
 
 
 @pytest.fixture
@@ -146,3 +157,28 @@ def test_resume_refuses_a_changed_test_file(files):
         quick("train.csv", test="new.csv", out="again", callbacks=press_ctrl_c(1))
     people(9, seed=2).to_csv("new.csv", index=False)
     assert "test data has changed" in refusal("train", "--resume", "again")
+
+
+@pytest.mark.parametrize("out", ["a.csv", "a.jsonl"])
+def test_the_predictions_of_any_task_and_any_options_count_as_earlier_output(files, out):
+    quick(people(), target="height").save("one")
+    quick(people(), target=("height", "income")).save("two")
+    for model, *options in (["run", "--explain"], ["one"], ["two", "--explain"], ["run"], ["run"]):
+        assert command("predict", model, "new.csv", "--out", out, *options).exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("line", "is_replaced"),
+    [
+        ("row,labels,p_a,p_b", True),
+        ("row,prediction,lower,upper,label", False),
+        ("row,label,p_a,p_b,baseline", False),
+        ("id,label", False),
+        ("id,lower,upper", False),
+        ('{"id": 1, "label": "a"}', False),
+        ('{"id": 1, "label": "a", "probabilities": {}, "checked": true}', False),
+        ("[1, 2]", False),
+    ],
+)
+def test_only_the_columns_of_predictions_count_as_earlier_output(line, is_replaced):
+    assert holds_predictions(Path(write("a.csv", line))) == is_replaced

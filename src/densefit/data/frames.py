@@ -1,16 +1,52 @@
-"""Data frames of any library, through narwhals."""
+"""Tables that are already in memory: data frames of any library, and records."""
 
 import importlib.util
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import narwhals.stable.v2 as nw
 import numpy as np
 import pyarrow as pa
 from narwhals.stable.v2.typing import IntoDataFrame
 
-from densefit.data.cells import Cells
-from densefit.data.table import Table, column_names
+from densefit.data.adapter import Source
+from densefit.data.options import ReadOptions, Template
+from densefit.data.table import Table, TableBatch, column_names
 from densefit.support.errors import DensefitError
+
+
+class Frame(Source):
+    """A data frame of any library that narwhals knows, or an Arrow table or record batch."""
+
+    def recognises(self) -> bool:
+        return is_frame(self.data) or isinstance(self.data, Table)
+
+    def batches(self) -> Iterator[TableBatch]:
+        frame = self.data
+        if isinstance(frame, pa.Table | pa.RecordBatch | Table):
+            yield frame
+            return
+        if nw.dependencies.is_pandas_like_dataframe(frame):
+            # Only pandas allows repeated names, which narwhals refuses.
+            frame = frame.set_axis(column_names(frame.columns), axis=1)  # type: ignore[attr-defined]
+        columns = nw.from_native(frame, eager_only=True).iter_columns()  # type: ignore[call-overload]
+        yield {series.name: _column(series) for series in columns}
+
+
+class Records(Source):
+    """A list of dicts, one dict for one row, or a dict of columns."""
+
+    def recognises(self) -> bool:
+        first = self.data[0] if isinstance(self.data, list) and self.data else self.data
+        return isinstance(first, Mapping)
+
+    def batches(self) -> Iterator[TableBatch]:
+        records = self.data
+        if isinstance(given := self.data, Mapping):
+            is_columns = all(np.ndim(cells) == 1 for cells in given.values())
+            rows = zip(*given.values(), strict=True) if is_columns else [given.values()]
+            records = [dict(zip(given, row)) for row in rows]
+        assert isinstance(records, list)
+        yield batch_of_records(records)
 
 
 def is_frame(data: object) -> bool:
@@ -18,13 +54,7 @@ def is_frame(data: object) -> bool:
 
 
 def table_from_frame(frame: object) -> Table:
-    if isinstance(frame, pa.Table | pa.RecordBatch):
-        return Table.from_arrow(frame)
-    if nw.dependencies.is_pandas_like_dataframe(frame):
-        # Only pandas allows repeated names, which narwhals refuses.
-        frame = frame.set_axis(column_names(frame.columns), axis=1)  # type: ignore[attr-defined]
-    columns = list(nw.from_native(frame, eager_only=True).iter_columns())  # type: ignore[call-overload]
-    return Table(dict(zip(column_names(each.name for each in columns), map(_cells, columns))))
+    return Frame(frame, ReadOptions(), Template()).read()
 
 
 def frame_like(inputs: object, columns: Mapping[str, np.ndarray]) -> IntoDataFrame:
@@ -41,17 +71,18 @@ def frame_like(inputs: object, columns: Mapping[str, np.ndarray]) -> IntoDataFra
     return nw.from_dict(typed, backend=importlib.import_module(library)).to_native()
 
 
-def table_from_records(records: list[Mapping[str, object]], keys: list[str] | None = None) -> Table:
-    """A key that a record lacks is a missing cell."""
+def batch_of_records(
+    records: list[Mapping[str, object]], keys: list[str] | None = None
+) -> TableBatch:
+    """Turn rows into columns. A key that a record lacks is a missing cell."""
     if not all(isinstance(record, Mapping) for record in records):
         raise DensefitError("each record must be an object of names and values")
     keys = keys or list(dict.fromkeys(key for record in records for key in record))
-    cells = (Cells.from_objects(record.get(key) for record in records) for key in keys)
-    return Table(dict(zip(column_names(keys), cells)))
+    return {key: [record.get(key) for record in records] for key in keys}
 
 
 def only_record(data: object) -> Mapping[str, object] | None:
-    """The cells by name, if this is one row. Typed columns would take longer than its answer."""
+    """The cells by name, if this is one row. Making a `Table` takes longer than predicting it."""
     data = data[0] if isinstance(data, list) and len(data) == 1 else data
     if isinstance(data, Mapping):
         return data
@@ -68,10 +99,10 @@ def have_other_orders(first: object, second: object) -> bool:
     return set(one) == set(other)  # type: ignore[arg-type]
 
 
-def _cells(series: nw.Series) -> Cells:
+def _column(series: nw.Series) -> pa.Array | list[object]:
     if series.dtype == nw.Object:
-        return Cells.from_objects(series.to_list())
+        return series.to_list()
     try:
-        return Cells.from_arrow(series.to_arrow())
+        return series.to_arrow()
     except (pa.ArrowException, TypeError, OverflowError):  # Such as mixed types, or sparse ones.
-        return Cells.from_objects(series.to_list())
+        return series.to_list()

@@ -47,7 +47,7 @@ def dataset_from_table(table: Table, options: ReadOptions, template: Template) -
 def table_with_labels(
     table: Table, labels: np.ndarray, options: ReadOptions, template: Template
 ) -> RawDataset:
-    table = table.read_as(options)
+    """Set any columns of weights and groups apart from the inputs."""
     weight_name = _role(table, options.weight_column, template.weight_column)
     group_name = _role(table, options.group_column, template.group_column)
     examples = Examples(

@@ -9,7 +9,8 @@ import numpy as np
 from msgspec import Meta
 
 if TYPE_CHECKING:
-    from densefit.data.images.pictures import Decoded
+    # `densefit --help` imports this module, and should not wait for Pillow.
+    from PIL.Image import Image
 
 
 def about(description: str, group: str, **bounds: Any) -> Meta:
@@ -92,7 +93,7 @@ class Template(NamedTuple):
 
     columns: Names = ()
     targets: Names = ()
-    convert_picture: "Callable[[Decoded], np.ndarray] | None" = None
+    convert_picture: "Callable[[Image | np.ndarray], np.ndarray] | None" = None
     width: int | None = None  # Of a matrix.
     first_index: int = 1  # The number of its first column in a libsvm file.
     # A later table that has these columns is scored with its weights and its groups.

@@ -1,11 +1,13 @@
-"""What every reader returns."""
+"""Labelled data as a source gives it, before a schema encodes it or a splitter divides it."""
 
 from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 
-from densefit.data.options import Names
+from densefit.data.images.pictures import Pictures
+from densefit.data.options import Dialect, Names
+from densefit.data.table import Table
 from densefit.support.arrays import Array
 from densefit.support.errors import DensefitError
 from densefit.support.notices import Notes
@@ -16,10 +18,12 @@ Inputs = Array
 
 @dataclass(frozen=True)
 class Examples:
+    """The rows of a training, validation or test set."""
+
     inputs: Inputs
-    labels: np.ndarray  # As they were given: one for each row, or a row of them.
+    labels: np.ndarray  # As they were given: a value for each row, or a vector for each row.
     weights: np.ndarray | None = None
-    groups: np.ndarray | None = None  # Rows with one number here stay on one side of a split.
+    groups: np.ndarray | None = None  # Rows that share a number stay on one side of a split.
 
     def __post_init__(self) -> None:
         count = self.inputs.shape[0]
@@ -43,9 +47,22 @@ class Examples:
 
     @property
     def names(self) -> np.ndarray:
-        """Each picture's path, or each row's place in its file, from 1."""
-        known = getattr(self.inputs, "paths", getattr(self.inputs, "places", None))
-        return np.arange(len(self.labels)) + 1 if known is None else known
+        """Each picture's path, or each row's number in its file, from 1."""
+        if isinstance(self.inputs, Pictures):
+            return self.inputs.paths
+        if self.table and self.table.row_numbers is not None:
+            return self.table.row_numbers
+        return np.arange(len(self.labels)) + 1
+
+    @property
+    def table(self) -> Table | None:
+        """The inputs, if they are a table."""
+        return self.inputs if isinstance(self.inputs, Table) else None
+
+    @property
+    def dialect(self) -> Dialect:
+        """How the source writes numbers and dates, which also holds for the labels."""
+        return self.table.dialect if self.table else Dialect()
 
     def __getitem__(self, rows: np.ndarray) -> Self:
         if rows.dtype == bool and rows.all():
@@ -56,20 +73,22 @@ class Examples:
 
 @dataclass(frozen=True)
 class RawDataset:
+    """A training set, with any validation and test sets that its source brings."""
+
     train: Examples
     validation: Examples | None = None
     test: Examples | None = None
     name: str = "data"
-    columns: Names = ()  # Of a table, in order, with the targets among them.
+    columns: Names = ()  # A table's columns, in order, including the targets.
     targets: Names = ()
     weight_column: str | None = None
     group_column: str | None = None
-    has_nominal_labels: bool = False  # Their source declared them categories.
-    is_first_batch: bool = False  # Later batches may fill the columns that it leaves empty.
+    has_nominal_labels: bool = False  # Whether the source declared the labels to be categories.
+    is_first_batch: bool = False  # With partial_fit, later batches may fill its empty columns.
     first_index: int = 1  # The number of the first column, in a libsvm file.
     notes: Notes = field(default_factory=Notes)
 
     @property
     def held_out(self) -> Examples:
-        """What a trained model is given: the test part if there is one, or else all."""
+        """The rows to evaluate or predict: the test set if there is one, or else all of them."""
         return self.test or self.train

@@ -1,135 +1,93 @@
-"""Unlabelled inputs for prediction, a bounded number at a time, each with an id."""
+"""Streaming sources for prediction: a bounded number of rows at a time, each with an id."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
+from functools import partial
 from itertools import groupby
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from densefit.data import named
-from densefit.data.arrays import read_npy, read_npz
-from densefit.data.images.idx import IDX_NAME, parse_idx
+from densefit.data.adapter import Source
+from densefit.data.images.folder import PicturePaths
 from densefit.data.images.lists import Finder, listed_paths, path_column
-from densefit.data.images.pictures import is_picture, picture_files, read_pictures
+from densefit.data.images.pictures import Pictures
 from densefit.data.options import ReadOptions, Template
 from densefit.data.raw_dataset import Inputs
-from densefit.data.sources import is_parquet_folder, load_dataset, read_image_set
+from densefit.data.sources import open_source
 from densefit.data.table import Table
-from densefit.data.tables.files import table_chunks
-from densefit.data.tables.libsvm import is_libsvm, read_libsvm
-from densefit.data.tables.packing import unpack
-from densefit.support.arrays import is_sparse, slices
-from densefit.support.errors import DensefitError, reading
+from densefit.support.arrays import slices
+from densefit.support.errors import DensefitError
 from densefit.support.notices import Notes
 
+# An array arrives whole, or memory-mapped, and is encoded this many rows at a time.
 _ROWS_AT_ONCE = 2000
 
 
 class Chunk(NamedTuple):
+    """Some rows to predict, with the name and the values of the output's first column."""
+
     id_name: str
     ids: np.ndarray
     inputs: Inputs
 
 
-# The chunks of one file. It can be called twice: once to survey the file, and once to read it.
+# Yields the chunks of one source. It may be called twice: to survey the source, and to read it.
 Stream = Callable[[], Iterator[Chunk]]
 
 
 class Streams(NamedTuple):
+    """Opens the inputs of one prediction, for the model that gave `template` and `id_column`."""
+
     options: ReadOptions
     template: Template
     id_column: str | None
     notes: Notes
-    whole: bool = False  # Whether each file is to be one chunk.
+    whole: bool = False  # Whether each source is to be one chunk.
 
-    def open(self, sources: Sequence[str]) -> Iterator[Stream]:
-        """Pictures are known by their path; rows by the id column, or else by their place."""
-        for are_pictures, run in groupby(sources, lambda source: bool(self._pictures(source))):
+    def open(self, inputs: Sequence[object]) -> Iterator[Stream]:
+        """Yield a stream for each input. Consecutive pictures share one, to decode in parallel."""
+        sources = (open_source(each, self.options, self.template) for each in inputs)
+        for are_pictures, run in groupby(sources, lambda source: bool(source.picture_files)):
             if are_pictures:
-                yield partial(self._read, [path for each in run for path in self._pictures(each)])
+                paths = [path for source in run for path in source.picture_files]
+                yield partial(self._chunks, PicturePaths(paths, self.options, self.template))
             else:
-                yield from (self._rows(source, is_alone=len(sources) == 1) for source in run)
+                yield from (partial(self._chunks, each, len(inputs) > 1) for each in run)
 
-    def _pieces(self, count: int) -> list[slice]:
-        if not count:
-            raise DensefitError("the data has no rows")
-        return slices(count, count if self.whole else _ROWS_AT_ONCE)
+    def _chunks(self, source: Source, is_one_of_many: bool = False) -> Iterator[Chunk]:
+        """A picture's id is its path. A row's is its cell in the id column, or else its number."""
 
-    def _pictures(self, source: str) -> list[Path]:
-        path = Path(source)
-        return picture_files(path) if path.is_dir() else [path] * is_picture(path)
+        def numbered(numbers: np.ndarray, inputs: Inputs) -> Chunk:
+            if is_one_of_many:
+                numbers = np.array([f"{source.data}:{number}" for number in numbers], object)
+            return Chunk("row", numbers, inputs)
 
-    def _read(self, paths: list[Path]) -> Iterator[Chunk]:
-        if self.template.convert_picture is None:
-            raise DensefitError(f"{paths[0]} is a picture, but the model was not trained on images")
-        for rows in self._pieces(len(paths)):
-            pictures, _ = read_pictures(paths[rows], self.options, self.template, self.notes)
-            yield Chunk("file", pictures.paths, pictures)
-
-    def _rows(self, source: str, is_alone: bool) -> Stream:
-        whole = cache(partial(self._array, source))
-
-        def numbered(places: np.ndarray, inputs: Inputs) -> Chunk:
-            ids = places if is_alone else np.array([f"{source}:{n}" for n in places], object)
-            return Chunk("row", ids, inputs)
-
-        def chunks() -> Iterator[Chunk]:
-            if (array := whole()) is not None:
-                for rows in self._pieces(array.shape[0]):
-                    yield numbered(np.arange(rows.start, rows.stop) + 1, array[rows])
-                return
-            done, find = 0, Finder(Path(source))
-            for table in table_chunks(Path(source), self.options, self.template, self.whole):
-                self.notes.merge(table.notes)
-                places = (
-                    done + 1 + np.arange(table.shape[0]) if table.places is None else table.places
-                )
-                done += table.shape[0]
-                if self.template.convert_picture and (
-                    name := path_column(table, find, self.options)
-                ):
-                    yield from self._read(listed_paths(table, name, find))
-                elif name := self._id_name(table):
-                    yield Chunk(name, table.columns[name].row_texts(), table)
-                else:
-                    yield numbered(places, table)
-
-        return chunks
+        rows_before, find = 0, Finder(source.path)
+        for batch in [source.read()] if self.whole else source.stream():
+            self.notes.merge(source.notes)
+            if not (count := batch.shape[0]):
+                raise DensefitError("the data has no rows")
+            first, rows_before = rows_before + 1, rows_before + count
+            if isinstance(batch, Pictures):
+                yield Chunk("file", batch.paths, batch)
+            elif not isinstance(batch, Table):
+                for rows in slices(count, count if self.whole else _ROWS_AT_ONCE):
+                    yield numbered(first + np.arange(rows.start, rows.stop), batch[rows])
+            elif self.template.convert_picture and (name := path_column(batch, find, self.options)):
+                paths = listed_paths(batch, name, find)
+                yield from self._chunks(PicturePaths(paths, self.options, self.template))
+            elif name := self._id_name(batch):
+                yield Chunk(name, batch.columns[name].row_texts(), batch)
+            else:
+                in_file = batch.row_numbers
+                yield numbered(first + np.arange(count) if in_file is None else in_file, batch)
 
     def _id_name(self, table: Table) -> str | None:
         asked = self.options.id_column
         return table.resolve(asked) if asked else table.find(self.id_column or "id")
 
-    def _array(self, source: str) -> Inputs | None:
-        """None if the source is a table."""
-        path, name = Path(source), Path(source).name.lower()
-        is_named = not path.exists() and (source in named.BUILT_IN or source in named.DOWNLOADS)
-        if is_named or (path.is_dir() and not is_parquet_folder(path)):
-            return load_dataset(source, None, self.options, self.template).held_out.inputs
-        if raw := read_image_set(path, self.options):
-            return raw.held_out.inputs
-        if name.endswith(".npy"):
-            array = read_npy(path)
-        elif name.endswith(".npz"):
-            arrays = read_npz(path)
-            keys = [k for k in ("x_test", "x") if k in arrays] or list(arrays) * (len(arrays) == 1)
-            if not keys:
-                raise DensefitError(f"{path} has no array named x or x_test")
-            array = arrays[keys[0]]
-        elif IDX_NAME.fullmatch(name):
-            array = parse_idx(path.read_bytes(), source)
-        else:
-            with reading(path, "a table"):
-                if not is_libsvm(packed := unpack(path)):
-                    return None
-                raw = read_libsvm(packed, self.template)
-            self.notes.merge(raw.notes)
-            array = raw.train.inputs
-        return array if is_sparse(array) else np.atleast_2d(array)
-
 
 def whole_file(source: str, template: Template, notes: Notes) -> Inputs:
+    """Read all the inputs that `densefit predict` would find at this path or name."""
     (chunks,) = Streams(ReadOptions(), template, None, notes, whole=True).open([source])
     return next(chunks()).inputs

@@ -1,34 +1,57 @@
-"""A table in memory: typed columns by name."""
+"""A table in memory, made from a source's batches, and how users name its columns."""
 
 import difflib
 import fnmatch
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from itertools import chain
+from typing import Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from densefit.data.cells import Cells
-from densefit.data.options import Dialect, ReadOptions
+from densefit.data.options import Dialect
 from densefit.data.spelling import as_text
 from densefit.support import limits
 from densefit.support.errors import DensefitError, listing
 from densefit.support.notices import Notes
 
+# Rows as a source yields them. An Arrow column has one type, which the cells of a spreadsheet, of
+# JSON or of a pandas object column need not share. Those sources yield a dict of columns instead,
+# in which each is an Arrow array or a list of Python values.
+TableBatch: TypeAlias = pa.RecordBatch | pa.Table | dict
+# A source that skips empty rows adds a column of this name, with each row's number in its file.
+ROW_NUMBERS = "__densefit_row_number__"
+
 
 @dataclass(frozen=True)
 class Table:
+    """Columns by name, with what is known of the file that they came from."""
+
     columns: dict[str, Cells]
     dialect: Dialect = field(default_factory=Dialect)
-    places: np.ndarray | None = None  # Each row's number in its file, if empty rows were skipped.
+    row_numbers: np.ndarray | None = None  # In the file, from 1, if empty rows were skipped.
     notes: Notes = field(default_factory=Notes)
 
     @classmethod
-    def from_arrow(cls, table: pa.Table | pa.RecordBatch) -> Self:
-        return cls(
-            dict(zip(column_names(table.column_names), map(Cells.from_arrow, table.columns)))
+    def from_batches(cls, batches: Sequence[TableBatch]) -> Self:
+        """Join batches that have the same columns."""
+        if isinstance(first := batches[0], dict):
+            names = list(first)
+            columns = [_joined([batch[name] for batch in batches]) for name in names]
+        else:
+            table = first if len(batches) == 1 else pa.concat_tables(map(pa.table, batches))
+            names, columns = table.column_names, table.columns
+        row_numbers = None
+        if ROW_NUMBERS in names:
+            row_numbers = np.asarray(columns.pop(names.index(ROW_NUMBERS)))
+            names.remove(ROW_NUMBERS)
+        cells = (
+            Cells.from_objects(each) if isinstance(each, list) else Cells.from_arrow(each)
+            for each in columns
         )
+        return cls(dict(zip(column_names(names), cells)), row_numbers=row_numbers)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -36,27 +59,22 @@ class Table:
 
     def __getitem__(self, rows: np.ndarray | slice) -> Self:
         columns = {name: cells[rows] for name, cells in self.columns.items()}
-        return replace(
-            self, columns=columns, places=None if self.places is None else self.places[rows]
-        )
-
-    def read_as(self, options: ReadOptions) -> Self:
-        dialect = self.dialect._replace(decimal=options.decimal, date_order=options.date_order)
-        return replace(self, dialect=dialect)
+        numbers = None if self.row_numbers is None else self.row_numbers[rows]
+        return replace(self, columns=columns, row_numbers=numbers)
 
     def without(self, names: Iterable[str | None]) -> Self:
         dropped = set(names)
         return replace(self, columns={n: c for n, c in self.columns.items() if n not in dropped})
 
     def find(self, name: str) -> str | None:
-        """The column of that name, in any case if only one fits."""
+        """The name of this column. Upper and lower case may differ, if only one then fits."""
         if name in self.columns:
             return name
         alike = [other for other in self.columns if other.casefold() == as_text(name).casefold()]
         return alike[0] if len(alike) == 1 else None
 
     def resolve(self, choice: str) -> str:
-        """The column that a user means by a name, or a position from 1."""
+        """The column that a user means by a name or a position from 1. It must exist."""
         names, choice = list(self.columns), as_text(choice)
         if found := self.find(choice):
             return found
@@ -76,7 +94,7 @@ class Table:
 
 
 def column_names(header: Iterable[object]) -> list[str]:
-    """Number blank names by their place. Number repeats in order, whatever lies between them."""
+    """Make a header's names unique: a blank third one is `column_3`, and a repeat `score (2)`."""
     written = [as_text(cell) or f"column_{place}" for place, cell in enumerate(header, start=1)]
     limits.COLUMNS.check(len(written), "the table")
     taken, repeats, names = set(written), dict.fromkeys(written, 0), []
@@ -88,3 +106,9 @@ def column_names(header: Iterable[object]) -> list[str]:
         taken.add(name)
         names.append(name)
     return names
+
+
+def _joined(parts: list[pa.Array] | list[list[object]]) -> pa.Array | list[object]:
+    if len(parts) == 1:
+        return parts[0]
+    return list(chain(*parts)) if isinstance(parts[0], list) else pa.chunked_array(parts)

@@ -1,58 +1,52 @@
-"""Writing answers as CSV or JSON Lines, and knowing such a file again."""
+"""Writing predictions as CSV or JSON Lines, and recognising a file of earlier predictions."""
 
 import csv
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 from typing import IO, NamedTuple
 
 import numpy as np
 
+from densefit.data.sources import table_suffixes
 from densefit.data.spelling import as_text
-from densefit.data.tables.packing import TABLE_SUFFIXES
 from densefit.support.errors import DensefitError
 from densefit.support.progress import printable
 from densefit.targets.target import Answers
 
+# A spreadsheet runs a cell that starts like this, unless the cell is just a number with a sign.
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
-_EFFECT = re.compile("effect_")
 _PLAIN_NUMBER = re.compile(r"[+-]\d+(\.\d+)?")
-_OWN_HEADER = re.compile(
-    r"(labels?(\np_.*)+|prediction\nlower\nupper|\n?(prediction_(.*)\nlower_\4\nupper_\4\n?)+)"
-    r"(\noutside_training)?(\n(reason|value|effect)_\d|\nexplained\nbaseline(\neffect_of_.*)+)*"
+# The columns that each task writes after the id, as patterns. JSON Lines has them as keys.
+_LAYOUTS = [
+    *({label, scores} for label in ("label", "labels") for scores in ("p_*", "probabilities")),
+    {"prediction", "lower", "upper"},
+    {"prediction_*", "lower_*", "upper_*"},
+]
+_EXPLANATION = (
+    "reason_?",
+    "value_?",
+    "effect_?",
+    "explained",
+    "baseline",
+    "effect_of_*",
+    "effects",
 )
-_OWN_KEY = re.compile(
-    r"id|labels?|probabilities|prediction|lower|upper|outside_training"
-    r"|(reason|value|effect)_\d|explained|baseline|effects"
-)
-_OTHER_FORMATS = TABLE_SUFFIXES - {".txt", ".dat", ".data"} | {
-    ".gz",
-    ".bz2",
-    ".xz",
-    ".zst",
-    ".zip",
-    ".tar",
-    ".npy",
-    ".npz",
-    ".feather",
-    ".arrow",
-    ".pkl",
-    ".h5",
-    ".db",
-    ".sqlite",
-    ".html",
-    ".xml",
-    ".pdf",
-    ".png",
-    ".onnx",
-    ".safetensors",
-    ".toml",
-}
+# A file with one of these suffixes is expected to hold something other than lines of text.
+_OTHER_SUFFIXES = frozenset(
+    [".gz", ".bz2", ".xz", ".zst", ".zip", ".tar", ".npy", ".npz", ".feather", ".arrow", ".pkl",
+     ".h5", ".db", ".sqlite", ".html", ".xml", ".pdf", ".png", ".onnx", ".safetensors", ".toml"]
+)  # fmt: skip
+_ANY_TEXT = frozenset([".txt", ".dat", ".data"])
 
 
 class Answered(NamedTuple):
+    """The predictions for some rows, with the name and the values of the id column."""
+
     id_name: str
     ids: np.ndarray
     answers: Answers
@@ -62,9 +56,14 @@ Writer = Callable[[Iterable[Answered], IO[str]], None]
 
 
 def write_csv(chunks: Iterable[Answered], file: IO[str], delimiter: str = ",") -> None:
+    """Write a header and the rows. Text that a spreadsheet would run gets a ' in front.
+
+    Each row is made by one % format. The csv module gives the same text in twice the time, and
+    Arrow's writer quotes every string and cannot round to significant digits.
+    """
     is_terminal = file.isatty()
 
-    def safe(value: object) -> str:
+    def escaped(value: object) -> str:
         text = printable(as_text(value)) if is_terminal else as_text(value)
         if _FORMULA.match(text) and not _PLAIN_NUMBER.fullmatch(text):
             text = f"'{text}"
@@ -72,25 +71,29 @@ def write_csv(chunks: Iterable[Answered], file: IO[str], delimiter: str = ",") -
         return '"{}"'.format(text.replace('"', '""')) if needs_quotes else text
 
     def spelled(values: np.ndarray, digits: int) -> tuple[str, Iterable[object]]:
-        """A format, and the cells to fill it with."""
+        """A column's % format, and the cells to fill it with. NaN becomes an empty cell."""
         cells, number = values.tolist(), f"%.{digits}g"
         if values.dtype.kind == "f" and np.isnan(values).any():
             return "%s", ((number % cell).replace("nan", "") for cell in cells)
         if values.dtype.kind in "fi":
             return number if values.dtype.kind == "f" else "%d", cells
-        return "%s", map({cell: safe(cell) for cell in set(cells)}.get, cells)
+        return "%s", map({cell: escaped(cell) for cell in set(cells)}.get, cells)
 
     for position, (id_name, ids, (columns, groups)) in enumerate(chunks):
         if not position:
-            file.write(delimiter.join(map(safe, [id_name, *columns])) + "\n")
-        brief = {*groups.get("probabilities", {}).values(), *filter(_EFFECT.match, columns)}
+            file.write(delimiter.join(map(escaped, [id_name, *columns])) + "\n")
+        # Probabilities and Shapley values need fewer digits than a predicted number does.
+        brief = {
+            *groups.get("probabilities", {}).values(),
+            *(n for n in columns if n.startswith("effect_")),
+        }
         parts = [spelled(values, 6 if name in brief else 10) for name, values in columns.items()]
         formats, cells = zip(spelled(ids, 17), *parts)
-        # One format for the whole row takes half the time of csv.writer.
         file.write("".join(map(f"{delimiter.join(formats)}\n".__mod__, zip(*cells))))
 
 
 def write_json_lines(chunks: Iterable[Answered], file: IO[str]) -> None:
+    """Write an object for each row, with its text and its numbers exactly as they are."""
     for _, ids, answers in chunks:
         for id_, record in zip(ids.tolist(), _records(answers)):
             file.write(json.dumps({"id": id_} | record) + "\n")
@@ -116,12 +119,12 @@ _WRITERS: dict[str, Writer] = {
 
 
 def choose_writer(out: Path | None, as_json_lines: bool) -> Writer:
+    """Choose by the suffix of `out`, and refuse a suffix that promises another format."""
     suffix = out.suffix.lower() if out else ""
     usual = write_json_lines if as_json_lines else write_csv
     writer = _WRITERS.get(suffix, usual)
-    is_foreign = suffix in _OTHER_FORMATS - set(_WRITERS) and not (
-        as_json_lines and suffix == ".json"
-    )
+    written = {*_WRITERS, *_ANY_TEXT, *([".json"] if as_json_lines else [])}
+    is_foreign = suffix in (table_suffixes() | _OTHER_SUFFIXES) - written
     if is_foreign or (as_json_lines and writer is not usual):
         raise DensefitError(
             f"{out} would not hold what its name says; predictions are written as .csv, .tsv or "
@@ -131,15 +134,22 @@ def choose_writer(out: Path | None, as_json_lines: bool) -> Writer:
 
 
 def holds_predictions(path: Path) -> bool:
+    """Whether a file has the columns of some model's predictions, and none that a user added.
+
+    Comparing them with the columns that are about to be written would not do, since the earlier
+    output may come from a model with other classes, or from a run with `--explain`.
+    """
     with path.open(encoding="utf-8", errors="replace", newline="") as file:
-        first = file.readline(2**24)
-    try:
-        keys = set(json.loads(first))
-        return all(map(_OWN_KEY.fullmatch, keys)) and bool(keys & {"probabilities", "upper"})
-    except (ValueError, TypeError):
-        pass
-    try:
-        headers = [next(csv.reader([first], delimiter=each)) for each in ",\t"]
-    except csv.Error:
-        return False
-    return any(_OWN_HEADER.fullmatch("\n".join(header[1:])) for header in headers)
+        line = file.readline(2**24)
+    with suppress(ValueError, TypeError):
+        return _are_predictions([key for key in json.loads(line) if key != "id"])
+    with suppress(csv.Error):
+        return any(_are_predictions(next(csv.reader([line], delimiter=d))[1:]) for d in ",\t")
+    return False
+
+
+def _are_predictions(names: list[str]) -> bool:
+    optional = {"outside_training", *(_EXPLANATION if "explained" in names else ())}
+    known = optional.union(*_LAYOUTS)
+    found = {next((each for each in known if fnmatchcase(name, each)), name) for name in names}
+    return found - optional in _LAYOUTS

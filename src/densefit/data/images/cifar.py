@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from densefit.data.bundle import Bundle, refuse_web_page
+from densefit.data.archives import Bundle, refuse_web_page
 from densefit.data.raw_dataset import Examples, RawDataset
 from densefit.support.errors import DensefitError, reading
 
-CIFAR_NAME = re.compile(
-    r"(data_batch_\d+|test_batch|train|test)(\.bin)?|(batches\.)?meta(\.txt)?|fine_label_names\.txt"
-)
+CIFAR_BATCH = re.compile(r"(data_batch_\d+|test_batch|train|test)(\.bin)?")
+CIFAR_CLASS_NAMES = re.compile(r"(batches\.)?meta(\.txt)?|fine_label_names\.txt")
 _PIXELS = 3 * 32 * 32
 
 

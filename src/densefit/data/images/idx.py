@@ -8,8 +8,8 @@ import struct
 
 import numpy as np
 
+from densefit.data.archives import Bundle, refuse_web_page
 from densefit.data.arrays import as_array
-from densefit.data.bundle import Bundle, refuse_web_page
 from densefit.data.raw_dataset import Examples, RawDataset
 from densefit.support import limits
 from densefit.support.errors import DensefitError, listing, reading

@@ -1,5 +1,10 @@
-"""Pictures that a table lists by file name, beside their labels."""
+"""Pictures that a table lists by file name, beside their labels.
 
+A "part" is the training, validation or test set. The name of a picture's folder, or else of the
+table's file, says which part the picture belongs to.
+"""
+
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,21 +15,29 @@ from typing import NamedTuple
 
 import numpy as np
 
-from densefit.data.bundle import is_litter
-from densefit.data.images.levels import part_named
 from densefit.data.images.pictures import is_picture, picture_files, read_pictures
 from densefit.data.labelled_table import dataset_from_table
 from densefit.data.options import Names, ReadOptions, Template
 from densefit.data.raw_dataset import Examples, RawDataset
 from densefit.data.table import Table
-from densefit.data.tables.files import read_table
 from densefit.support.errors import DensefitError, listing
 from densefit.support.notices import Notes
 
 _CELLS_TO_TRY = 20
+# A table with more columns than a picture's name, its label and an id has inputs of its own.
+_MOST_COLUMNS_OF_A_LIST = 3
+_WORDS = {
+    "train": ("train", "training"),
+    "validation": ("val", "valid", "validation", "validate", "dev"),
+    "test": ("test", "testing"),
+}
+_PART_OF_WORD = {word: part for part, words in _WORDS.items() for word in words}
+_FILLERS = re.compile(r"(?:data)?(?:sets?|data|images?|imgs?|split|labels?)$")
 
 
 class Listed(NamedTuple):
+    """Picture files and their labels, before the files are decoded."""
+
     paths: list[Path]
     labels: np.ndarray
     source: RawDataset | None = None  # The table that listed them, with any weights and groups.
@@ -49,7 +62,7 @@ class Finder:
         for fits in (
             lambda path: path.as_posix().endswith(text),
             lambda path: self.home in path.parents,
-            lambda path: _part_of(path, self.home) == self.part,
+            lambda path: part_of(path, self.home) == self.part,
         ):
             found = list(filter(fits, found)) or found
         if len(found) > 1:
@@ -65,11 +78,27 @@ class Finder:
         return index
 
 
+def dataset_of_listed_pictures(
+    table: Table, path: Path | None, options: ReadOptions, template: Template
+) -> RawDataset | None:
+    """Read the pictures that a table lists, or return None if it is an ordinary table."""
+    if not template.convert_picture:
+        # Columns of two values may each flag a class, so they do not count as inputs.
+        varied = sum(len(cells.values) > 2 for cells in table.columns.values())
+        if template.columns or varied - len(options.targets[1:]) > _MOST_COLUMNS_OF_A_LIST:
+            return None
+    find, notes = Finder(path), Notes()
+    if not (name := path_column(table, find, options)):
+        return None
+    parts = listed_in(table, name, find, options, template, notes)
+    return dataset_from_lists(parts, options, template, notes)
+
+
 def path_column(table: Table, find: Finder, options: ReadOptions, bare: bool = False) -> str | None:
     """The column that names pictures which exist. With `bare`, a name needs no suffix."""
     passed_over = table.resolve_all(options.ignore or ())
     for name, cells in table.columns.items():
-        some = [cells.text_at(place) for place in range(min(len(cells.values), _CELLS_TO_TRY))]
+        some = [cells.text_at(index) for index in range(min(len(cells.values), _CELLS_TO_TRY))]
         is_candidate = all(is_picture(text) or not text for text in some) or (
             bare and len(cells.values) == len(cells)
         )
@@ -83,13 +112,14 @@ def path_column(table: Table, find: Finder, options: ReadOptions, bare: bool = F
 
 
 def listed_paths(table: Table, name: str, find: Finder) -> list[Path]:
-    """A file that is not found keeps its name, and is reported as unreadable."""
+    """The path for each row. A file that is not found is later reported as unreadable."""
     return [find(text) or find.home / text for text in table.columns[name].row_texts()]
 
 
 def listed_in(
     table: Table, name: str, find: Finder, options: ReadOptions, template: Template, notes: Notes
 ) -> dict[str, Listed]:
+    """Pair the paths in column `name` with their labels, for each part of the data."""
     others = [other for other in table.columns if other != name]
     flags: Names = tuple(o for o in others if set(table.columns[o].texts) <= {"0", "1"})
     if not (options.target or template.targets) and len(flags) == len(others) > 1:
@@ -101,7 +131,7 @@ def listed_in(
     if unused := [other for other in source.train.inputs.columns if other != name]:
         notes.warn(f"Left out (beside pictures): {listing(unused)}")
     paths = listed_paths(table, name, find)
-    parts = np.array([_part_of(path, find.home) or find.part for path in paths])
+    parts = np.array([part_of(path, find.home) or find.part for path in paths])
     return {
         part: Listed(
             [path for path, its in zip(paths, parts) if its == part],
@@ -112,43 +142,12 @@ def listed_in(
     }
 
 
-def lists_in(
-    folder: Path, pictures: list[Path], options: ReadOptions, template: Template, notes: Notes
-) -> dict[str, Listed]:
-    """Read the tables that lie beside a folder's pictures."""
-    parts: dict[str, Listed] = {}
-    tables = [
-        path
-        for pattern in ("*.[ct]sv", "*/*.[ct]sv", "*/*/*.[ct]sv")
-        for path in sorted(folder.glob(pattern))
-    ]
-    for path in sorted(tables, key=lambda path: "test" in str(path.relative_to(folder)).lower()):
-        if (
-            not pictures
-            or "submission" in path.stem.lower()
-            or any(map(is_litter, path.relative_to(folder).parts))
-        ):
-            continue
-        table, find = read_table(path, options, Template()), Finder(path, pictures)
-        find.part = _part_of(path, folder) or find.part
-        name = path_column(table, find, options) or path_column(table, find, options, bare=True)
-        if not name or table.shape[1] < 2 or not all(map(table.find, template.targets)):
-            continue
-        for part, listed in listed_in(table, name, find, options, template, notes).items():
-            if parts.setdefault(part, listed) is not listed:
-                raise DensefitError(
-                    f"{folder} has several lists of labels; give one, such as {path}"
-                )
-            assert listed.source
-            template = template._replace(targets=listed.source.targets)
-    return parts
-
-
 def dataset_from_lists(
     parts: dict[str, Listed], options: ReadOptions, template: Template, notes: Notes
 ) -> RawDataset:
+    """Decode the pictures of all parts together, so that they share one size and scale."""
     if "train" not in parts or (template.convert_picture and "test" in parts):
-        # A trained model is scored on the test level.
+        # A trained model is scored on the test part, so the others need not be decoded.
         parts = {"train": parts.get("test") or next(iter(parts.values()))}
     parts = {"train": parts["train"]} | parts
     paths = [path for listed in parts.values() for path in listed.paths]
@@ -158,10 +157,10 @@ def dataset_from_lists(
     def examples(part: str) -> Examples | None:
         if not (listed := parts.get(part)):
             return None
-        rows, own = kept[owners == part], pictures[owners[kept] == part]
+        rows, inputs = kept[owners == part], pictures[owners[kept] == part]
         if listed.source:
-            return replace(listed.source.train[rows], inputs=own)
-        return Examples(own, listed.labels[rows])
+            return replace(listed.source.train[rows], inputs=inputs)
+        return Examples(inputs, listed.labels[rows])
 
     train = examples("train")
     assert train
@@ -171,7 +170,17 @@ def dataset_from_lists(
     )
 
 
-def _part_of(path: Path, home: Path) -> str | None:
+def part_named(name: str) -> tuple[str | None, str]:
+    """Split a name into the part that it mentions and the rest: seg_train gives (train, seg)."""
+    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+    words = [_FILLERS.sub("", word) for word in words]
+    parts = {_PART_OF_WORD[word] for word in words if word in _PART_OF_WORD}
+    rest = "".join(word for word in words if word not in _PART_OF_WORD)
+    return (parts.pop() if len(parts) == 1 else None), rest
+
+
+def part_of(path: Path, home: Path) -> str | None:
+    """The part of the data that one of the folders between `home` and this file is named for."""
     folders = path.relative_to(home).parts[:-1] if path.is_relative_to(home) else ()
     named = (part_named(name) for name in folders)
     return next((part for part, _ in named if part), None)

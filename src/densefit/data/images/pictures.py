@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 from PIL import Image, ImageOps
 
-from densefit.data.bundle import is_litter
+from densefit.data.archives import is_system_file
 from densefit.data.images.scale import PixelScale
 from densefit.data.options import ReadOptions, Template
 from densefit.support import limits
@@ -61,7 +61,7 @@ def picture_files(folder: Path) -> list[Path]:
         path
         for path in folder.rglob("*")
         if is_picture(path)
-        and not any(map(is_litter, path.relative_to(folder).parts))
+        and not any(map(is_system_file, path.relative_to(folder).parts))
         and not path.is_dir()
     )
 

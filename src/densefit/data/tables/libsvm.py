@@ -2,38 +2,54 @@
 
 import io
 import re
+from collections.abc import Iterator
+from functools import cached_property
 
-from densefit.data.options import Template
-from densefit.data.raw_dataset import Examples, RawDataset
-from densefit.data.tables.packing import Packed
+from densefit.data.adapter import TableFile
+from densefit.data.raw_dataset import Examples, Inputs, RawDataset
 from densefit.support import limits
-from densefit.support.notices import Notes
 
 _SAMPLE_SIZE = 2**20
-_LINES = re.compile(
+_TWO_LINES = re.compile(
     rb"(?:#.*\n)*(?:[-+.\de]+(?: +qid:\d+)?(?:[ \t]+\d+:[-+.\deE]+)+[ \t]*(?:#.*)?\r?\n){2}"
 )
-_TIMES = re.compile(rb"\S+\s+\d\d?:\d\d\s*\n")
+# A line such as `7 12:30` looks like libsvm, but is more likely a table with a time in it.
+_TIME_OF_DAY = re.compile(rb"\S+\s+\d\d?:\d\d\s*\n")
 
 
-def is_libsvm(packed: Packed) -> bool:
-    if packed.suffix in (".libsvm", ".svm", ".svmlight"):
-        return True
-    start = next(packed.blocks(_SAMPLE_SIZE), b"") if packed.path.is_file() else b""
-    return bool(_LINES.match(start + b"\n" + start)) and not _TIMES.match(start)
+class Libsvm(TableFile):
+    """Lines such as `1 3:0.5 17:2`. These files often have no suffix, so their start is checked."""
 
+    suffixes = (".libsvm", ".svm", ".svmlight")
 
-def read_libsvm(packed: Packed, template: Template) -> RawDataset:
-    from sklearn.datasets import load_svmlight_file
+    def recognises_path(self) -> bool:
+        if super().recognises_path():
+            return True
+        with self.naming_errors():
+            start = next(self.file.blocks(_SAMPLE_SIZE), b"") if self.path.is_file() else b""
+        # The start is doubled so that a file of one line can match too.
+        return bool(_TWO_LINES.match(start + b"\n" + start)) and not _TIME_OF_DAY.match(start)
 
-    matrix, labels = load_svmlight_file(io.BytesIO(packed.read()), zero_based=True)
-    limits.SPARSE_COLUMNS.check(matrix.shape[1], "it")
-    # Whether a new file happens to use column 0 must not shift its other columns.
-    first = template.first_index if template.width else int(not matrix[:, 0].nnz)
-    width, stored = template.width or matrix.shape[1] - first, matrix.nnz
-    matrix.resize(len(labels), first + width)
-    matrix, notes = matrix[:, first:], Notes()
-    if matrix.nnz < stored:
-        notes.warn(f"Left out {stored - matrix.nnz:,} values in columns that training did not have")
-    labels = labels.astype(int) if (labels % 1 == 0).all() else labels
-    return RawDataset(Examples(matrix, labels), first_index=first, notes=notes)
+    def batches(self) -> Iterator[Inputs]:
+        yield self._dataset.train.inputs
+
+    def dataset(self) -> RawDataset:
+        with self.naming_errors():
+            return self._dataset
+
+    @cached_property
+    def _dataset(self) -> RawDataset:
+        from sklearn.datasets import load_svmlight_file
+
+        matrix, labels = load_svmlight_file(io.BytesIO(self.file.read()), zero_based=True)
+        limits.SPARSE_COLUMNS.check(matrix.shape[1], "it")
+        # Columns may count from 0 or from 1. Training decides which, because a new file that
+        # happens not to use column 0 must not have its other columns shifted.
+        first = self.template.first_index if self.template.width else int(not matrix[:, 0].nnz)
+        width, stored = self.template.width or matrix.shape[1] - first, matrix.nnz
+        matrix.resize(len(labels), first + width)
+        matrix = matrix[:, first:]
+        if dropped := stored - matrix.nnz:
+            self.notes.warn(f"Left out {dropped:,} values in columns that training did not have")
+        labels = labels.astype(int) if (labels % 1 == 0).all() else labels
+        return RawDataset(Examples(matrix, labels), first_index=first, notes=self.notes)

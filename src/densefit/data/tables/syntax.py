@@ -1,6 +1,7 @@
 """How a text table separates and quotes its cells, and blocks of whole rows in that syntax."""
 
 import csv
+import io
 import re
 from collections.abc import Iterator
 from typing import IO, NamedTuple, Self
@@ -10,7 +11,7 @@ from densefit.data.spelling import as_text
 from densefit.support import limits
 from densefit.support.errors import DensefitError
 
-_NO_DELIMITER = "\x1f"  # For a file of one column.
+_NO_DELIMITER = "\x1f"  # A character that text does not use, for a file of one column.
 _RUNS = re.compile(r"""("[^"\n]*")|[ \t]+""")
 _SPACED_NUMBERS = re.compile(
     r"(?:^|\s)[-.\d]+  +[-.\d]+(?:\s|$)|(?:^|\s)\d*\.\d+ -?\d*\.\d+(?:\s|$)"
@@ -19,16 +20,19 @@ _MARGINS = re.compile(r"^[ \t]+|[ \t]+$", re.MULTILINE)
 
 
 class Syntax(NamedTuple):
+    """The characters that separate and quote the cells of one file."""
+
     delimiter: str
     quote: str = '"'
-    has_runs: bool = False  # Any run of spaces and tabs separates, and becomes one tab.
+    has_runs: bool = False  # Whether any run of spaces and tabs separates two cells.
 
     @classmethod
     def detect(cls, start: str, options: ReadOptions, template: Template) -> Self:
+        """Find the syntax from the start of a file. CleverCSV chooses the delimiter."""
         import clevercsv
 
         lines = [line[:20_000].replace("\0", "") for line in start.splitlines() if line.strip()]
-        # Titles, which follow no dialect, come first.
+        # The first lines are passed over, since titles follow no syntax.
         sample = lines[min(len(lines) // 4, 10) :][:50]
         if options.delimiter == "space":
             return cls("\t", has_runs=True)
@@ -43,67 +47,74 @@ class Syntax(NamedTuple):
         return cls(delimiter or ",", _quote(sample, delimiter or ","))
 
     def blocks(self, file: IO[str], size: int) -> Iterator[str]:
-        """Each block ends with a row, and its quotes are as a strict parser wants them."""
-        carried, line = "", 1
-        while fresh := file.read(size) + file.readline(limits.ROW.most + 1):
-            limits.ROW.check(len(fresh) - fresh.rfind("\n") - 1, "a row")
-            fresh = _with_tabs(fresh) if self.has_runs else fresh
-            block, carried = self._whole_rows(carried + fresh.removesuffix("\n") + "\n", line)
+        """Yield blocks of about `size` characters that end with a row and have standard quotes."""
+        line = 1
+        while text := self._read_lines(file, size):
+            block, unclosed = self._standardised(text, line)
+            # A block that ends inside a quoted cell takes further lines, until its row ends.
+            while unclosed:
+                line_of_cell = line + block.count("\n")
+                unclosed += self._rest_of_cell(file, line_of_cell)
+                closed, unclosed = self._standardised(unclosed, line_of_cell)
+                block += closed
             line += block.count("\n")
-            if len(carried) > limits.ROW.most:
-                break
-            if block:
-                yield block
-        if carried:
-            raise _misplaced_quote(line)
+            yield block
 
-    def _whole_rows(self, text: str, line: int) -> tuple[str, str]:
-        """Return the rows that end within the text, and the start of one that does not."""
+    def _read_lines(self, file: IO[str], size: int) -> str:
+        """Read `size` characters, and on to the end of that line."""
+        if not (text := file.read(size) + file.readline(limits.ROW.most + 1)):
+            return ""
+        limits.ROW.check(len(text) - text.rfind("\n") - 1, "a row")
+        return (_with_tabs(text) if self.has_runs else text).removesuffix("\n") + "\n"
+
+    def _rest_of_cell(self, file: IO[str], line: int) -> str:
+        """Read up to the first line that is not wholly inside the quoted cell."""
+        inside, lines = re.compile(self._inside_quotes), io.StringIO()
+        while (text := self._read_lines(file, 0)) and lines.tell() <= limits.ROW.most:
+            lines.write(text)
+            if not inside.fullmatch(text):
+                return lines.getvalue()
+        raise _misplaced_quote(line)
+
+    @property
+    def _inside_quotes(self) -> str:
+        """The pattern of a quoted cell's content, if that runs over several lines."""
+        # Between tabs, writers often leave quotes as they come, so such a cell may not hold a tab.
+        stops = self.quote + "\t" * (self.delimiter == "\t")
+        return f"(?:[^{stops}]++|{self.quote * 2})*+"
+
+    def _standardised(self, text: str, line: int) -> tuple[str, str]:
+        """Return the text with standard quotes, and apart from it any last cell that is unclosed.
+
+        No library does this. Arrow and the csv module both drop the quotes of `"Big" one`, and let
+        an unclosed quote silently swallow the rows below it. Arrow also splits ` "a, b"` in two.
+        """
         if self.quote not in text:
             return text, ""
-        d, q = re.escape(self.delimiter), self.quote
-        quoted, ends = f"{q}(?:[^{q}]++|{q}{q})*+{q}", f"(?=[{d}\n])"
-        if self.delimiter == "\t":  # Between tabs, writers often leave quotes as they come.
-            quoted = "|".join(f"{q}(?:[^{q}{c}]++|{q}{q})*+{q}" for c in "\t\n")
-        regular_rows = re.compile(f"(?:(?:(?:{quoted})|(?! *{q})[^{d}\n]*+)[{d}\n])*+")
-        padded = re.compile(f" *({quoted}) *{ends}")
-        still_open = re.compile(
-            f" *{q}(?:[^{q}{d if d == re.escape(chr(9)) else ''}]++|{q}{q})*+\\Z"
+        d, q, inside = re.escape(self.delimiter), self.quote, self._inside_quotes
+        quoted = f"{q}{inside}{q}|{q}(?:[^{q}\n]++|{q}{q})*+{q}"
+        # Each match is a run of standard cells, and the one cell that ends the run.
+        cells = re.compile(
+            f"(?P<standard>(?:(?:{quoted}|(?! *{q})[^{d}\n]*+)[{d}\n])*+) *"
+            f"(?:(?P<padded>{quoted}) *(?=[{d}\n])"
+            f"|(?P<unclosed>{q}{inside}\\Z)|(?P<bare>[^{d}\n]*))"
         )
-        bare = re.compile(f"[^{d}\n]*")
-        parts, place = [], 0
-        while (end := _end(regular_rows, text, place)) < len(text):
-            parts.append(text[place:end])
-            if match := padded.match(text, end):
-                cell, place = match[1], match.end()
-            else:
-                place = _end(bare, text, end)
-                written = text[end:place].strip()
-                if written.count(q) < 2 and still_open.match(text, end) and text[place] == "\n":
-                    return self._cut("".join(parts), text[end:])
-                if written.count(q) < 2 and self.delimiter != "\t":
-                    if still_open.match(text, end):
-                        return self._cut("".join(parts), text[end:])
-                    raise _misplaced_quote(line + text.count("\n", 0, end))
-                cell = q + written.replace(q, q + q) + q  # Such as "Big" one.
-            parts.append(cell + text[place])
-            place += 1
-        return "".join(parts) + text[place:], ""
-
-    def _cut(self, done: str, rest: str) -> tuple[str, str]:
-        """Move the open cell's whole row over to the rest."""
-        d, q = re.escape(self.delimiter), self.quote
-        cell = f"(?:{q}(?:[^{q}]++|{q}{q})*+{q}|[^{d}\n]*+)"
-        end = _end(re.compile(f"(?:(?:{cell}{d})*+{cell}\n)*+"), done, 0)
-        return done[:end], done[end:] + rest
-
-
-def _end(pattern: re.Pattern[str], text: str, start: int) -> int:
-    match = pattern.match(text, start)
-    return match.end() if match else start
+        parts = []
+        for match in cells.finditer(text):
+            parts.append(match["standard"])
+            if match["unclosed"]:
+                return "".join(parts), match["unclosed"]
+            if match["padded"]:
+                parts.append(match["padded"])
+            elif bare := match["bare"].strip():  # Its quotes are part of its text.
+                if bare.count(q) < 2 and self.delimiter != "\t":
+                    raise _misplaced_quote(line + text.count("\n", 0, match.start("bare")))
+                parts.append(q + bare.replace(q, q + q) + q)
+        return "".join(parts), ""
 
 
 def _with_tabs(text: str) -> str:
+    """Turn each run of spaces and tabs outside quotes into one tab, since Arrow cannot do so."""
     return _RUNS.sub(lambda match: match[1] or "\t", _MARGINS.sub("", text))
 
 
@@ -122,7 +133,7 @@ def _widths(lines: list[str], delimiter: str, quote: str) -> set[int]:
 
 
 def _quote(lines: list[str], delimiter: str) -> str:
-    """Single quotes count if most cells have them, or if they hide delimiters."""
+    """The quote is a single one if most cells are inside those, or if they enclose delimiters."""
     cells = [cell.strip() for line in lines for cell in line.split(delimiter)]
     opened = sum(cell.startswith("'") for cell in cells)
     if not opened or any(cell.startswith('"') for cell in cells):

@@ -1,10 +1,13 @@
-"""Delimited text. Python finds the layout in the first rows, and Arrow parses all the cells."""
+"""Delimited text, such as CSV.
+
+`syntax.py` finds the delimiter and the quote, and cuts the text into blocks of whole rows.
+`layout.py` finds the header among the first rows. Arrow then parses each block into a batch.
+"""
 
 import csv
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from itertools import chain, islice
 from typing import IO
 
@@ -13,23 +16,53 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from densefit.data.options import Dialect, ReadOptions, Template
+from densefit.data.adapter import TableFile
+from densefit.data.archives import Packed
+from densefit.data.options import ReadOptions
 from densefit.data.spelling import as_text
-from densefit.data.table import Table
+from densefit.data.table import ROW_NUMBERS, TableBatch
 from densefit.data.tables.layout import ROWS_TO_JUDGE, Layout, find_layout
-from densefit.data.tables.packing import Packed
 from densefit.data.tables.syntax import Syntax
 from densefit.support import limits
 from densefit.support.errors import DensefitError
 
 BLOCK_SIZE = 2**21
 _SAMPLE_SIZE = 2**16
-# Latin look-alikes are left out: on a few accents they would beat the far commoner cp1252.
+# Other Latin encodings are left out. Given few accents, chardet would prefer them to cp1252, which
+# is far more common.
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "cp1251"]
+
+
+class DelimitedText(TableFile):
+    """CSV and its relatives. Every cell is read as text, and the schema decides what it means."""
+
+    suffixes = (".csv", ".tsv", ".tab", ".txt", ".data", ".dat", ".psv")
+
+    def recognises_path(self) -> bool:
+        return True  # Text comes under any suffix, so it is the registry's last resort for a file.
+
+    def batches(self) -> Iterator[TableBatch]:
+        with open_text(self.file, self.options) as file:
+            syntax = Syntax.detect(file.read(4 * _SAMPLE_SIZE), self.options, self.template)
+        self.delimiter = syntax.delimiter
+        with open_text(self.file, self.options) as file:
+            blocks = syntax.blocks(file, BLOCK_SIZE)
+            start = next(blocks, "")
+            while start.count("\n") < 20 and (more := next(blocks, "")):
+                start += more
+            lines = io.StringIO(start)
+            rows = [list(map(as_text, row)) for row in islice(_rows(lines, syntax), ROWS_TO_JUDGE)]
+            layout = find_layout(rows, self.options, self.template)
+            del rows
+            self.notes.merge(layout.notes)
+            lines.seek(0)
+            list(islice(_rows(lines, syntax), layout.start))  # Skip the titles and the header.
+            yield from _parse_blocks(chain([lines.read()], blocks), syntax, layout)
 
 
 @contextmanager
 def open_text(packed: Packed, options: ReadOptions) -> Iterator[IO[str]]:
+    """Open a file as text, in the encoding that the user named or that chardet detects."""
     import chardet
 
     # ASCII fits nearly every encoding, so judge by the first stretch that has anything else.
@@ -52,59 +85,31 @@ def open_text(packed: Packed, options: ReadOptions) -> Iterator[IO[str]]:
         raise DensefitError(f"the text is not all {encoding}; name its --encoding") from None
 
 
-def read_text(
-    packed: Packed, options: ReadOptions, template: Template, whole: bool
-) -> Iterator[Table]:
-    with open_text(packed, options) as file:
-        syntax = Syntax.detect(file.read(4 * _SAMPLE_SIZE), options, template)
-    with open_text(packed, options) as file:
-        blocks = syntax.blocks(file, BLOCK_SIZE)
-        start = next(blocks, "")
-        while start.count("\n") < 20 and (more := next(blocks, "")):
-            start += more
-        lines = io.StringIO(start)
-        rows = islice(_rows(lines, syntax), ROWS_TO_JUDGE)
-        layout = find_layout([list(map(as_text, row)) for row in rows], options, template)
-        lines.seek(0)
-        list(islice(_rows(lines, syntax), layout.start))
-        parsed = _parse_blocks(chain([lines.read()], blocks), syntax, layout)
-        if whole and (parts := list(parsed)):
-            parsed = iter(
-                [(pa.concat_tables(p[0] for p in parts), np.concatenate([p[1] for p in parts]))]
-            )
-            del parts
-        for cells, places in parsed:
-            dialect = Dialect(delimiter=syntax.delimiter)
-            yield replace(
-                Table.from_arrow(cells), dialect=dialect, places=places, notes=layout.notes
-            )
-
-
 def _rows(lines: IO[str] | list[str], syntax: Syntax) -> Iterator[list[str]]:
     csv.field_size_limit(max(csv.field_size_limit(), limits.ROW.most))
     return csv.reader(lines, delimiter=syntax.delimiter, quotechar=syntax.quote)
 
 
-def _parse_blocks(
-    blocks: Iterator[str], syntax: Syntax, layout: Layout
-) -> Iterator[tuple[pa.Table, np.ndarray]]:
-    """Yield the rows that hold data, and their numbers in the file."""
-    done, used = 0, [place for place, name in enumerate(layout.names) if name]
+def _parse_blocks(blocks: Iterator[str], syntax: Syntax, layout: Layout) -> Iterator[pa.Table]:
+    """Yield the rows that hold data, with their numbers in the file."""
+    done, used = 0, [index for index, name in enumerate(layout.names) if name]
     for block in filter(None, blocks):
         cells = _parse(block, syntax, layout, layout.start + done)
-        # Files that were joined end to end repeat their header.
         is_data = ~_rows_equal_to(cells, [""] * cells.num_columns)
+        # Files that were joined end to end repeat their header.
         is_data &= ~_rows_equal_to(cells, layout.header) if layout.header else True
-        places, done = done + 1 + np.flatnonzero(is_data), done + cells.num_rows
-        cells = cells.select(used).rename_columns([layout.names[place] for place in used])
-        if len(places):
-            yield cells if is_data.all() else cells.filter(is_data), places
+        numbers, done = done + 1 + np.arange(cells.num_rows), done + cells.num_rows
+        cells = cells.select(used).rename_columns([layout.names[index] for index in used])
+        cells = cells.append_column(ROW_NUMBERS, pa.array(numbers))
+        if is_data.any():
+            yield cells if is_data.all() else cells.filter(is_data)
 
 
 def _parse(block: str, syntax: Syntax, layout: Layout, rows_above: int) -> pa.Table:
-    needed = max(place for place, name in enumerate(layout.names, start=1) if name)
+    """Parse a block with Arrow. It rejects rows of another width, so those are mended here."""
+    needed = max(count for count, name in enumerate(layout.names, start=1) if name)
     first = next(_rows(io.StringIO(block[: limits.ROW.most].lstrip("\n")), syntax), [])
-    names = [str(place) for place in range(max(needed, len(first)))]
+    names = [str(index) for index in range(max(needed, len(first)))]
     ragged: dict[int, str] = {}
 
     def set_aside(row: pyarrow.csv.InvalidRow) -> str:
@@ -141,7 +146,7 @@ def _parse(block: str, syntax: Syntax, layout: Layout, rows_above: int) -> pa.Ta
 
 
 def _mended(row: list[str], needed: int, line: int, syntax: Syntax) -> list[str]:
-    """Blank cells may be lacking or too many, where no filled one could then be misplaced."""
+    """Add or drop blank cells, but only where no filled cell could land in the wrong column."""
     filled = [cell for cell in row if cell.strip()]
     if not filled:
         return [""] * needed

@@ -1,0 +1,176 @@
+"""The interface of a source, the adapter between one kind of input and the rest of densefit.
+
+A source says whether it recognises what the user gave, and yields its rows in batches. Training,
+evaluation and prediction are all built on those two methods. To add a kind of input, subclass
+`Source` (or `TableFile`, for a file format) and list the class in `densefit.data.sources.SOURCES`.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import ClassVar, TypeAlias
+
+import numpy as np
+
+from densefit.data.archives import Packed, unpack
+from densefit.data.images.lists import dataset_of_listed_pictures
+from densefit.data.labelled_table import dataset_from_table, table_with_labels
+from densefit.data.options import Dialect, ReadOptions, Template
+from densefit.data.raw_dataset import Examples, Inputs, RawDataset
+from densefit.data.table import Table, TableBatch
+from densefit.support.errors import DensefitError, reading
+from densefit.support.notices import Notes
+
+# Some rows of a table, or else a matrix, an array of images, or `Pictures`.
+Batch: TypeAlias = TableBatch | Inputs
+
+
+class Source:
+    """One input, as the user gave it: a path, a name, or an object in memory.
+
+    A subclass implements `recognises` and `batches`. It overrides `dataset` only if its labels
+    are not a column of its table, as with an `.npz` file or a folder of pictures.
+    """
+
+    # What separates the cells, if people typed them. It hints at the decimal mark, and it means
+    # that spaces around a label are only layout.
+    delimiter = ""
+
+    def __init__(self, data: object, options: ReadOptions, template: Template) -> None:
+        self.data, self.options, self.template = data, options, template
+        self.notes = Notes()  # A source adds whatever it leaves out or has to guess.
+
+    def recognises(self) -> bool:
+        """Whether this class can read `self.data`, which may be of any type."""
+        raise NotImplementedError
+
+    def batches(self) -> Iterator[Batch]:
+        """Yield the rows in order, in batches that are small enough to hold in memory.
+
+        Every call starts again from the first row, since prediction may need a pass over a whole
+        column to decide how its numbers or dates are written.
+        """
+        raise NotImplementedError
+
+    @property
+    def name(self) -> str:
+        """What the data set is called in reports, and in the default run folder."""
+        return "data"
+
+    @cached_property
+    def path(self) -> Path | None:
+        """The file or folder that `self.data` names, if there is one."""
+        if not isinstance(self.data, str | os.PathLike):
+            return None
+        path = Path(self.data).expanduser()
+        return path if path.exists() else None
+
+    @property
+    def picture_files(self) -> list[Path]:
+        """The files, if the source is nothing but picture files to predict."""
+        return []
+
+    def stream(self) -> Iterator[Inputs]:
+        """Yield each batch in the form that a schema encodes."""
+        with self.naming_errors():
+            for batch in self._at_least_one_batch():
+                yield self._joined([batch])
+
+    def read(self) -> Inputs:
+        """Return all the rows at once, in the form that a schema encodes."""
+        with self.naming_errors():
+            return self._joined(list(self._at_least_one_batch()))
+
+    def dataset(self) -> RawDataset:
+        """Return the inputs with the labels that the source itself holds."""
+        table, options, template = self.read(), self.options, self.template
+        if not isinstance(table, Table):
+            raise DensefitError("arrays need labels: give them as the second argument")
+        with self.naming_errors():
+            pictures = dataset_of_listed_pictures(table, self.path, options, template)
+            return pictures or dataset_from_table(table, options, template)
+
+    def with_labels(self, labels: np.ndarray) -> RawDataset:
+        """Return the inputs with labels that the user gave separately."""
+        if isinstance(inputs := self.read(), Table):
+            return table_with_labels(inputs, labels, self.options, self.template)
+        return RawDataset(Examples(inputs, labels))
+
+    def naming_errors(self) -> AbstractContextManager[None]:
+        """A context that turns a parser's exception into a message that names the source."""
+        return nullcontext()
+
+    def _at_least_one_batch(self) -> Iterator[Batch]:
+        batches = self.batches()
+        if (first := next(batches, None)) is None:
+            raise DensefitError("the table has no rows")
+        yield first
+        del first  # Otherwise a stream would hold its first batch to the end.
+        yield from batches
+
+    def _joined(self, batches: list[Batch]) -> Inputs:
+        """Join batches into one input. This is where every source's tables become `Table`s."""
+        if not isinstance(batches[0], TableBatch):
+            return batches[0] if len(batches) == 1 else np.concatenate(batches)
+        dialect = Dialect(self.options.decimal, self.options.date_order, self.delimiter)
+        return replace(Table.from_batches(batches), dialect=dialect, notes=self.notes)
+
+
+class LabelledSet(Source):
+    """A source that is read whole, with its labels and perhaps a test set of its own.
+
+    A subclass implements `dataset`. Prediction gets its test set, or else all of its inputs.
+    """
+
+    def batches(self) -> Iterator[Batch]:
+        yield self._held_out
+
+    @cached_property
+    def _held_out(self) -> Inputs:
+        return self.dataset().held_out.inputs
+
+
+class FileSource(Source):
+    """A file or a folder that exists."""
+
+    path: Path
+
+    def recognises(self) -> bool:
+        return self.path is not None and self.recognises_path()
+
+    def recognises_path(self) -> bool:
+        """Whether this class can read `self.path`."""
+        raise NotImplementedError
+
+    @property
+    def name(self) -> str:
+        return self.path.resolve().name.split(".")[0]
+
+
+class TableFile(FileSource):
+    """A table in a format that is known by its suffix.
+
+    A subclass sets `suffixes`, and its `batches` reads the bytes from `self.file`. The format then
+    also works when it is compressed, or alone in an archive.
+    """
+
+    suffixes: ClassVar[tuple[str, ...]] = ()
+
+    @cached_property
+    def file(self) -> Packed:
+        return unpack(self.path, table_suffixes())
+
+    def recognises_path(self) -> bool:
+        with self.naming_errors():
+            return not self.path.is_dir() and self.file.suffix in self.suffixes
+
+    def naming_errors(self) -> AbstractContextManager[None]:
+        return reading(self.path, "a table")
+
+
+def table_suffixes() -> frozenset[str]:
+    """The suffixes of all table formats, by which a table is found among an archive's files."""
+    return frozenset(suffix for each in TableFile.__subclasses__() for suffix in each.suffixes)
