@@ -109,6 +109,17 @@ def test_copies_that_differ_in_one_column_are_found(differing):
     assert shared_with_training(prepared(frame.assign(extra=extra), target="y"), who) == 0
 
 
+@pytest.mark.parametrize(
+    ("name", "altered"),
+    [("regression/insurance", "bmi"), ("classification/telco_churn", "monthly_charges")],
+)
+def test_near_duplicates_are_found_in_tables_of_mostly_categories(name, altered):
+    random, who = np.random.default_rng(0), np.tile(np.arange(800), 3)
+    frame = pd.read_csv(real_data(f"suite/{name}.csv.gz")).iloc[who]
+    frame[altered] *= random.normal(1, 0.005, len(who))
+    assert shared_with_training(prepared(frame), who) < 0.03
+
+
 @pytest.mark.parametrize("form", ["text", "sparse"])
 def test_edited_copies_of_texts_are_found(form):
     random, who = np.random.default_rng(0), np.repeat(np.arange(200), 3)

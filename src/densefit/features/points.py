@@ -10,22 +10,32 @@ from densefit.support.arrays import Array, slices
 _DIMENSIONS = 96
 _NUMBERS_AT_ONCE = 3_000_000
 _FEWEST_VALUES = 10  # Independent rows often agree in a column with fewer.
+_MOST_LEVELS = 32
 _THUMBNAIL_SIDE = 8
 
 
 class Space:
-    width: int  # The number of coordinates. It is 0 if the rows have nothing to be compared by.
+    width: int  # The number of coordinates.
     rounding: float = 1e-6  # The squared distance that rounding of the values may hide.
+    farthest: float = np.inf  # Points that are further apart are never near-duplicates.
 
     def points(self, rows: Encoded, chosen: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
 
-def fit_space(rows: Encoded, sample: np.ndarray, kinds: Sequence[str]) -> Space:
-    """`sample` are the indices of some training rows, and `kinds` has the kind of each column."""
+def fit_spaces(rows: Encoded, sample: np.ndarray, kinds: Sequence[str]) -> list[Space]:
+    """The ways in which these rows can be compared.
+
+    `sample` are the indices of some training rows, and `kinds` has the kind of each column.
+    """
     if rows.images is not None:
-        return _Thumbnails(*rows.shape[1:])
-    return _Terms() if rows.dense is None else _Measurements(rows, sample, kinds)
+        return [_Thumbnails(*rows.shape[1:])]
+    if rows.dense is None:
+        return [_Terms()]
+    if not (measurements := _Measurements(rows, sample, kinds)).width:
+        return []
+    whole = _WholeRows(measurements, rows, sample)
+    return [measurements, whole] if whole.levels else [measurements]
 
 
 class _Thumbnails(Space):
@@ -91,6 +101,39 @@ class _Measurements(Space):
         if rows.bags:
             blocks.append(np.sum([_hashed(rows.terms(n, chosen)) for n in rows.bags], axis=0))
         return np.hstack(blocks)
+
+
+class _WholeRows(Space):
+    """The measurements, and a one-hot encoding of the columns with few values.
+
+    One or two measurements alone are too crowded for duplicates to stand out.
+    """
+
+    def __init__(self, measurements: _Measurements, rows: Encoded, sample: np.ndarray) -> None:
+        self.measurements, self.rounding = measurements, measurements.rounding
+        self.width = measurements.width + _DIMENSIONS
+        # Independent rows share all their categories often, so the numbers must nearly agree too.
+        self.farthest = self.rounding**0.5 + 0.1 * len(measurements.places) ** 0.5
+        others = np.setdiff1d(np.arange(rows.width), measurements.places)[:_DIMENSIONS]
+        levels = {place: np.unique(rows.column(place, sample)) for place in others.tolist()}
+        self.levels = {
+            place: each for place, each in levels.items() if 1 < len(each) <= _MOST_LEVELS
+        }
+
+    def points(self, rows: Encoded, chosen: np.ndarray) -> np.ndarray:
+        from scipy.sparse import csr_array
+
+        ones = np.column_stack(
+            [
+                place * (_MOST_LEVELS + 1) + np.searchsorted(levels, rows.column(place, chosen))
+                for place, levels in self.levels.items()
+            ]
+        )
+        starts = np.arange(len(chosen) + 1) * ones.shape[1]
+        one_hot = csr_array((np.full(ones.size, 0.5**0.5), ones.ravel(), starts))
+        return np.hstack(
+            [self.measurements.points(rows, chosen), _hashed(one_hot)], dtype=np.float32
+        )
 
 
 def _centre_and_scale(column: np.ndarray) -> tuple[float, float]:

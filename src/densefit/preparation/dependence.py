@@ -11,11 +11,12 @@ import numpy as np
 from densefit.data.split import merged_groups
 from densefit.preparation.entities import MOST_ROWS_OF_AN_INDIVIDUAL, Entities, find_entities
 from densefit.preparation.near_duplicates import find_near_duplicates
-from densefit.preparation.observations import Observations
+from densefit.preparation.observations import Observations, ranks
 from densefit.preparation.times import Times, find_times, named_times
 from densefit.settings.config import Config
 
 _MOST_CLASSES_APART = 10
+_MOMENT = 0.005  # As a share of all rows, in order of time.
 
 
 class Dependence(NamedTuple):
@@ -45,13 +46,12 @@ def find_dependence(observed: Observations, has_groups: bool, config: Config) ->
         times = named_times(observed, config.time_column)
     elif is_audited:
         times = find_times(observed, found.groups, _named(observed, config.ignore))
-    if times and any(each.name and each.is_identifier for each in found.individuals):
+    if times:
+        entities = [each for each in entities if not each.name or _last(each, times)]
+    if times and any(each.name for each in found.individuals):
         # A panel that changes over time, such as shops by month, is often forecast for the same
         # entities. So the model learns them, and is scored on both later rows and new entities.
         found = Dependence(duplicates)
-    if times:
-        # In a series, a reading that stays the same for a while marks a time and no entity.
-        entities = [e for e in entities if e.is_identifier and e.name not in times.names]
     is_by_column = any(each.name for each in found.individuals)
     open_cases = (e for e in entities if not is_by_column and (e.name or not e.are_individuals))
     return found._replace(times=times, recurring=next(open_cases, None))
@@ -68,6 +68,13 @@ def _entities(observed: Observations, hashes: np.ndarray, skipped: list[str]) ->
     sizes = np.bincount(near)
     are_small = bool(np.median(sizes[sizes > 1]) <= MOST_ROWS_OF_AN_INDIVIDUAL)
     return [*entities, Entities("", near[places], False, are_small, 0.0)]
+
+
+def _last(entities: Entities, times: Times) -> bool:
+    """Whether they last through time. A reading that stays the same for a while marks no entity."""
+    places, sizes = ranks(times.values), np.bincount(entities.groups)
+    distances = np.abs(places - (np.bincount(entities.groups, places) / sizes)[entities.groups])
+    return bool(np.median(distances[sizes[entities.groups] > 1]) > _MOMENT)
 
 
 def _grouped(duplicates: np.ndarray, entities: list[Entities], noun: str) -> Dependence:

@@ -6,12 +6,13 @@ also give away each other's labels.
 """
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from densefit.data.split import connected_rows, merged_groups
-from densefit.features.points import fit_space
+from densefit.features.points import Space, fit_spaces
 from densefit.preparation.observations import (
     MATERIAL,
     SIGNIFICANT,
@@ -30,11 +31,17 @@ _SAME_LABEL, _HALF = 0.85, 0.5
 
 def find_near_duplicates(sets: Sequence[Observations]) -> np.ndarray | None:
     """A group for each row of these sets, one set after another; None if no grouping is needed."""
-    labels, target = np.concatenate([each.part.labels for each in sets]), sets[0].target
-    total, random, first = len(labels), np.random.default_rng(0), sets[0].part
-    space = fit_space(first.rows, first.sample(2000).index, sets[0].schema.kinds_by_column)
-    if not space.width or total < _FEWEST_ROWS:
+    first = sets[0].part
+    if sum(len(each.part) for each in sets) < _FEWEST_ROWS:
         return None
+    spaces = fit_spaces(first.rows, first.sample(2000).index, sets[0].schema.kinds_by_column)
+    found = [groups for space in spaces if (groups := _search(sets, space)) is not None]
+    return reduce(merged_groups, found) if found else None
+
+
+def _search(sets: Sequence[Observations], space: Space) -> np.ndarray | None:
+    labels, target = np.concatenate([each.part.labels for each in sets]), sets[0].target
+    total, random = len(labels), np.random.default_rng(0)
 
     def points(chosen: np.ndarray) -> np.ndarray:
         starts = np.cumsum([0, *(len(each.part) for each in sets)])
@@ -52,7 +59,7 @@ def find_near_duplicates(sets: Sequence[Observations]) -> np.ndarray | None:
     sample = points(chosen)
     leaves = _leaves(sample, random)
     leaves = leaves[:: -(-len(leaves) // _SAMPLED_LEAVES)]
-    found = [_Neighbours.of(sample[leaf], chosen[leaf], space.rounding) for leaf in leaves]
+    found = [_Neighbours.of(sample[leaf], chosen[leaf], space) for leaf in leaves]
     if not _give_labels_away(found, as_outcomes(target, labels), len(chosen) / total):
         return None
 
@@ -61,9 +68,7 @@ def find_near_duplicates(sets: Sequence[Observations]) -> np.ndarray | None:
     radius = min(1.3 * np.quantile(inner, 0.9), np.sqrt(np.median(inner) * np.median(outer)))
     everything = points(np.arange(total))
     searched = (leaf for _ in range(_TREES) for leaf in _leaves(everything, random))
-    links = [
-        _Neighbours.of(everything[leaf], leaf, space.rounding).links(radius) for leaf in searched
-    ]
+    links = [_Neighbours.of(everything[leaf], leaf, space).links(radius) for leaf in searched]
     return _without_whole_classes(
         connected_rows(total, *np.concatenate(links).T), target.strata(labels)
     )
@@ -78,10 +83,10 @@ class _Neighbours(NamedTuple):
     counts: np.ndarray  # How many of them lie before a gap, and so are near-duplicates.
 
     @classmethod
-    def of(cls, points: np.ndarray, rows: np.ndarray, rounding: float) -> Self:
+    def of(cls, points: np.ndarray, rows: np.ndarray, space: Space) -> Self:
         points = points - points.mean(axis=0, dtype=np.float64)
         lengths = np.einsum("rd,rd->r", points, points)
-        squares = (lengths[:, None] + lengths - 2 * points @ points.T).clip(0) + rounding
+        squares = (lengths[:, None] + lengths - 2 * points @ points.T).clip(0) + space.rounding
         np.fill_diagonal(squares, np.inf)
         most = min(_MOST_NEIGHBOURS, len(rows) // 4)
         order = np.argpartition(squares, most, axis=1)[:, : most + 1]
@@ -94,6 +99,7 @@ class _Neighbours(NamedTuple):
         gaps, k = np.diff(np.log(distances), axis=1), np.arange(1, most + 1)
         dimension = np.log(2) / max(np.median(k * gaps), 1e-9)
         is_gap = (gaps >= np.log(_GAP)) & (dimension * k * gaps > np.log(100 * k**2))
+        is_gap &= distances[:, :-1] <= space.farthest
         counts = np.where(is_gap.any(axis=1), np.where(is_gap, gaps, 0).argmax(axis=1) + 1, 0)
         return cls(rows, rows[order], distances, counts)
 
