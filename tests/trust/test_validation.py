@@ -202,6 +202,12 @@ def independent(kind, seed):
     elif kind == "drawn codes":
         codes = random.integers(150, size=900)
         frame["code"], y = [f"c{n}" for n in codes], y + 2 * random.normal(size=150)[codes]
+    elif kind == "rules":
+        flags = random.integers(2, size=(900, 7))
+        frame, y = (
+            pd.DataFrame(flags).assign(a=frame["a"]),
+            flags @ random.normal(size=7) + frame["a"],
+        )
     elif kind == "whole numbers":
         frame["age"] = random.integers(18, 90, 900)
         y = frame["age"] ** 2 / 100
@@ -219,7 +225,15 @@ def independent(kind, seed):
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize(
     "kind",
-    ["a smooth function", "drawn codes", "whole numbers", "tight classes", "birthdays", "dates"],
+    [
+        "a smooth function",
+        "drawn codes",
+        "rules",
+        "whole numbers",
+        "tight classes",
+        "birthdays",
+        "dates",
+    ],
 )
 def test_independent_rows_keep_their_random_folds(kind, seed):
     dataset = prepared(independent(kind, seed))

@@ -22,6 +22,10 @@ class Space:
     def points(self, rows: Encoded, chosen: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
+    def by_chance(self, points: np.ndarray) -> np.ndarray | None:
+        """Similar points without duplicates, if independent points can form tight clusters here."""
+        return None
+
 
 def fit_spaces(rows: Encoded, sample: np.ndarray, kinds: Sequence[str]) -> list[Space]:
     """The ways in which these rows can be compared.
@@ -134,6 +138,11 @@ class _WholeRows(Space):
         return np.hstack(
             [self.measurements.points(rows, chosen), _hashed(one_hot)], dtype=np.float32
         )
+
+    def by_chance(self, points: np.ndarray) -> np.ndarray:
+        """Give each row the categories of another."""
+        numbers, categories = np.hsplit(points, [self.measurements.width])
+        return np.hstack([numbers, np.random.default_rng(0).permutation(categories)])
 
 
 def _centre_and_scale(column: np.ndarray) -> tuple[float, float]:

@@ -57,10 +57,17 @@ def _search(sets: Sequence[Observations], space: Space) -> np.ndarray | None:
     # A few leaves of a sample show quickly whether the full search is needed.
     chosen = np.sort(random.permutation(total)[: _SAMPLED_NUMBERS // space.width])
     sample = points(chosen)
-    leaves = _leaves(sample, random)
-    leaves = leaves[:: -(-len(leaves) // _SAMPLED_LEAVES)]
-    found = [_Neighbours.of(sample[leaf], chosen[leaf], space) for leaf in leaves]
+
+    def some_neighbours(among: np.ndarray) -> list[_Neighbours]:
+        leaves = _leaves(among, random)
+        leaves = leaves[:: -(-len(leaves) // _SAMPLED_LEAVES)]
+        return [_Neighbours.of(among[leaf], chosen[leaf], space) for leaf in leaves]
+
+    found = some_neighbours(sample)
     if not _give_labels_away(found, as_outcomes(target, labels), len(chosen) / total):
+        return None
+    control = space.by_chance(sample)
+    if control is not None and _gaps(found) < 2 * _gaps(some_neighbours(control)):
         return None
 
     # A gap does not show for every row, but the rows that have one tell how close duplicates are.
@@ -119,6 +126,11 @@ class _Neighbours(NamedTuple):
         is_before_gap = np.arange(self.distances.shape[1]) < self.counts[:, None]
         own, places = np.nonzero(self.distances <= np.where(is_before_gap, _GAP * radius, radius))
         return np.column_stack([self.rows[own], self.neighbours[own, places]])
+
+
+def _gaps(found: list[_Neighbours]) -> int:
+    """The number of rows that have near-duplicates."""
+    return sum(np.count_nonzero(each.counts) for each in found)
 
 
 def _give_labels_away(found: list[_Neighbours], outcomes: np.ndarray, sampled_share: float) -> bool:
