@@ -92,7 +92,7 @@ def test_steps_match_the_reference(make_engine, seed, case):
 @pytest.mark.parametrize(
     "loss", [SquaredError(), AbsoluteError(), Poisson(), BinaryCrossEntropy(0.1)]
 )
-def test_other_losses_and_lookups_match_the_reference(make_engine, loss, optimiser, embeddings):
+def test_other_losses_and_embeddings_match_the_reference(make_engine, loss, optimiser, embeddings):
     random, rates = np.random.default_rng(0), np.array([0.01, 0.02, 0.005])
     network = Network.create((5, 21, 4), batch_norm=True, embeddings=embeddings)
     dense, _, weights = random_batches(random, 3 * 7, (5, 2))
@@ -100,13 +100,15 @@ def test_other_losses_and_lookups_match_the_reference(make_engine, loss, optimis
         random.random((21, 2), np.float32),
         Heads((Head(loss, 2), Head(Quantile(0.9, 0.3), 2))),
     )
-    picks = sparse.random_array((21, 50), density=0.1, format="csr", dtype=np.float32, rng=0)
+    sparse_inputs = sparse.random_array(
+        (21, 50), density=0.1, format="csr", dtype=np.float32, rng=0
+    )
     with open_thread_pool(2) as pool:
         engine = make_engine(network, pool, heads, optimiser, 7)
         records = [
             each.train(
                 Batches(
-                    Mixed(each.put(dense), picks) if embeddings else each.put(dense),
+                    Mixed(each.put(dense), sparse_inputs) if embeddings else each.put(dense),
                     each.put(targets),
                     each.put(weights),
                 ),

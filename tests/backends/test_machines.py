@@ -14,10 +14,10 @@ from helpers import ROOT, blobs, churners, command, people, quick, same_weights,
 from threadpoolctl import threadpool_info
 
 import densefit
-from densefit.backends.fused import compiler, gathering, resampling, step
+from densefit.backends.fused import compiler, gathering, resampling, step, vectors
 from densefit.support import limits, thread_pool
 from densefit.support.files import write_file
-from densefit.training import fit, members
+from densefit.training import ensemble, fit
 
 
 def python(*arguments, **environment):
@@ -85,7 +85,7 @@ def test_the_limit_of_any_enclosing_cgroup_bounds_the_memory(monkeypatch, versio
         quick(*blobs(), hidden=(4000, 4000), backend="numpy")
 
 
-def test_overlapping_teams_leave_blas_as_it_was():
+def test_overlapping_thread_pools_leave_blas_as_it_was():
     with thread_pool.open_thread_pool(1):
         pass
     before = [each["num_threads"] for each in threadpool_info()]
@@ -122,9 +122,9 @@ def test_nothing_compiles_inside_a_time_budget(monkeypatch, data, settings):
 
     def counting(*arguments):
         count()
-        return members.Trainer(*arguments)
+        return ensemble.EnsembleTrainer(*arguments)
 
-    monkeypatch.setattr(fit, "Trainer", counting)
+    monkeypatch.setattr(fit, "EnsembleTrainer", counting)
     densefit.train(*data, **settings)
     count()
     assert counts[0] == counts[1]
@@ -180,13 +180,13 @@ def test_a_damaged_or_full_cache_only_costs_a_compile():
     assert "Compiling" in python("-c", script, **cache)
     assert "Compiling" not in python("-c", script, **cache)
     assert "Compiling" in python(
-        "-c", script, DENSEFIT_TEST_LANES="4" if step.LANES > 4 else "8", **cache
+        "-c", script, DENSEFIT_TEST_LANES="4" if vectors.LANES > 4 else "8", **cache
     )
     index.unlink(), index.mkdir()
     assert "Compiling" in python("-c", script, **cache)
 
 
-@pytest.mark.parametrize("lanes", sorted({4, 8, 16} - {step.LANES}))
+@pytest.mark.parametrize("lanes", sorted({4, 8, 16} - {vectors.LANES}))
 def test_every_other_width_matches_the_reference(lanes):
     tests = [str(ROOT / "tests/backends/test_engines.py"), "-k", "steps_match and fused"]
     report = python(

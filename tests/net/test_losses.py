@@ -27,7 +27,7 @@ SCORES, COUNTS = RANDOM.normal(size=(9, 2)), RANDOM.poisson(2, (9, 2)) * 1.0
         (BinaryCrossEntropy(), "binary_cross_entropy_with_logits", 1, COUNTS % 2),
     ],
 )
-def test_slopes_match_pytorch(torch, loss, name, factor, targets):
+def test_gradients_match_pytorch(torch, loss, name, factor, targets):
     scores = torch.tensor(SCORES, requires_grad=True)
     (
         getattr(torch.nn.functional, name)(scores, torch.tensor(targets), reduction="sum") * factor
@@ -38,7 +38,7 @@ def test_slopes_match_pytorch(torch, loss, name, factor, targets):
 @pytest.mark.parametrize(
     "loss", [SquaredError(), AbsoluteError(), Poisson(), BinaryCrossEntropy(0.1)]
 )
-def test_terms_match_their_slopes_beside_a_quantile(loss):
+def test_terms_match_their_gradients_beside_a_quantile(loss):
     heads = Heads((Head(loss, 2), Head(Quantile(0.9, 0.3), 2)))
     assert (
         max(check_gradients(Network.create((2, 5, 4), activation="tanh"), SCORES, COUNTS, heads))
@@ -54,12 +54,12 @@ def test_a_quantile_s_loss_is_least_at_that_quantile():
     )
 
 
-def test_looking_up_is_a_dense_product():
-    picks = sparse.random_array((9, 30), density=0.1, format="csr", rng=0)
-    looking, dense = Network.create((2, 5, 2), embeddings=30), Network.create((32, 5, 2))
+def test_a_sum_of_embeddings_is_a_dense_product():
+    wide = sparse.random_array((9, 30), density=0.1, format="csr", rng=0)
+    embedded, dense = Network.create((2, 5, 2), embeddings=30), Network.create((32, 5, 2))
     for index in range(2):
-        dense.weights[index].value[:] = looking.weight_matrix(index)
-    both = np.hstack([SCORES, picks.toarray()])
-    loss = looking.backpropagate(Mixed(SCORES, picks), COUNTS, SquaredError())
+        dense.weights[index].value[:] = embedded.weight_matrix(index)
+    both = np.hstack([SCORES, wide.toarray()])
+    loss = embedded.backpropagate(Mixed(SCORES, wide), COUNTS, SquaredError())
     assert loss == pytest.approx(dense.backpropagate(both, COUNTS, SquaredError()))
-    np.testing.assert_allclose(looking.owned[0].table.gradient.T, dense.weights[0].gradient[:, 2:])
+    np.testing.assert_allclose(embedded.owned[0].table.gradient.T, dense.weights[0].gradient[:, 2:])

@@ -1,4 +1,4 @@
-"""Finding the engine for a back end, without importing the others."""
+"""Choosing the engine for a back end, without importing the libraries of the others."""
 
 from densefit.backends.engine import Engine
 from densefit.support.errors import DensefitError, import_extra

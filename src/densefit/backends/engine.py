@@ -32,7 +32,7 @@ class StepRule:
 
 
 class Batches(NamedTuple):
-    """Whole batches, one after the other."""
+    """The rows of several whole batches, one batch after the other."""
 
     inputs: Array
     targets: Array
@@ -40,15 +40,20 @@ class Batches(NamedTuple):
 
 
 def step_work(weights: int, units: int) -> float:
-    """For one example. Memory traffic counts as the arithmetic that would take as long."""
+    """Estimate the cost of training on one example, in arithmetic operations.
+
+    Memory traffic is counted as the arithmetic that would take as long.
+    """
     return 10 * weights + 300 * units
 
 
 class Engine:
-    # Rows are prepared in pieces of about this many numbers. Larger ones spill from the cache, and
-    # with smaller ones the threads queue for the interpreter.
+    """Trains one network, given batches. Subclasses change where and how fast it computes."""
+
+    # Rows are prepared in pieces of about this many numbers. Larger pieces do not fit in the cache,
+    # and with smaller ones the threads spend their time waiting for Python's global lock.
     piece_size = 800_000
-    # The most input numbers, and weight uses, that one call of `train` is given.
+    # One call of `train` is given at most this many input numbers, and this many multiplications.
     run_size = 6_000_000
     run_work = 4e9
 
@@ -57,11 +62,11 @@ class Engine:
         self.pool = pool
         self.network = self._adopt(state)
         self.optimiser_state = rule.optimiser.start(self.network)
-        self._room: Array = ()
+        self._buffer: Array = ()
 
     @classmethod
     def running(cls, pool: ThreadPool) -> AbstractContextManager[None]:
-        """Whatever must hold while engines of this kind work."""
+        """A context that sets any library-wide limits which engines of this kind need."""
         return nullcontext()
 
     @property
@@ -72,7 +77,8 @@ class Engine:
     def work_rate(cls, pool: ThreadPool, device: str) -> float:
         """Measure the machine in operations a second, as `step_work` counts them.
 
-        It times real steps. Bare products would overrate wide vectors, which memory cannot feed.
+        It times real steps, which are partly limited by memory. A bare matrix product would
+        overrate a processor with wide vectors.
         """
         sizes, rows = (576, 1152, 576, 10), 96
         sources = wire_tiles(grid_positions(24, 24), sizes[1:3], (6, 3), (48, 288))
@@ -88,6 +94,7 @@ class Engine:
         return 4 * rows * work / min(times)
 
     def _adopt(self, state: NetworkState) -> Network:
+        """Build the network in memory of the kind that this engine computes in."""
         return Network(map_values(self.put, state))
 
     def put(self, array: np.ndarray) -> Array:
@@ -102,11 +109,11 @@ class Engine:
         return xp.empty(count, dtype=xp.float32, device=self.network.parameters.device)
 
     def room_for(self, count: int, features: Features) -> Array:
-        """An array for the features of so many rows, to be used until the next call."""
-        if len(self._room) < count * features.width:
-            self._room = self.empty(count * features.width)
-        flat = self._room[: count * features.width]
-        # Each kind of features is quickest to store in the order that it is worked out in.
+        """A buffer for the features of `count` rows. The next call reuses its memory."""
+        if len(self._buffer) < count * features.width:
+            self._buffer = self.empty(count * features.width)
+        flat = self._buffer[: count * features.width]
+        # Features are quickest to store in the same memory order as they are computed.
         return flat.reshape(count, -1) if features.is_by_example else flat.reshape(-1, count).T
 
     def fill_features(
@@ -118,12 +125,12 @@ class Engine:
         """Compile or load all that training on such rows will need."""
 
     def wait(self) -> None:
-        """Return when all the steps handed in are done."""
+        """Return when the device has finished all the steps that it was given."""
 
     def train(self, batches: Batches, rates: np.ndarray, steps_done: int, seed: int) -> Array:
-        """Take a step for each rate.
+        """Take one step on each batch, with the matching learning rate in `rates`.
 
-        Return a row for each step: its loss, then each layer's squared weight gradient.
+        Return a row for each step: its loss, then the squared norm of each block's weight gradient.
         """
         random, records = self.random(seed), []
         for index, rows in enumerate(slices(len(batches.targets), self.rule.batch_size)):
@@ -139,23 +146,28 @@ class Engine:
         loss = network.backpropagate(
             batch.inputs, batch.targets, rule.loss, weights=batch.weights, l2=rule.l2, random=random
         )
-        with self._sparing_idle_lookups(batch.inputs):
+        with self._keeping_unused_embeddings(batch.inputs):
             rule.optimiser.update(network, self.optimiser_state, rate, step)
         return xp.stack([loss, *(xp.sum(weights.gradient**2) for weights in network.weights)])
 
     @contextmanager
-    def _sparing_idle_lookups(self, inputs: Array) -> Iterator[None]:
-        """A step leaves alone the weights of a sparse input that its batch lacks."""
+    def _keeping_unused_embeddings(self, inputs: Array) -> Iterator[None]:
+        """Undo the optimiser's changes to the embeddings that this batch does not use.
+
+        Momentum and weight decay would otherwise move them. The fused engine never visits them.
+        """
         if not isinstance(inputs, Mixed):
             yield
             return
-        count, run = inputs.sparse.shape[1], self.network.architecture.placements[0].table
-        idle = self.put(np.flatnonzero(np.bincount(inputs.sparse.indices, minlength=count) == 0))
+        # One block reads the sparse inputs, so its table is all that lies after the weights.
+        count, architecture = inputs.sparse.shape[1], self.network.architecture
+        embeddings = slice(architecture.weights_per_row, architecture.weight_count)
+        unused = self.put(np.flatnonzero(np.bincount(inputs.sparse.indices, minlength=count) == 0))
         tables = [
-            each[run].reshape(count, -1)
+            each[embeddings].reshape(count, -1)
             for each in (self.network.parameters, *self.optimiser_state)
         ]
-        before = [table[idle] for table in tables]
+        before = [table[unused] for table in tables]
         yield
         for table, rows in zip(tables, before):
-            table[idle] = rows
+            table[unused] = rows

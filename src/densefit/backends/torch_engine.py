@@ -34,7 +34,7 @@ class _Random:
 
 
 class TorchEngine(Engine):
-    # A device wants few, large operations.
+    # Each operation has a launch cost on a GPU, so the pieces and runs are much larger.
     piece_size = 30_000_000
     run_work = 1e11
 
@@ -51,7 +51,7 @@ class TorchEngine(Engine):
 
     @classmethod
     def work_rate(cls, pool: ThreadPool, device: str) -> float:
-        """Unfused steps wait for memory, so count one operation for each byte moved."""
+        """These steps are limited by memory, so measure bandwidth, with a byte as one operation."""
         numbers, times = torch.zeros(2**25, device=device), []
         for _ in range(3):
             start = time.perf_counter()

@@ -1,21 +1,29 @@
-"""Export to ONNX. Inside the graph, features have a row each and examples a column each."""
+"""Export to ONNX, with a rule for each block and for each activation.
+
+Inside the network's part of the graph, a matrix has a row for each feature and a column for each
+example. The schema and the target add their own parts before and after it.
+"""
 
 from collections.abc import Callable
 from functools import reduce
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
+from densefit.features.encoded import Encoded
 from densefit.features.images.views import View
-from densefit.features.tables.words import Rows, Worded
 from densefit.model.record import Member, ModelRecord
 from densefit.net import activations
-from densefit.net.blocks import Dense, Owned
+from densefit.net.blocks import Block, Dense, Trained
 from densefit.net.network import Network
 from densefit.support.errors import DensefitError
 from densefit.support.files import PathLike, write_file
 from densefit.support.graph import Graph, Value
 from densefit.support.notices import notify
+
+# Pairs of (indices, values), each with a row for each example.
+SparseInputs = list[tuple[Value, Value]]
 
 
 def _gelu(x: Value) -> Value:
@@ -33,10 +41,32 @@ _ACTIVATIONS: dict[type, Callable[[Value], Value]] = {
 }
 
 
+def _dense(trained: Trained, inputs: Value, sparse: SparseInputs) -> Value:
+    """Folding has already removed any batch normalisation."""
+    block, weights = cast("Dense", trained.block), trained.weights
+    if block.sources is None:
+        sums = weights @ inputs
+    else:
+        tiles = weights.reshape(len(block.sources), -1, weights.shape[1])
+        sums = (tiles @ inputs.take(block.sources)).op("Flatten", axis=2)
+    for indices, values in sparse:
+        embeddings = inputs.graph.node("Gather", trained.table, indices)
+        sums += (values.op("Unsqueeze", np.array([1])) @ embeddings).op("Flatten").transpose(1, 0)
+    sums += trained.biases[:, None]
+    if block.activation and type(block.activation) not in _ACTIVATIONS:
+        raise DensefitError(f"there is no ONNX rule for the activation {block.activation.name}")
+    return _ACTIVATIONS[type(block.activation)](sums) if block.activation else sums
+
+
+# A rule takes a block after folding, its dense inputs, and the sparse inputs if it has embeddings.
+# It returns the block's outputs. It covers exactly one class, as a subclass may compute otherwise.
+BLOCK_RULES: dict[type[Block], Callable[[Trained, Value, SparseInputs], Value]] = {Dense: _dense}
+
+
 def export_onnx(record: ModelRecord, path: PathLike) -> None:
     graph = Graph()
     rows = record.schema.onnx_rows(graph, record.target.onnx_outputs)
-    shape = getattr(record.schema, "shape", ())
+    shape = record.schema.image_shape or ()
     views = [rows if view == View() else rows.take(view.sources(shape), 1) for view in record.views]
     scores = [_scores(member, view) * member.weight for member in record.members for view in views]
     mean = reduce(Value.__add__, scores).transpose(1, 0) / (
@@ -54,10 +84,11 @@ def export_onnx(record: ModelRecord, path: PathLike) -> None:
         notify(notice)
 
 
-def term_inputs(record: ModelRecord, rows: Rows) -> dict[str, np.ndarray]:
+def term_inputs(record: ModelRecord, rows: Encoded) -> dict[str, np.ndarray]:
+    """The graph's inputs for text columns: each row's term indices and values, padded with 0."""
     inputs = {}
-    for place, bags in rows.bags.items() if isinstance(rows, Worded) else ():
-        terms, name = bags[rows.numbers[:, place]], record.schema.column_names[place]
+    for place in rows.bags:
+        terms, name = rows.terms(place), record.schema.column_names[place]
         counts = np.diff(terms.indptr)
         is_filled = np.arange(counts.max(initial=1)) < counts[:, None]
         for title, values, dtype in (
@@ -70,36 +101,16 @@ def term_inputs(record: ModelRecord, rows: Rows) -> dict[str, np.ndarray]:
 
 
 def is_own_export(path: Path) -> bool:
-    """An ONNX file names its producer in its first bytes."""
+    """Whether densefit wrote this ONNX file, which names its producer in its first bytes."""
     with path.open("rb") as file:
         return b"\x12\x08densefit" in file.read(16)
 
 
 def _scores(member: Member, rows: Value) -> Value:
-    network, values = Network(member.network).folded(), member.features.onnx_dense(rows)
-    for block, owned in zip(network.architecture.blocks, network.owned):
-        if type(block) is not Dense:
-            raise DensefitError(f"there is no ONNX rule for the block {block.name}")
-        values = _sums(block, owned, values)
-        for picks, amounts in member.features.onnx_sparse(rows) if block.embeddings else ():
-            picked = rows.graph.node("Gather", owned.table.value, picks)
-            values += (
-                (amounts.op("Unsqueeze", np.array([1])) @ picked).op("Flatten").transpose(1, 0)
-            )
-        values = _units(block, owned, values)
+    values = member.features.onnx_dense(rows)
+    for trained in Network(member.network).folded_blocks():
+        if type(trained.block) not in BLOCK_RULES:
+            raise DensefitError(f"there is no ONNX rule for the block {trained.block.name}")
+        sparse = member.features.onnx_sparse(rows) if len(trained.table) else []
+        values = BLOCK_RULES[type(trained.block)](trained, values, sparse)
     return values
-
-
-def _sums(block: Dense, owned: Owned, values: Value) -> Value:
-    weights = owned.weights.value
-    if block.sources is None:
-        return weights @ values
-    tiles = weights.reshape(len(block.sources), -1, weights.shape[1])
-    return (tiles @ values.take(block.sources)).op("Flatten", axis=2)
-
-
-def _units(block: Dense, owned: Owned, values: Value) -> Value:
-    values += owned.biases.value[:, None]
-    if block.activation and type(block.activation) not in _ACTIVATIONS:
-        raise DensefitError(f"there is no ONNX rule for the activation {block.activation.name}")
-    return _ACTIVATIONS[type(block.activation)](values) if block.activation else values

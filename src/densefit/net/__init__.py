@@ -1,4 +1,8 @@
-"""The network and its backpropagation, written once for NumPy and PyTorch arrays."""
+"""The network and its backpropagation, written once for NumPy arrays and PyTorch tensors.
+
+This is the specification that every engine is tested against. Read `layers.py`, `blocks.py` and
+`network.py` in that order.
+"""
 
 from densefit.net.activations import ACTIVATIONS, ActivationFunction
 from densefit.net.architecture import Architecture

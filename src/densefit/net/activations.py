@@ -12,20 +12,24 @@ GELU_CUBIC = 0.044715
 
 @dataclass(frozen=True)
 class ActivationFunction:
-    """The function of a hidden unit. Subclass it to write your own."""
+    """The nonlinear function f of a hidden unit. Subclass it for a custom one."""
 
     @property
     def name(self) -> str:
         return type(self).__name__.lower()
 
     def value(self, x: Array) -> Array:
+        """f(x), for each number in x."""
         raise NotImplementedError
 
     def slope(self, x: Array) -> Array:
+        """The derivative f'(x), for each number in x."""
         raise NotImplementedError
 
 
 class Relu(ActivationFunction):
+    """max(x, 0)"""
+
     def value(self, x: Array) -> Array:
         return x.clip(0, None)
 
@@ -34,7 +38,7 @@ class Relu(ActivationFunction):
 
 
 class Abs(ActivationFunction):
-    """An edge then counts whichever of its sides is brighter."""
+    """|x|. A unit that detects an edge in an image then responds whichever side is brighter."""
 
     def value(self, x: Array) -> Array:
         return abs(x)
@@ -61,7 +65,7 @@ class Tanh(ActivationFunction):
 
 
 class Gelu(ActivationFunction):
-    """The tanh form of Hendrycks and Gimpel's GELU."""
+    """The tanh approximation of Hendrycks and Gimpel's GELU."""
 
     def value(self, x: Array) -> Array:
         return x * (1 + self._gate(x)) / 2
@@ -75,6 +79,8 @@ class Gelu(ActivationFunction):
 
 
 class Silu(ActivationFunction):
+    """x * sigmoid(x)"""
+
     def value(self, x: Array) -> Array:
         return x * sigmoid(x)
 
@@ -88,10 +94,7 @@ def sigmoid(x: Array) -> Array:
     return 0.5 + 0.5 * namespace(x).tanh(x / 2)
 
 
-ACTIVATIONS = {
-    activation_function.name: activation_function
-    for activation_function in (Relu(), Sigmoid(), Tanh(), Gelu(), Silu(), Abs())
-}
+ACTIVATIONS = {each.name: each for each in (Relu(), Sigmoid(), Tanh(), Gelu(), Silu(), Abs())}
 
 if TYPE_CHECKING:
     ActivationName = str

@@ -1,4 +1,7 @@
-"""A network's blocks, and where each one's numbers lie in its flat vectors."""
+"""A network's list of blocks, and where each block's parameters lie in the flat vector.
+
+The vector holds all weights, then all embeddings, then all biases, then all gains.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -13,6 +16,8 @@ from densefit.support.errors import DensefitError
 
 
 class Placement(NamedTuple):
+    """One block's slices of the flat parameters, and of the gradient."""
+
     weights: slice
     table: slice
     biases: slice
@@ -31,14 +36,16 @@ class Architecture:
         if len(self.sizes) < 2 or min(self.sizes) < 1:
             raise DensefitError(f"sizes must be two or more positive numbers, not {self.sizes}")
         # All weights come first, so that decay and the penalty apply to one slice.
-        weights = _runs((math.prod(shape.weights) for shape in self.shapes), 0)
-        tables = _runs(
+        weights = _consecutive_slices((math.prod(shape.weights) for shape in self.shapes), 0)
+        tables = _consecutive_slices(
             (shape.embeddings * shape.outputs for shape in self.shapes), weights[-1].stop
         )
-        biases = _runs((shape.biases for shape in self.shapes), tables[-1].stop)
-        gains = _runs((shape.gains for shape in self.shapes), biases[-1].stop)
-        units = _runs(self.sizes[1:], 0)
-        self.placements = [Placement(*runs) for runs in zip(weights, tables, biases, gains, units)]
+        biases = _consecutive_slices((shape.biases for shape in self.shapes), tables[-1].stop)
+        gains = _consecutive_slices((shape.gains for shape in self.shapes), biases[-1].stop)
+        units = _consecutive_slices(self.sizes[1:], 0)
+        self.placements = [
+            Placement(*slices) for slices in zip(weights, tables, biases, gains, units)
+        ]
 
     @classmethod
     def dense(
@@ -50,7 +57,11 @@ class Architecture:
         sources: Sequence[np.ndarray] = (),
         embeddings: int = 0,
     ) -> Self:
-        """`activation` is for all hidden layers, or one for each. The first few may be tiled."""
+        """Dense blocks of these sizes, which start with the inputs and end with the outputs.
+
+        `activation` is one for all hidden layers, or one for each. `sources` makes the first few
+        layers tiled, and `embeddings` gives the first layer that many sparse inputs.
+        """
         if dropout and len(dropout) != len(sizes) - 2:
             raise DensefitError("dropout needs one rate for each hidden layer")
         given = (
@@ -58,31 +69,30 @@ class Architecture:
             if isinstance(activation, str | ActivationFunction)
             else activation
         )
-        activation_functions = [
-            ACTIVATIONS[each] if isinstance(each, str) else each for each in given
-        ]
-        layers = zip_longest(sizes[1:-1], activation_functions, dropout, sources)
+        functions = [ACTIVATIONS[each] if isinstance(each, str) else each for each in given]
+        layers = zip_longest(sizes[1:-1], functions, dropout, sources)
         blocks = [
             Dense(
                 units,
-                activation_function,
+                function,
                 batch_norm,
                 rate or 0.0,
                 tiles,
                 embeddings * (place == 0),
             )
-            for place, (units, activation_function, rate, tiles) in enumerate(layers)
+            for place, (units, function, rate, tiles) in enumerate(layers)
         ]
         outputs = [Dense(units, embeddings=embeddings * (not blocks)) for units in sizes[1:][-1:]]
         return cls(sizes[0], blocks + outputs)
 
     @property
     def weights_per_row(self) -> int:
-        """The weights that every example uses, so without those that are looked up."""
+        """The number of weights that every example uses, which leaves out the embeddings."""
         return self.placements[-1].weights.stop
 
     @property
     def weight_count(self) -> int:
+        """The number of weights and embeddings, which are the parameters that decay."""
         return self.placements[-1].table.stop
 
     @property
@@ -94,5 +104,5 @@ class Architecture:
         return sum(self.sizes[1:])
 
 
-def _runs(lengths: Iterable[int], start: int) -> list[slice]:
+def _consecutive_slices(lengths: Iterable[int], start: int) -> list[slice]:
     return [slice(*pair) for pair in pairwise(accumulate(lengths, initial=start))]

@@ -1,6 +1,7 @@
-"""A first layer whose inputs are mostly zero, such as categories and words.
+"""Embeddings: the weights of sparse inputs, such as categories and words.
 
-Its product is a sum of the rows of weights that the non-zero inputs pick.
+A sparse input is zero in most examples, so its weights are kept as one row of a table, and an
+example adds up only the rows of its non-zero inputs.
 """
 
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Mixed:
-    """Some dense features, and beside them sparse ones, which stay on the CPU."""
+    """A batch with both dense and sparse features. The sparse ones always stay on the CPU."""
 
     dense: Array
     sparse: "csr_array"
@@ -31,19 +32,26 @@ class Mixed:
 
 @dataclass
 class Embeddings:
+    """A layer for the dense inputs x, plus a table E for the sparse inputs s.
+
+    y  = dense(x) + s @ E
+    dE = s.T @ dy
+    """
+
     dense: Layer
     table: Parameter  # A row for each sparse input, and a column for each unit.
 
     def forward(self, inputs: Mixed, mode: Mode) -> tuple[Array, Backward]:
         outputs, dense_backward = self.dense.forward(inputs.dense, mode)
-        picks, active = inputs.sparse, slice(None)
-        if not isinstance(outputs, np.ndarray):  # A device gets only the columns in use, dense.
-            active = np.unique(picks.indices).astype(np.int64)  # type: ignore[assignment]
-            picks = namespace(outputs).asarray(picks[:, active].toarray(), device=outputs.device)
+        sparse, active = inputs.sparse, slice(None)
+        if not isinstance(outputs, np.ndarray):
+            # PyTorch is given a dense matrix of only those columns that the batch uses.
+            active = np.unique(sparse.indices).astype(np.int64)  # type: ignore[assignment]
+            sparse = namespace(outputs).asarray(sparse[:, active].toarray(), device=outputs.device)
 
-        def backward(error: Array) -> Array:
+        def backward(gradient: Array) -> Array:
             self.table.gradient[...] = 0
-            self.table.gradient[active] = picks.T @ error
-            return dense_backward(error)
+            self.table.gradient[active] = sparse.T @ gradient
+            return dense_backward(gradient)
 
-        return outputs + picks @ self.table.value[active], backward
+        return outputs + sparse @ self.table.value[active], backward

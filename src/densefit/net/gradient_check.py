@@ -29,8 +29,8 @@ def check_gradients(
 ) -> GradientErrors:
     """Check up to `samples` parameters and inputs, in float64 and with dropout on.
 
-    The network is left as it was. ReLU has no slope at exactly zero, where a unit with no
-    bias sits if all its inputs are zero, so check it at a point with non-zero biases.
+    The network is left as it was. ReLU has no derivative at exactly zero, which is the sum of a
+    unit with no bias and no non-zero input, so check it at a point with non-zero biases.
     """
     network, inputs = network.astype(np.float64), np.array(inputs, np.float64, order="C")
     objective = network.objective(inputs, labels, loss, weights=weights, l2=l2, seed=seed)
@@ -41,7 +41,9 @@ def check_gradients(
 
     def compare(values: np.ndarray, gradient: np.ndarray) -> float:
         chosen = np.random.default_rng(seed).permutation(values.size)[:samples]
-        measured = [_slope(lambda: objective(parameters)[0], values, index) for index in chosen]
+        measured = [
+            _central_difference(lambda: objective(parameters)[0], values, index) for index in chosen
+        ]
         size = np.linalg.norm(measured) + np.linalg.norm(gradient[chosen])
         return float(np.linalg.norm(measured - gradient[chosen]) / size) if size else 0.0
 
@@ -50,7 +52,9 @@ def check_gradients(
     )
 
 
-def _slope(cost: Callable[[], float], values: np.ndarray, index: int, step: float = 1e-6) -> float:
+def _central_difference(
+    cost: Callable[[], float], values: np.ndarray, index: int, step: float = 1e-6
+) -> float:
     centre = values[index]
     values[index] = centre + step
     above = cost()

@@ -1,4 +1,4 @@
-"""Starting weights."""
+"""Initialisers, which draw a layer's starting weights."""
 
 from collections.abc import Callable
 from typing import NamedTuple

@@ -1,8 +1,11 @@
-"""The layers. Each `forward` returns its outputs and the function that undoes the step.
+"""The layers, each with its forward rule and its derivative. Start reading here.
 
-That function takes the error signal (the loss's derivative by the layer's outputs), writes
-the gradients of the layer's own parameters, and returns the error signal for its inputs.
-Arrays have one row per example.
+A layer's `forward` returns its outputs y and a function, `backward`. That function is given dy, the
+gradient of the loss with respect to y. It writes the gradients of the layer's own parameters, and
+returns dx, the gradient with respect to the layer's inputs x. Backpropagation calls these functions
+from the last layer to the first.
+
+Arrays have a row for each example, and may be NumPy arrays or PyTorch tensors.
 """
 
 from collections.abc import Callable
@@ -25,9 +28,12 @@ class Random(Protocol):
 
 
 class Mode(NamedTuple):
+    """How one forward pass is run."""
+
     training: bool = False
-    random: Random | None = None
-    passes_error: bool = True  # Training has no use for the error at the network's inputs.
+    random: Random | None = None  # Dropout draws its masks from this.
+    # Training has no use for the first layer's dx, so that layer may skip it and return None.
+    needs_input_gradient: bool = True
 
 
 class Parameter(NamedTuple):
@@ -43,31 +49,54 @@ class Layer(Protocol):
 
 @dataclass
 class Linear:
+    """A weighted sum of the inputs for each unit.
+
+    y  = x @ W.T
+    dW = dy.T @ x
+    dx = dy @ W
+    """
+
     weights: Parameter  # A row for each unit.
 
     def forward(self, inputs: Array, mode: Mode) -> tuple[Array, Backward]:
-        def backward(error: Array) -> Array:
-            self.weights.gradient[...] = error.T @ inputs
-            return error @ self.weights.value if mode.passes_error else None
+        def backward(gradient: Array) -> Array:
+            self.weights.gradient[...] = gradient.T @ inputs
+            return gradient @ self.weights.value if mode.needs_input_gradient else None
 
         return inputs @ self.weights.value.T, backward
 
 
 @dataclass
 class Bias:
+    """A learnt offset for each unit.
+
+    y  = x + b
+    db = sum(dy), over the examples
+    dx = dy
+    """
+
     biases: Parameter
 
     def forward(self, inputs: Array, mode: Mode) -> tuple[Array, Backward]:
-        def backward(error: Array) -> Array:
-            self.biases.gradient[...] = namespace(error).sum(error, axis=0)
-            return error
+        def backward(gradient: Array) -> Array:
+            self.biases.gradient[...] = namespace(gradient).sum(gradient, axis=0)
+            return gradient
 
         return inputs + self.biases.value, backward
 
 
 @dataclass
 class BatchNorm:
-    """Standardise each unit over the batch, then scale it. A `Bias` follows as the shift."""
+    """Standardise each unit over the batch, then scale it by a learnt gain g.
+
+    z  = (x - mean(x)) / s,  where s = sqrt(variance(x) + epsilon)
+    y  = g * z
+    dg = sum(dy * z)
+    dx = g / s * (dy - mean(dy) - z * mean(dy * z))
+
+    Sums and means run over the examples. Prediction uses moving averages of the mean and variance
+    instead, so that a row's answer does not depend on its batch. A `Bias` follows as the shift.
+    """
 
     gains: Parameter
     running_mean: Array
@@ -83,43 +112,56 @@ class BatchNorm:
         scale = (variance + NORM_EPSILON) ** -0.5
         standard = (inputs - mean) * scale
 
-        def backward(error: Array) -> Array:
-            self.gains.gradient[...] = xp.sum(error * standard, axis=0)
+        def backward(gradient: Array) -> Array:
+            self.gains.gradient[...] = xp.sum(gradient * standard, axis=0)
             if mode.training:
                 # Each input also moved the batch's mean and variance.
-                through_variance = standard * (self.gains.gradient / error.shape[0])
-                error = error - xp.mean(error, axis=0) - through_variance
-            return error * (self.gains.value * scale)
+                through_variance = standard * (self.gains.gradient / gradient.shape[0])
+                gradient = gradient - xp.mean(gradient, axis=0) - through_variance
+            return gradient * (self.gains.value * scale)
 
         return standard * self.gains.value, backward
 
 
 @dataclass
 class Activation:
-    activation_function: ActivationFunction
+    """A nonlinear function f, applied to each number on its own.
+
+    y  = f(x)
+    dx = dy * f'(x)
+    """
+
+    function: ActivationFunction
 
     def forward(self, inputs: Array, mode: Mode) -> tuple[Array, Backward]:
-        def backward(error: Array) -> Array:
-            return error * self.activation_function.slope(inputs)
+        def backward(gradient: Array) -> Array:
+            return gradient * self.function.slope(inputs)
 
-        return self.activation_function.value(inputs), backward
+        return self.function.value(inputs), backward
 
 
 @dataclass
 class Dropout:
-    """Drop units in training, and scale up the rest so that prediction needs no change."""
+    """Set random units to zero in training, and scale up the rest so that the mean is unchanged.
+
+    m  = 0 with probability `rate`, and otherwise 1 / (1 - rate)
+    y  = x * m
+    dx = dy * m
+
+    In prediction, y = x.
+    """
 
     rate: float
 
     def forward(self, inputs: Array, mode: Mode) -> tuple[Array, Backward]:
         if not mode.training:
-            return inputs, lambda error: error
+            return inputs, lambda gradient: gradient
         if mode.random is None:
             raise ValueError("training with dropout needs random=numpy.random.default_rng()")
         kept = mode.random.random(inputs.shape) >= self.rate
         mask = namespace(inputs).astype(kept, inputs.dtype) / (1 - self.rate)
 
-        def backward(error: Array) -> Array:
-            return error * mask
+        def backward(gradient: Array) -> Array:
+            return gradient * mask
 
         return inputs * mask, backward

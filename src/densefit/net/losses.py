@@ -1,4 +1,4 @@
-"""Losses. Each gives its terms beside their slopes, which are where backpropagation starts."""
+"""Losses. Each returns its value and its gradient, which is where backpropagation starts."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -8,7 +8,7 @@ from densefit.support.arrays import Array, namespace
 
 OutputName = Literal["softmax", "sigmoid"]
 
-# Corners are rounded off over this distance, so that L-BFGS has a slope everywhere.
+# The pinball loss's corner is rounded over this distance, since L-BFGS needs a smooth gradient.
 ROUNDING = 0.01
 LARGEST_LOG = 20.0
 
@@ -30,22 +30,22 @@ def log_probabilities(scores: Array, output: OutputName) -> Array:
 
 
 class Loss:
-    """Subclass this and write `terms` for a loss of your own."""
+    """Subclass this and write `terms` for a custom loss."""
 
     def terms(self, scores: Array, targets: Array) -> tuple[Array, Array]:
-        """Return what each score adds to its row's loss, and that loss's slope by each score."""
+        """Return each score's term of its row's loss, and the loss's derivative at each score."""
         raise NotImplementedError
 
     def __call__(
         self, scores: Array, targets: Array, weights: Array | None = None
     ) -> tuple[Array, Array]:
-        """Return the mean loss and its derivative by the scores.
+        """Return the mean loss and its gradient with respect to the scores.
 
         `weights` multiply the rows' losses and should average 1.
         """
-        losses, slopes = self.terms(scores, targets)
-        share = 1 / scores.shape[0] if weights is None else weights[:, None] / scores.shape[0]
-        return namespace(scores).sum(losses * share), slopes * share
+        losses, gradients = self.terms(scores, targets)
+        factor = 1 / scores.shape[0] if weights is None else weights[:, None] / scores.shape[0]
+        return namespace(scores).sum(losses * factor), gradients * factor
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class BinaryCrossEntropy(Loss):
 
 @dataclass(frozen=True)
 class SquaredError(Loss):
-    """Half the square. It is least at the mean."""
+    """(score - target)^2 / 2, which is smallest when the score is the targets' mean."""
 
     def terms(self, scores: Array, targets: Array) -> tuple[Array, Array]:
         return (scores - targets) ** 2 / 2, scores - targets
@@ -86,7 +86,7 @@ class SquaredError(Loss):
 
 @dataclass(frozen=True)
 class Quantile(Loss):
-    """The pinball loss, which is least where `level` of the targets lie below the score."""
+    """The pinball loss, which is smallest when the score is the targets' quantile at `level`."""
 
     level: float
     weight: float = 1.0
@@ -99,7 +99,7 @@ class Quantile(Loss):
 
 @dataclass(frozen=True)
 class AbsoluteError(Quantile):
-    """It is least at the median."""
+    """|score - target|, which is smallest when the score is the targets' median."""
 
     level: float = 0.5
     weight: float = 2.0
@@ -122,7 +122,7 @@ class Head(NamedTuple):
 
 @dataclass(frozen=True)
 class Heads(Loss):
-    """Several losses side by side, each on its own run of the outputs, against the same targets."""
+    """The sum of several losses, each on its own slice of the outputs, with the same targets."""
 
     heads: tuple[Head, ...]
 
@@ -131,5 +131,5 @@ class Heads(Loss):
         for loss, outputs in self.heads:
             parts.append(loss.terms(scores[:, start : start + outputs], targets))
             start += outputs
-        losses, slopes = (namespace(scores).concat(each, axis=1) for each in zip(*parts))
-        return losses, slopes
+        losses, gradients = (namespace(scores).concat(each, axis=1) for each in zip(*parts))
+        return losses, gradients

@@ -1,7 +1,7 @@
-"""A stack of layers over one flat parameter vector."""
+"""The network: the forward pass, backpropagation and initialisation, over one flat vector."""
 
-import dataclasses
 from collections.abc import Callable, Sequence
+from itertools import zip_longest
 from typing import Self, TypedDict, Unpack
 
 import msgspec
@@ -10,9 +10,9 @@ from numpy.typing import DTypeLike
 
 from densefit.net.activations import ActivationFunction
 from densefit.net.architecture import Architecture, Placement
-from densefit.net.blocks import Dense, Owned, Shape
+from densefit.net.blocks import Owned, Shape, Trained
 from densefit.net.initialisers import INITIALISERS, Initialiser, LayerShape
-from densefit.net.layers import NORM_EPSILON, Backward, Mode, Parameter, Random
+from densefit.net.layers import Backward, Mode, Parameter, Random
 from densefit.net.losses import CrossEntropy, Loss
 from densefit.support.arrays import Array, map_values, namespace
 from densefit.support.errors import DensefitError
@@ -20,7 +20,9 @@ from densefit.support.errors import DensefitError
 Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 _PREDICTING = Mode()
-_LOOKUP_SPREAD = 0.02  # Enough to tell units apart. A rare input keeps most of it, as noise.
+# Embeddings start with this standard deviation. It is small, because a rare input is seldom updated
+# and keeps its starting values as noise.
+_EMBEDDING_DEVIATION = 0.02
 
 
 class DenseOptions(TypedDict, total=False):
@@ -40,7 +42,10 @@ class NetworkState(msgspec.Struct, frozen=True):
 
 
 class Network:
-    """The layers hold views into `parameters` and `gradient`, so change those in place."""
+    """The layers of an architecture, with their parameters and gradient in two flat vectors.
+
+    The layers hold views into `parameters` and `gradient`, so change those only in place.
+    """
 
     def __init__(self, state: NetworkState, gradient: Array | None = None) -> None:
         self.state = state
@@ -87,7 +92,7 @@ class Network:
             parameters[place.weights], parameters[place.biases] = np.ravel(weights), biases
             if shape.embeddings and np.any(weights):
                 table = random.random(shape.embeddings * shape.outputs, np.float32)
-                parameters[place.table] = (table - 0.5) * (_LOOKUP_SPREAD * 12**0.5)
+                parameters[place.table] = (table - 0.5) * (_EMBEDDING_DEVIATION * 12**0.5)
         statistics = np.zeros((2, built.unit_count), dtype)
         statistics[1] = 1
         return cls(NetworkState(built, parameters, statistics))
@@ -95,9 +100,10 @@ class Network:
     def forward(
         self, inputs: Array, *, training: bool = False, random: Random | None = None
     ) -> tuple[Array, Backward]:
-        """Return the scores, and the function that backpropagates an error signal from them.
+        """Return the scores, and the function that backpropagates from them.
 
-        That function fills `gradient`, and returns the error signal at the inputs.
+        That function takes the gradient of the loss with respect to the scores. It fills
+        `self.gradient`, and returns the gradient with respect to the inputs.
         """
         return self._forward(inputs, Mode(training, random))
 
@@ -112,9 +118,9 @@ class Network:
         random: Random | None = None,
     ) -> Array:
         """Fill `gradient` for one training batch, and return its loss without the penalty."""
-        scores, backward = self._forward(inputs, Mode(True, random, passes_error=False))
-        value, error = loss(scores, labels, weights)
-        backward(error)
+        scores, backward = self._forward(inputs, Mode(True, random, needs_input_gradient=False))
+        value, score_gradient = loss(scores, labels, weights)
+        backward(score_gradient)
         if l2:
             count = self.architecture.weight_count
             self.gradient[:count] += l2 * self.parameters[:count]
@@ -126,6 +132,7 @@ class Network:
         return l2 / 2 * float(weights @ weights)
 
     def scores(self, inputs: Array) -> Array:
+        """The outputs of the last layer, in prediction mode."""
         for layer in self.layers:
             inputs, _ = layer.forward(inputs, _PREDICTING)
         return inputs
@@ -155,36 +162,30 @@ class Network:
 
     def weight_matrix(self, index: int) -> np.ndarray:
         """A layer's weights as a full (units, inputs) matrix, with any skipped zeros put back."""
-        owned, sources = (
-            self.owned[index],
-            getattr(self.architecture.blocks[index], "sources", None),
-        )
-        weights = owned.weights.value
-        if sources is None:
-            return np.hstack([weights, owned.table.value.T]) if len(owned.table.value) else weights
-        matrix = np.zeros((len(weights), owned.inputs), weights.dtype)
-        np.put_along_axis(matrix, np.repeat(sources, len(weights) // len(sources), 0), weights, 1)
-        return matrix
+        return self.architecture.blocks[index].weight_matrix(self.owned[index])
+
+    def folded_blocks(self) -> list[Trained]:
+        """The blocks that prediction runs, each simplified by its own `Block.fold`."""
+        folded: list[Trained] = []
+        for block, owned in zip(self.architecture.blocks[::-1], self.owned[::-1]):
+            values = owned.weights.value, owned.biases.value, owned.gains.value, owned.table.value
+            folded = block.fold(Trained(block, *values, owned.statistics), folded)
+        return folded
 
     def folded(self) -> Self:
-        """An equal network for prediction, with batch normalisation multiplied into the weights."""
-        blocks = self.architecture.blocks
-        if not all(type(block) is Dense for block in blocks) or not any(
-            o.gains.value.size for o in self.owned
-        ):
+        """A network of the `folded_blocks`, which predicts the same with less work."""
+        folded = self.folded_blocks()
+        blocks = [each.block for each in folded]
+        if all(new is old for new, old in zip_longest(blocks, self.architecture.blocks)):
             return self
-        plain = [dataclasses.replace(block, batch_norm=False) for block in blocks]  # type: ignore[type-var]
-        architecture = Architecture(self.architecture.sizes[0], plain)
-        parameters = self.parameters[: architecture.parameter_count].copy()
-        folded = type(self)(NetworkState(architecture, parameters, self.statistics))
-        for old, new in zip(self.owned, folded.owned):
-            if old.gains.value.size:
-                mean, variance = old.statistics
-                factors = old.gains.value / np.sqrt(variance + NORM_EPSILON)
-                new.weights.value[...] *= factors[:, None]
-                new.table.value[...] *= factors
-                new.biases.value[...] -= factors * mean
-        return folded
+        architecture = Architecture(self.architecture.sizes[0], blocks)
+        parameters = np.empty(architecture.parameter_count, self.parameters.dtype)
+        for each, place in zip(folded, architecture.placements):
+            parameters[place.weights] = each.weights.ravel()
+            parameters[place.table] = each.table.ravel()
+            parameters[place.biases], parameters[place.gains] = each.biases, each.gains
+        statistics = np.hstack([each.statistics for each in folded])
+        return type(self)(NetworkState(architecture, parameters, statistics))
 
     def astype(self, dtype: DTypeLike) -> Self:
         """A copy of this network in another precision."""
@@ -195,24 +196,24 @@ class Network:
         return type(self), (self.state,)
 
     def _forward(self, inputs: Array, mode: Mode) -> tuple[Array, Backward]:
-        steps = []
+        backwards = []
         for layer in self.layers:
-            inputs, step_back = layer.forward(inputs, mode)
-            steps.append(step_back)
-            mode = mode._replace(passes_error=True)
+            inputs, layer_backward = layer.forward(inputs, mode)
+            backwards.append(layer_backward)
+            mode = mode._replace(needs_input_gradient=True)
 
-        def backward(error: Array) -> Array:
-            for step_back in reversed(steps):
-                error = step_back(error)
-            return error
+        def backward(gradient: Array) -> Array:
+            for layer_backward in reversed(backwards):
+                gradient = layer_backward(gradient)
+            return gradient
 
         return inputs, backward
 
     def _owned(self, inputs: int, shape: Shape, place: Placement) -> Owned:
-        def view(run: slice, *sides: int) -> Parameter:
+        def view(part: slice, *dimensions: int) -> Parameter:
             reshape = namespace(self.parameters).reshape
             return Parameter(
-                reshape(self.parameters[run], sides), reshape(self.gradient[run], sides)
+                reshape(self.parameters[part], dimensions), reshape(self.gradient[part], dimensions)
             )
 
         return Owned(
@@ -226,5 +227,5 @@ class Network:
 
 
 def _zeros_like(values: Array) -> Array:
-    """Unlike NumPy's own, these cost no memory until they are written, as in prediction."""
+    """Unlike NumPy's, these take no memory until they are written, which prediction never does."""
     return namespace(values).zeros(values.shape, dtype=values.dtype, device=values.device)

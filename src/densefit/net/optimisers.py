@@ -1,4 +1,4 @@
-"""Optimisers: explicit state from `start`, and an `update` that works in place."""
+"""Optimisers. `start` returns the state, and `update` changes it and the parameters in place."""
 
 from dataclasses import dataclass
 
@@ -6,8 +6,9 @@ from densefit.net.blocks import Block, Dense
 from densefit.net.network import Network
 from densefit.support.arrays import Array, namespace
 
-TURNS, TURN_POLYNOMIAL = 3, (3.4445, -4.7750, 2.0315)  # Jordan et al.'s coefficients.
-TURN_SIZE = 0.6  # A step's root mean square at a rate of 1: about twice that of AdamW.
+NEWTON_SCHULZ_STEPS = 3
+NEWTON_SCHULZ_COEFFICIENTS = (3.4445, -4.7750, 2.0315)  # From Jordan et al. 2024.
+MUON_STEP_SIZE = 0.6  # A step's root mean square at a rate of 1: about twice that of AdamW.
 TINY_SQUARE = 1e-24
 
 
@@ -66,40 +67,40 @@ class AdamW:
 
 @dataclass(frozen=True)
 class Muon(AdamW):
-    """AdamW, except that a small tile moves along its momentum with the rows made orthogonal.
+    """AdamW, except that the weights of a small tile move along their orthogonalised momentum.
 
-    All of a tile's directions then learn at one pace (Jordan et al. 2024). The cost of that grows
-    with the tile's units, so larger tiles and whole layers do without.
+    Orthogonalisation makes all directions of the tile learn at one pace (Jordan et al. 2024). Its
+    cost grows with the tile's units, so tiles above `most_units`, and untiled layers, use AdamW.
     """
 
     most_units: int = 32
 
-    def turns(self, block: Block) -> bool:
+    def orthogonalises(self, block: Block) -> bool:
         if not isinstance(block, Dense) or block.sources is None:
             return False
         return block.units <= self.most_units * len(block.sources)
 
     def update(self, network: Network, state: Array, rate: float, step: int) -> None:
         xp, shape = namespace(state), network.architecture
-        turned = [
-            (run.weights, (len(block.sources), -1, block.sources.shape[1]))  # type: ignore[attr-defined]
-            for block, run in zip(shape.blocks, shape.placements)
-            if self.turns(block)
+        tiled = [
+            (part.weights, (len(block.sources), -1, block.sources.shape[1]))  # type: ignore[attr-defined]
+            for block, part in zip(shape.blocks, shape.placements)
+            if self.orthogonalises(block)
         ]
-        decayed = [network.parameters[run] * (1 - rate * self.weight_decay) for run, _ in turned]
+        decayed = [network.parameters[part] * (1 - rate * self.weight_decay) for part, _ in tiled]
         super().update(network, state, rate, step)
-        for (run, sides), weights in zip(turned, decayed):
-            ahead = self.momentum * state[0][run] + (1 - self.momentum) * network.gradient[run]
-            tiles = orthogonalised(xp.reshape(ahead, sides))
-            size = TURN_SIZE * max(tiles.shape[1:]) ** 0.5
-            network.parameters[run] = weights - rate * size * xp.reshape(tiles, (-1,))
+        for (part, dimensions), weights in zip(tiled, decayed):
+            nesterov = self.momentum * state[0][part] + (1 - self.momentum) * network.gradient[part]
+            tiles = orthogonalised(xp.reshape(nesterov, dimensions))
+            size = MUON_STEP_SIZE * max(tiles.shape[1:]) ** 0.5
+            network.parameters[part] = weights - rate * size * xp.reshape(tiles, (-1,))
 
 
 def orthogonalised(tiles: Array) -> Array:
     """Bring each matrix's singular values near 1, by Newton-Schulz iterations."""
     squares = namespace(tiles).sum(tiles**2, axis=(1, 2), keepdims=True)
-    tiles, (a, b, c) = tiles / (squares + TINY_SQUARE) ** 0.5, TURN_POLYNOMIAL
-    for _ in range(TURNS):
+    tiles, (a, b, c) = tiles / (squares + TINY_SQUARE) ** 0.5, NEWTON_SCHULZ_COEFFICIENTS
+    for _ in range(NEWTON_SCHULZ_STEPS):
         gram = tiles @ tiles.mT
         tiles = a * tiles + (b * gram + c * gram @ gram) @ tiles
     return tiles
@@ -113,6 +114,6 @@ def _zeros(network: Network, rows: int) -> Array:
     return namespace(values).zeros((rows, len(values)), dtype=values.dtype, device=values.device)
 
 
-def _decay_weights(network: Network, share: float) -> None:
+def _decay_weights(network: Network, fraction: float) -> None:
     weights = network.parameters[: network.architecture.weight_count]
-    weights *= 1 - share
+    weights *= 1 - fraction

@@ -16,6 +16,8 @@ from densefit.support.arrays import Array, namespace
 
 @dataclass
 class TiledLinear:
+    """`Linear` for each tile t, on its own window of the inputs: y[t] = x[sources[t]] @ W[t].T"""
+
     weights: Parameter  # A row for each unit, tile after tile.
     sources: np.ndarray  # For each tile, the inputs that it reads.
     input_count: int
@@ -26,13 +28,13 @@ class TiledLinear:
         weights = xp.reshape(self.weights.value, (tiles, -1, fan_in))
         windows = xp.reshape(inputs.T[self._sources], (tiles, fan_in, rows))
 
-        def backward(error: Array) -> Array:
-            error = xp.reshape(error.T, (tiles, -1, rows))
-            self.weights.gradient[...] = xp.reshape(error @ windows.mT, (-1, fan_in))
-            if not mode.passes_error:
+        def backward(gradient: Array) -> Array:
+            gradient = xp.reshape(gradient.T, (tiles, -1, rows))
+            self.weights.gradient[...] = xp.reshape(gradient @ windows.mT, (-1, fan_in))
+            if not mode.needs_input_gradient:
                 return None
-            window_errors = xp.reshape(weights.mT @ error, (-1, rows))
-            padded = xp.concat([window_errors, xp.zeros_like(window_errors[:1])])
+            window_gradients = xp.reshape(weights.mT @ gradient, (-1, rows))
+            padded = xp.concat([window_gradients, xp.zeros_like(window_gradients[:1])])
             return xp.sum(padded[self._readers], axis=1).T
 
         return xp.reshape(weights @ windows, (-1, rows)).T, backward
@@ -47,13 +49,13 @@ class TiledLinear:
         counts = np.bincount(sources, minlength=self.input_count)
         readers = np.full((self.input_count, counts.max()), len(sources))
         readers[np.arange(counts.max()) < counts[:, None]] = np.argsort(sources, kind="stable")
-        return self._beside_weights(readers)
+        return self._on_device(readers)
 
     @cached_property
     def _sources(self) -> Array:
-        return self._beside_weights(self.sources)
+        return self._on_device(self.sources)
 
-    def _beside_weights(self, indices: np.ndarray) -> Array:
+    def _on_device(self, indices: np.ndarray) -> Array:
         return namespace(self.weights.value).asarray(indices, device=self.weights.value.device)
 
 

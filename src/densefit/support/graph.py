@@ -1,4 +1,4 @@
-"""Building an ONNX graph with ordinary arithmetic."""
+"""A small builder of ONNX graphs, in which arithmetic on a `Value` adds a node."""
 
 import hashlib
 from collections.abc import Callable, Mapping
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 _OPSETS = {"": 17, "ai.onnx.ml": 3}
 _IR_VERSION = 8
-# A graph asks for more only if it has one of these operators, so that others run on more runtimes.
+# Only a graph with one of these operators asks for its opset, so the others run on more runtimes.
 _FURTHER_OPSETS = {"StringSplit": {"": 20}, "MurmurHash3": {"com.microsoft": 1}}
 _IR_VERSION_OF_OPSET_20 = 9
 _OUTPUTS = {"StringSplit": 2}
@@ -23,10 +23,12 @@ _OUTPUTS = {"StringSplit": 2}
 
 @dataclass(frozen=True)
 class Value:
+    """A tensor in the graph that is being built."""
+
     graph: "Graph"
     name: str
 
-    __array_ufunc__ = None  # So that `array @ value` comes here.
+    __array_ufunc__ = None  # This makes NumPy leave `array @ value` to `__rmatmul__`.
 
     def op(self, operator: str, *others: "Operand", **attributes: object) -> "Value":
         return self.graph.node(operator, self, *others, **attributes)
@@ -59,7 +61,7 @@ class Value:
         return self.op("Gather", np.asarray(indices, np.int64), axis=axis)
 
     def look_up(self, numbers: Mapping[str, float], otherwise: float) -> "Value":
-        """From strings to whole numbers, as float64."""
+        """Map each string to a whole number, and return those as float64."""
         codes = self.op(
             "LabelEncoder",
             domain="ai.onnx.ml",
@@ -144,7 +146,7 @@ class Graph:
         )
 
     def _constant(self, value: np.ndarray | float) -> str:
-        """Constants are named by their content, so that all views share one copy of the weights."""
+        """Name a constant by its content, so that weights used several times are stored once."""
         array = value if isinstance(value, np.ndarray) else np.array(value, np.float32)
         tensor = self.onnx.numpy_helper.from_array(array)
         tensor.name = f"densefit/{hashlib.sha256(tensor.SerializeToString()).hexdigest()[:16]}"

@@ -1,1 +1,4 @@
-"""The default engine: Numba kernels around BLAS, in float32."""
+"""The default engine, which runs whole training steps in Numba kernels, in float32.
+
+Read `engine.py`, `step.py` and `blocks.py` in that order.
+"""

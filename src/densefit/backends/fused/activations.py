@@ -1,14 +1,14 @@
 """A kernel for each activation, compiled when a network first uses it.
 
-It is given one unit's sums over the batch. Forwards it fills `row` with the unit's outputs, and
-backwards it multiplies the errors in `row` by the slopes.
+It is given one unit's sums over the batch, and its argument is x = gain * sums + bias. The forward
+pass fills `row` with f(x). The backward pass multiplies the gradients in `row` by f'(x).
 """
 
 import numpy as np
 from numba import types
 
 from densefit.backends.fused.compiler import kernel
-from densefit.backends.fused.parts import ROW, Family
+from densefit.backends.fused.family import ROW, Family
 from densefit.backends.fused.units import HALF, ONE, ZERO, f32
 from densefit.net import activations
 from densefit.net.activations import Abs, Gelu, Relu, Sigmoid, Silu, Tanh
@@ -23,7 +23,7 @@ GELU_SCALE, GELU_CUBIC = f32(activations.GELU_SCALE), f32(activations.GELU_CUBIC
 
 @kernel
 def _tanh(x: np.float32) -> np.float32:
-    """Exact to float32 and, unlike the library's, vectorised.
+    """A tanh that is exact to float32 and that, unlike the library's, can be vectorised.
 
     Lambert's continued fraction gives tanh(x / 2), and the doubling formula does the rest.
     """

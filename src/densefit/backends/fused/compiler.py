@@ -1,4 +1,4 @@
-"""How kernels are compiled."""
+"""The decorators that compile kernels with Numba, and their cache on disk."""
 
 import zlib
 from collections.abc import Callable
@@ -33,7 +33,7 @@ def kernel(function: Function) -> Function:
     return numba.njit(**_NO_WRAPPERS, **_OPTIONS)(function)
 
 
-def pasted(function: Function) -> Function:
+def inlined(function: Function) -> Function:
     """A kernel that LLVM always inlines, so that its vectors stay in registers."""
     return numba.njit(forceinline=True, **_NO_WRAPPERS, **_OPTIONS)(function)
 
@@ -52,7 +52,7 @@ def entry_point(function: Function) -> Function:
 
 @cache
 def compiled_apart(function: Callable[..., object], signature: Signature) -> CFunc:
-    """A kernel that others call by its address, so that it adds nothing to their compiling."""
+    """Compile a kernel that others call by its address, and so need not compile with them."""
     options = {name: value for name, value in _OPTIONS.items() if name != "nogil"}
     types = signature.args, signature.return_type
     compiled = CFunc(_versioned(function), types, locals={}, options=options)
@@ -91,7 +91,10 @@ def _announce_compiling() -> None:
 
 
 def _versioned(function: Function) -> Function:
-    """Numba's cache notices changes only in the function's own file, but is filed by its name."""
+    """Put a checksum of all kernels' sources in the function's name.
+
+    Numba's cache notices changes only in the function's own file, but it is keyed by that name.
+    """
     function.__qualname__ = f"{function.__name__}_{_checksum_of_sources():08x}"
     return function
 

@@ -1,68 +1,74 @@
-"""The first layer's sparse inputs. Work is done only on the rows of weights that a batch picks."""
+"""The operations for a block's sparse inputs, which touch only the embeddings that a batch uses.
 
-import numba
+Each works on one chunk's units, which are a range of columns of the embedding table.
+"""
+
 import numpy as np
-from numba import types
 
-from densefit.backends.fused.compiler import compiled_apart, kernel, pasted
-from densefit.backends.fused.parts import caller
-from densefit.backends.fused.units import ZERO, share_of
-from densefit.backends.fused.workspace import Run, Workspace, update_run
-
-_call = caller(types.void)
+from densefit.backends.fused.compiler import inlined
+from densefit.backends.fused.scheduling import chunk_range
+from densefit.backends.fused.units import ZERO
+from densefit.backends.fused.workspace import LayerRecord, Run, Workspace, update_parameters
 
 
-def address(space: Workspace, run: Run) -> int:
-    arguments = numba.typeof(space), types.intp, numba.typeof(run), types.intp, types.boolean
-    return compiled_apart(_look_up, types.void(*arguments)).address
+def add_embeddings(layer: LayerRecord, space: Workspace, run: Run, step: int, chunk: int) -> None:
+    """Add to each example's sums the embeddings of its sparse inputs, times their values."""
+    start, stop = chunk_range(layer.units, chunk, space.chunks)
+    totals, sums = space.scratch[chunk][: stop - start], space.sums[layer.first_unit + start :]
+    for example in range(space.batch_size):
+        row = step * space.batch_size + example
+        _clear(totals)
+        for entry in range(run.indptr[row], run.indptr[row + 1]):
+            place = layer.table + start + run.indices[entry] * layer.units
+            _add(totals, run.values[entry], space.parameters[place : place + len(totals)])
+        for unit in range(len(totals)):
+            sums[unit, example] += totals[unit]
 
 
-@kernel
-def call(space: Workspace, share: int, run: Run, step: int, backwards: bool) -> None:
-    _call(space.embeddings, (space, share, run, step, backwards))
+def update_embeddings(
+    layer: LayerRecord, space: Workspace, run: Run, step: int, chunk: int
+) -> None:
+    """Compute the gradient of each embedding that the batch used, and apply the optimiser to it."""
+    start, stop = chunk_range(layer.units, chunk, space.chunks)
+    width, first = stop - start, layer.table + start
+    gradients = space.output_gradients[layer.first_unit + start :]
+    column, active, is_active = (
+        space.scratch[chunk][:width],
+        space.active[chunk],
+        space.is_active[chunk],
+    )
 
-
-def _look_up(space: Workspace, share: int, run: Run, step: int, backwards: bool) -> None:
-    layer = space.layers[0]
-    start, stop = share_of(layer.units, share, space.shares)
-    values, first = space.scratch[share][: stop - start], layer.table + start
-    active, is_active = space.active[share], space.is_active[share]
-    if backwards:
-        for pick in active[1 : 1 + active[0]]:
-            _clear(space.gradient[first + pick * layer.units :][: len(values)])
-            is_active[pick] = False
-        active[0] = 0
+    # Only the embeddings of the previous batch have a gradient to clear.
+    for index in active[1 : 1 + active[0]]:
+        _clear(space.gradient[first + index * layer.units :][:width])
+        is_active[index] = False
+    active[0] = 0
 
     for example in range(space.batch_size):
         row = step * space.batch_size + example
-        for unit in range(len(values)):
-            values[unit] = space.errors[start + unit, example] if backwards else ZERO
-        for entry in range(run.starts[row], run.starts[row + 1]):
-            pick, amount = run.picks[entry], run.amounts[entry]
-            place = first + pick * layer.units
-            if not backwards:
-                _add(values, amount, space.parameters[place : place + len(values)])
-                continue
-            _add(space.gradient[place : place + len(values)], amount, values)
-            if not is_active[pick]:
-                is_active[pick] = True
+        for unit in range(width):
+            column[unit] = gradients[unit, example]
+        for entry in range(run.indptr[row], run.indptr[row + 1]):
+            index = run.indices[entry]
+            place = first + index * layer.units
+            _add(space.gradient[place : place + width], run.values[entry], column)
+            if not is_active[index]:
+                is_active[index] = True
                 active[0] += 1
-                active[active[0]] = pick
-        for unit in range(0 if backwards else len(values)):
-            space.sums[start + unit, example] += values[unit]
+                active[active[0]] = index
 
-    for pick in active[1 : 1 + active[0] * backwards]:
-        place = first + pick * layer.units
-        update_run(space, place, place + len(values), run.coefficients[step])
+    for index in active[1 : 1 + active[0]]:
+        place = first + index * layer.units
+        update_parameters(space, place, place + width, run.coefficients[step])
 
 
-@pasted
-def _add(totals: np.ndarray, amount: np.float32, row: np.ndarray) -> None:
+@inlined
+def _add(totals: np.ndarray, factor: np.float32, row: np.ndarray) -> None:
     for i in range(len(totals)):
-        totals[i] += amount * row[i]
+        totals[i] += factor * row[i]
 
 
-@pasted
+@inlined
 def _clear(row: np.ndarray) -> None:
     for i in range(len(row)):
         row[i] = ZERO

@@ -1,4 +1,4 @@
-"""The compiled twin of `Standardised`, which also picks the rows, all in one pass."""
+"""The kernel for `Standardised` features, which selects rows and scales them in one pass."""
 
 import numpy as np
 

@@ -1,8 +1,8 @@
 """A kernel for each loss, compiled when a run first uses it.
 
-It is given a row of scores for each output, and works on the examples from `start` to `stop`: it
-fills in their errors and returns their part of the mean loss. It also gets two numbers, which
-`_settings` takes from the reference loss.
+It is given a row of scores for each output, and works on the examples from `start` to `stop`. It
+writes the gradient with respect to their scores, and returns their part of the mean loss. Its last
+two arguments are settings, which `_settings` takes from the reference loss.
 """
 
 import dataclasses
@@ -11,7 +11,7 @@ import numpy as np
 from numba import types
 
 from densefit.backends.fused.compiler import kernel
-from densefit.backends.fused.parts import ROW, ROWS, Family
+from densefit.backends.fused.family import ROW, ROWS, Family
 from densefit.backends.fused.units import HALF, ONE, ZERO, f32
 from densefit.net import losses
 from densefit.net.losses import Head, Heads, Loss
@@ -35,6 +35,7 @@ Rows = np.ndarray
 
 
 def head_table(loss: Loss, outputs: slice) -> np.ndarray:
+    """A record for each loss: its kernel's address, its output units and its settings."""
     heads = loss.heads if type(loss) is Heads else (Head(loss, outputs.stop - outputs.start),)
     firsts = np.cumsum([outputs.start, *(head.outputs for head in heads)])
     rows = [
@@ -52,6 +53,7 @@ def _settings(loss: Loss) -> tuple[float, ...]:
 
 @kernel
 def _binary(score: f32, wanted: f32) -> tuple[f32, f32]:
+    """The binary cross-entropy of one score, and its derivative."""
     small = np.exp(-abs(score))
     term = max(score, ZERO) + np.log1p(small) - wanted * score
     return term, (ONE if score > ZERO else small) / (ONE + small) - wanted
@@ -59,76 +61,78 @@ def _binary(score: f32, wanted: f32) -> tuple[f32, f32]:
 
 # fmt: off
 @LOSSES.add(losses.CrossEntropy)
-def cross_entropy(scores: Rows, errors: Rows, targets: Rows, weights: np.ndarray,
+def cross_entropy(scores: Rows, gradients: Rows, targets: Rows, weights: np.ndarray,
                   start: int, stop: int, is_sigmoid: f32, smoothing: f32) -> f32:
     total, classes = ZERO, len(scores)
     for row in range(start, stop):
-        share, label = weights[row] / f32(len(weights)), int(targets[row, 0])
+        factor, label = weights[row] / f32(len(weights)), int(targets[row, 0])
         top, exponents = scores[0, row], ZERO
         if not is_sigmoid:
             for k in range(classes):
                 top = max(top, scores[k, row])
             for k in range(classes):
-                errors[k, row] = np.exp(max(scores[k, row] - top, f32(-60)))  # Denormals are slow.
-                exponents += errors[k, row]
-            total += share * np.log(exponents)
+                # The lower limit avoids denormal numbers, which are very slow.
+                gradients[k, row] = np.exp(max(scores[k, row] - top, f32(-60)))
+                exponents += gradients[k, row]
+            total += factor * np.log(exponents)
         for k in range(classes):
             wanted = smoothing / f32(classes) + (ONE - smoothing if k == label else ZERO)
             if is_sigmoid:
-                term, slope = _binary(scores[k, row], wanted)
+                term, derivative = _binary(scores[k, row], wanted)
             else:
-                term, slope = wanted * (top - scores[k, row]), errors[k, row] / exponents - wanted
-            total, errors[k, row] = total + share * term, share * slope
+                term = wanted * (top - scores[k, row])
+                derivative = gradients[k, row] / exponents - wanted
+            total, gradients[k, row] = total + factor * term, factor * derivative
     return total
 
 
 @LOSSES.add(losses.BinaryCrossEntropy)
-def binary_cross_entropy(scores: Rows, errors: Rows, targets: Rows, weights: np.ndarray,
+def binary_cross_entropy(scores: Rows, gradients: Rows, targets: Rows, weights: np.ndarray,
                          start: int, stop: int, smoothing: f32, _: f32) -> f32:
     total = ZERO
     for k in range(len(scores)):
         for row in range(start, stop):
-            share = weights[row] / f32(len(weights))
+            factor = weights[row] / f32(len(weights))
             wanted = targets[row, k] * (ONE - smoothing) + HALF * smoothing
-            term, slope = _binary(scores[k, row], wanted)
-            total, errors[k, row] = total + share * term, share * slope
+            term, derivative = _binary(scores[k, row], wanted)
+            total, gradients[k, row] = total + factor * term, factor * derivative
     return total
 
 
 @LOSSES.add(losses.SquaredError)
-def squared_error(scores: Rows, errors: Rows, targets: Rows, weights: np.ndarray,
+def squared_error(scores: Rows, gradients: Rows, targets: Rows, weights: np.ndarray,
                   start: int, stop: int, _first: f32, _second: f32) -> f32:
     total = ZERO
     for k in range(len(scores)):
         for row in range(start, stop):
-            share, excess = weights[row] / f32(len(weights)), scores[k, row] - targets[row, k]
-            total, errors[k, row] = total + share * HALF * excess * excess, share * excess
+            factor, excess = weights[row] / f32(len(weights)), scores[k, row] - targets[row, k]
+            total, gradients[k, row] = total + factor * HALF * excess * excess, factor * excess
     return total
 
 
 @LOSSES.add(losses.Quantile, losses.AbsoluteError)
-def quantile(scores: Rows, errors: Rows, targets: Rows, weights: np.ndarray,
+def quantile(scores: Rows, gradients: Rows, targets: Rows, weights: np.ndarray,
              start: int, stop: int, level: f32, weight: f32) -> f32:
     total, tilt = ZERO, HALF - level
     for k in range(len(scores)):
         for row in range(start, stop):
-            share = weight * weights[row] / f32(len(weights))
+            factor = weight * weights[row] / f32(len(weights))
             excess = scores[k, row] - targets[row, k]
             size = np.sqrt(excess * excess + ROUNDING * ROUNDING)
-            total += share * (HALF * size + tilt * excess)
-            errors[k, row] = share * (HALF * excess / size + tilt)
+            total += factor * (HALF * size + tilt * excess)
+            gradients[k, row] = factor * (HALF * excess / size + tilt)
     return total
 
 
 @LOSSES.add(losses.Poisson)
-def poisson(scores: Rows, errors: Rows, targets: Rows, weights: np.ndarray,
+def poisson(scores: Rows, gradients: Rows, targets: Rows, weights: np.ndarray,
             start: int, stop: int, _first: f32, _second: f32) -> f32:
     total = ZERO
     for k in range(len(scores)):
         for row in range(start, stop):
-            share, count = weights[row] / f32(len(weights)), targets[row, k]
-            slope = np.exp(min(scores[k, row], LARGEST_LOG)) - count
-            total += share * (slope + count * (np.log(count + f32(1e-30)) - scores[k, row]))
-            errors[k, row] = share * slope
+            factor, count = weights[row] / f32(len(weights)), targets[row, k]
+            derivative = np.exp(min(scores[k, row], LARGEST_LOG)) - count
+            total += factor * (derivative + count * (np.log(count + f32(1e-30)) - scores[k, row]))
+            gradients[k, row] = factor * derivative
     return total
 # fmt: on

@@ -1,4 +1,4 @@
-"""The compiled twin of `densefit.features.augmentation.resample`."""
+"""The kernel for `densefit.features.augmentation.resample`, which shifts and warps images."""
 
 import numpy as np
 
@@ -17,23 +17,23 @@ def resample_images(
     field_choices: np.ndarray,
     whole_pixels: bool,
     planes: np.ndarray,
-    room: np.ndarray,
+    scratch: np.ndarray,
     columns: np.ndarray,
 ) -> None:
     """Fill `planes`, whose axes are channel, image, row and column.
 
-    `room` has four rows, with a number for each pixel. The first two hold its row and column.
-    `columns` has room for an index for each column.
+    `scratch` has four rows, with a number for each pixel. The first two hold its row and column.
+    `columns` is scratch space too, with an index for each column.
     """
     for number in range(len(images)):
         if not whole_pixels:
-            _find_sources(matrices[number], fields[field_choices[number]], room)
+            _find_sources(matrices[number], fields[field_choices[number]], scratch)
         for channel in range(images.shape[3]):
             image, plane = images[number], planes[channel, number]
             if whole_pixels:
                 _copy_shifted(image, channel, matrices[number], plane, columns)
             else:
-                _interpolate(image, channel, room[2], room[3], plane)
+                _interpolate(image, channel, scratch[2], scratch[3], plane)
 
 
 @kernel
@@ -52,11 +52,11 @@ def _copy_shifted(
 
 
 @kernel
-def _find_sources(matrix: np.ndarray, field: np.ndarray, room: np.ndarray) -> None:
-    """In a loop of its own, this part is vectorised."""
-    ys, xs = room[0], room[1]
+def _find_sources(matrix: np.ndarray, field: np.ndarray, scratch: np.ndarray) -> None:
+    """Find where each pixel is read from. As a separate loop, this can be vectorised."""
+    ys, xs = scratch[0], scratch[1]
     for axis in range(2):
-        places, bends = room[2 + axis], contiguous(field[axis], (1, len(ys)))[0]
+        places, bends = scratch[2 + axis], contiguous(field[axis], (1, len(ys)))[0]
         by_y, by_x, offset = matrix[axis, 0], matrix[axis, 1], matrix[axis, 2]
         # Just short of the edge, so that the next pixel always exists.
         last = f32(field.shape[1 + axis] - 1) * f32(1 - 2e-7)
@@ -77,12 +77,12 @@ def _interpolate(
     below, beside = index(width * channels * (height > 1)), index(channels * (width > 1))
     for i in range(len(out)):
         top, left = np.int32(downs[i]), np.int32(acrosses[i])
-        near, share = index((top * width + left) * channels), acrosses[i] - f32(left)
-        upper = _blend(levels[near], levels[near + beside], share)
-        lower = _blend(levels[near + below], levels[near + below + beside], share)
+        near, fraction = index((top * width + left) * channels), acrosses[i] - f32(left)
+        upper = _blend(levels[near], levels[near + beside], fraction)
+        lower = _blend(levels[near + below], levels[near + below + beside], fraction)
         out[i] = _blend(upper, lower, downs[i] - f32(top))
 
 
 @kernel
-def _blend(start: np.float32, end: np.float32, share: np.float32) -> np.float32:
-    return f32(start) + share * (f32(end) - f32(start))
+def _blend(start: np.float32, end: np.float32, fraction: np.float32) -> np.float32:
+    return f32(start) + fraction * (f32(end) - f32(start))

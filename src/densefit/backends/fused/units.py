@@ -1,4 +1,4 @@
-"""Kernels for one unit. Each row holds that unit's values over the batch, and stays in cache."""
+"""Batch normalisation and dropout for one unit, whose values over the batch lie in one row."""
 
 import numpy as np
 
@@ -21,7 +21,7 @@ def total(row: np.ndarray) -> np.float32:
 
 @kernel
 def normalise(sums: np.ndarray, statistics: np.ndarray, unit: int) -> np.float32:
-    """Standardise the row in place, and return the factor that did it."""
+    """Standardise the row in place, update the running statistics, and return 1 / deviation."""
     mean, variance = total(sums) / f32(len(sums)), ZERO
     for i in range(len(sums)):
         variance += (sums[i] - mean) * (sums[i] - mean)
@@ -36,15 +36,16 @@ def normalise(sums: np.ndarray, statistics: np.ndarray, unit: int) -> np.float32
 
 @kernel
 def normalise_backward(
-    standard: np.ndarray, factor: np.float32, error_sum: np.float32, errors: np.ndarray
+    standard: np.ndarray, factor: np.float32, bias_gradient: np.float32, gradients: np.ndarray
 ) -> np.float32:
-    """Pass the errors back in place, and return the gain's gradient."""
+    """Backpropagate through `normalise` in place, and return the gain's gradient."""
     gain_gradient = ZERO
-    for i in range(len(errors)):
-        gain_gradient += errors[i] * standard[i]
-    through_mean, through_variance = error_sum / f32(len(errors)), gain_gradient / f32(len(errors))
-    for i in range(len(errors)):
-        errors[i] = factor * (errors[i] - through_mean - standard[i] * through_variance)
+    for i in range(len(gradients)):
+        gain_gradient += gradients[i] * standard[i]
+    through_mean = bias_gradient / f32(len(gradients))
+    through_variance = gain_gradient / f32(len(gradients))
+    for i in range(len(gradients)):
+        gradients[i] = factor * (gradients[i] - through_mean - standard[i] * through_variance)
     return gain_gradient
 
 
@@ -58,13 +59,12 @@ def _scramble(bits: np.uint32) -> np.uint32:
 
 @kernel
 def drop(row: np.ndarray, rate: np.float32, seed: int, unit: int) -> None:
-    """Apply dropout. The mask is a hash of its place, so both passes get it without storing it."""
+    """Apply dropout in place.
+
+    The mask is a hash of the seed, the unit and the example, so the backward pass can compute it
+    again and nothing needs to be stored.
+    """
     start = _scramble(np.uint32(_scramble(np.uint32(seed)) + unit))
     threshold, scale = np.uint32(rate * 2.0**32), ONE / (ONE - rate)
     for i in range(len(row)):
         row[i] *= scale if _scramble(np.uint32(start + np.uint32(i))) >= threshold else ZERO
-
-
-@kernel
-def share_of(count: int, share: int, shares: int) -> tuple[int, int]:
-    return count * share // shares, count * (share + 1) // shares

@@ -1,20 +1,21 @@
-"""A kernel for each optimiser, applied to a run of parameters while its gradient is in cache.
+"""A kernel for each optimiser, applied to a slice of parameters while its gradient is in cache.
 
-It moves the values, and returns their gradient's squared norm.
+Each updates the values in place, and returns their gradient's squared norm.
 """
 
 import numpy as np
 from numba import types
 
-from densefit.backends.fused.compiler import pasted
-from densefit.backends.fused.parts import ROW, Family
+from densefit.backends.fused.compiler import inlined
+from densefit.backends.fused.family import ROW, Family
 from densefit.backends.fused.units import ONE, ZERO, f32
 from densefit.net.optimisers import SGD, AdamW, Muon, Optimiser
 
 UPDATES = Family("optimiser", types.float32(ROW, ROW, ROW, ROW, ROW, types.boolean))
 call_update = UPDATES.caller()
 
-# The averages of a dead unit would fade into denormal numbers, which are very slow.
+# Averages below this become zero. Those of a dead unit would otherwise decay
+# into denormal numbers, which are very slow.
 NEGLIGIBLE = f32(1e-30)
 Row = np.ndarray
 
@@ -22,15 +23,19 @@ Row = np.ndarray
 def coefficient_table(
     optimiser: Optimiser, l2: float, rates: np.ndarray, steps_done: int
 ) -> np.ndarray:
-    """A row for each step: the penalty, the share of a weight that decay keeps, then the rest."""
-    own = optimiser.coefficients(rates, steps_done + 1 + np.arange(len(rates)))
-    columns = np.broadcast_arrays(l2, 1 - rates * optimiser.weight_decay, *own)
+    """A row of numbers for each step.
+
+    It holds the L2 penalty, the factor that weight decay multiplies weights by, and then the
+    optimiser's own `coefficients`.
+    """
+    further = optimiser.coefficients(rates, steps_done + 1 + np.arange(len(rates)))
+    columns = np.broadcast_arrays(l2, 1 - rates * optimiser.weight_decay, *further)
     return np.ascontiguousarray(np.column_stack(columns), f32)
 
 
-@pasted
+@inlined
 def _penalise(coefficients: Row, values: Row, gradient: Row, are_weights: bool) -> f32:
-    """Add the penalty's slope to the gradient, and return what decay keeps."""
+    """Add the L2 penalty's gradient, and return the factor for weight decay."""
     if are_weights and coefficients[0]:
         for i in range(len(values)):
             gradient[i] += coefficients[0] * values[i]
@@ -59,10 +64,10 @@ def adamw(
     rate, momentum, square_momentum = coefficients[2], coefficients[3], coefficients[4]
     square_correction, epsilon = coefficients[5], coefficients[6]
     for i in range(len(values)):
-        slope = gradient[i]
-        norm += slope * slope
-        mean = momentum * means[i] + (ONE - momentum) * slope
-        square = square_momentum * squares[i] + (ONE - square_momentum) * slope * slope
+        entry = gradient[i]
+        norm += entry * entry
+        mean = momentum * means[i] + (ONE - momentum) * entry
+        square = square_momentum * squares[i] + (ONE - square_momentum) * entry * entry
         means[i] = ZERO if abs(mean) < NEGLIGIBLE else mean
         squares[i] = ZERO if square < NEGLIGIBLE else square
         values[i] = kept * values[i] - rate * mean / (np.sqrt(square * square_correction) + epsilon)

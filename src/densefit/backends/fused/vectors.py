@@ -16,7 +16,10 @@ Typed = tuple[Signature, Callable[..., object]]
 
 
 def _lanes() -> int:
-    """Of the processor that Numba compiles for. LLVM can run any width on any, as tests do."""
+    """How many float32 numbers fit in a SIMD register of the processor that Numba compiles for.
+
+    LLVM can run any width on any processor, which lets the tests try them all.
+    """
     features = config.CPU_FEATURES
     features = binding.get_host_cpu_features().flatten() if features is None else features
     named = features.split(",")
@@ -99,8 +102,8 @@ def store(_typing: object, address: types.Type, lanes: types.Type) -> Typed:
 
 
 @intrinsic
-def spread(_typing: object, address: types.Type) -> Typed:
-    """One number, in every lane."""
+def broadcast(_typing: object, address: types.Type) -> Typed:
+    """Load the number at this address into every lane."""
 
     def generate(
         _context: BaseContext, builder: ir.IRBuilder, _types: object, values: list
@@ -127,7 +130,10 @@ def add_product(_typing: object, total: types.Type, left: types.Type, right: typ
 def store_totals(
     _typing: object, address: types.Type, four: types.Type, count: types.Type
 ) -> Typed:
-    """Store the totals of the first `count` of four vectors. Folded together, they cost less."""
+    """Store the sum of the lanes of each of the first `count` of four vectors.
+
+    Reducing four vectors together takes fewer shuffles than reducing each alone.
+    """
 
     def generate(
         _context: BaseContext, builder: ir.IRBuilder, _types: object, values: list

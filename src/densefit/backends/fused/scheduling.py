@@ -1,7 +1,9 @@
-"""How threads share a run of phases, each cut into the same shares.
+"""Work stealing: how threads divide a sequence of phases between them, without locks.
 
-A share goes to whichever thread claims it first, and a phase ends when its shares are done. So no
-thread waits for one that is slow, asleep or not yet started, and one alone can finish the run.
+Every phase is cut into the same number of chunks. A chunk goes to whichever thread claims it first,
+and the next phase begins when all chunks are done. No thread therefore waits for one that is asleep
+or not yet started, and a single thread can finish the run alone. The boundaries of the chunks are
+fixed, so no result depends on which thread computed it, or when.
 """
 
 import ctypes
@@ -16,8 +18,8 @@ from numba.extending import intrinsic
 from densefit.backends.fused.compiler import kernel
 from densefit.backends.fused.vectors import Typed, address_of
 
-# Windows sleeps a whole tick of 15.6 ms or, told 0, only gives way to a thread that is ready.
-# Elsewhere a nap beats a yield, which on a busy machine gives away a whole time slice.
+# A thread that has waited long gives up its core. The shortest sleep on Windows is 15.6 ms, so
+# there it only yields. Elsewhere it sleeps briefly, since a yield can lose it a whole time slice.
 if sys.platform == "win32":
     _system_sleep, _NAP = ctypes.windll.kernel32.Sleep, 0
 else:
@@ -30,36 +32,43 @@ _SPINS_BEFORE_NAPPING = 100_000  # About a twentieth of a millisecond.
 _COUNTER = ir.IntType(64).as_pointer()
 
 
-def new_ledger(shares: int) -> np.ndarray:
-    """Row 0 counts the shares done, and each other the phases in which one share was claimed.
+def new_progress(chunks: int) -> np.ndarray:
+    """The counters that threads share, with a row for each so that no two share a cache line.
 
-    Each count has its cache lines to itself.
+    Row 0 counts all the chunks that are done. Row 1 + n is the next phase in which chunk n is free.
     """
-    return np.zeros((1 + shares, 16), np.int64)
+    return np.zeros((1 + chunks, 16), np.int64)
 
 
 @kernel
-def await_phase(ledger: np.ndarray, phase: int) -> int:
+def chunk_range(count: int, chunk: int, chunks: int) -> tuple[int, int]:
+    """The start and stop of one chunk, when `count` items are divided evenly."""
+    return count * chunk // chunks, count * (chunk + 1) // chunks
+
+
+@kernel
+def await_phase(progress: np.ndarray, phase: int) -> int:
     """Wait until this phase has begun, and return the one now under way."""
-    shares, spins = len(ledger) - 1, 0
+    chunks, spins = len(progress) - 1, 0
     while True:
-        done = _fetch(address_of(ledger, 0))
-        if done >= phase * shares:
-            return done // shares
+        done = _fetch(address_of(progress, 0))
+        if done >= phase * chunks:
+            return done // chunks
         spins += 1
         if spins > _SPINS_BEFORE_NAPPING:
             _sleep(_NAP)
 
 
 @kernel
-def claim(ledger: np.ndarray, share: int, phase: int) -> bool:
-    place = address_of(ledger, 1 + share)
+def try_claim(progress: np.ndarray, chunk: int, phase: int) -> bool:
+    """Take a chunk of this phase for the calling thread, unless another has taken it."""
+    place = address_of(progress, 1 + chunk)
     return _fetch(place) == phase and _advance_from(place, phase)
 
 
 @kernel
-def hand_in(ledger: np.ndarray, shares: int) -> None:
-    _add(address_of(ledger, 0), shares)
+def mark_done(progress: np.ndarray, chunks: int) -> None:
+    _add(address_of(progress, 0), chunks)
 
 
 @intrinsic
@@ -81,7 +90,7 @@ def _add(_typing: object, _address: types.Type, _amount: types.Type) -> Typed:
 
 @intrinsic
 def _advance_from(_typing: object, _address: types.Type, _expected: types.Type) -> Typed:
-    """Add 1 to a count if it is as expected, and say whether it was."""
+    """Compare and swap: add 1 to a counter if it is as expected, and say whether it was."""
 
     def generate(_: BaseContext, builder: ir.IRBuilder, _types: object, values: list) -> ir.Value:
         place, expected = builder.inttoptr(values[0], _COUNTER), values[1]

@@ -1,4 +1,8 @@
-"""Families of interchangeable kernels. Each is compiled on its own, and only when it is used."""
+"""Families of interchangeable kernels, such as the activations.
+
+Each kernel is compiled on its own when it is first used, and is called through its address. Adding
+one therefore costs nothing to the runs that do not use it.
+"""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -20,12 +24,14 @@ ROW, ROWS = types.float32[::1], types.float32[:, ::1]
 
 
 class Family:
+    """Kernels with one signature, each of which implements a class of the reference."""
+
     def __init__(self, noun: str, signature: Signature) -> None:
         self.noun, self.signature = noun, signature
         self._kernels: dict[type, Callable[..., object]] = {}
 
     def add(self, *reference_classes: type) -> Callable[[Function], Function]:
-        """Declare a kernel the twin of exactly these classes. A subclass may do something else."""
+        """Register the kernel for exactly these classes. A subclass may compute something else."""
 
         def register(function: Function) -> Function:
             self._kernels |= dict.fromkeys(reference_classes, function)
@@ -48,7 +54,10 @@ class Family:
 def caller(
     result: types.Type, wanted: tuple[types.Type, ...] | None = None
 ) -> Callable[[int, tuple[object, ...]], np.float32]:
-    """A function by which a kernel calls the one at an address, with a tuple of arguments."""
+    """Make `call(address, arguments)`, by which one kernel calls another through its address.
+
+    The arguments are cast to the `wanted` types, if those are given.
+    """
 
     @intrinsic
     def call(_typing: object, _address: types.Type, given: types.Tuple) -> tuple[Signature, object]:
