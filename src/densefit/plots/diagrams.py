@@ -1,4 +1,4 @@
-"""Drawings for teaching: activation curves and networks."""
+"""Drawings for teaching: activation functions and networks."""
 
 from collections.abc import Sequence
 from itertools import pairwise, product
@@ -15,7 +15,7 @@ _MOST_UNITS = 10
 def activations(
     names: Sequence[ActivationName] = tuple(ACTIVATIONS), *, ax: Axes | None = None
 ) -> Axes:
-    """Each function with its derivative. Where that is near zero, a unit stops learning."""
+    """Each activation with its derivative. Where that is near zero, a unit stops learning."""
     ax, x = axes_for(ax, "weighted sum"), np.linspace(-5, 5, 501)
     for name, colour in zip(names, class_colours(len(names))):
         ax.plot(x, ACTIVATIONS[name].value(x), color=colour, label=name)
@@ -32,7 +32,10 @@ def network(
     labels: Sequence[str] = (),
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw layers left to right. A wide layer shows its outer units, with dots between."""
+    """Draw layers of these sizes from left to right, with arrows reversed if `backward`.
+
+    A wide layer shows only its first and last units, with dots between them.
+    """
     ax = axes_for(ax, framed=False)
     heights = [_unit_heights(size) for size in sizes]
     for layer, (left, right) in enumerate(pairwise(heights)):

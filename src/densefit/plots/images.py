@@ -20,6 +20,7 @@ from densefit.targets.class_evaluation import ClassEvaluation
 def samples(
     images: np.ndarray, labels: Sequence[object] = (), *, count: int = 24, ax: Axes | None = None
 ) -> Axes:
+    """The first `count` images, with their labels beneath."""
     return _mosaic(ax, _as_bytes(images[:count]) / 255, [literal(n, 11) for n in labels[:count]])
 
 
@@ -49,13 +50,14 @@ def mistakes(
         return ax
     pairs = zip(evaluation.labels[worst], evaluation.predictions[worst])
     captions = [
-        f"{literal(classes[true], 11)}\n→ {literal(classes[said], 10)}" for true, said in pairs
+        f"{literal(classes[true], 11)}\n→ {literal(classes[predicted], 10)}"
+        for true, predicted in pairs
     ]
     return _mosaic(ax, _as_bytes([images[row] for row in worst]) / 255, captions)
 
 
 def weights(model: Model, *, count: int = 24, ax: Axes | None = None) -> Axes:
-    """First-layer units as pictures. Grey is zero."""
+    """The weights of some first-layer units, drawn as images in which grey is zero."""
     pictures = pixel_weights(model, count)
     is_linear = len(model.network.weights) == 1 and len(pictures) == model.record.target.width
     captions = [literal(name, 11) for name in model.record.target.output_names] if is_linear else []
@@ -63,8 +65,8 @@ def weights(model: Model, *, count: int = 24, ax: Axes | None = None) -> Axes:
 
 
 def saliency(model: Model, images: Array, *, count: int = 12, ax: Axes | None = None) -> Axes:
-    """Each image beside a map of how much each pixel moves the winning score."""
-    seen = model.encode(images[:count])
+    """Each image beside a map of how much each pixel affects the predicted class's score."""
+    seen = np.asarray(model.encode(images[:count]))
     heat = _peak_of_one(np.abs(input_gradients(model, seen)).max(axis=3, keepdims=True))
     maps = colormaps["inferno"](heat[..., 0])[..., :3]
     return _mosaic(ax, np.stack([_rgb(seen / 255), maps], axis=1).reshape(-1, *maps.shape[1:]))
@@ -76,6 +78,7 @@ def _as_bytes(images: Array) -> np.ndarray:
 
 
 def _peak_of_one(pictures: np.ndarray) -> np.ndarray:
+    """Scale each picture so that its largest absolute value is 1."""
     return pictures / (np.abs(pictures).max(axis=(1, 2, 3), keepdims=True) + 1e-30)
 
 
@@ -86,6 +89,7 @@ def _rgb(pictures: np.ndarray) -> np.ndarray:
 def _mosaic(
     ax: Axes | None, pictures: np.ndarray, captions: Sequence[str] = (), columns: int = 6
 ) -> Axes:
+    """Draw pictures with values from 0 to 1 in a grid, as one image with captions."""
     ax = axes_for(ax, framed=False)
     stride = -(-max(pictures.shape[1:3]) // 128)
     pictures = _rgb(pictures[:, ::stride, ::stride])

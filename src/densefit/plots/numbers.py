@@ -1,4 +1,4 @@
-"""Plots of how good predicted numbers and their ranges are."""
+"""Plots for regression: the accuracy of predictions, and the coverage of their intervals."""
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -17,6 +17,7 @@ def predicted_against_true(
     *,
     ax: Axes | None = None,
 ) -> Axes:
+    """True values against predictions. Perfect predictions lie on the diagonal."""
     ax, weights = axes_for(ax, "predicted", "true"), as_weights(weights, len(truth))
     shown = _scatter(ax, np.asarray(predictions), np.asarray(truth), weights)
     ends = shown.min(), shown.max()
@@ -31,12 +32,13 @@ def residuals(
     *,
     ax: Axes | None = None,
 ) -> Axes:
+    """Residuals against predictions, with a line through their means that shows any bias."""
     ax, weights = axes_for(ax, "predicted", "true − predicted"), as_weights(weights, len(truth))
     predictions = np.asarray(predictions)
-    errors = np.asarray(truth) - predictions
-    _scatter(ax, predictions, errors, weights)
+    differences = np.asarray(truth) - predictions
+    _scatter(ax, predictions, differences, weights)
     ax.axhline(0, linestyle="--", color=GREY)
-    ax.plot(*equal_groups(predictions, errors, weights), "o-", color=ORANGE, markersize=4)
+    ax.plot(*equal_groups(predictions, differences, weights), "o-", color=ORANGE, markersize=4)
     return ax
 
 
@@ -49,8 +51,8 @@ def coverage(
     *,
     ax: Axes | None = None,
 ) -> Axes:
-    """How often the ranges hold the truth, from the narrowest to the widest."""
-    ax = axes_for(ax, "width of the range", "share of rows within it")
+    """How often prediction intervals contain the true value, from the narrowest to the widest."""
+    ax = axes_for(ax, "width of the interval", "share of rows within it")
     is_held, weights = (lower <= truth) & (truth <= upper), as_weights(weights, len(truth))
     widths, shares = equal_groups(upper - lower, is_held, weights, least_rows=80)
     ax.axhline(wanted, linestyle="--", color=GREY)
@@ -60,10 +62,10 @@ def coverage(
     return ax
 
 
-def _scatter(ax: Axes, across: np.ndarray, up: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Draw rows at equal steps of their running weight, and return where they lie across."""
+def _scatter(ax: Axes, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Draw a sample of the points, chosen in proportion to weight, and return their x values."""
     steps = (np.arange(_MOST_POINTS) + 0.5) / _MOST_POINTS
     shown = np.unique(np.searchsorted(weights.cumsum() / weights.sum(), steps))
-    ax.scatter(across[shown], up[shown], 9, BLUE, alpha=0.35, linewidths=0, rasterized=True)
+    ax.scatter(x[shown], y[shown], 9, BLUE, alpha=0.35, linewidths=0, rasterized=True)
     ax.locator_params(nbins=5)
-    return across[shown]
+    return x[shown]

@@ -13,6 +13,7 @@ _GRID_SIDE = 240
 
 
 def labelled_points(points: Any, labels: Any, *, ax: Axes | None = None) -> Axes:
+    """A scatter plot with a colour for each label."""
     return _scatter(axes_for(ax), np.asarray(points), np.asarray(labels), np.unique(labels))
 
 

@@ -1,4 +1,4 @@
-"""Plots of how good predictions are, and why."""
+"""Plots of how good a classifier's answers are, and of which columns a model depends on."""
 
 from collections.abc import Mapping, Sequence
 
@@ -24,7 +24,10 @@ _MOST_CLASSES, _MOST_NAMED, _MOST_COUNTED = 200, 30, 12
 def confusion_matrix(
     evaluation: ClassEvaluation, classes: Sequence[object], *, ax: Axes | None = None
 ) -> Axes:
-    """Shaded by each true class's share. Of very many classes, the commonest are shown."""
+    """True against predicted classes, with each cell shaded by its share of the true class.
+
+    If there are very many classes, only the commonest are shown.
+    """
     ax = axes_for(ax, "predicted class", "true class")
     order, weights = evaluation.display_order, evaluation.row_weights
     shown = order[np.sort(np.argsort(-evaluation.support[order], kind="stable")[:_MOST_CLASSES])]
@@ -85,7 +88,7 @@ def reliability(
     *,
     ax: Axes | None = None,
 ) -> Axes:
-    """How often something happened against its probability, in groups of equal size."""
+    """A reliability diagram: how often an event happened against its predicted probability."""
     ax, weights = axes_for(ax, "probability", "true rate"), as_weights(weights, len(happened))
     # A rare event's likely rows would all share the last of ten equal groups.
     usual = np.average(probabilities, weights=weights)
@@ -103,6 +106,7 @@ def reliability(
 def precision_recall(
     recalls: np.ndarray, precisions: np.ndarray, *, ax: Axes | None = None
 ) -> Axes:
+    """The precision-recall curve. The dashed line is the precision of flagging every row."""
     ax = axes_for(ax, "recall", "precision")
     shown = _thinned(len(recalls))
     ax.axhline(precisions[-1], linestyle="--", color=GREY)
@@ -112,6 +116,7 @@ def precision_recall(
 
 
 def roc(false_alarm_rates: np.ndarray, recalls: np.ndarray, *, ax: Axes | None = None) -> Axes:
+    """The ROC curve: the true positive rate against the false positive rate."""
     ax, shown = axes_for(ax, "false alarm rate", "recall"), _thinned(len(recalls))
     ax.plot((0, 1), (0, 1), "--", color=GREY)
     ax.plot([0, *false_alarm_rates[shown]], [0, *recalls[shown]], color=BLUE)
@@ -120,7 +125,10 @@ def roc(false_alarm_rates: np.ndarray, recalls: np.ndarray, *, ax: Axes | None =
 
 
 def lift(flagged: np.ndarray, recalls: np.ndarray, *, ax: Axes | None = None) -> Axes:
-    """`flagged` is the share of all rows that it takes to reach each recall."""
+    """How many times more positives the highest-ranked rows hold than random rows would.
+
+    `flagged` is the share of all rows that it takes to reach each recall.
+    """
     ax, shares = axes_for(ax, "rows, from the highest ranked", "lift"), np.linspace(0.01, 1, 100)
     ax.axhline(1, linestyle="--", color=GREY)
     ax.plot(shares, np.interp(shares, [0, *flagged], [0, *recalls]) / shares, color=BLUE)
@@ -136,7 +144,11 @@ def dependence(
     *,
     ax: Axes | None = None,
 ) -> Axes:
-    """Answers against one column's values: lines if those have `places`, and otherwise dots."""
+    """A partial dependence plot: mean answers against the values of one column.
+
+    `names` spells the values, and `answers` has a series for each output. With `places`, the
+    values' positions on a numeric axis, the series are lines. Otherwise they are dots.
+    """
     ax, colours = axes_for(ax), [BLUE] if len(answers) == 1 else class_colours(len(answers))
     ticks, lines = np.arange(len(names)), []
     for values, colour in zip(answers.values(), colours):
@@ -160,12 +172,14 @@ def dependence(
 
 
 def _thinned(count: int) -> np.ndarray:
+    """The indices of at most 1,000 evenly spaced points of a curve."""
     return np.unique(np.linspace(0, count - 1, 1000).astype(int))
 
 
 def feature_importance(
     importances: np.ndarray, names: Sequence[object], *, most: int = 15, ax: Axes | None = None
 ) -> Axes:
+    """Bars for the `most` columns with the largest permutation importance."""
     ax = axes_for(ax, "rise in loss when shuffled")
     top = np.argsort(importances)[-most:]
     ax.barh(range(len(top)), np.asarray(importances)[top], color=BLUE)

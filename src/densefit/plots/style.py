@@ -1,4 +1,4 @@
-"""What all plots share: colours, quiet axes, and users' text shown as text."""
+"""What all plots share: colours, quiet axes, and safe display of users' text."""
 
 from collections.abc import Sequence
 
@@ -14,6 +14,7 @@ BLUE, ORANGE, GREY, RED = "#2563eb", "#ea580c", "#94a3b8", "#dc2626"
 
 
 def axes_for(ax: Axes | None, x_label: str = "", y_label: str = "", framed: bool = True) -> Axes:
+    """Style and label the given axes, or new ones. Axes that are not `framed` are invisible."""
     if ax is None:
         from matplotlib import pyplot
 
@@ -30,17 +31,17 @@ def axes_for(ax: Axes | None, x_label: str = "", y_label: str = "", framed: bool
 def literal(text: object, most: int = 24) -> str:
     """Shorten a user's text. Draw it with parse_math=False, or $x$ would become a formula."""
     text = printable(text)
-    end = most // 3  # Long names often differ only there.
+    end = most // 3  # The end is kept, because long names often differ only there.
     return text if len(text) <= most else f"{text[: most - end - 1]}…{text[len(text) - end :]}"
 
 
 def equal_groups(
-    across: np.ndarray, up: np.ndarray, weights: np.ndarray, least_rows: int = 30
+    x: np.ndarray, y: np.ndarray, weights: np.ndarray, least_rows: int = 30
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The means of both, in up to ten groups of equal weight along the first."""
+    """Bin points by x into up to ten groups of equal weight, and return each one's mean x and y."""
     count = np.clip(round(effective_rows(weights)) // least_rows, 1, 10)
     edges = np.linspace(0, 1, count + 1)
-    return binned_means(across, across, weights, edges), binned_means(across, up, weights, edges)
+    return binned_means(x, x, weights, edges), binned_means(x, y, weights, edges)
 
 
 def class_colours(count: int) -> np.ndarray:
@@ -49,7 +50,8 @@ def class_colours(count: int) -> np.ndarray:
 
 
 def literal_legend(ax: Axes, handles: Sequence[Artist], names: Sequence[object]) -> None:
-    # Set afterwards, since a legend also hides labels that start with an underscore.
+    """Add a legend that shows users' names exactly as they are written."""
+    # The texts are set afterwards, since a legend hides labels that start with an underscore.
     legend = ax.legend(handles, ["x"] * len(names), fontsize="small")
     for label, name in zip(legend.get_texts(), names):
         label.set(text=literal(name), parse_math=False)

@@ -15,12 +15,14 @@ from densefit.settings.config import spell
 
 
 class _Point(Protocol):
-    """Of a learning curve."""
+    """A point of a learning curve. The tuning package has the class, and may not be imported."""
 
     def figures(self) -> dict[str, float]: ...
 
 
 class _Trial(Protocol):
+    """A trial of a hyperparameter search."""
+
     @property
     def settings(self) -> dict[str, object]: ...
 
@@ -31,12 +33,13 @@ class _Trial(Protocol):
 def convergence(
     history: Sequence[HistoryEntry], *, kept: HistoryEntry | None = None, ax: Axes | None = None
 ) -> Axes:
+    """Training and validation loss by epoch. `kept` marks the entry whose weights were kept."""
     ax = axes_for(ax, "epoch", "loss")
-    _line(ax, history, [check.training_loss for check in history], BLUE, "training batches")
+    _line(ax, history, [entry.training_loss for entry in history], BLUE, "training batches")
     if history and history[0].validation_loss is not None:
-        _line(ax, history, [check.validation_loss for check in history], ORANGE, "validation")
+        _line(ax, history, [entry.validation_loss for entry in history], ORANGE, "validation")
     if kept:
-        ax.axvline(kept.epoch, linestyle=":", color="black", label="kept check")
+        ax.axvline(kept.epoch, linestyle=":", color="black", label="kept weights")
     ax.legend(frameon=False)
     return ax
 
@@ -44,9 +47,10 @@ def convergence(
 def gradient_norm(
     history: Sequence[HistoryEntry], *, per_layer: bool = True, ax: Axes | None = None
 ) -> Axes:
+    """The gradient's norm by epoch, which shows vanishing or exploding gradients."""
     ax = axes_for(ax, "epoch", "gradient norm")
-    _line(ax, history, [check.gradient_norm for check in history], "black", "all weights")
-    by_layer = list(zip(*(check.layer_gradient_norms for check in history))) if per_layer else []
+    _line(ax, history, [entry.gradient_norm for entry in history], "black", "all weights")
+    by_layer = list(zip(*(entry.layer_gradient_norms for entry in history))) if per_layer else []
     for index, norms in enumerate(by_layer):
         _line(
             ax,
@@ -55,7 +59,7 @@ def gradient_norm(
             colormaps["viridis"](0.1 + 0.9 * index / len(by_layer)),
             f"layer {index + 1}",
         )
-    if any(check.gradient_norm for check in history):
+    if any(entry.gradient_norm for entry in history):
         ax.set_yscale("log")
     ax.legend(fontsize="small", ncols=2)
     return ax
@@ -64,7 +68,10 @@ def gradient_norm(
 def learning_curve(
     points: Sequence[_Point], measure: str = "loss", *, ax: Axes | None = None
 ) -> Axes:
-    """`measure` is loss, or the task's score: accuracy, r2 or roc_auc."""
+    """Training and validation results against the number of training rows.
+
+    `measure` is "loss", or the task's score: "accuracy", "r2" or "roc_auc".
+    """
     ax = axes_for(ax, "training rows", measure)
     for part, colour in (("training", BLUE), ("validation", ORANGE)):
         values = [point.figures()[f"{part}_{measure}"] for point in points]
@@ -125,7 +132,7 @@ def _line(
 ) -> None:
     marker = "." if len(history) < 30 else ""
     ax.plot(
-        [check.epoch for check in history],
+        [entry.epoch for entry in history],
         np.array(values, float),
         color=colour,
         marker=marker,
