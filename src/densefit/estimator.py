@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 from densefit.data.frames import is_frame
 from densefit.data.raw_dataset import RawDataset
 from densefit.data.sources import picture_paths
+from densefit.features.encoded import Encoded
 from densefit.model.model import Model
 from densefit.preparation.prepare import HeldOut, prepare
 from densefit.recipes import resolve_machine
@@ -29,6 +30,7 @@ from densefit.training.fit import fit
 from densefit.training.hooks import CustomComponents
 from densefit.training.incremental import Learner
 
+# These settings say how to read a file, and an estimator's data is in memory.
 _FOR_FILES = (
     "header",
     "delimiter",
@@ -76,18 +78,24 @@ class _DenseEstimator(_Settings, BaseEstimator):
         y_val: object = None,
         groups: ArrayLike | None = None,
     ) -> Self:
+        """Train a new model.
+
+        `X_val` and `y_val` are a validation set, to use in place of rows held out from `X`. Rows
+        with the same value in `groups` stay on one side of every split.
+        """
         if (X_val is None) != (y_val is None):
             raise DensefitError("give X_val and y_val together")
-        config, own = self._config()
+        config, custom = self._config()
         raw = Sources(
             *self._validated(X, y, True), sample_weight=sample_weight, groups=groups
         ).read(config)
-        config = own.settled(self._with_task(config, raw))
-        apart = HeldOut(None if X_val is None else self._validated(X_val, y_val, reset=False))
-        dataset = prepare(raw, config, apart, sorts_classes=True)
+        config = custom.settled(self._with_task(config, raw))
+        held_out = HeldOut(None if X_val is None else self._validated(X_val, y_val, reset=False))
+        dataset = prepare(raw, config, held_out, sorts_classes=True)
         dataset.notes.notify()
-        # An estimator is fitted again and again, so even a small table repays compiling.
-        trained = fit(dataset, resolve_machine(config), own).decided(config.decide)
+        # An estimator is often fitted many times, so compiling the kernels pays even for a small
+        # table. Resolving the machine's settings now keeps the recipe from choosing NumPy for it.
+        trained = fit(dataset, resolve_machine(config), custom).decided(config.decide)
         self.config_, self.history_ = trained.config, trained.history
         trained.validation = None  # It would keep the training rows alive.
         return self._keep(
@@ -102,17 +110,19 @@ class _DenseEstimator(_Settings, BaseEstimator):
         return tags
 
     def _with_task(self, config: Config, raw: RawDataset) -> Config:
+        """The config with the task that this kind of estimator does on these labels."""
         raise NotImplementedError
 
     def _learn(
         self, X: object, y: object, sample_weight: ArrayLike | None, target: AnyTarget | None
     ) -> Self:
-        (config, own), is_first = self._config(), not hasattr(self, "model_")
+        """Do one call of `partial_fit`. With no `target`, the first call infers it from `y`."""
+        (config, custom), is_first = self._config(), not hasattr(self, "model_")
         raw = Sources(*self._validated(X, y, is_first), sample_weight=sample_weight).read(config)
         if is_first:
             config = self._with_task(config, raw) if target is None else config
-            self._learner = Learner.start(raw, config, target, own)
-        learner = self._learner.learn(raw, own)
+            self._learner = Learner.start(raw, config, target, custom)
+        learner = self._learner.learn(raw, custom)
         self.config_ = learner.config
         return self._keep(Model(learner.decided(config.decide)), learner)
 
@@ -121,20 +131,23 @@ class _DenseEstimator(_Settings, BaseEstimator):
         return self
 
     def _scores(self, X: object) -> np.ndarray:
-        """In float64, since float32's rounding depends on a row's place among the others."""
+        """The predictor's scores, computed in float64.
+
+        Rounding in float32 depends on a row's place in its batch, by more than scikit-learn's
+        checks allow.
+        """
         check_is_fitted(self, "model_")
-        rows = self.model_.encode(self._validated_inputs(X, reset=False))
-        scores = self.model_.scores(rows, threads=self.threads, precision=np.float64)
-        return self.model_.with_widening(scores, rows)
+        rows = Encoded.of(self.model_.encode(self._validated_inputs(X, reset=False)))
+        return self.model_.predictor.astype(np.float64).scores(rows, threads=self.threads)
 
     def _config(self) -> tuple[Config, CustomComponents]:
-        own, settings = CustomComponents.part_from(
+        custom, settings = CustomComponents.part_from(
             {name: getattr(self, name) for name in _PARAMETERS}
         )
         seed = self.random_state
         if not isinstance(seed, numbers.Integral):
             seed = check_random_state(seed).randint(2**31 - 1)
-        return make_config(None, **settings | own.settings | {"seed": seed}), own
+        return make_config(None, **settings | custom.settings | {"seed": seed}), custom
 
     def _validated_inputs(self, X: object, reset: bool) -> object:
         if picture_paths(X):
@@ -154,7 +167,8 @@ class _DenseEstimator(_Settings, BaseEstimator):
         if labels.dtype.kind == "f" and np.isnan(labels).any():
             raise DensefitError("y contains NaN")
         self._label_type = labels.dtype if reset else self._label_type
-        # Otherwise y stays as it is, since its index, its names and its NaNs all tell something.
+        # A column vector is flattened with scikit-learn's warning. Any other y is passed on as it
+        # is, because its index, its column names and its missing values all carry information.
         is_column = (
             labels.shape[1:] == (1,) and not self.__sklearn_tags__().target_tags.multi_output
         )
@@ -167,7 +181,7 @@ class DenseClassifier(ClassifierMixin, _DenseEstimator):
     It takes matrices, sparse matrices, data frames and images. The arguments are the settings of
     `densefit.Config`, with `random_state` for `seed`, and `augment`, `callbacks` and `blocks` as
     in `densefit.train`. After fitting, `model_` is the densefit model, `config_` has the resolved
-    settings and `history_` the checks.
+    settings and `history_` an entry for each evaluation during training.
     """
 
     @property
@@ -233,7 +247,7 @@ class DenseRegressor(RegressorMixin, _DenseEstimator):
         return self.model_.record.target.predict(scores)
 
     def predict_interval(self, X: object, coverage: float = DEFAULT_COVERAGE) -> np.ndarray:
-        """The lower and upper ends of each number's range, along the last axis."""
+        """Return the lower and upper ends of each prediction interval, along the last axis."""
         scores = self._scores(X)
         return np.stack(self.model_.record.target.interval(scores, coverage), axis=-1)
 
@@ -242,6 +256,7 @@ class DenseRegressor(RegressorMixin, _DenseEstimator):
 
 
 def _refuse_foreign(arguments: dict[str, object], known: list[str]) -> None:
+    """Raise an error for an unknown argument, such as MLPClassifier's name for a setting."""
     for name in arguments:
         if name not in known:
             find_setting(name)  # Its error names the setting that is meant.

@@ -118,7 +118,7 @@ def wide_table(count=600, seed=0):
 
 
 @pytest.mark.parametrize("kind", ["table", "matrix"])
-def test_carrying_sums_along_gives_the_effects_of_scoring_every_mixture(kind, monkeypatch):
+def test_incremental_scoring_gives_the_effects_of_scoring_every_mixture(kind, monkeypatch):
     frame = wide_table()
     if kind == "table":
         model = quick(frame, text=["note"], categorical=["shop", "item"], folds=2, epochs=2)

@@ -1,1 +1,1 @@
-"""A trained model: prediction, its file, and export."""
+"""A trained model: its file, its predictor, explanations of its answers, and export to ONNX."""

@@ -1,13 +1,16 @@
-"""The made-up rows against which Shapley values are measured. A model file stores them."""
+"""Drawing the background: the synthetic rows against which Shapley values are measured.
+
+The usual background is a sample of the training rows. But a model's file stores this one, and must
+reveal nothing about any one person, so it is built from each column's quantiles.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from densefit.features.encoded import BLANK_TEXT, Encoded
 from densefit.features.schema import Schema
 from densefit.features.tables.columns import UNSEEN
-from densefit.features.tables.words import BLANK_TEXT, Rows, numbers_of
-from densefit.support.arrays import take_rows
 
 _ROWS = 12
 _FEWEST_GROUPS = 10  # A value that fewer independent rows have counts as personal.
@@ -17,25 +20,24 @@ _STAND_INS = {"category": UNSEEN, "boolean": np.nan}
 
 
 def draw_background(
-    schema: Schema, rows: Rows, chosen: np.ndarray, weights: np.ndarray, groups: np.ndarray
+    schema: Schema, rows: Encoded, chosen: np.ndarray, weights: np.ndarray, groups: np.ndarray
 ) -> np.ndarray | None:
-    """Each column's weighted quantiles, shuffled apart from the other columns'.
+    """Rows that hold each column's weighted quantiles, with each column shuffled separately.
 
     No row of the result is a real one, and no cell belongs to only a few groups of rows.
     `weights` and `groups` have an entry for each of the `chosen` rows.
     """
     if not schema.is_explainable:
         return None
-    width, weights = rows.shape[1], weights.astype(np.float64)
+    width, weights = rows.width, weights.astype(np.float64)
     if len(chosen) > (most := min(_MOST_SAMPLED_ROWS, _MOST_SAMPLED_CELLS // width)):
         sampled, weights = np.unique(_evenly_by_weight(weights, most), return_counts=True)
         chosen, groups = chosen[sampled], groups[sampled]
-    sample = take_rows(numbers_of(rows), chosen).astype(np.float64)
-    kinds = [column.kind for column in getattr(schema, "columns", ())] or ["number"] * width
+    sample = rows.cells(chosen).astype(np.float64)
     # Data from a few sites has very few groups. Then all of them must share a value.
     fewest = int(np.clip(len(np.unique(groups)), 3, _FEWEST_GROUPS))
     background = np.full((_ROWS, width), BLANK_TEXT)
-    for place, kind in enumerate(kinds):
+    for place, kind in enumerate(schema.kinds_by_column):
         if kind != "text":
             background[:, place] = _shareable_quantiles(
                 sample[:, place], weights, groups, fewest, kind
@@ -47,7 +49,7 @@ def draw_background(
 
 
 def _evenly_by_weight(weights: np.ndarray, count: int) -> np.ndarray:
-    """The rows at the middles of `count` equal shares of the total weight."""
+    """A systematic sample: the rows at the middles of `count` equal shares of the weight."""
     totals = np.cumsum(weights)
     return np.searchsorted(totals, (np.arange(count) + 0.5) * totals[-1] / count, side="right")
 
@@ -55,6 +57,7 @@ def _evenly_by_weight(weights: np.ndarray, count: int) -> np.ndarray:
 def _shareable_quantiles(
     values: np.ndarray, weights: np.ndarray, groups: np.ndarray, fewest: int, kind: str
 ) -> np.ndarray:
+    """A column's quantiles, with a stand-in for each value that fewer than `fewest` groups have."""
     order = np.argsort(values)
     quantiles = values[order[_evenly_by_weight(weights[order], _ROWS)]]
     filled = order[np.isfinite(values[order])]
@@ -91,6 +94,7 @@ class _Column:
                     mean = sum(nearest.values()) / len(nearest)
                     if not self.is_personal(mean):
                         return mean
-        # There are too few groups to hide among, so one significant digit of the spread is kept.
+        # Too few groups have any value, so the column's mean is used, rounded to the leading digit
+        # of the column's range.
         mean, spread = self.values.mean(), np.ptp(self.values) or abs(value) or 1
         return round(mean, -int(np.floor(np.log10(spread))))

@@ -1,4 +1,8 @@
-"""What a model file holds. A change here needs a new format version, and a migration."""
+"""What a model's file holds, and how it is saved and loaded.
+
+The file has arrays and JSON, and never code. Renaming or removing a stored field needs a new format
+version, with a migration in `densefit.migrations`.
+"""
 
 from collections.abc import Sequence
 
@@ -20,17 +24,21 @@ from densefit.targets.choice import AnyTarget
 
 
 class Member(msgspec.Struct, frozen=True):
+    """One network of an ensemble, with the features that it was trained on."""
+
     features: AnyFeatures
     network: NetworkState
-    weight: float = 1.0  # In the mean of the members' scores.
+    weight: float = 1.0  # Its weight in the mean of the members' scores.
 
 
 class ModelRecord(msgspec.Struct, frozen=True):
+    """A whole model as data: how to read inputs, the networks, and how to answer from scores."""
+
     schema: AnySchema
     target: AnyTarget
     members: tuple[Member, ...]
-    views: tuple[View, ...] = (View(),)
-    background: np.ndarray | None = None  # Made-up rows, against which reasons are measured.
+    views: tuple[View, ...] = (View(),)  # The test-time augmentation of images.
+    background: np.ndarray | None = None  # Synthetic rows, which Shapley values start from.
     is_unfinished: bool = False  # Whether training was interrupted before its end.
     training_range: TrainingRange | None = None  # Images and older files have none.
 
@@ -46,7 +54,7 @@ class _StoredDense(msgspec.Struct):
 
 class _StoredMember(msgspec.Struct):
     features: AnyFeatures
-    blocks: list[_StoredDense | str]  # A block of the user's own is only named: files hold no code.
+    blocks: list[_StoredDense | str]  # A custom block is stored by its name alone.
     parameters: np.ndarray
     statistics: np.ndarray
     weight: float = 1.0
@@ -82,6 +90,7 @@ def save_record(path: PathLike, record: ModelRecord) -> None:
 
 
 def load_record(path: PathLike, own: Sequence[Block | ActivationFunction]) -> ModelRecord:
+    """Read a file of any format. `own` has the custom blocks and activations that it names."""
     stored = _ARCHIVE.read(path)
     fields = asdict(stored)
     fields["members"] = tuple(_member(each, own, path) for each in stored.members)
@@ -92,7 +101,7 @@ def _stored(block: Block) -> _StoredDense | str:
     if type(block) is not Dense:
         return block.name
     activation_function = block.activation
-    # An own curve may share its name with one of ours, and must never be taken for it.
+    # A custom activation may have the name of a built-in one, and must never be taken for it.
     name = (
         "own " * (activation_function not in ACTIVATIONS.values()) + activation_function.name
         if activation_function

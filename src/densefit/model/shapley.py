@@ -1,7 +1,8 @@
 """Each column's effect on each row's answer, as Shapley values.
 
 A row's answer is compared with the mean answer for the model's background rows. A column's effect
-is what swapping its value in changes, averaged over the orders in which columns can be swapped.
+is the change in the answer when the row's cell replaces the background's, averaged over the orders
+in which the columns can be swapped. With few columns every order counts, and otherwise a sample.
 """
 
 import math
@@ -13,41 +14,43 @@ import numpy as np
 
 from densefit.data.raw_dataset import Inputs
 from densefit.data.spelling import as_text
-from densefit.features.tables.words import Rows, numbers_of, with_blank_texts, with_numbers
+from densefit.features.encoded import Encoded
+from densefit.model.ensemble import Ensemble
+from densefit.model.incremental_scoring import IncrementalScorer, SwapSequence
 from densefit.model.record import ModelRecord
-from densefit.model.walks import Walk, Walker
 from densefit.support import limits
-from densefit.support.arrays import slices, take_rows
+from densefit.support.arrays import slices
 from densefit.support.errors import DensefitError, listing
 from densefit.support.thread_pool import open_thread_pool
-from densefit.targets.target import Answers
+from densefit.targets.target import Answers, Target
 
 _MOST_COLUMNS_FOR_EXACT = 6
-_SWAPS = 20  # For each background row and direction, unless there are more columns.
-_FEW_COLUMNS = 24  # Up to here, scoring each step afresh is quicker than carrying sums along.
+_SWAPS = 20  # Each background row gets as many orders as fit in so many swaps, and at least one.
+_FEW_COLUMNS = 24  # Up to here, scoring each step from scratch is quicker than incrementally.
 _NUMBERS_AT_ONCE = 1_000_000
-_LEADING = 3
+_LEADING = 3  # The largest effects get columns of their own in a file of predictions.
 
 
 @dataclass(frozen=True)
 class Explanation:
-    """For each row, `baseline + effects.sum(axis=1)` is `answer`."""
+    """Shapley values for some rows. For each row, `baseline + effects.sum(axis=1)` is `answer`."""
 
     columns: list[str]
-    values: np.ndarray  # As the input has them, with a column for each of `columns`.
-    effects: np.ndarray  # In the same shape.
-    explained: np.ndarray  # Which number of the answer, such as "p_yes" or "prediction".
+    values: np.ndarray  # The cells as they were given, with a column for each of `columns`.
+    effects: np.ndarray  # The Shapley values, in the same shape.
+    explained: np.ndarray  # For each row, what is explained, such as "p_yes" or "prediction".
     baseline: np.ndarray
     answer: np.ndarray
     background: dict[str, list[str]]  # The rows whose mean answer is the baseline.
 
     @property
     def importances(self) -> dict[str, float]:
-        """Each column's mean effect, whatever its sign; the largest first."""
+        """Each column's mean absolute effect, with the largest first."""
         sizes = np.abs(self.effects).mean(axis=0).tolist()
         return dict(sorted(zip(self.columns, sizes), key=lambda pair: -pair[1]))
 
     def as_answers(self) -> Answers:
+        """The columns that `densefit predict --explain` adds."""
         rows, names = np.arange(len(self.effects)), np.array(self.columns, object)
         ranked, columns = np.argsort(-np.abs(self.effects), axis=1, kind="stable"), {}
         for rank, places in enumerate(ranked.T[:_LEADING], start=1):
@@ -60,29 +63,32 @@ class Explanation:
 
 
 def explain(
-    record: ModelRecord, score: Callable[[Rows], np.ndarray], rows: Rows, taken: Inputs, of: object
+    record: ModelRecord, ensemble: Ensemble, rows: Encoded, inputs: Inputs, of: object
 ) -> Explanation:
+    """Explain `rows`, which were encoded from `inputs`, for the output `of` or the leading one."""
     schema, target, background = record.schema, record.target, record.background
     if background is None or not schema.is_explainable:
         most = limits.EXPLAINED_COLUMNS.most
-        raise DensefitError(f"reasons need a model of columns, {most:,} at most, not of images")
+        raise DensefitError(
+            f"explanations need a model of columns, {most:,} at most, not of images"
+        )
     names = list(target.output_names)[: len(target.quantity_names)]
     if of is not None and as_text(of) not in names:
         raise DensefitError(f"of is {of!r}, but the model answers for {listing(names)}")
-    rows, count = with_blank_texts(rows), rows.shape[0]
+    rows, count = rows.with_blank_texts(), len(rows)
     outputs, answers = np.empty(count, int), np.empty(count)
     for piece in _pieces(count, target.width):
-        scores = score(rows[piece])
+        scores = ensemble.scores(rows[piece])
         outputs[piece] = target.leading_outputs(scores) if of is None else names.index(as_text(of))
         answers[piece] = target.quantities(scores)[np.arange(len(scores)), outputs[piece]]
-    game = _Game(record, score, rows, outputs)
-    effects = game.exact if rows.shape[1] <= _MOST_COLUMNS_FOR_EXACT else game.sampled
+    game = _Game(target, ensemble, rows, outputs)
+    effects = game.exact if rows.width <= _MOST_COLUMNS_FOR_EXACT else game.sampled
     return Explanation(
         schema.column_names,
-        schema.as_written(taken),
+        schema.as_written(inputs),
         effects(background),
         np.array(target.quantity_names, object)[outputs],
-        target.quantities(score(with_numbers(rows, background))).mean(axis=0)[outputs],
+        target.quantities(ensemble.scores(rows.with_cells(background))).mean(axis=0)[outputs],
         answers,
         {name: schema.spell(n, background[:, n]) for n, name in enumerate(schema.column_names)},
     )
@@ -92,72 +98,76 @@ def explain(
 class _Game:
     """The cooperative game whose players are the columns, and whose payoff is a row's answer."""
 
-    record: ModelRecord
-    score: Callable[[Rows], np.ndarray]
-    rows: Rows
+    target: Target
+    ensemble: Ensemble
+    rows: Encoded
     outputs: np.ndarray  # For each row, which of the target's quantities is explained.
 
     def exact(self, background: np.ndarray) -> np.ndarray:
         """Shapley values by their definition, from every subset of the columns."""
         count, width = self.rows.shape
-        is_own = np.arange(2**width)[:, None] >> np.arange(width) & 1 == 1
+        # Each subset takes its columns from the explained row, and the rest from the background.
+        is_in = np.arange(2**width)[:, None] >> np.arange(width) & 1 == 1
         shares = np.array([1 / (width * math.comb(width - 1, size)) for size in range(width)])
-        weights = np.where(is_own, 1, -1) * shares[is_own.sum(axis=1, keepdims=True) - is_own]
+        weights = np.where(is_in, 1, -1) * shares[is_in.sum(axis=1, keepdims=True) - is_in]
         effects = np.zeros((count, width))
-        for piece in _pieces(count, len(is_own) * max(width, self.record.target.width)):
+        for piece in _pieces(count, len(is_in) * max(width, self.target.width)):
             for other in background:
-                mixed = np.where(is_own, self._cells(piece)[:, None], other)
+                mixed = np.where(is_in, self._cells(piece)[:, None], other)
                 # A swap of equal values changes nothing, and is common among categories.
                 bits, is_new = mixed.view(np.uint64), np.ones(mixed.shape[:2], bool)
                 is_new[:, 1:] = (bits[:, 1:] != bits[:, :-1]).any(axis=2)
-                scores = self.score(with_numbers(self.rows, mixed[is_new]))
+                scores = self.ensemble.scores(self.rows.with_cells(mixed[is_new]))
                 effects[piece] += self._payoffs(piece, scores, is_new) @ weights
         return effects / len(background)
 
     def sampled(self, background: np.ndarray) -> np.ndarray:
         """Shapley values from a few orders of the columns, which are the same for every row.
 
-        Each order is walked there and back. Such antithetic sampling is exact for the effects of
-        single columns and of pairs.
+        In each order, the row's cells are swapped in and then swapped out, which is the same as
+        swapping them in in reverse. Such antithetic sampling is exact for the effects of single
+        columns and of pairs.
         """
-        (count, width), members = self.rows.shape, self.record.members
+        count, width = self.rows.shape
         random, repeats = np.random.default_rng(0), max(1, _SWAPS // width)
         orders = [(row, random.permutation(width)) for row in background.repeat(repeats, axis=0)]
         effects = np.zeros((count, width))
 
-        def add_effects(score_steps: Callable[[Walk], np.ndarray], piece: slice) -> None:
-            for other, turns in orders:
-                walk = Walk(self._cells(piece), other, turns)
-                changes = np.diff(self._payoffs(piece, score_steps(walk), walk.is_new), axis=1)
-                effects[piece] += (changes[:, turns] - changes[:, turns + width]) / 2
+        def add_effects(score_steps: Callable[[SwapSequence], np.ndarray], piece: slice) -> None:
+            for other, ranks in orders:
+                swaps = SwapSequence(self._cells(piece), other, ranks)
+                changes = np.diff(self._payoffs(piece, score_steps(swaps), swaps.is_new), axis=1)
+                effects[piece] += (changes[:, ranks] - changes[:, ranks + width]) / 2
 
-        if width > _FEW_COLUMNS and all(map(Walker.suits, members)):
-            walkers = [Walker(member, self.rows) for member in members]
-            pieces = _pieces(count, max(walker.numbers_per_row for walker in walkers))
+        if width > _FEW_COLUMNS and all(map(IncrementalScorer.suits, self.ensemble.scorers)):
+            scorers = [IncrementalScorer(each, self.rows) for each in self.ensemble.scorers]
+            pieces = _pieces(count, max(each.numbers_per_row for each in scorers))
             with open_thread_pool() as pool:
-                pool.map(partial(add_effects, partial(self._carried_scores, walkers)), pieces)
+                pool.map(partial(add_effects, partial(self._incremental_scores, scorers)), pieces)
         else:
-            for piece in _pieces(count, (2 * width + 1) * max(width, self.record.target.width)):
+            for piece in _pieces(count, (2 * width + 1) * max(width, self.target.width)):
                 add_effects(self._fresh_scores, piece)
         return effects / len(orders)
 
-    def _carried_scores(self, walkers: list[Walker], walk: Walk) -> np.ndarray:
-        weights = np.array([member.weight for member in self.record.members])
-        scores = (weight * walker.scores(walk) for weight, walker in zip(weights, walkers))
-        return sum(scores) / weights.sum()
+    def _incremental_scores(
+        self, scorers: list[IncrementalScorer], swaps: SwapSequence
+    ) -> np.ndarray:
+        scores = (share * each.scores(swaps) for share, each in zip(self.ensemble.shares, scorers))
+        return np.asarray(sum(scores))
 
-    def _fresh_scores(self, walk: Walk) -> np.ndarray:
-        mixed = walk.mixtures(np.arange(walk.swap_count + 1))
-        return self.score(with_numbers(self.rows, mixed[walk.is_new]))
+    def _fresh_scores(self, swaps: SwapSequence) -> np.ndarray:
+        mixed = swaps.mixtures(np.arange(swaps.swap_count + 1))
+        return self.ensemble.scores(self.rows.with_cells(mixed[swaps.is_new]))
 
     def _cells(self, piece: slice) -> np.ndarray:
-        return np.ascontiguousarray(take_rows(numbers_of(self.rows), piece), np.float64)
+        return np.ascontiguousarray(self.rows.cells(piece), np.float64)
 
     def _payoffs(self, piece: slice, scores: np.ndarray, is_new: np.ndarray) -> np.ndarray:
         """The answer for each row's mixtures, from the scores of those that `is_new` marks."""
         places = np.cumsum(is_new).reshape(is_new.shape) - 1
-        return self.record.target.quantities(scores)[places, self.outputs[piece, None]]
+        return self.target.quantities(scores)[places, self.outputs[piece, None]]
 
 
 def _pieces(count: int, numbers_per_row: int) -> list[slice]:
+    """Runs of rows that are short enough for the working memory to stay small."""
     return slices(count, max(1, _NUMBERS_AT_ONCE // numbers_per_row))

@@ -1,23 +1,28 @@
-"""The range of the training inputs: which new cells lie outside it, and how far."""
+"""The range of the training inputs, and what happens to new rows that lie outside it.
+
+Such rows are flagged in the column `outside_training`, are counted in a notice, and get wider
+prediction intervals. `training/input_ranges.py` and `training/extrapolation.py` fit these records.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import msgspec
 import numpy as np
 
-from densefit.features.matrices import MatrixSchema
+from densefit.features.encoded import Encoded
 from densefit.features.schemas import AnySchema
-from densefit.features.tables.columns import Date, Number
-from densefit.features.tables.words import Rows, numbers_of
-from densefit.support.arrays import is_sparse, scans
+from densefit.support.arrays import scans
 from densefit.support.errors import counted, listing
 from densefit.support.graph import Value
 
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
 COLUMN_NAME = "outside_training"
 FALSE_ALARM_RATE = 0.01  # The share of rows like the training rows that may be flagged.
-_LARGEST_DISTANCE = 1e100  # Its square is finite, so a rate of zero still cancels it.
+_LARGEST_DISTANCE = 1e100  # Even its square is finite, so a slope of zero times it is zero.
 
 
 class OutsideCells(NamedTuple):
@@ -40,9 +45,10 @@ class OutsideCells(NamedTuple):
 class Extrapolation(msgspec.Struct, frozen=True):
     """How much each end of a 90% prediction interval moves out for a cell that is outside.
 
-    A cell adds `slope * distance + curvature * distance ** 2` for how far the truth may move, and
-    up to `drift` for how far the network may. The drift counts in full from a distance of one span
-    of its column. The amounts of a row's cells are summed.
+    A cell at some distance beyond its column's edge adds two terms. The first allows for the true
+    value carrying on its trend, and is `slope * distance + curvature * distance ** 2`. The second
+    allows for the network's own answer wandering. It grows from 0 to `drift`, which it reaches when
+    the distance equals the span between the column's edges. A row gets the sum over its cells.
     """
 
     edges: np.ndarray  # The low and high value of each column from which distance is measured.
@@ -51,16 +57,18 @@ class Extrapolation(msgspec.Struct, frozen=True):
     drifts: np.ndarray
 
     def widening(self, outside: OutsideCells) -> np.ndarray:
+        """The widening for each row and target, in the target's own unit."""
         columns, (low, high) = outside.columns, self.edges[:, outside.columns]
         distances = np.maximum(low - outside.values, outside.values - high)
         distances = distances.clip(None, _LARGEST_DISTANCE)[:, None]
-        amounts = (self.slopes[columns] + self.curvatures[columns] * distances) * distances
-        amounts += self.drifts[columns] * np.minimum(distances / self._spans[columns, None], 1)
+        widenings = (self.slopes[columns] + self.curvatures[columns] * distances) * distances
+        widenings += self.drifts[columns] * np.minimum(distances / self._spans[columns, None], 1)
         totals = np.zeros((outside.row_count, self.slopes.shape[1]))
-        np.add.at(totals, outside.rows, amounts)
+        np.add.at(totals, outside.rows, widenings)
         return totals
 
     def onnx_widening(self, rows: Value, is_outside: Value) -> Value:
+        """As `widening`, in an ONNX graph."""
         low, high = self.edges
         distances = (rows - low).op("Neg").op("Max", rows - high)
         distances = distances.op("Min", np.array(_LARGEST_DISTANCE))
@@ -70,7 +78,7 @@ class Extrapolation(msgspec.Struct, frozen=True):
 
     @property
     def _spans(self) -> np.ndarray:
-        """A column of categories has no span, so an unknown one drifts in full."""
+        """A column of categories has no span, so an unknown category gets the full drift."""
         return np.maximum(self.edges[1] - self.edges[0], 1 / _LARGEST_DISTANCE)
 
 
@@ -86,21 +94,14 @@ class TrainingRange(msgspec.Struct, frozen=True):
 
     @classmethod
     def from_schema(cls, schema: AnySchema) -> Self | None:
-        """The ranges that a file of format 1 or 2 has, since it stores no TrainingRange."""
-        if isinstance(schema, MatrixSchema):
-            return None if schema.ends is None else cls(*schema.ends)
-        spans = [
-            column.format.span if isinstance(column, Number | Date) else None
-            for column in getattr(schema, "columns", ())
-        ]
-        ends = [(span.low, span.high) if span else (-np.inf, np.inf) for span in spans]
-        return cls(*np.array(ends).T) if ends else None
+        """The range for a model that stores none, such as one of format 1 or 2."""
+        return None if (ends := schema.value_ranges) is None else cls(*ends)
 
-    def outside(self, rows: Rows) -> OutsideCells:
-        cells = numbers_of(rows)
-        if is_sparse(cells):
-            return self._outside_sparse(cells)
-        is_outside = np.empty(cells.shape, bool)
+    def outside(self, rows: Encoded) -> OutsideCells:
+        """Find the cells of these rows that lie outside the range."""
+        if rows.sparse is not None:
+            return self._outside_sparse(rows.sparse)
+        cells, is_outside = rows.cells(), np.empty(rows.shape, bool)
         for piece in scans(cells):
             is_outside[piece] = (cells[piece] < self.lows) | (cells[piece] > self.highs)
         places, columns = np.nonzero(is_outside)
@@ -111,7 +112,7 @@ class TrainingRange(msgspec.Struct, frozen=True):
         is_outside = rows.op("Less", self.lows).op("Or", rows.op("Greater", self.highs))
         return self.extrapolation.onnx_widening(rows, is_outside)
 
-    def _outside_sparse(self, cells: Rows) -> OutsideCells:
+    def _outside_sparse(self, cells: "csr_array") -> OutsideCells:
         """Only stored entries are read, except in the columns where zero itself is outside."""
         excludes_zero = (self.lows > 0) | (self.highs < 0)
         entries, dense_columns = cells.tocoo(), np.flatnonzero(excludes_zero)
@@ -119,7 +120,7 @@ class TrainingRange(msgspec.Struct, frozen=True):
             (entries.data < self.lows[entries.col]) | (entries.data > self.highs[entries.col])
         )
         dense = TrainingRange(self.lows[dense_columns], self.highs[dense_columns]).outside(
-            cells[:, dense_columns].toarray()
+            Encoded(cells[:, dense_columns].toarray())
         )
         rows = np.append(entries.row[is_outside], dense.rows)
         columns = np.append(entries.col[is_outside], dense_columns[dense.columns])
@@ -135,24 +136,28 @@ class OutsideCount:
         self._schema, self._known, self._rows, self._flagged = schema, known, 0, 0
         self._by_column: Counter[int] = Counter()
 
-    def add(self, rows: Rows) -> None:
-        self._rows += rows.shape[0]
+    def add(self, rows: Encoded) -> None:
+        self._rows += len(rows)
         if self._known and len((outside := self._known.outside(rows)).rows):
             self._flagged += len(np.unique(outside.rows))
             self._by_column.update(outside.columns.tolist())
 
     @property
     def _is_beyond_chance(self) -> bool:
-        """A few rows of a large file are flagged even if it is just like the training data."""
+        """Whether more rows are flagged than would be in data just like the training data."""
         expected = FALSE_ALARM_RATE * self._rows
         return self._flagged > expected + 3 * expected**0.5
 
     def added_to(self, notices: Sequence[str]) -> list[str]:
-        """The readers' notices often describe the same cells, so the count joins the last one."""
-        columns = getattr(self._schema, "columns", ())
-        kinds = [columns[place].kind for place in self._by_column if columns]
+        """These notices from a reader, with a sentence on the flagged rows if there are many.
+
+        The reader's notices often describe the same cells, so the sentence joins the last of them.
+        """
+        if not self._is_beyond_chance:
+            return list(notices)
         # With one column of categories at fault, its own notice has given the same count.
-        if not self._is_beyond_chance or kinds == ["category"]:
+        kinds = self._schema.kinds_by_column
+        if [kinds[place] for place in self._by_column] == ["category"]:
             return list(notices)
         names = self._schema.column_names
         count = (

@@ -1,35 +1,39 @@
 """Measuring how quickly prediction intervals must widen outside the training data.
 
-A network's answers level off beyond the data, while the truth may carry on. So each column is swept
-across its training range, with the other columns held as they are in some training rows. The
-intervals then leave room for the steepest slope and the sharpest bend found to continue, and for
-how far the network's own answers drift beyond the ends.
+A network's answers level off beyond the data, while the true values may carry on their trend. So
+each column is swept across its training range, with the other columns held as they are in some
+training rows. This gives individual conditional expectation (ICE) curves. The intervals then allow
+for the steepest slope and the largest curvature of those curves to continue, and for how far the
+network's own answers drift beyond the ends of the range.
 """
 
 import numpy as np
 
 from densefit.features.tables.categories import Category
 from densefit.features.tables.columns import UNSEEN, Date
-from densefit.features.tables.words import with_numbers
-from densefit.model.model import Model
+from densefit.model.ensemble import Ensemble
+from densefit.model.record import ModelRecord
 from densefit.model.training_range import Extrapolation
 from densefit.preparation.dataset import Part
 from densefit.support import limits
 from densefit.targets.target import DEFAULT_COVERAGE
 from densefit.training.input_ranges import InputRanges, influential_rows
 
-_STEPS = 6  # Across a column's range.
-_SWEEPS = 600  # For all columns together.
+_STEPS = 6  # The number of steps across a column's range.
+_SWEEPS = 600  # The number of curves, which is shared among the columns.
 _FEWEST_ROWS, _MOST_ROWS = 2, 32
 _WHOLE_PERIODS_IN_DAYS = (364, 7, 1)  # A year of whole weeks, a week and a day.
-# The truth may go on steepening, and a network understates the bend near the ends of its data.
+# These are safety margins. The true curve may go on steepening, and a network understates the
+# curvature near the ends of its data.
 _SLOPE_FACTOR, _CURVATURE_FACTOR = 2.0, 5.0
-_CHANCE_FACTOR = 8.0  # In half-widths of an interval, divided by the root of the row count.
-_DRIFT_DISTANCE = 8  # In spans of a column.
+# A change counts as noise up to this many half-widths of an interval, over the root of the rows.
+_CHANCE_FACTOR = 8.0
+_DRIFT_DISTANCE = 8  # Drift is measured this many spans of a column beyond its ends.
 
 
-def fit_extrapolation(model: Model, ranges: InputRanges, trained_on: Part) -> Extrapolation:
-    target, part = model.record.target, influential_rows(trained_on)
+def fit_extrapolation(record: ModelRecord, ranges: InputRanges, trained_on: Part) -> Extrapolation:
+    """Measure each column's slope, curvature and drift, for each of the model's targets."""
+    target, part = record.target, influential_rows(trained_on)
     width = len(ranges.edges.T)
     sample = part.sample(int(np.clip(_SWEEPS // width, _FEWEST_ROWS, _MOST_ROWS)))
     cells = sample.inputs().astype(np.float64)
@@ -41,8 +45,10 @@ def fit_extrapolation(model: Model, ranges: InputRanges, trained_on: Part) -> Ex
         np.divide(share, spans, out=slopes, where=spans > 0)
         return Extrapolation(ranges.edges, slopes, curvatures, drifts)
 
+    ensemble = Ensemble(record.members, record.views)
+
     def scores(some: np.ndarray) -> np.ndarray:
-        return model.scores(with_numbers(part.rows, some), threads=1)
+        return ensemble.scores(part.rows.with_cells(some), threads=1)
 
     def answers(place: int, values: np.ndarray) -> np.ndarray:
         """`values` has a row for each step of the sweep, and a column for each sampled row."""
@@ -55,7 +61,7 @@ def fit_extrapolation(model: Model, ranges: InputRanges, trained_on: Part) -> Ex
     lower, upper = target.interval(scores(cells), DEFAULT_COVERAGE)
     chance = _CHANCE_FACTOR * (upper - lower).mean(axis=0) / 2 / len(part) ** 0.5
 
-    columns = getattr(model.record.schema, "columns", [None] * width)
+    columns = record.schema.columns or [None] * width
     for place, (column, (low, high)) in enumerate(zip(columns, ranges.edges.T)):
         if isinstance(column, Category) and column.is_closed:
             # An unknown category may act like any of the known ones.
@@ -73,9 +79,10 @@ def fit_extrapolation(model: Model, ranges: InputRanges, trained_on: Part) -> Ex
 
 
 def _steepest(curve: np.ndarray, step: float, chance: np.ndarray) -> np.ndarray:
-    """The slope and the curvature to allow for.
+    """The slope and the curvature to allow for, from curves of shape (steps, rows, targets).
 
-    They come from differences over a third of the range or more. Shorter wiggles do not add up.
+    They come from differences over a third of the range or more, since a shorter wiggle is no trend
+    that could continue.
     """
     found = []
     for lag in range(max(1, len(curve) // 3), len(curve)):

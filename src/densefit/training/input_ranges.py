@@ -10,16 +10,16 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from densefit.features.encoded import Encoded
 from densefit.features.schemas import AnySchema
 from densefit.features.tables.categories import Category
 from densefit.features.tables.columns import UNSEEN, Date, Number
-from densefit.features.tables.schema import TableSchema
 from densefit.features.tables.weighting import row_equivalents
-from densefit.features.tables.words import Rows, numbers_of
 from densefit.model.training_range import FALSE_ALARM_RATE, TrainingRange
 from densefit.preparation.dataset import Part
-from densefit.support.arrays import is_sparse, slices, take_rows
+from densefit.support.arrays import slices
 
+# A tail is estimated from its most extreme values: one for every 25 rows, from 5 up to 20.
 _FEWEST_IN_TAIL, _MOST_IN_TAIL = 5, 20
 _ROWS_PER_TAIL_ROW = 25
 _SPARSE_SHARE = 0.1  # A matrix's column with fewer nonzero cells has no range of its own.
@@ -27,7 +27,7 @@ _CELLS_AT_ONCE = 1_000_000
 
 
 class InputRanges(NamedTuple):
-    """Each array has the low side in its first row, and the high side in its second."""
+    """Two limits for each column. Each array has a row of low values and a row of high ones."""
 
     ends: np.ndarray  # Values beyond these are flagged.
     edges: np.ndarray  # The mean of the most extreme values, where the data starts to thin out.
@@ -35,7 +35,7 @@ class InputRanges(NamedTuple):
     @classmethod
     def fit(cls, schema: AnySchema, part: Part) -> Self:
         part = influential_rows(part)
-        if not isinstance(schema, TableSchema):
+        if not schema.columns:
             return cls(*_matrix_ranges(part))
         ends, edges = _numeric_ranges(part, np.arange(len(schema.columns)), None)
         for place, column in enumerate(schema.columns):
@@ -53,12 +53,12 @@ def influential_rows(part: Part) -> Part:
 
 
 def extended_range(known: TrainingRange, part: Part) -> TrainingRange:
-    """The range after further training on these rows, which teaches no new categories."""
+    """The range after `partial_fit` on these rows. An unknown category stays outside it."""
     part, lows, highs = influential_rows(part), known.lows.copy(), known.highs.copy()
-    outside = known.outside(numbers_of(part.rows)[part.index])
+    outside = known.outside(part.rows[part.index])
     is_usable = np.isfinite(outside.values) & np.isfinite(highs[outside.columns])
     columns, values = outside.columns[is_usable], outside.values[is_usable]
-    # One new row may set an end here, so the rounding is coarse.
+    # One new row may set an end here, so the rounding is coarse enough to hide its value.
     precision = (np.maximum(highs[columns], values) - np.minimum(lows[columns], values)) / 16
     is_low = values < lows[columns]
     np.minimum.at(lows, columns[is_low], -_round_up(-values, precision)[is_low])
@@ -67,41 +67,47 @@ def extended_range(known: TrainingRange, part: Part) -> TrainingRange:
 
 
 def _matrix_ranges(part: Part) -> tuple[np.ndarray, np.ndarray]:
-    """Columns that are nearly always zero, such as word counts, share one range."""
-    width = part.rows.shape[1]
-    nonzero = sum(np.asarray((block != 0).sum(axis=0)).ravel() for _, block in _blocks(part))
-    is_own = nonzero >= _SPARSE_SHARE * len(part)
-    own, shared = np.flatnonzero(is_own), np.flatnonzero(~is_own)
-    found = _numeric_ranges(part, own, shared if len(shared) else None)
+    """A matrix's ends and edges. Columns that are nearly always zero share one range.
+
+    Such a column, a word's count for example, has too few values to estimate its own tail from.
+    """
+    width = part.rows.width
+    nonzero = sum(np.asarray((block.array != 0).sum(axis=0)).ravel() for _, block in _blocks(part))
+    is_separate = nonzero >= _SPARSE_SHARE * len(part)
+    separate, shared = np.flatnonzero(is_separate), np.flatnonzero(~is_separate)
+    found = _numeric_ranges(part, separate, shared if len(shared) else None)
     ends, edges = np.empty((2, 2, width))
     for whole, some in zip((ends, edges), found):
-        whole[:, own] = some[:, : len(own)]
+        whole[:, separate] = some[:, : len(separate)]
         if len(shared):
             whole[0, shared], whole[1, shared] = min(some[0, -2], 0), max(some[1, -1], 0)
     return ends, edges
 
 
-def _blocks(part: Part) -> Iterator[tuple[slice, Rows]]:
-    cells = numbers_of(part.rows)
-    row_size = 10 * cells.nnz // cells.shape[0] + 1 if is_sparse(cells) else cells.shape[1]
+def _blocks(part: Part) -> Iterator[tuple[slice, Encoded]]:
+    """The part's rows in runs that are small enough to copy, each with its place in the part."""
+    rows = part.rows
+    # At most ten times the stored cells are made dense, as only well-filled columns ever are.
+    row_size = rows.width if rows.sparse is None else 10 * rows.stored_count // len(rows) + 1
     for piece in slices(len(part), max(1, _CELLS_AT_ONCE // row_size)):
-        yield piece, cells[part.index[piece]]
+        yield piece, rows[part.index[piece]]
 
 
 def _numeric_ranges(
-    part: Part, own: np.ndarray, shared: np.ndarray | None
+    part: Part, separate: np.ndarray, shared: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The ends and edges of the `own` columns, then of each row's least and greatest `shared`."""
+    """The ends and edges of each of the `separate` columns.
 
-    def signed(block: Rows) -> np.ndarray:
+    If there are `shared` columns, two more follow: for each row's least and greatest value in them.
+    """
+
+    def signed(block: Encoded) -> np.ndarray:
         """The values negated, then as they are, so that both tails are upper tails."""
-        parts = [block[:, own]]
+        parts = [block.array[:, separate]]
         if shared is not None:
-            parts += [block[:, shared].min(axis=1), block[:, shared].max(axis=1)]
-        dense = [
-            take_rows(each.tocsr() if is_sparse(each) else each, slice(None)) for each in parts
-        ]
-        values = np.hstack([each.reshape(block.shape[0], -1) for each in dense], dtype=np.float64)
+            parts += [block.array[:, shared].min(axis=1), block.array[:, shared].max(axis=1)]
+        dense = parts if block.sparse is None else [each.toarray() for each in parts]
+        values = np.hstack([each.reshape(len(block), -1) for each in dense], dtype=np.float64)
         values = np.hstack([-values, values])
         return np.where(np.isfinite(values), values, -np.inf)
 
@@ -151,7 +157,7 @@ def _upper_tails(
     quantiles = medians + thresholds * (used / (counts * chance)).clip(1) ** tail_indices.clip(0, 2)
 
     # The rounding is as coarse as the spread of the few largest values, so it singles out none of
-    # them. If they are all equal, that value is nobody's own, and is kept.
+    # them. If they are all equal, that value is not personal, and is kept.
     spreads = tops[0] - tops[np.minimum(_FEWEST_IN_TAIL, counts) - 1, columns]
     is_few = counts < _FEWEST_IN_TAIL
     spreads = np.where(is_few, np.maximum(spreads, np.abs(tops[0]) / 4), spreads)

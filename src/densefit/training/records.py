@@ -1,4 +1,8 @@
-"""Putting trained members together with all else that a model file holds."""
+"""The last step of training: building the `ModelRecord` that a model's file holds.
+
+Besides the trained members, it needs two summaries of the training rows: the background for Shapley
+values, and the range outside which new rows are flagged.
+"""
 
 from collections.abc import Sequence
 
@@ -7,7 +11,6 @@ from msgspec.structs import replace
 from densefit.features.images.views import View
 from densefit.features.schemas import AnySchema
 from densefit.model.background import draw_background
-from densefit.model.model import Model
 from densefit.model.record import Member, ModelRecord
 from densefit.model.training_range import TrainingRange
 from densefit.preparation.dataset import Part
@@ -25,7 +28,7 @@ def build_record(
     views: tuple[View, ...],
     trained_on: Part,
 ) -> ModelRecord:
-    """`trained_on` are all the rows that any member learnt from."""
+    """Build a model's record. `trained_on` has all the rows that any member learnt from."""
     background = draw_background(
         schema, trained_on.rows, trained_on.index, trained_on.weights, trained_on.groups
     )
@@ -36,10 +39,10 @@ def build_record(
 
 
 def _training_range(record: ModelRecord, trained_on: Part) -> TrainingRange | None:
-    if trained_on.rows.shape[1] > limits.COLUMNS.most or not record.schema.column_names:
+    if trained_on.rows.width > limits.COLUMNS.most or not record.schema.column_names:
         return None
     ranges = InputRanges.fit(record.schema, trained_on)
     lows, highs = ranges.ends
     if not record.target.has_intervals:
         return TrainingRange(lows, highs)
-    return TrainingRange(lows, highs, fit_extrapolation(Model(record), ranges, trained_on))
+    return TrainingRange(lows, highs, fit_extrapolation(record, ranges, trained_on))

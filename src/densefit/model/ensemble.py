@@ -1,0 +1,136 @@
+"""The weighted mean of the scores of a model's networks, which are called its members.
+
+One row and a million rows go the same way. The members are put into groups once. Each group then
+takes the rows a piece at a time, computes its members' features together, and runs their networks.
+"""
+
+import copy
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from densefit.features.base import Features
+from densefit.features.encoded import Encoded
+from densefit.features.images.views import View
+from densefit.features.tables.expansion import Expansion
+from densefit.features.tables.joint import Joint
+from densefit.model.record import Member
+from densefit.model.scorer import Scorer, pieces
+from densefit.net import Network
+from densefit.support.arrays import Array
+from densefit.support.errors import DensefitError
+from densefit.support.thread_pool import open_thread_pool
+
+# A group with more features would leave too few rows in a piece for efficient matrix products.
+_MOST_FEATURES_IN_GROUP = 4000
+_MOST_MULTIPLICATIONS_WITHOUT_POOL = 2**18  # In one network. OpenBLAS uses threads above this.
+
+
+class Ensemble:
+    """A model's members, prepared for prediction.
+
+    Scoring changes nothing here and keeps no buffers, so any number of threads may score at once.
+    """
+
+    def __init__(self, members: Sequence[Member], views: tuple[View, ...]) -> None:
+        self._views = views
+        self.scorers = [Scorer(each.features, Network(each.network)) for each in members]
+        weights = np.array([each.weight for each in members])
+        self.shares = weights / weights.sum()
+        self._most_parameters = max(len(each.network.parameters) for each in members)
+        self._outputs = members[0].network.architecture.sizes[-1]
+        self._groups = _groups(members)
+
+    def scores(
+        self,
+        rows: Encoded,
+        chosen: np.ndarray | None = None,
+        *,
+        views: int | None = None,
+        threads: int | None = None,
+    ) -> np.ndarray:
+        """The mean scores, in float64, of the rows at the indices `chosen`, or of all rows.
+
+        `views` limits how many versions of each image test-time augmentation averages over.
+        """
+        if views is not None and views < 1:
+            raise DensefitError("views must be at least 1")
+        indices = np.arange(len(rows)) if chosen is None else chosen
+        total, used_views = np.zeros((len(indices), self._outputs)), self._views[:views]
+
+        def add_scores(group: _Group, piece: slice) -> None:
+            some = rows.with_cells(rows.cells(indices[piece]))
+            shares = self.shares[group.places] / len(used_views)
+            for view in used_views:
+                inputs = group.features(view.of(some))
+                scores = np.array(list(map(Scorer.forward, self.scorers[group.places], inputs)))
+                total[piece] += np.einsum("m,mro->ro", shares, scores)
+
+        with _mapping(len(indices) * self._most_parameters, threads) as map_pieces:
+            # Groups take turns, so each row's sum is added up in the same order on every run.
+            for group in self._groups:
+                runs = pieces(len(indices), max(rows.width, group.widest))
+                map_pieces(partial(add_scores, group), runs)
+        return total
+
+    def astype(self, dtype: DTypeLike) -> Self:
+        """A copy whose networks have the present weights, and compute in another precision."""
+        twin = copy.copy(self)
+        twin.scorers = [Scorer(each.features, each.network.astype(dtype)) for each in self.scorers]
+        return twin
+
+
+@contextmanager
+def _mapping(
+    multiplications: int, threads: int | None
+) -> Iterator[Callable[[Callable[[slice], None], list[slice]], object]]:
+    """A function that does some work for each piece: in a thread pool, unless the job is tiny.
+
+    Opening a pool costs more than a tiny job does. Its other task, of holding BLAS to one thread,
+    is not needed either, since BLAS does not spread such small products over threads.
+    """
+    if multiplications <= _MOST_MULTIPLICATIONS_WITHOUT_POOL:
+        yield lambda work, runs: list(map(work, runs))
+    else:
+        with open_thread_pool(threads) as pool:
+            yield pool.map
+
+
+class _Group:
+    """Members whose features are computed together. Most kinds of features make a group of one."""
+
+    def __init__(self, members: Sequence[Member], places: slice) -> None:
+        self.places = places  # Of its members in the ensemble.
+        features = [each.features for each in members[places]]
+        self._first, self._joint = features[0], Joint.of(features)
+        width = sum(each.width for each in features)
+        sizes = [each.network.architecture.sizes for each in members[places]]
+        # The most numbers that one row needs: for the features, in a layer, or for all the scores.
+        # Shared features count for less, since it pays to give their pieces more rows.
+        self.widest = max(width // 3, *map(max, sizes), len(sizes) * sizes[0][-1])
+
+    def features(self, rows: Encoded) -> Iterable[Array]:
+        """Each member's features for these rows."""
+        return self._joint(rows.cells()) if self._joint else [self._first(rows)]
+
+
+def _groups(members: Sequence[Member]) -> list[_Group]:
+    """Put neighbouring members together for as long as they can share their features."""
+    features, starts = [each.features for each in members], [0]
+    for place in range(1, len(members)):
+        if not _shareable(features[starts[-1] : place + 1]):
+            starts.append(place)
+    return [_Group(members, slice(*ends)) for ends in pairwise([*starts, len(members)])]
+
+
+def _shareable(features: Sequence[Features]) -> list[Expansion]:
+    """These features if they can all be computed as one dense `Expansion`, and otherwise none."""
+    parts = [each for each in features if isinstance(each, Expansion) and not each.embeddings]
+    are_alike = len(parts) == len(features) and len({each.clips for each in parts}) == 1
+    is_narrow = sum(each.width for each in parts) <= _MOST_FEATURES_IN_GROUP
+    return parts if are_alike and is_narrow else []

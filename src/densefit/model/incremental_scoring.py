@@ -1,0 +1,139 @@
+"""Scoring the rows that sampled Shapley values need, in time that is linear in the columns.
+
+Permutation sampling starts from a background row, and swaps the explained row's cells in one column
+at a time. Each step has to be scored. From scratch that would take quadratic time, since both the
+number of steps and the number of features grow with the columns.
+
+But a swap changes only the features of its own column. So the first layer's weighted sums are
+updated from one step to the next, and only the later layers, whose size is fixed, run in full.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from densefit.features.base import Features
+from densefit.features.encoded import Encoded
+from densefit.features.standard import Standardised
+from densefit.features.tables.expansion import Expansion
+from densefit.features.tables.target_encoding import TargetEncoded
+from densefit.model.scorer import Scorer
+from densefit.net import Dense
+from densefit.net.embeddings import Mixed
+
+
+@dataclass(frozen=True)
+class SwapSequence:
+    """Swaps that turn a background row into each explained row, and then turn it back.
+
+    Both halves take the columns in the same order. Swap `ranks[j]` brings in the explained row's
+    cell of column j, and swap `ranks[j] + width` takes it out again. Step n is the mixture of the
+    two rows after n swaps. With three columns in their natural order, the seven steps are
+    bbb, Rbb, RRb, RRR, bRR, bbR and bbb, where b is the background's cell and R the row's.
+    """
+
+    cells: np.ndarray  # The explained rows.
+    background: np.ndarray  # One row.
+    ranks: np.ndarray  # For each column, its place in the order of swaps.
+
+    @property
+    def swap_count(self) -> int:
+        return 2 * len(self.ranks)
+
+    def mixtures(self, steps: np.ndarray) -> np.ndarray:
+        """The cells at these steps, with the shape (rows, steps, columns)."""
+        is_in = (self.ranks < steps[:, None]) & (steps[:, None] <= self.ranks + len(self.ranks))
+        return np.where(is_in, self.cells[:, None], self.background)
+
+    @cached_property
+    def is_new(self) -> np.ndarray:
+        """For each row, which steps differ from the one before. Only those need to be scored."""
+        # Comparing bits makes a missing value equal to itself.
+        differs = self.cells.view(np.uint64) != self.background.view(np.uint64)
+        in_order = differs[:, np.argsort(self.ranks)]
+        return np.hstack([np.ones((len(self.cells), 1), bool), in_order, in_order])
+
+
+class IncrementalScorer:
+    """Scores the steps of swap sequences with one member of a model."""
+
+    def __init__(self, scorer: Scorer, rows: Encoded) -> None:
+        """`rows` are the explained rows, which know the terms of any texts in the sequences."""
+        self._scorer, self._rows = scorer, rows
+        self._weights = np.ascontiguousarray(scorer.network.weight_matrix(0).T)
+        self._feature_columns, self._paired_columns = _columns_of(scorer.features)
+
+    @staticmethod
+    def suits(scorer: Scorer) -> bool:
+        """Whether the network starts with weighted sums, which a custom block need not do."""
+        return type(scorer.network.architecture.blocks[0]) is Dense
+
+    @property
+    def numbers_per_row(self) -> int:
+        """About how many numbers `scores` holds at once for each explained row."""
+        sizes, width = self._scorer.network.architecture.sizes, self._rows.width
+        stop_count = 3 + 4 * len(self._paired_columns)
+        return (2 * width + 1) * max(sizes[1:]) + stop_count * max(width, sizes[0])
+
+    def scores(self, swaps: SwapSequence) -> np.ndarray:
+        """The network's scores for the steps that `swaps.is_new` marks."""
+        sums = self._first_sums(swaps)[swaps.is_new].astype(self._weights.dtype)
+        return self._scorer.forward(sums, first_layer=1)
+
+    def _first_sums(self, swaps: SwapSequence) -> np.ndarray:
+        """The first layer's weighted sums, with the shape (rows, steps, units)."""
+        from scipy.sparse import csr_array
+
+        count, width = swaps.cells.shape
+        # Features are computed only at a few steps, the stops: the two ends and the middle. Between
+        # two stops a feature changes once, at its own column's swap. A feature of two columns would
+        # change twice, so there is also a stop on each side of such a column's swaps.
+        paired = swaps.ranks[self._paired_columns]
+        paired = np.concatenate([paired, paired + width])
+        stops = np.unique(np.concatenate([[0, width, swaps.swap_count], paired, paired + 1]))
+        mixtures = self._rows.with_cells(swaps.mixtures(stops).reshape(-1, width))
+        entries, features, values = _changes(self._scorer.features(mixtures), len(stops))
+        row, stop = np.divmod(entries, len(stops))
+        # Each change is now assigned to the step at which it happens. The first stop's features
+        # all enter at step 0, and any other change lies after the stop before its own.
+        earliest, latest = np.append(0, stops[:-1] + 1)[stop], stops[stop]
+        steps = swaps.ranks[self._feature_columns[features]] + 1 + width * (latest > width)
+        places = row * (swaps.swap_count + 1) + steps.clip(earliest, latest)
+        shape = (count * (swaps.swap_count + 1), len(self._weights))
+        changes = csr_array((values, (places, features)), shape) @ self._weights
+        # In float32, a large value would leave its rounding error behind in all later steps.
+        sums = changes.reshape(count, swaps.swap_count + 1, -1).astype(np.float64)
+        return sums.cumsum(axis=1, out=sums)
+
+
+def _changes(features: np.ndarray | Mixed, run: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each row of features minus the row before it, as sparse (rows, features, values).
+
+    The rows come in runs of `run`, and the first row of each run is kept as it is.
+    """
+    from scipy.sparse import csr_array, diags_array, hstack
+
+    parts = (features.dense, features.sparse) if isinstance(features, Mixed) else (features,)
+    matrix = hstack([csr_array(part) for part in parts], format="csr")
+    follows = np.arange(1, matrix.shape[0]) % run > 0
+    changes = (matrix - diags_array(follows.astype(matrix.dtype), offsets=-1) @ matrix).tocoo()
+    return changes.row, changes.col, changes.data
+
+
+def _columns_of(features: Features) -> tuple[np.ndarray, np.ndarray]:
+    """For each feature a column that it depends on, and all columns that feed a feature of two."""
+    if isinstance(features, TargetEncoded):
+        encodings, (sources, _) = features.encodings, _columns_of(features.expansion)
+        # The expansion reads the table's columns, and after them those of each target encoding.
+        further = [each.columns[0] for each in encodings for _ in each.figures.T]
+        width = features.expansion.standardised.width - len(further)
+        paired = {column for each in encodings if each.columns[1:] for column in each.columns}
+        return np.append(np.arange(width), further)[sources], np.array(sorted(paired), int)
+    if isinstance(features, Expansion):
+        lines = features.numbers, features.piecewise_linear, features.flags, features.waves
+        sparse = (np.full(each.count, each.column) for each in features.sparse_features)
+        sources = np.concatenate([*(each.columns for each in lines), features.gaps, *sparse])
+        return sources.astype(int), np.empty(0, int)
+    assert isinstance(features, Standardised)
+    return np.arange(features.width), np.empty(0, int)

@@ -1,0 +1,147 @@
+"""The predictor: all that is needed to answer with a model, prepared once.
+
+Inputs become answers in three steps. The schema encodes them, the ensemble scores the encoded rows,
+and the target turns the scores into classes, probabilities, numbers or prediction intervals.
+`Model`, the scikit-learn estimators and the `predict` command all go through this class.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import msgspec
+import numpy as np
+from numpy.typing import DTypeLike
+
+from densefit.data.raw_dataset import Inputs
+from densefit.data.spelling import as_text
+from densefit.features.encoded import Encoded
+from densefit.model.ensemble import Ensemble
+from densefit.model.record import ModelRecord
+from densefit.model.shapley import Explanation, explain
+from densefit.model.training_range import COLUMN_NAME, OutsideCount, TrainingRange
+from densefit.support.arrays import slices
+from densefit.support.notices import Notes
+from densefit.targets.evaluation import Evaluation
+from densefit.targets.target import Answers, Asked
+
+_SCORES_AT_ONCE = 1_000_000
+
+
+class Prediction(NamedTuple):
+    answers: Answers
+    notices: list[str]  # What was unusual about the inputs, such as an unknown category.
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """Answers for one model. It never changes, so threads and forked processes may share it.
+
+    It raises no warnings: what the user should be told about the inputs is returned, so that a
+    server can send each client the notices about that client's own rows.
+    """
+
+    record: ModelRecord
+    ensemble: Ensemble
+    training_range: TrainingRange | None
+
+    @classmethod
+    def prepare(cls, record: ModelRecord) -> Self:
+        training_range = record.training_range or TrainingRange.from_schema(record.schema)
+        return cls(record, Ensemble(record.members, record.views), training_range)
+
+    def decided(self, decide: str | None, positive: object) -> Self:
+        """The same networks, with another decision threshold or another positive class."""
+        target = self.record.target.decided(None if positive is None else as_text(positive), decide)
+        return replace(self, record=msgspec.structs.replace(self.record, target=target))
+
+    def astype(self, dtype: DTypeLike) -> Self:
+        """A copy whose networks compute in another precision."""
+        return replace(self, ensemble=self.ensemble.astype(dtype))
+
+    def predict(
+        self,
+        inputs: object,
+        asked: Asked = Asked(),  # noqa: B008
+        *,
+        views: int | None = None,
+        explains: bool = False,
+    ) -> Prediction:
+        """The columns that `densefit predict` writes for these inputs, and any notices."""
+        explained = self.record.schema.take(inputs) if explains else None
+        rows, notices = self.encode(inputs if explained is None else explained)
+        return Prediction(self.answers(rows, asked, views, explained), notices)
+
+    def encode(self, inputs: object) -> tuple[Encoded, list[str]]:
+        """Read inputs as training read its own, and return them with any notices."""
+        notes, outside = Notes(), self.outside_count()
+        outside.add(rows := self.record.schema.encode(inputs, notes))
+        return rows, outside.added_to([note.text for note in notes if note.is_notice])
+
+    def outside_count(self) -> OutsideCount:
+        """A new counter of the rows that lie outside the training data, for one file or batch."""
+        return OutsideCount(self.record.schema, self.training_range)
+
+    def scores(
+        self,
+        rows: Encoded,
+        chosen: np.ndarray | None = None,
+        *,
+        views: int | None = None,
+        threads: int | None = None,
+    ) -> np.ndarray:
+        """What the target needs to answer for the rows at the indices `chosen`, or for all rows.
+
+        These are the ensemble's scores. For a model with prediction intervals, a further column for
+        each target says how much to widen the interval of a row outside the training data.
+        """
+        scores = self.ensemble.scores(rows, chosen, views=views, threads=threads)
+        known = self.training_range
+        if not (known and known.extrapolation):
+            return scores
+        widening = known.extrapolation.widening(known.outside(rows))
+        return np.hstack([scores, widening if chosen is None else widening[chosen]])
+
+    def map_scores(
+        self, convert: Callable[[np.ndarray], np.ndarray], rows: Encoded, views: int | None = None
+    ) -> np.ndarray:
+        """`convert(scores)`, without ever holding all rows' scores for thousands of classes."""
+        pieces = slices(len(rows), max(1, _SCORES_AT_ONCE // self.record.target.width))
+        parts = [rows[piece] for piece in pieces] if len(pieces) > 1 else [rows]
+        return np.concatenate([convert(self.ensemble.scores(part, views=views)) for part in parts])
+
+    def answers(
+        self, rows: Encoded, asked: Asked, views: int | None = None, explained: Inputs | None = None
+    ) -> Answers:
+        """The columns of predictions for encoded rows.
+
+        To add Shapley values, give as `explained` the inputs that the rows were encoded from.
+        """
+        columns, groups = self.record.target.answers(self.scores(rows, views=views), asked)
+        if names := self.record.schema.column_names:
+            known = self.training_range
+            flags = known.outside(rows).names_by_row(names) if known else [""] * len(rows)
+            columns = columns | {COLUMN_NAME: np.asarray(flags, object)}
+        if explained is None:
+            return Answers(columns, groups)
+        effects = self.explain(rows, explained).as_answers()
+        return Answers(columns | effects.columns, {**groups, **effects.groups})
+
+    def explain(self, rows: Encoded, inputs: Inputs, of: object = None) -> Explanation:
+        """Shapley values for encoded rows. `inputs` has the same rows' cells as they were given."""
+        return explain(self.record, self.ensemble, rows, inputs, of)
+
+    def evaluate(
+        self,
+        rows: Encoded,
+        chosen: np.ndarray,
+        labels: np.ndarray,
+        weights: np.ndarray | None = None,
+        groups: np.ndarray | None = None,
+        *,
+        views: int | None = None,
+        threads: int | None = None,
+    ) -> Evaluation:
+        """Measure the answers for the rows at `chosen`. The other arrays have an entry for each."""
+        scores = self.scores(rows, chosen, views=views, threads=threads)
+        return self.record.target.evaluate(scores, labels, weights, groups)

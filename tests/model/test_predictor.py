@@ -1,0 +1,102 @@
+"""The predictor against the plain definition: the weighted mean of the reference networks."""
+
+import copy
+import pickle
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import churners, notices, quick, stripes
+from msgspec.structs import replace
+
+import densefit
+from densefit.net import Network
+
+
+def by_definition(model, inputs):
+    rows, record = model.encode(inputs), model.record
+    scores = [
+        np.mean([Network(each.network).scores(each.features(v.of(rows))) for v in record.views], 0)
+        for each in record.members
+    ]
+    return np.average(scores, axis=0, weights=[each.weight for each in record.members])
+
+
+def mixed_table(count, seed=0):
+    random = np.random.default_rng(seed)
+    return churners(count, seed=seed).assign(
+        day=pd.Timestamp("2020-01-01") + pd.to_timedelta(random.integers(900, size=count), "D"),
+        income=np.where(random.random(count) < 0.2, np.nan, random.lognormal(size=count)),
+    )
+
+
+@pytest.fixture(scope="module")
+def model():
+    trained = quick(mixed_table(300), target="left", folds=3, batch_norm=True, epochs=2)
+    members = [replace(each, weight=n + 0.5) for n, each in enumerate(trained.record.members)]
+    return densefit.Model(replace(trained.record, members=tuple(members)))
+
+
+def trained_with_inputs(kind):
+    random = np.random.default_rng(0)
+    settings = {"folds": 2, "batch_norm": True, "epochs": 1, "backend": "numpy"}
+    if kind == "images":
+        images, labels = stripes()
+        return quick(images, labels, **settings), images
+    if kind == "wide":  # Its members have too many features to be computed all together.
+        rows = random.normal(size=(200, 110))
+        return quick(rows, rows[:, 0], **settings | {"folds": 4}), rows
+    frame = churners(300).assign(note=random.choice(["a fine visit", "an awful wait"], 300))
+    return quick(frame, target="left", text=["note"], **settings), frame
+
+
+@pytest.mark.parametrize("kind", ["table", "wide", "text", "images"])
+def test_scores_are_the_weighted_mean_of_the_members_in_a_batch_of_any_size(kind, model):
+    model, inputs = (model, mixed_table(2500, 1)) if kind == "table" else trained_with_inputs(kind)
+    rows, expected = model.encode(inputs), by_definition(model, inputs)
+    shuffled = np.random.default_rng(0).permutation(len(expected))
+    for count in (0, 1, 2, 17, len(expected)):
+        found = model.scores(rows, shuffled[:count])
+        np.testing.assert_allclose(found, expected[shuffled[:count]], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "twin_of", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))]
+)
+def test_answers_and_files_follow_parameters_that_are_changed_in_place(model, twin_of):
+    frame, twin = mixed_table(20, 2), twin_of(model)
+    decided, before = twin.decided("threshold=0.3"), twin.predict_proba(frame)
+    for network in twin.networks:
+        network.parameters[:] += np.random.default_rng(0).normal(0, 0.1, len(network.parameters))
+        network.statistics[:] *= 1.5
+    after = twin.predict_proba(frame)
+    assert np.abs(after - before).max() > 0.01
+    np.testing.assert_allclose(
+        twin.scores(twin.encode(frame)), by_definition(twin, frame), atol=1e-5
+    )
+    np.testing.assert_array_equal(decided.predict_proba(frame), after)
+    twin.save("changed")
+    np.testing.assert_allclose(densefit.load("changed").predict_proba(frame), after, atol=1e-6)
+    np.testing.assert_array_equal(model.predict_proba(frame), before)
+
+
+def test_each_thread_gets_its_own_answers_and_notices_and_no_warning(model):
+    records = mixed_table(40, 3).to_dict("records")
+    for number, record in enumerate(records[::2]):
+        record["plan"] = f"plan {number}"
+    with warnings.catch_warnings(action="error"), ThreadPoolExecutor(4) as pool:
+        predictions = list(pool.map(model.predictor.predict, records))
+    for record, (answers, said) in zip(records, predictions):
+        frame, warned = notices(model.predict_frame, record)
+        pd.testing.assert_frame_equal(pd.DataFrame(answers.columns), frame, check_dtype=False)
+        assert said == warned
+        assert any(record["plan"] in text for text in said) == record["plan"].startswith("plan ")
+
+
+def test_shapley_values_come_with_the_answers_on_request(model):
+    frame = mixed_table(2, 4)
+    columns = model.predictor.predict(frame, explains=True).answers.columns
+    effects = sum(values for name, values in columns.items() if name.startswith("effect_of_"))
+    np.testing.assert_allclose(columns["baseline"] + effects, columns["p_gone"], atol=1e-6)
