@@ -75,12 +75,12 @@ def test_the_slider_shows_the_counts_that_a_threshold_gives(browser):
     page.on("console", lambda message: errors.append(message.text))
     page.goto(Path("run/report.html").resolve().as_uri())
     for threshold in (model.metrics["threshold"], 0.1, 0.75):
-        said, truth = held["label"] != "stays", held["true"] != "stays"
+        said, actual = held["label"] != "stays", held["true"] != "stays"
         if threshold != model.metrics["threshold"]:
             page.get_by_role("slider").fill(str(threshold))
             said = held["p_</script><b>"] >= threshold
         shown = [page.inner_text(f"#{name}") for name in ("cleared", "alarms", "missed", "found")]
-        assert shown == [f"{n:,}" for n in metrics.confusion_matrix(truth, said).ravel()]
+        assert shown == [f"{n:,}" for n in metrics.confusion_matrix(actual, said).ravel()]
     assert errors == []
     assert model.validation_notes[0] in page.inner_text("#split")
     assert page.inner_text(".use").startswith("Good for: Finding '</script><b>'")
@@ -99,12 +99,12 @@ def test_wrong_labels_are_listed_by_row_and_by_file(browser):
     densefit.train(write_pictures(Path("photos"), images, kinds), epochs=8, out="files")
     page = browser.new_page(viewport={"width": 375, "height": 700})
     page.goto(Path("rows/report.html").resolve().as_uri())
-    assert set(page.locator("#suspects td:first-child").all_inner_texts()[:2]) == {
+    assert set(page.locator("#label-errors td:first-child").all_inner_texts()[:2]) == {
         "row 17",
         "row 42",
     }
     page.goto(Path("files/report.html").resolve().as_uri())
-    picture = page.locator("#suspects img").first
+    picture = page.locator("#label-errors img").first
     assert Path(picture.get_attribute("alt")) == Path("photos/0/007.png")
     assert picture.evaluate("image => image.naturalWidth") == 96
     assert picture.bounding_box()["width"] >= 128

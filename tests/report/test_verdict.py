@@ -12,7 +12,7 @@ from sklearn.model_selection import KFold, cross_val_score
 import densefit
 from densefit.data.sources import load_dataset
 from densefit.preparation.prepare import prepare
-from densefit.report.evidence import Gain
+from densefit.report.evidence import LossComparison
 from densefit.report.target_leakage import find_target_leakage
 from densefit.settings.config import make_config
 
@@ -84,7 +84,7 @@ def test_the_interval_is_paired_and_counts_a_group_once():
     own, other = np.random.default_rng(0).exponential(size=(2, 50))
     expected = tuple(ttest_rel(other, own).confidence_interval())
     repeated = np.repeat(np.arange(50), 4)
-    gain = Gain.of(own[repeated], other[repeated], np.ones(200), repeated)
+    gain = LossComparison.of(own[repeated], other[repeated], np.ones(200), repeated)
     assert (gain.low, gain.high) == pytest.approx(expected)
 
 
@@ -153,9 +153,9 @@ def test_under_forward_validation_the_baselines_do_not_see_the_future_either():
         errors += list(oracle.predict(scored.inputs()) - scored.labels[:, 0])
     figures = model.metrics["baselines"]["gradient boosting"]
     expected = np.mean(np.square(errors[: figures["rows"]])) / frame["y"].var() / 2
-    inputs, truth = frame[["a"]].assign(day=range(800)), frame["y"]
+    inputs, actual = frame[["a"]].assign(day=range(800)), frame["y"]
     shuffled = KFold(2, shuffle=True, random_state=0)
-    seeing = (1 - cross_val_score(oracle, inputs, truth, cv=shuffled).mean()) / 2
+    seeing = (1 - cross_val_score(oracle, inputs, actual, cv=shuffled).mean()) / 2
     assert 2 * seeing < figures["loss"] < 1.1 * expected
 
 
@@ -173,7 +173,7 @@ def test_a_baseline_that_cannot_finish_is_named_and_not_compared(monkeypatch):
     frame, _ = numbers(1500)
     frame["y"] = frame["a"] * frame["b"] + frame["c"]
     # This pays for the start of boosting, but not for all the rounds that it needs.
-    monkeypatch.setattr("densefit.report.baselines._LEAST_ALLOWANCE", 0.25)
+    monkeypatch.setattr("densefit.report.baselines._LEAST_BUDGET", 0.25)
     model, verdict, _ = judged(frame, **BRIEF)
     assert "Gradient boosting was not compared, because a full fit would take too long" in verdict
     assert list(model.metrics["baselines"]) == ["linear model"]
@@ -304,7 +304,7 @@ def test_class_weights_are_no_reason_for_alarm_and_are_not_advised():
         real_data("tables/mammography.csv"), class_weight="balanced", folds=2
     )
     assert "guessing" not in verdict
-    assert "tilt" in verdict
+    assert "bias the probabilities" in verdict
     assert advice == {"class_weight": "equal", "decide": "f1"}
 
 

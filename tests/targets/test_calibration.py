@@ -3,7 +3,7 @@ import pytest
 from scipy.optimize import minimize_scalar
 from scipy.special import expit
 
-from densefit.targets.calibration import fit_temperature
+from densefit.targets.target import fit_temperature
 
 
 @pytest.mark.parametrize("overconfidence", [0.01, 0.2, 1, 3, 100])
@@ -14,5 +14,5 @@ def test_the_temperature_is_the_one_that_scipy_finds(overconfidence):
     best = minimize_scalar(
         lambda temperature: np.logaddexp(0, -margins / temperature).sum(), bounds=(1 / 20, 20)
     )
-    found = fit_temperature(lambda sharpness: -margins @ expit(-sharpness * margins))
+    found = fit_temperature(lambda inverse: -margins @ expit(-inverse * margins))
     assert found == pytest.approx(best.x, rel=1e-3)

@@ -18,9 +18,9 @@ from densefit.training.held_out import HeldOutScores
 TWO = Classes((0, 1), positive=1)
 
 
-def held_out(target, scores, truth, folds):
-    rows = np.arange(len(truth))
-    part = Part(scores, rows, truth, np.ones(len(rows)), rows, rows)
+def held_out(target, scores, actual, folds):
+    rows = np.arange(len(actual))
+    part = Part(scores, rows, actual, np.ones(len(rows)), rows, rows)
     splits = tuple(Split(part, part[each]) for each in np.array_split(rows, folds))
     return HeldOutScores(splits, scores, target, "equal", True)
 
@@ -47,13 +47,13 @@ def test_the_precision_shown_does_not_flatter_and_the_demand_holds_half_the_time
 
 @pytest.mark.parametrize("task", ["classes", "labels"])
 def test_a_fold_s_answers_ignore_its_own_labels_and_ranking_scores_ignore_the_folds(task):
-    scores, truth = drawn(np.random.default_rng(0), 300)
+    scores, actual = drawn(np.random.default_rng(0), 300)
     target, demand = TWO, "f1"
     if task == "labels":
-        target, demand, scores, truth = LabelSets(("a",)), None, scores[:, 1:], truth[:, None]
-    spoiled = np.concatenate([1 - truth[:100], truth[100:]])
+        target, demand, scores, actual = LabelSets(("a",)), None, scores[:, 1:], actual[:, None]
+    spoiled = np.concatenate([1 - actual[:100], actual[100:]])
     answers = []
-    for labels in (truth, spoiled):
+    for labels in (actual, spoiled):
         held = held_out(target, scores, labels, 3)
         model = held.calibrated().decided(None, demand)
         answers.append(pd.DataFrame(held.answers(model).columns))
@@ -74,11 +74,11 @@ def test_a_single_validation_set_is_divided_by_group():
 def test_the_saved_predictions_give_the_figures_of_a_threshold():
     model = quick(churners(), folds=3, decide="precision=0.6", out="run", report=False)
     saved, figures = pd.read_csv("run/out_of_fold.csv"), model.metrics["validation"]
-    is_gone, chances = saved["true"] == "gone", saved["p_gone"]
-    log_odds = np.log(chances / saved["p_stays"]) * saved["temperature"]
+    is_gone, probabilities = saved["true"] == "gone", saved["p_gone"]
+    log_odds = np.log(probabilities / saved["p_stays"]) * saved["temperature"]
     assert figures["precision"]["gone"] == pytest.approx(is_gone[saved["label"] == "gone"].mean())
     assert figures["accuracy"] == pytest.approx((saved["label"] == saved["true"]).mean())
-    assert figures["loss"] == pytest.approx(metrics.log_loss(is_gone, chances), rel=1e-5)
+    assert figures["loss"] == pytest.approx(metrics.log_loss(is_gone, probabilities), rel=1e-5)
     assert figures["roc_auc"] == pytest.approx(metrics.roc_auc_score(is_gone, log_odds), abs=1e-5)
 
 

@@ -24,49 +24,53 @@ def drawn(rows, seed=0, shift=-2):
     return 1 / (1 + np.exp(-odds)), random.logistic(size=rows) < odds
 
 
-def evaluation_of(chances, truth):
-    return TwoClassEvaluation(np.log([1 - chances, chances]).T, truth * 1, None, ["no", "yes"])
+def evaluation_of(probabilities, actual):
+    return TwoClassEvaluation(
+        np.log([1 - probabilities, probabilities]).T, actual * 1, None, ["no", "yes"]
+    )
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_thresholds_are_the_best_that_a_search_by_hand_finds(seed):
-    chances, truth = drawn(1000, seed)
-    chances = chances.round(1)  # Each value has enough rows to be a bin of its own.
-    tradeoff = Tradeoff.of(1, chances, truth)
+    probabilities, actual = drawn(1000, seed)
+    probabilities = probabilities.round(1)  # Each value has enough rows to be a bin of its own.
+    tradeoff = Tradeoff.of(1, probabilities, actual)
 
     def figures(threshold):
-        said = chances >= threshold
-        hits = (said & truth).sum()
-        cost = (said & ~truth).sum() + 5 * (truth & ~said).sum()
-        f1 = 2 * hits / (said.sum() + truth.sum())
-        return hits / max(said.sum(), 1), hits / truth.sum(), f1, cost
+        said = probabilities >= threshold
+        hits = (said & actual).sum()
+        cost = (said & ~actual).sum() + 5 * (actual & ~said).sum()
+        f1 = 2 * hits / (said.sum() + actual.sum())
+        return hits / max(said.sum(), 1), hits / actual.sum(), f1, cost
 
     def chosen(text):
         return figures(tradeoff.threshold_for(Demand.parse(text), "yes"))
 
-    every = np.array([figures(each) for each in np.unique(chances)])
+    every = np.array([figures(each) for each in np.unique(probabilities)])
     assert chosen("precision=0.6")[0] >= 0.6
     assert chosen("precision=60%")[1] == every[every[:, 0] >= 0.6, 1].max()
     assert chosen("recall=0.9")[1] == every[every[:, 1] >= 0.9, 1].min()
     assert chosen("F1")[2] == every[:, 2].max()
     assert chosen("cost=1:5")[3] == every[:, 3].min()
-    mirrored, direct = tradeoff.for_the_other_of_two(), Tradeoff.of(0, 1 - chances, ~truth)
+    mirrored, direct = tradeoff.for_other_class(), Tradeoff.of(0, 1 - probabilities, ~actual)
     np.testing.assert_allclose(mirrored.thresholds, direct.thresholds)
     np.testing.assert_array_equal(mirrored.hits, direct.hits)
 
 
 def test_a_lucky_run_of_rows_does_not_set_the_threshold_for_a_precision():
     runs = [(1, 40), (0, 30), (1, 80), (0, 100)]  # Precision is 0.8 at rows 50 and 150 alone.
-    truth = np.repeat(*zip(*runs)) == 1
-    chances = np.linspace(0.99, 0.01, len(truth))
-    threshold = Tradeoff.of(1, chances, truth).threshold_for(Demand.parse("precision=0.8"), "yes")
-    assert (chances >= threshold).sum() == 40
+    actual = np.repeat(*zip(*runs)) == 1
+    probabilities = np.linspace(0.99, 0.01, len(actual))
+    threshold = Tradeoff.of(1, probabilities, actual).threshold_for(
+        Demand.parse("precision=0.8"), "yes"
+    )
+    assert (probabilities >= threshold).sum() == 40
 
 
 @pytest.mark.parametrize("demand", ["precision=0.8", "recall=1", "f1", "cost=1:5"])
 def test_classes_that_part_cleanly_get_a_threshold_in_the_gap(demand):
-    chances = np.append(np.linspace(0.001, 0.01, 31), np.linspace(0.99, 0.999, 23))
-    tradeoff = Tradeoff.of(1, chances, chances > 0.5)
+    probabilities = np.append(np.linspace(0.001, 0.01, 31), np.linspace(0.99, 0.999, 23))
+    tradeoff = Tradeoff.of(1, probabilities, probabilities > 0.5)
     assert tradeoff.threshold_for(Demand.parse(demand), "yes") == pytest.approx(0.5)
 
 
@@ -77,21 +81,21 @@ def test_the_stored_counts_single_out_no_row(model):
 
 
 def test_many_rows_are_stored_as_few_thresholds_that_still_meet_the_demand():
-    chances, truth = drawn(100_000, shift=-7)
-    tradeoff = Tradeoff.of(1, chances, truth)
-    said = chances >= tradeoff.threshold_for(Demand.parse("recall=0.8"), "yes")
+    probabilities, actual = drawn(100_000, shift=-7)
+    tradeoff = Tradeoff.of(1, probabilities, actual)
+    said = probabilities >= tradeoff.threshold_for(Demand.parse("recall=0.8"), "yes")
     assert len(tradeoff.thresholds) <= 4000
-    assert 0.8 <= said[truth].mean() < 0.805
+    assert 0.8 <= said[actual].mean() < 0.805
 
 
 def test_scores_match_scikit_learn_and_their_intervals_hold_the_truth():
-    chances, truth = drawn(200_000)
+    probabilities, actual = drawn(200_000)
     true = {
-        "roc_auc": metrics.roc_auc_score(truth, chances),
-        "average_precision": metrics.average_precision_score(truth, chances),
-        "balanced_accuracy": metrics.balanced_accuracy_score(truth, chances > 0.5),
+        "roc_auc": metrics.roc_auc_score(actual, probabilities),
+        "average_precision": metrics.average_precision_score(actual, probabilities),
+        "balanced_accuracy": metrics.balanced_accuracy_score(actual, probabilities > 0.5),
     }
-    whole = evaluation_of(chances, truth).summary()
+    whole = evaluation_of(probabilities, actual).summary()
     samples = [evaluation_of(*drawn(400, seed)).summary()["intervals"] for seed in range(200)]
     for name, value in true.items():
         assert whole[name] == pytest.approx(value)
@@ -132,17 +136,17 @@ def test_a_demand_for_precision_holds_on_new_rows():
 
 def test_a_threshold_changes_labels_and_never_probabilities(model):
     new = churners(3000, seed=1)
-    is_gone, chances = new["left"] == "gone", model.predict_proba(new)[:, 0]
+    is_gone, probabilities = new["left"] == "gone", model.predict_proba(new)[:, 0]
     held = model.held_out
     chosen_on = model.record.target.evaluate(held.scores, held.part.labels)
     assert 0.9 <= chosen_on.recall[0] < 0.91
-    assert ((model.predict(new) == "gone") == (chances >= model.metrics["threshold"])).all()
+    assert ((model.predict(new) == "gone") == (probabilities >= model.metrics["threshold"])).all()
     assert model.evaluate(new).recall[0] == pytest.approx(0.9, abs=0.04)
-    assert chances.mean() == pytest.approx(is_gone.mean(), abs=0.025)
+    assert probabilities.mean() == pytest.approx(is_gone.mean(), abs=0.025)
 
     new.to_csv("new.csv", index=False)
     answers = predicted(model, "new.csv", "--decide", "precision=0.7")
-    np.testing.assert_allclose(answers["p_gone"], chances, atol=1e-5)
+    np.testing.assert_allclose(answers["p_gone"], probabilities, atol=1e-5)
     assert (answers["label"] == model.predict(new, decide="precision=0.7")).all()
     other = model.predict(new, positive="stays", decide="recall=0.95") == "stays"
     assert other[~is_gone].mean() == pytest.approx(0.95, abs=0.03)

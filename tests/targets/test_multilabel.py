@@ -54,15 +54,15 @@ def test_a_matrix_of_labels_and_its_figures():
 
 def test_rankings_with_ties_match_scikit_learn_and_the_bootstrap():
     random = np.random.default_rng(0)
-    truth = random.random(400) < 0.3
-    scores = (truth + random.normal(size=400)).round(1)
-    ranking = Ranking.of(scores, truth)
-    assert ranking.roc_auc == pytest.approx(metrics.roc_auc_score(truth, scores))
+    actual = random.random(400) < 0.3
+    scores = (actual + random.normal(size=400)).round(1)
+    ranking = Ranking.of(scores, actual)
+    assert ranking.roc_auc == pytest.approx(metrics.roc_auc_score(actual, scores))
     assert ranking.average_precision == pytest.approx(
-        metrics.average_precision_score(truth, scores)
+        metrics.average_precision_score(actual, scores)
     )
     areas = [
-        Ranking.of(scores[rows], truth[rows]).roc_auc
+        Ranking.of(scores[rows], actual[rows]).roc_auc
         for rows in random.integers(400, size=(1000, 400))
     ]
     assert ranking.roc_auc_interval == pytest.approx(np.quantile(areas, (0.025, 0.975)), abs=0.008)

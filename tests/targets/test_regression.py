@@ -75,7 +75,7 @@ def seeded_model(request, model):
 
 
 @pytest.mark.parametrize("coverage", [0.5, 0.9])
-def test_ranges_cover_everywhere_and_are_narrower_than_one_width(seeded_model, coverage):
+def test_intervals_cover_everywhere_and_are_narrower_than_one_width(seeded_model, coverage):
     model = seeded_model
     new = houses(6000, seed=1)
     lower, upper = model.predict_interval(new, coverage).T
@@ -282,7 +282,7 @@ def test_images():
 
 @pytest.mark.parametrize("loss", ["squared", "poisson"])
 @pytest.mark.parametrize("target", ["price", ["price", "area"]])
-def test_onnx_gives_the_number_and_its_range(loss, target):
+def test_onnx_gives_the_number_and_its_interval(loss, target):
     frame = houses(300)
     model = densefit.train(frame, target=target, loss=loss, epochs=5, folds=2)
     model.export("model.onnx")

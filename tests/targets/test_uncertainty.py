@@ -22,12 +22,14 @@ def drawn_scores(task, random, groups, size=1, dependence=0.0, spread=0.0):
 
     given = np.exp(random.normal(0, spread, groups * size)), np.arange(groups).repeat(size)
     if task == "classes":
-        truth = (noise()[:, 0] > 0.5).astype(int)
-        return Classes((0, 1)).evaluate(np.eye(2)[truth] + noise(2), truth, *given).scores.values()
+        actual = (noise()[:, 0] > 0.5).astype(int)
+        return (
+            Classes((0, 1)).evaluate(np.eye(2)[actual] + noise(2), actual, *given).scores.values()
+        )
     if task == "labels":  # The labels of a row mostly agree, and so do their errors.
-        truth = noise() + 0.3 * noise(6) > 0.5
-        scores = truth + noise() + 0.3 * noise(6)
-        return LabelSets(tuple("abcdef")).evaluate(scores, truth, *given).scores
+        actual = noise() + 0.3 * noise(6) > 0.5
+        scores = actual + noise() + 0.3 * noise(6)
+        return LabelSets(tuple("abcdef")).evaluate(scores, actual, *given).scores
     answers = noise()
     found = NumberEvaluation(answers, answers + noise() / 2, given[0], "y", given, None, given[1])
     return [found.headline]
@@ -52,20 +54,20 @@ def test_intervals_hold_the_true_scores(task, design):
     ("positives", "negatives", "area"), [(10, 100, 0.95), (20, 200, 0.97), (40, 100, 0.99)]
 )
 def test_the_interval_of_roc_auc_holds_near_1(positives, negatives, area):
-    random, truth = np.random.default_rng(0), np.arange(positives + negatives) < positives
-    scores = truth * stats.norm.ppf(area) * 2**0.5 + random.normal(size=(500, len(truth)))
-    low, high = np.transpose([Ranking.of(each, truth).roc_auc_interval for each in scores])
+    random, actual = np.random.default_rng(0), np.arange(positives + negatives) < positives
+    scores = actual * stats.norm.ppf(area) * 2**0.5 + random.normal(size=(500, len(actual)))
+    low, high = np.transpose([Ranking.of(each, actual).roc_auc_interval for each in scores])
     assert 0.93 <= np.mean((low <= area) & (area <= high)) <= 0.99
 
 
 @pytest.mark.parametrize("name", ["roc_auc", "average_precision"])
 def test_influences_are_the_derivatives_by_the_weights(name):
     random = np.random.default_rng(0)
-    truth, weights = random.random((30, 2)) < 0.4, random.uniform(0.5, 2, 30)
-    scores = (truth + random.normal(size=truth.shape)).round(1)
-    estimate = getattr(Ranking.of(scores, truth, weights), f"{name}_estimate")()
+    actual, weights = random.random((30, 2)) < 0.4, random.uniform(0.5, 2, 30)
+    scores = (actual + random.normal(size=actual.shape)).round(1)
+    estimate = getattr(Ranking.of(scores, actual, weights), f"{name}_estimate")()
     nudged = [
-        getattr(Ranking.of(scores, truth, weights * (1 + 1e-6 * e)), name) for e in np.eye(30)
+        getattr(Ranking.of(scores, actual, weights * (1 + 1e-6 * e)), name) for e in np.eye(30)
     ]
     np.testing.assert_allclose(
         estimate.influences, (np.array(nudged) - estimate.value) / 1e-6, atol=1e-6
@@ -73,8 +75,8 @@ def test_influences_are_the_derivatives_by_the_weights(name):
 
 
 def test_a_perfect_accuracy_is_as_sure_as_its_number_of_groups():
-    truth = np.arange(400) % 2
-    found = Classes((0, 1)).evaluate(np.eye(2)[truth], truth, None, np.arange(400) // 40)
+    actual = np.arange(400) % 2
+    found = Classes((0, 1)).evaluate(np.eye(2)[actual], actual, None, np.arange(400) // 40)
     assert found.interval == pytest.approx(stats.binomtest(10, 10).proportion_ci(method="wilson"))
 
 

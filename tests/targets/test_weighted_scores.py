@@ -23,22 +23,22 @@ def scored(task):
     """Scores and labels. Rows past the first ROWS are wild."""
     random = np.random.default_rng(0)
     scores = random.normal(size=(2 * ROWS, 2 if task == "two classes" else 3))
-    truth = scores + random.gumbel(size=scores.shape) / 2
+    actual = scores + random.gumbel(size=scores.shape) / 2
     scores[ROWS:] *= -5
     if "classes" in task:
-        return scores, (truth + np.arange(scores.shape[1])).argmax(axis=1)
-    return scores, (truth > 1).astype(int) if task == "labels" else truth
+        return scores, (actual + np.arange(scores.shape[1])).argmax(axis=1)
+    return scores, (actual > 1).astype(int) if task == "labels" else actual
 
 
 def evaluation(task, rows, weights=None, groups=None):
-    scores, truth = (each[rows] for each in scored(task))
+    scores, actual = (each[rows] for each in scored(task))
     if task == "numbers":
-        losses = ((scores - truth) ** 2).mean(axis=1), (truth**2).mean(axis=1)
+        losses = ((scores - actual) ** 2).mean(axis=1), (actual**2).mean(axis=1)
         bounds = scores - 1, scores + scores**2
-        return NumberEvaluation(scores, truth, weights, "abc", losses, bounds, groups)
+        return NumberEvaluation(scores, actual, weights, "abc", losses, bounds, groups)
     names = tuple("abc"[: scores.shape[1]])
     target = LabelSets(names) if task == "labels" else Classes(names)
-    return target.evaluate(scores, truth, weights, groups)
+    return target.evaluate(scores, actual, weights, groups)
 
 
 def numbers_in(tree, skipped):
@@ -58,21 +58,21 @@ def drawn(chart):
 
 @pytest.mark.parametrize("task", TASKS)
 def test_weights_give_the_figures_and_charts_of_repeated_rows(task):
-    copies = np.repeat(np.arange(ROWS), WEIGHTS)
-    weighted, repeated = evaluation(task, slice(ROWS), WEIGHTS), evaluation(task, copies)
+    repeats = np.repeat(np.arange(ROWS), WEIGHTS)
+    weighted, repeated = evaluation(task, slice(ROWS), WEIGHTS), evaluation(task, repeats)
     skipped = "rows", "interval", "intervals"
     assert numbers_in(weighted.summary(), skipped) == pytest.approx(
         numbers_in(repeated.summary(), skipped)
     )
     assert weighted.summary()["rows"] == ROWS
-    for words in ("use", "neglect", "tilt", "slider"):
+    for words in ("usefulness", "class_imbalance_advice", "class_weight_advice", "slider"):
         assert getattr(weighted, words)() == getattr(repeated, words)()
     assert weighted.breakdown().rows == repeated.breakdown().rows
     assert weighted.headline.guessing == pytest.approx(repeated.headline.guessing)
     for one, other in zip(weighted.charts()[:4], repeated.charts()):
         assert drawn(one) == pytest.approx(drawn(other))
     # Copies of a row are no further evidence, so the interval is that of copies kept in groups.
-    grouped = evaluation(task, copies, groups=copies)
+    grouped = evaluation(task, repeats, groups=repeats)
     assert weighted.interval == pytest.approx(grouped.interval, abs=1e-4)
 
 
@@ -84,7 +84,7 @@ def test_neither_the_scale_of_weights_nor_wild_rows_of_tiny_weight_matter(task):
         assert numbers_in(other.summary(), ["rows"]) == pytest.approx(
             numbers_in(plain.summary(), ["rows"]), abs=1e-6
         )
-        assert other.use() == plain.use()
+        assert other.usefulness() == plain.usefulness()
 
 
 def test_weighted_scores_are_scikit_learn_s():
@@ -92,8 +92,8 @@ def test_weighted_scores_are_scikit_learn_s():
     given = {"sample_weight": WEIGHTS}
     assert [two.roc_auc, two.average_precision, many.balanced_accuracy, labels.f1] == pytest.approx(
         [
-            metrics.roc_auc_score(two.labels, two.chances, **given),
-            metrics.average_precision_score(two.labels, two.chances, **given),
+            metrics.roc_auc_score(two.labels, two.probabilities, **given),
+            metrics.average_precision_score(two.labels, two.probabilities, **given),
             metrics.balanced_accuracy_score(many.labels, many.predictions, **given),
             metrics.f1_score(labels.labels, labels.predictions, average="micro", **given),
         ]
@@ -104,16 +104,16 @@ def test_weighted_scores_are_scikit_learn_s():
 
 
 def calibrated(rows, weights):
-    scores, truth = (each[rows] for each in scored("two classes"))
-    target = Classes((0, 1), positive=0).calibrated(scores.round(1), truth, weights, True)
+    scores, actual = (each[rows] for each in scored("two classes"))
+    target = Classes((0, 1), positive=0).calibrated(scores.round(1), actual, weights, True)
     return [target.temperature, *(target.decided(None, d).decision.threshold for d in DEMANDS)]
 
 
 def test_the_temperature_and_thresholds_follow_the_weights():
     weights = WEIGHTS * np.where(scored("two classes")[1][:ROWS], 4, 1)
-    copies = np.repeat(np.arange(ROWS), weights)
+    repeats = np.repeat(np.arange(ROWS), weights)
     weighted = calibrated(slice(ROWS), weights)
-    assert weighted == pytest.approx(calibrated(copies, np.ones(len(copies))), abs=0.02)
+    assert weighted == pytest.approx(calibrated(repeats, np.ones(len(repeats))), abs=0.02)
     assert weighted == pytest.approx(calibrated(slice(ROWS), weights / 1234))
     with_wild_rows = calibrated(slice(None), np.append(weights, np.full(ROWS, 1e-10)))
     assert weighted == pytest.approx(with_wild_rows, abs=0.02)
@@ -162,6 +162,6 @@ def test_several_targets_are_shown_each_in_its_own_units():
     )
     assert found.line().startswith("g: RMSE 300  MAE 300;  mm: RMSE 2  MAE 2;")
     assert [tile[:2] for tile in found.tiles()[:2]] == [("RMSE of g", "300"), ("RMSE of mm", "2")]
-    assert "'g'. It is off by 300 " in found.use()
-    assert "'mm'. It is off by 2 " in found.use()
+    assert "'g'. It is off by 300 " in found.usefulness()
+    assert "'mm'. It is off by 2 " in found.usefulness()
     assert found.summary()["rmse"] == pytest.approx(151)

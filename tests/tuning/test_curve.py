@@ -5,7 +5,7 @@ import pytest
 from helpers import command
 
 import densefit
-from densefit.tuning.curve import CurvePoint, read_curve
+from densefit.tuning.curve import CurvePoint, interpret_curve
 
 
 def test_the_command_trains_geometric_sizes_for_the_same_steps():
@@ -44,6 +44,6 @@ def test_a_linear_model_of_moons_is_told_to_grow():
     ],
 )
 def test_readings(half, full, training, start):
-    assert read_curve(
+    assert interpret_curve(
         [CurvePoint(50, 0, 0, 1, half, []), CurvePoint(100, 0, 0, training, full, [])]
     ).startswith(start)

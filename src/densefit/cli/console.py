@@ -23,30 +23,33 @@ if TYPE_CHECKING:
 
 class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        # Looked up each time, since a progress bar swaps it to print above itself.
+        # sys.stderr is looked up each time, since a progress bar replaces it to print above itself.
         print(printable(record.getMessage()), file=sys.stderr)
 
 
 def set_up_streams() -> None:
+    """Set the encoding of standard output, and send the log to standard error."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        # Results that go to a file or a pipe are UTF-8. A terminal may lack a label's letters.
+        # Files and pipes get UTF-8. A terminal keeps its own encoding, and characters that it lacks
+        # are escaped.
         sys.stdout.reconfigure(
             encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace"
         )
     log.handlers, log.propagate = [_Notices()], False
     log.setLevel(logging.INFO)
-    logging.getLogger("matplotlib").setLevel(logging.ERROR)  # It chatters about its font cache.
+    logging.getLogger("matplotlib").setLevel(logging.ERROR)  # This hides its font cache notes.
 
 
 @contextmanager
 def one_line_errors() -> Iterator[None]:
+    """Turn the errors that users can act on into one line and an exit code, with no traceback."""
     try:
-        # The log has shown each notice already.
+        # Each notice is both logged and warned of, and should be shown only once.
         with warnings.catch_warnings(action="ignore", category=DensefitWarning):
             yield
         sys.stdout.flush()
     except BrokenPipeError:
-        raise  # The reader, such as head, has had enough. Typer exits quietly.
+        raise  # The reader, such as `head`, has closed the pipe. Typer then exits quietly.
     except DensefitError as error:
         _fail(str(error))
     except OSError as error:
@@ -58,6 +61,7 @@ def one_line_errors() -> Iterator[None]:
 
 
 def show_scores(evaluations: Mapping[str, "Evaluation"]) -> None:
+    """Print a line for each evaluation, followed by the details of the last one."""
     for title, evaluation in evaluations.items():
         print(f"{title:<12}{evaluation.line()}")
     for line in evaluation.details():
@@ -65,6 +69,7 @@ def show_scores(evaluations: Mapping[str, "Evaluation"]) -> None:
 
 
 def show_run(model: "TrainedModel", as_json: bool, headline: str = "", **extras: object) -> None:
+    """Print a run's results. `headline` replaces the verdict; `extras` are added to the JSON."""
     if as_json:
         print(json.dumps(model.metrics | {"out": str(model.folder)} | extras, indent=2))
     else:

@@ -1,3 +1,5 @@
+"""The `densefit curve` command, which draws a learning curve."""
+
 from typing import Annotated, Any
 
 import typer

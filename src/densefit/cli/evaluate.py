@@ -1,3 +1,5 @@
+"""The `densefit evaluate` command, which scores a saved model on labelled data."""
+
 import json
 
 import densefit

@@ -1,3 +1,5 @@
+"""The `densefit export` command, which writes a saved model as ONNX."""
+
 from pathlib import Path
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""Arguments that commands share, and an option for each setting of Config."""
+"""The arguments that commands share, and the options generated from the settings of `Config`."""
 
 import functools
 import inspect
@@ -18,7 +18,9 @@ DATA_HELP = (
 Data = Annotated[str, typer.Argument(help=DATA_HELP, metavar="DATA")]
 ModelPath = Annotated[Path, typer.Argument(help="A run folder or a model file.", metavar="MODEL")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the results as JSON.")]
-Views = Annotated[int | None, typer.Option(help="Average at most this many views.", metavar="N")]
+Views = Annotated[
+    int | None, typer.Option(help="Test-time augmentation: average at most N views.", metavar="N")
+]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace whatever --out is.")]
 Cluster = Annotated[str | None, typer.Option(help="A Dask scheduler to run on.", metavar="ADDRESS")]
 
@@ -37,7 +39,7 @@ Command = Callable[..., None]
 
 
 def training_command(function: Command) -> Command:
-    """A command whose `**shared` gets the run's options and every setting."""
+    """Decorate a command that trains. Its `**shared` gets the run's options and every setting."""
 
     def run_options(
         *,
@@ -65,7 +67,12 @@ def training_command(function: Command) -> Command:
 def command(
     settings: Collection[str] = (), others: Collection[inspect.Parameter] = ()
 ) -> Callable[[Command], Command]:
-    """Report errors in one line, and turn `**settings` into an option for each one named."""
+    """Decorate a command, so that it reports errors in one line and takes settings as options.
+
+    Typer reads a command's options from its signature, so the function's `**kwargs` is replaced
+    there by `others` and by one option for each name in `settings`. Options that the user left out
+    are not passed on.
+    """
 
     def decorate(function: Command) -> Command:
         @functools.wraps(function)
@@ -74,8 +81,8 @@ def command(
                 function(**{name: v for name, v in arguments.items() if v not in (None, [], ())})
 
         signature = inspect.signature(function)
-        own = [each for each in signature.parameters.values() if each.kind != each.VAR_KEYWORD]
-        parameters = [*own, *others, *(_option(SETTINGS[name]) for name in settings)]
+        declared = [each for each in signature.parameters.values() if each.kind != each.VAR_KEYWORD]
+        parameters = [*declared, *others, *(_option(SETTINGS[name]) for name in settings)]
         run.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {each.name: each.annotation for each in parameters}
         return run
@@ -84,7 +91,11 @@ def command(
 
 
 def _option(setting: Setting) -> inspect.Parameter:
-    """Values stay text here. Config checks them, as it does those from Python and TOML."""
+    """Declare the option for one setting.
+
+    Its value stays text, so that `Config` validates it in the same way as values from Python and
+    TOML.
+    """
     is_flag, choices = setting.kinds == (bool,), setting.choices
     value = "NAME" if str in setting.kinds else "A,B" if setting.is_list else "N"
     option = typer.Option(

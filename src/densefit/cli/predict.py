@@ -1,3 +1,5 @@
+"""The `densefit predict` command, which writes a saved model's predictions."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -19,7 +21,10 @@ def predict(
     overwrite: options.Overwrite = False,
     jsonl: Annotated[bool, typer.Option("--jsonl", help="Write JSON Lines, not CSV.")] = False,
     coverage: Annotated[
-        float, typer.Option(help="The share of truths that ranges should hold.", metavar="P")
+        float,
+        typer.Option(
+            help="The share of true values that prediction intervals should hold.", metavar="P"
+        ),
     ] = 0.9,
     explain: Annotated[
         bool, typer.Option("--explain", help="Add each column's effect on each answer.")
@@ -30,7 +35,7 @@ def predict(
     ] = None,
     **settings: object,
 ) -> None:
-    """Write an answer for each input: a label with probabilities, or a number with a range."""
+    """Predict labels with probabilities, or numbers with prediction intervals."""
     from densefit.model.predictions import Request, write_predictions
     from densefit.targets.target import Asked
 

@@ -1,3 +1,5 @@
+"""The `densefit search` command, which runs a hyperparameter search."""
+
 from typing import Annotated, Any, Literal
 
 import typer

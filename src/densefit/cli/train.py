@@ -1,3 +1,5 @@
+"""The `densefit train` command, which trains a model and writes its run folder."""
+
 from pathlib import Path
 from typing import Annotated, Any
 

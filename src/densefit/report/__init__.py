@@ -1,1 +1,1 @@
-"""What a run achieved, in figures, words and one HTML page."""
+"""Reporting on a finished run: baselines, the verdict and the HTML page. Start at `outcome.py`."""

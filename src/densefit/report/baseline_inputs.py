@@ -1,6 +1,6 @@
-"""The baselines' features: all that the network is told, in the form that suits each model.
+"""The baselines' features: the same information as the network gets, encoded to suit each model.
 
-Each function learns its encoding from `train`, and returns matrices for `train` and `other`.
+Each function learns its encoding from `train`, and returns matrices for `train` and `held`.
 """
 
 from collections.abc import Iterator
@@ -9,32 +9,25 @@ import numpy as np
 from scipy import sparse
 from sklearn.preprocessing import MaxAbsScaler, OneHotEncoder
 
-from densefit.features.tables.words import Worded
 from densefit.preparation.dataset import Dataset, Part
-from densefit.report.evidence import deal_groups
-from densefit.support.arrays import Array, is_sparse
+from densefit.support.arrays import Array
+from densefit.targets.cross_fitting import random_group_folds
 
 _BINS = 255  # The most values that scikit-learn's boosting tells apart in a column.
 _DAYS_IN_A_YEAR = 365.2425
 _ENCODING_FOLDS, _PRIOR_ROWS = 5, 5
 
 
-def column_kinds(dataset: Dataset) -> list[str]:
-    kinds = [column.kind for column in getattr(dataset.schema, "columns", ())]
-    return kinds or ["number"] * dataset.train.rows.shape[1]
-
-
-def linear_inputs(dataset: Dataset, train: Part, other: Part) -> tuple[Array, Array]:
+def linear_inputs(dataset: Dataset, train: Part, held: Part) -> tuple[Array, Array]:
     """Standardised numbers, one-hot categories and calendar fields, and the terms of texts."""
-    if is_sparse(train.rows):
-        scaler = MaxAbsScaler().fit(train.rows[train.index])
-        return scaler.transform(train.rows[train.index]), scaler.transform(other.rows[other.index])
-    cut, numbers, codes, blocks = len(train), [], [], []
-    for place, (kind, cells) in enumerate(_columns(dataset, train, other)):
+    if train.rows.sparse is not None:  # Centring a sparse matrix would make it dense.
+        scaler = MaxAbsScaler()
+        scaled = scaler.fit_transform(train.rows[train.index].sparse)
+        return scaled, scaler.transform(held.rows[held.index].sparse)
+    train_count, numbers, codes, blocks = len(train), [], [], []
+    for index, (kind, cells) in enumerate(_columns(dataset, train, held)):
         if kind == "text":
-            assert isinstance(train.rows, Worded)
-            assert isinstance(other.rows, Worded)
-            terms = train.rows.bags[place][cells[:cut]], other.rows.bags[place][cells[cut:]]
+            terms = [part.rows.terms(index, part.index) for part in (train, held)]
             blocks.append(sparse.vstack(terms))
         elif kind == "category":
             codes.append(cells)
@@ -49,33 +42,36 @@ def linear_inputs(dataset: Dataset, train: Part, other: Part) -> tuple[Array, Ar
             ]
     if codes:
         table = np.column_stack(codes)
-        blocks.append(OneHotEncoder(handle_unknown="ignore").fit(table[:cut]).transform(table))
-    dense = np.column_stack(numbers) if numbers else np.zeros((cut + len(other), 1))
+        blocks.append(
+            OneHotEncoder(handle_unknown="ignore").fit(table[:train_count]).transform(table)
+        )
+    dense = np.column_stack(numbers) if numbers else np.zeros((train_count + len(held), 1))
     matrix = sparse.hstack([dense, *blocks], "csr") if blocks else dense
-    return matrix[:cut], matrix[cut:]
+    return matrix[:train_count], matrix[train_count:]
 
 
 def boosting_inputs(
-    dataset: Dataset, train: Part, other: Part
+    dataset: Dataset, train: Part, held: Part
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Numbers, calendar fields and categories. The third array says which are categories.
 
     A category with more values than boosting takes is given as its count and a target encoding.
     """
-    cut, numbers, categories = len(train), [], []
-    for kind, cells in _columns(dataset, train, other):
+    train_count, numbers, categories = len(train), [], []
+    for kind, cells in _columns(dataset, train, held):
         if kind != "category":
             numbers += [cells, *(_calendar(cells) if kind == "date" else ())]
-        elif len(np.unique(cells[:cut])) <= _BINS:
+        elif len(np.unique(cells[:train_count])) <= _BINS:
             categories.append(cells)
         else:
             numbers += _target_encoded(cells, train, dataset.target.profile(train.labels))
-    matrix = np.column_stack([*(_binned(cells, cut) for cells in numbers), *categories])
-    return matrix[:cut], matrix[cut:], np.arange(matrix.shape[1]) >= len(numbers)
+    matrix = np.column_stack([*(_binned(cells, train_count) for cells in numbers), *categories])
+    return matrix[:train_count], matrix[train_count:], np.arange(matrix.shape[1]) >= len(numbers)
 
 
-def _columns(dataset: Dataset, train: Part, other: Part) -> Iterator[tuple[str, np.ndarray]]:
-    for kind, *pair in zip(column_kinds(dataset), train.inputs().T, other.inputs().T):
+def _columns(dataset: Dataset, train: Part, held: Part) -> Iterator[tuple[str, np.ndarray]]:
+    """Each column's kind, and its cells for the training rows followed by the held-out rows."""
+    for kind, *pair in zip(dataset.schema.kinds_by_column, train.inputs().T, held.inputs().T):
         cells = np.concatenate(pair, dtype=np.float64)
         yield kind, np.where(np.isfinite(cells), cells, np.nan)
 
@@ -88,7 +84,7 @@ def _calendar(days: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def _standardised(cells: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
-    """With the mean in place of a gap, and a flag for gaps if the training rows have any."""
+    """Standardise with mean imputation, adding a missingness flag if training rows need one."""
     is_filled = ~np.isnan(cells)
     known = is_filled[: len(weights)]
     values, weights = cells[: len(weights)][known], weights[known]
@@ -100,14 +96,14 @@ def _standardised(cells: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
 
 
 def _target_encoded(cells: np.ndarray, train: Part, targets: np.ndarray) -> list[np.ndarray]:
-    """Each value's count and smoothed mean targets. A training row's come from other groups."""
+    """Each value's count and smoothed mean labels, cross-fitted for the training rows."""
     values, codes = np.unique(cells, return_inverse=True)
     folds = np.full(len(cells), _ENCODING_FOLDS)
-    folds[: len(train)] = deal_groups(train, _ENCODING_FOLDS)
+    folds[: len(train)] = random_group_folds(train.groups, _ENCODING_FOLDS)
 
-    def total_in_other_folds(amounts: np.ndarray) -> np.ndarray:
+    def total_in_other_folds(per_row: np.ndarray) -> np.ndarray:
         totals = np.zeros((len(values), _ENCODING_FOLDS + 1))
-        np.add.at(totals, (codes[: len(train)], folds[: len(train)]), amounts)
+        np.add.at(totals, (codes[: len(train)], folds[: len(train)]), per_row)
         return totals.sum(axis=1)[codes] - totals[codes, folds]
 
     counts = total_in_other_folds(train.weights)
@@ -118,10 +114,10 @@ def _target_encoded(cells: np.ndarray, train: Part, targets: np.ndarray) -> list
     return [np.bincount(codes[: len(train)], train.weights, len(values))[codes], *means]
 
 
-def _binned(cells: np.ndarray, cut: int) -> np.ndarray:
-    """The bins that boosting would make of the first rows. With weights, it is very slow at it."""
-    known = cells[:cut][~np.isnan(cells[:cut])]
-    if not len(known):  # Boosting refuses a column of nothing but gaps.
+def _binned(cells: np.ndarray, train_count: int) -> np.ndarray:
+    """Bin a column as boosting would, since its own binning is very slow with sample weights."""
+    known = cells[:train_count][~np.isnan(cells[:train_count])]
+    if not len(known):  # Boosting refuses a column whose values are all missing.
         return np.zeros(len(cells))
     distinct = np.unique(known)
     edges = (distinct[:-1] + distinct[1:]) / 2

@@ -2,11 +2,7 @@
 
 from densefit.features.augmentation import Augmentation
 from densefit.settings.config import Config
-from densefit.settings.plans import Descent, Lbfgs, Plan, piece_of
-
-
-def describe_recipe(plan: Plan) -> list[str]:
-    return describe_config(plan.config)
+from densefit.settings.plans import Descent, Lbfgs, piece_of
 
 
 def describe_config(config: Config) -> list[str]:

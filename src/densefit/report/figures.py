@@ -1,4 +1,4 @@
-"""Choosing the plots that suit a run."""
+"""Choosing the plots for a run's report: its results, its inputs and its training."""
 
 from functools import partial
 from itertools import islice
@@ -13,13 +13,12 @@ from densefit.model.importance import partial_dependence
 from densefit.preparation.dataset import Part
 from densefit.report.outcome import Figure, Outcome
 from densefit.settings.plans import piece_of
-from densefit.support.arrays import take_rows
 from densefit.targets.evaluation import Chart
 
-_MOST_TRACED, _TRACED_ROWS, _MOST_LEVELS = 3, 100, 10
+_MOST_DEPENDENCE_PLOTS, _DEPENDENCE_ROWS, _MOST_CATEGORIES = 3, 100, 10
 
 
-def _drawn(charts: list[Chart], size: tuple[float, float] = (4.8, 3.4)) -> list[Figure]:
+def _as_figures(charts: list[Chart], size: tuple[float, float] = (4.8, 3.4)) -> list[Figure]:
     return [
         Figure(c.title, c.caption, partial(getattr(plots, c.plot), *c.arguments), size)
         for c in charts
@@ -27,7 +26,7 @@ def _drawn(charts: list[Chart], size: tuple[float, float] = (4.8, 3.4)) -> list[
 
 
 def result_figures(outcome: Outcome) -> list[Figure]:
-    return _drawn(outcome.evaluation.charts(), (4.8, 4.0))
+    return _as_figures(outcome.evaluation.charts(), (4.8, 4.0))
 
 
 def training_figures(outcome: Outcome) -> list[Figure]:
@@ -36,8 +35,8 @@ def training_figures(outcome: Outcome) -> list[Figure]:
     return [
         Figure(
             "Convergence",
-            "Training batches carry any augmentation, dropout, smoothing and cost of ranges, "
-            "which raise their loss."
+            "The training loss includes any augmentation, dropout, label smoothing and quantile "
+            "loss for prediction intervals, which raise it."
             + " This is the first fold."
             * (len(outcome.dataset.splits) > 1),
             partial(plots.convergence, history, kept=kept),
@@ -56,13 +55,13 @@ def input_figures(outcome: Outcome) -> list[Figure]:
 
 def _image_figures(outcome: Outcome) -> list[Figure]:
     model = outcome.model
-    some = outcome.dataset.train.sample(18)
-    images, augmentation = some.inputs(), piece_of(model.config, Augmentation)
+    sample = outcome.dataset.train.sample(18)
+    images, augmentation = sample.inputs(), piece_of(model.config, Augmentation)
     figures = [
         Figure(
             "Samples",
             "Training images, at the size the model gets them.",
-            partial(plots.samples, images, outcome.dataset.target.captions(some.labels)),
+            partial(plots.samples, images, outcome.dataset.target.captions(sample.labels)),
         ),
         Figure(
             "First-layer weights",
@@ -72,7 +71,7 @@ def _image_figures(outcome: Outcome) -> list[Figure]:
         Figure(
             "Saliency",
             "Bright pixels are those that move the answer most.",
-            partial(plots.saliency, model, Pictures(images, some.index, PixelScale())),
+            partial(plots.saliency, model, Pictures(images, sample.index, PixelScale())),
         ),
     ]
     if augmentation:
@@ -87,7 +86,7 @@ def _column_figures(outcome: Outcome) -> list[Figure]:
     model, schema, target = outcome.model, outcome.dataset.schema, outcome.model.record.target
     if not (importances := outcome.importances):
         return []
-    names, some = schema.column_names, outcome.probe[1]
+    names, sample = schema.column_names, outcome.explanation_sample[1]
     figures = [
         Figure(
             "Feature importance",
@@ -96,26 +95,27 @@ def _column_figures(outcome: Outcome) -> list[Figure]:
             partial(plots.feature_importance, np.array([*importances.values()]), [*importances]),
         )
     ]
-    traced = (_dependence(outcome, names.index(name), some) for name in importances)
-    figures += islice(filter(None, traced), _MOST_TRACED)
+    dependence_plots = (
+        _partial_dependence_figure(outcome, names.index(name), sample) for name in importances
+    )
+    figures += islice(filter(None, dependence_plots), _MOST_DEPENDENCE_PLOTS)
     if (
         len(names) == 2
         and schema.column_kinds == {"number"}
-        and np.isfinite(points := some.inputs()).all()
+        and np.isfinite(points := sample.inputs()).all()
     ):
         caption = f"The model's answer everywhere, with {names[0]} across and {names[1]} up."
-        scored = target.evaluate(model.scores(points), some.labels)
-        figures += _drawn(scored.map_chart(model.scores, points, caption))
+        evaluation = target.evaluate(model.scores(points), sample.labels)
+        figures += _as_figures(evaluation.decision_boundary_chart(model.scores, points, caption))
     return figures
 
 
-def _dependence(outcome: Outcome, place: int, some: Part) -> Figure | None:
+def _partial_dependence_figure(outcome: Outcome, column: int, sample: Part) -> Figure | None:
+    """The partial dependence plot of one column, or None if it has no values to compare."""
     model, schema, target = outcome.model, outcome.dataset.schema, outcome.model.record.target
-    columns = getattr(schema, "columns", ())
-    kind, cells = (
-        columns[place].kind if columns else "number",
-        outcome.dataset.train.sample(2000).inputs()[:, place],
-    )
+    kind = schema.kinds_by_column[column]
+    train = outcome.dataset.train.sample(2000)
+    cells = train.rows.column(column, train.index)
     values, counts = np.unique(cells[np.isfinite(cells)], return_counts=True)
     if kind not in ("number", "date", "boolean", "category") or len(values) < 2:
         return None
@@ -125,18 +125,19 @@ def _dependence(outcome: Outcome, place: int, some: Part) -> Figure | None:
     else:
         values = values[np.argsort(-counts, kind="stable")]
         # A category that the model keeps only as a hash has no name to show.
-        values = values[np.array(schema.spell(place, values)) != "(other)"][:_MOST_LEVELS]
+        values = values[np.array(schema.spell(column, values)) != "(other)"][:_MOST_CATEGORIES]
         if len(values) < 2:
             return None
-    rows = take_rows(some.rows, some.index[:_TRACED_ROWS])
-    answers = partial_dependence(model, rows, place, values)
-    # The numbers that answers are most about: for two classes, only the positive one.
+    rows = sample.rows[sample.index[:_DEPENDENCE_ROWS]]
+    answers = partial_dependence(model, rows, column, values)
+    # Plot the outputs that are predicted for some row and vary most. Of two classes, that is only
+    # the positive one.
     leading = np.unique(target.leading_outputs(model.scores(rows)))
     shown = leading[np.argsort(-np.ptp(answers[:, leading], axis=0))[:4]]
     lines = {target.quantity_names[output]: answers[:, output] for output in shown}
-    name = schema.column_names[place]
+    name = schema.column_names[column]
     return Figure(
         f"Effect of {name}",
-        "The mean answer if every row had this value. It shows the model's habit, not a cause.",
-        partial(plots.dependence, schema.spell(place, values), lines, values if is_line else None),
+        "The mean answer if every row had this value. It describes the model, not a cause.",
+        partial(plots.dependence, schema.spell(column, values), lines, values if is_line else None),
     )

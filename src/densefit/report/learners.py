@@ -1,7 +1,8 @@
-"""The two baselines, each tuned on held-out rows as a competent user would tune it.
+"""The two baselines, a linear model and gradient boosting, each tuned on held-out rows.
 
-Their work is counted in estimated seconds on one ordinary core. No clock is read, so a verdict
-repeats. A learner that runs out of its allowance raises `TooCostlyError`, and gives no answer.
+Their work is estimated in seconds on one ordinary core, from the size of the data. No clock is
+read, so a repeated run gets the same verdict. A learner that exceeds its budget raises
+`OverBudgetError`, since comparing with an undertrained baseline would flatter the network.
 """
 
 from dataclasses import dataclass
@@ -14,151 +15,167 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from sklearn.linear_model import HuberRegressor, LogisticRegression, PoissonRegressor, Ridge
 
 from densefit.preparation.dataset import Dataset, Part
-from densefit.report.baseline_inputs import boosting_inputs, column_kinds, linear_inputs
+from densefit.report.baseline_inputs import boosting_inputs, linear_inputs
 from densefit.report.evidence import BOOSTING, LINEAR
-from densefit.support.arrays import Array, is_sparse
+from densefit.support.arrays import Array
 
 _PENALTIES = 1e4 / 5.0 ** np.arange(13)
 _PENALTY_PATIENCE, _ROUND_PATIENCE = 2, 20
-_USUAL_ITERATIONS = 100  # A learner is not even started unless it can afford this many.
+_USUAL_ITERATIONS = 100  # A learner starts only if its budget covers this many.
 _MOST_CELLS = 30_000_000  # The features are copied a few times, at eight bytes a cell.
 
 
-class TooCostlyError(Exception):
-    """The allowance ran out before the baseline had stopped improving."""
+class OverBudgetError(Exception):
+    """The time budget ran out before the baseline had stopped improving."""
 
 
 @dataclass
-class Allowance:
+class TimeBudget:
+    """The estimated seconds that one baseline may use, and those that it has used."""
+
     seconds: float
     spent: float = 0.0
 
-    def affords(self, cost: float, at_least: int = 1) -> int:
-        """How many iterations of this cost are left."""
+    def iterations_left(self, cost: float, at_least: int = 1) -> int:
+        """How many iterations of this cost remain. It is an error if fewer than `at_least` do."""
         if (count := int((self.seconds - self.spent) / cost)) < at_least:
-            raise TooCostlyError
+            raise OverBudgetError
         return count
 
     def spend(self, cost: float, iterations: int) -> None:
-        """A fit that used every iteration that was left was cut short."""
-        self.affords(cost, iterations + 1)
+        """Record a fit. One that used all remaining iterations was cut short, which is an error."""
+        self.iterations_left(cost, iterations + 1)
         self.spent += cost * iterations
 
 
-class Sample(NamedTuple):
+class LabelledRows(NamedTuple):
     inputs: Array
     labels: np.ndarray
     weights: np.ndarray
 
-    def within(self, classes: np.ndarray) -> Self:
+    def of_classes(self, classes: np.ndarray) -> Self:
         kept = np.isin(self.labels, classes)
         return type(self)(self.inputs[kept], self.labels[kept], self.weights[kept])
 
 
 class Objective(NamedTuple):
-    """One column of labels to learn: classes, or a number under one of the regression losses."""
+    """What one fit predicts: one of `classes` classes or, if that is 0, a number under `loss`."""
 
     classes: int = 0
     loss: str = "squared"
 
     @property
-    def functions(self) -> int:
+    def outputs(self) -> int:
+        """How many functions are fitted: one for each class, or one for two classes or a number."""
         return self.classes if self.classes > 2 else 1
 
-    def constant(self, train: Sample, rows: int) -> np.ndarray:
-        """The best answer that ignores the inputs, for so many rows."""
+    def constant(self, train: LabelledRows, rows: int) -> np.ndarray:
+        """The best constant prediction, repeated for this many rows."""
         _, labels, weights = train
         if self.classes:
             shares = np.bincount(labels, weights, self.classes) / weights.sum()
-            return self.widened(np.tile(shares, (rows, 1)), train, np.arange(self.classes))
+            return self.over_all_classes(np.tile(shares, (rows, 1)), train, np.arange(self.classes))
         if self.loss == "absolute":
             return np.full(rows, np.quantile(labels, 0.5, weights=weights, method="inverted_cdf"))
         return np.full(rows, np.average(labels, weights=weights))
 
-    def answers(self, fitted: BaseEstimator, train: Sample, asked: Array) -> np.ndarray:
+    def predictions(self, fitted: BaseEstimator, train: LabelledRows, inputs: Array) -> np.ndarray:
         if self.classes:
-            return self.widened(fitted.predict_proba(asked), train, fitted.classes_)
-        return fitted.predict(asked)
+            return self.over_all_classes(fitted.predict_proba(inputs), train, fitted.classes_)
+        return fitted.predict(inputs)
 
-    def widened(self, probabilities: np.ndarray, train: Sample, seen: np.ndarray) -> np.ndarray:
-        """With a column for every class. One that the training rows lack is not impossible."""
-        every, floor = np.zeros((len(probabilities), self.classes)), 0.1 / len(train.labels)
-        every[:, seen] = probabilities
-        return every * (1 - floor) + floor / self.classes
+    def over_all_classes(
+        self, probabilities: np.ndarray, train: LabelledRows, seen: np.ndarray
+    ) -> np.ndarray:
+        """Add columns for classes that training lacked, and keep every probability above zero."""
+        padded, floor = np.zeros((len(probabilities), self.classes)), 0.1 / len(train.labels)
+        padded[:, seen] = probabilities
+        return padded * (1 - floor) + floor / self.classes
 
-    def mean_loss(self, answers: np.ndarray, held: Sample) -> float:
+    def mean_loss(self, predictions: np.ndarray, held: LabelledRows) -> float:
         if self.classes:
-            losses = -np.log(answers[np.arange(len(answers)), held.labels])
+            losses = -np.log(predictions[np.arange(len(predictions)), held.labels])
         elif self.loss == "poisson":
-            losses = answers - held.labels * np.log(answers + 1e-12)
+            losses = predictions - held.labels * np.log(predictions + 1e-12)
         else:
-            losses = np.abs(answers - held.labels) ** (1 if self.loss == "absolute" else 2)
+            losses = np.abs(predictions - held.labels) ** (1 if self.loss == "absolute" else 2)
         return float(np.average(losses, weights=held.weights))
 
 
 class Learner:
-    """Holds the features of some training rows, and of the rows that it is asked about.
+    """A kind of baseline, with its features for some training rows and some held-out rows.
 
-    Its setting is a penalty or a number of rounds. A setting of 0 stands for a constant.
+    It has one setting to tune: a penalty, or a number of boosting rounds. A setting of 0 means that
+    a constant prediction did best.
     """
 
     name: ClassVar[str]
-    known: Array
-    asked: Array
+    train_inputs: Array
+    held_inputs: Array
 
-    def __init__(self, dataset: Dataset, train: Part, asked: Part, allowance: Allowance) -> None:
-        self.allowance = allowance
-        # This comes before the features, which for a table that is far too large fill the memory.
-        if (cells := self.cells(dataset, train)) > _MOST_CELLS:
-            raise TooCostlyError
-        cost = self.iteration_cost(len(train), cells, dataset.target.peer_fits)
-        allowance.affords(cost, _USUAL_ITERATIONS)
+    def __init__(self, dataset: Dataset, train: Part, held: Part, budget: TimeBudget) -> None:
+        self.budget = budget
+        # The size is checked before the features are built, since they could fill the memory.
+        if (cells := self.cells(train)) > _MOST_CELLS:
+            raise OverBudgetError
+        cost = self.iteration_cost(len(train), cells, dataset.target.baseline_outputs)
+        budget.iterations_left(cost, _USUAL_ITERATIONS)
 
-    def cells(self, dataset: Dataset, train: Part) -> int:
-        return len(train) * len(column_kinds(dataset))
+    def cells(self, train: Part) -> int:
+        """The number of values in the training rows' features."""
+        return len(train) * train.rows.width
 
-    def iteration_cost(self, rows: int, cells: int, functions: int) -> float:
+    def iteration_cost(self, rows: int, cells: int, outputs: int) -> float:
+        """The estimated seconds for one iteration of fitting."""
         raise NotImplementedError
 
-    def tune(self, objective: Objective, train: Sample, held: Sample) -> tuple[float, np.ndarray]:
-        """The setting that is best on the held-out rows, and its answers for them."""
+    def tune(
+        self, objective: Objective, train: LabelledRows, held: LabelledRows
+    ) -> tuple[float, np.ndarray]:
+        """Return the setting that is best on the held-out rows, and its predictions for them."""
         raise NotImplementedError
 
-    def refit(self, objective: Objective, train: Sample, setting: float) -> BaseEstimator:
+    def refit(self, objective: Objective, train: LabelledRows, setting: float) -> BaseEstimator:
+        """Fit with a setting that `tune` chose on other rows."""
         raise NotImplementedError
 
     def _cost(self, objective: Objective) -> float:
-        return self.iteration_cost(self.known.shape[0], self.known.size, objective.functions)
+        return self.iteration_cost(
+            self.train_inputs.shape[0], self.train_inputs.size, objective.outputs
+        )
 
 
 class Linear(Learner):
     name = LINEAR
 
-    def __init__(self, dataset: Dataset, train: Part, asked: Part, allowance: Allowance) -> None:
-        super().__init__(dataset, train, asked, allowance)
-        self.known, self.asked = linear_inputs(dataset, train, asked)
+    def __init__(self, dataset: Dataset, train: Part, held: Part, budget: TimeBudget) -> None:
+        super().__init__(dataset, train, held, budget)
+        self.train_inputs, self.held_inputs = linear_inputs(dataset, train, held)
 
-    def cells(self, dataset: Dataset, train: Part) -> int:
-        return train.rows.size if is_sparse(train.rows) else super().cells(dataset, train)
+    def cells(self, train: Part) -> int:
+        sparse = train.rows.sparse  # The linear model reads only its non-zero values.
+        return super().cells(train) if sparse is None else sparse.nnz
 
-    def iteration_cost(self, rows: int, cells: int, functions: int) -> float:
-        return 2e-4 + cells * (1.5e-9 + 5e-10 * functions) + 2e-8 * rows * functions
+    def iteration_cost(self, rows: int, cells: int, outputs: int) -> float:
+        return 2e-4 + cells * (1.5e-9 + 5e-10 * outputs) + 2e-8 * rows * outputs
 
-    def tune(self, objective: Objective, train: Sample, held: Sample) -> tuple[float, np.ndarray]:
+    def tune(
+        self, objective: Objective, train: LabelledRows, held: LabelledRows
+    ) -> tuple[float, np.ndarray]:
         """Weaken the penalty step by step, until the held-out loss has stopped falling."""
-        estimator, answers, losses = self._estimator(objective), [], []
+        estimator, predictions, losses = self._estimator(objective), [], []
         for penalty in _PENALTIES:
             fitted = self._fit(estimator, objective, train, penalty)
-            answers.append(objective.answers(fitted, train, held.inputs))
-            losses.append(np.nan_to_num(objective.mean_loss(answers[-1], held), nan=np.inf))
+            predictions.append(objective.predictions(fitted, train, held.inputs))
+            losses.append(np.nan_to_num(objective.mean_loss(predictions[-1], held), nan=np.inf))
             if len(losses) - 1 - (best := int(np.argmin(losses))) >= _PENALTY_PATIENCE:
                 break
         constant = objective.constant(train, len(held.labels))
         if objective.mean_loss(constant, held) <= losses[best]:
             return 0, constant
-        return _PENALTIES[best], answers[best]
+        return _PENALTIES[best], predictions[best]
 
-    def refit(self, objective: Objective, train: Sample, setting: float) -> BaseEstimator:
+    def refit(self, objective: Objective, train: LabelledRows, setting: float) -> BaseEstimator:
         return self._fit(self._estimator(objective), objective, train, setting)
 
     def _estimator(self, objective: Objective) -> BaseEstimator:
@@ -166,60 +183,64 @@ class Linear(Learner):
             return LogisticRegression(warm_start=True)
         if objective.loss == "poisson":
             return PoissonRegressor(warm_start=True)
-        if objective.loss == "absolute":  # This close to 1, Huber's loss is nearly the same.
+        if objective.loss == "absolute":  # With epsilon near 1, Huber's loss is nearly absolute.
             return HuberRegressor(epsilon=1.05, warm_start=True)
         return Ridge(solver="lsqr", tol=1e-6)
 
     def _fit(
-        self, estimator: BaseEstimator, objective: Objective, train: Sample, penalty: float
+        self, estimator: BaseEstimator, objective: Objective, train: LabelledRows, penalty: float
     ) -> BaseEstimator:
-        if objective.loss == "poisson":  # It weighs the penalty against the mean loss, not the sum.
+        if objective.loss == "poisson":  # Its penalty is relative to the mean loss, not the sum.
             penalty /= len(train.labels)
         strength = {"C": 1 / penalty} if objective.classes else {"alpha": penalty}
         cost = self._cost(objective)
-        estimator.set_params(max_iter=self.allowance.affords(cost), **strength)
+        estimator.set_params(max_iter=self.budget.iterations_left(cost), **strength)
         estimator.fit(train.inputs, train.labels, sample_weight=train.weights)
-        self.allowance.spend(cost, int(np.max(estimator.n_iter_)) + 5)  # Five pay for the set-up.
+        self.budget.spend(cost, int(np.max(estimator.n_iter_)) + 5)  # Five cover the set-up.
         return estimator
 
 
 class Boosting(Learner):
     name = BOOSTING
 
-    def __init__(self, dataset: Dataset, train: Part, asked: Part, allowance: Allowance) -> None:
-        super().__init__(dataset, train, asked, allowance)
-        self.known, self.asked, self.is_category = boosting_inputs(dataset, train, asked)
+    def __init__(self, dataset: Dataset, train: Part, held: Part, budget: TimeBudget) -> None:
+        super().__init__(dataset, train, held, budget)
+        self.train_inputs, self.held_inputs, self.is_category = boosting_inputs(
+            dataset, train, held
+        )
 
-    def iteration_cost(self, rows: int, cells: int, functions: int) -> float:
+    def iteration_cost(self, rows: int, cells: int, outputs: int) -> float:
         leaves = min(31, rows / 28 + 1)
-        return functions * (
+        return outputs * (
             3e-4 + leaves * (4e-5 + 1.5e-6 * cells / rows) + 6e-8 * rows + 4e-9 * cells
         )
 
-    def tune(self, objective: Objective, train: Sample, held: Sample) -> tuple[float, np.ndarray]:
+    def tune(
+        self, objective: Objective, train: LabelledRows, held: LabelledRows
+    ) -> tuple[float, np.ndarray]:
         """Add trees until the held-out loss has stopped falling, and keep the best round."""
         cost, constant = self._cost(objective), objective.constant(train, len(held.labels))
         # The estimator refuses a held-out class that the training rows lack.
-        inputs, labels, weights = held.within(train.labels) if objective.classes else held
+        inputs, labels, weights = held.of_classes(train.labels) if objective.classes else held
         if not weights.any():
             return 0, constant
-        fitted = self._estimator(objective, train, self.allowance.affords(cost))
+        fitted = self._estimator(objective, train, self.budget.iterations_left(cost))
         fitted.set_params(early_stopping=True, n_iter_no_change=_ROUND_PATIENCE, tol=1e-6)
         fitted.fit(*train, X_val=inputs, y_val=labels, sample_weight_val=weights)
-        self.allowance.spend(cost, fitted.n_iter_)
+        self.budget.spend(cost, fitted.n_iter_)
         if not (rounds := int(np.argmax(fitted.validation_score_))):
             return 0, constant
         staged = fitted.staged_predict_proba if objective.classes else fitted.staged_predict
-        answers = next(islice(staged(held.inputs), rounds - 1, None))
+        predictions = next(islice(staged(held.inputs), rounds - 1, None))
         if objective.classes:
-            answers = objective.widened(answers, train, fitted.classes_)
-        return rounds, answers
+            predictions = objective.over_all_classes(predictions, train, fitted.classes_)
+        return rounds, predictions
 
-    def refit(self, objective: Objective, train: Sample, setting: float) -> BaseEstimator:
-        self.allowance.spend(self._cost(objective), int(setting))
+    def refit(self, objective: Objective, train: LabelledRows, setting: float) -> BaseEstimator:
+        self.budget.spend(self._cost(objective), int(setting))
         return self._estimator(objective, train, int(setting)).fit(*train)
 
-    def _estimator(self, objective: Objective, train: Sample, rounds: int) -> BaseEstimator:
+    def _estimator(self, objective: Objective, train: LabelledRows, rounds: int) -> BaseEstimator:
         settings = {
             "max_iter": rounds,
             "early_stopping": False,

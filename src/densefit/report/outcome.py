@@ -1,4 +1,4 @@
-"""A finished run's scores."""
+"""Everything that is reported about a finished run, each part computed when first needed."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -10,17 +10,18 @@ import numpy as np
 from densefit.model.importance import permutation_importance
 from densefit.model.model import Model
 from densefit.preparation.dataset import Dataset, Part, Split
-from densefit.report.evidence import Comparison, Judged
-from densefit.report.verdict import Verdict, judge
-from densefit.support.arrays import take_rows
+from densefit.report.evidence import Comparison, HeldOutRows
+from densefit.report.verdict import Verdict, reach_verdict
 from densefit.targets.evaluation import Evaluation
 from densefit.training.fit import TrainedModel
 
-_IMPORTANCE_WORK = 1e10  # Weight uses, a fraction of a second.
+_IMPORTANCE_WORK = 1e10  # Multiplications to spend on importances: a fraction of a second.
 PART_NAMES = ("train", "validation", "test")
 
 
 class Figure(NamedTuple):
+    """A plot in the report, which is drawn only when the page is rendered."""
+
     title: str
     caption: str
     draw: Callable[..., object]  # Draws on the Matplotlib axes given as `ax`.
@@ -39,38 +40,44 @@ class Section(NamedTuple):
 
 @dataclass(frozen=True)
 class Outcome:
+    """A trained model with its data, from which the verdict, metrics.json and the report come."""
+
     model: TrainedModel
     dataset: Dataset
     parts: dict[str, Part]  # The rows behind each of the model's evaluations.
     has_report: bool = False
 
     @property
-    def judged_on(self) -> str:
-        """The part that the model has had least to do with."""
+    def reported_part(self) -> str:
+        """The most independent part that was scored: "test", else "validation", else "train"."""
         return list(self.parts)[-1]
 
     @property
     def evaluation(self) -> Evaluation:
-        return self.model.evaluations[self.judged_on]
+        return self.model.evaluations[self.reported_part]
 
     @cached_property
-    def judged(self) -> Judged | None:
-        """The test rows, or the validation rows if there are none that could judge a model."""
+    def held_rows(self) -> HeldOutRows | None:
+        """The verdict's rows: the test rows if they can be scored, else the validation rows."""
         model, test, held_out = self.model, self.dataset.test, self.model.held_out
-        if test and not model.evaluations["test"].blind_spot:
+        if test and not model.evaluations["test"].unscorable_reason:
             if (class_weight := model.config.class_weight or "equal") == "equal":
-                return Judged("test", test, model.evaluations["test"])
+                return HeldOutRows("test", test, model.evaluations["test"])
             _, test = Split(self.dataset.labelled, test).weighted(self.dataset.target, class_weight)
             assert test
-            return Judged("test", test, model.score_part(test))
-        if held_out and not (scored := model.validate(with_class_weights=True)).blind_spot:
+            return HeldOutRows("test", test, model.score_part(test))
+        if (
+            held_out
+            and not (evaluation := model.validate(with_class_weights=True)).unscorable_reason
+        ):
             part = replace(held_out.part, weights=held_out.training_weights)
-            return Judged("validation", part, scored)
+            return HeldOutRows("validation", part, evaluation)
         return None
 
     @cached_property
     def comparison(self) -> Comparison:
-        if not self.judged:
+        """Fit the baselines and compare them with the network, or give the reason not to."""
+        if not self.held_rows:
             return Comparison.none("no held-out rows could judge them")
         if not self.dataset.schema.column_names:
             return Comparison.none("they are no fair match for a network on images")
@@ -80,18 +87,21 @@ class Outcome:
             return Comparison.none("they are fitted only for a report")
         from densefit.report.baselines import compare_with_baselines
 
-        return compare_with_baselines(self.model, self.dataset, self.judged)
+        return compare_with_baselines(self.model, self.dataset, self.held_rows)
 
     @cached_property
     def verdict(self) -> Verdict:
-        return judge(self.model, self.dataset, self.judged, self.comparison)
+        return reach_verdict(self.model, self.dataset, self.held_rows, self.comparison)
 
     @cached_property
-    def probe(self) -> tuple[Model, Part]:
-        """Some rows to try changes on, and networks that have not seen them if there are any."""
-        held, target = self.model.held_out, self.model.record.target
-        model: Model = self.model.first_fold_model if held else self.model
-        part = held.part[held.folds == 0] if held else self.parts[self.judged_on]
+    def explanation_sample(self) -> tuple[Model, Part]:
+        """A model and a sample of rows for permutation importance and partial dependence.
+
+        If rows were held out, these are the first fold's model and its validation rows.
+        """
+        held_out, target = self.model.held_out, self.model.record.target
+        model: Model = self.model.first_fold_model if held_out else self.model
+        part = held_out.part[held_out.folds == 0] if held_out else self.parts[self.reported_part]
         work = len(self.dataset.schema.column_names) * (
             model.network.architecture.weights_per_row + 50_000
         )
@@ -100,15 +110,16 @@ class Outcome:
 
     @cached_property
     def importances(self) -> dict[str, float] | None:
-        """How much the loss rises when each column is shuffled; the largest first."""
+        """Permutation importance: the rise in loss when each column is shuffled, largest first."""
         names = self.dataset.schema.column_names
         if not self.dataset.schema.is_explainable:
             return None
-        model, part = self.probe
-        rises = permutation_importance(model, take_rows(part.rows, part.index), part.labels)
-        return dict(sorted(zip(names, rises.tolist()), key=lambda pair: -pair[1]))
+        model, part = self.explanation_sample
+        increases = permutation_importance(model, part.rows[part.index], part.labels)
+        return dict(sorted(zip(names, increases.tolist()), key=lambda pair: -pair[1]))
 
     def metrics(self) -> dict[str, object]:
+        """The content of metrics.json."""
         model, (baselines, absent) = self.model, self.comparison
         return {
             "task": model.task,
@@ -130,7 +141,7 @@ class Outcome:
 
 
 def _weighted_sample(part: Part, count: int) -> Part:
-    """Rows drawn in proportion to their weights, so that each drawn row counts once."""
+    """Draw rows in proportion to their weights, so that the sample needs no weights."""
     if part.weights.min() == part.weights.max():
         return part.sample(count)
     # Systematic sampling gives each row as nearly its share of the draws as whole numbers allow.

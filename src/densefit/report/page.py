@@ -9,19 +9,21 @@ import jinja2
 import densefit
 from densefit.report import figures
 from densefit.report.description import describe_config
+from densefit.report.label_errors import find_label_errors
 from densefit.report.outcome import Outcome, Section
-from densefit.report.pictures import svg_address
-from densefit.report.suspects import find_suspects
+from densefit.report.rendering import svg_data_url
 from densefit.settings.config import as_dict, spell
 from densefit.support.files import write_file
 from densefit.support.progress import printable
 from densefit.targets.evaluation import percent
 
-# The page allows this one script, by its hash. It reads only numbers from the page.
+# The page's content security policy allows only this script, by its hash. The script reads only
+# numbers from the page, so text from the data cannot reach it.
 _SCRIPT = Path(__file__).with_name("slider.js").read_text("utf-8")
 
 
 def write_report(path: Path, outcome: Outcome, section: Section | None) -> None:
+    """Render the report. `section` is what a search or a learning curve adds to it."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("densefit.report", "."),
         autoescape=True,
@@ -30,7 +32,7 @@ def write_report(path: Path, outcome: Outcome, section: Section | None) -> None:
         lstrip_blocks=True,
     )
     environment.filters |= {
-        "svg": svg_address,
+        "svg": svg_data_url,
         "percent": percent,
         "spell": spell,
         "printable": printable,
@@ -43,7 +45,7 @@ def write_report(path: Path, outcome: Outcome, section: Section | None) -> None:
         slider=model.evaluations.get("validation", evaluation).slider(),
         script=_SCRIPT,
         script_hash=base64.b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decode(),
-        suspects=find_suspects(outcome),
+        label_errors=find_label_errors(outcome),
         section=section,
         results=figures.result_figures(outcome),
         inputs=figures.input_figures(outcome),

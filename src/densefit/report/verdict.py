@@ -1,4 +1,8 @@
-"""What a run's evidence says, in words. docs/verdict.md lists the verdicts."""
+"""The verdict: a diagnosis of a trained model in plain words, with settings to try next.
+
+The checks run in order, and the first that applies gives the verdict: target leakage, no skill, a
+fault such as overfitting, and finally a grade. docs/verdict.md lists every verdict.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,8 +11,17 @@ from typing import NamedTuple
 import numpy as np
 
 from densefit.preparation.dataset import Dataset
-from densefit.report import remedies, sentences
-from densefit.report.evidence import LINEAR, Comparison, Curve, Gain, Judged, Skill, weak_outputs
+from densefit.report import suggestions
+from densefit.report.evidence import (
+    LINEAR,
+    Baseline,
+    Comparison,
+    HeldOutRows,
+    LossComparison,
+    LossTrend,
+    SkillScore,
+    weak_targets,
+)
 from densefit.report.target_leakage import find_target_leakage
 from densefit.support.errors import listing
 from densefit.targets.class_evaluation import ClassEvaluation
@@ -16,9 +29,9 @@ from densefit.targets.evaluation import Advice, Evaluation
 from densefit.training.fit import TrainedModel
 
 _FEW_PHOTOS = 10_000
-# Shares of the way from a constant answer to a perfect one.
+# Levels of skill, on a scale from a constant prediction (0) to a perfect one (1).
 _NEARLY_ALL, _MOST, _FAIR, _SLIGHT = 0.9, 0.6, 1 / 3, 0.05
-# The training loss, as a share of the held-out one.
+# Levels of the training loss divided by the held-out loss.
 _NO_GAP, _WIDE_GAP = 0.85, 0.5
 _UNSKILLED = "No better than guessing"
 _WEAK, _BARELY, _UNSURE = "Weak fit", "Barely better than guessing", "Too few rows to tell"
@@ -31,7 +44,7 @@ class Verdict(NamedTuple):
     title: str
     advice: Advice
     is_good: bool = False
-    is_alarm: bool = False  # Whether a script that reads no report must hear of it.
+    is_alarm: bool = False  # Whether it is also raised as a warning, for scripts with no report.
 
     @property
     def is_useful(self) -> bool:
@@ -40,43 +53,50 @@ class Verdict(NamedTuple):
 
     @property
     def text(self) -> str:
-        return remedies.in_words(self.advice)
+        return suggestions.format_advice(self.advice)
 
-    def adding(self, more: Advice | None) -> "Verdict":
+    def with_advice(self, more: Advice | None) -> "Verdict":
         if not more:
             return self
         text, settings = self.advice
         return self._replace(advice=Advice(f"{text} {more.text}", {**settings, **more.settings}))
 
 
-def judge(
-    model: TrainedModel, dataset: Dataset, judged: Judged | None, comparison: Comparison
+def reach_verdict(
+    model: TrainedModel, dataset: Dataset, held_rows: HeldOutRows | None, comparison: Comparison
 ) -> Verdict:
-    if not judged:
+    """Diagnose the model, and add any advice on class imbalance or on a pretrained encoder."""
+    if not held_rows:
         return _untested(model, dataset)
-    case = _Case(model, judged, comparison)
+    evidence = _Evidence(model, held_rows, comparison)
     if leaks := find_target_leakage(dataset):
-        return case.leakage(leaks)
-    verdict = case.no_skill() or case.fault() or case.grade()
+        return evidence.leakage(leaks)
+    verdict = evidence.no_skill() or evidence.fault() or evidence.grade()
     if model.config.class_weight not in (None, "equal"):
-        verdict = verdict.adding(case.shown.tilt())
-    elif (neglect := case.shown.neglect()) and not verdict.is_alarm and not model.config.decide:
-        is_foremost = verdict.is_good or verdict.title in (_WEAK, _BEATEN)
-        title = "Misses a rare class" if is_foremost else verdict.title
-        verdict = verdict.adding(neglect)._replace(title=title, is_good=False)
+        verdict = verdict.with_advice(evidence.shown.class_weight_advice())
+    elif (
+        (imbalance := evidence.shown.class_imbalance_advice())
+        and not verdict.is_alarm
+        and not model.config.decide
+    ):
+        replaces_title = verdict.is_good or verdict.title in (_WEAK, _BEATEN)
+        title = "Misses a rare class" if replaces_title else verdict.title
+        verdict = verdict.with_advice(imbalance)._replace(title=title, is_good=False)
     if getattr(dataset.schema, "has_shrunk_photos", False) and len(dataset.train) < _FEW_PHOTOS:
         text = "For so few, large photos, a pretrained encoder does far better than pixels."
         verdict = verdict._replace(advice=Advice(verdict.advice.text))
-        verdict = verdict.adding(Advice(text, {"encoder": "facebook/dinov2-small"}))
+        verdict = verdict.with_advice(Advice(text, {"encoder": "facebook/dinov2-small"}))
     return verdict
 
 
 def _untested(model: TrainedModel, dataset: Dataset) -> Verdict:
+    """The verdict when no held-out rows can test the model."""
     for name in ("validation", "test"):
         if name in model.evaluations:
+            reason = model.evaluations[name].unscorable_reason
             text = (
-                f"The {name} rows have {model.evaluations[name].blind_spot}, so their score says "
-                "nothing about telling rows apart. It needs more rows of the rare kind."
+                f"The {name} rows have {reason}, so their score says nothing about telling rows "
+                "apart. It needs more rows of the rare kind."
             )
             return Verdict("Not tested", Advice(text), is_alarm=True)
     if dataset.validation_share:
@@ -90,42 +110,48 @@ def _untested(model: TrainedModel, dataset: Dataset) -> Verdict:
 
 
 @dataclass(frozen=True)
-class _Case:
+class _Evidence:
     """The evidence about one model, and the verdicts that it can lead to."""
 
     model: TrainedModel
-    judged: Judged
+    held_rows: HeldOutRows
     comparison: Comparison
 
     @property
     def shown(self) -> Evaluation:
-        """The figures that the user sees, which have no class weights."""
-        return self.model.evaluations[self.judged.name]
+        """The evaluation that the user sees, which has no class weights."""
+        return self.model.evaluations[self.held_rows.name]
 
     @cached_property
-    def by_loss(self) -> Gain:
-        return self.judged.skill
+    def by_loss(self) -> LossComparison:
+        return self.held_rows.skill
 
     @cached_property
-    def by_score(self) -> Skill:
+    def by_score(self) -> SkillScore:
         score = self.shown.headline
         if isinstance(self.shown, ClassEvaluation) and self.shown.decision and score.is_share:
-            # A threshold gives up accuracy on purpose, but leaves the ranking as it was.
+            # A decision threshold gives up accuracy on purpose, so skill is measured by ROC AUC,
+            # which it does not affect.
             score = self.shown.scores["roc_auc"]
-        return Skill.of(score)
+        return SkillScore.of(score)
 
     @property
     def has_learnt(self) -> bool:
-        # An undertrained or overconfident network may rank well, yet lose on its probabilities.
+        # Either measure is enough, since an undertrained or overconfident network may rank rows
+        # well and still have a poor loss.
         return self.by_loss.low > 0 or self.by_score.low > _SLIGHT
 
     @cached_property
-    def curve(self) -> Curve:
-        return Curve.of(self.model.history, self.model.kept_check)
+    def trend(self) -> LossTrend:
+        return LossTrend.of(self.model.history, self.model.kept_check)
 
     @cached_property
-    def like_training(self) -> Evaluation:
-        """The rows to measure overfitting on. Later rows or test rows may differ in other ways."""
+    def in_distribution(self) -> Evaluation:
+        """The evaluation on held-out rows that resemble the training rows.
+
+        Overfitting is measured on these. On later rows or new entities, a higher loss could come
+        from a shift in the data instead.
+        """
         if not (validation := self.model.validation):
             return self.model.evaluations["test"]
         usual = next(each for each in validation.estimates if each.kind not in _HARDER_SPLITS)
@@ -133,22 +159,22 @@ class _Case:
         return self.model.evaluations["validation"] if is_reported else usual.evaluate()
 
     @property
-    def gap(self) -> float:
-        """The training loss as a share of the held-out one."""
-        return self.model.evaluations["train"].loss / (self.like_training.loss + 1e-12)
+    def loss_ratio(self) -> float:
+        """The training loss divided by the held-out loss. A low ratio suggests overfitting."""
+        return self.model.evaluations["train"].loss / (self.in_distribution.loss + 1e-12)
 
     @property
-    def _fits_similar_rows(self) -> bool:
-        held = self.like_training
-        gain = Gain.of(
+    def _fits_in_distribution(self) -> bool:
+        held = self.in_distribution
+        comparison = LossComparison.of(
             held.row_losses, held.guessing_losses, held.row_weights, np.arange(len(held))
         )
-        return gain.share > _NEARLY_ALL
+        return comparison.share > _NEARLY_ALL
 
     def leakage(self, names: list[str]) -> Verdict:
         is_one = len(names) == 1
         text = (
-            f"{self.judged.name.capitalize()} rows get {self.shown.headline.brief}. "
+            f"{self.held_rows.name.capitalize()} rows get {self.shown.headline.brief}. "
             f"{listing(names)} {'alone gives' if is_one else 'each give'} the answer. "
             f"{'It seems' if is_one else 'They seem'} to have been filled in after the outcome. "
             "If so, the model relies on something that new rows will not have."
@@ -158,53 +184,55 @@ class _Case:
         return Verdict(title, Advice(text, {"ignore": ignored}), is_alarm=True)
 
     def no_skill(self) -> Verdict | None:
-        """If nothing shows that the inputs tell anything about the target."""
+        """A verdict if neither the network nor a baseline beats a constant; otherwise None."""
         baselines = self.comparison.baselines
         if self.has_learnt or any(baseline.skill.low > 0 for baseline in baselines):
             return None
         if self.by_loss.share > _SLIGHT and self.by_score.value > _FAIR:
             text = "So few rows decide the score that the difference could be chance."
             return self._verdict(_UNSURE, text, "More rows would settle it.")
-        cures = {} if baselines else self._cures(is_still_falling=False)
-        return self._unskilled(cures)
+        suggested = {} if baselines else self._underfitting_settings(is_still_falling=False)
+        return self._unskilled(suggested)
 
     def fault(self) -> Verdict | None:
-        """If other settings, or another kind of model, would do better."""
-        config, curve = self.model.config, self.curve
+        """A verdict if other settings or another kind of model would do better; otherwise None."""
+        config, trend = self.model.config, self.trend
         winners = [baseline.name for baseline in self.comparison.baselines if baseline.wins]
-        train, held = self.model.evaluations["train"], self.like_training
-        if self._fits_similar_rows:
-            # On rows like its training rows, other settings have next to nothing left to gain.
+        train, held = self.model.evaluations["train"], self.in_distribution
+        if self._fits_in_distribution:
+            # The fit is nearly perfect on rows like the training rows, so no setting can help.
             return self._verdict(_BEATEN) if winners else None
         losses = (
             f"The loss is {train.loss:.3g} on training rows, and {held.loss:.3g} on held-out rows "
             "like them."
         )
-        has_climbed = curve.climb > 0.1
-        is_unchecked = not (config.keep_best or config.weight_decay or config.dropout or config.l2)
-        if has_climbed or (self.gap < _WIDE_GAP and (is_unchecked or LINEAR in winners)):
-            climb = f" The validation loss rose by {curve.climb:.0%} after its lowest point."
-            cures = remedies.for_overfitting(config, has_climbed)
-            text = losses + climb * has_climbed
-            return self._verdict("Overfits", text, "More rows would help.", cures)
+        has_risen = trend.rise > 0.1
+        is_unregularised = not (
+            config.keep_best or config.weight_decay or config.dropout or config.l2
+        )
+        if has_risen or (self.loss_ratio < _WIDE_GAP and (is_unregularised or LINEAR in winners)):
+            rise = f" The validation loss rose by {trend.rise:.0%} after its lowest point."
+            suggested = suggestions.for_overfitting(config, has_risen)
+            text = losses + rise * has_risen
+            return self._verdict("Overfits", text, "More rows would help.", suggested)
 
-        is_falling = not curve.has_turned and curve.late_fall > (0.02 if winners else 0.1)
-        cures = self._cures(is_falling) if self.gap > _NO_GAP else {}
-        if cures and (winners or (is_falling and curve.late_fall < np.inf)):
+        is_falling = not trend.is_past_best and trend.late_fall > (0.02 if winners else 0.1)
+        suggested = self._underfitting_settings(is_falling) if self.loss_ratio > _NO_GAP else {}
+        if suggested and (winners or (is_falling and trend.late_fall < np.inf)):
             text = f"{losses} So the network misses even what it has seen."
-            return self._verdict("Underfits", text, settings=cures)
+            return self._verdict("Underfits", text, settings=suggested)
         if winners:
             return self._verdict(_BEATEN)
-        if cures and not self.comparison.baselines and not curve.has_turned:
+        if suggested and not self.comparison.baselines and not trend.is_past_best:
             text = f"{losses} The settings may be holding the network back."
-            return self._verdict("May underfit", text, settings=cures)
+            return self._verdict("May underfit", text, settings=suggested)
         if self.by_loss.share < _MOST and 1 - train.score < 0.1 * (1 - held.score):
             text = "The network has learnt the training rows by heart."
             return self._verdict("Overfits", text, "More rows would help.")
         return None
 
     def grade(self) -> Verdict:
-        """How good a model is that has no fault. Its loss and its score must both support that."""
+        """Grade a model that has no fault. Both its loss and its metric must support the grade."""
         if not self.has_learnt:
             return self._unskilled({})
         if self.by_loss.share < _SLIGHT and self.by_score.value > _MOST:
@@ -214,58 +242,115 @@ class _Case:
             )
         if self._is_barely_better:
             return self._verdict(_BARELY, advice=_CHECK)
-        has_settled = self.curve.has_turned or self.curve.late_fall < 0.05
+        has_converged = self.trend.is_past_best or self.trend.late_fall < 0.05
         richer = "Richer inputs or more rows would probably do more than other settings."
         if self.by_score.value < _FAIR:
-            return self._verdict(_WEAK, "Most of the error remains.", richer * has_settled)
+            return self._verdict(_WEAK, "Most of the error remains.", richer * has_converged)
         if self.by_score.low < _SLIGHT:
             text = f"Its 95% interval runs from {self.shown.headline.span}."
             return self._verdict(_UNSURE, text, "More rows would settle it.")
-        if weak := weak_outputs(self.shown, _FAIR):
+        if weak := weak_targets(self.shown, _FAIR):
             text = f"Most of the error remains for {listing(weak)}."
             return self._verdict("Weak for some targets", text)
         if min(self.by_loss.share, self.by_score.value) >= _MOST and self.by_score.low > _FAIR:
             more = "The network does far better on training rows, so more rows would help."
-            is_memorising = self.gap < _WIDE_GAP and self.by_loss.share < _NEARLY_ALL
+            is_memorising = self.loss_ratio < _WIDE_GAP and self.by_loss.share < _NEARLY_ALL
             return self._verdict("Fits well", advice=more * is_memorising)._replace(is_good=True)
-        if has_settled or self.curve.late_fall == np.inf:
-            text = "More training brought no gain." * has_settled
+        if has_converged or self.trend.late_fall == np.inf:
+            text = "More training brought no gain." * has_converged
             return self._verdict("Limited by the data", text, richer)._replace(is_good=True)
         text = "The validation loss was still falling when training ended."
-        return self._verdict("May underfit", text, settings=self._cures(is_still_falling=True))
+        return self._verdict(
+            "May underfit", text, settings=self._underfitting_settings(is_still_falling=True)
+        )
 
     @property
     def _is_barely_better(self) -> bool:
         return min(self.by_loss.share, self.by_score.value) < _SLIGHT
 
-    def _unskilled(self, cures: remedies.Settings) -> Verdict:
-        shown = self.model.evaluations[self.judged.name]
+    def _unskilled(self, suggested: suggestions.Settings) -> Verdict:
+        shown = self.model.evaluations[self.held_rows.name]
         text = (
             f"As far as these rows can tell, that is no better than always answering with "
-            f"{shown.guess}, which gets {shown.headline.spell(shown.headline.guessing)}."
+            f"{shown.guess}, which gets {shown.headline.format(shown.headline.guessing)}."
         )
-        return self._verdict(_UNSKILLED, text, _CHECK, cures)
+        return self._verdict(_UNSKILLED, text, _CHECK, suggested)
 
-    def _cures(self, is_still_falling: bool) -> remedies.Settings:
-        return remedies.for_underfitting(self.model.config, self.model.seconds, is_still_falling)
+    def _underfitting_settings(self, is_still_falling: bool) -> suggestions.Settings:
+        return suggestions.for_underfitting(self.model.config, self.model.seconds, is_still_falling)
 
     def _verdict(
         self,
         title: str,
         finding: str = "",
         advice: str = "",
-        settings: remedies.Settings | None = None,
+        settings: suggestions.Settings | None = None,
     ) -> Verdict:
-        """Every verdict gives the score, its finding, the baselines and its advice, in turn."""
+        """Assemble a verdict's text: the score, the finding, the baselines and then the advice."""
         is_weak = not self.has_learnt or self._is_barely_better or self.by_score.value < _FAIR
-        said = [
-            *sentences.about_score(self.model, self.judged.name, is_weak and title != _UNSKILLED),
+        sentences = [
+            *_describe_score(self.model, self.held_rows.name, is_weak and title != _UNSKILLED),
             finding,
-            *sentences.about_test_rows(self.model),
-            *sentences.about_baselines(self.comparison),
+            *_describe_test_rows(self.model),
+            *_describe_baselines(self.comparison),
             advice,
         ]
         # With few rows, a promising score that is merely unproven is no cause for alarm.
         is_alarm = not self.has_learnt and title != _UNSURE
-        text = " ".join(filter(None, said))
+        text = " ".join(filter(None, sentences))
         return Verdict(title, Advice(text, settings or {}), is_alarm=is_alarm)
+
+
+def _describe_score(model: TrainedModel, part: str, with_guessing: bool) -> list[str]:
+    shown = model.evaluations[part]
+    score, sentences = shown.headline, [f"{part.capitalize()} rows get {shown.headline.brief}."]
+    if model.config.loss == "custom":
+        sentences.append("That score does not measure your own loss.")
+    if with_guessing:
+        sentences.append(
+            f"Always answering with {shown.guess} gets {score.format(score.guessing)}."
+        )
+    return sentences
+
+
+def _describe_test_rows(model: TrainedModel) -> list[str]:
+    """A sentence if the test rows cannot be scored, or score below the validation rows."""
+    test, validation = model.evaluations.get("test"), model.evaluations.get("validation")
+    if test and test.unscorable_reason:
+        return [f"The test rows cannot judge the model, since they have {test.unscorable_reason}."]
+    if test and validation and test.headline.high < validation.headline.low:
+        return ["Validation rows scored clearly higher, so the test rows may be a different kind."]
+    return []
+
+
+def _describe_baselines(comparison: Comparison) -> list[str]:
+    sentences = [_describe_baseline(baseline) for baseline in comparison.baselines]
+    for reason in dict.fromkeys(comparison.absent.values()):
+        names = [name for name, why in comparison.absent.items() if why == reason]
+        verb = "were" if len(names) > 1 else "was"
+        sentences.append(
+            f"{' and '.join(names).capitalize()} {verb} not compared, because {reason}."
+        )
+    return sentences
+
+
+def _describe_baseline(baseline: Baseline) -> str:
+    network, other = _format_losses(baseline.paired_losses.loss, baseline.paired_losses.reference)
+    name = "a constant" if baseline.is_constant else baseline.name
+    finding = {
+        "network": f"The network is better than {name}",
+        "baseline": f"The network is worse than {name}",
+        None: f"The network does not clearly differ from {name}",
+    }[baseline.better]
+    preface = (
+        f"{baseline.name.capitalize()} does no better than a constant. " * baseline.is_constant
+    )
+    is_slight = baseline.better == "baseline" and not (baseline.wins or baseline.is_constant)
+    remark = " That may be too little to matter." * is_slight
+    return f"{preface}{finding}, with a loss of {network} against {other}.{remark}"
+
+
+def _format_losses(first: float, second: float) -> tuple[str, str]:
+    """Write both to three significant digits, or to four if they would look the same."""
+    digits = 3 if f"{first:.3g}" != f"{second:.3g}" else 4
+    return f"{first:#.{digits}g}", f"{second:#.{digits}g}"

@@ -1,6 +1,7 @@
-"""The container for models and checkpoints: one checked, versioned safetensors file.
+"""The file format of models and checkpoints: safetensors, with a version and a checksum.
 
-A tree of records is stored as one JSON value, with each array replaced by a tensor's name.
+A record (a tree of msgspec structs) is stored as JSON in the file's metadata. Each array in it is
+stored as a tensor, and the JSON holds that tensor's name in its place. No pickle is involved.
 """
 
 import hashlib
@@ -21,16 +22,18 @@ from densefit.support.files import PathLike, write_file
 FORMAT_VERSION = 3
 
 Record = TypeVar("Record")
-Content = dict[str, Any]  # Decoded JSON, whose types are known only once it is checked.
+Content = dict[str, Any]  # Decoded JSON, before it is validated against a record's type.
 # Turns the content of one format into that of the next.
 Migration = Callable[[Content, dict[str, np.ndarray]], Content]
 
 
 @dataclass(frozen=True)
 class Archive(Generic[Record]):
+    """Writes and reads one kind of record, migrating files of older formats as they are read."""
+
     kind: str
     record_type: type[Record]
-    migrations: Mapping[int, Migration]  # By the format that each starts from.
+    migrations: Mapping[int, Migration]  # Keyed by the format that each upgrades from.
 
     def write(self, path: PathLike, record: Record) -> None:
         tensors: dict[str, np.ndarray] = {}
@@ -51,7 +54,7 @@ class Archive(Generic[Record]):
         write_file(path, safetensors.numpy.save(tensors, {"densefit": json.dumps(header)}))
 
     def read(self, path: PathLike) -> Record:
-        Path(path).stat()  # Its error names a missing file; that of safetensors does not.
+        Path(path).stat()  # Unlike safetensors, this names the file if it is missing.
         with reading(path, f"a densefit {self.kind}"), safetensors.safe_open(path, "numpy") as file:
             header = self._header(file.metadata() or {})
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118

@@ -16,14 +16,15 @@ class DivergedError(DensefitError):
 
 
 class DensefitWarning(UserWarning):
-    """Something was left out, guessed or could not be read, and the work went on."""
+    """Something was left out, guessed or unreadable, but the work could continue."""
 
 
 @contextmanager
 def reading(source: object, kind: str) -> Iterator[None]:
-    """Name the file in whatever goes wrong while it is parsed.
+    """Turn any failure to parse `source` into a `DensefitError` that names it.
 
-    Parsers answer damaged bytes with all sorts of exceptions, so none is singled out.
+    `kind` says what was expected, such as "a densefit model". Parsers raise all sorts of exceptions
+    on damaged bytes, so every kind is caught.
     """
     try:
         yield
@@ -50,6 +51,7 @@ def import_extra(module: str, extra: str) -> ModuleType:
 
 
 def counted(count: SupportsIndex, noun: str) -> str:
+    """A count with its noun, such as "1 row" or "2,000 rows"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 

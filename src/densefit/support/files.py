@@ -1,4 +1,4 @@
-"""Writing files so that no crash leaves half of one, and no slip replaces the wrong one."""
+"""Writing files atomically, and guarding against overwriting the wrong file."""
 
 import os
 import secrets
@@ -13,51 +13,56 @@ from typing import IO
 from densefit.support.errors import DensefitError
 
 PathLike = str | os.PathLike[str]
-_PAUSES = (0.02, 0.05, 0.1, 0.2, 0.5, 1, 2)
+_RETRY_SECONDS = (0.02, 0.05, 0.1, 0.2, 0.5, 1, 2)
 
 
 @contextmanager
 def replacing(path: PathLike) -> Iterator[IO[bytes]]:
-    """Open a new file that takes the place of `path` once it is complete."""
+    """Open a temporary file that atomically replaces `path` once it is completely written.
+
+    A crash therefore never leaves half a file. Streams cannot be replaced, and are written
+    directly.
+    """
     if is_stream(Path(path)):
         with Path(path).open("ab") as file:
             yield file
         return
     target = Path(path).resolve()
-    draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}.part")
+    temporary = target.with_name(f".{target.name}.{secrets.token_hex(4)}.part")
     try:
-        with draft.open("wb") as file:
+        with temporary.open("wb") as file:
             with suppress(FileNotFoundError):
-                shutil.copymode(target, draft)
+                shutil.copymode(target, temporary)
             yield file
             file.flush()
             os.fsync(file.fileno())
-        _move_into_place(draft, target)
+        _move_into_place(temporary, target)
     except OSError as error:
-        if error.filename in (None, str(draft)):
+        if error.filename in (None, str(temporary)):
             error.filename = str(path)
         raise
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
-def _move_into_place(draft: Path, target: Path) -> None:
-    """Windows refuses while anything has either file open, as a virus scanner briefly does."""
-    for pause in _PAUSES:
+def _move_into_place(temporary: Path, target: Path) -> None:
+    """Rename with retries, since Windows refuses while a virus scanner has either file open."""
+    for pause in _RETRY_SECONDS:
         with suppress(PermissionError):
-            draft.replace(target)
+            temporary.replace(target)
             return
         time.sleep(pause)
-    draft.replace(target)
+    temporary.replace(target)
 
 
 def write_file(path: PathLike, content: bytes | str) -> None:
+    """Write a whole file atomically. Text is encoded as UTF-8."""
     with replacing(path) as file:
         file.write(content.encode() if isinstance(content, str) else content)
 
 
 def is_stream(path: Path) -> bool:
-    """A device, a pipe, or a name such as /dev/stdout for a file that the shell has opened."""
+    """Whether the path is a device, a pipe, or an alias of an open file such as /dev/stdout."""
     names = [path.absolute(), *([path.parent / path.readlink()] if path.is_symlink() else [])]
     is_opened = any(
         n.match("/dev/fd/*") or n.match("/dev/std*") or n.match("/proc/*/fd/*") for n in names
@@ -66,7 +71,7 @@ def is_stream(path: Path) -> bool:
 
 
 def refuse_inputs(outputs: Iterable[Path], inputs: Iterable[PathLike]) -> None:
-    """No command writes over what it reads, under any name, even when told to overwrite."""
+    """Raise an error if an output is also an input, even through a link or with `--overwrite`."""
     existing = [path for path in outputs if path.is_file()]
     for source in (Path(each).expanduser() for each in inputs):
         for path in existing:
@@ -75,7 +80,11 @@ def refuse_inputs(outputs: Iterable[Path], inputs: Iterable[PathLike]) -> None:
 
 
 def refuse_others_file(path: Path, is_own: Callable[[Path], bool], overwrite: bool) -> None:
-    """Only an empty file, or a writable one that `is_own` knows, is replaced without being told."""
+    """Raise an error unless `path` may be replaced.
+
+    Without `overwrite`, an existing file must be writable, and either empty or recognised by
+    `is_own` as an earlier output of the same command.
+    """
     if overwrite or is_stream(path) or not path.exists():
         return
     status = path.stat()

@@ -35,7 +35,10 @@ _forking = threading.local()
 
 
 def fork_safe_lock() -> AbstractContextManager[object]:
-    """A lock that no other thread holds during a fork. Never take one while holding another."""
+    """Create a lock that every fork acquires first, so that no child inherits it locked.
+
+    Never acquire one of these locks while holding another, since that could deadlock with a fork.
+    """
     _locks.append(lock := threading.RLock())
     return lock
 
@@ -47,11 +50,12 @@ def in_forked_child(repair: Callable[[], object]) -> None:
 
 
 def openmp_threads(wanted: int) -> int:
-    """OpenMP's threads do not survive a fork, and a child that asked for them would hang."""
+    """How many OpenMP threads to use: one in a forked child, where asking for more would hang."""
     return wanted if os.getpid() == _FIRST_PROCESS else 1
 
 
 def _before_fork() -> None:
+    """Acquire all fork-safe locks, at a moment when no other thread holds a library's lock."""
     deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
     while True:
         _forking.held = ExitStack()
@@ -69,10 +73,10 @@ def _after_fork() -> None:
 
 
 def _are_others_safe() -> bool:
-    """Whether the threads that run densefit's code are all outside the locking packages.
+    """Whether all other threads that run densefit's code are outside the locking packages.
 
-    The threads get to run between two looks, since an extension module such as Arrow's holds a lock
-    of its own until just after an import has ended.
+    It checks twice, with a pause between, since an extension module such as Arrow's holds a lock of
+    its own until just after its import has ended.
     """
     packages = _packages_in_other_threads()
     if packages and not packages & _LOCKING_PACKAGES:
@@ -82,7 +86,7 @@ def _are_others_safe() -> bool:
 
 
 def _packages_in_other_threads() -> set[str]:
-    """The packages whose code other threads are running for densefit, with densefit itself."""
+    """The packages on other threads' stacks, from their outermost densefit frame inwards."""
     packages: set[str] = set()
     for thread, innermost in sys._current_frames().items():
         stack = [_package_of(frame) for frame, _ in traceback.walk_stack(innermost)][::-1]
@@ -96,7 +100,7 @@ def _package_of(frame: FrameType) -> str:
 
 
 def _unlock_cached_properties() -> None:
-    """Before Python 3.12, a cached property has one lock for all instances of its class."""
+    """Replace the locks that, before Python 3.12, a cached property shares among all instances."""
     modules = [each for name, each in sys.modules.items() if name.startswith("densefit.") and each]
     classes = {each for module in modules for each in vars(module).values() if isclass(each)}
     for attribute in (each for kind in classes for each in vars(kind).values()):

@@ -1,4 +1,4 @@
-"""The stated limits on input. docs/data.md lists them for users."""
+"""Limits on the size of input, and a check of free memory. docs/data.md lists the limits."""
 
 import os
 from collections.abc import Iterator
@@ -12,8 +12,8 @@ from densefit.support.errors import DensefitError
 
 CONTROL_GROUPS = Path("/sys/fs/cgroup")
 OWN_CONTROL_GROUPS = Path("/proc/self/cgroup")
-# The files with a group's limit and its usage, and the prefix of its statistics. They are listed
-# by the controller's name, which is "memory" in cgroup v1 and empty in cgroup v2.
+# For each cgroup controller: the file with its limit, the file with its usage, and the prefix of
+# its keys in memory.stat. The controller is "memory" in cgroup v1 and unnamed in cgroup v2.
 _MEMORY_FILES = {
     "": ("memory.max", "memory.current", ""),
     "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
@@ -26,6 +26,7 @@ class Limit:
     unit: str
 
     def check(self, count: int, what: str) -> None:
+        """Raise an error if `count` exceeds the limit. `what` names the input in the message."""
         if count > self.most:
             raise DensefitError(f"{what} has {count:,} {self.unit}; the limit is {self.most:,}")
 
@@ -41,7 +42,7 @@ UNPACKED = Limit(8 * 2**30, "bytes when unpacked")
 
 
 def check_memory(size: int, what: str, advice: str) -> None:
-    """Refuse before the operating system has to kill the process."""
+    """Raise an error if `size` bytes are not free, rather than have the process killed."""
     available = min([psutil.virtual_memory().available, *_free_in_control_groups()])
     if size > available:
         raise DensefitError(
@@ -51,14 +52,14 @@ def check_memory(size: int, what: str, advice: str) -> None:
 
 
 def _free_in_control_groups() -> Iterator[int]:
-    """The bytes left below each limit that a container, Slurm or systemd has set."""
+    """The bytes left under each cgroup limit, as set by a container, Slurm or systemd."""
     for controller, (limit, usage, prefix) in _MEMORY_FILES.items():
         for folder in _control_group_folders(controller):
             # A group without a limit has no such file, or the file says "max".
             with suppress(OSError, ValueError):
                 most, used = (int((folder / name).read_text()) for name in (limit, usage))
                 figures = dict(line.split() for line in _lines(folder / "memory.stat"))
-                # The kernel drops cached files before it kills anything.
+                # Cached files count as free, since the kernel drops them before it kills a process.
                 cached = (figures.get(f"{prefix}{age}_file", 0) for age in ("active", "inactive"))
                 yield max(0, most - used + sum(map(int, cached)))
 

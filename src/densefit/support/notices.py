@@ -22,6 +22,7 @@ def notify(*notices: str) -> None:
 
 
 def _depth_in_densefit() -> int:
+    """The `stacklevel` of the nearest caller outside densefit."""
     frame, depth = inspect.currentframe(), 0
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "densefit":
         frame, depth = frame.f_back, depth + 1
@@ -30,16 +31,18 @@ def _depth_in_densefit() -> int:
 
 class Note(NamedTuple):
     text: str
-    is_notice: bool  # Whether even a script that nobody watches must hear of it.
+    is_notice: bool  # A notice is raised as a warning; any other note is only logged.
 
 
 class Notes(list[Note]):
-    """What reading and preparing the data found, each thing once."""
+    """Messages collected while reading and preparing data, in order and without repeats."""
 
     def tell(self, *texts: str) -> Self:
+        """Add notes that are only for information."""
         return self.merge(Note(text, False) for text in texts)
 
     def warn(self, *texts: str) -> Self:
+        """Add notices, which `notify` will raise as warnings."""
         return self.merge(Note(text, True) for text in texts)
 
     def merge(self, notes: Iterable[Note]) -> Self:
@@ -47,4 +50,5 @@ class Notes(list[Note]):
         return self
 
     def notify(self) -> None:
+        """Log the notices among these notes, and raise each as a warning."""
         notify(*(note.text for note in self if note.is_notice))

@@ -1,4 +1,4 @@
-"""Progress bars, on standard error and only where someone is watching."""
+"""Progress bars on standard error, and making users' text safe to print."""
 
 import re
 import sys
@@ -7,23 +7,25 @@ from contextlib import contextmanager
 
 from densefit.support.forks import in_forked_child
 
-# Takes the share that is done, and a few words on how it goes.
+# Called with the fraction of the work that is done, and a short status text.
 ShowProgress = Callable[[float, str], None]
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def printable(text: object) -> str:
-    """Spell out control characters, so that users' text cannot drive the terminal."""
+    """Escape control characters, so that text from the data cannot send terminal commands."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], str(text))
 
 
 def is_watched() -> bool:
+    """Whether output goes to a terminal or a notebook, rather than to a file or a pipe."""
     return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
 
 
 @contextmanager
 def progress_bar(title: str, enabled: bool = True) -> Iterator[ShowProgress]:
+    """Yield a function that updates a bar. It does nothing unless a person can see the bar."""
     if not (enabled and is_watched()):
         yield lambda _done, _status: None
         return
@@ -45,7 +47,7 @@ def progress_bar(title: str, enabled: bool = True) -> Iterator[ShowProgress]:
         task = bar.add_task("", total=1)
 
         def show(done: float, status: str) -> None:
-            if done < bar.tasks[0].completed:  # A second pass has a time left of its own.
+            if done < bar.tasks[0].completed:  # A second pass needs a new estimate of time.
                 bar.reset(task)
             bar.update(task, completed=done, description=status)
 
@@ -53,7 +55,10 @@ def progress_bar(title: str, enabled: bool = True) -> Iterator[ShowProgress]:
 
 
 def _bypass_inherited_bar() -> None:
-    """A bar routes standard error through itself, under locks that its own thread may have held."""
+    """Restore the real standard error in a forked child.
+
+    Rich redirects it through the bar, under locks that the bar's thread may have held at the fork.
+    """
     sys.stderr = getattr(sys.stderr, "rich_proxied_file", sys.stderr)
 
 

@@ -1,4 +1,4 @@
-"""Rounding what a model stores, so that a fitted number is not one row's exact value."""
+"""Rounding the statistics that a model stores, so that they reveal no row's exact value."""
 
 import math
 from collections.abc import Callable
@@ -21,4 +21,5 @@ def round_against(
 
 
 def round_significant(value: float, digits: int) -> float:
+    """Round to this many significant digits."""
     return round_against(value, value, digits)

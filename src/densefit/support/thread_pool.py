@@ -1,4 +1,8 @@
-"""One pool of threads for all parallel work, with BLAS held to one thread inside it."""
+"""The thread pool for all parallel work.
+
+While a pool is open, BLAS is limited to one thread, so that its own threads do not compete with the
+pool's for the cores.
+"""
 
 import os
 import threading
@@ -39,31 +43,36 @@ def usable_cores() -> int:
 
 
 class ThreadPool:
-    """Threads that work on one job together. The caller's thread is the first of them."""
+    """Threads that share one job. The calling thread takes part, as thread 0."""
 
     def __init__(self, size: int, pool: ThreadPoolExecutor) -> None:
-        self.size = size  # Work is cut up by this, so that results do not depend on the machine.
+        # Work is divided by the requested size and not by the number of threads that really
+        # run, so that results do not depend on the machine.
+        self.size = size
         self.running = min(size, usable_cores())
         self._pool = pool
 
     def alone(self) -> "ThreadPool":
+        """A pool that does all its work in the calling thread."""
         return ThreadPool(1, self._pool)
 
     def together(self, work: Callable[[int], object], most: int) -> None:
-        """Call `work(0)` here, and `work(1)` and so on in whichever threads are free to help.
+        """Call `work(0)` in this thread, and `work(n)` for n below `most` in the others.
 
-        Each call must go on until all of the job is taken.
+        Calls that have not started when `work(0)` returns are cancelled. So `work` must keep taking
+        tasks from a shared queue until that is empty, and not rely on the other threads.
         """
-        helpers = [self._pool.submit(work, n) for n in range(1, min(most, self.running))]
+        futures = [self._pool.submit(work, n) for n in range(1, min(most, self.running))]
         try:
             work(0)
         finally:
-            begun = [helper for helper in helpers if not helper.cancel()]
-            wait(begun)
-        for helper in begun:
-            helper.result()
+            started = [future for future in futures if not future.cancel()]
+            wait(started)
+        for future in started:
+            future.result()
 
     def map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        """Apply `work` to the items in parallel, and return the results in order."""
         results: dict[int, Result] = {}
         waiting = enumerate(items)
 
@@ -77,56 +86,64 @@ class ThreadPool:
 
 @contextmanager
 def open_thread_pool(threads: int | None = None) -> Iterator[ThreadPool]:
+    """Open a pool of this many threads, or of one for each available core."""
     size = threads or available_cores()
-    pool = ThreadPoolExecutor(max(size - 1, 1), "densefit", _hold_blas)
+    pool = ThreadPoolExecutor(max(size - 1, 1), "densefit", _limit_blas_in_this_thread)
     with _SINGLE_THREADED_BLAS.held(), pool:
         yield ThreadPool(size, pool)
 
 
 def ahead(items: Iterator[Item]) -> Iterator[Item]:
-    """The same items, each made in another thread while the caller uses the one before."""
+    """Prefetch: a background thread produces each item while the caller uses the one before."""
     with ThreadPoolExecutor(1, "densefit") as pool:
-        coming = pool.submit(lambda: list(islice(items, 1)))
-        while made := coming.result():
-            coming = pool.submit(lambda: list(islice(items, 1)))
-            yield from made
+        next_item = pool.submit(lambda: list(islice(items, 1)))
+        while items_made := next_item.result():
+            next_item = pool.submit(lambda: list(islice(items, 1)))
+            yield from items_made
 
 
 class _BlasLimit:
-    """BLAS's thread count belongs to the process, so overlapping teams share one limit."""
+    """Limits BLAS to one thread while any pool is open.
+
+    The thread count is a setting of the whole process, so the first pool to open sets the limit and
+    the last to close restores it.
+    """
 
     def __init__(self) -> None:
-        self._leaders: list[int] = []  # For each team, the thread that assembled it.
+        self._owners: list[int] = []  # For each open pool, the thread that opened it.
         self._limit = ExitStack()
         in_forked_child(self._forget_other_threads)
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        leader, libraries = threading.get_ident(), _blas_libraries()
+        owner, libraries = threading.get_ident(), _blas_libraries()
         with _BLAS_LOCK:
-            if not self._leaders:
+            if not self._owners:
                 self._limit.enter_context(libraries.limit(limits=1, user_api="blas"))
-            self._leaders.append(leader)
+            self._owners.append(owner)
         try:
             yield
         finally:
             with _BLAS_LOCK:
-                with suppress(ValueError):  # A fork may have come between.
-                    self._leaders.remove(leader)
+                with suppress(ValueError):  # A fork may have removed the entry already.
+                    self._owners.remove(owner)
                 self._restore_if_unused()
 
     def _forget_other_threads(self) -> None:
-        """Their teams never end in a forked child, which would keep the limit for ever."""
-        self._leaders = [each for each in self._leaders if each == threading.get_ident()]
+        """In a forked child, other threads' pools never close, and would keep the limit on."""
+        self._owners = [each for each in self._owners if each == threading.get_ident()]
         self._restore_if_unused()
 
     def _restore_if_unused(self) -> None:
-        if not self._leaders:
+        if not self._owners:
             self._limit.close()
 
 
-def _hold_blas() -> None:
-    """MKL and OpenMP keep a count for each thread. The team's own limit restores any other."""
+def _limit_blas_in_this_thread() -> None:
+    """MKL and OpenMP keep a thread count for each thread, so each worker must set its own.
+
+    For libraries with one count for the whole process, `_BlasLimit` restores it afterwards.
+    """
     libraries = _blas_libraries()
     with _BLAS_LOCK:
         libraries.limit(limits=1, user_api="blas")

@@ -1,4 +1,4 @@
-"""Holding PyTorch to densefit's threads, and to its kind of error."""
+"""Running PyTorch within densefit's thread count, with its out-of-memory errors made readable."""
 
 import re
 from collections.abc import Iterator
@@ -19,6 +19,7 @@ _OUT_OF_MEMORY = re.compile(
 
 @contextmanager
 def torch_limits(threads: int) -> Iterator[None]:
+    """Limit PyTorch's threads, and raise a `DensefitError` if the device runs out of memory."""
     before = torch.get_num_threads()
     torch.set_num_threads(openmp_threads(threads))
     try:

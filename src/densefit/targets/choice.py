@@ -1,4 +1,4 @@
-"""Inferring the task from the labels, and fitting its target."""
+"""Inferring the task from the labels, and fitting the `Target` for that task."""
 
 import re
 from typing import Literal, NamedTuple, get_args
@@ -11,10 +11,9 @@ from densefit.data.raw_dataset import RawDataset
 from densefit.net.losses import OutputName
 from densefit.support.errors import DensefitError
 from densefit.support.notices import Notes
-from densefit.targets.class_names import is_one_hot
 from densefit.targets.classes import Classes
-from densefit.targets.label_sets import LabelSets, are_flags
-from densefit.targets.labels import label_columns
+from densefit.targets.label_sets import LabelSets, are_binary
+from densefit.targets.labels import is_one_hot, label_columns
 from densefit.targets.numbers import NumberLoss, Numbers
 
 AnyTarget = Classes | LabelSets | Numbers
@@ -27,43 +26,44 @@ _NAME_OF_CLASSES = re.compile(
 
 
 class Wishes(NamedTuple):
-    """The settings that bear on the target."""
+    """The user's settings that affect the target. None leaves a setting to be inferred."""
 
     task: Task | None = None
     loss: str | None = None
     output: OutputName | None = None
     label_separator: str | None = None
-    sorts_classes: bool = False  # As Python sorts them, which scikit-learn's scorers rely on.
+    sorts_classes: bool = False  # In Python's own order, as scikit-learn's scorers expect.
 
 
 def fit_target(
-    raw: RawDataset, wishes: Wishes, dialect: Dialect, inputs: np.ndarray | None, notes: Notes
+    raw: RawDataset, settings: Wishes, dialect: Dialect, inputs: np.ndarray | None, notes: Notes
 ) -> AnyTarget:
-    """All of the training rows have labels.
+    """Fit the target to the training labels, inferring the task unless the settings give it.
 
-    `inputs` are their columns as numbers, if they have any.
+    Every training row must have a label. `inputs` are the rows' columns as numbers, or None for
+    data without columns. They help to tell class codes from quantities, and to explain outliers.
     """
     labels, names, weights = raw.train.labels, raw.targets, raw.train.weights
-    loss: NumberLoss | None = next((n for n in get_args(NumberLoss) if n == wishes.loss), None)
-    implied = "regression" if loss else "multilabel" if wishes.label_separator else None
-    task = wishes.task or implied or _infer_task(raw, inputs, notes)
+    loss: NumberLoss | None = next((n for n in get_args(NumberLoss) if n == settings.loss), None)
+    implied = "regression" if loss else "multilabel" if settings.label_separator else None
+    task = settings.task or implied or _infer_task(raw, inputs, notes)
     if implied not in (None, task):
         raise DensefitError(
             f"{f'the {loss} loss' if loss else 'label_separator'} is for {implied}, not {task}"
         )
     if task == "regression":
-        is_custom = wishes.loss == "custom"
+        is_custom = settings.loss == "custom"
         return Numbers.fit(
             labels, names, dialect, loss or "squared", inputs, notes, weights, is_custom
         )
     if task == "multilabel":
-        return LabelSets.fit(labels, names, wishes.label_separator, notes, weights)
-    output = wishes.output or "softmax"
-    return Classes.fit(labels, names, output, wishes.sorts_classes, notes, weights)
+        return LabelSets.fit(labels, names, settings.label_separator, notes, weights)
+    output = settings.output or "softmax"
+    return Classes.fit(labels, names, output, settings.sorts_classes, notes, weights)
 
 
 def task_among_labels(labels: np.ndarray) -> Task:
-    """For labels that are known not to be quantities."""
+    """Choose between classification and multilabel, when regression is ruled out."""
     if labels.ndim != 2 or labels.shape[1] == 1:
         return "classification"
     if labels.dtype.kind not in "biuf":
@@ -76,7 +76,7 @@ def _infer_task(raw: RawDataset, inputs: np.ndarray | None, notes: Notes) -> Tas
     columns = label_columns(labels)
     if len(columns) > 1:
         return (
-            task_among_labels(labels) if all(are_flags(c).all() for c in columns) else "regression"
+            task_among_labels(labels) if all(are_binary(c).all() for c in columns) else "regression"
         )
     is_named = any(map(_NAME_OF_CLASSES.search, raw.targets))
     is_quantity = not raw.has_nominal_labels and _is_quantity(columns[0], inputs, is_named, notes)
@@ -84,10 +84,15 @@ def _infer_task(raw: RawDataset, inputs: np.ndarray | None, notes: Notes) -> Tas
 
 
 def _is_quantity(cells: Cells, inputs: np.ndarray | None, is_named: bool, notes: Notes) -> bool:
+    """Whether one column of labels is a quantity to regress on, rather than classes.
+
+    `is_named` says that the column's name suggests classes, as "label" does. docs/tasks.md lists
+    the rules. When the choice is a guess, a notice says so.
+    """
     numbers = cells.numerals.values[cells.codes]
     is_finite = np.isfinite(numbers)
-    values, places, counts = np.unique(numbers[is_finite], return_inverse=True, return_counts=True)
-    # A few words among many numbers are slips, which regression then names.
+    values, ranks, counts = np.unique(numbers[is_finite], return_inverse=True, return_counts=True)
+    # A few words among many numbers are typing errors, which regression will then report.
     if len(values) <= 4 or is_finite.mean() < (0.5 if len(values) > _MANY else 1):
         return False
     if (values % 1).any() or (len(values) > _MANY and cells.numerals.units):
@@ -97,27 +102,33 @@ def _is_quantity(cells: Cells, inputs: np.ndarray | None, is_named: bool, notes:
         return bool(is_scattered and counts.mean() < 1.5)
     if counts.mean() < 1.5 or (is_scattered and np.median(counts) <= 3):
         return True
+    # What remains is many whole numbers that each recur: either class codes or a quantity. Codes
+    # usually count up from 0 or 1, and are about equally common throughout.
     fifths = [part.mean() for part in np.array_split(counts, 5)]
-    counts_off = values[0] in (0, 1) and np.ptp(values) < 1.05 * len(values)
-    if is_named or (counts_off and max(fifths) < 2 * min(fifths)):
+    is_enumeration = values[0] in (0, 1) and np.ptp(values) < 1.05 * len(values)
+    if is_named or (is_enumeration and max(fifths) < 2 * min(fifths)):
         is_quantity = False
     elif inputs is None:
-        is_quantity = not counts_off
+        is_quantity = not is_enumeration
     else:
         is_on_a_grid = np.gcd.reduce(np.diff(values).astype(np.int64)) > 1 and max(
             fifths
         ) > 2 * min(fifths)
-        is_quantity = bool(is_on_a_grid or _neighbours_are_alike(inputs[is_finite], places, counts))
+        is_quantity = bool(is_on_a_grid or _inputs_follow_order(inputs[is_finite], ranks, counts))
     taken, other = ("a quantity", "classification") if is_quantity else ("classes", "regression")
-    if is_quantity or not (is_named or counts_off):
+    if is_quantity or not (is_named or is_enumeration):
         notes.warn(
             f"Took the target's {len(values):,} whole numbers as {taken}; else say --task {other}"
         )
     return is_quantity
 
 
-def _neighbours_are_alike(inputs: np.ndarray, places: np.ndarray, counts: np.ndarray) -> bool:
-    """Rows with close quantities have alike inputs. Rows with close class numbers need not."""
+def _inputs_follow_order(inputs: np.ndarray, ranks: np.ndarray, counts: np.ndarray) -> bool:
+    """Whether rows with close target values have similar values in some input column.
+
+    That is expected of a quantity, but not of class codes, whose order is arbitrary. `ranks` gives
+    each row's position among the distinct target values, and `counts` the rows for each of those.
+    """
     from scipy.special import fdtrc
 
     columns, quarters = (
@@ -125,8 +136,9 @@ def _neighbours_are_alike(inputs: np.ndarray, places: np.ndarray, counts: np.nda
         4 * np.arange(len(counts)) // len(counts),
     )
     for column in columns:
-        means = np.bincount(places, np.searchsorted(np.sort(column), column)) / counts
-        # An analysis of variance: do the quarters of the range differ more than the values in each?
+        means = np.bincount(ranks, np.searchsorted(np.sort(column), column)) / counts
+        # A one-way analysis of variance tests whether the column's mean rank differs more between
+        # the quarters of the target's range than between the values within a quarter.
         fitted = (np.bincount(quarters, means) / np.bincount(quarters))[quarters]
         ratio = (fitted.var() / 3) / (((means - fitted).var() + 1e-9) / (len(means) - 4))
         if fdtrc(3, len(means) - 4, ratio) * len(columns) < 1e-3:

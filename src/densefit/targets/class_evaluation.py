@@ -1,4 +1,4 @@
-"""How predicted classes compare with the true ones."""
+"""The metrics, tables and charts of classification."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -27,11 +27,11 @@ from densefit.targets.weighting import binned_means, effective_rows, whole_count
 
 _MOST_RECALLS = 12
 _MOST_RANKED_CLASSES = 100
-_ROWS_TO_SHOW_NEGLECT = 10
+_FEWEST_ROWS_FOR_ADVICE = 10
 
 
 def headline_for(counts: np.ndarray, positive: int | None) -> str:
-    """Accuracy hides how a rare class fares, so it leads only where none is rare."""
+    """Choose the metric to lead with. Accuracy is misleading under class imbalance."""
     shares = counts / counts.sum()
     if len(counts) > 2:
         return "balanced_accuracy" if shares[counts > 0].min() * len(counts) < 1 / 3 else "accuracy"
@@ -44,27 +44,36 @@ def headline_for(counts: np.ndarray, positive: int | None) -> str:
 class ClassEvaluation(Evaluation):
     score_name, guess = "accuracy", "the majority class"
     log_probabilities: np.ndarray
-    labels: np.ndarray  # Class numbers. A label that the model never saw is negative.
+    labels: np.ndarray  # Class indices. A class that the model never saw is negative.
     weights: np.ndarray | None = None
     names: Sequence[str] = ()
     positive: int = 1
     decision: Decision | None = None
-    headline_name: str | None = None  # If None, these rows choose it.
+    headline_name: str | None = None  # If None, it is chosen from these rows' class shares.
     groups: np.ndarray | None = None
-    # The class numbers in the order of the network's outputs, in which 9 comes before 10.
+    # The class indices in the order of the network's outputs, in which 9 comes before 10.
     output_order: Sequence[int] = ()
-    # After `with_answers`: each row's answer, and log probabilities on a scale common to all rows.
-    answered: np.ndarray | None = None
+    # `with_fold_answers` sets these: the cross-fitted predictions, and the original log
+    # probabilities, which have one temperature for all rows.
+    fold_predictions: np.ndarray | None = None
     ranked_by: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
 
-    def with_answers(self, folds: Iterable[tuple[np.ndarray, Self]]) -> Self:
-        logs, answered = np.empty_like(self.log_probabilities), np.empty(len(self), np.int64)
+    def with_fold_answers(self, folds: Iterable[tuple[np.ndarray, Self]]) -> Self:
+        logs, fold_predictions = (
+            np.empty_like(self.log_probabilities),
+            np.empty(len(self), np.int64),
+        )
         for rows, fold in folds:
-            logs[rows], answered[rows] = fold.log_probabilities, fold.predictions
-        return replace(self, log_probabilities=logs, answered=answered, ranked_by=self._ranked_by)
+            logs[rows], fold_predictions[rows] = fold.log_probabilities, fold.predictions
+        return replace(
+            self,
+            log_probabilities=logs,
+            fold_predictions=fold_predictions,
+            ranked_by=self._ranked_by,
+        )
 
     @property
     def display_order(self) -> np.ndarray:
@@ -72,8 +81,8 @@ class ClassEvaluation(Evaluation):
 
     @cached_property
     def predictions(self) -> np.ndarray:
-        if self.answered is not None:
-            return self.answered
+        if self.fold_predictions is not None:
+            return self.fold_predictions
         if self.decision:
             return self.decision.apply(self.log_probabilities, self.positive)
         return self.log_probabilities.argmax(axis=1)
@@ -99,15 +108,15 @@ class ClassEvaluation(Evaluation):
 
     @property
     def guessing_losses(self) -> np.ndarray:
-        known, places = self.labels >= 0, self.labels.clip(0)
+        known, indices = self.labels >= 0, self.labels.clip(0)
         totals = self.support
-        return np.where(known, -np.log(totals[places] / totals.sum() + 1e-300), np.nan)
+        return np.where(known, -np.log(totals[indices] / totals.sum() + 1e-300), np.nan)
 
     @property
     def interval(self) -> tuple[float, float]:
-        """Of the accuracy."""
+        """The 95% confidence interval of the accuracy."""
         is_right = self.predictions == self.labels
-        return self.sample.share_interval(Estimate.of_mean(is_right, self.row_weights))
+        return self.design.share_interval(Estimate.of_mean(is_right, self.row_weights))
 
     @cached_property
     def support(self) -> np.ndarray:
@@ -120,6 +129,7 @@ class ClassEvaluation(Evaluation):
 
     @property
     def baseline(self) -> float:
+        """The accuracy of always predicting the majority class."""
         return float(self.shares.max())
 
     @property
@@ -136,19 +146,19 @@ class ClassEvaluation(Evaluation):
 
     @property
     def rankings(self) -> Iterable[Ranking]:
-        """Of each class against the rest, the commonest first."""
-        for number in np.argsort(-self.support, kind="stable")[:_MOST_RANKED_CLASSES]:
-            yield Ranking.of(self._ranked_by[:, number], self.labels == number, self.row_weights)
+        """A one-against-the-rest ranking for each of the commonest classes."""
+        for index in np.argsort(-self.support, kind="stable")[:_MOST_RANKED_CLASSES]:
+            yield Ranking.of(self._ranked_by[:, index], self.labels == index, self.row_weights)
 
     @cached_property
     def scores(self) -> dict[str, Score]:
-        """The headline comes first."""
+        """The metrics by name, with the headline first."""
         balanced = self._balanced_accuracy_estimate()
-        ends, by_chance = self.sample.share_interval(balanced), 1 / np.count_nonzero(self.support)
+        ends, by_chance = self.design.share_interval(balanced), 1 / np.count_nonzero(self.support)
         scores = [
             Score("accuracy", "accuracy", self.accuracy, *self.interval, self.baseline, True),
             Score("balanced_accuracy", "balanced accuracy", balanced.value, *ends, by_chance, True),
-            *ranking_scores(self.rankings, self.sample),
+            *ranking_scores(self.rankings, self.design),
         ]
         leading = self.headline_name or headline_for(self.support, self.positive)
         scores.sort(key=lambda score: score.name != leading or np.isnan(score.value))
@@ -167,7 +177,7 @@ class ClassEvaluation(Evaluation):
         return self.scores["average_precision"].value
 
     @property
-    def blind_spot(self) -> str | None:
+    def unscorable_reason(self) -> str | None:
         absent = [name for name, rows in zip(self.names, self.support) if not rows]
         return f"no row of class {listing(absent)}" if np.count_nonzero(self.support) < 2 else None
 
@@ -182,20 +192,22 @@ class ClassEvaluation(Evaluation):
             for row in worst_rows(self.row_losses, is_wrong, self.row_weights, most)
         ]
 
-    def use(self) -> str:
+    def usefulness(self) -> str:
         confidence, is_right = self.log_probabilities.max(axis=1), self.predictions == self.labels
-        (surer,) = binned_means(confidence, is_right, self.row_weights, np.array([0.5, 1]))
+        (confident_accuracy,) = binned_means(
+            confidence, is_right, self.row_weights, np.array([0.5, 1])
+        )
         return (
             f"Choosing among {len(self.names):,} classes. It is right for {percent(self.accuracy)} "
-            f"of rows, and for {percent(surer)} of the half that it is surest of."
+            f"of rows, and for {percent(confident_accuracy)} of the half that it is surest of."
         )
 
-    def neglect(self) -> Advice | None:
+    def class_imbalance_advice(self) -> Advice | None:
         shares, recalls = self.shares, self.recall
-        for number, share in enumerate(shares):
+        for index, share in enumerate(shares):
             is_rare = share * len(shares) < 0.4
-            if not (is_rare and self._effective_rows_of(number) >= _ROWS_TO_SHOW_NEGLECT):
-                recalls[number] = np.inf
+            if not (is_rare and self._effective_rows_of(index) >= _FEWEST_ROWS_FOR_ADVICE):
+                recalls[index] = np.inf
         weakest = int(recalls.argmin())
         if self.decision or not recalls[weakest] < 0.75 * np.nanmax(self.recall):
             return None
@@ -207,12 +219,14 @@ class ClassEvaluation(Evaluation):
             ({} if is_positive else {"positive": name}) | {"decide": "recall=0.9"},
         )
 
-    def tilt(self) -> Advice | None:
-        claimed = self.row_weights @ np.exp(self.log_probabilities) / self.row_weights.sum()
-        most = int(np.argmax(claimed - self.shares))
+    def class_weight_advice(self) -> Advice | None:
+        mean_probabilities = (
+            self.row_weights @ np.exp(self.log_probabilities) / self.row_weights.sum()
+        )
+        most = int(np.argmax(mean_probabilities - self.shares))
         return Advice(
-            f"Class weights tilt the probabilities: those of {self.names[most]!r} average "
-            f"{claimed[most]:.2f} against a true {self.shares[most]:.2f}. Without "
+            f"Class weights bias the probabilities: those of {self.names[most]!r} average "
+            f"{mean_probabilities[most]:.2f} against a true {self.shares[most]:.2f}. Without "
             "weights they stay true rates, and a threshold finds as many rows.",
             {"class_weight": "equal"}
             | ({"positive": self.names[most]} if len(self.names) > 2 else {})
@@ -248,10 +262,10 @@ class ClassEvaluation(Evaluation):
         return [*others, f"{title}: {listed}", *[self.at_threshold()] * bool(self.decision)]
 
     def at_threshold(self) -> str:
-        threshold, place = self.decision.threshold if self.decision else 0.5, self.positive
+        threshold, index = self.decision.threshold if self.decision else 0.5, self.positive
         return (
-            f"threshold {threshold:.4g} for {self.names[place]!r}: precision "
-            f"{percent(self.precision[place])}, recall {percent(self.recall[place])}"
+            f"threshold {threshold:.4g} for {self.names[index]!r}: precision "
+            f"{percent(self.precision[index])}, recall {percent(self.recall[index])}"
         )
 
     def tiles(self) -> list[Tile]:
@@ -287,12 +301,12 @@ class ClassEvaluation(Evaluation):
             ),
         ]
 
-    def map_chart(
+    def decision_boundary_chart(
         self, scores: Callable[[np.ndarray], np.ndarray], points: np.ndarray, caption: str
     ) -> list[Chart]:
         names = np.array(self.names)
         by_output = names[self.display_order]
-        arguments = lambda places: by_output[scores(places).argmax(1)], points, names[self.labels]
+        arguments = lambda grid: by_output[scores(grid).argmax(1)], points, names[self.labels]
         return [Chart("Decision boundary", caption, "decision_boundary", arguments)]
 
     @property
@@ -300,21 +314,21 @@ class ClassEvaluation(Evaluation):
         return self.log_probabilities if self.ranked_by is None else self.ranked_by
 
     def _balanced_accuracy_estimate(self) -> Estimate:
-        places, counts = self.labels.clip(0), (self.labels >= 0) & (self.row_weights > 0)
-        totals = np.where(counts, self.support[places], np.inf)
+        indices, counts = self.labels.clip(0), (self.labels >= 0) & (self.row_weights > 0)
+        totals = np.where(counts, self.support[indices], np.inf)
         leverages = self.row_weights / totals / np.count_nonzero(self.support)
-        deviations = (self.predictions == self.labels) - np.nan_to_num(self.recall)[places]
+        deviations = (self.predictions == self.labels) - np.nan_to_num(self.recall)[indices]
         return Estimate(self.balanced_accuracy, leverages * deviations, leverages)
 
-    def _effective_rows_of(self, number: int) -> int:
-        return round(effective_rows(self.row_weights[self.labels == number]))
+    def _effective_rows_of(self, index: int) -> int:
+        return round(effective_rows(self.row_weights[self.labels == index]))
 
     def _by_name(self, shares: np.ndarray) -> dict[str, float]:
         shown = [n for n in self.display_order[: len(self.names)] if not np.isnan(shares[n])]
-        return {self.names[number]: float(shares[number]) for number in shown}
+        return {self.names[index]: float(shares[index]) for index in shown}
 
-    def _count(self, rows: np.ndarray | slice, numbers: np.ndarray) -> np.ndarray:
-        return np.bincount(numbers[rows], self.row_weights[rows], self.log_probabilities.shape[1])
+    def _count(self, rows: np.ndarray | slice, indices: np.ndarray) -> np.ndarray:
+        return np.bincount(indices[rows], self.row_weights[rows], self.log_probabilities.shape[1])
 
     def _hits_out_of(self, totals: np.ndarray) -> np.ndarray:
         hits = self._count(self.predictions == self.labels, self.labels)

@@ -17,34 +17,45 @@ from densefit.support.arrays import scans
 from densefit.support.errors import DensefitError, listing
 from densefit.support.graph import Graph, Value
 from densefit.support.notices import Notes
-from densefit.targets.calibration import doubt, fit_temperature
 from densefit.targets.class_evaluation import ClassEvaluation, headline_for
-from densefit.targets.class_names import (
-    Label,
-    distinct,
-    loosely,
-    one_hot_places,
-    refuse_unless_classes,
-    usual_positive,
-)
 from densefit.targets.decisions import Decision, Demand, Tradeoff
-from densefit.targets.target import Answers, Asked, ClassWeight, EncodedLabels, Peer, Target
+from densefit.targets.labels import (
+    Label,
+    check_classes,
+    default_positive,
+    distinct_classes,
+    normalise_label,
+    one_hot_indices,
+)
+from densefit.targets.target import (
+    MOST_PROFILED,
+    Answers,
+    Asked,
+    BaselineModel,
+    ClassWeight,
+    EncodedLabels,
+    Target,
+    calibration_smoothing,
+    fit_temperature,
+)
 from densefit.targets.two_class_evaluation import TwoClassEvaluation
 
+# The codes for a row with no label, and for a class that the model was not trained on.
 _UNLABELLED, _UNKNOWN = -1, -2
-_MOST_PROFILED = 8
 
 
 class Classes(Target, frozen=True, tag="classes"):
+    """The target of classification. Its encoded labels are indices into `values`."""
+
     task = "classification"
     score_name = ClassEvaluation.score_name
     onnx_outputs = ("label", "probabilities")
-    values: tuple[Label, ...]  # As the user gave them.
+    values: tuple[Label, ...]  # The classes as the user gave them, in the order of the outputs.
     one_hot: bool = False
     output: OutputName = "softmax"
     temperature: float = 1.0
-    positive: int | None = None  # The class that is looked for.
-    headline: str | None = None
+    positive: int | None = None  # The index of the positive class.
+    headline: str | None = None  # The name of the metric that reports lead with.
     tradeoff: Tradeoff | None = None
     decision: Decision | None = None
 
@@ -59,17 +70,17 @@ class Classes(Target, frozen=True, tag="classes"):
         weights: np.ndarray | None = None,
     ) -> Self:
         if labels[:1].size > 1:
-            counts = np.bincount(one_hot_places(labels), minlength=labels.shape[1])
+            counts = np.bincount(one_hot_indices(labels), minlength=labels.shape[1])
             classes = cls(names or tuple(range(labels.shape[1])), True, output)
         else:
-            values, counts = distinct(Cells.from_numpy(labels.reshape(-1)))
+            values, counts = distinct_classes(Cells.from_numpy(labels.reshape(-1)))
             order = sorted(range(len(values)), key=values.__getitem__ if is_sorted else None)
             classes, counts = cls(tuple(values[n] for n in order), False, output), counts[order]
-        refuse_unless_classes(classes.values, counts)
-        notes.warn(*classes._doubts(counts))
-        encoded_labels = classes.encode(labels, Dialect(), "the data", notes).values
-        totals = np.bincount(encoded_labels, weights, classes.width)
-        positive = usual_positive(classes.names, totals)
+        check_classes(classes.values, counts)
+        notes.warn(*classes._label_warnings(counts))
+        encoded = classes.encode(labels, Dialect(), "the data", notes).values
+        totals = np.bincount(encoded, weights, classes.width)
+        positive = default_positive(classes.names, totals)
         return replace(classes, positive=positive, headline=headline_for(totals, positive))
 
     @property
@@ -95,28 +106,32 @@ class Classes(Target, frozen=True, tag="classes"):
     def encode(
         self, labels: np.ndarray, dialect: Dialect, what: str, notes: Notes
     ) -> EncodedLabels:
-        """A few labels that the model does not know count as mistakes; more are refused."""
+        """Convert labels to class indices.
+
+        Rows of classes that the model does not know count as mistakes. If they are the majority,
+        the data is probably the wrong data, and is refused.
+        """
         if labels[:1].size > 1:
-            places = one_hot_places(labels)
+            positions = one_hot_indices(labels)
             labels = (
-                np.array(self.values)[places]
+                np.array(self.values)[positions]
                 if self.one_hot and labels.shape[1] == self.width
-                else places
+                else positions
             )
         cells = Cells.from_numpy(labels.reshape(-1))
-        by_value = self._numbers(cells.texts)
-        numbers = by_value[cells.codes]
-        unknown, labelled = (numbers == _UNKNOWN).sum(), (numbers != _UNLABELLED).sum()
+        by_value = self._indices_of(cells.texts)
+        indices = by_value[cells.codes]
+        unknown, labelled = (indices == _UNKNOWN).sum(), (indices != _UNLABELLED).sum()
         if unknown:
-            strangers = sorted(text for text, n in zip(cells.texts, by_value) if n == _UNKNOWN)
+            unknown_names = sorted(text for text, n in zip(cells.texts, by_value) if n == _UNKNOWN)
             message = (
                 f"{unknown:,} of {labelled:,} rows in {what} have labels that the model does not "
-                f"know: {listing(strangers)}. It knows {listing(self.names)}"
+                f"know: {listing(unknown_names)}. It knows {listing(self.names)}"
             )
             if unknown > labelled / 2:
                 raise DensefitError(message)
             notes.warn(f"{message}. Those rows count as mistakes")
-        return EncodedLabels(numbers, numbers != _UNLABELLED)
+        return EncodedLabels(indices, indices != _UNLABELLED)
 
     def is_known(self, labels: np.ndarray) -> np.ndarray:
         return labels >= 0
@@ -126,7 +141,7 @@ class Classes(Target, frozen=True, tag="classes"):
 
     def profile(self, labels: np.ndarray) -> np.ndarray:
         commonest = np.argsort(-np.bincount(labels, minlength=self.width), kind="stable")
-        kept = commonest[: 1 if self.width == 2 else _MOST_PROFILED]
+        kept = commonest[: 1 if self.width == 2 else MOST_PROFILED]
         return (labels[:, None] == kept).astype(np.float32)
 
     def row_factors(
@@ -137,29 +152,31 @@ class Classes(Target, frozen=True, tag="classes"):
             totals = np.bincount(*training, self.width)
             factors = 1 / np.where(totals > 0, totals, np.inf)
         elif isinstance(class_weight, dict):
-            if ((numbers := self._numbers(list(class_weight))) < 0).any():
+            if ((indices := self._indices_of(list(class_weight))) < 0).any():
                 raise DensefitError(
                     f"class_weight names {listing(list(class_weight))}, "
                     f"but the classes are {listing(self.names)}"
                 )
-            factors[numbers] = list(class_weight.values())
+            factors[indices] = list(class_weight.values())
         return factors[labels]
 
     def for_training(self, labels: np.ndarray) -> np.ndarray:
         return labels
 
-    def loss(self, smoothing: float, own: Loss | None) -> Loss:
-        return own or CrossEntropy(self.output, smoothing)
+    def loss(self, smoothing: float, custom: Loss | None) -> Loss:
+        return custom or CrossEntropy(self.output, smoothing)
 
     def tempered(self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Self:
-        logs, unsure = log_probabilities(scores, self.output), doubt(weights)
-        wanted = (1 - unsure) * logs[np.arange(len(labels)), labels] + unsure * logs.mean(axis=1)
+        logs, smoothing = log_probabilities(scores, self.output), calibration_smoothing(weights)
+        wanted = (1 - smoothing) * logs[np.arange(len(labels)), labels] + smoothing * logs.mean(
+            axis=1
+        )
 
-        def slope(sharpness: float) -> float:
-            expected = np.einsum("rc,rc->r", np.exp(log_softmax(sharpness * logs)), logs)
+        def gradient(inverse_temperature: float) -> float:
+            expected = np.einsum("rc,rc->r", np.exp(log_softmax(inverse_temperature * logs)), logs)
             return float(weights @ (expected - wanted))
 
-        return replace(self, temperature=fit_temperature(slope))
+        return replace(self, temperature=fit_temperature(gradient))
 
     def calibrated(
         self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, adjusts: bool
@@ -167,64 +184,72 @@ class Classes(Target, frozen=True, tag="classes"):
         target = self.tempered(scores, labels, weights) if adjusts else self
         if (positive := self.positive) is None:
             return target
-        chances = np.exp(target._by_output(scores)[:, positive])
-        return replace(target, tradeoff=Tradeoff.of(positive, chances, labels == positive, weights))
+        probabilities = np.exp(target._output_log_probabilities(scores)[:, positive])
+        return replace(
+            target, tradeoff=Tradeoff.of(positive, probabilities, labels == positive, weights)
+        )
 
-    def decided(self, positive: str | None, demand: str | None) -> Self:
-        place = self._looked_for if positive is None else int(self._numbers([positive])[0])
-        if place < 0:
+    def decided(self, positive: str | None, criterion: str | None) -> Self:
+        index = self._positive_index if positive is None else int(self._indices_of([positive])[0])
+        if index < 0:
             raise DensefitError(
                 f"positive is {positive!r}, but the classes are {listing(self.names)}"
             )
         target = self
-        if positive is not None and place != self.positive:
-            mirrored = self.tradeoff.for_the_other_of_two() if self.tradeoff else None
+        if positive is not None and index != self.positive:
+            reversed_tradeoff = self.tradeoff.for_other_class() if self.tradeoff else None
             headline = "roc_auc" if self.headline == "average_precision" else self.headline
-            tradeoff = mirrored if self.width == 2 else None
+            tradeoff = reversed_tradeoff if self.width == 2 else None
             target = replace(
-                self, positive=place, headline=headline, tradeoff=tradeoff, decision=None
+                self, positive=index, headline=headline, tradeoff=tradeoff, decision=None
             )
-            demand = demand or (self.decision.demand if self.decision else None)
-        if not demand:
+            criterion = criterion or (self.decision.criterion if self.decision else None)
+        if not criterion:
             return target
         if target.positive is None and self.width > 2:
             raise DensefitError(f"decide needs --positive, one of {listing(self.names)}")
-        if (wanted := Demand.parse(demand)).kind == "threshold":
-            return replace(target, decision=Decision(demand, wanted.value))
+        if (wanted := Demand.parse(criterion)).kind == "threshold":
+            return replace(target, decision=Decision(criterion, wanted.value))
         if not target.tradeoff:
             raise DensefitError(
-                f"this model keeps no held-out scores for {self.names[place]!r}; give "
+                f"this model keeps no held-out scores for {self.names[index]!r}; give "
                 "threshold=P, or train with validation rows and this --positive"
             )
-        threshold = target.tradeoff.threshold_for(wanted, self.names[place])
-        return replace(target, decision=Decision(demand, threshold))
+        threshold = target.tradeoff.threshold_for(wanted, self.names[index])
+        return replace(target, decision=Decision(criterion, threshold))
 
-    def decided_like(self, model: Self) -> Self:
-        """With the model's demand, met as nearly as this target's own held-out rows allow."""
+    def with_criterion_of(self, model: Self) -> Self:
+        """Take `model`'s positive class and threshold criterion, for cross-fitting.
+
+        The threshold itself is chosen on this target's own held-out rows. If they cannot meet the
+        criterion, the nearest threshold is used rather than raising an error.
+        """
         target = self if model.positive is None else self.decided(model.names[model.positive], None)
         if not model.decision:
             return target
-        if (demand := Demand.parse(model.decision.demand)).kind == "threshold":
+        if (criterion := Demand.parse(model.decision.criterion)).kind == "threshold":
             return replace(target, decision=model.decision)
-        if not (target.tradeoff and target.tradeoff.has_both):
+        if not (target.tradeoff and target.tradeoff.has_both_classes):
             return target
-        threshold = target.tradeoff.nearest_threshold(demand)
+        threshold = target.tradeoff.nearest_threshold(criterion)
         return replace(target, decision=replace(model.decision, threshold=threshold))
 
     def facts(self) -> dict[str, object]:
         return {
             "positive": None if self.positive is None else self.values[self.positive],
-            "decide": self.decision and self.decision.demand,
+            "decide": self.decision and self.decision.criterion,
             "threshold": self.decision and self.decision.threshold,
         }
 
     @property
-    def peer_fits(self) -> int:
+    def baseline_outputs(self) -> int:
         return self.width if self.width > 2 else 1
 
-    def peer_scores(self, peer: Peer, labels: np.ndarray) -> np.ndarray:
-        chances = peer.probabilities(labels, self.width)
-        return np.log(chances if self.output == "softmax" else chances / (1 - chances))
+    def baseline_scores(self, baseline: BaselineModel, labels: np.ndarray) -> np.ndarray:
+        probabilities = baseline.probabilities(labels, self.width)
+        return np.log(
+            probabilities if self.output == "softmax" else probabilities / (1 - probabilities)
+        )
 
     def evaluate(
         self,
@@ -235,43 +260,45 @@ class Classes(Target, frozen=True, tag="classes"):
     ) -> ClassEvaluation:
         kind = TwoClassEvaluation if self.width == 2 else ClassEvaluation
         order = self._sorted_outputs
-        places = np.argsort(order)
+        positions = np.argsort(order)
         return kind(
             self.log_probabilities(scores),
-            np.where(labels >= 0, places[labels.clip(0)], labels),
+            np.where(labels >= 0, positions[labels.clip(0)], labels),
             weights,
             [as_text(self.values[output]) for output in order],
-            int(places[self._looked_for]),
+            int(positions[self._positive_index]),
             self.decision,
             self.headline,
             groups,
-            places.tolist(),
+            positions.tolist(),
         )
 
     def classes(self) -> np.ndarray:
-        """In the order of the columns of `log_probabilities`."""
+        """The classes, in the order of the columns of `log_probabilities`."""
         return self._labels[self._sorted_outputs]
 
     def log_probabilities(self, scores: np.ndarray) -> np.ndarray:
-        return self._by_output(scores, self._sorted_outputs)
+        return self._output_log_probabilities(scores, self._sorted_outputs)
 
     def quantities(self, scores: np.ndarray) -> np.ndarray:
-        return np.exp(self._by_output(scores))
+        return np.exp(self._output_log_probabilities(scores))
 
     def leading_outputs(self, scores: np.ndarray) -> np.ndarray:
-        return np.full(len(scores), self._looked_for) if self.width == 2 else self._chosen(scores)
+        return (
+            np.full(len(scores), self._positive_index)
+            if self.width == 2
+            else self._predicted_indices(scores)
+        )
 
     def predict(self, scores: np.ndarray) -> np.ndarray:
-        numbers = self._chosen(scores)
+        indices = self._predicted_indices(scores)
         if self.one_hot:
-            return (numbers[:, None] == np.arange(self.width)).astype(np.int64)
-        return self._labels[numbers]
+            return (indices[:, None] == np.arange(self.width)).astype(np.int64)
+        return self._labels[indices]
 
-    def answers(self, scores: np.ndarray, asked: Asked) -> Answers:
-        headers = {name: f"p_{name}" for name in self.names}
-        probabilities = dict(zip(headers.values(), self.quantities(scores).T))
-        labels = np.array(self.values, object)[self._chosen(scores)]
-        return Answers({"label": labels} | probabilities, {"probabilities": headers})
+    def answers(self, scores: np.ndarray, options: Asked) -> Answers:
+        labels = np.array(self.values, object)[self._predicted_indices(scores)]
+        return self._with_probabilities({"label": labels}, scores)
 
     def onnx_tail(self, graph: Graph, scores: Value) -> dict[str, str]:
         logits = scores if self.output == "softmax" else (scores * -1).op("Softplus") * -1
@@ -279,10 +306,13 @@ class Classes(Target, frozen=True, tag="classes"):
         names = names.astype(object) if names.dtype.kind == "U" else names
         probabilities, metadata = (logits / self.temperature).op("Softmax", axis=1), {}
         if self.decision:
-            # The positive class's score is put above or below all the others.
-            chances = probabilities.take([self._looked_for], 1)
-            forced = chances.op("Less", self.decision.threshold).op("Where", -np.inf, np.inf)
-            scores = graph.node("Where", np.arange(self.width) == self._looked_for, forced, scores)
+            # To apply the threshold, the positive class's score becomes plus or minus infinity, so
+            # that ArgMax either must or cannot pick it.
+            positive = probabilities.take([self._positive_index], 1)
+            forced = positive.op("Less", self.decision.threshold).op("Where", -np.inf, np.inf)
+            scores = graph.node(
+                "Where", np.arange(self.width) == self._positive_index, forced, scores
+            )
             metadata = {name: json.dumps(fact) for name, fact in self.facts().items()}
         label = graph.node("Gather", names, scores.op("ArgMax", axis=1, keepdims=0))
         graph.output("label", label, names.dtype)
@@ -294,61 +324,67 @@ class Classes(Target, frozen=True, tag="classes"):
         return np.array(self.names, object)[labels].tolist()
 
     @property
-    def _looked_for(self) -> int:
+    def _positive_index(self) -> int:
         return 1 if self.positive is None else self.positive
 
     @property
     def _labels(self) -> np.ndarray:
         is_text = isinstance(self.values[0], str)
-        # NumPy's own strings drop a final NUL.
+        # NumPy's string type would drop a NUL at the end of a label.
         return np.array(self.values, object if is_text and "\0" in "".join(self.names) else None)
 
     @property
     def _sorted_outputs(self) -> list[int]:
-        """The outputs in the order of the arrays that users get, where columns have no names.
+        """The order of the classes in arrays that users get, such as from `predict_proba`.
 
-        Outputs put the text "9" before "10", as people do. scikit-learn's tools take it for granted
-        that classes are sorted as Python sorts them. One-hot columns keep their own order.
+        The network's outputs put the text "9" before "10", as people would. scikit-learn's tools
+        assume that classes are sorted as Python sorts them, so arrays use that order. One-hot
+        labels keep the order of their columns.
         """
         outputs = range(self.width)
         return list(outputs) if self.one_hot else sorted(outputs, key=self.values.__getitem__)
 
-    def _by_output(self, scores: np.ndarray, outputs: list[int] | None = None) -> np.ndarray:
-        """The log probabilities, in the order of the outputs or in the given one."""
+    def _output_log_probabilities(
+        self, scores: np.ndarray, outputs: list[int] | None = None
+    ) -> np.ndarray:
+        """The calibrated log probabilities, in the order of the outputs unless one is given."""
         logs = np.empty_like(scores)
-        for rows in scans(scores):  # With many classes, whole copies would fill the memory.
+        for rows in scans(scores):  # In chunks, since many classes make the temporaries large.
             some = scores[rows] if outputs is None else scores[rows].take(outputs, axis=1)
             logs[rows] = log_softmax(log_probabilities(some, self.output) / self.temperature)
         return logs
 
-    def _chosen(self, scores: np.ndarray) -> np.ndarray:
+    def _predicted_indices(self, scores: np.ndarray) -> np.ndarray:
         if self.decision:
-            return self.decision.apply(self._by_output(scores), self._looked_for)
+            return self.decision.apply(self._output_log_probabilities(scores), self._positive_index)
         return scores.argmax(axis=1)
 
-    def _numbers(self, texts: list[str]) -> np.ndarray:
-        """Labels match by spelling, so a file's "7" is an array's 7."""
-        exact = {name: number for number, name in enumerate(self.names)}
-        loose = {loosely(name): number for name, number in exact.items()}
+    def _indices_of(self, texts: list[str]) -> np.ndarray:
+        """Find each text's class. Matching as text makes a file's "7" equal an array's 7."""
+        exact = {name: index for index, name in enumerate(self.names)}
+        loose = {normalise_label(name): index for name, index in exact.items()}
         return np.array(
             [
                 exact.get(
-                    text, loose.get(loosely(text), _UNLABELLED if is_missing(text) else _UNKNOWN)
+                    text,
+                    loose.get(normalise_label(text), _UNLABELLED if is_missing(text) else _UNKNOWN),
                 )
                 for text in texts
             ],
             np.int64,
         )
 
-    def _doubts(self, counts: np.ndarray) -> list[str]:
+    def _label_warnings(self, counts: np.ndarray) -> list[str]:
+        """Notices of classes that are rare, look like typing errors or may mean "no label"."""
         spellings = defaultdict(list)
         for name in self.names:
             spellings[unicodedata.normalize("NFKC", name).casefold().rstrip(".")].append(name)
         alike = [name for names in spellings.values() if len(names) > 1 for name in names]
         rare = [f"{name!r} ({count})" for name, count in zip(self.names, counts) if count <= 5]
-        marks = [name for name in self.names if is_missing(name)]
+        markers = [name for name in self.names if is_missing(name)]
         return (
             [f"Classes with few rows, kept: {', '.join(rare[:30])}"] * bool(rare)
             + [f"Classes that look alike, kept apart: {listing(alike)}"] * bool(alike)
-            + [f"Kept as a class, though it may mean 'no label': {listing(marks)}"] * bool(marks)
+            + [f"Kept as a class, though it may mean 'no label': {listing(markers)}"]
+            * bool(markers)
         )

@@ -15,21 +15,32 @@ from densefit.targets.evaluation import Evaluation
 from densefit.targets.numbers import Numbers
 from densefit.targets.target import Answers, Asked
 
-_MOST_FOLDS = 5  # Each costs a calibration.
+_MOST_FOLDS = 5  # Each fold needs a calibration of its own, which takes time.
 
 
 def cross_fitting_folds(splits: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """A fold for each row. Splits stay whole; a single one is divided by group, or else by row."""
-    if np.ptp(splits):
-        return splits % _MOST_FOLDS
+    """A fold for each held-out row, given the validation split that it comes from.
+
+    Several splits serve as the folds themselves. A single split is divided at random.
+    """
+    return splits % _MOST_FOLDS if np.ptp(splits) else random_group_folds(groups, _MOST_FOLDS)
+
+
+def random_group_folds(groups: np.ndarray, count: int) -> np.ndarray:
+    """A random but repeatable fold for each row. Groups stay whole, unless there is only one."""
     units = np.unique(groups, return_inverse=True)[1] if np.ptp(groups) else np.arange(len(groups))
-    return np.random.default_rng(0).permutation(units.max() + 1)[units] % _MOST_FOLDS
+    return np.random.default_rng(0).permutation(units.max() + 1)[units] % count
 
 
 class CrossFit(NamedTuple):
-    """`model` is the saved model's target, which says what is demanded of a threshold."""
+    """Scores held-out rows with cross-fitted targets.
 
-    folds: Sequence[tuple[np.ndarray, AnyTarget]]  # A mask of rows, and what the rest taught.
+    Each method takes `model`, the saved model's target, and applies its positive class and
+    threshold criterion to every fold.
+    """
+
+    # For each fold, a mask of its rows and the target that was calibrated on the other rows.
+    folds: Sequence[tuple[np.ndarray, AnyTarget]]
 
     def evaluate(
         self,
@@ -40,15 +51,19 @@ class CrossFit(NamedTuple):
         groups: np.ndarray,
     ) -> Evaluation:
         whole: Evaluation = model.evaluate(scores, labels, weights, groups)
-        return whole.with_answers(
+        return whole.with_fold_answers(
             (rows, target.evaluate(scores[rows], labels[rows]))
-            for rows, target in self._decided_like(model)
+            for rows, target in self._fold_targets(model)
         )
 
     def answers(self, model: AnyTarget, scores: np.ndarray) -> Answers:
-        """Probabilities come with their temperature, so that they can be put on one scale again."""
+        """The out-of-fold predictions.
+
+        Each fold's probabilities have their own temperature. It is included as a column, so that
+        users can put the rows back on one scale.
+        """
         pooled: dict[str, np.ndarray] = {}
-        for rows, target in self._decided_like(model):
+        for rows, target in self._fold_targets(model):
             answers = target.answers(scores[rows], Asked())
             scale = {} if isinstance(target, Numbers) else {"temperature": target.temperature}
             for name, values in (answers.columns | scale).items():
@@ -57,9 +72,9 @@ class CrossFit(NamedTuple):
                 pooled[name][rows] = values
         return Answers(pooled, answers.groups)
 
-    def _decided_like(self, model: AnyTarget) -> Iterator[tuple[np.ndarray, AnyTarget]]:
+    def _fold_targets(self, model: AnyTarget) -> Iterator[tuple[np.ndarray, AnyTarget]]:
         for rows, target in self.folds:
             if isinstance(target, Classes) and isinstance(model, Classes):
-                yield rows, target.decided_like(model)
+                yield rows, target.with_criterion_of(model)
             else:
                 yield rows, target

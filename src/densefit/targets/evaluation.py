@@ -1,4 +1,4 @@
-"""How answers compare with the truth, in the terms that reports and searches need of any task."""
+"""The interface through which training, searches and reports read any task's metrics."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
@@ -6,58 +6,60 @@ from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from densefit.targets.uncertainty import Sample
+from densefit.targets.uncertainty import SampleDesign
 from densefit.targets.weighting import as_weights
 
 
 class Score(NamedTuple):
-    """A figure that is 1 for perfect answers, with its 95% interval."""
+    """A metric that is 1 for perfect predictions, with its 95% confidence interval."""
 
-    name: str  # As in `summary`.
+    name: str  # Its key in `Evaluation.summary`.
     title: str
     value: float
     low: float
     high: float
-    guessing: float  # What the best answer that ignores the inputs gets.
-    is_share: bool = False
+    guessing: float  # The value that the best constant prediction gets.
+    is_share: bool = False  # Whether it is shown as a percentage.
 
-    def spell(self, value: float) -> str:
-        digits = 2 if 0.98 < round(self.value, 6) < 1 else 1
-        return f"{value:.{digits}%}" if self.is_share else decimals(value)
+    def format(self, value: float) -> str:
+        """Write this or a related value, such as an end of the interval, with the same digits."""
+        return f"{value:.{_percent_digits(self.value)}%}" if self.is_share else decimals(value)
 
     @property
     def span(self) -> str:
-        return f"{self.spell(self.low)} to {self.spell(self.high)}"
+        return f"{self.format(self.low)} to {self.format(self.high)}"
 
     @property
     def brief(self) -> str:
-        return f"{self.title} {self.spell(self.value)}"
+        return f"{self.title} {self.format(self.value)}"
 
     def __str__(self) -> str:
         return f"{self.brief} (95%: {self.span})"
 
     def tile(self) -> "Tile":
-        remark = f"95% interval {self.span}; guessing gets {self.spell(self.guessing)}"
-        return Tile(self.title, self.spell(self.value), remark)
+        remark = f"95% interval {self.span}; guessing gets {self.format(self.guessing)}"
+        return Tile(self.title, self.format(self.value), remark)
 
 
 class Slider(NamedTuple):
-    """The rows that each threshold from 0 to 1, in equal steps, would flag, by their weights."""
+    """The data of the report's threshold slider: weighted counts at thresholds from 0 to 1."""
 
     name: str
     threshold: float
-    now: tuple[int, int]  # Hits and false alarms, at that threshold.
+    now: tuple[int, int]  # The hits and false alarms at the model's own threshold.
     hits: list[int]
     false_alarms: list[int]
 
 
 class Advice(NamedTuple):
+    """Sentences for the verdict, and the settings that they suggest."""
+
     text: str
     settings: Mapping[str, object] = {}
 
 
 class Tile(NamedTuple):
-    """One large figure at the top of a report."""
+    """One large number at the top of the report."""
 
     title: str
     figure: str
@@ -65,14 +67,16 @@ class Tile(NamedTuple):
 
 
 class Chart(NamedTuple):
+    """A plot for the report, described without importing Matplotlib."""
+
     title: str
     caption: str
-    plot: str  # A function of densefit.plots.
+    plot: str  # The name of the function in densefit.plots that draws it.
     arguments: tuple[object, ...]
 
 
 class Breakdown(NamedTuple):
-    """The figures for each class, label or number."""
+    """The report's table of metrics for each class, label or target, with a bar for each row."""
 
     title: str
     header: Sequence[str]
@@ -81,10 +85,13 @@ class Breakdown(NamedTuple):
 
 
 class Evaluation:
-    """In every figure, a row of weight k counts as k rows. Only the length is the plain count."""
+    """A model's predictions for some rows, with their labels. Metrics are computed on demand.
 
-    score_name: ClassVar[str]  # As in `summary`.
-    guess: ClassVar[str]  # The best answer that ignores the inputs.
+    In every metric, a row of weight k counts as k rows. Only `len` is the plain number of rows.
+    """
+
+    score_name: ClassVar[str]  # The key of `score` in `summary`.
+    guess: ClassVar[str]  # The best constant prediction in words, such as "the mean".
     weights: np.ndarray | None
     groups: np.ndarray | None  # Rows with the same number are not independent.
 
@@ -96,76 +103,76 @@ class Evaluation:
         return as_weights(self.weights, len(self))
 
     @cached_property
-    def sample(self) -> Sample:
-        return Sample(self.row_weights, self.groups)
+    def design(self) -> SampleDesign:
+        return SampleDesign(self.row_weights, self.groups)
 
     def mean(self, values: np.ndarray) -> float:
         """The weighted mean of a value for each row."""
         return float(np.average(values, weights=self.row_weights))
 
-    def with_answers(self, folds: Iterable[tuple[np.ndarray, Self]]) -> Self:
-        """The same rows, with each fold's answers taken from an evaluation of that fold alone.
+    def with_fold_answers(self, folds: Iterable[tuple[np.ndarray, Self]]) -> Self:
+        """Replace the predictions by cross-fitted ones, given each fold's mask and evaluation.
 
-        Ranking scores stay as they are, since they compare rows across folds, and a different
-        temperature for each fold would reorder those.
+        Ranking metrics keep the original scores. They compare rows across folds, and a different
+        temperature in each fold would reorder those rows.
         """
         raise NotImplementedError
 
     @property
     def loss(self) -> float:
-        """With no smoothing or penalty. Stopping and searches minimise it."""
+        """The mean loss, with no smoothing or penalty. Early stopping and searches minimise it."""
         raise NotImplementedError
 
     @property
     def row_losses(self) -> np.ndarray:
-        """Each row's part in the loss, or NaN if it has none."""
+        """Each row's loss, or NaN for a row that has none, such as one of an unknown class."""
         raise NotImplementedError
 
     @property
     def guessing_losses(self) -> np.ndarray:
-        """The same for the best answer that ignores the inputs."""
+        """Each row's loss under the best constant prediction."""
         raise NotImplementedError
 
     @property
     def score(self) -> float:
-        """The task's usual score, which histories and searches follow."""
+        """The task's standard metric, which training histories and searches record."""
         raise NotImplementedError
 
     @property
     def headline(self) -> Score:
-        """The score that suits this data."""
+        """The metric that suits this data best, such as ROC AUC under class imbalance."""
         raise NotImplementedError
 
     @property
-    def blind_spot(self) -> str | None:
-        """What these rows lack, if that makes them unable to judge the model."""
+    def unscorable_reason(self) -> str | None:
+        """What the rows lack, such as a second class, if they cannot test a model; else None."""
         return None
 
     def mistakes(self, most: int) -> list[tuple[int, str]]:
-        """The rows whose labels the model most disagrees with, and what it says of each."""
+        """The indices of the worst-predicted rows, each with the model's prediction as text."""
         raise NotImplementedError
 
-    def use(self) -> str:
-        """What a model with these answers is good for."""
+    def usefulness(self) -> str:
+        """A sentence or two for the report on what the model can be used for."""
         raise NotImplementedError
 
-    def neglect(self) -> Advice | None:
-        """If the answers pass over a rare kind of row."""
+    def class_imbalance_advice(self) -> Advice | None:
+        """Advice to set a threshold, if the predictions miss much of a rare class."""
         return None
 
-    def tilt(self) -> Advice | None:
-        """What class weights did to the probabilities."""
+    def class_weight_advice(self) -> Advice | None:
+        """Advice on how class weights have biased the probabilities."""
         return None
 
     def slider(self) -> Slider | None:
         return None
 
     def summary(self) -> dict[str, object]:
-        """For metrics.json."""
+        """The metrics, as they appear in metrics.json."""
         raise NotImplementedError
 
     def line(self) -> str:
-        """For the terminal."""
+        """The main metrics in one line, for the terminal."""
         raise NotImplementedError
 
     def details(self) -> list[str]:
@@ -181,16 +188,20 @@ class Evaluation:
     def charts(self) -> list[Chart]:
         raise NotImplementedError
 
-    def map_chart(
+    def decision_boundary_chart(
         self, scores: Callable[[np.ndarray], np.ndarray], points: np.ndarray, caption: str
     ) -> list[Chart]:
-        """For inputs of two numbers."""
+        """For a classifier of two numeric inputs, a map of its predictions over the plane."""
         return []
 
 
 def percent(share: float) -> str:
-    digits = 2 if 0.98 < round(share, 6) < 1 else 1
-    return "–" if np.isnan(share) else f"{share:.{digits}%}"
+    return "–" if np.isnan(share) else f"{share:.{_percent_digits(share)}%}"
+
+
+def _percent_digits(share: float) -> int:
+    """Close to 100%, a second decimal is needed to tell good models apart."""
+    return 2 if 0.98 < round(share, 6) < 1 else 1
 
 
 def decimals(score: float) -> str:
@@ -198,12 +209,12 @@ def decimals(score: float) -> str:
 
 
 def finite(value: float) -> float | None:
-    """JSON has no NaN."""
+    """The value, or None if JSON cannot represent it."""
     return float(value) if np.isfinite(value) else None
 
 
 def interval_figures(scores: Sequence[Score]) -> dict[str, object]:
-    """For a summary. The first score is the headline."""
+    """The `headline` and `intervals` entries of a summary. The first score is the headline."""
     spans = {s.name: [s.low, s.high] if np.isfinite(s.low) else None for s in scores}
     return {"headline": scores[0].name, "intervals": spans}
 
@@ -211,5 +222,6 @@ def interval_figures(scores: Sequence[Score]) -> dict[str, object]:
 def worst_rows(
     losses: np.ndarray, is_wrong: np.ndarray, weights: np.ndarray, most: int
 ) -> list[int]:
+    """The indices of the wrong rows with the highest losses, leaving out rows of zero weight."""
     wrong = np.flatnonzero(is_wrong & (weights > 0))
     return wrong[np.argsort(-losses[wrong], kind="stable")[:most]].tolist()

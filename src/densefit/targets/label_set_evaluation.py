@@ -1,4 +1,4 @@
-"""How predicted sets of labels compare with the true ones."""
+"""The metrics, tables and charts of multilabel classification."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -36,12 +36,13 @@ class LabelSetEvaluation(Evaluation):
     weights: np.ndarray | None
     names: Sequence[str]
     groups: np.ndarray | None = None
-    ranked_by: np.ndarray | None = None  # After `with_answers`, log odds on a common scale.
+    # `with_fold_answers` keeps the original log odds here, which have one temperature for all rows.
+    ranked_by: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
 
-    def with_answers(self, folds: Iterable[tuple[np.ndarray, Self]]) -> Self:
+    def with_fold_answers(self, folds: Iterable[tuple[np.ndarray, Self]]) -> Self:
         log_odds = np.empty_like(self.log_odds)
         for rows, fold in folds:
             log_odds[rows] = fold.log_odds
@@ -75,7 +76,7 @@ class LabelSetEvaluation(Evaluation):
 
     @property
     def score(self) -> float:
-        return self.roc_auc if self.ranking.has_both else 0.5
+        return self.roc_auc if self.ranking.has_both_classes else 0.5
 
     @property
     def average_precision(self) -> float:
@@ -83,7 +84,7 @@ class LabelSetEvaluation(Evaluation):
 
     @property
     def f1(self) -> float:
-        return _decision_scores(*self._counts.sum(axis=1))["f1"]
+        return _precision_recall_f1(*self._counts.sum(axis=1))["f1"]
 
     @property
     def accuracy(self) -> float:
@@ -96,29 +97,31 @@ class LabelSetEvaluation(Evaluation):
         present, absent = self._totals(self.labels), self._totals(~self.labels)
         is_present = np.repeat([True, False], len(present))
         usual = Ranking.of(np.tile(present, 2), is_present, np.append(present, absent))
-        return usual.roc_auc if usual.has_both else 0.5
+        return usual.roc_auc if usual.has_both_classes else 0.5
 
     @property
     def interval(self) -> tuple[float, float]:
-        return (self.headline.low, self.headline.high) if self.ranking.has_both else (0.0, 1.0)
+        return (
+            (self.headline.low, self.headline.high) if self.ranking.has_both_classes else (0.0, 1.0)
+        )
 
     @cached_property
     def by_label(self) -> dict[str, dict[str, float]]:
         figures = {}
-        for place, name in enumerate(self.names):
-            has_label = self.labels[:, place]
-            ranking = Ranking.of(self._ranked_by[:, place], has_label, self.row_weights)
+        for index, name in enumerate(self.names):
+            has_label = self.labels[:, index]
+            ranking = Ranking.of(self._ranked_by[:, index], has_label, self.row_weights)
             figures[name] = {
                 "rows": int(has_label.sum()),
                 "roc_auc": ranking.roc_auc,
                 "average_precision": ranking.average_precision,
-                **_decision_scores(*self._counts[:, place]),
+                **_precision_recall_f1(*self._counts[:, index]),
             }
         return figures
 
     @cached_property
     def scores(self) -> list[Score]:
-        area, precision = ranking_scores([self.ranking], self.sample)
+        area, precision = ranking_scores([self.ranking], self.design)
         return [area._replace(guessing=self.baseline), precision]
 
     @property
@@ -133,8 +136,8 @@ class LabelSetEvaluation(Evaluation):
         rows = worst_rows(self.row_losses, is_wrong, self.row_weights, most)
         return [(row, ";".join(names[self.predictions[row]])) for row in rows]
 
-    def use(self) -> str:
-        overall = _decision_scores(*self._counts.sum(axis=1))
+    def usefulness(self) -> str:
+        overall = _precision_recall_f1(*self._counts.sum(axis=1))
         recall, precision = np.nan_to_num([overall["recall"], overall["precision"]])
         return (
             f"Tagging rows with any of {len(self.names):,} labels. It finds {percent(recall)} of "
@@ -217,7 +220,7 @@ class LabelSetEvaluation(Evaluation):
 
     @cached_property
     def _counts(self) -> np.ndarray:
-        """For each label, the weight of its hits, of the rows given it, and of those with it."""
+        """For each label, the weight of its true positives, predicted positives and positives."""
         given = self.predictions
         return np.array([self._totals(each) for each in (given & self.labels, given, self.labels)])
 
@@ -225,6 +228,6 @@ class LabelSetEvaluation(Evaluation):
         return np.einsum("r,rl->l", self.row_weights, flags)
 
 
-def _decision_scores(hits: float, given: float, present: float) -> dict[str, float]:
+def _precision_recall_f1(hits: float, given: float, present: float) -> dict[str, float]:
     totals = {"precision": given, "recall": present, "f1": (given + present) / 2}
     return {name: float(hits / total) if total else np.nan for name, total in totals.items()}

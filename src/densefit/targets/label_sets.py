@@ -16,22 +16,31 @@ from densefit.support import limits
 from densefit.support.errors import DensefitError, listing
 from densefit.support.graph import Graph, Value
 from densefit.support.notices import Notes
-from densefit.targets.calibration import doubt, fit_temperature
 from densefit.targets.label_set_evaluation import LabelSetEvaluation
 from densefit.targets.labels import label_columns
-from densefit.targets.target import Answers, Asked, EncodedLabels, Peer, Target
+from densefit.targets.target import (
+    MOST_PROFILED,
+    Answers,
+    Asked,
+    BaselineModel,
+    EncodedLabels,
+    Target,
+    calibration_smoothing,
+    fit_temperature,
+)
 
 _MOST_STRATA = 30
-_MOST_PROFILED = 8
-_SUREST_SCORE = 30.0  # Beyond this, a probability would round to exactly 1.
+_LARGEST_LOGIT = 30.0  # Beyond this, a probability would round to exactly 1.
 
 
 class LabelSets(Target, frozen=True, tag="label sets"):
+    """The target of multilabel classification. Its encoded labels have a 0/1 column for each."""
+
     task = "multilabel"
     score_name = LabelSetEvaluation.score_name
     onnx_outputs = ("labels", "probabilities")
     names: Names
-    separator: str | None = None  # If the labels came as lists in one column.
+    separator: str | None = None  # Set if the labels came as lists in one column.
     temperature: float = 1.0
 
     @classmethod
@@ -52,11 +61,11 @@ class LabelSets(Target, frozen=True, tag="label sets"):
         limits.CLASSES.check(target.width, "the target")
         flags = target.encode(labels, Dialect(), "the data", notes).values
         flags = flags if weights is None else flags[weights > 0]
-        is_fixed = flags.min(axis=0, initial=1) == flags.max(axis=0, initial=0)
-        if is_fixed.all():
+        is_constant = flags.min(axis=0, initial=1) == flags.max(axis=0, initial=0)
+        if is_constant.all():
             raise DensefitError("every row has the same labels, so there is nothing to learn")
-        if fixed := [name for name, is_so in zip(target.names, is_fixed) if is_so]:
-            notes.warn(f"Labels that every row has, or none, kept: {listing(fixed)}")
+        if constant := [name for name, is_same in zip(target.names, is_constant) if is_same]:
+            notes.warn(f"Labels that every row has, or none, kept: {listing(constant)}")
         return target
 
     @property
@@ -90,8 +99,8 @@ class LabelSets(Target, frozen=True, tag="label sets"):
         if len(columns) != self.width:
             raise DensefitError(f"{what} has {len(columns)} labels for each row, not {self.width}")
         for name, cells in zip(self.names, columns):
-            if (is_odd := ~are_flags(cells)).any():
-                found = cells.text_at(int(is_odd.argmax()))
+            if (is_invalid := ~are_binary(cells)).any():
+                found = cells.text_at(int(is_invalid.argmax()))
                 raise DensefitError(
                     f"label {name!r} must be 0 or 1, or yes or no, but has {found!r}"
                 )
@@ -99,27 +108,29 @@ class LabelSets(Target, frozen=True, tag="label sets"):
         return EncodedLabels((flags == 1).astype(np.int8), ~np.isnan(flags).any(axis=1))
 
     def strata(self, labels: np.ndarray) -> np.ndarray:
-        """The rarest label that each row has."""
+        """Stratify by the rarest label that each row has."""
         rarity = np.argsort(np.argsort(-labels.sum(axis=0), kind="stable")).astype(np.int16) + 1
         return np.minimum((labels * rarity).max(axis=1), _MOST_STRATA).astype(np.int64)
 
     def profile(self, labels: np.ndarray) -> np.ndarray:
-        commonest = np.argsort(-labels.sum(axis=0), kind="stable")[:_MOST_PROFILED]
+        commonest = np.argsort(-labels.sum(axis=0), kind="stable")[:MOST_PROFILED]
         return labels[:, commonest].astype(np.float32)
 
     def for_training(self, labels: np.ndarray) -> np.ndarray:
         return labels.astype(np.float32)
 
-    def loss(self, smoothing: float, own: Loss | None) -> Loss:
-        return own or BinaryCrossEntropy(smoothing)
+    def loss(self, smoothing: float, custom: Loss | None) -> Loss:
+        return custom or BinaryCrossEntropy(smoothing)
 
     def tempered(self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Self:
-        wanted = labels + doubt(weights, self.width) * (0.5 - labels)
+        smoothed = labels + calibration_smoothing(weights, self.width) * (0.5 - labels)
 
-        def slope(sharpness: float) -> float:
-            return float(weights @ ((sigmoid(sharpness * scores) - wanted) * scores).sum(axis=1))
+        def gradient(inverse_temperature: float) -> float:
+            return float(
+                weights @ ((sigmoid(inverse_temperature * scores) - smoothed) * scores).sum(axis=1)
+            )
 
-        return msgspec.structs.replace(self, temperature=fit_temperature(slope))
+        return msgspec.structs.replace(self, temperature=fit_temperature(gradient))
 
     def evaluate(
         self,
@@ -132,24 +143,22 @@ class LabelSets(Target, frozen=True, tag="label sets"):
             scores / self.temperature, labels == 1, weights, self.names, groups
         )
 
-    def peer_scores(self, peer: Peer, labels: np.ndarray) -> np.ndarray:
-        logs = np.log([peer.probabilities(flags, 2) for flags in labels.T])
+    def baseline_scores(self, baseline: BaselineModel, labels: np.ndarray) -> np.ndarray:
+        logs = np.log([baseline.probabilities(flags, 2) for flags in labels.T])
         return (logs[..., 1] - logs[..., 0]).T
 
     def classes(self) -> np.ndarray:
         return np.array(self.names)
 
     def log_probabilities(self, scores: np.ndarray) -> np.ndarray:
-        return -softplus(-(scores / self.temperature).clip(-_SUREST_SCORE, _SUREST_SCORE))
+        return -softplus(-(scores / self.temperature).clip(-_LARGEST_LOGIT, _LARGEST_LOGIT))
 
     def predict(self, scores: np.ndarray) -> np.ndarray:
         return (scores > 0).astype(np.int64)
 
-    def answers(self, scores: np.ndarray, asked: Asked) -> Answers:
-        headers = {name: f"p_{name}" for name in self.names}
-        probabilities = dict(zip(headers.values(), np.exp(self.log_probabilities(scores)).T))
+    def answers(self, scores: np.ndarray, options: Asked) -> Answers:
         labels = np.array(self.captions(self.predict(scores)), object)
-        return Answers({"labels": labels} | probabilities, {"probabilities": headers})
+        return self._with_probabilities({"labels": labels}, scores)
 
     def onnx_tail(self, graph: Graph, scores: Value) -> dict[str, str]:
         graph.output("labels", scores.op("Greater", 0).astype(np.int64), np.int64, self.width)
@@ -162,28 +171,28 @@ class LabelSets(Target, frozen=True, tag="label sets"):
         return [(self.separator or ";").join(names[row == 1]) for row in labels]
 
     def _from_lists(self, cells: Cells, what: str, notes: Notes) -> np.ndarray:
-        places, lists = (
+        indices, lists = (
             {name: n for n, name in enumerate(self.names)},
             _lists(cells, self.separator),
         )
-        if strangers := sorted({name for each in lists for name in each} - set(places)):
+        if unknown_names := sorted({name for each in lists for name in each} - set(indices)):
             notes.warn(
-                f"Left out labels in {what} that the model does not know: {listing(strangers)}"
+                f"Left out labels in {what} that the model does not know: {listing(unknown_names)}"
             )
         flags = np.zeros((len(lists), self.width), np.int8)
         for row, names in zip(flags, lists):
-            row[[places[name] for name in names if name in places]] = 1
+            row[[indices[name] for name in names if name in indices]] = 1
         return flags[cells.codes]
 
 
-def are_flags(cells: Cells) -> np.ndarray:
+def are_binary(cells: Cells) -> np.ndarray:
     """For each distinct value, whether it is 0, 1, yes, no or missing."""
     numbers = cells.numerals.values
     return np.isin(numbers, (0, 1)) | (np.isnan(numbers) & ~cells.numerals.unreadable)
 
 
 def _lists(cells: Cells, separator: str | None) -> list[list[str]]:
-    """A blank cell is a row with no labels."""
+    """Split each distinct cell into its labels. A blank cell has none."""
     split = (
         [] if is_missing(text) and text.lower() != "none" else text.split(separator)
         for text in cells.texts

@@ -1,4 +1,4 @@
-"""How predicted numbers and their ranges compare with the true ones."""
+"""The metrics, tables and charts of regression and its prediction intervals."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -27,10 +27,10 @@ _MOST_CHARTED, _MOST_LISTED = 4, 12
 
 @dataclass(frozen=True)
 class NumberEvaluation(Evaluation):
-    """Arrays have a column for each target.
+    """Arrays have a column for each target, and overall metrics are means over the targets.
 
-    With several targets, the overall figures are their means. The targets' units may differ, so
-    what people read gives the errors of each target apart.
+    Targets may have different units, so the text that people read gives each target's errors
+    separately.
     """
 
     score_name, guess = "r2", "the mean"
@@ -38,15 +38,15 @@ class NumberEvaluation(Evaluation):
     labels: np.ndarray
     weights: np.ndarray | None
     names: Sequence[str]
-    # For each row, the loss that training minimises, on the standardised target; and for guessing.
+    # Each row's training loss on the standardised target: the model's, and that of a constant.
     losses: tuple[np.ndarray, np.ndarray]
-    bounds: tuple[np.ndarray, np.ndarray] | None  # Of the 90% ranges.
+    bounds: tuple[np.ndarray, np.ndarray] | None  # The ends of the 90% prediction intervals.
     groups: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
 
-    def with_answers(self, folds: Iterable[tuple[np.ndarray, Self]]) -> Self:
+    def with_fold_answers(self, folds: Iterable[tuple[np.ndarray, Self]]) -> Self:
         predictions, losses = np.empty_like(self.predictions), np.empty(len(self))
         lower, upper = np.full((2, *predictions.shape), np.nan)
         for rows, fold in folds:
@@ -71,19 +71,19 @@ class NumberEvaluation(Evaluation):
 
     @property
     def rmse(self) -> float:
-        return float(self._figures["rmse"].mean())
+        return float(self._metrics["rmse"].mean())
 
     @property
     def mae(self) -> float:
-        return float(self._figures["mae"].mean())
+        return float(self._metrics["mae"].mean())
 
     @property
     def r2(self) -> float:
-        return float(self._figures["r2"].mean())
+        return float(self._metrics["r2"].mean())
 
     @property
     def coverage(self) -> float:
-        return float(self._figures["coverage"].mean())
+        return float(self._metrics["coverage"].mean())
 
     @property
     def score(self) -> float:
@@ -95,33 +95,35 @@ class NumberEvaluation(Evaluation):
 
     @cached_property
     def interval(self) -> tuple[float, float]:
-        """Of R², from that of the unexplained share of the variance, a ratio of two means."""
-        if self.blind_spot:
+        """The 95% confidence interval of R², from that of 1 - R², which is a ratio of two means."""
+        if self.unscorable_reason:
             return self.r2, self.r2
         squares = (self.labels - self._means(self.labels)) ** 2
-        excess = (self.predictions - self.labels) ** 2 - (1 - self._figures["r2"]) * squares
+        excess = (self.predictions - self.labels) ** 2 - (1 - self._metrics["r2"]) * squares
         shares = self.row_weights / self.row_weights.sum()
         influences = shares * (excess / self._means(squares)).mean(axis=1)
-        low, high = self.sample.ratio_interval(Estimate(1 - self.r2, influences, shares))
+        low, high = self.design.ratio_interval(Estimate(1 - self.r2, influences, shares))
         return 1 - high, 1 - low
 
     @property
-    def blind_spot(self) -> str | None:
+    def unscorable_reason(self) -> str | None:
         varies = np.ptp(self.labels[self.row_weights > 0], axis=0)
         return None if varies.all() else "only one value of the target"
 
     def mistakes(self, most: int) -> list[tuple[int, str]]:
-        errors = (self.predictions - self.labels) / (self._figures["baseline_rmse"] + 1e-300)
+        errors = (self.predictions - self.labels) / (self._metrics["baseline_rmse"] + 1e-300)
         rows = worst_rows((errors**2).sum(axis=1), errors.any(axis=1), self.row_weights, most)
-        return [(row, " ".join(map(spell_number, self.predictions[row]))) for row in rows]
+        return [(row, " ".join(map(format_number, self.predictions[row]))) for row in rows]
 
-    def use(self) -> str:
-        sentences = [self._use_for(place) for place in range(len(self.names))[:_MOST_CHARTED]]
+    def usefulness(self) -> str:
+        sentences = [
+            self._usefulness_for(index) for index in range(len(self.names))[:_MOST_CHARTED]
+        ]
         return " ".join(sentences)
 
     def summary(self) -> dict[str, object]:
-        figures = self._figures
-        summary: dict[str, object] = {key: finite(each.mean()) for key, each in figures.items()}
+        metrics = self._metrics
+        summary: dict[str, object] = {key: finite(each.mean()) for key, each in metrics.items()}
         summary |= {
             "loss": self.loss,
             "rows": len(self),
@@ -130,13 +132,13 @@ class NumberEvaluation(Evaluation):
         summary |= interval_figures([self.headline])
         if len(self.names) > 1:
             summary["targets"] = {
-                name: {key: finite(each[place]) for key, each in figures.items()}
-                for place, name in enumerate(self.names)
+                name: {key: finite(each[index]) for key, each in metrics.items()}
+                for index, name in enumerate(self.names)
             }
         return summary
 
     def line(self) -> str:
-        intervals = f"  90% ranges hold {self.coverage:.1%}" if self.bounds else ""
+        intervals = f"  90% prediction intervals hold {self.coverage:.1%}" if self.bounds else ""
         if len(self.names) == 1:
             errors = f"{self._errors(0)}  R²"
         else:
@@ -148,34 +150,38 @@ class NumberEvaluation(Evaluation):
         return [str(self.headline), *[self._errors_by_name(_MOST_LISTED)] * has_more]
 
     def tiles(self) -> list[Tile]:
-        figures, is_single = self._figures, len(self.names) == 1
+        metrics, is_single = self._metrics, len(self.names) == 1
         tiles = [
             Tile(
                 "RMSE" if is_single else f"RMSE of {name}",
-                spell_number(figures["rmse"][place]),
-                f"guessing gets {spell_number(figures['baseline_rmse'][place])}; "
-                f"MAE {spell_number(figures['mae'][place])}",
+                format_number(metrics["rmse"][index]),
+                f"guessing gets {format_number(metrics['baseline_rmse'][index])}; "
+                f"MAE {format_number(metrics['mae'][index])}",
             )
-            for place, name in enumerate(self.names[:_MOST_CHARTED])
+            for index, name in enumerate(self.names[:_MOST_CHARTED])
         ]
         tiles.append(self.headline.tile())
         if self.bounds:
             widths = ", ".join(
-                f"{spell_number(width)} wide" + f" for {name}" * (not is_single)
-                for name, width in zip(self.names[:_MOST_CHARTED], figures["width"])
+                f"{format_number(width)} wide" + f" for {name}" * (not is_single)
+                for name, width in zip(self.names[:_MOST_CHARTED], metrics["width"])
             )
             tiles.append(
-                Tile("90% ranges hold", percent(self.coverage), f"they are {widths} on average")
+                Tile(
+                    "90% prediction intervals hold",
+                    percent(self.coverage),
+                    f"they are {widths} on average",
+                )
             )
         return tiles
 
     def breakdown(self) -> Breakdown:
-        f = self._figures
+        f = self._metrics
         rows = [
             (
                 name,
-                spell_number(f["rmse"][n]),
-                spell_number(f["mae"][n]),
+                format_number(f["rmse"][n]),
+                format_number(f["mae"][n]),
                 percent(f["coverage"][n]),
                 decimals(f["r2"][n]),
             )
@@ -186,8 +192,8 @@ class NumberEvaluation(Evaluation):
 
     def charts(self) -> list[Chart]:
         charts = []
-        for place, name in enumerate(self.names[:_MOST_CHARTED]):
-            columns = self.predictions[:, place], self.labels[:, place], self.row_weights
+        for index, name in enumerate(self.names[:_MOST_CHARTED]):
+            columns = self.predictions[:, index], self.labels[:, index], self.row_weights
             of = f" for {name}" * (len(self.names) > 1)
             charts += [
                 Chart(
@@ -205,52 +211,55 @@ class NumberEvaluation(Evaluation):
             ]
             if self.bounds:
                 caption = (
-                    "Rows are grouped by the width of their range. Each group should hold 90%."
+                    "Rows are grouped by the width of their prediction interval. Each group "
+                    "should hold 90%."
                 )
-                ends = (each[:, place] for each in self.bounds)
-                arguments = *ends, self.labels[:, place], 0.9, self.row_weights
+                ends = (each[:, index] for each in self.bounds)
+                arguments = *ends, self.labels[:, index], 0.9, self.row_weights
                 charts.append(Chart(f"Coverage{of}", caption, "coverage", arguments))
         return charts
 
-    def _errors(self, place: int) -> str:
-        rmse, mae = (spell_number(self._figures[key][place]) for key in ("rmse", "mae"))
+    def _errors(self, index: int) -> str:
+        rmse, mae = (format_number(self._metrics[key][index]) for key in ("rmse", "mae"))
         return f"RMSE {rmse}  MAE {mae}"
 
     def _errors_by_name(self, most: int) -> str:
-        listed = [f"{name}: {self._errors(place)}" for place, name in enumerate(self.names[:most])]
+        listed = [f"{name}: {self._errors(index)}" for index, name in enumerate(self.names[:most])]
         return ";  ".join(listed + [f"{len(self.names) - most:,} more"] * (len(self.names) > most))
 
-    def _use_for(self, place: int) -> str:
-        labels, weights = self.labels[:, place], self.row_weights
-        errors = np.abs(self.predictions[:, place] - labels)
+    def _usefulness_for(self, index: int) -> str:
+        labels, weights = self.labels[:, index], self.row_weights
+        errors = np.abs(self.predictions[:, index] - labels)
         guessing = self.mean(np.abs(labels - quantile(labels, 0.5, weights)))
-        name = "the target" if list(self.names) == ["0"] else repr(self.names[place])
+        name = "the target" if list(self.names) == ["0"] else repr(self.names[index])
         return (
-            f"Estimating {name}. It is off by {spell_number(self.mean(errors))} on average, where "
-            f"one answer for all is off by {spell_number(guessing)}, and in nine rows of ten by "
-            f"less than {spell_number(quantile(errors, 0.9, weights))}."
+            f"Estimating {name}. It is off by {format_number(self.mean(errors))} on average, where "
+            f"one answer for all is off by {format_number(guessing)}, and in nine rows of ten by "
+            f"less than {format_number(quantile(errors, 0.9, weights))}."
         )
 
     def _means(self, values: np.ndarray) -> np.ndarray:
         return np.average(values, axis=0, weights=self.row_weights)
 
     @cached_property
-    def _figures(self) -> dict[str, np.ndarray]:
+    def _metrics(self) -> dict[str, np.ndarray]:
         mean, errors = self._means, self.predictions - self.labels
         # Measured from one of the labels, so that a constant target has a variance of exactly 0.
         shifted = self.labels - self.labels[self.row_weights.argmax()]
         variance = mean((shifted - mean(shifted)) ** 2)
         lower, upper = self.bounds or (errors * np.nan,) * 2
-        is_held = np.where(np.isnan(lower), np.nan, (lower <= self.labels) & (self.labels <= upper))
+        is_covered = np.where(
+            np.isnan(lower), np.nan, (lower <= self.labels) & (self.labels <= upper)
+        )
         return {
             "rmse": mean(errors**2) ** 0.5,
             "mae": mean(np.abs(errors)),
             "r2": np.where(variance > 0, 1 - mean(errors**2) / np.where(variance, variance, 1), 0),
-            "coverage": mean(is_held),
+            "coverage": mean(is_covered),
             "width": mean(upper - lower),
             "baseline_rmse": variance**0.5,
         }
 
 
-def spell_number(value: float) -> str:
+def format_number(value: float) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"

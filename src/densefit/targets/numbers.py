@@ -1,7 +1,8 @@
-"""Regression: one or more numbers for each row, each with a range.
+"""Regression: one or more numbers for each row, each with a prediction interval.
 
-The network has three outputs for each number: the prediction, and a low and a high quantile. For
-rows outside the training data, a model appends a fourth score: how much to widen the interval.
+The network has three outputs for each number: the prediction, the 5% quantile and the 95% quantile.
+A model may append a fourth score, which says how much to widen the interval of a row that lies
+outside the training data.
 """
 
 import json
@@ -19,12 +20,18 @@ from densefit.net.losses import Head, Heads, Loss, Quantile
 from densefit.support.errors import DensefitError
 from densefit.support.graph import Graph, Value
 from densefit.support.notices import Notes
-from densefit.targets.bounds import find_bounds
+from densefit.targets.extremes import find_bounds, warn_of_outliers
 from densefit.targets.labels import label_columns
-from densefit.targets.number_evaluation import NumberEvaluation, spell_number
-from densefit.targets.outliers import note_outliers
-from densefit.targets.prediction_intervals import PredictionIntervals, Reach
-from densefit.targets.target import DEFAULT_COVERAGE, Answers, Asked, EncodedLabels, Peer, Target
+from densefit.targets.number_evaluation import NumberEvaluation, format_number
+from densefit.targets.prediction_intervals import PredictionIntervals, Widths
+from densefit.targets.target import (
+    DEFAULT_COVERAGE,
+    Answers,
+    Asked,
+    BaselineModel,
+    EncodedLabels,
+    Target,
+)
 from densefit.targets.weighting import as_weights, effective_rows, quantile
 
 NumberLoss = Literal["squared", "absolute", "poisson"]
@@ -34,26 +41,28 @@ _LOSSES = {
     "absolute": losses.AbsoluteError(),
     "poisson": losses.Poisson(),
 }
-_QUANTILE_WEIGHT = 0.3  # Small, so that the quantiles take little from the prediction.
+_QUANTILE_WEIGHT = 0.3  # Small, so that learning quantiles costs the prediction little accuracy.
 _STRATA = 10
-_NO_RANGES = (
+_NO_INTERVALS = (
     "this model has no prediction intervals, since no rows were held out or partial_fit has "
     "changed it since; train or fit it with validation rows"
 )
 
 
 class Numbers(Target, frozen=True, tag="numbers"):
+    """The target of regression. The network learns (label - centre) / scale for each column."""
+
     task = "regression"
     score_name = NumberEvaluation.score_name
     onnx_outputs = ("prediction", "lower", "upper")
     preferences = {"label_smoothing": 0.0}  # noqa: RUF012
     names: Names
     formats: tuple[NumberFormat, ...]
-    is_flat: bool  # Whether the labels came with one axis.
+    is_flat: bool  # Whether the labels were a vector, in which case predictions are too.
     loss_name: NumberLoss
     centres: np.ndarray
     scales: np.ndarray
-    offsets: np.ndarray  # Remove any bias that held-out rows show.
+    offsets: np.ndarray  # Added to predictions, to remove the bias that held-out rows show.
     intervals: PredictionIntervals | None = None
     bounds: np.ndarray | None = None  # The floors, then the ceilings. Format 2 has none.
     has_custom_loss: bool = False  # Then the prediction need not be a mean, so it gets no offset.
@@ -70,9 +79,9 @@ class Numbers(Target, frozen=True, tag="numbers"):
         weights: np.ndarray | None = None,
         has_custom_loss: bool = False,
     ) -> Self:
-        """`inputs` show whether extreme values can be told from the rows, so need no notice."""
+        """Fit to the training labels. `inputs` serve only to explain any outliers."""
         columns = label_columns(labels)
-        names = names or tuple(str(place) for place in range(len(columns)))
+        names = names or tuple(str(index) for index in range(len(columns)))
         formats = tuple(NumberFormat.fit(c, dialect, name) for name, c in zip(names, columns))
         values = np.column_stack([_read(*each) for each in zip(names, columns, formats)])
         for name, column in zip(names, values.T):
@@ -82,12 +91,12 @@ class Numbers(Target, frozen=True, tag="numbers"):
                     if len(column) == 1
                     else f"no variation: it is always {column[0]:g}"
                 )
-                raise DensefitError(f"{_called(name)} has {cause}")
+                raise DensefitError(f"{_title(name)} has {cause}")
             if loss == "poisson" and column.min() < 0:
                 raise DensefitError(
-                    f"the poisson loss is for counts, but {_called(name)} has {column.min():g}"
+                    f"the poisson loss is for counts, but {_title(name)} has {column.min():g}"
                 )
-            note_outliers(column, inputs, _called(name), notes)
+            warn_of_outliers(column, inputs, _title(name), notes)
         weights = as_weights(weights, len(values))
         centres = np.average(values, axis=0, weights=weights)
         scales = np.sqrt(np.average((values - centres) ** 2, axis=0, weights=weights))
@@ -142,11 +151,11 @@ class Numbers(Target, frozen=True, tag="numbers"):
             raise DensefitError(
                 f"{what} has {len(columns)} numbers for each row, not {len(self.names)}"
             )
-        for name, cells, spelling in zip(self.names, columns, self.formats):
-            spelling.survey(cells, evidence := Tally())
-            values.append(_read(name, cells, spelling.attuned(evidence, dialect, name)))
-        encoded_labels = np.column_stack(values)
-        return EncodedLabels(encoded_labels, ~np.isnan(encoded_labels).any(axis=1))
+        for name, cells, number_format in zip(self.names, columns, self.formats):
+            number_format.survey(cells, evidence := Tally())
+            values.append(_read(name, cells, number_format.attuned(evidence, dialect, name)))
+        encoded = np.column_stack(values)
+        return EncodedLabels(encoded, ~np.isnan(encoded).any(axis=1))
 
     def strata(self, labels: np.ndarray) -> np.ndarray:
         first, count = labels[:, 0], int(np.clip(len(labels) // 20, 1, _STRATA))
@@ -156,15 +165,19 @@ class Numbers(Target, frozen=True, tag="numbers"):
     def for_training(self, labels: np.ndarray) -> np.ndarray:
         return ((labels - self.centres) / self.scales).astype(np.float32)
 
-    def loss(self, smoothing: float, own: Loss | None) -> Loss:
+    def loss(self, smoothing: float, custom: Loss | None) -> Loss:
         if smoothing:
             raise DensefitError("label_smoothing is for classes and labels, not for regression")
         count = len(self.names)
         quantiles = (Head(Quantile(level, _QUANTILE_WEIGHT), count) for level in (0.05, 0.95))
-        return Heads((Head(own or _LOSSES[self.loss_name], count), *quantiles))
+        return Heads((Head(custom or _LOSSES[self.loss_name], count), *quantiles))
 
     def custom_losses(self, loss: Loss, scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        """The squared error would favour early weights, whose answers still lie near the mean."""
+        """Early stopping must use a custom loss itself.
+
+        Judging by the squared error would favour early weights, whose predictions are still near
+        the mean, when the custom loss aims at something else, such as a quantile.
+        """
         terms, _ = loss.terms(scores[:, : len(self.names)], self.for_training(labels))
         return terms.mean(axis=1)
 
@@ -176,12 +189,13 @@ class Numbers(Target, frozen=True, tag="numbers"):
             errors = labels - self._predictions(scores)
             bias = np.average(errors, axis=0, weights=weights)
             variance = np.average((errors - bias) ** 2, axis=0, weights=weights)
-            # Shrunk by its own uncertainty, so that a few rows add no noise.
+            # The correction shrinks towards zero when the bias is small beside its standard error,
+            # so that a few held-out rows do not add noise.
             noise = (variance + 1e-12 * self.scales**2) / effective_rows(weights)
             shift = bias * bias**2 / (bias**2 + 4 * noise)
             target = msgspec.structs.replace(self, offsets=self.offsets + shift)
         intervals = PredictionIntervals.fit(
-            labels - target._predictions(scores), *target._reach(scores), weights
+            labels - target._predictions(scores), *target._quantile_widths(scores), weights
         )
         return msgspec.structs.replace(target, intervals=intervals)
 
@@ -201,21 +215,23 @@ class Numbers(Target, frozen=True, tag="numbers"):
         loss, wanted = _LOSSES[self.loss_name], self.for_training(labels)
         if self.loss_name == "absolute":
             counts = as_weights(weights, len(wanted))
-            usual = np.array([quantile(each, 0.5, counts) for each in wanted.T])
+            constant = np.array([quantile(each, 0.5, counts) for each in wanted.T])
         else:
-            usual = np.average(wanted, axis=0, weights=weights)
-        own, guessing = (
+            constant = np.average(wanted, axis=0, weights=weights)
+        row_losses, guessing = (
             loss.terms(point, wanted)[0].mean(axis=1)
-            for point in (scores[:, : len(self.names)], self._as_scores(usual))
+            for point in (scores[:, : len(self.names)], self._as_scores(constant))
         )
-        bounds = self._bounds(scores, DEFAULT_COVERAGE) if self.intervals else None
+        bounds = self._interval_ends(scores, DEFAULT_COVERAGE) if self.intervals else None
         predictions = self._predictions(scores)
         return NumberEvaluation(
-            predictions, labels, weights, self.names, (own, guessing), bounds, groups
+            predictions, labels, weights, self.names, (row_losses, guessing), bounds, groups
         )
 
-    def peer_scores(self, peer: Peer, labels: np.ndarray) -> np.ndarray:
-        standard = np.column_stack([peer.numbers(each) for each in self.for_training(labels).T])
+    def baseline_scores(self, baseline: BaselineModel, labels: np.ndarray) -> np.ndarray:
+        standard = np.column_stack(
+            [baseline.numbers(each, self.loss_name) for each in self.for_training(labels).T]
+        )
         return np.tile(self._as_scores(standard), 3)
 
     @property
@@ -226,24 +242,26 @@ class Numbers(Target, frozen=True, tag="numbers"):
         return self._predictions(scores)
 
     def predict(self, scores: np.ndarray) -> np.ndarray:
-        return self._as_given(self._predictions(scores))
+        return self._in_label_shape(self._predictions(scores))
 
     def interval(self, scores: np.ndarray, coverage: float) -> tuple[np.ndarray, np.ndarray]:
-        lower, upper = self._bounds(scores, coverage)
-        return self._as_given(lower), self._as_given(upper)
+        lower, upper = self._interval_ends(scores, coverage)
+        return self._in_label_shape(lower), self._in_label_shape(upper)
 
-    def answers(self, scores: np.ndarray, asked: Asked) -> Answers:
+    def answers(self, scores: np.ndarray, options: Asked) -> Answers:
         predictions = self._predictions(scores)
         bounds = (
-            self._bounds(scores, asked.coverage) if self.intervals else (predictions * np.nan,) * 2
+            self._interval_ends(scores, options.coverage)
+            if self.intervals
+            else (predictions * np.nan,) * 2
         )
         if len(self.names) == 1:
             return Answers(
                 {key: each[:, 0] for key, each in zip(self.onnx_outputs, (predictions, *bounds))}
             )
         columns = {
-            f"{key}_{name}": each[:, place]
-            for place, name in enumerate(self.names)
+            f"{key}_{name}": each[:, index]
+            for index, name in enumerate(self.names)
             for key, each in zip(self.onnx_outputs, (predictions, *bounds))
         }
         return Answers(
@@ -252,7 +270,7 @@ class Numbers(Target, frozen=True, tag="numbers"):
 
     def onnx_tail(self, graph: Graph, scores: Value) -> dict[str, str]:
         count = len(self.names)
-        # The padding stands for a widening of zero, if the scores come with none.
+        # If the scores have no widening, the padding supplies one of zero.
         scores = scores.op("Pad", np.array([0, 0, 0, count])).astype(np.float64)
         point, low, high, widening = (
             scores.take(np.arange(count) + head * count, 1) for head in range(4)
@@ -269,7 +287,7 @@ class Numbers(Target, frozen=True, tag="numbers"):
         if self.intervals:
             low, high = (each * self.scales + self.centres for each in (low, high))
             sides = (side.op("Max", np.array(0.0)) for side in (middle - low, high - middle))
-            down, up = self.intervals.onnx_spread(
+            down, up = self.intervals.onnx_widths(
                 next(sides), next(sides), (middle - self.centres) / self.scales, widening
             )
             outputs |= {
@@ -290,17 +308,18 @@ class Numbers(Target, frozen=True, tag="numbers"):
         )
 
     def captions(self, labels: np.ndarray) -> list[str]:
-        return [" ".join(map(spell_number, row)) for row in labels]
+        return [" ".join(map(format_number, row)) for row in labels]
 
     @property
     def _floors_and_ceilings(self) -> np.ndarray:
         if self.bounds is not None:
             return self.bounds
-        # In a file of format 2, the only bound is that what was never negative stays so.
+        # Format 2 stores no bounds, except that a target that was never negative stays so.
         floors = [0.0 if each.span and each.span.low >= 0 else -np.inf for each in self.formats]
         return np.array([floors, [np.inf] * len(floors)])
 
     def _as_scores(self, standard: np.ndarray) -> np.ndarray:
+        """Convert standardised predictions to scores, which are logarithms under Poisson loss."""
         return np.log(standard.clip(0.01)) if self.loss_name == "poisson" else standard
 
     def _predictions(self, scores: np.ndarray) -> np.ndarray:
@@ -310,38 +329,39 @@ class Numbers(Target, frozen=True, tag="numbers"):
         )
         return (point * self.scales + self.centres + self.offsets).clip(*self._floors_and_ceilings)
 
-    def _reach(self, scores: np.ndarray) -> tuple[Reach, np.ndarray]:
-        """Also the standardised predictions."""
+    def _quantile_widths(self, scores: np.ndarray) -> tuple[Widths, np.ndarray]:
+        """Return the distances to the predicted quantiles, and the standardised predictions."""
         heads = np.split(scores[:, : self.width], 3, axis=1)
         _, low, high = (head * self.scales + self.centres for head in heads)
         middle = self._predictions(scores)
-        levels = (middle - self.centres) / self.scales
-        return Reach((middle - low).clip(0), (high - middle).clip(0)), levels
+        standardised = (middle - self.centres) / self.scales
+        return Widths((middle - low).clip(0), (high - middle).clip(0)), standardised
 
-    def _bounds(self, scores: np.ndarray, coverage: float) -> tuple[np.ndarray, np.ndarray]:
+    def _interval_ends(self, scores: np.ndarray, coverage: float) -> tuple[np.ndarray, np.ndarray]:
         if not self.intervals:
-            raise DensefitError(_NO_RANGES)
+            raise DensefitError(_NO_INTERVALS)
         widening = scores[:, self.width :] if scores.shape[1] > self.width else 0.0
-        down, up = self.intervals.spread(*self._reach(scores), coverage, widening)
+        down, up = self.intervals.widths(*self._quantile_widths(scores), coverage, widening)
         middle, (floors, ceilings) = self._predictions(scores), self._floors_and_ceilings
         return np.maximum(middle - down, floors), np.minimum(middle + up, ceilings)
 
-    def _as_given(self, values: np.ndarray) -> np.ndarray:
+    def _in_label_shape(self, values: np.ndarray) -> np.ndarray:
         return values[:, 0] if self.is_flat else values
 
 
-def _called(name: str) -> str:
+def _title(name: str) -> str:
     return "the target" if name == "0" else f"the target {name!r}"
 
 
-def _read(name: str, cells: Cells, spelling: NumberFormat) -> np.ndarray:
-    values = spelling.read(cells)
+def _read(name: str, cells: Cells, number_format: NumberFormat) -> np.ndarray:
+    """Parse one column of labels as numbers, and name the first cell that is not a finite one."""
+    values = number_format.read(cells)
     is_text = cells.numerals.unreadable | (np.isnan(values) & ~np.isnan(cells.numerals.values))
-    if (is_odd := is_text | np.isinf(values)).any():
-        row = int(is_odd[cells.codes].argmax())
+    if (is_invalid := is_text | np.isinf(values)).any():
+        row = int(is_invalid[cells.codes].argmax())
         raise DensefitError(
-            f"{_called(name)} must hold finite numbers, but has "
+            f"{_title(name)} must hold finite numbers, but has "
             f"{cells.text_at(cells.codes[row])!r} (first in labelled row {row + 1})"
         )
-    # A percentage is predicted as it is written.
-    return values[cells.codes] * (100 if spelling.unit == "%" else 1)
+    # A percentage is predicted as it is written, so 12% is 12 rather than 0.12.
+    return values[cells.codes] * (100 if number_format.unit == "%" else 1)

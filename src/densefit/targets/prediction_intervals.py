@@ -1,7 +1,13 @@
-"""Conformal prediction intervals.
+"""Prediction intervals, by conformalised quantile regression.
 
-The network's quantiles say how the width varies from row to row. They can be miscalibrated in width
-or skew, so held-out rows choose a correction, and then set the width that gives each coverage.
+The network predicts a low and a high quantile for each row, which say how the width should vary.
+They can be miscalibrated in width or skew, so held-out rows are used in two steps:
+
+- They choose a correction to the widths, and a factor that depends on the prediction.
+- They give conformity scores: the factor by which each row's corrected interval must be scaled to
+  just contain its label. The 90% quantile of those scores is the factor for 90% coverage.
+
+In this module, `predictions` are standardised, and `errors` are labels minus predictions.
 """
 
 import itertools
@@ -17,21 +23,23 @@ from densefit.support.graph import Value
 from densefit.targets.target import DEFAULT_COVERAGE
 from densefit.targets.weighting import effective_rows
 
-_MOST_KEPT, _MOST_JUDGED = 2000, 8000
-# Powers, shares of the other side, and margins. The first gives ranges of nearly one width.
+_MOST_STORED_SCORES, _MOST_SELECTION_ROWS = 2000, 8000
+# The candidate corrections, as (power, share, margin); see `PredictionIntervals._corrected`. The
+# first has so large a margin that its intervals have nearly constant width.
 _SHAPES = [(1, 0.5, 30), *itertools.product((1, 2), (0, 0.5), (0.05, 0.2, 0.6, 2))]
-_CAUTIOUS_SHAPE = (1, 0.5, 0.6)
-_FAR_LEVEL = 2.0
-_ROWS_TO_CHOOSE = 100  # With fewer, luck would pick the shape.
-_JUDGED_COVERAGES = np.array([0.5, 0.9])
-_NARROWER = 0.95  # Than ranges of one width, if any shape manages that.
+_DEFAULT_SHAPE = (1, 0.5, 0.6)
+_FORMAT_2_CLIP = 2.0
+_ROWS_TO_CHOOSE = 100  # With fewer held-out rows, the choice of a shape would be noise.
+_SELECTION_COVERAGES = np.array([0.5, 0.9])
+# The chosen intervals must average this fraction of a constant width, if any candidate does.
+_NARROWER = 0.95
 _KNOT_QUANTILES = np.linspace(0.02, 0.98, 4)
 _PROFILE_ROUNDS = 4
 _PRIOR_ROWS = 3  # Each knot's factor is drawn towards 1, as if this many rows supported that.
 
 
-class Reach(NamedTuple):
-    """How far below and above each prediction the truth is expected to stray."""
+class Widths(NamedTuple):
+    """How far an interval extends below and above each prediction."""
 
     down: np.ndarray
     up: np.ndarray
@@ -44,80 +52,91 @@ class WidthProfile(msgspec.Struct, frozen=True):
     factors: np.ndarray
 
     @classmethod
-    def fit(cls, needed: np.ndarray, levels: np.ndarray, weights: np.ndarray) -> Self:
-        """`needed` is the factor that would just hold each row. A weight of 1 is one row."""
-        knots = _quantiles(levels, _KNOT_QUANTILES, weights)
+    def fit(cls, conformity: np.ndarray, predictions: np.ndarray, weights: np.ndarray) -> Self:
+        """Fit factors that even out the conformity scores across the range of predictions.
+
+        The weights must be scaled so that a weight of 1 is one row.
+        """
+        knots = _quantiles(predictions, _KNOT_QUANTILES, weights)
         knots += 1e-6 * np.arange(len(knots))[:, None]  # Equal predictions would give equal knots.
         shares = np.array(
-            [cls(knots, each[:, None] + 0 * knots)(levels) for each in np.eye(len(knots))]
+            [cls(knots, each[:, None] + 0 * knots)(predictions) for each in np.eye(len(knots))]
         )
         masses, factors = shares * weights[:, None], np.ones_like(knots)
         for _ in range(_PROFILE_ROUNDS):
             # Square roots keep a few huge errors from setting a knot's factor.
-            roots = np.sqrt(needed / (shares * factors[:, None]).sum(axis=0))
+            roots = np.sqrt(conformity / (shares * factors[:, None]).sum(axis=0))
             roots /= np.average(roots, axis=0, weights=weights) + 1e-300
             totals = (masses * roots).sum(axis=1) + _PRIOR_ROWS
             factors = factors * (totals / (masses.sum(axis=1) + _PRIOR_ROWS)) ** 2
         return cls(knots, factors)
 
-    def __call__(self, levels: np.ndarray) -> np.ndarray:
-        return np.column_stack(list(map(np.interp, levels.T, self.knots.T, self.factors.T)))
+    def __call__(self, predictions: np.ndarray) -> np.ndarray:
+        return np.column_stack(list(map(np.interp, predictions.T, self.knots.T, self.factors.T)))
 
-    def onnx(self, levels: Value) -> Value:
+    def onnx(self, predictions: Value) -> Value:
         slopes = np.diff(self.factors, axis=0) / np.diff(self.knots, axis=0)
-        total = levels * np.array(0.0) + self.factors[0]
+        total = predictions * np.array(0.0) + self.factors[0]
         for start, end, slope in zip(self.knots, self.knots[1:], slopes):
-            total += (levels.op("Max", start).op("Min", end) - start) * slope
+            total += (predictions.op("Max", start).op("Min", end) - start) * slope
         return total
 
 
 class PredictionIntervals(msgspec.Struct, frozen=True):
-    """Each array has a column for each target."""
+    """Turns predicted quantiles into calibrated intervals. Arrays have a column per target."""
 
-    units: np.ndarray  # The usual reach.
-    # The rows are the power, share and margin that correct the network's reach, and a tilt. Only
-    # files of format 2 have a tilt other than 0; the profile has taken its place.
+    units: np.ndarray  # The mean distance from a prediction to its predicted quantiles.
+    # The chosen correction. Its rows are the power, share and margin, and a slope of the log width
+    # against the prediction. Only format 2 has a slope other than 0, since `profile` replaced it.
     shapes: np.ndarray
-    stretches: np.ndarray  # What the mended reach was multiplied by to hold each truth; sorted.
+    # Those of the held-out rows, sorted, after the correction and the profile.
+    conformity_scores: np.ndarray = msgspec.field(name="stretches")
     profile: WidthProfile | None = None
 
     @classmethod
-    def fit(cls, errors: np.ndarray, reach: Reach, levels: np.ndarray, weights: np.ndarray) -> Self:
-        """On held-out rows: the truth minus the prediction, and that prediction standardised."""
-        units = np.average(np.mean(reach, axis=0), axis=0, weights=weights) + 1e-300
+    def fit(
+        cls, errors: np.ndarray, widths: Widths, predictions: np.ndarray, weights: np.ndarray
+    ) -> Self:
+        """Calibrate on held-out rows. `widths` reach to the network's own quantiles."""
+        units = np.average(np.mean(widths, axis=0), axis=0, weights=weights) + 1e-300
         count = round(effective_rows(weights))
         if count < _ROWS_TO_CHOOSE:
-            ranges = cls._of_shape(units, _CAUTIOUS_SHAPE)
+            intervals = cls._of_shape(units, _DEFAULT_SHAPE)
         else:
-            some = np.flatnonzero(weights)[:: len(errors) // _MOST_JUDGED + 1]
-            judged = errors[some], Reach(reach.down[some], reach.up[some]), levels[some]
-            ranges = cls._best(units, *judged, weights[some])
-        # The weighted quantiles stand in for the effective number of rows, all of equal weight.
-        kept = min(count, _MOST_KEPT)
-        needed = _needed(errors, ranges._mended(reach, levels))
-        stretches = _quantiles(needed, (np.arange(kept) + 0.5) / kept, weights)
-        return msgspec.structs.replace(ranges, stretches=stretches)
+            some = np.flatnonzero(weights)[:: len(errors) // _MOST_SELECTION_ROWS + 1]
+            subset = errors[some], Widths(widths.down[some], widths.up[some]), predictions[some]
+            intervals = cls._best(units, *subset, weights[some])
+        # Storing evenly spaced weighted quantiles turns the weighted rows into an equivalent number
+        # of unweighted ones.
+        kept = min(count, _MOST_STORED_SCORES)
+        conformity = _conformity_scores(errors, intervals._corrected(widths, predictions))
+        conformity_scores = _quantiles(conformity, (np.arange(kept) + 0.5) / kept, weights)
+        return msgspec.structs.replace(intervals, conformity_scores=conformity_scores)
 
-    def spread(
-        self, reach: Reach, levels: np.ndarray, coverage: float, widening: np.ndarray | float
-    ) -> Reach:
-        """`widening` is what each side gains at the default coverage, outside the training data."""
-        stretch, quantile = self._stretch(coverage), NormalDist().inv_cdf
+    def widths(
+        self, widths: Widths, predictions: np.ndarray, coverage: float, widening: np.ndarray | float
+    ) -> Widths:
+        """Calibrate the network's widths for this coverage.
+
+        `widening` is added to each side for rows outside the training data. It is given for the
+        default coverage, and is rescaled for others as a normal distribution would be.
+        """
+        factor, quantile = self._conformal_factor(coverage), NormalDist().inv_cdf
         gain = widening * quantile(0.5 - coverage / 2) / quantile(0.5 - DEFAULT_COVERAGE / 2)
-        return Reach(*(side * stretch + gain for side in self._mended(reach, levels)))
+        return Widths(*(side * factor + gain for side in self._corrected(widths, predictions)))
 
-    def onnx_spread(
-        self, down: Value, up: Value, levels: Value, widening: Value
+    def onnx_widths(
+        self, down: Value, up: Value, predictions: Value, widening: Value
     ) -> tuple[Value, Value]:
-        """As `spread`, at the default coverage."""
-        powers, shares, margins, tilts = self.shapes
+        """The same as `widths`, as ONNX operations, at the default coverage."""
+        powers, shares, margins, log_slopes = self.shapes
         lower, upper = (
-            ((own * (1 - shares) + other * shares) / self.units).op("Pow", powers) + margins
-            for own, other in ((down, up), (up, down))
+            ((side * (1 - shares) + other * shares) / self.units).op("Pow", powers) + margins
+            for side, other in ((down, up), (up, down))
         )
-        near = levels.op("Max", np.array(-_FAR_LEVEL)).op("Min", np.array(_FAR_LEVEL))
-        factors = self.profile.onnx(levels) if self.profile else (near * tilts).op("Exp")
-        factors *= self._stretch(DEFAULT_COVERAGE)
+        near = predictions.op("Max", np.array(-_FORMAT_2_CLIP)).op("Min", np.array(_FORMAT_2_CLIP))
+        factors = self.profile.onnx(predictions) if self.profile else (near * log_slopes).op("Exp")
+        factors *= self._conformal_factor(DEFAULT_COVERAGE)
         return lower * factors + widening, upper * factors + widening
 
     @classmethod
@@ -129,69 +148,83 @@ class PredictionIntervals(msgspec.Struct, frozen=True):
         cls,
         units: np.ndarray,
         errors: np.ndarray,
-        reach: Reach,
-        levels: np.ndarray,
+        widths: Widths,
+        predictions: np.ndarray,
         weights: np.ndarray,
     ) -> Self:
-        """For each target, the best of the shapes, each tried with and without a width profile."""
+        """For each target, choose the best shape, trying each with and without a width profile."""
         count = effective_rows(weights)
         weights = weights * (count / weights.sum())
         shapes, profiles, figures = [], [], []
         for shape in _SHAPES:
             plain = cls._of_shape(units, shape)
-            sides = plain._mended(reach, levels)
-            fitted = WidthProfile.fit(_needed(errors, sides), levels, weights)
+            sides = plain._corrected(widths, predictions)
+            fitted = WidthProfile.fit(_conformity_scores(errors, sides), predictions, weights)
             flat = WidthProfile(fitted.knots, np.ones_like(fitted.factors))
-            # A profile is judged on the rows that it was fitted to, so it pays Akaike's penalty.
+            # A profile is scored on the rows that it was fitted to, so it pays Akaike's penalty for
+            # its parameters.
             for profile, penalty in ((flat, 0.0), (fitted, len(fitted.knots) / count)):
-                factors = profile(levels)
-                score, width = _judge(errors, Reach(*(each * factors for each in sides)), weights)
+                factors = profile(predictions)
+                score, width = _interval_score(
+                    errors, Widths(*(each * factors for each in sides)), weights
+                )
                 shapes.append(plain.shapes)
                 profiles.append(profile.factors)
                 figures.append((score + penalty, width))
-        scores, widths = np.swapaxes(figures, 0, 1)
-        is_narrow = widths <= np.maximum(_NARROWER * widths[0], widths.min(axis=0))
+        scores, lengths = np.swapaxes(figures, 0, 1)
+        is_narrow = lengths <= np.maximum(_NARROWER * lengths[0], lengths.min(axis=0))
         best = np.where(is_narrow, scores, np.inf).argmin(axis=0)
         chosen, factors = (
             np.array(each)[best, :, np.arange(len(units))].T for each in (shapes, profiles)
         )
         return cls(units, chosen, np.empty(0), WidthProfile(fitted.knots, factors))
 
-    def _mended(self, reach: Reach, levels: np.ndarray) -> Reach:
-        powers, shares, margins, tilts = self.shapes
-        factors = (
-            self.profile(levels)
-            if self.profile
-            else np.exp(tilts * levels.clip(-_FAR_LEVEL, _FAR_LEVEL))
-        )
-        mixed = (own * (1 - shares) + other * shares for own, other in (reach, reach[::-1]))
-        return Reach(*(((side / self.units) ** powers + margins) * factors for side in mixed))
+    def _corrected(self, widths: Widths, predictions: np.ndarray) -> Widths:
+        """Apply the shape and the profile to the network's widths.
 
-    def _stretch(self, coverage: float) -> np.ndarray:
+        Each side is mixed with a share of the other, which reduces skew. It is then raised to a
+        power, which exaggerates the differences between rows, and a margin is added, which evens
+        them out.
+        """
+        powers, shares, margins, log_slopes = self.shapes
+        factors = (
+            self.profile(predictions)
+            if self.profile
+            else np.exp(log_slopes * predictions.clip(-_FORMAT_2_CLIP, _FORMAT_2_CLIP))
+        )
+        mixed = (side * (1 - shares) + other * shares for side, other in (widths, widths[::-1]))
+        return Widths(*(((side / self.units) ** powers + margins) * factors for side in mixed))
+
+    def _conformal_factor(self, coverage: float) -> np.ndarray:
+        """The quantile of the conformity scores, with the usual (n + 1) / n correction."""
         if not 0 < coverage < 1:
             raise DensefitError(f"coverage must lie between 0 and 1, such as 0.9, not {coverage:g}")
-        count = len(self.stretches)
-        return self.stretches[min(math.ceil((count + 1) * coverage), count) - 1]
+        count = len(self.conformity_scores)
+        return self.conformity_scores[min(math.ceil((count + 1) * coverage), count) - 1]
 
 
-def _needed(errors: np.ndarray, sides: Reach) -> np.ndarray:
-    """The conformity scores: the factor on each row's interval that would just hold its truth."""
+def _conformity_scores(errors: np.ndarray, sides: Widths) -> np.ndarray:
+    """The factor by which each row's interval must be scaled to just contain its label."""
     return np.maximum(-errors / sides.down, errors / sides.up)
 
 
-def _judge(errors: np.ndarray, sides: Reach, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A score that is lower for better intervals, and their mean width at the highest coverage.
+def _interval_score(
+    errors: np.ndarray, sides: Widths, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return a score that is lower for better intervals, and their mean length at 90% coverage.
 
-    Winkler's interval score is the width plus a price for each miss. Here it is taken relative to
-    each row's own width, so that rows with small errors must be covered as well as the others.
+    This is Winkler's interval score: the length, plus a penalty for each miss. Here it is relative
+    to each row's own length, so that rows with small errors must be covered as well as the others.
     """
-    shares, needed, scores = weights / weights.sum(), _needed(errors, sides), []
-    for coverage, stretch in zip(_JUDGED_COVERAGES, _quantiles(needed, _JUDGED_COVERAGES, weights)):
-        down, up = (side * (stretch + 1e-100) for side in sides)
-        widths, misses = down + up, np.maximum(-errors - down, errors - up).clip(0)
-        relative = 1 + 2 / (1 - coverage) * (shares @ (misses / widths))
-        scores.append(np.log(relative) + shares @ np.log(widths))
-    return np.mean(scores, axis=0), shares @ widths
+    shares, conformity, scores = weights / weights.sum(), _conformity_scores(errors, sides), []
+    for coverage, factor in zip(
+        _SELECTION_COVERAGES, _quantiles(conformity, _SELECTION_COVERAGES, weights)
+    ):
+        down, up = (side * (factor + 1e-100) for side in sides)
+        lengths, misses = down + up, np.maximum(-errors - down, errors - up).clip(0)
+        relative = 1 + 2 / (1 - coverage) * (shares @ (misses / lengths))
+        scores.append(np.log(relative) + shares @ np.log(lengths))
+    return np.mean(scores, axis=0), shares @ lengths
 
 
 def _quantiles(values: np.ndarray, levels: np.ndarray, weights: np.ndarray) -> np.ndarray:

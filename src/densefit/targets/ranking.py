@@ -1,4 +1,4 @@
-"""How well scores put the positive rows first."""
+"""ROC AUC and average precision for weighted rows, with what their confidence intervals need."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -7,19 +7,19 @@ from typing import Self
 import numpy as np
 
 from densefit.targets.evaluation import Score
-from densefit.targets.uncertainty import Estimate, Sample
+from densefit.targets.uncertainty import Estimate, SampleDesign
 from densefit.targets.weighting import as_weights
 
 
 @dataclass(frozen=True)
 class Ranking:
-    """For each distinct score, from the highest down, the weight of the rows at or above it."""
+    """The ROC curve: weighted true and false positives at each distinct score, highest first."""
 
     thresholds: np.ndarray
     hits: np.ndarray
     false_alarms: np.ndarray
-    # These have a row for each row, and a column for each of its labels.
-    places: np.ndarray  # Among the thresholds.
+    # These three have a row for each row of data. The first two have a column for each label.
+    threshold_indices: np.ndarray  # Where each score lies in `thresholds`.
     is_positive: np.ndarray
     weights: np.ndarray
 
@@ -27,20 +27,20 @@ class Ranking:
     def of(
         cls, scores: np.ndarray, is_positive: np.ndarray, weights: np.ndarray | None = None
     ) -> Self:
-        """If each row has several scores, they are all ranked together."""
+        """Rank the rows. If each has several scores, all are ranked together (a micro-average)."""
         scores, is_positive = (each.reshape(len(scores), -1) for each in (scores, is_positive))
         weights = as_weights(weights, len(scores))[:, None]
-        # A row of no weight must add no threshold, so it borrows the score of a row that has some.
+        # A row of zero weight must not add a threshold, so it takes the score of the heaviest row.
         scores = np.where(weights > 0, scores, scores[weights.argmax()])
-        rising, places = np.unique(-scores, return_inverse=True)
+        rising, threshold_indices = np.unique(-scores, return_inverse=True)
         hits, false_alarms = (
-            np.bincount(places.ravel(), (weights * kind).ravel()).cumsum()
+            np.bincount(threshold_indices.ravel(), (weights * kind).ravel()).cumsum()
             for kind in (is_positive, ~is_positive)
         )
-        return cls(-rising, hits, false_alarms, places, is_positive, weights)
+        return cls(-rising, hits, false_alarms, threshold_indices, is_positive, weights)
 
     @property
-    def has_both(self) -> bool:
+    def has_both_classes(self) -> bool:
         return bool(self.hits[-1] and self.false_alarms[-1])
 
     @property
@@ -61,37 +61,42 @@ class Ranking:
 
     @property
     def roc_auc(self) -> float:
-        area = _steps(self.false_alarm_rates) @ _middles(self.recalls)
-        return min(float(area), 1.0) if self.has_both else np.nan
+        area = _increments(self.false_alarm_rates) @ _midpoints(self.recalls)
+        return min(float(area), 1.0) if self.has_both_classes else np.nan
 
     @property
     def average_precision(self) -> float:
-        return min(float(_steps(self.recalls) @ self.precisions), 1.0) if self.hits[-1] else np.nan
+        return (
+            min(float(_increments(self.recalls) @ self.precisions), 1.0)
+            if self.hits[-1]
+            else np.nan
+        )
 
     @property
     def roc_auc_interval(self) -> tuple[float, float]:
         """The 95% interval, if the rows are independent."""
-        if not self.has_both:
+        if not self.has_both_classes:
             return 0.0, 1.0
-        return Sample(self.weights[:, 0]).share_interval(self.roc_auc_estimate())
+        return SampleDesign(self.weights[:, 0]).share_interval(self.roc_auc_estimate())
 
     def roc_auc_estimate(self) -> Estimate:
-        """As DeLong has it, a row's influence comes from its share of pairs in the right order."""
+        """ROC AUC, with DeLong's influences: each row's share of correctly ordered pairs."""
         area, positives, negatives = self.roc_auc, self.hits[-1], self.false_alarms[-1]
         influences = self._by_row(
-            (1 - _middles(self.false_alarm_rates) - area) / positives,
-            (_middles(self.recalls) - area) / negatives,
+            (1 - _midpoints(self.false_alarm_rates) - area) / positives,
+            (_midpoints(self.recalls) - area) / negatives,
         )
         shares = np.where(self.is_positive, 0.5 / positives, 0.5 / negatives)
         return Estimate(area, influences, (self.weights * shares).sum(axis=1))
 
     def average_precision_estimate(self) -> Estimate:
-        """A row moves the precision at every threshold from its own down.
+        """Average precision, with each row's influence on it.
 
-        A positive row also adds its own precision to the average.
+        A row changes the precision at its own threshold and at every lower one. A positive row also
+        adds its own precision to the average.
         """
         average, precisions, positives = self.average_precision, self.precisions, self.hits[-1]
-        pulls = _steps(self.recalls) / self.flagged
+        pulls = _increments(self.recalls) / self.flagged
         raised, lowered = (
             (pulls * room)[::-1].cumsum()[::-1] for room in (1 - precisions, precisions)
         )
@@ -100,25 +105,29 @@ class Ranking:
         return Estimate(average, influences, leverages)
 
     def _by_row(self, if_positive: np.ndarray, if_negative: np.ndarray) -> np.ndarray:
-        """Influences, from the derivatives by a row's weight at each threshold."""
-        derivatives = np.where(self.is_positive, if_positive[self.places], if_negative[self.places])
+        """Each row's influence, from the metric's derivative by a weight at each threshold."""
+        derivatives = np.where(
+            self.is_positive,
+            if_positive[self.threshold_indices],
+            if_negative[self.threshold_indices],
+        )
         return (self.weights * derivatives).sum(axis=1)
 
 
-def ranking_scores(rankings: Iterable[Ranking], sample: Sample) -> tuple[Score, Score]:
-    """ROC AUC and average precision. Of several rankings of the same rows, their means."""
+def ranking_scores(rankings: Iterable[Ranking], design: SampleDesign) -> tuple[Score, Score]:
+    """ROC AUC and average precision, averaged over the rankings (a macro-average)."""
     # Only running means are kept, since a hundred rankings of many rows would fill the memory.
     area = precision = Estimate(0.0, np.zeros(1), np.zeros(1))
     rates = []
-    for ranking in filter(lambda each: each.has_both, rankings):
+    for ranking in filter(lambda each: each.has_both_classes, rankings):
         rates.append(ranking.precisions[-1])
-        area = area.blended(ranking.roc_auc_estimate(), 1 / len(rates))
-        precision = precision.blended(ranking.average_precision_estimate(), 1 / len(rates))
+        area = area.mixed_with(ranking.roc_auc_estimate(), 1 / len(rates))
+        precision = precision.mixed_with(ranking.average_precision_estimate(), 1 / len(rates))
 
     def score(name: str, title: str, estimate: Estimate, guessing: float) -> Score:
         if not rates:
             return Score(name, title, np.nan, np.nan, np.nan, np.nan)
-        return Score(name, title, estimate.value, *sample.share_interval(estimate), guessing)
+        return Score(name, title, estimate.value, *design.share_interval(estimate), guessing)
 
     return (
         score("roc_auc", "ROC AUC", area, 0.5),
@@ -126,9 +135,9 @@ def ranking_scores(rankings: Iterable[Ranking], sample: Sample) -> tuple[Score, 
     )
 
 
-def _steps(rising: np.ndarray) -> np.ndarray:
+def _increments(rising: np.ndarray) -> np.ndarray:
     return np.diff(rising, prepend=0)
 
 
-def _middles(rising: np.ndarray) -> np.ndarray:
-    return rising - _steps(rising) / 2
+def _midpoints(rising: np.ndarray) -> np.ndarray:
+    return rising - _increments(rising) / 2

@@ -1,6 +1,13 @@
-"""What every target does: from labels to the network's outputs, and from those to answers."""
+"""The interface that every task implements, and the temperature scaling that classifiers share.
 
-from collections.abc import Mapping, Sequence
+Three words recur in this package. *Labels* are the true values, after `Target.encode`. *Scores* are
+the network's raw outputs, such as logits. *Answers* are what the user gets, such as a class with
+its probabilities, or a number with its prediction interval.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import ClassVar, NamedTuple, Protocol, Self
 
 import msgspec
@@ -12,48 +19,67 @@ from densefit.support.errors import DensefitError, counted
 from densefit.support.graph import Graph, Value
 from densefit.support.notices import Notes
 from densefit.targets.evaluation import Evaluation
+from densefit.targets.weighting import effective_rows
 
 ClassWeight = str | dict[str, float]
 DEFAULT_COVERAGE = 0.9
+MOST_PROFILED = 8  # With more classes or labels, `Target.profile` keeps only the commonest.
+
+_LARGEST_TEMPERATURE = 20.0  # The smallest is its inverse.
 
 
 class EncodedLabels(NamedTuple):
-    values: np.ndarray  # A target's own encoding of the labels, with a row for each.
+    """Labels in a target's own encoding, and a mask of the rows that have a label."""
+
+    values: np.ndarray  # Class indices, 0/1 flags or numbers, depending on the task.
     is_labelled: np.ndarray
 
 
 class Asked(NamedTuple):
-    """What the user wants of the answers."""
+    """The user's options for a prediction. `coverage` is that of the prediction intervals."""
 
     coverage: float = DEFAULT_COVERAGE
 
 
 class Answers(NamedTuple):
-    """Predictions, ready to be written."""
+    """Predictions as named columns, ready to be written to a file or a data frame."""
 
     columns: dict[str, np.ndarray]
-    # JSON Lines gathers some columns under one key: for each such key, their own keys and names.
+    # JSON Lines nests some columns under one key. For example, {"probabilities": {"yes": "p_yes"}}
+    # writes the column p_yes as probabilities.yes.
     groups: Mapping[str, Mapping[str, str]] = {}
 
 
-class Peer(Protocol):
-    """A model of another kind. Each method fits it to a truth, and answers for other rows."""
+class BaselineModel(Protocol):
+    """A model to compare the network with, such as gradient boosting.
+
+    Each method fits it to one column of labels, and returns its predictions for held-out rows.
+    """
 
     def probabilities(self, classes: np.ndarray, count: int) -> np.ndarray: ...
 
-    def numbers(self, values: np.ndarray) -> np.ndarray: ...
+    def numbers(self, values: np.ndarray, loss: str) -> np.ndarray: ...
 
 
 class Target(msgspec.Struct, frozen=True):
+    """What a model predicts, with everything that depends on the task.
+
+    A target is fitted to the training labels, calibrated on held-out rows, and stored in the model
+    file. It is immutable, so methods that change it return a copy.
+    """
+
     task: ClassVar[str]
     score_name: ClassVar[str]
     onnx_outputs: ClassVar[Names]
-    # Settings that the automatic recipes take in place of their own.
+    # Defaults that suit this task, which the automatic recipes use in place of their own.
     preferences: ClassVar[Mapping[str, float]] = {}
 
     @property
     def questions(self) -> int:
-        """How many answers a row has. Training sums their losses, and figures give the mean."""
+        """How many values are predicted for each row: 1, or the number of labels or targets.
+
+        Training sums their losses, while reported losses are their mean.
+        """
         return 1
 
     @property
@@ -71,91 +97,101 @@ class Target(msgspec.Struct, frozen=True):
 
     @property
     def identity(self) -> str:
-        """Equal for the targets of equal data, in every release."""
+        """Text that identifies the target in a dataset's fingerprint. It must never change."""
         raise NotImplementedError
 
     def encode(
         self, labels: np.ndarray, dialect: Dialect, what: str, notes: Notes
     ) -> EncodedLabels:
+        """Convert the user's labels. `what` names the data in messages, as in "the test data"."""
         raise NotImplementedError
 
     def encode_held_out(
         self, labels: np.ndarray, dialect: Dialect, what: str, notes: Notes
     ) -> EncodedLabels:
-        encoded_labels = self.encode(labels, dialect, what, notes)
-        if not encoded_labels.is_labelled.any():
+        """Encode validation or test labels, with a notice of any rows that have none."""
+        encoded = self.encode(labels, dialect, what, notes)
+        if not encoded.is_labelled.any():
             raise DensefitError(f"{what} has no labels")
-        if blank := np.count_nonzero(~encoded_labels.is_labelled):
+        if blank := np.count_nonzero(~encoded.is_labelled):
             notes.warn(f"Left out {counted(blank, 'row')} of {what} with no label")
-        return encoded_labels
+        return encoded
 
     def is_known(self, labels: np.ndarray) -> np.ndarray:
-        """Which rows the model could answer rightly at all."""
+        """A mask of the rows whose label the model can predict, unlike a class it never saw."""
         return np.ones(len(labels), bool)
 
     def strata(self, labels: np.ndarray) -> np.ndarray:
-        """A few kinds of row, numbered, that every split should hold alike."""
+        """A small integer for each row, by which splits are stratified."""
         raise NotImplementedError
 
     def profile(self, labels: np.ndarray) -> np.ndarray:
-        """The truth as a few columns of numbers, whose means describe a group of rows."""
+        """The labels as a few numeric columns, for statistics such as target encoding.
+
+        The mean of a column over some rows is a class's rate, or the mean of a numeric target.
+        """
         return self.for_training(labels)
 
     def row_factors(
         self, class_weight: ClassWeight, labels: np.ndarray, training: tuple[np.ndarray, np.ndarray]
     ) -> np.ndarray:
-        """What `class_weight` makes each row count, given the training truth and weights."""
+        """Each row's class weight. `training` holds the labels and weights that set "balanced"."""
         if class_weight != "equal":
             raise DensefitError(f"class_weight is for classification, not {self.task}")
         return np.ones(len(labels))
 
     def for_training(self, labels: np.ndarray) -> np.ndarray:
-        """What the loss compares the network's outputs with."""
+        """The labels in the form that the loss compares the network's outputs with."""
         raise NotImplementedError
 
-    def loss(self, smoothing: float, own: Loss | None) -> Loss:
+    def loss(self, smoothing: float, custom: Loss | None) -> Loss:
+        """The training loss, with this much label smoothing, or built on the user's custom loss."""
         raise NotImplementedError
 
     def custom_losses(
         self, loss: Loss, scores: np.ndarray, labels: np.ndarray
     ) -> np.ndarray | None:
-        """Each row's custom loss, if early stopping must follow it and not `evaluate`."""
+        """Each row's custom loss, if early stopping should use that rather than `evaluate`."""
         return None
 
     def tempered(self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Self:
-        """With probabilities that mean what they say on these held-out rows."""
+        """Apply temperature scaling, fitted to these held-out rows. Regression has none."""
         return self
 
     def calibrated(
         self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, adjusts: bool
     ) -> Self:
-        """All that is learnt from held-out rows.
+        """Fit everything that is learnt from held-out rows.
 
-        Unless it `adjusts`, the answers stay as they are.
+        A temperature or a bias correction changes the predictions, and is fitted only if `adjusts`
+        is true. Prediction intervals and the counts behind decision thresholds are always fitted.
         """
         return self.tempered(scores, labels, weights) if adjusts else self
 
     def admitting(self, labels: np.ndarray) -> Self:
-        """Without any bound on the answers that these further training labels break."""
+        """Remove any bound on the predictions that these new training labels lie outside."""
         return self
 
-    def decided(self, positive: str | None, demand: str | None) -> Self:
-        """With this class as the one looked for, and the threshold that meets this demand."""
-        if positive is not None or demand:
+    def decided(self, positive: str | None, criterion: str | None) -> Self:
+        """Set the positive class, and a decision threshold by a criterion such as "f1"."""
+        if positive is not None or criterion:
             raise DensefitError(f"positive and decide are for classification, not {self.task}")
         return self
 
     def facts(self) -> dict[str, object]:
-        """For metrics.json."""
+        """The target's own entries in metrics.json."""
         return {}
 
     @property
-    def peer_fits(self) -> int:
-        """How many functions of the inputs a peer has to learn."""
+    def baseline_outputs(self) -> int:
+        """How many functions a baseline model must fit, which its cost is estimated from."""
         return self.questions
 
-    def peer_scores(self, peer: Peer, labels: np.ndarray) -> np.ndarray:
-        """A peer's answers, as the outputs of a network that would give them."""
+    def baseline_scores(self, baseline: BaselineModel, labels: np.ndarray) -> np.ndarray:
+        """Fit a baseline, and convert its predictions to the scores that a network would give.
+
+        The baseline can then be calibrated and evaluated by the same code as the network.
+        """
         raise NotImplementedError
 
     def evaluate(
@@ -165,52 +201,93 @@ class Target(msgspec.Struct, frozen=True):
         weights: np.ndarray | None = None,
         groups: np.ndarray | None = None,
     ) -> Evaluation:
-        """A row of weight k counts as k rows. Rows of one group are not independent."""
+        """Compare scores with labels.
+
+        A row of weight k counts as k rows. Rows with the same number in `groups` are treated as
+        dependent, which widens the confidence intervals.
+        """
         raise NotImplementedError
 
     def predict(self, scores: np.ndarray) -> np.ndarray:
-        """Answers in the form that training got its labels in."""
+        """Predictions in the same form as the labels that the user trained with."""
         raise NotImplementedError
 
-    def answers(self, scores: np.ndarray, asked: Asked) -> Answers:
+    def answers(self, scores: np.ndarray, options: Asked) -> Answers:
+        """Predictions with their probabilities or prediction intervals, as named columns."""
         raise NotImplementedError
 
     def onnx_tail(self, graph: Graph, scores: Value) -> dict[str, str]:
-        """Declare the graph's outputs, and return its metadata."""
+        """Add the steps from scores to answers to an ONNX graph, and return its metadata."""
         raise NotImplementedError
 
     def classes(self) -> np.ndarray:
         raise self._lacks("classes")
 
     def log_probabilities(self, scores: np.ndarray) -> np.ndarray:
-        raise self._lacks("probabilities; predict_interval gives a range")
+        raise self._lacks("probabilities; predict_interval gives prediction intervals")
 
     @property
     def has_intervals(self) -> bool:
         return False
 
     def interval(self, scores: np.ndarray, coverage: float) -> tuple[np.ndarray, np.ndarray]:
-        raise self._lacks("ranges; predict_proba gives probabilities")
+        """The lower and upper ends of the prediction intervals."""
+        raise self._lacks("prediction intervals; predict_proba gives probabilities")
 
     @property
     def quantity_names(self) -> list[str]:
-        """What `answers` calls the columns of `quantities`."""
+        """The names that `answers` gives to the columns of `quantities`."""
         return [f"p_{name}" for name in self.output_names]
 
     def quantities(self, scores: np.ndarray) -> np.ndarray:
-        """The numbers that reasons add up to."""
+        """The probabilities or predicted numbers, which Shapley values explain."""
         return np.exp(self.log_probabilities(scores))
 
     def leading_outputs(self, scores: np.ndarray) -> np.ndarray:
-        """For each row, the output that its answer is most about."""
+        """For each row, the index of the output to explain, such as the predicted class."""
         return scores.argmax(axis=1)
 
+    def _with_probabilities(self, columns: dict[str, np.ndarray], scores: np.ndarray) -> Answers:
+        """A classifier's answers: these columns, followed by a probability for each output."""
+        probabilities = dict(zip(self.quantity_names, self.quantities(scores).T))
+        headers = dict(zip(self.output_names, self.quantity_names))
+        return Answers(columns | probabilities, {"probabilities": headers})
+
     def true_columns(self, labels: np.ndarray) -> dict[str, np.ndarray]:
+        """The true labels as named columns, to be written beside out-of-fold predictions."""
         return {"true": np.array(self.captions(labels), object)}
 
     def captions(self, labels: np.ndarray) -> list[str]:
-        """A few characters for each row, to write under its picture."""
+        """Each row's label as short text, for plots and reports."""
         raise NotImplementedError
 
     def _lacks(self, what: str) -> DensefitError:
         return DensefitError(f"a {self.task} model has no {what}")
+
+
+def fit_temperature(gradient_at: Callable[[float], float]) -> float:
+    """Return the temperature at which a loss is lowest.
+
+    `gradient_at(x)` is the derivative of the loss with respect to the inverse temperature x.
+    Cross-entropy is convex in x, so its minimum is the one root of that derivative.
+    """
+    # Prediction imports this module, and would start noticeably later if it loaded the solvers.
+    from scipy.optimize import brentq
+
+    @cache  # Each call is a pass over all the scores, and the solver asks for both ends again.
+    def gradient(log_inverse: float) -> float:
+        return gradient_at(math.exp(log_inverse))
+
+    # The gradient at a temperature of 1 says on which side the minimum lies.
+    limit = math.log(_LARGEST_TEMPERATURE) * (1 if gradient(0.0) < 0 else -1)
+    has_root = gradient(0.0) * gradient(limit) <= 0
+    return math.exp(-(brentq(gradient, 0.0, limit, xtol=1e-4) if has_root else limit))
+
+
+def calibration_smoothing(weights: np.ndarray, labels: int = 1) -> float:
+    """The label smoothing to fit a temperature with, which is about one wrong label in all.
+
+    Without it, a few held-out rows that are all classified correctly would drive the temperature to
+    zero. This is Laplace's rule of succession, as in Platt scaling.
+    """
+    return 1 / (effective_rows(weights) * labels + 2)

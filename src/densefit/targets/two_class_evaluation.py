@@ -1,4 +1,4 @@
-"""The further figures of two classes, of which one is looked for."""
+"""Binary classification's additions to `ClassEvaluation`: curves, and the threshold slider."""
 
 from functools import cached_property
 
@@ -14,7 +14,8 @@ _SLIDER_STEPS = 1000
 
 class TwoClassEvaluation(ClassEvaluation):
     @property
-    def chances(self) -> np.ndarray:
+    def probabilities(self) -> np.ndarray:
+        """Each row's probability of the positive class."""
         return np.exp(self.log_probabilities[:, self.positive])
 
     @property
@@ -23,15 +24,17 @@ class TwoClassEvaluation(ClassEvaluation):
 
     @cached_property
     def rankings(self) -> list[Ranking]:
-        logs = self._ranked_by  # Their difference keeps its order where both round off.
+        logs = self._ranked_by  # Log odds still order rows whose probabilities round to 1.
         log_odds = logs[:, self.positive] - logs[:, 1 - self.positive]
         return [Ranking.of(log_odds, self.is_positive, self.row_weights)]
 
-    def use(self) -> str:
+    def usefulness(self) -> str:
         name, rate = self.names[self.positive], self.mean(self.is_positive)
         (ranking,) = self.rankings
         tenth = np.array([0, 0.1])
-        (top,) = binned_means(ranking.places[:, 0], self.is_positive, self.row_weights, tenth)
+        (top,) = binned_means(
+            ranking.threshold_indices[:, 0], self.is_positive, self.row_weights, tenth
+        )
         flagged = self.precision[self.positive]
         return (
             f"Finding {name!r}, which is {percent(rate)} of all rows and {percent(top)} of "
@@ -46,7 +49,7 @@ class TwoClassEvaluation(ClassEvaluation):
 
     def slider(self) -> Slider:
         thresholds, weights = np.linspace(0, 1, _SLIDER_STEPS + 1), self.row_weights
-        steps = np.searchsorted(thresholds, self.chances.clip(0, 1), side="right") - 1
+        steps = np.searchsorted(thresholds, self.probabilities.clip(0, 1), side="right") - 1
         kinds = weights * self.is_positive, weights * ~self.is_positive
         hits, false_alarms = (
             whole_counts(np.bincount(steps, kind, len(thresholds))[::-1].cumsum()[::-1], weights)
@@ -89,7 +92,7 @@ class TwoClassEvaluation(ClassEvaluation):
                 "Calibration",
                 f"On the diagonal, {name} is as common as the model says.",
                 "reliability",
-                (self.chances, self.is_positive, self.row_weights),
+                (self.probabilities, self.is_positive, self.row_weights),
             ),
         ]
-        return curves if ranking.has_both else super().charts()
+        return curves if ranking.has_both_classes else super().charts()

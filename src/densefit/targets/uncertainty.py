@@ -16,7 +16,7 @@ _NEARLY_ALL = 1 - 1e-9
 
 
 class Estimate(NamedTuple):
-    """A score, and each row's part in it."""
+    """A metric's value, with the influence and the leverage of each row on it."""
 
     value: float
     influences: np.ndarray  # The row's weight times the score's derivative by that weight.
@@ -28,8 +28,8 @@ class Estimate(NamedTuple):
         mean = float(np.average(values, weights=weights))
         return cls(mean, shares * (values - mean), shares)
 
-    def blended(self, other: Self, share: float) -> Self:
-        """The weighted mean of two scores of the same rows, in which the other has this share."""
+    def mixed_with(self, other: Self, share: float) -> Self:
+        """The weighted mean of two metrics of the same rows, in which `other` has this share."""
         return type(self)(
             (1 - share) * self.value + share * other.value,
             (1 - share) * self.influences + share * other.influences,
@@ -37,42 +37,47 @@ class Estimate(NamedTuple):
         )
 
 
-class Sample:
-    """The weights and the groups of some rows. Each method gives the ends of a 95% interval."""
+class SampleDesign:
+    """The weights and groups of some rows, which turn an `Estimate` into a 95% interval."""
 
     def __init__(self, weights: np.ndarray, groups: np.ndarray | None = None) -> None:
         self._rows = effective_rows(weights)
-        self._places = None if groups is None else np.unique(groups, return_inverse=True)[1]
+        self._group_indices = None if groups is None else np.unique(groups, return_inverse=True)[1]
 
     def margin(self, estimate: Estimate) -> float:
-        """Half the width of a symmetric interval. One group alone gives no bound."""
+        """Half the width of a symmetric interval. It is infinite if there is only one group."""
         influences, leverages = map(self._by_group, (estimate.influences, estimate.leverages))
         if leverages.max() > _NEARLY_ALL:
             return np.inf
-        # A group pulls the score towards itself, which hides that share of its own variance.
+        # A group pulls the estimate towards itself, which hides part of its variance. Dividing by 1
+        # - leverage restores that part, as in the HC2 estimator.
         variance = np.sum(influences**2 / (1 - leverages))
-        # That variance rests mostly on the groups of high leverage, such as those of a rare class.
-        return _student(1 / _typical(leverages)) * float(variance) ** 0.5
+        # The variance depends mostly on groups of high leverage, such as those of a rare class, so
+        # they set the degrees of freedom.
+        return _t_critical_value(1 / _typical_leverage(leverages)) * float(variance) ** 0.5
 
     def share_interval(self, estimate: Estimate) -> tuple[float, float]:
-        """For a score from 0 to 1: Wilson's interval, for as many trials as give its variance.
+        """The interval of a metric from 0 to 1, such as accuracy or ROC AUC.
 
-        This follows Korn and Graubard (1998). For the accuracy of independent rows of equal
-        weight, the trials are just the rows.
+        It is Wilson's interval for a binomial proportion, with the number of trials that would give
+        the metric's variance (Korn and Graubard, 1998). For the accuracy of independent rows of
+        equal weight, that is the number of rows.
         """
         share, leverages = min(max(estimate.value, 0.0), 1.0), estimate.leverages
         if np.isinf(margin := self.margin(estimate)) or self._rows * _NEARLY_ALL < 1:
             return 0.0, 1.0
-        # Wilson's interval allows for few rows already, so that much of the margin is taken back.
-        variance = (margin / _student(self._rows)) ** 2 * (1 - 1 / self._rows)
-        # A score near 0 or 1 shows too few mistakes to tell their variance. So one more is assumed,
-        # of the worst kind, which strikes whole groups. At 0 or 1 the trials are then the groups.
-        mistake, groups = _typical(leverages), effective_rows(self._by_group(leverages))
+        # Wilson's interval already allows for a small sample, so that allowance is removed from the
+        # margin here.
+        variance = (margin / _t_critical_value(self._rows)) ** 2 * (1 - 1 / self._rows)
+        # A score near 0 or 1 has too few mistakes to estimate their variance from. So one more
+        # mistake is assumed, of the worst kind, which affects a whole group. At exactly 0 or 1, the
+        # number of trials is then the number of groups.
+        mistake, groups = _typical_leverage(leverages), effective_rows(self._by_group(leverages))
         trials = (share * (1 - share) + mistake) / (variance + mistake / groups)
         return _wilson_interval(share, float(trials))
 
     def ratio_interval(self, estimate: Estimate) -> tuple[float, float]:
-        """For a positive score with no upper bound. It is symmetric on the log scale."""
+        """The interval of a positive metric with no upper bound, symmetric on the log scale."""
         if not estimate.value:
             return 0.0, 0.0
         with np.errstate(over="ignore"):
@@ -80,7 +85,7 @@ class Sample:
         return estimate.value / factor, estimate.value * factor
 
     def _by_group(self, values: np.ndarray) -> np.ndarray:
-        return values if self._places is None else np.bincount(self._places, values)
+        return values if self._group_indices is None else np.bincount(self._group_indices, values)
 
 
 def mean_interval(
@@ -92,17 +97,17 @@ def mean_interval(
     """
     weights = as_weights(weights, len(values))
     estimate = Estimate.of_mean(values, weights)
-    margin = Sample(weights, groups).margin(estimate)
+    margin = SampleDesign(weights, groups).margin(estimate)
     return estimate.value, estimate.value - margin, estimate.value + margin
 
 
-def _typical(leverages: np.ndarray) -> float:
-    """The mean leverage, with each weighted by its part in the variance. It is 1 / n for equals."""
+def _typical_leverage(leverages: np.ndarray) -> float:
+    """The mean leverage, weighted by each term's part in the variance: 1 / n if all are equal."""
     return float(np.average(leverages, weights=leverages**2))
 
 
-def _student(count: float) -> float:
-    """The critical value for a mean of this many independent terms."""
+def _t_critical_value(count: float) -> float:
+    """The two-sided 95% value of Student's t, for a mean of this many independent terms."""
     from scipy.special import stdtrit  # Prediction imports this module, and needs no SciPy.
 
     return float(stdtrit(max(count - 1, 1), 0.975))

@@ -1,10 +1,10 @@
-"""Statistics in which a row of weight k counts as k rows."""
+"""Weighted statistics, in which a row of weight k counts as k rows."""
 
 import numpy as np
 
 
 def as_weights(weights: np.ndarray | None, rows: int) -> np.ndarray:
-    """Weights in float64, since running sums in float32 lose the small ones."""
+    """The weights, or ones if there are none. They are float64, so long sums stay accurate."""
     return np.ones(rows) if weights is None else np.asarray(weights, np.float64)
 
 
@@ -17,29 +17,32 @@ def effective_rows(weights: np.ndarray) -> float:
 
 
 def whole_counts(totals: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Sums of some of the weights, as whole numbers of rows to show.
+    """Round sums of `weights` to whole numbers, to show them as counts of rows.
 
-    Small weights, such as shares that add up to 1, would all round to nothing. They are scaled up
-    until they add up to the effective number of rows. Whole weights never need that.
+    Small weights, such as ones that add up to 1, would all round to zero, so they are first scaled
+    up until they add up to the effective sample size. Integer weights are never scaled.
     """
     scale = max(1.0, effective_rows(weights) / weights.sum())
     return np.rint(scale * np.asarray(totals)).astype(np.int64)
 
 
 def quantile(values: np.ndarray, level: float, weights: np.ndarray) -> float:
+    """A weighted quantile, which is always one of the values."""
     return float(np.quantile(values, level, weights=weights, method="inverted_cdf"))
 
 
 def binned_means(
     keys: np.ndarray, values: np.ndarray, weights: np.ndarray, edges: np.ndarray
 ) -> np.ndarray:
-    """Sort the rows by key, and average the values between these shares of the total weight.
+    """Sort the rows by key, cut them into bins, and return each bin's weighted mean value.
 
-    A row that straddles an edge counts partly on each side, and so do rows with equal keys.
+    `edges` are fractions of the total weight, so [0, 0.1] gives the mean of the tenth with the
+    lowest keys. A row that straddles an edge counts partly on each side, as do rows with equal
+    keys.
     """
-    places = np.unique(keys, return_inverse=True)[1]
+    ranks = np.unique(keys, return_inverse=True)[1]
     shares = weights / weights.sum()
-    reached, sums = (
-        np.append(0, np.bincount(places, each).cumsum()) for each in (shares, shares * values)
+    cumulative, sums = (
+        np.append(0, np.bincount(ranks, each).cumsum()) for each in (shares, shares * values)
     )
-    return np.diff(np.interp(edges, reached, sums)) / np.diff(edges)
+    return np.diff(np.interp(edges, cumulative, sums)) / np.diff(edges)

@@ -1,4 +1,4 @@
-"""`densefit.curve`: train on growing shares of the data, to see what more of it would bring."""
+"""`densefit.curve`: a learning curve, which shows whether more training rows would help."""
 
 from concurrent.futures import as_completed
 from dataclasses import dataclass, replace
@@ -14,6 +14,7 @@ from densefit.preparation.dataset import Dataset, Part, Split
 from densefit.preparation.prepare import prepare_with_validation
 from densefit.recipes import resolve_machine
 from densefit.report.outcome import Figure, Section
+from densefit.report.rendering import write_section
 from densefit.runs.folder import Destination
 from densefit.runs.sources import Sources
 from densefit.runs.steps import announce, conclude, fit_with_progress, training_sample
@@ -25,12 +26,13 @@ from densefit.support.progress import progress_bar
 from densefit.targets.target import Target
 from densefit.training.fit import TrainedModel, fit
 from densefit.training.hooks import CustomComponents
-from densefit.tuning.reserving import single_split
-from densefit.tuning.results import write_section
-from densefit.tuning.workers import Cancellable, Workplace, open_workers
+from densefit.tuning.nested_validation import single_split
+from densefit.tuning.workers import CancellationObserver, JobContext, open_workers
 
 
 class CurvePoint(NamedTuple):
+    """The training and validation results for one size of training set."""
+
     rows: int
     training_loss: float
     validation_loss: float
@@ -40,6 +42,7 @@ class CurvePoint(NamedTuple):
     score_name: str = "accuracy"
 
     def figures(self) -> dict[str, float]:
+        """The numbers by column name, with the score named after its metric."""
         return {
             name.replace("score", self.score_name): v for name, v in zip(self._fields, self[:5])
         }
@@ -49,7 +52,7 @@ class CurvePoint(NamedTuple):
 class CurveResult:
     model: TrainedModel  # Trained on all the rows.
     points: list[CurvePoint]
-    reading: str
+    reading: str  # What the curve suggests, in a few sentences.
 
 
 def curve(
@@ -75,19 +78,20 @@ def curve(
 
     `convergence` adds a plot for each size. The other arguments are those of `densefit.train`.
     """
-    own, settings = CustomComponents.part_from(settings)
-    base = make_config(config, **settings | own.settings)
+    custom, settings = CustomComponents.part_from(settings)
+    base = make_config(config, **settings | custom.settings)
     if (base.folds or 1) > 1:
         raise DensefitError("a curve trains one network at each size, so it has no folds")
-    base = own.settled(msgspec.structs.replace(base, folds=1))
+    base = custom.settled(msgspec.structs.replace(base, folds=1))
     resolve_machine(base)
     sources = Sources(data, labels, validation_data, test, sample_weight, groups)
     destination = Destination(out, overwrite, sources.paths, config)
     destination.refuse_if_taken()
     dataset = prepare_with_validation(sources.read(base), base, sources.apart)
-    # Every size is scored on the same rows. The full model's nested splits have other sizes.
-    sized = replace(dataset, splits=(single_split(dataset),), nested=())
-    rows = len(sized.train)
+    # Every size is scored on the same validation rows. The full model's nested splits are left out,
+    # since they train on other numbers of rows.
+    fixed_split = replace(dataset, splits=(single_split(dataset),), nested=())
+    rows = len(fixed_split.train)
     if smallest is None:
         smallest = max(2, min(rows // 4, max(2 * dataset.target.width, rows // 100)))
     if points < 2 or not 2 <= smallest < rows:
@@ -98,8 +102,10 @@ def curve(
     announce(dataset.notes, progress)
 
     with destination.open(f"{dataset.name}-curve") as folder:
-        with open_workers(Workplace(sized, own), len(sizes) - 1, base.threads, cluster) as workers:
-            model = fit_with_progress(dataset, base, own, progress)
+        with open_workers(
+            JobContext(fixed_split, custom), len(sizes) - 1, base.threads, cluster
+        ) as workers:
+            model = fit_with_progress(dataset, base, custom, progress)
             to_train = sizes if dataset.nested else sizes[:-1]
             jobs = [workers.submit(_run_point, model.config, size) for size in reversed(to_train)]
             with progress_bar("Smaller sizes", progress) as show:
@@ -116,7 +122,11 @@ def curve(
 
 
 def config_for_size(config: Config, rows: int, all_rows: int) -> Config:
-    """The same number of steps at the same rates, however short an epoch now is."""
+    """Adapt a config to fewer rows, keeping its number of steps and its learning rate at each.
+
+    With a fixed number of epochs, a smaller training set would also get less training, and the
+    curve would confound the two effects.
+    """
     config = msgspec.structs.replace(config, refit=False)
     if config.optimiser == "lbfgs":
         return config
@@ -127,10 +137,15 @@ def config_for_size(config: Config, rows: int, all_rows: int) -> Config:
     return msgspec.structs.replace(config, epochs=None, decay=decay, **length)
 
 
-def read_curve(points: list[CurvePoint]) -> str:
+def interpret_curve(points: list[CurvePoint]) -> str:
+    """Say whether more data or a larger model would help.
+
+    The gain from the last doubling of the data, and the gap between the training and validation
+    scores, are each compared with the validation error that remains.
+    """
     full = points[-1]
-    doublings = np.log2([point.rows for point in points])
-    half = np.interp(doublings[-1] - 1, doublings, [point.validation_score for point in points])
+    log_sizes = np.log2([point.rows for point in points])
+    half = np.interp(log_sizes[-1] - 1, log_sizes, [point.validation_score for point in points])
     gain, gap = full.validation_score - half, full.training_score - full.validation_score
     error, name = 1 - full.validation_score, full.score_name
     facts = (
@@ -146,19 +161,18 @@ def read_curve(points: list[CurvePoint]) -> str:
     return f"More data now helps only slowly, and the model overfits: regularise it more. {facts}"
 
 
-def _run_point(workplace: Workplace, config: Config, rows: int) -> CurvePoint:
-    full = workplace.dataset
+def _run_point(context: JobContext, config: Config, rows: int) -> CurvePoint:
+    """The job for one size: train on that many rows, and score the model."""
+    full = context.dataset
     dataset = replace(
-        full, splits=(Split(_stratified_start(full.train, full.target, rows), full.validation),)
+        full, splits=(Split(_stratified_subset(full.train, full.target, rows), full.validation),)
     )
-    settings = make_config(
-        config_for_size(config, rows, len(full.train)), threads=workplace.threads
-    )
-    return _measure(fit(dataset, settings, workplace.own, Cancellable(workplace)), dataset)
+    settings = make_config(config_for_size(config, rows, len(full.train)), threads=context.threads)
+    return _measure(fit(dataset, settings, context.custom, CancellationObserver(context)), dataset)
 
 
-def _stratified_start(part: Part, target: Target, rows: int) -> Part:
-    """The first rows of an order that mixes the strata evenly, so each size holds the last."""
+def _stratified_subset(part: Part, target: Target, rows: int) -> Part:
+    """A stratified sample of `rows` rows, which contains every smaller such sample."""
     part = part.sample(len(part))
     strata = target.strata(part.labels)
     counts, in_order = np.bincount(strata), np.argsort(strata, kind="stable")
@@ -168,17 +182,17 @@ def _stratified_start(part: Part, target: Target, rows: int) -> Part:
 
 def _measure(model: TrainedModel, dataset: Dataset) -> CurvePoint:
     assert model.held_out
-    part, held = training_sample(model, dataset.train), model.validate()
+    part, validation = training_sample(model, dataset.train), model.validate()
     scores = model.first_fold_model.scores(part.rows, part.index, threads=model.config.threads)
     train = model.record.target.evaluate(scores, part.labels, part.weights, part.groups)
     return CurvePoint(
         len(dataset.train),
         train.loss,
-        held.loss,
+        validation.loss,
         train.score,
-        held.score,
+        validation.score,
         model.history,
-        held.score_name,
+        validation.score_name,
     )
 
 
@@ -193,4 +207,6 @@ def _section(points: list[CurvePoint], convergence: bool) -> Section:
             for p in points
         ]
     rows = [[spell(figure) for figure in point.figures().values()] for point in points]
-    return Section("Learning curve", read_curve(points), figures, list(points[0].figures()), rows)
+    return Section(
+        "Learning curve", interpret_curve(points), figures, list(points[0].figures()), rows
+    )

@@ -1,24 +1,24 @@
-"""The part of a cluster run that lives on Dask's workers."""
+"""The code that runs on Dask's workers. It is a module of its own because Dask is optional."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from distributed import WorkerPlugin, get_worker
 
-from densefit.tuning.workers import Workplace
+
+class ContextPlugin(WorkerPlugin):
+    """Keeps what all jobs share, above all the dataset, on each worker.
+
+    Dask sends a plugin to every worker exactly once, including workers that join later, and never
+    moves or evicts it. `make_context(is_cancelled=...)` gives a job its first argument.
+    """
+
+    def __init__(self, make_context: Callable[..., object]) -> None:
+        self.make_context = make_context
 
 
-class Holder(WorkerPlugin):
-    """Dask sends a plugin to each worker once, late ones too, and never moves or drops it."""
-
-    def __init__(self, workplace: Workplace) -> None:
-        self.workplace = workplace
-
-
-def run_job(holder_name: str, job: Callable[..., object], *arguments: object) -> object:
+def run_job(plugin_name: str, job: Callable[..., object], *arguments: object) -> object:
+    """Run a job on this worker. The client cancels it by unregistering the plugin."""
     plugins = get_worker().plugins
-    holder = plugins[holder_name]
-    assert isinstance(holder, Holder)
-    return job(
-        replace(holder.workplace, is_cancelled=lambda: holder_name not in plugins), *arguments
-    )
+    plugin = plugins[plugin_name]
+    assert isinstance(plugin, ContextPlugin)
+    return job(plugin.make_context(is_cancelled=lambda: plugin_name not in plugins), *arguments)

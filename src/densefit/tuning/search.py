@@ -1,4 +1,4 @@
-"""`densefit.search`: find good settings on validation data, then train with the best."""
+"""`densefit.search`: a hyperparameter search on validation data, then a final fit with the best."""
 
 import glob
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -18,6 +18,7 @@ from densefit.preparation.dataset import Dataset
 from densefit.preparation.prepare import HeldOut, prepare_with_validation
 from densefit.recipes import resolve, resolve_machine
 from densefit.report.outcome import Figure, Section
+from densefit.report.rendering import write_section
 from densefit.runs.checkpoint import CHECKPOINT_FILE
 from densefit.runs.folder import Destination
 from densefit.runs.sources import Sources
@@ -29,26 +30,26 @@ from densefit.support.notices import Notes
 from densefit.support.progress import progress_bar
 from densefit.training.fit import TrainedModel
 from densefit.training.hooks import CustomComponents
-from densefit.tuning.earlier_studies import (
-    began_in_format_1,
-    carried_over,
-    continued_question,
-    settings_to_retry,
-)
-from densefit.tuning.reserving import SearchRows
-from densefit.tuning.results import write_section
+from densefit.tuning.nested_validation import SearchSplit
 from densefit.tuning.space import (
-    CheckedSpace,
     LogRange,
     Space,
+    ValidatedSpace,
     covers,
     default_space,
     split_space,
 )
-from densefit.tuning.stored import Question
-from densefit.tuning.study import Study, read_study
+from densefit.tuning.study import Study
+from densefit.tuning.study_file import (
+    Question,
+    began_in_format_1,
+    migrate_study,
+    read_study,
+    resumable_definition,
+    settings_to_retry,
+)
 from densefit.tuning.trial import Settings, Trial, run_trial
-from densefit.tuning.workers import Workers, Workplace, open_workers
+from densefit.tuning.workers import JobContext, Workers, open_workers
 
 
 @dataclass(frozen=True)
@@ -86,36 +87,38 @@ def search(
     if trials < 1 or sampler not in ("tpe", "random"):
         raise DensefitError("a search needs at least one trial, and the sampler tpe or random")
     varied, constants = split_space(space or {})
-    own, settings = CustomComponents.part_from(settings | constants)
-    base = own.settled(make_config(config, **settings | own.settings))
+    custom, settings = CustomComponents.part_from(settings | constants)
+    base = custom.settled(make_config(config, **settings | custom.settings))
     base = fill(base, folds=1) if "refit" in varied else base
     resolve_machine(base)
     sources = Sources(data, labels, validation_data, test, sample_weight, groups)
     raw = sources.read(base)
-    dataset, question, out = _find_study(raw, sources.apart, base, varied, out, overwrite)
-    rows = SearchRows.of(dataset, raw, question.base)
+    dataset, definition, out = _find_study(raw, sources.apart, base, varied, out, overwrite)
+    rows = SearchSplit.of(dataset, raw, definition.base)
     announce(
         Notes(dataset.notes).tell(f"The validation figures are for {rows.description}"), progress
     )
 
     stored = None if overwrite or not out else read_study(Path(out))
-    is_own = stored.may_replace if stored else lambda _path: False
-    destination = Destination(out, overwrite, sources.paths, config, is_own)
+    may_replace = stored.may_replace if stored else lambda _path: False
+    destination = Destination(out, overwrite, sources.paths, config, may_replace)
     destination.refuse_if_taken()
     with destination.open(dataset.name) as folder:
         if folder:
-            # Resuming the run that --overwrite gave up would write over this search.
+            # Delete the checkpoint of any run that --overwrite replaced, since resuming that run
+            # would write over this search.
             (folder / CHECKPOINT_FILE).unlink(missing_ok=True)
-            stored = stored and carried_over(stored, question, folder)
-        study = Study(question, stored, folder, sampler)
-        # Earlier trials count, but cannot win, so there is always one of this study's own.
+            stored = stored and migrate_study(stored, definition, folder)
+        study = Study(definition, stored, folder, sampler)
+        # Trials of an older format count towards the total but cannot win, so at least one new
+        # trial always runs.
         total = max(1, trials - len(study.earlier))
         queued = _first_settings(study, dataset, is_default_space=not space)
-        workplace, jobs = Workplace(rows.inner, own), total - len(study.trials)
-        with open_workers(workplace, jobs, base.threads, cluster) as workers:
+        context, jobs = JobContext(rows.inner, custom), total - len(study.trials)
+        with open_workers(context, jobs, base.threads, cluster) as workers:
             _run_trials(study, total, queued, prune, workers, progress)
         best = study.best()
-        model = fit_with_progress(dataset, _final_config(question.base, best), own, progress)
+        model = fit_with_progress(dataset, _final_config(definition.base, best), custom, progress)
         assert model.validation
         model.validation = rows.reported(model.validation)
         section = _section(study, rows, dataset.target.score_name)
@@ -130,11 +133,16 @@ def _find_study(
     raw: RawDataset,
     apart: HeldOut,
     base: Config,
-    varied: CheckedSpace,
+    varied: ValidatedSpace,
     out: PathLike | bool | None,
     overwrite: bool,
 ) -> tuple[Dataset, Question, PathLike | None]:
-    """The same command finds the same folder, and so carries on."""
+    """Prepare the dataset, and return it with the search's definition and output folder.
+
+    If `out` holds a study that this search can resume, that study's definition and folder are used.
+    With `out=True`, all default folders for this data are candidates, so that repeating a command
+    resumes it.
+    """
 
     @cache
     def prepared(is_format_1: bool) -> tuple[Dataset, Question]:
@@ -156,30 +164,35 @@ def _find_study(
     for folder in folders * (not overwrite):
         with suppress(DensefitError):
             if stored := read_study(folder):
-                dataset, question = prepared(began_in_format_1(stored, base))
-                if continued := continued_question(stored, question, is_default_space=not varied):
-                    is_same_data = stored.question["data"] == dataset.fingerprint
-                    found.append((is_same_data, dataset, continued, folder))
+                dataset, definition = prepared(began_in_format_1(stored, base))
+                if resumable := resumable_definition(
+                    stored, definition, is_default_space=not varied
+                ):
+                    is_same_data = stored.definition["data"] == dataset.fingerprint
+                    found.append((is_same_data, dataset, resumable, folder))
     if found:
         return max(found, key=itemgetter(0))[1:]
-    dataset, question = prepared(False)
+    dataset, definition = prepared(False)
     if out is True:
-        return dataset, question, Path("runs", f"{dataset.name}-search-{question.short_name}")
-    return dataset, question, out or None
+        return dataset, definition, Path("runs", f"{dataset.name}-search-{definition.short_name}")
+    return dataset, definition, out or None
 
 
 def _first_settings(study: Study, dataset: Dataset, is_default_space: bool) -> list[Settings]:
-    """The settings to try before the sampler's: earlier trials' best, and the recipe's choice."""
-    question, first = study.question, settings_to_retry(study.earlier)
+    """The settings to try before sampling: an older study's best, and the recipe's defaults."""
+    definition, first = study.definition, settings_to_retry(study.earlier)
     if is_default_space:
-        recipe = resolve(resolve_machine(question.base), dataset, None)
-        chosen = {name: getattr(recipe, name) for name in question.space}
-        first += [chosen] * (covers(question.space, chosen) and chosen not in first)
+        recipe = resolve(resolve_machine(definition.base), dataset, None)
+        chosen = {name: getattr(recipe, name) for name in definition.space}
+        first += [chosen] * (covers(definition.space, chosen) and chosen not in first)
     return first[len(study.trials) :]
 
 
 def _final_config(base: Config, best: Trial) -> Config:
-    """The recipe fills in the rest anew for all the rows, on the machine that the trial had."""
+    """The config for the final fit: the winner's settings, thread count and engine.
+
+    Everything else stays open, so that the recipe resolves it again for the full dataset.
+    """
     assert best.config
     config = make_config(base, **best.settings)
     return fill(config, threads=best.config.threads, backend=best.config.backend)
@@ -193,13 +206,15 @@ def _run_trials(
     workers: Workers,
     progress: bool,
 ) -> None:
+    """Keep the workers busy until the study has `total` trials, starting with those `queued`."""
     running: dict[Future[Trial], optuna.Trial] = {}
     with progress_bar("Searching", progress) as show:
         while len(study.trials) < total:
-            rivals = [trial for trial in study.trials if prune and trial.state == "complete"]
+            completed = [trial for trial in study.trials if prune and trial.state == "complete"]
             for _ in range(min(workers.slots(), total - len(study.trials)) - len(running)):
-                asked, settings = study.ask(queued.pop(0) if queued else None)
-                running[workers.submit(run_trial, study.question.base, settings, rivals)] = asked
+                started, settings = study.ask(queued.pop(0) if queued else None)
+                job = workers.submit(run_trial, study.definition.base, settings, completed)
+                running[job] = started
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 study.add(running.pop(future), trial := future.result())
                 score = trial.state if trial.loss is None else f"validation loss {trial.loss:.4f}"
@@ -212,8 +227,9 @@ def describe_settings(trial: Trial) -> str:
     return ", ".join(f"{name}={spell(value)}" for name, value in trial.settings.items())
 
 
-def _section(study: Study, rows: SearchRows, score_name: str) -> Section:
-    space, trials, earlier = study.question.space, study.trials, len(study.earlier)
+def _section(study: Study, rows: SearchSplit, score_name: str) -> Section:
+    """The report's section on the search: a plot for each setting, and the trials in rank order."""
+    space, trials, earlier = study.definition.space, study.trials, len(study.earlier)
     numbered = list(enumerate([*study.earlier, *trials], start=1))
     ranked = sorted(numbered[earlier:], key=lambda pair: (pair[1].loss is None, pair[1].loss or 0))
     return Section(

@@ -1,4 +1,4 @@
-"""The settings that a search may vary, and how."""
+"""The search space: which settings a search varies, and over what values."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from densefit.support.errors import DensefitError
 
 @dataclass(frozen=True)
 class Range:
-    """Any number from low to high, all equally likely."""
+    """A number drawn uniformly from `low` to `high`."""
 
     low: float
     high: float
@@ -19,12 +19,12 @@ class Range:
 
 @dataclass(frozen=True)
 class LogRange(Range):
-    """Any number from low to high, with each factor of ten equally likely."""
+    """A number drawn log-uniformly from `low` to `high`, so each factor of ten is as likely."""
 
 
-# For each setting a range, a list of values, or a constant.
+# Maps each setting's name to a Range, a list of choices or a constant.
 Space = Mapping[str, object]
-CheckedSpace = dict[str, Range | list[object]]
+ValidatedSpace = dict[str, Range | list[object]]
 
 # These decide what the validation rows are, so trials that varied them could not be compared.
 _FIXED_GROUPS = ("Reading files",)
@@ -33,23 +33,23 @@ _FIXED |= {"positive", "decide"}  # These change no loss.
 
 
 def parse_variation(text: str) -> tuple[str, object]:
-    """Read NAME=LOW:HIGH, NAME=log:LOW:HIGH or NAME=A/B/C."""
+    """Parse one `--vary` option: NAME=LOW:HIGH, NAME=log:LOW:HIGH or NAME=A/B/C."""
     name, equals, values = (part.strip() for part in text.partition("="))
     *kind, low, high = ["", *values.split(":")]
     try:
         if not equals or kind not in ([], [""], ["", "log"]):
             raise ValueError
-        span = kind and (LogRange if "log" in kind else Range)(float(low), float(high))
+        interval = kind and (LogRange if "log" in kind else Range)(float(low), float(high))
     except ValueError:
         raise DensefitError(
             f"cannot read {text!r}; write NAME=LOW:HIGH, NAME=log:LOW:HIGH or NAME=A/B/C"
         ) from None
-    return name.replace("-", "_"), span or values.split("/")
+    return name.replace("-", "_"), interval or values.split("/")
 
 
-def split_space(space: Space) -> tuple[CheckedSpace, dict[str, object]]:
-    """Check a space, and return what varies and what is constant."""
-    varied: CheckedSpace = {}
+def split_space(space: Space) -> tuple[ValidatedSpace, dict[str, object]]:
+    """Validate a user's space, and return the settings that vary and those that are constant."""
+    varied: ValidatedSpace = {}
     constants = {}
     for name, values in space.items():
         setting = find_setting(name)
@@ -73,8 +73,8 @@ def split_space(space: Space) -> tuple[CheckedSpace, dict[str, object]]:
     return varied, constants
 
 
-def stored_space(content: Mapping[str, object], logarithmic: list[str]) -> CheckedSpace:
-    """A space from the JSON of a study."""
+def space_from_json(content: Mapping[str, object], logarithmic: list[str]) -> ValidatedSpace:
+    """Rebuild a space from a study file. `logarithmic` names the settings that are `LogRange`s."""
     space = {
         name: (LogRange if name in logarithmic else Range)(**values)
         if isinstance(values, dict)
@@ -84,10 +84,14 @@ def stored_space(content: Mapping[str, object], logarithmic: list[str]) -> Check
     return split_space(space)[0]
 
 
-def default_space(given: Config, recipe: Config, dataset: Dataset) -> CheckedSpace:
-    """Vary what matters most, around the recipe's choices, unless the user fixed it."""
+def default_space(given: Config, recipe: Config, dataset: Dataset) -> ValidatedSpace:
+    """Vary the settings that matter most, around the values that the recipe chose.
+
+    `given` has the user's own settings, which are never varied. `recipe` is the same config after
+    the recipe has resolved it.
+    """
     rate = recipe.learning_rate or 1.0
-    space: CheckedSpace = {"learning_rate": LogRange(rate / 10, rate * 5)}
+    space: ValidatedSpace = {"learning_rate": LogRange(rate / 10, rate * 5)}
     if recipe.optimiser == "lbfgs":
         space = {"l2": LogRange(1e-6, 1.0)}
     else:
@@ -107,7 +111,8 @@ def default_space(given: Config, recipe: Config, dataset: Dataset) -> CheckedSpa
     return {name: values for name, values in space.items() if getattr(given, name) is None}
 
 
-def covers(space: CheckedSpace, settings: dict[str, object]) -> bool:
+def covers(space: ValidatedSpace, settings: dict[str, object]) -> bool:
+    """Whether every one of the settings lies inside the space."""
     return all(
         values.low <= cast(float, settings[name]) <= values.high
         if isinstance(values, Range)

@@ -1,4 +1,4 @@
-"""One trial of a search, and its record."""
+"""Running one trial of a hyperparameter search, with pruning, and recording its result."""
 
 from typing import Literal
 
@@ -10,70 +10,86 @@ from densefit.recipes import resolve_machine
 from densefit.settings.config import Config, make_config
 from densefit.support.errors import DensefitError, DivergedError
 from densefit.training.fit import fit
-from densefit.tuning.workers import Cancellable, Workplace
+from densefit.tuning.workers import CancellationObserver, JobContext
 
 Settings = dict[str, object]  # The values of the settings that a search varies.
 
-MILESTONES = (0.3, 0.5, 0.7)  # Shares of the schedule at which a trial may be pruned.
-# Only the worst quarter, since a high rate looks worst just before its schedule runs down.
+MILESTONES = (0.3, 0.5, 0.7)  # Fractions of the schedule at which a trial may be pruned.
+# Only the worst quarter is pruned. A trial with a high learning rate looks bad until its schedule
+# lowers the rate, so pruning at the median would lose good trials.
 _PRUNER = optuna.pruners.PercentilePruner(75.0, n_startup_trials=5)
 
 
 class Trial(msgspec.Struct, frozen=True):
+    """The result of training with one choice of settings. It is stored in `study.json`."""
+
     settings: Settings
     state: Literal["complete", "pruned", "diverged", "failed"]
     loss: float | None = None  # On the trials' own validation rows; the search minimises it.
     score: float | None = None
-    milestones: tuple[float, ...] = ()  # The best validation score by each milestone.
+    milestones: tuple[float, ...] = ()  # The best validation score up to each milestone.
     config: Config | None = None  # As the recipe resolved it for this trial.
     error: str | None = None
 
     @property
-    def shortfalls(self) -> dict[int, float]:
-        """The milestones as Optuna has them, where lower is better."""
+    def intermediate_values(self) -> dict[int, float]:
+        """The score at each milestone, reversed because Optuna minimises."""
         return {step: 1 - score for step, score in enumerate(self.milestones)}
 
 
-class _Pruning(Cancellable):
-    """A worker may be on another machine, so it asks a study of its own, made of the rivals."""
+class _Pruning(CancellationObserver):
+    """Stops a trial that falls behind the completed trials.
 
-    def __init__(self, workplace: Workplace, rivals: list[Trial]) -> None:
-        super().__init__(workplace)
+    The worker may be on another machine than the search's Optuna study, so it builds a local study
+    from the completed trials and asks that study's pruner.
+    """
+
+    def __init__(self, context: JobContext, completed: list[Trial]) -> None:
+        super().__init__(context)
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         study = optuna.create_study(pruner=_PRUNER, sampler=optuna.samplers.RandomSampler())
         study.add_trials(
-            optuna.create_trial(value=t.loss, intermediate_values=t.shortfalls) for t in rivals
+            optuna.create_trial(value=t.loss, intermediate_values=t.intermediate_values)
+            for t in completed
         )
         self.trial = study.ask()
         self.scores: list[float] = []
-        self.reached: list[float] = []
+        self.milestones: list[float] = []
 
-    def checked(self, check: HistoryEntry) -> None:
-        self.scores.append(check.validation_score or 0.0)
+    def checked(self, entry: HistoryEntry) -> None:
+        self.scores.append(entry.validation_score or 0.0)
 
     def progressed(self, done: float, status: str) -> None:
         super().progressed(done, status)
-        while self.scores and len(self.reached) < sum(done >= share for share in MILESTONES):
-            self.reached.append(max(self.scores))
-            self.trial.report(1 - self.reached[-1], len(self.reached) - 1)
+        while self.scores and len(self.milestones) < sum(done >= share for share in MILESTONES):
+            self.milestones.append(max(self.scores))
+            self.trial.report(1 - self.milestones[-1], len(self.milestones) - 1)
             if done < 1 and self.trial.should_prune():
                 raise optuna.TrialPruned
 
 
-def run_trial(workplace: Workplace, base: Config, settings: Settings, rivals: list[Trial]) -> Trial:
-    """Train and score. The trial is pruned if it falls behind the rivals, which are complete."""
-    pruning = _Pruning(workplace, rivals)
+def run_trial(
+    context: JobContext, base: Config, settings: Settings, completed: list[Trial]
+) -> Trial:
+    """Train with `settings` and score the model, unless it is pruned or fails."""
+    pruning = _Pruning(context, completed)
     try:
-        config = make_config(base, **settings, threads=workplace.threads)
-        # Over many trials, even a small table repays compiling.
-        model = fit(workplace.dataset, resolve_machine(config), workplace.own, pruning)
+        config = make_config(base, **settings, threads=context.threads)
+        # Resolving the machine first picks the compiled engine even for a small table, since one
+        # compilation serves all the trials.
+        model = fit(context.dataset, resolve_machine(config), context.custom, pruning)
     except optuna.TrialPruned:
-        return Trial(settings, "pruned", milestones=tuple(pruning.reached))
+        return Trial(settings, "pruned", milestones=tuple(pruning.milestones))
     except DensefitError as error:
         return Trial(
             settings, "diverged" if isinstance(error, DivergedError) else "failed", error=str(error)
         )
-    scored = model.validate(with_class_weights=True)
+    evaluation = model.validate(with_class_weights=True)
     return Trial(
-        settings, "complete", scored.loss, scored.score, tuple(pruning.reached), model.config
+        settings,
+        "complete",
+        evaluation.loss,
+        evaluation.score,
+        tuple(pruning.milestones),
+        model.config,
     )

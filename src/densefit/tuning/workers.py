@@ -1,4 +1,4 @@
-"""Where independent training runs go: threads on this machine, or a Dask cluster."""
+"""Running independent training jobs in parallel, on local threads or on a Dask cluster."""
 
 import threading
 import uuid
@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 from densefit.preparation.dataset import Dataset
@@ -22,56 +23,65 @@ class Cancelled(Exception):
 
 
 @dataclass(frozen=True)
-class Workplace:
-    """What a job finds on its worker."""
+class JobContext:
+    """The first argument of every job: the shared data, and the resources that it may use."""
 
     dataset: Dataset
-    own: CustomComponents
+    custom: CustomComponents
     threads: int = 1
     is_cancelled: Callable[[], bool] = bool
 
 
-class Cancellable(Observer):
-    def __init__(self, workplace: Workplace) -> None:
-        self.workplace = workplace
+class CancellationObserver(Observer):
+    """Stops a job's training at its next progress report once the job is cancelled."""
+
+    def __init__(self, context: JobContext) -> None:
+        self.context = context
 
     def progressed(self, done: float, status: str) -> None:
-        if self.workplace.is_cancelled():
+        if self.context.is_cancelled():
             raise Cancelled
 
 
 class Workers(NamedTuple):
-    slots: Callable[[], int]  # How many jobs can run at once just now.
-    submit: Callable[..., Future]  # submit(job, *arguments) runs job(workplace, *arguments).
+    """A pool that accepts jobs, whether its workers are threads or machines."""
+
+    slots: Callable[[], int]  # Returns how many jobs can run at once; a cluster may grow or shrink.
+    submit: Callable[..., Future]  # submit(job, *arguments) runs job(context, *arguments).
 
 
 @contextmanager
 def open_workers(
-    shared: Workplace, jobs: int, threads: int | None, cluster: str | None
+    shared: JobContext, jobs: int, threads: int | None, cluster: str | None
 ) -> Iterator[Workers]:
+    """Connect to the Dask scheduler at `cluster`, or else start local threads.
+
+    `jobs` is how many will be submitted. If there are fewer jobs than local cores, each job gets
+    several threads. Leaving the context cancels any job that is still running.
+    """
     with _cluster(shared, cluster) if cluster else _threads(shared, jobs, threads) as workers:
         yield workers
 
 
 @contextmanager
-def _threads(shared: Workplace, jobs: int, threads: int | None) -> Iterator[Workers]:
-    """The kernels release the GIL, so threads run side by side and share one copy of the data."""
+def _threads(shared: JobContext, jobs: int, threads: int | None) -> Iterator[Workers]:
+    """Threads are enough, since the kernels release the GIL, and they share the data."""
     cores = threads or available_cores()
     slots, cancelled = max(1, min(cores, jobs)), threading.Event()
-    workplace = replace(shared, threads=cores // slots, is_cancelled=cancelled.is_set)
+    context = replace(shared, threads=cores // slots, is_cancelled=cancelled.is_set)
     with ThreadPoolExecutor(slots) as pool:
         try:
             yield Workers(
-                lambda: slots, lambda job, *arguments: pool.submit(job, workplace, *arguments)
+                lambda: slots, lambda job, *arguments: pool.submit(job, context, *arguments)
             )
         finally:
             cancelled.set()
 
 
 @contextmanager
-def _cluster(shared: Workplace, address: str) -> Iterator[Workers]:
+def _cluster(shared: JobContext, address: str) -> Iterator[Workers]:
     distributed = import_extra("distributed", "dask")
-    from densefit.tuning.dask_jobs import Holder, run_job
+    from densefit.tuning.dask_jobs import ContextPlugin, run_job
 
     try:
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
@@ -83,7 +93,7 @@ def _cluster(shared: Workplace, address: str) -> Iterator[Workers]:
         except TimeoutError:
             raise DensefitError(f"the Dask scheduler at {address} has no workers") from None
         name, executor = f"densefit-{uuid.uuid4().hex}", client.get_executor(pure=False)
-        client.register_plugin(Holder(shared), name=name)
+        client.register_plugin(ContextPlugin(partial(replace, shared)), name=name)
 
         def submit(job: Callable[..., object], *arguments: object) -> Future:
             return executor.submit(run_job, name, job, *arguments)

@@ -1,4 +1,4 @@
-"""The settings that would help, given those that a run had."""
+"""The settings that a verdict suggests against underfitting or overfitting."""
 
 from densefit.settings.config import Config, spell
 from densefit.targets.evaluation import Advice
@@ -9,11 +9,12 @@ Settings = dict[str, object]
 
 
 def is_narrow(config: Config) -> bool:
+    """Whether the network has no hidden layer, or one with very few units."""
     return config.activation != "custom" and min(config.hidden or (0,)) < _NARROW
 
 
 def for_underfitting(config: Config, seconds: float, is_still_falling: bool) -> Settings:
-    """Undo whatever holds the network back; and train for longer if that still paid."""
+    """Relax any setting that limits the network, and train longer if the loss was still falling."""
     settings: Settings = {}
     if is_narrow(config):
         settings["hidden"] = _USUAL_HIDDEN
@@ -35,8 +36,9 @@ def for_underfitting(config: Config, seconds: float, is_still_falling: bool) -> 
     return settings
 
 
-def for_overfitting(config: Config, has_climbed: bool) -> Settings:
-    settings: Settings = {"keep_best": True} if has_climbed and not config.keep_best else {}
+def for_overfitting(config: Config, has_risen: bool) -> Settings:
+    """Add regularisation, and keep the best weights if the validation loss has risen."""
+    settings: Settings = {"keep_best": True} if has_risen and not config.keep_best else {}
     if config.optimiser == "lbfgs" or not config.hidden:
         return settings | {"l2": max(10 * (config.l2 or 0), 0.01)}
     if _dropout(config) < 0.3:
@@ -46,7 +48,8 @@ def for_overfitting(config: Config, has_climbed: bool) -> Settings:
     return settings
 
 
-def in_words(advice: Advice) -> str:
+def format_advice(advice: Advice) -> str:
+    """The advice's text, followed by its settings as command-line options."""
     options = [
         f"--{name.replace('_', '-')}" + ("" if value is True else f" {spell(value)}")
         for name, value in advice.settings.items()

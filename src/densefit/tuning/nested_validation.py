@@ -1,7 +1,7 @@
-"""Reserving rows that no trial sees, to report on a search's winner.
+"""Nested validation for a search: some rows are hidden from every trial, to score the winner.
 
-The winner's loss on the rows that chose it is the least of many noisy figures, and so too low.
-Splitting the same rows afresh does not cure that, since the same labels would judge it again.
+The winning trial's validation loss is the lowest of many noisy estimates, so it is optimistic. A
+new split of the same rows would not remove that bias, since the same labels chose the winner.
 """
 
 from dataclasses import replace
@@ -19,17 +19,23 @@ from densefit.training.validation import Validation
 
 
 def single_split(dataset: Dataset) -> Split:
-    """One split to stand for all: the latest rows against their past, or else the first."""
+    """Pick one split to represent the dataset.
+
+    If the rows are ordered in time, it validates on the latest rows and trains on those before.
+    Otherwise it is the first split.
+    """
     for validation in dataset.nested:
         if validation.kind == "time":
-            (train, stopping), latest = validation.splits[0]
-            return Split(train + stopping if stopping else train, latest)
+            (train, early_stopping), latest = validation.splits[0]
+            return Split(train + early_stopping if early_stopping else train, latest)
     return dataset.splits[0]
 
 
-class SearchRows(NamedTuple):
-    inner: Dataset  # What the trials train on, and are ranked on.
-    reserved: Part  # Validation rows of the whole problem, none of which is in `inner`.
+class SearchSplit(NamedTuple):
+    """A dataset divided into the rows that trials may use and those reserved for the report."""
+
+    inner: Dataset  # The trials train on this, and are ranked on its validation rows.
+    reserved: Part  # Validation rows of the whole dataset, none of which is in `inner`.
 
     @classmethod
     def of(cls, dataset: Dataset, raw: RawDataset, config: Config) -> Self:
@@ -37,7 +43,7 @@ class SearchRows(NamedTuple):
         train, held = single_split(dataset)
         assert held
         if held.rows is not train.rows:
-            return cls._sharing_validation_data(dataset, held)
+            return cls._halving_validation_data(dataset, held)
         is_kept = np.isin(raw.train.names, train.names[train.index])
         others = replace(raw, train=raw.train[is_kept], test=None)
         # With fewer rows, the task or the use of folds might be inferred differently.
@@ -46,8 +52,12 @@ class SearchRows(NamedTuple):
         return cls(prepare_with_validation(others, config, NOTHING_APART), held)
 
     @classmethod
-    def _sharing_validation_data(cls, dataset: Dataset, held: Part) -> Self:
-        """The user's own validation data may be unlike the training data, so half of it ranks."""
+    def _halving_validation_data(cls, dataset: Dataset, held: Part) -> Self:
+        """Rank the trials on half of the user's validation data, and reserve the other half.
+
+        That data may differ from the training data on purpose, so the trials should be ranked on
+        it. The halves are stratified, and groups stay whole.
+        """
         if len(held) < 2:
             raise DensefitError("a search needs validation data with two or more rows")
         groups = held.groups if np.ptp(held.groups) else np.arange(len(held))
@@ -55,16 +65,16 @@ class SearchRows(NamedTuple):
         shuffled = np.random.default_rng(0).permutation(len(first_rows))
         strata = dataset.target.strata(held.labels)[first_rows]
         in_order = shuffled[np.argsort(strata[shuffled], kind="stable")]
-        ranks = np.isin(groups, in_order[::2])
-        inner = replace(dataset, splits=(Split(dataset.train, held[ranks]),), test=None)
-        return cls(inner, held[~ranks])
+        is_ranking = np.isin(groups, in_order[::2])
+        inner = replace(dataset, splits=(Split(dataset.train, held[is_ranking]),), test=None)
+        return cls(inner, held[~is_ranking])
 
     @property
     def description(self) -> str:
         return f"{counted(len(self.reserved), 'row')} that no trial was trained or ranked on"
 
     def reported(self, validation: Validation) -> Validation:
-        """The final model's validation, for the reserved rows alone."""
+        """Restrict the final model's validation results to the reserved rows."""
         estimates = (
             each._replace(held_out=self._reserved_scores(each.held_out))
             for each in validation.estimates

@@ -1,4 +1,4 @@
-"""The rows whose labels are likeliest to be wrong."""
+"""Finding likely label errors: the rows whose labels the model disagrees with most."""
 
 import base64
 import io
@@ -18,40 +18,49 @@ _MOST = 20
 _SIDE = 240
 
 
-class Suspect(NamedTuple):
+class LabelError(NamedTuple):
+    """A row whose label may be wrong, as the report shows it."""
+
     name: str
     label: str
     answer: str
-    picture: str  # A data: address, or nothing.
+    picture: str  # A thumbnail as a data: URL, or empty if the row is not an image.
 
 
-def find_suspects(outcome: Outcome) -> list[Suspect]:
-    """A single network holds few rows out, so the rows that it trained on are searched too."""
+def find_label_errors(outcome: Outcome) -> list[LabelError]:
+    """The misclassified or mispredicted rows with the highest losses.
+
+    With folds, every training row has a held-out prediction. A single network holds few rows out,
+    so its training rows are searched too.
+    """
     found, is_folded = [], len(outcome.dataset.splits) > 1
-    for title, scored in outcome.model.evaluations.items():
+    for title, evaluation in outcome.model.evaluations.items():
         if title != "train" or not is_folded:
-            losses = scored.row_losses
-            found += [(losses[row], title, row, said) for row, said in scored.mistakes(_MOST)]
-    suspects = []
-    for _, title, row, said in sorted(found, reverse=True)[:_MOST]:
+            losses = evaluation.row_losses
+            found += [
+                (losses[row], title, row, prediction)
+                for row, prediction in evaluation.mistakes(_MOST)
+            ]
+    label_errors = []
+    for _, title, row, prediction in sorted(found, reverse=True)[:_MOST]:
         part = outcome.parts[title][row : row + 1]
         name, (label,) = part.names[part.index[0]], outcome.dataset.target.captions(part.labels)
         if not isinstance(name, str):
             is_apart = part.names is not outcome.dataset.train.names
             name = f"row {name}" + f" of the {title} data" * is_apart
-        elif Path(name).is_absolute():  # The folders above tell only of the user's machine.
+        elif Path(name).is_absolute():  # The outer folders would reveal the user's own paths.
             name = str(Path(*Path(name).parts[-3:]))
-        suspects.append(Suspect(name, label, said, _picture(part)))
-    return suspects
+        label_errors.append(LabelError(name, label, prediction, _picture(part)))
+    return label_errors
 
 
 def _picture(part: Part) -> str:
-    """From its own file if it has one, since the model's copy is too small to judge."""
+    """A thumbnail of one row, from its original file if possible, since that is sharper."""
     picture, name = None, part.names[part.index[0]]
-    if len(part.rows.shape) == 4:
-        levels = part.inputs()[0]
+    if (images := part.rows.images) is not None:
+        pixels = images[part.index[0]]
         picture = Image.fromarray(
-            np.ascontiguousarray(levels[..., :3] if levels.shape[2] > 2 else levels[..., 0])
+            np.ascontiguousarray(pixels[..., :3] if pixels.shape[2] > 2 else pixels[..., 0])
         )
     if isinstance(name, str):
         with suppress(OSError):

@@ -1,0 +1,55 @@
+"""Rendering figures as SVG or PNG, and writing the files of a search or a learning curve.
+
+Figures are drawn without pyplot, so no window opens and Matplotlib's global state is unchanged.
+"""
+
+import base64
+import csv
+import io
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure as Canvas
+
+from densefit.report.outcome import Figure, Section
+from densefit.support.files import write_file
+
+# Text stays text in the SVG, so the browser can draw any alphabet that the reader has fonts for.
+_STYLE: Any = {"svg.fonttype": "none", "font.size": 9.5}
+
+
+def svg_data_url(figure: Figure) -> str:
+    """The figure as a data: URL. Inside an <img>, an SVG cannot run scripts or fetch anything."""
+    with matplotlib.rc_context(_STYLE):
+        canvas = Canvas(figure.size, layout="constrained")
+        figure.draw(ax=canvas.subplots())
+        return f"data:image/svg+xml;base64,{base64.b64encode(_save(canvas, 'svg')).decode()}"
+
+
+def _figure_grid(figures: Sequence[Figure]) -> bytes:
+    """Draw the figures side by side in one PNG."""
+    columns = min(3, len(figures))
+    rows = -(-len(figures) // columns)
+    canvas = Canvas((4.4 * columns, 3.3 * rows), layout="constrained")
+    for place, figure in enumerate(figures, start=1):
+        figure.draw(ax=canvas.add_subplot(rows, columns, place, title=figure.title))
+    return _save(canvas, "png")
+
+
+def _save(canvas: Canvas, kind: str) -> bytes:
+    file = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        canvas.savefig(file, format=kind, dpi=110)
+    return file.getvalue()
+
+
+def write_section(folder: Path, stem: str, section: Section) -> None:
+    """Write a section's table as `stem`.csv and its figures as `stem`.png."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([section.header, *section.rows])
+    write_file(folder / f"{stem}.csv", text.getvalue())
+    write_file(folder / f"{stem}.png", _figure_grid(section.figures))
