@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from narwhals.stable.v2.typing import IntoDataFrame
 
 from densefit.data.frames import frame_like
-from densefit.data.options import Dialect, ReadOptions
+from densefit.data.options import ReadOptions
 from densefit.data.raw_dataset import Inputs
 from densefit.data.sources import NO_OPTIONS, load_dataset
 from densefit.data.streams import whole_file
@@ -159,8 +159,7 @@ class Model:
         schema, target = self.record.schema, self.record.target
         raw = load_dataset(data, labels, options, schema.template)
         examples, notes = raw.held_out, raw.notes
-        dialect = getattr(examples.inputs, "dialect", Dialect())
-        encoded = target.encode_held_out(examples.labels, dialect, "the data", notes)
+        encoded = target.encode_held_out(examples.labels, examples.dialect, "the data", notes)
         (rows, notices), weights = self.predictor.encode(examples.inputs), examples.row_weights
         if not len(used := np.flatnonzero(encoded.is_labelled & (weights > 0))):
             raise DensefitError("every labelled row has a sample weight of zero")
