@@ -1,4 +1,4 @@
-"""One column's cells: each distinct value once, with the type that its source gave it."""
+"""The cells of one column, dictionary-encoded, with the type that their source gave them."""
 
 import datetime
 import math
@@ -20,12 +20,16 @@ from densefit.data.spelling import as_text
 
 @dataclass(frozen=True)
 class Cells:
-    """Work on a column is done for each of `values`, and spread over the rows by `codes`."""
+    """A column as its distinct `values`, and for each row the index of its value in `codes`.
+
+    Parsing is slow and values repeat, so callers work on `values` and then index the result with
+    `codes` to get a result for each row.
+    """
 
     values: pa.Array
     codes: np.ndarray
-    is_nominal: bool = False  # The source declared categories.
-    # Where text and typed numbers share a column: the numbers, and NaN for the text.
+    is_nominal: bool = False  # Whether the source declared the column to be categorical.
+    # If the column mixes text with typed numbers: the number for each value, or NaN if it is text.
     typed_numbers: np.ndarray | None = None
 
     @classmethod
@@ -44,11 +48,14 @@ class Cells:
 
     @classmethod
     def from_objects(cls, cells: Iterable[object]) -> Self:
-        """Python values, whose types may differ from cell to cell."""
-        places: dict[tuple[type, object], int] = {}
+        """Make a column of Python values. If their types differ, `values` holds them as text."""
+        indices: dict[tuple[type, object], int] = {}
         simple = (_simple(cell) for cell in cells)
-        codes = np.array([places.setdefault((type(c), c), len(places)) for c in simple], np.int32)
-        values, types = [value for _, value in places], {kind for kind, _ in places} - {type(None)}
+        codes = np.array([indices.setdefault((type(c), c), len(indices)) for c in simple], np.int32)
+        values, types = (
+            [value for _, value in indices],
+            {kind for kind, _ in indices} - {type(None)},
+        )
         is_exact = all(abs(value) < 2**53 for value in values if isinstance(value, int))
         if types <= {str} or types == {bool} or (types <= {int, float} and is_exact):
             return cls(pa.array(values, None if types else pa.string()), codes)
@@ -60,9 +67,9 @@ class Cells:
         if cells.dtype.kind in "biufM":
             return cls.from_arrow(pa.array(cells.astype(cells.dtype.newbyteorder("="))))
         if cells.dtype.kind == "U":  # All of one type, so each distinct text is looked at once.
-            places: dict[str, int] = {}
-            codes = [places.setdefault(text, len(places)) for text in cells.tolist()]
-            return cls.from_objects(places)[np.array(codes, np.int32)]
+            indices: dict[str, int] = {}
+            codes = [indices.setdefault(text, len(indices)) for text in cells.tolist()]
+            return cls.from_objects(indices)[np.array(codes, np.int32)]
         return cls.from_objects(cells.tolist())
 
     def __len__(self) -> int:
@@ -81,17 +88,20 @@ class Cells:
 
     @cached_property
     def counts(self) -> np.ndarray:
+        """The number of rows that have each value."""
         return np.bincount(self.codes, minlength=len(self.values))
 
     @cached_property
     def texts(self) -> list[str]:
-        """Each value, spelled and tidied. Two may then be equal."""
-        is_narrow = self.values.type == pa.float32()  # Widened, 0.1 would gain digits.
+        """Each value as text, without spaces around it. Two values may then be equal."""
+        # As a Python float, the float32 0.1 would be written 0.10000000149011612.
+        is_narrow = self.values.type == pa.float32()
         values = self.values.to_numpy(False) if is_narrow else self.values.to_pylist()
         return list(map(as_text, values))
 
     @cached_property
     def numerals(self) -> Numerals:
+        """Each value parsed as a number, where it is one."""
         return find_numerals(self.values, self.typed_numbers)
 
     def text_counts(self) -> Counter[str]:
@@ -100,14 +110,14 @@ class Cells:
             totals[text] += count
         return totals
 
-    def text_at(self, place: SupportsIndex) -> str:
-        return as_text(self.values[int(place)].as_py())
+    def text_at(self, index: SupportsIndex) -> str:
+        return as_text(self.values[int(index)].as_py())
 
     def row_texts(self) -> np.ndarray:
         return np.array(self.texts, object)[self.codes]
 
     def as_given(self) -> np.ndarray:
-        """The cells as NumPy holds them, with no tidying and no rounding."""
+        """A value for each row, of its original type, with no spaces stripped and no rounding."""
         kind = self.values.type
         is_whole = pa.types.is_integer(kind) or pa.types.is_boolean(kind)
         if pa.types.is_floating(kind) or (is_whole and not self.values.null_count):
@@ -121,7 +131,7 @@ class Cells:
 
 
 def _plain(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-    """Bring Arrow's many types down to text, bytes, numbers, booleans and moments."""
+    """Reduce Arrow's many types to text, bytes, numbers, booleans and timestamps."""
     kind = column.type
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
         return column.cast(pa.timestamp("us", getattr(kind, "tz", None)), safe=False)
@@ -139,6 +149,7 @@ def _plain(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
 
 
 def _simple(cell: object) -> bool | int | float | str | None:
+    """Reduce Python's many types to these four. Any missing value becomes None."""
     if isinstance(cell, str):
         return cell.encode(errors="backslashreplace").decode() if not cell.isascii() else str(cell)
     if isinstance(cell, np.number | np.bool_):
@@ -153,14 +164,17 @@ def _simple(cell: object) -> bool | int | float | str | None:
 
 
 class Tally(Counter[str]):
-    """How many cells of a column show each trait, with the first example, over any chunks."""
+    """Counts the cells of a column that have some trait, and keeps the first example of each.
+
+    A trait is a word such as "comma" or "unseen". The counts add up over the chunks of a file.
+    """
 
     def __init__(self) -> None:
         super().__init__()
         self.examples: dict[str, str] = {}
 
     def note(self, trait: str, cells: Cells, shown_by: np.ndarray) -> None:
-        """`shown_by` marks some of the distinct values."""
+        """Count the rows whose values are marked in `shown_by`, a mask over `cells.values`."""
         if shown_by.any():
             self[trait] += int(cells.counts[shown_by].sum())
             self.examples.setdefault(trait, cells.text_at(int(shown_by.argmax())))

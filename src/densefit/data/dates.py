@@ -1,4 +1,8 @@
-"""How a column writes its dates. This is learnt once, stored, and applied to later files."""
+"""How a column writes its dates: the order of day and month, the century and the time zone.
+
+Training fits a `DateFormat` for each column of dates, and the model stores it. A new file is read
+with that format, unless its own dates show the other order of day and month.
+"""
 
 import datetime
 import re
@@ -39,9 +43,9 @@ def looks_like_date(text: str) -> bool:
 def days_from_numbers(numbers: np.ndarray) -> np.ndarray:
     """Read a spreadsheet's serial dates, and numbers such as 20240131. Others give NaN."""
     days = np.where((numbers > 0) & (numbers < 100_000), numbers - _EXCEL_EPOCH, np.nan)
-    for place in np.flatnonzero((numbers > 1e7) & (numbers < 3e7)):
+    for index in np.flatnonzero((numbers > 1e7) & (numbers < 3e7)):
         with suppress(ValueError):
-            days[place] = (datetime.datetime.fromisoformat(f"{numbers[place]:.0f}") - _EPOCH).days
+            days[index] = (datetime.datetime.fromisoformat(f"{numbers[index]:.0f}") - _EPOCH).days
     return days
 
 
@@ -50,8 +54,10 @@ def spell_day(days: float) -> str:
 
 
 class DateFormat(msgspec.Struct, frozen=True):
+    """How to turn the dates of one column into days since 1970."""
+
     order: DateOrder | None = None
-    # The zone on whose clock all instants are read. None if training named no zone.
+    # Times that name a zone are converted to this one. It is None if training's named no zone.
     zone: str | None = None
     last_year: int = 2068  # The latest that a two-digit year can mean.
     span: Span | None = None
@@ -63,7 +69,7 @@ class DateFormat(msgspec.Struct, frozen=True):
         order = cls().attuned(evidence, dialect, name).order
         zone, last_year = getattr(cells.values.type, "tz", None), cls().last_year
         if cells.is_text:
-            # With this pivot, a year in the ninety-ninth century was written with two digits.
+            # Two-digit years are put in 9800 to 9899 here, which tells them from four-digit ones.
             moments = [m for text in cells.texts if (m := _parse(text, order, 9899))]
             last_year = _last_year({m.year % 100 for m in moments if m.year >= 9800})
             offsets = Counter(f"{m:%z}"[:5] for m in moments if m.tzinfo)
@@ -78,15 +84,15 @@ class DateFormat(msgspec.Struct, frozen=True):
         """Days since 1970, for each distinct value."""
         if pa.types.is_timestamp(cells.values.type):
             is_zoned = np.full(len(cells.values), bool(cells.values.type.tz))
-            days = self._on_the_clock(cells.values)
+            days = self._local_days(cells.values)
         else:
             moments = [_parse(text, self.order, self.last_year) for text in cells.texts]
             is_zoned = np.array([bool(moment and moment.tzinfo) for moment in moments], bool)
-            walls = [moment and moment.replace(tzinfo=None) for moment in moments]
-            days = self._on_the_clock(pa.array(walls, pa.timestamp("us")))
+            naive = [moment and moment.replace(tzinfo=None) for moment in moments]
+            days = self._local_days(pa.array(naive, pa.timestamp("us")))
             if self.zone and is_zoned.any():
                 zoned = [moment for moment in moments if moment and moment.tzinfo]
-                days[is_zoned] = self._on_the_clock(pa.array(zoned, pa.timestamp("us", "UTC")))
+                days[is_zoned] = self._local_days(pa.array(zoned, pa.timestamp("us", "UTC")))
             if np.isnan(days).any():
                 serials = days_from_numbers(cells.numerals.values)
                 days = np.where(np.isnan(days), serials, days)
@@ -101,7 +107,7 @@ class DateFormat(msgspec.Struct, frozen=True):
 
         def offsets(minutes: np.ndarray) -> np.ndarray:
             instants = pa.array(minutes * 60_000_000, pa.timestamp("us", "UTC"))
-            return ((self._on_the_clock(instants) - minutes / _MINUTES_IN_A_DAY) * 86_400).round()
+            return ((self._local_days(instants) - minutes / _MINUTES_IN_A_DAY) * 86_400).round()
 
         midnights = np.arange("1900", "2100", dtype="M8[D]").astype(np.int64) * _MINUTES_IN_A_DAY
         daily = offsets(midnights)
@@ -118,7 +124,11 @@ class DateFormat(msgspec.Struct, frozen=True):
             evidence.note(order, cells, orders == order)
 
     def attuned(self, evidence: Tally, dialect: Dialect, name: str) -> Self:
-        """An option decides; else the column's dates; else how training had them."""
+        """Return the format for a file, given the evidence from surveying this whole column.
+
+        The order of day and month comes from the user's option, or else from the column's
+        unambiguous dates, or else from training.
+        """
         order, examples = dialect.date_order, evidence.examples
         if not order and evidence["dmy"] and evidence["mdy"]:
             raise DensefitError(
@@ -133,7 +143,8 @@ class DateFormat(msgspec.Struct, frozen=True):
             )
         return msgspec.structs.replace(self, order=order)
 
-    def _on_the_clock(self, moments: pa.Array) -> np.ndarray:
+    def _local_days(self, moments: pa.Array) -> np.ndarray:
+        """Days since 1970, in the local time of this format's zone."""
         if moments.type.tz:
             moments = pc.local_timestamp(
                 moments.cast(pa.timestamp("us", self.zone or moments.type.tz))
@@ -143,7 +154,7 @@ class DateFormat(msgspec.Struct, frozen=True):
 
 
 class _Calendar(dateutil.parser.parserinfo):
-    """dateutil's own pivot for two-digit years moves with today's date."""
+    """Fixes the century of two-digit years, which in dateutil moves with today's date."""
 
     last_year = 0
 
@@ -175,7 +186,10 @@ def _in_century(year: int, last_year: int) -> int:
 
 
 def _last_year(short_years: set[int]) -> int:
-    """Cut the century where the years lie closest together, and then nearest to today."""
+    """Choose the latest year that two digits can mean.
+
+    The best choice puts these years closest together, and among equals, nearest to today.
+    """
     today = datetime.date.today().year
 
     def misfit(last_year: int) -> tuple[int, int]:
@@ -186,6 +200,7 @@ def _last_year(short_years: set[int]) -> int:
 
 
 def _order_shown(text: str) -> str:
+    """Return "dmy", "mdy" or "either" for a date such as 13/01/2024, and "" for other text."""
     if not (match := _NUMERIC.match(text)):
         return ""
     first, second = int(match[1]), int(match[3])

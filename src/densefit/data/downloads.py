@@ -1,4 +1,4 @@
-"""Checked, cached downloads with mirrors."""
+"""Downloading a named data set from its mirrors into a cache, verified by SHA-256."""
 
 import gzip
 import os

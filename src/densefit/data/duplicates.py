@@ -1,7 +1,8 @@
-"""Telling true copies of a row from repeats that chance explains.
+"""Telling duplicate rows from rows that are equal by chance.
 
-New data will repeat a product code or a ticked box too, so such rows are split like any others.
-It will not repeat a set of measurements: those rows are copies, and would flatter any score.
+With a few discrete columns, such as a product code and a ticked box, equal rows are expected, and
+new data will have them too. They are split like any other rows. Equal rows of continuous
+measurements are duplicates, and would flatter the score if they fell on both sides of a split.
 """
 
 import numpy as np
@@ -10,9 +11,10 @@ from densefit.support.arrays import Array, is_sparse, slices, take_rows
 
 _BYTES_PER_SCAN = 2**21
 _MOST_COLUMNS = 2000
-_COMMON = 20  # Rows for each value of a code that other columns may merely describe.
-_SURE_TO_REPEAT = 2.0  # In expected rows.
-_EXCESS = 2.5  # More repeats than this many times those expected are not chance.
+# A column with at least this many rows for each value may be a key that determines other columns.
+_ROWS_PER_KEY = 20
+_SURE_TO_REPEAT = 2.0  # A row that is expected this often repeats by chance.
+_EXCESS = 2.5  # Repeats beyond this multiple of the expected number are not chance.
 
 
 def row_hashes(rows: Array) -> np.ndarray:
@@ -32,20 +34,24 @@ def row_hashes(rows: Array) -> np.ndarray:
 
 
 def chance_repeats(rows: Array, hashes: np.ndarray) -> np.ndarray:
-    """The hashes of the rows whose repeats need no other explanation than their values."""
+    """The hashes of the rows that repeat no more often than chance would explain.
+
+    A row's expected count is the product of its values' frequencies, as if the columns were
+    independent. In images and very large matrices, every repeat counts as a duplicate.
+    """
     distinct, first, counts = np.unique(hashes, return_index=True, return_counts=True)
     if rows.ndim != 2 or rows.shape[1] > _MOST_COLUMNS or len(first) * rows.shape[1] > 1e8:
         return distinct[:0]
     total, expected = len(hashes), np.full(len(first), float(len(hashes)))
     columns = [_numbered(column) for column in take_rows(rows, first).T]
-    is_typical = np.ones(len(first), bool)  # Each of the row's values also occurs in other rows.
-    for codes, is_whole in _free_columns(columns, total):
+    is_typical = np.ones(len(first), bool)  # Whether each of its values occurs in other rows too.
+    for codes, is_whole in _independent_columns(columns, total):
         others = np.bincount(codes, counts)[codes] - counts
-        # A measurement that only its own copies share is no common value.
+        # For a continuous column, a row's own duplicates do not make its value more likely.
         expected *= (others + (counts if is_whole else 0)) / total
         is_typical &= is_whole | (others > 0)
     expected = np.maximum(expected, 1e-9)
-    # Among rows about as likely, compare the repeats that are seen with those that Poisson gives.
+    # Rows of similar probability form a band, whose repeats are compared with a Poisson model's.
     bands = (np.log2(expected) + 30).astype(int)
     by_chance = np.bincount(bands, expected / -np.expm1(-expected) - 1)
     is_explained = (np.bincount(bands, counts - 1) <= _EXCESS * by_chance)[bands]
@@ -54,16 +60,19 @@ def chance_repeats(rows: Array, hashes: np.ndarray) -> np.ndarray:
 
 
 def _numbered(column: np.ndarray) -> tuple[np.ndarray, bool]:
+    """Return a code for each cell's value, and whether the column is discrete."""
     values, codes = np.unique(column, return_inverse=True)
     return codes, len(values) <= 2 or bool((np.nan_to_num(values * 1.0) % 1 == 0).all())
 
 
-def _free_columns(
+def _independent_columns(
     columns: list[tuple[np.ndarray, bool]], total: int
 ) -> list[tuple[np.ndarray, bool]]:
-    """Leave out the columns that a common code decides, as a product does its price."""
+    """Leave out the columns that a key determines, as a product code does the product's price."""
     keys = [
-        codes for codes, is_whole in columns if is_whole and _COMMON * (codes.max() + 1) <= total
+        codes
+        for codes, is_whole in columns
+        if is_whole and _ROWS_PER_KEY * (codes.max() + 1) <= total
     ]
     for key in sorted(keys, key=np.max, reverse=True)[:3]:
         if any(key is codes for codes, _ in columns):

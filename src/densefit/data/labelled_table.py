@@ -17,6 +17,7 @@ _TARGET_NAMES = ("label", "labels", "target")
 
 
 def dataset_from_table(table: Table, options: ReadOptions, template: Template) -> RawDataset:
+    """Take the labels from the target columns, which are guessed if nobody has named them."""
     targets, notes = table.resolve_all(options.targets or template.targets), Notes()
     if len(table.columns) <= max(len(targets), 1):
         raise DensefitError(
@@ -48,8 +49,8 @@ def table_with_labels(
     table: Table, labels: np.ndarray, options: ReadOptions, template: Template
 ) -> RawDataset:
     """Set any columns of weights and groups apart from the inputs."""
-    weight_name = _role(table, options.weight_column, template.weight_column)
-    group_name = _role(table, options.group_column, template.group_column)
+    weight_name = _optional_column(table, options.weight_column, template.weight_column)
+    group_name = _optional_column(table, options.group_column, template.group_column)
     examples = Examples(
         table.without([weight_name, group_name]),
         labels,
@@ -65,14 +66,18 @@ def table_with_labels(
     )
 
 
-def _role(table: Table, asked: str | None, in_training: str | None) -> str | None:
-    """A column that the user names must exist. One that training had may be absent."""
+def _optional_column(table: Table, asked: str | None, in_training: str | None) -> str | None:
+    """Find the column of weights or of groups.
+
+    One that the user names must exist, but one that training had may be absent from new data.
+    """
     if asked:
         return table.resolve(asked)
     return table.find(in_training) if in_training else None
 
 
 def labels_of(table: Table, names: list[str]) -> np.ndarray:
+    """The labels in these columns: a vector for one column, and a matrix for several."""
     # Spaces in a file are layout. In memory, a prediction must equal the label as it was given.
     is_file = bool(table.dialect.delimiter)
     columns = [
@@ -96,6 +101,7 @@ def group_numbers(cells: Cells) -> np.ndarray:
 
 
 def _guess_target(table: Table, options: ReadOptions, template: Template) -> tuple[str, str]:
+    """Return the likeliest target column, and the reason to give the user."""
     pixels = PixelColumns.find(table)
     roles = (
         options.id_column,

@@ -1,4 +1,4 @@
-"""The data sets that have a name."""
+"""The data sets that are known by name: where to download them, and the two built-in ones."""
 
 import os
 from pathlib import Path

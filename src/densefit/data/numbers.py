@@ -1,4 +1,8 @@
-"""How a column writes its numbers. This is learnt once, stored, and applied to later files."""
+"""How a column writes its numbers: its decimal mark and its unit.
+
+Training fits a `NumberFormat` for each numeric column, and the model stores it. A new file is read
+with that format, unless its own cells show that it uses the other decimal mark.
+"""
 
 import math
 from collections.abc import Iterable
@@ -15,14 +19,15 @@ from densefit.support.errors import DensefitError
 from densefit.support.rounding import round_against
 
 _OTHER: dict[Decimal, Decimal] = {"point": "comma", "comma": "point"}
-_SLIPS = 0.05  # The share of cells that may break a column's habit.
+_TYPING_ERRORS = 0.05  # The share of a column's cells that may be written unlike the rest.
+# Such numbers, with either sign, are often codes for a missing value.
 _SENTINELS = (99, 999, 9999, 99999, 999999)
 
 
 class Span(NamedTuple):
-    """The range of the training values, and of the middle nine tenths of them.
+    """The range of the training values, and the range from their 5th to their 95th percentile.
 
-    Each end is rounded outwards, since the exact one would be a single row's value.
+    Each end is rounded outwards, so that the model does not store any one row's value.
     """
 
     low: float
@@ -45,12 +50,15 @@ class Span(NamedTuple):
         )
 
     def is_far(self, values: np.ndarray, least_margin: float = 0.0) -> np.ndarray:
+        """Mark the values that lie further outside the range than it is wide, and any sentinels."""
         beyond = np.maximum(self.low - values, values - self.high)
         is_far = beyond > max(self.high - self.low, least_margin)
         return is_far | ((beyond > 0) & np.isin(np.abs(values), _SENTINELS))
 
 
 class NumberFormat(msgspec.Struct, frozen=True):
+    """The decimal mark and the unit of one column, with what is known of its training values."""
+
     decimal: Decimal = "point"
     unit: str = ""
     span: Span | None = None
@@ -69,9 +77,10 @@ class NumberFormat(msgspec.Struct, frozen=True):
 
     @property
     def bare_percentages(self) -> tuple[float, float]:
-        """A bare number between -1 and 1 is a percentage only if that puts it in this range.
+        """The range within which a number below 1, written without %, is taken as a percentage.
 
-        Spreadsheets hold 45% as 0.45, which gives itself away if training had nothing so low.
+        A spreadsheet holds 45% as 0.45. In a column of percentages, 0.45 therefore means 0.45% only
+        if training had values that low, and otherwise it means 45%.
         """
         if not self.span:
             return -math.inf, math.inf
@@ -81,9 +90,9 @@ class NumberFormat(msgspec.Struct, frozen=True):
         """A number for each distinct value. Percentages become fractions."""
         values = _with_decimal(cells.numerals, self.decimal)
         is_bare = np.ones(len(values), bool)
-        for unit, places in cells.numerals.units.items():
-            values[places] *= units.factor(unit, self.unit)
-            is_bare[places] = False
+        for unit, indices in cells.numerals.units.items():
+            values[indices] *= units.factor(unit, self.unit)
+            is_bare[indices] = False
         if self.unit == "%":
             low, high = self.bare_percentages
             is_fraction = is_bare & (np.abs(values) < 1)
@@ -94,7 +103,10 @@ class NumberFormat(msgspec.Struct, frozen=True):
         return values
 
     def survey(self, cells: Cells, evidence: Tally) -> None:
-        """Add what these cells show about their file's decimal mark."""
+        """Add to `evidence` what these cells show about their file's decimal mark.
+
+        For an ambiguous cell, such as 1,250, this notes which readings are unlike training's.
+        """
         if not cells.numerals.marks.any():
             return
         _note_marks(cells, evidence)
@@ -107,48 +119,55 @@ class NumberFormat(msgspec.Struct, frozen=True):
             evidence.note(f"fraction by {decimal}", cells, is_either & _are_fractions(values))
 
     def attuned(self, evidence: Tally, dialect: Dialect, name: str) -> Self:
-        """The format for a whole new file. Only the column's own cells can change the mark."""
-        own, other = self.decimal, _OTHER[self.decimal]
+        """Return the format for a new file, given the evidence from surveying this whole column.
+
+        The stored mark holds unless an option or the column's unambiguous cells give the other one.
+        If the cells disagree, or the result is unlike training's values, the user has to choose.
+        """
+        stored, other = self.decimal, _OTHER[self.decimal]
         if dialect.decimal or not evidence["either"]:
-            return msgspec.structs.replace(self, decimal=dialect.decimal or own)
-        is_shown = evidence[other] > _SLIPS * (evidence[own] + evidence[other])
-        chosen = other if is_shown else own
+            return msgspec.structs.replace(self, decimal=dialect.decimal or stored)
+        is_shown = evidence[other] > _TYPING_ERRORS * (evidence[stored] + evidence[other])
+        chosen = other if is_shown else stored
         far, fractions = (
             evidence[f"{trait} by {chosen}"] - evidence[f"{trait} by {_OTHER[chosen]}"]
             for trait in ("far", "fraction")
         )
-        is_proven = evidence[own] and not is_shown
+        is_proven = evidence[stored] and not is_shown
         is_unfit = not is_proven and (
             far > evidence["either"] / 2 or (self.is_whole and fractions > 0)
         )
         if is_unfit and chosen == "point" and not is_shown and dialect.delimiter == ";":
-            chosen = "comma"  # Semicolons are there for the sake of that mark.
-        elif is_unfit or (is_shown and evidence[own]):
+            chosen = "comma"  # Files use semicolons because their numbers have commas.
+        elif is_unfit or (is_shown and evidence[stored]):
             raise _ambiguous(name, evidence)
         return msgspec.structs.replace(self, decimal=chosen)
 
 
 def usual_decimal(columns: Iterable[Cells]) -> Decimal | None:
-    """The mark that a file's columns of numbers agree on."""
+    """The decimal mark of a file's numeric columns, if they all agree."""
     numeric = (
-        c for c in columns if c.is_text and c.counts @ c.numerals.unreadable <= _SLIPS * len(c)
+        c
+        for c in columns
+        if c.is_text and c.counts @ c.numerals.unreadable <= _TYPING_ERRORS * len(c)
     )
     shown = set(filter(None, map(_shown_decimal, numeric)))
     return shown.pop() if len(shown) == 1 else None
 
 
 def _shown_decimal(cells: Cells) -> Decimal | None:
-    """The mark of the cells that can be read only one way, if they agree."""
+    """The decimal mark of the cells that can be read only one way, if they agree."""
     point, comma = (
         cells.counts[cells.numerals.marks == mark].sum() for mark in (Mark.POINT, Mark.COMMA)
     )
-    if not point + comma or min(point, comma) > _SLIPS * (point + comma):
+    if not point + comma or min(point, comma) > _TYPING_ERRORS * (point + comma):
         return None
     return "point" if point > comma else "comma"
 
 
 def usual_unit(cells: Cells) -> str:
-    counts = {unit: cells.counts[places].sum() for unit, places in cells.numerals.units.items()}
+    """The unit that most of the cells have, or an empty string."""
+    counts = {unit: cells.counts[indices].sum() for unit, indices in cells.numerals.units.items()}
     filled = cells.counts[~np.isnan(cells.numerals.values)].sum()
     if sum(counts.values()) < filled or len(counts) > 1:  # 5k beside 900 is 5,000.
         counts = {unit: count for unit, count in counts.items() if not units.is_multiple(unit)}
@@ -156,7 +175,7 @@ def usual_unit(cells: Cells) -> str:
 
 
 def _training_decimal(cells: Cells, dialect: Dialect, name: str) -> Decimal:
-    """The column's own cells decide; else the file's other numbers; else the delimiter."""
+    """Choose the mark by the column's cells, or else by other columns, or else by the delimiter."""
     if shown := _shown_decimal(cells):
         return shown
     evidence = Tally()
@@ -179,6 +198,7 @@ def _note_marks(cells: Cells, evidence: Tally) -> None:
 
 
 def _with_decimal(numerals: Numerals, decimal: Decimal) -> np.ndarray:
+    """The values under this decimal mark, by which an ambiguous 1,250 is 1.25 or 1250."""
     is_grouped = numerals.marks == (
         Mark.COMMA_OR_GROUP if decimal == "point" else Mark.POINT_OR_GROUP
     )

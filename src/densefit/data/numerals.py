@@ -1,4 +1,4 @@
-"""Numbers as people write them: with signs, grouping, currencies, units and limit marks."""
+"""Parsing numbers as people write them: with signs, separators, currencies, units, and < or >."""
 
 import math
 import re
@@ -17,7 +17,7 @@ BOOLEANS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
 
 class Mark(IntEnum):
-    """What a numeral shows about the decimal mark."""
+    """What the way a number is written shows about the decimal mark."""
 
     NONE = 0
     POINT = 1
@@ -27,12 +27,15 @@ class Mark(IntEnum):
 
 
 class Numeral(NamedTuple):
+    """One number as it was written. If its `mark` is ambiguous, `NumberFormat` settles it."""
+
     value: float
     mark: Mark = Mark.NONE
     unit: str = ""
 
 
-_GROUPED = r"[1-9]\d{{0,2}}(?:{0}\d{{3}})+|[1-9]\d?(?:{0}\d\d)+{0}\d{{3}}"  # Or in lakhs.
+# Digits with thousands separators, as in 100,000 or India's 1,00,000.
+_GROUPED = r"[1-9]\d{{0,2}}(?:{0}\d{{3}})+|[1-9]\d?(?:{0}\d\d)+{0}\d{{3}}"
 _DIGITS = rf"(?:(?:{_GROUPED}|\d+)(?:{{1}}\d*)?|{{1}}\d+)(?:[eE][+-]?\d+)?"
 _POINT = re.compile(_DIGITS.format("[, '’]", r"\."), re.ASCII)
 _COMMA = re.compile(_DIGITS.format("[. '’]", ","), re.ASCII)
@@ -63,6 +66,7 @@ def is_currency(unit: str) -> bool:
 
 @lru_cache(4096)
 def parse_numeral(text: str) -> Numeral | None:
+    """Parse text such as -1.5e3, ($1,200), 45%, <0.5 mg, yes or 1:30:00, or else return None."""
     if len(text) > _LONGEST:
         return _digits(text)
     text = unicodedata.normalize("NFKC", text).replace("−", "-").replace("–", "-")
@@ -88,6 +92,7 @@ def parse_numeral(text: str) -> Numeral | None:
 
 
 def _digits(text: str) -> Numeral | None:
+    """Try the digits with each decimal mark, and note which of them fit."""
     point = float(text.translate(_FROM_POINT)) if _POINT.fullmatch(text) else None
     comma = float(text.translate(_FROM_COMMA)) if _COMMA.fullmatch(text) else None
     if point is None or comma is None:
@@ -106,11 +111,12 @@ class Numerals(NamedTuple):
 
     values: np.ndarray  # NaN where there is none.
     marks: np.ndarray
-    units: dict[str, list[int]]  # The places of the values that have each unit.
-    unreadable: np.ndarray  # Neither a numeral nor a mark for missing.
+    units: dict[str, list[int]]  # The indices of the values that have each unit.
+    unreadable: np.ndarray  # Marks the values that are neither numbers nor missing.
 
 
 def find_numerals(values: pa.Array, typed_numbers: np.ndarray | None) -> Numerals:
+    """Parse a column's distinct values. Arrow does the plain ones, and Python the rest."""
     count, kind = len(values), values.type
     found = Numerals(np.full(count, np.nan), np.zeros(count, np.int8), {}, np.zeros(count, bool))
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
@@ -123,18 +129,18 @@ def find_numerals(values: pa.Array, typed_numbers: np.ndarray | None) -> Numeral
         found.values[is_typed], found.marks[is_typed] = typed_numbers[is_typed], Mark.NONE
     rest = np.flatnonzero(np.isnan(found.values))
     texts = map(as_text, values.take(rest).to_pylist())
-    for place, text in zip(rest.tolist(), texts):
+    for index, text in zip(rest.tolist(), texts):
         if text and (numeral := parse_numeral(text)):
-            found.values[place], found.marks[place] = numeral.value, numeral.mark
+            found.values[index], found.marks[index] = numeral.value, numeral.mark
             if numeral.unit:
-                found.units.setdefault(numeral.unit, []).append(place)
+                found.units.setdefault(numeral.unit, []).append(index)
         elif text:
-            found.unreadable[place] = not is_missing(text)
+            found.unreadable[index] = not is_missing(text)
     return found
 
 
 def _read_plain(texts: pa.Array, found: Numerals) -> None:
-    """Let Arrow parse all that is only digits with a decimal mark, which is most"""
+    """Fill in `found` for the texts that are only digits and a decimal mark, as most are."""
 
     def matches(array: pa.Array, pattern: str) -> np.ndarray:
         return pc.match_substring_regex(array, pattern).fill_null(False).to_numpy(False)

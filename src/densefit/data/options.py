@@ -1,4 +1,4 @@
-"""The settings for reading files. `Config` inherits them."""
+"""What guides the reading of data: the user's options, a file's dialect and a model's template."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def about(description: str, group: str, **bounds: Any) -> Meta:
-    """Describe a setting once, for the checks, the command's help and the manual."""
+    """Describe a setting once, for validation, the command's help and the manual."""
     return Meta(description=description, title=group, **bounds)
 
 
@@ -26,7 +26,7 @@ READING = "Reading files"
 
 # fmt: off
 class ReadOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """None leaves a setting open: densefit then infers it."""
+    """The settings for reading files, which `Config` inherits. densefit infers any that is None."""
 
     target: A[str | Names, about(
         "The column to predict: its name, or position from 1. Repeat for more.", READING)
@@ -71,7 +71,7 @@ class ReadOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
 
     @property
     def reads_text(self) -> bool:
-        """Whether free text is used without being named."""
+        """Whether a column of free text is used even if the user did not name it in `text`."""
         return True
 
     def with_targets(self, targets: Names) -> Self:
@@ -79,22 +79,26 @@ class ReadOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
 
 
 class Dialect(NamedTuple):
-    """What is known of how a whole file writes its cells."""
+    """What is known of how a whole file writes its numbers and dates."""
 
-    decimal: Decimal | None = None  # These two are the user's options.
+    decimal: Decimal | None = None  # This and `date_order` are set only by the user's options.
     date_order: DateOrder | None = None
     delimiter: str = ""
-    # In training only: the mark that the file's columns of numbers agree on.
+    # Set in training only: the decimal mark that the file's numeric columns agree on.
     usual_decimal: Decimal | None = None
 
 
 class Template(NamedTuple):
-    """How a model's training data looked, so that later files are read the same way."""
+    """What a trained model tells the sources, so that they read new data as its training data.
+
+    It is empty during training.
+    """
 
     columns: Names = ()
     targets: Names = ()
+    # Brings a decoded picture to the model's size. It is None unless the model takes images.
     convert_picture: "Callable[[Image | np.ndarray], np.ndarray] | None" = None
-    width: int | None = None  # Of a matrix.
+    width: int | None = None  # The number of columns, if the model takes a matrix.
     first_index: int = 1  # The number of its first column in a libsvm file.
     # A later table that has these columns is scored with its weights and its groups.
     weight_column: str | None = None

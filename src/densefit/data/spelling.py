@@ -1,4 +1,4 @@
-"""A cell as text, and the texts that mean "missing"."""
+"""Turning a cell of any type into text, and recognising the marks for a missing value."""
 
 import datetime
 import math

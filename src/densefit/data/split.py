@@ -1,13 +1,18 @@
-"""Seeded, stratified splits that keep copies and groups together."""
+"""Seeded, stratified and time-ordered splits that keep duplicates and groups together.
+
+Each row has a stratum, such as its class, and a group, both numbered from 0. A group's rows always
+fall on the same side of a split. A row that is tied to no other is a group of its own.
+"""
 
 import numpy as np
 
-# The first fifth of the rows only trains. Each later fifth is scored from its own past.
+# The origins of forward validation, as shares of the rows in order of time. The first fifth is
+# only trained on, and each later fifth is scored by a model that was trained on earlier rows.
 _ORIGINS = (0.2, 0.4, 0.6, 0.8)
 
 
 def merged_groups(first: np.ndarray, second: np.ndarray | None) -> np.ndarray:
-    """Number the sets of rows that are linked by sharing a group in either grouping."""
+    """Combine two groupings into one, in which rows that share a group in either stay together."""
     _, leaders, groups = np.unique(first, return_index=True, return_inverse=True)
     if second is None:
         return groups
@@ -20,7 +25,7 @@ def merged_groups(first: np.ndarray, second: np.ndarray | None) -> np.ndarray:
 
 
 def connected_rows(count: int, rows: np.ndarray, partners: np.ndarray) -> np.ndarray:
-    """Number the sets of rows that these pairs link, directly or through other rows."""
+    """Number the connected components of the graph whose edges join `rows` to `partners`."""
     from scipy.sparse import coo_array, csgraph
 
     links = coo_array((np.ones(len(rows)), (rows, partners)), shape=(count, count))
@@ -28,10 +33,13 @@ def connected_rows(count: int, rows: np.ndarray, partners: np.ndarray) -> np.nda
 
 
 def choose_validation(
-    strata: np.ndarray, units: np.ndarray, share: float, seed: int, at_any_size: bool = False
+    strata: np.ndarray, groups: np.ndarray, share: float, seed: int, at_any_size: bool = False
 ) -> np.ndarray:
-    """Mark about `share` of each stratum's rows. Every stratum keeps rows to train on."""
-    sizes, first_rows = np.bincount(units), np.unique(units, return_index=True)[1]
+    """Mark about `share` of each stratum's rows for validation, leaving each some to train on.
+
+    If every group is too large for that share, `at_any_size` takes the smallest one anyway.
+    """
+    sizes, first_rows = np.bincount(groups), np.unique(groups, return_index=True)[1]
     order = _shuffled(first_rows, seed)
     chosen = np.zeros(len(sizes), bool)
 
@@ -40,47 +48,52 @@ def choose_validation(
         taken_to_middle = np.cumsum(sizes[candidates]) - sizes[candidates] / 2
         chosen[candidates[taken_to_middle < quota]] = True
 
-    # Units that span strata go first, and the others make up each one's share.
-    unit_strata = strata[first_rows]
-    is_mixed = np.bincount(units, strata != unit_strata[units]) > 0
+    # Groups that span several strata are chosen first. The others then fill each stratum's quota.
+    group_strata = strata[first_rows]
+    is_mixed = np.bincount(groups, strata != group_strata[groups]) > 0
     take(order[is_mixed[order]], share * sizes[is_mixed].sum())
-    quotas = share * np.bincount(strata) - np.bincount(strata, chosen[units])
+    quotas = share * np.bincount(strata) - np.bincount(strata, chosen[groups])
     pure = order[~is_mixed[order]]
-    pure = pure[np.argsort(unit_strata[pure], kind="stable")]
-    edges = np.searchsorted(unit_strata[pure], np.arange(1, len(quotas)))
+    pure = pure[np.argsort(group_strata[pure], kind="stable")]
+    edges = np.searchsorted(group_strata[pure], np.arange(1, len(quotas)))
     for candidates, quota in zip(np.split(pure, edges), quotas):
         take(candidates, quota)
     if at_any_size and not chosen.any():  # Every group is larger than the share.
         chosen[order[sizes[order].argmin()]] = True
-    stranded = np.bincount(strata[~chosen[units]], minlength=strata.max() + 1) == 0
-    chosen[units[stranded[strata]]] = False
-    return chosen[units]
+    # A stratum that would have no training rows takes its groups back.
+    stranded = np.bincount(strata[~chosen[groups]], minlength=strata.max() + 1) == 0
+    chosen[groups[stranded[strata]]] = False
+    return chosen[groups]
 
 
-def choose_folds(strata: np.ndarray, units: np.ndarray, count: int, seed: int) -> np.ndarray:
-    """Give each row a fold. A stratum that is all one unit gets -1, and always trains."""
-    sizes, first_rows = np.bincount(units), np.unique(units, return_index=True)[1]
+def choose_folds(strata: np.ndarray, groups: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """Give each row a fold. A stratum that lies within one group gets -1, and always trains."""
+    sizes, first_rows = np.bincount(groups), np.unique(groups, return_index=True)[1]
     order = _shuffled(first_rows, seed)
-    # Units are dealt out like cards: stratum by stratum, and the large ones first.
+    # Groups are dealt out like cards: stratum by stratum, and the large ones first.
     order = order[np.lexsort((-np.log2(sizes[order]).astype(int), strata[first_rows][order]))]
     folds = np.empty(len(sizes), int)
     folds[order] = np.arange(len(order)) % count
-    homes = np.unique(strata * len(sizes) + units) // len(sizes)
-    folds[units[(np.bincount(homes) == 1)[strata]]] = -1
-    return folds[units]
+    # This lists each stratum once for every group that has rows in it.
+    homes = np.unique(strata * len(sizes) + groups) // len(sizes)
+    folds[groups[(np.bincount(homes) == 1)[strata]]] = -1
+    return folds[groups]
 
 
-def blocks_of_time(times: np.ndarray, units: np.ndarray, count: int) -> np.ndarray:
-    """Cut the rows, in order of time, into equal blocks. Equal times stay together, as do units."""
-    starts = np.full(units.max() + 1, np.inf)
-    np.fmin.at(starts, units, times)
-    moments = starts[units]
+def blocks_of_time(times: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
+    """Number `count` equal blocks of rows, in order of time. A row with no time gets -1.
+
+    Rows with equal times stay together, and a whole group goes by the time of its earliest row.
+    """
+    starts = np.full(groups.max() + 1, np.inf)
+    np.fmin.at(starts, groups, times)
+    moments = starts[groups]
     earlier = np.searchsorted(np.sort(moments), moments)
     return np.where(np.isfinite(moments), earlier * count // np.isfinite(moments).sum(), -1)
 
 
 def forward_blocks(times: np.ndarray) -> np.ndarray:
-    """Number blocks of rows in order of time. Equal times stay together, and NaN is earliest."""
+    """Number the blocks of forward validation. Equal times stay together, and NaN is earliest."""
     is_known = np.isfinite(times)
     earlier = np.searchsorted(np.sort(times[is_known]), times) / is_known.sum()
     blocks = np.searchsorted(_ORIGINS, np.where(is_known, earlier, 0), "right")
@@ -89,5 +102,9 @@ def forward_blocks(times: np.ndarray) -> np.ndarray:
 
 
 def _shuffled(first_rows: np.ndarray, seed: int) -> np.ndarray:
-    """Shuffling by first row, not by hash, gives the same split when features are rescaled."""
+    """Put the groups in a random order.
+
+    They are sorted by their first row beforehand. Their numbers come from hashes of the values, so
+    the split would otherwise change when a feature is rescaled.
+    """
     return np.random.default_rng(seed).permutation(np.argsort(first_rows))

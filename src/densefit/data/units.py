@@ -1,4 +1,4 @@
-"""Units that can be turned into one another."""
+"""Converting between units of the same quantity, such as g and kg, and multiples such as 5k."""
 
 import math
 
@@ -26,7 +26,7 @@ def is_known(unit: str) -> bool:
 
 
 def factor(unit: str, wanted: str) -> float:
-    """What turns a number in one unit into the other. NaN if nothing does."""
+    """The factor that converts a number from `unit` to `wanted`, or NaN if they are unrelated."""
     first, second = _singular(unit), _singular(wanted)
     for family in _FAMILIES:
         if first in family and second in family:

@@ -1,4 +1,4 @@
-"""Predicting from files to a file, in memory that does not grow with the rows."""
+"""The work of `densefit predict`: from files to a file, in memory that does not grow with rows."""
 
 import io
 import sys
@@ -20,16 +20,18 @@ from densefit.support.notices import Notes
 from densefit.support.thread_pool import ahead
 from densefit.targets.target import Answers, Asked
 
-# While it is being written, each number is a Python object and then a string.
+# This bounds memory, since each number becomes a Python object and then a string to be written.
 _ANSWERS_AT_ONCE = 250_000
 
 
 class Request(NamedTuple):
+    """The options of `densefit predict` that decide what is read and what is written."""
+
     options: ReadOptions
     positive: str | None
     decide: str | None
     asked: Asked
-    views: int | None = None
+    views: int | None = None  # The number of test-time augmentations of each image.
     seen_folder: Path | None = None
     explains: bool = False
 
@@ -60,27 +62,28 @@ def write_predictions(
 
 
 def predict_files(model: Model, sources: Sequence[str], request: Request) -> Iterator[Answered]:
+    """Yield the predictions a chunk at a time, and give all the notices once, at the end."""
     schema, notes, done = model.record.schema, Notes(), 0
     outside, notices = model.outside_count(), []
     rows_at_once = max(1, _ANSWERS_AT_ONCE // model.record.target.width)
-    if request.seen_folder and getattr(schema, "shape", (0,))[-1] not in (1, 3):
+    if request.seen_folder and (schema.image_shape or (0,))[-1] not in (1, 3):
         raise DensefitError("only a model of grey or colour images can save what it saw")
     for chunks in Streams(request.options, schema.template, schema.id_column, notes).open(sources):
         reader = schema.reader(schema.take(chunk.inputs) for chunk in ahead(chunks()))
         for chunk in ahead(chunks()):
             rows = reader.encode(taken := schema.take(chunk.inputs))
-            # One image alone in an array file was cut into as many ids as it has rows.
-            ids = chunk.ids[: rows.shape[0]]
+            # A file that holds a single image has an id for each row of pixels, but needs one.
+            ids = chunk.ids[: len(rows)]
             if request.seen_folder:
-                _save_seen(rows, ids, done, request.seen_folder)
+                _save_seen(rows.cells(), ids, done, request.seen_folder)
             done += len(ids)
             outside.add(rows)
             for piece in slices(len(ids), rows_at_once) or [slice(0)]:
                 answers = model.answers_encoded(rows[piece], request.asked, request.views)
                 if request.explains:
-                    reasons = model.explain_encoded(rows[piece], taken[piece]).as_answers()
+                    effects = model.explain_encoded(rows[piece], taken[piece]).as_answers()
                     answers = Answers(
-                        answers.columns | reasons.columns, {**answers.groups, **reasons.groups}
+                        answers.columns | effects.columns, {**answers.groups, **effects.groups}
                     )
                 yield Answered(chunk.id_name, ids[piece], answers)
         notices += reader.notices()
@@ -89,6 +92,7 @@ def predict_files(model: Model, sources: Sequence[str], request: Request) -> Ite
 
 
 def _save_seen(images: np.ndarray, ids: np.ndarray, done: int, folder: Path) -> None:
+    """Save each image as the model saw it, numbered on from the `done` images before these."""
     folder.mkdir(parents=True, exist_ok=True)
     for number, (image, id_) in enumerate(zip(images, ids), start=done + 1):
         picture = Image.fromarray(image[..., 0] if image.shape[2] == 1 else image)

@@ -1,1 +1,1 @@
-"""Readers of images: picture files, folders, lists, IDX and CIFAR."""
+"""The sources of images (picture files, IDX and CIFAR), and the scale of their pixels."""

@@ -17,6 +17,7 @@ _PIXELS = 3 * 32 * 32
 
 
 def read_cifar(bundle: Bundle) -> RawDataset:
+    """Read a set's files. Each batch is removed from `bundle` once it has been read."""
     names = _class_names(bundle)
     suffix = ".bin" if any(name.endswith(".bin") for name in bundle) else ""
     numbers = [

@@ -40,6 +40,7 @@ def parse_idx(content: bytes, name: str) -> np.ndarray:
 
 
 def read_idx_set(bundle: Bundle) -> RawDataset:
+    """Pair the files of images with those of labels. A lone test set becomes the training set."""
     matches = [match for match in map(IDX_NAME.fullmatch, bundle) if match]
     if len({match[1] for match in matches}) > 1:
         raise DensefitError(f"it mixes several IDX sets: {listing(sorted(bundle))}")

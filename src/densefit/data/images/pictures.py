@@ -1,4 +1,4 @@
-"""Decoding picture files to small arrays."""
+"""Decoding picture files with Pillow, and resizing them to one small array of images."""
 
 import os
 import re
@@ -23,11 +23,12 @@ from densefit.support.notices import Notes
 from densefit.support.progress import progress_bar
 from densefit.support.thread_pool import open_thread_pool
 
-# Opaque RGB or, if the file has more than 8 bits, its own levels as (height, width, channels).
+# An opaque RGB image. If the file has more than 8 bits a channel, which Pillow would lose, it is an
+# array of the original values instead, of shape (height, width, channels).
 Decoded = Image.Image | np.ndarray
 
 _SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"}
-_SUFFIXES |= {".pgm", ".ppm", ".heic", ".heif"}  # HEIC is named as unreadable, not passed over.
+_SUFFIXES |= {".pgm", ".ppm", ".heic", ".heif"}  # HEIC is listed so that it gets an error.
 _FORMATS = ["PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM"]
 # JPEG can decode straight to a fraction of its size. No step needs more detail than this.
 _DECODED_SIDE = 256
@@ -37,12 +38,12 @@ _REDUCED_SIDE = 32
 
 @dataclass(frozen=True)
 class Pictures:
-    """Images that came from picture files, so are upright and scaled already."""
+    """Images that came from picture files, and so are already upright and scaled to bytes."""
 
     images: np.ndarray
     paths: np.ndarray
     scale: PixelScale
-    were_large: bool = False
+    were_large: bool = False  # Whether the files had more detail than the images keep.
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -72,21 +73,22 @@ def open_picture(path: Path, side: int = _DECODED_SIDE) -> Decoded:
         picture.draft(None, (side, side))
         if not any(re.search(r"RGB;16[BLN]", str(tile.args)) for tile in picture.tile):
             return decode(picture)
-        # Pillow keeps only the high byte of deep colour. Told the other byte order, it gives the
-        # low.
+        # Pillow keeps only the high byte of 16-bit colour. Decoding the file again with the other
+        # byte order gives the low byte.
         with Image.open(path, formats=_FORMATS) as low:
             low.tile = [tile._replace(args=_other_byte_order(tile.args)) for tile in low.tile]
             return np.asarray(decode(picture), np.float32) * 256 + np.asarray(decode(low))
 
 
 def decode(picture: Image.Image) -> Decoded:
+    """Turn a picture upright by its EXIF orientation, and remove any transparency."""
     picture = ImageOps.exif_transpose(picture)
     if picture.mode.startswith(("I", "F")):  # Pillow would clip these, not scale them.
         return np.asarray(picture, np.float32)[..., None]
     if not picture.has_transparency_data:
         return picture.convert("RGB")
     picture = picture.convert("RGBA")
-    # Paper is white, unless the ink is.
+    # Transparent pixels become white, unless the drawing is itself so light that it would vanish.
     on_white = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture)
     if np.asarray(on_white.convert("L")).min() < 224:
         return on_white.convert("RGB")
@@ -94,9 +96,10 @@ def decode(picture: Image.Image) -> Decoded:
 
 
 def as_rgb(picture: Decoded, scale: PixelScale) -> Image.Image:
+    """Reduce a picture of more than 8 bits to RGB, by the scale that training learnt."""
     if isinstance(picture, Image.Image):
         return picture
-    if scale.white in (None, 255):  # Training had no deep pictures to learn a scale from.
+    if scale.white in (None, 255):  # Training had no such pictures to learn a scale from.
         has_fractions = (picture != picture.round()).any()
         scale = PixelScale((1 if picture.max() <= 1 else 255) if has_fractions else 65535)
     levels = scale.to_bytes(picture)
@@ -114,7 +117,10 @@ def resized(picture: Decoded, height: int, width: int) -> np.ndarray:
 def read_pictures(
     paths: Sequence[Path], options: ReadOptions, template: Template, notes: Notes
 ) -> tuple[Pictures, np.ndarray]:
-    """Return the pictures, and which of the paths they came from. The first set the size."""
+    """Return the pictures, and a mask of the paths that could be read.
+
+    They get the size of the model's images, or in training one that suits a sample of them.
+    """
     side = max(options.image_size or 0, _DECODED_SIDE)
     usual = np.ones(2) if template.convert_picture else _usual_size(paths)
     convert = template.convert_picture or _to_common_size(usual, options.image_size, len(paths))
@@ -143,7 +149,7 @@ def _convert_all(
     open_: Callable[[Path], Decoded],
     convert: Callable[[Decoded], np.ndarray],
 ) -> list[np.ndarray | str]:
-    """Work in parallel. A damaged file gives a line of text in place of its array."""
+    """Decode the files in parallel. A damaged one gives a message in place of its array."""
     lock, done = threading.Lock(), 0
 
     def read(path: Path) -> np.ndarray | str:
@@ -165,6 +171,7 @@ def _convert_all(
 
 
 def _usual_size(paths: Sequence[Path]) -> np.ndarray:
+    """The median height and width of a sample of the pictures."""
     sizes = []
     for path in paths[:: max(1, len(paths) // 16)]:
         with suppress(Exception), _quiet_decoders():  # Damaged files are reported with the rest.
@@ -175,7 +182,7 @@ def _usual_size(paths: Sequence[Path]) -> np.ndarray:
 def _to_common_size(
     usual: np.ndarray, side: int | None, count: int
 ) -> Callable[[Decoded], np.ndarray]:
-    """Small pictures of one size stay as they are. Others shrink, to their usual proportions."""
+    """A function that resizes a picture to the usual size, reduced if that is large."""
     if side is None:
         side = int(usual.max()) if usual.max() <= _LARGEST_KEPT_SIDE else _REDUCED_SIDE
     height, width = map(int, np.maximum(1, (usual * side / usual.max()).round()))
@@ -190,5 +197,5 @@ def _other_byte_order(arguments: str | tuple | None) -> str | tuple:
 
 
 def _quiet_decoders() -> warnings.catch_warnings:
-    """densefit has its own limit on pixels."""
+    """Silence Pillow's warning about large pictures, since densefit has its own limit."""
     return warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning)

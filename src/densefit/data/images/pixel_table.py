@@ -19,11 +19,14 @@ _FEWEST_PIXELS = 16
 
 
 class PixelColumns(NamedTuple):
+    """The columns that hold an image's pixels, in order, and the image's shape."""
+
     names: list[str]
     shape: tuple[int, int, int]
 
     @classmethod
     def find(cls, table: Table) -> Self | None:
+        """Look for names such as pixel0 or 1x1, or for cells that hold a whole list of pixels."""
         numbered = sorted(
             (int(m[1]), m.string) for m in map(_NUMBERED.fullmatch, table.columns) if m
         )
@@ -58,12 +61,13 @@ class PixelColumns(NamedTuple):
                     )
                 pixels[row] = levels
         else:
-            for place, name in enumerate(self.names):
-                pixels[:, place] = required_numbers(table, name)
+            for index, name in enumerate(self.names):
+                pixels[:, index] = required_numbers(table, name)
         return pixels.reshape(-1, *self.shape)
 
 
 def required_numbers(table: Table, name: str) -> np.ndarray:
+    """A number for each row of a column in which none may be missing, such as pixels or weights."""
     cells, dialect = table.columns[name], table.dialect
     decimal = dialect.decimal or ("comma" if dialect.delimiter == ";" else "point")
     numbers = NumberFormat(decimal).read(cells)

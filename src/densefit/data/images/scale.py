@@ -1,4 +1,4 @@
-"""Which pixel values are black and white. This is learnt from the training images, and stored."""
+"""Scaling pixels to bytes, by a range that is learnt from the training images and stored."""
 
 import math
 from collections import Counter
@@ -11,13 +11,15 @@ from densefit.support.arrays import scans
 from densefit.support.errors import DensefitError, counted
 
 _OVERSHOOT = 1.05  # Resizing overshoots the range a little.
-_TOP_OF_FRACTIONS = 1.5
+_TOP_OF_FRACTIONS = 1.5  # Pixels that all lie below this are taken to be on a scale of 0 to 1.
 
 
 class PixelScale(msgspec.Struct, frozen=True):
-    white: float | None = 255.0  # None if it is not known: then each array's type says.
+    """The pixel values that stand for black and white."""
+
+    white: float | None = 255.0  # If this is None, each array's type and values decide.
     black: float = 0.0
-    dimmest: float = 0.0  # The lowest peak of a training image that was not blank.
+    dimmest: float = 0.0  # The brightest pixel of the darkest training image that was not blank.
     is_whole: bool = True  # Whether training had only whole numbers.
 
     @classmethod
@@ -38,7 +40,10 @@ class PixelScale(msgspec.Struct, frozen=True):
         return cls(white, black, float(peaks[peaks > 0].min(initial=white)), is_whole)
 
     def apply(self, images: np.ndarray, surprises: Counter[str]) -> np.ndarray:
-        """Return uint8 images. How each is scaled depends on that image alone."""
+        """Return uint8 images, and count in `surprises` those that are too bright or too dark.
+
+        How an image is scaled depends on that image alone, never on the others in its batch.
+        """
         is_ready = self.white is None or (self.white == 255 and self.dimmest < 128)
         if images.dtype == np.uint8 and not self.black and (is_ready or self._are_ready(images)):
             return images
@@ -46,17 +51,17 @@ class PixelScale(msgspec.Struct, frozen=True):
         for rows in scans(images):
             part = images[rows].astype(np.float32)
             lows, peaks = _extremes(part)
-            gains = self._gains(part, peaks, images.dtype)
-            part *= gains[:, None, None, None]
+            factors = self._factors(part, peaks, images.dtype)
+            part *= factors[:, None, None, None]
             white = self.white or 255
-            if (lows * gains < -white / 4).any() or (peaks * gains > 4 * white).any():
+            if (lows * factors < -white / 4).any() or (peaks * factors > 4 * white).any():
                 advice = f"the model was trained on pixels from {self.black:g} to {white:g}"
                 raise _out_of_range(lows.min(), peaks.max(), advice)
-            is_clipped = (peaks * gains > _OVERSHOOT * white) | (
-                lows * gains < self.black - white / 20
+            is_clipped = (peaks * factors > _OVERSHOOT * white) | (
+                lows * factors < self.black - white / 20
             )
             surprises["clipped"] += int(is_clipped.sum())
-            surprises["dark"] += int(((peaks > 0) & (peaks * gains < self.dimmest / 8)).sum())
+            surprises["dark"] += int(((peaks > 0) & (peaks * factors < self.dimmest / 8)).sum())
             result[rows] = self.to_bytes(part)
         return result
 
@@ -77,28 +82,30 @@ class PixelScale(msgspec.Struct, frozen=True):
         ]
 
     def _are_ready(self, images: np.ndarray) -> bool:
+        """Whether these uint8 images need no scaling, because none could be a binary mask."""
         return self.white == 255 and not (_extremes(images)[1] == 1).any()
 
-    def _gains(self, images: np.ndarray, peaks: np.ndarray, dtype: np.dtype) -> np.ndarray:
-        """A factor for each image that is plainly in the other one of 0-1 and 0-255."""
+    def _factors(self, images: np.ndarray, peaks: np.ndarray, dtype: np.dtype) -> np.ndarray:
+        """For each image, the factor from 0-1 to 0-255 or back, if training used the other."""
         is_small = peaks < _TOP_OF_FRACTIONS
         if self.white is None:
-            gains = (
+            factors = (
                 np.where(is_small, 255, 1) if dtype != np.uint16 else np.full(len(peaks), 1 / 257)
             )
         elif self.white == 1:
-            gains = np.where(is_small | (peaks > _OVERSHOOT * 255), 1, 1 / 255)
+            factors = np.where(is_small | (peaks > _OVERSHOOT * 255), 1, 1 / 255)
         elif self.white >= 255 and not self.black:
-            # Zeros and ones are a mask, unless training had dark images that they could be.
+            # An image of zeros and ones is a binary mask, unless training had very dark images.
             is_mask = dtype.kind == "b" or self.dimmest > self.white / 2
             has_shares = _has_fractions(images) & (self.is_whole or self.dimmest > 8)
-            gains = np.where(is_small & (is_mask | has_shares), self.white, 1)
+            factors = np.where(is_small & (is_mask | has_shares), self.white, 1)
         else:
-            gains = np.ones(len(peaks))
-        return gains.astype(np.float32)
+            factors = np.ones(len(peaks))
+        return factors.astype(np.float32)
 
 
 def _extremes(images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The lowest and the highest pixel of each image."""
     lows, peaks = (end(images, axis=(1, 2, 3)).astype(np.float64) for end in (np.min, np.max))
     if not np.isfinite(peaks - lows).all():
         raise DensefitError("the images hold NaN or infinity")

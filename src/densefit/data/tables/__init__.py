@@ -1,1 +1,1 @@
-"""Readers of tables. Each gives typed columns, whole or a chunk at a time."""
+"""The sources for files that hold a table, or a sparse matrix in libsvm's format."""

@@ -56,6 +56,7 @@ class Extent:
         self.last_row_by_column |= dict.fromkeys(columns, rows.stop - 1)
 
     def check(self) -> None:
+        """Refuse a sheet that a stray cell stretches, or that is too large for the memory."""
         rows, columns = self.last_column_by_row, self.last_row_by_column
         if not rows:
             return
@@ -78,7 +79,7 @@ class Extent:
 
 
 def _cell_name(row: int, column: int) -> str:
-    """Such as "AA3", for row 2 and column 26."""
+    """A cell's name in a spreadsheet, such as AA3 for row 2 and column 26."""
     letters = ""
     while column >= 0:
         letters, column = ascii_uppercase[column % 26] + letters, column // 26 - 1

@@ -1,4 +1,8 @@
-"""Where a table lies among the first rows of a file or sheet: titles, the header and units."""
+"""Finding where a table starts, from the first rows of a text file or a sheet.
+
+People put titles above the header, put units below it, and leave the header out. The rules here
+tell those rows from data. A cell is called a value if it is a number or a date.
+"""
 
 from collections import Counter
 from typing import NamedTuple
@@ -15,7 +19,7 @@ from densefit.support import limits
 from densefit.support.errors import DensefitError
 from densefit.support.notices import Notes
 
-Row = list[str]  # Tidied text.
+Row = list[str]  # Cells as text, without spaces around them.
 
 ROWS_TO_JUDGE = 500
 _MOST_CELLS_TO_JUDGE = 50_000
@@ -26,18 +30,20 @@ _TYPES_AND_ROLES = frozenset(
 
 
 class Layout(NamedTuple):
-    names: Row  # Blank for margins.
+    """Which rows and columns of a file hold its table."""
+
+    names: Row  # The name of each column, or an empty string for an empty column beside the table.
     header: Row  # As it is written; empty if there is none.
-    start: int  # The place of the first row below titles, header and units.
+    start: int  # The index of the first row of data.
     notes: Notes
 
 
 def find_layout(all_rows: list[Row], options: ReadOptions, template: Template) -> Layout:
-    places = [place for place, row in enumerate(all_rows) if any(row)]
-    if not places:
+    indices = [index for index, row in enumerate(all_rows) if any(row)]
+    if not indices:
         raise DensefitError("the table is empty")
     limits.COLUMNS.check(widest := max(map(len, all_rows)), "the table")
-    rows = [all_rows[place] for place in places[: max(20, _MOST_CELLS_TO_JUDGE // widest)]]
+    rows = [all_rows[index] for index in indices[: max(20, _MOST_CELLS_TO_JUDGE // widest)]]
     width = Counter(len(row) for row in reversed(rows)).most_common(1)[0][0]
     first = _below_titles(rows, width)
     header, body = rows[first], rows[first + 1 :]
@@ -51,16 +57,18 @@ def find_layout(all_rows: list[Row], options: ReadOptions, template: Template) -
         first = next(
             i for i, r in enumerate(rows) if i == first or (_filled(r) > 1 and len(r) >= width)
         )
-        return Layout(_names_by_position(width, rows[first:], template), [], places[first], Notes())
+        return Layout(
+            _names_by_position(width, rows[first:], template), [], indices[first], Notes()
+        )
 
     header = header + [""] * (width - len(header))
-    used = {place for row in (header, *body) for place, cell in enumerate(row) if cell}
-    kept = [place for place in range(len(header)) if place in used]
-    named = dict(zip(kept, column_names(header[place] for place in kept)))
+    used = {index for row in (header, *body) for index, cell in enumerate(row) if cell}
+    kept = [index for index in range(len(header)) if index in used]
+    named = dict(zip(kept, column_names(header[index] for index in kept)))
     skipped = _rows_of_units(body)
     notes = Notes().warn(*(f"Left out a row of units or types: {row[:8]}" for row in skipped))
-    names = [named.get(place, "") for place in range(len(header))]
-    return Layout(names, header, places[first + len(skipped)] + 1, notes)
+    names = [named.get(index, "") for index in range(len(header))]
+    return Layout(names, header, indices[first + len(skipped)] + 1, notes)
 
 
 def _filled(row: Row) -> int:
@@ -68,30 +76,31 @@ def _filled(row: Row) -> int:
 
 
 def _below_titles(rows: list[Row], width: int) -> int:
-    """Titles come first. They are mostly empty, or end before the table's rows do."""
+    """The index of the first row below any titles, which are mostly empty or too short."""
     most = max(map(_filled, rows))
-    for place, row in enumerate(rows):
+    for index, row in enumerate(rows):
         is_short_header = 1 < len(row) == width - 1 == _filled(row) and not any(map(_is_value, row))
-        if is_short_header and len(rows) > place + 1:
-            below = rows[place + 1 :]
+        if is_short_header and len(rows) > index + 1:
+            below = rows[index + 1 :]
             has_row_names = len({each[0] for each in below}) == len(below)
             if has_row_names and any(map(_is_value, below[0])):
-                return place
+                return index
         if _filled(row) == most or (_filled(row) > most / 2 and len(row) >= width):
-            return place
+            return index
     return 0
 
 
 def _names_known_columns(row: Row, template: Template) -> bool:
     known = {name.casefold() for name in template.columns}
     matches = [cell for cell in row if cell.casefold() in known]
-    # A column may be called 400, and so may a cell hold 400.
+    # A name such as 400 could also be a cell of data, so such names count only if most cells match.
     return any(not _is_value(cell) for cell in matches) or len(set(matches)) > len(row) / 2
 
 
 def _names_by_position(width: int, rows: list[Row], template: Template) -> Row:
+    """Name the columns of a file that has no header, as they were in training if there was any."""
     inputs = [name for name in template.columns if name not in template.targets]
-    last_used = max(place for row in rows for place, cell in enumerate(row[:width], 1) if cell)
+    last_used = max(index for row in rows for index, cell in enumerate(row[:width], 1) if cell)
     if not template.columns:
         return column_names([""] * last_used)
     for names in (list(template.columns), inputs):
@@ -103,8 +112,8 @@ def _names_by_position(width: int, rows: list[Row], template: Template) -> Row:
     )
 
 
-def _below(rows: list[Row], place: int) -> Row:
-    return [row[place] for row in rows if place < len(row) and not is_missing(row[place])]
+def _below(rows: list[Row], index: int) -> Row:
+    return [row[index] for row in rows if index < len(row) and not is_missing(row[index])]
 
 
 def _holds_values(cells: Row) -> bool:
@@ -114,12 +123,12 @@ def _holds_values(cells: Row) -> bool:
 def _is_header(first: Row, others: list[Row]) -> bool:
     """A header has words above columns of numbers, and cells that do not recur below."""
     body = [row for row in others if row != first]
-    words_over_values = recurring = new_words = strangers = 0
+    words_over_values = recurring = new_words = words_over_categories = 0
     values = []
-    for place, cell in enumerate(first):
+    for index, cell in enumerate(first):
         if is_missing(cell):
             continue
-        below = _below(body, place)
+        below = _below(body, index)
         if _is_value(cell):
             values.append(cell)
         elif cell in below:
@@ -128,12 +137,14 @@ def _is_header(first: Row, others: list[Row]) -> bool:
             words_over_values += 1
         else:
             new_words += 1
-            strangers += len(set(below)) < len(below) / 4  # Above a few categories.
-    is_axis = _is_axis(values, is_expected=bool(words_over_values or strangers))
+            words_over_categories += len(set(below)) < len(below) / 4
+    are_names = _are_numbered_names(
+        values, is_expected=bool(words_over_values or words_over_categories)
+    )
     if words_over_values:
-        return words_over_values + new_words > recurring + (0 if is_axis else len(values))
+        return words_over_values + new_words > recurring + (0 if are_names else len(values))
     if values:
-        return len(values) > 2 and is_axis and not recurring
+        return len(values) > 2 and are_names and not recurring
     return new_words > recurring
 
 
@@ -142,8 +153,12 @@ def _is_value(cell: str) -> bool:
     return (numeral and (not numeral.unit or units.is_known(numeral.unit))) or looks_like_date(cell)
 
 
-def _is_axis(cells: Row, is_expected: bool) -> bool:
-    """Whether these are names such as 0, 1, 2, or wavelengths beside a name in words."""
+def _are_numbered_names(cells: Row, is_expected: bool) -> bool:
+    """Whether these values in the first row are column names, such as 0, 1, 2 or wavelengths.
+
+    Consecutive numbers always are. Other ordered numbers, and dates, are names only if
+    `is_expected`, which says that another cell of the row already looks like a name.
+    """
     if cells and all(map(looks_like_date, cells)):
         return is_expected and len(cells) > 2
     steps = np.diff([numeral.value for cell in cells if (numeral := parse_numeral(cell))])
@@ -161,7 +176,7 @@ def _rows_of_units(body: list[Row]) -> list[Row]:
         return body[:2]
     if len(body) < 2:
         return []
-    columns = [(cell, _below(body[1:], place)) for place, cell in enumerate(body[0])]
+    columns = [(cell, _below(body[1:], index)) for index, cell in enumerate(body[0])]
     if any(_is_value(cell) or cell in below for cell, below in columns):
         return []
     words = [cell for cell, below in columns if _holds_values(below) and not is_missing(cell)]
