@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from helpers import blobs, people, predicted, quick, same_weights
+from scipy import sparse
 
 from densefit.data import sources
 from densefit.data.adapter import Source, TableFile
@@ -71,9 +72,10 @@ def test_a_new_source_of_tables_trains_evaluates_and_predicts(data):
     np.testing.assert_allclose(written["p_large"], probabilities[:, 0], atol=1e-5)
 
 
-def test_a_new_source_of_arrays_trains_evaluates_and_predicts():
-    inputs, labels = blobs()
-    data = {"pieces": np.array_split(inputs, 7)}
+@pytest.mark.parametrize("stored", [np.asarray, sparse.csr_array])
+def test_a_new_source_of_arrays_trains_evaluates_and_predicts(stored):
+    matrix, labels = blobs()
+    inputs, data = stored(matrix), {"pieces": list(map(stored, np.array_split(matrix, 7)))}
     model, expected = quick(data, labels), quick(inputs, labels)
     assert same_weights(model, expected)
     assert model.evaluate(data, labels).accuracy == expected.evaluate(inputs, labels).accuracy

@@ -21,6 +21,7 @@ from densefit.data.labelled_table import dataset_from_table, table_with_labels
 from densefit.data.options import Dialect, ReadOptions, Template
 from densefit.data.raw_dataset import Examples, Inputs, RawDataset
 from densefit.data.table import Table, TableBatch
+from densefit.support.arrays import is_sparse
 from densefit.support.errors import DensefitError, reading
 from densefit.support.notices import Notes
 
@@ -113,10 +114,10 @@ class Source:
 
     def _joined(self, batches: list[Batch]) -> Inputs:
         """Join batches into one input. This is where every source's tables become `Table`s."""
-        if not isinstance(batches[0], TableBatch):
-            return batches[0] if len(batches) == 1 else np.concatenate(batches)
-        dialect = Dialect(self.options.decimal, self.options.date_order, self.delimiter)
-        return replace(Table.from_batches(batches), dialect=dialect, notes=self.notes)
+        if isinstance(batches[0], TableBatch):
+            dialect = Dialect(self.options.decimal, self.options.date_order, self.delimiter)
+            return replace(Table.from_batches(batches), dialect=dialect, notes=self.notes)
+        return batches[0] if len(batches) == 1 else _stacked(batches)
 
 
 class LabelledSet(Source):
@@ -174,3 +175,11 @@ class TableFile(FileSource):
 def table_suffixes() -> frozenset[str]:
     """The suffixes of all table formats, by which a table is found among an archive's files."""
     return frozenset(suffix for each in TableFile.__subclasses__() for suffix in each.suffixes)
+
+
+def _stacked(arrays: list[Inputs]) -> Inputs:
+    if not is_sparse(arrays[0]):
+        return np.concatenate(arrays)
+    from scipy.sparse import vstack
+
+    return vstack(arrays, format="csr")

@@ -11,14 +11,15 @@ from PIL import Image
 
 from densefit.data.options import ReadOptions
 from densefit.data.streams import Streams
-from densefit.model.model import Model, load, model_file
+from densefit.model.model import load, model_file
+from densefit.model.predictor import Predictor
 from densefit.model.writers import Answered, choose_writer, holds_predictions
 from densefit.support.arrays import slices
 from densefit.support.errors import DensefitError
 from densefit.support.files import refuse_inputs, refuse_others_file, replacing
 from densefit.support.notices import Notes
 from densefit.support.thread_pool import ahead
-from densefit.targets.target import Answers, Asked
+from densefit.targets.target import Asked
 
 # This bounds memory, since each number becomes a Python object and then a string to be written.
 _ANSWERS_AT_ONCE = 250_000
@@ -46,12 +47,12 @@ def write_predictions(
 ) -> None:
     """Write to `out`, which changes only once every input has been read, or to standard output."""
     model = load(model_file(model_path), encoder=request.options.encoder)
-    model = model.decided(request.decide, request.positive)
+    predictor = model.predictor.decided(request.decide, request.positive)
     if out:
         refuse_inputs([out], [model_file(model_path), *sources])
         refuse_others_file(out, holds_predictions, overwrite)
     write = choose_writer(out, as_json_lines)
-    answers = ahead(predict_files(model, sources, request))
+    answers = ahead(predict_files(predictor, sources, request))
     if out is None:
         write(answers, sys.stdout)
         return
@@ -61,11 +62,13 @@ def write_predictions(
         text.detach()
 
 
-def predict_files(model: Model, sources: Sequence[str], request: Request) -> Iterator[Answered]:
+def predict_files(
+    predictor: Predictor, sources: Sequence[str], request: Request
+) -> Iterator[Answered]:
     """Yield the predictions a chunk at a time, and give all the notices once, at the end."""
-    schema, notes, done = model.record.schema, Notes(), 0
-    outside, notices = model.outside_count(), []
-    rows_at_once = max(1, _ANSWERS_AT_ONCE // model.record.target.width)
+    schema, notes, done = predictor.record.schema, Notes(), 0
+    outside, notices = predictor.outside_count(), []
+    rows_at_once = max(1, _ANSWERS_AT_ONCE // predictor.record.target.width)
     if request.seen_folder and (schema.image_shape or (0,))[-1] not in (1, 3):
         raise DensefitError("only a model of grey or colour images can save what it saw")
     for chunks in Streams(request.options, schema.template, schema.id_column, notes).open(sources):
@@ -79,12 +82,8 @@ def predict_files(model: Model, sources: Sequence[str], request: Request) -> Ite
             done += len(ids)
             outside.add(rows)
             for piece in slices(len(ids), rows_at_once) or [slice(0)]:
-                answers = model.answers_encoded(rows[piece], request.asked, request.views)
-                if request.explains:
-                    effects = model.explain_encoded(rows[piece], taken[piece]).as_answers()
-                    answers = Answers(
-                        answers.columns | effects.columns, {**answers.groups, **effects.groups}
-                    )
+                explained = taken[piece] if request.explains else None
+                answers = predictor.answers(rows[piece], request.asked, request.views, explained)
                 yield Answered(chunk.id_name, ids[piece], answers)
         notices += reader.notices()
     notes.warn(*outside.added_to(list(dict.fromkeys(notices))))
