@@ -17,8 +17,8 @@ from numpy.typing import DTypeLike
 from densefit.features.base import Features
 from densefit.features.encoded import Encoded
 from densefit.features.images.views import View
-from densefit.features.tables.expansion import Expansion
-from densefit.features.tables.joint import Joint
+from densefit.features.standard import Standardised
+from densefit.features.tables.expansion import Expansion, Lines
 from densefit.model.record import Member
 from densefit.model.scorer import Scorer, pieces
 from densefit.net import Network
@@ -101,22 +101,74 @@ def _mapping(
             yield pool.map
 
 
+class _SharedFeatures:
+    """The features of several members of a table's model, computed as one `Expansion`.
+
+    Members that trained on different folds have many features in common, such as the flag of each
+    category, and these are computed only once. For a single row, whose cost lies in the number of
+    NumPy calls, this also makes a dozen members' features about as cheap as one member's.
+    """
+
+    def __init__(self, parts: Sequence[Expansion]) -> None:
+        # An input is a column with a centre and a scale. A line is an input with an origin and a
+        # slope. `inputs[n]` says where member n finds each of its columns among the distinct ones.
+        scalings = [each.standardised for each in parts]
+        (self._columns, centres, scales), inputs = _distinct(
+            [(np.arange(each.width), each.centres, each.scales) for each in scalings]
+        )
+        kinds = [(each.numbers, each.piecewise_linear, each.flags, each.waves) for each in parts]
+        lines, places, self.width = [], [], 0
+        for kind in zip(*kinds):
+            fields, found = _distinct(
+                [(own[each.columns], each.origins, each.slopes) for each, own in zip(kind, inputs)]
+            )
+            lines.append(Lines(*fields))
+            places.append([self.width + each for each in found])
+            self.width += len(fields[0])
+        (gaps,), found = _distinct([(own[each.gaps],) for each, own in zip(parts, inputs)])
+        places.append([self.width + each for each in found])
+        self.width += len(gaps)
+
+        numbers, piecewise_linear, flags, waves = lines
+        self._expansion = Expansion(
+            Standardised(centres, scales),
+            parts[0].clips,
+            numbers,
+            piecewise_linear,
+            flags,
+            waves,
+            gaps,
+            np.ones((self.width, 1), np.float32),
+        )
+        self._places = [np.concatenate(each) for each in zip(*places)]
+        self._gains = [each.gains for each in parts]
+
+    def __call__(self, rows: Encoded) -> Iterator[Array]:
+        """Each member's features in turn, exactly as its own `Expansion` would give them."""
+        # Transposed, each column and each feature is contiguous, and so is quick to gather.
+        shared = self._expansion.dense(rows.cells().T[self._columns].T).T
+        for places, gains in zip(self._places, self._gains):
+            features = shared.take(places, axis=0)
+            features *= gains
+            yield features.T
+
+
 class _Group:
     """Members whose features are computed together. Most kinds of features make a group of one."""
 
     def __init__(self, members: Sequence[Member], places: slice) -> None:
         self.places = places  # Of its members in the ensemble.
         features = [each.features for each in members[places]]
-        self._first, self._joint = features[0], Joint.of(features)
-        width = sum(each.width for each in features)
+        self._features = _SharedFeatures(_shareable(features)) if features[1:] else features[0]
         sizes = [each.network.architecture.sizes for each in members[places]]
         # The most numbers that one row needs: for the features, in a layer, or for all the scores.
         # Shared features count for less, since it pays to give their pieces more rows.
-        self.widest = max(width // 3, *map(max, sizes), len(sizes) * sizes[0][-1])
+        self.widest = max(self._features.width // 3, *map(max, sizes), len(sizes) * sizes[0][-1])
 
     def features(self, rows: Encoded) -> Iterable[Array]:
         """Each member's features for these rows."""
-        return self._joint(rows.cells()) if self._joint else [self._first(rows)]
+        features = self._features
+        return features(rows) if isinstance(features, _SharedFeatures) else [features(rows)]
 
 
 def _groups(members: Sequence[Member]) -> list[_Group]:
@@ -134,3 +186,18 @@ def _shareable(features: Sequence[Features]) -> list[Expansion]:
     are_alike = len(parts) == len(features) and len({each.clips for each in parts}) == 1
     is_narrow = sum(each.width for each in parts) <= _MOST_FEATURES_IN_GROUP
     return parts if are_alike and is_narrow else []
+
+
+def _distinct(
+    tables: Sequence[tuple[np.ndarray, ...]],
+) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """The distinct rows of several tables, and for each table where its rows are among those.
+
+    A table is given, and returned, as one array for each of its fields.
+    """
+    fields = [np.concatenate(each) for each in zip(*tables)]
+    _, firsts, places = np.unique(
+        np.column_stack(fields), axis=0, return_index=True, return_inverse=True
+    )
+    ends = np.cumsum([len(table[0]) for table in tables])
+    return [each[firsts] for each in fields], np.split(places.ravel(), ends[:-1])
