@@ -187,3 +187,12 @@ def test_a_release_without_it_refuses_its_stored_form(monkeypatch):
     monkeypatch.delitem(STORED_KINDS, Scale)
     with pytest.raises(densefit.DensefitError, match=r"'scale' block.*upgrade densefit"):
         restore_blocks(stored, (), "model")
+
+
+def test_a_model_with_it_loads_without_code():
+    inputs, labels = blobs()
+    model = quick(inputs, labels, blocks=HIDDEN["between two"])
+    model.save("model")
+    loaded = densefit.load("model")
+    assert loaded.network.architecture.blocks[1] == Scale(0.5)
+    np.testing.assert_array_equal(loaded.predict_proba(inputs), model.predict_proba(inputs))

@@ -16,7 +16,7 @@ from helpers import blobs, people, quick
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import densefit
-from densefit.features.tables.joint import Joint
+from densefit.model.incremental_scoring import SwapSequence
 from densefit.support.thread_pool import open_thread_pool
 
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
@@ -76,15 +76,16 @@ def test_children_of_a_busy_server_all_answer():
 
 @needs_fork
 def test_a_fork_during_a_cached_property(monkeypatch):
-    model, row, of = quick(people(), backend="numpy"), people(1), Joint.of
-    expected = densefit.Model(model.record).predict_proba(row)
+    rows = np.random.default_rng(0).normal(size=(60, 8))
+    model, is_new = quick(rows, rows[:, 0] > 0, backend="numpy"), SwapSequence.is_new.func
+    expected = model.explain(rows[:1]).effects
 
-    def predict(pause):
-        monkeypatch.setattr(Joint, "of", lambda features: pause() or of(features))
-        densefit.Model(model.record).predict(row)
+    def explain(pause):
+        monkeypatch.setattr(SwapSequence.is_new, "func", lambda swaps: pause() or is_new(swaps))
+        model.explain(rows[:1])
 
-    with paused_thread(predict):
-        found = in_child(lambda: densefit.Model(model.record).predict_proba(row))
+    with paused_thread(explain):
+        found = in_child(lambda: model.explain(rows[:1]).effects)
     np.testing.assert_array_equal(found, expected)
 
 

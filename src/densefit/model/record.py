@@ -15,8 +15,9 @@ from densefit.features.kinds import AnyFeatures
 from densefit.features.schemas import AnySchema
 from densefit.migrations.models import MODEL_MIGRATIONS
 from densefit.model.training_range import TrainingRange
-from densefit.net import ACTIVATIONS, ActivationFunction, Architecture, Block, Dense
+from densefit.net import ActivationFunction, Architecture, Block
 from densefit.net.network import NetworkState
+from densefit.net.storage import StoredBlock, restore_blocks, store_block
 from densefit.support.archive import Archive
 from densefit.support.errors import DensefitError
 from densefit.support.files import PathLike
@@ -43,18 +44,9 @@ class ModelRecord(msgspec.Struct, frozen=True):
     training_range: TrainingRange | None = None  # Images and older files have none.
 
 
-class _StoredDense(msgspec.Struct):
-    units: int
-    activation: str | None
-    batch_norm: bool
-    dropout: float
-    sources: np.ndarray | None
-    embeddings: int
-
-
 class _StoredMember(msgspec.Struct):
     features: AnyFeatures
-    blocks: list[_StoredDense | str]  # A custom block is stored by its name alone.
+    blocks: list[StoredBlock]
     parameters: np.ndarray
     statistics: np.ndarray
     weight: float = 1.0
@@ -77,7 +69,7 @@ def save_record(path: PathLike, record: ModelRecord) -> None:
     members = [
         _StoredMember(
             each.features,
-            list(map(_stored, each.network.architecture.blocks)),
+            list(map(store_block, each.network.architecture.blocks)),
             each.network.parameters,
             each.network.statistics,
             each.weight,
@@ -97,55 +89,10 @@ def load_record(path: PathLike, own: Sequence[Block | ActivationFunction]) -> Mo
     return ModelRecord(**fields)
 
 
-def _stored(block: Block) -> _StoredDense | str:
-    if type(block) is not Dense:
-        return block.name
-    activation_function = block.activation
-    # A custom activation may have the name of a built-in one, and must never be taken for it.
-    name = (
-        "own " * (activation_function not in ACTIVATIONS.values()) + activation_function.name
-        if activation_function
-        else None
-    )
-    return _StoredDense(
-        block.units, name, block.batch_norm, block.dropout, block.sources, block.embeddings
-    )
-
-
 def _member(
     stored: _StoredMember, own: Sequence[Block | ActivationFunction], path: PathLike
 ) -> Member:
-    given = [*own, *(each.activation for each in own if isinstance(each, Dense))]
-    activation_functions = ACTIVATIONS | {
-        f"own {c.name}": c for c in given if isinstance(c, ActivationFunction)
-    }
-    blocks: list[Block] = []
-    waiting = [each for each in own if isinstance(each, Block) and type(each) is not Dense]
-    for block in stored.blocks:
-        if isinstance(block, str) and waiting and waiting[0].name == block:
-            blocks.append(waiting.pop(0))
-        elif isinstance(block, str) or (
-            block.activation and block.activation not in activation_functions
-        ):
-            name = block if isinstance(block, str) else str(block.activation).removeprefix("own ")
-            raise DensefitError(
-                f"{path} was trained with your own {name!r}, which a file cannot hold; open it in "
-                "Python with densefit.load(path, own=[...]), giving the blocks in their order"
-            )
-        else:
-            activation_function = (
-                activation_functions[block.activation] if block.activation else None
-            )
-            blocks.append(
-                Dense(
-                    block.units,
-                    activation_function,
-                    block.batch_norm,
-                    block.dropout,
-                    block.sources,
-                    block.embeddings,
-                )
-            )
+    blocks = restore_blocks(stored.blocks, own, path)
     architecture = Architecture(stored.features.width, blocks)
     if architecture.parameter_count != len(stored.parameters):
         raise DensefitError(f"the blocks that were given have other sizes than those of {path}")

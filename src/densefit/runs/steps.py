@@ -117,7 +117,7 @@ def conclude(
     """Score the model, and write it with its metrics and its report."""
     unmet = None
     try:
-        model.record = model.decided(model.config.decide).record
+        model.predictor = model.predictor.decided(model.config.decide, None)
     except DensefitError as error:
         unmet = f"{error}. The model{f' in {folder}' * bool(folder)} is whole, with no threshold"
     if folder:

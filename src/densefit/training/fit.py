@@ -90,7 +90,9 @@ class TrainedModel(Model):
 
     def score_part(self, part: Part) -> Evaluation:
         labelled = part.labels, part.weights, part.groups
-        return self.evaluate_encoded(part.rows, part.index, *labelled, threads=self.config.threads)
+        return self.predictor.evaluate(
+            part.rows, part.index, *labelled, threads=self.config.threads
+        )
 
     def __getstate__(self) -> dict[str, object]:
         """The held-out rows share their array with the training rows, which are not the model's."""
