@@ -130,7 +130,7 @@ class _Neighbours(NamedTuple):
 
 def _gaps(found: list[_Neighbours]) -> int:
     """The number of rows that have near-duplicates."""
-    return sum(np.count_nonzero(each.counts) for each in found)
+    return sum(int(np.count_nonzero(each.counts)) for each in found)
 
 
 def _give_labels_away(found: list[_Neighbours], outcomes: np.ndarray, sampled_share: float) -> bool:
