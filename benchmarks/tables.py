@@ -70,7 +70,7 @@ def render(results: dict[str, Any]) -> str:
         [name, f"{peers['densefit']['coverage']:.1%}", f"{peers['densefit']['width']:.2f}"]
         for name, peers in results["regression"].items()
     ]
-    header = ["90% ranges", "Test rows held", "Mean width, against one width that holds as many"]
+    header = ["90% prediction intervals", "Test rows held", "Mean width, against one width that holds as many"]
     return "\n\n".join([*parts, table(header, ranges)])
 
 

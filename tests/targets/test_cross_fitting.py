@@ -31,7 +31,7 @@ def drawn(random, rows):
 
 
 @pytest.mark.parametrize("folds", [1, 5])
-def test_the_precision_shown_does_not_flatter_and_the_demand_holds_half_the_time(folds):
+def test_the_precision_shown_does_not_flatter_and_the_demand_usually_holds(folds):
     random, found = np.random.default_rng(0), []
     new = drawn(random, 20_000)
     for _ in range(80):
@@ -42,7 +42,8 @@ def test_the_precision_shown_does_not_flatter_and_the_demand_holds_half_the_time
     shown, delivered = np.transpose(found)
     assert len(found) > 75
     assert -0.04 < shown.mean() - delivered.mean() < 0.005
-    assert 0.38 < np.mean(delivered >= 0.7) < 0.62
+    assert np.mean(delivered >= 0.7) > 0.6
+    assert delivered.mean() < 0.74
 
 
 @pytest.mark.parametrize("task", ["classes", "labels"])

@@ -9,7 +9,7 @@ from helpers import ROOT, blobs, churners, command, predicted, quick, refusal
 from sklearn import metrics
 
 import densefit
-from densefit.targets.decisions import Demand, Tradeoff
+from densefit.targets.decisions import ThresholdCriterion, Tradeoff
 from densefit.targets.two_class_evaluation import TwoClassEvaluation
 
 
@@ -44,7 +44,7 @@ def test_thresholds_are_the_best_that_a_search_by_hand_finds(seed):
         return hits / max(said.sum(), 1), hits / actual.sum(), f1, cost
 
     def chosen(text):
-        return figures(tradeoff.threshold_for(Demand.parse(text), "yes"))
+        return figures(tradeoff.threshold_for(ThresholdCriterion.parse(text), "yes"))
 
     every = np.array([figures(each) for each in np.unique(probabilities)])
     assert chosen("precision=0.6")[0] >= 0.6
@@ -62,7 +62,7 @@ def test_a_lucky_run_of_rows_does_not_set_the_threshold_for_a_precision():
     actual = np.repeat(*zip(*runs)) == 1
     probabilities = np.linspace(0.99, 0.01, len(actual))
     threshold = Tradeoff.of(1, probabilities, actual).threshold_for(
-        Demand.parse("precision=0.8"), "yes"
+        ThresholdCriterion.parse("precision=0.8"), "yes"
     )
     assert (probabilities >= threshold).sum() == 40
 
@@ -71,7 +71,7 @@ def test_a_lucky_run_of_rows_does_not_set_the_threshold_for_a_precision():
 def test_classes_that_part_cleanly_get_a_threshold_in_the_gap(demand):
     probabilities = np.append(np.linspace(0.001, 0.01, 31), np.linspace(0.99, 0.999, 23))
     tradeoff = Tradeoff.of(1, probabilities, probabilities > 0.5)
-    assert tradeoff.threshold_for(Demand.parse(demand), "yes") == pytest.approx(0.5)
+    assert tradeoff.threshold_for(ThresholdCriterion.parse(demand), "yes") == pytest.approx(0.5)
 
 
 def test_the_stored_counts_single_out_no_row(model):
@@ -83,7 +83,7 @@ def test_the_stored_counts_single_out_no_row(model):
 def test_many_rows_are_stored_as_few_thresholds_that_still_meet_the_demand():
     probabilities, actual = drawn(100_000, shift=-7)
     tradeoff = Tradeoff.of(1, probabilities, actual)
-    said = probabilities >= tradeoff.threshold_for(Demand.parse("recall=0.8"), "yes")
+    said = probabilities >= tradeoff.threshold_for(ThresholdCriterion.parse("recall=0.8"), "yes")
     assert len(tradeoff.thresholds) <= 4000
     assert 0.8 <= said[actual].mean() < 0.805
 

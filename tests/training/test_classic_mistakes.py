@@ -10,7 +10,7 @@ from densefit.net import CrossEntropy, Mode, Network
 from densefit.net.layers import Dropout
 from densefit.settings.config import make_config
 from densefit.tuning.curve import config_for_size
-from densefit.tuning.study import Question, Study
+from densefit.tuning.study import SearchDefinition, Study
 
 PLAIN = {"recipe": "plain"}
 
@@ -96,7 +96,7 @@ def test_each_epoch_is_a_permutation_and_the_rate_decays_only_after_it():
 
 
 def test_log_ranges_are_log_uniform():
-    question = Question({"learning_rate": densefit.LogRange(1e-7, 1e-3)}, make_config(), "")
+    question = SearchDefinition({"learning_rate": densefit.LogRange(1e-7, 1e-3)}, make_config(), "")
     study = Study(question, None, None, "random")
     exponents = np.log10([study.ask()[1]["learning_rate"] for _ in range(400)])
     assert np.histogram(exponents, range=(-7, -3), bins=4)[0].min() > 75

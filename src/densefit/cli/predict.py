@@ -37,10 +37,10 @@ def predict(
 ) -> None:
     """Predict labels with probabilities, or numbers with prediction intervals."""
     from densefit.model.predictions import Request, write_predictions
-    from densefit.targets.target import Asked
+    from densefit.targets.target import AnswerOptions
 
     given = make_config(None, **settings)
     request = Request(
-        given, given.positive, given.decide, Asked(coverage), views, save_seen, explain
+        given, given.positive, given.decide, AnswerOptions(coverage), views, save_seen, explain
     )
     write_predictions(model, inputs, request, out, jsonl, overwrite)

@@ -19,7 +19,6 @@ from narwhals.stable.v2.typing import IntoDataFrame
 
 from densefit.data.frames import frame_like
 from densefit.data.options import ReadOptions
-from densefit.data.raw_dataset import Inputs
 from densefit.data.sources import NO_OPTIONS, load_dataset
 from densefit.data.streams import whole_file
 from densefit.features.encoded import Encoded
@@ -27,7 +26,6 @@ from densefit.model.history import HistoryEntry, read_history
 from densefit.model.predictor import Predictor
 from densefit.model.record import ModelRecord, load_record, save_record
 from densefit.model.shapley import Explanation
-from densefit.model.training_range import OutsideCount
 from densefit.net import ActivationFunction, Block, Network
 from densefit.support.archive import Content
 from densefit.support.arrays import Array
@@ -35,7 +33,7 @@ from densefit.support.errors import DensefitError
 from densefit.support.files import PathLike
 from densefit.support.notices import Notes, notify
 from densefit.targets.evaluation import Evaluation
-from densefit.targets.target import DEFAULT_COVERAGE, Answers, Asked
+from densefit.targets.target import DEFAULT_COVERAGE, AnswerOptions
 
 if TYPE_CHECKING:
     from sklearn.utils import Tags
@@ -135,7 +133,9 @@ class Model:
         input gets a pandas frame if pandas is installed, and otherwise an Arrow table.
         """
         predictor = self.predictor.decided(decide, positive)
-        answers, notices = predictor.predict(self._opened(inputs), Asked(coverage), views=views)
+        answers, notices = predictor.predict(
+            self._opened(inputs), AnswerOptions(coverage), views=views
+        )
         notify(*notices)
         return frame_like(inputs, answers.columns)
 
@@ -222,22 +222,6 @@ class Model:
     def __repr__(self) -> str:
         sizes = "-".join(map(str, self.network.architecture.sizes))
         return f"<densefit.Model {f'{len(self.networks)} x ' * (len(self.networks) > 1)}{sizes}>"
-
-    # Temporary: these four serve callers that do not use `predictor` yet.
-
-    def answers_encoded(self, rows: Encoded, asked: Asked, views: int | None = None) -> Answers:
-        return self.predictor.answers(rows, asked, views)
-
-    def explain_encoded(self, rows: Encoded, taken: Inputs) -> Explanation:
-        return self.predictor.explain(rows, taken)
-
-    def outside_count(self) -> OutsideCount:
-        return self.predictor.outside_count()
-
-    def evaluate_encoded(
-        self, rows: Encoded, index: np.ndarray, *labelled: np.ndarray, threads: int | None = None
-    ) -> Evaluation:
-        return self.predictor.evaluate(rows, index, *labelled, threads=threads)
 
     # The rest is what scikit-learn's tools look for in a fitted estimator.
 

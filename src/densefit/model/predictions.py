@@ -19,7 +19,7 @@ from densefit.support.errors import DensefitError
 from densefit.support.files import refuse_inputs, refuse_others_file, replacing
 from densefit.support.notices import Notes
 from densefit.support.thread_pool import ahead
-from densefit.targets.target import Asked
+from densefit.targets.target import AnswerOptions
 
 # This bounds memory, since each number becomes a Python object and then a string to be written.
 _ANSWERS_AT_ONCE = 250_000
@@ -31,7 +31,7 @@ class Request(NamedTuple):
     options: ReadOptions
     positive: str | None
     decide: str | None
-    asked: Asked
+    asked: AnswerOptions
     views: int | None = None  # The number of test-time augmentations of each image.
     seen_folder: Path | None = None
     explains: bool = False

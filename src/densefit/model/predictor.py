@@ -23,7 +23,7 @@ from densefit.model.training_range import COLUMN_NAME, OutsideCount, TrainingRan
 from densefit.support.arrays import slices
 from densefit.support.notices import Notes
 from densefit.targets.evaluation import Evaluation
-from densefit.targets.target import Answers, Asked
+from densefit.targets.target import AnswerOptions, Answers
 
 _SCORES_AT_ONCE = 1_000_000
 
@@ -62,7 +62,7 @@ class Predictor:
     def predict(
         self,
         inputs: object,
-        asked: Asked = Asked(),  # noqa: B008
+        asked: AnswerOptions = AnswerOptions(),  # noqa: B008
         *,
         views: int | None = None,
         explains: bool = False,
@@ -111,7 +111,11 @@ class Predictor:
         return np.concatenate([convert(self.ensemble.scores(part, views=views)) for part in parts])
 
     def answers(
-        self, rows: Encoded, asked: Asked, views: int | None = None, explained: Inputs | None = None
+        self,
+        rows: Encoded,
+        asked: AnswerOptions,
+        views: int | None = None,
+        explained: Inputs | None = None,
     ) -> Answers:
         """The columns of predictions for encoded rows.
 

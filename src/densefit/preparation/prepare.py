@@ -7,7 +7,6 @@ import msgspec
 import numpy as np
 
 from densefit.data.numbers import usual_decimal
-from densefit.data.options import Dialect
 from densefit.data.raw_dataset import Examples, RawDataset
 from densefit.data.sources import load_dataset
 from densefit.data.table import Table
@@ -25,7 +24,7 @@ from densefit.preparation.splitter import Splitter, fold_count, validation_share
 from densefit.settings.config import Config
 from densefit.support.errors import DensefitError, counted
 from densefit.support.notices import Notes
-from densefit.targets.choice import AnyTarget, Wishes, fit_target
+from densefit.targets.choice import AnyTarget, TargetOptions, fit_target
 from densefit.targets.labels import find_labelled, label_columns
 from densefit.targets.target import Target
 
@@ -51,15 +50,17 @@ def prepare(
     # A row of totals or units has no label, and must not sway what the columns are taken for.
     is_labelled = _labelled(given, config)
     examples, left_out = given[is_labelled], {}
-    if isinstance(examples.inputs, Table):
+    if examples.table:
         examples = _with_usual_decimal(examples, config)
         left_out = {} if config.audit is False else find_leaks(examples, config)
     raw = replace(raw, train=examples)
     schema, rows, reading_notes = _read(raw, config, left_out)
 
-    notes, dialect = Notes(), _dialect(examples)
-    wishes = Wishes(config.task, config.loss, config.output, config.label_separator, sorts_classes)
-    target = target or fit_target(raw, wishes, dialect, rows.dense, notes)
+    notes, dialect = Notes(), examples.dialect
+    options = TargetOptions(
+        config.task, config.loss, config.output, config.label_separator, sorts_classes
+    )
+    target = target or fit_target(raw, options, dialect, rows.dense, notes)
     target = target.decided(config.positive, None)
     known = Part.of(rows, examples, target.encode(examples.labels, dialect, "the data", notes))
     known = replace(known, names=given.names[is_labelled])
@@ -108,7 +109,7 @@ def _labelled(examples: Examples, config: Config) -> np.ndarray:
     label_columns(examples.labels[:1])  # Refuses a shape that no task has.
     is_labelled = np.ones(len(examples.labels), bool)
     if not config.label_separator:  # With one, a blank is a row to which no label applies.
-        is_labelled = find_labelled(examples.labels, examples.inputs)
+        is_labelled = find_labelled(examples.labels, examples.table)
     if not is_labelled.any():
         raise DensefitError("the target has no labels")
     if not (counts := is_labelled & (examples.row_weights > 0)).any():
@@ -124,10 +125,6 @@ def _with_usual_decimal(examples: Examples, config: Config) -> Examples:
     return replace(examples, inputs=replace(table, dialect=dialect))
 
 
-def _dialect(examples: Examples) -> Dialect:
-    return getattr(examples.inputs, "dialect", Dialect())
-
-
 def _read(raw: RawDataset, config: Config, left_out: Reasons) -> tuple[AnySchema, Encoded, Notes]:
     schema = fit_schema(raw, config, left_out, notes := Notes())
     schema = msgspec.structs.replace(
@@ -137,7 +134,7 @@ def _read(raw: RawDataset, config: Config, left_out: Reasons) -> tuple[AnySchema
 
 
 def _table(examples: Examples, left_out: Reasons) -> Table | None:
-    return examples.inputs.without(left_out) if isinstance(examples.inputs, Table) else None
+    return examples.table and examples.table.without(left_out)
 
 
 def _identifiers(found: Dependence, schema: Schema) -> Reasons:
@@ -201,7 +198,7 @@ class _HeldOutReading(NamedTuple):
 def labelled_part(
     examples: Examples, schema: Schema, target: Target, what: str, notes: Notes
 ) -> Part:
-    labels = target.encode_held_out(examples.labels, _dialect(examples), what, notes)
+    labels = target.encode_held_out(examples.labels, examples.dialect, what, notes)
     return Part.of(schema.encode(examples.inputs, notes), examples, labels)
 
 

@@ -3,7 +3,7 @@
 from densefit.preparation.dataset import Dataset
 from densefit.settings.config import DIVERSIFIED, Config
 from densefit.support.errors import DensefitError
-from densefit.targets.decisions import Demand
+from densefit.targets.decisions import ThresholdCriterion
 
 _AUGMENTATIONS = ("shift", "rotation", "scale", "mirror", "elastic")
 
@@ -11,7 +11,7 @@ _AUGMENTATIONS = ("shift", "rotation", "scale", "mirror", "elastic")
 def refuse_conflicts(config: Config) -> None:
     hidden, dropout = config.hidden, config.dropout
     if config.decide is not None:
-        Demand.parse(config.decide)
+        ThresholdCriterion.parse(config.decide)
     if (
         sum(bool(length) for length in (config.time or config.stages, config.epochs, config.steps))
         > 1
@@ -72,7 +72,7 @@ def refuse_unsuited(config: Config, dataset: Dataset) -> None:
         raise DensefitError("refit takes back rows that were held out, not your own validation set")
     if config.decide:
         dataset.target.decided(None, "threshold=0.5")  # Refuses a target that has no thresholds.
-    is_chosen = config.decide and Demand.parse(config.decide).kind != "threshold"
+    is_chosen = config.decide and ThresholdCriterion.parse(config.decide).kind != "threshold"
     for name in ("patience", "keep_best", "calibrate", *["decide"] * bool(is_chosen)):
         if getattr(config, name) and not dataset.validation:
             raise DensefitError(f"{name} needs validation rows, and there are none")

@@ -60,7 +60,13 @@ def boosting_inputs(
     train_count, numbers, categories = len(train), [], []
     for kind, cells in _columns(dataset, train, held):
         if kind != "category":
-            numbers += [cells, *(_calendar(cells) if kind == "date" else ())]
+            numbers.append(cells)
+            if kind == "date":
+                # In under two years, trees would take the day of the year for the trend itself.
+                years = (
+                    np.nanmax(cells[:cut], initial=-np.inf) - np.nanmin(cells[:cut], initial=np.inf)
+                ) / _DAYS_IN_A_YEAR
+                numbers += _calendar(cells)[: 3 if years >= 2 else 2]
         elif len(np.unique(cells[:train_count])) <= _BINS:
             categories.append(cells)
         else:

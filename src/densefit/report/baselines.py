@@ -142,7 +142,7 @@ class _BaselineRun:
         return self.target.baseline_scores(refitter, train.labels)
 
     def _calibrated(self, scored: list[_Scored]) -> Target:
-        return self.target.tempered(*map(np.concatenate, zip(*scored)))
+        return self.target.temperature_scaled(*map(np.concatenate, zip(*scored)))
 
     def _weighted(self, split: Split) -> tuple[Part, Part]:
         """Apply class weights, and drop validation rows of classes that the model lacks."""

@@ -25,7 +25,7 @@ _NAME_OF_CLASSES = re.compile(
 )
 
 
-class Wishes(NamedTuple):
+class TargetOptions(NamedTuple):
     """The user's settings that affect the target. None leaves a setting to be inferred."""
 
     task: Task | None = None
@@ -36,7 +36,11 @@ class Wishes(NamedTuple):
 
 
 def fit_target(
-    raw: RawDataset, settings: Wishes, dialect: Dialect, inputs: np.ndarray | None, notes: Notes
+    raw: RawDataset,
+    settings: TargetOptions,
+    dialect: Dialect,
+    inputs: np.ndarray | None,
+    notes: Notes,
 ) -> AnyTarget:
     """Fit the target to the training labels, inferring the task unless the settings give it.
 

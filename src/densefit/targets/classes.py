@@ -18,7 +18,7 @@ from densefit.support.errors import DensefitError, listing
 from densefit.support.graph import Graph, Value
 from densefit.support.notices import Notes
 from densefit.targets.class_evaluation import ClassEvaluation, headline_for
-from densefit.targets.decisions import Decision, Demand, Tradeoff
+from densefit.targets.decisions import Decision, ThresholdCriterion, Tradeoff
 from densefit.targets.labels import (
     Label,
     check_classes,
@@ -29,8 +29,8 @@ from densefit.targets.labels import (
 )
 from densefit.targets.target import (
     MOST_PROFILED,
+    AnswerOptions,
     Answers,
-    Asked,
     BaselineModel,
     ClassWeight,
     EncodedLabels,
@@ -166,7 +166,13 @@ class Classes(Target, frozen=True, tag="classes"):
     def loss(self, smoothing: float, custom: Loss | None) -> Loss:
         return custom or CrossEntropy(self.output, smoothing)
 
-    def tempered(self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Self:
+    @property
+    def score_scale(self) -> float:
+        return self.temperature
+
+    def temperature_scaled(
+        self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray
+    ) -> Self:
         logs, smoothing = log_probabilities(scores, self.output), calibration_smoothing(weights)
         wanted = (1 - smoothing) * logs[np.arange(len(labels)), labels] + smoothing * logs.mean(
             axis=1
@@ -181,7 +187,7 @@ class Classes(Target, frozen=True, tag="classes"):
     def calibrated(
         self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, adjusts: bool
     ) -> Self:
-        target = self.tempered(scores, labels, weights) if adjusts else self
+        target = self.temperature_scaled(scores, labels, weights) if adjusts else self
         if (positive := self.positive) is None:
             return target
         probabilities = np.exp(target._output_log_probabilities(scores)[:, positive])
@@ -208,7 +214,7 @@ class Classes(Target, frozen=True, tag="classes"):
             return target
         if target.positive is None and self.width > 2:
             raise DensefitError(f"decide needs --positive, one of {listing(self.names)}")
-        if (wanted := Demand.parse(criterion)).kind == "threshold":
+        if (wanted := ThresholdCriterion.parse(criterion)).kind == "threshold":
             return replace(target, decision=Decision(criterion, wanted.value))
         if not target.tradeoff:
             raise DensefitError(
@@ -227,7 +233,7 @@ class Classes(Target, frozen=True, tag="classes"):
         target = self if model.positive is None else self.decided(model.names[model.positive], None)
         if not model.decision:
             return target
-        if (criterion := Demand.parse(model.decision.criterion)).kind == "threshold":
+        if (criterion := ThresholdCriterion.parse(model.decision.criterion)).kind == "threshold":
             return replace(target, decision=model.decision)
         if not (target.tradeoff and target.tradeoff.has_both_classes):
             return target
@@ -296,7 +302,7 @@ class Classes(Target, frozen=True, tag="classes"):
             return (indices[:, None] == np.arange(self.width)).astype(np.int64)
         return self._labels[indices]
 
-    def answers(self, scores: np.ndarray, options: Asked) -> Answers:
+    def answers(self, scores: np.ndarray, options: AnswerOptions) -> Answers:
         labels = np.array(self.values, object)[self._predicted_indices(scores)]
         return self._with_probabilities({"label": labels}, scores)
 

@@ -13,7 +13,7 @@ from densefit.targets.choice import AnyTarget
 from densefit.targets.classes import Classes
 from densefit.targets.evaluation import Evaluation
 from densefit.targets.numbers import Numbers
-from densefit.targets.target import Answers, Asked
+from densefit.targets.target import AnswerOptions, Answers
 
 _MOST_FOLDS = 5  # Each fold needs a calibration of its own, which takes time.
 
@@ -64,7 +64,7 @@ class CrossFit(NamedTuple):
         """
         pooled: dict[str, np.ndarray] = {}
         for rows, target in self._fold_targets(model):
-            answers = target.answers(scores[rows], Asked())
+            answers = target.answers(scores[rows], AnswerOptions())
             scale = {} if isinstance(target, Numbers) else {"temperature": target.temperature}
             for name, values in (answers.columns | scale).items():
                 if name not in pooled:

@@ -24,7 +24,7 @@ _DIGITS = 6  # Rates are rounded before they are compared, so that float error b
 _NEVER = 1.001  # A threshold that flags nothing, even if a probability rounds up to 1.
 
 
-class Demand(NamedTuple):
+class ThresholdCriterion(NamedTuple):
     """What a threshold should achieve: a precision, a recall, the best F1 or the lowest cost.
 
     The kind "threshold" gives the threshold itself.
@@ -104,7 +104,7 @@ class Tradeoff(msgspec.Struct, frozen=True):
     def has_both_classes(self) -> bool:
         return bool(self.hits[-1] and self.false_alarms[-1])
 
-    def threshold_for(self, criterion: Demand, name: str) -> float:
+    def threshold_for(self, criterion: ThresholdCriterion, name: str) -> float:
         """The threshold that meets the criterion for the class `name`, or an error if none does."""
         if not self.has_both_classes:
             raise DensefitError(f"the held-out rows need some of {name!r} and some of the rest")
@@ -117,11 +117,11 @@ class Tradeoff(msgspec.Struct, frozen=True):
             )
         return self.nearest_threshold(criterion)
 
-    def nearest_threshold(self, criterion: Demand) -> float:
+    def nearest_threshold(self, criterion: ThresholdCriterion) -> float:
         """The threshold that meets the criterion, or else comes nearest to it."""
         return max(float(self.thresholds[self._index_for(criterion)]), 0.0)
 
-    def _index_for(self, criterion: Demand) -> int:
+    def _index_for(self, criterion: ThresholdCriterion) -> int:
         recalls, false_alarms = self.hits / self.hits[-1], self.false_alarms / self.hits[-1]
         if criterion.kind == "precision":
             return self._index_for_precision(criterion.value)

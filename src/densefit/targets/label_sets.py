@@ -20,8 +20,8 @@ from densefit.targets.label_set_evaluation import LabelSetEvaluation
 from densefit.targets.labels import label_columns
 from densefit.targets.target import (
     MOST_PROFILED,
+    AnswerOptions,
     Answers,
-    Asked,
     BaselineModel,
     EncodedLabels,
     Target,
@@ -69,7 +69,7 @@ class LabelSets(Target, frozen=True, tag="label sets"):
         return target
 
     @property
-    def questions(self) -> int:
+    def target_count(self) -> int:
         return len(self.names)
 
     @property
@@ -122,7 +122,13 @@ class LabelSets(Target, frozen=True, tag="label sets"):
     def loss(self, smoothing: float, custom: Loss | None) -> Loss:
         return custom or BinaryCrossEntropy(smoothing)
 
-    def tempered(self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Self:
+    @property
+    def score_scale(self) -> float:
+        return self.temperature
+
+    def temperature_scaled(
+        self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray
+    ) -> Self:
         smoothed = labels + calibration_smoothing(weights, self.width) * (0.5 - labels)
 
         def gradient(inverse_temperature: float) -> float:
@@ -156,7 +162,7 @@ class LabelSets(Target, frozen=True, tag="label sets"):
     def predict(self, scores: np.ndarray) -> np.ndarray:
         return (scores > 0).astype(np.int64)
 
-    def answers(self, scores: np.ndarray, options: Asked) -> Answers:
+    def answers(self, scores: np.ndarray, options: AnswerOptions) -> Answers:
         labels = np.array(self.captions(self.predict(scores)), object)
         return self._with_probabilities({"labels": labels}, scores)
 

@@ -7,7 +7,6 @@ import numpy as np
 
 from densefit.data.cells import Cells
 from densefit.data.numerals import parse_numeral
-from densefit.data.raw_dataset import Inputs
 from densefit.data.spelling import SPREADSHEET_ERRORS, as_text, is_missing
 from densefit.data.table import Table
 from densefit.support import limits
@@ -25,7 +24,7 @@ def label_columns(labels: np.ndarray) -> list[Cells]:
     return [Cells.from_numpy(column) for column in labels.reshape(len(labels), -1).T]
 
 
-def find_labelled(labels: np.ndarray, inputs: Inputs) -> np.ndarray:
+def find_labelled(labels: np.ndarray, inputs: Table | None) -> np.ndarray:
     """A mask of the rows that have a label.
 
     Blank cells and spreadsheet errors are always missing. A marker such as NA could be a real
@@ -51,9 +50,9 @@ def _is_number(text: str) -> bool:
     return parse_numeral(text) is not None and not (text[0] == "0" and text[1:].isdigit())
 
 
-def _used_for_missing_numbers(markers: set[str], inputs: Inputs) -> set[str]:
+def _used_for_missing_numbers(markers: set[str], inputs: Table | None) -> set[str]:
     """Those of the markers that stand for a missing value in a numeric column of the table."""
-    if not markers or not isinstance(inputs, Table):
+    if not markers or not inputs:
         return set()
     missing = set()
     for cells in inputs.columns.values():

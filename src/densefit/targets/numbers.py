@@ -26,8 +26,8 @@ from densefit.targets.number_evaluation import NumberEvaluation, format_number
 from densefit.targets.prediction_intervals import PredictionIntervals, Widths
 from densefit.targets.target import (
     DEFAULT_COVERAGE,
+    AnswerOptions,
     Answers,
-    Asked,
     BaselineModel,
     EncodedLabels,
     Target,
@@ -120,7 +120,7 @@ class Numbers(Target, frozen=True, tag="numbers"):
         return self.intervals is not None
 
     @property
-    def questions(self) -> int:
+    def target_count(self) -> int:
         return len(self.names)
 
     @property
@@ -248,7 +248,7 @@ class Numbers(Target, frozen=True, tag="numbers"):
         lower, upper = self._interval_ends(scores, coverage)
         return self._in_label_shape(lower), self._in_label_shape(upper)
 
-    def answers(self, scores: np.ndarray, options: Asked) -> Answers:
+    def answers(self, scores: np.ndarray, options: AnswerOptions) -> Answers:
         predictions = self._predictions(scores)
         bounds = (
             self._interval_ends(scores, options.coverage)

@@ -35,7 +35,7 @@ class EncodedLabels(NamedTuple):
     is_labelled: np.ndarray
 
 
-class Asked(NamedTuple):
+class AnswerOptions(NamedTuple):
     """The user's options for a prediction. `coverage` is that of the prediction intervals."""
 
     coverage: float = DEFAULT_COVERAGE
@@ -75,7 +75,7 @@ class Target(msgspec.Struct, frozen=True):
     preferences: ClassVar[Mapping[str, float]] = {}
 
     @property
-    def questions(self) -> int:
+    def target_count(self) -> int:
         """How many values are predicted for each row: 1, or the number of labels or targets.
 
         Training sums their losses, while reported losses are their mean.
@@ -154,7 +154,14 @@ class Target(msgspec.Struct, frozen=True):
         """Each row's custom loss, if early stopping should use that rather than `evaluate`."""
         return None
 
-    def tempered(self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Self:
+    @property
+    def score_scale(self) -> float | None:
+        """The temperature that divides the scores, if they stand for probabilities."""
+        return None
+
+    def temperature_scaled(
+        self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray
+    ) -> Self:
         """Apply temperature scaling, fitted to these held-out rows. Regression has none."""
         return self
 
@@ -166,7 +173,7 @@ class Target(msgspec.Struct, frozen=True):
         A temperature or a bias correction changes the predictions, and is fitted only if `adjusts`
         is true. Prediction intervals and the counts behind decision thresholds are always fitted.
         """
-        return self.tempered(scores, labels, weights) if adjusts else self
+        return self.temperature_scaled(scores, labels, weights) if adjusts else self
 
     def admitting(self, labels: np.ndarray) -> Self:
         """Remove any bound on the predictions that these new training labels lie outside."""
@@ -185,7 +192,7 @@ class Target(msgspec.Struct, frozen=True):
     @property
     def baseline_outputs(self) -> int:
         """How many functions a baseline model must fit, which its cost is estimated from."""
-        return self.questions
+        return self.target_count
 
     def baseline_scores(self, baseline: BaselineModel, labels: np.ndarray) -> np.ndarray:
         """Fit a baseline, and convert its predictions to the scores that a network would give.
@@ -212,7 +219,7 @@ class Target(msgspec.Struct, frozen=True):
         """Predictions in the same form as the labels that the user trained with."""
         raise NotImplementedError
 
-    def answers(self, scores: np.ndarray, options: Asked) -> Answers:
+    def answers(self, scores: np.ndarray, options: AnswerOptions) -> Answers:
         """Predictions with their probabilities or prediction intervals, as named columns."""
         raise NotImplementedError
 

@@ -185,7 +185,12 @@ class EnsembleTrainer:
             scorer = Scorer(each.member.features, Network(each.member.network), self.views)
             scores = scorer.in_pieces(rows.rows, rows.index, self.pool)
             rescored.append(each._replace(scores=scores, cross_fitted_scores=scores))
-        return _averaged(rescored, weights, Split(joined([*filter(None, split.inner)]), rows))
+        scored = _averaged(rescored, weights, Split(joined([*filter(None, split.inner)]), rows))
+        if not (self.supervisor.config.calibrate and (stopping := split.inner.validation)):
+            return scored
+        own = _averaged(trained, weights, split.inner).scores
+        target = self.dataset.target.temperature_scaled(own, stopping.labels, stopping.weights)
+        return scored._replace(temperature=target.score_scale)
 
 
 def refit_epochs(history: list[HistoryEntry], is_trusted: bool) -> int:

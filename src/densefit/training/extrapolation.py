@@ -37,7 +37,7 @@ def fit_extrapolation(record: ModelRecord, ranges: InputRanges, trained_on: Part
     width = len(ranges.edges.T)
     sample = part.sample(int(np.clip(_SWEEPS // width, _FEWEST_ROWS, _MOST_ROWS)))
     cells = sample.inputs().astype(np.float64)
-    slopes, curvatures, drifts = np.zeros((3, width, target.questions))
+    slopes, curvatures, drifts = np.zeros((3, width, target.target_count))
     if width > limits.EXPLAINED_COLUMNS.most:
         # Sweeping so many columns would cost more than training, so each gets an equal share.
         spans = np.ptp(ranges.edges, axis=0)[:, None]

@@ -19,7 +19,7 @@ from densefit.support.errors import DensefitError, listing
 from densefit.support.notices import Notes
 from densefit.support.thread_pool import open_thread_pool
 from densefit.targets.choice import AnyTarget
-from densefit.targets.decisions import Demand
+from densefit.targets.decisions import ThresholdCriterion
 from densefit.training.clock import Clock, deferred_signals
 from densefit.training.driver import OptimiserState
 from densefit.training.hooks import CustomComponents
@@ -68,7 +68,7 @@ class Learner:
 
     def decided(self, demand: str | None) -> ModelRecord:
         """The record to predict with. Only a threshold that is given as a number can be kept."""
-        if demand and Demand.parse(demand).kind != "threshold":
+        if demand and ThresholdCriterion.parse(demand).kind != "threshold":
             raise DensefitError(
                 f"partial_fit holds no rows out, so it cannot find the threshold for {demand!r}; "
                 'set decide="threshold=P" or decide=None'

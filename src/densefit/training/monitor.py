@@ -64,7 +64,7 @@ class Monitor:
             # Label smoothing makes later networks underconfident, so that without calibration an
             # early one would seem best.
             target = (
-                self.target.tempered(scores, part.labels, part.weights)
+                self.target.temperature_scaled(scores, part.labels, part.weights)
                 if stopping.calibrate
                 else self.target
             )
@@ -78,7 +78,7 @@ class Monitor:
             )
             if own is not None:
                 losses, loss = own, float(np.average(own, weights=part.weights))
-            temperature = getattr(target, "temperature", 1.0)
+            temperature = target.score_scale or 1.0
             if findings.best_loss is None or loss < findings.best_loss:
                 findings.best_loss, findings.best_check = loss, len(findings.history)
                 findings.best_temperature = temperature
@@ -87,7 +87,7 @@ class Monitor:
                 self._note_halves(scores, losses * part.weights, temperature)
 
         training_loss, *squares = records.mean(axis=0, dtype=np.float64).tolist()
-        training_loss /= self.target.questions
+        training_loss /= self.target.target_count
         norms = sum(squares) ** 0.5, tuple(square**0.5 for square in squares)
         entry = HistoryEntry(
             step, epoch, seconds, rate, training_loss, loss, score, *norms, score_name

@@ -22,7 +22,7 @@ def select(scores: Sequence[np.ndarray], held_out: Part, target: Target) -> np.n
 
     def loss(counts: np.ndarray) -> float:
         judged = np.tensordot(counts / counts.sum(), candidates, 1), rows.labels, rows.weights
-        return target.tempered(*judged).evaluate(*judged).loss
+        return target.temperature_scaled(*judged).evaluate(*judged).loss
 
     counts = np.zeros(len(scores))
     for _ in range(_ROUNDS):

@@ -14,6 +14,7 @@ from densefit.targets.choice import AnyTarget
 from densefit.targets.evaluation import Evaluation
 from densefit.training.held_out import HeldOutScores
 
+_MOST_RESCALING = 3.0
 _ROWS = {
     "time": "later rows",
     "new entities": "rows of new groups",
@@ -28,6 +29,20 @@ class Scored(NamedTuple):
     split: Split
     scores: np.ndarray
     cross_fitted: np.ndarray  # The same, but not flattered by the choice of the best weights.
+    # For a nested split, the temperature that suited the rows on which its networks stopped.
+    temperature: float | None = None
+
+    def on_scale_of(self, target: AnyTarget) -> "Scored":
+        """Make a nested split's networks as confident as the saved ones, so that they can stand in.
+
+        The rows that they stopped on may be few, so the correction is limited.
+        """
+        if not (self.temperature and target.score_scale):
+            return self
+        factor = np.clip(
+            target.score_scale / self.temperature, 1 / _MOST_RESCALING, _MOST_RESCALING
+        )
+        return self._replace(cross_fitted=self.cross_fitted * factor)
 
 
 class Estimate(NamedTuple):
@@ -74,10 +89,10 @@ class Validation:
         tried: Sequence[NestedValidation] = dataset.nested if nested else ()
         for each in tried:
             found, waiting = waiting[: len(each.splits)], waiting[len(each.splits) :]
+            if each.kind != "time":  # A block of time is too one-sided to tell a temperature.
+                found = [scored.on_scale_of(adjusted) for scored in found]
             # A harder split sets the model's confidence, but must not shift its predicted numbers.
-            calibrates = (
-                own.calibrates and each.sets_confidence and hasattr(dataset.target, "temperature")
-            )
+            calibrates = own.calibrates and each.sets_confidence and bool(adjusted.score_scale)
             held_out = scores(found, adjusted, calibrates)
             estimate = Estimate(each.kind, each.columns, held_out, found[0].members)
             # New data always lies ahead. It may or may not be about new entities, so there the

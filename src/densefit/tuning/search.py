@@ -41,7 +41,7 @@ from densefit.tuning.space import (
 )
 from densefit.tuning.study import Study
 from densefit.tuning.study_file import (
-    Question,
+    SearchDefinition,
     began_in_format_1,
     migrate_study,
     read_study,
@@ -136,7 +136,7 @@ def _find_study(
     varied: ValidatedSpace,
     out: PathLike | bool | None,
     overwrite: bool,
-) -> tuple[Dataset, Question, PathLike | None]:
+) -> tuple[Dataset, SearchDefinition, PathLike | None]:
     """Prepare the dataset, and return it with the search's definition and output folder.
 
     If `out` holds a study that this search can resume, that study's definition and folder are used.
@@ -145,7 +145,7 @@ def _find_study(
     """
 
     @cache
-    def prepared(is_format_1: bool) -> tuple[Dataset, Question]:
+    def prepared(is_format_1: bool) -> tuple[Dataset, SearchDefinition]:
         settings = fill(base, **FORMAT_1_SETTINGS) if is_format_1 else base
         dataset = prepare_with_validation(raw, settings, apart)
         space = varied or default_space(
@@ -155,7 +155,7 @@ def _find_study(
             raise DensefitError(
                 "every setting that a search varies is fixed; name some with --vary"
             )
-        return dataset, Question(space, settings, dataset.fingerprint)
+        return dataset, SearchDefinition(space, settings, dataset.fingerprint)
 
     folders = [Path(out)] if out and out is not True else []
     if out is True:

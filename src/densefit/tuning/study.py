@@ -21,7 +21,7 @@ from densefit.support.archive import Content
 from densefit.support.errors import DensefitError
 from densefit.support.files import write_file
 from densefit.tuning.space import LogRange, Range
-from densefit.tuning.study_file import STUDY_VERSION, Question, StoredStudy
+from densefit.tuning.study_file import STUDY_VERSION, SearchDefinition, StoredStudy
 from densefit.tuning.trial import Trial
 
 _NAME = "densefit"
@@ -48,7 +48,11 @@ class Study:
     """
 
     def __init__(
-        self, definition: Question, stored: StoredStudy | None, folder: Path | None, sampler: str
+        self,
+        definition: SearchDefinition,
+        stored: StoredStudy | None,
+        folder: Path | None,
+        sampler: str,
     ) -> None:
         stored = stored or StoredStudy(definition.content)
         if stored.definition != definition.content:

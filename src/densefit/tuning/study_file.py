@@ -34,7 +34,7 @@ _MOST_RETRIED = 3
 _ALWAYS_VARIED = {"learning_rate", "weight_decay", "l2"}
 
 
-class Question(msgspec.Struct, frozen=True):
+class SearchDefinition(msgspec.Struct, frozen=True):
     """What defines a search: its space, its fixed settings and a fingerprint of its data.
 
     Trials can be compared only if they were run under the same definition.
@@ -106,13 +106,13 @@ def _upgraded(content: Content, folder: Path) -> Content:
 
 def began_in_format_1(stored: StoredStudy, given: Config) -> bool:
     """Whether the study has the given settings, and also those that format 1 implied."""
-    implied = Question({}, fill(given, **FORMAT_1_SETTINGS), "").content["settings"]
+    implied = SearchDefinition({}, fill(given, **FORMAT_1_SETTINGS), "").content["settings"]
     return stored.definition["settings"] == implied
 
 
 def resumable_definition(
-    stored: StoredStudy, wanted: Question, is_default_space: bool
-) -> Question | None:
+    stored: StoredStudy, wanted: SearchDefinition, is_default_space: bool
+) -> SearchDefinition | None:
     """Return the definition to resume `stored` with, or None if it belongs to another search."""
     recorded = stored.definition
     began_earlier = stored.version < STUDY_VERSION or stored.earlier
@@ -125,7 +125,7 @@ def resumable_definition(
     return wanted if wanted.content | unchecked == recorded else None
 
 
-def migrate_study(stored: StoredStudy, definition: Question, folder: Path) -> StoredStudy:
+def migrate_study(stored: StoredStudy, definition: SearchDefinition, folder: Path) -> StoredStudy:
     """Convert an older study to today's format, if the search with `definition` resumes it.
 
     There is no way to tell whether the data is still the same, so the older study's model is copied
