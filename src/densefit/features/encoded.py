@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from densefit.data.duplicates import chance_repeats, row_hashes
-from densefit.features.bridge import ActsAsArray
 from densefit.support.arrays import Array, is_sparse, take_rows
 
 if TYPE_CHECKING:
@@ -48,7 +47,7 @@ class Bags:
 
 
 @dataclass(frozen=True, eq=False)
-class Encoded(ActsAsArray):
+class Encoded:
     """Rows of inputs as numbers, before any scaling or feature engineering.
 
     The numbers, or cells, are stored in one of three ways, and the property of that name gives
@@ -70,8 +69,6 @@ class Encoded(ActsAsArray):
     @classmethod
     def of(cls, rows: "Encoded | Array") -> "Encoded":
         """Take back whatever `plain` gave out."""
-        if type(rows).__name__ == "ArrayThatActsAsEncoded":
-            return cls(np.asarray(rows))
         return rows if isinstance(rows, Encoded) else cls(rows)
 
     def plain(self) -> "Encoded | Array":
@@ -110,8 +107,6 @@ class Encoded(ActsAsArray):
 
     def __getitem__(self, chosen: Selection) -> "Encoded":
         """Some of the rows, stored in the same way."""
-        if isinstance(chosen, tuple | int | np.integer):
-            return self.array[chosen]
         return Encoded(self.array[chosen], self.bags)
 
     def cells(self, chosen: Selection = ALL) -> np.ndarray:

@@ -58,6 +58,4 @@ def is_sparse(data: object) -> bool:
 
 def take_rows(rows: Array, chosen: Any) -> Array:
     """Index the rows of a dense or sparse array, and return them dense."""
-    if hasattr(rows, "with_cells"):  # Temporary: an `Encoded`, from a caller that predates it.
-        return rows[chosen] if rows.bags else rows.cells(chosen)
     return rows[chosen].toarray() if is_sparse(rows) else rows[chosen]

@@ -25,6 +25,7 @@ class View(NamedTuple):
         return (pixels[..., None] * channels + np.arange(channels)).ravel()
 
     def of(self, images: Array) -> Array:
+        """Transform `Encoded` rows or a bare array of images, and return the same type."""
         if self == View():
             return images
         if isinstance(images, Encoded):

@@ -11,7 +11,6 @@ from PIL import Image
 from densefit.data.images.pictures import Pictures, as_rgb, decode
 from densefit.data.options import Names, Template
 from densefit.data.raw_dataset import Inputs
-from densefit.features.bridge import ArrayThatActsAsEncoded
 from densefit.features.encoded import Encoded
 from densefit.features.images.schema import ImageSchema, pillow_images
 from densefit.features.pretrained.encoder import Encoder, Item
@@ -19,7 +18,6 @@ from densefit.features.schema import Reader, Schema
 from densefit.support.arrays import slices
 from densefit.support.errors import DensefitError
 from densefit.support.graph import Graph, Value
-from densefit.support.notices import Notes
 
 _PICTURES_AT_ONCE = 2000
 
@@ -70,9 +68,6 @@ class EncodedImageSchema(Schema, frozen=True, tag="encoded image"):
 
     def reader(self, chunks: Iterable[Inputs]) -> Reader:
         return _EncodingReader(self.encoder, self.pixels.reader(chunks))
-
-    def encode(self, raw: object, notes: Notes) -> Encoded:  # Temporary.
-        return super().encode(raw, notes).array.view(ArrayThatActsAsEncoded)
 
     def onnx_rows(self, graph: Graph, taken_names: Names) -> Value:
         return graph.input("inputs", np.float32, self.encoder.width)

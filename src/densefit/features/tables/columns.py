@@ -52,7 +52,7 @@ class Column(msgspec.Struct, frozen=True, dict=True):
         raise NotImplementedError
 
     def encode_plain(self, cell: object) -> float | None:
-        """As `encode`, and far quicker, for one cell that needs no reading and is no surprise."""
+        """A quick way to encode one cell. None if it needs parsing, or might deserve a notice."""
         return None
 
     def findings(self, surprises: Tally) -> list[str]:

@@ -181,6 +181,7 @@ class TableSchema(Schema, frozen=True, tag="table"):
         return Table(dict(zip(names, map(Cells.from_numpy, cells.T))))
 
     def encode(self, raw: object, notes: Notes) -> Encoded:
+        """One record of ordinary values, as a server gets, is encoded without building a table."""
         record = only_record(raw)
         cells = record and [each.encode_plain(record.get(each.name)) for each in self.columns]
         if cells and None not in cells:

@@ -8,10 +8,8 @@ from typing import TYPE_CHECKING, Self
 import msgspec
 import numpy as np
 
-from densefit.features import encoded
-from densefit.features.encoded import Encoded
 from densefit.features.tables.privacy import count_sources, least_sources, mask_identifiers
-from densefit.support.arrays import Array, slices
+from densefit.support.arrays import slices
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -94,32 +92,6 @@ class Vocabulary(msgspec.Struct, frozen=True):
         return csr_array(
             (values.astype(np.float32), places.astype(np.int32), starts), (len(texts), len(self))
         )
-
-
-# Temporary: the names from here to `with_blank_texts` serve callers that predate `Encoded`.
-BLANK_TEXT = encoded.BLANK_TEXT
-Rows = Array
-
-
-class _HasText(type):
-    def __instancecheck__(cls, rows: object) -> bool:
-        return bool(getattr(rows, "bags", None))
-
-
-class Worded(Encoded, metaclass=_HasText):
-    numbers: np.ndarray
-
-
-def numbers_of(rows: Rows) -> Array:
-    return Encoded.of(rows).array
-
-
-def with_numbers(rows: Rows, numbers: np.ndarray) -> Rows:
-    return Encoded.of(rows).with_cells(numbers)
-
-
-def with_blank_texts(rows: Rows) -> Rows:
-    return Encoded.of(rows).with_blank_texts()
 
 
 def _terms(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
