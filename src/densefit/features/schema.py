@@ -87,6 +87,11 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
         return None
 
     @property
+    def has_shrunk_photos(self) -> bool:
+        """Whether the inputs are photos that lost much detail in being shrunk."""
+        return False
+
+    @property
     def value_ranges(self) -> np.ndarray | None:
         """Two rows, with bounds below and above each column's training values, if known.
 
