@@ -70,7 +70,11 @@ def render(results: dict[str, Any]) -> str:
         [name, f"{peers['densefit']['coverage']:.1%}", f"{peers['densefit']['width']:.2f}"]
         for name, peers in results["regression"].items()
     ]
-    header = ["90% prediction intervals", "Test rows held", "Mean width, against one width that holds as many"]
+    header = [
+        "90% prediction intervals",
+        "Test rows held",
+        "Mean width, against one constant width",
+    ]
     return "\n\n".join([*parts, table(header, ranges)])
 
 

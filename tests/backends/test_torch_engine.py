@@ -10,7 +10,7 @@ from densefit.data.sources import load_dataset
 from densefit.preparation.prepare import prepare
 from densefit.recipes import resolve, resolve_machine
 from densefit.settings.config import make_config
-from densefit.settings.plans import Plan
+from densefit.settings.specs import MemberSpec
 from densefit.support.thread_pool import open_thread_pool
 from densefit.training import assembly
 from densefit.training.clock import Clock
@@ -30,15 +30,15 @@ def test_batches_and_steps_stay_on_the_device_and_never_read_from_it(
     monkeypatch.setattr("densefit.backends.torch_engine.check_device", lambda _: None)
     config = make_config(backend="torch", dropout=0, **settings)  # They have no generator either.
     dataset = prepare(load_dataset(*data), config)
-    plan = Plan.of(resolve(resolve_machine(config), dataset, None))
-    plan = replace(plan, machine=msgspec.structs.replace(plan.machine, device="meta"))
-    features = assembly.fit_features(plan.inputs, dataset, dataset.train)
-    network = assembly.build_network(plan, dataset, features, CustomComponents())
+    spec = MemberSpec.of(resolve(resolve_machine(config), dataset, None))
+    spec = replace(spec, machine=msgspec.structs.replace(spec.machine, device="meta"))
+    features = assembly.fit_features(spec.inputs, dataset, dataset.train)
+    network = assembly.build_network(spec, dataset, features, CustomComponents())
     split = dataset.splits[0].weighted(dataset.target, "equal")
     with open_thread_pool(1) as pool:
         loop = Loop(
-            Job(plan, dataset.target, split, features, network, CustomComponents(), pool, Clock()),
-            plan.driver,
+            Job(spec, dataset.target, split, features, network, CustomComponents(), pool, Clock()),
+            spec.driver,
         )
         records = loop.engine.train(loop.feeder.batches(0, 3), np.full(3, 0.01), 0, 0)
     assert (records.device.type, records.shape) == ("meta", (3, 1 + len(network.weights)))

@@ -18,7 +18,7 @@ from densefit.features.tables.target_encoding import (
     append_encodings,
     fit_target_encodings,
 )
-from densefit.features.tables.weighting import resample, row_equivalents
+from densefit.features.weighting import resample, row_equivalents
 from densefit.targets.target import Target
 
 # The kinds of features that a model file may hold.

@@ -16,7 +16,7 @@ from numpy.typing import DTypeLike
 from densefit.data.raw_dataset import Inputs
 from densefit.data.spelling import as_text
 from densefit.features.encoded import Encoded
-from densefit.model.ensemble import Ensemble
+from densefit.model.ensemble_scoring import Ensemble
 from densefit.model.record import ModelRecord
 from densefit.model.shapley import Explanation, explain
 from densefit.model.training_range import COLUMN_NAME, OutsideCount, TrainingRange

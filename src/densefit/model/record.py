@@ -10,8 +10,8 @@ import msgspec
 import numpy as np
 from msgspec.structs import asdict
 
+from densefit.features.fitting import AnyFeatures
 from densefit.features.images.views import View
-from densefit.features.kinds import AnyFeatures
 from densefit.features.schemas import AnySchema
 from densefit.migrations.models import MODEL_MIGRATIONS
 from densefit.model.training_range import TrainingRange

@@ -15,7 +15,7 @@ import numpy as np
 from densefit.data.raw_dataset import Inputs
 from densefit.data.spelling import as_text
 from densefit.features.encoded import Encoded
-from densefit.model.ensemble import Ensemble
+from densefit.model.ensemble_scoring import Ensemble
 from densefit.model.incremental_scoring import IncrementalScorer, SwapSequence
 from densefit.model.record import ModelRecord
 from densefit.support import limits

@@ -11,7 +11,7 @@ from densefit.recipes.designs import complete_prior
 from densefit.recipes.images import image_recipe
 from densefit.recipes.tables import table_recipe
 from densefit.settings.config import Config, fill, has_length
-from densefit.settings.plans import MemberSpec, steps_per_epoch
+from densefit.settings.specs import MemberSpec, steps_per_epoch
 from densefit.support.errors import DensefitError
 from densefit.support.thread_pool import available_cores
 

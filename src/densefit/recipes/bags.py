@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from densefit.preparation.dataset import Dataset
 from densefit.recipes.optimiser import batch_size_near, tune_optimiser
 from densefit.settings.config import DIVERSIFIED, Config, fill, has_length
-from densefit.settings.plans import steps_per_epoch
+from densefit.settings.specs import steps_per_epoch
 
 _WIDTH, _COMPANION_WIDTH = 128, 64
 _CHECKS = 30

@@ -16,7 +16,7 @@ from densefit.recipes.designs import (
 from densefit.recipes.optimiser import batch_size_near, tune_optimiser
 from densefit.recipes.symmetry import Symmetries, find_symmetries
 from densefit.settings.config import Config, fill, has_length
-from densefit.settings.plans import steps_per_epoch
+from densefit.settings.specs import steps_per_epoch
 
 _MOST_DEFAULT_EPOCHS = 150
 _MOST_USEFUL_WORK_PER_IMAGE = 1e10  # Beyond this, a larger network would only memorise.

@@ -8,7 +8,7 @@ from densefit.preparation.dataset import Dataset
 from densefit.recipes.bags import bag_recipe, layer_widths
 from densefit.recipes.optimiser import batch_size_near, tune_optimiser
 from densefit.settings.config import Config, fill, has_length
-from densefit.settings.plans import steps_per_epoch
+from densefit.settings.specs import steps_per_epoch
 
 _FEW_ROWS = 1500
 _MOST_BINS = 1000

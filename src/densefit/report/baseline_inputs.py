@@ -63,10 +63,9 @@ def boosting_inputs(
             numbers.append(cells)
             if kind == "date":
                 # In under two years, trees would take the day of the year for the trend itself.
-                years = (
-                    np.nanmax(cells[:cut], initial=-np.inf) - np.nanmin(cells[:cut], initial=np.inf)
-                ) / _DAYS_IN_A_YEAR
-                numbers += _calendar(cells)[: 3 if years >= 2 else 2]
+                known = cells[:train_count][~np.isnan(cells[:train_count])]
+                has_cycles = len(known) and np.ptp(known) >= 2 * _DAYS_IN_A_YEAR
+                numbers += _calendar(cells)[: 3 if has_cycles else 2]
         elif len(np.unique(cells[:train_count])) <= _BINS:
             categories.append(cells)
         else:

@@ -2,7 +2,7 @@
 
 from densefit.features.augmentation import Augmentation
 from densefit.settings.config import Config
-from densefit.settings.plans import Descent, Lbfgs, piece_of
+from densefit.settings.specs import Descent, Lbfgs, piece_of
 
 
 def describe_config(config: Config) -> list[str]:

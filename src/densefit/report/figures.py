@@ -12,7 +12,7 @@ from densefit.features.augmentation import Augmentation
 from densefit.model.importance import partial_dependence
 from densefit.preparation.dataset import Part
 from densefit.report.outcome import Figure, Outcome
-from densefit.settings.plans import piece_of
+from densefit.settings.specs import piece_of
 from densefit.targets.evaluation import Chart
 
 _MOST_DEPENDENCE_PLOTS, _DEPENDENCE_ROWS, _MOST_CATEGORIES = 3, 100, 10

@@ -82,7 +82,7 @@ def reach_verdict(
         replaces_title = verdict.is_good or verdict.title in (_WEAK, _BEATEN)
         title = "Misses a rare class" if replaces_title else verdict.title
         verdict = verdict.with_advice(imbalance)._replace(title=title, is_good=False)
-    if getattr(dataset.schema, "has_shrunk_photos", False) and len(dataset.train) < _FEW_PHOTOS:
+    if dataset.schema.has_shrunk_photos and len(dataset.train) < _FEW_PHOTOS:
         text = "For so few, large photos, a pretrained encoder does far better than pixels."
         verdict = verdict._replace(advice=Advice(verdict.advice.text))
         verdict = verdict.with_advice(Advice(text, {"encoder": "facebook/dinov2-small"}))

@@ -79,7 +79,7 @@ class _Watcher(Observer):
 def fit_with_progress(
     dataset: Dataset,
     config: Config,
-    own: CustomComponents,
+    custom: CustomComponents,
     progress: bool,
     keeper: Keeper | None = None,
     clock: Clock | None = None,
@@ -88,7 +88,7 @@ def fit_with_progress(
     """After Ctrl-C, a run with checkpoints also keeps its best model."""
     try:
         with progress_bar("Training", progress) as show:
-            return fit(dataset, config, own, _Watcher(show, progress, keeper), clock, resume)
+            return fit(dataset, config, custom, _Watcher(show, progress, keeper), clock, resume)
     except Interrupted as interruption:
         with suppress(DensefitError):  # So early, the demand may be out of reach.
             interruption.model = interruption.model.decided(config.decide)

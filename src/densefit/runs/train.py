@@ -52,22 +52,22 @@ def train(
     Nothing is written unless `out` names a run folder, or is True for a new one under runs/.
     `resume` carries on the run in a folder; only data that came from memory is passed again.
     """
-    own, settings = CustomComponents.part_from(
+    custom, settings = CustomComponents.part_from(
         settings | {"callbacks": callbacks, "augment": augment, "blocks": blocks}
     )
     sources, checkpoint = Sources(data, labels, validation_data, test, sample_weight, groups), None
     if resume is None:
         destination = Destination(out, overwrite, sources.paths, config)
-        config = make_config(config, **settings | own.settings)
+        config = make_config(config, **settings | custom.settings)
     elif config or out or settings:
         raise DensefitError("a resumed run keeps its own settings and folder; give no others")
     else:
         checkpoint = load_checkpoint(Path(resume))
-        config, sources = checkpoint.config, _resumed_sources(checkpoint, sources, own)
+        config, sources = checkpoint.config, _resumed_sources(checkpoint, sources, custom)
         destination = Destination(resume, True, sources.paths)
         report = checkpoint.circumstances.report if report is None else report
 
-    config, report = own.settled(config), report is not False
+    config, report = custom.settled(config), report is not False
     resolve_machine(config)  # These two refuse what is impossible before any long read.
     destination.refuse_if_taken()
     raw = sources.read(config)
@@ -90,9 +90,9 @@ def train(
             )
             prints = dataset.fingerprint, dataset.test_fingerprint
             keeper = Keeper(
-                folder, Circumstances(sources.locations(), *prints, own.roles, report, spares)
+                folder, Circumstances(sources.locations(), *prints, custom.roles, report, spares)
             )
-        model = fit_with_progress(dataset, config, own, progress, keeper, clock, states)
+        model = fit_with_progress(dataset, config, custom, progress, keeper, clock, states)
         conclude(model, dataset, folder, report)
     return model
 
@@ -106,9 +106,9 @@ def _import_libraries(config: Config, raw: RawDataset) -> None:
             importlib.import_module(name)
 
 
-def _resumed_sources(checkpoint: Checkpoint, given: Sources, own: CustomComponents) -> Sources:
+def _resumed_sources(checkpoint: Checkpoint, given: Sources, custom: CustomComponents) -> Sources:
     before = checkpoint.circumstances
-    if changed := set(before.own_roles) ^ set(own.roles):
+    if changed := set(before.own_roles) ^ set(custom.roles):
         raise DensefitError(f"resume with the same {changed.pop()} that the run started with")
     if given.data is None and not before.locations:
         raise DensefitError("this run's data came from memory; pass it again, with resume=")

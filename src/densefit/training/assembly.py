@@ -12,22 +12,22 @@ from densefit.features.tables.target_encoding import Outcomes, append_encodings
 from densefit.net import Architecture, Dense, Network
 from densefit.net.tiles import wire_tiles
 from densefit.preparation.dataset import Dataset, Part, Split
-from densefit.settings.plans import InputPlan, MemberSpec
+from densefit.settings.specs import InputSpec, MemberSpec
 from densefit.support import limits
 from densefit.targets.target import Target
 from densefit.training.hooks import CustomComponents
 
 
-def fit_features(plan: InputPlan, dataset: Dataset, train: Part) -> AnyFeatures:
+def fit_features(spec: InputSpec, dataset: Dataset, train: Part) -> AnyFeatures:
     return fitting.fit_features(
-        plan.features,
+        spec.features,
         dataset.schema,
         dataset.target,
         train,
-        bins=plan.bins,
-        reads_text=plan.text != (),
-        side=plan.side,
-        whitening=plan.whitening,
+        bins=spec.bins,
+        reads_text=spec.text != (),
+        side=spec.side,
+        whitening=spec.whitening,
     )
 
 
@@ -47,11 +47,6 @@ def with_target_encodings(features: Features, split: Split, target: Target) -> S
     train, validation = split
     outcomes = fitting.outcomes_of(train, target)
     return Split(extended(train, outcomes), validation and extended(validation))
-
-
-def as_in_training(features: Features, split: Split, target: Target) -> tuple[Features, Split]:
-    """Temporary: call `with_target_encodings` instead."""
-    return features, with_target_encodings(features, split, target)
 
 
 def build_network(

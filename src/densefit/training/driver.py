@@ -10,7 +10,7 @@ from densefit.backends.engine import Engine
 from densefit.features.base import Features
 from densefit.net import Loss, Network
 from densefit.preparation.dataset import Split
-from densefit.settings.plans import Plan
+from densefit.settings.specs import MemberSpec
 from densefit.support.thread_pool import ThreadPool
 from densefit.targets.target import Target
 from densefit.training.clock import Clock
@@ -23,22 +23,22 @@ from densefit.training.state import LoopState
 class Job:
     """All that the training of one network starts from."""
 
-    plan: Plan
+    spec: MemberSpec
     target: Target
     split: Split
     features: Features
     network: Network
-    own: CustomComponents
+    custom: CustomComponents
     pool: ThreadPool
     clock: Clock
 
     @property
     def loss(self) -> Loss:
-        return self.target.loss(self.plan.cost.label_smoothing, self.own.loss)
+        return self.target.loss(self.spec.cost.label_smoothing, self.custom.loss)
 
     @property
     def deadline(self) -> float:
-        return self.plan.driver.time or float("inf")
+        return self.spec.driver.time or float("inf")
 
 
 class OptimiserState(NamedTuple):
@@ -59,13 +59,13 @@ class Driver:
     def __init__(self, job: Job, engine: Engine) -> None:
         self.job, self.engine = job, engine
         self.monitor = Monitor(
-            job.plan.stopping,
+            job.spec.stopping,
             engine,
             job.target,
             job.features,
             job.split.validation,
-            job.own.callbacks,
-            job.own.loss,
+            job.custom.callbacks,
+            job.custom.loss,
         )
         self.finished = False
 

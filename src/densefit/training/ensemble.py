@@ -19,7 +19,7 @@ from densefit.model.record import Member
 from densefit.model.scorer import Scorer
 from densefit.net.network import Network
 from densefit.preparation.dataset import Dataset, NestedSplit, Split, joined
-from densefit.settings.plans import TIMED_STAGES, MemberSpec
+from densefit.settings.specs import TIMED_STAGES, MemberSpec
 from densefit.support.thread_pool import ThreadPool
 from densefit.training.driver import Replay
 from densefit.training.hooks import CustomComponents

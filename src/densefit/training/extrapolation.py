@@ -11,7 +11,7 @@ import numpy as np
 
 from densefit.features.tables.categories import Category
 from densefit.features.tables.columns import UNSEEN, Date
-from densefit.model.ensemble import Ensemble
+from densefit.model.ensemble_scoring import Ensemble
 from densefit.model.record import ModelRecord
 from densefit.model.training_range import Extrapolation
 from densefit.preparation.dataset import Part

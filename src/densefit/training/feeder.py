@@ -10,7 +10,7 @@ import numpy as np
 
 from densefit.backends.engine import Batches, Engine
 from densefit.net.embeddings import Mixed
-from densefit.settings.plans import Descent, steps_per_epoch
+from densefit.settings.specs import Descent, steps_per_epoch
 from densefit.support.arrays import Array, slices
 from densefit.support.errors import DensefitError
 from densefit.training.driver import Job
@@ -25,15 +25,15 @@ _ORDER, _FLIPS, _FIELDS, _MOVES, _DROPOUT = range(5)  # Separate streams of rand
 class Feeder:
     """Turns the training rows of one network into batches on its engine's device."""
 
-    def __init__(self, job: Job, plan: Descent, engine: Engine) -> None:
+    def __init__(self, job: Job, spec: Descent, engine: Engine) -> None:
         part = job.split.train
-        self.plan, self.seed, self.engine = plan, job.plan.seed, engine
-        self.custom_augmentation, self.augmentation = job.own.augment, job.plan.augmentation
+        self.spec, self.seed, self.engine = spec, job.spec.seed, engine
+        self.custom_augmentation, self.augmentation = job.custom.augment, job.spec.augmentation
         self.rows, self.index, self.features, self.sparse = Staged.of(
-            part, job.features, engine, may_cache=not job.own.augment
+            part, job.features, engine, may_cache=not job.custom.augment
         )
         self.targets, self.weights = job.target.for_training(part.labels), part.weights
-        self.steps_per_epoch = steps_per_epoch(len(part), plan.batch_size)
+        self.steps_per_epoch = steps_per_epoch(len(part), spec.batch_size)
         self.row_size = max(part.rows.width, job.features.width)
         if self.augmentation:
             height, width = part.rows.shape[1:3]
@@ -45,7 +45,7 @@ class Feeder:
 
     def batches(self, steps_done: int, count: int) -> Batches:
         """The batches of the next `count` steps. They are valid only until the next call."""
-        size, epoch_rows = self.plan.batch_size, self.steps_per_epoch * self.plan.batch_size
+        size, epoch_rows = self.spec.batch_size, self.steps_per_epoch * self.spec.batch_size
         start, stop = steps_done * size, (steps_done + count) * size
         places = np.concatenate(
             [
@@ -80,10 +80,10 @@ class Feeder:
 
         A dropped category then looks just like one that the model does not know.
         """
-        if self.plan.lookup_dropout:
+        if self.spec.lookup_dropout:
             sparse.data *= (
                 self._random(_DROPOUT, start).random(sparse.nnz, np.float32)
-                >= self.plan.lookup_dropout
+                >= self.spec.lookup_dropout
             )
             sparse.eliminate_zeros()
         return sparse
@@ -109,10 +109,10 @@ class Feeder:
     def _order(self, epoch: int) -> np.ndarray:
         """A permutation of the rows, whose last batch is filled up by repeating the first rows."""
         if epoch not in self._orders:
-            order = self._random(_ORDER, epoch if self.plan.shuffle else 0).permutation(
+            order = self._random(_ORDER, epoch if self.spec.shuffle else 0).permutation(
                 len(self.index)
             )
-            self._orders = {epoch: np.resize(order, self.steps_per_epoch * self.plan.batch_size)}
+            self._orders = {epoch: np.resize(order, self.steps_per_epoch * self.spec.batch_size)}
         return self._orders[epoch]
 
     def _random(self, *stream: int) -> np.random.Generator:

@@ -14,7 +14,7 @@ from densefit.model.record import ModelRecord
 from densefit.preparation.dataset import Dataset, Part
 from densefit.recipes import recipe, resolve_machine
 from densefit.settings.config import Config
-from densefit.settings.plans import Machine, piece_of
+from densefit.settings.specs import Machine, piece_of
 from densefit.support.errors import DensefitError
 from densefit.support.thread_pool import open_thread_pool
 from densefit.targets.evaluation import Evaluation
@@ -125,13 +125,13 @@ class Interrupted(KeyboardInterrupt):
 def fit(
     dataset: Dataset,
     config: Config,
-    own: CustomComponents = CustomComponents(),  # noqa: B008
+    custom: CustomComponents = CustomComponents(),  # noqa: B008
     observer: Observer = Observer(),  # noqa: B008
     clock: Clock | None = None,
     resume: Mapping[int, LoopState] | None = None,
 ) -> TrainedModel:
     """Resolve the settings, train the ensemble, and calibrate it on the held-out rows."""
-    clock, config = clock or Clock(), resolve_machine(own.settled(config), dataset)
+    clock, config = clock or Clock(), resolve_machine(custom.settled(config), dataset)
     machine = piece_of(config, Machine)
     observer.progressed(0.0, "loading the engine")
     with clock.paused():
@@ -143,7 +143,7 @@ def fit(
         config, specs = recipe(config, dataset, work)
         with clock.paused():
             for spec in specs:
-                warm_up(engine, spec, dataset, own, pool)
+                warm_up(engine, spec, dataset, custom, pool)
         observer.planned(config)
         moves = specs[0].augmentation
         views = choose_views(
@@ -151,7 +151,7 @@ def fit(
         )
         with deferred_signals() as signals:
             supervisor = Supervisor(config, observer, clock, signals, dict(resume or {}))
-            trainer = EnsembleTrainer(dataset, own, supervisor, pool, views, bool(config.refit))
+            trainer = EnsembleTrainer(dataset, custom, supervisor, pool, views, bool(config.refit))
             ensemble = trainer.train(specs)
 
     validation = None

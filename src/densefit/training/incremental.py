@@ -14,7 +14,7 @@ from densefit.preparation.dataset import Dataset, Part, Split
 from densefit.preparation.prepare import labelled_part, prepare
 from densefit.recipes import recipe, resolve_machine
 from densefit.settings.config import Config, make_config
-from densefit.settings.plans import Descent, EarlyStopping, MemberSpec
+from densefit.settings.specs import Descent, EarlyStopping, MemberSpec
 from densefit.support.errors import DensefitError, listing
 from densefit.support.notices import Notes
 from densefit.support.thread_pool import open_thread_pool
@@ -39,7 +39,7 @@ class Learner:
 
     @classmethod
     def start(
-        cls, raw: RawDataset, config: Config, target: AnyTarget | None, own: CustomComponents
+        cls, raw: RawDataset, config: Config, target: AnyTarget | None, custom: CustomComponents
     ) -> Self:
         """One batch says too little for the automatic recipe, so this uses the plain one."""
         settings = make_config(
@@ -47,8 +47,8 @@ class Learner:
         )
         dataset = prepare(replace(raw, is_first_batch=True), settings, target=target)
         dataset.notes.notify()
-        resolved, (spec,) = recipe(resolve_machine(own.settled(settings)), dataset, None)
-        member = untrained_member(spec, dataset, dataset.train, own)
+        resolved, (spec,) = recipe(resolve_machine(custom.settled(settings)), dataset, None)
+        member = untrained_member(spec, dataset, dataset.train, custom)
         record = build_record(dataset.schema, dataset.target, [member], (View(),), dataset.train)
         # The first batch may be smaller than later ones, and must not limit theirs.
         return cls(record, resolved, spec.with_driver(batch_size=config.batch_size or 200))
@@ -75,7 +75,7 @@ class Learner:
             )
         return msgspec.structs.replace(self.record, target=self.record.target.decided(None, demand))
 
-    def learn(self, raw: RawDataset, own: CustomComponents) -> Self:
+    def learn(self, raw: RawDataset, custom: CustomComponents) -> Self:
         """Make one pass over these rows, at a constant rate."""
         schema, target, examples = self.record.schema, self.record.target, raw.train
         part = labelled_part(examples, schema, target, "the data", notes := Notes())
@@ -87,7 +87,7 @@ class Learner:
         dataset = Dataset("", schema, target, (split,), None, 0.0, notes)
         starts = starmap(WarmStart, zip_longest(self.record.members, self.optimiser_states))
         with open_thread_pool(spec.machine.threads) as pool, deferred_signals() as signals:
-            context = Context(dataset, own, pool, Clock(), lambda d: d.run(lambda: not signals))
+            context = Context(dataset, custom, pool, Clock(), lambda d: d.run(lambda: not signals))
             trained = [train_member(spec, split, context, start) for start in starts]
         if signals:
             raise KeyboardInterrupt

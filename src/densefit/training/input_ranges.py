@@ -14,7 +14,7 @@ from densefit.features.encoded import Encoded
 from densefit.features.schemas import AnySchema
 from densefit.features.tables.categories import Category
 from densefit.features.tables.columns import UNSEEN, Date, Number
-from densefit.features.tables.weighting import row_equivalents
+from densefit.features.weighting import row_equivalents
 from densefit.model.training_range import FALSE_ALARM_RATE, TrainingRange
 from densefit.preparation.dataset import Part
 from densefit.support.arrays import slices

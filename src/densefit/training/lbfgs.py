@@ -7,7 +7,7 @@ import numpy as np
 
 from densefit.backends.engine import Engine, StepRule
 from densefit.net import SGD
-from densefit.settings.plans import Lbfgs
+from densefit.settings.specs import Lbfgs
 from densefit.support.arrays import slices
 from densefit.support.errors import DensefitError
 from densefit.training.driver import Driver, Job, Replay
@@ -22,18 +22,18 @@ _ROWS_AT_ONCE = 4096
 class LbfgsDriver(Driver):
     """SciPy keeps its state to itself, so a resumed run starts over, to the same end."""
 
-    def __init__(self, job: Job, plan: Lbfgs) -> None:
-        if job.own.augment:
+    def __init__(self, job: Job, spec: Lbfgs) -> None:
+        if job.custom.augment:
             raise DensefitError("L-BFGS needs a fixed cost, so no dropout or augmentation")
         # The engine takes no step here. It holds the network for the evaluations.
-        rule = StepRule(job.loss, SGD(), job.plan.cost.l2, plan.batch_size)
+        rule = StepRule(job.loss, SGD(), job.spec.cost.l2, spec.batch_size)
         super().__init__(job, Engine(job.network.state, rule, job.pool))
-        self.plan, self.iterations = plan, 0
+        self.spec, self.iterations = spec, 0
 
     @property
     def progress(self) -> float:
-        if self.plan.epochs:
-            return self.iterations / self.plan.epochs
+        if self.spec.epochs:
+            return self.iterations / self.spec.epochs
         return self.job.clock.seconds / self.job.deadline
 
     def run(self, carry_on: Callable[[], bool]) -> None:
@@ -52,13 +52,13 @@ class LbfgsDriver(Driver):
                 inputs = job.features(piece.rows[piece.index]).astype(np.float64)
                 targets, share = job.target.for_training(piece.labels), len(piece) / len(part)
                 value += share * network.backpropagate(
-                    inputs, targets, job.loss, weights=piece.weights, l2=job.plan.cost.l2
+                    inputs, targets, job.loss, weights=piece.weights, l2=job.spec.cost.l2
                 )
                 gradient += share * network.gradient
             places = network.architecture.placements
             record[0] = value, *(np.square(gradient[place.weights]).sum() for place in places)
             shown.gradient[:] = gradient
-            return value + network.penalty(job.plan.cost.l2), gradient
+            return value + network.penalty(job.spec.cost.l2), gradient
 
         def after_iteration(intermediate_result: "OptimizeResult") -> None:
             nonlocal is_cut_short
@@ -88,4 +88,4 @@ class LbfgsDriver(Driver):
         pass
 
     def replay(self) -> Replay:
-        return Replay(iterations=self.plan.epochs or max(self.iterations, 1))
+        return Replay(iterations=self.spec.epochs or max(self.iterations, 1))

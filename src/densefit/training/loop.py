@@ -7,7 +7,7 @@ import numpy as np
 
 from densefit.backends.choice import engine_type
 from densefit.backends.engine import StepRule
-from densefit.settings.plans import TIMED_STAGES, Descent
+from densefit.settings.specs import TIMED_STAGES, Descent
 from densefit.support.arrays import Array, map_arrays, map_values, to_numpy
 from densefit.training.driver import Driver, Job, OptimiserState, Replay
 from densefit.training.feeder import Feeder
@@ -16,23 +16,23 @@ from densefit.training.state import LoopState, Weights
 
 
 class Loop(Driver):
-    def __init__(self, job: Job, plan: Descent) -> None:
-        machine = job.plan.machine
+    def __init__(self, job: Job, spec: Descent) -> None:
+        machine = job.spec.machine
         rule = StepRule(
-            job.loss, plan.build_optimiser(), job.plan.cost.l2, plan.batch_size, machine.device
+            job.loss, spec.build_optimiser(), job.spec.cost.l2, spec.batch_size, machine.device
         )
         engine = engine_type(machine.backend, machine.device)(job.network.state, rule, job.pool)
         super().__init__(job, engine)
-        self.plan, self.feeder = plan, Feeder(job, plan, engine)
+        self.spec, self.feeder = spec, Feeder(job, spec, engine)
         self.earlier_steps = 0  # That the optimiser took before this loop.
         self.step = 0
         self.records: list[Array] = []  # Of the steps since the last evaluation.
-        total = plan.steps or (plan.epochs or 0) * self.feeder.steps_per_epoch
-        self.stages = list(plan.stages or ([total] if total else []))
+        total = spec.steps or (spec.epochs or 0) * self.feeder.steps_per_epoch
+        self.stages = list(spec.stages or ([total] if total else []))
         self.stage_count = len(self.stages) or TIMED_STAGES
         self._timings: list[tuple[int, float]] = []
-        work = plan.batch_size * engine.network.architecture.weights_per_row
-        size = plan.batch_size * job.features.width
+        work = spec.batch_size * engine.network.architecture.weights_per_row
+        size = spec.batch_size * job.features.width
         self._longest_run = max(1, int(min(engine.run_size / size, engine.run_work / work)))
 
     @property
@@ -50,12 +50,12 @@ class Loop(Driver):
         if self.step == sum(self.stages):
             steps_in_stage = self._steps_that_fit()
             self.stages.append(steps_in_stage)
-        every = self.plan.check_every
+        every = self.spec.check_every
         ends = np.cumsum(self.stages)
         next_stop = min(int(ends[ends > self.step][0]), (self.step // every + 1) * every)
         steps = np.arange(self.step, min(next_stop, self.step + self._longest_run))
         progress = progress_at(steps + 0.5, self.stages, self.stage_count)
-        rates = learning_rates(self.plan, progress, steps // self.feeder.steps_per_epoch)
+        rates = learning_rates(self.spec, progress, steps // self.feeder.steps_per_epoch)
         self.records.append(self._train(rates))
         self.step += len(steps)
 
@@ -68,7 +68,7 @@ class Loop(Driver):
             )
 
     def replay(self) -> Replay:
-        if not (self.plan.stages or self.plan.time):
+        if not (self.spec.stages or self.spec.time):
             return Replay()
         unreached = self.stages[-1:] * (self.stage_count - len(self.stages))
         return Replay(tuple(self.stages + unreached))
@@ -108,7 +108,7 @@ class Loop(Driver):
 
     def _train(self, rates: np.ndarray) -> Array:
         batches = self.feeder.batches(self.step, len(rates))
-        dropout_seed = (self.job.plan.seed * 1_000_003 + self.step) % 2**62
+        dropout_seed = (self.job.spec.seed * 1_000_003 + self.step) % 2**62
         return self.engine.train(batches, rates, self.earlier_steps + self.step, dropout_seed)
 
     def _steps_that_fit(self) -> int:
@@ -118,8 +118,8 @@ class Loop(Driver):
         (then_step, then), (_, now) = self._timings[-4:][0], self._timings[-1]
         pace = (now - then) / (self.step - then_step) if self.step > then_step else self._probe()
         # The last evaluation scores the validation rows, and then every view of them is scored.
-        guess = 0.7 * pace * len(self.monitor.validation or ()) / self.plan.batch_size
-        closing = (1 + self.job.plan.views) * (self.monitor.scoring_seconds or guess)
+        guess = 0.7 * pace * len(self.monitor.validation or ()) / self.spec.batch_size
+        closing = (1 + self.job.spec.views) * (self.monitor.scoring_seconds or guess)
         steps_left = (self.job.deadline - self.job.clock.seconds - closing) / pace
         return max(1, round(steps_left / (self.stage_count - len(self.stages))))
 

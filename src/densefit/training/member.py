@@ -10,13 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from densefit.features.base import Features
 from densefit.features.images.views import View
 from densefit.model.history import HistoryEntry
 from densefit.model.record import Member
 from densefit.net.network import Network, NetworkState
 from densefit.preparation.dataset import Dataset, Part, Split
-from densefit.settings.plans import Descent, Lbfgs, MemberSpec
+from densefit.settings.specs import Descent, Lbfgs, MemberSpec
 from densefit.support.arrays import map_arrays, to_numpy
 from densefit.support.thread_pool import ThreadPool
 from densefit.training import assembly
@@ -65,17 +64,18 @@ def train_member(
     spec: MemberSpec, split: Split, context: Context, initial: WarmStart | None = None
 ) -> Trained:
     target = context.dataset.target
-    features: Features
     if initial:
         member = initial.member
-        features, network = member.features, Network(map_arrays(np.copy, member.network))
+        network = Network(map_arrays(np.copy, member.network))
     else:
         member = untrained_member(spec, context.dataset, split.train, context.custom)
-        features, split = assembly.as_in_training(member.features, split, target)
+        split = assembly.with_target_encodings(member.features, split, target)
         network = Network(member.network)
     # Target encoding takes the sample weights alone, so class weights come in after it.
     split = split.weighted(target, spec.cost.class_weight)
-    job = Job(spec, target, split, features, network, context.custom, context.pool, context.clock)
+    job = Job(
+        spec, target, split, member.features, network, context.custom, context.pool, context.clock
+    )
     driver = _DRIVERS[type(spec.driver)](job, spec.driver)
     if initial and initial.optimiser:
         driver.optimiser_state = initial.optimiser

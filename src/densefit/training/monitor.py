@@ -17,7 +17,7 @@ from densefit.model.scorer import Scorer
 from densefit.net.losses import Loss
 from densefit.net.network import Network, NetworkState
 from densefit.preparation.dataset import Part
-from densefit.settings.plans import EarlyStopping
+from densefit.settings.specs import EarlyStopping
 from densefit.support.arrays import Array, namespace, to_numpy
 from densefit.support.errors import DivergedError
 from densefit.targets.target import Target

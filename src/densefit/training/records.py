@@ -18,7 +18,6 @@ from densefit.support import limits
 from densefit.targets.choice import AnyTarget
 from densefit.training.extrapolation import fit_extrapolation
 from densefit.training.input_ranges import InputRanges
-from densefit.training.sharing import shareable_schema
 
 
 def build_record(
@@ -33,7 +32,11 @@ def build_record(
         schema, trained_on.rows, trained_on.index, trained_on.weights, trained_on.groups
     )
     record = ModelRecord(
-        shareable_schema(schema, members), target, tuple(members), views, background
+        schema.pruned([each.features for each in members]),
+        target,
+        tuple(members),
+        views,
+        background,
     )
     return replace(record, training_range=_training_range(record, trained_on))
 

@@ -44,7 +44,7 @@ class Supervisor:
             nonlocal reported
             history = driver.monitor.findings.history
             for entry in history[reported:]:
-                self.observer.checked(entry)
+                self.observer.evaluated(entry)
             reported, self._progress[number] = len(history), share * driver.progress
             status = ", ".join(filter(None, [title, *(entry.status for entry in history[-1:])]))
             self.observer.progressed(min(sum(list(self._progress.values())), 1.0), status)

@@ -6,7 +6,7 @@ from densefit.backends.engine import Engine, StepRule
 from densefit.features.standard import Standardised
 from densefit.net import Network
 from densefit.preparation.dataset import Dataset
-from densefit.settings.plans import Descent, MemberSpec
+from densefit.settings.specs import Descent, MemberSpec
 from densefit.support.thread_pool import ThreadPool
 from densefit.training.hooks import CustomComponents
 

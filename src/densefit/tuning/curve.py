@@ -19,7 +19,7 @@ from densefit.runs.folder import Destination
 from densefit.runs.sources import Sources
 from densefit.runs.steps import announce, conclude, fit_with_progress, training_sample
 from densefit.settings.config import Config, make_config, spell
-from densefit.settings.plans import Descent, piece_of, steps_per_epoch
+from densefit.settings.specs import Descent, piece_of, steps_per_epoch
 from densefit.support.errors import DensefitError
 from densefit.support.files import PathLike
 from densefit.support.progress import progress_bar

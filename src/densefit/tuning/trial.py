@@ -56,7 +56,7 @@ class _Pruning(CancellationObserver):
         self.scores: list[float] = []
         self.milestones: list[float] = []
 
-    def checked(self, entry: HistoryEntry) -> None:
+    def evaluated(self, entry: HistoryEntry) -> None:
         self.scores.append(entry.validation_score or 0.0)
 
     def progressed(self, done: float, status: str) -> None:

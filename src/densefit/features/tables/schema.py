@@ -21,7 +21,7 @@ from densefit.features.tables.categories import Category
 from densefit.features.tables.columns import Date, Number, Text
 from densefit.features.tables.inference import AnyColumn, as_free_text, infer_column
 from densefit.features.tables.privacy import duplicates_as_groups
-from densefit.features.tables.weighting import row_equivalents
+from densefit.features.weighting import row_equivalents
 from densefit.support.errors import DensefitError, listing
 from densefit.support.graph import Graph, Value
 from densefit.support.notices import Notes

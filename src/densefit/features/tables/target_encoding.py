@@ -17,7 +17,7 @@ from densefit.features.tables.categories import Category
 from densefit.features.tables.expansion import Expansion
 from densefit.features.tables.hashing import BUCKETS_PER_VALUE
 from densefit.features.tables.inference import AnyColumn
-from densefit.features.tables.weighting import row_equivalents
+from densefit.features.weighting import row_equivalents
 from densefit.support.arrays import Array
 from densefit.support.graph import Value
 

@@ -23,7 +23,7 @@ class Machine(msgspec.Struct, frozen=True):
     checkpoint_every: float
 
 
-class InputPlan(msgspec.Struct, frozen=True):
+class InputSpec(msgspec.Struct, frozen=True):
     features: str
     bins: int
     text: tuple[str, ...] | None = None  # Empty to leave all text out.
@@ -31,7 +31,7 @@ class InputPlan(msgspec.Struct, frozen=True):
     whitening: float = 0.0
 
 
-class NetworkPlan(msgspec.Struct, frozen=True):
+class NetworkSpec(msgspec.Struct, frozen=True):
     hidden: tuple[int, ...]
     activation: str
     batch_norm: bool
@@ -127,9 +127,9 @@ class MemberSpec:
 
     seed: int
     machine: Machine
-    inputs: InputPlan
+    inputs: InputSpec
     augmentation: Augmentation
-    network: NetworkPlan
+    network: NetworkSpec
     cost: Cost
     driver: Descent | Lbfgs
     stopping: EarlyStopping
@@ -141,9 +141,9 @@ class MemberSpec:
         return cls(
             config.seed or 0,
             piece_of(config, Machine),
-            piece_of(config, InputPlan),
+            piece_of(config, InputSpec),
             piece_of(config, Augmentation),
-            piece_of(config, NetworkPlan),
+            piece_of(config, NetworkSpec),
             piece_of(config, Cost),
             piece_of(config, Lbfgs) if config.optimiser == "lbfgs" else piece_of(config, Descent),
             piece_of(config, EarlyStopping),
@@ -169,9 +169,6 @@ class MemberSpec:
     def reseeded(self, number: int) -> Self:
         """With the seed of one of a run's many networks."""
         return replace(self, seed=(self.seed * 128 + number) % 2**62)
-
-
-Plan = MemberSpec
 
 
 def piece_of(config: Config, kind: type[Piece]) -> Piece:
