@@ -5,11 +5,10 @@ import os
 from msgspec.structs import replace
 
 from densefit.preparation.dataset import Dataset
-from densefit.recipes.bags import companion_of, is_brief_job
 from densefit.recipes.consistency import refuse_conflicts, refuse_unsuited
 from densefit.recipes.designs import complete_prior
 from densefit.recipes.images import image_recipe
-from densefit.recipes.tables import table_recipe
+from densefit.recipes.tables import companion_of, is_brief_job, table_recipe
 from densefit.settings.config import Config, fill, has_length
 from densefit.settings.specs import MemberSpec, steps_per_epoch
 from densefit.support.errors import DensefitError

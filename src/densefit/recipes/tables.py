@@ -1,68 +1,153 @@
-"""The automatic recipe for tables and matrices. docs/recipes.md gives the reasons."""
+"""The automatic recipe for tables and matrices. docs/recipes.md gives the reasons.
 
-import math
+No one network suits both sharp and noisy tables. So each fold gets a main network that fits fine
+detail and a small, smooth companion, and the held-out rows decide how to weigh them. Without folds
+there are too few held-out rows to decide that, and the main network trains alone.
+"""
 
 import numpy as np
+from msgspec.structs import replace
 
 from densefit.preparation.dataset import Dataset
-from densefit.recipes.bags import bag_recipe, layer_widths
 from densefit.recipes.optimiser import batch_size_near, tune_optimiser
-from densefit.settings.config import Config, fill, has_length
+from densefit.settings.config import DIVERSIFIED, Config, fill, has_length
 from densefit.settings.specs import steps_per_epoch
 
+_WIDTH, _COMPANION_WIDTH = 128, 64
+_CHECKS = 30
+_MOST_BINS = 800
 _FEW_ROWS = 1500
-_MOST_BINS = 1000
+_MOST_LOOKED_UP_WEIGHTS = 1_600_000
+_FEW_ROWS_TO_STOP = 1000
+_FEW_ROWS_FOR_TEXT = 2000
 # With fewer validation rows than this, luck would pick the best check.
 _TRUSTED_VALIDATION_ROWS = 200
 _COSTLY_SHARE = 0.1  # Holding out this share of the rows costs accuracy that a refit wins back.
-_STEERING = ("validation", "patience", "keep_best")
+_STOPPING_SETTINGS = ("validation", "patience", "keep_best")
+_TINY_ROWS, _TINY_COLUMNS, _TINY_STEPS, _TINY_WIDTH = 500, 100, 250, 64
+
+
+def is_brief_job(config: Config, dataset: Dataset) -> bool:
+    """Whether the reference engine would end it sooner than the kernels compile."""
+    is_sized = has_length(config) or config.hidden is not None or (config.folds or 0) > 10
+    return _is_tiny(dataset) and not is_sized
+
+
+def _is_tiny(dataset: Dataset) -> bool:
+    schema = dataset.schema
+    is_narrow = 0 < len(schema.column_names) <= _TINY_COLUMNS and "text" not in schema.column_kinds
+    return is_narrow and len(dataset.train) <= _TINY_ROWS
 
 
 def table_recipe(config: Config, dataset: Dataset, work: float | None) -> Config:
-    if len(dataset.splits) > 1:
-        return bag_recipe(config, dataset, work)
     rows, columns = len(dataset.train), dataset.train.rows.width
-    is_small, validation_rows = rows < _FEW_ROWS, len(dataset.validation or ())
-    batch_size = config.batch_size or batch_size_near(max(48, 2 * rows**0.5))
-    config = fill(config, features="sparse", batch_size=batch_size)
-    bins = min(16, rows // 200, _MOST_BINS // columns)
-    if (
-        bins > 2
-        and config.features in ("robust", "sparse")
-        and dataset.train.rows.dense is not None
-    ):
-        config = fill(config, bins=bins)
-
-    # Whoever says how to validate or when to stop wants that very model.
-    is_steered = has_length(config) or any(getattr(config, name) is not None for name in _STEERING)
-    config = fill(config, refit=not is_steered and dataset.validation_share >= _COSTLY_SHARE)
-
-    epoch_steps = steps_per_epoch(rows, batch_size)
-    epochs = int(
-        np.clip(5000 // epoch_steps, np.clip(3_000_000 // rows, 3, 10), 40 if is_small else 80)
+    is_shaped = config.hidden is not None or bool(config.epochs or config.steps)
+    left_open, has_folds = _left_open(config), len(dataset.splits) > 1
+    config = fill(config, refit=_is_worth_refitting(config, dataset))
+    batch_size = config.batch_size or batch_size_near(
+        max(96 if rows > 300 else 48, 1.2 * rows**0.5)
     )
-    if not has_length(config):
-        config = fill(config, epochs=epochs)
-    width = 128 if is_small else 256
-    if work:
-        width = 32 * round(
-            float(np.clip((work / dataset.network_count / (10 * epochs * rows)) ** 0.5, 64, 1024))
-            / 32
-        )
+    config = fill(config, features="sparse", batch_size=batch_size, batch_norm=True)
+    if config.features in ("robust", "sparse") and dataset.train.rows.dense is not None:
+        config = fill(config, bins=min(20, rows // 25, _MOST_BINS // columns))
+
+    steps, width = _usual_steps(dataset, batch_size), _TINY_WIDTH if _is_tiny(dataset) else _WIDTH
+    width *= 1 if has_folds else 2
+    # The weights that the budget affords each member, for half as many steps again as usual.
+    affordable = work and work / dataset.network_count / (18 * steps * batch_size)
+    if affordable:
+        width = 32 * round(float(np.clip(affordable**0.5 / 1.5, 64, 512)) / 32)
     depth = len(config.dropout) if isinstance(config.dropout, tuple) else 2
-    config = fill(config, hidden=layer_widths(dataset, width, depth), batch_norm=True)
-    narrowness = min(
-        1, min(config.hidden or (), default=0) / 128
-    )  # A narrow layer has no units to spare.
-
-    # A generous time budget would overfit, so then even a few rows must judge.
-    trusted = validation_rows >= (1 if work or config.patience else _TRUSTED_VALIDATION_ROWS)
+    config = fill(config, hidden=_layer_widths(dataset, width, depth))
+    if not has_length(config):
+        config = fill(config, steps=steps)
+    steps = config.steps or (config.epochs or 0) * steps_per_epoch(rows, batch_size) or steps
+    if not has_folds:
+        config = _regularised(config, rows)
+    is_hurried = bool(affordable and affordable < 64**2)
+    has_companion = has_folds and not (is_shaped or is_hurried or config.activation == "custom")
+    # Users who shape a single network get it as it ends, unless many rows show that it overfitted.
+    must_judge = has_folds or not is_shaped or work or config.patience
+    keep_best = len(dataset.validation or ()) >= (1 if must_judge else _TRUSTED_VALIDATION_ROWS)
+    config = fill(config, keep_best=keep_best)
+    may_stop = config.keep_best and not (is_shaped or work or rows < _FEW_ROWS_TO_STOP)
     return fill(
-        tune_optimiser(config, rate=0.012, shrinkage=0.003),
-        dropout=round((0.4 if is_small else 0.25) * narrowness, 2),
-        label_smoothing=0.05,
-        averaging=0.9,
+        tune_optimiser(config, rate=0.01, shrinkage=0.0016),
+        initialiser="quiet",
+        dropout=0.04,
         lookup_dropout=0.3 * (config.features == "sparse"),
-        keep_best=trusted,
-        check_every=epoch_steps * math.ceil(20 / epoch_steps),
+        check_every=max(10, steps // _CHECKS),
+        # Any sooner would give up on tables that gain only as the rate runs down.
+        patience=_CHECKS // 2 + 1 if may_stop else 0,
+        diversify=left_open if has_companion else (),
     )
+
+
+def _regularised(config: Config, rows: int) -> Config:
+    """Averaging over folds evens out overfitting. A network that is alone needs other means."""
+    dropout = 0.4 if rows < _FEW_ROWS else 0.25
+    dropout *= min(1, min(config.hidden or (), default=0) / _WIDTH)  # Few units, none to spare.
+    return fill(config, dropout=round(dropout, 2), averaging=0.9, label_smoothing=0.05)
+
+
+def _is_worth_refitting(given: Config, dataset: Dataset) -> bool:
+    """Whoever says how to validate or when to stop wants that very model, and not a refitted one."""
+    is_steered = has_length(given) or any(
+        getattr(given, name) is not None for name in _STOPPING_SETTINGS
+    )
+    return len(dataset.splits) == 1 and not is_steered and dataset.validation_share >= _COSTLY_SHARE
+
+
+def _left_open(given: Config) -> tuple[str, ...]:
+    """The settings that the user did not give, and that do not depend on one that was given."""
+    fixed = {name for name in DIVERSIFIED if getattr(given, name) is not None}
+    if given.optimiser not in (None, "adamw"):
+        fixed |= {"learning_rate", "momentum", "weight_decay"}
+    if given.batch_norm:  # Averaged weights would put a normalised network's outputs off scale.
+        fixed |= {"averaging"}
+    return tuple(name for name in DIVERSIFIED if name not in fixed)
+
+
+def companion_of(config: Config, dataset: Dataset) -> Config:
+    """A small, smooth network. It differs from the main one only where `diversify` allows."""
+    rows, kinds = len(dataset.train), dataset.schema.column_kinds
+    steps = round(_usual_steps(dataset, config.batch_size or 1) / (2 if "text" in kinds else 3.5))
+    # A few texts are soon learnt by heart, so beside other columns one network does without.
+    is_blind = rows < _FEW_ROWS_FOR_TEXT and kinds != {"text"}
+    allowed, main = config.diversify or (), config.hidden or ()
+    depth = len(main) if isinstance(config.dropout, tuple) and "dropout" not in allowed else 2
+    preferred = {
+        "steps": steps,
+        "check_every": max(5, steps // 20),
+        "patience": 0,
+        "hidden": (min([_COMPANION_WIDTH, *main[:1]]), *[_COMPANION_WIDTH] * depth)[:depth],
+        "text": () if is_blind else config.text,
+        "activation": "silu",
+        "batch_norm": False,
+        "bins": min(config.bins or 0, 16, rows // 200),
+        "dropout": 0.1,
+        "averaging": 0.7,
+        "optimiser": "adamw",
+        "learning_rate": 0.02,
+        "momentum": 0.9,
+        "weight_decay": 0.12,
+    }
+    if "steps" in allowed or config.time or config.stages:
+        config = replace(config, time=None, epochs=None, stages=None, steps=steps)
+    return replace(config, **{name: preferred[name] for name in allowed})
+
+
+def _layer_widths(dataset: Dataset, width: int, depth: int) -> tuple[int, ...]:
+    """The first layer narrows to keep a table of many categories or words small."""
+    first = max(16, _MOST_LOOKED_UP_WEIGHTS // (dataset.schema.embeddings + 1) // 16 * 16)
+    return (min(width, first), *[width] * depth)[:depth]
+
+
+def _usual_steps(dataset: Dataset, batch_size: int) -> int:
+    """Larger tables get more steps, but fewer passes. Text is learnt in a few."""
+    if _is_tiny(dataset):
+        return _TINY_STEPS
+    rows_seen = (1300 if "text" in dataset.schema.column_kinds else 4000) * len(
+        dataset.train
+    ) ** 0.5
+    return max(200, round(rows_seen / max(batch_size, 96)))
