@@ -18,8 +18,6 @@ from densefit.support.graph import Value
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-    from densefit.features.tables.target_encoding import TargetEncoding
-
 
 class Features(msgspec.Struct, frozen=True):
     """Gives dense features and, for large categories and text, sparse ones beside them."""
@@ -38,11 +36,6 @@ class Features(msgspec.Struct, frozen=True):
     def embeddings(self) -> int:
         """The number of sparse features, each of which has an embedding in the first layer."""
         return 0
-
-    @property
-    def target_encodings(self) -> "tuple[TargetEncoding, ...]":
-        """The statistics of the training labels that these features read, if any."""
-        return ()
 
     def __call__(self, rows: Encoded | Array) -> Array:
         """The network's inputs: the dense features, or `Mixed` if there are sparse ones too."""

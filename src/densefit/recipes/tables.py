@@ -18,8 +18,6 @@ _CHECKS = 30
 _MOST_BINS = 800
 _FEW_ROWS = 1500
 _MOST_LOOKED_UP_WEIGHTS = 1_600_000
-_FEW_ROWS_TO_STOP = 1000
-_FEW_ROWS_FOR_TEXT = 2000
 # With fewer validation rows than this, luck would pick the best check.
 _TRUSTED_VALIDATION_ROWS = 200
 _COSTLY_SHARE = 0.1  # Holding out this share of the rows costs accuracy that a refit wins back.
@@ -70,7 +68,7 @@ def table_recipe(config: Config, dataset: Dataset, work: float | None) -> Config
     must_judge = has_folds or not is_shaped or work or config.patience
     keep_best = len(dataset.validation or ()) >= (1 if must_judge else _TRUSTED_VALIDATION_ROWS)
     config = fill(config, keep_best=keep_best)
-    may_stop = config.keep_best and not (is_shaped or work or rows < _FEW_ROWS_TO_STOP)
+    may_stop = config.keep_best and not (is_shaped or work)
     return fill(
         tune_optimiser(config, rate=0.01, shrinkage=0.0016),
         initialiser="quiet",
@@ -112,8 +110,6 @@ def companion_of(config: Config, dataset: Dataset) -> Config:
     """A small, smooth network. It differs from the main one only where `diversify` allows."""
     rows, kinds = len(dataset.train), dataset.schema.column_kinds
     steps = round(_usual_steps(dataset, config.batch_size or 1) / (2 if "text" in kinds else 3.5))
-    # A few texts are soon learnt by heart, so beside other columns one network does without.
-    is_blind = rows < _FEW_ROWS_FOR_TEXT and kinds != {"text"}
     allowed, main = config.diversify or (), config.hidden or ()
     depth = len(main) if isinstance(config.dropout, tuple) and "dropout" not in allowed else 2
     preferred = {
@@ -121,7 +117,6 @@ def companion_of(config: Config, dataset: Dataset) -> Config:
         "check_every": max(5, steps // 20),
         "patience": 0,
         "hidden": (min([_COMPANION_WIDTH, *main[:1]]), *[_COMPANION_WIDTH] * depth)[:depth],
-        "text": () if is_blind else config.text,
         "activation": "silu",
         "batch_norm": False,
         "bins": min(config.bins or 0, 16, rows // 200),

@@ -3,14 +3,13 @@
 The network predicts a low and a high quantile for each row, which say how the width should vary.
 They can be miscalibrated in width or skew, so held-out rows are used in two steps:
 
-- They choose a correction to the widths, and a factor that depends on the prediction.
+- They give a factor on the widths that depends on the prediction.
 - They give conformity scores: the factor by which each row's corrected interval must be scaled to
   just contain its label. The 90% quantile of those scores is the factor for 90% coverage.
 
 In this module, `predictions` are standardised, and `errors` are labels minus predictions.
 """
 
-import itertools
 import math
 from statistics import NormalDist
 from typing import NamedTuple, Self
@@ -23,16 +22,12 @@ from densefit.support.graph import Value
 from densefit.targets.target import DEFAULT_COVERAGE
 from densefit.targets.weighting import effective_rows
 
-_MOST_STORED_SCORES, _MOST_SELECTION_ROWS = 2000, 8000
-# The candidate corrections, as (power, share, margin); see `PredictionIntervals._corrected`. The
-# first has so large a margin that its intervals have nearly constant width.
-_SHAPES = [(1, 0.5, 30), *itertools.product((1, 2), (0, 0.5), (0.05, 0.2, 0.6, 2))]
-_DEFAULT_SHAPE = (1, 0.5, 0.6)
+_MOST_STORED_SCORES = 2000
+# Corrections to the widths, as (power, share, margin); see `PredictionIntervals._corrected`. A
+# network that learnt from few rows has noisy quantiles, so their correction evens them out more.
+_SHAPE, _CAUTIOUS_SHAPE = (1, 0, 0.2), (1, 0.5, 0.6)
+_ROWS_FOR_PROFILE = 100  # With fewer held-out rows, a width profile would fit noise.
 _FORMAT_2_CLIP = 2.0
-_ROWS_TO_CHOOSE = 100  # With fewer held-out rows, the choice of a shape would be noise.
-_SELECTION_COVERAGES = np.array([0.5, 0.9])
-# The chosen intervals must average this fraction of a constant width, if any candidate does.
-_NARROWER = 0.95
 _KNOT_QUANTILES = np.linspace(0.02, 0.98, 4)
 _PROFILE_ROUNDS = 4
 _PRIOR_ROWS = 3  # Each knot's factor is drawn towards 1, as if this many rows supported that.
@@ -86,8 +81,8 @@ class PredictionIntervals(msgspec.Struct, frozen=True):
     """Turns predicted quantiles into calibrated intervals. Arrays have a column per target."""
 
     units: np.ndarray  # The mean distance from a prediction to its predicted quantiles.
-    # The chosen correction. Its rows are the power, share and margin, and a slope of the log width
-    # against the prediction. Only format 2 has a slope other than 0, since `profile` replaced it.
+    # The correction. Its rows are the power, share and margin, and a slope of the log width against
+    # the prediction. Only format 2 has a power other than 1, or a slope in place of `profile`.
     shapes: np.ndarray
     # Those of the held-out rows, sorted, after the correction and the profile.
     conformity_scores: np.ndarray = msgspec.field(name="stretches")
@@ -100,12 +95,14 @@ class PredictionIntervals(msgspec.Struct, frozen=True):
         """Calibrate on held-out rows. `widths` reach to the network's own quantiles."""
         units = np.average(np.mean(widths, axis=0), axis=0, weights=weights) + 1e-300
         count = round(effective_rows(weights))
-        if count < _ROWS_TO_CHOOSE:
-            intervals = cls._of_shape(units, _DEFAULT_SHAPE)
+        if count < _ROWS_FOR_PROFILE:
+            intervals = cls._of_shape(units, _CAUTIOUS_SHAPE)
         else:
-            some = np.flatnonzero(weights)[:: len(errors) // _MOST_SELECTION_ROWS + 1]
-            subset = errors[some], Widths(widths.down[some], widths.up[some]), predictions[some]
-            intervals = cls._best(units, *subset, weights[some])
+            intervals = cls._of_shape(units, _SHAPE)
+            conformity = _conformity_scores(errors, intervals._corrected(widths, predictions))
+            as_rows = weights * (effective_rows(weights) / weights.sum())
+            profile = WidthProfile.fit(conformity, predictions, as_rows)
+            intervals = msgspec.structs.replace(intervals, profile=profile)
         # Storing evenly spaced weighted quantiles turns the weighted rows into an equivalent number
         # of unweighted ones.
         kept = min(count, _MOST_STORED_SCORES)
@@ -143,42 +140,6 @@ class PredictionIntervals(msgspec.Struct, frozen=True):
     def _of_shape(cls, units: np.ndarray, shape: tuple[float, float, float]) -> Self:
         return cls(units, np.outer([*shape, 0], np.ones_like(units)), np.empty(0))
 
-    @classmethod
-    def _best(
-        cls,
-        units: np.ndarray,
-        errors: np.ndarray,
-        widths: Widths,
-        predictions: np.ndarray,
-        weights: np.ndarray,
-    ) -> Self:
-        """For each target, choose the best shape, trying each with and without a width profile."""
-        count = effective_rows(weights)
-        weights = weights * (count / weights.sum())
-        shapes, profiles, figures = [], [], []
-        for shape in _SHAPES:
-            plain = cls._of_shape(units, shape)
-            sides = plain._corrected(widths, predictions)
-            fitted = WidthProfile.fit(_conformity_scores(errors, sides), predictions, weights)
-            flat = WidthProfile(fitted.knots, np.ones_like(fitted.factors))
-            # A profile is scored on the rows that it was fitted to, so it pays Akaike's penalty for
-            # its parameters.
-            for profile, penalty in ((flat, 0.0), (fitted, len(fitted.knots) / count)):
-                factors = profile(predictions)
-                score, width = _interval_score(
-                    errors, Widths(*(each * factors for each in sides)), weights
-                )
-                shapes.append(plain.shapes)
-                profiles.append(profile.factors)
-                figures.append((score + penalty, width))
-        scores, lengths = np.swapaxes(figures, 0, 1)
-        is_narrow = lengths <= np.maximum(_NARROWER * lengths[0], lengths.min(axis=0))
-        best = np.where(is_narrow, scores, np.inf).argmin(axis=0)
-        chosen, factors = (
-            np.array(each)[best, :, np.arange(len(units))].T for each in (shapes, profiles)
-        )
-        return cls(units, chosen, np.empty(0), WidthProfile(fitted.knots, factors))
-
     def _corrected(self, widths: Widths, predictions: np.ndarray) -> Widths:
         """Apply the shape and the profile to the network's widths.
 
@@ -206,25 +167,6 @@ class PredictionIntervals(msgspec.Struct, frozen=True):
 def _conformity_scores(errors: np.ndarray, sides: Widths) -> np.ndarray:
     """The factor by which each row's interval must be scaled to just contain its label."""
     return np.maximum(-errors / sides.down, errors / sides.up)
-
-
-def _interval_score(
-    errors: np.ndarray, sides: Widths, weights: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return a score that is lower for better intervals, and their mean length at 90% coverage.
-
-    This is Winkler's interval score: the length, plus a penalty for each miss. Here it is relative
-    to each row's own length, so that rows with small errors must be covered as well as the others.
-    """
-    shares, conformity, scores = weights / weights.sum(), _conformity_scores(errors, sides), []
-    for coverage, factor in zip(
-        _SELECTION_COVERAGES, _quantiles(conformity, _SELECTION_COVERAGES, weights)
-    ):
-        down, up = (side * (factor + 1e-100) for side in sides)
-        lengths, misses = down + up, np.maximum(-errors - down, errors - up).clip(0)
-        relative = 1 + 2 / (1 - coverage) * (shares @ (misses / lengths))
-        scores.append(np.log(relative) + shares @ np.log(lengths))
-    return np.mean(scores, axis=0), shares @ lengths
 
 
 def _quantiles(values: np.ndarray, levels: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 from densefit.features import fitting
 from densefit.features.base import Features
 from densefit.features.fitting import AnyFeatures
-from densefit.features.tables.target_encoding import Outcomes, append_encodings
+from densefit.features.tables.target_encoding import Outcomes, TargetEncoded, append_encodings
 from densefit.net import Architecture, Dense, Network
 from densefit.net.tiles import wire_tiles
 from densefit.preparation.dataset import Dataset, Part, Split
@@ -25,7 +25,6 @@ def fit_features(spec: InputSpec, dataset: Dataset, train: Part) -> AnyFeatures:
         dataset.target,
         train,
         bins=spec.bins,
-        reads_text=spec.text != (),
         side=spec.side,
         whitening=spec.whitening,
     )
@@ -37,8 +36,9 @@ def with_target_encodings(features: Features, split: Split, target: Target) -> S
     The training rows get out-of-fold values, or each row's own label would leak into its inputs.
     `split` must have the weights that the features were fitted with, so no class weights yet.
     """
-    if not (encodings := features.target_encodings):
+    if not isinstance(features, TargetEncoded):
         return split
+    encodings = features.encodings
 
     def extended(part: Part, outcomes: Outcomes | None = None) -> Part:
         cells = append_encodings(encodings, part.rows.cells(part.index), outcomes)

@@ -132,10 +132,6 @@ class TargetEncoded(Features, frozen=True, tag="statistics"):
     def embeddings(self) -> int:
         return self.expansion.embeddings
 
-    @property
-    def target_encodings(self) -> tuple[TargetEncoding, ...]:
-        return self.encodings
-
     def dense(self, rows: Array) -> Array:
         if rows.shape[1] < self.expansion.standardised.width:
             rows = append_encodings(self.encodings, rows)
