@@ -1,5 +1,6 @@
 """The manual's examples and the notebooks run as they are written."""
 
+import pkgutil
 import re
 import shlex
 import shutil
@@ -45,6 +46,17 @@ def test_the_settings_page_matches_config():
         r"^\| `(\w+)` \|.*\| (.*) \|$", (ROOT / "docs/settings.md").read_text(), re.MULTILINE
     )
     assert dict(rows) == {name: setting.description for name, setting in SETTINGS.items()}
+
+
+def test_the_architecture_page_names_code_that_exists():
+    text, source = (ROOT / "docs/architecture.md").read_text(), ROOT / "src/densefit"
+    for path in re.findall(r"`([\w/]+\.py)`", text):
+        assert (ROOT / path if path.startswith("tests/") else source / path).exists(), path
+    steps = re.findall(r"^\| \d+\. .*? \| `([\w.]+)` \| `([\w/]+)\.py` \|", text, re.MULTILINE)
+    assert len(steps) == len(re.findall(r"^\| \d+\. ", text, re.MULTILINE)) > 0
+    for function, path in steps:
+        module = path.removesuffix("/__init__").replace("/", ".")
+        assert callable(pkgutil.resolve_name(f"densefit.{module}:{function}"))
 
 
 @pytest.mark.parametrize("name", ["backpropagation", "cifar10"])

@@ -89,7 +89,7 @@ def _regularised(config: Config, rows: int) -> Config:
 
 
 def _is_worth_refitting(given: Config, dataset: Dataset) -> bool:
-    """Whoever says how to validate or when to stop wants that very model, and not a refitted one."""
+    """Whoever says how to validate or when to stop wants that very model, not a refitted one."""
     is_steered = has_length(given) or any(
         getattr(given, name) is not None for name in _STOPPING_SETTINGS
     )

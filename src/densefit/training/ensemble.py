@@ -34,7 +34,7 @@ _REFIT_NUMBER, _FIRST_NESTED_NUMBER = 1, 100
 _REFIT_STRETCH = 1.5
 
 
-class Ensemble(NamedTuple):
+class TrainedEnsemble(NamedTuple):
     members: list[Member]
     history: list[HistoryEntry]  # Of the first network.
     replay: Replay
@@ -52,7 +52,7 @@ class EnsembleTrainer:
     views: tuple[View, ...]
     refits: bool
 
-    def train(self, specs: Sequence[MemberSpec]) -> Ensemble:
+    def train(self, specs: Sequence[MemberSpec]) -> TrainedEnsemble:
         dataset, splits = self.dataset, self.dataset.splits
         by_split = self._train_on_splits(dict(enumerate(specs)), splits, is_nested=False)
         first, weights = by_split[0][0], self._select(by_split)
@@ -76,7 +76,7 @@ class EnsembleTrainer:
         ]
         replay = _joined_replay([each for trained in by_split + by_nested for each in trained])
         scored = scored if dataset.validation else []
-        return Ensemble(
+        return TrainedEnsemble(
             members, first.history, replay, first.was_stopped_by_callback, scored, nested
         )
 

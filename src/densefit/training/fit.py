@@ -19,7 +19,7 @@ from densefit.support.errors import DensefitError
 from densefit.support.thread_pool import open_thread_pool
 from densefit.targets.evaluation import Evaluation
 from densefit.training.clock import Clock, deferred_signals
-from densefit.training.ensemble import Ensemble, EnsembleTrainer
+from densefit.training.ensemble import EnsembleTrainer, TrainedEnsemble
 from densefit.training.held_out import HeldOutScores
 from densefit.training.hooks import CustomComponents, Observer
 from densefit.training.records import build_record
@@ -168,7 +168,7 @@ def fit(
     return model
 
 
-def _repeating(config: Config, ensemble: Ensemble) -> Config:
+def _repeating(config: Config, ensemble: TrainedEnsemble) -> Config:
     """The settings that the user gets back, with which a later run repeats this one exactly."""
     stages, iterations = ensemble.replay
     changes: dict[str, object] = {"stages": stages} if stages else {}
