@@ -52,6 +52,7 @@ def fit_features(
     train: LabelledRows,
     *,
     bins: int,
+    reads_text: bool,
     side: int,
     whitening: float,
 ) -> AnyFeatures:
@@ -67,7 +68,7 @@ def fit_features(
         return CompactImage.fit(rows.cells(train.index[sampled]), side, whitening)
 
     train = train[row_equivalents(train.weights) > 0]
-    style = Style(bins, kind in ("robust", "sparse"), kind == "sparse")
+    style = Style(bins, kind in ("robust", "sparse"), kind == "sparse", reads_text)
     if style.is_robust and rows.sparse is not None and rows.width > _MOST_SAMPLED_SPARSE_COLUMNS:
         return Standardised.fit_sparse(rows.sparse[train.index])
     sampled = resample(train.weights, max(200, _SAMPLED_CELLS // rows.width))

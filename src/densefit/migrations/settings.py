@@ -6,7 +6,7 @@ from densefit.support.archive import Content
 FORMAT_1_SETTINGS = {"task": "classification", "audit": False, "folds": 1}
 
 _COMPANION_DIFFERED_IN = (
-    "hidden", "activation", "batch_norm", "dropout", "bins", "optimiser", "learning_rate",
+    "hidden", "activation", "batch_norm", "dropout", "bins", "text", "optimiser", "learning_rate",
     "momentum", "weight_decay", "steps", "check_every", "patience", "averaging",
 )  # fmt: skip
 

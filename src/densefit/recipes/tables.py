@@ -16,7 +16,7 @@ from densefit.settings.specs import steps_per_epoch
 _WIDTH, _COMPANION_WIDTH = 128, 64
 _CHECKS = 30
 _MOST_BINS = 800
-_FEW_ROWS = 1500
+_FEW_ROWS, _FEW_ROWS_FOR_TEXT = 1500, 2000
 _MOST_LOOKED_UP_WEIGHTS = 1_600_000
 # With fewer validation rows than this, luck would pick the best check.
 _TRUSTED_VALIDATION_ROWS = 200
@@ -110,6 +110,8 @@ def companion_of(config: Config, dataset: Dataset) -> Config:
     """A small, smooth network. It differs from the main one only where `diversify` allows."""
     rows, kinds = len(dataset.train), dataset.schema.column_kinds
     steps = round(_usual_steps(dataset, config.batch_size or 1) / (2 if "text" in kinds else 3.5))
+    # A few texts are soon memorised, so the companion reads only the other columns, if any.
+    skips_text = rows < _FEW_ROWS_FOR_TEXT and kinds != {"text"}
     allowed, main = config.diversify or (), config.hidden or ()
     depth = len(main) if isinstance(config.dropout, tuple) and "dropout" not in allowed else 2
     preferred = {
@@ -117,6 +119,7 @@ def companion_of(config: Config, dataset: Dataset) -> Config:
         "check_every": max(5, steps // 20),
         "patience": 0,
         "hidden": (min([_COMPANION_WIDTH, *main[:1]]), *[_COMPANION_WIDTH] * depth)[:depth],
+        "text": () if skips_text else config.text,
         "activation": "silu",
         "batch_norm": False,
         "bins": min(config.bins or 0, 16, rows // 200),

@@ -45,7 +45,7 @@ _REOPENS = dict.fromkeys(LENGTHS, LENGTHS) | {
 
 # The settings in which the members of an ensemble can differ.
 DIVERSIFIED = (
-    "hidden", "activation", "batch_norm", "dropout", "bins", "optimiser", "learning_rate",
+    "hidden", "activation", "batch_norm", "dropout", "bins", "text", "optimiser", "learning_rate",
     "momentum", "weight_decay", "steps", "check_every", "patience", "averaging",
 )  # fmt: skip
 

@@ -26,6 +26,7 @@ class Machine(msgspec.Struct, frozen=True):
 class InputSpec(msgspec.Struct, frozen=True):
     features: str
     bins: int
+    text: tuple[str, ...] | None = None  # Empty to leave all text out.
     side: int = 0
     whitening: float = 0.0
 

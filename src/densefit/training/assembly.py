@@ -25,6 +25,7 @@ def fit_features(spec: InputSpec, dataset: Dataset, train: Part) -> AnyFeatures:
         dataset.target,
         train,
         bins=spec.bins,
+        reads_text=spec.text != (),
         side=spec.side,
         whitening=spec.whitening,
     )

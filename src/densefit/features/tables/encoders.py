@@ -46,6 +46,7 @@ class Style(NamedTuple):
     bins: int  # Of the piecewise-linear encoding, or 0 for none.
     is_robust: bool  # Whether to scale by quartiles and by feature relevance, and clip outliers.
     has_embeddings: bool  # Whether columns with many categories become sparse features.
+    reads_text: bool
 
 
 class Sample(NamedTuple):
@@ -180,7 +181,7 @@ def _add_category(draft: _Draft, place: int, column: AnyColumn, cells: np.ndarra
 
 def _add_text(draft: _Draft, place: int, column: AnyColumn, _cells: np.ndarray) -> None:
     assert isinstance(column, Text)
-    if column.embeddings:
+    if draft.style.reads_text and column.embeddings:
         draft.sparse_features.append(
             TermFeatures(place, _TERM_GAIN, column.embeddings, column.name)
         )
