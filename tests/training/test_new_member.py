@@ -13,7 +13,8 @@ from densefit.settings.specs import MemberSpec
 def _with_a_linear_member(monkeypatch):
     def extended(config, dataset, work):
         config, specs = recipe(config, dataset, work)
-        linear = replace(config, hidden=(), bins=0, features="standard", learning_rate=0.03)
+        # These tests give none of these settings, so there is no need to ask `config.diversify`.
+        linear = replace(config, hidden=(), bins=0, learning_rate=0.03)
         return config, [*specs, MemberSpec.of(linear)]
 
     monkeypatch.setattr("densefit.training.fit.recipe", extended)
@@ -25,9 +26,10 @@ def linear_share(model):
     return sum(each.weight for each in linear) / sum(each.weight for each in members)
 
 
-def test_it_leads_where_it_is_best_and_is_saved_with_the_model():
+@pytest.mark.parametrize("settings", [{}, {"folds": 1}], ids=["folds", "refit"])
+def test_it_leads_where_it_is_best_and_is_saved_with_the_model(settings):
     inputs = np.random.default_rng(0).normal(size=(400, 20))
-    model = densefit.train(inputs, inputs.sum(axis=1))
+    model = densefit.train(inputs, inputs.sum(axis=1), **settings)
     assert linear_share(model) > 0.5
     model.save("model")
     np.testing.assert_array_equal(densefit.load("model").predict(inputs), model.predict(inputs))

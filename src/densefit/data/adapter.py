@@ -27,6 +27,7 @@ from densefit.support.notices import Notes
 
 # Some rows of a table, or else a matrix, an array of images, or `Pictures`.
 Batch: TypeAlias = TableBatch | Inputs
+_SUFFIXES: set[str] = set()
 
 
 class Source:
@@ -158,7 +159,10 @@ class TableFile(FileSource):
     also works when it is compressed, or alone in an archive.
     """
 
-    suffixes: ClassVar[tuple[str, ...]] = ()
+    suffixes: ClassVar[tuple[str, ...]] = ()  # In lower case, with the dot.
+
+    def __init_subclass__(cls) -> None:
+        _SUFFIXES.update(cls.suffixes)
 
     @cached_property
     def file(self) -> Packed:
@@ -174,7 +178,7 @@ class TableFile(FileSource):
 
 def table_suffixes() -> frozenset[str]:
     """The suffixes of all table formats, by which a table is found among an archive's files."""
-    return frozenset(suffix for each in TableFile.__subclasses__() for suffix in each.suffixes)
+    return frozenset(_SUFFIXES)
 
 
 def _stacked(arrays: list[Inputs]) -> Inputs:

@@ -80,8 +80,9 @@ class Block:
         """Return blocks that predict the same as this one and those after it, with less work.
 
         The `following` blocks are already folded. A block may simplify itself, or multiply itself
-        into the next one and drop out of the list. It must not change any array in place, and
-        its own entry must hold a new block if it holds new values.
+        into the next one and drop out of the list. It must not change any array in place. If it
+        changes its own values, it must return a new block object with them, because
+        `Network.folded` takes a list of the same objects to mean that nothing changed.
         """
         return [trained, *following]
 

@@ -46,6 +46,10 @@ def prepare(
     target: AnyTarget | None = None,
     sorts_classes: bool = False,
 ) -> Dataset:
+    """Fit the schema and the target, encode the rows, and split them for validation.
+
+    `apart` is validation or test data that the user gave separately. A `target` is used as it is.
+    """
     given = raw.train
     # A row of totals or units has no label, and must not sway what the columns are taken for.
     is_labelled = _labelled(given, config)
@@ -138,7 +142,7 @@ def _table(examples: Examples, left_out: Reasons) -> Table | None:
 
 
 def _identifiers(found: Dependence, schema: Schema) -> Reasons:
-    """They say nothing about new individuals, and would let a model give away the old ones."""
+    """Identifier columns to leave out: they do not generalise, and a model would store them."""
     names = {each.name for each in found.individuals if each.is_identifier}
     inputs = set(schema.column_names)
     return {} if inputs <= names else {name: "id" for name in schema.column_names if name in names}
@@ -175,7 +179,7 @@ class _HeldOutReading(NamedTuple):
     notes: Notes
 
     def part(self, source: object, within: Examples | None, what: str) -> Part | None:
-        """Read as a trained model would, and leave out what training has as good as seen."""
+        """Read as a trained model would, and drop rows that overlap the training data."""
         examples, schema, target = within, self.training.schema, self.training.target
         if source is not None:
             options = msgspec.structs.replace(

@@ -61,7 +61,7 @@ def _automatic(config: Config, dataset: Dataset, work: float | None) -> Config:
     if config.optimiser == "lbfgs":  # It needs a fixed cost, so no dropout or augmentation.
         return fill(config, l2=1e-4)
     if config.loss == "custom":
-        # Its noise is absent in prediction, which would shift a quantile or the like.
+        # Dropout is off in prediction, which would bias a quantile loss or the like.
         config = fill(config, dropout=0.0)
     choose, config = _RECIPES[dataset.schema.kind], fill(config, **dataset.target.preferences)
     schedule = "linear" if config.decay is None else "decay"

@@ -15,6 +15,7 @@ from densefit.settings.specs import steps_per_epoch
 
 _WIDTH, _COMPANION_WIDTH = 128, 64
 _CHECKS = 30
+_WEIGHT_COST = 12  # An estimate of the operations for each weight and row. The products take 6.
 _MOST_BINS = 800
 _FEW_ROWS, _FEW_ROWS_FOR_TEXT = 1500, 2000
 _MOST_LOOKED_UP_WEIGHTS = 1_600_000
@@ -26,7 +27,7 @@ _TINY_ROWS, _TINY_COLUMNS, _TINY_STEPS, _TINY_WIDTH = 500, 100, 250, 64
 
 
 def is_brief_job(config: Config, dataset: Dataset) -> bool:
-    """Whether the reference engine would end it sooner than the kernels compile."""
+    """Whether the reference engine would finish before the kernels had compiled."""
     is_sized = has_length(config) or config.hidden is not None or (config.folds or 0) > 10
     return _is_tiny(dataset) and not is_sized
 
@@ -39,7 +40,7 @@ def _is_tiny(dataset: Dataset) -> bool:
 
 def table_recipe(config: Config, dataset: Dataset, work: float | None) -> Config:
     rows, columns = len(dataset.train), dataset.train.rows.width
-    is_shaped = config.hidden is not None or bool(config.epochs or config.steps)
+    is_user_sized = config.hidden is not None or bool(config.epochs or config.steps)
     left_open, has_folds = _left_open(config), len(dataset.splits) > 1
     config = fill(config, refit=_is_worth_refitting(config, dataset))
     batch_size = config.batch_size or batch_size_near(
@@ -51,8 +52,8 @@ def table_recipe(config: Config, dataset: Dataset, work: float | None) -> Config
 
     steps, width = _usual_steps(dataset, batch_size), _TINY_WIDTH if _is_tiny(dataset) else _WIDTH
     width *= 1 if has_folds else 2
-    # The weights that the budget affords each member, for half as many steps again as usual.
-    affordable = work and work / dataset.network_count / (18 * steps * batch_size)
+    # The weights that the budget affords each fold's networks, at 1.5 times the usual steps.
+    affordable = work and work / dataset.network_count / (1.5 * steps * batch_size * _WEIGHT_COST)
     if affordable:
         width = 32 * round(float(np.clip(affordable**0.5 / 1.5, 64, 512)) / 32)
     depth = len(config.dropout) if isinstance(config.dropout, tuple) else 2
@@ -63,12 +64,12 @@ def table_recipe(config: Config, dataset: Dataset, work: float | None) -> Config
     if not has_folds:
         config = _regularised(config, rows)
     is_hurried = bool(affordable and affordable < 64**2)
-    has_companion = has_folds and not (is_shaped or is_hurried or config.activation == "custom")
-    # Users who shape a single network get it as it ends, unless many rows show that it overfitted.
-    must_judge = has_folds or not is_shaped or work or config.patience
+    has_companion = has_folds and not (is_user_sized or is_hurried or config.activation == "custom")
+    # A single network of the user's size keeps its final weights, unless many rows can choose.
+    must_judge = has_folds or not is_user_sized or work or config.patience
     keep_best = len(dataset.validation or ()) >= (1 if must_judge else _TRUSTED_VALIDATION_ROWS)
     config = fill(config, keep_best=keep_best)
-    may_stop = config.keep_best and not (is_shaped or work)
+    may_stop = config.keep_best and not (is_user_sized or work)
     return fill(
         tune_optimiser(config, rate=0.01, shrinkage=0.0016),
         initialiser="quiet",

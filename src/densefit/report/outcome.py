@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from densefit.model.importance import permutation_importance
@@ -126,7 +127,8 @@ class Outcome:
             **dict.fromkeys(PART_NAMES),
             **{name: scores.summary() for name, scores in model.evaluations.items()},
             "verdict": f"{self.verdict.title}. {self.verdict.text}",
-            "advice": dict(self.verdict.advice.settings),
+            # Lists in place of tuples, so that these metrics equal those read back from the file.
+            "advice": msgspec.json.decode(msgspec.json.encode(self.verdict.advice.settings)),
             "baselines": {
                 baseline.name.removeprefix("a "): baseline.figures() for baseline in baselines
             },

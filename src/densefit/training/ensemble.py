@@ -28,8 +28,9 @@ from densefit.training.selection import select
 from densefit.training.supervision import Supervisor
 from densefit.training.validation import Scored
 
-# A checkpoint files each network's state under a number. Those of the splits count from 0.
-_REFIT_NUMBER, _FIRST_NESTED_NUMBER = 1, 100
+# A checkpoint files each network's state under a number. Those of the splits count from 0, and
+# those of a refit follow them.
+_FIRST_NESTED_NUMBER = 100
 # A schedule that runs down to zero learns more slowly than one that is cut off at its best.
 _REFIT_STRETCH = 1.5
 
@@ -64,8 +65,9 @@ class EnsembleTrainer:
             # The networks that are still to come have no callback that would stop them.
             specs = [spec.for_epochs(math.ceil(first.history[-1].epoch)) for spec in specs]
         elif self.refits and dataset.validation and not self.supervisor.is_stopping:
-            members = self._refit(specs[0], first.history) or members
+            members = self._refit(specs, by_split[0], weights) or members
 
+        # Nested splits train further networks that are only scored, such as on the past alone.
         chosen = {place: spec for place, spec in enumerate(specs) if weights[place]}
         inner = [each.inner for each in dataset.nested_splits]
         by_nested = self._train_on_splits(chosen, inner, is_nested=True)
@@ -100,25 +102,28 @@ class EnsembleTrainer:
         rounds = max(1, math.ceil(len(waiting) / workers.size) + math.ceil(later / workers.size))
         start, share = supervisor.clock.seconds, self._share / len(specs)
 
-        def train_on(place: int) -> list[Trained]:
-            has_begun = first_number + place in (0, *supervisor.states)
+        def train_on(split_index: int) -> list[Trained]:
+            has_begun = first_number + split_index in (0, *supervisor.states)
             if supervisor.is_stopping and not has_begun:
                 return []
-            turn = waiting.index(place) // workers.size + 1 if place in waiting else rounds
-            title = f"nested split {place + 1}" if is_nested else f"fold {place + 1}" * has_folds
+            turn = (
+                waiting.index(split_index) // workers.size + 1 if split_index in waiting else rounds
+            )
+            noun = "nested split" if is_nested else "fold"
+            title = f"{noun} {split_index + 1}" if is_nested or has_folds else ""
             trained = {}
             # Specs with a fixed length go first, so that a timed one can use the time that is left.
-            for kind in sorted(specs, key=lambda kind: specs[kind].driver.time is not None):
-                number = first_number + kind * len(splits) + place
-                spec = specs[kind].with_time_until(start, turn / rounds)
-                spec = self._with_recorded_stages(spec, earlier + place)
+            for spec_index in sorted(specs, key=lambda index: specs[index].driver.time is not None):
+                number = first_number + spec_index * len(splits) + split_index
+                spec = specs[spec_index].with_time_until(start, turn / rounds)
+                spec = self._with_recorded_stages(spec, earlier + split_index)
                 spec = spec.reseeded(number) if has_folds else spec
-                is_watched = kind == 0 and not is_nested
+                is_watched = spec_index == 0 and not is_nested
                 pool = self.pool.alone() if has_folds else self.pool
-                trained[kind] = self._train_one(
-                    spec, splits[place], number, title, share, pool, is_watched
+                trained[spec_index] = self._train_one(
+                    spec, splits[split_index], number, title, share, pool, is_watched
                 )
-            return [trained[kind] for kind in specs]
+            return [trained[spec_index] for spec_index in specs]
 
         # After an interruption, the splits that had begun are the first ones.
         return list(takewhile(bool, workers.map(train_on, range(len(splits)))))
@@ -168,14 +173,21 @@ class EnsembleTrainer:
         scores = [np.concatenate([each.scores for each in kind]) for kind in zip(*by_split)]
         return select(scores, held_out, target)
 
-    def _refit(self, spec: MemberSpec, history: list[HistoryEntry]) -> list[Member]:
-        """Train again on all rows, for as long as suited the first network; [] if interrupted."""
-        spec = spec.for_epochs(refit_epochs(history, spec.stopping.keep_best)).without_validation()
-        everything, title = Split(self.dataset.labelled, None), "again, on all rows"
-        trained = self._train_one(
-            spec, everything, _REFIT_NUMBER, title, self._share, self.pool, False
-        )
-        return [] if self.supervisor.is_stopping else [trained.member]
+    def _refit(
+        self, specs: Sequence[MemberSpec], earlier: list[Trained], weights: np.ndarray
+    ) -> list[Member]:
+        """Train the chosen specs again on all rows, each for as long as suited it before.
+
+        Returns no members if training was interrupted.
+        """
+        everything, title, members = Split(self.dataset.labelled, None), "again, on all rows", []
+        for index in np.flatnonzero(weights).tolist():
+            epochs = refit_epochs(earlier[index].history, specs[index].stopping.keep_best)
+            spec = specs[index].for_epochs(epochs).without_validation()
+            number, share = len(specs) + index, self._share * weights[index]
+            trained = self._train_one(spec, everything, number, title, share, self.pool, False)
+            members.append(msgspec.structs.replace(trained.member, weight=float(weights[index])))
+        return [] if self.supervisor.is_stopping else members
 
     def _score_nested(
         self, trained: list[Trained], weights: np.ndarray, split: NestedSplit

@@ -161,14 +161,14 @@ def fit(
     record = build_record(dataset.schema, target, ensemble.members, views, dataset.labelled)
     record = msgspec.structs.replace(record, is_unfinished=bool(signals))
     model = TrainedModel(
-        record, _repeating(config, ensemble), ensemble.history, clock.seconds, validation
+        record, _config_to_repeat(config, ensemble), ensemble.history, clock.seconds, validation
     )
     if signals:
         raise Interrupted(model, signals[0])
     return model
 
 
-def _repeating(config: Config, ensemble: TrainedEnsemble) -> Config:
+def _config_to_repeat(config: Config, ensemble: TrainedEnsemble) -> Config:
     """The settings that the user gets back, with which a later run repeats this one exactly."""
     stages, iterations = ensemble.replay
     changes: dict[str, object] = {"stages": stages} if stages else {}

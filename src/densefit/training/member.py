@@ -63,6 +63,7 @@ class Trained(NamedTuple):
 def train_member(
     spec: MemberSpec, split: Split, context: Context, initial: WarmStart | None = None
 ) -> Trained:
+    """Fit the features, train one network on the split, and score its validation rows."""
     target = context.dataset.target
     if initial:
         member = initial.member

@@ -1,8 +1,8 @@
 """The operations of each block in `net/blocks.py`, and the emitter that lists them.
 
 `operations.py` describes what an operation and an emitter are. A dense block works through its
-units one tile at a time, so that the rows in use stay in the fastest cache. A block without tiles
-counts as one tile.
+units one tile at a time, so that the rows in use stay in the fastest cache. A tile is a group of
+units that read the same inputs (see `net/tiles.py`). A block without tiles counts as one tile.
 """
 
 import numpy as np

@@ -40,6 +40,7 @@ class Step:
             emit(block, Context(index == 0, shape, rule))
             for index, (block, shape) in enumerate(zip(architecture.blocks, architecture.shapes))
         ]
+        # 0, 1, 2 and so on come first, for kernels that take a list of rows.
         counting = np.arange(max(rule.batch_size, *architecture.sizes))
         indices = [counting, *(each.indices.ravel() for each in emitted)]
         starts = np.cumsum([len(each) for each in indices])
