@@ -288,15 +288,17 @@ def test_the_score_of_a_series_is_about_that_of_the_days_that_follow():
     assert np.mean(covered) > 0.8
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_the_score_on_a_real_series_is_about_that_of_a_later_week(seed):
-    folder = real_data("suite/in-time")
-    frame = pd.read_csv(folder / "occupancy-train.txt")
-    frame = frame.sample(frac=1, random_state=seed) if seed else frame
-    metrics = densefit.train(frame, test=folder / "occupancy-later.txt", seed=seed).metrics
-    assert metrics["split"]["kind"] == "time"
-    assert metrics["validation"]["accuracy"] < metrics["test"]["accuracy"] + 0.025
-    assert metrics["test"]["accuracy"] > 0.95
+def test_the_score_on_a_real_series_is_about_that_of_a_later_week():
+    folder, later = real_data("suite/in-time"), []
+    for seed in SEEDS:
+        frame = pd.read_csv(folder / "occupancy-train.txt")
+        frame = frame.sample(frac=1, random_state=seed) if seed else frame
+        metrics = densefit.train(frame, test=folder / "occupancy-later.txt", seed=seed).metrics
+        assert metrics["split"]["kind"] == "time"
+        assert metrics["validation"]["accuracy"] < metrics["test"]["accuracy"] + 0.025
+        later.append(metrics["test"]["accuracy"])
+    # The honest split must cost no accuracy. Models from random folds average 0.95 on that week.
+    assert np.mean(later) > 0.955
 
 
 def test_the_summary_says_which_split_was_used_and_why():

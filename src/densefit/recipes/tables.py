@@ -48,7 +48,9 @@ def table_recipe(config: Config, dataset: Dataset, work: float | None) -> Config
     )
     config = fill(config, features="sparse", batch_size=batch_size, batch_norm=True)
     if config.features in ("robust", "sparse") and dataset.train.rows.dense is not None:
-        config = fill(config, bins=min(20, rows // 25, _MOST_BINS // columns))
+        rows_per_bin = 25 if has_folds else 200  # Fine bins overfit a network that is alone.
+        bins = min(20, rows // rows_per_bin, _MOST_BINS // columns)
+        config = fill(config, bins=bins if bins > 1 else 0)  # One bin would repeat the column.
 
     steps, width = _usual_steps(dataset, batch_size), _TINY_WIDTH if _is_tiny(dataset) else _WIDTH
     width *= 1 if has_folds else 2
