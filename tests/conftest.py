@@ -4,6 +4,8 @@ import os
 
 # Before SciPy loads. Without it, scikit-learn skips one of its estimator checks.
 os.environ["SCIPY_ARRAY_API"] = "1"
+# The test processes share the cores, so an idle OpenMP or BLAS thread should sleep and not spin.
+os.environ.update(OMP_WAIT_POLICY="PASSIVE", OPENBLAS_THREAD_TIMEOUT="4")
 
 import matplotlib
 import pytest

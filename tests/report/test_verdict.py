@@ -272,7 +272,7 @@ def test_two_leaks_raise_a_warning_in_python():
     frame["reason"] = np.where(has_left, random.choice(["price", "moved"], 500), "")
     with pytest.warns(densefit.DensefitWarning, match="'fee', 'reason' each give the answer"):
         model = densefit.train(frame, target="left", **BRIEF)
-    assert model.metrics["advice"] == {"ignore": ("fee", "reason")}
+    assert model.metrics["advice"] == {"ignore": ["fee", "reason"]}
 
 
 def test_a_rare_class_is_pointed_to_a_threshold_once():
