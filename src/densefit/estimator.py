@@ -33,6 +33,9 @@ from densefit.training.incremental import Learner
 # These settings say how to read a file, and an estimator's data is in memory.
 _FOR_FILES = (
     "header",
+    "header_row",
+    "all_rows",
+    "query",
     "delimiter",
     "encoding",
     "sheet",
@@ -88,7 +91,7 @@ class _DenseEstimator(_Settings, BaseEstimator):
         config, custom = self._config()
         raw = Sources(
             *self._validated(X, y, True), sample_weight=sample_weight, groups=groups
-        ).read(config)
+        ).read(config, may_sample=True)
         config = custom.settled(self._with_task(config, raw))
         held_out = HeldOut(None if X_val is None else self._validated(X_val, y_val, reset=False))
         dataset = prepare(raw, config, held_out, sorts_classes=True)

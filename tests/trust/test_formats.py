@@ -93,7 +93,7 @@ def test_libsvm_columns_keep_their_numbers(zero_based):
 
 
 def test_json_lines_whose_records_lack_keys(monkeypatch):
-    monkeypatch.setattr("densefit.data.tables.typed.CELLS_PER_BATCH", 1)
+    monkeypatch.setattr("densefit.data.batches.CELLS_PER_BATCH", 1)
     lines = ['{"height": 1.7, "region": "EU"}'] * 30 + ['{"income": 5000}']
     assert len(predicted(quick(people()), write("new.jsonl", *lines))) == 31
 

@@ -6,7 +6,7 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 import densefit
-from densefit.cli import curve, evaluate, export, predict, search, train
+from densefit.cli import curve, evaluate, export, inspect, predict, search, train
 from densefit.cli.console import set_up_streams
 
 
@@ -37,6 +37,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for _command in (
+    inspect.inspect,
     train.train,
     evaluate.evaluate,
     predict.predict,

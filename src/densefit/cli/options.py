@@ -12,8 +12,9 @@ from densefit.cli.console import one_line_errors
 from densefit.settings.config import SETTINGS, Setting
 
 DATA_HELP = (
-    "digits, moons, mnist, fashion-mnist, cifar10, cifar100, or a path: a table, a folder of "
-    "pictures by class, an IDX or CIFAR folder or archive, or NumPy arrays."
+    "A table: a file, a folder or 'pattern*' of parts, a database, or - for a pipe. Or pictures in "
+    "a folder for each class, NumPy arrays, or digits, moons, mnist, fashion-mnist, cifar10 or "
+    "cifar100."
 )
 Data = Annotated[str, typer.Argument(help=DATA_HELP, metavar="DATA")]
 ModelPath = Annotated[Path, typer.Argument(help="A run folder or a model file.", metavar="MODEL")]
@@ -25,7 +26,10 @@ Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace whatever -
 Cluster = Annotated[str | None, typer.Option(help="A Dask scheduler to run on.", metavar="ADDRESS")]
 
 FILE_SETTINGS = (
+    "query",
     "header",
+    "header_row",
+    "all_rows",
     "delimiter",
     "decimal",
     "date_order",

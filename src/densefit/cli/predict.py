@@ -13,10 +13,11 @@ from densefit.settings.config import make_config
 def predict(
     model: options.ModelPath,
     inputs: Annotated[
-        list[str], typer.Argument(help="Pictures, folders, tables or arrays.", metavar="INPUT...")
+        list[str],
+        typer.Argument(help="Tables, databases, pictures, folders or arrays.", metavar="INPUT..."),
     ],
     out: Annotated[
-        Path | None, typer.Option(help="A .csv, .tsv or .jsonl file.", metavar="FILE")
+        Path | None, typer.Option(help="A .csv, .tsv, .jsonl or .parquet file.", metavar="FILE")
     ] = None,
     overwrite: options.Overwrite = False,
     jsonl: Annotated[bool, typer.Option("--jsonl", help="Write JSON Lines, not CSV.")] = False,

@@ -14,20 +14,25 @@ from pathlib import Path
 from typing import ClassVar, TypeAlias
 
 import numpy as np
+import pyarrow as pa
 
 from densefit.data.archives import Packed, unpack
+from densefit.data.batches import Columns, TableBatch, as_columns, joined, size_in_bytes
 from densefit.data.images.lists import dataset_of_listed_pictures
 from densefit.data.labelled_table import dataset_from_table, table_with_labels
 from densefit.data.options import Dialect, ReadOptions, Template
+from densefit.data.passwords import without_password
 from densefit.data.raw_dataset import Examples, Inputs, RawDataset
-from densefit.data.table import Table, TableBatch
+from densefit.data.table import Table
+from densefit.support import limits
 from densefit.support.arrays import is_sparse
 from densefit.support.errors import DensefitError, reading
 from densefit.support.notices import Notes
+from densefit.support.spool import Spool
 
 # Some rows of a table, or else a matrix, an array of images, or `Pictures`.
 Batch: TypeAlias = TableBatch | Inputs
-_SUFFIXES: set[str] = set()
+_FORMATS: dict[str, type["TableFile"]] = {}  # By suffix.
 
 
 class Source:
@@ -40,6 +45,10 @@ class Source:
     # What separates the cells, if people typed them. It hints at the decimal mark, and it means
     # that spaces around a label are only layout.
     delimiter = ""
+    hint = ""  # Where else to look, for a message about a column that the table lacks.
+    # Whether `batches` yields a table that has its labels in it. Training then streams a large one.
+    is_table = False
+    takes_query = False
 
     def __init__(self, data: object, options: ReadOptions, template: Template) -> None:
         self.data, self.options, self.template = data, options, template
@@ -62,13 +71,18 @@ class Source:
         """What the data set is called in reports, and in the default run folder."""
         return "data"
 
+    @property
+    def location(self) -> str:
+        """What messages and predictions call the source. It never holds a password."""
+        return without_password(str(self.data))
+
     @cached_property
     def path(self) -> Path | None:
         """The file or folder that `self.data` names, if there is one."""
         if not isinstance(self.data, str | os.PathLike):
             return None
         path = Path(self.data).expanduser()
-        return path if path.exists() else None
+        return path if os.path.exists(path) else None  # noqa: PTH110, since a URL may be too long
 
     @property
     def picture_files(self) -> list[Path]:
@@ -78,19 +92,29 @@ class Source:
     def stream(self) -> Iterator[Inputs]:
         """Yield each batch in the form that a schema encodes."""
         with self.naming_errors():
-            for batch in self._at_least_one_batch():
-                yield self._joined([batch])
+            for batch in self.uniform_batches():
+                yield self.joined([batch])
 
     def read(self) -> Inputs:
         """Return all the rows at once, in the form that a schema encodes."""
+        batches, size = [], 0
         with self.naming_errors():
-            return self._joined(list(self._at_least_one_batch()))
+            for batch in self.uniform_batches():
+                batches.append(batch)
+                size += size_in_bytes(batch) if isinstance(batch, dict) else 0
+                if len(batches) > 1:  # One batch is in memory already, as a data frame is.
+                    limits.UNPACKED.check(size, "it must be read whole here, and")
+            return self.joined(batches)
 
     def dataset(self) -> RawDataset:
         """Return the inputs with the labels that the source itself holds."""
-        table, options, template = self.read(), self.options, self.template
-        if not isinstance(table, Table):
+        if not isinstance(table := self.read(), Table):
             raise DensefitError("arrays need labels: give them as the second argument")
+        return self.dataset_of(table)
+
+    def dataset_of(self, table: Table) -> RawDataset:
+        """Set the labels apart in some or all of this source's rows."""
+        options, template = self.options, self.template
         with self.naming_errors():
             pictures = dataset_of_listed_pictures(table, self.path, options, template)
             return pictures or dataset_from_table(table, options, template)
@@ -105,19 +129,21 @@ class Source:
         """A context that turns a parser's exception into a message that names the source."""
         return nullcontext()
 
-    def _at_least_one_batch(self) -> Iterator[Batch]:
-        batches = self.batches()
+    def uniform_batches(self) -> Iterator[Columns | Inputs]:
+        """Yield at least one batch, with any table's as a dict of columns."""
+        batches = (as_columns(b) if isinstance(b, TableBatch) else b for b in self.batches())
         if (first := next(batches, None)) is None:
             raise DensefitError("the table has no rows")
         yield first
         del first  # Otherwise a stream would hold its first batch to the end.
         yield from batches
 
-    def _joined(self, batches: list[Batch]) -> Inputs:
+    def joined(self, batches: list[Columns | Inputs]) -> Inputs:
         """Join batches into one input. This is where every source's tables become `Table`s."""
-        if isinstance(batches[0], TableBatch):
+        if isinstance(batches[0], dict):
             dialect = Dialect(self.options.decimal, self.options.date_order, self.delimiter)
-            return replace(Table.from_batches(batches), dialect=dialect, notes=self.notes)
+            table = Table.from_columns(joined(batches))
+            return replace(table, dialect=dialect, notes=self.notes, hint=self.hint)
         return batches[0] if len(batches) == 1 else _stacked(batches)
 
 
@@ -160,9 +186,12 @@ class TableFile(FileSource):
     """
 
     suffixes: ClassVar[tuple[str, ...]] = ()  # In lower case, with the dot.
+    # How its files start. That decides if the suffix is of no known format, as with a pipe.
+    signatures: ClassVar[tuple[bytes, ...]] = ()
+    is_table = True
 
     def __init_subclass__(cls) -> None:
-        _SUFFIXES.update(cls.suffixes)
+        _FORMATS.update(dict.fromkeys(cls.suffixes, cls))
 
     @cached_property
     def file(self) -> Packed:
@@ -170,15 +199,51 @@ class TableFile(FileSource):
 
     def recognises_path(self) -> bool:
         with self.naming_errors():
-            return not self.path.is_dir() and self.file.suffix in self.suffixes
+            if self.path.is_dir():
+                return False
+            if self.file.suffix in _FORMATS:
+                return self.file.suffix in self.suffixes
+            return next(self.file.blocks(32), b"").startswith(self.signatures)
 
     def naming_errors(self) -> AbstractContextManager[None]:
         return reading(self.path, "a table")
 
 
+class SinglePass(Source):
+    """A table that can be fetched only once, or at a cost, such as a stream or a query's result.
+
+    A subclass implements `fetch`. The rows are kept in a temporary file for any further pass.
+    """
+
+    is_table = True
+
+    def fetch(self) -> Iterator[pa.RecordBatch]:
+        raise NotImplementedError
+
+    def batches(self) -> Iterator[TableBatch]:
+        return (pa.ipc.open_stream(each).read_all() for each in self._spool)
+
+    @cached_property
+    def _spool(self) -> Spool[pa.Buffer]:
+        spool: Spool[pa.Buffer] = Spool()
+        for batch in filter(len, self.fetch()):
+            # Pickling a batch itself would copy the whole of any table that it is a slice of.
+            with pa.ipc.new_stream(content := pa.BufferOutputStream(), batch.schema) as writer:
+                writer.write_batch(batch)
+            spool.append(content.getvalue())
+        return spool
+
+
 def table_suffixes() -> frozenset[str]:
     """The suffixes of all table formats, by which a table is found among an archive's files."""
-    return frozenset(_SUFFIXES)
+    return frozenset(_FORMATS)
+
+
+def open_table_file(path: Path, owner: Source) -> TableFile | None:
+    """Open one of the files behind a source, if its suffix or its first bytes are a table's."""
+    kinds = (kind for kind in dict.fromkeys(_FORMATS.values()) if kind.is_table)
+    sources = (kind(path, owner.options, owner.template) for kind in kinds)
+    return next(filter(TableFile.recognises_path, sources), None)
 
 
 def _stacked(arrays: list[Inputs]) -> Inputs:

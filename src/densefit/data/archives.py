@@ -1,7 +1,8 @@
-"""Reading bytes from compressed files, archives and folders, within the limit on unpacked size.
+"""Reading bytes from compressed files, archives and folders.
 
 Nothing is ever extracted to disk. `unpack` finds the one table that a file holds, and
-`open_bundle` collects the several files of an image data set.
+`open_bundle` collects the several files of an image data set. The limit on unpacked size applies to
+whatever is held in memory whole, and not to what is streamed.
 """
 
 import bz2
@@ -14,9 +15,10 @@ import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import accumulate
 from pathlib import Path, PurePath
-from typing import IO, cast
+from typing import IO, NamedTuple, cast
 
 import pyarrow as pa
 
@@ -34,9 +36,17 @@ _DECOMPRESSORS: dict[str, Callable[[Path], object]] = {
 }
 
 
+class _Member(NamedTuple):
+    """One file of an archive or a folder."""
+
+    name: str
+    unpacked_size: int  # 0 for a file in a folder, which is not packed.
+    read: Callable[[], bytes]
+
+
 @dataclass(frozen=True)
 class Packed:
-    """A table's file. Get one from `unpack`, which enforces the limit on its unpacked size."""
+    """A table's file, which may be compressed or in an archive. Get one from `unpack`."""
 
     path: Path
     member: str | None = None  # The table's name, if the file is an archive.
@@ -58,7 +68,9 @@ class Packed:
                 yield file
         elif self.member:
             with tarfile.open(self.path) as tar:
-                yield cast(IO[bytes], tar.extractfile(self.member))
+                # Asking for a member by its name would unpack the whole archive first.
+                entry = next(entry for entry in tar if entry.name == self.member)
+                yield cast(IO[bytes], tar.extractfile(entry))
         else:
             start = _DECOMPRESSORS.get(self.path.suffix.lower(), lambda path: path.open("rb"))
             with cast(IO[bytes], start(self.path)) as file:
@@ -70,37 +82,30 @@ class Packed:
                 yield block
 
     def read(self) -> bytes:
+        self.check_size()
         with self.open() as file:
             return file.read()
 
+    def check_size(self) -> None:
+        """Refuse a file that unpacks to more than the limit, before any of it is kept."""
+        # A compressed stream does not state its size, so it is unpacked once just to be measured.
+        for size in () if self.is_plain else accumulate(map(len, self.blocks(2**20))):
+            limits.UNPACKED.check(size, "it")
+
 
 def unpack(path: Path, table_suffixes: frozenset[str]) -> Packed:
-    """Find the table in a file. One that unpacks to too much is refused before any is kept."""
-    if not path.name.lower().endswith(ARCHIVE_SUFFIXES) and Packed(path).is_plain:
+    """Find the table in a file."""
+    if not path.name.lower().endswith(ARCHIVE_SUFFIXES):
         return Packed(path)
     status = path.stat()
-    version = (status.st_ino, status.st_size, status.st_mtime_ns, limits.UNPACKED)
-    return _measured(path, table_suffixes, version)
+    version = (status.st_ino, status.st_size, status.st_mtime_ns)
+    return Packed(path, _table_in_archive(path, table_suffixes, version))
 
 
 @lru_cache(maxsize=16)
-def _measured(path: Path, table_suffixes: frozenset[str], _version: object) -> Packed:
-    """This takes a pass over the file, and each source in the registry asks, so it is cached."""
-    if path.name.lower().endswith(ARCHIVE_SUFFIXES):
-        return Packed(path, _table_in_archive(path, table_suffixes))
-    # A compressed stream does not state its size, so it is unpacked once just to be measured.
-    with Packed(path).open() as file:
-        _read_to_end(file.read)
-    return Packed(path)
-
-
-def _table_in_archive(path: Path, table_suffixes: frozenset[str]) -> str:
-    if path.suffix.lower() == ".zip":
-        with zipfile.ZipFile(path) as archive:
-            names = zip_members(archive)
-    else:
-        with tarfile.open(path) as tar:
-            names = [member.name for member in _tar_members(tar)]
+def _table_in_archive(path: Path, table_suffixes: frozenset[str], _version: object) -> str:
+    """This may take a pass over the file, and each source in the registry asks, so it is cached."""
+    names = [member.name for member in _archive(path)]
     files = [
         name for name in dict.fromkeys(names) if not any(map(is_system_file, PurePath(name).parts))
     ]
@@ -122,12 +127,14 @@ def is_system_file(name: str) -> bool:
 
 def open_bundle(path: Path, is_wanted: Callable[[str], object]) -> Bundle:
     """Read the files of a folder or an archive whose names are wanted."""
-    members = _folder(path) if path.is_dir() else _archive(path)
     bundle: Bundle = {}
-    for full_name, read in members:
-        name = PurePath(full_name).name
+    size = 0
+    for member in _folder(path) if path.is_dir() else _archive(path):
+        name = PurePath(member.name).name
         if is_wanted(name) and not is_system_file(name):
-            content = read()
+            size += member.unpacked_size
+            limits.UNPACKED.check(size, "it")
+            content = member.read()
             if bundle.setdefault(name, content) != content:
                 raise DensefitError(f"it holds two different files called {name}")
     return bundle
@@ -144,42 +151,27 @@ def zip_members(archive: zipfile.ZipFile) -> list[str]:
     return [entry.filename for entry in archive.infolist() if not entry.is_dir()]
 
 
-def _tar_members(tar: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
-    """Yield each file. One that would exceed the limit is refused before it is unpacked."""
-    size = 0
-    for member in tar:
-        size += member.size
-        limits.UNPACKED.check(size, "it")
-        if member.isfile():
-            yield member
-    # Compression's checksum comes last, and is verified only by reading to the end.
-    _read_to_end(tar.fileobj.read, size)
-
-
-def _read_to_end(read: Callable[[int], bytes], size: int = 0) -> None:
-    """Unpack the rest of a stream without keeping it, and refuse it once it passes the limit."""
-    while block := read(2**20):
-        size += len(block)
-        limits.UNPACKED.check(size, "it")
-
-
-def _folder(folder: Path) -> Iterator[tuple[str, Callable[[], bytes]]]:
+def _folder(folder: Path) -> Iterator[_Member]:
     for parent, children, names in os.walk(folder):
         if parent != str(folder):
             children.clear()  # Downloads unpack at most one folder deep.
         children[:] = [child for child in children if not is_system_file(child)]
-        yield from ((name, Path(parent, name).read_bytes) for name in names)
+        yield from (_Member(name, 0, Path(parent, name).read_bytes) for name in names)
 
 
-def _archive(path: Path) -> Iterator[tuple[str, Callable[[], bytes]]]:
+def _archive(path: Path) -> Iterator[_Member]:
     with path.open("rb") as file:
         refuse_web_page(file.read(64))
     if path.suffix.lower() == ".zip":
         with zipfile.ZipFile(path) as archive:
-            for name in zip_members(archive):
-                yield name, zipfile.Path(archive, name).read_bytes
+            for entry in archive.infolist():
+                if not entry.is_dir():
+                    yield _Member(entry.filename, entry.file_size, partial(archive.read, entry))
         return
     with tarfile.open(path) as tar:
-        for member in _tar_members(tar):
-            if content := tar.extractfile(member):
-                yield member.name, content.read
+        for member in tar:
+            if member.isfile() and (content := tar.extractfile(member)):
+                yield _Member(member.name, member.size, content.read)
+        # Compression's checksum comes last, and is verified only by reading to the end.
+        while tar.fileobj.read(2**20):
+            pass

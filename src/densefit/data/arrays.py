@@ -105,7 +105,8 @@ def as_array(data: object) -> Inputs:
 
 def as_numbers(data: object) -> np.ndarray:
     try:
-        array = np.asarray(data)
+        # NumPy would drop a mask, and so bare the values that it hides.
+        array = np.asarray(data.astype(float).filled(np.nan) if np.ma.is_masked(data) else data)  # type: ignore[attr-defined]
         if array.dtype.kind == "c":
             raise ValueError("complex numbers are not supported")
         return array if array.dtype.kind in "biuf" else array.astype(np.float64)

@@ -4,6 +4,7 @@ import datetime
 import math
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
@@ -14,8 +15,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from densefit.data.numerals import Numerals, find_numerals
-from densefit.data.spelling import as_text
+from densefit.data.arrow_types import ArrowColumn, combined, decoded, is_list, plain
+from densefit.data.batches import RawColumn
+from densefit.data.lists import Vectors, parse_list
+from densefit.data.numerals import Numerals, find_numerals, parse_numeral
+from densefit.data.spelling import as_text, is_missing
+
+_CELLS_TO_TRY = 20
 
 
 @dataclass(frozen=True)
@@ -33,18 +39,30 @@ class Cells:
     typed_numbers: np.ndarray | None = None
 
     @classmethod
-    def from_arrow(cls, column: pa.Array | pa.ChunkedArray) -> Self:
+    def from_arrow(cls, column: ArrowColumn) -> Self:
         is_nominal = pa.types.is_dictionary(column.type)
-        if is_nominal:
-            column = pa.chunked_array(
-                [part.dictionary_decode() for part in getattr(column, "chunks", [column])],
-                column.type.value_type,
-            )
-        if pa.types.is_nested(column.type) or isinstance(column.type, pa.BaseExtensionType):
+        column = decoded(column) if is_nominal else plain(column)
+        if _is_vector_type(column.type):
+            # Vectors seldom repeat, so each row keeps its own.
+            return cls(combined(column), np.arange(len(column), dtype=np.int32))
+        if pa.types.is_nested(column.type) or pa.types.is_null(column.type):
             return cls.from_objects(column.to_pylist())
-        encoded = pc.dictionary_encode(_plain(column), "encode")
-        encoded = encoded.combine_chunks() if isinstance(encoded, pa.ChunkedArray) else encoded
+        encoded = combined(pc.dictionary_encode(column, "encode"))
+        is_nominal &= not pa.types.is_timestamp(column.type)
         return cls(encoded.dictionary, encoded.indices.to_numpy(), is_nominal)
+
+    @classmethod
+    def from_column(cls, column: RawColumn) -> Self:
+        if not isinstance(column, list):
+            return cls.from_arrow(column)
+        if any(isinstance(cell, list | np.ndarray) for cell in column[:_CELLS_TO_TRY]):
+            with suppress(pa.ArrowException, TypeError):  # Spelling out vectors would be slow.
+                return cls.from_arrow(pa.array(column, from_pandas=True))
+        return cls.from_objects(column)
+
+    @classmethod
+    def blank(cls, count: int) -> Self:
+        return cls(pa.nulls(1, pa.string()), np.zeros(count, np.int32))
 
     @classmethod
     def from_objects(cls, cells: Iterable[object]) -> Self:
@@ -64,7 +82,7 @@ class Cells:
 
     @classmethod
     def from_numpy(cls, cells: np.ndarray) -> Self:
-        if cells.dtype.kind in "biufM":
+        if cells.dtype.kind in "biufMm":
             return cls.from_arrow(pa.array(cells.astype(cells.dtype.newbyteorder("="))))
         if cells.dtype.kind == "U":  # All of one type, so each distinct text is looked at once.
             indices: dict[str, int] = {}
@@ -104,6 +122,57 @@ class Cells:
         """Each value parsed as a number, where it is one."""
         return find_numerals(self.values, self.typed_numbers)
 
+    @cached_property
+    def lists(self) -> list[list[str] | None]:
+        """The items of each value that is a list."""
+        return list(map(parse_list, self.texts))
+
+    @cached_property
+    def vectors(self) -> Vectors:
+        """Each value as a list of numbers, where it is one."""
+        if is_list(self.values.type):
+            return Vectors.from_arrow(self.values)
+        return Vectors.from_items(self.lists)
+
+    @cached_property
+    def holds_lists(self) -> bool:
+        """Whether every filled cell is a list. Cells such as [none] alone do not show that."""
+        if is_list(self.values.type) or self.is_nominal or not self.is_text:
+            return is_list(self.values.type)
+        some = map(self.text_at, range(min(len(self.values), _CELLS_TO_TRY)))
+        if any(parse_list(text) is None and not is_missing(text) for text in some):
+            return False
+        filled = [items for items, text in zip(self.lists, self.texts) if not is_missing(text)]
+        return None not in filled and any(len(items or ()) != 1 for items in filled)
+
+    @property
+    def holds_vectors(self) -> bool:
+        """Whether the lists are measurements. Whole numbers in lists of any length are labels."""
+        if not self.holds_lists:
+            return False
+        vectors = self.vectors
+        if self.is_text and vectors.lengths.tolist() != [len(each or ()) for each in self.lists]:
+            return False
+        return bool(vectors.common_length) or vectors.has_fractions
+
+    def matching(self, codes: list[str]) -> np.ndarray:
+        """Mark the values that equal one of these codes, as numbers or else as text."""
+        numerals = {code: parse_numeral(code) for code in codes}
+        found = np.isin(self.numerals.values, [each.value for each in numerals.values() if each])
+        if words := {code for code, numeral in numerals.items() if not numeral}:
+            found |= [text in words for text in self.texts]
+        return found
+
+    def blanked(self, codes: list[str]) -> Self:
+        """A copy in which the cells that equal one of these codes are empty."""
+        if not codes or not (found := self.matching(codes)).any():
+            return self
+        numbers = (
+            None if self.typed_numbers is None else np.where(found, np.nan, self.typed_numbers)
+        )
+        values = self.values.take(pa.array(np.arange(len(found)), mask=found))
+        return type(self)(values, self.codes, self.is_nominal, numbers)
+
     def text_counts(self) -> Counter[str]:
         totals: Counter[str] = Counter()
         for text, count in zip(self.texts, self.counts.tolist()):
@@ -122,7 +191,8 @@ class Cells:
         is_whole = pa.types.is_integer(kind) or pa.types.is_boolean(kind)
         if pa.types.is_floating(kind) or (is_whole and not self.values.null_count):
             return self.values.to_numpy(False)[self.codes]
-        objects = np.fromiter(self.values.to_pylist(), object, len(self.values))
+        values = self.texts if is_list(kind) else self.values.to_pylist()
+        objects = np.fromiter(values, object, len(self.values))
         if self.typed_numbers is not None:
             is_float = np.abs(self.typed_numbers) < 2**53
             is_float &= [text not in ("True", "False") for text in objects]
@@ -130,22 +200,9 @@ class Cells:
         return objects[self.codes]
 
 
-def _plain(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-    """Reduce Arrow's many types to text, bytes, numbers, booleans and timestamps."""
-    kind = column.type
-    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
-        return column.cast(pa.timestamp("us", getattr(kind, "tz", None)), safe=False)
-    if pa.types.is_duration(kind) or pa.types.is_time(kind):
-        ticks = column.cast(pa.int32() if kind.bit_width == 32 else pa.int64())
-        per_second = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}[kind.unit]
-        return pc.divide(ticks.cast(pa.float64(), safe=False), per_second)
-    if pa.types.is_decimal(kind) and not kind.scale:  # Floats would round long ids.
-        return column.cast(pa.string())
-    if pa.types.is_decimal(kind) or pa.types.is_float16(kind):
-        return column.cast(pa.float64())
-    if pa.types.is_null(kind) or pa.types.is_string_view(kind):
-        return column.cast(pa.string())
-    return column.cast(pa.binary()) if pa.types.is_binary_view(kind) else column
+def _is_vector_type(kind: pa.DataType) -> bool:
+    items = kind.value_type if is_list(kind) else pa.null()
+    return pa.types.is_floating(items) or pa.types.is_integer(items)
 
 
 def _simple(cell: object) -> bool | int | float | str | None:

@@ -10,12 +10,12 @@ import warnings
 from collections import Counter
 from contextlib import suppress
 from typing import Self
+from zoneinfo import ZoneInfo
 
 import dateutil.parser
 import msgspec
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from densefit.data.cells import Cells, Tally
 from densefit.data.numbers import Span
@@ -23,12 +23,28 @@ from densefit.data.options import DateOrder, Dialect
 from densefit.support.errors import DensefitError
 
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_NUMERIC = re.compile(r"(\d{1,2})([/.-])(\d{1,2})\2(\d{4}|\d\d)(?:$|[ ,T]+)", re.ASCII)
+_DAY = r"(0?[1-9]|[12]\d|3[01])"
+_NUMERIC = re.compile(rf"{_DAY}([/.-]){_DAY}\2(\d{{4}}|\d\d)(?:$|[ ,T]+)", re.ASCII)
 _OTHER = re.compile(
     rf"\d{{4}}([/.-])\d\d?\1\d\d?(?:$|[ T])|\d{{4}}-(?:0\d|1[0-2])$"
     rf"|(?:[a-z]+,? )?(?:\d\d?\w*\.?[ /-]{_MONTH}|{_MONTH}\.? \d\d?\w*)[ ,./-]+\d\d",
     re.IGNORECASE,
 )
+# Months, quarters and weeks. Each is read as its first day.
+_YEAR_DIGITS = r"(?P<year>(?:19|20)\d\d)"
+_PERIODS = [
+    re.compile(pattern, re.IGNORECASE | re.ASCII)
+    for pattern in (
+        rf"(?P<name>{_MONTH})\.?,?[ /-]?{_YEAR_DIGITS}",
+        rf"{_YEAR_DIGITS}[ /-](?P<name>{_MONTH})",
+        rf"(?P<month>0?[1-9]|1[0-2])[/-]{_YEAR_DIGITS}",
+        rf"{_YEAR_DIGITS}(?:/|-?M)(?P<month>0?[1-9]|1[0-2])",
+        rf"{_YEAR_DIGITS}[ /-]?Q(?P<quarter>[1-4])",
+        rf"Q(?P<quarter>[1-4])[ /-]?{_YEAR_DIGITS}",
+        rf"{_YEAR_DIGITS}-?W(?P<week>[0-5]\d)",
+        r"(?P<day>\d{4}-\d\d-\d\d)/\d{4}-\d\d-\d\d",
+    )
+]
 _EPOCH = datetime.datetime(1970, 1, 1)
 _MICROSECONDS_IN_A_DAY, _YEAR = 86_400e6, 365.2425
 _MINUTES_IN_A_DAY = 1440
@@ -37,12 +53,17 @@ _YEARS_AHEAD = 10  # How far into the future a two-digit year may lie in trainin
 
 
 def looks_like_date(text: str) -> bool:
-    return len(text) < 64 and bool(_NUMERIC.match(text) or _OTHER.match(text))
+    return len(text) < 64 and bool(
+        _NUMERIC.match(text) or _OTHER.match(text) or _period_start(text)
+    )
 
 
 def days_from_numbers(numbers: np.ndarray) -> np.ndarray:
-    """Read a spreadsheet's serial dates, and numbers such as 20240131. Others give NaN."""
+    """Read a spreadsheet's serial dates, numbers such as 20240131, and Unix times. Else NaN."""
     days = np.where((numbers > 0) & (numbers < 100_000), numbers - _EXCEL_EPOCH, np.nan)
+    for ticks_in_a_second in (1, 1000):
+        seconds = numbers / ticks_in_a_second
+        days = np.where((seconds > 1e8) & (seconds < 1e10), seconds / 86_400, days)
     for index in np.flatnonzero((numbers > 1e7) & (numbers < 3e7)):
         with suppress(ValueError):
             days[index] = (datetime.datetime.fromisoformat(f"{numbers[index]:.0f}") - _EPOCH).days
@@ -95,6 +116,7 @@ class DateFormat(msgspec.Struct, frozen=True):
                 days[is_zoned] = self._local_days(pa.array(zoned, pa.timestamp("us", "UTC")))
             if np.isnan(days).any():
                 serials = days_from_numbers(cells.numerals.values)
+                serials[cells.numerals.units.get("s", [])] = np.nan  # A time of day is no date.
                 days = np.where(np.isnan(days), serials, days)
         surprises.note("zoned", cells, is_zoned & (self.zone is None))
         return days
@@ -145,12 +167,26 @@ class DateFormat(msgspec.Struct, frozen=True):
 
     def _local_days(self, moments: pa.Array) -> np.ndarray:
         """Days since 1970, in the local time of this format's zone."""
+        ticks = moments.cast(pa.int64()).cast(pa.float64(), safe=False).to_numpy(False)
         if moments.type.tz:
-            moments = pc.local_timestamp(
-                moments.cast(pa.timestamp("us", self.zone or moments.type.tz))
-            )
-        ticks = moments.cast(pa.int64()).cast(pa.float64(), safe=False)
-        return ticks.to_numpy(False) / _MICROSECONDS_IN_A_DAY
+            ticks = ticks + _offsets(ticks, self.zone or moments.type.tz)
+        return ticks / _MICROSECONDS_IN_A_DAY
+
+
+def _offsets(instants: np.ndarray, zone: str) -> np.ndarray:
+    """A zone's offset from UTC at each instant. Both are in microseconds.
+
+    Arrow's own conversion needs the system's database of zones, which Windows and slim containers
+    lack. `zoneinfo` falls back on the tzdata package.
+    """
+    clock = datetime.datetime.strptime(zone, "%z").tzinfo if zone[0] in "+-" else ZoneInfo(zone)
+    # Clocks change only on a quarter of an hour, so each quarter is looked up once.
+    seconds = np.nan_to_num(instants / 1e6).clip(-6e10, 2.5e11)  # The years that Python allows.
+    quarters, places = np.unique(seconds // 900, return_inverse=True)
+    start = _EPOCH.replace(tzinfo=datetime.UTC)
+    moments = (start + datetime.timedelta(seconds=900 * each) for each in quarters.tolist())
+    offsets = [each.astimezone(clock).utcoffset() for each in moments]
+    return np.array(offsets, "m8[us]").astype(np.float64)[places]
 
 
 class _Calendar(dateutil.parser.parserinfo):
@@ -165,6 +201,8 @@ class _Calendar(dateutil.parser.parserinfo):
 def _parse(text: str, order: DateOrder | None, last_year: int) -> datetime.datetime | None:
     if not looks_like_date(text):
         return None
+    if start := _period_start(text):
+        return start
     if numeric := _NUMERIC.match(text):
         day, month = numeric.group(1, 3) if order == "dmy" else numeric.group(3, 1)
         year = numeric[4] if len(numeric[4]) == 4 else _in_century(int(numeric[4]), last_year)
@@ -178,6 +216,23 @@ def _parse(text: str, order: DateOrder | None, last_year: int) -> datetime.datet
     # A zone's abbreviation is ambiguous, and dateutil would match it to this machine's.
     with suppress(ValueError, OverflowError), warnings.catch_warnings(action="ignore"):
         return dateutil.parser.parse(text, calendar, default=_EPOCH, tzinfos=lambda _, shift: shift)
+    return None
+
+
+def _period_start(text: str) -> datetime.datetime | None:
+    found = next(filter(None, (pattern.fullmatch(text) for pattern in _PERIODS)), None)
+    with suppress(ValueError):
+        match found and found.groupdict():
+            case {"day": day}:
+                return datetime.datetime.fromisoformat(day)
+            case {"year": year, "week": week}:
+                return datetime.datetime.fromisocalendar(int(year), int(week), 1)
+            case {"year": year, "quarter": quarter}:
+                return datetime.datetime(int(year), 3 * int(quarter) - 2, 1)
+            case {"year": year, "month": month}:
+                return datetime.datetime(int(year), int(month), 1)
+            case {"year": year, "name": name}:
+                return datetime.datetime(int(year), _Calendar().month(name) or 0, 1)
     return None
 
 

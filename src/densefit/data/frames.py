@@ -1,6 +1,7 @@
-"""Tables that are already in memory: data frames of any library, and records."""
+"""Tables that are Python objects: data frames of any library, Arrow's streams, and records."""
 
 import importlib.util
+import sys
 from collections.abc import Iterator, Mapping
 
 import narwhals.stable.v2 as nw
@@ -8,17 +9,20 @@ import numpy as np
 import pyarrow as pa
 from narwhals.stable.v2.typing import IntoDataFrame
 
-from densefit.data.adapter import Source
-from densefit.data.options import ReadOptions, Template
-from densefit.data.table import Table, TableBatch, column_names
+from densefit.data.adapter import SinglePass, Source
+from densefit.data.arrow_types import plain
+from densefit.data.batches import RawColumn, TableBatch, column_names, rows_per_batch
+from densefit.data.table import Table
 from densefit.support.errors import DensefitError
 
 
 class Frame(Source):
     """A data frame of any library that narwhals knows, or an Arrow table or record batch."""
 
+    is_table = True
+
     def recognises(self) -> bool:
-        return is_frame(self.data) or isinstance(self.data, Table)
+        return _is_eager_frame(self.data) or isinstance(self.data, Table)
 
     def batches(self) -> Iterator[TableBatch]:
         frame = self.data
@@ -32,6 +36,34 @@ class Frame(Source):
         yield {series.name: _column(series) for series in columns}
 
 
+class LazyFrame(Source):
+    """A Polars LazyFrame, or an Arrow dataset. Each pass computes or scans its rows again."""
+
+    is_table = True
+
+    def recognises(self) -> bool:
+        return _is_lazy_frame(self.data)
+
+    def batches(self) -> Iterator[TableBatch]:
+        if nw.dependencies.is_polars_lazyframe(self.data):
+            for frame in self.data.collect_batches():
+                yield from Frame(frame, self.options, self.template).batches() if len(frame) else ()
+        else:
+            size = rows_per_batch(len(self.data.schema))  # type: ignore[attr-defined]
+            scan = self.data.to_batches(batch_size=size, batch_readahead=1, fragment_readahead=1)  # type: ignore[attr-defined]
+            yield from filter(len, scan)
+
+
+class ArrowStream(SinglePass):
+    """Any other object that exports a stream of Arrow batches, such as a DuckDB relation."""
+
+    def recognises(self) -> bool:
+        return _is_stream(self.data)
+
+    def fetch(self) -> Iterator[pa.RecordBatch]:
+        return iter(pa.RecordBatchReader.from_stream(self.data))
+
+
 class Records(Source):
     """A list of dicts, one dict for one row, or a dict of columns."""
 
@@ -42,7 +74,10 @@ class Records(Source):
     def batches(self) -> Iterator[TableBatch]:
         records = self.data
         if isinstance(given := self.data, Mapping):
-            is_columns = all(np.ndim(cells) == 1 for cells in given.values())
+            is_columns = all(
+                np.iterable(cells) and not isinstance(cells, str | bytes | Mapping)
+                for cells in given.values()
+            )
             rows = zip(*given.values(), strict=True) if is_columns else [given.values()]
             records = [dict(zip(given, row)) for row in rows]
         assert isinstance(records, list)
@@ -50,11 +85,22 @@ class Records(Source):
 
 
 def is_frame(data: object) -> bool:
+    return _is_eager_frame(data) or _is_lazy_frame(data) or _is_stream(data)
+
+
+def _is_eager_frame(data: object) -> bool:
     return nw.dependencies.is_into_dataframe(data) or isinstance(data, pa.RecordBatch)
 
 
-def table_from_frame(frame: object) -> Table:
-    return Frame(frame, ReadOptions(), Template()).read()
+def _is_lazy_frame(data: object) -> bool:
+    datasets = sys.modules.get("pyarrow.dataset")  # It is slow to import, and then needless.
+    is_dataset = datasets is not None and isinstance(data, datasets.Dataset)
+    return is_dataset or nw.dependencies.is_polars_lazyframe(data)
+
+
+def _is_stream(data: object) -> bool:
+    """A series exports a stream too, but of one column with no name."""
+    return hasattr(type(data), "__arrow_c_stream__") and not nw.dependencies.is_into_series(data)
 
 
 def frame_like(inputs: object, columns: Mapping[str, np.ndarray]) -> IntoDataFrame:
@@ -65,7 +111,7 @@ def frame_like(inputs: object, columns: Mapping[str, np.ndarray]) -> IntoDataFra
         return type(inputs)(typed, index=inputs.index)
     if isinstance(inputs, pa.Table | pa.RecordBatch):
         return pa.table(typed)
-    if nw.dependencies.is_into_dataframe(inputs):
+    if nw.dependencies.is_into_dataframe(inputs) or nw.dependencies.is_polars_lazyframe(inputs):
         return nw.from_dict(typed, backend=nw.get_native_namespace(inputs)).to_native()
     library = "pandas" if importlib.util.find_spec("pandas") else "pyarrow"
     return nw.from_dict(typed, backend=importlib.import_module(library)).to_native()
@@ -99,10 +145,10 @@ def have_other_orders(first: object, second: object) -> bool:
     return set(one) == set(other)  # type: ignore[arg-type]
 
 
-def _column(series: nw.Series) -> pa.Array | list[object]:
+def _column(series: nw.Series) -> RawColumn:
     if series.dtype == nw.Object:
         return series.to_list()
     try:
-        return series.to_arrow()
+        return plain(series.to_arrow())
     except (pa.ArrowException, TypeError, OverflowError):  # Such as mixed types, or sparse ones.
         return series.to_list()

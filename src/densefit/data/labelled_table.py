@@ -18,7 +18,19 @@ _TARGET_NAMES = ("label", "labels", "target")
 
 def dataset_from_table(table: Table, options: ReadOptions, template: Template) -> RawDataset:
     """Take the labels from the target columns, which are guessed if nobody has named them."""
-    targets, notes = table.resolve_all(options.targets or template.targets), Notes()
+    targets = find_targets(table, options, template, notes := Notes())
+    raw = table_with_labels(table.without(targets), labels_of(table, targets), options, template)
+    return replace(
+        raw,
+        columns=tuple(table.columns),
+        targets=tuple(targets),
+        has_nominal_labels=table.columns[targets[0]].is_nominal,
+        notes=notes.merge(raw.notes),
+    )
+
+
+def find_targets(table: Table, options: ReadOptions, template: Template, notes: Notes) -> list[str]:
+    targets = table.resolve_all(options.targets or template.targets)
     if len(table.columns) <= max(len(targets), 1):
         raise DensefitError(
             "the table needs a column of labels beside its inputs; "
@@ -34,15 +46,7 @@ def dataset_from_table(table: Table, options: ReadOptions, template: Template) -
         target, reason = _guess_target(table, options, template)
         targets = [target]
         notes.warn(f"Target: {target!r} ({reason}); --target names another")
-    labels = labels_of(table, targets)
-    raw = table_with_labels(table.without(targets), labels, options, template)
-    return replace(
-        raw,
-        columns=tuple(table.columns),
-        targets=tuple(targets),
-        has_nominal_labels=table.columns[targets[0]].is_nominal,
-        notes=notes.merge(raw.notes),
-    )
+    return targets
 
 
 def table_with_labels(
@@ -78,6 +82,12 @@ def _optional_column(table: Table, asked: str | None, in_training: str | None) -
 
 def labels_of(table: Table, names: list[str]) -> np.ndarray:
     """The labels in these columns: a vector for one column, and a matrix for several."""
+    first = table.columns[names[0]]
+    if len(names) == 1 and first.holds_vectors and first.vectors.common_length:
+        # A vector of measurements or of 0/1 flags is several targets. Other lists name labels.
+        matrix = first.vectors.matrix
+        if first.vectors.has_fractions or np.isin(matrix[first.vectors.lengths > 0], (0, 1)).all():
+            return matrix[first.codes]
     # Spaces in a file are layout. In memory, a prediction must equal the label as it was given.
     is_file = bool(table.dialect.delimiter)
     columns = [

@@ -1,7 +1,7 @@
 """How a column writes its numbers: its decimal mark and its unit.
 
 Training fits a `NumberFormat` for each numeric column, and the model stores it. A new file is read
-with that format, unless its own cells show that it uses the other decimal mark.
+with that format, so that a cell's value never depends on the cells around it.
 """
 
 import math
@@ -98,8 +98,13 @@ class NumberFormat(msgspec.Struct, frozen=True):
             is_fraction = is_bare & (np.abs(values) < 1)
             is_fraction &= (values / 100 < low) | (values / 100 > high)
             return np.where(is_fraction, values, values / 100)
-        if not self.unit and (not self.span or self.span.usual_high <= 1):
-            values[cells.numerals.units.get("%", [])] /= 100
+        if not self.unit and (places := cells.numerals.units.get("%")):
+            # Training had bare numbers, whose range says whether they were fractions or per cent.
+            span, shown = self.span, values[places]
+            is_fraction = (
+                not span or span.usual_high <= 1 or (span.usual_low < 1) & span.is_far(shown)
+            )
+            values[places] = np.where(is_fraction, shown / 100, shown)
         return values
 
     def survey(self, cells: Cells, evidence: Tally) -> None:
@@ -121,27 +126,21 @@ class NumberFormat(msgspec.Struct, frozen=True):
     def attuned(self, evidence: Tally, dialect: Dialect, name: str) -> Self:
         """Return the format for a new file, given the evidence from surveying this whole column.
 
-        The stored mark holds unless an option or the column's unambiguous cells give the other one.
-        If the cells disagree, or the result is unlike training's values, the user has to choose.
+        Only the user can change the stored mark, and has to choose if the column has ambiguous
+        cells and speaks against it: by its other cells, or by values that are unlike training's.
         """
+        if dialect.decimal:
+            return msgspec.structs.replace(self, decimal=dialect.decimal)
         stored, other = self.decimal, _OTHER[self.decimal]
-        if dialect.decimal or not evidence["either"]:
-            return msgspec.structs.replace(self, decimal=dialect.decimal or stored)
-        is_shown = evidence[other] > _TYPING_ERRORS * (evidence[stored] + evidence[other])
-        chosen = other if is_shown else stored
         far, fractions = (
-            evidence[f"{trait} by {chosen}"] - evidence[f"{trait} by {_OTHER[chosen]}"]
+            evidence[f"{trait} by {stored}"] - evidence[f"{trait} by {other}"]
             for trait in ("far", "fraction")
         )
-        is_proven = evidence[stored] and not is_shown
-        is_unfit = not is_proven and (
-            far > evidence["either"] / 2 or (self.is_whole and fractions > 0)
-        )
-        if is_unfit and chosen == "point" and not is_shown and dialect.delimiter == ";":
-            chosen = "comma"  # Files use semicolons because their numbers have commas.
-        elif is_unfit or (is_shown and evidence[stored]):
+        shows_other = evidence[other] > _TYPING_ERRORS * (evidence[stored] + evidence[other])
+        is_unfit = far > evidence["either"] / 2 or (self.is_whole and fractions > 0)
+        if evidence["either"] and (shows_other or (is_unfit and not evidence[stored])):
             raise _ambiguous(name, evidence)
-        return msgspec.structs.replace(self, decimal=chosen)
+        return self
 
 
 def usual_decimal(columns: Iterable[Cells]) -> Decimal | None:

@@ -55,7 +55,11 @@ _PARTS = re.compile(
     (?P<after>[)\-\s]*)""",
     re.VERBOSE,
 )
-_CLOCK = re.compile(r"(?:(\d+) days?,? )?(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?", re.ASCII)
+_CLOCK = re.compile(
+    r"(?:(\d+) days?,? )?(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?(?: ?([ap])m)?",
+    re.ASCII | re.IGNORECASE,
+)
+_DOTTED_CLOCK = re.compile(r"[012]?\d\.[0-5]\d\.[0-5]\d", re.ASCII)  # As in Italy and Finland.
 _LONGEST = 48
 _FEW = 32  # For so few values, Arrow's set-up costs more than Python's loop.
 
@@ -74,8 +78,10 @@ def parse_numeral(text: str) -> Numeral | None:
         return Numeral(BOOLEANS[word])
     if word.lstrip("+-") in ("inf", "infinity"):
         return Numeral(-math.inf if word[0] == "-" else math.inf)
-    if clock := _CLOCK.fullmatch(text):
-        days, hours, minutes, seconds = (float(part or 0) for part in clock.groups())
+    if clock := _CLOCK.fullmatch(text.replace(".", ":") if _DOTTED_CLOCK.fullmatch(text) else text):
+        days, hours, minutes, seconds = (float(part or 0) for part in clock.groups()[:4])
+        if half_of_day := clock[5]:
+            hours = hours % 12 + 12 * (half_of_day in "pP")
         return Numeral(((days * 24 + hours) * 60 + minutes) * 60 + seconds, unit="s")
     parts = _PARTS.fullmatch(text)
     if not parts or not (digits := _digits(parts["digits"])):
@@ -121,6 +127,9 @@ def find_numerals(values: pa.Array, typed_numbers: np.ndarray | None) -> Numeral
     found = Numerals(np.full(count, np.nan), np.zeros(count, np.int8), {}, np.zeros(count, bool))
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
         found.values[:] = values.cast(pa.float64(), safe=False).to_numpy(False)
+        return found
+    if pa.types.is_nested(kind):
+        found.unreadable[:] = values.is_valid().to_numpy(False)
         return found
     if kind in (pa.string(), pa.large_string()) and count > _FEW:
         _read_plain(pc.utf8_trim_whitespace(values), found)

@@ -37,6 +37,9 @@ class ReadOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     dates: A[Names, about("Columns to read as dates.", READING)] | None = None
     text: A[Names, about(
         "Columns to read as free text; none for no text.", READING)] | None = None
+    missing: A[Names, about(
+        "Codes for a missing value: CODE, or COLUMN=CODE; none for no codes.", READING)
+    ] | None = None
     time_column: A[str, about(
         "Validate forward in time by this column.", READING)] | None = None
     label_separator: A[str, about(
@@ -48,6 +51,10 @@ class ReadOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     audit: A[bool, about(
         "Look for leaks, groups, near-duplicates and change over time.", READING)] | None = None
     header: A[bool, about("Whether a row names the columns.", READING)] | None = None
+    header_row: A[int, about(
+        "The line, or the row of a sheet, that names the columns.", READING, ge=1, le=400)
+    ] | None = None
+    all_rows: A[bool, about("Keep rows that look like totals or units.", READING)] | None = None
     delimiter: A[str, about(
         "One character, 'tab', or 'space' for runs of both.", READING, pattern="^(.|tab|space)$")
     ] | None = None
@@ -55,6 +62,11 @@ class ReadOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     date_order: A[DateOrder, about("How to read 01/02/2024.", READING)] | None = None
     encoding: A[str, about("The text encoding, such as cp1251.", READING)] | None = None
     sheet: A[str, about("A workbook's sheet, if not the first.", READING)] | None = None
+    query: A[str, about(
+        "A database's table, or the SQL that selects the rows.", READING, min_length=1)
+    ] | None = None
+    in_memory: A[bool, about(
+        "Hold a large table in memory, and not on disk.", READING)] | None = None
     image_size: A[int, about(
         "The side that pictures are reduced to.", READING, ge=2, le=1024)] | None = None
     encoder: A[str, about(

@@ -1,7 +1,8 @@
 """Labelled data as a source gives it, before a schema encodes it or a splitter divides it."""
 
-from dataclasses import dataclass, field
-from typing import Self
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -71,6 +72,16 @@ class Examples:
         return type(self)(self.inputs[rows], self.labels[rows], weights, groups)
 
 
+class Remainder(NamedTuple):
+    """The rows of a large table that are not in its sample."""
+
+    total: int  # The rows in the whole table.
+    sampled: np.ndarray  # The positions of the sample's rows in the table.
+    distinct_labels: np.ndarray  # Empty if they are too many to be classes.
+    # Reads the table again, and yields the other rows in chunks, with their positions.
+    chunks: Callable[[], Iterator[tuple[np.ndarray, Examples]]]
+
+
 @dataclass(frozen=True)
 class RawDataset:
     """A training set, with any validation and test sets that its source brings."""
@@ -87,6 +98,21 @@ class RawDataset:
     is_first_batch: bool = False  # With partial_fit, later batches may fill its empty columns.
     first_index: int = 1  # The number of the first column, in a libsvm file.
     notes: Notes = field(default_factory=Notes)
+    remainder: Remainder | None = None  # If `train` is only a sample.
+
+    def with_column(self, name: str, values: np.ndarray) -> Self:
+        """Give every training row one of these values, as its "weights" or its "groups"."""
+        if not (remainder := self.remainder):
+            return replace(self, train=replace(self.train, **{name: values}))
+        if len(values) != remainder.total:
+            raise DensefitError(f"there are {remainder.total:,} inputs but {len(values):,} {name}")
+
+        def chunks() -> Iterator[tuple[np.ndarray, Examples]]:
+            for positions, examples in remainder.chunks():
+                yield positions, replace(examples, **{name: values[positions]})
+
+        train = replace(self.train, **{name: values[remainder.sampled]})
+        return replace(self, train=train, remainder=remainder._replace(chunks=chunks))
 
     @property
     def held_out(self) -> Examples:

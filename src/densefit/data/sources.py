@@ -2,22 +2,32 @@
 
 import os
 from dataclasses import replace
+from typing import TypeVar
 
+import msgspec
 import numpy as np
 
 from densefit.data import named
 from densefit.data.adapter import LabelledSet, Source, table_suffixes
 from densefit.data.arrays import ArrayInMemory, NpyFile, NpyFolder, NpzFile
 from densefit.data.cells import Cells
-from densefit.data.frames import Frame, Records, have_other_orders, is_frame, table_from_frame
+from densefit.data.frames import ArrowStream, Frame, LazyFrame, Records, have_other_orders, is_frame
 from densefit.data.images.folder import PictureFile, PictureFolder, PicturePaths, picture_paths
 from densefit.data.images.image_sets import ImageSet, ImageSetFile
 from densefit.data.labelled_table import labels_of
 from densefit.data.options import ReadOptions, Template
+from densefit.data.passwords import without_password
 from densefit.data.raw_dataset import Inputs, RawDataset
+from densefit.data.sampling import sampled_dataset
+from densefit.data.tables.arff import Arff
+from densefit.data.tables.columnar import Feather, Parquet
+from densefit.data.tables.databases import DuckDb, Postgres, Sqlite
+from densefit.data.tables.json_files import Json
 from densefit.data.tables.libsvm import Libsvm
+from densefit.data.tables.parts import Parts
+from densefit.data.tables.pipe import Pipe
+from densefit.data.tables.statistical import StatisticalFile
 from densefit.data.tables.text import DelimitedText
-from densefit.data.tables.typed import Arff, Json, Parquet
 from densefit.data.tables.workbook import Workbook
 from densefit.support.errors import DensefitError
 
@@ -27,9 +37,12 @@ __all__ = [
     "as_inputs",
     "load_dataset",
     "open_source",
+    "options_for",
     "picture_paths",
     "table_suffixes",
 ]
+
+Options = TypeVar("Options", bound=ReadOptions)
 
 NO_OPTIONS = ReadOptions()
 NO_TEMPLATE = Template()
@@ -54,17 +67,26 @@ class NamedSet(LabelledSet):
 # The first class that recognises an input reads it, so the general ones follow the specific ones.
 SOURCES: list[type[Source]] = [
     Frame,
+    LazyFrame,
+    ArrowStream,
     Records,
     PicturePaths,
     ArrayInMemory,  # Any other object that is not a string or a path.
+    Postgres,
+    Pipe,
+    Sqlite,
+    DuckDb,
     PictureFile,
     ImageSet,
     ImageSetFile,
     NpyFile,
     NpzFile,
-    Parquet,
     NpyFolder,
+    Parts,
     PictureFolder,  # Any other folder.
+    Parquet,
+    Feather,
+    StatisticalFile,
     Workbook,
     Json,
     Arff,
@@ -80,9 +102,20 @@ def open_source(
     """Return the source that reads `data`. A trained model passes its `template`."""
     for kind in SOURCES:
         if (source := kind(data, options, template)).recognises():
+            if options.query and not source.takes_query:
+                raise DensefitError(f"--query is for databases, and {source.name} is not one")
             return source
+    if "://" in (shown := without_password(str(data))):
+        raise DensefitError(f"cannot open {shown}: the only URLs that are read are postgresql://")
     names = ", ".join([*named.BUILT_IN, *named.DOWNLOADS])
     raise DensefitError(f"{data} is not a file, a folder or one of the names {names}")
+
+
+def options_for(data: object, options: Options) -> Options:
+    """The training data's options, for its validation or test data, which may be no database."""
+    plain = msgspec.structs.replace(options, query=None)
+    is_database = isinstance(data, str | os.PathLike) and open_source(data, plain).takes_query
+    return options if is_database else plain
 
 
 def as_inputs(data: object) -> Inputs:
@@ -95,19 +128,26 @@ def load_dataset(
     labels: object = None,
     options: ReadOptions = NO_OPTIONS,
     template: Template = NO_TEMPLATE,
+    may_sample: bool = False,
 ) -> RawDataset:
-    """Read labelled data: a name, a path, a frame with its target, or inputs with their labels."""
+    """Read labelled data: a name, a path, a frame with its target, or inputs with their labels.
+
+    With `may_sample`, a large table gives a sample, whose `remainder` reads the other rows.
+    """
     if isinstance(data, RawDataset):
         return data
     if isinstance(data, tuple) and len(data) == 2 and labels is None:
         data, labels = data
-    if labels is None:
-        source = open_source(data, options, template)
-        return replace(source.dataset(), name=source.name)
-    if isinstance(data, str | os.PathLike):
+    if labels is not None and isinstance(data, str | os.PathLike):
         raise DensefitError("files carry their own labels; name a table's column with target=")
+    source = open_source(data, options, template)
+    samples = may_sample and source.is_table and not options.in_memory
+    if labels is None:
+        return replace(
+            sampled_dataset(source, None) if samples else source.dataset(), name=source.name
+        )
     values, names = _read_labels(labels)
-    raw = open_source(data, options, template).with_labels(values)
+    raw = sampled_dataset(source, values) if samples else source.with_labels(values)
     if have_other_orders(data, labels):
         raw.notes.warn(
             "The inputs and the labels have the same index in different orders. Rows are paired "
@@ -120,13 +160,17 @@ def load_dataset(
 def _read_labels(labels: object) -> tuple[np.ndarray, tuple[str, ...]]:
     """Return the labels as an array, and the names of their columns if they came as a frame."""
     if is_frame(labels):
-        table = table_from_frame(labels)
+        table = as_inputs(labels)
         return labels_of(table, list(table.columns)), tuple(table.columns)
     labels = labels.toarray() if hasattr(labels, "toarray") else labels
     try:
         array = np.atleast_1d(np.asarray(labels))
-    except ValueError:
-        raise DensefitError("the labels' rows differ in length; give a 0/1 matrix") from None
+    except ValueError:  # Lists of different lengths, each with the labels of a row.
+        return np.fromiter(labels, object), ()  # type: ignore[arg-type]
+    if np.ma.is_masked(labels):
+        return np.where(np.ma.getmaskarray(labels), None, array.astype(object)), ()  # type: ignore[call-overload, arg-type]
+    if array.dtype.kind == "m":  # As in a column, a duration is its seconds, whatever its unit.
+        return array / np.timedelta64(1, "s"), ()
     is_text_list = array.dtype.kind == "U" and not isinstance(labels, np.ndarray)
     if is_text_list and array.ndim == 1:  # NumPy would have turned a NaN among them into "nan".
         return Cells.from_objects(labels).as_given(), ()  # type: ignore[arg-type]

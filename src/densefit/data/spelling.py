@@ -1,8 +1,10 @@
 """Turning a cell of any type into text, and recognising the marks for a missing value."""
 
 import datetime
+import json
 import math
 import unicodedata
+from collections.abc import Set
 
 import numpy as np
 
@@ -31,5 +33,8 @@ def as_text(cell: object) -> str:
         return "" if math.isnan(cell) else str(int(cell) if float(cell).is_integer() else cell)
     if isinstance(cell, datetime.timedelta):
         return as_text(cell.total_seconds())
+    if isinstance(cell, list | tuple | Set | np.ndarray) and np.iterable(cell):
+        items = list(map(as_text, cell))
+        return json.dumps(sorted(items) if isinstance(cell, Set) else items, ensure_ascii=False)
     text = str(cell)
     return "" if text in ("None", "<NA>", "NaT") else text

@@ -59,12 +59,11 @@ class Streams(NamedTuple):
 
         def numbered(numbers: np.ndarray, inputs: Inputs) -> Chunk:
             if is_one_of_many:
-                numbers = np.array([f"{source.data}:{number}" for number in numbers], object)
+                numbers = np.array([f"{source.location}:{number}" for number in numbers], object)
             return Chunk("row", numbers, inputs)
 
         rows_before, find = 0, Finder(source.path)
         for batch in [source.read()] if self.whole else source.stream():
-            self.notes.merge(source.notes)
             if not (count := batch.shape[0]):
                 raise DensefitError("the data has no rows")
             first, rows_before = rows_before + 1, rows_before + count
@@ -81,6 +80,7 @@ class Streams(NamedTuple):
             else:
                 in_file = batch.row_numbers
                 yield numbered(first + np.arange(count) if in_file is None else in_file, batch)
+        self.notes.merge(source.notes)
 
     def _id_name(self, table: Table) -> str | None:
         asked = self.options.id_column

@@ -2,27 +2,20 @@
 
 import difflib
 import fnmatch
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from itertools import chain
-from typing import Self, TypeAlias
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
+from densefit.data.batches import ROW_NUMBERS, Columns, RawColumn, column_names
 from densefit.data.cells import Cells
 from densefit.data.options import Dialect
 from densefit.data.spelling import as_text
 from densefit.support import limits
 from densefit.support.errors import DensefitError, listing
 from densefit.support.notices import Notes
-
-# Rows as a source yields them. An Arrow column has one type, which the cells of a spreadsheet, of
-# JSON or of a pandas object column need not share. Those sources yield a dict of columns instead,
-# in which each is an Arrow array or a list of Python values.
-TableBatch: TypeAlias = pa.RecordBatch | pa.Table | dict
-# A source that skips empty rows adds a column of this name, with each row's number in its file.
-ROW_NUMBERS = "__densefit_row_number__"
 
 
 @dataclass(frozen=True)
@@ -33,25 +26,26 @@ class Table:
     dialect: Dialect = field(default_factory=Dialect)
     row_numbers: np.ndarray | None = None  # In the file, from 1, if empty rows were skipped.
     notes: Notes = field(default_factory=Notes)
+    structs: frozenset[str] = frozenset()  # The names of the columns that were split into fields.
+    hint: str = ""  # Where else to look, for a message about a column that is not here.
 
     @classmethod
-    def from_batches(cls, batches: Sequence[TableBatch]) -> Self:
-        """Join batches that have the same columns."""
-        if isinstance(first := batches[0], dict):
-            names = list(first)
-            columns = [_joined([batch[name] for batch in batches]) for name in names]
-        else:
-            table = first if len(batches) == 1 else pa.concat_tables(map(pa.table, batches))
-            names, columns = table.column_names, table.columns
-        row_numbers = None
-        if ROW_NUMBERS in names:
-            row_numbers = np.asarray(columns.pop(names.index(ROW_NUMBERS)))
-            names.remove(ROW_NUMBERS)
-        cells = (
-            Cells.from_objects(each) if isinstance(each, list) else Cells.from_arrow(each)
-            for each in columns
-        )
-        return cls(dict(zip(column_names(names), cells)), row_numbers=row_numbers)
+    def from_columns(cls, columns: Columns) -> Self:
+        """A struct becomes a column for each of its fields, with names such as `address.city`."""
+        numbers = np.asarray(columns[ROW_NUMBERS]) if ROW_NUMBERS in columns else None
+        structs = set()
+
+        def flattened(name: str, column: RawColumn) -> Iterator[tuple[str, Cells]]:
+            if (fields := _fields(column)) is None:
+                yield name, Cells.from_column(column)
+            else:
+                structs.add(name)
+                for key, each in fields.items():
+                    yield from flattened(f"{name}.{key}", each)
+
+        found = [pair for n, c in columns.items() if n != ROW_NUMBERS for pair in flattened(n, c)]
+        named = dict(zip(column_names(name for name, _ in found), (cells for _, cells in found)))
+        return cls(named, row_numbers=numbers, structs=frozenset(structs))
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -73,6 +67,17 @@ class Table:
         alike = [other for other in self.columns if other.casefold() == as_text(name).casefold()]
         return alike[0] if len(alike) == 1 else None
 
+    def cells(self, name: str) -> Cells | None:
+        """A column's cells. A struct may omit a field that is empty in all of these rows."""
+        if found := self.find(name):
+            return self.columns[found]
+        parents = [name[:place] for place, letter in enumerate(name) if letter == "."]
+        for parent in parents:
+            is_empty = parent in self.columns and set(self.columns[parent].texts) <= {"", "{}"}
+            if is_empty or parent in self.structs:
+                return Cells.blank(self.shape[0])
+        return None
+
     def resolve(self, choice: str) -> str:
         """The column that a user means by a name or a position from 1. It must exist."""
         names, choice = list(self.columns), as_text(choice)
@@ -82,33 +87,32 @@ class Table:
             return names[int(choice) - 1]
         close = difflib.get_close_matches(choice, names, n=1)
         hint = f"did you mean {close[0]!r}?" if close else f"the columns are {listing(names)}"
-        raise DensefitError(f"there is no column {choice!r}; {hint}")
+        raise DensefitError(f"there is no column {choice!r}; {hint}{self.hint}")
 
     def resolve_all(self, choices: Iterable[str]) -> list[str]:
-        """Like `resolve`, where a name with a * may also stand for several."""
+        """Like `resolve`, where a struct, or a name with a *, may stand for several."""
         found: list[str] = []
         for choice in choices:
             is_pattern = "*" in choice and not self.find(choice)
-            found += (is_pattern and fnmatch.filter(self.columns, choice)) or [self.resolve(choice)]
+            if choice in self.structs:
+                found += [name for name in self.columns if name.startswith(f"{choice}.")]
+            else:
+                matches = is_pattern and fnmatch.filter(self.columns, choice)
+                found += matches or [self.resolve(choice)]
         return list(dict.fromkeys(found))
 
 
-def column_names(header: Iterable[object]) -> list[str]:
-    """Make a header's names unique: a blank third one is `column_3`, and a repeat `score (2)`."""
-    written = [as_text(cell) or f"column_{place}" for place, cell in enumerate(header, start=1)]
-    limits.COLUMNS.check(len(written), "the table")
-    taken, repeats, names = set(written), dict.fromkeys(written, 0), []
-    for stem in written:
-        name = stem
-        repeats[stem] += 1
-        while repeats[stem] > 1 and name in taken:
-            name = f"{stem} ({repeats[stem]})" if name == stem else f"{name}'"
-        taken.add(name)
-        names.append(name)
-    return names
-
-
-def _joined(parts: list[pa.Array] | list[list[object]]) -> pa.Array | list[object]:
-    if len(parts) == 1:
-        return parts[0]
-    return list(chain(*parts)) if isinstance(parts[0], list) else pa.chunked_array(parts)
+def _fields(column: RawColumn) -> Columns | None:
+    """The fields of a column of structs or dicts, or None for any other column."""
+    if not isinstance(column, list):
+        if pa.types.is_struct(column.type):
+            return dict(zip(column.type.names, column.flatten()))
+        if not pa.types.is_map(column.type):
+            return None
+        column = [None if pairs is None else dict(pairs) for pairs in column.to_pylist()]
+    records = [cell if isinstance(cell, dict) else {} for cell in column]
+    if not any(records) or any(as_text(cell) for cell in column if not isinstance(cell, dict)):
+        return None
+    keys = dict.fromkeys(key for record in records for key in record)
+    limits.COLUMNS.check(len(keys), "a column of objects")
+    return {key: [record.get(key) for record in records] for key in keys}

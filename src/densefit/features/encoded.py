@@ -109,6 +109,14 @@ class Encoded:
         """Some of the rows, stored in the same way."""
         return Encoded(self.array[chosen], self.bags)
 
+    def copy_of(self, chosen: np.ndarray) -> "Encoded":
+        """Some of the rows, with the terms of their own texts alone."""
+        array, bags = self.array[chosen], {}
+        for place, whole in self.bags.items():
+            ids = np.unique(array[:, place])
+            bags[place] = Bags(ids, whole[ids])
+        return Encoded(array, bags)
+
     def cells(self, chosen: Selection = ALL) -> np.ndarray:
         """The chosen rows as a dense array. It may share the storage, so do not write to it."""
         return take_rows(self.array, chosen)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, ClassVar, Protocol, Self
 import msgspec
 import numpy as np
 
+from densefit.data.missing import blanked_labels
 from densefit.data.options import Names, Template
 from densefit.data.raw_dataset import Inputs
 from densefit.data.sources import as_inputs
@@ -45,6 +46,7 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
     id_column: str | None = None
     weight_column: str | None = None
     group_column: str | None = None
+    missing: Names = ()  # The codes that stand for a missing value.
 
     @property
     def template(self) -> Template:
@@ -126,6 +128,10 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
     def take(self, raw: object) -> Inputs:
         """Convert whatever the user passed into the container that a reader expects."""
         return as_inputs(raw)
+
+    def given_labels(self, labels: np.ndarray) -> np.ndarray:
+        """The user's labels, with a blank for each code that stands for a missing value."""
+        return blanked_labels(labels, self.targets, self.missing)
 
     def reader(self, chunks: Iterable[Inputs]) -> Reader:
         """A reader for one file.

@@ -5,7 +5,7 @@ from itertools import zip_longest
 
 import numpy as np
 
-from densefit.data.table import column_names
+from densefit.data.batches import column_names
 from densefit.support.archive import Content
 
 

@@ -159,7 +159,8 @@ class Model:
         schema, target = self.record.schema, self.record.target
         raw = load_dataset(data, labels, options, schema.template)
         examples, notes = raw.held_out, raw.notes
-        encoded = target.encode_held_out(examples.labels, examples.dialect, "the data", notes)
+        given = schema.given_labels(examples.labels)
+        encoded = target.encode_held_out(given, examples.dialect, "the data", notes)
         (rows, notices), weights = self.predictor.encode(examples.inputs), examples.row_weights
         if not len(used := np.flatnonzero(encoded.is_labelled & (weights > 0))):
             raise DensefitError("every labelled row has a sample weight of zero")

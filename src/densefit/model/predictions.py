@@ -1,8 +1,9 @@
 """The work of `densefit predict`: from files to a file, in memory that does not grow with rows."""
 
-import io
 import sys
 from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,9 +12,17 @@ from PIL import Image
 
 from densefit.data.options import ReadOptions
 from densefit.data.streams import Streams
+from densefit.data.tables.parts import input_files
 from densefit.model.model import load, model_file
 from densefit.model.predictor import Predictor
-from densefit.model.writers import Answered, choose_writer, holds_predictions
+from densefit.model.writers import (
+    Answered,
+    choose_writer,
+    holds_predictions,
+    is_parquet,
+    write_parquet,
+    write_to_file,
+)
 from densefit.support.arrays import slices
 from densefit.support.errors import DensefitError
 from densefit.support.files import refuse_inputs, refuse_others_file, replacing
@@ -49,17 +58,18 @@ def write_predictions(
     model = load(model_file(model_path), encoder=request.options.encoder)
     predictor = model.predictor.decided(request.decide, request.positive)
     if out:
-        refuse_inputs([out], [model_file(model_path), *sources])
+        refuse_inputs([out], [model_file(model_path), *chain(*map(input_files, sources))])
         refuse_others_file(out, holds_predictions, overwrite)
-    write = choose_writer(out, as_json_lines)
     answers = ahead(predict_files(predictor, sources, request))
     if out is None:
-        write(answers, sys.stdout)
+        choose_writer(out, as_json_lines)(answers, sys.stdout)
         return
+    as_parquet = is_parquet(out) and not as_json_lines
+    write = (
+        write_parquet if as_parquet else partial(write_to_file, choose_writer(out, as_json_lines))
+    )
     with replacing(out) as file:
-        text = io.TextIOWrapper(file, "utf-8", "backslashreplace", newline="")
-        write(answers, text)
-        text.detach()
+        write(answers, file)
 
 
 def predict_files(

@@ -1,26 +1,32 @@
-"""Writing predictions as CSV or JSON Lines, and recognising a file of earlier predictions."""
+"""Writing predictions as CSV, JSON Lines or Parquet, and recognising earlier predictions."""
 
 import csv
+import io
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 from typing import IO, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
+from densefit.data.batches import column_names
 from densefit.data.sources import table_suffixes
 from densefit.data.spelling import as_text
 from densefit.support.errors import DensefitError
 from densefit.support.progress import printable
 from densefit.targets.target import Answers
 
-# A spreadsheet runs a cell that starts like this, unless the cell is just a number with a sign.
+# A spreadsheet runs a cell that starts like this. After a sign, though, a number, a telephone
+# number or plain words can call no function and calculate nothing.
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
-_PLAIN_NUMBER = re.compile(r"[+-]\d+(\.\d+)?")
+_HARMLESS = re.compile(
+    r"[+-]+|[+-][\d.,]+(?:[eE][+-]?\d+)?%?|\+[\d ()-]+|[+-]+[\w .,]+(?:-[^\W\d][\w .,]*)*"
+)
 # The columns that each task writes after the id, as patterns. JSON Lines has them as keys.
 _LAYOUTS = [
     *({label, scores} for label in ("label", "labels") for scores in ("p_*", "probabilities")),
@@ -58,37 +64,31 @@ Writer = Callable[[Iterable[Answered], IO[str]], None]
 def write_csv(chunks: Iterable[Answered], file: IO[str], delimiter: str = ",") -> None:
     """Write a header and the rows. Text that a spreadsheet would run gets a ' in front.
 
-    Each row is made by one % format. The csv module gives the same text in twice the time, and
-    Arrow's writer quotes every string and cannot round to significant digits.
+    Numbers have all the digits that reading them back needs. Each row is made by one % format,
+    since the csv module takes twice the time, and Arrow's writer quotes every string.
     """
     is_terminal = file.isatty()
 
     def escaped(value: object) -> str:
         text = printable(as_text(value)) if is_terminal else as_text(value)
-        if _FORMULA.match(text) and not _PLAIN_NUMBER.fullmatch(text):
+        if _FORMULA.match(text) and not _HARMLESS.fullmatch(text):
             text = f"'{text}"
         needs_quotes = any(mark in text for mark in (delimiter, *'"\r\n'))
         return '"{}"'.format(text.replace('"', '""')) if needs_quotes else text
 
-    def spelled(values: np.ndarray, digits: int) -> tuple[str, Iterable[object]]:
+    def spelled(values: np.ndarray) -> tuple[str, Iterable[object]]:
         """A column's % format, and the cells to fill it with. NaN becomes an empty cell."""
-        cells, number = values.tolist(), f"%.{digits}g"
+        cells = values.tolist()
         if values.dtype.kind == "f" and np.isnan(values).any():
-            return "%s", ((number % cell).replace("nan", "") for cell in cells)
+            return "%s", (repr(cell).replace("nan", "") for cell in cells)
         if values.dtype.kind in "fi":
-            return number if values.dtype.kind == "f" else "%d", cells
+            return "%r", cells
         return "%s", map({cell: escaped(cell) for cell in set(cells)}.get, cells)
 
-    for position, (id_name, ids, (columns, groups)) in enumerate(chunks):
+    for position, (id_name, ids, (columns, _)) in enumerate(chunks):
         if not position:
             file.write(delimiter.join(map(escaped, [id_name, *columns])) + "\n")
-        # Probabilities and Shapley values need fewer digits than a predicted number does.
-        brief = {
-            *groups.get("probabilities", {}).values(),
-            *(n for n in columns if n.startswith("effect_")),
-        }
-        parts = [spelled(values, 6 if name in brief else 10) for name, values in columns.items()]
-        formats, cells = zip(spelled(ids, 17), *parts)
+        formats, cells = zip(*map(spelled, (ids, *columns.values())))
         file.write("".join(map(f"{delimiter.join(formats)}\n".__mod__, zip(*cells))))
 
 
@@ -97,6 +97,26 @@ def write_json_lines(chunks: Iterable[Answered], file: IO[str]) -> None:
     for _, ids, answers in chunks:
         for id_, record in zip(ids.tolist(), _records(answers)):
             file.write(json.dumps({"id": id_} | record) + "\n")
+
+
+def write_parquet(chunks: Iterable[Answered], file: IO[bytes]) -> None:
+    """Write the columns of the CSV, with their types, and with nothing escaped or rounded."""
+    from pyarrow.parquet import ParquetWriter
+
+    with ExitStack() as stack:
+        writer = None
+        for id_name, ids, answers in chunks:
+            columns = [pa.array(each) for each in (ids, *answers.columns.values())]
+            table = pa.table(columns, column_names([id_name, *answers.columns]))
+            writer = writer or stack.enter_context(ParquetWriter(file, table.schema))
+            writer.write_table(pa.table(columns, writer.schema.names).cast(writer.schema))
+
+
+def write_to_file(write: Writer, chunks: Iterable[Answered], file: IO[bytes]) -> None:
+    """Run a writer of text on a file of bytes."""
+    text = io.TextIOWrapper(file, "utf-8", "backslashreplace", newline="")
+    write(chunks, text)
+    text.detach()
 
 
 def _records(answers: Answers) -> Iterator[dict[str, object]]:
@@ -127,10 +147,14 @@ def choose_writer(out: Path | None, as_json_lines: bool) -> Writer:
     is_foreign = suffix in (table_suffixes() | _OTHER_SUFFIXES) - written
     if is_foreign or (as_json_lines and writer is not usual):
         raise DensefitError(
-            f"{out} would not hold what its name says; predictions are written as .csv, .tsv or "
-            ".jsonl"
+            f"{out} would not hold what its name says; predictions are written as .csv, .tsv, "
+            ".jsonl or .parquet"
         )
     return writer
+
+
+def is_parquet(path: Path) -> bool:
+    return path.suffix.lower() in (".parquet", ".pq")
 
 
 def holds_predictions(path: Path) -> bool:
@@ -139,6 +163,11 @@ def holds_predictions(path: Path) -> bool:
     Comparing them with the columns that are about to be written would not do, since the earlier
     output may come from a model with other classes, or from a run with `--explain`.
     """
+    if is_parquet(path):
+        from pyarrow.parquet import read_schema
+
+        with suppress(pa.ArrowException, OSError):
+            return _are_predictions(read_schema(path).names[1:])
     with path.open(encoding="utf-8", errors="replace", newline="") as file:
         line = file.readline(2**24)
     with suppress(ValueError, TypeError):

@@ -36,6 +36,16 @@ class Loss:
         """Return each score's term of its row's loss, and the loss's derivative at each score."""
         raise NotImplementedError
 
+    def known_terms(self, scores: Array, targets: Array) -> tuple[Array, Array]:
+        """As `terms`, but both are 0 where a target is NaN, which marks a label as unknown."""
+        if targets.ndim == 1:  # These are class numbers.
+            return self.terms(scores, targets)
+        xp = namespace(targets)
+        is_known = ~xp.isnan(targets)
+        losses, gradients = self.terms(scores, xp.where(is_known, targets, xp.zeros_like(targets)))
+        is_known = xp.concat([is_known] * (losses.shape[1] // targets.shape[1]), axis=1)
+        return losses * is_known, gradients * is_known
+
     def __call__(
         self, scores: Array, targets: Array, weights: Array | None = None
     ) -> tuple[Array, Array]:
@@ -43,7 +53,7 @@ class Loss:
 
         `weights` multiply the rows' losses and should average 1.
         """
-        losses, gradients = self.terms(scores, targets)
+        losses, gradients = self.known_terms(scores, targets)
         factor = 1 / scores.shape[0] if weights is None else weights[:, None] / scores.shape[0]
         return namespace(scores).sum(losses * factor), gradients * factor
 

@@ -11,6 +11,7 @@ import numpy as np
 from densefit.data.raw_dataset import Examples
 from densefit.features.encoded import Encoded
 from densefit.features.schemas import AnySchema
+from densefit.preparation.stored_rows import StoredRows
 from densefit.support.errors import DensefitError
 from densefit.support.notices import Notes
 from densefit.targets.choice import AnyTarget
@@ -128,6 +129,13 @@ class Dataset:
     why_grouped: str = ""  # If the splits keep more than exact copies together.
     cuts_time: bool = False  # Whether they hold out blocks of time.
     nested: tuple[NestedValidation, ...] = ()
+    # If the table is large, the splits hold only a sample of it, and its other rows are here.
+    stored: StoredRows | None = None
+
+    @property
+    def training_rows(self) -> int:
+        """About how many rows a network of the first split trains on."""
+        return len(self.train) + (self.stored.count if self.stored else 0)
 
     @property
     def train(self) -> Part:
@@ -155,7 +163,8 @@ class Dataset:
     @cached_property
     def fingerprint(self) -> str:
         """Tells whether a stopped run or search is carried on with the same data."""
-        return _digest(self.target.identity, self.train, self.validation)
+        stored = self.stored.fingerprint if self.stored else ""
+        return _digest(self.target.identity + stored, self.train, self.validation)
 
     @cached_property
     def test_fingerprint(self) -> str:

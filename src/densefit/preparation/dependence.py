@@ -8,10 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from densefit.data.labelled_table import group_numbers
 from densefit.data.split import merged_groups
 from densefit.preparation.entities import MOST_ROWS_OF_AN_INDIVIDUAL, Entities, find_entities
 from densefit.preparation.near_duplicates import find_near_duplicates
 from densefit.preparation.observations import Observations, ranks
+from densefit.preparation.stored_rows import Key
 from densefit.preparation.times import Times, find_times, named_times
 from densefit.settings.config import Config
 
@@ -28,6 +30,20 @@ class Dependence(NamedTuple):
     recurring: Entities | None = None
     times: Times | None = None
 
+    def keys(self, has_groups: bool) -> list[Key]:
+        """What ties the stored rows of a large table to the rows of its sample."""
+
+        def column(name: str) -> Key:
+            return Key(lambda examples, _: group_numbers(examples.inputs.cells(name)))
+
+        keys = [Key(lambda _, rows: rows.hashes())]
+        keys += [Key(lambda examples, _: np.asarray(examples.groups))] * has_groups
+        keys += [column(e.name) for e in (*self.individuals[:1], self.recurring) if e and e.name]
+        if times := self.times:
+            # An unknown time counts as the earliest, as it does in the splits.
+            keys.append(Key(lambda e, _: np.nan_to_num(times.read(e.inputs), nan=-np.inf), True))
+        return keys
+
 
 def find_dependence(observed: Observations, has_groups: bool, config: Config) -> Dependence:
     """If the user gave groups, they are in `observed`, and no others are looked for."""
@@ -37,8 +53,12 @@ def find_dependence(observed: Observations, has_groups: bool, config: Config) ->
     if has_groups:
         found = Dependence(merged_groups(duplicates, observed.part.groups), "groups were given")
     elif is_audited:
-        skipped = _named(observed, config.categorical, config.text)
-        entities = _entities(observed, hashes, skipped)
+        # A column that the user calls categorical stays an input, even if it marks entities.
+        kept = _named(observed, config.categorical)
+        entities = [
+            each._replace(are_individuals=False) if each.name in kept else each
+            for each in _entities(observed, hashes, _named(observed, config.text))
+        ]
         found = _grouped(duplicates, entities, observed.schema.noun)
 
     times = None

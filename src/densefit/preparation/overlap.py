@@ -10,6 +10,8 @@ from densefit.preparation.dataset import Part
 from densefit.preparation.dependence import Dependence
 from densefit.preparation.near_duplicates import find_near_duplicates
 from densefit.preparation.observations import Observations
+from densefit.preparation.stored_rows import StoredRows
+from densefit.settings.config import Config
 from densefit.support.notices import Notes
 
 
@@ -53,6 +55,22 @@ def without_overlap(
             f"{outcome}"
         )
     return part[~is_seen] or None
+
+
+def without_stored_copies(
+    test: Part, sample: Part, stored: StoredRows, config: Config, notes: Notes
+) -> Part | None:
+    """Leave out copies of a large table's stored rows, unless its rows repeat by chance."""
+    hashes = sample.hashes()
+    _, places, counts = np.unique(hashes, return_inverse=True, return_counts=True)
+    if config.audit is False or (sample.repeats_by_chance(hashes) & (counts[places] > 1)).any():
+        return test
+    own = test.hashes()
+    ordered = np.sort(own)
+    shared = [h[ordered.take(ordered.searchsorted(h), mode="clip") == h] for h in stored.hashes()]
+    if (is_copy := np.isin(own, np.concatenate([own[:0], *shared]))).any():
+        notes.warn(f"Left out {is_copy.sum():,} rows of the test data that copy rows on disk")
+    return test[~is_copy] or None
 
 
 def _are_duplicates(part: Part, training: Part) -> np.ndarray:

@@ -6,25 +6,29 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from densefit.data.missing import blanked_labels, blanked_table, named_columns
 from densefit.data.numbers import usual_decimal
+from densefit.data.options import Names
 from densefit.data.raw_dataset import Examples, RawDataset
-from densefit.data.sources import load_dataset
+from densefit.data.sources import load_dataset, options_for
 from densefit.data.table import Table
 from densefit.features.encoded import Encoded
 from densefit.features.schema import Schema
 from densefit.features.schemas import AnySchema, fit_schema
-from densefit.features.tables.schema import Reasons
+from densefit.features.tables.schema import Reasons, TableSchema
 from densefit.preparation.dataset import Dataset, Part, Split
 from densefit.preparation.dependence import Dependence, find_dependence
 from densefit.preparation.leaks import find_leaks
 from densefit.preparation.observations import Observations
-from densefit.preparation.overlap import without_overlap
+from densefit.preparation.overlap import without_overlap, without_stored_copies
 from densefit.preparation.split_summary import split_notes
 from densefit.preparation.splitter import Splitter, fold_count, validation_share
-from densefit.settings.config import Config
+from densefit.preparation.stored_rows import StoredRows
+from densefit.settings.config import Config, fill
 from densefit.support.errors import DensefitError, counted
 from densefit.support.notices import Notes
 from densefit.targets.choice import AnyTarget, TargetOptions, fit_target
+from densefit.targets.extremes import find_missing_codes
 from densefit.targets.labels import find_labelled, label_columns
 from densefit.targets.target import Target
 
@@ -45,31 +49,37 @@ def prepare(
     apart: HeldOut = NOTHING_APART,
     target: AnyTarget | None = None,
     sorts_classes: bool = False,
+    stores: bool = True,
 ) -> Dataset:
     """Fit the schema and the target, encode the rows, and split them for validation.
 
     `apart` is validation or test data that the user gave separately. A `target` is used as it is.
+    Unless `stores` is false, the rows of a large table that are not in its sample go to disk.
     """
-    given = raw.train
+    missing = _missing_codes(raw, config, guesses := Notes())
+    given = _blanked(raw, missing)
     # A row of totals or units has no label, and must not sway what the columns are taken for.
     is_labelled = _labelled(given, config)
     examples, left_out = given[is_labelled], {}
     if examples.table:
         examples = _with_usual_decimal(examples, config)
         left_out = {} if config.audit is False else find_leaks(examples, config)
-    raw = replace(raw, train=examples)
+    raw, config = replace(raw, train=examples), fill(config, missing=missing)
     schema, rows, reading_notes = _read(raw, config, left_out)
 
-    notes, dialect = Notes(), examples.dialect
+    notes, dialect = guesses, examples.dialect
     options = TargetOptions(
         config.task, config.loss, config.output, config.label_separator, sorts_classes
     )
-    target = target or fit_target(raw, options, dialect, rows.dense, notes)
+    target = target or fit_target(
+        raw, options, dialect, rows.dense, notes, _rare_labels(raw, schema)
+    )
     target = target.decided(config.positive, None)
     known = Part.of(rows, examples, target.encode(examples.labels, dialect, "the data", notes))
     known = replace(known, names=given.names[is_labelled])
+    in_sample = " from the sample, and any others like them" * bool(raw.remainder)
     if dropped := len(given.labels) - len(known):
-        notes.warn(f"Left out {counted(dropped, 'row')} with no label or no weight")
+        notes.warn(f"Left out {counted(dropped, 'row')} with no label or no weight{in_sample}")
 
     observed = Observations(known, schema, target, _table(examples, left_out))
     found = find_dependence(observed, examples.groups is not None, config)
@@ -82,6 +92,11 @@ def prepare(
         schema, rows, reading_notes = _read(raw, config, left_out)
         observed = replace(observed, part=replace(known, rows=rows), schema=schema)
     notes = Notes(raw.notes).merge(reading_notes).merge(notes)
+    if raw.remainder:
+        notes.tell(
+            f"The table has {raw.remainder.total:,} rows, so it trains from disk. The columns and "
+            f"the split are judged on {len(given.labels):,} of them; --in-memory holds them all"
+        )
 
     reading = _HeldOutReading(observed, found, examples.groups is not None, config, notes)
     validation = reading.part(apart.validation, raw.validation, "the validation data")
@@ -89,12 +104,23 @@ def prepare(
     known = replace(observed.part, groups=found.groups)
     dataset = Dataset(raw.name, schema, target, (Split(known, None),), test, 0.0, notes)
     if not validation:
-        dataset = _with_splits(dataset, found, observed.strata, config)
+        total = raw.remainder.total if raw.remainder else len(known)
+        dataset = _with_splits(dataset, found, observed.strata, config, total)
     elif (config.folds or 1) > 1:
         raise DensefitError("folds take the place of a validation set; give one or the other")
     else:
         split = Split(known, validation[target.is_known(validation.labels)])
         dataset = replace(dataset, splits=(split,))
+    if raw.remainder and stores:
+        assert isinstance(schema, TableSchema)
+        keys = found.keys(examples.groups is not None)
+        stored, target = StoredRows.write(
+            raw.remainder, (examples, rows), keys, schema, target, notes
+        )
+        test = test and without_stored_copies(test, known, stored, config, notes)
+        dataset = replace(
+            dataset, target=target, test=test, stored=stored if stored.count else None
+        )
     return replace(
         dataset, notes=Notes().tell(_headline(dataset)).merge(notes).merge(split_notes(dataset))
     )
@@ -106,6 +132,25 @@ def prepare_with_validation(raw: RawDataset, config: Config, apart: HeldOut) -> 
     if not (dataset := prepare(raw, asked, apart)).validation:
         raise DensefitError("comparing runs needs validation rows, and there are none")
     return dataset
+
+
+def _missing_codes(raw: RawDataset, config: Config, notes: Notes) -> Names:
+    """The codes that the user gave, or else any that a numeric target plainly has."""
+    if config.missing is not None:
+        if unknown := {n.casefold() for n in named_columns(config.missing)} - {
+            name.casefold() for name in raw.columns
+        }:
+            raise DensefitError(f"missing names the column {unknown.pop()!r}, which is not there")
+        return config.missing
+    if config.task not in (None, "regression") or config.audit is False:
+        return ()
+    return find_missing_codes(raw.train.labels, raw.targets, notes)
+
+
+def _blanked(raw: RawDataset, missing: Names) -> Examples:
+    examples = replace(raw.train, labels=blanked_labels(raw.train.labels, raw.targets, missing))
+    table = examples.table
+    return replace(examples, inputs=blanked_table(table, missing)) if table else examples
 
 
 def _labelled(examples: Examples, config: Config) -> np.ndarray:
@@ -121,6 +166,14 @@ def _labelled(examples: Examples, config: Config) -> np.ndarray:
     return counts
 
 
+def _rare_labels(raw: RawDataset, schema: Schema) -> np.ndarray | None:
+    """One of each label in a large table, since its sample may have missed a class."""
+    if not raw.remainder or not len(labels := raw.remainder.distinct_labels):
+        return None
+    labels = schema.given_labels(labels)
+    return labels[find_labelled(labels, raw.train.table)]
+
+
 def _with_usual_decimal(examples: Examples, config: Config) -> Examples:
     table = examples.inputs
     columns = list(table.without(table.resolve_all(config.ignore or ())).columns.values())
@@ -132,7 +185,10 @@ def _with_usual_decimal(examples: Examples, config: Config) -> Examples:
 def _read(raw: RawDataset, config: Config, left_out: Reasons) -> tuple[AnySchema, Encoded, Notes]:
     schema = fit_schema(raw, config, left_out, notes := Notes())
     schema = msgspec.structs.replace(
-        schema, weight_column=raw.weight_column, group_column=raw.group_column
+        schema,
+        weight_column=raw.weight_column,
+        group_column=raw.group_column,
+        missing=config.missing or (),
     )
     return schema, schema.encode_training(raw.train.inputs, notes), notes
 
@@ -149,11 +205,11 @@ def _identifiers(found: Dependence, schema: Schema) -> Reasons:
 
 
 def _with_splits(
-    dataset: Dataset, found: Dependence, strata: np.ndarray, config: Config
+    dataset: Dataset, found: Dependence, strata: np.ndarray, config: Config, total: int
 ) -> Dataset:
     known = dataset.train
-    folds = fold_count(config, dataset.schema, len(known), dataset.target.width)
-    share = validation_share(config, len(known), strata.max() + 1)
+    folds = fold_count(config, dataset.schema, total, dataset.target.width)
+    share = validation_share(config, len(known), strata.max() + 1, total)
     splitter = Splitter(known, strata, found, config.seed or 0)
     splits = splitter.choose(folds, share, must_fold=bool(config.folds))
     is_folded = len(splits) > 1
@@ -183,7 +239,7 @@ class _HeldOutReading(NamedTuple):
         examples, schema, target = within, self.training.schema, self.training.target
         if source is not None:
             options = msgspec.structs.replace(
-                self.config, target=None, weight_column=None, group_column=None
+                options_for(source, self.config), target=None, weight_column=None, group_column=None
             )
             raw = load_dataset(source, None, options, schema.template)
             self.notes.merge(note for note in raw.notes if note.is_notice)
@@ -202,7 +258,8 @@ class _HeldOutReading(NamedTuple):
 def labelled_part(
     examples: Examples, schema: Schema, target: Target, what: str, notes: Notes
 ) -> Part:
-    labels = target.encode_held_out(examples.labels, examples.dialect, what, notes)
+    given = schema.given_labels(examples.labels)
+    labels = target.encode_held_out(given, examples.dialect, what, notes)
     return Part.of(schema.encode(examples.inputs, notes), examples, labels)
 
 
@@ -211,6 +268,9 @@ def _headline(dataset: Dataset) -> str:
     sizes = [f"{len(part):,} {name}" for name, part in parts.items() if part]
     if dataset.validation and len(dataset.splits) > 1:
         sizes[:2] = [f"{len(dataset.train) + len(dataset.validation):,} training"]
+    if dataset.stored:
+        held = len(dataset.validation or ()) * (len(dataset.splits) > 1)
+        sizes[0] = f"{dataset.training_rows + held:,} training"
     folds = f" in {len(dataset.splits)} folds" * (len(dataset.splits) > 1)
     return (
         f"Read {dataset.name}: {', '.join(sizes)} {dataset.schema.noun}{folds}. Task: "

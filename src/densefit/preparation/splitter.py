@@ -155,12 +155,15 @@ def fold_count(config: Config, schema: Schema, rows: int, outputs: int) -> int:
     return folds
 
 
-def validation_share(config: Config, rows: int, strata: int) -> float:
+def validation_share(config: Config, rows: int, strata: int, total: int) -> float:
+    """The share of `rows` to hold out. They are a sample if the table has a larger `total`."""
     if config.validation is not None:
         return config.validation
     needs_some = config.patience or config.keep_best or config.calibrate or config.decide
     if config.recipe == "plain" and not needs_some:
         return 0.0
+    if total > rows:
+        return round(min(0.02 * total / rows, 0.2), 4)
     # Scoring them from every view would take a sixth of a very short budget.
     seconds = float(np.clip(config.time or np.inf, 1, _SECONDS_FOR_MOST))
     wanted = max(_MOST_VALIDATION_ROWS * seconds / _SECONDS_FOR_MOST, 10 * strata)

@@ -2,15 +2,17 @@
 
 import calendar
 import re
-from collections.abc import Collection, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from densefit.data.cells import Cells, Tally
 from densefit.data.split import forward_blocks
 from densefit.data.table import Table
-from densefit.features.tables.columns import Date, Number
+from densefit.features.tables.columns import Column, Date, Number
+from densefit.features.tables.inference import kind_of
 from densefit.preparation.observations import (
     Observations,
     are_balanced,
@@ -39,17 +41,25 @@ _PROBED_ROWS, _PROBED_COLUMNS = 4000, 40
 class Times(NamedTuple):
     names: tuple[str, ...]  # The columns that hold them.
     values: np.ndarray  # For each row; NaN if unknown.
+    read: Callable[[Table], np.ndarray]  # Gives the values for the rows of any such table.
+
+    @classmethod
+    def of(
+        cls, names: tuple[str, ...], read: Callable[[Table], np.ndarray], observed: Observations
+    ) -> Self:
+        assert observed.table
+        return cls(names, read(observed.table)[observed.part.index], read)
 
 
 def named_times(observed: Observations, name: str) -> Times:
     if not (table := observed.table):
         raise DensefitError("time_column needs a table")
     cells = table.columns[name := table.resolve(name)]
-    kind = Date if np.isnan(cells.numerals.values).all() else Number
-    values = kind.fit(name, cells, table.dialect).encode(cells, Tally())[observed.part.index]
-    if len(np.unique(values[np.isfinite(values)])) < 2:
+    kind = Date if kind_of(cells) is Date or np.isnan(cells.numerals.values).all() else Number
+    times = Times.of((name,), partial(_encoded, kind.fit(name, cells, table.dialect)), observed)
+    if len(np.unique(times.values[np.isfinite(times.values)])) < 2:
         raise DensefitError(f"the time column {name!r} needs two or more dates or numbers")
-    return Times((name,), values)
+    return times
 
 
 def find_times(
@@ -68,28 +78,42 @@ def find_times(
 def _candidates(observed: Observations, table: Table) -> Iterator[Times]:
     inputs = dict(zip(observed.schema.column_names, enumerate(observed.kinds)))
     dates = [
-        Times((name,), observed.column(place))
+        Times((name,), observed.column(place), partial(_encoded, observed.schema.columns[place]))
         for name, (place, kind) in inputs.items()
         if kind == "date"
     ]
     # A row cannot be older than its latest date, so that one is tried first.
     dates.sort(key=lambda each: -np.nanmedian(each.values))
-    for each in [*dates, *_spread_dates(table, observed.part.index)]:
+    for each in [*dates, *_spread_dates(table, observed)]:
         # Irregular dates over a generation or more are birthdays or the like.
         if np.nanmax(each.values) - np.nanmin(each.values) < _GENERATION or _is_series(each.values):
             yield each
-    for name, cells in table.columns.items():
+    for name in table.columns:
         words = set(_words(name))
         if inputs.get(name, (0, "number"))[1] != "number" or not words & (
             _CLOCK_WORDS | _COUNTER_WORDS
         ):
             continue
-        values = cells.numerals.values[cells.codes][observed.part.index]
-        if np.isfinite(values).any() and (words & _CLOCK_WORDS or _is_series(values)):
-            yield Times((name,), values)
+        times = Times.of((name,), partial(_plain_numbers, name), observed)
+        if np.isfinite(times.values).any() and (words & _CLOCK_WORDS or _is_series(times.values)):
+            yield times
 
 
-def _spread_dates(table: Table, rows: np.ndarray) -> Iterator[Times]:
+def _encoded(column: Column, table: Table) -> np.ndarray:
+    cells = table.cells(column.name)
+    assert cells is not None
+    return column.encode(cells, Tally())
+
+
+def _plain_numbers(name: str, table: Table) -> np.ndarray:
+    return table.columns[name].numerals.values[table.columns[name].codes]
+
+
+def _year_and_part(year: str, part: str, days: float, table: Table) -> np.ndarray:
+    return _numbers(table.columns[year]) * _YEAR + _numbers(table.columns[part]) * days
+
+
+def _spread_dates(table: Table, observed: Observations) -> Iterator[Times]:
     """A year with its month, week or quarter, where the rest of the two names is the same."""
     words = {name: set(_words(name)) for name in table.columns}
     for year in (name for name in words if words[name] & _YEAR_WORDS):
@@ -100,9 +124,9 @@ def _spread_dates(table: Table, rows: np.ndarray) -> Iterator[Times]:
             if words[name] & marks and words[name] - marks == words[year] - _YEAR_WORDS
         )
         for name, days in parts:
-            values = _numbers(table.columns[year]) * _YEAR + _numbers(table.columns[name]) * days
-            if np.isfinite(values[rows]).any():
-                yield Times((year, name), values[rows])
+            times = Times.of((year, name), partial(_year_and_part, year, name, days), observed)
+            if np.isfinite(times.values).any():
+                yield times
                 break
 
 

@@ -69,7 +69,7 @@ def _automatic(config: Config, dataset: Dataset, work: float | None) -> Config:
 
 
 def _plain(config: Config, dataset: Dataset) -> Config:
-    rows = len(dataset.train)
+    rows = dataset.training_rows
     config = fill(config, optimiser="adamw")
     if not has_length(config):
         config = fill(config, epochs=200 if config.optimiser == "lbfgs" else 20)

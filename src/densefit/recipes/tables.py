@@ -39,7 +39,7 @@ def _is_tiny(dataset: Dataset) -> bool:
 
 
 def table_recipe(config: Config, dataset: Dataset, work: float | None) -> Config:
-    rows, columns = len(dataset.train), dataset.train.rows.width
+    rows, columns = dataset.training_rows, dataset.train.rows.width
     is_user_sized = config.hidden is not None or bool(config.epochs or config.steps)
     left_open, has_folds = _left_open(config), len(dataset.splits) > 1
     config = fill(config, refit=_is_worth_refitting(config, dataset))
@@ -96,7 +96,8 @@ def _is_worth_refitting(given: Config, dataset: Dataset) -> bool:
     is_steered = has_length(given) or any(
         getattr(given, name) is not None for name in _STOPPING_SETTINGS
     )
-    return len(dataset.splits) == 1 and not is_steered and dataset.validation_share >= _COSTLY_SHARE
+    is_costly = dataset.validation_share >= _COSTLY_SHARE and not dataset.stored
+    return len(dataset.splits) == 1 and not is_steered and is_costly
 
 
 def _left_open(given: Config) -> tuple[str, ...]:
@@ -111,7 +112,7 @@ def _left_open(given: Config) -> tuple[str, ...]:
 
 def companion_of(config: Config, dataset: Dataset) -> Config:
     """A small, smooth network. It differs from the main one only where `diversify` allows."""
-    rows, kinds = len(dataset.train), dataset.schema.column_kinds
+    rows, kinds = dataset.training_rows, dataset.schema.column_kinds
     steps = round(_usual_steps(dataset, config.batch_size or 1) / (2 if "text" in kinds else 3.5))
     # A few texts are soon memorised, so the companion reads only the other columns, if any.
     skips_text = rows < _FEW_ROWS_FOR_TEXT and kinds != {"text"}
@@ -148,7 +149,6 @@ def _usual_steps(dataset: Dataset, batch_size: int) -> int:
     """Larger tables get more steps, but fewer passes. Text is learnt in a few."""
     if _is_tiny(dataset):
         return _TINY_STEPS
-    rows_seen = (1300 if "text" in dataset.schema.column_kinds else 4000) * len(
-        dataset.train
-    ) ** 0.5
+    rows = dataset.training_rows
+    rows_seen = max(rows, (1300 if "text" in dataset.schema.column_kinds else 4000) * rows**0.5)
     return max(200, round(rows_seen / max(batch_size, 96)))

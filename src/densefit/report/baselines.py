@@ -183,10 +183,13 @@ class _Tuner(_LearnerAdapter):
 
     def _fit_and_predict(self, objective: Objective, labels: np.ndarray) -> np.ndarray:
         train_labels, held_labels = np.split(labels, [len(self.weights)])
-        train = LabelledRows(self.learner.train_inputs, train_labels, self.weights)
-        held = LabelledRows(self.learner.held_inputs, held_labels, self.held_weights)
+        train = LabelledRows(self.learner.train_inputs, train_labels, self.weights).known(objective)
+        # Rows without this label still need a prediction, but get no say in the tuning.
+        is_known = objective.is_known(held_labels)
+        held_labels = np.where(is_known, held_labels, train.labels[0])
+        held = LabelledRows(self.learner.held_inputs, held_labels, self.held_weights * is_known)
         setting, predictions = 0.0, objective.constant(train, len(held_labels))
-        if train_labels.min() < train_labels.max():
+        if train.labels.min() < train.labels.max() and held.weights.any():
             setting, predictions = self.learner.tune(objective, train, held)
         self.settings.append(setting)
         return predictions
@@ -201,7 +204,7 @@ class _Refitter(_LearnerAdapter):
 
     def _fit_and_predict(self, objective: Objective, labels: np.ndarray) -> np.ndarray:
         train, held = (
-            LabelledRows(self.learner.train_inputs, labels, self.weights),
+            LabelledRows(self.learner.train_inputs, labels, self.weights).known(objective),
             self.learner.held_inputs,
         )
         if not (setting := next(self.settings)):

@@ -57,6 +57,14 @@ class LabelledRows(NamedTuple):
         kept = np.isin(self.labels, classes)
         return type(self)(self.inputs[kept], self.labels[kept], self.weights[kept])
 
+    def known(self, objective: "Objective") -> Self:
+        """The rows that have this one of several labels. If none has, all count as a label of 0."""
+        if (kept := objective.is_known(self.labels)).all():
+            return self
+        if not kept.any():
+            return self._replace(labels=np.zeros_like(self.labels))
+        return type(self)(self.inputs[kept], self.labels[kept], self.weights[kept])
+
 
 class Objective(NamedTuple):
     """What one fit predicts: one of `classes` classes or, if that is 0, a number under `loss`."""
@@ -68,6 +76,9 @@ class Objective(NamedTuple):
     def outputs(self) -> int:
         """How many functions are fitted: one for each class, or one for two classes or a number."""
         return self.classes if self.classes > 2 else 1
+
+    def is_known(self, labels: np.ndarray) -> np.ndarray:
+        return labels >= 0 if self.classes else ~np.isnan(labels)
 
     def constant(self, train: LabelledRows, rows: int) -> np.ndarray:
         """The best constant prediction, repeated for this many rows."""

@@ -84,6 +84,8 @@ class Outcome:
             return Comparison.none("they are no fair match for a network on images")
         if self.model.config.loss == "custom":
             return Comparison.none("they cannot be trained on your own loss")
+        if self.dataset.stored:
+            return Comparison.none("they cannot train from disk")
         if not self.has_report:
             return Comparison.none("they are fitted only for a report")
         from densefit.report.baselines import compare_with_baselines

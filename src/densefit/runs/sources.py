@@ -1,7 +1,6 @@
 """Everything that a run reads: its data, and any validation and test data given apart."""
 
 import os
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,10 +8,12 @@ import numpy as np
 
 from densefit.data.cells import Cells
 from densefit.data.labelled_table import group_numbers
-from densefit.data.options import ReadOptions
+from densefit.data.passwords import without_password
 from densefit.data.raw_dataset import RawDataset
 from densefit.data.sources import load_dataset
+from densefit.data.tables.parts import input_files, is_pattern
 from densefit.preparation.prepare import HeldOut
+from densefit.settings.config import Config
 from densefit.support.errors import DensefitError
 
 
@@ -30,26 +31,34 @@ class Sources(NamedTuple):
 
     @property
     def paths(self) -> list[Path]:
-        return [Path(source) for source in self if isinstance(source, str | os.PathLike)]
+        """The files that are read, which no output may replace."""
+        named = (source for source in self if isinstance(source, str | os.PathLike))
+        return [path for source in named for path in input_files(source)]
 
-    def read(self, options: ReadOptions) -> RawDataset:
+    def read(self, config: Config, may_sample: bool = False) -> RawDataset:
+        """With `may_sample`, a large table stays on disk, unless L-BFGS needs all rows at once."""
         if self.data is None:
             raise DensefitError("give the data to train on")
-        raw = load_dataset(self.data, self.labels, options)
-        train = raw.train
+        may_sample &= config.optimiser != "lbfgs"
+        raw = load_dataset(self.data, self.labels, config, may_sample=may_sample)
         if self.sample_weight is not None:
-            train = replace(train, weights=np.array(self.sample_weight, np.float64, ndmin=1))
+            raw = raw.with_column("weights", np.array(self.sample_weight, np.float64, ndmin=1))
         if self.groups is not None:
-            train = replace(train, groups=group_numbers(Cells.from_numpy(np.ravel(self.groups))))  # type: ignore[call-overload]
-        return replace(raw, train=train)
+            groups = Cells.from_numpy(np.ravel(self.groups))  # type: ignore[call-overload]
+            raw = raw.with_column("groups", group_numbers(groups))
+        return raw
 
     def locations(self) -> dict[str, str]:
         """Names and absolute paths to read the same data again; none if it came from memory."""
-        given = [name for name, source in self._asdict().items() if source is not None]
-        if len(given) > len(self.paths):
-            return {}
-        paths = (path.expanduser() for path in self.paths)
-        return {
-            name: str(path.absolute() if path.exists() else path)
-            for name, path in zip(given, paths)
+        given = {name: source for name, source in self._asdict().items() if source is not None}
+        named = {
+            n: os.fspath(each) for n, each in given.items() if isinstance(each, str | os.PathLike)
         }
+        return {} if len(named) < len(given) else {n: _location(each) for n, each in named.items()}
+
+
+def _location(source: str) -> str:
+    if "://" in source:
+        return without_password(source)
+    path = Path(source).expanduser()
+    return str(path.absolute() if path.exists() or is_pattern(source) else path)

@@ -70,7 +70,7 @@ def train(
     config, report = custom.settled(config), report is not False
     resolve_machine(config)  # These two refuse what is impossible before any long read.
     destination.refuse_if_taken()
-    raw = sources.read(config)
+    raw = sources.read(config, may_sample=True)
     states = checkpoint.states if checkpoint else {}
     _import_libraries(config, raw)
     clock = Clock(max((state.seconds for state in states.values()), default=0.0))

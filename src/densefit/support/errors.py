@@ -1,6 +1,7 @@
 """The errors that users can act on. Each message is one line that names the cause."""
 
 import importlib
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from types import ModuleType
@@ -45,9 +46,17 @@ def import_extra(module: str, extra: str) -> ModuleType:
         return importlib.import_module(module)
     except ModuleNotFoundError:
         raise DensefitError(
-            f"this needs the {extra} extra: in densefit's source folder, "
-            f'run pip install ".[{extra}]"'
+            f"this needs the {extra} extra; install it with: {_install_command(extra)}"
         ) from None
+
+
+def _install_command(extra: str) -> str:
+    """Name the extra's own packages, so that it works wherever densefit was installed from."""
+    from importlib.metadata import requires
+
+    pairs = (each.partition(";")[::2] for each in requires("densefit") or ())
+    packages = [f'"{name.strip()}"' for name, marker in pairs if re.search(rf"\b{extra}\b", marker)]
+    return f"pip install {' '.join(packages)}"
 
 
 def counted(count: SupportsIndex, noun: str) -> str:

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, get_args
 import numpy as np
 
 from densefit.data.cells import Cells
+from densefit.data.dates import looks_like_date
 from densefit.data.options import Dialect
 from densefit.data.raw_dataset import RawDataset
 from densefit.net.losses import OutputName
@@ -19,7 +20,11 @@ from densefit.targets.numbers import NumberLoss, Numbers
 AnyTarget = Classes | LabelSets | Numbers
 Task = Literal["classification", "regression", "multilabel"]
 
-_MANY = 20
+_MANY, _FEW_DATES = 20, 4
+_NAME_OF_COUNTS = re.compile(
+    r"(?i)(^|[\W_])(count|cnt|qty|quantity)s?($|[\W_])|^(n|nb|num|no[\W_]of|number[\W_]?of)[\W_]"
+)
+_NAME_OF_RATINGS = re.compile(r"(?i)rating|stars|grade|quality|rank|level|stage|severity")
 _NAME_OF_CLASSES = re.compile(
     r"(?i)(^|[\W_])(label|class|category|id|code|type|digit|letter|species)$"
 )
@@ -41,14 +46,18 @@ def fit_target(
     dialect: Dialect,
     inputs: np.ndarray | None,
     notes: Notes,
+    further_labels: np.ndarray | None = None,
 ) -> AnyTarget:
     """Fit the target to the training labels, inferring the task unless the settings give it.
 
     Every training row must have a label. `inputs` are the rows' columns as numbers, or None for
     data without columns. They help to tell class codes from quantities, and to explain outliers.
+    Any `further_labels` become classes too, even if no training row has them.
     """
     labels, names, weights = raw.train.labels, raw.targets, raw.train.weights
     loss: NumberLoss | None = next((n for n in get_args(NumberLoss) if n == settings.loss), None)
+    if labels.ndim == 2 and len(names) == 1 < labels.shape[1]:  # One column, of vectors.
+        names = tuple(f"{names[0]}[{place}]" for place in range(labels.shape[1]))
     implied = "regression" if loss else "multilabel" if settings.label_separator else None
     task = settings.task or implied or _infer_task(raw, inputs, notes)
     if implied not in (None, task):
@@ -60,6 +69,9 @@ def fit_target(
         return Numbers.fit(
             labels, names, dialect, loss or "squared", inputs, notes, weights, is_custom
         )
+    if further_labels is not None and labels.ndim == 1:
+        labels = np.concatenate([labels.astype(object), further_labels])
+        weights = None if weights is None else np.pad(weights, (0, len(further_labels)), "minimum")
     if task == "multilabel":
         return LabelSets.fit(labels, names, settings.label_separator, notes, weights)
     output = settings.output or "softmax"
@@ -69,7 +81,7 @@ def fit_target(
 def task_among_labels(labels: np.ndarray) -> Task:
     """Choose between classification and multilabel, when regression is ruled out."""
     if labels.ndim != 2 or labels.shape[1] == 1:
-        return "classification"
+        return "multilabel" if label_columns(labels)[0].holds_lists else "classification"
     if labels.dtype.kind not in "biuf":
         labels = np.column_stack([c.numerals.values[c.codes] for c in label_columns(labels)])
     return "classification" if is_one_hot(labels) else "multilabel"
@@ -82,9 +94,47 @@ def _infer_task(raw: RawDataset, inputs: np.ndarray | None, notes: Notes) -> Tas
         return (
             task_among_labels(labels) if all(are_binary(c).all() for c in columns) else "regression"
         )
-    is_named = any(map(_NAME_OF_CLASSES.search, raw.targets))
-    is_quantity = not raw.has_nominal_labels and _is_quantity(columns[0], inputs, is_named, notes)
-    return "regression" if is_quantity else "classification"
+    (cells,), name = columns, "".join(raw.targets)
+    if raw.has_nominal_labels:
+        return "classification"
+    if cells.holds_lists:
+        return "multilabel"
+    if len(cells.values) > _FEW_DATES and all(map(looks_like_date, cells.texts)):
+        raise DensefitError(
+            "the target holds dates, which cannot be predicted as they are; make a column of the "
+            "days from a start date and predict that, or say --task classification"
+        )
+    is_named = bool(_NAME_OF_CLASSES.search(name))
+    if not is_named and _are_counts(cells, name):
+        notes.warn("Took the target's whole numbers as counts; else say --task classification")
+        return "regression"
+    if _is_quantity(cells, inputs, is_named, notes):
+        return "regression"
+    if len(cells.values) > 2 and not np.isnan(cells.numerals.values).any():
+        notes.tell(
+            "The target's numbers are taken as classes; for a quantity, say --task regression"
+        )
+    return "classification"
+
+
+def _are_counts(cells: Cells, name: str) -> bool:
+    """Whether a few whole numbers count something, and are not ratings or class codes.
+
+    Counts have no upper limit, so they thin out to a few rows. A rating's scale has an end, and the
+    codes of classes are common or rare in no particular order.
+    """
+    numbers = cells.numerals.values[cells.codes]
+    values, rows = np.unique(numbers, return_counts=True)
+    if len(values) < 3 or (values % 1 != 0).any() or values[0] < 0 or _NAME_OF_RATINGS.search(name):
+        return False
+    if _NAME_OF_COUNTS.search(name):
+        return True
+    # Counts rise to one peak and then fall, give or take three standard errors.
+    away_from_peak = np.where(np.arange(len(rows) - 1) < rows.argmax(), -1, 1)
+    has_one_peak = (away_from_peak * np.diff(rows) <= 3 * np.sqrt(rows[1:] + rows[:-1])).all()
+    thins_out = rows[-1] <= min(max(3, len(numbers) / 300), rows.max() / 15)
+    is_open_ended = len(values) > 3 and (values[0] == 0 or values[-1] > 10)
+    return bool(has_one_peak and thins_out and is_open_ended and np.median(np.diff(values)) == 1)
 
 
 def _is_quantity(cells: Cells, inputs: np.ndarray | None, is_named: bool, notes: Notes) -> bool:

@@ -388,9 +388,20 @@ class Classes(Target, frozen=True, tag="classes"):
         alike = [name for names in spellings.values() if len(names) > 1 for name in names]
         rare = [f"{name!r} ({count})" for name, count in zip(self.names, counts) if count <= 5]
         markers = [name for name in self.names if is_missing(name)]
+        separators = [mark for mark in ";,| " if _are_combinations(self.names, mark)]
         return (
-            [f"Classes with few rows, kept: {', '.join(rare[:30])}"] * bool(rare)
+            [
+                f"The classes look like lists of labels; --label-separator {mark!r} splits them"
+                for mark in separators[:1]
+            ]
+            + [f"Classes with few rows, kept: {', '.join(rare[:30])}"] * bool(rare)
             + [f"Classes that look alike, kept apart: {listing(alike)}"] * bool(alike)
             + [f"Kept as a class, though it may mean 'no label': {listing(markers)}"]
             * bool(markers)
         )
+
+
+def _are_combinations(names: list[str], separator: str) -> bool:
+    """Whether most classes are made of fewer labels, most of which are also classes alone."""
+    labels = {label.strip() for name in names for label in name.split(separator)}
+    return len(labels) < len(names) * 0.7 and len(labels & set(names)) > len(labels) / 2

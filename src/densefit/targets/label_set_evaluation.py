@@ -33,6 +33,7 @@ class LabelSetEvaluation(Evaluation):
     score_name, guess = "roc_auc", "each label's usual rate"
     log_odds: np.ndarray
     labels: np.ndarray  # Booleans, with a column for each label.
+    is_known: np.ndarray  # False where a label's cell was blank. That pair counts in no figure.
     weights: np.ndarray | None
     names: Sequence[str]
     groups: np.ndarray | None = None
@@ -50,7 +51,7 @@ class LabelSetEvaluation(Evaluation):
 
     @property
     def predictions(self) -> np.ndarray:
-        return self.log_odds > 0
+        return (self.log_odds > 0) & self.is_known
 
     @property
     def loss(self) -> float:
@@ -59,16 +60,20 @@ class LabelSetEvaluation(Evaluation):
 
     @property
     def row_losses(self) -> np.ndarray:
-        return (softplus(self.log_odds) - self.labels * self.log_odds).mean(axis=1)
+        return (softplus(self.log_odds) - self.labels * self.log_odds).mean(
+            axis=1, where=self.is_known
+        )
 
     @property
     def guessing_losses(self) -> np.ndarray:
-        rates = self._totals(self.labels) / self.row_weights.sum()
-        return -np.log(np.where(self.labels, rates, 1 - rates) + 1e-300).mean(axis=1)
+        rates = self._totals(self.labels) / self._totals(self.is_known).clip(1e-300)
+        return -np.log(np.where(self.labels, rates, 1 - rates) + 1e-300).mean(
+            axis=1, where=self.is_known
+        )
 
     @cached_property
     def ranking(self) -> Ranking:
-        return Ranking.of(self._ranked_by, self.labels, self.row_weights)
+        return Ranking.of(self._ranked_by, self.labels, self.row_weights, self.is_known)
 
     @property
     def roc_auc(self) -> float:
@@ -94,7 +99,7 @@ class LabelSetEvaluation(Evaluation):
     @property
     def baseline(self) -> float:
         """The ROC AUC of answering with each label's usual rate."""
-        present, absent = self._totals(self.labels), self._totals(~self.labels)
+        present, absent = self._totals(self.labels), self._totals(~self.labels & self.is_known)
         is_present = np.repeat([True, False], len(present))
         usual = Ranking.of(np.tile(present, 2), is_present, np.append(present, absent))
         return usual.roc_auc if usual.has_both_classes else 0.5
@@ -110,7 +115,9 @@ class LabelSetEvaluation(Evaluation):
         figures = {}
         for index, name in enumerate(self.names):
             has_label = self.labels[:, index]
-            ranking = Ranking.of(self._ranked_by[:, index], has_label, self.row_weights)
+            ranking = Ranking.of(
+                self._ranked_by[:, index], has_label, self.row_weights * self.is_known[:, index]
+            )
             figures[name] = {
                 "rows": int(has_label.sum()),
                 "roc_auc": ranking.roc_auc,
@@ -207,9 +214,9 @@ class LabelSetEvaluation(Evaluation):
                 "On the diagonal, a label is there as often as the model says.",
                 "reliability",
                 (
-                    probabilities.ravel(),
-                    self.labels.ravel(),
-                    self.row_weights.repeat(len(self.names)),
+                    probabilities[self.is_known],
+                    self.labels[self.is_known],
+                    self.row_weights.repeat(self.is_known.sum(axis=1)),
                 ),
             ),
         ]

@@ -17,7 +17,7 @@ from densefit.support.errors import DensefitError, listing
 from densefit.support.graph import Graph, Value
 from densefit.support.notices import Notes
 from densefit.targets.label_set_evaluation import LabelSetEvaluation
-from densefit.targets.labels import label_columns
+from densefit.targets.labels import label_columns, mean_filled
 from densefit.targets.target import (
     MOST_PROFILED,
     AnswerOptions,
@@ -29,12 +29,16 @@ from densefit.targets.target import (
     fit_temperature,
 )
 
+_UNKNOWN = -1
 _MOST_STRATA = 30
 _LARGEST_LOGIT = 30.0  # Beyond this, a probability would round to exactly 1.
 
 
 class LabelSets(Target, frozen=True, tag="label sets"):
-    """The target of multilabel classification. Its encoded labels have a 0/1 column for each."""
+    """The target of multilabel classification. Its encoded labels have a 0/1 column for each.
+
+    A label is -1 where its cell is blank, and then counts neither as present nor as absent.
+    """
 
     task = "multilabel"
     score_name = LabelSetEvaluation.score_name
@@ -53,6 +57,7 @@ class LabelSets(Target, frozen=True, tag="label sets"):
         weights: np.ndarray | None = None,
     ) -> Self:
         columns = label_columns(labels)
+        separator = separator or (";" if len(columns) == 1 and columns[0].holds_lists else None)
         if separator and len(columns) > 1:
             raise DensefitError("label_separator splits the lists in one target, not in several")
         if separator:
@@ -61,7 +66,7 @@ class LabelSets(Target, frozen=True, tag="label sets"):
         limits.CLASSES.check(target.width, "the target")
         flags = target.encode(labels, Dialect(), "the data", notes).values
         flags = flags if weights is None else flags[weights > 0]
-        is_constant = flags.min(axis=0, initial=1) == flags.max(axis=0, initial=0)
+        is_constant = ~((flags == 0).any(axis=0) & (flags == 1).any(axis=0))
         if is_constant.all():
             raise DensefitError("every row has the same labels, so there is nothing to learn")
         if constant := [name for name, is_same in zip(target.names, is_constant) if is_same]:
@@ -93,9 +98,10 @@ class LabelSets(Target, frozen=True, tag="label sets"):
     ) -> EncodedLabels:
         columns = label_columns(labels)
         if self.separator and len(columns) == 1:
-            return EncodedLabels(
-                self._from_lists(columns[0], what, notes), np.ones(len(labels), bool)
-            )
+            # Among lists in brackets, [] has no labels, and a blank cell is not labelled.
+            is_labelled = np.array([bool(text) for text in columns[0].texts])[columns[0].codes]
+            is_labelled |= not columns[0].holds_lists
+            return EncodedLabels(self._from_lists(columns[0], what, notes), is_labelled)
         if len(columns) != self.width:
             raise DensefitError(f"{what} has {len(columns)} labels for each row, not {self.width}")
         for name, cells in zip(self.names, columns):
@@ -105,19 +111,21 @@ class LabelSets(Target, frozen=True, tag="label sets"):
                     f"label {name!r} must be 0 or 1, or yes or no, but has {found!r}"
                 )
         flags = np.column_stack([cells.numerals.values[cells.codes] for cells in columns])
-        return EncodedLabels((flags == 1).astype(np.int8), ~np.isnan(flags).any(axis=1))
+        encoded = np.nan_to_num(flags, nan=_UNKNOWN).astype(np.int8)
+        return EncodedLabels(encoded, ~np.isnan(flags).all(axis=1))
 
     def strata(self, labels: np.ndarray) -> np.ndarray:
         """Stratify by the rarest label that each row has."""
+        labels = labels.clip(0)
         rarity = np.argsort(np.argsort(-labels.sum(axis=0), kind="stable")).astype(np.int16) + 1
         return np.minimum((labels * rarity).max(axis=1), _MOST_STRATA).astype(np.int64)
 
     def profile(self, labels: np.ndarray) -> np.ndarray:
-        commonest = np.argsort(-labels.sum(axis=0), kind="stable")[:MOST_PROFILED]
-        return labels[:, commonest].astype(np.float32)
+        commonest = np.argsort(-(labels == 1).sum(axis=0), kind="stable")[:MOST_PROFILED]
+        return mean_filled(self.for_training(labels[:, commonest]))
 
     def for_training(self, labels: np.ndarray) -> np.ndarray:
-        return labels.astype(np.float32)
+        return np.where(labels == _UNKNOWN, np.float32("nan"), labels)
 
     def loss(self, smoothing: float, custom: Loss | None) -> Loss:
         return custom or BinaryCrossEntropy(smoothing)
@@ -130,6 +138,7 @@ class LabelSets(Target, frozen=True, tag="label sets"):
         self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray
     ) -> Self:
         smoothed = labels + calibration_smoothing(weights, self.width) * (0.5 - labels)
+        scores = np.where(labels == _UNKNOWN, 0, scores)  # A score of 0 adds nothing below.
 
         def gradient(inverse_temperature: float) -> float:
             return float(
@@ -146,7 +155,7 @@ class LabelSets(Target, frozen=True, tag="label sets"):
         groups: np.ndarray | None = None,
     ) -> LabelSetEvaluation:
         return LabelSetEvaluation(
-            scores / self.temperature, labels == 1, weights, self.names, groups
+            scores / self.temperature, labels == 1, labels != _UNKNOWN, weights, self.names, groups
         )
 
     def baseline_scores(self, baseline: BaselineModel, labels: np.ndarray) -> np.ndarray:
@@ -200,7 +209,11 @@ def are_binary(cells: Cells) -> np.ndarray:
 def _lists(cells: Cells, separator: str | None) -> list[list[str]]:
     """Split each distinct cell into its labels. A blank cell has none."""
     split = (
-        [] if is_missing(text) and text.lower() != "none" else text.split(separator)
-        for text in cells.texts
+        items
+        if items is not None
+        else []
+        if is_missing(text) and text.lower() != "none"
+        else text.split(separator)
+        for text, items in zip(cells.texts, cells.lists)
     )
     return [[name.strip() for name in names if name.strip()] for names in split]

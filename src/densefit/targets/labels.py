@@ -25,15 +25,15 @@ def label_columns(labels: np.ndarray) -> list[Cells]:
 
 
 def find_labelled(labels: np.ndarray, inputs: Table | None) -> np.ndarray:
-    """A mask of the rows that have a label.
+    """A mask of the rows that have a label, for at least one of the targets.
 
     Blank cells and spreadsheet errors are always missing. A marker such as NA could be a real
     class, so it counts as missing only if the other labels are numbers, or if a numeric column of
     the same table uses it for missing values.
     """
     if labels.dtype.kind in "biuf":
-        return ~np.isnan(labels.reshape(len(labels), -1)).any(axis=1)
-    is_labelled = np.ones(len(labels), bool)
+        return ~np.isnan(labels.reshape(len(labels), -1)).all(axis=1)
+    is_labelled = np.zeros(len(labels), bool)
     for cells in label_columns(labels):
         markers = {text for text in cells.texts if is_missing(text)}
         others = set(cells.texts) - markers
@@ -42,7 +42,7 @@ def find_labelled(labels: np.ndarray, inputs: Table | None) -> np.ndarray:
                 marker for marker in markers if not marker or marker.lower() in SPREADSHEET_ERRORS
             }
             markers = certain | _used_for_missing_numbers(markers - certain, inputs)
-        is_labelled &= ~np.array([text in markers for text in cells.texts])[cells.codes]
+        is_labelled |= ~np.array([text in markers for text in cells.texts])[cells.codes]
     return is_labelled
 
 
@@ -74,6 +74,13 @@ def default_positive(names: list[str], counts: np.ndarray) -> int | None:
 
 def is_one_hot(flags: np.ndarray) -> bool:
     return bool(np.isin(flags, (0, 1)).all() and (flags.sum(axis=1) == 1).all())
+
+
+def mean_filled(labels: np.ndarray) -> np.ndarray:
+    """A matrix of labels, with its column's mean in place of each NaN."""
+    is_unknown = np.isnan(labels)
+    means = np.nansum(labels, axis=0) / (~is_unknown).sum(axis=0).clip(1)
+    return np.where(is_unknown, means.astype(labels.dtype), labels)
 
 
 def one_hot_indices(labels: np.ndarray) -> np.ndarray:

@@ -20,7 +20,7 @@ from densefit.targets.evaluation import (
     worst_rows,
 )
 from densefit.targets.uncertainty import Estimate
-from densefit.targets.weighting import quantile
+from densefit.targets.weighting import known_mean, quantile
 
 _MOST_CHARTED, _MOST_LISTED = 4, 12
 
@@ -30,7 +30,7 @@ class NumberEvaluation(Evaluation):
     """Arrays have a column for each target, and overall metrics are means over the targets.
 
     Targets may have different units, so the text that people read gives each target's errors
-    separately.
+    separately. A label is NaN where a row lacks it, and then counts in no figure.
     """
 
     score_name, guess = "r2", "the mean"
@@ -71,19 +71,19 @@ class NumberEvaluation(Evaluation):
 
     @property
     def rmse(self) -> float:
-        return float(self._metrics["rmse"].mean())
+        return self._overall("rmse")
 
     @property
     def mae(self) -> float:
-        return float(self._metrics["mae"].mean())
+        return self._overall("mae")
 
     @property
     def r2(self) -> float:
-        return float(self._metrics["r2"].mean())
+        return self._overall("r2")
 
     @property
     def coverage(self) -> float:
-        return float(self._metrics["coverage"].mean())
+        return self._overall("coverage")
 
     @property
     def score(self) -> float:
@@ -101,17 +101,19 @@ class NumberEvaluation(Evaluation):
         squares = (self.labels - self._means(self.labels)) ** 2
         excess = (self.predictions - self.labels) ** 2 - (1 - self._metrics["r2"]) * squares
         shares = self.row_weights / self.row_weights.sum()
-        influences = shares * (excess / self._means(squares)).mean(axis=1)
+        scored = self._varies
+        totals = (self._means(squares) * (shares @ ~np.isnan(squares)))[scored]
+        influences = shares * (np.nan_to_num(excess[:, scored]) / totals).mean(axis=1)
         low, high = self.design.ratio_interval(Estimate(1 - self.r2, influences, shares))
         return 1 - high, 1 - low
 
     @property
     def unscorable_reason(self) -> str | None:
-        varies = np.ptp(self.labels[self.row_weights > 0], axis=0)
-        return None if varies.all() else "only one value of the target"
+        return None if self._varies.any() else "only one value of the target"
 
     def mistakes(self, most: int) -> list[tuple[int, str]]:
         errors = (self.predictions - self.labels) / (self._metrics["baseline_rmse"] + 1e-300)
+        errors = np.nan_to_num(errors)
         rows = worst_rows((errors**2).sum(axis=1), errors.any(axis=1), self.row_weights, most)
         return [(row, " ".join(map(format_number, self.predictions[row]))) for row in rows]
 
@@ -123,7 +125,7 @@ class NumberEvaluation(Evaluation):
 
     def summary(self) -> dict[str, object]:
         metrics = self._metrics
-        summary: dict[str, object] = {key: finite(each.mean()) for key, each in metrics.items()}
+        summary: dict[str, object] = {key: finite(self._overall(key)) for key in metrics}
         summary |= {
             "loss": self.loss,
             "rows": len(self),
@@ -188,12 +190,15 @@ class NumberEvaluation(Evaluation):
             for n, name in enumerate(self.names)
         ]
         header = ("Target", "RMSE", "MAE", "Coverage", "R²")
-        return Breakdown("Targets", header, rows, f["r2"].clip(0).tolist())
+        return Breakdown("Targets", header, rows, np.nan_to_num(f["r2"]).clip(0).tolist())
 
     def charts(self) -> list[Chart]:
         charts = []
         for index, name in enumerate(self.names[:_MOST_CHARTED]):
-            columns = self.predictions[:, index], self.labels[:, index], self.row_weights
+            if not (known := ~np.isnan(self.labels[:, index])).any():
+                continue
+            labels, weights = self.labels[known, index], self.row_weights[known]
+            columns = self.predictions[known, index], labels, weights
             of = f" for {name}" * (len(self.names) > 1)
             charts += [
                 Chart(
@@ -214,8 +219,8 @@ class NumberEvaluation(Evaluation):
                     "Rows are grouped by the width of their prediction interval. Each group "
                     "should hold 90%."
                 )
-                ends = (each[:, index] for each in self.bounds)
-                arguments = *ends, self.labels[:, index], 0.9, self.row_weights
+                ends = (each[known, index] for each in self.bounds)
+                arguments = *ends, labels, 0.9, weights
                 charts.append(Chart(f"Coverage{of}", caption, "coverage", arguments))
         return charts
 
@@ -230,26 +235,38 @@ class NumberEvaluation(Evaluation):
     def _usefulness_for(self, index: int) -> str:
         labels, weights = self.labels[:, index], self.row_weights
         errors = np.abs(self.predictions[:, index] - labels)
-        guessing = self.mean(np.abs(labels - quantile(labels, 0.5, weights)))
+        guessing = float(self._means(np.abs(labels - quantile(labels, 0.5, weights))))
+        usual = float(self._means(errors))
         name = "the target" if list(self.names) == ["0"] else repr(self.names[index])
         return (
-            f"Estimating {name}. It is off by {format_number(self.mean(errors))} on average, where "
+            f"Estimating {name}. It is off by {format_number(usual)} on average, where "
             f"one answer for all is off by {format_number(guessing)}, and in nine rows of ten by "
             f"less than {format_number(quantile(errors, 0.9, weights))}."
         )
 
     def _means(self, values: np.ndarray) -> np.ndarray:
-        return np.average(values, axis=0, weights=self.row_weights)
+        return known_mean(values, self.row_weights)
+
+    def _overall(self, metric: str) -> float:
+        """The mean over the targets that have labels. R² is only for those that vary."""
+        values = self._metrics[metric]
+        values = values[self._varies] if metric == "r2" and self._varies.any() else values
+        return float(known_mean(values, None))
+
+    @property
+    def _varies(self) -> np.ndarray:
+        return self._metrics["baseline_rmse"] > 0
 
     @cached_property
     def _metrics(self) -> dict[str, np.ndarray]:
         mean, errors = self._means, self.predictions - self.labels
         # Measured from one of the labels, so that a constant target has a variance of exactly 0.
-        shifted = self.labels - self.labels[self.row_weights.argmax()]
+        heaviest = (self.row_weights[:, None] * ~np.isnan(self.labels)).argmax(axis=0)
+        shifted = self.labels - self.labels[heaviest, np.arange(len(heaviest))]
         variance = mean((shifted - mean(shifted)) ** 2)
         lower, upper = self.bounds or (errors * np.nan,) * 2
         is_covered = np.where(
-            np.isnan(lower), np.nan, (lower <= self.labels) & (self.labels <= upper)
+            np.isnan(lower + errors), np.nan, (lower <= self.labels) & (self.labels <= upper)
         )
         return {
             "rmse": mean(errors**2) ** 0.5,

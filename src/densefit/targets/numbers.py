@@ -21,7 +21,7 @@ from densefit.support.errors import DensefitError
 from densefit.support.graph import Graph, Value
 from densefit.support.notices import Notes
 from densefit.targets.extremes import find_bounds, warn_of_outliers
-from densefit.targets.labels import label_columns
+from densefit.targets.labels import label_columns, mean_filled
 from densefit.targets.number_evaluation import NumberEvaluation, format_number
 from densefit.targets.prediction_intervals import PredictionIntervals, Widths
 from densefit.targets.target import (
@@ -32,7 +32,7 @@ from densefit.targets.target import (
     EncodedLabels,
     Target,
 )
-from densefit.targets.weighting import as_weights, effective_rows, quantile
+from densefit.targets.weighting import as_weights, effective_rows, known_mean, quantile
 
 NumberLoss = Literal["squared", "absolute", "poisson"]
 
@@ -84,25 +84,29 @@ class Numbers(Target, frozen=True, tag="numbers"):
         names = names or tuple(str(index) for index in range(len(columns)))
         formats = tuple(NumberFormat.fit(c, dialect, name) for name, c in zip(names, columns))
         values = np.column_stack([_read(*each) for each in zip(names, columns, formats)])
-        for name, column in zip(names, values.T):
-            if column.min() == column.max():
-                cause = (
-                    "only one sample"
-                    if len(column) == 1
-                    else f"no variation: it is always {column[0]:g}"
-                )
-                raise DensefitError(f"{_title(name)} has {cause}")
+        weights, is_known, bounds = as_weights(weights, len(values)), ~np.isnan(values), []
+        if empty := [name for name, known in zip(names, is_known.T) if not known.any()]:
+            raise DensefitError(f"{_title(empty[0])} has no values")
+        is_constant = np.nanmin(values, axis=0) == np.nanmax(values, axis=0)
+        for place, (name, known) in enumerate(zip(names, is_known.T)):
+            column = values[known, place]
+            if is_constant[place]:
+                always = f"no variation: it is always {column[0]:g}"
+                if is_constant.all():
+                    cause = "only one sample" if len(column) == 1 else always
+                    raise DensefitError(f"{_title(name)} has {cause}")
+                notes.warn(f"The target {name!r} has {always}, which is what the model will say")
             if loss == "poisson" and column.min() < 0:
                 raise DensefitError(
                     f"the poisson loss is for counts, but {_title(name)} has {column.min():g}"
                 )
-            warn_of_outliers(column, inputs, _title(name), notes)
-        weights = as_weights(weights, len(values))
-        centres = np.average(values, axis=0, weights=weights)
-        scales = np.sqrt(np.average((values - centres) ** 2, axis=0, weights=weights))
+            own_inputs = inputs if inputs is None or known.all() else inputs[known]
+            warn_of_outliers(column, own_inputs, _title(name), notes)
+            bounds.append(find_bounds(column, weights[known], formats[place].unit))
+        centres = known_mean(values, weights)
+        scales = np.where(is_constant, 1, np.sqrt(known_mean((values - centres) ** 2, weights)))
         if loss == "poisson":
-            centres, scales = 0 * centres, centres
-        bounds = [find_bounds(each, weights, f.unit) for each, f in zip(values.T, formats)]
+            centres, scales = 0 * centres, np.where(centres > 0, centres, 1)
         return cls(
             names,
             formats,
@@ -155,12 +159,15 @@ class Numbers(Target, frozen=True, tag="numbers"):
             number_format.survey(cells, evidence := Tally())
             values.append(_read(name, cells, number_format.attuned(evidence, dialect, name)))
         encoded = np.column_stack(values)
-        return EncodedLabels(encoded, ~np.isnan(encoded).any(axis=1))
+        return EncodedLabels(encoded, ~np.isnan(encoded).all(axis=1))
 
     def strata(self, labels: np.ndarray) -> np.ndarray:
         first, count = labels[:, 0], int(np.clip(len(labels) // 20, 1, _STRATA))
         ranks = np.searchsorted(np.sort(first), first) * count // len(first)
         return np.unique(ranks, return_inverse=True)[1]
+
+    def profile(self, labels: np.ndarray) -> np.ndarray:
+        return mean_filled(self.for_training(labels))
 
     def for_training(self, labels: np.ndarray) -> np.ndarray:
         return ((labels - self.centres) / self.scales).astype(np.float32)
@@ -178,8 +185,7 @@ class Numbers(Target, frozen=True, tag="numbers"):
         Judging by the squared error would favour early weights, whose predictions are still near
         the mean, when the custom loss aims at something else, such as a quantile.
         """
-        terms, _ = loss.terms(scores[:, : len(self.names)], self.for_training(labels))
-        return terms.mean(axis=1)
+        return _row_losses(loss, scores[:, : len(self.names)], self.for_training(labels))
 
     def calibrated(
         self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, adjusts: bool
@@ -187,11 +193,12 @@ class Numbers(Target, frozen=True, tag="numbers"):
         target, weights = self, as_weights(weights, len(labels))
         if adjusts and self.loss_name != "absolute" and not self.has_custom_loss:
             errors = labels - self._predictions(scores)
-            bias = np.average(errors, axis=0, weights=weights)
-            variance = np.average((errors - bias) ** 2, axis=0, weights=weights)
+            bias = np.nan_to_num(known_mean(errors, weights))
+            variance = np.nan_to_num(known_mean((errors - bias) ** 2, weights))
+            counts = np.array([effective_rows(weights[~np.isnan(each)]) for each in errors.T])
             # The correction shrinks towards zero when the bias is small beside its standard error,
             # so that a few held-out rows do not add noise.
-            noise = (variance + 1e-12 * self.scales**2) / effective_rows(weights)
+            noise = (variance + 1e-12 * self.scales**2) / counts.clip(1)
             shift = bias * bias**2 / (bias**2 + 4 * noise)
             target = msgspec.structs.replace(self, offsets=self.offsets + shift)
         intervals = PredictionIntervals.fit(
@@ -201,8 +208,8 @@ class Numbers(Target, frozen=True, tag="numbers"):
 
     def admitting(self, labels: np.ndarray) -> Self:
         floors, ceilings = self._floors_and_ceilings
-        floors = np.where(labels.min(axis=0) < floors, -np.inf, floors)
-        ceilings = np.where(labels.max(axis=0) > ceilings, np.inf, ceilings)
+        floors = np.where((labels < floors).any(axis=0), -np.inf, floors)
+        ceilings = np.where((labels > ceilings).any(axis=0), np.inf, ceilings)
         return msgspec.structs.replace(self, bounds=np.array([floors, ceilings]))
 
     def evaluate(
@@ -217,10 +224,10 @@ class Numbers(Target, frozen=True, tag="numbers"):
             counts = as_weights(weights, len(wanted))
             constant = np.array([quantile(each, 0.5, counts) for each in wanted.T])
         else:
-            constant = np.average(wanted, axis=0, weights=weights)
+            constant = known_mean(wanted, weights)
         row_losses, guessing = (
-            loss.terms(point, wanted)[0].mean(axis=1)
-            for point in (scores[:, : len(self.names)], self._as_scores(constant))
+            _row_losses(loss, point, wanted)
+            for point in (scores[:, : len(self.names)], self._as_scores(np.nan_to_num(constant)))
         )
         bounds = self._interval_ends(scores, DEFAULT_COVERAGE) if self.intervals else None
         predictions = self._predictions(scores)
@@ -347,6 +354,12 @@ class Numbers(Target, frozen=True, tag="numbers"):
 
     def _in_label_shape(self, values: np.ndarray) -> np.ndarray:
         return values[:, 0] if self.is_flat else values
+
+
+def _row_losses(loss: Loss, scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Each row's mean loss over the targets whose values it has."""
+    terms, _ = loss.known_terms(scores, labels)
+    return terms.sum(axis=1) / (~np.isnan(labels)).sum(axis=1, dtype=terms.dtype)
 
 
 def _title(name: str) -> str:

@@ -50,14 +50,14 @@ class WidthProfile(msgspec.Struct, frozen=True):
     def fit(cls, conformity: np.ndarray, predictions: np.ndarray, weights: np.ndarray) -> Self:
         """Fit factors that even out the conformity scores across the range of predictions.
 
-        The weights must be scaled so that a weight of 1 is one row.
+        The weights have a column for each target, and a weight of 1 must be one row.
         """
         knots = _quantiles(predictions, _KNOT_QUANTILES, weights)
         knots += 1e-6 * np.arange(len(knots))[:, None]  # Equal predictions would give equal knots.
         shares = np.array(
             [cls(knots, each[:, None] + 0 * knots)(predictions) for each in np.eye(len(knots))]
         )
-        masses, factors = shares * weights[:, None], np.ones_like(knots)
+        masses, factors = shares * weights, np.ones_like(knots)
         for _ in range(_PROFILE_ROUNDS):
             # Square roots keep a few huge errors from setting a knot's factor.
             roots = np.sqrt(conformity / (shares * factors[:, None]).sum(axis=0))
@@ -92,15 +92,23 @@ class PredictionIntervals(msgspec.Struct, frozen=True):
     def fit(
         cls, errors: np.ndarray, widths: Widths, predictions: np.ndarray, weights: np.ndarray
     ) -> Self:
-        """Calibrate on held-out rows. `widths` reach to the network's own quantiles."""
+        """Calibrate on held-out rows. `widths` reach to the network's own quantiles.
+
+        An error is NaN where a row lacks that target's label. A target with no labels at all has
+        nothing to calibrate on, and gets unbounded intervals.
+        """
         units = np.average(np.mean(widths, axis=0), axis=0, weights=weights) + 1e-300
-        count = round(effective_rows(weights))
+        weights = weights[:, None] * ~np.isnan(errors)
+        is_blind = ~weights.any(axis=0)
+        weights[:, is_blind] = 1
+        counts = np.array(list(map(effective_rows, weights.T)))
+        errors, count = np.nan_to_num(errors), round(counts.min())
         if count < _ROWS_FOR_PROFILE:
             intervals = cls._of_shape(units, _CAUTIOUS_SHAPE)
         else:
             intervals = cls._of_shape(units, _SHAPE)
             conformity = _conformity_scores(errors, intervals._corrected(widths, predictions))
-            as_rows = weights * (effective_rows(weights) / weights.sum())
+            as_rows = weights * (counts / weights.sum(axis=0))
             profile = WidthProfile.fit(conformity, predictions, as_rows)
             intervals = msgspec.structs.replace(intervals, profile=profile)
         # Storing evenly spaced weighted quantiles turns the weighted rows into an equivalent number
@@ -108,6 +116,7 @@ class PredictionIntervals(msgspec.Struct, frozen=True):
         kept = min(count, _MOST_STORED_SCORES)
         conformity = _conformity_scores(errors, intervals._corrected(widths, predictions))
         conformity_scores = _quantiles(conformity, (np.arange(kept) + 0.5) / kept, weights)
+        conformity_scores[:, is_blind] = np.inf
         return msgspec.structs.replace(intervals, conformity_scores=conformity_scores)
 
     def widths(

@@ -18,20 +18,27 @@ class Ranking:
     thresholds: np.ndarray
     hits: np.ndarray
     false_alarms: np.ndarray
-    # These three have a row for each row of data. The first two have a column for each label.
+    # These three have a row for each row of data. They may have a column for each label.
     threshold_indices: np.ndarray  # Where each score lies in `thresholds`.
     is_positive: np.ndarray
     weights: np.ndarray
 
     @classmethod
     def of(
-        cls, scores: np.ndarray, is_positive: np.ndarray, weights: np.ndarray | None = None
+        cls,
+        scores: np.ndarray,
+        is_positive: np.ndarray,
+        weights: np.ndarray | None = None,
+        is_known: np.ndarray | None = None,
     ) -> Self:
         """Rank the rows. If each has several scores, all are ranked together (a micro-average)."""
         scores, is_positive = (each.reshape(len(scores), -1) for each in (scores, is_positive))
         weights = as_weights(weights, len(scores))[:, None]
+        weights = weights if is_known is None or is_known.all() else weights * is_known
         # A row of zero weight must not add a threshold, so it takes the score of the heaviest row.
-        scores = np.where(weights > 0, scores, scores[weights.argmax()])
+        scores = np.where(
+            weights > 0, scores, np.take_along_axis(scores, weights.argmax(axis=0)[None], 0)
+        )
         rising, threshold_indices = np.unique(-scores, return_inverse=True)
         hits, false_alarms = (
             np.bincount(threshold_indices.ravel(), (weights * kind).ravel()).cumsum()
@@ -77,7 +84,7 @@ class Ranking:
         """The 95% interval, if the rows are independent."""
         if not self.has_both_classes:
             return 0.0, 1.0
-        return SampleDesign(self.weights[:, 0]).share_interval(self.roc_auc_estimate())
+        return SampleDesign(self.weights.max(axis=1)).share_interval(self.roc_auc_estimate())
 
     def roc_auc_estimate(self) -> Estimate:
         """ROC AUC, with DeLong's influences: each row's share of correctly ordered pairs."""

@@ -16,6 +16,16 @@ def effective_rows(weights: np.ndarray) -> float:
     return float(1 / (shares @ shares))
 
 
+def known_mean(values: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    """Each column's weighted mean over the rows in which it is not NaN. NaN if there are none."""
+    is_known = ~np.isnan(values)
+    if is_known.all():
+        return np.average(values, axis=0, weights=weights)
+    weights = as_weights(weights, len(values))
+    with np.errstate(invalid="ignore"):
+        return weights @ np.where(is_known, values, 0) / (weights @ is_known)
+
+
 def whole_counts(totals: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Round sums of `weights` to whole numbers, to show them as counts of rows.
 
@@ -27,8 +37,12 @@ def whole_counts(totals: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 def quantile(values: np.ndarray, level: float, weights: np.ndarray) -> float:
-    """A weighted quantile, which is always one of the values."""
-    return float(np.quantile(values, level, weights=weights, method="inverted_cdf"))
+    """A weighted quantile, which is always one of the values. It passes over NaN."""
+    if not (weights := np.where(np.isnan(values), 0, weights)).any():
+        return np.nan
+    return float(
+        np.quantile(values[weights > 0], level, weights=weights[weights > 0], method="inverted_cdf")
+    )
 
 
 def binned_means(

@@ -7,6 +7,7 @@ import numpy as np
 
 from densefit.features import fitting
 from densefit.features.base import Features
+from densefit.features.encoded import Encoded
 from densefit.features.fitting import AnyFeatures
 from densefit.features.tables.target_encoding import Outcomes, TargetEncoded, append_encodings
 from densefit.net import Architecture, Dense, Network
@@ -48,6 +49,13 @@ def with_target_encodings(features: Features, split: Split, target: Target) -> S
     train, validation = split
     outcomes = fitting.outcomes_of(train, target)
     return Split(extended(train, outcomes), validation and extended(validation))
+
+
+def with_stored_encodings(features: Features, rows: Encoded) -> Encoded:
+    """Append the target encodings to rows that they were not fitted to."""
+    if not isinstance(features, TargetEncoded):
+        return rows
+    return rows.with_cells(append_encodings(features.encodings, rows.cells()))
 
 
 def build_network(

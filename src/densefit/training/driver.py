@@ -9,7 +9,8 @@ import numpy as np
 from densefit.backends.engine import Engine
 from densefit.features.base import Features
 from densefit.net import Loss, Network
-from densefit.preparation.dataset import Split
+from densefit.preparation.dataset import Part, Split
+from densefit.preparation.stored_rows import StoredRows
 from densefit.settings.specs import MemberSpec
 from densefit.support.thread_pool import ThreadPool
 from densefit.targets.target import Target
@@ -31,6 +32,8 @@ class Job:
     custom: CustomComponents
     pool: ThreadPool
     clock: Clock
+    # A large table's rows on disk, and the split's training rows as the dataset has them.
+    stored: tuple[StoredRows, Part] | None = None
 
     @property
     def loss(self) -> Loss:

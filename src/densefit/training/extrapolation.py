@@ -16,6 +16,7 @@ from densefit.model.record import ModelRecord
 from densefit.model.training_range import Extrapolation
 from densefit.preparation.dataset import Part
 from densefit.support import limits
+from densefit.targets.labels import mean_filled
 from densefit.targets.target import DEFAULT_COVERAGE
 from densefit.training.input_ranges import InputRanges, influential_rows
 
@@ -41,7 +42,7 @@ def fit_extrapolation(record: ModelRecord, ranges: InputRanges, trained_on: Part
     if width > limits.EXPLAINED_COLUMNS.most:
         # Sweeping so many columns would cost more than training, so each gets an equal share.
         spans = np.ptp(ranges.edges, axis=0)[:, None]
-        share = _SLOPE_FACTOR * np.ptp(part.labels, axis=0) / width**0.5
+        share = _SLOPE_FACTOR * np.ptp(mean_filled(part.labels), axis=0) / width**0.5
         np.divide(share, spans, out=slopes, where=spans > 0)
         return Extrapolation(ranges.edges, slopes, curvatures, drifts)
 

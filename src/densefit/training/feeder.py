@@ -4,6 +4,7 @@ The batches depend only on the seed, the step numbers and the number of threads,
 batches drawn before. That is what lets a resumed run continue exactly.
 """
 
+import sys
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -42,6 +43,10 @@ class Feeder:
             )
         self.flip_phases = self._random(_FLIPS).integers(2, size=len(part), dtype=np.uint8)
         self._orders: dict[int, np.ndarray] = {}
+
+    def steps_at_hand(self, steps_done: int) -> int:
+        """The most steps that one call of `batches` can give. Rows in memory set no limit."""
+        return sys.maxsize
 
     def batches(self, steps_done: int, count: int) -> Batches:
         """The batches of the next `count` steps. They are valid only until the next call."""

@@ -12,6 +12,7 @@ from densefit.support.arrays import Array, map_arrays, map_values, to_numpy
 from densefit.training.driver import Driver, Job, OptimiserState, Replay
 from densefit.training.feeder import Feeder
 from densefit.training.schedules import learning_rates, progress_at
+from densefit.training.shards import ShardFeeder
 from densefit.training.state import LoopState, Weights
 
 
@@ -23,7 +24,7 @@ class Loop(Driver):
         )
         engine = engine_type(machine.backend, machine.device)(job.network.state, rule, job.pool)
         super().__init__(job, engine)
-        self.spec, self.feeder = spec, Feeder(job, spec, engine)
+        self.spec, self.feeder = spec, (ShardFeeder if job.stored else Feeder)(job, spec, engine)
         self.earlier_steps = 0  # That the optimiser took before this loop.
         self.step = 0
         self.records: list[Array] = []  # Of the steps since the last evaluation.
@@ -53,7 +54,8 @@ class Loop(Driver):
         every = self.spec.check_every
         ends = np.cumsum(self.stages)
         next_stop = min(int(ends[ends > self.step][0]), (self.step // every + 1) * every)
-        steps = np.arange(self.step, min(next_stop, self.step + self._longest_run))
+        most = min(self._longest_run, self.feeder.steps_at_hand(self.step))
+        steps = np.arange(self.step, min(next_stop, self.step + most))
         progress = progress_at(steps + 0.5, self.stages, self.stage_count)
         rates = learning_rates(self.spec, progress, steps // self.feeder.steps_per_epoch)
         self.records.append(self._train(rates))

@@ -64,7 +64,8 @@ def train_member(
     spec: MemberSpec, split: Split, context: Context, initial: WarmStart | None = None
 ) -> Trained:
     """Fit the features, train one network on the split, and score its validation rows."""
-    target = context.dataset.target
+    target, stored = context.dataset.target, context.dataset.stored
+    on_disk = (stored, split.train) if stored else None
     if initial:
         member = initial.member
         network = Network(map_arrays(np.copy, member.network))
@@ -74,9 +75,8 @@ def train_member(
         network = Network(member.network)
     # Target encoding takes the sample weights alone, so class weights come in after it.
     split = split.weighted(target, spec.cost.class_weight)
-    job = Job(
-        spec, target, split, member.features, network, context.custom, context.pool, context.clock
-    )
+    custom, pool, clock = context.custom, context.pool, context.clock
+    job = Job(spec, target, split, member.features, network, custom, pool, clock, on_disk)
     driver = _DRIVERS[type(spec.driver)](job, spec.driver)
     if initial and initial.optimiser:
         driver.optimiser_state = initial.optimiser

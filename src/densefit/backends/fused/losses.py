@@ -59,6 +59,13 @@ def _binary(score: f32, wanted: f32) -> tuple[f32, f32]:
     return term, (ONE if score > ZERO else small) / (ONE + small) - wanted
 
 
+@kernel
+def _known(targets: Rows, weights: np.ndarray, row: int, output: int) -> tuple[f32, f32]:
+    """A label, and its weight in the batch's mean. One that is NaN is unknown, and has none."""
+    label = targets[row, output]
+    return (ZERO, ZERO) if np.isnan(label) else (label, weights[row] / f32(len(weights)))
+
+
 # fmt: off
 @LOSSES.add(losses.CrossEntropy)
 def cross_entropy(scores: Rows, gradients: Rows, targets: Rows, weights: np.ndarray,
@@ -92,8 +99,8 @@ def binary_cross_entropy(scores: Rows, gradients: Rows, targets: Rows, weights: 
     total = ZERO
     for k in range(len(scores)):
         for row in range(start, stop):
-            factor = weights[row] / f32(len(weights))
-            wanted = targets[row, k] * (ONE - smoothing) + HALF * smoothing
+            label, factor = _known(targets, weights, row, k)
+            wanted = label * (ONE - smoothing) + HALF * smoothing
             term, derivative = _binary(scores[k, row], wanted)
             total, gradients[k, row] = total + factor * term, factor * derivative
     return total
@@ -105,7 +112,8 @@ def squared_error(scores: Rows, gradients: Rows, targets: Rows, weights: np.ndar
     total = ZERO
     for k in range(len(scores)):
         for row in range(start, stop):
-            factor, excess = weights[row] / f32(len(weights)), scores[k, row] - targets[row, k]
+            label, factor = _known(targets, weights, row, k)
+            excess = scores[k, row] - label
             total, gradients[k, row] = total + factor * HALF * excess * excess, factor * excess
     return total
 
@@ -116,8 +124,8 @@ def quantile(scores: Rows, gradients: Rows, targets: Rows, weights: np.ndarray,
     total, tilt = ZERO, HALF - level
     for k in range(len(scores)):
         for row in range(start, stop):
-            factor = weight * weights[row] / f32(len(weights))
-            excess = scores[k, row] - targets[row, k]
+            label, factor = _known(targets, weights, row, k)
+            factor, excess = weight * factor, scores[k, row] - label
             size = np.sqrt(excess * excess + ROUNDING * ROUNDING)
             total += factor * (HALF * size + tilt * excess)
             gradients[k, row] = factor * (HALF * excess / size + tilt)
@@ -130,7 +138,7 @@ def poisson(scores: Rows, gradients: Rows, targets: Rows, weights: np.ndarray,
     total = ZERO
     for k in range(len(scores)):
         for row in range(start, stop):
-            factor, count = weights[row] / f32(len(weights)), targets[row, k]
+            count, factor = _known(targets, weights, row, k)
             derivative = np.exp(min(scores[k, row], LARGEST_LOG)) - count
             total += factor * (derivative + count * (np.log(count + f32(1e-30)) - scores[k, row]))
             gradients[k, row] = factor * derivative

@@ -103,12 +103,15 @@ def extent_read_on_demand(content: bytes, sheet: str) -> Extent:
     extent = Extent(sheet)
     with suppress(zipfile.BadZipFile, LookupError, struct.error):
         archive = zipfile.ZipFile(io.BytesIO(content))
-        part = _sheet_part(archive, sheet)
-        (_scan_xlsb if part.endswith(".bin") else _scan_xlsx)(archive.open(part), extent)
+        part = sheet_part(archive, sheet)
+        if part.endswith(".bin"):
+            _scan_xlsb(archive.open(part), extent)
+        else:
+            scan_xlsx(archive.open(part), lambda row, column, _style: extent.add(row, column))
     return extent
 
 
-def _scan_xml(file: IO[bytes], on_element: Callable[[str, Attributes], None]) -> None:
+def scan_xml(file: IO[bytes], on_element: Callable[[str, Attributes], None]) -> None:
     parser = expat.ParserCreate()
     parser.StartElementHandler = on_element
     with suppress(expat.ExpatError):
@@ -123,11 +126,11 @@ def _attributes_of(file: IO[bytes], tag: str) -> list[Attributes]:
         if name.rpartition(":")[2] == tag:
             found.append({key.rpartition(":")[2]: value for key, value in attributes.items()})
 
-    _scan_xml(file, on_element)
+    scan_xml(file, on_element)
     return found
 
 
-def _sheet_part(archive: zipfile.ZipFile, sheet: str) -> str:
+def sheet_part(archive: zipfile.ZipFile, sheet: str) -> str:
     """The workbook gives each sheet an id, and its relationships give each id a file."""
     names = {"/" + name.replace("\\", "/").lower(): name for name in archive.namelist()}
     paths = {PurePosixPath(path).name: PurePosixPath(path) for path in names}
@@ -142,24 +145,27 @@ def _sheet_part(archive: zipfile.ZipFile, sheet: str) -> str:
     return names[normpath(book.parent / targets[ids[sheet]].lower())]
 
 
-def _scan_xlsx(file: IO[bytes], extent: Extent) -> None:
+def scan_xlsx(file: IO[bytes], on_value: Callable[[int, int, str], None]) -> None:
+    """Call `on_value` with the row, the column and the style of each filled cell."""
     row = column = -1
+    style = "0"
 
     def on_element(name: str, attributes: Attributes) -> None:
-        nonlocal row, column
+        nonlocal row, column, style
         # A row or a cell that does not say where it is follows the one before.
         match name.rpartition(":")[2]:
             case "v" | "is":
-                extent.add(row, column)
+                on_value(row, column, style)
             case "c" if reference := attributes.get("r"):
                 letters = reference.rstrip(digits)
                 row, column = int(reference[len(letters) :]) - 1, _column_index(letters)
+                style = attributes.get("s", "0")
             case "c":
-                column += 1
+                column, style = column + 1, attributes.get("s", "0")
             case "row":
                 row, column = int(attributes.get("r", row + 2)) - 1, -1
 
-    _scan_xml(file, on_element)
+    scan_xml(file, on_element)
 
 
 @cache
@@ -188,7 +194,7 @@ def _ods_extents(file: IO[bytes]) -> list[Extent]:
             if any(key.startswith("office:") and "value" in key for key in attributes):
                 extents[-1].add_block(rows, columns)
 
-    _scan_xml(file, on_element)
+    scan_xml(file, on_element)
     return extents
 
 

@@ -5,16 +5,18 @@ tell those rows from data. A cell is called a value if it is a number or a date.
 """
 
 from collections import Counter
+from itertools import pairwise, zip_longest
 from typing import NamedTuple
 
 import numpy as np
 
 from densefit.data import units
+from densefit.data.batches import column_names
 from densefit.data.dates import looks_like_date
 from densefit.data.numerals import BOOLEANS, parse_numeral
 from densefit.data.options import ReadOptions, Template
 from densefit.data.spelling import is_missing
-from densefit.data.table import column_names
+from densefit.data.tables.totals import at_lines
 from densefit.support import limits
 from densefit.support.errors import DensefitError
 from densefit.support.notices import Notes
@@ -38,37 +40,73 @@ class Layout(NamedTuple):
     notes: Notes
 
 
-def find_layout(all_rows: list[Row], options: ReadOptions, template: Template) -> Layout:
-    indices = [index for index, row in enumerate(all_rows) if any(row)]
+def find_layout(
+    all_rows: list[Row], options: ReadOptions, template: Template, rows_above: int = 0
+) -> Layout:
+    """`rows_above` counts the empty rows of a sheet that come before `all_rows`."""
+    top = options.header_row - 1 - rows_above if options.header_row else 0
+    indices = [index for index, row in enumerate(all_rows) if any(row) and index >= top]
     if not indices:
         raise DensefitError("the table is empty")
     limits.COLUMNS.check(widest := max(map(len, all_rows)), "the table")
     rows = [all_rows[index] for index in indices[: max(20, _MOST_CELLS_TO_JUDGE // widest)]]
     width = Counter(len(row) for row in reversed(rows)).most_common(1)[0][0]
-    first = _below_titles(rows, width)
+    first = 0 if options.header_row else _below_titles(rows, width)
     header, body = rows[first], rows[first + 1 :]
     if len(header) == width - 1 and all(row[-1] for row in body[:3]):
         header = ["", *header]  # R writes no name above its row names.
 
-    has_header = options.header
+    has_header = bool(options.header_row) or options.header
     if has_header is None:
         has_header = _names_known_columns(header, template) or _is_header(header, body)
     if not has_header:
         first = next(
             i for i, r in enumerate(rows) if i == first or (_filled(r) > 1 and len(r) >= width)
         )
-        return Layout(
-            _names_by_position(width, rows[first:], template), [], indices[first], Notes()
-        )
+        used = max(n for row in rows[first:] for n, cell in enumerate(row[:width], 1) if cell)
+        return Layout(names_by_position(used, width, template), [], indices[first], Notes())
 
     header = header + [""] * (width - len(header))
-    used = {index for row in (header, *body) for index, cell in enumerate(row) if cell}
-    kept = [index for index in range(len(header)) if index in used]
-    named = dict(zip(kept, column_names(header[index] for index in kept)))
-    skipped = _rows_of_units(body)
-    notes = Notes().warn(*(f"Left out a row of units or types: {row[:8]}" for row in skipped))
+    skipped = [] if options.all_rows else _rows_of_units(body)
+    titles, notes = _in_two_rows(header, skipped, template), Notes()
+    for place, row in list(enumerate(skipped, first + 1))[bool(titles) :]:
+        notes.warn(
+            f"Left out a row of units or descriptions {at_lines([indices[place] + rows_above + 1])}"
+            f": {row[:8]}; --all-rows keeps it"
+        )
+    filled = {index for row in (header, *body) for index, cell in enumerate(row) if cell}
+    kept = [index for index in range(len(header)) if index in filled]
+    named = dict(zip(kept, column_names((titles or header)[index] for index in kept)))
     names = [named.get(index, "") for index in range(len(header))]
     return Layout(names, header, indices[first + len(skipped)] + 1, notes)
+
+
+def find_remarks(is_lone: np.ndarray, is_blank: np.ndarray, is_header: np.ndarray) -> np.ndarray:
+    """Mark the rows of one cell that are a second table's title, or notes below the table.
+
+    A title comes before a repeat of the header, and notes come after an empty row, at the end.
+    """
+    filled = np.flatnonzero(~(is_lone | is_blank))
+    following = np.searchsorted(filled, np.arange(len(is_lone)))
+    is_title = np.append(is_header[filled], False)[following]
+    is_note = np.cumsum(is_blank & (following == len(filled))) > 0
+    return is_lone & (is_title | is_note)
+
+
+def note_remarks(lines: list[int], notes: Notes) -> None:
+    if lines:
+        notes.warn(f"Left out titles or notes {at_lines(lines)}")
+
+
+def _in_two_rows(header: Row, below: list[Row], template: Template) -> Row:
+    """The names, if the header groups the columns and the row below names each. Else empty."""
+    if not below or not any(left and left == right for left, right in pairwise(header)):
+        return []
+    pairs = zip_longest(header, below[0][: len(header)], fillvalue="")
+    names = [" ".join(dict.fromkeys(filter(None, pair))) for pair in pairs]
+    return (
+        names if not template.columns or (set(names) - set(header)) & set(template.columns) else []
+    )
 
 
 def _filled(row: Row) -> int:
@@ -79,6 +117,8 @@ def _below_titles(rows: list[Row], width: int) -> int:
     """The index of the first row below any titles, which are mostly empty or too short."""
     most = max(map(_filled, rows))
     for index, row in enumerate(rows):
+        if index + 2 < len(rows) and (_is_merged_title(row) or _numbers_columns(*rows[index:][:3])):
+            continue
         is_short_header = 1 < len(row) == width - 1 == _filled(row) and not any(map(_is_value, row))
         if is_short_header and len(rows) > index + 1:
             below = rows[index + 1 :]
@@ -90,6 +130,24 @@ def _below_titles(rows: list[Row], width: int) -> int:
     return 0
 
 
+def _is_merged_title(row: Row) -> bool:
+    texts = set(row) - {""}
+    return (
+        len(texts) == 1
+        and _filled(row) > 2
+        and len(text := texts.pop()) > 5
+        and not _is_value(text)
+    )
+
+
+def _numbers_columns(row: Row, below: Row, data: Row) -> bool:
+    """Whether this row only counts the columns, and the one below it names them."""
+    numbers = [int(cell) for cell in row if cell.isdecimal()]
+    is_count = len(numbers) == _filled(row) > 2 and set(np.diff(numbers)) == {1}
+    has_names = len(set(below) - {""}) == _filled(below) and not any(map(_is_value, below))
+    return is_count and has_names and any(map(_is_value, data))
+
+
 def _names_known_columns(row: Row, template: Template) -> bool:
     known = {name.casefold() for name in template.columns}
     matches = [cell for cell in row if cell.casefold() in known]
@@ -97,10 +155,9 @@ def _names_known_columns(row: Row, template: Template) -> bool:
     return any(not _is_value(cell) for cell in matches) or len(set(matches)) > len(row) / 2
 
 
-def _names_by_position(width: int, rows: list[Row], template: Template) -> Row:
+def names_by_position(last_used: int, width: int, template: Template) -> Row:
     """Name the columns of a file that has no header, as they were in training if there was any."""
     inputs = [name for name in template.columns if name not in template.targets]
-    last_used = max(index for row in rows for index, cell in enumerate(row[:width], 1) if cell)
     if not template.columns:
         return column_names([""] * last_used)
     for names in (list(template.columns), inputs):
@@ -174,11 +231,17 @@ def _rows_of_units(body: list[Row]) -> list[Row]:
     has_types = len(body) > 2 and all(body[0]) and _TYPES_AND_ROLES.issuperset(body[0] + body[1])
     if has_types and _filled(body[1]) < len(body[0]) and body[0] not in body[2:]:
         return body[:2]
+    # Survey tools write the questions in a second row, and their own ids in a third.
+    count = next((n for n in range(3) if not _describes_columns(body[n:])), 3)
+    return body[:count]
+
+
+def _describes_columns(body: list[Row]) -> bool:
     if len(body) < 2:
-        return []
+        return False
     columns = [(cell, _below(body[1:], index)) for index, cell in enumerate(body[0])]
-    if any(_is_value(cell) or cell in below for cell, below in columns):
-        return []
+    if any(_is_value(cell) or (cell and cell in below) for cell, below in columns):
+        return False
     words = [cell for cell, below in columns if _holds_values(below) and not is_missing(cell)]
     is_unit = any(word[0] in "([°" or units.is_known(word) for word in words)
-    return body[:1] if is_unit or len(set(words)) > 1 else []
+    return is_unit or len(set(words)) > 1

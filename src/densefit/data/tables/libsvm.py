@@ -21,6 +21,7 @@ class Libsvm(TableFile):
     """Lines such as `1 3:0.5 17:2`. These files often have no suffix, so their start is checked."""
 
     suffixes = (".libsvm", ".svm", ".svmlight")
+    is_table = False
 
     def recognises_path(self) -> bool:
         if super().recognises_path():

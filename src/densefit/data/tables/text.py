@@ -18,19 +18,24 @@ import pyarrow.csv
 
 from densefit.data.adapter import TableFile
 from densefit.data.archives import Packed
+from densefit.data.batches import ROW_NUMBERS, Columns, TableBatch
 from densefit.data.options import ReadOptions
 from densefit.data.spelling import as_text
-from densefit.data.table import ROW_NUMBERS, TableBatch
-from densefit.data.tables.layout import ROWS_TO_JUDGE, Layout, find_layout
+from densefit.data.tables.layout import (
+    ROWS_TO_JUDGE,
+    Layout,
+    find_layout,
+    find_remarks,
+    note_remarks,
+)
 from densefit.data.tables.syntax import Syntax
+from densefit.data.tables.totals import without_totals
 from densefit.support import limits
 from densefit.support.errors import DensefitError
+from densefit.support.notices import Notes
 
 BLOCK_SIZE = 2**21
 _SAMPLE_SIZE = 2**16
-# Other Latin encodings are left out. Given few accents, chardet would prefer them to cp1252, which
-# is far more common.
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "cp1251"]
 
 
 class DelimitedText(TableFile):
@@ -42,10 +47,10 @@ class DelimitedText(TableFile):
         return True  # Text comes under any suffix, so it is the registry's last resort for a file.
 
     def batches(self) -> Iterator[TableBatch]:
-        with open_text(self.file, self.options) as file:
+        with open_text(self.file, self.options, self.notes) as file:
             syntax = Syntax.detect(file.read(4 * _SAMPLE_SIZE), self.options, self.template)
-        self.delimiter = syntax.delimiter
-        with open_text(self.file, self.options) as file:
+            self.delimiter = syntax.delimiter
+        with open_text(self.file, self.options, self.notes) as file:
             blocks = syntax.blocks(file, BLOCK_SIZE)
             start = next(blocks, "")
             while start.count("\n") < 20 and (more := next(blocks, "")):
@@ -57,11 +62,14 @@ class DelimitedText(TableFile):
             self.notes.merge(layout.notes)
             lines.seek(0)
             list(islice(_rows(lines, syntax), layout.start))  # Skip the titles and the header.
-            yield from _parse_blocks(chain([lines.read()], blocks), syntax, layout)
+            batches = _parse_blocks(chain([lines.read()], blocks), syntax, layout, self.notes)
+            if not self.options.all_rows:
+                batches = without_totals(batches, layout.start + 1, self.notes)
+            yield from batches
 
 
 @contextmanager
-def open_text(packed: Packed, options: ReadOptions) -> Iterator[IO[str]]:
+def open_text(packed: Packed, options: ReadOptions, notes: Notes) -> Iterator[IO[str]]:
     """Open a file as text, in the encoding that the user named or that chardet detects."""
     import chardet
 
@@ -72,12 +80,19 @@ def open_text(packed: Packed, options: ReadOptions) -> Iterator[IO[str]]:
     sample = (sample if sample is first else sample.lstrip(bytes(range(0x80, 0xC0)))) + next(
         blocks, b""
     )
-    detected = chardet.detect(sample, max_bytes=_SAMPLE_SIZE + 8, include_encodings=_ENCODINGS)
+    detected = chardet.detect(
+        sample,
+        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        max_bytes=_SAMPLE_SIZE + 8,
+        prefer_superset=True,
+    )
     encoding = options.encoding or detected["encoding"]
     if encoding is None:
         raise DensefitError(
             "this is not text, and its suffix is not that of a format densefit reads"
         )
+    if not (options.encoding or sample.isascii() or encoding.lower().startswith("utf-8")):
+        notes.warn(f"Read the text as {encoding}; if letters come out wrong, name its --encoding")
     try:
         with packed.open() as file:
             yield io.TextIOWrapper(file, encoding)
@@ -90,23 +105,39 @@ def _rows(lines: IO[str] | list[str], syntax: Syntax) -> Iterator[list[str]]:
     return csv.reader(lines, delimiter=syntax.delimiter, quotechar=syntax.quote)
 
 
-def _parse_blocks(blocks: Iterator[str], syntax: Syntax, layout: Layout) -> Iterator[pa.Table]:
+def _parse_blocks(
+    blocks: Iterator[str], syntax: Syntax, layout: Layout, notes: Notes
+) -> Iterator[Columns]:
     """Yield the rows that hold data, with their numbers in the file."""
     done, used = 0, [index for index, name in enumerate(layout.names) if name]
     for block in filter(None, blocks):
-        cells = _parse(block, syntax, layout, layout.start + done)
-        is_data = ~_rows_equal_to(cells, [""] * cells.num_columns)
-        # Files that were joined end to end repeat their header.
-        is_data &= ~_rows_equal_to(cells, layout.header) if layout.header else True
+        cells, one_cell_rows = _parse(block, syntax, layout, layout.start + done)
         numbers, done = done + 1 + np.arange(cells.num_rows), done + cells.num_rows
+        blanks = [""] * cells.num_columns
+        is_blank = _rows_equal_to(cells, blanks)
+        is_lone = _rows_equal_to(cells.remove_column(0), blanks) & ~is_blank & (len(used) > 2)
+        is_lone[one_cell_rows] = True
+        # Files that were joined end to end repeat their header.
+        is_header = _rows_equal_to(cells, layout.header) & bool(layout.header)
+        is_remark = find_remarks(is_lone, is_blank, is_header)
+        note_remarks((numbers[is_remark] + layout.start).tolist(), notes)
+        for row in one_cell_rows:
+            if not is_remark[row]:
+                raise _wrong_width(layout.start + numbers[row], 1, cells.num_columns)
         cells = cells.select(used).rename_columns([layout.names[index] for index in used])
         cells = cells.append_column(ROW_NUMBERS, pa.array(numbers))
-        if is_data.any():
-            yield cells if is_data.all() else cells.filter(is_data)
+        if (is_data := ~(is_blank | is_header | is_remark)).any():
+            cells = cells if is_data.all() else cells.filter(is_data)
+            yield dict(zip(cells.column_names, cells.columns))
 
 
-def _parse(block: str, syntax: Syntax, layout: Layout, rows_above: int) -> pa.Table:
-    """Parse a block with Arrow. It rejects rows of another width, so those are mended here."""
+def _parse(
+    block: str, syntax: Syntax, layout: Layout, rows_above: int
+) -> tuple[pa.Table, list[int]]:
+    """Parse a block with Arrow. It rejects rows of another width, so those are mended here.
+
+    Rows of a single cell are padded, and their indices returned, since they may be titles.
+    """
     needed = max(count for count, name in enumerate(layout.names, start=1) if name)
     first = next(_rows(io.StringIO(block[: limits.ROW.most].lstrip("\n")), syntax), [])
     names = [str(index) for index in range(max(needed, len(first)))]
@@ -136,13 +167,13 @@ def _parse(block: str, syntax: Syntax, layout: Layout, rows_above: int) -> pa.Ta
         raise _wrong_width(rows_above + numbers[overflow.argmax()] + 1, len(names), needed)
     cells = cells.select(names[:needed])
     if not ragged:
-        return cells
-    mended = [
-        _mended(next(_rows([text], syntax), []), needed, rows_above + number + 1, syntax)
-        for number, text in ragged.items()
-    ]
+        return cells, []
+    rows = {number: next(_rows([text], syntax), []) for number, text in ragged.items()}
+    lone = [number for number, row in rows.items() if len(row) == 1 < needed and row[0].strip()]
+    rows |= {number: rows[number] + [""] * (needed - 1) for number in lone}
+    mended = [_mended(row, needed, rows_above + number + 1, syntax) for number, row in rows.items()]
     cells = pa.concat_tables([cells, pa.table(list(map(list, zip(*mended))), schema=cells.schema)])
-    return cells.take(np.argsort(np.concatenate([numbers, list(ragged)])))
+    return cells.take(np.argsort(np.concatenate([numbers, list(ragged)]))), lone
 
 
 def _mended(row: list[str], needed: int, line: int, syntax: Syntax) -> list[str]:

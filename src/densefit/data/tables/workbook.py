@@ -1,14 +1,27 @@
-"""Excel and OpenDocument sheets. Their numbers, booleans and dates stay typed."""
+"""Excel and OpenDocument sheets, read as they are shown. Numbers, booleans and dates stay typed."""
 
 import io
 from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from itertools import product
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from densefit.data.adapter import TableFile
+from densefit.data.batches import ROW_NUMBERS, TableBatch
 from densefit.data.spelling import as_text
-from densefit.data.table import ROW_NUMBERS, TableBatch
+from densefit.data.tables.cell_formats import formatted_cells
 from densefit.data.tables.extent import extent_read_on_demand, extents_read_on_opening
-from densefit.data.tables.layout import ROWS_TO_JUDGE, find_layout
+from densefit.data.tables.layout import ROWS_TO_JUDGE, find_layout, find_remarks, note_remarks
+from densefit.data.tables.totals import without_totals
 from densefit.support.errors import DensefitError, listing
+
+if TYPE_CHECKING:
+    from python_calamine import CalamineSheet
+
+Rows = list[list[object]]
 
 
 class Workbook(TableFile):
@@ -18,37 +31,76 @@ class Workbook(TableFile):
     delimiter = "\t"  # Text in a sheet is read as it would be if the sheet were saved with tabs.
 
     def batches(self) -> Iterator[TableBatch]:
-        rows = self._read_sheet()
+        rows, rows_above = self._sheet
         first_rows = [list(map(as_text, row)) for row in rows[:ROWS_TO_JUDGE]]
-        layout = find_layout(first_rows, self.options, self.template)
+        layout = find_layout(first_rows, self.options, self.template, rows_above)
         self.notes.merge(layout.notes)
+        body, first_line = rows[layout.start :], rows_above + layout.start + 1
+        texts = [list(map(as_text, row)) for row in body]
+        is_blank = np.array([not any(row) for row in texts], bool)
+        is_header = np.array([row == layout.header for row in texts], bool)
+        is_lone = np.array([len(set(row) - {""}) == 1 < row.count("") for row in texts], bool)
+        is_remark = find_remarks(is_lone, is_blank, is_header)
+        note_remarks((np.flatnonzero(is_remark) + first_line).tolist(), self.notes)
+        kept = np.flatnonzero(~(is_blank | is_header | is_remark)).tolist()
+        columns: dict = {
+            name: [None if body[row][index] == "" else body[row][index] for row in kept]
+            for index, name in enumerate(layout.names)
+            if name
+        }
+        batches = iter([columns | {ROW_NUMBERS: [row + 1 for row in kept]}] * bool(kept))
+        yield from (
+            batches if self.options.all_rows else without_totals(batches, first_line, self.notes)
+        )
 
-        def is_data(row: list) -> bool:
-            is_header = layout.header and all(as_text(a) == b for a, b in zip(row, layout.header))
-            return any(map(as_text, row)) and not is_header
+    @contextmanager
+    def naming_errors(self) -> Iterator[None]:
+        try:
+            with super().naming_errors():
+                yield
+        except DensefitError as error:
+            raise DensefitError(str(error).removesuffix(self.hint) + self.hint) from None
 
-        body = {number: row for number, row in enumerate(rows[layout.start :], 1) if is_data(row)}
-        if body:
-            yield {
-                name: [None if row[index] == "" else row[index] for row in body.values()]
-                for index, name in enumerate(layout.names)
-                if name
-            } | {ROW_NUMBERS: list(body)}
-
-    def _read_sheet(self) -> list[list]:
-        from python_calamine import CalamineWorkbook, SheetVisibleEnum
+    @cached_property
+    def _sheet(self) -> tuple[Rows, int]:
+        """The rows from the first filled cell on, and the number of empty rows above them."""
+        from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
         content = self.file.read()
         for extent in extents_read_on_opening(content):
             extent.check()
         workbook = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        shown = [s.name for s in workbook.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
-        name = self.options.sheet or (shown or workbook.sheet_names)[0]
-        if name not in workbook.sheet_names:
-            raise DensefitError(f"there is no sheet {name!r}, only {listing(workbook.sheet_names)}")
-        if len(shown) > 1 and not self.options.sheet:
+        sheets = [each for each in workbook.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet]
+        names = [each.name for each in sheets]
+        shown = [each.name for each in sheets if each.visible == SheetVisibleEnum.Visible]
+        name = self.options.sheet or (shown or names)[0]
+        if name not in names:
+            raise DensefitError(f"there is no sheet {name!r}, only {listing(names)}")
+        if others := [each for each in shown if each != name and not self.options.sheet]:
+            self.hint = f". That is sheet {name!r}; --sheet picks another: {listing(others)}"
             self.notes.warn(
                 f"Read the first of {len(shown)} sheets, {name!r}; --sheet picks another"
             )
         extent_read_on_demand(content, name).check()
-        return workbook.get_sheet_by_name(name).to_python()
+        sheet = workbook.get_sheet_by_name(name)
+        rows: Rows = list(map(list, sheet.to_python()))
+        top, left = sheet.start or (0, 0)
+        for (row, column), spell in formatted_cells(content, name).items():
+            cells = rows[row - top] if 0 <= row - top < len(rows) else []
+            if 0 <= column - left < len(cells) and type(cell := cells[column - left]) in (
+                int,
+                float,
+            ):
+                cells[column - left] = spell(cell)  # type: ignore[arg-type]
+        _fill_merged_cells(rows, sheet)
+        return rows, top
+
+
+def _fill_merged_cells(rows: Rows, sheet: "CalamineSheet") -> None:
+    """A merged cell shows its value in all of its rows and columns, but stores it in the first."""
+    top, left = sheet.start or (0, 0)
+    for (first_row, first_column), (last_row, last_column) in sheet.merged_cell_ranges or ():
+        down = range(len(rows))[max(first_row - top, 0) : max(last_row - top + 1, 0)]
+        across = range(sheet.width)[max(first_column - left, 0) : max(last_column - left + 1, 0)]
+        for row, column in product(down, across):
+            rows[row][column] = rows[down[0]][across[0]]

@@ -9,13 +9,13 @@ import numpy as np
 from PIL import Image
 
 from densefit.data.arrays import as_numbers
-from densefit.data.frames import is_frame, table_from_frame
+from densefit.data.frames import is_frame
 from densefit.data.images.pictures import Decoded, Pictures, as_rgb, decode, read_pictures, resized
 from densefit.data.images.pixel_table import PixelColumns
 from densefit.data.images.scale import PixelScale
 from densefit.data.options import Names, ReadOptions, Template
 from densefit.data.raw_dataset import Inputs, RawDataset
-from densefit.data.sources import picture_paths
+from densefit.data.sources import as_inputs, picture_paths
 from densefit.data.table import Table
 from densefit.features.encoded import Encoded
 from densefit.features.images.framing import Framing
@@ -71,7 +71,7 @@ class ImageSchema(Schema, frozen=True, tag="image"):
         if isinstance(raw, Table | Pictures):
             return raw
         if is_frame(raw):
-            return table_from_frame(raw)
+            return as_inputs(raw)
         if paths := picture_paths(raw):
             return read_pictures(paths, ReadOptions(), self.template, Notes())[0]
         if opened := pillow_images(raw):

@@ -74,6 +74,10 @@ class Category(Column, frozen=True, tag="category"):
         count = int(self.hashed.codes.max()) + 1 if self.hashed else len(self.categories)
         return count if count > FEW_CATEGORIES else 0
 
+    @property
+    def takes_strings(self) -> bool:
+        return True
+
     @cached_property
     def codes(self) -> dict[str, int]:
         # The same missing value may be NA or ? in a file and blank in a data frame, so all match.
@@ -158,6 +162,17 @@ def respelled(text: str) -> str:
     if re.fullmatch(r"[+-]?\d*[.,]\d+", text):
         return text.replace(",", ".").rstrip("0")
     return f"{BOOLEANS[text]:.0f}" if text in BOOLEANS else text
+
+
+def in_one_case(cells: Cells) -> Cells:
+    """Spell Female, female and FEMALE as the commonest of them. Codes such as aB stay apart."""
+    counts, commonest, usual = cells.text_counts(), dict[str, str](), {}
+    for text in sorted(counts, key=lambda text: (-counts[text], text)):
+        is_word = len(text) > 2 and not any(map(str.isdigit, text))
+        if is_word and text in (text.lower(), text.upper(), text.title(), text.capitalize()):
+            usual[text] = commonest.setdefault(text.casefold(), text)
+    spelled = [usual.get(text, text) for text in cells.texts]
+    return cells if spelled == cells.texts else Cells.from_objects(spelled)[cells.codes]
 
 
 def _spellings(text: str) -> Iterator[str]:

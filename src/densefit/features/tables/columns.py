@@ -19,6 +19,7 @@ from densefit.data.options import Dialect
 from densefit.data.spelling import SPREADSHEET_ERRORS, is_missing
 from densefit.features.encoded import Bags
 from densefit.features.pretrained.encoder import Encoder
+from densefit.features.tables.list_items import ListItem
 from densefit.features.tables.words import Vocabulary
 from densefit.support.errors import DensefitError, counted
 from densefit.support.graph import Graph, Value
@@ -40,6 +41,19 @@ class Column(msgspec.Struct, frozen=True, dict=True):
     def embeddings(self) -> int:
         """An upper bound on the number of sparse features that this column can give."""
         return 0
+
+    @property
+    def source(self) -> str:
+        """The column of the user's table that this one is read from."""
+        return self.name
+
+    def cells_in(self, source: Cells) -> Cells:
+        return source
+
+    @property
+    def takes_strings(self) -> bool:
+        """Whether its input to an ONNX graph is text."""
+        return False
 
     def survey(self, cells: Cells, evidence: Tally) -> None:
         """Add to `evidence` what these cells show about how their file writes this column."""
@@ -66,11 +80,30 @@ class Column(msgspec.Struct, frozen=True, dict=True):
     def onnx_values(self, graph: Graph, input_name: str) -> Value:
         return graph.input(input_name, np.float64)
 
+    def onnx_blanked(self, values: Value, input_name: str, codes: list[str]) -> Value:
+        """Treat the cells that equal one of these codes as empty."""
+        blank = self.encode(Cells.blank(1), Tally())
+        if self.takes_strings:
+            is_code = Value(values.graph, input_name).trimmed().look_up(dict.fromkeys(codes, 1), 0)
+        else:
+            numbers = Cells.from_objects(codes).numerals.values
+            is_equal = Value(values.graph, input_name).reshape(-1, 1).op("Equal", numbers)
+            is_code = is_equal.astype(np.float64) @ np.ones(len(numbers))
+        return is_code.op("Greater", np.array(0.0)).op("Where", blank, values)
+
 
 class _Measured(Column, frozen=True, kw_only=True):
     """A column whose values are ordered quantities. A missing one is encoded as NaN."""
 
     has_gaps: bool = True  # Whether training had missing values.
+    item: ListItem | None = None  # If it stands for one item in a column of lists.
+
+    @property
+    def source(self) -> str:
+        return self.item.column if self.item else self.name
+
+    def cells_in(self, source: Cells) -> Cells:
+        return self.item.of(source) if self.item else source
 
     def read(self, cells: Cells, surprises: Tally) -> np.ndarray:
         """Parse each of the distinct values in `cells` into a number."""
@@ -161,6 +194,8 @@ class Number(_Measured, frozen=True, tag="number"):
         )
 
     def onnx_values(self, graph: Graph, input_name: str) -> Value:
+        if self.item and self.item.length:
+            return graph.input(self.source, np.float64, self.item.length).take([self.item.key], 1)
         values = super().onnx_values(graph, input_name)
         if self.format.unit != "%":
             return values
@@ -175,6 +210,10 @@ class Boolean(_Measured, frozen=True, tag="boolean"):
     kind = "boolean"
 
     is_text: bool = False  # Whether training's cells were words, such as "yes".
+
+    @property
+    def takes_strings(self) -> bool:
+        return self.is_text
 
     @classmethod
     def fit(cls, name: str, cells: Cells, dialect: Dialect, groups: np.ndarray) -> Self:

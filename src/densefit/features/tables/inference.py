@@ -4,6 +4,7 @@ import datetime
 import re
 from typing import Literal
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
@@ -13,8 +14,9 @@ from densefit.data.numbers import NumberFormat, usual_unit
 from densefit.data.numerals import BOOLEANS, is_currency
 from densefit.data.options import Dialect
 from densefit.data.spelling import is_missing
-from densefit.features.tables.categories import Category
+from densefit.features.tables.categories import Category, in_one_case
 from densefit.features.tables.columns import Boolean, Date, Number, Text
+from densefit.features.tables.list_items import label_items, vector_items
 from densefit.features.tables.privacy import are_contact_details
 
 # The kinds of column that a model file may hold.
@@ -27,6 +29,7 @@ ID_NAME = re.compile(
 )
 _SERIAL_NAME = re.compile(r"(?i)(^|[\W_])(no|nr|serial|key|ref|#)\.?$|[a-z][\W_]?(number|num)$")
 _TIME_NAME = re.compile(r"(?i)date|datum|fecha|day|time|year|week|month|when")
+_UNSPACED_SCRIPT = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]{5}")
 _PADDED = re.compile(r"0\d+")  # Such as 007 or a postcode.
 _FEW = 10  # A column with this few distinct values works just as well as categories.
 _VARIED = 20
@@ -37,8 +40,9 @@ _VALUES_TO_JUDGE = 2000
 def infer_column(
     name: str, cells: Cells, dialect: Dialect, groups: np.ndarray
 ) -> AnyColumn | Unusable:
-    kind = _kind_of(cells)
+    kind = kind_of(cells)
     if kind is Category:
+        cells = cells if cells.is_nominal else in_one_case(cells)
         return _why_no_category(name, cells) or Category.fit(name, cells, dialect, groups)
     column = kind.fit(name, cells, dialect, groups)
     values = column.encode(cells, Tally())
@@ -53,15 +57,27 @@ def infer_column(
     return column
 
 
+def infer_items(
+    name: str, cells: Cells, dialect: Dialect, groups: np.ndarray
+) -> list[AnyColumn] | Unusable:
+    """The columns that a column of lists is read as. Very varied labels are read as words."""
+    kind = Number if cells.holds_vectors else Boolean
+    items = vector_items(name, cells) if kind is Number else label_items(name, cells, groups)
+    fitted = ((item, kind.fit(item.name, item.of(cells), dialect, groups)) for item in items)
+    if columns := [msgspec.structs.replace(column, item=item) for item, column in fitted]:
+        return list(columns)
+    return "free text"
+
+
 def as_free_text(name: str, cells: Cells, dialect: Dialect, groups: np.ndarray) -> Text | Unusable:
     """Fit a text column if most cells are prose. Codes that nearly all differ are left out."""
     some = cells.texts[:_VALUES_TO_JUDGE]
     is_prose = sum(" " in text or not text.isascii() for text in some) > len(some) / 2
-    column = Text.fit(name, cells, dialect, groups) if is_prose else None
+    column = Text.fit(name, cells, dialect, groups) if is_prose or cells.holds_lists else None
     return column if column and len(column.vocabulary) else "free text"
 
 
-def _kind_of(cells: Cells) -> type[AnyColumn]:
+def kind_of(cells: Cells) -> type[AnyColumn]:
     if pa.types.is_timestamp(cells.values.type):
         return Date
     if pa.types.is_boolean(cells.values.type):
@@ -82,12 +98,11 @@ def _kind_of(cells: Cells) -> type[AnyColumn]:
         return Category
     if all(text.lower() in BOOLEANS for text in counts):
         return Boolean
-    if _are_numbers(cells, list(counts)):
-        return Number
+    # Dates come first, since 10.03.04 could also be a time of day.
     errors = sum(count for text, count in counts.items() if not looks_like_date(text))
-    return (
-        Date if errors <= _TYPING_ERRORS * sum(counts.values()) * (len(counts) > _FEW) else Category
-    )
+    if errors <= _TYPING_ERRORS * sum(counts.values()) * (len(counts) > _FEW):
+        return Date
+    return Number if _are_numbers(cells, list(counts)) else Category
 
 
 def _are_codes(counts: dict[str, int]) -> bool:
@@ -126,14 +141,16 @@ def _why_no_category(name: str, cells: Cells) -> Unusable | None:
         some = [text for text in counts if not is_missing(text)][:_VALUES_TO_JUDGE]
         return "contact details" if are_contact_details(some) else None
     is_unique = len(counts) - ("" in counts) == filled
-    return (
-        "id" if ID_NAME.search(name) or (is_unique and " " not in "".join(counts)) else "free text"
-    )
+    # Chinese, Japanese and Thai put no spaces between words.
+    has_words = any(" " in text or _UNSPACED_SCRIPT.search(text) for text in counts)
+    return "id" if ID_NAME.search(name) or (is_unique and not has_words) else "free text"
 
 
 def _are_day_numbers(name: str, values: np.ndarray) -> bool:
     """Whether integers are dates, such as 45322 or 20240131, judging by the name or the spacing."""
-    if ID_NAME.search(name) or _SERIAL_NAME.search(name) or values.min() < 25_000:
+    if ID_NAME.search(name) or _SERIAL_NAME.search(name):
+        return False
+    if values.min() < 25_000 or values.max() > 3e7:  # Unix times look too much like ids.
         return False
     years = 1970 + days_from_numbers(np.unique(values)[:_VALUES_TO_JUDGE]) / 365.25
     is_recent = ((years > 1980) & (years < datetime.date.today().year + 5)).all()

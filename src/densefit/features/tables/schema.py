@@ -9,6 +9,7 @@ import numpy as np
 
 from densefit.data.cells import Cells, Tally
 from densefit.data.frames import is_frame, only_record
+from densefit.data.missing import blanked_table, codes_for
 from densefit.data.options import Names, ReadOptions
 from densefit.data.raw_dataset import RawDataset
 from densefit.data.sources import as_inputs
@@ -17,17 +18,26 @@ from densefit.features.base import Features
 from densefit.features.encoded import Encoded
 from densefit.features.pretrained.encoder import Encoder
 from densefit.features.schema import Schema
-from densefit.features.tables.categories import Category
+from densefit.features.tables.categories import Category, in_one_case
 from densefit.features.tables.columns import Date, Number, Text
-from densefit.features.tables.inference import AnyColumn, as_free_text, infer_column
+from densefit.features.tables.inference import AnyColumn, as_free_text, infer_column, infer_items
 from densefit.features.tables.privacy import duplicates_as_groups
 from densefit.features.weighting import row_equivalents
+from densefit.support import limits
 from densefit.support.errors import DensefitError, listing
 from densefit.support.graph import Graph, Value
 from densefit.support.notices import Notes
 
 # For each column that is left out, by name, the reason why.
 Reasons = dict[str, str]
+
+# The options with which the user keeps a column that was left out for one of these reasons.
+OVERRIDES = {
+    "id": "--categorical or --numeric",
+    "contact details": "--categorical",
+    "free text": "--text or --categorical",
+    "a copy of the target": "--categorical or --numeric",
+}
 
 # Cells with only these traits are unambiguous, whatever the rest of their file holds.
 _BEYOND_DOUBT = {"readable", "point", "comma"}
@@ -69,11 +79,21 @@ class TableReader:
         return Encoded(rows.T.copy(), bags)
 
     def notices(self) -> list[str]:
-        return [
-            f"Column {column.name!r} has {', and '.join(found)}"
-            for column, tally in zip(self.columns, self.surprises)
-            if (found := column.findings(tally))
-        ]
+        """A column of lists gets one notice, for the first of its items that has any findings."""
+        notices: dict[str, str] = {}
+        for column, tally in zip(self.columns, self.surprises):
+            if found := column.findings(tally):
+                notices.setdefault(
+                    column.source, f"Column {column.name!r} has {', and '.join(found)}"
+                )
+        return list(notices.values())
+
+    def training_notices(self) -> list[str]:
+        for tally in self.surprises:
+            # These categories were too rare to be kept, and a notice would put one in the report.
+            del tally["unseen"]
+            del tally["far"], tally["missing"]  # The schema may have been fitted to a sample.
+        return self.notices()
 
     def _is_doubtful(self, table: Table) -> bool:
         return any(set(evidence) - _BEYOND_DOUBT for evidence in self._survey([table]))
@@ -87,15 +107,19 @@ class TableReader:
 
 
 def _cells(columns: Sequence[AnyColumn], table: Table) -> list[Cells]:
-    names = [table.find(column.name) or "" for column in columns]
-    if absent := [column.name for column, name in zip(columns, names) if not name]:
-        raise DensefitError(f"the model needs columns that are missing: {listing(absent)}")
-    return [table.columns[name] for name in names]
+    found = {name: table.cells(name) for name in dict.fromkeys(each.source for each in columns)}
+    present = {name: cells for name, cells in found.items() if cells is not None}
+    if absent := [name for name in found if name not in present]:
+        raise DensefitError(
+            f"the model needs columns that are missing: {listing(absent)}{table.hint}"
+        )
+    return [column.cells_in(present[column.source]) for column in columns]
 
 
 class TableSchema(Schema, frozen=True, tag="table"):
     kind = "table"
     columns: tuple[AnyColumn, ...]
+    left_out: Reasons = {}  # noqa: RUF012
 
     @classmethod
     def fit(cls, raw: RawDataset, options: ReadOptions, reasons: Reasons, notes: Notes) -> Self:
@@ -109,8 +133,14 @@ class TableSchema(Schema, frozen=True, tag="table"):
             source_columns=raw.columns,
             targets=raw.targets,
             id_column=id_column(reasons),
+            left_out=reasons,
         )
-        notes.tell(*_grouped({column.name: f"Read as {column.kind}" for column in columns}))
+        notes.tell(*_grouped({column.source: f"Read as {kind_name(column)}" for column in columns}))
+        if merged := [c.name for c in columns if has_merged_cases(c, examples.inputs, options)]:
+            notes.warn(
+                f"Categories that differ only in upper and lower case count as one in "
+                f"{listing(merged)}; --categorical keeps them apart"
+            )
         if unnamed := [c.name for c in columns if _has_unnamed_categories(c, examples.inputs)]:
             notes.tell(f"Rare or personal categories are not stored by name: {listing(unnamed)}")
         note_left_out(reasons, options, notes)
@@ -173,16 +203,16 @@ class TableSchema(Schema, frozen=True, tag="table"):
             isinstance(raw, list) and raw and isinstance(raw[0], Mapping)
         )
         if is_records or is_frame(raw) or isinstance(raw, Table):
-            return as_inputs(raw)
+            return blanked_table(as_inputs(raw), self.missing)
         names = [name for name in self.source_columns if name not in self.targets]
         cells = raw if isinstance(raw, np.ndarray) else np.array(raw, object)
         if cells.shape[1:] != (len(names),):
             raise DensefitError(f"the model takes a table with the columns {listing(names)}")
-        return Table(dict(zip(names, map(Cells.from_numpy, cells.T))))
+        return blanked_table(Table(dict(zip(names, map(Cells.from_numpy, cells.T)))), self.missing)
 
     def encode(self, raw: object, notes: Notes) -> Encoded:
         """One record of ordinary values, as a server gets, is encoded without building a table."""
-        record = only_record(raw)
+        record = None if self.missing else only_record(raw)
         cells = record and [each.encode_plain(record.get(each.name)) for each in self.columns]
         if cells and None not in cells:
             return Encoded(np.array([cells], np.float64))
@@ -191,10 +221,7 @@ class TableSchema(Schema, frozen=True, tag="table"):
     def encode_training(self, inputs: Table, notes: Notes) -> Encoded:
         reader = self.reader([inputs])
         rows = reader.encode(inputs)
-        for tally in reader.surprises:
-            # These categories were too rare to be kept, and a notice would put one in the report.
-            del tally["unseen"]
-        notes.warn(*reader.notices())
+        notes.warn(*reader.training_notices())
         return rows
 
     def reader(self, chunks: Iterable[Table]) -> TableReader:
@@ -210,7 +237,10 @@ class TableSchema(Schema, frozen=True, tag="table"):
         values = []
         for column in self.columns:
             name = f"{column.name} (input)" if column.name in taken_names else column.name
-            values.append(column.onnx_values(graph, name).reshape(-1, 1))
+            found, codes = column.onnx_values(graph, name), codes_for(column.name, self.missing)
+            if codes and column.name == column.source and not isinstance(column, Text):
+                found = column.onnx_blanked(found, name, codes)
+            values.append(found.reshape(-1, 1))
         return graph.node("Concat", *values, axis=1)
 
     def pruned(self, features: Sequence[Features]) -> Self:
@@ -223,10 +253,24 @@ class TableSchema(Schema, frozen=True, tag="table"):
         return msgspec.structs.replace(self, columns=columns)
 
 
+def kind_name(column: AnyColumn) -> str:
+    """What the user's own column is, which differs for a column of lists."""
+    if column.source == column.name:
+        return column.kind
+    return "vector" if isinstance(column, Number) else "set of labels"
+
+
+def has_merged_cases(column: AnyColumn, table: Table, options: ReadOptions) -> bool:
+    if not isinstance(column, Category) or (cells := table.columns[column.name]).is_nominal:
+        return False
+    return column.name not in named_kinds(table, options) and in_one_case(cells) is not cells
+
+
 def _has_unnamed_categories(column: AnyColumn, table: Table) -> bool:
-    return isinstance(column, Category) and bool(
-        set(table.columns[column.name].texts) - set(column.categories)
-    )
+    if not isinstance(column, Category):
+        return False
+    named = {text.casefold() for text in column.categories}
+    return any(text.casefold() not in named for text in table.columns[column.name].texts)
 
 
 def named_kinds(table: Table, options: ReadOptions) -> dict[str, type[AnyColumn]]:
@@ -248,17 +292,22 @@ def infer_columns(
     reasons = dict.fromkeys(table.resolve_all(options.ignore or ()), "ignored") | reasons
     if options.id_column:
         reasons = {table.resolve(options.id_column): "id"} | reasons
-    columns, table = [], table.without(reasons)
+    columns, table = list[AnyColumn](), table.without(reasons)
     for name, cells in table.columns.items():
         groups = duplicates_as_groups(table) if groups is None else groups
-        fit = kinds[name].fit if name in kinds else infer_column
-        found = fit(name, cells, table.dialect, groups)
+        found: list[AnyColumn] | AnyColumn | str
+        if kinds.get(name, Number) is Number and cells.holds_lists:
+            found = infer_items(name, cells, table.dialect, groups)
+        else:
+            fit = kinds[name].fit if name in kinds else infer_column
+            found = fit(name, cells, table.dialect, groups)
         if found == "free text" and options.reads_text:
             found = as_free_text(name, cells, table.dialect, groups)
         if isinstance(found, str):
             reasons[name] = found
         else:
-            columns.append(found)
+            columns += found if isinstance(found, list) else [found]
+    limits.COLUMNS.check(len(columns), "the table, with its lists,")
     return columns, reasons
 
 
@@ -273,7 +322,11 @@ def left_out(reasons: Reasons) -> list[str]:
 def note_left_out(reasons: Reasons, options: ReadOptions, notes: Notes) -> None:
     asked = {n: why for n, why in reasons.items() if why == "ignored" or n == options.id_column}
     notes.tell(*left_out(asked))
-    notes.warn(*left_out({name: why for name, why in reasons.items() if name not in asked}))
+    guessed = {name: why for name, why in reasons.items() if name not in asked}
+    for why, line in zip(dict.fromkeys(guessed.values()), left_out(guessed)):
+        notes.warn(
+            f"{line}; {override} uses such a column" if (override := OVERRIDES.get(why)) else line
+        )
 
 
 def _grouped(titles: dict[str, str]) -> list[str]:

@@ -1,0 +1,134 @@
+"""Reducing Arrow's many types to the few that densefit reads, without changing what they mean.
+
+Those few are text, bytes, numbers, booleans, timestamps, dictionaries, lists and structs.
+"""
+
+import json
+from contextlib import suppress
+from typing import TypeAlias
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from densefit.support.errors import DensefitError
+
+ArrowColumn: TypeAlias = pa.Array | pa.ChunkedArray
+
+_TICKS_IN_A_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_SECONDS_IN_A_MONTH = 2_629_746
+
+
+def plain_columns(batch: pa.RecordBatch | pa.Table) -> list[ArrowColumn]:
+    """A batch's columns as plain types, using what its schema's metadata says about them."""
+    described = (batch.schema.pandas_metadata or {}).get("columns", ())
+    # Parquet keeps a pandas categorical of numbers as bare numbers, and only the metadata tells.
+    categorical = {each["name"] for each in described if each["pandas_type"] == "categorical"}
+    columns = [plain(column, field) for column, field in zip(batch.columns, batch.schema)]
+    return [
+        _as_dictionary(column) if name in categorical else column
+        for name, column in zip(batch.schema.names, columns)
+    ]
+
+
+def plain(column: ArrowColumn, field: pa.Field | None = None) -> ArrowColumn:
+    """Durations and times of day become seconds, periods their first day, and decimals floats."""
+    kind = column.type
+    if pa.types.is_dictionary(kind):
+        return _as_dictionary(decoded(column))
+    if extension := _extension(kind, field):
+        return _from_extension(column, *extension)
+    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+        return column.cast(pa.timestamp("us", getattr(kind, "tz", None)), safe=False)
+    if pa.types.is_duration(kind) or pa.types.is_time(kind):
+        ticks = column.cast(pa.int32() if kind.bit_width == 32 else pa.int64())
+        return pc.divide(ticks.cast(pa.float64(), safe=False), _TICKS_IN_A_SECOND[kind.unit])
+    if kind == pa.month_day_nano_interval():
+        return pa.array([each and _seconds(*each) for each in column.to_pylist()], pa.float64())
+    if pa.types.is_decimal(kind):
+        return numbers_from_digits(column.cast(pa.string()), is_whole=not kind.scale)
+    if pa.types.is_float16(kind):
+        return column.cast(pa.float64())
+    if pa.types.is_string_view(kind):
+        return column.cast(pa.large_string())
+    if pa.types.is_run_end_encoded(kind):
+        return plain(pc.run_end_decode(column))
+    return column.cast(pa.large_binary()) if pa.types.is_binary_view(kind) else column
+
+
+def numbers_from_digits(texts: ArrowColumn, is_whole: bool) -> ArrowColumn:
+    """Exact decimals go through their digits, since a direct cast turns 19.99 into 19.9900001."""
+    if not is_whole:
+        return texts.cast(pa.float64())
+    with suppress(pa.ArrowInvalid):
+        return texts.cast(pa.int64())
+    return texts  # Floats would round such long ids.
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
+def combined(column: ArrowColumn) -> pa.Array:
+    return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+
+
+def decoded(dictionary: ArrowColumn) -> pa.ChunkedArray:
+    chunks = dictionary.chunks if isinstance(dictionary, pa.ChunkedArray) else [dictionary]
+    parts = [plain(each.dictionary).take(each.indices) for each in chunks]
+    return pa.chunked_array(parts or [pa.nulls(0)])
+
+
+def _as_dictionary(column: ArrowColumn) -> ArrowColumn:
+    """A dictionary marks a column of categories. Dates stay dates, however they were stored."""
+    kind = column.type
+    if pa.types.is_timestamp(kind) or pa.types.is_nested(kind) or pa.types.is_null(kind):
+        return column
+    return column.dictionary_encode()
+
+
+def _extension(kind: pa.DataType, field: pa.Field | None) -> tuple[str, bytes] | None:
+    """An extension type's name and parameters. One that is not registered is only metadata."""
+    if isinstance(kind, pa.ExtensionType):
+        return kind.extension_name, kind.__arrow_ext_serialize__()
+    if isinstance(kind, pa.BaseExtensionType):
+        return kind.extension_name, b""
+    metadata = (field and field.metadata) or {}
+    if name := metadata.get(b"ARROW:extension:name"):
+        return name.decode(), metadata.get(b"ARROW:extension:metadata", b"")
+    return None
+
+
+def _from_extension(column: ArrowColumn, name: str, parameters: bytes) -> ArrowColumn:
+    whole = combined(column)
+    stored = whole.storage if isinstance(whole, pa.ExtensionArray) else whole
+    if name == "pandas.period":
+        return _period_starts(stored, json.loads(parameters)["freq"])
+    if name == "pandas.interval":
+        return _interval_texts(stored, json.loads(parameters)["closed"])
+    if name == "arrow.uuid":
+        return pa.array([each and str(each) for each in whole.to_pylist()], pa.string())
+    return plain(stored)
+
+
+def _period_starts(ordinals: pa.Array, frequency: str) -> pa.Array:
+    try:
+        import pandas as pd
+    except ModuleNotFoundError:
+        raise DensefitError("its columns of pandas periods need: pip install pandas") from None
+    periods = pd.PeriodIndex.from_ordinals(ordinals.fill_null(0).to_numpy(), freq=frequency)
+    # A year is written as a bare number in a text file, so it must be one here too.
+    starts = periods.year if frequency[0] in "YA" else periods.to_timestamp()
+    return plain(pa.array(starts.to_numpy(), mask=ordinals.is_null().to_numpy(False)))
+
+
+def _interval_texts(ends: pa.Array, closed: str) -> pa.Array:
+    """Spell intervals as pandas writes them to a text file, such as (0, 18]."""
+    opening, closing = "(["[closed in ("left", "both")], ")]"[closed in ("right", "both")]
+    texts = [
+        each and f"{opening}{each['left']}, {each['right']}{closing}" for each in ends.to_pylist()
+    ]
+    return pa.array(texts, pa.string())
+
+
+def _seconds(months: int, days: int, nanoseconds: int) -> float:
+    return months * _SECONDS_IN_A_MONTH + days * 86_400 + nanoseconds / 1e9

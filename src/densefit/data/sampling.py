@@ -1,0 +1,175 @@
+"""Drawing a random sample of a table that is too large to hold in memory, in one pass.
+
+The schema, the splits and the features are fitted to the sample. A second pass then encodes the
+other rows to disk, and the networks train on all of them (`densefit.preparation.stored_rows`).
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from densefit.data.adapter import Source
+from densefit.data.batches import Columns, chosen_rows, in_pieces, row_count, size_in_bytes
+from densefit.data.cells import Cells
+from densefit.data.images.pixel_table import PixelColumns
+from densefit.data.labelled_table import find_targets, table_with_labels
+from densefit.data.options import Template
+from densefit.data.raw_dataset import Examples, RawDataset, Remainder
+from densefit.data.table import Table
+from densefit.support import limits
+from densefit.support.errors import DensefitError
+from densefit.support.notices import Notes
+
+# A table that passes either of these is large. They do not depend on the machine's memory, so that
+# a run can be repeated on another machine.
+MOST_ROWS, MOST_BYTES = 400_000, 512 * 2**20
+CHUNK_BYTES = 12 * 2**20
+_SAMPLE_SHARE = 0.375  # Of the rows that had been read when the table proved to be large.
+
+
+class _Piece(NamedTuple):
+    columns: Columns
+    positions: np.ndarray  # Of its rows in the source.
+    keys: np.ndarray  # A random number for each row. The sample is the rows with the lowest.
+
+    def below(self, limit: float) -> "_Piece":
+        rows = np.flatnonzero(self.keys <= limit)
+        return _Piece(chosen_rows(self.columns, rows), self.positions[rows], self.keys[rows])
+
+
+class _Reservoir:
+    """Keeps every row until the table proves to be large, and from then on a uniform sample."""
+
+    def __init__(self, on_large: Callable[[Columns], None]) -> None:
+        """If the table is large, `on_large` gets each of its batches."""
+        self.on_large, self.pieces = on_large, list[_Piece]()
+        self.count = self.size = self.wanted = 0
+        self._limit, self._random = 1.0, np.random.default_rng(0)
+
+    def add(self, columns: Columns) -> None:
+        rows = row_count(columns)
+        piece = _Piece(columns, self.count + np.arange(rows), self._random.random(rows))
+        self.count, self.size = self.count + rows, self.size + size_in_bytes(columns)
+        if self.wanted:
+            self.on_large(columns)
+            self.pieces.append(piece.below(self._limit))
+            if self.count * self._limit > 1.5 * self.wanted:
+                self.thin()
+            return
+        self.pieces.append(piece)
+        if self.count > MOST_ROWS or self.size > MOST_BYTES:
+            self.wanted = int(_SAMPLE_SHARE * min(self.count, MOST_ROWS)) + 1
+            for each in self.pieces:
+                self.on_large(each.columns)
+            self.thin()
+
+    def thin(self) -> None:
+        keys = np.concatenate([piece.keys for piece in self.pieces])
+        self._limit = np.partition(keys, self.wanted - 1)[self.wanted - 1]
+        for place, piece in enumerate(self.pieces):
+            self.pieces[place] = piece.below(self._limit)
+        self.pieces = [piece for piece in self.pieces if len(piece.keys)]
+
+
+class _LabelSurvey:
+    """Collects each distinct label, since a sample may miss a rare class."""
+
+    def __init__(self, source: Source, given: np.ndarray | None) -> None:
+        self.source, self.given, self.done = source, given, 0
+        self.targets: list[str] | None = None
+        self.found: dict[str, object] | None = {}  # None if the labels cannot be classes.
+
+    def add(self, columns: Columns) -> None:
+        start, self.done = self.done, self.done + row_count(columns)
+        if self.found is None or (cells := self._cells(columns, start)) is None:
+            self.found = None
+            return
+        distinct = cells[np.unique(cells.codes, return_index=True)[1]]
+        as_labelled = distinct.row_texts() if self.source.delimiter else distinct.as_given()
+        self.found |= dict(zip(distinct.row_texts(), as_labelled.tolist()))
+        if len(self.found) > limits.CLASSES.most:
+            self.found = None
+
+    def _cells(self, columns: Columns, start: int) -> Cells | None:
+        if self.given is not None:
+            labels = self.given[start : self.done]
+            return Cells.from_numpy(labels) if labels.ndim == 1 else None
+        if self.targets is None:
+            self.targets = find_targets(
+                self.source.joined([columns]), self.source.options, Template(), Notes()
+            )
+        name, *others = self.targets
+        return None if others or name not in columns else Cells.from_column(columns[name])
+
+
+def sampled_dataset(source: Source, labels: np.ndarray | None) -> RawDataset:
+    """Read a table whole, or if it is large, a sample that knows how to read the other rows."""
+    survey = _LabelSurvey(source, labels)
+    reservoir = _Reservoir(survey.add)
+    with source.naming_errors():
+        for columns in _pieces(source):
+            reservoir.add(columns)
+        if reservoir.wanted:
+            reservoir.thin()
+        table = source.joined([piece.columns for piece in reservoir.pieces])
+    if not reservoir.wanted:
+        return _labelled(source, table, labels)
+    if labels is not None and len(labels) != reservoir.count:
+        raise DensefitError(f"there are {reservoir.count:,} inputs but {len(labels):,} labels")
+    positions = np.concatenate([piece.positions for piece in reservoir.pieces])
+    raw = _labelled(
+        source, _numbered(table, positions), None if labels is None else labels[positions]
+    )
+    if not raw.train.table or PixelColumns.find(table):  # Images are held whole, as bytes.
+        return _labelled(source, source.read(), labels)
+    distinct = np.fromiter((survey.found or {}).values(), object)
+    chunks = partial(_other_rows, source, labels, positions, reservoir.count)
+    return replace(raw, remainder=Remainder(reservoir.count, positions, distinct, chunks))
+
+
+def _other_rows(
+    source: Source, labels: np.ndarray | None, sampled: np.ndarray, count: int
+) -> Iterator[tuple[np.ndarray, Examples]]:
+    """Yield the rows that are not in the sample, in chunks, with their positions."""
+    done = 0
+    for batches in _in_chunks(source):
+        positions = np.arange(done, done := done + sum(map(row_count, batches)))
+        if done > count:
+            break
+        is_other = ~np.isin(positions, sampled[slice(*sampled.searchsorted([positions[0], done]))])
+        table = _numbered(source.joined(batches), positions)
+        examples = _labelled(source, table, None if labels is None else labels[positions]).train
+        if is_other.any():
+            yield positions[is_other], examples[is_other]
+    if done != count:
+        raise DensefitError(f"{source.name} changed while it was being read")
+
+
+def _in_chunks(source: Source) -> Iterator[list[Columns]]:
+    batches, size = [], 0
+    with source.naming_errors():
+        for columns in _pieces(source):
+            batches.append(columns)
+            if (size := size + size_in_bytes(columns)) >= 0.75 * CHUNK_BYTES:
+                yield batches
+                batches, size = [], 0
+    if batches:
+        yield batches
+
+
+def _pieces(source: Source) -> Iterator[Columns]:
+    for columns in source.uniform_batches():
+        yield from in_pieces(columns, CHUNK_BYTES) if row_count(columns) else [columns]
+
+
+def _numbered(table: Table, positions: np.ndarray) -> Table:
+    return table if table.row_numbers is not None else replace(table, row_numbers=positions + 1)
+
+
+def _labelled(source: Source, table: Table, labels: np.ndarray | None) -> RawDataset:
+    if labels is None:
+        return source.dataset_of(table)
+    return table_with_labels(table, labels, source.options, source.template)

@@ -1,0 +1,96 @@
+"""Weka's format, which OpenML also uses. Its attributes declare their types."""
+
+import datetime
+import re
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple, Self
+
+import pyarrow as pa
+
+from densefit.data.adapter import TableFile
+from densefit.data.batches import TableBatch, rows_per_batch
+from densefit.data.tables.text import open_text
+from densefit.support.errors import DensefitError
+
+_QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
+_BEFORE_COMMENT = re.compile(rf"(?:{_QUOTED}|[^%])*+")
+_ATTRIBUTE = re.compile(
+    rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(\{{.*\}}|\w+)\s*(.*)", re.IGNORECASE
+)
+_CELL = re.compile(rf"{_QUOTED}|[^\s,][^\t,]*")
+_SPARSE_CELL = re.compile(rf"(\d+)\s+({_QUOTED}|[^,}}]+)")
+_WEIGHT = re.compile(r"(?<=.),\s*\{\s*([-+.\deE]+)\s*\}$")
+# Java's letters for the parts of a date, the longest first.
+_DATE_PARTS = {"yyyy": "%Y", "yy": "%y", "MMMM": "%B", "MMM": "%b", "MM": "%m", "M": "%m"}
+_DATE_PARTS |= {"dd": "%d", "d": "%d", "HH": "%H", "hh": "%I", "mm": "%M", "ss": "%S"}
+_DATE_PARTS |= {"SSS": "%f", "a": "%p", "Z": "%z", "XXX": "%z", "EEE": "%a"}
+
+
+class _Attribute(NamedTuple):
+    name: str
+    kind: str  # In lower case. A nominal attribute's is "nominal".
+    default: str  # The cell that a sparse row leaves out.
+    date_pattern: str
+
+    @classmethod
+    def parse(cls, line: str) -> Self:
+        if not (match := _ATTRIBUTE.match(line)):
+            raise DensefitError(f"cannot read the attribute {line!r}")
+        name, kind, rest = _unquoted(match[1]), match[2].lower(), _unquoted(match[3])
+        if kind.startswith("{"):
+            return cls(name, "nominal", (_CELL.findall(match[2][1:-1]) or ["?"])[0], "")
+        pattern = re.sub(
+            "'([^']*)'|" + "|".join(_DATE_PARTS), lambda m: m[1] or _DATE_PARTS.get(m[0], ""), rest
+        )
+        return cls(name, kind, "0" if kind in ("numeric", "real", "integer") else "?", pattern)
+
+    def column(self, cells: tuple[str, ...]) -> pa.Array:
+        texts = [None if cell.strip() == "?" else _unquoted(cell) for cell in cells]
+        if self.kind == "date" and self.date_pattern:
+            return pa.array([t and datetime.datetime.strptime(t, self.date_pattern) for t in texts])
+        column = pa.array(texts, pa.string())
+        if self.kind == "nominal":
+            return column.dictionary_encode()
+        return column.cast(pa.float64()) if self.default == "0" else column
+
+
+class Arff(TableFile):
+    suffixes = (".arff",)
+
+    def batches(self) -> Iterator[TableBatch]:
+        with open_text(self.file, self.options, self.notes) as file:
+            numbered = (
+                (n, _BEFORE_COMMENT.findall(line)[0].strip()) for n, line in enumerate(file)
+            )
+            lines = ((number + 1, line) for number, line in numbered if line)
+            attributes = []
+            for _, line in lines:
+                if line.lower() == "@data":
+                    break
+                if line.lower().startswith("@attribute"):
+                    attributes.append(_Attribute.parse(line))
+            rows = (self._row(number, line, attributes) for number, line in lines)
+            while batch := list(islice(rows, rows_per_batch(len(attributes)))):
+                columns = [each.column(cells) for each, cells in zip(attributes, zip(*batch))]
+                yield pa.record_batch(columns, [each.name for each in attributes])
+
+    def _row(self, number: int, line: str, attributes: list[_Attribute]) -> list[str]:
+        if weight := _WEIGHT.search(line):
+            self.notes.warn("The rows' weights in braces are not used; --weight-column takes some")
+            line = line[: weight.start()]
+        if line.startswith("{"):
+            cells = [each.default for each in attributes]
+            for place, cell in _SPARSE_CELL.findall(line):
+                cells[int(place)] = cell
+        elif len(cells := _CELL.findall(line)) != len(attributes):
+            raise DensefitError(
+                f"line {number} has {len(cells)} cells where {len(attributes)} are expected"
+            )
+        return cells
+
+
+def _unquoted(cell: str) -> str:
+    if not re.fullmatch(_QUOTED, cell := cell.strip()):
+        return cell
+    return re.sub(r"\\(.)", lambda m: {"n": "\n", "t": "\t", "r": "\r"}.get(m[1], m[1]), cell[1:-1])

@@ -1,0 +1,65 @@
+"""Parquet and Feather, the two file formats that hold Arrow's types."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO
+
+import pyarrow as pa
+
+from densefit.data.adapter import TableFile
+from densefit.data.batches import TableBatch, rows_per_batch
+
+_ROWS_TO_MEASURE = 20
+_READ_BUFFER = 2**16  # Without a buffer, Arrow reads a whole row group, which may be the file.
+
+
+class _ColumnarFile(TableFile):
+    @contextmanager
+    def _seekable(self) -> Iterator[IO[bytes] | pa.NativeFile]:
+        """These formats compress themselves, so a name such as t.parquet.gz may be no gzip file."""
+        with pa.OSFile(str(self.path)) as file:
+            is_packed = not (self.file.is_plain or file.read(8).startswith(self.signatures))
+            file.seek(0)
+            yield pa.BufferReader(self.file.read()) if is_packed else file
+
+
+class Parquet(_ColumnarFile):
+    suffixes = (".parquet", ".pq", ".parq")
+    signatures = (b"PAR1",)
+
+    def batches(self) -> Iterator[TableBatch]:
+        from pyarrow.parquet import ParquetFile
+
+        with self._seekable() as source:
+            # Spark's INT96 timestamps overflow in nanoseconds, for dates such as 9999-12-31.
+            file = ParquetFile(
+                source, coerce_int96_timestamp_unit="us", buffer_size=_READ_BUFFER, pre_buffer=False
+            )
+            # The metadata understates long texts that repeat, so some rows are measured.
+            if some := next(file.iter_batches(_ROWS_TO_MEASURE), None):
+                cells = max(some.num_columns, some.nbytes / len(some) / 8)
+                for batch in file.iter_batches(rows_per_batch(cells), use_threads=False):
+                    yield _without_pandas_index(batch)
+
+
+class Feather(_ColumnarFile):
+    """Arrow's own file format, or its streaming format, in which Hugging Face stores data sets."""
+
+    suffixes = (".feather", ".arrow", ".arrows", ".ipc")
+    signatures = (b"ARROW1", b"\xff\xff\xff\xff")
+
+    def batches(self) -> Iterator[TableBatch]:
+        with self._seekable() as source:
+            is_stream = source.read(4) == self.signatures[1]
+            source.seek(0)
+            if is_stream:
+                batches = iter(pa.ipc.open_stream(source))
+            else:
+                file = pa.ipc.open_file(source)
+                batches = map(file.get_batch, range(file.num_record_batches))
+            yield from map(_without_pandas_index, filter(len, batches))
+
+
+def _without_pandas_index(batch: pa.RecordBatch) -> pa.RecordBatch:
+    index = (batch.schema.pandas_metadata or {}).get("index_columns", ())
+    return batch.select([n for n, name in enumerate(batch.schema.names) if name not in index])

@@ -1,0 +1,100 @@
+"""JSON Lines, and a JSON document in any of the layouts that pandas writes."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property
+from itertools import chain, islice
+
+from densefit.data.adapter import TableFile
+from densefit.data.batches import TableBatch, rows_per_batch
+from densefit.data.frames import batch_of_records
+from densefit.data.tables.layout import names_by_position
+from densefit.data.tables.text import open_text
+from densefit.support import limits
+from densefit.support.errors import DensefitError
+
+Record = Mapping[str, object]
+
+
+class Json(TableFile):
+    suffixes = (".jsonl", ".ndjson", ".json")
+    signatures = (b'{"', b"[{", b"{\n", b"[\n")
+
+    def batches(self) -> Iterator[TableBatch]:
+        records, keys = self._records(), list(self._widths)
+        while keys and (batch := list(islice(records, rows_per_batch(sum(self._widths.values()))))):
+            yield batch_of_records(batch, keys)
+
+    @cached_property
+    def _widths(self) -> dict[str, int]:
+        """The cells under each key. Writers drop empty fields, so this takes a whole pass."""
+        widths: dict[str, int] = {}
+        for record in self._records():
+            if not isinstance(record, Mapping):
+                raise DensefitError("each record must be an object of names and values")
+            if not record.keys() <= widths.keys():
+                for key, cell in record.items():
+                    widths.setdefault(key, len(cell) if isinstance(cell, list) else 1)
+            limits.COLUMNS.check(len(widths), "the table")
+        return widths
+
+    def _records(self) -> Iterator[Record]:
+        with open_text(self.file, self.options, self.notes) as file:
+            lines = ((number, line) for number, line in enumerate(file, 1) if line.strip())
+            start = list(islice(lines, 2))
+            may_be_lines = len(start) == 2 or self.file.suffix in (".jsonl", ".ndjson")
+            if start and may_be_lines and _is_whole_object(start[0][1]):
+                yield from (_record(*each) for each in chain(start, lines))
+            elif start:
+                self.file.check_size()
+                document = json.loads("".join(line for _, line in start) + file.read())
+                yield from self._in_document(document)
+
+    def _in_document(self, document: list | dict) -> list[Record]:
+        match document:
+            case [[*first], *_] as rows:
+                return _zipped(names_by_position(len(first), len(first), self.template), list(rows))
+            case [*records]:
+                return records
+            case {"columns": [*names], "data": [*rows]}:
+                return _zipped(names, rows)
+            case {"schema": {"primaryKey": [*index]}, "data": [*records]}:
+                return [{k: cell for k, cell in r.items() if k not in index} for r in records]
+            case dict():
+                return _in_object(document, set(self.template.columns))
+        raise DensefitError("it holds neither a list of records nor an object of columns")
+
+
+def _in_object(document: dict, known_columns: set[str]) -> list[Record]:
+    """An object may wrap a list of records, hold columns, hold rows by their index, or be a row."""
+    values = list(document.values())
+    wrapped = [each for each in values if each and isinstance(each, list) and type(each[0]) is dict]
+    if len(wrapped) == 1:
+        return wrapped[0]
+    if values and all(isinstance(each, list) for each in values):
+        return _zipped(list(document), list(zip(*values, strict=True)))
+    if not (values and all(isinstance(each, dict) for each in values)):
+        return [document]
+    inner = dict.fromkeys(key for each in values for key in each)
+    has_numbered_rows = all(map(str.isdecimal, document)) and not all(map(str.isdecimal, inner))
+    if has_numbered_rows or known_columns & set(inner) > known_columns & set(document):
+        return values
+    return [{name: column.get(key) for name, column in document.items()} for key in inner]
+
+
+def _zipped(names: list[str], rows: list) -> list[Record]:
+    return [dict(zip(names, row, strict=True)) for row in rows]
+
+
+def _is_whole_object(line: str) -> bool:
+    with suppress(ValueError):
+        return isinstance(json.loads(line), dict)
+    return False
+
+
+def _record(number: int, line: str) -> Record:
+    try:
+        return json.loads(line)
+    except json.JSONDecodeError as error:
+        raise DensefitError(f"line {number} is no JSON record: {error.msg}") from None

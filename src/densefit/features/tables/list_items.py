@@ -1,0 +1,80 @@
+"""Reading a column of lists as several ordinary columns.
+
+A vector gives a column of numbers for each of its places. A set of labels gives a yes/no column for
+each of its common labels.
+"""
+
+from collections import Counter
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from densefit.data.cells import Cells
+from densefit.data.spelling import is_missing
+from densefit.features.tables import privacy
+from densefit.support.errors import DensefitError
+
+_MOST_LABELS = 256
+_LEAST_COVERAGE = 0.8  # If the common labels make up less of all labels, the rest matter too.
+
+
+class ListItem(msgspec.Struct, frozen=True):
+    """Which item of which column of lists a column stands for."""
+
+    column: str
+    key: int | str  # A place in a vector, or a label.
+    length: int | None = None  # Of the vectors, if training's all had the same.
+
+    @property
+    def name(self) -> str:
+        return f"{self.column}[{self.key}]"
+
+    def of(self, lists: Cells) -> Cells:
+        """This item's cells. They are missing where a cell is blank, or is no list."""
+        if isinstance(self.key, str):
+            has_label = [None if items is None else self.key in items for items in _labels(lists)]
+            return Cells(pa.array(has_label, pa.bool_()), lists.codes)
+        matrix, lengths = lists.vectors
+        if self.length and (others := lengths[(lengths > 0) & (lengths != self.length)]).size:
+            raise DensefitError(
+                f"column {self.column!r} has a list of {others[0]:,} numbers, where training's had "
+                f"{self.length:,}"
+            )
+        if self.key >= matrix.shape[1]:
+            return Cells.blank(len(lists))
+        return Cells(pa.array(matrix[:, self.key]), lists.codes)
+
+
+def vector_items(name: str, cells: Cells) -> list[ListItem]:
+    vectors = cells.vectors
+    return [ListItem(name, n, vectors.common_length) for n in range(vectors.matrix.shape[1])]
+
+
+def label_items(name: str, cells: Cells, groups: np.ndarray) -> list[ListItem]:
+    """The labels that a model may store by name. None, if they would leave out too much."""
+    lists = [list(dict.fromkeys(items or ())) for items in _labels(cells)]
+    counts: Counter[str] = Counter()
+    for items, rows in zip(lists, cells.counts.tolist()):
+        counts.update(dict.fromkeys(items, rows))
+    commonest = sorted(counts, key=lambda label: (-counts[label], label))[:_MOST_LABELS]
+    if privacy.is_personal_header(name) or privacy.may_name_people(commonest):
+        return []
+    least = privacy.least_sources(groups)
+
+    def is_shareable(label: str) -> bool:
+        has_label = np.array([label in items for items in lists])[cells.codes]
+        return len(np.unique(groups[has_label])) >= least and not privacy.has_identifier(label)
+
+    kept = list(filter(is_shareable, commonest))
+    if sum(map(counts.__getitem__, kept)) < _LEAST_COVERAGE * counts.total():
+        return []
+    return [ListItem(name, label) for label in kept]
+
+
+def _labels(cells: Cells) -> list[list[str] | None]:
+    """A label that is written without brackets is a set of one."""
+    return [
+        [text] if items is None and not is_missing(text) else items
+        for items, text in zip(cells.lists, cells.texts)
+    ]
