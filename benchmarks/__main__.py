@@ -13,6 +13,7 @@ ON_THE_CPU = [
     "steps",
     "tables",
     "kinds",
+    "large",
     "serving",
     "machines",
     "costs",

@@ -42,7 +42,7 @@ class Version(NamedTuple):
         return output, time.perf_counter() - start, peak
 
 
-TODAY = Version(ROOT / "src", "problem.preparing")
+TODAY = Version(ROOT / "src", "preparation.prepare")
 
 
 def _versions(folder: Path) -> tuple[Version, Version]:

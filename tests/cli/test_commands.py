@@ -144,7 +144,7 @@ def test_an_absent_device(torch, monkeypatch):
 
 
 def test_labels_and_ids_never_become_formulas_and_json_lines_keep_them():
-    texts = ["=1+1", "+cmd", "-2+3", "@SUM(A1)", "-1"]
+    texts = ["=1+1", "+cmd|x!A0", "-2+3", "@SUM(A1)", "-1"]
     frame = people(100).assign(size=texts * 20, id=[f"=A{n}" for n in range(100)])
     frame.to_csv("people.csv", index=False)
     quick(frame, target="size", epochs=40).save("model")
@@ -152,7 +152,7 @@ def test_labels_and_ids_never_become_formulas_and_json_lines_keep_them():
         command("predict", "model", "people.csv", "--out", name)
     rows = list(csv.reader(Path("out.csv").read_text().splitlines()))
     lines = [json.loads(line) for line in Path("out.jsonl").read_text().splitlines()]
-    assert {row[1] for row in rows[1:]} == {"'=1+1", "'+cmd", "'-2+3", "'@SUM(A1)", "-1"}
+    assert {row[1] for row in rows[1:]} == {"'=1+1", "'+cmd|x!A0", "'-2+3", "'@SUM(A1)", "-1"}
     assert (rows[1][0], lines[0]["id"]) == ("'=A0", "=A0")
     assert {line["label"] for line in lines} == set(texts)
 

@@ -19,6 +19,7 @@ from helpers import blobs, notices, people, predicted, quick, refusal, same_weig
 from scipy import sparse
 
 import densefit
+from densefit.data.sources import open_source
 from densefit.data.tables import text
 from densefit.data.tables.extent import extent_read_on_demand
 from densefit.support import limits
@@ -101,17 +102,26 @@ def tarred(data):
 
 
 PACKERS = {
+    **dict.fromkeys(["t.json.gz", "t.libsvm.gz", "t.parquet.gz", "t.sav.gz"], gzip.compress),
+    **dict.fromkeys(["t.npz", "t.xlsx", "t.ods"], lambda data: zipped(**{"t.csv": data})),
+}
+STREAMED = {
     "t.csv.gz": gzip.compress,
     "t.csv.bz2": bz2.compress,
     "t.csv.xz": lzma.compress,
     "t.csv.zst": lambda data: pa.compress(data, "zstd", asbytes=True),
-    "t.jsonl.gz": gzip.compress,
-    "t.arff.gz": gzip.compress,
-    "t.libsvm.gz": gzip.compress,
-    "t.parquet.gz": gzip.compress,
     "t.tar.gz": tarred,
-    **dict.fromkeys(["t.zip", "t.npz", "t.xlsx", "t.ods"], lambda data: zipped(**{"t.csv": data})),
+    "t.zip": lambda data: zipped(**{"t.csv": data}),
 }
+
+
+@pytest.mark.parametrize("name", STREAMED)
+def test_the_limit_on_unpacked_size_spares_what_is_streamed(name, monkeypatch):
+    Path(name).write_bytes(STREAMED[name](people().to_csv(index=False).encode()))
+    monkeypatch.setattr(limits, "UNPACKED", limits.Limit(1000, "bytes when unpacked"))
+    monkeypatch.setattr(text, "BLOCK_SIZE", 500)
+    assert len(predicted(quick(name), name)) == 200
+    assert "must be read whole" in refusal("evaluate", "predicting.safetensors", name)
 
 
 @pytest.mark.parametrize("name", PACKERS)
@@ -126,11 +136,10 @@ def test_whatever_unpacks_past_the_limit_is_refused_before_it_is_parsed(name, mo
 
 @pytest.mark.parametrize("cell", ["long " * 400, [0] * 400])
 @pytest.mark.parametrize("name", ["t.parquet", "t.parquet.gz"])
-def test_parquet_s_repeated_texts_and_lists_count_in_full(cell, name, monkeypatch):
-    content = pd.DataFrame({"x": [cell] * 1000, "y": [0, 1] * 500}).to_parquet()
+def test_parquet_s_repeated_texts_and_lists_count_in_full(cell, name):
+    content = pd.DataFrame({"x": [cell] * 6000, "y": [0, 1] * 3000}).to_parquet()
     Path(name).write_bytes(gzip.compress(content) if name.endswith("gz") else content)
-    monkeypatch.setattr(limits, "UNPACKED", limits.Limit(1_400_000, "bytes when unpacked"))
-    assert "unpacked; the limit is 1,400,000" in refusal("train", name)
+    assert max(batch.nbytes for batch in open_source(name).batches()) < 4_000_000
 
 
 def workbook_with(cell, value, sheet="Data"):

@@ -88,7 +88,7 @@ def test_standard_output_by_name_is_appended_to(files):
     assert Path("all.csv").read_text().startswith("earlier\nrow,label")
 
 
-@pytest.mark.parametrize("out", ["a.xlsx", "a.parquet", "a.csv.gz", "a.json"])
+@pytest.mark.parametrize("out", ["a.xlsx", "a.feather", "a.csv.gz", "a.json"])
 def test_a_file_holds_what_its_name_says(files, out):
     assert "what its name says" in refusal("predict", "run", "new.csv", "--out", out)
     assert not Path(out).exists()

@@ -49,7 +49,7 @@ def test_contact_details_are_left_out():
     frame = visits([f"person{n}@example.com" for n in range(20)], 30)
     model, found = notices(quick, frame, target="y", epochs=1, audit=False)
     assert kinds(model) == {"x": "number"}
-    assert "Left out (contact details): 'who'" in found
+    assert "Left out (contact details): 'who'; --categorical uses such a column" in found
 
 
 def test_neither_one_groups_rows_nor_a_weight_make_a_value_common():

@@ -107,10 +107,10 @@ def test_without_evidence_the_model_s_decimal_mark_holds():
 @pytest.mark.parametrize(
     ("cells", "expected"),
     [
-        (["1,250", "2,5"], [1.25, 2.5]),
+        (["1,250", "2,5"], None),
         (["1.5", "2,5"], [1.5, 2.5]),
         (["1.250", "2,5"], None),
-        (["1,250"], [1.25]),
+        (["1,250"], None),
         (["1,250", "1.5", "2,5"], None),
     ],
 )
@@ -125,18 +125,18 @@ def test_a_column_in_another_dialect_is_read_rightly_as_a_whole_or_refused(cells
 
 def test_a_column_of_whole_numbers_has_no_fractions_to_guess_at():
     model = parcels(0, 4000, "{:.0f}")
-    assert model.encode(write("new.csv", "mass;x", "1.234;a", "2.000;b", "85;c"))[
-        :, 0
-    ].tolist() == [1234, 2000, 85]
-    with pytest.raises(densefit.DensefitError, match="--decimal"):
-        model.encode(write("new.tsv", "mass\tx", "1.234\ta"))
+    for delimiter in ";\t":
+        with pytest.raises(densefit.DensefitError, match="--decimal"):
+            model.encode(write("new.csv", f"mass{delimiter}x", f"1.234{delimiter}a"))
 
 
-def test_a_doubtful_cell_deep_in_a_file_is_read_by_all_of_its_column(monkeypatch):
+def test_a_doubtful_cell_deep_in_a_file_never_follows_its_neighbours(monkeypatch):
     model = parcels(0, 4000, "{:.1f}")
     monkeypatch.setattr("densefit.data.tables.text.BLOCK_SIZE", 50)
     path = write("new.tsv", "mass\tx", "0,5\ta", *["3\ta"] * 200, "3,000\ta", "3000\ta")
-    answers = predicted(model, path).iloc[:, -2].tolist()
+    model.save("model")
+    assert "--decimal" in refusal("predict", "model", path)
+    answers = predicted(model, path, "--decimal", "comma").iloc[:, -2].tolist()
     assert answers[-2] == pytest.approx(answers[1], rel=1e-4)
     assert answers[-1] != pytest.approx(answers[1], rel=1e-4)
 

@@ -82,7 +82,7 @@ def test_a_recoding_of_the_target_is_left_out_unless_named_or_alone(recode):
     frame = noise().assign(alive=lambda f: recode(f["y"]))
     model, found = notices(quick, frame, target="y")
     assert "alive" not in kinds(model)
-    assert "Left out (a copy of the target): 'alive'" in found
+    assert "Left out (a copy of the target): 'alive'; --categorical or --numeric" in found[0]
     assert "alive" in kinds(quick(frame, target="y", categorical="alive"))
     assert "alive" in kinds(quick(frame[["alive", "y"]]))
 

@@ -5,6 +5,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote
@@ -127,7 +128,9 @@ def input_files(data: str | os.PathLike[str]) -> list[Path]:
     """The file that `data` names, or the parts of its table. A URL has none."""
     if "://" in str(data):
         return []
-    return [Path(data), *(part.path for part in Parts(data, ReadOptions(), Template()).parts)]
+    with suppress(DensefitError):  # Reading the data will report the damage.
+        return [Path(data), *(part.path for part in Parts(data, ReadOptions(), Template()).parts)]
+    return [Path(data)]
 
 
 def _files_in(data: object) -> list[Path]:

@@ -5,6 +5,7 @@ noise. The word "Total" alone may be a real category, so a row must also add up.
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -67,22 +68,29 @@ class _Finder:
         if not (labels or may_be_bare) or not (numbers := _numbers(cells)).size:
             return np.empty(0, int)
 
-        running = _Running(numbers)
-        for row, label in sorted(labels.items()):
-            is_last = row >= count - _LAST_ROWS and self.rows_above > _FEWEST_ABOVE
-            if re.search(f"(?i){_SUMS}", label):
-                is_trusted = self.has_subtotals and not is_first
-                # A table that was filtered after it was added up still ends in its largest numbers.
-                is_stale = is_last and list(labels.values()).count(label) == 1
-                if is_trusted or running.adds_up(row) or (is_stale and running.exceeds(row)):
-                    running.set_aside(row)
-            elif is_last and running.averages(row):
-                running.set_aside(row)
+        running = self._judged(numbers, labels, is_first)
+        # A row of a real category may add up by chance, but then most rows of that label do not.
+        rows, hits = Counter(labels.values()), Counter(labels[row] for row in running.found)
+        likely = {row: label for row, label in labels.items() if 2 * hits[label] > rows[label]}
+        running = self._judged(numbers, likely, is_first)
         last = count - 1
         if may_be_bare and last not in running.found and running.adds_up_exactly(last):
             running.set_aside(last)
         self.has_subtotals |= len(running.found) > 2
         return np.array(running.found, int)
+
+    def _judged(self, numbers: np.ndarray, labels: dict[int, str], is_first: bool) -> "_Running":
+        running, rows = _Running(numbers), Counter(labels.values())
+        for row, label in sorted(labels.items()):
+            is_last = row >= len(numbers) - _LAST_ROWS and self.rows_above > _FEWEST_ABOVE
+            if re.search(f"(?i){_SUMS}", label):
+                # A table that was filtered after it was added up still ends in its largest numbers.
+                is_stale = is_last and rows[label] == 1 and running.exceeds(row)
+                if (self.has_subtotals and not is_first) or is_stale or running.adds_up(row):
+                    running.set_aside(row)
+            elif is_last and running.averages(row):
+                running.set_aside(row)
+        return running
 
 
 class _Running:

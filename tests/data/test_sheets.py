@@ -1,0 +1,138 @@
+"""A sheet is read as it is shown, and without the rows that are not data."""
+
+import csv
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from helpers import notices, people, predicted, quick, refusal, same_weights, write
+from openpyxl.chart import BarChart, Reference
+
+from densefit.data.options import ReadOptions
+from densefit.data.sources import open_source
+
+
+def read(path, **options):
+    source = open_source(path, ReadOptions(**options))
+    columns = {name: cells.row_texts() for name, cells in source.read().columns.items()}
+    return pd.DataFrame(columns), " ".join(note.text for note in source.notes)
+
+
+def save(frame, name):
+    (frame.to_excel if name.endswith("xlsx") else frame.to_csv)(name, index=False)
+    return name
+
+
+def total(rows, label, how="sum"):
+    return pd.DataFrame([{"region": label, **rows[["height", "income"]].agg(how).round(2)}])
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.xlsx"])
+@pytest.mark.parametrize("seed", range(3))
+def test_totals_and_subtotals_are_left_out_with_their_lines(name, seed):
+    groups = dict(list(people(seed=seed).groupby("region")))
+    clean = pd.concat(groups.values())
+    parts = [part for key, rows in groups.items() for part in (rows, total(rows, f"{key} Total"))]
+    save(pd.concat([*parts, total(clean, "Grand total"), total(clean, "Average", "mean")]), name)
+    model, found = notices(quick, name, target="income")
+    assert same_weights(model, quick(clean, target="income"))
+    first = len(parts[0]) + 2
+    assert any(f"5 rows of totals, at lines {first}, " in notice for notice in found)
+    assert len(predicted(model, name)) == 200
+    assert len(read(name, all_rows=True)[0]) == 205
+
+
+def test_a_total_with_no_label_or_of_rows_that_were_since_deleted():
+    for rows, last in (
+        (people(), total(people(), None)),
+        (people()[:90], total(people(), "Total")),
+    ):
+        assert len(read(save(pd.concat([rows, last]), "t.csv"))[0]) == len(rows)
+
+
+def test_subtotals_across_blocks(monkeypatch):
+    monkeypatch.setattr("densefit.data.tables.text.BLOCK_SIZE", 1000)
+    groups = [people()[start : start + 8] for start in range(0, 200, 8)]
+    rows = pd.concat([part for rows in groups for part in (rows, total(rows, "Subtotal"))])
+    assert len(read(save(rows, "t.csv"))[0]) == 200
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_categories_called_total_or_average_are_data(seed):
+    random = np.random.default_rng(seed)
+    rows = pd.DataFrame(
+        {
+            "loss": random.choice(["Total Loss", "Average", "Minor"], 300),
+            "cars": random.integers(4, size=300),
+            "age": random.integers(18, 60, 300),
+        }
+    )
+    assert len(read(save(rows.iloc[:, : 2 + seed % 2], "t.csv"))[0]) == 300
+
+
+@pytest.mark.parametrize("padding", ["", ",,,"])
+def test_a_second_block_and_notes_below(padding):
+    north, south = (part.to_csv(index=False) for part in (people()[:100], people()[100:]))
+    Path("t.csv").write_text(
+        f"North\n{north}\nSouth{padding}\n{south}\nSource: a survey{padding}\n"
+    )
+    rows, said = read("t.csv")
+    assert rows.equals(read(save(people(), "clean.csv"))[0])
+    assert "at lines 104, 207" in said
+
+
+def test_a_survey_s_three_header_rows():
+    with Path("t.csv").open("w", newline="") as file:
+        head = [["Q1", "Q2"], ["How tall?", "How rich?"], ['{"ImportId":"1"}', '{"ImportId":"2"}']]
+        csv.writer(file).writerows(head + people()[["height", "income"]].values.tolist())
+    rows, said = read("t.csv")
+    assert (list(rows), len(rows)) == (["Q1", "Q2"], 200)
+    assert "at line 3" in said
+    assert list(read("t.csv", header_row=2)[0]) == head[1]
+
+
+def test_merged_cells_hold_for_all_their_rows():
+    rows = people().sort_values(["region", "size"]).replace("NA", "US")
+    rows.set_index(["region", "size"]).to_excel("merged.xlsx")
+    assert read("merged.xlsx")[0][list(rows)].equals(read(save(rows, "flat.xlsx"))[0])
+
+
+def test_a_header_in_two_rows():
+    names = pd.MultiIndex.from_product([["height", "width"], ["min", "max"]])
+    pd.DataFrame(np.arange(120).reshape(30, 4) / 7, columns=names).to_excel("t.xlsx")
+    rows, _ = read("t.xlsx")
+    assert (list(rows)[1:], len(rows)) == ([" ".join(pair) for pair in names], 30)
+
+
+def test_percentages_and_padded_codes_are_what_the_sheet_shows():
+    book = openpyxl.Workbook()
+    book.active["B2"] = "A merged title"
+    book.active.merge_cells("B2:D2")
+    book.active.append([None, "discount", "zip", "plain"])
+    for share in (0.2, 0.01234, 1.5):
+        book.active.append([None, share, 2111, share])
+        book.active.cell(book.active.max_row, 2).number_format = "0.0%"
+        book.active.cell(book.active.max_row, 3).number_format = "00000"
+    chart = BarChart()
+    chart.add_data(Reference(book.active, 2, 4, 2, 6))
+    book.create_chartsheet("Chart", 0).add_chart(chart)
+    book.save("t.xlsx")
+    assert read("t.xlsx")[0].values[0].tolist() == ["20%", "02111", "0.2"]
+    model = quick(write("t.csv", "discount,y", *(f"{n / 2}%,{n % 2}" for n in range(200))))
+    assert model.encode("t.xlsx")[:, 0].tolist() == pytest.approx([0.2, 0.01234, 1.5])
+
+
+def test_an_error_lists_the_other_sheets_and_column_numbers_are_no_header():
+    with pd.ExcelWriter("t.xlsx") as book:
+        notes = pd.DataFrame({"About": ["height", "size"], "Meaning": ["in m", "the outcome"]})
+        notes.to_excel(book, sheet_name="Notes", index=False)
+        people().to_excel(book, sheet_name="Data", index=False, startrow=1)
+        for column in (2, 3, 4):
+            book.sheets["Data"].cell(1, column, column - 1)
+    assert "--sheet picks another: 'Data'" in refusal("train", "t.xlsx", "--target", "size")
+    model = quick("t.xlsx", sheet="Data")
+    assert same_weights(model, quick(people()))
+    model.save("model")
+    assert "--sheet picks another: 'Data'" in refusal("predict", "model", "t.xlsx", "--header")
