@@ -10,7 +10,6 @@ import numpy as np
 
 from densefit.features.augmentation import Moves, resample
 from densefit.features.base import Features
-from densefit.net.embeddings import Mixed
 from densefit.net.layers import Random
 from densefit.net.losses import CrossEntropy, Loss
 from densefit.net.network import Network, NetworkState
@@ -148,6 +147,8 @@ class Engine:
         )
         with self._keeping_unused_embeddings(batch.inputs):
             rule.optimiser.update(network, self.optimiser_state, rate, step)
+        for block, owned in zip(network.architecture.blocks, network.owned):
+            block.shrink(owned, rate)
         return xp.stack([loss, *(xp.sum(weights.gradient**2) for weights in network.weights)])
 
     @contextmanager
@@ -156,13 +157,13 @@ class Engine:
 
         Momentum and weight decay would otherwise move them. The fused engine never visits them.
         """
-        if not isinstance(inputs, Mixed):
+        architecture = self.network.architecture
+        if not (count := max(shape.embeddings for shape in architecture.shapes)):
             yield
             return
         # One block reads the sparse inputs, so its table is all that lies after the weights.
-        count, architecture = inputs.sparse.shape[1], self.network.architecture
         embeddings = slice(architecture.weights_per_row, architecture.weight_count)
-        unused = self.put(np.flatnonzero(np.bincount(inputs.sparse.indices, minlength=count) == 0))
+        unused = self.put(np.setdiff1d(np.arange(count), inputs.sparse.indices))
         tables = [
             each[embeddings].reshape(count, -1)
             for each in (self.network.parameters, *self.optimiser_state)

@@ -37,6 +37,11 @@ class Features(msgspec.Struct, frozen=True):
         """The number of sparse features, each of which has an embedding in the first layer."""
         return 0
 
+    @property
+    def knots(self) -> tuple[int, ...]:
+        """The last sparse features may be the knots of binned columns. Each column's count."""
+        return ()
+
     def __call__(self, rows: Encoded | Array) -> Array:
         """The network's inputs: the dense features, or `Mixed` if there are sparse ones too."""
         rows = Encoded.of(rows)

@@ -53,6 +53,7 @@ def fit_features(
     *,
     bins: int,
     reads_text: bool,
+    is_gated: bool,
     side: int,
     whitening: float,
 ) -> AnyFeatures:
@@ -68,7 +69,7 @@ def fit_features(
         return CompactImage.fit(rows.cells(train.index[sampled]), side, whitening)
 
     train = train[row_equivalents(train.weights) > 0]
-    style = Style(bins, kind in ("robust", "sparse"), kind == "sparse", reads_text)
+    style = Style(bins, kind in ("robust", "sparse"), kind == "sparse", reads_text, is_gated)
     if style.is_robust and rows.sparse is not None and rows.width > _MOST_SAMPLED_SPARSE_COLUMNS:
         return Standardised.fit_sparse(rows.sparse[train.index])
     sampled = resample(train.weights, max(200, _SAMPLED_CELLS // rows.width))

@@ -133,7 +133,8 @@ def _columns_of(features: Features) -> tuple[np.ndarray, np.ndarray]:
     if isinstance(features, Expansion):
         lines = features.numbers, features.piecewise_linear, features.flags, features.waves
         sparse = (np.full(each.count, each.column) for each in features.sparse_features)
-        sources = np.concatenate([*(each.columns for each in lines), features.gaps, *sparse])
+        knots = np.repeat(bins.columns, bins.counts) if (bins := features.bins) else np.empty(0)
+        sources = np.concatenate([*(each.columns for each in lines), features.gaps, *sparse, knots])
         return sources.astype(int), np.empty(0, int)
     assert isinstance(features, Standardised)
     return np.arange(features.width), np.empty(0, int)

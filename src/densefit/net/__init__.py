@@ -7,6 +7,7 @@ This is the specification that every engine is tested against. Read `layers.py`,
 from densefit.net.activations import ACTIVATIONS, ActivationFunction
 from densefit.net.architecture import Architecture
 from densefit.net.blocks import Block, Dense, Owned, Shape
+from densefit.net.gates import Gated
 from densefit.net.gradient_check import GradientErrors, check_gradients
 from densefit.net.initialisers import LayerShape
 from densefit.net.layers import Mode
@@ -37,6 +38,7 @@ __all__ = [
     "CrossEntropy",
     "Curve",
     "Dense",
+    "Gated",
     "GradientErrors",
     "LayerShape",
     "Loss",

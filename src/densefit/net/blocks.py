@@ -68,6 +68,12 @@ class Block:
     def shape(self, inputs: int) -> Shape:
         return Shape(outputs=inputs)
 
+    def initialise(self, owned: Owned, random: np.random.Generator) -> None:
+        """Change the usual starting values in place, if the block needs others."""
+
+    def shrink(self, owned: Owned, rate: float) -> None:
+        """Apply any regularisation of the block's own, after each of the optimiser's steps."""
+
     def forward(self, inputs: Array, owned: Owned, mode: Mode) -> tuple[Array, Backward]:
         """Return the outputs and the `backward` function, as the layers in `layers.py` do."""
         raise NotImplementedError
@@ -123,6 +129,11 @@ class Dense(Block):
     dropout: float = 0.0
     sources: np.ndarray | None = None  # For each tile, the inputs that it reads; see `tiles.py`.
     embeddings: int = 0  # The number of sparse inputs; see `embeddings.py`.
+
+    @property
+    def tile_count(self) -> int:
+        """A block without tiles counts as one tile."""
+        return 1 if self.sources is None else len(self.sources)
 
     def shape(self, inputs: int) -> Shape:
         fan_in = inputs if self.sources is None else self.sources.shape[1]

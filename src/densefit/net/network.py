@@ -95,7 +95,10 @@ class Network:
                 parameters[place.table] = (table - 0.5) * (_EMBEDDING_DEVIATION * 12**0.5)
         statistics = np.zeros((2, built.unit_count), dtype)
         statistics[1] = 1
-        return cls(NetworkState(built, parameters, statistics))
+        network = cls(NetworkState(built, parameters, statistics))
+        for block, owned in zip(built.blocks, network.owned):
+            block.initialise(owned, random)
+        return network
 
     def forward(
         self, inputs: Array, *, training: bool = False, random: Random | None = None

@@ -62,32 +62,41 @@ class AdamW:
         corrected = rates / (1 - self.momentum**steps)
         square_correction = 1 / (1 - self.square_momentum**steps)
         momenta = self.momentum, self.square_momentum
-        return corrected, *momenta, square_correction, self.epsilon, rates
+        return corrected, *momenta, square_correction, self.epsilon
 
 
 @dataclass(frozen=True)
 class Muon(AdamW):
-    """AdamW, except that the weights of a small tile move along their orthogonalised momentum.
+    """AdamW, except that hidden weights move along their orthogonalised momentum.
 
-    Orthogonalisation makes all directions of the tile learn at one pace (Jordan et al. 2024). Its
-    cost grows with the tile's units, so tiles above `most_units`, and untiled layers, use AdamW.
+    Orthogonalisation makes all directions of a matrix learn at one pace (Jordan et al. 2024). It
+    applies to each tile, and to each untiled layer between two hidden layers. Its cost grows with
+    the units, so a tile or a layer of more than `most_units` uses AdamW.
     """
 
     most_units: int = 32
+    matrix_decay: float | None = None  # For the orthogonalised weights; `weight_decay` if None.
 
-    def orthogonalises(self, block: Block) -> bool:
-        if not isinstance(block, Dense) or block.sources is None:
+    def orthogonalises(self, block: Block, is_first: bool) -> bool:
+        if not isinstance(block, Dense):
             return False
-        return block.units <= self.most_units * len(block.sources)
+        is_eligible = block.sources is not None or bool(block.activation and not is_first)
+        return is_eligible and block.units <= self.most_units * block.tile_count
+
+    def coefficients(self, rates: Array, steps: Array) -> tuple[Array, ...]:
+        return *super().coefficients(rates, steps), self._kept(rates)
+
+    def _kept(self, rate: Array) -> Array:
+        return 1 - rate * (self.weight_decay if self.matrix_decay is None else self.matrix_decay)
 
     def update(self, network: Network, state: Array, rate: float, step: int) -> None:
         xp, shape = namespace(state), network.architecture
         tiled = [
-            (part.weights, (len(block.sources), -1, block.sources.shape[1]))  # type: ignore[attr-defined]
-            for block, part in zip(shape.blocks, shape.placements)
-            if self.orthogonalises(block)
+            (part.weights, (block.tile_count, -1, sizes.weights[1]))
+            for block, part, sizes in zip(shape.blocks, shape.placements, shape.shapes)
+            if isinstance(block, Dense) and self.orthogonalises(block, not part.units.start)
         ]
-        decayed = [network.parameters[part] * (1 - rate * self.weight_decay) for part, _ in tiled]
+        decayed = [network.parameters[part] * self._kept(rate) for part, _ in tiled]
         super().update(network, state, rate, step)
         for (part, dimensions), weights in zip(tiled, decayed):
             nesterov = self.momentum * state[0][part] + (1 - self.momentum) * network.gradient[part]

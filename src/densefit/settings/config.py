@@ -105,6 +105,12 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
         "The share of units dropped: one rate, or one for each hidden layer.", NET)] | None = None
     lookup_dropout: A[Share, about(
         "Dropout on the inputs of embeddings, such as words.", NET)] | None = None
+    gates: A[bool, about(
+        "Give each input of a table a learnt gate, which starts at zero.", NET)] | None = None
+    gate_penalty: A[Amount, about(
+        "Each step pulls gates towards zero by rate x this.", NET)] | None = None
+    factor_decay: A[Amount, about(
+        "Give gated weights a second factor, with this weight decay.", NET)] | None = None
     output: A[OutputName, about("A softmax, or independent sigmoids.", NET)] | None = None
     initialiser: A[Literal["he", "quiet", "glorot", "zero", "custom"], about(
         "Starting weights. custom records a function given in Python.", NET)] | None = None
@@ -130,7 +136,11 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
         "Test-time augmentation: altered copies to average.", MOVES, ge=1, le=10)] | None = None
 
     optimiser: A[Literal["adamw", "muon", "sgd", "lbfgs"], about(
-        "The optimiser. muon differs from adamw only on small tiles.", STEP)] | None = None
+        "The optimiser. muon is adamw outside hidden layers and tiles.", STEP)] | None = None
+    muon_units: A[Count, about(
+        "Muon updates layers and tiles of up to this many units.", STEP)] | None = None
+    muon_decay: A[Amount, about(
+        "The weight decay of those layers, if not weight_decay.", STEP)] | None = None
     loss: A[Literal["cross_entropy", "squared", "absolute", "poisson", "custom"], about(
         "What to minimise. All but the first predict a number.", STEP)] | None = None
     learning_rate: A[Positive, about("The rate, at its peak.", STEP)] | None = None

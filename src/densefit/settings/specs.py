@@ -1,6 +1,7 @@
 """The spec of one member of an ensemble, in typed parts. Each part of training gets its own."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import ClassVar, Literal, Self, TypeVar
 
 import msgspec
@@ -27,6 +28,7 @@ class InputSpec(msgspec.Struct, frozen=True):
     features: str
     bins: int
     text: tuple[str, ...] | None = None  # Empty to leave all text out.
+    gates: bool = False
     side: int = 0
     whitening: float = 0.0
 
@@ -41,6 +43,9 @@ class NetworkSpec(msgspec.Struct, frozen=True):
     tiles: tuple[int, ...] = ()
     fan_in: tuple[int, ...] = ()
     first_activation: str | None = None
+    gates: bool = False
+    gate_penalty: float = 0.0
+    factor_decay: float = 0.0
 
     @property
     def activations(self) -> tuple[str, ...]:
@@ -77,6 +82,8 @@ class Descent(msgspec.Struct, frozen=True):
     shuffle: bool
     check_every: int
     lookup_dropout: float = 0.0
+    muon_units: int = Muon.most_units
+    muon_decay: float | None = None
     time: float | None = None
     epochs: int | None = None
     steps: int | None = None
@@ -85,8 +92,10 @@ class Descent(msgspec.Struct, frozen=True):
     def build_optimiser(self) -> Optimiser:
         if self.optimiser == "sgd":
             return SGD(self.momentum, self.weight_decay)
-        kind = Muon if self.optimiser == "muon" else AdamW
-        return kind(self.momentum, self.square_momentum, weight_decay=self.weight_decay)
+        kind = partial(Muon, most_units=self.muon_units, matrix_decay=self.muon_decay)
+        return (kind if self.optimiser == "muon" else AdamW)(
+            self.momentum, self.square_momentum, weight_decay=self.weight_decay
+        )
 
     def describe(self) -> str:
         lengths = (

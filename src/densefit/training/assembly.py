@@ -10,10 +10,10 @@ from densefit.features.base import Features
 from densefit.features.encoded import Encoded
 from densefit.features.fitting import AnyFeatures
 from densefit.features.tables.target_encoding import Outcomes, TargetEncoded, append_encodings
-from densefit.net import Architecture, Dense, Network
+from densefit.net import Architecture, Dense, Gated, Network
 from densefit.net.tiles import wire_tiles
 from densefit.preparation.dataset import Dataset, Part, Split
-from densefit.settings.specs import InputSpec, MemberSpec
+from densefit.settings.specs import InputSpec, MemberSpec, NetworkSpec
 from densefit.support import limits
 from densefit.targets.target import Target
 from densefit.training.hooks import CustomComponents
@@ -27,6 +27,7 @@ def fit_features(spec: InputSpec, dataset: Dataset, train: Part) -> AnyFeatures:
         train,
         bins=spec.bins,
         reads_text=spec.text != (),
+        is_gated=spec.gates,
         side=spec.side,
         whitening=spec.whitening,
     )
@@ -75,8 +76,24 @@ def build_network(
         architecture = Architecture.dense(
             sizes, activation, shape.batch_norm, shape.dropouts, sources, features.embeddings
         )
+        architecture = _with_gates(architecture, shape, features) if shape.gates else architecture
     initialiser = custom.initialiser or shape.initialiser
     return Network.create(architecture, initialiser=initialiser, seed=spec.seed, dtype=np.float32)
+
+
+def _with_gates(plain: Architecture, shape: NetworkSpec, features: Features) -> Architecture:
+    first, *later = plain.blocks
+    assert isinstance(first, Dense)
+    gated = Gated(
+        first.units,
+        first.activation,
+        first.dropout,
+        features.embeddings - sum(features.knots),
+        features.knots,
+        shape.gate_penalty,
+        shape.factor_decay,
+    )
+    return Architecture(features.width, [gated, *later])
 
 
 def _check_memory(spec: MemberSpec, sizes: tuple[int, ...], embeddings: int) -> None:

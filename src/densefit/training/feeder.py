@@ -34,6 +34,7 @@ class Feeder:
             part, job.features, engine, may_cache=not job.custom.augment
         )
         self.targets, self.weights = job.target.for_training(part.labels), part.weights
+        self.droppable = job.features.embeddings - sum(job.features.knots)
         self.steps_per_epoch = steps_per_epoch(len(part), spec.batch_size)
         self.row_size = max(part.rows.width, job.features.width)
         if self.augmentation:
@@ -85,13 +86,14 @@ class Feeder:
 
         A dropped category then looks just like one that the model does not know.
         """
-        if self.spec.lookup_dropout:
-            sparse.data *= (
-                self._random(_DROPOUT, start).random(sparse.nnz, np.float32)
-                >= self.spec.lookup_dropout
-            )
-            sparse.eliminate_zeros()
-        return sparse
+        if not (self.spec.lookup_dropout and self.droppable):
+            return sparse
+        draws = self._random(_DROPOUT, start).random(sparse.nnz, np.float32)
+        kept = np.flatnonzero(
+            (draws >= self.spec.lookup_dropout) | (sparse.indices >= self.droppable)
+        )
+        starts = np.searchsorted(kept, sparse.indptr).astype(sparse.indptr.dtype)
+        return type(sparse)((sparse.data[kept], sparse.indices[kept], starts), sparse.shape)
 
     def _augmented(
         self, chosen: np.ndarray, flips: np.ndarray, random: np.random.Generator

@@ -13,6 +13,7 @@ import numpy as np
 from densefit.features.images.views import View
 from densefit.model.history import HistoryEntry
 from densefit.model.record import Member
+from densefit.net.gates import Gated
 from densefit.net.network import Network, NetworkState
 from densefit.preparation.dataset import Dataset, Part, Split
 from densefit.settings.specs import Descent, Lbfgs, MemberSpec
@@ -88,6 +89,8 @@ def train_member(
         scores = monitor.scores(weights, context.views)
     weights = map_arrays(to_numpy, weights)
     state = NetworkState(network.architecture, weights.parameters, weights.statistics)
+    if isinstance(state.architecture.blocks[0], Gated):
+        state = Network(state).folded().state
     return Trained(
         Member(member.features, state, member.weight),
         monitor.findings.history,

@@ -7,16 +7,17 @@ units that read the same inputs (see `net/tiles.py`). A block without tiles coun
 
 import numpy as np
 
-from densefit.backends.fused import orthogonalisation, units
-from densefit.backends.fused.activations import ACTIVATIONS, call_activation
+from densefit.backends.fused import orthogonalisation
+from densefit.backends.fused.activations import ACTIVATIONS
 from densefit.backends.fused.compiler import kernel, view
 from densefit.backends.fused.embeddings import add_embeddings, update_embeddings
+from densefit.backends.fused.gates import emit_gated
 from densefit.backends.fused.native import contiguous, multiply
 from densefit.backends.fused.operations import EMITTERS, Context, Operations, call_operation, emits
 from densefit.backends.fused.orthogonalisation import call_muon
+from densefit.backends.fused.outputs import activate, activate_backward
 from densefit.backends.fused.products import combine_rows, correlate_rows
 from densefit.backends.fused.scheduling import chunk_range
-from densefit.backends.fused.units import ONE, f32
 from densefit.backends.fused.vectors import LANES, address_of, store, zeros
 from densefit.backends.fused.workspace import (
     LayerRecord,
@@ -28,6 +29,7 @@ from densefit.backends.fused.workspace import (
     update_parameters,
 )
 from densefit.net.blocks import Block, Dense
+from densefit.net.gates import Gated
 from densefit.net.optimisers import Muon
 from densefit.support.errors import DensefitError
 
@@ -44,11 +46,14 @@ def emit(block: Block, context: Context) -> Operations:
     return EMITTERS[type(block)](block, context)
 
 
+emits(Gated)(emit_gated)
+
+
 @emits(Dense)
 def emit_dense(block: Dense, context: Context) -> Operations:
     optimiser, is_first, fan_in = context.rule.optimiser, context.is_first, context.shape.weights[1]
-    tiles = 1 if block.sources is None else len(block.sources)
-    uses_muon = isinstance(optimiser, Muon) and optimiser.orthogonalises(block)
+    tiles = block.tile_count
+    uses_muon = isinstance(optimiser, Muon) and optimiser.orthogonalises(block, is_first)
     muon_scratch = orthogonalisation.scratch_size(block.units // tiles, fan_in) if uses_muon else 0
 
     # BLAS computes the weight gradient and the first block's sums, with two exceptions in which it
@@ -96,14 +101,14 @@ def dense_forward(layer: LayerRecord, space: Workspace, run: Run, step: int, chu
         _weighted_sums(space, layer, start, end, inputs)
         if layer.add_embeddings:
             call_operation(layer.add_embeddings, (layer, space, run, step, chunk))
-        _activate(space, layer, start, end, run.seed + step)
+        activate(space, layer, start, end, run.seed + step)
         start = end
 
 
 def dense_backward(layer: LayerRecord, space: Workspace, run: Run, step: int, chunk: int) -> None:
     """Backpropagate from the outputs of a chunk of the units to their weighted sums."""
     start, stop = _unit_range(layer, chunk, space.chunks)
-    _activate_backward(space, layer, start, stop, run.seed + step)
+    activate_backward(space, layer, start, stop, run.seed + step)
 
 
 def dense_input_gradient(
@@ -140,7 +145,7 @@ def dense_update(layer: LayerRecord, space: Workspace, run: Run, step: int, chun
         end = _tile_end(layer, start, stop)
         # The first block has no input gradient to wait for, so it does `dense_backward` here too.
         if layer.index == 0:
-            _activate_backward(space, layer, start, end, run.seed + step)
+            activate_backward(space, layer, start, end, run.seed + step)
         _weight_gradient(space, layer, start, end, inputs)
         norm = _apply_optimiser(space, layer, start, end, chunk, run.coefficients[step])
         run.records[chunk, step, 1 + layer.index] += norm
@@ -164,46 +169,6 @@ def _weighted_sums(
         correlate_rows(weights, inputs.T, space.indices[:size], layer.fan_in, sums)
     else:
         multiply(weights, inputs, sums[:, :size])
-
-
-@kernel
-def _activate(space: Workspace, layer: LayerRecord, start: int, stop: int, seed: int) -> None:
-    """Apply batch normalisation, the bias, the activation and dropout, one unit at a time."""
-    for unit in range(start, stop):
-        row = layer.first_unit + unit
-        sums, outputs = space.sums[row][: space.batch_size], space.outputs[row][: space.batch_size]
-        gain, bias = _gain_and_bias(space, layer, unit)
-        if layer.batch_norm:
-            space.norm_scales[row] = units.normalise(sums, space.statistics, row)
-        if layer.activation:
-            call_activation(layer.activation, (sums, gain, bias, outputs, False))
-        else:
-            for i in range(len(sums)):
-                outputs[i] = gain * sums[i] + bias
-        if layer.dropout:
-            units.drop(outputs, layer.dropout, seed, row)
-
-
-@kernel
-def _activate_backward(
-    space: Workspace, layer: LayerRecord, start: int, stop: int, seed: int
-) -> None:
-    """Backpropagate through `_activate` in place, and write the bias and gain gradients."""
-    for unit in range(start, stop):
-        row = layer.first_unit + unit
-        sums = space.sums[row][: space.batch_size]
-        gradients = space.output_gradients[row][: space.batch_size]
-        gain, bias = _gain_and_bias(space, layer, unit)
-        if layer.dropout:
-            units.drop(gradients, layer.dropout, seed, row)
-        if layer.activation:
-            call_activation(layer.activation, (sums, gain, bias, gradients, True))
-        bias_gradient = units.total(gradients)
-        space.gradient[layer.biases + unit] = bias_gradient
-        if layer.batch_norm:
-            space.gradient[layer.gains + unit] = units.normalise_backward(
-                sums, gain * space.norm_scales[row], bias_gradient, gradients
-            )
 
 
 @kernel
@@ -261,12 +226,6 @@ def _weight_rows(flat: np.ndarray, layer: LayerRecord, start: int, stop: int) ->
     """These units' part of the flat parameters or gradient, as a matrix."""
     first = layer.weights + start * layer.fan_in
     return contiguous(flat[first:], (stop - start, layer.fan_in))
-
-
-@kernel
-def _gain_and_bias(space: Workspace, layer: LayerRecord, unit: int) -> tuple[f32, f32]:
-    gain = space.parameters[layer.gains + unit] if layer.batch_norm else ONE
-    return gain, space.parameters[layer.biases + unit]
 
 
 @kernel

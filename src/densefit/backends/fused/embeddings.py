@@ -19,6 +19,8 @@ def add_embeddings(layer: LayerRecord, space: Workspace, run: Run, step: int, ch
         row = step * space.batch_size + example
         _clear(totals)
         for entry in range(run.indptr[row], run.indptr[row + 1]):
+            if run.indices[entry] >= layer.embeddings:  # The rest are a gated block's knots.
+                break
             place = layer.table + start + run.indices[entry] * layer.units
             _add(totals, run.values[entry], space.parameters[place : place + len(totals)])
         for unit in range(len(totals)):
@@ -50,6 +52,8 @@ def update_embeddings(
             column[unit] = gradients[unit, example]
         for entry in range(run.indptr[row], run.indptr[row + 1]):
             index = run.indices[entry]
+            if index >= layer.embeddings:
+                break
             place = first + index * layer.units
             _add(space.gradient[place : place + width], run.values[entry], column)
             if not is_active[index]:

@@ -51,6 +51,8 @@ class Operations:
     indices: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     # How many numbers of `space.scratch[chunk]` an operation may use.
     scratch: int = 0
+    # How many numbers all chunks may share, from `space.shared[layer.shared]`.
+    shared: int = 0
     # Whether, as the first block, it reads `batch_of`, which saves copying to `inputs_of`.
     reads_batch_in_place: bool = False
 
@@ -70,7 +72,7 @@ def emits(block_class: type[Block]) -> Callable[[Emitter], Emitter]:
 
 
 def layer_record(
-    architecture: Architecture, index: int, operations: Operations, first_index: int
+    architecture: Architecture, index: int, operations: Operations, first_index: int, shared: int
 ) -> np.ndarray:
     """The `layer` argument of a block's operations, in an array of length 1.
 
@@ -83,7 +85,9 @@ def layer_record(
         "units": shape.outputs,
         "fan_in": shape.weights[1],
         "first_unit": place.units.start,  # Its first row in `space.outputs` and the like.
+        "embeddings": shape.embeddings,
         "indices": first_index,
+        "shared": shared,
         # Where its parameters start in `space.parameters` and `space.gradient`.
         "weights": place.weights.start,
         "table": place.table.start,

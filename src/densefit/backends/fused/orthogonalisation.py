@@ -77,8 +77,8 @@ def _muon_step(
             _multiply(spare, factor, gram, rows)
     _multiply(total, tile, orthogonal, rows)
 
-    kept = coefficients[1]
-    rate = f32(coefficients[7] * MUON_STEP_SIZE * np.sqrt(max(units, fan_in)))
+    kept = coefficients[7]
+    rate = f32(coefficients[-1] * MUON_STEP_SIZE * np.sqrt(max(units, fan_in)))
     for unit in range(units):
         weights, step = values[unit * fan_in :][:fan_in], orthogonal[unit]
         for i in range(len(weights)):

@@ -23,7 +23,14 @@ from densefit.backends.fused.scheduling import await_phase, chunk_range, mark_do
 from densefit.backends.fused.units import ZERO, f32
 from densefit.backends.fused.updates import UPDATES
 from densefit.backends.fused.vectors import LANES
-from densefit.backends.fused.workspace import LayerRecord, Run, Workspace, batch_of, padded_rows
+from densefit.backends.fused.workspace import (
+    LayerRecord,
+    Run,
+    Workspace,
+    aligned_zeros,
+    batch_of,
+    padded_rows,
+)
 from densefit.net.network import Network
 
 _LEAST_UNITS_IN_A_CHUNK = 128
@@ -44,9 +51,12 @@ class Step:
         counting = np.arange(max(rule.batch_size, *architecture.sizes))
         indices = [counting, *(each.indices.ravel() for each in emitted)]
         starts = np.cumsum([len(each) for each in indices])
+        shared = np.cumsum([0, *(each.shared for each in emitted)])
         # The table of operations holds only the addresses of these, so they must be kept alive.
         self._layers = [
-            layer_record(architecture, index, each, starts[index] if each.indices.size else 0)
+            layer_record(
+                architecture, index, each, starts[index] if each.indices.size else 0, shared[index]
+            )
             for index, each in enumerate(emitted)
         ]
         self.space = _allocate(
@@ -151,6 +161,7 @@ def _allocate(
         output_gradients=padded_rows(architecture.unit_count, batch_size),
         norm_scales=np.zeros(architecture.unit_count, f32),
         indices=indices,
+        shared=aligned_zeros(sum(each.shared for each in emitted)),
         chunks=chunks,
         column_multiple=PANEL if batch_size >= PANEL * threads else LANES,
         scratch=padded_rows(chunks, max(each.scratch for each in emitted)),

@@ -25,11 +25,11 @@ def coefficient_table(
 ) -> np.ndarray:
     """A row of numbers for each step.
 
-    It holds the L2 penalty, the factor that weight decay multiplies weights by, and then the
-    optimiser's own `coefficients`.
+    It holds the L2 penalty, the factor that weight decay multiplies weights by, the
+    optimiser's own `coefficients`, and last the learning rate.
     """
     further = optimiser.coefficients(rates, steps_done + 1 + np.arange(len(rates)))
-    columns = np.broadcast_arrays(l2, 1 - rates * optimiser.weight_decay, *further)
+    columns = np.broadcast_arrays(l2, 1 - rates * optimiser.weight_decay, *further, rates)
     return np.ascontiguousarray(np.column_stack(columns), f32)
 
 

@@ -42,6 +42,7 @@ class Workspace(NamedTuple):
     output_gradients: np.ndarray
     norm_scales: np.ndarray  # One over the standard deviation of the unit's sums in this batch.
     indices: np.ndarray  # First 0, 1, 2 and so on, for use as a range; then each block's own.
+    shared: np.ndarray  # Where a block's operations leave results for each other.
     chunks: int  # The number of pieces that each operation is cut into, for threads to take.
     column_multiple: int  # A chunk that consists of examples starts at a multiple of this.
     # These three have a row for each chunk.

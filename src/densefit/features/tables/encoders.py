@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from densefit.features.standard import Standardised
+from densefit.features.tables.bins import BinFeatures
 from densefit.features.tables.categories import FEW_CATEGORIES, Category
 from densefit.features.tables.columns import Boolean, Date, Number, Text
 from densefit.features.tables.expansion import FAR, Expansion, Lines
@@ -36,6 +37,7 @@ _MOST_FLAGS = 1000  # The most categories of a column that are one-hot encoded.
 _LEAST_ROWS_FOR_EMBEDDING = 2
 _TERM_GAIN = 0.15
 _STATISTIC_BINS = 4
+_MOST_SPECIAL = 80  # The most values of a column that get flags.
 
 
 class Statistic(Number, frozen=True):
@@ -47,6 +49,7 @@ class Style(NamedTuple):
     is_robust: bool  # Whether to scale by quartiles and by feature relevance, and clip outliers.
     has_embeddings: bool  # Whether columns with many categories become sparse features.
     reads_text: bool
+    is_gated: bool = False  # Gates take the place of feature relevance, and read bins as lookups.
 
 
 class Sample(NamedTuple):
@@ -73,6 +76,7 @@ class _Draft:
     flags: list[Line] = field(default_factory=list)
     waves: list[Line] = field(default_factory=list)
     sparse_features: list[SparseFeatures] = field(default_factory=list)
+    knots: dict[int, np.ndarray] = field(default_factory=dict)  # By column.
 
 
 def fit_expansion(
@@ -83,7 +87,8 @@ def fit_expansion(
 ) -> Expansion:
     rows, count = sample.rows.astype(np.float64), len(columns)
     strata = commonest_classes(sample.strata)
-    relevance = _relevance(columns, rows, strata) if style.is_robust else np.ones(count)
+    is_weighed = style.is_robust and not style.is_gated
+    relevance = _relevance(columns, rows, strata) if is_weighed else np.ones(count)
     draft = _Draft(
         style, strata, sample.groups, whole_column, np.zeros(count), np.ones(count), relevance
     )
@@ -112,6 +117,7 @@ def fit_expansion(
         gaps,
         by_feature,
         tuple(draft.sparse_features),
+        BinFeatures.of([*draft.knots], [*draft.knots.values()]) if draft.knots else None,
     )
 
 
@@ -132,8 +138,14 @@ def _add_number(draft: _Draft, place: int, _column: AnyColumn, cells: np.ndarray
     draft.centres[place], draft.scales[place] = centre, 1 / spread
     if bins:
         standard, edges = (((a - centre) * (1 / spread)).clip(-FAR, FAR) for a in (values, edges))
-        draft.piecewise_linear += [(place, *piece) for piece in _linear_pieces(np.unique(edges))]
-        special = special_values(standard, draft.strata[present], groups, most=4 * bins)
+        edges = np.unique(edges)
+        if not draft.style.is_gated:
+            draft.piecewise_linear += [(place, *piece) for piece in _linear_pieces(edges)]
+        elif len(edges) > 1:
+            draft.knots[place] = edges * spread + centre
+        special = special_values(
+            standard, draft.strata[present], groups, min(4 * bins, _MOST_SPECIAL)
+        )
         matched = (special / _MATCH_TOLERANCE).round() * _MATCH_TOLERANCE
         draft.flags += [(place, value, 1 / _MATCH_TOLERANCE) for value in matched]
 

@@ -14,6 +14,7 @@ import numpy as np
 from densefit.features.base import Features
 from densefit.features.encoded import Encoded
 from densefit.features.standard import Standardised
+from densefit.features.tables.bins import BinFeatures
 from densefit.features.tables.sparse import SparseFeatures
 from densefit.support.arrays import Array, namespace
 from densefit.support.graph import Value
@@ -60,6 +61,7 @@ class Expansion(Features, frozen=True, tag="expansion"):
     gaps: np.ndarray  # The columns that get a missing-value indicator.
     gains: np.ndarray  # A final factor for each feature, which includes its column's relevance.
     sparse_features: tuple[SparseFeatures, ...] = ()
+    bins: BinFeatures | None = None  # A gated network has these in place of `piecewise_linear`.
 
     @property
     def width(self) -> int:
@@ -67,7 +69,15 @@ class Expansion(Features, frozen=True, tag="expansion"):
 
     @property
     def embeddings(self) -> int:
-        return sum(each.count for each in self.sparse_features)
+        return sum(each.count for each in self._sparse_parts)
+
+    @property
+    def knots(self) -> tuple[int, ...]:
+        return tuple(self.bins.counts.tolist()) if self.bins else ()
+
+    @property
+    def _sparse_parts(self) -> tuple[SparseFeatures | BinFeatures, ...]:
+        return (*self.sparse_features, self.bins) if self.bins else self.sparse_features
 
     def dense(self, rows: Array) -> Array:
         xp = namespace(rows)
@@ -87,7 +97,8 @@ class Expansion(Features, frozen=True, tag="expansion"):
     def sparse(self, rows: Encoded) -> "csr_array":
         from scipy.sparse import hstack
 
-        return hstack([each(rows) for each in self.sparse_features], format="csr")
+        first, *others = (each(rows) for each in self._sparse_parts)
+        return hstack([first, *others], format="csr") if others else first
 
     def onnx_dense(self, rows: Value) -> Value:
         values = self.standardised.onnx_dense(rows)
@@ -104,8 +115,8 @@ class Expansion(Features, frozen=True, tag="expansion"):
         return rows.graph.node("Concat", *parts, axis=0) * self.gains
 
     def onnx_sparse(self, rows: Value) -> list[tuple[Value, Value]]:
-        firsts = np.cumsum([0, *(each.count for each in self.sparse_features)])
-        pairs = (each.onnx(rows) for each in self.sparse_features)
+        firsts = np.cumsum([0, *(each.count for each in self._sparse_parts)])
+        pairs = (each.onnx(rows) for each in self._sparse_parts)
         return [
             (indices + np.array(first), values) for (indices, values), first in zip(pairs, firsts)
         ]

@@ -132,6 +132,10 @@ class TargetEncoded(Features, frozen=True, tag="statistics"):
     def embeddings(self) -> int:
         return self.expansion.embeddings
 
+    @property
+    def knots(self) -> tuple[int, ...]:
+        return self.expansion.knots
+
     def dense(self, rows: Array) -> Array:
         if rows.shape[1] < self.expansion.standardised.width:
             rows = append_encodings(self.encodings, rows)
