@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import numbers
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
@@ -45,6 +46,7 @@ _FOR_FILES = (
 )
 _PARAMETERS = [name for name in SETTINGS if name not in (*_FOR_FILES, "checkpoint_every", "seed")]
 _PARAMETERS += ["augment", "callbacks", "blocks"]
+_FOR_TRAINING = ("random_state", "cluster")
 
 if TYPE_CHECKING:
     _Settings = Any  # Its fields are made at run time.
@@ -52,7 +54,7 @@ else:
     # scikit-learn wants an argument for each setting, and Config is where those are declared.
     _Settings = dataclasses.make_dataclass(
         "_Settings",
-        [(name, object, None) for name in (*_PARAMETERS, "random_state")],
+        [(name, object, None) for name in (*_PARAMETERS, *_FOR_TRAINING)],
         kw_only=True,
         eq=False,
         repr=False,
@@ -98,7 +100,8 @@ class _DenseEstimator(_Settings, BaseEstimator):
         dataset.notes.notify()
         # An estimator is often fitted many times, so compiling the kernels pays even for a small
         # table. Resolving the machine's settings now keeps the recipe from choosing NumPy for it.
-        trained = fit(dataset, resolve_machine(config), custom).decided(config.decide)
+        trained = fit(dataset, resolve_machine(config), custom, cluster=self.cluster)
+        trained = trained.decided(config.decide)
         self.config_, self.history_ = trained.config, trained.history
         trained.validation = None  # It would keep the training rows alive.
         return self._keep(
@@ -253,6 +256,11 @@ class DenseRegressor(RegressorMixin, _DenseEstimator):
         """Return the lower and upper ends of each prediction interval, along the last axis."""
         scores = self._scores(X)
         return np.stack(self.model_.record.target.interval(scores, coverage), axis=-1)
+
+    def predict_quantiles(self, X: object, levels: Sequence[float]) -> np.ndarray:
+        """Return the quantiles at these levels, such as 0.1 and 0.9, along the last axis."""
+        scores = self._scores(X)
+        return self.model_.record.target.quantiles(scores, levels)
 
     def _with_task(self, config: Config, raw: RawDataset) -> Config:
         return msgspec.structs.replace(config, task="regression")

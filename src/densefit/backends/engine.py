@@ -12,6 +12,7 @@ from densefit.features.augmentation import Moves, resample
 from densefit.features.base import Features
 from densefit.net.layers import Random
 from densefit.net.losses import CrossEntropy, Loss
+from densefit.net.monotone import Bounds
 from densefit.net.network import Network, NetworkState
 from densefit.net.optimisers import AdamW, Optimiser
 from densefit.net.tiles import grid_positions, wire_tiles
@@ -28,6 +29,7 @@ class StepRule:
     l2: float
     batch_size: int
     device: str = "cpu"
+    bounds: Bounds | None = None  # The parameters are clipped to these after the update.
 
 
 class Batches(NamedTuple):
@@ -149,6 +151,8 @@ class Engine:
             rule.optimiser.update(network, self.optimiser_state, rate, step)
         for block, owned in zip(network.architecture.blocks, network.owned):
             block.shrink(owned, rate)
+        if rule.bounds:
+            network.parameters[...] = network.parameters.clip(*map(self.put, rule.bounds))
         return xp.stack([loss, *(xp.sum(weights.gradient**2) for weights in network.weights)])
 
     @contextmanager

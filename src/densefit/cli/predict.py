@@ -7,6 +7,7 @@ import typer
 
 from densefit.cli import options
 from densefit.settings.config import make_config
+from densefit.support.errors import DensefitError
 
 
 @options.command(("positive", "decide", "id_column", *options.FILE_SETTINGS))
@@ -27,6 +28,9 @@ def predict(
             help="The share of true values that prediction intervals should hold.", metavar="P"
         ),
     ] = 0.9,
+    quantiles: Annotated[
+        str, typer.Option(help="Add these quantiles of a number, such as 0.1,0.9.", metavar="P,Q")
+    ] = "",
     explain: Annotated[
         bool, typer.Option("--explain", help="Add each column's effect on each answer.")
     ] = False,
@@ -41,7 +45,11 @@ def predict(
     from densefit.targets.target import AnswerOptions
 
     given = make_config(None, **settings)
-    request = Request(
-        given, given.positive, given.decide, AnswerOptions(coverage), views, save_seen, explain
-    )
+    try:
+        asked = AnswerOptions(coverage, tuple(map(float, filter(None, quantiles.split(",")))))
+    except ValueError:
+        raise DensefitError(
+            f"quantiles cannot be {quantiles!r}: write them as in 0.1,0.9"
+        ) from None
+    request = Request(given, given.positive, given.decide, asked, views, save_seen, explain)
     write_predictions(model, inputs, request, out, jsonl, overwrite)

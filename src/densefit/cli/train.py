@@ -16,9 +16,10 @@ def train(
     resume: Annotated[
         Path | None, typer.Option(help="Carry on a stopped run.", metavar="DIR")
     ] = None,
+    cluster: options.Cluster = None,
     as_json: options.AsJson = False,
     **shared: Any,
 ) -> None:
     """Train a model, and write it to a run folder with its report."""
     shared.setdefault("out", resume is None)
-    show_run(densefit.train(data, resume=resume, **shared), as_json)
+    show_run(densefit.train(data, resume=resume, cluster=cluster, **shared), as_json)

@@ -46,6 +46,9 @@ class ReadOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
         "What separates the labels in a target of lists.", READING, min_length=1)] | None = None
     id_column: A[str, about("The column that names each row.", READING)] | None = None
     weight_column: A[str, about("A column of sample weights.", READING)] | None = None
+    exposure_column: A[str, about(
+        "A column, such as years insured, that the target is proportional to.", READING)
+    ] | None = None
     group_column: A[str, about(
         "Rows that agree here stay on one side of a split.", READING)] | None = None
     audit: A[bool, about(

@@ -64,6 +64,10 @@ class Features(msgspec.Struct, frozen=True):
         """As `sparse`, in an ONNX graph: (indices, values) pairs with a row for each example."""
         return []
 
+    def directions(self, columns: np.ndarray) -> np.ndarray:
+        """Each dense feature's direction in a monotone network, given each column's."""
+        raise NotImplementedError
+
     def codes_in_use(self, column: int) -> np.ndarray:
         """The codes of those categories of a column that any feature depends on."""
         return np.empty(0)

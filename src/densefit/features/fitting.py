@@ -54,6 +54,8 @@ def fit_features(
     bins: int,
     reads_text: bool,
     is_gated: bool,
+    is_linear: bool,
+    monotone: np.ndarray,
     side: int,
     whitening: float,
 ) -> AnyFeatures:
@@ -69,7 +71,9 @@ def fit_features(
         return CompactImage.fit(rows.cells(train.index[sampled]), side, whitening)
 
     train = train[row_equivalents(train.weights) > 0]
-    style = Style(bins, kind in ("robust", "sparse"), kind == "sparse", reads_text, is_gated)
+    harmonics = 3 if is_gated or is_linear else 1
+    is_robust = kind in ("robust", "sparse")
+    style = Style(bins, is_robust, kind == "sparse", reads_text, is_gated, harmonics, (*monotone,))
     if style.is_robust and rows.sparse is not None and rows.width > _MOST_SAMPLED_SPARSE_COLUMNS:
         return Standardised.fit_sparse(rows.sparse[train.index])
     sampled = resample(train.weights, max(200, _SAMPLED_CELLS // rows.width))

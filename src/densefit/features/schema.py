@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, ClassVar, Protocol, Self
 import msgspec
 import numpy as np
 
+from densefit.data.cells import Cells
 from densefit.data.missing import blanked_labels
 from densefit.data.options import Names, Template
 from densefit.data.raw_dataset import Inputs
@@ -120,6 +121,19 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
     def onnx_conventions(self) -> str:
         """How the ONNX graph expects its inputs. This goes into its metadata, with no notice."""
         return ""
+
+    def directions(self, increasing: Names, decreasing: Names) -> np.ndarray:
+        """For each column, 1 if predictions may only rise with it, -1 if only fall, and else 0."""
+        names, found = self.column_names, np.zeros(len(self.column_names), int)
+        asked = [*((name, 1) for name in increasing), *((name, -1) for name in decreasing)]
+        for choice, direction in asked:
+            place = names.index(Table(dict.fromkeys(names, Cells.blank(0))).resolve(choice))
+            if (kind := self.kinds_by_column[place]) in ("category", "text"):
+                raise DensefitError(f"column {choice!r} is read as {kind}, which has no order")
+            if found[place] == -direction:
+                raise DensefitError(f"column {choice!r} cannot be both increasing and decreasing")
+            found[place] = direction
+        return found
 
     def with_encoder_at(self, name: str) -> Self:
         """A copy that looks for its pretrained encoder in another place."""

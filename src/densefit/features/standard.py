@@ -56,5 +56,8 @@ class Standardised(Features, frozen=True, tag="standardised"):
         centred = rows.astype(self.centres.dtype) - self.centres
         return (centred * self.scales).astype(np.float32).transpose(1, 0)
 
+    def directions(self, columns: np.ndarray) -> np.ndarray:
+        return columns
+
     def pull_back(self, gradients: np.ndarray) -> np.ndarray:
         return gradients * self.scales

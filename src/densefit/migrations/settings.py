@@ -16,4 +16,5 @@ def upgraded_settings(stored: Content) -> Content:
     settings = dict(stored)
     if (companion := settings.pop("companion", None)) is not None:
         settings["diversify"] = list(_COMPANION_DIFFERED_IN) if companion else []
+        settings["members"] = ["smooth"] * companion
     return settings

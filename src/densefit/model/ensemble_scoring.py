@@ -25,6 +25,7 @@ from densefit.net import Network
 from densefit.support.arrays import Array
 from densefit.support.errors import DensefitError
 from densefit.support.thread_pool import open_thread_pool
+from densefit.targets.target import Target
 
 # A group with more features would leave too few rows in a piece for efficient matrix products.
 _MOST_FEATURES_IN_GROUP = 4000
@@ -37,8 +38,8 @@ class Ensemble:
     Scoring changes nothing here and keeps no buffers, so any number of threads may score at once.
     """
 
-    def __init__(self, members: Sequence[Member], views: tuple[View, ...]) -> None:
-        self._views = views
+    def __init__(self, members: Sequence[Member], views: tuple[View, ...], target: Target) -> None:
+        self._views, self._target = views, target
         self.scorers = [Scorer(each.features, Network(each.network)) for each in members]
         weights = np.array([each.weight for each in members])
         self.shares = weights / weights.sum()
@@ -76,7 +77,7 @@ class Ensemble:
             for group in self._groups:
                 runs = pieces(len(indices), max(rows.width, group.widest))
                 map_pieces(partial(add_scores, group), runs)
-        return total
+        return self._target.exposed(total, rows, indices)
 
     def astype(self, dtype: DTypeLike) -> Self:
         """A copy whose networks have the present weights, and compute in another precision."""

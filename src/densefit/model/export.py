@@ -72,6 +72,7 @@ def export_onnx(record: ModelRecord, path: PathLike) -> None:
     mean = reduce(Value.__add__, scores).transpose(1, 0) / (
         len(views) * sum(member.weight for member in record.members)
     )
+    mean = record.target.onnx_exposed(mean, rows)
     if record.training_range and record.training_range.extrapolation:
         widening = record.training_range.onnx_widening(rows)
         mean = graph.node("Concat", mean.astype(np.float64), widening, axis=1)

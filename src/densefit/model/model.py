@@ -118,11 +118,22 @@ class Model:
         scores = self.predictor.scores(self._encoded(inputs), views=views)
         return np.stack(self.record.target.interval(scores, coverage), axis=-1)
 
+    def predict_quantiles(
+        self, inputs: object, levels: Sequence[float], *, views: int | None = None
+    ) -> np.ndarray:
+        """Return the quantiles at these levels, such as 0.1 and 0.9, along the last axis.
+
+        They are calibrated on the held-out rows, and a higher level never gives a lower value.
+        """
+        scores = self.predictor.scores(self._encoded(inputs), views=views)
+        return self.record.target.quantiles(scores, levels)
+
     def predict_frame(
         self,
         inputs: object,
         *,
         coverage: float = DEFAULT_COVERAGE,
+        quantiles: Sequence[float] = (),
         views: int | None = None,
         positive: object = None,
         decide: str | None = None,
@@ -134,7 +145,7 @@ class Model:
         """
         predictor = self.predictor.decided(decide, positive)
         answers, notices = predictor.predict(
-            self._opened(inputs), AnswerOptions(coverage), views=views
+            self._opened(inputs), AnswerOptions(coverage, tuple(quantiles)), views=views
         )
         notify(*notices)
         return frame_like(inputs, answers.columns)

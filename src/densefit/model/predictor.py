@@ -48,7 +48,7 @@ class Predictor:
     @classmethod
     def prepare(cls, record: ModelRecord) -> Self:
         training_range = record.training_range or TrainingRange.from_schema(record.schema)
-        return cls(record, Ensemble(record.members, record.views), training_range)
+        return cls(record, Ensemble(record.members, record.views, record.target), training_range)
 
     def decided(self, decide: str | None, positive: object) -> Self:
         """The same networks, with another decision threshold or another positive class."""
@@ -121,6 +121,8 @@ class Predictor:
 
         To add Shapley values, give as `explained` the inputs that the rows were encoded from.
         """
+        if asked.quantiles and not self.record.target.has_intervals:
+            self.record.target.quantiles(np.empty(0), asked.quantiles)  # This says why it has none.
         columns, groups = self.record.target.answers(self.scores(rows, views=views), asked)
         if names := self.record.schema.column_names:
             known = self.training_range

@@ -66,6 +66,14 @@ _ARCHIVE = Archive("model", _StoredModel, MODEL_MIGRATIONS)
 
 
 def save_record(path: PathLike, record: ModelRecord) -> None:
+    _ARCHIVE.write(path, _stored(record))
+
+
+def file_size(record: ModelRecord) -> int:
+    return len(_ARCHIVE.encode(_stored(record)))
+
+
+def _stored(record: ModelRecord) -> _StoredModel:
     members = [
         _StoredMember(
             each.features,
@@ -78,7 +86,7 @@ def save_record(path: PathLike, record: ModelRecord) -> None:
     ]
     fields = asdict(record)
     fields["members"] = members
-    _ARCHIVE.write(path, _StoredModel(**fields))
+    return _StoredModel(**fields)
 
 
 def load_record(path: PathLike, own: Sequence[Block | ActivationFunction]) -> ModelRecord:

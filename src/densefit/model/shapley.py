@@ -139,7 +139,11 @@ class _Game:
                 changes = np.diff(self._payoffs(piece, score_steps(swaps), swaps.is_new), axis=1)
                 effects[piece] += (changes[:, ranks] - changes[:, ranks + width]) / 2
 
-        if width > _FEW_COLUMNS and all(map(IncrementalScorer.suits, self.ensemble.scorers)):
+        # An exposure reaches the answer without passing through the first layer.
+        is_incremental = (
+            width > _FEW_COLUMNS and self.target.exposures(self.rows, np.arange(0)) is None
+        )
+        if is_incremental and all(map(IncrementalScorer.suits, self.ensemble.scorers)):
             scorers = [IncrementalScorer(each, self.rows) for each in self.ensemble.scorers]
             pieces = _pieces(count, max(each.numbers_per_row for each in scorers))
             with open_thread_pool() as pool:

@@ -20,6 +20,7 @@ from densefit.net.embeddings import Embeddings
 from densefit.net.layers import NORM_EPSILON, Backward, Layer, Mode, Parameter
 from densefit.net.tiles import TiledLinear
 from densefit.support.arrays import Array
+from densefit.support.errors import DensefitError
 
 
 class Shape(NamedTuple):
@@ -70,6 +71,13 @@ class Block:
 
     def initialise(self, owned: Owned, random: np.random.Generator) -> None:
         """Change the usual starting values in place, if the block needs others."""
+
+    def bound(self, lows: Owned, highs: Owned, no_less: np.ndarray, no_more: np.ndarray) -> None:
+        """Set the bounds on the parameters that keep some weights no less, or no more, than zero.
+
+        Both masks have a row for each unit and a column for each dense input; see `monotone.py`.
+        """
+        raise DensefitError(f"the block {self.name} cannot be made monotone")
 
     def shrink(self, owned: Owned, rate: float) -> None:
         """Apply any regularisation of the block's own, after each of the optimiser's steps."""
@@ -153,6 +161,12 @@ class Dense(Block):
         if self.dropout:
             stack.append(layers.Dropout(self.dropout))
         return stack
+
+    def bound(self, lows: Owned, highs: Owned, no_less: np.ndarray, no_more: np.ndarray) -> None:
+        if type(self) is not Dense or self.sources is not None:
+            super().bound(lows, highs, no_less, no_more)
+        lows.weights.value[no_less] = highs.weights.value[no_more] = 0
+        lows.gains.value[...] = 0  # A negative gain would turn a unit's direction round.
 
     def fold(self, trained: Trained, following: list[Trained]) -> list[Trained]:
         """In prediction, batch normalisation is a fixed scale and shift, which W and b absorb."""

@@ -78,6 +78,14 @@ class Gated(Block):
         gates -= gates.clip(-rate * self.gate_penalty, rate * self.gate_penalty)
         factors *= 1 - rate * self.factor_decay
 
+    def bound(self, lows: Owned, highs: Owned, no_less: np.ndarray, no_more: np.ndarray) -> None:
+        inputs, is_bound = no_less.shape[1], np.flatnonzero((no_less | no_more).any(axis=0))
+        lows.weights.value[:inputs][no_less.T] = highs.weights.value[:inputs][no_more.T] = 0
+        gates, factors = self.gates_and_factors(lows.gains.value, len(lows.weights.value))
+        gates[is_bound] = 0
+        if self.factor_decay:
+            factors[is_bound] = 0
+
     def fold(self, trained: Trained, following: list[Trained]) -> list[Trained]:
         weights, knots = self.products(trained.weights, trained.gains)
         table = np.concatenate([trained.table, knots])

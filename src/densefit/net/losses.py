@@ -125,6 +125,23 @@ class Poisson(Loss):
         return means - targets + targets * (xp.log(targets + 1e-30) - scores), means - targets
 
 
+@dataclass(frozen=True)
+class Tweedie(Loss):
+    """Half the deviance, for amounts that are often 0, such as the claims on a policy.
+
+    The score is the logarithm of the mean. The variance grows as the mean to `power`, which lies
+    between the Poisson distribution's 1 and the gamma distribution's 2.
+    """
+
+    power: float = 1.5
+
+    def terms(self, scores: Array, targets: Array) -> tuple[Array, Array]:
+        xp, logs = namespace(scores), scores.clip(-LARGEST_LOG, LARGEST_LOG)
+        low, high = 1 - self.power, 2 - self.power
+        expected, observed = xp.exp(high * logs), targets * xp.exp(low * logs)
+        return targets**high / (low * high) - observed / low + expected / high, expected - observed
+
+
 class Head(NamedTuple):
     loss: Loss
     outputs: int

@@ -62,6 +62,11 @@ class Part:
     def inputs(self) -> np.ndarray:
         return self.rows.cells(self.index)
 
+    def for_training(self, target: Target) -> tuple[np.ndarray, np.ndarray]:
+        """What the loss compares the network's outputs with, and each row's weight in it."""
+        exposures = target.exposures(self.rows, self.index)
+        return target.per_exposure(target.for_training(self.labels), self.weights, exposures)
+
     def hashes(self) -> np.ndarray:
         return self.rows.hashes()[self.index]
 

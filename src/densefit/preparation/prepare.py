@@ -15,6 +15,7 @@ from densefit.data.table import Table
 from densefit.features.encoded import Encoded
 from densefit.features.schema import Schema
 from densefit.features.schemas import AnySchema, fit_schema
+from densefit.features.tables.columns import Exposure
 from densefit.features.tables.schema import Reasons, TableSchema
 from densefit.preparation.dataset import Dataset, Part, Split
 from densefit.preparation.dependence import Dependence, find_dependence
@@ -27,6 +28,7 @@ from densefit.preparation.stored_rows import StoredRows
 from densefit.settings.config import Config, fill
 from densefit.support.errors import DensefitError, counted
 from densefit.support.notices import Notes
+from densefit.support.rounding import round_significant
 from densefit.targets.choice import AnyTarget, TargetOptions, fit_target
 from densefit.targets.extremes import find_missing_codes
 from densefit.targets.labels import find_labelled, label_columns
@@ -69,7 +71,7 @@ def prepare(
 
     notes, dialect = guesses, examples.dialect
     options = TargetOptions(
-        config.task, config.loss, config.output, config.label_separator, sorts_classes
+        config.task, _loss(config), config.output, config.label_separator, sorts_classes
     )
     target = target or fit_target(
         raw, options, dialect, rows.dense, notes, _rare_labels(raw, schema)
@@ -98,6 +100,7 @@ def prepare(
             f"the split are judged on {len(given.labels):,} of them; --in-memory holds them all"
         )
 
+    target = _with_claims_settings(target, config, schema, observed.part)
     reading = _HeldOutReading(observed, found, examples.groups is not None, config, notes)
     validation = reading.part(apart.validation, raw.validation, "the validation data")
     test = reading.part(apart.test, raw.test, "the test data")
@@ -164,6 +167,33 @@ def _labelled(examples: Examples, config: Config) -> np.ndarray:
     if not (counts := is_labelled & (examples.row_weights > 0)).any():
         raise DensefitError("every labelled row has a sample weight of zero")
     return counts
+
+
+def _loss(config: Config) -> str | None:
+    if config.exposure_column and config.loss not in (None, "poisson", "tweedie"):
+        raise DensefitError("an exposure needs the poisson or the tweedie loss")
+    if config.tweedie_power and config.loss not in (None, "tweedie"):
+        raise DensefitError("tweedie_power needs the tweedie loss")
+    implied = "tweedie" if config.tweedie_power else "poisson" if config.exposure_column else None
+    return config.loss or implied
+
+
+def _with_claims_settings(
+    target: AnyTarget, config: Config, schema: Schema, rows: Part
+) -> AnyTarget:
+    """Give a target of numbers its Tweedie power, and the place of the exposure in the schema."""
+    if config.tweedie_power:
+        target = msgspec.structs.replace(target, tweedie_power=config.tweedie_power)
+    if not config.exposure_column:
+        return target
+    places = [place for place, each in enumerate(schema.columns) if isinstance(each, Exposure)]
+    if not places:
+        raise DensefitError("exposure_column must name a column of a table that has no other role")
+    exposures = rows.rows.column(places[0], rows.index)
+    if (np.nan_to_num(rows.labels[exposures == 0]) > 0).any() or not exposures.any():
+        raise DensefitError("a row with an exposure of 0 cannot have a target above 0")
+    mean = round_significant(float(np.average(exposures, weights=rows.weights)), 3)
+    return msgspec.structs.replace(target, exposure=(places[0], mean))
 
 
 def _rare_labels(raw: RawDataset, schema: Schema) -> np.ndarray | None:

@@ -8,7 +8,7 @@ from densefit.preparation.dataset import Dataset
 from densefit.recipes.consistency import refuse_conflicts, refuse_unsuited
 from densefit.recipes.designs import complete_prior
 from densefit.recipes.images import image_recipe
-from densefit.recipes.tables import companion_of, is_brief_job, table_recipe
+from densefit.recipes.tables import is_brief_job, member_config, table_recipe
 from densefit.settings.config import Config, fill, has_length
 from densefit.settings.specs import MemberSpec, steps_per_epoch
 from densefit.support.errors import DensefitError
@@ -26,7 +26,8 @@ def resolve_machine(config: Config, dataset: Dataset | None = None) -> Config:
             "NUMBA_DISABLE_JIT is set, and the fused engine must compile; use backend numpy"
         )
     is_brief = dataset is not None and is_brief_job(config, dataset)
-    usual = "numpy" if config.optimiser == "lbfgs" or is_brief or not can_compile else "fused"
+    is_brief |= config.optimiser in ("lbfgs", "ridge", "lasso")
+    usual = "numpy" if is_brief or not can_compile else "fused"
     config = fill(
         config, backend=usual if config.device == "cpu" else "torch", checkpoint_every=30.0
     )
@@ -37,7 +38,7 @@ def resolve_machine(config: Config, dataset: Dataset | None = None) -> Config:
 def recipe(config: Config, dataset: Dataset, work: float | None) -> tuple[Config, list[MemberSpec]]:
     """The resolved settings, and the specs to train on each split, the most valuable first."""
     config = resolve(config, dataset, work)
-    further = [companion_of(config, dataset)] if config.diversify else []
+    further = [member_config(name, config, dataset) for name in config.members or ()]
     return config, [MemberSpec.of(each) for each in (config, *further)]
 
 
@@ -60,6 +61,8 @@ def _automatic(config: Config, dataset: Dataset, work: float | None) -> Config:
     config = fill(config, calibrate=dataset.validation is not None)
     if config.optimiser == "lbfgs":  # It needs a fixed cost, so no dropout or augmentation.
         return fill(config, l2=1e-4)
+    if config.optimiser in ("ridge", "lasso"):
+        return config
     if config.loss == "custom":
         # Dropout is off in prediction, which would bias a quantile loss or the like.
         config = fill(config, dropout=0.0)
@@ -71,6 +74,10 @@ def _automatic(config: Config, dataset: Dataset, work: float | None) -> Config:
 def _plain(config: Config, dataset: Dataset) -> Config:
     rows = dataset.training_rows
     config = fill(config, optimiser="adamw")
+    if config.optimiser in ("ridge", "lasso"):
+        config = fill(config, hidden=(), keep_best=True)
+    if config.gates:
+        config = fill(config, features="sparse", gate_penalty=0.03, factor_decay=0.0)
     if not has_length(config):
         config = fill(config, epochs=200 if config.optimiser == "lbfgs" else 20)
     batch_size = min(config.batch_size or 200, rows)
@@ -111,5 +118,6 @@ def _plain(config: Config, dataset: Dataset) -> Config:
         calibrate=False,
         refit=False,
         diversify=(),
+        members=(),
         lookup_dropout=0.0,
     )

@@ -1,6 +1,7 @@
 """Settings that are each valid, but not together or not for this data."""
 
 from densefit.preparation.dataset import Dataset
+from densefit.recipes.portfolio import MEMBER_NAMES, is_solvable
 from densefit.settings.config import DIVERSIFIED, Config
 from densefit.support.errors import DensefitError
 from densefit.targets.decisions import ThresholdCriterion
@@ -12,15 +13,27 @@ def refuse_conflicts(config: Config) -> None:
     hidden, dropout = config.hidden, config.dropout
     if config.decide is not None:
         ThresholdCriterion.parse(config.decide)
-    if (
-        sum(bool(length) for length in (config.time or config.stages, config.epochs, config.steps))
-        > 1
-    ):
+    # With further members, a time says how many are tried, and steps are the first one's length.
+    is_timed = config.stages or (config.time and not config.members)
+    if sum(map(bool, (is_timed, config.epochs, config.steps))) > 1:
         raise DensefitError("give only one of time, epochs and steps")
     if hidden is not None and isinstance(dropout, tuple) and len(dropout) != len(hidden):
         raise DensefitError(f"dropout has {len(dropout)} rates for {len(hidden)} hidden layers")
     if unknown := sorted({*(config.diversify or ())} - {*DIVERSIFIED}):
         raise DensefitError(f"diversify has {unknown[0]!r}; choose from {', '.join(DIVERSIFIED)}")
+    if unknown := sorted({*(config.members or ())} - {*MEMBER_NAMES}):
+        raise DensefitError(f"members has {unknown[0]!r}; choose from {', '.join(MEMBER_NAMES)}")
+    if config.gates and (config.batch_norm or config.features not in (None, "sparse", "robust")):
+        raise DensefitError("gates need sparse or robust features, and no batch normalisation")
+    if config.gates and config.optimiser not in (None, "adamw", "muon"):
+        raise DensefitError("gates need the optimiser adamw or muon")
+    if config.optimiser in ("ridge", "lasso") and (hidden or config.refit or config.time):
+        raise DensefitError(f"{config.optimiser} takes no hidden layer, no refit and no time")
+    if config.increasing or config.decreasing:
+        if {config.activation, config.first_activation} - {None, "relu", "tanh", "sigmoid"}:
+            raise DensefitError("a monotone network's activation is relu, tanh or sigmoid")
+        if config.optimiser in ("ridge", "lasso"):
+            raise DensefitError(f"{config.optimiser} cannot keep to increasing or decreasing")
     if config.initialiser == "zero" and hidden:
         raise DensefitError("hidden units that start at zero never learn; zero suits hidden=none")
     if config.optimiser == "lbfgs":
@@ -66,8 +79,19 @@ def refuse_unsuited(config: Config, dataset: Dataset) -> None:
         raise DensefitError("a table's features are sparse, robust or standard")
     if config.text and config.features not in (None, "sparse"):
         raise DensefitError("text needs features=sparse")
-    if config.diversify and (len(dataset.splits) == 1 or not dataset.schema.column_names):
-        raise DensefitError("diversify needs a table with folds")
+    if config.members and (len(dataset.splits) == 1 or not dataset.schema.column_names):
+        raise DensefitError("members needs a table with folds")
+    for name in ("gates", "max_size", "increasing", "decreasing"):
+        if getattr(config, name) and not dataset.schema.column_names:
+            raise DensefitError(f"{name} is for tables, not images")
+    if config.increasing or config.decreasing:  # Each of these refuses what it cannot constrain.
+        dataset.schema.directions(config.increasing or (), config.decreasing or ())
+        dataset.target.output_directions()
+    if config.optimiser in ("ridge", "lasso") and not (dataset.validation and is_solvable(dataset)):
+        raise DensefitError(
+            f"{config.optimiser} needs validation rows, numbers to predict by the squared loss, "
+            "and a table with no text that is small enough to solve at once"
+        )
     if config.refit and dataset.validation and not dataset.validation_share:
         raise DensefitError("refit takes back rows that were held out, not your own validation set")
     if config.decide:

@@ -2,18 +2,16 @@
 
 from densefit.features.augmentation import Augmentation
 from densefit.settings.config import Config
-from densefit.settings.specs import Descent, Lbfgs, piece_of
+from densefit.settings.specs import driver_of, piece_of
 
 
 def describe_config(config: Config) -> list[str]:
     """Summarise a resolved config, in which the recipe has filled every open setting."""
-    optimiser = (
-        piece_of(config, Lbfgs) if config.optimiser == "lbfgs" else piece_of(config, Descent)
-    )
-    lines = [f"Network: {_describe_network(config)}", f"Training: {optimiser.describe()}"]
+    lines = [f"Network: {_describe_network(config)}", f"Training: {driver_of(config).describe()}"]
     if (folds := config.folds or 1) > 1:
-        blend = ", each with a small, smooth companion" if config.diversify else ""
-        lines.append(f"Folds: {folds} such networks are averaged{blend}")
+        lines.append(f"Folds: {folds} such networks are averaged")
+    if kinds := list(dict.fromkeys(config.members or ())):
+        lines.append(f"Also tried, and kept if they help: {', '.join(kinds)}")
     if config.refit:
         lines.append("Refit: then again on all rows; validation figures are from before that")
     if transforms := _describe_augmentation(piece_of(config, Augmentation)):
@@ -28,6 +26,7 @@ def _describe_network(config: Config) -> str:
         layers = "your own blocks" if config.activation == "custom" else "no hidden layer"
     if config.spatial_prior and config.tiles:
         layers += f"; spatial prior on {len(config.tiles)} of them"
+    layers += "; gated inputs" * bool(config.gates)
     side = f" of side {config.side or 0}" if config.features == "compact" else ""
     return f"{layers}; {config.features} features{side}"
 

@@ -84,6 +84,10 @@ class Outcome:
             return Comparison.none("they are no fair match for a network on images")
         if self.model.config.loss == "custom":
             return Comparison.none("they cannot be trained on your own loss")
+        if not self.dataset.target.has_baselines:
+            return Comparison.none("they cannot be given the same loss and exposure")
+        if self.model.config.increasing or self.model.config.decreasing:
+            return Comparison.none("they are not held to the same monotone constraints")
         if self.dataset.stored:
             return Comparison.none("they cannot train from disk")
         if not self.has_report:

@@ -84,11 +84,13 @@ def fit_with_progress(
     keeper: Keeper | None = None,
     clock: Clock | None = None,
     resume: dict[int, LoopState] | None = None,
+    cluster: str | None = None,
 ) -> TrainedModel:
     """After Ctrl-C, a run with checkpoints also keeps its best model."""
     try:
         with progress_bar("Training", progress) as show:
-            return fit(dataset, config, custom, _Watcher(show, progress, keeper), clock, resume)
+            watcher = _Watcher(show, progress, keeper)
+            return fit(dataset, config, custom, watcher, clock, resume, cluster)
     except Interrupted as interruption:
         with suppress(DensefitError):  # So early, the demand may be out of reach.
             interruption.model = interruption.model.decided(config.decide)

@@ -37,6 +37,7 @@ def train(
     resume: PathLike | None = None,
     report: bool | None = None,
     progress: bool = True,
+    cluster: str | None = None,
     callbacks: Sequence[Callback] = (),
     augment: Augment | None = None,
     blocks: Sequence[Block] | None = None,
@@ -51,6 +52,7 @@ def train(
 
     Nothing is written unless `out` names a run folder, or is True for a new one under runs/.
     `resume` carries on the run in a folder; only data that came from memory is passed again.
+    `cluster` is the address of a Dask scheduler, whose workers then train a table's networks.
     """
     custom, settings = CustomComponents.part_from(
         settings | {"callbacks": callbacks, "augment": augment, "blocks": blocks}
@@ -92,7 +94,7 @@ def train(
             keeper = Keeper(
                 folder, Circumstances(sources.locations(), *prints, custom.roles, report, spares)
             )
-        model = fit_with_progress(dataset, config, custom, progress, keeper, clock, states)
+        model = fit_with_progress(dataset, config, custom, progress, keeper, clock, states, cluster)
         conclude(model, dataset, folder, report)
     return model
 

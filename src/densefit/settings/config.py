@@ -1,6 +1,7 @@
 """Every setting, declared once for the command, the TOML file, Python and the search."""
 
 import difflib
+import math
 import os
 import re
 import tomllib
@@ -38,8 +39,9 @@ _REOPENS = dict.fromkeys(LENGTHS, LENGTHS) | {
     "hidden": ("tiles", "fan_in"),
     "device": ("backend",),
     "activation": ("first_activation",),
-    "folds": ("validation", "refit", "stages", "diversify"),
-    "validation": ("folds", "diversify"),
+    "folds": ("validation", "refit", "stages", "diversify", "members"),
+    "validation": ("folds", "diversify", "members"),
+    "diversify": ("members",),
     "target": ("task", "loss", "positive"),
 }
 
@@ -47,6 +49,7 @@ _REOPENS = dict.fromkeys(LENGTHS, LENGTHS) | {
 DIVERSIFIED = (
     "hidden", "activation", "batch_norm", "dropout", "bins", "text", "optimiser", "learning_rate",
     "momentum", "weight_decay", "steps", "check_every", "patience", "averaging",
+    "features", "gates", "gate_penalty", "factor_decay", "muon_units", "muon_decay", "batch_size",
 )  # fmt: skip
 
 SCIKIT_LEARN_NAMES = {
@@ -88,6 +91,9 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     steps: A[Count, about("Batches to train on, in place of epochs.", RUN)] | None = None
     stages: A[Counts, about(
         "Steps in each equal part of the schedule. A timed run records them.", RUN)] | None = None
+    max_size: A[str, about(
+        "The largest that a table's model file may be, such as 50kB.", RUN,
+        pattern=r"^(?i:\d+(\.\d+)? ?([kmg]i?)?b?)$")] | None = None
     seed: A[Natural, about("Seeds the split, the weights and the batches.", RUN)] | None = None
     threads: A[int, about("Threads to use; all cores if open.", RUN, ge=1, le=512)] | None = None
     device: A[Literal["cpu", "cuda", "mps"], about("Where to train.", RUN)] | None = None
@@ -111,6 +117,10 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
         "Each step pulls gates towards zero by rate x this.", NET)] | None = None
     factor_decay: A[Amount, about(
         "Give gated weights a second factor, with this weight decay.", NET)] | None = None
+    increasing: A[Names, about(
+        "Columns with which the prediction may never fall.", NET)] | None = None
+    decreasing: A[Names, about(
+        "Columns with which the prediction may never rise.", NET)] | None = None
     output: A[OutputName, about("A softmax, or independent sigmoids.", NET)] | None = None
     initialiser: A[Literal["he", "quiet", "glorot", "zero", "custom"], about(
         "Starting weights. custom records a function given in Python.", NET)] | None = None
@@ -135,14 +145,16 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     views: A[int, about(
         "Test-time augmentation: altered copies to average.", MOVES, ge=1, le=10)] | None = None
 
-    optimiser: A[Literal["adamw", "muon", "sgd", "lbfgs"], about(
-        "The optimiser. muon is adamw outside hidden layers and tiles.", STEP)] | None = None
+    optimiser: A[Literal["adamw", "muon", "sgd", "lbfgs", "ridge", "lasso"], about(
+        "The optimiser. ridge and lasso solve for a linear model.", STEP)] | None = None
     muon_units: A[Count, about(
         "Muon updates layers and tiles of up to this many units.", STEP)] | None = None
     muon_decay: A[Amount, about(
         "The weight decay of those layers, if not weight_decay.", STEP)] | None = None
-    loss: A[Literal["cross_entropy", "squared", "absolute", "poisson", "custom"], about(
+    loss: A[Literal["cross_entropy", "squared", "absolute", "poisson", "tweedie", "custom"], about(
         "What to minimise. All but the first predict a number.", STEP)] | None = None
+    tweedie_power: A[float, about(
+        "The variance grows as the mean to this power.", STEP, gt=1, lt=2)] | None = None
     learning_rate: A[Positive, about("The rate, at its peak.", STEP)] | None = None
     batch_size: A[Count, about("Rows in a step.", STEP)] | None = None
     momentum: A[Share, about("SGD's momentum, or Adam's first beta.", STEP)] | None = None
@@ -160,9 +172,10 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
 
     folds: A[int, about(
         "Average a network for each fold; 1 is a single network.", STOP, ge=1, le=50)] | None = None
+    members: A[Names, about(
+        "Further kinds of network to try on each fold; none for only one.", STOP)] | None = None
     diversify: A[Names, about(
-        "Settings in which each fold's second network may differ; none for one.", STOP)
-    ] | None = None
+        "The settings in which those may differ from the first.", STOP)] | None = None
     validation: A[Share, about("The share of rows to hold out.", STOP)] | None = None
     check_every: A[Count, about(
         "Steps between evaluations of the validation loss.", STOP)] | None = None
@@ -236,6 +249,13 @@ def as_dict(config: Config) -> dict[str, object]:
     return {name: v for name, v in msgspec.structs.asdict(config).items() if v is not None}
 
 
+def size_in_bytes(size: str | None) -> float:
+    """The value of `max_size`. A kB is 1,000 bytes, and a KiB 1,024."""
+    if not (match := re.match(r"([\d.]+) ?([kmg]?)(i?)", (size or "").lower())):
+        return math.inf
+    return float(match[1]) * (1024 if match[3] else 1000) ** " kmg".index(match[2] or " ")
+
+
 def to_toml(config: Config) -> bytes:
     return msgspec.toml.encode(as_dict(config))
 
@@ -258,7 +278,7 @@ def find_setting(name: str) -> Setting:
     if name in SCIKIT_LEARN_NAMES:
         raise DensefitError(f"{name} is scikit-learn's name; here, use {SCIKIT_LEARN_NAMES[name]}")
     if name == "companion":
-        raise DensefitError("companion is no longer a setting; diversify=none turns it off")
+        raise DensefitError("companion is no longer a setting; members=none turns it off")
     if name not in SETTINGS:
         close = difflib.get_close_matches(name, SETTINGS, n=1)
         hint = f"; did you mean {close[0]!r}?" if close else ""

@@ -1,5 +1,6 @@
 """The spec of one member of an ensemble, in typed parts. Each part of training gets its own."""
 
+import operator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar, Literal, Self, TypeVar
@@ -15,6 +16,7 @@ Piece = TypeVar("Piece")
 
 # A timed run decides the length of each stage as it gets there, from its speed so far.
 TIMED_STAGES = 20
+_WORK_FOR_FEATURES = 3e7  # For each column, in the units of `MemberSpec.work`.
 
 
 class Machine(msgspec.Struct, frozen=True):
@@ -29,6 +31,9 @@ class InputSpec(msgspec.Struct, frozen=True):
     bins: int
     text: tuple[str, ...] | None = None  # Empty to leave all text out.
     gates: bool = False
+    optimiser: str = ""
+    increasing: tuple[str, ...] = ()
+    decreasing: tuple[str, ...] = ()
     side: int = 0
     whitening: float = 0.0
 
@@ -123,6 +128,30 @@ class Lbfgs(msgspec.Struct, frozen=True):
         return f"{self.epochs:,} epochs of lbfgs" if self.epochs else f"{self.time:g} s of lbfgs"
 
 
+class PenaltyPath(msgspec.Struct, frozen=True):
+    """Exact solutions of a linear model, from a strong penalty to a weak one."""
+
+    copies_of_weights: ClassVar[int] = 12
+    time: ClassVar[None] = None
+    optimiser: Literal["ridge", "lasso"]
+    batch_size: int
+
+    def describe(self) -> str:
+        return f"{self.optimiser} regression, with the penalty that suits the validation rows"
+
+
+AnyDriver = Descent | Lbfgs | PenaltyPath
+
+
+def driver_of(config: Config) -> AnyDriver:
+    if config.optimiser in ("ridge", "lasso"):
+        return piece_of(config, PenaltyPath)
+    if config.optimiser == "lbfgs":
+        return piece_of(config, Lbfgs)
+    # If both are set, the time limits how many members are tried, and not this one's length.
+    return piece_of(msgspec.structs.replace(config, time=None) if config.steps else config, Descent)
+
+
 class EarlyStopping(msgspec.Struct, frozen=True):
     patience: int
     keep_best: bool
@@ -140,7 +169,7 @@ class MemberSpec:
     augmentation: Augmentation
     network: NetworkSpec
     cost: Cost
-    driver: Descent | Lbfgs
+    driver: AnyDriver
     stopping: EarlyStopping
     views: int  # Scoring from so many views must fit into a time budget too.
 
@@ -154,16 +183,29 @@ class MemberSpec:
             piece_of(config, Augmentation),
             piece_of(config, NetworkSpec),
             piece_of(config, Cost),
-            piece_of(config, Lbfgs) if config.optimiser == "lbfgs" else piece_of(config, Descent),
+            driver_of(config),
             piece_of(config, EarlyStopping),
             config.views or 1,
         )
+
+    def work(self, columns: int) -> float:
+        """A rough measure of its time on a table, to compare with another spec's."""
+        driver, sizes = self.driver, (4 * columns, *self.network.hidden, 8)
+        if not isinstance(driver, Descent):
+            return _WORK_FOR_FEATURES * columns
+        weights = sum(map(operator.mul, sizes, sizes[1:]))
+        # The update costs as much as so many rows: more with Muon, and with many bins.
+        update = (sizes[-2] if driver.optimiser == "muon" else 0) + 2 * self.inputs.bins
+        steps = (driver.steps or 0) * (driver.batch_size + update)
+        return _WORK_FOR_FEATURES * columns + steps * (weights + 30 * sum(sizes))
 
     def with_driver(self, **changes: object) -> Self:
         return replace(self, driver=msgspec.structs.replace(self.driver, **changes))
 
     def for_epochs(self, epochs: int) -> Self:
         """With this length, in place of any other."""
+        if isinstance(self.driver, PenaltyPath):
+            return self
         others = {"steps": None, "stages": ()} if isinstance(self.driver, Descent) else {}
         return self.with_driver(epochs=epochs, time=None, **others)
 

@@ -36,6 +36,9 @@ class Archive(Generic[Record]):
     migrations: Mapping[int, Migration]  # Keyed by the format that each upgrades from.
 
     def write(self, path: PathLike, record: Record) -> None:
+        write_file(path, self.encode(record))
+
+    def encode(self, record: Record) -> bytes:
         tensors: dict[str, np.ndarray] = {}
 
         def store(array: np.ndarray) -> dict[str, str]:
@@ -51,7 +54,9 @@ class Archive(Generic[Record]):
             "sha256": _checksum(content, tensors),
             "content": content,
         }
-        write_file(path, safetensors.numpy.save(tensors, {"densefit": json.dumps(header)}))
+        return safetensors.numpy.save(
+            tensors, {"densefit": json.dumps(header, separators=(",", ":"))}
+        )
 
     def read(self, path: PathLike) -> Record:
         Path(path).stat()  # Unlike safetensors, this names the file if it is missing.

@@ -160,6 +160,13 @@ class Classes(Target, frozen=True, tag="classes"):
             factors[indices] = list(class_weight.values())
         return factors[labels]
 
+    def output_directions(self) -> np.ndarray:
+        if self.width != 2:
+            raise DensefitError(
+                "increasing and decreasing need a number to predict, or two classes"
+            )
+        return np.where(np.arange(2) == self._positive_index, 1.0, -1.0)
+
     def for_training(self, labels: np.ndarray) -> np.ndarray:
         return labels
 

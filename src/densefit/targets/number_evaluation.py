@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from densefit.net.losses import Poisson, Tweedie
 from densefit.targets.evaluation import (
     Breakdown,
     Chart,
@@ -276,6 +277,41 @@ class NumberEvaluation(Evaluation):
             "width": mean(upper - lower),
             "baseline_rmse": variance**0.5,
         }
+
+
+@dataclass(frozen=True)
+class DevianceEvaluation(NumberEvaluation):
+    """Counts and claims are mostly 0, so R² says little. Their score is the deviance."""
+
+    power: float = 1.0  # Of the Tweedie distribution, which at 1 is Poisson's.
+
+    @property
+    def deviance(self) -> float:
+        """The mean deviance, in the target's own units."""
+        loss = Poisson() if self.power == 1 else Tweedie(self.power)
+        terms, _ = loss.terms(np.log(self.predictions.clip(1e-30)), self.labels)
+        return 2 * float(known_mean(self._means(terms), None))
+
+    @property
+    def d2(self) -> float:
+        """The share of the deviance that is explained, against one mean, or one rate, for all."""
+        return 1 - self.loss / (self.mean(self.guessing_losses) or np.inf)
+
+    @property
+    def headline(self) -> Score:
+        if self.unscorable_reason:
+            return Score("d2", "deviance explained", self.d2, self.d2, self.d2, 0.0)
+        shares, guessing = self.row_weights / self.row_weights.sum(), self.guessing_losses
+        influences = shares * (self.row_losses - (1 - self.d2) * guessing) / self.mean(guessing)
+        low, high = self.design.ratio_interval(Estimate(1 - self.d2, influences, shares))
+        return Score("d2", "deviance explained", self.d2, 1 - high, 1 - low, 0.0)
+
+    def summary(self) -> dict[str, object]:
+        figures = super().summary() | interval_figures([self.headline, super().headline])
+        return figures | {"deviance": finite(self.deviance), "d2": finite(self.d2)}
+
+    def line(self) -> str:
+        return f"deviance {format_number(self.deviance)}  {super().line()}"
 
 
 def format_number(value: float) -> str:

@@ -1,12 +1,13 @@
 """Regression: one or more numbers for each row, each with a prediction interval.
 
 The network has three outputs for each number: the prediction, the 5% quantile and the 95% quantile.
-A model may append a fourth score, which says how much to widen the interval of a row that lies
-outside the training data.
+Two further scores may follow them: the row's exposure, which the three are multiplied by, and then
+how much to widen the interval of a row that lies outside the training data.
 """
 
 import json
 from collections.abc import Sequence
+from statistics import NormalDist
 from typing import Literal, Self
 
 import msgspec
@@ -22,19 +23,20 @@ from densefit.support.graph import Graph, Value
 from densefit.support.notices import Notes
 from densefit.targets.extremes import find_bounds, warn_of_outliers
 from densefit.targets.labels import label_columns, mean_filled
-from densefit.targets.number_evaluation import NumberEvaluation, format_number
+from densefit.targets.number_evaluation import DevianceEvaluation, NumberEvaluation, format_number
 from densefit.targets.prediction_intervals import PredictionIntervals, Widths
 from densefit.targets.target import (
     DEFAULT_COVERAGE,
     AnswerOptions,
     Answers,
     BaselineModel,
+    Columnar,
     EncodedLabels,
     Target,
 )
 from densefit.targets.weighting import as_weights, effective_rows, known_mean, quantile
 
-NumberLoss = Literal["squared", "absolute", "poisson"]
+NumberLoss = Literal["squared", "absolute", "poisson", "tweedie"]
 
 _LOSSES = {
     "squared": losses.SquaredError(),
@@ -42,6 +44,8 @@ _LOSSES = {
     "poisson": losses.Poisson(),
 }
 _QUANTILE_WEIGHT = 0.3  # Small, so that learning quantiles costs the prediction little accuracy.
+_LOG_LINKED = ("poisson", "tweedie")
+_LEAST_EXPOSURE = 1e-9  # Over the mean exposure. It stands in for 0, which has no logarithm.
 _STRATA = 10
 _NO_INTERVALS = (
     "this model has no prediction intervals, since no rows were held out or partial_fit has "
@@ -66,6 +70,8 @@ class Numbers(Target, frozen=True, tag="numbers"):
     intervals: PredictionIntervals | None = None
     bounds: np.ndarray | None = None  # The floors, then the ceilings. Format 2 has none.
     has_custom_loss: bool = False  # Then the prediction need not be a mean, so it gets no offset.
+    tweedie_power: float = 1.5
+    exposure: tuple[int, float] | None = None  # Its place among the columns, and its mean.
 
     @classmethod
     def fit(
@@ -96,16 +102,16 @@ class Numbers(Target, frozen=True, tag="numbers"):
                     cause = "only one sample" if len(column) == 1 else always
                     raise DensefitError(f"{_title(name)} has {cause}")
                 notes.warn(f"The target {name!r} has {always}, which is what the model will say")
-            if loss == "poisson" and column.min() < 0:
+            if loss in _LOG_LINKED and column.min() < 0:
                 raise DensefitError(
-                    f"the poisson loss is for counts, but {_title(name)} has {column.min():g}"
+                    f"the {loss} loss is for counts, but {_title(name)} has {column.min():g}"
                 )
             own_inputs = inputs if inputs is None or known.all() else inputs[known]
             warn_of_outliers(column, own_inputs, _title(name), notes)
             bounds.append(find_bounds(column, weights[known], formats[place].unit))
         centres = known_mean(values, weights)
         scales = np.where(is_constant, 1, np.sqrt(known_mean((values - centres) ** 2, weights)))
-        if loss == "poisson":
+        if loss in _LOG_LINKED:
             centres, scales = 0 * centres, np.where(centres > 0, centres, 1)
         return cls(
             names,
@@ -172,12 +178,53 @@ class Numbers(Target, frozen=True, tag="numbers"):
     def for_training(self, labels: np.ndarray) -> np.ndarray:
         return ((labels - self.centres) / self.scales).astype(np.float32)
 
+    def exposures(self, rows: Columnar, chosen: np.ndarray) -> np.ndarray | None:
+        if not self.exposure:
+            return None
+        place, mean = self.exposure
+        return (rows.column(place, chosen) / mean).clip(_LEAST_EXPOSURE)[:, None]
+
+    def per_exposure(
+        self, labels: np.ndarray, weights: np.ndarray, exposures: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """These give the same deviance as adding the exposure's logarithm to the score would."""
+        if exposures is None:
+            return labels, weights
+        factors = exposures[:, 0] ** (2 - self._power)
+        return (labels / exposures).astype(np.float32), (weights * factors).astype(np.float32)
+
+    def onnx_exposed(self, scores: Value, rows: Value) -> Value:
+        if not self.exposure:
+            return scores
+        place, mean = self.exposure
+        exposures = (rows.take([place], 1) / np.array(mean)).op("Max", np.array(_LEAST_EXPOSURE))
+        is_point = np.arange(self.width) < len(self.names)
+        scores = scores.astype(np.float64)
+        return rows.graph.node("Where", is_point, scores + exposures.op("Log"), scores * exposures)
+
+    @property
+    def has_squared_loss(self) -> bool:
+        return self.loss_name == "squared" and not self.has_custom_loss
+
+    @property
+    def has_baselines(self) -> bool:
+        return not (self.has_custom_loss or self.exposure or self.loss_name == "tweedie")
+
+    def linear_outputs(
+        self, weights: np.ndarray, biases: np.ndarray, spreads: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        reach = NormalDist().inv_cdf(0.95) * spreads
+        return np.tile(weights, (3, 1)), np.concatenate([biases, biases - reach, biases + reach])
+
+    def output_directions(self) -> np.ndarray:
+        return np.repeat([1, np.nan, np.nan], len(self.names))
+
     def loss(self, smoothing: float, custom: Loss | None) -> Loss:
         if smoothing:
             raise DensefitError("label_smoothing is for classes and labels, not for regression")
         count = len(self.names)
         quantiles = (Head(Quantile(level, _QUANTILE_WEIGHT), count) for level in (0.05, 0.95))
-        return Heads((Head(custom or _LOSSES[self.loss_name], count), *quantiles))
+        return Heads((Head(custom or self._point_loss, count), *quantiles))
 
     def custom_losses(self, loss: Loss, scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Early stopping must use a custom loss itself.
@@ -185,13 +232,19 @@ class Numbers(Target, frozen=True, tag="numbers"):
         Judging by the squared error would favour early weights, whose predictions are still near
         the mean, when the custom loss aims at something else, such as a quantile.
         """
-        return _row_losses(loss, scores[:, : len(self.names)], self.for_training(labels))
+        return _row_losses(loss, self._point_scores(scores), self.for_training(labels))
 
     def calibrated(
         self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, adjusts: bool
     ) -> Self:
         target, weights = self, as_weights(weights, len(labels))
-        if adjusts and self.loss_name != "absolute" and not self.has_custom_loss:
+        # A shift would make predictions no longer proportional to the exposure, and would swamp the
+        # small ones, which matter most to a Tweedie deviance.
+        if (
+            adjusts
+            and self.loss_name in ("squared", "poisson")
+            and not (self.has_custom_loss or self.exposure)
+        ):
             errors = labels - self._predictions(scores)
             bias = np.nan_to_num(known_mean(errors, weights))
             variance = np.nan_to_num(known_mean((errors - bias) ** 2, weights))
@@ -219,21 +272,26 @@ class Numbers(Target, frozen=True, tag="numbers"):
         weights: np.ndarray | None = None,
         groups: np.ndarray | None = None,
     ) -> NumberEvaluation:
-        loss, wanted = _LOSSES[self.loss_name], self.for_training(labels)
+        loss, wanted = self._point_loss, self.for_training(labels)
         if self.loss_name == "absolute":
             counts = as_weights(weights, len(wanted))
             constant = np.array([quantile(each, 0.5, counts) for each in wanted.T])
         else:
             constant = known_mean(wanted, weights)
+        if self.exposure:  # The simplest guess is then one rate for all rows.
+            exposures = scores[:, self.width, None]
+            rates, counts = self.per_exposure(wanted, as_weights(weights, len(wanted)), exposures)
+            constant = known_mean(rates, counts) * exposures
         row_losses, guessing = (
             _row_losses(loss, point, wanted)
-            for point in (scores[:, : len(self.names)], self._as_scores(np.nan_to_num(constant)))
+            for point in (self._point_scores(scores), self._as_scores(np.nan_to_num(constant)))
         )
         bounds = self._interval_ends(scores, DEFAULT_COVERAGE) if self.intervals else None
         predictions = self._predictions(scores)
-        return NumberEvaluation(
-            predictions, labels, weights, self.names, (row_losses, guessing), bounds, groups
-        )
+        figures = predictions, labels, weights, self.names, (row_losses, guessing), bounds, groups
+        if self._has_log_link:
+            return DevianceEvaluation(*figures, self._power)
+        return NumberEvaluation(*figures)
 
     def baseline_scores(self, baseline: BaselineModel, labels: np.ndarray) -> np.ndarray:
         standard = np.column_stack(
@@ -255,6 +313,9 @@ class Numbers(Target, frozen=True, tag="numbers"):
         lower, upper = self._interval_ends(scores, coverage)
         return self._in_label_shape(lower), self._in_label_shape(upper)
 
+    def quantiles(self, scores: np.ndarray, levels: Sequence[float]) -> np.ndarray:
+        return self._in_label_shape(self._quantiles(scores, levels))
+
     def answers(self, scores: np.ndarray, options: AnswerOptions) -> Answers:
         predictions = self._predictions(scores)
         bounds = (
@@ -262,18 +323,18 @@ class Numbers(Target, frozen=True, tag="numbers"):
             if self.intervals
             else (predictions * np.nan,) * 2
         )
+        found = dict(zip(self.onnx_outputs, (predictions, *bounds)))
+        if levels := options.quantiles:
+            by_level = self._quantiles(scores, levels).transpose(2, 0, 1)
+            found |= {f"q_{level}": each for level, each in zip(levels, by_level)}
         if len(self.names) == 1:
-            return Answers(
-                {key: each[:, 0] for key, each in zip(self.onnx_outputs, (predictions, *bounds))}
-            )
+            return Answers({key: each[:, 0] for key, each in found.items()})
         columns = {
             f"{key}_{name}": each[:, index]
             for index, name in enumerate(self.names)
-            for key, each in zip(self.onnx_outputs, (predictions, *bounds))
+            for key, each in found.items()
         }
-        return Answers(
-            columns, {key: {n: f"{key}_{n}" for n in self.names} for key in self.onnx_outputs}
-        )
+        return Answers(columns, {key: {n: f"{key}_{n}" for n in self.names} for key in found})
 
     def onnx_tail(self, graph: Graph, scores: Value) -> dict[str, str]:
         count = len(self.names)
@@ -284,9 +345,7 @@ class Numbers(Target, frozen=True, tag="numbers"):
         )
         floors, ceilings = self._floors_and_ceilings
         point = (
-            point.op("Min", np.array(losses.LARGEST_LOG)).op("Exp")
-            if self.loss_name == "poisson"
-            else point
+            point.op("Min", np.array(losses.LARGEST_LOG)).op("Exp") if self._has_log_link else point
         )
         middle = point * self.scales + (self.centres + self.offsets)
         middle = middle.op("Max", floors).op("Min", ceilings)
@@ -318,6 +377,18 @@ class Numbers(Target, frozen=True, tag="numbers"):
         return [" ".join(map(format_number, row)) for row in labels]
 
     @property
+    def _has_log_link(self) -> bool:
+        return self.loss_name in _LOG_LINKED
+
+    @property
+    def _power(self) -> float:
+        return self.tweedie_power if self.loss_name == "tweedie" else 1.0
+
+    @property
+    def _point_loss(self) -> Loss:
+        return _LOSSES.get(self.loss_name) or losses.Tweedie(self.tweedie_power)
+
+    @property
     def _floors_and_ceilings(self) -> np.ndarray:
         if self.bounds is not None:
             return self.bounds
@@ -327,18 +398,25 @@ class Numbers(Target, frozen=True, tag="numbers"):
 
     def _as_scores(self, standard: np.ndarray) -> np.ndarray:
         """Convert standardised predictions to scores, which are logarithms under Poisson loss."""
-        return np.log(standard.clip(0.01)) if self.loss_name == "poisson" else standard
+        return (
+            np.log(standard.clip(_LEAST_EXPOSURE if self.exposure else 0.01))
+            if self._has_log_link
+            else standard
+        )
+
+    def _point_scores(self, scores: np.ndarray) -> np.ndarray:
+        point = scores[:, : len(self.names)]
+        return point + np.log(scores[:, self.width, None]) if self.exposure else point
 
     def _predictions(self, scores: np.ndarray) -> np.ndarray:
-        point = scores[:, : len(self.names)].astype(np.float64)
-        point = (
-            np.exp(point.clip(None, losses.LARGEST_LOG)) if self.loss_name == "poisson" else point
-        )
+        point = self._point_scores(scores).astype(np.float64)
+        point = np.exp(point.clip(None, losses.LARGEST_LOG)) if self._has_log_link else point
         return (point * self.scales + self.centres + self.offsets).clip(*self._floors_and_ceilings)
 
     def _quantile_widths(self, scores: np.ndarray) -> tuple[Widths, np.ndarray]:
         """Return the distances to the predicted quantiles, and the standardised predictions."""
-        heads = np.split(scores[:, : self.width], 3, axis=1)
+        exposures = scores[:, self.width, None] if self.exposure else 1
+        heads = np.split(scores[:, : self.width] * exposures, 3, axis=1)
         _, low, high = (head * self.scales + self.centres for head in heads)
         middle = self._predictions(scores)
         standardised = (middle - self.centres) / self.scales
@@ -347,10 +425,24 @@ class Numbers(Target, frozen=True, tag="numbers"):
     def _interval_ends(self, scores: np.ndarray, coverage: float) -> tuple[np.ndarray, np.ndarray]:
         if not self.intervals:
             raise DensefitError(_NO_INTERVALS)
-        widening = scores[:, self.width :] if scores.shape[1] > self.width else 0.0
-        down, up = self.intervals.widths(*self._quantile_widths(scores), coverage, widening)
+        down, up = self.intervals.widths(
+            *self._quantile_widths(scores), coverage, self._widening(scores)
+        )
         middle, (floors, ceilings) = self._predictions(scores), self._floors_and_ceilings
         return np.maximum(middle - down, floors), np.minimum(middle + up, ceilings)
+
+    def _quantiles(self, scores: np.ndarray, levels: Sequence[float]) -> np.ndarray:
+        if not self.intervals:
+            raise DensefitError(_NO_INTERVALS)
+        if not len(levels) or not all(0 < level < 1 for level in levels):
+            raise DensefitError("quantiles must lie between 0 and 1, such as 0.1 and 0.9")
+        widths, middle = self._quantile_widths(scores), self._predictions(scores)
+        offsets = (self.intervals.offsets(*widths, each, self._widening(scores)) for each in levels)
+        return np.stack([(middle + each).clip(*self._floors_and_ceilings) for each in offsets], -1)
+
+    def _widening(self, scores: np.ndarray) -> np.ndarray | float:
+        widening = scores[:, self.width + bool(self.exposure) :]
+        return widening if widening.shape[1] else 0.0
 
     def _in_label_shape(self, values: np.ndarray) -> np.ndarray:
         return values[:, 0] if self.is_flat else values

@@ -22,7 +22,7 @@ from densefit.support.graph import Value
 from densefit.targets.target import DEFAULT_COVERAGE
 from densefit.targets.weighting import effective_rows
 
-_MOST_STORED_SCORES = 2000
+_MOST_STORED_SCORES = 1000
 # Corrections to the widths, as (power, share, margin); see `PredictionIntervals._corrected`. A
 # network that learnt from few rows has noisy quantiles, so their correction evens them out more.
 _SHAPE, _CAUTIOUS_SHAPE = (1, 0, 0.2), (1, 0.5, 0.6)
@@ -87,6 +87,8 @@ class PredictionIntervals(msgspec.Struct, frozen=True):
     # Those of the held-out rows, sorted, after the correction and the profile.
     conformity_scores: np.ndarray = msgspec.field(name="stretches")
     profile: WidthProfile | None = None
+    # The same, but negative for labels below the prediction. Format 2 has none.
+    signed_scores: np.ndarray | None = None
 
     @classmethod
     def fit(
@@ -115,9 +117,13 @@ class PredictionIntervals(msgspec.Struct, frozen=True):
         # of unweighted ones.
         kept = min(count, _MOST_STORED_SCORES)
         conformity = _conformity_scores(errors, intervals._corrected(widths, predictions))
-        conformity_scores = _quantiles(conformity, (np.arange(kept) + 0.5) / kept, weights)
-        conformity_scores[:, is_blind] = np.inf
-        return msgspec.structs.replace(intervals, conformity_scores=conformity_scores)
+        levels = (np.arange(kept) + 0.5) / kept
+        sizes, signed = (
+            _quantiles(each, levels, weights).astype(np.float32)
+            for each in (conformity, np.sign(errors) * conformity)
+        )
+        sizes[:, is_blind], signed[:, is_blind] = np.inf, np.nan
+        return msgspec.structs.replace(intervals, conformity_scores=sizes, signed_scores=signed)
 
     def widths(
         self, widths: Widths, predictions: np.ndarray, coverage: float, widening: np.ndarray | float
@@ -130,6 +136,21 @@ class PredictionIntervals(msgspec.Struct, frozen=True):
         factor, quantile = self._conformal_factor(coverage), NormalDist().inv_cdf
         gain = widening * quantile(0.5 - coverage / 2) / quantile(0.5 - DEFAULT_COVERAGE / 2)
         return Widths(*(side * factor + gain for side in self._corrected(widths, predictions)))
+
+    def offsets(
+        self, widths: Widths, predictions: np.ndarray, level: float, widening: np.ndarray | float
+    ) -> np.ndarray:
+        """How far the quantile at this level lies above the prediction.
+
+        Both terms rise with the level, for every row, so two quantiles can never cross.
+        """
+        signed = self.signed_scores
+        if signed is None:
+            signed = np.vstack([-self.conformity_scores[::-1], self.conformity_scores])
+        factors = np.quantile(signed, level, axis=0, method="weibull")
+        (down, up), quantile = self._corrected(widths, predictions), NormalDist().inv_cdf
+        gain = widening * quantile(level) / quantile(0.5 + DEFAULT_COVERAGE / 2)
+        return factors * np.where(factors < 0, down, up) + gain
 
     def onnx_widths(
         self, down: Value, up: Value, predictions: Value, widening: Value
@@ -170,7 +191,8 @@ class PredictionIntervals(msgspec.Struct, frozen=True):
         if not 0 < coverage < 1:
             raise DensefitError(f"coverage must lie between 0 and 1, such as 0.9, not {coverage:g}")
         count = len(self.conformity_scores)
-        return self.conformity_scores[min(math.ceil((count + 1) * coverage), count) - 1]
+        place = min(math.ceil((count + 1) * coverage), count) - 1
+        return self.conformity_scores[place].astype(np.float64)
 
 
 def _conformity_scores(errors: np.ndarray, sides: Widths) -> np.ndarray:

@@ -39,6 +39,13 @@ class AnswerOptions(NamedTuple):
     """The user's options for a prediction. `coverage` is that of the prediction intervals."""
 
     coverage: float = DEFAULT_COVERAGE
+    quantiles: tuple[float, ...] = ()
+
+
+class Columnar(Protocol):
+    """Encoded rows, as far as a target needs to know them."""
+
+    def column(self, place: int, chosen: np.ndarray) -> np.ndarray: ...
 
 
 class Answers(NamedTuple):
@@ -144,6 +151,45 @@ class Target(msgspec.Struct, frozen=True):
         """The labels in the form that the loss compares the network's outputs with."""
         raise NotImplementedError
 
+    def exposures(self, rows: Columnar, chosen: np.ndarray) -> np.ndarray | None:
+        """A column with each chosen row's exposure over the mean one, if the target has any."""
+        return None
+
+    def exposed(self, scores: np.ndarray, rows: Columnar, chosen: np.ndarray) -> np.ndarray:
+        """A network's scores, with any exposures as a further column."""
+        exposures = self.exposures(rows, chosen)
+        return scores if exposures is None else np.hstack([scores, exposures])
+
+    def per_exposure(
+        self, labels: np.ndarray, weights: np.ndarray, exposures: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The labels and weights with which a network learns the amount per unit of exposure."""
+        return labels, weights
+
+    def onnx_exposed(self, scores: Value, rows: Value) -> Value:
+        return scores
+
+    @property
+    def has_squared_loss(self) -> bool:
+        return False
+
+    @property
+    def has_baselines(self) -> bool:
+        """Whether the linear model and gradient boosting can be given the same loss."""
+        return True
+
+    def linear_outputs(
+        self, weights: np.ndarray, biases: np.ndarray, spreads: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A network's weights and biases, from a least-squares fit and its errors' deviations."""
+        raise NotImplementedError
+
+    def output_directions(self) -> np.ndarray:
+        """For each output, 1 if it raises what a monotone constraint is about, and -1 if it lowers
+        that. An output with NaN has no bearing on it.
+        """
+        return np.ones(self.width)
+
     def loss(self, smoothing: float, custom: Loss | None) -> Loss:
         """The training loss, with this much label smoothing, or built on the user's custom loss."""
         raise NotImplementedError
@@ -240,6 +286,10 @@ class Target(msgspec.Struct, frozen=True):
     def interval(self, scores: np.ndarray, coverage: float) -> tuple[np.ndarray, np.ndarray]:
         """The lower and upper ends of the prediction intervals."""
         raise self._lacks("prediction intervals; predict_proba gives probabilities")
+
+    def quantiles(self, scores: np.ndarray, levels: Sequence[float]) -> np.ndarray:
+        """The quantiles at these levels, along the last axis."""
+        raise self._lacks("quantiles; predict_proba gives probabilities")
 
     @property
     def quantity_names(self) -> list[str]:

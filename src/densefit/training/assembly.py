@@ -11,6 +11,7 @@ from densefit.features.encoded import Encoded
 from densefit.features.fitting import AnyFeatures
 from densefit.features.tables.target_encoding import Outcomes, TargetEncoded, append_encodings
 from densefit.net import Architecture, Dense, Gated, Network
+from densefit.net.monotone import Bounds, monotone_bounds
 from densefit.net.tiles import wire_tiles
 from densefit.preparation.dataset import Dataset, Part, Split
 from densefit.settings.specs import InputSpec, MemberSpec, NetworkSpec
@@ -28,6 +29,8 @@ def fit_features(spec: InputSpec, dataset: Dataset, train: Part) -> AnyFeatures:
         bins=spec.bins,
         reads_text=spec.text != (),
         is_gated=spec.gates,
+        is_linear=spec.optimiser in ("ridge", "lasso"),
+        monotone=np.flatnonzero(dataset.schema.directions(spec.increasing, spec.decreasing)),
         side=spec.side,
         whitening=spec.whitening,
     )
@@ -79,6 +82,20 @@ def build_network(
         architecture = _with_gates(architecture, shape, features) if shape.gates else architecture
     initialiser = custom.initialiser or shape.initialiser
     return Network.create(architecture, initialiser=initialiser, seed=spec.seed, dtype=np.float32)
+
+
+def bounds_for(
+    spec: InputSpec, dataset: Dataset, features: Features, network: Network
+) -> Bounds | None:
+    """The bounds that make a network monotone, if it is to be. This brings it within them."""
+    if not (spec.increasing or spec.decreasing):
+        return None
+    inputs = features.directions(dataset.schema.directions(spec.increasing, spec.decreasing))
+    bounds = monotone_bounds(network.architecture, inputs, dataset.target.output_directions())
+    # Reflecting the weights that have the wrong sign keeps their size, which clipping would not.
+    values = network.parameters
+    values[...] = np.where(values == values.clip(*bounds), values, -values).clip(*bounds)
+    return bounds
 
 
 def _with_gates(plain: Architecture, shape: NetworkSpec, features: Features) -> Architecture:

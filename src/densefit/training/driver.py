@@ -9,6 +9,7 @@ import numpy as np
 from densefit.backends.engine import Engine
 from densefit.features.base import Features
 from densefit.net import Loss, Network
+from densefit.net.monotone import Bounds
 from densefit.preparation.dataset import Part, Split
 from densefit.preparation.stored_rows import StoredRows
 from densefit.settings.specs import MemberSpec
@@ -34,6 +35,7 @@ class Job:
     clock: Clock
     # A large table's rows on disk, and the split's training rows as the dataset has them.
     stored: tuple[StoredRows, Part] | None = None
+    bounds: Bounds | None = None  # On the parameters, if the network must be monotone.
 
     @property
     def loss(self) -> Loss:

@@ -1,207 +1,202 @@
-"""Training an ensemble: every spec on every split, weighed by the held-out rows.
+"""Training an ensemble: every promising spec on every split, weighed by the held-out rows.
 
-A single network is the ensemble of one spec on one split.
+The first spec trains on all the splits. Each further one starts on two folds, and goes on to the
+others only if it improves on those before it. A single network is one spec on one split.
 """
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 from itertools import takewhile
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
-from densefit.features.images.views import View
 from densefit.model.history import HistoryEntry
-from densefit.model.record import Member
+from densefit.model.record import Member, ModelRecord, file_size
 from densefit.model.scorer import Scorer
 from densefit.net.network import Network
-from densefit.preparation.dataset import Dataset, NestedSplit, Split, joined
+from densefit.preparation.dataset import NestedSplit, Split, joined
+from densefit.settings.config import size_in_bytes
 from densefit.settings.specs import TIMED_STAGES, MemberSpec
-from densefit.support.thread_pool import ThreadPool
 from densefit.training.driver import Replay
-from densefit.training.hooks import CustomComponents
-from densefit.training.member import Context, Trained, train_member
-from densefit.training.selection import select
-from densefit.training.supervision import Supervisor
+from densefit.training.member import Trained
+from densefit.training.selection import Candidates
+from densefit.training.tasks import Task, TaskRunner
 from densefit.training.validation import Scored
 
-# A checkpoint files each network's state under a number. Those of the splits count from 0, and
-# those of a refit follow them.
-_FIRST_NESTED_NUMBER = 100
+_TRIAL_FOLDS = 2
 # A schedule that runs down to zero learns more slowly than one that is cut off at its best.
 _REFIT_STRETCH = 1.5
+_CLOSING_SHARE = 0.05  # Of a time budget, for weighing and calibrating the members.
+_CALIBRATION_BYTES = 8000  # About what calibration and the summaries of the rows add to a file.
 
 
 class TrainedEnsemble(NamedTuple):
-    members: list[Member]
+    members: list[Member]  # Those of one spec are together, in the order of their splits.
     history: list[HistoryEntry]  # Of the first network.
     replay: Replay
+    specs_tried: int  # A time budget may not reach them all.
     was_stopped_by_callback: bool
     scored: list[Scored]  # For each of the dataset's splits, if rows were held out.
     nested: list[Scored]  # For each nested split; none if training was interrupted.
 
 
-@dataclass(frozen=True)
+@dataclass
 class EnsembleTrainer:
-    dataset: Dataset
-    custom: CustomComponents
-    supervisor: Supervisor
-    pool: ThreadPool
-    views: tuple[View, ...]
-    refits: bool
+    runner: TaskRunner
+
+    def __post_init__(self) -> None:
+        self.dataset, self.supervisor = self.runner.dataset, self.runner.supervisor
+        self.config, self.results = self.supervisor.config, self.runner.results
 
     def train(self, specs: Sequence[MemberSpec]) -> TrainedEnsemble:
-        dataset, splits = self.dataset, self.dataset.splits
-        by_split = self._train_on_splits(dict(enumerate(specs)), splits, is_nested=False)
-        first, weights = by_split[0][0], self._select(by_split)
-        scored = [_averaged(each, weights, split) for each, split in zip(by_split, splits)]
+        dataset, refits = self.dataset, bool(self.config.refit)
+        self.runner.share = 1 / (len(specs) * dataset.network_count + refits)
+        tried = self._train_on_splits(specs)
+        # After an interruption, the splits that had begun are the first ones.
+        folds = list(takewhile(lambda n: Task(0, n) in self.results, range(len(dataset.splits))))
+        kept = self._trained_on(folds, range(tried))
+        weights, cross_fitted = self._select(kept, folds)
+        scored = [
+            _averaged(
+                self._networks(kept, fold), weights, cross_fitted[fold % 2], dataset.splits[fold]
+            )
+            for fold in folds
+        ]
         # The first spec's networks come first, so that `model.network` is the one with the history.
         members = [member for kind in zip(*(each.members for each in scored)) for member in kind]
+        first, chosen = self.results[Task(0, 0)], np.array(kept)[weights > 0].tolist()
+        weights = weights[weights > 0]
 
         if first.was_stopped_by_callback:
             # The networks that are still to come have no callback that would stop them.
             specs = [spec.for_epochs(math.ceil(first.history[-1].epoch)) for spec in specs]
-        elif self.refits and dataset.validation and not self.supervisor.is_stopping:
-            members = self._refit(specs, by_split[0], weights) or members
+        elif refits and dataset.validation and not self.supervisor.is_stopping:
+            members = self._refit(specs[0], first) or members
 
         # Nested splits train further networks that are only scored, such as on the past alone.
-        chosen = {place: spec for place, spec in enumerate(specs) if weights[place]}
-        inner = [each.inner for each in dataset.nested_splits]
-        by_nested = self._train_on_splits(chosen, inner, is_nested=True)
+        splits = list(enumerate(dataset.nested_splits))
+        self.runner.run(specs, [Task(spec, n, True) for spec in chosen for n, _ in splits])
         nested = [
-            self._score_nested(each, weights[weights > 0], split)
-            for each, split in zip(by_nested, dataset.nested_splits)
+            self._score_nested(self._networks(chosen, place, True), weights, split)
+            for place, split in splits
             if not self.supervisor.is_stopping
         ]
-        replay = _joined_replay([each for trained in by_split + by_nested for each in trained])
-        scored = scored if dataset.validation else []
+        leading = sorted(
+            (t for t in self.results if not t.spec), key=lambda t: (t.is_nested, t.split)
+        )
         return TrainedEnsemble(
-            members, first.history, replay, first.was_stopped_by_callback, scored, nested
+            members,
+            first.history,
+            _joined_replay([self.results[task] for task in leading]),
+            tried,
+            first.was_stopped_by_callback,
+            scored if dataset.validation else [],
+            nested,
         )
 
-    def _train_on_splits(
-        self, specs: dict[int, MemberSpec], splits: Sequence[Split], is_nested: bool
-    ) -> list[list[Trained]]:
-        """For each split, a network of each spec. `specs` are keyed by their place in the recipe.
+    def _train_on_splits(self, specs: Sequence[MemberSpec]) -> int:
+        """Return how many of the specs were tried."""
+        folds, first = range(len(self.dataset.splits)), specs[0].driver
+        if first.time or self.config.stages:
+            # The first spec takes whatever time the others leave, so it cannot judge them first.
+            tasks = [Task(spec, fold) for spec in range(len(specs)) for fold in folds]
+            self.runner.run(specs, tasks, later=len(self.dataset.nested_splits))
+            return len(specs)
 
-        Folds train side by side with a thread each. A single network gets all the threads.
-        """
-        supervisor, has_folds = self.supervisor, len(self.dataset.splits) > 1
-        # The other engines' steps are Python code, which two threads cannot run at once.
-        is_parallel = has_folds and supervisor.config.backend == "fused"
-        workers = self.pool if is_parallel else self.pool.alone()
-        first_number = _FIRST_NESTED_NUMBER if is_nested else 0
-        earlier = len(self.dataset.splits) if is_nested else 0
+        trial, others = folds[:_TRIAL_FOLDS], folds[_TRIAL_FOLDS:]
+        tried, waiting = 1, [Task(0, fold) for fold in folds]
+        if self.config.time:  # The first spec's networks tell how long the others will take.
+            self.runner.run(specs, waiting)
+            waiting = []
+        while (wave := self._next_wave(specs, tried)) or waiting:
+            self.runner.run(specs, waiting + [Task(spec, fold) for spec in wave for fold in trial])
+            tried, waiting = tried + len(wave), []
+            if wave and not self.supervisor.is_stopping:
+                promising = self._candidates(range(tried), trial).promising()
+                self.runner.run(specs, [Task(s, f) for s in wave if s in promising for f in others])
+        return tried
 
-        # A time budget is shared equally by the splits that are still to be trained.
-        waiting = [n for n in range(len(splits)) if not supervisor.is_finished(first_number + n)]
-        later = 0 if is_nested else len(self.dataset.nested_splits)
-        rounds = max(1, math.ceil(len(waiting) / workers.size) + math.ceil(later / workers.size))
-        start, share = supervisor.clock.seconds, self._share / len(specs)
+    def _next_wave(self, specs: Sequence[MemberSpec], tried: int) -> range:
+        """The specs to try next: all of them, or as many as the time and the threads allow."""
+        if self.supervisor.is_stopping:
+            return range(0)
+        if not self.config.time:
+            return range(tried, len(specs))
+        dataset, seconds = self.dataset, self.supervisor.clock.seconds
+        work = [spec.work(dataset.train.rows.width) for spec in specs]
+        pace = seconds / sum(work[task.spec] for task in self.results)
+        going_on = self._trained_on(range(len(dataset.splits)), range(tried))
+        # Selection keeps only a few specs, and only those need nested splits.
+        needed = sum(sorted(work[spec] for spec in going_on)[-4:]) * len(dataset.nested_splits)
+        end = tried
+        for spec in range(tried, len(specs))[: max(1, self.runner.slots // _TRIAL_FOLDS)]:
+            needed += work[spec] * dataset.network_count
+            if seconds + pace * needed > (1 - _CLOSING_SHARE) * self.config.time:
+                break
+            end += 1
+        return range(tried, end)
 
-        def train_on(split_index: int) -> list[Trained]:
-            has_begun = first_number + split_index in (0, *supervisor.states)
-            if supervisor.is_stopping and not has_begun:
-                return []
-            turn = (
-                waiting.index(split_index) // workers.size + 1 if split_index in waiting else rounds
-            )
-            noun = "nested split" if is_nested else "fold"
-            title = f"{noun} {split_index + 1}" if is_nested or has_folds else ""
-            trained = {}
-            # Specs with a fixed length go first, so that a timed one can use the time that is left.
-            for spec_index in sorted(specs, key=lambda index: specs[index].driver.time is not None):
-                number = first_number + spec_index * len(splits) + split_index
-                spec = specs[spec_index].with_time_until(start, turn / rounds)
-                spec = self._with_recorded_stages(spec, earlier + split_index)
-                spec = spec.reseeded(number) if has_folds else spec
-                is_watched = spec_index == 0 and not is_nested
-                pool = self.pool.alone() if has_folds else self.pool
-                trained[spec_index] = self._train_one(
-                    spec, splits[split_index], number, title, share, pool, is_watched
-                )
-            return [trained[spec_index] for spec_index in specs]
+    def _trained_on(self, folds: Sequence[int], specs: Sequence[int]) -> list[int]:
+        return [spec for spec in specs if all(Task(spec, fold) in self.results for fold in folds)]
 
-        # After an interruption, the splits that had begun are the first ones.
-        return list(takewhile(bool, workers.map(train_on, range(len(splits)))))
+    def _networks(self, specs: list[int], split: int, is_nested: bool = False) -> list[Trained]:
+        return [self.results[Task(spec, split, is_nested)] for spec in specs]
 
-    def _train_one(
-        self,
-        spec: MemberSpec,
-        split: Split,
-        number: int,
-        title: str,
-        share: float,
-        pool: ThreadPool,
-        is_watched: bool,
-    ) -> Trained:
-        """Only a network that `is_watched` calls the user's callbacks."""
-        custom = self.custom if is_watched else replace(self.custom, callbacks=())
-        supervise = partial(self.supervisor.supervise, number=number, title=title, share=share)
-        context = Context(self.dataset, custom, pool, self.supervisor.clock, supervise, self.views)
-        try:
-            return train_member(spec, split, context)
-        except BaseException:
-            self.supervisor.has_failed = True  # The other members then stop too.
-            raise
-
-    @property
-    def _share(self) -> float:
-        """One split's part of the progress bar."""
-        return 1 / (self.dataset.network_count + self.refits)
-
-    def _with_recorded_stages(self, spec: MemberSpec, place: int) -> MemberSpec:
-        """A timed run records the stages of all its splits in one list. Take this split's."""
-        stages = getattr(spec.driver, "stages", ())
-        # A run that had no nested validation recorded stages for its folds alone.
-        counts = self.dataset.network_count, len(self.dataset.splits)
-        if len(stages) not in (TIMED_STAGES * count for count in counts):
-            return spec
-        return spec.with_driver(stages=stages[TIMED_STAGES * place % len(stages) :][:TIMED_STAGES])
-
-    def _select(self, by_split: list[list[Trained]]) -> np.ndarray:
-        if len(by_split[0]) == 1:
-            return np.ones(1)
-        target, class_weight = self.dataset.target, self.supervisor.config.class_weight or "equal"
-        weighted = (
-            each.weighted(target, class_weight) for each in self.dataset.splits[: len(by_split)]
-        )
+    def _candidates(self, specs: Sequence[int], folds: Sequence[int]) -> Candidates:
+        target, class_weight = self.dataset.target, self.config.class_weight or "equal"
+        weighted = (self.dataset.splits[fold].weighted(target, class_weight) for fold in folds)
         held_out = joined([each.validation for each in weighted if each.validation])
-        scores = [np.concatenate([each.scores for each in kind]) for kind in zip(*by_split)]
-        return select(scores, held_out, target)
+        scores = [np.vstack([self.results[Task(s, f)].scores for f in folds]) for s in specs]
+        return Candidates.of(scores, held_out, target)
 
-    def _refit(
-        self, specs: Sequence[MemberSpec], earlier: list[Trained], weights: np.ndarray
-    ) -> list[Member]:
-        """Train the chosen specs again on all rows, each for as long as suited it before.
+    def _select(self, specs: list[int], folds: list[int]) -> tuple[np.ndarray, list[np.ndarray]]:
+        """The specs' weights, and for the even and the odd folds, weights from the other half.
 
-        Returns no members if training was interrupted.
+        The validation figures use the latter, or the luckiest spec would flatter them.
         """
-        everything, title, members = Split(self.dataset.labelled, None), "again, on all rows", []
-        for index in np.flatnonzero(weights).tolist():
-            epochs = refit_epochs(earlier[index].history, specs[index].stopping.keep_best)
-            spec = specs[index].for_epochs(epochs).without_validation()
-            number, share = len(specs) + index, self._share * weights[index]
-            trained = self._train_one(spec, everything, number, title, share, self.pool, False)
-            members.append(msgspec.structs.replace(trained.member, weight=float(weights[index])))
-        return [] if self.supervisor.is_stopping else members
+        if len(specs) == 1:
+            return np.ones(1), [np.ones(1)] * 2
+        record = ModelRecord(self.dataset.schema, self.dataset.target, ())
+        empty = file_size(record)
+        sizes = np.array(
+            [
+                file_size(msgspec.structs.replace(record, members=(each.member,))) - empty
+                for each in self._networks(specs, 0)
+            ]
+        )
+        # One fold's networks must fit a limit. `fit` then keeps as many folds as there is room for.
+        room = size_in_bytes(self.config.max_size) - empty - _CALIBRATION_BYTES
+        weights, *by_half = (
+            self._candidates(specs, some).select(sizes * len(folds), room * len(folds))
+            for some in (folds, folds[1::2] or folds, folds[::2])
+        )
+        return weights / weights.sum(), [each / weights.sum() for each in by_half]
+
+    def _refit(self, spec: MemberSpec, earlier: Trained) -> list[Member]:
+        """Train again on all rows, for as long as suited it before. If interrupted, give none."""
+        epochs = refit_epochs(earlier.history, spec.stopping.keep_best)
+        spec, everything = spec.for_epochs(epochs).without_validation(), self.dataset.labelled
+        trained = self.runner.train_here(spec, Split(everything, None), 1, "again, on all rows")
+        return [] if self.supervisor.is_stopping else [trained.member]
 
     def _score_nested(
         self, trained: list[Trained], weights: np.ndarray, split: NestedSplit
     ) -> Scored:
-        rows, rescored = split.scored, []
+        rows, target, rescored = split.scored, self.dataset.target, []
         for each in trained:
-            scorer = Scorer(each.member.features, Network(each.member.network), self.views)
-            scores = scorer.in_pieces(rows.rows, rows.index, self.pool)
+            scorer = Scorer(each.member.features, Network(each.member.network), self.runner.views)
+            scores = scorer.in_pieces(rows.rows, rows.index, self.runner.pool)
+            scores = target.exposed(scores, rows.rows, rows.index)
             rescored.append(each._replace(scores=scores, cross_fitted_scores=scores))
-        scored = _averaged(rescored, weights, Split(joined([*filter(None, split.inner)]), rows))
-        if not (self.supervisor.config.calibrate and (stopping := split.inner.validation)):
+        whole = Split(joined([*filter(None, split.inner)]), rows)
+        scored = _averaged(rescored, weights, weights, whole)
+        if not (self.config.calibrate and (stopping := split.inner.validation)):
             return scored
-        own = _averaged(trained, weights, split.inner).scores
-        target = self.dataset.target.temperature_scaled(own, stopping.labels, stopping.weights)
+        own = _averaged(trained, weights, weights, split.inner).scores
+        target = target.temperature_scaled(own, stopping.labels, stopping.weights)
         return scored._replace(temperature=target.score_scale)
 
 
@@ -212,15 +207,21 @@ def refit_epochs(history: list[HistoryEntry], is_trusted: bool) -> int:
     return max(1, round(min(taken, suggested if is_trusted else (suggested * taken) ** 0.5)))
 
 
-def _averaged(trained: list[Trained], weights: np.ndarray, split: Split) -> Scored:
+def _averaged(
+    trained: list[Trained], weights: np.ndarray, cross_fitted: np.ndarray, split: Split
+) -> Scored:
     """One split's networks with their weights, and the weighted mean of their scores."""
     members = tuple(
         msgspec.structs.replace(each.member, weight=weight)
         for each, weight in zip(trained, weights.tolist())
         if weight
     )
-    both = [(each.scores, each.cross_fitted_scores) for each in trained]
-    return Scored(members, split, *np.tensordot(weights, both, 1))
+    return Scored(
+        members,
+        split,
+        np.tensordot(weights, [each.scores for each in trained], 1),
+        np.tensordot(cross_fitted, [each.cross_fitted_scores for each in trained], 1),
+    )
 
 
 def _joined_replay(trained: list[Trained]) -> Replay:

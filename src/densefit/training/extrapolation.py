@@ -46,7 +46,7 @@ def fit_extrapolation(record: ModelRecord, ranges: InputRanges, trained_on: Part
         np.divide(share, spans, out=slopes, where=spans > 0)
         return Extrapolation(ranges.edges, slopes, curvatures, drifts)
 
-    ensemble = Ensemble(record.members, record.views)
+    ensemble = Ensemble(record.members, record.views, target)
 
     def scores(some: np.ndarray) -> np.ndarray:
         return ensemble.scores(part.rows.with_cells(some), threads=1)

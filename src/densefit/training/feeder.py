@@ -33,7 +33,7 @@ class Feeder:
         self.rows, self.index, self.features, self.sparse = Staged.of(
             part, job.features, engine, may_cache=not job.custom.augment
         )
-        self.targets, self.weights = job.target.for_training(part.labels), part.weights
+        self.targets, self.weights = part.for_training(job.target)
         self.droppable = job.features.embeddings - sum(job.features.knots)
         self.steps_per_epoch = steps_per_epoch(len(part), spec.batch_size)
         self.row_size = max(part.rows.width, job.features.width)

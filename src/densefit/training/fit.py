@@ -1,7 +1,8 @@
 """One run in memory, from a dataset and its settings to a trained model."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 from pathlib import Path
 
 import msgspec
@@ -10,10 +11,10 @@ from densefit.backends.choice import engine_type
 from densefit.features.images.views import choose_views
 from densefit.model.history import HistoryEntry
 from densefit.model.model import Model
-from densefit.model.record import ModelRecord
+from densefit.model.record import Member, ModelRecord, file_size
 from densefit.preparation.dataset import Dataset, Part
 from densefit.recipes import recipe, resolve_machine
-from densefit.settings.config import Config
+from densefit.settings.config import Config, size_in_bytes
 from densefit.settings.specs import Machine, piece_of
 from densefit.support.errors import DensefitError
 from densefit.support.thread_pool import open_thread_pool
@@ -25,8 +26,10 @@ from densefit.training.hooks import CustomComponents, Observer
 from densefit.training.records import build_record
 from densefit.training.state import LoopState
 from densefit.training.supervision import Supervisor
+from densefit.training.tasks import TaskRunner
 from densefit.training.validation import Validation
 from densefit.training.warming import warm_up
+from densefit.training.workers import JobContext, open_workers
 
 
 class TrainedModel(Model):
@@ -129,8 +132,14 @@ def fit(
     observer: Observer = Observer(),  # noqa: B008
     clock: Clock | None = None,
     resume: Mapping[int, LoopState] | None = None,
+    cluster: str | None = None,
 ) -> TrainedModel:
-    """Resolve the settings, train the ensemble, and calibrate it on the held-out rows."""
+    """Resolve the settings, train the ensemble, and calibrate it on the held-out rows.
+
+    `cluster` is the address of a Dask scheduler, whose workers then train the members.
+    """
+    if cluster and len(dataset.splits) == 1:
+        raise DensefitError("a cluster trains a table's folds side by side, and this run has none")
     clock, config = clock or Clock(), resolve_machine(custom.settled(config), dataset)
     machine = piece_of(config, Machine)
     observer.progressed(0.0, "loading the engine")
@@ -149,16 +158,27 @@ def fit(
         views = choose_views(
             specs[0].views, dataset.train.rows.shape[1:], moves.shift, moves.mirror
         )
-        with deferred_signals() as signals:
+        workers = open_workers(
+            JobContext(dataset, dataclasses.replace(custom, callbacks=())), 1, 1, cluster
+        )
+        with workers if cluster else nullcontext() as remote, deferred_signals() as signals:
             supervisor = Supervisor(config, observer, clock, signals, dict(resume or {}))
-            trainer = EnsembleTrainer(dataset, custom, supervisor, pool, views, bool(config.refit))
-            ensemble = trainer.train(specs)
+            runner = TaskRunner(dataset, custom, supervisor, pool, views, remote)
+            ensemble = EnsembleTrainer(runner).train(specs)
 
     validation = None
     if ensemble.scored:
         validation = Validation.of(dataset, config, ensemble.scored, ensemble.nested)
     target = validation.target if validation else dataset.target
-    record = build_record(dataset.schema, target, ensemble.members, views, dataset.labelled)
+    for members in _fewer_and_fewer_folds(ensemble):
+        record = build_record(dataset.schema, target, members, views, dataset.labelled)
+        if not config.max_size or (size := file_size(record)) <= size_in_bytes(config.max_size):
+            break
+    else:
+        raise DensefitError(
+            f"even the smallest model of this table takes {size / 1000:,.0f} kB; raise max_size, "
+            "or leave out columns of text or of many categories"
+        )
     record = msgspec.structs.replace(record, is_unfinished=bool(signals))
     model = TrainedModel(
         record, _config_to_repeat(config, ensemble), ensemble.history, clock.seconds, validation
@@ -168,10 +188,20 @@ def fit(
     return model
 
 
+def _fewer_and_fewer_folds(ensemble: TrainedEnsemble) -> Iterator[list[Member]]:
+    """The validation figures are for one fold's networks, so they hold however many are kept."""
+    yield ensemble.members
+    for count in range(len(ensemble.scored) - 1, 0, -1):
+        by_spec = zip(*(each.members for each in ensemble.scored[:count]))
+        yield [member for kind in by_spec for member in kind]
+
+
 def _config_to_repeat(config: Config, ensemble: TrainedEnsemble) -> Config:
     """The settings that the user gets back, with which a later run repeats this one exactly."""
     stages, iterations = ensemble.replay
     changes: dict[str, object] = {"stages": stages} if stages else {}
+    if config.time and config.steps:
+        changes |= {"time": None, "members": (config.members or ())[: ensemble.specs_tried - 1]}
     if iterations:
         changes |= {"time": None, "epochs": iterations}
     if ensemble.was_stopped_by_callback:

@@ -50,9 +50,9 @@ class LbfgsDriver(Driver):
             value, gradient = 0.0, np.zeros_like(parameters)
             for piece in pieces:
                 inputs = job.features(piece.rows[piece.index]).astype(np.float64)
-                targets, share = job.target.for_training(piece.labels), len(piece) / len(part)
+                (targets, weights), share = piece.for_training(job.target), len(piece) / len(part)
                 value += share * network.backpropagate(
-                    inputs, targets, job.loss, weights=piece.weights, l2=job.spec.cost.l2
+                    inputs, targets, job.loss, weights=weights, l2=job.spec.cost.l2
                 )
                 gradient += share * network.gradient
             places = network.architecture.placements
@@ -76,6 +76,7 @@ class LbfgsDriver(Driver):
             start,
             jac=True,
             method="L-BFGS-B",
+            bounds=job.bounds and np.column_stack(job.bounds),
             callback=after_iteration,
             options=options,
         )

@@ -20,7 +20,12 @@ class Loop(Driver):
     def __init__(self, job: Job, spec: Descent) -> None:
         machine = job.spec.machine
         rule = StepRule(
-            job.loss, spec.build_optimiser(), job.spec.cost.l2, spec.batch_size, machine.device
+            job.loss,
+            spec.build_optimiser(),
+            job.spec.cost.l2,
+            spec.batch_size,
+            machine.device,
+            job.bounds,
         )
         engine = engine_type(machine.backend, machine.device)(job.network.state, rule, job.pool)
         super().__init__(job, engine)

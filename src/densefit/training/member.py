@@ -16,7 +16,7 @@ from densefit.model.record import Member
 from densefit.net.gates import Gated
 from densefit.net.network import Network, NetworkState
 from densefit.preparation.dataset import Dataset, Part, Split
-from densefit.settings.specs import Descent, Lbfgs, MemberSpec
+from densefit.settings.specs import Descent, Lbfgs, MemberSpec, PenaltyPath
 from densefit.support.arrays import map_arrays, to_numpy
 from densefit.support.thread_pool import ThreadPool
 from densefit.training import assembly
@@ -24,9 +24,14 @@ from densefit.training.clock import Clock
 from densefit.training.driver import Driver, Job, OptimiserState, Replay
 from densefit.training.hooks import CustomComponents
 from densefit.training.lbfgs import LbfgsDriver
+from densefit.training.linear import PathDriver
 from densefit.training.loop import Loop
 
-_DRIVERS: dict[type, Callable[..., Driver]] = {Descent: Loop, Lbfgs: LbfgsDriver}
+_DRIVERS: dict[type, Callable[..., Driver]] = {
+    Descent: Loop,
+    Lbfgs: LbfgsDriver,
+    PenaltyPath: PathDriver,
+}
 
 
 @dataclass(frozen=True)
@@ -77,7 +82,8 @@ def train_member(
     # Target encoding takes the sample weights alone, so class weights come in after it.
     split = split.weighted(target, spec.cost.class_weight)
     custom, pool, clock = context.custom, context.pool, context.clock
-    job = Job(spec, target, split, member.features, network, custom, pool, clock, on_disk)
+    bounds = assembly.bounds_for(spec.inputs, context.dataset, member.features, network)
+    job = Job(spec, target, split, member.features, network, custom, pool, clock, on_disk, bounds)
     driver = _DRIVERS[type(spec.driver)](job, spec.driver)
     if initial and initial.optimiser:
         driver.optimiser_state = initial.optimiser

@@ -138,7 +138,8 @@ class Monitor:
             scorer.in_pieces(rows, engine.put(index), engine.pool, engine.piece_size, sparse)
         )
         self.scoring_seconds = (time.perf_counter() - start) / len(views)
-        return scores
+        assert self.validation
+        return self.target.exposed(scores, self.validation.rows, self.validation.index)
 
     def _state(self, weights: Weights) -> NetworkState:
         return NetworkState(

@@ -1,30 +1,78 @@
 """Weighing the members of an ensemble by their out-of-fold scores."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from densefit.preparation.dataset import Part
 from densefit.targets.target import Target
 
-_ROUNDS = 5
-_MOST_ROWS = 20_000
+_ROUNDS = 10
+_MOST_SCORES = 60_000
+# A member must lower the loss by this share, and by a further share for each of its megabytes.
+_LEAST_GAIN, _GAIN_PER_MEGABYTE = 0.0005, 0.002
+_SHARES_TO_TRY = (0.15, 0.3, 0.5, 0.75, 1.0)
 
 
-def select(scores: Sequence[np.ndarray], held_out: Part, target: Target) -> np.ndarray:
-    """A weight for each spec, given its networks' scores for the held-out rows.
+@dataclass(frozen=True)
+class Candidates:
+    """Several specs' scores for the same held-out rows, each divided by its own temperature."""
 
-    This is greedy ensemble selection (Caruana et al. 2004). Each round adds the spec that lowers
-    the loss of the average most, and a spec can be added again. One that is never added gets 0.
-    """
-    some = slice(None, None, len(held_out) // _MOST_ROWS + 1)
-    candidates, rows = np.array([each[some] for each in scores], np.float64), held_out[some]
+    scores: np.ndarray
+    temperatures: np.ndarray
+    rows: Part
+    target: Target
 
-    def loss(counts: np.ndarray) -> float:
-        judged = np.tensordot(counts / counts.sum(), candidates, 1), rows.labels, rows.weights
-        return target.temperature_scaled(*judged).evaluate(*judged).loss
+    @classmethod
+    def of(cls, scores: Sequence[np.ndarray], held_out: Part, target: Target) -> Self:
+        some = slice(None, None, scores[0].size // _MOST_SCORES + 1)
+        chosen, rows = np.array([each[some] for each in scores], np.float64), held_out[some]
+        scaled = (target.temperature_scaled(each, rows.labels, rows.weights) for each in chosen)
+        temperatures = np.array([each.score_scale or 1.0 for each in scaled])
+        return cls(chosen / temperatures[:, None, None], temperatures, rows, target)
 
-    counts = np.zeros(len(scores))
-    for _ in range(_ROUNDS):
-        counts = min(counts + np.eye(len(scores)), key=loss)
-    return counts / _ROUNDS
+    def loss(self, counts: np.ndarray) -> float:
+        """The loss of the mean of the scores, in which each spec counts so many times."""
+        used = np.flatnonzero(counts)
+        mean = np.tensordot(counts[used] / counts.sum(), self.scores[used], 1)
+        return self.target.evaluate(mean, self.rows.labels, self.rows.weights).loss
+
+    def promising(self) -> list[int]:
+        """The first spec, and each later one that improves on the blend of those before it.
+
+        No spec affects the verdict on an earlier one, so a timed run that stopped partway down the
+        portfolio can be repeated.
+        """
+        singles = np.eye(len(self.scores))
+        kept, blend, best = [0], singles[0], self.loss(singles[0])
+        for place, single in list(enumerate(singles))[1:]:
+            mixes = [(1 - share) * blend + share * single for share in _SHARES_TO_TRY]
+            losses = list(map(self.loss, mixes))
+            if min(losses) < (1 - _LEAST_GAIN) * best:
+                kept, blend, best = [*kept, place], mixes[np.argmin(losses)], min(losses)
+        return kept
+
+    def select(self, sizes: np.ndarray, size_limit: float = np.inf) -> np.ndarray:
+        """A weight on each spec's raw scores, given the bytes that it adds to the model's file.
+
+        This is greedy ensemble selection (Caruana et al. 2004). Each round adds the spec that
+        lowers the loss of the average most, and a spec can be added again. One that is never added,
+        or that adds too little for its size, gets 0.
+        """
+        singles, counts = np.eye(len(sizes)), np.zeros(len(sizes))
+        size_limit = max(size_limit, sizes.min())
+        for _ in range(_ROUNDS):
+            fitting = (each for each in counts + singles if sizes @ (each > 0) <= size_limit)
+            counts = min(fitting, key=self.loss)
+        for place in np.argsort(counts, kind="stable"):
+            others = counts * (1 - singles[place])
+            worth = _LEAST_GAIN + _GAIN_PER_MEGABYTE * sizes[place] / 1e6
+            if (
+                counts[place]
+                and others.any()
+                and self.loss(others) < (1 + worth) * self.loss(counts)
+            ):
+                counts = others
+        return counts / counts.sum() / self.temperatures

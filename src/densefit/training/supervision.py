@@ -1,6 +1,7 @@
 """What the members of one run share while they train: progress, checkpoints and stopping."""
 
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from densefit.settings.config import Config
@@ -47,14 +48,25 @@ class Supervisor:
                 self.observer.evaluated(entry)
             reported, self._progress[number] = len(history), share * driver.progress
             status = ", ".join(filter(None, [title, *(entry.status for entry in history[-1:])]))
-            self.observer.progressed(min(sum(list(self._progress.values())), 1.0), status)
+            self.observer.progressed(self._done, status)
             if self._is_checkpoint_due and not driver.finished:
-                self._keep(number, driver, writes=True)
+                self._keep(number, driver.state, writes=True)
             return not self.is_stopping
 
         driver.run(carry_on)
         self._progress[number] = share
-        self._keep(number, driver, writes=bool(self.signals) or self._is_checkpoint_due)
+        self._keep(number, driver.state, writes=bool(self.signals) or self._is_checkpoint_due)
+
+    def record_finished(self, number: int, state: LoopState, share: float) -> None:
+        """Take in a member that another machine has trained."""
+        self._progress[number] = share
+        self.observer.progressed(self._done, "on the cluster")
+        self._keep(number, lambda: state, writes=self._is_checkpoint_due)
+
+    @property
+    def _done(self) -> float:
+        by_clock = self.clock.seconds / (self.config.time or float("inf"))
+        return min(max(sum(list(self._progress.values())), by_clock), 1.0)
 
     def _restore(self, driver: Driver, number: int) -> None:
         # An earlier release may have encoded the data otherwise, so that its weights do not fit.
@@ -71,10 +83,10 @@ class Supervisor:
         """By the run's clock, since no single member need outlast the interval."""
         return self.clock.seconds - self._saved_at >= (self.config.checkpoint_every or 0)
 
-    def _keep(self, number: int, driver: Driver, writes: bool) -> None:
+    def _keep(self, number: int, state: Callable[[], LoopState], writes: bool) -> None:
         if self.observer.keeps_states:
             with self._lock:
-                self.states[number] = driver.state()
+                self.states[number] = state()
                 if writes:
                     self.observer.keep(self.config, self.states)
                     self._saved_at = self.clock.seconds

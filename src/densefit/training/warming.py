@@ -4,7 +4,8 @@ import numpy as np
 
 from densefit.backends.engine import Engine, StepRule
 from densefit.features.standard import Standardised
-from densefit.net import Network
+from densefit.net import Architecture, Dense, Gated, Network
+from densefit.net.monotone import Bounds
 from densefit.preparation.dataset import Dataset
 from densefit.settings.specs import Descent, MemberSpec
 from densefit.support.thread_pool import ThreadPool
@@ -30,8 +31,17 @@ def warm_up(
         sources=[np.zeros((1, 1), np.int64)] * bool(shape.spatial_prior and shape.tiles),
         embeddings=int(spec.inputs.features == "sparse" and dataset.schema.embeddings > 0),
     )
+    if shape.gates:
+        first, *later = network.architecture.blocks
+        assert isinstance(first, Dense)
+        gated = Gated(first.units, first.activation, embeddings=first.embeddings)
+        network = Network.create(Architecture(1, [gated, *later]), dtype=np.float32)
+    is_monotone = spec.inputs.increasing or spec.inputs.decreasing
+    bounds = Bounds(network.parameters, network.parameters) if is_monotone else None
     loss = target.loss(spec.cost.label_smoothing, custom.loss)
-    rule = StepRule(loss, spec.driver.build_optimiser(), spec.cost.l2, 2, spec.machine.device)
+    rule = StepRule(
+        loss, spec.driver.build_optimiser(), spec.cost.l2, 2, spec.machine.device, bounds
+    )
     engine, augments = engine_type(network.state, rule, pool.alone()), bool(spec.augmentation)
     # The kernel that gathers a batch is compiled for each data type. It reads either the encoded
     # rows themselves, or features that were cached as float32.

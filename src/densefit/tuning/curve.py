@@ -26,8 +26,8 @@ from densefit.support.progress import progress_bar
 from densefit.targets.target import Target
 from densefit.training.fit import TrainedModel, fit
 from densefit.training.hooks import CustomComponents
+from densefit.training.workers import CancellationObserver, JobContext, open_workers
 from densefit.tuning.nested_validation import single_split
-from densefit.tuning.workers import CancellationObserver, JobContext, open_workers
 
 
 class CurvePoint(NamedTuple):

@@ -30,6 +30,7 @@ from densefit.support.notices import Notes
 from densefit.support.progress import progress_bar
 from densefit.training.fit import TrainedModel
 from densefit.training.hooks import CustomComponents
+from densefit.training.workers import JobContext, Workers, open_workers
 from densefit.tuning.nested_validation import SearchSplit
 from densefit.tuning.space import (
     LogRange,
@@ -49,7 +50,6 @@ from densefit.tuning.study_file import (
     settings_to_retry,
 )
 from densefit.tuning.trial import Settings, Trial, run_trial
-from densefit.tuning.workers import JobContext, Workers, open_workers
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from densefit.recipes import resolve_machine
 from densefit.settings.config import Config, make_config
 from densefit.support.errors import DensefitError, DivergedError
 from densefit.training.fit import fit
-from densefit.tuning.workers import CancellationObserver, JobContext
+from densefit.training.workers import CancellationObserver, JobContext
 
 Settings = dict[str, object]  # The values of the settings that a search varies.
 

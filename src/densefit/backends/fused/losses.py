@@ -143,4 +143,18 @@ def poisson(scores: Rows, gradients: Rows, targets: Rows, weights: np.ndarray,
             total += factor * (derivative + count * (np.log(count + f32(1e-30)) - scores[k, row]))
             gradients[k, row] = factor * derivative
     return total
+
+
+@LOSSES.add(losses.Tweedie)
+def tweedie(scores: Rows, gradients: Rows, targets: Rows, weights: np.ndarray,
+            start: int, stop: int, power: f32, _: f32) -> f32:
+    total, low, high = ZERO, ONE - power, f32(2) - power
+    for k in range(len(scores)):
+        for row in range(start, stop):
+            amount, factor = _known(targets, weights, row, k)
+            log = min(max(scores[k, row], -LARGEST_LOG), LARGEST_LOG)
+            expected, observed = np.exp(high * log), amount * np.exp(low * log)
+            total += factor * (amount**high / (low * high) - observed / low + expected / high)
+            gradients[k, row] = factor * (expected - observed)
+    return total
 # fmt: on

@@ -79,6 +79,7 @@ class Step:
             *((each, layer) for emitted, layer in blocks for each in emitted.forward),
             (compute_loss, self._layers[-1]),
             *((each, layer) for emitted, layer in blocks[::-1] for each in emitted.backward),
+            *([(clip_parameters, self._layers[0])] if self.space.bounds.size else []),
         ]
         rows = [(address(operation, layer.dtype), layer.ctypes.data) for operation, layer in order]
         return np.array(rows, np.int64)
@@ -134,6 +135,17 @@ def compute_loss(_layer: LayerRecord, space: Workspace, run: Run, step: int, chu
     run.records[chunk, step, 0] = loss
 
 
+def clip_parameters(
+    _layer: LayerRecord, space: Workspace, _run: Run, _step: int, chunk: int
+) -> None:
+    """Bring some of the parameters back within their bounds."""
+    start, stop = chunk_range(len(space.parameters), chunk, space.chunks)
+    values = space.parameters[start:stop]
+    lows, highs = space.bounds[0][start:stop], space.bounds[1][start:stop]
+    for i in range(len(values)):
+        values[i] = min(max(values[i], lows[i]), highs[i])
+
+
 def _allocate(
     network: Network,
     optimiser_state: np.ndarray,
@@ -151,6 +163,7 @@ def _allocate(
         gradient=network.gradient,
         optimiser_state=optimiser_state,
         statistics=network.statistics,
+        bounds=np.array(rule.bounds or ([], []), f32),
         weight_count=architecture.weight_count,
         update=UPDATES.address(rule.optimiser),
         heads=head_table(rule.loss, architecture.placements[-1].units),

@@ -31,6 +31,7 @@ class Workspace(NamedTuple):
     gradient: np.ndarray
     optimiser_state: np.ndarray
     statistics: np.ndarray
+    bounds: np.ndarray  # Each parameter's lowest value, then its highest. It may have no columns.
     weight_count: int  # The parameters before this position are subject to weight decay.
     update: int  # The address of the optimiser's kernel.
     heads: np.ndarray  # The losses, and the output units that each applies to.

@@ -206,6 +206,19 @@ class Number(_Measured, frozen=True, tag="number"):
         return is_fraction.op("Where", values, shares)
 
 
+class Exposure(Number, frozen=True, tag="exposure"):
+    """What a row's target is proportional to, such as the years for which a policy ran."""
+
+    def encode(self, cells: Cells, surprises: Tally) -> np.ndarray:
+        values = super().encode(cells, surprises)
+        if (is_wrong := ~(np.isfinite(values) & (values >= 0))).any():
+            found = cells.text_at(cells.codes[is_wrong.argmax()])
+            raise DensefitError(
+                f"the exposure {self.name!r} must be a number of 0 or more, but has {found!r}"
+            )
+        return values
+
+
 class Boolean(_Measured, frozen=True, tag="boolean"):
     kind = "boolean"
 

@@ -6,6 +6,7 @@ by too little to matter to the network.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from densefit.features.standard import Standardised
 from densefit.features.tables.bins import BinFeatures
 from densefit.features.tables.categories import FEW_CATEGORIES, Category
-from densefit.features.tables.columns import Boolean, Date, Number, Text
+from densefit.features.tables.columns import Boolean, Date, Exposure, Number, Text
 from densefit.features.tables.expansion import FAR, Expansion, Lines
 from densefit.features.tables.inference import AnyColumn
 from densefit.features.tables.privacy import are_common_numbers, count_sources
@@ -50,6 +51,8 @@ class Style(NamedTuple):
     has_embeddings: bool  # Whether columns with many categories become sparse features.
     reads_text: bool
     is_gated: bool = False  # Gates take the place of feature relevance, and read bins as lookups.
+    harmonics: int = 1  # The waves for each cycle of a date. Three can fit any weekly pattern.
+    monotone: tuple[int, ...] = ()  # These columns get only features that rise with them.
 
 
 class Sample(NamedTuple):
@@ -139,7 +142,7 @@ def _add_number(draft: _Draft, place: int, _column: AnyColumn, cells: np.ndarray
     if bins:
         standard, edges = (((a - centre) * (1 / spread)).clip(-FAR, FAR) for a in (values, edges))
         edges = np.unique(edges)
-        if not draft.style.is_gated:
+        if not draft.style.is_gated or place in draft.style.monotone:
             draft.piecewise_linear += [(place, *piece) for piece in _linear_pieces(edges)]
         elif len(edges) > 1:
             draft.knots[place] = edges * spread + centre
@@ -147,7 +150,8 @@ def _add_number(draft: _Draft, place: int, _column: AnyColumn, cells: np.ndarray
             standard, draft.strata[present], groups, min(4 * bins, _MOST_SPECIAL)
         )
         matched = (special / _MATCH_TOLERANCE).round() * _MATCH_TOLERANCE
-        draft.flags += [(place, value, 1 / _MATCH_TOLERANCE) for value in matched]
+        if place not in draft.style.monotone:
+            draft.flags += [(place, value, 1 / _MATCH_TOLERANCE) for value in matched]
 
 
 def _add_statistic(draft: _Draft, place: int, _column: AnyColumn, cells: np.ndarray) -> None:
@@ -162,9 +166,11 @@ def _add_statistic(draft: _Draft, place: int, _column: AnyColumn, cells: np.ndar
 def _add_date(draft: _Draft, place: int, column: AnyColumn, cells: np.ndarray) -> None:
     _add_number(draft, place, column, cells)
     days = cells[np.isfinite(cells)]
-    for period in _PERIODS_IN_DAYS if len(days) else ():
+    if not len(days) or place in draft.style.monotone:
+        return
+    for period, harmonic in product(_PERIODS_IN_DAYS, range(1, draft.style.harmonics + 1)):
         if np.ptp(days) > period and np.ptp(days % period) > 0:
-            slope = 2 * np.pi / (period * draft.scales[place])
+            slope = 2 * np.pi * harmonic / (period * draft.scales[place])
             draft.waves += [(place, 0.0, slope), (place, np.pi / 2 / slope, slope)]
 
 
@@ -214,6 +220,7 @@ class _Encoder(NamedTuple):
 _ENCODERS: dict[type[AnyColumn], _Encoder] = {
     Number: _Encoder(_add_number, _by_octile),
     Boolean: _Encoder(_add_number, _by_octile),
+    Exposure: _Encoder(lambda *_: None, _by_octile),  # The target uses it, and not the network.
     Statistic: _Encoder(_add_statistic, _by_octile),
     Date: _Encoder(_add_date, None),
     Category: _Encoder(_add_category, lambda codes: np.minimum(codes, 20)),

@@ -121,6 +121,12 @@ class Expansion(Features, frozen=True, tag="expansion"):
             (indices + np.array(first), values) for (indices, values), first in zip(pairs, firsts)
         ]
 
+    def directions(self, columns: np.ndarray) -> np.ndarray:
+        """A monotone column has only numbers and pieces, which both rise with it."""
+        columns = np.pad(columns, (0, self.standardised.width - len(columns)))
+        rising = columns[np.append(self.numbers.columns, self.piecewise_linear.columns)]
+        return np.pad(rising, (0, self.width - len(rising)))
+
     def codes_in_use(self, column: int) -> np.ndarray:
         flagged = self.flags.origins[self.flags.columns == column, 0]
         return np.concatenate(

@@ -15,12 +15,12 @@ from densefit.data.numerals import BOOLEANS, is_currency
 from densefit.data.options import Dialect
 from densefit.data.spelling import is_missing
 from densefit.features.tables.categories import Category, in_one_case
-from densefit.features.tables.columns import Boolean, Date, Number, Text
+from densefit.features.tables.columns import Boolean, Date, Exposure, Number, Text
 from densefit.features.tables.list_items import label_items, vector_items
 from densefit.features.tables.privacy import are_contact_details
 
 # The kinds of column that a model file may hold.
-AnyColumn = Number | Boolean | Date | Category | Text
+AnyColumn = Number | Exposure | Boolean | Date | Category | Text
 # The reasons for which a column may be left out.
 Unusable = Literal["empty", "constant", "id", "contact details", "free text"]
 

@@ -19,7 +19,7 @@ from densefit.features.encoded import Encoded
 from densefit.features.pretrained.encoder import Encoder
 from densefit.features.schema import Schema
 from densefit.features.tables.categories import Category, in_one_case
-from densefit.features.tables.columns import Date, Number, Text
+from densefit.features.tables.columns import Date, Exposure, Number, Text
 from densefit.features.tables.inference import AnyColumn, as_free_text, infer_column, infer_items
 from densefit.features.tables.privacy import duplicates_as_groups
 from densefit.features.weighting import row_equivalents
@@ -280,6 +280,7 @@ def named_kinds(table: Table, options: ReadOptions) -> dict[str, type[AnyColumn]
         Category: options.categorical,
         Date: options.dates,
         Text: options.text,
+        Exposure: (options.exposure_column,) if options.exposure_column else None,
     }
     return {name: kind for kind, names in asked.items() for name in table.resolve_all(names or ())}
 

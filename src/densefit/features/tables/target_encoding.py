@@ -151,6 +151,9 @@ class TargetEncoded(Features, frozen=True, tag="statistics"):
     def onnx_sparse(self, rows: Value) -> list[tuple[Value, Value]]:
         return self.expansion.onnx_sparse(rows)
 
+    def directions(self, columns: np.ndarray) -> np.ndarray:
+        return self.expansion.directions(columns)
+
     def codes_in_use(self, column: int) -> np.ndarray:
         alone = [each.keys - 1 for each in self.encodings if each.columns == (column,)]
         return np.concatenate([self.expansion.codes_in_use(column), *alone])

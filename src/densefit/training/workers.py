@@ -81,7 +81,7 @@ def _threads(shared: JobContext, jobs: int, threads: int | None) -> Iterator[Wor
 @contextmanager
 def _cluster(shared: JobContext, address: str) -> Iterator[Workers]:
     distributed = import_extra("distributed", "dask")
-    from densefit.tuning.dask_jobs import ContextPlugin, run_job
+    from densefit.training.dask_jobs import ContextPlugin, run_job
 
     try:
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)

@@ -1,0 +1,193 @@
+"""Deriving the portfolio: scoring many random designs, and ordering them by gain for their time.
+
+Each design trains on two folds of every development table. The designs are then picked one at a
+time, as in Feurer et al. (2022): the next is the one that lowers the ensemble's error on the tables'
+other rows most for each second. `PORTFOLIO` in `recipes/portfolio.py` holds the result.
+"""
+
+import hashlib
+import pickle
+import time
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from benchmarks import development
+from benchmarks.pages import machine, table
+from densefit import DivergedError
+from densefit.model.scorer import Scorer
+from densefit.net import Network
+from densefit.preparation.dataset import Dataset, joined
+from densefit.preparation.prepare import HeldOut, prepare
+from densefit.recipes import recipe, resolve_machine
+from densefit.recipes.portfolio import Design
+from densefit.runs.sources import Sources
+from densefit.settings.config import make_config
+from densefit.support.thread_pool import available_cores, open_thread_pool
+from densefit.training.clock import Clock
+from densefit.training.hooks import CustomComponents
+from densefit.training.member import Context, train_member
+
+DESIGNS, PICKS, _FOLDS = 80, 10, 2
+_SPACE: dict[str, list[Any]] = {
+    "hidden": [(), (64,), (32, 32), (64, 64), (64,) * 3, (96,) * 3, (128, 64), (128, 64, 64)]
+    + [(128, 128), (192, 64)],
+    "optimiser": ["muon", "muon", "muon", "adamw"],
+    "learning_rate": [0.005, 0.01, 0.015, 0.025],
+    "length": [400, 800, 1600, 1600, 2400, 3600],
+    "batch": [1.4, 2.0, 2.8, 4.0],
+    "gates": [True, True, True, False],
+    "bins": [0, 6, 12, 31, 64, 128],
+    "activation": ["relu", "relu", "silu"],
+    "batch_norm": [True, False],
+    "dropout": [0.0, 0.0, 0.02, 0.05, 0.15],
+    "weight_decay": [0.0, 0.1, 0.3],
+    "muon_decay": [0.1, 0.3, 0.5, 1.5],
+    "gate_penalty": [0.0, 0.03, 0.1, 0.2],
+    "factor_decay": [0.0, 0.3, 1.5, 1.5],
+    "averaging": [0.0, 0.6, 0.6],
+}
+# The network that tables get when the portfolio does not apply. Errors are given over its errors.
+_ORDINARY = Design(
+    (128, 128), "adamw", 0.01, 4000, 1.4, False, 20, "relu", True, 0.04, 0.16, 0.0, 0.0, 0.0
+)
+_SHARES = (0.0, 0.15, 0.3, 0.5, 0.75, 1.0)
+_MOST_LOG_RATIO = 0.15  # No one table may count for more, since the aim is to help everywhere.
+
+
+class Result(NamedTuple):
+    """One design on one table. Its scores are divided by their temperature."""
+
+    held_out: np.ndarray
+    test: np.ndarray
+    seconds: float
+
+
+def sampled_design(number: int) -> Design:
+    random = np.random.default_rng(number)
+    design = Design(**{name: each[random.integers(len(each))] for name, each in _SPACE.items()})
+    if design.gates:
+        return design._replace(
+            batch_norm=False, factor_decay=design.factor_decay * bool(design.hidden)
+        )
+    # Without gates the bins are dense inputs, and averaged weights would not suit normalisation.
+    averaging = 0.0 if design.batch_norm else design.averaging
+    return design._replace(
+        bins=min(design.bins, 20), averaging=averaging, gate_penalty=0.0, factor_decay=0.0
+    )
+
+
+@cache
+def dataset(name: str) -> Dataset:
+    train, test = development.read(name)
+    task = "regression" if name in development.REGRESSION else "classification"
+    config = make_config(task=task, audit=False, folds=6)
+    return prepare(Sources(*train).read(config), config, HeldOut(None, tuple(test)))
+
+
+def measure(name: str, design: Design) -> Result | None:
+    """The result is kept under build/, so that a stopped run can carry on."""
+    path = Path("build/portfolio", hashlib.sha256(repr((name, design)).encode()).hexdigest())
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            path.write_bytes(pickle.dumps(tuple(_trained(dataset(name), design))))
+        except DivergedError:
+            return None
+    return Result(*pickle.loads(path.read_bytes()))
+
+
+def _trained(data: Dataset, design: Design) -> Result:
+    settings = {"keep_best": True, "initialiser": "he", "members": (), "backend": "fused"}
+    _, (spec,) = recipe(
+        resolve_machine(make_config(**design.settings(data), **settings)), data, None
+    )
+    held_out, test, seconds = [], [], []
+    assert data.test
+    with open_thread_pool(1) as pool:
+        context = Context(
+            data, CustomComponents(), pool, Clock(), lambda each: each.run(lambda: True)
+        )
+        for fold, split in enumerate(data.splits[:_FOLDS]):
+            start = time.process_time()
+            trained = train_member(spec.reseeded(fold), split, context)
+            seconds.append(time.process_time() - start)
+            scorer = Scorer(trained.member.features, Network(trained.member.network))
+            held_out.append(trained.scores)
+            test.append(scorer.in_pieces(data.test.rows, data.test.index, pool))
+    rows, scores = joined([each.validation for each in data.splits[:_FOLDS]]), np.vstack(held_out)
+    scale = data.target.temperature_scaled(scores, rows.labels, rows.weights).score_scale or 1
+    return Result(scores / scale, np.mean(test, axis=0) / scale, min(seconds))
+
+
+def _error(name: str, result: Result, on_test: bool) -> float:
+    data = dataset(name)
+    rows = data.test if on_test else joined([each.validation for each in data.splits[:_FOLDS]])
+    scores = result.test if on_test else result.held_out
+    found = data.target.evaluate(scores.astype(np.float64), rows.labels)
+    return found.loss**0.5 if name in development.REGRESSION else found.loss
+
+
+def _blended(name: str, blend: Result | None, added: Result) -> Result:
+    """Mix the design in by the share that suits the held-out rows, as training would."""
+    if blend is None:
+        return added
+    mixes = (
+        Result(*((1 - s) * old + s * new for old, new in zip(blend[:2], added)), added.seconds)
+        for s in _SHARES
+    )
+    return min(mixes, key=lambda each: _error(name, each, on_test=False))
+
+
+def pick(results: dict[Design, list[Result]]) -> list[dict[str, Any]]:
+    names = list(development.TABLES)
+    reference = np.array([_error(n, r, True) for n, r in zip(names, results[_ORDINARY])])
+    seconds = {d: np.exp(np.mean([np.log(r.seconds) for r in each])) for d, each in results.items()}
+    blends, picks, level = [None] * len(names), [], 0.0
+    for _ in range(PICKS):
+        tried = {d: list(map(_blended, names, blends, each)) for d, each in results.items()}
+        logs = {
+            design: np.log([_error(*pair, True) for pair in zip(names, each)] / reference)
+            for design, each in tried.items()
+        }
+        levels = {
+            d: each.clip(-_MOST_LOG_RATIO, _MOST_LOG_RATIO).mean() for d, each in logs.items()
+        }
+        # The first design runs alone under a short budget, so it is the best of the quick ones.
+        quick = (design for design in results if seconds[design] < 0.7 * seconds[_ORDINARY])
+        # Every member also costs some time in selection and in prediction, whatever its size.
+        costs = {design: each + 0.3 * seconds[_ORDINARY] for design, each in seconds.items()}
+        gains = {design: (level - levels[design]) / costs[design] for design in results}
+        best = max(gains, key=gains.get) if picks else min(quick, key=levels.get)
+        blends, level = tried[best], levels[best]
+        by_task = np.split(logs[best], [len(development.CLASSIFICATION)])
+        errors = [float(np.exp(each.mean())) for each in by_task]
+        picks.append({"design": best, "time": seconds[best] / seconds[_ORDINARY], "errors": errors})
+        results = {design: each for design, each in results.items() if design != best}
+    return picks
+
+
+def run() -> dict[str, Any]:
+    results, names = {}, list(development.TABLES)
+    with warnings.catch_warnings(action="ignore"), ProcessPoolExecutor(available_cores()) as pool:
+        for design in (_ORDINARY, *map(sampled_design, range(DESIGNS))):
+            if all(found := list(pool.map(measure, names, [design] * len(names)))):
+                results[design] = found
+        return {"machine": machine(), "picks": pick(results)}
+
+
+def render(results: dict[str, Any]) -> str:
+    rows = [
+        [
+            f"`{', '.join(map(str, Design(*each['design'])))}`",
+            f"{each['time']:.2f}",
+            *(f"{error:.3f}" for error in each["errors"]),
+        ]
+        for each in results["picks"]
+    ]
+    header = ["Design added", "Its time", "Log loss so far", "RMSE so far"]
+    return f"On {results['machine']}.\n\n{table(header, rows)}"

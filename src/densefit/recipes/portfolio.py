@@ -1,0 +1,125 @@
+"""The portfolio: the kinds of member that a table's ensemble is made of, best value for time first.
+
+No one network suits every table, so several are trained, and the held-out rows weigh them. The
+order comes from `python -m benchmarks portfolio`, which scores many designs on other tables than
+those that the manual reports.
+"""
+
+import operator
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from densefit.backends.engine import step_work
+from densefit.preparation.dataset import Dataset
+
+_MOST_KNOTS = 1000  # In all columns together.
+_MOST_LOOKED_UP_WEIGHTS = 1_600_000
+_CHECKS = 16
+_MOST_SOLVER_WORK = 3e9
+_FEWEST_COLUMNS_FOR_LASSO = 40
+
+
+class Design(NamedTuple):
+    """A kind of member, in terms that suit any number of rows and columns."""
+
+    hidden: tuple[int, ...]
+    optimiser: str = "muon"
+    learning_rate: float = 0.015
+    length: int = 1600  # Training sees this many rows, times the square root of the table's rows.
+    batch: float = 2.8  # A batch has this many rows, times that square root.
+    gates: bool = True
+    bins: int = 31
+    activation: str = "relu"
+    batch_norm: bool = False
+    dropout: float = 0.02
+    weight_decay: float = 0.0
+    muon_decay: float = 0.5
+    gate_penalty: float = 0.03
+    factor_decay: float = 1.5
+    averaging: float = 0.0
+
+    def settings(self, dataset: Dataset) -> dict[str, object]:
+        rows, columns = dataset.training_rows, dataset.train.rows.width
+        batch_size = min(16 * int(np.clip(round(self.batch * rows**0.5 / 16), 2, 32)), rows)
+        steps = max(round(self.length * rows**0.5), rows) // batch_size
+        bins = min(self.bins, rows // 8, max(4, _MOST_KNOTS // columns))
+        own = {name: value for name, value in self._asdict().items() if name not in _SCALED}
+        return (
+            own
+            | {
+                "hidden": narrowed(self.hidden, dataset),
+                "features": "standard" if self.is_solved else "sparse",
+                "bins": bins if bins > 1 else 0,
+                "muon_units": max(self.hidden, default=1),
+                "momentum": 0.85,
+                "batch_size": batch_size,
+                "steps": steps,
+                "check_every": max(5, steps // _CHECKS),
+                "patience": 0,
+            }
+            | ({"text": ()} if self.is_solved else {})
+        )
+
+    def within(self, size: float, dataset: Dataset) -> Self:
+        """A design that is narrow enough for three of its networks to fit in this many bytes."""
+        design = self
+        while design.hidden and 3 * 4 * design._weights(dataset) > size and design.hidden[0] > 4:
+            narrower = tuple(max(4, 3 * units // 16 * 4) for units in design.hidden)
+            design = design._replace(
+                hidden=narrower, bins=max(7 * design.bins // 8, min(design.bins, 4))
+            )
+        return design
+
+    def work(self, dataset: Dataset) -> float:
+        """About what one network costs, in the operations that `step_work` counts."""
+        rows_seen = self.length * dataset.training_rows**0.5
+        lookups = 6 * dataset.train.rows.width * (self.hidden or (8,))[0]
+        weights = lookups + 2 * sum(map(operator.mul, self.hidden, self.hidden[1:]))
+        return rows_seen * step_work(weights, sum(self.hidden))
+
+    def _weights(self, dataset: Dataset) -> int:
+        inputs = dataset.train.rows.width * (2 + self.bins) + dataset.schema.embeddings
+        sizes = (inputs, *self.hidden, dataset.target.width)
+        return sum(map(operator.mul, sizes, sizes[1:]))
+
+    @property
+    def is_solved(self) -> bool:
+        """Whether its weights are solved for directly, and not found by gradient descent."""
+        return self.optimiser in ("ridge", "lasso")
+
+    def suits(self, dataset: Dataset) -> bool:
+        is_wide = dataset.train.rows.width >= _FEWEST_COLUMNS_FOR_LASSO
+        return not self.is_solved or (
+            is_solvable(dataset) and (is_wide or self.optimiser == "ridge")
+        )
+
+
+_SCALED = ("length", "batch")
+
+PORTFOLIO = {
+    "gated": Design((64, 64, 64)),
+    "ridge": Design((), "ridge", gates=False, bins=0),
+    "lasso": Design((), "lasso", gates=False, bins=0),
+}
+ALONE = Design((128, 128, 128), learning_rate=0.006)  # For a table that is too large for folds.
+USUAL_MEMBERS = 3  # So many are trained without a time budget.
+MEMBER_NAMES = (*PORTFOLIO, "smooth")  # The last is made from the first network, in `tables.py`.
+
+
+def is_solvable(dataset: Dataset) -> bool:
+    """Whether ridge and lasso regression apply, and would be quick."""
+    features = 2 * dataset.train.rows.width + dataset.schema.embeddings
+    fewer, more = sorted([len(dataset.train), features])
+    return (
+        dataset.target.has_squared_loss
+        and not (dataset.stored or np.isnan(dataset.labelled.labels).any())
+        and "text" not in dataset.schema.column_kinds
+        and fewer**2 * more <= _MOST_SOLVER_WORK
+    )
+
+
+def narrowed(hidden: tuple[int, ...], dataset: Dataset) -> tuple[int, ...]:
+    """The first layer narrows to keep a table of many categories or words small."""
+    most = max(16, _MOST_LOOKED_UP_WEIGHTS // (dataset.schema.embeddings + 1) // 16 * 16)
+    return (*(min(units, most) for units in hidden[:1]), *hidden[1:])
