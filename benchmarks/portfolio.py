@@ -1,8 +1,8 @@
 """Deriving the portfolio: scoring many random designs, and ordering them by gain for their time.
 
 Each design trains on two folds of every development table. The designs are then picked one at a
-time, as in Feurer et al. (2022): the next is the one that lowers the ensemble's error on the tables'
-other rows most for each second. `PORTFOLIO` in `recipes/portfolio.py` holds the result.
+time: the next is the one that lowers the ensemble's error on the tables' other rows most for each
+second. `PORTFOLIO` in `recipes/portfolio.py` holds the result.
 """
 
 import hashlib
@@ -34,8 +34,18 @@ from densefit.training.member import Context, train_member
 
 DESIGNS, PICKS, _FOLDS = 80, 10, 2
 _SPACE: dict[str, list[Any]] = {
-    "hidden": [(), (64,), (32, 32), (64, 64), (64,) * 3, (96,) * 3, (128, 64), (128, 64, 64)]
-    + [(128, 128), (192, 64)],
+    "hidden": [
+        (),
+        (64,),
+        (32, 32),
+        (64, 64),
+        (64,) * 3,
+        (96,) * 3,
+        (128, 64),
+        (128, 64, 64),
+        (128, 128),
+        (192, 64),
+    ],
     "optimiser": ["muon", "muon", "muon", "adamw"],
     "learning_rate": [0.005, 0.01, 0.015, 0.025],
     "length": [400, 800, 1600, 1600, 2400, 3600],

@@ -1,7 +1,7 @@
 """Settings that are each valid, but not together or not for this data."""
 
 from densefit.preparation.dataset import Dataset
-from densefit.recipes.portfolio import MEMBER_NAMES, is_solvable
+from densefit.recipes.portfolio import PORTFOLIO, is_solvable
 from densefit.settings.config import DIVERSIFIED, Config
 from densefit.support.errors import DensefitError
 from densefit.targets.decisions import ThresholdCriterion
@@ -21,8 +21,9 @@ def refuse_conflicts(config: Config) -> None:
         raise DensefitError(f"dropout has {len(dropout)} rates for {len(hidden)} hidden layers")
     if unknown := sorted({*(config.diversify or ())} - {*DIVERSIFIED}):
         raise DensefitError(f"diversify has {unknown[0]!r}; choose from {', '.join(DIVERSIFIED)}")
-    if unknown := sorted({*(config.members or ())} - {*MEMBER_NAMES}):
-        raise DensefitError(f"members has {unknown[0]!r}; choose from {', '.join(MEMBER_NAMES)}")
+    known = [*PORTFOLIO, "smooth"]  # The last is made from the first network, in `tables.py`.
+    if unknown := sorted({*(config.members or ())} - {*known}):
+        raise DensefitError(f"members has {unknown[0]!r}; choose from {', '.join(known)}")
     if config.gates and (config.batch_norm or config.features not in (None, "sparse", "robust")):
         raise DensefitError("gates need sparse or robust features, and no batch normalisation")
     if config.gates and config.optimiser not in (None, "adamw", "muon"):

@@ -104,7 +104,6 @@ PORTFOLIO = {
 }
 ALONE = Design((128, 128, 128), learning_rate=0.006)  # For a table that is too large for folds.
 USUAL_MEMBERS = 3  # So many are trained without a time budget.
-MEMBER_NAMES = (*PORTFOLIO, "smooth")  # The last is made from the first network, in `tables.py`.
 
 
 def is_solvable(dataset: Dataset) -> bool:

@@ -1,0 +1,168 @@
+"""The portfolio: which members are kept, and what time, size limits and clusters change."""
+
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+from distributed import LocalCluster
+from helpers import churners, real_data, same_weights
+from sklearn.linear_model import LassoCV, LinearRegression, RidgeCV
+from sklearn.metrics import root_mean_squared_error
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import densefit
+from densefit.preparation.dataset import Part
+from densefit.recipes.portfolio import PORTFOLIO, Design
+from densefit.targets.classes import Classes
+from densefit.training.selection import Candidates
+
+
+def linear_share(model):
+    members = model.record.members
+    linear = [each for each in members if len(each.network.architecture.blocks) == 1]
+    return sum(each.weight for each in linear) / sum(each.weight for each in members)
+
+
+def wide(kind):
+    random = np.random.default_rng(1)
+    if kind == "sparse":
+        inputs = random.normal(size=(450, 600))
+        labels = inputs[:, :4] @ [2, 1.5, 1, 1] + 0.5 * random.normal(size=450)
+        return inputs, labels, LassoCV()
+    waves, amounts = np.linspace(0, 1, 200), random.random((450, 5))
+    inputs = amounts @ np.exp(-(((waves - np.linspace(0.1, 0.9, 5)[:, None]) / 0.15) ** 2))
+    inputs += random.normal(size=(450, 1)) + random.normal(0, 0.002, inputs.shape)
+    return inputs, 10 * amounts[:, 0], make_pipeline(StandardScaler(), RidgeCV())
+
+
+@pytest.mark.parametrize("kind", ["sparse", "spectra"])
+def test_wide_tables_do_as_well_as_their_linear_models(kind):
+    inputs, labels, reference = wide(kind)
+    ours, theirs = (
+        root_mean_squared_error(labels[150:], each.predict(inputs[150:]))
+        for each in (
+            densefit.train(inputs[:150], labels[:150]),
+            reference.fit(inputs[:150], labels[:150]),
+        )
+    )
+    assert ours < 1.2 * theirs
+
+
+def test_a_trend_is_extrapolated_with_its_weekly_pattern():
+    random, days = np.random.default_rng(1), pd.date_range("2021-01-01", periods=1275)
+    known = np.column_stack([np.arange(1275), days.day_of_week >= 5, random.integers(2, size=1275)])
+    frame = pd.DataFrame({"date": days, "promo": known[:, 2]})
+    sales = 100 + known @ [0.3, 15, 20] + random.normal(0, 5, 1275)
+    model = densefit.train(frame[:1095], sales[:1095])
+    best = LinearRegression().fit(known[:1095], sales[:1095]).predict(known[1095:])
+    ours, theirs = (
+        root_mean_squared_error(sales[1095:], each) for each in (model.predict(frame[1095:]), best)
+    )
+    assert ours < 1.2 * theirs
+
+
+def test_a_new_design_takes_one_entry_and_is_kept_only_where_it_helps(monkeypatch):
+    monkeypatch.setitem(PORTFOLIO, "linear", Design((), gates=False, bins=0, length=600))
+    inputs = np.random.default_rng(0).normal(size=(700, 20))
+    assert linear_share(densefit.train(inputs, inputs.sum(axis=1) > 0, members="linear")) > 0.3
+    product = inputs[:, 0] * inputs[:, 1]
+    assert linear_share(densefit.train(inputs[:, :2], product, members="linear,ridge")) == 0
+
+
+def test_hopeless_members_train_on_two_folds_only(monkeypatch):
+    from densefit.training import tasks
+
+    trained, train_member = [], tasks.train_member
+
+    def counting(spec, *arguments):
+        trained.append(spec.inputs.optimiser)
+        return train_member(spec, *arguments)
+
+    monkeypatch.setattr(tasks, "train_member", counting)
+    inputs = np.random.default_rng(0).normal(size=(700, 2))
+    densefit.train(inputs, inputs.prod(axis=1), members="ridge")
+    assert (len(trained), trained.count("ridge")) == (8, 2)
+
+
+def test_selection_mixes_what_differs_and_keeps_to_a_size():
+    random, labels = np.random.default_rng(0), np.arange(4000) % 2
+    rows = Part(None, labels, labels, np.ones(4000), labels, labels)
+    views = [np.eye(2)[labels] + random.normal(0, noise, (4000, 2)) for noise in (1, 1, 30)]
+    candidates = Candidates.of([views[0], 5 * views[1], views[2]], rows, Classes((0, 1)))
+    first, second, useless = candidates.select(np.ones(3))
+    assert (useless, 5 * second / first) == (0, pytest.approx(1, abs=0.55))
+    assert np.count_nonzero(candidates.select(np.ones(3), size_limit=1.5)) == 1
+    assert candidates.promising() == [0, 1]
+
+
+def test_selection_among_many_members_does_not_flatter_noise():
+    random, losses = np.random.default_rng(0), []
+    for seed in range(4):
+        inputs, labels = random.normal(size=(150, 10)), np.arange(150) % 2
+        model = densefit.train(inputs, labels, members=["smooth"] * 8, seed=seed, backend="fused")
+        losses.append(model.metrics["validation"]["loss"])
+    assert np.mean(losses) > 0.99 * np.log(2)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return densefit.train(churners(900))
+
+
+def test_the_default_model_repeats_on_any_threads_exports_and_explains(model):
+    assert model.config.gates
+    assert same_weights(densefit.train(churners(900), config=model.config, threads=1), model)
+    new = churners(50, seed=1).drop(columns="left").astype({"months": float})
+    new.loc[:4, "months"] = [np.nan, -5, 1e9, 1, 69]
+    model.export("model.onnx")
+    inputs = {name: new[name].to_numpy() for name in new}
+    (found,) = onnxruntime.InferenceSession("model.onnx").run(["probabilities"], inputs)
+    np.testing.assert_allclose(found, model.predict_proba(new), atol=1e-5)
+
+
+def test_a_cluster_gives_the_same_model(model):
+    options = {"threads_per_worker": 2, "processes": False, "dashboard_address": None}
+    with LocalCluster(n_workers=2, protocol="tcp", host="127.0.0.1", **options) as cluster:
+        remote = densefit.train(churners(900), cluster=cluster.scheduler_address)
+        assert cluster.scheduler.n_tasks > 6
+    assert same_weights(remote, model)
+    assert remote.metrics["validation"] == model.metrics["validation"]
+
+
+def test_a_timed_run_records_how_far_down_the_portfolio_it_went(monkeypatch):
+    monkeypatch.setattr(
+        densefit.training.clock.Clock, "seconds", property(lambda _: 1.0 + len(done))
+    )
+    from densefit.training import tasks
+
+    done, train_member = [], tasks.train_member
+    monkeypatch.setattr(
+        tasks, "train_member", lambda *given: done.append(1) or train_member(*given)
+    )
+    counts = []
+    for budget in (14, 60):
+        done.clear()
+        timed = densefit.train(churners(700), time=budget, folds=3)
+        assert len(done) < 1.3 * budget
+        counts.append(len(timed.config.members))
+    assert 0 < counts[0] < counts[1]
+    assert timed.config.time is None
+    assert same_weights(densefit.train(churners(700), config=timed.config), timed)
+
+
+@pytest.mark.parametrize("target", ["left", "months"])
+def test_a_size_limit_holds_for_the_file(target):
+    rows, new = churners(900), churners(3000, seed=1)
+    small = densefit.train(rows, target=target, max_size="30kB", out="run", report=False)
+    assert Path("run/model.safetensors").stat().st_size <= 30_000
+    assert small.evaluate(new).loss < 1.03 * densefit.train(rows, target=target).evaluate(new).loss
+    with pytest.raises(densefit.DensefitError, match="even the smallest model"):
+        densefit.train(rows[:100], target=target, max_size=1000)
+
+
+def test_members_that_add_little_for_their_size_are_dropped():
+    densefit.train(real_data("tables/titanic.csv"), target="Survived").save("model")
+    assert Path("model").stat().st_size < 2_000_000
