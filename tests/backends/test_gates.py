@@ -7,7 +7,7 @@ from densefit.backends.engine import Batches, Engine, StepRule
 from densefit.backends.fused.engine import FusedEngine
 from densefit.features.encoded import Encoded
 from densefit.features.tables.bins import BinFeatures
-from densefit.net import Architecture, Dense, Gated, Network, check_gradients
+from densefit.net import Architecture, Dense, Gated, Network
 from densefit.net.activations import ACTIVATIONS
 from densefit.net.embeddings import Mixed
 from densefit.net.losses import CrossEntropy, Head, Heads, Quantile, Tweedie
@@ -35,7 +35,12 @@ def network_and_inputs(factor_decay, categories=0, outputs=3):
 @pytest.mark.parametrize("factor_decay", [0.0, 1.5])
 def test_its_gradient_matches_central_differences(factor_decay):
     network, inputs = network_and_inputs(factor_decay, categories=5)
-    assert max(check_gradients(network, inputs, np.arange(ROWS) % 3)) < 1e-6
+    cost, start = network.objective(inputs, np.arange(ROWS) % 3), network.parameters.copy()
+    gradient = cost(start)[1]
+    differences = [
+        cost(start + step)[0] - cost(start - step)[0] for step in 1e-5 * np.eye(len(start))
+    ]
+    np.testing.assert_allclose(gradient, np.array(differences) / 2e-5, atol=1e-7)
 
 
 def test_bins_interpolate_between_their_knots():

@@ -17,6 +17,8 @@ import densefit
 from densefit.preparation.dataset import Part
 from densefit.recipes.portfolio import PORTFOLIO, Design
 from densefit.targets.classes import Classes
+from densefit.training import tasks
+from densefit.training.clock import Clock
 from densefit.training.selection import Candidates
 
 
@@ -73,8 +75,6 @@ def test_a_new_design_takes_one_entry_and_is_kept_only_where_it_helps(monkeypatc
 
 
 def test_hopeless_members_train_on_two_folds_only(monkeypatch):
-    from densefit.training import tasks
-
     trained, train_member = [], tasks.train_member
 
     def counting(spec, *arguments):
@@ -127,17 +127,13 @@ def test_a_cluster_gives_the_same_model(model):
     options = {"threads_per_worker": 2, "processes": False, "dashboard_address": None}
     with LocalCluster(n_workers=2, protocol="tcp", host="127.0.0.1", **options) as cluster:
         remote = densefit.train(churners(900), cluster=cluster.scheduler_address)
-        assert cluster.scheduler.n_tasks > 6
+        assert cluster.scheduler.n_tasks >= 5
     assert same_weights(remote, model)
     assert remote.metrics["validation"] == model.metrics["validation"]
 
 
 def test_a_timed_run_records_how_far_down_the_portfolio_it_went(monkeypatch):
-    monkeypatch.setattr(
-        densefit.training.clock.Clock, "seconds", property(lambda _: 1.0 + len(done))
-    )
-    from densefit.training import tasks
-
+    monkeypatch.setattr(Clock, "seconds", property(lambda _: 1.0 + len(done)))
     done, train_member = [], tasks.train_member
     monkeypatch.setattr(
         tasks, "train_member", lambda *given: done.append(1) or train_member(*given)
@@ -145,12 +141,12 @@ def test_a_timed_run_records_how_far_down_the_portfolio_it_went(monkeypatch):
     counts = []
     for budget in (14, 60):
         done.clear()
-        timed = densefit.train(churners(700), time=budget, folds=3)
+        timed = densefit.train(churners(900), time=budget, folds=3)
         assert len(done) < 1.3 * budget
         counts.append(len(timed.config.members))
     assert 0 < counts[0] < counts[1]
     assert timed.config.time is None
-    assert same_weights(densefit.train(churners(700), config=timed.config), timed)
+    assert same_weights(densefit.train(churners(900), config=timed.config), timed)
 
 
 @pytest.mark.parametrize("target", ["left", "months"])

@@ -120,5 +120,7 @@ def is_solvable(dataset: Dataset) -> bool:
 
 def narrowed(hidden: tuple[int, ...], dataset: Dataset) -> tuple[int, ...]:
     """The first layer narrows to keep a table of many categories or words small."""
-    most = max(16, _MOST_LOOKED_UP_WEIGHTS // (dataset.schema.embeddings + 1) // 16 * 16)
+    # A few rows cannot make use of many weights, which would only make the model's file large.
+    weights = min(_MOST_LOOKED_UP_WEIGHTS, max(dataset.training_rows**2 // 10, 30_000))
+    most = max(16, weights // (dataset.schema.embeddings + 1) // 16 * 16)
     return (*(min(units, most) for units in hidden[:1]), *hidden[1:])
