@@ -18,12 +18,12 @@ def names(kind: str) -> list[str]:
     return sorted(path.name.split(".")[0] for path in folder(kind).glob("*.csv.gz"))
 
 
-def read(kind: str, name: str) -> tuple[Rows, Rows]:
+def read(kind: str, name: str, split: int = 0) -> tuple[Rows, Rows]:
     """Return the training rows and the test rows. Tuning may use only the first."""
     frame = pd.read_csv(folder(kind) / f"{name}.csv.gz")
     targets = list(frame.filter(regex="^label_")) if kind == "multilabel" else frame.columns[-1]
     rows = Rows(frame.drop(columns=targets), frame[targets])
-    return quarter_off(rows, seed=0, by_class=kind in ("classification", "text"))
+    return quarter_off(rows, seed=split, by_class=kind in ("classification", "text"))
 
 
 def quarter_off(rows: Rows, seed: int, by_class: bool) -> tuple[Rows, Rows]:

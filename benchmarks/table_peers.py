@@ -2,13 +2,18 @@
 gaps.
 """
 
+import time
 from collections.abc import Callable
+from functools import partial
+from typing import Self
 
+import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.impute import SimpleImputer
+from sklearn.model_selection import KFold, StratifiedKFold
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder, StandardScaler
@@ -28,8 +33,8 @@ def _as_categories(inputs: pd.DataFrame) -> FunctionTransformer:
     return FunctionTransformer(lambda frame: frame.astype(types))
 
 
-def densefit(_inputs: pd.DataFrame, is_number: bool) -> BaseEstimator:
-    return (DenseRegressor if is_number else DenseClassifier)(random_state=0)
+def densefit(_inputs: pd.DataFrame, is_number: bool, seconds: float | None = None) -> BaseEstimator:
+    return (DenseRegressor if is_number else DenseClassifier)(random_state=0, time=seconds)
 
 
 def catboost(inputs: pd.DataFrame, is_number: bool) -> BaseEstimator:
@@ -49,6 +54,67 @@ def lightgbm(inputs: pd.DataFrame, is_number: bool) -> BaseEstimator:
     )
 
 
+class TunedLightGbm(BaseEstimator):
+    """Optuna's search over five folds with early stopping. The best trial's folds are averaged."""
+
+    def __init__(self, is_number: bool, seconds: float) -> None:
+        self.is_number, self.seconds = is_number, seconds
+
+    def fit(self, inputs: pd.DataFrame, labels: pd.Series) -> Self:
+        import lightgbm
+        import optuna
+
+        deadline, best = time.perf_counter() + self.seconds, np.inf
+        kind = lightgbm.LGBMRegressor if self.is_number else lightgbm.LGBMClassifier
+        splitter = (KFold if self.is_number else StratifiedKFold)(5, shuffle=True, random_state=0)
+
+        def loss(trial: optuna.Trial) -> float:
+            nonlocal best
+            settings, models = _lightgbm_settings(trial), []
+            for kept, held in splitter.split(inputs, labels):
+                if trial.number and time.perf_counter() > deadline:
+                    raise optuna.TrialPruned
+                model = kind(n_estimators=3000, subsample_freq=1, verbose=-1, **settings).fit(
+                    inputs.iloc[kept],
+                    labels.iloc[kept],
+                    eval_set=[(inputs.iloc[held], labels.iloc[held])],
+                    callbacks=[lightgbm.early_stopping(50, verbose=False)],
+                )
+                models.append(model)
+            mean = np.mean([next(iter(each.best_score_["valid_0"].values())) for each in models])
+            if mean < best:
+                best, self.models_ = mean, models
+            return float(mean)
+
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=0))
+        study.enqueue_trial({"rate": 0.05, "leaves": 31, "leaf": 20, "columns": 0.8, "l2": 1})
+        study.optimize(loss, timeout=self.seconds)
+        return self
+
+    def predict(self, inputs: pd.DataFrame) -> np.ndarray:
+        return np.mean([each.predict(inputs) for each in self.models_], axis=0)
+
+    def predict_proba(self, inputs: pd.DataFrame) -> np.ndarray:
+        return np.mean([each.predict_proba(inputs) for each in self.models_], axis=0)
+
+
+def _lightgbm_settings(trial) -> dict[str, float]:
+    return {
+        "learning_rate": trial.suggest_float("rate", 0.015, 0.15, log=True),
+        "num_leaves": trial.suggest_int("leaves", 4, 200, log=True),
+        "min_child_samples": trial.suggest_int("leaf", 2, 100, log=True),
+        "colsample_bytree": trial.suggest_float("columns", 0.3, 1),
+        "subsample": trial.suggest_float("rows", 0.6, 1),
+        "reg_lambda": trial.suggest_float("l2", 0.01, 30, log=True),
+        "cat_smooth": trial.suggest_float("smoothing", 1, 100, log=True),
+    }
+
+
+def tuned_lightgbm(inputs: pd.DataFrame, is_number: bool, seconds: float) -> BaseEstimator:
+    return make_pipeline(_as_categories(inputs), TunedLightGbm(is_number, seconds))
+
+
 def hist_gradient_boosting(inputs: pd.DataFrame, is_number: bool) -> BaseEstimator:
     """It takes at most 255 categories in a column, so the rarest beyond that are lumped."""
     words = _categories(inputs)
@@ -62,14 +128,20 @@ def hist_gradient_boosting(inputs: pd.DataFrame, is_number: bool) -> BaseEstimat
     )
 
 
-def real_mlp(inputs: pd.DataFrame, is_number: bool) -> BaseEstimator:
-    """It refuses gaps among numbers, so those get the median."""
-    from pytabkit import RealMLP_TD_Classifier, RealMLP_TD_Regressor
+def pytabkit_network(name: str, inputs: pd.DataFrame, is_number: bool) -> BaseEstimator:
+    """These refuse gaps among numbers, so those get the median.
+
+    A classifier stops early by its log loss, since that is what the benchmark reports.
+    """
+    import pytabkit
 
     medians = inputs.select_dtypes("number").median()
-    kind = RealMLP_TD_Regressor if is_number else RealMLP_TD_Classifier
+    kind = getattr(pytabkit, f"{name}_{'Regressor' if is_number else 'Classifier'}")
+    stopping = {} if is_number else {"val_metric_name": "cross_entropy"}
     filled = FunctionTransformer(lambda frame: frame.fillna(medians))
-    return make_pipeline(filled, _as_categories(inputs), kind(random_state=0, device="cpu"))
+    return make_pipeline(
+        filled, _as_categories(inputs), kind(random_state=0, device="cpu", **stopping)
+    )
 
 
 def mlp(_inputs: pd.DataFrame, is_number: bool) -> BaseEstimator:
@@ -86,5 +158,6 @@ PEERS: dict[str, Peer] = {
     "CatBoost": catboost,
     "LightGBM": lightgbm,
     "HistGradientBoosting": hist_gradient_boosting,
-    "RealMLP": real_mlp,
+    "RealMLP": partial(pytabkit_network, "RealMLP_TD"),
+    "TabM": partial(pytabkit_network, "TabM_D"),
 }
