@@ -11,6 +11,7 @@ ON_THE_CPU = [
     "images",
     "longest",
     "steps",
+    "portfolio",
     "tables",
     "kinds",
     "large",

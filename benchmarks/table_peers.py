@@ -8,6 +8,7 @@ from functools import partial
 from typing import Self
 
 import numpy as np
+import optuna
 import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.compose import make_column_selector, make_column_transformer
@@ -62,7 +63,6 @@ class TunedLightGbm(BaseEstimator):
 
     def fit(self, inputs: pd.DataFrame, labels: pd.Series) -> Self:
         import lightgbm
-        import optuna
 
         deadline, best = time.perf_counter() + self.seconds, np.inf
         kind = lightgbm.LGBMRegressor if self.is_number else lightgbm.LGBMClassifier
@@ -99,7 +99,7 @@ class TunedLightGbm(BaseEstimator):
         return np.mean([each.predict_proba(inputs) for each in self.models_], axis=0)
 
 
-def _lightgbm_settings(trial) -> dict[str, float]:
+def _lightgbm_settings(trial: optuna.Trial) -> dict[str, float]:
     return {
         "learning_rate": trial.suggest_float("rate", 0.015, 0.15, log=True),
         "num_leaves": trial.suggest_int("leaves", 4, 200, log=True),
