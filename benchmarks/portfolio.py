@@ -190,10 +190,15 @@ def run() -> dict[str, Any]:
         return {"machine": machine(), "picks": pick(results)}
 
 
+def _described(design: Design) -> str:
+    settings = design._asdict().items()
+    return ", ".join(f"{name} {value}" for name, value in settings if value or name == "hidden")
+
+
 def render(results: dict[str, Any]) -> str:
     rows = [
         [
-            f"`{', '.join(map(str, Design(*each['design'])))}`",
+            _described(Design(*each["design"])),
             f"{each['time']:.2f}",
             *(f"{error:.3f}" for error in each["errors"]),
         ]

@@ -29,14 +29,14 @@ class Design(NamedTuple):
     length: int = 1600  # Training sees this many rows, times the square root of the table's rows.
     batch: float = 2.8  # A batch has this many rows, times that square root.
     gates: bool = True
-    bins: int = 31
+    bins: int = 0
     activation: str = "relu"
     batch_norm: bool = False
-    dropout: float = 0.02
-    weight_decay: float = 0.0
-    muon_decay: float = 0.5
-    gate_penalty: float = 0.03
-    factor_decay: float = 1.5
+    dropout: float = 0.0
+    weight_decay: float = 0.1
+    muon_decay: float = 0.1
+    gate_penalty: float = 0.0
+    factor_decay: float = 0.0
     averaging: float = 0.0
 
     def settings(self, dataset: Dataset) -> dict[str, object]:
@@ -97,13 +97,37 @@ class Design(NamedTuple):
 
 _SCALED = ("length", "batch")
 
+# Ridge and lasso take no part in the benchmark. They come early because they cost almost nothing.
 PORTFOLIO = {
-    "gated": Design((64, 64, 64)),
-    "ridge": Design((), "ridge", gates=False, bins=0),
-    "lasso": Design((), "lasso", gates=False, bins=0),
-}
-ALONE = Design((128, 128, 128), learning_rate=0.006)  # For a table that is too large for folds.
-USUAL_MEMBERS = 3  # So many are trained without a time budget.
+    "gated":      Design((64, 64), "adamw", 0.01, length=1600, batch=2.0, bins=12, dropout=0.05,
+                         factor_decay=0.3, averaging=0.6),
+    "ridge":      Design((), "ridge", gates=False, weight_decay=0.0),
+    "lasso":      Design((), "lasso", gates=False, weight_decay=0.0),
+    "shallow":    Design((64,), "muon", 0.025, length=1600, batch=4.0, bins=6, gates=False,
+                         batch_norm=True, activation="silu"),
+    "fine":       Design((64, 64), "muon", 0.01, length=1600, batch=2.8, bins=128, muon_decay=0.3,
+                         gate_penalty=0.03, factor_decay=1.5, averaging=0.6),
+    "normalised": Design((128, 128), "adamw", 0.025, length=3600, batch=1.4, bins=20, gates=False,
+                         batch_norm=True, weight_decay=0.3),
+    "unbinned":   Design((64, 64), "muon", 0.025, length=1600, batch=4.0, dropout=0.02,
+                         muon_decay=0.5, gate_penalty=0.1, factor_decay=1.5, averaging=0.6),
+    "additive":   Design((), "muon", 0.005, length=800, batch=4.0, bins=31, dropout=0.15,
+                         weight_decay=0.0, gate_penalty=0.1, averaging=0.6),
+    "deep":       Design((64, 64, 64), "muon", 0.025, length=3600, batch=4.0, bins=31,
+                         gate_penalty=0.03, factor_decay=0.3),
+    "brief":      Design((64, 64), "muon", 0.01, length=400, batch=4.0, bins=20, gates=False,
+                         batch_norm=True, activation="silu", dropout=0.02, weight_decay=0.0),
+    "small":      Design((32, 32), "muon", 0.01, length=800, batch=2.0, bins=12, dropout=0.15,
+                         weight_decay=0.0, gate_penalty=0.1, factor_decay=1.5, averaging=0.6),
+    "wide":       Design((128, 128), "muon", 0.005, length=800, batch=1.4, bins=20, gates=False,
+                         batch_norm=True, weight_decay=0.0, muon_decay=0.3),
+}  # fmt: skip
+USUAL_MEMBERS = 7  # So many are trained without a time budget.
+# For a table that is too large for folds. Its many rows call for a larger network.
+ALONE = Design(
+    (128, 128, 128), "muon", 0.006, bins=31, dropout=0.02, weight_decay=0.0, muon_decay=0.5,
+    gate_penalty=0.03, factor_decay=1.5,
+)  # fmt: skip
 
 
 def is_solvable(dataset: Dataset) -> bool:
