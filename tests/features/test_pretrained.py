@@ -136,5 +136,5 @@ def test_what_is_missing_is_named(torch, monkeypatch):
     with pytest.raises(densefit.DensefitError, match="needs pictures, or a column of text"):
         quick(*blobs(), encoder=PICTURES)
     monkeypatch.setitem(sys.modules, "transformers", None)
-    with pytest.raises(densefit.DensefitError, match=r"\[pretrained\]"):
+    with pytest.raises(densefit.DensefitError, match=r'pretrained extra.*pip install "torch'):
         quick(*stripes(20), encoder=PICTURES)

@@ -132,4 +132,4 @@ def test_only_hashed_categories_need_an_operator_outside_the_standard():
 def test_a_missing_extra_names_the_command(monkeypatch):
     quick(*blobs()).save("model")
     monkeypatch.setitem(sys.modules, "onnx", None)
-    assert 'pip install ".[onnx]"' in refusal("export", "model", "--out", "model.onnx")
+    assert 'pip install "onnx>=' in refusal("export", "model", "--out", "model.onnx")

@@ -45,9 +45,9 @@ def test_a_constraint_holds_everywhere_even_against_the_data(settings, task):
     session = onnxruntime.InferenceSession("model.onnx")
     for column, direction in (("debt", 1), ("age", 1), ("income", -1)):
         rows = swept(column)
-        first, second, *_ = session.run(None, {name: rows[name].to_numpy() for name in rows})
+        outputs = session.run(None, {name: rows[name].to_numpy() for name in rows})
         own = model.predict(rows) if task == "regression" else model.predict_proba(rows)[:, 0]
-        for answers in (own, first if task == "regression" else second[:, 0]):
+        for answers in (own, outputs[0] if task == "regression" else outputs[1][:, 0]):
             steps = direction * np.diff(answers.reshape(20, -1))
             assert (steps >= -1e-5 * (1 + np.abs(answers.reshape(20, -1)[:, 1:]))).all()
             assert column == "age" or steps.max() > 0

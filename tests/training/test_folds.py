@@ -24,6 +24,7 @@ from densefit.data.sources import load_dataset
 from densefit.preparation.prepare import prepare
 from densefit.runs.checkpoint import load_checkpoint
 from densefit.settings.config import make_config
+from densefit.training.selection import Candidates
 
 
 def test_the_validation_figures_are_those_of_the_saved_out_of_fold_predictions():
@@ -68,7 +69,8 @@ def test_whoever_asks_for_a_particular_network_gets_one(settings):
 
 @pytest.mark.parametrize("source", ["keywords", "over a config"])
 def test_a_given_setting_holds_for_every_network(source, monkeypatch):
-    monkeypatch.setattr("densefit.training.ensemble.select", lambda *_: np.full(2, 0.5))
+    monkeypatch.setattr(Candidates, "promising", lambda self: range(len(self.scores)))
+    monkeypatch.setattr(Candidates, "select", lambda _, sizes, limit: np.ones(len(sizes)))
     base = densefit.train(people()).config if source == "over a config" else None
     model = densefit.train(people(), config=base, activation="tanh", dropout=0, out="run")
     blocks = [block for each in model.networks for block in each.architecture.blocks[:-1]]
@@ -149,7 +151,8 @@ def test_a_signalled_bag_resumes_to_the_same_weights(number):
 
 def test_every_row_is_held_out_once_and_classes_are_spread_evenly():
     labels = np.repeat([0, 1, 2, 3], [500, 50, 10, 1])
-    dataset = prepare(load_dataset(np.arange(561.0)[:, None], labels), make_config(folds=5))
+    config = make_config(folds=5, task="classification")
+    dataset = prepare(load_dataset(np.arange(561.0)[:, None], labels), config)
     assert sorted(np.concatenate([held.index for _, held in dataset.splits])) == list(range(560))
     assert all(np.bincount(held.labels).tolist() == [100, 10, 2] for _, held in dataset.splits)
 

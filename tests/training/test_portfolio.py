@@ -67,11 +67,19 @@ def test_a_trend_is_extrapolated_with_its_weekly_pattern():
 
 
 def test_a_new_design_takes_one_entry_and_is_kept_only_where_it_helps(monkeypatch):
-    monkeypatch.setitem(PORTFOLIO, "linear", Design((), gates=False, bins=0, length=600))
+    monkeypatch.setitem(PORTFOLIO, "new", Design((), gates=False, bins=2, length=600))
     inputs = np.random.default_rng(0).normal(size=(700, 20))
-    assert linear_share(densefit.train(inputs, inputs.sum(axis=1) > 0, members="linear")) > 0.3
+    assert linear_share(densefit.train(inputs, inputs.sum(axis=1) > 0, members="new")) > 0.3
     product = inputs[:, 0] * inputs[:, 1]
-    assert linear_share(densefit.train(inputs[:, :2], product, members="linear,ridge")) == 0
+    assert linear_share(densefit.train(inputs[:, :2], product, members="new,ridge")) == 0
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_folds_networks_are_about_equally_sure_of_themselves(seed):
+    """Unless they are, one temperature cannot suit them all, and the validation loss jumps."""
+    titanic = real_data("tables/titanic.csv")
+    model = densefit.train(titanic, target="Survived", members="none", seed=seed, audit=False)
+    assert model.metrics["validation"]["loss"] < 0.47
 
 
 def test_hopeless_members_train_on_two_folds_only(monkeypatch):

@@ -89,20 +89,22 @@ class Design(NamedTuple):
         return self.optimiser in ("ridge", "lasso")
 
     def suits(self, dataset: Dataset) -> bool:
-        is_wide = dataset.train.rows.width >= _FEWEST_COLUMNS_FOR_LASSO
-        return not self.is_solved or (
-            is_solvable(dataset) and (is_wide or self.optimiser == "ridge")
-        )
+        if self.is_solved:
+            is_wide = dataset.train.rows.width >= _FEWEST_COLUMNS_FOR_LASSO
+            return is_solvable(dataset) and (is_wide or self.optimiser == "ridge")
+        # A linear model is found by gradient descent only if it cannot be solved for.
+        return bool(self.hidden or self.bins) or not is_solvable(dataset)
 
 
 _SCALED = ("length", "batch")
 
-# Ridge and lasso take no part in the benchmark. They come early because they cost almost nothing.
+# The three linear designs are not from the benchmark. They come early because they cost little.
 PORTFOLIO = {
     "gated":      Design((64, 64), "adamw", 0.01, length=1600, batch=2.0, bins=12, dropout=0.05,
                          factor_decay=0.3, averaging=0.6),
     "ridge":      Design((), "ridge", gates=False, weight_decay=0.0),
     "lasso":      Design((), "lasso", gates=False, weight_decay=0.0),
+    "linear":     Design((), "adamw", 0.03, length=600, batch=4.0, gate_penalty=0.1, averaging=0.6),
     "shallow":    Design((64,), "muon", 0.025, length=1600, batch=4.0, bins=6, gates=False,
                          batch_norm=True, activation="silu"),
     "fine":       Design((64, 64), "muon", 0.01, length=1600, batch=2.8, bins=128, muon_decay=0.3,
@@ -122,7 +124,7 @@ PORTFOLIO = {
     "wide":       Design((128, 128), "muon", 0.005, length=800, batch=1.4, bins=20, gates=False,
                          batch_norm=True, weight_decay=0.0, muon_decay=0.3),
 }  # fmt: skip
-USUAL_MEMBERS = 7  # So many are trained without a time budget.
+USUAL_MEMBERS = 8  # So many are trained without a time budget.
 # For a table that is too large for folds. Its many rows call for a larger network.
 ALONE = Design(
     (128, 128, 128), "muon", 0.006, bins=31, dropout=0.02, weight_decay=0.0, muon_decay=0.5,

@@ -157,6 +157,7 @@ class EarlyStopping(msgspec.Struct, frozen=True):
     keep_best: bool
     averaging: float
     calibrate: bool
+    folds: int = 1
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,7 @@ from densefit.targets.labels import (
 )
 from densefit.targets.target import (
     MOST_PROFILED,
+    MOST_TEMPERATURE,
     AnswerOptions,
     Answers,
     BaselineModel,
@@ -178,7 +179,12 @@ class Classes(Target, frozen=True, tag="classes"):
         return self.temperature
 
     def temperature_scaled(
-        self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray
+        self,
+        scores: np.ndarray,
+        labels: np.ndarray,
+        weights: np.ndarray,
+        *,
+        most: float = MOST_TEMPERATURE,
     ) -> Self:
         logs, smoothing = log_probabilities(scores, self.output), calibration_smoothing(weights)
         wanted = (1 - smoothing) * logs[np.arange(len(labels)), labels] + smoothing * logs.mean(
@@ -189,7 +195,7 @@ class Classes(Target, frozen=True, tag="classes"):
             expected = np.einsum("rc,rc->r", np.exp(log_softmax(inverse_temperature * logs)), logs)
             return float(weights @ (expected - wanted))
 
-        return replace(self, temperature=fit_temperature(gradient))
+        return replace(self, temperature=fit_temperature(gradient, most))
 
     def calibrated(
         self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, adjusts: bool

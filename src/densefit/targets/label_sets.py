@@ -20,6 +20,7 @@ from densefit.targets.label_set_evaluation import LabelSetEvaluation
 from densefit.targets.labels import label_columns, mean_filled
 from densefit.targets.target import (
     MOST_PROFILED,
+    MOST_TEMPERATURE,
     AnswerOptions,
     Answers,
     BaselineModel,
@@ -135,7 +136,12 @@ class LabelSets(Target, frozen=True, tag="label sets"):
         return self.temperature
 
     def temperature_scaled(
-        self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray
+        self,
+        scores: np.ndarray,
+        labels: np.ndarray,
+        weights: np.ndarray,
+        *,
+        most: float = MOST_TEMPERATURE,
     ) -> Self:
         smoothed = labels + calibration_smoothing(weights, self.width) * (0.5 - labels)
         scores = np.where(labels == _UNKNOWN, 0, scores)  # A score of 0 adds nothing below.
@@ -145,7 +151,7 @@ class LabelSets(Target, frozen=True, tag="label sets"):
                 weights @ ((sigmoid(inverse_temperature * scores) - smoothed) * scores).sum(axis=1)
             )
 
-        return msgspec.structs.replace(self, temperature=fit_temperature(gradient))
+        return msgspec.structs.replace(self, temperature=fit_temperature(gradient, most))
 
     def evaluate(
         self,

@@ -25,7 +25,7 @@ ClassWeight = str | dict[str, float]
 DEFAULT_COVERAGE = 0.9
 MOST_PROFILED = 8  # With more classes or labels, `Target.profile` keeps only the commonest.
 
-_LARGEST_TEMPERATURE = 20.0  # The smallest is its inverse.
+MOST_TEMPERATURE = 20.0  # The smallest is its inverse.
 
 
 class EncodedLabels(NamedTuple):
@@ -206,7 +206,12 @@ class Target(msgspec.Struct, frozen=True):
         return None
 
     def temperature_scaled(
-        self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray
+        self,
+        scores: np.ndarray,
+        labels: np.ndarray,
+        weights: np.ndarray,
+        *,
+        most: float = MOST_TEMPERATURE,
     ) -> Self:
         """Apply temperature scaling, fitted to these held-out rows. Regression has none."""
         return self
@@ -322,8 +327,8 @@ class Target(msgspec.Struct, frozen=True):
         return DensefitError(f"a {self.task} model has no {what}")
 
 
-def fit_temperature(gradient_at: Callable[[float], float]) -> float:
-    """Return the temperature at which a loss is lowest.
+def fit_temperature(gradient_at: Callable[[float], float], most: float = MOST_TEMPERATURE) -> float:
+    """Return the temperature at which a loss is lowest, between 1 / `most` and `most`.
 
     `gradient_at(x)` is the derivative of the loss with respect to the inverse temperature x.
     Cross-entropy is convex in x, so its minimum is the one root of that derivative.
@@ -336,7 +341,7 @@ def fit_temperature(gradient_at: Callable[[float], float]) -> float:
         return gradient_at(math.exp(log_inverse))
 
     # The gradient at a temperature of 1 says on which side the minimum lies.
-    limit = math.log(_LARGEST_TEMPERATURE) * (1 if gradient(0.0) < 0 else -1)
+    limit = math.log(most) * (1 if gradient(0.0) < 0 else -1)
     has_root = gradient(0.0) * gradient(limit) <= 0
     return math.exp(-(brentq(gradient, 0.0, limit, xtol=1e-4) if has_root else limit))
 
