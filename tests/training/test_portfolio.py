@@ -103,6 +103,7 @@ def test_selection_mixes_what_differs_and_keeps_to_a_size():
     first, second, useless = candidates.select(np.ones(3))
     assert (useless, 5 * second / first) == (0, pytest.approx(1, abs=0.55))
     assert np.count_nonzero(candidates.select(np.ones(3), size_limit=1.5)) == 1
+    assert np.count_nonzero(candidates.select(np.full(3, 500e6))) == 2
     assert candidates.promising() == [0, 1]
 
 

@@ -13,6 +13,8 @@ _ROUNDS = 10
 _MOST_SCORES = 60_000
 # A member must lower the loss by this share, and by a further share for each of its megabytes.
 _LEAST_GAIN, _GAIN_PER_MEGABYTE = 0.0005, 0.002
+# Many categories make every member large. Without this limit, such a table would keep only one.
+_MOST_GAIN_ASKED = 0.003
 _SHARES_TO_TRY = (0.15, 0.3, 0.5, 0.75, 1.0)
 
 
@@ -68,7 +70,7 @@ class Candidates:
             counts = min(fitting, key=self.loss)
         for place in np.argsort(counts, kind="stable"):
             others = counts * (1 - singles[place])
-            worth = _LEAST_GAIN + _GAIN_PER_MEGABYTE * sizes[place] / 1e6
+            worth = min(_LEAST_GAIN + _GAIN_PER_MEGABYTE * sizes[place] / 1e6, _MOST_GAIN_ASKED)
             if (
                 counts[place]
                 and others.any()
