@@ -77,6 +77,7 @@ def test_a_constant_target_among_others_is_predicted():
     model, found = notices(densefit.train, inputs, whole.assign(t1=5000.0), out="run")
     assert (model.predict(inputs)[:, 1] == 5000).all()
     assert model.metrics["validation"]["r2"] > 0.95
+    assert "'t1'" not in model.metrics["verdict"]
     assert any("'t1' has no variation" in notice for notice in found)
 
 

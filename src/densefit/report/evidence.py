@@ -76,7 +76,8 @@ def weak_targets(evaluation: Evaluation, least_skill: float) -> list[str]:
         skills = {name: 2 * each["roc_auc"] - 1 for name, each in evaluation.by_label.items()}
     else:
         targets = cast(dict[str, dict[str, float]], evaluation.summary().get("targets", {}))
-        skills = {name: each["r2"] or 0.0 for name, each in targets.items()}
+        # A constant target has no R², but is predicted without error.
+        skills = {name: each["r2"] or 0.0 for name, each in targets.items() if each["rmse"]}
     return [name for name, skill in skills.items() if skill < least_skill]
 
 
