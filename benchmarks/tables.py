@@ -3,6 +3,7 @@
 import time
 import warnings
 from functools import partial
+from statistics import geometric_mean
 from typing import Any
 
 import numpy as np
@@ -72,12 +73,8 @@ def run() -> dict[str, Any]:
     return {"machine": machine()} | found
 
 
-def _geometric_mean(values: Any) -> float:
-    return float(np.exp(np.mean(np.log(list(values)))))
-
-
 def _mean(splits: list[Figures], key: str) -> float:
-    return _geometric_mean(each[key] for each in splits)
+    return geometric_mean(each[key] for each in splits)
 
 
 def _ratio(results: Results, contender: str, key: str) -> float:
@@ -122,7 +119,7 @@ def _comparison(tables: dict[str, Results], title: str) -> str:
     ]
     errors, times = ([_ratios(tables, name, key) for name in names] for key in ("error", "seconds"))
     rows += [
-        ["**Geometric mean**", "", *(f"**{_geometric_mean(each):.3f}**" for each in errors)],
+        ["**Geometric mean**", "", *(f"**{geometric_mean(each):.3f}**" for each in errors)],
         ["Wins", "", *(f"{(each < 1).sum()} of {len(each)}" for each in errors)],
         ["Time, median", "", *(f"{np.median(each):.2f}" for each in times)],
     ]
@@ -143,7 +140,7 @@ def draw(results: dict[str, Any]) -> None:
         points = [
             (
                 np.median(_ratios(tables, name, "seconds")),
-                _geometric_mean(_ratios(tables, name, "error")),
+                geometric_mean(_ratios(tables, name, "error")),
             )
             for name in names
         ]

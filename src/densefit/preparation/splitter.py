@@ -147,7 +147,8 @@ def fold_count(config: Config, schema: Schema, rows: int, outputs: int) -> int:
         return 1
     folds = next((folds for most, folds in _FOLDS_BY_ROWS if rows <= most), 1)
     if config.time and rows > _FOLDS_BY_ROWS[0][0]:
-        # Longer training soon overfits a table. More folds help, until they get too small.
+        # Longer training soon overfits a table, so the time buys more folds. Beyond ten they bring
+        # no gain, and each holds out too few rows to compare members on.
         affordable = 6 * config.time / (_SECONDS_FOR_SIX * rows**0.5)
         folds = (
             1 if affordable < 1.5 else 2 * round(min(max(4, affordable / 1.5), 10, rows / 5) / 2)

@@ -98,7 +98,7 @@ class Design(NamedTuple):
 
 _SCALED = ("length", "batch")
 
-# The three linear designs are not from the benchmark. They come early because they cost little.
+# The benchmark did not pick ridge, lasso or linear. They come early because they cost little.
 PORTFOLIO = {
     "gated":      Design((64, 64), "adamw", 0.01, length=1600, batch=2.0, bins=12, dropout=0.05,
                          factor_decay=0.3, averaging=0.6),

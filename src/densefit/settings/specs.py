@@ -157,7 +157,7 @@ class EarlyStopping(msgspec.Struct, frozen=True):
     keep_best: bool
     averaging: float
     calibrate: bool
-    folds: int = 1
+    folds: int = 1  # With several, the temperature that judges each evaluation is kept near 1.
 
 
 @dataclass(frozen=True)

@@ -133,7 +133,8 @@ def _are_counts(cells: Cells, name: str) -> bool:
     away_from_peak = np.where(np.arange(len(rows) - 1) < rows.argmax(), -1, 1)
     has_one_peak = (away_from_peak * np.diff(rows) <= 3 * np.sqrt(rows[1:] + rows[:-1])).all()
     thins_out = rows[-1] <= min(max(3, len(numbers) / 100), rows.max() / 15)
-    thins_out &= rows[-2] <= rows.max() / 2  # One rare class after common ones is no tail.
+    # Counts fall gradually. Several common values and then one rare value are probably classes.
+    thins_out &= rows[-2] <= rows.max() / 2
     is_open_ended = len(values) > 3 and (values[0] == 0 or values[-1] > 10)
     return bool(has_one_peak and thins_out and is_open_ended and np.median(np.diff(values)) == 1)
 

@@ -28,8 +28,8 @@ from densefit.targets.labels import (
     one_hot_indices,
 )
 from densefit.targets.target import (
+    MAX_TEMPERATURE,
     MOST_PROFILED,
-    MOST_TEMPERATURE,
     AnswerOptions,
     Answers,
     BaselineModel,
@@ -184,7 +184,7 @@ class Classes(Target, frozen=True, tag="classes"):
         labels: np.ndarray,
         weights: np.ndarray,
         *,
-        most: float = MOST_TEMPERATURE,
+        max_temperature: float = MAX_TEMPERATURE,
     ) -> Self:
         logs, smoothing = log_probabilities(scores, self.output), calibration_smoothing(weights)
         wanted = (1 - smoothing) * logs[np.arange(len(labels)), labels] + smoothing * logs.mean(
@@ -195,7 +195,7 @@ class Classes(Target, frozen=True, tag="classes"):
             expected = np.einsum("rc,rc->r", np.exp(log_softmax(inverse_temperature * logs)), logs)
             return float(weights @ (expected - wanted))
 
-        return replace(self, temperature=fit_temperature(gradient, most))
+        return replace(self, temperature=fit_temperature(gradient, max_temperature))
 
     def calibrated(
         self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, adjusts: bool

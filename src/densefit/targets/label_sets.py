@@ -19,8 +19,8 @@ from densefit.support.notices import Notes
 from densefit.targets.label_set_evaluation import LabelSetEvaluation
 from densefit.targets.labels import label_columns, mean_filled
 from densefit.targets.target import (
+    MAX_TEMPERATURE,
     MOST_PROFILED,
-    MOST_TEMPERATURE,
     AnswerOptions,
     Answers,
     BaselineModel,
@@ -141,7 +141,7 @@ class LabelSets(Target, frozen=True, tag="label sets"):
         labels: np.ndarray,
         weights: np.ndarray,
         *,
-        most: float = MOST_TEMPERATURE,
+        max_temperature: float = MAX_TEMPERATURE,
     ) -> Self:
         smoothed = labels + calibration_smoothing(weights, self.width) * (0.5 - labels)
         scores = np.where(labels == _UNKNOWN, 0, scores)  # A score of 0 adds nothing below.
@@ -151,7 +151,7 @@ class LabelSets(Target, frozen=True, tag="label sets"):
                 weights @ ((sigmoid(inverse_temperature * scores) - smoothed) * scores).sum(axis=1)
             )
 
-        return msgspec.structs.replace(self, temperature=fit_temperature(gradient, most))
+        return msgspec.structs.replace(self, temperature=fit_temperature(gradient, max_temperature))
 
     def evaluate(
         self,

@@ -25,7 +25,7 @@ ClassWeight = str | dict[str, float]
 DEFAULT_COVERAGE = 0.9
 MOST_PROFILED = 8  # With more classes or labels, `Target.profile` keeps only the commonest.
 
-MOST_TEMPERATURE = 20.0  # The smallest is its inverse.
+MAX_TEMPERATURE = 20.0  # The smallest is its inverse.
 
 
 class EncodedLabels(NamedTuple):
@@ -211,7 +211,7 @@ class Target(msgspec.Struct, frozen=True):
         labels: np.ndarray,
         weights: np.ndarray,
         *,
-        most: float = MOST_TEMPERATURE,
+        max_temperature: float = MAX_TEMPERATURE,
     ) -> Self:
         """Apply temperature scaling, fitted to these held-out rows. Regression has none."""
         return self
@@ -327,8 +327,10 @@ class Target(msgspec.Struct, frozen=True):
         return DensefitError(f"a {self.task} model has no {what}")
 
 
-def fit_temperature(gradient_at: Callable[[float], float], most: float = MOST_TEMPERATURE) -> float:
-    """Return the temperature at which a loss is lowest, between 1 / `most` and `most`.
+def fit_temperature(
+    gradient_at: Callable[[float], float], max_temperature: float = MAX_TEMPERATURE
+) -> float:
+    """Return the temperature with the lowest loss, between `max_temperature` and its inverse.
 
     `gradient_at(x)` is the derivative of the loss with respect to the inverse temperature x.
     Cross-entropy is convex in x, so its minimum is the one root of that derivative.
@@ -341,7 +343,7 @@ def fit_temperature(gradient_at: Callable[[float], float], most: float = MOST_TE
         return gradient_at(math.exp(log_inverse))
 
     # The gradient at a temperature of 1 says on which side the minimum lies.
-    limit = math.log(most) * (1 if gradient(0.0) < 0 else -1)
+    limit = math.log(max_temperature) * (1 if gradient(0.0) < 0 else -1)
     has_root = gradient(0.0) * gradient(limit) <= 0
     return math.exp(-(brentq(gradient, 0.0, limit, xtol=1e-4) if has_root else limit))
 

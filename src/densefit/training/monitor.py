@@ -20,15 +20,15 @@ from densefit.preparation.dataset import Part
 from densefit.settings.specs import EarlyStopping
 from densefit.support.arrays import Array, namespace, to_numpy
 from densefit.support.errors import DivergedError
-from densefit.targets.target import MOST_TEMPERATURE, Target
+from densefit.targets.target import MAX_TEMPERATURE, Target
 from densefit.training.hooks import Callback
 from densefit.training.staging import Staged
 from densefit.training.state import HalfBest, MonitorState, Weights
 
 _BLOW_UP = 50  # A loss this many times the first one has diverged.
-# The folds' networks end up with one temperature between them. Weights that look best only under a
-# very different one would be far too sure or unsure of themselves in the average.
-_MOST_TEMPERATURE_OF_FOLD = 1.5
+# The networks of all folds are calibrated with one shared temperature. Weights that look best only
+# under a temperature far from 1 would be overconfident or underconfident in that ensemble.
+_MAX_FOLD_TEMPERATURE = 1.5
 
 
 class Monitor:
@@ -64,11 +64,13 @@ class Monitor:
         loss = score = score_name = None
         if part:
             scores = self.scores(weights)
+            limit = _MAX_FOLD_TEMPERATURE if stopping.folds > 1 else MAX_TEMPERATURE
             # Label smoothing makes later networks underconfident, so that without calibration an
             # early one would seem best.
-            most = _MOST_TEMPERATURE_OF_FOLD if stopping.folds > 1 else MOST_TEMPERATURE
             target = (
-                self.target.temperature_scaled(scores, part.labels, part.weights, most=most)
+                self.target.temperature_scaled(
+                    scores, part.labels, part.weights, max_temperature=limit
+                )
                 if stopping.calibrate
                 else self.target
             )

@@ -13,8 +13,9 @@ _ROUNDS = 10
 _MOST_SCORES = 60_000
 # A member must lower the loss by this share, and by a further share for each of its megabytes.
 _LEAST_GAIN, _GAIN_PER_MEGABYTE = 0.0005, 0.002
-# Many categories make every member large. Without this limit, such a table would keep only one.
-_MOST_GAIN_ASKED = 0.003
+# The required gain is capped. Many categories make every member large, and such a table would
+# otherwise keep only one.
+_MAX_REQUIRED_GAIN = 0.003
 _SHARES_TO_TRY = (0.15, 0.3, 0.5, 0.75, 1.0)
 
 
@@ -70,7 +71,7 @@ class Candidates:
             counts = min(fitting, key=self.loss)
         for place in np.argsort(counts, kind="stable"):
             others = counts * (1 - singles[place])
-            worth = min(_LEAST_GAIN + _GAIN_PER_MEGABYTE * sizes[place] / 1e6, _MOST_GAIN_ASKED)
+            worth = min(_LEAST_GAIN + _GAIN_PER_MEGABYTE * sizes[place] / 1e6, _MAX_REQUIRED_GAIN)
             if (
                 counts[place]
                 and others.any()
