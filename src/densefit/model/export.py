@@ -63,7 +63,7 @@ def _dense(trained: Trained, inputs: Value, sparse: SparseInputs) -> Value:
 BLOCK_RULES: dict[type[Block], Callable[[Trained, Value, SparseInputs], Value]] = {Dense: _dense}
 
 
-def export_onnx(record: ModelRecord, path: PathLike) -> None:
+def export_model(record: ModelRecord, path: PathLike) -> None:
     graph = Graph()
     rows = record.schema.onnx_rows(graph, record.target.onnx_outputs)
     shape = record.schema.image_shape or ()

@@ -209,10 +209,10 @@ class Model:
         save_record(path, self.record)
 
     def export(self, path: PathLike) -> None:
-        """Write an ONNX file, with the preprocessing inside the graph."""
-        from densefit.model.export import export_onnx
+        """Write the model with its preprocessing, in the format that the file's suffix names."""
+        from densefit.model.export import export_model
 
-        export_onnx(self.record, path)
+        export_model(self.record, path)
 
     def onnx_terms(self, inputs: object) -> dict[str, np.ndarray]:
         """Return the inputs that an exported graph takes in place of each text column."""
