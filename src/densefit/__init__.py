@@ -9,8 +9,10 @@ import densefit.support.forks  # noqa: F401
 if TYPE_CHECKING:
     from densefit import net, plots
     from densefit.estimator import DenseClassifier, DenseRegressor
+    from densefit.model.comparison import compare
     from densefit.model.model import Model, load
     from densefit.runs.train import train
+    from densefit.runs.update import update
     from densefit.settings.config import Config
     from densefit.support.errors import DensefitError, DensefitWarning, DivergedError
     from densefit.training.fit import Interrupted, UnreachableError
@@ -21,6 +23,8 @@ if TYPE_CHECKING:
 # Imported on first use, so that the command starts quickly.
 _HOMES = {
     "train": "runs.train",
+    "update": "runs.update",
+    "compare": "model.comparison",
     "DensefitError": "support.errors",
     "DensefitWarning": "support.errors",
     "DivergedError": "support.errors",
@@ -49,12 +53,14 @@ __all__ = [
     "Model",
     "Range",
     "UnreachableError",
+    "compare",
     "curve",
     "load",
     "net",
     "plots",
     "search",
     "train",
+    "update",
 ]
 
 

@@ -6,7 +6,18 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 import densefit
-from densefit.cli import curve, evaluate, export, inspect, predict, search, train
+from densefit.cli import (
+    compare,
+    curve,
+    drift,
+    evaluate,
+    export,
+    inspect,
+    predict,
+    search,
+    train,
+    update,
+)
 from densefit.cli.console import set_up_streams
 
 
@@ -41,6 +52,9 @@ for _command in (
     train.train,
     evaluate.evaluate,
     predict.predict,
+    drift.drift,
+    compare.compare,
+    update.update,
     search.search,
     curve.curve,
     export.export,

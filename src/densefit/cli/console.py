@@ -6,7 +6,7 @@ import logging
 import signal
 import sys
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NoReturn
 
@@ -17,6 +17,7 @@ from densefit.support.notices import log
 from densefit.support.progress import printable
 
 if TYPE_CHECKING:
+    from densefit.model.comparison import Comparison
     from densefit.targets.evaluation import Evaluation
     from densefit.training.fit import TrainedModel
 
@@ -66,6 +67,27 @@ def show_scores(evaluations: Mapping[str, "Evaluation"]) -> None:
         print(f"{title:<12}{evaluation.line()}")
     for line in evaluation.details():
         print(" " * 12 + printable(line))
+
+
+def show_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Print aligned columns. Long cells wrap in a terminal, and never in a file or a pipe."""
+    from rich import box, console, table, text
+
+    terminal = console.Console(markup=False, highlight=False, emoji=False)
+    terminal.width = terminal.width if terminal.is_terminal else 1000
+    shown = table.Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for title in header:
+        shown.add_column(text.Text(printable(title)), overflow="fold")
+    for row in rows:
+        shown.add_row(*(text.Text(printable(cell)) for cell in row))
+    terminal.print(shown)
+
+
+def show_comparison(comparison: "Comparison", a: str, b: str) -> None:
+    """Print each metric of two models, which have these names, and then the verdict."""
+    rows = (each.cells for each in comparison.differences.values())
+    show_table(("", a, b, "Difference", "95% confidence interval"), rows)
+    print(printable(comparison.verdict(a, b)))
 
 
 def show_run(model: "TrainedModel", as_json: bool, headline: str = "", **extras: object) -> None:

@@ -34,6 +34,9 @@ def predict(
     explain: Annotated[
         bool, typer.Option("--explain", help="Add each column's effect on each answer.")
     ] = False,
+    embed: Annotated[
+        bool, typer.Option("--embed", help="Add each row's learnt representation.")
+    ] = False,
     views: options.Views = None,
     save_seen: Annotated[
         Path | None, typer.Option(help="Save each image as the model saw it.", metavar="DIR")
@@ -46,10 +49,11 @@ def predict(
 
     given = make_config(None, **settings)
     try:
-        asked = AnswerOptions(coverage, tuple(map(float, filter(None, quantiles.split(",")))))
+        levels = tuple(map(float, filter(None, quantiles.split(","))))
     except ValueError:
         raise DensefitError(
             f"quantiles cannot be {quantiles!r}: write them as in 0.1,0.9"
         ) from None
+    asked = AnswerOptions(coverage, levels, embed)
     request = Request(given, given.positive, given.decide, asked, views, save_seen, explain)
     write_predictions(model, inputs, request, out, jsonl, overwrite)

@@ -59,10 +59,8 @@ class Ensemble:
 
         `views` limits how many versions of each image test-time augmentation averages over.
         """
-        if views is not None and views < 1:
-            raise DensefitError("views must be at least 1")
         indices = np.arange(len(rows)) if chosen is None else chosen
-        total, used_views = np.zeros((len(indices), self._outputs)), self._views[:views]
+        total, used_views = np.zeros((len(indices), self._outputs)), self.views(views)
 
         def add_scores(group: _Group, piece: slice) -> None:
             some = rows.with_cells(rows.cells(indices[piece]))
@@ -78,6 +76,12 @@ class Ensemble:
                 runs = pieces(len(indices), max(rows.width, group.widest))
                 map_pieces(partial(add_scores, group), runs)
         return self._target.exposed(total, rows, indices)
+
+    def views(self, most: int | None) -> tuple[View, ...]:
+        """The first so many test-time augmentations, or all of them."""
+        if most is not None and most < 1:
+            raise DensefitError("views must be at least 1")
+        return self._views[:most]
 
     def astype(self, dtype: DTypeLike) -> Self:
         """A copy whose networks have the present weights, and compute in another precision."""

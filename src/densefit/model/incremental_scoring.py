@@ -79,7 +79,7 @@ class IncrementalScorer:
     def scores(self, swaps: SwapSequence) -> np.ndarray:
         """The network's scores for the steps that `swaps.is_new` marks."""
         sums = self._first_sums(swaps)[swaps.is_new].astype(self._weights.dtype)
-        return self._scorer.forward(sums, first_layer=1)
+        return self._scorer.forward(sums, slice(1, None))
 
     def _first_sums(self, swaps: SwapSequence) -> np.ndarray:
         """The first layer's weighted sums, with the shape (rows, steps, units)."""

@@ -17,11 +17,14 @@ import numpy as np
 from msgspec.structs import replace
 from narwhals.stable.v2.typing import IntoDataFrame
 
+import densefit
 from densefit.data.frames import frame_like
 from densefit.data.options import ReadOptions
 from densefit.data.sources import NO_OPTIONS, load_dataset
 from densefit.data.streams import whole_file
 from densefit.features.encoded import Encoded
+from densefit.model.drift import Drift
+from densefit.model.encoded_files import EncodedFiles
 from densefit.model.history import HistoryEntry, read_history
 from densefit.model.predictor import Predictor
 from densefit.model.record import ModelRecord, load_record, save_record
@@ -134,6 +137,7 @@ class Model:
         *,
         coverage: float = DEFAULT_COVERAGE,
         quantiles: Sequence[float] = (),
+        embed: bool = False,
         views: int | None = None,
         positive: object = None,
         decide: str | None = None,
@@ -145,7 +149,7 @@ class Model:
         """
         predictor = self.predictor.decided(decide, positive)
         answers, notices = predictor.predict(
-            self._opened(inputs), AnswerOptions(coverage, tuple(quantiles)), views=views
+            self._opened(inputs), AnswerOptions(coverage, tuple(quantiles), embed), views=views
         )
         notify(*notices)
         return frame_like(inputs, answers.columns)
@@ -167,19 +171,31 @@ class Model:
         options: ReadOptions = NO_OPTIONS,
     ) -> Evaluation:
         """Measure the model on labelled data: its test part if it has one, or else all of it."""
-        schema, target = self.record.schema, self.record.target
-        raw = load_dataset(data, labels, options, schema.template)
-        examples, notes = raw.held_out, raw.notes
-        given = schema.given_labels(examples.labels)
-        encoded = target.encode_held_out(given, examples.dialect, "the data", notes)
-        (rows, notices), weights = self.predictor.encode(examples.inputs), examples.row_weights
-        if not len(used := np.flatnonzero(encoded.is_labelled & (weights > 0))):
-            raise DensefitError("every labelled row has a sample weight of zero")
-        notes.warn(*notices).notify()
-        groups = None if examples.groups is None else examples.groups[used]
-        return self.predictor.evaluate(
-            rows, used, encoded.values[used], weights[used], groups, views=views
-        )
+        raw = load_dataset(data, labels, options, self.record.schema.template)
+        labelled = self.predictor.labelled(raw.held_out, raw.notes)
+        raw.notes.notify()
+        return self.predictor.evaluate(*labelled, views=views)
+
+    def embed(self, inputs: object, *, views: int | None = None) -> np.ndarray:
+        """Return each input's learnt representation, as a row of float32.
+
+        Inputs that the model treats alike get similar rows. They are one network's last hidden
+        layer, and mean nothing beside another model's.
+        """
+        return self.predictor.embed(self._encoded(inputs), views)
+
+    def drift(self, inputs: object, *, options: ReadOptions = NO_OPTIONS) -> Drift:
+        """Compare inputs with the training data. The result's `drifted` names the columns."""
+        if not isinstance(inputs, str | os.PathLike):
+            return self.predictor.drift([self._encoded(inputs)])
+        files = EncodedFiles(self.record.schema, [os.fspath(inputs)], options)
+        found = self.predictor.drift(rows for _, rows in files)
+        files.file_notes.warn(*files.cell_notices).notify()
+        return found
+
+    def update(self, data: object, labels: object = None, **options: object) -> "Model":
+        """Return a new model that has learnt from these rows too; see `densefit.update`."""
+        return densefit.update(self, data, labels, **options)  # type: ignore[arg-type]
 
     def decided(self, decide: str | None = None, positive: object = None) -> Self:
         """Return a model that shares these networks, with another threshold or positive class."""

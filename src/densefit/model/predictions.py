@@ -11,8 +11,8 @@ import numpy as np
 from PIL import Image
 
 from densefit.data.options import ReadOptions
-from densefit.data.streams import Streams
 from densefit.data.tables.parts import input_files
+from densefit.model.encoded_files import EncodedFiles
 from densefit.model.model import load, model_file
 from densefit.model.predictor import Predictor
 from densefit.model.writers import (
@@ -26,7 +26,6 @@ from densefit.model.writers import (
 from densefit.support.arrays import slices
 from densefit.support.errors import DensefitError
 from densefit.support.files import refuse_inputs, refuse_others_file, replacing
-from densefit.support.notices import Notes
 from densefit.support.thread_pool import ahead
 from densefit.targets.target import AnswerOptions
 
@@ -76,28 +75,25 @@ def predict_files(
     predictor: Predictor, sources: Sequence[str], request: Request
 ) -> Iterator[Answered]:
     """Yield the predictions a chunk at a time, and give all the notices once, at the end."""
-    schema, notes, done = predictor.record.schema, Notes(), 0
-    outside, notices = predictor.outside_count(), []
+    schema, done = predictor.record.schema, 0
+    files = EncodedFiles(schema, sources, request.options)
+    outside, drift = predictor.outside_count(), predictor.drift_count()
     rows_at_once = max(1, _ANSWERS_AT_ONCE // predictor.record.target.width)
     if request.seen_folder and (schema.image_shape or (0,))[-1] not in (1, 3):
         raise DensefitError("only a model of grey or colour images can save what it saw")
-    for chunks in Streams(request.options, schema.template, schema.id_column, notes).open(sources):
-        reader = schema.reader(schema.take(chunk.inputs) for chunk in ahead(chunks()))
-        for chunk in ahead(chunks()):
-            rows = reader.encode(taken := schema.take(chunk.inputs))
-            # A file that holds a single image has an id for each row of pixels, but needs one.
-            ids = chunk.ids[: len(rows)]
-            if request.seen_folder:
-                _save_seen(rows.cells(), ids, done, request.seen_folder)
-            done += len(ids)
-            outside.add(rows)
-            for piece in slices(len(ids), rows_at_once) or [slice(0)]:
-                explained = taken[piece] if request.explains else None
-                answers = predictor.answers(rows[piece], request.asked, request.views, explained)
-                yield Answered(chunk.id_name, ids[piece], answers)
-        notices += reader.notices()
-    notes.warn(*outside.added_to(list(dict.fromkeys(notices))))
-    notes.notify()
+    for (id_name, ids, inputs), rows in files:
+        if request.seen_folder:
+            _save_seen(rows.cells(), ids, done, request.seen_folder)
+        done += len(ids)
+        outside.add(rows)
+        if drift:
+            drift.add(rows)
+        for piece in slices(len(ids), rows_at_once) or [slice(0)]:
+            explained = inputs[piece] if request.explains else None
+            answers = predictor.answers(rows[piece], request.asked, request.views, explained)
+            yield Answered(id_name, ids[piece], answers)
+    notices = outside.added_to(files.cell_notices) + (drift.notices() if drift else [])
+    files.file_notes.warn(*notices).notify()
 
 
 def _save_seen(images: np.ndarray, ids: np.ndarray, done: int, folder: Path) -> None:

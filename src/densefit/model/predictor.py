@@ -5,7 +5,7 @@ and the target turns the scores into classes, probabilities, numbers or predicti
 `Model`, the scikit-learn estimators and the `predict` command all go through this class.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -13,14 +13,17 @@ import msgspec
 import numpy as np
 from numpy.typing import DTypeLike
 
-from densefit.data.raw_dataset import Inputs
+from densefit.data.raw_dataset import Examples, Inputs
 from densefit.data.spelling import as_text
 from densefit.features.encoded import Encoded
+from densefit.model.drift import Drift, DriftCount
+from densefit.model.embedding import embed
 from densefit.model.ensemble_scoring import Ensemble
 from densefit.model.record import ModelRecord
 from densefit.model.shapley import Explanation, explain
 from densefit.model.training_range import COLUMN_NAME, OutsideCount, TrainingRange
 from densefit.support.arrays import slices
+from densefit.support.errors import DensefitError
 from densefit.support.notices import Notes
 from densefit.targets.evaluation import Evaluation
 from densefit.targets.target import AnswerOptions, Answers
@@ -31,6 +34,16 @@ _SCORES_AT_ONCE = 1_000_000
 class Prediction(NamedTuple):
     answers: Answers
     notices: list[str]  # What was unusual about the inputs, such as an unknown category.
+
+
+class Labelled(NamedTuple):
+    """Encoded rows, the indices of those that can be scored, and what is known about those."""
+
+    rows: Encoded
+    chosen: np.ndarray
+    labels: np.ndarray
+    weights: np.ndarray
+    groups: np.ndarray | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +91,37 @@ class Predictor:
         outside.add(rows := self.record.schema.encode(inputs, notes))
         return rows, outside.added_to([note.text for note in notes if note.is_notice])
 
+    def labelled(self, examples: Examples, notes: Notes) -> Labelled:
+        """Read inputs and their labels, for `evaluate`."""
+        given = self.record.schema.given_labels(examples.labels)
+        encoded = self.record.target.encode_held_out(given, examples.dialect, "the data", notes)
+        (rows, notices), weights = self.encode(examples.inputs), examples.row_weights
+        if not len(used := np.flatnonzero(encoded.is_labelled & (weights > 0))):
+            raise DensefitError("every labelled row has a sample weight of zero")
+        notes.warn(*notices)
+        groups = None if examples.groups is None else examples.groups[used]
+        return Labelled(rows, used, encoded.values[used], weights[used], groups)
+
+    def drift_count(self) -> DriftCount | None:
+        """A new counter of how rows differ from training's, if the model has the histograms."""
+        schema, target, reference = self.record.schema, self.record.target, self.record.reference
+        return DriftCount(schema, target, reference) if reference else None
+
+    def drift(self, batches: Iterable[Encoded]) -> Drift:
+        """Compare the rows of all these batches, and their predictions, with training's."""
+        if not (count := self.drift_count()):
+            raise DensefitError(
+                "this model has no histograms of its training data, since densefit 0.2.0 or "
+                "partial_fit made it; train it again, or update it with some recent rows"
+            )
+        for rows in batches:
+            count.add(rows)
+            for piece in self._pieces(rows):
+                count.add_scores(self.ensemble.scores(rows[piece]))
+        if not count.rows:
+            raise DensefitError("the data has no rows")
+        return count.result()
+
     def outside_count(self) -> OutsideCount:
         """A new counter of the rows that lie outside the training data, for one file or batch."""
         return OutsideCount(self.record.schema, self.training_range)
@@ -106,7 +150,7 @@ class Predictor:
         self, convert: Callable[[np.ndarray], np.ndarray], rows: Encoded, views: int | None = None
     ) -> np.ndarray:
         """`convert(scores)`, without ever holding all rows' scores for thousands of classes."""
-        pieces = slices(len(rows), max(1, _SCORES_AT_ONCE // self.record.target.width))
+        pieces = self._pieces(rows)
         parts = [rows[piece] for piece in pieces] if len(pieces) > 1 else [rows]
         return np.concatenate([convert(self.ensemble.scores(part, views=views)) for part in parts])
 
@@ -128,10 +172,17 @@ class Predictor:
             known = self.training_range
             flags = known.outside(rows).names_by_row(names) if known else [""] * len(rows)
             columns = columns | {COLUMN_NAME: np.asarray(flags, object)}
+        if asked.embeds:
+            vectors = self.embed(rows, views).T.astype(np.float64)
+            columns = columns | {f"embedding_{n}": each for n, each in enumerate(vectors, start=1)}
         if explained is None:
             return Answers(columns, groups)
         effects = self.explain(rows, explained).as_answers()
         return Answers(columns | effects.columns, {**groups, **effects.groups})
+
+    def embed(self, rows: Encoded, views: int | None = None) -> np.ndarray:
+        """The learnt representation of each encoded row."""
+        return embed(self.ensemble, rows, views)
 
     def explain(self, rows: Encoded, inputs: Inputs, of: object = None) -> Explanation:
         """Shapley values for encoded rows. `inputs` has the same rows' cells as they were given."""
@@ -151,3 +202,6 @@ class Predictor:
         """Measure the answers for the rows at `chosen`. The other arrays have an entry for each."""
         scores = self.scores(rows, chosen, views=views, threads=threads)
         return self.record.target.evaluate(scores, labels, weights, groups)
+
+    def _pieces(self, rows: Encoded) -> list[slice]:
+        return slices(len(rows), max(1, _SCORES_AT_ONCE // self.record.target.width))

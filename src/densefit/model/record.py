@@ -10,10 +10,12 @@ import msgspec
 import numpy as np
 from msgspec.structs import asdict
 
+from densefit.data.options import Names
 from densefit.features.fitting import AnyFeatures
 from densefit.features.images.views import View
 from densefit.features.schemas import AnySchema
 from densefit.migrations.models import MODEL_MIGRATIONS
+from densefit.model.drift import Reference
 from densefit.model.training_range import TrainingRange
 from densefit.net import ActivationFunction, Architecture, Block
 from densefit.net.network import NetworkState
@@ -22,6 +24,7 @@ from densefit.support.archive import Archive
 from densefit.support.errors import DensefitError
 from densefit.support.files import PathLike
 from densefit.targets.choice import AnyTarget
+from densefit.targets.target import ClassWeight
 
 
 class Member(msgspec.Struct, frozen=True):
@@ -30,6 +33,15 @@ class Member(msgspec.Struct, frozen=True):
     features: AnyFeatures
     network: NetworkState
     weight: float = 1.0  # Its weight in the mean of the members' scores.
+
+
+class Objective(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The user's settings that shape what the answers mean, which an update must keep to."""
+
+    increasing: Names = ()
+    decreasing: Names = ()
+    class_weight: ClassWeight = "equal"
+    has_custom_loss: bool = False
 
 
 class ModelRecord(msgspec.Struct, frozen=True):
@@ -42,6 +54,8 @@ class ModelRecord(msgspec.Struct, frozen=True):
     background: np.ndarray | None = None  # Synthetic rows, which Shapley values start from.
     is_unfinished: bool = False  # Whether training was interrupted before its end.
     training_range: TrainingRange | None = None  # Images and older files have none.
+    reference: Reference | None = None  # For drift. Older files have none.
+    objective: Objective = Objective()
 
 
 class _StoredMember(msgspec.Struct):
@@ -60,6 +74,8 @@ class _StoredModel(msgspec.Struct):
     background: np.ndarray | None
     is_unfinished: bool = False
     training_range: TrainingRange | None = None
+    reference: Reference | None = None
+    objective: Objective = Objective()
 
 
 _ARCHIVE = Archive("model", _StoredModel, MODEL_MIGRATIONS)

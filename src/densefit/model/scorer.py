@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
 from densefit.features.base import Features
-from densefit.features.encoded import Encoded
+from densefit.features.encoded import ALL, Encoded
 from densefit.features.images.views import View
 from densefit.net import Network
 from densefit.net.embeddings import Mixed
@@ -44,12 +44,12 @@ class Scorer:
         total = sum(self.forward(self.features(view.of(rows))) for view in self.views)
         return total / len(self.views)
 
-    def forward(self, values: Array, first_layer: int = 0) -> Array:
-        """The scores for these features, or for these inputs to a later layer.
+    def forward(self, values: Array, layers: slice = ALL) -> Array:
+        """The scores for these features, or else the outputs of only some layers.
 
-        The inputs to a later layer may be overwritten.
+        The inputs to any layer but the first may be overwritten.
         """
-        for layer in self._layers[first_layer:]:
+        for layer in self._layers[layers]:
             values, _ = layer.forward(values, _PREDICTING)
         return values
 

@@ -1,6 +1,7 @@
 """Matplotlib plots. Each takes the axes to draw on as `ax`, or makes new ones, and returns them."""
 
 from densefit.plots.diagrams import activations, network
+from densefit.plots.distributions import distribution_shift
 from densefit.plots.images import augmented_samples, mistakes, saliency, samples, weights
 from densefit.plots.numbers import coverage, predicted_against_true, residuals
 from densefit.plots.points import clusters, decision_boundary, labelled_points
@@ -26,6 +27,7 @@ __all__ = [
     "coverage",
     "decision_boundary",
     "dependence",
+    "distribution_shift",
     "feature_importance",
     "gradient_norm",
     "labelled_points",

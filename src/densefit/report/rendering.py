@@ -1,4 +1,4 @@
-"""Rendering figures as SVG or PNG, and writing the files of a search or a learning curve.
+"""Rendering pages and figures, and writing the files of a search or a learning curve.
 
 Figures are drawn without pyplot, so no window opens and Matplotlib's global state is unchanged.
 """
@@ -11,17 +11,42 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import jinja2
 import matplotlib
 from matplotlib.figure import Figure as Canvas
 
+import densefit
 from densefit.report.outcome import Figure, Section
+from densefit.settings.config import spell
 from densefit.support.files import write_file
+from densefit.support.progress import printable
+from densefit.targets.evaluation import percent
 
 # Text stays text in the SVG, so the browser can draw any alphabet that the reader has fonts for.
 _STYLE: Any = {"svg.fonttype": "none", "font.size": 9.5}
 
 
-def svg_data_url(figure: Figure) -> str:
+def render_page(kind: str, name: str, **variables: object) -> str:
+    """Fill the template of this kind of page. `name` is its heading."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("densefit.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "svg": _svg_data_url,
+        "percent": percent,
+        "spell": spell,
+        "printable": printable,
+    }
+    return environment.get_template(f"{kind}.html.jinja").render(
+        kind=kind, name=printable(name), version=densefit.__version__, **variables
+    )
+
+
+def _svg_data_url(figure: Figure) -> str:
     """The figure as a data: URL. Inside an <img>, an SVG cannot run scripts or fetch anything."""
     with matplotlib.rc_context(_STYLE):
         canvas = Canvas(figure.size, layout="constrained")

@@ -160,6 +160,12 @@ def write_model(folder: Path, model: TrainedModel) -> None:
     model.folder = folder
 
 
+def remove_other_files(folder: Path) -> None:
+    """Remove what an earlier run wrote beside its model, now that another has replaced that."""
+    for name in {*_RUN_FILES} - {MODEL_FILE}:
+        (folder / name).unlink(missing_ok=True)
+
+
 def write_metrics(folder: Path, model: TrainedModel) -> None:
     if model.held_out and max(len(model.held_out.splits), model.config.folds or 1) > 1:
         write_file(folder / OUT_OF_FOLD_FILE, out_of_fold_csv(model))

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 
 def round_against(
     value: float, size: float, digits: int, direction: Callable[[float], int] = round
@@ -18,6 +20,13 @@ def round_against(
     # The inner rounding keeps 0.29 * 100, which is 28.999999999999996, from being floored to 28.
     steps = direction(round(float(value) * 10.0**places, 6))
     return float(f"{steps}e{-places}")
+
+
+def round_edges(edges: np.ndarray, widest: float = math.inf) -> np.ndarray:
+    """Round each of these sorted edges, by at most a twentieth of the narrower bin beside it."""
+    widths = np.diff(edges, prepend=-np.inf, append=np.inf).clip(None, widest)
+    narrower = np.minimum(widths[:-1], widths[1:])
+    return np.array([round_against(edge, width, 2) for edge, width in zip(edges, narrower)])
 
 
 def round_significant(value: float, digits: int) -> float:

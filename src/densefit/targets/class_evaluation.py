@@ -14,6 +14,7 @@ from densefit.targets.evaluation import (
     Breakdown,
     Chart,
     Evaluation,
+    Metric,
     Score,
     Tile,
     finite,
@@ -21,7 +22,7 @@ from densefit.targets.evaluation import (
     percent,
     worst_rows,
 )
-from densefit.targets.ranking import Ranking, ranking_scores
+from densefit.targets.ranking import Ranking, mean_roc_auc, ranking_scores
 from densefit.targets.uncertainty import Estimate
 from densefit.targets.weighting import binned_means, effective_rows, whole_counts
 
@@ -167,6 +168,15 @@ class ClassEvaluation(Evaluation):
     @property
     def headline(self) -> Score:
         return next(iter(self.scores.values()))
+
+    def metrics(self) -> dict[str, Metric]:
+        weights = self.row_weights
+        losses = Estimate.of_mean(np.nan_to_num(self.row_losses), weights * (self.labels >= 0))
+        found = {"loss": Metric("log loss", losses)}
+        if not self.decision:  # A threshold gives up accuracy on purpose.
+            accuracy = Estimate.of_mean(self.predictions == self.labels, weights)
+            found["accuracy"] = Metric("accuracy", accuracy, is_error=False)
+        return found | mean_roc_auc(self.rankings)
 
     @property
     def roc_auc(self) -> float:

@@ -208,6 +208,9 @@ class Classes(Target, frozen=True, tag="classes"):
             target, tradeoff=Tradeoff.of(positive, probabilities, labels == positive, weights)
         )
 
+    def uncalibrated(self) -> Self:
+        return replace(self, temperature=1.0, tradeoff=None, decision=None)
+
     def decided(self, positive: str | None, criterion: str | None) -> Self:
         index = self._positive_index if positive is None else int(self._indices_of([positive])[0])
         if index < 0:
@@ -238,7 +241,7 @@ class Classes(Target, frozen=True, tag="classes"):
         return replace(target, decision=Decision(criterion, threshold))
 
     def with_criterion_of(self, model: Self) -> Self:
-        """Take `model`'s positive class and threshold criterion, for cross-fitting.
+        """Take `model`'s positive class and threshold criterion.
 
         The threshold itself is chosen on this target's own held-out rows. If they cannot meet the
         criterion, the nearest threshold is used rather than raising an error.
@@ -298,6 +301,10 @@ class Classes(Target, frozen=True, tag="classes"):
 
     def log_probabilities(self, scores: np.ndarray) -> np.ndarray:
         return self._output_log_probabilities(scores, self._sorted_outputs)
+
+    @property
+    def main_outputs(self) -> list[int]:
+        return [self._positive_index] if self.width == 2 else super().main_outputs
 
     def quantities(self, scores: np.ndarray) -> np.ndarray:
         return np.exp(self._output_log_probabilities(scores))

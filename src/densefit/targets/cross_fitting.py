@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from densefit.targets.choice import AnyTarget
-from densefit.targets.classes import Classes
 from densefit.targets.evaluation import Evaluation
 from densefit.targets.numbers import Numbers
 from densefit.targets.target import AnswerOptions, Answers
@@ -74,7 +73,4 @@ class CrossFit(NamedTuple):
 
     def _fold_targets(self, model: AnyTarget) -> Iterator[tuple[np.ndarray, AnyTarget]]:
         for rows, target in self.folds:
-            if isinstance(target, Classes) and isinstance(model, Classes):
-                yield rows, target.with_criterion_of(model)
-            else:
-                yield rows, target
+            yield rows, target.with_criterion_of(model)  # type: ignore[arg-type]

@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from densefit.targets.uncertainty import SampleDesign
+from densefit.targets.uncertainty import Estimate, SampleDesign
 from densefit.targets.weighting import as_weights
 
 
@@ -39,6 +39,14 @@ class Score(NamedTuple):
     def tile(self) -> "Tile":
         remark = f"95% interval {self.span}; guessing gets {self.format(self.guessing)}"
         return Tile(self.title, self.format(self.value), remark)
+
+
+class Metric(NamedTuple):
+    """A metric in the form in which it can be paired with another model's, on the same rows."""
+
+    title: str
+    estimate: Estimate
+    is_error: bool = True  # Whether lower is better.
 
 
 class Slider(NamedTuple):
@@ -141,6 +149,13 @@ class Evaluation:
     @property
     def headline(self) -> Score:
         """The metric that suits this data best, such as ROC AUC under class imbalance."""
+        raise NotImplementedError
+
+    def metrics(self) -> dict[str, Metric]:
+        """The metrics by which models are compared, by name, with this model's own loss first.
+
+        None depends on the model's scaling of its target.
+        """
         raise NotImplementedError
 
     @property

@@ -12,6 +12,7 @@ from densefit.targets.evaluation import (
     Breakdown,
     Chart,
     Evaluation,
+    Metric,
     Score,
     Tile,
     decimals,
@@ -20,7 +21,8 @@ from densefit.targets.evaluation import (
     percent,
     worst_rows,
 )
-from densefit.targets.ranking import Ranking, ranking_scores
+from densefit.targets.ranking import Ranking, mean_roc_auc, ranking_scores
+from densefit.targets.uncertainty import Estimate
 from densefit.targets.weighting import whole_counts
 
 _MOST_LISTED = 12
@@ -134,6 +136,10 @@ class LabelSetEvaluation(Evaluation):
     @property
     def headline(self) -> Score:
         return self.scores[0]
+
+    def metrics(self) -> dict[str, Metric]:
+        losses = Estimate.of_mean(self.row_losses, self.row_weights)
+        return {"loss": Metric("log loss", losses)} | mean_roc_auc([self.ranking])
 
     def mistakes(self, most: int) -> list[tuple[int, str]]:
         names, is_wrong = (

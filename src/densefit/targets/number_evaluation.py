@@ -12,6 +12,7 @@ from densefit.targets.evaluation import (
     Breakdown,
     Chart,
     Evaluation,
+    Metric,
     Score,
     Tile,
     decimals,
@@ -43,6 +44,7 @@ class NumberEvaluation(Evaluation):
     losses: tuple[np.ndarray, np.ndarray]
     bounds: tuple[np.ndarray, np.ndarray] | None  # The ends of the 90% prediction intervals.
     groups: np.ndarray | None = None
+    is_median: bool = False  # Whether the model was trained by the absolute error.
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -107,6 +109,18 @@ class NumberEvaluation(Evaluation):
         influences = shares * (np.nan_to_num(excess[:, scored]) / totals).mean(axis=1)
         low, high = self.design.ratio_interval(Estimate(1 - self.r2, influences, shares))
         return 1 - high, 1 - low
+
+    def metrics(self) -> dict[str, Metric]:
+        """Several targets have different units, so each is divided by its standard deviation."""
+        units, prefix = np.ones(1), "relative " * (len(self.names) > 1)
+        if prefix:
+            units = np.where(self._varies, self._metrics["baseline_rmse"], 1)
+        errors = (self.predictions - self.labels) / units
+        found = {
+            "rmse": Metric(f"{prefix}RMSE", self._mean_estimate(errors**2, power=0.5)),
+            "mae": Metric(f"{prefix}MAE", self._mean_estimate(np.abs(errors))),
+        }
+        return dict(reversed(found.items())) if self.is_median else found
 
     @property
     def unscorable_reason(self) -> str | None:
@@ -248,6 +262,15 @@ class NumberEvaluation(Evaluation):
     def _means(self, values: np.ndarray) -> np.ndarray:
         return known_mean(values, self.row_weights)
 
+    def _mean_estimate(self, terms: np.ndarray, power: float = 1.0) -> Estimate:
+        """The mean over the targets of a power of each one's mean term."""
+        shares = self.row_weights / self.row_weights.sum()
+        terms = terms[:, shares @ ~np.isnan(terms) > 0]
+        means, known_shares = self._means(terms), shares @ ~np.isnan(terms)
+        slopes = power * means.clip(1e-300) ** (power - 1) / known_shares
+        influences = shares * (np.nan_to_num(terms - means) * slopes).mean(axis=1)
+        return Estimate(float(np.mean(means**power)), influences, shares)
+
     def _overall(self, metric: str) -> float:
         """The mean over the targets that have labels. R² is only for those that vary."""
         values = self._metrics[metric]
@@ -288,9 +311,17 @@ class DevianceEvaluation(NumberEvaluation):
     @property
     def deviance(self) -> float:
         """The mean deviance, in the target's own units."""
+        return float(known_mean(self._means(self._deviances), None))
+
+    @property
+    def _deviances(self) -> np.ndarray:
         loss = Poisson() if self.power == 1 else Tweedie(self.power)
-        terms, _ = loss.terms(np.log(self.predictions.clip(1e-30)), self.labels)
-        return 2 * float(known_mean(self._means(terms), None))
+        return 2 * loss.terms(np.log(self.predictions.clip(1e-30)), self.labels)[0]
+
+    def metrics(self) -> dict[str, Metric]:
+        """Deviances of different powers are different metrics, so the name has the power."""
+        deviance = Metric("deviance", self._mean_estimate(self._deviances))
+        return {f"deviance_{self.power:g}": deviance} | super().metrics()
 
     @property
     def d2(self) -> float:

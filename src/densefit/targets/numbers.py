@@ -259,6 +259,9 @@ class Numbers(Target, frozen=True, tag="numbers"):
         )
         return msgspec.structs.replace(target, intervals=intervals)
 
+    def uncalibrated(self) -> Self:
+        return msgspec.structs.replace(self, offsets=0 * self.offsets, intervals=None)
+
     def admitting(self, labels: np.ndarray) -> Self:
         floors, ceilings = self._floors_and_ceilings
         floors = np.where((labels < floors).any(axis=0), -np.inf, floors)
@@ -290,8 +293,8 @@ class Numbers(Target, frozen=True, tag="numbers"):
         predictions = self._predictions(scores)
         figures = predictions, labels, weights, self.names, (row_losses, guessing), bounds, groups
         if self._has_log_link:
-            return DevianceEvaluation(*figures, self._power)
-        return NumberEvaluation(*figures)
+            return DevianceEvaluation(*figures, power=self._power)
+        return NumberEvaluation(*figures, is_median=self.loss_name == "absolute")
 
     def baseline_scores(self, baseline: BaselineModel, labels: np.ndarray) -> np.ndarray:
         standard = np.column_stack(

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from densefit.targets.evaluation import Score
+from densefit.targets.evaluation import Metric, Score
 from densefit.targets.uncertainty import Estimate, SampleDesign
 from densefit.targets.weighting import as_weights
 
@@ -121,15 +121,15 @@ class Ranking:
         return (self.weights * derivatives).sum(axis=1)
 
 
+def mean_roc_auc(rankings: Iterable[Ranking]) -> dict[str, Metric]:
+    """The macro-average of ROC AUC, as an entry for `Evaluation.metrics` if there is one."""
+    area, _, rates = _averaged(rankings)
+    return {"roc_auc": Metric("ROC AUC", area, is_error=False)} if rates else {}
+
+
 def ranking_scores(rankings: Iterable[Ranking], design: SampleDesign) -> tuple[Score, Score]:
     """ROC AUC and average precision, averaged over the rankings (a macro-average)."""
-    # Only running means are kept, since a hundred rankings of many rows would fill the memory.
-    area = precision = Estimate(0.0, np.zeros(1), np.zeros(1))
-    rates = []
-    for ranking in filter(lambda each: each.has_both_classes, rankings):
-        rates.append(ranking.precisions[-1])
-        area = area.mixed_with(ranking.roc_auc_estimate(), 1 / len(rates))
-        precision = precision.mixed_with(ranking.average_precision_estimate(), 1 / len(rates))
+    area, precision, rates = _averaged(rankings)
 
     def score(name: str, title: str, estimate: Estimate, guessing: float) -> Score:
         if not rates:
@@ -140,6 +140,18 @@ def ranking_scores(rankings: Iterable[Ranking], design: SampleDesign) -> tuple[S
         score("roc_auc", "ROC AUC", area, 0.5),
         score("average_precision", "average precision", precision, float(np.mean(rates or 0))),
     )
+
+
+def _averaged(rankings: Iterable[Ranking]) -> tuple[Estimate, Estimate, list[float]]:
+    """The mean ROC AUC, the mean average precision, and each ranking's share of positives."""
+    # Only running means are kept, since a hundred rankings of many rows would fill the memory.
+    area = precision = Estimate(0.0, np.zeros(1), np.zeros(1))
+    rates = []
+    for ranking in filter(lambda each: each.has_both_classes, rankings):
+        rates.append(ranking.precisions[-1])
+        area = area.mixed_with(ranking.roc_auc_estimate(), 1 / len(rates))
+        precision = precision.mixed_with(ranking.average_precision_estimate(), 1 / len(rates))
+    return area, precision, rates
 
 
 def _increments(rising: np.ndarray) -> np.ndarray:

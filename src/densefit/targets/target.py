@@ -40,6 +40,7 @@ class AnswerOptions(NamedTuple):
 
     coverage: float = DEFAULT_COVERAGE
     quantiles: tuple[float, ...] = ()
+    embeds: bool = False  # Whether to add each row's embedding, which is the predictor's job.
 
 
 class Columnar(Protocol):
@@ -226,6 +227,14 @@ class Target(msgspec.Struct, frozen=True):
         """
         return self.temperature_scaled(scores, labels, weights) if adjusts else self
 
+    def uncalibrated(self) -> Self:
+        """Forget the corrections that suited the present weights, before training them further."""
+        return msgspec.structs.replace(self, temperature=1.0)
+
+    def with_criterion_of(self, model: Self) -> Self:
+        """Take over how `model` chooses its threshold, if the task has one."""
+        return self
+
     def admitting(self, labels: np.ndarray) -> Self:
         """Remove any bound on the predictions that these new training labels lie outside."""
         return self
@@ -300,6 +309,11 @@ class Target(msgspec.Struct, frozen=True):
     def quantity_names(self) -> list[str]:
         """The names that `answers` gives to the columns of `quantities`."""
         return [f"p_{name}" for name in self.output_names]
+
+    @property
+    def main_outputs(self) -> list[int]:
+        """The columns of `quantities`, without any that only mirrors another."""
+        return list(range(len(self.quantity_names)))
 
     def quantities(self, scores: np.ndarray) -> np.ndarray:
         """The probabilities or predicted numbers, which Shapley values explain."""

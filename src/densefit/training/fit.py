@@ -6,12 +6,13 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
 from densefit.backends.choice import engine_type
 from densefit.features.images.views import choose_views
 from densefit.model.history import HistoryEntry
 from densefit.model.model import Model
-from densefit.model.record import Member, ModelRecord, file_size
+from densefit.model.record import Member, ModelRecord, Objective, file_size
 from densefit.preparation.dataset import Dataset, Part
 from densefit.recipes import recipe, resolve_machine
 from densefit.settings.config import Config, size_in_bytes
@@ -170,8 +171,16 @@ def fit(
     if ensemble.scored:
         validation = Validation.of(dataset, config, ensemble.scored, ensemble.nested)
     target = validation.target if validation else dataset.target
+    scores = np.vstack([each.scores for each in ensemble.scored]) if ensemble.scored else None
+    objective = Objective(
+        config.increasing or (),
+        config.decreasing or (),
+        config.class_weight or "equal",
+        has_custom_loss=bool(custom.loss),
+    )
     for members in _fewer_and_fewer_folds(ensemble):
-        record = build_record(dataset.schema, target, members, views, dataset.labelled)
+        record = build_record(dataset.schema, target, members, views, dataset.labelled, scores)
+        record = msgspec.structs.replace(record, objective=objective)
         if not config.max_size or (size := file_size(record)) <= size_in_bytes(config.max_size):
             break
     else:

@@ -31,6 +31,11 @@ class HeldOutScores:
         sizes = [len(split.validation or ()) for split in self.splits]
         return np.repeat(range(len(sizes)), sizes)
 
+    @property
+    def cross_fitting_folds(self) -> np.ndarray:
+        """The same, except that a single split is divided further."""
+        return cross_fitting_folds(self.folds, self.part.groups)
+
     @cached_property
     def training_weights(self) -> np.ndarray:
         """The sample weights times the class weights, averaging 1."""
@@ -56,7 +61,7 @@ class HeldOutScores:
 
     @cached_property
     def _cross_fit(self) -> CrossFit:
-        folds = cross_fitting_folds(self.folds, self.part.groups)
+        folds = self.cross_fitting_folds
         return CrossFit(
             [(folds == fold, self._calibrated_on(folds != fold)) for fold in np.unique(folds)]
         )

@@ -97,6 +97,7 @@ class Learner:
             members=tuple(each.member for each in trained),
             target=target.admitting(part.labels),
             training_range=known and extended_range(known, part),
+            reference=None,  # Its bins were chosen for the first rows alone.
         )
         return replace(self, record=record, optimiser_states=tuple(e.optimiser for e in trained))
 

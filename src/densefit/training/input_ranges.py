@@ -46,6 +46,15 @@ class InputRanges(NamedTuple):
                 ends[0, place] = UNSEEN / 2
         return cls(ends, edges)
 
+    def including(self, earlier: TrainingRange) -> Self:
+        """The ranges that also cover those of a model's earlier training."""
+        ends = np.array([earlier.lows, earlier.highs])
+        edges = earlier.extrapolation.edges if earlier.extrapolation else self.edges
+        pairs = zip(self, (ends, edges))
+        return type(self)(
+            *(np.array([np.minimum(a[0], b[0]), np.maximum(a[1], b[1])]) for a, b in pairs)
+        )
+
 
 def influential_rows(part: Part) -> Part:
     """Leave out the rows whose weight is too small to have taught the model anything."""

@@ -1,16 +1,18 @@
 """The last step of training: building the `ModelRecord` that a model's file holds.
 
-Besides the trained members, it needs two summaries of the training rows: the background for Shapley
-values, and the range outside which new rows are flagged.
+Besides the trained members, it needs three summaries of the training rows: the background for
+Shapley values, the range outside which new rows are flagged, and the histograms for drift.
 """
 
 from collections.abc import Sequence
 
+import numpy as np
 from msgspec.structs import replace
 
 from densefit.features.images.views import View
 from densefit.features.schemas import AnySchema
 from densefit.model.background import draw_background
+from densefit.model.ensemble_scoring import Ensemble
 from densefit.model.record import Member, ModelRecord
 from densefit.model.training_range import TrainingRange
 from densefit.preparation.dataset import Part
@@ -18,6 +20,9 @@ from densefit.support import limits
 from densefit.targets.choice import AnyTarget
 from densefit.training.extrapolation import fit_extrapolation
 from densefit.training.input_ranges import InputRanges
+from densefit.training.reference import fit_reference
+
+_SCORED_ROWS = 500
 
 
 def build_record(
@@ -26,8 +31,13 @@ def build_record(
     members: Sequence[Member],
     views: tuple[View, ...],
     trained_on: Part,
+    held_out_scores: np.ndarray | None = None,
+    earlier_range: TrainingRange | None = None,
 ) -> ModelRecord:
-    """Build a model's record. `trained_on` has all the rows that any member learnt from."""
+    """Build a model's record. `trained_on` has all the rows that any member learnt from.
+
+    After an update it has only the new rows, and `earlier_range` stands for those before them.
+    """
     background = draw_background(
         schema, trained_on.rows, trained_on.index, trained_on.weights, trained_on.groups
     )
@@ -38,13 +48,23 @@ def build_record(
         views,
         background,
     )
-    return replace(record, training_range=_training_range(record, trained_on))
+    if (scores := held_out_scores) is None:
+        sample = trained_on.sample(_SCORED_ROWS)
+        scores = Ensemble(members, views[:1], target).scores(sample.rows, sample.index)
+    return replace(
+        record,
+        training_range=_training_range(record, trained_on, earlier_range),
+        reference=fit_reference(record.schema, target, trained_on, scores),
+    )
 
 
-def _training_range(record: ModelRecord, trained_on: Part) -> TrainingRange | None:
+def _training_range(
+    record: ModelRecord, trained_on: Part, earlier: TrainingRange | None
+) -> TrainingRange | None:
     if trained_on.rows.width > limits.COLUMNS.most or not record.schema.column_names:
         return None
     ranges = InputRanges.fit(record.schema, trained_on)
+    ranges = ranges.including(earlier) if earlier else ranges
     lows, highs = ranges.ends
     if not record.target.has_intervals:
         return TrainingRange(lows, highs)

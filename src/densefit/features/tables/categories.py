@@ -78,6 +78,12 @@ class Category(Column, frozen=True, tag="category"):
     def takes_strings(self) -> bool:
         return True
 
+    @property
+    def known_codes(self) -> np.ndarray:
+        """The codes of all the categories that are stored, by name or by hash."""
+        codes = np.append([*self.categories.values()], self.hashed.codes if self.hashed else [])
+        return np.unique(codes[codes >= 0]).astype(int)
+
     @cached_property
     def codes(self) -> dict[str, int]:
         # The same missing value may be NA or ? in a file and blank in a data frame, so all match.
@@ -143,6 +149,24 @@ class Category(Column, frozen=True, tag="category"):
 
     def spell(self, value: float) -> str:
         return next((text for text, code in self.categories.items() if code == value), _OTHER)
+
+    def extended(self, cells: Cells, groups: np.ndarray) -> Self:
+        """A copy that also knows the new categories that are common among these cells.
+
+        Their codes follow all the present ones. The rules on what may be named are those of `fit`.
+        """
+        is_new = self.encode(cells, Tally()) == UNSEEN
+        cells = in_one_case(cells) if self.categories else cells
+        texts, by_row = np.unique(np.array(cells.texts, object)[cells.codes], return_inverse=True)
+        is_common = privacy.count_sources(by_row, groups) >= privacy.least_sources(groups)
+        is_added = is_common & (np.bincount(by_row, is_new) > 0) & (texts != _OTHER)
+        is_named = is_added & _may_be_named(self.name, texts, np.bincount(by_row), is_common)
+        first_code = int(self.known_codes.max(initial=-1)) + 1
+        named = {text: code for code, text in enumerate(texts[is_named], start=first_code)}
+        hashed, first_code = self.hashed, first_code + len(named)
+        if unnamed := texts[is_added & ~is_named].tolist():
+            hashed = (hashed or HashedCategories.empty(unnamed)).adding(unnamed, first_code)
+        return msgspec.structs.replace(self, categories=self.categories | named, hashed=hashed)
 
     def keeping(self, used: np.ndarray) -> Self:
         """A copy that knows only the categories with these codes."""

@@ -24,7 +24,7 @@ from densefit.features.tables.relevance import (
     special_values,
 )
 from densefit.features.tables.sparse import CategoryFeatures, SparseFeatures, TermFeatures
-from densefit.support.rounding import round_against, round_significant
+from densefit.support.rounding import round_against, round_edges, round_significant
 
 Line = tuple[int, float, float]  # A column, an origin and a slope.
 
@@ -137,7 +137,7 @@ def _add_number(draft: _Draft, place: int, _column: AnyColumn, cells: np.ndarray
     edges = _bin_edges(values, bins)
     if not are_common_numbers(values, groups):
         centre, spread = round_against(centre, spread, 3), round_significant(spread, 3)
-        edges = _rounded(edges)
+        edges = round_edges(edges)
     draft.centres[place], draft.scales[place] = centre, 1 / spread
     if bins:
         standard, edges = (((a - centre) * (1 / spread)).clip(-FAR, FAR) for a in (values, edges))
@@ -245,13 +245,6 @@ def _bin_edges(values: np.ndarray, bins: int) -> np.ndarray:
         counts = np.minimum(counts, max(1, counts.sum() // bins))
     ranks = np.searchsorted(np.cumsum(counts), np.linspace(1, counts.sum(), bins + 1))
     return np.unique(distinct[ranks])
-
-
-def _rounded(edges: np.ndarray) -> np.ndarray:
-    """Round each edge, by at most a twentieth of the narrower bin beside it."""
-    widths = np.diff(edges, prepend=-np.inf, append=np.inf)
-    narrower = np.minimum(widths[:-1], widths[1:])
-    return np.array([round_against(edge, width, 2) for edge, width in zip(edges, narrower)])
 
 
 def _linear_pieces(edges: np.ndarray) -> Iterator[tuple[float, float]]:

@@ -59,14 +59,21 @@ class HashedCategories(msgspec.Struct, frozen=True):
         codes[ranked] = first_code + np.arange(len(ranked))
         return cls(shifts, codes, _padded_width(texts))
 
+    @classmethod
+    def empty(cls, texts: Sequence[str]) -> Self:
+        """Buckets that keep these texts apart, but hold no code yet."""
+        fitted = cls.fit(texts, np.ones(len(texts)), np.ones(len(texts), bool), 0)
+        return msgspec.structs.replace(fitted, codes=np.full_like(fitted.codes, UNSEEN))
+
     def __call__(self, texts: Sequence[str]) -> np.ndarray:
-        if self.digits is not None:  # A spreadsheet may have turned 02111 into 2111 or 2111.0.
-            wholes = (text.strip("'").removesuffix(".0") for text in texts)
-            texts = [
-                (whole.lstrip("0") or "0").zfill(self.digits) if whole.isdigit() else text
-                for text, whole in zip(texts, wholes)
-            ]
-        return self.codes[_buckets(_hashes(texts), self.shifts, len(self.codes))]
+        return self.codes[self._buckets_of(texts)]
+
+    def adding(self, texts: Sequence[str], first_code: int) -> Self:
+        """Give the empty buckets of these texts the codes from `first_code` on."""
+        codes, buckets = self.codes.copy(), np.unique(self._buckets_of(texts))
+        buckets = buckets[codes[buckets] == UNSEEN]
+        codes[buckets] = first_code + np.arange(len(buckets))
+        return msgspec.structs.replace(self, codes=codes)
 
     def onnx(self, lower_case: Value) -> Value:
         graph, count = lower_case.graph, np.array(len(self.shifts), np.int64)
@@ -80,6 +87,15 @@ class HashedCategories(msgspec.Struct, frozen=True):
         """Empty the buckets whose codes no feature uses. None if that empties them all."""
         codes = np.where(np.isin(self.codes, used), self.codes, UNSEEN).astype(np.int32)
         return msgspec.structs.replace(self, codes=codes) if codes.max() >= 0 else None
+
+    def _buckets_of(self, texts: Sequence[str]) -> np.ndarray:
+        if self.digits is not None:  # A spreadsheet may have turned 02111 into 2111 or 2111.0.
+            wholes = (text.strip("'").removesuffix(".0") for text in texts)
+            texts = [
+                (whole.lstrip("0") or "0").zfill(self.digits) if whole.isdigit() else text
+                for text, whole in zip(texts, wholes)
+            ]
+        return _buckets(_hashes(texts), self.shifts, len(self.codes))
 
 
 def _hashes(texts: Sequence[str]) -> np.ndarray:

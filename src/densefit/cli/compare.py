@@ -1,0 +1,32 @@
+"""The `densefit compare` command, which says which of two saved models is better."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import densefit
+from densefit.cli import options
+from densefit.cli.console import show_comparison
+from densefit.settings.config import make_config
+
+
+@options.command(("target", *options.FILE_SETTINGS))
+def compare(
+    a: Annotated[Path, typer.Argument(help="A run folder or a model file.", metavar="A")],
+    b: Annotated[Path, typer.Argument(help="Another one.", metavar="B")],
+    data: Annotated[
+        str, typer.Argument(help="Labelled rows that neither was trained on.", metavar="DATA")
+    ],
+    as_json: options.AsJson = False,
+    **settings: object,
+) -> None:
+    """Score two models on the same rows, and say which is better if the rows can tell."""
+    given = make_config(None, **settings)
+    first, second = (densefit.load(each, encoder=given.encoder) for each in (a, b))
+    comparison = densefit.compare(first, second, data, options=given)
+    if as_json:
+        print(json.dumps(comparison.summary(), indent=2))
+    else:
+        show_comparison(comparison, str(a), str(b))

@@ -1,0 +1,57 @@
+"""The `densefit drift` command, which compares new data with a model's training data."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import densefit
+from densefit.cli import options
+from densefit.cli.console import show_table
+from densefit.settings.config import make_config
+from densefit.support.errors import DensefitError
+from densefit.support.files import refuse_inputs, refuse_others_file
+from densefit.support.notices import log
+from densefit.support.progress import printable
+
+_MOST_COLUMNS, _MOST_PREDICTIONS = 20, 3
+
+
+@options.command(options.FILE_SETTINGS)
+def drift(
+    model: options.ModelPath,
+    data: Annotated[str, typer.Argument(help="New inputs. They need no labels.", metavar="DATA")],
+    out: Annotated[
+        Path | None, typer.Option(help="Write a page with plots.", metavar="FILE.html")
+    ] = None,
+    overwrite: options.Overwrite = False,
+    as_json: options.AsJson = False,
+    **settings: object,
+) -> None:
+    """Show which columns have moved since training, and how the predictions have."""
+    from densefit.data.passwords import without_password
+    from densefit.data.tables.parts import input_files
+    from densefit.model.model import model_file
+
+    if out:
+        from densefit.report.drift_page import is_drift_page, write_drift_page
+
+        if out.suffix.lower() not in (".html", ".htm"):
+            raise DensefitError(f"--out writes a page, and {out} does not end in .html")
+        refuse_inputs([out], [model_file(model), *input_files(data)])
+        refuse_others_file(out, is_drift_page, overwrite)
+    given = make_config(None, **settings)
+    found = densefit.load(model, encoder=given.encoder).drift(data, options=given)
+    if as_json:
+        print(json.dumps(found.summary(), indent=2))
+    else:
+        print(printable(found.headline))
+        if drifted := found.columns[: min(len(found.drifted), _MOST_COLUMNS)]:
+            rows = ((each.name, f"{each.size:.2f}", each.change) for each in drifted)
+            show_table(("Column", "Size", "Largest change"), rows)
+        for prediction in found.predictions[:_MOST_PREDICTIONS]:
+            print(printable(prediction))
+    if out:
+        write_drift_page(out, found, Path(without_password(data)).name)
+        log.info("Saved to %s", out)

@@ -1,0 +1,183 @@
+"""Comparing two models on the same rows, with paired confidence intervals.
+
+Both models find the same rows hard, so the difference between their scores is known much more
+exactly than either score is. Two separate intervals may overlap even though one model is better.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+
+from densefit.data.options import ReadOptions, Template
+from densefit.data.raw_dataset import Examples
+from densefit.data.sources import NO_OPTIONS, load_dataset
+from densefit.data.split import merged_groups
+from densefit.model.model import Model, load
+from densefit.model.predictor import Predictor
+from densefit.support.errors import DensefitError, counted
+from densefit.support.files import PathLike
+from densefit.support.notices import Notes
+from densefit.targets.evaluation import Evaluation, Metric, finite
+from densefit.targets.number_evaluation import format_number
+from densefit.targets.uncertainty import Estimate, SampleDesign
+
+Side = Literal["a", "b"]
+_ROWS_TO_CHECK = 1000
+
+
+class Difference(NamedTuple):
+    """One metric of both models, and the 95% confidence interval of b's value less a's."""
+
+    title: str
+    a: float
+    b: float
+    low: float
+    high: float
+    is_error: bool  # Whether lower is better.
+
+    @classmethod
+    def between(cls, a: Metric, b: Metric, design: SampleDesign) -> Self:
+        one, other = a.estimate, b.estimate
+        change = other.value - one.value
+        margin = design.margin(Estimate(change, other.influences - one.influences, one.leverages))
+        return cls(a.title, one.value, other.value, change - margin, change + margin, a.is_error)
+
+    @property
+    def winner(self) -> Side | None:
+        if not (self.low > 0 or self.high < 0):
+            return None
+        return "b" if (self.high < 0) == self.is_error else "a"
+
+    @property
+    def cells(self) -> tuple[str, ...]:
+        """A row of a table: the title, both values, and the difference with its interval."""
+        change, low, high = (
+            "+" * (each > 0) + format_number(float(f"{each:.3g}"))
+            for each in (self.b - self.a, self.low, self.high)
+        )
+        return self.title, format_number(self.a), format_number(self.b), change, f"{low} to {high}"
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """The result of `densefit.compare`. `a` and `b` are the two models' own evaluations."""
+
+    a: Evaluation
+    b: Evaluation
+    differences: dict[str, Difference]  # By metric. The first one decides.
+
+    @classmethod
+    def of(cls, a: Evaluation, b: Evaluation) -> Self:
+        """Both evaluations must be of the same rows, with the same weights and groups."""
+        ours, theirs = a.metrics(), b.metrics()
+        # A metric cannot be paired if it skips other rows for each model, as log loss does when
+        # only one of them knows a class.
+        names = [
+            name
+            for name in ours.keys() & theirs.keys()
+            if np.allclose(ours[name].estimate.leverages, theirs[name].estimate.leverages, atol=0)
+        ]
+        # Each model lists its own loss first. Neither's order prevails, so a and b may be swapped.
+        names.sort(key=lambda n: (list(ours).index(n) + list(theirs).index(n), n != "rmse", n))
+        return cls(a, b, {n: Difference.between(ours[n], theirs[n], a.design) for n in names})
+
+    @property
+    def winner(self) -> Side | None:
+        """The model that is better by the first metric, unless another metric says the opposite."""
+        first, *others = (each.winner for each in self.differences.values())
+        return first if set(others) <= {first, None} else None
+
+    def verdict(self, a: str = "a", b: str = "b") -> str:
+        """Which model is better, in a sentence that calls them by these names."""
+        names, first = {"a": a, "b": b}, next(iter(self.differences.values()))
+        if self.winner:
+            return (
+                f"Better: {names[self.winner]}, by {first.title} on {counted(len(self.a), 'row')}"
+            )
+        leads = [
+            f"{names[each.winner]} has the better {each.title}"
+            for each in self.differences.values()
+            if each.winner
+        ]
+        if not first.winner:
+            rows = counted(len(self.a), "row")
+            leads.insert(0, f"on {rows}, the difference in {first.title} could be chance")
+        return f"Cannot tell which is better: {', but '.join(leads)}"
+
+    def summary(self) -> dict[str, object]:
+        """What `densefit compare --json` prints."""
+        differences = {
+            name: {"a": each.a, "b": each.b, "difference": each.b - each.a}
+            | {"interval": [finite(each.low), finite(each.high)], "winner": each.winner}
+            for name, each in self.differences.items()
+        }
+        found = {"winner": self.winner, "verdict": self.verdict(), "rows": len(self.a)}
+        return found | {"metrics": differences, "a": self.a.summary(), "b": self.b.summary()}
+
+    def __repr__(self) -> str:
+        return f"<densefit.Comparison. {self.verdict()}>"
+
+
+def compare(
+    a: Model | PathLike,
+    b: Model | PathLike,
+    data: object,
+    labels: object = None,
+    *,
+    options: ReadOptions = NO_OPTIONS,
+) -> Comparison:
+    """Score two models, or two saved ones, on labelled rows that neither was trained on.
+
+    `data` is read as `Model.evaluate` reads it. The result's `winner` is "a", "b" or None.
+    """
+    pair = [(each if isinstance(each, Model) else load(each)).predictor for each in (a, b)]
+    notes = Notes()
+
+    @cache  # Models of the same columns share one reading, which a pipe needs.
+    def read(template: Template) -> Examples:
+        raw = load_dataset(data, labels, options, template)
+        notes.merge(raw.notes)
+        return raw.held_out
+
+    examples = [read(each.record.schema.template) for each in pair]
+    comparison = Comparison.of(*_paired_evaluations(pair, examples, notes))
+    notes.notify()
+    return comparison
+
+
+def _paired_evaluations(
+    pair: list[Predictor], examples: list[Examples], notes: Notes
+) -> list[Evaluation]:
+    """Sample weights and groups that either model reads from the data apply to both."""
+    targets = [each.record.target for each in pair]
+    if targets[0].task != targets[1].task:
+        raise DensefitError(f"one model is for {targets[0].task}, the other for {targets[1].task}")
+    if len(examples[0].labels) != len(examples[1].labels):
+        raise DensefitError("the two models read different rows from this data")
+    weights = [each.weights for each in examples if each.weights is not None]
+    if weights and not np.array_equal(weights[0], weights[-1]):
+        raise DensefitError("the two models take their sample weights from different columns")
+    found = Notes(), Notes()
+    ours, theirs = (
+        predictor.labelled(replace(given, weights=next(iter(weights), None)), own)
+        for predictor, given, own in zip(pair, examples, found)
+    )
+    for which, own, other in zip(("first", "second"), found, found[::-1]):
+        notes.warn(*(f"For the {which} model: " * (n not in other) + n.text for n in own))
+    used, *places = np.intersect1d(ours.chosen, theirs.chosen, return_indices=True)
+    labels = [each.labels[own] for each, own in zip((ours, theirs), places)]
+    is_known = targets[0].is_known(labels[0]) & targets[1].is_known(labels[1])
+    some = np.flatnonzero(is_known)[:_ROWS_TO_CHECK]
+    captions = [target.captions(own[some]) for target, own in zip(targets, labels)]
+    if not len(some) or captions[0] != captions[1]:
+        raise DensefitError("the two models predict different things, so they cannot be compared")
+
+    groups = np.arange(len(used))
+    for given in examples:
+        groups = groups if given.groups is None else merged_groups(groups, given.groups[used])
+    return [
+        predictor.evaluate(each.rows, used, own, ours.weights[places[0]], groups)
+        for predictor, each, own in zip(pair, (ours, theirs), labels)
+    ]

@@ -1,0 +1,37 @@
+"""The page of `densefit drift`: one HTML file, with a plot for each column that has drifted."""
+
+from functools import partial
+from pathlib import Path
+
+from densefit.model.drift import Drift, Shift
+from densefit.plots import distribution_shift
+from densefit.report.outcome import Figure
+from densefit.report.rendering import render_page
+from densefit.support.files import write_file
+
+_MOST_COLUMNS, _FEWEST_COLUMNS, _MOST_PREDICTIONS = 12, 2, 4
+
+
+def write_drift_page(path: Path, drift: Drift, name: str) -> None:
+    """`name` says what the new data is."""
+    plotted = drift.columns[: max(_FEWEST_COLUMNS, min(len(drift.drifted), _MOST_COLUMNS))]
+    page = render_page(
+        "drift",
+        name,
+        drift=drift,
+        columns=[_figure(each, f"{each.change} ({each.verdict}).") for each in plotted],
+        predictions=[
+            _figure(each.shift, f"{each}.") for each in drift.predictions[:_MOST_PREDICTIONS]
+        ],
+    )
+    write_file(path, page)
+
+
+def is_drift_page(path: Path) -> bool:
+    with path.open("rb") as file:
+        return " · densefit drift</title>".encode() in file.read(4096)
+
+
+def _figure(shift: Shift, caption: str) -> Figure:
+    draw = partial(distribution_shift, shift.bins, shift.shares_before, shift.shares_after)
+    return Figure(shift.name, caption, draw)

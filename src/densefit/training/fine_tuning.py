@@ -1,0 +1,143 @@
+"""Fine-tuning: training a model's networks further, on new rows alone.
+
+Too little training leaves the model behind the times, and too much makes it forget the far larger
+data that it first learnt from. So the networks train in rounds, each at a higher learning rate than
+the last, and the held-out new rows choose the round to keep.
+
+Each network trains once on each fold. Its copies start from the same weights and stay close to each
+other, so their weights can be averaged (a "model soup", Wortsman et al. 2022). The updated model
+thus learns from all of the new rows, and is no larger than before.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from densefit.features.tables.expansion import Expansion
+from densefit.features.tables.extension import with_features_first
+from densefit.features.tables.sparse import CategoryFeatures
+from densefit.features.tables.target_encoding import TargetEncoded
+from densefit.model.ensemble_scoring import Ensemble
+from densefit.model.record import Member
+from densefit.net import Architecture, Dense, Network
+from densefit.net.network import NetworkState
+from densefit.preparation.dataset import Split
+from densefit.settings.specs import MemberSpec
+from densefit.support.errors import DensefitError
+from densefit.support.progress import ShowProgress
+from densefit.training.held_out import HeldOutScores
+from densefit.training.member import Context, WarmStart, train_member
+
+_RATES = (0.0001, 0.0002, 0.0004, 0.0008, 0.0016, 0.0032, 0.0064, 0.0128)
+_PATIENCE = 2  # Rounds without a better loss.
+
+
+class FineTuned(NamedTuple):
+    members: list[Member]
+    held_out: HeldOutScores  # From the round that was kept, to calibrate the model on.
+    # The same, except that each row's round was chosen on other rows, for the reported figures.
+    cross_fitted: HeldOutScores
+    rounds: int  # It is 0 if the weights were best left alone.
+
+
+@dataclass(frozen=True)
+class FineTuner:
+    spec: MemberSpec
+    context: Context
+    show: ShowProgress
+
+    def tune(self, members: Sequence[Member]) -> FineTuned:
+        scored: list[HeldOutScores] = []
+        losses: list[np.ndarray] = []
+        for number, by_fold in enumerate(self._rounds(members)):
+            scored.append(held_out := self._held_out(by_fold))
+            part, weights = held_out.part, held_out.training_weights
+            evaluation = held_out.calibrated().evaluate(held_out.scores, part.labels)
+            losses.append(evaluation.row_losses * weights)
+            if (best := int(np.argmin(np.sum(losses, axis=1)))) == number:
+                kept = [_soup(copies) for copies in zip(*by_fold)]
+            elif number >= best + _PATIENCE:
+                break
+
+        scores, folds = scored[best].scores.copy(), scored[best].cross_fitting_folds
+        for fold in np.unique(folds):
+            chosen = np.argmin(np.array(losses)[:, folds != fold].sum(axis=1))
+            scores[folds == fold] = _on_scale_of(scored[best], scored[chosen])[folds == fold]
+        return FineTuned(kept, scored[best], replace(scored[best], scores=scores), best)
+
+    def _rounds(self, members: Sequence[Member]) -> Iterator[list[list[Member]]]:
+        """Yield each fold's copy of the members: as they were, and then after each round."""
+        splits, pool = self.context.dataset.splits, self.context.pool
+        # The other engines' steps are Python code, which two threads cannot run at once.
+        is_parallel = len(splits) * len(members) > 1 and self.spec.machine.backend == "fused"
+        context = replace(self.context, pool=pool.alone()) if is_parallel else self.context
+        by_fold = [list(members) for _ in splits]
+        yield by_fold
+        tasks = list(product(range(len(splits)), range(len(members))))
+        for number, rate in enumerate(_RATES):
+            spec = self.spec.with_driver(learning_rate=rate)
+
+            def train(place: int, spec: MemberSpec = spec, number: int = number) -> None:
+                fold, member = tasks[place]
+                self.show((number + place / len(tasks)) / len(_RATES), f"round {number + 1}")
+                by_fold[fold][member] = train_member(
+                    spec.reseeded(number * len(tasks) + place),
+                    Split(splits[fold].train, None),
+                    context,
+                    WarmStart(by_fold[fold][member]),
+                ).member
+
+            (pool if is_parallel else pool.alone()).map(train, range(len(tasks)))
+            yield by_fold
+
+    def _held_out(self, by_fold: list[list[Member]]) -> HeldOutScores:
+        dataset, threads = self.context.dataset, self.context.pool.size
+        scores = [
+            Ensemble(members, self.context.views, dataset.target).scores(
+                held.rows, held.index, threads=threads
+            )
+            for members, (_, held) in zip(by_fold, dataset.splits)
+            if held
+        ]
+        class_weight = self.spec.cost.class_weight
+        return HeldOutScores(dataset.splits, np.vstack(scores), dataset.target, class_weight, True)
+
+
+def ready_for_tuning(member: Member, added: tuple[CategoryFeatures, ...]) -> Member:
+    """The same function, with batch normalisation folded away and room for new categories.
+
+    Batch normalisation would take its statistics from the new rows, and so undo at the first step
+    any real change in their inputs.
+    """
+    network = Network(member.network).folded()
+    if not added:
+        return Member(member.features, network.state, member.weight)
+    (first, *later), sizes = network.architecture.blocks, network.architecture.sizes
+    if type(first) is not Dense:
+        raise DensefitError(f"the block {first.name} cannot be given inputs for new categories")
+    assert isinstance(member.features, Expansion | TargetEncoded)
+    count, start = sum(each.count for each in added), network.architecture.placements[0].table.start
+    blocks = [replace(first, embeddings=first.embeddings + count), *later]
+    # With an embedding of zeros, a new category starts out as unknown as it was.
+    parameters = np.insert(network.parameters, start, np.zeros(count * first.units))
+    state = NetworkState(Architecture(sizes[0], blocks), parameters, network.statistics)
+    return Member(with_features_first(member.features, added), state, member.weight)
+
+
+def _soup(copies: Sequence[Member]) -> Member:
+    """One network with the mean of the copies' weights."""
+    states = [each.network for each in copies]
+    parameters = np.mean([each.parameters for each in states], axis=0)
+    statistics = np.mean([each.statistics for each in states], axis=0)
+    state = NetworkState(states[0].architecture, parameters, statistics)
+    return msgspec.structs.replace(copies[0], network=state)
+
+
+def _on_scale_of(kept: HeldOutScores, other: HeldOutScores) -> np.ndarray:
+    """Another round's scores, made as confident as the kept round's so that they can stand in."""
+    ours, theirs = (each.calibrated().score_scale or 1.0 for each in (kept, other))
+    return other.scores * ours / theirs
