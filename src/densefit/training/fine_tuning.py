@@ -12,7 +12,7 @@ thus learns from all of the new rows, and is no larger than before.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import msgspec
 import numpy as np
@@ -29,6 +29,7 @@ from densefit.preparation.dataset import Split
 from densefit.settings.specs import MemberSpec
 from densefit.support.errors import DensefitError
 from densefit.support.progress import ShowProgress
+from densefit.targets.choice import AnyTarget
 from densefit.training.held_out import HeldOutScores
 from densefit.training.member import Context, WarmStart, train_member
 
@@ -44,30 +45,60 @@ class FineTuned(NamedTuple):
     rounds: int  # It is 0 if the weights were best left alone.
 
 
+class _Candidate(NamedTuple):
+    members: list[Member]
+    held_out: HeldOutScores
+    rounds: int
+    temperature: float
+    losses: np.ndarray  # Each held-out row's, times its weight.
+
+    @classmethod
+    def of(cls, members: list[Member], held_out: HeldOutScores, rounds: int) -> Self:
+        target = held_out.calibrated()
+        losses = target.evaluate(held_out.scores, held_out.part.labels).row_losses
+        temperature = target.score_scale or 1.0
+        return cls(members, held_out, rounds, temperature, losses * held_out.training_weights)
+
+
+def _choose(candidates: list[_Candidate], rows: np.ndarray | slice) -> _Candidate:
+    """The least changed model whose loss on these rows is within a standard error of the best."""
+    losses = np.array([each.losses[rows] for each in candidates])
+    excesses = losses - losses[losses.sum(axis=1).argmin()]
+    errors = excesses.std(axis=1) / excesses.shape[1] ** 0.5
+    return candidates[np.argmax(excesses.mean(axis=1) <= K * errors)]
+
+
+K = 1.0
+
+
 @dataclass(frozen=True)
 class FineTuner:
     spec: MemberSpec
     context: Context
     show: ShowProgress
 
-    def tune(self, members: Sequence[Member]) -> FineTuned:
-        scored: list[HeldOutScores] = []
-        losses: list[np.ndarray] = []
-        for number, by_fold in enumerate(self._rounds(members)):
-            scored.append(held_out := self._held_out(by_fold))
-            part, weights = held_out.part, held_out.training_weights
-            evaluation = held_out.calibrated().evaluate(held_out.scores, part.labels)
-            losses.append(evaluation.row_losses * weights)
-            if (best := int(np.argmin(np.sum(losses, axis=1)))) == number:
-                kept = [_soup(copies) for copies in zip(*by_fold)]
-            elif number >= best + _PATIENCE:
+    def tune(self, members: Sequence[Member], earlier: AnyTarget) -> FineTuned:
+        """`earlier` is the model's target, with the calibration that it has had so far."""
+        candidates: list[_Candidate] = []
+        for rounds, by_fold in enumerate(self._rounds(members)):
+            soups, held_out = list(map(_soup, zip(*by_fold))), self._held_out(by_fold)
+            if not rounds:  # A few new rows may tell less about the calibration than was known.
+                as_it_was = replace(held_out, uncalibrated=earlier, calibrates=False)
+                candidates.append(_Candidate.of(soups, as_it_was, rounds))
+            candidates.append(_Candidate.of(soups, held_out, rounds))
+            if rounds >= min(candidates, key=lambda each: each.losses.sum()).rounds + _PATIENCE:
                 break
 
-        scores, folds = scored[best].scores.copy(), scored[best].cross_fitting_folds
+        kept = _choose(candidates, slice(None))
+        scores, folds = kept.held_out.scores.copy(), kept.held_out.cross_fitting_folds
         for fold in np.unique(folds):
-            chosen = np.argmin(np.array(losses)[:, folds != fold].sum(axis=1))
-            scores[folds == fold] = _on_scale_of(scored[best], scored[chosen])[folds == fold]
-        return FineTuned(kept, scored[best], replace(scored[best], scores=scores), best)
+            other = _choose(candidates, folds != fold)
+            # Another round's scores must be as confident as the kept round's, to stand in for them.
+            factor = kept.temperature / other.temperature
+            scores[folds == fold] = factor * other.held_out.scores[folds == fold]
+        return FineTuned(
+            kept.members, kept.held_out, replace(kept.held_out, scores=scores), kept.rounds
+        )
 
     def _rounds(self, members: Sequence[Member]) -> Iterator[list[list[Member]]]:
         """Yield each fold's copy of the members: as they were, and then after each round."""
@@ -135,9 +166,3 @@ def _soup(copies: Sequence[Member]) -> Member:
     statistics = np.mean([each.statistics for each in states], axis=0)
     state = NetworkState(states[0].architecture, parameters, statistics)
     return msgspec.structs.replace(copies[0], network=state)
-
-
-def _on_scale_of(kept: HeldOutScores, other: HeldOutScores) -> np.ndarray:
-    """Another round's scores, made as confident as the kept round's so that they can stand in."""
-    ours, theirs = (each.calibrated().score_scale or 1.0 for each in (kept, other))
-    return other.scores * ours / theirs

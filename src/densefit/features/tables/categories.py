@@ -151,15 +151,16 @@ class Category(Column, frozen=True, tag="category"):
         return next((text for text, code in self.categories.items() if code == value), _OTHER)
 
     def extended(self, cells: Cells, groups: np.ndarray) -> Self:
-        """A copy that also knows the new categories that are common among these cells.
+        """A copy that also knows the new categories that recur among these cells.
 
         Their codes follow all the present ones. The rules on what may be named are those of `fit`.
         """
         is_new = self.encode(cells, Tally()) == UNSEEN
         cells = in_one_case(cells) if self.categories else cells
         texts, by_row = np.unique(np.array(cells.texts, object)[cells.codes], return_inverse=True)
-        is_common = privacy.count_sources(by_row, groups) >= privacy.least_sources(groups)
-        is_added = is_common & (np.bincount(by_row, is_new) > 0) & (texts != _OTHER)
+        sources = privacy.count_sources(by_row, groups)
+        is_common = sources >= privacy.least_sources(groups)
+        is_added = (sources > 1) & (np.bincount(by_row, is_new) > 0) & (texts != _OTHER)
         is_named = is_added & _may_be_named(self.name, texts, np.bincount(by_row), is_common)
         first_code = int(self.known_codes.max(initial=-1)) + 1
         named = {text: code for code, text in enumerate(texts[is_named], start=first_code)}
