@@ -1,4 +1,4 @@
-"""Export to ONNX, with a rule for each block and for each activation.
+"""Export to ONNX and to C. Both are written from one graph, which has a rule for each block.
 
 Inside the network's part of the graph, a matrix has a row for each feature and a column for each
 example. The schema and the target add their own parts before and after it.
@@ -11,8 +11,11 @@ from typing import cast
 
 import numpy as np
 
+from densefit.data.options import Names
 from densefit.features.encoded import Encoded
 from densefit.features.images.views import View
+from densefit.model import onnx_file
+from densefit.model.c import source as c_source
 from densefit.model.record import Member, ModelRecord
 from densefit.net import activations
 from densefit.net.blocks import Block, Dense, Trained
@@ -54,7 +57,7 @@ def _dense(trained: Trained, inputs: Value, sparse: SparseInputs) -> Value:
         sums += (values.op("Unsqueeze", np.array([1])) @ embeddings).op("Flatten").transpose(1, 0)
     sums += trained.biases[:, None]
     if block.activation and type(block.activation) not in _ACTIVATIONS:
-        raise DensefitError(f"there is no ONNX rule for the activation {block.activation.name}")
+        raise _without_rule(f"activation {block.activation.name}")
     return _ACTIVATIONS[type(block.activation)](sums) if block.activation else sums
 
 
@@ -64,8 +67,32 @@ BLOCK_RULES: dict[type[Block], Callable[[Trained, Value, SparseInputs], Value]] 
 
 
 def export_model(record: ModelRecord, path: PathLike) -> None:
+    """Write the model in the format that the file's suffix names."""
+    if export_suffix(Path(path)) == ".c":
+        c_source.refuse_unsupported(record.schema)
+        graph, metadata = _model_graph(record, taken_names=())
+        write_file(path, c_source.render(graph, metadata, record.schema, Path(path)))
+        return
+    graph, metadata = _model_graph(record, record.target.onnx_outputs)
+    notice = record.schema.outside_onnx
+    if limitations := ". ".join(filter(None, [notice, record.schema.onnx_conventions])):
+        metadata["outside_graph"] = limitations
+    write_file(path, onnx_file.serialise(graph, metadata))
+    if notice:
+        notify(notice)
+
+
+def export_suffix(path: Path) -> str:
+    """The file's suffix in lower case, which must name a format."""
+    if (suffix := path.suffix.lower()) not in (".onnx", ".c"):
+        raise DensefitError(f"{path} must end in .onnx or .c, the formats that densefit exports")
+    return suffix
+
+
+def _model_graph(record: ModelRecord, taken_names: Names) -> tuple[Graph, dict[str, str]]:
+    """The graph from inputs to answers, and its metadata. No input gets one of `taken_names`."""
     graph = Graph()
-    rows = record.schema.onnx_rows(graph, record.target.onnx_outputs)
+    rows = record.schema.onnx_rows(graph, taken_names)
     shape = record.schema.image_shape or ()
     views = [rows if view == View() else rows.take(view.sources(shape), 1) for view in record.views]
     scores = [_scores(member, view) * member.weight for member in record.members for view in views]
@@ -76,13 +103,7 @@ def export_model(record: ModelRecord, path: PathLike) -> None:
     if record.training_range and record.training_range.extrapolation:
         widening = record.training_range.onnx_widening(rows)
         mean = graph.node("Concat", mean.astype(np.float64), widening, axis=1)
-    metadata = record.target.onnx_tail(graph, mean)
-    notice = record.schema.outside_onnx
-    if limitations := ". ".join(filter(None, [notice, record.schema.onnx_conventions])):
-        metadata["outside_graph"] = limitations
-    write_file(path, graph.serialise(metadata))
-    if notice:
-        notify(notice)
+    return graph, record.target.onnx_tail(graph, mean)
 
 
 def term_inputs(record: ModelRecord, rows: Encoded) -> dict[str, np.ndarray]:
@@ -102,16 +123,21 @@ def term_inputs(record: ModelRecord, rows: Encoded) -> dict[str, np.ndarray]:
 
 
 def is_own_export(path: Path) -> bool:
-    """Whether densefit wrote this ONNX file, which names its producer in its first bytes."""
+    """Whether densefit wrote this file. Both formats name their producer in their first bytes."""
     with path.open("rb") as file:
-        return b"\x12\x08densefit" in file.read(16)
+        start = file.read(len(c_source.OPENING))
+    return start == c_source.OPENING.encode() or onnx_file.PRODUCER_FIELD in start[:16]
 
 
 def _scores(member: Member, rows: Value) -> Value:
     values = member.features.onnx_dense(rows)
     for trained in Network(member.network).folded_blocks():
         if type(trained.block) not in BLOCK_RULES:
-            raise DensefitError(f"there is no ONNX rule for the block {trained.block.name}")
+            raise _without_rule(f"block {trained.block.name}")
         sparse = member.features.onnx_sparse(rows) if len(trained.table) else []
         values = BLOCK_RULES[type(trained.block)](trained, values, sparse)
     return values
+
+
+def _without_rule(part: str) -> DensefitError:
+    return DensefitError(f"there is no ONNX rule for the {part}, which export to ONNX or C needs")
