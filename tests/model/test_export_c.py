@@ -137,6 +137,11 @@ def test_every_kind_of_column(settings):
     assert_agrees(model, frame[:250])
 
 
+def test_a_table_whose_only_strings_are_yes_and_no():
+    frame = churners(300).drop(columns="plan")
+    assert_agrees(quick(frame, target="left"), frame[:30])
+
+
 def test_hashed_categories_and_target_encodings_with_intervals():
     random = np.random.default_rng(0)
     choices = {
@@ -287,7 +292,7 @@ def test_users_text_stays_text():
 
 
 def test_two_models_link_and_run_the_examples_in_their_comments():
-    files = {"churn.c": quick(churners(300), target="left"), "2nd try.c": quick(*blobs())}
+    files = {"churn.c": quick(churners(300), target="left"), "2nd modèle.c": quick(*blobs())}
     includes, calls = [], []
     for name, model in files.items():
         model.export(name)

@@ -106,7 +106,7 @@ def _array_field(signature: Signature, schema: Schema, prefix: str) -> Field:
     if (kept := _kept_columns(schema)) is not None:
         comment = f"A row's values in the columns that {prefix}_columns lists."
         return Field("values", signature.dtype, kept.shape, comment)
-    return Field("values", signature.dtype, _fixed_shape(signature), "A row of the matrix.")
+    return Field("values", signature.dtype, _fixed_shape(signature), "A row of finite numbers.")
 
 
 def _kept_columns(schema: Schema) -> np.ndarray | None:

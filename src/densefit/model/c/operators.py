@@ -4,7 +4,6 @@ A rule takes the program, the operator's inputs and its attributes, and returns 
 """
 
 import math
-from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -14,32 +13,8 @@ from densefit.model.c.program import Program
 from densefit.model.c.syntax import STRING, TEXT, type_name, utf8
 from densefit.model.c.tensors import Tensor, View
 from densefit.support.errors import DensefitError
-from densefit.support.graph import Graph
 
 _BOOL, _INT64 = np.dtype(bool), np.dtype(np.int64)
-_MOST_VIEWS = 8  # A longer formula is stored, since C limits how deeply parentheses may nest.
-
-
-def translate(
-    graph: Graph, program: Program, inputs: dict[str, View], outputs: dict[str, View]
-) -> None:
-    """Add the statements that compute the outputs, leaving out nodes that none depends on."""
-    uses, needed = Counter(value.name for value, _ in graph.outputs.values()), []
-    for node in reversed(graph.nodes):
-        if uses[node.name]:
-            uses.update(node.inputs)
-            needed.append(node)
-    constants = {name: program.constant(values) for name, values in graph.constants.items()}
-    tensors: dict[str, Tensor] = {**inputs, **constants}
-    for node in reversed(needed):
-        if node.operator not in RULES:
-            raise DensefitError(f"export to C has no rule for the ONNX operator {node.operator}")
-        attributes = {key: value for key, value in node.attributes.items() if key != "domain"}
-        result = RULES[node.operator](program, *map(tensors.get, node.inputs), **attributes)
-        is_inlined = uses[node.name] == 1 and len([*result.views()]) <= _MOST_VIEWS
-        tensors[node.name] = result if is_inlined else program.stored(result)
-    for name, (value, _) in graph.outputs.items():
-        program.assign(outputs[name], tensors[value.name])
 
 
 def _expression(template: str, program: Program, *operands: Tensor) -> Tensor:

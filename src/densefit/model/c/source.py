@@ -10,8 +10,8 @@ import densefit
 from densefit.features.pretrained.schema import EncodedImageSchema
 from densefit.features.schema import Schema
 from densefit.model.c import interface, syntax
-from densefit.model.c.operators import translate
 from densefit.model.c.program import LoopWriter, Program, allocate_buffers, pool_name
+from densefit.model.c.translation import translate
 from densefit.support.arrays import slices
 from densefit.support.errors import DensefitError, listing
 from densefit.support.graph import Graph
@@ -19,7 +19,7 @@ from densefit.support.limits import Limit
 
 OPENING = "/* Written by densefit "
 
-# A compiler needs about a gigabyte of memory, or a minute, for a file at either of these limits.
+# A compiler's time and memory grow with both. At the first limit, GCC needs about 1.5 GB.
 CONSTANTS = Limit(5_000_000, "weights and other constants")
 OPERATORS = Limit(50_000, "operators")
 
@@ -60,13 +60,13 @@ def render(graph: Graph, metadata: dict[str, str], schema: Schema, path: Path) -
     return _template().render(
         opening=OPENING,
         version=densefit.__version__,
-        file=syntax.string_literal(path.name),
+        file=syntax.quoted(path.name)[1:-1],
         prefix=prefix,
         is_table=bool(schema.columns),
         inputs=list(inputs.values()),
         outputs=list(outputs.values()),
         listings=interface.listings(schema, metadata),
-        has_text=syntax.TEXT in pools,
+        has_text=any(field.dtype == syntax.STRING for field in inputs.values()),
         pools=[_pool_declaration(dtype, size, prefix) for dtype, size in pools.items()],
         workspace_bytes=sum(
             size * (_TEXT_BYTES if dtype == syntax.TEXT else dtype.itemsize)

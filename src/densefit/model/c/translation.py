@@ -1,0 +1,33 @@
+"""Walking through a graph, and deciding which results to store and which to inline."""
+
+from collections import Counter
+
+from densefit.model.c.operators import RULES
+from densefit.model.c.program import Program
+from densefit.model.c.tensors import Tensor, View
+from densefit.support.errors import DensefitError
+from densefit.support.graph import Graph
+
+_MOST_VIEWS = 8  # A longer formula is stored, since C limits how deeply parentheses may nest.
+
+
+def translate(
+    graph: Graph, program: Program, inputs: dict[str, View], outputs: dict[str, View]
+) -> None:
+    """Add the statements that compute the outputs, leaving out nodes that none depends on."""
+    uses, needed = Counter(value.name for value, _ in graph.outputs.values()), []
+    for node in reversed(graph.nodes):
+        if uses[node.name]:
+            uses.update(node.inputs)
+            needed.append(node)
+    constants = {name: program.constant(values) for name, values in graph.constants.items()}
+    tensors: dict[str, Tensor] = {**inputs, **constants}
+    for node in reversed(needed):
+        if node.operator not in RULES:
+            raise DensefitError(f"export to C has no rule for the ONNX operator {node.operator}")
+        attributes = {key: value for key, value in node.attributes.items() if key != "domain"}
+        result = RULES[node.operator](program, *map(tensors.get, node.inputs), **attributes)
+        is_inlined = uses[node.name] == 1 and len([*result.views()]) <= _MOST_VIEWS
+        tensors[node.name] = result if is_inlined else program.stored(result)
+    for name, (value, _) in graph.outputs.items():
+        program.assign(outputs[name], tensors[value.name])
