@@ -21,7 +21,9 @@ def pair():
 
 def errors_of(predictions, labels, groups=None):
     unused = (np.zeros(len(labels)),) * 2
-    return NumberEvaluation(predictions[:, None], labels[:, None], None, ["y"], unused, None, groups)
+    return NumberEvaluation(
+        predictions[:, None], labels[:, None], None, ["y"], unused, None, groups
+    )
 
 
 def test_the_interval_is_that_of_a_paired_t_test(pair):

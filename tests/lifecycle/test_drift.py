@@ -71,7 +71,7 @@ def test_columns_are_ranked_by_size_and_a_tiny_certain_change_is_no_drift(churn_
     distance = stats.ks_2samp(churners(3000)["months"], new["months"]).statistic
     assert distance - 0.05 < months.size <= distance
     assert (shoe.event, shoe.verdict) == ("missing", "too small to matter")
-    assert sum(months.shares_before) == sum(months.shares_after) == pytest.approx(1)
+    assert [sum(months.shares_before), sum(months.shares_after)] == pytest.approx([1, 1])
 
 
 def test_the_evidence_is_half_of_the_g_statistic():
@@ -95,7 +95,11 @@ def test_float32_and_float64_fall_into_the_same_bins():
 @pytest.mark.parametrize("task", ["classification", "regression", "multilabel"])
 def test_the_shift_in_predictions(task):
     inputs, classes = blobs(900)
-    labels = {"classification": classes, "regression": inputs[:, 0], "multilabel": inputs[:, :2] > 2}
+    labels = {
+        "classification": classes,
+        "regression": inputs[:, 0],
+        "multilabel": inputs[:, :2] > 2,
+    }
     model, new = quick(inputs, labels[task], task=task), inputs + np.array([3, 0, 0, 0])
     found = model.drift(new)
     assert found.drifted == ["column 1"]

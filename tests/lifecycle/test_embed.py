@@ -37,7 +37,9 @@ def test_the_command_adds_a_column_for_each_number():
     written = predicted(model, "rows.csv", "--embed").filter(like="embedding_")
     assert list(written) == [f"embedding_{n}" for n in range(1, 17)]
     assert written.to_numpy() == pytest.approx(model.embed(frame), abs=1e-6)
-    assert model.predict_frame(frame, embed=True)[list(written)].to_numpy() == pytest.approx(written)
+    assert model.predict_frame(frame, embed=True)[list(written)].to_numpy() == pytest.approx(
+        written
+    )
     for out in ["out.csv", "out.jsonl"] * 2:  # It knows its own earlier output.
         arguments = "predicting.safetensors", "rows.csv", "--embed", "--out", out
         assert command("predict", *arguments).exit_code == 0

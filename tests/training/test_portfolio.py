@@ -168,6 +168,18 @@ def test_a_size_limit_holds_for_the_file(target):
         densefit.train(rows[:100], target=target, max_size=1000)
 
 
+def test_a_size_limit_leaves_room_for_thresholds_and_gives_up_drift_last():
+    rows = churners(6000)
+    model = densefit.train(rows, target="left", max_size="25kB", decide="recall=0.8")
+    assert model.evaluate(churners(9000, 1)).recall[0] == pytest.approx(0.8, abs=0.03)
+    assert model.drift(rows).drifted == []
+    single = {"target": "left", "hidden": (4,), "epochs": 1, "bins": 0}
+    densefit.train(rows, max_size="1MB", **single).save("model")
+    tight = densefit.train(rows, max_size=Path("model").stat().st_size - 100, **single)
+    with pytest.raises(densefit.DensefitError, match="max_size left no room"):
+        tight.drift(rows)
+
+
 def test_members_that_add_little_for_their_size_are_dropped():
     densefit.train(real_data("tables/titanic.csv"), target="Survived").save("model")
     assert Path("model").stat().st_size < 2_000_000

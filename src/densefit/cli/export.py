@@ -7,6 +7,7 @@ import typer
 
 import densefit
 from densefit.cli import options
+from densefit.support.errors import DensefitError
 from densefit.support.files import refuse_inputs, refuse_others_file
 from densefit.support.notices import log
 
@@ -19,10 +20,11 @@ def export(
     **choices: str,
 ) -> None:
     """Export a model to ONNX or to C, with its preprocessing and class names."""
-    from densefit.model.export import export_suffix, is_own_export
+    from densefit.model.export import is_own_export
     from densefit.model.model import model_file
 
-    export_suffix(out)  # A wrong suffix is reported first, since --overwrite would not help.
+    if out.suffix.lower() not in (".onnx", ".c"):
+        raise DensefitError(f"{out} must end in .onnx or .c, the formats that densefit exports")
     refuse_inputs([out], [model_file(model)])
     refuse_others_file(out, is_own_export, overwrite)
     densefit.load(model).decided(**choices).export(out)

@@ -67,8 +67,8 @@ BLOCK_RULES: dict[type[Block], Callable[[Trained, Value, SparseInputs], Value]] 
 
 
 def export_model(record: ModelRecord, path: PathLike) -> None:
-    """Write the model in the format that the file's suffix names."""
-    if export_suffix(Path(path)) == ".c":
+    """Write the model as C if the file's name ends in .c, and otherwise as ONNX."""
+    if Path(path).suffix.lower() == ".c":
         c_source.refuse_unsupported(record.schema)
         graph, metadata = _model_graph(record, taken_names=())
         write_file(path, c_source.render(graph, metadata, record.schema, Path(path)))
@@ -80,13 +80,6 @@ def export_model(record: ModelRecord, path: PathLike) -> None:
     write_file(path, onnx_file.serialise(graph, metadata))
     if notice:
         notify(notice)
-
-
-def export_suffix(path: Path) -> str:
-    """The file's suffix in lower case, which must name a format."""
-    if (suffix := path.suffix.lower()) not in (".onnx", ".c"):
-        raise DensefitError(f"{path} must end in .onnx or .c, the formats that densefit exports")
-    return suffix
 
 
 def _model_graph(record: ModelRecord, taken_names: Names) -> tuple[Graph, dict[str, str]]:

@@ -225,7 +225,7 @@ class Model:
         save_record(path, self.record)
 
     def export(self, path: PathLike) -> None:
-        """Write the model with its preprocessing, in the format that the file's suffix names."""
+        """Write the model with its preprocessing, as C if the path ends in .c, and else as ONNX."""
         from densefit.model.export import export_model
 
         export_model(self.record, path)

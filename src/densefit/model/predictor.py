@@ -111,8 +111,8 @@ class Predictor:
         """Compare the rows of all these batches, and their predictions, with training's."""
         if not (count := self.drift_count()):
             raise DensefitError(
-                "this model has no histograms of its training data, since densefit 0.2.0 or "
-                "partial_fit made it; train it again, or update it with some recent rows"
+                "this model has no histograms of its training data: it is from an earlier release "
+                "or partial_fit, or max_size left no room; train it again, or update it"
             )
         for rows in batches:
             count.add(rows)

@@ -121,7 +121,9 @@ def _fine_tune(
         context = Context(
             dataset, custom, pool, Clock(), lambda driver: driver.run(lambda: True), earlier.views
         )
-        return FineTuner(spec, context, show).tune(members, earlier.target.admitting(dataset.labelled.labels))
+        return FineTuner(spec, context, show).tune(
+            members, earlier.target.admitting(dataset.labelled.labels)
+        )
 
 
 def _decided(target: AnyTarget, earlier: AnyTarget, decide: str | None) -> AnyTarget:

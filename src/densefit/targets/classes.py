@@ -326,6 +326,9 @@ class Classes(Target, frozen=True, tag="classes"):
         labels = np.array(self.values, object)[self._predicted_indices(scores)]
         return self._with_probabilities({"label": labels}, scores)
 
+    def compact(self) -> Self:
+        return replace(self, tradeoff=self.tradeoff and self.tradeoff.thinned())
+
     def onnx_tail(self, graph: Graph, scores: Value) -> dict[str, str]:
         logits = scores if self.output == "softmax" else (scores * -1).op("Softplus") * -1
         names = self._labels

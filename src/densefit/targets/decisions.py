@@ -18,6 +18,7 @@ _NUMBER = r"(\d+\.?\d*|\.\d+)(?:e-?\d+)?"
 _SHARE = re.compile(rf"(precision|recall|threshold)=({_NUMBER})(%?)")
 _COSTS = re.compile(rf"costs?=({_NUMBER}):({_NUMBER})")
 _MOST_THRESHOLDS = 4000
+_FEW_THRESHOLDS = 100  # For a model with a size limit, since each takes 32 bytes.
 _LEAST_FLAGGED = 10  # The precision of fewer flagged rows could be perfect by luck.
 _LEAST_IN_BIN = 5  # Rows between two stored thresholds, so that no row's label is revealed.
 _DIGITS = 6  # Rates are rounded before they are compared, so that float error breaks no tie.
@@ -93,6 +94,12 @@ class Tradeoff(msgspec.Struct, frozen=True):
         )
         kept = _bin_edges(recalls, false_alarm_rates, rows)
         return cls(positive, thresholds[kept], hits[kept], false_alarms[kept], rows[kept])
+
+    def thinned(self) -> Self:
+        """The same table with few thresholds, the first and the last among them."""
+        kept = np.unique(np.linspace(0, len(self.thresholds) - 1, _FEW_THRESHOLDS).astype(int))
+        columns = self.thresholds[kept], self.hits[kept], self.false_alarms[kept]
+        return type(self)(self.positive, *columns, None if self.rows is None else self.rows[kept])
 
     def for_other_class(self) -> Self:
         """The same table for the other of two classes as the positive one."""

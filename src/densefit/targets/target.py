@@ -167,6 +167,10 @@ class Target(msgspec.Struct, frozen=True):
         """The labels and weights with which a network learns the amount per unit of exposure."""
         return labels, weights
 
+    def compact(self) -> Self:
+        """A copy that takes less room, for a model with a size limit."""
+        return self
+
     def onnx_exposed(self, scores: Value, rows: Value) -> Value:
         return scores
 

@@ -30,7 +30,8 @@ _TRIAL_FOLDS = 2
 # A schedule that runs down to zero learns more slowly than one that is cut off at its best.
 _REFIT_STRETCH = 1.5
 _CLOSING_SHARE = 0.05  # Of a time budget, for weighing and calibrating the members.
-_CALIBRATION_BYTES = 8000  # About what calibration and the summaries of the rows add to a file.
+# About what calibration adds to a file, and what the summaries of each column do.
+_CALIBRATION_BYTES, _BYTES_PER_COLUMN = 3500, 300
 
 
 class TrainedEnsemble(NamedTuple):
@@ -168,7 +169,8 @@ class EnsembleTrainer:
             ]
         )
         # One fold's networks must fit a limit. `fit` then keeps as many folds as there is room for.
-        room = size_in_bytes(self.config.max_size) - empty - _CALIBRATION_BYTES
+        summaries = _CALIBRATION_BYTES + _BYTES_PER_COLUMN * self.dataset.train.rows.width
+        room = size_in_bytes(self.config.max_size) - empty - summaries
         weights, *by_half = (
             self._candidates(specs, some).select(sizes * len(folds), room * len(folds))
             for some in (folds, folds[1::2] or folds, folds[::2])

@@ -23,7 +23,7 @@ from densefit.features.tables.sparse import CategoryFeatures
 from densefit.features.tables.target_encoding import TargetEncoded
 from densefit.model.ensemble_scoring import Ensemble
 from densefit.model.record import Member
-from densefit.net import Architecture, Dense, Network
+from densefit.net import Architecture, Dense, Loss, Network
 from densefit.net.network import NetworkState
 from densefit.preparation.dataset import Split
 from densefit.settings.specs import MemberSpec
@@ -53,9 +53,12 @@ class _Candidate(NamedTuple):
     losses: np.ndarray  # Each held-out row's, times its weight.
 
     @classmethod
-    def of(cls, members: list[Member], held_out: HeldOutScores, rounds: int) -> Self:
-        target = held_out.calibrated()
-        losses = target.evaluate(held_out.scores, held_out.part.labels).row_losses
+    def of(
+        cls, members: list[Member], held_out: HeldOutScores, rounds: int, custom_loss: Loss | None
+    ) -> Self:
+        target, scored = held_out.calibrated(), (held_out.scores, held_out.part.labels)
+        losses = target.custom_losses(custom_loss, *scored) if custom_loss else None
+        losses = target.evaluate(*scored).row_losses if losses is None else losses
         temperature = target.score_scale or 1.0
         return cls(members, held_out, rounds, temperature, losses * held_out.training_weights)
 
@@ -65,10 +68,7 @@ def _choose(candidates: list[_Candidate], rows: np.ndarray | slice) -> _Candidat
     losses = np.array([each.losses[rows] for each in candidates])
     excesses = losses - losses[losses.sum(axis=1).argmin()]
     errors = excesses.std(axis=1) / excesses.shape[1] ** 0.5
-    return candidates[np.argmax(excesses.mean(axis=1) <= K * errors)]
-
-
-K = 1.0
+    return candidates[np.argmax(excesses.mean(axis=1) <= errors)]
 
 
 @dataclass(frozen=True)
@@ -80,12 +80,13 @@ class FineTuner:
     def tune(self, members: Sequence[Member], earlier: AnyTarget) -> FineTuned:
         """`earlier` is the model's target, with the calibration that it has had so far."""
         candidates: list[_Candidate] = []
+        loss = self.context.custom.loss
         for rounds, by_fold in enumerate(self._rounds(members)):
             soups, held_out = list(map(_soup, zip(*by_fold))), self._held_out(by_fold)
             if not rounds:  # A few new rows may tell less about the calibration than was known.
                 as_it_was = replace(held_out, uncalibrated=earlier, calibrates=False)
-                candidates.append(_Candidate.of(soups, as_it_was, rounds))
-            candidates.append(_Candidate.of(soups, held_out, rounds))
+                candidates.append(_Candidate.of(soups, as_it_was, rounds, loss))
+            candidates.append(_Candidate.of(soups, held_out, rounds, loss))
             if rounds >= min(candidates, key=lambda each: each.losses.sum()).rounds + _PATIENCE:
                 break
 

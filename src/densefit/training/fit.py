@@ -9,16 +9,17 @@ import msgspec
 import numpy as np
 
 from densefit.backends.choice import engine_type
-from densefit.features.images.views import choose_views
+from densefit.features.images.views import View, choose_views
 from densefit.model.history import HistoryEntry
 from densefit.model.model import Model
-from densefit.model.record import Member, ModelRecord, Objective, file_size
+from densefit.model.record import ModelRecord, Objective, file_size
 from densefit.preparation.dataset import Dataset, Part
 from densefit.recipes import recipe, resolve_machine
 from densefit.settings.config import Config, size_in_bytes
 from densefit.settings.specs import Machine, piece_of
 from densefit.support.errors import DensefitError
 from densefit.support.thread_pool import open_thread_pool
+from densefit.targets.choice import AnyTarget
 from densefit.targets.evaluation import Evaluation
 from densefit.training.clock import Clock, deferred_signals
 from densefit.training.ensemble import EnsembleTrainer, TrainedEnsemble
@@ -171,16 +172,15 @@ def fit(
     if ensemble.scored:
         validation = Validation.of(dataset, config, ensemble.scored, ensemble.nested)
     target = validation.target if validation else dataset.target
-    scores = np.vstack([each.scores for each in ensemble.scored]) if ensemble.scored else None
     objective = Objective(
         config.increasing or (),
         config.decreasing or (),
         config.class_weight or "equal",
         has_custom_loss=bool(custom.loss),
     )
-    for members in _fewer_and_fewer_folds(ensemble):
-        record = build_record(dataset.schema, target, members, views, dataset.labelled, scores)
-        record = msgspec.structs.replace(record, objective=objective)
+    target = target.compact() if config.max_size else target
+    for record in _smaller_and_smaller(ensemble, dataset, target, views):
+        record = msgspec.structs.replace(record, objective=objective, is_unfinished=bool(signals))
         if not config.max_size or (size := file_size(record)) <= size_in_bytes(config.max_size):
             break
     else:
@@ -188,7 +188,6 @@ def fit(
             f"even the smallest model of this table takes {size / 1000:,.0f} kB; raise max_size, "
             "or leave out columns of text or of many categories"
         )
-    record = msgspec.structs.replace(record, is_unfinished=bool(signals))
     model = TrainedModel(
         record, _config_to_repeat(config, ensemble), ensemble.history, clock.seconds, validation
     )
@@ -197,12 +196,22 @@ def fit(
     return model
 
 
-def _fewer_and_fewer_folds(ensemble: TrainedEnsemble) -> Iterator[list[Member]]:
-    """The validation figures are for one fold's networks, so they hold however many are kept."""
-    yield ensemble.members
+def _smaller_and_smaller(
+    ensemble: TrainedEnsemble, dataset: Dataset, target: AnyTarget, views: tuple[View, ...]
+) -> Iterator[ModelRecord]:
+    """The whole model, then ones with fewer folds, and last one without the histograms for drift.
+
+    The validation figures are for one fold's networks, so they hold however many are kept.
+    """
+    scores = np.vstack([each.scores for each in ensemble.scored]) if ensemble.scored else None
+    choices = [ensemble.members]
     for count in range(len(ensemble.scored) - 1, 0, -1):
         by_spec = zip(*(each.members for each in ensemble.scored[:count]))
-        yield [member for kind in by_spec for member in kind]
+        choices.append([member for kind in by_spec for member in kind])
+    for members in choices:
+        record = build_record(dataset.schema, target, members, views, dataset.labelled, scores)
+        yield record
+    yield msgspec.structs.replace(record, reference=None)
 
 
 def _config_to_repeat(config: Config, ensemble: TrainedEnsemble) -> Config:
