@@ -95,7 +95,7 @@ def write_csv(chunks: Iterable[Answered], file: IO[str], delimiter: str = ",") -
 def write_json_lines(chunks: Iterable[Answered], file: IO[str]) -> None:
     """Write an object for each row, with its text and its numbers exactly as they are."""
     for _, ids, answers in chunks:
-        for id_, record in zip(ids.tolist(), _records(answers)):
+        for id_, record in zip(ids.tolist(), json_records(answers)):
             file.write(json.dumps({"id": id_} | record) + "\n")
 
 
@@ -119,7 +119,8 @@ def write_to_file(write: Writer, chunks: Iterable[Answered], file: IO[bytes]) ->
     text.detach()
 
 
-def _records(answers: Answers) -> Iterator[dict[str, object]]:
+def json_records(answers: Answers) -> Iterator[dict[str, object]]:
+    """An object for each row, with grouped columns nested, and with None in place of NaN."""
     grouped = {name for group in answers.groups.values() for name in group.values()}
     for cells in zip(*(values.tolist() for values in answers.columns.values())):
         row = {name: None if cell != cell else cell for name, cell in zip(answers.columns, cells)}

@@ -247,7 +247,9 @@ class Boolean(_Measured, frozen=True, tag="boolean"):
         return values
 
     def encode_plain(self, cell: object) -> float | None:
-        return BOOLEANS.get(str(cell).lower()) if isinstance(cell, str | bool) else None
+        if isinstance(cell, int) and cell in (0, 1):
+            return float(cell)
+        return BOOLEANS.get(cell.lower()) if isinstance(cell, str) else None
 
     def spell(self, value: float) -> str:
         return "yes" if value >= 0.5 else "no"

@@ -88,6 +88,10 @@ class TableReader:
                 )
         return list(notices.values())
 
+    def unreadable(self) -> list[AnyColumn]:
+        """The columns in which a cell failed to parse, and was taken as missing."""
+        return [each for each, tally in zip(self.columns, self.surprises) if tally["unreadable"]]
+
     def training_notices(self) -> list[str]:
         for tally in self.surprises:
             # These categories were too rare to be kept, and a notice would put one in the report.
