@@ -1,0 +1,125 @@
+"""Reading images: a picture file as the body, or base64 and arrays of pixels in JSON."""
+
+import base64
+import io
+import math
+import re
+from collections.abc import Iterator, Sequence
+from typing import cast
+
+import numpy as np
+from PIL import Image
+
+from densefit.data.images.pictures import as_rgb, open_picture
+from densefit.data.raw_dataset import Inputs
+from densefit.features.images.schema import ImageSchema
+from densefit.features.pretrained.schema import EncodedImageSchema
+from densefit.serving.arrays import as_numbers, read_alone
+from densefit.serving.refusal import PIXELS, Refusal, check_size
+from densefit.serving.rows import Body, Json, JsonSchema, Row, RowReader
+from densefit.support.errors import DensefitError, reading
+
+_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
+_JSON_START = re.compile(rb'(?:\xef\xbb\xbf)?\s*[\[{"]')  # No picture file starts like this.
+_DATA_URL_START = re.compile(r"\Adata:[\w/.+-]*;base64,")  # Browsers put this before base64.
+_MOST_AXES = 3
+_SIDE_FOR_ENCODER = 512  # An encoder decodes the files of `densefit predict` to this size too.
+
+
+class ImageRows(RowReader):
+    """A row is {"image": ...} with base64 or pixels, or just that value."""
+
+    file_types = ("image/*", "application/octet-stream")
+
+    def __init__(self, schema: ImageSchema | EncodedImageSchema) -> None:
+        self._schema = schema
+        self._pixels = schema if isinstance(schema, ImageSchema) else schema.pixels
+        self._decoding = () if schema is self._pixels else (_SIDE_FOR_ENCODER,)
+        self.width = math.prod(self._pixels.shape)
+
+    def parse(self, body: bytes) -> Body:
+        return super().parse(body) if _JSON_START.match(body) else Body([body], False)
+
+    def is_one_row(self, items: list[Json]) -> bool:
+        shape = _shape(items[0])
+        return not isinstance(items[0], str | dict) and math.prod(shape) != self.width
+
+    def read(self, rows: Sequence[object]) -> Iterator[Row]:
+        pixels = 0.0
+        for row in rows:
+            image = row.get("image") if isinstance(row, dict) else row
+            if isinstance(image, list):
+                inputs: Inputs = self._array(image)
+            else:
+                content = _file_content(image)
+                # A small file can unpack to a huge picture, so its header is checked first.
+                check_size(PIXELS, pixels := pixels + _pixel_count(content))
+                inputs = self._schema.take(self._picture(content))
+            yield read_alone(self._schema, inputs)
+
+    def as_inputs(self, rows: Sequence[object]) -> Inputs:
+        raise Refusal("explanations need a model of columns, not of images")
+
+    def json_schema(self) -> JsonSchema:
+        file = {
+            "type": "string",
+            "contentEncoding": "base64",
+            "description": f"A file of any size, in one of the formats {', '.join(_FORMATS)}.",
+        }
+        pixels = {"type": "array", "description": f"Pixels of the shape {self._pixels.shape}."}
+        image = {"anyOf": [file, pixels]}
+        return {"type": "object", "properties": {"image": image}, "required": ["image"]}
+
+    def example(self) -> Json:
+        height, width, channels = self._pixels.shape
+        if channels not in (1, 3):
+            shape = (width, height) if self._pixels.is_transposed else (height, width)
+            return {"image": cast(Json, np.zeros((*shape, channels), int).tolist())}
+        Image.linear_gradient("L").resize((width, height)).save(file := io.BytesIO(), "PNG")
+        return {"image": base64.b64encode(file.getvalue()).decode()}
+
+    def _array(self, pixels: list[Json]) -> np.ndarray:
+        array = as_numbers(pixels, min(len(_shape(pixels)), _MOST_AXES), "the pixels")
+        if array.size != self.width:
+            raise Refusal(
+                f"the model takes {self._pixels.noun}, not an array of shape {array.shape}; a "
+                "picture file may have any size"
+            )
+        return array
+
+    def _picture(self, content: bytes) -> Image.Image:
+        with reading("the image", "a picture"):
+            decoded = open_picture(io.BytesIO(content), *self._decoding)  # type: ignore[arg-type]
+            return as_rgb(decoded, self._pixels.scale)
+
+
+def _shape(value: Json) -> list[int]:
+    """The lengths of nested lists, as their first items show them."""
+    lengths = []
+    while isinstance(value, list):
+        lengths.append(len(value))
+        value = value[0] if value else None
+    return lengths
+
+
+def _file_content(image: object) -> bytes:
+    if isinstance(image, bytes):
+        return image
+    if not isinstance(image, str):
+        raise Refusal("a row needs the key 'image', with base64 or pixels", column="image")
+    try:
+        return base64.b64decode("".join(_DATA_URL_START.sub("", image).split()), validate=True)
+    except ValueError:
+        cause = "the image is not base64; send a file's content, since no path or URL is ever read"
+        raise Refusal(cause, column="image") from None
+
+
+def _pixel_count(content: bytes) -> float:
+    with reading("the image", "a picture"):
+        try:
+            with Image.open(io.BytesIO(content), formats=_FORMATS) as picture:
+                return picture.width * picture.height
+        except Image.DecompressionBombError:
+            return math.inf
+        except Image.UnidentifiedImageError:
+            raise DensefitError(f"it is in none of the formats {', '.join(_FORMATS)}") from None

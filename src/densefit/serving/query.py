@@ -1,0 +1,52 @@
+"""The query parameters of POST /predict, which are options of `densefit predict`."""
+
+import reprlib
+from collections.abc import Mapping
+from typing import NamedTuple, Self
+
+from densefit.data.numerals import BOOLEANS
+from densefit.serving.refusal import QUANTILES, Refusal, check_size
+from densefit.support.errors import listing
+from densefit.targets.target import DEFAULT_COVERAGE, AnswerOptions
+
+_FLAGS = BOOLEANS | {"": 1.0, "1": 1.0, "0": 0.0}
+
+# Each parameter's description and JSON Schema.
+PARAMETERS: dict[str, tuple[str, dict[str, object]]] = {
+    "explain": (
+        "Add each column's effect on each answer.",
+        {"type": "boolean", "default": False},
+    ),
+    "coverage": (
+        "The share of true values that prediction intervals should hold.",
+        {"type": "number", "exclusiveMinimum": 0, "exclusiveMaximum": 1},
+    ),
+    "quantiles": ("Add these quantiles of a number, such as 0.1,0.9.", {"type": "string"}),
+}
+
+
+class Query(NamedTuple):
+    asked: AnswerOptions = AnswerOptions()
+    explains: bool = False
+
+    @classmethod
+    def parse(cls, given: Mapping[str, str]) -> Self:
+        if unknown := [name for name in given if name not in PARAMETERS]:
+            known = listing(list(PARAMETERS))
+            raise Refusal(f"there is no parameter {reprlib.repr(unknown[0])}; there are {known}")
+        if (flag := given.get("explain", "false").lower()) not in _FLAGS:
+            raise Refusal(f"explain must be true or false, not {reprlib.repr(flag)}")
+        coverage = _share("coverage", given.get("coverage", DEFAULT_COVERAGE))
+        levels = list(filter(None, given.get("quantiles", "").split(",")))
+        check_size(QUANTILES, len(levels))
+        quantiles = tuple(_share("quantiles", level) for level in levels)
+        return cls(AnswerOptions(coverage, quantiles), bool(_FLAGS[flag]))
+
+
+def _share(name: str, given: str | float) -> float:
+    try:
+        if 0 < (share := float(given)) < 1:
+            return share
+    except ValueError:
+        pass
+    raise Refusal(f"{name} must lie between 0 and 1, such as 0.9, not {reprlib.repr(given)}")

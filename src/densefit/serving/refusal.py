@@ -1,0 +1,47 @@
+"""The error that a client gets for a request that cannot be answered, and the limits on one."""
+
+from http import HTTPStatus
+
+from densefit.support.errors import DensefitError
+from densefit.support.limits import Limit
+
+BODY = Limit(16 * 2**20, "bytes")
+ROWS = Limit(10_000, "rows")
+EXPLAINED_ROWS = Limit(1000, "rows to explain")
+PIXELS = Limit(50_000_000, "pixels")  # In all the picture files of one request.
+TEXT = Limit(100_000, "characters")
+# Numbers and categories are matched by regular expressions, which are slow on a very long cell.
+CELL = Limit(2000, "characters")
+QUANTILES = Limit(99, "quantiles")
+LARGEST_NUMBER = 1e30  # The features are float32, which ends at 3e38.
+SILENT_SECONDS = 30  # How long a client may pause in the middle of a body.
+
+
+class Refusal(DensefitError):
+    """What is wrong with a request, and where. `row` is an index from 0."""
+
+    def __init__(
+        self,
+        cause: str,
+        status: int = HTTPStatus.UNPROCESSABLE_ENTITY,
+        *,
+        row: int | None = None,
+        column: str | None = None,
+    ) -> None:
+        super().__init__(cause)
+        self.status, self.row, self.column = status, row, column
+
+    @classmethod
+    def of(cls, error: DensefitError) -> "Refusal":
+        return error if isinstance(error, Refusal) else cls(str(error))
+
+    def as_json(self) -> dict[str, object]:
+        place = "" if self.row is None else f"row {self.row}: "
+        return {"error": f"{place}{self}", "row": self.row, "column": self.column}
+
+
+def check_size(limit: Limit, count: float) -> None:
+    """Refuse a request that is over one of its limits."""
+    if count > limit.most:
+        cause = f"the request has more than {limit.most:,} {limit.unit}, which is the limit"
+        raise Refusal(cause, HTTPStatus.REQUEST_ENTITY_TOO_LARGE)

@@ -1,0 +1,155 @@
+"""From the bodies of requests to the bodies of their replies, with no HTTP or threads involved."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from http import HTTPStatus
+from itertools import islice
+from typing import NamedTuple, Self
+
+import msgspec
+import numpy as np
+
+from densefit.features.encoded import Encoded
+from densefit.features.matrices import MatrixSchema
+from densefit.features.schemas import AnySchema
+from densefit.features.tables.schema import TableSchema
+from densefit.model.predictor import Predictor
+from densefit.model.writers import json_records
+from densefit.serving.arrays import MatrixRows
+from densefit.serving.images import ImageRows
+from densefit.serving.query import Query
+from densefit.serving.refusal import EXPLAINED_ROWS, ROWS, Refusal, check_size
+from densefit.serving.rows import Body, Row, RowReader
+from densefit.serving.tables import TableRows
+from densefit.support.errors import DensefitError
+
+# A model with very many inputs or outputs takes fewer rows, so that a request stays within these.
+_MOST_INPUTS = 10_000_000
+_MOST_OUTPUTS = 1_000_000
+_SCORE_BITS = 24  # As many as a float32 has.
+
+
+class Job(NamedTuple):
+    """One request to /predict."""
+
+    body: bytes
+    query: Query = Query()
+
+
+class Reply(NamedTuple):
+    body: bytes  # JSON.
+    status: int = HTTPStatus.OK
+
+    @classmethod
+    def refusing(cls, error: DensefitError) -> Self:
+        refusal = Refusal.of(error)
+        return cls(msgspec.json.encode(refusal.as_json()), refusal.status)
+
+
+class _Accepted(NamedTuple):
+    """A request whose rows have all been read."""
+
+    body: Body
+    rows: list[Row]
+
+    def reply(self, records: Iterator[dict[str, object]]) -> Reply:
+        """Take this request's answers from the start of `records`."""
+        answers = [
+            {"id": number if row.id is None else row.id, **record, "notices": row.notices}
+            for number, row, record in zip(
+                range(1, len(self.rows) + 1), self.rows, islice(records, len(self.rows))
+            )
+        ]
+        return Reply(msgspec.json.encode(answers if self.body.is_list else answers[0]))
+
+
+class Service:
+    """Answers requests for one model. It never changes, so threads may share it."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        self.predictor, self.reader = predictor, _row_reader(predictor.record.schema)
+        # An image's features come from float32 products, whose rounding depends on the batch. So
+        # images are never scored together with another request's.
+        self._joins_requests = predictor.record.schema.image_shape is None
+        self._scoring = _BatchInvariant.of(predictor) if self._joins_requests else predictor
+        fitting = _MOST_INPUTS // self.reader.width, _MOST_OUTPUTS // predictor.record.target.width
+        self.row_limit = replace(ROWS, most=max(1, min(ROWS.most, *fitting)))
+
+    def answer(self, jobs: Sequence[Job]) -> list[Reply]:
+        """A reply for each job. The rows of all jobs with the same query are scored at once."""
+        replies: dict[int, Reply] = {}
+        by_query: dict[Query, dict[int, _Accepted]] = {}
+        for place, job in enumerate(jobs):
+            try:
+                request = self._read(job)
+                by_query.setdefault(job.query, {})[place] = request
+            except DensefitError as error:
+                replies[place] = Reply.refusing(error)
+        for query, requests in by_query.items():
+            replies |= zip(requests, self._replies(list(requests.values()), query))
+        return [replies[place] for place in range(len(jobs))]
+
+    def _read(self, job: Job) -> _Accepted:
+        body, rows = self.reader.parse(job.body), list[Row]()
+        check_size(self.row_limit, len(body.rows))
+        check_size(EXPLAINED_ROWS, len(body.rows) * job.query.explains)
+        try:
+            for row in self.reader.read(body.rows):
+                rows.append(row)
+        except DensefitError as error:
+            refusal = Refusal.of(error)
+            refusal.row = len(rows)
+            raise refusal from None
+        return _Accepted(body, rows)
+
+    def _replies(self, requests: Sequence[_Accepted], query: Query) -> list[Reply]:
+        """Score these requests together if that works, and otherwise each on its own."""
+        if self._joins_requests and len(requests) > 1:
+            with suppress(DensefitError):
+                records = self._records(requests, query)
+                return [request.reply(records) for request in requests]
+        return [self._reply(request, query) for request in requests]
+
+    def _reply(self, request: _Accepted, query: Query) -> Reply:
+        try:
+            return request.reply(self._records([request], query))
+        except DensefitError as error:  # The model cannot give what the query asks for.
+            return Reply.refusing(error)
+
+    def _records(self, requests: Sequence[_Accepted], query: Query) -> Iterator[dict[str, object]]:
+        if not (parts := [row.encoded for each in requests for row in each.rows]):
+            return iter(())
+        given = [row for each in requests for row in each.body.rows]
+        inputs = self.reader.as_inputs(given) if query.explains else None
+        rows = Encoded.concatenate(parts)
+        return json_records(self._scoring.answers(rows, query.asked, explained=inputs))
+
+
+class _BatchInvariant(Predictor):
+    """A predictor whose scores for a row do not show which other rows were in its batch.
+
+    BLAS adds in an order that depends on the size of the batch, which in float32 changes the
+    seventh digit. So the networks run in float64, and the digits that can differ are rounded away.
+    """
+
+    @classmethod
+    def of(cls, plain: Predictor) -> Self:
+        return cls(plain.record, plain.ensemble, plain.training_range).astype(np.float64)
+
+    def scores(
+        self,
+        rows: Encoded,
+        chosen: np.ndarray | None = None,
+        *,
+        views: int | None = None,
+        threads: int | None = None,
+    ) -> np.ndarray:
+        fractions, exponents = np.frexp(super().scores(rows, chosen, views=views, threads=threads))
+        return np.ldexp(np.ldexp(fractions, _SCORE_BITS).round(), exponents - _SCORE_BITS)
+
+
+def _row_reader(schema: AnySchema) -> RowReader:
+    if isinstance(schema, TableSchema):
+        return TableRows(schema)
+    return MatrixRows(schema) if isinstance(schema, MatrixSchema) else ImageRows(schema)

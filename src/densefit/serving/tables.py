@@ -1,0 +1,99 @@
+"""Reading a table's rows, each of which is a JSON object with a key for every column."""
+
+import math
+import reprlib
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from densefit.data.spelling import as_text
+from densefit.data.table import Table
+from densefit.features.encoded import Bags, Encoded
+from densefit.features.tables.schema import TableSchema
+from densefit.serving.fields import Field
+from densefit.serving.refusal import Refusal
+from densefit.serving.rows import Json, JsonSchema, Row, RowReader
+from densefit.support.errors import listing
+
+_ABSENT = object()
+
+
+class TableRows(RowReader):
+    def __init__(self, schema: TableSchema) -> None:
+        self._schema, self.width = schema, len(schema.columns)
+        places: dict[str, list[int]] = {}
+        for place, column in enumerate(schema.columns):
+            places.setdefault(column.source, []).append(place)
+        self._fields = [Field(schema, name, each) for name, each in places.items()]
+        self._has_shortcut = all(field.is_simple for field in self._fields)
+
+    def read(self, rows: Sequence[object]) -> Iterator[Row]:
+        return (self._read_ordinary(row) or self._read_any(row) for row in rows)
+
+    def as_inputs(self, rows: Sequence[object]) -> Table:
+        columns = zip(self._fields, zip(*map(self._cells, rows)))
+        return Table({field.name: field.as_cells(cells) for field, cells in columns})
+
+    def json_schema(self) -> JsonSchema:
+        return {
+            "type": "object",
+            "description": "Every column is required, and null is a missing value. Other keys are "
+            "ignored.",
+            "properties": {field.name: field.json_schema() for field in self._fields},
+            "required": [field.name for field in self._fields],
+        }
+
+    def example(self) -> Json:
+        return {field.name: field.example() for field in self._fields}
+
+    def _read_ordinary(self, row: object) -> Row | None:
+        """A shortcut for the usual row, of known categories and numbers in training's range."""
+        if not (self._has_shortcut and isinstance(row, dict)):
+            return None
+        values = [column.encode_plain(row.get(column.name)) for column in self._schema.columns]
+        if None in values:
+            return None
+        return Row(Encoded(np.array([values], np.float64)), [], self._id(row))
+
+    def _read_any(self, row: object) -> Row:
+        values, bags, notices = [math.nan] * self.width, dict[int, Bags](), list[str]()
+        for field, cell in zip(self._fields, self._cells(row)):
+            field.check(cell)
+            if unusual := field.encode_plain(cell, values):
+                encoded, found = field.parse(cell, unusual)
+                for place, value in zip(unusual, encoded.cells()[0]):
+                    values[place] = value
+                bags |= {unusual[index]: each for index, each in encoded.bags.items()}
+                notices += found
+        return Row(Encoded(np.array([values], np.float64), bags), notices, self._id(row))
+
+    def _cells(self, row: object) -> list[object]:
+        if not isinstance(row, dict):
+            raise Refusal(f"a row must be an object of columns and values, not {reprlib.repr(row)}")
+        cells = [_find(row, field.name) for field in self._fields]
+        if absent := [field.name for field, cell in zip(self._fields, cells) if cell is _ABSENT]:
+            raise Refusal(
+                f"the model needs columns that are missing: {listing(absent)}; write a missing "
+                "value as null",
+                column=absent[0],
+            )
+        return cells
+
+    def _id(self, row: object) -> str | None:
+        cell = _find(row, self._schema.id_column or "id")
+        return as_text(cell) if cell is None or isinstance(cell, str | int | float) else None
+
+
+def _find(row: object, name: str) -> object:
+    """A row's cell, found as in a file: in either case, and `address.city` within `address`."""
+    if not isinstance(row, Mapping):
+        return _ABSENT
+    if name in row:
+        return row[name]
+    wanted = name.casefold()
+    if len(alike := [key for key in row if key.strip().casefold() == wanted]) == 1:
+        return row[alike[0]]
+    for place in (place for place, letter in enumerate(name) if letter == "."):
+        if (parent := row.get(name[:place], _ABSENT)) is not _ABSENT:
+            return None if parent is None else _find(parent, name[place + 1 :])
+    return _ABSENT

@@ -1,0 +1,135 @@
+"""Served tables: the same answers as the command, and a named column for each refusal."""
+
+import json
+
+import numpy as np
+import pytest
+from helpers import churners, write
+
+
+def as_file(rows):
+    return write("rows.jsonl", *map(json.dumps, rows))
+
+
+def test_every_kind_of_column_is_answered_as_by_the_command(mixed, rows):
+    kinds = {"number", "category", "boolean", "date", "text"}
+    assert mixed.model.record.schema.column_kinds == kinds
+    rows[1] |= {"months": 5000, "plan": "weekly", "usage": [9, None, 0.5]}
+    rows[2] |= dict.fromkeys(["months", "plan", "paperless", "joined", "note", "usage", "extras"])
+    rows[3] |= {"months": " 12 ", "paperless": True, "joined": "2024-03-04", "address": None}
+    answers = mixed.answer(rows)
+    mixed.assert_as_command(answers, as_file(rows))
+    assert "months" in answers[1]["outside_training"]
+    assert [mixed.answer(each) for each in rows] == answers
+    mixed.assert_as_command(mixed.answer(rows[:4], explain=True), as_file(rows[:4]), "--explain")
+
+
+@pytest.mark.parametrize("task", ["regression", "two numbers", "multilabel"])
+def test_other_tasks_are_answered_as_by_the_command(serve, task):
+    frame = churners(300).drop(columns="left")
+    first, second = frame["months"] * 2.5 + frame["shoe"], frame["shoe"] - frame["months"] / 9
+    if task == "multilabel":
+        first, second = (first > 120).astype(int), (second > 36).astype(int)
+    targets = {"a": first} if task == "regression" else {"a": first, "b": second}
+    served = serve(frame.assign(**targets), target=list(targets))
+    rows = frame[:5].to_dict("records")
+    asked = {} if task == "multilabel" else {"coverage": "0.5", "quantiles": "0.1,0.9"}
+    options = [f"--{name}={value}" for name, value in asked.items()]
+    served.assert_as_command(served.answer(rows, **asked), as_file(rows), *options)
+    explained = served.answer(rows, explain=1, **asked)
+    served.assert_as_command(explained, as_file(rows), "--explain", *options)
+
+
+def test_a_row_gets_an_object_and_a_list_gets_a_list(churn, row):
+    assert churn.answer([row]) == [churn.answer(row)]
+    assert churn.answer([]) == []
+    assert [each["id"] for each in churn.answer([row, row | {"id": 70}, row])] == [1, "70", 3]
+
+
+def test_keys_match_as_a_file_s_headers_do(mixed, rows):
+    flat = {key.upper(): cell for key, cell in rows[0].items() if key != "address"}
+    flat |= {"address.city": rows[0]["address"]["city"], "unused": {"a": [1]}}
+    assert mixed.answer(flat) == mixed.answer(rows[0])
+
+
+def test_notices_go_to_their_own_row(churn, row):
+    first, second, third = churn.answer([row | {"plan": "weekly"}, row, row | {"months": None}])
+    assert "'plan'" in first["notices"][0] and "'weekly'" in first["notices"][0]
+    assert second["notices"] == []
+    assert "'months' has 1 cell with no value" in third["notices"][0]
+
+
+def test_no_row_settles_how_another_is_read(mixed, rows):
+    ambiguous = rows[0] | {"joined": "03/04/2024", "balance": "1,234"}
+    contrary = rows[0] | {"joined": "03/25/2024", "balance": "12,5"}
+    plain = rows[0] | {"joined": "2024-04-03", "balance": 1234}
+    assert mixed.answer([contrary, ambiguous])[1] == mixed.answer(plain)
+
+
+def test_a_date_that_training_cannot_settle_is_refused(serve, row):
+    days = (np.datetime64("2024-01-01") + np.arange(300) * 7 % 200).astype(str)
+    served = serve(churners(300).assign(day=days), target="left")
+    refusal = served.refusal([row | {"day": "25/03/2024"}, row | {"day": "03/04/2024"}])
+    assert (refusal["row"], refusal["column"]) == (1, "day")
+    assert refusal["error"].endswith("alike; send it in JSON as a date such as 2025-04-03")
+
+
+def test_a_code_for_a_missing_value_is_one(serve, row):
+    served = serve(churners(300), target="left", missing=["months=12"])
+    assert served.answer(row) == served.answer(row | {"months": None})
+
+
+@pytest.mark.parametrize(
+    ("column", "cell"),
+    [
+        ("months", "abc"),
+        ("months", "#DIV/0!"),
+        ("months", "inf"),
+        ("months", "1e99"),
+        ("months", 1e300),
+        ("months", 10**400),
+        ("months", [12]),
+        ("months", {"value": 12}),
+        ("paperless", "maybe"),
+        ("paperless", 2),
+        ("joined", "the other day"),
+        ("joined", "2024-13-45"),
+        ("plan", ["monthly"]),
+        ("plan", "0" * 2001),
+        ("note", "word " * 20_001),
+        ("usage", [1, 2]),
+        ("usage", [1, "abc", 3]),
+        ("usage", [[1, 2, 3]]),
+        ("usage", "abc"),
+        ("extras", [{"name": "tv"}]),
+    ],
+    ids=lambda value: str(value)[:12],
+)
+def test_an_unreadable_cell_is_named(mixed, rows, column, cell):
+    refusal = mixed.refusal([rows[0], rows[1] | {column: cell}, rows[2]])
+    assert (refusal["row"], refusal["column"]) == (1, column)
+    assert refusal["error"].startswith(f"row 1: column '{column}'")
+    assert len(refusal["error"]) < 200
+
+
+@pytest.mark.parametrize("cell", ["abc", 1e300, 10**400, [12], {}], ids=lambda v: str(v)[:8])
+def test_the_shortcut_for_ordinary_rows_lets_nothing_through(churn, row, cell):
+    assert churn.refusal(row | {"months": cell})["column"] == "months"
+
+
+def test_a_key_that_one_row_lacks_is_named(churn, row):
+    refusal = churn.refusal([row, row, {"months": 3, "paperless": "No"}])
+    assert (refusal["row"], refusal["column"]) == (2, "plan")
+    assert "'plan', 'shoe'" in refusal["error"]
+
+
+@pytest.mark.parametrize("body", ["rows.jsonl", ["rows.jsonl"], 3, None, [[1, "a", "No", 2]], {}])
+def test_anything_but_objects_is_refused(churn, row, body):
+    as_file([row])
+    assert churn.refusal(body)["row"] == 0
+
+
+def test_the_largest_numbers_get_a_real_answer(churn, row):
+    answer = churn.answer(row | {"months": 1e30, "shoe": -1e30})
+    assert sum(answer["probabilities"].values()) == pytest.approx(1)
+    assert answer["outside_training"] == "months;shoe"
