@@ -109,6 +109,7 @@ def test_no_path_or_url_is_read(pictures, tmp_path):
         (b"", "none of the formats"),
         (file_of(stripes(1)[0][0])[:200], "damaged"),
         (file_of(stripes(1)[0][0], "EPS"), "none of the formats"),
+        (file_of(np.full((9, 9), np.nan, np.float32), "TIFF"), "NaN or infinity"),
         ({"picture": "AAAA"}, "the key 'image'"),
         ({"image": "é"}, "not base64"),
         ({"image": []}, "shape (0,)"),
@@ -138,3 +139,15 @@ def test_the_pictures_of_a_request_share_the_limit(pictures, monkeypatch):
     text = as_base64(file_of(stripes(1)[0][0]))
     assert len(pictures.answer([text] * 2)) == 2
     assert pictures.refusal([text] * 3, 413)["row"] == 2
+
+
+def test_a_pretrained_encoder_gets_the_whole_picture(serve, torch):
+    import transformers
+
+    shape = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "patch_size": 8}
+    transformers.Dinov2Model(transformers.Dinov2Config(**shape)).save_pretrained("tiny")
+    transformers.BitImageProcessor(crop_size=32, size=32).save_pretrained("tiny")
+    served, image = serve(*stripes(20), encoder="tiny"), stripes(1, side=90)[0][0]
+    Path("photo.png").write_bytes(content := file_of(image))
+    served.assert_as_command([served.answer(content)], "photo.png", but=("notices", "id"))
+    assert "times as long" in served.refusal(file_of(np.zeros((1, 101), np.uint8)))["error"]

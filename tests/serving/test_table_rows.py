@@ -74,6 +74,12 @@ def test_a_date_that_training_cannot_settle_is_refused(serve, row):
     assert refusal["error"].endswith("alike; send it in JSON as a date such as 2025-04-03")
 
 
+def test_an_impossible_time_zone_is_refused(serve, row):
+    days = [f"2024-01-{1 + number * 7 % 28:02}T12:00+01:00" for number in range(300)]
+    served = serve(churners(300).assign(day=days), target="left")
+    assert served.refusal(row | {"day": "2024-01-01T00:00+99:99"})["column"] == "day"
+
+
 def test_a_code_for_a_missing_value_is_one(serve, row):
     served = serve(churners(300), target="left", missing=["months=12"])
     assert served.answer(row) == served.answer(row | {"months": None})

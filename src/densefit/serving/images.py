@@ -23,6 +23,7 @@ _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
 _JSON_START = re.compile(rb'(?:\xef\xbb\xbf)?\s*[\[{"]')  # No picture file starts like this.
 _DATA_URL_START = re.compile(r"\Adata:[\w/.+-]*;base64,")  # Browsers put this before base64.
 _MOST_AXES = 3
+_MOST_ELONGATED = 100
 _SIDE_FOR_ENCODER = 512  # An encoder decodes the files of `densefit predict` to this size too.
 
 
@@ -34,7 +35,7 @@ class ImageRows(RowReader):
     def __init__(self, schema: ImageSchema | EncodedImageSchema) -> None:
         self._schema = schema
         self._pixels = schema if isinstance(schema, ImageSchema) else schema.pixels
-        self._decoding = () if schema is self._pixels else (_SIDE_FOR_ENCODER,)
+        self._has_encoder = schema is not self._pixels
         self.width = math.prod(self._pixels.shape)
 
     def parse(self, body: bytes) -> Body:
@@ -88,9 +89,16 @@ class ImageRows(RowReader):
         return array
 
     def _picture(self, content: bytes) -> Image.Image:
+        side = [_SIDE_FOR_ENCODER] if self._has_encoder else []
         with reading("the image", "a picture"):
-            decoded = open_picture(io.BytesIO(content), *self._decoding)  # type: ignore[arg-type]
-            return as_rgb(decoded, self._pixels.scale)
+            decoded = open_picture(io.BytesIO(content), *side)  # type: ignore[arg-type]
+        if isinstance(decoded, np.ndarray) and not np.isfinite(decoded).all():
+            raise Refusal("the image holds NaN or infinity")
+        picture = as_rgb(decoded, self._pixels.scale)
+        # An encoder enlarges a picture until its shorter side fits, which makes a thin one huge.
+        if self._has_encoder and max(picture.size) > _MOST_ELONGATED * min(picture.size):
+            raise Refusal(f"the image is more than {_MOST_ELONGATED} times as long as it is wide")
+        return picture
 
 
 def _shape(value: Json) -> list[int]:

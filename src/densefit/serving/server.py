@@ -54,6 +54,7 @@ def run_server(app: ASGIApp, listener: socket.socket) -> None:
     logging.getLogger("uvicorn.error").addFilter(_is_not_cancellation)
     # Pillow warns of oddities in clients' files, which are no concern of the server's log.
     warnings.filterwarnings("ignore", module="PIL")
+    logging.getLogger("PIL").setLevel(logging.CRITICAL)
     # A first pool loads SciPy's BLAS, and a full collection of garbage visits all that is loaded.
     # Either would hold up requests for about a tenth of a second.
     with open_thread_pool():
