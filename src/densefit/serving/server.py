@@ -55,12 +55,11 @@ def run_server(app: ASGIApp, listener: socket.socket) -> None:
     # Pillow warns of oddities in clients' files, which are no concern of the server's log.
     warnings.filterwarnings("ignore", module="PIL")
     logging.getLogger("PIL").setLevel(logging.CRITICAL)
-    # A first pool loads SciPy's BLAS, and a full collection of garbage visits all that is loaded.
-    # Either would hold up requests for about a tenth of a second.
+    # While one pool is open, those that score a batch need not limit and restore BLAS's threads.
     with open_thread_pool():
-        gc.freeze()
-    _announce(listener)
-    server.run([listener])
+        gc.freeze()  # A full collection would otherwise visit every module, and stall requests.
+        _announce(listener)
+        server.run([listener])
 
 
 def _announce(listener: socket.socket) -> None:
