@@ -8,7 +8,7 @@ import shutil
 import nbclient
 import nbformat
 import pytest
-from helpers import ROOT, command, real_data
+from helpers import ROOT, command, real_data, start_command
 from PIL import Image
 
 from densefit.settings.config import SETTINGS
@@ -17,10 +17,20 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLE = re.compile(r"```(python|console)\n(.*?)```", re.DOTALL)
 
 
+@pytest.fixture
+def background():
+    """The commands that a page leaves running, which must then stop cleanly."""
+    yield (processes := [])
+    for process in processes:
+        process.terminate()
+        _, errors = process.communicate(timeout=60)
+        assert process.returncode == 0, errors
+
+
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if EXAMPLE.search(p.read_text())], ids=lambda p: p.name
 )
-def test_examples(page):
+def test_examples(page, background):
     text, variables = page.read_text(), {}
     if "penguins.csv" in text:
         shutil.copy(real_data("tables/penguins.csv"), ".")
@@ -31,8 +41,12 @@ def test_examples(page):
         if language == "python":
             exec(code, variables)
         for line in code.splitlines() if language == "console" else ():
-            result = command(*shlex.split(line.removeprefix("$ densefit ")))
-            assert result.exit_code == 0, result.stderr
+            arguments = shlex.split(line.removeprefix("$ densefit "))
+            if arguments[-1] == "&":
+                background.append(start_command(*arguments[:-1]))
+            else:
+                result = command(*arguments)
+                assert result.exit_code == 0, result.stderr
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -123,7 +123,8 @@ def test_an_unseen_category_gives_predictions_and_one_notice(monkeypatch):
     assert (
         result.stderr
         == "Column 'region' has 100 cells with a category that the model does not know, "
-        "such as 'Mars'\n"
+        "such as 'Mars'. These rows have drifted from the training data, in 'region'; densefit "
+        "drift shows how\n"
     )
 
 

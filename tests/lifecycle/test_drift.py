@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import blobs, churners, command, notices, quick, refusal, stripes
+from helpers import blobs, churners, command, notices, quick, real_data, refusal, stripes
 from scipy import sparse, stats
 
 import densefit
@@ -45,6 +45,14 @@ def test_fresh_samples_seldom_raise_an_alarm_at_any_size(training_rows):
                 count.add(rows[np.random.default_rng([seed, draw]).permutation(20_000)[:size]])
                 alarms.append((size, bool(count.result().drifted)))
     assert pd.DataFrame(alarms).groupby(0)[1].mean().max() <= 0.05
+
+
+@pytest.mark.parametrize("name", ["airline_tweets", "sms_spam"])
+def test_new_texts_are_no_drift_though_the_vocabulary_favours_the_old_ones(name):
+    frame = pd.read_csv(real_data(f"suite/text/{name}.csv.gz")).sample(3300, random_state=0)
+    model = quick(frame[:300], target=frame.columns[-1], epochs=1)
+    assert model.drift(frame[300:]).drifted == []
+    assert model.drift(frame[300:].assign(text=frame["text"].str[:30])).drifted == ["text"]
 
 
 def test_many_rows_of_few_people_raise_no_alarm_but_a_real_change_does():

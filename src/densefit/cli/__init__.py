@@ -15,6 +15,7 @@ from densefit.cli import (
     inspect,
     predict,
     search,
+    serve,
     train,
     update,
 )
@@ -52,6 +53,7 @@ for _command in (
     train.train,
     evaluate.evaluate,
     predict.predict,
+    serve.serve,
     drift.drift,
     compare.compare,
     update.update,

@@ -215,7 +215,11 @@ def _parse(text: str, order: DateOrder | None, last_year: int) -> datetime.datet
     calendar.last_year = last_year
     # A zone's abbreviation is ambiguous, and dateutil would match it to this machine's.
     with suppress(ValueError, OverflowError), warnings.catch_warnings(action="ignore"):
-        return dateutil.parser.parse(text, calendar, default=_EPOCH, tzinfos=lambda _, shift: shift)
+        moment = dateutil.parser.parse(
+            text, calendar, default=_EPOCH, tzinfos=lambda _, shift: shift
+        )
+        moment.utcoffset()  # This refuses a zone that is a day or more away from UTC.
+        return moment
     return None
 
 

@@ -23,6 +23,7 @@ from densefit.model.histograms import (
     watched_values,
 )
 from densefit.support.errors import counted, listing
+from densefit.support.notices import continued
 from densefit.targets.number_evaluation import format_number
 from densefit.targets.target import Target
 
@@ -155,18 +156,16 @@ class DriftCount:
         columns = sorted(self._column_shifts(), key=lambda s: (not s.has_drifted, -s.size))
         return Drift(self.rows, columns, sorted(predictions, key=lambda each: -each.shift.size))
 
-    def notices(self) -> list[str]:
-        """One line, if the drift is marked. Dates are left out, since they always move on."""
+    def added_to(self, notices: list[str]) -> list[str]:
+        """These notices, with a sentence on any marked drift. Dates always move, and get none."""
         kinds = dict(zip(self.schema.column_names, self.schema.kinds_by_column))
         marked = [
             each.name
             for each in sorted(self._column_shifts(), key=lambda each: -each.size)
             if each.has_drifted and each.size >= MARKED_SIZE and kinds.get(each.name) != "date"
         ]
-        return [
-            f"These rows have drifted from the training data, in {listing(marked, 5)}; "
-            "densefit drift shows how"
-        ] * bool(marked)
+        sentence = f"These rows have drifted from the training data, in {listing(marked, 5)}"
+        return continued(notices, f"{sentence}; densefit drift shows how") if marked else notices
 
     def _column_shifts(self) -> list[Shift]:
         found = zip(self.names, self.reference.columns, self.column_counts)

@@ -92,8 +92,8 @@ def predict_files(
             explained = inputs[piece] if request.explains else None
             answers = predictor.answers(rows[piece], request.asked, request.views, explained)
             yield Answered(id_name, ids[piece], answers)
-    notices = outside.added_to(files.cell_notices) + (drift.notices() if drift else [])
-    files.file_notes.warn(*notices).notify()
+    notices = outside.added_to(files.cell_notices)
+    files.file_notes.warn(*(drift.added_to(notices) if drift else notices)).notify()
 
 
 def _save_seen(images: np.ndarray, ids: np.ndarray, done: int, folder: Path) -> None:

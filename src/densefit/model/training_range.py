@@ -16,6 +16,7 @@ from densefit.features.schemas import AnySchema
 from densefit.support.arrays import scans
 from densefit.support.errors import counted, listing
 from densefit.support.graph import Value
+from densefit.support.notices import continued
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -149,10 +150,7 @@ class OutsideCount:
         return self._flagged > expected + 3 * expected**0.5
 
     def added_to(self, notices: Sequence[str]) -> list[str]:
-        """These notices from a reader, with a sentence on the flagged rows if there are many.
-
-        The reader's notices often describe the same cells, so the sentence joins the last of them.
-        """
+        """These notices from a reader, with a sentence on the flagged rows if there are many."""
         if not self._is_beyond_chance:
             return list(notices)
         # With one column of categories at fault, its own notice has given the same count.
@@ -165,4 +163,4 @@ class OutsideCount:
             f"in {listing([names[place] for place, _ in self._by_column.most_common()])}; such "
             f"answers are less reliable, and the column {COLUMN_NAME} of predictions marks them"
         )
-        return [*notices[:-1], ". ".join([*notices[-1:], count])]
+        return continued(notices, count)

@@ -179,7 +179,12 @@ def holds_predictions(path: Path) -> bool:
 
 
 def _are_predictions(names: list[str]) -> bool:
-    optional = {"outside_training", "q_*", *(_EXPLANATION if "explained" in names else ())}
+    optional = {
+        "outside_training",
+        "q_*",
+        "embedding_*",
+        *(_EXPLANATION if "explained" in names else ()),
+    }
     known = optional.union(*_LAYOUTS)
     found = {next((each for each in known if fnmatchcase(name, each)), name) for name in names}
     return found - optional in _LAYOUTS

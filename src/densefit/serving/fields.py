@@ -83,10 +83,6 @@ class Field:
             cause, is_ambiguous, _ = str(error).rpartition("; say --")
             advice = f"{cause}; send it in JSON as {_KINDS[self._kind][1]}"
             raise Refusal(advice if is_ambiguous else str(error), column=self.name) from None
-        except (ValueError, OverflowError):
-            if self._kind != "date":
-                raise
-            raise self._unreadable(cell) from None  # Such as a zone that is 99 hours ahead.
         if reader.unreadable() or (self._kind == "vector" and _is_no_vector(cells)):
             raise self._unreadable(cell)
         if (np.abs(encoded.cells()) > LARGEST_NUMBER).any():

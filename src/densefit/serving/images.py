@@ -10,21 +10,20 @@ from typing import cast
 import numpy as np
 from PIL import Image
 
-from densefit.data.images.pictures import as_rgb, open_picture
+from densefit.data.images.pictures import FORMATS, as_rgb, open_picture
 from densefit.data.raw_dataset import Inputs
 from densefit.features.images.schema import ImageSchema
+from densefit.features.pretrained.encoder import DECODED_SIDE
 from densefit.features.pretrained.schema import EncodedImageSchema
 from densefit.serving.arrays import as_numbers, read_alone
 from densefit.serving.refusal import PIXELS, Refusal, check_size
 from densefit.serving.rows import Body, Json, JsonSchema, Row, RowReader
 from densefit.support.errors import DensefitError, reading
 
-_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
 _JSON_START = re.compile(rb'(?:\xef\xbb\xbf)?\s*[\[{"]')  # No picture file starts like this.
 _DATA_URL_START = re.compile(r"\Adata:[\w/.+-]*;base64,")  # Browsers put this before base64.
 _MOST_AXES = 3
 _MOST_ELONGATED = 100
-_SIDE_FOR_ENCODER = 512  # An encoder decodes the files of `densefit predict` to this size too.
 
 
 class ImageRows(RowReader):
@@ -65,7 +64,7 @@ class ImageRows(RowReader):
         file = {
             "type": "string",
             "contentEncoding": "base64",
-            "description": f"A file of any size, in one of the formats {', '.join(_FORMATS)}.",
+            "description": f"A file of any size, in one of the formats {', '.join(FORMATS)}.",
         }
         pixels = {"type": "array", "description": f"Pixels of the shape {self._pixels.shape}."}
         image = {"anyOf": [file, pixels]}
@@ -89,9 +88,9 @@ class ImageRows(RowReader):
         return array
 
     def _picture(self, content: bytes) -> Image.Image:
-        side = [_SIDE_FOR_ENCODER] if self._has_encoder else []
+        side = [DECODED_SIDE] if self._has_encoder else []
         with reading("the image", "a picture"):
-            decoded = open_picture(io.BytesIO(content), *side)  # type: ignore[arg-type]
+            decoded = open_picture(io.BytesIO(content), *side)
         if isinstance(decoded, np.ndarray) and not np.isfinite(decoded).all():
             raise Refusal("the image holds NaN or infinity")
         picture = as_rgb(decoded, self._pixels.scale)
@@ -125,9 +124,9 @@ def _file_content(image: object) -> bytes:
 def _pixel_count(content: bytes) -> float:
     with reading("the image", "a picture"):
         try:
-            with Image.open(io.BytesIO(content), formats=_FORMATS) as picture:
+            with Image.open(io.BytesIO(content), formats=FORMATS) as picture:
                 return picture.width * picture.height
         except Image.DecompressionBombError:
             return math.inf
         except Image.UnidentifiedImageError:
-            raise DensefitError(f"it is in none of the formats {', '.join(_FORMATS)}") from None
+            raise DensefitError(f"it is in none of the formats {', '.join(FORMATS)}") from None

@@ -3,7 +3,7 @@
 import inspect
 import logging
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Self
 
 from densefit.support.errors import DensefitWarning
@@ -19,6 +19,11 @@ def notify(*notices: str) -> None:
     for notice in notices:
         log.warning("%s", notice)
         warnings.warn(printable(notice), DensefitWarning, stacklevel=_depth_in_densefit())
+
+
+def continued(notices: Sequence[str], sentence: str) -> list[str]:
+    """Add a sentence to the last of these notices, which often describe the same cells."""
+    return [*notices[:-1], ". ".join([*notices[-1:], sentence])]
 
 
 def _depth_in_densefit() -> int:

@@ -92,7 +92,8 @@ class FineTuner:
 
         kept = _choose(candidates, slice(None))
         scores, folds = kept.held_out.scores.copy(), kept.held_out.cross_fitting_folds
-        for fold in np.unique(folds):
+        # If the model stays as it was, no luck in the choice can have flattered it.
+        for fold in np.unique(folds) if kept is not candidates[0] else ():
             other = _choose(candidates, folds != fold)
             # Another round's scores must be as confident as the kept round's, to stand in for them.
             factor = kept.temperature / other.temperature

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from densefit.features.schema import Schema
 from densefit.features.tables import privacy
 from densefit.features.tables.categories import Category
-from densefit.features.tables.columns import UNSEEN, Boolean
+from densefit.features.tables.columns import UNSEEN, Boolean, Text
 from densefit.model.drift import Reference
 from densefit.model.histograms import (
     AnyHistogram,
@@ -32,7 +32,7 @@ def fit_reference(schema: Schema, target: Target, part: Part, scores: np.ndarray
     watched = list(watched_values(schema, sample.rows[sample.index]).values())
     columns = schema.columns if schema.is_explainable and schema.columns else [None] * len(watched)
     histograms = []
-    for column, values in zip(columns, watched):
+    for place, (column, values) in enumerate(zip(columns, watched)):
         empty: AnyHistogram
         if isinstance(column, Category):
             # The saved model drops any category that no network uses, and reads it as new.
@@ -41,6 +41,7 @@ def fit_reference(schema: Schema, target: Target, part: Part, scores: np.ndarray
         elif isinstance(column, Boolean):
             empty = CategoryHistogram((0, 1), 2)
         else:
+            values = _terms_known_to_others(sample, place) if isinstance(column, Text) else values
             empty = _number_bins(values, is_even=False)
         histograms.append(_filled(empty, values, groups))
 
@@ -52,6 +53,16 @@ def fit_reference(schema: Schema, target: Target, part: Part, scores: np.ndarray
         predictions.append(replace(bins, counts=tuple(bins.count(values).tolist())))
         means.append(round_against(values.mean(), values.std() or values.mean(), 4))
     return Reference(len(part), tuple(histograms), tuple(outputs), tuple(predictions), tuple(means))
+
+
+def _terms_known_to_others(sample: Part, place: int) -> np.ndarray:
+    """How many terms of each text the vocabulary would hold if that text had been left out.
+
+    Training's own texts helped their rarest terms into the vocabulary, which new texts cannot do.
+    """
+    is_present = sample.rows.terms(place, sample.index) != 0
+    texts = is_present.sum(axis=0)
+    return is_present @ (texts > texts.min(initial=len(sample))).astype(int)
 
 
 def _number_bins(values: np.ndarray, is_even: bool) -> NumberHistogram:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import IO, Self
 
 import msgspec
 import numpy as np
@@ -29,7 +29,7 @@ Decoded = Image.Image | np.ndarray
 
 _SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"}
 _SUFFIXES |= {".pgm", ".ppm", ".heic", ".heif"}  # HEIC is listed so that it gets an error.
-_FORMATS = ["PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM"]
+FORMATS = ["PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM"]
 # JPEG can decode straight to a fraction of its size. No step needs more detail than this.
 _DECODED_SIDE = 256
 _LARGEST_KEPT_SIDE = 64
@@ -67,15 +67,15 @@ def picture_files(folder: Path) -> list[Path]:
     )
 
 
-def open_picture(path: Path, side: int = _DECODED_SIDE) -> Decoded:
-    with Image.open(path, formats=_FORMATS) as picture:
+def open_picture(path: Path | IO[bytes], side: int = _DECODED_SIDE) -> Decoded:
+    with Image.open(path, formats=FORMATS) as picture:
         limits.PIXELS.check(picture.width * picture.height, "it")
         picture.draft(None, (side, side))
         if not any(re.search(r"RGB;16[BLN]", str(tile.args)) for tile in picture.tile):
             return decode(picture)
         # Pillow keeps only the high byte of 16-bit colour. Decoding the file again with the other
         # byte order gives the low byte.
-        with Image.open(path, formats=_FORMATS) as low:
+        with Image.open(path, formats=FORMATS) as low:
             low.tile = [tile._replace(args=_other_byte_order(tile.args)) for tile in low.tile]
             return np.asarray(decode(picture), np.float32) * 256 + np.asarray(decode(low))
 

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 Item = str | Path | Image.Image
 _PICTURES_AT_ONCE = 16
 _TEXTS_AT_ONCE = 512  # Enough for most texts to find others with as many tokens to share a batch.
-_DECODED_SIDE = 512  # Files are decoded to at least this size, which is more than encoders take.
+DECODED_SIDE = 512  # Files are decoded to at least this size, which is more than encoders take.
 
 
 class Encoder(msgspec.Struct, frozen=True):
@@ -109,9 +109,7 @@ class Encoder(msgspec.Struct, frozen=True):
 
     def _opened(self, item: Item) -> str | Image.Image:
         return (
-            as_rgb(open_picture(item, _DECODED_SIDE), self.scale)
-            if isinstance(item, Path)
-            else item
+            as_rgb(open_picture(item, DECODED_SIDE), self.scale) if isinstance(item, Path) else item
         )
 
 
