@@ -14,7 +14,7 @@ from helpers import ROOT, blobs, churners, command, people, quick, same_weights,
 from threadpoolctl import threadpool_info
 
 import densefit
-from densefit.backends.fused import compiler, gathering, resampling, step, vectors
+from densefit.backends.fused import compiler, gathering, processor, resampling, step
 from densefit.support import limits, thread_pool
 from densefit.support.files import write_file
 from densefit.training import ensemble, fit
@@ -180,13 +180,13 @@ def test_a_damaged_or_full_cache_only_costs_a_compile():
     assert "Compiling" in python("-c", script, **cache)
     assert "Compiling" not in python("-c", script, **cache)
     assert "Compiling" in python(
-        "-c", script, DENSEFIT_TEST_LANES="4" if vectors.LANES > 4 else "8", **cache
+        "-c", script, DENSEFIT_TEST_LANES="4" if processor.LANES > 4 else "8", **cache
     )
     index.unlink(), index.mkdir()
     assert "Compiling" in python("-c", script, **cache)
 
 
-@pytest.mark.parametrize("lanes", sorted({4, 8, 16} - {vectors.LANES}))
+@pytest.mark.parametrize("lanes", sorted({4, 8, 16} - {processor.LANES}))
 def test_every_other_width_matches_the_reference(lanes):
     tests = [str(ROOT / "tests/backends/test_engines.py"), "-k", "steps_match and fused"]
     report = python(
@@ -196,7 +196,7 @@ def test_every_other_width_matches_the_reference(lanes):
 
 
 def test_the_width_is_that_of_numba_s_target():
-    script = "from densefit.backends.fused.vectors import LANES; print(LANES)"
+    script = "from densefit.backends.fused.processor import LANES; print(LANES)"
     assert python("-c", script, NUMBA_CPU_NAME="generic").strip() == "4"
 
 

@@ -16,7 +16,7 @@ from densefit.net.monotone import Bounds
 from densefit.net.network import Network, NetworkState
 from densefit.net.optimisers import AdamW, Optimiser
 from densefit.net.tiles import grid_positions, wire_tiles
-from densefit.support.arrays import Array, map_values, namespace, slices, take_rows
+from densefit.support.arrays import Array, map_values, namespace, slices
 from densefit.support.thread_pool import ThreadPool
 
 
@@ -30,6 +30,7 @@ class StepRule:
     batch_size: int
     device: str = "cpu"
     bounds: Bounds | None = None  # The parameters are clipped to these after the update.
+    precision: str = "float32"  # Of the factors in the layers' products. Only the kernels vary it.
 
 
 class Batches(NamedTuple):
@@ -70,6 +71,11 @@ class Engine:
         """A context that sets any library-wide limits which engines of this kind need."""
         return nullcontext()
 
+    @classmethod
+    def gains_from_bfloat16(cls) -> bool:
+        """Whether products of bfloat16 are quicker than those of float32, here."""
+        return False
+
     @property
     def has_float64(self) -> bool:
         return True
@@ -105,24 +111,23 @@ class Engine:
     def resample(self, images: Array, moves: Moves) -> Array:
         return resample(images, moves)
 
-    def empty(self, count: int) -> Array:
-        xp = namespace(self.network.parameters)
-        return xp.empty(count, dtype=xp.float32, device=self.network.parameters.device)
-
-    def room_for(self, count: int, features: Features) -> Array:
+    def room_for(self, count: int, width: int) -> Array:
         """A buffer for the features of `count` rows. The next call reuses its memory."""
-        if len(self._buffer) < count * features.width:
-            self._buffer = self.empty(count * features.width)
-        flat = self._buffer[: count * features.width]
-        # Features are quickest to store in the same memory order as they are computed.
-        return flat.reshape(count, -1) if features.is_by_example else flat.reshape(-1, count).T
+        if len(self._buffer) < count:
+            xp, device = namespace(self.network.parameters), self.network.parameters.device
+            self._buffer = xp.empty((count, width), dtype=xp.float32, device=device)
+        return self._buffer[:count]
 
-    def fill_features(
-        self, out: Array, features: Features, rows: Array, chosen: np.ndarray
-    ) -> None:
-        out[...] = features.dense(take_rows(rows, self.put(chosen)))
+    def deferred_inputs(
+        self, features: Features, rows: Array, chosen: np.ndarray, moves: Moves | None
+    ) -> object:
+        """A stand-in for the dense features of `rows[chosen]`, if `train` can compute them itself.
 
-    def warm_up(self, features: Features, rows: Array, moves_images: bool) -> None:
+        Computing each batch just before its step keeps it in cache. Otherwise this returns None.
+        """
+        return None
+
+    def warm_up(self, features: Features, rows: Array, moves: Moves | None) -> None:
         """Compile or load all that training on such rows will need."""
 
     def wait(self) -> None:

@@ -4,7 +4,7 @@ All of them are combined into one mapping of coordinates, so that each image is 
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -21,6 +21,18 @@ class Moves(NamedTuple):
     fields: Array  # A bank of elastic displacements, of shape (fields, 2, height, width).
     field_choices: Array  # The index of the field that each image gets.
     whole_pixels: bool  # Whether there are only shifts and flips, which need no interpolation.
+
+    @classmethod
+    def none(cls, count: int) -> Self:
+        """Moves that leave so many images as they are."""
+        matrices = np.tile(np.eye(2, 3, dtype=np.float32), (count, 1, 1))
+        return cls(matrices, np.zeros((1, 2, 1, 1), np.float32), np.zeros(count, np.int64), True)
+
+    def of(self, images: slice) -> Self:
+        """The moves of only some of the images."""
+        return self._replace(
+            matrices=self.matrices[images], field_choices=self.field_choices[images]
+        )
 
 
 @dataclass(frozen=True)

@@ -22,8 +22,6 @@ if TYPE_CHECKING:
 class Features(msgspec.Struct, frozen=True):
     """Gives dense features and, for large categories and text, sparse ones beside them."""
 
-    # Whether `dense` computes in row-major order. If not, a column-major buffer is quicker to fill.
-    is_by_example: ClassVar[bool] = False
     # Whether they are costly and small enough to compute once, rather than again in every epoch.
     is_worth_keeping: ClassVar[bool] = False
 

@@ -12,7 +12,6 @@ from densefit.support.graph import Value
 class Standardised(Features, frozen=True, tag="standardised"):
     """Each feature is (cell - centre) * scale."""
 
-    is_by_example = True
     centres: np.ndarray
     scales: np.ndarray
 

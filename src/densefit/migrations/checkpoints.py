@@ -25,7 +25,8 @@ def _from_format_1(old: Content, _tensors: dict[str, np.ndarray]) -> Content:
 
 def _from_format_2(old: Content, _tensors: dict[str, np.ndarray]) -> Content:
     circumstances = old["circumstances"] | {"is_from_earlier_release": True}
-    return old | {"config": upgraded_settings(old["config"]), "circumstances": circumstances}
+    config = upgraded_settings(old["config"]) | {"precision": "float32"}
+    return old | {"config": config, "circumstances": circumstances}
 
 
 CHECKPOINT_MIGRATIONS = {1: _from_format_1, 2: _from_format_2}

@@ -4,6 +4,7 @@ import os
 
 from msgspec.structs import replace
 
+from densefit.backends.choice import engine_type
 from densefit.preparation.dataset import Dataset
 from densefit.recipes.consistency import refuse_conflicts, refuse_unsuited
 from densefit.recipes.designs import complete_prior
@@ -14,6 +15,7 @@ from densefit.settings.specs import MemberSpec, steps_per_epoch
 from densefit.support.errors import DensefitError
 from densefit.support.thread_pool import available_cores
 
+_LEAST_UNITS_FOR_BFLOAT16 = 256
 _RECIPES = {"images": image_recipe, "table": table_recipe, "matrix": table_recipe}
 
 
@@ -26,6 +28,7 @@ def resolve_machine(config: Config, dataset: Dataset | None = None) -> Config:
             "NUMBA_DISABLE_JIT is set, and the fused engine must compile; use backend numpy"
         )
     is_brief = dataset is not None and is_brief_job(config, dataset)
+    is_brief &= config.precision != "bfloat16"
     is_brief |= config.optimiser in ("lbfgs", "ridge", "lasso")
     usual = "numpy" if is_brief or not can_compile else "fused"
     config = fill(
@@ -48,6 +51,7 @@ def resolve(config: Config, dataset: Dataset, work: float | None) -> Config:
     if config.recipe == "auto":
         config = _automatic(config, dataset, work)
     config = _plain(replace(config, folds=len(dataset.splits)), dataset)
+    config = fill(config, precision="bfloat16" if _suits_bfloat16(config) else "float32")
     if config.features == "compact":
         config = fill(config, side=16, whitening=0.35)
     config = complete_prior(config, dataset.train.rows.shape[1:])
@@ -55,6 +59,14 @@ def resolve(config: Config, dataset: Dataset, work: float | None) -> Config:
     if config.batch_norm and config.hidden and config.batch_size == 1:
         raise DensefitError("batch normalisation needs batches of 2 or more rows")
     return config
+
+
+def _suits_bfloat16(config: Config) -> bool:
+    """In narrow layers, rounding the factors takes as long as the quicker products save."""
+    is_wide = max(config.hidden or (), default=0) >= _LEAST_UNITS_FOR_BFLOAT16
+    if not (config.recipe == "auto" and config.backend == "fused" and is_wide):
+        return False
+    return engine_type("fused", "cpu").gains_from_bfloat16()
 
 
 def _automatic(config: Config, dataset: Dataset, work: float | None) -> Config:

@@ -35,6 +35,8 @@ def refuse_conflicts(config: Config) -> None:
             raise DensefitError("a monotone network's activation is relu, tanh or sigmoid")
         if config.optimiser in ("ridge", "lasso"):
             raise DensefitError(f"{config.optimiser} cannot keep to increasing or decreasing")
+    if config.precision == "bfloat16" and config.backend not in (None, "fused"):
+        raise DensefitError("bfloat16 needs the fused backend, and steps on batches")
     if config.initialiser == "zero" and hidden:
         raise DensefitError("hidden units that start at zero never learn; zero suits hidden=none")
     if config.optimiser == "lbfgs":

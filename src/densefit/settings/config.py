@@ -37,7 +37,8 @@ LENGTHS = ("time", "epochs", "steps", "stages")
 _REOPENS = dict.fromkeys(LENGTHS, LENGTHS) | {
     "time": (*LENGTHS, "refit"),
     "hidden": ("tiles", "fan_in"),
-    "device": ("backend",),
+    "device": ("backend", "precision"),
+    "backend": ("precision",),
     "activation": ("first_activation",),
     "folds": ("validation", "refit", "stages", "diversify", "members"),
     "validation": ("folds", "diversify", "members"),
@@ -99,6 +100,8 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     device: A[Literal["cpu", "cuda", "mps"], about("Where to train.", RUN)] | None = None
     backend: A[Literal["fused", "numpy", "torch"], about(
         "Compiled kernels, the NumPy reference, or PyTorch tensors.", RUN)] | None = None
+    precision: A[Literal["float32", "bfloat16"], about(
+        "The factors of training's matrix products. Sums stay float32.", RUN)] | None = None
     checkpoint_every: A[Amount, about("Seconds between checkpoints.", RUN)] | None = None
 
     hidden: A[Counts, about(

@@ -24,6 +24,7 @@ class Machine(msgspec.Struct, frozen=True):
     device: str
     backend: str
     checkpoint_every: float
+    precision: str = "float32"
 
 
 class InputSpec(msgspec.Struct, frozen=True):

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from densefit.backends.engine import Batches, Engine
+from densefit.features.augmentation import Moves
 from densefit.net.embeddings import Mixed
 from densefit.settings.specs import Descent, steps_per_epoch
 from densefit.support.arrays import Array, slices
@@ -20,7 +21,7 @@ from densefit.training.staging import Staged
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-_ORDER, _FLIPS, _FIELDS, _MOVES, _DROPOUT = range(5)  # Separate streams of random numbers.
+_ORDER, _FLIPS, _FIELDS, _MOVES, _DROPOUT, _CUSTOM = range(6)  # Separate streams of random numbers.
 
 
 class Feeder:
@@ -59,20 +60,10 @@ class Feeder:
                 for epoch in range(start // epoch_rows, (stop - 1) // epoch_rows + 1)
             ]
         )
-        inputs, chosen = self.engine.room_for(len(places), self.features), self.index[places]
-        rows = self.rows.array
-
-        def prepare(piece: slice) -> None:
-            if self.augmentation or self.custom_augmentation:
-                random = self._random(_MOVES, start + piece.start)
-                # Mirroring each image on alternate epochs beats doing it at random (Jordan 2024).
-                epochs = (start + np.arange(piece.start, piece.stop)) // epoch_rows
-                flips = (self.flip_phases[places[piece]] + epochs) % 2 == 1
-                inputs[piece] = self.features.dense(self._augmented(chosen[piece], flips, random))
-            else:
-                self.engine.fill_features(inputs[piece], self.features, rows, chosen[piece])
-
-        self.engine.pool.map(prepare, slices(len(places), self._piece_rows(len(places))))
+        chosen, moves, inputs = self.index[places], self._moves(places, start), None
+        if not self.custom_augmentation:
+            inputs = self.engine.deferred_inputs(self.features, self.rows.array, chosen, moves)
+        inputs = inputs or self._features(chosen, moves, start)
         put = self.engine.put
         mixed = (
             inputs
@@ -95,17 +86,31 @@ class Feeder:
         starts = np.searchsorted(kept, sparse.indptr).astype(sparse.indptr.dtype)
         return type(sparse)((sparse.data[kept], sparse.indices[kept], starts), sparse.shape)
 
-    def _augmented(
-        self, chosen: np.ndarray, flips: np.ndarray, random: np.random.Generator
-    ) -> Array:
-        rows = self.rows.cells(self.engine.put(chosen))
-        if self.custom_augmentation:
-            shape, rows = rows.shape, self.custom_augmentation(rows, random)
-            if getattr(rows, "shape", None) != shape:
-                raise DensefitError(f"augment must return an array of shape {tuple(shape)}")
-        if self.augmentation:
-            rows = self.engine.resample(rows, self.augmentation.draw(flips, self.fields, random))
-        return rows
+    def _moves(self, places: np.ndarray, start: int) -> Moves | None:
+        if not self.augmentation:
+            return None
+        # Mirroring each image on alternate epochs beats doing it at random (Jordan 2024).
+        epochs = (start + np.arange(len(places))) // (self.steps_per_epoch * self.spec.batch_size)
+        flips = (self.flip_phases[places] + epochs) % 2 == 1
+        return self.augmentation.draw(flips, self.fields, self._random(_MOVES, start))
+
+    def _features(self, chosen: np.ndarray, moves: Moves | None, start: int) -> Array:
+        """Compute the dense features of the chosen rows, a piece at a time on all threads."""
+        engine, inputs = self.engine, self.engine.room_for(len(chosen), self.features.width)
+
+        def prepare(piece: slice) -> None:
+            rows = self.rows.cells(engine.put(chosen[piece]))
+            if self.custom_augmentation:
+                shape, random = rows.shape, self._random(_CUSTOM, start + piece.start)
+                rows = self.custom_augmentation(rows, random)
+                if getattr(rows, "shape", None) != shape:
+                    raise DensefitError(f"augment must return an array of shape {tuple(shape)}")
+            inputs[piece] = self.features.dense(
+                engine.resample(rows, moves.of(piece)) if moves else rows
+            )
+
+        engine.pool.map(prepare, slices(len(chosen), self._piece_rows(len(chosen))))
+        return inputs
 
     def _piece_rows(self, rows: int) -> int:
         """The rows in each piece of work, such that all threads get equally many pieces."""

@@ -26,6 +26,7 @@ class Loop(Driver):
             spec.batch_size,
             machine.device,
             job.bounds,
+            machine.precision,
         )
         engine = engine_type(machine.backend, machine.device)(job.network.state, rule, job.pool)
         super().__init__(job, engine)

@@ -3,6 +3,8 @@
 import numpy as np
 
 from densefit.backends.engine import Engine, StepRule
+from densefit.features.augmentation import Moves
+from densefit.features.images.compact import CompactImage
 from densefit.features.standard import Standardised
 from densefit.net import Architecture, Dense, Gated, Network
 from densefit.net.monotone import Bounds
@@ -40,12 +42,21 @@ def warm_up(
     bounds = Bounds(network.parameters, network.parameters) if is_monotone else None
     loss = target.loss(spec.cost.label_smoothing, custom.loss)
     rule = StepRule(
-        loss, spec.driver.build_optimiser(), spec.cost.l2, 2, spec.machine.device, bounds
+        loss,
+        spec.driver.build_optimiser(),
+        spec.cost.l2,
+        2,
+        spec.machine.device,
+        bounds,
+        spec.machine.precision,
     )
-    engine, augments = engine_type(network.state, rule, pool.alone()), bool(spec.augmentation)
-    # The kernel that gathers a batch is compiled for each data type. It reads either the encoded
-    # rows themselves, or features that were cached as float32.
-    if spec.inputs.features in ("standard", "centred", "raw"):
-        engine.warm_up(Standardised.fit(rows.cells(slice(2))), rows.array, augments)
-    cached = np.zeros((1, 1), np.float32)
-    engine.warm_up(Standardised.identity(1), rows.array if augments else cached, augments)
+    engine = engine_type(network.state, rule, pool.alone())
+    # The kernel that fills a batch is compiled for each kind of features and each data type. It
+    # reads either the encoded rows themselves, or features that were computed as float32.
+    moves = Moves.none(1) if spec.augmentation else None
+    if spec.inputs.features == "compact":
+        engine.warm_up(CompactImage.fit(rows.cells(slice(2)), 1, 0), rows.array, moves)
+    elif spec.inputs.features in ("standard", "centred", "raw"):
+        engine.warm_up(Standardised.fit(rows.cells(slice(2))), rows.array, moves)
+    if spec.inputs.features != "compact" or custom.augment:
+        engine.warm_up(Standardised.identity(1), np.zeros((1, 1), np.float32), None)

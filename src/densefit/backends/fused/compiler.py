@@ -12,7 +12,7 @@ from numba.core.caching import FunctionCache, NullCache
 from numba.core.ccallback import CFunc
 from numba.core.typing import Signature
 
-from densefit.backends.fused.vectors import LANES
+from densefit.backends.fused.processor import LANES
 from densefit.support.notices import log
 
 Function = TypeVar("Function", bound=Callable[..., object])

@@ -10,17 +10,16 @@ import numpy as np
 from densefit.backends.fused.activations import ACTIVATIONS
 from densefit.backends.fused.compiler import inlined, kernel, view
 from densefit.backends.fused.embeddings import add_embeddings, update_embeddings
-from densefit.backends.fused.native import contiguous, multiply
 from densefit.backends.fused.operations import Context, Operations, call_operation
 from densefit.backends.fused.outputs import activate, activate_backward
+from densefit.backends.fused.processor import LANES, VECTOR_BYTES
 from densefit.backends.fused.scheduling import chunk_range
 from densefit.backends.fused.units import ONE, ZERO, f32
 from densefit.backends.fused.vectors import (
-    LANES,
-    VECTOR_BYTES,
     add_product,
     address_of,
     broadcast,
+    contiguous,
     load,
     store,
 )
@@ -28,7 +27,8 @@ from densefit.backends.fused.workspace import (
     LayerRecord,
     Run,
     Workspace,
-    batch_of,
+    inputs_of,
+    multiply,
     update_parameters,
 )
 from densefit.net.gates import Gated
@@ -60,7 +60,6 @@ def emit_gated(block: Gated, context: Context) -> Operations:
         indices=np.cumsum([0, rows - sum(block.knots), *block.knots]),  # Where each group starts.
         scratch=padded,
         shared=(rows + context.rule.batch_size) * padded,
-        reads_batch_in_place=True,
     )
 
 
@@ -86,8 +85,8 @@ def gated_sums(layer: LayerRecord, space: Workspace, run: Run, step: int, chunk:
     by_input, sums = _by_input(space, layer), _by_example(space, layer)
     if start == stop:
         return
-    inputs = batch_of(space, run, step).T[start:stop]
-    multiply(inputs, by_input[: layer.inputs], sums[start:stop])
+    inputs = inputs_of(space, layer).T[start:stop]
+    multiply(space, chunk, inputs, by_input[: layer.inputs], sums[start:stop])
     for example in range(start, stop if layer.groups > 1 else start):
         first, last = _knot_entries(layer, space, run, step, example)
         for offset in range(0, 4 * layer.padded, 2 * VECTOR_BYTES):
@@ -128,7 +127,7 @@ def gated_update(layer: LayerRecord, space: Workspace, run: Run, step: int, chun
     by_input, gradients = _by_input(space, layer), _by_example(space, layer)
     first_group, last_group = _groups(space, layer, chunk)
     if first_group == 0 and last_group > 0:
-        multiply(batch_of(space, run, step), gradients, by_input[: layer.inputs])
+        multiply(space, chunk, inputs_of(space, layer), gradients, by_input[: layer.inputs])
     if last_group > max(first_group, 1):
         start, stop = _rows_of(space, layer, max(first_group, 1), last_group)
         _knot_gradients(layer, space, run, step, start, stop)

@@ -1,24 +1,45 @@
-"""The kernel for `Standardised` features, which selects rows and scales them in one pass."""
+"""The operation that fills a batch with `Standardised` features, straight from the encoded rows."""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from densefit.backends.fused.compiler import entry_point
-from densefit.backends.fused.vectors import address_of, prefetch
+from densefit.backends.fused.processor import LANES
+from densefit.backends.fused.products import transpose
+from densefit.backends.fused.scheduling import chunk_range
+from densefit.backends.fused.vectors import address_of, contiguous, prefetch
+from densefit.backends.fused.workspace import Run, Workspace
 
-_BYTES_OF_A_ROW, _BYTES_AHEAD = 1024, 2048
+ROW_TYPES = (np.uint8, np.float32, np.float64)
+_COLUMNS_AT_ONCE = 256  # So many columns of LANES rows fit in the fastest cache.
 
 
-@entry_point
-def gather_standardised(
-    rows: np.ndarray, chosen: np.ndarray, centres: np.ndarray, scales: np.ndarray, out: np.ndarray
-) -> None:
-    fetched = min(rows.strides[0], _BYTES_OF_A_ROW)
-    lead = min(_BYTES_AHEAD // fetched, 16)
-    for place in range(len(chosen)):
-        # The processor cannot guess where the next shuffled rows start.
-        upcoming = address_of(rows, chosen[min(place + lead, len(chosen) - 1)])
-        for offset in range(0, fetched + 63, 64):
-            prefetch(upcoming + offset)
-        row, result = rows[chosen[place]], out[place]
-        for i in range(len(row)):
-            result[i] = (row[i] - centres[i]) * scales[i]
+class ChosenRows(NamedTuple):
+    """A run's inputs are (rows[chosen] - centres) * scales."""
+
+    rows: np.ndarray
+    chosen: np.ndarray
+    centres: np.ndarray
+    scales: np.ndarray
+
+
+def gather_rows(inputs: ChosenRows, space: Workspace, _run: Run, step: int, chunk: int) -> None:
+    """Fill a chunk of the batch's examples. They are standardised LANES at a time, and transposed."""
+    rows, width = inputs.rows, inputs.rows.shape[1]
+    standard = contiguous(space.packing[chunk], (LANES, _COLUMNS_AT_ONCE))
+    first, last = chunk_range(-(-space.batch_size // LANES), chunk, space.chunks)
+    for example in range(first * LANES, last * LANES, LANES):
+        start, count = step * space.batch_size + example, min(LANES, space.batch_size - example)
+        for column in range(0, width, _COLUMNS_AT_ONCE):
+            some = slice(column, min(column + _COLUMNS_AT_ONCE, width))
+            centres, scales = inputs.centres[some], inputs.scales[some]
+            for n in range(count):
+                # The processor cannot guess where the next shuffled rows lie.
+                upcoming = rows[inputs.chosen[min(start + LANES + n, len(inputs.chosen) - 1)]][some]
+                for offset in range(0, upcoming.size * upcoming.itemsize + 63, 64):
+                    prefetch(address_of(upcoming, 0) + offset)
+                cells, result = rows[inputs.chosen[start + n]][some], standard[n]
+                for i in range(len(cells)):
+                    result[i] = (cells[i] - centres[i]) * scales[i]
+            out = space.batch[column:, example:]
+            transpose(standard[:, : len(centres)], space.indices[:count], out)

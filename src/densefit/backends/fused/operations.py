@@ -53,8 +53,6 @@ class Operations:
     scratch: int = 0
     # How many numbers all chunks may share, from `space.shared[layer.shared]`.
     shared: int = 0
-    # Whether, as the first block, it reads `batch_of`, which saves copying to `inputs_of`.
-    reads_batch_in_place: bool = False
 
 
 Emitter = TypeVar("Emitter", bound=Callable[..., Operations])
@@ -99,7 +97,7 @@ def layer_record(
     return np.array([tuple(fields.values())], np.dtype(dtype, align=True))
 
 
-def operation_compiler(space: Workspace, run: Run) -> Callable[[Operation, np.dtype], int]:
+def operation_compiler(space: Workspace, run: Run) -> Callable[[Operation, types.Type], int]:
     """Return a function that gives an operation's address, for a `layer` of a certain type.
 
     It compiles the operation for arguments like `space` and `run`, or loads it from the cache.
@@ -107,7 +105,7 @@ def operation_compiler(space: Workspace, run: Run) -> Callable[[Operation, np.dt
     others = numba.typeof(space), numba.typeof(run), types.intp, types.intp
 
     @cache
-    def address(operation: Operation, layer_type: np.dtype) -> int:
-        return compiled_apart(operation, types.void(numba.from_dtype(layer_type), *others)).address
+    def address(operation: Operation, layer_type: types.Type) -> int:
+        return compiled_apart(operation, types.void(layer_type, *others)).address
 
     return address

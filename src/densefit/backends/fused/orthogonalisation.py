@@ -9,11 +9,11 @@ from numba import types
 
 from densefit.backends.fused.compiler import compiled_apart, kernel
 from densefit.backends.fused.family import ROW, caller
-from densefit.backends.fused.native import contiguous
-from densefit.backends.fused.products import combine_rows, correlate_rows
+from densefit.backends.fused.processor import LANES
+from densefit.backends.fused.products import multiply_padded, transpose
 from densefit.backends.fused.units import ONE, ZERO, f32
 from densefit.backends.fused.updates import NEGLIGIBLE
-from densefit.backends.fused.vectors import LANES
+from densefit.backends.fused.vectors import contiguous
 from densefit.net.optimisers import (
     MUON_STEP_SIZE,
     NEWTON_SCHULZ_COEFFICIENTS,
@@ -33,7 +33,7 @@ def address() -> int:
 
 
 def scratch_size(units: int, fan_in: int) -> int:
-    return 2 * units * (fan_in + LANES) + 4 * units * (units + LANES)
+    return 2 * (units + LANES) * (fan_in + LANES) + 4 * units * (units + LANES)
 
 
 def _muon_step(
@@ -46,8 +46,10 @@ def _muon_step(
     units, fan_in = len(rows), len(values) // len(rows)
     padded_fan_in, padded_units = -(-fan_in // LANES) * LANES, -(-units // LANES) * LANES
     tile = contiguous(scratch, (units, padded_fan_in))
-    orthogonal = contiguous(scratch[units * padded_fan_in :], (units, padded_fan_in))
-    squares, size = scratch[2 * units * padded_fan_in :], units * padded_units
+    # The tile's transpose is needed only at first, and the result then takes its place.
+    transposed = contiguous(scratch[tile.size :], (padded_fan_in, padded_units))
+    orthogonal = contiguous(scratch[tile.size :], (units, padded_fan_in))
+    squares, size = scratch[tile.size + transposed.size :], units * padded_units
     gram = contiguous(squares, (units, padded_units))
     factor = contiguous(squares[size:], (units, padded_units))
     total = contiguous(squares[2 * size :], (units, padded_units))
@@ -57,9 +59,8 @@ def _muon_step(
     scale = ONE / np.sqrt(squared_norm + f32(TINY_SQUARE))
     for i in range(units * padded_fan_in):
         scratch[i] *= scale
-    for i in range(size):
-        squares[i] = ZERO
-    correlate_rows(tile, tile, rows, padded_fan_in, gram)
+    transpose(tile, rows, transposed)
+    multiply_padded(tile[:, :fan_in], transposed, gram, rows)
     for iteration in range(NEWTON_SCHULZ_STEPS):
         _multiply(gram, gram, factor, rows)
         for i in range(size):
@@ -109,4 +110,4 @@ def _nesterov_momentum(
 
 @kernel
 def _multiply(left: np.ndarray, right: np.ndarray, out: np.ndarray, rows: Row) -> None:
-    combine_rows(left, right, rows, out, rows, (0, out.shape[1]), False)
+    multiply_padded(left[:, : len(rows)], right, out, rows)

@@ -1,185 +1,163 @@
-"""Register-blocked matrix products over a selection of rows.
+"""Matrix products over a selection of rows, in float32 or with factors rounded to bfloat16.
 
-BLAS would need the rows gathered, and would then repack them; for a tile, that costs as much as the
-arithmetic. These kernels read the rows where they lie, and keep a block of sums in registers. Rows
-must be contiguous. Where less than a full block is left, some rows are simply computed again.
+BLAS would need a tile's inputs gathered first, and would then copy them again. This follows its
+design (Goto and van de Geijn 2008), but gathers as it copies. A *panel*, which is a few columns of the
+right factor, is packed into a buffer that stays in the fastest cache. Each block of rows of the left
+factor is then multiplied by that panel, with all of its sums in registers. Sums are always float32.
 """
 
-from typing import TypeVar
+from collections.abc import Callable
 
 import numpy as np
+from numba import types
 
-from densefit.backends.fused.compiler import inlined, kernel
-from densefit.backends.fused.vectors import (
-    LANES,
-    VECTOR_BYTES,
-    add_product,
-    address_of,
-    broadcast,
-    load,
-    store,
-    store_totals,
-    zeros,
+from densefit.backends.fused.compiler import compiled_apart, inlined, kernel
+from densefit.backends.fused.family import ROW, caller
+from densefit.backends.fused.microkernel import (
+    BLOCK_ROWS,
+    BLOCK_VECTORS,
+    multiply_block,
+    pack_across,
+    pack_along,
+    pack_transposed,
 )
+from densefit.backends.fused.processor import LANES
+from densefit.backends.fused.vectors import address_of
 
-PANEL = 3 * LANES  # The columns that `combine_rows` computes at once: three SIMD vectors.
-_MOST_DEPTH = 128  # One panel of this many input rows fits in the fastest cache.
-_CORRELATED_ROWS = 3 if LANES == 8 else 4  # AVX2 has half the registers of AVX-512 and NEON.
+PANEL = BLOCK_VECTORS * LANES  # Its columns.
+_PANEL_BYTES = 4 * PANEL
+_MOST_WORDS = 2048 // LANES  # A panel this deep has 24 kB.
+_MOST_ROWS = 256  # Of the left factor at a time, so that those stay in the second cache.
+_PAIRED_STRIDE = 4 * (max(_MOST_WORDS, _MOST_ROWS) + LANES)  # Of the left factor's bfloat16 copy.
+_PANEL_SIZE = (_MOST_WORDS + LANES) * PANEL
+SCRATCH_SIZE = _PANEL_SIZE + max(_MOST_WORDS, _MOST_ROWS) * _PAIRED_STRIDE // 4
 
-Word = TypeVar("Word")  # An address or a vector.
-Three = tuple[Word, Word, Word]
-Four = tuple[Word, Word, Word, Word]
+Matrix, Rows = np.ndarray, np.ndarray
+_MATRIX, _ROWS = types.Array(types.float32, 2, "A"), types.int64[::1]
+_SIGNATURE = types.void(_MATRIX, _MATRIX, _ROWS, types.boolean, _MATRIX, _ROWS, types.boolean, ROW)
+call_multiply = caller(types.void, _SIGNATURE.args)
+
+
+def multiply_address(precision: str) -> int:
+    """The address of a kernel `multiply`, for `call_multiply`."""
+    return compiled_apart(_MULTIPLIERS[precision], _SIGNATURE).address
+
+
+def _multiplier(pairs: bool) -> Callable[..., None]:
+    per_word = 2 if pairs else 1
+
+    def multiply(
+        left: Matrix,
+        right: Matrix,
+        right_rows: Rows,
+        transposes: bool,
+        out: Matrix,
+        out_rows: Rows,
+        accumulates: bool,
+        scratch: np.ndarray,
+    ) -> None:
+        """out[out_rows] = left @ right[right_rows], or += if `accumulates`.
+
+        If `transposes`, the right factor is `right[right_rows].T`. The rows of `right` and `out` must
+        be contiguous, and so must the rows or the columns of `left`.
+        """
+        panel, depth = address_of(scratch, 0), left.shape[1]
+        passes = -(-depth // (per_word * _MOST_WORDS))
+        step = -(-depth // (passes * per_word * LANES)) * per_word * LANES
+        for start in range(0, depth, step):
+            count = min(step, depth - start)
+            words, adds = -(-count // per_word), int(accumulates or start > 0)
+            for first in range(0, len(left), _MOST_ROWS):
+                factor = left[first : first + _MOST_ROWS, start : start + count]
+                layout = address_of(factor, 0), factor.strides[0], factor.strides[1]
+                if pairs:
+                    layout = _paired_copy(factor, panel + 4 * _PANEL_SIZE)
+                for column in range(0, out.shape[1], PANEL):
+                    width = min(PANEL, out.shape[1] - column)
+                    if transposes:
+                        source = address_of(right, 0) + 4 * start, right.strides[0]
+                        for n in range(0, width, LANES):
+                            rows = address_of(right_rows, column + n), width - n
+                            for word in range(0, words, LANES):
+                                done, place = word * per_word, panel + word * _PANEL_BYTES + 4 * n
+                                square = (source[0] + 4 * done, source[1], *rows, count - done)
+                                pack_transposed(pairs, (*square, place, _PANEL_BYTES))
+                    else:
+                        for word in range(words):
+                            k = start + word * per_word
+                            row = address_of(right, right_rows[k]) + 4 * column
+                            has_next = pairs and k + 1 < depth
+                            other = (
+                                address_of(right, right_rows[k + 1]) + 4 * column if has_next else 0
+                            )
+                            for n in range(0, width, LANES):
+                                place = panel + word * _PANEL_BYTES + 4 * n
+                                pack_across(
+                                    pairs, (row + 4 * n, other and other + 4 * n, width - n, place)
+                                )
+                    target = address_of(out, 0) + 4 * column, out.strides[0]
+                    for n in range(0, len(factor), BLOCK_ROWS):
+                        block = (
+                            len(factor) - n,
+                            width,
+                            words,
+                            layout[0] + n * layout[1],
+                            layout[1],
+                            layout[2],
+                        )
+                        rows_at = address_of(out_rows, first + n)
+                        multiply_block(pairs, (*block, panel, _PANEL_BYTES, *target, rows_at, adds))
+
+    multiply.__name__ += "_pairs" * pairs
+    return multiply
+
+
+@inlined
+def _paired_copy(matrix: Matrix, copy: int) -> tuple[int, int, int]:
+    """Round a left factor to bfloat16. Return its address, and its strides by row and by word."""
+    rows, depth = matrix.shape
+    if matrix.strides[1] == matrix.itemsize:
+        for row in range(rows):
+            source, place = address_of(matrix, row), copy + row * _PAIRED_STRIDE
+            for k in range(0, depth, 2 * LANES):
+                pack_along(True, (source + 4 * k, depth - k, place + 2 * k))
+        return copy, _PAIRED_STRIDE, 4
+    for k in range(0, depth, 2):
+        source, place = address_of(matrix.T, k), copy + k // 2 * _PAIRED_STRIDE
+        for row in range(0, rows, LANES):
+            other = source + matrix.strides[1] + 4 * row if k + 1 < depth else 0
+            pack_across(True, (source + 4 * row, other, rows - row, place + 4 * row))
+    return copy, 4, _PAIRED_STRIDE
 
 
 @kernel
-def combine_rows(
-    factors: np.ndarray,
-    inputs: np.ndarray,
-    input_rows: np.ndarray,
-    outputs: np.ndarray,
-    output_rows: np.ndarray,
-    columns: tuple[int, int],
-    accumulates: bool,
-) -> None:
-    """outputs[output_rows] = factors @ inputs[input_rows] in these columns, or += if `accumulates`.
+def multiply_padded(left: Matrix, right: Matrix, out: Matrix, out_rows: Rows) -> None:
+    """out[out_rows] = left @ right in float32, for small factors that are not worth packing.
 
-    The number of columns must be a multiple of LANES.
+    The rows of `right` must be contiguous, and be padded to a whole number of registers.
     """
-    passes = -(-len(input_rows) // _MOST_DEPTH)
-    for done in range(passes):
-        part = slice(len(input_rows) * done // passes, len(input_rows) * (done + 1) // passes)
-        some, sources = factors[:, part], input_rows[part]
-        for column in range(columns[0], columns[1], PANEL):
-            vectors = min(3, (columns[1] - column) // LANES)
-            for first in range(0, len(output_rows), 4):
-                rows = _four_from(first, len(output_rows))
-                rows_at = _addresses(some, rows, 0)
-                out = _addresses(outputs, _take(output_rows, rows), 4 * column)
-                # With a constant, the compiler drops the work on vectors past the end.
-                if vectors == 3:
-                    _combine_block(some, rows_at, inputs, sources, 4 * column, out, accumulates, 3)
-                elif vectors == 2:
-                    _combine_block(some, rows_at, inputs, sources, 4 * column, out, accumulates, 2)
-                else:
-                    _combine_block(some, rows_at, inputs, sources, 4 * column, out, accumulates, 1)
-        accumulates = True
-
-
-@inlined
-def _combine_block(
-    factors: np.ndarray,
-    rows_at: Four,
-    inputs: np.ndarray,
-    input_rows: np.ndarray,
-    offset: int,
-    out: Four,
-    accumulates: bool,
-    vectors: int,
-) -> None:
-    a = b = c = d = zeros(), zeros(), zeros()
-    if accumulates:
-        a, b = _load_panel(out[0], vectors), _load_panel(out[1], vectors)
-        c, d = _load_panel(out[2], vectors), _load_panel(out[3], vectors)
-    # Not a for loop: LLVM would unroll that, which halves its speed on AMD's Zen.
-    k, along = np.uint64(0), 0
-    while along < len(input_rows) * factors.strides[1]:
-        panel = _load_panel(address_of(inputs, input_rows[k]) + offset, vectors)
-        a = _add_products(a, panel, broadcast(rows_at[0] + along))
-        b = _add_products(b, panel, broadcast(rows_at[1] + along))
-        c = _add_products(c, panel, broadcast(rows_at[2] + along))
-        d = _add_products(d, panel, broadcast(rows_at[3] + along))
-        k, along = k + np.uint64(1), along + factors.strides[1]
-    _store_panel(out[0], a, vectors)
-    _store_panel(out[1], b, vectors)
-    _store_panel(out[2], c, vectors)
-    _store_panel(out[3], d, vectors)
+    for column in range(0, out.shape[1], PANEL):
+        sizes = min(PANEL, out.shape[1] - column), left.shape[1]
+        panel = address_of(right, 0) + 4 * column, right.strides[0]
+        target = address_of(out, 0) + 4 * column, out.strides[0]
+        for n in range(0, len(left), BLOCK_ROWS):
+            block = (len(left) - n, *sizes, address_of(left, n), *left.strides)
+            multiply_block(False, (*block, *panel, *target, address_of(out_rows, n), 0))
 
 
 @kernel
-def correlate_rows(
-    left: np.ndarray, right: np.ndarray, right_rows: np.ndarray, columns: int, out: np.ndarray
-) -> None:
-    """out = left @ right[right_rows].T, over the first columns, a multiple of LANES."""
-    block = _four_from(0, min(len(left), _CORRELATED_ROWS))
-    for k in range(0, len(right_rows), 4):
-        others = _addresses(right, _take(right_rows, _four_from(k, len(right_rows))), 0)
-        count = min(4, len(right_rows) - k)
-        for first in range(0, len(left), _CORRELATED_ROWS):
-            # The last block moves back over rows already done, which keeps addresses simple.
-            start = max(0, min(first, len(left) - _CORRELATED_ROWS))
-            rows_at = _addresses(left, block, start * left.strides[0])
-            places = _addresses(out, block, start * out.strides[0] + 4 * k)
-            a = b = c = d = zeros(), zeros(), zeros(), zeros()
-            for offset in range(0, 4 * columns, VECTOR_BYTES):
-                a = _add_correlations(a, rows_at, others[0], offset)
-                b = _add_correlations(b, rows_at, others[1], offset)
-                c = _add_correlations(c, rows_at, others[2], offset)
-                d = _add_correlations(d, rows_at, others[3], offset)
-            store_totals(places[0], (a[0], b[0], c[0], d[0]), count)
-            store_totals(places[1], (a[1], b[1], c[1], d[1]), count)
-            store_totals(places[2], (a[2], b[2], c[2], d[2]), count)
-            if _CORRELATED_ROWS == 4:  # Otherwise the compiler drops all work on the fourth row.
-                store_totals(places[3], (a[3], b[3], c[3], d[3]), count)
+def transpose(matrix: Matrix, rows: Rows, out: Matrix) -> None:
+    """out = matrix[rows].T. Both of the axes of `out` must be padded to whole registers."""
+    for n in range(0, len(rows), LANES):
+        chosen = address_of(rows, n), len(rows) - n
+        for k in range(0, matrix.shape[1], LANES):
+            square = (
+                address_of(matrix, 0) + 4 * k,
+                matrix.strides[0],
+                *chosen,
+                matrix.shape[1] - k,
+            )
+            pack_transposed(False, (*square, address_of(out, k) + 4 * n, out.strides[0]))
 
 
-@inlined
-def _add_correlations(totals: Four, rows: Four, other: int, offset: int) -> Four:
-    shared = load(other + offset)
-    return (
-        add_product(totals[0], shared, load(rows[0] + offset)),
-        add_product(totals[1], shared, load(rows[1] + offset)),
-        add_product(totals[2], shared, load(rows[2] + offset)),
-        add_product(totals[3], shared, load(rows[3] + offset)),
-    )
-
-
-@inlined
-def _four_from(first: int, count: int) -> Four:
-    return first, min(first + 1, count - 1), min(first + 2, count - 1), min(first + 3, count - 1)
-
-
-@inlined
-def _addresses(matrix: np.ndarray, rows: Four, offset: int) -> Four:
-    return (
-        address_of(matrix, rows[0]) + offset,
-        address_of(matrix, rows[1]) + offset,
-        address_of(matrix, rows[2]) + offset,
-        address_of(matrix, rows[3]) + offset,
-    )
-
-
-@inlined
-def _take(table: np.ndarray, places: Four) -> Four:
-    # Unsigned indices spare Numba's test for negative indices.
-    a, b, c, d = (
-        np.uint64(places[0]),
-        np.uint64(places[1]),
-        np.uint64(places[2]),
-        np.uint64(places[3]),
-    )
-    return table[a], table[b], table[c], table[d]
-
-
-@inlined
-def _load_panel(address: int, vectors: int) -> Three:
-    second = load(address + VECTOR_BYTES) if vectors > 1 else zeros()
-    third = load(address + 2 * VECTOR_BYTES) if vectors > 2 else zeros()
-    return load(address), second, third
-
-
-@inlined
-def _store_panel(address: int, panel: Three, vectors: int) -> None:
-    store(address, panel[0])
-    if vectors > 1:
-        store(address + VECTOR_BYTES, panel[1])
-    if vectors > 2:
-        store(address + 2 * VECTOR_BYTES, panel[2])
-
-
-@inlined
-def _add_products(totals: Three, three: Three, shared: Word) -> Three:
-    return (
-        add_product(totals[0], three[0], shared),
-        add_product(totals[1], three[1], shared),
-        add_product(totals[2], three[2], shared),
-    )
+_MULTIPLIERS = {"float32": _multiplier(False), "bfloat16": _multiplier(True)}

@@ -1,38 +1,41 @@
 """A training step as a list of operations, and the loop in which threads run that list.
 
-The list holds each block's forward operations, then the loss, then each block's backward
-operations from the last block to the first. Nothing here knows any particular block.
+The list holds the filling of the batch, each block's forward operations, the loss, and each block's
+backward operations from the last block to the first. Nothing here knows any particular block.
 """
 
+import numba
 import numpy as np
 
 from densefit.backends.engine import StepRule
 from densefit.backends.fused.blocks import emit
+from densefit.backends.fused.compact import ChosenImages
 from densefit.backends.fused.compiler import entry_point
+from densefit.backends.fused.gathering import ChosenRows
 from densefit.backends.fused.losses import call_loss, head_table
-from densefit.backends.fused.native import contiguous
 from densefit.backends.fused.operations import (
     Context,
+    Operation,
     Operations,
     call_operation,
     layer_record,
     operation_compiler,
 )
-from densefit.backends.fused.products import PANEL
+from densefit.backends.fused.processor import LANES
+from densefit.backends.fused.products import PANEL, SCRATCH_SIZE, multiply_address
 from densefit.backends.fused.scheduling import await_phase, chunk_range, mark_done, try_claim
 from densefit.backends.fused.units import ZERO, f32
 from densefit.backends.fused.updates import UPDATES
-from densefit.backends.fused.vectors import LANES
 from densefit.backends.fused.workspace import (
     LayerRecord,
     Run,
     Workspace,
     aligned_zeros,
-    batch_of,
     padded_rows,
 )
 from densefit.net.network import Network
 
+Inputs = ChosenRows | ChosenImages
 _LEAST_UNITS_IN_A_CHUNK = 128
 
 
@@ -63,30 +66,39 @@ class Step:
             network, optimiser_state, rule, threads, emitted, np.concatenate(indices)
         )
 
-    def compile(self, run: Run) -> np.ndarray:
-        """Return a row for each operation in order: its kernel's address, and its layer's.
-
-        `run` only supplies the types that all later runs will have.
-        """
-        address = operation_compiler(self.space, run)
+    def compile(self, run: Run) -> None:
+        """Find each operation's address. `run` only supplies the types of all later runs."""
+        self._address = address = operation_compiler(self.space, run)
         blocks = list(zip(self._emitted, self._layers))
         for emitted, layer in blocks:
             for name, value in emitted.settings.items():
                 if callable(value):
-                    layer[name] = address(value, layer.dtype)
+                    layer[name] = address(value, numba.from_dtype(layer.dtype))
         order = [
-            *([(copy_batch, self._layers[0])] if len(self.space.batch) else []),
             *((each, layer) for emitted, layer in blocks for each in emitted.forward),
             (compute_loss, self._layers[-1]),
             *((each, layer) for emitted, layer in blocks[::-1] for each in emitted.backward),
             *([(clip_parameters, self._layers[0])] if self.space.bounds.size else []),
         ]
-        rows = [(address(operation, layer.dtype), layer.ctypes.data) for operation, layer in order]
-        return np.array(rows, np.int64)
+        self._rows = [
+            (address(operation, numba.from_dtype(layer.dtype)), layer.ctypes.data)
+            for operation, layer in order
+        ]
+
+    def operations(self, fill_batch: Operation, inputs: Inputs) -> np.ndarray:
+        """A row for each operation in order: its kernel's address, and its layer's.
+
+        `fill_batch` comes first, and takes `inputs` in place of a layer.
+        """
+        return np.array(
+            [(self._address(fill_batch, numba.typeof(inputs)), 0), *self._rows], np.int64
+        )
 
 
 @entry_point
-def run_steps(operations: np.ndarray, space: Workspace, run: Run, first_chunk: int) -> None:
+def run_steps(
+    operations: np.ndarray, inputs: Inputs, space: Workspace, run: Run, first_chunk: int
+) -> None:
     """Take all the steps of a run. Every thread calls this, each with its own `first_chunk`.
 
     A phase is one operation of one step. A thread starts each phase at its own chunk, whose numbers
@@ -99,25 +111,13 @@ def run_steps(operations: np.ndarray, space: Workspace, run: Run, first_chunk: i
             chunk = (first_chunk + offset) % space.chunks
             if try_claim(run.progress, chunk, phase):
                 address, layer = operations[phase % count]
-                call_operation(address, (layer, space, run, phase // count, chunk))
+                if layer:
+                    call_operation(address, (layer, space, run, phase // count, chunk))
+                else:
+                    call_operation(address, (inputs, space, run, phase // count, chunk))
                 done += 1
         mark_done(run.progress, done)
         phase = await_phase(run.progress, phase + 1)
-
-
-def copy_batch(_layer: LayerRecord, space: Workspace, run: Run, step: int, chunk: int) -> None:
-    """Copy some of the batch's features into the padded rows that the first block reads."""
-    batch = batch_of(space, run, step)
-    start, stop = chunk_range(len(batch), chunk, space.chunks)
-    for feature in range(start, stop):
-        source, copy = batch[feature], space.batch[feature]
-        if run.by_feature:  # This is the same loop, but one that the compiler can vectorise.
-            row = contiguous(source, (1, len(source)))[0]
-            for i in range(len(row)):
-                copy[i] = row[i]
-        else:
-            for i in range(len(source)):
-                copy[i] = source[i]
 
 
 def compute_loss(_layer: LayerRecord, space: Workspace, run: Run, step: int, chunk: int) -> None:
@@ -156,7 +156,6 @@ def _allocate(
 ) -> Workspace:
     architecture, batch_size = network.architecture, rule.batch_size
     chunks = threads * _chunks_per_thread(max(architecture.sizes[1:]), threads)
-    copied_inputs = 0 if emitted[0].reads_batch_in_place else architecture.sizes[0]
     embeddings = max(shape.embeddings for shape in architecture.shapes)
     return Workspace(
         parameters=network.parameters,
@@ -166,9 +165,10 @@ def _allocate(
         bounds=np.array(rule.bounds or ([], []), f32),
         weight_count=architecture.weight_count,
         update=UPDATES.address(rule.optimiser),
+        multiply=multiply_address(rule.precision),
         heads=head_table(rule.loss, architecture.placements[-1].units),
         batch_size=batch_size,
-        batch=padded_rows(copied_inputs, batch_size),
+        batch=padded_rows(architecture.sizes[0] + LANES, batch_size),
         sums=padded_rows(architecture.unit_count, batch_size),
         outputs=padded_rows(architecture.unit_count, batch_size),
         output_gradients=padded_rows(architecture.unit_count, batch_size),
@@ -177,6 +177,7 @@ def _allocate(
         shared=aligned_zeros(sum(each.shared for each in emitted)),
         chunks=chunks,
         column_multiple=PANEL if batch_size >= PANEL * threads else LANES,
+        packing=padded_rows(chunks, SCRATCH_SIZE),
         scratch=padded_rows(chunks, max(each.scratch for each in emitted)),
         active=np.zeros((chunks, 1 + embeddings), np.int32),
         is_active=np.zeros((chunks, embeddings), np.bool_),

@@ -4,8 +4,7 @@ The layout is the transpose of the reference's: there is a row for each unit and
 example. A thread that works on a unit therefore has, in one contiguous row, all that batch
 normalisation and the weight update need.
 
-Rows are padded to a whole number of SIMD vectors. Matrix products run over the padding too, so
-every other kernel must leave it at zero, by writing only the first `batch_size` columns.
+Rows are padded to a whole number of cache lines, and only their first `batch_size` columns count.
 """
 
 import math
@@ -14,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from densefit.backends.fused.compiler import kernel, view
+from densefit.backends.fused.products import call_multiply
 from densefit.backends.fused.units import f32
 from densefit.backends.fused.updates import call_update
 
@@ -34,9 +34,10 @@ class Workspace(NamedTuple):
     bounds: np.ndarray  # Each parameter's lowest value, then its highest. It may have no columns.
     weight_count: int  # The parameters before this position are subject to weight decay.
     update: int  # The address of the optimiser's kernel.
+    multiply: int  # The address of the kernel for matrix products, in the run's precision.
     heads: np.ndarray  # The losses, and the output units that each applies to.
     batch_size: int
-    batch: np.ndarray  # A padded copy of the inputs, unless the first block reads them in place.
+    batch: np.ndarray  # This step's dense inputs, with a row for each feature.
     # These four have a row for each unit of each block.
     sums: np.ndarray  # The weighted sums, which batch normalisation standardises in place.
     outputs: np.ndarray
@@ -46,17 +47,16 @@ class Workspace(NamedTuple):
     shared: np.ndarray  # Where a block's operations leave results for each other.
     chunks: int  # The number of pieces that each operation is cut into, for threads to take.
     column_multiple: int  # A chunk that consists of examples starts at a multiple of this.
-    # These three have a row for each chunk.
+    # These four have a row for each chunk.
+    packing: np.ndarray  # The scratch space of `multiply`.
     scratch: np.ndarray
     active: np.ndarray  # How many embeddings the last batch used, followed by their indices.
     is_active: np.ndarray  # The same set, as a flag for each embedding.
 
 
 class Run(NamedTuple):
-    """The data for one call of `train`: consecutive batches, one for each step."""
+    """The data for one call of `train`: consecutive batches, without their dense inputs."""
 
-    inputs: np.ndarray  # With a row for each feature if `by_feature`, or else for each example.
-    by_feature: bool
     # The sparse inputs, as the three arrays of a CSR matrix.
     indptr: np.ndarray
     indices: np.ndarray
@@ -70,23 +70,27 @@ class Run(NamedTuple):
 
 
 @view
-def batch_of(space: Workspace, run: Run, step: int) -> np.ndarray:
-    """A view of one step's dense inputs where they lie, with a row for each feature."""
-    rows = slice(step * space.batch_size, (step + 1) * space.batch_size)
-    return run.inputs[:, rows] if run.by_feature else run.inputs[rows].T
-
-
-@view
 def inputs_of(space: Workspace, layer: LayerRecord) -> np.ndarray:
-    """A block's inputs: the outputs of the block before it, or the copy of the batch."""
+    """A block's inputs: the outputs of the block before it, or the batch."""
     first = layer.first_unit
-    return space.outputs[first - layer.inputs : first] if first else space.batch
+    rows = space.outputs[first - layer.inputs : first] if first else space.batch[: layer.inputs]
+    return rows[:, : space.batch_size]
 
 
 @view
 def input_gradients_of(space: Workspace, layer: LayerRecord) -> np.ndarray:
     """Where a block writes the gradient with respect to its inputs. The first block has none."""
     return space.output_gradients[layer.first_unit - layer.inputs : layer.first_unit]
+
+
+@kernel
+def multiply(
+    space: Workspace, chunk: int, left: np.ndarray, right: np.ndarray, out: np.ndarray
+) -> None:
+    """out = left @ right. Either factor may be a transposed view."""
+    transposes, rows = right.strides[1] != right.itemsize, space.indices
+    factors = left, right.T if transposes else right, rows, transposes
+    call_multiply(space.multiply, (*factors, out, rows, False, space.packing[chunk]))
 
 
 @kernel
@@ -98,6 +102,13 @@ def update_parameters(
     first, last = space.optimiser_state[0][start:stop], space.optimiser_state[-1][start:stop]
     are_weights = start < space.weight_count
     return call_update(space.update, (coefficients, values, gradient, first, last, are_weights))
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    """A view that has one type for Numba, whether or not the array is a writable one."""
+    plain = np.asarray(array).view()
+    plain.flags.writeable = False
+    return plain
 
 
 def aligned_zeros(count: int) -> np.ndarray:

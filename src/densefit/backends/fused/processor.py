@@ -1,0 +1,17 @@
+"""What the processor that Numba compiles for can do."""
+
+import os
+
+from llvmlite import binding
+from numba.core import config
+
+_NAMED = config.CPU_FEATURES
+_FEATURES = (binding.get_host_cpu_features().flatten() if _NAMED is None else _NAMED).split(",")
+_USUAL_LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
+
+# How many float32 numbers fit in a SIMD register. NEON and SSE have 4. LLVM can run any width on
+# any processor, which lets the tests try them all.
+LANES = int(os.environ.get("DENSEFIT_TEST_LANES", _USUAL_LANES))
+VECTOR_BYTES = 4 * LANES
+REGISTERS = 32 if LANES == 16 or "+neon" in _FEATURES else 16
+HAS_BFLOAT16 = LANES == 16 and "+avx512bf16" in _FEATURES

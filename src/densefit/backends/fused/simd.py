@@ -1,0 +1,139 @@
+"""Writing SIMD instructions in LLVM's language, for the intrinsics that need many at once.
+
+A *word* is one 32-bit lane of a register. In a product it holds either one float32, or a pair of
+bfloat16 numbers that are neighbours along the summed axis.
+"""
+
+from collections.abc import Callable, Sequence
+
+from llvmlite import ir
+from numba.core import cgutils
+
+from densefit.backends.fused.processor import HAS_BFLOAT16, LANES
+
+REGISTER = ir.VectorType(ir.FloatType(), LANES)
+_BITS = ir.VectorType(ir.IntType(32), LANES)
+_UPPER_HALF = 0xFFFF0000
+
+
+class _BFloat(ir.Type):
+    """llvmlite lacks this type, but needs only its name."""
+
+    def _to_string(self) -> str:
+        return "bfloat"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _BFloat)
+
+    def __hash__(self) -> int:
+        return hash(_BFloat)
+
+
+class Simd:
+    """Adds instructions to a function. Addresses and counts are 64-bit integers."""
+
+    def __init__(self, builder: ir.IRBuilder) -> None:
+        self.builder = builder
+
+    def at(self, address: ir.Value, count: ir.Value | int, stride: ir.Value | int = 1) -> ir.Value:
+        """The address that lies `count` strides further on."""
+        count, stride = (address.type(n) if isinstance(n, int) else n for n in (count, stride))
+        return self.builder.add(address, self.builder.mul(count, stride))
+
+    def index(self, table: ir.Value, place: int, count: ir.Value) -> ir.Value:
+        """An entry of a table of `count` int64. A place beyond its end gives the last one."""
+        builder, last = self.builder, self.at(count, -1)
+        clamped = builder.select(
+            builder.icmp_signed("<", last, last.type(place)), last, last.type(place)
+        )
+        return builder.load(builder.inttoptr(self.at(table, clamped, 8), table.type.as_pointer()))
+
+    def load(self, address: ir.Value, count: ir.Value | None = None) -> ir.Value:
+        """A register of numbers. Any beyond the first `count` are not read, and become 0."""
+        pointer = self.builder.inttoptr(address, REGISTER.as_pointer())
+        if count is None:
+            return self.builder.load(pointer, align=4)
+        arguments = pointer, ir.IntType(32)(4), self._mask(count), REGISTER(None)
+        return self._call(f"llvm.masked.load.v{LANES}f32.p0", REGISTER, arguments)
+
+    def store(self, address: ir.Value, lanes: ir.Value, count: ir.Value | None = None) -> None:
+        pointer = self.builder.inttoptr(address, REGISTER.as_pointer())
+        if count is None:
+            self.builder.store(lanes, pointer, align=4)
+        else:
+            arguments = lanes, pointer, ir.IntType(32)(4), self._mask(count)
+            self._call(f"llvm.masked.store.v{LANES}f32.p0", ir.VoidType(), arguments)
+
+    def masked_if_fewer(
+        self, count: ir.Value, needed: int, write: Callable[[ir.Value | None], None]
+    ) -> None:
+        """Write some code twice, since masks are slow on some processors and are seldom needed."""
+        is_whole = self.builder.icmp_signed(">=", count, count.type(needed))
+        with self.builder.if_else(is_whole, likely=True) as (whole, partial):
+            with whole:
+                write(None)
+            with partial:
+                write(count)
+
+    def broadcast(self, address: ir.Value) -> ir.Value:
+        """The word at this address, in every lane."""
+        return self._splat(
+            self.builder.load(self.builder.inttoptr(address, ir.FloatType().as_pointer()))
+        )
+
+    def shuffle(self, left: ir.Value, right: ir.Value, lanes: Sequence[int]) -> ir.Value:
+        """Pick lanes from two registers, whose lanes are numbered one after the other."""
+        return self.builder.shuffle_vector(left, right, _BITS(list(lanes)))
+
+    def transposed(self, rows: Sequence[ir.Value]) -> list[ir.Value]:
+        """Transpose a square of registers, by swapping ever larger blocks across its diagonal."""
+        rows, size = list(rows), 1
+        while size < LANES:
+            upper = [n + LANES - size if n & size else n for n in range(LANES)]
+            lower = [n + LANES if n & size else n + size for n in range(LANES)]
+            for first in (n for n in range(LANES) if not n & size):
+                pair = rows[first], rows[first + size]
+                rows[first], rows[first + size] = (self.shuffle(*pair, n) for n in (upper, lower))
+            size *= 2
+        return rows
+
+    def paired(self, firsts: ir.Value, seconds: ir.Value) -> ir.Value:
+        """Round two registers to bfloat16, which keeps their upper 16 bits, and make one of both."""
+        builder = self.builder
+        low, high = (
+            builder.add(builder.bitcast(n, _BITS), _BITS(0x8000)) for n in (firsts, seconds)
+        )
+        words = builder.or_(builder.lshr(low, _BITS(16)), builder.and_(high, _BITS(_UPPER_HALF)))
+        return builder.bitcast(words, REGISTER)
+
+    def add_product(self, total: ir.Value, left: ir.Value, right: ir.Value) -> ir.Value:
+        product = self.builder.fmul(left, right, flags=["contract"])
+        return self.builder.fadd(total, product, flags=["contract"])
+
+    def add_paired_products(self, total: ir.Value, left: ir.Value, right: ir.Value) -> ir.Value:
+        """Add both products of each lane's pairs of bfloat16, to a sum in float32."""
+        builder = self.builder
+        if HAS_BFLOAT16:
+            halves = (
+                builder.bitcast(n, ir.VectorType(_BFloat(), 2 * LANES)) for n in (left, right)
+            )
+            return self._call("llvm.x86.avx512bf16.dpbf16ps.512", REGISTER, (total, *halves))
+        # Elsewhere the instruction is emulated, so that its tests and its runs can be repeated.
+        bits = [builder.bitcast(each, _BITS) for each in (left, right)]
+        seconds = (builder.bitcast(builder.and_(n, _BITS(_UPPER_HALF)), REGISTER) for n in bits)
+        firsts = (builder.bitcast(builder.shl(n, _BITS(16)), REGISTER) for n in bits)
+        return self.add_product(self.add_product(total, *seconds), *firsts)
+
+    def _splat(self, number: ir.Value) -> ir.Value:
+        empty = ir.VectorType(number.type, LANES)(None)
+        first = self.builder.insert_element(empty, number, ir.IntType(32)(0))
+        return self.shuffle(first, first, [0] * LANES)
+
+    def _mask(self, count: ir.Value) -> ir.Value:
+        counts = self._splat(self.builder.trunc(count, ir.IntType(32)))
+        return self.builder.icmp_signed("<", _BITS(list(range(LANES))), counts)
+
+    def _call(self, name: str, result: ir.Type, arguments: Sequence[ir.Value]) -> ir.Value:
+        shape = ir.FunctionType(result, [each.type for each in arguments])
+        function = cgutils.get_or_insert_function(self.builder.module, shape, name)
+        return self.builder.call(function, arguments)
