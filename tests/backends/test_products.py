@@ -13,9 +13,9 @@ def multiply(address, *arguments):
 
 
 def rounded(values, precision):
-    """A bfloat16 has 8 significant bits. Halves are rounded away from zero."""
+    """A bfloat16 has 8 significant bits."""
     fractions, exponents = np.frexp(values.astype(np.float64))
-    nearest = np.ldexp(np.trunc(fractions * 2**8 + np.sign(fractions) / 2), exponents - 8)
+    nearest = np.ldexp(np.round(fractions * 2**8), exponents - 8)
     return nearest if precision == "bfloat16" else values.astype(np.float64)
 
 
@@ -34,7 +34,10 @@ def test_products_of_any_shape_and_layout(precision, seed):
     by_column, transposes, accumulates = (bool(each) for each in random.integers(2, size=3))
     left = amid_nans(random, depth, rows).T if by_column else amid_nans(random, rows, depth)
     picked, length = (columns, depth) if transposes else (depth, columns)
-    right, right_rows = amid_nans(random, picked + 3, length), random.permutation(picked + 3)[:picked]
+    right, right_rows = (
+        amid_nans(random, picked + 3, length),
+        random.permutation(picked + 3)[:picked],
+    )
     out, out_rows = amid_nans(random, rows + 2, columns), random.permutation(rows + 2)[:rows]
     expected, factor = out.astype(np.float64), rounded(right[right_rows], precision)
     product = rounded(left, precision) @ (factor.T if transposes else factor)

@@ -39,7 +39,7 @@ def inlined(function: Function) -> Function:
 
 
 def view(function: Function) -> Function:
-    """A kernel that returns an array's view. Without reference counts, Numba must inline it."""
+    """A kernel that Numba itself inlines, so that it can return a view or be given a constant."""
     return numba.njit(inline="always", **_OPTIONS)(function)
 
 

@@ -28,6 +28,8 @@ _FILLERS = {ChosenRows: gather_rows, ChosenImages: compact_images}
 class FusedEngine(Engine):
     def __init__(self, state: NetworkState, rule: StepRule, pool: ThreadPool) -> None:
         super().__init__(state, rule, pool)
+        shape = self.optimiser_state.shape
+        self.optimiser_state = aligned_zeros(shape[0] * shape[1]).reshape(shape)
         work = state.architecture.weights_per_row * rule.batch_size
         self.threads = int(np.clip(work // _WORK_PER_THREAD, 1, min(pool.size, rule.batch_size)))
         self.step = Step(self.network, self.optimiser_state, rule, self.threads)

@@ -24,7 +24,7 @@ class ChosenRows(NamedTuple):
 
 
 def gather_rows(inputs: ChosenRows, space: Workspace, _run: Run, step: int, chunk: int) -> None:
-    """Fill a chunk of the batch's examples. They are standardised LANES at a time, and transposed."""
+    """Fill a chunk of the batch's examples. LANES at a time are standardised and transposed."""
     rows, width = inputs.rows, inputs.rows.shape[1]
     standard = contiguous(space.packing[chunk], (LANES, _COLUMNS_AT_ONCE))
     first, last = chunk_range(-(-space.batch_size // LANES), chunk, space.chunks)

@@ -19,6 +19,7 @@ from densefit.backends.fused.vectors import Typed
 
 # A block of sums fills three quarters of the registers. The others hold its two factors.
 BLOCK_ROWS, BLOCK_VECTORS = REGISTERS // 4, 3
+PANEL = BLOCK_VECTORS * LANES  # The columns of a block.
 
 
 def _on_addresses(write: Callable[..., None]) -> Callable[[bool, tuple[int, ...]], None]:
@@ -37,20 +38,21 @@ def _on_addresses(write: Callable[..., None]) -> Callable[[bool, tuple[int, ...]
 def pack_across(
     simd: Simd, pairs: bool, row: ir.Value, next_row: ir.Value, count: ir.Value, packed: ir.Value
 ) -> None:
-    """Store a register of words, where the summed axis runs across rows.
+    """Store a panel's width of words, where the summed axis runs across rows of `count` numbers.
 
-    `count` numbers are left in the rows. If there is no next row to pair with, its address is 0.
+    Only `pairs` read the next row.
     """
 
     def write(most: ir.Value | None) -> None:
-        words = simd.load(row, most)
-        if pairs:
-            has_next = simd.builder.icmp_signed("!=", next_row, next_row.type(0))
-            seconds = simd.load(simd.builder.select(has_next, next_row, row), most)
-            words = simd.paired(words, simd.builder.select(has_next, seconds, REGISTER(None)))
-        simd.store(packed, words)
+        for offset in range(0, PANEL, LANES):
+            starts = [simd.at(each, 4 * offset) for each in (row, next_row)[: 1 + pairs]]
+            parts = [simd.load(start, most and simd.at(most, -offset)) for start in starts]
+            words = simd.narrowed(*parts, interleaves=True) if pairs else parts[0]
+            simd.store(simd.at(packed, 4 * offset), words)
+            for start in starts:  # The next panel then arrives while this one is multiplied.
+                simd.prefetch(simd.at(start, 4 * PANEL))
 
-    simd.masked_if_fewer(count, LANES, write)
+    simd.masked_if_fewer(count, PANEL, write)
 
 
 @_on_addresses
@@ -89,7 +91,7 @@ def _words_along(simd: Simd, pairs: bool, row: ir.Value, count: ir.Value | None)
     if not pairs:
         return first
     second = simd.load(simd.at(row, VECTOR_BYTES), count and simd.at(count, -LANES))
-    return simd.paired(*(simd.shuffle(first, second, range(n, 2 * LANES, 2)) for n in (0, 1)))
+    return simd.narrowed(first, second, interleaves=False)
 
 
 @_on_addresses
@@ -138,6 +140,9 @@ def _write_block(
     sums = [
         [cgutils.alloca_once(builder, REGISTER, zfill=True) for _ in range(vectors)] for _ in lefts
     ]
+    outs = [simd.at(out, simd.index(out_rows, row, row_count), out_stride) for row in range(rows)]
+    for start, vector in product(outs, range(vectors)):
+        simd.prefetch(simd.at(start, vector, VECTOR_BYTES))
     with cgutils.for_range(builder, depth) as loop:
         line = simd.at(right, loop.index, right_step)
         panel = [simd.load(simd.at(line, n, VECTOR_BYTES)) for n in range(vectors)]

@@ -1,9 +1,9 @@
 """Matrix products over a selection of rows, in float32 or with factors rounded to bfloat16.
 
 BLAS would need a tile's inputs gathered first, and would then copy them again. This follows its
-design (Goto and van de Geijn 2008), but gathers as it copies. A *panel*, which is a few columns of the
-right factor, is packed into a buffer that stays in the fastest cache. Each block of rows of the left
-factor is then multiplied by that panel, with all of its sums in registers. Sums are always float32.
+design (Goto and van de Geijn 2008), but gathers as it copies. A few columns of the right factor,
+called a *panel*, are packed into a buffer that stays in the fastest cache. Each block of rows of
+the left factor is then multiplied by that panel, with all its float32 sums in registers.
 """
 
 from collections.abc import Callable
@@ -11,11 +11,11 @@ from collections.abc import Callable
 import numpy as np
 from numba import types
 
-from densefit.backends.fused.compiler import compiled_apart, inlined, kernel
+from densefit.backends.fused.compiler import compiled_apart, inlined, kernel, view
 from densefit.backends.fused.family import ROW, caller
 from densefit.backends.fused.microkernel import (
     BLOCK_ROWS,
-    BLOCK_VECTORS,
+    PANEL,
     multiply_block,
     pack_across,
     pack_along,
@@ -24,13 +24,14 @@ from densefit.backends.fused.microkernel import (
 from densefit.backends.fused.processor import LANES
 from densefit.backends.fused.vectors import address_of
 
-PANEL = BLOCK_VECTORS * LANES  # Its columns.
-_PANEL_BYTES = 4 * PANEL
 _MOST_WORDS = 2048 // LANES  # A panel this deep has 24 kB.
 _MOST_ROWS = 256  # Of the left factor at a time, so that those stay in the second cache.
-_PAIRED_STRIDE = 4 * (max(_MOST_WORDS, _MOST_ROWS) + LANES)  # Of the left factor's bfloat16 copy.
-_PANEL_SIZE = (_MOST_WORDS + LANES) * PANEL
-SCRATCH_SIZE = _PANEL_SIZE + max(_MOST_WORDS, _MOST_ROWS) * _PAIRED_STRIDE // 4
+_COPY_SIDE = max(_MOST_WORDS, _MOST_ROWS)  # Of the left factor's copy in bfloat16.
+_PANEL_STRIDE, _COPY_STRIDE = 4 * PANEL, 4 * (_COPY_SIDE + PANEL)
+# The scratch space holds a row of zeros, to pair an odd row with, then the panel, then that copy.
+_PANEL_START = _COPY_STRIDE
+_COPY_START = _PANEL_START + (_MOST_WORDS + LANES) * _PANEL_STRIDE
+SCRATCH_SIZE = (_COPY_START + _COPY_SIDE * _COPY_STRIDE) // 4
 
 Matrix, Rows = np.ndarray, np.ndarray
 _MATRIX, _ROWS = types.Array(types.float32, 2, "A"), types.int64[::1]
@@ -44,6 +45,7 @@ def multiply_address(precision: str) -> int:
 
 
 def _multiplier(pairs: bool) -> Callable[..., None]:
+    """Make the kernel for one precision. `pairs` is then a constant, as the intrinsics need."""
     per_word = 2 if pairs else 1
 
     def multiply(
@@ -54,80 +56,85 @@ def _multiplier(pairs: bool) -> Callable[..., None]:
         out: Matrix,
         out_rows: Rows,
         accumulates: bool,
-        scratch: np.ndarray,
+        space: np.ndarray,
     ) -> None:
         """out[out_rows] = left @ right[right_rows], or += if `accumulates`.
 
-        If `transposes`, the right factor is `right[right_rows].T`. The rows of `right` and `out` must
-        be contiguous, and so must the rows or the columns of `left`.
+        If `transposes`, the right factor is `right[right_rows].T`. The rows of `right` and `out`
+        must be contiguous, and so must the rows or the columns of `left`.
         """
-        panel, depth = address_of(scratch, 0), left.shape[1]
-        passes = -(-depth // (per_word * _MOST_WORDS))
-        step = -(-depth // (passes * per_word * LANES)) * per_word * LANES
-        for start in range(0, depth, step):
-            count = min(step, depth - start)
-            words, adds = -(-count // per_word), int(accumulates or start > 0)
+        scratch, square = address_of(space, 0), per_word * LANES
+        space[: _PANEL_START // 4] = 0
+        passes = -(-left.shape[1] // (per_word * _MOST_WORDS))
+        step = -(-left.shape[1] // (passes * square)) * square
+        for start in range(0, left.shape[1], step):
             for first in range(0, len(left), _MOST_ROWS):
-                factor = left[first : first + _MOST_ROWS, start : start + count]
-                layout = address_of(factor, 0), factor.strides[0], factor.strides[1]
+                factor = left[first : first + _MOST_ROWS, start : start + step]
+                count, depth = factor.shape
+                address, strides = address_of(factor, 0), factor.strides
                 if pairs:
-                    layout = _paired_copy(factor, panel + 4 * _PANEL_SIZE)
+                    address, strides = scratch + _COPY_START, _copy_in_pairs(factor, scratch)
                 for column in range(0, out.shape[1], PANEL):
                     width = min(PANEL, out.shape[1] - column)
                     if transposes:
-                        source = address_of(right, 0) + 4 * start, right.strides[0]
-                        for n in range(0, width, LANES):
-                            rows = address_of(right_rows, column + n), width - n
-                            for word in range(0, words, LANES):
-                                done, place = word * per_word, panel + word * _PANEL_BYTES + 4 * n
-                                square = (source[0] + 4 * done, source[1], *rows, count - done)
-                                pack_transposed(pairs, (*square, place, _PANEL_BYTES))
-                    else:
-                        for word in range(words):
-                            k = start + word * per_word
-                            row = address_of(right, right_rows[k]) + 4 * column
-                            has_next = pairs and k + 1 < depth
-                            other = (
-                                address_of(right, right_rows[k + 1]) + 4 * column if has_next else 0
-                            )
-                            for n in range(0, width, LANES):
-                                place = panel + word * _PANEL_BYTES + 4 * n
-                                pack_across(
-                                    pairs, (row + 4 * n, other and other + 4 * n, width - n, place)
-                                )
-                    target = address_of(out, 0) + 4 * column, out.strides[0]
-                    for n in range(0, len(factor), BLOCK_ROWS):
-                        block = (
-                            len(factor) - n,
-                            width,
-                            words,
-                            layout[0] + n * layout[1],
-                            layout[1],
-                            layout[2],
+                        _pack_columns(
+                            pairs, right, right_rows[column:][:width], start, depth, scratch
                         )
-                        rows_at = address_of(out_rows, first + n)
-                        multiply_block(pairs, (*block, panel, _PANEL_BYTES, *target, rows_at, adds))
+                    else:
+                        _pack_rows(pairs, right, right_rows[start:][:depth], column, width, scratch)
+                    panel = scratch + _PANEL_START, _PANEL_STRIDE
+                    target = address_of(out, 0) + 4 * column, out.strides[0]
+                    for n in range(0, count, BLOCK_ROWS):
+                        sizes = count - n, width, -(-depth // per_word)
+                        block = (*sizes, address + n * strides[0], *strides, *panel, *target)
+                        adds = int(accumulates or start > 0)
+                        multiply_block(pairs, (*block, address_of(out_rows, first + n), adds))
 
     multiply.__name__ += "_pairs" * pairs
     return multiply
 
 
+@view
+def _pack_rows(
+    pairs: bool, right: Matrix, rows: Rows, column: int, width: int, scratch: int
+) -> None:
+    per_word = 2 if pairs else 1
+    for k in range(0, len(rows), per_word):
+        row = address_of(right, rows[k]) + 4 * column
+        other = address_of(right, rows[k + 1]) + 4 * column if k + 1 < len(rows) else scratch
+        place = scratch + _PANEL_START + k // per_word * _PANEL_STRIDE
+        pack_across(pairs, (row, other, width, place))
+
+
+@view
+def _pack_columns(
+    pairs: bool, right: Matrix, rows: Rows, start: int, depth: int, scratch: int
+) -> None:
+    per_word = 2 if pairs else 1
+    for n in range(0, len(rows), LANES):
+        for k in range(0, depth, per_word * LANES):
+            matrix = address_of(right, 0) + 4 * (start + k), right.strides[0]
+            place = scratch + _PANEL_START + k // per_word * _PANEL_STRIDE + 4 * n
+            chosen = address_of(rows, n), len(rows) - n
+            pack_transposed(pairs, (*matrix, *chosen, depth - k, place, _PANEL_STRIDE))
+
+
 @inlined
-def _paired_copy(matrix: Matrix, copy: int) -> tuple[int, int, int]:
-    """Round a left factor to bfloat16. Return its address, and its strides by row and by word."""
-    rows, depth = matrix.shape
+def _copy_in_pairs(matrix: Matrix, scratch: int) -> tuple[int, int]:
+    """Round a left factor to bfloat16. Return the copy's strides, by row and by word."""
+    (rows, depth), copy = matrix.shape, scratch + _COPY_START
     if matrix.strides[1] == matrix.itemsize:
         for row in range(rows):
-            source, place = address_of(matrix, row), copy + row * _PAIRED_STRIDE
+            source, place = address_of(matrix, row), copy + row * _COPY_STRIDE
             for k in range(0, depth, 2 * LANES):
                 pack_along(True, (source + 4 * k, depth - k, place + 2 * k))
-        return copy, _PAIRED_STRIDE, 4
+        return _COPY_STRIDE, 4
     for k in range(0, depth, 2):
-        source, place = address_of(matrix.T, k), copy + k // 2 * _PAIRED_STRIDE
-        for row in range(0, rows, LANES):
-            other = source + matrix.strides[1] + 4 * row if k + 1 < depth else 0
-            pack_across(True, (source + 4 * row, other, rows - row, place + 4 * row))
-    return copy, 4, _PAIRED_STRIDE
+        source, place = address_of(matrix.T, k), copy + k // 2 * _COPY_STRIDE
+        other = source + matrix.strides[1] if k + 1 < depth else scratch
+        for n in range(0, 4 * rows, 4 * PANEL):
+            pack_across(True, (source + n, other + n, rows - n // 4, place + n))
+    return 4, _COPY_STRIDE
 
 
 @kernel

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from densefit.backends.fused.compiler import entry_point, inlined, kernel
+from densefit.backends.fused.compiler import entry_point, inlined
 from densefit.backends.fused.units import ZERO, f32
 from densefit.backends.fused.vectors import contiguous
 from densefit.features.augmentation import Moves
@@ -17,7 +17,7 @@ def resample_images(images: np.ndarray, moves: Moves, out: np.ndarray) -> None:
             resample_line(images[number], moves, number, y, out[number, y])
 
 
-@kernel
+@inlined
 def resample_line(image: np.ndarray, moves: Moves, number: int, y: int, out: np.ndarray) -> None:
     """Fill `out`, whose axes are column and channel, with a line of the image under this move."""
     if not moves.whole_pixels:

@@ -29,6 +29,9 @@ class _BFloat(ir.Type):
         return hash(_BFloat)
 
 
+_HALVES, _HALF_BITS = (ir.VectorType(each, 2 * LANES) for each in (_BFloat(), ir.IntType(16)))
+
+
 class Simd:
     """Adds instructions to a function. Addresses and counts are 64-bit integers."""
 
@@ -75,6 +78,12 @@ class Simd:
             with partial:
                 write(count)
 
+    def prefetch(self, address: ir.Value) -> None:
+        """Start to bring this address into the cache. It need not be a valid one."""
+        flags = [ir.IntType(32)(flag) for flag in (0, 3, 1)]  # To read, to keep, and data.
+        pointer = self.builder.inttoptr(address, cgutils.voidptr_t)
+        self._call("llvm.prefetch.p0", ir.VoidType(), (pointer, *flags))
+
     def broadcast(self, address: ir.Value) -> ir.Value:
         """The word at this address, in every lane."""
         return self._splat(
@@ -83,7 +92,8 @@ class Simd:
 
     def shuffle(self, left: ir.Value, right: ir.Value, lanes: Sequence[int]) -> ir.Value:
         """Pick lanes from two registers, whose lanes are numbered one after the other."""
-        return self.builder.shuffle_vector(left, right, _BITS(list(lanes)))
+        mask = ir.VectorType(ir.IntType(32), len(lanes))(list(lanes))
+        return self.builder.shuffle_vector(left, right, mask)
 
     def transposed(self, rows: Sequence[ir.Value]) -> list[ir.Value]:
         """Transpose a square of registers, by swapping ever larger blocks across its diagonal."""
@@ -97,14 +107,23 @@ class Simd:
             size *= 2
         return rows
 
-    def paired(self, firsts: ir.Value, seconds: ir.Value) -> ir.Value:
-        """Round two registers to bfloat16, which keeps their upper 16 bits, and make one of both."""
+    def narrowed(self, first: ir.Value, second: ir.Value, interleaves: bool) -> ir.Value:
+        """Round two registers to bfloat16, which keeps their upper 16 bits, and join them in one.
+
+        Their numbers follow each other or, if `interleaves`, alternate. Ties round to even.
+        """
         builder = self.builder
-        low, high = (
-            builder.add(builder.bitcast(n, _BITS), _BITS(0x8000)) for n in (firsts, seconds)
-        )
-        words = builder.or_(builder.lshr(low, _BITS(16)), builder.and_(high, _BITS(_UPPER_HALF)))
-        return builder.bitcast(words, REGISTER)
+        if HAS_BFLOAT16:
+            halves = self._call("llvm.x86.avx512bf16.cvtne2ps2bf16.512", _HALVES, (second, first))
+            halves = builder.bitcast(halves, _HALF_BITS)
+        else:
+            bits = (builder.bitcast(each, _BITS) for each in (first, second))
+            halves = self.shuffle(*map(self._upper_halves, bits), range(2 * LANES))
+        if interleaves:
+            halves = self.shuffle(
+                halves, halves, [n // 2 + n % 2 * LANES for n in range(2 * LANES)]
+            )
+        return builder.bitcast(halves, REGISTER)
 
     def add_product(self, total: ir.Value, left: ir.Value, right: ir.Value) -> ir.Value:
         product = self.builder.fmul(left, right, flags=["contract"])
@@ -114,15 +133,19 @@ class Simd:
         """Add both products of each lane's pairs of bfloat16, to a sum in float32."""
         builder = self.builder
         if HAS_BFLOAT16:
-            halves = (
-                builder.bitcast(n, ir.VectorType(_BFloat(), 2 * LANES)) for n in (left, right)
-            )
+            halves = (builder.bitcast(each, _HALVES) for each in (left, right))
             return self._call("llvm.x86.avx512bf16.dpbf16ps.512", REGISTER, (total, *halves))
         # Elsewhere the instruction is emulated, so that its tests and its runs can be repeated.
         bits = [builder.bitcast(each, _BITS) for each in (left, right)]
         seconds = (builder.bitcast(builder.and_(n, _BITS(_UPPER_HALF)), REGISTER) for n in bits)
         firsts = (builder.bitcast(builder.shl(n, _BITS(16)), REGISTER) for n in bits)
         return self.add_product(self.add_product(total, *seconds), *firsts)
+
+    def _upper_halves(self, bits: ir.Value) -> ir.Value:
+        builder = self.builder
+        is_odd = builder.and_(builder.lshr(bits, _BITS(16)), _BITS(1))
+        rounded = builder.add(bits, builder.add(is_odd, _BITS(0x7FFF)))
+        return builder.trunc(builder.lshr(rounded, _BITS(16)), ir.VectorType(ir.IntType(16), LANES))
 
     def _splat(self, number: ir.Value) -> ir.Value:
         empty = ir.VectorType(number.type, LANES)(None)

@@ -13,6 +13,7 @@ from densefit.backends.fused.compact import ChosenImages
 from densefit.backends.fused.compiler import entry_point
 from densefit.backends.fused.gathering import ChosenRows
 from densefit.backends.fused.losses import call_loss, head_table
+from densefit.backends.fused.microkernel import PANEL
 from densefit.backends.fused.operations import (
     Context,
     Operation,
@@ -22,7 +23,7 @@ from densefit.backends.fused.operations import (
     operation_compiler,
 )
 from densefit.backends.fused.processor import LANES
-from densefit.backends.fused.products import PANEL, SCRATCH_SIZE, multiply_address
+from densefit.backends.fused.products import SCRATCH_SIZE, multiply_address
 from densefit.backends.fused.scheduling import await_phase, chunk_range, mark_done, try_claim
 from densefit.backends.fused.units import ZERO, f32
 from densefit.backends.fused.updates import UPDATES

@@ -66,10 +66,7 @@ def prefetch(_typing: object, address: types.Type) -> Typed:
     def generate(
         _context: BaseContext, builder: ir.IRBuilder, _types: object, values: list
     ) -> None:
-        flags = [ir.IntType(32)(flag) for flag in (0, 3, 1)]  # To read, to keep, and data.
-        shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *(f.type for f in flags)])
-        function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
-        builder.call(function, [builder.inttoptr(values[0], cgutils.voidptr_t), *flags])
+        Simd(builder).prefetch(*values)
 
     return types.void(types.intp), generate
 

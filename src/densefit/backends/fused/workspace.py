@@ -21,7 +21,7 @@ from densefit.backends.fused.updates import call_update
 # fields. Only Numba reads them as attributes, so there is no Python type to name here.
 LayerRecord = Any
 
-_CACHE_LINE = 16  # In float32 numbers.
+_CACHE_LINE, _HUGE_PAGE = 16, 2**19  # In float32 numbers.
 
 
 class Workspace(NamedTuple):
@@ -116,8 +116,10 @@ def aligned_zeros(count: int) -> np.ndarray:
 
     NumPy's arrays may start anywhere, and half of all vector loads would then straddle two lines.
     """
-    memory = np.zeros(count + _CACHE_LINE, f32)
-    start = -memory.ctypes.data // memory.itemsize % _CACHE_LINE
+    # NumPy asks for huge pages for an array of 4 MiB or more, which spares many address lookups.
+    alignment = _HUGE_PAGE if count >= _HUGE_PAGE // 4 else _CACHE_LINE
+    memory = np.zeros((-(-count // alignment) + 1) * alignment, f32)
+    start = -memory.ctypes.data // memory.itemsize % alignment
     return memory[start : start + count]
 
 
