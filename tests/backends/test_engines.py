@@ -9,7 +9,9 @@ from scipy import ndimage, sparse
 
 from densefit.backends.choice import engine_type
 from densefit.backends.engine import Batches, Engine, StepRule
-from densefit.features.augmentation import Augmentation
+from densefit.features.augmentation import Augmentation, resample
+from densefit.features.images.compact import CompactImage
+from densefit.features.standard import Standardised
 from densefit.net import ACTIVATIONS, SGD, AdamW, Architecture, CrossEntropy, Muon, Network
 from densefit.net.embeddings import Mixed
 from densefit.net.losses import (
@@ -120,6 +122,44 @@ def test_other_losses_and_embeddings_match_the_reference(make_engine, loss, opti
         ]
     np.testing.assert_allclose(*map(to_numpy, records), rtol=1e-3)
     np.testing.assert_allclose(to_numpy(engine.network.parameters), network.parameters, atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_steps_in_bfloat16_stay_near_the_reference(seed):
+    """Where the processor lacks the instruction, this tests its emulation."""
+    random = np.random.default_rng(seed)
+    architecture = random_architecture(random, "tanh", batch_norm=bool(seed % 2))
+    network, batches = Network.create(architecture), random_batches(random, 69, architecture.sizes)
+    rule = StepRule(CrossEntropy(), SGD(), 0, 69, precision="bfloat16")
+    with open_thread_pool(2) as pool:
+        engine = engine_type("fused", "cpu")(network.astype(np.float32).state, rule, pool)
+        engine.train(batches, np.zeros(1), 0, 0)
+    network.backpropagate(batches.inputs, batches.targets, weights=batches.weights)
+    error = np.linalg.norm(engine.network.gradient - network.gradient)
+    assert 1e-4 < error / np.linalg.norm(network.gradient) < 0.02
+
+
+@pytest.mark.parametrize("shape", [(9, 14, 1), (32, 32, 3), (20, 7, 4)])
+@pytest.mark.parametrize(
+    "augmentation",
+    [Augmentation(), Augmentation(shift=3, mirror=True), Augmentation(2, 20, 0.2, True, 1.5)],
+)
+@pytest.mark.parametrize("kind", ["compact", "standardised"])
+def test_batches_that_the_kernels_fill_match_the_features(kind, augmentation, shape, monkeypatch):
+    monkeypatch.setattr("densefit.backends.fused.engine._WORK_PER_THREAD", 1)
+    random, size = np.random.default_rng(0), 37
+    images, chosen = random.integers(256, size=(90, *shape), dtype=np.uint8), random.permutation(74)
+    features = CompactImage.fit(images, 13, 0.3) if kind == "compact" else Standardised.fit(images)
+    moves = augmentation.draw(chosen % 2 == 0, augmentation.field_bank(*shape[:2], random), random)
+    moves = moves if augmentation and kind == "compact" else None
+    state = Network.create((features.width, 2), dtype=np.float32).state
+    with open_thread_pool(2) as pool:
+        engine = engine_type("fused", "cpu")(state, StepRule(CrossEntropy(), SGD(), 0, size), pool)
+        inputs = engine.deferred_inputs(features, images, chosen, moves)
+        engine.train(Batches(inputs, np.zeros(74), np.ones(74)), np.zeros(2), 0, 0)
+    expected = features.dense(resample(images[chosen], moves) if moves else images[chosen])
+    last_batch = engine.space.batch[: features.width, :size].T
+    np.testing.assert_allclose(last_batch, expected[size:], atol=5e-4)
 
 
 def test_the_kernels_refuse_an_optimiser_that_they_do_not_know():

@@ -14,7 +14,7 @@ from helpers import ROOT, blobs, churners, command, people, quick, same_weights,
 from threadpoolctl import threadpool_info
 
 import densefit
-from densefit.backends.fused import compiler, gathering, processor, resampling, step
+from densefit.backends.fused import compiler, processor, resampling, step
 from densefit.support import limits, thread_pool
 from densefit.support.files import write_file
 from densefit.training import ensemble, fit
@@ -110,9 +110,8 @@ def read_only(array):
     ],
 )
 def test_nothing_compiles_inside_a_time_budget(monkeypatch, data, settings):
-    entries = [step.run_steps, gathering.gather_standardised, resampling.resample_images]
+    entries = [step.run_steps, resampling.resample_images]
     compiler.compiled_apart.cache_clear()
-    gathering.gather_standardised._reset_overloads()
     counts = []
 
     def count():
@@ -188,11 +187,12 @@ def test_a_damaged_or_full_cache_only_costs_a_compile():
 
 @pytest.mark.parametrize("lanes", sorted({4, 8, 16} - {processor.LANES}))
 def test_every_other_width_matches_the_reference(lanes):
-    tests = [str(ROOT / "tests/backends/test_engines.py"), "-k", "steps_match and fused"]
+    files = (str(ROOT / f"tests/backends/test_{name}.py") for name in ("engines", "products"))
+    tests = [*files, "-k", "(steps_match and fused) or any_shape or kernels_fill"]
     report = python(
         "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests, DENSEFIT_TEST_LANES=str(lanes)
     )
-    assert "96 passed" in report
+    assert "234 passed" in report
 
 
 def test_the_width_is_that_of_numba_s_target():

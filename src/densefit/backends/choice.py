@@ -1,7 +1,15 @@
 """Choosing the engine for a back end, without importing the libraries of the others."""
 
+import importlib.util
+import os
+
 from densefit.backends.engine import Engine
 from densefit.support.errors import DensefitError, import_extra
+
+
+def can_compile() -> bool:
+    is_disabled = os.environ.get("NUMBA_DISABLE_JIT", "0") not in ("", "0")
+    return not is_disabled and importlib.util.find_spec("numba") is not None
 
 
 def engine_type(backend: str, device: str) -> type[Engine]:

@@ -1,15 +1,16 @@
 """The reference engine, on any array library. The others are tested against it."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from densefit.features.augmentation import Moves, resample
 from densefit.features.base import Features
+from densefit.features.images.views import View
 from densefit.net.layers import Random
 from densefit.net.losses import CrossEntropy, Loss
 from densefit.net.monotone import Bounds
@@ -39,6 +40,15 @@ class Batches(NamedTuple):
     inputs: Array
     targets: Array
     weights: Array
+
+
+class KernelScorer(Protocol):
+    """Scores rows with compiled code and a copy of one network's weights. Threads may share it."""
+
+    def add_scores(
+        self, cells: np.ndarray, views: Sequence[View], share: float, totals: np.ndarray
+    ) -> None:
+        """Add this share of the rows' scores, averaged over the views, to `totals`."""
 
 
 def step_work(weights: int, units: int) -> float:
@@ -75,6 +85,11 @@ class Engine:
     def gains_from_bfloat16(cls) -> bool:
         """Whether products of bfloat16 are quicker than those of float32, here."""
         return False
+
+    @classmethod
+    def kernel_scorer(cls, features: Features, network: Network) -> KernelScorer | None:
+        """A quicker way to score many rows with this network, if the engine has one."""
+        return None
 
     @property
     def has_float64(self) -> bool:

@@ -85,9 +85,13 @@ class Cells:
         if cells.dtype.kind in "biufMm":
             return cls.from_arrow(pa.array(cells.astype(cells.dtype.newbyteorder("="))))
         if cells.dtype.kind == "U":  # All of one type, so each distinct text is looked at once.
-            indices: dict[str, int] = {}
-            codes = [indices.setdefault(text, len(indices)) for text in cells.tolist()]
-            return cls.from_objects(indices)[np.array(codes, np.int32)]
+            cells = np.ascontiguousarray(cells, f"U{max(cells.itemsize // 4, 1)}")
+            buffers = [None, pa.py_buffer(cells.view(np.uint8))]
+            padded = pa.Array.from_buffers(pa.binary(cells.itemsize), len(cells), buffers)
+            codes = padded.dictionary_encode().indices.to_numpy()
+            # Codes are given out in order, so a text first occurs where their maximum rises.
+            firsts = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
+            return cls.from_objects(cells[firsts].tolist())[codes]
         return cls.from_objects(cells.tolist())
 
     def __len__(self) -> int:

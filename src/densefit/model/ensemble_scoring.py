@@ -1,7 +1,7 @@
 """The weighted mean of the scores of a model's networks, which are called its members.
 
-One row and a million rows go the same way. The members are put into groups once. Each group then
-takes the rows a piece at a time, computes its members' features together, and runs their networks.
+The members are put into groups once. Each group then takes the rows a piece at a time, computes its
+members' features together, and runs their networks. A large job goes to the kernels instead.
 """
 
 import copy
@@ -14,13 +14,15 @@ from typing import Self
 import numpy as np
 from numpy.typing import DTypeLike
 
+from densefit.backends.choice import can_compile, engine_type
+from densefit.backends.engine import KernelScorer
 from densefit.features.base import Features
 from densefit.features.encoded import Encoded
 from densefit.features.images.views import View
 from densefit.features.standard import Standardised
 from densefit.features.tables.expansion import Expansion, Lines
 from densefit.model.record import Member
-from densefit.model.scorer import Scorer, pieces
+from densefit.model.scorer import Scorer, add_kernel_scores, pieces
 from densefit.net import Network
 from densefit.support.arrays import Array
 from densefit.support.errors import DensefitError
@@ -30,6 +32,8 @@ from densefit.targets.target import Target
 # A group with more features would leave too few rows in a piece for efficient matrix products.
 _MOST_FEATURES_IN_GROUP = 4000
 _MOST_MULTIPLICATIONS_WITHOUT_POOL = 2**18  # In one network. OpenBLAS uses threads above this.
+# In multiplications. A smaller job takes NumPy less time than loading the kernels does.
+_LEAST_WORK_FOR_KERNELS, _WORK_FOR_FEATURES = 5e9, 40_000
 
 
 class Ensemble:
@@ -46,6 +50,9 @@ class Ensemble:
         self._most_parameters = max(len(each.network.parameters) for each in members)
         self._outputs = members[0].network.architecture.sizes[-1]
         self._groups = _groups(members)
+        self._work_per_row = sum(
+            each.network.architecture.weights_per_row + _WORK_FOR_FEATURES for each in members
+        )
 
     def scores(
         self,
@@ -61,6 +68,13 @@ class Ensemble:
         """
         indices = np.arange(len(rows)) if chosen is None else chosen
         total, used_views = np.zeros((len(indices), self._outputs)), self.views(views)
+        work = len(indices) * len(used_views) * self._work_per_row
+        if work >= _LEAST_WORK_FOR_KERNELS and (kernels := self._kernel_scorers()):
+            with open_thread_pool(threads) as pool:
+                add_kernel_scores(
+                    list(zip(kernels, self.shares)), rows, indices, used_views, total, pool
+                )
+            return self._target.exposed(total, rows, indices)
 
         def add_scores(group: _Group, piece: slice) -> None:
             some = rows.with_cells(rows.cells(indices[piece]))
@@ -88,6 +102,14 @@ class Ensemble:
         twin = copy.copy(self)
         twin.scorers = [Scorer(each.features, each.network.astype(dtype)) for each in self.scorers]
         return twin
+
+    def _kernel_scorers(self) -> list[KernelScorer]:
+        """A scorer for each member, with its present weights, or none if any member lacks one."""
+        if not can_compile():
+            return []
+        engine = engine_type("fused", "cpu")
+        found = [engine.kernel_scorer(each.features, each.network) for each in self.scorers]
+        return list(filter(None, found)) if all(found) else []
 
 
 @contextmanager

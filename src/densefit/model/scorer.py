@@ -9,6 +9,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
+import numpy as np
+
+from densefit.backends.engine import KernelScorer
 from densefit.features.base import Features
 from densefit.features.encoded import ALL, Encoded
 from densefit.features.images.views import View
@@ -22,6 +25,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 PIECE_SIZE = 250_000  # Numbers in one layer's outputs for a piece of rows, which then fit in cache.
+_KERNEL_PIECE_SIZE, _MOST_KERNEL_ROWS = 3_000_000, 9600
 _PREDICTING = Mode()
 
 
@@ -80,6 +84,29 @@ class Scorer:
     def __reduce__(self) -> tuple[type[Self], tuple[Features, Network, tuple[View, ...]]]:
         # Pickling the layers would turn their views of the weights into separate arrays.
         return type(self), (self.features, self.network, self.views)
+
+
+def add_kernel_scores(
+    scorers: Sequence[tuple[KernelScorer, float]],
+    rows: Encoded,
+    chosen: np.ndarray,
+    views: Sequence[View],
+    totals: np.ndarray,
+    pool: ThreadPool,
+) -> None:
+    """Add each scorer's share of its scores for the chosen rows to `totals`."""
+
+    def add(piece: slice) -> None:
+        cells = rows.cells(chosen[piece])
+        # A table's kernel reads whole columns, and all the scorers can share one such copy.
+        cells = np.asfortranarray(cells) if cells.ndim == 2 else cells
+        for scorer, share in scorers:
+            scorer.add_scores(cells, views, share, totals[piece])
+
+    size = min(
+        _KERNEL_PIECE_SIZE // rows.width + 1, _MOST_KERNEL_ROWS, -(-len(chosen) // pool.size)
+    )
+    pool.map(add, slices(len(chosen), size))
 
 
 def pieces(row_count: int, widest: int, piece_size: int = PIECE_SIZE) -> list[slice]:

@@ -1,36 +1,33 @@
 """Recipes turn data and a budget into a complete Config. They never override the user."""
 
-import os
-
 from msgspec.structs import replace
 
-from densefit.backends.choice import engine_type
+from densefit.backends.choice import can_compile
 from densefit.preparation.dataset import Dataset
 from densefit.recipes.consistency import refuse_conflicts, refuse_unsuited
 from densefit.recipes.designs import complete_prior
 from densefit.recipes.images import image_recipe
+from densefit.recipes.precision import with_precision
 from densefit.recipes.tables import is_brief_job, member_config, table_recipe
 from densefit.settings.config import Config, fill, has_length
 from densefit.settings.specs import MemberSpec, steps_per_epoch
 from densefit.support.errors import DensefitError
 from densefit.support.thread_pool import available_cores
 
-_LEAST_UNITS_FOR_BFLOAT16 = 256
 _RECIPES = {"images": image_recipe, "table": table_recipe, "matrix": table_recipe}
 
 
 def resolve_machine(config: Config, dataset: Dataset | None = None) -> Config:
     """Choose the threads and the engine. Given the dataset, a tiny job gets the NumPy engine."""
     config = fill(config, recipe="auto", seed=0, threads=available_cores(), device="cpu")
-    can_compile = os.environ.get("NUMBA_DISABLE_JIT", "0") in ("", "0")
-    if config.backend == "fused" and not can_compile:
+    if config.backend == "fused" and not can_compile():
         raise DensefitError(
             "NUMBA_DISABLE_JIT is set, and the fused engine must compile; use backend numpy"
         )
     is_brief = dataset is not None and is_brief_job(config, dataset)
     is_brief &= config.precision != "bfloat16"
     is_brief |= config.optimiser in ("lbfgs", "ridge", "lasso")
-    usual = "numpy" if is_brief or not can_compile else "fused"
+    usual = "numpy" if is_brief or not can_compile() else "fused"
     config = fill(
         config, backend=usual if config.device == "cpu" else "torch", checkpoint_every=30.0
     )
@@ -51,7 +48,7 @@ def resolve(config: Config, dataset: Dataset, work: float | None) -> Config:
     if config.recipe == "auto":
         config = _automatic(config, dataset, work)
     config = _plain(replace(config, folds=len(dataset.splits)), dataset)
-    config = fill(config, precision="bfloat16" if _suits_bfloat16(config) else "float32")
+    config = with_precision(config)
     if config.features == "compact":
         config = fill(config, side=16, whitening=0.35)
     config = complete_prior(config, dataset.train.rows.shape[1:])
@@ -59,14 +56,6 @@ def resolve(config: Config, dataset: Dataset, work: float | None) -> Config:
     if config.batch_norm and config.hidden and config.batch_size == 1:
         raise DensefitError("batch normalisation needs batches of 2 or more rows")
     return config
-
-
-def _suits_bfloat16(config: Config) -> bool:
-    """In narrow layers, rounding the factors takes as long as the quicker products save."""
-    is_wide = max(config.hidden or (), default=0) >= _LEAST_UNITS_FOR_BFLOAT16
-    if not (config.recipe == "auto" and config.backend == "fused" and is_wide):
-        return False
-    return engine_type("fused", "cpu").gains_from_bfloat16()
 
 
 def _automatic(config: Config, dataset: Dataset, work: float | None) -> Config:

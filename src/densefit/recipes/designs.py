@@ -12,52 +12,40 @@ from densefit.settings.config import Config, fill
 Shape = tuple[int, ...]
 
 
-class Tier(NamedTuple):
-    """A hidden layer. With one tile it is an ordinary dense layer."""
-
-    tiles: int  # Along a side.
-    units: int  # In a tile.
-    reach: float = 0  # How many pixels, or tiles of the layer below, a tile reads.
-
-
 class Design(NamedTuple):
-    side: int
-    tiers: tuple[Tier, ...]
+    side: int  # Of the compact input.
+    tiled: tuple[tuple[int, int], ...]  # For each tiled layer: tiles along a side, units in a tile.
+    dense: tuple[int, ...]  # The units of the layers after those.
 
 
-_SCALES = 2.0 ** np.arange(-4, 6.1, 0.5)
-_PIXELS_READ, _TILES_READ = 20, 12
-
-
-def tiled_design(scale: float) -> Design:
-    """About `scale` x 0.5 M weights. The grid grows finer up to 16 tiles, and then tiles widen."""
-    grid = min(round(12 * scale**0.25), 16)
-    width, side = (scale * (12 / grid) ** 2) ** 0.5, min(32, round(32 * scale**0.3))
-    first = Tier(grid, _units(16 * width), _PIXELS_READ)
-    last = Tier(1, _units(max(224 * scale**0.5, 64)))
-    # For each middle layer: its grid as a share of the first one, and the units in a tile.
-    # Small networks, which short runs get, do better with one wide layer than with two.
-    middle = [(0.42, 48)] if scale < 0.6 else [(0.5, 32), (0.25, 36)]
-    tiers = [Tier(round(part * grid), _units(units * width), _TILES_READ) for part, units in middle]
-    return Design(side, (first, *tiers, last))
-
-
-def _units(about: float) -> int:
-    """A multiple of 16, since Muon's kernel works on that many units at a time."""
-    return 16 * max(1, round(about / 16))
-
-
-def whole_design(scale: float) -> Design:
-    """Ordinary dense layers, for training without the spatial prior."""
-    units = 64 * round(8 * scale**0.5)
-    return Design(round(min(16 * scale**0.12, 20)), (Tier(1, units),) * (2 if scale < 1 else 3))
+# Each design takes about one and a half times the work of the one before. Depth and fine grids pay
+# better than wide tiles do. Tiles have a multiple of 16 units, which fills Muon's registers.
+_TILED_DESIGNS = (
+    Design(14, ((5, 16), (3, 16)), (64,)),
+    Design(18, ((6, 16), (4, 16)), (64,)),
+    Design(20, ((7, 16), (4, 32)), (64,)),
+    Design(24, ((8, 16), (5, 16), (3, 32)), (64,)),
+    Design(28, ((10, 16), (6, 16), (4, 32)), (64,)),
+    Design(32, ((13, 16), (8, 16), (5, 32)), (96,)),
+    Design(32, ((15, 16), (10, 16), (7, 32), (4, 32)), (96,)),
+    Design(32, ((16, 16), (10, 32), (7, 32), (5, 32)), (128,)),
+    Design(32, ((20, 16), (13, 32), (9, 32), (6, 32), (4, 64)), (128,)),
+    Design(32, ((20, 32), (13, 32), (9, 48), (6, 64), (4, 64)), (192,)),
+    Design(32, ((21, 32), (14, 64), (9, 64), (6, 96), (4, 96)), (256,)),
+)
+# These are for training without the spatial prior.
+_DENSE_DESIGNS = tuple(
+    Design(round(min(16 * scale**0.12, 20)), (), (64 * round(8 * scale**0.5),) * (2 + (scale >= 1)))
+    for scale in (2.0 ** np.arange(-4, 6.1, 0.5)).tolist()
+)
+_PIXELS_READ = 20  # By a tile of the first layer.
 
 
 def choose_design(config: Config, shape: Shape, classes: int, work: float) -> Config:
-    """Extra work goes about equally to a larger network and to more passes."""
-    ideal = max(6e6 * (work / 2.9e12) ** 0.45, input_work(shape) / 2)
-    design = tiled_design if config.spatial_prior else whole_design
-    candidates = [_fitted(design(scale), config, shape, classes) for scale in _SCALES]
+    """Extra work goes somewhat more to further passes than to a larger network."""
+    ideal = max(6e6 * (work / 2.9e12) ** 0.42, input_work(shape) / 2)
+    designs = _TILED_DESIGNS if config.spatial_prior else _DENSE_DESIGNS
+    candidates = [_fitted(design, config, shape, classes) for design in designs]
     return min(candidates, key=lambda each: abs(math.log(network_work(each, shape) / ideal)))
 
 
@@ -93,17 +81,19 @@ def _fitted(design: Design, config: Config, shape: Shape, classes: int) -> Confi
     """Shrink the grids to suit a small image, and widen the last layer for many classes."""
     config = fill(config, side=min(design.side, max(shape[:2])))
     planes = _planes(config, shape)
-    side_below, cell_inputs = max(planes[0]), _pixels(planes) / math.prod(planes[0])
-    inputs, hidden, tiles, fan_in = _pixels(planes), [], [], []
-    for tier in design.tiers:
-        side = min(tier.tiles, max(side_below * 2 // 3, 1))
-        hidden.append(tier.units * side**2)
-        if side > 1:
-            tiles.append(side)
-            fan_in.append(min(inputs, round(tier.reach * cell_inputs)))
-        inputs, side_below, cell_inputs = hidden[-1], side, tier.units
-    if len(hidden) > len(tiles):
-        hidden[-1] = max(hidden[-1], min(4 * classes, 1024))
+    side_below, inputs = max(planes[0]), _pixels(planes)
+    reach = _PIXELS_READ * inputs / math.prod(planes[0])
+    hidden, tiles, fan_in = list[int](), list[int](), list[int]()
+    for side, units in design.tiled:
+        # A grid is coarser than the one below it, and a small image runs out of grids early.
+        if (side := min(side, int(side_below * 0.7))) < 2:
+            break
+        hidden.append(units * side**2)
+        tiles.append(side)
+        fan_in.append(min(inputs, round(reach)))
+        # The next layer's tiles read 12 narrow tiles of this one, or 8 or 9 wide ones.
+        inputs, side_below, reach = hidden[-1], side, 96 + 6 * units
+    hidden += [*design.dense[:-1], max(design.dense[-1], min(4 * classes, 1024))]
     return fill(config, hidden=tuple(hidden), tiles=tuple(tiles), fan_in=tuple(fan_in))
 
 

@@ -14,12 +14,14 @@ from densefit.recipes.designs import (
     network_work,
 )
 from densefit.recipes.optimiser import batch_size_near, tune_optimiser
+from densefit.recipes.precision import with_precision
 from densefit.recipes.symmetry import Symmetries, find_symmetries
 from densefit.settings.config import Config, fill, has_length
 from densefit.settings.specs import steps_per_epoch
 
 _MOST_DEFAULT_EPOCHS = 150
 _MOST_USEFUL_WORK_PER_IMAGE = 1e10  # Beyond this, a larger network would only memorise.
+_BFLOAT16_GAIN = 1.3  # In the speed of a whole step. The machine is measured in float32.
 _MOST_CHECKS = 50
 _EPOCHS_WITHOUT_DROPOUT = 25
 
@@ -27,11 +29,14 @@ _EPOCHS_WITHOUT_DROPOUT = 25
 def image_recipe(config: Config, dataset: Dataset, work: float | None) -> Config:
     assert isinstance(dataset.schema, ImageSchema)
     shape, rows = dataset.schema.shape, len(dataset.train)
+    config = with_precision(config)
     is_drawing = dataset.schema.framing is not None
+    if work and config.precision == "bfloat16":
+        work *= _BFLOAT16_GAIN
     work = work or _default_work(rows, shape)
     config = fill(config, spatial_prior=config.hidden != (), features="compact", batch_norm=True)
     if config.activation is None:
-        config = fill(config, first_activation="abs", activation="gelu")
+        config = fill(config, first_activation="abs", activation="silu")
     if config.hidden is None:
         # Drawings are simple, and gain more from further distorted passes than from size.
         useful_work = min(work, _MOST_USEFUL_WORK_PER_IMAGE * rows) / (12 if is_drawing else 1)
@@ -43,7 +48,7 @@ def image_recipe(config: Config, dataset: Dataset, work: float | None) -> Config
         config = fill(config, epochs=int(np.clip(affordable_epochs, 1, _MOST_DEFAULT_EPOCHS)))
     epochs = config.epochs or affordable_epochs
     batch_size = config.batch_size or batch_size_near(
-        min(max(192, (epochs * rows) ** 0.5 / 2.2), 256 + epochs, rows / 8)
+        min(max(192, (epochs * rows) ** 0.5 / 2.2), 300 + epochs, rows / 8)
     )
     config, epoch_steps = fill(config, batch_size=batch_size), steps_per_epoch(rows, batch_size)
     steps = config.steps or sum(config.stages or ()) or epochs * epoch_steps

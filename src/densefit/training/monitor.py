@@ -13,7 +13,7 @@ from densefit.backends.engine import Engine
 from densefit.features.base import Features
 from densefit.features.images.views import View
 from densefit.model.history import HistoryEntry
-from densefit.model.scorer import Scorer
+from densefit.model.scorer import Scorer, add_kernel_scores
 from densefit.net.losses import Loss
 from densefit.net.network import Network, NetworkState
 from densefit.preparation.dataset import Part
@@ -139,10 +139,15 @@ class Monitor:
         start, engine = time.perf_counter(), self.engine
         assert self.staged
         rows, index, features, sparse = self.staged
-        scorer = Scorer(features, Network(self._state(weights)), views)
-        scores = to_numpy(
-            scorer.in_pieces(rows, engine.put(index), engine.pool, engine.piece_size, sparse)
-        )
+        network = Network(self._state(weights))
+        if kernel := rows.images is not None and engine.kernel_scorer(features, network):
+            scores = np.zeros((len(index), network.architecture.sizes[-1]))
+            add_kernel_scores([(kernel, 1.0)], rows, index, views, scores, engine.pool)
+        else:
+            scorer, places = Scorer(features, network, views), engine.put(index)
+            scores = to_numpy(
+                scorer.in_pieces(rows, places, engine.pool, engine.piece_size, sparse)
+            )
         self.scoring_seconds = (time.perf_counter() - start) / len(views)
         assert self.validation
         return self.target.exposed(scores, self.validation.rows, self.validation.index)

@@ -5,6 +5,7 @@ import numpy as np
 from densefit.backends.engine import Engine, StepRule
 from densefit.features.augmentation import Moves
 from densefit.features.images.compact import CompactImage
+from densefit.features.images.views import View
 from densefit.features.standard import Standardised
 from densefit.net import Architecture, Dense, Gated, Network
 from densefit.net.monotone import Bounds
@@ -55,7 +56,12 @@ def warm_up(
     # reads either the encoded rows themselves, or features that were computed as float32.
     moves = Moves.none(1) if spec.augmentation else None
     if spec.inputs.features == "compact":
-        engine.warm_up(CompactImage.fit(rows.cells(slice(2)), 1, 0), rows.array, moves)
+        compact = CompactImage.fit(rows.cells(slice(2)), 1, 0)
+        engine.warm_up(compact, rows.array, moves)
+        if scorer := engine.kernel_scorer(
+            compact, Network.create((compact.width, 1), dtype=np.float32)
+        ):
+            scorer.add_scores(rows.cells(slice(1)), [View()], 1.0, np.zeros((1, 1)))
     elif spec.inputs.features in ("standard", "centred", "raw"):
         engine.warm_up(Standardised.fit(rows.cells(slice(2))), rows.array, moves)
     if spec.inputs.features != "compact" or custom.augment:

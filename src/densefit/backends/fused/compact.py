@@ -44,7 +44,8 @@ class Transform(NamedTuple):
             return result
 
         colours, shapes = np.ascontiguousarray(features.colours, f32), np.array(features.shapes)
-        return cls(colours, shapes, *map(stacked, cls._fields[2:-1]), np.arange(shapes.max()))
+        matrices = {name: stacked(name) for name in cls._fields[2:-1]}
+        return cls(colours, shapes, **matrices, counting=np.arange(shapes.max()))
 
     def scratch(self, count: int) -> np.ndarray:
         """Scratch space for so many threads or chunks."""

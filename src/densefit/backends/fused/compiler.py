@@ -103,5 +103,8 @@ def _versioned(function: Function) -> Function:
 def _checksum_of_sources() -> int:
     """Kernels take constants from the reference, and their vectors' width from the processor."""
     here = Path(__file__).parent
-    paths = sorted([*here.glob("*.py"), *(here.parent.parent / "net").glob("*.py")])
+    source = here.parent.parent
+    paths = sorted(
+        [*here.glob("*.py"), *source.glob("net/*.py"), *source.glob("features/*/expansion.py")]
+    )
     return zlib.crc32(b"".join(map(Path.read_bytes, paths)), LANES)

@@ -2,12 +2,14 @@
 
 import numpy as np
 
-from densefit.backends.engine import Batches, Engine, StepRule
+from densefit.backends.engine import Batches, Engine, KernelScorer, StepRule
 from densefit.backends.fused.compact import ChosenImages, Transform, compact_images
 from densefit.backends.fused.gathering import ROW_TYPES, ChosenRows, gather_rows
+from densefit.backends.fused.operations import Operation
 from densefit.backends.fused.processor import HAS_BFLOAT16
 from densefit.backends.fused.resampling import resample_images
 from densefit.backends.fused.scheduling import new_progress
+from densefit.backends.fused.scorers import kernel_scorer
 from densefit.backends.fused.step import Step, run_steps
 from densefit.backends.fused.updates import coefficient_table
 from densefit.backends.fused.workspace import Run, aligned_zeros, read_only
@@ -22,7 +24,7 @@ from densefit.support.thread_pool import ThreadPool
 
 # A thread with fewer multiplications than this to do in a step costs more time than it saves.
 _WORK_PER_THREAD = 280_000
-_FILLERS = {ChosenRows: gather_rows, ChosenImages: compact_images}
+_FILLERS: dict[type, Operation] = {ChosenRows: gather_rows, ChosenImages: compact_images}
 
 
 class FusedEngine(Engine):
@@ -40,6 +42,10 @@ class FusedEngine(Engine):
     @classmethod
     def gains_from_bfloat16(cls) -> bool:
         return HAS_BFLOAT16
+
+    @classmethod
+    def kernel_scorer(cls, features: Features, network: Network) -> KernelScorer | None:
+        return kernel_scorer(features, network)
 
     def _adopt(self, state: NetworkState) -> Network:
         parameters, gradient = (aligned_zeros(len(state.parameters)) for _ in range(2))

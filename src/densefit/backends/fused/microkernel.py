@@ -47,7 +47,7 @@ def pack_across(
         for offset in range(0, PANEL, LANES):
             starts = [simd.at(each, 4 * offset) for each in (row, next_row)[: 1 + pairs]]
             parts = [simd.load(start, most and simd.at(most, -offset)) for start in starts]
-            words = simd.narrowed(*parts, interleaves=True) if pairs else parts[0]
+            words = simd.narrowed(parts[0], parts[1], interleaves=True) if pairs else parts[0]
             simd.store(simd.at(packed, 4 * offset), words)
             for start in starts:  # The next panel then arrives while this one is multiplied.
                 simd.prefetch(simd.at(start, 4 * PANEL))

@@ -33,7 +33,8 @@ _PANEL_START = _COPY_STRIDE
 _COPY_START = _PANEL_START + (_MOST_WORDS + LANES) * _PANEL_STRIDE
 SCRATCH_SIZE = (_COPY_START + _COPY_SIDE * _COPY_STRIDE) // 4
 
-Matrix, Rows = np.ndarray, np.ndarray
+Matrix = np.ndarray
+Rows = np.ndarray  # Indices.
 _MATRIX, _ROWS = types.Array(types.float32, 2, "A"), types.int64[::1]
 _SIGNATURE = types.void(_MATRIX, _MATRIX, _ROWS, types.boolean, _MATRIX, _ROWS, types.boolean, ROW)
 call_multiply = caller(types.void, _SIGNATURE.args)

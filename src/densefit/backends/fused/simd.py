@@ -117,8 +117,8 @@ class Simd:
             halves = self._call("llvm.x86.avx512bf16.cvtne2ps2bf16.512", _HALVES, (second, first))
             halves = builder.bitcast(halves, _HALF_BITS)
         else:
-            bits = (builder.bitcast(each, _BITS) for each in (first, second))
-            halves = self.shuffle(*map(self._upper_halves, bits), range(2 * LANES))
+            low, high = (self._upper_halves(builder.bitcast(n, _BITS)) for n in (first, second))
+            halves = self.shuffle(low, high, range(2 * LANES))
         if interleaves:
             halves = self.shuffle(
                 halves, halves, [n // 2 + n % 2 * LANES for n in range(2 * LANES)]

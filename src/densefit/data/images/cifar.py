@@ -37,7 +37,7 @@ def _examples(bundle: Bundle, files: list[str], class_names: list[str]) -> Examp
     images, labels = [], []
     for name in files:
         with reading(name, "a CIFAR batch"):
-            content = bundle.pop(name)  # Let go of each file's bytes as early as can be.
+            content = bundle.pop(name)
             refuse_web_page(content[:64])
             is_hundred = "batch" not in name
             is_binary = name.endswith(".bin")
@@ -45,9 +45,13 @@ def _examples(bundle: Bundle, files: list[str], class_names: list[str]) -> Examp
             classes = len(class_names) or (100 if is_hundred else 10)
             if numbers.min() < 0 or numbers.max() >= classes:
                 raise DensefitError(f"it has labels outside 0 to {classes - 1}")
-            images.append(pixels.reshape(len(numbers), 3, 32, 32).transpose(0, 2, 3, 1).copy())
+            images.append(pixels.reshape(len(numbers), 3, 32, 32).transpose(0, 2, 3, 1))
             labels.append(np.array(class_names)[numbers] if class_names else numbers)
-    return Examples(np.concatenate(images), np.concatenate(labels))
+    whole, start = np.empty((sum(map(len, images)), 32, 32, 3), np.uint8), 0
+    while images:  # Each file's bytes are let go as they are copied, so none is held twice.
+        whole[start : (start := start + len(images[0]))] = images[0]
+        del images[0]
+    return Examples(whole, np.concatenate(labels))
 
 
 def _binary(content: bytes, label_bytes: int) -> tuple[np.ndarray, np.ndarray]:

@@ -86,6 +86,11 @@ class TargetEncoding(msgspec.Struct, frozen=True):
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         keys = _keys(rows, self.columns, self.buckets)
+        if len(self.keys) and (end := self.keys[-1] + 1) < 100 * len(keys):
+            # For many rows, a table with an entry for every key is much quicker than a search.
+            table = np.full(end + 1, -1, np.int32)
+            table[self.keys] = np.arange(len(self.keys))
+            return self.figures.take(table.take(keys, mode="clip"), axis=0)
         places = np.searchsorted(self.keys, keys)
         return self.figures[np.where(self.keys.take(places, mode="clip") == keys, places, -1)]
 
