@@ -3,7 +3,11 @@
 import argparse
 import importlib
 import json
+import os
 from pathlib import Path
+
+# Some machines pin OpenBLAS to an older processor's kernels, which would slow the peers.
+os.environ.pop("OPENBLAS_CORETYPE", None)
 
 from benchmarks.pages import publish
 
@@ -11,6 +15,8 @@ ON_THE_CPU = [
     "images",
     "longest",
     "steps",
+    "image_step",
+    "prediction",
     "portfolio",
     "tables",
     "kinds",

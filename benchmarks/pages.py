@@ -23,7 +23,10 @@ def render_findings(results: dict[str, Any]) -> str:
 def machine() -> str:
     cpuinfo = Path("/proc/cpuinfo")
     found = cpuinfo.exists() and re.search(r"model name\s*: (.*)", cpuinfo.read_text())
-    return f"{available_cores()} cores of {found[1] if found else platform.processor()}"
+    flags = cpuinfo.read_text() if found else ""
+    newest = {"avx512_bf16": " with AVX-512 BF16", "avx512f": " with AVX-512", "avx2": " with AVX2"}
+    vectors = next((title for flag, title in newest.items() if flag in flags), "")
+    return f"{available_cores()} cores of {found[1] if found else platform.processor()}{vectors}"
 
 
 def publish(name: str, markdown: str) -> None:

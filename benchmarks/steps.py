@@ -1,16 +1,18 @@
 """The time of one Adam step, on the same network and batch."""
 
 import time
+import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from benchmarks.pages import machine, table
+from densefit import DenseClassifier
 from densefit.data.sources import load_dataset
 from densefit.preparation.prepare import prepare
-from densefit.recipes import resolve, resolve_machine
 from densefit.settings.config import make_config
 from densefit.training.fit import fit
 
@@ -22,7 +24,7 @@ SHAPES = [
     ((3072, 500, 500, 500, 10), 200, 30),
 ]
 ROUNDS = 9
-PEERS = ("scikit-learn", "PyTorch", "JAX")
+PEERS = ("scikit-learn", "PyTorch", "torch.compile", "JAX")
 
 Timer = Callable[[], float]  # Runs one epoch, and returns its seconds.
 
@@ -76,15 +78,17 @@ def random_problem(sizes: Sequence[int], batch_size: int, steps: int) -> tuple:
     )
 
 
-def milliseconds_per_step(timers: dict[str, Timer], steps: int) -> dict[str, float]:
+def milliseconds_per_step(
+    timers: dict[str, Timer], steps: int, rounds: int = ROUNDS
+) -> dict[str, float]:
     """Take turns, so that a noisy spell hits all alike. The first round only warms up."""
-    rounds = []
-    for _ in range(1 + ROUNDS):
-        rounds.append([])
+    times = []
+    for _ in range(1 + rounds):
+        times.append([])
         for timer in timers.values():
             time.sleep(0.2)  # Lets the last library's threads stop spinning.
-            rounds[-1].append(timer())
-    return dict(zip(timers, (1000 * np.median(rounds[1:], axis=0) / steps).tolist()))
+            times[-1].append(timer())
+    return dict(zip(timers, (1000 * np.median(times[1:], axis=0) / steps).tolist()))
 
 
 def shape_name(sizes: Sequence[int], batch_size: int) -> str:
@@ -104,34 +108,31 @@ def measure(sizes: Sequence[int], batch_size: int, steps: int) -> dict[str, floa
             lambda: classifier.partial_fit(*dataset[:2], classes=range(sizes[-1]))
         ),
         "PyTorch": timed(torch_peer.plain_epoch(*dataset)),
+        "torch.compile": timed(torch_peer.plain_epoch(*dataset, compiled=True)),
         "JAX": timed(jax_peer.plain_epoch(*dataset)),
         "Bare products": timed(bare_products(sizes, batch_size, steps)),
     }
     return milliseconds_per_step(timers, steps)
 
 
-def image_step() -> dict[str, float]:
-    """GFLOP/s: the products in real steps of the network for 2 E, and one large bare product."""
-    dataset, square = (
-        prepare(load_dataset("cifar10"), make_config()),
-        np.ones((1024, 1024), np.float32),
-    )
-    config = resolve(resolve_machine(make_config(time=1)), dataset, work=3e12)
-    config, rates = make_config(config, steps=200, check_every=100), []
-    for _ in range(5):
-        model = fit(dataset, config)
-        weights = [np.prod(shape.weights) for shape in model.network.architecture.shapes]
-        work = (6 * sum(weights) - 2 * weights[0]) * config.batch_size * 100
-        bare = 20 * 2 * len(square) ** 3 / timed(lambda: [square @ square for _ in range(20)])()
-        rates.append((work / (model.history[1].seconds - model.history[0].seconds), bare))
-        time.sleep(0.2)
-    return dict(zip(("step", "bare"), (np.median(rates, axis=0) / 1e9).tolist()))
+def whole_fits() -> dict[str, float]:
+    """Seconds for the same ten epochs on MNIST, through `fit` of each library's estimator."""
+    from sklearn.neural_network import MLPClassifier
+
+    data = load_dataset("mnist").train
+    inputs, labels = data.inputs.reshape(len(data.labels), -1) / np.float32(255), data.labels
+    theirs = MLPClassifier((50,), batch_size=100, max_iter=10)
+    ours = DenseClassifier(recipe="plain", hidden=(50,), batch_size=100, epochs=10)
+    timers = {"densefit": ours, "scikit-learn": theirs}
+    with warnings.catch_warnings(action="ignore"):
+        fits = {name: timed(partial(each.fit, inputs, labels)) for name, each in timers.items()}
+        return milliseconds_per_step(fits, 1000, rounds=3)
 
 
 def run() -> dict[str, Any]:
     return {
         "machine": machine(),
-        "images": image_step(),
+        "fits": whole_fits(),
         "shapes": {shape_name(*shape[:2]): measure(*shape) for shape in SHAPES},
     }
 
@@ -154,9 +155,10 @@ def render(results: dict[str, Any]) -> str:
         "Against scikit-learn",
         "Against the fastest peer",
     ]
-    step, bare = results["images"]["step"], results["images"]["bare"]
+    ours, theirs = results["fits"].values()
     return (
         f"Milliseconds a step, on {results['machine']}.\n\n{table(header, rows)}\n\n"
-        f"With its augmentation and Muon, the CIFAR-10 step for 2 E does {step:.0f} GFLOP/s of "
-        f"forward and backward products: {step / bare:.0%} of one large product's {bare:.0f}."
+        f"Ten epochs of 784-50-10 on MNIST, in batches of 100, take `DenseClassifier.fit` "
+        f"{ours:.2f} s and `MLPClassifier.fit` {theirs:.1f} s, "
+        f"which is {theirs / ours:.1f} times as long."
     )

@@ -21,15 +21,15 @@ from densefit.net.optimisers import (
     TINY_SQUARE,
 )
 
-_SIGNATURE = types.float32(ROW, ROW, ROW, ROW, types.int64[::1], ROW)
-call_muon = caller(_SIGNATURE.return_type, _SIGNATURE.args)
+SIGNATURE = types.float32(ROW, ROW, ROW, ROW, types.int64[::1], ROW)
+call_muon = caller(SIGNATURE.return_type, SIGNATURE.args)
 _A, _B, _C = map(f32, NEWTON_SCHULZ_COEFFICIENTS)
 
 Row = np.ndarray
 
 
 def address() -> int:
-    return compiled_apart(_muon_step, _SIGNATURE).address
+    return compiled_apart(_muon_step, SIGNATURE).address
 
 
 def scratch_size(units: int, fan_in: int) -> int:

@@ -36,13 +36,13 @@ SCRATCH_SIZE = (_COPY_START + _COPY_SIDE * _COPY_STRIDE) // 4
 Matrix = np.ndarray
 Rows = np.ndarray  # Indices.
 _MATRIX, _ROWS = types.Array(types.float32, 2, "A"), types.int64[::1]
-_SIGNATURE = types.void(_MATRIX, _MATRIX, _ROWS, types.boolean, _MATRIX, _ROWS, types.boolean, ROW)
-call_multiply = caller(types.void, _SIGNATURE.args)
+SIGNATURE = types.void(_MATRIX, _MATRIX, _ROWS, types.boolean, _MATRIX, _ROWS, types.boolean, ROW)
+call_multiply = caller(types.void, SIGNATURE.args)
 
 
 def multiply_address(precision: str) -> int:
     """The address of a kernel `multiply`, for `call_multiply`."""
-    return compiled_apart(_MULTIPLIERS[precision], _SIGNATURE).address
+    return compiled_apart(_MULTIPLIERS[precision], SIGNATURE).address
 
 
 def _multiplier(pairs: bool) -> Callable[..., None]:

@@ -57,7 +57,7 @@ class Step:
         starts = np.cumsum([len(each) for each in indices])
         shared = np.cumsum([0, *(each.shared for each in emitted)])
         # The table of operations holds only the addresses of these, so they must be kept alive.
-        self._layers = [
+        self.layers = [
             layer_record(
                 architecture, index, each, starts[index] if each.indices.size else 0, shared[index]
             )
@@ -70,18 +70,18 @@ class Step:
     def compile(self, run: Run) -> None:
         """Find each operation's address. `run` only supplies the types of all later runs."""
         self._address = address = operation_compiler(self.space, run)
-        blocks = list(zip(self._emitted, self._layers))
+        blocks = list(zip(self._emitted, self.layers))
         for emitted, layer in blocks:
             for name, value in emitted.settings.items():
                 if callable(value):
                     layer[name] = address(value, numba.from_dtype(layer.dtype))
         order = [
             *((each, layer) for emitted, layer in blocks for each in emitted.forward),
-            (compute_loss, self._layers[-1]),
+            (compute_loss, self.layers[-1]),
             *((each, layer) for emitted, layer in blocks[::-1] for each in emitted.backward),
-            *([(clip_parameters, self._layers[0])] if self.space.bounds.size else []),
+            *([(clip_parameters, self.layers[0])] if self.space.bounds.size else []),
         ]
-        self._rows = [
+        self.rows = [
             (address(operation, numba.from_dtype(layer.dtype)), layer.ctypes.data)
             for operation, layer in order
         ]
@@ -92,7 +92,7 @@ class Step:
         `fill_batch` comes first, and takes `inputs` in place of a layer.
         """
         return np.array(
-            [(self._address(fill_batch, numba.typeof(inputs)), 0), *self._rows], np.int64
+            [(self._address(fill_batch, numba.typeof(inputs)), 0), *self.rows], np.int64
         )
 
 

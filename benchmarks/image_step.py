@@ -1,0 +1,127 @@
+"""Where the time of CIFAR-10's training step goes, and how near it comes to a bare product."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from benchmarks.pages import machine, table
+from benchmarks.steps import milliseconds_per_step, timed
+from densefit.backends.fused.compiler import compiled_apart
+from densefit.backends.fused.orthogonalisation import SIGNATURE as MUON
+from densefit.backends.fused.processor import HAS_BFLOAT16
+from densefit.backends.fused.products import SIGNATURE as MULTIPLY
+from densefit.backends.fused.updates import UPDATES
+from densefit.data.sources import load_dataset
+from densefit.preparation.dataset import Dataset
+from densefit.preparation.prepare import prepare
+from densefit.recipes import recipe, resolve_machine
+from densefit.settings.config import make_config
+from densefit.support.thread_pool import open_thread_pool
+from densefit.training.clock import Clock
+from densefit.training.hooks import CustomComponents
+from densefit.training.loop import Loop
+from densefit.training.member import Context, train_member
+
+_STEPS, _WORK, _SIDE = 40, 3e12, 1024  # That work is about a budget of 2 E.
+
+
+def _no_product(a: int, b: int, c: int, d: int, e: int, f: int, g: int, h: int) -> None: ...
+
+
+def _no_update(a: int, b: int, c: int, d: int, e: int, f: int) -> np.float32:
+    return np.float32(0)
+
+
+def profile(loop: Loop) -> dict[str, float]:
+    """Milliseconds a step. A part's time is what one thread saves when that part does nothing."""
+    engine, pool = loop.engine, loop.engine.pool
+    whole, step, batches = engine.space, engine.step, loop.feeder.batches(0, _STEPS)
+    rows, muons = step.rows, [(layer, layer["muon"].copy()) for layer in step.layers]
+    nothing = partial(compiled_apart, _no_update)
+
+    def train(threads: int = 1, without: str = "") -> None:
+        swapped = {
+            "products": {"multiply": compiled_apart(_no_product, MULTIPLY).address},
+            "adamw": {"update": nothing(UPDATES.signature).address},
+        }
+        engine.space = whole._replace(**swapped.get(without, {}))
+        step.rows = [] if without == "network" else rows
+        for layer, address in muons:
+            layer["muon"] = nothing(MUON).address if address and without == "muon" else address
+        engine.pool = pool if threads > 1 else pool.alone()
+        engine.train(batches, np.zeros(_STEPS), 0, 0)
+
+    def advance() -> float:
+        train(pool.size)  # This puts back whatever was swapped last.
+        first, seconds = loop.step, timed(lambda: [loop.advance() for _ in range(4)])()
+        return seconds * _STEPS / (loop.step - first)
+
+    cases: dict[str, Callable[[], float]] = {
+        name: timed(partial(train, without=name))
+        for name in ("", "network", "products", "muon", "adamw")
+    }
+    cases |= {"threads": timed(partial(train, pool.size)), "loop": advance}
+    times = milliseconds_per_step(cases, _STEPS)
+    parts = {
+        "Augmentation and the compact transform": times["network"],
+        "Forward and backward products": times[""] - times["products"],
+        "Muon": times[""] - times["muon"],
+        "AdamW": times[""] - times["adamw"],
+    }
+    parts["Batch normalisation, activations and the loss"] = times[""] - sum(parts.values())
+    return {name: each / pool.size for name, each in parts.items()} | {
+        "Waiting, and moving data between cores": times["threads"] - times[""] / pool.size,
+        "Python, between calls of the kernels": times["loop"] - times["threads"],
+    }
+
+
+def measure(dataset: Dataset, precision: str) -> dict[str, Any]:
+    config = resolve_machine(make_config(time=1, precision="float32"))
+    config = make_config(
+        recipe(config, dataset, _WORK)[0], steps=10**6, check_every=10**6, precision=precision
+    )
+    found, square = {}, np.ones((_SIDE, _SIDE), np.float32)
+
+    def bare() -> float:
+        with threadpool_limits(config.threads):
+            return timed(lambda: [square @ square for _ in range(20)])() / (20 * 2 * _SIDE**3)
+
+    def supervise(loop: Loop) -> None:
+        weights = [np.prod(shape.weights) for shape in loop.engine.network.architecture.shapes]
+        work = (6 * sum(weights) - 2 * weights[0]) * config.batch_size
+
+        def useful() -> float:
+            first, seconds = loop.step, timed(lambda: [loop.advance() for _ in range(6)])()
+            return seconds / (work * (loop.step - first))
+
+        paces = milliseconds_per_step({"step": useful, "bare": bare}, 1)
+        found.update({name: 1e-6 / pace for name, pace in paces.items()}, parts=profile(loop))
+
+    with open_thread_pool() as pool:
+        context = Context(dataset, CustomComponents(), pool, Clock(), supervise)
+        train_member(recipe(config, dataset, None)[1][0], dataset.splits[0], context)
+    return found
+
+
+def run() -> dict[str, Any]:
+    dataset = prepare(load_dataset("cifar10"), make_config())
+    precisions = ["float32", *["bfloat16"] * HAS_BFLOAT16]  # An emulation's speed means nothing.
+    return {"machine": machine(), "steps": {each: measure(dataset, each) for each in precisions}}
+
+
+def render(results: dict[str, Any]) -> str:
+    steps = results["steps"].values()
+    rows = [
+        [name, *(f"{each['parts'][name]:.2f} ms" for each in steps)]
+        for name in results["steps"]["float32"]["parts"]
+    ]
+    rows += [
+        ["**The whole step**", *(f"**{sum(each['parts'].values()):.2f} ms**" for each in steps)],
+        ["Useful products, GFLOP/s", *(f"{each['step']:.0f}" for each in steps)],
+        ["One large float32 product in NumPy, GFLOP/s", *(f"{each['bare']:.0f}" for each in steps)],
+        ["**Their ratio**", *(f"**{each['step'] / each['bare']:.0%}**" for each in steps)],
+    ]
+    return f"On {results['machine']}.\n\n{table(['', *results['steps']], rows)}"
