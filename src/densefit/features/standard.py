@@ -19,7 +19,8 @@ class Standardised(Features, frozen=True, tag="standardised"):
     def fit(cls, sample: np.ndarray, centre: bool = True, scale: bool = True) -> Self:
         rows = sample.reshape(len(sample), -1)
         means = rows.mean(axis=0, dtype=np.float64).astype(np.result_type(rows.dtype, np.float32))
-        spreads = np.sqrt(np.square(rows - means, dtype=np.float64).mean(axis=0))
+        centred = rows - means
+        spreads = np.sqrt(np.einsum("rc,rc->c", centred, centred, dtype=np.float64) / len(rows))
         spreads[rows.min(axis=0) == rows.max(axis=0)] = 0
         # All pixels share one scale, because those on a blank edge have almost no variance.
         if sample.ndim > 2:

@@ -23,7 +23,7 @@ from densefit.preparation.leaks import find_leaks
 from densefit.preparation.observations import Observations
 from densefit.preparation.overlap import without_overlap, without_stored_copies
 from densefit.preparation.split_summary import split_notes
-from densefit.preparation.splitter import Splitter, fold_count, validation_share
+from densefit.preparation.splitter import Splitter, fold_count, validation_share, wants_validation
 from densefit.preparation.stored_rows import StoredRows
 from densefit.settings.config import Config, fill
 from densefit.support.errors import DensefitError, counted
@@ -84,7 +84,10 @@ def prepare(
         notes.warn(f"Left out {counted(dropped, 'row')} with no label or no weight{in_sample}")
 
     observed = Observations(known, schema, target, _table(examples, left_out))
-    found = find_dependence(observed, examples.groups is not None, config)
+    # A matrix's rows are searched for dependence only so that none leaks into held-out data.
+    is_needless = not schema.columns and _holds_nothing_out(raw, config, apart)
+    audited = msgspec.structs.replace(config, audit=False) if is_needless else config
+    found = find_dependence(observed, examples.groups is not None, audited)
     if found.why_grouped and examples.groups is None and schema.columns:
         # The schema is fitted again, to leave out identifiers and what only one group has.
         groups = -1 - np.arange(len(examples.labels))
@@ -135,6 +138,11 @@ def prepare_with_validation(raw: RawDataset, config: Config, apart: HeldOut) -> 
     if not (dataset := prepare(raw, asked, apart)).validation:
         raise DensefitError("comparing runs needs validation rows, and there are none")
     return dataset
+
+
+def _holds_nothing_out(raw: RawDataset, config: Config, apart: HeldOut) -> bool:
+    has_sets = any(each is not None for each in (raw.validation, raw.test, *apart))
+    return not (has_sets or (config.folds or 1) > 1 or wants_validation(config))
 
 
 def _missing_codes(raw: RawDataset, config: Config, notes: Notes) -> Names:

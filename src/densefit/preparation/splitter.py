@@ -156,12 +156,18 @@ def fold_count(config: Config, schema: Schema, rows: int, outputs: int) -> int:
     return folds
 
 
+def wants_validation(config: Config) -> bool:
+    if config.validation is not None:
+        return config.validation > 0
+    needs_some = config.patience or config.keep_best or config.calibrate or config.decide
+    return config.recipe != "plain" or bool(needs_some)
+
+
 def validation_share(config: Config, rows: int, strata: int, total: int) -> float:
     """The share of `rows` to hold out. They are a sample if the table has a larger `total`."""
     if config.validation is not None:
         return config.validation
-    needs_some = config.patience or config.keep_best or config.calibrate or config.decide
-    if config.recipe == "plain" and not needs_some:
+    if not wants_validation(config):
         return 0.0
     if total > rows:
         return round(min(0.02 * total / rows, 0.2), 4)

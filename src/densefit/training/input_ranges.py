@@ -116,9 +116,11 @@ def _numeric_ranges(
         if shared is not None:
             parts += [block.array[:, shared].min(axis=1), block.array[:, shared].max(axis=1)]
         dense = parts if block.sparse is None else [each.toarray() for each in parts]
-        values = np.hstack([each.reshape(len(block), -1) for each in dense], dtype=np.float64)
+        values = np.hstack([each.reshape(len(block), -1) for each in dense])
+        values = values.astype(np.result_type(values, np.float32), copy=False)
         values = np.hstack([-values, values])
-        return np.where(np.isfinite(values), values, -np.inf)
+        values[~np.isfinite(values)] = -np.inf
+        return values
 
     # A group, such as one person's rows, counts once, with its most extreme value.
     part = part[np.argsort(part.groups, kind="stable")]
@@ -128,11 +130,14 @@ def _numeric_ranges(
         values, starts = signed(block), np.unique(groups[piece], return_index=True)[1]
         values = np.maximum.reduceat(values, starts) if len(starts) < len(values) else values
         counts = counts + np.isfinite(values).sum(axis=0)
-        values = np.vstack([np.broadcast_to(tops, (len(tops), values.shape[1])), values])
-        tops = np.partition(values, -len(tops), axis=0)[-len(tops) :]
+        tops = np.array(np.broadcast_to(tops, (len(tops), values.shape[1])))
+        # After the first rows, most columns have nothing to add to their largest values.
+        rising = np.flatnonzero(values.max(axis=0) > tops.min(axis=0))
+        candidates = np.vstack([tops[:, rising], values[:, rising]])
+        tops[:, rising] = np.partition(candidates, -len(tops), axis=0)[-len(tops) :]
     ordered = np.sort(signed(next(_blocks(part.sample(len(part))))[1]), axis=0)
     middles = len(ordered) - 1 - np.isfinite(ordered).sum(axis=0) // 2
-    medians = ordered[middles, np.arange(len(middles))]
+    medians = ordered[middles, np.arange(len(middles))].astype(np.float64)
 
     ends, edges = np.full(len(medians), np.inf), np.zeros(len(medians))
     has_values = np.isfinite(medians)

@@ -20,6 +20,7 @@ from numba import types
 from densefit.backends.engine import StepRule
 from densefit.backends.fused.compiler import compiled_apart
 from densefit.backends.fused.family import caller
+from densefit.backends.fused.references import Reference
 from densefit.backends.fused.workspace import LayerRecord, Run, Workspace
 from densefit.net.architecture import Architecture
 from densefit.net.blocks import Block, Shape
@@ -102,7 +103,7 @@ def operation_compiler(space: Workspace, run: Run) -> Callable[[Operation, types
 
     It compiles the operation for arguments like `space` and `run`, or loads it from the cache.
     """
-    others = numba.typeof(space), numba.typeof(run), types.intp, types.intp
+    others = Reference(numba.typeof(space)), Reference(numba.typeof(run)), types.intp, types.intp
 
     @cache
     def address(operation: Operation, layer_type: types.Type) -> int:

@@ -24,6 +24,7 @@ from densefit.backends.fused.operations import (
 )
 from densefit.backends.fused.processor import LANES
 from densefit.backends.fused.products import SCRATCH_SIZE, multiply_address
+from densefit.backends.fused.references import reference_to
 from densefit.backends.fused.scheduling import await_phase, chunk_range, mark_done, try_claim
 from densefit.backends.fused.units import ZERO, f32
 from densefit.backends.fused.updates import UPDATES
@@ -106,6 +107,7 @@ def run_steps(
     are still in its core's cache, and then takes any chunk that no other thread has claimed.
     """
     phase, count = await_phase(run.progress, 0), len(operations)
+    shared = reference_to(space), reference_to(run)
     while phase < len(run.coefficients) * count:
         done = 0
         for offset in range(space.chunks):
@@ -113,9 +115,9 @@ def run_steps(
             if try_claim(run.progress, chunk, phase):
                 address, layer = operations[phase % count]
                 if layer:
-                    call_operation(address, (layer, space, run, phase // count, chunk))
+                    call_operation(address, (layer, *shared, phase // count, chunk))
                 else:
-                    call_operation(address, (inputs, space, run, phase // count, chunk))
+                    call_operation(address, (inputs, *shared, phase // count, chunk))
                 done += 1
         mark_done(run.progress, done)
         phase = await_phase(run.progress, phase + 1)
