@@ -162,6 +162,24 @@ def test_batches_that_the_kernels_fill_match_the_features(kind, augmentation, sh
     np.testing.assert_allclose(last_batch, expected[size:], atol=5e-4)
 
 
+@pytest.mark.parametrize(("hidden", "threads"), [((), 1), ((21,), 2), ((9, 600), 3), ((5,), 40)])
+def test_a_narrow_first_block_matches_the_reference(hidden, threads, monkeypatch):
+    monkeypatch.setattr("densefit.backends.fused.engine._WORK_PER_THREAD", 1)
+    random, sizes = np.random.default_rng(0), (301, *hidden, 3)
+    network, rates = Network.create(sizes, batch_norm=threads == 2), np.array([0.01, 0.02])
+    batches, rule = (
+        random_batches(random, 90, sizes),
+        StepRule(CrossEntropy(), OPTIMISERS[2], 0.01, 45),
+    )
+    with open_thread_pool(threads) as pool:
+        engine = engine_type("fused", "cpu")(network.astype(np.float32).state, rule, pool)
+        records = [
+            e.train(batches, rates, 0, 0) for e in (engine, Engine(network.state, rule, pool))
+        ]
+    np.testing.assert_allclose(*records, rtol=1e-3)
+    np.testing.assert_allclose(engine.network.parameters, network.parameters, atol=1e-4)
+
+
 def test_the_kernels_refuse_an_optimiser_that_they_do_not_know():
     class Lion(SGD):
         pass

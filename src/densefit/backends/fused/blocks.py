@@ -12,6 +12,7 @@ from densefit.backends.fused.activations import ACTIVATIONS
 from densefit.backends.fused.compiler import kernel, view
 from densefit.backends.fused.embeddings import add_embeddings, update_embeddings
 from densefit.backends.fused.gates import emit_gated
+from densefit.backends.fused.narrow import emit_narrow, is_narrow
 from densefit.backends.fused.operations import EMITTERS, Context, Operations, call_operation, emits
 from densefit.backends.fused.orthogonalisation import call_muon
 from densefit.backends.fused.outputs import activate, activate_backward
@@ -48,6 +49,8 @@ emits(Gated)(emit_gated)
 
 @emits(Dense)
 def emit_dense(block: Dense, context: Context) -> Operations:
+    if is_narrow(block, context):
+        return emit_narrow(block, context)
     optimiser, is_first, fan_in = context.rule.optimiser, context.is_first, context.shape.weights[1]
     tiles = block.tile_count
     uses_muon = isinstance(optimiser, Muon) and optimiser.orthogonalises(block, is_first)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from densefit.backends.fused.compiler import kernel
 from densefit.backends.fused.processor import LANES
 from densefit.backends.fused.products import transpose
 from densefit.backends.fused.scheduling import chunk_range
@@ -11,7 +12,7 @@ from densefit.backends.fused.vectors import address_of, contiguous, prefetch
 from densefit.backends.fused.workspace import Run, Workspace
 
 ROW_TYPES = (np.uint8, np.float32, np.float64)
-_COLUMNS_AT_ONCE = 256  # So many columns of LANES rows fit in the fastest cache.
+_COLUMNS_AT_ONCE = 400  # So many columns of LANES rows fit in the fastest cache.
 
 
 class ChosenRows(NamedTuple):
@@ -23,15 +24,21 @@ class ChosenRows(NamedTuple):
     scales: np.ndarray
 
 
+@kernel
+def column_range(width: int, chunk: int, chunks: int) -> tuple[int, int]:
+    """The start and stop of one chunk's columns, which are a whole number of registers."""
+    first, last = chunk_range(-(-width // LANES), chunk, chunks)
+    return first * LANES, min(last * LANES, width)
+
+
 def gather_rows(inputs: ChosenRows, space: Workspace, _run: Run, step: int, chunk: int) -> None:
-    """Fill a chunk of the batch's examples. LANES at a time are standardised and transposed."""
-    rows, width = inputs.rows, inputs.rows.shape[1]
-    standard = contiguous(space.packing[chunk], (LANES, _COLUMNS_AT_ONCE))
-    first, last = chunk_range(-(-space.batch_size // LANES), chunk, space.chunks)
-    for example in range(first * LANES, last * LANES, LANES):
+    """Fill a chunk of the batch's features. LANES rows at a time are scaled and transposed."""
+    rows, standard = inputs.rows, contiguous(space.packing[chunk], (LANES, _COLUMNS_AT_ONCE))
+    first, last = column_range(rows.shape[1], chunk, space.chunks)
+    for example in range(0, space.batch_size, LANES):
         start, count = step * space.batch_size + example, min(LANES, space.batch_size - example)
-        for column in range(0, width, _COLUMNS_AT_ONCE):
-            some = slice(column, min(column + _COLUMNS_AT_ONCE, width))
+        for column in range(first, last, _COLUMNS_AT_ONCE):
+            some = slice(column, min(column + _COLUMNS_AT_ONCE, last))
             centres, scales = inputs.centres[some], inputs.scales[some]
             for n in range(count):
                 # The processor cannot guess where the next shuffled rows lie.
