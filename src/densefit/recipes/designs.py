@@ -21,8 +21,8 @@ class Design(NamedTuple):
 # Each design takes about one and a half times the work of the one before. Depth and fine grids pay
 # better than wide tiles do. Tiles have a multiple of 16 units, which fills Muon's registers.
 _TILED_DESIGNS = (
-    Design(14, ((5, 16), (3, 16)), (64,)),
-    Design(18, ((6, 16), (4, 16)), (64,)),
+    Design(12, ((5, 16), (3, 16)), (64,)),
+    Design(14, ((6, 16), (3, 32)), (64,)),
     Design(20, ((7, 16), (4, 32)), (64,)),
     Design(24, ((8, 16), (5, 16), (3, 32)), (64,)),
     Design(28, ((10, 16), (6, 16), (4, 32)), (64,)),

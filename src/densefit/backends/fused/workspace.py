@@ -116,8 +116,8 @@ def aligned_zeros(count: int) -> np.ndarray:
 
     NumPy's arrays may start anywhere, and half of all vector loads would then straddle two lines.
     """
-    # NumPy asks for huge pages for an array of 4 MiB or more, which spares many address lookups.
-    alignment = _HUGE_PAGE if count >= _HUGE_PAGE // 4 else _CACHE_LINE
+    # NumPy asks for huge pages for a large array. They spare many address lookups, if aligned.
+    alignment = _HUGE_PAGE if count >= 3 * _HUGE_PAGE // 2 else _CACHE_LINE
     memory = np.zeros((-(-count // alignment) + 1) * alignment, f32)
     start = -memory.ctypes.data // memory.itemsize % alignment
     return memory[start : start + count]
