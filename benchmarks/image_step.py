@@ -25,7 +25,7 @@ from densefit.training.hooks import CustomComponents
 from densefit.training.loop import Loop
 from densefit.training.member import Context, train_member
 
-_STEPS, _WORK, _SIDE = 40, 3e12, 1024  # That work is about a budget of 2 E.
+_STEPS, _WORK, _SIDE = 11, 3e12, 1024  # That work is about a budget of 2 E.
 
 
 def _no_product(a: int, b: int, c: int, d: int, e: int, f: int, g: int, h: int) -> None: ...
@@ -56,7 +56,7 @@ def profile(loop: Loop) -> dict[str, float]:
 
     def advance() -> float:
         train(pool.size)  # This puts back whatever was swapped last.
-        first, seconds = loop.step, timed(lambda: [loop.advance() for _ in range(4)])()
+        first, seconds = loop.step, timed(loop.advance)()
         return seconds * _STEPS / (loop.step - first)
 
     cases: dict[str, Callable[[], float]] = {
@@ -64,7 +64,8 @@ def profile(loop: Loop) -> dict[str, float]:
         for name in ("", "network", "products", "muon", "adamw")
     }
     cases |= {"threads": timed(partial(train, pool.size)), "loop": advance}
-    times = milliseconds_per_step(cases, _STEPS)
+    # Noise only ever adds time, and would swamp the small differences between medians.
+    times = milliseconds_per_step(cases, _STEPS, rounds=20, quantile=0)
     parts = {
         "Augmentation and the compact transform": times["network"],
         "Forward and backward products": times[""] - times["products"],

@@ -79,7 +79,7 @@ def random_problem(sizes: Sequence[int], batch_size: int, steps: int) -> tuple:
 
 
 def milliseconds_per_step(
-    timers: dict[str, Timer], steps: int, rounds: int = ROUNDS
+    timers: dict[str, Timer], steps: int, rounds: int = ROUNDS, quantile: float = 0.5
 ) -> dict[str, float]:
     """Take turns, so that a noisy spell hits all alike. The first round only warms up."""
     times = []
@@ -88,7 +88,7 @@ def milliseconds_per_step(
         for timer in timers.values():
             time.sleep(0.2)  # Lets the last library's threads stop spinning.
             times[-1].append(timer())
-    return dict(zip(timers, (1000 * np.median(times[1:], axis=0) / steps).tolist()))
+    return dict(zip(timers, (1000 * np.quantile(times[1:], quantile, axis=0) / steps).tolist()))
 
 
 def shape_name(sizes: Sequence[int], batch_size: int) -> str:

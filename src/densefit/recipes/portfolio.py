@@ -15,6 +15,7 @@ from densefit.preparation.dataset import Dataset
 
 _MOST_KNOTS = 1000  # In all columns together.
 _MOST_LOOKED_UP_WEIGHTS = 1_600_000
+_BYTES_FOR_A_COLUMN = 600
 _CHECKS = 16
 _MOST_SOLVER_WORK = 3e9
 _FEWEST_COLUMNS_FOR_LASSO = 40
@@ -63,8 +64,9 @@ class Design(NamedTuple):
 
     def within(self, size: float, dataset: Dataset) -> Self:
         """A design that is narrow enough for three of its networks to fit in this many bytes."""
-        design = self
-        while design.hidden and 3 * 4 * design._weights(dataset) > size and design.hidden[0] > 4:
+        # In a wide table, what the file holds on the columns may leave room for only one.
+        design, room = self, min(size / 3, size - _BYTES_FOR_A_COLUMN * dataset.train.rows.width)
+        while design.hidden and 4 * design._weights(dataset) > room and design.hidden[0] > 4:
             narrower = tuple(max(4, 3 * units // 16 * 4) for units in design.hidden)
             design = design._replace(
                 hidden=narrower, bins=max(7 * design.bins // 8, min(design.bins, 4))
