@@ -30,8 +30,8 @@ _TRIAL_FOLDS = 2
 # A schedule that runs down to zero learns more slowly than one that is cut off at its best.
 _REFIT_STRETCH = 1.5
 _CLOSING_SHARE = 0.05  # Of a time budget, for weighing and calibrating the members.
-# About what calibration adds to a file, and what the summaries of each column do.
-_CALIBRATION_BYTES, _BYTES_PER_COLUMN = 3500, 300
+# The most that calibration adds to a file, and what the summaries of each column do.
+_CALIBRATION_BYTES, _BYTES_PER_COLUMN = 9500, 300
 
 
 class TrainedEnsemble(NamedTuple):

@@ -185,7 +185,7 @@ def fit(
             break
     else:
         raise DensefitError(
-            f"even the smallest model of this table takes {size / 1000:,.0f} kB; raise max_size, "
+            f"even the smallest model of this table takes {size / 1000:,.1f} kB; raise max_size, "
             "or leave out columns of text or of many categories"
         )
     model = TrainedModel(
