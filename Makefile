@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmark test-arm test-windows
+.PHONY: demo test lint keywords benchmark test-arm test-windows
 
 demo: .venv/installed
 	$(BIN)/densefit train digits
@@ -14,6 +14,9 @@ lint: .venv/installed-test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+keywords: .venv/installed
+	$(BIN)/python tools/write_keywords.py
 
 benchmark: .venv/installed-benchmark
 	$(BIN)/python -m benchmarks

@@ -27,7 +27,7 @@ ON_THE_CPU = [
     "updates",
     "machines",
     "costs",
-    "classic",
+    "tutorials",
 ]
 
 

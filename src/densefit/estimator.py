@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import numbers
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self, Unpack
 
 import msgspec
 import numpy as np
@@ -18,17 +18,19 @@ from densefit.data.raw_dataset import RawDataset
 from densefit.data.sources import picture_paths
 from densefit.features.encoded import Encoded
 from densefit.model.model import Model
+from densefit.net import Block
 from densefit.preparation.prepare import HeldOut, prepare
 from densefit.recipes import resolve_machine
 from densefit.runs.sources import Sources
 from densefit.settings.config import SETTINGS, Config, fill, find_setting, make_config
+from densefit.settings.keywords import Settings
 from densefit.support.errors import DensefitError
 from densefit.targets.choice import AnyTarget, task_among_labels
 from densefit.targets.classes import Classes
 from densefit.targets.label_sets import LabelSets
 from densefit.targets.target import DEFAULT_COVERAGE
 from densefit.training.fit import fit
-from densefit.training.hooks import CustomComponents
+from densefit.training.hooks import Augment, Callback, CustomComponents
 from densefit.training.incremental import Learner
 
 # These settings say how to read a file, and an estimator's data is in memory.
@@ -49,7 +51,24 @@ _PARAMETERS += ["augment", "callbacks", "blocks"]
 _FOR_TRAINING = ("random_state", "cluster")
 
 if TYPE_CHECKING:
-    _Settings = Any  # Its fields are made at run time.
+
+    class _Settings:
+        """Editors see the settings as keywords. Their attributes are made at run time."""
+
+        cluster: str | None
+        random_state: int | np.random.RandomState | None
+
+        def __init__(
+            self,
+            *,
+            random_state: int | np.random.RandomState | None = None,
+            cluster: str | None = None,
+            augment: Augment | None = None,
+            callbacks: Sequence[Callback] | None = None,
+            blocks: Sequence[Block] | None = None,
+            **settings: Unpack[Settings],
+        ) -> None: ...
+
 else:
     # scikit-learn wants an argument for each setting, and Config is where those are declared.
     _Settings = dataclasses.make_dataclass(
@@ -64,10 +83,12 @@ else:
 class _DenseEstimator(_Settings, BaseEstimator):
     _label_type: np.dtype
 
-    @functools.wraps(_Settings.__init__)  # type: ignore[misc]
-    def __init__(self, **arguments: object) -> None:
-        _refuse_foreign(arguments, self._get_param_names())
-        super().__init__(**arguments)
+    if not TYPE_CHECKING:
+
+        @functools.wraps(_Settings.__init__)
+        def __init__(self, **arguments: object) -> None:
+            _refuse_foreign(arguments, self._get_param_names())
+            super().__init__(**arguments)
 
     def set_params(self, **arguments: object) -> Self:
         _refuse_foreign(arguments, self._get_param_names())

@@ -127,6 +127,23 @@ def test_a_timed_run_ends_on_time_when_the_machine_s_speed_changes(monkeypatch, 
     assert model.history[-1].learning_rate < 0.01 * model.config.learning_rate
 
 
+@pytest.mark.parametrize("has_it", [False, True])
+def test_bfloat16_is_chosen_for_wide_automatic_networks_where_it_is_quicker(has_it, monkeypatch):
+    monkeypatch.setattr("densefit.backends.fused.engine.HAS_BFLOAT16", has_it)
+    images, labels = stripes()
+    model = densefit.train(images, labels, epochs=6, out="run", report=False)
+    assert model.config.precision == ("bfloat16" if has_it else "float32")
+    assert model.evaluate(*stripes(seed=1)).accuracy > 0.95
+    monkeypatch.setattr("densefit.backends.fused.engine.HAS_BFLOAT16", not has_it)
+    again = densefit.train(images, labels, config="run/config.toml")
+    assert np.array_equal(again.network.parameters, model.network.parameters)
+    for settings in ({"recipe": "plain", "hidden": 512}, {"backend": "numpy"}):
+        assert densefit.train(images, labels, epochs=1, **settings).config.precision == "float32"
+    assert densefit.train(*blobs(), hidden=64, epochs=1).config.precision == "float32"
+    with pytest.raises(densefit.DensefitError, match="needs the fused backend"):
+        densefit.train(images, labels, backend="numpy", precision="bfloat16")
+
+
 @pytest.mark.parametrize(
     ("name", "rows", "least"), [("cifar-10-batches-bin", 10_000, 0.60), ("mnist", 5000, 0.968)]
 )

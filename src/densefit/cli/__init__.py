@@ -17,6 +17,7 @@ from densefit.cli import (
     search,
     serve,
     train,
+    tutorial,
     update,
 )
 from densefit.cli.console import set_up_streams
@@ -60,6 +61,7 @@ for _command in (
     search.search,
     curve.curve,
     export.export,
+    tutorial.tutorial,
 ):
     app.command(cls=_Command)(_command)
 

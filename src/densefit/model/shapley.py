@@ -11,7 +11,9 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from narwhals.stable.v2.typing import IntoDataFrame
 
+from densefit.data.frames import frame_like
 from densefit.data.raw_dataset import Inputs
 from densefit.data.spelling import as_text
 from densefit.features.encoded import Encoded
@@ -20,7 +22,8 @@ from densefit.model.incremental_scoring import IncrementalScorer, SwapSequence
 from densefit.model.record import ModelRecord
 from densefit.support import limits
 from densefit.support.arrays import slices
-from densefit.support.errors import DensefitError, listing
+from densefit.support.display import html_table
+from densefit.support.errors import DensefitError, counted, listing
 from densefit.support.thread_pool import open_thread_pool
 from densefit.targets.target import Answers, Target
 
@@ -31,7 +34,7 @@ _NUMBERS_AT_ONCE = 1_000_000
 _LEADING = 3  # The largest effects get columns of their own in a file of predictions.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Explanation:
     """Shapley values for some rows. For each row, `baseline + effects.sum(axis=1)` is `answer`."""
 
@@ -48,6 +51,22 @@ class Explanation:
         """Each column's mean absolute effect, with the largest first."""
         sizes = np.abs(self.effects).mean(axis=0).tolist()
         return dict(sorted(zip(self.columns, sizes), key=lambda pair: -pair[1]))
+
+    def __repr__(self) -> str:
+        rows, leading = counted(len(self.effects), "row"), listing([*self.importances], _LEADING)
+        return f"<densefit.Explanation of {rows}. The largest effects are of {leading}>"
+
+    def _repr_html_(self) -> str:
+        if len(self.effects) != 1:
+            caption = f"Shapley values for {counted(len(self.effects), 'row')}"
+            return html_table(caption, ("Column", "Mean size of effect"), self.importances.items())
+        rows = sorted(zip(self.columns, self.values[0], self.effects[0]), key=lambda r: -abs(r[2]))
+        caption = f"{self.explained[0]} is {self.answer[0]:.4g}; baseline {self.baseline[0]:.4g}"
+        return html_table(caption, ("Column", "Value", "Effect"), rows)
+
+    def to_frame(self) -> IntoDataFrame:
+        """The effects, with a row for each explained row and a column for each input column."""
+        return frame_like(None, dict(zip(self.columns, self.effects.T)))
 
     def as_answers(self) -> Answers:
         """The columns that `densefit predict --explain` adds."""

@@ -3,6 +3,7 @@
 import importlib.util
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Unpack
 
 from densefit.data.raw_dataset import RawDataset
 from densefit.model.model import MODEL_FILE
@@ -15,6 +16,7 @@ from densefit.runs.folder import Destination
 from densefit.runs.sources import Sources
 from densefit.runs.steps import Keeper, announce, conclude, fit_with_progress
 from densefit.settings.config import Config, make_config
+from densefit.settings.keywords import Settings
 from densefit.support.errors import DensefitError
 from densefit.support.files import PathLike
 from densefit.support.notices import notify
@@ -41,12 +43,12 @@ def train(
     callbacks: Sequence[Callback] = (),
     augment: Augment | None = None,
     blocks: Sequence[Block] | None = None,
-    **settings: object,
+    **keywords: Unpack[Settings],
 ) -> TrainedModel:
     """Train a model of classes, numbers or sets of labels.
 
     `data` is a name, a path, a data frame, or inputs to go with `labels`. `validation_data`
-    and `test` take the same, with arrays as a pair (inputs, labels). `settings` are the fields
+    and `test` take the same, with arrays as a pair (inputs, labels). `keywords` are the fields
     of `Config`, and override those of `config`; `initialiser`, `activation` and `loss` may also
     be your own code, and `blocks` your own hidden layers.
 
@@ -55,7 +57,7 @@ def train(
     `cluster` is the address of a Dask scheduler, whose workers then train a table's networks.
     """
     custom, settings = CustomComponents.part_from(
-        settings | {"callbacks": callbacks, "augment": augment, "blocks": blocks}
+        {**keywords} | {"callbacks": callbacks, "augment": augment, "blocks": blocks}
     )
     sources, checkpoint = Sources(data, labels, validation_data, test, sample_weight, groups), None
     if resume is None:

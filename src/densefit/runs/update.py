@@ -2,10 +2,10 @@
 
 import json
 from pathlib import Path
+from typing import Unpack
 
 import msgspec
 
-from densefit.data.options import ReadOptions
 from densefit.data.sources import load_dataset
 from densefit.features.tables.extension import new_category_features
 from densefit.features.tables.schema import TableSchema
@@ -21,6 +21,7 @@ from densefit.runs.folder import Destination, remove_other_files
 from densefit.runs.sources import Sources
 from densefit.runs.steps import announce
 from densefit.settings.config import Config, make_config
+from densefit.settings.keywords import ReadSettings
 from densefit.support.errors import DensefitError, listing
 from densefit.support.files import PathLike, write_file
 from densefit.support.notices import Notes, notify
@@ -32,8 +33,6 @@ from densefit.training.fine_tuning import FineTuned, FineTuner, ready_for_tuning
 from densefit.training.hooks import CustomComponents
 from densefit.training.member import Context
 from densefit.training.records import build_record
-
-_SETTINGS = {*ReadOptions.__struct_fields__, "decide", "seed", "threads", "backend"}
 
 
 class UpdatedModel(Model):
@@ -54,17 +53,23 @@ def update(
     overwrite: bool = False,
     loss: Loss | None = None,
     progress: bool = True,
-    **settings: object,
+    decide: str | None = None,
+    seed: int | None = None,
+    threads: int | None = None,
+    backend: str | None = None,
+    **reading: Unpack[ReadSettings],
 ) -> UpdatedModel:
     """Train a model further on new rows, and return a new one. The given model never changes.
 
     The new model knows the rows' new categories, and its probabilities, threshold and prediction
     intervals are calibrated on them. `data` must not hold rows that the model was trained on.
-    `settings` say how files are read, or are `decide`, `seed`, `threads` and `backend`. A model
-    that was trained with a custom loss needs that `loss` again.
+    A model that was trained with a custom loss needs that `loss` again. The other keywords are
+    settings, as in `densefit.train`.
     """
-    config = make_config(None, **settings)
-    if others := sorted(settings.keys() - _SETTINGS):
+    config = make_config(
+        None, decide=decide, seed=seed, threads=threads, backend=backend, **reading
+    )
+    if others := sorted(reading.keys() - ReadSettings.__optional_keys__):
         raise DensefitError(f"an update keeps the model's own settings, so give no {others[0]}")
     inputs = Sources(data).paths
     if not isinstance(model, Model):

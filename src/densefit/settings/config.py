@@ -67,7 +67,7 @@ SCIKIT_LEARN_NAMES = {
     "n_iter_no_change": "patience",
     "tol": "patience",
     "validation_fraction": "validation",
-    "warm_start": "partial_fit",
+    "warm_start": "an estimator's partial_fit, or a model's update",
     "nesterovs_momentum": "momentum",
     "epsilon": "optimiser, whose epsilon is fixed",
     "verbose": "callbacks, or history_ afterwards",

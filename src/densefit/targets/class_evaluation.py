@@ -41,7 +41,7 @@ def headline_for(counts: np.ndarray, positive: int | None) -> str:
     return "average_precision" if shares[1 if positive is None else positive] < 0.1 else "roc_auc"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class ClassEvaluation(Evaluation):
     score_name, guess = "accuracy", "the majority class"
     log_probabilities: np.ndarray

@@ -2,10 +2,14 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self, cast
 
 import numpy as np
+from narwhals.stable.v2.typing import IntoDataFrame
 
+from densefit.data.frames import frame_like
+from densefit.support.display import html_table
+from densefit.support.progress import printable
 from densefit.targets.uncertainty import Estimate, SampleDesign
 from densefit.targets.weighting import as_weights
 
@@ -105,6 +109,59 @@ class Evaluation:
 
     def __len__(self) -> int:
         raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return f"<densefit.Evaluation: {printable(self.line())}>"
+
+    def _repr_html_(self) -> str:
+        return html_table(self.line(), ("Metric", "Value"), self.to_dict().items())
+
+    def to_dict(self) -> dict[str, float]:
+        """The overall metrics as a flat dict of finite numbers, which trackers such as MLflow take.
+
+        A confidence interval's ends are `NAME_low` and `NAME_high`.
+        """
+        summary = self.summary()
+        flat = {
+            name: float(each) for name, each in summary.items() if isinstance(each, int | float)
+        }
+        for name, ends in cast("dict[str, list[float] | None]", summary["intervals"]).items():
+            flat |= dict(zip((f"{name}_low", f"{name}_high"), ends or ()))
+        return {name: value for name, value in flat.items() if np.isfinite(value)}
+
+    def to_frame(self) -> IntoDataFrame:
+        """The same metrics, with the columns `metric` and `value`."""
+        found = self.to_dict()
+        return frame_like(
+            None, {"metric": np.array([*found], object), "value": np.array([*found.values()])}
+        )
+
+    if TYPE_CHECKING:  # Each task has only some of these, and a model's task is not in its type.
+
+        @property
+        def accuracy(self) -> float: ...
+        @property
+        def balanced_accuracy(self) -> float: ...
+        @property
+        def roc_auc(self) -> float: ...
+        @property
+        def average_precision(self) -> float: ...
+        @property
+        def f1(self) -> float: ...
+        @property
+        def rmse(self) -> float: ...
+        @property
+        def mae(self) -> float: ...
+        @property
+        def r2(self) -> float: ...
+        @property
+        def coverage(self) -> float: ...
+        @property
+        def deviance(self) -> float: ...
+        @property
+        def d2(self) -> float: ...
+        @property
+        def interval(self) -> tuple[float, float]: ...
 
     @cached_property
     def row_weights(self) -> np.ndarray:

@@ -28,7 +28,7 @@ from densefit.targets.weighting import whole_counts
 _MOST_LISTED = 12
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class LabelSetEvaluation(Evaluation):
     """Overall figures are micro-averages: each pair of a row and a label counts once."""
 

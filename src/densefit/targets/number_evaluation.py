@@ -27,7 +27,7 @@ from densefit.targets.weighting import known_mean, quantile
 _MOST_CHARTED, _MOST_LISTED = 4, 12
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class NumberEvaluation(Evaluation):
     """Arrays have a column for each target, and overall metrics are means over the targets.
 
@@ -302,7 +302,7 @@ class NumberEvaluation(Evaluation):
         }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class DevianceEvaluation(NumberEvaluation):
     """Counts and claims are mostly 0, so R² says little. Their score is the deviance."""
 

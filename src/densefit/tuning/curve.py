@@ -3,7 +3,7 @@
 from concurrent.futures import as_completed
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Unpack
 
 import msgspec
 import numpy as np
@@ -19,6 +19,7 @@ from densefit.runs.folder import Destination
 from densefit.runs.sources import Sources
 from densefit.runs.steps import announce, conclude, fit_with_progress, training_sample
 from densefit.settings.config import Config, make_config, spell
+from densefit.settings.keywords import Settings
 from densefit.settings.specs import Descent, piece_of, steps_per_epoch
 from densefit.support.errors import DensefitError
 from densefit.support.files import PathLike
@@ -72,13 +73,13 @@ def curve(
     overwrite: bool = False,
     report: bool = True,
     progress: bool = True,
-    **settings: object,
+    **keywords: Unpack[Settings],
 ) -> CurveResult:
     """Train the same network at `points` sizes, spaced geometrically from `smallest` to all rows.
 
     `convergence` adds a plot for each size. The other arguments are those of `densefit.train`.
     """
-    custom, settings = CustomComponents.part_from(settings)
+    custom, settings = CustomComponents.part_from(keywords)
     base = make_config(config, **settings | custom.settings)
     if (base.folds or 1) > 1:
         raise DensefitError("a curve trains one network at each size, so it has no folds")

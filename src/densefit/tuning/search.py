@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 from operator import itemgetter
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Unpack
 
 import optuna
 
@@ -23,6 +23,7 @@ from densefit.runs.checkpoint import CHECKPOINT_FILE
 from densefit.runs.folder import Destination
 from densefit.runs.sources import Sources
 from densefit.runs.steps import announce, conclude, fit_with_progress
+from densefit.settings import keywords
 from densefit.settings.config import Config, fill, make_config, spell
 from densefit.support.errors import DensefitError, counted
 from densefit.support.files import PathLike
@@ -77,7 +78,7 @@ def search(
     overwrite: bool = False,
     report: bool = True,
     progress: bool = True,
-    **settings: object,
+    **given: Unpack[keywords.Settings],
 ) -> SearchResult:
     """Run trials until there are `trials` of them, counting those already stored in `out`.
 
@@ -87,7 +88,7 @@ def search(
     if trials < 1 or sampler not in ("tpe", "random"):
         raise DensefitError("a search needs at least one trial, and the sampler tpe or random")
     varied, constants = split_space(space or {})
-    custom, settings = CustomComponents.part_from(settings | constants)
+    custom, settings = CustomComponents.part_from({**given} | constants)
     base = custom.settled(make_config(config, **settings | custom.settings))
     base = fill(base, folds=1) if "refit" in varied else base
     resolve_machine(base)

@@ -1,0 +1,137 @@
+"""The experiments of the two tutorials that densefit grew from, with their settings.
+
+They are "CIFAR 10 Classification Using Softmax And Neural Networks", and Chaobin Tang's "Understand
+and Build a Neural Network on Digit Recognition". The published figures are theirs.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from densefit.data.sources import load_dataset
+from densefit.net import LayerShape
+from densefit.runs.train import train
+from densefit.settings.keywords import Settings
+from densefit.support.errors import DensefitError, DivergedError
+from densefit.training.fit import TrainedModel
+
+Labelled = tuple[np.ndarray, np.ndarray]
+
+
+class Experiment(NamedTuple):
+    hidden: tuple[int, ...]
+    learning_rate: float
+    published: float  # The tutorial's accuracy on its validation images.
+    extras: Settings = {}  # noqa: RUF012
+
+    @property
+    def description(self) -> str:
+        layers = "-".join(map(str, self.hidden)) or "softmax"
+        extras = (f"{name} {value}" for name, value in self.extras.items())
+        return ", ".join([layers, f"rate {self.learning_rate:g}", *extras])
+
+
+class Result(NamedTuple):
+    number: int
+    experiment: Experiment
+    model: TrainedModel | None  # None if training diverged.
+
+
+MNIST = (Experiment((50,), 4.0, 0.951, {"activation": "sigmoid"}),)
+CIFAR10 = (
+    Experiment((), 3e-6, 0.403),
+    Experiment((50,), 0.001, 0.483),
+    Experiment((500,), 0.002, 0.503),
+    Experiment((50, 50), 0.015, 0.516),
+    Experiment((500, 500), 0.015, 0.548),
+    Experiment((500,) * 3, 0.06, 0.549),
+    Experiment((500,) * 4, 0.12, 0.509),
+    Experiment((500, 500), 0.015, 0.573, {"dropout": 0.5}),
+    Experiment((500,) * 3, 0.06, 0.574, {"dropout": 0.5}),
+    Experiment((500,) * 4, 0.1, 0.533, {"dropout": 0.5}),
+    Experiment((500, 500), 0.015, 0.564, {"dropout": 0.5, "l2": 0.02}),
+    Experiment((500, 500), 0.015, 0.578, {"dropout": 0.5, "l2": 0.06}),
+    Experiment((500, 500), 0.015, 0.513, {"dropout": 0.5, "l2": 0.2}),
+    Experiment((500,) * 3, 0.06, 0.582, {"shift": 3, "rotation": 7}),
+)
+TUTORIALS = {"mnist": MNIST, "cifar10": CIFAR10}
+
+
+def run_tutorial(
+    name: str, numbers: Sequence[int] = (), data: str | None = None
+) -> Iterator[Result]:
+    """Yield the results of the experiments with these numbers, counted from 1, or of all of them.
+
+    `data` is where the images are, if they are not to be found or downloaded by name.
+    """
+    if name not in TUTORIALS:
+        raise DensefitError(f"there is no tutorial {name!r}; choose mnist or cifar10")
+    every = range(1, len(TUTORIALS[name]) + 1)
+    if not {*numbers} <= {*every}:
+        raise DensefitError(f"the experiments of {name} are numbered from 1 to {every[-1]}")
+    training, validation, test = _parts(name, data or name)
+    for number in numbers or every:
+        experiment = TUTORIALS[name][number - 1]
+        settings = _mnist_settings() if name == "mnist" else _cifar10_settings(experiment)
+        settings |= experiment.extras
+        settings |= {"hidden": experiment.hidden, "learning_rate": experiment.learning_rate}
+        try:
+            model = train(*training, validation_data=validation, test=test, **settings)
+        except DivergedError:
+            model = None
+        yield Result(number, experiment, model)
+
+
+def _parts(name: str, data: str) -> tuple[Labelled, Labelled, Labelled | None]:
+    """MNIST validates on a random quarter of its images, and CIFAR-10 on its last fiftieth."""
+    raw, is_mnist = load_dataset(data), name == "mnist"
+    count = len(raw.train.labels)
+    order = np.random.default_rng(0).permutation(count) if is_mnist else np.arange(count)
+
+    def labelled(images: np.ndarray, labels: np.ndarray) -> Labelled:
+        return images.reshape(len(images), -1) / np.float32(255) if is_mnist else images, labels
+
+    training, validation = (
+        labelled(raw.train.inputs[some], raw.train.labels[some])
+        for some in np.split(order, [count - count // (4 if is_mnist else 50)])
+    )
+    return training, validation, labelled(raw.test.inputs, raw.test.labels) if raw.test else None
+
+
+def _mnist_settings() -> Settings:
+    return Settings(
+        recipe="plain",
+        optimiser="sgd",
+        features="raw",
+        output="sigmoid",
+        initialiser=_unit_normal,
+        batch_size=100,
+        epochs=30,
+        shuffle=False,
+    )
+
+
+def _cifar10_settings(experiment: Experiment) -> Settings:
+    length = 2 if experiment.extras else 1  # The regularised networks get twice the steps.
+    return Settings(
+        recipe="plain",
+        optimiser="sgd",
+        features="centred",
+        initialiser=_small_normal if experiment.hidden else "zero",
+        batch_size=200,
+        decay=0.95,
+        steps=10_000 * length,
+        check_every=100,
+        patience=5 * length,
+    )
+
+
+def _small_normal(layer: LayerShape, random: np.random.Generator) -> np.ndarray:
+    """The tutorial takes He's variance for the deviation, and its learning rates rely on that."""
+    deviation = (1 if layer.is_output else 2) / layer.fan_in
+    return random.normal(0, deviation, (layer.units, layer.fan_in))
+
+
+def _unit_normal(layer: LayerShape, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    return random.normal(size=(layer.units, layer.fan_in)), random.normal(size=layer.units)
