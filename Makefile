@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint keywords benchmark test-arm test-windows
+.PHONY: demo test lint docs examples keywords benchmark test-arm test-windows
 
 demo: .venv/installed
 	$(BIN)/densefit train digits
@@ -14,6 +14,13 @@ lint: .venv/installed-test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+# The site is then in build/site. A broken link is an error.
+docs: .venv/installed-docs
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
+
+examples: .venv/installed-test
+	$(BIN)/python tools/examples.py
 
 keywords: .venv/installed
 	$(BIN)/python tools/write_keywords.py

@@ -2,10 +2,7 @@
 
 import json
 import os
-import subprocess
-import sys
 import tempfile
-import time
 import tracemalloc
 from collections.abc import Callable
 from pathlib import Path
@@ -16,7 +13,7 @@ import numpy as np
 import densefit
 from benchmarks.pages import machine, render_findings
 from benchmarks.photos import photograph
-from benchmarks.reading import against_the_first_release
+from benchmarks.processes import run_densefit
 from benchmarks.steps import timed
 from densefit.data.sources import load_dataset
 from densefit.preparation.prepare import prepare
@@ -25,17 +22,27 @@ from densefit.training.fit import fit
 
 
 def default_command(name: str, folder: Path) -> list[str]:
-    line = [sys.executable, "-m", "densefit", "train", name, "--json", "--out", str(folder / name)]
-    start = time.perf_counter()
-    with subprocess.Popen(line, stdout=subprocess.PIPE) as process:
-        metrics = json.load(process.stdout)
-        peak = os.wait4(process.pid, 0)[2].ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    output, seconds, peak = run_densefit("train", name, "--json", "--out", folder / name)
+    metrics = json.loads(output)
     return [
         f"`densefit train {name}`",
-        f"{metrics['test']['accuracy']:.2%} on the test set; "
-        f"{time.perf_counter() - start:.0f} s in all, "
-        f"of which {metrics['seconds']:.0f} s training; peak memory {peak / 1e6:.0f} MB",
+        f"{metrics['test']['accuracy']:.2%} on the test set; {seconds:.0f} s in all, "
+        f"of which {metrics['seconds']:.0f} s training; peak memory {peak:.0f} MB",
     ]
+
+
+def long_predictions(folder: Path) -> list[list[str]]:
+    adult = Path(os.environ["DENSEFIT_DATA"], "tables/adult-train.csv")
+    lines = [line for line in adult.read_text().splitlines(True) if line.strip()]
+    run_densefit("train", adult, "--out", folder / "adult", "--no-report")
+    rows = []
+    for count in (100_000, 500_000):
+        (folder / "rows.csv").write_text("".join((lines * 16)[:count]))
+        line = "predict", folder / "adult", folder / "rows.csv", "--out", folder / "out.csv"
+        seconds, peak = min(run_densefit(*line)[1:] for _ in range(2))
+        title = f"`densefit predict` on {count:,} rows of Adult"
+        rows.append([title, f"{seconds:.1f} s; peak memory {peak:.0f} MB"])
+    return rows
 
 
 def small_digits() -> list[str]:
@@ -48,25 +55,9 @@ def small_digits() -> list[str]:
 
 def report_cost(folder: Path) -> list[str]:
     """A process of its own for each, since importing Matplotlib is part of the cost."""
-    line = [
-        sys.executable,
-        "-m",
-        "densefit",
-        "train",
-        "cifar10",
-        "--steps",
-        "20",
-        "--overwrite",
-        "--out",
-        str(folder),
-    ]
+    line = "train", "cifar10", "--steps", "20", "--overwrite", "--out", folder
     without, with_report = (
-        min(
-            timed(
-                lambda extra=extra: subprocess.run(line + extra, capture_output=True, check=True)
-            )()
-            for _ in range(3)
-        )
+        min(run_densefit(*line, *extra).seconds for _ in range(3))
         for extra in (["--no-report"], [])
     )
     size = (folder / "report.html").stat().st_size
@@ -96,8 +87,8 @@ def growth(title: str, costs: list[tuple[float, float]]) -> list[str]:
     (seconds, memory), (more_seconds, more_memory) = costs
     return [
         title,
-        f"{seconds:.2f} s → {more_seconds:.1f} s ({more_seconds / seconds:.1f}×); "
-        f"allocates {memory:.0f} MB → {more_memory:.0f} MB ({more_memory / memory:.1f}×)",
+        f"{seconds:.2f} s, then {more_seconds:.1f} s ({more_seconds / seconds:.1f} times as long); "
+        f"allocates {memory:.0f} MB, then {more_memory:.0f} MB",
     ]
 
 
@@ -122,7 +113,7 @@ def run() -> dict[str, Any]:
         folder = Path(name)
         rows = [default_command("cifar10", folder), default_command("mnist", folder)]
         # Before this process grows, since a child's peak memory starts from its parent's.
-        reading = against_the_first_release(folder)
+        predictions = long_predictions(folder)
         rows += [small_digits(), photos(folder), report_cost(folder / "report")]
         rows.append(
             growth(
@@ -130,7 +121,7 @@ def run() -> dict[str, Any]:
                 [mapped_epoch(folder, n) for n in (1, 10)],
             )
         )
-    return {"machine": machine(), "rows": rows + reading}
+    return {"machine": machine(), "rows": rows + predictions}
 
 
 render = render_findings

@@ -100,7 +100,7 @@ def draw(results: dict[str, Any]) -> None:
         ax.semilogx(seconds, 100 * accuracies, "o-", label=name)
     ax.xaxis.set_major_formatter("{x:g}")
     ax.legend(frameon=False)
-    figure.savefig(DOCS / "time-to-accuracy.png", dpi=110)
+    figure.savefig(DOCS / "images/time-to-accuracy.png", dpi=110)
 
 
 def _curves(results: dict[str, Any]) -> dict[str, list[tuple[float, float]]]:

@@ -16,7 +16,7 @@ from sklearn.pipeline import Pipeline, make_pipeline, make_union
 import densefit
 from benchmarks import suite, table_peers
 from benchmarks.pages import machine, render_findings
-from benchmarks.reading import ROOT, Version
+from benchmarks.processes import run_python
 
 
 def text_peer() -> Pipeline:
@@ -36,8 +36,7 @@ def text(name: str) -> list[str]:
     theirs = peer.score(test.inputs["text"], test.labels)
     return [
         f"`{name}`, accuracy",
-        f"{ours:.2%}; logistic regression on word and character TF-IDF, with a cross-validated "
-        f"penalty, {theirs:.2%}",
+        f"densefit {ours:.2%}; logistic regression {theirs:.2%}",
     ]
 
 
@@ -53,7 +52,7 @@ def label_sets(name: str) -> list[str]:
     )
     return [
         f"`{name}`, micro-averaged ROC AUC",
-        f"{ours:.3f}; `MLPClassifier` on scaled inputs {theirs:.3f}",
+        f"densefit {ours:.3f}; `MLPClassifier` on scaled inputs {theirs:.3f}",
     ]
 
 
@@ -85,9 +84,8 @@ def flattery() -> list[str]:
         f"{np.mean(found):.3f} with {rows:,} rows" for rows, found in ratios.items()
     )
     return [
-        "Out-of-fold log loss over the true one; below 1 it flatters",
-        f"On pure noise, {noise}. On the suite, {np.exp(np.mean(np.log(real))):.3f} of the test "
-        "loss",
+        "Validation log loss ÷ the true log loss, where below 1 would flatter",
+        f"On pure noise, {noise}. On the tables above, {np.exp(np.mean(np.log(real))):.3f}",
     ]
 
 
@@ -112,12 +110,14 @@ def fit_made_up(name: str, peer: str) -> None:
     inputs, labels = made_up(name)
     cut, start = len(labels) * 10 // 11, time.perf_counter()
     model = table_peers.PEERS[peer](inputs, False).fit(inputs[:cut], labels[:cut])
-    print(f"{time.perf_counter() - start:.0f} s, {model.score(inputs[cut:], labels[cut:]):.2%}")
+    print(
+        f"{time.perf_counter() - start:.0f} s, {model.score(inputs[cut:], labels[cut:]):.2%} right"
+    )
 
 
 def large(name: str, title: str, peers: tuple[str, ...]) -> list[str]:
     """A process for each, whose peak memory includes the table itself."""
-    runs = {peer: Version(ROOT, "").run("-m", "benchmarks.kinds", name, peer) for peer in peers}
+    runs = {peer: run_python("-m", "benchmarks.kinds", name, peer) for peer in peers}
     return [
         title,
         "; ".join(
@@ -130,9 +130,9 @@ def run() -> dict[str, Any]:
     with warnings.catch_warnings(action="ignore"):
         rows = [*map(text, suite.names("text")), *map(label_sets, suite.names("multilabel"))]
         rows += [later_week(), flattery()]
-    rows.append(large("long", "A million made-up rows of 30 numbers", ("densefit", "CatBoost")))
+    rows.append(large("long", "A million synthetic rows of 30 numbers", ("densefit", "CatBoost")))
     rows.append(
-        large("wide", "50,000 made-up rows, 100 columns of 1,000 categories", ("densefit",))
+        large("wide", "50,000 synthetic rows, 100 columns of 1,000 categories", ("densefit",))
     )
     return {"machine": machine(), "rows": rows}
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.pages import machine, render_findings
-from benchmarks.reading import TODAY
+from benchmarks.processes import run_densefit, run_python
 from densefit.support.thread_pool import usable_cores
 
 _SCIKIT_LEARN = """
@@ -48,12 +48,12 @@ def first_run(folder: Path) -> list[list[str]]:
 
     def train(name: str, target: str, *options: str) -> float:
         line = "train", data / name, "--target", target, "--out", folder / "run", "--overwrite"
-        return TODAY.run("-m", "densefit", *line, *options)[1]
+        return run_densefit(*line, *options)[1]
 
     os.environ["NUMBA_CACHE_DIR"] = str(folder / "kernels")
     rounds = [
         (
-            TODAY.run("-c", _SCIKIT_LEARN, data / "penguins.csv")[1],
+            run_python("-c", _SCIKIT_LEARN, data / "penguins.csv")[1],
             train("penguins.csv", "species", "--no-report"),
             train("penguins.csv", "species"),
         )
@@ -65,7 +65,7 @@ def first_run(folder: Path) -> list[list[str]]:
     return [
         [
             "`train` on penguins, which compiles nothing, against a scikit-learn script",
-            f"{bare / peer:.1f}× its {peer:.1f} s; with the report, {whole / peer:.1f}×",
+            f"{bare:.1f} s, or {whole:.1f} s with the report; the script takes {peer:.1f} s",
         ],
         [
             "`train` on Titanic, which needs the kernels",
@@ -78,7 +78,7 @@ def busy_cores() -> list[list[str]]:
     cores = usable_cores()
 
     def train(threads: int = cores, quota: str = "seen") -> float:
-        return TODAY.run("-c", _BUSY, threads, quota)[1]
+        return run_python("-c", _BUSY, threads, quota)[1]
 
     def two_at_once() -> float:
         start = time.perf_counter()
@@ -92,7 +92,7 @@ def busy_cores() -> list[list[str]]:
     usual, seen, hidden, both = np.median(rounds, axis=0)
     return [
         [
-            "An epoch of CIFAR-10 with four threads to a core",
+            "An epoch of CIFAR-10 with four threads to a core, against one",
             f"{seen / usual:.2f}× as long; {hidden / usual:.2f}× if the cores cannot be counted",
         ],
         ["Two such runs at once, against one after the other", f"{both / usual / 2:.2f}× as long"],
@@ -102,8 +102,8 @@ def busy_cores() -> list[list[str]]:
 def run() -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         rows = [*first_run(Path(folder)), *busy_cores()]
-    peak = TODAY.run("-c", _MANY_CLASSES)[2]
-    rows.append(["25,000 made-up rows in 5,000 classes", f"peak memory {peak / 1000:.1f} GB"])
+    peak = run_python("-c", _MANY_CLASSES)[2]
+    rows.append(["25,000 synthetic rows in 5,000 classes", f"peak memory {peak / 1000:.1f} GB"])
     return {"machine": machine(), "rows": rows}
 
 

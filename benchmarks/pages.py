@@ -31,7 +31,7 @@ def machine() -> str:
 
 def publish(name: str, markdown: str) -> None:
     block = re.compile(f"(<!-- {name} -->\n).*?(<!-- end -->)", re.DOTALL)
-    for page in DOCS.glob("*.md"):
+    for page in DOCS.rglob("*.md"):
         text, count = block.subn(
             lambda match: f"{match[1]}{markdown}\n{match[2]}", page.read_text("utf-8")
         )

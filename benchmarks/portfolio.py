@@ -204,5 +204,6 @@ def render(results: dict[str, Any]) -> str:
         ]
         for each in results["picks"]
     ]
-    header = ["Design added", "Its time", "Log loss so far", "RMSE so far"]
+    header = ["Design added", "Its time ÷ the main network's"]
+    header += [f"The ensemble's {error} ÷ the main network's" for error in ("log loss", "RMSE")]
     return f"On {results['machine']}.\n\n{table(header, rows)}"

@@ -56,5 +56,5 @@ def render(results: dict[str, Any]) -> str:
                 *ends,
             ]
         )
-    header = ["Model", "Tables", "Median time", "Over CatBoost's: median", "Best", "Worst"]
+    header = ["Model", "Tables", "Median time", "Time ÷ CatBoost's, median", "Best", "Worst"]
     return f"On {results['machine']}.\n\n{table(header, rows)}"

@@ -12,7 +12,7 @@ from catboost import CatBoostClassifier
 import densefit
 from benchmarks import suite
 from benchmarks.pages import machine, render_findings
-from benchmarks.reading import TODAY
+from benchmarks.processes import run_python
 from benchmarks.steps import timed
 
 _BASELINES = """
@@ -40,7 +40,10 @@ def telco() -> list[list[str]]:
     own, other = 1000 * np.median(times, axis=0)
     reasons = timed(lambda: ours.explain(test.inputs[:1000]))()
     return [
-        ["`predict` on one row of Telco, in a frame", f"{own:.2f} ms; CatBoost {other:.2f} ms"],
+        [
+            "`predict` on one row of Telco, in a frame",
+            f"densefit {own:.2f} ms; CatBoost {other:.2f} ms",
+        ],
         ["`explain` on 1,000 rows of Telco", f"{reasons:.1f} s"],
     ]
 
@@ -54,9 +57,9 @@ def baselines(folder: str) -> list[str]:
         ("tables/LetterRecognition.csv", "lettr"),
     ]:
         added, before = map(
-            float, TODAY.run("-c", _BASELINES, data / name, target, folder)[0].split()
+            float, run_python("-c", _BASELINES, data / name, target, folder)[0].split()
         )
-        found.append(f"`{Path(name).name.split('.')[0]}` {added:.1f} s to {before:.0f} s")
+        found.append(f"`{Path(name).name.split('.')[0]}` {added:.1f} s on top of {before:.0f} s")
     return ["What the baselines add to a run, with scikit-learn's import", "; ".join(found)]
 
 
@@ -72,7 +75,7 @@ def photos(folder: str) -> list[str]:
         ("`--encoder facebook/dinov2-small`", ["--encoder", "facebook/dinov2-small"]),
     ):
         line = "-m", "densefit", "train", data, "--json", "--out", folder, "--overwrite", *options
-        output, seconds, _ = TODAY.run(*line)
+        output, seconds, _ = run_python(*line)
         found.append(f"{title} {json.loads(output)['test']['accuracy']:.1%} in {seconds:.0f} s")
     return ["Ants and bees: test accuracy, and the whole command", "; ".join(found)]
 

@@ -152,8 +152,8 @@ def render(results: dict[str, Any]) -> str:
         "densefit",
         *PEERS,
         "Bare products",
-        "Against scikit-learn",
-        "Against the fastest peer",
+        "scikit-learn's time ÷ densefit's",
+        "The fastest peer's time ÷ densefit's",
     ]
     ours, theirs = results["fits"].values()
     return (

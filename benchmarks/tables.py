@@ -93,7 +93,10 @@ def _contenders(tables: dict[str, Results]) -> list[str]:
 
 
 def render(results: dict[str, Any]) -> str:
-    parts = [f"On {results['machine']}. Errors and times are divided by {_REFERENCE}'s."]
+    parts = [
+        f"On {results['machine']}. Each error is divided by {_REFERENCE}'s, "
+        f"so a figure below 1 beats {_REFERENCE}."
+    ]
     parts += [_comparison(results[kind], title) for kind, title in _KINDS.items()]
     ranges = []
     for name, each in results["regression"].items():
@@ -101,8 +104,8 @@ def render(results: dict[str, Any]) -> str:
         ranges.append([name, f"{coverage:.1%}", f"{width:.2f}"])
     header = [
         "90% prediction intervals",
-        "Test rows held",
-        "Mean width, against one constant width",
+        "Coverage of the test rows",
+        "Mean width ÷ that of a constant interval with the same coverage",
     ]
     return "\n\n".join([*parts, table(header, ranges)])
 
@@ -120,8 +123,12 @@ def _comparison(tables: dict[str, Results], title: str) -> str:
     errors, times = ([_ratios(tables, name, key) for name in names] for key in ("error", "seconds"))
     rows += [
         ["**Geometric mean**", "", *(f"**{geometric_mean(each):.3f}**" for each in errors)],
-        ["Wins", "", *(f"{(each < 1).sum()} of {len(each)}" for each in errors)],
-        ["Time, median", "", *(f"{np.median(each):.2f}" for each in times)],
+        [
+            f"Wins against {_REFERENCE}",
+            "",
+            *(f"{(each < 1).sum()} of {len(each)}" for each in errors),
+        ],
+        [f"Time ÷ {_REFERENCE}'s, median", "", *(f"{np.median(each):.2f}" for each in times)],
     ]
     return table([title, f"{_REFERENCE} itself", *names], rows)
 
@@ -135,7 +142,8 @@ def _own_figures(splits: list[Figures]) -> str:
 def draw(results: dict[str, Any]) -> None:
     figure = Figure((9, 4), layout="constrained")
     for axes, (kind, title) in zip(figure.subplots(1, 2), _KINDS.items()):
-        ax = axes_for(axes, f"time, over {_REFERENCE}'s", f"{title}, over {_REFERENCE}'s")
+        ax = axes_for(axes, f"Time ÷ {_REFERENCE}'s", f"{title} ÷ {_REFERENCE}'s")
+        ax.set_title(f"{kind.capitalize()}: {len(results[kind])} tables, lower is better")
         tables, names = results[kind], _contenders(results[kind])
         points = [
             (
@@ -144,11 +152,11 @@ def draw(results: dict[str, Any]) -> None:
             )
             for name in names
         ]
-        ax.semilogx(*zip(*points[:3]), "o-", label="densefit")
+        ax.semilogx(*zip(*points[:3]), "o-", label="densefit, at three time budgets")
         for name, point, marker in zip(names[3:], points[3:], "sv^DPX"):
             ax.plot(*point, marker, label=name + ", small tables only" * (name in _NETWORKS))
         ax.xaxis.set_major_formatter("{x:g}")
     figure.legend(
         *ax.get_legend_handles_labels(), frameon=False, loc="outside lower center", ncols=4
     )
-    figure.savefig(DOCS / "error-against-time.png", dpi=110)
+    figure.savefig(DOCS / "images/error-against-time.png", dpi=110)

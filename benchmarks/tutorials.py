@@ -1,10 +1,10 @@
 """What `densefit tutorial` prints, for the manual."""
 
-from benchmarks.reading import TODAY
+from benchmarks.processes import run_densefit
 
 
 def run() -> dict[str, str]:
-    return {name: TODAY.run("-m", "densefit", "tutorial", name)[0] for name in ("mnist", "cifar10")}
+    return {name: run_densefit("tutorial", name)[0] for name in ("mnist", "cifar10")}
 
 
 def render(results: dict[str, str]) -> str:

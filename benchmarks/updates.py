@@ -96,8 +96,8 @@ def render(results: dict[str, Any]) -> str:
         )
     header = [
         "Shift",
-        "Error over the old model's",
-        "Over a new model's",
+        "Error ÷ the old model's",
+        "Error ÷ a new model's",
         "Beats both",
         "Median time",
     ]

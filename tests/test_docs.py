@@ -3,67 +3,67 @@
 import pkgutil
 import re
 import shlex
-import shutil
+import subprocess
 
 import nbclient
 import nbformat
 import pytest
 from helpers import ROOT, command, real_data, start_command
-from PIL import Image
 
 from densefit.settings.config import SETTINGS
-
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-EXAMPLE = re.compile(r"```(python|console)\n(.*?)```", re.DOTALL)
+from tools.examples import EXAMPLE, NOTEBOOKS, PAGES, run_examples
 
 
 @pytest.fixture
-def background():
-    """The commands that a page leaves running, which must then stop cleanly."""
-    yield (processes := [])
-    for process in processes:
+def run_command():
+    """Run densefit in this process. What is left running must stop cleanly afterwards."""
+    background = []
+
+    def run(line):
+        program, *arguments = shlex.split(line)
+        if program != "densefit":
+            return subprocess.check_output(line, shell=True, text=True)
+        if arguments[-1] == "&":
+            background.append(start_command(*arguments[:-1]))
+            return ""
+        result = command(*arguments)
+        assert result.exit_code == 0, result.stderr
+        return result.output
+
+    yield run
+    for process in background:
         process.terminate()
         _, errors = process.communicate(timeout=60)
         assert process.returncode == 0, errors
 
 
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if EXAMPLE.search(p.read_text())], ids=lambda p: p.name
+    "page",
+    [page for page in PAGES if EXAMPLE.search(page.read_text())],
+    ids=lambda page: str(page.relative_to(ROOT)),
 )
-def test_examples(page, background):
-    text, variables = page.read_text(), {}
-    if "penguins.csv" in text:
-        shutil.copy(real_data("tables/penguins.csv"), ".")
-    if "telco_churn.csv.gz" in text:
-        shutil.copy(real_data("suite/classification/telco_churn.csv.gz"), ".")
-    Image.linear_gradient("L").save("seven.jpg")
-    for language, code in EXAMPLE.findall(text):
-        if language == "python":
-            exec(code, variables)
-        for line in code.splitlines() if language == "console" else ():
-            arguments = shlex.split(line.removeprefix("$ densefit "))
-            if arguments[-1] == "&":
-                background.append(start_command(*arguments[:-1]))
-            else:
-                result = command(*arguments)
-                assert result.exit_code == 0, result.stderr
+def test_examples(page, run_command):
+    assert "```text\n```" not in run_examples(page.read_text(), run_command, real_data)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def test_the_links_of_the_readme_lead_somewhere():
+    """`make docs` checks the links of the other pages."""
+    targets = re.findall(r"\]\((?!https:)([^)#]+)", (ROOT / "README.md").read_text())
+    assert targets
+    assert [target for target in targets if not (ROOT / target).exists()] == []
 
 
 def test_the_settings_page_matches_config():
     rows = re.findall(
-        r"^\| `(\w+)` \|.*\| (.*) \|$", (ROOT / "docs/settings.md").read_text(), re.MULTILINE
+        r"^\| `(\w+)` \|.*\| (.*) \|$",
+        (ROOT / "docs/reference/settings.md").read_text(),
+        re.MULTILINE,
     )
     assert dict(rows) == {name: setting.description for name, setting in SETTINGS.items()}
 
 
 def test_the_architecture_page_names_code_that_exists():
-    text, source = (ROOT / "docs/architecture.md").read_text(), ROOT / "src/densefit"
+    text, source = (ROOT / "docs/explanation/architecture.md").read_text(), ROOT / "src/densefit"
     for path in re.findall(r"`([\w/]+\.py)`", text):
         assert (ROOT / path if path.startswith("tests/") else source / path).exists(), path
     steps = re.findall(r"^\| \d+\. .*? \| `([\w.]+)` \| `([\w/]+)\.py` \|", text, re.MULTILINE)
@@ -73,11 +73,16 @@ def test_the_architecture_page_names_code_that_exists():
         assert callable(pkgutil.resolve_name(f"densefit.{module}:{function}"))
 
 
-@pytest.mark.parametrize("name", ["backpropagation", "cifar10"])
-def test_notebooks(name, monkeypatch):
-    if name == "cifar10":
+def count_plots(notebook):
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    return sum("image/png" in output.get("data", {}) for output in outputs)
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_notebooks_run_and_are_stored_with_their_outputs(path, monkeypatch):
+    if path.stem == "cifar10":
         real_data("cifar-10-batches-bin")
     monkeypatch.setenv("DENSEFIT_TUTORIAL", "small")
-    notebook = nbclient.execute(nbformat.read(ROOT / f"examples/{name}.ipynb", as_version=4))
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
-    assert sum("image/png" in output.get("data", {}) for output in outputs) >= 6
+    notebook = nbformat.read(path, as_version=4)
+    assert count_plots(notebook) >= 6
+    assert count_plots(nbclient.execute(notebook)) >= 6
