@@ -316,6 +316,9 @@ class Classes(Target, frozen=True, tag="classes"):
             else self._predicted_indices(scores)
         )
 
+    def chosen_outputs(self, scores: np.ndarray) -> np.ndarray:
+        return self._predicted_indices(scores)[:, None] == np.arange(self.width)
+
     def predict(self, scores: np.ndarray) -> np.ndarray:
         indices = self._predicted_indices(scores)
         if self.one_hot:

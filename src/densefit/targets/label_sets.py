@@ -174,6 +174,9 @@ class LabelSets(Target, frozen=True, tag="label sets"):
     def log_probabilities(self, scores: np.ndarray) -> np.ndarray:
         return -softplus(-(scores / self.temperature).clip(-_LARGEST_LOGIT, _LARGEST_LOGIT))
 
+    def chosen_outputs(self, scores: np.ndarray) -> np.ndarray:
+        return self.predict(scores) == 1
+
     def predict(self, scores: np.ndarray) -> np.ndarray:
         return (scores > 0).astype(np.int64)
 

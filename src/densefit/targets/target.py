@@ -327,6 +327,10 @@ class Target(msgspec.Struct, frozen=True):
         """For each row, the index of the output to explain, such as the predicted class."""
         return scores.argmax(axis=1)
 
+    def chosen_outputs(self, scores: np.ndarray) -> np.ndarray | None:
+        """For each row and each class or label, whether it is predicted. Numbers give None."""
+        return None
+
     def _with_probabilities(self, columns: dict[str, np.ndarray], scores: np.ndarray) -> Answers:
         """A classifier's answers: these columns, followed by a probability for each output."""
         probabilities = dict(zip(self.quantity_names, self.quantities(scores).T))
