@@ -13,6 +13,8 @@ from densefit.settings.config import SETTINGS, Setting
 PATH = Path(__file__).parent.parent / "src/densefit/settings/keywords.py"
 # Python callers may give their own code for these.
 _CUSTOM = {"initialiser": "Initialiser", "activation": "ActivationFunction", "loss": "Loss"}
+# An update takes these and the settings for reading. The others stay as they were in training.
+_FOR_UPDATES = ("decide", "seed", "threads", "backend")
 _WIDER = {
     "target": "str | int | Sequence[str | int]",
     "positive": "str | float | bool",
@@ -58,10 +60,16 @@ def field(setting: Setting) -> str:
 
 def source() -> str:
     reading = [each for name, each in SETTINGS.items() if name in ReadOptions.__struct_fields__]
-    others = [each for each in SETTINGS.values() if each not in reading]
-    return (
-        f"{_HEAD}\n\nclass ReadSettings(TypedDict, total=False):\n{''.join(map(field, reading))}"
-        f"\n\nclass Settings(ReadSettings, total=False):\n{''.join(map(field, others))}"
+    updating = [SETTINGS[name] for name in _FOR_UPDATES]
+    others = [each for each in SETTINGS.values() if each not in reading + updating]
+    classes = {
+        "ReadSettings(TypedDict": reading,
+        "UpdateSettings(ReadSettings": updating,
+        "Settings(UpdateSettings": others,
+    }
+    return _HEAD + "".join(
+        f"\n\nclass {opening}, total=False):\n{''.join(map(field, settings))}"
+        for opening, settings in classes.items()
     )
 
 

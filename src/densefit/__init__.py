@@ -9,13 +9,16 @@ import densefit.support.forks  # noqa: F401
 if TYPE_CHECKING:
     from densefit import net, plots
     from densefit.estimator import DenseClassifier, DenseRegressor
-    from densefit.model.comparison import compare
+    from densefit.model.comparison import Comparison, compare
+    from densefit.model.drift import Drift
+    from densefit.model.explanation import Explanation
     from densefit.model.model import Model, load
     from densefit.runs.train import train
-    from densefit.runs.update import update
+    from densefit.runs.update import UpdatedModel, update
     from densefit.settings.config import Config
     from densefit.support.errors import DensefitError, DensefitWarning, DivergedError
-    from densefit.training.fit import Interrupted, UnreachableError
+    from densefit.targets.evaluation import Evaluation
+    from densefit.training.fit import Interrupted, TrainedModel, UnreachableError
     from densefit.tuning.curve import curve
     from densefit.tuning.search import search
     from densefit.tuning.space import LogRange, Range
@@ -33,6 +36,12 @@ _HOMES = {
     "Model": "model.model",
     "load": "model.model",
     "Config": "settings.config",
+    "Comparison": "model.comparison",
+    "Drift": "model.drift",
+    "Explanation": "model.explanation",
+    "Evaluation": "targets.evaluation",
+    "TrainedModel": "training.fit",
+    "UpdatedModel": "runs.update",
     "Interrupted": "training.fit",
     "UnreachableError": "training.fit",
     "curve": "tuning.curve",
@@ -42,17 +51,23 @@ _HOMES = {
 }
 
 __all__ = [
+    "Comparison",
     "Config",
     "DenseClassifier",
     "DenseRegressor",
     "DensefitError",
     "DensefitWarning",
     "DivergedError",
+    "Drift",
+    "Evaluation",
+    "Explanation",
     "Interrupted",
     "LogRange",
     "Model",
     "Range",
+    "TrainedModel",
     "UnreachableError",
+    "UpdatedModel",
     "compare",
     "curve",
     "load",

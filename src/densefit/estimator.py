@@ -91,6 +91,7 @@ class _DenseEstimator(_Settings, BaseEstimator):
             super().__init__(**arguments)
 
     def set_params(self, **arguments: object) -> Self:
+        """Change some settings, and return this estimator."""
         _refuse_foreign(arguments, self._get_param_names())
         return super().set_params(**arguments)
 
@@ -106,8 +107,16 @@ class _DenseEstimator(_Settings, BaseEstimator):
     ) -> Self:
         """Train a new model.
 
-        `X_val` and `y_val` are a validation set, to use in place of rows held out from `X`. Rows
-        with the same value in `groups` stay on one side of every split.
+        Args:
+            X: A matrix, a sparse matrix, a data frame, images, or the paths of pictures.
+            y: What to predict for each row.
+            sample_weight: A weight for each row. A row of weight k counts as k rows.
+            X_val: Inputs to validate on, in place of rows held out from `X`.
+            y_val: Their labels.
+            groups: A value for each row. Rows that share one stay on one side of every split.
+
+        Returns:
+            This estimator.
         """
         if (X_val is None) != (y_val is None):
             raise DensefitError("give X_val and y_val together")
@@ -122,12 +131,22 @@ class _DenseEstimator(_Settings, BaseEstimator):
         # An estimator is often fitted many times, so compiling the kernels pays even for a small
         # table. Resolving the machine's settings now keeps the recipe from choosing NumPy for it.
         trained = fit(dataset, resolve_machine(config), custom, cluster=self.cluster)
-        trained = trained.decided(config.decide)
+        trained.predictor = trained.predictor.decided(config.decide, None)
+        trained.keep_scores({"validation": trained.validate()} if trained.held_out else {})
         self.config_, self.history_ = trained.config, trained.history
         trained.validation = None  # It would keep the training rows alive.
         return self._keep(
             trained, Learner.after_fit(trained.record, dataset.target, trained.config)
         )
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each column's share of the permutation importance, as on `Model`.
+
+        Images have none, and neither has an estimator after `partial_fit`.
+        """
+        check_is_fitted(self, "model_")
+        return self.model_.feature_importances_
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -151,7 +170,7 @@ class _DenseEstimator(_Settings, BaseEstimator):
             self._learner = Learner.start(raw, config, target, custom)
         learner = self._learner.learn(raw, custom)
         self.config_ = learner.config
-        return self._keep(Model(learner.decided(config.decide)), learner)
+        return self._keep(Model(learner.decided(config.decide), learner.config), learner)
 
     def _keep(self, model: Model, learner: Learner) -> Self:
         self.model_, self._learner = model, learner
@@ -207,12 +226,22 @@ class DenseClassifier(ClassifierMixin, _DenseEstimator):
 
     It takes matrices, sparse matrices, data frames and images. The arguments are the settings of
     `densefit.Config`, with `random_state` for `seed`, and `augment`, `callbacks` and `blocks` as
-    in `densefit.train`. After fitting, `model_` is the densefit model, `config_` has the resolved
-    settings and `history_` an entry for each evaluation during training.
+    in `densefit.train`.
+
+    ```python
+    classifier = densefit.DenseClassifier(hidden=(64, 64), random_state=0).fit(X, y)
+    print(classifier.predict_proba(X[:5]))
+    ```
+
+    Attributes:
+        model_: The densefit `Model`, which can be saved, explained and exported.
+        config_: The settings, with those that the recipe chose filled in.
+        history_: An entry for each evaluation during `fit`.
     """
 
     @property
     def classes_(self) -> np.ndarray:
+        """The classes, in the order of `predict_proba`'s columns."""
         target = self.model_.record.target
         is_by_column = isinstance(target, LabelSets) or getattr(target, "one_hot", False)
         return np.arange(target.width) if is_by_column else self.model_.classes
@@ -224,7 +253,10 @@ class DenseClassifier(ClassifierMixin, _DenseEstimator):
         classes: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
     ) -> Self:
-        """Make one pass over these rows. The first call fixes the features' scaling."""
+        """Make one pass over these rows, and return this estimator.
+
+        The first call fixes the features' scaling, and must list all the `classes`.
+        """
         known = tuple(np.unique(classes).tolist()) if classes is not None else None
         if not hasattr(self, "model_") and known is None:
             raise DensefitError("classes must be passed on the first call to partial_fit")
@@ -237,14 +269,17 @@ class DenseClassifier(ClassifierMixin, _DenseEstimator):
         return self._learn(X, y, sample_weight, target)
 
     def predict(self, X: object) -> np.ndarray:
+        """Return each row's class or, for sets of labels, a 0 or 1 for each label."""
         scores = self._scores(X)
         answers = self.model_.record.target.predict(scores)
         return answers.astype(self._label_type) if answers.ndim == 2 else answers
 
     def predict_proba(self, X: object) -> np.ndarray:
+        """Return a row of probabilities for each input, with a column for each of `classes_`."""
         return np.exp(self.predict_log_proba(X))
 
     def predict_log_proba(self, X: object) -> np.ndarray:
+        """Return the natural logarithms of the probabilities."""
         scores = self._scores(X)
         return self.model_.record.target.log_probabilities(scores)
 
@@ -260,7 +295,15 @@ class DenseClassifier(ClassifierMixin, _DenseEstimator):
 
 
 class DenseRegressor(RegressorMixin, _DenseEstimator):
-    """A fully connected model of one or more numbers. It takes what `DenseClassifier` takes."""
+    """A fully connected model of one or more numbers.
+
+    It has the same arguments and attributes as `DenseClassifier`, and takes the same inputs.
+
+    ```python
+    regressor = densefit.DenseRegressor(random_state=0).fit(X, y)
+    print(regressor.predict(X[:5]), regressor.predict_interval(X[:5]))
+    ```
+    """
 
     def partial_fit(self, X: object, y: object, sample_weight: ArrayLike | None = None) -> Self:
         """Make one pass over these rows.
@@ -270,6 +313,7 @@ class DenseRegressor(RegressorMixin, _DenseEstimator):
         return self._learn(X, y, sample_weight, None)
 
     def predict(self, X: object) -> np.ndarray:
+        """Return a number for each row, or a row of numbers if there are several targets."""
         scores = self._scores(X)
         return self.model_.record.target.predict(scores)
 

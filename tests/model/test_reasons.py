@@ -4,7 +4,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ROOT, churners, command, predicted, quick, stripes
+from helpers import ROOT, blobs, churners, command, predicted, quick, stripes
 
 import densefit
 from densefit.features.standard import Standardised
@@ -82,7 +82,8 @@ def test_the_command_names_the_leading_columns_and_knows_its_own_file(model):
     np.testing.assert_allclose(
         answers["baseline"] + effects.sum(axis=1), answers["p_gone"], atol=1e-5
     )
-    assert answers["reason_1"].tolist() == effects.abs().idxmax(axis=1).tolist()
+    support = effects.mul(np.where(answers["label"] == "gone", 1, -1), axis=0)
+    assert answers["reason_1"].tolist() == support.idxmax(axis=1).tolist()
     for name in ("out.csv", "out.jsonl") * 2:
         result = command("predict", "predicting.safetensors", "new.csv", "--explain", "--out", name)
         assert result.exit_code == 0
@@ -202,3 +203,43 @@ def test_values_that_all_of_a_few_sites_share_stay_in_the_background():
     frame = churners().assign(site=lambda rows: np.arange(len(rows)) % 4)
     model = quick(frame, target=churners().columns[-1], group_column="site", epochs=1)
     assert set(model.explain(frame[:1]).background["plan"]) == set(frame["plan"])
+
+
+@pytest.mark.parametrize("decide", [None, "threshold=0.15"])
+def test_the_reasons_for_the_label_that_was_given_come_first(model, decide):
+    rows = churners(300, seed=2)
+    answers = model.predict_frame(rows, explain=True, decide=decide)
+    signs = np.where(answers["label"] == "gone", 1, -1)[:, None]
+    support = answers.filter(like="effect_of_").to_numpy() * signs
+    leading = answers[["effect_1", "effect_2", "effect_3"]].to_numpy() * signs
+    np.testing.assert_array_equal(leading, -np.sort(-support)[:, :3])
+    for of in ("gone", "stays"):
+        reasons = model.decided(decide).explain(rows, of=of).reasons
+        assert (reasons[:, 0] == answers["reason_1"]).mean() > 0.99
+
+
+@pytest.mark.parametrize("task", ["regression", "classification", "multilabel"])
+def test_the_first_reason_supports_the_prediction_in_every_task(task):
+    inputs, classes = blobs()
+    labels = {"regression": inputs @ [1, 2, -1, 0], "multilabel": inputs[:, :2] > 2}
+    model = quick(inputs, labels.get(task, classes), epochs=30)
+    found, predictions = model.explain(inputs), model.predict(inputs)
+    is_up = {
+        "regression": found.answer > found.baseline,
+        "classification": np.full(len(inputs), True),
+        "multilabel": predictions.reshape(len(inputs), -1).any(axis=1),
+    }[task]
+    expected = np.where(is_up, found.effects.max(axis=1), found.effects.min(axis=1))
+    np.testing.assert_array_equal(found.as_answers().columns["effect_1"], expected)
+
+
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_the_baseline_is_near_the_mean_prediction_although_columns_go_together(is_weighted):
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(1500, 1)) + 0.7 * random.normal(size=(1500, 4))
+    weights = np.where(is_weighted & (rows[:, 0] > 0), 4, 1)
+    # With the columns shuffled, the mean of this product would be 0 and not about 1.
+    model = quick(rows, rows[:, 0] * rows[:, 1], sample_weight=weights, epochs=40, hidden=(64,))
+    mean = np.average(model.predict(rows), weights=weights)
+    assert model.explain(rows[:1]).baseline[0] == pytest.approx(mean, abs=0.15)
+    assert not np.isin(model.record.background, rows).any()

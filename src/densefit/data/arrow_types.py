@@ -10,7 +10,7 @@ from typing import TypeAlias
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from densefit.support.errors import DensefitError
+from densefit.support.errors import import_extra
 
 ArrowColumn: TypeAlias = pa.Array | pa.ChunkedArray
 
@@ -111,10 +111,7 @@ def _from_extension(column: ArrowColumn, name: str, parameters: bytes) -> ArrowC
 
 
 def _period_starts(ordinals: pa.Array, frequency: str) -> pa.Array:
-    try:
-        import pandas as pd
-    except ModuleNotFoundError:
-        raise DensefitError("its columns of pandas periods need: pip install pandas") from None
+    pd = import_extra("pandas")
     periods = pd.PeriodIndex.from_ordinals(ordinals.fill_null(0).to_numpy(), freq=frequency)
     # A year is written as a bare number in a text file, so it must be one here too.
     starts = periods.year if frequency[0] in "YA" else periods.to_timestamp()

@@ -2,7 +2,7 @@
 
 import importlib.util
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -115,6 +115,12 @@ def frame_like(inputs: object, columns: Mapping[str, np.ndarray]) -> IntoDataFra
         return nw.from_dict(typed, backend=nw.get_native_namespace(inputs)).to_native()
     library = "pandas" if importlib.util.find_spec("pandas") else "pyarrow"
     return nw.from_dict(typed, backend=importlib.import_module(library)).to_native()
+
+
+def frame_of_rows(header: Sequence[str], rows: Sequence[Sequence[object]]) -> IntoDataFrame:
+    """A small table of results, as a pandas frame or else an Arrow table."""
+    cells = np.array(rows, object).reshape(len(rows), len(header))
+    return frame_like(None, dict(zip(header, cells.T)))
 
 
 def batch_of_records(

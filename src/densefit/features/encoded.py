@@ -46,6 +46,16 @@ class Bags:
         return self.terms[np.searchsorted(self.ids, ids)]
 
 
+class EncodedArray(np.ndarray):
+    """What `Model.encode` gives. The type marks it, so that a network can refuse it as inputs."""
+
+    def __array_wrap__(
+        self, array: np.ndarray, context: object = None, return_scalar: bool = False, /
+    ) -> Array:
+        """The results of arithmetic are ordinary arrays and numbers."""
+        return np.asarray(array)[()] if return_scalar else np.asarray(array)
+
+
 @dataclass(frozen=True, eq=False)
 class Encoded:
     """Rows of inputs as numbers, before any scaling or feature engineering.
@@ -69,11 +79,15 @@ class Encoded:
     @classmethod
     def of(cls, rows: "Encoded | Array") -> "Encoded":
         """Take back whatever `plain` gave out."""
-        return rows if isinstance(rows, Encoded) else cls(rows)
+        if isinstance(rows, Encoded):
+            return rows
+        return cls(np.asarray(rows) if isinstance(rows, EncodedArray) else rows)
 
     def plain(self) -> "Encoded | Array":
         """The bare array, for users. Rows with text stay as they are, to keep their terms."""
-        return self if self.bags else self.array
+        if self.bags:
+            return self
+        return self.array.view(EncodedArray) if isinstance(self.array, np.ndarray) else self.array
 
     @property
     def dense(self) -> np.ndarray | None:

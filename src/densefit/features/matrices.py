@@ -54,8 +54,15 @@ class MatrixSchema(Schema, frozen=True, tag="matrix"):
 
     @property
     def column_names(self) -> list[str]:
-        places = range(self.width) if self.kept_columns is None else self.kept_columns.tolist()
-        return [f"column {place + 1}" for place in places]
+        return [f"column {place + 1}" for place in self.input_places.tolist()]
+
+    @property
+    def input_count(self) -> int:
+        return self.width
+
+    @property
+    def input_places(self) -> np.ndarray:
+        return np.arange(self.width) if self.kept_columns is None else self.kept_columns
 
     @property
     def value_ranges(self) -> np.ndarray | None:

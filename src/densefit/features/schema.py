@@ -70,6 +70,26 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
         return []
 
     @property
+    def input_names(self) -> list[str]:
+        """A table's columns other than its targets, whether or not they are used, in order."""
+        return [name for name in self.source_columns if name not in self.targets]
+
+    @property
+    def input_count(self) -> int:
+        """The number of columns that the user gives. Images have none."""
+        return len(self.input_names)
+
+    @property
+    def input_places(self) -> np.ndarray:
+        """For each of `column_names`, which of the user's columns it comes from."""
+        return np.arange(len(self.column_names))
+
+    @property
+    def encoder_name(self) -> str | None:
+        """The pretrained encoder, if the model has one."""
+        return None
+
+    @property
     def columns(self) -> "tuple[AnyColumn, ...]":
         """How each column is read. Only a table has these; a matrix has just `column_names`."""
         return ()

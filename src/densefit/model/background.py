@@ -4,6 +4,7 @@ The usual background is a sample of the training rows. But a model's file stores
 reveal nothing about any one person, so it is built from each column's quantiles.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +14,8 @@ from densefit.features.schema import Schema
 from densefit.features.tables.columns import UNSEEN
 
 _ROWS = 12
+_ROUNDS, _TRIES = 4, 8  # In each round of centring, each pair of rows tries so many exchanges.
+_CLOSE_ENOUGH = 0.01  # In standard deviations of the answers.
 _FEWEST_GROUPS = 10  # A value that fewer independent rows have counts as personal.
 _MOST_SAMPLED_ROWS, _MOST_SAMPLED_CELLS = 20_000, 2_000_000
 # What replaces a personal value in the kinds of column that cannot be averaged.
@@ -46,6 +49,39 @@ def draw_background(
             is_unnamed = np.isin(schema.spell(place, background[:, place]), "(other)")
             background[is_unnamed, place] = UNSEEN
     return np.random.default_rng(0).permuted(background, axis=0)
+
+
+def centred_background(
+    background: np.ndarray,
+    answer: Callable[[np.ndarray], np.ndarray],
+    answers: np.ndarray,
+    weights: np.ndarray,
+) -> np.ndarray:
+    """Reorder each column, so that the mean answer for these rows is near the mean of `answers`.
+
+    Shuffling breaks the ties between columns, and so a model's mean answer for shuffled rows can be
+    far from its mean for real ones. Here, pairs of rows exchange some of their cells whenever that
+    brings the two means closer. Each column keeps its values, and no real row is looked at.
+    """
+    goal = np.average(answers, axis=0, weights=weights)
+    spreads = np.average((answers - goal) ** 2, axis=0, weights=weights) ** 0.5
+    spreads, random = np.where(spreads > 0, spreads, np.inf), np.random.default_rng(0)
+    rows, width = background.copy(), background.shape[1]
+    found = (answer(rows) - goal) / spreads
+    for _ in range(_ROUNDS):
+        if np.abs(found.mean(axis=0)).max() < _CLOSE_ENOUGH:
+            break
+        pairs = random.permutation(len(rows)).reshape(-1, 2)
+        is_exchanged = random.random((len(pairs), _TRIES, 1, width)) < 0.5
+        tries = np.where(is_exchanged, rows[pairs[:, None, ::-1]], rows[pairs[:, None]])
+        results = (answer(tries.reshape(-1, width)) - goal) / spreads
+        for pair, cells, result in zip(pairs, tries, results.reshape(*tries.shape[:3], -1)):
+            total = found.sum(axis=0)
+            misses = np.linalg.norm(total - found[pair].sum(axis=0) + result.sum(axis=1), axis=1)
+            # A gain that is only a rounding error would make the rows differ between machines.
+            if misses.min() < np.linalg.norm(total) - _CLOSE_ENOUGH:
+                rows[pair], found[pair] = cells[misses.argmin()], result[misses.argmin()]
+    return rows
 
 
 def _evenly_by_weight(weights: np.ndarray, count: int) -> np.ndarray:

@@ -9,13 +9,16 @@ from functools import cache
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
+from narwhals.stable.v2.typing import IntoDataFrame
 
+from densefit.data.frames import frame_of_rows
 from densefit.data.options import ReadOptions, Template
 from densefit.data.raw_dataset import Examples
 from densefit.data.sources import NO_OPTIONS, load_dataset
 from densefit.data.split import merged_groups
 from densefit.model.model import Model, load
 from densefit.model.predictor import Predictor
+from densefit.support.display import html_table
 from densefit.support.errors import DensefitError, counted
 from densefit.support.files import PathLike
 from densefit.support.notices import Notes
@@ -62,11 +65,18 @@ class Difference(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
-    """The result of `densefit.compare`. `a` and `b` are the two models' own evaluations."""
+    """Two models' scores on the same rows, from `densefit.compare`.
+
+    Attributes:
+        a: The first model's evaluation.
+        b: The second model's evaluation.
+        differences: For each metric by name, both values and the 95% confidence interval of b's
+            less a's. The first metric decides the `winner`.
+    """
 
     a: Evaluation
     b: Evaluation
-    differences: dict[str, Difference]  # By metric. The first one decides.
+    differences: dict[str, Difference]
 
     @classmethod
     def of(cls, a: Evaluation, b: Evaluation) -> Self:
@@ -119,6 +129,21 @@ class Comparison:
     def __repr__(self) -> str:
         return f"<densefit.Comparison. {self.verdict()}>"
 
+    def _repr_html_(self) -> str:
+        rows = [each.cells for each in self.differences.values()]
+        return html_table(self.verdict(), ("Metric", "a", "b", "b − a", "95% interval"), rows)
+
+    def to_frame(self) -> IntoDataFrame:
+        """A row for each metric, with `metric`, `a`, `b`, `difference`, `low`, `high` and `winner`.
+
+        The difference is b's value less a's. `low` and `high` are its 95% confidence interval.
+        """
+        rows = [
+            (name, each.a, each.b, each.b - each.a, each.low, each.high, each.winner)
+            for name, each in self.differences.items()
+        ]
+        return frame_of_rows(("metric", "a", "b", "difference", "low", "high", "winner"), rows)
+
 
 def compare(
     a: Model | PathLike,
@@ -128,9 +153,22 @@ def compare(
     *,
     options: ReadOptions = NO_OPTIONS,
 ) -> Comparison:
-    """Score two models, or two saved ones, on labelled rows that neither was trained on.
+    """Score two models on the same rows, and say whether one is better by more than chance.
 
-    `data` is read as `Model.evaluate` reads it. The result's `winner` is "a", "b" or None.
+    ```python
+    found = densefit.compare("runs/old", "runs/new", "march.csv")
+    print(found.winner, found.to_frame())
+    ```
+
+    Args:
+        a: A model, or its file or run folder.
+        b: Another model of the same target.
+        data: Labelled rows that neither model was trained on, as `Model.evaluate` takes them.
+        labels: The labels, if `data` does not hold them.
+        options: How to read a file, such as `densefit.Config(delimiter=";")`.
+
+    Returns:
+        The comparison, whose `winner` is "a", "b" or None.
     """
     pair = [(each if isinstance(each, Model) else load(each)).predictor for each in (a, b)]
     notes = Notes()

@@ -12,7 +12,9 @@ from typing import NamedTuple
 
 import msgspec
 import numpy as np
+from narwhals.stable.v2.typing import IntoDataFrame
 
+from densefit.data.frames import frame_of_rows
 from densefit.features.encoded import Encoded
 from densefit.features.schema import Schema
 from densefit.model.histograms import (
@@ -22,6 +24,7 @@ from densefit.model.histograms import (
     Speller,
     watched_values,
 )
+from densefit.support.display import html_table
 from densefit.support.errors import counted, listing
 from densefit.support.notices import continued
 from densefit.targets.number_evaluation import format_number
@@ -81,11 +84,17 @@ class PredictionShift(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Drift:
-    """The result of `Model.drift`. Columns that have drifted come first, the largest first."""
+    """How new rows differ from the training data, from `Model.drift`.
+
+    Attributes:
+        rows: The number of new rows.
+        columns: How each column has changed. Those that have drifted come first, the largest first.
+        predictions: How each predicted quantity has changed. Those that moved most come first.
+    """
 
     rows: int
     columns: list[Shift]
-    predictions: list[PredictionShift]  # Those that moved most come first.
+    predictions: list[PredictionShift]
 
     @property
     def drifted(self) -> list[str]:
@@ -94,6 +103,7 @@ class Drift:
 
     @property
     def headline(self) -> str:
+        """The finding, in one sentence."""
         rows, columns = counted(self.rows, "row"), counted(len(self.columns), "column")
         if not self.drifted:
             return f"No drift was found in {rows}, in any of {columns}"
@@ -114,6 +124,20 @@ class Drift:
 
     def __repr__(self) -> str:
         return f"<densefit.Drift: {self.headline}>"
+
+    def _repr_html_(self) -> str:
+        rows = [(each.name, each.verdict, each.size, each.change) for each in self.columns]
+        return html_table(self.headline, ("Column", "Verdict", "Size", "Largest change"), rows)
+
+    def to_frame(self) -> IntoDataFrame:
+        """A row for each column, with `column`, `drifted`, `size`, `event`, `before` and `after`.
+
+        `size` is the largest change in the share of any event, such as being above 90. `before` and
+        `after` are that event's shares of the training rows and of the new rows.
+        """
+        header = ("column", "drifted", "size", "event", "before", "after")
+        rows = [(s.name, s.has_drifted, s.size, s.event, s.before, s.after) for s in self.columns]
+        return frame_of_rows(header, rows)
 
 
 class DriftCount:

@@ -21,9 +21,9 @@ from densefit.features.encoded import Encoded
 from densefit.features.images.views import View
 from densefit.features.standard import Standardised
 from densefit.features.tables.expansion import Expansion, Lines
+from densefit.model.member_network import MemberNetwork
 from densefit.model.record import Member
 from densefit.model.scorer import Scorer, add_kernel_scores, pieces
-from densefit.net import Network
 from densefit.support.arrays import Array
 from densefit.support.errors import DensefitError
 from densefit.support.thread_pool import open_thread_pool
@@ -44,7 +44,7 @@ class Ensemble:
 
     def __init__(self, members: Sequence[Member], views: tuple[View, ...], target: Target) -> None:
         self._views, self._target = views, target
-        self.scorers = [Scorer(each.features, Network(each.network)) for each in members]
+        self.scorers = [Scorer(each.features, MemberNetwork(each.network)) for each in members]
         weights = np.array([each.weight for each in members])
         self.shares = weights / weights.sum()
         self._most_parameters = max(len(each.network.parameters) for each in members)

@@ -8,10 +8,10 @@ import copy
 import dataclasses
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn, Self
+from typing import TYPE_CHECKING, NoReturn, Self, Unpack
 
 import numpy as np
 from msgspec.structs import replace
@@ -23,13 +23,17 @@ from densefit.data.options import ReadOptions
 from densefit.data.sources import NO_OPTIONS, load_dataset
 from densefit.data.streams import whole_file
 from densefit.features.encoded import Encoded
+from densefit.model.description import model_line, model_table
 from densefit.model.drift import Drift
 from densefit.model.encoded_files import EncodedFiles
+from densefit.model.explanation import Explanation
 from densefit.model.history import HistoryEntry, read_history
 from densefit.model.predictor import Predictor
 from densefit.model.record import ModelRecord, load_record, save_record
-from densefit.model.shapley import Explanation
-from densefit.net import ActivationFunction, Block, Network
+from densefit.model.training_summary import TrainingSummary
+from densefit.net import ActivationFunction, Block, Loss, Network
+from densefit.settings.config import Config, as_dict, make_config, size_in_bytes
+from densefit.settings.keywords import UpdateSettings
 from densefit.support.archive import Content
 from densefit.support.arrays import Array
 from densefit.support.errors import DensefitError
@@ -42,6 +46,11 @@ if TYPE_CHECKING:
     from sklearn.utils import Tags
 
 MODEL_FILE, HISTORY_FILE, METRICS_FILE = "model.safetensors", "history.csv", "metrics.json"
+_CONFIG_FILE = "config.toml"
+_WHY_ABSENT = (
+    "it comes from densefit 0.2 or earlier or from partial_fit, or max_size left no room; load its "
+    "run folder, or train it again"
+)
 
 
 class Model:
@@ -51,23 +60,65 @@ class Model:
     images, and also a dict for one row or a list of dicts. Anything unusual in them, such as an
     unknown category, raises a `DensefitWarning`. Several threads may predict at once.
 
+    ```python
+    model = densefit.load("runs/penguins")
+    print(model.predict_frame("new.csv"))
+    print(model.metrics["validation"]["accuracy"], model.config.hidden)
+    ```
+
     Three arguments recur:
 
     - `views` limits test-time augmentation, in which a model of images averages its scores over
       shifted and mirrored versions of each image. Fewer views are quicker.
     - `positive` names the class that is looked for, and `decide` says how to choose its threshold,
       as in "recall=0.9". Both otherwise stay as they were in training.
+
+    Attributes:
+        metrics: The scores that training measured, as a dict for each of "train", "validation" and
+            "test", or None for one that was not scored. A model that was just trained, or loaded
+            from a run folder, also has the rest of `metrics.json`, such as the verdict.
+        history: An entry for each evaluation during training, of the first fold if there were
+            folds. A run folder holds it, and a model file alone does not.
+        predictor: What a server calls, to get notices beside the answers and not as warnings.
     """
 
-    def __init__(self, record: ModelRecord) -> None:
+    def __init__(self, record: ModelRecord, config: Config | None = None) -> None:
         self.predictor = Predictor.prepare(record)
-        # Training and a run folder fill these in. With folds, the history is the first fold's.
         self.history: list[HistoryEntry] = []
         self.metrics: Content = {}
+        self._config = config
+        self._importances: Mapping[str, float] | None = None
+
+    @property
+    def config(self) -> Config:
+        """The settings of training, with those that the recipe chose filled in.
+
+        A model file leaves out `query` and `sheet`, which say where the data is. A file from
+        densefit 0.2 or earlier has no settings, so load its run folder to get them.
+        """
+        if self._config is None:
+            raise AttributeError(f"this model has no config: {_WHY_ABSENT}")
+        return self._config
+
+    @property
+    def importances(self) -> dict[str, float] | None:
+        """For each column in use, how much the held-out loss rises when it is shuffled.
+
+        This is permutation importance, with the largest first. A column that does not matter may
+        get a small negative value. It is None where `feature_importances_` is absent.
+        """
+        return dict(self._importances) if self._importances else None
+
+    @importances.setter
+    def importances(self, importances: Mapping[str, float] | None) -> None:
+        self._importances = importances
+
+    def _metrics_with(self, scores: Mapping[str, object]) -> Content:
+        return {"task": self.task, **scores, **self.record.target.facts()}
 
     @property
     def record(self) -> ModelRecord:
-        """All that the model's file holds."""
+        """The schema, the networks and the target, which are all that prediction needs."""
         return self.predictor.record
 
     @record.setter
@@ -81,7 +132,7 @@ class Model:
 
     @property
     def network(self) -> Network:
-        """The only network, or the first of an ensemble."""
+        """The only network, or the first of an ensemble. `network_inputs` gives what it takes."""
         return self.networks[0]
 
     @property
@@ -138,18 +189,35 @@ class Model:
         coverage: float = DEFAULT_COVERAGE,
         quantiles: Sequence[float] = (),
         embed: bool = False,
+        explain: bool = False,
         views: int | None = None,
         positive: object = None,
         decide: str | None = None,
     ) -> IntoDataFrame:
         """Return the columns that `densefit predict` writes after its first, identifying one.
 
-        A data frame gets a frame of its own library, and a pandas frame's index is kept. Any other
-        input gets a pandas frame if pandas is installed, and otherwise an Arrow table.
+        Those are the answer, its probabilities or its prediction interval, and `outside_training`.
+
+        Args:
+            inputs: The rows or images to answer for.
+            coverage: The share of true values that the prediction intervals should contain.
+            quantiles: Levels such as 0.1 and 0.9, each of which adds a column to a regression.
+            embed: Whether to add each input's learnt representation.
+            explain: Whether to add each row's three leading reasons and all its Shapley values.
+            views: The most versions of an image to average over.
+            positive: Another class to look for.
+            decide: Another way to choose the threshold, such as "recall=0.9".
+
+        Returns:
+            For a data frame, a frame of the same library, with a pandas frame's index kept. For any
+                other input, a pandas frame if pandas is installed, and otherwise an Arrow table.
         """
         predictor = self.predictor.decided(decide, positive)
         answers, notices = predictor.predict(
-            self._opened(inputs), AnswerOptions(coverage, tuple(quantiles), embed), views=views
+            self._opened(inputs),
+            AnswerOptions(coverage, tuple(quantiles), embed),
+            views=views,
+            explains=explain,
         )
         notify(*notices)
         return frame_like(inputs, answers.columns)
@@ -157,7 +225,18 @@ class Model:
     def explain(self, inputs: object, of: object = None) -> Explanation:
         """Return each column's effect on each row's answer, as Shapley values.
 
-        `of` names the class, label or target to explain, in place of the one that is predicted.
+        ```python
+        found = model.explain(customers)
+        print(found.reasons[:, 0], found.to_frame())
+        ```
+
+        Args:
+            inputs: The rows to explain. A model of images has no explanations.
+            of: The class, label or target to explain. By default that is the positive one of two
+                classes, the predicted one of more, the likeliest label, or the first target.
+
+        Returns:
+            The effects, which for each row add up to its answer less the baseline.
         """
         taken = self.record.schema.take(self._opened(inputs))
         return self.predictor.explain(self._encoded(taken), taken, of)
@@ -170,7 +249,17 @@ class Model:
         views: int | None = None,
         options: ReadOptions = NO_OPTIONS,
     ) -> Evaluation:
-        """Measure the model on labelled data: its test part if it has one, or else all of it."""
+        """Measure the model on labelled data.
+
+        Args:
+            data: Anything that `densefit.train` takes. If it has a test part, only that is used.
+            labels: The labels, if `data` does not hold them.
+            views: The most versions of an image to average over.
+            options: How to read a file, such as `densefit.Config(delimiter=";")`.
+
+        Returns:
+            The task's metrics, such as `accuracy` or `rmse`, with confidence intervals.
+        """
         raw = load_dataset(data, labels, options, self.record.schema.template)
         labelled = self.predictor.labelled(raw.held_out, raw.notes)
         raw.notes.notify()
@@ -185,7 +274,15 @@ class Model:
         return self.predictor.embed(self._encoded(inputs), views)
 
     def drift(self, inputs: object, *, options: ReadOptions = NO_OPTIONS) -> Drift:
-        """Compare inputs with the training data. The result's `drifted` names the columns."""
+        """Compare new rows with the histograms that the model keeps of its training data.
+
+        Args:
+            inputs: The new rows, which need no labels.
+            options: How to read a file, such as `densefit.Config(delimiter=";")`.
+
+        Returns:
+            How each column and the predictions have changed. `drifted` names the columns.
+        """
         if not isinstance(inputs, str | os.PathLike):
             return self.predictor.drift([self._encoded(inputs)])
         files = EncodedFiles(self.record.schema, [os.fspath(inputs)], options)
@@ -193,19 +290,57 @@ class Model:
         files.file_notes.warn(*files.cell_notices).notify()
         return found
 
-    def update(self, data: object, labels: object = None, **options: object) -> "Model":
+    def update(
+        self,
+        data: object,
+        labels: object = None,
+        *,
+        out: PathLike | bool | None = None,
+        overwrite: bool = False,
+        loss: Loss | None = None,
+        progress: bool = True,
+        **settings: Unpack[UpdateSettings],
+    ) -> "densefit.UpdatedModel":
         """Return a new model that has learnt from these rows too; see `densefit.update`."""
-        return densefit.update(self, data, labels, **options)  # type: ignore[arg-type]
+        return densefit.update(
+            self,
+            data,
+            labels,
+            out=out,
+            overwrite=overwrite,
+            loss=loss,
+            progress=progress,
+            **settings,
+        )
 
     def decided(self, decide: str | None = None, positive: object = None) -> Self:
-        """Return a model that shares these networks, with another threshold or positive class."""
+        """Return a model that shares these networks, with another threshold or positive class.
+
+        Its `config` and `metrics` still describe the training, and so the earlier threshold.
+        """
         twin = copy.copy(self)
         twin.predictor = self.predictor.decided(decide, positive)
         return twin
 
     def encode(self, inputs: object) -> Encoded | Array:
-        """Return the inputs as the model sees them: small images, or a number for each cell."""
+        """Return the inputs as the model reads them: small images, or a number for each cell.
+
+        `scores` takes these rows. A network does not, since its own features come in between: use
+        `network_inputs` for that.
+        """
         return self._encoded(inputs).plain()
+
+    def network_inputs(self, inputs: object, network: int = 0) -> Array:
+        """Return what `networks[network]` takes: its own features, such as scaled numbers.
+
+        This is a float32 matrix or, for a network with embeddings of text or of large categories,
+        an object with a `dense` and a `sparse` matrix.
+
+        ```python
+        scores, backward = model.network.forward(model.network_inputs(X))
+        ```
+        """
+        return self.record.members[network].features(self._encoded(inputs))
 
     def scores(
         self,
@@ -221,8 +356,14 @@ class Model:
         )
 
     def save(self, path: PathLike) -> None:
-        """Write the model as one safetensors file, which `densefit.load` and the command open."""
-        save_record(path, self.record)
+        """Write the model as one safetensors file, which `densefit.load` and the command open.
+
+        The file includes `config`, the scores in `metrics`, and `importances`. It holds no rows.
+        """
+        columns = self.record.schema.column_names if self._importances else []
+        summary = TrainingSummary.of(self._config, self.metrics, self._importances, columns)
+        limit = size_in_bytes(self._config.max_size if self._config else None)
+        save_record(path, self.record, summary, limit)
 
     def export(self, path: PathLike) -> None:
         """Write the model with its preprocessing, as C if the path ends in .c, and else as ONNX."""
@@ -247,14 +388,51 @@ class Model:
             notes.notify()
         return inputs
 
+    def __call__(self, inputs: object) -> np.ndarray:
+        """Return the probabilities, or the predicted numbers. SHAP's explainers call this."""
+        return self.predict_proba(inputs) if hasattr(self, "classes_") else self.predict(inputs)
+
     def __repr__(self) -> str:
-        sizes = "-".join(map(str, self.network.architecture.sizes))
-        return f"<densefit.Model {f'{len(self.networks)} x ' * (len(self.networks) > 1)}{sizes}>"
+        return f"<densefit.Model: {model_line(self.record, self.metrics)}>"
+
+    def _repr_html_(self) -> str:
+        return model_table(self.record, self.metrics)
 
     # The rest is what scikit-learn's tools look for in a fitted estimator.
 
     @property
+    def feature_names_in_(self) -> np.ndarray:
+        """The names of a table's input columns, including any that the model does not use."""
+        if not self.record.schema.columns:
+            raise AttributeError("this model was not trained on named columns")
+        return np.array(self.record.schema.input_names, object)
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of input columns of a table or a matrix."""
+        if not (count := self.record.schema.input_count):
+            raise AttributeError("this model was not trained on columns")
+        return count
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each input column's share of the `importances`, in the order of `feature_names_in_`.
+
+        The shares add up to 1, unless no column matters. A column that is not used gets 0. Images,
+        models of over 1,000 columns and files from densefit 0.2 or earlier have none.
+        """
+        schema = self.record.schema
+        if not schema.is_explainable:
+            raise AttributeError("a model of images, or of over 1,000 columns, has no importances")
+        if not self._importances:
+            raise AttributeError(f"this model has no importances: {_WHY_ABSENT}")
+        rises = [self._importances[name] for name in schema.column_names]
+        totals = np.bincount(schema.input_places, rises, schema.input_count).clip(0)
+        return totals / (totals.sum() or 1)
+
+    @property
     def classes_(self) -> np.ndarray:
+        """scikit-learn's name for `classes`."""
         try:
             return self.classes
         except DensefitError as error:
@@ -269,6 +447,7 @@ class Model:
         return self.evaluate(raw).score
 
     def fit(self, X: object, y: object) -> NoReturn:
+        """Raise an error, since a model is trained already. scikit-learn needs this to exist."""
         raise DensefitError(
             "this model is trained already; wrap it in scikit-learn's FrozenEstimator, or train "
             "again with DenseClassifier or DenseRegressor"
@@ -291,26 +470,48 @@ def load(
     *,
     encoder: PathLike | None = None,
 ) -> Model:
-    """Open a model file, or a run folder's model with its history and metrics.
+    """Open a saved model.
 
-    A file holds no code, so `own` must give again any custom blocks and activations that the model
-    was trained with. `encoder` says where its pretrained encoder is, if that has moved.
+    ```python
+    model = densefit.load("runs/penguins")
+    print(model.predict("new.csv"))
+    ```
+
+    Args:
+        path: A model file, or a run folder. A folder also gives the `history` and the whole of
+            `metrics`, and the `config` and `importances` of a model from densefit 0.2 or earlier.
+        own: The custom blocks and activations that the model was trained with, since a file holds
+            no code.
+        encoder: Where the model's pretrained encoder is, if that has moved.
+
+    Returns:
+        The model, ready to predict.
     """
-    record = load_record(model_file(path), own)
+    record, summary = load_record(model_file(path), own)
     if record.is_unfinished:
         notify(
             f"The model in {path} is only partly trained, because its run was interrupted; "
             "finish it with densefit train --resume and the run's folder"
         )
     schema = record.schema.with_encoder_at(os.fspath(encoder)) if encoder else record.schema
-    model = Model(replace(record, schema=schema))
+    private = {"encoder": schema.encoder_name}
+    model = Model(replace(record, schema=schema), summary.config(private))
+    if summary.scores:
+        model.metrics = model._metrics_with(summary.scores)
+    if summary.importances is not None:
+        pairs = zip(schema.column_names, summary.importances.tolist())
+        model.importances = dict(sorted(pairs, key=lambda pair: -pair[1]))
     try:
         with suppress(FileNotFoundError, NotADirectoryError):
             model.history = read_history(Path(path, HISTORY_FILE).read_text("utf-8-sig"))
         with suppress(FileNotFoundError, NotADirectoryError):
-            model.metrics = json.loads(Path(path, METRICS_FILE).read_bytes())
-    except (OSError, ValueError, IndexError) as error:
-        notify(f"Cannot read the history or metrics in {path} ({error}); the model is whole")
+            model.metrics = dict(json.loads(Path(path, METRICS_FILE).read_bytes()))
+            model.importances = model.importances or model.metrics.get("importances")
+        if (file := Path(path, _CONFIG_FILE)).is_file():
+            written = make_config(file)
+            model._config = summary.config(as_dict(written) | private) or written
+    except (OSError, ValueError, IndexError, TypeError) as error:
+        notify(f"Cannot read the other files in {path} ({error}); the model is whole")
     return model
 
 

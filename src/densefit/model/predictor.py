@@ -19,8 +19,9 @@ from densefit.features.encoded import Encoded
 from densefit.model.drift import Drift, DriftCount
 from densefit.model.embedding import embed
 from densefit.model.ensemble_scoring import Ensemble
+from densefit.model.explanation import Explanation
 from densefit.model.record import ModelRecord
-from densefit.model.shapley import Explanation, explain
+from densefit.model.shapley import explain
 from densefit.model.training_range import COLUMN_NAME, OutsideCount, TrainingRange
 from densefit.support.arrays import slices
 from densefit.support.errors import DensefitError

@@ -4,6 +4,7 @@ The file has arrays and JSON, and never code. Renaming or removing a stored fiel
 version, with a migration in `densefit.migrations`.
 """
 
+import math
 from collections.abc import Sequence
 
 import msgspec
@@ -17,12 +18,13 @@ from densefit.features.schemas import AnySchema
 from densefit.migrations.models import MODEL_MIGRATIONS
 from densefit.model.drift import Reference
 from densefit.model.training_range import TrainingRange
+from densefit.model.training_summary import TrainingSummary
 from densefit.net import ActivationFunction, Architecture, Block
 from densefit.net.network import NetworkState
 from densefit.net.storage import StoredBlock, restore_blocks, store_block
 from densefit.support.archive import Archive
 from densefit.support.errors import DensefitError
-from densefit.support.files import PathLike
+from densefit.support.files import PathLike, write_file
 from densefit.targets.choice import AnyTarget
 from densefit.targets.target import ClassWeight
 
@@ -58,6 +60,9 @@ class ModelRecord(msgspec.Struct, frozen=True):
     objective: Objective = Objective()
 
 
+_NO_SUMMARY = TrainingSummary()
+
+
 class _StoredMember(msgspec.Struct):
     features: AnyFeatures
     blocks: list[StoredBlock]
@@ -76,20 +81,27 @@ class _StoredModel(msgspec.Struct):
     training_range: TrainingRange | None = None
     reference: Reference | None = None
     objective: Objective = Objective()
+    summary: TrainingSummary = _NO_SUMMARY
 
 
 _ARCHIVE = Archive("model", _StoredModel, MODEL_MIGRATIONS)
 
 
-def save_record(path: PathLike, record: ModelRecord) -> None:
-    _ARCHIVE.write(path, _stored(record))
+def save_record(
+    path: PathLike, record: ModelRecord, summary: TrainingSummary, most_bytes: float = math.inf
+) -> None:
+    """Write the record, with as much of the summary as fits in a file of `most_bytes`."""
+    for kept in summary.smaller_and_smaller():
+        if len(content := _ARCHIVE.encode(_stored(record, kept))) <= most_bytes:
+            break
+    write_file(path, content)
 
 
 def file_size(record: ModelRecord) -> int:
-    return len(_ARCHIVE.encode(_stored(record)))
+    return len(_ARCHIVE.encode(_stored(record, _NO_SUMMARY)))
 
 
-def _stored(record: ModelRecord) -> _StoredModel:
+def _stored(record: ModelRecord, summary: TrainingSummary) -> _StoredModel:
     members = [
         _StoredMember(
             each.features,
@@ -102,15 +114,18 @@ def _stored(record: ModelRecord) -> _StoredModel:
     ]
     fields = asdict(record)
     fields["members"] = members
-    return _StoredModel(**fields)
+    return _StoredModel(**fields, summary=summary)
 
 
-def load_record(path: PathLike, own: Sequence[Block | ActivationFunction]) -> ModelRecord:
+def load_record(
+    path: PathLike, own: Sequence[Block | ActivationFunction]
+) -> tuple[ModelRecord, TrainingSummary]:
     """Read a file of any format. `own` has the custom blocks and activations that it names."""
     stored = _ARCHIVE.read(path)
     fields = asdict(stored)
     fields["members"] = tuple(_member(each, own, path) for each in stored.members)
-    return ModelRecord(**fields)
+    summary = fields.pop("summary")
+    return ModelRecord(**fields), summary
 
 
 def _member(

@@ -11,74 +11,24 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from narwhals.stable.v2.typing import IntoDataFrame
 
-from densefit.data.frames import frame_like
 from densefit.data.raw_dataset import Inputs
 from densefit.data.spelling import as_text
 from densefit.features.encoded import Encoded
 from densefit.model.ensemble_scoring import Ensemble
+from densefit.model.explanation import Explanation
 from densefit.model.incremental_scoring import IncrementalScorer, SwapSequence
 from densefit.model.record import ModelRecord
 from densefit.support import limits
 from densefit.support.arrays import slices
-from densefit.support.display import html_table
-from densefit.support.errors import DensefitError, counted, listing
+from densefit.support.errors import DensefitError, listing
 from densefit.support.thread_pool import open_thread_pool
-from densefit.targets.target import Answers, Target
+from densefit.targets.target import Target
 
 _MOST_COLUMNS_FOR_EXACT = 6
 _SWAPS = 20  # Each background row gets as many orders as fit in so many swaps, and at least one.
 _FEW_COLUMNS = 24  # Up to here, scoring each step from scratch is quicker than incrementally.
 _NUMBERS_AT_ONCE = 1_000_000
-_LEADING = 3  # The largest effects get columns of their own in a file of predictions.
-
-
-@dataclass(frozen=True, repr=False)
-class Explanation:
-    """Shapley values for some rows. For each row, `baseline + effects.sum(axis=1)` is `answer`."""
-
-    columns: list[str]
-    values: np.ndarray  # The cells as they were given, with a column for each of `columns`.
-    effects: np.ndarray  # The Shapley values, in the same shape.
-    explained: np.ndarray  # For each row, what is explained, such as "p_yes" or "prediction".
-    baseline: np.ndarray
-    answer: np.ndarray
-    background: dict[str, list[str]]  # The rows whose mean answer is the baseline.
-
-    @property
-    def importances(self) -> dict[str, float]:
-        """Each column's mean absolute effect, with the largest first."""
-        sizes = np.abs(self.effects).mean(axis=0).tolist()
-        return dict(sorted(zip(self.columns, sizes), key=lambda pair: -pair[1]))
-
-    def __repr__(self) -> str:
-        rows, leading = counted(len(self.effects), "row"), listing([*self.importances], _LEADING)
-        return f"<densefit.Explanation of {rows}. The largest effects are of {leading}>"
-
-    def _repr_html_(self) -> str:
-        if len(self.effects) != 1:
-            caption = f"Shapley values for {counted(len(self.effects), 'row')}"
-            return html_table(caption, ("Column", "Mean size of effect"), self.importances.items())
-        rows = sorted(zip(self.columns, self.values[0], self.effects[0]), key=lambda r: -abs(r[2]))
-        caption = f"{self.explained[0]} is {self.answer[0]:.4g}; baseline {self.baseline[0]:.4g}"
-        return html_table(caption, ("Column", "Value", "Effect"), rows)
-
-    def to_frame(self) -> IntoDataFrame:
-        """The effects, with a row for each explained row and a column for each input column."""
-        return frame_like(None, dict(zip(self.columns, self.effects.T)))
-
-    def as_answers(self) -> Answers:
-        """The columns that `densefit predict --explain` adds."""
-        rows, names = np.arange(len(self.effects)), np.array(self.columns, object)
-        ranked, columns = np.argsort(-np.abs(self.effects), axis=1, kind="stable"), {}
-        for rank, places in enumerate(ranked.T[:_LEADING], start=1):
-            columns[f"reason_{rank}"] = names[places]
-            columns[f"value_{rank}"] = self.values[rows, places]
-            columns[f"effect_{rank}"] = self.effects[rows, places]
-        headers = {name: f"effect_of_{name}" for name in self.columns}
-        columns |= {"explained": self.explained, "baseline": self.baseline}
-        return Answers(columns | dict(zip(headers.values(), self.effects.T)), {"effects": headers})
 
 
 def explain(
@@ -95,11 +45,15 @@ def explain(
     if of is not None and as_text(of) not in names:
         raise DensefitError(f"of is {of!r}, but the model answers for {listing(names)}")
     rows, count = rows.with_blank_texts(), len(rows)
-    outputs, answers = np.empty(count, int), np.empty(count)
+    baselines = target.quantities(ensemble.scores(rows.with_cells(background))).mean(axis=0)
+    outputs, answers, is_up = np.empty(count, int), np.empty(count), np.empty(count, bool)
     for piece in _pieces(count, target.width):
         scores = ensemble.scores(rows[piece])
         outputs[piece] = target.leading_outputs(scores) if of is None else names.index(as_text(of))
-        answers[piece] = target.quantities(scores)[np.arange(len(scores)), outputs[piece]]
+        quantities, chosen = target.quantities(scores), target.chosen_outputs(scores)
+        places = np.arange(len(scores)), outputs[piece]
+        answers[piece] = quantities[places]
+        is_up[piece] = (quantities >= baselines if chosen is None else chosen)[places]
     game = _Game(target, ensemble, rows, outputs)
     effects = game.exact if rows.width <= _MOST_COLUMNS_FOR_EXACT else game.sampled
     return Explanation(
@@ -107,9 +61,12 @@ def explain(
         schema.as_written(inputs),
         effects(background),
         np.array(target.quantity_names, object)[outputs],
-        target.quantities(ensemble.scores(rows.with_cells(background))).mean(axis=0)[outputs],
+        baselines[outputs],
         answers,
+        np.where(is_up, 1, -1),
         {name: schema.spell(n, background[:, n]) for n, name in enumerate(schema.column_names)},
+        schema.kinds_by_column,
+        np.array(rows.cells(), np.float64),
     )
 
 

@@ -109,6 +109,18 @@ def training_sample(model: TrainedModel, part: Part) -> Part:
     return part.sample(min(rows, _MOST_TRAINING_SCORES // model.record.target.width))
 
 
+def _score(model: TrainedModel, dataset: Dataset) -> dict[str, Part]:
+    """Fill in the model's evaluations and scores, and return the rows behind each."""
+    parts = {"train": training_sample(model, dataset.train)}
+    model.evaluations = {"train": model.score_part(parts["train"])}
+    if model.held_out:
+        parts["validation"], model.evaluations["validation"] = model.held_out.part, model.validate()
+    if dataset.test:
+        parts["test"], model.evaluations["test"] = dataset.test, model.score_part(dataset.test)
+    model.keep_scores(model.evaluations)
+    return parts
+
+
 def conclude(
     model: TrainedModel,
     dataset: Dataset,
@@ -122,20 +134,17 @@ def conclude(
         model.predictor = model.predictor.decided(model.config.decide, None)
     except DensefitError as error:
         unmet = f"{error}. The model{f' in {folder}' * bool(folder)} is whole, with no threshold"
-    if folder:
-        write_model(folder, model)
-    parts = {"train": training_sample(model, dataset.train)}
-    model.evaluations = {"train": model.score_part(parts["train"])}
-    if model.held_out:
-        parts["validation"], model.evaluations["validation"] = model.held_out.part, model.validate()
-    if dataset.test:
-        parts["test"], model.evaluations["test"] = dataset.test, model.score_part(dataset.test)
+    try:
+        parts = _score(model, dataset)
+    finally:  # The file holds the scores, but a model must not be lost for want of them.
+        if folder:
+            write_model(folder, model)
     outcome = Outcome(model, dataset, parts, has_report=bool(folder and report))
     model.metrics = outcome.metrics()
     if outcome.verdict.is_alarm:
         notify(outcome.verdict.text)
     if folder:
-        model.metrics["importances"] = outcome.importances
+        model.metrics["importances"] = model.importances
         write_metrics(folder, model)
     if folder and report:
         from densefit.report.page import write_report

@@ -47,14 +47,47 @@ def train(
 ) -> TrainedModel:
     """Train a model of classes, numbers or sets of labels.
 
-    `data` is a name, a path, a data frame, or inputs to go with `labels`. `validation_data`
-    and `test` take the same, with arrays as a pair (inputs, labels). `keywords` are the fields
-    of `Config`, and override those of `config`; `initialiser`, `activation` and `loss` may also
-    be your own code, and `blocks` your own hidden layers.
+    densefit reads the data, holds rows out for validation, chooses the settings that are left open,
+    trains the networks and calibrates their answers.
 
-    Nothing is written unless `out` names a run folder, or is True for a new one under runs/.
-    `resume` carries on the run in a folder; only data that came from memory is passed again.
-    `cluster` is the address of a Dask scheduler, whose workers then train a table's networks.
+    ```python
+    model = densefit.train("penguins.csv", target="species")
+    print(model.metrics["validation"]["accuracy"])
+    model.save("penguins.safetensors")
+    ```
+
+    Args:
+        data: A data set's name, a path, a database's URL, a data frame, or inputs for `labels`.
+        labels: What to predict for each row, if `data` does not hold it.
+        validation_data: Rows to validate on, in place of rows held out from `data`. They come in
+            the same forms, with arrays as a pair (inputs, labels).
+        test: Rows to score the finished model on, in the same forms.
+        sample_weight: A weight for each row. A row of weight k counts as k rows.
+        groups: A value for each row. Rows that share one stay on one side of every split.
+        config: A `Config` or a TOML file. Any `keywords` override it.
+        out: A run folder to write, or True for a new one under `runs/`. Without it, nothing is
+            written.
+        overwrite: Whether to replace a run that `out` already holds.
+        resume: The folder of an interrupted run to carry on. Pass again only data that came from
+            memory, and any code of your own.
+        report: False leaves the HTML report out of the run folder.
+        progress: Whether to show a summary and a progress bar, in a terminal or a notebook.
+        cluster: The address of a Dask scheduler, whose workers then train a table's networks.
+        callbacks: Functions of `(entry, network)`, which are called at each evaluation with its
+            entry in the history. Training ends if one returns True.
+        augment: A function of `(rows, random)` that returns altered rows to train on.
+        blocks: Your own hidden layers, written against `densefit.net`.
+        **keywords: Any field of `Config`, such as `target`, `time` or `hidden`. `initialiser`,
+            `activation` and `loss` may also be your own code.
+
+    Returns:
+        The trained model.
+
+    Raises:
+        DensefitError: The data or the settings cannot be used.
+        DivergedError: The loss blew up.
+        UnreachableError: No threshold meets `decide`. The error holds the model.
+        Interrupted: Ctrl-C was pressed. The error holds the best model so far.
     """
     custom, settings = CustomComponents.part_from(
         {**keywords} | {"callbacks": callbacks, "augment": augment, "blocks": blocks}

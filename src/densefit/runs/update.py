@@ -12,7 +12,7 @@ from densefit.features.tables.schema import TableSchema
 from densefit.features.tables.sparse import CategoryFeatures
 from densefit.model.comparison import Comparison
 from densefit.model.model import METRICS_FILE, MODEL_FILE, Model, load, model_file
-from densefit.model.record import ModelRecord
+from densefit.model.record import ModelRecord, file_size
 from densefit.net import Loss
 from densefit.preparation.dataset import Dataset
 from densefit.preparation.new_rows import prepare_new_rows
@@ -20,8 +20,8 @@ from densefit.recipes.updates import update_recipe
 from densefit.runs.folder import Destination, remove_other_files
 from densefit.runs.sources import Sources
 from densefit.runs.steps import announce
-from densefit.settings.config import Config, make_config
-from densefit.settings.keywords import ReadSettings
+from densefit.settings.config import Config, make_config, size_in_bytes
+from densefit.settings.keywords import UpdateSettings
 from densefit.support.errors import DensefitError, listing
 from densefit.support.files import PathLike, write_file
 from densefit.support.notices import Notes, notify
@@ -31,15 +31,24 @@ from densefit.targets.choice import AnyTarget
 from densefit.training.clock import Clock
 from densefit.training.fine_tuning import FineTuned, FineTuner, ready_for_tuning
 from densefit.training.hooks import CustomComponents
+from densefit.training.importances import lazy_importances
 from densefit.training.member import Context
 from densefit.training.records import build_record
 
 
 class UpdatedModel(Model):
-    """A model after an update. In `comparison`, a is the earlier model and b is this one."""
+    """What `densefit.update` returns: a `Model`, and how it compares with the earlier one.
 
-    def __init__(self, record: ModelRecord, comparison: Comparison) -> None:
-        super().__init__(record)
+    Its `config` is that of the first training. Its validation scores and its importances are
+    measured on the new rows.
+
+    Attributes:
+        comparison: Both models on held-out new rows. `a` is the earlier model and `b` is this one.
+        folder: The folder that it was written to, if any.
+    """
+
+    def __init__(self, record: ModelRecord, config: Config | None, comparison: Comparison) -> None:
+        super().__init__(record, config)
         self.comparison = comparison
         self.folder: Path | None = None
 
@@ -53,30 +62,41 @@ def update(
     overwrite: bool = False,
     loss: Loss | None = None,
     progress: bool = True,
-    decide: str | None = None,
-    seed: int | None = None,
-    threads: int | None = None,
-    backend: str | None = None,
-    **reading: Unpack[ReadSettings],
+    **settings: Unpack[UpdateSettings],
 ) -> UpdatedModel:
     """Train a model further on new rows, and return a new one. The given model never changes.
 
     The new model knows the rows' new categories, and its probabilities, threshold and prediction
-    intervals are calibrated on them. `data` must not hold rows that the model was trained on.
-    A model that was trained with a custom loss needs that `loss` again. The other keywords are
-    settings, as in `densefit.train`.
+    intervals are calibrated on them.
+
+    ```python
+    newer = densefit.update("runs/churn", "march.csv")
+    print(newer.comparison.verdict("before", "after"))
+    ```
+
+    Args:
+        model: A model, or its file or run folder.
+        data: The new rows, in any form that `train` takes. They must not include rows that the
+            model was trained on.
+        labels: The labels, if `data` does not hold them.
+        out: A folder for the new model and its metrics, or True for a new one under `runs/`.
+        overwrite: Whether to replace a run that `out` already holds.
+        loss: The custom loss that the model was trained with, if it had one.
+        progress: Whether to show a summary and a progress bar, in a terminal or a notebook.
+        **settings: `decide`, `seed`, `threads`, `backend`, and the settings for reading files.
+
+    Returns:
+        The new model, whose `comparison` says whether it is better than the earlier one.
     """
-    config = make_config(
-        None, decide=decide, seed=seed, threads=threads, backend=backend, **reading
-    )
-    if others := sorted(reading.keys() - ReadSettings.__optional_keys__):
+    config = make_config(None, **settings)
+    if others := sorted(settings.keys() - UpdateSettings.__optional_keys__):
         raise DensefitError(f"an update keeps the model's own settings, so give no {others[0]}")
     inputs = Sources(data).paths
     if not isinstance(model, Model):
         inputs, model = [*inputs, model_file(model)], load(model, encoder=config.encoder)
     destination = Destination(out, overwrite, inputs)
     destination.refuse_if_taken()
-    earlier = model.record
+    earlier, trained_with = model.record, getattr(model, "config", None)
     if earlier.objective.has_custom_loss and not loss:
         raise DensefitError("this model was trained with a custom loss; pass it again, as loss=")
 
@@ -86,23 +106,27 @@ def update(
     with destination.open(f"{dataset.name}-updated") as folder:
         tuned = _fine_tune(earlier, dataset, config, CustomComponents(loss=loss), progress)
         target = _decided(tuned.held_out.calibrated(), model.record.target, config.decide)
+        target = target.compact() if trained_with and trained_with.max_size else target
         record = build_record(
             dataset.schema,
             target,
             tuned.members,
             earlier.views,
             dataset.labelled,
-            tuned.held_out.scores,
+            (tuned.held_out.scores, tuned.held_out.part.weights),
             model.predictor.training_range,
         )
         # The earlier model reads the rows with its own schema, which lacks the new categories.
         held, rows = tuned.held_out.part, earlier.schema.encode(raw.train.inputs, Notes())
         before = model.predictor.evaluate(rows, held.index, held.labels, held.weights, held.groups)
+        record = msgspec.structs.replace(record, objective=earlier.objective)
         updated = UpdatedModel(
-            msgspec.structs.replace(record, objective=earlier.objective),
+            record,
+            _config_after(trained_with, record, config.decide),
             Comparison.of(before, tuned.cross_fitted.evaluate(target)),
         )
         updated.metrics = _metrics(updated, tuned)
+        updated.importances = lazy_importances(record, held)
         if folder:
             updated.save(folder / MODEL_FILE)
             remove_other_files(folder)
@@ -144,12 +168,28 @@ def _decided(target: AnyTarget, earlier: AnyTarget, decide: str | None) -> AnyTa
         return target.with_criterion_of(earlier)  # type: ignore[arg-type]
 
 
+def _config_after(earlier: Config | None, record: ModelRecord, decide: str | None) -> Config | None:
+    """The earlier model's settings, as far as they still hold."""
+    if earlier is None:
+        return None
+    config = msgspec.structs.replace(earlier, decide=decide or earlier.decide)
+    size = file_size(record) if config.max_size else 0
+    if size <= size_in_bytes(config.max_size):
+        return config
+    notify(
+        f"The updated model takes over {size / 1000:,.1f} kB, and so exceeds the max_size of "
+        f"{config.max_size} that it was trained with; train again to keep within that"
+    )
+    return msgspec.structs.replace(config, max_size=None)
+
+
 def _metrics(updated: UpdatedModel, tuned: FineTuned) -> dict[str, object]:
     comparison = updated.comparison
     return {
         "task": updated.task,
         "before": comparison.a.summary(),
         "after": comparison.b.summary(),
+        "validation": comparison.b.summary(),
         "winner": {"a": "before", "b": "after", None: None}[comparison.winner],
         "verdict": comparison.verdict("before", "after"),
         **updated.record.target.facts(),

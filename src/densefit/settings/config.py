@@ -67,7 +67,7 @@ SCIKIT_LEARN_NAMES = {
     "n_iter_no_change": "patience",
     "tol": "patience",
     "validation_fraction": "validation",
-    "warm_start": "an estimator's partial_fit, or a model's update",
+    "warm_start": "model.update(X, y) for a model, or partial_fit(X, y) for an estimator",
     "nesterovs_momentum": "momentum",
     "epsilon": "optimiser, whose epsilon is fixed",
     "verbose": "callbacks, or history_ afterwards",
@@ -76,7 +76,15 @@ SCIKIT_LEARN_NAMES = {
 
 # fmt: off
 class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """None leaves a setting open, for the recipe to choose."""
+    """Every setting of training and of reading files. None leaves one open, for the recipe.
+
+    Each field is also a keyword of `densefit.train`, an option of the command and a key of a TOML
+    file. A model's `config` has the open settings filled in, and so repeats its training.
+
+    ```python
+    again = densefit.train("penguins.csv", config=model.config, seed=2)
+    ```
+    """
 
     recipe: A[Literal["auto", "plain"], about(
         "auto chooses all that is left open; plain chooses nothing.", RUN)] | None = None
@@ -190,6 +198,10 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     calibrate: A[bool, about("Fit the probabilities to the validation rows.", STOP)] | None = None
     refit: A[bool, about("Then train again, on the validation rows too.", STOP)] | None = None
 # fmt: on
+
+    def to_dict(self) -> dict[str, object]:
+        """The settings that are not open, as trackers such as MLflow take them."""
+        return as_dict(self)
 
     @property
     def reads_text(self) -> bool:

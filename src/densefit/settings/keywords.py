@@ -70,15 +70,24 @@ class ReadSettings(TypedDict, total=False):
     """Leave out pictures that cannot be read."""
 
 
-class Settings(ReadSettings, total=False):
+class UpdateSettings(ReadSettings, total=False):
+    decide: str | None
+    """Pick a threshold: precision=P, recall=P, cost=1:5, threshold=P or f1."""
+    seed: int | None
+    """Seeds the split, the weights and the batches."""
+    threads: int | None
+    """Threads to use; all cores if open."""
+    backend: Literal["fused", "numpy", "torch"] | None
+    """Compiled kernels, the NumPy reference, or PyTorch tensors."""
+
+
+class Settings(UpdateSettings, total=False):
     recipe: Literal["auto", "plain"] | None
     """auto chooses all that is left open; plain chooses nothing."""
     task: Literal["classification", "regression", "multilabel"] | None
     """What to predict; inferred if open."""
     positive: str | float | bool | None
     """The class looked for. Of two it is yes or 1, or else the rarer."""
-    decide: str | None
-    """Pick a threshold: precision=P, recall=P, cost=1:5, threshold=P or f1."""
     time: float | None
     """Seconds to spend. The network and schedule are sized to fit."""
     epochs: int | None
@@ -89,14 +98,8 @@ class Settings(ReadSettings, total=False):
     """Steps in each equal part of the schedule. A timed run records them."""
     max_size: str | int | None
     """The largest that a table's model file may be, such as 50kB."""
-    seed: int | None
-    """Seeds the split, the weights and the batches."""
-    threads: int | None
-    """Threads to use; all cores if open."""
     device: Literal["cpu", "cuda", "mps"] | None
     """Where to train."""
-    backend: Literal["fused", "numpy", "torch"] | None
-    """Compiled kernels, the NumPy reference, or PyTorch tensors."""
     precision: Literal["float32", "bfloat16"] | None
     """The factors of training's matrix products. Sums stay float32."""
     checkpoint_every: float | None

@@ -5,7 +5,7 @@ from html import escape
 
 from densefit.support.progress import printable
 
-_MOST_ROWS = 15
+MOST_ROWS = 15
 
 
 def html_table(caption: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -15,8 +15,8 @@ def html_table(caption: str, header: Sequence[str], rows: Iterable[Sequence[obje
         return f"<tr>{''.join(f'<{tag}>{_as_html(cell)}</{tag}>' for cell in cells)}</tr>"
 
     body = [line("td", cells) for cells in rows]
-    rest = [line("td", [f"and {len(body) - _MOST_ROWS:,} more"])] * (len(body) > _MOST_ROWS)
-    lines = "".join([line("th", header), *body[:_MOST_ROWS], *rest])
+    rest = [line("td", [f"and {len(body) - MOST_ROWS:,} more"])] * (len(body) > MOST_ROWS)
+    lines = "".join([line("th", header) * bool(header), *body[:MOST_ROWS], *rest])
     # Notebooks would otherwise set text between two dollar signs as a formula.
     opening = '<table class="tex2jax_ignore mathjax_ignore">'
     return f"{opening}<caption>{_as_html(caption)}</caption>{lines}</table>"

@@ -40,23 +40,26 @@ def reading(source: object, kind: str) -> Iterator[None]:
         raise DensefitError(f"{source} is damaged or is not {kind}: {cause}") from error
 
 
-def import_extra(module: str, extra: str) -> ModuleType:
-    """Import an optional dependency, or say how to install it."""
+def import_extra(module: str, extra: str | None = None) -> ModuleType:
+    """Import an optional dependency, or say how to install it, with the rest of any `extra`."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError:
+        needed = f"the {extra} extra" if extra else module
+        packages = _packages_of(extra) if extra else module
         raise DensefitError(
-            f"this needs the {extra} extra; install it with: {_install_command(extra)}"
+            f"this needs {needed}; install it with: pip install {packages}"
         ) from None
 
 
-def _install_command(extra: str) -> str:
+def _packages_of(extra: str) -> str:
     """Name the extra's own packages, so that it works wherever densefit was installed from."""
     from importlib.metadata import requires
 
     pairs = (each.partition(";")[::2] for each in requires("densefit") or ())
-    packages = [f'"{name.strip()}"' for name, marker in pairs if re.search(rf"\b{extra}\b", marker)]
-    return f"pip install {' '.join(packages)}"
+    return " ".join(
+        f'"{name.strip()}"' for name, marker in pairs if re.search(rf"\b{extra}\b", marker)
+    )
 
 
 def counted(count: SupportsIndex, noun: str) -> str:

@@ -16,6 +16,7 @@ import numpy as np
 from densefit.model.history import HistoryEntry
 from densefit.model.record import Member, ModelRecord, file_size
 from densefit.model.scorer import Scorer
+from densefit.model.training_summary import room_for_summary
 from densefit.net.network import Network
 from densefit.preparation.dataset import NestedSplit, Split, joined
 from densefit.settings.config import size_in_bytes
@@ -169,7 +170,8 @@ class EnsembleTrainer:
             ]
         )
         # One fold's networks must fit a limit. `fit` then keeps as many folds as there is room for.
-        summaries = _CALIBRATION_BYTES + _BYTES_PER_COLUMN * self.dataset.train.rows.width
+        width = self.dataset.train.rows.width
+        summaries = _CALIBRATION_BYTES + _BYTES_PER_COLUMN * width + room_for_summary(width)
         room = size_in_bytes(self.config.max_size) - empty - summaries
         weights, *by_half = (
             self._candidates(specs, some).select(sizes * len(folds), room * len(folds))

@@ -13,6 +13,7 @@ from densefit.features.images.views import View, choose_views
 from densefit.model.history import HistoryEntry
 from densefit.model.model import Model
 from densefit.model.record import ModelRecord, Objective, file_size
+from densefit.model.training_summary import SCORED_PARTS, room_for_summary
 from densefit.preparation.dataset import Dataset, Part
 from densefit.recipes import recipe, resolve_machine
 from densefit.settings.config import Config, size_in_bytes
@@ -25,6 +26,7 @@ from densefit.training.clock import Clock, deferred_signals
 from densefit.training.ensemble import EnsembleTrainer, TrainedEnsemble
 from densefit.training.held_out import HeldOutScores
 from densefit.training.hooks import CustomComponents, Observer
+from densefit.training.importances import lazy_importances
 from densefit.training.records import build_record
 from densefit.training.state import LoopState
 from densefit.training.supervision import Supervisor
@@ -35,7 +37,13 @@ from densefit.training.workers import JobContext, open_workers
 
 
 class TrainedModel(Model):
-    """A model together with how it was trained."""
+    """What `densefit.train` returns: a `Model` that still knows how its training went.
+
+    Attributes:
+        evaluations: An `Evaluation` for "train", and for "validation" and "test" if there were any.
+        seconds: The time that counts against a time budget.
+        folder: The run folder, if one was written.
+    """
 
     def __init__(
         self,
@@ -45,10 +53,9 @@ class TrainedModel(Model):
         seconds: float,
         validation: Validation | None,
     ) -> None:
-        super().__init__(record)
-        self.config = config
+        super().__init__(record, config)
         self.history = history
-        self.seconds = seconds  # What counts against a time budget.
+        self.seconds = seconds
         self.validation = validation
         # `densefit.train` fills in these two, and the metrics.
         self.evaluations: dict[str, Evaluation] = {}
@@ -73,6 +80,7 @@ class TrainedModel(Model):
 
     @property
     def split_summary(self) -> dict[str, object] | None:
+        """The same as data, as `metrics` has it under "split"."""
         return self.validation.summary() if self.validation else None
 
     @property
@@ -89,11 +97,26 @@ class TrainedModel(Model):
         members = self.validation.reported.first_members
         return Model(msgspec.structs.replace(self.record, members=members))
 
+    def independent_rows(self, dataset: Dataset) -> tuple[ModelRecord, Part]:
+        """Networks of this model, and rows that they did not train on, if there are any."""
+        if not (self.validation and (held_out := self.held_out)):
+            return self.record, dataset.test or dataset.train
+        members = self.validation.reported.first_members
+        record = msgspec.structs.replace(self.record, members=members)
+        return record, held_out.part[held_out.folds == 0]
+
+    def keep_scores(self, evaluations: Mapping[str, Evaluation]) -> None:
+        """Put these evaluations' figures in `metrics`, and so in the model's file."""
+        summaries = {part: each.summary() for part, each in evaluations.items()}
+        self.metrics = self._metrics_with(dict.fromkeys(SCORED_PARTS) | summaries)
+
     def validate(self, with_class_weights: bool = False) -> Evaluation:
+        """The evaluation on the held-out rows, at the model's present threshold."""
         assert self.held_out
         return self.held_out.evaluate(self.record.target, with_class_weights)
 
     def score_part(self, part: Part) -> Evaluation:
+        """The evaluation on some of the rows that training encoded."""
         labelled = part.labels, part.weights, part.groups
         return self.predictor.evaluate(
             part.rows, part.index, *labelled, threads=self.config.threads
@@ -181,9 +204,10 @@ def fit(
     target = target.compact() if config.max_size else target
     for record in _smaller_and_smaller(ensemble, dataset, target, views):
         record = msgspec.structs.replace(record, objective=objective, is_unfinished=bool(signals))
-        if not config.max_size or (size := file_size(record)) <= size_in_bytes(config.max_size):
+        size = file_size(record) if config.max_size else 0
+        if size + room_for_summary(dataset.train.rows.width) <= size_in_bytes(config.max_size):
             break
-    else:
+    if size > size_in_bytes(config.max_size):
         raise DensefitError(
             f"even the smallest model of this table takes {size / 1000:,.1f} kB; raise max_size, "
             "or leave out columns of text or of many categories"
@@ -191,6 +215,7 @@ def fit(
     model = TrainedModel(
         record, _config_to_repeat(config, ensemble), ensemble.history, clock.seconds, validation
     )
+    model.importances = lazy_importances(*model.independent_rows(dataset))
     if signals:
         raise Interrupted(model, signals[0])
     return model
@@ -203,13 +228,16 @@ def _smaller_and_smaller(
 
     The validation figures are for one fold's networks, so they hold however many are kept.
     """
-    scores = np.vstack([each.scores for each in ensemble.scored]) if ensemble.scored else None
+    held_out = None
+    if parts := [each.split.validation for each in ensemble.scored if each.split.validation]:
+        scores = np.vstack([each.scores for each in ensemble.scored])
+        held_out = scores, np.concatenate([part.weights for part in parts])
     choices = [ensemble.members]
     for count in range(len(ensemble.scored) - 1, 0, -1):
         by_spec = zip(*(each.members for each in ensemble.scored[:count]))
         choices.append([member for kind in by_spec for member in kind])
     for members in choices:
-        record = build_record(dataset.schema, target, members, views, dataset.labelled, scores)
+        record = build_record(dataset.schema, target, members, views, dataset.labelled, held_out)
         yield record
     yield msgspec.structs.replace(record, reference=None)
 

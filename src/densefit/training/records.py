@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from densefit.features.images.views import View
 from densefit.features.schemas import AnySchema
-from densefit.model.background import draw_background
+from densefit.model.background import centred_background, draw_background
 from densefit.model.ensemble_scoring import Ensemble
 from densefit.model.record import Member, ModelRecord
 from densefit.model.training_range import TrainingRange
@@ -22,7 +22,7 @@ from densefit.training.extrapolation import fit_extrapolation
 from densefit.training.input_ranges import InputRanges
 from densefit.training.reference import fit_reference
 
-_SCORED_ROWS = 500
+_SCORED_ROWS, _MOST_SCORES = 500, 500_000
 
 
 def build_record(
@@ -31,30 +31,53 @@ def build_record(
     members: Sequence[Member],
     views: tuple[View, ...],
     trained_on: Part,
-    held_out_scores: np.ndarray | None = None,
+    held_out: tuple[np.ndarray, np.ndarray] | None = None,
     earlier_range: TrainingRange | None = None,
 ) -> ModelRecord:
     """Build a model's record. `trained_on` has all the rows that any member learnt from.
 
     After an update it has only the new rows, and `earlier_range` stands for those before them.
+    `held_out` has the scores of any held-out rows, and those rows' sample weights.
     """
-    background = draw_background(
-        schema, trained_on.rows, trained_on.index, trained_on.weights, trained_on.groups
-    )
+    ensemble = Ensemble(members, views[:1], target)
+    if held_out is None:
+        sample = trained_on.sample(_SCORED_ROWS)
+        held_out = ensemble.scores(sample.rows, sample.index), sample.weights
+    scores, weights = held_out
     record = ModelRecord(
         schema.pruned([each.features for each in members]),
         target,
         tuple(members),
         views,
-        background,
+        _background(schema, target, ensemble, trained_on, scores, weights),
     )
-    if (scores := held_out_scores) is None:
-        sample = trained_on.sample(_SCORED_ROWS)
-        scores = Ensemble(members, views[:1], target).scores(sample.rows, sample.index)
     return replace(
         record,
         training_range=_training_range(record, trained_on, earlier_range),
         reference=fit_reference(record.schema, target, trained_on, scores),
+    )
+
+
+def _background(
+    schema: AnySchema,
+    target: AnyTarget,
+    ensemble: Ensemble,
+    trained_on: Part,
+    scores: np.ndarray,
+    weights: np.ndarray,
+) -> np.ndarray | None:
+    """Synthetic rows whose mean answer is near the weighted mean of the answers for `scores`."""
+    rows, index = trained_on.rows, trained_on.index
+    background = draw_background(schema, rows, index, trained_on.weights, trained_on.groups)
+    if background is None:
+        return None
+    some = np.flatnonzero(weights)[:: scores.size // _MOST_SCORES + 1]
+    blank = rows.copy_of(index[:1]).with_blank_texts()
+    return centred_background(
+        background,
+        lambda cells: target.quantities(ensemble.scores(blank.with_cells(cells))),
+        target.quantities(scores[some]),
+        weights[some],
     )
 
 

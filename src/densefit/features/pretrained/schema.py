@@ -44,6 +44,10 @@ class EncodedImageSchema(Schema, frozen=True, tag="encoded image"):
         return f"pictures, encoded by {self.encoder.name},"
 
     @property
+    def encoder_name(self) -> str:
+        return self.encoder.name
+
+    @property
     def column_names(self) -> list[str]:
         return [f"feature {place + 1}" for place in range(self.encoder.width)]
 

@@ -155,6 +155,16 @@ class TableSchema(Schema, frozen=True, tag="table"):
         return [column.name for column in self.columns]
 
     @property
+    def input_places(self) -> np.ndarray:
+        places = {name: place for place, name in enumerate(self.input_names)}
+        return np.array([places[column.source] for column in self.columns])
+
+    @property
+    def encoder_name(self) -> str | None:
+        texts = (column for column in self.columns if isinstance(column, Text))
+        return next((column.encoder.name for column in texts if column.encoder), None)
+
+    @property
     def kinds_by_column(self) -> list[str]:
         return [column.kind for column in self.columns]
 
@@ -208,7 +218,7 @@ class TableSchema(Schema, frozen=True, tag="table"):
         )
         if is_records or is_frame(raw) or isinstance(raw, Table):
             return blanked_table(as_inputs(raw), self.missing)
-        names = [name for name in self.source_columns if name not in self.targets]
+        names = self.input_names
         cells = raw if isinstance(raw, np.ndarray) else np.array(raw, object)
         if cells.shape[1:] != (len(names),):
             raise DensefitError(f"the model takes a table with the columns {listing(names)}")
