@@ -6,17 +6,15 @@ from functools import cached_property
 from typing import NamedTuple
 
 import msgspec
-import numpy as np
 
-from densefit.model.importance import permutation_importance
 from densefit.model.model import Model
 from densefit.preparation.dataset import Dataset, Part, Split
 from densefit.report.evidence import Comparison, HeldOutRows
 from densefit.report.verdict import Verdict, reach_verdict
 from densefit.targets.evaluation import Evaluation
 from densefit.training.fit import TrainedModel
+from densefit.training.importances import importance_sample
 
-_IMPORTANCE_WORK = 1e10  # Multiplications to spend on importances: a fraction of a second.
 PART_NAMES = ("train", "validation", "test")
 
 
@@ -106,24 +104,13 @@ class Outcome:
 
         If rows were held out, these are the first fold's model and its validation rows.
         """
-        held_out, target = self.model.held_out, self.model.record.target
-        model: Model = self.model.first_fold_model if held_out else self.model
-        part = held_out.part[held_out.folds == 0] if held_out else self.parts[self.reported_part]
-        work = len(self.dataset.schema.column_names) * (
-            model.network.architecture.weights_per_row + 50_000
-        )
-        count = int(np.clip(_IMPORTANCE_WORK / max(work, 1), 50, 2000))
-        return model, _weighted_sample(part[target.is_known(part.labels)], count)
+        record, part = self.model.independent_rows(self.dataset)
+        return Model(record), importance_sample(record, part)
 
     @cached_property
     def importances(self) -> dict[str, float] | None:
         """Permutation importance: the rise in loss when each column is shuffled, largest first."""
-        names = self.dataset.schema.column_names
-        if not self.dataset.schema.is_explainable:
-            return None
-        model, part = self.explanation_sample
-        increases = permutation_importance(model, part.rows[part.index], part.labels)
-        return dict(sorted(zip(names, increases.tolist()), key=lambda pair: -pair[1]))
+        return self.model.importances
 
     def metrics(self) -> dict[str, object]:
         """The content of metrics.json."""
@@ -146,14 +133,3 @@ class Outcome:
             "folds": len(self.dataset.splits),
             "parameters": sum(network.architecture.parameter_count for network in model.networks),
         }
-
-
-def _weighted_sample(part: Part, count: int) -> Part:
-    """Draw rows in proportion to their weights, so that the sample needs no weights."""
-    if part.weights.min() == part.weights.max():
-        return part.sample(count)
-    # Systematic sampling gives each row as nearly its share of the draws as whole numbers allow.
-    part = part.sample(len(part))
-    totals = np.cumsum(part.weights, dtype=np.float64)
-    drawn = part[np.searchsorted(totals, (np.arange(count) + 0.5) * totals[-1] / count)]
-    return replace(drawn, weights=np.ones(count)).sample(count)
