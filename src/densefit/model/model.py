@@ -506,7 +506,9 @@ def load(
             model.history = read_history(Path(path, HISTORY_FILE).read_text("utf-8-sig"))
         with suppress(FileNotFoundError, NotADirectoryError):
             model.metrics = dict(json.loads(Path(path, METRICS_FILE).read_bytes()))
-            model.importances = model.importances or model.metrics.get("importances")
+            listed = model.metrics.get("importances") or {}
+            if summary.importances is None and set(listed) == set(schema.column_names):
+                model.importances = listed
         if (file := Path(path, _CONFIG_FILE)).is_file():
             written = make_config(file)
             model._config = summary.config(as_dict(written) | private) or written

@@ -49,7 +49,10 @@ _EXPLANATION = {
     "effects": {"type": "object", "additionalProperties": {"type": "number"}},
 }
 _OPTIONAL_PATTERNS = {
-    "^reason_[1-3]$": {"type": "string", "description": "With explain, a leading column."},
+    "^reason_[1-3]$": {
+        "type": "string",
+        "description": "With explain, a column that most supports the answer.",
+    },
     "^value_[1-3]$": {"description": "With explain, that column's cell."},
     "^effect_[1-3]$": {"type": "number", "description": "With explain, that column's effect."},
     "^q_": {"type": ["number", "object"], "description": "One of the quantiles asked for."},
