@@ -2,6 +2,17 @@
 
 This is the specification that every engine is tested against. Read `layers.py`, `blocks.py` and
 `network.py` in that order.
+
+```python
+from densefit.net import AdamW, Network
+
+network, optimiser = Network.create([4, 16, 3]), AdamW()
+state = optimiser.start(network)
+for step in range(1, 201):
+    loss = network.backpropagate(X, y)
+    optimiser.update(network, state, rate=0.01, step=step)
+print(network.scores(X).argmax(axis=1))
+```
 """
 
 from densefit.net.activations import ACTIVATIONS, ActivationFunction

@@ -16,6 +16,7 @@ class ActivationFunction:
 
     @property
     def name(self) -> str:
+        """What settings and model files call this function."""
         return type(self).__name__.lower()
 
     def value(self, x: Array) -> Array:

@@ -26,6 +26,13 @@ class Placement(NamedTuple):
 
 
 class Architecture:
+    """A network's blocks in order, and where each one's parameters lie in the flat vector.
+
+    Args:
+        inputs: The number of dense inputs.
+        blocks: The hidden blocks, and then the output layer.
+    """
+
     def __init__(self, inputs: int, blocks: Sequence[Block]) -> None:
         self.blocks = tuple(blocks)
         self.sizes: tuple[int, ...] = (inputs,)  # Inputs, then each block's outputs.
@@ -97,10 +104,12 @@ class Architecture:
 
     @property
     def parameter_count(self) -> int:
+        """The length of the flat vector."""
         return self.placements[-1].gains.stop
 
     @property
     def unit_count(self) -> int:
+        """The number of outputs of all blocks together."""
         return sum(self.sizes[1:])
 
 

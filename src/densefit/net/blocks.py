@@ -64,9 +64,11 @@ class Block:
 
     @property
     def name(self) -> str:
+        """What messages and model files call a custom block."""
         return type(self).__name__
 
     def shape(self, inputs: int) -> Shape:
+        """The outputs and parameters for so many inputs. By default there are no parameters."""
         return Shape(outputs=inputs)
 
     def initialise(self, owned: Owned, random: np.random.Generator) -> None:

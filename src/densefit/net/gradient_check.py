@@ -27,10 +27,23 @@ def check_gradients(
     samples: int = 200,
     seed: int = 0,
 ) -> GradientErrors:
-    """Check up to `samples` parameters and inputs, in float64 and with dropout on.
+    """Compare backpropagation's gradients with finite differences, in float64 with dropout on.
 
     The network is left as it was. ReLU has no derivative at exactly zero, which is the sum of a
     unit with no bias and no non-zero input, so check it at a point with non-zero biases.
+
+    Args:
+        network: The network to check.
+        inputs: A few rows of its inputs.
+        labels: Their targets, in the form that `loss` takes.
+        loss: The loss whose gradients are checked.
+        weights: A weight for each row.
+        l2: The strength of the L2 penalty.
+        samples: The most parameters, and the most inputs, to check.
+        seed: Seeds the choice of those, and the dropout masks.
+
+    Returns:
+        The relative errors of the parameters' gradient and of the inputs'.
     """
     network, inputs = network.astype(np.float64), np.array(inputs, np.float64, order="C")
     objective = network.objective(inputs, labels, loss, weights=weights, l2=l2, seed=seed)

@@ -7,6 +7,8 @@ import numpy as np
 
 
 class LayerShape(NamedTuple):
+    """What an initialiser is told about the layer whose weights it draws."""
+
     inputs: int
     units: int
     fan_in: int  # The inputs that one unit reads: all of them, unless the layer is tiled.

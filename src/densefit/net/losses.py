@@ -60,7 +60,7 @@ class Loss:
 
 @dataclass(frozen=True)
 class CrossEntropy(Loss):
-    """Over a softmax, or over independent sigmoids. The targets are class numbers."""
+    """Log loss, over a softmax or over independent sigmoids. The targets are class numbers."""
 
     output: OutputName = "softmax"
     smoothing: float = 0.0

@@ -73,7 +73,17 @@ class Network:
         dtype: DTypeLike = np.float64,
         **options: Unpack[DenseOptions],
     ) -> Self:
-        """Start a new network, from its blocks or from the sizes of its dense layers."""
+        """Return a new, untrained network.
+
+        Args:
+            sizes: The numbers of inputs, of units in each hidden layer, and of outputs. Or else an
+                `Architecture` of any blocks.
+            initialiser: "he", "quiet", "glorot", "zero", or a function of `(layer, random)`.
+            seed: Seeds the starting weights.
+            dtype: The type of the parameters.
+            **options: `activation`, `batch_norm`, `dropout` (a rate for each hidden layer), and the
+                other arguments of `Architecture.dense`.
+        """
         built = sizes if isinstance(sizes, Architecture) else Architecture.dense(sizes, **options)
         draw = INITIALISERS[initialiser] if isinstance(initialiser, str) else initialiser
         random = np.random.default_rng(seed)

@@ -14,15 +14,20 @@ TINY_SQUARE = 1e-24
 
 @dataclass(frozen=True)
 class SGD:
-    """velocity = momentum * velocity + gradient;  parameters -= rate * velocity"""
+    """Stochastic gradient descent, with momentum and decoupled weight decay.
+
+    `velocity = momentum * velocity + gradient`, and then `parameters -= rate * velocity`.
+    """
 
     momentum: float = 0.0
     weight_decay: float = 0.0
 
     def start(self, network: Network) -> Array:
+        """Return the state before the first step, which is a velocity of zero."""
         return _zeros(network, 1)
 
     def update(self, network: Network, state: Array, rate: float, step: int) -> None:
+        """Take one step from `network.gradient`, changing the parameters and `state` in place."""
         velocity = state[0]
         velocity *= self.momentum
         velocity += network.gradient
@@ -36,8 +41,9 @@ class SGD:
 
 @dataclass(frozen=True)
 class AdamW:
-    """parameters -= rate * mean / (sqrt(mean square) + epsilon)
+    """Adam, with decoupled weight decay.
 
+    `parameters -= rate * mean / (sqrt(mean square) + epsilon)`.
     Both means are moving averages of the gradient, corrected for their start at zero.
     """
 
@@ -47,10 +53,11 @@ class AdamW:
     weight_decay: float = 0.0
 
     def start(self, network: Network) -> Array:
+        """Return the state before the first step, in which both means are zero."""
         return _zeros(network, 2)
 
     def update(self, network: Network, state: Array, rate: float, step: int) -> None:
-        """`step` counts from 1."""
+        """Take one step from `network.gradient`, in place. `step` counts from 1."""
         mean, square = state
         mean += (1 - self.momentum) * (network.gradient - mean)
         square += (1 - self.square_momentum) * (network.gradient**2 - square)
@@ -78,6 +85,7 @@ class Muon(AdamW):
     matrix_decay: float | None = None  # For the orthogonalised weights; `weight_decay` if None.
 
     def orthogonalises(self, block: Block, is_first: bool) -> bool:
+        """Whether this block's weights take Muon's step, and not AdamW's."""
         if not isinstance(block, Dense):
             return False
         is_eligible = block.sources is not None or bool(block.activation and not is_first)
