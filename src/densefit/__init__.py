@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from densefit.model.comparison import Comparison, compare
     from densefit.model.drift import Drift
     from densefit.model.explanation import Explanation
-    from densefit.model.model import Model, load
+    from densefit.model.loading import load
+    from densefit.model.model import Model
     from densefit.runs.train import train
     from densefit.runs.update import UpdatedModel, update
     from densefit.settings.config import Config
@@ -34,7 +35,7 @@ _HOMES = {
     "DenseClassifier": "estimator",
     "DenseRegressor": "estimator",
     "Model": "model.model",
-    "load": "model.model",
+    "load": "model.loading",
     "Config": "settings.config",
     "Comparison": "model.comparison",
     "Drift": "model.drift",

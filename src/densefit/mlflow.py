@@ -11,7 +11,8 @@ from dataclasses import dataclass
 
 from narwhals.stable.v2.typing import IntoDataFrame
 
-from densefit.model.model import Model, load
+from densefit.model.loading import load
+from densefit.model.model import Model
 
 
 @dataclass(frozen=True)

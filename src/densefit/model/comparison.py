@@ -16,7 +16,8 @@ from densefit.data.options import ReadOptions, Template
 from densefit.data.raw_dataset import Examples
 from densefit.data.sources import NO_OPTIONS, load_dataset
 from densefit.data.split import merged_groups
-from densefit.model.model import Model, load
+from densefit.model.loading import load
+from densefit.model.model import Model
 from densefit.model.predictor import Predictor
 from densefit.support.display import html_table
 from densefit.support.errors import DensefitError, counted

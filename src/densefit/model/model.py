@@ -1,4 +1,4 @@
-"""`Model`, the public face of a trained model, and `load`, which opens a saved one.
+"""`Model`, the public face of a trained model.
 
 The work is done by the model's `Predictor`. This class adds what suits a Python user: it opens
 paths, raises notices as warnings, returns data frames, and follows scikit-learn's conventions.
@@ -6,15 +6,12 @@ paths, raises notices as warnings, returns data frames, and follows scikit-learn
 
 import copy
 import dataclasses
-import json
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn, Self, Unpack
 
 import numpy as np
-from msgspec.structs import replace
 from narwhals.stable.v2.typing import IntoDataFrame
 
 import densefit
@@ -27,12 +24,12 @@ from densefit.model.description import model_line, model_table
 from densefit.model.drift import Drift
 from densefit.model.encoded_files import EncodedFiles
 from densefit.model.explanation import Explanation
-from densefit.model.history import HistoryEntry, read_history
+from densefit.model.history import HistoryEntry
 from densefit.model.predictor import Predictor
-from densefit.model.record import ModelRecord, load_record, save_record
+from densefit.model.record import ModelRecord, save_record
 from densefit.model.training_summary import TrainingSummary
-from densefit.net import ActivationFunction, Block, Loss, Network
-from densefit.settings.config import Config, as_dict, make_config, size_in_bytes
+from densefit.net import Loss, Network
+from densefit.settings.config import Config, size_in_bytes
 from densefit.settings.keywords import UpdateSettings
 from densefit.support.archive import Content
 from densefit.support.arrays import Array
@@ -46,7 +43,6 @@ if TYPE_CHECKING:
     from sklearn.utils import Tags
 
 MODEL_FILE, HISTORY_FILE, METRICS_FILE = "model.safetensors", "history.csv", "metrics.json"
-_CONFIG_FILE = "config.toml"
 _WHY_ABSENT = (
     "it comes from densefit 0.2 or earlier or from partial_fit, or max_size left no room; load its "
     "run folder, or train it again"
@@ -112,9 +108,6 @@ class Model:
     @importances.setter
     def importances(self, importances: Mapping[str, float] | None) -> None:
         self._importances = importances
-
-    def _metrics_with(self, scores: Mapping[str, object]) -> Content:
-        return {"task": self.task, **scores, **self.record.target.facts()}
 
     @property
     def record(self) -> ModelRecord:
@@ -464,57 +457,9 @@ class Model:
         return Tags("regressor", TargetTags(True), regressor_tags=RegressorTags())
 
 
-def load(
-    path: PathLike,
-    own: Sequence[Block | ActivationFunction] = (),
-    *,
-    encoder: PathLike | None = None,
-) -> Model:
-    """Open a saved model.
-
-    ```python
-    model = densefit.load("runs/penguins")
-    print(model.predict("new.csv"))
-    ```
-
-    Args:
-        path: A model file, or a run folder. A folder also gives the `history` and the whole of
-            `metrics`, and the `config` and `importances` of a model from densefit 0.2 or earlier.
-        own: The custom blocks and activations that the model was trained with, since a file holds
-            no code.
-        encoder: Where the model's pretrained encoder is, if that has moved.
-
-    Returns:
-        The model, ready to predict.
-    """
-    record, summary = load_record(model_file(path), own)
-    if record.is_unfinished:
-        notify(
-            f"The model in {path} is only partly trained, because its run was interrupted; "
-            "finish it with densefit train --resume and the run's folder"
-        )
-    schema = record.schema.with_encoder_at(os.fspath(encoder)) if encoder else record.schema
-    private = {"encoder": schema.encoder_name}
-    model = Model(replace(record, schema=schema), summary.config(private))
-    if summary.scores:
-        model.metrics = model._metrics_with(summary.scores)
-    if summary.importances is not None:
-        pairs = zip(schema.column_names, summary.importances.tolist())
-        model.importances = dict(sorted(pairs, key=lambda pair: -pair[1]))
-    try:
-        with suppress(FileNotFoundError, NotADirectoryError):
-            model.history = read_history(Path(path, HISTORY_FILE).read_text("utf-8-sig"))
-        with suppress(FileNotFoundError, NotADirectoryError):
-            model.metrics = dict(json.loads(Path(path, METRICS_FILE).read_bytes()))
-            listed = model.metrics.get("importances") or {}
-            if summary.importances is None and set(listed) == set(schema.column_names):
-                model.importances = listed
-        if (file := Path(path, _CONFIG_FILE)).is_file():
-            written = make_config(file)
-            model._config = summary.config(as_dict(written) | private) or written
-    except (OSError, ValueError, IndexError, TypeError) as error:
-        notify(f"Cannot read the other files in {path} ({error}); the model is whole")
-    return model
+def metrics_from(record: ModelRecord, scores: Mapping[str, object]) -> Content:
+    """A model's `metrics` as far as its file holds them, given the scores of each part."""
+    return {"task": record.target.task, **scores, **record.target.facts()}
 
 
 def model_file(path: PathLike) -> Path:

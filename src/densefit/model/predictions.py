@@ -13,7 +13,8 @@ from PIL import Image
 from densefit.data.options import ReadOptions
 from densefit.data.tables.parts import input_files
 from densefit.model.encoded_files import EncodedFiles
-from densefit.model.model import load, model_file
+from densefit.model.loading import load
+from densefit.model.model import model_file
 from densefit.model.predictor import Predictor
 from densefit.model.writers import (
     Answered,

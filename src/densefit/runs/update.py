@@ -11,7 +11,8 @@ from densefit.features.tables.extension import new_category_features
 from densefit.features.tables.schema import TableSchema
 from densefit.features.tables.sparse import CategoryFeatures
 from densefit.model.comparison import Comparison
-from densefit.model.model import METRICS_FILE, MODEL_FILE, Model, load, model_file
+from densefit.model.loading import load
+from densefit.model.model import METRICS_FILE, MODEL_FILE, Model, model_file
 from densefit.model.record import ModelRecord, file_size
 from densefit.net import Loss
 from densefit.preparation.dataset import Dataset

@@ -11,7 +11,7 @@ import numpy as np
 from densefit.backends.choice import engine_type
 from densefit.features.images.views import View, choose_views
 from densefit.model.history import HistoryEntry
-from densefit.model.model import Model
+from densefit.model.model import Model, metrics_from
 from densefit.model.record import ModelRecord, Objective, file_size
 from densefit.model.training_summary import SCORED_PARTS, room_for_summary
 from densefit.preparation.dataset import Dataset, Part
@@ -108,7 +108,7 @@ class TrainedModel(Model):
     def keep_scores(self, evaluations: Mapping[str, Evaluation]) -> None:
         """Put these evaluations' figures in `metrics`, and so in the model's file."""
         summaries = {part: each.summary() for part, each in evaluations.items()}
-        self.metrics = self._metrics_with(dict.fromkeys(SCORED_PARTS) | summaries)
+        self.metrics = metrics_from(self.record, dict.fromkeys(SCORED_PARTS) | summaries)
 
     def validate(self, with_class_weights: bool = False) -> Evaluation:
         """The evaluation on the held-out rows, at the model's present threshold."""
