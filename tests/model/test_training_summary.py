@@ -30,7 +30,7 @@ def test_a_loaded_model_is_like_the_fresh_one(origin):
     if origin == "search":
         model = densefit.search(frame, space={"dropout": [0, 0.1]}, trials=2, **SMALL).model
     elif origin == "estimator":
-        fitted = densefit.DenseClassifier(backend="numpy", **SMALL)
+        fitted = densefit.DenseClassifier(backend="numpy", random_state=0, **SMALL)
         model = fitted.fit(frame.drop(columns="left"), frame["left"]).model_
     else:
         out = "run" if origin == "folder" else None
