@@ -50,9 +50,9 @@ class ReadOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
         "A column, such as years insured, that the target is proportional to.", READING)
     ] | None = None
     group_column: A[str, about(
-        "Rows that agree here stay on one side of a split.", READING)] | None = None
+        "Rows with the same value in this column stay in the same fold.", READING)] | None = None
     audit: A[bool, about(
-        "Look for leaks, groups, near-duplicates and change over time.", READING)] | None = None
+        "Look for leakage, groups, near-duplicates and change over time.", READING)] | None = None
     header: A[bool, about("Whether a row names the columns.", READING)] | None = None
     header_row: A[int, about(
         "The line, or the row of a sheet, that names the columns.", READING, ge=1, le=400)

@@ -87,11 +87,13 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     """
 
     recipe: A[Literal["auto", "plain"], about(
-        "auto chooses all that is left open; plain chooses nothing.", RUN)] | None = None
+        "auto chooses the settings that you don't give. plain uses fixed defaults.", RUN)
+    ] | None = None
     task: A[Literal["classification", "regression", "multilabel"], about(
-        "What to predict; inferred if open.", RUN)] | None = None
+        "What to predict. By default it is inferred from the target.", RUN)] | None = None
     positive: A[str, about(
-        "The class looked for. Of two it is yes or 1, or else the rarer.", RUN)] | None = None
+        "The class to look for. Of two, the default is yes or 1, or else the rarer.", RUN)
+    ] | None = None
     decide: A[str, about(
         "Pick a threshold: precision=P, recall=P, cost=1:5, threshold=P or f1.", RUN)] | None = None
     time: A[Positive, about(
@@ -99,25 +101,27 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     epochs: A[Count, about("Passes over the data; iterations for L-BFGS.", RUN)] | None = None
     steps: A[Count, about("Batches to train on, in place of epochs.", RUN)] | None = None
     stages: A[Counts, about(
-        "Steps in each equal part of the schedule. A timed run records them.", RUN)] | None = None
+        "The steps in each part of the schedule, as a timed run records them.", RUN)] | None = None
     max_size: A[str, about(
         "The largest that a table's model file may be, such as 50kB.", RUN,
         pattern=r"^(?i:\d+(\.\d+)? ?([kmg]i?)?b?)$")] | None = None
     seed: A[Natural, about("Seeds the split, the weights and the batches.", RUN)] | None = None
-    threads: A[int, about("Threads to use; all cores if open.", RUN, ge=1, le=512)] | None = None
+    threads: A[int, about(
+        "Threads to use. The default is one for each core.", RUN, ge=1, le=512)] | None = None
     device: A[Literal["cpu", "cuda", "mps"], about("Where to train.", RUN)] | None = None
     backend: A[Literal["fused", "numpy", "torch"], about(
         "Compiled kernels, the NumPy reference, or PyTorch tensors.", RUN)] | None = None
     precision: A[Literal["float32", "bfloat16"], about(
-        "The factors of training's matrix products. Sums stay float32.", RUN)] | None = None
+        "The number format of training's matrix products.", RUN)] | None = None
     checkpoint_every: A[Amount, about("Seconds between checkpoints.", RUN)] | None = None
 
     hidden: A[Counts, about(
-        "Units in each hidden layer; none is softmax regression.", NET)] | None = None
-    activation: A[ActivationName, about("The hidden units' function.", NET)] | None = None
+        "Units in each hidden layer. none gives a linear model.", NET)] | None = None
+    activation: A[ActivationName, about(
+        "The activation function of the hidden layers.", NET)] | None = None
     first_activation: A[ActivationName, about(
-        "Another function for the first hidden layer.", NET)] | None = None
-    batch_norm: A[bool, about("Normalise hidden units over the batch.", NET)] | None = None
+        "Another activation function for the first hidden layer.", NET)] | None = None
+    batch_norm: A[bool, about("Use batch normalisation in the hidden layers.", NET)] | None = None
     dropout: A[Share | tuple[Share, ...], about(
         "The share of units dropped: one rate, or one for each hidden layer.", NET)] | None = None
     lookup_dropout: A[Share, about(
@@ -125,7 +129,7 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     gates: A[bool, about(
         "Give each input of a table a learnt gate, which starts at zero.", NET)] | None = None
     gate_penalty: A[Amount, about(
-        "Each step pulls gates towards zero by rate x this.", NET)] | None = None
+        "The L1 penalty that pulls gates towards zero.", NET)] | None = None
     factor_decay: A[Amount, about(
         "Give gated weights a second factor, with this weight decay.", NET)] | None = None
     increasing: A[Names, about(
@@ -134,15 +138,18 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
         "Columns with which the prediction may never rise.", NET)] | None = None
     output: A[OutputName, about("A softmax, or independent sigmoids.", NET)] | None = None
     initialiser: A[Literal["he", "quiet", "glorot", "zero", "custom"], about(
-        "Starting weights. custom records a function given in Python.", NET)] | None = None
+        "The initial weights. custom stands for a function given in Python.", NET)] | None = None
     spatial_prior: A[bool, about(
         "Let early units read only their own part of the image.", NET)] | None = None
-    tiles: A[Counts, about("The prior's tiles along a side, for each layer.", NET)] | None = None
+    tiles: A[Counts, about(
+        "The spatial prior's tiles along a side, for each layer.", NET)] | None = None
     fan_in: A[Counts, about("The inputs that a tile reads, for each layer.", NET)] | None = None
 
     features: A[Literal["compact", "sparse", "robust", "standard", "centred", "raw"], about(
-        "What the network sees. compact is for images, sparse for tables.", INPUT)] | None = None
-    side: A[Count, about("The compact image's longer side.", INPUT)] | None = None
+        "How inputs are preprocessed. compact suits images, and sparse tables.", INPUT)
+    ] | None = None
+    side: A[Count, about(
+        "The longer side that compact features reduce an image to.", INPUT)] | None = None
     whitening: A[float, about(
         "Divide each frequency by its variance to this power.", INPUT, ge=0, le=0.5)] | None = None
     bins: A[int, about(
@@ -161,42 +168,55 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     muon_units: A[Count, about(
         "Muon updates layers and tiles of up to this many units.", STEP)] | None = None
     muon_decay: A[Amount, about(
-        "The weight decay of those layers, if not weight_decay.", STEP)] | None = None
+        "The weight decay of Muon's layers, if it differs from weight_decay.", STEP)] | None = None
     loss: A[Literal["cross_entropy", "squared", "absolute", "poisson", "tweedie", "custom"], about(
-        "What to minimise. All but the first predict a number.", STEP)] | None = None
+        "The loss function. squared, absolute, poisson and tweedie are for regression.", STEP)
+    ] | None = None
     tweedie_power: A[float, about(
-        "The variance grows as the mean to this power.", STEP, gt=1, lt=2)] | None = None
-    learning_rate: A[Positive, about("The rate, at its peak.", STEP)] | None = None
+        "The Tweedie loss's variance power, between 1 and 2.", STEP, gt=1, lt=2)] | None = None
+    learning_rate: A[Positive, about(
+        "The learning rate, at the peak of its schedule.", STEP)] | None = None
     batch_size: A[Count, about("Rows in a step.", STEP)] | None = None
     momentum: A[Share, about("SGD's momentum, or Adam's first beta.", STEP)] | None = None
     square_momentum: A[Share, about("Adam's second beta.", STEP)] | None = None
-    weight_decay: A[Amount, about("Each step shrinks weights by rate x this.", STEP)] | None = None
-    l2: A[Amount, about("Add l2/2 x the squared weights to the cost.", STEP)] | None = None
+    weight_decay: A[Amount, about("Decoupled weight decay, as in AdamW.", STEP)] | None = None
+    l2: A[Amount, about(
+        "The L2 penalty: l2/2 times the sum of the squared weights.", STEP)] | None = None
     schedule: A[Literal["constant", "decay", "linear"], about(
-        "decay falls each epoch; linear warms up, then falls to zero.", STEP)] | None = None
-    decay: A[float, about("decay's factor for each epoch.", STEP, gt=0, le=1)] | None = None
-    warm_up: A[Share, about("linear's share of warming up.", STEP)] | None = None
+        "The learning-rate schedule. linear warms up, then falls to zero.", STEP)] | None = None
+    decay: A[float, about(
+        "The decay schedule multiplies the rate by this after each epoch.", STEP, gt=0, le=1)
+    ] | None = None
+    warm_up: A[Share, about(
+        "The share of the steps in which the linear schedule warms up.", STEP)] | None = None
     shuffle: A[bool, about("Draw a new order each epoch.", STEP)] | None = None
-    label_smoothing: A[Share, about("The share of a label spread over all.", STEP)] | None = None
+    label_smoothing: A[Share, about(
+        "The share of each label that is spread over all classes.", STEP)] | None = None
     class_weight: A[Literal["equal", "balanced"] | dict[str, Amount], about(
         "equal, balanced, or weights such as cat=1,dog=3.", STEP)] | None = None
 
     folds: A[int, about(
-        "Average a network for each fold; 1 is a single network.", STOP, ge=1, le=50)] | None = None
+        "Cross-validation folds, whose networks are averaged. 1 trains one network.", STOP, ge=1, le=50)
+    ] | None = None
     members: A[Names, about(
-        "Further kinds of network to try on each fold; none for only one.", STOP)] | None = None
+        "Further designs of network for the ensemble. none trains only the first.", STOP)
+    ] | None = None
     diversify: A[Names, about(
-        "The settings in which those may differ from the first.", STOP)] | None = None
-    validation: A[Share, about("The share of rows to hold out.", STOP)] | None = None
+        "The settings in which the ensemble's designs may differ.", STOP)] | None = None
+    validation: A[Share, about("The share of rows to hold out for validation.", STOP)] | None = None
     check_every: A[Count, about(
         "Steps between evaluations of the validation loss.", STOP)] | None = None
     patience: A[Natural, about(
-        "Early stopping: evaluations without a better loss; 0 never stops.", STOP)] | None = None
+        "Early stopping: evaluations to wait for a better loss. 0 never stops.", STOP)
+    ] | None = None
     keep_best: A[bool, about("End with the weights of the best evaluation.", STOP)] | None = None
     averaging: A[Share, about(
-        "Average the weights: the share of the past kept at each evaluation.", STOP)] | None = None
-    calibrate: A[bool, about("Fit the probabilities to the validation rows.", STOP)] | None = None
-    refit: A[bool, about("Then train again, on the validation rows too.", STOP)] | None = None
+        "Keep a moving average of the weights, with this decay per evaluation.", STOP)
+    ] | None = None
+    calibrate: A[bool, about(
+        "Calibrate the probabilities on the validation rows.", STOP)] | None = None
+    refit: A[bool, about(
+        "Afterwards, train again on all rows, including the validation rows.", STOP)] | None = None
 # fmt: on
 
     def to_dict(self) -> dict[str, object]:

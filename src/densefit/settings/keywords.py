@@ -37,9 +37,9 @@ class ReadSettings(TypedDict, total=False):
     exposure_column: str | None
     """A column, such as years insured, that the target is proportional to."""
     group_column: str | None
-    """Rows that agree here stay on one side of a split."""
+    """Rows with the same value in this column stay in the same fold."""
     audit: bool | None
-    """Look for leaks, groups, near-duplicates and change over time."""
+    """Look for leakage, groups, near-duplicates and change over time."""
     header: bool | None
     """Whether a row names the columns."""
     header_row: int | None
@@ -76,18 +76,18 @@ class UpdateSettings(ReadSettings, total=False):
     seed: int | None
     """Seeds the split, the weights and the batches."""
     threads: int | None
-    """Threads to use; all cores if open."""
+    """Threads to use. The default is one for each core."""
     backend: Literal["fused", "numpy", "torch"] | None
     """Compiled kernels, the NumPy reference, or PyTorch tensors."""
 
 
 class Settings(UpdateSettings, total=False):
     recipe: Literal["auto", "plain"] | None
-    """auto chooses all that is left open; plain chooses nothing."""
+    """auto chooses the settings that you don't give. plain uses fixed defaults."""
     task: Literal["classification", "regression", "multilabel"] | None
-    """What to predict; inferred if open."""
+    """What to predict. By default it is inferred from the target."""
     positive: str | float | bool | None
-    """The class looked for. Of two it is yes or 1, or else the rarer."""
+    """The class to look for. Of two, the default is yes or 1, or else the rarer."""
     time: float | None
     """Seconds to spend. The network and schedule are sized to fit."""
     epochs: int | None
@@ -95,23 +95,23 @@ class Settings(UpdateSettings, total=False):
     steps: int | None
     """Batches to train on, in place of epochs."""
     stages: Sequence[int] | int | str | None
-    """Steps in each equal part of the schedule. A timed run records them."""
+    """The steps in each part of the schedule, as a timed run records them."""
     max_size: str | int | None
     """The largest that a table's model file may be, such as 50kB."""
     device: Literal["cpu", "cuda", "mps"] | None
     """Where to train."""
     precision: Literal["float32", "bfloat16"] | None
-    """The factors of training's matrix products. Sums stay float32."""
+    """The number format of training's matrix products."""
     checkpoint_every: float | None
     """Seconds between checkpoints."""
     hidden: Sequence[int] | int | str | None
-    """Units in each hidden layer; none is softmax regression."""
+    """Units in each hidden layer. none gives a linear model."""
     activation: Literal["relu", "sigmoid", "tanh", "gelu", "silu", "abs", "custom"] | ActivationFunction | None
-    """The hidden units' function."""
+    """The activation function of the hidden layers."""
     first_activation: Literal["relu", "sigmoid", "tanh", "gelu", "silu", "abs", "custom"] | None
-    """Another function for the first hidden layer."""
+    """Another activation function for the first hidden layer."""
     batch_norm: bool | None
-    """Normalise hidden units over the batch."""
+    """Use batch normalisation in the hidden layers."""
     dropout: Sequence[float] | float | str | None
     """The share of units dropped: one rate, or one for each hidden layer."""
     lookup_dropout: float | None
@@ -119,7 +119,7 @@ class Settings(UpdateSettings, total=False):
     gates: bool | None
     """Give each input of a table a learnt gate, which starts at zero."""
     gate_penalty: float | None
-    """Each step pulls gates towards zero by rate x this."""
+    """The L1 penalty that pulls gates towards zero."""
     factor_decay: float | None
     """Give gated weights a second factor, with this weight decay."""
     increasing: Sequence[str | int] | int | None
@@ -129,17 +129,17 @@ class Settings(UpdateSettings, total=False):
     output: Literal["softmax", "sigmoid"] | None
     """A softmax, or independent sigmoids."""
     initialiser: Literal["he", "quiet", "glorot", "zero", "custom"] | Initialiser | None
-    """Starting weights. custom records a function given in Python."""
+    """The initial weights. custom stands for a function given in Python."""
     spatial_prior: bool | None
     """Let early units read only their own part of the image."""
     tiles: Sequence[int] | int | str | None
-    """The prior's tiles along a side, for each layer."""
+    """The spatial prior's tiles along a side, for each layer."""
     fan_in: Sequence[int] | int | str | None
     """The inputs that a tile reads, for each layer."""
     features: Literal["compact", "sparse", "robust", "standard", "centred", "raw"] | None
-    """What the network sees. compact is for images, sparse for tables."""
+    """How inputs are preprocessed. compact suits images, and sparse tables."""
     side: int | None
-    """The compact image's longer side."""
+    """The longer side that compact features reduce an image to."""
     whitening: float | None
     """Divide each frequency by its variance to this power."""
     bins: int | None
@@ -161,13 +161,13 @@ class Settings(UpdateSettings, total=False):
     muon_units: int | None
     """Muon updates layers and tiles of up to this many units."""
     muon_decay: float | None
-    """The weight decay of those layers, if not weight_decay."""
+    """The weight decay of Muon's layers, if it differs from weight_decay."""
     loss: Literal["cross_entropy", "squared", "absolute", "poisson", "tweedie", "custom"] | Loss | None
-    """What to minimise. All but the first predict a number."""
+    """The loss function. squared, absolute, poisson and tweedie are for regression."""
     tweedie_power: float | None
-    """The variance grows as the mean to this power."""
+    """The Tweedie loss's variance power, between 1 and 2."""
     learning_rate: float | None
-    """The rate, at its peak."""
+    """The learning rate, at the peak of its schedule."""
     batch_size: int | None
     """Rows in a step."""
     momentum: float | None
@@ -175,38 +175,38 @@ class Settings(UpdateSettings, total=False):
     square_momentum: float | None
     """Adam's second beta."""
     weight_decay: float | None
-    """Each step shrinks weights by rate x this."""
+    """Decoupled weight decay, as in AdamW."""
     l2: float | None
-    """Add l2/2 x the squared weights to the cost."""
+    """The L2 penalty: l2/2 times the sum of the squared weights."""
     schedule: Literal["constant", "decay", "linear"] | None
-    """decay falls each epoch; linear warms up, then falls to zero."""
+    """The learning-rate schedule. linear warms up, then falls to zero."""
     decay: float | None
-    """decay's factor for each epoch."""
+    """The decay schedule multiplies the rate by this after each epoch."""
     warm_up: float | None
-    """linear's share of warming up."""
+    """The share of the steps in which the linear schedule warms up."""
     shuffle: bool | None
     """Draw a new order each epoch."""
     label_smoothing: float | None
-    """The share of a label spread over all."""
+    """The share of each label that is spread over all classes."""
     class_weight: str | Mapping[str, float] | Mapping[int, float] | None
     """equal, balanced, or weights such as cat=1,dog=3."""
     folds: int | None
-    """Average a network for each fold; 1 is a single network."""
+    """Cross-validation folds, whose networks are averaged. 1 trains one network."""
     members: Sequence[str | int] | int | None
-    """Further kinds of network to try on each fold; none for only one."""
+    """Further designs of network for the ensemble. none trains only the first."""
     diversify: Sequence[str | int] | int | None
-    """The settings in which those may differ from the first."""
+    """The settings in which the ensemble's designs may differ."""
     validation: float | None
-    """The share of rows to hold out."""
+    """The share of rows to hold out for validation."""
     check_every: int | None
     """Steps between evaluations of the validation loss."""
     patience: int | None
-    """Early stopping: evaluations without a better loss; 0 never stops."""
+    """Early stopping: evaluations to wait for a better loss. 0 never stops."""
     keep_best: bool | None
     """End with the weights of the best evaluation."""
     averaging: float | None
-    """Average the weights: the share of the past kept at each evaluation."""
+    """Keep a moving average of the weights, with this decay per evaluation."""
     calibrate: bool | None
-    """Fit the probabilities to the validation rows."""
+    """Calibrate the probabilities on the validation rows."""
     refit: bool | None
-    """Then train again, on the validation rows too."""
+    """Afterwards, train again on all rows, including the validation rows."""
