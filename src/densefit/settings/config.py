@@ -196,7 +196,7 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
         "equal, balanced, or weights such as cat=1,dog=3.", STEP)] | None = None
 
     folds: A[int, about(
-        "Cross-validation folds, whose networks are averaged. 1 trains one network.", STOP, ge=1, le=50)
+        "Cross-validation folds. 1 trains a single network.", STOP, ge=1, le=50)
     ] | None = None
     members: A[Names, about(
         "Further designs of network for the ensemble. none trains only the first.", STOP)

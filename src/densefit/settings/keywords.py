@@ -191,7 +191,7 @@ class Settings(UpdateSettings, total=False):
     class_weight: str | Mapping[str, float] | Mapping[int, float] | None
     """equal, balanced, or weights such as cat=1,dog=3."""
     folds: int | None
-    """Cross-validation folds, whose networks are averaged. 1 trains one network."""
+    """Cross-validation folds. 1 trains a single network."""
     members: Sequence[str | int] | int | None
     """Further designs of network for the ensemble. none trains only the first."""
     diversify: Sequence[str | int] | int | None
