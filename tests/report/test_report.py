@@ -1,13 +1,11 @@
 import base64
-import shutil
 from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import blobs, churners, people, quick, skip_without, stripes, write_pictures
-from playwright.sync_api import sync_playwright
+from helpers import blobs, churners, people, quick, stripes, write_pictures
 from scipy.stats import binomtest
 from sklearn import metrics
 
@@ -15,19 +13,6 @@ import densefit
 from densefit.targets.class_evaluation import ClassEvaluation
 
 NAMES = ["<script>", "$x$", "[red]", "_a & 猫", r"$\frac{$"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = (
-        shutil.which("chromium")
-        or shutil.which("chromium-browser")
-        or shutil.which("google-chrome")
-    )
-    if not program:
-        skip_without("Chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
 
 
 @pytest.mark.parametrize("kind", ["images", "table"])
@@ -83,7 +68,7 @@ def test_the_slider_shows_the_counts_that_a_threshold_gives(browser):
         assert shown == [f"{n:,}" for n in metrics.confusion_matrix(actual, said).ravel()]
     assert errors == []
     assert model.validation_notes[0] in page.inner_text("#split")
-    assert page.inner_text(".use").startswith("Good for: Finding '</script><b>'")
+    assert page.inner_text(".lead") == "This model predicts whether 'left' is '</script><b>'."
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
     for title in ("ROC curve", "Precision and recall", "Lift", "Calibration", "Effect of months"):
         assert page.get_by_alt_text(title).is_visible()

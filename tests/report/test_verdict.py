@@ -59,6 +59,22 @@ def test_a_fault_is_named_and_its_advice_helps(title, draw, settings):
     assert better.evaluate(*draw(1)).loss < 0.9 * model.evaluate(*draw(1)).loss
 
 
+@pytest.mark.parametrize(
+    "harmful", [{"features": "raw"}, {"initialiser": "zero"}, {"learning_rate": 0.9}]
+)
+def test_a_harmful_setting_is_blamed_before_the_data(harmful):
+    images, labels = stripes(300, channels=1)
+    settings = {"recipe": "plain", "validation": 0.3, "epochs": 30, "backend": "numpy"}
+    settings |= {"activation": "tanh", "hidden": (8, 8)} | harmful
+    metrics = densefit.train(images // 8 + 200, labels, **settings).metrics
+    (name,) = harmful
+    assert f"Your settings are the likely cause. --{name.replace('_', '-')} " in metrics["verdict"]
+    assert "inputs could predict" not in metrics["verdict"]
+    assert list(metrics["advice"]) == [name]
+    better = densefit.train(images // 8 + 200, labels, **settings | metrics["advice"]).metrics
+    assert better["validation"]["accuracy"] > 0.9 > metrics["validation"]["accuracy"]
+
+
 def test_noise_is_not_taken_for_underfitting():
     model, verdict, advice = judged(churners(rate=0))
     assert verdict.startswith("Limited by the data")
@@ -104,8 +120,8 @@ def test_with_a_test_set_the_baselines_are_as_good_as_scikit_learn_on_all_rows()
     frame["y"] = 2 * (frame["a"] > 0) * frame["b"] + frame["c"] + random.normal(0, 0.3, 1600)
     train, test = frame[:1000], frame[1000:]
     model, verdict, _ = judged(train, test=test, **BRIEF)
-    assert f"Test rows get R² {model.metrics['test']['r2']:.3f}" in verdict
-    assert "Validation rows get" not in verdict
+    assert f"R² on the test rows is {model.metrics['test']['r2']:.3f}" in verdict
+    assert "on the validation rows is" not in verdict
     for name, oracle in [
         ("linear model", LinearRegression()),
         ("gradient boosting", HistGradientBoostingRegressor()),

@@ -10,6 +10,7 @@ import densefit
 from densefit import plots
 from densefit.support.notices import Notes
 from densefit.targets.classes import Classes
+from densefit.targets.evaluation import Subject
 from densefit.targets.label_sets import LabelSets
 from densefit.targets.number_evaluation import NumberEvaluation
 
@@ -65,8 +66,10 @@ def test_weights_give_the_figures_and_charts_of_repeated_rows(task):
         numbers_in(repeated.summary(), skipped)
     )
     assert weighted.summary()["rows"] == ROWS
-    for words in ("usefulness", "class_imbalance_advice", "class_weight_advice", "slider"):
+    for words in ("class_imbalance_advice", "class_weight_advice", "slider"):
         assert getattr(weighted, words)() == getattr(repeated, words)()
+    for words in ("findings", "threshold_findings"):
+        assert getattr(weighted, words)(Subject()) == getattr(repeated, words)(Subject())
     assert weighted.breakdown().rows == repeated.breakdown().rows
     assert weighted.headline.guessing == pytest.approx(repeated.headline.guessing)
     for one, other in zip(weighted.charts()[:4], repeated.charts()):
@@ -84,7 +87,7 @@ def test_neither_the_scale_of_weights_nor_wild_rows_of_tiny_weight_matter(task):
         assert numbers_in(other.summary(), ["rows"]) == pytest.approx(
             numbers_in(plain.summary(), ["rows"]), abs=1e-6
         )
-        assert other.usefulness() == plain.usefulness()
+        assert other.findings(Subject()) == plain.findings(Subject())
 
 
 def test_weighted_scores_are_scikit_learn_s():
@@ -162,6 +165,6 @@ def test_several_targets_are_shown_each_in_its_own_units():
     )
     assert found.line().startswith("g: RMSE 300  MAE 300;  mm: RMSE 2  MAE 2;")
     assert [tile[:2] for tile in found.tiles()[:2]] == [("RMSE of g", "300"), ("RMSE of mm", "2")]
-    assert "'g'. It is off by 300 " in found.usefulness()
-    assert "'mm'. It is off by 2 " in found.usefulness()
+    assert "Its predictions of 'g' are off by 300 on average." in found.findings(Subject())
+    assert "Its predictions of 'mm' are off by 2 on average." in found.findings(Subject())
     assert found.summary()["rmse"] == pytest.approx(151)

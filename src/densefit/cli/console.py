@@ -3,8 +3,10 @@
 import io
 import json
 import logging
+import shutil
 import signal
 import sys
+import textwrap
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -17,9 +19,12 @@ from densefit.support.notices import log
 from densefit.support.progress import printable
 
 if TYPE_CHECKING:
+    from densefit.features.schema import Schema
     from densefit.model.comparison import Comparison
     from densefit.targets.evaluation import Evaluation
     from densefit.training.fit import TrainedModel
+
+_WIDEST_TEXT = 100
 
 
 class _Notices(logging.Handler):
@@ -61,12 +66,47 @@ def one_line_errors() -> Iterator[None]:
         raise typer.Exit(128 + getattr(interruption, "signal_number", signal.SIGINT)) from None
 
 
-def show_scores(evaluations: Mapping[str, "Evaluation"]) -> None:
-    """Print a line for each evaluation, followed by the details of the last one."""
-    for title, evaluation in evaluations.items():
-        print(f"{title:<12}{evaluation.line()}")
+def say(text: str, indent: str = "") -> None:
+    """Print a paragraph. It wraps between words in a terminal, and never in a file or a pipe."""
+    text = printable(text)
+    if not sys.stdout.isatty():
+        print(indent + text)
+        return
+    width = max(min(shutil.get_terminal_size().columns, _WIDEST_TEXT), 2 * len(indent) + 1)
+    print(
+        textwrap.fill(
+            text,
+            width,
+            initial_indent=indent,
+            subsequent_indent=" " * len(indent),
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+    )
+
+
+def show_summary(evaluation: "Evaluation", schema: "Schema", part: str | None = None) -> None:
+    """Print what the top of the report says. `part` names the rows, as `Summary.of` takes it."""
+    from densefit.report.summary import Summary
+
+    summary = Summary.of(evaluation, schema, part)
+    say(summary.purpose)
+    for sentence in summary.findings:
+        say(sentence, "  - ")
+    print()
+    say(summary.basis)
+    for tile in summary.scores:
+        say(f"{tile.title} {tile.figure}", "  ")
+        for line in filter(None, (tile.meaning, tile.context)):
+            say(line, "    ")
     for line in evaluation.details():
-        print(" " * 12 + printable(line))
+        say(line)
+
+
+def show_scores(evaluations: Mapping[str, "Evaluation"]) -> None:
+    """Print the main metrics of each evaluation in a line."""
+    for title, evaluation in evaluations.items():
+        say(evaluation.line(), f"{title:<12}")
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -87,7 +127,7 @@ def show_comparison(comparison: "Comparison", a: str, b: str) -> None:
     """Print each metric of two models, which have these names, and then the verdict."""
     rows = (each.cells for each in comparison.differences.values())
     show_table(("", a, b, "Difference", "95% confidence interval"), rows)
-    print(printable(comparison.verdict(a, b)))
+    say(comparison.verdict(a, b))
 
 
 def show_run(model: "TrainedModel", as_json: bool, headline: str = "", **extras: object) -> None:
@@ -95,10 +135,22 @@ def show_run(model: "TrainedModel", as_json: bool, headline: str = "", **extras:
     if as_json:
         print(json.dumps(model.metrics | {"out": str(model.folder)} | extras, indent=2))
     else:
-        show_scores(model.evaluations)
+        from densefit.report.summary import PART_WORDS
+
+        *others, (part, evaluation) = model.evaluations.items()
+        print(file=sys.stderr)  # This sets the results apart from the notes before them.
+        show_summary(evaluation, model.record.schema, part)
+        print()
+        if others:
+            scores = (
+                f"{each.headline.brief} on its {PART_WORDS[name]} rows" for name, each in others
+            )
+            say(f"For comparison, the model gets {' and '.join(scores)}.")
         for note in model.validation_notes:
-            print(printable(note))
-        print(printable(headline or model.metrics["verdict"]))
+            say(note)
+        print()
+        say(headline or f"Verdict: {model.metrics['verdict']}")
+        sys.stdout.flush()
     log.info("Trained in %.1f s. Saved to %s", model.seconds, model.folder)
 
 

@@ -8,12 +8,11 @@ import typer
 
 import densefit
 from densefit.cli import options
-from densefit.cli.console import show_table
+from densefit.cli.console import say, show_table
 from densefit.settings.config import make_config
 from densefit.support.errors import DensefitError
 from densefit.support.files import refuse_inputs, refuse_others_file
 from densefit.support.notices import log
-from densefit.support.progress import printable
 
 _MOST_COLUMNS, _MOST_PREDICTIONS = 20, 3
 
@@ -46,12 +45,12 @@ def drift(
     if as_json:
         print(json.dumps(found.summary(), indent=2))
     else:
-        print(printable(found.headline))
+        say(f"{found.headline}.")
         if drifted := found.columns[: min(len(found.drifted), _MOST_COLUMNS)]:
             rows = ((each.name, f"{each.size:.2f}", each.change) for each in drifted)
             show_table(("Column", "Size", "Largest change"), rows)
         for prediction in found.predictions[:_MOST_PREDICTIONS]:
-            print(printable(prediction))
+            say(f"{prediction}.")
     if out:
         write_drift_page(out, found, Path(without_password(data)).name)
         log.info("Saved to %s", out)

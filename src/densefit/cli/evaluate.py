@@ -4,7 +4,7 @@ import json
 
 import densefit
 from densefit.cli import options
-from densefit.cli.console import show_scores
+from densefit.cli.console import show_summary
 from densefit.settings.config import make_config
 
 
@@ -23,4 +23,4 @@ def evaluate(
     if as_json:
         print(json.dumps(evaluation.summary(), indent=2))
     else:
-        show_scores({"evaluation": evaluation})
+        show_summary(evaluation, loaded.record.schema)

@@ -26,6 +26,7 @@ from densefit.model.writers import (
 from densefit.support.arrays import slices
 from densefit.support.errors import DensefitError
 from densefit.support.files import refuse_inputs, refuse_others_file, replacing
+from densefit.support.notices import log
 from densefit.support.thread_pool import ahead
 from densefit.targets.target import AnswerOptions
 
@@ -75,10 +76,11 @@ def predict_files(
     predictor: Predictor, sources: Sequence[str], request: Request
 ) -> Iterator[Answered]:
     """Yield the predictions a chunk at a time, and give all the notices once, at the end."""
-    schema, done = predictor.record.schema, 0
+    schema, target, done, flagged = predictor.record.schema, predictor.record.target, 0, 0
     files = EncodedFiles(schema, sources, request.options)
     outside, drift = predictor.outside_count(), predictor.drift_count()
-    rows_at_once = max(1, _ANSWERS_AT_ONCE // predictor.record.target.width)
+    rule = target.decision_rule
+    rows_at_once = max(1, _ANSWERS_AT_ONCE // target.width)
     if request.seen_folder and (schema.image_shape or (0,))[-1] not in (1, 3):
         raise DensefitError("only a model of grey or colour images can save what it saw")
     for (id_name, ids, inputs), rows in files:
@@ -91,9 +93,15 @@ def predict_files(
         for piece in slices(len(ids), rows_at_once) or [slice(0)]:
             explained = inputs[piece] if request.explains else None
             answers = predictor.answers(rows[piece], request.asked, request.views, explained)
+            flagged += target.count_flagged(answers) if rule else 0
             yield Answered(id_name, ids[piece], answers)
     notices = outside.added_to(files.cell_notices)
     files.file_notes.warn(*(drift.added_to(notices) if drift else notices)).notify()
+    if rule:
+        log.info("%s", rule.describe())
+        log.info(
+            "%s", rule.describe_flagged(flagged, done, "image" if schema.image_shape else "row")
+        )
 
 
 def _save_seen(images: np.ndarray, ids: np.ndarray, done: int, folder: Path) -> None:

@@ -2,14 +2,13 @@
 
 from densefit.plots.diagrams import activations, network
 from densefit.plots.distributions import distribution_shift
+from densefit.plots.effects import dependence, feature_importance
 from densefit.plots.images import augmented_samples, mistakes, saliency, samples, weights
 from densefit.plots.numbers import coverage, predicted_against_true, residuals
 from densefit.plots.points import clusters, decision_boundary, labelled_points
 from densefit.plots.predictions import (
     calibration,
     confusion_matrix,
-    dependence,
-    feature_importance,
     lift,
     precision_recall,
     reliability,

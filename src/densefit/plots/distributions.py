@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import PercentFormatter
 
-from densefit.plots.style import BLUE, GREY, axes_for, literal
+from densefit.plots.style import BLUE, GREY, axes_for, literal, literal_legend, percent_ticks
 
 
 def distribution_shift(
@@ -14,12 +13,11 @@ def distribution_shift(
 ) -> Axes:
     """Two bars for each bin: its share of the training rows, and its share of the new rows."""
     ax, places = axes_for(ax, "share of rows"), np.arange(len(bins))
-    ax.barh(places - 0.2, before, 0.4, color=GREY, label="training")
-    ax.barh(places + 0.2, after, 0.4, color=BLUE, label="now")
-    ax.set_yticks(places, [literal(name, 28) for name in bins], parse_math=False)
+    earlier = ax.barh(places - 0.2, before, 0.4, color=GREY)
+    later = ax.barh(places + 0.2, after, 0.4, color=BLUE)
+    ax.set_yticks(places, [literal(name, 24) for name in bins], parse_math=False)
     ax.invert_yaxis()
     ax.grid(False, axis="y")
-    ax.locator_params(axis="x", nbins=5, steps=[1, 2, 5, 10])
-    ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False, borderaxespad=0)
+    percent_ticks(ax.xaxis, most=3)
+    literal_legend(ax, [earlier[0], later[0]], ["training", "now"])
     return ax

@@ -12,16 +12,23 @@ from densefit.data.images.scale import PixelScale
 from densefit.features.augmentation import Augmentation
 from densefit.model.importance import input_gradients, pixel_weights
 from densefit.model.model import Model
-from densefit.plots.style import axes_for, literal
+from densefit.plots.style import LABEL_SIZE, axes_for, literal
 from densefit.support.arrays import Array
 from densefit.targets.class_evaluation import ClassEvaluation
 
 
 def samples(
-    images: np.ndarray, labels: Sequence[object] = (), *, count: int = 24, ax: Axes | None = None
+    images: np.ndarray,
+    labels: Sequence[object] = (),
+    *,
+    count: int = 24,
+    columns: int = 6,
+    ax: Axes | None = None,
 ) -> Axes:
     """The first `count` images, with their labels beneath."""
-    return _mosaic(ax, _as_bytes(images[:count]) / 255, [literal(n, 11) for n in labels[:count]])
+    return _mosaic(
+        ax, _as_bytes(images[:count]) / 255, [literal(n, 11) for n in labels[:count]], columns
+    )
 
 
 def augmented_samples(
@@ -56,12 +63,12 @@ def mistakes(
     return _mosaic(ax, _as_bytes([images[row] for row in worst]) / 255, captions)
 
 
-def weights(model: Model, *, count: int = 24, ax: Axes | None = None) -> Axes:
+def weights(model: Model, *, count: int = 24, columns: int = 6, ax: Axes | None = None) -> Axes:
     """The weights of some first-layer units, drawn as images in which grey is zero."""
     pictures = pixel_weights(model, count)
     is_linear = len(model.network.weights) == 1 and len(pictures) == model.record.target.width
     captions = [literal(name, 11) for name in model.record.target.output_names] if is_linear else []
-    return _mosaic(ax, 0.5 + 0.5 * _peak_of_one(pictures), captions)
+    return _mosaic(ax, 0.5 + 0.5 * _peak_of_one(pictures), captions, columns)
 
 
 def saliency(model: Model, images: Array, *, count: int = 12, ax: Axes | None = None) -> Axes:
@@ -95,13 +102,18 @@ def _mosaic(
     pictures = _rgb(pictures[:, ::stride, ::stride])
     count, height, width, _ = pictures.shape
     lines = max((caption.count("\n") + 1 for caption in captions), default=0)
-    down, across = height + max(1, round(width * (0.1 + 0.22 * lines))), width + max(1, width // 10)
-    sheet = np.ones((-(-count // columns) * down, min(count, columns) * across, 3))
+    down, across = height + max(1, round(width * (0.1 + 0.25 * lines))), width + max(1, width // 10)
+    # The gaps are transparent, so that the captions in them suit any background.
+    sheet = np.zeros((-(-count // columns) * down, min(count, columns) * across, 4))
     for index, picture in enumerate(pictures):
         top, left = index // columns * down, index % columns * across
-        sheet[top : top + height, left : left + width] = picture
+        sheet[top : top + height, left : left + width] = np.dstack(
+            [picture, np.ones((height, width))]
+        )
         if len(captions):
             place = left + (width - 1) / 2, top + height * 1.04 - 0.5
-            ax.text(*place, captions[index], ha="center", va="top", size=7.5, parse_math=False)
+            ax.text(
+                *place, captions[index], ha="center", va="top", size=LABEL_SIZE, parse_math=False
+            )
     ax.imshow(np.clip(sheet, 0, 1), interpolation="none")
     return ax

@@ -2,9 +2,8 @@
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import PercentFormatter
 
-from densefit.plots.style import BLUE, GREY, ORANGE, axes_for, equal_groups
+from densefit.plots.style import BLUE, GREY, ORANGE, axes_for, equal_groups, percent_ticks
 from densefit.targets.weighting import as_weights
 
 _MOST_POINTS = 1500
@@ -52,13 +51,14 @@ def coverage(
     ax: Axes | None = None,
 ) -> Axes:
     """How often prediction intervals contain the true value, from the narrowest to the widest."""
-    ax = axes_for(ax, "width of the interval", "share of rows within it")
+    ax = axes_for(ax, "width of the prediction interval", "share of rows within it")
     is_held, weights = (lower <= truth) & (truth <= upper), as_weights(weights, len(truth))
     widths, shares = equal_groups(upper - lower, is_held, weights, least_rows=80)
     ax.axhline(wanted, linestyle="--", color=GREY)
     ax.plot(widths, shares, "o-", color=BLUE)
     ax.set_ylim(min(0.6, min(shares) - 0.05), 1.01)
-    ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    percent_ticks(ax.yaxis)
+    ax.locator_params(axis="x", nbins=4)
     return ax
 
 
@@ -66,6 +66,6 @@ def _scatter(ax: Axes, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.
     """Draw a sample of the points, chosen in proportion to weight, and return their x values."""
     steps = (np.arange(_MOST_POINTS) + 0.5) / _MOST_POINTS
     shown = np.unique(np.searchsorted(weights.cumsum() / weights.sum(), steps))
-    ax.scatter(x[shown], y[shown], 9, BLUE, alpha=0.35, linewidths=0, rasterized=True)
-    ax.locator_params(nbins=5)
+    ax.scatter(x[shown], y[shown], 9, BLUE, alpha=0.5, linewidths=0, rasterized=True)
+    ax.locator_params(nbins=4, steps=[1, 2, 5, 10])
     return x[shown]

@@ -3,14 +3,19 @@
 from collections.abc import Sequence
 
 import numpy as np
-from matplotlib import colormaps
+from matplotlib import colormaps, rcParams
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from densefit.support.progress import printable
 from densefit.targets.weighting import binned_means, effective_rows
 
-BLUE, ORANGE, GREY, RED = "#2563eb", "#ea580c", "#94a3b8", "#dc2626"
+# These show on both a light and a dark background.
+BLUE, ORANGE, GREY = "#3b82f6", "#ea580c", "#8593a8"
+GRID = "#e2e8f0"
+LABEL_SIZE = 9.5  # In points. Text in the report is legible on a phone from this size up.
 
 
 def axes_for(ax: Axes | None, x_label: str = "", y_label: str = "", framed: bool = True) -> Axes:
@@ -22,10 +27,31 @@ def axes_for(ax: Axes | None, x_label: str = "", y_label: str = "", framed: bool
     ax.set(xlabel=x_label, ylabel=y_label, axisbelow=True)
     ax.spines[["top", "right"]].set_visible(False)
     if framed:
-        ax.grid(color="#e2e8f0", linewidth=0.6)
+        ax.grid(color=GRID, linewidth=0.6)
     else:
         ax.set_axis_off()
     return ax
+
+
+def ink() -> str:
+    """The colour of text in the current style, for lines that must contrast with the background."""
+    return str(rcParams["text.color"])
+
+
+def percent_ticks(*axes: Axis, most: int = 6) -> None:
+    """Label shares as round percentages."""
+    for axis in axes:
+        axis.set_major_locator(MaxNLocator(most, steps=[1, 2, 5, 10]))
+        axis.set_major_formatter(lambda share, _: f"{round(100 * share, 9):g}%")
+
+
+def log_ticks(axis: Axis) -> None:
+    """Label a logarithmic axis with plain numbers, since exponents are too small to read."""
+    low, high = axis.get_view_interval()
+    steps = (1,) if high > 100 * low else (1, 2, 5)
+    axis.set_major_locator(LogLocator(subs=steps, numticks=7) if high > 5 * low else MaxNLocator(4))
+    axis.set_major_formatter("{x:,g}")
+    axis.set_minor_locator(NullLocator())
 
 
 def literal(text: object, most: int = 24) -> str:
@@ -50,8 +76,22 @@ def class_colours(count: int) -> np.ndarray:
 
 
 def literal_legend(ax: Axes, handles: Sequence[Artist], names: Sequence[object]) -> None:
-    """Add a legend that shows users' names exactly as they are written."""
+    """Add a legend above the axes, which shows users' names exactly as they are written."""
+    texts = [literal(name) for name in names]
+    columns = max(1, 34 // (max(map(len, texts)) + 5))
     # The texts are set afterwards, since a legend hides labels that start with an underscore.
-    legend = ax.legend(handles, ["x"] * len(names), fontsize="small")
-    for label, name in zip(legend.get_texts(), names):
-        label.set(text=literal(name), parse_math=False)
+    legend = ax.legend(
+        handles,
+        ["x"] * len(names),
+        fontsize=LABEL_SIZE,
+        loc="lower right",
+        bbox_to_anchor=(1, 1),
+        ncols=columns,
+        frameon=False,
+        borderaxespad=0,
+        handlelength=1.2,
+        handletextpad=0.5,
+        columnspacing=1,
+    )
+    for label, text in zip(legend.get_texts(), texts):
+        label.set(text=text, parse_math=False)

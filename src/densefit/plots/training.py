@@ -4,14 +4,24 @@ from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.ticker import LogLocator, PercentFormatter
 from matplotlib.typing import ColorType
 
 from densefit.model.history import HistoryEntry
-from densefit.plots.style import BLUE, GREY, ORANGE, axes_for, literal
+from densefit.plots.style import (
+    BLUE,
+    GREY,
+    LABEL_SIZE,
+    ORANGE,
+    axes_for,
+    class_colours,
+    ink,
+    literal,
+    log_ticks,
+    percent_ticks,
+)
 from densefit.settings.config import spell
+from densefit.targets.evaluation import SCORE_TITLES
 
 
 class _Point(Protocol):
@@ -39,8 +49,8 @@ def convergence(
     if history and history[0].validation_loss is not None:
         _line(ax, history, [entry.validation_loss for entry in history], ORANGE, "validation")
     if kept:
-        ax.axvline(kept.epoch, linestyle=":", color="black", label="kept weights")
-    ax.legend(frameon=False)
+        ax.axvline(kept.epoch, linestyle=":", color=ink(), label="kept weights")
+    ax.legend()
     return ax
 
 
@@ -49,19 +59,14 @@ def gradient_norm(
 ) -> Axes:
     """The gradient's norm by epoch, which shows vanishing or exploding gradients."""
     ax = axes_for(ax, "epoch", "gradient norm")
-    _line(ax, history, [entry.gradient_norm for entry in history], "black", "all weights")
+    _line(ax, history, [entry.gradient_norm for entry in history], ink(), "all weights")
     by_layer = list(zip(*(entry.layer_gradient_norms for entry in history))) if per_layer else []
-    for index, norms in enumerate(by_layer):
-        _line(
-            ax,
-            history,
-            norms,
-            colormaps["viridis"](0.1 + 0.9 * index / len(by_layer)),
-            f"layer {index + 1}",
-        )
+    for number, (norms, colour) in enumerate(zip(by_layer, class_colours(len(by_layer))), start=1):
+        _line(ax, history, norms, colour, f"layer {number}")
     if any(entry.gradient_norm for entry in history):
         ax.set_yscale("log")
-    ax.legend(fontsize="small", ncols=2)
+        log_ticks(ax.yaxis)
+    ax.legend(fontsize=LABEL_SIZE, ncols=2)
     return ax
 
 
@@ -72,14 +77,15 @@ def learning_curve(
 
     `measure` is "loss", or the task's score: "accuracy", "r2" or "roc_auc".
     """
-    ax = axes_for(ax, "training rows", measure)
+    ax = axes_for(ax, "training rows", SCORE_TITLES.get(measure, measure))
     for part, colour in (("training", BLUE), ("validation", ORANGE)):
         values = [point.figures()[f"{part}_{measure}"] for point in points]
         ax.semilogx(
             [point.figures()["rows"] for point in points], values, "o-", color=colour, label=part
         )
+    log_ticks(ax.xaxis)
     if measure == "accuracy":
-        ax.yaxis.set_major_formatter(PercentFormatter(1))
+        percent_ticks(ax.yaxis)
     ax.legend(frameon=False)
     return ax
 
@@ -104,7 +110,9 @@ def search_results(
     if not stopped.all():
         best = np.nanargmin(losses)
         ax.plot(places[best], losses[best], "*", color=ORANGE, markersize=14)
-        ax.set_yscale("log" if np.nanmax(losses) > 10 * losses[best] > 0 else "linear")
+        if np.nanmax(losses) > 10 * losses[best] > 0:
+            ax.set_yscale("log")
+            log_ticks(ax.yaxis)
     if stopped.any():
         ax.plot(
             places[stopped],
@@ -115,11 +123,7 @@ def search_results(
         )
     if log:
         ax.set_xscale("log")
-        ax.xaxis.set_major_locator(
-            LogLocator(subs=(1, 3) if places.max() < 1000 * places.min() else (1,))
-        )
-        ax.xaxis.set_major_formatter("{x:g}")
-        ax.xaxis.set_minor_formatter("")
+        log_ticks(ax.xaxis)
     return ax
 
 

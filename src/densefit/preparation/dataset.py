@@ -8,14 +8,31 @@ from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
+from densefit.data.cells import Cells
 from densefit.data.raw_dataset import Examples
 from densefit.features.encoded import Encoded
+from densefit.features.schema import Schema
 from densefit.features.schemas import AnySchema
 from densefit.preparation.stored_rows import StoredRows
 from densefit.support.errors import DensefitError
 from densefit.support.notices import Notes
 from densefit.targets.choice import AnyTarget
 from densefit.targets.target import ClassWeight, EncodedLabels, Target
+
+
+class IdColumn(NamedTuple):
+    """The column by which the user knows the rows. It is shown to them, and is never stored."""
+
+    name: str
+    cells: Cells
+
+    @classmethod
+    def of(cls, examples: Examples, schema: Schema) -> Self | None:
+        """The same column that `densefit predict` would write as the id, if there is one."""
+        if not ((table := examples.table) and (name := table.find(schema.id_column or "id"))):
+            return None
+        # The copy lets go of all that was parsed from the cells.
+        return cls(name, replace(table.columns[name]))
 
 
 @dataclass(frozen=True)
@@ -28,6 +45,7 @@ class Part:
     weights: np.ndarray
     groups: np.ndarray  # Rows with the same number are not independent of each other.
     names: np.ndarray  # For every row of the array: its file, or its place in the data.
+    ids: IdColumn | None = None  # Also for every row of the array.
 
     @classmethod
     def of(cls, rows: Encoded, examples: Examples, labels: EncodedLabels) -> Self:
@@ -44,12 +62,12 @@ class Part:
 
     def __getitem__(self, chosen: np.ndarray | slice) -> Self:
         index, labels, weights, groups = (each[chosen] for each in self._by_row)
-        return type(self)(self.rows, index, labels, weights, groups, self.names)
+        return type(self)(self.rows, index, labels, weights, groups, self.names, self.ids)
 
     def __add__(self, other: Self) -> Self:
         """The rows of two parts of the same array."""
         index, labels, weights, groups = map(np.concatenate, zip(self._by_row, other._by_row))
-        return type(self)(self.rows, index, labels, weights, groups, self.names)
+        return type(self)(self.rows, index, labels, weights, groups, self.names, self.ids)
 
     @property
     def _by_row(self) -> tuple[np.ndarray, ...]:
@@ -58,6 +76,16 @@ class Part:
     def sample(self, count: int) -> Self:
         """At most this many rows, the same each time, in a random order."""
         return self[np.random.default_rng(0).permutation(len(self))[:count]]
+
+    def weighted_sample(self, count: int) -> Self:
+        """Draw rows in proportion to their weights, so that the sample needs no weights."""
+        if self.weights.min() == self.weights.max():
+            return self.sample(count)
+        # Systematic sampling gives each row as nearly its share of draws as whole numbers allow.
+        part = self.sample(len(self))
+        totals = np.cumsum(part.weights, dtype=np.float64)
+        drawn = part[np.searchsorted(totals, (np.arange(count) + 0.5) * totals[-1] / count)]
+        return replace(drawn, weights=np.ones(count)).sample(count)
 
     def inputs(self) -> np.ndarray:
         return self.rows.cells(self.index)

@@ -17,7 +17,7 @@ from densefit.features.schema import Schema
 from densefit.features.schemas import AnySchema, fit_schema
 from densefit.features.tables.columns import Exposure
 from densefit.features.tables.schema import Reasons, TableSchema
-from densefit.preparation.dataset import Dataset, Part, Split
+from densefit.preparation.dataset import Dataset, IdColumn, Part, Split
 from densefit.preparation.dependence import Dependence, find_dependence
 from densefit.preparation.leaks import find_leaks
 from densefit.preparation.observations import Observations
@@ -107,7 +107,7 @@ def prepare(
     reading = _HeldOutReading(observed, found, examples.groups is not None, config, notes)
     validation = reading.part(apart.validation, raw.validation, "the validation data")
     test = reading.part(apart.test, raw.test, "the test data")
-    known = replace(observed.part, groups=found.groups)
+    known = replace(observed.part, groups=found.groups, ids=IdColumn.of(examples, schema))
     dataset = Dataset(raw.name, schema, target, (Split(known, None),), test, 0.0, notes)
     if not validation:
         total = raw.remainder.total if raw.remainder else len(known)
@@ -298,7 +298,8 @@ def labelled_part(
 ) -> Part:
     given = schema.given_labels(examples.labels)
     labels = target.encode_held_out(given, examples.dialect, what, notes)
-    return Part.of(schema.encode(examples.inputs, notes), examples, labels)
+    part = Part.of(schema.encode(examples.inputs, notes), examples, labels)
+    return replace(part, ids=IdColumn.of(examples, schema))
 
 
 def _headline(dataset: Dataset) -> str:

@@ -27,7 +27,7 @@ def describe_splits(dataset: Dataset) -> str:
         return "Validation is on the data that was given for it"
     if dataset.why_grouped:
         return f"Validation keeps each group of rows on one side, since {dataset.why_grouped}"
-    splits = f"{count} random folds" if count > 1 else "a random split"
+    splits = f"{count} random folds (cross-validation)" if count > 1 else "a random split"
     if kind == "time blocks":
         return "Validation is on blocks of time"
     return (

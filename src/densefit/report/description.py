@@ -7,15 +7,22 @@ from densefit.settings.specs import driver_of, piece_of
 
 def describe_config(config: Config) -> list[str]:
     """Summarise a resolved config, in which the recipe has filled every open setting."""
-    lines = [f"Network: {_describe_network(config)}", f"Training: {driver_of(config).describe()}"]
+    lines = [
+        f"Network: {_describe_network(config)}",
+        f"Training plan: {'up to ' * bool(config.patience)}{driver_of(config).describe()}",
+    ]
     if (folds := config.folds or 1) > 1:
-        lines.append(f"Folds: {folds} such networks are averaged")
+        lines.append(f"Cross-validation: {folds} folds, whose networks are averaged")
     if kinds := list(dict.fromkeys(config.members or ())):
-        lines.append(f"Also tried, and kept if they help: {', '.join(kinds)}")
+        lines.append(f"Other networks to try, and keep if they help: {', '.join(kinds)}")
     if config.refit:
-        lines.append("Refit: then again on all rows; validation figures are from before that")
+        lines.append("Refit: after validation, the network trains again on all rows")
     if transforms := _describe_augmentation(piece_of(config, Augmentation)):
-        lines.append(f"Augmentation: {transforms}; views at prediction: {config.views or 1}")
+        lines.append(f"Augmentation: {transforms}")
+    if (config.views or 1) > 1:
+        lines.append(
+            f"Test-time augmentation: predictions average {config.views} views of an image"
+        )
     return lines
 
 

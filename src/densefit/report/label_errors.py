@@ -21,7 +21,8 @@ _SIDE = 240
 class LabelError(NamedTuple):
     """A row whose label may be wrong, as the report shows it."""
 
-    name: str
+    name: str  # Its file, or its number in the data.
+    id: str  # Its cell in the id column, or empty if there is none.
     label: str
     answer: str
     picture: str  # A thumbnail as a data: URL, or empty if the row is not an image.
@@ -50,7 +51,8 @@ def find_label_errors(outcome: Outcome) -> list[LabelError]:
             name = f"row {name}" + f" of the {title} data" * is_apart
         elif Path(name).is_absolute():  # The outer folders would reveal the user's own paths.
             name = str(Path(*Path(name).parts[-3:]))
-        label_errors.append(LabelError(name, label, prediction, _picture(part)))
+        id_ = part.ids.cells[part.index].row_texts()[0] if part.ids else ""
+        label_errors.append(LabelError(name, id_, label, prediction, _picture(part)))
     return label_errors
 
 

@@ -26,7 +26,8 @@ class Figure(NamedTuple):
     title: str
     caption: str
     draw: Callable[..., object]  # Draws on the Matplotlib axes given as `ax`.
-    size: tuple[float, float] = (4.8, 3.4)
+    # In inches. A wider figure would shrink on a phone until its text was too small to read.
+    size: tuple[float, float] = (3.8, 3.0)
 
 
 class Section(NamedTuple):
@@ -102,7 +103,7 @@ class Outcome:
 
     @cached_property
     def explanation_sample(self) -> tuple[Model, Part]:
-        """A model and a sample of rows for permutation importance and partial dependence.
+        """A model and a sample of rows for permutation importance.
 
         If rows were held out, these are the first fold's model and its validation rows.
         """
@@ -113,7 +114,7 @@ class Outcome:
             model.network.architecture.weights_per_row + 50_000
         )
         count = int(np.clip(_IMPORTANCE_WORK / max(work, 1), 50, 2000))
-        return model, _weighted_sample(part[target.is_known(part.labels)], count)
+        return model, part[target.is_known(part.labels)].weighted_sample(count)
 
     @cached_property
     def importances(self) -> dict[str, float] | None:
@@ -146,14 +147,3 @@ class Outcome:
             "folds": len(self.dataset.splits),
             "parameters": sum(network.architecture.parameter_count for network in model.networks),
         }
-
-
-def _weighted_sample(part: Part, count: int) -> Part:
-    """Draw rows in proportion to their weights, so that the sample needs no weights."""
-    if part.weights.min() == part.weights.max():
-        return part.sample(count)
-    # Systematic sampling gives each row as nearly its share of the draws as whole numbers allow.
-    part = part.sample(len(part))
-    totals = np.cumsum(part.weights, dtype=np.float64)
-    drawn = part[np.searchsorted(totals, (np.arange(count) + 0.5) * totals[-1] / count)]
-    return replace(drawn, weights=np.ones(count)).sample(count)

@@ -6,34 +6,43 @@ from pathlib import Path
 
 from densefit.report import figures
 from densefit.report.description import describe_config
+from densefit.report.effects import effect_figures
 from densefit.report.label_errors import find_label_errors
 from densefit.report.outcome import Outcome, Section
 from densefit.report.rendering import render_page
+from densefit.report.summary import Summary, subject_of
+from densefit.report.threshold import ThresholdPanel
+from densefit.report.training_account import describe_training, loss_table
 from densefit.settings.config import as_dict
 from densefit.support.files import write_file
 
-# The page's content security policy allows only this script, by its hash. The script reads only
-# numbers from the page, so text from the data cannot reach it.
+# The page's content security policy allows only this script, by its hash. The script takes only
+# numbers from the data, and writes only text, so nothing in the data can become code.
 _SCRIPT = Path(__file__).with_name("slider.js").read_text("utf-8")
 
 
 def write_report(path: Path, outcome: Outcome, section: Section | None) -> None:
     """Render the report. `section` is what a search or a learning curve adds to it."""
-    evaluation, model = outcome.evaluation, outcome.model
+    evaluation, model, schema = outcome.evaluation, outcome.model, outcome.dataset.schema
     page = render_page(
         "report",
         outcome.dataset.name,
         outcome=outcome,
         evaluation=evaluation,
-        breakdown=evaluation.breakdown(),
-        slider=model.evaluations.get("validation", evaluation).slider(),
+        summary=Summary.of(evaluation, schema, outcome.reported_part),
+        noun=subject_of(schema).noun,
+        panel=ThresholdPanel.of(outcome, path.parent),
+        new_data="new-images" if schema.image_shape else "new.csv",
         script=_SCRIPT,
         script_hash=base64.b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decode(),
         label_errors=find_label_errors(outcome),
         section=section,
         results=figures.result_figures(outcome),
         inputs=figures.input_figures(outcome),
+        effects=effect_figures(outcome),
         training=figures.training_figures(outcome),
+        account=describe_training(model),
+        losses=loss_table(model),
         recipe=describe_config(model.config),
         settings=as_dict(model.config),
     )

@@ -9,21 +9,40 @@ import io
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import jinja2
 import matplotlib
 from matplotlib.figure import Figure as Canvas
 
 import densefit
+from densefit.plots.style import GREY, GRID, LABEL_SIZE
 from densefit.report.outcome import Figure, Section
 from densefit.settings.config import spell
 from densefit.support.files import write_file
 from densefit.support.progress import printable
-from densefit.targets.evaluation import percent
+from densefit.targets.evaluation import format_loss, percent
 
-# Text stays text in the SVG, so the browser can draw any alphabet that the reader has fonts for.
-_STYLE: Any = {"svg.fonttype": "none", "font.size": 9.5}
+_INK, _PAPER = "#0f172a", "#ffffff"
+_STYLE = matplotlib.RcParams(
+    {
+        # Text stays text in the SVG, so the browser can draw any alphabet that it has fonts for.
+        "svg.fonttype": "none",
+        "font.size": 10,
+        "legend.fontsize": LABEL_SIZE,
+        **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.color", "ytick.color"), _INK),
+        **dict.fromkeys(("figure.facecolor", "axes.facecolor"), _PAPER),
+        **dict.fromkeys(("axes.edgecolor", "legend.edgecolor"), GREY),
+    }
+)
+# The page's styles do not reach inside an image, so each plot carries its own dark theme. It
+# includes the background, so a browser that ignores it shows a light plot that is still legible.
+_DARK_COLOURS = {_INK: "#e2e8f0", _PAPER: "#1a2332", GRID: "#334155"}
+_DARK_RULES = "".join(
+    f'[style*="{part}: {light}"]{{{part}:{dark}!important}}'
+    for light, dark in _DARK_COLOURS.items()
+    for part in ("fill", "stroke")
+)
+_DARK_THEME = f"<style>@media (prefers-color-scheme: dark){{{_DARK_RULES}}}</style>".encode()
 
 
 def render_page(kind: str, name: str, **variables: object) -> str:
@@ -38,6 +57,7 @@ def render_page(kind: str, name: str, **variables: object) -> str:
     environment.filters |= {
         "svg": _svg_data_url,
         "percent": percent,
+        "loss": format_loss,
         "spell": spell,
         "printable": printable,
     }
@@ -51,7 +71,8 @@ def _svg_data_url(figure: Figure) -> str:
     with matplotlib.rc_context(_STYLE):
         canvas = Canvas(figure.size, layout="constrained")
         figure.draw(ax=canvas.subplots())
-        return f"data:image/svg+xml;base64,{base64.b64encode(_save(canvas, 'svg')).decode()}"
+        svg = _save(canvas, "svg").replace(b"</svg>", _DARK_THEME + b"</svg>")
+    return f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"
 
 
 def _figure_grid(figures: Sequence[Figure]) -> bytes:

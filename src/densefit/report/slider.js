@@ -1,17 +1,38 @@
-const slider = document.getElementById("threshold");
-const [hits, alarms] = JSON.parse(slider.dataset.counts);
-const show = (id, text) => { document.getElementById(id).textContent = text; };
-const count = (rows) => Math.round(rows).toLocaleString("en");
+const element = (id) => document.getElementById(id);
+const slider = element("threshold");
+const { hits, alarms, costs, test } = JSON.parse(slider.dataset.counts);
+const show = (id, text) => { element(id).textContent = text; };
+const number = (value) => value.toLocaleString("en", { maximumSignificantDigits: 12 });
 const share = (part, whole) => (whole ? `${((100 * part) / whole).toFixed(1)}%` : "–");
+
+// Quote a path as a POSIX shell needs it, and so that it is not taken for an option.
+const quoted = (path) => {
+  const word = path.replace(/^-/, "./-");
+  return /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
+};
 
 slider.addEventListener("input", () => {
   const step = Math.round(slider.value * (hits.length - 1));
-  const [found, wrong] = [hits[step], alarms[step]];
+  const [found, wrong, missed] = [hits[step], alarms[step], hits[0] - hits[step]];
   show("chosen", slider.value);
-  show("found", count(found));
-  show("missed", count(hits[0] - found));
-  show("alarms", count(wrong));
-  show("cleared", count(alarms[0] - wrong));
+  show("criterion", `threshold=${slider.value}`);
+  show("flagged", number(found + wrong));
+  show("found", number(found));
+  show("missed", number(missed));
+  show("alarms", number(wrong));
+  show("cleared", number(alarms[0] - wrong));
   show("precision", share(found, found + wrong));
   show("recall", share(found, hits[0]));
+  if (costs) show("cost", number(costs[0] * wrong + costs[1] * missed));
+  if (test) show("test-flagged", number(test[step]));
+});
+
+element("file").addEventListener("input", ({ target }) => {
+  show("data", quoted(target.value || target.placeholder));
+});
+
+// The command is also selected, so that it can be copied by hand where the clipboard is refused.
+element("copy").addEventListener("click", () => {
+  getSelection().selectAllChildren(element("command"));
+  navigator.clipboard?.writeText(element("command").textContent).catch(() => {});
 });

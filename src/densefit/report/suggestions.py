@@ -1,5 +1,8 @@
-"""The settings that a verdict suggests against underfitting or overfitting."""
+"""The settings that a verdict suggests against underfitting, overfitting or a harmful choice."""
 
+import shlex
+
+from densefit.features.schema import Schema
 from densefit.settings.config import Config, spell
 from densefit.targets.evaluation import Advice
 
@@ -11,6 +14,25 @@ Settings = dict[str, object]
 def is_narrow(config: Config) -> bool:
     """Whether the network has no hidden layer, or one with very few units."""
     return config.activation != "custom" and min(config.hidden or (0,)) < _NARROW
+
+
+def for_harmful_settings(config: Config, schema: Schema) -> Advice | None:
+    """Advice on any settings that no recipe chooses, and that can stop a network from learning."""
+    found: list[tuple[str, Settings]] = []
+    usual_rate = 0.01 if config.optimiser == "sgd" else 0.001
+    if config.features in ("raw", "centred"):
+        is_compact = schema.image_shape and config.recipe == "auto" and config.optimiser != "lbfgs"
+        harm = f"--features {config.features} leaves the inputs unscaled."
+        found.append((harm, {"features": "compact" if is_compact else "standard"}))
+    if config.initialiser == "zero" and config.hidden:
+        found.append(("--initialiser zero makes all units learn the same.", {"initialiser": "he"}))
+    if config.optimiser != "lbfgs" and (config.learning_rate or 0) > 100 * usual_rate:
+        harm = f"--learning-rate {spell(config.learning_rate)} takes very large steps."
+        found.append((harm, {"learning_rate": usual_rate}))
+    if not found:
+        return None
+    text = " ".join(["Your settings are the likely cause.", *(harm for harm, _ in found)])
+    return Advice(text, {name: value for _, each in found for name, value in each.items()})
 
 
 def for_underfitting(config: Config, seconds: float, is_still_falling: bool) -> Settings:
@@ -51,10 +73,10 @@ def for_overfitting(config: Config, has_risen: bool) -> Settings:
 def format_advice(advice: Advice) -> str:
     """The advice's text, followed by its settings as command-line options."""
     options = [
-        f"--{name.replace('_', '-')}" + ("" if value is True else f" {spell(value)}")
+        f"--{name.replace('_', '-')}" + ("" if value is True else f" {shlex.quote(spell(value))}")
         for name, value in advice.settings.items()
     ]
-    return advice.text + f" Try {' '.join(options)}." * bool(options)
+    return (advice.text + f" Try {' '.join(options)}." * bool(options)).strip()
 
 
 def _dropout(config: Config) -> float:

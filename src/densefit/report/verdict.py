@@ -14,13 +14,18 @@ from densefit.preparation.dataset import Dataset
 from densefit.report import suggestions
 from densefit.report.evidence import (
     LINEAR,
-    Baseline,
     Comparison,
     HeldOutRows,
     LossComparison,
     LossTrend,
     SkillScore,
     weak_targets,
+)
+from densefit.report.evidence_text import (
+    describe_baselines,
+    describe_score,
+    describe_test_rows,
+    joined,
 )
 from densefit.report.target_leakage import find_target_leakage
 from densefit.support.errors import listing
@@ -36,13 +41,19 @@ _NO_GAP, _WIDE_GAP = 0.85, 0.5
 _UNSKILLED = "No better than guessing"
 _WEAK, _BARELY, _UNSURE = "Weak fit", "Barely better than guessing", "Too few rows to tell"
 _BEATEN = "A baseline does better"
+_LIMITED, _UNDERFITS, _MAY_UNDERFIT = "Limited by the data", "Underfits", "May underfit"
+# The verdicts that a harmful setting could have brought about.
+_POOR_FITS = (_UNSKILLED, _BARELY, _WEAK, _BEATEN, _UNDERFITS, _MAY_UNDERFIT)
 _HARDER_SPLITS = ("time", "new entities")
-_CHECK = "Check the target and the inputs."
+_CHECK = "Check that the target is the right one, and that the inputs could predict it."
+_RICHER = "More informative inputs or more rows would probably help more than other settings."
 
 
 class Verdict(NamedTuple):
     title: str
-    advice: Advice
+    diagnosis: str  # What the title means for this model, and the evidence for it.
+    advice: Advice = Advice("")
+    comparisons: str = ""  # How the baselines did, or why they were not compared.
     is_good: bool = False
     is_alarm: bool = False  # Whether it is also raised as a warning, for scripts with no report.
 
@@ -52,14 +63,18 @@ class Verdict(NamedTuple):
         return not self.is_alarm and self.title not in (_BARELY, _UNSURE)
 
     @property
-    def text(self) -> str:
+    def next_steps(self) -> str:
         return suggestions.format_advice(self.advice)
+
+    @property
+    def text(self) -> str:
+        return joined(self.diagnosis, self.comparisons, self.next_steps)
 
     def with_advice(self, more: Advice | None) -> "Verdict":
         if not more:
             return self
         text, settings = self.advice
-        return self._replace(advice=Advice(f"{text} {more.text}", {**settings, **more.settings}))
+        return self._replace(advice=Advice(joined(text, more.text), {**settings, **more.settings}))
 
 
 def reach_verdict(
@@ -68,10 +83,15 @@ def reach_verdict(
     """Diagnose the model, and add any advice on class imbalance or on a pretrained encoder."""
     if not held_rows:
         return _untested(model, dataset)
-    evidence = _Evidence(model, held_rows, comparison)
+    evidence = _Evidence(
+        model, held_rows, comparison, suggestions.for_harmful_settings(model.config, dataset.schema)
+    )
     if leaks := find_target_leakage(dataset):
         return evidence.leakage(leaks)
     verdict = evidence.no_skill() or evidence.fault() or evidence.grade()
+    if verdict.title in _POOR_FITS and evidence.harmful_settings:
+        # The data cannot be blamed until the network has had a fair chance at it.
+        verdict = verdict._replace(advice=evidence.harmful_settings)
     if model.config.class_weight not in (None, "equal"):
         verdict = verdict.with_advice(evidence.shown.class_weight_advice())
     elif (
@@ -83,7 +103,9 @@ def reach_verdict(
         title = "Misses a rare class" if replaces_title else verdict.title
         verdict = verdict.with_advice(imbalance)._replace(title=title, is_good=False)
     if dataset.schema.has_shrunk_photos and len(dataset.train) < _FEW_PHOTOS:
-        text = "For so few, large photos, a pretrained encoder does far better than pixels."
+        text = (
+            "With this few photos, a pretrained encoder does far better than a network on pixels."
+        )
         verdict = verdict._replace(advice=Advice(verdict.advice.text))
         verdict = verdict.with_advice(Advice(text, {"encoder": "facebook/dinov2-small"}))
     return verdict
@@ -96,17 +118,22 @@ def _untested(model: TrainedModel, dataset: Dataset) -> Verdict:
             reason = model.evaluations[name].unscorable_reason
             text = (
                 f"The {name} rows have {reason}, so their score says nothing about telling rows "
-                "apart. It needs more rows of the rare kind."
+                "apart."
             )
-            return Verdict("Not tested", Advice(text), is_alarm=True)
+            advice = Advice("The data needs more rows of the rare kind.")
+            return Verdict("Not tested", text, advice, is_alarm=True)
+    unknown = "The scores therefore say nothing about new data."
     if dataset.validation_share:
         text = (
-            "Each class's rows are too few, or are copies or one group, so none could be held out, "
-            "and this says nothing about new data. Give more varied rows, or --test."
+            "Each class's rows are too few, or are duplicates or one group, so none could be "
+            "held out."
         )
-        return Verdict("Not tested", Advice(text))
-    text = "No rows were held out, and this says nothing about new data."
-    return Verdict("Not tested", Advice(text, {"validation": 0.1}))
+        return Verdict(
+            "Not tested", f"{text} {unknown}", Advice("Give more varied rows, or --test.")
+        )
+    return Verdict(
+        "Not tested", f"No rows were held out. {unknown}", Advice("", {"validation": 0.1})
+    )
 
 
 @dataclass(frozen=True)
@@ -116,6 +143,7 @@ class _Evidence:
     model: TrainedModel
     held_rows: HeldOutRows
     comparison: Comparison
+    harmful_settings: Advice | None
 
     @property
     def shown(self) -> Evaluation:
@@ -174,14 +202,14 @@ class _Evidence:
     def leakage(self, names: list[str]) -> Verdict:
         is_one = len(names) == 1
         text = (
-            f"{self.held_rows.name.capitalize()} rows get {self.shown.headline.brief}. "
             f"{listing(names)} {'alone gives' if is_one else 'each give'} the answer. "
-            f"{'It seems' if is_one else 'They seem'} to have been filled in after the outcome. "
-            "If so, the model relies on something that new rows will not have."
+            f"{'It seems' if is_one else 'They seem'} to have been filled in after the outcome "
+            "(target leakage). If so, the model relies on something that new rows will not have. "
+            f"{describe_score(self.model, self.held_rows.name, False)}"
         )
         title = "One column gives the answer" if is_one else "Several columns give the answer"
         ignored = (*(self.model.config.ignore or ()), *names)
-        return Verdict(title, Advice(text, {"ignore": ignored}), is_alarm=True)
+        return Verdict(title, text, Advice("", {"ignore": ignored}), is_alarm=True)
 
     def no_skill(self) -> Verdict | None:
         """A verdict if neither the network nor a baseline beats a constant; otherwise None."""
@@ -189,7 +217,7 @@ class _Evidence:
         if self.has_learnt or any(baseline.skill.low > 0 for baseline in baselines):
             return None
         if self.by_loss.share > _SLIGHT and self.by_score.value > _FAIR:
-            text = "So few rows decide the score that the difference could be chance."
+            text = "The score looks useful, but it rests on so few rows that it could be luck."
             return self._verdict(_UNSURE, text, "More rows would settle it.")
         suggested = {} if baselines else self._underfitting_settings(is_still_falling=False)
         return self._unskilled(suggested)
@@ -199,9 +227,10 @@ class _Evidence:
         config, trend = self.model.config, self.trend
         winners = [baseline.name for baseline in self.comparison.baselines if baseline.wins]
         train, held = self.model.evaluations["train"], self.in_distribution
+        beaten = "A simpler kind of model predicts these rows better than this one does."
         if self._fits_in_distribution:
             # The fit is nearly perfect on rows like the training rows, so no setting can help.
-            return self._verdict(_BEATEN) if winners else None
+            return self._verdict(_BEATEN, beaten) if winners else None
         losses = (
             f"The loss is {train.loss:.3g} on training rows, and {held.loss:.3g} on held-out rows "
             "like them."
@@ -213,21 +242,24 @@ class _Evidence:
         if has_risen or (self.loss_ratio < _WIDE_GAP and (is_unregularised or LINEAR in winners)):
             rise = f" The validation loss rose by {trend.rise:.0%} after its lowest point."
             suggested = suggestions.for_overfitting(config, has_risen)
-            text = losses + rise * has_risen
+            text = (
+                "The model has learnt details that do not carry over to new rows. "
+                f"{losses}{rise * has_risen}"
+            )
             return self._verdict("Overfits", text, "More rows would help.", suggested)
 
         is_falling = not trend.is_past_best and trend.late_fall > (0.02 if winners else 0.1)
         suggested = self._underfitting_settings(is_falling) if self.loss_ratio > _NO_GAP else {}
         if suggested and (winners or (is_falling and trend.late_fall < np.inf)):
-            text = f"{losses} So the network misses even what it has seen."
-            return self._verdict("Underfits", text, settings=suggested)
+            text = f"The model fits even its own training rows poorly. {losses}"
+            return self._verdict(_UNDERFITS, text, settings=suggested)
         if winners:
-            return self._verdict(_BEATEN)
+            return self._verdict(_BEATEN, beaten)
         if suggested and not self.comparison.baselines and not trend.is_past_best:
-            text = f"{losses} The settings may be holding the network back."
-            return self._verdict("May underfit", text, settings=suggested)
+            text = f"The settings may be holding the network back. {losses}"
+            return self._verdict(_MAY_UNDERFIT, text, settings=suggested)
         if self.by_loss.share < _MOST and 1 - train.score < 0.1 * (1 - held.score):
-            text = "The network has learnt the training rows by heart."
+            text = "The model has learnt the training rows by heart."
             return self._verdict("Overfits", text, "More rows would help.")
         return None
 
@@ -236,32 +268,45 @@ class _Evidence:
         if not self.has_learnt:
             return self._unskilled({})
         if self.by_loss.share < _SLIGHT and self.by_score.value > _MOST:
-            text = "The network ranks rows well, but a constant has about as low a loss."
+            text = (
+                "The model ranks rows well, but its probabilities are little better than a "
+                "constant."
+            )
             return self._verdict(
                 "Poor probabilities", text, "Trust the order of its probabilities, not their size."
             )
         if self._is_barely_better:
-            return self._verdict(_BARELY, advice=_CHECK)
+            return self._verdict(_BARELY, "The model has found very little to go by.", _CHECK)
         has_converged = self.trend.is_past_best or self.trend.late_fall < 0.05
-        richer = "Richer inputs or more rows would probably do more than other settings."
         if self.by_score.value < _FAIR:
-            return self._verdict(_WEAK, "Most of the error remains.", richer * has_converged)
+            return self._verdict(
+                _WEAK,
+                "The model does better than guessing, but most of the error remains.",
+                _RICHER * has_converged,
+            )
         if self.by_score.low < _SLIGHT:
-            text = f"Its 95% interval runs from {self.shown.headline.span}."
+            text = (
+                "The score could be luck. Its 95% confidence interval runs from "
+                f"{self.shown.headline.span}."
+            )
             return self._verdict(_UNSURE, text, "More rows would settle it.")
         if weak := weak_targets(self.shown, _FAIR):
-            text = f"Most of the error remains for {listing(weak)}."
+            text = f"The overall score is good, but most of the error remains for {listing(weak)}."
             return self._verdict("Weak for some targets", text)
         if min(self.by_loss.share, self.by_score.value) >= _MOST and self.by_score.low > _FAIR:
-            more = "The network does far better on training rows, so more rows would help."
+            more = "The model does far better on training rows, so more rows would help."
             is_memorising = self.loss_ratio < _WIDE_GAP and self.by_loss.share < _NEARLY_ALL
-            return self._verdict("Fits well", advice=more * is_memorising)._replace(is_good=True)
+            text = "The model predicts far better than guessing."
+            return self._verdict("Fits well", text, more * is_memorising)._replace(is_good=True)
+        if self.harmful_settings and not self.comparison.baselines:
+            return self._verdict(_MAY_UNDERFIT, "Much of the error remains.")
         if has_converged or self.trend.late_fall == np.inf:
-            text = "More training brought no gain." * has_converged
-            return self._verdict("Limited by the data", text, richer)._replace(is_good=True)
+            text = "The model does clearly better than guessing, but much of the error remains."
+            text += " More training brought no gain." * has_converged
+            return self._verdict(_LIMITED, text, _RICHER)._replace(is_good=True)
         text = "The validation loss was still falling when training ended."
         return self._verdict(
-            "May underfit", text, settings=self._underfitting_settings(is_still_falling=True)
+            _MAY_UNDERFIT, text, settings=self._underfitting_settings(is_still_falling=True)
         )
 
     @property
@@ -269,12 +314,9 @@ class _Evidence:
         return min(self.by_loss.share, self.by_score.value) < _SLIGHT
 
     def _unskilled(self, suggested: suggestions.Settings) -> Verdict:
-        shown = self.model.evaluations[self.held_rows.name]
-        text = (
-            f"As far as these rows can tell, that is no better than always answering with "
-            f"{shown.guess}, which gets {shown.headline.format(shown.headline.guessing)}."
-        )
-        return self._verdict(_UNSKILLED, text, _CHECK, suggested)
+        text = "As far as these rows can tell, the model has learnt nothing useful."
+        advice = "The settings may be holding the network back." if suggested else _CHECK
+        return self._verdict(_UNSKILLED, text, advice, suggested)
 
     def _underfitting_settings(self, is_still_falling: bool) -> suggestions.Settings:
         return suggestions.for_underfitting(self.model.config, self.model.seconds, is_still_falling)
@@ -286,71 +328,14 @@ class _Evidence:
         advice: str = "",
         settings: suggestions.Settings | None = None,
     ) -> Verdict:
-        """Assemble a verdict's text: the score, the finding, the baselines and then the advice."""
+        """Assemble a verdict. Its diagnosis is the finding, followed by the score."""
         is_weak = not self.has_learnt or self._is_barely_better or self.by_score.value < _FAIR
-        sentences = [
-            *_describe_score(self.model, self.held_rows.name, is_weak and title != _UNSKILLED),
-            finding,
-            *_describe_test_rows(self.model),
-            *_describe_baselines(self.comparison),
-            advice,
-        ]
-        # With few rows, a promising score that is merely unproven is no cause for alarm.
-        is_alarm = not self.has_learnt and title != _UNSURE
-        text = " ".join(filter(None, sentences))
-        return Verdict(title, Advice(text, settings or {}), is_alarm=is_alarm)
-
-
-def _describe_score(model: TrainedModel, part: str, with_guessing: bool) -> list[str]:
-    shown = model.evaluations[part]
-    score, sentences = shown.headline, [f"{part.capitalize()} rows get {shown.headline.brief}."]
-    if model.config.loss == "custom":
-        sentences.append("That score does not measure your own loss.")
-    if with_guessing:
-        sentences.append(
-            f"Always answering with {shown.guess} gets {score.format(score.guessing)}."
+        score = describe_score(self.model, self.held_rows.name, bool(is_weak))
+        return Verdict(
+            title,
+            joined(finding, score, *describe_test_rows(self.model)),
+            Advice(advice, settings or {}),
+            joined(*describe_baselines(self.comparison)),
+            # With few rows, a promising score that is merely unproven is no cause for alarm.
+            is_alarm=not self.has_learnt and title != _UNSURE,
         )
-    return sentences
-
-
-def _describe_test_rows(model: TrainedModel) -> list[str]:
-    """A sentence if the test rows cannot be scored, or score below the validation rows."""
-    test, validation = model.evaluations.get("test"), model.evaluations.get("validation")
-    if test and test.unscorable_reason:
-        return [f"The test rows cannot judge the model, since they have {test.unscorable_reason}."]
-    if test and validation and test.headline.high < validation.headline.low:
-        return ["Validation rows scored clearly higher, so the test rows may be a different kind."]
-    return []
-
-
-def _describe_baselines(comparison: Comparison) -> list[str]:
-    sentences = [_describe_baseline(baseline) for baseline in comparison.baselines]
-    for reason in dict.fromkeys(comparison.absent.values()):
-        names = [name for name, why in comparison.absent.items() if why == reason]
-        verb = "were" if len(names) > 1 else "was"
-        sentences.append(
-            f"{' and '.join(names).capitalize()} {verb} not compared, because {reason}."
-        )
-    return sentences
-
-
-def _describe_baseline(baseline: Baseline) -> str:
-    network, other = _format_losses(baseline.paired_losses.loss, baseline.paired_losses.reference)
-    name = "a constant" if baseline.is_constant else baseline.name
-    finding = {
-        "network": f"The network is better than {name}",
-        "baseline": f"The network is worse than {name}",
-        None: f"The network does not clearly differ from {name}",
-    }[baseline.better]
-    preface = (
-        f"{baseline.name.capitalize()} does no better than a constant. " * baseline.is_constant
-    )
-    is_slight = baseline.better == "baseline" and not (baseline.wins or baseline.is_constant)
-    remark = " That may be too little to matter." * is_slight
-    return f"{preface}{finding}, with a loss of {network} against {other}.{remark}"
-
-
-def _format_losses(first: float, second: float) -> tuple[str, str]:
-    """Write both to three significant digits, or to four if they would look the same."""
-    digits = 3 if f"{first:.3g}" != f"{second:.3g}" else 4
-    return f"{first:#.{digits}g}", f"{second:#.{digits}g}"

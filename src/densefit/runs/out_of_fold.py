@@ -4,6 +4,7 @@ import io
 
 import numpy as np
 
+from densefit.data.batches import column_names
 from densefit.model.writers import Answered, write_csv
 from densefit.targets.target import Answers
 from densefit.training.fit import TrainedModel
@@ -16,7 +17,12 @@ def out_of_fold_csv(model: TrainedModel) -> str:
     found = held.answers(target)
     columns = {name: column[order] for name, column in found.columns.items()}
     labels = target.true_columns(held.part.labels[order])
-    answers = Answers({"fold": held.folds[order] + 1} | labels | columns, found.groups)
-    names = held.part.names[held.part.index[order]]
-    write_csv([Answered("file" if names.dtype == object else "row", names, answers)], text)
+    columns = {"fold": held.folds[order] + 1} | labels | columns
+    index = held.part.index[order]
+    names = held.part.names[index]
+    first = "file" if names.dtype == object else "row"
+    if ids := held.part.ids:
+        # The id comes last and yields its name, so the other columns are the same in every file.
+        columns[column_names([first, *columns, ids.name])[-1]] = ids.cells.row_texts()[index]
+    write_csv([Answered(first, names, Answers(columns, found.groups))], text)
     return text.getvalue()

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from densefit.support.errors import listing
-from densefit.targets.decisions import Decision
+from densefit.targets.decisions import Decision, DecisionRule
 from densefit.targets.evaluation import (
     Advice,
     Breakdown,
@@ -16,6 +16,7 @@ from densefit.targets.evaluation import (
     Evaluation,
     Metric,
     Score,
+    Subject,
     Tile,
     finite,
     interval_figures,
@@ -29,6 +30,14 @@ from densefit.targets.weighting import binned_means, effective_rows, whole_count
 _MOST_RECALLS = 12
 _MOST_RANKED_CLASSES = 100
 _FEWEST_ROWS_FOR_ADVICE = 10
+_MEANINGS = {
+    "accuracy": "The share of answers that are right.",
+    "balanced_accuracy": "The accuracy if every class were equally common.",
+    "roc_auc": "The chance that a case of {} is ranked above another case. 1 is perfect.",
+    "average_precision": (
+        "How often a flag for {} is right, averaged over thresholds. 1 is perfect."
+    ),
+}
 
 
 def headline_for(counts: np.ndarray, positive: int | None) -> str:
@@ -43,7 +52,7 @@ def headline_for(counts: np.ndarray, positive: int | None) -> str:
 
 @dataclass(frozen=True, repr=False)
 class ClassEvaluation(Evaluation):
-    score_name, guess = "accuracy", "the majority class"
+    score_name, guess = "accuracy", "the commonest class"
     log_probabilities: np.ndarray
     labels: np.ndarray  # Class indices. A class that the model never saw is negative.
     weights: np.ndarray | None = None
@@ -202,14 +211,83 @@ class ClassEvaluation(Evaluation):
             for row in worst_rows(self.row_losses, is_wrong, self.row_weights, most)
         ]
 
-    def usefulness(self) -> str:
+    def purpose(self, subject: Subject) -> str:
+        return (
+            f"This model predicts {subject.class_name}, choosing among {len(self.names):,} classes."
+        )
+
+    def findings(self, subject: Subject) -> list[str]:
         confidence, is_right = self.log_probabilities.max(axis=1), self.predictions == self.labels
         (confident_accuracy,) = binned_means(
             confidence, is_right, self.row_weights, np.array([0.5, 1])
         )
+        sentences = [
+            f"It is right for {percent(self.accuracy)} of the {subject.noun}s.",
+            f"Always answering with {self.guess} would be right for {percent(self.baseline)}.",
+            f"On the half that it is surest of, it is right for {percent(confident_accuracy)}.",
+        ]
+        hardest = int(np.nanargmin(self.recall.round(6)))
+        mistaken = self._count(~is_right & (self.labels == hardest), self.predictions)
+        if self.recall[hardest].round(6) < 1:
+            name, other = (
+                self.names[hardest],
+                self.names[(mistaken / mistaken.sum()).round(6).argmax()],
+            )
+            sentences += [
+                f"The hardest class is {name!r}, of which it finds "
+                f"{percent(self.recall[hardest])}.",
+                f"When it misses {name!r}, it most often answers {other!r}.",
+            ]
+        return sentences
+
+    @property
+    def rule(self) -> DecisionRule | None:
+        return DecisionRule.of(self.names[self.positive], self.decision, len(self.names))
+
+    @property
+    def flag_counts(self) -> list[int]:
+        """The weighted counts of hits, false alarms, positives and other rows."""
+        is_positive, is_flagged = self.labels == self.positive, self.predictions == self.positive
+        kinds = is_flagged & is_positive, is_flagged & ~is_positive, is_positive, ~is_positive
+        return whole_counts(np.array(kinds) @ self.row_weights, self.row_weights).tolist()
+
+    def threshold_findings(self, subject: Subject) -> list[str]:
+        if not (rule := self.rule):
+            return []
+        hits, false_alarms, positives, others = self.flag_counts
+        noun, recall, precision = (
+            subject.noun,
+            self.recall[self.positive],
+            self.precision[self.positive],
+        )
+        sentences = [
+            rule.describe(),
+            rule.describe_flagged(hits + false_alarms, positives + others, noun),
+        ]
+        if np.isfinite(precision):
+            sentences.append(
+                f"Of the flagged {noun}s, {percent(precision)} really are {rule.name!r} "
+                "(precision)."
+            )
+        if np.isfinite(recall):
+            sentences.append(
+                f"It finds {percent(recall)} of all the {rule.name!r} {noun}s (recall)."
+            )
+        if rule.costs:
+            sentences += [
+                f"A false alarm costs {rule.cost(1, 0)} and a miss {rule.cost(0, 1)}, so its "
+                f"mistakes cost {rule.cost(false_alarms, positives - hits)} in all.",
+                f"Flagging no {noun} would cost {rule.cost(0, positives)}, and flagging all of "
+                "them "
+                f"{rule.cost(others, 0)}.",
+            ]
+        return sentences
+
+    def output_guide(self) -> str:
+        name = self.names[self.positive]
         return (
-            f"Choosing among {len(self.names):,} classes. It is right for {percent(self.accuracy)} "
-            f"of rows, and for {percent(confident_accuracy)} of the half that it is surest of."
+            "In predictions, the column 'label' holds the answer. Each class has a column for its "
+            f"probability: {f'p_{name}'!r} is the probability of {name!r}."
         )
 
     def class_imbalance_advice(self) -> Advice | None:
@@ -223,9 +301,9 @@ class ClassEvaluation(Evaluation):
             return None
         name, is_positive = self.names[weakest], len(shares) == 2 and weakest == self.positive
         return Advice(
-            f"Taking the likeliest class finds only {recalls[weakest]:.0%} of {name!r}, which is "
-            f"{shares[weakest]:.1%} of the rows; a threshold finds more, for more "
-            "false alarms.",
+            f"Only {shares[weakest]:.1%} of the rows are {name!r}, and the model finds just "
+            f"{recalls[weakest]:.0%} of those. A lower threshold finds more of them, at the price "
+            "of more false alarms.",
             ({} if is_positive else {"positive": name}) | {"decide": "recall=0.9"},
         )
 
@@ -235,9 +313,9 @@ class ClassEvaluation(Evaluation):
         )
         most = int(np.argmax(mean_probabilities - self.shares))
         return Advice(
-            f"Class weights bias the probabilities: those of {self.names[most]!r} average "
-            f"{mean_probabilities[most]:.2f} against a true {self.shares[most]:.2f}. Without "
-            "weights they stay true rates, and a threshold finds as many rows.",
+            f"Class weights bias the probabilities. The mean probability of {self.names[most]!r} "
+            f"is {mean_probabilities[most]:.2f}, but its true rate is {self.shares[most]:.2f}. A "
+            "threshold finds as many rows, and leaves the probabilities true.",
             {"class_weight": "equal"}
             | ({"positive": self.names[most]} if len(self.names) > 2 else {})
             | ({} if self.decision else {"decide": "f1"}),
@@ -263,23 +341,17 @@ class ClassEvaluation(Evaluation):
         return f"{self.headline}  loss {self.loss:.4f}  {len(self):,} rows"
 
     def details(self) -> list[str]:
-        recalls, title = list(self._by_name(self.recall).items()), "recall"
+        recalls, which = list(self._by_name(self.recall).items()), "each class"
         if len(recalls) > _MOST_RECALLS:
             recalls = sorted(recalls, key=lambda pair: pair[1])[:_MOST_RECALLS]
-            title = "lowest recall"
-        others = [str(score) for score in self.scores.values() if np.isfinite(score.value)][1:]
+            which = "the hardest classes"
         listed = ", ".join(f"{name} {recall:.0%}" for name, recall in recalls)
-        return [*others, f"{title}: {listed}", *[self.at_threshold()] * bool(self.decision)]
-
-    def at_threshold(self) -> str:
-        threshold, index = self.decision.threshold if self.decision else 0.5, self.positive
-        return (
-            f"threshold {threshold:.4g} for {self.names[index]!r}: precision "
-            f"{percent(self.precision[index])}, recall {percent(self.recall[index])}"
-        )
+        return [f"The share of {which} that is found (recall): {listed}."]
 
     def tiles(self) -> list[Tile]:
-        return [score.tile() for score in self.scores.values()]
+        what = repr(self.names[self.positive]) if len(self.names) == 2 else "a class"
+        scores = (score for score in self.scores.values() if np.isfinite(score.value))
+        return [score.tile(_MEANINGS[score.name].format(what)) for score in scores]
 
     def breakdown(self) -> Breakdown:
         order, title = self.display_order, "Classes"
@@ -291,21 +363,25 @@ class ClassEvaluation(Evaluation):
             (self.names[n], f"{support[n]:,}", percent(precision[n]), percent(recall[n]))
             for n in order.tolist()
         ]
-        return Breakdown(
-            title, ("Class", "Rows", "Precision", "Recall"), rows, recall[order].tolist()
+        text = (
+            "Precision is how often the model is right when it answers with a class. Recall is how "
+            "much of that class it finds."
         )
+        header = "Class", "Rows", "Precision", "Recall"
+        return Breakdown(title, text, header, rows, recall[order].tolist())
 
     def charts(self) -> list[Chart]:
         return [
             Chart(
                 "Confusion matrix",
-                "Each row is one true class, spread over the model's answers.",
+                "Each line is a true class, spread over the model's answers. Right answers "
+                "lie on the diagonal.",
                 "confusion_matrix",
                 (self, self.names),
             ),
             Chart(
                 "Calibration",
-                "On the diagonal, the model is right as often as it claims to be.",
+                "On the dashed line, the model is right as often as its probability says.",
                 "calibration",
                 (self,),
             ),

@@ -18,7 +18,7 @@ from densefit.support.errors import DensefitError, listing
 from densefit.support.graph import Graph, Value
 from densefit.support.notices import Notes
 from densefit.targets.class_evaluation import ClassEvaluation, headline_for
-from densefit.targets.decisions import Decision, ThresholdCriterion, Tradeoff
+from densefit.targets.decisions import Decision, DecisionRule, ThresholdCriterion, Tradeoff
 from densefit.targets.labels import (
     Label,
     check_classes,
@@ -256,6 +256,13 @@ class Classes(Target, frozen=True, tag="classes"):
         threshold = target.tradeoff.nearest_threshold(criterion)
         return replace(target, decision=replace(model.decision, threshold=threshold))
 
+    @property
+    def decision_rule(self) -> DecisionRule | None:
+        return DecisionRule.of(self.names[self._positive_index], self.decision, self.width)
+
+    def count_flagged(self, answers: Answers) -> int:
+        return answers.columns["label"].tolist().count(self.values[self._positive_index])
+
     def facts(self) -> dict[str, object]:
         return {
             "positive": None if self.positive is None else self.values[self.positive],
@@ -308,6 +315,16 @@ class Classes(Target, frozen=True, tag="classes"):
 
     def quantities(self, scores: np.ndarray) -> np.ndarray:
         return np.exp(self._output_log_probabilities(scores))
+
+    def quantity_title(self, output: int, column: str) -> str:
+        return (
+            f"rate of {column} = {self.names[output]}"
+            if column
+            else super().quantity_title(output, column)
+        )
+
+    def observed(self, labels: np.ndarray, output: int) -> np.ndarray:
+        return (labels == output).astype(np.float64)
 
     def leading_outputs(self, scores: np.ndarray) -> np.ndarray:
         return (

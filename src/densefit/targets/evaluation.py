@@ -11,7 +11,13 @@ from densefit.data.frames import frame_like
 from densefit.support.display import html_table
 from densefit.support.progress import printable
 from densefit.targets.uncertainty import Estimate, SampleDesign
-from densefit.targets.weighting import as_weights
+from densefit.targets.weighting import as_weights, known_mean
+
+if TYPE_CHECKING:
+    from densefit.targets.decisions import Slider
+
+# What readers call each task's standard metric, by its key in `Evaluation.summary`.
+SCORE_TITLES = {"accuracy": "accuracy", "r2": "R²", "roc_auc": "ROC AUC"}
 
 
 class Score(NamedTuple):
@@ -40,9 +46,11 @@ class Score(NamedTuple):
     def __str__(self) -> str:
         return f"{self.brief} (95%: {self.span})"
 
-    def tile(self) -> "Tile":
-        remark = f"95% interval {self.span}; guessing gets {self.format(self.guessing)}"
-        return Tile(self.title, self.format(self.value), remark)
+    def tile(self, meaning: str) -> "Tile":
+        context = (
+            f"95% confidence interval {self.span}. {guessing_gets(self.format(self.guessing))}"
+        )
+        return Tile(self.title, self.format(self.value), meaning, context)
 
 
 class Metric(NamedTuple):
@@ -53,14 +61,16 @@ class Metric(NamedTuple):
     is_error: bool = True  # Whether lower is better.
 
 
-class Slider(NamedTuple):
-    """The data of the report's threshold slider: weighted counts at thresholds from 0 to 1."""
+class Subject(NamedTuple):
+    """What sentences about a model call its target and its examples."""
 
-    name: str
-    threshold: float
-    now: tuple[int, int]  # The hits and false alarms at the model's own threshold.
-    hits: list[int]
-    false_alarms: list[int]
+    target: str = ""  # The target column, if there is exactly one and it has a name.
+    noun: str = "row"
+
+    @property
+    def class_name(self) -> str:
+        """What to call a classifier's target."""
+        return repr(self.target) if self.target else "the class"
 
 
 class Advice(NamedTuple):
@@ -71,11 +81,12 @@ class Advice(NamedTuple):
 
 
 class Tile(NamedTuple):
-    """One large number at the top of the report."""
+    """One score, as the top of the report and the terminal's summary show it."""
 
     title: str
     figure: str
-    remark: str
+    meaning: str  # What the score measures, for a reader who has not met it before.
+    context: str = ""  # What to compare it with.
 
 
 class Chart(NamedTuple):
@@ -88,12 +99,13 @@ class Chart(NamedTuple):
 
 
 class Breakdown(NamedTuple):
-    """The report's table of metrics for each class, label or target, with a bar for each row."""
+    """A table in the report, such as that of the metrics for each class, label or target."""
 
     title: str
+    text: str  # What the columns mean, or what the table shows.
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
-    bars: Sequence[float]  # From 0 to 1, or NaN.
+    bars: Sequence[float] = ()  # For each row, its last cell from 0 to 1, or NaN.
 
 
 class Evaluation:
@@ -104,6 +116,13 @@ class Evaluation:
 
     score_name: ClassVar[str]  # The key of `score` in `summary`.
     guess: ClassVar[str]  # The best constant prediction in words, such as "the mean".
+    loss_meaning: ClassVar[str] = "How far the probabilities are from what happened (log loss)."
+    # The heading of the rows that `mistakes` lists, and a sentence on what to make of them.
+    about_mistakes: ClassVar[tuple[str, str]] = (
+        "Labels worth checking",
+        "The model disagrees most with these labels. Either the label is wrong, or the case "
+        "is hard.",
+    )
     weights: np.ndarray | None
     groups: np.ndarray | None  # Rows with the same number are not independent.
 
@@ -224,8 +243,20 @@ class Evaluation:
         """The indices of the worst-predicted rows, each with the model's prediction as text."""
         raise NotImplementedError
 
-    def usefulness(self) -> str:
-        """A sentence or two for the report on what the model can be used for."""
+    def purpose(self, subject: Subject) -> str:
+        """One sentence that says what the model predicts."""
+        raise NotImplementedError
+
+    def findings(self, subject: Subject) -> list[str]:
+        """How well it does so, in plain sentences of one idea each."""
+        raise NotImplementedError
+
+    def threshold_findings(self, subject: Subject) -> list[str]:
+        """More such sentences, on the rows that are flagged, if the model has a threshold."""
+        return []
+
+    def output_guide(self) -> str:
+        """What the columns that `densefit predict` writes mean."""
         raise NotImplementedError
 
     def class_imbalance_advice(self) -> Advice | None:
@@ -236,7 +267,7 @@ class Evaluation:
         """Advice on how class weights have biased the probabilities."""
         return None
 
-    def slider(self) -> Slider | None:
+    def slider(self) -> "Slider | None":
         return None
 
     def summary(self) -> dict[str, object]:
@@ -244,18 +275,28 @@ class Evaluation:
         raise NotImplementedError
 
     def line(self) -> str:
-        """The main metrics in one line, for the terminal."""
+        """The main metrics in one line."""
         raise NotImplementedError
 
     def details(self) -> list[str]:
-        """More lines for the terminal."""
+        """Lines for the terminal, in place of the report's tables."""
         return []
 
     def tiles(self) -> list[Tile]:
         raise NotImplementedError
 
+    def loss_tile(self) -> Tile:
+        guessing = float(known_mean(self.guessing_losses, self.row_weights))
+        meaning = f"{self.loss_meaning} Lower is better."
+        return Tile("loss", format_loss(self.loss), meaning, guessing_gets(format_loss(guessing)))
+
     def breakdown(self) -> Breakdown:
+        """The metrics of each class, label or target."""
         raise NotImplementedError
+
+    def error_breakdowns(self) -> list[Breakdown]:
+        """Further tables, on where the errors lie."""
+        return []
 
     def charts(self) -> list[Chart]:
         raise NotImplementedError
@@ -278,6 +319,18 @@ def _percent_digits(share: float) -> int:
 
 def decimals(score: float) -> str:
     return "–" if np.isnan(score) else f"{score:.3f}"
+
+
+def format_number(value: float) -> str:
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
+
+
+def format_loss(loss: float) -> str:
+    return f"{loss:#.3g}".removesuffix(".")
+
+
+def guessing_gets(figure: str) -> str:
+    return f"Guessing gets {figure}."
 
 
 def finite(value: float) -> float | None:

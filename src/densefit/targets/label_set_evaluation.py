@@ -8,12 +8,14 @@ from typing import Self
 import numpy as np
 
 from densefit.net.losses import softplus
+from densefit.support.errors import listing
 from densefit.targets.evaluation import (
     Breakdown,
     Chart,
     Evaluation,
     Metric,
     Score,
+    Subject,
     Tile,
     decimals,
     finite,
@@ -149,12 +151,28 @@ class LabelSetEvaluation(Evaluation):
         rows = worst_rows(self.row_losses, is_wrong, self.row_weights, most)
         return [(row, ";".join(names[self.predictions[row]])) for row in rows]
 
-    def usefulness(self) -> str:
+    def purpose(self, subject: Subject) -> str:
+        of = f" of {subject.target!r}" * bool(subject.target)
+        return (
+            f"This model predicts which of {len(self.names):,} labels{of} apply to each "
+            f"{subject.noun}."
+        )
+
+    def findings(self, subject: Subject) -> list[str]:
         overall = _precision_recall_f1(*self._counts.sum(axis=1))
         recall, precision = np.nan_to_num([overall["recall"], overall["precision"]])
+        return [
+            f"The labels are {listing(self.names, 4)}.",
+            "The model gives each label whose probability is over 0.5.",
+            f"Of the labels that it gives, {percent(precision)} are right (precision).",
+            f"It finds {percent(recall)} of the true labels (recall).",
+            f"For {percent(self.accuracy)} of the {subject.noun}s, every label is right.",
+        ]
+
+    def output_guide(self) -> str:
         return (
-            f"Tagging rows with any of {len(self.names):,} labels. It finds {percent(recall)} of "
-            f"the true ones, and {percent(precision)} of those that it gives are right."
+            "In predictions, the column 'labels' holds the answer. Each label has a column for its "
+            f"probability, such as {f'p_{self.names[0]}'!r}."
         )
 
     def summary(self) -> dict[str, object]:
@@ -181,15 +199,21 @@ class LabelSetEvaluation(Evaluation):
 
     def details(self) -> list[str]:
         areas = [(name, each["roc_auc"]) for name, each in self.by_label.items()]
-        title = "ROC AUC" if len(areas) <= _MOST_LISTED else "lowest ROC AUC"
+        which = "each label" if len(areas) <= _MOST_LISTED else "the hardest labels"
         if len(areas) > _MOST_LISTED:
             areas = sorted(areas, key=lambda pair: np.nan_to_num(pair[1], nan=2))[:_MOST_LISTED]
         listed = ", ".join(f"{name} {decimals(area)}" for name, area in areas)
-        return [str(self.scores[1]), f"{title}: {listed}"]
+        return [f"The ROC AUC of {which}: {listed}."]
 
     def tiles(self) -> list[Tile]:
-        f1 = Tile("F1", decimals(self.f1), f"all labels right in {percent(self.accuracy)} of rows")
-        return [*(score.tile() for score in self.scores), f1]
+        area, precision = self.scores
+        return [
+            area.tile("The chance that a true label is ranked above a false one. 1 is perfect."),
+            precision.tile(
+                "How often a given label is right, averaged over thresholds. 1 is perfect."
+            ),
+            Tile("F1", decimals(self.f1), "Precision and recall in one score. 1 is perfect."),
+        ]
 
     def breakdown(self) -> Breakdown:
         counts = whole_counts(self._totals(self.labels), self.row_weights).tolist()
@@ -204,20 +228,26 @@ class LabelSetEvaluation(Evaluation):
             for (name, f), count in zip(self.by_label.items(), counts)
         ]
         bars = [figures["roc_auc"] for figures in self.by_label.values()]
-        return Breakdown("Labels", ("Label", "Rows", "Precision", "Recall", "ROC AUC"), rows, bars)
+        text = (
+            "Precision is how often the model is right when it gives a label. Recall is how many "
+            "of the rows with that label it finds."
+        )
+        header = "Label", "Rows", "Precision", "Recall", "ROC AUC"
+        return Breakdown("Labels", text, header, rows, bars)
 
     def charts(self) -> list[Chart]:
         probabilities = np.exp(-softplus(-self.log_odds))
         return [
             Chart(
                 "Precision and recall",
-                "Over all labels, as the threshold falls. The dashed line is guessing.",
+                "A lower threshold finds more of the true labels, but fewer of those given are "
+                "right. The dashed line is guessing.",
                 "precision_recall",
                 (self.ranking.recalls, self.ranking.precisions),
             ),
             Chart(
                 "Calibration",
-                "On the diagonal, a label is there as often as the model says.",
+                "On the dashed line, a label is there as often as the model's probability says.",
                 "reliability",
                 (
                     probabilities[self.is_known],

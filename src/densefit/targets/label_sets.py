@@ -187,6 +187,9 @@ class LabelSets(Target, frozen=True, tag="label sets"):
         graph.output("probabilities", probabilities, np.float32, self.width)
         return {"classes": json.dumps(self.names)}
 
+    def observed(self, labels: np.ndarray, output: int) -> np.ndarray:
+        return np.where(labels[:, output] == _UNKNOWN, np.nan, labels[:, output])
+
     def captions(self, labels: np.ndarray) -> list[str]:
         names = np.array(self.names, object)
         return [(self.separator or ";").join(names[row == 1]) for row in labels]

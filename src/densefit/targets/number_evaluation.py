@@ -8,15 +8,26 @@ from typing import Self
 import numpy as np
 
 from densefit.net.losses import Poisson, Tweedie
+from densefit.support.errors import listing
+from densefit.targets.error_bands import (
+    ErrorBand,
+    bands_table,
+    describe_bands,
+    describe_error,
+    error_bands,
+)
 from densefit.targets.evaluation import (
     Breakdown,
     Chart,
     Evaluation,
     Metric,
     Score,
+    Subject,
     Tile,
     decimals,
     finite,
+    format_number,
+    guessing_gets,
     interval_figures,
     percent,
     worst_rows,
@@ -36,6 +47,11 @@ class NumberEvaluation(Evaluation):
     """
 
     score_name, guess = "r2", "the mean"
+    loss_meaning = "The error on a standardised scale, by which models are compared."
+    about_mistakes = (
+        "Largest errors",
+        "The model is furthest off for these rows. Either the value is wrong, or the case is hard.",
+    )
     predictions: np.ndarray
     labels: np.ndarray
     weights: np.ndarray | None
@@ -94,6 +110,10 @@ class NumberEvaluation(Evaluation):
 
     @property
     def headline(self) -> Score:
+        return self._r2_score
+
+    @property
+    def _r2_score(self) -> Score:
         return Score("r2", "R²", self.r2, *self.interval, 0.0)
 
     @cached_property
@@ -130,13 +150,46 @@ class NumberEvaluation(Evaluation):
         errors = (self.predictions - self.labels) / (self._metrics["baseline_rmse"] + 1e-300)
         errors = np.nan_to_num(errors)
         rows = worst_rows((errors**2).sum(axis=1), errors.any(axis=1), self.row_weights, most)
-        return [(row, " ".join(map(format_number, self.predictions[row]))) for row in rows]
-
-    def usefulness(self) -> str:
-        sentences = [
-            self._usefulness_for(index) for index in range(len(self.names))[:_MOST_CHARTED]
+        return [
+            (row, "; ".join(map(_with_error, self.predictions[row], self.labels[row])))
+            for row in rows
         ]
-        return " ".join(sentences)
+
+    def purpose(self, subject: Subject) -> str:
+        if len(self.names) > 1:
+            return (
+                f"This model predicts {len(self.names):,} numbers: "
+                f"{listing(self.names, _MOST_CHARTED)}."
+            )
+        what = (
+            f"the value of {subject.target!r}"
+            if subject.target
+            else f"a number for each {subject.noun}"
+        )
+        return f"This model predicts {what}."
+
+    def findings(self, subject: Subject) -> list[str]:
+        sentences = []
+        for index, name in enumerate(self.names[:_MOST_CHARTED]):
+            labels, weights = self.labels[:, index], self.row_weights
+            errors = np.abs(self.predictions[:, index] - labels)
+            guessing = float(self._means(np.abs(labels - quantile(labels, 0.5, weights))))
+            its = f"Its predictions of {name!r}" if len(self.names) > 1 else "Its predictions"
+            sentences += [
+                f"{its} are off by {format_number(float(self._means(errors)))} on average.",
+                f"Always answering with the median would be off by {format_number(guessing)}.",
+                "Nine predictions in ten are within "
+                f"{format_number(quantile(errors, 0.9, weights))} of the true value.",
+            ] * bool(np.isfinite(guessing))
+        return sentences
+
+    def output_guide(self) -> str:
+        return (
+            "In predictions, the column 'prediction' holds the answer. The columns 'lower' and "
+            "'upper' are the ends of its 90% prediction interval."
+            + " Each name ends with that of its target."
+            * (len(self.names) > 1)
+        )
 
     def summary(self) -> dict[str, object]:
         metrics = self._metrics
@@ -163,8 +216,11 @@ class NumberEvaluation(Evaluation):
         return f"{errors} {self.r2:.3f}{intervals}  {len(self):,} rows"
 
     def details(self) -> list[str]:
-        has_more = len(self.names) > _MOST_CHARTED
-        return [str(self.headline), *[self._errors_by_name(_MOST_LISTED)] * has_more]
+        lines = [
+            f"For {name!r}: " * (len(self.names) > 1) + describe_bands(bands)
+            for name, bands in self._bands.items()
+        ]
+        return lines + [self._errors_by_name(_MOST_LISTED)] * (len(self.names) > _MOST_CHARTED)
 
     def tiles(self) -> list[Tile]:
         metrics, is_single = self._metrics, len(self.names) == 1
@@ -172,23 +228,30 @@ class NumberEvaluation(Evaluation):
             Tile(
                 "RMSE" if is_single else f"RMSE of {name}",
                 format_number(metrics["rmse"][index]),
-                f"guessing gets {format_number(metrics['baseline_rmse'][index])}; "
-                f"MAE {format_number(metrics['mae'][index])}",
+                "The typical error, in the target's units. Large errors count extra.",
+                guessing_gets(format_number(metrics["baseline_rmse"][index])),
             )
             for index, name in enumerate(self.names[:_MOST_CHARTED])
         ]
-        tiles.append(self.headline.tile())
+        if is_single:
+            tiles.append(
+                Tile("MAE", format_number(self.mae), "The mean error, in the target's units.")
+            )
+        whose = "the target's" if is_single else "each target's"
+        tiles.append(
+            self._r2_score.tile(
+                f"The share of {whose} variance that the model explains"
+                f"{'' if is_single else ', averaged'}. 1 is perfect."
+            )
+        )
         if self.bounds:
             widths = ", ".join(
-                f"{format_number(width)} wide" + f" for {name}" * (not is_single)
+                format_number(width) + f" for {name}" * (not is_single)
                 for name, width in zip(self.names[:_MOST_CHARTED], metrics["width"])
             )
+            meaning = "How often the 90% prediction interval holds the true value."
             tiles.append(
-                Tile(
-                    "90% prediction intervals hold",
-                    percent(self.coverage),
-                    f"they are {widths} on average",
-                )
+                Tile("coverage", percent(self.coverage), meaning, f"Its mean width is {widths}.")
             )
         return tiles
 
@@ -205,7 +268,14 @@ class NumberEvaluation(Evaluation):
             for n, name in enumerate(self.names)
         ]
         header = ("Target", "RMSE", "MAE", "Coverage", "R²")
-        return Breakdown("Targets", header, rows, np.nan_to_num(f["r2"]).clip(0).tolist())
+        text = "RMSE and MAE are in each target's own units. Coverage should be near 90%."
+        return Breakdown("Targets", text, header, rows, np.nan_to_num(f["r2"]).clip(0).tolist())
+
+    def error_breakdowns(self) -> list[Breakdown]:
+        return [
+            bands_table("Where the model errs" + f" for {name}" * (len(self.names) > 1), bands)
+            for name, bands in self._bands.items()
+        ]
 
     def charts(self) -> list[Chart]:
         charts = []
@@ -218,21 +288,22 @@ class NumberEvaluation(Evaluation):
             charts += [
                 Chart(
                     f"Predicted against true{of}",
-                    "On the diagonal, the answer is exact.",
+                    "Each dot is a row. Above the dashed line, the prediction is too low.",
                     "predicted_against_true",
                     columns,
                 ),
                 Chart(
                     f"Residuals{of}",
-                    "The line is their mean. Off zero, the model is biased there.",
+                    "A residual is the true value minus the prediction. Where their mean, the "
+                    "solid line, is above zero, the model predicts too low.",
                     "residuals",
                     columns,
                 ),
             ]
             if self.bounds:
                 caption = (
-                    "Rows are grouped by the width of their prediction interval. Each group "
-                    "should hold 90%."
+                    "Rows are grouped by the width of their prediction interval. In each group, "
+                    "90% of the intervals should hold the true value."
                 )
                 ends = (each[known, index] for each in self.bounds)
                 arguments = *ends, labels, 0.9, weights
@@ -247,17 +318,14 @@ class NumberEvaluation(Evaluation):
         listed = [f"{name}: {self._errors(index)}" for index, name in enumerate(self.names[:most])]
         return ";  ".join(listed + [f"{len(self.names) - most:,} more"] * (len(self.names) > most))
 
-    def _usefulness_for(self, index: int) -> str:
-        labels, weights = self.labels[:, index], self.row_weights
-        errors = np.abs(self.predictions[:, index] - labels)
-        guessing = float(self._means(np.abs(labels - quantile(labels, 0.5, weights))))
-        usual = float(self._means(errors))
-        name = "the target" if list(self.names) == ["0"] else repr(self.names[index])
-        return (
-            f"Estimating {name}. It is off by {format_number(usual)} on average, where "
-            f"one answer for all is off by {format_number(guessing)}, and in nine rows of ten by "
-            f"less than {format_number(quantile(errors, 0.9, weights))}."
-        )
+    @cached_property
+    def _bands(self) -> dict[str, list[ErrorBand]]:
+        columns = zip(self.names[:_MOST_CHARTED], self.predictions.T, self.labels.T)
+        return {
+            name: bands
+            for name, predictions, labels in columns
+            if (bands := error_bands(predictions, labels, self.row_weights, self.groups))
+        }
 
     def _means(self, values: np.ndarray) -> np.ndarray:
         return known_mean(values, self.row_weights)
@@ -338,12 +406,22 @@ class DevianceEvaluation(NumberEvaluation):
         return Score("d2", "deviance explained", self.d2, 1 - high, 1 - low, 0.0)
 
     def summary(self) -> dict[str, object]:
-        figures = super().summary() | interval_figures([self.headline, super().headline])
+        figures = super().summary() | interval_figures([self.headline, self._r2_score])
         return figures | {"deviance": finite(self.deviance), "d2": finite(self.d2)}
 
     def line(self) -> str:
         return f"deviance {format_number(self.deviance)}  {super().line()}"
 
+    def tiles(self) -> list[Tile]:
+        meaning = "The share of the deviance that the model removes. 1 is perfect."
+        deviance = "The error measure that suits counts and claims. Lower is better."
+        return [
+            self.headline.tile(meaning),
+            Tile("deviance", format_number(self.deviance), deviance),
+            *super().tiles(),
+        ]
 
-def format_number(value: float) -> str:
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
+
+def _with_error(prediction: float, label: float) -> str:
+    error = prediction - label
+    return format_number(prediction) + f" ({describe_error(error)})" * bool(abs(error) > 0)

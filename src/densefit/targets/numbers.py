@@ -21,9 +21,10 @@ from densefit.net.losses import Head, Heads, Loss, Quantile
 from densefit.support.errors import DensefitError
 from densefit.support.graph import Graph, Value
 from densefit.support.notices import Notes
+from densefit.targets.evaluation import format_number
 from densefit.targets.extremes import find_bounds, warn_of_outliers
 from densefit.targets.labels import label_columns, mean_filled
-from densefit.targets.number_evaluation import DevianceEvaluation, NumberEvaluation, format_number
+from densefit.targets.number_evaluation import DevianceEvaluation, NumberEvaluation
 from densefit.targets.prediction_intervals import PredictionIntervals, Widths
 from densefit.targets.target import (
     DEFAULT_COVERAGE,
@@ -368,6 +369,12 @@ class Numbers(Target, frozen=True, tag="numbers"):
             graph.output(name, value.reshape(-1, *shape), np.float64, *shape)
         return {"targets": json.dumps(self.names), "coverage": str(DEFAULT_COVERAGE)}
 
+    def quantity_title(self, output: int, column: str) -> str:
+        return f"mean {self.names[output] if column or self.names[1:] else 'of the target'}"
+
+    def observed(self, labels: np.ndarray, output: int) -> np.ndarray:
+        return labels[:, output]
+
     def leading_outputs(self, scores: np.ndarray) -> np.ndarray:
         return np.zeros(len(scores), int)
 
@@ -377,7 +384,7 @@ class Numbers(Target, frozen=True, tag="numbers"):
         )
 
     def captions(self, labels: np.ndarray) -> list[str]:
-        return [" ".join(map(format_number, row)) for row in labels]
+        return ["; ".join(map(format_number, row)) for row in labels]
 
     @property
     def _has_log_link(self) -> bool:

@@ -18,6 +18,7 @@ from densefit.net.losses import Loss
 from densefit.support.errors import DensefitError, counted
 from densefit.support.graph import Graph, Value
 from densefit.support.notices import Notes
+from densefit.targets.decisions import DecisionRule
 from densefit.targets.evaluation import Evaluation
 from densefit.targets.weighting import effective_rows
 
@@ -249,6 +250,15 @@ class Target(msgspec.Struct, frozen=True):
             raise DensefitError(f"positive and decide are for classification, not {self.task}")
         return self
 
+    @property
+    def decision_rule(self) -> DecisionRule | None:
+        """The threshold from which rows are flagged, if the model has one."""
+        return None
+
+    def count_flagged(self, answers: Answers) -> int:
+        """How many of these answers the decision rule flagged."""
+        return 0
+
     def facts(self) -> dict[str, object]:
         """The target's own entries in metrics.json."""
         return {}
@@ -322,6 +332,14 @@ class Target(msgspec.Struct, frozen=True):
     def quantities(self, scores: np.ndarray) -> np.ndarray:
         """The probabilities or predicted numbers, which Shapley values explain."""
         return np.exp(self.log_probabilities(scores))
+
+    def quantity_title(self, output: int, column: str) -> str:
+        """What a plot calls one of the quantities. `column` is the target's name, if it has one."""
+        return f"rate of {self.output_names[output]!r}"
+
+    def observed(self, labels: np.ndarray, output: int) -> np.ndarray:
+        """What really happened, where `quantities` has a prediction of it. NaN if it is unknown."""
+        raise NotImplementedError
 
     def leading_outputs(self, scores: np.ndarray) -> np.ndarray:
         """For each row, the index of the output to explain, such as the predicted class."""

@@ -5,7 +5,8 @@ from functools import cached_property
 import numpy as np
 
 from densefit.targets.class_evaluation import ClassEvaluation
-from densefit.targets.evaluation import Chart, Slider, percent
+from densefit.targets.decisions import Slider
+from densefit.targets.evaluation import Chart, Subject, percent
 from densefit.targets.ranking import Ranking
 from densefit.targets.weighting import binned_means, whole_counts
 
@@ -28,43 +29,33 @@ class TwoClassEvaluation(ClassEvaluation):
         log_odds = logs[:, self.positive] - logs[:, 1 - self.positive]
         return [Ranking.of(log_odds, self.is_positive, self.row_weights)]
 
-    def usefulness(self) -> str:
+    def purpose(self, subject: Subject) -> str:
+        return f"This model predicts whether {subject.class_name} is {self.names[self.positive]!r}."
+
+    def findings(self, subject: Subject) -> list[str]:
         name, rate = self.names[self.positive], self.mean(self.is_positive)
         (ranking,) = self.rankings
         tenth = np.array([0, 0.1])
         (top,) = binned_means(
             ranking.threshold_indices[:, 0], self.is_positive, self.row_weights, tenth
         )
-        flagged = self.precision[self.positive]
-        return (
-            f"Finding {name!r}, which is {percent(rate)} of all rows and {percent(top)} of "
-            f"the tenth that it ranks highest. At its threshold it finds "
-            f"{percent(self.recall[self.positive])} of them"
-            + (
-                "."
-                if np.isnan(flagged)
-                else f", and {percent(flagged)} of those flagged are right."
-            )
-        )
+        noun = subject.noun
+        return [
+            f"In {percent(rate)} of the {noun}s, {subject.class_name} is {name!r}.",
+            f"In the 10% of {noun}s that the model ranks highest, that share is {percent(top)}.",
+        ]
 
     def slider(self) -> Slider:
-        thresholds, weights = np.linspace(0, 1, _SLIDER_STEPS + 1), self.row_weights
+        thresholds, weights = np.arange(_SLIDER_STEPS + 1) / _SLIDER_STEPS, self.row_weights
         steps = np.searchsorted(thresholds, self.probabilities.clip(0, 1), side="right") - 1
         kinds = weights * self.is_positive, weights * ~self.is_positive
         hits, false_alarms = (
             whole_counts(np.bincount(steps, kind, len(thresholds))[::-1].cumsum()[::-1], weights)
             for kind in kinds
         )
-        is_flagged = self.predictions == self.positive
-        found, wrong = whole_counts(np.array(kinds) @ is_flagged, weights).tolist()
-        threshold = self.decision.threshold if self.decision else 0.5
-        return Slider(
-            self.names[self.positive],
-            threshold,
-            (found, wrong),
-            hits.tolist(),
-            false_alarms.tolist(),
-        )
+        found, wrong, *_ = self.flag_counts
+        assert self.rule
+        return Slider(self.rule, (found, wrong), hits.tolist(), false_alarms.tolist())
 
     def charts(self) -> list[Chart]:
         (ranking,), name = self.rankings, repr(self.names[self.positive])
@@ -72,25 +63,28 @@ class TwoClassEvaluation(ClassEvaluation):
         curves = [
             Chart(
                 "Precision and recall",
-                f"For {name}, as the threshold falls. The dashed line is guessing.",
+                f"A lower threshold finds more of {name}, but fewer of its flags are right. The "
+                "dashed line is guessing.",
                 "precision_recall",
                 (ranking.recalls, ranking.precisions),
             ),
             Chart(
                 "ROC curve",
-                f"How much of {name} is found for each rate of false alarms.",
+                f"How much of {name} is found for each rate of false alarms. ROC AUC is the area "
+                "under this curve. The dashed line is guessing.",
                 "roc",
                 (ranking.false_alarm_rates, ranking.recalls),
             ),
             Chart(
                 "Lift",
-                f"How many times as common {name} is among the rows ranked highest.",
+                f"A lift of 2 means that {name} is twice as common among the rows ranked highest "
+                "as among all rows.",
                 "lift",
                 (flagged, ranking.recalls),
             ),
             Chart(
                 "Calibration",
-                f"On the diagonal, {name} is as common as the model says.",
+                f"On the dashed line, {name} is as common as the model's probability says.",
                 "reliability",
                 (self.probabilities, self.is_positive, self.row_weights),
             ),

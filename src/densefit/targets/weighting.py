@@ -45,6 +45,14 @@ def quantile(values: np.ndarray, level: float, weights: np.ndarray) -> float:
     )
 
 
+def quantile_bins(values: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
+    """Number each value by one of `count` bins of about equal weight. Equal values share a bin."""
+    ranks = np.unique(values, return_inverse=True)[1]
+    shares = np.bincount(ranks, weights) / weights.sum()
+    middles = shares.cumsum() - shares / 2
+    return (middles * count).astype(int).clip(0, count - 1)[ranks]
+
+
 def binned_means(
     keys: np.ndarray, values: np.ndarray, weights: np.ndarray, edges: np.ndarray
 ) -> np.ndarray:

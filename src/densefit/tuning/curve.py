@@ -24,6 +24,7 @@ from densefit.settings.specs import Descent, piece_of, steps_per_epoch
 from densefit.support.errors import DensefitError
 from densefit.support.files import PathLike
 from densefit.support.progress import progress_bar
+from densefit.targets.evaluation import SCORE_TITLES, decimals, percent
 from densefit.targets.target import Target
 from densefit.training.fit import TrainedModel, fit
 from densefit.training.hooks import CustomComponents
@@ -148,10 +149,12 @@ def interpret_curve(points: list[CurvePoint]) -> str:
     log_sizes = np.log2([point.rows for point in points])
     half = np.interp(log_sizes[-1] - 1, log_sizes, [point.validation_score for point in points])
     gain, gap = full.validation_score - half, full.training_score - full.validation_score
-    error, name = 1 - full.validation_score, full.score_name
+    error, name = 1 - full.validation_score, SCORE_TITLES[full.score_name]
+    spelled = percent if full.score_name == "accuracy" else decimals
     facts = (
-        f"The last doubling of the data changed validation {name} by {100 * gain:+.1f} points, "
-        f"to {full.validation_score:.1%}; training {name} is {full.training_score:.1%}."
+        f"With half of the rows, the validation {name} is about {spelled(half)}. With all of them, "
+        f"it is {spelled(full.validation_score)}. On the training rows themselves, it is "
+        f"{spelled(full.training_score)}."
     )
     if error < 0.005:
         return f"Neither more data nor a larger model has much left to gain. {facts}"
@@ -159,7 +162,9 @@ def interpret_curve(points: list[CurvePoint]) -> str:
         return f"A larger model, or longer training, should help more than more data would. {facts}"
     if gain > 0.05 * error:
         return f"More data should help. {facts}"
-    return f"More data now helps only slowly, and the model overfits: regularise it more. {facts}"
+    return (
+        f"More data now helps only slowly. The model overfits, so try more regularisation. {facts}"
+    )
 
 
 def _run_point(context: JobContext, config: Config, rows: int) -> CurvePoint:
@@ -199,8 +204,16 @@ def _measure(model: TrainedModel, dataset: Dataset) -> CurvePoint:
 
 def _section(points: list[CurvePoint], convergence: bool) -> Section:
     figures = [
-        Figure(f"{m.capitalize()} by training size", "", partial(plots.learning_curve, points, m))
-        for m in (points[0].score_name, "loss")
+        Figure(
+            "Score by training size",
+            "If the validation line is still rising at the right, more rows should help.",
+            partial(plots.learning_curve, points, points[0].score_name),
+        ),
+        Figure(
+            "Loss by training size",
+            "Lower is better. A wide gap between the lines means overfitting.",
+            partial(plots.learning_curve, points, "loss"),
+        ),
     ]
     if convergence:
         figures += [

@@ -235,15 +235,14 @@ def _section(study: Study, rows: SearchSplit, score_name: str) -> Section:
     ranked = sorted(numbered[earlier:], key=lambda pair: (pair[1].loss is None, pair[1].loss or 0))
     return Section(
         "Search",
-        f"The best of {counted(len(trials), 'trial')} has {describe_settings(study.best())}. The "
-        "figures in this section chose that trial, so they flatter it. In the other sections, the "
-        f"validation figures are for {rows.description}.",
+        f"The search ran {counted(len(trials), 'trial')}, each with other settings. The best has "
+        f"{describe_settings(study.best())}. Its figures in this section flatter it, since they "
+        f"chose it. In the other sections, the validation figures are for {rows.description}.",
         [
             Figure(
                 name,
-                "",
+                "Lower is better. The star is the best trial. A cross is one that was stopped.",
                 partial(plots.search_results, trials, name, log=isinstance(values, LogRange)),
-                (4.2, 3),
             )
             for name, values in space.items()
         ],

@@ -1,0 +1,109 @@
+"""Plots of which columns a model depends on, and of how its answers change with them."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.ticker import MaxNLocator, ScalarFormatter
+from matplotlib.typing import ColorType
+
+from densefit.plots.style import (
+    BLUE,
+    ORANGE,
+    axes_for,
+    class_colours,
+    literal,
+    literal_legend,
+    percent_ticks,
+)
+
+
+def feature_importance(
+    importances: np.ndarray, names: Sequence[object], *, most: int = 15, ax: Axes | None = None
+) -> Axes:
+    """Bars for the `most` columns with the largest permutation importance."""
+    ax = axes_for(ax, "rise in loss")
+    top = np.argsort(importances)[-most:]
+    ax.barh(range(len(top)), np.asarray(importances)[top], color=BLUE)
+    ax.set_yticks(range(len(top)), [literal(names[index], 20) for index in top], parse_math=False)
+    ax.grid(False, axis="y")
+    _round_ticks(ax.xaxis, 3)
+    return ax
+
+
+def dependence(
+    names: Sequence[str],
+    answers: Mapping[str, np.ndarray],
+    places: np.ndarray | None = None,
+    *,
+    observed: Mapping[str, np.ndarray] | None = None,
+    column: str = "",
+    quantity: str = "",
+    is_share: bool = False,
+    ax: Axes | None = None,
+) -> Axes:
+    """A partial dependence plot: mean answers against the values of one column.
+
+    `answers` has a series for each output. With `places`, which are numbers or dates, the series
+    are lines. Otherwise they are dots, for the categories that `names` spells. `observed` adds what
+    really happened in the rows with each value. `column` and `quantity` label the axes.
+    """
+    ax, is_single = axes_for(ax), len(answers) == 1
+    colours = [BLUE] if is_single else list(class_colours(len(answers)))
+    handles: list[Artist] = []
+    for number, (name, colour) in enumerate(zip(answers, colours)):
+        seen_colour: ColorType = ORANGE if is_single else colour
+        if places is None:
+            height = 0.8 / len(answers)
+            rows = np.arange(len(names)) - 0.4 + (number + 0.5) * height
+            handles += ax.plot(
+                answers[name], rows, "o", color=colour, markersize=8 if is_single else 5
+            )
+            if observed:
+                bars = ax.barh(rows, observed[name], 0.8 * height, color=seen_colour, alpha=0.5)
+                handles += [bars[0]] * is_single
+        else:
+            handles += ax.plot(places, answers[name], color=colour, linewidth=2)
+            if observed:
+                rings = ax.plot(places, observed[name], "o", color=seen_colour, fillstyle="none")
+                handles += rings * is_single
+    along, across = (ax.yaxis, ax.xaxis) if places is None else (ax.xaxis, ax.yaxis)
+    if places is None:
+        ax.set_yticks(range(len(names)), _category_labels(names), parse_math=False)
+        ax.set_ylim(len(names) - 0.5, -0.5)
+        ax.grid(False, axis="y")
+    elif places.dtype.kind == "M":
+        along.set_major_locator(locator := AutoDateLocator(minticks=2, maxticks=5))
+        along.set_major_formatter(ConciseDateFormatter(locator))
+    else:
+        _round_ticks(along, 5, is_whole=bool((places == places.round()).all()))
+    most_ticks = 4 if places is None else 6
+    if is_share:
+        percent_ticks(across, most=most_ticks)
+    else:
+        _round_ticks(across, most_ticks - 1)
+    along.set_label_text(literal(column, 30), parse_math=False)
+    across.set_label_text(
+        literal(quantity or next(iter(answers)) * is_single, 26), parse_math=False
+    )
+    if len(handles) > 1:
+        literal_legend(ax, handles, ["model", "observed"] if is_single else list(answers))
+    return ax
+
+
+def _category_labels(names: Sequence[str]) -> list[str]:
+    """A few categories have room for two lines each, so their names need less shortening."""
+    if len(names) > 5:
+        return [literal(name, 18) for name in names]
+    return [textwrap.fill(literal(name, 28), 15, break_on_hyphens=False) for name in names]
+
+
+def _round_ticks(axis: Axis, most: int, is_whole: bool = False) -> None:
+    axis.set_major_locator(MaxNLocator(most, steps=[1, 2, 5, 10], integer=is_whole))
+    # With an offset, years such as 2024 would be written as small differences from one of them.
+    axis.set_major_formatter(formatter := ScalarFormatter(useOffset=False))
+    formatter.set_powerlimits((-5, 7))

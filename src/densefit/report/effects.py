@@ -1,0 +1,186 @@
+"""The report's effect plots: partial dependence on a column, beside what was observed.
+
+Partial dependence gives every row the same value in one column. If other columns go together with
+that one, this makes rows that never occur, and the model's answers for them can mislead. So the
+observed outcomes are always shown too, and a value that another column dictates gets no answer.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from typing import Self
+
+import numpy as np
+
+from densefit import plots
+from densefit.features.tables.columns import Number
+from densefit.model.importance import partial_dependence
+from densefit.preparation.dataset import Part
+from densefit.report.outcome import Figure, Outcome
+from densefit.support.errors import listing
+from densefit.targets.weighting import known_mean, quantile, quantile_bins
+
+_MOST_PLOTS, _MOST_OUTPUTS = 8, 3
+_MOST_CATEGORIES, _MOST_VALUES, _MOST_BINS, _ROWS_PER_BIN = 10, 24, 12, 30
+_OBSERVED_ROWS, _SAMPLED_ROWS, _ANSWERED_ROWS = 20_000, 1000, 100
+_SECONDS_PER_DAY = 86_400
+
+
+def effect_figures(outcome: Outcome) -> list[Figure]:
+    """A plot for each of the most important columns that has values to compare."""
+    if not outcome.importances:
+        return []
+    columns = map(outcome.dataset.schema.column_names.index, outcome.importances)
+    return list(islice(filter(None, map(_Effects.of(outcome).figure, columns)), _MOST_PLOTS))
+
+
+def _dictating_column(cells: np.ndarray, column: int, value: float) -> int | None:
+    """Another column of few values, from which one can tell which rows have `value` in this one."""
+    has_value = cells[:, column] == value
+    rarer = min(has_value.sum(), (~has_value).sum())
+    for other in range(cells.shape[1]) if rarer >= _ROWS_PER_BIN / 3 else ():
+        distinct, codes = np.unique(cells[:, other], return_inverse=True)
+        if other != column and len(distinct) <= min(_MOST_VALUES, len(cells) / _ROWS_PER_BIN):
+            exceptions = np.minimum(np.bincount(codes, has_value), np.bincount(codes, ~has_value))
+            if exceptions.sum() <= 0.01 * rarer:
+                return other
+    return None
+
+
+@dataclass(frozen=True)
+class _Effects:
+    outcome: Outcome
+    labelled: Part  # The rows whose outcomes are shown.
+
+    # Fewer of them, in the order of their predictions. Evenly spaced ones then have nearly the mean
+    # prediction of all, so that the curve lies level with the observations.
+    sample: Part
+    cells: np.ndarray  # The sample's inputs.
+    outputs: list[int]  # The same in every plot, so that each keeps its colour.
+
+    @classmethod
+    def of(cls, outcome: Outcome) -> Self:
+        labelled, target = outcome.dataset.labelled, outcome.model.record.target
+        sample = labelled.weighted_sample(_SAMPLED_ROWS)
+        scores = outcome.model.scores(sample.rows, sample.index)
+        # The outputs that lead for most rows. Of two classes, that is only the positive one.
+        leading, counts = np.unique(target.leading_outputs(scores), return_counts=True)
+        outputs = leading[np.argsort(-counts, kind="stable")[:_MOST_OUTPUTS]].tolist()
+        sample = sample[np.argsort(target.quantities(scores)[:, outputs[0]])]
+        return cls(outcome, labelled.sample(_OBSERVED_ROWS), sample, sample.inputs(), outputs)
+
+    def figure(self, column: int) -> Figure | None:
+        schema, part = self.outcome.dataset.schema, self.labelled
+        if (kind := schema.kinds_by_column[column]) not in (
+            "number",
+            "date",
+            "boolean",
+            "category",
+        ):
+            return None
+        cells = part.rows.column(column, part.index)
+        is_line = kind in ("number", "date") and len(np.unique(cells[np.isfinite(cells)])) > 2
+        groups = self._ranges(cells) if is_line else self._categories(cells, column)
+        if len(groups) < 2:
+            return None
+        values = np.array([quantile(cells[rows], 0.5, part.weights[rows]) for rows in groups])
+        dictated = {
+            value: other
+            for value in (() if is_line else values.tolist())
+            if (other := _dictating_column(self.cells, column, value)) is not None
+        }
+        answers = self._answers(column, values, list(dictated))
+        target, name = self.outcome.model.record.target, schema.column_names[column]
+        observed = {
+            output: np.array(
+                [
+                    known_mean(target.observed(part.labels[rows], output), part.weights[rows])
+                    for rows in groups
+                ]
+            )
+            for output in answers
+        }
+        places, label = self._axis(column, values) if is_line else (None, name)
+        first, *others = answers
+        draw = partial(
+            plots.dependence,
+            schema.spell(column, values),
+            {target.output_names[output]: each for output, each in answers.items()},
+            places,
+            observed={target.output_names[output]: each for output, each in observed.items()},
+            column=label,
+            quantity="rate"
+            if others
+            else target.quantity_title(first, " ".join(schema.targets[:1])),
+            is_share=target.score_scale is not None,
+        )
+        marks = "Lines are the model, and rings" if is_line else "Dots are the model, and bars"
+        sentences = [f"{marks} are observed."] * bool(others)
+        if dictated:
+            spelled = schema.spell(column, np.array(list(dictated)))
+            other_name = schema.column_names[next(iter(dictated.values()))]
+            sentences.append(
+                f"The model has no dot for {listing(spelled, 3)}, which cannot change unless "
+                f"{other_name!r} does too."
+            )
+        if _disagree(answers[first], observed[first], np.array([*map(len, groups)])):
+            sentences.append(
+                "The model and the observations differ in direction here. The model puts the "
+                "observed pattern down to other columns, or to chance."
+            )
+        return Figure(f"Effect of {name}", " ".join(sentences), draw)
+
+    def _ranges(self, cells: np.ndarray) -> list[np.ndarray]:
+        """The rows in each range of a numeric column, or with each value if it has few."""
+        known = np.flatnonzero(np.isfinite(cells))
+        distinct, bins = np.unique(cells[known], return_inverse=True)
+        affordable = max(3, len(known) // _ROWS_PER_BIN)
+        if len(distinct) > min(_MOST_VALUES, affordable):
+            bins = quantile_bins(
+                cells[known], self.labelled.weights[known], min(_MOST_BINS, affordable)
+            )
+        return [known[bins == each] for each in np.unique(bins)]
+
+    def _categories(self, cells: np.ndarray, column: int) -> list[np.ndarray]:
+        """The rows with each of the commonest categories."""
+        values, counts = np.unique(cells[np.isfinite(cells)], return_counts=True)
+        values = values[np.argsort(-counts, kind="stable")[: 2 * _MOST_CATEGORIES]]
+        # A category that the model keeps only as a hash has no name to show.
+        names = self.outcome.dataset.schema.spell(column, values)
+        named = [value for value, name in zip(values, names) if name != "(other)"]
+        return [np.flatnonzero(cells == value) for value in named[:_MOST_CATEGORIES]]
+
+    def _answers(
+        self, column: int, values: np.ndarray, dictated: list[float]
+    ) -> dict[int, np.ndarray]:
+        """The partial dependence of each output that is shown. It is NaN for dictated values."""
+        # Rows that have a dictated value cannot be given another one either.
+        is_free = ~np.isin(self.cells[:, column], dictated)
+        index = self.sample.index[is_free] if is_free.any() else self.sample.index
+        spaced = index[
+            ((np.arange(_ANSWERED_ROWS) + 0.5) * len(index) / _ANSWERED_ROWS).astype(int)
+        ]
+        answers = partial_dependence(self.outcome.model, self.sample.rows[spaced], column, values)
+        answers[np.isin(values, dictated)] = np.nan
+        return {output: answers[:, output] for output in self.outputs}
+
+    def _axis(self, column: int, values: np.ndarray) -> tuple[np.ndarray, str]:
+        """Encoded values as the numbers or dates that the user wrote, and the axis's label."""
+        schema = self.outcome.dataset.schema
+        name = schema.column_names[column]
+        if schema.kinds_by_column[column] == "date":
+            return (values * _SECONDS_PER_DAY).astype("datetime64[s]"), name
+        if (
+            schema.columns
+            and isinstance(each := schema.columns[column], Number)
+            and each.format.unit
+        ):
+            return values * (100 if each.format.unit == "%" else 1), f"{name} ({each.format.unit})"
+        return values, name
+
+
+def _disagree(answers: np.ndarray, observed: np.ndarray, rows: np.ndarray) -> bool:
+    """Whether one series tends to be high where the other is low."""
+    if (both := np.isfinite(answers + observed)).sum() < 2:
+        return False
+    return bool(np.cov(answers[both], observed[both], aweights=rows[both])[0, 1] < 0)
