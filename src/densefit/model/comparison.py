@@ -19,8 +19,7 @@ from densefit.model.predictor import Predictor
 from densefit.support.errors import DensefitError, counted
 from densefit.support.files import PathLike
 from densefit.support.notices import Notes
-from densefit.targets.evaluation import Evaluation, Metric, finite
-from densefit.targets.number_evaluation import format_number
+from densefit.targets.evaluation import Evaluation, Metric, finite, format_number
 from densefit.targets.uncertainty import Estimate, SampleDesign
 
 Side = Literal["a", "b"]

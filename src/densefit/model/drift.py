@@ -24,7 +24,7 @@ from densefit.model.histograms import (
 )
 from densefit.support.errors import counted, listing
 from densefit.support.notices import continued
-from densefit.targets.number_evaluation import format_number
+from densefit.targets.evaluation import format_number
 from densefit.targets.target import Target
 
 FALSE_ALARM_RATE = 0.05  # For all columns together.
