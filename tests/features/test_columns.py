@@ -120,11 +120,11 @@ def test_an_unseen_category_gives_predictions_and_one_notice(monkeypatch):
     people().assign(region=["Mars", "EU"] * 100).to_csv("new.csv", index=False)
     result = command("predict", "model", "new.csv")
     assert len(result.stdout.splitlines()) == 201
-    assert (
-        result.stderr
-        == "Column 'region' has 100 cells with a category that the model does not know, "
+    notice, _threshold, _count = result.stderr.splitlines()
+    assert notice == (
+        "Column 'region' has 100 cells with a category that the model does not know, "
         "such as 'Mars'. These rows have drifted from the training data, in 'region'; densefit "
-        "drift shows how\n"
+        "drift shows how"
     )
 
 

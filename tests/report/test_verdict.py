@@ -60,18 +60,17 @@ def test_a_fault_is_named_and_its_advice_helps(title, draw, settings):
 
 
 @pytest.mark.parametrize(
-    "harmful", [{"features": "raw"}, {"initialiser": "zero"}, {"learning_rate": 0.9}]
+    ("name", "value", "draw"),
+    [("features", "raw", lambda: stripes(300)), ("learning_rate", 3.0, lambda: rings(0))],
 )
-def test_a_harmful_setting_is_blamed_before_the_data(harmful):
-    images, labels = stripes(300, channels=1)
-    settings = {"recipe": "plain", "validation": 0.3, "epochs": 30, "backend": "numpy"}
-    settings |= {"activation": "tanh", "hidden": (8, 8)} | harmful
-    metrics = densefit.train(images // 8 + 200, labels, **settings).metrics
-    (name,) = harmful
+def test_a_harmful_setting_is_blamed_before_the_data(name, value, draw):
+    settings = {"recipe": "plain", "validation": 0.3, "epochs": 80, "backend": "numpy"}
+    settings |= {"activation": "tanh", "hidden": (16, 16), name: value}
+    metrics = densefit.train(*draw(), **settings).metrics
     assert f"Your settings are the likely cause. --{name.replace('_', '-')} " in metrics["verdict"]
     assert "inputs could predict" not in metrics["verdict"]
     assert list(metrics["advice"]) == [name]
-    better = densefit.train(images // 8 + 200, labels, **settings | metrics["advice"]).metrics
+    better = densefit.train(*draw(), **settings | metrics["advice"]).metrics
     assert better["validation"]["accuracy"] > 0.9 > metrics["validation"]["accuracy"]
 
 

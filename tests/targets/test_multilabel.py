@@ -125,5 +125,5 @@ def test_every_engine_trains_stops_and_resumes(backend):
 def test_search_and_curve():
     assert densefit.search(*songs(), trials=2, epochs=10, out="search").best.score > 0.9
     assert (
-        "validation roc_auc" in densefit.curve(*songs(), points=2, epochs=10, out="curve").reading
+        "validation ROC AUC" in densefit.curve(*songs(), points=2, epochs=10, out="curve").reading
     )

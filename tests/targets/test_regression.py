@@ -316,7 +316,7 @@ def test_every_engine_trains_stops_and_resumes(backend):
 def test_search_curve_lbfgs_and_a_time_budget():
     found = densefit.search(houses(), trials=3, epochs=8, out="search")
     assert found.best.score == pytest.approx(found.model.metrics["validation"]["r2"], abs=0.02)
-    assert "validation r2" in densefit.curve(houses(), points=2, epochs=8, out="curve").reading
+    assert "validation R²" in densefit.curve(houses(), points=2, epochs=8, out="curve").reading
     for settings in ({"optimiser": "lbfgs"}, {"time": 0.7}):
         first = densefit.train(houses(), **settings)
         assert same_weights(first, densefit.train(houses(), config=first.config))

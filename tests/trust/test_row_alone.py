@@ -272,5 +272,7 @@ def test_the_command_says_each_thing_once_however_many_chunks(monkeypatch):
     parcels().save("model")
     monkeypatch.setattr("densefit.data.tables.text.BLOCK_SIZE", 20)
     result = command("predict", "model", write("new.csv", "mass", *["-999", "2.1"] * 40))
-    assert len(result.stderr.splitlines()) == 1
-    assert "40 cells far outside" in result.stderr
+    notice, threshold, count = result.stderr.splitlines()
+    assert "40 cells far outside" in notice
+    assert "the threshold of 0.5" in threshold
+    assert " of 80 rows" in count

@@ -6,7 +6,7 @@ observed outcomes are always shown too, and a value that another column dictates
 """
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from typing import Self
 
@@ -23,7 +23,13 @@ from densefit.targets.weighting import known_mean, quantile, quantile_bins
 _MOST_PLOTS, _MOST_OUTPUTS = 8, 3
 _MOST_CATEGORIES, _MOST_VALUES, _MOST_BINS, _ROWS_PER_BIN = 10, 24, 12, 30
 _OBSERVED_ROWS, _SAMPLED_ROWS, _ANSWERED_ROWS = 20_000, 1000, 100
+_FEWEST_DICTATED = 10  # Fewer rows could match another column by chance.
+_EXCEPTIONS = 0.01  # The share of a dictated value's rows that may break the rule.
 _SECONDS_PER_DAY = 86_400
+_DISAGREEMENT = (
+    "The model and the observations differ in direction here. The model puts the observed pattern "
+    "down to other columns, or to chance."
+)
 
 
 def effect_figures(outcome: Outcome) -> list[Figure]:
@@ -32,19 +38,6 @@ def effect_figures(outcome: Outcome) -> list[Figure]:
         return []
     columns = map(outcome.dataset.schema.column_names.index, outcome.importances)
     return list(islice(filter(None, map(_Effects.of(outcome).figure, columns)), _MOST_PLOTS))
-
-
-def _dictating_column(cells: np.ndarray, column: int, value: float) -> int | None:
-    """Another column of few values, from which one can tell which rows have `value` in this one."""
-    has_value = cells[:, column] == value
-    rarer = min(has_value.sum(), (~has_value).sum())
-    for other in range(cells.shape[1]) if rarer >= _ROWS_PER_BIN / 3 else ():
-        distinct, codes = np.unique(cells[:, other], return_inverse=True)
-        if other != column and len(distinct) <= min(_MOST_VALUES, len(cells) / _ROWS_PER_BIN):
-            exceptions = np.minimum(np.bincount(codes, has_value), np.bincount(codes, ~has_value))
-            if exceptions.sum() <= 0.01 * rarer:
-                return other
-    return None
 
 
 @dataclass(frozen=True)
@@ -70,13 +63,9 @@ class _Effects:
         return cls(outcome, labelled.sample(_OBSERVED_ROWS), sample, sample.inputs(), outputs)
 
     def figure(self, column: int) -> Figure | None:
-        schema, part = self.outcome.dataset.schema, self.labelled
-        if (kind := schema.kinds_by_column[column]) not in (
-            "number",
-            "date",
-            "boolean",
-            "category",
-        ):
+        schema, target = self.outcome.dataset.schema, self.outcome.model.record.target
+        kind, part = schema.kinds_by_column[column], self.labelled
+        if kind not in ("number", "date", "boolean", "category"):
             return None
         cells = part.rows.column(column, part.index)
         is_line = kind in ("number", "date") and len(np.unique(cells[np.isfinite(cells)])) > 2
@@ -84,51 +73,61 @@ class _Effects:
         if len(groups) < 2:
             return None
         values = np.array([quantile(cells[rows], 0.5, part.weights[rows]) for rows in groups])
-        dictated = {
-            value: other
-            for value in (() if is_line else values.tolist())
-            if (other := _dictating_column(self.cells, column, value)) is not None
-        }
-        answers = self._answers(column, values, list(dictated))
-        target, name = self.outcome.model.record.target, schema.column_names[column]
-        observed = {
-            output: np.array(
-                [
-                    known_mean(target.observed(part.labels[rows], output), part.weights[rows])
-                    for rows in groups
-                ]
-            )
-            for output in answers
-        }
-        places, label = self._axis(column, values) if is_line else (None, name)
-        first, *others = answers
+        dictated = {} if is_line else self._dictated(column, values)
+        answers, observed = self._answers(column, values, list(dictated)), self._observed(groups)
+        names = [target.output_names[output] for output in self.outputs]
+        places, label = (
+            self._axis(column, values) if is_line else (None, schema.column_names[column])
+        )
+        quantity = target.quantity_title(self.outputs[0], "".join(schema.targets[:1]))
         draw = partial(
             plots.dependence,
             schema.spell(column, values),
-            {target.output_names[output]: each for output, each in answers.items()},
+            dict(zip(names, answers)),
             places,
-            observed={target.output_names[output]: each for output, each in observed.items()},
+            observed=dict(zip(names, observed)),
             column=label,
-            quantity="rate"
-            if others
-            else target.quantity_title(first, " ".join(schema.targets[:1])),
+            quantity="rate" if len(names) > 1 else quantity,
             is_share=target.score_scale is not None,
         )
         marks = "Lines are the model, and rings" if is_line else "Dots are the model, and bars"
-        sentences = [f"{marks} are observed."] * bool(others)
+        sentences = [f"{marks} are observed."] * (len(names) > 1)
         if dictated:
-            spelled = schema.spell(column, np.array(list(dictated)))
-            other_name = schema.column_names[next(iter(dictated.values()))]
+            spelled = listing(schema.spell(column, np.array(list(dictated))), 3)
+            other = schema.column_names[next(iter(dictated.values()))]
             sentences.append(
-                f"The model has no dot for {listing(spelled, 3)}, which cannot change unless "
-                f"{other_name!r} does too."
+                f"The model has no dot for {spelled}, which cannot change unless {other!r} "
+                "does too."
             )
-        if _disagree(answers[first], observed[first], np.array([*map(len, groups)])):
-            sentences.append(
-                "The model and the observations differ in direction here. The model puts the "
-                "observed pattern down to other columns, or to chance."
-            )
-        return Figure(f"Effect of {name}", " ".join(sentences), draw)
+        if _disagree(answers[0], observed[0], np.array([len(rows) for rows in groups])):
+            sentences.append(_DISAGREEMENT)
+        return Figure(f"Effect of {schema.column_names[column]}", " ".join(sentences), draw)
+
+    @cached_property
+    def _codes(self) -> dict[int, np.ndarray]:
+        """For each column of few values, the number of each sampled row's value."""
+        most = min(_MOST_VALUES, len(self.cells) // _ROWS_PER_BIN)
+        codes = (np.unique(cells, return_inverse=True)[1] for cells in self.cells.T)
+        return {column: each for column, each in enumerate(codes) if each.max() < most}
+
+    def _dictated(self, column: int, values: np.ndarray) -> dict[float, int]:
+        """The values whose rows can be told from one other column, each with that column."""
+        found: dict[float, int] = {}
+        for value in values.tolist():
+            has_value = self.cells[:, column] == value
+            if (rarer := min(has_value.sum(), (~has_value).sum())) < _FEWEST_DICTATED:
+                continue
+            for other, codes in self._codes.items():
+                sides = np.bincount(codes, has_value), np.bincount(codes, ~has_value)
+                if other != column and np.minimum(*sides).sum() <= _EXCEPTIONS * rarer:
+                    found.setdefault(value, other)
+        return found
+
+    def _observed(self, groups: list[np.ndarray]) -> np.ndarray:
+        """For each output, its true mean in each group of rows."""
+        target, part = self.outcome.model.record.target, self.labelled
+        values = np.column_stack([target.observed(part.labels, each) for each in self.outputs])
+        return np.array([known_mean(values[rows], part.weights[rows]) for rows in groups]).T
 
     def _ranges(self, cells: np.ndarray) -> list[np.ndarray]:
         """The rows in each range of a numeric column, or with each value if it has few."""
@@ -150,9 +149,7 @@ class _Effects:
         named = [value for value, name in zip(values, names) if name != "(other)"]
         return [np.flatnonzero(cells == value) for value in named[:_MOST_CATEGORIES]]
 
-    def _answers(
-        self, column: int, values: np.ndarray, dictated: list[float]
-    ) -> dict[int, np.ndarray]:
+    def _answers(self, column: int, values: np.ndarray, dictated: list[float]) -> np.ndarray:
         """The partial dependence of each output that is shown. It is NaN for dictated values."""
         # Rows that have a dictated value cannot be given another one either.
         is_free = ~np.isin(self.cells[:, column], dictated)
@@ -162,7 +159,7 @@ class _Effects:
         ]
         answers = partial_dependence(self.outcome.model, self.sample.rows[spaced], column, values)
         answers[np.isin(values, dictated)] = np.nan
-        return {output: answers[:, output] for output in self.outputs}
+        return answers[:, self.outputs].T
 
     def _axis(self, column: int, values: np.ndarray) -> tuple[np.ndarray, str]:
         """Encoded values as the numbers or dates that the user wrote, and the axis's label."""

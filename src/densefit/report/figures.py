@@ -12,7 +12,8 @@ from densefit.report.outcome import Figure, Outcome
 from densefit.settings.specs import piece_of
 from densefit.targets.evaluation import Chart
 
-_PICTURES, _PICTURES_ACROSS = 12, 4  # Any more would leave no room for their captions.
+_SAMPLES, _UNITS = 20, 12
+_PICTURES_ACROSS = 4  # Any more would leave no room for their captions.
 
 
 def _as_figures(charts: list[Chart]) -> list[Figure]:
@@ -49,7 +50,7 @@ def input_figures(outcome: Outcome) -> list[Figure]:
 
 def _image_figures(outcome: Outcome) -> list[Figure]:
     model = outcome.model
-    sample = outcome.dataset.train.sample(_PICTURES)
+    sample = outcome.dataset.train.sample(_SAMPLES)
     images, augmentation = sample.inputs(), piece_of(model.config, Augmentation)
     figures = [
         Figure(
@@ -61,11 +62,12 @@ def _image_figures(outcome: Outcome) -> list[Figure]:
                 outcome.dataset.target.captions(sample.labels),
                 columns=_PICTURES_ACROSS,
             ),
+            (3.8, 4.6),
         ),
         Figure(
             "First-layer weights",
             "What some of the first units look for. Grey is zero.",
-            partial(plots.weights, model, count=_PICTURES, columns=_PICTURES_ACROSS),
+            partial(plots.weights, model, count=_UNITS, columns=_PICTURES_ACROSS),
         ),
         Figure(
             "Saliency",

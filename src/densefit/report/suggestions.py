@@ -24,8 +24,6 @@ def for_harmful_settings(config: Config, schema: Schema) -> Advice | None:
         is_compact = schema.image_shape and config.recipe == "auto" and config.optimiser != "lbfgs"
         harm = f"--features {config.features} leaves the inputs unscaled."
         found.append((harm, {"features": "compact" if is_compact else "standard"}))
-    if config.initialiser == "zero" and config.hidden:
-        found.append(("--initialiser zero makes all units learn the same.", {"initialiser": "he"}))
     if config.optimiser != "lbfgs" and (config.learning_rate or 0) > 100 * usual_rate:
         harm = f"--learning-rate {spell(config.learning_rate)} takes very large steps."
         found.append((harm, {"learning_rate": usual_rate}))

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 from densefit.report.outcome import Outcome
 from densefit.report.summary import PART_WORDS
-from densefit.targets.decisions import Slider
+from densefit.targets.flagging import Slider
 
 
 class ThresholdPanel(NamedTuple):

@@ -235,7 +235,9 @@ class _Evidence:
             f"The loss is {train.loss:.3g} on training rows, and {held.loss:.3g} on held-out rows "
             "like them."
         )
-        has_risen = trend.rise > 0.1
+        # A harmful setting makes the loss rise on the training rows too, which is not overfitting.
+        is_unstable = self.harmful_settings and self.loss_ratio > _NO_GAP
+        has_risen = trend.rise > 0.1 and not is_unstable
         is_unregularised = not (
             config.keep_best or config.weight_decay or config.dropout or config.l2
         )
@@ -301,7 +303,7 @@ class _Evidence:
         if self.harmful_settings and not self.comparison.baselines:
             return self._verdict(_MAY_UNDERFIT, "Much of the error remains.")
         if has_converged or self.trend.late_fall == np.inf:
-            text = "The model does clearly better than guessing, but much of the error remains."
+            text = "The model has found real patterns, but much of the error remains."
             text += " More training brought no gain." * has_converged
             return self._verdict(_LIMITED, text, _RICHER)._replace(is_good=True)
         text = "The validation loss was still falling when training ended."

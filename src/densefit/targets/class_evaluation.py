@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from densefit.support.errors import listing
-from densefit.targets.decisions import Decision, DecisionRule
+from densefit.targets.decisions import Decision
 from densefit.targets.evaluation import (
     Advice,
     Breakdown,
@@ -23,6 +23,7 @@ from densefit.targets.evaluation import (
     percent,
     worst_rows,
 )
+from densefit.targets.flagging import DecisionRule, FlagCounts
 from densefit.targets.ranking import Ranking, mean_roc_auc, ranking_scores
 from densefit.targets.uncertainty import Estimate
 from densefit.targets.weighting import binned_means, effective_rows, whole_counts
@@ -245,43 +246,14 @@ class ClassEvaluation(Evaluation):
         return DecisionRule.of(self.names[self.positive], self.decision, len(self.names))
 
     @property
-    def flag_counts(self) -> list[int]:
-        """The weighted counts of hits, false alarms, positives and other rows."""
+    def flag_counts(self) -> FlagCounts:
         is_positive, is_flagged = self.labels == self.positive, self.predictions == self.positive
         kinds = is_flagged & is_positive, is_flagged & ~is_positive, is_positive, ~is_positive
-        return whole_counts(np.array(kinds) @ self.row_weights, self.row_weights).tolist()
+        totals = np.array(kinds) @ self.row_weights
+        return FlagCounts(*whole_counts(totals, self.row_weights).tolist())
 
     def threshold_findings(self, subject: Subject) -> list[str]:
-        if not (rule := self.rule):
-            return []
-        hits, false_alarms, positives, others = self.flag_counts
-        noun, recall, precision = (
-            subject.noun,
-            self.recall[self.positive],
-            self.precision[self.positive],
-        )
-        sentences = [
-            rule.describe(),
-            rule.describe_flagged(hits + false_alarms, positives + others, noun),
-        ]
-        if np.isfinite(precision):
-            sentences.append(
-                f"Of the flagged {noun}s, {percent(precision)} really are {rule.name!r} "
-                "(precision)."
-            )
-        if np.isfinite(recall):
-            sentences.append(
-                f"It finds {percent(recall)} of all the {rule.name!r} {noun}s (recall)."
-            )
-        if rule.costs:
-            sentences += [
-                f"A false alarm costs {rule.cost(1, 0)} and a miss {rule.cost(0, 1)}, so its "
-                f"mistakes cost {rule.cost(false_alarms, positives - hits)} in all.",
-                f"Flagging no {noun} would cost {rule.cost(0, positives)}, and flagging all of "
-                "them "
-                f"{rule.cost(others, 0)}.",
-            ]
-        return sentences
+        return self.rule.findings(self.flag_counts, subject.noun) if self.rule else []
 
     def output_guide(self) -> str:
         name = self.names[self.positive]

@@ -18,7 +18,8 @@ from densefit.support.errors import DensefitError, listing
 from densefit.support.graph import Graph, Value
 from densefit.support.notices import Notes
 from densefit.targets.class_evaluation import ClassEvaluation, headline_for
-from densefit.targets.decisions import Decision, DecisionRule, ThresholdCriterion, Tradeoff
+from densefit.targets.decisions import Decision, ThresholdCriterion, Tradeoff
+from densefit.targets.flagging import DecisionRule
 from densefit.targets.labels import (
     Label,
     check_classes,

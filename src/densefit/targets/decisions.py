@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import msgspec
 import numpy as np
 
-from densefit.support.errors import DensefitError, counted
+from densefit.support.errors import DensefitError
 from densefit.targets.ranking import Ranking
 from densefit.targets.weighting import as_weights
 
@@ -205,55 +205,6 @@ class Decision(msgspec.Struct, frozen=True):
         )
         is_flagged = np.exp(log_probabilities[:, positive]) >= self.threshold
         return np.where(is_flagged, positive, others.argmax(axis=1))
-
-
-class DecisionRule(NamedTuple):
-    """Which rows a model flags, for the report and the commands to describe in the same words."""
-
-    name: str  # Of the positive class.
-    threshold: float
-    criterion: str  # The `decide` setting that gives this threshold.
-
-    @classmethod
-    def of(cls, name: str, decision: Decision | None, classes: int) -> Self | None:
-        """With no decision, the likelier of two classes is the one with a probability over 0.5."""
-        if decision:
-            return cls(name, decision.threshold, decision.criterion)
-        return cls(name, 0.5, "threshold=0.5") if classes == 2 else None
-
-    @property
-    def is_chosen(self) -> bool:
-        """Whether held-out rows chose the threshold, rather than the user giving its value."""
-        return ThresholdCriterion.parse(self.criterion).kind != "threshold"
-
-    @property
-    def costs(self) -> tuple[float, float] | None:
-        return ThresholdCriterion.parse(self.criterion).costs
-
-    def cost(self, false_alarms: int, misses: int) -> str:
-        """The total cost of these mistakes, as text. The criterion must have costs."""
-        assert self.costs
-        return f"{self.costs[0] * false_alarms + self.costs[1] * misses:,.12g}"
-
-    def describe(self) -> str:
-        chosen = f", chosen for {self.criterion}" if self.is_chosen else ""
-        return (
-            f"The model flags {self.name!r} when its probability reaches the threshold of "
-            f"{self.threshold:.4g}{chosen}."
-        )
-
-    def describe_flagged(self, flagged: int, total: int, noun: str) -> str:
-        share = f" ({flagged / total:.1%})" if total else ""
-        return f"It flags {flagged:,} of {counted(total, noun)}{share}."
-
-
-class Slider(NamedTuple):
-    """The data of the report's threshold slider: weighted counts at thresholds from 0 to 1."""
-
-    rule: DecisionRule
-    now: tuple[int, int]  # The hits and false alarms under the model's own rule.
-    hits: list[int]
-    false_alarms: list[int]
 
 
 def _row_counts(weights: np.ndarray, is_positive: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from densefit.targets.uncertainty import Estimate, SampleDesign
 from densefit.targets.weighting import as_weights, known_mean
 
 if TYPE_CHECKING:
-    from densefit.targets.decisions import Slider
+    from densefit.targets.flagging import Slider
 
 # What readers call each task's standard metric, by its key in `Evaluation.summary`.
 SCORE_TITLES = {"accuracy": "accuracy", "r2": "R²", "roc_auc": "ROC AUC"}

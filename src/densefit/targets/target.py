@@ -18,8 +18,8 @@ from densefit.net.losses import Loss
 from densefit.support.errors import DensefitError, counted
 from densefit.support.graph import Graph, Value
 from densefit.support.notices import Notes
-from densefit.targets.decisions import DecisionRule
 from densefit.targets.evaluation import Evaluation
+from densefit.targets.flagging import DecisionRule
 from densefit.targets.weighting import effective_rows
 
 ClassWeight = str | dict[str, float]

@@ -5,8 +5,8 @@ from functools import cached_property
 import numpy as np
 
 from densefit.targets.class_evaluation import ClassEvaluation
-from densefit.targets.decisions import Slider
 from densefit.targets.evaluation import Chart, Subject, percent
+from densefit.targets.flagging import Slider
 from densefit.targets.ranking import Ranking
 from densefit.targets.weighting import binned_means, whole_counts
 
