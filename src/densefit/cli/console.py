@@ -140,11 +140,9 @@ def show_run(model: "TrainedModel", as_json: bool, headline: str = "", **extras:
         *others, (part, evaluation) = model.evaluations.items()
         print(file=sys.stderr)  # This sets the results apart from the notes before them.
         show_summary(evaluation, model.record.schema, part)
-        print()
-        if others:
-            scores = (
-                f"{each.headline.brief} on its {PART_WORDS[name]} rows" for name, each in others
-            )
+        scores = [f"{each.headline.brief} on its {PART_WORDS[name]} rows" for name, each in others]
+        if scores:  # Only a model with held-out rows has other parts, or notes on its split.
+            print()
             say(f"For comparison, the model gets {' and '.join(scores)}.")
         for note in model.validation_notes:
             say(note)

@@ -8,7 +8,7 @@ from densefit import plots
 from densefit.data.images.pictures import Pictures
 from densefit.data.images.scale import PixelScale
 from densefit.features.augmentation import Augmentation
-from densefit.report.outcome import Figure, Outcome
+from densefit.report.outcome import PLOT_HEIGHT, PLOT_WIDTH, Figure, Outcome
 from densefit.settings.specs import piece_of
 from densefit.targets.evaluation import Chart
 
@@ -18,7 +18,13 @@ _PICTURES_ACROSS = 4  # Any more would leave no room for their captions.
 
 def _as_figures(charts: list[Chart]) -> list[Figure]:
     return [
-        Figure(c.title, c.caption, partial(getattr(plots, c.plot), *c.arguments)) for c in charts
+        Figure(
+            c.title,
+            c.caption,
+            partial(getattr(plots, c.plot), *c.arguments),
+            PLOT_WIDTH if c.is_square else PLOT_HEIGHT,
+        )
+        for c in charts
     ]
 
 
@@ -62,7 +68,7 @@ def _image_figures(outcome: Outcome) -> list[Figure]:
                 outcome.dataset.target.captions(sample.labels),
                 columns=_PICTURES_ACROSS,
             ),
-            (3.8, 4.6),
+            height=4.6,
         ),
         Figure(
             "First-layer weights",
@@ -97,7 +103,7 @@ def _column_figures(outcome: Outcome) -> list[Figure]:
             "How much the loss rises when one column is shuffled. Columns that repeat each other "
             "share the credit.",
             partial(plots.feature_importance, np.array([*importances.values()]), [*importances]),
-            (3.8, 3.3),
+            height=3.3,
         )
     ]
     if (

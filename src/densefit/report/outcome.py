@@ -17,6 +17,8 @@ from densefit.targets.evaluation import Evaluation
 from densefit.training.fit import TrainedModel
 
 _IMPORTANCE_WORK = 1e10  # Multiplications to spend on importances: a fraction of a second.
+# In inches. A wider plot would shrink on a phone until its text was too small to read.
+PLOT_WIDTH, PLOT_HEIGHT = 3.8, 3.0
 PART_NAMES = ("train", "validation", "test")
 
 
@@ -26,8 +28,7 @@ class Figure(NamedTuple):
     title: str
     caption: str
     draw: Callable[..., object]  # Draws on the Matplotlib axes given as `ax`.
-    # In inches. A wider figure would shrink on a phone until its text was too small to read.
-    size: tuple[float, float] = (3.8, 3.0)
+    height: float = PLOT_HEIGHT
 
 
 class Section(NamedTuple):

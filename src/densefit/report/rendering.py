@@ -16,7 +16,7 @@ from matplotlib.figure import Figure as Canvas
 
 import densefit
 from densefit.plots.style import GREY, GRID, LABEL_SIZE
-from densefit.report.outcome import Figure, Section
+from densefit.report.outcome import PLOT_WIDTH, Figure, Section
 from densefit.settings.config import spell
 from densefit.support.files import write_file
 from densefit.support.progress import printable
@@ -69,7 +69,7 @@ def render_page(kind: str, name: str, **variables: object) -> str:
 def _svg_data_url(figure: Figure) -> str:
     """The figure as a data: URL. Inside an <img>, an SVG cannot run scripts or fetch anything."""
     with matplotlib.rc_context(_STYLE):
-        canvas = Canvas(figure.size, layout="constrained")
+        canvas = Canvas((PLOT_WIDTH, figure.height), layout="constrained")
         figure.draw(ax=canvas.subplots())
         svg = _save(canvas, "svg").replace(b"</svg>", _DARK_THEME + b"</svg>")
     return f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"

@@ -350,6 +350,7 @@ class ClassEvaluation(Evaluation):
                 "lie on the diagonal.",
                 "confusion_matrix",
                 (self, self.names),
+                is_square=True,
             ),
             Chart(
                 "Calibration",

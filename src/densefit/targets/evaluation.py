@@ -96,6 +96,7 @@ class Chart(NamedTuple):
     caption: str
     plot: str  # The name of the function in densefit.plots that draws it.
     arguments: tuple[object, ...]
+    is_square: bool = False
 
 
 class Breakdown(NamedTuple):

@@ -147,8 +147,8 @@ class NumberEvaluation(Evaluation):
         return None if self._varies.any() else "only one value of the target"
 
     def mistakes(self, most: int) -> list[tuple[int, str]]:
-        errors = (self.predictions - self.labels) / (self._metrics["baseline_rmse"] + 1e-300)
-        errors = np.nan_to_num(errors)
+        units = np.where(self._varies, self._metrics["baseline_rmse"], 1)
+        errors = np.nan_to_num((self.predictions - self.labels) / units)
         rows = worst_rows((errors**2).sum(axis=1), errors.any(axis=1), self.row_weights, most)
         return [
             (row, "; ".join(map(_with_error, self.predictions[row], self.labels[row])))

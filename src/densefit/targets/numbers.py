@@ -384,7 +384,10 @@ class Numbers(Target, frozen=True, tag="numbers"):
         )
 
     def captions(self, labels: np.ndarray) -> list[str]:
-        return ["; ".join(map(format_number, row)) for row in labels]
+        return [
+            "; ".join("blank" if np.isnan(each) else format_number(each) for each in row)
+            for row in labels
+        ]
 
     @property
     def _has_log_link(self) -> bool:
