@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from densefit.support.errors import DensefitError, DensefitWarning, DivergedError
     from densefit.targets.evaluation import Evaluation
     from densefit.training.fit import Interrupted, TrainedModel, UnreachableError
-    from densefit.tuning.curve import curve
-    from densefit.tuning.search import search
+    from densefit.tuning.curve import CurveResult, curve
+    from densefit.tuning.search import SearchResult, search
     from densefit.tuning.space import LogRange, Range
 
 # Imported on first use, so that the command starts quickly.
@@ -46,6 +46,8 @@ _HOMES = {
     "Interrupted": "training.fit",
     "UnreachableError": "training.fit",
     "curve": "tuning.curve",
+    "CurveResult": "tuning.curve",
+    "SearchResult": "tuning.search",
     "search": "tuning.search",
     "LogRange": "tuning.space",
     "Range": "tuning.space",
@@ -54,6 +56,7 @@ _HOMES = {
 __all__ = [
     "Comparison",
     "Config",
+    "CurveResult",
     "DenseClassifier",
     "DenseRegressor",
     "DensefitError",
@@ -66,6 +69,7 @@ __all__ = [
     "LogRange",
     "Model",
     "Range",
+    "SearchResult",
     "TrainedModel",
     "UnreachableError",
     "UpdatedModel",

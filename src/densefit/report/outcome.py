@@ -15,6 +15,8 @@ from densefit.targets.evaluation import Evaluation
 from densefit.training.fit import TrainedModel
 from densefit.training.importances import importance_sample
 
+# In inches. A wider plot would shrink on a phone until its text was too small to read.
+PLOT_WIDTH, PLOT_HEIGHT = 3.8, 3.0
 PART_NAMES = ("train", "validation", "test")
 
 
@@ -24,7 +26,7 @@ class Figure(NamedTuple):
     title: str
     caption: str
     draw: Callable[..., object]  # Draws on the Matplotlib axes given as `ax`.
-    size: tuple[float, float] = (4.8, 3.4)
+    height: float = PLOT_HEIGHT
 
 
 class Section(NamedTuple):
@@ -100,7 +102,7 @@ class Outcome:
 
     @cached_property
     def explanation_sample(self) -> tuple[Model, Part]:
-        """A model and a sample of rows for permutation importance and partial dependence.
+        """A model and a sample of rows for permutation importance.
 
         If rows were held out, these are the first fold's model and its validation rows.
         """

@@ -33,6 +33,7 @@ class ThresholdCriterion(NamedTuple):
 
     kind: str
     value: float = 0.0  # For costs, a false alarm's cost as a fraction of both costs.
+    costs: tuple[float, float] | None = None  # Of a false alarm and of a miss, as they were given.
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -41,7 +42,8 @@ class ThresholdCriterion(NamedTuple):
         if compact == "f1":
             return cls("f1")
         if (costs := _COSTS.fullmatch(compact)) and float(costs[1]) * float(costs[3]) > 0:
-            return cls("cost", float(costs[1]) / (float(costs[1]) + float(costs[3])))
+            false_alarm, miss = float(costs[1]), float(costs[3])
+            return cls("cost", false_alarm / (false_alarm + miss), (false_alarm, miss))
         if share := _SHARE.fullmatch(compact):
             value = float(share[2]) / (100 if share[4] else 1)
             if 0 < value <= 1 or (value == 0 and share[1] == "threshold"):

@@ -4,7 +4,6 @@ They take a fraction of a second, which is as long as a small table takes to tra
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -57,11 +56,4 @@ def importance_sample(record: ModelRecord, part: Part) -> Part:
     weights_per_row = record.members[0].network.architecture.weights_per_row
     work = len(record.schema.column_names) * (weights_per_row + 50_000)
     count = int(np.clip(_WORK / max(work, 1), 50, 2000))
-    part = part[record.target.is_known(part.labels)]
-    if part.weights.min() == part.weights.max():
-        return part.sample(count)
-    # Systematic sampling gives each row as nearly its share of the draws as whole numbers allow.
-    part = part.sample(len(part))
-    totals = np.cumsum(part.weights, dtype=np.float64)
-    drawn = part[np.searchsorted(totals, (np.arange(count) + 0.5) * totals[-1] / count)]
-    return replace(drawn, weights=np.ones(count)).sample(count)
+    return part[record.target.is_known(part.labels)].weighted_sample(count)

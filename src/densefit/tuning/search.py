@@ -55,7 +55,16 @@ from densefit.tuning.trial import Settings, Trial, run_trial
 
 @dataclass(frozen=True)
 class SearchResult:
-    model: TrainedModel  # Trained with the best trial's settings.
+    """What `densefit.search` returns.
+
+    Attributes:
+        model: A model that was trained with the best trial's settings.
+        best: The trial with the lowest validation loss.
+        trials: Every trial. Each has its `settings`, its validation `loss` and `score`, and a
+            `state` of "complete", "pruned", "diverged" or "failed".
+    """
+
+    model: TrainedModel
     best: Trial
     trials: list[Trial]
 
@@ -80,10 +89,21 @@ def search(
     progress: bool = True,
     **given: Unpack[keywords.Settings],
 ) -> SearchResult:
-    """Run trials until there are `trials` of them, counting those already stored in `out`.
+    """Search for good settings, and then train a model with the best ones.
 
-    `space` maps settings to a `Range`, a `LogRange`, a list or a constant. The other arguments
-    are those of `densefit.train`.
+    ```python
+    space = {"learning_rate": densefit.LogRange(1e-3, 0.1), "hidden": [(64,), (128, 128)]}
+    result = densefit.search("digits", space=space, trials=10)
+    ```
+
+    The arguments that are not listed here are those of `densefit.train`.
+
+    Args:
+        space: For each setting, a `Range`, a `LogRange`, a list of choices or a constant. The
+            default has the settings that usually matter.
+        trials: The total number of trials, including those that are already stored in `out`.
+        sampler: Whether Optuna's TPE sampler draws the trials, or chance alone.
+        prune: Whether to stop trials that fall behind.
     """
     if trials < 1 or sampler not in ("tpe", "random"):
         raise DensefitError("a search needs at least one trial, and the sampler tpe or random")
@@ -235,15 +255,14 @@ def _section(study: Study, rows: SearchSplit, score_name: str) -> Section:
     ranked = sorted(numbered[earlier:], key=lambda pair: (pair[1].loss is None, pair[1].loss or 0))
     return Section(
         "Search",
-        f"The best of {counted(len(trials), 'trial')} has {describe_settings(study.best())}. The "
-        "figures in this section chose that trial, so they flatter it. In the other sections, the "
-        f"validation figures are for {rows.description}.",
+        f"The search ran {counted(len(trials), 'trial')}, each with other settings. The best has "
+        f"{describe_settings(study.best())}. Its figures in this section flatter it, since they "
+        f"chose it. In the other sections, the validation figures are for {rows.description}.",
         [
             Figure(
                 name,
-                "",
+                "Lower is better. The star is the best trial. A cross is one that was stopped.",
                 partial(plots.search_results, trials, name, log=isinstance(values, LogRange)),
-                (4.2, 3),
             )
             for name, values in space.items()
         ],
