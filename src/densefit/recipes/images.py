@@ -1,4 +1,4 @@
-"""The automatic recipe for images. docs/recipes.md gives the reasons."""
+"""The automatic recipe for images. docs/explanation/images.md gives the reasons."""
 
 import math
 

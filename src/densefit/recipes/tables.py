@@ -1,4 +1,4 @@
-"""The automatic recipe for tables and matrices. docs/recipes.md gives the reasons.
+"""The automatic recipe for tables and matrices. docs/explanation/tables.md gives the reasons.
 
 A table gets the designs of the portfolio, and the held-out rows decide how to weigh them. The
 portfolio was not chosen for text, for tiny tables or around a user's own settings. Those get an

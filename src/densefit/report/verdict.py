@@ -1,7 +1,7 @@
 """The verdict: a diagnosis of a trained model in plain words, with settings to try next.
 
 The checks run in order, and the first that applies gives the verdict: target leakage, no skill, a
-fault such as overfitting, and finally a grade. docs/verdict.md lists every verdict.
+fault such as overfitting, and finally a grade. docs/reference/verdicts.md lists them all.
 """
 
 from dataclasses import dataclass

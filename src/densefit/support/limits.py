@@ -1,4 +1,4 @@
-"""Limits on the size of input, and a check of free memory. docs/data.md lists the limits."""
+"""Limits on the size of input, and a check of free memory. docs/reference/data.md lists them."""
 
 import os
 from collections.abc import Iterator

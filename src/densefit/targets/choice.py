@@ -142,7 +142,7 @@ def _are_counts(cells: Cells, name: str) -> bool:
 def _is_quantity(cells: Cells, inputs: np.ndarray | None, is_named: bool, notes: Notes) -> bool:
     """Whether one column of labels is a quantity to regress on, rather than classes.
 
-    `is_named` says that the column's name suggests classes, as "label" does. docs/tasks.md lists
+    `is_named` says that the column's name suggests classes, as "label" does. The manual lists
     the rules. When the choice is a guess, a notice says so.
     """
     numbers = cells.numerals.values[cells.codes]

@@ -112,7 +112,22 @@ class Breakdown(NamedTuple):
 class Evaluation:
     """A model's predictions for some rows, with their labels. Metrics are computed on demand.
 
-    In every metric, a row of weight k counts as k rows. Only `len` is the plain number of rows.
+    `Model.evaluate` returns one. Each task has only its own metrics. In all of them, a row of
+    weight k counts as k rows, and only `len` is the plain number of rows.
+
+    Attributes:
+        accuracy (float): For classes or labels, the share of rows that are wholly right.
+        balanced_accuracy (float): For classes, the mean of each class's recall.
+        roc_auc (float): For classes or labels, the area under the ROC curve.
+        average_precision (float): For classes or labels, the area under the precision-recall curve.
+        f1 (float): For labels, the micro-averaged F1 score.
+        rmse (float): For numbers, the root mean squared error.
+        mae (float): For numbers, the mean absolute error.
+        r2 (float): For numbers, the share of the variance that is explained.
+        coverage (float): For numbers, the share of true values inside their prediction intervals.
+        deviance (float): Under the Poisson and Tweedie losses, the mean deviance.
+        d2 (float): Under those losses, the share of the deviance that is explained.
+        loss (float): The mean loss, which for classes and labels is the log loss.
     """
 
     score_name: ClassVar[str]  # The key of `score` in `summary`.
