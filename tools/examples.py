@@ -2,10 +2,12 @@
 
 A page's `console` and `python` blocks run in order, in an empty folder with the sample files. A
 command's output is kept if the page already shows some below it. A Python block's output is kept if
-a `text` block follows it. `sh` blocks do not run.
+a `text` block follows it. `sh` blocks do not run. An output with a line `...` is an excerpt, and
+stays one.
 """
 
 import contextlib
+import difflib
 import io
 import os
 import re
@@ -46,7 +48,7 @@ def run_examples(text: str, run_command: Callable[[str], str], find: Callable[[s
 
     def rerun_command(command: re.Match[str]) -> str:
         output = run_command(command["line"])
-        return f"$ {command['line']}\n{output if command['output'] else ''}"
+        return f"$ {command['line']}\n{_shown_like(command['output'], output)}"
 
     def rerun(example: re.Match[str]) -> str:
         if example["session"]:
@@ -57,6 +59,15 @@ def run_examples(text: str, run_command: Callable[[str], str], find: Callable[[s
         return f"```python\n{example['code']}```{shown}"
 
     return EXAMPLE.sub(rerun, text)
+
+
+def _shown_like(old: str, new: str) -> str:
+    """The whole new output, none of it, or the lines that are closest to those of an excerpt."""
+    if old and "...\n" not in old:
+        return new
+    choices = [*new.splitlines(keepends=True), "...\n"]
+    lines = old.splitlines(keepends=True)
+    return "".join(difflib.get_close_matches(line, choices, n=1, cutoff=0)[0] for line in lines)
 
 
 @contextlib.contextmanager
