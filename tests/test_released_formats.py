@@ -6,7 +6,8 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ROOT
+import scipy.sparse
+from helpers import ROOT, notices
 
 import densefit
 
@@ -116,3 +117,46 @@ def test_a_checkpoint_and_a_study_of_format_2_carry_on():
     found = densefit.search(orders, space=space, trials=3, out=folder, **settings)
     stored = json.loads((SECOND / "study.json").read_text())
     assert [trial.loss for trial in found.trials][:-1] == stored
+
+
+THIRD = ROOT / "tests/fixtures/format-3"
+
+
+@pytest.mark.parametrize(
+    "kind", ["classes", "numbers", "portfolio", "labels", "sparse", "images", "encoded"]
+)
+def test_models_of_format_3_answer_the_same_and_keep_their_summary(kind, request):
+    encoder = kind == "encoded" and request.getfixturevalue("torch") and SECOND / "encoder"
+    model = densefit.load(THIRD / f"{kind}.safetensors", encoder=encoder or None)
+    expected = json.loads((THIRD / f"{kind}.json").read_text())
+    if kind in ("images", "encoded"):
+        inputs = np.load(SECOND / "images.npy")
+    elif kind == "sparse":
+        inputs = scipy.sparse.eye_array(4, 2000, format="csr")
+    else:
+        inputs = pd.read_csv(THIRD / "new-orders.csv")
+
+    found = model.predict_frame(inputs, explain="effect_1" in expected["answers"])
+    answers = pd.DataFrame(expected["answers"])
+    pd.testing.assert_frame_equal(found[[*answers]], answers, check_dtype=False, atol=1e-3)
+    assert model.drift(inputs).drifted == expected["drifted"]
+    assert model.config.learning_rate == expected["learning_rate"]
+    assert model.metrics["validation"]["loss"] == pytest.approx(expected["loss"], rel=1e-3)
+    assert model.importances == expected["importances"]
+    if kind == "classes":
+        assert model.predict(inputs, decide="f1").tolist() == expected["by f1"]
+
+
+def test_a_checkpoint_a_config_and_a_study_of_format_3_carry_on():
+    orders = pd.read_csv(SECOND / "orders.csv")
+    expected = json.loads((THIRD / "run.json").read_text())
+    resumed, said = notices(densefit.train, orders, resume=shutil.copytree(THIRD / "run", "run"))
+    assert not any("starts again" in notice for notice in said)
+    for model in (resumed, densefit.train(orders, config=THIRD / "run/config.toml")):
+        np.testing.assert_allclose(model.predict_proba(orders[:8]), expected, atol=0.01)
+
+    folder, space = shutil.copytree(THIRD / "study", "study"), {"dropout": densefit.Range(0, 0.5)}
+    settings = {"target": "late", "epochs": 2, "hidden": (4,), "report": False}
+    found = densefit.search(orders, space=space, trials=3, out=folder, **settings)
+    stored = json.loads((THIRD / "study.json").read_text())  # In the order in which they ended.
+    assert sorted(trial.loss for trial in found.trials[:-1]) == sorted(stored)

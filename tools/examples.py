@@ -94,7 +94,8 @@ def _refresh_page(path: Path) -> None:
 def _refresh_notebook(path: Path) -> None:
     notebook = nbformat.read(path, as_version=4)
     nbclient.execute(notebook, record_timing=False, coalesce_streams=True)
-    for cell in notebook.cells:
+    for cell in (each for each in notebook.cells if each.cell_type == "code"):
+        cell.outputs = [each for each in cell.outputs if each.get("name") != "stderr"]
         # Other people's photographs are not ours to hand out, so their plots are not stored.
         if "photographs" in cell.metadata.get("tags", ()):
             cell.outputs = [each for each in cell.outputs if each.output_type == "stream"]

@@ -1,11 +1,12 @@
 """A model and its export hold nothing that belongs to a few rows or to one person."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import kinds, notices, quick
+from helpers import ROOT, kinds, notices, quick, stripes
 from sklearn.metrics import r2_score
 
 import densefit
@@ -146,3 +147,13 @@ def test_text_keeps_no_term_of_one_person():
     assert not is_confirmed(model, "pqrs@tuvw.org", "lmno@stuv.net")
     assert not is_confirmed(model, "zyzzyx", "rtssrt")
     assert not is_confirmed(model, "wuvvuw", "rtssrt")
+
+
+def test_a_model_finds_its_encoder_without_naming_the_home_folder(torch, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path / "ada-lovelace"))
+    folder = shutil.copytree(ROOT / "tests/fixtures/format-2/encoder", Path.home() / "encoder")
+    images, labels = stripes()
+    model = quick(images, labels, encoder=folder)
+    model.save("model")
+    assert b"ada-lovelace" not in Path("model").read_bytes()
+    assert (densefit.load("model").predict(images) == model.predict(images)).all()

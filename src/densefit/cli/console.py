@@ -8,7 +8,7 @@ import signal
 import sys
 import textwrap
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NoReturn
 
@@ -101,12 +101,6 @@ def show_summary(evaluation: "Evaluation", schema: "Schema", part: str | None = 
             say(line, "    ")
     for line in evaluation.details():
         say(line)
-
-
-def show_scores(evaluations: Mapping[str, "Evaluation"]) -> None:
-    """Print the main metrics of each evaluation in a line."""
-    for title, evaluation in evaluations.items():
-        say(evaluation.line(), f"{title:<12}")
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -8,7 +8,7 @@ import typer
 
 import densefit
 from densefit.cli import options
-from densefit.cli.console import show_comparison, show_scores
+from densefit.cli.console import show_comparison
 from densefit.support.notices import log
 
 
@@ -28,6 +28,5 @@ def update(
     if as_json:
         print(json.dumps(updated.metrics | {"out": str(updated.folder)}, indent=2))
     else:
-        show_scores({"before": updated.comparison.a, "after": updated.comparison.b})
-        show_comparison(updated.comparison, "before", "after")
+        show_comparison(updated.comparison, "the old model", "the new model")
     log.info("Saved to %s", updated.folder)

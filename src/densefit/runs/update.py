@@ -72,7 +72,7 @@ def update(
 
     ```python
     newer = densefit.update("runs/churn", "march.csv")
-    print(newer.comparison.verdict("before", "after"))
+    print(newer.comparison.verdict("the old model", "the new model"))
     ```
 
     Args:
@@ -192,7 +192,7 @@ def _metrics(updated: UpdatedModel, tuned: FineTuned) -> dict[str, object]:
         "after": comparison.b.summary(),
         "validation": comparison.b.summary(),
         "winner": {"a": "before", "b": "after", None: None}[comparison.winner],
-        "verdict": comparison.verdict("before", "after"),
+        "verdict": comparison.verdict("the old model", "the new model"),
         **updated.record.target.facts(),
         "rounds": tuned.rounds,
     }

@@ -18,6 +18,7 @@ from densefit.features.pretrained.weights import (
     files_checksum,
     is_listed,
     locate,
+    shareable_path,
     weights_checksum,
 )
 from densefit.support.arrays import slices
@@ -56,14 +57,14 @@ class Encoder(msgspec.Struct, frozen=True):
                 f"the hub cannot be reached to check whether the cached {name} lacks its pooling "
                 f"settings; connect once, or take it as it is with --encoder {folder}"
             )
-        place, probe = name if revision else str(folder), tuple(runner.probe.tolist())
+        place, probe = name if revision else shareable_path(folder), tuple(runner.probe.tolist())
         return cls(place, revision, checksum, len(probe), probe=probe)
 
     def at(self, name: str) -> Self:
         """A reference to the same weights under another name or in another folder."""
         folder, revision = locate(name, None)
         return msgspec.structs.replace(
-            self, name=name if revision else str(folder), revision=revision
+            self, name=name if revision else shareable_path(folder), revision=revision
         )
 
     def __call__(self, items: Sequence[Item]) -> np.ndarray:

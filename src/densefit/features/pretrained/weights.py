@@ -20,7 +20,7 @@ def locate(name: str, revision: str | None) -> tuple[Path, str | None]:
     path = Path(name).expanduser()
     if path.is_dir() and not revision:
         return path.resolve(), None
-    if path.is_absolute() or name.startswith("."):
+    if path.is_absolute() or name.startswith((".", "~")):
         raise DensefitError(
             f"the encoder's folder {name} is not there; give its place with --encoder"
         )
@@ -32,6 +32,12 @@ def locate(name: str, revision: str | None) -> tuple[Path, str | None]:
             f"the encoder {name} is no folder, and could not be downloaded: {cause}"
         ) from error
     return folder, folder.name
+
+
+def shareable_path(folder: Path) -> str:
+    """The path to store in a model file. The home folder is `~`, since it has the user's name."""
+    home = Path.home().resolve()
+    return str("~" / folder.relative_to(home) if folder.is_relative_to(home) else folder)
 
 
 def is_listed(name: str, revision: str | None) -> bool:
