@@ -100,7 +100,7 @@ def test_effect_plots_show_what_was_observed_and_no_answer_for_impossible_rows(o
     assert np.isnan(answers["none"])
     assert answers["fibre"] > answers["DSL"]
     assert (
-        "no dot for 'none', which cannot change unless 'backup'"
+        "no dot for 'none', because that value always goes with a particular value of 'backup'"
         in figures["Effect of internet"].caption
     )
 

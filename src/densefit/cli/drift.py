@@ -47,8 +47,8 @@ def drift(
     else:
         say(f"{found.headline}.")
         if drifted := found.columns[: min(len(found.drifted), _MOST_COLUMNS)]:
-            rows = ((each.name, f"{each.size:.2f}", each.change) for each in drifted)
-            show_table(("Column", "Size", "Largest change"), rows)
+            rows = ((each.name, f"{each.size:.0%}", each.change) for each in drifted)
+            show_table(("Column", "Rows moved", "Largest change"), rows)
         for prediction in found.predictions[:_MOST_PREDICTIONS]:
             say(f"{prediction}.")
     if out:

@@ -114,7 +114,7 @@ class Comparison:
         if not first.winner:
             rows = counted(len(self.a), "row")
             leads.insert(0, f"on {rows}, the difference in {first.title} could be chance")
-        return f"Cannot tell which is better: {', but '.join(leads)}"
+        return f"No clear winner: {', but '.join(leads)}"
 
     def summary(self) -> dict[str, object]:
         """What `densefit compare --json` prints."""

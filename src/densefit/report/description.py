@@ -4,6 +4,15 @@ from densefit.features.augmentation import Augmentation
 from densefit.settings.config import Config
 from densefit.settings.specs import driver_of, piece_of
 
+_FEATURES = {
+    "compact": "images reduced to a side of {}",
+    "sparse": "columns scaled and encoded",
+    "robust": "robustly scaled inputs",
+    "standard": "standardised inputs",
+    "centred": "centred inputs",
+    "raw": "unscaled inputs",
+}
+
 
 def describe_config(config: Config) -> list[str]:
     """Summarise a resolved config, in which the recipe has filled every open setting."""
@@ -14,7 +23,9 @@ def describe_config(config: Config) -> list[str]:
     if (folds := config.folds or 1) > 1:
         lines.append(f"Cross-validation: {folds} folds, whose networks are averaged")
     if kinds := list(dict.fromkeys(config.members or ())):
-        lines.append(f"Other networks to try, and keep if they help: {', '.join(kinds)}")
+        lines.append(
+            f"Ensemble: these designs also train, and stay if they help: {', '.join(kinds)}"
+        )
     if config.refit:
         lines.append("Refit: after validation, the network trains again on all rows")
     if transforms := _describe_augmentation(piece_of(config, Augmentation)):
@@ -33,9 +44,8 @@ def _describe_network(config: Config) -> str:
         layers = "your own blocks" if config.activation == "custom" else "no hidden layer"
     if config.spatial_prior and config.tiles:
         layers += f"; spatial prior on {len(config.tiles)} of them"
-    layers += "; gated inputs" * bool(config.gates)
-    side = f" of side {config.side or 0}" if config.features == "compact" else ""
-    return f"{layers}; {config.features} features{side}"
+    layers += "; learnt column selection" * bool(config.gates)
+    return f"{layers}; {_FEATURES[config.features or 'standard'].format(config.side)}"
 
 
 def _describe_augmentation(augmentation: Augmentation) -> str:

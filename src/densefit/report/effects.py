@@ -96,8 +96,8 @@ class _Effects:
             spelled = listing(schema.spell(column, np.array(list(dictated))), 3)
             other = schema.column_names[next(iter(dictated.values()))]
             sentences.append(
-                f"The model has no dot for {spelled}, which cannot change unless {other!r} "
-                "does too."
+                f"The model has no dot for {spelled}, because that value always goes with a "
+                f"particular value of {other!r}."
             )
         if _disagree(answers[0], observed[0], np.array([len(rows) for rows in groups])):
             sentences.append(_DISAGREEMENT)

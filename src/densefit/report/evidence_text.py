@@ -31,8 +31,16 @@ def describe_test_rows(model: TrainedModel) -> list[str]:
     return []
 
 
-def describe_baselines(comparison: Comparison) -> list[str]:
+def describe_baselines(comparison: Comparison, shown_loss: float) -> list[str]:
+    """`shown_loss` is the network's loss as the reader has already seen it."""
     sentences = [_describe_baseline(baseline) for baseline in comparison.baselines]
+    if any(
+        f"{each.paired_losses.loss:.3g}" != f"{shown_loss:.3g}" for each in comparison.baselines
+    ):
+        sentences.append(
+            "The network's loss is not quite the one above, because it is measured here in the "
+            "same way as each baseline's."
+        )
     for reason in dict.fromkeys(comparison.absent.values()):
         names = [name for name, why in comparison.absent.items() if why == reason]
         verb = "were" if len(names) > 1 else "was"

@@ -9,7 +9,7 @@ from densefit.targets.evaluation import Evaluation, Subject, Tile
 PART_WORDS = {"train": "training", "validation": "validation", "test": "test"}
 _WORTH = {
     "train": "The model learnt from them, so they flatter it.",
-    "validation": "They were held out from training.",
+    "validation": "Each was predicted by a network that had not trained on it.",
     "test": "They played no part in training.",
 }
 
@@ -29,10 +29,12 @@ class Summary(NamedTuple):
         rows = counted(
             len(evaluation), f"{PART_WORDS[part]} {subject.noun}" if part else subject.noun
         )
+        sentences = [f"The figures are for {rows}.", _WORTH[part] if part else ""]
+        sentences.append(f"Guessing means giving every {subject.noun} the same answer.")
         return cls(
             evaluation.purpose(subject),
             evaluation.findings(subject) + evaluation.threshold_findings(subject),
-            f"The figures are for {rows}." + (f" {_WORTH[part]}" if part else ""),
+            " ".join(filter(None, sentences)),
             [*evaluation.tiles(), evaluation.loss_tile()],
         )
 

@@ -46,7 +46,10 @@ _LIMITED, _UNDERFITS, _MAY_UNDERFIT = "Limited by the data", "Underfits", "May u
 _POOR_FITS = (_UNSKILLED, _BARELY, _WEAK, _BEATEN, _UNDERFITS, _MAY_UNDERFIT)
 _HARDER_SPLITS = ("time", "new entities")
 _CHECK = "Check that the target is the right one, and that the inputs could predict it."
-_RICHER = "More informative inputs or more rows would probably help more than other settings."
+_RICHER = (
+    "To do better, add more informative inputs or more rows. Tuning will probably gain little."
+)
+_USE_BASELINE = "If that difference matters to you, use scikit-learn's model for this data."
 
 
 class Verdict(NamedTuple):
@@ -227,10 +230,10 @@ class _Evidence:
         config, trend = self.model.config, self.trend
         winners = [baseline.name for baseline in self.comparison.baselines if baseline.wins]
         train, held = self.model.evaluations["train"], self.in_distribution
-        beaten = "A simpler kind of model predicts these rows better than this one does."
+        beaten = f"The network predicts these rows less well than {' and '.join(winners)}."
         if self._fits_in_distribution:
             # The fit is nearly perfect on rows like the training rows, so no setting can help.
-            return self._verdict(_BEATEN, beaten) if winners else None
+            return self._verdict(_BEATEN, beaten, _USE_BASELINE) if winners else None
         losses = (
             f"The loss is {train.loss:.3g} on training rows, and {held.loss:.3g} on held-out rows "
             "like them."
@@ -256,7 +259,7 @@ class _Evidence:
             text = f"The model fits even its own training rows poorly. {losses}"
             return self._verdict(_UNDERFITS, text, settings=suggested)
         if winners:
-            return self._verdict(_BEATEN, beaten)
+            return self._verdict(_BEATEN, beaten, _USE_BASELINE)
         if suggested and not self.comparison.baselines and not trend.is_past_best:
             text = f"The settings may be holding the network back. {losses}"
             return self._verdict(_MAY_UNDERFIT, text, settings=suggested)
@@ -303,7 +306,7 @@ class _Evidence:
         if self.harmful_settings and not self.comparison.baselines:
             return self._verdict(_MAY_UNDERFIT, "Much of the error remains.")
         if has_converged or self.trend.late_fall == np.inf:
-            text = "The model has found real patterns, but much of the error remains."
+            text = "The model is useful, but these inputs predict the target only in part."
             text += " More training brought no gain." * has_converged
             return self._verdict(_LIMITED, text, _RICHER)._replace(is_good=True)
         text = "The validation loss was still falling when training ended."
@@ -337,7 +340,7 @@ class _Evidence:
             title,
             joined(finding, score, *describe_test_rows(self.model)),
             Advice(advice, settings or {}),
-            joined(*describe_baselines(self.comparison)),
+            joined(*describe_baselines(self.comparison, self.shown.loss)),
             # With few rows, a promising score that is merely unproven is no cause for alarm.
             is_alarm=not self.has_learnt and title != _UNSURE,
         )

@@ -34,9 +34,9 @@ _FEWEST_ROWS_FOR_ADVICE = 10
 _MEANINGS = {
     "accuracy": "The share of answers that are right.",
     "balanced_accuracy": "The accuracy if every class were equally common.",
-    "roc_auc": "The chance that a case of {} is ranked above another case. 1 is perfect.",
+    "roc_auc": "How often a case of {} is ranked above a case that is not. 1 is perfect.",
     "average_precision": (
-        "How often a flag for {} is right, averaged over thresholds. 1 is perfect."
+        "The precision for {}, averaged over all possible thresholds. 1 is perfect."
     ),
 }
 
@@ -253,7 +253,12 @@ class ClassEvaluation(Evaluation):
         return FlagCounts(*whole_counts(totals, self.row_weights).tolist())
 
     def threshold_findings(self, subject: Subject) -> list[str]:
-        return self.rule.findings(self.flag_counts, subject.noun) if self.rule else []
+        sentences = self.rule.findings(self.flag_counts, subject.noun) if self.rule else []
+        if self.decision and self.accuracy < self.scores["accuracy"].guessing:
+            sentences.append(
+                "This threshold gives up accuracy on purpose, which is why that is below guessing."
+            )
+        return sentences
 
     def output_guide(self) -> str:
         name = self.names[self.positive]

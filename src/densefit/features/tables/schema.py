@@ -348,4 +348,4 @@ def _grouped(titles: dict[str, str]) -> list[str]:
     groups = defaultdict(list)
     for name, title in titles.items():
         groups[title].append(name)
-    return [f"{title}: {listing(names)}" for title, names in groups.items()]
+    return [f"{title}: {listing(names, 20)}" for title, names in groups.items()]
