@@ -153,7 +153,7 @@ def test_the_command_shows_before_and_after_and_never_replaces_the_original():
     assert "also an input" in refusal("update", "old", "new.csv", "--out", "old", "--overwrite")
     assert "already holds" in refusal("update", "old", "new.csv", "--out", "other")
     said = command("update", "old", "new.csv", "--out", "other", "--overwrite").stdout
-    assert "Better: after, by log loss on 500 rows" in said
+    assert "Better: the new model, by log loss on 500 rows" in said
     assert {path.name for path in Path("other").iterdir()} == {"model.safetensors", "metrics.json"}
     found = json.loads(command("update", "old", "new.csv", "--json").stdout)
     assert found["after"]["loss"] < found["before"]["loss"]

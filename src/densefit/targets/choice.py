@@ -125,7 +125,8 @@ def _are_counts(cells: Cells, name: str) -> bool:
     """
     numbers = cells.numerals.values[cells.codes]
     values, rows = np.unique(numbers, return_counts=True)
-    if len(values) < 3 or (values % 1 != 0).any() or values[0] < 0 or _NAME_OF_RATINGS.search(name):
+    is_whole = np.isfinite(values).all() and (values % 1 == 0).all()
+    if len(values) < 3 or not is_whole or values[0] < 0 or _NAME_OF_RATINGS.search(name):
         return False
     if _NAME_OF_COUNTS.search(name):
         return True

@@ -104,7 +104,7 @@ class DuckDb(_DatabaseFile):
             # Even a read-only connection could write another file, by COPY or EXPORT.
             if [each.type.name for each in database.extract_statements(query)] != ["SELECT"]:
                 raise DensefitError("the query must be one SELECT, since the database is read-only")
-            yield from database.execute(query).to_arrow_reader(_DUCKDB_ROWS_AT_ONCE)
+            yield from database.sql(query).to_arrow_reader(_DUCKDB_ROWS_AT_ONCE)
 
 
 class Postgres(Database, SinglePass):

@@ -64,7 +64,12 @@ class Workbook(TableFile):
     @cached_property
     def _sheet(self) -> tuple[Rows, int]:
         """The rows from the first filled cell on, and the number of empty rows above them."""
-        from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+        from python_calamine import (
+            CalamineWorkbook,
+            MergedCellsNotSupported,
+            SheetTypeEnum,
+            SheetVisibleEnum,
+        )
 
         content = self.file.read()
         for extent in extents_read_on_opening(content):
@@ -82,7 +87,10 @@ class Workbook(TableFile):
                 f"Read the first of {len(shown)} sheets, {name!r}; --sheet picks another"
             )
         extent_read_on_demand(content, name).check()
-        sheet = workbook.get_sheet_by_name(name)
+        try:
+            sheet = workbook.get_sheet_by_name(name, load_merged_cells=True)
+        except MergedCellsNotSupported:  # calamine cannot read those of OpenDocument.
+            sheet = workbook.get_sheet_by_name(name, load_merged_cells=False)
         rows: Rows = list(map(list, sheet.to_python()))
         top, left = sheet.start or (0, 0)
         for (row, column), spell in formatted_cells(content, name).items():
