@@ -2,7 +2,6 @@ import shutil
 
 import pytest
 from helpers import skip_without
-from playwright.sync_api import sync_playwright
 
 
 @pytest.fixture(scope="module")
@@ -14,5 +13,8 @@ def browser():
     )
     if not program:
         skip_without("Chromium")
+    # Imported here, so that the other tests in this folder run without it.
+    from playwright.sync_api import sync_playwright
+
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program)

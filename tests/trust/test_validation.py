@@ -311,7 +311,7 @@ def test_the_summary_says_which_split_was_used_and_why():
     }
     assert "forward in time by 'sold_on'" in said["sales"]
     assert "600 rows are near-duplicates" in said["copies"]
-    assert "a random split, since the rows show no repeated individuals" in said["plain"]
+    assert "a random split, since no repeated individuals" in said["plain"]
     assert len(pd.read_csv("runs/sales/out_of_fold.csv")) == 960
 
 

@@ -32,8 +32,7 @@ def describe_splits(dataset: Dataset) -> str:
         return "Validation is on blocks of time"
     return (
         f"Validation is on {splits}"
-        + ", since the rows show no repeated individuals and no change over time"
-        * dataset.is_audited
+        + ", since no repeated individuals and no change over time were found" * dataset.is_audited
     )
 
 
