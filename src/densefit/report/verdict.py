@@ -49,7 +49,7 @@ _CHECK = "Check that the target is the right one, and that the inputs could pred
 _RICHER = (
     "To do better, add more informative inputs or more rows. Tuning will probably gain little."
 )
-_USE_BASELINE = "If that difference matters to you, use scikit-learn's model for this data."
+_USE_BASELINE = "If the baseline's lead matters to you, use that model from scikit-learn."
 
 
 class Verdict(NamedTuple):

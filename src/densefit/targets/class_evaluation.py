@@ -256,7 +256,7 @@ class ClassEvaluation(Evaluation):
         sentences = self.rule.findings(self.flag_counts, subject.noun) if self.rule else []
         if self.decision and self.accuracy < self.scores["accuracy"].guessing:
             sentences.append(
-                "This threshold gives up accuracy on purpose, which is why that is below guessing."
+                "The accuracy is below that of guessing, because this threshold has another aim."
             )
         return sentences
 
