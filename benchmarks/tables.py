@@ -140,7 +140,7 @@ def _own_figures(splits: list[Figures]) -> str:
 
 
 def draw(results: dict[str, Any]) -> None:
-    figure = Figure((9, 4), layout="constrained")
+    figure = Figure((9, 4.3), layout="constrained")
     for axes, (kind, title) in zip(figure.subplots(1, 2), _KINDS.items()):
         ax = axes_for(axes, f"Time ÷ {_REFERENCE}'s", f"{title} ÷ {_REFERENCE}'s")
         ax.set_title(f"{kind.capitalize()}: {len(results[kind])} tables, lower is better")
@@ -157,6 +157,6 @@ def draw(results: dict[str, Any]) -> None:
             ax.plot(*point, marker, label=name + ", small tables only" * (name in _NETWORKS))
         ax.xaxis.set_major_formatter("{x:g}")
     figure.legend(
-        *ax.get_legend_handles_labels(), frameon=False, loc="outside lower center", ncols=4
+        *ax.get_legend_handles_labels(), frameon=False, loc="outside lower center", ncols=3
     )
     figure.savefig(DOCS / "images/error-against-time.png", dpi=110)
