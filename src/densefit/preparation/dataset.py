@@ -31,7 +31,7 @@ class IdColumn(NamedTuple):
         """The same column that `densefit predict` would write as the id, if there is one."""
         if not ((table := examples.table) and (name := table.find(schema.id_column or "id"))):
             return None
-        # The copy lets go of all that was parsed from the cells.
+        # A copy has none of the cached parses of the cells, so their memory can be freed.
         return cls(name, replace(table.columns[name]))
 
 

@@ -3,6 +3,7 @@
 Partial dependence gives every row the same value in one column. If other columns go together with
 that one, this makes rows that never occur, and the model's answers for them can mislead. So the
 observed outcomes are always shown too, and a value that another column dictates gets no answer.
+For example, having no internet service dictates the value "no online backup".
 """
 
 from dataclasses import dataclass

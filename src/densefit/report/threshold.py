@@ -14,9 +14,8 @@ class ThresholdPanel(NamedTuple):
 
     slider: Slider
     part: str  # Which rows the slider counts, such as "validation".
-    test: (
-        Slider | None
-    )  # To say how many test rows are flagged, which reveals none of their labels.
+    # Only the number of flagged test rows is shown, which reveals none of their labels.
+    test: Slider | None
     command_start: str
     where: str  # The folder in which the command works, in words.
 

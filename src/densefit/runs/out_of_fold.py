@@ -22,7 +22,7 @@ def out_of_fold_csv(model: TrainedModel) -> str:
     names = held.part.names[index]
     first = "file" if names.dtype == object else "row"
     if ids := held.part.ids:
-        # The id comes last and yields its name, so the other columns are the same in every file.
+        # The id comes last, and is renamed if its name is taken, so no other column changes.
         columns[column_names([first, *columns, ids.name])[-1]] = ids.cells.row_texts()[index]
     write_csv([Answered(first, names, Answers(columns, found.groups))], text)
     return text.getvalue()
