@@ -35,9 +35,9 @@ _DISAGREEMENT = (
 
 def effect_figures(outcome: Outcome) -> list[Figure]:
     """A plot for each of the most important columns that has values to compare."""
-    if not outcome.importances:
+    if not outcome.model.importances:
         return []
-    columns = map(outcome.dataset.schema.column_names.index, outcome.importances)
+    columns = map(outcome.dataset.schema.column_names.index, outcome.model.importances)
     return list(islice(filter(None, map(_Effects.of(outcome).figure, columns)), _MOST_PLOTS))
 
 

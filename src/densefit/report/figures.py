@@ -11,6 +11,7 @@ from densefit.features.augmentation import Augmentation
 from densefit.report.outcome import PLOT_HEIGHT, PLOT_WIDTH, Figure, Outcome
 from densefit.settings.specs import piece_of
 from densefit.targets.evaluation import Chart
+from densefit.training.importances import importance_sample
 
 _SAMPLES, _UNITS = 20, 12
 _PICTURES_ACROSS = 4  # Any more would leave no room for their captions.
@@ -94,9 +95,9 @@ def _image_figures(outcome: Outcome) -> list[Figure]:
 def _column_figures(outcome: Outcome) -> list[Figure]:
     model, schema, target = outcome.model, outcome.dataset.schema, outcome.model.record.target
     names = schema.column_names
-    if len(names) < 2 or not (importances := outcome.importances):
+    if len(names) < 2 or not (importances := outcome.model.importances):
         return []
-    sample = outcome.explanation_sample[1]
+    sample = importance_sample(*outcome.model.independent_rows(outcome.dataset))
     figures = [
         Figure(
             "Feature importance",

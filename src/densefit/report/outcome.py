@@ -7,17 +7,15 @@ from typing import NamedTuple
 
 import msgspec
 
-from densefit.model.model import Model
+from densefit.model.training_summary import SCORED_PARTS
 from densefit.preparation.dataset import Dataset, Part, Split
 from densefit.report.evidence import Comparison, HeldOutRows
 from densefit.report.verdict import Verdict, reach_verdict
 from densefit.targets.evaluation import Evaluation
 from densefit.training.fit import TrainedModel
-from densefit.training.importances import importance_sample
 
 # In inches. A wider plot would shrink on a phone until its text was too small to read.
 PLOT_WIDTH, PLOT_HEIGHT = 3.8, 3.0
-PART_NAMES = ("train", "validation", "test")
 
 
 class Figure(NamedTuple):
@@ -100,26 +98,12 @@ class Outcome:
     def verdict(self) -> Verdict:
         return reach_verdict(self.model, self.dataset, self.held_rows, self.comparison)
 
-    @cached_property
-    def explanation_sample(self) -> tuple[Model, Part]:
-        """A model and a sample of rows for permutation importance.
-
-        If rows were held out, these are the first fold's model and its validation rows.
-        """
-        record, part = self.model.independent_rows(self.dataset)
-        return Model(record), importance_sample(record, part)
-
-    @cached_property
-    def importances(self) -> dict[str, float] | None:
-        """Permutation importance: the rise in loss when each column is shuffled, largest first."""
-        return self.model.importances
-
     def metrics(self) -> dict[str, object]:
         """The content of metrics.json."""
         model, (baselines, absent) = self.model, self.comparison
         return {
             "task": model.task,
-            **dict.fromkeys(PART_NAMES),
+            **dict.fromkeys(SCORED_PARTS),
             **{name: scores.summary() for name, scores in model.evaluations.items()},
             "verdict": f"{self.verdict.title}. {self.verdict.text}",
             # Lists in place of tuples, so that these metrics equal those read back from the file.
