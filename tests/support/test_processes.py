@@ -74,6 +74,29 @@ def test_children_of_a_busy_server_all_answer():
         server.join()
 
 
+def test_reading_other_threads_stacks_survives_garbage_collection():
+    script = """
+import gc, os, threading, time
+from densefit.support.forks import _packages_in_other_threads
+def small_frames(depth):
+    return small_frames(depth - 1) if depth else time.sleep(0.0005)
+def large_frames(depth, a=1, b=2, c=3):
+    return large_frames(depth - 1) if depth else time.sleep(0.0005)
+def keep_overwriting_the_stack():
+    while True:
+        small_frames(30), large_frames(30)
+threading.Thread(target=keep_overwriting_the_stack, daemon=True).start()
+# Collections are now frequent, and each one lets the other thread run.
+gc.callbacks.append(lambda *_: time.sleep(0.001))
+gc.set_threshold(10)
+for _ in range(200):
+    time.sleep(0.001)
+    assert _packages_in_other_threads() == set()
+os._exit(not gc.isenabled())
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
+
+
 @needs_fork
 def test_a_fork_during_a_cached_property(monkeypatch):
     rows = np.random.default_rng(0).normal(size=(60, 8))
