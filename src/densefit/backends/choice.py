@@ -15,10 +15,11 @@ def can_compile() -> bool:
 def engine_type(backend: str, device: str) -> type[Engine]:
     if backend == "torch":
         import_extra("torch", "torch")
+        from densefit.backends.cuda_engine import CudaEngine
         from densefit.backends.torch_engine import TorchEngine, check_device
 
         check_device(device)
-        return TorchEngine
+        return CudaEngine if device == "cuda" else TorchEngine
     if device != "cpu":
         raise DensefitError(f"the {backend} back end runs only on the CPU; {device} needs torch")
     if backend == "numpy":

@@ -74,6 +74,7 @@ class Engine:
         self.pool = pool
         self.network = self._adopt(state)
         self.optimiser_state = rule.optimiser.start(self.network)
+        self._bounds = [self.put(bound) for bound in rule.bounds or ()]
         self._buffer: Array = ()
 
     @classmethod
@@ -171,8 +172,8 @@ class Engine:
             rule.optimiser.update(network, self.optimiser_state, rate, step)
         for block, owned in zip(network.architecture.blocks, network.owned):
             block.shrink(owned, rate)
-        if rule.bounds:
-            network.parameters[...] = network.parameters.clip(*map(self.put, rule.bounds))
+        if self._bounds:
+            network.parameters[...] = network.parameters.clip(*self._bounds)
         return xp.stack([loss, *(xp.sum(weights.gradient**2) for weights in network.weights)])
 
     @contextmanager

@@ -2,6 +2,7 @@
 
 import time
 from contextlib import AbstractContextManager
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -23,13 +24,17 @@ def check_device(device: str) -> None:
         )
 
 
-class _Random:
+class TorchRandom:
+    """Uniform random numbers that are drawn on the device, for dropout."""
+
     def __init__(self, device: str, seed: int) -> None:
         self.device, self.seed = device, seed
-        self.generator: torch.Generator | None = None
+
+    @cached_property
+    def generator(self) -> torch.Generator:
+        return torch.Generator(self.device).manual_seed(self.seed)
 
     def random(self, size: tuple[int, ...], /) -> torch.Tensor:
-        self.generator = self.generator or torch.Generator(self.device).manual_seed(self.seed)
         return torch.rand(size, generator=self.generator, device=self.device)
 
 
@@ -56,7 +61,7 @@ class TorchEngine(Engine):
         for _ in range(3):
             start = time.perf_counter()
             numbers += 1
-            torch.get_device_module(device).synchronize()
+            numbers[0].item()  # Reading a value waits for the device.
             times.append(time.perf_counter() - start)
         return 2 * numbers.nbytes / min(times)
 
@@ -79,5 +84,5 @@ class TorchEngine(Engine):
     def wait(self) -> None:
         torch.get_device_module(self.rule.device).synchronize()
 
-    def random(self, seed: int) -> _Random:
-        return _Random(self.rule.device, seed)
+    def random(self, seed: int) -> TorchRandom:
+        return TorchRandom(self.rule.device, seed)

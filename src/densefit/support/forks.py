@@ -11,18 +11,19 @@ is never released there. Each lock that densefit's work can hold is treated in o
 # Fork handlers run in reverse order of registration. These two modules must register theirs first,
 # or their locks would be held while a fork waits for a thread that needs them.
 import concurrent.futures.thread  # noqa: F401
-import gc
 import logging  # noqa: F401
 import os
 import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
 from functools import cached_property
 from inspect import isclass
 from types import FrameType
+
+from densefit.support.garbage import garbage_collection_paused
 
 # Importing a module, compiling a kernel, drawing a figure and listing the loaded libraries each
 # hold a process-wide lock.
@@ -89,28 +90,14 @@ def _are_others_safe() -> bool:
 def _packages_in_other_threads() -> set[str]:
     """The packages on other threads' stacks, from their outermost densefit frame inwards."""
     packages: set[str] = set()
-    with _garbage_collection_paused():
+    # Python 3.11 can start a collection halfway through creating a frame object. The other thread
+    # may then run and return from that frame, which leaves the object pointing at freed memory.
+    with garbage_collection_paused():
         for thread, innermost in sys._current_frames().items():
             stack = [_package_of(frame) for frame, _ in traceback.walk_stack(innermost)][::-1]
             if thread != threading.get_ident() and "densefit" in stack:
                 packages.update(stack[stack.index("densefit") :])
     return packages
-
-
-@contextmanager
-def _garbage_collection_paused() -> Iterator[None]:
-    """Make it safe to read another thread's stack.
-
-    Python 3.11 can start a collection halfway through creating a frame object. The other thread may
-    then run and return from that frame, which leaves the object pointing at freed memory.
-    """
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _package_of(frame: FrameType) -> str:
