@@ -1,14 +1,18 @@
 import itertools
+import runpy
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
-from helpers import blobs, people, quick, real_data, same_weights, stripes
+from helpers import ROOT, blobs, people, quick, real_data, same_weights, stripes
 
 import densefit
+from densefit.backends.engine import Engine
 from densefit.data.sources import load_dataset
 from densefit.preparation.prepare import prepare
 from densefit.recipes import resolve, resolve_machine
 from densefit.recipes.symmetry import find_symmetries
+from densefit.runs import train as runs_train
 from densefit.settings.config import Config
 
 
@@ -127,14 +131,57 @@ def test_a_timed_run_ends_on_time_when_the_machine_s_speed_changes(monkeypatch, 
     assert model.history[-1].learning_rate < 0.01 * model.config.learning_rate
 
 
+@pytest.mark.parametrize("backend", ["numpy", "torch"], indirect=True)
+def test_a_timed_table_ends_on_time_where_every_step_has_a_fixed_cost(monkeypatch, backend):
+    """On a simulated clock, where a step takes as long as Python's launches on a GPU, or longer."""
+    now, step = [0.0], Engine._step
+
+    def slow_step(*arguments):
+        now[0] += 0.02
+        return step(*arguments)
+
+    monkeypatch.setattr(Engine, "_step", slow_step)
+    monkeypatch.setattr("densefit.training.clock.perf_counter", lambda: now[0])
+    monkeypatch.setattr("densefit.backends.engine.time", Mock(perf_counter=lambda: now[0]))
+    model = densefit.train(people(1500), time=10, folds=2, backend=backend)
+    assert model.seconds == pytest.approx(10, rel=0.05)
+
+
+@pytest.mark.parametrize(("row_seconds", "steps"), [(1e-5, 200), (1e-3, 100)])
+def test_a_run_that_starts_too_late_still_trains_briefly(monkeypatch, row_seconds, steps):
+    """It takes 200 steps, or else as many as fit in half of the budget."""
+    now, prepare = [0.0], runs_train.prepare
+
+    def slow_prepare(*arguments):
+        now[0] += 11
+        return prepare(*arguments)
+
+    def spend(rows, _random):
+        now[0] += len(rows) * row_seconds
+        return rows
+
+    monkeypatch.setattr(runs_train, "prepare", slow_prepare)
+    monkeypatch.setattr("densefit.training.clock.perf_counter", lambda: now[0])
+    model = densefit.train(*blobs(), time=10, hidden=(8,), batch_size=50, augment=spend)
+    assert 0.9 * steps <= sum(model.config.stages) <= steps
+
+
+@pytest.mark.parametrize(("maker", "is_quicker"), [(",+sse4a", True), ("", False)])
+def test_bfloat16_counts_as_quicker_only_on_amd_s_processors(monkeypatch, maker, is_quicker):
+    monkeypatch.setattr("numba.core.config.CPU_FEATURES", "+avx512f,+avx512bf16" + maker)
+    monkeypatch.delenv("DENSEFIT_TEST_LANES", raising=False)
+    found = runpy.run_path(ROOT / "src/densefit/backends/fused/processor.py")
+    assert (found["HAS_BFLOAT16"], found["IS_BFLOAT16_QUICKER"]) == (True, is_quicker)
+
+
 @pytest.mark.parametrize("has_it", [False, True])
 def test_bfloat16_is_chosen_for_wide_automatic_networks_where_it_is_quicker(has_it, monkeypatch):
-    monkeypatch.setattr("densefit.backends.fused.engine.HAS_BFLOAT16", has_it)
+    monkeypatch.setattr("densefit.backends.fused.engine.IS_BFLOAT16_QUICKER", has_it)
     images, labels = stripes()
     model = densefit.train(images, labels, epochs=6, out="run", report=False)
     assert model.config.precision == ("bfloat16" if has_it else "float32")
     assert model.evaluate(*stripes(seed=1)).accuracy > 0.95
-    monkeypatch.setattr("densefit.backends.fused.engine.HAS_BFLOAT16", not has_it)
+    monkeypatch.setattr("densefit.backends.fused.engine.IS_BFLOAT16_QUICKER", not has_it)
     again = densefit.train(images, labels, config="run/config.toml")
     assert np.array_equal(again.network.parameters, model.network.parameters)
     for settings in ({"recipe": "plain", "hidden": 512}, {"backend": "numpy"}):

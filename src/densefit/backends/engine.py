@@ -8,15 +8,16 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from densefit.backends import probes
 from densefit.features.augmentation import Moves, resample
 from densefit.features.base import Features
 from densefit.features.images.views import View
+from densefit.net.embeddings import Mixed
 from densefit.net.layers import Random
 from densefit.net.losses import CrossEntropy, Loss
 from densefit.net.monotone import Bounds
 from densefit.net.network import Network, NetworkState
 from densefit.net.optimisers import AdamW, Optimiser
-from densefit.net.tiles import grid_positions, wire_tiles
 from densefit.support.arrays import Array, map_values, namespace, slices
 from densefit.support.thread_pool import ThreadPool
 
@@ -97,24 +98,34 @@ class Engine:
         return True
 
     @classmethod
-    def work_rate(cls, pool: ThreadPool, device: str) -> float:
+    def image_work_rate(cls, pool: ThreadPool, device: str) -> float:
         """Measure the machine in operations a second, as `step_work` counts them.
 
         It times real steps, which are partly limited by memory. A bare matrix product would
         overrate a processor with wide vectors.
         """
-        sizes, rows = (576, 1152, 576, 10), 96
-        sources = wire_tiles(grid_positions(24, 24), sizes[1:3], (6, 3), (48, 288))
-        network = Network.create(sizes, dtype=np.float32, batch_norm=True, sources=sources)
-        engine = cls(network.state, StepRule(CrossEntropy(), AdamW(), 0, rows), pool)
-        inputs = np.random.default_rng(0).random((sizes[0], 4 * rows), np.float32).T
-        batches, times = Batches(inputs, np.arange(4 * rows) % 10, np.ones(4 * rows)), []
+        return cls._work_rate(probes.image_probe(), pool, device)
+
+    @classmethod
+    def table_work_rate(cls, pool: ThreadPool, device: str) -> float:
+        """The same for a table's steps, which are so small that Python's overhead sets the pace."""
+        return cls._work_rate(probes.table_probe(), pool, device)
+
+    @classmethod
+    def _work_rate(cls, probe: probes.Probe, pool: ThreadPool, device: str) -> float:
+        rule = StepRule(CrossEntropy(), AdamW(), 0, probes.BATCH_SIZE, device)
+        engine, rows = cls(probe.network.state, rule, pool), probes.STEPS * probes.BATCH_SIZE
+        dense = engine.put(probe.dense)
+        inputs = dense if probe.sparse is None else Mixed(dense, probe.sparse)
+        labels, weights = engine.put(np.arange(rows) % 10), engine.put(np.ones(rows, np.float32))
+        times = []
         for _ in range(3):
             start = time.perf_counter()
-            engine.train(batches, np.zeros(4), 0, 0)
+            engine.train(Batches(inputs, labels, weights), np.zeros(probes.STEPS), 0, 0)
+            engine.wait()
             times.append(time.perf_counter() - start)
-        work = step_work(network.architecture.weights_per_row, sum(sizes[1:]))
-        return 4 * rows * work / min(times)
+        shape = probe.network.architecture
+        return rows * step_work(shape.weights_per_row, sum(shape.sizes[1:])) / min(times)
 
     def _adopt(self, state: NetworkState) -> Network:
         """Build the network in memory of the kind that this engine computes in."""

@@ -55,7 +55,7 @@ class TorchEngine(Engine):
         return self.rule.device != "mps"
 
     @classmethod
-    def work_rate(cls, pool: ThreadPool, device: str) -> float:
+    def image_work_rate(cls, pool: ThreadPool, device: str) -> float:
         """These steps are limited by memory, so measure bandwidth, with a byte as one operation."""
         numbers, times = torch.zeros(2**25, device=device), []
         for _ in range(3):

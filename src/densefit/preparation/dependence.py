@@ -65,7 +65,7 @@ def find_dependence(observed: Observations, has_groups: bool, config: Config) ->
     if config.time_column:
         times = named_times(observed, config.time_column)
     elif is_audited:
-        times = find_times(observed, found.groups, _named(observed, config.ignore))
+        times = find_times(observed, found.groups, _named(observed, config.ignore), config.threads)
     if times:
         entities = [each for each in entities if not each.name or _last(each, times)]
     if times and any(each.name for each in found.individuals):

@@ -19,6 +19,7 @@ from densefit.preparation.observations import (
     ranks,
 )
 from densefit.support.errors import DensefitError
+from densefit.support.thread_pool import open_thread_pool
 from densefit.targets.uncertainty import mean_interval
 
 _YEAR = 365.25
@@ -63,14 +64,14 @@ def named_times(observed: Observations, name: str) -> Times:
 
 
 def find_times(
-    observed: Observations, groups: np.ndarray, skipped: Collection[str]
+    observed: Observations, groups: np.ndarray, skipped: Collection[str], threads: int | None
 ) -> Times | None:
     """The first candidate by which the past predicts the future worse than random rows do."""
     if not (observed.table and observed.has_columns):
         return None
     for times in list(_candidates(observed, observed.table.without(skipped)))[:3]:
         is_varied = len(np.unique(times.values)) >= _FEWEST_TIMES
-        if is_varied and _has_forward_gap(observed, times.values, groups):
+        if is_varied and _has_forward_gap(observed, times.values, groups, threads):
             return times
     return None
 
@@ -153,7 +154,9 @@ def _is_series(times: np.ndarray) -> bool:
     return bool(is_in_order or (is_regular and are_balanced(counts)))
 
 
-def _has_forward_gap(observed: Observations, times: np.ndarray, groups: np.ndarray) -> bool:
+def _has_forward_gap(
+    observed: Observations, times: np.ndarray, groups: np.ndarray, threads: int | None
+) -> bool:
     """Fit a small forest on the past, and on as many random rows, and score the same later rows.
 
     A date that is only an attribute of its row shows no difference. The first forest does not get
@@ -170,13 +173,14 @@ def _has_forward_gap(observed: Observations, times: np.ndarray, groups: np.ndarr
     outcomes, blocks = observed.outcomes[chosen], forward_blocks(times[chosen])
     is_scored = random.random(groups.max() + 1)[groups[chosen]] < 0.5
 
-    def errors(inputs: np.ndarray, train: np.ndarray, scored: np.ndarray) -> np.ndarray:
+    def errors(trial: tuple[np.ndarray, np.ndarray, np.ndarray]) -> np.ndarray:
+        inputs, train, scored = trial
         forest = ExtraTreesRegressor(16, min_samples_leaf=3, max_features=0.5, random_state=0)
         forest.fit(inputs[train], outcomes[train].squeeze())
         guesses = forest.predict(inputs[scored]).reshape(outcomes[scored].shape)
         return ((guesses - outcomes[scored]) ** 2).sum(axis=1)
 
-    pairs = []
+    trials = []
     # The first origin has too few rows for either forest to learn much.
     for block in np.unique(blocks[blocks > min(1, blocks.max() - 1)]):
         scored = is_scored & (blocks == block)
@@ -184,10 +188,12 @@ def _has_forward_gap(observed: Observations, times: np.ndarray, groups: np.ndarr
         past = np.flatnonzero(is_free & (blocks < block))
         if len(past) > 1 and scored.any():
             anywhere = np.flatnonzero(is_free)[: len(past)]
-            pairs.append((errors(timeless, past, scored), errors(timed, anywhere, scored)))
-    if not pairs:
+            trials += [(timeless, past, scored), (timed, anywhere, scored)]
+    if not trials:
         return False
-    forward, shuffled = map(np.concatenate, zip(*pairs))
+    with open_thread_pool(threads) as pool:
+        found = pool.map(errors, trials)
+    forward, shuffled = np.concatenate(found[::2]), np.concatenate(found[1::2])
     _, least_gap, _ = mean_interval(forward - shuffled, None, None)
     return bool(least_gap > _LEAST_GAP * forward.mean())
 

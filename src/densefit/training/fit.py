@@ -171,8 +171,9 @@ def fit(
     with clock.paused():
         engine = engine_type(machine.backend, machine.device)
     with open_thread_pool(machine.threads) as pool, engine.running(pool):
+        measure = engine.image_work_rate if dataset.schema.image_shape else engine.table_work_rate
         with clock.paused():  # Its first steps may compile.
-            rate = engine.work_rate(pool, machine.device) if config.time else 0.0
+            rate = measure(pool, machine.device) if config.time else 0.0
         work = config.time and rate * max(config.time - clock.seconds, 0.01)
         config, specs = recipe(config, dataset, work)
         with clock.paused():

@@ -15,6 +15,8 @@ from densefit.training.schedules import learning_rates, progress_at
 from densefit.training.shards import ShardFeeder
 from densefit.training.state import LoopState, Weights
 
+_FEWEST_USEFUL_STEPS = 200
+
 
 class Loop(Driver):
     def __init__(self, job: Job, spec: Descent) -> None:
@@ -129,7 +131,9 @@ class Loop(Driver):
         guess = 0.7 * pace * len(self.monitor.validation or ()) / self.spec.batch_size
         closing = (1 + self.job.spec.views) * (self.monitor.scoring_seconds or guess)
         steps_left = (self.job.deadline - self.job.clock.seconds - closing) / pace
-        return max(1, round(steps_left / (self.stage_count - len(self.stages))))
+        # A run that is a little late is of more use than one that ends on time untrained.
+        least = min(_FEWEST_USEFUL_STEPS, self.job.spec.least_seconds / pace) / self.stage_count
+        return max(1, round(least), round(steps_left / (self.stage_count - len(self.stages))))
 
     def _probe(self) -> float:
         """Time a step that is then undone."""

@@ -23,6 +23,8 @@ from densefit.training.workers import JobContext, Workers
 # those of a refit follow them.
 _FIRST_NESTED_NUMBER = 100_000
 _POLL_SECONDS = 0.1
+# If preprocessing uses up a time budget, the networks may still share this much of another.
+_MOST_OVERRUN = 0.5
 
 
 class Task(NamedTuple):
@@ -74,7 +76,10 @@ class TaskRunner:
         slots, start = self.slots, self.supervisor.clock.seconds
         rounds = max(1, math.ceil(len(waiting) / slots) + math.ceil(later / slots))
         ends = {task: (place // slots + 1) / rounds for place, task in enumerate(waiting)}
-        self._run_all([(t, specs[t.spec].with_time_until(start, ends.get(t, 1))) for t in timed])
+        least = _MOST_OVERRUN / math.ceil(self.dataset.network_count / slots)
+        self._run_all(
+            [(t, specs[t.spec].with_time_until(start, ends.get(t, 1), least)) for t in timed]
+        )
 
     def train_here(
         self, spec: MemberSpec, split: Split, number: int, title: str, is_watched: bool = False

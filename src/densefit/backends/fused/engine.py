@@ -6,7 +6,7 @@ from densefit.backends.engine import Batches, Engine, KernelScorer, StepRule
 from densefit.backends.fused.compact import ChosenImages, Transform, compact_images
 from densefit.backends.fused.gathering import ROW_TYPES, ChosenRows, gather_rows
 from densefit.backends.fused.operations import Operation
-from densefit.backends.fused.processor import HAS_BFLOAT16
+from densefit.backends.fused.processor import IS_BFLOAT16_QUICKER
 from densefit.backends.fused.resampling import resample_images
 from densefit.backends.fused.scheduling import new_progress
 from densefit.backends.fused.scorers import kernel_scorer
@@ -41,7 +41,12 @@ class FusedEngine(Engine):
 
     @classmethod
     def gains_from_bfloat16(cls) -> bool:
-        return HAS_BFLOAT16
+        return IS_BFLOAT16_QUICKER
+
+    @classmethod
+    def table_work_rate(cls, pool: ThreadPool, device: str) -> float:
+        """No Python runs between these steps, so one rate holds for tables and for images."""
+        return cls.image_work_rate(pool, device)
 
     @classmethod
     def kernel_scorer(cls, features: Features, network: Network) -> KernelScorer | None:

@@ -15,3 +15,6 @@ LANES = int(os.environ.get("DENSEFIT_TEST_LANES", _USUAL_LANES))
 VECTOR_BYTES = 4 * LANES
 REGISTERS = 32 if LANES == 16 or "+neon" in _FEATURES else 16
 HAS_BFLOAT16 = LANES == 16 and "+avx512bf16" in _FEATURES
+# Intel's processors have the instruction too, but it is reported to be slower there than float32.
+# Only AMD's have SSE4a, which therefore tells the two apart.
+IS_BFLOAT16_QUICKER = HAS_BFLOAT16 and "+sse4a" in _FEATURES
