@@ -1,4 +1,4 @@
-"""On a CUDA GPU: agreement with the CPU, the time of a step, and CIFAR-10 in 20 seconds."""
+"""On a CUDA GPU: agreement with the CPU, a step's time, CIFAR-10 in 20 seconds, and a table."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 import densefit
-from benchmarks import steps, torch_peer
+from benchmarks import steps, suite, torch_peer
 from benchmarks.pages import table
 from densefit.data.sources import load_dataset
 
@@ -20,8 +20,15 @@ def step_times(sizes: tuple[int, ...], batch_size: int) -> dict[str, float]:
         "densefit": steps.densefit_timer(*dataset, device="cuda"),
         "PyTorch eager": steps.timed(torch_peer.plain_epoch(*dataset, "cuda")),
         "torch.compile": steps.timed(torch_peer.plain_epoch(*dataset, "cuda", compiled=True)),
+        "PyTorch with a CUDA graph": steps.timed(torch_peer.captured_epoch(*dataset)),
     }
-    return steps.milliseconds_per_step(timers, 300)
+    return steps.milliseconds_per_step(timers, 300, rounds=5)
+
+
+def table_seconds(device: str) -> float:
+    rows = suite.read("classification", "telco_churn")[0]
+    # The quicker of two runs leaves out any compiling.
+    return min(densefit.train(*rows, folds=2, members=(), device=device).seconds for _ in range(2))
 
 
 def run() -> dict[str, Any]:
@@ -36,6 +43,7 @@ def run() -> dict[str, Any]:
         "two_epochs": [on_cpu, on_gpu],
         "accuracy": np.mean([model.metrics["test"]["accuracy"] for model in models]),
         "seconds": [model.seconds for model in models],
+        "table": [table_seconds("cpu"), table_seconds("cuda")],
         "shapes": {
             steps.shape_name(sizes, batch): step_times(sizes, batch)
             for sizes, batch, _ in steps.SHAPES
@@ -52,19 +60,14 @@ def render(results: dict[str, Any]) -> str:
         ]
         for shape, times in results["shapes"].items()
     ]
-    header = [
-        "Layers, batch",
-        "densefit, ms",
-        "PyTorch eager, ms",
-        "`torch.compile`, ms",
-        "Against eager",
-    ]
-    on_cpu, on_gpu = results["two_epochs"]
+    contenders = next(iter(results["shapes"].values()))
+    header = ["Layers, batch", *contenders, "Eager's time ÷ densefit's"]
+    (on_cpu, on_gpu), seconds = results["two_epochs"], results["seconds"]
     return (
-        f"On an {results['machine']}, `--time {BUDGET}` gives **{results['accuracy']:.2%}** "
-        "on CIFAR-10's "
-        f"test set (three seeds, {min(results['seconds']):.1f} to "
-        f"{max(results['seconds']):.1f} s). The same "
-        f"two epochs give {on_cpu:.2%} on the CPU and {on_gpu:.2%} on the "
-        f"GPU.\n\n{table(header, rows)}"
+        f"Milliseconds a step, on an {results['machine']}.\n\n{table(header, rows)}\n\n"
+        f"`--time {BUDGET}` gives **{results['accuracy']:.2%}** on CIFAR-10's test set (three "
+        f"seeds, {min(seconds):.1f} to {max(seconds):.1f} s). Two epochs with the same settings "
+        f"give {on_cpu:.2%} on the CPU and {on_gpu:.2%} on the GPU. The portfolio's first design "
+        f"on two folds of `telco_churn` takes {results['table'][0]:.1f} s on the CPU and "
+        f"{results['table'][1]:.1f} s on the GPU."
     )

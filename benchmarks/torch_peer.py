@@ -48,6 +48,36 @@ def plain_epoch(
     return epoch
 
 
+def captured_epoch(
+    inputs: np.ndarray, labels: np.ndarray, sizes: Sequence[int], batch_size: int
+) -> Callable[[], object]:
+    """The same on a GPU, with the whole step captured by hand as one CUDA graph."""
+    x, y = torch.tensor(inputs, device="cuda"), torch.tensor(labels, device="cuda")
+    network, chosen = mlp(sizes).cuda(), torch.arange(batch_size, device="cuda")
+    optimiser = torch.optim.Adam(network.parameters(), fused=True, capturable=True)
+
+    def step() -> None:
+        optimiser.zero_grad()
+        functional.cross_entropy(network(x.index_select(0, chosen)), y[chosen]).backward()
+        optimiser.step()
+
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        step()  # The optimiser must create its state before the capture.
+    with torch.cuda.graph(graph, stream=stream):
+        step()
+
+    # The default argument keeps alive all the tensors whose memory the graph uses.
+    def epoch(_captured: object = step) -> None:
+        for rows in torch.randperm(len(y), device="cuda").split(batch_size):
+            chosen.copy_(rows)
+            graph.replay()
+        torch.cuda.synchronize()
+
+    return epoch
+
+
 def base_recipe(data: RawDataset, epochs: int) -> tuple[float, float]:
     """Train 512 x 2 on pixels. Return the seconds, and the test accuracy over 10 views."""
     torch.manual_seed(0)

@@ -87,3 +87,15 @@ def test_runs_in_several_threads_give_what_they_give_alone():
         for seed, models in enumerate(list(pool.map(train_at_once, range(4)))):
             alone = train(seed)
             assert all(same_weights(model, alone) for model in models)
+
+
+def test_a_gpu_that_is_really_full_says_so_and_then_works_again(torch):
+    torch.cuda.empty_cache()
+    total = torch.cuda.get_device_properties().total_memory
+    torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + 1e8) / total)
+    try:
+        with pytest.raises(densefit.DensefitError, match="the device is out of memory"):
+            densefit.train(*blobs(), device="cuda", recipe="plain", hidden=(4000, 4000), epochs=1)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert densefit.train(*blobs(), device="cuda", epochs=20).evaluate(*blobs()).accuracy > 0.9

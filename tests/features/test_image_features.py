@@ -5,6 +5,7 @@ from scipy import fft
 
 from densefit.features.augmentation import Augmentation
 from densefit.features.images.compact import CompactImage
+from densefit.features.images.views import choose_views
 from densefit.features.standard import Standardised
 
 
@@ -42,3 +43,11 @@ def test_a_mirror_is_exact():
     flipped, kept = ((moved == each).all(axis=(1, 2, 3)) for each in (images[:, :, ::-1], images))
     assert (flipped ^ kept).all()
     assert 0 < flipped.sum() < 20
+
+
+@pytest.mark.parametrize(
+    ("side", "shift", "reach"), [(32, 0, 0), (32, 1, 1), (32, 2, 2), (32, 4, 2), (96, 12, 6)]
+)
+def test_views_shift_by_up_to_a_sixteenth_and_no_further_than_training_did(side, shift, reach):
+    views = choose_views(10, (side, side, 3), shift, mirror=True)
+    assert max(max(abs(view.down), abs(view.across)) for view in views) == reach

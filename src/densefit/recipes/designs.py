@@ -18,19 +18,19 @@ class Design(NamedTuple):
     dense: tuple[int, ...]  # The units of the layers after those.
 
 
-# Each design takes about one and a half times the work of the one before. Depth and fine grids pay
-# better than wide tiles do. Tiles have a multiple of 16 units, which fills Muon's registers.
+# Each design takes up to twice the work of the one before. Depth and fine grids pay better than
+# wide tiles do. Tiles have a multiple of 16 units, which fills Muon's registers.
 _TILED_DESIGNS = (
     Design(12, ((5, 16), (3, 16)), (64,)),
     Design(14, ((6, 16), (3, 32)), (64,)),
     Design(20, ((7, 16), (4, 32)), (64,)),
     Design(24, ((8, 16), (5, 16), (3, 32)), (64,)),
     Design(28, ((10, 16), (6, 16), (4, 32)), (64,)),
-    Design(32, ((13, 16), (8, 16), (5, 32)), (96,)),
+    Design(32, ((13, 16), (8, 16), (5, 16), (3, 32)), (48,)),
     Design(32, ((15, 16), (10, 16), (7, 32), (4, 32)), (96,)),
-    Design(32, ((16, 16), (10, 32), (7, 32), (5, 32)), (128,)),
+    Design(32, ((20, 16), (13, 16), (9, 16), (6, 32), (4, 32)), (64,)),
     Design(32, ((20, 16), (13, 32), (9, 32), (6, 32), (4, 64)), (128,)),
-    Design(32, ((20, 32), (13, 32), (9, 48), (6, 64), (4, 64)), (192,)),
+    Design(32, ((22, 32), (15, 32), (10, 32), (7, 32), (4, 32)), (64,)),
     Design(32, ((21, 32), (14, 64), (9, 64), (6, 96), (4, 96)), (256,)),
 )
 # These are for training without the spatial prior.

@@ -85,7 +85,7 @@ def _rising_dropout(config: Config, epochs: float) -> tuple[float, ...]:
 def _choose_augmentation(
     config: Config, dataset: Dataset, epochs: float, is_drawing: bool
 ) -> Config:
-    """Augmentation slows learning, so it grows with the epochs, to full strength at 50.
+    """Augmentation slows learning, so it grows with the epochs, to full strength at about 100.
 
     A small shift pays at once, since it lets prediction average shifted views.
     """
@@ -107,7 +107,7 @@ def _choose_augmentation(
             elastic=round(0.03 * side * bend, 2),
         )
     elif keeps.shift:
-        reach = round(0.1 * side * min(strength / 1.25, 1))
+        reach = round(side * min(0.08 * strength, 1 / 8))
         config = fill(config, shift=max(reach, shift_step(shape)))
     config = fill(config, mirror=keeps.mirror)
     return fill(config, views=(5 if config.shift else 1) * (2 if config.mirror else 1))

@@ -38,7 +38,7 @@ class View(NamedTuple):
 
 def choose_views(count: int, shape: tuple[int, ...], shift: int, mirror: bool) -> tuple[View, ...]:
     """At most `count` transforms, of only those kinds that training's augmentation included."""
-    step = shift and min(shift, shift_step(shape))
+    step = shift and min(shift, 2 * shift_step(shape))
     shifts = [(0, 0), (1, 1), (-1, -1), (1, -1), (-1, 1)][: 5 if step else 1]
     flips = (False, True) if mirror else (False,)
     return tuple(View(y * step, x * step, flip) for y, x in shifts for flip in flips)[:count]

@@ -36,6 +36,7 @@ _PIECE_GAINS = {False: 0.12, True: 0.18}
 _LEAST_RELEVANCE = 0.2
 _MOST_FLAGS = 1000  # The most categories of a column that are one-hot encoded.
 _LEAST_ROWS_FOR_EMBEDDING = 2
+_ROWS_FOR_A_FULL_GAP_FLAG = 5
 _TERM_GAIN = 0.15
 _STATISTIC_BINS = 4
 _MOST_SPECIAL = 80  # The most values of a column that get flags.
@@ -105,9 +106,12 @@ def fit_expansion(
         for each in (draft.numbers, draft.piecewise_linear, draft.flags, draft.waves)
     ]
     piece_gain = _PIECE_GAINS[style.has_embeddings]
-    gaps = np.flatnonzero(np.isnan(rows).any(axis=0))
+    missing = np.isnan(rows).sum(axis=0)
+    gaps = np.flatnonzero(missing)
+    # A flag that only a row or two raise is scaled down, or it would just memorise their labels.
+    support = np.minimum(missing[gaps] / _ROWS_FOR_A_FULL_GAP_FLAG, 1)
     gains = [size * relevance[each.columns] for size, each in zip((1, piece_gain, 1, 1), lines)]
-    by_feature = np.concatenate([*gains, relevance[gaps]], dtype=np.float32)[:, None]
+    by_feature = np.concatenate([*gains, relevance[gaps] * support], dtype=np.float32)[:, None]
     numbers, piecewise_linear, flags, waves = lines
     standardised = Standardised(draft.centres, draft.scales)
     return Expansion(
