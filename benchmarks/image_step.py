@@ -26,6 +26,13 @@ from densefit.training.loop import Loop
 from densefit.training.member import Context, train_member
 
 _STEPS, _WORK, _SIDE = 11, 3e12, 1024  # That work is about a budget of 2 E.
+# The network is fixed, so that the figures follow the engine and not the recipe.
+_NETWORK = {
+    "hidden": (2704, 1024, 800, 96),
+    "tiles": (13, 8, 5),
+    "fan_in": (27, 192, 192),
+    "side": 32,
+}
 
 
 def _no_product(a: int, b: int, c: int, d: int, e: int, f: int, g: int, h: int) -> None: ...
@@ -80,7 +87,7 @@ def profile(loop: Loop) -> dict[str, float]:
 
 
 def measure(dataset: Dataset, precision: str) -> dict[str, Any]:
-    config = resolve_machine(make_config(time=1, precision="float32"))
+    config = resolve_machine(make_config(time=1, precision="float32", **_NETWORK))
     config = make_config(
         recipe(config, dataset, _WORK)[0], steps=10**6, check_every=10**6, precision=precision
     )

@@ -1,6 +1,7 @@
 import importlib.util
 import logging
 import os
+import signal
 
 # Before SciPy loads. Without it, scikit-learn skips one of its estimator checks.
 os.environ["SCIPY_ARRAY_API"] = "1"
@@ -14,6 +15,8 @@ from helpers import skip_without
 from densefit.support.notices import log
 
 matplotlib.use("agg")
+# A shell's background job ignores Ctrl-C, and so would the commands that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
