@@ -11,6 +11,7 @@ from densefit.backends.engine import Engine
 from densefit.data.sources import load_dataset
 from densefit.preparation.prepare import prepare
 from densefit.recipes import resolve, resolve_machine
+from densefit.recipes.designs import choose_design, input_work, network_work
 from densefit.recipes.symmetry import find_symmetries
 from densefit.runs import train as runs_train
 from densefit.settings.config import Config
@@ -164,6 +165,17 @@ def test_a_run_that_starts_too_late_still_trains_briefly(monkeypatch, row_second
     monkeypatch.setattr("densefit.training.clock.perf_counter", lambda: now[0])
     model = densefit.train(*blobs(), time=10, hidden=(8,), batch_size=50, augment=spend)
     assert 0.9 * steps <= sum(model.config.stages) <= steps
+
+
+def test_more_work_never_buys_a_network_so_large_that_it_loses_many_epochs():
+    shape, config = (32, 32, 3), Config(features="compact", spatial_prior=True)
+    epochs = np.array(
+        [
+            work / (input_work(shape) + network_work(choose_design(config, shape, 10, work), shape))
+            for work in np.geomspace(2e12, 1e13, 200)
+        ]
+    )
+    assert (epochs[1:] / epochs[:-1]).min() > 2 / 3
 
 
 @pytest.mark.parametrize(("maker", "is_quicker"), [(",+sse4a", True), ("", False)])
