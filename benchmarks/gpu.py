@@ -20,7 +20,8 @@ def step_times(sizes: tuple[int, ...], batch_size: int) -> dict[str, float]:
         "densefit": steps.densefit_timer(*dataset, device="cuda"),
         "PyTorch eager": steps.timed(torch_peer.plain_epoch(*dataset, "cuda")),
         "torch.compile": steps.timed(torch_peer.plain_epoch(*dataset, "cuda", compiled=True)),
-        # It is captured anew for each round, since torch.compile frees cuBLAS's working memory.
+        # Each round captures a new graph, in case torch.compile has freed the cuBLAS workspace
+        # that an earlier one used.
         "PyTorch with a CUDA graph": lambda: steps.timed(torch_peer.captured_epoch(*dataset))(),
     }
     return steps.milliseconds_per_step(timers, 300, rounds=5)

@@ -31,7 +31,8 @@ class CudaEngine(TorchEngine):
     def __init__(self, state: NetworkState, rule: StepRule, pool: ThreadPool) -> None:
         super().__init__(state, rule, pool)
         self._graph: StepGraph | None = None
-        # A replay runs no Python, so it would freeze whatever a user's own code keeps or decides.
+        # A replay runs no Python. A user's own layer or loss may keep state or branch on values, so
+        # it must be called in every step.
         parts = _with_inner_parts(rule.loss, rule.optimiser, *state.architecture.blocks)
         self._is_built_in = all(type(part).__module__.startswith("densefit.") for part in parts)
 
@@ -71,7 +72,7 @@ class StepGraph:
         for tensor, values in zip(changing, before):
             tensor.copy_(values)
 
-        # Freeing an earlier graph is not allowed during a capture either.
+        # The garbage collector might free an earlier graph, which a capture does not allow either.
         with _CAPTURE_LOCK, garbage_collection_paused():
             self._graph.register_generator_state(self._random.generator)
             with torch.cuda.graph(self._graph, capture_error_mode="thread_local"):

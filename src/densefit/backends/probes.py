@@ -33,7 +33,8 @@ def table_probe() -> Probe:
     relu, knots = ACTIVATIONS["relu"], (13,) * 10
     blocks = [Gated(64, relu, knots=knots, factor_decay=0.3), Dense(64, relu), Dense(10)]
     network = Network.create(Architecture(len(knots), blocks), dtype=np.float32)
-    sparse = csr_array(_random_inputs(sum(knots)) < 2 / 13, dtype=np.float32)
+    # A binned column uses two of its knots in each row.
+    sparse = csr_array(_random_inputs(sum(knots)) < 2 / knots[0], dtype=np.float32)
     return Probe(network, _random_inputs(len(knots)), sparse)
 
 

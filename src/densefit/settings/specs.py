@@ -212,15 +212,10 @@ class MemberSpec:
         others = {"steps": None, "stages": ()} if isinstance(self.driver, Descent) else {}
         return self.with_driver(epochs=epochs, time=None, **others)
 
-    def with_time_until(self, start: float, share: float, least_share: float) -> Self:
-        """If it is timed, it ends when this `share` of the time that was left at `start` is used.
-
-        `least_share` is of the whole budget, and sets `least_seconds`.
-        """
-        if not (end := self.driver.time):
-            return self
-        spec = self.with_driver(time=start + share * (end - start))
-        return replace(spec, least_seconds=least_share * end)
+    def with_time_until(self, start: float, share: float) -> Self:
+        """If it is timed, it ends when this share of the time that was left at `start` is used."""
+        end = self.driver.time
+        return self.with_driver(time=start + share * (end - start)) if end else self
 
     def without_validation(self) -> Self:
         return replace(self, stopping=EarlyStopping(0, False, self.stopping.averaging, False))

@@ -7,7 +7,11 @@ from contextlib import contextmanager
 
 @contextmanager
 def garbage_collection_paused() -> Iterator[None]:
-    """The switch is process-wide, so hold a fork-safe lock to keep other threads from using it."""
+    """Turn off automatic garbage collection, in the whole process, for the length of the block.
+
+    The caller should hold a fork-safe lock, so that two threads never pause it at once. Otherwise
+    the first to finish would turn it back on too soon for the other.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:

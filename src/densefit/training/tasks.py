@@ -23,7 +23,7 @@ from densefit.training.workers import JobContext, Workers
 # those of a refit follow them.
 _FIRST_NESTED_NUMBER = 100_000
 _POLL_SECONDS = 0.1
-# If preprocessing uses up a time budget, the networks may still share this much of another.
+# If preprocessing uses up a time budget, training steps may overrun it by this share of the budget.
 _MOST_OVERRUN = 0.5
 
 
@@ -76,10 +76,10 @@ class TaskRunner:
         slots, start = self.slots, self.supervisor.clock.seconds
         rounds = max(1, math.ceil(len(waiting) / slots) + math.ceil(later / slots))
         ends = {task: (place // slots + 1) / rounds for place, task in enumerate(waiting)}
-        least = _MOST_OVERRUN / math.ceil(self.dataset.network_count / slots)
-        self._run_all(
-            [(t, specs[t.spec].with_time_until(start, ends.get(t, 1), least)) for t in timed]
-        )
+        overrun = _MOST_OVERRUN * (self.supervisor.config.time or 0)
+        least_seconds = overrun / math.ceil(self.dataset.network_count / slots)
+        specs = [replace(spec, least_seconds=least_seconds) for spec in specs]
+        self._run_all([(t, specs[t.spec].with_time_until(start, ends.get(t, 1))) for t in timed])
 
     def train_here(
         self, spec: MemberSpec, split: Split, number: int, title: str, is_watched: bool = False

@@ -36,7 +36,7 @@ _PIECE_GAINS = {False: 0.12, True: 0.18}
 _LEAST_RELEVANCE = 0.2
 _MOST_FLAGS = 1000  # The most categories of a column that are one-hot encoded.
 _LEAST_ROWS_FOR_EMBEDDING = 2
-_ROWS_FOR_A_FULL_GAP_FLAG = 5
+_LEAST_MISSING_ROWS = 5  # With fewer, a column's missing-value indicator is scaled down.
 _TERM_GAIN = 0.15
 _STATISTIC_BINS = 4
 _MOST_SPECIAL = 80  # The most values of a column that get flags.
@@ -108,10 +108,10 @@ def fit_expansion(
     piece_gain = _PIECE_GAINS[style.has_embeddings]
     missing = np.isnan(rows).sum(axis=0)
     gaps = np.flatnonzero(missing)
-    # A flag that only a row or two raise is scaled down, or it would just memorise their labels.
-    support = np.minimum(missing[gaps] / _ROWS_FOR_A_FULL_GAP_FLAG, 1)
+    # An indicator that marks only a row or two would let the network memorise their labels.
+    gap_gains = relevance[gaps] * np.minimum(missing[gaps] / _LEAST_MISSING_ROWS, 1)
     gains = [size * relevance[each.columns] for size, each in zip((1, piece_gain, 1, 1), lines)]
-    by_feature = np.concatenate([*gains, relevance[gaps] * support], dtype=np.float32)[:, None]
+    by_feature = np.concatenate([*gains, gap_gains], dtype=np.float32)[:, None]
     numbers, piecewise_linear, flags, waves = lines
     standardised = Standardised(draft.centres, draft.scales)
     return Expansion(
