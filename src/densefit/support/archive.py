@@ -19,7 +19,7 @@ import safetensors.numpy
 from densefit.support.errors import DensefitError, reading
 from densefit.support.files import PathLike, write_file
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 Record = TypeVar("Record")
 Content = dict[str, Any]  # Decoded JSON, before it is validated against a record's type.
@@ -33,7 +33,8 @@ class Archive(Generic[Record]):
 
     kind: str
     record_type: type[Record]
-    migrations: Mapping[int, Migration]  # Keyed by the format that each upgrades from.
+    # Keyed by the format that each upgrades from. A format that only gained fields needs none.
+    migrations: Mapping[int, Migration]
 
     def write(self, path: PathLike, record: Record) -> None:
         write_file(path, self.encode(record))
@@ -67,7 +68,8 @@ class Archive(Generic[Record]):
             if header["sha256"] != _checksum(content, tensors):
                 raise DensefitError("the file is damaged: its checksum does not match")
             for version in range(header["version"], FORMAT_VERSION):
-                content = self.migrations[version](content, tensors)
+                if migrate := self.migrations.get(version):
+                    content = migrate(content, tensors)
             return msgspec.convert(
                 content,
                 self.record_type,
