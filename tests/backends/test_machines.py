@@ -1,5 +1,6 @@
 """Containers, busy cores, damaged caches and other processors."""
 
+import errno
 import os
 import subprocess
 import sys
@@ -185,6 +186,30 @@ def test_a_damaged_or_full_cache_only_costs_a_compile():
     assert "Compiling" in python("-c", script, **cache)
 
 
+def doubled(number):
+    return number + number
+
+
+@pytest.mark.parametrize("harm", [Path.unlink, lambda index: index.write_bytes(b"")])
+def test_a_lost_index_and_then_a_full_disk_never_load_other_code(monkeypatch, harm):
+    def replace_on_full_disk(draft, target, replace=os.replace):
+        if target.endswith(".nbc"):  # The small index still fits, but the code does not.
+            raise OSError(errno.ENOSPC, "No space left on device")
+        replace(draft, target)
+
+    monkeypatch.setattr("numba.core.config.CACHE_DIR", str(Path("kernels").resolve()))
+    assert compiler.entry_point(doubled)(1) == 2
+    (index,) = Path("kernels").rglob("*.nbi")
+    harm(index)
+    with monkeypatch.context() as full:
+        full.setattr(os, "replace", replace_on_full_disk)
+        assert compiler.entry_point(doubled)(1.25) == 2.5
+    assert compiler.entry_point(doubled)(1.25) == 2.5
+    repaired = compiler.entry_point(doubled)
+    assert repaired(1.25) == 2.5
+    assert not repaired.stats.cache_misses
+
+
 @pytest.mark.parametrize("lanes", sorted({4, 8, 16} - {processor.LANES}))
 def test_every_other_width_matches_the_reference(lanes):
     files = (str(ROOT / f"tests/backends/test_{name}.py") for name in ("engines", "products"))
@@ -195,9 +220,10 @@ def test_every_other_width_matches_the_reference(lanes):
     assert "234 passed" in report
 
 
-def test_the_width_is_that_of_numba_s_target():
-    script = "from densefit.backends.fused.processor import LANES; print(LANES)"
-    assert python("-c", script, NUMBA_CPU_NAME="generic").strip() == "4"
+@pytest.mark.parametrize("setting", [{"NUMBA_CPU_NAME": "generic"}, {"NUMBA_ENABLE_AVX": "0"}])
+def test_the_instructions_are_those_of_numba_s_target(setting):
+    script = "from densefit.backends.fused.processor import *; print(LANES, HAS_BFLOAT16)"
+    assert python("-c", script, **setting).strip() == "4 False"
 
 
 def test_a_file_that_a_scanner_holds_is_replaced_once_it_lets_go(monkeypatch):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import numba
-from numba.core.caching import FunctionCache, NullCache
+from numba.core.caching import FunctionCache, IndexDataCacheFile, NullCache
 from numba.core.ccallback import CFunc
 from numba.core.typing import Signature
 
@@ -68,6 +68,7 @@ class _ForgivingCache(NullCache):
         self._stored = NullCache()
         with suppress(RuntimeError):  # No folder is writable.
             self._stored = FunctionCache(function)
+            self._stored._cache_file = _LabelledFiles(self._stored._cache_file)
 
     def load_overload(self, *key: object) -> object:
         found = None
@@ -83,6 +84,30 @@ class _ForgivingCache(NullCache):
     def save_overload(self, *entry: object) -> None:
         with suppress(Exception):
             self._stored.save_overload(*entry)
+
+
+class _LabelledFiles:
+    """Numba's cache files, with a label in each that says what its code was compiled for.
+
+    Numba writes the index before the code, and reuses the names of files. After a failed write,
+    the index can therefore name a file that holds the code for other types or another processor.
+    """
+
+    def __init__(self, files: IndexDataCacheFile) -> None:
+        self._files = files
+
+    def save(self, key: object, code: object) -> None:
+        self._files.save(key, (numba.__version__, key, code))
+
+    def load(self, key: object) -> object:
+        entry = self._files.load(key)
+        if entry is None:
+            return None
+        version, label, code = entry
+        return code if version == numba.__version__ and label == key else None
+
+    def flush(self) -> None:
+        self._files.flush()
 
 
 @cache

@@ -2,11 +2,11 @@
 
 import os
 
-from llvmlite import binding
-from numba.core import config
+from numba.core import codegen, config
 
+# Numba is asked, and not LLVM, because settings such as NUMBA_ENABLE_AVX=0 take features away.
 _NAMED = config.CPU_FEATURES
-_FEATURES = (binding.get_host_cpu_features().flatten() if _NAMED is None else _NAMED).split(",")
+_FEATURES = (codegen.get_host_cpu_features() if _NAMED is None else _NAMED).split(",")
 _USUAL_LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
 
 # How many float32 numbers fit in a SIMD register. NEON and SSE have 4. LLVM can run any width on
