@@ -164,6 +164,14 @@ class Dataset:
     nested: tuple[NestedValidation, ...] = ()
     # If the table is large, the splits hold only a sample of it, and its other rows are here.
     stored: StoredRows | None = None
+    # With the user's own validation set, the networks still train and are weighed on these folds.
+    inner_folds: tuple[Split, ...] = ()
+
+    def for_training(self) -> Self:
+        """The dataset whose splits are those that the networks train on."""
+        if not self.inner_folds:
+            return self
+        return replace(self, splits=self.inner_folds, inner_folds=())
 
     @property
     def training_rows(self) -> int:

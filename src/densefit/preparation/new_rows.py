@@ -12,8 +12,9 @@ from densefit.preparation.dataset import Dataset
 from densefit.preparation.dependence import find_dependence
 from densefit.preparation.observations import Observations
 from densefit.preparation.prepare import labelled_part
-from densefit.preparation.splitter import Splitter, validation_share
+from densefit.preparation.splitter import Splitter
 from densefit.settings.config import Config
+from densefit.settings.folds import validation_share
 from densefit.support.errors import DensefitError, counted, listing
 from densefit.support.notices import Notes
 

@@ -23,9 +23,10 @@ from densefit.preparation.leaks import find_leaks
 from densefit.preparation.observations import Observations
 from densefit.preparation.overlap import without_overlap, without_stored_copies
 from densefit.preparation.split_summary import split_notes
-from densefit.preparation.splitter import Splitter, fold_count, validation_share, wants_validation
+from densefit.preparation.splitter import Splitter
 from densefit.preparation.stored_rows import StoredRows
 from densefit.settings.config import Config, fill
+from densefit.settings.folds import fold_count, validation_share, wants_validation
 from densefit.support.errors import DensefitError, counted
 from densefit.support.notices import Notes
 from densefit.support.rounding import round_significant
@@ -109,14 +110,15 @@ def prepare(
     test = reading.part(apart.test, raw.test, "the test data")
     known = replace(observed.part, groups=found.groups, ids=IdColumn.of(examples, schema))
     dataset = Dataset(raw.name, schema, target, (Split(known, None),), test, 0.0, notes)
+    total = raw.remainder.total if raw.remainder else len(known)
     if not validation:
-        total = raw.remainder.total if raw.remainder else len(known)
         dataset = _with_splits(dataset, found, observed.strata, config, total)
-    elif (config.folds or 1) > 1:
-        raise DensefitError("folds take the place of a validation set; give one or the other")
     else:
         split = Split(known, validation[target.is_known(validation.labels)])
-        dataset = replace(dataset, splits=(split,))
+        splitter = Splitter(known, observed.strata, found, config.seed or 0)
+        count = fold_count(config, schema, total, target.width)
+        folds = splitter.choose(count, 0.0, must_fold=bool(config.folds))
+        dataset = replace(dataset, splits=(split,), inner_folds=folds if len(folds) > 1 else ())
     if raw.remainder and stores:
         assert isinstance(schema, TableSchema)
         keys = found.keys(examples.groups is not None)

@@ -17,33 +17,16 @@ from densefit.data.split import (
     forward_blocks,
     merged_groups,
 )
-from densefit.features.schema import Schema
 from densefit.preparation.dataset import NestedSplit, NestedValidation, Part, Split
 from densefit.preparation.dependence import Dependence
 from densefit.preparation.entities import Entities
 from densefit.preparation.observations import ranks
 from densefit.preparation.times import Times
-from densefit.settings.config import Config
 from densefit.support.errors import DensefitError
 
 _ENTITY_FOLDS = 3
 _FEW_TIMES = 100
 _PERIODS = 40  # Rows that are close in time are not independent, so each period counts as a group.
-_MOST_VALIDATION_ROWS, _SECONDS_FOR_MOST = 2000, 4
-_MOST_HELD_OUT_SCORES = 10_000_000  # Folds keep every score of every row.
-_FOLDS_BY_ROWS = ((40, 1), (600, 4), (8000, 6), (150_000, 4))  # Up to so many rows.
-_SECONDS_FOR_SIX = 0.04  # Times the root of the rows: about what the usual folds take on two cores.
-# Whoever gives one of these wants that very network.
-_ASKING_FOR_ONE = (
-    "epochs",
-    "steps",
-    "stages",
-    "hidden",
-    "validation",
-    "patience",
-    "keep_best",
-    "refit",
-)
 
 
 @dataclass(frozen=True)
@@ -131,47 +114,3 @@ class Splitter:
             tuple(splits),
             not entities.is_identifier,
         )
-
-
-def fold_count(config: Config, schema: Schema, rows: int, outputs: int) -> int:
-    if config.folds:
-        return config.folds
-    is_particular = any(getattr(config, name) is not None for name in _ASKING_FOR_ONE)
-    if (
-        is_particular
-        or config.recipe == "plain"
-        or config.optimiser == "lbfgs"
-        or not schema.column_names
-        or rows * outputs > _MOST_HELD_OUT_SCORES
-    ):
-        return 1
-    folds = next((folds for most, folds in _FOLDS_BY_ROWS if rows <= most), 1)
-    if config.time and rows > _FOLDS_BY_ROWS[0][0]:
-        # Longer training soon overfits a table, so the time buys more folds. Beyond ten they bring
-        # no gain, and each holds out too few rows to compare members on.
-        affordable = 6 * config.time / (_SECONDS_FOR_SIX * rows**0.5)
-        folds = (
-            1 if affordable < 1.5 else 2 * round(min(max(4, affordable / 1.5), 10, rows / 5) / 2)
-        )
-    return folds
-
-
-def wants_validation(config: Config) -> bool:
-    if config.validation is not None:
-        return config.validation > 0
-    needs_some = config.patience or config.keep_best or config.calibrate or config.decide
-    return config.recipe != "plain" or bool(needs_some)
-
-
-def validation_share(config: Config, rows: int, strata: int, total: int) -> float:
-    """The share of `rows` to hold out. They are a sample if the table has a larger `total`."""
-    if config.validation is not None:
-        return config.validation
-    if not wants_validation(config):
-        return 0.0
-    if total > rows:
-        return round(min(0.02 * total / rows, 0.2), 4)
-    # Scoring them from every view would take a sixth of a very short budget.
-    seconds = float(np.clip(config.time or np.inf, 1, _SECONDS_FOR_MOST))
-    wanted = max(_MOST_VALIDATION_ROWS * seconds / _SECONDS_FOR_MOST, 10 * strata)
-    return round(min(0.1, max(0.02, wanted / rows)), 4)
