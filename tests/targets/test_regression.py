@@ -11,6 +11,7 @@ from helpers import (
     notices,
     predicted,
     press_ctrl_c,
+    quick,
     real_data,
     refusal,
     same_weights,
@@ -326,3 +327,36 @@ def test_search_curve_lbfgs_and_a_time_budget():
 def test_a_real_table():
     model = densefit.train(real_data("suite/regression/concrete.csv.gz"))
     assert model.metrics["validation"]["r2"] > 0.88
+
+
+@pytest.mark.parametrize("rows", [9, 11, 17, 25])
+def test_intervals_from_few_rows_hold_what_they_claim_on_average(rows):
+    """With errors that are uniform from -1 to 1, an interval's half-width is its true coverage."""
+    random = np.random.default_rng(rows)
+    target = Numbers.fit(np.array([-1.0, 1.0]), (), Dialect(), "squared", None, Notes())
+    scores = np.tile([0.0, -1.0, 1.0], (rows, 1))
+    held = []
+    for _ in range(300):
+        errors = random.uniform(-1, 1, (rows, 1))
+        calibrated = target.calibrated(scores, errors, np.ones(rows), adjusts=False)
+        held.append([calibrated.interval(scores[:1], level)[1][0] for level in (0.9, 0.5)])
+    assert np.mean(held, axis=0) == pytest.approx([0.9, 0.5], abs=0.02)
+
+
+def test_too_few_held_out_rows_give_a_notice_and_no_intervals():
+    frame = houses(30)
+    model, said = notices(quick, frame, target="price", folds=1, task="regression")
+    assert sum("Too few rows were held out for prediction intervals" in text for text in said) == 1
+    assert model.predict_frame(frame)[["lower", "upper"]].isna().all(axis=None)
+    with pytest.raises(DensefitError, match="fewer than 9 rows were held out"):
+        model.predict_interval(frame)
+
+
+def test_a_target_with_few_labels_does_not_spoil_the_intervals_of_another():
+    frame = houses(1300).assign(rent=lambda rows: rows["area"].where(rows.index < 3))
+    model, said = notices(quick, frame[:300], target=["price", "rent"], folds=2)
+    assert any("'rent', so those prediction intervals are unbounded" in text for text in said)
+    answers = model.predict_frame(frame[300:])
+    is_held = frame["price"][300:].between(answers["lower_price"], answers["upper_price"])
+    assert 0.85 < is_held.mean() < 0.95
+    assert np.isinf(answers["upper_rent"]).all()

@@ -18,14 +18,14 @@ from densefit.data.numbers import NumberFormat
 from densefit.data.options import Dialect, Names
 from densefit.net import losses
 from densefit.net.losses import Head, Heads, Loss, Quantile
-from densefit.support.errors import DensefitError
+from densefit.support.errors import DensefitError, listing
 from densefit.support.graph import Graph, Value
 from densefit.support.notices import Notes
 from densefit.targets.evaluation import format_number
 from densefit.targets.extremes import find_bounds, warn_of_outliers
 from densefit.targets.labels import label_columns, mean_filled
 from densefit.targets.number_evaluation import DevianceEvaluation, NumberEvaluation
-from densefit.targets.prediction_intervals import PredictionIntervals, Widths
+from densefit.targets.prediction_intervals import FEWEST_ROWS, PredictionIntervals, Widths
 from densefit.targets.target import (
     DEFAULT_COVERAGE,
     AnswerOptions,
@@ -49,8 +49,8 @@ _LOG_LINKED = ("poisson", "tweedie")
 _LEAST_EXPOSURE = 1e-9  # Over the mean exposure. It stands in for 0, which has no logarithm.
 _STRATA = 10
 _NO_INTERVALS = (
-    "this model has no prediction intervals, since no rows were held out or partial_fit has "
-    "changed it since; train or fit it with validation rows"
+    f"this model has no prediction intervals, since fewer than {FEWEST_ROWS} rows were held out or "
+    "partial_fit has changed it since; train or fit it with more validation rows"
 )
 
 
@@ -258,7 +258,21 @@ class Numbers(Target, frozen=True, tag="numbers"):
         intervals = PredictionIntervals.fit(
             labels - target._predictions(scores), *target._quantile_widths(scores), weights
         )
-        return msgspec.structs.replace(target, intervals=intervals)
+        return msgspec.structs.replace(target, intervals=intervals or self.intervals)
+
+    def calibration_notices(self) -> list[str]:
+        if not self.intervals:
+            return [
+                "Too few rows were held out for prediction intervals, so the model has none. A "
+                f"90% interval takes {FEWEST_ROWS}, or more if their weights are uneven"
+            ]
+        names = np.array(self.names)[~self.intervals.is_bounded].tolist()
+        if not names:
+            return []
+        return [
+            f"Too few held-out rows have a value for {listing(names)}, so those prediction "
+            "intervals are unbounded"
+        ]
 
     def uncalibrated(self) -> Self:
         return msgspec.structs.replace(self, offsets=0 * self.offsets, intervals=None)

@@ -22,7 +22,9 @@ from densefit.support.graph import Value
 from densefit.targets.target import DEFAULT_COVERAGE
 from densefit.targets.weighting import effective_rows
 
-_MOST_STORED_SCORES = 1000
+# A new row exceeds the largest of n errors once in n + 1 times, so 90% coverage takes nine rows.
+FEWEST_ROWS = 9
+_MOST_STORED_SCORES = 999
 # Corrections to the widths, as (power, share, margin); see `PredictionIntervals._corrected`. A
 # network that learnt from few rows has noisy quantiles, so their correction evens them out more.
 _SHAPE, _CAUTIOUS_SHAPE = (1, 0, 0.2), (1, 0.5, 0.6)
@@ -84,7 +86,7 @@ class PredictionIntervals(msgspec.Struct, frozen=True):
     # The correction. Its rows are the power, share and margin, and a slope of the log width against
     # the prediction. Only format 2 has a power other than 1, or a slope in place of `profile`.
     shapes: np.ndarray
-    # Those of the held-out rows, sorted, after the correction and the profile.
+    # Evenly spaced quantiles of the held-out rows' scores, after the correction and the profile.
     conformity_scores: np.ndarray = msgspec.field(name="stretches")
     profile: WidthProfile | None = None
     # The same, but negative for labels below the prediction. Format 2 has none.
@@ -93,37 +95,46 @@ class PredictionIntervals(msgspec.Struct, frozen=True):
     @classmethod
     def fit(
         cls, errors: np.ndarray, widths: Widths, predictions: np.ndarray, weights: np.ndarray
-    ) -> Self:
+    ) -> Self | None:
         """Calibrate on held-out rows. `widths` reach to the network's own quantiles.
 
-        An error is NaN where a row lacks that target's label. A target with no labels at all has
-        nothing to calibrate on, and gets unbounded intervals.
+        An error is NaN where a row lacks that target's label. A target with too few labels gets
+        unbounded intervals, and if every target has too few, the result is None.
         """
         units = np.average(np.mean(widths, axis=0), axis=0, weights=weights) + 1e-300
         weights = weights[:, None] * ~np.isnan(errors)
-        is_blind = ~weights.any(axis=0)
-        weights[:, is_blind] = 1
-        counts = np.array(list(map(effective_rows, weights.T)))
-        errors, count = np.nan_to_num(errors), round(counts.min())
-        if count < _ROWS_FOR_PROFILE:
+        counts = np.array([round(effective_rows(column)) for column in weights.T])
+        has_enough = counts >= FEWEST_ROWS
+        if not has_enough.any():
+            return None
+        errors = np.nan_to_num(errors)
+        if counts[has_enough].min() < _ROWS_FOR_PROFILE:
             intervals = cls._of_shape(units, _CAUTIOUS_SHAPE)
         else:
             intervals = cls._of_shape(units, _SHAPE)
             conformity = _conformity_scores(errors, intervals._corrected(widths, predictions))
-            as_rows = weights * (counts / weights.sum(axis=0))
+            weights[:, ~has_enough] = 1  # Any profile will do for an unbounded interval.
+            as_rows = weights * (counts.clip(1) / weights.sum(axis=0))
             profile = WidthProfile.fit(conformity, predictions, as_rows)
             intervals = msgspec.structs.replace(intervals, profile=profile)
-        # Storing evenly spaced weighted quantiles turns the weighted rows into an equivalent number
-        # of unweighted ones.
-        kept = min(count, _MOST_STORED_SCORES)
+
         conformity = _conformity_scores(errors, intervals._corrected(widths, predictions))
-        levels = (np.arange(kept) + 0.5) / kept
-        sizes, signed = (
-            _quantiles(each, levels, weights).astype(np.float32)
-            for each in (conformity, np.sign(errors) * conformity)
+        signed = np.sign(errors) * conformity
+        levels = _stored_levels(counts.max())
+        stored = np.full((len(levels), len(counts)), np.inf, np.float32)
+        stored_signed = np.full_like(stored, np.nan)
+        for target in np.flatnonzero(has_enough):
+            own_weights = weights[:, target]
+            stored[:, target] = _conformal_quantiles(conformity[:, target], own_weights, levels)
+            stored_signed[:, target] = _conformal_quantiles(signed[:, target], own_weights, levels)
+        return msgspec.structs.replace(
+            intervals, conformity_scores=stored, signed_scores=stored_signed
         )
-        sizes[:, is_blind], signed[:, is_blind] = np.inf, np.nan
-        return msgspec.structs.replace(intervals, conformity_scores=sizes, signed_scores=signed)
+
+    @property
+    def is_bounded(self) -> np.ndarray:
+        """For each target, whether it had enough labels to calibrate on."""
+        return np.isfinite(self.conformity_scores[0])
 
     def widths(
         self, widths: Widths, predictions: np.ndarray, coverage: float, widening: np.ndarray | float
@@ -187,7 +198,7 @@ class PredictionIntervals(msgspec.Struct, frozen=True):
         return Widths(*(((side / self.units) ** powers + margins) * factors for side in mixed))
 
     def _conformal_factor(self, coverage: float) -> np.ndarray:
-        """The quantile of the conformity scores, with the usual (n + 1) / n correction."""
+        """The first stored score that gives this coverage. The k-th of n gives k / (n + 1)."""
         if not 0 < coverage < 1:
             raise DensefitError(f"coverage must lie between 0 and 1, such as 0.9, not {coverage:g}")
         count = len(self.conformity_scores)
@@ -198,6 +209,23 @@ class PredictionIntervals(msgspec.Struct, frozen=True):
 def _conformity_scores(errors: np.ndarray, sides: Widths) -> np.ndarray:
     """The factor by which each row's interval must be scaled to just contain its label."""
     return np.maximum(-errors / sides.down, errors / sides.up)
+
+
+def _stored_levels(rows: int) -> np.ndarray:
+    """About one level for each row. They include every multiple of 5%."""
+    count = min(20 * (rows // 20) + 19, _MOST_STORED_SCORES)
+    return np.arange(1, count + 1) / (count + 1)
+
+
+def _conformal_quantiles(scores: np.ndarray, weights: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """The values that a new row's score stays below with these chances.
+
+    The weighted rows are first replaced by an equivalent number of unweighted ones. A new score is
+    below the k-th of n with a chance of k / (n + 1), and Weibull's method interpolates that.
+    """
+    count = round(effective_rows(weights))
+    unweighted = _quantiles(scores, (np.arange(count) + 0.5) / count, weights)
+    return np.quantile(unweighted, levels, method="weibull")
 
 
 def _quantiles(values: np.ndarray, levels: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -232,6 +232,10 @@ class Target(msgspec.Struct, frozen=True):
         """
         return self.temperature_scaled(scores, labels, weights) if adjusts else self
 
+    def calibration_notices(self) -> list[str]:
+        """What the held-out rows were too few to calibrate."""
+        return []
+
     def uncalibrated(self) -> Self:
         """Forget the corrections that suited the present weights, before training them further."""
         return msgspec.structs.replace(self, temperature=1.0)

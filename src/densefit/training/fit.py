@@ -19,6 +19,7 @@ from densefit.recipes import recipe, resolve_machine
 from densefit.settings.config import Config, size_in_bytes
 from densefit.settings.specs import Machine, piece_of
 from densefit.support.errors import DensefitError
+from densefit.support.notices import notify
 from densefit.support.thread_pool import open_thread_pool
 from densefit.targets.choice import AnyTarget
 from densefit.targets.evaluation import Evaluation
@@ -195,6 +196,7 @@ def fit(
     validation = None
     if ensemble.scored:
         validation = Validation.of(dataset, config, ensemble.scored, ensemble.nested)
+        notify(*validation.target.calibration_notices())
     target = validation.target if validation else dataset.target
     objective = Objective(
         config.increasing or (),
