@@ -42,6 +42,8 @@ def explain(
             f"explanations need a model of columns, {most:,} at most, not of images"
         )
     names = list(target.output_names)[: len(target.quantity_names)]
+    if names == [""]:  # The target is one number, whose name is unknown if it came as an array.
+        names = list(schema.targets) or [as_text(of)]
     if of is not None and as_text(of) not in names:
         raise DensefitError(f"of is {of!r}, but the model answers for {listing(names)}")
     rows, count = rows.with_blank_texts(), len(rows)

@@ -165,7 +165,8 @@ def fit(
     `cluster` is the address of a Dask scheduler, whose workers then train the members.
     """
     if cluster and len(dataset.splits) == 1:
-        raise DensefitError("a cluster trains a table's folds side by side, and this run has none")
+        notify("A cluster trains folds side by side. This run has none, so it trains here")
+        cluster = None
     clock, config = clock or Clock(), resolve_machine(custom.settled(config), dataset)
     machine = piece_of(config, Machine)
     observer.progressed(0.0, "loading the engine")
