@@ -41,3 +41,19 @@ def test_shap_s_own_explainer_finds_the_same_values():
     model = quick(inputs, inputs[:, 0] * inputs[:, 1])
     theirs = shap.KernelExplainer(model, model.record.background)(inputs[:3], silent=True)
     np.testing.assert_allclose(model.explain(inputs[:3]).effects, theirs.values, atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["model", "estimator"])
+def test_shap_s_explainer_takes_the_methods_of_a_model_of_a_table(kind):
+    inputs = churners(300)
+    labels = inputs.pop("left")
+    inputs.loc[::7, "shoe"] = np.nan
+    if kind == "model":
+        model = quick(inputs, labels, backend="numpy", epochs=2)
+    else:
+        settings = {"recipe": "plain", "backend": "numpy", "epochs": 2, "random_state": 0}
+        model = densefit.DenseClassifier(**settings).fit(inputs, labels)
+    found = shap.KernelExplainer(model.predict_proba, inputs[5:10])(inputs[:3], silent=True)
+    total = found.base_values + found.values.sum(axis=1)
+    np.testing.assert_allclose(total, model.predict_proba(inputs[:3]), atol=1e-5)
+    assert list(model.feature_names_in_) == list(inputs)

@@ -183,7 +183,12 @@ class _DenseEstimator(_Settings, BaseEstimator):
         checks allow.
         """
         check_is_fitted(self, "model_")
-        rows = Encoded.of(self.model_.encode(self._validated_inputs(X, reset=False)))
+        if self.model_.record.schema.columns and isinstance(X, np.ndarray):
+            # Tools such as SHAP pass a frame's rows as an array, with their text and their gaps.
+            inputs = validate_data(self, X, reset=False, dtype=None, ensure_all_finite=False)
+        else:
+            inputs = self._validated_inputs(X, reset=False)
+        rows = Encoded.of(self.model_.encode(inputs))
         return self.model_.predictor.astype(np.float64).scores(rows, threads=self.threads)
 
     def _config(self) -> tuple[Config, CustomComponents]:

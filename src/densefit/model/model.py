@@ -8,6 +8,7 @@ import copy
 import dataclasses
 import os
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn, Self, Unpack
 
@@ -393,7 +394,7 @@ class Model:
 
     # The rest is what scikit-learn's tools look for in a fitted estimator.
 
-    @property
+    @cached_property  # Unlike a property, this can be set, which SHAP does on its copy of a model.
     def feature_names_in_(self) -> np.ndarray:
         """The names of a table's input columns, including any that the model does not use."""
         if not self.record.schema.columns:
