@@ -89,7 +89,8 @@ def _cluster(shared: JobContext, address: str) -> Iterator[Workers]:
         raise DensefitError(f"no Dask scheduler answers at {address}: {error}") from None
     with client:
         try:
-            client.wait_for_workers(1, timeout=_WORKER_SECONDS)
+            # An adaptive cluster starts a worker only once there is a task, so any task is sent.
+            client.submit(bool, pure=False).result(timeout=_WORKER_SECONDS)
         except TimeoutError:
             raise DensefitError(f"the Dask scheduler at {address} has no workers") from None
         name, executor = f"densefit-{uuid.uuid4().hex}", client.get_executor(pure=False)
