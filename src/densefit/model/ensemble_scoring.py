@@ -20,6 +20,7 @@ from densefit.features.base import Features
 from densefit.features.encoded import Encoded
 from densefit.features.images.views import View
 from densefit.features.standard import Standardised
+from densefit.features.tables.columns import UNSEEN
 from densefit.features.tables.expansion import Expansion, Lines
 from densefit.model.member_network import MemberNetwork
 from densefit.model.record import Member
@@ -74,7 +75,7 @@ class Ensemble:
                 add_kernel_scores(
                     list(zip(kernels, self.shares)), rows, indices, used_views, total, pool
                 )
-            return self._target.exposed(total, rows, indices)
+            return self._completed(total, rows, indices)
 
         def add_scores(group: _Group, piece: slice) -> None:
             some = rows.with_cells(rows.cells(indices[piece]))
@@ -89,7 +90,7 @@ class Ensemble:
             for group in self._groups:
                 runs = pieces(len(indices), max(rows.width, group.widest))
                 map_pieces(partial(add_scores, group), runs)
-        return self._target.exposed(total, rows, indices)
+        return self._completed(total, rows, indices)
 
     def views(self, most: int | None) -> tuple[View, ...]:
         """The first so many test-time augmentations, or all of them."""
@@ -102,6 +103,15 @@ class Ensemble:
         twin = copy.copy(self)
         twin.scorers = [Scorer(each.features, each.network.astype(dtype)) for each in self.scorers]
         return twin
+
+    def _completed(self, scores: np.ndarray, rows: Encoded, indices: np.ndarray) -> np.ndarray:
+        """Add to the networks' scores what the target reads from the rows themselves."""
+        target = self._target
+        scores = target.exposed(scores, rows, indices)
+        if target.new_value_column is None:
+            return scores
+        is_new = rows.column(target.new_value_column, indices) == UNSEEN
+        return target.for_new_values(scores, is_new)
 
     def _kernel_scorers(self) -> list[KernelScorer]:
         """A scorer for each member, with its present weights, or none if any member lacks one."""

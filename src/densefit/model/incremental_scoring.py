@@ -46,6 +46,13 @@ class SwapSequence:
         is_in = (self.ranks < steps[:, None]) & (steps[:, None] <= self.ranks + len(self.ranks))
         return np.where(is_in, self.cells[:, None], self.background)
 
+    def column(self, place: int) -> np.ndarray:
+        """One column's cells at every step, with the shape (rows, steps)."""
+        steps = np.arange(self.swap_count + 1)
+        rank = self.ranks[place]
+        is_in = (rank < steps) & (steps <= rank + len(self.ranks))
+        return np.where(is_in, self.cells[:, [place]], self.background[place])
+
     @cached_property
     def is_new(self) -> np.ndarray:
         """For each row, which steps differ from the one before. Only those need to be scored."""

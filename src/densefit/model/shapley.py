@@ -15,6 +15,7 @@ import numpy as np
 from densefit.data.raw_dataset import Inputs
 from densefit.data.spelling import as_text
 from densefit.features.encoded import Encoded
+from densefit.features.tables.columns import UNSEEN
 from densefit.model.ensemble_scoring import Ensemble
 from densefit.model.explanation import Explanation
 from densefit.model.incremental_scoring import IncrementalScorer, SwapSequence
@@ -135,7 +136,11 @@ class _Game:
         self, scorers: list[IncrementalScorer], swaps: SwapSequence
     ) -> np.ndarray:
         scores = (share * each.scores(swaps) for share, each in zip(self.ensemble.shares, scorers))
-        return np.asarray(sum(scores))
+        total = np.asarray(sum(scores))
+        column = self.target.new_value_column
+        if column is None:
+            return total
+        return self.target.for_new_values(total, swaps.column(column)[swaps.is_new] == UNSEEN)
 
     def _fresh_scores(self, swaps: SwapSequence) -> np.ndarray:
         mixed = swaps.mixtures(np.arange(swaps.swap_count + 1))

@@ -1,8 +1,11 @@
 """Regression: one or more numbers for each row, each with a prediction interval.
 
 The network has three outputs for each number: the prediction, the 5% quantile and the 95% quantile.
-Two further scores may follow them: the row's exposure, which the three are multiplied by, and then
-how much to widen the interval of a row that lies outside the training data.
+Further scores may follow them, in this order:
+
+- The row's exposure, which the three are multiplied by.
+- 1 if the row has a new value in `new_value_column`, and otherwise 0.
+- For each number, how much to widen the interval of a row that lies outside the training data.
 """
 
 import json
@@ -73,6 +76,7 @@ class Numbers(Target, frozen=True, tag="numbers"):
     has_custom_loss: bool = False  # Then the prediction need not be a mean, so it gets no offset.
     tweedie_power: float = 1.5
     exposure: tuple[int, float] | None = None  # Its place among the columns, and its mean.
+    new_value_intervals: PredictionIntervals | None = None
 
     @classmethod
     def fit(
@@ -238,7 +242,11 @@ class Numbers(Target, frozen=True, tag="numbers"):
     def calibrated(
         self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, adjusts: bool
     ) -> Self:
-        target, weights = self, as_weights(weights, len(labels))
+        target = self
+        # Rows with a new value have intervals of their own.
+        weights = np.where(self._is_new(scores)[:, 0], 0, as_weights(weights, len(labels)))
+        if not weights.any():
+            return self
         # A shift would make predictions no longer proportional to the exposure, and would swamp the
         # small ones, which matter most to a Tweedie deviance.
         if (
@@ -259,6 +267,18 @@ class Numbers(Target, frozen=True, tag="numbers"):
             labels - target._predictions(scores), *target._quantile_widths(scores), weights
         )
         return msgspec.structs.replace(target, intervals=intervals or self.intervals)
+
+    def with_new_values(self, column: int, calibrated: Self) -> Self:
+        return msgspec.structs.replace(
+            self, new_value_column=column, new_value_intervals=calibrated.intervals
+        )
+
+    def for_new_values(self, scores: np.ndarray, is_new: np.ndarray) -> np.ndarray:
+        return np.column_stack([scores, is_new])
+
+    def onnx_for_new_values(self, scores: Value, is_new: Value) -> Value:
+        columns = scores.astype(np.float64), is_new.astype(np.float64)
+        return scores.graph.node("Concat", *columns, axis=1)
 
     def calibration_notices(self) -> list[str]:
         if not self.intervals:
@@ -358,9 +378,7 @@ class Numbers(Target, frozen=True, tag="numbers"):
         count = len(self.names)
         # If the scores have no widening, the padding supplies one of zero.
         scores = scores.op("Pad", np.array([0, 0, 0, count])).astype(np.float64)
-        point, low, high, widening = (
-            scores.take(np.arange(count) + head * count, 1) for head in range(4)
-        )
+        point, low, high = (scores.take(np.arange(count) + head * count, 1) for head in range(3))
         floors, ceilings = self._floors_and_ceilings
         point = (
             point.op("Min", np.array(losses.LARGEST_LOG)).op("Exp") if self._has_log_link else point
@@ -369,11 +387,8 @@ class Numbers(Target, frozen=True, tag="numbers"):
         middle = middle.op("Max", floors).op("Min", ceilings)
         outputs = {"prediction": middle}
         if self.intervals:
-            low, high = (each * self.scales + self.centres for each in (low, high))
-            sides = (side.op("Max", np.array(0.0)) for side in (middle - low, high - middle))
-            down, up = self.intervals.onnx_widths(
-                next(sides), next(sides), (middle - self.centres) / self.scales, widening
-            )
+            low, high = (head * self.scales + self.centres for head in (low, high))
+            down, up = self._onnx_widths(scores, middle, low, high)
             outputs |= {
                 "lower": (middle - down).op("Max", floors),
                 "upper": (middle + up).op("Min", ceilings),
@@ -452,23 +467,67 @@ class Numbers(Target, frozen=True, tag="numbers"):
     def _interval_ends(self, scores: np.ndarray, coverage: float) -> tuple[np.ndarray, np.ndarray]:
         if not self.intervals:
             raise DensefitError(_NO_INTERVALS)
-        down, up = self.intervals.widths(
-            *self._quantile_widths(scores), coverage, self._widening(scores)
-        )
-        middle, (floors, ceilings) = self._predictions(scores), self._floors_and_ceilings
+        arguments = *self._quantile_widths(scores), coverage, self._widening(scores)
+        down, up = self.intervals.widths(*arguments)
+        if self.new_value_intervals:
+            new = self.new_value_intervals.widths(*arguments)
+            down, up = np.where(self._is_new(scores), new, (down, up))
+        middle = self._predictions(scores)
+        floors, ceilings = self._floors_and_ceilings
         return np.maximum(middle - down, floors), np.minimum(middle + up, ceilings)
+
+    def _onnx_widths(
+        self, scores: Value, middle: Value, low: Value, high: Value
+    ) -> tuple[Value, Value]:
+        """How far the interval extends below and above `middle`, given the predicted quantiles."""
+        assert self.intervals
+        # In a graph, the exposure has no column of its own.
+        start = self.width if self.new_value_column is None else self.width + 1
+        arguments = (
+            (middle - low).op("Max", np.array(0.0)),
+            (high - middle).op("Max", np.array(0.0)),
+            (middle - self.centres) / self.scales,
+            scores.take(start + np.arange(len(self.names)), 1),
+        )
+        down, up = self.intervals.onnx_widths(*arguments)
+        if not self.new_value_intervals:
+            return down, up
+        new_down, new_up = self.new_value_intervals.onnx_widths(*arguments)
+        is_new = scores.take([self.width], 1).op("Greater", np.array(0.0))
+        return is_new.op("Where", new_down, down), is_new.op("Where", new_up, up)
 
     def _quantiles(self, scores: np.ndarray, levels: Sequence[float]) -> np.ndarray:
         if not self.intervals:
             raise DensefitError(_NO_INTERVALS)
         if not len(levels) or not all(0 < level < 1 for level in levels):
             raise DensefitError("quantiles must lie between 0 and 1, such as 0.1 and 0.9")
-        widths, middle = self._quantile_widths(scores), self._predictions(scores)
-        offsets = (self.intervals.offsets(*widths, each, self._widening(scores)) for each in levels)
-        return np.stack([(middle + each).clip(*self._floors_and_ceilings) for each in offsets], -1)
+        widths = self._quantile_widths(scores)
+        widening = self._widening(scores)
+        middle = self._predictions(scores)
+        quantiles = []
+        for level in levels:
+            offsets = self.intervals.offsets(*widths, level, widening)
+            if self.new_value_intervals:
+                new = self.new_value_intervals.offsets(*widths, level, widening)
+                offsets = np.where(self._is_new(scores), new, offsets)
+            quantiles.append((middle + offsets).clip(*self._floors_and_ceilings))
+        return np.stack(quantiles, -1)
+
+    def _further_scores(self, scores: np.ndarray) -> np.ndarray:
+        """The scores after the exposure. Those that training computes have none."""
+        start = self.width + 1 if self.exposure else self.width
+        return scores[:, start:]
+
+    def _is_new(self, scores: np.ndarray) -> np.ndarray:
+        """A column that marks the rows which get `new_value_intervals`."""
+        further = self._further_scores(scores)
+        if self.new_value_intervals and further.shape[1]:
+            return further[:, :1] > 0
+        return np.zeros((len(scores), 1), bool)
 
     def _widening(self, scores: np.ndarray) -> np.ndarray | float:
-        widening = scores[:, self.width + bool(self.exposure) :]
+        start = 0 if self.new_value_column is None else 1
+        widening = self._further_scores(scores)[:, start:]
         return widening if widening.shape[1] else 0.0
 
     def _in_label_shape(self, values: np.ndarray) -> np.ndarray:

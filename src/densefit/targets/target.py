@@ -70,7 +70,7 @@ class BaselineModel(Protocol):
     def numbers(self, values: np.ndarray, loss: str) -> np.ndarray: ...
 
 
-class Target(msgspec.Struct, frozen=True):
+class Target(msgspec.Struct, frozen=True, kw_only=True):
     """What a model predicts, with everything that depends on the task.
 
     A target is fitted to the training labels, calibrated on held-out rows, and stored in the model
@@ -82,6 +82,10 @@ class Target(msgspec.Struct, frozen=True):
     onnx_outputs: ClassVar[Names]
     # Defaults that suit this task, which the automatic recipes use in place of their own.
     preferences: ClassVar[Mapping[str, float]] = {}
+
+    # The place of a column of categories whose new values are harder to predict than known ones.
+    new_value_column: int | None = None
+    new_value_confidence: float = 1.0  # The factor on the scores of a row with such a value.
 
     @property
     def target_count(self) -> int:
@@ -231,6 +235,22 @@ class Target(msgspec.Struct, frozen=True):
         is true. Prediction intervals and the counts behind decision thresholds are always fitted.
         """
         return self.temperature_scaled(scores, labels, weights) if adjusts else self
+
+    def with_new_values(self, column: int, calibrated: Self) -> Self:
+        """Give the rows that have a new value in this column the calibration of `calibrated`."""
+        assert self.score_scale
+        assert calibrated.score_scale
+        confidence = self.score_scale / calibrated.score_scale
+        return msgspec.structs.replace(
+            self, new_value_column=column, new_value_confidence=confidence
+        )
+
+    def for_new_values(self, scores: np.ndarray, is_new: np.ndarray) -> np.ndarray:
+        """Change the scores so that the rows marked as new get the calibration of new values."""
+        return np.where(is_new[:, None], scores * self.new_value_confidence, scores)
+
+    def onnx_for_new_values(self, scores: Value, is_new: Value) -> Value:
+        return is_new.op("Where", scores * self.new_value_confidence, scores)
 
     def calibration_notices(self) -> list[str]:
         """What the held-out rows were too few to calibrate."""

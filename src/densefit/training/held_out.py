@@ -1,10 +1,11 @@
 """Scores for rows that the scoring networks never trained on, and what is learnt from them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from densefit.features.tables.columns import UNSEEN
 from densefit.preparation.dataset import Part, Split, joined
 from densefit.targets.choice import AnyTarget
 from densefit.targets.cross_fitting import CrossFit, cross_fitting_folds
@@ -49,6 +50,20 @@ class HeldOutScores:
         """The target that the saved model gets. It learns from all of the scored rows."""
         return self._calibrated_on(slice(None))
 
+    def calibrated_apart(
+        self, kept_scores: np.ndarray, column: int, for_new_values: AnyTarget
+    ) -> AnyTarget:
+        """The saved model's target, if rows with a new value in `column` get another calibration.
+
+        `kept_scores` are from the very weights that are saved, which a temperature must suit.
+        """
+        is_new = np.concatenate([_has_new_value(split, column) for split in self.splits])
+        known = replace(self, scores=kept_scores)._calibrated_on(~is_new)
+        target = known.with_new_values(column, for_new_values)  # type: ignore[arg-type]
+        # A threshold serves both kinds of row, so it is chosen on all of them.
+        scores = target.for_new_values(self.scores, is_new)
+        return replace(self, scores=scores, uncalibrated=target, calibrates=False).calibrated()
+
     def evaluate(self, target: AnyTarget, with_class_weights: bool = False) -> Evaluation:
         """The validation figures, cross-fitted. `target` is the model's, with any threshold."""
         part = self.part
@@ -75,3 +90,12 @@ class HeldOutScores:
             return target
         # Class weights tilt the probabilities, but must not sway a threshold's precision.
         return target.calibrated(scores, part.labels, part.weights, False)
+
+
+def _has_new_value(split: Split, column: int) -> np.ndarray:
+    """Which held-out rows have a category that was not learnt, which takes two training rows."""
+    train, held_out = split
+    assert held_out
+    codes, counts = np.unique(train.rows.column(column, train.index), return_counts=True)
+    learnt = codes[(codes != UNSEEN) & (counts > 1)]
+    return ~np.isin(held_out.rows.column(column, held_out.index), learnt)
