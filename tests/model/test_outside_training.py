@@ -167,7 +167,8 @@ def test_next_year_is_covered_and_is_wide_only_after_a_trend(growth):
     frame = pd.DataFrame({"date": dates, "y": sales + random.normal(0, 5, 1460)})
     model = densefit.train(frame[:1095], target="y")
     coverage, width = coverage_and_width(model, frame[1095:])
-    assert (flags(model, frame[1110:]) == "date").all()
+    assert (flags(model, frame[1095:]) == "").all()
+    assert flags(model, frame[:1].assign(date="2019-01-01")).tolist() == ["date"]
     assert coverage > 0.85
     assert growth or width < 2 * 2 * 1.645 * 5
 

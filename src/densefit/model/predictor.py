@@ -144,7 +144,7 @@ class Predictor:
         known = self.training_range
         if not (known and known.extrapolation):
             return scores
-        widening = known.extrapolation.widening(known.outside(rows))
+        widening = known.widening(rows)
         return np.hstack([scores, widening if chosen is None else widening[chosen]])
 
     def map_scores(
@@ -171,7 +171,7 @@ class Predictor:
         columns, groups = self.record.target.answers(self.scores(rows, views=views), asked)
         if names := self.record.schema.column_names:
             known = self.training_range
-            flags = known.outside(rows).names_by_row(names) if known else [""] * len(rows)
+            flags = known.flagged(rows).names_by_row(names) if known else [""] * len(rows)
             columns = columns | {COLUMN_NAME: np.asarray(flags, object)}
         if asked.embeds:
             vectors = self.embed(rows, views).T.astype(np.float64)

@@ -1,7 +1,10 @@
 """The range of the training inputs, and what happens to new rows that lie outside it.
 
 Such rows are flagged in the column `outside_training`, are counted in a notice, and get wider
-prediction intervals. `training/input_ranges.py` and `training/extrapolation.py` fit these records.
+prediction intervals. A later time is the exception, since forecasts are what a model of a series is
+for. It is never flagged, and widens an interval only beyond the horizon that validation reached.
+
+`training/input_ranges.py` and `training/extrapolation.py` fit these records.
 """
 
 from collections import Counter
@@ -34,6 +37,11 @@ class OutsideCells(NamedTuple):
     columns: np.ndarray
     values: np.ndarray
 
+    def among(self, is_kept: np.ndarray) -> "OutsideCells":
+        return OutsideCells(
+            self.row_count, self.rows[is_kept], self.columns[is_kept], self.values[is_kept]
+        )
+
     def names_by_row(self, column_names: Sequence[str]) -> np.ndarray:
         """For each row, the names of its columns that are outside, or an empty string."""
         names = np.full(self.row_count, "", object)
@@ -61,7 +69,7 @@ class Extrapolation(msgspec.Struct, frozen=True):
         """The widening for each row and target, in the target's own unit."""
         columns, (low, high) = outside.columns, self.edges[:, outside.columns]
         distances = np.maximum(low - outside.values, outside.values - high)
-        distances = distances.clip(None, _LARGEST_DISTANCE)[:, None]
+        distances = distances.clip(0, _LARGEST_DISTANCE)[:, None]
         widenings = (self.slopes[columns] + self.curvatures[columns] * distances) * distances
         widenings += self.drifts[columns] * np.minimum(distances / self._spans[columns, None], 1)
         totals = np.zeros((outside.row_count, self.slopes.shape[1]))
@@ -72,7 +80,7 @@ class Extrapolation(msgspec.Struct, frozen=True):
         """As `widening`, in an ONNX graph."""
         low, high = self.edges
         distances = (rows - low).op("Neg").op("Max", rows - high)
-        distances = distances.op("Min", np.array(_LARGEST_DISTANCE))
+        distances = distances.op("Max", np.array(0.0)).op("Min", np.array(_LARGEST_DISTANCE))
         distances = is_outside.op("Where", distances, np.array(0.0))
         drifting = (distances / self._spans).op("Min", np.array(1.0)) @ self.drifts
         return distances @ self.slopes + (distances * distances) @ self.curvatures + drifting
@@ -92,11 +100,22 @@ class TrainingRange(msgspec.Struct, frozen=True):
     lows: np.ndarray
     highs: np.ndarray
     extrapolation: Extrapolation | None = None  # Only for a model with prediction intervals.
+    # By the place of each column that runs with time, how far ahead forecasts were validated.
+    horizons: dict[int, float] = {}
 
     @classmethod
     def from_schema(cls, schema: AnySchema) -> Self | None:
         """The range for a model that stores none, such as one of format 1 or 2."""
         return None if (ends := schema.value_ranges) is None else cls(*ends)
+
+    def flagged(self, rows: Encoded) -> OutsideCells:
+        """The cells that the user is told about: all that are outside, except for later times."""
+        outside = self.outside(rows)
+        if not self.horizons:
+            return outside
+        is_time = np.isin(outside.columns, list(self.horizons))
+        is_later = outside.values > self.highs[outside.columns]
+        return outside.among(~(is_time & is_later))
 
     def outside(self, rows: Encoded) -> OutsideCells:
         """Find the cells of these rows that lie outside the range."""
@@ -108,10 +127,21 @@ class TrainingRange(msgspec.Struct, frozen=True):
         places, columns = np.nonzero(is_outside)
         return OutsideCells(len(cells), places, columns, cells[places, columns].astype(np.float64))
 
+    def widening(self, rows: Encoded) -> np.ndarray:
+        """How far each end of a 90% interval moves out, for each row and target."""
+        return self._beyond_horizons().widening(self.outside(rows))
+
     def onnx_widening(self, rows: Value) -> Value:
-        assert self.extrapolation
         is_outside = rows.op("Less", self.lows).op("Or", rows.op("Greater", self.highs))
-        return self.extrapolation.onnx_widening(rows, is_outside)
+        return self._beyond_horizons().onnx_widening(rows, is_outside)
+
+    def _beyond_horizons(self) -> Extrapolation:
+        """The extrapolation, with the distance of a later time measured from its horizon."""
+        assert self.extrapolation
+        edges = self.extrapolation.edges.copy()
+        for place, horizon in self.horizons.items():
+            edges[1, place] = self.highs[place] + horizon
+        return msgspec.structs.replace(self.extrapolation, edges=edges)
 
     def _outside_sparse(self, cells: "csr_array") -> OutsideCells:
         """Only stored entries are read, except in the columns where zero itself is outside."""
@@ -139,7 +169,7 @@ class OutsideCount:
 
     def add(self, rows: Encoded) -> None:
         self._rows += len(rows)
-        if self._known and len((outside := self._known.outside(rows)).rows):
+        if self._known and len((outside := self._known.flagged(rows)).rows):
             self._flagged += len(np.unique(outside.rows))
             self._by_column.update(outside.columns.tolist())
 

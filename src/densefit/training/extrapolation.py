@@ -64,6 +64,8 @@ def fit_extrapolation(record: ModelRecord, ranges: InputRanges, trained_on: Part
 
     columns = record.schema.columns or [None] * width
     for place, (column, (low, high)) in enumerate(zip(columns, ranges.edges.T)):
+        if place == target.new_value_column:
+            continue  # Its new values have intervals of their own, from held-out rows.
         if isinstance(column, Category) and column.is_closed:
             # An unknown category may act like any of the known ones.
             known, unknown = answers(

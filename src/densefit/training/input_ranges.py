@@ -33,7 +33,7 @@ class InputRanges(NamedTuple):
     edges: np.ndarray  # The mean of the most extreme values, where the data starts to thin out.
 
     @classmethod
-    def fit(cls, schema: AnySchema, part: Part) -> Self:
+    def fit(cls, schema: AnySchema, part: Part, new_value_column: int | None) -> Self:
         part = influential_rows(part)
         if not schema.columns:
             return cls(*_matrix_ranges(part))
@@ -41,7 +41,7 @@ class InputRanges(NamedTuple):
         for place, column in enumerate(schema.columns):
             if not isinstance(column, Number | Date):
                 ends[:, place], edges[:, place] = (-np.inf, np.inf), 0
-            if isinstance(column, Category) and column.is_closed:
+            if isinstance(column, Category) and (column.is_closed or place == new_value_column):
                 # Known categories have codes from 0 up, so only an unknown one lies below this.
                 ends[0, place] = UNSEEN / 2
         return cls(ends, edges)
@@ -72,7 +72,7 @@ def extended_range(known: TrainingRange, part: Part) -> TrainingRange:
     is_low = values < lows[columns]
     np.minimum.at(lows, columns[is_low], -_round_up(-values, precision)[is_low])
     np.maximum.at(highs, columns[~is_low], _round_up(values, precision)[~is_low])
-    return TrainingRange(lows, highs)
+    return TrainingRange(lows, highs, horizons=known.horizons)
 
 
 def _matrix_ranges(part: Part) -> tuple[np.ndarray, np.ndarray]:

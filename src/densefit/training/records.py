@@ -19,6 +19,7 @@ from densefit.preparation.dataset import Part
 from densefit.support import limits
 from densefit.targets.choice import AnyTarget
 from densefit.training.extrapolation import fit_extrapolation
+from densefit.training.horizons import forecast_horizons
 from densefit.training.input_ranges import InputRanges
 from densefit.training.reference import fit_reference
 
@@ -33,11 +34,13 @@ def build_record(
     trained_on: Part,
     held_out: tuple[np.ndarray, np.ndarray] | None = None,
     earlier_range: TrainingRange | None = None,
+    clocks: Sequence[np.ndarray] = (),
 ) -> ModelRecord:
     """Build a model's record. `trained_on` has all the rows that any member learnt from.
 
     After an update it has only the new rows, and `earlier_range` stands for those before them.
     `held_out` has the scores of any held-out rows, and those rows' sample weights.
+    Each of `clocks` has a time for every encoded row.
     """
     ensemble = Ensemble(members, views[:1], target)
     if held_out is None:
@@ -53,7 +56,7 @@ def build_record(
     )
     return replace(
         record,
-        training_range=_training_range(record, trained_on, earlier_range),
+        training_range=_training_range(record, trained_on, earlier_range, clocks),
         reference=fit_reference(record.schema, target, trained_on, scores),
     )
 
@@ -82,13 +85,19 @@ def _background(
 
 
 def _training_range(
-    record: ModelRecord, trained_on: Part, earlier: TrainingRange | None
+    record: ModelRecord,
+    trained_on: Part,
+    earlier: TrainingRange | None,
+    clocks: Sequence[np.ndarray],
 ) -> TrainingRange | None:
     if trained_on.rows.width > limits.COLUMNS.most or not record.schema.column_names:
         return None
-    ranges = InputRanges.fit(record.schema, trained_on)
-    ranges = ranges.including(earlier) if earlier else ranges
+    ranges = InputRanges.fit(record.schema, trained_on, record.target.new_value_column)
+    horizons = forecast_horizons(record.schema, trained_on, clocks)
+    if earlier:
+        ranges = ranges.including(earlier)
+        horizons |= earlier.horizons
     lows, highs = ranges.ends
     if not record.target.has_intervals:
-        return TrainingRange(lows, highs)
-    return TrainingRange(lows, highs, fit_extrapolation(record, ranges, trained_on))
+        return TrainingRange(lows, highs, horizons=horizons)
+    return TrainingRange(lows, highs, fit_extrapolation(record, ranges, trained_on), horizons)
