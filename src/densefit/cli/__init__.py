@@ -21,6 +21,7 @@ from densefit.cli import (
     update,
 )
 from densefit.cli.console import set_up_streams
+from densefit.support.errors import masked
 
 
 class _Command(TyperCommand):
@@ -31,6 +32,15 @@ class _Command(TyperCommand):
 class _Group(TyperGroup):
     def get_params(self, ctx: typer.Context) -> list:  # type: ignore[override]
         return _without_type_labels(super().get_params(ctx))
+
+    def invoke(self, ctx: typer.Context) -> object:  # type: ignore[override]
+        """A usage error quotes the argument at fault, which may be a database's URL."""
+        try:
+            return super().invoke(ctx)
+        except Exception as error:  # Typer does not export the class of these errors.
+            if hasattr(error, "message"):
+                error.message = masked(error.message)
+            raise
 
 
 def _without_type_labels(parameters: list) -> list:

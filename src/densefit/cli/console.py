@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 import typer
 
-from densefit.support.errors import DensefitError, DensefitWarning
+from densefit.support.errors import DensefitError, DensefitWarning, masked
 from densefit.support.notices import log
 from densefit.support.progress import printable
 
@@ -147,5 +147,5 @@ def show_run(model: "TrainedModel", as_json: bool, headline: str = "", **extras:
 
 
 def _fail(cause: str) -> NoReturn:
-    print(f"Error: {printable(cause)}", file=sys.stderr)
+    print(f"Error: {printable(masked(cause))}", file=sys.stderr)
     raise typer.Exit(1)

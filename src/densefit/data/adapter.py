@@ -11,13 +11,20 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import ClassVar, TypeAlias
+from typing import ClassVar, Self, TypeAlias
 
 import numpy as np
-import pyarrow as pa
 
 from densefit.data.archives import Packed, unpack
-from densefit.data.batches import Columns, TableBatch, as_columns, joined, size_in_bytes
+from densefit.data.batches import (
+    Columns,
+    TableBatch,
+    as_columns,
+    compacted,
+    joined,
+    row_count,
+    size_in_bytes,
+)
 from densefit.data.images.lists import dataset_of_listed_pictures
 from densefit.data.labelled_table import dataset_from_table, table_with_labels
 from densefit.data.options import Dialect, ReadOptions, Template
@@ -210,27 +217,33 @@ class TableFile(FileSource):
 
 
 class SinglePass(Source):
-    """A table that can be fetched only once, or at a cost, such as a stream or a query's result.
+    """A table that is fetched only once, such as a stream, a query's result or a lazy frame.
 
-    A subclass implements `fetch`. The rows are kept in a temporary file for any further pass.
+    Running a query again may give other rows, or the same rows in another order. So a subclass
+    implements `fetch`, and its rows are kept in a temporary file for every pass.
     """
 
     is_table = True
 
-    def fetch(self) -> Iterator[pa.RecordBatch]:
+    def fetch(self) -> Iterator[TableBatch]:
         raise NotImplementedError
 
     def batches(self) -> Iterator[TableBatch]:
-        return (pa.ipc.open_stream(each).read_all() for each in self._spool)
+        return iter(self._spool)
+
+    def for_model(self, template: Template) -> Self:
+        """The same rows, for another model to read."""
+        other = type(self)(self.data, self.options, template)
+        with self.naming_errors():
+            other._spool = self._spool
+        return other
 
     @cached_property
-    def _spool(self) -> Spool[pa.Buffer]:
-        spool: Spool[pa.Buffer] = Spool()
-        for batch in filter(len, self.fetch()):
-            # Pickling a batch itself would copy the whole of any table that it is a slice of.
-            with pa.ipc.new_stream(content := pa.BufferOutputStream(), batch.schema) as writer:
-                writer.write_batch(batch)
-            spool.append(content.getvalue())
+    def _spool(self) -> Spool[Columns]:
+        spool: Spool[Columns] = Spool()
+        for columns in map(as_columns, self.fetch()):
+            if row_count(columns):
+                spool.append(compacted(columns))
         return spool
 
 

@@ -16,6 +16,9 @@ ArrowColumn: TypeAlias = pa.Array | pa.ChunkedArray
 
 _TICKS_IN_A_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _SECONDS_IN_A_MONTH = 2_629_746
+_DAY = 86_400 * 10**6
+_FIRST_MICROSECOND = -719_162 * _DAY  # The start of the year 1.
+_LAST_MICROSECOND = 2_932_897 * _DAY - 1  # The end of the year 9999.
 
 
 def plain_columns(batch: pa.RecordBatch | pa.Table) -> list[ArrowColumn]:
@@ -38,7 +41,7 @@ def plain(column: ArrowColumn, field: pa.Field | None = None) -> ArrowColumn:
     if extension := _extension(kind, field):
         return _from_extension(column, *extension)
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
-        return column.cast(pa.timestamp("us", getattr(kind, "tz", None)), safe=False)
+        return _timestamps(column)
     if pa.types.is_duration(kind) or pa.types.is_time(kind):
         ticks = column.cast(pa.int32() if kind.bit_width == 32 else pa.int64())
         return pc.divide(ticks.cast(pa.float64(), safe=False), _TICKS_IN_A_SECOND[kind.unit])
@@ -53,6 +56,19 @@ def plain(column: ArrowColumn, field: pa.Field | None = None) -> ArrowColumn:
     if pa.types.is_run_end_encoded(kind):
         return plain(pc.run_end_decode(column))
     return column.cast(pa.large_binary()) if pa.types.is_binary_view(kind) else column
+
+
+def _timestamps(column: ArrowColumn) -> ArrowColumn:
+    """Timestamps in microseconds, within the years that Python can write in their time zone."""
+    kind = pa.timestamp("us", getattr(column.type, "tz", None))
+    ticks = column.cast(kind, safe=False).cast(pa.int64())
+    first, last = _FIRST_MICROSECOND, _LAST_MICROSECOND
+    # A database's "infinity" is the largest tick, and is no date.
+    is_date = pc.and_(pc.greater(ticks, first - _DAY), pc.less(ticks, last + _DAY))
+    if kind.tz:  # A row that never ends has 9999-12-31, which in Berlin may be in the year 10000.
+        first, last = first + _DAY, last - _DAY
+    clipped = pc.max_element_wise(pc.min_element_wise(ticks, last), first)
+    return pc.if_else(is_date, clipped, None).cast(kind)
 
 
 def numbers_from_digits(texts: ArrowColumn, is_whole: bool) -> ArrowColumn:

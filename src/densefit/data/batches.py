@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from densefit.data.arrow_types import ArrowColumn, plain_columns
+from densefit.data.arrow_types import ArrowColumn, combined, plain_columns
 from densefit.data.spelling import as_text
 from densefit.support import limits
 
@@ -68,6 +68,14 @@ def chosen_rows(columns: Columns, rows: np.ndarray) -> Columns:
     return {
         name: [each[row] for row in rows] if isinstance(each, list) else each.take(indices)
         for name, each in columns.items()
+    }
+
+
+def compacted(columns: Columns) -> Columns:
+    """A copy to pickle, since pickling a slice would store the whole of the array behind it."""
+    return {
+        name: cells if isinstance(cells, list) else pa.concat_arrays([combined(cells)])
+        for name, cells in columns.items()
     }
 
 

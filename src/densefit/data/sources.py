@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from densefit.data import named
-from densefit.data.adapter import LabelledSet, Source, table_suffixes
+from densefit.data.adapter import LabelledSet, SinglePass, Source, table_suffixes
 from densefit.data.arrays import ArrayInMemory, NpyFile, NpyFolder, NpzFile
 from densefit.data.cells import Cells
 from densefit.data.frames import ArrowStream, Frame, LazyFrame, Records, have_other_orders, is_frame
@@ -29,12 +29,13 @@ from densefit.data.tables.pipe import Pipe
 from densefit.data.tables.statistical import StatisticalFile
 from densefit.data.tables.text import DelimitedText
 from densefit.data.tables.workbook import Workbook
-from densefit.support.errors import DensefitError
+from densefit.support.errors import DensefitError, masked
 
 __all__ = [
     "NO_OPTIONS",
     "SOURCES",
     "as_inputs",
+    "fetched_once",
     "load_dataset",
     "open_source",
     "options_for",
@@ -100,15 +101,26 @@ def open_source(
     data: object, options: ReadOptions = NO_OPTIONS, template: Template = NO_TEMPLATE
 ) -> Source:
     """Return the source that reads `data`. A trained model passes its `template`."""
+    if isinstance(data, SinglePass):
+        return data.for_model(template)
     for kind in SOURCES:
         if (source := kind(data, options, template)).recognises():
             if options.query and not source.takes_query:
                 raise DensefitError(f"--query is for databases, and {source.name} is not one")
             return source
-    if "://" in (shown := without_password(str(data))):
-        raise DensefitError(f"cannot open {shown}: the only URLs that are read are postgresql://")
+    if "://" in (shown := without_password(str(data))) or masked(shown) != shown:
+        raise DensefitError(
+            f"cannot open {shown}: the only address that is read is a string such as "
+            "postgresql://user@host/database"
+        )
     names = ", ".join([*named.BUILT_IN, *named.DOWNLOADS])
     raise DensefitError(f"{data} is not a file, a folder or one of the names {names}")
+
+
+def fetched_once(data: object, options: ReadOptions) -> object:
+    """The data, in a form that gives the same rows in the same order each time it is read."""
+    source = open_source(data, options)
+    return source if isinstance(source, SinglePass) else data
 
 
 def options_for(data: object, options: Options) -> Options:

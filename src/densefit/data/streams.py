@@ -90,4 +90,5 @@ class Streams(NamedTuple):
 def whole_file(source: str, template: Template, notes: Notes) -> Inputs:
     """Read all the inputs that `densefit predict` would find at this path or name."""
     (chunks,) = Streams(ReadOptions(), template, None, notes, whole=True).open([source])
-    return next(chunks()).inputs
+    (chunk,) = chunks()
+    return chunk.inputs

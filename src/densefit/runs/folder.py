@@ -17,7 +17,7 @@ from densefit.model.model import HISTORY_FILE, METRICS_FILE, MODEL_FILE
 from densefit.runs.checkpoint import CHECKPOINT_FILE
 from densefit.runs.out_of_fold import out_of_fold_csv
 from densefit.settings.config import to_toml
-from densefit.support.errors import DensefitError
+from densefit.support.errors import DensefitError, refuse_password
 from densefit.support.files import PathLike, refuse_inputs, write_file
 from densefit.support.notices import notify
 from densefit.training.fit import TrainedModel
@@ -47,6 +47,7 @@ class Destination(NamedTuple):
     def refuse_if_taken(self) -> None:
         if self.out is None or isinstance(self.out, bool):
             return
+        refuse_password(self.out)
         folder, config = (
             Path(self.out),
             [self.config] if isinstance(self.config, str | os.PathLike) else [],

@@ -16,7 +16,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from densefit.support.errors import DensefitError, reading
+from densefit.support.errors import DensefitError, reading, refuse_password
 from densefit.support.files import PathLike, write_file
 
 FORMAT_VERSION = 4
@@ -60,6 +60,7 @@ class Archive(Generic[Record]):
         )
 
     def read(self, path: PathLike) -> Record:
+        refuse_password(path)
         Path(path).stat()  # Unlike safetensors, this names the file if it is missing.
         with reading(path, f"a densefit {self.kind}"), safetensors.safe_open(path, "numpy") as file:
             header = self._header(file.metadata() or {})

@@ -1,15 +1,26 @@
 """The errors that users can act on. Each message is one line that names the cause."""
 
 import importlib
+import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from types import ModuleType
 from typing import SupportsIndex
 
+# `pathlib` turns the :// of a URL into :/, or into a backslash on Windows.
+_BEFORE_PASSWORD = re.compile(r"[a-z]\w:[/\\]{1,2}[^:/\s]{0,256}:", re.IGNORECASE)
+_PASSWORD_SETTING = re.compile(
+    r"(password|pwd)( ?= ?)(?:'(?:\\.|[^'\\])*+'|(?:\\.|\S)++)", re.IGNORECASE
+)
+
 
 class DensefitError(ValueError):
     """Input or settings that densefit cannot use."""
+
+    def __init__(self, message: str) -> None:
+        # Messages quote what the user gave, and a database's URL may be given in any place.
+        super().__init__(masked(message))
 
 
 class DivergedError(DensefitError):
@@ -20,6 +31,21 @@ class DensefitWarning(UserWarning):
     """Something was left out, guessed or unreadable, but the work could continue."""
 
 
+def masked(text: str) -> str:
+    """Hide the password in any URL, or in a connection string such as `host=db password=x`."""
+    text = _PASSWORD_SETTING.sub(r"\1\2***", text)
+    before, _, after = text.rpartition("@")  # A pasted password may hold any character.
+    if login := _BEFORE_PASSWORD.search(before):
+        return f"{before[: login.end()]}***@{after}"
+    return text
+
+
+def refuse_password(path: object) -> None:
+    """Refuse a database's URL in place of a path, since the system's errors would show it."""
+    if masked(str(path)) != str(path) and not os.path.exists(str(path)):  # noqa: PTH110
+        raise DensefitError(f"{path} is a database's address, where a file or a folder is needed")
+
+
 @contextmanager
 def reading(source: object, kind: str) -> Iterator[None]:
     """Turn any failure to parse `source` into a `DensefitError` that names it.
@@ -27,6 +53,7 @@ def reading(source: object, kind: str) -> Iterator[None]:
     `kind` says what was expected, such as "a densefit model". Parsers raise all sorts of exceptions
     on damaged bytes, so every kind is caught.
     """
+    refuse_password(source)
     try:
         yield
     except DensefitError as error:

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from densefit.support.errors import DensefitError
+from densefit.support.errors import DensefitError, refuse_password
 
 PathLike = str | os.PathLike[str]
 _RETRY_SECONDS = (0.02, 0.05, 0.1, 0.2, 0.5, 1, 2)
@@ -23,6 +23,7 @@ def replacing(path: PathLike) -> Iterator[IO[bytes]]:
     A crash therefore never leaves half a file. Streams cannot be replaced, and are written
     directly.
     """
+    refuse_password(path)
     if is_stream(Path(path)):
         with Path(path).open("ab") as file:
             yield file

@@ -48,6 +48,10 @@ class Spool(Generic[Item]):
     def __iter__(self) -> Iterator[Item]:
         return map(self.__getitem__, range(len(self)))
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """A copy in another process, such as a cluster's worker, gets a file of its own."""
+        return Spool, (), None, iter(self)
+
 
 @contextmanager
 def naming_full_disk() -> Iterator[None]:

@@ -1,24 +1,27 @@
 """SQLite, DuckDB and PostgreSQL. Each is opened read-only, and gives the rows of one query."""
 
 import re
+import shutil
 import sqlite3
+import tempfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
-from urllib.parse import quote, unquote
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from densefit.data.adapter import FileSource, SinglePass, Source
+from densefit.data.adapter import FileSource, SinglePass
 from densefit.data.arrow_types import numbers_from_digits
 from densefit.data.batches import RawColumn, TableBatch, column_names, rows_per_batch
-from densefit.data.passwords import split_password
+from densefit.data.passwords import escaped_url
 from densefit.support.errors import DensefitError, import_extra, listing
 
 _TABLES = (
     "SELECT table_schema, table_name FROM information_schema.tables "
     "WHERE table_schema NOT IN ('pg_catalog', 'information_schema')"
 )
+_POSTGRES_TABLES = f"{_TABLES} UNION ALL SELECT schemaname, matviewname FROM pg_matviews"
 _SQLITE_TABLES = (
     "SELECT 'main', name FROM sqlite_master "
     "WHERE type IN ('table', 'view') AND name NOT GLOB 'sqlite_*'"
@@ -27,43 +30,36 @@ _DUCKDB_ROWS_AT_ONCE = 8192
 _POSTGRES_URL = re.compile(r"^postgres(?:ql)?(?:\+\w+)?://")  # SQLAlchemy adds a driver's name.
 
 
-class Database(Source):
+class Database(SinglePass):
     """The setting `query` is SQL or a table's name. A database with one table needs none."""
 
-    is_table = takes_query = True
+    takes_query = True
 
     def query(self, tables: list[tuple[str, str]]) -> str:
         """`tables` has the schema and the name of each table and view."""
-        asked, names = (self.options.query or "").strip(), [name for _, name in tables]
-        chosen = [each for each in tables if asked in ("", each[1], ".".join(each))]
-        if len(chosen) == 1:
-            return "SELECT * FROM " + ".".join('"' + n.replace('"', '""') + '"' for n in chosen[0])
+        asked = (self.options.query or "").strip()
+        for fold in (str, str.lower):  # The exact name comes first, and then one in another case.
+            chosen = [t for t in tables if fold(asked) in ("", fold(t[1]), fold(".".join(t)))]
+            if len(chosen) == 1:
+                return "SELECT * FROM " + ".".join(map(_quoted, chosen[0]))
         if len(asked.split()) > 1:
             return asked.rstrip("; \n")
-        raise DensefitError(
-            f"its tables are {listing(names, 20)}; --query takes the name of one, or SQL"
-            if tables
-            else "it has no tables"
-        )
+        if not tables:
+            raise DensefitError("it has no tables")
+        names = listing([name for _, name in tables], 20)
+        raise DensefitError(f"its tables are {names}; --query takes the name of one, or SQL")
 
-    def naming_errors(self) -> AbstractContextManager[None]:
-        return _naming_errors(str(self.data))
-
-
-@contextmanager
-def _naming_errors(url: str) -> Iterator[None]:
-    """Give the database's own message in one line. It may quote the URL, password and all."""
-    location, password = split_password(url)
-    try:
-        yield
-    except Exception as error:
-        cause = str(error)
-        for secret in (password, unquote(password), _escaped(password)) if password else ():
-            cause = cause.replace(secret, "***")
-        failure = DensefitError(f"{location}: {' '.join(cause.split()) or type(error).__name__}")
-    else:
-        return
-    raise failure  # Outside the handler, so that no traceback shows the driver's exception.
+    @contextmanager
+    def naming_errors(self) -> Iterator[None]:
+        """Give the database's own message in one line."""
+        try:
+            yield
+        except Exception as error:
+            cause = " ".join(str(error).split()) or type(error).__name__
+        else:
+            return
+        # This is outside the handler, since the driver's exception may quote the password.
+        raise DensefitError(f"{self.location}: {cause}")
 
 
 class _DatabaseFile(Database, FileSource):
@@ -74,20 +70,34 @@ class _DatabaseFile(Database, FileSource):
         with self.path.open("rb") as file:
             return file.read(offset + len(signature))[offset:] == signature
 
+    @contextmanager
+    def _without_lock(self) -> Iterator[None]:
+        """Rows that are read without the engine's lock count only if nobody wrote meanwhile."""
+        before = self.path.stat().st_mtime_ns
+        yield
+        if self.path.stat().st_mtime_ns != before:
+            raise DensefitError("it changed while it was being read; try again")
+
 
 class Sqlite(_DatabaseFile):
     def recognises_path(self) -> bool:
         return self._starts_with(b"SQLite format 3\0")
 
-    def batches(self) -> Iterator[TableBatch]:
-        address = f"{self.path.resolve().as_uri()}?mode=ro"
-        with closing(sqlite3.connect(address, uri=True, check_same_thread=False)) as database:
-            # Even a read-only connection could write another file, by ATTACH or VACUUM INTO.
-            database.set_authorizer(
-                lambda action, *_: sqlite3.SQLITE_DENY * (action == sqlite3.SQLITE_ATTACH)
-            )
+    def fetch(self) -> Iterator[TableBatch]:
+        path = self.path.resolve()
+        address = f"{path.as_uri()}?mode=ro"
+        with ExitStack() as stack:
+            # SQLite would create a missing write-ahead log, which a read-only folder forbids.
+            uses_log = self._starts_with(b"\2", offset=18)
+            if uses_log and not Path(f"{path}-wal").exists():
+                address += "&immutable=1"
+                stack.enter_context(self._without_lock())
+            database = stack.enter_context(closing(sqlite3.connect(address, uri=True)))
+            database.set_authorizer(_deny_other_files)
+            if encoding := self.options.encoding:
+                database.text_factory = lambda content: content.decode(encoding)
             cursor = database.execute(self.query(database.execute(_SQLITE_TABLES).fetchall()))
-            names = column_names(each[0] for each in cursor.description or ())
+            names = column_names(column[0] for column in cursor.description or ())
             while rows := cursor.fetchmany(rows_per_batch(len(names))):
                 yield dict(zip(names, map(_typed_if_uniform, zip(*rows))))
 
@@ -96,18 +106,38 @@ class DuckDb(_DatabaseFile):
     def recognises_path(self) -> bool:
         return self._starts_with(b"DUCK", offset=8)
 
-    def batches(self) -> Iterator[TableBatch]:
+    def fetch(self) -> Iterator[TableBatch]:
         duckdb = import_extra("duckdb", "sql")
         settings = {"autoinstall_known_extensions": False}  # It would download them.
-        with duckdb.connect(str(self.path), read_only=True, config=settings) as database:
+        with ExitStack() as stack:
+            try:
+                database = duckdb.connect(self.path, read_only=True, config=settings)
+            except (duckdb.ConnectionException, duckdb.IOException):
+                # DuckDB shares no file that is open elsewhere, as in a notebook.
+                copy = stack.enter_context(self._copied())
+                database = duckdb.connect(copy, read_only=True, config=settings)
+            stack.enter_context(database)
             query = self.query(database.execute(_TABLES).fetchall())
             # Even a read-only connection could write another file, by COPY or EXPORT.
-            if [each.type.name for each in database.extract_statements(query)] != ["SELECT"]:
+            kinds = [statement.type.name for statement in database.extract_statements(query)]
+            if kinds == ["MULTI"]:  # Any statement with a PIVOT, which must parse as a subquery.
+                database.extract_statements(f"FROM ({query}\n)")
+            elif kinds != ["SELECT"]:
                 raise DensefitError("the query must be one SELECT, since the database is read-only")
             yield from database.sql(query).to_arrow_reader(_DUCKDB_ROWS_AT_ONCE)
 
+    @contextmanager
+    def _copied(self) -> Iterator[str]:
+        """A temporary copy of the file, with the latest rows, which are in its write-ahead log."""
+        path = self.path.resolve()
+        with tempfile.TemporaryDirectory(prefix="densefit-") as folder:
+            with self._without_lock(), suppress(FileNotFoundError):
+                shutil.copy(path, folder)
+                shutil.copy(f"{path}.wal", folder)
+            yield str(Path(folder, path.name))
 
-class Postgres(Database, SinglePass):
+
+class Postgres(Database):
     def recognises(self) -> bool:
         return isinstance(self.data, str) and bool(_POSTGRES_URL.match(self.data))
 
@@ -116,13 +146,13 @@ class Postgres(Database, SinglePass):
         database = re.search(r"://[^/?]*/(\w[\w-]*)", self.location)
         return database[1] if database else "data"
 
-    def fetch(self) -> Iterator[pa.RecordBatch]:
+    def fetch(self) -> Iterator[TableBatch]:
         driver = import_extra("adbc_driver_postgresql.dbapi", "sql")
-        url, password = split_password(_POSTGRES_URL.sub("postgresql://", str(self.data)))
-        url += f"{'&' if '?' in url else '?'}password={_escaped(password)}" if password else ""
+        url = escaped_url(_POSTGRES_URL.sub("postgresql://", str(self.data)))
         with driver.connect(url) as database, database.cursor() as cursor:
             cursor.execute("SET TRANSACTION READ ONLY")
-            query = self.query(cursor.execute(_TABLES).fetchall())
+            cursor.execute("SET client_encoding TO 'UTF8'")  # Arrow takes all text to be UTF-8.
+            query = self.query(cursor.execute(_POSTGRES_TABLES).fetchall())
             # As a subquery, it cannot end the transaction and so escape from being read-only.
             rows = f"FROM ({query}\n) AS selected"
             schema = cursor.execute(f"SELECT * {rows} LIMIT 0").fetch_arrow_table().schema
@@ -130,9 +160,17 @@ class Postgres(Database, SinglePass):
             casts = (_cast_in_postgres(field).format(name) for field, name in zip(schema, aliases))
             cursor.execute(f"SELECT {', '.join(casts)} {rows} ({', '.join(aliases)})")
             for batch in cursor.fetch_record_batch():
-                yield pa.record_batch(
-                    list(map(_from_postgres, batch.columns, schema)), schema.names
-                )
+                columns = list(map(_from_postgres, batch.columns, schema))
+                yield pa.record_batch(columns, schema.names)
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def _deny_other_files(action: int, *_details: object) -> int:
+    """Even a read-only connection could write another file, by ATTACH or VACUUM INTO."""
+    return sqlite3.SQLITE_DENY if action == sqlite3.SQLITE_ATTACH else sqlite3.SQLITE_OK
 
 
 def _cast_in_postgres(field: pa.Field) -> str:
@@ -159,7 +197,3 @@ def _typed_if_uniform(cells: tuple[object, ...]) -> RawColumn:
     with suppress(pa.ArrowException):
         return pa.array(cells)
     return list(cells)
-
-
-def _escaped(password: str) -> str:
-    return quote(unquote(password), safe="")

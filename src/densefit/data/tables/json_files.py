@@ -9,6 +9,7 @@ from itertools import chain, islice
 from densefit.data.adapter import TableFile
 from densefit.data.batches import TableBatch, rows_per_batch
 from densefit.data.frames import batch_of_records
+from densefit.data.options import Template
 from densefit.data.tables.layout import names_by_position
 from densefit.data.tables.text import open_text
 from densefit.support import limits
@@ -49,21 +50,22 @@ class Json(TableFile):
             elif start:
                 self.file.check_size()
                 document = json.loads("".join(line for _, line in start) + file.read())
-                yield from self._in_document(document)
+                yield from records_in(document, self.template)
 
-    def _in_document(self, document: list | dict) -> list[Record]:
-        match document:
-            case [[*first], *_] as rows:
-                return _zipped(names_by_position(len(first), len(first), self.template), list(rows))
-            case [*records]:
-                return records
-            case {"columns": [*names], "data": [*rows]}:
-                return _zipped(names, rows)
-            case {"schema": {"primaryKey": [*index]}, "data": [*records]}:
-                return [{k: cell for k, cell in r.items() if k not in index} for r in records]
-            case dict():
-                return _in_object(document, set(self.template.columns))
-        raise DensefitError("it holds neither a list of records nor an object of columns")
+
+def records_in(document: list | dict, template: Template) -> list[Record]:
+    match document:
+        case [[*first], *_] as rows:
+            return _zipped(names_by_position(len(first), len(first), template), list(rows))
+        case [*records]:
+            return records
+        case {"columns": [*names], "data": [*rows]}:
+            return _zipped(names, rows)
+        case {"schema": {"primaryKey": [*index]}, "data": [*records]}:
+            return [{k: cell for k, cell in r.items() if k not in index} for r in records]
+        case dict():
+            return _in_object(document, set(template.columns))
+    raise DensefitError("it holds neither a list of records nor an object of columns")
 
 
 def _in_object(document: dict, known_columns: set[str]) -> list[Record]:
@@ -80,7 +82,11 @@ def _in_object(document: dict, known_columns: set[str]) -> list[Record]:
     has_numbered_rows = all(map(str.isdecimal, document)) and not all(map(str.isdecimal, inner))
     if has_numbered_rows or known_columns & set(inner) > known_columns & set(document):
         return values
-    return [{name: column.get(key) for name, column in document.items()} for key in inner]
+    rows: dict[str, dict[str, object]] = {key: {} for key in inner}
+    for name, column in document.items():
+        for key, cell in column.items():
+            rows[key][name] = cell
+    return list(rows.values())
 
 
 def _zipped(names: list[str], rows: list) -> list[Record]:
