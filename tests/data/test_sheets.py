@@ -44,12 +44,11 @@ def test_totals_and_subtotals_are_left_out_with_their_lines(name, seed):
     assert len(read(name, all_rows=True)[0]) == 205
 
 
-def test_a_total_with_no_label_or_of_rows_that_were_since_deleted():
-    for rows, last in (
-        (people(), total(people(), None)),
-        (people()[:90], total(people(), "Total")),
-    ):
-        assert len(read(save(pd.concat([rows, last]), "t.csv"))[0]) == len(rows)
+def test_the_subtotals_of_small_groups_beside_a_grand_total():
+    rows = people(12)
+    groups = [rows[:1], rows[1:3], rows[3:5], rows[5:]]
+    parts = [part for n, rows in enumerate(groups) for part in (rows, total(rows, f"{n} Total"))]
+    assert len(read(save(pd.concat([*parts, total(rows, "Grand Total")]), "t.csv"))[0]) == 12
 
 
 def test_subtotals_across_blocks(monkeypatch):

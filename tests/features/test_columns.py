@@ -22,10 +22,11 @@ def test_missing_markers_in_a_numeric_column():
 def test_ids_free_text_and_constants_are_left_out_and_ids_pass_through():
     frame = people()
     frame.insert(0, "CustomerId", np.random.default_rng(0).permutation(200) * 7 + 1000)
-    frame.insert(1, "comment", [f"note{n % 150}" for n in range(200)])
+    frame.insert(1, "comment", [f"note {n}" for n in range(200)])
     frame.insert(2, "site", "north")
     frame.to_csv("people.csv", index=False)
-    notices = command("train", "people.csv", "--epochs", 1, "--out", "run", "--no-report").stderr
+    options = "--epochs", 1, "--text", "none", "--out", "run", "--no-report"
+    notices = command("train", "people.csv", *options).stderr
     for line in (
         "(id): 'CustomerId'",
         "(free text): 'comment'",

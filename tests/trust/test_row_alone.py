@@ -1,6 +1,5 @@
 """A row's answer depends on that row and the model, and on nothing else."""
 
-import datetime
 import struct
 import zlib
 from pathlib import Path
@@ -164,8 +163,8 @@ def test_two_digit_years_fit_the_training_range(trained_on):
         np.testing.assert_array_equal(encoded[:, 0], (days - pd.Timestamp("1970")).days)
 
 
-def test_short_years_just_ahead_are_not_taken_for_the_last_century():
-    year = datetime.date.today().year
+@pytest.mark.parametrize("year", [2000, 2027, 2040])
+def test_short_years_just_ahead_are_not_taken_for_the_last_century(year):
     days = pd.date_range(f"{year - 3}", f"{year + 6}", periods=100).normalize()
     frame = pd.DataFrame({"due": days.strftime("%d.%m.%y"), "late": days.year > year})
     assert np.ptp(quick(frame, epochs=1).encode(frame)) == (days[-1] - days[0]).days

@@ -49,7 +49,8 @@ _EPOCH = datetime.datetime(1970, 1, 1)
 _MICROSECONDS_IN_A_DAY, _YEAR = 86_400e6, 365.2425
 _MINUTES_IN_A_DAY = 1440
 _EXCEL_EPOCH = 25_569  # Excel's number for the first of January 1970.
-_YEARS_AHEAD = 10  # How far into the future a two-digit year may lie in training.
+# The latest year that two digits can mean in training is the usual one, or else one of these.
+_USUAL_LAST_YEAR, _LAST_YEARS = 2039, range(2010, 2050)
 
 
 def looks_like_date(text: str) -> bool:
@@ -245,17 +246,13 @@ def _in_century(year: int, last_year: int) -> int:
 
 
 def _last_year(short_years: set[int]) -> int:
-    """Choose the latest year that two digits can mean.
-
-    The best choice puts these years closest together, and among equals, nearest to today.
-    """
-    today = datetime.date.today().year
+    """Choose the latest year that two digits can mean, so as to put these closest together."""
 
     def misfit(last_year: int) -> tuple[int, int]:
-        years = [_in_century(year, last_year) for year in short_years] or [today]
-        return max(years) - min(years), abs(max(years) - today)
+        years = [_in_century(year, last_year) for year in short_years] or [last_year]
+        return max(years) - min(years), abs(last_year - _USUAL_LAST_YEAR)
 
-    return min(range(today, today + _YEARS_AHEAD + 1), key=misfit)
+    return min(_LAST_YEARS, key=misfit)
 
 
 def _order_shown(text: str) -> str:

@@ -69,11 +69,26 @@ class NumberFormat(msgspec.Struct, frozen=True):
     @classmethod
     def fit(cls, cells: Cells, dialect: Dialect, name: str) -> Self:
         decimal = dialect.decimal or _training_decimal(cells, dialect, name)
-        unit = usual_unit(cells)
-        values = cls(decimal, unit).read(cells)
-        span, is_whole = Span.of(values[cells.codes]), not _are_fractions(values).any()
+        # Bare numbers vote too, so that one cell cannot give the column its unit.
+        has_unit = _has_unit(cells)
+        is_bare = ~has_unit & ~np.isnan(cells.numerals.values)
+        is_mostly_bare = cells.counts[is_bare].sum() > cells.counts[has_unit].sum()
+        spelling = cls(decimal, "" if is_mostly_bare else commonest_unit(cells))
+        if has_unit.any() and is_bare.any():
+            # The range of the majority shows what the others mean, such as 45% among fractions.
+            is_usual = is_bare if is_mostly_bare else has_unit
+            spelling = spelling._with_range(cells[is_usual[cells.codes]])
+        return spelling._with_range(cells)
+
+    def _with_range(self, cells: Cells) -> Self:
+        values = self.read(cells)
         is_tiny = (np.abs(values) < 0.01) & (values != 0)
-        return cls(decimal, unit, span, is_whole, bool(is_tiny.any()) if unit == "%" else None)
+        return msgspec.structs.replace(
+            self,
+            span=Span.of(values[cells.codes]),
+            is_whole=not _are_fractions(values).any(),
+            has_tiny_percentages=bool(is_tiny.any()) if self.unit == "%" else None,
+        )
 
     @property
     def bare_percentages(self) -> tuple[float, float]:
@@ -89,13 +104,11 @@ class NumberFormat(msgspec.Struct, frozen=True):
     def read(self, cells: Cells) -> np.ndarray:
         """A number for each distinct value. Percentages become fractions."""
         values = _with_decimal(cells.numerals, self.decimal)
-        is_bare = np.ones(len(values), bool)
         for unit, indices in cells.numerals.units.items():
             values[indices] *= units.factor(unit, self.unit)
-            is_bare[indices] = False
         if self.unit == "%":
             low, high = self.bare_percentages
-            is_fraction = is_bare & (np.abs(values) < 1)
+            is_fraction = ~_has_unit(cells) & (np.abs(values) < 1)
             is_fraction &= (values / 100 < low) | (values / 100 > high)
             return np.where(is_fraction, values, values / 100)
         if not self.unit and (places := cells.numerals.units.get("%")):
@@ -164,8 +177,15 @@ def _shown_decimal(cells: Cells) -> Decimal | None:
     return "point" if point > comma else "comma"
 
 
-def usual_unit(cells: Cells) -> str:
-    """The unit that most of the cells have, or an empty string."""
+def _has_unit(cells: Cells) -> np.ndarray:
+    has_unit = np.zeros(len(cells.values), bool)
+    for indices in cells.numerals.units.values():
+        has_unit[indices] = True
+    return has_unit
+
+
+def commonest_unit(cells: Cells) -> str:
+    """The commonest among the cells that have a unit, or an empty string."""
     counts = {unit: cells.counts[indices].sum() for unit, indices in cells.numerals.units.items()}
     filled = cells.counts[~np.isnan(cells.numerals.values)].sum()
     if sum(counts.values()) < filled or len(counts) > 1:  # 5k beside 900 is 5,000.

@@ -118,3 +118,4 @@ class Template(NamedTuple):
     # A later table that has these columns is scored with its weights and its groups.
     weight_column: str | None = None
     group_column: str | None = None
+    number_columns: Names = ()  # The inputs that it reads as numbers, and not as labels or dates.

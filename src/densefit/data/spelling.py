@@ -13,8 +13,8 @@ SPREADSHEET_ERRORS = frozenset(
 )
 # These mean "missing" among numbers, booleans and dates. Among categories they are text.
 _MISSING = SPREADSHEET_ERRORS | frozenset(
-    ["", "?", "-", "–", "—", "--", ".", "na", "n/a", "n.a.", "nan", "nat", "null", "none",
-     "<na>", "\\n", "missing"]
+    ["", "?", "-", "–", "—", "--", ".", "..", "...", "…", "na", "n/a", "n.a.", "nan",
+     "nat", "null", "none", "<na>", "\\n", "missing"]
 )  # fmt: skip
 
 

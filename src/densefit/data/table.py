@@ -28,6 +28,7 @@ class Table:
     notes: Notes = field(default_factory=Notes)
     structs: frozenset[str] = frozenset()  # The names of the columns that were split into fields.
     hint: str = ""  # Where else to look, for a message about a column that is not here.
+    rows_elsewhere: int = 0  # How many of the source's rows are not among these.
 
     @classmethod
     def from_columns(cls, columns: Columns) -> Self:
@@ -51,10 +52,15 @@ class Table:
     def shape(self) -> tuple[int, int]:
         return len(next(iter(self.columns.values()), ())), len(self.columns)
 
+    @property
+    def source_rows(self) -> int:
+        return self.shape[0] + self.rows_elsewhere
+
     def __getitem__(self, rows: np.ndarray | slice) -> Self:
         columns = {name: cells[rows] for name, cells in self.columns.items()}
         numbers = None if self.row_numbers is None else self.row_numbers[rows]
-        return replace(self, columns=columns, row_numbers=numbers)
+        chosen = replace(self, columns=columns, row_numbers=numbers)
+        return replace(chosen, rows_elsewhere=self.source_rows - chosen.shape[0])
 
     def without(self, names: Iterable[str | None]) -> Self:
         dropped = set(names)

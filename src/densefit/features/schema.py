@@ -57,6 +57,7 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
             self.targets,
             weight_column=self.weight_column,
             group_column=self.group_column,
+            number_columns=tuple(column.name for column in self.columns if column.kind == "number"),
         )
 
     @property

@@ -48,7 +48,7 @@ def _plain_schema(
         if pixels.are_packed or not beside:
             note_left_out(unused | dict.fromkeys(names, "beside pixels"), options, notes)
             images = replace(raw, train=replace(raw.train, inputs=pixels.images(inputs)))
-            return ImageSchema.fit(images, options, id_column(unused))
+            return ImageSchema.fit(images, options, id_column(unused, options))
         notes.warn(
             f"Read the pixels as plain columns, so as to use {listing(names)} too; with those "
             "under --ignore they are images"

@@ -115,7 +115,11 @@ def distinct_classes(cells: Cells) -> tuple[tuple[Label, ...], np.ndarray]:
     spellings = defaultdict(list)
     for index, text in enumerate(cells.texts):
         spellings[normalise_label(text)].append(index)
-    chosen = [min(each, key=lambda index: len(cells.texts[index])) for each in spellings.values()]
+
+    def shortness(index: int) -> tuple[int, str]:
+        return -len(cells.texts[index]), cells.texts[index]
+
+    chosen = [max(indices, key=shortness) for indices in spellings.values()]
     texts = [cells.texts[index] for index in chosen]
     numbers = _as_numbers(texts)
     order = sorted(range(len(texts)), key=lambda i: (numbers[i] if numbers else 0, texts[i]))

@@ -16,15 +16,16 @@ from densefit.data.dates import looks_like_date
 from densefit.data.numerals import BOOLEANS, parse_numeral
 from densefit.data.options import ReadOptions, Template
 from densefit.data.spelling import is_missing
-from densefit.data.tables.totals import at_lines
 from densefit.support import limits
-from densefit.support.errors import DensefitError
+from densefit.support.errors import DensefitError, counted
 from densefit.support.notices import Notes
 
 Row = list[str]  # Cells as text, without spaces around them.
 
 ROWS_TO_JUDGE = 500
 _MOST_CELLS_TO_JUDGE = 50_000
+_MANY_ROWS = 20
+_MOST_HEADER_ROWS = 4  # Survey tools write the questions in a second row, and their ids in a third.
 # What Orange writes in the two rows below its header.
 _TYPES_AND_ROLES = frozenset(
     ["", "c", "d", "s", "t", "continuous", "discrete", "string", "time", "class", "meta", "ignore"]
@@ -35,7 +36,7 @@ class Layout(NamedTuple):
     """Which rows and columns of a file hold its table."""
 
     names: Row  # The name of each column, or an empty string for an empty column beside the table.
-    header: Row  # As it is written; empty if there is none.
+    header: Row  # As it is written, to know its repeats by. Empty unless it has words.
     start: int  # The index of the first row of data.
     notes: Notes
 
@@ -51,34 +52,43 @@ def find_layout(
     limits.COLUMNS.check(widest := max(map(len, all_rows)), "the table")
     rows = [all_rows[index] for index in indices[: max(20, _MOST_CELLS_TO_JUDGE // widest)]]
     width = Counter(len(row) for row in reversed(rows)).most_common(1)[0][0]
-    first = 0 if options.header_row else _below_titles(rows, width)
-    header, body = rows[first], rows[first + 1 :]
+    lines = [rows_above + index + 1 for index in indices]
+
+    first = 0
+    has_header = bool(options.header_row) or options.header
+    if not options.header_row:
+        first = _below_titles(rows, width)
+        named = _row_with_known_names(rows, first, options, template)
+        if named is not None and has_header is not False:
+            first, has_header = named, True
+    header = rows[first]
+    body = rows[first + 1 :]
     if len(header) == width - 1 and all(row[-1] for row in body[:3]):
         header = ["", *header]  # R writes no name above its row names.
-
-    has_header = bool(options.header_row) or options.header
     if has_header is None:
-        has_header = _names_known_columns(header, template) or _is_header(header, body)
+        has_header = _is_header(header, body, lines[first])
     if not has_header:
-        first = next(
-            i for i, r in enumerate(rows) if i == first or (_filled(r) > 1 and len(r) >= width)
-        )
+        # What looked like a title above a header may be a row of data with many gaps.
+        first = next((n for n in range(first) if _may_be_data(rows[n], width)), first)
         used = max(n for row in rows[first:] for n, cell in enumerate(row[:width], 1) if cell)
         return Layout(names_by_position(used, width, template), [], indices[first], Notes())
 
     header = header + [""] * (width - len(header))
     skipped = [] if options.all_rows else _rows_of_units(body)
-    titles, notes = _in_two_rows(header, skipped, template), Notes()
-    for place, row in list(enumerate(skipped, first + 1))[bool(titles) :]:
+    titles = _in_two_rows(header, skipped, template)
+    notes = Notes()
+    for place in range(1 if titles else 0, len(skipped)):
         notes.warn(
-            f"Left out a row of units or descriptions {at_lines([indices[place] + rows_above + 1])}"
-            f": {row[:8]}; --all-rows keeps it"
+            f"Left out a row of units or descriptions at line {lines[first + 1 + place]}: "
+            f"{skipped[place][:8]}; --all-rows keeps it"
         )
     filled = {index for row in (header, *body) for index, cell in enumerate(row) if cell}
     kept = [index for index in range(len(header)) if index in filled]
-    named = dict(zip(kept, column_names((titles or header)[index] for index in kept)))
-    names = [named.get(index, "") for index in range(len(header))]
-    return Layout(names, header, indices[first + len(skipped)] + 1, notes)
+    by_place = dict(zip(kept, column_names((titles or header)[index] for index in kept)))
+    names = [by_place.get(index, "") for index in range(len(header))]
+    # A row that equals a header such as 0, 1, 2 may well be data.
+    repeated = [] if all(map(_is_value, filter(None, header))) else header
+    return Layout(names, repeated, indices[first + len(skipped)] + 1, notes)
 
 
 def find_remarks(is_lone: np.ndarray, is_blank: np.ndarray, is_header: np.ndarray) -> np.ndarray:
@@ -95,7 +105,21 @@ def find_remarks(is_lone: np.ndarray, is_blank: np.ndarray, is_header: np.ndarra
 
 def note_remarks(lines: list[int], notes: Notes) -> None:
     if lines:
-        notes.warn(f"Left out titles or notes {at_lines(lines)}")
+        notes.warn(f"Left out titles or notes {_at_lines(lines)}")
+
+
+def note_totals(lines: list[int], notes: Notes) -> None:
+    rows = counted(len(lines), "row")
+    notes.warn(f"Left out {rows} of totals, {_at_lines(lines)}; --all-rows keeps them")
+
+
+def _at_lines(lines: list[int]) -> str:
+    if len(lines) == 1:
+        return f"at line {lines[0]}"
+    shown = ", ".join(map(str, lines[:8]))
+    if len(lines) > 8:
+        shown += f" and {len(lines) - 8:,} more"
+    return f"at lines {shown}"
 
 
 def _in_two_rows(header: Row, below: list[Row], template: Template) -> Row:
@@ -148,11 +172,27 @@ def _numbers_columns(row: Row, below: Row, data: Row) -> bool:
     return is_count and has_names and any(map(_is_value, data))
 
 
-def _names_known_columns(row: Row, template: Template) -> bool:
-    known = {name.casefold() for name in template.columns}
-    matches = [cell for cell in row if cell.casefold() in known]
-    # A name such as 400 could also be a cell of data, so such names count only if most cells match.
-    return any(not _is_value(cell) for cell in matches) or len(set(matches)) > len(row) / 2
+def _may_be_data(row: Row, width: int) -> bool:
+    return len(row) >= width and (_filled(row) > 1 or any(map(_is_value, row)))
+
+
+def _row_with_known_names(
+    rows: list[Row], likeliest: int, options: ReadOptions, template: Template
+) -> int | None:
+    """The index of the row that has the model's column names, or the target that the user named."""
+    known = {name.casefold() for name in template.columns or options.targets}
+    for index in range(likeliest, min(likeliest + _MOST_HEADER_ROWS, len(rows))):
+        matches = {cell for cell in rows[index] if cell.casefold() in known}
+        # A name such as 400 could also be a cell of data, so it counts only if most cells match.
+        is_mostly_known = bool(template.columns) and len(matches) > len(rows[index]) / 2
+        has_word = not all(map(_is_value, matches))
+        if index == likeliest and (has_word or is_mostly_known):
+            return index
+        # A logger writes a line about itself above the header, which can pass for one.
+        recurs = any(matches.intersection(row) for row in rows[index + 1 :])
+        if has_word and not recurs and (is_mostly_known or not template.columns):
+            return index
+    return None
 
 
 def names_by_position(last_used: int, width: int, template: Template) -> Row:
@@ -177,17 +217,19 @@ def _holds_values(cells: Row) -> bool:
     return sum(map(_is_value, cells)) > 0.8 * len(cells)
 
 
-def _is_header(first: Row, others: list[Row]) -> bool:
+def _is_header(first: Row, others: list[Row], line: int) -> bool:
     """A header has words above columns of numbers, and cells that do not recur below."""
     body = [row for row in others if row != first]
     words_over_values = recurring = new_words = words_over_categories = 0
     values = []
+    new_values = 0
     for index, cell in enumerate(first):
         if is_missing(cell):
             continue
         below = _below(body, index)
         if _is_value(cell):
             values.append(cell)
+            new_values += cell not in below
         elif cell in below:
             recurring += 1
         elif _holds_values(below):
@@ -201,8 +243,16 @@ def _is_header(first: Row, others: list[Row]) -> bool:
     if words_over_values:
         return words_over_values + new_words > recurring + (0 if are_names else len(values))
     if values:
-        return len(values) > 2 and are_names and not recurring
-    return new_words > recurring
+        is_header = len(values) > 2 and are_names and not recurring
+        could_be_data = not new_values
+    else:
+        is_header = new_words > recurring
+        could_be_data = recurring > 0
+    if is_header and could_be_data and not words_over_categories:
+        raise DensefitError(
+            f"line {line} could name the columns, or be a row of data; say --header or --no-header"
+        )
+    return is_header
 
 
 def _is_value(cell: str) -> bool:
@@ -231,17 +281,33 @@ def _rows_of_units(body: list[Row]) -> list[Row]:
     has_types = len(body) > 2 and all(body[0]) and _TYPES_AND_ROLES.issuperset(body[0] + body[1])
     if has_types and _filled(body[1]) < len(body[0]) and body[0] not in body[2:]:
         return body[:2]
-    # Survey tools write the questions in a second row, and their own ids in a third.
-    count = next((n for n in range(3) if not _describes_columns(body[n:])), 3)
+    count = 0
+    while count < _MOST_HEADER_ROWS - 1 and _describes_columns(body[count:], is_further=count > 0):
+        count += 1
     return body[:count]
 
 
-def _describes_columns(body: list[Row]) -> bool:
+def _describes_columns(body: list[Row], is_further: bool) -> bool:
+    """Whether the first row has nothing that its columns hold, and cells that they could not hold.
+
+    `is_further` says that the row above it describes the columns too.
+    """
     if len(body) < 2:
         return False
-    columns = [(cell, _below(body[1:], index)) for index, cell in enumerate(body[0])]
-    if any(_is_value(cell) or (cell and cell in below) for cell, below in columns):
-        return False
-    words = [cell for cell, below in columns if _holds_values(below) and not is_missing(cell)]
-    is_unit = any(word[0] in "([°" or units.is_known(word) for word in words)
-    return is_unit or len(set(words)) > 1
+    over_values = []
+    over_choices = 0
+    for index, cell in enumerate(body[0]):
+        below = _below(body[1:], index)
+        if _is_value(cell) or (cell and cell in below):
+            return False
+        if is_missing(cell):
+            continue
+        if _holds_values(below):
+            over_values.append(cell)
+        elif len(below) > _MANY_ROWS and min(Counter(below).values()) > 1:
+            over_choices += 1
+    if any(word[0] in "([°" or units.is_known(word) for word in over_values):
+        return True
+    # One word above all columns of numbers may be a real row's mark for "not measured".
+    misfits = len(over_values) if is_further else len(set(over_values))
+    return misfits + over_choices > 1

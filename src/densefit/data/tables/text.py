@@ -8,6 +8,7 @@ import csv
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import chain, islice
 from typing import IO
 
@@ -27,6 +28,7 @@ from densefit.data.tables.layout import (
     find_layout,
     find_remarks,
     note_remarks,
+    note_totals,
 )
 from densefit.data.tables.syntax import Syntax
 from densefit.data.tables.totals import without_totals
@@ -42,6 +44,7 @@ class DelimitedText(TableFile):
     """CSV and its relatives. Every cell is read as text, and the schema decides what it means."""
 
     suffixes = (".csv", ".tsv", ".tab", ".txt", ".data", ".dat", ".psv")
+    _first_line = 1  # Of the rows below the header.
 
     def recognises_path(self) -> bool:
         return True  # Text comes under any suffix, so it is the registry's last resort for a file.
@@ -50,6 +53,13 @@ class DelimitedText(TableFile):
         with open_text(self.file, self.options, self.notes) as file:
             syntax = Syntax.detect(file.read(4 * _SAMPLE_SIZE), self.options, self.template)
             self.delimiter = syntax.delimiter
+        read = partial(self._all_batches, syntax)
+        if self.options.all_rows:
+            yield from read()
+        elif totals := (yield from without_totals(read)):
+            note_totals([self._first_line + number - 1 for number in totals], self.notes)
+
+    def _all_batches(self, syntax: Syntax) -> Iterator[Columns]:
         with open_text(self.file, self.options, self.notes) as file:
             blocks = syntax.blocks(file, BLOCK_SIZE)
             start = next(blocks, "")
@@ -60,12 +70,10 @@ class DelimitedText(TableFile):
             layout = find_layout(rows, self.options, self.template)
             del rows
             self.notes.merge(layout.notes)
+            self._first_line = layout.start + 1
             lines.seek(0)
             list(islice(_rows(lines, syntax), layout.start))  # Skip the titles and the header.
-            batches = _parse_blocks(chain([lines.read()], blocks), syntax, layout, self.notes)
-            if not self.options.all_rows:
-                batches = without_totals(batches, layout.start + 1, self.notes)
-            yield from batches
+            yield from _parse_blocks(chain([lines.read()], blocks), syntax, layout, self.notes)
 
 
 @contextmanager

@@ -14,7 +14,13 @@ from densefit.data.batches import ROW_NUMBERS, TableBatch
 from densefit.data.spelling import as_text
 from densefit.data.tables.cell_formats import formatted_cells
 from densefit.data.tables.extent import extent_read_on_demand, extents_read_on_opening
-from densefit.data.tables.layout import ROWS_TO_JUDGE, find_layout, find_remarks, note_remarks
+from densefit.data.tables.layout import (
+    ROWS_TO_JUDGE,
+    find_layout,
+    find_remarks,
+    note_remarks,
+    note_totals,
+)
 from densefit.data.tables.totals import without_totals
 from densefit.support.errors import DensefitError, listing
 
@@ -48,10 +54,13 @@ class Workbook(TableFile):
             for index, name in enumerate(layout.names)
             if name
         }
-        batches = iter([columns | {ROW_NUMBERS: [row + 1 for row in kept]}] * bool(kept))
-        yield from (
-            batches if self.options.all_rows else without_totals(batches, first_line, self.notes)
-        )
+        if not kept:
+            return
+        columns[ROW_NUMBERS] = [row + 1 for row in kept]
+        if self.options.all_rows:
+            yield columns
+        elif totals := (yield from without_totals(lambda: iter([columns]))):
+            note_totals([first_line + number - 1 for number in totals], self.notes)
 
     @contextmanager
     def naming_errors(self) -> Iterator[None]:

@@ -20,6 +20,7 @@ from densefit.data.spelling import SPREADSHEET_ERRORS, is_missing
 from densefit.features.encoded import Bags
 from densefit.features.pretrained.encoder import Encoder
 from densefit.features.tables.list_items import ListItem
+from densefit.features.tables.privacy import count_sources, least_sources
 from densefit.features.tables.words import Vocabulary
 from densefit.support.errors import DensefitError, counted
 from densefit.support.graph import Graph, Value
@@ -324,7 +325,8 @@ class Text(Column, frozen=True, tag="text"):
     def fit(cls, name: str, cells: Cells, dialect: Dialect, groups: np.ndarray) -> Self:
         group_of_text = np.zeros(len(cells.values), groups.dtype)
         group_of_text[cells.codes] = groups
-        return cls(name, Vocabulary.fit(cells.texts, group_of_text))
+        is_common = count_sources(cells.codes, groups) >= least_sources(groups)
+        return cls(name, Vocabulary.fit(cells.texts, group_of_text, is_common))
 
     @property
     def embeddings(self) -> int:

@@ -1,19 +1,26 @@
-"""Type inference: deciding from a column's training cells what kind it is, or to leave it out."""
+"""Type inference: deciding from a column's training cells what kind it is, or to leave it out.
 
-import datetime
+A column is left out only if nothing could be learnt from it, or if it names people. No rule looks
+at the order of the rows.
+"""
+
 import re
+from collections import Counter
 from typing import Literal
 
 import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from densefit.data.cells import Cells, Tally
 from densefit.data.dates import days_from_numbers, looks_like_date
-from densefit.data.numbers import NumberFormat, usual_unit
+from densefit.data.headings import last_word, words
+from densefit.data.numbers import NumberFormat, commonest_unit
 from densefit.data.numerals import BOOLEANS, is_currency
 from densefit.data.options import Dialect
-from densefit.data.spelling import is_missing
+from densefit.data.spelling import as_text
+from densefit.data.table import Table
 from densefit.features.tables.categories import Category, in_one_case
 from densefit.features.tables.columns import Boolean, Date, Exposure, Number, Text
 from densefit.features.tables.list_items import label_items, vector_items
@@ -24,36 +31,43 @@ AnyColumn = Number | Exposure | Boolean | Date | Category | Text
 # The reasons for which a column may be left out.
 Unusable = Literal["empty", "constant", "id", "contact details", "free text"]
 
-ID_NAME = re.compile(
-    r"(?i:(^|[\W_])(id|uuid)|^(index|row_?num\w*|unnamed: 0|__index_\w+))$|[a-z](Id|ID)$"
-)
-_SERIAL_NAME = re.compile(r"(?i)(^|[\W_])(no|nr|serial|key|ref|#)\.?$|[a-z][\W_]?(number|num)$")
-_TIME_NAME = re.compile(r"(?i)date|datum|fecha|day|time|year|week|month|when")
+_ID_WORDS = {"id", "uuid", "guid"}
+# These end the heading of `order number`, but also that of `Reynolds number`.
+_SERIAL_WORDS = {"no", "nr", "num", "number", "serial", "key", "ref", "#"}
+_INDEX_HEADING = re.compile(r"(?i)index|row_?num(ber)?|unnamed: 0|__index_\w+")
+_DATE_WORDS = {"date", "datum", "fecha"}
+_TIME_WORDS = _DATE_WORDS | {"time", "hour", "day", "week", "month", "quarter", "year"}
 _UNSPACED_SCRIPT = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]{5}")
 _PADDED = re.compile(r"0\d+")  # Such as 007 or a postcode.
+
 _FEW = 10  # A column with this few distinct values works just as well as categories.
 _VARIED = 20
+_FEWEST_NUMBERED_ROWS = 30  # Fewer may be the settings of an experiment, such as doses 1 to 12.
 _TYPING_ERRORS = 0.05  # The share of unparsable cells that a column of numbers or dates may have.
 _VALUES_TO_JUDGE = 2000
+_MOST_DIGITS = 15  # A float holds this many exactly, so longer whole numbers are codes.
+_FIRST_DAY, _LAST_DAY = 3652, 25_567  # 1980 and 2040, in days since 1970.
 
 
-def infer_column(
-    name: str, cells: Cells, dialect: Dialect, groups: np.ndarray
-) -> AnyColumn | Unusable:
+def infer_column(name: str, table: Table, groups: np.ndarray) -> AnyColumn | Unusable:
+    cells = table.columns[name]
     kind = kind_of(cells)
     if kind is Category:
-        cells = cells if cells.is_nominal else in_one_case(cells)
-        return _why_no_category(name, cells) or Category.fit(name, cells, dialect, groups)
-    column = kind.fit(name, cells, dialect, groups)
+        return _infer_category(name, cells, table.dialect, groups)
+    column = kind.fit(name, cells, table.dialect, groups)
     values = column.encode(cells, Tally())
     if np.isnan(values).all():
         return "empty"
     if (values == values[0]).all():
         return "constant"
-    if kind is Number and not cells.numerals.units and (values == values.round()).all():
-        if _are_day_numbers(name, values):
-            return Date.fit(name, cells, dialect, groups)
-        return "id" if _is_serial(name, values) else column
+    filled = values[~np.isnan(values)]
+    if kind is not Number or cells.numerals.units or (filled != filled.round()).any():
+        return column
+    distinct = np.unique(filled)
+    if _are_ids(name, distinct, table):
+        return "id"
+    if _are_day_numbers(name, distinct, len(filled)):
+        return Date.fit(name, cells, table.dialect, groups)
     return column
 
 
@@ -63,111 +77,175 @@ def infer_items(
     """The columns that a column of lists is read as. Very varied labels are read as words."""
     kind = Number if cells.holds_vectors else Boolean
     items = vector_items(name, cells) if kind is Number else label_items(name, cells, groups)
-    fitted = ((item, kind.fit(item.name, item.of(cells), dialect, groups)) for item in items)
-    if columns := [msgspec.structs.replace(column, item=item) for item, column in fitted]:
-        return list(columns)
-    return "free text"
+    columns: list[AnyColumn] = []
+    for item in items:
+        column = kind.fit(item.name, item.of(cells), dialect, groups)
+        columns.append(msgspec.structs.replace(column, item=item))
+    return columns or "free text"
 
 
 def as_free_text(name: str, cells: Cells, dialect: Dialect, groups: np.ndarray) -> Text | Unusable:
-    """Fit a text column if most cells are prose. Codes that nearly all differ are left out."""
-    some = cells.texts[:_VALUES_TO_JUDGE]
-    is_prose = sum(" " in text or not text.isascii() for text in some) > len(some) / 2
-    column = Text.fit(name, cells, dialect, groups) if is_prose or cells.holds_lists else None
-    return column if column and len(column.vocabulary) else "free text"
+    """Fit a text column, unless its texts share no terms."""
+    column = Text.fit(name, cells, dialect, groups)
+    return column if len(column.vocabulary) else "free text"
+
+
+def has_id_heading(name: str) -> bool:
+    return last_word(name) in _ID_WORDS or bool(_INDEX_HEADING.fullmatch(name))
 
 
 def kind_of(cells: Cells) -> type[AnyColumn]:
-    if pa.types.is_timestamp(cells.values.type):
+    source_type = cells.values.type
+    if pa.types.is_timestamp(source_type):
         return Date
-    if pa.types.is_boolean(cells.values.type):
+    if pa.types.is_boolean(source_type):
         return Boolean
-    numbers = cells.numerals.values
-    is_too_long = (np.abs(numbers) > 2**53) & np.isfinite(numbers)
-    if cells.is_nominal or (pa.types.is_integer(cells.values.type) and is_too_long.any()):
+    if cells.is_nominal:
         return Category
-    if pa.types.is_integer(cells.values.type) or pa.types.is_floating(cells.values.type):
+    if pa.types.is_floating(source_type):
         return Number
-    some = (
-        cells[np.isin(cells.codes, range(_VALUES_TO_JUDGE))]
-        if len(numbers) > _VALUES_TO_JUDGE
-        else cells
-    )
-    counts = {text: count for text, count in some.text_counts().items() if not is_missing(text)}
+    if pa.types.is_integer(source_type):
+        is_too_long = np.abs(cells.numerals.values) >= 10**_MOST_DIGITS
+        return Category if is_too_long.any() else Number
+    counts = _filled_texts(cells)
     if not counts or _are_codes(counts):
         return Category
     if all(text.lower() in BOOLEANS for text in counts):
         return Boolean
     # Dates come first, since 10.03.04 could also be a time of day.
-    errors = sum(count for text, count in counts.items() if not looks_like_date(text))
-    if errors <= _TYPING_ERRORS * sum(counts.values()) * (len(counts) > _FEW):
+    if _are_dates(counts):
         return Date
     return Number if _are_numbers(cells, list(counts)) else Category
 
 
-def _are_codes(counts: dict[str, int]) -> bool:
+def _filled_texts(cells: Cells) -> Counter[str]:
+    """Count the texts that are not missing, in a sample of the rows if there are very many.
+
+    The sample takes even steps through the sorted cells, so the order of the rows does not matter.
+    """
+    is_filled = cells.numerals.unreadable | ~np.isnan(cells.numerals.values)
+    places = np.flatnonzero(is_filled)
+    rows = cells.counts[places]
+    if len(places) > _VALUES_TO_JUDGE and cells.is_text:
+        places = places[pc.sort_indices(cells.values.take(places))]
+        ends = np.cumsum(cells.counts[places])
+        steps = np.linspace(1, ends[-1], _VALUES_TO_JUDGE)
+        places, rows = np.unique(places[np.searchsorted(ends, steps)], return_counts=True)
+    counts: Counter[str] = Counter()
+    for value, count in zip(cells.values.take(places).to_pylist(), rows.tolist()):
+        counts[as_text(value)] += count
+    return counts
+
+
+def _are_codes(counts: Counter[str]) -> bool:
     """Digits are codes if they are too long for a number, or are regularly padded with zeros."""
-    if all(text.isdigit() and len(text) > 15 for text in counts):
+    if all(text.isdigit() for text in counts) and max(map(len, counts)) > _MOST_DIGITS:
         return True
     padded = [text for text in counts if _PADDED.fullmatch(text)]
     if not padded or len(counts) <= _VARIED:
         return bool(padded)
-    total, width = sum(counts.values()), len(padded[0])
-    is_fixed = sum(count for text, count in counts.items() if len(text) == width) > 0.95 * total
-    return (is_fixed and len(padded) > 2) or sum(map(counts.__getitem__, padded)) > 0.2 * total
+    widths: Counter[int] = Counter()
+    for text, count in counts.items():
+        widths[len(text)] += count
+    has_one_width = max(widths.values()) > (1 - _TYPING_ERRORS) * counts.total()
+    is_often_padded = sum(counts[text] for text in padded) > 0.2 * counts.total()
+    return is_often_padded or (has_one_width and len(padded) > 2)
+
+
+def _are_dates(counts: Counter[str]) -> bool:
+    errors = sum(count for text, count in counts.items() if not looks_like_date(text))
+    if len(counts) <= _FEW:
+        return errors == 0
+    return errors <= _TYPING_ERRORS * counts.total()
 
 
 def _are_numbers(cells: Cells, examples: list[str]) -> bool:
-    numerals, unit = cells.numerals, usual_unit(cells)
-    is_read = ~np.isnan(NumberFormat(unit=unit).read(cells))
+    numerals = cells.numerals
+    # Cells in unrelated units count as errors, since 12A beside 12B is a code.
+    is_read = ~np.isnan(NumberFormat(unit=commonest_unit(cells)).read(cells))
     is_error = numerals.unreadable | (~is_read & ~np.isnan(numerals.values))
     if len(examples) <= _FEW:  # Such as 3G and 4G, or <50K.
         is_hedged = any(text[0] in "<>≤≥" or text[-1] == "+" for text in examples)
         is_plain = all(unit == "%" or is_currency(unit) for unit in numerals.units)
         return not is_error.any() and is_plain and not is_hedged
-    has_special_words = is_error.sum() <= 3 and is_read.sum() > _VARIED  # Such as "not detected".
-    return has_special_words or cells.counts @ is_error <= _TYPING_ERRORS * (
-        cells.counts @ (is_read | is_error)
+    if is_error.sum() <= 3 and is_read.sum() > _VARIED:  # Such as "not detected".
+        return True
+    return bool(
+        cells.counts[is_error].sum() <= _TYPING_ERRORS * cells.counts[is_read | is_error].sum()
     )
 
 
-def _why_no_category(name: str, cells: Cells) -> Unusable | None:
+def _infer_category(
+    name: str, cells: Cells, dialect: Dialect, groups: np.ndarray
+) -> Category | Unusable:
+    """Text is a category wherever values recur, unless it is prose."""
+    if not cells.is_nominal:
+        cells = in_one_case(cells)
     counts = cells.text_counts()
-    filled = len(cells) - counts[""]
     if len(counts) == 1:
-        return "constant" if filled else "empty"
-    rare = sum(count for text, count in counts.items() if text and count <= 2)
-    if len(counts) <= _VARIED or rare <= filled / 2:
-        some = [text for text in counts if not is_missing(text)][:_VALUES_TO_JUDGE]
-        return "contact details" if are_contact_details(some) else None
-    is_unique = len(counts) - ("" in counts) == filled
+        return "empty" if "" in counts else "constant"
+    del counts[""]
+    rare_rows = sum(count for count in counts.values() if count <= 2)
+    if len(counts) > _VARIED and rare_rows > counts.total() / 2:
+        if has_id_heading(name) and len(counts) > 0.9 * counts.total():
+            return "id"
+        if sum(map(_has_words, counts)) > len(counts) / 2:
+            return "free text"
+        if len(counts) == counts.total():
+            return "id"
+    if are_contact_details(list(_filled_texts(cells))):
+        return "contact details"
+    return Category.fit(name, cells, dialect, groups)
+
+
+def _has_words(text: str) -> bool:
     # Chinese, Japanese and Thai put no spaces between words.
-    has_words = any(" " in text or _UNSPACED_SCRIPT.search(text) for text in counts)
-    return "id" if ID_NAME.search(name) or (is_unique and not has_words) else "free text"
+    return " " in text or bool(_UNSPACED_SCRIPT.search(text))
 
 
-def _are_day_numbers(name: str, values: np.ndarray) -> bool:
-    """Whether integers are dates, such as 45322 or 20240131, judging by the name or the spacing."""
-    if ID_NAME.search(name) or _SERIAL_NAME.search(name):
+def _are_ids(name: str, distinct: np.ndarray, table: Table) -> bool:
+    """Whether a column with these whole numbers names the rows, and so measures nothing.
+
+    Any other counter stays an input. It may well be a clock.
+    """
+    rows = table.shape[0]
+    if has_id_heading(name) or _is_unnamed_index(name, table):
+        # A file may have duplicate rows, so an id need not be quite unique.
+        return len(distinct) > 0.9 * rows
+    if len(distinct) < rows or _TIME_WORDS.intersection(words(name)):
         return False
-    if values.min() < 25_000 or values.max() > 3e7:  # Unix times look too much like ids.
+    if last_word(name) in _SERIAL_WORDS and rows > _VARIED:
+        # Measurements this close together would repeat.
+        expected_repeats = rows**2 / (2 * np.ptp(distinct))
+        return bool(expected_repeats > 5)
+    numbers_the_rows = distinct[0] >= 0 and distinct[-1] <= table.source_rows
+    return bool(numbers_the_rows and rows > _FEWEST_NUMBERED_ROWS)
+
+
+def _is_unnamed_index(name: str, table: Table) -> bool:
+    """pandas and R save their row numbers as a first column, which alone has no heading."""
+    if name != "column_1" or table.shape[1] == 1:
         return False
-    years = 1970 + days_from_numbers(np.unique(values)[:_VALUES_TO_JUDGE]) / 365.25
-    is_recent = ((years > 1980) & (years < datetime.date.today().year + 5)).all()
-    return bool(is_recent and (_TIME_NAME.search(name) or _is_serial("", values)))
+    return sum(other.startswith("column_") for other in table.columns) == 1
 
 
-def _is_serial(name: str, values: np.ndarray) -> bool:
-    """Whether integers are row numbers or ids, and so no measurements."""
-    count, distinct = len(values), len(np.unique(values))
-    # A file may have duplicate rows, so an id need not be quite unique.
-    if distinct > 0.9 * count and ID_NAME.search(name):
+def _are_day_numbers(name: str, distinct: np.ndarray, rows: int) -> bool:
+    """Whether these whole numbers are dates, such as 20240131, or 45322 in a spreadsheet."""
+    if distinct[-1] > 3e7 or last_word(name) in _ID_WORDS | _SERIAL_WORDS:
+        return False  # Unix times look too much like ids.
+    some = np.append(distinct[:_VALUES_TO_JUDGE], distinct[-1])
+    days = days_from_numbers(some)
+    if not ((days >= _FIRST_DAY) & (days <= _LAST_DAY)).all():
+        return False
+    if distinct[0] > 1e7 and len(distinct) > _FEW:
+        return True  # Few numbers of eight digits are in the calendar, so this is no chance.
+    is_daily = rows == len(distinct) == np.ptp(distinct) + 1
+    return (is_daily and rows > _FEWEST_NUMBERED_ROWS) or _has_date_heading(name)
+
+
+def _has_date_heading(name: str) -> bool:
+    """A `day rate` and `sales to date` are amounts, though they have a word for a time."""
+    found = words(name)
+    if found == ["day"]:
         return True
-    if distinct < count or _TIME_NAME.search(name):
-        return False
-    # Measurements this close together would repeat. Row numbers, shuffled or thinned, do not.
-    repeats_expected = count**2 / (2 * np.ptp(values))
-    is_in_order = abs(np.sign(np.diff(values)).sum()) == count - 1
-    if _SERIAL_NAME.search(name):
-        return count > _VARIED and (is_in_order or repeats_expected > 5)
-    return count > 30 and (np.ptp(values) < 2 * count or (is_in_order and repeats_expected > 10))
+    return bool(_DATE_WORDS.intersection(found)) and "to" not in found

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Self
 
 import msgspec
@@ -20,7 +21,13 @@ from densefit.features.pretrained.encoder import Encoder
 from densefit.features.schema import Schema
 from densefit.features.tables.categories import Category, in_one_case
 from densefit.features.tables.columns import Date, Exposure, Number, Text
-from densefit.features.tables.inference import AnyColumn, as_free_text, infer_column, infer_items
+from densefit.features.tables.inference import (
+    AnyColumn,
+    as_free_text,
+    has_id_heading,
+    infer_column,
+    infer_items,
+)
 from densefit.features.tables.privacy import duplicates_as_groups
 from densefit.features.weighting import row_equivalents
 from densefit.support import limits
@@ -129,14 +136,17 @@ class TableSchema(Schema, frozen=True, tag="table"):
     def fit(cls, raw: RawDataset, options: ReadOptions, reasons: Reasons, notes: Notes) -> Self:
         """`reasons` has the columns that are already known to be left out."""
         examples = raw.train[row_equivalents(raw.train.row_weights) > 0]
-        columns, reasons = infer_columns(examples.inputs, options, reasons, examples.groups)
+        table = examples.inputs
+        if raw.remainder:
+            table = replace(table, rows_elsewhere=raw.remainder.total - table.shape[0])
+        columns, reasons = infer_columns(table, options, reasons, examples.groups)
         if not columns:
             raise DensefitError(f"no column is left to learn from. {'; '.join(left_out(reasons))}")
         schema = cls(
             tuple(columns),
             source_columns=raw.columns,
             targets=raw.targets,
-            id_column=id_column(reasons),
+            id_column=id_column(reasons, options),
             left_out=reasons,
         )
         notes.tell(*_grouped({column.source: f"Read as {kind_name(column)}" for column in columns}))
@@ -313,9 +323,10 @@ def infer_columns(
         found: list[AnyColumn] | AnyColumn | str
         if kinds.get(name, Number) is Number and cells.holds_lists:
             found = infer_items(name, cells, table.dialect, groups)
+        elif name in kinds:
+            found = kinds[name].fit(name, cells, table.dialect, groups)
         else:
-            fit = kinds[name].fit if name in kinds else infer_column
-            found = fit(name, cells, table.dialect, groups)
+            found = infer_column(name, table, groups)
         if found == "free text" and options.reads_text:
             found = as_free_text(name, cells, table.dialect, groups)
         if isinstance(found, str):
@@ -326,8 +337,12 @@ def infer_columns(
     return columns, reasons
 
 
-def id_column(reasons: Reasons) -> str | None:
-    return next((name for name, reason in reasons.items() if reason == "id"), None)
+def id_column(reasons: Reasons, options: ReadOptions) -> str | None:
+    """The column to copy to the predictions: the user's, or else the id with the plainest name."""
+    ids = [name for name, reason in reasons.items() if reason == "id"]
+    if options.id_column:
+        return ids[0]  # `infer_columns` puts it first.
+    return min(ids, key=lambda name: (not has_id_heading(name), len(name), name), default=None)
 
 
 def left_out(reasons: Reasons) -> list[str]:

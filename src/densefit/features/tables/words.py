@@ -38,10 +38,15 @@ class Vocabulary(msgspec.Struct, frozen=True):
     masks_identifiers: bool = False
 
     @classmethod
-    def fit(cls, texts: Sequence[str], groups: np.ndarray) -> Self:
-        """`texts` are distinct, and `groups` has the group of a row with each."""
+    def fit(cls, texts: Sequence[str], groups: np.ndarray, is_common: np.ndarray) -> Self:
+        """`texts` are distinct, and `groups` has the group of a row with each.
+
+        `is_common` marks the texts that many sources have in full, as they would a category.
+        """
         step = len(texts) // _MOST_SAMPLED + 1
-        texts, groups = list(map(mask_identifiers, texts[::step])), groups[::step]
+        chosen = np.flatnonzero(is_common | (np.arange(len(texts)) % step == 0))
+        texts = [mask_identifiers(texts[place]) for place in chosen.tolist()]
+        groups = groups[chosen]
         found = []
         for rows in slices(len(texts), _TEXTS_AT_ONCE):
             owners, hashes, _ = _terms(texts[rows])
@@ -60,7 +65,11 @@ class Vocabulary(msgspec.Struct, frozen=True):
             repeats = np.bincount(terms) - count_sources(terms, dependent[owners[is_shared]])
             sources = np.minimum(sources, counts - np.pad(repeats, (0, len(counts) - len(repeats))))
         # Words come first, since far more character n-grams compete for the room.
-        ranked = np.argsort(-counts * np.where(distinct % 2, 1, 3), kind="stable")
+        priorities = counts * np.where(distinct % 2, 1, 3)
+        in_common_text = np.searchsorted(distinct, hashes[is_common[chosen][owners]])
+        sources[in_common_text] = least
+        priorities[in_common_text] = priorities.max(initial=0)
+        ranked = np.argsort(-priorities, kind="stable")
         kept = np.sort(ranked[sources[ranked] >= least][:_MOST_TERMS])
         rarities = (1 + np.log(len(texts) / counts[kept])).round(1)
         return cls(distinct[kept], rarities.astype(np.float32), masks_identifiers=True)
