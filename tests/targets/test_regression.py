@@ -99,7 +99,10 @@ def test_intervals_cover_everywhere_and_are_narrower_than_one_width(seeded_model
         (lambda x, r: [f"${v * 5e4 + 3e5:,.0f}" for v in x], "regression"),
         (lambda x, r: (x + 6).round(), "classification"),
         (lambda x, r: (2 * x + 6).round().clip(1, 10) / 2, "classification"),
-        (lambda x, r: np.argsort(np.argsort(x)) * 50 // len(x), "classification"),
+        (
+            lambda x, r: r.permutation(50)[np.argsort(np.argsort(x)) * 50 // len(x)],
+            "classification",
+        ),
         (
             lambda x, r: r.permutation(9000)[np.argsort(np.argsort(x)) * 30 // len(x)],
             "classification",
