@@ -13,6 +13,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from densefit.model.ensemble_scoring import Ensemble
 from densefit.model.history import HistoryEntry
 from densefit.model.record import Member, ModelRecord, file_size
 from densefit.model.scorer import Scorer
@@ -98,6 +99,17 @@ class EnsembleTrainer:
             scored if dataset.validation else [],
             nested,
         )
+
+    def score_apart(self, ensemble: TrainedEnsemble, split: Split) -> Scored:
+        """The ensemble's scores for the user's validation rows, which had no say in training it."""
+        members = tuple(ensemble.members)
+        if self.config.max_size:  # The limit may leave room for only one fold's networks.
+            members = ensemble.scored[0].members
+        assert split.validation
+        scores = Ensemble(members, self.runner.views, self.dataset.target).scores(
+            split.validation.rows, split.validation.index, threads=self.config.threads
+        )
+        return Scored(members, split, scores, scores)
 
     def _train_on_splits(self, specs: Sequence[MemberSpec]) -> int:
         """Return how many of the specs were tried."""
