@@ -164,10 +164,11 @@ def fit(
 
     `cluster` is the address of a Dask scheduler, whose workers then train the members.
     """
-    if cluster and len(dataset.splits) == 1:
+    training = dataset.for_training()
+    if cluster and len(training.splits) == 1:
         notify("A cluster trains folds side by side. This run has none, so it trains here")
         cluster = None
-    clock, config = clock or Clock(), resolve_machine(custom.settled(config), dataset)
+    clock, config = clock or Clock(), resolve_machine(custom.settled(config), training)
     machine = piece_of(config, Machine)
     observer.progressed(0.0, "loading the engine")
     with clock.paused():
@@ -177,7 +178,7 @@ def fit(
         with clock.paused():  # Its first steps may compile.
             rate = measure(pool, machine.device) if config.time else 0.0
         work = config.time and rate * max(config.time - clock.seconds, 0.01)
-        config, specs = recipe(config, dataset, work)
+        config, specs = recipe(config, training, work)
         with clock.paused():
             for spec in specs:
                 warm_up(engine, spec, dataset, custom, pool)
@@ -187,16 +188,20 @@ def fit(
             specs[0].views, dataset.train.rows.shape[1:], moves.shift, moves.mirror
         )
         workers = open_workers(
-            JobContext(dataset, dataclasses.replace(custom, callbacks=())), 1, 1, cluster
+            JobContext(training, dataclasses.replace(custom, callbacks=())), 1, 1, cluster
         )
         with workers if cluster else nullcontext() as remote, deferred_signals() as signals:
             supervisor = Supervisor(config, observer, clock, signals, dict(resume or {}))
-            runner = TaskRunner(dataset, custom, supervisor, pool, views, remote)
-            ensemble = EnsembleTrainer(runner).train(specs)
+            runner = TaskRunner(training, custom, supervisor, pool, views, remote)
+            trainer = EnsembleTrainer(runner)
+            ensemble = trainer.train(specs)
 
+    scored = ensemble.scored
+    if dataset.inner_folds:
+        scored = [trainer.score_apart(ensemble, dataset.splits[0])]
     validation = None
-    if ensemble.scored:
-        validation = Validation.of(dataset, config, ensemble.scored, ensemble.nested)
+    if scored:
+        validation = Validation.of(dataset, config, scored, ensemble.nested)
         notify(*validation.target.calibration_notices())
     target = validation.target if validation else dataset.target
     objective = Objective(
