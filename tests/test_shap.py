@@ -57,3 +57,14 @@ def test_shap_s_explainer_takes_the_methods_of_a_model_of_a_table(kind):
     total = found.base_values + found.values.sum(axis=1)
     np.testing.assert_allclose(total, model.predict_proba(inputs[:3]), atol=1e-5)
     assert list(model.feature_names_in_) == list(inputs)
+
+
+def test_a_lone_number_is_explained_under_its_name():
+    rows = churners(100)
+    named = quick(rows, target="shoe", backend="numpy", epochs=1)
+    unnamed = quick(rows.drop(columns="shoe"), rows["shoe"], backend="numpy", epochs=1)
+    for model in (named, unnamed):
+        found = model.explain(rows[:2], of="shoe")
+        np.testing.assert_array_equal(found.effects, model.explain(rows[:2]).effects)
+    with pytest.raises(densefit.DensefitError, match="answers for 'shoe'"):
+        named.explain(rows[:2], of="months")
