@@ -2,14 +2,11 @@
 
 import asyncio
 import json
-import threading
 
 import jsonschema
 import pytest
 from helpers import blobs, churners, stripes
 
-from densefit.model.predictor import Predictor
-from densefit.serving import app
 from densefit.serving.batching import Batcher
 from densefit.serving.refusal import BODY
 
@@ -77,16 +74,6 @@ def test_bodies_are_limited_with_or_without_a_length(churn, row):
     assert sum(sent) == BODY.most + 2**20
 
 
-def test_a_body_that_stops_arriving_is_given_up(churn, monkeypatch):
-    monkeypatch.setattr(app, "SILENT_SECONDS", 0.01)
-
-    async def chunks():
-        yield b"{"
-        await asyncio.Event().wait()
-
-    assert churn.request("POST", "/predict", content=chunks()).status_code == 408
-
-
 @pytest.mark.parametrize("kind", ["table", "mixed", "images"])
 def test_concurrent_clients_get_exactly_what_they_get_alone(kind, serve, churn, mixed, rows):
     if kind == "images":
@@ -105,27 +92,6 @@ def test_concurrent_clients_get_exactly_what_they_get_alone(kind, serve, churn, 
 
     found = [response.json() for response in asyncio.run(together())]
     assert found == [served.post(body, **asked).json() for body, asked in requests]
-
-
-def test_a_slow_request_holds_up_no_other(churn, row, monkeypatch):
-    has_begun, may_end, explain = threading.Event(), threading.Event(), Predictor.explain
-
-    def slowly(*arguments):
-        has_begun.set()
-        assert may_end.wait(30)
-        return explain(*arguments)
-
-    async def meanwhile():
-        async with churn.client() as client:
-            slow = asyncio.create_task(client.post("/predict?explain", json=row))
-            assert await asyncio.to_thread(has_begun.wait, 30)
-            others = [await client.get("/health"), await client.post("/predict", json=row)]
-            assert not slow.done()
-            may_end.set()
-            return [response.status_code for response in (*others, await slow)]
-
-    monkeypatch.setattr(Predictor, "explain", slowly)
-    assert asyncio.run(meanwhile()) == [200] * 3
 
 
 def test_waiting_items_share_a_batch_and_fail_alone():

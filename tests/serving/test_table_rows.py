@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import churners, write
 
@@ -44,6 +45,62 @@ def test_a_row_gets_an_object_and_a_list_gets_a_list(churn, row):
     assert churn.answer([row]) == [churn.answer(row)]
     assert churn.answer([]) == []
     assert [each["id"] for each in churn.answer([row, row | {"id": 70}, row])] == [1, "70", 3]
+
+
+@pytest.mark.parametrize("layout", ["columns", "index", "split", "table", "wrapped"])
+@pytest.mark.parametrize("count", [1, 12])
+def test_the_layouts_of_json_files_are_answered_in_order(mixed, customers, layout, count):
+    frame = customers.sample(count, random_state=0).drop(columns="left")
+    records = json.loads(frame.to_json(orient="records"))
+    if layout == "lists":
+        body = {name: [record[name] for record in records] for name in frame}
+    elif layout == "wrapped":
+        body = {"instances": records}
+    else:
+        body = frame.to_json(orient=layout).encode()
+    assert mixed.answer(body) == mixed.answer(records)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        [[12, "monthly", "Yes", 40.5]],
+        {"months": [1, 2], "plan": ["monthly"]},
+        {"columns": [["months"]], "data": [[1]]},
+        {"schema": {"primaryKey": []}, "data": [1]},
+    ],
+)
+def test_any_other_layout_is_told_what_to_send(churn, body):
+    assert "send a list of records" in churn.refusal(body)["error"]
+
+
+def test_a_row_is_not_taken_for_the_table_that_it_holds(churn, row):
+    for extra in ({"orders": [row, row]}, {"columns": list(row), "data": [list(row.values())]}):
+        assert churn.answer(row | extra) == churn.answer(row)
+
+
+def test_known_respelled_and_new_categories_are_answered_as_by_predict(serve):
+    random = np.random.default_rng(0)
+    places = random.integers(100, size=1200)
+    names = {
+        "city": np.array([f"City {number}" for number in range(100)]),
+        "zip": np.array([f"{7700 + 3 * number:05}" for number in range(100)]),
+        "code": np.array([first + second for first in "aAbBcCdDeE" for second in "vVwWxXyYzZ"]),
+    }
+    frame = pd.DataFrame({name: random.permutation(known)[places] for name, known in names.items()})
+    frame["plan"] = random.choice(["monthly", "yearly"], len(frame))
+    served = serve(frame, random.normal(size=100)[places], categorical=list(frame), audit=False)
+    rows = frame[:10].to_dict("records")
+    for number, known in enumerate(frame[:20].to_dict("records")):
+        rows += [
+            known | {"city": f"Town {number}", "zip": f"9{number:04}", "code": f"q{number}"},
+            known | {"city": f" {known['city'].upper()} ", "zip": int(known["zip"])},
+            known | {"plan": random.choice(["weekly", "MONTHLY", ""]), "zip": None},
+        ]
+    answers = served.answer(rows)
+    served.assert_as_command(answers, as_file(rows))
+    predictions = [answer["prediction"] for answer in answers]
+    np.testing.assert_allclose(predictions, served.model.predict(rows), atol=1e-5)
 
 
 def test_keys_match_as_a_file_s_headers_do(mixed, rows):
@@ -108,6 +165,7 @@ def test_a_code_for_a_missing_value_is_one(serve, row):
         ("usage", [[1, 2, 3]]),
         ("usage", "abc"),
         ("extras", [{"name": "tv"}]),
+        ("extras", ["tv"] * 50_001),
     ],
     ids=lambda value: str(value)[:12],
 )

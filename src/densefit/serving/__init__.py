@@ -1,5 +1,6 @@
 """The HTTP server of `densefit serve`.
 
-`server` runs the routes of `app`, which gathers waiting requests with `batching` and hands them to
-`service`. That reads each row with the `RowReader` for the model's inputs, and asks the predictor.
+`server` runs the routes of `app`, on the connections of `connection`. Small requests are gathered
+by `batching`, and the others wait in `lanes`. Both hand them to `service`, which reads each row
+with the `RowReader` for the model's inputs, and asks the predictor.
 """

@@ -1,7 +1,7 @@
 """The ASGI application. Its event loop only moves bytes, so /health answers under any load."""
 
 import asyncio
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import AsyncIterator
 from http import HTTPStatus
 
 import msgspec
@@ -13,30 +13,65 @@ from starlette.routing import Route
 
 from densefit.model.predictor import Predictor
 from densefit.serving.batching import Batcher
+from densefit.serving.lanes import Lane
 from densefit.serving.openapi import openapi_document
 from densefit.serving.query import Query
-from densefit.serving.refusal import BODY, SILENT_SECONDS, Refusal, check_size
+from densefit.serving.refusal import BODY, CLIENT_SECONDS, PIECE_BYTES, Refusal, check_size
 from densefit.serving.service import Job, Reply, Service
 
-_LARGEST_BATCHED_BODY = 16 * 2**10
-_SLOW_JOBS_AT_ONCE = 2  # Each of them spreads its scoring over all the cores.
+_SMALL_BODY = 16 * 2**10
+# A body claims memory once so much of it has come. Small bodies and silent clients claim none.
+_UNCLAIMED_BYTES = 64 * 2**10
+# For the largest body of each lane, the bytes that all the lane's bodies may claim at once.
+_LANE_SIZES = {_SMALL_BODY: 0, 512 * 2**10: 16 * 2**20, BODY.most: 3 * BODY.most}
+
+
+class _Dispatcher:
+    """Receives requests to /predict, and queues each with others of about the same cost."""
+
+    def __init__(self, service: Service) -> None:
+        self._batcher = Batcher(service.answer)
+        self._lanes = {
+            (largest, explains): Lane(service.answer, memory)
+            for largest, memory in _LANE_SIZES.items()
+            for explains in (False, True)
+        }
+
+    async def reply(self, request: Request) -> Reply:
+        size = _most_bytes(request)
+        chunks = request.stream()
+        body = bytearray()
+        has_ended = await _receive(chunks, body, _UNCLAIMED_BYTES)
+        query = Query.parse(request.query_params)
+        if has_ended:
+            return await self._submit(Job(bytes(body), query))
+        async with self._lane(size, query).memory.claim(size):
+            while not has_ended:
+                has_ended = await _receive(chunks, body, PIECE_BYTES)
+            job = Job(bytes(body), query)
+            del body  # The job has a copy.
+            return await self._submit(job)
+
+    async def _submit(self, job: Job) -> Reply:
+        if len(job.body) <= _SMALL_BODY and not job.query.explains:
+            return await self._batcher.submit(job)
+        return await self._lane(len(job.body), job.query).submit(job)
+
+    def _lane(self, size: int, query: Query) -> Lane:
+        largest = min(largest for largest in _LANE_SIZES if size <= largest)
+        return self._lanes[largest, query.explains]
 
 
 def create_app(predictor: Predictor) -> Starlette:
     service = Service(predictor)
     document = Reply(msgspec.json.encode(openapi_document(service)))
-    batcher, slow_jobs = Batcher(service.answer), ThreadPoolExecutor(_SLOW_JOBS_AT_ONCE, "densefit")
+    dispatcher = _Dispatcher(service)
 
     async def predict(request: Request) -> Response:
         try:
-            job = Job(await _read_body(request), Query.parse(request.query_params))
+            return _response(await dispatcher.reply(request))
         except Refusal as refusal:
             return _response(Reply.refusing(refusal))
-        if len(job.body) <= _LARGEST_BATCHED_BODY and not job.query.explains:
-            return _response(await batcher.submit(job))
-        # A slow job runs apart, so that the quick ones do not queue behind it.
-        (reply,) = await asyncio.wrap_future(slow_jobs.submit(service.answer, [job]))
-        return _response(reply)
 
     async def health(_request: Request) -> Response:
         return _response(Reply(b'{"status":"ok"}'))
@@ -52,20 +87,28 @@ def create_app(predictor: Predictor) -> Starlette:
     return Starlette(routes=routes, exception_handlers={HTTPException: _no_such_route})
 
 
-async def _read_body(request: Request) -> bytes:
-    """Count the bytes as they come, since a chunked body declares no length."""
-    if (declared := request.headers.get("content-length", "")).isdecimal():
-        check_size(BODY, float(declared))
-    body, now = bytearray(), asyncio.get_running_loop().time
+def _most_bytes(request: Request) -> int:
+    """The length that the headers declare for the body, or else the limit."""
+    declared = request.headers.get("content-length", "")
+    if not declared.isdecimal() or "transfer-encoding" in request.headers:
+        return BODY.most
+    check_size(BODY, float(declared))
+    return int(declared)
+
+
+async def _receive(chunks: AsyncIterator[bytes], body: bytearray, count: int) -> bool:
+    """Add at least `count` bytes to the body, or all that are left. Return whether it has ended."""
+    wanted = len(body) + count
     try:
-        async with asyncio.timeout(SILENT_SECONDS) as timeout:
-            async for chunk in request.stream():
+        async with asyncio.timeout(CLIENT_SECONDS):
+            async for chunk in chunks:
                 body += chunk
-                check_size(BODY, len(body))
-                timeout.reschedule(now() + SILENT_SECONDS)
+                check_size(BODY, len(body))  # A chunked body declares no length.
+                if len(body) >= wanted:
+                    return False
     except (TimeoutError, ClientDisconnect):
-        raise Refusal("the body stopped arriving", HTTPStatus.REQUEST_TIMEOUT) from None
-    return bytes(body)
+        raise Refusal("the body arrived too slowly", HTTPStatus.REQUEST_TIMEOUT) from None
+    return True
 
 
 async def _no_such_route(_request: Request, error: Exception) -> Response:

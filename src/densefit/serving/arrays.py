@@ -1,6 +1,6 @@
 """Reading JSON arrays of numbers, which are the rows of a matrix or the pixels of an image."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import msgspec
 import numpy as np
@@ -27,13 +27,13 @@ class MatrixRows(RowReader):
     def is_one_row(self, items: list[Json]) -> bool:
         return not isinstance(items[0], list | dict)
 
-    def read(self, rows: Sequence[object]) -> Iterator[Row]:
+    def read(self, rows: Iterable[object]) -> Iterator[Row]:
         for row in rows:
             encoded, notices, _ = read_alone(self._schema, self._matrix(row))
             # Rows that are scored together must be stored alike, however their clients sent them.
             yield Row(Encoded(encoded.cells().astype(np.float64, copy=False)), notices)
 
-    def as_inputs(self, rows: Sequence[object]) -> Inputs:
+    def as_inputs(self, rows: Iterable[object]) -> Inputs:
         matrices = list(map(self._matrix, rows))
         if any(map(is_sparse, matrices)):
             return vstack(list(map(csr_array, matrices)), format="csr")

@@ -16,7 +16,8 @@ _TURNS_TO_ARRIVE = 3  # The event loop polls a socket, parses the request, and c
 class Batcher(Generic[Item, Result]):
     """Runs `work` in a thread of its own, on all the items that are waiting.
 
-    It sets no timer to wait for more items, so a lone request has no added delay.
+    It sets no timer to wait for more items, so a lone request has no added delay. `work` may give
+    results for only the first few items, and the others then begin the next batch.
     """
 
     def __init__(self, work: Callable[[Sequence[Item]], Sequence[Result]]) -> None:
@@ -60,3 +61,4 @@ class Batcher(Generic[Item, Result]):
             for future, result in zip(futures, results):
                 if not future.cancelled():
                     future.set_result(result)
+            self._waiting.extendleft(reversed(batch[len(results) :]))

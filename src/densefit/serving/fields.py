@@ -18,6 +18,7 @@ from densefit.features.tables.schema import TableReader, TableSchema, kind_name
 from densefit.serving.refusal import CELL, LARGEST_NUMBER, TEXT, Refusal
 from densefit.serving.rows import Json, JsonSchema
 from densefit.support.errors import DensefitError
+from densefit.support.limits import COLUMNS
 
 # For each kind of column, its JSON types and what an unreadable cell should have been.
 _KINDS = {
@@ -47,9 +48,16 @@ class Field:
         is_hashed = isinstance(self._first, Category) and self._first.hashed
         return not (is_hashed or self._holds_lists or self._missing_codes)
 
+    def is_one_cell(self, value: object) -> bool:
+        """Whether this has the shape of one row's cell, and not that of a whole column."""
+        return all(isinstance(item, str | int | float | None) for item in self._items(value))
+
     def check(self, cell: object) -> None:
         """Refuse what must not reach a parser: nested values, and those of an absurd size."""
-        for item in cell if self._holds_lists and isinstance(cell, list) else (cell,):
+        items = self._items(cell)
+        if len(items) > COLUMNS.most:
+            raise self._refusal(cell, f"has more than {COLUMNS.most:,} items")
+        for item in items:
             if isinstance(item, str):
                 if len(item) > self._limit.most:
                     raise self._refusal(cell, f"is longer than {self._limit.most:,} characters")
@@ -114,6 +122,9 @@ class Field:
                 number = float(text.replace(",", "."))
                 return number if abs(number) <= LARGEST_NUMBER else None
         return None
+
+    def _items(self, cell: object) -> list[object]:
+        return cell if self._holds_lists and isinstance(cell, list) else [cell]
 
     def _unreadable(self, cell: object) -> Refusal:
         return self._refusal(cell, f"is not {_KINDS[self._kind][1]}")

@@ -4,7 +4,10 @@ import base64
 import io
 import math
 import re
-from collections.abc import Iterator, Sequence
+import string
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from typing import cast
 
 import numpy as np
@@ -24,6 +27,9 @@ _JSON_START = re.compile(rb'(?:\xef\xbb\xbf)?\s*[\[{"]')  # No picture file star
 _DATA_URL_START = re.compile(r"\Adata:[\w/.+-]*;base64,")  # Browsers put this before base64.
 _MOST_AXES = 3
 _MOST_ELONGATED = 100
+# Decoding takes up to about 20 bytes a pixel, so larger pictures than this take turns.
+_MOST_PIXELS_IN_PARALLEL = 4_000_000
+_LARGE_PICTURE_LOCK = threading.Lock()
 
 
 class ImageRows(RowReader):
@@ -44,20 +50,25 @@ class ImageRows(RowReader):
         shape = _shape(items[0])
         return not isinstance(items[0], str | dict) and math.prod(shape) != self.width
 
-    def read(self, rows: Sequence[object]) -> Iterator[Row]:
+    def read(self, rows: Iterable[object]) -> Iterator[Row]:
         pixels = 0.0
         for row in rows:
             image = row.get("image") if isinstance(row, dict) else row
             if isinstance(image, list):
-                inputs: Inputs = self._array(image)
-            else:
-                content = _file_content(image)
-                # A small file can unpack to a huge picture, so its header is checked first.
-                check_size(PIXELS, pixels := pixels + _pixel_count(content))
-                inputs = self._schema.take(self._picture(content))
-            yield read_alone(self._schema, inputs)
+                yield read_alone(self._schema, self._array(image))
+                continue
+            content = _file_content(image)
+            # A small file can unpack to a huge picture, so its header is checked first.
+            count, file_format = _read_header(content)
+            pixels += count
+            check_size(PIXELS, pixels)
+            # JPEG is decoded straight to a fraction of its size.
+            is_large = count > _MOST_PIXELS_IN_PARALLEL and file_format != "JPEG"
+            with _LARGE_PICTURE_LOCK if is_large else nullcontext():
+                encoded = read_alone(self._schema, self._schema.take(self._picture(content)))
+            yield encoded
 
-    def as_inputs(self, rows: Sequence[object]) -> Inputs:
+    def as_inputs(self, rows: Iterable[object]) -> Inputs:
         raise Refusal("explanations need a model of columns, not of images")
 
     def json_schema(self) -> JsonSchema:
@@ -115,18 +126,20 @@ def _file_content(image: object) -> bytes:
     if not isinstance(image, str):
         raise Refusal("a row needs the key 'image', with base64 or pixels", column="image")
     try:
-        return base64.b64decode("".join(_DATA_URL_START.sub("", image).split()), validate=True)
+        text = _DATA_URL_START.sub("", image).encode("ascii")
+        return base64.b64decode(text.translate(None, string.whitespace.encode()), validate=True)
     except ValueError:
         cause = "the image is not base64; send a file's content, since no path or URL is ever read"
         raise Refusal(cause, column="image") from None
 
 
-def _pixel_count(content: bytes) -> float:
+def _read_header(content: bytes) -> tuple[float, str | None]:
+    """A picture's number of pixels, and its format."""
     with reading("the image", "a picture"):
         try:
             with Image.open(io.BytesIO(content), formats=FORMATS) as picture:
-                return picture.width * picture.height
+                return picture.width * picture.height, picture.format
         except Image.DecompressionBombError:
-            return math.inf
+            return math.inf, None
         except Image.UnidentifiedImageError:
             raise DensefitError(f"it is in none of the formats {', '.join(FORMATS)}") from None

@@ -18,9 +18,10 @@ from densefit.support.errors import DensefitError
 _JSON_TYPES = {str: "string", bool: "boolean", int: "number", float: "number"}
 _ERRORS = {
     HTTPStatus.BAD_REQUEST: "The body is not valid JSON.",
-    HTTPStatus.REQUEST_TIMEOUT: "The body stopped arriving.",
+    HTTPStatus.REQUEST_TIMEOUT: "The body arrived too slowly.",
     HTTPStatus.REQUEST_ENTITY_TOO_LARGE: "The request is over a limit.",
     HTTPStatus.UNPROCESSABLE_ENTITY: "A row or a parameter cannot be read.",
+    HTTPStatus.SERVICE_UNAVAILABLE: "The server is busy.",
 }
 _ERROR = {
     "type": "object",

@@ -8,13 +8,17 @@ from densefit.support.limits import Limit
 BODY = Limit(16 * 2**20, "bytes")
 ROWS = Limit(10_000, "rows")
 EXPLAINED_ROWS = Limit(1000, "rows to explain")
+# A value such as [] takes three bytes of a body, but over twenty times as many once it is decoded.
+VALUES = Limit(500_000, "JSON values in one row or object")
 PIXELS = Limit(50_000_000, "pixels")  # In all the picture files of one request.
 TEXT = Limit(100_000, "characters")
 # Numbers and categories are matched by regular expressions, which are slow on a very long cell.
 CELL = Limit(2000, "characters")
 QUANTILES = Limit(99, "quantiles")
 LARGEST_NUMBER = 1e30  # The features are float32, which ends at 3e38.
-SILENT_SECONDS = 30  # How long a client may pause in the middle of a body.
+# A client has so many seconds for its headers, and for each piece of its body or of its reply.
+CLIENT_SECONDS = 30
+PIECE_BYTES = 2**20
 
 
 class Refusal(DensefitError):
@@ -35,6 +39,11 @@ class Refusal(DensefitError):
     def of(cls, error: DensefitError) -> "Refusal":
         return error if isinstance(error, Refusal) else cls(str(error))
 
+    @classmethod
+    def over(cls, limit: Limit) -> "Refusal":
+        cause = f"the request has more than {limit.most:,} {limit.unit}, which is the limit"
+        return cls(cause, HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
+
     def as_json(self) -> dict[str, object]:
         place = "" if self.row is None else f"row {self.row}: "
         return {"error": f"{place}{self}", "row": self.row, "column": self.column}
@@ -43,5 +52,4 @@ class Refusal(DensefitError):
 def check_size(limit: Limit, count: float) -> None:
     """Refuse a request that is over one of its limits."""
     if count > limit.most:
-        cause = f"the request has more than {limit.most:,} {limit.unit}, which is the limit"
-        raise Refusal(cause, HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
+        raise Refusal.over(limit)

@@ -12,11 +12,13 @@ import warnings
 import uvicorn
 from starlette.types import ASGIApp
 
+from densefit.serving.connection import Connection
 from densefit.support.errors import DensefitError
 from densefit.support.notices import log
 from densefit.support.thread_pool import open_thread_pool
 
-_SECONDS_TO_FINISH = 120  # After a signal. A client that never reads must not keep the server up.
+_SECONDS_TO_FINISH = 120  # After a signal.
+_MOST_CONNECTIONS = 2000
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -35,18 +37,24 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def run_server(app: ASGIApp, listener: socket.socket) -> None:
-    """Serve until SIGINT or SIGTERM, and then finish the requests that are in flight."""
+def make_server(app: ASGIApp) -> uvicorn.Server:
     config = uvicorn.Config(
         app,
+        http=Connection,
         lifespan="off",
         ws="none",
         log_config=None,
         log_level="error",
         access_log=False,
+        limit_concurrency=_MOST_CONNECTIONS,
         timeout_graceful_shutdown=_SECONDS_TO_FINISH,
     )
-    server = uvicorn.Server(config)
+    return uvicorn.Server(config)
+
+
+def run_server(app: ASGIApp, listener: socket.socket) -> None:
+    """Serve until SIGINT or SIGTERM, and then finish the requests that are in flight."""
+    server = make_server(app)
     # Once it has stopped, uvicorn raises the signal again for the handler that it found. With its
     # own in that place, an orderly stop ends with the exit code 0.
     for number in (signal.SIGINT, signal.SIGTERM):

@@ -77,25 +77,35 @@ class Service:
         self.row_limit = replace(ROWS, most=max(1, min(ROWS.most, *fitting)))
 
     def answer(self, jobs: Sequence[Job]) -> list[Reply]:
-        """A reply for each job. The rows of all jobs with the same query are scored at once."""
+        """A reply for each of the first jobs, up to the one that reaches the limit on rows.
+
+        The rows of all those with the same query are scored at once.
+        """
         replies: dict[int, Reply] = {}
         by_query: dict[Query, dict[int, _Accepted]] = {}
+        row_count = 0
         for place, job in enumerate(jobs):
             try:
                 request = self._read(job)
-                by_query.setdefault(job.query, {})[place] = request
             except DensefitError as error:
                 replies[place] = Reply.refusing(error)
+                continue
+            by_query.setdefault(job.query, {})[place] = request
+            row_count += len(request.rows)
+            if row_count >= self.row_limit.most:
+                break
         for query, requests in by_query.items():
             replies |= zip(requests, self._replies(list(requests.values()), query))
-        return [replies[place] for place in range(len(jobs))]
+        return [replies[place] for place in range(len(replies))]
 
     def _read(self, job: Job) -> _Accepted:
-        body, rows = self.reader.parse(job.body), list[Row]()
-        check_size(self.row_limit, len(body.rows))
-        check_size(EXPLAINED_ROWS, len(body.rows) * job.query.explains)
+        body = self.reader.parse(job.body)
+        check_size(self.row_limit, len(body.items))
+        if job.query.explains:
+            check_size(EXPLAINED_ROWS, len(body.items))
+        rows: list[Row] = []
         try:
-            for row in self.reader.read(body.rows):
+            for row in self.reader.read(body.rows()):
                 rows.append(row)
         except DensefitError as error:
             refusal = Refusal.of(error)
@@ -118,9 +128,9 @@ class Service:
             return Reply.refusing(error)
 
     def _records(self, requests: Sequence[_Accepted], query: Query) -> Iterator[dict[str, object]]:
-        if not (parts := [row.encoded for each in requests for row in each.rows]):
+        if not (parts := [row.encoded for request in requests for row in request.rows]):
             return iter(())
-        given = [row for each in requests for row in each.body.rows]
+        given = (row for request in requests for row in request.body.rows())
         inputs = self.reader.as_inputs(given) if query.explains else None
         rows = Encoded.concatenate(parts)
         return json_records(self._scoring.answers(rows, query.asked, explained=inputs))

@@ -2,20 +2,23 @@
 
 import math
 import reprlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
 from densefit.data.spelling import as_text
 from densefit.data.table import Table
+from densefit.data.tables.json_files import records_in
 from densefit.features.encoded import Bags, Encoded
 from densefit.features.tables.schema import TableSchema
 from densefit.serving.fields import Field
 from densefit.serving.refusal import Refusal
-from densefit.serving.rows import Json, JsonSchema, Row, RowReader
-from densefit.support.errors import listing
+from densefit.serving.rows import Body, Json, JsonSchema, Row, RowReader
+from densefit.support.errors import DensefitError, counted, listing
 
 _ABSENT = object()
+_SEND_RECORDS = "send a list of records, as pandas' to_json(orient='records') writes them"
+_MOST_NOTICES = 20  # For one row. They are far longer than the cells that they are about.
 
 
 class TableRows(RowReader):
@@ -27,10 +30,25 @@ class TableRows(RowReader):
         self._fields = [Field(schema, name, each) for name, each in places.items()]
         self._has_shortcut = all(field.is_simple for field in self._fields)
 
-    def read(self, rows: Sequence[object]) -> Iterator[Row]:
+    def parse(self, body: bytes) -> Body:
+        """An object that is no row may hold rows as a JSON file does, such as column by column."""
+        parsed = super().parse(body)
+        if parsed.is_list:
+            return parsed
+        (document,) = parsed.items
+        if not isinstance(document, dict) or self._is_row(document):
+            return parsed
+        try:
+            records = records_in(document, self._schema.template)
+        except (DensefitError, ValueError, TypeError, AttributeError):
+            raise Refusal(f"the body is neither a row nor a table; {_SEND_RECORDS}") from None
+        is_one_record = len(records) == 1 and records[0] is document
+        return Body(records, is_list=not is_one_record)
+
+    def read(self, rows: Iterable[object]) -> Iterator[Row]:
         return (self._read_ordinary(row) or self._read_any(row) for row in rows)
 
-    def as_inputs(self, rows: Sequence[object]) -> Table:
+    def as_inputs(self, rows: Iterable[object]) -> Table:
         columns = zip(self._fields, zip(*map(self._cells, rows)))
         return Table({field.name: field.as_cells(cells) for field, cells in columns})
 
@@ -45,6 +63,9 @@ class TableRows(RowReader):
 
     def example(self) -> Json:
         return {field.name: field.example() for field in self._fields}
+
+    def _is_row(self, document: dict[str, object]) -> bool:
+        return any(field.is_one_cell(_find(document, field.name)) for field in self._fields)
 
     def _read_ordinary(self, row: object) -> Row | None:
         """A shortcut for the usual row, of known categories and numbers in training's range."""
@@ -65,11 +86,13 @@ class TableRows(RowReader):
                     values[place] = value
                 bags |= {unusual[index]: each for index, each in encoded.bags.items()}
                 notices += found
+        if (more := len(notices) - _MOST_NOTICES) > 0:
+            notices[_MOST_NOTICES:] = [f"And {counted(more, 'more notice')}"]
         return Row(Encoded(np.array([values], np.float64), bags), notices, self._id(row))
 
     def _cells(self, row: object) -> list[object]:
         if not isinstance(row, dict):
-            raise Refusal(f"a row must be an object of columns and values, not {reprlib.repr(row)}")
+            raise Refusal(f"a row must be an object, not {reprlib.repr(row)}; {_SEND_RECORDS}")
         cells = [_find(row, field.name) for field in self._fields]
         if absent := [field.name for field, cell in zip(self._fields, cells) if cell is _ABSENT]:
             raise Refusal(
