@@ -135,6 +135,42 @@ def test_postgresql_s_own_types_keep_their_meaning(server):
     assert not table.columns["price"].is_text
 
 
+def test_a_materialized_view_of_json_in_a_latin_1_database(server):
+    creation = "CREATE DATABASE latin ENCODING 'LATIN1' LOCALE 'C' TEMPLATE template0"
+    view = """CREATE MATERIALIZED VIEW shops AS
+        SELECT 'M' || chr(252) || 'nchen' AS city, '{"a": 1}'::jsonb AS details"""
+    url = server.removesuffix("postgres") + "latin"
+    for address, statement in [(server, creation), (url, view)]:
+        with dbapi.connect(address, autocommit=True) as database, database.cursor() as cursor:
+            cursor.execute(statement)
+    table = open_source(url).read()
+    assert [cells.texts for cells in table.columns.values()] == [["München"], ['{"a": 1}']]
+
+
+def test_a_duckdb_file_that_is_open_elsewhere_with_a_pivot_and_far_dates():
+    with duckdb.connect("t.duckdb") as notebook:
+        notebook.sql("CREATE TABLE t AS SELECT i % 3 AS k, i % 4 AS g, i FROM range(24) AS r(i)")
+        assert open_source("t.duckdb", ReadOptions(query="T")).read().shape == (24, 3)
+        pivot = ReadOptions(query="PIVOT t ON k USING sum(i) GROUP BY g")
+        assert open_source("t.duckdb", pivot).read().shape == (4, 4)
+        refusal("train", "t.duckdb", "--query", f"COPY ({pivot.query}) TO 'copy.csv'")
+        assert not Path("copy.csv").exists()
+        notebook.sql("SET TimeZone = 'Europe/Berlin'")
+        ends = notebook.sql("SELECT timestamptz '9999-12-31 23:59:59Z', 'infinity'::date")
+        texts = [cells.texts[0][:10] for cells in open_source(ends).read().columns.values()]
+        assert texts == ["9999-12-31", ""]
+
+
+def test_sqlite_is_read_without_writing_to_its_folder():
+    with closing(sqlite3.connect("t.db")) as connection:
+        connection.execute("PRAGMA journal_mode = WAL")
+        connection.execute("CREATE TABLE t AS SELECT CAST(x'4dfc6e6368656e' AS TEXT) AS city")
+    assert "--encoding" in refusal("train", "t.db")
+    table = open_source("t.db", ReadOptions(encoding="latin-1")).read()
+    assert table.columns["city"].texts == ["München"]
+    assert [path.name for path in Path().iterdir()] == ["t.db"]
+
+
 def test_sqlite_s_cells_may_differ_in_type():
     with closing(sqlite3.connect("t.sqlite")) as connection:
         rows = people().astype({"income": object})

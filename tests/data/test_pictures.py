@@ -2,11 +2,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import command, quick, refusal, stripes, write_pictures
+from helpers import command, quick, refusal, stripes, write, write_pictures
 from PIL import Image
 
 from densefit.data.images.pictures import as_rgb, open_picture
 from densefit.data.images.scale import PixelScale
+from densefit.data.options import ReadOptions
 from densefit.data.sources import load_dataset
 from densefit.support import limits
 
@@ -98,3 +99,29 @@ def test_too_many_pixels(monkeypatch):
     assert "144 pixels; the limit is 100" in refusal(
         "train", write_pictures(Path("set"), *stripes(4))
     )
+
+
+def test_a_list_may_name_its_pictures_without_suffixes():
+    images, labels = stripes(8)
+    write_pictures(Path("set"), images, ["all"] * 8)
+    write("set/labels.csv", "id,kind", *(f"{n:03},{label}" for n, label in enumerate(labels)))
+    np.testing.assert_array_equal(load_dataset("set/labels.csv").train.inputs.images, images)
+    write("set/sales.csv", "id,area,price", *(f"{n:03},{n * n},{n % 5}" for n in range(8)))
+    assert load_dataset("set/sales.csv").train.inputs.shape == (8, 2)
+
+
+def test_a_column_beside_pictures_is_not_dropped_unasked():
+    write_pictures(Path("set"), stripes(8)[0], ["all"] * 8)
+    write("set/t.csv", "photo,area,sold", *(f"all/{n:03}.png,{n * n},{n % 2}" for n in range(8)))
+    assert "--ignore" in refusal("train", "set/t.csv")
+    for ignored, shape in [("area", (8, 12, 12, 3)), ("photo", (8, 2))]:
+        raw = load_dataset("set/t.csv", options=ReadOptions(ignore=(ignored,)))
+        assert raw.train.inputs.shape == shape
+
+
+def test_a_class_that_is_named_like_a_part_is_not_lost():
+    names = ["expired", "invalid", "valid"] * 3
+    write_pictures(Path("set"), stripes(9)[0], names)
+    assert "valid cannot be a class" in refusal("train", "set")
+    write("set/t.csv", "file,label", *(f"{n:03}.png,{name}" for n, name in enumerate(names)))
+    assert load_dataset("set/t.csv").train.labels.tolist() == names

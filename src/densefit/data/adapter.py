@@ -28,6 +28,7 @@ from densefit.data.batches import (
 from densefit.data.images.lists import dataset_of_listed_pictures
 from densefit.data.labelled_table import dataset_from_table, table_with_labels
 from densefit.data.options import Dialect, ReadOptions, Template
+from densefit.data.pandas_index import IndexReader, with_levels
 from densefit.data.passwords import without_password
 from densefit.data.raw_dataset import Examples, Inputs, RawDataset
 from densefit.data.table import Table
@@ -59,6 +60,7 @@ class Source:
 
     def __init__(self, data: object, options: ReadOptions, template: Template) -> None:
         self.data, self.options, self.template = data, options, template
+        self.is_for_training = template == Template()
         self.notes = Notes()  # A source adds whatever it leaves out or has to guess.
 
     def recognises(self) -> bool:
@@ -141,6 +143,10 @@ class Source:
         batches = (as_columns(b) if isinstance(b, TableBatch) else b for b in self.batches())
         if (first := next(batches, None)) is None:
             raise DensefitError("the table has no rows")
+        index = IndexReader(self.options, self.template, self.is_for_training, self.notes)
+        if isinstance(first, dict) and (levels := index.levels_in(first)):
+            first = with_levels(first, levels)
+            batches = (with_levels(columns, levels) for columns in batches)
         yield first
         del first  # Otherwise a stream would hold its first batch to the end.
         yield from batches

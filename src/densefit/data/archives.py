@@ -12,6 +12,7 @@ import lzma
 import os
 import tarfile
 import zipfile
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ from densefit.support.errors import DensefitError, listing
 Bundle = dict[str, bytes]  # The content of each file, by its name without any folders.
 
 ARCHIVE_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".zip")
+_LITTER = ("__macosx", "thumbs.db", "desktop.ini", "lost+found")
 _DECOMPRESSORS: dict[str, Callable[[Path], object]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
@@ -122,7 +124,29 @@ def _table_in_archive(path: Path, table_suffixes: frozenset[str], _version: obje
 
 def is_system_file(name: str) -> bool:
     """Whether an operating system or an editor left this file or folder behind."""
-    return name.startswith(".") or name.lower() in ("__macosx", "thumbs.db", "desktop.ini")
+    return name.startswith(".") or name.lower() in _LITTER
+
+
+def files_under(
+    folder: Path, is_skipped: Callable[[Path], bool] = lambda _: False
+) -> Iterator[Path]:
+    """Every file at any depth. Links are followed, and a folder that cannot be read is an error."""
+    seen: set[Path] = set()
+    waiting = deque([folder])
+    while waiting:
+        parent = waiting.pop()
+        if parent.resolve() in seen:  # A link such as `latest` must not double the rows.
+            continue
+        seen.add(parent.resolve())
+        for path in sorted(parent.iterdir()):
+            if is_system_file(path.name) or is_skipped(path):
+                continue
+            if not path.is_dir():
+                yield path
+            elif path.is_symlink():
+                waiting.appendleft(path)  # A folder's own name is preferred to a link's.
+            else:
+                waiting.append(path)
 
 
 def open_bundle(path: Path, is_wanted: Callable[[str], object]) -> Bundle:

@@ -19,6 +19,8 @@ Columns: TypeAlias = dict[str, RawColumn]
 TableBatch: TypeAlias = pa.RecordBatch | pa.Table | dict
 # A source that skips empty rows adds a column of this name, with each row's number in its file.
 ROW_NUMBERS = "__densefit_row_number__"
+# This starts the name of a column that holds a named level of a pandas index.
+INDEX_PREFIX = "__index:"
 
 CELLS_PER_BATCH = 400_000
 _BYTES_PER_CELL = 8
@@ -32,7 +34,16 @@ def as_columns(batch: TableBatch) -> Columns:
     """Bring any batch into one form, with unique names."""
     if isinstance(batch, dict):
         return dict(zip(column_names(batch), batch.values()))
-    return dict(zip(column_names(batch.schema.names), plain_columns(batch)))
+    columns = dict(zip(column_names(batch.schema.names), plain_columns(batch)))
+    written = batch.schema.pandas_metadata or {}
+    names = {field["field_name"]: field["name"] for field in written.get("columns", ())}
+    for level in written.get("index_columns", ()):
+        if isinstance(level, dict):  # A range, whose numbers are not stored with the rows.
+            if level["name"] is not None:
+                columns[f"{INDEX_PREFIX}{level['name']}"] = pa.nulls(len(batch))
+        elif level in columns and names[level] is not None:
+            columns[f"{INDEX_PREFIX}{names[level]}"] = columns.pop(level)
+    return columns
 
 
 def column_names(header: Iterable[object]) -> list[str]:

@@ -11,7 +11,14 @@ from narwhals.stable.v2.typing import IntoDataFrame
 
 from densefit.data.adapter import SinglePass, Source
 from densefit.data.arrow_types import plain
-from densefit.data.batches import RawColumn, TableBatch, column_names, rows_per_batch
+from densefit.data.batches import (
+    INDEX_PREFIX,
+    Columns,
+    RawColumn,
+    TableBatch,
+    column_names,
+    rows_per_batch,
+)
 from densefit.data.table import Table
 from densefit.support.errors import DensefitError
 
@@ -25,33 +32,37 @@ class Frame(Source):
         return _is_eager_frame(self.data) or isinstance(self.data, Table)
 
     def batches(self) -> Iterator[TableBatch]:
-        frame = self.data
-        if isinstance(frame, pa.Table | pa.RecordBatch | Table):
-            yield frame
-            return
-        if nw.dependencies.is_pandas_like_dataframe(frame):
-            # Only pandas allows repeated names, which narwhals refuses.
-            frame = frame.set_axis(column_names(frame.columns), axis=1)  # type: ignore[attr-defined]
-        columns = nw.from_native(frame, eager_only=True).iter_columns()  # type: ignore[call-overload]
-        yield {series.name: _column(series) for series in columns}
+        if isinstance(self.data, pa.Table | pa.RecordBatch | Table):
+            yield self.data
+        else:
+            yield _columns_of(self.data)
 
 
-class LazyFrame(Source):
-    """A Polars LazyFrame, or an Arrow dataset. Each pass computes or scans its rows again."""
-
-    is_table = True
+class LazyFrame(SinglePass):
+    """A Polars LazyFrame or a Dask frame. Only Polars 1.34 and later can give it in batches."""
 
     def recognises(self) -> bool:
         return _is_lazy_frame(self.data)
 
+    def fetch(self) -> Iterator[TableBatch]:
+        if nw.dependencies.is_polars_lazyframe(self.data) and hasattr(self.data, "collect_batches"):
+            return map(_columns_of, self.data.collect_batches())
+        frame = nw.from_native(self.data).collect()  # type: ignore[call-overload]
+        return iter([_columns_of(frame.to_native())])
+
+
+class ArrowDataset(Source):
+    """Its rows always come in the same order, so each pass scans them again."""
+
+    is_table = True
+
+    def recognises(self) -> bool:
+        return _is_dataset(self.data)
+
     def batches(self) -> Iterator[TableBatch]:
-        if nw.dependencies.is_polars_lazyframe(self.data):
-            for frame in self.data.collect_batches():
-                yield from Frame(frame, self.options, self.template).batches() if len(frame) else ()
-        else:
-            size = rows_per_batch(len(self.data.schema))  # type: ignore[attr-defined]
-            scan = self.data.to_batches(batch_size=size, batch_readahead=1, fragment_readahead=1)  # type: ignore[attr-defined]
-            yield from filter(len, scan)
+        size = rows_per_batch(len(self.data.schema))  # type: ignore[attr-defined]
+        scan = self.data.to_batches(batch_size=size, batch_readahead=1, fragment_readahead=1)  # type: ignore[attr-defined]
+        return filter(len, scan)
 
 
 class ArrowStream(SinglePass):
@@ -68,24 +79,38 @@ class Records(Source):
     """A list of dicts, one dict for one row, or a dict of columns."""
 
     def recognises(self) -> bool:
-        first = self.data[0] if isinstance(self.data, list) and self.data else self.data
-        return isinstance(first, Mapping)
+        return _is_records(self.data)
 
     def batches(self) -> Iterator[TableBatch]:
-        records = self.data
-        if isinstance(given := self.data, Mapping):
-            is_columns = all(
-                np.iterable(cells) and not isinstance(cells, str | bytes | Mapping)
-                for cells in given.values()
-            )
-            rows = zip(*given.values(), strict=True) if is_columns else [given.values()]
-            records = [dict(zip(given, row)) for row in rows]
-        assert isinstance(records, list)
-        yield batch_of_records(records)
+        if isinstance(self.data, list):
+            yield batch_of_records(self.data)
+            return
+        assert isinstance(self.data, Mapping)
+        if not all(map(_is_column, self.data.values())):
+            yield batch_of_records([self.data])
+            return
+        columns = {name: list(cells) for name, cells in self.data.items()}
+        if len(set(map(len, columns.values()))) > 1:
+            raise DensefitError("the columns have different lengths")
+        yield columns
 
 
 def is_frame(data: object) -> bool:
-    return _is_eager_frame(data) or _is_lazy_frame(data) or _is_stream(data)
+    return _is_eager_frame(data) or _is_lazy_frame(data) or _is_dataset(data) or _is_stream(data)
+
+
+def has_column_names(data: object) -> bool:
+    """Whether this is a frame, a `Table`, or one or more records."""
+    return is_frame(data) or isinstance(data, Table) or _is_records(data)
+
+
+def _is_records(data: object) -> bool:
+    first = data[0] if isinstance(data, list) and data else data
+    return isinstance(first, Mapping)
+
+
+def _is_column(cells: object) -> bool:
+    return np.iterable(cells) and not isinstance(cells, str | bytes | Mapping)
 
 
 def _is_eager_frame(data: object) -> bool:
@@ -93,9 +118,12 @@ def _is_eager_frame(data: object) -> bool:
 
 
 def _is_lazy_frame(data: object) -> bool:
+    return nw.dependencies.is_polars_lazyframe(data) or nw.dependencies.is_dask_dataframe(data)
+
+
+def _is_dataset(data: object) -> bool:
     datasets = sys.modules.get("pyarrow.dataset")  # It is slow to import, and then needless.
-    is_dataset = datasets is not None and isinstance(data, datasets.Dataset)
-    return is_dataset or nw.dependencies.is_polars_lazyframe(data)
+    return datasets is not None and isinstance(data, datasets.Dataset)
 
 
 def _is_stream(data: object) -> bool:
@@ -145,10 +173,26 @@ def only_record(data: object) -> Mapping[str, object] | None:
 
 def have_other_orders(first: object, second: object) -> bool:
     """Whether two pandas objects have the same rows by their index, but in different orders."""
-    one, other = (getattr(each, "index", None) for each in (first, second))
-    if not (hasattr(one, "equals") and hasattr(other, "equals")) or one.equals(other):  # type: ignore[union-attr]
+    one = getattr(first, "index", None)
+    other = getattr(second, "index", None)
+    if not (nw.dependencies.is_pandas_index(one) and nw.dependencies.is_pandas_index(other)):
         return False
-    return set(one) == set(other)  # type: ignore[arg-type]
+    return not one.equals(other) and set(one) == set(other)
+
+
+def _columns_of(frame: object) -> Columns:
+    columns: Columns = {}
+    if nw.dependencies.is_pandas_like_dataframe(frame):
+        for place, name in enumerate(frame.index.names):  # type: ignore[attr-defined]
+            level = frame.index.get_level_values(place)  # type: ignore[attr-defined]
+            if name is not None or level.dtype.kind != "i":  # Row numbers are not worth copying.
+                key = f"__index_level_{place}__" if name is None else f"{INDEX_PREFIX}{name}"
+                columns[key] = _column(nw.from_native(level.to_series(), series_only=True))
+        # Only pandas allows repeated names, which narwhals refuses.
+        frame = frame.set_axis(column_names(frame.columns), axis=1)  # type: ignore[attr-defined]
+    for series in nw.from_native(frame, eager_only=True).iter_columns():  # type: ignore[call-overload]
+        columns[series.name] = _column(series)
+    return columns
 
 
 def _column(series: nw.Series) -> RawColumn:

@@ -7,7 +7,7 @@ from densefit.support.errors import DensefitError
 
 # What follows the user and the password: hosts with their ports, a database, and parameters.
 _HOST = r"(?:[\w.%-]*|\[[\w:.%]+\])(?::\d*)?"
-_PARAMETER = r"[a-z_]+=[^&]*"
+_PARAMETER = r"[a-z_]{4,}=[^&]*"  # The shortest names are user, host and port.
 _ADDRESS = re.compile(
     rf"(?P<hosts>{_HOST}(?:,{_HOST})*)(?P<database>/[^/?]*)?"
     rf"(?:\?(?P<parameters>{_PARAMETER}(?:&{_PARAMETER})*)?&?)?"

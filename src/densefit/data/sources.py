@@ -5,26 +5,37 @@ from dataclasses import replace
 from typing import TypeVar
 
 import msgspec
+import narwhals.stable.v2 as nw
 import numpy as np
 
 from densefit.data import named
 from densefit.data.adapter import LabelledSet, SinglePass, Source, table_suffixes
 from densefit.data.arrays import ArrayInMemory, NpyFile, NpyFolder, NpzFile
 from densefit.data.cells import Cells
-from densefit.data.frames import ArrowStream, Frame, LazyFrame, Records, have_other_orders, is_frame
+from densefit.data.frames import (
+    ArrowDataset,
+    ArrowStream,
+    Frame,
+    LazyFrame,
+    Records,
+    has_column_names,
+    have_other_orders,
+    is_frame,
+)
 from densefit.data.images.folder import PictureFile, PictureFolder, PicturePaths, picture_paths
 from densefit.data.images.image_sets import ImageSet, ImageSetFile
 from densefit.data.labelled_table import labels_of
-from densefit.data.options import ReadOptions, Template
+from densefit.data.options import Names, ReadOptions, Template
 from densefit.data.passwords import without_password
 from densefit.data.raw_dataset import Inputs, RawDataset
 from densefit.data.sampling import sampled_dataset
+from densefit.data.table import Table
 from densefit.data.tables.arff import Arff
 from densefit.data.tables.columnar import Feather, Parquet
 from densefit.data.tables.databases import DuckDb, Postgres, Sqlite
 from densefit.data.tables.json_files import Json
 from densefit.data.tables.libsvm import Libsvm
-from densefit.data.tables.parts import Parts
+from densefit.data.tables.parts import Parts, RunFolder
 from densefit.data.tables.pipe import Pipe
 from densefit.data.tables.statistical import StatisticalFile
 from densefit.data.tables.text import DelimitedText
@@ -35,6 +46,7 @@ __all__ = [
     "NO_OPTIONS",
     "SOURCES",
     "as_inputs",
+    "as_table",
     "fetched_once",
     "load_dataset",
     "open_source",
@@ -69,6 +81,7 @@ class NamedSet(LabelledSet):
 SOURCES: list[type[Source]] = [
     Frame,
     LazyFrame,
+    ArrowDataset,
     ArrowStream,
     Records,
     PicturePaths,
@@ -83,6 +96,7 @@ SOURCES: list[type[Source]] = [
     NpyFile,
     NpzFile,
     NpyFolder,
+    RunFolder,
     Parts,
     PictureFolder,  # Any other folder.
     Parquet,
@@ -130,9 +144,21 @@ def options_for(data: object, options: Options) -> Options:
     return options if is_database else plain
 
 
-def as_inputs(data: object) -> Inputs:
-    """Read inputs without labels: frames and records as a `Table`, and the rest as an array."""
-    return open_source(data).read()
+def as_inputs(data: object, columns: Names = ()) -> Inputs:
+    """Read inputs without labels: frames and records as a `Table`, and the rest as an array.
+
+    A pandas index is read only if it holds one of a model's `columns`.
+    """
+    source = open_source(data, template=Template(columns))
+    source.is_for_training = False
+    return source.read()
+
+
+def as_table(data: object, columns: Names) -> Table | None:
+    """Read the inputs of a model that has these columns, or return None if they have no names."""
+    if nw.dependencies.is_pandas_series(data) and data.index.isin(columns).any():
+        data = [data.to_dict()]  # One row of a frame.
+    return as_inputs(data, columns) if has_column_names(data) else None
 
 
 def load_dataset(

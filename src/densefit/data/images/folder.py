@@ -111,6 +111,7 @@ class PictureFolder(FileSource, PicturePaths):
             )
         used = {path for listed in parts.values() for path in listed.paths}
         if unused := [path for path in everything if path not in used]:
+            _refuse_lost_class(unused, parts)
             count = counted(len(unused), "picture")
             notes.warn(f"Left out {count} with no label, such as {unused[0]}")
         return dataset_from_lists(parts, options, template, notes)
@@ -130,6 +131,23 @@ def _no_pictures(folder: object) -> DensefitError:
     return DensefitError(f"{folder} holds no pictures, and no IDX, CIFAR, .npy or Parquet files")
 
 
+def _refuse_lost_class(unused: list[Path], parts: dict[str, Listed]) -> None:
+    """A folder called train or valid, beside the folders of classes, may well be a class."""
+    if "train" not in parts or parts["train"].source:
+        return
+    roots = {path.parent.parent for path in parts["train"].paths}
+    for folder in sorted({path.parent for path in unused}):
+        if folder.parent in roots and part_named(folder.name)[0] in ("train", "validation"):
+            raise _no_class(folder)
+
+
+def _no_class(folder: Path) -> DensefitError:
+    return DensefitError(
+        f"{folder} cannot be a class, since such a folder is a part of the data; rename it, or "
+        "list the pictures and their labels in a CSV"
+    )
+
+
 def _by_class_folders(folder: Path) -> dict[str, Listed]:
     """Label each picture with the name of its sub-folder, for each part of the data."""
     found = _part_folders(folder)
@@ -139,10 +157,7 @@ def _by_class_folders(folder: Path) -> dict[str, Listed]:
         inner = _part_folders(root)
         classes = [child for child in _subfolders(root) if child not in inner.values()]
         if part in roots and inner and classes:
-            raise DensefitError(
-                f"{next(iter(inner.values()))} cannot be a class, since such a folder is a part of "
-                "the data; rename it, or list the pictures and their labels in a CSV"
-            )
+            raise _no_class(next(iter(inner.values())))
         labels = {path: as_text(child.name) for child in classes for path in picture_files(child)}
         if labels:
             parts[part] = Listed(list(labels), np.array(list(labels.values()), object))

@@ -10,11 +10,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 import numpy as np
 
+from densefit.data.headings import words
 from densefit.data.images.pictures import is_picture, picture_files, read_pictures
 from densefit.data.labelled_table import dataset_from_table
 from densefit.data.options import Names, ReadOptions, Template
@@ -69,6 +71,13 @@ class Finder:
             raise DensefitError(f"{text!r} could be any of {listing(list(map(str, found)))}")
         return found[0] if found else None
 
+    def is_near(self, stem: str) -> bool:
+        """Whether a picture of this name is near the table. It avoids searching a whole disk."""
+        if not self.searches or not re.fullmatch(r"[\w-][\w .-]*", stem):
+            return False
+        found = chain(self.home.glob(f"{stem}.*"), self.home.glob(f"*/{stem}.*"))
+        return any(map(is_picture, found))
+
     @cached_property
     def _by_name(self) -> dict[str, list[Path]]:
         index = defaultdict(list)
@@ -82,33 +91,55 @@ def dataset_of_listed_pictures(
     table: Table, path: Path | None, options: ReadOptions, template: Template
 ) -> RawDataset | None:
     """Read the pictures that a table lists, or return None if it is an ordinary table."""
-    if not template.convert_picture:
-        # Columns of two values may each flag a class, so they do not count as inputs.
-        varied = sum(len(cells.values) > 2 for cells in table.columns.values())
-        if template.columns or varied - len(options.targets[1:]) > _MOST_COLUMNS_OF_A_LIST:
-            return None
+    is_training = not (template.columns or template.convert_picture)
+    may_be_list = len(_varied(table)) - len(options.targets[1:]) <= _MOST_COLUMNS_OF_A_LIST
+    if not (template.convert_picture or (is_training and may_be_list)):
+        return None
     find, notes = Finder(path), Notes()
     if not (name := path_column(table, find, options)):
         return None
     parts = listed_in(table, name, find, options, template, notes)
+    if is_training:
+        _refuse_other_inputs(table, name, next(iter(parts.values())).source, options)
     return dataset_from_lists(parts, options, template, notes)
+
+
+def _refuse_other_inputs(
+    table: Table, pictures: str, raw: RawDataset | None, options: ReadOptions
+) -> None:
+    """A model learns from pictures or from columns, and only the user can say which."""
+    assert raw
+    settled = [pictures, options.id_column, *table.resolve_all(options.ignore or ())]
+    for name in raw.train.inputs.columns:
+        texts = table.columns[name].texts
+        is_id = len(texts) == table.shape[0] and "id" in words(name)
+        if name not in settled and len(texts) > 1 and not is_id:
+            raise DensefitError(
+                f"a model can learn from the pictures in {pictures!r} or from columns such as "
+                f"{name!r}, but not from both; leave one of them out with --ignore"
+            )
 
 
 def path_column(table: Table, find: Finder, options: ReadOptions, bare: bool = False) -> str | None:
     """The column that names pictures which exist. With `bare`, a name needs no suffix."""
-    passed_over = table.resolve_all(options.ignore or ())
+    passed_over = table.resolve_all([*(options.ignore or ()), *(options.numeric or ())])
+    # An id in an ordinary table may match a picture by chance, but a list has nothing else.
+    is_only_list = len(_varied(table)) <= 2 and not (options.categorical or options.text)
     for name, cells in table.columns.items():
+        if name in passed_over:
+            continue
         some = [cells.text_at(index) for index in range(min(len(cells.values), _CELLS_TO_TRY))]
-        is_candidate = all(is_picture(text) or not text for text in some) or (
-            bare and len(cells.values) == len(cells)
-        )
-        if (
-            is_candidate
-            and name not in passed_over
-            and sum(bool(t and find(t)) for t in some) > len(some) / 2
-        ):
+        is_candidate = all(is_picture(text) or not text for text in some)
+        if not is_candidate and len(cells.values) == len(cells):
+            is_candidate = bare or (is_only_list and find.is_near(some[0]))
+        if is_candidate and sum(bool(text and find(text)) for text in some) > len(some) / 2:
             return name
     return None
+
+
+def _varied(table: Table) -> list[str]:
+    """Columns of two values may each flag a class, so they do not count as inputs."""
+    return [name for name, cells in table.columns.items() if len(cells.values) > 2]
 
 
 def listed_paths(table: Table, name: str, find: Finder) -> list[Path]:
@@ -128,10 +159,16 @@ def listed_in(
     by_name = options.with_targets(tuple(table.resolve_all(options.targets)))
     source = dataset_from_table(ordered, by_name, template)
     notes.merge(source.notes)
-    if unused := [other for other in source.train.inputs.columns if other != name]:
+    ignored = [name, *table.resolve_all(options.ignore or ())]
+    if unused := [other for other in source.train.inputs.columns if other not in ignored]:
         notes.warn(f"Left out (beside pictures): {listing(unused)}")
     paths = listed_paths(table, name, find)
     parts = np.array([part_of(path, find.home) or find.part for path in paths])
+    labels = source.train.labels.astype(str)
+    for part in set(parts.tolist()) - {find.part}:
+        own = np.unique(labels[parts == part])
+        if len(own) == 1 and own[0] not in labels[parts != part]:
+            parts = np.where(parts == part, find.part, parts)  # A class, such as "valid".
     return {
         part: Listed(
             [path for path, its in zip(paths, parts) if its == part],
@@ -172,10 +209,9 @@ def dataset_from_lists(
 
 def part_named(name: str) -> tuple[str | None, str]:
     """Split a name into the part that it mentions and the rest: seg_train gives (train, seg)."""
-    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
-    words = [_FILLERS.sub("", word) for word in words]
-    parts = {_PART_OF_WORD[word] for word in words if word in _PART_OF_WORD}
-    rest = "".join(word for word in words if word not in _PART_OF_WORD)
+    stems = [_FILLERS.sub("", word) for word in words(name) if word.isalpha()]
+    parts = {_PART_OF_WORD[stem] for stem in stems if stem in _PART_OF_WORD}
+    rest = "".join(stem for stem in stems if stem not in _PART_OF_WORD)
     return (parts.pop() if len(parts) == 1 else None), rest
 
 

@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 from PIL import Image, ImageOps
 
-from densefit.data.archives import is_system_file
+from densefit.data.archives import files_under
 from densefit.data.images.scale import PixelScale
 from densefit.data.options import ReadOptions, Template
 from densefit.support import limits
@@ -58,13 +58,7 @@ def is_picture(path: str | os.PathLike[str]) -> bool:
 
 
 def picture_files(folder: Path) -> list[Path]:
-    return sorted(
-        path
-        for path in folder.rglob("*")
-        if is_picture(path)
-        and not any(map(is_system_file, path.relative_to(folder).parts))
-        and not path.is_dir()
-    )
+    return sorted(filter(is_picture, files_under(folder)))
 
 
 def open_picture(path: Path | IO[bytes], side: int = _DECODED_SIDE) -> Decoded:

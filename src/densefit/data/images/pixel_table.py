@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from densefit.data.headings import words
 from densefit.data.numbers import NumberFormat
 from densefit.data.table import Table
 from densefit.support.errors import DensefitError
@@ -16,6 +17,7 @@ _PLACED = re.compile(
 )
 _PACKED = re.compile(r"\[?\s*(?:[\d.]+[\s,]+){35,}[\d.]+\s*\]?")
 _FEWEST_PIXELS = 16
+_PICTURE_WORDS = {"pixel", "pixels", "image", "img", "picture"}
 
 
 class PixelColumns(NamedTuple):
@@ -49,6 +51,11 @@ class PixelColumns(NamedTuple):
     @property
     def are_packed(self) -> bool:
         return len(self.names) == 1
+
+    @property
+    def are_called_pixels(self) -> bool:
+        """Whether a heading says that packed numbers are a picture, and not any other vector."""
+        return self.are_packed and not _PICTURE_WORDS.isdisjoint(words(self.names[0]))
 
     def images(self, table: Table) -> np.ndarray:
         pixels = np.empty((table.shape[0], math.prod(self.shape)), np.float32)

@@ -38,8 +38,7 @@ class Parquet(_ColumnarFile):
             # The metadata understates long texts that repeat, so some rows are measured.
             if some := next(file.iter_batches(_ROWS_TO_MEASURE), None):
                 cells = max(some.num_columns, some.nbytes / len(some) / 8)
-                for batch in file.iter_batches(rows_per_batch(cells), use_threads=False):
-                    yield _without_pandas_index(batch)
+                yield from file.iter_batches(rows_per_batch(cells), use_threads=False)
 
 
 class Feather(_ColumnarFile):
@@ -57,9 +56,4 @@ class Feather(_ColumnarFile):
             else:
                 file = pa.ipc.open_file(source)
                 batches = map(file.get_batch, range(file.num_record_batches))
-            yield from map(_without_pandas_index, filter(len, batches))
-
-
-def _without_pandas_index(batch: pa.RecordBatch) -> pa.RecordBatch:
-    index = (batch.schema.pandas_metadata or {}).get("index_columns", ())
-    return batch.select([n for n, name in enumerate(batch.schema.names) if name not in index])
+            yield from filter(len, batches)

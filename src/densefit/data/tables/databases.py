@@ -56,10 +56,10 @@ class Database(SinglePass):
             yield
         except Exception as error:
             cause = " ".join(str(error).split()) or type(error).__name__
-        else:
-            return
-        # This is outside the handler, since the driver's exception may quote the password.
-        raise DensefitError(f"{self.location}: {cause}")
+            if "decode to UTF-8" in cause:
+                cause += "; give its --encoding"
+            # The driver's exception is not shown, since it may quote the password.
+            raise DensefitError(f"{self.location}: {cause}") from None
 
 
 class _DatabaseFile(Database, FileSource):

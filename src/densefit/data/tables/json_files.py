@@ -7,9 +7,10 @@ from functools import cached_property
 from itertools import chain, islice
 
 from densefit.data.adapter import TableFile
-from densefit.data.batches import TableBatch, rows_per_batch
+from densefit.data.batches import INDEX_PREFIX, TableBatch, column_names, rows_per_batch
 from densefit.data.frames import batch_of_records
 from densefit.data.options import Template
+from densefit.data.pandas_index import UNNAMED_INDEX, holds_dates
 from densefit.data.tables.layout import names_by_position
 from densefit.data.tables.text import open_text
 from densefit.support import limits
@@ -60,33 +61,47 @@ def records_in(document: list | dict, template: Template) -> list[Record]:
         case [*records]:
             return records
         case {"columns": [*names], "data": [*rows]}:
-            return _zipped(names, rows)
+            return _indexed(_zipped(column_names(names), rows), document.get("index", []))
         case {"schema": {"primaryKey": [*index]}, "data": [*records]}:
-            return [{k: cell for k, cell in r.items() if k not in index} for r in records]
+            keys = {name: INDEX_PREFIX + name for name in index} | {"index": UNNAMED_INDEX}
+            return [{keys[k] if k in index else k: row[k] for k in row} for row in records]
         case dict():
             return _in_object(document, set(template.columns))
     raise DensefitError("it holds neither a list of records nor an object of columns")
 
 
 def _in_object(document: dict, known_columns: set[str]) -> list[Record]:
-    """An object may wrap a list of records, hold columns, hold rows by their index, or be a row."""
+    """An object may hold columns, wrap a list of records, hold rows by their index, or be a row."""
     values = list(document.values())
-    wrapped = [each for each in values if each and isinstance(each, list) and type(each[0]) is dict]
-    if len(wrapped) == 1:
+    lists = [value for value in values if isinstance(value, list)]
+    wrapped = [items for items in lists if items and isinstance(items[0], dict)]
+    are_columns = len(lists) == len(values) > 1 and len(set(map(len, lists))) == 1
+    if len(wrapped) == 1 and not are_columns and known_columns.isdisjoint(document):
         return wrapped[0]
-    if values and all(isinstance(each, list) for each in values):
+    if values and len(lists) == len(values):
         return _zipped(list(document), list(zip(*values, strict=True)))
-    if not (values and all(isinstance(each, dict) for each in values)):
+    if not (values and all(isinstance(value, dict) for value in values)):
         return [document]
-    inner = dict.fromkeys(key for each in values for key in each)
-    has_numbered_rows = all(map(str.isdecimal, document)) and not all(map(str.isdecimal, inner))
-    if has_numbered_rows or known_columns & set(inner) > known_columns & set(document):
-        return values
+    inner = list(dict.fromkeys(key for value in values for key in value))
+    has_rows_outside = _are_row_names(list(document)) and not _are_row_names(inner)
+    if has_rows_outside or known_columns & set(inner) > known_columns & set(document):
+        return _indexed(values, list(document))
     rows: dict[str, dict[str, object]] = {key: {} for key in inner}
     for name, column in document.items():
         for key, cell in column.items():
             rows[key][name] = cell
-    return list(rows.values())
+    return _indexed(list(rows.values()), inner)
+
+
+def _are_row_names(keys: list) -> bool:
+    return all(map(str.isdecimal, keys)) or holds_dates(keys)
+
+
+def _indexed(records: list[Record], index: list) -> list[Record]:
+    """These layouts do not keep the name of an index, so it matters only if it holds dates."""
+    if not holds_dates(index):
+        return records
+    return [{UNNAMED_INDEX: key, **record} for key, record in zip(index, records, strict=True)]
 
 
 def _zipped(names: list[str], rows: list) -> list[Record]:

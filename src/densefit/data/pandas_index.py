@@ -1,0 +1,77 @@
+"""What becomes of a pandas index, in a frame or in anything that pandas wrote.
+
+A source yields each level of an index as a column with a special name. An index of dates then
+becomes an ordinary column. Any other is left out, since it usually tells the order of the rows.
+"""
+
+import re
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from densefit.data.batches import INDEX_PREFIX, Columns, RawColumn
+from densefit.data.cells import Cells
+from densefit.data.dates import looks_like_date
+from densefit.data.options import ReadOptions, Template
+from densefit.support.notices import Notes
+
+# Arrow and Dask store a level that has no name like this, and other libraries pass the name on.
+UNNAMED_INDEX = "__index_level_0__"
+_UNNAMED = re.compile(r"__index_level_\d+__|__null_dask_index__")
+_CELLS_TO_TRY = 20
+
+# For each level, by its special name, the column that it becomes, or None if it is left out.
+Levels = dict[str, str | None]
+
+
+def is_index(name: str) -> bool:
+    return name.startswith(INDEX_PREFIX) or bool(_UNNAMED.fullmatch(name))
+
+
+def holds_dates(cells: RawColumn) -> bool:
+    texts = [text for text in Cells.from_column(cells[:_CELLS_TO_TRY]).texts if text]
+    return bool(texts) and all(map(looks_like_date, texts))
+
+
+def with_levels(columns: Columns, levels: Levels) -> Columns:
+    """Put the levels that are kept first, as `reset_index` does, and drop the others."""
+    kept = {name: columns[key] for key, name in levels.items() if name}
+    return kept | {name: cells for name, cells in columns.items() if name not in levels}
+
+
+class IndexReader(NamedTuple):
+    """Decides by a source's first batch which levels of its index are columns."""
+
+    options: ReadOptions
+    template: Template
+    is_for_training: bool
+    notes: Notes
+
+    def levels_in(self, columns: Columns) -> Levels:
+        return {key: self._column_name(key, columns) for key in filter(is_index, columns)}
+
+    def _column_name(self, key: str, columns: Columns) -> str | None:
+        if key in self.template.columns:
+            return key
+        name = key.removeprefix(INDEX_PREFIX)
+        is_named = not _UNNAMED.fullmatch(name)
+        if not is_named:
+            name = "index"
+        if name in columns:
+            return None
+        has_cells = getattr(columns[key], "type", None) != pa.null()
+        is_wanted = name in self.template.columns or name in self._named_by_user()
+        if is_named and is_wanted and has_cells:
+            return name
+        if (self.is_for_training or is_wanted) and holds_dates(columns[key]):
+            return name
+        if self.is_for_training and is_named:
+            self.notes.warn(f"Left out the index {name!r}; reset_index() makes it a column")
+        return None
+
+    def _named_by_user(self) -> list[str | None]:
+        options = self.options
+        names = [options.id_column, options.group_column, options.time_column]
+        for several in (options.targets, options.numeric, options.categorical, options.ignore):
+            names.extend(several or ())
+        return names
