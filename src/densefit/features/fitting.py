@@ -9,7 +9,7 @@ from densefit.features.images.compact import CompactImage
 from densefit.features.schema import Schema
 from densefit.features.standard import Standardised
 from densefit.features.tables.columns import Number
-from densefit.features.tables.encoders import Sample, Statistic, Style, fit_expansion
+from densefit.features.tables.encoders import AllRows, Sample, Statistic, Style, fit_expansion
 from densefit.features.tables.expansion import Expansion
 from densefit.features.tables.target_encoding import (
     Outcomes,
@@ -98,7 +98,8 @@ def _fit_table_features(
         columns += [Statistic("")] * (rows.width - len(columns))
     strata = target.strata(train.labels[sampled])
     sample = Sample(rows.cells(index[sampled]), strata, train.groups[sampled])
-    expansion = fit_expansion(columns, sample, lambda place: rows.column(place, index), style)
+    whole = AllRows(lambda place: rows.column(place, index), train.groups)
+    expansion = fit_expansion(columns, sample, whole, style)
     return TargetEncoded(encodings, expansion) if encodings else expansion
 
 

@@ -121,4 +121,12 @@ def _with_keys(old: Content, **new_names: str) -> Content:
     return {new_names.get(key, key): value for key, value in old.items()}
 
 
-MODEL_MIGRATIONS = {1: _from_format_1, 2: _from_format_2}
+def _from_format_3(old: Content, _tensors: dict[str, np.ndarray]) -> Content:
+    """A column may now have several tables of hashed categories."""
+    for column in old["schema"].get("columns", ()):
+        if buckets := column.pop("hashed", None):
+            column["hashed"] = [buckets | {"type": "buckets"}]
+    return old
+
+
+MODEL_MIGRATIONS = {1: _from_format_1, 2: _from_format_2, 3: _from_format_3}

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from densefit.support.errors import import_extra
-from densefit.support.graph import Graph, Node, Signature
+from densefit.support.graph import PADDED_NUMBER, Graph, Node, Signature
 
 if TYPE_CHECKING:
     from onnx import NodeProto, ValueInfoProto
@@ -19,9 +19,9 @@ _IR_VERSION = 8
 # Only a graph with one of these operators asks for its opset, so the others run on more runtimes.
 _FURTHER_OPSETS = {"StringSplit": {"": 20}, "MurmurHash3": {"com.microsoft": 1}}
 _IR_VERSION_OF_OPSET_20 = 9
-_STRING_OPERATORS = ("Trim", "LowerCase")
 _STRING_CONSTANTS = {
     "densefit/spare": np.array(["x"], object),
+    "densefit/zero": np.array(["0"], object),
     "densefit/first": np.array([0], np.int64),
     "densefit/last": np.array([-1], np.int64),
 }
@@ -35,8 +35,10 @@ def serialise(graph: Graph, metadata: dict[str, str]) -> bytes:
         helper.make_node("Identity", [value.name], [name])
         for name, (value, _) in graph.outputs.items()
     ]
-    has_strings = any(node.operator in _STRING_OPERATORS for node in graph.nodes)
-    constants = graph.constants | (_STRING_CONSTANTS if has_strings else {})
+    used = {name for node in nodes for name in node.input}
+    constants = graph.constants | {
+        name: array for name, array in _STRING_CONSTANTS.items() if name in used
+    }
     opsets = dict(_OPSETS)
     for node in nodes:
         opsets |= _FURTHER_OPSETS.get(node.op_type, {})
@@ -58,8 +60,11 @@ def serialise(graph: Graph, metadata: dict[str, str]) -> bytes:
 
 
 def _onnx_nodes(helper: ModuleType, node: Node) -> "Iterator[NodeProto]":
-    if node.operator in _STRING_OPERATORS:
+    if node.operator in ("Trim", "LowerCase"):
         yield from _string_nodes(helper, node)
+        return
+    if node.operator == "Unpad":
+        yield from _unpadding_nodes(helper, node)
         return
     attributes = {
         key: helper.np_dtype_to_tensor_dtype(value) if isinstance(value, np.dtype) else value
@@ -70,7 +75,7 @@ def _onnx_nodes(helper: ModuleType, node: Node) -> "Iterator[NodeProto]":
 
 def _string_nodes(helper: ModuleType, node: Node) -> "Iterator[NodeProto]":
     """ONNX's string operators fail on a batch that is empty or all blank, so a string is added."""
-    spare, first, last = _STRING_CONSTANTS
+    spare, first, last = "densefit/spare", "densefit/first", "densefit/last"
     padded, changed, counts, flat = (f"{node.name}/{step}" for step in range(4))
     yield helper.make_node("Concat", [*node.inputs, spare], [padded], axis=0)
     if node.operator == "Trim":  # A split into one piece removes the spaces at the ends.
@@ -80,6 +85,20 @@ def _string_nodes(helper: ModuleType, node: Node) -> "Iterator[NodeProto]":
         yield helper.make_node("StringNormalizer", [padded], [changed], **settings)
     yield helper.make_node("Reshape", [changed, last], [flat])
     yield helper.make_node("Slice", [flat, first, last], [node.name])
+
+
+def _unpadding_nodes(helper: ModuleType, node: Node) -> "Iterator[NodeProto]":
+    """ONNX cannot cut a string, so a whole number is parsed and then written anew."""
+    is_number, value = f"{node.name}/is_number", f"{node.name}/number"
+    yield helper.make_node(
+        "RegexFullMatch", node.inputs, [is_number], pattern=PADDED_NUMBER.pattern
+    )
+    yield helper.make_node("Where", [is_number, *node.inputs, "densefit/zero"], [value])
+    for dtype in map(np.dtype, (np.float64, np.int64, object)):
+        cast = f"{node.name}/{dtype}"
+        yield helper.make_node("Cast", [value], [cast], to=helper.np_dtype_to_tensor_dtype(dtype))
+        value = cast
+    yield helper.make_node("Where", [is_number, value, *node.inputs], [node.name])
 
 
 def _describe(helper: ModuleType, name: str, signature: Signature) -> "ValueInfoProto":

@@ -1,16 +1,20 @@
 """A small builder of computation graphs, in which arithmetic on a `Value` adds a node.
 
-The operators are ONNX's, with two more for strings: Trim and LowerCase. A graph only records them.
-`densefit.model.export` then has it written as an ONNX file or as C.
+The operators are ONNX's, with three more for strings: Trim, LowerCase and Unpad. A graph only
+records them. `densefit.model.export` then has it written as an ONNX file or as C.
 """
 
 import hashlib
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
+
+# A whole number as Unpad takes it. It has no more digits than a float64 holds exactly.
+PADDED_NUMBER = re.compile(r"\+?0*([0-9]{1,15})(?:\.0*)?")
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,19 @@ class Value:
         )
         return codes.astype(np.float64)
 
+    def look_up_integers(self, keys: np.ndarray, values: np.ndarray, otherwise: int) -> "Value":
+        return self.op(
+            "LabelEncoder",
+            domain="ai.onnx.ml",
+            keys_int64s=keys.tolist(),
+            values_int64s=values.tolist(),
+            default_int64=otherwise,
+        )
+
+    def hashed(self) -> "Value":
+        """The 32-bit MurmurHash3 of each string, as int64."""
+        return self.op("MurmurHash3", domain="com.microsoft", seed=0, positive=1).astype(np.int64)
+
     def trimmed(self) -> "Value":
         """Strings without the spaces at their ends."""
         return self.op("Trim")
@@ -70,6 +87,10 @@ class Value:
     def lower_case(self) -> "Value":
         """Only ASCII letters change, since "C" is the one locale that every machine has."""
         return self.op("LowerCase")
+
+    def unpadded(self) -> "Value":
+        """Strings in which a whole number such as 007, +7 or 7.0 has become 7."""
+        return self.op("Unpad")
 
     def astype(self, dtype: DTypeLike) -> "Value":
         return self.op("Cast", to=np.dtype(dtype))

@@ -1,22 +1,25 @@
-"""A column of categories. Only common, impersonal ones are stored by name; the rest are hashed."""
+"""A column of categories. Only common, impersonal ones are stored by name; the rest are hashed.
 
-import re
-import unicodedata
+Both kinds are matched and learnt alike. A category that only one source has is not stored at all.
+"""
+
+import hashlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import msgspec
 import numpy as np
 
 from densefit.data.cells import Cells, Tally
-from densefit.data.numerals import BOOLEANS
 from densefit.data.options import Dialect
 from densefit.data.spelling import as_text
 from densefit.features.tables import privacy
 from densefit.features.tables.columns import UNSEEN, Column, phrases
-from densefit.features.tables.hashing import HashedCategories, ascii_lower
+from densefit.features.tables.hashing import HashTable, fit_hash_tables
+from densefit.features.tables.spellings import likely_spellings, respelled
+from densefit.migrations.hash_buckets import HashBuckets
 from densefit.support import limits
 from densefit.support.graph import Graph, Value
 
@@ -24,65 +27,105 @@ FEW_CATEGORIES = 32  # Up to this many, one-hot encoding is quicker than embeddi
 
 # A column with more common values than this might list people who have many rows each.
 _MOST_NAMED = 64
-_STRAYS = 0.02  # Rare categories that cover at most this share of the rows are not hashed.
+_STRAYS = 0.02  # Values that make up no more than this share of the rows are exceptions to a list.
 _BLANKS = ("", "NA", "N/A", "?")
 _OTHER = "(other)"  # How a category without a stored name is written.
 _NEVER_HASHED = ("", _OTHER)
-_WHOLE = re.compile(r"([+-]?)0*(\d+)(?:[.,]0*)?")
-_UNMATCHED = -2  # In an ONNX graph, a cell that is left to the next way of matching.
+_UNMATCHED = -2  # A cell that is left to the next way of matching.
+
+
+class _Value(NamedTuple):
+    """A text that recurs in a column."""
+
+    text: str
+    rows: int
+    is_common: bool
 
 
 class Category(Column, frozen=True, tag="category"):
     kind = "category"
-    categories: dict[str, int]  # The codes of those that are named, the commonest first.
-    hashed: HashedCategories | None = None  # These get the next codes, also commonest first.
+    categories: dict[str, int]  # The codes of those that are named.
+    hashed: tuple[HashTable | HashBuckets, ...] = ()  # The first table that knows a text decides.
     # Whether training had a fixed list of categories, so that another one deserves a notice.
     is_closed: bool = True
     first_rare_code: int | None = None  # Categories from this code on are shared by few sources.
+    names_later_categories: bool = False  # Whether an update may store new categories by name.
 
     @classmethod
     def fit(cls, name: str, cells: Cells, dialect: Dialect, groups: np.ndarray) -> Self:
-        counts = cells.text_counts()
-        limits.CATEGORIES.check(len(counts), f"column {name!r} (which --ignore leaves out)")
-        ranked = sorted(counts, key=lambda text: (-counts[text], text))
-        places = {text: place for place, text in enumerate(ranked)}
-        texts, rows = np.array(ranked, object), np.array([counts[text] for text in ranked])
-        by_row = np.array([places[text] for text in cells.texts])[cells.codes]
-        sources = privacy.count_sources(by_row, groups)
-        is_common = sources >= privacy.least_sources(groups)
+        """The common categories get the first codes, the commonest first."""
+        values = _recurring_values(cells, groups, privacy.least_sources(groups))
+        common = [value for value in values if value.is_common]
+        # In a column that is otherwise a fixed list, rare values are more private than useful.
+        if len(cells) - _rows(common) <= _STRAYS * len(cells):
+            values = common
+        limits.CATEGORIES.check(len(values), f"column {name!r} (which --ignore leaves out)")
+        is_short = len(set(cells.texts)) <= privacy.FEW_VALUES
+        is_closed = is_short or len(cells) - _rows(values) <= _STRAYS * len(cells)
 
-        is_named = _may_be_named(name, texts, rows, is_common)
-        named = cls(name, {text: code for code, text in enumerate(texts[is_named])})
-        # A rare spelling of a named category is read as that category.
-        is_left = named._named_codes(ranked) == _UNMATCHED
-        is_listed = len(texts) <= privacy.FEW_VALUES or (
-            rows[is_left & ~is_common].sum() <= _STRAYS * len(cells)
+        names = _shareable_names(name, common, len(cells))
+        # An update may not be able to tell whose rows are whose. One person's many rows would
+        # then make their category look common.
+        is_impersonal = 0 < len(common) == len(names) and not privacy.has_large_source(groups)
+        empty = cls(name, {}, (), is_closed, len(common), is_impersonal)
+        return empty._adding(values, names)
+
+    def extended(self, cells: Cells, groups: np.ndarray) -> Self:
+        """A copy that also knows the new categories that recur here, with the next codes."""
+        is_new = self.encode(cells, Tally()) == UNSEEN
+        if not is_new.any():
+            return self
+        values = _recurring_values(
+            in_one_case(cells[is_new]), groups[is_new], privacy.LEAST_SOURCES
         )
-        is_closed = is_listed and not privacy.is_personal_header(name)
-        hashed, recurs = None, is_left & (sources > 1)
-        # A single category can be learnt as "none of the others".
-        if recurs.sum() > 1 and rows[recurs].sum() > _STRAYS * len(cells):
-            kept = is_left if len(texts) > FEW_CATEGORIES else recurs
-            hashed = HashedCategories.fit(
-                texts[kept].tolist(), sources[kept], is_common[kept], len(named.categories)
-            )
-        first_rare_code = len(named.categories) + int((is_left & is_common).sum())
-        return cls(name, named.categories, hashed, bool(is_closed), first_rare_code)
+        names = _shareable_names(self.name, values, len(cells), [*self.categories])
+        return self._adding(values, names if self.names_later_categories else set())
+
+    def _adding(self, values: list[_Value], names: set[str]) -> Self:
+        first_code = int(self.known_codes.max(initial=-1)) + 1
+        codes = {value.text: code for code, value in enumerate(values, first_code)}
+        # A named category matches any spelling, and so would take the cells of its look-alike.
+        hidden = {respelled(text) for text in codes if text not in names}
+        named = {
+            text: code
+            for text, code in codes.items()
+            if text in _BLANKS or (text in names and respelled(text) not in hidden)
+        }
+        hashed = self.hashed
+        if unnamed := {text: code for text, code in codes.items() if text not in named}:
+            hashed += tuple(fit_hash_tables(unnamed, len(hashed)))
+        return msgspec.structs.replace(self, categories=self.categories | named, hashed=hashed)
+
+    def keeping(self, used: np.ndarray) -> Self:
+        """A copy that knows only the categories with these codes."""
+        kept = set(used.tolist())
+        named = {text: code for text, code in self.categories.items() if code in kept}
+        tables = [table.keeping(used) for table in self.hashed]
+        hashed = tuple(table for table in tables if (table.codes >= 0).any())
+        column = msgspec.structs.replace(self, categories=named, hashed=hashed)
+        if self.embeddings and self._has_rare_codes and not column._has_rare_codes:
+            # Many of training's own categories are now unknown, so a new one is nothing unusual.
+            return msgspec.structs.replace(column, is_closed=False)
+        return column
+
+    @cached_property
+    def known_codes(self) -> np.ndarray:
+        """The codes of all the categories that are stored, by name or by hash."""
+        codes = np.concatenate([[*self.categories.values()], *(t.codes for t in self.hashed)])
+        return np.unique(codes[codes >= 0]).astype(int)
+
+    @property
+    def _has_rare_codes(self) -> bool:
+        return self.first_rare_code is not None and any(self.known_codes >= self.first_rare_code)
 
     @property
     def embeddings(self) -> int:
-        count = int(self.hashed.codes.max()) + 1 if self.hashed else len(self.categories)
+        count = len(self.known_codes)
         return count if count > FEW_CATEGORIES else 0
 
     @property
     def takes_strings(self) -> bool:
         return True
-
-    @property
-    def known_codes(self) -> np.ndarray:
-        """The codes of all the categories that are stored, by name or by hash."""
-        codes = np.append([*self.categories.values()], self.hashed.codes if self.hashed else [])
-        return np.unique(codes[codes >= 0]).astype(int)
 
     @cached_property
     def codes(self) -> dict[str, int]:
@@ -99,17 +142,23 @@ class Category(Column, frozen=True, tag="category"):
             loose[text]: code for text, code in self.categories.items() if fits[loose[text]] == 1
         }
 
-    def _named_codes(self, texts: Sequence[str]) -> np.ndarray:
+    def _look_up(self, texts: Sequence[str]) -> np.ndarray:
+        """Match each text exactly, or else by another spelling, or else by its hash."""
         exact, loose = self.codes, self._respelled_codes
-        return np.array(
+        codes = np.array(
             [exact[t] if t in exact else loose.get(respelled(t), _UNMATCHED) for t in texts],
             np.float64,
         )
+        left = np.flatnonzero(codes == _UNMATCHED)
+        codes[left] = UNSEEN
+        for table in self.hashed:
+            if len(left):
+                codes[left] = table.look_up([texts[place] for place in left])
+                left = left[codes[left] == UNSEEN]
+        return codes
 
     def encode(self, cells: Cells, surprises: Tally) -> np.ndarray:
-        codes = self._named_codes(cells.texts)
-        left = np.flatnonzero(codes == _UNMATCHED)
-        codes[left] = self.hashed([cells.texts[n] for n in left]) if self.hashed else UNSEEN
+        codes = self._look_up(cells.texts)
         surprises.note("unseen", cells, codes == UNSEEN)
         return codes[cells.codes]
 
@@ -118,75 +167,34 @@ class Category(Column, frozen=True, tag="category"):
             return None
         if (code := self.codes.get(str(cell))) is not None or not self.hashed:
             return code
-        texts = [as_text(cell)]
-        if self._named_codes(texts)[0] != _UNMATCHED:
-            return None
-        found = float(self.hashed(texts)[0])
+        found = float(self._look_up([as_text(cell)])[0])
         return None if found == UNSEEN and self.is_closed else found
 
     def findings(self, surprises: Tally) -> list[str]:
-        return phrases(
-            surprises,
-            unseen="with a category that the model does not know, such as {}" * self.is_closed,
-        )
+        if not self.is_closed:
+            return []
+        return phrases(surprises, unseen="with a category that the model does not know, such as {}")
 
     def onnx_values(self, graph: Graph, input_name: str) -> Value:
-        """Match as `encode` does: exactly, or else by another spelling, or else by the hash."""
+        """Match as `encode` does. Each way of matching overrules those that it comes before."""
         cells = graph.input(input_name, object).trimmed()
-        lower_case = cells.lower_case()
-        spellings = sorted(set(_NEVER_HASHED).union(*map(_spellings, self.categories)))
+        codes: Value | np.ndarray = np.array(UNSEEN)
+        for table in reversed(self.hashed):
+            codes = _or_else(table.onnx(cells), UNSEEN, codes)
         loose = {
-            ascii_lower(text): code
-            for text in spellings
-            if (code := self._respelled_codes.get(respelled(text))) is not None
+            spelling: self._respelled_codes[respelled(text)]
+            for text in (*_NEVER_HASHED, *self.categories)
+            if respelled(text) in self._respelled_codes
+            for spelling in sorted(likely_spellings(text))
         }
-        codes = self.hashed.onnx(lower_case) if self.hashed else np.array(UNSEEN)
-        for strings, table in ((lower_case, loose), (cells, self.codes)):
-            found = strings.look_up(table, _UNMATCHED)
-            codes = found.op("Equal", np.array(_UNMATCHED, np.float64)).op("Where", codes, found)
-        assert isinstance(codes, Value)
-        return codes
+        folded = cells.lower_case()
+        if any(map(str.isdigit, loose)):
+            folded = folded.unpadded()
+        codes = _or_else(folded.look_up(loose, _UNMATCHED), _UNMATCHED, codes)
+        return _or_else(cells.look_up(self.codes, _UNMATCHED), _UNMATCHED, codes)
 
     def spell(self, value: float) -> str:
         return next((text for text, code in self.categories.items() if code == value), _OTHER)
-
-    def extended(self, cells: Cells, groups: np.ndarray) -> Self:
-        """A copy that also knows the new categories that recur among these cells.
-
-        Their codes follow all the present ones. The rules on what may be named are those of `fit`.
-        """
-        is_new = self.encode(cells, Tally()) == UNSEEN
-        cells = in_one_case(cells) if self.categories else cells
-        texts, by_row = np.unique(np.array(cells.texts, object)[cells.codes], return_inverse=True)
-        sources = privacy.count_sources(by_row, groups)
-        is_common = sources >= privacy.least_sources(groups)
-        is_added = (sources > 1) & (np.bincount(by_row, is_new) > 0) & (texts != _OTHER)
-        is_named = is_added & _may_be_named(self.name, texts, np.bincount(by_row), is_common)
-        first_code = int(self.known_codes.max(initial=-1)) + 1
-        named = {text: code for code, text in enumerate(texts[is_named], start=first_code)}
-        hashed, first_code = self.hashed, first_code + len(named)
-        if unnamed := texts[is_added & ~is_named].tolist():
-            hashed = (hashed or HashedCategories.empty(unnamed)).adding(unnamed, first_code)
-        return msgspec.structs.replace(self, categories=self.categories | named, hashed=hashed)
-
-    def keeping(self, used: np.ndarray) -> Self:
-        """A copy that knows only the categories with these codes."""
-        kept = set(used.tolist())
-        return msgspec.structs.replace(
-            self,
-            categories={text: code for text, code in self.categories.items() if code in kept},
-            hashed=self.hashed and self.hashed.keeping(used),
-        )
-
-
-def respelled(text: str) -> str:
-    """Normalise spellings that spreadsheets mix up: 1.0 and 1, 02111 and 2111, TRUE and yes."""
-    text = as_text(text).casefold().strip("'")
-    if whole := _WHOLE.fullmatch(text):
-        return whole[1].strip("+") + whole[2]
-    if re.fullmatch(r"[+-]?\d*[.,]\d+", text):
-        return text.replace(",", ".").rstrip("0")
-    return f"{BOOLEANS[text]:.0f}" if text in BOOLEANS else text
 
 
 def in_one_case(cells: Cells) -> Cells:
@@ -200,22 +208,47 @@ def in_one_case(cells: Cells) -> Cells:
     return cells if spelled == cells.texts else Cells.from_objects(spelled)[cells.codes]
 
 
-def _spellings(text: str) -> Iterator[str]:
-    """The likely ways to write a category, which an ONNX graph lists in place of `respelled`."""
-    plain = respelled(text)
-    for case in (text, plain, text.lower(), text.upper(), text.title(), text.capitalize()):
-        yield from (case, unicodedata.normalize("NFD", case))
-    yield from (f"{plain}.0", plain.replace(".", ","))
-    yield from (word for word, value in BOOLEANS.items() if f"{value:.0f}" == plain)
+def _recurring_values(cells: Cells, groups: np.ndarray, least_sources: int) -> list[_Value]:
+    """The texts that two or more sources have: the common ones and then the others, by size."""
+    places: dict[str, int] = {}
+    by_row = np.array([places.setdefault(text, len(places)) for text in cells.texts])[cells.codes]
+    texts = list(places)
+    rows = np.bincount(by_row)
+    sources = privacy.count_sources(by_row, groups)
+    values = sorted(
+        _Value(texts[n], int(rows[n]), sources[n] >= least_sources or texts[n] in _BLANKS)
+        for n in np.flatnonzero(sources > 1)
+    )
+    # A rare spelling of a common category is read as that category.
+    fits = Counter(respelled(value.text) for value in values if value.is_common)
+    values = [value for value in values if value.is_common or fits[respelled(value.text)] != 1]
+    if len(values) > _MOST_NAMED:
+        # Codes in alphabetical order would help to guess the texts. Only someone who already
+        # knows them all can repeat this shuffle.
+        digest = hashlib.sha256(repr([value.text for value in values]).encode()).digest()
+        np.random.default_rng(list(digest)).shuffle(values)
+    return sorted(values, key=lambda value: (not value.is_common, -value.rows))
 
 
-def _may_be_named(
-    name: str, texts: np.ndarray, rows: np.ndarray, is_common: np.ndarray
-) -> np.ndarray:
-    """Which categories are common and impersonal enough for a model file to hold their names."""
-    is_blank = np.array([text in _BLANKS for text in texts])
-    if privacy.is_personal_header(name) or privacy.may_name_people(texts[is_common]):
-        return is_blank
-    is_named = is_common & ((is_common.sum() <= _MOST_NAMED) | (rows > rows.sum() / FEW_CATEGORIES))
-    is_named[is_named] = [not privacy.has_identifier(text) for text in texts[is_named]]
-    return is_named | is_blank
+def _rows(values: list[_Value]) -> int:
+    return sum(value.rows for value in values)
+
+
+def _shareable_names(
+    heading: str, values: list[_Value], rows: int, known: Sequence[str] = ()
+) -> set[str]:
+    """The texts that are common and impersonal enough for a model file to hold.
+
+    `rows` is the length of the column, and `known` has the names that it already holds.
+    """
+    common = [value for value in values if value.is_common]
+    texts = [*known, *(value.text for value in common)]
+    if privacy.is_personal_header(heading) or privacy.may_name_people(texts):
+        return set()
+    if len(texts) > _MOST_NAMED:
+        common = [value for value in common if value.rows > rows / FEW_CATEGORIES]
+    return {value.text for value in common if not privacy.has_identifier(value.text)}
+
+
+def _or_else(found: Value, no_match: float, otherwise: Value | np.ndarray) -> Value:
+    return found.op("Equal", np.array(no_match, np.float64)).op("Where", otherwise, found)

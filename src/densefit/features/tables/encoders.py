@@ -35,7 +35,6 @@ _PERIODS_IN_DAYS = (1.0, 7.0, 365.2425)
 _PIECE_GAINS = {False: 0.12, True: 0.18}
 _LEAST_RELEVANCE = 0.2
 _MOST_FLAGS = 1000  # The most categories of a column that are one-hot encoded.
-_LEAST_ROWS_FOR_EMBEDDING = 2
 _LEAST_MISSING_ROWS = 5  # With fewer, a column's missing-value indicator is scaled down.
 _TERM_GAIN = 0.15
 _STATISTIC_BINS = 4
@@ -64,6 +63,13 @@ class Sample(NamedTuple):
     groups: np.ndarray
 
 
+class AllRows(NamedTuple):
+    """All the training rows, since a sample would miss rare categories."""
+
+    column: Callable[[int], np.ndarray]
+    groups: np.ndarray
+
+
 @dataclass
 class _Draft:
     """The features chosen so far, to which each column's encoder adds its own."""
@@ -71,7 +77,7 @@ class _Draft:
     style: Style
     strata: np.ndarray  # Of the sample.
     groups: np.ndarray  # Of the sample.
-    whole_column: Callable[[int], np.ndarray]  # A sample would miss the rare categories.
+    whole: AllRows
     centres: np.ndarray
     scales: np.ndarray
     relevance: np.ndarray
@@ -84,18 +90,13 @@ class _Draft:
 
 
 def fit_expansion(
-    columns: Sequence[AnyColumn],
-    sample: Sample,
-    whole_column: Callable[[int], np.ndarray],
-    style: Style,
+    columns: Sequence[AnyColumn], sample: Sample, whole: AllRows, style: Style
 ) -> Expansion:
     rows, count = sample.rows.astype(np.float64), len(columns)
     strata = commonest_classes(sample.strata)
     is_weighed = style.is_robust and not style.is_gated
     relevance = _relevance(columns, rows, strata) if is_weighed else np.ones(count)
-    draft = _Draft(
-        style, strata, sample.groups, whole_column, np.zeros(count), np.ones(count), relevance
-    )
+    draft = _Draft(style, strata, sample.groups, whole, np.zeros(count), np.ones(count), relevance)
     for place, column in enumerate(columns):
         _ENCODERS[type(column)].add(draft, place, column, rows[:, place])
     if not (draft.numbers or draft.flags):
@@ -178,21 +179,19 @@ def _add_date(draft: _Draft, place: int, column: AnyColumn, cells: np.ndarray) -
             draft.waves += [(place, 0.0, slope), (place, np.pi / 2 / slope, slope)]
 
 
-def _add_category(draft: _Draft, place: int, column: AnyColumn, cells: np.ndarray) -> None:
+def _add_category(draft: _Draft, place: int, column: AnyColumn, _cells: np.ndarray) -> None:
+    """A category gets weights of its own only if they cannot learn one source's label."""
     assert isinstance(column, Category)
-    if draft.style.has_embeddings:
-        cells = draft.whole_column(place)
+    cells = draft.whole.column(place)
     known = cells[cells >= 0].astype(np.int64)
-    codes = np.flatnonzero(
-        np.bincount(known) >= (_LEAST_ROWS_FOR_EMBEDDING if column.embeddings else 1)
-    )
-    if column.embeddings:
-        is_kept = codes < (np.inf if column.first_rare_code is None else column.first_rare_code)
-        # A rare category's own weights are barely trained, so they serve only where there is no
-        # target encoding.
-        if not draft.style.has_embeddings:
-            is_kept |= count_sources(known, draft.groups[cells >= 0])[codes] > 1
-        codes = codes[is_kept]
+    is_kept = np.bincount(known) > 1
+    rare = slice(column.first_rare_code, None)
+    # A rare category's own weights are barely trained, so target encoding serves it better.
+    if column.embeddings and draft.style.has_embeddings and column.first_rare_code is not None:
+        is_kept[rare] = False
+    elif len(is_kept[rare]):
+        is_kept[rare] = count_sources(known, draft.whole.groups[cells >= 0])[rare] > 1
+    codes = np.flatnonzero(is_kept)
     if draft.style.has_embeddings and len(codes) > FEW_CATEGORIES:
         draft.sparse_features.append(
             CategoryFeatures(place, float(draft.relevance[place]), codes.astype(np.int32))

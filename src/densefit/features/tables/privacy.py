@@ -18,7 +18,9 @@ _LEAST_IDENTIFIER = 1e6
 
 _EMAIL = r"[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63})+"
 _PHONE = r"\+\d[\d ().-]{7,}|\(?\d{2,5}\)?[ .-]\d{2,4}[ .-]\d{4}|0\d{3,4} ?\d{3} ?\d{3,4}"
-_CONTACT_DETAIL = re.compile(f"{_EMAIL}|{_PHONE}")
+# Without a country code or an area code in brackets, digits may be a barcode or a part's number.
+_CERTAIN_PHONE = r"(?:\+\d{1,3}[ -](?:\(\d{1,5}\) ?)?|\(\d{2,5}\) ?)\d(?:[ .-]?\d){6,11}"
+_CONTACT_DETAIL = re.compile(f"{_EMAIL}|{_CERTAIN_PHONE}")
 _LONG_NUMBER = r"\d(?:[ ()./-]{0,2}\d){4,}"
 _IDENTIFIER_IN_TEXT = re.compile(f"{_EMAIL}|{_LONG_NUMBER}")
 _IDENTIFIER_IN_CATEGORY = re.compile(rf"{_EMAIL}|{_PHONE}|\d{{7}}|\b\d{{3}}-\d{{4}}\b")
@@ -43,9 +45,15 @@ def least_sources(groups: np.ndarray) -> int:
     return min(count, int(np.clip(count // 4, 2, LEAST_SOURCES)))
 
 
+def has_large_source(groups: np.ndarray) -> bool:
+    """Whether one source has so many rows that they alone could pass for a common value."""
+    return bool(np.unique(groups, return_counts=True)[1].max() >= LEAST_SOURCES)
+
+
 def count_sources(codes: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """For each code from 0 on, the number of distinct groups among its rows."""
-    groups = np.unique(groups, return_inverse=True)[1]
+    if groups.min(initial=0) < 0 or groups.max(initial=0) >= 2**31:
+        groups = np.unique(groups, return_inverse=True)[1]
     radix = groups.max(initial=0) + 1
     # Sorting is many times quicker than np.unique when most pairs are distinct.
     pairs = np.sort(codes.astype(np.int64) * radix + groups)

@@ -1,7 +1,8 @@
 """Target encoding: extra columns with the row count and the mean label of each row's category.
 
 It applies to columns with many categories, and to pairs of them. The embedding of a rare category
-gets few updates, whereas these statistics make direct use of its few rows.
+gets few updates, whereas these statistics make direct use of its few rows. A category or pair
+that only one source has gets none, since they would give that source's label away.
 """
 
 from collections.abc import Sequence
@@ -15,8 +16,8 @@ from densefit.features.base import Features
 from densefit.features.encoded import Encoded
 from densefit.features.tables.categories import Category
 from densefit.features.tables.expansion import Expansion
-from densefit.features.tables.hashing import BUCKETS_PER_VALUE
 from densefit.features.tables.inference import AnyColumn
+from densefit.features.tables.privacy import count_sources
 from densefit.features.weighting import row_equivalents
 from densefit.support.arrays import Array
 from densefit.support.graph import Value
@@ -28,10 +29,9 @@ _PRIOR_ROWS = 5  # Each mean is shrunk towards the overall mean, as if by this m
 _INNER_FOLDS = 10
 _MOST_PAIRED = 7
 _MOST_COLUMNS = 120
-_LEAST_REPEATS = 0.3  # The share of rows whose pair of categories another row must have too.
 _RADIX = 2**20  # Above any code.
 _MIXER, _PRIME = 16_777_619, 2**31 - 1
-# The mean of one row would give its target away, so means are rounded to this share of a deviation.
+# A mean of few rows says much about each, so means are rounded to this share of a deviation.
 _RESOLUTION = 1 / 32
 
 
@@ -42,6 +42,7 @@ class Outcomes(NamedTuple):
     deviations: np.ndarray  # The standard deviation of each target.
     weights: np.ndarray  # How many rows each row counts as.
     folds: np.ndarray  # A row is encoded from the other folds. A group is never split.
+    groups: np.ndarray
 
     @classmethod
     def of(cls, targets: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> Self:
@@ -50,18 +51,21 @@ class Outcomes(NamedTuple):
         deviations = np.sqrt(np.average(departures**2, 0, weights))
         _, firsts, places = np.unique(groups, return_index=True, return_inverse=True)
         folds = np.random.default_rng(0).integers(_INNER_FOLDS, size=len(groups))[firsts[places]]
-        return cls(departures, np.where(deviations > 0, deviations, 1), weights, folds)
+        return cls(departures, np.where(deviations > 0, deviations, 1), weights, folds, places)
 
     def totals(self, places: np.ndarray, count: int) -> np.ndarray:
-        """For each of `count` keys, the total weight of its rows and their summed departures."""
+        """For each of `count` keys: its sources, its rows' weight and their summed departures."""
+        sources = count_sources(places, self.groups)
         parts = (self.weights, *(self.weights * self.departures.T))
-        return np.column_stack([np.bincount(places, part, count) for part in parts])
+        sums = [np.bincount(places, part, count) for part in parts]
+        return np.column_stack([np.pad(sources, (0, count - len(sources))), *sums])
 
     def figures(self, totals: np.ndarray) -> np.ndarray:
         """From `totals` to the encoding: the log of the count, and the shrunk means, rounded."""
-        exact = np.hstack([np.log1p(totals[:, :1]), totals[:, 1:] / (totals[:, :1] + _PRIOR_ROWS)])
+        sources, weights, departures = np.hsplit(totals, [1, 2])
+        exact = np.hstack([np.log1p(weights), departures / (weights + _PRIOR_ROWS)])
         steps = _RESOLUTION * np.append(1, self.deviations)
-        return (exact / steps).round() * steps
+        return np.where(sources > 1, (exact / steps).round() * steps, 0)
 
 
 class TargetEncoding(msgspec.Struct, frozen=True):
@@ -70,19 +74,16 @@ class TargetEncoding(msgspec.Struct, frozen=True):
     columns: tuple[int, ...]
     keys: np.ndarray  # Sorted. Each stands for a category or a pair of them.
     figures: np.ndarray  # A row for each key, and one of zeros for any other.
-    # Pairs are hashed into so many buckets, or the keys would list the combinations of real rows.
-    buckets: int | None = None
+    buckets: int | None = None  # Format 3 hashed the keys of pairs into so many buckets.
 
     @classmethod
     def fit(cls, columns: tuple[int, ...], rows: np.ndarray, outcomes: Outcomes) -> Self:
-        buckets = None
-        if len(columns) > 1:
-            buckets = BUCKETS_PER_VALUE * len(np.unique(_keys(rows, columns)))
-        keys, places = np.unique(_keys(rows, columns, buckets), return_inverse=True)
-        totals = outcomes.totals(places, len(keys) + 1)
-        is_used = totals[:-1, 0] > 0
-        figures = outcomes.figures(totals[np.append(is_used, True)])
-        return cls(columns, keys[is_used], figures.astype(np.float32), buckets)
+        keys, places = np.unique(_keys(rows, columns), return_inverse=True)
+        figures = outcomes.figures(outcomes.totals(places, len(keys) + 1))
+        is_known = np.zeros(len(keys), bool)
+        is_known[places] = _are_known(rows, columns)
+        is_used = is_known & figures[:-1].any(axis=1)
+        return cls(columns, keys[is_used], figures[np.append(is_used, True)].astype(np.float32))
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         keys = _keys(rows, self.columns, self.buckets)
@@ -96,11 +97,12 @@ class TargetEncoding(msgspec.Struct, frozen=True):
 
     def out_of_fold(self, rows: np.ndarray, outcomes: Outcomes) -> np.ndarray:
         """Encode the training rows themselves, each from the labels in the other folds only."""
-        keys, places = np.unique(_keys(rows, self.columns, self.buckets), return_inverse=True)
+        keys, places = np.unique(_keys(rows, self.columns), return_inverse=True)
         cells = outcomes.folds * len(keys) + places
         by_fold = outcomes.totals(cells, _INNER_FOLDS * len(keys))
         whole = by_fold.reshape(_INNER_FOLDS, len(keys), -1).sum(axis=0)
-        return outcomes.figures(whole[places] - by_fold[cells])
+        figures = outcomes.figures(whole[places] - by_fold[cells])
+        return np.where(_are_known(rows, self.columns)[:, None], figures, 0)
 
     def onnx(self, rows: Value) -> Value:
         codes = rows.take(self.columns, 1) + np.array(1.0)
@@ -108,13 +110,7 @@ class TargetEncoding(msgspec.Struct, frozen=True):
         if self.buckets:
             mixer, prime, buckets = (np.array(n, np.int64) for n in (_MIXER, _PRIME, self.buckets))
             keys = (keys * mixer).op("Mod", prime).op("Mod", buckets)
-        places = keys.op(
-            "LabelEncoder",
-            domain="ai.onnx.ml",
-            keys_int64s=self.keys.tolist(),
-            values_int64s=list(range(len(self.keys))),
-            default_int64=-1,
-        )
+        places = keys.look_up_integers(self.keys, np.arange(len(self.keys)), -1)
         return rows.graph.node("Gather", self.figures, places).astype(np.float64)
 
 
@@ -170,11 +166,7 @@ def fit_target_encodings(
     """Fit the encodings whose out-of-fold values predict the labels significantly, best first."""
 
     def predictive(candidates: list[tuple[int, ...]]) -> list[TargetEncoding]:
-        fitted = (
-            TargetEncoding.fit(each, rows, outcomes)
-            for each in candidates
-            if len(np.unique(_keys(rows, each))) < (1 - _LEAST_REPEATS / 2) * len(rows)
-        )
+        fitted = (TargetEncoding.fit(columns, rows, outcomes) for columns in candidates)
         judged = [(_agreement(each, rows, outcomes), each) for each in fitted]
         return [
             each for agreement, each in sorted(judged, key=lambda pair: -pair[0]) if agreement > 4
@@ -204,6 +196,11 @@ def _agreement(encoding: TargetEncoding, rows: np.ndarray, outcomes: Outcomes) -
     means = encoding.out_of_fold(rows, outcomes)[:, 1:]
     products = outcomes.weights * (means * outcomes.departures).sum(axis=1)
     return float(products.sum() / (np.linalg.norm(products) + 1e-12))
+
+
+def _are_known(rows: np.ndarray, columns: tuple[int, ...]) -> np.ndarray:
+    """Unknown categories share a code, but nothing else, so they get no statistics."""
+    return (rows[:, columns] >= 0).all(axis=1)
 
 
 def _keys(rows: np.ndarray, columns: tuple[int, ...], buckets: int | None = None) -> np.ndarray:

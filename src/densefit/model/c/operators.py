@@ -247,6 +247,7 @@ RULES: dict[str, Callable[..., Tensor]] = {
     "Tanh": partial(_libm, "tanh"),
     "Transpose": _transpose,
     "Trim": _trim,
+    "Unpad": partial(_helper, "unpad"),
     "Unsqueeze": _unsqueeze,
     "Where": partial(_expression, "({0} ? {1} : {2})"),
 }
