@@ -70,16 +70,16 @@ def test_duplicates_of_a_row_do_not_make_its_value_common():
     assert b"private" not in shared_bytes(quick(frame, epochs=1))
 
 
-def test_candidates_cannot_be_confirmed_against_hashed_categories():
-    names = [f"K{n:06}" for n in range(0, 20_000, 100)]
+def test_hashes_do_not_single_out_the_real_names_among_many_candidates():
+    names = [f"K{n:06}" for n in range(0, 100_000, 1000)]
     model = quick(visits(names, 8), categorical="who", epochs=1)
-    candidates = pd.DataFrame({"who": [f"K{n:06}" for n in range(20_000)], "x": 0.0})
+    candidates = pd.DataFrame({"who": [f"K{n:06}" for n in range(100_000)], "x": 0.0})
     codes = model.encode(candidates)[:, 0]
-    assert len(set(codes[::100])) == len(names)  # No two common categories share a bucket.
-    assert np.bincount(codes[codes >= 0].astype(int)).min() > 1
-    assert (codes >= 0).sum() > 10 * len(names)
-    # Alphabetical codes would single out the real names among those in a bucket.
-    assert abs(np.corrcoef(codes[::100], np.arange(len(names)))[0, 1]) < 0.3
+    assert len(set(codes[::1000])) == len(names)
+    # A few others match by chance, but fewer than one in a thousand.
+    assert 0 < (codes >= 0).sum() - len(names) < 100
+    # Alphabetical codes would tell the real names from those.
+    assert abs(np.corrcoef(codes[::1000], np.arange(len(names)))[0, 1]) < 0.3
 
 
 def test_hashed_categories_are_learnt_and_survive_a_spreadsheet():

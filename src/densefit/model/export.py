@@ -14,6 +14,7 @@ import numpy as np
 from densefit.data.options import Names
 from densefit.features.encoded import Encoded
 from densefit.features.images.views import View
+from densefit.features.tables.columns import UNSEEN
 from densefit.model import onnx_file
 from densefit.model.c import source as c_source
 from densefit.model.record import Member, ModelRecord
@@ -93,6 +94,9 @@ def _model_graph(record: ModelRecord, taken_names: Names) -> tuple[Graph, dict[s
         len(views) * sum(member.weight for member in record.members)
     )
     mean = record.target.onnx_exposed(mean, rows)
+    if (column := record.target.new_value_column) is not None:
+        is_new = rows.take([column], 1).op("Equal", np.array(UNSEEN))
+        mean = record.target.onnx_for_new_values(mean, is_new)
     if record.training_range and record.training_range.extrapolation:
         widening = record.training_range.onnx_widening(rows)
         mean = graph.node("Concat", mean.astype(np.float64), widening, axis=1)
