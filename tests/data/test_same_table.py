@@ -167,6 +167,13 @@ def test_an_index_is_a_column_only_if_it_holds_dates(source, index, column, has_
     assert any("index" in note.text for note in raw.notes if note.is_notice) == has_notice
 
 
+@pytest.mark.parametrize("source", ["pandas", "arrow", "parquet"])
+def test_an_index_that_repeats_a_column_adds_nothing(source):
+    rows = people(40).assign(day=DAYS).set_index("day", drop=False)
+    for data in (rows, rows.rename_axis(None)):
+        assert load_dataset(SOURCES[source](data)).columns == tuple(rows)
+
+
 def test_a_model_finds_its_columns_in_an_index(model):
     rows = people(40).set_axis(DAYS.rename("day"))
     dated = quick(rows)

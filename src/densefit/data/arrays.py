@@ -87,7 +87,9 @@ class NpzFile(FileSource):
 def as_array(data: object) -> Inputs:
     """Check an array of inputs. With two axes it is a matrix, and with three or four, images."""
     if is_sparse(data):
-        matrix = data.tocsr()  # type: ignore[attr-defined]
+        from scipy.sparse import csr_array
+
+        matrix = csr_array(data)
         _refuse_nan(matrix.data)
         return matrix
     array = as_numbers(data)

@@ -19,7 +19,7 @@ Columns: TypeAlias = dict[str, RawColumn]
 TableBatch: TypeAlias = pa.RecordBatch | pa.Table | dict
 # A source that skips empty rows adds a column of this name, with each row's number in its file.
 ROW_NUMBERS = "__densefit_row_number__"
-# This starts the name of a column that holds a named level of a pandas index.
+# This starts the name of a column that holds a level of a pandas index.
 INDEX_PREFIX = "__index:"
 
 CELLS_PER_BATCH = 400_000
@@ -35,14 +35,12 @@ def as_columns(batch: TableBatch) -> Columns:
     if isinstance(batch, dict):
         return dict(zip(column_names(batch), batch.values()))
     columns = dict(zip(column_names(batch.schema.names), plain_columns(batch)))
-    written = batch.schema.pandas_metadata or {}
-    names = {field["field_name"]: field["name"] for field in written.get("columns", ())}
-    for level in written.get("index_columns", ()):
+    for level in (batch.schema.pandas_metadata or {}).get("index_columns", ()):
         if isinstance(level, dict):  # A range, whose numbers are not stored with the rows.
             if level["name"] is not None:
                 columns[f"{INDEX_PREFIX}{level['name']}"] = pa.nulls(len(batch))
-        elif level in columns and names[level] is not None:
-            columns[f"{INDEX_PREFIX}{names[level]}"] = columns.pop(level)
+        elif level in columns:
+            columns[INDEX_PREFIX + level] = columns.pop(level)
     return columns
 
 

@@ -45,10 +45,12 @@ class LazyFrame(SinglePass):
         return _is_lazy_frame(self.data)
 
     def fetch(self) -> Iterator[TableBatch]:
-        if nw.dependencies.is_polars_lazyframe(self.data) and hasattr(self.data, "collect_batches"):
-            return map(_columns_of, self.data.collect_batches())
-        frame = nw.from_native(self.data).collect()  # type: ignore[call-overload]
-        return iter([_columns_of(frame.to_native())])
+        if not nw.dependencies.is_polars_lazyframe(self.data):
+            yield _columns_of(self.data.compute())  # type: ignore[attr-defined]
+        elif hasattr(self.data, "collect_batches"):
+            yield from map(_columns_of, self.data.collect_batches())
+        else:
+            yield _columns_of(self.data.collect())
 
 
 class ArrowDataset(Source):
@@ -118,12 +120,16 @@ def _is_eager_frame(data: object) -> bool:
 
 
 def _is_lazy_frame(data: object) -> bool:
-    return nw.dependencies.is_polars_lazyframe(data) or nw.dependencies.is_dask_dataframe(data)
+    return nw.dependencies.is_polars_lazyframe(data) or _is_a(data, "dask.dataframe", "DataFrame")
 
 
 def _is_dataset(data: object) -> bool:
-    datasets = sys.modules.get("pyarrow.dataset")  # It is slow to import, and then needless.
-    return datasets is not None and isinstance(data, datasets.Dataset)
+    return _is_a(data, "pyarrow.dataset", "Dataset")
+
+
+def _is_a(data: object, module: str, kind: str) -> bool:
+    """These modules are slow to import, and nothing is of their classes until they are."""
+    return isinstance(data, getattr(sys.modules.get(module), kind, ()))
 
 
 def _is_stream(data: object) -> bool:

@@ -51,20 +51,19 @@ class IndexReader(NamedTuple):
         return {key: self._column_name(key, columns) for key in filter(is_index, columns)}
 
     def _column_name(self, key: str, columns: Columns) -> str | None:
-        if key in self.template.columns:
-            return key
-        name = key.removeprefix(INDEX_PREFIX)
+        name, cells = key.removeprefix(INDEX_PREFIX), columns[key]
         is_named = not _UNNAMED.fullmatch(name)
+        is_stored = getattr(cells, "type", None) != pa.null()
+        if name in columns and name != key:
+            return None  # The index is a copy of a column.
+        if is_stored and name in (*self.template.columns, *self._named_by_user()):
+            return name
         if not is_named:
             name = "index"
-        if name in columns:
-            return None
-        has_cells = getattr(columns[key], "type", None) != pa.null()
-        is_wanted = name in self.template.columns or name in self._named_by_user()
-        if is_named and is_wanted and has_cells:
-            return name
-        if (self.is_for_training or is_wanted) and holds_dates(columns[key]):
-            return name
+        may_be_input = self.is_for_training or name in self.template.columns
+        if may_be_input and name not in columns and holds_dates(cells):
+            is_copy = any(cells == other for other in columns.values() if other is not cells)
+            return None if is_copy and self.is_for_training else name
         if self.is_for_training and is_named:
             self.notes.warn(f"Left out the index {name!r}; reset_index() makes it a column")
         return None

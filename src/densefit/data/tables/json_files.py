@@ -63,8 +63,8 @@ def records_in(document: list | dict, template: Template) -> list[Record]:
         case {"columns": [*names], "data": [*rows]}:
             return _indexed(_zipped(column_names(names), rows), document.get("index", []))
         case {"schema": {"primaryKey": [*index]}, "data": [*records]}:
-            keys = {name: INDEX_PREFIX + name for name in index} | {"index": UNNAMED_INDEX}
-            return [{keys[k] if k in index else k: row[k] for k in row} for row in records]
+            keys = {key: UNNAMED_INDEX if key == "index" else INDEX_PREFIX + key for key in index}
+            return [{keys.get(key, key): cell for key, cell in row.items()} for row in records]
         case dict():
             return _in_object(document, set(template.columns))
     raise DensefitError("it holds neither a list of records nor an object of columns")

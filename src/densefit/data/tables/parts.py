@@ -31,14 +31,8 @@ _LOGS = {
     "metadata/*.metadata.json": "Iceberg",
     "_spark_metadata": "Spark streaming",
 }
-_RUN_FILES = (
-    "config.toml",
-    "history.csv",
-    "model.safetensors",
-    "checkpoint.safetensors",
-    "study.json",
-    "curve.csv",
-)
+_RUN_FILES = {"config.toml", "history.csv", "model.safetensors", "study.json", "curve.csv"}
+_RUN_FILES |= {"checkpoint.safetensors"}
 _OTHER_FILES_TO_TRY = 20
 
 
@@ -226,7 +220,7 @@ def _is_no_data(path: Path) -> bool:
 
 
 def _is_run_folder(path: Path) -> bool:
-    return path.is_dir() and sum((path / name).exists() for name in _RUN_FILES) >= 2
+    return path.is_dir() and len(_RUN_FILES.intersection(os.listdir(path))) >= 2  # noqa: PTH208
 
 
 def _uncommitted_in(folder: Path) -> list[Path]:
