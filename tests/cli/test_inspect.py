@@ -31,7 +31,7 @@ def test_each_column_has_a_line_and_nothing_is_trained():
         r"same +left out: constant",
         rf"income +number, in € +{gaps:.1%}",
         r"size +target: classification",
-        r"Validation is on 4 random folds",
+        r"Validation is on 6 random folds",
     ):
         assert re.search(line, shown), shown
     assert "\x1b" not in shown

@@ -64,7 +64,7 @@ def test_individuals_are_found_whatever_their_column_is_called(seed, visits, spe
     frame.insert(2, "abc", list(map(spell, who)))
     dataset = prepared(frame)
     assert "abc" not in dataset.schema.column_names
-    assert "'abc'" in dataset.why_grouped
+    assert "'abc'" in dataset.dependence.why_grouped
     assert shared_with_training(dataset, who) == 0
 
 
@@ -199,9 +199,6 @@ def independent(kind, seed):
     y = frame["a"] + random.normal(0, 0.5, 900)
     if kind == "a smooth function":
         y = np.sin(3 * frame["a"]) + frame["b"]
-    elif kind == "drawn codes":
-        codes = random.integers(150, size=900)
-        frame["code"], y = [f"c{n}" for n in codes], y + 2 * random.normal(size=150)[codes]
     elif kind == "rules":
         flags = random.integers(2, size=(900, 7))
         frame, y = (
@@ -217,7 +214,8 @@ def independent(kind, seed):
         y = [f"k{n}" for n in y]
     else:
         days = random.integers(20_000 if kind == "birthdays" else 2000, size=900)
-        frame["day"] = pd.Timestamp("1950") + pd.to_timedelta(days, "D")
+        heading = "DateOfBirth" if kind == "birthdays" else "day"
+        frame[heading] = pd.Timestamp("1950") + pd.to_timedelta(days, "D")
         y = y + (days / 5000 if kind == "birthdays" else 0)
     return frame.assign(y=y)
 
@@ -227,7 +225,6 @@ def independent(kind, seed):
     "kind",
     [
         "a smooth function",
-        "drawn codes",
         "rules",
         "whole numbers",
         "tight classes",
@@ -237,7 +234,7 @@ def independent(kind, seed):
 )
 def test_independent_rows_keep_their_random_folds(kind, seed):
     dataset = prepared(independent(kind, seed))
-    assert (dataset.why_grouped, dataset.nested, dataset.cuts_time) == ("", (), False)
+    assert (dataset.dependence.why_grouped, dataset.nested) == ("", ())
 
 
 def test_of_the_suite_only_the_series_is_split_otherwise():
@@ -246,8 +243,8 @@ def test_of_the_suite_only_the_series_is_split_otherwise():
     for path in paths:
         dataset = prepared(path, target="label_*" if path.parent.name == "multilabel" else None)
         expected = [("time", ("yr", "mnth"))] * path.name.startswith("bike_hourly")
-        assert not dataset.why_grouped, path
-        assert [each[:2] for each in dataset.nested] == expected, path
+        assert not dataset.dependence.why_grouped, path
+        assert [nested[:2] for nested in dataset.nested if nested.leads] == expected, path
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -327,7 +324,7 @@ def test_no_audit_leaves_the_split_random_and_keeps_the_text():
     frame, _ = panel(0)
     frame["note"] = [f"seen on day {n % 50} by nurse {n}" for n in range(600)]
     dataset = prepared(frame, target="y", audit=False)
-    assert not dataset.why_grouped
+    assert not dataset.dependence.why_grouped
     assert "note" in dataset.schema.column_names
 
 

@@ -80,18 +80,6 @@ def choose_folds(strata: np.ndarray, groups: np.ndarray, count: int, seed: int) 
     return folds[groups]
 
 
-def blocks_of_time(times: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
-    """Number `count` equal blocks of rows, in order of time. A row with no time gets -1.
-
-    Rows with equal times stay together, and a whole group goes by the time of its earliest row.
-    """
-    starts = np.full(groups.max() + 1, np.inf)
-    np.fmin.at(starts, groups, times)
-    moments = starts[groups]
-    earlier = np.searchsorted(np.sort(moments), moments)
-    return np.where(np.isfinite(moments), earlier * count // np.isfinite(moments).sum(), -1)
-
-
 def forward_blocks(times: np.ndarray) -> np.ndarray:
     """Number the blocks of forward validation. Equal times stay together, and NaN is earliest."""
     is_known = np.isfinite(times)

@@ -13,6 +13,7 @@ from densefit.data.raw_dataset import Examples
 from densefit.features.encoded import Encoded
 from densefit.features.schema import Schema
 from densefit.features.schemas import AnySchema
+from densefit.preparation.dependence import Dependence
 from densefit.preparation.stored_rows import StoredRows
 from densefit.support.errors import DensefitError
 from densefit.support.notices import Notes
@@ -142,9 +143,7 @@ class NestedValidation(NamedTuple):
     kind: Literal["time", "new entities"]
     columns: tuple[str, ...]
     splits: tuple[NestedSplit, ...]
-    # Whether probabilities are calibrated on its rows. They need not be if an input names the
-    # entity, since the model then knows a new one when it meets it.
-    sets_confidence: bool = True
+    leads: bool = True  # Whether its score is the headline, ahead of the folds' score.
 
 
 @dataclass(frozen=True)
@@ -158,9 +157,7 @@ class Dataset:
     test: Part | None
     validation_share: float  # What was asked for, or chosen; 0 with folds or the user's own set.
     notes: Notes  # What was read, inferred and left out.
-    is_audited: bool = True  # Whether dependent rows were looked for.
-    why_grouped: str = ""  # If the splits keep more than exact copies together.
-    cuts_time: bool = False  # Whether they hold out blocks of time.
+    dependence: Dependence = Dependence()  # noqa: RUF009
     nested: tuple[NestedValidation, ...] = ()
     # If the table is large, the splits hold only a sample of it, and its other rows are here.
     stored: StoredRows | None = None

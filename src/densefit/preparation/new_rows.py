@@ -4,12 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from densefit.data.labelled_table import group_numbers
 from densefit.data.raw_dataset import RawDataset
+from densefit.data.split import merged_groups
 from densefit.features.tables.extension import extended_schema
 from densefit.features.tables.schema import TableSchema
 from densefit.model.record import ModelRecord
+from densefit.preparation.audit import audit
 from densefit.preparation.dataset import Dataset
-from densefit.preparation.dependence import find_dependence
 from densefit.preparation.observations import Observations
 from densefit.preparation.prepare import labelled_part
 from densefit.preparation.splitter import Splitter
@@ -37,8 +39,8 @@ def prepare_new_rows(raw: RawDataset, record: ModelRecord, config: Config) -> Da
         raise DensefitError(f"an update needs at least {_FEWEST_ROWS} labelled rows, not {rows}")
 
     observed = Observations(part, schema, target, examples.table)
-    dependence = find_dependence(observed, examples.groups is not None, config)
-    part = replace(part, groups=dependence.groups)
+    groups, dependence = audit(observed, examples.groups is not None, config)
+    part = replace(part, groups=_with_known_ids(groups, observed))
     if isinstance(schema, TableSchema):
         inputs = schema.take(examples.inputs)[part.index]
         schema = extended_schema(schema, inputs, part.inputs(), part.groups)
@@ -54,4 +56,15 @@ def prepare_new_rows(raw: RawDataset, record: ModelRecord, config: Config) -> Da
         raise DensefitError("no new rows can be held out: too many are copies, or of one group")
     notes = Notes(raw.notes).merge(found_notes)
     target, share = target.admitting(part.labels), share * (len(splits) == 1)
-    return Dataset(raw.name, schema, target, splits, None, share, notes)
+    return Dataset(raw.name, schema, target, splits, None, share, notes, dependence)
+
+
+def _with_known_ids(groups: np.ndarray, observed: Observations) -> np.ndarray:
+    """Tie rows by the ids that training left out. A few new rows are too few to find them again."""
+    schema, table = observed.schema, observed.table
+    if not (isinstance(schema, TableSchema) and table):
+        return groups
+    for name, reason in schema.left_out.items():
+        if reason == "id" and (cells := table.cells(name)) is not None:
+            groups = merged_groups(groups, group_numbers(cells)[observed.part.index])
+    return groups

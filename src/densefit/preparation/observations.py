@@ -14,6 +14,8 @@ from densefit.targets.target import Target
 # chance. It must also explain this share of a model's error, or it would hardly change a score.
 SIGNIFICANT, MATERIAL = 4.0, 0.15
 
+MOST_COLUMNS = 100  # Of a wide table, the searches look at only so many.
+
 _MOST_PROFILED_STRATA = 10
 
 
@@ -36,6 +38,10 @@ class Observations:
     def column(self, place: int) -> np.ndarray:
         return self.part.rows.column(place, self.part.index)
 
+    def whole_column(self, place: int) -> np.ndarray:
+        """The column for every encoded row, whether or not it is one of these."""
+        return self.part.rows.column(place, np.arange(len(self.part.rows)))
+
     @cached_property
     def strata(self) -> np.ndarray:
         return self.target.strata(self.part.labels)
@@ -44,7 +50,23 @@ class Observations:
     def outcomes(self) -> np.ndarray:
         return as_outcomes(self.target, self.part.labels)
 
-    def __getitem__(self, chosen: np.ndarray) -> "Observations":
+    @cached_property
+    def residuals(self) -> np.ndarray:
+        """What a ridge regression on the ranks of the numbers leaves of the outcomes.
+
+        A group or a period may explain little of the target, and yet all that the inputs do not.
+        """
+        outcomes = self.outcomes - self.outcomes.mean(axis=0)
+        places = [place for place, kind in enumerate(self.kinds) if kind in ("number", "boolean")]
+        if not places:
+            return outcomes
+        numbers = np.column_stack([ranks(self.column(place)) for place in places[:MOST_COLUMNS]])
+        numbers -= numbers.mean(axis=0)
+        penalty = numbers.shape[1] / 12 * np.eye(numbers.shape[1])
+        slopes = np.linalg.solve(numbers.T @ numbers + penalty, numbers.T @ outcomes)
+        return outcomes - numbers @ slopes
+
+    def __getitem__(self, chosen: np.ndarray | slice) -> "Observations":
         return Observations(self.part[chosen], self.schema, self.target, self.table)
 
 
@@ -66,8 +88,3 @@ def ranks(values: np.ndarray) -> np.ndarray:
 def z_score(differences: np.ndarray) -> float:
     """How many standard errors the mean of these independent differences is above zero."""
     return float(differences.sum() / (np.linalg.norm(differences) + 1e-300))
-
-
-def are_balanced(counts: np.ndarray) -> bool:
-    """Whether the values are far more equally common than independent draws would make them."""
-    return bool(counts.var() < 0.25 * (counts.mean() - 1) or np.ptp(counts) == 0)

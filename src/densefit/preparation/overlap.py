@@ -25,11 +25,12 @@ def without_overlap(
 ) -> Part | None:
     """`has_groups` says whether the user gave groups for both sets."""
     part, own = held.part, training.part.groups if has_groups else None
-    if found.individuals and held.table and training.table:
-        name = found.individuals[0].name
-        if cells := held.table.columns.get(held.table.find(name) or ""):
-            part = replace(part, groups=group_numbers(cells)[part.index])
-            own = group_numbers(training.table.columns[name])[training.part.index]
+    if found.group_column and not has_groups and held.table and training.table:
+        held_cells = held.table.cells(found.group_column)
+        training_cells = training.table.cells(found.group_column)
+        if held_cells and training_cells:
+            part = replace(part, groups=group_numbers(held_cells)[part.index])
+            own = group_numbers(training_cells)[training.part.index]
 
     is_seen = np.zeros(len(part), bool)
     reasons = []

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from densefit.data.labelled_table import group_numbers
 from densefit.data.missing import blanked_labels, blanked_table, named_columns
 from densefit.data.numbers import usual_decimal
 from densefit.data.options import Names
@@ -17,22 +18,24 @@ from densefit.features.schema import Schema
 from densefit.features.schemas import AnySchema, fit_schema
 from densefit.features.tables.columns import Exposure
 from densefit.features.tables.schema import Reasons, TableSchema
+from densefit.preparation.audit import audit
+from densefit.preparation.copies import counted_rows, is_frequency_table
 from densefit.preparation.dataset import Dataset, IdColumn, Part, Split
-from densefit.preparation.dependence import Dependence, find_dependence
+from densefit.preparation.dependence import Dependence
 from densefit.preparation.leaks import find_leaks
 from densefit.preparation.observations import Observations
 from densefit.preparation.overlap import without_overlap, without_stored_copies
-from densefit.preparation.split_summary import split_notes
+from densefit.preparation.split_summary import describe_split, is_ordinary
 from densefit.preparation.splitter import Splitter
-from densefit.preparation.stored_rows import StoredRows
+from densefit.preparation.stored_rows import Key, StoredRows
 from densefit.settings.config import Config, fill
 from densefit.settings.folds import fold_count, validation_share, wants_validation
 from densefit.support.errors import DensefitError, counted
 from densefit.support.notices import Notes
 from densefit.support.rounding import round_significant
 from densefit.targets.choice import AnyTarget, TargetOptions, fit_target
-from densefit.targets.extremes import find_missing_codes
 from densefit.targets.labels import find_labelled, label_columns
+from densefit.targets.missing_codes import find_missing_codes
 from densefit.targets.target import Target
 
 
@@ -59,7 +62,7 @@ def prepare(
     `apart` is validation or test data that the user gave separately. A `target` is used as it is.
     Unless `stores` is false, the rows of a large table that are not in its sample go to disk.
     """
-    missing = _missing_codes(raw, config, guesses := Notes())
+    missing = _missing_codes(raw, config, guesses := Notes(), can_ask=not sorts_classes)
     given = _blanked(raw, missing)
     # A row of totals or units has no label, and must not sway what the columns are taken for.
     is_labelled = _labelled(given, config)
@@ -85,14 +88,20 @@ def prepare(
         notes.warn(f"Left out {counted(dropped, 'row')} with no label or no weight{in_sample}")
 
     observed = Observations(known, schema, target, _table(examples, left_out))
+    has_groups = examples.groups is not None
+    holds_nothing_out = _holds_nothing_out(raw, config, apart)
+    may_divide_counts = not (config.audit is False or holds_nothing_out or raw.remainder)
+    if may_divide_counts and is_frequency_table(observed):
+        raw = replace(raw, train=counted_rows(examples))
+        return prepare(raw, config, apart, target, sorts_classes, stores)
     # A matrix's rows are searched for dependence only so that none leaks into held-out data.
-    is_needless = not schema.columns and _holds_nothing_out(raw, config, apart)
+    is_needless = not schema.columns and holds_nothing_out
     audited = msgspec.structs.replace(config, audit=False) if is_needless else config
-    found = find_dependence(observed, examples.groups is not None, audited)
-    if found.why_grouped and examples.groups is None and schema.columns:
+    row_groups, found = audit(observed, has_groups, audited)
+    if found.why_grouped and not has_groups and schema.columns:
         # The schema is fitted again, to leave out identifiers and what only one group has.
         groups = -1 - np.arange(len(examples.labels))
-        groups[known.index] = found.groups
+        groups[known.index] = row_groups
         raw = replace(raw, train=replace(examples, groups=groups))
         left_out |= _identifiers(found, schema)
         schema, rows, reading_notes = _read(raw, config, left_out)
@@ -105,14 +114,14 @@ def prepare(
         )
 
     target = _with_claims_settings(target, config, schema, observed.part)
-    reading = _HeldOutReading(observed, found, examples.groups is not None, config, notes)
+    reading = _HeldOutReading(observed, found, has_groups, config, notes)
     validation = reading.part(apart.validation, raw.validation, "the validation data")
     test = reading.part(apart.test, raw.test, "the test data")
-    known = replace(observed.part, groups=found.groups, ids=IdColumn.of(examples, schema))
-    dataset = Dataset(raw.name, schema, target, (Split(known, None),), test, 0.0, notes)
+    known = replace(observed.part, groups=row_groups, ids=IdColumn.of(examples, schema))
+    dataset = Dataset(raw.name, schema, target, (Split(known, None),), test, 0.0, notes, found)
     total = raw.remainder.total if raw.remainder else len(known)
     if not validation:
-        dataset = _with_splits(dataset, found, observed.strata, config, total)
+        dataset = _with_splits(dataset, observed.strata, config, total)
     else:
         split = Split(known, validation[target.is_known(validation.labels)])
         splitter = Splitter(known, observed.strata, found, config.seed or 0)
@@ -121,7 +130,7 @@ def prepare(
         dataset = replace(dataset, splits=(split,), inner_folds=folds if len(folds) > 1 else ())
     if raw.remainder and stores:
         assert isinstance(schema, TableSchema)
-        keys = found.keys(examples.groups is not None)
+        keys = _tying_keys(found, has_groups)
         stored, target = StoredRows.write(
             raw.remainder, (examples, rows), keys, schema, target, notes
         )
@@ -129,9 +138,10 @@ def prepare(
         dataset = replace(
             dataset, target=target, test=test, stored=stored if stored.count else None
         )
-    return replace(
-        dataset, notes=Notes().tell(_headline(dataset)).merge(notes).merge(split_notes(dataset))
-    )
+    notes = Notes().tell(_headline(dataset)).merge(notes)
+    if not is_ordinary(dataset):
+        notes.warn(describe_split(dataset))
+    return replace(dataset, notes=notes)
 
 
 def prepare_with_validation(raw: RawDataset, config: Config, apart: HeldOut) -> Dataset:
@@ -147,7 +157,7 @@ def _holds_nothing_out(raw: RawDataset, config: Config, apart: HeldOut) -> bool:
     return not (has_sets or (config.folds or 1) > 1 or wants_validation(config))
 
 
-def _missing_codes(raw: RawDataset, config: Config, notes: Notes) -> Names:
+def _missing_codes(raw: RawDataset, config: Config, notes: Notes, can_ask: bool) -> Names:
     """The codes that the user gave, or else any that a numeric target plainly has."""
     if config.missing is not None:
         if unknown := {n.casefold() for n in named_columns(config.missing)} - {
@@ -157,7 +167,7 @@ def _missing_codes(raw: RawDataset, config: Config, notes: Notes) -> Names:
         return config.missing
     if config.task not in (None, "regression") or config.audit is False:
         return ()
-    return find_missing_codes(raw.train.labels, raw.targets, notes)
+    return find_missing_codes(raw.train, raw.targets, notes, can_ask)
 
 
 def _blanked(raw: RawDataset, missing: Names) -> Examples:
@@ -239,18 +249,35 @@ def _table(examples: Examples, left_out: Reasons) -> Table | None:
 
 def _identifiers(found: Dependence, schema: Schema) -> Reasons:
     """Identifier columns to leave out: they do not generalise, and a model would store them."""
-    names = {each.name for each in found.individuals if each.is_identifier}
+    names = set(found.identifiers)
     inputs = set(schema.column_names)
     return {} if inputs <= names else {name: "id" for name in schema.column_names if name in names}
 
 
-def _with_splits(
-    dataset: Dataset, found: Dependence, strata: np.ndarray, config: Config, total: int
-) -> Dataset:
+def _tying_keys(found: Dependence, has_groups: bool) -> list[Key]:
+    """What ties the stored rows of a large table to the rows of its sample."""
+
+    def column(name: str) -> Key:
+        return Key(lambda examples, _: group_numbers(examples.inputs.cells(name)))
+
+    keys = [Key(lambda _, rows: rows.hashes())]
+    if has_groups:
+        keys.append(Key(lambda examples, _: np.asarray(examples.groups)))
+    elif found.group_column:
+        keys.append(column(found.group_column))
+    if found.recurring and found.recurring.name:
+        keys.append(column(found.recurring.name))
+    if times := found.times:
+        # An unknown time counts as the earliest, as it does in the splits.
+        keys.append(Key(lambda e, _: np.nan_to_num(times.read(e.inputs), nan=-np.inf), True))
+    return keys
+
+
+def _with_splits(dataset: Dataset, strata: np.ndarray, config: Config, total: int) -> Dataset:
     known = dataset.train
     folds = fold_count(config, dataset.schema, total, dataset.target.width)
     share = validation_share(config, len(known), strata.max() + 1, total)
-    splitter = Splitter(known, strata, found, config.seed or 0)
+    splitter = Splitter(known, strata, dataset.dependence, config.seed or 0)
     splits = splitter.choose(folds, share, must_fold=bool(config.folds))
     is_folded = len(splits) > 1
     nested = (
@@ -260,9 +287,6 @@ def _with_splits(
         dataset,
         splits=splits,
         validation_share=0.0 if is_folded else share,
-        why_grouped=found.why_grouped,
-        is_audited=config.audit is not False,
-        cuts_time=splitter.cuts_time,
         nested=nested,
     )
 

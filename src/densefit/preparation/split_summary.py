@@ -1,15 +1,6 @@
-"""Saying which split validation used, and why."""
+"""Saying which split validation uses, and why."""
 
 from densefit.preparation.dataset import Dataset, NestedValidation
-from densefit.support.notices import Notes
-
-
-def split_notes(dataset: Dataset) -> Notes:
-    """For before training. Any split but a random one is a notice."""
-    sentences = [describe_nested(each) for each in dataset.nested]
-    if dataset.why_grouped and dataset.validation:
-        sentences.append(describe_splits(dataset))
-    return Notes().warn(*sentences)
 
 
 def split_kind(dataset: Dataset) -> str:
@@ -18,33 +9,48 @@ def split_kind(dataset: Dataset) -> str:
         return "none"
     if dataset.validation.rows is not dataset.train.rows:
         return "given"
-    return "time blocks" if dataset.cuts_time else "groups" if dataset.why_grouped else "random"
+    return "groups" if dataset.dependence.why_grouped else "random"
 
 
-def describe_splits(dataset: Dataset) -> str:
-    kind, count = split_kind(dataset), len(dataset.splits)
+def is_ordinary(dataset: Dataset) -> bool:
+    """Whether the split is what a user would expect, and so needs no notice."""
+    return not dataset.nested and split_kind(dataset) != "groups"
+
+
+def describe_split(dataset: Dataset) -> str:
+    """The one description that the terminal, `inspect`, the report and metrics.json all give."""
+    kind = split_kind(dataset)
+    if kind == "none":
+        return "No rows are held out for validation"
     if kind == "given":
         return "Validation is on the data that was given for it"
-    if dataset.why_grouped:
-        return f"Validation keeps each group of rows on one side, since {dataset.why_grouped}"
-    splits = f"{count} random folds (cross-validation)" if count > 1 else "a random split"
-    if kind == "time blocks":
-        return "Validation is on blocks of time"
-    return (
-        f"Validation is on {splits}"
-        + ", since no repeated individuals and no change over time were found" * dataset.is_audited
-    )
+    why_grouped = dataset.dependence.why_grouped
+    if dataset.nested and why_grouped:
+        return f"{_describe_nested(dataset.nested[0])}. Groups stay whole, since {why_grouped}"
+    if dataset.nested:
+        return _describe_nested(dataset.nested[0])
+    if why_grouped:
+        return f"Validation keeps each group of rows on one side, since {why_grouped}"
+
+    description = "Validation is on a random split"
+    if len(dataset.splits) > 1:
+        description = f"Validation is on {len(dataset.splits)} random folds (cross-validation)"
+    if dataset.dependence.is_audited:
+        description += ", since no repeated individuals and no change over time were found"
+    return description
 
 
-def describe_nested(nested: NestedValidation) -> str:
+def _describe_nested(nested: NestedValidation) -> str:
     names = " and ".join(map(repr, nested.columns))
     if nested.kind == "time":
+        clock = names or "the order of the rows"
         return (
-            f"Validation is forward in time by {names}: networks learn from earlier rows, and are "
+            f"Validation is forward in time by {clock}: networks learn from earlier rows, and are "
             "scored on the blocks of time that follow"
         )
-    sets = f"Rows that share a value of {names} form" if names else "The data falls into"
+    if names:
+        return f"Validation scores both known and new values of {names}, since new ones are harder"
     return (
-        f"{sets} groups that are much alike. New data may be of other groups, so validation "
-        "scores both known and new ones"
+        "The rows fall into groups that are much alike. Validation scores both known and new "
+        "groups, since new ones are harder"
     )

@@ -19,7 +19,7 @@ from densefit.features.tables.inference import AnyColumn
 from densefit.features.tables.schema import Reasons, TableSchema, has_merged_cases, kind_name
 from densefit.preparation.dataset import Dataset
 from densefit.preparation.prepare import prepare
-from densefit.preparation.split_summary import describe_nested, describe_splits
+from densefit.preparation.split_summary import describe_split, is_ordinary
 from densefit.runs.sources import Sources
 from densefit.settings.config import SETTINGS, Config, as_dict
 from densefit.support.progress import printable
@@ -71,19 +71,17 @@ class Inspection:
             terminal.print(shown)
         # The table has said what each column is read as.
         said = [note for note in notes if not note.startswith(("Read as", "Left out (ignored"))]
-        for line in dict.fromkeys([*said, *self.split, *[_OVERRIDES] * bool(self.columns)]):
+        if is_ordinary(self.dataset):  # Any other split has a note.
+            said.append(describe_split(self.dataset))
+        if self.columns:
+            said.append(_OVERRIDES)
+        for line in said:
             print(printable(line))
 
     @property
     def left_out(self) -> Reasons:
         schema = self.dataset.schema
         return schema.left_out if isinstance(schema, TableSchema) else {}
-
-    @property
-    def split(self) -> list[str]:
-        if not self.dataset.validation:
-            return ["No rows are held out for validation"]
-        return [describe_splits(self.dataset), *map(describe_nested, self.dataset.nested)]
 
     @cached_property
     def columns(self) -> list[ColumnSummary]:
@@ -120,7 +118,7 @@ class Inspection:
         settings = as_dict(self.config) | {name: value for name, value in guesses.items() if value}
         introduction = (
             f"How densefit reads {dataset.name}. Move a column to another list to change that. "
-            f"Those in no list are inferred. {'. '.join(self.split)}."
+            f"Those in no list are inferred. {describe_split(dataset)}."
         )
         parts = [_comment(introduction)]
         for name, value in settings.items():

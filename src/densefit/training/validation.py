@@ -8,7 +8,7 @@ import numpy as np
 
 from densefit.model.record import Member
 from densefit.preparation.dataset import Dataset, NestedValidation, Split
-from densefit.preparation.split_summary import describe_nested, describe_splits, split_kind
+from densefit.preparation.split_summary import describe_split, split_kind
 from densefit.settings.config import Config
 from densefit.targets.choice import AnyTarget
 from densefit.targets.evaluation import Evaluation
@@ -18,7 +18,6 @@ _MOST_RESCALING = 3.0
 _ROWS = {
     "time": "later rows",
     "new entities": "rows of new groups",
-    "time blocks": "blocks of time with training rows on both sides",
 }
 
 
@@ -55,6 +54,8 @@ class Estimate(NamedTuple):
 
     @property
     def rows(self) -> str:
+        if self.kind == "new entities" and self.columns:
+            return f"rows with a new value of {self.columns[0]!r}"
         return _ROWS.get(self.kind, "randomly held-out rows")
 
     def evaluate(self) -> Evaluation:
@@ -64,7 +65,7 @@ class Estimate(NamedTuple):
 @dataclass(frozen=True)
 class Validation:
     estimates: tuple[Estimate, ...]  # The one that is reported comes first.
-    reasons: tuple[str, ...]
+    description: str  # Which split was used, and why.
     target: AnyTarget  # Calibrated, for the saved model.
 
     @classmethod
@@ -72,39 +73,29 @@ class Validation:
         cls, dataset: Dataset, config: Config, usual: Sequence[Scored], nested: Sequence[Scored]
     ) -> Self:
         """`nested` has an entry for each of the dataset's nested splits, or none."""
-
-        def scores(found: Sequence[Scored], target: AnyTarget, calibrates: bool) -> HeldOutScores:
-            splits = tuple(each.split for each in found)
-            joined = np.concatenate([each.cross_fitted for each in found], dtype=np.float64)
-            return HeldOutScores(splits, joined, target, config.class_weight or "equal", calibrates)
-
-        own = scores(usual, dataset.target, bool(config.calibrate))
+        own = _held_out(usual, dataset.target, config, bool(config.calibrate))
+        folds = Estimate(split_kind(dataset), (), own, usual[0].members)
         # A temperature or an offset must suit the very weights that are kept.
-        kept = np.concatenate([each.scores for each in usual], dtype=np.float64)
+        kept = np.concatenate([scored.scores for scored in usual], dtype=np.float64)
         adjusted = replace(own, scores=kept).calibrated()
-        estimates, waiting = (
-            [Estimate(split_kind(dataset), (), own, usual[0].members)],
-            list(nested),
-        )
-        tried: Sequence[NestedValidation] = dataset.nested if nested else ()
-        for each in tried:
-            found, waiting = waiting[: len(each.splits)], waiting[len(each.splits) :]
-            if each.kind != "time":  # A block of time is too one-sided to tell a temperature.
-                found = [scored.on_scale_of(adjusted) for scored in found]
-            # A harder split sets the model's confidence, but must not shift its predicted numbers.
-            calibrates = own.calibrates and each.sets_confidence and bool(adjusted.score_scale)
-            held_out = scores(found, adjusted, calibrates)
-            estimate = Estimate(each.kind, each.columns, held_out, found[0].members)
-            # New data always lies ahead. It may or may not be about new entities, so there the
-            # worse score leads.
-            leads = each.kind == "time" or estimate.evaluate().loss > estimates[0].evaluate().loss
-            estimates.insert(0 if leads else len(estimates), estimate)
-        shows_splits = not tried or dataset.why_grouped
-        reasons = [*map(describe_nested, tried), *[describe_splits(dataset)] * bool(shows_splits)]
-        reported = estimates[0].held_out
-        if reported is own:
-            reported = replace(own, uncalibrated=adjusted, calibrates=False)
-        return cls(tuple(estimates), tuple(reasons), reported.calibrated())
+        on_folds = replace(own, uncalibrated=adjusted, calibrates=False).calibrated()
+        if not nested:
+            return cls((folds,), describe_split(replace(dataset, nested=())), on_folds)
+
+        (validation,) = dataset.nested
+        if validation.kind == "new entities":  # A block of time is too one-sided for this.
+            nested = [scored.on_scale_of(adjusted) for scored in nested]
+        # A harder split sets the model's confidence, but must not shift its predicted numbers.
+        calibrates = own.calibrates and bool(adjusted.score_scale)
+        held_out = _held_out(nested, adjusted, config, calibrates)
+        harder = Estimate(validation.kind, validation.columns, held_out, nested[0].members)
+        estimates = (harder, folds) if validation.leads else (folds, harder)
+        description = describe_split(dataset)
+        if _holds_out_a_category(validation, dataset):
+            column = dataset.schema.column_names.index(validation.columns[0])
+            target = own.calibrated_apart(kept, column, held_out.calibrated())
+            return cls(estimates, description, target)
+        return cls(estimates, description, held_out.calibrated() if validation.leads else on_folds)
 
     @property
     def reported(self) -> Estimate:
@@ -112,7 +103,7 @@ class Validation:
 
     def notes(self) -> list[str]:
         """Which split was used and why, and what the others scored."""
-        sentences = [f"{reason}." for reason in self.reasons]
+        sentences = [f"{self.description}."]
         if len(self.estimates) > 1:
             others = " and ".join(
                 f"{each.rows} get {each.evaluate().headline.brief}" for each in self.estimates[1:]
@@ -124,5 +115,19 @@ class Validation:
         """For metrics.json."""
         others = {each.kind: each.evaluate().summary() for each in self.estimates[1:]}
         kind, columns, *_ = self.reported
-        reason = " ".join(f"{each}." for each in self.reasons)
+        reason = f"{self.description}."
         return {"kind": kind, "columns": list(columns), "reason": reason, "others": others}
+
+
+def _held_out(
+    by_split: Sequence[Scored], target: AnyTarget, config: Config, calibrates: bool
+) -> HeldOutScores:
+    splits = tuple(scored.split for scored in by_split)
+    scores = np.concatenate([scored.cross_fitted for scored in by_split], dtype=np.float64)
+    return HeldOutScores(splits, scores, target, config.class_weight or "equal", calibrates)
+
+
+def _holds_out_a_category(validation: NestedValidation, dataset: Dataset) -> bool:
+    """Whether the model can tell a row of a new group by itself, from a value that it never saw."""
+    categories = [column.name for column in dataset.schema.columns if column.kind == "category"]
+    return validation.kind == "new entities" and any(n in categories for n in validation.columns)

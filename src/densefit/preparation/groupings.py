@@ -1,0 +1,190 @@
+"""Finding the columns whose values may tie rows together, and proposing to hold out whole groups.
+
+Every many-valued column is looked at, whatever its heading, by comparing pairs of rows that share
+a value with pairs that do not. That is quick, so only the most promising columns need the probe.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from densefit.data.labelled_table import group_numbers
+from densefit.features.tables.inference import has_id_heading
+from densefit.preparation.observations import (
+    MOST_COLUMNS,
+    SIGNIFICANT,
+    Observations,
+    ranks,
+    z_score,
+)
+from densefit.preparation.probe import Proposal, whole_groups
+
+_FEW_ROWS = 20  # A group of up to this many rows may be one person.
+_FEWEST_VALUES = 10
+_MOST_CANDIDATES = 3
+_MOST_PAIRS = 3000
+# A column is worth the probe if knowing its value may remove this share of a linear model's error.
+_LEAST_GAIN = 0.15
+# Rows agree in something if they differ in it by at most this share of what unrelated rows do.
+_AGREEING = 0.1
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A way to group the rows, with what the rows of one group have in common."""
+
+    name: str  # Of the column. It is empty for near-duplicates.
+    observed: Observations  # In a random order.
+    values: np.ndarray  # For each encoded row. NaN ties a row to no other.
+    is_code: bool = False  # Whether the values only name things, and measure nothing.
+    is_ordered: bool = False  # Whether close values may have close labels.
+
+    @cached_property
+    def groups(self) -> np.ndarray:
+        """The values of the observed rows, numbered in ascending order."""
+        values = self.values[self.observed.part.index]
+        return np.unique(values, return_inverse=True, equal_nan=False)[1]
+
+    @cached_property
+    def pairs(self) -> tuple[np.ndarray, np.ndarray]:
+        """Some rows, and for each another row of its group."""
+        order = np.argsort(self.groups, kind="stable")
+        places = np.flatnonzero(np.diff(self.groups[order]) == 0)
+        places = places[np.argsort(order[places])[:_MOST_PAIRS]]
+        return order[places], order[places + 1]
+
+    @property
+    def has_few_rows_each(self) -> bool:
+        """Whether the groups are many, and a typical row that has companions has only a few."""
+        sizes = np.bincount(self.groups)
+        typical_size = np.median(sizes[self.groups[self.pairs[0]]])
+        return bool(typical_size <= min(_FEW_ROWS, len(sizes)))
+
+    @property
+    def fixes_the_label(self) -> bool:
+        """Whether the rows of a group nearly always have the very same label."""
+        labels = self.observed.part.labels
+        _, codes = np.unique(labels.reshape(len(labels), -1), axis=0, return_inverse=True)
+        rows, partners = self.pairs
+        chance_of_differing = 1 - np.sum((np.bincount(codes.ravel()) / len(codes)) ** 2)
+        return bool(np.mean(codes[rows] != codes[partners]) <= _AGREEING * chance_of_differing)
+
+    @property
+    def nearly_fixes_the_label(self) -> bool:
+        return self._agrees_in(self.observed.outcomes, 2 * _AGREEING)
+
+    @cached_property
+    def has_attribute(self) -> bool:
+        """Whether another number stays the same within a group, as a person's height does."""
+        observed = self.observed
+        return any(
+            self._agrees_in(ranks(observed.column(place))[:, None], _AGREEING / 2)
+            for place, name in enumerate(observed.schema.column_names[:MOST_COLUMNS])
+            if observed.kinds[place] == "number" and name != self.name
+        )
+
+    def gain(self) -> float:
+        """The share of the residual variance that the groups explain, or 0 if chance could."""
+        residuals = self.observed.residuals
+        rows, partners = self.pairs
+        if self.is_ordered:
+            # Rows of equal age are alike, but no more so than rows one year apart. That is what
+            # tells an age from an id.
+            _, first_rows = np.unique(self.groups, return_index=True)
+            following = self.groups[rows] + 1
+            others = first_rows[np.where(following < len(first_rows), following, following - 2)]
+        else:
+            others = np.random.default_rng(0).integers(len(residuals), size=len(rows))
+        gains = _distances(residuals, rows, others) - _distances(residuals, rows, partners)
+        if z_score(gains) < SIGNIFICANT:
+            return 0.0
+        share_with_partner = np.mean(np.bincount(self.groups)[self.groups] > 1)
+        return float(share_with_partner * gains.mean() / (2 * residuals.var(axis=0).sum()))
+
+    def proposal(self) -> Proposal:
+        """Hold out whole groups. The probe gets each value's mean label, as the networks do."""
+        chosen = whole_groups(self.groups)
+        sample = self.observed[chosen]
+        groups = np.unique(self.groups[chosen], return_inverse=True)[1]
+        is_held_out = np.random.default_rng(0).permutation(groups.max() + 1)[groups] % 2 == 0
+        folds = [(~is_held_out, is_held_out), (is_held_out, ~is_held_out)]
+        if self.is_code and self.name in sample.schema.column_names:
+            return Proposal(sample, folds, clue=_mean_of_others(sample.outcomes, groups))
+        return Proposal(sample, folds)
+
+    def _agrees_in(self, columns: np.ndarray, share: float) -> bool:
+        between_unrelated = 2 * columns.var(axis=0).sum()
+        return bool(_distances(columns, *self.pairs).mean() < share * between_unrelated)
+
+
+def find_candidates(observed: Observations, skipped: list[str]) -> list[Candidate]:
+    """The columns whose values say the most about the labels, beyond what the numbers do."""
+    candidates = [
+        candidate
+        for candidate in _columns(observed, skipped)
+        if len(np.unique(candidate.groups[candidate.pairs[0]])) >= _FEWEST_VALUES
+    ]
+    if not candidates:
+        return []
+    gains = [candidate.gain() for candidate in candidates]
+    best_first = [
+        candidates[place] for place in np.argsort(gains)[::-1] if gains[place] >= _LEAST_GAIN
+    ]
+    return [candidate for candidate in best_first if _may_name_things(candidate)][:_MOST_CANDIDATES]
+
+
+def _may_name_things(candidate: Candidate) -> bool:
+    """A number is a measurement, unless it has a few rows each and behaves as an id would."""
+    if not candidate.is_ordered:
+        return True
+    if not candidate.has_few_rows_each:
+        return False
+    if candidate.is_code:
+        return candidate.nearly_fixes_the_label or candidate.has_attribute
+    return candidate.fixes_the_label
+
+
+def _columns(observed: Observations, skipped: list[str]) -> Iterator[Candidate]:
+    """Every column with repeated values, including those that are no inputs."""
+    places = {name: place for place, name in enumerate(observed.schema.column_names)}
+    table = observed.table
+    if not table:
+        for name, place in list(places.items())[:MOST_COLUMNS]:
+            yield _of_numbers(name, observed, observed.whole_column(place))
+        return
+    for name, cells in table.without(skipped).columns.items():
+        if not _FEWEST_VALUES <= len(cells.values) < len(cells):
+            continue
+        if name in places and observed.kinds[places[name]] in ("number", "date"):
+            yield _of_numbers(name, observed, observed.whole_column(places[name]))
+        elif name not in places and not cells.numerals.unreadable.any():
+            yield _of_numbers(name, observed, cells.numerals.values[cells.codes])
+        else:
+            yield Candidate(name, observed, group_numbers(cells), is_code=True)
+
+
+def _of_numbers(name: str, observed: Observations, values: np.ndarray) -> Candidate:
+    distinct = np.unique(values[np.isfinite(values)])
+    if not len(distinct) or (distinct % 1).any():
+        return Candidate(name, observed, values, is_ordered=True)
+    if has_id_heading(name):
+        return Candidate(name, observed, values, is_code=True)
+    is_serial = bool(np.ptp(distinct) < 2 * len(distinct))
+    return Candidate(name, observed, values, is_code=is_serial, is_ordered=True)
+
+
+def _distances(columns: np.ndarray, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    return ((columns[rows] - columns[others]) ** 2).sum(axis=1)
+
+
+def _mean_of_others(outcomes: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """For each row, the mean outcome of the other half of its group, shrunk towards the mean."""
+    halves = np.empty(len(groups), int)
+    halves[np.argsort(groups, kind="stable")] = np.arange(len(groups)) % 2
+    counts = np.zeros((groups.max() + 1, 2, 1))
+    totals = np.zeros((groups.max() + 1, 2, outcomes.shape[1]))
+    np.add.at(counts, (groups, halves), 1)
+    np.add.at(totals, (groups, halves), outcomes - outcomes.mean(axis=0))
+    return (totals / (counts + 1))[groups, 1 - halves]
