@@ -1,6 +1,7 @@
 """The server's memory and waiting are bounded, whatever its clients send or fail to read."""
 
 import asyncio
+import gc
 import json
 import threading
 import tracemalloc
@@ -54,6 +55,19 @@ def test_a_body_takes_little_more_memory_than_its_length(services, kind, start, 
     (reply,), peak = peak_memory(services[kind].answer, [Job(body)])
     assert reply.status in (413, 422)
     assert peak < 6 * len(body)
+
+
+@pytest.mark.parametrize("cells", [{}, {"months": "abc"}, {"plan": "weekly"}, {"shoe": []}])
+def test_a_body_is_freed_without_the_garbage_collector(services, row, cells):
+    job = Job(json.dumps(row | cells | {"ignored": "x" * 2**22}).encode())
+    gc.disable()
+    tracemalloc.start()
+    try:
+        services["table"].answer([job])
+        assert tracemalloc.get_traced_memory()[0] < 2**21
+    finally:
+        tracemalloc.stop()
+        gc.enable()
 
 
 def test_a_list_of_very_many_values_is_answered_row_by_row(churn):

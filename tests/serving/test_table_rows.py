@@ -47,7 +47,7 @@ def test_a_row_gets_an_object_and_a_list_gets_a_list(churn, row):
     assert [each["id"] for each in churn.answer([row, row | {"id": 70}, row])] == [1, "70", 3]
 
 
-@pytest.mark.parametrize("layout", ["columns", "index", "split", "table", "wrapped"])
+@pytest.mark.parametrize("layout", ["columns", "index", "split", "table", "lists", "wrapped"])
 @pytest.mark.parametrize("count", [1, 12])
 def test_the_layouts_of_json_files_are_answered_in_order(mixed, customers, layout, count):
     frame = customers.sample(count, random_state=0).drop(columns="left")
@@ -61,12 +61,25 @@ def test_the_layouts_of_json_files_are_answered_in_order(mixed, customers, layou
     assert mixed.answer(body) == mixed.answer(records)
 
 
+@pytest.mark.parametrize("name", [None, "day"])
+def test_an_index_of_dates_is_a_column(serve, name):
+    days = pd.date_range("2024-01-01", periods=100, name=name)
+    frame = churners(100).set_index(days).sample(frac=1, random_state=0)
+    served = serve(frame, target="shoe", audit=False)
+    assert "date" in served.model.record.schema.column_kinds
+    expected = served.model.predict(frame[:3].reset_index())
+    for layout in ["table"] if name else ["table", "split", "columns", "index"]:
+        answers = served.answer(frame[:3].to_json(orient=layout, date_format="iso").encode())
+        predictions = [answer["prediction"] for answer in answers]
+        np.testing.assert_allclose(predictions, expected, rtol=1e-5)
+
+
 @pytest.mark.parametrize(
     "body",
     [
         [[12, "monthly", "Yes", 40.5]],
         {"months": [1, 2], "plan": ["monthly"]},
-        {"columns": [["months"]], "data": [[1]]},
+        {"columns": ["months"], "data": [[1, 2]]},
         {"schema": {"primaryKey": []}, "data": [1]},
     ],
 )

@@ -44,6 +44,9 @@ class Refusal(DensefitError):
         cause = f"the request has more than {limit.most:,} {limit.unit}, which is the limit"
         return cls(cause, HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
 
+    def in_row(self, row: int) -> "Refusal":
+        return Refusal(str(self), self.status, row=row, column=self.column)
+
     def as_json(self) -> dict[str, object]:
         place = "" if self.row is None else f"row {self.row}: "
         return {"error": f"{place}{self}", "row": self.row, "column": self.column}

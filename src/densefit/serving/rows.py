@@ -111,7 +111,7 @@ def _list_items(body: bytes) -> list[msgspec.Raw]:
 
 @cache
 def _list_splitter() -> msgspec.json.Decoder[msgspec.Struct]:
-    """Unlike a list, a struct has a fixed size, and skips any further items without a cost."""
+    """Unlike a list, a struct has a fixed size, and skips further items without storing them."""
     fields = [(f"item_{place}", msgspec.Raw, msgspec.Raw()) for place in range(ROWS.most + 1)]
     return msgspec.json.Decoder(msgspec.defstruct("Items", fields, array_like=True))
 

@@ -108,9 +108,8 @@ class Service:
             for row in self.reader.read(body.rows()):
                 rows.append(row)
         except DensefitError as error:
-            refusal = Refusal.of(error)
-            refusal.row = len(rows)
-            raise refusal from None
+            # A variable would put the error in a cycle with its traceback, which holds the body.
+            raise Refusal.of(error).in_row(len(rows)) from None
         return _Accepted(body, rows)
 
     def _replies(self, requests: Sequence[_Accepted], query: Query) -> list[Reply]:

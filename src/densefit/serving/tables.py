@@ -6,15 +6,19 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
+from densefit.data.batches import Columns
+from densefit.data.options import ReadOptions
+from densefit.data.pandas_index import IndexReader
 from densefit.data.spelling import as_text
 from densefit.data.table import Table
-from densefit.data.tables.json_files import records_in
+from densefit.data.tables.json_files import Record, records_in
 from densefit.features.encoded import Bags, Encoded
 from densefit.features.tables.schema import TableSchema
 from densefit.serving.fields import Field
 from densefit.serving.refusal import Refusal
 from densefit.serving.rows import Body, Json, JsonSchema, Row, RowReader
 from densefit.support.errors import DensefitError, counted, listing
+from densefit.support.notices import Notes
 
 _ABSENT = object()
 _SEND_RECORDS = "send a list of records, as pandas' to_json(orient='records') writes them"
@@ -40,10 +44,11 @@ class TableRows(RowReader):
             return parsed
         try:
             records = records_in(document, self._schema.template)
+            if len(records) == 1 and records[0] is document:
+                return parsed
+            return Body(self._with_index_as_columns(records), True)
         except (DensefitError, ValueError, TypeError, AttributeError):
             raise Refusal(f"the body is neither a row nor a table; {_SEND_RECORDS}") from None
-        is_one_record = len(records) == 1 and records[0] is document
-        return Body(records, is_list=not is_one_record)
 
     def read(self, rows: Iterable[object]) -> Iterator[Row]:
         return (self._read_ordinary(row) or self._read_any(row) for row in rows)
@@ -66,6 +71,15 @@ class TableRows(RowReader):
 
     def _is_row(self, document: dict[str, object]) -> bool:
         return any(field.is_one_cell(_find(document, field.name)) for field in self._fields)
+
+    def _with_index_as_columns(self, records: list[Record]) -> list[Record]:
+        """Give each level of a pandas index that the model uses the name of its column."""
+        first_row: Columns = {key: [cell] for record in records[:1] for key, cell in record.items()}
+        index = IndexReader(
+            ReadOptions(), self._schema.template, is_for_training=False, notes=Notes()
+        )
+        names = index.levels_in(first_row)
+        return [{names.get(key) or key: cell for key, cell in row.items()} for row in records]
 
     def _read_ordinary(self, row: object) -> Row | None:
         """A shortcut for the usual row, of known categories and numbers in training's range."""
