@@ -92,6 +92,7 @@ def test_an_address_in_the_wrong_place_is_not_shown(address, model, connections)
         ["train", "t.csv", "--epochs", address],
         ["predict", address, "t.csv"],
         ["predict", "model", "t.csv", "--out", address],
+        ["predict", "model", "t.csv", "--save-seen", address],
         ["serve", address],
     ):
         result = command(*line)

@@ -20,13 +20,20 @@ from densefit.cli import (
     tutorial,
     update,
 )
-from densefit.cli.console import set_up_streams
-from densefit.support.errors import masked
+from densefit.cli.console import one_line_errors, set_up_streams
+from densefit.support.errors import masked, refuse_password
 
 
 class _Command(TyperCommand):
     def get_params(self, ctx: typer.Context) -> list:  # type: ignore[override]
         return _without_type_labels(super().get_params(ctx))
+
+    def invoke(self, ctx: typer.Context) -> object:  # type: ignore[override]
+        """These options name another host or a new folder, which must not get a password."""
+        with one_line_errors():
+            for name in ("cluster", "host", "save_seen"):
+                refuse_password(ctx.params.get(name))
+        return super().invoke(ctx)
 
 
 class _Group(TyperGroup):

@@ -43,7 +43,7 @@ def masked(text: str) -> str:
 def refuse_password(path: object) -> None:
     """Refuse a database's URL in place of a path, since the system's errors would show it."""
     if masked(str(path)) != str(path) and not os.path.exists(str(path)):  # noqa: PTH110
-        raise DensefitError(f"{path} is a database's address, where a file or a folder is needed")
+        raise DensefitError(f"{path} is a database's address, which can only be given as data")
 
 
 @contextmanager

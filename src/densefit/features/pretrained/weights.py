@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path
 
-from densefit.support.errors import DensefitError, import_extra
+from densefit.support.errors import DensefitError, import_extra, refuse_password
 from densefit.support.notices import log
 
 # The files to download, which include neither code nor pickles.
@@ -16,6 +16,7 @@ _READ = ("*.safetensors", "*.json", "*/*.json", "*.txt", "*.model")
 
 def locate(name: str, revision: str | None) -> tuple[Path, str | None]:
     """The folder with its files and, if they came from the hub, their revision there."""
+    refuse_password(name)
     import_extra("transformers", "pretrained")
     path = Path(name).expanduser()
     if path.is_dir() and not revision:
