@@ -245,8 +245,12 @@ def _smaller_and_smaller(
     for count in range(len(ensemble.scored) - 1, 0, -1):
         by_spec = zip(*(each.members for each in ensemble.scored[:count]))
         choices.append([member for kind in by_spec for member in kind])
+    dependence = dataset.dependence
+    clocks = [clock.values for clock in (*dependence.clocks, dependence.times) if clock]
     for members in choices:
-        record = build_record(dataset.schema, target, members, views, dataset.labelled, held_out)
+        record = build_record(
+            dataset.schema, target, members, views, dataset.labelled, held_out, clocks=clocks
+        )
         yield record
     yield msgspec.structs.replace(record, reference=None)
 
