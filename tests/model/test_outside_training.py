@@ -173,6 +173,35 @@ def test_next_year_is_covered_and_is_wide_only_after_a_trend(growth):
     assert growth or width < 2 * 2 * 1.645 * 5
 
 
+@pytest.mark.parametrize("clock", ["date", "day"])
+def test_a_forecast_is_never_flagged_and_widens_only_beyond_the_validated_horizon(clock):
+    days, random = np.arange(1000), np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {
+            "date": pd.date_range("2021-01-01", periods=1000),
+            "day": days + 5000,
+            "season": 1 + days // 250,  # It runs with the clock, and passes 2 only after training.
+            "y": 0.1 * days + random.normal(0, 5, 1000),
+        }
+    )[[clock, "season", "y"]]
+    model = quick(frame[:500], target="y", folds=2, threads=1)
+    model.save("model")
+    answers, said = notices(densefit.load("model").predict_frame, frame[500:750])
+    assert not said
+    assert (answers["outside_training"] == "").all()
+
+    # The networks' own scores carry no widening. Each block of validation had 100 days.
+    lower, upper = model.record.target.interval(model.scores(model.encode(frame[500:750])), 0.9)
+    widening = (answers["upper"] - answers["lower"]).to_numpy() - (upper - lower)
+    np.testing.assert_allclose(widening[:100], 0, atol=1e-4)
+    assert 0 < widening[200] < widening[-1]
+
+    model.export("model.onnx")
+    feed = {name: model.encode(frame[500:750])[:, n] for n, name in enumerate([clock, "season"])}
+    (exported,) = onnxruntime.InferenceSession("model.onnx").run(["upper"], feed)
+    np.testing.assert_allclose(exported, answers["upper"], rtol=1e-4)
+
+
 def test_every_interface_gives_the_same_widened_intervals():
     random = np.random.default_rng(0)
     frame = pd.DataFrame(random.uniform(-1, 1, (300, 2)), columns=["a", "b"])

@@ -346,6 +346,14 @@ def test_intervals_from_few_rows_hold_what_they_claim_on_average(rows):
     assert np.mean(held, axis=0) == pytest.approx([0.9, 0.5], abs=0.02)
 
 
+def test_the_intervals_of_a_tiny_table_hold_on_new_rows():
+    new, held = houses(1000, seed=99), []
+    for seed in range(5):
+        model = densefit.train(houses(30, seed), target="price", task="regression", threads=1)
+        held.append(new["price"].between(*model.predict_interval(new).T).mean())
+    assert 0.85 < np.mean(held) < 0.95
+
+
 def test_too_few_held_out_rows_give_a_notice_and_no_intervals():
     frame = houses(30)
     model, said = notices(quick, frame, target="price", folds=1, task="regression")
