@@ -108,13 +108,14 @@ def test_counts_are_regression_and_ratings_and_codes_are_classes(name, draw, tas
     assert "--task" in said
 
 
-def test_a_code_in_the_target_is_left_out_unless_the_user_keeps_it():
+def test_the_user_says_whether_a_code_in_the_target_is_left_out():
     inputs, whole, is_blank = several(rows=400)
     clean = inputs.assign(co=(8 + whole["t0"]).clip(0).mask(is_blank[:, 0]))
-    model, found = notices(quick, clean.fillna(-200), target="co")
+    with pytest.raises(densefit.DensefitError, match=r"--missing co=-200.*--missing none"):
+        quick(clean.fillna(-200), target="co")
+    model = quick(clean.fillna(-200), target="co", missing="co=-200")
     assert same(model, quick(clean, target="co"), inputs)
     assert model.evaluate(clean.fillna(-200)).rmse == model.evaluate(clean).rmse
-    assert any("-200" in notice and "--missing none" in notice for notice in found)
     assert quick(clean.fillna(-200), target="co", missing="none").predict(inputs).mean() < -20
 
 

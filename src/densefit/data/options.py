@@ -119,3 +119,4 @@ class Template(NamedTuple):
     weight_column: str | None = None
     group_column: str | None = None
     number_columns: Names = ()  # The inputs that it reads as numbers, and not as labels or dates.
+    blanks_labelled_numbers: bool = False

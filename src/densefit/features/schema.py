@@ -48,6 +48,8 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
     weight_column: str | None = None
     group_column: str | None = None
     missing: Names = ()  # The codes that stand for a missing value.
+    # Whether a number that has a label in a Stata, SPSS or SAS file is read as that label.
+    blanks_labelled_numbers: bool = False
 
     @property
     def template(self) -> Template:
@@ -58,6 +60,7 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
             weight_column=self.weight_column,
             group_column=self.group_column,
             number_columns=tuple(column.name for column in self.columns if column.kind == "number"),
+            blanks_labelled_numbers=self.blanks_labelled_numbers,
         )
 
     @property

@@ -45,7 +45,7 @@ def _plain_schema(
     if pixels := PixelColumns.find(inputs):
         beside, unused = infer_columns(inputs.without(pixels.names), options, reasons)
         names = [column.name for column in beside]
-        if pixels.are_packed or not beside:
+        if pixels.are_called_pixels or not beside:
             note_left_out(unused | dict.fromkeys(names, "beside pixels"), options, notes)
             images = replace(raw, train=replace(raw.train, inputs=pixels.images(inputs)))
             return ImageSchema.fit(images, options, id_column(unused, options))

@@ -1,13 +1,9 @@
 """The extreme values of a numeric target: bounds that predictions should keep to, and outliers."""
 
-import re
-
 import numpy as np
 
-from densefit.data.options import Names
 from densefit.support.errors import counted
 from densefit.support.notices import Notes
-from densefit.targets.labels import label_columns
 from densefit.targets.weighting import effective_rows
 
 _LEAST_CAPPED_SHARE, _FEWEST_CAPPED_ROWS = 0.01, 10
@@ -17,7 +13,6 @@ _NEARLY_FULL = 0.9
 _MOST_OUTLIER_SHARE = 0.03
 _OUTLIER_GAP = 8  # A long tail thins out gradually, but outliers lie beyond a jump of this factor.
 _FEWEST_TO_EXPLAIN = 5
-_FEWEST_VALUES_BESIDE_A_CODE, _CODE_GAP = 10, 2
 
 
 def find_bounds(values: np.ndarray, weights: np.ndarray, unit: str) -> tuple[float, float]:
@@ -45,31 +40,6 @@ def _ceiling(values: np.ndarray, weights: np.ndarray) -> float:
     if shares[-1] >= max(least, _CAP_RATIO * shares[-4:-1].max()):
         return float(distinct[-1])
     return 0.0 if distinct[-1] <= 0 else np.inf
-
-
-def find_missing_codes(labels: np.ndarray, names: Names, notes: Notes) -> Names:
-    """Find a number that stands for "not measured" in a target, as an entry of `missing`.
-
-    It recurs, and lies far from all other values. It is either a row of nines, or the one negative
-    value, and a round one.
-    """
-    codes = []
-    for name, cells in zip(names or [""], label_columns(labels) if labels.ndim <= 2 else ()):
-        numbers = cells.numerals.values[cells.codes]
-        values, rows = np.unique(numbers[np.isfinite(numbers)], return_counts=True)
-        if len(values) <= _FEWEST_VALUES_BESIDE_A_CODE:
-            continue
-        for place, others in ((0, values[1:]), (-1, values[:-1])):
-            code, gap = values[place], np.abs(others - values[place]).min()
-            is_negative = code < 0 <= others[0] and code % 100 == 0
-            is_code = is_negative or re.fullmatch(r"-?99+(\.9+)?", f"{code:.15g}")
-            if is_code and rows[place] >= _FEWEST_TO_EXPLAIN and gap > _CODE_GAP * np.ptp(others):
-                codes.append(f"{name}={code:.15g}".removeprefix("="))
-                notes.warn(
-                    f"Took {code:.15g} in the target{f' {name!r}' * bool(name)} as a code for a "
-                    f"missing value, in {counted(rows[place], 'row')}; --missing none keeps it"
-                )
-    return tuple(codes)
 
 
 def warn_of_outliers(

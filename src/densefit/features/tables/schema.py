@@ -1,7 +1,7 @@
 """A table's schema: which columns a model uses, and how each is read."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Self
 
@@ -9,11 +9,11 @@ import msgspec
 import numpy as np
 
 from densefit.data.cells import Cells, Tally
-from densefit.data.frames import is_frame, only_record
+from densefit.data.frames import only_record
 from densefit.data.missing import blanked_table, codes_for
 from densefit.data.options import Names, ReadOptions
 from densefit.data.raw_dataset import RawDataset
-from densefit.data.sources import as_inputs
+from densefit.data.sources import as_table
 from densefit.data.table import Table
 from densefit.features.base import Features
 from densefit.features.encoded import Encoded
@@ -223,11 +223,8 @@ class TableSchema(Schema, frozen=True, tag="table"):
         return super().with_encoder_at(name)
 
     def take(self, raw: object) -> Table:
-        is_records = isinstance(raw, Mapping) or (
-            isinstance(raw, list) and raw and isinstance(raw[0], Mapping)
-        )
-        if is_records or is_frame(raw) or isinstance(raw, Table):
-            return blanked_table(as_inputs(raw), self.missing)
+        if (table := as_table(raw, self.source_columns)) is not None:
+            return blanked_table(table, self.missing)
         names = self.input_names
         cells = raw if isinstance(raw, np.ndarray) else np.array(raw, object)
         if cells.shape[1:] != (len(names),):
