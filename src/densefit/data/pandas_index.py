@@ -15,8 +15,8 @@ from densefit.data.dates import looks_like_date
 from densefit.data.options import ReadOptions, Template
 from densefit.support.notices import Notes
 
-# Arrow and Dask store a level that has no name like this, and other libraries pass the name on.
 UNNAMED_INDEX = "__index_level_0__"
+# Arrow and Dask store a level that has no name like this, and other libraries pass the name on.
 _UNNAMED = re.compile(r"__index_level_\d+__|__null_dask_index__")
 _CELLS_TO_TRY = 20
 
@@ -51,9 +51,10 @@ class IndexReader(NamedTuple):
         return {key: self._column_name(key, columns) for key in filter(is_index, columns)}
 
     def _column_name(self, key: str, columns: Columns) -> str | None:
-        name, cells = key.removeprefix(INDEX_PREFIX), columns[key]
+        name = key.removeprefix(INDEX_PREFIX)
+        cells = columns[key]
         is_named = not _UNNAMED.fullmatch(name)
-        is_stored = getattr(cells, "type", None) != pa.null()
+        is_stored = getattr(cells, "type", None) != pa.null()  # Arrow does not store a range.
         if name in columns and name != key:
             return None  # The index is a copy of a column.
         if is_stored and name in (*self.template.columns, *self._named_by_user()):

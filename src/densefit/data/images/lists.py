@@ -28,6 +28,7 @@ from densefit.support.notices import Notes
 _CELLS_TO_TRY = 20
 # A table with more columns than a picture's name, its label and an id has inputs of its own.
 _MOST_COLUMNS_OF_A_LIST = 3
+_ID_WORDS = {"id", "index", "unnamed", "column"}  # A saved index is called column_1.
 _WORDS = {
     "train": ("train", "training"),
     "validation": ("val", "valid", "validation", "validate", "dev"),
@@ -112,7 +113,7 @@ def _refuse_other_inputs(
     settled = [pictures, options.id_column, *table.resolve_all(options.ignore or ())]
     for name in raw.train.inputs.columns:
         texts = table.columns[name].texts
-        is_id = len(texts) == table.shape[0] and "id" in words(name)
+        is_id = len(texts) == table.shape[0] and not _ID_WORDS.isdisjoint(words(name))
         if name not in settled and len(texts) > 1 and not is_id:
             raise DensefitError(
                 f"a model can learn from the pictures in {pictures!r} or from columns such as "
@@ -124,7 +125,7 @@ def path_column(table: Table, find: Finder, options: ReadOptions, bare: bool = F
     """The column that names pictures which exist. With `bare`, a name needs no suffix."""
     passed_over = table.resolve_all([*(options.ignore or ()), *(options.numeric or ())])
     # An id in an ordinary table may match a picture by chance, but a list has nothing else.
-    is_only_list = len(_varied(table)) <= 2 and not (options.categorical or options.text)
+    is_only_list = len(_varied(table)) <= 2
     for name, cells in table.columns.items():
         if name in passed_over:
             continue
@@ -164,11 +165,12 @@ def listed_in(
         notes.warn(f"Left out (beside pictures): {listing(unused)}")
     paths = listed_paths(table, name, find)
     parts = np.array([part_of(path, find.home) or find.part for path in paths])
+    # A folder that holds all of one class and nothing else is no part, even if it is called valid.
     labels = source.train.labels.astype(str)
     for part in set(parts.tolist()) - {find.part}:
         own = np.unique(labels[parts == part])
         if len(own) == 1 and own[0] not in labels[parts != part]:
-            parts = np.where(parts == part, find.part, parts)  # A class, such as "valid".
+            parts = np.where(parts == part, find.part, parts)
     return {
         part: Listed(
             [path for path, its in zip(paths, parts) if its == part],

@@ -151,6 +151,7 @@ class StatisticalFile(TableFile):
 
 def _dates(numbers: np.ndarray, unit: str, origin: str) -> pa.Array:
     if unit == "s":  # Seconds may have fractions.
-        numbers, unit = np.round(numbers * 1e6), "us"
+        numbers = np.round(numbers * 1e6)
+        unit = "us"
     moments = np.datetime64(origin) + np.floor(numbers).astype(f"timedelta64[{unit}]")
     return pa.array(moments.astype("datetime64[us]"))
