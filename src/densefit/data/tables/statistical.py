@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from densefit.data.adapter import TableFile
-from densefit.data.batches import TableBatch, rows_per_batch
+from densefit.data.batches import RawColumn, TableBatch, rows_per_batch
 from densefit.data.spelling import as_text
 from densefit.support.errors import DensefitError, import_extra, listing
 
@@ -84,7 +84,10 @@ class StatisticalFile(TableFile):
             if rows < size or start + rows == self._about.number_rows:
                 return
 
-    def _column(self, name: str, cells: list) -> pa.Array:
+    def _column(self, name: str, cells: list) -> RawColumn:
+        labels = self._labels.get(name, {})
+        if self.template.blanks_labelled_numbers and not labels.keys().isdisjoint(cells):
+            return [labels.get(cell, cell) for cell in cells]
         column = pa.array(cells, from_pandas=True)
         shown_as = self._about.original_variable_types.get(name) or ""
         if re.fullmatch(r"%tcHH:MM(:SS)?", shown_as):  # Stata's time of day, in milliseconds.
@@ -96,7 +99,7 @@ class StatisticalFile(TableFile):
                 return _dates(column.cast(pa.float64()).to_numpy(False), unit, origin)
         if name not in self._coded:
             return column
-        if labels := self._labels.get(name, {}):
+        if labels:
             column = pa.array([labels.get(cell, as_text(cell)) or None for cell in cells])
         # Codes without a label must not pass for quantities.
         return column if self._coded[name] <= labels.keys() else column.dictionary_encode()
