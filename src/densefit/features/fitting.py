@@ -1,8 +1,10 @@
 """Fitting features to the training rows: the one place that chooses them by the kind of input."""
 
+from collections.abc import Sequence
 from typing import Protocol, Self
 
 import numpy as np
+from msgspec.structs import replace
 
 from densefit.features.encoded import Encoded
 from densefit.features.images.compact import CompactImage
@@ -101,6 +103,30 @@ def _fit_table_features(
     whole = AllRows(lambda place: rows.column(place, index), train.groups)
     expansion = fit_expansion(columns, sample, whole, style)
     return TargetEncoded(encodings, expansion) if encodings else expansion
+
+
+def with_pooled_encodings(
+    features: Sequence[AnyFeatures], target: Target, rows: LabelledRows
+) -> list[AnyFeatures]:
+    """Give the networks of all folds the same target encodings, fitted to all of their rows.
+
+    Each fold's own would lack many rare categories, and the differences between them would show
+    the labels of single rows.
+    """
+    encoded = [own for own in features if isinstance(own, TargetEncoded)]
+    if not encoded:
+        return list(features)
+    rows = rows[row_equivalents(rows.weights) > 0]
+    cells = rows.rows.cells(rows.index)
+    outcomes = outcomes_of(rows, target)
+    used = {encoding.columns for own in encoded for encoding in own.encodings}
+    pooled = {columns: TargetEncoding.fit(columns, cells, outcomes) for columns in used}
+    return [
+        replace(own, encodings=tuple(pooled[encoding.columns] for encoding in own.encodings))
+        if isinstance(own, TargetEncoded)
+        else own
+        for own in features
+    ]
 
 
 def outcomes_of(train: LabelledRows, target: Target) -> Outcomes:

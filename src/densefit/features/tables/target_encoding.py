@@ -5,7 +5,7 @@ gets few updates, whereas these statistics make direct use of its few rows. A ca
 that only one source has gets none, since they would give that source's label away.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import combinations
 from typing import TYPE_CHECKING, NamedTuple, Self
 
@@ -27,7 +27,8 @@ if TYPE_CHECKING:
 
 _PRIOR_ROWS = 5  # Each mean is shrunk towards the overall mean, as if by this many rows.
 _INNER_FOLDS = 10
-_MOST_PAIRED = 7
+_MOST_PAIRED = 8
+_LEAST_Z_SCORE = 4
 _MOST_COLUMNS = 120
 _RADIX = 2**20  # Above any code.
 _MIXER, _PRIME = 16_777_619, 2**31 - 1
@@ -164,20 +165,26 @@ def fit_target_encodings(
     columns: Sequence[AnyColumn], rows: np.ndarray, outcomes: Outcomes
 ) -> tuple[TargetEncoding, ...]:
     """Fit the encodings whose out-of-fold values predict the labels significantly, best first."""
+    by_z_score: dict[float, TargetEncoding] = {}
 
-    def predictive(candidates: list[tuple[int, ...]]) -> list[TargetEncoding]:
-        fitted = (TargetEncoding.fit(columns, rows, outcomes) for columns in candidates)
-        judged = [(_agreement(each, rows, outcomes), each) for each in fitted]
-        return [
-            each for agreement, each in sorted(judged, key=lambda pair: -pair[0]) if agreement > 4
-        ]
+    def predictive(candidates: Iterable[tuple[int, ...]]) -> list[TargetEncoding]:
+        z_scores = []
+        for candidate in candidates:
+            encoding = TargetEncoding.fit(candidate, rows, outcomes)
+            z_score = _agreement(encoding, rows, outcomes)
+            # An equal score means that it divides the rows just as an earlier one does.
+            if z_score > _LEAST_Z_SCORE and z_score not in by_z_score:
+                by_z_score[z_score] = encoding
+                z_scores.append(z_score)
+        return [by_z_score[z_score] for z_score in sorted(z_scores, reverse=True)]
 
     singles = predictive(
-        [(n,) for n, each in enumerate(columns) if isinstance(each, Category) and each.embeddings]
+        (place,)
+        for place, column in enumerate(columns)
+        if isinstance(column, Category) and column.embeddings
     )
-    pairs = predictive(
-        list(combinations(sorted(each.columns[0] for each in singles[:_MOST_PAIRED]), 2))
-    )
+    paired = sorted(encoding.columns[0] for encoding in singles[:_MOST_PAIRED])
+    pairs = predictive(combinations(paired, 2))
     return tuple(singles + pairs)[: _MOST_COLUMNS // (1 + outcomes.departures.shape[1])]
 
 
@@ -185,9 +192,9 @@ def append_encodings(
     encodings: Sequence[TargetEncoding], rows: np.ndarray, outcomes: Outcomes | None = None
 ) -> np.ndarray:
     """Give `outcomes` if these are the training rows, which then get out-of-fold values."""
-    further = (
-        each(rows) if outcomes is None else each.out_of_fold(rows, outcomes) for each in encodings
-    )
+    if outcomes is None:
+        return np.hstack([rows, *(encoding(rows) for encoding in encodings)])
+    further = (encoding.out_of_fold(rows, outcomes) for encoding in encodings)
     return np.hstack([rows, *further])
 
 
