@@ -122,8 +122,12 @@ def _with_keys(old: Content, **new_names: str) -> Content:
 
 
 def _from_format_3(old: Content, _tensors: dict[str, np.ndarray]) -> Content:
-    """A column may now have several tables of hashed categories."""
-    for column in old["schema"].get("columns", ()):
+    schema = old["schema"]
+    if "columns" not in schema:
+        return old
+    # In a Stata, SPSS or SAS file, a labelled number was read as its label.
+    schema["blanks_labelled_numbers"] = True
+    for column in schema["columns"]:
         if buckets := column.pop("hashed", None):
             column["hashed"] = [buckets | {"type": "buckets"}]
     return old
