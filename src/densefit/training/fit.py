@@ -1,7 +1,7 @@
 """One run in memory, from a dataset and its settings to a trained model."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -9,10 +9,11 @@ import msgspec
 import numpy as np
 
 from densefit.backends.choice import engine_type
+from densefit.features.fitting import with_pooled_encodings
 from densefit.features.images.views import View, choose_views
 from densefit.model.history import HistoryEntry
 from densefit.model.model import Model, metrics_from
-from densefit.model.record import ModelRecord, Objective, file_size
+from densefit.model.record import Member, ModelRecord, Objective, file_size
 from densefit.model.training_summary import SCORED_PARTS, room_for_summary
 from densefit.preparation.dataset import Dataset, Part
 from densefit.recipes import recipe, resolve_machine
@@ -248,11 +249,19 @@ def _smaller_and_smaller(
     dependence = dataset.dependence
     clocks = [clock.values for clock in (*dependence.clocks, dependence.times) if clock]
     for members in choices:
+        if len(dataset.splits) > 1:
+            members = _with_pooled_encodings(members, dataset)
         record = build_record(
             dataset.schema, target, members, views, dataset.labelled, held_out, clocks=clocks
         )
         yield record
     yield msgspec.structs.replace(record, reference=None)
+
+
+def _with_pooled_encodings(members: Sequence[Member], dataset: Dataset) -> list[Member]:
+    features = [member.features for member in members]
+    pooled = with_pooled_encodings(features, dataset.target, dataset.labelled)
+    return [msgspec.structs.replace(member, features=own) for member, own in zip(members, pooled)]
 
 
 def _config_to_repeat(config: Config, ensemble: TrainedEnsemble) -> Config:
