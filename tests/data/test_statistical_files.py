@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 import pyreadstat
 import pytest
-from helpers import kinds, notices, quick, refusal
+from helpers import ROOT, kinds, notices, quick, refusal
 
+import densefit
 from densefit.data.options import ReadOptions
 from densefit.data.sources import open_source
 
@@ -84,3 +85,12 @@ def test_text_in_another_encoding():
         path.write_bytes(path.read_bytes().replace(b"XXXXXX", "Москва".encode("cp1251")))
         assert texts(path, "city", encoding="windows_1251") == ["Москва"]
     assert "--encoding" in refusal("train", "t.xpt")
+
+
+def test_a_model_of_format_3_still_takes_a_labelled_number_for_missing():
+    folder = ROOT / "tests/fixtures/format-3"
+    model = densefit.load(folder / "classes.safetensors")
+    rows = pd.read_csv(folder / "new-orders.csv")[:2].assign(years=[1.5, 9])
+    pyreadstat.write_sav(rows, "t.sav", variable_value_labels={"years": {9: "Refused"}})
+    expected = model.encode(rows.assign(years=[1.5, np.nan]))
+    np.testing.assert_array_equal(model.encode("t.sav"), expected)
