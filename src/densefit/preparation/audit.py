@@ -80,7 +80,7 @@ def _with_groups(
         columns = [candidate for candidate in candidates if _matters(candidate, config)]
 
     kept = _named(observed, config.categorical)
-    individuals = [c for c in columns if _marks_individuals(c) and c.name not in kept]
+    individuals = [c for c in columns if c.marks_individuals and c.name not in kept]
     if individuals:
         identifiers = [candidate for candidate in individuals if candidate.is_code]
         best = (identifiers or individuals)[0]
@@ -91,7 +91,7 @@ def _with_groups(
         )
         return merged_groups(copies, _as_grouping(best, found).groups[observed.part.index]), found
 
-    if groupings := [_as_grouping(candidate, found) for candidate in columns if candidate.is_code]:
+    if groupings := [_as_grouping(candidate, found) for candidate in columns]:
         found = found._replace(recurring=max(groupings, key=lambda g: g.expects_new_groups))
     # The rows of a product with a price look like near-duplicates, but its column explains them.
     if any(candidate.has_attribute for candidate in columns):
@@ -101,7 +101,7 @@ def _with_groups(
     if near is None:
         return copies, found
     grouping = _as_grouping(near, found)
-    if not (_marks_individuals(near) or (near.has_few_rows_each and grouping.expects_new_groups)):
+    if not (near.marks_individuals or (near.has_few_rows_each and grouping.expects_new_groups)):
         return copies, found._replace(recurring=grouping)
     groups = grouping.groups[observed.part.index]
     count = np.count_nonzero(np.bincount(groups)[groups] > 1)
@@ -117,14 +117,9 @@ def _harder_clock(sample: Observations, clocks: tuple[Times, ...], config: Confi
 
 
 def _matters(column: Candidate, config: Config) -> bool:
-    if _marks_individuals(column) and not column.is_ordered:
+    if column.marks_individuals and not column.is_ordered:
         return True  # Nothing is easier than to repeat the label of a known name.
     return is_harder(column.proposal(), config.threads)
-
-
-def _marks_individuals(candidate: Candidate) -> bool:
-    """The answer for a known individual is known already, so a model is wanted for new ones."""
-    return candidate.has_few_rows_each and candidate.fixes_the_label
 
 
 def _as_grouping(candidate: Candidate, found: Dependence) -> Grouping:
@@ -132,8 +127,7 @@ def _as_grouping(candidate: Candidate, found: Dependence) -> Grouping:
     if any(_recur(groups, clock) for clock in found.clocks):
         expects_new_groups = False
     elif candidate.name:
-        is_record = candidate.has_attribute or candidate.nearly_fixes_the_label
-        expects_new_groups = candidate.has_few_rows_each and is_record
+        expects_new_groups = candidate.has_records
     else:
         expects_new_groups = True
     return Grouping(candidate.name, groups, expects_new_groups)

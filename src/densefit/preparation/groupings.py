@@ -62,9 +62,14 @@ class Candidate:
         typical_size = np.median(sizes[self.groups[self.pairs[0]]])
         return bool(typical_size <= min(_FEW_ROWS, len(sizes)))
 
-    @property
-    def fixes_the_label(self) -> bool:
-        """Whether the rows of a group nearly always have the very same label."""
+    @cached_property
+    def marks_individuals(self) -> bool:
+        """Whether a group's few rows nearly always have the very same label.
+
+        The answer for a known individual is then known already, so the model is for new ones.
+        """
+        if not self.has_few_rows_each:
+            return False
         labels = self.observed.part.labels
         _, codes = np.unique(labels.reshape(len(labels), -1), axis=0, return_inverse=True)
         rows, partners = self.pairs
@@ -72,8 +77,11 @@ class Candidate:
         return bool(np.mean(codes[rows] != codes[partners]) <= _AGREEING * chance_of_differing)
 
     @property
-    def nearly_fixes_the_label(self) -> bool:
-        return self._agrees_in(self.observed.outcomes, 2 * _AGREEING)
+    def has_records(self) -> bool:
+        """Whether a group's few rows look like records of one person or thing."""
+        if not self.has_few_rows_each:
+            return False
+        return self.has_attribute or self._agrees_in(self.observed.outcomes, 2 * _AGREEING)
 
     @cached_property
     def has_attribute(self) -> bool:
@@ -139,11 +147,10 @@ def _may_name_things(candidate: Candidate) -> bool:
     """A number is a measurement, unless it has a few rows each and behaves as an id would."""
     if not candidate.is_ordered:
         return True
-    if not candidate.has_few_rows_each:
-        return False
-    if candidate.is_code:
-        return candidate.nearly_fixes_the_label or candidate.has_attribute
-    return candidate.fixes_the_label
+    if candidate.marks_individuals:
+        return True
+    are_whole = not np.nan_to_num(candidate.values % 1).any()
+    return are_whole and candidate.has_records
 
 
 def _columns(observed: Observations, skipped: list[str]) -> Iterator[Candidate]:

@@ -12,9 +12,10 @@ from densefit.preparation.observations import (
 
 _MOST_ROWS = 20_000
 _MOST_PARTS = 3
+_STRETCHES = 20
 # In a series, something changes little from each row to the next: an input, or the part of the
-# label that the inputs leave open. These are their least autocorrelations. Rows that were merely
-# collected in batches have lower ones.
+# label that the inputs leave open. This is how smooth they must be. Rows that were merely
+# collected in batches are rougher.
 _SMOOTH_INPUT = 0.9
 _SMOOTH_RESIDUAL = 0.75
 
@@ -27,10 +28,10 @@ def is_series(observed: Observations) -> bool:
         return False
     if _is_sorted_by_a_column(observed):
         return False
-    if _autocorrelation(first_rows.residuals) >= _SMOOTH_RESIDUAL:
+    if _smoothness(first_rows.residuals) >= _SMOOTH_RESIDUAL:
         return True
     places = range(min(len(observed.kinds), MOST_COLUMNS))
-    return any(_autocorrelation(ranks(first_rows.column(p))) >= _SMOOTH_INPUT for p in places)
+    return any(_smoothness(ranks(first_rows.column(p))) >= _SMOOTH_INPUT for p in places)
 
 
 def _is_sorted_by_a_column(observed: Observations) -> bool:
@@ -65,6 +66,12 @@ def _has_one_run_each(values: np.ndarray) -> bool:
     return bool(1 < runs <= len(values) / 2 and runs == len(np.unique(values)))
 
 
-def _autocorrelation(values: np.ndarray) -> float:
-    centred = values - values.mean(axis=0)
-    return float((centred[:-1] * centred[1:]).sum() / ((centred**2).sum() + 1e-300))
+def _smoothness(values: np.ndarray) -> float:
+    """The autocorrelation of successive values, apart from any trend over the whole file.
+
+    A file that is sorted by something that it does not hold has only such a trend.
+    """
+    lag = max(2, len(values) // _STRETCHES)
+    near = np.mean((values[1:] - values[:-1]) ** 2)
+    far = np.mean((values[lag:] - values[:-lag]) ** 2)
+    return float(1 - near / far) if far else 0.0
