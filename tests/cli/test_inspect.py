@@ -48,3 +48,13 @@ def test_the_config_gives_the_same_model_and_can_be_edited():
     assert kinds(quick("t.csv", config="c.toml"))["height"] == "category"
     assert "--overwrite" in refusal("inspect", "t.csv", "--out", "c.toml")
     assert "also an input" in refusal("inspect", "t.csv", "--out", "t.csv", "--overwrite")
+
+
+def test_a_series_has_one_description_of_its_split():
+    walk = np.random.default_rng(0).normal(size=300).cumsum()
+    pd.DataFrame({"day": pd.date_range("2020", periods=300), "y": walk}).to_csv(
+        "t.csv", index=False
+    )
+    (said,) = re.findall("^Validation.*", command("inspect", "t.csv").stdout, re.MULTILINE)
+    assert "forward in time by 'day'" in said
+    assert quick("t.csv").metrics["split"]["reason"] == f"{said}."

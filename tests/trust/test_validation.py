@@ -9,6 +9,7 @@ import pytest
 from helpers import command, kinds, notices, quick, real_data, same_weights
 from PIL import Image
 from scipy import sparse
+from sklearn.metrics import roc_auc_score
 
 import densefit
 from densefit.data.sources import load_dataset
@@ -191,6 +192,120 @@ def test_products_that_may_recur_are_learnt_and_scored_both_ways():
     assert (split["kind"], split["columns"]) == ("new entities", ["item"])
     assert model.metrics["validation"]["r2"] < 0.4
     assert model.evaluate(sales(1000)).r2 > split["others"]["random"]["r2"] - 0.05 > 0.75
+
+
+def towns(seed, rows=480):
+    """Twelve towns with equally many rows explain the target."""
+    random = np.random.default_rng(seed)
+    town, x = random.permutation(np.arange(rows) % 12), random.normal(size=rows)
+    frame = pd.DataFrame({"town": [f"town {n}" for n in town], "x": x})
+    return frame.assign(y=10 * town + x + random.normal(0, 0.5, rows))
+
+
+def stores(seed, months):
+    """Each store has an area and a steady level of sales."""
+    random = np.random.default_rng(seed)
+    area, level = random.uniform(50, 500, 60), random.normal(0, 300, 60)
+    store, month = np.divmod(np.arange(60 * months), months)
+    frame = pd.DataFrame({"store": [f"S{n}" for n in store], "area": area[store]})
+    frame["month"] = pd.date_range("2024", periods=months, freq="MS")[month]
+    frame["offer"] = random.integers(2, size=len(frame))
+    return frame.assign(y=level[store] + 100 * frame["offer"] + random.normal(0, 30, len(frame)))
+
+
+def undated_series(seed, rows=1500):
+    """The inputs wander, and so does something that the table does not hold."""
+    walks = np.random.default_rng(seed).normal(size=(rows, 4)).cumsum(axis=0)
+    return pd.DataFrame(walks[:, :3]).add_prefix("x").assign(y=walks[:, 0] + walks[:, 3])
+
+
+def findings(dataset):
+    harder = [(nested.kind, nested.columns, nested.leads) for nested in dataset.nested]
+    return harder, dataset.dependence.why_grouped, dataset.schema.column_names
+
+
+def test_an_ordinary_category_is_scored_on_known_values_with_new_ones_beside_them():
+    model = densefit.train(towns(0), folds=3, members="none")
+    split = model.metrics["split"]
+    assert split["kind"] == "random"
+    assert model.metrics["validation"]["r2"] == pytest.approx(model.evaluate(towns(1)).r2, abs=0.02)
+    assert split["others"]["new entities"]["r2"] < 0.3
+    assert "known and new values of 'town'" in split["reason"]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_an_id_that_fixes_the_label_is_left_out_though_its_rows_share_nothing_else(seed):
+    random = np.random.default_rng(seed)
+    who = random.permutation(np.repeat(np.arange(200), random.geometric(0.25, 200)))
+    frame = pd.DataFrame({"abc": [f"P{n}" for n in who], "x": random.normal(size=len(who))})
+    dataset = prepared(frame.assign(y=random.integers(2, size=200)[who]))
+    assert dataset.schema.column_names == ["x"]
+    assert shared_with_training(dataset, who) == 0
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("kind", ["towns", "stores", "unnamed stores", "series", "undated series"])
+def test_the_audit_leaves_the_columns_and_the_folds_of_the_saved_model_alone(kind, seed):
+    frame = {
+        "towns": towns(seed),
+        "stores": stores(seed, 12),
+        "unnamed stores": stores(seed, 12).drop(columns="store"),
+        "series": series(seed),
+        "undated series": undated_series(seed),
+    }[kind]
+    audited, plain = prepared(frame), prepared(frame, audit=False)
+    assert audited.schema.column_names == plain.schema.column_names
+    for own, other in zip(audited.splits, plain.splits, strict=True):
+        assert np.array_equal(own.train.index, other.train.index)
+
+
+def test_the_next_months_of_known_stores_all_count_as_test_rows():
+    frame = stores(0, 14)
+    is_past = frame["month"] < "2025"
+    model = quick(frame[is_past], test=frame[~is_past])
+    assert model.metrics["test"]["rows"] == 120
+    assert model.metrics["split"]["kind"] == "random"
+
+
+@pytest.mark.parametrize("kind", ["towns", "stores", "people", "years"])
+def test_sorting_by_any_column_changes_no_finding(kind):
+    year = np.random.default_rng(0).binomial(20, 0.7, 480)
+    frame = {
+        "towns": towns(0),
+        "stores": stores(0, 12),
+        "people": panel(0, columns=2)[0],
+        "years": towns(0).assign(year=2000 + year, y=1.2**year),
+    }[kind]
+    frame = frame.sample(frac=1, random_state=0)
+    expected = findings(prepared(frame, target="y"))
+    for name in frame:
+        assert findings(prepared(frame.sort_values(name), target="y")) == expected, name
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_order_of_the_rows_is_the_clock_of_a_series_with_no_dates(seed):
+    dataset = prepared(undated_series(seed))
+    assert findings(dataset)[0] == [("time", (), True)]
+    for (train, stopping), scored in dataset.nested_splits:
+        assert (train + stopping).index.max() < scored.index.min()
+
+
+def test_irregular_dates_over_decades_are_a_clock():
+    random = np.random.default_rng(0)
+    days, area = random.integers(30 * 365, size=800), random.uniform(40, 200, 800)
+    prices = np.exp(random.normal(0.05, 0.08, 30).cumsum())[days // 365]
+    frame = pd.DataFrame({"sold": pd.Timestamp("1990") + pd.to_timedelta(days, "D"), "area": area})
+    assert findings(prepared(frame.assign(y=area * prices)))[0] == [("time", ("sold",), True)]
+
+
+@pytest.mark.parametrize("scale", [1, 1000])
+def test_a_frequency_table_scores_as_the_rows_that_it_counts(scale):
+    counts = np.array([90, 10, 70, 30, 40, 60, 20, 80])
+    frame = pd.DataFrame({"kind": np.repeat([*"abcd"], 2), "y": [0, 1] * 4, "n": scale * counts})
+    rates = np.repeat(counts[1::2], 2)
+    expected = roc_auc_score(frame["y"], rates, sample_weight=counts)
+    model = quick(frame, target="y", weight_column="n", folds=4, epochs=None, steps=200)
+    assert model.metrics["validation"]["roc_auc"] == pytest.approx(expected, abs=0.03)
 
 
 def independent(kind, seed):

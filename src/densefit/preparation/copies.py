@@ -28,12 +28,13 @@ def group_copies(observed: Observations, hashes: np.ndarray) -> np.ndarray:
 
 
 def is_frequency_table(observed: Observations) -> bool:
-    """Whether most inputs have a row for each label, with a weight that counts its cases."""
+    """Whether the weights count cases, and most cases share their inputs with another label."""
     weights = observed.part.weights
     if (weights == 1).all() or (weights % 1).any():
         return False
     _, groups, sizes = np.unique(observed.part.hashes(), return_inverse=True, return_counts=True)
-    return bool(np.mean(sizes[groups] > 1) > 0.5) and _lists_each_outcome_once(observed, groups)
+    share_with_twin = np.average(sizes[groups] > 1, weights=weights)
+    return bool(share_with_twin > 0.5) and _lists_each_outcome_once(observed, groups)
 
 
 def counted_rows(examples: Examples) -> Examples:

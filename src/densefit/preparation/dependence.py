@@ -34,10 +34,13 @@ class Dependence(NamedTuple):
     group_column: str = ""  # The column that gave those groups, if one did.
     identifiers: tuple[str, ...] = ()  # Columns that only name individuals, and are no inputs.
 
-    # At most one of the next two is set. Each asks for a harder split beside the folds.
+    # Each of the next two asks for a harder split beside the folds. If both are set, later rows
+    # are enough, since they hold new groups in their true share.
     times: Times | None = None  # Later rows are harder, or the user named this clock.
     recurring: Grouping | None = None  # Rows of new groups are harder than those of known ones.
 
+    # Whether rows of recurring groups nearly copy each other, as new rows then will too.
+    expects_near_duplicates: bool = False
     clocks: tuple[Times, ...] = ()  # Every plausible clock, the likeliest first.
     is_audited: bool = False  # Whether any of this was looked for.
 

@@ -14,7 +14,6 @@ from densefit.data.labelled_table import group_numbers
 from densefit.features.tables.inference import has_id_heading
 from densefit.preparation.observations import (
     MOST_COLUMNS,
-    SIGNIFICANT,
     Observations,
     ranks,
     z_score,
@@ -25,8 +24,10 @@ _FEW_ROWS = 20  # A group of up to this many rows may be one person.
 _FEWEST_VALUES = 10
 _MOST_CANDIDATES = 3
 _MOST_PAIRS = 3000
-# A column is worth the probe if knowing its value may remove this share of a linear model's error.
+# A column is worth the probe if knowing its value may remove this share of a linear model's error,
+# and the gain is this many standard errors from chance.
 _LEAST_GAIN = 0.15
+_LEAST_Z_SCORE = 3.0
 # Rows agree in something if they differ in it by at most this share of what unrelated rows do.
 _AGREEING = 0.1
 
@@ -42,10 +43,14 @@ class Candidate:
     is_ordered: bool = False  # Whether close values may have close labels.
 
     @cached_property
+    def all_groups(self) -> np.ndarray:
+        """The value of every encoded row, numbered."""
+        return _numbered(self.values)
+
+    @cached_property
     def groups(self) -> np.ndarray:
         """The values of the observed rows, numbered in ascending order."""
-        values = self.values[self.observed.part.index]
-        return np.unique(values, return_inverse=True, equal_nan=False)[1]
+        return _numbered(self.values[self.observed.part.index])
 
     @cached_property
     def pairs(self) -> tuple[np.ndarray, np.ndarray]:
@@ -106,7 +111,7 @@ class Candidate:
         else:
             others = np.random.default_rng(0).integers(len(residuals), size=len(rows))
         gains = _distances(residuals, rows, others) - _distances(residuals, rows, partners)
-        if z_score(gains) < SIGNIFICANT:
+        if z_score(gains) < _LEAST_Z_SCORE:
             return 0.0
         share_with_partner = np.mean(np.bincount(self.groups)[self.groups] > 1)
         return float(share_with_partner * gains.mean() / (2 * residuals.var(axis=0).sum()))
@@ -115,7 +120,7 @@ class Candidate:
         """Hold out whole groups. The probe gets each value's mean label, as the networks do."""
         chosen = whole_groups(self.groups)
         sample = self.observed[chosen]
-        groups = np.unique(self.groups[chosen], return_inverse=True)[1]
+        groups = _numbered(self.groups[chosen])
         is_held_out = np.random.default_rng(0).permutation(groups.max() + 1)[groups] % 2 == 0
         folds = [(~is_held_out, is_held_out), (is_held_out, ~is_held_out)]
         if self.is_code and self.name in sample.schema.column_names:
@@ -180,6 +185,10 @@ def _of_numbers(name: str, observed: Observations, values: np.ndarray) -> Candid
         return Candidate(name, observed, values, is_code=True)
     is_serial = bool(np.ptp(distinct) < 2 * len(distinct))
     return Candidate(name, observed, values, is_code=is_serial, is_ordered=True)
+
+
+def _numbered(values: np.ndarray) -> np.ndarray:
+    return np.unique(values, return_inverse=True, equal_nan=False)[1]
 
 
 def _distances(columns: np.ndarray, rows: np.ndarray, others: np.ndarray) -> np.ndarray:

@@ -22,11 +22,16 @@ def find_leaks(examples: Examples, options: ReadOptions) -> Reasons:
     reasons = {
         name: "a copy of the target"
         for name, cells in table.without(trusted).columns.items()
-        if any(_is_recoding(cells, each) for each in labels)
+        if any(_is_recoding(cells, target) for target in labels)
     }
-    if reasons and not infer_columns(table[:_MOST_ROWS_JUDGED], options, reasons)[0]:
+    if reasons and not infer_columns(table[_judged_rows(table.shape[0])], options, reasons)[0]:
         return {}  # With nothing else to learn from, it must be what the user means.
     return reasons
+
+
+def _judged_rows(count: int) -> slice:
+    """Rows from all over the file, since the first ones of a sorted file are all alike."""
+    return slice(None, None, 1 + count // _MOST_ROWS_JUDGED)
 
 
 def _is_recoding(cells: Cells, labels: Cells) -> bool:
@@ -50,13 +55,13 @@ def _is_rescaling(cells: Cells, labels: Cells) -> bool:
         or labels.numerals.unreadable.any()
     ):
         return False
-    pair = np.array([c.numerals.values[c.codes[:_MOST_ROWS_JUDGED]] for c in (cells, labels)])
+    judged = _judged_rows(len(cells))
+    pair = np.array([column.numerals.values[column.codes[judged]] for column in (cells, labels)])
     pair = pair[:, np.isfinite(pair).all(axis=0)]
     if pair.shape[1] < _LEAST_ROWS or not np.ptp(pair, axis=1).all():
         return False
     # One shared outlier would make any two columns correlate.
-    is_usual = np.abs(pair[1] - np.median(pair[1])) <= np.quantile(
-        np.abs(pair[1] - np.median(pair[1])), 0.95
-    )
+    departures = np.abs(pair[1] - np.median(pair[1]))
+    is_usual = departures <= np.quantile(departures, 0.95)
     usual = pair[:, is_usual]
     return bool(np.ptp(usual, axis=1).all() and abs(np.corrcoef(usual)[0, 1]) > 1 - 1e-7)

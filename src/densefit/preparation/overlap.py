@@ -24,31 +24,26 @@ def without_overlap(
     notes: Notes,
 ) -> Part | None:
     """`has_groups` says whether the user gave groups for both sets."""
-    part, own = held.part, training.part.groups if has_groups else None
-    if found.group_column and not has_groups and held.table and training.table:
-        held_cells = held.table.cells(found.group_column)
-        training_cells = training.table.cells(found.group_column)
-        if held_cells and training_cells:
-            part = replace(part, groups=group_numbers(held_cells)[part.index])
-            own = group_numbers(training_cells)[training.part.index]
+    part = held.part
+    overlaps = {"copies of training rows": _are_duplicates(part, training.part)}
+    if groups := _groups_of_both(held, training, found.group_column, has_groups):
+        held_groups, training_groups = groups
+        part = replace(part, groups=held_groups)
+        is_shared = np.isin(held_groups, training_groups[training_groups >= 0])
+        overlaps["of groups that are also in the training data"] = is_shared
 
     is_seen = np.zeros(len(part), bool)
     reasons = []
-
-    def leave_out(chosen: np.ndarray, reason: str) -> None:
-        if (chosen & ~is_seen).any():
-            is_seen[chosen] = True
+    for reason, is_overlap in overlaps.items():
+        if (is_overlap & ~is_seen).any():
+            is_seen |= is_overlap
             reasons.append(reason)
-
-    leave_out(_are_duplicates(part, training.part), "copies of training rows")
-    if own is not None:
-        is_shared = np.isin(part.groups, own[own >= 0])
-        leave_out(is_shared, "of groups that are also in the training data")
-    if len(rest := np.flatnonzero(~is_seen & held.target.is_known(part.labels))):
-        leave_out(
-            np.isin(range(len(part)), rest[_are_near_duplicates(held[rest], training)]),
-            "near-duplicates of training rows",
-        )
+    rest = np.flatnonzero(~is_seen & held.target.is_known(part.labels))
+    if len(rest) and not found.expects_near_duplicates:
+        near_duplicates = rest[_are_near_duplicates(held[rest], training)]
+        if len(near_duplicates):
+            is_seen[near_duplicates] = True
+            reasons.append("near-duplicates of training rows")
     if reasons:
         outcome = "so it gives no score" if is_seen.all() else "the figures are for the rest"
         notes.warn(
@@ -72,6 +67,22 @@ def without_stored_copies(
     if (is_copy := np.isin(own, np.concatenate([own[:0], *shared]))).any():
         notes.warn(f"Left out {is_copy.sum():,} rows of the test data that copy rows on disk")
     return test[~is_copy] or None
+
+
+def _groups_of_both(
+    held: Observations, training: Observations, column: str, has_groups: bool
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """The group of each held-out row and of each training row, if the two can be matched."""
+    if has_groups:
+        return held.part.groups, training.part.groups
+    if not (column and held.table and training.table):
+        return None
+    held_cells = held.table.cells(column)
+    training_cells = training.table.cells(column)
+    if held_cells is None or training_cells is None:
+        return None
+    held_groups = group_numbers(held_cells)[held.part.index]
+    return held_groups, group_numbers(training_cells)[training.part.index]
 
 
 def _are_duplicates(part: Part, training: Part) -> np.ndarray:

@@ -40,7 +40,7 @@ def _is_sorted_by_a_column(observed: Observations) -> bool:
     if any(map(_is_sorted_in_parts, labels.reshape(len(labels), -1).T)):
         return True
     inputs = (observed.column(place) for place in range(len(observed.kinds)))
-    if any(_is_monotonic(values) or _has_one_run_each(values) for values in inputs):
+    if any(_is_in_order(values) or _has_one_run_each(values) for values in inputs):
         return True
     columns = observed.table.columns.values() if observed.table else ()
     return any(_has_one_run_each(cells.codes) for cells in columns)
@@ -55,9 +55,12 @@ def _is_sorted_in_parts(labels: np.ndarray) -> bool:
     return bool(changes < _MOST_PARTS * len(np.unique(labels)))
 
 
-def _is_monotonic(values: np.ndarray) -> bool:
-    steps = np.diff(values[np.isfinite(values)])
-    return bool((steps > 0).any() != (steps < 0).any())
+def _is_in_order(values: np.ndarray) -> bool:
+    """Whether they rise or fall throughout, but for a few that are out of place."""
+    order = ranks(values[np.isfinite(values)])
+    if not len(order) or not np.ptp(order):
+        return False
+    return bool(abs(np.corrcoef(order, np.arange(len(order)))[0, 1]) > 0.99)
 
 
 def _has_one_run_each(values: np.ndarray) -> bool:
