@@ -4,6 +4,7 @@ The schema, the splits and the features are fitted to the sample. A second pass 
 other rows to disk, and the networks train on all of them (`densefit.preparation.stored_rows`).
 """
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -12,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from densefit.data.adapter import Source
-from densefit.data.batches import Columns, chosen_rows, in_pieces, row_count, size_in_bytes
+from densefit.data.batches import Columns, chosen_rows, in_pieces, joined, row_count, size_in_bytes
 from densefit.data.cells import Cells
 from densefit.data.images.pixel_table import PixelColumns
 from densefit.data.labelled_table import find_targets, table_with_labels
@@ -27,7 +28,12 @@ from densefit.support.notices import Notes
 # a run can be repeated on another machine.
 MOST_ROWS, MOST_BYTES = 400_000, 512 * 2**20
 CHUNK_BYTES = 12 * 2**20
-_SAMPLE_SHARE = 0.375  # Of the rows that had been read when the table proved to be large.
+# The sample has this share of the rows that had been read when the table proved to be large. If a
+# column has many categories or words, each needs its rows, and the sample has as many as were read.
+_SAMPLE_SHARE = 0.375
+_PROBED_SHARE = 0.05
+_FEWEST_ROWS_PER_VALUE = 20  # Among the probed rows. The smaller sample then has plenty of each.
+_SLACK = 1.2  # The sample is thinned when it has grown by this factor.
 
 
 class _Piece(NamedTuple):
@@ -56,15 +62,26 @@ class _Reservoir:
         if self.wanted:
             self.on_large(columns)
             self.pieces.append(piece.below(self._limit))
-            if self.count * self._limit > 1.5 * self.wanted:
+            if self.count * self._limit > _SLACK * self.wanted:
                 self.thin()
             return
         self.pieces.append(piece)
         if self.count > MOST_ROWS or self.size > MOST_BYTES:
-            self.wanted = int(_SAMPLE_SHARE * min(self.count, MOST_ROWS)) + 1
+            share = 1 if self._has_rare_values() else _SAMPLE_SHARE
+            self.wanted = math.ceil(share * min(self.count, MOST_ROWS))
             for each in self.pieces:
                 self.on_large(each.columns)
             self.thin()
+
+    def _has_rare_values(self) -> bool:
+        """Whether a column has many distinct values, and these are not plainly measurements."""
+        probe = joined([piece.below(_PROBED_SHARE).columns for piece in self.pieces])
+        for column in probe.values():
+            cells = Cells.from_column(column)
+            is_varied = len(cells.values) * _FEWEST_ROWS_PER_VALUE > len(cells)
+            if is_varied and not _are_measurements(cells):
+                return True
+        return False
 
     def thin(self) -> None:
         keys = np.concatenate([piece.keys for piece in self.pieces])
@@ -72,6 +89,12 @@ class _Reservoir:
         for place, piece in enumerate(self.pieces):
             self.pieces[place] = piece.below(self._limit)
         self.pieces = [piece for piece in self.pieces if len(piece.keys)]
+
+
+def _are_measurements(cells: Cells) -> bool:
+    """Whole numbers may be codes, so only fractions count."""
+    numbers = cells.numerals.values
+    return np.count_nonzero(numbers[np.isfinite(numbers)] % 1) > len(numbers) / 2
 
 
 class _LabelSurvey:
