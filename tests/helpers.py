@@ -69,8 +69,9 @@ def people(rows=200, seed=0):
 
 
 def quick(*data, **settings):
-    """Train briefly."""
-    return densefit.train(*data, **{"epochs": 8, "hidden": (16,)} | settings)
+    """Train one small network briefly, or one on each fold if `folds` is given."""
+    brief = {"epochs": 8, "hidden": (16,), "folds": 1, "members": ()}
+    return densefit.train(*data, **brief | settings)
 
 
 def same_weights(first, second):

@@ -14,7 +14,7 @@ _REPEATS = "a weight equals a repeat only on average: repeats change the batches
 
 @parametrize_with_checks(
     [
-        DenseClassifier(hidden=(16,)),
+        DenseClassifier(hidden=(16,), folds=1),
         DenseClassifier(recipe="plain", epochs=60, learning_rate=0.02),
         DenseRegressor(),
     ],
@@ -137,7 +137,9 @@ def test_partial_fit_extends_the_training_range_and_lifts_a_broken_bound():
 
 def test_partial_fit_keeps_no_temperature_or_threshold_from_the_earlier_weights():
     inputs, labels = blobs(classes=2)
-    fitted = DenseClassifier(epochs=5, decide="recall=0.9", random_state=0).fit(inputs, labels)
+    fitted = DenseClassifier(epochs=5, folds=1, decide="recall=0.9", random_state=0).fit(
+        inputs, labels
+    )
     assert fitted.model_.record.target.temperature != 1
     with pytest.raises(ValueError, match="threshold=P"):
         fitted.partial_fit(inputs, labels)

@@ -143,5 +143,7 @@ def test_the_advice_on_warm_start_works_when_followed():
     with pytest.raises(densefit.DensefitError, match=advice):
         densefit.DenseClassifier(warm_start=True)
     assert quick(inputs, labels, epochs=30).update(*new).score(inputs, labels) > 0.9
-    fitted = densefit.DenseClassifier(epochs=30, hidden=(16,), backend="numpy", random_state=0)
+    fitted = densefit.DenseClassifier(
+        epochs=30, hidden=(16,), folds=1, backend="numpy", random_state=0
+    )
     assert fitted.fit(inputs, labels).partial_fit(*new).score(inputs, labels) > 0.9

@@ -14,7 +14,7 @@ from helpers import blobs, command, people, quick, refusal, same_weights
 import densefit
 from densefit.settings.config import SETTINGS, make_config
 
-BRIEFLY = ("--epochs", 2, "--hidden", 8, "--no-report")
+BRIEFLY = ("--epochs", 2, "--hidden", 8, "--folds", 1, "--no-report")
 
 
 def test_help_imports_nothing_heavy():

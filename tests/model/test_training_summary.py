@@ -16,7 +16,7 @@ from sklearn.inspection import permutation_importance
 import densefit
 from densefit.training import importances
 
-SMALL = {"epochs": 8, "hidden": (16,)}
+SMALL = {"epochs": 8, "hidden": (16,), "folds": 1}
 
 
 def reloaded(model):
@@ -73,7 +73,9 @@ def test_importances_line_up_with_the_user_s_columns_and_count_text():
 
 def test_an_estimator_selects_features():
     inputs = np.random.default_rng(0).normal(size=(400, 5))
-    regressor = densefit.DenseRegressor(hidden=(), epochs=60, backend="numpy", random_state=0)
+    regressor = densefit.DenseRegressor(
+        hidden=(), epochs=60, folds=1, backend="numpy", random_state=0
+    )
     selector = SelectFromModel(regressor).fit(inputs, inputs[:, 1] - inputs[:, 3])
     assert selector.get_support(indices=True).tolist() == [1, 3]
     assert not hasattr(regressor.partial_fit(inputs, inputs[:, 0]), "feature_importances_")

@@ -96,12 +96,12 @@ def test_columns_and_lists_give_the_same_model():
 
 def test_one_hot_rows_stay_classes_unless_told():
     inputs, labels = songs()[0], np.eye(3, dtype=int)[np.arange(600) % 3]
-    assert densefit.train(inputs, labels, epochs=1).task == "classification"
-    assert densefit.train(inputs, labels, epochs=1, task="multilabel").task == "multilabel"
+    assert densefit.train(inputs, labels, epochs=1, folds=1).task == "classification"
+    assert densefit.train(inputs, labels, epochs=1, folds=1, task="multilabel").task == "multilabel"
 
 
 def test_onnx():
-    (inputs, _), model = songs(), densefit.train(*songs(), epochs=5)
+    (inputs, _), model = songs(), densefit.train(*songs(), epochs=5, folds=1)
     model.export("model.onnx")
     labels, probabilities = onnxruntime.InferenceSession("model.onnx").run(None, {"inputs": inputs})
     np.testing.assert_allclose(probabilities, model.predict_proba(inputs), atol=1e-4)
@@ -114,6 +114,7 @@ def test_every_engine_trains_stops_and_resumes(backend):
         "device": DEVICE if backend == "torch" else "cpu",
         "epochs": 12,
         "hidden": (32,),
+        "folds": 1,
     }
     with pytest.raises(KeyboardInterrupt):
         densefit.train(*songs(), out="run", report=False, callbacks=press_ctrl_c(2), **settings)
@@ -123,7 +124,7 @@ def test_every_engine_trains_stops_and_resumes(backend):
 
 
 def test_search_and_curve():
-    assert densefit.search(*songs(), trials=2, epochs=10, out="search").best.score > 0.9
+    assert densefit.search(*songs(), trials=2, epochs=10, folds=1, out="search").best.score > 0.9
     assert (
         "validation ROC AUC" in densefit.curve(*songs(), points=2, epochs=10, out="curve").reading
     )

@@ -70,7 +70,7 @@ def test_resuming_needs_the_same_data_and_settings():
 )
 def test_a_signalled_command_resumes_to_the_same_weights(number, code, monkeypatch):
     people(2000).to_csv("people.csv", index=False)
-    settings = ["--epochs", 150, "--hidden", 32, "--checkpoint-every", 0]
+    settings = ["--epochs", 150, "--hidden", 32, "--folds", 1, "--checkpoint-every", 0]
     with start_command("train", "people.csv", "--out", "run", *settings) as process:
         wait_until(Path("run/checkpoint.safetensors").exists)
         process.send_signal(number)
@@ -80,4 +80,6 @@ def test_a_signalled_command_resumes_to_the_same_weights(number, code, monkeypat
     monkeypatch.setattr("densefit.runs.checkpoint.Checkpoint.save", lambda *_: None)
     monkeypatch.chdir("run")
     assert command("train", "--resume", ".", "--no-report").exit_code == 0
-    assert same_weights(densefit.load("."), densefit.train("../people.csv", epochs=150, hidden=32))
+    assert same_weights(
+        densefit.load("."), densefit.train("../people.csv", epochs=150, hidden=32, folds=1)
+    )

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from helpers import (
     blobs,
+    churners,
     command,
     kinds,
     notices,
@@ -22,9 +23,9 @@ from sklearn.metrics import log_loss
 import densefit
 from densefit.data.sources import load_dataset
 from densefit.preparation.prepare import prepare
+from densefit.recipes import recipe, resolve_machine
 from densefit.runs.checkpoint import load_checkpoint
-from densefit.settings.config import make_config
-from densefit.training.selection import Candidates
+from densefit.settings.config import DIVERSIFIED, make_config
 
 
 def test_the_validation_figures_are_those_of_the_saved_out_of_fold_predictions():
@@ -53,30 +54,104 @@ def test_out_of_fold_scores_do_not_flatter_noise():
     "settings",
     [
         {"folds": 1},
-        {"epochs": 3},
-        {"hidden": (8,)},
-        {"validation": 0.2},
-        {"patience": 2},
         {"recipe": "plain"},
         {"optimiser": "lbfgs"},
         {"callbacks": [lambda *_: True]},
-        {"validation_data": blobs(seed=1)},
+        {"validation": 0},
+        {"refit": True},
     ],
 )
-def test_whoever_asks_for_a_particular_network_gets_one(settings):
-    assert len(densefit.train(*blobs(), **settings).networks) == 1
+def test_whoever_asks_for_a_single_network_gets_one(settings):
+    assert len(densefit.train(*blobs(), epochs=2, **settings).networks) == 1
 
 
-@pytest.mark.parametrize("source", ["keywords", "over a config"])
-def test_a_given_setting_holds_for_every_network(source, monkeypatch):
-    monkeypatch.setattr(Candidates, "promising", lambda self: range(len(self.scores)))
-    monkeypatch.setattr(Candidates, "select", lambda _, sizes, limit: np.ones(len(sizes)))
-    base = densefit.train(people()).config if source == "over a config" else None
-    model = densefit.train(people(), config=base, activation="tanh", dropout=0, out="run")
-    blocks = [block for each in model.networks for block in each.architecture.blocks[:-1]]
-    assert {(block.activation.name, block.dropout) for block in blocks} == {("tanh", 0)}
-    assert {block.batch_norm for block in blocks} == {True, False}
+def planned(data, base=None, **settings):
+    """The resolved config and the members' specs, without training them."""
+    config = make_config(base, audit=False, **settings)
+    dataset = prepare(load_dataset(data), config)
+    return recipe(resolve_machine(config, dataset), dataset, None)
+
+
+@pytest.mark.parametrize("rows", [200, 900])
+@pytest.mark.parametrize(
+    ("name", "value", "part"),
+    [
+        ("hidden", (64, 64), "network"),
+        ("hidden", (), "network"),
+        ("dropout", (0.1, 0.2, 0.3), "network"),
+        ("batch_norm", True, "network"),
+        ("gates", True, "network"),
+        ("features", "standard", "inputs"),
+        ("epochs", 3, "driver"),
+        ("steps", 7, "driver"),
+        ("batch_size", 20, "driver"),
+        ("optimiser", "sgd", "driver"),
+        ("patience", 2, "stopping"),
+    ],
+)
+def test_a_given_setting_keeps_the_folds_and_holds_for_every_member(rows, name, value, part):
+    default, _ = planned(people(rows))
+    config, specs = planned(people(rows), **{name: value})
+    assert config.folds == default.folds > 1
+    assert len(specs) == 1 + len(default.members) > 1
+    assert {getattr(getattr(spec, part), name) for spec in specs} == {value}
+    assert planned(people(rows), config) == (config, specs)
+
+
+def test_a_setting_laid_over_a_run_s_config_holds_for_every_member():
+    default, _ = planned(people(900))
+    _, specs = planned(people(900), default, hidden=8, epochs=3)
+    assert len(specs) == 1 + len(default.members)
+    assert {(spec.network.hidden, spec.driver.epochs) for spec in specs} == {((8,), 3)}
+
+
+def test_designs_that_coincide_are_merged():
+    default, _ = planned(people(900))
+    given = {name: getattr(default, name) for name in DIVERSIFIED if name != "batch_size"}
+    config, specs = planned(people(900), **given)
+    assert len({spec.driver.batch_size for spec in specs}) == len(specs) > 1
+    assert len(config.members) < len(default.members)
+
+
+def test_ridge_joins_unless_the_settings_need_a_hidden_layer():
+    frame = people(900).drop(columns="size")[["region", "income", "height"]]
+    default, _ = planned(frame)
+    assert "ridge" in default.members
+    assert "ridge" in planned(frame, epochs=3)[0].members
+    assert "ridge" not in planned(frame, hidden=8)[0].members
+    assert "ridge" not in planned(frame, default, hidden=8)[0].members
+
+
+def test_other_folds_over_a_config_keep_its_members():
+    default, _ = planned(people(900))
+    assert planned(people(900), default, folds=3)[0].members == default.members
+    assert planned(people(900), default, folds=1)[0].members == ()
+    config, _ = planned(people(900), default, validation=0.25)
+    assert (config.folds, config.members) == (4, default.members)
+
+
+def test_a_run_with_given_settings_is_an_ensemble_that_its_config_repeats():
+    model = densefit.train(people(), hidden=(8, 8), activation="tanh", out="run", report=False)
+    assert len(model.networks) >= model.config.folds > 1
+    for network in model.networks:
+        assert network.architecture.sizes[1:-1] == (8, 8)
+        assert {block.activation.name for block in network.architecture.blocks[:-1]} == {"tanh"}
     assert same_weights(model, densefit.train(people(), config="run/config.toml"))
+
+
+def test_a_validation_set_scores_the_ensemble_and_takes_nothing_from_it():
+    held = people(80, seed=1)
+    model = densefit.train(people(), validation_data=held, calibrate=False, out="run", report=False)
+    assert same_weights(model, densefit.train(people(), calibrate=False))
+    assert model.metrics["validation"]["rows"] == len(held)
+    assert model.metrics["validation"]["loss"] == pytest.approx(model.evaluate(held).loss, rel=1e-3)
+
+
+@pytest.mark.parametrize("rows", [10, 30])
+def test_a_tiny_table_has_every_row_held_out_and_needs_no_compiler(rows):
+    model = densefit.train(*blobs(rows, classes=2))
+    assert model.metrics["validation"]["rows"] == rows
+    assert model.config.backend == "numpy"
 
 
 def test_checkpoints_follow_the_run_s_clock_when_each_network_is_quicker(monkeypatch):
@@ -113,7 +188,7 @@ def test_a_timed_bag_keeps_to_one_budget(monkeypatch):
 
     monkeypatch.setattr("densefit.training.clock.perf_counter", lambda: now[0])
     model = densefit.train(
-        *blobs(), time=6, folds=3, threads=1, hidden=(8,), patience=0, augment=spend
+        *blobs(), time=6, folds=3, threads=1, hidden=(8,), members=(), augment=spend
     )
     assert model.seconds == pytest.approx(6, rel=0.03)
     assert np.ptp(np.reshape(model.config.stages, (3, -1)).sum(axis=1)) < 20
@@ -129,6 +204,8 @@ def test_a_signalled_bag_resumes_to_the_same_weights(number):
         60,
         "--hidden",
         32,
+        "--members",
+        "shallow",
         "--checkpoint-every",
         0.01,
         "--no-report",
@@ -145,7 +222,8 @@ def test_a_signalled_bag_resumes_to_the_same_weights(number):
     assert process.returncode != 0
     assert command("train", "--resume", "run").exit_code == 0
     assert same_weights(
-        densefit.load("run"), densefit.train("people.csv", folds=5, epochs=60, hidden=32)
+        densefit.load("run"),
+        densefit.train("people.csv", folds=5, epochs=60, hidden=32, members="shallow"),
     )
 
 
@@ -178,6 +256,15 @@ def test_words_and_many_categories_are_learnt_by_every_engine(backend):
     assert kinds(model) == {"text": "text", "shop": "category"}
     assert model.network.architecture.blocks[0].embeddings > 300
     assert model.evaluate(reviews(seed=1)).accuracy > 0.9
+
+
+def test_a_text_that_tells_nothing_is_read_by_no_network():
+    frame = churners(300)
+    frame.insert(0, "text", reviews(300)["text"])
+    model = densefit.train(frame)
+    assert kinds(model)["text"] == "text"
+    changed = frame.assign(text=reviews(300, seed=1)["text"])
+    np.testing.assert_array_equal(model.predict_proba(changed), model.predict_proba(frame))
 
 
 def test_text_alone_and_text_that_is_named():

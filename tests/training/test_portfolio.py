@@ -111,7 +111,9 @@ def test_selection_among_many_members_does_not_flatter_noise():
     random, losses = np.random.default_rng(0), []
     for seed in range(4):
         inputs, labels = random.normal(size=(150, 10)), np.arange(150) % 2
-        model = densefit.train(inputs, labels, members=["smooth"] * 8, seed=seed, backend="fused")
+        model = densefit.train(
+            inputs, labels, members=["tiny_smooth"] * 8, seed=seed, backend="fused"
+        )
         losses.append(model.metrics["validation"]["loss"])
     assert np.mean(losses) > 0.99 * np.log(2)
 
@@ -173,7 +175,7 @@ def test_a_size_limit_leaves_room_for_thresholds_and_gives_up_drift_last():
     model = densefit.train(rows, target="left", max_size="25kB", decide="recall=0.8")
     assert model.evaluate(churners(9000, 1)).recall[0] == pytest.approx(0.8, abs=0.03)
     assert model.drift(rows).drifted == []
-    single = {"target": "left", "hidden": (4,), "epochs": 1, "bins": 0}
+    single = {"target": "left", "hidden": (4,), "epochs": 1, "bins": 0, "folds": 1}
     densefit.train(rows, max_size="1MB", **single).save("model")
     tight = densefit.train(rows, max_size=Path("model").stat().st_size - 100, **single)
     with pytest.raises(densefit.DensefitError, match="max_size left no room"):

@@ -198,7 +198,7 @@ def test_bfloat16_is_chosen_for_wide_automatic_networks_where_it_is_quicker(has_
     assert np.array_equal(again.network.parameters, model.network.parameters)
     for settings in ({"recipe": "plain", "hidden": 512}, {"backend": "numpy"}):
         assert densefit.train(images, labels, epochs=1, **settings).config.precision == "float32"
-    assert densefit.train(*blobs(), hidden=64, epochs=1).config.precision == "float32"
+    assert densefit.train(*blobs(), hidden=64, epochs=1, folds=1).config.precision == "float32"
     with pytest.raises(densefit.DensefitError, match="needs the fused backend"):
         densefit.train(images, labels, backend="numpy", precision="bfloat16")
 

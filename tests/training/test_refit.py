@@ -20,7 +20,7 @@ def noise():
 
 def test_the_saved_model_learns_the_validation_rows_but_is_not_scored_on_them(noise):
     inputs, labels = noise
-    settings = {"dropout": 0, "keep_best": False, "epochs": 30}
+    settings = {"dropout": 0, "keep_best": False, "epochs": 30, "folds": 1}
     first, second = (densefit.train(inputs, labels, refit=r, **settings) for r in (False, True))
     assert (
         (first.predict(inputs) == labels).mean() < 0.98 < (second.predict(inputs) == labels).mean()
@@ -49,7 +49,7 @@ def test_a_curve_and_a_search_are_not_scored_on_learnt_rows(noise):
     ],
 )
 def test_whoever_steers_the_run_gets_no_refit(settings):
-    assert not densefit.train(*blobs(), **settings).config.refit
+    assert not densefit.train(*blobs(), folds=1, **settings).config.refit
 
 
 def test_the_config_repeats_a_refit():

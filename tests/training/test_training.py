@@ -24,7 +24,7 @@ LABEL_FORMS = {
 @pytest.mark.parametrize("kind", ["images", "table"])
 def test_every_back_end_trains_and_repeats_itself(backend, kind):
     data = stripes() if kind == "images" else (people(),)
-    settings = {"backend": backend, "epochs": 25, "dropout": 0.1, "hidden": (64, 16)}
+    settings = {"backend": backend, "epochs": 25, "dropout": 0.1, "hidden": (64, 16), "folds": 1}
     settings |= {"rotation": 5, "shift": 1, "elastic": 0.3} if kind == "images" else {}
     model = densefit.train(*data, **settings)
     assert model.metrics["train"]["accuracy"] > 0.9

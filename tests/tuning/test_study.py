@@ -12,7 +12,7 @@ from helpers import ROOT, blobs, notices, press_ctrl_c, quick, same_weights
 import densefit
 from densefit import DensefitError, LogRange, Range
 
-QUICK = {"epochs": 2, "hidden": (4,), "backend": "numpy", "threads": 1, "report": False}
+QUICK = {"epochs": 2, "hidden": (4,), "folds": 1, "backend": "numpy", "threads": 1, "report": False}
 FIXTURES = ROOT / "tests/fixtures"
 
 
@@ -36,10 +36,9 @@ def test_the_reported_rows_have_no_say_in_the_trials(split):
             *((inputs[:150], labels[:150]) if apart else (inputs, labels)),
             validation_data=(inputs[150:], labels[150:]) if apart else None,
             groups=groups,
-            folds=3 if split in ("folds", "groups") else None,
             space={"learning_rate": LogRange(1e-3, 0.1)},
             trials=3,
-            **QUICK,
+            **QUICK | {"folds": 3 if split in ("folds", "groups") else 1, "members": ()},
         )
 
     first = run(inputs)
@@ -185,7 +184,7 @@ def test_an_older_study_carries_on_whatever_its_fingerprint(version, out):
     assert not any("ran 2 trials" in notice for notice in told)
     assert extended.trials[:3] == result.trials
     assert extended.trials[3].settings == result.trials[0].settings
-    assert json.loads((folder / "study.json").read_text())["version"] == 3
+    assert json.loads((folder / "study.json").read_text())["version"] == 4
     out = folder
     with pytest.raises(DensefitError, match="other data, settings or ranges"):
         carry_on(data[5:], 6)

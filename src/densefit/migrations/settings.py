@@ -6,15 +6,36 @@ from densefit.support.archive import Content
 FORMAT_1_SETTINGS = {"task": "classification", "audit": False, "folds": 1}
 
 _COMPANION_DIFFERED_IN = (
-    "hidden", "activation", "batch_norm", "dropout", "bins", "text", "optimiser", "learning_rate",
+    "hidden", "activation", "batch_norm", "dropout", "bins", "optimiser", "learning_rate",
     "momentum", "weight_decay", "steps", "check_every", "patience", "averaging",
+)  # fmt: skip
+# A config file has no version. Every run has recorded all of these, and nobody would write them.
+_ALWAYS_RECORDED = (
+    "recipe", "seed", "threads", "backend", "hidden", "activation", "batch_norm", "optimiser",
+    "square_momentum", "warm_up", "shuffle", "check_every", "calibrate",
 )  # fmt: skip
 
 
 def upgraded_settings(stored: Content) -> Content:
-    """Format 2 had `companion`, a switch for a second network that differed in fixed settings."""
+    """Settings of today's format come back unchanged."""
     settings = dict(stored)
+    # Format 2 had a switch for a second network that differed in fixed settings.
     if (companion := settings.pop("companion", None)) is not None:
         settings["diversify"] = list(_COMPANION_DIFFERED_IN) if companion else []
-        settings["members"] = ["smooth"] * companion
+        settings["members"] = ["smooth"] if companion else []
+    # Since format 4, each design says for itself whether it reads the text.
+    if isinstance(settings.get("diversify"), list):
+        settings["diversify"] = [name for name in settings["diversify"] if name != "text"]
+
+    is_from_a_run = all(settings.get(name) is not None for name in _ALWAYS_RECORDED)
+    if is_from_a_run and settings.get("gates") is None:
+        settings |= _implied_before_format_4(settings)
     return settings
+
+
+def _implied_before_format_4(recorded: Content) -> Content:
+    """What an earlier run left unsaid, and today's recipe would choose otherwise."""
+    implied = {"gates": False, "folds": 1}
+    if recorded["optimiser"] == "muon":
+        implied |= {"muon_units": 32, "muon_decay": recorded.get("weight_decay")}
+    return {name: value for name, value in implied.items() if recorded.get(name) is None}

@@ -39,7 +39,7 @@ def recipe(config: Config, dataset: Dataset, work: float | None) -> tuple[Config
     """The resolved settings, and the specs to train on each split, the most valuable first."""
     config = resolve(config, dataset, work)
     further = [member_config(name, config, dataset) for name in config.members or ()]
-    return config, [MemberSpec.of(each) for each in (config, *further)]
+    return config, [MemberSpec.of(member) for member in (config, *further)]
 
 
 def resolve(config: Config, dataset: Dataset, work: float | None) -> Config:
@@ -48,6 +48,8 @@ def resolve(config: Config, dataset: Dataset, work: float | None) -> Config:
     if config.recipe == "auto":
         config = _automatic(config, dataset, work)
     config = _plain(replace(config, folds=len(dataset.splits)), dataset)
+    if len(dataset.splits) > 1:
+        config = replace(config, validation=0.0)  # A share that was given has chosen the folds.
     config = with_precision(config)
     if config.features == "compact":
         config = fill(config, side=16, whitening=0.35)
@@ -88,6 +90,7 @@ def _plain(config: Config, dataset: Dataset) -> Config:
         hidden=(100,),
         activation="relu",
         batch_norm=False,
+        gates=False,
         dropout=0.0,
         output="softmax",
         initialiser="he",

@@ -1,7 +1,8 @@
 """Settings that are each valid, but not together or not for this data."""
 
 from densefit.preparation.dataset import Dataset
-from densefit.recipes.portfolio import PORTFOLIO, is_solvable
+from densefit.recipes.members import is_solvable
+from densefit.recipes.portfolio import PORTFOLIO
 from densefit.settings.config import DIVERSIFIED, Config
 from densefit.support.errors import DensefitError
 from densefit.targets.decisions import ThresholdCriterion
@@ -21,9 +22,8 @@ def refuse_conflicts(config: Config) -> None:
         raise DensefitError(f"dropout has {len(dropout)} rates for {len(hidden)} hidden layers")
     if unknown := sorted({*(config.diversify or ())} - {*DIVERSIFIED}):
         raise DensefitError(f"diversify has {unknown[0]!r}; choose from {', '.join(DIVERSIFIED)}")
-    known = [*PORTFOLIO, "smooth"]  # The last is made from the first network, in `tables.py`.
-    if unknown := sorted({*(config.members or ())} - {*known}):
-        raise DensefitError(f"members has {unknown[0]!r}; choose from {', '.join(known)}")
+    if unknown := sorted({*(config.members or ())} - {*PORTFOLIO}):
+        raise DensefitError(f"members has {unknown[0]!r}; choose from {', '.join(PORTFOLIO)}")
     if config.gates and (config.batch_norm or config.features not in (None, "sparse", "robust")):
         raise DensefitError("gates need sparse or robust features, and no batch normalisation")
     if config.gates and config.optimiser not in (None, "adamw", "muon"):
@@ -84,13 +84,20 @@ def refuse_unsuited(config: Config, dataset: Dataset) -> None:
         raise DensefitError("text needs features=sparse")
     if config.members and (len(dataset.splits) == 1 or not dataset.schema.column_names):
         raise DensefitError("members needs a table with folds")
+    for name in config.members or ():
+        design = PORTFOLIO[name]
+        has_no_inputs = dataset.schema.column_kinds == {"text"} and not design.reads_text
+        if has_no_inputs or (design.is_solved and not is_solvable(dataset)):
+            raise DensefitError(f"the member {name!r} does not suit this table")
     for name in ("gates", "max_size", "increasing", "decreasing"):
         if getattr(config, name) and not dataset.schema.column_names:
             raise DensefitError(f"{name} is for tables, not images")
     if config.increasing or config.decreasing:  # Each of these refuses what it cannot constrain.
         dataset.schema.directions(config.increasing or (), config.decreasing or ())
         dataset.target.output_directions()
-    if config.optimiser in ("ridge", "lasso") and not (dataset.validation and is_solvable(dataset)):
+    is_solved = config.optimiser in ("ridge", "lasso")
+    has_text = "text" in dataset.schema.column_kinds
+    if is_solved and (has_text or not dataset.validation or not is_solvable(dataset)):
         raise DensefitError(
             f"{config.optimiser} needs validation rows, numbers to predict by the squared loss, "
             "and a table with no text that is small enough to solve at once"

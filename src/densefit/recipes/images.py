@@ -13,7 +13,7 @@ from densefit.recipes.designs import (
     input_work,
     network_work,
 )
-from densefit.recipes.optimiser import batch_size_near, tune_optimiser
+from densefit.recipes.optimiser import RATE_WITHOUT_NORMALISATION, batch_size_near, tune_optimiser
 from densefit.recipes.precision import with_precision
 from densefit.recipes.symmetry import Symmetries, find_symmetries
 from densefit.settings.config import Config, fill, has_length
@@ -59,7 +59,8 @@ def image_recipe(config: Config, dataset: Dataset, work: float | None) -> Config
         config = fill(config, dropout=_rising_dropout(config, epochs))
     if config.optimiser is None and config.tiles and config.batch_norm:
         config = fill(config, optimiser="muon", momentum=0.85)
-    config = tune_optimiser(config, rate=0.014, shrinkage=min(0.004, 0.065 / steps**0.5))
+    factor = 1.0 if config.batch_norm and config.hidden else RATE_WITHOUT_NORMALISATION
+    config = tune_optimiser(config, factor * 0.014, factor * min(0.004, 0.065 / steps**0.5))
     return fill(
         config,
         whitening=0.1 if is_drawing else 0.37,

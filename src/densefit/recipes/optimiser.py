@@ -4,6 +4,9 @@ import math
 
 from densefit.settings.config import Config, fill
 
+# Without normalisation, the weights' size matters and so large steps hurt.
+RATE_WITHOUT_NORMALISATION = 0.2
+
 
 def batch_size_near(rows: float) -> int:
     """Multiples of 48 fill the vectors of the kernels exactly."""
@@ -11,11 +14,8 @@ def batch_size_near(rows: float) -> int:
 
 
 def tune_optimiser(config: Config, rate: float, shrinkage: float) -> Config:
-    """`rate` is for AdamW with batch normalisation; `shrinkage` is the decay in one step."""
+    """`rate` is for AdamW or Muon; `shrinkage` is the weight decay in one step."""
     if config.optimiser == "sgd":
         config = fill(config, momentum=0.9, learning_rate=0.1 if config.batch_norm else 0.02)
-    # Without normalisation, the weights' size matters and so large steps hurt.
-    if not (config.batch_norm and config.hidden):
-        rate, shrinkage = rate / 5, shrinkage / 5
     rate = config.learning_rate or float(f"{rate:.2g}")
     return fill(config, learning_rate=rate, weight_decay=float(f"{min(shrinkage / rate, 1):.2g}"))

@@ -1,24 +1,16 @@
-"""The portfolio: the kinds of member that a table's ensemble is made of, best value for time first.
+"""The portfolio: the designs that a table's networks are made from, and which tables try which.
 
 No one network suits every table, so several are trained, and the held-out rows weigh them. The
-order comes from `python -m benchmarks portfolio`, which scores many designs on other tables than
-those that the manual reports.
+usual designs and their order come from `python -m benchmarks portfolio`, which scores many designs
+on other tables than those that the manual reports.
 """
 
-import operator
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
-import numpy as np
-
-from densefit.backends.engine import step_work
 from densefit.preparation.dataset import Dataset
 
-_MOST_KNOTS = 1000  # In all columns together.
-_MOST_LOOKED_UP_WEIGHTS = 1_600_000
-_BYTES_FOR_A_COLUMN = 600
-_CHECKS = 16
-_MOST_SOLVER_WORK = 3e9
-_FEWEST_COLUMNS_FOR_LASSO = 40
+_TINY_ROWS, _TINY_COLUMNS = 500, 100
+_MANY_ROWS = 100_000
 
 
 class Design(NamedTuple):
@@ -39,68 +31,32 @@ class Design(NamedTuple):
     gate_penalty: float = 0.0
     factor_decay: float = 0.0
     averaging: float = 0.0
-
-    def settings(self, dataset: Dataset) -> dict[str, object]:
-        rows, columns = dataset.training_rows, dataset.train.rows.width
-        batch_size = min(16 * int(np.clip(round(self.batch * rows**0.5 / 16), 2, 32)), rows)
-        steps = max(round(self.length * rows**0.5), rows) // batch_size
-        bins = min(self.bins, rows // 8, max(4, _MOST_KNOTS // columns))
-        own = {name: value for name, value in self._asdict().items() if name not in _SCALED}
-        return (
-            own
-            | {
-                "hidden": narrowed(self.hidden, dataset),
-                "features": "standard" if self.is_solved else "sparse",
-                "bins": bins if bins > 1 else 0,
-                "muon_units": max(self.hidden, default=1),
-                "momentum": 0.85,
-                "batch_size": batch_size,
-                "steps": steps,
-                "check_every": max(5, steps // _CHECKS),
-                "patience": 0,
-            }
-            | ({"text": ()} if self.is_solved else {})
-        )
-
-    def within(self, size: float, dataset: Dataset) -> Self:
-        """A design that is narrow enough for three of its networks to fit in this many bytes."""
-        # In a wide table, what the file holds on the columns may leave room for only one.
-        design, room = self, min(size / 3, size - _BYTES_FOR_A_COLUMN * dataset.train.rows.width)
-        while design.hidden and 4 * design._weights(dataset) > room and design.hidden[0] > 4:
-            narrower = tuple(max(4, 3 * units // 16 * 4) for units in design.hidden)
-            design = design._replace(
-                hidden=narrower, bins=max(7 * design.bins // 8, min(design.bins, 4))
-            )
-        return design
-
-    def work(self, dataset: Dataset) -> float:
-        """About what one network costs, in the operations that `step_work` counts."""
-        rows_seen = self.length * dataset.training_rows**0.5
-        lookups = 6 * dataset.train.rows.width * (self.hidden or (8,))[0]
-        weights = lookups + 2 * sum(map(operator.mul, self.hidden, self.hidden[1:]))
-        return rows_seen * step_work(weights, sum(self.hidden))
-
-    def _weights(self, dataset: Dataset) -> int:
-        inputs = dataset.train.rows.width * (2 + self.bins) + dataset.schema.embeddings
-        sizes = (inputs, *self.hidden, dataset.target.width)
-        return sum(map(operator.mul, sizes, sizes[1:]))
+    momentum: float = 0.85
+    initialiser: str = "he"
+    label_smoothing: float = 0.0
+    rows_per_bin: int = 8  # A table with too few rows gets fewer bins.
+    reads_text: bool = False
 
     @property
     def is_solved(self) -> bool:
         """Whether its weights are solved for directly, and not found by gradient descent."""
         return self.optimiser in ("ridge", "lasso")
 
-    def suits(self, dataset: Dataset) -> bool:
-        if self.is_solved:
-            is_wide = dataset.train.rows.width >= _FEWEST_COLUMNS_FOR_LASSO
-            return is_solvable(dataset) and (is_wide or self.optimiser == "ridge")
-        # A linear model is found by gradient descent only if it cannot be solved for.
-        return bool(self.hidden or self.bins) or not is_solvable(dataset)
 
+# A network without gates or Muon. It is quick in NumPy, and learns words well.
+_SIMPLE = Design(
+    (128, 128), "adamw", 0.01, gates=False, batch_norm=True, bins=20, rows_per_bin=25, dropout=0.04,
+    weight_decay=0.16, momentum=0.9, initialiser="quiet",
+)  # fmt: skip
+# A small network that does better on noisy tables, in a fraction of the time.
+_SMOOTH = _SIMPLE._replace(
+    hidden=(64, 64), learning_rate=0.02, length=400, batch=4.0, activation="silu", batch_norm=False,
+    rows_per_bin=200, dropout=0.1, weight_decay=0.12, averaging=0.7,
+)  # fmt: skip
+# Averaging over folds evens out overfitting. A network that is alone needs other means.
+_ALONE = _SIMPLE._replace(rows_per_bin=200, dropout=0.3, averaging=0.65, label_smoothing=0.05)
 
-_SCALED = ("length", "batch")
-
-# The benchmark did not pick ridge, lasso or linear. They come early because they cost little.
+# The benchmark did not pick ridge, lasso or linear. They are here because they cost little.
 PORTFOLIO = {
     "gated":      Design((64, 64), "adamw", 0.01, length=1600, batch=2.0, bins=12, dropout=0.05,
                          factor_decay=0.3, averaging=0.6),
@@ -125,30 +81,53 @@ PORTFOLIO = {
                          weight_decay=0.0, gate_penalty=0.1, factor_decay=1.5, averaging=0.6),
     "wide":       Design((128, 128), "muon", 0.005, length=800, batch=1.4, bins=20, gates=False,
                          batch_norm=True, weight_decay=0.0, muon_decay=0.3),
+
+    "tiny":       _SIMPLE._replace(hidden=(64, 64), length=900, batch=4.0),
+    "tiny_smooth": _SMOOTH,
+    "text":       _SIMPLE._replace(length=1300, batch=2.0, reads_text=True),
+    "smooth":     _SMOOTH._replace(reads_text=True),
+
+    "alone":      _ALONE._replace(hidden=(256, 256), length=3000, batch=2.0),
+    "tiny_alone": _ALONE._replace(length=1000, batch=4.0),
+    "text_alone": _ALONE._replace(hidden=(256, 256), length=1300, batch=2.0, reads_text=True),
+    "large":      Design((128, 128, 128), "muon", 0.006, bins=31, dropout=0.02, weight_decay=0.0,
+                         muon_decay=0.5, gate_penalty=0.03, factor_decay=1.5),
 }  # fmt: skip
-USUAL_MEMBERS = 8  # So many are trained without a time budget.
-# For a table that is too large for folds. Its many rows call for a larger network.
-ALONE = Design(
-    (128, 128, 128), "muon", 0.006, bins=31, dropout=0.02, weight_decay=0.0, muon_decay=0.5,
-    gate_penalty=0.03, factor_decay=1.5,
-)  # fmt: skip
 
 
-def is_solvable(dataset: Dataset) -> bool:
-    """Whether ridge and lasso regression apply, and would be quick."""
-    features = 2 * dataset.train.rows.width + dataset.schema.embeddings
-    fewer, more = sorted([len(dataset.train), features])
-    return (
-        dataset.target.has_squared_loss
-        and not (dataset.stored or np.isnan(dataset.labelled.labels).any())
-        and "text" not in dataset.schema.column_kinds
-        and fewer**2 * more <= _MOST_SOLVER_WORK
-    )
+class Lineup(NamedTuple):
+    """The designs that one kind of table tries, with the best value for time first."""
+
+    usual: tuple[str, ...]
+    further: tuple[str, ...]  # A time budget goes on to these.
+    alone: str  # For a run without folds, which has too few held-out rows to weigh designs by.
 
 
-def narrowed(hidden: tuple[int, ...], dataset: Dataset) -> tuple[int, ...]:
-    """The first layer narrows to keep a table of many categories or words small."""
-    # A few rows cannot make use of many weights, which would only make the model's file large.
-    weights = min(_MOST_LOOKED_UP_WEIGHTS, max(dataset.training_rows**2 // 10, 30_000))
-    most = max(16, weights // (dataset.schema.embeddings + 1) // 16 * 16)
-    return (*(min(units, most) for units in hidden[:1]), *hidden[1:])
+_USUAL = ("gated", "ridge", "lasso", "linear", "shallow", "fine", "normalised", "unbinned")
+_FURTHER = ("additive", "deep", "brief", "small", "wide")
+_TINY = ("tiny", "tiny_smooth", "ridge", "lasso")
+_TEXT = ("text", "smooth")
+
+
+def lineup_for(dataset: Dataset) -> Lineup:
+    if is_tiny(dataset):
+        lineup = Lineup(_TINY, _USUAL + _FURTHER, "tiny_alone")
+    else:
+        lineup = Lineup(_USUAL, _FURTHER, "large" if has_many_rows(dataset) else "alone")
+
+    kinds = dataset.schema.column_kinds
+    if "text" not in kinds:
+        return lineup
+    if kinds == {"text"}:
+        return Lineup(_TEXT, (), "text_alone")
+    # The designs that read the text come first, since a short run may train no other.
+    return Lineup(_TEXT + lineup.usual, lineup.further, "text_alone")
+
+
+def is_tiny(dataset: Dataset) -> bool:
+    is_narrow = 0 < len(dataset.schema.column_names) <= _TINY_COLUMNS
+    return is_narrow and len(dataset.train) <= _TINY_ROWS
+
+
+def has_many_rows(dataset: Dataset) -> bool:
+    return dataset.training_rows > _MANY_ROWS

@@ -1,236 +1,127 @@
 """The automatic recipe for tables and matrices. docs/explanation/tables.md gives the reasons.
 
-A table gets the designs of the portfolio, and the held-out rows decide how to weigh them. The
-portfolio was not chosen for text, for tiny tables or around a user's own settings. Those get an
-ordinary network with batch normalisation, and a small, smooth companion. Without folds there are
-too few held-out rows to weigh members, and the first network trains alone.
+A table gets the designs of the portfolio, and the held-out rows decide how to weigh them. A setting
+that the user gives is laid over each design. A run's config holds the first member's settings in
+full, the names of the further `members`, and in `diversify` the settings that were left open.
 """
 
-import numpy as np
 from msgspec.structs import replace
 
 from densefit.preparation.dataset import Dataset
-from densefit.recipes.optimiser import batch_size_near, tune_optimiser
-from densefit.recipes.portfolio import ALONE, PORTFOLIO, USUAL_MEMBERS, Design, narrowed
-from densefit.settings.config import DIVERSIFIED, Config, fill, has_length, size_in_bytes
-from densefit.settings.specs import steps_per_epoch
-from densefit.support.errors import DensefitError
+from densefit.recipes.members import apply_design, is_solvable, network_work
+from densefit.recipes.portfolio import PORTFOLIO, Design, has_many_rows, is_tiny, lineup_for
+from densefit.settings.config import DIVERSIFIED, Config, fill, has_length
 
-_WIDTH, _COMPANION_WIDTH = 128, 64
-_CHECKS = 30
-_WEIGHT_COST = 12  # An estimate of the operations for each weight and row. The products take 6.
-_MOST_BINS = 800
-_FEW_ROWS, _FEW_ROWS_FOR_TEXT = 1500, 2000
-_MANY_ROWS = 100_000
 _SPARE_WORK = 2.5  # A budget this many times the first design's estimated cost has room for more.
 _ROUNDS_OF_PORTFOLIO = 4  # A long budget goes through it again, with other seeds.
-# The portfolio's designs would not be themselves under a user's value for one of these.
-_STEERING_SETTINGS = (*DIVERSIFIED, "epochs", "stages", "initialiser", "first_activation", "refit")
+_FEWEST_COLUMNS_FOR_LASSO = 40
 # With fewer validation rows than this, luck would pick the best check.
 _TRUSTED_VALIDATION_ROWS = 200
 _COSTLY_SHARE = 0.1  # Holding out this share of the rows costs accuracy that a refit wins back.
-_STOPPING_SETTINGS = ("validation", "patience", "keep_best")
-_TINY_ROWS, _TINY_COLUMNS, _TINY_STEPS, _TINY_WIDTH = 500, 100, 250, 64
+_MOST_UNITS_IN_NUMPY, _MOST_FOLDS_IN_NUMPY = 256, 10
 
 
 def is_brief_job(config: Config, dataset: Dataset) -> bool:
     """Whether the reference engine would finish before the kernels had compiled."""
-    is_sized = has_length(config) or config.hidden is not None or (config.folds or 0) > 10
-    return _is_tiny(dataset) and not is_sized
-
-
-def _is_tiny(dataset: Dataset) -> bool:
-    schema = dataset.schema
-    is_narrow = 0 < len(schema.column_names) <= _TINY_COLUMNS and "text" not in schema.column_kinds
-    return is_narrow and len(dataset.train) <= _TINY_ROWS
+    if not is_tiny(dataset) or "text" in dataset.schema.column_kinds or has_length(config):
+        return False
+    is_small = sum(config.hidden or ()) <= _MOST_UNITS_IN_NUMPY
+    return is_small and (config.folds or 1) <= _MOST_FOLDS_IN_NUMPY
 
 
 def table_recipe(config: Config, dataset: Dataset, work: float | None) -> Config:
-    if _suits_portfolio(config, dataset):
-        return _portfolio_recipe(config, dataset, work)
-    return _ordinary_recipe(config, dataset, work)
-
-
-def _suits_portfolio(given: Config, dataset: Dataset) -> bool:
-    is_steered = any(getattr(given, name) is not None for name in _STEERING_SETTINGS)
-    is_plain_table = (
-        dataset.train.rows.dense is not None and "text" not in dataset.schema.column_kinds
-    )
-    # A network that is alone overfits a small table unless it is regularised much more.
-    is_averaged = len(dataset.splits) > 1 or dataset.training_rows > _MANY_ROWS or bool(given.time)
-    return is_plain_table and is_averaged and not (is_steered or _is_tiny(dataset))
-
-
-def _portfolio_recipe(config: Config, dataset: Dataset, work: float | None) -> Config:
-    has_folds = len(dataset.splits) > 1
-    names = [name for name, design in PORTFOLIO.items() if _may_join(design, config, dataset)]
-    lead = PORTFOLIO[names[0]] if has_folds or dataset.training_rows <= _MANY_ROWS else ALONE
-    settings = _design_settings(lead, config, dataset)
-    config = fill(config, keep_best=bool(dataset.validation), initialiser="he", lookup_dropout=0.3)
-    needed = dataset.network_count * lead.work(dataset)
-    if work and (work < _SPARE_WORK * needed or not has_folds):
-        # The clock sets the first network's length, and there is no time for others.
-        return fill(config, **settings | {"steps": None})
-    usual = [name for name in names[1:] if name in list(PORTFOLIO)[:USUAL_MEMBERS]]
-    further = (
-        (names[1:] + _ROUNDS_OF_PORTFOLIO * [n for n in names if not PORTFOLIO[n].is_solved])
-        if work
-        else usual
-    )
-    config = fill(config, diversify=DIVERSIFIED if has_folds else ())
-    config = fill(config, members=tuple(further) if config.diversify else ())
-    return fill(
-        config, **settings | {"steps": settings["steps"] if config.members or not work else None}
-    )
-
-
-def _may_join(design: Design, config: Config, dataset: Dataset) -> bool:
-    is_constrained = bool(config.increasing or config.decreasing)
-    return design.suits(dataset) and not (is_constrained and design.is_solved)
-
-
-def _design_settings(design: Design, config: Config, dataset: Dataset) -> dict[str, object]:
-    if config.increasing or config.decreasing:
-        design = design._replace(activation="relu")
-    if config.max_size:
-        design = design.within(size_in_bytes(config.max_size), dataset)
-    return design.settings(dataset)
+    """`work` is the arithmetic that a time budget allows, if there is one."""
+    config = fill(config, lookup_dropout=0.3 if config.features in (None, "sparse") else 0.0)
+    if len(dataset.splits) == 1:
+        return _single_network(config, dataset)
+    return _ensemble(config, dataset, work)
 
 
 def member_config(name: str, config: Config, dataset: Dataset) -> Config:
     """The settings of a further member. It differs from the first only where `diversify` allows."""
-    if name == "smooth":
-        return _companion_of(config, dataset)
-    allowed, settings = config.diversify or (), _design_settings(PORTFOLIO[name], config, dataset)
-    if not _may_join(PORTFOLIO[name], config, dataset):
-        raise DensefitError(f"the member {name!r} does not suit this table or these settings")
-    config = _with_steps(config, settings["steps"])
-    return replace(config, **{key: value for key, value in settings.items() if key in allowed})
+    # A time budget limits how many further members are tried, and not how long each one trains.
+    given = replace(_as_given(config), time=None, stages=None)
+    if "text" in dataset.schema.column_kinds and not PORTFOLIO[name].reads_text:
+        given = replace(given, text=())
+    return apply_design(PORTFOLIO[name], given, dataset)
 
 
-def _with_steps(config: Config, steps: object) -> Config:
-    """A further member has its own length, unless the user gave the epochs or the steps."""
-    if "steps" in (config.diversify or ()) or config.stages or (config.time and not config.steps):
-        return replace(config, time=None, epochs=None, stages=None, steps=steps)
-    return config
+def _as_given(config: Config) -> Config:
+    """Open again what the first design filled in."""
+    return replace(config, **dict.fromkeys(config.diversify or ()))
 
 
-def _ordinary_recipe(config: Config, dataset: Dataset, work: float | None) -> Config:
-    rows, columns = dataset.training_rows, dataset.train.rows.width
-    is_user_sized = config.hidden is not None or bool(config.epochs or config.steps)
-    left_open, has_folds = _left_open(config), len(dataset.splits) > 1
-    config = fill(config, refit=_is_worth_refitting(config, dataset))
-    batch_size = config.batch_size or batch_size_near(
-        max(96 if rows > 300 else 48, 1.2 * rows**0.5)
+def _ensemble(given: Config, dataset: Dataset, work: float | None) -> Config:
+    left_open = tuple(name for name in DIVERSIFIED if getattr(given, name) is None)
+    config = fill(given, diversify=left_open, keep_best=True)
+    lineup = lineup_for(dataset)
+    first = lineup.usual[0]
+    design = PORTFOLIO[first]
+
+    if work and work < _SPARE_WORK * dataset.network_count * network_work(design, given, dataset):
+        config = fill(config, members=())  # There is time for the first design alone.
+    elif config.activation == "custom" or not config.diversify:
+        config = fill(config, members=())
+    if config.members is None:
+        names = lineup.usual + lineup.further if work else lineup.usual
+        names = _distinct([first, *_worth_trying(names, config, dataset)], config, dataset)
+        if work:
+            names += _ROUNDS_OF_PORTFOLIO * [n for n in names if not PORTFOLIO[n].is_solved]
+        config = fill(config, members=tuple(names[1:]))
+        if work:
+            config = fill(config, steps=member_config(first, config, dataset).steps)
+    else:
+        # These may come from an earlier run's config, over which the user has laid a setting.
+        members = [name for name in config.members if _can_follow(PORTFOLIO[name], config)]
+        config = replace(config, members=tuple(members))
+    return apply_design(design, config, dataset)
+
+
+def _worth_trying(names: tuple[str, ...], config: Config, dataset: Dataset) -> list[str]:
+    can_solve = is_solvable(dataset) and _can_follow(PORTFOLIO["ridge"], config)
+    needless = {"linear"} if can_solve else {"ridge", "lasso"}
+    if dataset.train.rows.width < _FEWEST_COLUMNS_FOR_LASSO:
+        needless.add("lasso")
+    return [name for name in names if name not in needless]
+
+
+def _can_follow(design: Design, config: Config) -> bool:
+    """Whether the design can take the user's settings. Only an exact solution may not."""
+    if not design.is_solved:
+        return True
+    given = _as_given(config)
+    is_constrained = given.increasing or given.decreasing
+    needs_network = given.hidden or given.optimiser or given.gates
+    has_own_features = given.bins or given.features not in (None, "standard")
+    return not (is_constrained or needs_network or has_own_features)
+
+
+def _distinct(names: list[str], config: Config, dataset: Dataset) -> list[str]:
+    """Keep the first of any designs that coincide under the user's settings."""
+    members = [member_config(name, config, dataset) for name in names]
+    return [name for place, name in enumerate(names) if members[place] not in members[:place]]
+
+
+def _single_network(given: Config, dataset: Dataset) -> Config:
+    lineup = lineup_for(dataset)
+    name = lineup.alone
+    if given.time and not has_many_rows(dataset):
+        name = lineup.usual[0]  # The budget may be too short for any other.
+
+    # Whoever says how long to train wants the final weights, unless many rows say otherwise.
+    wants_final_weights = (given.epochs or given.steps) and not given.patience
+    fewest_rows = _TRUSTED_VALIDATION_ROWS if wants_final_weights else 1
+    config = fill(
+        replace(given, members=(), diversify=()),
+        keep_best=len(dataset.validation or ()) >= fewest_rows,
+        refit=_is_worth_refitting(given, dataset),
     )
-    config = fill(config, features="sparse", batch_size=batch_size, batch_norm=not config.gates)
-    if config.features in ("robust", "sparse") and dataset.train.rows.dense is not None:
-        rows_per_bin = 25 if has_folds else 200  # Fine bins overfit a network that is alone.
-        bins = min(20, rows // rows_per_bin, _MOST_BINS // columns)
-        config = fill(config, bins=bins if bins > 1 else 0)  # One bin would repeat the column.
-
-    steps, width = _usual_steps(dataset, batch_size), _TINY_WIDTH if _is_tiny(dataset) else _WIDTH
-    width *= 1 if has_folds else 2
-    # The weights that the budget affords each fold's networks, at 1.5 times the usual steps.
-    affordable = work and work / dataset.network_count / (1.5 * steps * batch_size * _WEIGHT_COST)
-    if affordable:
-        width = 32 * round(float(np.clip(affordable**0.5 / 1.5, 64, 512)) / 32)
-    depth = len(config.dropout) if isinstance(config.dropout, tuple) else 2
-    if config.max_size:
-        small = Design((width,) * depth, bins=config.bins or 0).within(
-            size_in_bytes(config.max_size), dataset
-        )
-        width = small.hidden[0]
-    config = fill(config, hidden=narrowed((width,) * depth, dataset))
-    if not has_length(config):
-        config = fill(config, steps=steps)
-    steps = config.steps or (config.epochs or 0) * steps_per_epoch(rows, batch_size) or steps
-    if not has_folds:
-        config = _regularised(config, rows)
-    is_hurried = bool(affordable and affordable < 64**2)
-    has_companion = has_folds and not (is_user_sized or is_hurried or config.activation == "custom")
-    # A single network of the user's size keeps its final weights, unless many rows can choose.
-    must_judge = has_folds or not is_user_sized or work or config.patience
-    keep_best = len(dataset.validation or ()) >= (1 if must_judge else _TRUSTED_VALIDATION_ROWS)
-    config = fill(config, keep_best=keep_best)
-    may_stop = config.keep_best and not (is_user_sized or work)
-    config = fill(config, diversify=left_open if has_companion or config.members else ())
-    # Ridge and lasso regression have no settings that could follow the user's.
-    solved = [
-        n for n, each in PORTFOLIO.items() if each.is_solved and _may_join(each, config, dataset)
-    ]
-    further = ["smooth", *solved * (config.diversify == DIVERSIFIED)]
-    return fill(
-        tune_optimiser(config, rate=0.01, shrinkage=0.0016),
-        initialiser="quiet",
-        dropout=0.04,
-        lookup_dropout=0.3 * (config.features == "sparse"),
-        check_every=max(10, steps // _CHECKS),
-        # Any sooner would give up on tables that gain only as the rate runs down.
-        patience=_CHECKS // 2 + 1 if may_stop else 0,
-        members=tuple(further) if config.diversify else (),
-    )
-
-
-def _regularised(config: Config, rows: int) -> Config:
-    """Averaging over folds evens out overfitting. A network that is alone needs other means."""
-    dropout = 0.4 if rows < _FEW_ROWS else 0.25
-    dropout *= min(1, min(config.hidden or (), default=0) / _WIDTH)  # Few units, none to spare.
-    return fill(config, dropout=round(dropout, 2), averaging=0.9, label_smoothing=0.05)
+    return apply_design(PORTFOLIO[name], config, dataset)
 
 
 def _is_worth_refitting(given: Config, dataset: Dataset) -> bool:
     """Whoever says how to validate or when to stop wants that very model, not a refitted one."""
-    is_steered = has_length(given) or any(
-        getattr(given, name) is not None for name in _STOPPING_SETTINGS
-    )
-    is_costly = dataset.validation_share >= _COSTLY_SHARE and not dataset.stored
-    return len(dataset.splits) == 1 and not is_steered and is_costly
-
-
-def _left_open(given: Config) -> tuple[str, ...]:
-    """The settings that the user did not give, and that do not depend on one that was given."""
-    fixed = {name for name in DIVERSIFIED if getattr(given, name) is not None}
-    if given.optimiser not in (None, "adamw"):
-        fixed |= {"learning_rate", "momentum", "weight_decay"}
-    if given.batch_norm:  # Averaged weights would put a normalised network's outputs off scale.
-        fixed |= {"averaging"}
-    return tuple(name for name in DIVERSIFIED if name not in fixed)
-
-
-def _companion_of(config: Config, dataset: Dataset) -> Config:
-    """A small, smooth network. It is made from the first one, whose size it follows."""
-    rows, kinds = dataset.training_rows, dataset.schema.column_kinds
-    steps = round(_usual_steps(dataset, config.batch_size or 1) / (2 if "text" in kinds else 3.5))
-    # A few texts are soon memorised, so the companion reads only the other columns, if any.
-    skips_text = rows < _FEW_ROWS_FOR_TEXT and kinds != {"text"}
-    allowed, main = config.diversify or (), config.hidden or ()
-    depth = len(main) if isinstance(config.dropout, tuple) and "dropout" not in allowed else 2
-    preferred = {
-        "steps": steps,
-        "check_every": max(5, steps // 20),
-        "patience": 0,
-        "hidden": (min([_COMPANION_WIDTH, *main[:1]]), *[_COMPANION_WIDTH] * depth)[:depth],
-        "text": () if skips_text else config.text,
-        "activation": "tanh" if config.increasing or config.decreasing else "silu",
-        "gates": False,
-        "batch_norm": False,
-        "bins": min(config.bins or 0, 16, rows // 200),
-        "dropout": 0.1,
-        "averaging": 0.7,
-        "optimiser": "adamw",
-        "learning_rate": 0.02,
-        "momentum": 0.9,
-        "weight_decay": 0.12,
-    }
-    own = {name: value for name, value in preferred.items() if name in allowed}
-    return replace(_with_steps(config, steps), **own)
-
-
-def _usual_steps(dataset: Dataset, batch_size: int) -> int:
-    """Larger tables get more steps, but fewer passes. Text is learnt in a few."""
-    if _is_tiny(dataset):
-        return _TINY_STEPS
-    rows = dataset.training_rows
-    rows_seen = max(rows, (1300 if "text" in dataset.schema.column_kinds else 4000) * rows**0.5)
-    return max(200, round(rows_seen / max(batch_size, 96)))
+    stopping = (given.validation, given.patience, given.keep_best)
+    if has_length(given) or any(setting is not None for setting in stopping):
+        return False
+    return dataset.validation_share >= _COSTLY_SHARE and not dataset.stored

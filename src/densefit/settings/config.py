@@ -40,16 +40,16 @@ _REOPENS = dict.fromkeys(LENGTHS, LENGTHS) | {
     "device": ("backend", "precision"),
     "backend": ("precision",),
     "activation": ("first_activation",),
-    "folds": ("validation", "refit", "stages", "diversify", "members"),
-    "validation": ("folds", "diversify", "members"),
+    "folds": ("validation", "refit", "stages"),
+    "validation": ("folds",),
     "diversify": ("members",),
     "target": ("task", "loss", "positive"),
 }
 
 # The settings in which the members of an ensemble can differ.
 DIVERSIFIED = (
-    "hidden", "activation", "batch_norm", "dropout", "bins", "text", "optimiser", "learning_rate",
-    "momentum", "weight_decay", "steps", "check_every", "patience", "averaging",
+    "hidden", "activation", "batch_norm", "dropout", "bins", "optimiser", "learning_rate",
+    "momentum", "weight_decay", "steps", "check_every", "patience", "averaging", "initialiser",
     "features", "gates", "gate_penalty", "factor_decay", "muon_units", "muon_decay", "batch_size",
 )  # fmt: skip
 
@@ -203,7 +203,8 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     ] | None = None
     diversify: A[Names, about(
         "The settings in which the ensemble's designs may differ.", STOP)] | None = None
-    validation: A[Share, about("The share of rows to hold out for validation.", STOP)] | None = None
+    validation: A[Share, about(
+        "The share of rows that each network holds out. 0.2 gives five folds.", STOP)] | None = None
     check_every: A[Count, about(
         "Steps between evaluations of the validation loss.", STOP)] | None = None
     patience: A[Natural, about(
@@ -216,7 +217,7 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     calibrate: A[bool, about(
         "Calibrate the probabilities on the validation rows.", STOP)] | None = None
     refit: A[bool, about(
-        "Afterwards, train again on all rows, including the validation rows.", STOP)] | None = None
+        "Train a single network, and then again with its validation rows.", STOP)] | None = None
 # fmt: on
 
     def to_dict(self) -> dict[str, object]:
@@ -259,15 +260,16 @@ SETTINGS = {setting.name: setting for setting in _settings()}
 def make_config(base: Config | PathLike | None = None, /, **settings: object) -> Config:
     """Check settings and lay them over a base. Values may be spelled as on the command line."""
     values = as_dict(base) if isinstance(base, Config) else read_toml(base) if base else {}
-    given = {name: value for name, value in settings.items() if value is not None}
+    given = {name: _checked(name, value) for name, value in settings.items() if value is not None}
     if sum(name in given for name in ("time", "epochs", "steps")) > 1:
         raise DensefitError("give only one of time, epochs and steps")
     stale = {name for setting in given for name in _REOPENS.get(setting, ())}
-    values = {name: value for name, value in values.items() if name not in stale}
+    if given.get("folds") == 1 or given.get("validation") == 0:  # A single network has no others.
+        stale |= {"diversify", "members"}
+    values = {name: _checked(name, value) for name, value in values.items() if name not in stale}
     if "diversify" in values:  # A setting that is given holds for every network.
-        earlier = _checked("diversify", values["diversify"])
-        values["diversify"] = [name for name in earlier if name not in given]
-    return Config(**{name: _checked(name, value) for name, value in (values | given).items()})
+        values["diversify"] = tuple(name for name in values["diversify"] if name not in given)
+    return Config(**values | given)
 
 
 def fill(config: Config, **choices: object) -> Config:

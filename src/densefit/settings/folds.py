@@ -5,16 +5,13 @@ import numpy as np
 from densefit.features.schema import Schema
 from densefit.settings.config import Config
 
-_FEWEST_ROWS = 20
+_FEWEST_ROWS = 10
 _FOLDS_BY_ROWS = ((8000, 6), (150_000, 4))  # Up to so many rows, there are so many folds.
 # More folds bring no gain, and each would hold out too few rows to compare designs on.
 _MOST_FOLDS = 10
 _MOST_HELD_OUT_SCORES = 10_000_000  # Folds keep every score of every row.
 _SECONDS_FOR_SIX = 0.04  # Times the root of the rows: about what the usual folds take on two cores.
 _MOST_VALIDATION_ROWS, _SECONDS_FOR_MOST = 2000, 4
-_ASKING_FOR_ONE = (
-    "epochs", "steps", "stages", "hidden", "validation", "patience", "keep_best", "refit",
-)  # fmt: skip
 
 
 def fold_count(config: Config, schema: Schema, rows: int, outputs: int) -> int:
@@ -26,14 +23,19 @@ def fold_count(config: Config, schema: Schema, rows: int, outputs: int) -> int:
     if rows < _FEWEST_ROWS or rows * outputs > _MOST_HELD_OUT_SCORES:
         return 1
     if config.time:
-        return _affordable_folds(config.time, rows)
-    return next((folds for most_rows, folds in _FOLDS_BY_ROWS if rows <= most_rows), 1)
+        folds = _affordable_folds(config.time, rows)
+    else:
+        folds = next((count for most_rows, count in _FOLDS_BY_ROWS if rows <= most_rows), 1)
+    if folds > 1 and config.validation:
+        return min(round(1 / config.validation), _MOST_FOLDS)
+    return folds
 
 
 def _asks_for_one_network(config: Config) -> bool:
-    if any(getattr(config, name) is not None for name in _ASKING_FOR_ONE):
+    if config.recipe == "plain" or config.optimiser == "lbfgs":
         return True
-    return config.recipe == "plain" or config.optimiser == "lbfgs"
+    # Every fold holds rows out, so only a single network can train on all of them.
+    return bool(config.refit) or config.validation == 0
 
 
 def _affordable_folds(seconds: float, rows: int) -> int:
@@ -41,7 +43,7 @@ def _affordable_folds(seconds: float, rows: int) -> int:
     affordable = 6 * seconds / (_SECONDS_FOR_SIX * rows**0.5)
     if affordable < 1.5:
         return 1
-    folds = min(max(4, affordable / 1.5), _MOST_FOLDS, rows / 5)
+    folds = min(max(4, affordable / 1.5), _MOST_FOLDS)
     return 2 * round(folds / 2)  # An even number keeps two cores busy.
 
 

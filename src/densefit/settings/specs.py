@@ -38,6 +38,11 @@ class InputSpec(msgspec.Struct, frozen=True):
     side: int = 0
     whitening: float = 0.0
 
+    @property
+    def reads_text(self) -> bool:
+        """In a table without text, this is the same for every member."""
+        return self.text != ()
+
 
 class NetworkSpec(msgspec.Struct, frozen=True):
     hidden: tuple[int, ...]

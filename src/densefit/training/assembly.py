@@ -27,7 +27,7 @@ def fit_features(spec: InputSpec, dataset: Dataset, train: Part) -> AnyFeatures:
         dataset.target,
         train,
         bins=spec.bins,
-        reads_text=spec.text != (),
+        reads_text=spec.reads_text,
         is_gated=spec.gates,
         is_linear=spec.optimiser in ("ridge", "lasso"),
         monotone=np.flatnonzero(dataset.schema.directions(spec.increasing, spec.decreasing)),

@@ -60,7 +60,7 @@ class EnsembleTrainer:
         tried = self._train_on_splits(specs)
         # After an interruption, the splits that had begun are the first ones.
         folds = list(takewhile(lambda n: Task(0, n) in self.results, range(len(dataset.splits))))
-        kept = self._trained_on(folds, range(tried))
+        kept = self._without_idle_text(specs, self._trained_on(folds, range(tried)), folds)
         weights, cross_fitted = self._select(kept, folds)
         scored = [
             _averaged(
@@ -129,9 +129,18 @@ class EnsembleTrainer:
             self.runner.run(specs, waiting + [Task(spec, fold) for spec in wave for fold in trial])
             tried, waiting = tried + len(wave), []
             if wave and not self.supervisor.is_stopping:
-                promising = self._candidates(range(tried), trial).promising()
+                promising = self._promising(specs[:tried], trial)
                 self.runner.run(specs, [Task(s, f) for s in wave if s in promising for f in others])
         return tried
+
+    def _promising(self, specs: Sequence[MemberSpec], folds: Sequence[int]) -> list[int]:
+        """Specs that read the text are judged apart, since `_without_idle_text` may drop them."""
+        promising = []
+        for reads_text in (True, False):
+            kind = [n for n, spec in enumerate(specs) if spec.inputs.reads_text == reads_text]
+            if kind:
+                promising += [kind[place] for place in self._candidates(kind, folds).promising()]
+        return promising
 
     def _next_wave(self, specs: Sequence[MemberSpec], tried: int) -> range:
         """The specs to try next: all of them, or as many as the time and the threads allow."""
@@ -165,6 +174,17 @@ class EnsembleTrainer:
         held_out = joined([each.validation for each in weighted if each.validation])
         scores = [np.vstack([self.results[Task(s, f)].scores for f in folds]) for s in specs]
         return Candidates.of(scores, held_out, target)
+
+    def _without_idle_text(
+        self, specs: Sequence[MemberSpec], kept: list[int], folds: list[int]
+    ) -> list[int]:
+        """Leave out the specs that read the text, if the others do about as well without it."""
+        reads_text = np.array([specs[spec].inputs.reads_text for spec in kept])
+        if reads_text.all() or not reads_text.any():
+            return kept
+        if self._candidates(kept, folds).gains_from_text(reads_text):
+            return kept
+        return np.array(kept)[~reads_text].tolist()
 
     def _select(self, specs: list[int], folds: list[int]) -> tuple[np.ndarray, list[np.ndarray]]:
         """The specs' weights, and for the even and the odd folds, weights from the other half.

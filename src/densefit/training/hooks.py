@@ -59,7 +59,9 @@ class CustomComponents:
     def settings(self) -> dict[str, object]:
         """A run's config records these as "custom", so that it cannot be repeated without them."""
         names = [name for name in ("initialiser", "activation", "loss") if getattr(self, name)]
-        blocks = {} if self.blocks is None else {"activation": "custom", "hidden": ()}
+        blocks = (
+            {} if self.blocks is None else {"activation": "custom", "hidden": (), "gates": False}
+        )
         return {**dict.fromkeys(names, "custom"), **blocks}
 
     @property

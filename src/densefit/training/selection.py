@@ -1,7 +1,7 @@
 """Weighing the members of an ensemble by their out-of-fold scores."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -16,6 +16,9 @@ _LEAST_GAIN, _GAIN_PER_MEGABYTE = 0.0005, 0.002
 # The required gain is capped. Many categories make every member large, and such a table would
 # otherwise keep only one.
 _MAX_REQUIRED_GAIN = 0.003
+# Reading a text multiplies the file's size, and a member that does may help merely by differing.
+# The text must therefore lower the loss by this share, and by as much as so many rows add to it.
+_LEAST_GAIN_FROM_TEXT, _ROWS_GAINED_BY_CHANCE = 0.01, 5
 _SHARES_TO_TRY = (0.15, 0.3, 0.5, 0.75, 1.0)
 
 
@@ -56,6 +59,18 @@ class Candidates:
             if min(losses) < (1 - _LEAST_GAIN) * best:
                 kept, blend, best = [*kept, place], mixes[np.argmin(losses)], min(losses)
         return kept
+
+    def gains_from_text(self, reads_text: np.ndarray) -> bool:
+        """Whether the specs that read the text clearly improve on an ensemble of the others."""
+        others = replace(
+            self, scores=self.scores[~reads_text], temperatures=self.temperatures[~reads_text]
+        )
+        required = _LEAST_GAIN_FROM_TEXT + _ROWS_GAINED_BY_CHANCE / len(self.rows)
+        return self._best_loss() < (1 - required) * others._best_loss()
+
+    def _best_loss(self) -> float:
+        weights = self.select(np.zeros(len(self.scores)))
+        return self.loss(weights * self.temperatures)
 
     def select(self, sizes: np.ndarray, size_limit: float = np.inf) -> np.ndarray:
         """A weight on each spec's raw scores, given the bytes that it adds to the model's file.

@@ -71,7 +71,7 @@ class TaskRunner:
         """Add to `results`. A time budget must also leave room for `later` further splits."""
         timed = [task for task in tasks if specs[task.spec].driver.time]
         # Networks with a fixed length go first, so that timed ones can use the time that is left.
-        self._run_all([(task, specs[task.spec]) for task in tasks if task not in timed])
+        self._run_all([(task, self._seeded(specs, task)) for task in tasks if task not in timed])
         waiting = [task for task in timed if not self.supervisor.is_finished(self._number(task))]
         slots, start = self.slots, self.supervisor.clock.seconds
         rounds = max(1, math.ceil(len(waiting) / slots) + math.ceil(later / slots))
@@ -79,7 +79,9 @@ class TaskRunner:
         overrun = _MOST_OVERRUN * (self.supervisor.config.time or 0)
         least_seconds = overrun / math.ceil(self.dataset.network_count / slots)
         specs = [replace(spec, least_seconds=least_seconds) for spec in specs]
-        self._run_all([(t, specs[t.spec].with_time_until(start, ends.get(t, 1))) for t in timed])
+        self._run_all(
+            [(t, self._seeded(specs, t).with_time_until(start, ends.get(t, 1))) for t in timed]
+        )
 
     def train_here(
         self, spec: MemberSpec, split: Split, number: int, title: str, is_watched: bool = False
@@ -90,6 +92,18 @@ class TaskRunner:
         pool = self.pool.alone() if self.has_folds else self.pool
         context = Context(self.dataset, custom, pool, self.supervisor.clock, supervise, self.views)
         return train_member(spec, split, context)
+
+    def _seeded(self, specs: Sequence[MemberSpec], task: Task) -> MemberSpec:
+        """The task's spec, with a seed for this network.
+
+        Specs that read the text are counted apart, so a column of text leaves the others unchanged.
+        """
+        spec = specs[task.spec]
+        if not self.has_folds:
+            return spec
+        earlier = [other.inputs.reads_text for other in specs[: task.spec]]
+        place = earlier.count(spec.inputs.reads_text)
+        return spec.reseeded(self._number(task._replace(spec=place)))
 
     def _run_all(self, tasks: list[tuple[Task, MemberSpec]]) -> None:
         if self.cluster:  # These threads only wait for the workers.
@@ -104,7 +118,6 @@ class TaskRunner:
         if supervisor.is_stopping and number not in (0, *supervisor.states):
             return
         spec = self._with_recorded_stages(spec, task)
-        spec = spec.reseeded(number) if self.has_folds else spec
         noun = "nested split" if task.is_nested else "fold"
         title = f"{noun} {task.split + 1}" if task.is_nested or self.has_folds else ""
         is_watched = task.spec == 0 and not task.is_nested

@@ -2,10 +2,10 @@
 
 The file is a released format, so a change to its fields needs a new version and a migration.
 
-Studies of formats 1 and 2 ranked their trials on validation rows that are now split differently,
-and their fingerprint of the data depends on an encoding that has also changed. Their trials are
-therefore kept but never ranked, and such a study is recognised by its settings and search space
-alone.
+Studies of earlier formats trained other networks, and ranked them on validation rows that are now
+split differently. Their fingerprint of the data depends on an encoding that has also changed. Their
+trials are therefore kept but never ranked, and such a study is recognised by its settings and
+search space alone.
 """
 
 import hashlib
@@ -26,7 +26,7 @@ from densefit.support.notices import notify
 from densefit.tuning.space import LogRange, ValidatedSpace, space_from_json
 from densefit.tuning.trial import Settings, Trial
 
-STUDY_VERSION = 3
+STUDY_VERSION = 4
 
 _EARLIER_MODEL_FILE = "earlier-model.safetensors"
 _MOST_RETRIED = 3
@@ -98,6 +98,8 @@ def _upgraded(content: Content, folder: Path) -> Content:
     """Give a study today's fields. It keeps its old version number until `migrate_study`."""
     if content["version"] == STUDY_VERSION:
         return content
+    if content["version"] >= 3:
+        return upgraded_study(content)
     # Older formats stored no checksums. A search wrote search.csv last, and any other run deleted
     # it when replacing the model, so its presence shows that the files are the search's.
     files = run_file_checksums(folder) if (folder / "search.csv").exists() else {}
