@@ -243,6 +243,13 @@ def test_an_id_that_fixes_the_label_is_left_out_though_its_rows_share_nothing_el
     assert shared_with_training(dataset, who) == 0
 
 
+def test_many_recordings_of_each_person_are_scored_on_new_people():
+    frame, who = panel(0, people=24, visits=(30, 60), noise=0.8)
+    dataset = prepared(frame.assign(abc=[f"P{n}" for n in who]), target="y")
+    assert findings(dataset)[0] == [("new entities", ("abc",), True)]
+    assert shared_with_training(dataset, who) == 0
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("kind", ["towns", "stores", "unnamed stores", "series", "undated series"])
 def test_the_audit_leaves_the_columns_and_the_folds_of_the_saved_model_alone(kind, seed):
@@ -418,7 +425,7 @@ def test_the_summary_says_which_split_was_used_and_why():
     panel(0)[0].to_csv("copies.csv", index=False)
     independent("dates", 0).to_csv("plain.csv", index=False)
     said = {
-        name: command("train", f"{name}.csv", "--epochs", 2, "--no-report").stdout
+        name: command("train", f"{name}.csv", "--epochs", 2, "--folds", 1, "--no-report").stdout
         for name in ("sales", "copies", "plain")
     }
     assert "forward in time by 'sold_on'" in said["sales"]

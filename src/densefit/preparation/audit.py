@@ -87,10 +87,7 @@ def _audit_columns(
     if not columns:
         return so_far
 
-    groupings = [
-        Grouping(column.name, column.all_groups, column.has_records and not _recurs(column, found))
-        for column in columns
-    ]
+    groupings = [Grouping(c.name, c.all_groups, _expects_new_values(c, found)) for c in columns]
     found = found._replace(
         recurring=max(groupings, key=lambda grouping: grouping.expects_new_groups),
         # The rows of a product that has a price look like near-duplicates.
@@ -136,6 +133,11 @@ def _new_values_are_harder(column: Candidate, config: Config) -> bool:
     if column.marks_individuals and not column.is_ordered:
         return True  # Nothing is easier than to repeat the label of a known name.
     return is_harder(column.proposal(), config.threads)
+
+
+def _expects_new_values(column: Candidate, found: Dependence) -> bool:
+    """Both scores are given, so this decides only which of them is the headline."""
+    return column.has_recordings or (column.has_records and not _recurs(column, found))
 
 
 def _recurs(candidate: Candidate, found: Dependence) -> bool:

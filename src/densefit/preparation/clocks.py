@@ -19,7 +19,8 @@ from densefit.preparation.probe import MOST_PROBED_ROWS, Proposal, whole_groups
 from densefit.preparation.row_order import is_series
 from densefit.support.errors import DensefitError
 
-_FEWEST_TIMES = 6
+_FEWEST_TIMES = 3
+_FEWEST_TICKS = 6  # A counter with fewer values is more likely to be a category.
 _MOST_CLOCKS = 3
 _STRETCH = 100  # A long series is sampled in stretches of this many rows.
 _WEEKS_IN_YEAR = 53
@@ -150,7 +151,7 @@ def _counters(observed: Observations, table: Table) -> Iterator[Times]:
 def _ticks_steadily(times: np.ndarray) -> bool:
     """Whether whole numbers come at equal steps, with more equal counts than chance would give."""
     distinct, counts = np.unique(times[np.isfinite(times)], return_counts=True)
-    if len(distinct) < _FEWEST_TIMES or (distinct % 1).any():
+    if len(distinct) < _FEWEST_TICKS or (distinct % 1).any():
         return False
     steps = np.diff(distinct)
     has_equal_steps = np.mean(steps == np.median(steps)) > 0.75

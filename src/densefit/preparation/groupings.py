@@ -28,8 +28,11 @@ _MOST_PAIRS = 3000
 # and the gain is this many standard errors from chance.
 _LEAST_GAIN = 0.15
 _LEAST_Z_SCORE = 3.0
-# Rows agree in something if they differ in it by at most this share of what unrelated rows do.
-_AGREEING = 0.1
+# The most that the rows of a group may differ, as a share of what unrelated rows do.
+_SAME_LABEL = 0.1
+_CLOSE_LABELS = 0.15
+_SAME_NUMBER = 0.05
+_CLOSE_NUMBERS = 0.5
 
 
 @dataclass(frozen=True)
@@ -68,35 +71,41 @@ class Candidate:
         return bool(typical_size <= min(_FEW_ROWS, len(sizes)))
 
     @cached_property
-    def marks_individuals(self) -> bool:
-        """Whether a group's few rows nearly always have the very same label.
-
-        The answer for a known individual is then known already, so the model is for new ones.
-        """
-        if not self.has_few_rows_each:
-            return False
+    def fixes_the_label(self) -> bool:
+        """Whether the rows of a group nearly always have the very same label."""
         labels = self.observed.part.labels
-        _, codes = np.unique(labels.reshape(len(labels), -1), axis=0, return_inverse=True)
+        codes = np.unique(labels.reshape(len(labels), -1), axis=0, return_inverse=True)[1].ravel()
         rows, partners = self.pairs
-        chance_of_differing = 1 - np.sum((np.bincount(codes.ravel()) / len(codes)) ** 2)
-        return bool(np.mean(codes[rows] != codes[partners]) <= _AGREEING * chance_of_differing)
+        chance_of_differing = 1 - np.sum((np.bincount(codes) / len(codes)) ** 2)
+        return bool(np.mean(codes[rows] != codes[partners]) <= _SAME_LABEL * chance_of_differing)
+
+    @property
+    def marks_individuals(self) -> bool:
+        """The answer for a known individual is known already, so the model is for new ones."""
+        return self.has_few_rows_each and self.fixes_the_label
+
+    @property
+    def has_attribute(self) -> bool:
+        """Whether another number stays the same within a group, as a person's height does."""
+        return self._least_spread_of_an_input < _SAME_NUMBER
 
     @property
     def has_records(self) -> bool:
         """Whether a group's few rows look like records of one person or thing."""
         if not self.has_few_rows_each:
             return False
-        return self.has_attribute or self._agrees_in(self.observed.outcomes, 2 * _AGREEING)
+        return self.has_attribute or self._spread(self.observed.outcomes) < _CLOSE_LABELS
 
-    @cached_property
-    def has_attribute(self) -> bool:
-        """Whether another number stays the same within a group, as a person's height does."""
-        observed = self.observed
-        return any(
-            self._agrees_in(ranks(observed.column(place))[:, None], _AGREEING / 2)
-            for place, name in enumerate(observed.schema.column_names[:MOST_COLUMNS])
-            if observed.kinds[place] == "number" and name != self.name
-        )
+    @property
+    def has_recordings(self) -> bool:
+        """Whether a group's many rows look like repeated measurements of one diagnosis."""
+        if not self.fixes_the_label:
+            return False
+        hashes = self.observed.part.hashes()
+        rows, partners = self.pairs
+        if np.mean(hashes[rows] == hashes[partners]) > 0.5:
+            return False
+        return has_id_heading(self.name) or self._least_spread_of_an_input < _CLOSE_NUMBERS
 
     def gain(self) -> float:
         """The share of the residual variance that the groups explain, or 0 if chance could."""
@@ -127,9 +136,22 @@ class Candidate:
             return Proposal(sample, folds, clue=_mean_of_others(sample.outcomes, groups))
         return Proposal(sample, folds)
 
-    def _agrees_in(self, columns: np.ndarray, share: float) -> bool:
-        between_unrelated = 2 * columns.var(axis=0).sum()
-        return bool(_distances(columns, *self.pairs).mean() < share * between_unrelated)
+    @cached_property
+    def _least_spread_of_an_input(self) -> float:
+        observed = self.observed
+        spreads = [
+            self._spread(ranks(observed.column(place))[:, None])
+            for place, name in enumerate(observed.schema.column_names[:MOST_COLUMNS])
+            if observed.kinds[place] == "number" and name != self.name
+        ]
+        return min(spreads, default=1.0)
+
+    def _spread(self, columns: np.ndarray) -> float:
+        """The variance within a group, as a share of the whole variance."""
+        variance = columns.var(axis=0).sum()
+        if not variance:
+            return 1.0
+        return float(_distances(columns, *self.pairs).mean() / (2 * variance))
 
 
 def find_candidates(observed: Observations, skipped: list[str]) -> list[Candidate]:

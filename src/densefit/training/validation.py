@@ -83,7 +83,7 @@ class Validation:
             return cls((folds,), describe_split(replace(dataset, nested=())), on_folds)
 
         (validation,) = dataset.nested
-        if validation.kind == "new entities":  # A block of time is too one-sided for this.
+        if validation.kind == "new entities":  # A block of time is too one-sided for a temperature.
             nested = [scored.on_scale_of(adjusted) for scored in nested]
         # A harder split sets the model's confidence, but must not shift its predicted numbers.
         calibrates = own.calibrates and bool(adjusted.score_scale)
