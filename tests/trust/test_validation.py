@@ -237,7 +237,8 @@ def test_an_ordinary_category_is_scored_on_known_values_with_new_ones_beside_the
 def test_an_id_that_fixes_the_label_is_left_out_though_its_rows_share_nothing_else(seed):
     random = np.random.default_rng(seed)
     who = random.permutation(np.repeat(np.arange(200), random.geometric(0.25, 200)))
-    frame = pd.DataFrame({"abc": [f"P{n}" for n in who], "x": random.normal(size=len(who))})
+    frame = pd.DataFrame({name: [f"{name}{n}" for n in who] for name in "ABCD"})
+    frame["x"] = random.normal(size=len(who))
     dataset = prepared(frame.assign(y=random.integers(2, size=200)[who]))
     assert dataset.schema.column_names == ["x"]
     assert shared_with_training(dataset, who) == 0

@@ -36,17 +36,7 @@ _DAYS_IN_PART_OF_YEAR = (
     ({"quarter", "qtr"}, _DAYS_IN_YEAR / 4),
 )
 _TIMESTAMP_WORDS = {"timestamp", "ts", "unixtime", "epoch", "datetime", "date"}
-_PERIOD_WORDS = {
-    "time",
-    "t",
-    "day",
-    "period",
-    "step",
-    "week",
-    "wk",
-    "month",
-    "quarter",
-} | _YEAR_WORDS
+_PERIOD_WORDS = _YEAR_WORDS | {"time", "t", "day", "period", "step", "week", "month", "quarter"}
 _BIRTH_WORDS = {"birth", "birthday", "birthdate", "born", "dob"}
 
 
@@ -70,10 +60,7 @@ def find_clocks(observed: Observations, ignored: list[str]) -> list[Times]:
     table = observed.table.without(ignored) if observed.table else Table({})
     found = [*_dates(observed), *_spread_dates(table)]
     if is_series(observed):
-        places = (
-            _row_numbers(observed.table) if observed.table else np.arange(len(observed.part.rows))
-        )
-        found.append(Times((), places.astype(float), _row_numbers))
+        found.append(_row_order(observed))
     found += _counters(observed, table)
     clocks = [
         clock
@@ -86,9 +73,9 @@ def find_clocks(observed: Observations, ignored: list[str]) -> list[Times]:
 
 def propose_later_rows(observed: Observations, clock: Times) -> Proposal:
     """Predict each block of time from the blocks before it."""
-    times = clock.values[observed.part.index]
     if clock.names:
-        sample = observed[np.flatnonzero(np.isfinite(times))[:MOST_PROBED_ROWS]]
+        dated = np.flatnonzero(np.isfinite(clock.values[observed.part.index]))
+        sample = observed[dated[:MOST_PROBED_ROWS]]
     else:  # Only close neighbours may be alike, and a random sample would part them.
         sample = observed[whole_groups(observed.part.index // _STRETCH)]
     times = clock.values[sample.part.index]
@@ -127,6 +114,12 @@ def _spread_dates(table: Table) -> Iterator[Times]:
         if parts:
             name, days = parts[0]
             yield _times((year, name), partial(_year_and_part, year, name, days), table)
+
+
+def _row_order(observed: Observations) -> Times:
+    if observed.table:
+        return _times((), _row_numbers, observed.table)
+    return Times((), np.arange(len(observed.part.rows), dtype=float), _row_numbers)
 
 
 def _counters(observed: Observations, table: Table) -> Iterator[Times]:

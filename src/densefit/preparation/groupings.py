@@ -12,12 +12,7 @@ import numpy as np
 
 from densefit.data.labelled_table import group_numbers
 from densefit.features.tables.inference import has_id_heading
-from densefit.preparation.observations import (
-    MOST_COLUMNS,
-    Observations,
-    ranks,
-    z_score,
-)
+from densefit.preparation.observations import MOST_COLUMNS, Observations, ranks, z_score
 from densefit.preparation.probe import Proposal, whole_groups
 
 _FEW_ROWS = 20  # A group of up to this many rows may be one person.
@@ -156,25 +151,25 @@ class Candidate:
 
 def find_candidates(observed: Observations, skipped: list[str]) -> list[Candidate]:
     """The columns whose values say the most about the labels, beyond what the numbers do."""
-    candidates = [
+    scored = []
+    for candidate in _columns(observed, skipped):
+        if len(np.unique(candidate.groups[candidate.pairs[0]])) < _FEWEST_VALUES:
+            continue
+        gain = candidate.gain()
+        if gain >= _LEAST_GAIN and _may_name_things(candidate):
+            scored.append((gain, candidate))
+    scored.sort(key=lambda pair: -pair[0])
+    # A person may have a name, an address and several ids, and a model must keep none of them.
+    return [
         candidate
-        for candidate in _columns(observed, skipped)
-        if len(np.unique(candidate.groups[candidate.pairs[0]])) >= _FEWEST_VALUES
+        for place, (_, candidate) in enumerate(scored)
+        if place < _MOST_CANDIDATES or (candidate.is_code and candidate.marks_individuals)
     ]
-    if not candidates:
-        return []
-    gains = [candidate.gain() for candidate in candidates]
-    best_first = [
-        candidates[place] for place in np.argsort(gains)[::-1] if gains[place] >= _LEAST_GAIN
-    ]
-    return [candidate for candidate in best_first if _may_name_things(candidate)][:_MOST_CANDIDATES]
 
 
 def _may_name_things(candidate: Candidate) -> bool:
     """A number is a measurement, unless it has a few rows each and behaves as an id would."""
-    if not candidate.is_ordered:
-        return True
-    if candidate.marks_individuals:
+    if not candidate.is_ordered or candidate.marks_individuals:
         return True
     are_whole = not np.nan_to_num(candidate.values % 1).any()
     return are_whole and candidate.has_records

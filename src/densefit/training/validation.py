@@ -15,10 +15,6 @@ from densefit.targets.evaluation import Evaluation
 from densefit.training.held_out import HeldOutScores
 
 _MOST_RESCALING = 3.0
-_ROWS = {
-    "time": "later rows",
-    "new entities": "rows of new groups",
-}
 
 
 class Scored(NamedTuple):
@@ -54,9 +50,13 @@ class Estimate(NamedTuple):
 
     @property
     def rows(self) -> str:
-        if self.kind == "new entities" and self.columns:
+        if self.kind == "time":
+            return "later rows"
+        if self.kind != "new entities":
+            return "randomly held-out rows"
+        if self.columns:
             return f"rows with a new value of {self.columns[0]!r}"
-        return _ROWS.get(self.kind, "randomly held-out rows")
+        return "rows of new groups"
 
     def evaluate(self) -> Evaluation:
         return self.held_out.evaluate(self.held_out.calibrated())
@@ -104,16 +104,16 @@ class Validation:
     def notes(self) -> list[str]:
         """Which split was used and why, and what the others scored."""
         sentences = [f"{self.description}."]
-        if len(self.estimates) > 1:
-            others = " and ".join(
-                f"{each.rows} get {each.evaluate().headline.brief}" for each in self.estimates[1:]
+        for other in self.estimates[1:]:
+            sentences.append(
+                f"The validation figures are for {self.reported.rows}; {other.rows} get "
+                f"{other.evaluate().headline.brief}."
             )
-            sentences.append(f"The validation figures are for {self.reported.rows}; {others}.")
         return sentences
 
     def summary(self) -> dict[str, object]:
         """For metrics.json."""
-        others = {each.kind: each.evaluate().summary() for each in self.estimates[1:]}
+        others = {other.kind: other.evaluate().summary() for other in self.estimates[1:]}
         kind, columns, *_ = self.reported
         reason = f"{self.description}."
         return {"kind": kind, "columns": list(columns), "reason": reason, "others": others}
