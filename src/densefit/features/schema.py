@@ -47,6 +47,8 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
     id_column: str | None = None
     weight_column: str | None = None
     group_column: str | None = None
+    # An input that tells whose rows are whose. What only a few of them share is not stored.
+    individual_column: str | None = None
     missing: Names = ()  # The codes that stand for a missing value.
     # Whether a number that has a label in a Stata, SPSS or SAS file is read as that label.
     blanks_labelled_numbers: bool = False
