@@ -15,8 +15,8 @@ import pytest
 from helpers import kinds, notices, people, predicted, quick, refusal, same_weights
 
 import densefit
-from densefit.data.options import ReadOptions
-from densefit.data.sources import load_dataset
+from densefit.data.options import ReadOptions, Template
+from densefit.data.sources import fetched_once, load_dataset
 
 
 def random_table(seed, rows=90):
@@ -138,6 +138,15 @@ def test_a_large_query_in_random_order_gives_each_row_once(source, monkeypatch):
 @pytest.fixture(scope="module")
 def model():
     return quick(people())
+
+
+def test_models_of_different_columns_get_the_rows_of_one_run():
+    runs = []
+    data = fetched_once(shuffling_frame(people(), runs), ReadOptions())
+    first = load_dataset(data, template=Template(("height", "size"), ("size",)))
+    second = load_dataset(data, template=Template(("income", "size"), ("size",)))
+    np.testing.assert_array_equal(first.train.labels, second.train.labels)
+    assert runs == [200]
 
 
 def test_a_dask_frame_and_a_series_are_matched_by_name(model):
