@@ -6,6 +6,7 @@ import onnxruntime
 import pandas as pd
 import pytest
 from helpers import blobs, command, people, quick, real_data, refusal, stripes
+from spelling_cases import spelling_cases
 
 import densefit
 from densefit.data.sources import load_dataset
@@ -99,6 +100,13 @@ def test_categories_in_other_spellings():
     new.loc[:30, "product"] = ["", *(f"new {n}" for n in range(30))]
     new["member"] = [" YES", "n ", "", "tRue"] * 50
     for rows in (new, new[:1]):
+        feed = {name: rows[name].to_numpy(object) for name in rows}
+        np.testing.assert_allclose(onnx_predictions(model, feed), model.predict(rows), atol=1e-4)
+
+
+def test_other_spellings_of_named_and_hashed_categories():
+    model, asked = spelling_cases()
+    for rows in (asked, asked[:1]):
         feed = {name: rows[name].to_numpy(object) for name in rows}
         np.testing.assert_allclose(onnx_predictions(model, feed), model.predict(rows), atol=1e-4)
 

@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 from helpers import ROOT, blobs, churners, command, people, quick, refusal, skip_without, stripes
 from scipy import sparse
+from spelling_cases import spelling_cases
 
 import densefit
 from densefit.model.c import source
@@ -159,6 +160,11 @@ def test_hashed_categories_and_target_encodings_with_intervals():
     new["product"] = [f" {text}  ".replace("Item", "ITEM") for text in new["product"]]
     new.loc[:30, "product"] = [None, *(f"new {n}" for n in range(30))]
     assert_agrees(model, new)
+
+
+def test_other_spellings_of_named_and_hashed_categories():
+    model, asked = spelling_cases()
+    assert_agrees(model, asked)
 
 
 def test_counts_with_an_exposure():

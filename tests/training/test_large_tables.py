@@ -62,6 +62,15 @@ def test_sorted_rows_on_disk_train_as_well_as_shuffled_rows_in_memory():
     assert "20,000 rows" in command("inspect", "t.csv").stdout
 
 
+def test_a_table_of_many_categories_does_not_get_worse_as_it_becomes_large():
+    random = np.random.default_rng(0)
+    items = random.integers(600, size=6000)
+    frame = pd.DataFrame({"item": [f"i{n}" for n in items], "x": random.normal(size=6000)})
+    frame["y"] = random.normal(0, 3, 600)[items] + frame["x"] + random.normal(0, 0.5, 6000)
+    small, large = (quick(frame[:rows], refit=False, audit=False) for rows in (3900, 4200))
+    assert large.evaluate(frame[4200:]).rmse < 1.15 * small.evaluate(frame[4200:]).rmse
+
+
 def test_no_stored_row_gives_away_a_validation_row():
     random, frame = np.random.default_rng(0), table()
     frame["d"] = frame["who"] = random.integers(300, size=len(frame))
@@ -99,7 +108,7 @@ def test_text_categories_weights_and_numbers_work_from_disk():
     frame["shop"] = [f"s{shop}" for shop in shops]
     frame["note"] = [f"item {n} is {('poor', 'good')[int(g)]}" for n, g in enumerate(is_good)]
     labels, is_wrong = shops % 3 + 2.0 * is_good + frame["a"] / 10, random.random(8000) < 0.3
-    model = densefit.DenseRegressor(random_state=0, epochs=6).fit(
+    model = densefit.DenseRegressor(random_state=0, epochs=6, folds=1).fit(
         frame, labels + 50 * is_wrong, sample_weight=~is_wrong
     )
     assert model.score(frame, labels) > 0.97

@@ -13,6 +13,7 @@ from densefit.features.standard import Standardised
 from densefit.features.tables.columns import Number
 from densefit.features.tables.encoders import AllRows, Sample, Statistic, Style, fit_expansion
 from densefit.features.tables.expansion import Expansion
+from densefit.features.tables.privacy import tied_by_individual
 from densefit.features.tables.target_encoding import (
     Outcomes,
     TargetEncoded,
@@ -99,7 +100,8 @@ def _fit_table_features(
         index = np.arange(len(rows))
         columns += [Statistic("")] * (rows.width - len(columns))
     strata = target.strata(train.labels[sampled])
-    sample = Sample(rows.cells(index[sampled]), strata, train.groups[sampled])
+    sources = tied_by_individual(train.groups, schema, rows, index)
+    sample = Sample(rows.cells(index[sampled]), strata, sources[sampled])
     whole = AllRows(lambda place: rows.column(place, index), train.groups)
     expansion = fit_expansion(columns, sample, whole, style)
     return TargetEncoded(encodings, expansion) if encodings else expansion

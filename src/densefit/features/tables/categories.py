@@ -31,6 +31,7 @@ _STRAYS = 0.02  # Values that make up no more than this share of the rows are ex
 _BLANKS = ("", "NA", "N/A", "?")
 _OTHER = "(other)"  # How a category without a stored name is written.
 _NEVER_HASHED = ("", _OTHER)
+_ALWAYS_NAMED = {respelled(text) for text in (*_BLANKS, _OTHER)}
 _UNMATCHED = -2  # A cell that is left to the next way of matching.
 
 
@@ -55,10 +56,8 @@ class Category(Column, frozen=True, tag="category"):
     def fit(cls, name: str, cells: Cells, dialect: Dialect, groups: np.ndarray) -> Self:
         """The common categories get the first codes, the commonest first."""
         values = _recurring_values(cells, groups, privacy.least_sources(groups))
+        values = _without_strays(values, len(cells), len(cells))
         common = [value for value in values if value.is_common]
-        # In a column that is otherwise a fixed list, rare values are more private than useful.
-        if len(cells) - _rows(common) <= _STRAYS * len(cells):
-            values = common
         limits.CATEGORIES.check(len(values), f"column {name!r} (which --ignore leaves out)")
         is_short = len(set(cells.texts)) <= privacy.FEW_VALUES
         is_closed = is_short or len(cells) - _rows(values) <= _STRAYS * len(cells)
@@ -75,9 +74,9 @@ class Category(Column, frozen=True, tag="category"):
         is_new = self.encode(cells, Tally()) == UNSEEN
         if not is_new.any():
             return self
-        values = _recurring_values(
-            in_one_case(cells[is_new]), groups[is_new], privacy.LEAST_SOURCES
-        )
+        new = in_one_case(cells[is_new])
+        values = _recurring_values(new, groups[is_new], privacy.LEAST_SOURCES)
+        values = _without_strays(values, len(new), len(cells))
         names = _shareable_names(self.name, values, len(cells), [*self.categories])
         return self._adding(values, names if self.names_later_categories else set())
 
@@ -86,11 +85,8 @@ class Category(Column, frozen=True, tag="category"):
         codes = {value.text: code for code, value in enumerate(values, first_code)}
         # A named category matches any spelling, and so would take the cells of its look-alike.
         hidden = {respelled(text) for text in codes if text not in names}
-        named = {
-            text: code
-            for text, code in codes.items()
-            if text in _BLANKS or (text in names and respelled(text) not in hidden)
-        }
+        shown = ({respelled(text) for text in names} - hidden) | _ALWAYS_NAMED
+        named = {text: code for text, code in codes.items() if respelled(text) in shown}
         hashed = self.hashed
         if unnamed := {text: code for text, code in codes.items() if text not in named}:
             hashed += tuple(fit_hash_tables(unnamed, len(hashed)))
@@ -228,6 +224,15 @@ def _recurring_values(cells: Cells, groups: np.ndarray, least_sources: int) -> l
         digest = hashlib.sha256(repr([value.text for value in values]).encode()).digest()
         np.random.default_rng(list(digest)).shuffle(values)
     return sorted(values, key=lambda value: (not value.is_common, -value.rows))
+
+
+def _without_strays(values: list[_Value], own_rows: int, all_rows: int) -> list[_Value]:
+    """In a column that is otherwise a fixed list, rare values are more private than useful.
+
+    `own_rows` counts the rows in which these values were looked for.
+    """
+    common = [value for value in values if value.is_common]
+    return common if own_rows - _rows(common) <= _STRAYS * all_rows else values
 
 
 def _rows(values: list[_Value]) -> int:

@@ -4,7 +4,9 @@ import numpy as np
 from msgspec.structs import replace
 
 from densefit.data.cells import Cells
+from densefit.data.labelled_table import group_numbers
 from densefit.data.numbers import Span
+from densefit.data.split import merged_groups
 from densefit.data.table import Table
 from densefit.features.tables.categories import Category
 from densefit.features.tables.columns import Boolean, Date, Number
@@ -26,10 +28,13 @@ def extended_schema(
 
     `encoded` has the same rows, as the present schema reads them.
     """
-    columns = (
-        _extended(column, inputs.cells(column.source), values, groups)
-        for column, values in zip(schema.columns, encoded.T)
-    )
+    sources = groups
+    if schema.individual_column and (names := inputs.cells(schema.individual_column)) is not None:
+        sources = merged_groups(groups, group_numbers(names))
+    columns = []
+    for column, values in zip(schema.columns, encoded.T):
+        own_sources = groups if column.name == schema.individual_column else sources
+        columns.append(_extended(column, inputs.cells(column.source), values, own_sources))
     return replace(schema, columns=tuple(columns))
 
 

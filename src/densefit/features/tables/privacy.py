@@ -10,7 +10,11 @@ from collections.abc import Collection
 import numpy as np
 
 from densefit.data.duplicates import row_hashes
+from densefit.data.headings import words
+from densefit.data.split import merged_groups
 from densefit.data.table import Table
+from densefit.features.encoded import Encoded
+from densefit.features.schema import Schema
 
 LEAST_SOURCES = 5
 FEW_VALUES = 10  # This few values are a list of choices, even if they look like codes or names.
@@ -25,10 +29,10 @@ _LONG_NUMBER = r"\d(?:[ ()./-]{0,2}\d){4,}"
 _IDENTIFIER_IN_TEXT = re.compile(f"{_EMAIL}|{_LONG_NUMBER}")
 _IDENTIFIER_IN_CATEGORY = re.compile(rf"{_EMAIL}|{_PHONE}|\d{{7}}|\b\d{{3}}-\d{{4}}\b")
 _CODE_OR_FULL_NAME = re.compile(r"\d{3}|^[^\W\d_][\w'.-]*,?(?: [^\W\d_][\w'.-]*){1,3}$")
-_PERSONAL_HEADER = re.compile(
-    r"(?i)^(first|last|full|given|family|sur|user|nick)?[\W_]?name$"
-    r"|(^|[\W_])(e?-?mail|phone|mobile|address|login|ssn|iban|patient|person|user|customer|client"
-    r"|employee|author|owner|subject|participant)([\W_]?(name|id|no|nr|number))?$"
+_PERSONAL_ENDING = re.compile(
+    "(email|phone|mobile|address|login|ssn|iban|patient|person|user|customer|client|employee"
+    "|author|owner|subject|participant)(name|id|no|nr|number)?"
+    "|(first|last|full|given|family|sur|nick)name"
 )
 
 
@@ -37,6 +41,19 @@ def duplicates_as_groups(table: Table) -> np.ndarray:
     hashes = row_hashes(np.column_stack([cells.codes for cells in table.columns.values()]))
     distinct, groups = np.unique(hashes, return_inverse=True)
     return groups if len(distinct) > len(groups) / 2 else np.arange(len(groups))
+
+
+def tied_by_individual(
+    groups: np.ndarray, schema: Schema, rows: Encoded, index: np.ndarray
+) -> np.ndarray:
+    """The sources of the rows at `index`: their groups, joined where one individual has several."""
+    if schema.individual_column is None:
+        return groups
+    place = schema.column_names.index(schema.individual_column)
+    values = rows.column(place, index)
+    if schema.kinds_by_column[place] == "category":
+        values = np.where(values < 0, np.nan, values)
+    return merged_groups(groups, np.unique(values, return_inverse=True, equal_nan=False)[1])
 
 
 def least_sources(groups: np.ndarray) -> int:
@@ -78,7 +95,13 @@ def has_identifier(value: str) -> bool:
 
 
 def is_personal_header(name: str) -> bool:
-    return bool(_PERSONAL_HEADER.search(name))
+    """Whether its last word or two say that a column names people, as `customer_id` does."""
+    found = words(name)
+    if found == ["name"]:
+        return True
+    if not found or found[0] in ("is", "has"):
+        return False
+    return any(_PERSONAL_ENDING.fullmatch("".join(found[-count:])) for count in (1, 2))
 
 
 def may_name_people(values: Collection[str]) -> bool:

@@ -42,6 +42,6 @@ def likely_spellings(text: str) -> set[str]:
         spellings |= {text.lower(), text.upper(), text.title(), text.capitalize()}
         spellings |= {unicodedata.normalize("NFD", spelling) for spelling in spellings}
     if plain[-1:].isdigit():
-        spellings |= {f"{plain}.0", plain.replace(".", ",")}
+        spellings |= {f"{plain}.0", f"{plain}0", plain.replace(".", ",")}
         spellings |= {word for word, value in BOOLEANS.items() if f"{value:.0f}" == plain}
     return {folded(spelling) for spelling in spellings if respelled(spelling) == plain}

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 
 import msgspec
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from densefit.features.base import Features
 from densefit.features.encoded import Encoded
@@ -30,6 +32,7 @@ _INNER_FOLDS = 10
 _MOST_PAIRED = 8
 _LEAST_Z_SCORE = 4
 _MOST_COLUMNS = 120
+_MOST_ROWS_SEARCHED = 1000  # For more rows, building a hash table of the keys is quicker.
 _RADIX = 2**20  # Above any code.
 _MIXER, _PRIME = 16_777_619, 2**31 - 1
 # A mean of few rows says much about each, so means are rounded to this share of a deviation.
@@ -88,11 +91,9 @@ class TargetEncoding(msgspec.Struct, frozen=True):
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         keys = _keys(rows, self.columns, self.buckets)
-        if len(self.keys) and (end := self.keys[-1] + 1) < 100 * len(keys):
-            # For many rows, a table with an entry for every key is much quicker than a search.
-            table = np.full(end + 1, -1, np.int32)
-            table[self.keys] = np.arange(len(self.keys))
-            return self.figures.take(table.take(keys, mode="clip"), axis=0)
+        if len(keys) > _MOST_ROWS_SEARCHED:
+            found = pc.index_in(keys, pa.array(self.keys))
+            return self.figures.take(found.fill_null(-1).to_numpy(), axis=0)
         places = np.searchsorted(self.keys, keys)
         return self.figures[np.where(self.keys.take(places, mode="clip") == keys, places, -1)]
 
