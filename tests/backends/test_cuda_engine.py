@@ -98,4 +98,7 @@ def test_a_gpu_that_is_really_full_says_so_and_then_works_again(torch):
             densefit.train(*blobs(), device="cuda", recipe="plain", hidden=(4000, 4000), epochs=1)
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
-    assert densefit.train(*blobs(), device="cuda", epochs=20).evaluate(*blobs()).accuracy > 0.9
+    assert (
+        densefit.train(*blobs(), device="cuda", epochs=20, folds=1).evaluate(*blobs()).accuracy
+        > 0.9
+    )

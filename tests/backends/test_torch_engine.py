@@ -51,7 +51,7 @@ def test_a_timed_run_can_be_repeated(torch):
 
 @pytest.mark.parametrize("data", [stripes(), (people(),)])
 def test_a_run_follows_the_cpu_and_gives_a_model_without_tensors(torch, data):
-    settings = {"steps": 12, "dropout": 0, "optimiser": "sgd", "learning_rate": 0.01}
+    settings = {"steps": 12, "folds": 1, "dropout": 0, "optimiser": "sgd", "learning_rate": 0.01}
     on_cpu = densefit.train(*data, backend="numpy", **settings)
     densefit.train(*data, backend="torch", device=DEVICE, **settings).save("model.safetensors")
     np.testing.assert_allclose(
@@ -78,7 +78,7 @@ def test_a_device_that_runs_out_of_memory_says_so(torch, monkeypatch, kind, mess
 
     monkeypatch.setattr("densefit.backends.torch_engine.TorchEngine.put", fail)
     with pytest.raises(densefit.DensefitError, match="the device is out of memory"):
-        densefit.train(people(), backend="torch", epochs=1)
+        densefit.train(people(), backend="torch", epochs=1, folds=1)
     kind, message = None, "an error of another kind"
     with pytest.raises(RuntimeError, match=message):
-        densefit.train(people(), backend="torch", epochs=1)
+        densefit.train(people(), backend="torch", epochs=1, folds=1)

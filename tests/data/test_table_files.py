@@ -105,7 +105,7 @@ def test_labels_stay_as_written():
 
 def test_padded_labels_are_one_class_and_blank_ones_are_left_out():
     people().assign(size=[" cat", "cat ", "", "dog"] * 50).to_csv("t.csv", index=False)
-    result = command("train", "t.csv", "--epochs", 1, "--out", "run", "--no-report")
+    result = command("train", "t.csv", "--epochs", 1, "--folds", 1, "--out", "run", "--no-report")
     assert "Left out 50 rows with no label" in result.stderr
     assert densefit.load("run").classes.tolist() == ["cat", "dog"]
 
@@ -141,7 +141,7 @@ def test_kaggle_digit_files_are_images():
     ],
 )
 def test_real_tables_train_as_they_are(name, target, least):
-    model = densefit.train(real_data(f"tables/{name}"), target=target, epochs=4)
+    model = densefit.train(real_data(f"tables/{name}"), target=target, epochs=4, folds=1)
     assert model.metrics["validation"]["accuracy"] > least
 
 

@@ -25,7 +25,7 @@ def test_ids_free_text_and_constants_are_left_out_and_ids_pass_through():
     frame.insert(1, "comment", [f"note {n}" for n in range(200)])
     frame.insert(2, "site", "north")
     frame.to_csv("people.csv", index=False)
-    options = "--epochs", 1, "--text", "none", "--out", "run", "--no-report"
+    options = "--epochs", 1, "--folds", 1, "--text", "none", "--out", "run", "--no-report"
     notices = command("train", "people.csv", *options).stderr
     for line in (
         "(id): 'CustomerId'",

@@ -99,11 +99,11 @@ def test_the_verdict_names_a_column_filled_in_after_the_outcome():
     assert "alone" not in densefit.train(*blobs(classes=2)).metrics["verdict"]
 
 
-@pytest.mark.parametrize("name", ["patient_no", "n"])
-def test_a_serial_number_is_an_id(name):
+def test_a_serial_number_is_an_id_by_its_heading_and_is_otherwise_named_as_a_leak():
     frame = noise().sort_values("y")
-    frame.insert(0, name, 50_000 + np.random.default_rng(0).integers(1, 9, 400).cumsum())
-    assert quick(frame).record.schema.id_column == name
+    frame.insert(0, "n", 50_000 + np.random.default_rng(0).integers(1, 9, 400).cumsum())
+    assert quick(frame.rename(columns={"n": "patient_no"})).record.schema.id_column == "patient_no"
+    assert "'n'" in quick(frame, epochs=40).metrics["verdict"]
 
 
 def test_an_id_with_mixed_labels_is_an_input():

@@ -55,8 +55,7 @@ _ONNX_CONVENTIONS = {
     "their own clock.",
     "category": "Categories match in any case and with spaces around them, but not with tabs, line "
     "breaks or no-break spaces around them. An unknown category gives no notice.",
-    "hashed": "Hashed categories need the operator com.microsoft.MurmurHash3, and their digits and "
-    "accents must be written as in training.",
+    "hashed": "Hashed categories need the operator com.microsoft.MurmurHash3.",
 }
 
 
