@@ -94,7 +94,8 @@ class _Reservoir:
 def _are_measurements(cells: Cells) -> bool:
     """Whole numbers may be codes, so only fractions count."""
     numbers = cells.numerals.values
-    return np.count_nonzero(numbers[np.isfinite(numbers)] % 1) > len(numbers) / 2
+    fractions = numbers[np.isfinite(numbers)] % 1
+    return bool(np.count_nonzero(fractions) > len(numbers) / 2)
 
 
 class _LabelSurvey:

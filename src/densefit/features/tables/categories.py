@@ -149,7 +149,7 @@ class Category(Column, frozen=True, tag="category"):
         codes[left] = UNSEEN
         for table in self.hashed:
             if len(left):
-                codes[left] = table.look_up([texts[place] for place in left])
+                codes[left] = table.look_up([texts[place] for place in left.tolist()])
                 left = left[codes[left] == UNSEEN]
         return codes
 

@@ -80,4 +80,4 @@ def _hashes(texts: Iterable[str]) -> np.ndarray:
 
 
 def _clashes(keys: np.ndarray) -> int:
-    return np.count_nonzero(np.diff(np.sort(keys)) == 0)
+    return int(np.count_nonzero(np.diff(np.sort(keys)) == 0))

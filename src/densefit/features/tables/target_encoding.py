@@ -208,7 +208,7 @@ def _agreement(encoding: TargetEncoding, rows: np.ndarray, outcomes: Outcomes) -
 
 def _are_known(rows: np.ndarray, columns: tuple[int, ...]) -> np.ndarray:
     """Unknown categories share a code, but nothing else, so they get no statistics."""
-    return (rows[:, columns] >= 0).all(axis=1)
+    return rows[:, columns].min(axis=1) >= 0
 
 
 def _keys(rows: np.ndarray, columns: tuple[int, ...], buckets: int | None = None) -> np.ndarray:
