@@ -8,7 +8,7 @@ from helpers import predicted
 
 import densefit
 
-SETTINGS = {"hidden": (32,), "epochs": 40, "folds": 3, "threads": 1}
+SETTINGS = {"hidden": (32,), "epochs": 40, "folds": 3, "members": (), "threads": 1}
 LEVELS = np.random.default_rng(0).normal(0, 3, 5000)
 
 

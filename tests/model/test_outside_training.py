@@ -207,7 +207,9 @@ def test_every_interface_gives_the_same_widened_intervals():
     frame = pd.DataFrame(random.uniform(-1, 1, (300, 2)), columns=["a", "b"])
     frame["kind"] = random.choice(["p", "q"], 300)
     values = frame["a"] ** 2 + frame["b"] + (frame["kind"] == "p") + random.normal(0, 0.1, 300)
-    estimator = densefit.DenseRegressor(epochs=30, folds=2, random_state=0).fit(frame, values)
+    estimator = densefit.DenseRegressor(epochs=30, folds=2, members=(), random_state=0).fit(
+        frame, values
+    )
     model, new = estimator.model_, frame[:40].assign(a=3 * frame["a"], b=2 * frame["b"])
     new.loc[0, "kind"], new.loc[1, "a"] = "r", np.nan
     expected = model.predict_interval(new)

@@ -124,15 +124,16 @@ def test_intervals_cover_everywhere_and_are_narrower_than_one_width(seeded_model
 def test_the_task_is_inferred(labels, task):
     random = np.random.default_rng(0)
     inputs = random.normal(size=(1500, 2))
-    assert densefit.train(inputs, labels(inputs[:, 0], random), epochs=1).task == task
+    assert densefit.train(inputs, labels(inputs[:, 0], random), epochs=1, folds=1).task == task
 
 
 def test_the_task_can_be_given():
     inputs, grades = houses()[["area"]], houses()["area"] // 50
     assert (
-        densefit.train(inputs, grades, task="regression", epochs=1).predict(inputs).dtype == float
+        densefit.train(inputs, grades, task="regression", epochs=1, folds=1).predict(inputs).dtype
+        == float
     )
-    assert densefit.train(inputs, grades, loss="poisson", epochs=1).task == "regression"
+    assert densefit.train(inputs, grades, loss="poisson", epochs=1, folds=1).task == "regression"
     with pytest.raises(DensefitError, match="continuous"):
         densefit.train(houses(), task="classification")
     with pytest.raises(DensefitError, match="for regression, not classification"):
@@ -142,7 +143,7 @@ def test_the_task_can_be_given():
 @pytest.mark.parametrize(("factor", "offset"), [(1e-9, 0), (-1, 1e12)])
 def test_the_target_s_scale_does_not_matter(factor, offset):
     frame = houses(400)
-    inputs, settings = frame[["area", "town"]], {"task": "regression", "epochs": 30}
+    inputs, settings = frame[["area", "town"]], {"task": "regression", "epochs": 30, "folds": 1}
     scores = [
         densefit.train(inputs, prices, **settings).evaluate(inputs, prices).r2
         for prices in (frame["price"], frame["price"] * factor + offset)
@@ -165,7 +166,7 @@ def test_rare_large_values_count_towards_the_mean_and_get_a_notice():
     random = np.random.default_rng(0)
     inputs, is_large = random.normal(size=(2000, 2)), random.random(2000) < 0.02
     costs = np.where(is_large, random.uniform(2e4, 6e4, 2000), random.gamma(20, 25, 2000))
-    model, found = notices(densefit.train, inputs, costs, epochs=5)
+    model, found = notices(densefit.train, inputs, costs, epochs=5, folds=1)
     assert any(f"{is_large.sum()} values far beyond" in notice for notice in found)
     assert model.predict(inputs).mean() == pytest.approx(costs.mean(), rel=0.15)
 
@@ -219,7 +220,7 @@ def test_a_weight_counts_as_that_many_rows_in_the_target(loss):
 def test_a_bounded_target_stays_within_both_bounds_also_in_onnx(low, high):
     inputs = np.random.default_rng(0).normal(size=(400, 2))
     values = low + (high - low) * (0.5 + inputs @ [0.4, 0.05]).clip(0, 1)
-    model = densefit.train(inputs, values, epochs=10, folds=2)
+    model = densefit.train(inputs, values, epochs=10, folds=2, members=())
     model.export("model.onnx")
     exported = onnxruntime.InferenceSession("model.onnx").run(None, {"inputs": 2 * inputs})
     for answers in (model.predict_frame(2 * inputs).iloc[:, :3].to_numpy(), np.array(exported)):
@@ -229,7 +230,9 @@ def test_a_bounded_target_stays_within_both_bounds_also_in_onnx(low, high):
 @pytest.mark.parametrize("levels", [10, 10_000])
 def test_an_unbounded_target_is_not_capped_at_its_largest_value(levels):
     inputs = np.random.default_rng(0).integers(levels, size=(400, 1))
-    model = densefit.train(inputs, 3.0 * inputs[:, 0], task="regression", epochs=10, folds=2)
+    model = densefit.train(
+        inputs, 3.0 * inputs[:, 0], task="regression", epochs=10, folds=2, members=()
+    )
     assert model.predict_interval([[2 * levels]])[0, 1] > 6 * levels
 
 
@@ -261,7 +264,7 @@ def test_other_refusals(model):
             densefit.train(np.eye(9), labels, **settings)
     with pytest.raises(DensefitError, match="no probabilities"):
         model.predict_proba(houses(2))
-    with pytest.raises(DensefitError, match="no rows were held out"):
+    with pytest.raises(DensefitError, match="fewer than 9 rows were held out"):
         densefit.train(houses(), recipe="plain").predict_interval(houses(2))
 
 
@@ -288,7 +291,7 @@ def test_images():
 @pytest.mark.parametrize("target", ["price", ["price", "area"]])
 def test_onnx_gives_the_number_and_its_interval(loss, target):
     frame = houses(300)
-    model = densefit.train(frame, target=target, loss=loss, epochs=5, folds=2)
+    model = densefit.train(frame, target=target, loss=loss, epochs=5, folds=2, members=())
     model.export("model.onnx")
     feed = {
         c.name: frame[c.name].to_numpy(object if c.kind == "category" else float)
@@ -308,6 +311,7 @@ def test_every_engine_trains_stops_and_resumes(backend):
         "backend": backend,
         "device": DEVICE if backend == "torch" else "cpu",
         "epochs": 12,
+        "folds": 1,
         "hidden": (32,),
     }
     with pytest.raises(KeyboardInterrupt):
@@ -318,9 +322,12 @@ def test_every_engine_trains_stops_and_resumes(backend):
 
 
 def test_search_curve_lbfgs_and_a_time_budget():
-    found = densefit.search(houses(), trials=3, epochs=8, out="search")
+    found = densefit.search(houses(), trials=3, epochs=8, folds=1, out="search")
     assert found.best.score == pytest.approx(found.model.metrics["validation"]["r2"], abs=0.02)
-    assert "validation R²" in densefit.curve(houses(), points=2, epochs=8, out="curve").reading
+    assert (
+        "validation R²"
+        in densefit.curve(houses(), points=2, epochs=8, folds=1, out="curve").reading
+    )
     for settings in ({"optimiser": "lbfgs"}, {"time": 0.7}):
         first = densefit.train(houses(), **settings)
         assert same_weights(first, densefit.train(houses(), config=first.config))
