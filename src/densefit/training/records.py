@@ -4,6 +4,7 @@ Besides the trained members, it needs three summaries of the training rows: the 
 Shapley values, the range outside which new rows are flagged, and the histograms for drift.
 """
 
+import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 
 from densefit.features.images.views import View
 from densefit.features.schemas import AnySchema
+from densefit.features.tables.privacy import tied_by_individual
 from densefit.model.background import centred_background, draw_background
 from densefit.model.ensemble_scoring import Ensemble
 from densefit.model.record import Member, ModelRecord
@@ -42,6 +44,8 @@ def build_record(
     `held_out` has the scores of any held-out rows, and those rows' sample weights.
     Each of `clocks` has a time for every encoded row.
     """
+    sources = tied_by_individual(trained_on.groups, schema, trained_on.rows, trained_on.index)
+    trained_on = dataclasses.replace(trained_on, groups=sources)
     ensemble = Ensemble(members, views[:1], target)
     if held_out is None:
         sample = trained_on.sample(_SCORED_ROWS)
