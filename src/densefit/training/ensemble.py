@@ -24,7 +24,7 @@ from densefit.settings.config import size_in_bytes
 from densefit.settings.specs import TIMED_STAGES, MemberSpec
 from densefit.training.driver import Replay
 from densefit.training.member import Trained
-from densefit.training.selection import Candidates
+from densefit.training.selection import Candidates, weights_for_later_rows
 from densefit.training.tasks import Task, TaskRunner
 from densefit.training.validation import Scored
 
@@ -46,6 +46,11 @@ class TrainedEnsemble(NamedTuple):
     nested: list[Scored]  # For each nested split; none if training was interrupted.
 
 
+class _Nested(NamedTuple):
+    trained: Trained
+    scores: np.ndarray  # For the rows that its nested split scores, not those that stopped it.
+
+
 @dataclass
 class EnsembleTrainer:
     runner: TaskRunner
@@ -61,32 +66,35 @@ class EnsembleTrainer:
         # After an interruption, the splits that had begun are the first ones.
         folds = list(takewhile(lambda n: Task(0, n) in self.results, range(len(dataset.splits))))
         kept = self._without_idle_text(specs, self._trained_on(folds, range(tried)), folds)
-        weights, cross_fitted = self._select(kept, folds)
-        scored = [
-            _averaged(
-                self._networks(kept, fold), weights, cross_fitted[fold % 2], dataset.splits[fold]
-            )
-            for fold in folds
-        ]
-        # The first spec's networks come first, so that `model.network` is the one with the history.
-        members = [member for kind in zip(*(each.members for each in scored)) for member in kind]
-        first, chosen = self.results[Task(0, 0)], np.array(kept)[weights > 0].tolist()
-        weights = weights[weights > 0]
+        weights, by_half = self._select(kept, folds)
+        chosen = np.array(kept)[weights > 0].tolist()
 
+        first = self.results[Task(0, 0)]
         if first.was_stopped_by_callback:
             # The networks that are still to come have no callback that would stop them.
             specs = [spec.for_epochs(math.ceil(first.history[-1].epoch)) for spec in specs]
-        elif refits and dataset.validation and not self.supervisor.is_stopping:
+        nested_networks = self._train_nested(specs, chosen)
+        by_nested_split = [weights[weights > 0]] * len(nested_networks)
+        if forward := self._weights_for_later_rows(nested_networks, weights[weights > 0]):
+            kept, (weights, by_nested_split) = chosen, forward
+            by_half = [weights, weights]
+
+        scored = [
+            _averaged(self._networks(kept, fold), weights, by_half[fold % 2], dataset.splits[fold])
+            for fold in folds
+        ]
+        nested = [
+            self._score_nested(networks, own_weights, split)
+            for networks, own_weights, split in zip(
+                nested_networks, by_nested_split, dataset.nested_splits
+            )
+        ]
+        # The first spec's networks come first, so that `model.network` is the one with the history.
+        members = [member for kind in zip(*(each.members for each in scored)) for member in kind]
+        is_stopped = first.was_stopped_by_callback or self.supervisor.is_stopping
+        if refits and dataset.validation and not is_stopped:
             members = self._refit(specs[0], first) or members
 
-        # Nested splits train further networks that are only scored, such as on the past alone.
-        splits = list(enumerate(dataset.nested_splits))
-        self.runner.run(specs, [Task(spec, n, True) for spec in chosen for n, _ in splits])
-        nested = [
-            self._score_nested(self._networks(chosen, place, True), weights, split)
-            for place, split in splits
-            if not self.supervisor.is_stopping
-        ]
         leading = sorted(
             (t for t in self.results if not t.spec), key=lambda t: (t.is_nested, t.split)
         )
@@ -218,16 +226,47 @@ class EnsembleTrainer:
         trained = self.runner.train_here(spec, Split(everything, None), 1, "again, on all rows")
         return [] if self.supervisor.is_stopping else [trained.member]
 
+    def _train_nested(self, specs: Sequence[MemberSpec], chosen: list[int]) -> list[list[_Nested]]:
+        """Train further networks that are only scored, such as on the past alone.
+
+        The result has a list for each nested split, or none if training was interrupted.
+        """
+        splits = self.dataset.nested_splits
+        self.runner.run(specs, [Task(spec, n, True) for spec in chosen for n in range(len(splits))])
+        if self.supervisor.is_stopping:
+            return []
+        return [
+            [self._with_scores(trained, split) for trained in self._networks(chosen, place, True)]
+            for place, split in enumerate(splits)
+        ]
+
+    def _with_scores(self, trained: Trained, split: NestedSplit) -> _Nested:
+        rows, member = split.scored, trained.member
+        scorer = Scorer(member.features, Network(member.network), self.runner.views)
+        scores = scorer.in_pieces(rows.rows, rows.index, self.runner.pool)
+        return _Nested(trained, self.dataset.target.exposed(scores, rows.rows, rows.index))
+
+    def _weights_for_later_rows(
+        self, networks: list[list[_Nested]], weights: np.ndarray
+    ) -> tuple[np.ndarray, list[np.ndarray]] | None:
+        """Other weights, if later rows clearly call for them, as when one spec follows a trend."""
+        is_forward = any(nested.kind == "time" for nested in self.dataset.nested)
+        if not is_forward or len(networks) < 2 or len(weights) < 2:
+            return None
+        parts = [split.scored for split in self.dataset.nested_splits]
+        scores = [np.vstack([network.scores for network in spec]) for spec in zip(*networks)]
+        blocks = np.repeat(range(len(parts)), [len(part) for part in parts])
+        return weights_for_later_rows(scores, joined(parts), blocks, weights, self.dataset.target)
+
     def _score_nested(
-        self, trained: list[Trained], weights: np.ndarray, split: NestedSplit
+        self, networks: list[_Nested], weights: np.ndarray, split: NestedSplit
     ) -> Scored:
-        rows, target, rescored = split.scored, self.dataset.target, []
-        for each in trained:
-            scorer = Scorer(each.member.features, Network(each.member.network), self.runner.views)
-            scores = scorer.in_pieces(rows.rows, rows.index, self.runner.pool)
-            scores = target.exposed(scores, rows.rows, rows.index)
-            rescored.append(each._replace(scores=scores, cross_fitted_scores=scores))
-        whole = Split(joined([*filter(None, split.inner)]), rows)
+        target, trained = self.dataset.target, [network.trained for network in networks]
+        rescored = [
+            network._replace(scores=scores, cross_fitted_scores=scores)
+            for network, scores in networks
+        ]
+        whole = Split(joined([*filter(None, split.inner)]), split.scored)
         scored = _averaged(rescored, weights, weights, whole)
         if not (self.config.calibrate and (stopping := split.inner.validation)):
             return scored

@@ -19,6 +19,8 @@ _MAX_REQUIRED_GAIN = 0.003
 # Reading a text multiplies the file's size, and a member that does may help merely by differing.
 # The text must therefore lower the loss by this share, and by as much as so many rows add to it.
 _LEAST_GAIN_FROM_TEXT, _ROWS_GAINED_BY_CHANCE = 0.01, 5
+# A few blocks of time are weak evidence, and other weights suit the period of training less well.
+_LEAST_GAIN_ON_LATER_ROWS = 0.2
 _SHARES_TO_TRY = (0.15, 0.3, 0.5, 0.75, 1.0)
 
 
@@ -94,3 +96,27 @@ class Candidates:
             ):
                 counts = others
         return counts / counts.sum() / self.temperatures
+
+
+def weights_for_later_rows(
+    scores: list[np.ndarray], rows: Part, blocks: np.ndarray, usual: np.ndarray, target: Target
+) -> tuple[np.ndarray, list[np.ndarray]] | None:
+    """Weigh the specs by blocks of later rows, if that clearly beats their `usual` weights.
+
+    Random folds cannot tell which specs extrapolate. Besides the weights from all blocks, this
+    returns for each block the weights from the other blocks, which do not flatter its score.
+    """
+
+    def weights_from(chosen: np.ndarray) -> np.ndarray:
+        candidates = Candidates.of([own[chosen] for own in scores], rows[chosen], target)
+        weights = candidates.select(np.zeros(len(scores)))
+        return weights / weights.sum()
+
+    def loss(by_block: list[np.ndarray]) -> float:
+        blended = np.einsum("rs,sro->ro", np.array(by_block)[blocks], scores)
+        return Candidates.of([blended], rows, target).loss(np.ones(1))
+
+    by_block = [weights_from(blocks != block) for block in np.unique(blocks)]
+    if loss(by_block) > (1 - _LEAST_GAIN_ON_LATER_ROWS) * loss([usual] * len(by_block)):
+        return None
+    return weights_from(blocks >= 0), by_block
