@@ -24,6 +24,7 @@ from densefit.net import Network
 from densefit.preparation.dataset import Dataset, joined
 from densefit.preparation.prepare import HeldOut, prepare
 from densefit.recipes import recipe, resolve_machine
+from densefit.recipes.members import apply_design
 from densefit.recipes.portfolio import Design
 from densefit.runs.sources import Sources
 from densefit.settings.config import make_config
@@ -61,7 +62,7 @@ _SPACE: dict[str, list[Any]] = {
     "factor_decay": [0.0, 0.3, 1.5, 1.5],
     "averaging": [0.0, 0.6, 0.6],
 }
-# The network that tables get when the portfolio does not apply. Errors are given over its errors.
+# An ordinary network with batch normalisation. Errors are given over its errors.
 _ORDINARY = Design(
     (128, 128), "adamw", 0.01, 4000, 1.4, False, 20, "relu", True, 0.04, 0.16, 0.0, 0.0, 0.0
 )
@@ -112,10 +113,8 @@ def measure(name: str, design: Design) -> Result | None:
 
 
 def _trained(data: Dataset, design: Design) -> Result:
-    settings = {"keep_best": True, "initialiser": "he", "members": (), "backend": "fused"}
-    _, (spec,) = recipe(
-        resolve_machine(make_config(**design.settings(data), **settings)), data, None
-    )
+    config = apply_design(design, make_config(members=(), backend="fused"), data)
+    _, (spec,) = recipe(resolve_machine(config), data, None)
     held_out, test, seconds = [], [], []
     assert data.test
     with open_thread_pool(1) as pool:
@@ -191,7 +190,7 @@ def run() -> dict[str, Any]:
 
 
 def _described(design: Design) -> str:
-    settings = design._asdict().items()
+    settings = [(name, getattr(design, name)) for name in _SPACE]
     return ", ".join(f"{name} {value}" for name, value in settings if value or name == "hidden")
 
 

@@ -156,7 +156,7 @@ def test_unusable_data_is_refused_with_the_cause(inputs, labels, cause):
         ({"class_weight": {"yak": 2}}, "the classes are"),
         ({"hidden": (10**6, 10**6)}, "GB of memory"),
         ({"initialiser": "zero"}, "never learn"),
-        ({"batch_size": 1}, "2 or more rows"),
+        ({"batch_size": 1, "batch_norm": True}, "2 or more rows"),
     ],
 )
 def test_impossible_settings_are_refused_with_the_cause(settings, cause):

@@ -69,7 +69,8 @@ def _adapted(design: Design, given: Config) -> Design:
     if given.batch_norm and not design.batch_norm:
         # Averaged weights would put a normalised network's outputs off scale.
         design = design._replace(averaging=0.0)
-    if design.batch_norm and (given.batch_norm is False or given.gates or given.hidden == ()):
+    cannot_normalise = given.gates or given.hidden == () or given.batch_size == 1
+    if design.batch_norm and (given.batch_norm is False or cannot_normalise):
         rate = design.learning_rate * RATE_WITHOUT_NORMALISATION
         design = design._replace(batch_norm=False, learning_rate=rate)
 

@@ -54,27 +54,30 @@ def _as_given(config: Config) -> Config:
 def _ensemble(given: Config, dataset: Dataset, work: float | None) -> Config:
     left_open = tuple(name for name in DIVERSIFIED if getattr(given, name) is None)
     config = fill(given, diversify=left_open, keep_best=True)
-    lineup = lineup_for(dataset)
-    first = lineup.usual[0]
-    design = PORTFOLIO[first]
-
-    if work and work < _SPARE_WORK * dataset.network_count * network_work(design, given, dataset):
-        config = fill(config, members=())  # There is time for the first design alone.
-    elif config.activation == "custom" or not config.diversify:
-        config = fill(config, members=())
-    if config.members is None:
-        names = lineup.usual + lineup.further if work else lineup.usual
-        names = _distinct([first, *_worth_trying(names, config, dataset)], config, dataset)
-        if work:
-            names += _ROUNDS_OF_PORTFOLIO * [n for n in names if not PORTFOLIO[n].is_solved]
-        config = fill(config, members=tuple(names[1:]))
-        if work:
-            config = fill(config, steps=member_config(first, config, dataset).steps)
-    else:
+    first = lineup_for(dataset).usual[0]
+    config = apply_design(PORTFOLIO[first], config, dataset)
+    if config.members is not None:
         # These may come from an earlier run's config, over which the user has laid a setting.
         members = [name for name in config.members if _can_follow(PORTFOLIO[name], config)]
-        config = replace(config, members=tuple(members))
-    return apply_design(design, config, dataset)
+        return replace(config, members=tuple(members))
+
+    first_work = dataset.network_count * network_work(PORTFOLIO[first], given, dataset)
+    is_hurried = work is not None and work < _SPARE_WORK * first_work
+    if is_hurried or config.activation == "custom" or not config.diversify:
+        return replace(config, members=())
+    if config.time:  # The time goes to further members, so the first one has its usual length.
+        config = fill(config, steps=member_config(first, config, dataset).steps)
+    return replace(config, members=_further_members(config, dataset))
+
+
+def _further_members(config: Config, dataset: Dataset) -> tuple[str, ...]:
+    lineup = lineup_for(dataset)
+    names = lineup.usual + lineup.further if config.time else lineup.usual
+    distinct = _distinct(_worth_trying(names, config, dataset), config, dataset)
+    if not config.time:
+        return tuple(distinct[1:])
+    networks = [name for name in distinct if not PORTFOLIO[name].is_solved]
+    return tuple(distinct[1:] + _ROUNDS_OF_PORTFOLIO * networks)
 
 
 def _worth_trying(names: tuple[str, ...], config: Config, dataset: Dataset) -> list[str]:
@@ -91,7 +94,8 @@ def _can_follow(design: Design, config: Config) -> bool:
         return True
     given = _as_given(config)
     is_constrained = given.increasing or given.decreasing
-    needs_network = given.hidden or given.optimiser or given.gates
+    has_layers = given.hidden or isinstance(given.dropout, tuple)
+    needs_network = has_layers or given.optimiser or given.gates
     has_own_features = given.bins or given.features not in (None, "standard")
     return not (is_constrained or needs_network or has_own_features)
 

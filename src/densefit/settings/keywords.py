@@ -197,7 +197,7 @@ class Settings(UpdateSettings, total=False):
     diversify: Sequence[str | int] | int | None
     """The settings in which the ensemble's designs may differ."""
     validation: float | None
-    """The share of rows to hold out for validation."""
+    """The share of rows that each network holds out. 0.2 gives five folds."""
     check_every: int | None
     """Steps between evaluations of the validation loss."""
     patience: int | None
@@ -209,4 +209,4 @@ class Settings(UpdateSettings, total=False):
     calibrate: bool | None
     """Calibrate the probabilities on the validation rows."""
     refit: bool | None
-    """Afterwards, train again on all rows, including the validation rows."""
+    """Train a single network, and then again with its validation rows."""
