@@ -266,10 +266,11 @@ def make_config(base: Config | PathLike | None = None, /, **settings: object) ->
     stale = {name for setting in given for name in _REOPENS.get(setting, ())}
     if given.get("folds") == 1 or given.get("validation") == 0:  # A single network has no others.
         stale |= {"diversify", "members"}
-    values = {name: _checked(name, value) for name, value in values.items() if name not in stale}
-    if "diversify" in values:  # A setting that is given holds for every network.
-        values["diversify"] = tuple(name for name in values["diversify"] if name not in given)
-    return Config(**values | given)
+    stale |= given.keys()
+    kept = {name: _checked(name, value) for name, value in values.items() if name not in stale}
+    if "diversify" in kept:  # A setting that is given holds for every network.
+        kept["diversify"] = tuple(name for name in kept["diversify"] if name not in given)
+    return Config(**kept | given)
 
 
 def fill(config: Config, **choices: object) -> Config:
