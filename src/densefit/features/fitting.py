@@ -108,12 +108,12 @@ def _fit_table_features(
 
 
 def with_pooled_encodings(
-    features: Sequence[AnyFeatures], target: Target, rows: LabelledRows
+    features: Sequence[AnyFeatures], target: Target, rows: LabelledRows, share: float = 1.0
 ) -> list[AnyFeatures]:
     """Give the networks of all folds the same target encodings, fitted to all of their rows.
 
     Each fold's own would lack many rare categories, and the differences between them would show
-    the labels of single rows.
+    the labels of single rows. Each network trained on this `share` of the rows.
     """
     encoded = [own for own in features if isinstance(own, TargetEncoded)]
     if not encoded:
@@ -121,6 +121,8 @@ def with_pooled_encodings(
     rows = rows[row_equivalents(rows.weights) > 0]
     cells = rows.rows.cells(rows.index)
     outcomes = outcomes_of(rows, target)
+    # The counts must be on the scale that the networks learnt, and were calibrated, with.
+    outcomes = outcomes._replace(weights=outcomes.weights * share)
     used = {encoding.columns for own in encoded for encoding in own.encodings}
     pooled = {columns: TargetEncoding.fit(columns, cells, outcomes) for columns in used}
     return [

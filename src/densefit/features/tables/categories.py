@@ -107,7 +107,8 @@ class Category(Column, frozen=True, tag="category"):
     @cached_property
     def known_codes(self) -> np.ndarray:
         """The codes of all the categories that are stored, by name or by hash."""
-        codes = np.concatenate([[*self.categories.values()], *(t.codes for t in self.hashed)])
+        hashed = [table.codes for table in self.hashed]
+        codes = np.concatenate([list(self.categories.values()), *hashed])
         return np.unique(codes[codes >= 0]).astype(int)
 
     @property
@@ -195,7 +196,9 @@ class Category(Column, frozen=True, tag="category"):
 
 def in_one_case(cells: Cells) -> Cells:
     """Spell Female, female and FEMALE as the commonest of them. Codes such as aB stay apart."""
-    counts, commonest, usual = cells.text_counts(), dict[str, str](), {}
+    counts = cells.text_counts()
+    commonest: dict[str, str] = {}
+    usual = {}
     for text in sorted(counts, key=lambda text: (-counts[text], text)):
         is_word = len(text) > 2 and not any(map(str.isdigit, text))
         if is_word and text in (text.lower(), text.upper(), text.title(), text.capitalize()):
@@ -213,7 +216,7 @@ def _recurring_values(cells: Cells, groups: np.ndarray, least_sources: int) -> l
     sources = privacy.count_sources(by_row, groups)
     values = sorted(
         _Value(texts[n], int(rows[n]), sources[n] >= least_sources or texts[n] in _BLANKS)
-        for n in np.flatnonzero(sources > 1)
+        for n in np.flatnonzero(sources >= min(2, least_sources))
     )
     # A rare spelling of a common category is read as that category.
     fits = Counter(respelled(value.text) for value in values if value.is_common)
