@@ -65,6 +65,8 @@ def prepare(
     groups, found = audit(reading.observations, has_groups, config)
     if found.why_grouped and not has_groups and reading.schema.columns:
         reading = reading.with_groups(groups, found.identifiers)
+    elif found.recurring and found.recurring.expects_new_groups:
+        reading = reading.with_individuals(found.recurring, groups)
     reading = reading.with_claims_settings()
 
     notes = Notes(raw.notes).merge(reading.column_notes).merge(reading.label_notes)

@@ -10,13 +10,15 @@ from densefit.data.missing import blanked_labels, blanked_table, named_columns
 from densefit.data.numbers import usual_decimal
 from densefit.data.options import Names
 from densefit.data.raw_dataset import Examples, RawDataset
+from densefit.data.split import merged_groups
 from densefit.features.encoded import Encoded
 from densefit.features.schema import Schema
 from densefit.features.schemas import AnySchema, fit_schema
 from densefit.features.tables.columns import Exposure
-from densefit.features.tables.schema import Reasons
+from densefit.features.tables.schema import Reasons, TableSchema
 from densefit.preparation.copies import counted_rows
 from densefit.preparation.dataset import Part
+from densefit.preparation.dependence import Grouping
 from densefit.preparation.leaks import find_leaks
 from densefit.preparation.observations import Observations
 from densefit.settings.config import Config, fill
@@ -102,6 +104,23 @@ class Reading:
             left_out |= {name: "id" for name in inputs if name in identifiers}
         schema, rows, notes = _read(raw, self.config, left_out)
         return replace(self, schema=schema, part=replace(self.part, rows=rows), column_notes=notes)
+
+    def with_individuals(self, individuals: Grouping, groups: np.ndarray) -> Self:
+        """Keep the input that marks individuals, but no other value that few of them share."""
+        name = individuals.name
+        if not (name and isinstance(self.schema, TableSchema)):
+            return self
+        sources = merged_groups(groups, individuals.groups[self.part.index])
+        reading = self.with_groups(sources, ())
+        schema = reading.schema
+        if name not in schema.column_names:
+            return reading
+        assert isinstance(schema, TableSchema)
+        own = self.schema.columns[self.schema.column_names.index(name)]
+        columns = tuple(own if column.name == name else column for column in schema.columns)
+        schema = msgspec.structs.replace(schema, columns=columns, individual_column=name)
+        rows = schema.encode_training(self.raw.train.inputs, Notes())
+        return replace(reading, schema=schema, part=replace(self.part, rows=rows))
 
     def with_claims_settings(self) -> Self:
         """Give a target of numbers its Tweedie power, and the place of the exposure."""
