@@ -260,7 +260,8 @@ def _smaller_and_smaller(
 
 def _with_pooled_encodings(members: Sequence[Member], dataset: Dataset) -> list[Member]:
     features = [member.features for member in members]
-    pooled = with_pooled_encodings(features, dataset.target, dataset.labelled)
+    share = len(dataset.train) / len(dataset.labelled)
+    pooled = with_pooled_encodings(features, dataset.target, dataset.labelled, share)
     return [msgspec.structs.replace(member, features=own) for member, own in zip(members, pooled)]
 
 
