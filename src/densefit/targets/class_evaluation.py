@@ -53,7 +53,8 @@ def headline_for(counts: np.ndarray, positive: int | None) -> str:
 
 @dataclass(frozen=True, repr=False)
 class ClassEvaluation(Evaluation):
-    score_name, guess = "accuracy", "the commonest class"
+    score_name = "accuracy"
+    guess = "the commonest class"
     log_probabilities: np.ndarray
     labels: np.ndarray  # Class indices. A class that the model never saw is negative.
     weights: np.ndarray | None = None
@@ -64,6 +65,8 @@ class ClassEvaluation(Evaluation):
     groups: np.ndarray | None = None
     # The class indices in the order of the network's outputs, in which 9 comes before 10.
     output_order: Sequence[int] = ()
+    # Each class's share of the training rows, for all rows or for each. If None, these rows' own.
+    training_shares: np.ndarray | None = None
     # `with_fold_answers` sets these: the cross-fitted predictions, and the original log
     # probabilities, which have one temperature for all rows.
     fold_predictions: np.ndarray | None = None
@@ -73,15 +76,17 @@ class ClassEvaluation(Evaluation):
         return len(self.labels)
 
     def with_fold_answers(self, folds: Iterable[tuple[np.ndarray, Self]]) -> Self:
-        logs, fold_predictions = (
-            np.empty_like(self.log_probabilities),
-            np.empty(len(self), np.int64),
-        )
+        logs = np.empty_like(self.log_probabilities)
+        training_shares = np.empty(self.log_probabilities.shape)
+        fold_predictions = np.empty(len(self), np.int64)
         for rows, fold in folds:
-            logs[rows], fold_predictions[rows] = fold.log_probabilities, fold.predictions
+            logs[rows] = fold.log_probabilities
+            training_shares[rows] = fold._guesses
+            fold_predictions[rows] = fold.predictions
         return replace(
             self,
             log_probabilities=logs,
+            training_shares=training_shares,
             fold_predictions=fold_predictions,
             ranked_by=self._ranked_by,
         )
@@ -119,9 +124,8 @@ class ClassEvaluation(Evaluation):
 
     @property
     def guessing_losses(self) -> np.ndarray:
-        known, indices = self.labels >= 0, self.labels.clip(0)
-        totals = self.support
-        return np.where(known, -np.log(totals[indices] / totals.sum() + 1e-300), np.nan)
+        probabilities = self._guesses[np.arange(len(self)), self.labels.clip(0)]
+        return np.where(self.labels >= 0, -np.log(probabilities + 1e-300), np.nan)
 
     @property
     def interval(self) -> tuple[float, float]:
@@ -140,8 +144,8 @@ class ClassEvaluation(Evaluation):
 
     @property
     def baseline(self) -> float:
-        """The accuracy of always predicting the majority class."""
-        return float(self.shares.max())
+        """The accuracy of always predicting the training rows' majority class."""
+        return self.mean(self._guesses.argmax(axis=1) == self.labels)
 
     @property
     def recall(self) -> np.ndarray:
@@ -372,6 +376,14 @@ class ClassEvaluation(Evaluation):
         by_output = names[self.display_order]
         arguments = lambda grid: by_output[scores(grid).argmax(1)], points, names[self.labels]
         return [Chart("Decision boundary", caption, "decision_boundary", arguments)]
+
+    @property
+    def _guesses(self) -> np.ndarray:
+        """For each row, the probabilities that guessing gives."""
+        shares = self.training_shares
+        if shares is None:
+            shares = self.support / self.support.sum()
+        return np.broadcast_to(shares, self.log_probabilities.shape)
 
     @property
     def _ranked_by(self) -> np.ndarray:

@@ -28,7 +28,7 @@ class Score(NamedTuple):
     value: float
     low: float
     high: float
-    guessing: float  # The value that the best constant prediction gets.
+    guessing: float  # The value that a constant answer gets.
     is_share: bool = False  # Whether it is shown as a percentage.
 
     def format(self, value: float) -> str:
@@ -131,7 +131,7 @@ class Evaluation:
     """
 
     score_name: ClassVar[str]  # The key of `score` in `summary`.
-    guess: ClassVar[str]  # The best constant prediction in words, such as "the mean".
+    guess: ClassVar[str]  # The constant answer in words, such as "the training rows' mean".
     loss_meaning: ClassVar[str] = "How far the probabilities are from what happened (log loss)."
     # The heading of the rows that `mistakes` lists, and a sentence on what to make of them.
     about_mistakes: ClassVar[tuple[str, str]] = (
@@ -230,7 +230,7 @@ class Evaluation:
 
     @property
     def guessing_losses(self) -> np.ndarray:
-        """Each row's loss under the best constant prediction."""
+        """Each row's loss under the constant answer that was best for the training rows."""
         raise NotImplementedError
 
     @property
@@ -334,7 +334,7 @@ def _percent_digits(share: float) -> int:
 
 
 def decimals(score: float) -> str:
-    return "–" if np.isnan(score) else f"{score:.3f}"
+    return "–" if np.isnan(score) else f"{score:z.3f}"
 
 
 def format_number(value: float) -> str:

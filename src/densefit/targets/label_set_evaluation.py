@@ -34,13 +34,16 @@ _MOST_LISTED = 12
 class LabelSetEvaluation(Evaluation):
     """Overall figures are micro-averages: each pair of a row and a label counts once."""
 
-    score_name, guess = "roc_auc", "each label's usual rate"
+    score_name = "roc_auc"
+    guess = "each label's usual rate"
     log_odds: np.ndarray
     labels: np.ndarray  # Booleans, with a column for each label.
     is_known: np.ndarray  # False where a label's cell was blank. That pair counts in no figure.
     weights: np.ndarray | None
     names: Sequence[str]
     groups: np.ndarray | None = None
+    # Each label's rate in the training rows, for all rows or for each. If None, these rows' own.
+    training_rates: np.ndarray | None = None
     # `with_fold_answers` keeps the original log odds here, which have one temperature for all rows.
     ranked_by: np.ndarray | None = None
 
@@ -49,9 +52,11 @@ class LabelSetEvaluation(Evaluation):
 
     def with_fold_answers(self, folds: Iterable[tuple[np.ndarray, Self]]) -> Self:
         log_odds = np.empty_like(self.log_odds)
+        rates = np.empty(self.log_odds.shape)
         for rows, fold in folds:
             log_odds[rows] = fold.log_odds
-        return replace(self, log_odds=log_odds, ranked_by=self._ranked_by)
+            rates[rows] = fold._guesses
+        return replace(self, log_odds=log_odds, training_rates=rates, ranked_by=self._ranked_by)
 
     @property
     def predictions(self) -> np.ndarray:
@@ -70,10 +75,8 @@ class LabelSetEvaluation(Evaluation):
 
     @property
     def guessing_losses(self) -> np.ndarray:
-        rates = self._totals(self.labels) / self._totals(self.is_known).clip(1e-300)
-        return -np.log(np.where(self.labels, rates, 1 - rates) + 1e-300).mean(
-            axis=1, where=self.is_known
-        )
+        probabilities = np.where(self.labels, self._guesses, 1 - self._guesses)
+        return -np.log(probabilities + 1e-300).mean(axis=1, where=self.is_known)
 
     @cached_property
     def ranking(self) -> Ranking:
@@ -103,9 +106,11 @@ class LabelSetEvaluation(Evaluation):
     @property
     def baseline(self) -> float:
         """The ROC AUC of answering with each label's usual rate."""
-        present, absent = self._totals(self.labels), self._totals(~self.labels & self.is_known)
+        present = self._totals(self.labels)
+        absent = self._totals(~self.labels & self.is_known)
         is_present = np.repeat([True, False], len(present))
-        usual = Ranking.of(np.tile(present, 2), is_present, np.append(present, absent))
+        rates = np.average(self._guesses, axis=0, weights=self.row_weights)
+        usual = Ranking.of(np.tile(rates, 2), is_present, np.append(present, absent))
         return usual.roc_auc if usual.has_both_classes else 0.5
 
     @property
@@ -256,6 +261,14 @@ class LabelSetEvaluation(Evaluation):
                 ),
             ),
         ]
+
+    @cached_property
+    def _guesses(self) -> np.ndarray:
+        """For each row, the probabilities that guessing gives."""
+        rates = self.training_rates
+        if rates is None:
+            rates = self._totals(self.labels) / self._totals(self.is_known).clip(1e-300)
+        return np.broadcast_to(rates, self.labels.shape)
 
     @property
     def _ranked_by(self) -> np.ndarray:

@@ -46,7 +46,8 @@ class NumberEvaluation(Evaluation):
     separately. A label is NaN where a row lacks it, and then counts in no figure.
     """
 
-    score_name, guess = "r2", "the mean"
+    score_name = "r2"
+    guess = "the training rows' mean"
     loss_meaning = "The error on a standardised scale, by which models are compared."
     about_mistakes = (
         "Largest errors",
@@ -61,19 +62,30 @@ class NumberEvaluation(Evaluation):
     bounds: tuple[np.ndarray, np.ndarray] | None  # The ends of the 90% prediction intervals.
     groups: np.ndarray | None = None
     is_median: bool = False  # Whether the model was trained by the absolute error.
+    # The training rows' means and medians, for all rows or for each. If None, these rows' own.
+    training_means: np.ndarray | None = None
+    training_medians: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def with_fold_answers(self, folds: Iterable[tuple[np.ndarray, Self]]) -> Self:
-        predictions, losses = np.empty_like(self.predictions), np.empty(len(self))
-        lower, upper = np.full((2, *predictions.shape), np.nan)
+        predictions, means, medians, lower, upper = np.full((5, *self.predictions.shape), np.nan)
+        losses, guessing_losses = np.empty((2, len(self)))
         for rows, fold in folds:
-            predictions[rows], losses[rows] = fold.predictions, fold.row_losses
-            lower[rows], upper[rows] = fold.bounds or (np.nan, np.nan)
-        bounds = None if np.isnan(lower).all() else (lower, upper)
+            predictions[rows] = fold.predictions
+            means[rows] = fold._guessed_means
+            medians[rows] = fold._guessed_medians
+            losses[rows], guessing_losses[rows] = fold.losses
+            if fold.bounds:
+                lower[rows], upper[rows] = fold.bounds
         return replace(
-            self, predictions=predictions, losses=(losses, self.guessing_losses), bounds=bounds
+            self,
+            predictions=predictions,
+            losses=(losses, guessing_losses),
+            bounds=None if np.isnan(lower).all() else (lower, upper),
+            training_means=means,
+            training_medians=medians,
         )
 
     @property
@@ -114,7 +126,12 @@ class NumberEvaluation(Evaluation):
 
     @property
     def _r2_score(self) -> Score:
-        return Score("r2", "R²", self.r2, *self.interval, 0.0)
+        # R² is 0 for these rows' own mean, so the training rows' mean gets 0 at best.
+        guessing = 0.0
+        if self._varies.any():
+            squares = self._metrics["baseline_rmse"][self._varies] ** 2
+            guessing = 1 - float(np.mean(squares / self._variances[self._varies]))
+        return Score("r2", "R²", self.r2, *self.interval, guessing)
 
     @cached_property
     def interval(self) -> tuple[float, float]:
@@ -132,10 +149,11 @@ class NumberEvaluation(Evaluation):
 
     def metrics(self) -> dict[str, Metric]:
         """Several targets have different units, so each is divided by its standard deviation."""
-        units, prefix = np.ones(1), "relative " * (len(self.names) > 1)
-        if prefix:
-            units = np.where(self._varies, self._metrics["baseline_rmse"], 1)
-        errors = (self.predictions - self.labels) / units
+        errors = self.predictions - self.labels
+        prefix = ""
+        if len(self.names) > 1:
+            errors = self._relative_errors
+            prefix = "relative "
         found = {
             "rmse": Metric(f"{prefix}RMSE", self._mean_estimate(errors**2, power=0.5)),
             "mae": Metric(f"{prefix}MAE", self._mean_estimate(np.abs(errors))),
@@ -147,8 +165,7 @@ class NumberEvaluation(Evaluation):
         return None if self._varies.any() else "only one value of the target"
 
     def mistakes(self, most: int) -> list[tuple[int, str]]:
-        units = np.where(self._varies, self._metrics["baseline_rmse"], 1)
-        errors = np.nan_to_num((self.predictions - self.labels) / units)
+        errors = np.nan_to_num(self._relative_errors)
         rows = worst_rows((errors**2).sum(axis=1), errors.any(axis=1), self.row_weights, most)
         return [
             (row, "; ".join(map(_with_error, self.predictions[row], self.labels[row])))
@@ -170,17 +187,19 @@ class NumberEvaluation(Evaluation):
 
     def findings(self, subject: Subject) -> list[str]:
         sentences = []
+        guessing_errors = self._means(np.abs(self.labels - self._guessed_medians))
         for index, name in enumerate(self.names[:_MOST_CHARTED]):
-            labels, weights = self.labels[:, index], self.row_weights
-            errors = np.abs(self.predictions[:, index] - labels)
-            guessing = float(self._means(np.abs(labels - quantile(labels, 0.5, weights))))
+            guessing = float(guessing_errors[index])
+            if np.isnan(guessing):  # No row has a value for this target.
+                continue
+            errors = np.abs(self.predictions[:, index] - self.labels[:, index])
             its = f"Its predictions of {name!r}" if len(self.names) > 1 else "Its predictions"
             sentences += [
                 f"{its} are off by {format_number(float(self._means(errors)))} on average.",
                 f"Always answering with the median would be off by {format_number(guessing)}.",
                 "Nine predictions in ten are within "
-                f"{format_number(quantile(errors, 0.9, weights))} of the true value.",
-            ] * bool(np.isfinite(guessing))
+                f"{format_number(quantile(errors, 0.9, self.row_weights))} of the true value.",
+            ]
         return sentences
 
     def output_guide(self) -> str:
@@ -347,15 +366,35 @@ class NumberEvaluation(Evaluation):
 
     @property
     def _varies(self) -> np.ndarray:
-        return self._metrics["baseline_rmse"] > 0
+        return self._variances > 0
 
     @cached_property
-    def _metrics(self) -> dict[str, np.ndarray]:
-        mean, errors = self._means, self.predictions - self.labels
+    def _variances(self) -> np.ndarray:
         # Measured from one of the labels, so that a constant target has a variance of exactly 0.
         heaviest = (self.row_weights[:, None] * ~np.isnan(self.labels)).argmax(axis=0)
         shifted = self.labels - self.labels[heaviest, np.arange(len(heaviest))]
-        variance = mean((shifted - mean(shifted)) ** 2)
+        return self._means((shifted - self._means(shifted)) ** 2)
+
+    @property
+    def _relative_errors(self) -> np.ndarray:
+        """The errors in standard deviations of their targets."""
+        return (self.predictions - self.labels) / np.where(self._varies, self._variances**0.5, 1)
+
+    @property
+    def _guessed_means(self) -> np.ndarray:
+        return self._means(self.labels) if self.training_means is None else self.training_means
+
+    @property
+    def _guessed_medians(self) -> np.ndarray:
+        if self.training_medians is None:
+            return np.array([quantile(column, 0.5, self.row_weights) for column in self.labels.T])
+        return self.training_medians
+
+    @cached_property
+    def _metrics(self) -> dict[str, np.ndarray]:
+        mean = self._means
+        errors = self.predictions - self.labels
+        variance = self._variances
         lower, upper = self.bounds or (errors * np.nan,) * 2
         is_covered = np.where(
             np.isnan(lower + errors), np.nan, (lower <= self.labels) & (self.labels <= upper)
@@ -366,7 +405,7 @@ class NumberEvaluation(Evaluation):
             "r2": np.where(variance > 0, 1 - mean(errors**2) / np.where(variance, variance, 1), 0),
             "coverage": mean(is_covered),
             "width": mean(upper - lower),
-            "baseline_rmse": variance**0.5,
+            "baseline_rmse": mean((self._guessed_means - self.labels) ** 2) ** 0.5,
         }
 
 
@@ -375,6 +414,8 @@ class DevianceEvaluation(NumberEvaluation):
     """Counts and claims are mostly 0, so R² says little. Their score is the deviance."""
 
     power: float = 1.0  # Of the Tweedie distribution, which at 1 is Poisson's.
+    # Each row's loss under these rows' own mean or rate. If None, it is that of guessing.
+    null_losses: np.ndarray | None = None
 
     @property
     def deviance(self) -> float:
@@ -394,16 +435,22 @@ class DevianceEvaluation(NumberEvaluation):
     @property
     def d2(self) -> float:
         """The share of the deviance that is explained, against one mean, or one rate, for all."""
-        return 1 - self.loss / (self.mean(self.guessing_losses) or np.inf)
+        return 1 - self.loss / (self.mean(self._null_losses) or np.inf)
+
+    @property
+    def _null_losses(self) -> np.ndarray:
+        return self.guessing_losses if self.null_losses is None else self.null_losses
 
     @property
     def headline(self) -> Score:
         if self.unscorable_reason:
             return Score("d2", "deviance explained", self.d2, self.d2, self.d2, 0.0)
-        shares, guessing = self.row_weights / self.row_weights.sum(), self.guessing_losses
-        influences = shares * (self.row_losses - (1 - self.d2) * guessing) / self.mean(guessing)
+        shares = self.row_weights / self.row_weights.sum()
+        null_loss = self.mean(self._null_losses)
+        influences = shares * (self.row_losses - (1 - self.d2) * self._null_losses) / null_loss
         low, high = self.design.ratio_interval(Estimate(1 - self.d2, influences, shares))
-        return Score("d2", "deviance explained", self.d2, 1 - high, 1 - low, 0.0)
+        guessing = 1 - self.mean(self.guessing_losses) / null_loss
+        return Score("d2", "deviance explained", self.d2, 1 - high, 1 - low, guessing)
 
     def summary(self) -> dict[str, object]:
         figures = super().summary() | interval_figures([self.headline, self._r2_score])
