@@ -96,6 +96,11 @@ class Part:
         exposures = target.exposures(self.rows, self.index)
         return target.per_exposure(target.for_training(self.labels), self.weights, exposures)
 
+    def fit_constant(self, target: AnyTarget) -> AnyTarget:
+        """The target, with the constant answer that is best for these rows."""
+        exposures = target.exposures(self.rows, self.index)
+        return target.with_constant(self.labels, self.weights, exposures)
+
     def hashes(self) -> np.ndarray:
         return self.rows.hashes()[self.index]
 

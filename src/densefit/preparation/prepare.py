@@ -81,7 +81,8 @@ def prepare(
 
     ids = IdColumn.of(reading.raw.train, reading.schema)
     whole = Split(replace(reading.part, groups=groups, ids=ids), None)
-    dataset = Dataset(raw.name, reading.schema, reading.target, (whole,), test, 0.0, notes, found)
+    target = whole.train.fit_constant(reading.target)
+    dataset = Dataset(raw.name, reading.schema, target, (whole,), test, 0.0, notes, found)
     dataset = _with_splits(dataset, validation, reading)
     if stores:
         dataset = _with_stored_rows(dataset, reading)

@@ -281,6 +281,15 @@ class Classes(Target, frozen=True, tag="classes"):
             probabilities if self.output == "softmax" else probabilities / (1 - probabilities)
         )
 
+    def with_constant(
+        self, labels: np.ndarray, weights: np.ndarray, exposures: np.ndarray | None
+    ) -> Self:
+        is_known = self.is_known(labels)
+        totals = np.bincount(labels[is_known], weights[is_known], self.width)
+        # An absent class counts as half a row, or its loss would be infinite.
+        totals = np.where(totals > 0, totals, weights.mean() / 2)
+        return replace(self, constant=totals / totals.sum())
+
     def evaluate(
         self,
         scores: np.ndarray,
@@ -301,6 +310,7 @@ class Classes(Target, frozen=True, tag="classes"):
             self.headline,
             groups,
             positions.tolist(),
+            None if self.constant is None else self.constant[order],
         )
 
     def classes(self) -> np.ndarray:

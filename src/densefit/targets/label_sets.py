@@ -153,6 +153,14 @@ class LabelSets(Target, frozen=True, tag="label sets"):
 
         return msgspec.structs.replace(self, temperature=fit_temperature(gradient, max_temperature))
 
+    def with_constant(
+        self, labels: np.ndarray, weights: np.ndarray, exposures: np.ndarray | None
+    ) -> Self:
+        totals = np.array([weights @ (labels == 1), weights @ (labels == 0)], np.float64)
+        # An outcome that never occurs counts as half a row, or its loss would be infinite.
+        present, absent = np.where(totals > 0, totals, weights.mean() / 2)
+        return msgspec.structs.replace(self, constant=present / (present + absent))
+
     def evaluate(
         self,
         scores: np.ndarray,
@@ -161,7 +169,13 @@ class LabelSets(Target, frozen=True, tag="label sets"):
         groups: np.ndarray | None = None,
     ) -> LabelSetEvaluation:
         return LabelSetEvaluation(
-            scores / self.temperature, labels == 1, labels != _UNKNOWN, weights, self.names, groups
+            scores / self.temperature,
+            labels == 1,
+            labels != _UNKNOWN,
+            weights,
+            self.names,
+            groups,
+            self.constant,
         )
 
     def baseline_scores(self, baseline: BaselineModel, labels: np.ndarray) -> np.ndarray:

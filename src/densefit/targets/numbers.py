@@ -24,6 +24,7 @@ from densefit.net.losses import Head, Heads, Loss, Quantile
 from densefit.support.errors import DensefitError, listing
 from densefit.support.graph import Graph, Value
 from densefit.support.notices import Notes
+from densefit.support.rounding import round_against
 from densefit.targets.evaluation import format_number
 from densefit.targets.extremes import find_bounds, warn_of_outliers
 from densefit.targets.labels import label_columns, mean_filled
@@ -303,6 +304,18 @@ class Numbers(Target, frozen=True, tag="numbers"):
         ceilings = np.where((labels > ceilings).any(axis=0), np.inf, ceilings)
         return msgspec.structs.replace(self, bounds=np.array([floors, ceilings]))
 
+    def with_constant(
+        self, labels: np.ndarray, weights: np.ndarray, exposures: np.ndarray | None
+    ) -> Self:
+        """The constant has the targets' means, and below them their medians."""
+        medians = np.array([quantile(column, 0.5, weights) for column in labels.T])
+        # A median is some row's own value, so it is rounded before a file holds it.
+        spreads = known_mean(np.abs(labels - medians), weights)
+        rounded = [round_against(median, spread, 3) for median, spread in zip(medians, spreads)]
+        constant = np.array([self._mean_rates(labels, weights, exposures), rounded])
+        is_unknown = np.isnan(constant)
+        return msgspec.structs.replace(self, constant=np.where(is_unknown, self.centres, constant))
+
     def evaluate(
         self,
         scores: np.ndarray,
@@ -310,26 +323,43 @@ class Numbers(Target, frozen=True, tag="numbers"):
         weights: np.ndarray | None = None,
         groups: np.ndarray | None = None,
     ) -> NumberEvaluation:
-        loss, wanted = self._point_loss, self.for_training(labels)
-        if self.loss_name == "absolute":
-            counts = as_weights(weights, len(wanted))
-            constant = np.array([quantile(each, 0.5, counts) for each in wanted.T])
-        else:
-            constant = known_mean(wanted, weights)
-        if self.exposure:  # The simplest guess is then one rate for all rows.
-            exposures = scores[:, self.width, None]
-            rates, counts = self.per_exposure(wanted, as_weights(weights, len(wanted)), exposures)
-            constant = known_mean(rates, counts) * exposures
-        row_losses, guessing = (
-            _row_losses(loss, point, wanted)
-            for point in (self._point_scores(scores), self._as_scores(np.nan_to_num(constant)))
-        )
+        counts = as_weights(weights, len(labels))
+        exposures = scores[:, self.width, None] if self.exposure else None
+        if self.constant is None:
+            fitted = self.with_constant(labels, counts, exposures)
+            return fitted.evaluate(scores, labels, weights, groups)
+        wanted = self.for_training(labels)
+
+        def losses_of(answers: np.ndarray) -> np.ndarray:
+            standardised = self.for_training(np.nan_to_num(answers))
+            return _row_losses(self._point_loss, self._as_scores(standardised), wanted)
+
+        rates, medians = self.constant
+        amounts = 1 if exposures is None else exposures
+        means = rates * amounts
+        is_median = self.loss_name == "absolute"
+        row_losses = _row_losses(self._point_loss, self._point_scores(scores), wanted)
+        both_losses = row_losses, losses_of(medians if is_median else means)
         bounds = self._interval_ends(scores, DEFAULT_COVERAGE) if self.intervals else None
-        predictions = self._predictions(scores)
-        figures = predictions, labels, weights, self.names, (row_losses, guessing), bounds, groups
-        if self._has_log_link:
-            return DevianceEvaluation(*figures, power=self._power)
-        return NumberEvaluation(*figures, is_median=self.loss_name == "absolute")
+        figures = (
+            self._predictions(scores),
+            labels,
+            weights,
+            self.names,
+            both_losses,
+            bounds,
+            groups,
+        )
+        if not self._has_log_link:
+            return NumberEvaluation(*figures, is_median, means, medians)
+        null_losses = losses_of(self._mean_rates(labels, counts, exposures) * amounts)
+        return DevianceEvaluation(*figures, is_median, means, medians, self._power, null_losses)
+
+    def _mean_rates(
+        self, labels: np.ndarray, weights: np.ndarray, exposures: np.ndarray | None
+    ) -> np.ndarray:
+        """Each target's mean, which is for one unit of exposure if the rows have any."""
+        return known_mean(*self.per_exposure(labels, weights, exposures))
 
     def baseline_scores(self, baseline: BaselineModel, labels: np.ndarray) -> np.ndarray:
         standard = np.column_stack(

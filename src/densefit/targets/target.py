@@ -86,6 +86,9 @@ class Target(msgspec.Struct, frozen=True, kw_only=True):
     # The place of a column of categories whose new values are harder to predict than known ones.
     new_value_column: int | None = None
     new_value_confidence: float = 1.0  # The factor on the scores of a row with such a value.
+    # What guessing answers, from the training rows. Files before format 4 have none, so for them
+    # the scored rows stand in.
+    constant: np.ndarray | None = None
 
     @property
     def target_count(self) -> int:
@@ -171,6 +174,12 @@ class Target(msgspec.Struct, frozen=True, kw_only=True):
     ) -> tuple[np.ndarray, np.ndarray]:
         """The labels and weights with which a network learns the amount per unit of exposure."""
         return labels, weights
+
+    def with_constant(
+        self, labels: np.ndarray, weights: np.ndarray, exposures: np.ndarray | None
+    ) -> Self:
+        """Fit the constant answer, which evaluations compare the model with, to training rows."""
+        raise NotImplementedError
 
     def compact(self) -> Self:
         """A copy that takes less room, for a model with a size limit."""

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -20,6 +21,7 @@ class HeldOutScores:
     uncalibrated: AnyTarget
     class_weight: ClassWeight
     calibrates: bool  # Whether calibration may change the answers.
+    inherited: CrossFit | None = None  # Set if these rows are only some of those that were scored.
 
     @cached_property
     def part(self) -> Part:
@@ -74,12 +76,33 @@ class HeldOutScores:
         """For each scored row, the answer that the validation figures rest on."""
         return self._cross_fit.answers(target, self.scores)
 
+    def restricted_to(self, is_kept: np.ndarray) -> Self:
+        """Some of the scored rows, each with the same answer as it has among all of them."""
+        splits = []
+        for place, (train, validation) in enumerate(self.splits):
+            assert validation
+            is_kept_here = is_kept[self.folds == place]
+            if is_kept_here.all():
+                splits.append(self.splits[place])
+            elif is_kept_here.any():
+                splits.append(Split(train, validation[is_kept_here]))
+        pieces = [(rows[is_kept], target) for rows, target in self._cross_fit.folds]
+        cross_fit = CrossFit([(rows, target) for rows, target in pieces if rows.any()])
+        return replace(self, splits=tuple(splits), scores=self.scores[is_kept], inherited=cross_fit)
+
     @cached_property
     def _cross_fit(self) -> CrossFit:
+        if self.inherited:
+            return self.inherited
         folds = self.cross_fitting_folds
-        return CrossFit(
-            [(folds == fold, self._calibrated_on(folds != fold)) for fold in np.unique(folds)]
-        )
+        pieces = []
+        for fold in np.unique(folds):
+            target = self._calibrated_on(folds != fold)
+            # Guessing may know only what the networks that scored a row were trained on.
+            for place in np.unique(self.folds[folds == fold]):
+                rows = (folds == fold) & (self.folds == place)
+                pieces.append((rows, self.splits[place].train.fit_constant(target)))
+        return CrossFit(pieces)
 
     def _calibrated_on(self, rows: np.ndarray | slice) -> AnyTarget:
         part, scores, weights = self.part[rows], self.scores[rows], self.training_weights[rows]
