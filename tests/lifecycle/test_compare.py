@@ -93,6 +93,34 @@ def test_a_model_that_lacks_a_class_is_judged_by_its_mistakes():
     assert (found.winner, list(found.differences)) == ("b", ["accuracy"])
 
 
+def test_a_threshold_is_judged_by_its_own_criterion(pair):
+    new = churners(3000, 1)
+    is_gone = new["left"] == "gone"
+    plain, careful = pair[0], pair[0].decided("cost=1:5", "gone")
+    flags = [model.predict(new) == "gone" for model in (plain, careful)]
+    found = densefit.compare(plain, careful, new)
+    a, b = (1 * (flagged & ~is_gone) + 5 * (~flagged & is_gone) for flagged in flags)
+    cost = found.differences["cost"]
+    assert (cost.a, cost.b) == pytest.approx((a.mean(), b.mean()))
+    assert (cost.low, cost.high) == pytest.approx(stats.ttest_rel(b, a).confidence_interval())
+    assert found.verdict().startswith("Better: b, by cost per row")
+    assert found.changes == {("stays", "gone"): np.count_nonzero(flags[0] != flags[1])}
+    assert found.summary()["thresholds"]["a"] == 0.5
+    for criterion, name in [("f1", "f1"), ("recall=0.9", "recall"), ("recall=0.9", "precision")]:
+        model = plain.decided(criterion, "gone")
+        found = densefit.compare(plain, model, new)
+        expected = getattr(metrics, f"{name}_score")(is_gone, model.predict(new) == "gone")
+        assert found.differences[name].b == pytest.approx(expected)
+    assert found.winner is None
+
+
+def test_rows_of_one_class_name_no_winner(pair):
+    gloomy = quick(churners(500, rate=2), target="left")
+    found = densefit.compare(pair[0], gloomy, churners(500, 1).query("left == 'gone'"))
+    assert found.differences["loss"].winner
+    assert found.verdict() == "No clear winner: the data has no row of class 'stays'"
+
+
 def test_the_command(pair):
     for model, name in zip(pair, "ab"):
         model.save(name)

@@ -8,9 +8,10 @@ import pandas as pd
 import pytest
 from helpers import blobs, churners, command, notices, quick, real_data, refusal, stripes
 from scipy import sparse, stats
+from scipy.signal import lfilter
 
 import densefit
-from densefit.model.drift import _log_likelihood_ratios
+from densefit.model.drift import log_likelihood_ratios
 
 
 def mixed(rows, seed):
@@ -67,6 +68,77 @@ def test_many_rows_of_few_people_raise_no_alarm_but_a_real_change_does():
     assert model.drift(visits(30, 1).eval("dose = dose + 0.5")).drifted == ["dose"]
 
 
+def weather(rows, seed, start):
+    random = np.random.default_rng(seed)
+    temperature = lfilter([0.2], [1, -0.98], random.normal(size=rows + 300))[300:]
+    hours = start + np.arange(rows)
+    frame = pd.DataFrame({"temperature": temperature, "noise": random.normal(size=rows)})
+    frame["date"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(hours, "h")
+    return frame.assign(hour=hours, y=temperature + random.normal(0, 0.3, rows))
+
+
+@pytest.mark.parametrize("ignored", [[], ["date", "hour"]])
+def test_a_stationary_series_and_its_clocks_raise_no_alarm_but_a_real_change_does(ignored):
+    model = quick(weather(3000, 0, 0).drop(columns=ignored), target="y", epochs=1)
+    batches = [weather(700, seed, 3000 + 700 * seed) for seed in range(1, 21)]
+    assert sum(bool(model.drift(batch).drifted) for batch in batches) <= 2
+    assert model.drift(batches[0].eval("noise = noise + 0.5")).drifted == ["noise"]
+    assert model.drift(batches[0].eval("temperature = temperature + 4")).drifted == ["temperature"]
+    in_fahrenheit = batches[0][:24].eval("temperature = 1.8 * temperature + 32")
+    assert model.drift(in_fahrenheit).drifted == ["temperature"]
+    if not ignored:
+        assert "date" in model.drift(weather(700, 1, -10_000)).drifted
+
+
+def test_a_column_that_goes_with_a_date_is_watched_closely_among_the_same_dates():
+    def cars(seed):
+        random = np.random.default_rng(seed)
+        age = random.uniform(0, 3000, 2000)
+        built = pd.Timestamp("2020-01-01") - pd.to_timedelta(age.round(), "D")
+        miles = 30 * age + random.normal(0, 5000, len(age))
+        return pd.DataFrame({"built": built, "miles": miles, "y": random.normal(size=len(age))})
+
+    model = quick(cars(0), target="y", epochs=1)
+    assert model.drift(cars(1).eval("miles = miles + 10_000")).drifted == ["miles"]
+
+
+def test_new_people_raise_no_alarm_where_their_id_is_an_input():
+    def visits(seed):
+        random = np.random.default_rng(seed)
+        person = np.repeat(np.arange(60), 30)
+        frame = pd.DataFrame({"patient_id": [f"P{seed}-{number}" for number in person]})
+        frame["height"] = random.normal(170, 9, 60).round(1)[person]
+        return frame.assign(y=random.normal(size=60)[person] + random.normal(size=len(person)))
+
+    model = quick(visits(0), target="y", epochs=1)
+    assert "patient_id" in model.record.schema.column_names
+    assert sum(bool(model.drift(visits(seed)).drifted) for seed in range(1, 21)) <= 1
+    assert model.drift(visits(1).eval("height = height + 15")).drifted == ["height"]
+
+
+@pytest.mark.parametrize("count", [25, 100, 1000])
+def test_the_whole_of_a_many_valued_column_is_watched(count):
+    def rows(seed, cities):
+        random = np.random.default_rng(seed)
+        names = [f"city {number}x" for number in random.choice(cities, 5000)]
+        return pd.DataFrame({"city": names, "y": random.normal(size=5000)})
+
+    model = quick(rows(0, count), target="y", categorical="city", epochs=1)
+    assert model.drift(rows(1, count)).drifted == []
+    (city,) = model.drift(rows(1, count // 2)).columns
+    assert city.has_drifted
+    assert 0.2 < city.size < 0.6
+
+
+def test_no_stored_count_is_that_of_a_rare_category():
+    cities = [f"city {number}x" for number in range(100) for _ in range(3 if number % 2 else 20)]
+    frame = pd.DataFrame({"city": cities, "x": np.arange(len(cities)) % 97 / 7}).eval("y = x")
+    model = quick(frame, target="y", categorical="city", epochs=1)
+    counts = model.record.reference.columns[0].by_code
+    assert sum(counts) == len(frame)
+    assert min(counts) >= 5
+
+
 def test_columns_are_ranked_by_size_and_a_tiny_certain_change_is_no_drift(churn_model):
     new = churners(100_000, 1)
     new["plan"] = new["plan"].replace({"monthly": "flex", "yearly": "annual"})
@@ -84,7 +156,7 @@ def test_columns_are_ranked_by_size_and_a_tiny_certain_change_is_no_drift(churn_
 
 def test_the_evidence_is_half_of_the_g_statistic():
     g = stats.chi2_contingency([[30, 70], [25, 15]], False, "log-likelihood").statistic
-    assert _log_likelihood_ratios(np.array(0.3), 100, np.array(25 / 40), 40) == pytest.approx(g / 2)
+    assert log_likelihood_ratios(np.array(0.3), 100, np.array(25 / 40), 40) == pytest.approx(g / 2)
 
 
 def test_a_move_to_below_a_columns_commonest_value_is_found():

@@ -8,7 +8,8 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
-from helpers import blobs, churners, command, notices, quick, refusal, stripes
+from helpers import ROOT, blobs, churners, command, notices, quick, refusal, stripes
+from scipy.signal import lfilter
 
 import densefit
 from densefit.net.losses import Quantile
@@ -43,12 +44,134 @@ def test_it_beats_the_old_model_and_a_new_one_and_its_figures_hold(price_model):
     assert np.array_equal(price_model.update(new).predict(later), updated.predict(later))
 
 
-def test_rows_that_teach_nothing_new_do_no_harm(price_model):
-    later = prices(3000, 2)
+@pytest.fixture(scope="module")
+def cost_model():
+    return quick(churners(4000), target="left", positive="gone", decide="cost=1:5", folds=2)
+
+
+def test_small_batches_of_an_unchanged_population_change_no_answer(price_model, cost_model):
+    for model, rows in ((price_model, prices), (cost_model, churners)):
+        updated = model
+        for seed, size in enumerate((20, 30, 100), start=1):
+            updated = updated.update(rows(size, seed))
+        later = rows(1000, 9)
+        assert updated.predict_frame(later).equals(model.predict_frame(later))
+        assert updated.drift(later).summary() == model.drift(later).summary()
+        assert updated.metrics["validation"] == model.metrics["validation"]
+        assert "stay as they were" in updated.metrics["verdict"]
+
+
+def test_intervals_that_have_stopped_covering_are_fitted_again(price_model):
+    def noisier(rows, seed):
+        frame = prices(rows, seed)
+        return frame.assign(
+            price=frame["price"] + np.random.default_rng([seed, 1]).normal(0, 1.5, rows)
+        )
+
+    updated, later = price_model.update(noisier(400, 1)), noisier(2000, 2)
+    assert updated.predict(later) == pytest.approx(price_model.predict(later))
+    assert price_model.evaluate(later).coverage < 0.7
+    assert updated.evaluate(later).coverage == pytest.approx(0.9, abs=0.04)
+
+
+@pytest.mark.parametrize("stayers", [0, 10])
+def test_rows_of_nearly_one_class_teach_nothing(cost_model, stayers):
+    new = churners(1500, 1).groupby("left")
+    chosen = pd.concat([new.get_group("gone")[:200], new.get_group("stays")[:stayers]])
+    updated, said = notices(cost_model.update, chosen)
+    assert "share of 'gone' went from 2" in said[-1]
+    assert (updated.metrics["change"], updated.metrics["winner"]) == ("refused", None)
+    assert updated.predict_frame(chosen).equals(cost_model.predict_frame(chosen))
+
+
+def test_rows_that_lack_a_label_or_a_range_of_numbers_teach_nothing():
+    random = np.random.default_rng(0)
+    inputs = random.normal(size=(3000, 3))
+    numbers = inputs + random.normal(size=inputs.shape)
+    for labels, is_chosen in [
+        (numbers > 0.5, numbers[:, 1] < 0.5),
+        (numbers[:, 0], numbers[:, 0] > 0),
+        (numbers[:, 0], abs(numbers[:, 0]) < 0.7),
+        (numbers[:, 0].clip(1) - 1, numbers[:, 0] > 1),
+    ]:
+        model = quick(inputs[:2000], labels[:2000])
+        chosen = 2000 + np.flatnonzero(is_chosen[2000:])
+        updated = model.update(inputs[chosen], labels[chosen])
+        assert updated.metrics["change"] == "refused"
+        assert np.array_equal(updated.predict(inputs), model.predict(inputs))
+
+
+def test_a_rare_class_that_is_absent_by_chance_outlives_a_real_change():
+    def rows(count, seed, rare_share, swapped):
+        random = np.random.default_rng(seed)
+        labels = np.where(random.random(count) < rare_share, 2, random.integers(2, size=count))
+        centres = np.array([[0, 0], [3, 0], [1.5, 4]])
+        inputs = centres[labels] + random.normal(size=(count, 2))
+        return inputs, np.where(swapped & (labels < 2), 1 - labels, labels)
+
+    model = quick(*rows(4000, 0, 0.015, False), epochs=20)
+    updated = model.update(*rows(150, 1, 0, True))
+    inputs, labels = rows(1000, 2, 0.3, True)
+    is_right = updated.predict(inputs) == labels
+    assert is_right[labels < 2].mean() > 0.8
+    assert is_right[labels == 2].mean() > 0.8 * (model.predict(inputs) == 2)[labels == 2].mean()
+
+
+def test_a_stretch_of_a_stationary_series_is_no_change_but_a_new_level_is():
+    def series(rows, seed):
+        random = np.random.default_rng(seed)
+        wandering = lfilter([0.25], [1, -0.97], random.normal(size=rows + 200))[200:]
+        inputs = pd.DataFrame({"x": random.normal(size=rows), "day": np.arange(rows)})
+        inputs["day"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(inputs["day"], "D")
+        return inputs.assign(y=inputs["x"] + wandering)
+
+    model = quick(series(3000, 0), target="y", time_column="day")
+    assert {model.update(series(120, seed)).metrics["change"] for seed in range(1, 6)} == {"kept"}
+    assert model.update(series(200, 1).eval("y = y + 6")).metrics["change"] == "fine-tuned"
+
+
+def test_the_cost_the_threshold_and_the_changed_decisions_are_shown(cost_model):
+    new = churners(600, 1, rate=0)
+    cost_model.save("old")
+    new.to_csv("new.csv", index=False)
+    result = command("update", "old", "new.csv", "--out", "new")
+    updated = densefit.load("new")
+    changed = np.count_nonzero(updated.predict(new) != cost_model.predict(new))
+    assert updated.metrics["changed_decisions"] == changed > 0
+    assert f"The decision changes for {changed} of 600 rows" in result.stdout
+    assert f"the new model is {updated.metrics['threshold']:.4g} for 'gone'" in result.stdout
+    assert "cost per row, at 1:5" in result.stdout
+    assert "keep the old one if the rows were chosen" in result.stderr
+    # Calibrated probabilities have the same best threshold, whatever the share of the class.
+    assert updated.metrics["threshold"] == cost_model.metrics["threshold"]
+
+
+def test_a_new_criterion_is_met_on_the_rows_of_training(cost_model):
+    updated = cost_model.update(churners(30, 1), decide="recall=0.9")
     assert (
-        price_model.update(prices(60, 1)).evaluate(later).rmse
-        < 1.02 * price_model.evaluate(later).rmse
+        updated.metrics["threshold"]
+        == cost_model.decided("recall=0.9").record.target.decision.threshold
     )
+    assert updated.config.decide == "recall=0.9"
+
+
+@pytest.mark.parametrize("name", ["format-1/shops", "format-2/classes", "format-3/classes"])
+def test_models_of_earlier_formats_update_compare_and_drift(name):
+    model = densefit.load(ROOT / f"tests/fixtures/{name}.safetensors")
+    is_first = name.startswith("format-1")
+    rows = pd.read_csv(
+        ROOT / "tests/fixtures" / ("format-1/shops.csv" if is_first else "format-2/orders.csv")
+    )
+    if name.startswith("format-3"):
+        rows = rows.assign(years=1.5, customer_name="Firm 31")
+    target = "risk" if is_first else "late"
+    one, other = model.classes[:2]
+    swapped = rows.assign(**{target: rows[target].replace({one: other, other: one})})
+    model.update(swapped).save("updated")
+    updated = densefit.load("updated")
+    assert densefit.compare(model, updated, swapped).winner == "b"
+    assert updated.drift(rows).drifted == []
+    assert model.update(rows[rows[target] == one]).metrics["change"] in ("refused", "kept")
 
 
 def test_new_categories_are_learnt_and_exported_and_old_ones_are_remembered(price_model):
@@ -147,7 +270,8 @@ def test_images_and_sets_of_labels():
 def test_the_command_shows_before_and_after_and_never_replaces_the_original():
     churners(1500).to_csv("old.csv", index=False)
     churners(500, 1, rate=1).to_csv("new.csv", index=False)
-    command("train", "old.csv", "--target", "left", "--epochs", 5, "--out", "old", "--no-report")
+    brief = "--epochs", 5, "--folds", 1
+    command("train", "old.csv", "--target", "left", *brief, "--out", "old", "--no-report")
     shutil.copytree("old", "other")
     original = {path: path.read_bytes() for path in Path("old").iterdir()}
     assert "also an input" in refusal("update", "old", "new.csv", "--out", "old", "--overwrite")

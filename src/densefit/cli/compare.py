@@ -8,7 +8,7 @@ import typer
 
 import densefit
 from densefit.cli import options
-from densefit.cli.console import show_comparison
+from densefit.cli.console import say, show_table
 from densefit.settings.config import make_config
 
 
@@ -30,3 +30,12 @@ def compare(
         print(json.dumps(comparison.summary(), indent=2))
     else:
         show_comparison(comparison, str(a), str(b))
+        say(comparison.verdict(str(a), str(b)))
+
+
+def show_comparison(comparison: "densefit.Comparison", a: str, b: str) -> None:
+    """Print the metrics, thresholds and changed decisions of two models, which have these names."""
+    rows = (difference.cells for difference in comparison.differences.values())
+    show_table(("", a, b, "Difference", "95% confidence interval"), rows)
+    for sentence in comparison.findings(a, b):
+        say(sentence)

@@ -8,7 +8,8 @@ import typer
 
 import densefit
 from densefit.cli import options
-from densefit.cli.console import show_comparison
+from densefit.cli.compare import show_comparison
+from densefit.cli.console import say
 from densefit.support.notices import log
 
 
@@ -29,4 +30,5 @@ def update(
         print(json.dumps(updated.metrics | {"out": str(updated.folder)}, indent=2))
     else:
         show_comparison(updated.comparison, "the old model", "the new model")
+        say(str(updated.metrics["verdict"]))
     log.info("Saved to %s", updated.folder)

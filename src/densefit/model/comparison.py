@@ -4,6 +4,7 @@ Both models find the same rows hard, so the difference between their scores is k
 exactly than either score is. Two separate intervals may overlap even though one model is better.
 """
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Literal, NamedTuple, Self
@@ -14,7 +15,7 @@ from narwhals.stable.v2.typing import IntoDataFrame
 from densefit.data.frames import frame_of_rows
 from densefit.data.options import ReadOptions, Template
 from densefit.data.raw_dataset import Examples
-from densefit.data.sources import NO_OPTIONS, load_dataset
+from densefit.data.sources import NO_OPTIONS, fetched_once, load_dataset
 from densefit.data.split import merged_groups
 from densefit.model.loading import load
 from densefit.model.model import Model
@@ -23,11 +24,16 @@ from densefit.support.display import html_table
 from densefit.support.errors import DensefitError, counted
 from densefit.support.files import PathLike
 from densefit.support.notices import Notes
+from densefit.targets.class_evaluation import ClassEvaluation
 from densefit.targets.evaluation import Evaluation, Metric, finite, format_number
+from densefit.targets.flagging import DecisionRule
+from densefit.targets.label_set_evaluation import LabelSetEvaluation
+from densefit.targets.number_evaluation import NumberEvaluation
 from densefit.targets.uncertainty import Estimate, SampleDesign
 
 Side = Literal["a", "b"]
 _ROWS_TO_CHECK = 1000
+_MOST_CHANGES_SHOWN = 3
 
 
 class Difference(NamedTuple):
@@ -71,12 +77,15 @@ class Comparison:
         a: The first model's evaluation.
         b: The second model's evaluation.
         differences: For each metric by name, both values and the 95% confidence interval of b's
-            less a's. The first metric decides the `winner`.
+            less a's. A model with a threshold adds `cost`, `f1`, or `precision` and `recall`.
+        changes: For each pair of a's decision and another of b's, the number of such rows. It is
+            None for regression.
     """
 
     a: Evaluation
     b: Evaluation
     differences: dict[str, Difference]
+    changes: Counter[tuple[str, str]] | None
 
     @classmethod
     def of(cls, a: Evaluation, b: Evaluation) -> Self:
@@ -91,47 +100,113 @@ class Comparison:
         ]
         # Each model lists its own loss first. Neither's order prevails, so a and b may be swapped.
         names.sort(key=lambda n: (list(ours).index(n) + list(theirs).index(n), n != "rmse", n))
-        return cls(a, b, {n: Difference.between(ours[n], theirs[n], a.design) for n in names})
+        differences = {n: Difference.between(ours[n], theirs[n], a.design) for n in names}
+        return cls(a, b, differences | criterion_differences(a, b), changed_decisions(a, b))
 
     @property
     def winner(self) -> Side | None:
-        """The model that is better by the first metric, unless another metric says the opposite."""
-        first, *others = (each.winner for each in self.differences.values())
-        return first if set(others) <= {first, None} else None
+        """The model that is better by a deciding metric, unless another metric says the opposite.
+
+        The deciding metrics are the loss, and any cost or F1 that a threshold was chosen for.
+        """
+        winners = {difference.winner for difference in self._judged} - {None}
+        if len(winners) != 1 or not self._deciding.winner or self._lacking:
+            return None
+        return self._deciding.winner
+
+    @property
+    def thresholds(self) -> list[float | None]:
+        """The probability from which a flags a row, and then b. It is None if a model has none."""
+        return [rule.threshold if rule else None for rule in (_rule(self.a), _rule(self.b))]
+
+    @property
+    def _lacking(self) -> str | None:
+        """What rows of a single class lack. They would favour a model that knows no other."""
+        return self.a.unscorable_reason if isinstance(self.a, ClassEvaluation) else None
+
+    @property
+    def _judged(self) -> list[Difference]:
+        """Precision and recall are left out, since a threshold buys either with the other."""
+        return [
+            difference
+            for name, difference in self.differences.items()
+            if not name.startswith(("precision", "recall"))
+        ]
+
+    @property
+    def _deciding(self) -> Difference:
+        for name, difference in self.differences.items():
+            if name.startswith(("cost", "f1")) and difference.winner:
+                return difference
+        return next(iter(self.differences.values()))
 
     def verdict(self, a: str = "a", b: str = "b") -> str:
         """Which model is better, in a sentence that calls them by these names."""
-        names, first = {"a": a, "b": b}, next(iter(self.differences.values()))
+        names = {"a": a, "b": b}
+        rows = counted(len(self.a), "row")
         if self.winner:
-            return (
-                f"Better: {names[self.winner]}, by {first.title} on {counted(len(self.a), 'row')}"
-            )
+            return f"Better: {names[self.winner]}, by {self._deciding.title} on {rows}"
+        if self._lacking:
+            return f"No clear winner: the data has {self._lacking}"
         leads = [
-            f"{names[each.winner]} has the better {each.title}"
-            for each in self.differences.values()
-            if each.winner
+            f"{names[difference.winner]} has the better {difference.title}"
+            for difference in self._judged
+            if difference.winner
         ]
-        if not first.winner:
-            rows = counted(len(self.a), "row")
-            leads.insert(0, f"on {rows}, the difference in {first.title} could be chance")
+        if not self._deciding.winner:
+            leads.insert(0, f"on {rows}, the difference in {self._deciding.title} could be chance")
         return f"No clear winner: {', but '.join(leads)}"
+
+    def findings(self, a: str = "a", b: str = "b") -> list[str]:
+        """Sentences on the models' thresholds, and on the decisions in which they differ."""
+        sentences = []
+        for name, evaluation in ((a, self.a), (b, self.b)):
+            if rule := _rule(evaluation):
+                chosen = f", for {rule.criterion}" if rule.is_chosen else ""
+                sentences.append(
+                    f"The threshold of {name} is {rule.threshold:.4g} for {rule.name!r}{chosen}."
+                )
+        if self.changes is not None:
+            sentence = f"The decision changes for {self.changes.total():,} of {len(self.a):,} rows"
+            kinds = [
+                f"{count:,} from {before!r} to {after!r}"
+                for (before, after), count in self.changes.most_common(_MOST_CHANGES_SHOWN)
+            ]
+            if len(self.changes) > len(kinds):
+                kinds.append("and others")
+            sentences.append(f"{sentence}: {', '.join(kinds)}." if kinds else f"{sentence}.")
+        return sentences
 
     def summary(self) -> dict[str, object]:
         """What `densefit compare --json` prints."""
         differences = {
-            name: {"a": each.a, "b": each.b, "difference": each.b - each.a}
-            | {"interval": [finite(each.low), finite(each.high)], "winner": each.winner}
-            for name, each in self.differences.items()
+            name: {
+                "a": difference.a,
+                "b": difference.b,
+                "difference": difference.b - difference.a,
+                "interval": [finite(difference.low), finite(difference.high)],
+                "winner": difference.winner,
+            }
+            for name, difference in self.differences.items()
         }
-        found = {"winner": self.winner, "verdict": self.verdict(), "rows": len(self.a)}
-        return found | {"metrics": differences, "a": self.a.summary(), "b": self.b.summary()}
+        return {
+            "winner": self.winner,
+            "verdict": self.verdict(),
+            "rows": len(self.a),
+            "metrics": differences,
+            "thresholds": dict(zip("ab", self.thresholds)),
+            "changed_decisions": None if self.changes is None else self.changes.total(),
+            "a": self.a.summary(),
+            "b": self.b.summary(),
+        }
 
     def __repr__(self) -> str:
         return f"<densefit.Comparison. {self.verdict()}>"
 
     def _repr_html_(self) -> str:
         rows = [each.cells for each in self.differences.values()]
-        return html_table(self.verdict(), ("Metric", "a", "b", "b − a", "95% interval"), rows)
+        caption = " ".join([*self.findings(), self.verdict()])
+        return html_table(caption, ("Metric", "a", "b", "b − a", "95% interval"), rows)
 
     def to_frame(self) -> IntoDataFrame:
         """A row for each metric, with `metric`, `a`, `b`, `difference`, `low`, `high` and `winner`.
@@ -143,6 +218,52 @@ class Comparison:
             for name, each in self.differences.items()
         ]
         return frame_of_rows(("metric", "a", "b", "difference", "low", "high", "winner"), rows)
+
+
+def criterion_differences(a: Evaluation, b: Evaluation) -> dict[str, Difference]:
+    """Judge both models by whatever either one's threshold was chosen for.
+
+    If they have two criteria of one kind, the name of b's ends in `_b`.
+    """
+    differences: dict[str, Difference] = {}
+    for evaluation in (a, b):
+        if not (isinstance(evaluation, ClassEvaluation) and evaluation.decision):
+            continue
+        assert evaluation.rule
+        is_positive = evaluation.labels == evaluation.positive
+        ours, theirs = (
+            evaluation.rule.metrics(
+                _decisions(side) == evaluation.rule.name, is_positive, a.row_weights
+            )
+            for side in (a, b)
+        )
+        for name in sorted(ours.keys() & theirs.keys()):
+            difference = Difference.between(ours[name], theirs[name], a.design)
+            if differences.setdefault(name, difference) != difference:
+                differences[f"{name}_b"] = difference
+    return differences
+
+
+def changed_decisions(a: Evaluation, b: Evaluation) -> Counter[tuple[str, str]] | None:
+    """Count the rows for each pair of a's decision and a different one of b's."""
+    if isinstance(a, NumberEvaluation):
+        return None
+    before, after = _decisions(a), _decisions(b)
+    is_changed = before != after
+    return Counter(zip(before[is_changed], after[is_changed]))
+
+
+def _decisions(evaluation: Evaluation) -> np.ndarray:
+    """Each row's predicted class or labels by name, since two models may order them differently."""
+    assert isinstance(evaluation, ClassEvaluation | LabelSetEvaluation)
+    names = np.array(evaluation.names, object)
+    if isinstance(evaluation, ClassEvaluation):
+        return names[evaluation.predictions]
+    return np.array([";".join(sorted(names[row])) for row in evaluation.predictions], object)
+
+
+def _rule(evaluation: Evaluation) -> DecisionRule | None:
+    return evaluation.rule if isinstance(evaluation, ClassEvaluation) else None
 
 
 def compare(
@@ -172,6 +293,7 @@ def compare(
     """
     pair = [(each if isinstance(each, Model) else load(each)).predictor for each in (a, b)]
     notes = Notes()
+    data = fetched_once(data, options)
 
     @cache  # Models of the same columns share one reading, which a pipe needs.
     def read(template: Template) -> Examples:

@@ -3,9 +3,12 @@
 A column's *size* of drift is the largest change in the share of any of its events. For a number
 that is the Kolmogorov-Smirnov distance, and for a category the L-infinity distance. A column has
 drifted if some change is both too large for chance and large enough to matter.
+
+Chance is judged by the effective number of rows, which is smaller if they depend on each other.
 """
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -19,6 +22,7 @@ from densefit.features.encoded import Encoded
 from densefit.features.schema import Schema
 from densefit.model.histograms import (
     AnyHistogram,
+    CategoryHistogram,
     Histogram,
     NumberHistogram,
     Speller,
@@ -32,6 +36,9 @@ from densefit.targets.target import Target
 
 FALSE_ALARM_RATE = 0.05  # For all columns together.
 LEAST_SIZE, MARKED_SIZE = 0.05, 0.2
+_HARDLY_EVER, _LATEST_SHARE, _MOST = 0.01, 0.2, 0.5  # Shares of the rows.
+_LEAST_IN_BUCKET = 5
+_ONLY_OF_COLUMNS = ("is_significant", "has_advanced")
 
 
 class Reference(msgspec.Struct, frozen=True):
@@ -39,9 +46,14 @@ class Reference(msgspec.Struct, frozen=True):
 
     rows: int  # In the training data. The histograms may count only a sample of them.
     columns: tuple[AnyHistogram, ...]  # For each of `watched_values`.
-    outputs: tuple[int, ...]  # The predicted quantities that the last two fields describe.
+    outputs: tuple[int, ...]  # The predicted quantities that the next two fields describe.
     predictions: tuple[NumberHistogram, ...]
     means: tuple[float, ...]
+    # For each of the target's main outputs, the share of rows in which its label was not 0.
+    outcome_shares: tuple[float, ...] = ()
+    # The places of columns that say when a row happened or whose it is, where new rows may well be
+    # a fair sample of the same times or groups. If one has moved, they are not.
+    keys: tuple[int, ...] = ()
 
 
 class Shift(NamedTuple):
@@ -56,10 +68,11 @@ class Shift(NamedTuple):
     bins: list[str]
     shares_before: list[float]
     shares_after: list[float]
+    has_advanced: bool = False  # Whether the column is a clock that shows a later time.
 
     @property
     def has_drifted(self) -> bool:
-        return self.is_significant and self.size >= LEAST_SIZE
+        return self.is_significant and self.size >= LEAST_SIZE and not self.has_advanced
 
     @property
     def change(self) -> str:
@@ -67,6 +80,8 @@ class Shift(NamedTuple):
 
     @property
     def verdict(self) -> str:
+        if self.has_advanced:
+            return "a later time"
         if not self.is_significant:
             return "within chance"
         return "drifted" if self.has_drifted else "too small to matter"
@@ -116,7 +131,7 @@ class Drift:
             "drifted": self.drifted,
             "columns": [each._asdict() | {"drifted": each.has_drifted} for each in self.columns],
             "predictions": [
-                {name: v for name, v in shift._asdict().items() if name != "is_significant"}
+                {name: v for name, v in shift._asdict().items() if name not in _ONLY_OF_COLUMNS}
                 | {"mean_before": before, "mean_after": after}
                 for shift, before, after in self.predictions
             ],
@@ -141,23 +156,35 @@ class Drift:
 
 
 class DriftCount:
-    """Counts new rows into the reference's bins, a batch at a time."""
+    """Counts new rows into the reference's bins, a batch at a time.
 
-    def __init__(self, schema: Schema, target: Target, reference: Reference) -> None:
-        self.schema, self.target, self.reference = schema, target, reference
-        self.column_counts = [np.zeros(len(each.counts)) for each in reference.columns]
-        self.prediction_counts = [np.zeros(len(each.counts)) for each in reference.predictions]
+    `clocks` are the places of the columns that run with time. Dates always do.
+    """
+
+    def __init__(
+        self, schema: Schema, target: Target, reference: Reference, clocks: Collection[int] = ()
+    ) -> None:
+        self.schema = schema
+        self.target = target
+        self.reference = reference
+        dates = [place for place, kind in enumerate(schema.kinds_by_column) if kind == "date"]
+        self.clocks = {*clocks, *dates}
+        self.column_counts = [np.zeros(len(column.counts)) for column in reference.columns]
+        self.code_counts: dict[int, np.ndarray] = {}  # By the place of each column that has them.
+        self.prediction_counts = [np.zeros(len(output.counts)) for output in reference.predictions]
         self.prediction_sums = np.zeros(len(reference.predictions))
         self.names: tuple[str, ...] = ()
         self.rows = 0
 
     def add(self, rows: Encoded) -> None:
         watched = watched_values(self.schema, rows)
-        self.names, self.rows = tuple(watched), self.rows + len(rows)
-        for counts, each, values in zip(
-            self.column_counts, self.reference.columns, watched.values()
-        ):
-            counts += each.count(values)
+        self.names = tuple(watched)
+        self.rows += len(rows)
+        for place, (histogram, values) in enumerate(zip(self.reference.columns, watched.values())):
+            self.column_counts[place] += histogram.count(values)
+            if isinstance(histogram, CategoryHistogram) and histogram.by_code:
+                counts = histogram.count_by_code(values)
+                self.code_counts[place] = self.code_counts.get(place, 0) + counts
 
     def add_scores(self, scores: np.ndarray) -> None:
         quantities = self.target.quantities(scores)[:, self.reference.outputs]
@@ -170,7 +197,7 @@ class DriftCount:
     def result(self) -> Drift:
         reference, names = self.reference, self.target.quantity_names
         shifts = (
-            self._shift(names[output], histogram, counts, _plain)
+            self._shift(names[output], histogram, counts, _plain, 1.0)
             for output, histogram, counts in zip(
                 reference.outputs, reference.predictions, self.prediction_counts
             )
@@ -181,19 +208,38 @@ class DriftCount:
         return Drift(self.rows, columns, sorted(predictions, key=lambda each: -each.shift.size))
 
     def added_to(self, notices: list[str]) -> list[str]:
-        """These notices, with a sentence on any marked drift. Dates always move, and get none."""
-        kinds = dict(zip(self.schema.column_names, self.schema.kinds_by_column))
+        """These notices, with a sentence on any marked drift. Clocks always move, and get none."""
+        shifts = [s for place, s in enumerate(self._column_shifts()) if place not in self.clocks]
         marked = [
-            each.name
-            for each in sorted(self._column_shifts(), key=lambda each: -each.size)
-            if each.has_drifted and each.size >= MARKED_SIZE and kinds.get(each.name) != "date"
+            shift.name
+            for shift in sorted(shifts, key=lambda shift: -shift.size)
+            if shift.has_drifted and shift.size >= MARKED_SIZE
         ]
         sentence = f"These rows have drifted from the training data, in {listing(marked, 5)}"
         return continued(notices, f"{sentence}; densefit drift shows how") if marked else notices
 
     def _column_shifts(self) -> list[Shift]:
-        found = zip(self.names, self.reference.columns, self.column_counts)
-        return [self._shift(*each, self._speller(place)) for place, each in enumerate(found)]
+        keys = [self._column_shift(place, 1.0) for place in self.reference.keys]
+        is_elsewhere = any(key.is_significant and key.size >= MARKED_SIZE for key in keys)
+        shifts = []
+        for place, histogram in enumerate(self.reference.columns):
+            effect = histogram.design_effect
+            if is_elsewhere:
+                effect = max(effect, histogram.effect_elsewhere)
+            shifts.append(self._column_shift(place, effect))
+        return shifts
+
+    def _column_shift(self, place: int, effect: float) -> Shift:
+        histogram = self.reference.columns[place]
+        counts = self.column_counts[place]
+        shift = self._shift(self.names[place], histogram, counts, self._speller(place), effect)
+        if isinstance(histogram, NumberHistogram):
+            return shift._replace(
+                has_advanced=place in self.clocks and _is_later(histogram, counts)
+            )
+        if shift.has_drifted or not histogram.by_code:
+            return shift
+        return self._with_all_categories(shift, histogram, self.code_counts[place], effect)
 
     def _speller(self, place: int) -> Speller:
         if not (self.schema.is_explainable and self.schema.columns):
@@ -201,19 +247,63 @@ class DriftCount:
         is_text = self.schema.columns[place].kind == "text"
         return _as_terms if is_text else partial(self.schema.spell, place)
 
-    def _shift(self, name: str, histogram: Histogram, counts: np.ndarray, spell: Speller) -> Shift:
-        sampled, events = sum(histogram.counts), histogram.events
-        before, after = events @ histogram.counts / sampled, events @ counts / self.rows
-        expected, effect = histogram.expected(after), histogram.design_effect
-        # A sample has fewer rows of each group than the whole data, and than a new file may have.
-        new_effect = 1 + (effect - 1) * self.reference.rows / sampled
-        surprises = _log_likelihood_ratios(
-            expected, sampled / effect, after, self.rows / new_effect
-        )
+    def _effective_shares(self, histogram: Histogram, effect: float) -> tuple[float, float]:
+        """How much of an independent row a counted training row is worth, and then a new one."""
+        # A sample has fewer rows of each group or time than the whole data, and than a new file.
+        new_effect = 1 + (effect - 1) * self.reference.rows / sum(histogram.counts)
+        return 1 / effect, 1 / new_effect
+
+    def _least_evidence(self, histogram: Histogram) -> float:
         # Chance gives a ratio above t with a probability below 2 * exp(-t), at any sample size (the
         # Chernoff bound). The false alarm rate is shared among all events (Bonferroni).
-        tests = len(events) * len(self.reference.columns)
-        is_significant = surprises > math.log(2 * tests / FALSE_ALARM_RATE)
+        tests = len(histogram.events) * len(self.reference.columns)
+        return math.log(2 * tests / FALSE_ALARM_RATE)
+
+    def _with_all_categories(
+        self, shift: Shift, histogram: CategoryHistogram, counts: np.ndarray, effect: float
+    ) -> Shift:
+        """Look for many small changes, which add up to a large one."""
+        stored = np.array(histogram.by_code)
+        worth_before, worth_after = self._effective_shares(histogram, effect)
+        rows_before, rows_after = stored.sum() * worth_before, counts.sum() * worth_after
+        bucket_count = int(min(rows_before, rows_after) / _LEAST_IN_BUCKET)
+        if bucket_count < 2:
+            return shift
+        buckets = np.arange(len(stored)) % bucket_count
+        before = np.bincount(buckets, stored) / stored.sum()
+        after = np.bincount(buckets, counts) / counts.sum()
+        evidence = _evidence_of_any_change(before, rows_before, after, rows_after)
+        is_rarer = after < before
+        moved = (before - after)[is_rarer].sum()
+        known_share = stored.sum() / sum(histogram.counts)
+        is_large = (moved - histogram.lucky_share) * known_share >= LEAST_SIZE
+        if not is_large or evidence <= self._least_evidence(histogram):
+            return shift
+        return shift._replace(
+            size=float(moved * known_share),
+            is_significant=True,
+            event="the categories that have become rarer",
+            before=float(before[is_rarer].sum() * known_share),
+            after=float(after[is_rarer].sum() * counts.sum() / self.rows),
+        )
+
+    def _shift(
+        self, name: str, histogram: Histogram, counts: np.ndarray, spell: Speller, effect: float
+    ) -> Shift:
+        sampled, events = sum(histogram.counts), histogram.events
+        before, after = events @ histogram.counts / sampled, events @ counts / self.rows
+        expected = histogram.expected(after)
+        # No dependence explains it if most rows do what those of training hardly ever did.
+        is_unheard_of = np.minimum(expected, 1 - expected) < _HARDLY_EVER
+        is_unheard_of &= np.abs(after - expected) > _MOST
+        worth_before, worth_after = self._effective_shares(histogram, effect)
+        evidence = log_likelihood_ratios(
+            expected,
+            sampled * np.where(is_unheard_of, 1, worth_before),
+            after,
+            self.rows * np.where(is_unheard_of, 1, worth_after),
+        )
+        is_significant = evidence > self._least_evidence(histogram)
         sizes = np.abs(after - expected)
         event = int(np.argmax(sizes + (is_significant & (sizes >= LEAST_SIZE))))
         is_used = np.add(histogram.counts, counts) > 0
@@ -230,8 +320,11 @@ class DriftCount:
         )
 
 
-def _log_likelihood_ratios(
-    before: np.ndarray, rows_before: float, after: np.ndarray, rows_after: float
+def log_likelihood_ratios(
+    before: np.ndarray,
+    rows_before: float | np.ndarray,
+    after: np.ndarray,
+    rows_after: float | np.ndarray,
 ) -> np.ndarray:
     """The evidence that two shares differ, which is half the statistic of the G-test."""
     pooled = (rows_before * before + rows_after * after) / (rows_before + rows_after)
@@ -241,6 +334,27 @@ def _log_likelihood_ratios(
         return (sides[0] * np.log(sides[0] / sides[1])).sum(axis=0)
 
     return rows_before * divergence(before) + rows_after * divergence(after)
+
+
+def _evidence_of_any_change(
+    before: np.ndarray, rows_before: float, after: np.ndarray, rows_after: float
+) -> float:
+    """Pearson's test that two distributions differ, as the exponent of its Chernoff bound."""
+    pooled = (rows_before * before + rows_after * after) / (rows_before + rows_after)
+    # A category that was lucky in training would have too small a variance by its pooled share.
+    variances = np.maximum(before, pooled) * (1 / rows_before + 1 / rows_after)
+    is_used = variances > 0
+    statistic = ((after - before)[is_used] ** 2 / variances[is_used]).sum()
+    freedom = max(int(is_used.sum()) - 1, 1)
+    ratio = max(statistic / freedom, 1.0)
+    return freedom * (ratio - 1 - math.log(ratio)) / 2
+
+
+def _is_later(histogram: NumberHistogram, counts: np.ndarray) -> bool:
+    """Whether most new rows come after all but the latest of training's."""
+    above_edges = histogram.events[:-1]
+    is_late_edge = above_edges @ histogram.counts < _LATEST_SHARE * sum(histogram.counts)
+    return bool((above_edges[is_late_edge] @ counts > _MOST * counts.sum()).any())
 
 
 def _plain(values: np.ndarray) -> list[str]:

@@ -20,6 +20,8 @@ class Histogram(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     counts: tuple[int, ...] = ()  # The rows in each bin. The last bin is for missing values.
     # How many times more its shares vary than they would if the rows were independent.
     design_effect: float = 1.0
+    # The same, for rows of other times or groups than training's; see `Reference.keys`.
+    effect_elsewhere: float = 1.0
 
     @property
     def events(self) -> np.ndarray:
@@ -82,6 +84,11 @@ class CategoryHistogram(Histogram, frozen=True, tag="categories"):
     # New data has more rare categories than training had, since some that looked common were only
     # lucky. This share allows for that.
     allowance: float = 0.0
+    # The rows of all known categories, by code. The codes are folded onto one another until
+    # they take little room, and until no count rests on too few sources to be shared.
+    by_code: tuple[int, ...] = ()
+    # The share of those rows whose categories are known only because they were lucky to recur.
+    lucky_share: float = 0.0
 
     @property
     def events(self) -> np.ndarray:
@@ -93,9 +100,13 @@ class CategoryHistogram(Histogram, frozen=True, tag="categories"):
         is_rare = (values < 0) | (values >= self.first_rare_code)
         return np.where(is_listed, places, other + is_rare + 2 * np.isnan(values))
 
+    def count_by_code(self, values: np.ndarray) -> np.ndarray:
+        codes = values[values >= 0].astype(int)
+        return np.bincount(codes % len(self.by_code), minlength=len(self.by_code))
+
     def expected(self, found: np.ndarray) -> np.ndarray:
         shares = super().expected(found)
-        # Hashing reads some new categories as common ones, so fewer rare rows are no surprise.
+        # Fewer rare rows raise no alarm here. If they matter, the other categories will show it.
         shares[-2] = min(found[-2], shares[-2] + self.allowance)
         return shares
 

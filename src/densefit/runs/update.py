@@ -1,21 +1,26 @@
 """`densefit.update`: from a trained model and new rows to a new model."""
 
 import json
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Unpack
+from typing import Literal, Unpack
 
 import msgspec
+import numpy as np
 
 from densefit.data.sources import load_dataset
+from densefit.features.encoded import Encoded
+from densefit.features.schemas import AnySchema
 from densefit.features.tables.extension import new_category_features
 from densefit.features.tables.schema import TableSchema
 from densefit.features.tables.sparse import CategoryFeatures
-from densefit.model.comparison import Comparison
+from densefit.model.comparison import Comparison, changed_decisions, criterion_differences
 from densefit.model.loading import load
 from densefit.model.model import METRICS_FILE, MODEL_FILE, Model, model_file
-from densefit.model.record import ModelRecord, file_size
+from densefit.model.record import Member, ModelRecord, file_size
 from densefit.net import Loss
-from densefit.preparation.dataset import Dataset
+from densefit.preparation.dataset import Dataset, Part, joined
 from densefit.preparation.new_rows import prepare_new_rows
 from densefit.recipes.updates import update_recipe
 from densefit.runs.folder import Destination, remove_other_files
@@ -23,25 +28,34 @@ from densefit.runs.sources import Sources
 from densefit.runs.steps import announce
 from densefit.settings.config import Config, make_config, size_in_bytes
 from densefit.settings.keywords import UpdateSettings
-from densefit.support.errors import DensefitError, listing
+from densefit.support.errors import DensefitError, counted, listing
 from densefit.support.files import PathLike, write_file
 from densefit.support.notices import Notes, notify
 from densefit.support.progress import progress_bar
 from densefit.support.thread_pool import open_thread_pool
 from densefit.targets.choice import AnyTarget
+from densefit.targets.class_evaluation import ClassEvaluation
+from densefit.targets.classes import Classes
+from densefit.targets.evaluation import Evaluation
 from densefit.training.clock import Clock
-from densefit.training.fine_tuning import FineTuned, FineTuner, ready_for_tuning
+from densefit.training.driver import Driver
+from densefit.training.fine_tuning import FineTuned, FineTuner, ready_for_tuning, split_by_time
+from densefit.training.held_out import HeldOutScores
 from densefit.training.hooks import CustomComponents
 from densefit.training.importances import lazy_importances
 from densefit.training.member import Context
 from densefit.training.records import build_record
+from densefit.training.selected_rows import change_in_shares, lacking_range
+from densefit.training.update_evidence import NewRows, loss_terms
+
+Change = Literal["refused", "kept", "recalibrated", "fine-tuned"]
 
 
 class UpdatedModel(Model):
     """What `densefit.update` returns: a `Model`, and how it compares with the earlier one.
 
     Its `config` is that of the first training. Its validation scores and its importances are
-    measured on the new rows.
+    measured on the new rows, unless those left the model as it was.
 
     Attributes:
         comparison: Both models on held-out new rows. `a` is the earlier model and `b` is this one.
@@ -67,12 +81,13 @@ def update(
 ) -> UpdatedModel:
     """Train a model further on new rows, and return a new one. The given model never changes.
 
-    The new model knows the rows' new categories, and its probabilities, threshold and prediction
-    intervals are calibrated on them.
+    The networks, the threshold and the prediction intervals change only if held-out new rows
+    clearly call for it, and `metrics["change"]` says whether they did. Rows that nearly lack an
+    outcome change nothing, and raise a notice.
 
     ```python
     newer = densefit.update("runs/churn", "march.csv")
-    print(newer.comparison.verdict("the old model", "the new model"))
+    print(newer.metrics["verdict"])
     ```
 
     Args:
@@ -97,37 +112,21 @@ def update(
         inputs, model = [*inputs, model_file(model)], load(model, encoder=config.encoder)
     destination = Destination(out, overwrite, inputs)
     destination.refuse_if_taken()
-    earlier, trained_with = model.record, getattr(model, "config", None)
+    earlier = model.record
     if earlier.objective.has_custom_loss and not loss:
         raise DensefitError("this model was trained with a custom loss; pass it again, as loss=")
 
     raw = load_dataset(data, labels, config, earlier.schema.template)
-    dataset = prepare_new_rows(raw, earlier, config)
+    dataset = split_by_time(prepare_new_rows(raw, earlier, config))
     announce(dataset.notes, progress)
     with destination.open(f"{dataset.name}-updated") as folder:
-        tuned = _fine_tune(earlier, dataset, config, CustomComponents(loss=loss), progress)
-        target = _decided(tuned.held_out.calibrated(), model.record.target, config.decide)
-        target = target.compact() if trained_with and trained_with.max_size else target
-        record = build_record(
-            dataset.schema,
-            target,
-            tuned.members,
-            earlier.views,
-            dataset.labelled,
-            (tuned.held_out.scores, tuned.held_out.part.weights),
-            model.predictor.training_range,
-        )
         # The earlier model reads the rows with its own schema, which lacks the new categories.
-        held, rows = tuned.held_out.part, earlier.schema.encode(raw.train.inputs, Notes())
-        before = model.predictor.evaluate(rows, held.index, held.labels, held.weights, held.groups)
-        record = msgspec.structs.replace(record, objective=earlier.objective)
-        updated = UpdatedModel(
-            record,
-            _config_after(trained_with, record, config.decide),
-            Comparison.of(before, tuned.cross_fitted.evaluate(target)),
-        )
-        updated.metrics = _metrics(updated, tuned)
-        updated.importances = lazy_importances(record, held)
+        rows = earlier.schema.encode(raw.train.inputs, Notes())
+        updated = _Update(model, dataset, rows, config, loss, progress).result()
+        added = _new_categories(earlier, updated.record.schema)
+        if added and updated.metrics["rounds"]:
+            names = [dataset.schema.column_names[features.column] for features in added]
+            announce(Notes().tell(f"Learnt new categories in {listing(names)}"), progress)
         if folder:
             updated.save(folder / MODEL_FILE)
             remove_other_files(folder)
@@ -136,24 +135,181 @@ def update(
     return updated
 
 
-def _fine_tune(
-    earlier: ModelRecord, dataset: Dataset, config: Config, custom: CustomComponents, progress: bool
-) -> FineTuned:
-    added: tuple[CategoryFeatures, ...] = ()
-    if isinstance(earlier.schema, TableSchema) and isinstance(dataset.schema, TableSchema):
-        added = new_category_features(earlier.schema, dataset.schema)
-    if added:
-        names = [dataset.schema.column_names[each.column] for each in added]
-        announce(Notes().tell(f"Learning new categories in {listing(names)}"), progress)
-    members = [ready_for_tuning(each, added) for each in earlier.members]
-    spec = update_recipe(custom.settled(config), dataset, earlier)
-    with open_thread_pool(config.threads) as pool, progress_bar("Updating", progress) as show:
-        context = Context(
-            dataset, custom, pool, Clock(), lambda driver: driver.run(lambda: True), earlier.views
+def _ready_members(earlier: ModelRecord, dataset: Dataset) -> list[Member]:
+    added = _new_categories(earlier, dataset.schema)
+    return [ready_for_tuning(member, added) for member in earlier.members]
+
+
+def _new_categories(earlier: ModelRecord, schema: AnySchema) -> tuple[CategoryFeatures, ...]:
+    if isinstance(earlier.schema, TableSchema) and isinstance(schema, TableSchema):
+        return new_category_features(earlier.schema, schema)
+    return ()
+
+
+@dataclass(frozen=True)
+class _Update:
+    """Makes the new model, which differs from the earlier one only where the rows call for it."""
+
+    model: Model
+    dataset: Dataset
+    rows: Encoded  # As the earlier model reads them.
+    config: Config
+    loss: Loss | None
+    progress: bool
+
+    def result(self) -> UpdatedModel:
+        earlier = self.model.record
+        shares = change_in_shares(earlier, self._held, self._scores)
+        if shares and shares.is_extreme:
+            return self._refused(shares.description)
+
+        tuned = self._fine_tune()
+        if not self._gains(tuned):
+            return self._with_earlier_networks()
+        if lack := lacking_range(earlier, self._held, self._scores, tuned.predictions()):
+            return self._refused(lack)
+        if shares:
+            notify(
+                f"{shares.description}. The new model takes that to be real, so keep the old one "
+                "if the rows were chosen by their outcome"
+            )
+        return self._calibrated("fine-tuned", tuned)
+
+    @cached_property
+    def _held(self) -> Part:
+        return joined([split.validation for split in self.dataset.splits if split.validation])
+
+    @cached_property
+    def _scores(self) -> np.ndarray:
+        """The earlier model's, for the held-out rows."""
+        return self.model.predictor.scores(self.rows, self._held.index)
+
+    @cached_property
+    def _evidence(self) -> NewRows:
+        return NewRows(self._held, self.dataset.dependence.clocks)
+
+    def _evaluate(self, target: AnyTarget) -> Evaluation:
+        """Score the earlier networks, with this target's calibration and threshold."""
+        held = self._held
+        return target.evaluate(self._scores, held.labels, held.weights, held.groups)
+
+    def _fine_tune(self) -> FineTuned:
+        earlier = self.model.record
+        custom = CustomComponents(loss=self.loss)
+        spec = update_recipe(custom.settled(self.config), self.dataset, earlier)
+        with (
+            open_thread_pool(self.config.threads) as pool,
+            progress_bar("Updating", self.progress) as show,
+        ):
+            context = Context(self.dataset, custom, pool, Clock(), _run_to_end, earlier.views)
+            return FineTuner(spec, context, show).tune(_ready_members(earlier, self.dataset))
+
+    def _gains(self, tuned: FineTuned) -> bool:
+        """Whether fine-tuning clearly beats the earlier model, on rows that did not steer it."""
+        target = self.model.record.target
+        held_out = tuned.cross_fitted
+        before = target.evaluate(self._scores, self._held.labels, held_out.training_weights)
+        if before.unscorable_reason:
+            return False
+        after = held_out.evaluate(held_out.calibrated(), with_class_weights=True)
+        return self._evidence.show_gain(
+            before,
+            loss_terms(replace(held_out, scores=self._scores), before, self.loss),
+            loss_terms(held_out, after, self.loss),
         )
-        return FineTuner(spec, context, show).tune(
-            members, earlier.target.admitting(dataset.labelled.labels)
+
+    def _refused(self, finding: str) -> UpdatedModel:
+        notify(
+            f"{finding}, so nothing was learnt from them. If they were chosen by their outcome, "
+            "add the other rows of the same period. If the change is real, train a new model"
         )
+        target = self.model.record.target.decided(None, self.config.decide)
+        record = msgspec.structs.replace(self.model.record, target=target)
+        return self._model("refused", record, self._evaluate(target), 0)
+
+    def _with_earlier_networks(self) -> UpdatedModel:
+        earlier = self.model.record
+        target = self._sound_target()
+        if target is None:
+            return self._calibrated("recalibrated", self._untuned())
+        record = msgspec.structs.replace(earlier, target=target)
+        if not earlier.reference or self.model.predictor.drift([self.rows]).drifted:
+            # The model has done well enough on such rows, so they are no longer unusual.
+            record = self._record(target, self._untuned())
+        return self._model("kept", record, self._evaluate(target), 0)
+
+    def _sound_target(self) -> AnyTarget | None:
+        """The earlier target with any new criterion, or None if it needs the new rows' help."""
+        try:
+            target = self.model.record.target.decided(None, self.config.decide)
+        except DensefitError:
+            return None
+        if target.task == "regression" and not target.has_intervals:
+            return None
+        return None if self._evidence.show_broken_promise(self._evaluate(target)) else target
+
+    def _untuned(self) -> FineTuned:
+        """The earlier networks and their corrections, in the form of a fine-tuning."""
+        earlier = self.model.record
+        held_out = HeldOutScores(
+            self.dataset.splits,
+            self.model.predictor.ensemble.scores(self.rows, self._held.index),
+            earlier.target.admitting(self._held.labels),
+            earlier.objective.class_weight,
+            calibrates=False,
+        )
+        return FineTuned(_ready_members(earlier, self.dataset), held_out, held_out, 0)
+
+    def _calibrated(self, change: Change, tuned: FineTuned) -> UpdatedModel:
+        """A model of these networks, with a threshold or intervals from the new rows."""
+        earlier = self.model.record.target
+        decide = self.config.decide
+        target = _decided(tuned.held_out.calibrated(), earlier, decide)
+        after = tuned.cross_fitted.evaluate(target)
+        if isinstance(target, Classes) and isinstance(after, ClassEvaluation) and not decide:
+            target, after = _with_earlier_threshold(target, after, earlier)
+        return self._model(change, self._record(target, tuned), after, tuned.rounds)
+
+    def _record(self, target: AnyTarget, tuned: FineTuned) -> ModelRecord:
+        earlier = self.model.record
+        config = getattr(self.model, "config", None)
+        record = build_record(
+            self.dataset.schema,
+            target.compact() if config and config.max_size else target,
+            tuned.members,
+            earlier.views,
+            self.dataset.labelled,
+            (tuned.held_out.scores, self._held.weights),
+            self.model.predictor.training_range,
+        )
+        return msgspec.structs.replace(record, objective=earlier.objective)
+
+    def _model(
+        self, change: Change, record: ModelRecord, after: Evaluation, rounds: int
+    ) -> UpdatedModel:
+        before = self._evaluate(self.model.record.target)
+        config = _config_after(getattr(self.model, "config", None), record, self.config.decide)
+        updated = UpdatedModel(record, config, Comparison.of(before, after))
+        if change in ("kept", "refused"):
+            updated.metrics = _metrics(updated, change, rounds)
+            updated.importances = self.model.importances
+            if self.model.metrics.get("validation") and not self.config.decide:
+                updated.metrics["validation"] = self.model.metrics["validation"]
+            return updated
+
+        # The scores are cross-fitted, but the decisions must be the saved model's own.
+        held = self._held
+        changes = changed_decisions(
+            before, updated.predictor.evaluate(held.rows, held.index, held.labels)
+        )
+        updated.comparison = replace(updated.comparison, changes=changes)
+        updated.metrics = _metrics(updated, change, rounds)
+        updated.importances = lazy_importances(record, held)
+        return updated
+
+
+def _run_to_end(driver: Driver) -> None:
+    driver.run(lambda: True)
 
 
 def _decided(target: AnyTarget, earlier: AnyTarget, decide: str | None) -> AnyTarget:
@@ -167,6 +323,25 @@ def _decided(target: AnyTarget, earlier: AnyTarget, decide: str | None) -> AnyTa
             raise
         notify(f"On the new rows, {error}. The model has the threshold that comes nearest")
         return target.with_criterion_of(earlier)  # type: ignore[arg-type]
+
+
+def _with_earlier_threshold(
+    target: Classes, after: ClassEvaluation, earlier: AnyTarget
+) -> tuple[Classes, ClassEvaluation]:
+    """Go back to the earlier threshold for a cost or F1, unless the new one is clearly better.
+
+    The best threshold on a few rows is mostly luck, and for calibrated probabilities it hardly
+    moves. One for a precision or a recall does move with them, and so is left as it was chosen.
+    """
+    if not (isinstance(earlier, Classes) and earlier.decision):
+        return target, after
+    with_earlier = replace(after, decision=earlier.decision, fold_predictions=None)
+    if target.decision:
+        differences = criterion_differences(with_earlier, after)
+        difference = differences.get("cost") or differences.get("f1")
+        if not difference or difference.winner == "b":
+            return target, after
+    return msgspec.structs.replace(target, decision=earlier.decision), with_earlier
 
 
 def _config_after(earlier: Config | None, record: ModelRecord, decide: str | None) -> Config | None:
@@ -184,15 +359,33 @@ def _config_after(earlier: Config | None, record: ModelRecord, decide: str | Non
     return msgspec.structs.replace(config, max_size=None)
 
 
-def _metrics(updated: UpdatedModel, tuned: FineTuned) -> dict[str, object]:
+def _metrics(updated: UpdatedModel, change: Change, rounds: int) -> dict[str, object]:
     comparison = updated.comparison
+    summary = comparison.summary()
     return {
         "task": updated.task,
-        "before": comparison.a.summary(),
-        "after": comparison.b.summary(),
-        "validation": comparison.b.summary(),
+        "change": change,
+        "before": summary["a"],
+        "after": summary["b"],
+        "validation": summary["b"],
+        "differences": summary["metrics"],
+        "changed_decisions": summary["changed_decisions"],
         "winner": {"a": "before", "b": "after", None: None}[comparison.winner],
-        "verdict": comparison.verdict("the old model", "the new model"),
+        "verdict": _verdict(updated, change),
         **updated.record.target.facts(),
-        "rounds": tuned.rounds,
+        "thresholds": dict(zip(("before", "after"), comparison.thresholds)),
+        "rounds": rounds,
     }
+
+
+def _verdict(updated: UpdatedModel, change: Change) -> str:
+    if change == "fine-tuned":
+        return updated.comparison.verdict("the old model", "the new model")
+    if change == "refused":
+        return "Not updated: the new rows nearly lack some of the outcomes"
+    rows = counted(len(updated.comparison.a), "new row")
+    verdict = f"The networks stay as they were: on {rows}, training them showed no clear gain"
+    if change == "kept":
+        return verdict
+    refitted = "prediction intervals were" if updated.task == "regression" else "threshold was"
+    return f"{verdict}. The {refitted} fitted to those rows"

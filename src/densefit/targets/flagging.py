@@ -2,9 +2,12 @@
 
 from typing import NamedTuple, Self
 
+import numpy as np
+
 from densefit.support.errors import counted
 from densefit.targets.decisions import Decision, ThresholdCriterion
-from densefit.targets.evaluation import percent
+from densefit.targets.evaluation import Metric, percent
+from densefit.targets.uncertainty import Estimate
 
 
 class FlagCounts(NamedTuple):
@@ -43,6 +46,26 @@ class DecisionRule(NamedTuple):
         """The total cost of these mistakes, as text. The criterion must have costs."""
         assert self.costs
         return f"{self.costs[0] * false_alarms + self.costs[1] * misses:,.12g}"
+
+    def metrics(
+        self, is_flagged: np.ndarray, is_positive: np.ndarray, weights: np.ndarray
+    ) -> dict[str, Metric]:
+        """How well some model's flags meet this rule's criterion, by the name of each metric."""
+        is_hit = is_flagged & is_positive
+        if self.costs:
+            false_alarm, miss = self.costs
+            costs = false_alarm * (is_flagged & ~is_hit) + miss * (is_positive & ~is_hit)
+            title = f"cost per row, at {false_alarm:g}:{miss:g}"
+            return {"cost": Metric(title, Estimate.of_mean(costs, weights))}
+        # Each of the others is the share of hits in some total, to which each row adds this much.
+        totals = {"precision": is_flagged, "recall": is_positive}
+        if ThresholdCriterion.parse(self.criterion).kind == "f1":
+            totals = {"F1": (is_flagged.astype(float) + is_positive) / 2}
+        return {
+            title.lower(): Metric(title, Estimate.of_mean(is_hit, weights * parts), is_error=False)
+            for title, parts in totals.items()
+            if parts.any()
+        }
 
     def describe(self) -> str:
         chosen = f", chosen for {self.criterion}" if self.is_chosen else ""

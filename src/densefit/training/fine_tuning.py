@@ -25,16 +25,20 @@ from densefit.model.ensemble_scoring import Ensemble
 from densefit.model.record import Member
 from densefit.net import Architecture, Dense, Loss, Network
 from densefit.net.network import NetworkState
-from densefit.preparation.dataset import Split
+from densefit.preparation.dataset import Dataset, Part, Split
+from densefit.preparation.observations import ranks
 from densefit.settings.specs import MemberSpec
 from densefit.support.errors import DensefitError
 from densefit.support.progress import ShowProgress
 from densefit.targets.choice import AnyTarget
 from densefit.training.held_out import HeldOutScores
 from densefit.training.member import Context, WarmStart, train_member
+from densefit.training.update_evidence import loss_terms
 
 _RATES = (0.0001, 0.0002, 0.0004, 0.0008, 0.0016, 0.0032, 0.0064, 0.0128)
 _PATIENCE = 2  # Rounds without a better loss.
+_BLOCKS = 4
+_IMPOSSIBLE_SCORE = -50.0
 
 
 class FineTuned(NamedTuple):
@@ -44,28 +48,40 @@ class FineTuned(NamedTuple):
     cross_fitted: HeldOutScores
     rounds: int  # It is 0 if the weights were best left alone.
 
+    def predictions(self) -> np.ndarray:
+        """The probabilities or numbers for the held-out rows."""
+        return self.held_out.calibrated().quantities(self.held_out.scores)
+
 
 class _Candidate(NamedTuple):
     members: list[Member]
     held_out: HeldOutScores
     rounds: int
-    temperature: float
-    losses: np.ndarray  # Each held-out row's, times its weight.
+    temperature: float | None
+    losses: np.ndarray  # Each held-out row's part of the loss.
+    uncalibrated_loss: float
 
     @classmethod
     def of(
         cls, members: list[Member], held_out: HeldOutScores, rounds: int, custom_loss: Loss | None
     ) -> Self:
-        target, scored = held_out.calibrated(), (held_out.scores, held_out.part.labels)
-        losses = target.custom_losses(custom_loss, *scored) if custom_loss else None
-        losses = target.evaluate(*scored).row_losses if losses is None else losses
-        temperature = target.score_scale or 1.0
-        return cls(members, held_out, rounds, temperature, losses * held_out.training_weights)
+        target = held_out.calibrated()
+        scored = held_out.scores, held_out.part.labels, held_out.training_weights
+        losses = loss_terms(held_out, target.evaluate(*scored), custom_loss)
+        uncalibrated_loss = held_out.uncalibrated.evaluate(*scored).loss
+        return cls(members, held_out, rounds, target.score_scale, losses, uncalibrated_loss)
+
+    def scores_like(self, other: "_Candidate") -> np.ndarray:
+        """These scores, made to need the same calibration as another round's."""
+        scores = self.held_out.scores
+        if self.temperature and other.temperature:
+            return scores * (other.temperature / self.temperature)
+        return scores + (other.held_out.scores - scores).mean(axis=0)
 
 
 def _choose(candidates: list[_Candidate], rows: np.ndarray | slice) -> _Candidate:
     """The least changed model whose loss on these rows is within a standard error of the best."""
-    losses = np.array([each.losses[rows] for each in candidates])
+    losses = np.array([candidate.losses[rows] for candidate in candidates])
     excesses = losses - losses[losses.sum(axis=1).argmin()]
     errors = excesses.std(axis=1) / excesses.shape[1] ** 0.5
     return candidates[np.argmax(excesses.mean(axis=1) <= errors)]
@@ -77,27 +93,24 @@ class FineTuner:
     context: Context
     show: ShowProgress
 
-    def tune(self, members: Sequence[Member], earlier: AnyTarget) -> FineTuned:
-        """`earlier` is the model's target, with the calibration that it has had so far."""
+    def tune(self, members: Sequence[Member]) -> FineTuned:
         candidates: list[_Candidate] = []
-        loss = self.context.custom.loss
         for rounds, by_fold in enumerate(self._rounds(members)):
-            soups, held_out = list(map(_soup, zip(*by_fold))), self._held_out(by_fold)
-            if not rounds:  # A few new rows may tell less about the calibration than was known.
-                as_it_was = replace(held_out, uncalibrated=earlier, calibrates=False)
-                candidates.append(_Candidate.of(soups, as_it_was, rounds, loss))
-            candidates.append(_Candidate.of(soups, held_out, rounds, loss))
-            if rounds >= min(candidates, key=lambda each: each.losses.sum()).rounds + _PATIENCE:
+            soups = [_soup(copies) for copies in zip(*by_fold)]
+            held_out = self._held_out(by_fold)
+            candidates.append(_Candidate.of(soups, held_out, rounds, self.context.custom.loss))
+            # The first rounds may only learn what calibration could do, which is progress too.
+            best = min(candidates, key=lambda candidate: candidate.losses.sum())
+            best_raw = min(candidates, key=lambda candidate: candidate.uncalibrated_loss)
+            if rounds >= max(best.rounds, best_raw.rounds) + _PATIENCE:
                 break
 
         kept = _choose(candidates, slice(None))
-        scores, folds = kept.held_out.scores.copy(), kept.held_out.cross_fitting_folds
-        # If the model stays as it was, no luck in the choice can have flattered it.
-        for fold in np.unique(folds) if kept is not candidates[0] else ():
+        scores = kept.held_out.scores.copy()
+        folds = kept.held_out.cross_fitting_folds
+        for fold in np.unique(folds):
             other = _choose(candidates, folds != fold)
-            # Another round's scores must be as confident as the kept round's, to stand in for them.
-            factor = kept.temperature / other.temperature
-            scores[folds == fold] = factor * other.held_out.scores[folds == fold]
+            scores[folds == fold] = other.scores_like(kept)[folds == fold]
         return FineTuned(
             kept.members, kept.held_out, replace(kept.held_out, scores=scores), kept.rounds
         )
@@ -110,6 +123,7 @@ class FineTuner:
         context = replace(self.context, pool=pool.alone()) if is_parallel else self.context
         by_fold = [list(members) for _ in splits]
         yield by_fold
+        masks = [_mask_of_absent_outputs(context.dataset.target, split.train) for split in splits]
         tasks = list(product(range(len(splits)), range(len(members))))
         for number, rate in enumerate(_RATES):
             spec = self.spec.with_driver(learning_rate=rate)
@@ -117,12 +131,13 @@ class FineTuner:
             def train(place: int, spec: MemberSpec = spec, number: int = number) -> None:
                 fold, member = tasks[place]
                 self.show((number + place / len(tasks)) / len(_RATES), f"round {number + 1}")
-                by_fold[fold][member] = train_member(
+                trained = train_member(
                     spec.reseeded(number * len(tasks) + place),
                     Split(splits[fold].train, None),
                     context,
-                    WarmStart(by_fold[fold][member]),
-                ).member
+                    WarmStart(_shifted(by_fold[fold][member], masks[fold])),
+                )
+                by_fold[fold][member] = _shifted(trained.member, -masks[fold])
 
             (pool if is_parallel else pool.alone()).map(train, range(len(tasks)))
             yield by_fold
@@ -138,6 +153,24 @@ class FineTuner:
         ]
         class_weight = self.spec.cost.class_weight
         return HeldOutScores(dataset.splits, np.vstack(scores), dataset.target, class_weight, True)
+
+
+def split_by_time(dataset: Dataset) -> Dataset:
+    """If the rows lie in time, hold out stretches of it in place of random rows.
+
+    A random row's neighbours would be in training, and reward a network for memorising them.
+    """
+    if not dataset.dependence.clocks:
+        return dataset
+    part = dataset.labelled
+    places = ranks(dataset.dependence.clocks[0].values[part.index])
+    groups = np.unique(part.groups, return_inverse=True)[1]
+    places = (np.bincount(groups, places) / np.bincount(groups))[groups]
+    blocks = (ranks(places) * _BLOCKS).astype(int)
+    splits = [Split(part[blocks != block], part[blocks == block]) for block in np.unique(blocks)]
+    if len(splits) < _BLOCKS:
+        return dataset
+    return replace(dataset, splits=tuple(splits[: len(dataset.splits)]))
 
 
 def ready_for_tuning(member: Member, added: tuple[CategoryFeatures, ...]) -> Member:
@@ -159,6 +192,30 @@ def ready_for_tuning(member: Member, added: tuple[CategoryFeatures, ...]) -> Mem
     parameters = np.insert(network.parameters, start, np.zeros(count * first.units))
     state = NetworkState(Architecture(sizes[0], blocks), parameters, network.statistics)
     return Member(with_features_first(member.features, added), state, member.weight)
+
+
+def _mask_of_absent_outputs(target: AnyTarget, part: Part) -> np.ndarray:
+    """What to add to the scores in training, so that a class which the rows lack has no gradient.
+
+    The network would otherwise learn that the class is gone.
+    """
+    mask = np.zeros(target.width, np.float32)
+    if target.task != "regression":
+        for output in range(target.width):
+            if not (target.observed(part.labels, output) == 1).any():
+                mask[output] = _IMPOSSIBLE_SCORE
+    return mask
+
+
+def _shifted(member: Member, shifts: np.ndarray) -> Member:
+    """A network whose scores are higher by these amounts. A custom last block may not allow it."""
+    state = member.network
+    if not shifts.any() or type(state.architecture.blocks[-1]) is not Dense:
+        return member
+    parameters = state.parameters.copy()
+    parameters[state.architecture.placements[-1].biases] += shifts
+    state = NetworkState(state.architecture, parameters, state.statistics)
+    return msgspec.structs.replace(member, network=state)
 
 
 def _soup(copies: Sequence[Member]) -> Member:

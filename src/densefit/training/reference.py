@@ -3,6 +3,9 @@
 They hold only counts, rounded edges and the codes of common categories, and so no row's value.
 """
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
 from msgspec.structs import replace
 
@@ -18,32 +21,54 @@ from densefit.model.histograms import (
     watched_values,
 )
 from densefit.preparation.dataset import Part
-from densefit.support.rounding import round_against, round_edges
+from densefit.preparation.dependence import Dependence
+from densefit.support.rounding import round_against, round_edges, round_significant
 from densefit.targets.target import Target
+from densefit.targets.weighting import known_mean
+from densefit.training.design_effect import effect_of_groups, effect_of_time
 
 _BINS, _MOST_CATEGORIES, _MOST_OUTPUTS = 10, 12, 100
+_MOST_BUCKETS = 256
 _MOST_ROWS, _FEWEST_ROWS, _MOST_CELLS = 20_000, 1000, 2_000_000
 
 
-def fit_reference(schema: Schema, target: Target, part: Part, scores: np.ndarray) -> Reference:
+class _Tie(NamedTuple):
+    """One way in which the rows depend on each other: by their times, or by their groups."""
+
+    measure: Callable[[np.ndarray, np.ndarray], float]  # The design effect, given `values`.
+    values: np.ndarray  # For each sampled row.
+    columns: tuple[str, ...] = ()  # Those that hold the values.
+    # Whether new rows are sure to be of other times or groups. If not, the columns will show it.
+    is_certain: bool = True
+
+
+def fit_reference(
+    schema: Schema,
+    target: Target,
+    part: Part,
+    scores: np.ndarray,
+    dependence: Dependence = Dependence(),  # noqa: B008
+) -> Reference:
     """`scores` are the model's for some rows like those of `part`, if possible held-out ones."""
     sample = part.sample(int(np.clip(_MOST_CELLS // part.rows.width, _FEWEST_ROWS, _MOST_ROWS)))
-    groups = np.unique(sample.groups, return_inverse=True)[1]
-    watched = list(watched_values(schema, sample.rows[sample.index]).values())
+    ties = _ties(sample, dependence)
+    watched = watched_values(schema, sample.rows[sample.index])
     columns = schema.columns if schema.is_explainable and schema.columns else [None] * len(watched)
     histograms = []
-    for place, (column, values) in enumerate(zip(columns, watched)):
+    for place, (column, (name, values)) in enumerate(zip(columns, watched.items())):
         empty: AnyHistogram
         if isinstance(column, Category):
             # The saved model drops any category that no network uses, and reads it as new.
             values = np.where(np.isin(values, column.known_codes), values, UNSEEN)
-            empty = _category_bins(column, values, groups, len(part) / len(sample))
+            empty = _category_bins(column, values, sample.groups, len(part) / len(sample))
         elif isinstance(column, Boolean):
             empty = CategoryHistogram((0, 1), 2)
         else:
             values = _terms_known_to_others(sample, place) if isinstance(column, Text) else values
-            empty = _number_bins(values, is_even=False)
-        histograms.append(_filled(empty, values, groups))
+            empty = _number_bins(values, is_even=False, has_far_edges=bool(ties))
+        histograms.append(_filled(empty, name, values, ties))
+    key_names = {name for tie in ties if not tie.is_certain for name in tie.columns}
+    keys = [place for place, name in enumerate(watched) if name in key_names]
 
     outputs = target.main_outputs[:_MOST_OUTPUTS]
     some = scores[:: scores.size // _MOST_CELLS + 1]
@@ -52,7 +77,40 @@ def fit_reference(schema: Schema, target: Target, part: Part, scores: np.ndarray
         bins = _number_bins(values, is_even=True)
         predictions.append(replace(bins, counts=tuple(bins.count(values).tolist())))
         means.append(round_against(values.mean(), values.std() or values.mean(), 4))
-    return Reference(len(part), tuple(histograms), tuple(outputs), tuple(predictions), tuple(means))
+    shares = [round_significant(share, 3) for share in outcome_shares(target, sample)]
+    return Reference(
+        len(part),
+        tuple(histograms),
+        tuple(outputs),
+        tuple(predictions),
+        tuple(means),
+        tuple(shares),
+        tuple(keys),
+    )
+
+
+def outcome_shares(target: Target, part: Part) -> np.ndarray:
+    """The share of the rows that have each class or label, or each number other than 0."""
+    shares = []
+    for output in target.main_outputs:
+        has_outcome = np.abs(np.sign(target.observed(part.labels, output)))
+        shares.append(known_mean(has_outcome, part.weights))
+    return np.nan_to_num(shares)
+
+
+def _ties(sample: Part, dependence: Dependence) -> list[_Tie]:
+    ties = []
+    if len(np.unique(sample.groups)) < len(sample):
+        ties.append(_Tie(effect_of_groups, sample.groups, (dependence.group_column,)))
+    if grouping := dependence.recurring:
+        groups = grouping.groups[sample.index]
+        # New people keep coming, whereas new cities or shops are a change.
+        is_certain = grouping.expects_new_groups or privacy.is_personal_header(grouping.name)
+        ties.append(_Tie(effect_of_groups, groups, (grouping.name,), is_certain))
+    for clock in dependence.clocks:
+        is_certain = clock is dependence.times or not clock.names
+        ties.append(_Tie(effect_of_time, clock.values[sample.index], clock.names, is_certain))
+    return ties
 
 
 def _terms_known_to_others(sample: Part, place: int) -> np.ndarray:
@@ -65,8 +123,11 @@ def _terms_known_to_others(sample: Part, place: int) -> np.ndarray:
     return is_present @ (texts > texts.min(initial=len(sample))).astype(int)
 
 
-def _number_bins(values: np.ndarray, is_even: bool) -> NumberHistogram:
-    """Bins of equal shares of the rows or, if `is_even`, of equal widths."""
+def _number_bins(values: np.ndarray, is_even: bool, has_far_edges: bool = False) -> NumberHistogram:
+    """Bins of equal shares of the rows or, if `is_even`, of equal widths.
+
+    Dependent rows wander over the usual range, so a change shows best at edges outside it.
+    """
     if not len(finite := np.sort(values[np.isfinite(values)])):
         return NumberHistogram(())
     low, *edges, high = finite[(np.linspace(0.02, 0.98, _BINS + 1) * len(finite)).astype(int)]
@@ -76,6 +137,8 @@ def _number_bins(values: np.ndarray, is_even: bool) -> NumberHistogram:
     elif edges[0] == low:
         # Many rows have the lowest value, and a move to below it must not stay in their bin.
         edges.append(low - spread / _BINS)
+    if has_far_edges:
+        edges += [low - spread / 2, low, high, high + spread / 2]
     rounded = round_edges(np.unique(np.array(edges, np.float64)), spread)
     return NumberHistogram(tuple(np.unique(rounded).tolist()))
 
@@ -91,17 +154,41 @@ def _category_bins(
     # sources that count as common would have been rare without any one of them.
     allowance = 2 * rows[(sources > 0) & (sources * sampling_ratio < least + 1)].sum() / len(codes)
     first_rare_code = len(rows) if column.first_rare_code is None else column.first_rare_code
-    return CategoryHistogram(tuple(listed), first_rare_code, round(float(allowance), 3))
+    histogram = CategoryHistogram(tuple(listed), first_rare_code, round(float(allowance), 3))
+    buckets = _bucket_count(sources, least)
+    if buckets <= 2:
+        return histogram
+    by_code = np.bincount(known % buckets)
+    lucky_share = rows[sources * sampling_ratio <= 2].sum() / len(known)
+    return replace(
+        histogram, by_code=tuple(by_code.tolist()), lucky_share=round(float(lucky_share), 3)
+    )
 
 
-def _filled(empty: AnyHistogram, values: np.ndarray, groups: np.ndarray) -> AnyHistogram:
-    """Count the values, and measure how much the rows of a group resemble each other."""
-    counts, effect = empty.count(values), 1.0
-    if groups.max() + 1 < len(groups):
-        cells = groups * len(counts) + empty.bins(values)
-        by_group = np.bincount(cells, minlength=(groups.max() + 1) * len(counts))
-        by_group, shares = by_group.reshape(-1, len(counts)), empty.events @ counts / len(values)
-        residuals = by_group @ empty.events.T - np.outer(by_group.sum(axis=1), shares)
-        independent = len(values) * shares * (1 - shares)
-        effect = max(1.0, float(((residuals**2).sum(axis=0) / independent.clip(1)).max()))
-    return replace(empty, counts=tuple(counts.tolist()), design_effect=round(effect, 2))
+def _bucket_count(sources: np.ndarray, least: int) -> int:
+    """The most buckets to fold these categories into, if each must hold none or enough sources."""
+    count = min(len(sources), _MOST_BUCKETS)
+    while count > 2:
+        totals = np.bincount(np.arange(len(sources)) % count, sources)
+        if totals[totals > 0].min() >= least:
+            break
+        count -= 1
+    return count
+
+
+def _filled(empty: AnyHistogram, name: str, values: np.ndarray, ties: list[_Tie]) -> AnyHistogram:
+    """Count the values of one column, and measure how much tied rows resemble each other in it."""
+    histogram = replace(empty, counts=tuple(empty.count(values).tolist()))
+    for tie in ties:
+        is_own_grouping = tie.measure is effect_of_groups and name in tie.columns
+        if is_own_grouping and not tie.is_certain:
+            continue  # Other groups are a change in this column, and not an excuse for one.
+        if is_own_grouping and isinstance(histogram, CategoryHistogram):
+            histogram = replace(histogram, allowance=1.0, by_code=())  # All of them may be new.
+        is_in_event = empty.events.T[empty.bins(values)]
+        effect = round(tie.measure(is_in_event, tie.values), 2)
+        if tie.is_certain:
+            histogram = replace(histogram, design_effect=max(effect, histogram.design_effect))
+        else:
+            histogram = replace(histogram, effect_elsewhere=max(effect, histogram.effect_elsewhere))
+    return histogram

@@ -1,0 +1,46 @@
+"""How much less a number of rows tells when they depend on each other, in groups or in time.
+
+The *design effect* is the variance of a mean over the rows, as a multiple of what independent rows
+would give. Dividing the number of rows by it gives their effective number. Each function takes a
+column of values for each of several means, and returns the largest effect.
+"""
+
+import numpy as np
+from scipy import sparse
+
+_MOST_PERIODS = 1000  # A longer series is summed into periods, which keeps its mean's variance.
+
+
+def effect_of_groups(values: np.ndarray, groups: np.ndarray) -> float:
+    """Rows with the same number in `groups` may resemble each other."""
+    residuals = values - values.mean(axis=0)
+    return _largest_ratio((_sums_by(groups, residuals) ** 2).sum(axis=0), residuals)
+
+
+def effect_of_time(values: np.ndarray, times: np.ndarray) -> float:
+    """Rows that are close in time may resemble each other.
+
+    The variance of a series' mean is the sum of its autocovariances. Those at long lags are mostly
+    noise, so the sum stops at the first that is not positive.
+    """
+    residuals = values - values.mean(axis=0)
+    moments = np.unique(times, return_inverse=True)[1]
+    series = _sums_by(moments // (moments.max() // _MOST_PERIODS + 1), residuals)
+    spectrum = np.abs(np.fft.rfft(series, 2 * len(series), axis=0)) ** 2
+    covariances = np.fft.irfft(spectrum, axis=0)[: len(series)]
+    is_summed = np.logical_and.accumulate(covariances > 0)
+    variances = 2 * covariances.sum(axis=0, where=is_summed) - covariances[0]
+    return _largest_ratio(variances, residuals)
+
+
+def _sums_by(keys: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+    """A row of sums for each distinct key, in the order of the keys."""
+    places = np.unique(keys, return_inverse=True)[1]
+    membership = sparse.csr_array((np.ones(len(keys)), (places, np.arange(len(keys)))))
+    return membership @ residuals
+
+
+def _largest_ratio(variances: np.ndarray, residuals: np.ndarray) -> float:
+    independent = (residuals**2).sum(axis=0)
+    varies = independent > 0
+    return float(np.max(variances[varies] / independent[varies], initial=1.0))

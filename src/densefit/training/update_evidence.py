@@ -1,0 +1,106 @@
+"""Whether new rows give enough evidence to change a model that far more rows have made.
+
+Evidence is a log likelihood ratio, in nats. If the earlier model is right, a rival reaches a ratio
+of t with a probability below exp(-t), however few the rows are. A t-test gives no such bound: a few
+easy rows would agree that any model should be more confident.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import rel_entr
+
+from densefit.net import Loss
+from densefit.preparation.dataset import Part
+from densefit.preparation.dependence import Times
+from densefit.targets.class_evaluation import ClassEvaluation
+from densefit.targets.decisions import ThresholdCriterion
+from densefit.targets.evaluation import Evaluation
+from densefit.targets.number_evaluation import NumberEvaluation
+from densefit.targets.target import DEFAULT_COVERAGE
+from densefit.targets.weighting import effective_rows, known_mean
+from densefit.training.design_effect import effect_of_groups, effect_of_time
+from densefit.training.held_out import HeldOutScores
+
+_LEAST_EVIDENCE = 6.0
+_TOLERANCE = 0.05  # A coverage, a precision or a recall may miss its aim by this much.
+
+
+def loss_terms(held_out: HeldOutScores, evaluation: Evaluation, custom: Loss | None) -> np.ndarray:
+    """Each row's part of the model's loss, so that their sum is that loss.
+
+    `evaluation` is of the held-out rows, with their class weights.
+    """
+    if custom and held_out.uncalibrated.task == "regression":
+        losses = held_out.uncalibrated.custom_losses(custom, held_out.scores, held_out.part.labels)
+        return losses * evaluation.row_weights / evaluation.row_weights.sum()
+    own_loss = next(iter(evaluation.metrics().values())).estimate
+    return own_loss.influences + own_loss.leverages * own_loss.value
+
+
+@dataclass(frozen=True)
+class NewRows:
+    """The held-out new rows, as far as they decide how much a finding is worth."""
+
+    part: Part
+    clocks: Sequence[Times]
+
+    def show_gain(self, earlier: Evaluation, before: np.ndarray, after: np.ndarray) -> bool:
+        """Whether the second of these `loss_terms` are clearly lower than the earlier model's."""
+        gains = before - after
+        if gains.sum() <= gains.std() * len(gains) ** 0.5:  # A few rows alone have made the gain.
+            return False
+        rows = effective_rows(self.part.weights) / self._design_effect(gains)
+        if not isinstance(earlier, NumberEvaluation):
+            labels_per_row = self.part.labels[0].size
+            return bool(rows * labels_per_row * gains.sum() > _LEAST_EVIDENCE)
+
+        share_gained = gains.sum() / max(abs(before.sum()), abs(after.sum()))
+        # A short series is worth few rows, but training has shown how large its errors can be.
+        if share_gained > 1 / 2 and self.show_broken_promise(earlier):
+            return True
+        # For normal errors, a row's evidence is about the share by which the RMSE has fallen. Real
+        # errors have heavier tails, so it is halved. Where most labels are the same, such as claims
+        # of 0, it is the others that count.
+        repeats = np.unique(self.part.labels, axis=0, return_counts=True)[1]
+        rows *= 1 - repeats.max() / len(self.part)
+        return bool(rows * share_gained / 2 > _LEAST_EVIDENCE)
+
+    def show_broken_promise(self, evaluation: Evaluation) -> bool:
+        """Whether a model clearly misses the coverage, precision or recall that it aims for."""
+        hits, aim = _promise(evaluation)
+        weights = self.part.weights * ~np.isnan(hits)
+        if not weights.any():
+            return False
+        share = known_mean(hits, weights)
+        # In a calm stretch every row may be a hit, and only the losses show their dependence.
+        effect = self._design_effect(np.nan_to_num(hits - share), evaluation.row_losses)
+        rows = effective_rows(weights) / effect
+        nearest = np.clip(share, aim - _TOLERANCE, aim + _TOLERANCE)
+        divergence = rel_entr(share, nearest) + rel_entr(1 - share, 1 - nearest)
+        return bool(rows * divergence > _LEAST_EVIDENCE)
+
+    def _design_effect(self, *columns: np.ndarray) -> float:
+        values = np.column_stack(columns)
+        effects = [effect_of_groups(values, self.part.groups)]
+        for clock in self.clocks:
+            effects.append(effect_of_time(values, clock.values[self.part.index]))
+        return max(effects)
+
+
+def _promise(evaluation: Evaluation) -> tuple[np.ndarray, float]:
+    """Whether each row keeps the promise, or NaN if it has no say, and the share promised."""
+    if isinstance(evaluation, NumberEvaluation) and evaluation.bounds:
+        lower, upper = evaluation.bounds
+        is_inside = (lower <= evaluation.labels) & (evaluation.labels <= upper)
+        return is_inside.mean(axis=1, where=~np.isnan(evaluation.labels)), DEFAULT_COVERAGE
+    if isinstance(evaluation, ClassEvaluation) and evaluation.decision:
+        criterion = ThresholdCriterion.parse(evaluation.decision.criterion)
+        is_flagged = evaluation.predictions == evaluation.positive
+        is_positive = evaluation.labels == evaluation.positive
+        if criterion.kind == "precision":
+            return np.where(is_flagged, is_positive, np.nan), criterion.value
+        if criterion.kind == "recall":
+            return np.where(is_positive, is_flagged, np.nan), criterion.value
+    return np.full(len(evaluation), np.nan), 0.0
