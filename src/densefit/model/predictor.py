@@ -106,7 +106,10 @@ class Predictor:
     def drift_count(self) -> DriftCount | None:
         """A new counter of how rows differ from training's, if the model has the histograms."""
         schema, target, reference = self.record.schema, self.record.target, self.record.reference
-        return DriftCount(schema, target, reference) if reference else None
+        if not reference:
+            return None
+        horizons = self.training_range.horizons if self.training_range else {}
+        return DriftCount(schema, target, reference, horizons.keys())
 
     def drift(self, batches: Iterable[Encoded]) -> Drift:
         """Compare the rows of all these batches, and their predictions, with training's."""

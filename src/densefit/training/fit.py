@@ -246,13 +246,18 @@ def _smaller_and_smaller(
     for count in range(len(ensemble.scored) - 1, 0, -1):
         by_spec = zip(*(each.members for each in ensemble.scored[:count]))
         choices.append([member for kind in by_spec for member in kind])
-    dependence = dataset.dependence
-    clocks = [clock.values for clock in (*dependence.clocks, dependence.times) if clock]
     for members in choices:
         if len(dataset.splits) > 1:
             members = _with_pooled_encodings(members, dataset)
         record = build_record(
-            dataset.schema, target, members, views, dataset.labelled, held_out, clocks=clocks
+            dataset.schema,
+            target,
+            members,
+            views,
+            dataset.labelled,
+            held_out,
+            None,
+            dataset.dependence,
         )
         yield record
     yield msgspec.structs.replace(record, reference=None)

@@ -18,6 +18,7 @@ from densefit.model.ensemble_scoring import Ensemble
 from densefit.model.record import Member, ModelRecord
 from densefit.model.training_range import TrainingRange
 from densefit.preparation.dataset import Part
+from densefit.preparation.dependence import Dependence
 from densefit.support import limits
 from densefit.targets.choice import AnyTarget
 from densefit.training.extrapolation import fit_extrapolation
@@ -26,6 +27,7 @@ from densefit.training.input_ranges import InputRanges
 from densefit.training.reference import fit_reference
 
 _SCORED_ROWS, _MOST_SCORES = 500, 500_000
+_INDEPENDENT = Dependence()
 
 
 def build_record(
@@ -36,13 +38,12 @@ def build_record(
     trained_on: Part,
     held_out: tuple[np.ndarray, np.ndarray] | None = None,
     earlier_range: TrainingRange | None = None,
-    clocks: Sequence[np.ndarray] = (),
+    dependence: Dependence = _INDEPENDENT,
 ) -> ModelRecord:
     """Build a model's record. `trained_on` has all the rows that any member learnt from.
 
     After an update it has only the new rows, and `earlier_range` stands for those before them.
     `held_out` has the scores of any held-out rows, and those rows' sample weights.
-    Each of `clocks` has a time for every encoded row.
     """
     sources = tied_by_individual(trained_on.groups, schema, trained_on.rows, trained_on.index)
     trained_on = dataclasses.replace(trained_on, groups=sources)
@@ -51,6 +52,7 @@ def build_record(
         sample = trained_on.sample(_SCORED_ROWS)
         held_out = ensemble.scores(sample.rows, sample.index), sample.weights
     scores, weights = held_out
+    clocks = [clock.values for clock in dependence.clocks]
     record = ModelRecord(
         schema.pruned([each.features for each in members]),
         target,
@@ -61,7 +63,7 @@ def build_record(
     return replace(
         record,
         training_range=_training_range(record, trained_on, earlier_range, clocks),
-        reference=fit_reference(record.schema, target, trained_on, scores),
+        reference=fit_reference(record.schema, target, trained_on, scores, dependence),
     )
 
 
