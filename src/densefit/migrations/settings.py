@@ -35,7 +35,7 @@ def upgraded_settings(stored: Content) -> Content:
 
 def _implied_before_format_4(recorded: Content) -> Content:
     """What an earlier run left unsaid, and today's recipe would choose otherwise."""
-    implied = {"gates": False, "folds": 1}
+    implied: Content = {"gates": False, "folds": 1}
     if recorded["optimiser"] == "muon":
         implied |= {"muon_units": 32, "muon_decay": recorded.get("weight_decay")}
     return {name: value for name, value in implied.items() if recorded.get(name) is None}

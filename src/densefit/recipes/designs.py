@@ -12,7 +12,7 @@ from densefit.settings.config import Config, fill
 Shape = tuple[int, ...]
 
 
-class Design(NamedTuple):
+class ImageDesign(NamedTuple):
     side: int  # Of the compact input.
     tiled: tuple[tuple[int, int], ...]  # For each tiled layer: tiles along a side, units in a tile.
     dense: tuple[int, ...]  # The units of the layers after those.
@@ -21,22 +21,24 @@ class Design(NamedTuple):
 # Each design takes up to twice the work of the one before. Depth and fine grids pay better than
 # wide tiles do. Tiles have a multiple of 16 units, which fills Muon's registers.
 _TILED_DESIGNS = (
-    Design(12, ((5, 16), (3, 16)), (64,)),
-    Design(14, ((6, 16), (3, 32)), (64,)),
-    Design(20, ((7, 16), (4, 32)), (64,)),
-    Design(24, ((8, 16), (5, 16), (3, 32)), (64,)),
-    Design(28, ((10, 16), (6, 16), (4, 32)), (64,)),
-    Design(32, ((13, 16), (8, 16), (5, 16), (3, 32)), (48,)),
-    Design(32, ((14, 16), (9, 16), (6, 32), (3, 32)), (48,)),
-    Design(32, ((15, 16), (10, 16), (7, 32), (4, 32)), (96,)),
-    Design(32, ((20, 16), (13, 16), (9, 16), (6, 32), (4, 32)), (64,)),
-    Design(32, ((20, 16), (13, 32), (9, 32), (6, 32), (4, 64)), (128,)),
-    Design(32, ((22, 32), (15, 32), (10, 32), (7, 32), (4, 32)), (64,)),
-    Design(32, ((21, 32), (14, 64), (9, 64), (6, 96), (4, 96)), (256,)),
+    ImageDesign(12, ((5, 16), (3, 16)), (64,)),
+    ImageDesign(14, ((6, 16), (3, 32)), (64,)),
+    ImageDesign(20, ((7, 16), (4, 32)), (64,)),
+    ImageDesign(24, ((8, 16), (5, 16), (3, 32)), (64,)),
+    ImageDesign(28, ((10, 16), (6, 16), (4, 32)), (64,)),
+    ImageDesign(32, ((13, 16), (8, 16), (5, 16), (3, 32)), (48,)),
+    ImageDesign(32, ((14, 16), (9, 16), (6, 32), (3, 32)), (48,)),
+    ImageDesign(32, ((15, 16), (10, 16), (7, 32), (4, 32)), (96,)),
+    ImageDesign(32, ((20, 16), (13, 16), (9, 16), (6, 32), (4, 32)), (64,)),
+    ImageDesign(32, ((20, 16), (13, 32), (9, 32), (6, 32), (4, 64)), (128,)),
+    ImageDesign(32, ((22, 32), (15, 32), (10, 32), (7, 32), (4, 32)), (64,)),
+    ImageDesign(32, ((21, 32), (14, 64), (9, 64), (6, 96), (4, 96)), (256,)),
 )
 # These are for training without the spatial prior.
 _DENSE_DESIGNS = tuple(
-    Design(round(min(16 * scale**0.12, 20)), (), (64 * round(8 * scale**0.5),) * (2 + (scale >= 1)))
+    ImageDesign(
+        round(min(16 * scale**0.12, 20)), (), (64 * round(8 * scale**0.5),) * (2 + (scale >= 1))
+    )
     for scale in (2.0 ** np.arange(-4, 6.1, 0.5)).tolist()
 )
 _PIXELS_READ = 20  # By a tile of the first layer.
@@ -78,7 +80,7 @@ def network_work(config: Config, shape: Shape) -> float:
     return step_work(weights, sum(hidden))
 
 
-def _fitted(design: Design, config: Config, shape: Shape, classes: int) -> Config:
+def _fitted(design: ImageDesign, config: Config, shape: Shape, classes: int) -> Config:
     """Shrink the grids to suit a small image, and widen the last layer for many classes."""
     config = fill(config, side=min(design.side, max(shape[:2])))
     planes = _planes(config, shape)

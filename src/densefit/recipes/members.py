@@ -17,6 +17,7 @@ _MOST_BINS_WITHOUT_GATES = 20  # Each is then a dense input, and costs as much a
 _MOST_LOOKED_UP_WEIGHTS = 1_600_000
 _BYTES_FOR_A_COLUMN = 600
 _MOST_MUON_UNITS = 128  # Orthogonalising a wider layer would take longer than the rest of a step.
+_USUAL_WIDTH = 64  # For a design that has no hidden layer of its own.
 _CHECKS = 16
 _MOST_SOLVER_WORK = 3e9
 
@@ -44,9 +45,8 @@ def apply_design(design: Design, given: Config, dataset: Dataset) -> Config:
         averaging=design.averaging,
         patience=0,
     )
-    config = tune_optimiser(
-        config, design.learning_rate, design.learning_rate * design.weight_decay
-    )
+    shrinkage = design.learning_rate * design.weight_decay
+    config = tune_optimiser(config, design.learning_rate, shrinkage)
     muon_units = min(max(config.hidden or (), default=1), _MOST_MUON_UNITS)
     config = fill(config, momentum=design.momentum, muon_units=muon_units)
     return _with_length(config, design, dataset.training_rows)
@@ -56,32 +56,24 @@ def _adapted(design: Design, given: Config) -> Design:
     """Change whatever in the design would not work with the user's settings."""
     if given.increasing or given.decreasing:
         design = design._replace(activation="relu")
-    if isinstance(given.dropout, tuple) and len(given.dropout) != len(design.hidden):
-        width = max(design.hidden, default=64)
+    width = max(design.hidden, default=_USUAL_WIDTH)
+    if isinstance(given.dropout, tuple):
         design = design._replace(hidden=(width,) * len(given.dropout))
 
     if given.features not in (None, "sparse", "robust"):
         design = design._replace(gates=False, bins=0)
     if given.batch_norm or given.optimiser == "sgd" or given.gates is False:
         design = design._replace(gates=False, bins=min(design.bins, _MOST_BINS_WITHOUT_GATES))
-    if given.gates and not design.gates:
-        design = design._replace(gate_penalty=0.03)
-    if given.batch_norm and not design.batch_norm:
-        # Averaged weights would put a normalised network's outputs off scale.
-        design = design._replace(averaging=0.0)
     cannot_normalise = given.gates or given.hidden == () or given.batch_size == 1
     if design.batch_norm and (given.batch_norm is False or cannot_normalise):
         rate = design.learning_rate * RATE_WITHOUT_NORMALISATION
         design = design._replace(batch_norm=False, learning_rate=rate)
 
-    if given.hidden and design.hidden:
+    if given.hidden:
         # A narrow layer has no units to spare for dropout, and a wide one needs smaller steps.
-        narrowing = min(1, min(given.hidden) / min(design.hidden))
-        widening = max(1, max(given.hidden) / max(design.hidden))
-        design = design._replace(
-            dropout=round(design.dropout * narrowing, 2),
-            learning_rate=design.learning_rate / widening**0.5,
-        )
+        dropout = design.dropout * min(1, min(given.hidden) / width)
+        rate = design.learning_rate / max(1, max(given.hidden) / width) ** 0.5
+        design = design._replace(dropout=round(dropout, 2), learning_rate=rate)
     return design
 
 
@@ -111,11 +103,8 @@ def _bins(design: Design, dataset: Dataset) -> int:
 
 
 def _embeddings(dataset: Dataset, with_text: bool) -> int:
-    schema = dataset.schema
-    if with_text:
-        return schema.embeddings
-    words = sum(column.embeddings for column in schema.columns if column.kind == "text")
-    return schema.embeddings - words
+    columns = [column for column in dataset.schema.columns if with_text or column.kind != "text"]
+    return sum(column.embeddings for column in columns)
 
 
 def _narrowed(design: Design, dataset: Dataset) -> tuple[int, ...]:

@@ -46,7 +46,7 @@ class Design(NamedTuple):
 # A network without gates or Muon. It is quick in NumPy, and learns words well.
 _SIMPLE = Design(
     (128, 128), "adamw", 0.01, gates=False, batch_norm=True, bins=20, rows_per_bin=25, dropout=0.04,
-    weight_decay=0.16, momentum=0.9, initialiser="quiet",
+    weight_decay=0.16, momentum=0.9, initialiser="quiet", gate_penalty=0.03,
 )  # fmt: skip
 # A small network that does better on noisy tables, in a fraction of the time.
 _SMOOTH = _SIMPLE._replace(

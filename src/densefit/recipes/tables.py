@@ -18,15 +18,14 @@ _FEWEST_COLUMNS_FOR_LASSO = 40
 # With fewer validation rows than this, luck would pick the best check.
 _TRUSTED_VALIDATION_ROWS = 200
 _COSTLY_SHARE = 0.1  # Holding out this share of the rows costs accuracy that a refit wins back.
-_MOST_UNITS_IN_NUMPY, _MOST_FOLDS_IN_NUMPY = 256, 10
+_MOST_UNITS_IN_NUMPY = 256
 
 
 def is_brief_job(config: Config, dataset: Dataset) -> bool:
     """Whether the reference engine would finish before the kernels had compiled."""
     if not is_tiny(dataset) or "text" in dataset.schema.column_kinds or has_length(config):
         return False
-    is_small = sum(config.hidden or ()) <= _MOST_UNITS_IN_NUMPY
-    return is_small and (config.folds or 1) <= _MOST_FOLDS_IN_NUMPY
+    return sum(config.hidden or ()) <= _MOST_UNITS_IN_NUMPY
 
 
 def table_recipe(config: Config, dataset: Dataset, work: float | None) -> Config:
@@ -113,13 +112,10 @@ def _single_network(given: Config, dataset: Dataset) -> Config:
         name = lineup.usual[0]  # The budget may be too short for any other.
 
     # Whoever says how long to train wants the final weights, unless many rows say otherwise.
-    wants_final_weights = (given.epochs or given.steps) and not given.patience
+    wants_final_weights = bool(given.epochs or given.steps) and not given.patience
     fewest_rows = _TRUSTED_VALIDATION_ROWS if wants_final_weights else 1
-    config = fill(
-        replace(given, members=(), diversify=()),
-        keep_best=len(dataset.validation or ()) >= fewest_rows,
-        refit=_is_worth_refitting(given, dataset),
-    )
+    keep_best = len(dataset.validation or ()) >= fewest_rows
+    config = fill(given, keep_best=keep_best, refit=_is_worth_refitting(given, dataset))
     return apply_design(PORTFOLIO[name], config, dataset)
 
 

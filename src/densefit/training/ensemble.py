@@ -76,7 +76,8 @@ class EnsembleTrainer:
         nested_networks = self._train_nested(specs, chosen)
         by_nested_split = [weights[weights > 0]] * len(nested_networks)
         if forward := self._weights_for_later_rows(nested_networks, weights[weights > 0]):
-            kept, (weights, by_nested_split) = chosen, forward
+            kept = chosen
+            weights, by_nested_split = forward
             by_half = [weights, weights]
 
         scored = [
