@@ -20,7 +20,6 @@ from densefit.support.progress import printable
 
 if TYPE_CHECKING:
     from densefit.features.schema import Schema
-    from densefit.model.comparison import Comparison
     from densefit.targets.evaluation import Evaluation
     from densefit.training.fit import TrainedModel
 
@@ -115,13 +114,6 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     for row in rows:
         shown.add_row(*(text.Text(printable(cell)) for cell in row))
     terminal.print(shown)
-
-
-def show_comparison(comparison: "Comparison", a: str, b: str) -> None:
-    """Print each metric of two models, which have these names, and then the verdict."""
-    rows = (each.cells for each in comparison.differences.values())
-    show_table(("", a, b, "Difference", "95% confidence interval"), rows)
-    say(comparison.verdict(a, b))
 
 
 def show_run(model: "TrainedModel", as_json: bool, headline: str = "", **extras: object) -> None:

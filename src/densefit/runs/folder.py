@@ -167,8 +167,16 @@ def remove_other_files(folder: Path) -> None:
         (folder / name).unlink(missing_ok=True)
 
 
+def _has_out_of_fold_rows(model: TrainedModel) -> bool:
+    """A single validation set is no fold, whether it was held out or the user gave it."""
+    held_out = model.held_out
+    if not held_out or held_out.part.rows is not held_out.splits[0].train.rows:
+        return False
+    return max(len(held_out.splits), model.config.folds or 1) > 1
+
+
 def write_metrics(folder: Path, model: TrainedModel) -> None:
-    if model.held_out and max(len(model.held_out.splits), model.config.folds or 1) > 1:
+    if _has_out_of_fold_rows(model):
         write_file(folder / OUT_OF_FOLD_FILE, out_of_fold_csv(model))
     write_file(folder / METRICS_FILE, json.dumps(model.metrics, indent=2) + "\n")
     for stale in (folder / CHECKPOINT_FILE, *folder.glob(f".{CHECKPOINT_FILE}.*.part")):
