@@ -10,6 +10,7 @@ from helpers import ROOT, kinds, notices, quick, stripes
 from sklearn.metrics import r2_score
 
 import densefit
+from densefit.features.tables.privacy import are_contact_details
 
 
 def shared_bytes(model):
@@ -51,6 +52,73 @@ def test_contact_details_are_left_out():
     model, found = notices(quick, frame, target="y", epochs=1, audit=False)
     assert kinds(model) == {"x": "number"}
     assert "Left out (contact details): 'who'; --categorical uses such a column" in found
+
+
+@pytest.mark.parametrize("spelling", ["+44 7700 900{:03}", "(555) 010-0{:03}", "p{}@example.com"])
+def test_phone_numbers_are_contact_details(spelling):
+    assert are_contact_details([spelling.format(n) for n in range(20)])
+
+
+@pytest.mark.parametrize("spelling", ["036000291{:03}", "0306406{:03}", "123-45-6{:03}"])
+def test_barcodes_and_part_numbers_are_inputs(spelling):
+    model = quick(visits([spelling.format(n) for n in range(20)], 30), epochs=1, audit=False)
+    assert kinds(model)["who"] == "category"
+
+
+def patients(count, first, rare_condition):
+    """Six visits each. Only the first patient has the rare condition."""
+    random = np.random.default_rng(first)
+    who = np.repeat(np.arange(count), 6)
+    frame = pd.DataFrame({"patient": [f"P{first + n}" for n in who]})
+    frame["x"] = random.normal(size=len(who))
+    frame["height"] = random.normal(170, 10, count).round(1)[who]
+    usual = random.choice(["flu", "cold", "asthma"], count)[who]
+    frame["condition"] = np.where(who == 0, rare_condition, usual)
+    return frame.assign(y=frame["x"] + random.normal(0, 3, count)[who])
+
+
+def test_an_update_keeps_to_the_privacy_that_training_found():
+    model = quick(patients(100, 0, "huntington"), epochs=1)
+    stored = shared_bytes(model)
+    assert b"asthma" in stored
+    assert b"huntington" not in stored
+    new = patients(7, 1000, "creutzfeldt")
+    updated = model.update(new)
+    assert b"creutzfeldt" not in shared_bytes(updated)
+    assert updated.encode(new[:1])[0, -1] == -1
+
+
+def test_an_update_names_nobody_in_a_column_that_training_hashed():
+    model = quick(visits([f"Anna Surname{n}" for n in range(20)], 30), epochs=1, audit=False)
+    new = visits(["Bert Newcomer", "Carl Newcomer"], 30)
+    updated = model.update(new)
+    assert b"Newcomer" not in shared_bytes(updated)
+    assert set(updated.encode(new)[:, 0]) == {20, 21}
+
+
+@pytest.mark.parametrize("settings", [{"folds": 1}, {"folds": 2}, {"features": "standard"}])
+def test_neither_a_category_nor_a_pair_of_one_row_looks_up_its_label(settings):
+    random = np.random.default_rng(0)
+    shop, item = random.integers(40, size=(2, 2000))
+    frame = pd.DataFrame({"shop": [f"s{n}" for n in shop], "item": [f"i{n}" for n in item]})
+    frame["x"] = random.normal(size=2000)
+    frame.loc[:199, "shop"] = [f"once{n}" for n in range(200)]
+    labels = shop % 3 + item % 3 + random.normal(size=2000)
+    model = quick(frame, labels, epochs=2, audit=False, **settings)
+    asked = frame[:200].assign(item="i0", x=0.0)
+    np.testing.assert_allclose(model.predict(asked), model.predict(asked.assign(shop="new")))
+
+    rows = model.encode(frame)[~frame.duplicated(["shop", "item"], keep=False)]
+    features = model.record.members[0].features
+    pairs = [encoding for encoding in getattr(features, "encodings", ()) if encoding.columns[1:]]
+    assert pairs or "features" in settings
+    assert not any(encoding(rows).any() for encoding in pairs)
+
+
+def test_the_folds_target_encodings_do_not_differ_by_single_rows():
+    model = quick(visits([f"shop{n}x" for n in range(60)], 8), folds=2, epochs=1, audit=False)
+    (first,), (second,) = (member.features.encodings for member in model.record.members)
+    np.testing.assert_array_equal(first.figures, second.figures)
 
 
 def test_neither_one_groups_rows_nor_a_weight_make_a_value_common():

@@ -108,7 +108,7 @@ def _fit_table_features(
 
 
 def with_pooled_encodings(
-    features: Sequence[AnyFeatures], target: Target, rows: LabelledRows, share: float = 1.0
+    features: Sequence[AnyFeatures], target: Target, rows: LabelledRows, share: float
 ) -> list[AnyFeatures]:
     """Give the networks of all folds the same target encodings, fitted to all of their rows.
 
