@@ -136,14 +136,15 @@ def test_the_cost_the_threshold_and_the_changed_decisions_are_shown(cost_model):
     new.to_csv("new.csv", index=False)
     result = command("update", "old", "new.csv", "--out", "new")
     updated = densefit.load("new")
+    threshold = updated.metrics["threshold"]
     changed = np.count_nonzero(updated.predict(new) != cost_model.predict(new))
     assert updated.metrics["changed_decisions"] == changed > 0
     assert f"The decision changes for {changed} of 600 rows" in result.stdout
-    assert f"the new model is {updated.metrics['threshold']:.4g} for 'gone'" in result.stdout
-    assert "cost per row, at 1:5" in result.stdout
+    assert f"new model, the threshold for 'gone' is {threshold:.4g}" in result.stdout
+    assert "cost per row (1:5)" in result.stdout
     assert "keep the old one if the rows were chosen" in result.stderr
     # Calibrated probabilities have the same best threshold, whatever the share of the class.
-    assert updated.metrics["threshold"] == cost_model.metrics["threshold"]
+    assert threshold == cost_model.metrics["threshold"]
 
 
 def test_a_new_criterion_is_met_on_the_rows_of_training(cost_model):

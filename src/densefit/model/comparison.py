@@ -162,9 +162,9 @@ class Comparison:
         sentences = []
         for name, evaluation in ((a, self.a), (b, self.b)):
             if rule := _rule(evaluation):
-                chosen = f", for {rule.criterion}" if rule.is_chosen else ""
+                chosen = f", chosen for {rule.criterion}" if rule.is_chosen else ""
                 sentences.append(
-                    f"The threshold of {name} is {rule.threshold:.4g} for {rule.name!r}{chosen}."
+                    f"In {name}, the threshold for {rule.name!r} is {rule.threshold:.4g}{chosen}."
                 )
         if self.changes is not None:
             sentence = f"The decision changes for {self.changes.total():,} of {len(self.a):,} rows"

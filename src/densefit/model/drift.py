@@ -279,12 +279,17 @@ class DriftCount:
         is_large = (moved - histogram.lucky_share) * known_share >= LEAST_SIZE
         if not is_large or evidence <= self._least_evidence(histogram):
             return shift
+        share_before = float(before[is_rarer].sum() * known_share)
+        share_after = float(after[is_rarer].sum() * counts.sum() / self.rows)
         return shift._replace(
             size=float(moved * known_share),
             is_significant=True,
             event="the categories that have become rarer",
-            before=float(before[is_rarer].sum() * known_share),
-            after=float(after[is_rarer].sum() * counts.sum() / self.rows),
+            before=share_before,
+            after=share_after,
+            bins=["have become rarer", "all others"],
+            shares_before=[share_before, 1 - share_before],
+            shares_after=[share_after, 1 - share_after],
         )
 
     def _shift(

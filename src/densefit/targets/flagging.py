@@ -55,7 +55,7 @@ class DecisionRule(NamedTuple):
         if self.costs:
             false_alarm, miss = self.costs
             costs = false_alarm * (is_flagged & ~is_hit) + miss * (is_positive & ~is_hit)
-            title = f"cost per row, at {false_alarm:g}:{miss:g}"
+            title = f"cost per row ({false_alarm:g}:{miss:g})"
             return {"cost": Metric(title, Estimate.of_mean(costs, weights))}
         # Each of the others is the share of hits in some total, to which each row adds this much.
         totals = {"precision": is_flagged, "recall": is_positive}

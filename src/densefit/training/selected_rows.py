@@ -22,7 +22,7 @@ from densefit.training.reference import outcome_shares
 _MOST_FALL_IN_ODDS, _MOST_REAL_FALL_IN_ODDS = 6, 20
 # A rare outcome may rise by more, until it fills a fifth of the rows, as in a case-control sample.
 _LEAST_SHARE_OF_THE_REST = 0.8
-_FALSE_ALARM_RATE = 0.05
+_FALSE_ALARM_RATE = 0.01
 _MOST_DESCRIBED = 3
 
 _LEVELS = np.linspace(0.005, 0.995, 100).tolist()
