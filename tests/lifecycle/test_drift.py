@@ -114,6 +114,9 @@ def test_new_people_raise_no_alarm_where_their_id_is_an_input():
     assert "patient_id" in model.record.schema.column_names
     assert sum(bool(model.drift(visits(seed)).drifted) for seed in range(1, 21)) <= 1
     assert model.drift(visits(1).eval("height = height + 15")).drifted == ["height"]
+    updated = model.update(visits(21)[:300].eval("y = y + 5"))
+    assert updated.metrics["change"] == "fine-tuned"
+    assert sum(bool(updated.drift(visits(seed)).drifted) for seed in range(1, 11)) <= 1
 
 
 @pytest.mark.parametrize("count", [25, 100, 1000])

@@ -248,7 +248,8 @@ def changed_decisions(a: Evaluation, b: Evaluation) -> Counter[tuple[str, str]] 
     """Count the rows for each pair of a's decision and a different one of b's."""
     if isinstance(a, NumberEvaluation):
         return None
-    before, after = _decisions(a), _decisions(b)
+    before = _decisions(a)
+    after = _decisions(b)
     is_changed = before != after
     return Counter(zip(before[is_changed], after[is_changed]))
 

@@ -162,7 +162,7 @@ class DriftCount:
     """
 
     def __init__(
-        self, schema: Schema, target: Target, reference: Reference, clocks: Collection[int] = ()
+        self, schema: Schema, target: Target, reference: Reference, clocks: Collection[int]
     ) -> None:
         self.schema = schema
         self.target = target
@@ -265,7 +265,8 @@ class DriftCount:
         """Look for many small changes, which add up to a large one."""
         stored = np.array(histogram.by_code)
         worth_before, worth_after = self._effective_shares(histogram, effect)
-        rows_before, rows_after = stored.sum() * worth_before, counts.sum() * worth_after
+        rows_before = stored.sum() * worth_before
+        rows_after = counts.sum() * worth_after
         bucket_count = int(min(rows_before, rows_after) / _LEAST_IN_BUCKET)
         if bucket_count < 2:
             return shift

@@ -45,6 +45,7 @@ from densefit.training.hooks import CustomComponents
 from densefit.training.importances import lazy_importances
 from densefit.training.member import Context
 from densefit.training.records import build_record
+from densefit.training.reference import with_dependence_of
 from densefit.training.selected_rows import change_in_shares, lacking_range
 from densefit.training.update_evidence import NewRows, loss_terms
 
@@ -281,8 +282,12 @@ class _Update:
             self.dataset.labelled,
             (tuned.held_out.scores, self._held.weights),
             self.model.predictor.training_range,
+            self.dataset.dependence,
         )
-        return msgspec.structs.replace(record, objective=earlier.objective)
+        reference = record.reference
+        if reference and earlier.reference:
+            reference = with_dependence_of(earlier.reference, reference)
+        return msgspec.structs.replace(record, reference=reference, objective=earlier.objective)
 
     def _model(
         self, change: Change, record: ModelRecord, after: Evaluation, rounds: int

@@ -1,4 +1,4 @@
-"""Telling the user which rows a decision threshold flags, and what its mistakes cost."""
+"""Which rows a decision threshold flags, and what its mistakes cost, in figures and in words."""
 
 from typing import NamedTuple, Self
 

@@ -29,6 +29,7 @@ from densefit.training.design_effect import effect_of_groups, effect_of_time
 
 _BINS, _MOST_CATEGORIES, _MOST_OUTPUTS = 10, 12, 100
 _MOST_BUCKETS = 256
+_ALL_MAY_BE_NEW = 1.0  # The allowance for new categories in a column that names people.
 _MOST_ROWS, _FEWEST_ROWS, _MOST_CELLS = 20_000, 1000, 2_000_000
 
 
@@ -47,7 +48,7 @@ def fit_reference(
     target: Target,
     part: Part,
     scores: np.ndarray,
-    dependence: Dependence = Dependence(),  # noqa: B008
+    dependence: Dependence,
 ) -> Reference:
     """`scores` are the model's for some rows like those of `part`, if possible held-out ones."""
     sample = part.sample(int(np.clip(_MOST_CELLS // part.rows.width, _FEWEST_ROWS, _MOST_ROWS)))
@@ -87,6 +88,22 @@ def fit_reference(
         tuple(shares),
         tuple(keys),
     )
+
+
+def with_dependence_of(earlier: Reference, reference: Reference) -> Reference:
+    """Keep what training measured of the rows' dependence, which a few new rows cannot show."""
+    columns = []
+    for old, new in zip(earlier.columns, reference.columns):
+        histogram = replace(
+            new,
+            design_effect=max(old.design_effect, new.design_effect),
+            effect_elsewhere=max(old.effect_elsewhere, new.effect_elsewhere),
+        )
+        if isinstance(old, CategoryHistogram) and old.allowance == _ALL_MAY_BE_NEW:
+            histogram = replace(histogram, allowance=_ALL_MAY_BE_NEW, by_code=())
+        columns.append(histogram)
+    keys = sorted({*earlier.keys, *reference.keys})
+    return replace(reference, columns=tuple(columns), keys=tuple(keys))
 
 
 def outcome_shares(target: Target, part: Part) -> np.ndarray:
@@ -184,7 +201,7 @@ def _filled(empty: AnyHistogram, name: str, values: np.ndarray, ties: list[_Tie]
         if is_own_grouping and not tie.is_certain:
             continue  # Other groups are a change in this column, and not an excuse for one.
         if is_own_grouping and isinstance(histogram, CategoryHistogram):
-            histogram = replace(histogram, allowance=1.0, by_code=())  # All of them may be new.
+            histogram = replace(histogram, allowance=_ALL_MAY_BE_NEW, by_code=())
         is_in_event = empty.events.T[empty.bins(values)]
         effect = round(tie.measure(is_in_event, tie.values), 2)
         if tie.is_certain:
