@@ -199,7 +199,12 @@ class Classes(Target, frozen=True, tag="classes"):
         return replace(self, temperature=fit_temperature(gradient, max_temperature))
 
     def calibrated(
-        self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, adjusts: bool
+        self,
+        scores: np.ndarray,
+        labels: np.ndarray,
+        weights: np.ndarray,
+        adjusts: bool,
+        from_folds: bool = False,
     ) -> Self:
         target = self.temperature_scaled(scores, labels, weights) if adjusts else self
         if (positive := self.positive) is None:

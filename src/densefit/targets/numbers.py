@@ -241,7 +241,12 @@ class Numbers(Target, frozen=True, tag="numbers"):
         return _row_losses(loss, self._point_scores(scores), self.for_training(labels))
 
     def calibrated(
-        self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, adjusts: bool
+        self,
+        scores: np.ndarray,
+        labels: np.ndarray,
+        weights: np.ndarray,
+        adjusts: bool,
+        from_folds: bool = False,
     ) -> Self:
         target = self
         # Rows with a new value have intervals of their own.
@@ -264,9 +269,9 @@ class Numbers(Target, frozen=True, tag="numbers"):
             noise = (variance + 1e-12 * self.scales**2) / counts.clip(1)
             shift = bias * bias**2 / (bias**2 + 4 * noise)
             target = msgspec.structs.replace(self, offsets=self.offsets + shift)
-        intervals = PredictionIntervals.fit(
-            labels - target._predictions(scores), *target._quantile_widths(scores), weights
-        )
+        errors = labels - target._predictions(scores)
+        widths, predictions = target._quantile_widths(scores)
+        intervals = PredictionIntervals.fit(errors, widths, predictions, weights, from_folds)
         return msgspec.structs.replace(target, intervals=intervals or self.intervals)
 
     def with_new_values(self, column: int, calibrated: Self) -> Self:

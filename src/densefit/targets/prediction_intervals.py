@@ -24,6 +24,7 @@ from densefit.targets.weighting import effective_rows
 
 # A new row exceeds the largest of n errors once in n + 1 times, so 90% coverage takes nine rows.
 FEWEST_ROWS = 9
+_ROWS_WITHOUT_MARGIN = 20
 _MOST_STORED_SCORES = 999
 # Corrections to the widths, as (power, share, margin); see `PredictionIntervals._corrected`. A
 # network that learnt from few rows has noisy quantiles, so their correction evens them out more.
@@ -94,7 +95,12 @@ class PredictionIntervals(msgspec.Struct, frozen=True):
 
     @classmethod
     def fit(
-        cls, errors: np.ndarray, widths: Widths, predictions: np.ndarray, weights: np.ndarray
+        cls,
+        errors: np.ndarray,
+        widths: Widths,
+        predictions: np.ndarray,
+        weights: np.ndarray,
+        from_folds: bool,
     ) -> Self | None:
         """Calibrate on held-out rows. `widths` reach to the network's own quantiles.
 
@@ -124,9 +130,9 @@ class PredictionIntervals(msgspec.Struct, frozen=True):
         stored = np.full((len(levels), len(counts)), np.inf, np.float32)
         stored_signed = np.full_like(stored, np.nan)
         for target in np.flatnonzero(has_enough):
-            own_weights = weights[:, target]
-            stored[:, target] = _conformal_quantiles(conformity[:, target], own_weights, levels)
-            stored_signed[:, target] = _conformal_quantiles(signed[:, target], own_weights, levels)
+            arguments = weights[:, target], levels, from_folds
+            stored[:, target] = _conformal_quantiles(conformity[:, target], *arguments)
+            stored_signed[:, target] = _conformal_quantiles(signed[:, target], *arguments)
         return msgspec.structs.replace(
             intervals, conformity_scores=stored, signed_scores=stored_signed
         )
@@ -217,7 +223,9 @@ def _stored_levels(rows: int) -> np.ndarray:
     return np.arange(1, count + 1) / (count + 1)
 
 
-def _conformal_quantiles(scores: np.ndarray, weights: np.ndarray, levels: np.ndarray) -> np.ndarray:
+def _conformal_quantiles(
+    scores: np.ndarray, weights: np.ndarray, levels: np.ndarray, from_folds: bool
+) -> np.ndarray:
     """The values that a new row's score stays below with these chances.
 
     The weighted rows are first replaced by an equivalent number of unweighted ones. A new score is
@@ -225,6 +233,10 @@ def _conformal_quantiles(scores: np.ndarray, weights: np.ndarray, levels: np.nda
     """
     count = round(effective_rows(weights))
     unweighted = _quantiles(scores, (np.arange(count) + 0.5) / count, weights)
+    if from_folds and count >= _ROWS_WITHOUT_MARGIN:
+        # The saved model averages the folds, and so errs less than each of them. That is margin
+        # enough: with Weibull's as well, 90% intervals from 20 or 30 rows held 92 to 96%.
+        return np.quantile(unweighted, levels, method="linear")
     return np.quantile(unweighted, levels, method="weibull")
 
 

@@ -236,12 +236,18 @@ class Target(msgspec.Struct, frozen=True, kw_only=True):
         return self
 
     def calibrated(
-        self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, adjusts: bool
+        self,
+        scores: np.ndarray,
+        labels: np.ndarray,
+        weights: np.ndarray,
+        adjusts: bool,
+        from_folds: bool = False,
     ) -> Self:
         """Fit everything that is learnt from held-out rows.
 
         A temperature or a bias correction changes the predictions, and is fitted only if `adjusts`
         is true. Prediction intervals and the counts behind decision thresholds are always fitted.
+        `from_folds` says that the scores come from several splits, each with its own networks.
         """
         return self.temperature_scaled(scores, labels, weights) if adjusts else self
 

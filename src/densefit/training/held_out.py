@@ -108,7 +108,10 @@ class HeldOutScores:
         part, scores, weights = self.part[rows], self.scores[rows], self.training_weights[rows]
         if not weights.any():
             return self.uncalibrated
-        target = self.uncalibrated.calibrated(scores, part.labels, weights, self.calibrates)
+        from_folds = len(self.splits) > 1
+        target = self.uncalibrated.calibrated(
+            scores, part.labels, weights, self.calibrates, from_folds
+        )
         if self.class_weight == "equal":
             return target
         # Class weights tilt the probabilities, but must not sway a threshold's precision.

@@ -52,7 +52,8 @@ def build_record(
         sample = trained_on.sample(_SCORED_ROWS)
         held_out = ensemble.scores(sample.rows, sample.index), sample.weights
     scores, weights = held_out
-    clocks = [clock.values for clock in dependence.clocks]
+    # If the file's order is the only clock, it is in `times` alone.
+    clocks = [clock.values for clock in (*dependence.clocks, dependence.times) if clock]
     record = ModelRecord(
         schema.pruned([each.features for each in members]),
         target,
