@@ -1,5 +1,7 @@
 """Where a column's new values are harder to predict, they are calibrated apart from known ones."""
 
+from pathlib import Path
+
 import numpy as np
 import onnxruntime
 import pandas as pd
@@ -68,6 +70,14 @@ def test_new_values_are_flagged_and_every_interface_agrees(request, name):
     feed = {"shop": BOTH["shop"].to_numpy(object), "offer": BOTH["offer"].to_numpy()}
     exported = onnxruntime.InferenceSession("model.onnx").run(outputs, feed)
     np.testing.assert_allclose(np.column_stack(exported), numbers, atol=1e-4)
+
+
+def test_the_intervals_of_new_values_hold_under_a_size_limit():
+    model = densefit.train(TRAINING, target="sold", max_size="40kB", **SETTINGS)
+    model.save("model")
+    assert Path("model").stat().st_size <= 40_000
+    lower, upper = densefit.load("model").predict_interval(NEW).T
+    assert NEW["sold"].between(lower, upper).mean() == pytest.approx(0.9, abs=0.05)
 
 
 def test_the_effects_of_many_columns_add_up_to_a_new_value_s_probability():

@@ -286,6 +286,12 @@ class Numbers(Target, frozen=True, tag="numbers"):
         columns = scores.astype(np.float64), is_new.astype(np.float64)
         return scores.graph.node("Concat", *columns, axis=1)
 
+    def compact(self) -> Self:
+        """A size limit leaves room for one full set of intervals, so a second one is thinned."""
+        if not self.new_value_intervals:
+            return self
+        return msgspec.structs.replace(self, new_value_intervals=self.new_value_intervals.thinned())
+
     def calibration_notices(self) -> list[str]:
         if not self.intervals:
             return [

@@ -142,6 +142,19 @@ class PredictionIntervals(msgspec.Struct, frozen=True):
         """For each target, whether it had enough labels to calibrate on."""
         return np.isfinite(self.conformity_scores[0])
 
+    def thinned(self) -> Self:
+        """A smaller copy, which keeps only the scores of whole percentages."""
+        assert self.signed_scores is not None
+        count = len(self.conformity_scores)
+        if count < 100:
+            return self
+        places = np.arange(1, 100) * (count + 1) // 100 - 1
+        return msgspec.structs.replace(
+            self,
+            conformity_scores=self.conformity_scores[places],
+            signed_scores=self.signed_scores[places],
+        )
+
     def widths(
         self, widths: Widths, predictions: np.ndarray, coverage: float, widening: np.ndarray | float
     ) -> Widths:
