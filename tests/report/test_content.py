@@ -133,5 +133,7 @@ def test_regression_says_where_it_errs_and_to_which_side():
         "Predictions from 800 to 999 are too low by 20 on average."
     )
     inputs = predictions[:, None] / 100
-    scored = densefit.train(inputs, labels, hidden=(), epochs=2).evaluate(inputs, labels + 5000)
+    scored = densefit.train(inputs, labels, hidden=(), epochs=2, folds=1).evaluate(
+        inputs, labels + 5000
+    )
     assert all("too low by" in answer for _, answer in scored.mistakes(5))

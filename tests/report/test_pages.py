@@ -12,7 +12,7 @@ from PIL import Image
 import densefit
 
 MEASURE = Path(__file__).with_name("legibility.js").read_text()
-BRIEF = {"out": "run", "epochs": 8, "hidden": (16,), "threads": 1, "backend": "numpy"}
+BRIEF = {"out": "run", "epochs": 8, "hidden": (16,), "folds": 1, "threads": 1, "backend": "numpy"}
 
 
 @pytest.fixture(scope="module")

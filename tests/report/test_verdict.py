@@ -7,6 +7,7 @@ from helpers import blobs, churners, real_data, stripes
 from scipy.stats import ttest_rel
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import LinearRegression
+from sklearn.metrics import log_loss
 from sklearn.model_selection import KFold, cross_val_score
 
 import densefit
@@ -15,9 +16,10 @@ from densefit.preparation.prepare import prepare
 from densefit.report.evidence import LossComparison
 from densefit.report.target_leakage import find_target_leakage
 from densefit.settings.config import make_config
+from densefit.targets.evaluation import Subject
 
-APPROVALS = ("Fits well", "Limited by the data")
-BRIEF = {"hidden": (16,), "epochs": 30, "validation": 0.25, "refit": False, "threads": 1}
+ONE = {"folds": 1, "threads": 1}
+BRIEF = ONE | {"hidden": (16,), "epochs": 30, "validation": 0.25, "refit": False}
 
 
 @pytest.fixture(autouse=True)
@@ -41,19 +43,20 @@ def faint(seed):
 
 
 @pytest.mark.parametrize(
-    ("title", "draw", "settings"),
+    ("fault", "draw", "settings"),
     [
-        ("Underfits", rings, {"hidden": (), "bins": 0}),
-        ("Underfits", rings, {"hidden": (1,), "bins": 0}),
-        ("Underfits", rings, {"recipe": "plain", "validation": 0.2, "epochs": 3}),
-        ("Underfits", rings, {"learning_rate": 1e-5, "epochs": 10}),
+        ("underfits", rings, ONE | {"hidden": (), "bins": 0}),
+        ("underfits", rings, ONE | {"hidden": (1,), "bins": 0}),
+        ("underfits", rings, {"recipe": "plain", "validation": 0.2, "epochs": 3}),
+        ("underfits", rings, ONE | {"learning_rate": 1e-5, "epochs": 10}),
         ("Overfits", faint, {"recipe": "plain", "validation": 0.3, "epochs": 400}),
         ("Overfits", faint, {"optimiser": "lbfgs", "validation": 0.3, "calibrate": False}),
+        ("overfits", faint, {"recipe": "plain", "epochs": 400, "test": faint(2)}),
     ],
 )
-def test_a_fault_is_named_and_its_advice_helps(title, draw, settings):
+def test_a_fault_is_named_and_its_advice_helps(fault, draw, settings):
     model, verdict, advice = judged(*draw(0), **settings)
-    assert verdict.startswith(title)
+    assert fault in verdict
     assert all(getattr(model.config, name) != value for name, value in advice.items())
     better = densefit.train(*draw(0), **settings | advice)
     assert better.evaluate(*draw(1)).loss < 0.9 * model.evaluate(*draw(1)).loss
@@ -67,7 +70,7 @@ def test_a_harmful_setting_is_blamed_before_the_data(name, value, draw):
     settings = {"recipe": "plain", "validation": 0.3, "epochs": 80, "backend": "numpy"}
     settings |= {"activation": "tanh", "hidden": (16, 16), name: value}
     metrics = densefit.train(*draw(), **settings).metrics
-    assert f"Your settings are the likely cause. --{name.replace('_', '-')} " in metrics["verdict"]
+    assert f"Try --{name.replace('_', '-')} " in metrics["verdict"]
     assert "inputs could predict" not in metrics["verdict"]
     assert list(metrics["advice"]) == [name]
     better = densefit.train(*draw(), **settings | metrics["advice"]).metrics
@@ -76,23 +79,24 @@ def test_a_harmful_setting_is_blamed_before_the_data(name, value, draw):
 
 def test_noise_is_not_taken_for_underfitting():
     model, verdict, advice = judged(churners(rate=0))
-    assert verdict.startswith("Limited by the data")
+    assert verdict.startswith("Better than guessing")
     assert not advice
-    larger, new = densefit.train(churners(rate=0), hidden=(512, 512)), churners(5000, 1, rate=0)
+    larger = densefit.train(churners(rate=0), hidden=(512, 512), folds=1)
+    new = churners(5000, 1, rate=0)
     assert larger.evaluate(new).loss > 0.99 * model.evaluate(new).loss
     shuffled = blobs(600)[0], np.random.default_rng(0).integers(2, size=600)
     assert judged(*shuffled)[1].startswith("No better than guessing")
 
 
-def test_it_states_both_losses_and_which_is_lower():
+def test_it_says_which_loss_is_lower_and_the_network_has_only_one():
     points = np.random.default_rng(0).normal(size=(1500, 8))
-    model, verdict, _ = judged(points, np.sin(points.sum(axis=1)), folds=2)
+    model, verdict, _ = judged(points, np.sin(points[:, :3].sum(axis=1)), folds=2)
     assert set(model.metrics["baselines"]) == {"linear model", "gradient boosting"}
     figures = model.metrics["baselines"]["gradient boosting"]
-    losses = f"{figures['network_loss']:#.3g} against {figures['loss']:#.3g}"
-    assert f"better than gradient boosting, with a loss of {losses}." in verdict
-    assert "worse than gradient boosting" in judged(*rings(0), hidden=(), bins=0)[1]
-    assert densefit.train("moons", hidden=(), bins=0).metrics["verdict"].startswith("May underfit")
+    assert figures["network_loss"] == pytest.approx(model.metrics["validation"]["loss"])
+    gain = 1 - figures["network_loss"] / figures["loss"]
+    assert f"better than gradient boosting: its loss is {gain:.0%} lower." in verdict
+    assert "worse than gradient boosting" in judged(*rings(0), hidden=(), bins=0, **ONE)[1]
 
 
 def test_the_interval_is_paired_and_counts_a_group_once():
@@ -207,23 +211,80 @@ def test_text_is_read_by_a_baseline_or_it_is_not_compared_and_images_never_are()
     assert "A linear model and gradient boosting were not compared" in verdict
 
 
-@pytest.mark.parametrize("out", [None, True])
-@pytest.mark.parametrize("kind", ["faint", "few rows", "many classes", "one of three", "reversed"])
-def test_a_model_near_a_constant_is_not_approved(kind, out):
+@pytest.mark.parametrize(
+    ("kind", "said"),
+    [
+        ("faint", "No better than guessing"),
+        ("few rows", "No better than guessing"),
+        ("one of three", "It explains next to nothing of 'y'."),
+        ("reversed", "can be relied on only for rows like those that it was trained on"),
+        ("rare class", "no better than always answering with the majority class"),
+    ],
+)
+def test_a_model_near_a_constant_is_called_so(kind, said):
     frame, random = numbers(30 if kind == "few rows" else 600)
-    noise, settings = random.normal(size=len(frame)), {"target": "y"}
-    frame["y"] = 0.15 * frame["a"] + noise
-    if kind == "many classes":
-        frame["y"] = [f"day {n:.0f}" for n in (3 * frame["a"] + 2 * noise).clip(-4, 4)]
-    elif kind == "one of three":
+    settings = {"target": "y"}
+    frame["y"] = 0.05 * frame["a"] + random.normal(size=len(frame))
+    if kind == "one of three":
         frame["p"], frame["q"] = frame["a"] + frame["b"], frame["b"] - frame["c"]
         settings = {"target": ["p", "q", "y"]}
     elif kind == "reversed":
         frame["y"] += 3 * frame["a"]
         settings["test"] = frame.assign(a=-frame["a"])[:200]
         frame = frame[200:]
-    metrics = densefit.train(frame, out=out, folds=2, threads=1, **settings).metrics
-    assert not metrics["verdict"].startswith(APPROVALS)
+    elif kind == "rare class":
+        frame["y"] = frame["y"] + 0.3 * frame["a"] > 1.8
+    assert said in densefit.train(frame, folds=2, threads=1, **settings).metrics["verdict"]
+
+
+def test_guessing_knows_only_the_training_rows():
+    frame, random = numbers(500, columns="a")
+    frame["a"] += 3 * (frame.index >= 300)
+    frame["y"] = np.exp(frame["a"] / 2) + random.normal(0, 0.1, 500)
+    train, test = frame[:300], frame[300:]
+    model = densefit.train(train, test=test, target="y", **BRIEF)
+    model.save("model.safetensors")
+    mean_rmse = np.sqrt(np.mean((test["y"] - train["y"].mean()) ** 2))
+    median_mae = np.mean(np.abs(test["y"] - train["y"].median()))
+    for found in model.evaluations["test"], densefit.load("model.safetensors").evaluate(test):
+        assert found.summary()["baseline_rmse"] == pytest.approx(mean_rmse)
+        assert found.headline.guessing == pytest.approx(1 - mean_rmse**2 / test["y"].var(ddof=0))
+        said = found.findings(Subject())[1]
+        assert float(said.split()[-1][:-1]) == pytest.approx(median_mae, rel=0.005)
+
+    train, test = (rows.assign(y=rows["a"] > 1) for rows in (train, test))
+    found = densefit.train(train, target="y", **BRIEF).evaluate(test)
+    assert found.baseline == pytest.approx(1 - test["y"].mean())
+    oracle = log_loss(test["y"], np.full(200, train["y"].mean()))
+    assert found.guessing_losses.mean() == pytest.approx(oracle)
+
+
+def test_a_short_series_is_compared_with_its_past_and_does_not_underfit():
+    frame, random = numbers(50, columns="a")
+    frame["day"] = pd.date_range("2024-01-01", periods=50)
+    frame["y"] = np.arange(50) / 2 + frame["a"] + random.normal(0, 0.3, 50)
+    model, verdict, advice = judged(frame, target="y", threads=1)
+    errors = [later.labels - past.labels.mean() for past, later in model.held_out.splits]
+    expected = np.sqrt(np.mean(np.concatenate(errors) ** 2))
+    assert model.metrics["validation"]["baseline_rmse"] == pytest.approx(expected)
+    assert model.metrics["train"]["r2"] > 0.98
+    assert "underfits" not in verdict
+    assert not advice
+
+
+def test_known_and_new_values_are_given_side_by_side():
+    frame, random = numbers(1200, columns="a")
+    shops = random.integers(60, size=1200)
+    frame["shop"] = [f"s{shop}" for shop in shops]
+    frame["y"] = 3 * random.normal(size=60)[shops] + random.normal(size=1200)
+    metrics = densefit.train(frame, target="y", **BRIEF).metrics
+    known = metrics["validation"]["r2"]
+    new = metrics["split"]["others"]["new entities"]["r2"]
+    assert metrics["verdict"].startswith("Better than guessing")
+    assert (
+        f"R² {known:.3f} for known values of 'shop', and R² {new:.3f} for new ones. For new ones, "
+        "that is not clearly better than guessing."
+    ) in metrics["verdict"]
 
 
 def test_importance_follows_the_rows_that_have_weight():
@@ -251,6 +312,8 @@ def test_an_honest_strong_predictor_is_not_accused(seed):
         frame.assign(y=a + 0.05 * noise),
         frame.assign(y=a + 0.2 * noise, b=a + 1.5 * b),
         frame.assign(y=a > 0),
+        frame.assign(y=a > 0, a=(1e3 * a).round()),
+        frame.assign(y=a > 0, a=(1e6 * a).round()),
         frame.assign(y=noise > 0, a=a + 9 * (noise > 0), b=b + (noise > 0)),
         frame.assign(y=a.clip(0) * (5 + noise), a=a.clip(0)),
         frame.assign(y=0.3 * np.arange(800) + 20 * b + noise, date=days),
@@ -293,7 +356,7 @@ def test_two_leaks_raise_a_warning_in_python():
 def test_a_rare_class_is_pointed_to_a_threshold_once():
     rare, new = churners(4000, rate=-4), churners(8000, seed=1, rate=-4)
     model, verdict, advice = judged(rare, folds=2)
-    assert verdict.startswith("Misses a rare class")
+    assert "A lower threshold finds more of them" in verdict
     assert model.evaluate(new).recall[0] < 0.3
     better, verdict, _ = judged(rare, folds=2, **advice)
     assert better.evaluate(new).recall[0] > 0.8
@@ -304,13 +367,13 @@ def test_a_leak_is_named_and_leaving_it_out_helps_where_it_is_absent():
     frame, new = churners(), churners(seed=1).assign(refund=0.0)
     frame["refund"] = (frame["left"] == "gone") * np.random.default_rng(0).uniform(5, 50, 1500)
     model, verdict, advice = judged(frame, target="left", folds=2)
-    assert verdict.startswith("One column gives the answer")
+    assert verdict.startswith("Likely target leakage")
     better = densefit.train(frame, target="left", folds=2, **advice)
     assert better.evaluate(new).loss < model.evaluate(new).loss / 1.5
 
 
-def test_a_clean_problem_fits_well_and_one_with_no_held_out_rows_is_untested():
-    assert judged(*blobs(1000))[1].startswith("Fits well")
+def test_a_clean_problem_has_no_fault_and_one_with_no_held_out_rows_is_untested():
+    assert judged(*blobs(1000))[1].startswith("Better than guessing")
     assert judged(*blobs(), validation=0)[1].startswith("Not tested")
 
 
@@ -318,11 +381,11 @@ def test_class_weights_are_no_reason_for_alarm_and_are_not_advised():
     _, verdict, advice = judged(
         real_data("tables/mammography.csv"), class_weight="balanced", folds=2
     )
-    assert "guessing" not in verdict
+    assert not verdict.startswith("No better than guessing")
     assert "bias the probabilities" in verdict
     assert advice == {"class_weight": "equal", "decide": "f1"}
 
 
 def test_titanic_does_not_underfit():
     _, verdict, advice = judged(real_data("tables/titanic.csv"), target="Survived")
-    assert (verdict.partition(".")[0], advice) == ("Limited by the data", {})
+    assert (verdict.partition(".")[0], advice) == ("Better than guessing", {})

@@ -1,13 +1,13 @@
 """Comparing the network with a linear model and gradient boosting, on equal terms or not at all.
 
-A baseline gets the network's splits, rows, weights and columns, and is stopped early and calibrated
-on the same rows as the network. To save time it may be fitted on fewer of the folds, but never on
-fewer rows or with fewer rounds.
+A baseline gets the network's splits, rows, weights and columns, and is calibrated on the same rows.
+To save time it may be fitted on fewer of the folds, but never on fewer rows or with fewer rounds.
 """
 
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 
 from densefit.backends.engine import step_work
 from densefit.preparation.dataset import Dataset, Part, Split
-from densefit.report.evidence import Baseline, Comparison, HeldOutRows
+from densefit.report.evidence import Baseline, Comparison
 from densefit.report.learners import (
     Boosting,
     LabelledRows,
@@ -27,19 +27,20 @@ from densefit.report.learners import (
 )
 from densefit.support.forks import openmp_threads
 from densefit.targets.cross_fitting import random_group_folds
-from densefit.targets.target import ClassWeight, Target
+from densefit.targets.target import ClassWeight
 from densefit.training.fit import TrainedModel
 
 # Times are estimated seconds on one ordinary core, and are never read from a clock.
 _WORK_IN_A_SECOND = 1.5e11
 _LEAST_BUDGET = 12.0
 _LEAST_FOR_MORE_FOLDS = 2.0
+# Tuning on fewer scored rows would flatter a baseline's loss by several percent.
+_ROWS_TO_TUNE_AND_SCORE = 1000
 _CELLS_FOR_A_THREAD = 500_000  # With fewer, threads spend longer waiting than working.
 
 
-def compare_with_baselines(
-    model: TrainedModel, dataset: Dataset, held_rows: HeldOutRows
-) -> Comparison:
+def compare_with_baselines(model: TrainedModel, dataset: Dataset, part: str) -> Comparison:
+    """Fit the baselines, and score them on the rows of `part`: "test" or "validation"."""
     baselines, absent = [], {}
     threads = len(dataset.train) * dataset.train.rows.width // _CELLS_FOR_A_THREAD
     with (
@@ -52,9 +53,7 @@ def compare_with_baselines(
                 continue
             run = _BaselineRun(kind, model, dataset)
             try:
-                baselines.append(
-                    run.on_test_rows(held_rows) if held_rows.name == "test" else run.on_folds()
-                )
+                baselines.append(run.on_test_rows() if part == "test" else run.on_folds())
             except OverBudgetError:
                 absent[kind.name] = "a full fit would take too long"
     return Comparison(baselines, absent)
@@ -78,49 +77,62 @@ class _BaselineRun:
         """Compare on the validation rows of as many folds as the time allows."""
         held_out = self.model.held_out
         assert held_out
-        fitted = [self._validate(held_out.splits[0])]
+        fitted = [self._validate(0)]
         seconds = max(_LEAST_FOR_MORE_FOLDS, self.run_seconds / 2)
         with suppress(OverBudgetError):
-            for split in held_out.splits[1:]:
+            for place in range(1, len(held_out.splits)):
                 if self.budget.spent * (1 + 1 / len(fitted)) > seconds:
                     break
-                fitted.append(self._validate(split))
-        chosen = (held_out.folds < len(fitted)) & self.target.is_known(held_out.part.labels)
-        part, weights = held_out.part[chosen], held_out.training_weights[chosen]
-        scores, rows = (
-            np.concatenate([each for each, _ in fitted]),
-            (part.labels, weights, part.groups),
+                fitted.append(self._validate(place))
+        network = held_out.restricted_to(held_out.folds < len(fitted))
+        # The baseline is calibrated and scored by the same code as the network.
+        own = replace(
+            network, scores=np.concatenate(fitted), uncalibrated=self.target, inherited=None
         )
-        evaluation = self._calibrated([each for _, each in fitted]).evaluate(scores, *rows)
-        network_evaluation = self.model.record.target.evaluate(held_out.scores[chosen], *rows)
         return Baseline(
-            self.kind.name, evaluation, network_evaluation, weights, part.groups, len(fitted)
+            self.kind.name,
+            own.evaluate(self.model.record.target),
+            network.evaluate(self.model.record.target),
+            network.training_weights,
+            len(fitted),
         )
 
-    def on_test_rows(self, held_rows: HeldOutRows) -> Baseline:
+    def on_test_rows(self) -> Baseline:
         """Tune on one split, then fit all the training rows with the settings that it chose."""
-        held_out, whole, test = self.model.held_out, self.dataset.labelled, held_rows.part
+        held_out = self.model.held_out
+        whole = self.dataset.labelled
+        test = self.dataset.test
+        assert test
         settings, calibration = self._tune(self.dataset.splits[0] if held_out else _split(whole))
         if held_out and held_out.calibrates and self._inner_split(held_out.splits[-1]):
-            _, calibration = self._validate(held_out.splits[-1])
+            # The network was calibrated on the rows of the harder split.
+            _, held = self._weighted(held_out.splits[-1])
+            calibration = _Scored(self._validate(-1), held.labels, held.weights)
         scores = self._refit(whole, settings, test)
-        evaluation = self._calibrated([calibration]).evaluate(
-            scores, test.labels, test.weights, test.groups
-        )
+        target = self.target.temperature_scaled(*calibration)
+        factors = target.row_factors(self._class_weight, test.labels, (whole.labels, whole.weights))
         return Baseline(
-            self.kind.name, evaluation, held_rows.evaluation, test.weights, test.groups, None
+            self.kind.name,
+            target.evaluate(scores, test.labels, test.weights, test.groups),
+            self.model.evaluations["test"],
+            test.weights * factors,
+            None,
         )
 
-    def _validate(self, split: Split) -> tuple[np.ndarray, _Scored]:
-        """Return the baseline's scores for a split's validation rows, and those to calibrate on."""
-        if not (inner := self._inner_split(split)):
-            _, tuned = self._tune(split)
-            return tuned.scores, tuned
-        settings, tuned = self._tune(inner)
-        _, held = self._weighted(split)
-        scored = _Scored(self._refit(inner.train, settings, held), held.labels, held.weights)
+    def _validate(self, place: int) -> np.ndarray:
+        """The baseline's scores for the validation rows of the split at this place."""
         assert self.model.held_out
-        return scored.scores, scored if self.model.held_out.calibrates else tuned
+        splits = self.model.held_out.splits
+        split = splits[place]
+        _, held = self._weighted(split)
+        if inner := self._inner_split(split):
+            settings, _ = self._tune(inner)
+            return self._refit(inner.train, settings, held)
+        if len(held) >= _ROWS_TO_TUNE_AND_SCORE:
+            _, tuned = self._tune(split)
+            return tuned.scores
+        settings, _ = self._tune(splits[place - 1] if len(splits) > 1 else _split(split.train))
+        return self._refit(split.train, settings, held)
 
     def _inner_split(self, split: Split) -> Split | None:
         """Under nested validation, the split on which the network stopped early; else None."""
@@ -140,9 +152,6 @@ class _BaselineRun:
         learner = self.kind(self.dataset, train, held, self.budget)
         refitter = _Refitter(learner, train.weights, iter(settings))
         return self.target.baseline_scores(refitter, train.labels)
-
-    def _calibrated(self, scored: list[_Scored]) -> Target:
-        return self.target.temperature_scaled(*map(np.concatenate, zip(*scored)))
 
     def _weighted(self, split: Split) -> tuple[Part, Part]:
         """Apply class weights, and drop validation rows of classes that the model lacks."""
@@ -213,7 +222,7 @@ class _Refitter(_LearnerAdapter):
 
 
 def _split(part: Part) -> Split:
-    """Hold out a fifth of the groups, to tune on when the run itself held no rows out."""
+    """Hold out a fifth of the groups, to tune on when the run has no other rows for that."""
     is_held = random_group_folds(part.groups, 5) == 0
     return Split(part[~is_held], part[is_held])
 

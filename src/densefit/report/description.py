@@ -16,12 +16,13 @@ _FEATURES = {
 
 def describe_config(config: Config) -> list[str]:
     """Summarise a resolved config, in which the recipe has filled every open setting."""
+    title = "First design" if config.members else "Network"
     lines = [
-        f"Network: {_describe_network(config)}",
+        f"{title}: {_describe_network(config)}",
         f"Training plan: {'up to ' * bool(config.patience)}{driver_of(config).describe()}",
     ]
     if (folds := config.folds or 1) > 1:
-        lines.append(f"Cross-validation: {folds} folds, whose networks are averaged")
+        lines.append(f"Averaging: each of {folds} folds trains its own networks")
     if kinds := list(dict.fromkeys(config.members or ())):
         lines.append(
             f"Ensemble: these designs also train, and stay if they help: {', '.join(kinds)}"

@@ -1,23 +1,25 @@
-"""The measurements behind a verdict: comparisons of held-out losses, and the training curve."""
+"""The measurements behind a verdict: the network's held-out loss against those of other models."""
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Self, cast
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
-from densefit.model.history import HistoryEntry
-from densefit.preparation.dataset import Part
-from densefit.targets.evaluation import Evaluation, Score, finite
-from densefit.targets.label_set_evaluation import LabelSetEvaluation
+from densefit.targets.class_evaluation import ClassEvaluation
+from densefit.targets.evaluation import Evaluation, finite
 from densefit.targets.uncertainty import mean_interval
 
-LINEAR, BOOSTING = "a linear model", "gradient boosting"
+LINEAR = "a linear model"
+BOOSTING = "gradient boosting"
 
+# A score must clear that of guessing by this share of the way to a perfect one.
+_LEAST_SKILL = 0.05
 # A baseline's advantage matters only if it exceeds these fractions of its own loss and of a
 # constant prediction's. Without the second, two nearly perfect models could differ by a large
 # factor while giving almost the same predictions.
-_SHARE_OF_BASELINE, _SHARE_OF_CONSTANT = 0.02, 0.0025
+_SHARE_OF_BASELINE = 0.02
+_SHARE_OF_CONSTANT = 0.0025
 
 
 class LossComparison(NamedTuple):
@@ -34,65 +36,54 @@ class LossComparison(NamedTuple):
 
     @classmethod
     def of(
-        cls, loss: np.ndarray, reference: np.ndarray, weights: np.ndarray, groups: np.ndarray
+        cls,
+        losses: np.ndarray,
+        references: np.ndarray,
+        weights: np.ndarray,
+        groups: np.ndarray | None,
     ) -> Self:
         """Compare two losses for each row. Rows whose first loss is NaN are left out."""
-        known = ~np.isnan(loss)
-        loss, reference, weights, groups = (
-            each[known] for each in (loss, reference, weights, groups)
+        known = ~np.isnan(losses)
+        weights = weights[known]
+        groups = None if groups is None else groups[known]
+        _, low, high = mean_interval(references[known] - losses[known], weights, groups)
+        loss = float(np.average(losses[known], weights=weights))
+        reference = float(np.average(references[known], weights=weights))
+        return cls(loss, reference, low, high)
+
+    @classmethod
+    def with_guessing(cls, evaluation: Evaluation) -> Self:
+        return cls.of(
+            evaluation.row_losses,
+            evaluation.guessing_losses,
+            evaluation.row_weights,
+            evaluation.groups,
         )
-        _, low, high = mean_interval(reference - loss, weights, groups)
-        mean, reference_mean = (
-            float(np.average(each, weights=weights)) for each in (loss, reference)
-        )
-        return cls(mean, reference_mean, low, high)
 
     @property
-    def share(self) -> float:
+    def gain(self) -> float:
         """The fraction of the reference's loss that the first model removes."""
         return (self.reference - self.loss) / (self.reference + 1e-300)
 
-
-class SkillScore(NamedTuple):
-    """A metric rescaled so that a constant prediction gets 0 and a perfect one gets 1.
-
-    `low` is the lower end of its 95% confidence interval.
-    """
-
-    value: float
-    low: float
-
-    @classmethod
-    def of(cls, score: Score) -> Self:
-        headroom = max(1 - score.guessing, 1e-12)
-        return cls(
-            (score.value - score.guessing) / headroom, (score.low - score.guessing) / headroom
-        )
+    def describe(self) -> str:
+        """How the first loss stands to the reference, as in "12% lower"."""
+        size = abs(self.gain)
+        if self.gain < -1:
+            return f"{self.loss / (self.reference + 1e-300):.3g} times as high"
+        digits = 0 if 0.1 <= size < 0.99 else 1
+        return f"{size:.{digits}%} {'lower' if self.gain > 0 else 'higher'}"
 
 
-def weak_targets(evaluation: Evaluation, least_skill: float) -> list[str]:
-    """The names of the targets or labels with less skill than this, which a mean could hide."""
-    if isinstance(evaluation, LabelSetEvaluation):
-        skills = {name: 2 * each["roc_auc"] - 1 for name, each in evaluation.by_label.items()}
+def beats_guessing(evaluation: Evaluation) -> bool:
+    """Whether a model is better than a constant, by more than chance explains."""
+    if LossComparison.with_guessing(evaluation).low > 0:
+        return True
+    # Class weights or overconfidence can spoil the loss of a model that ranks rows well.
+    if isinstance(evaluation, ClassEvaluation):
+        score = evaluation.scores["roc_auc"]
     else:
-        targets = cast(dict[str, dict[str, float]], evaluation.summary().get("targets", {}))
-        # A constant target has no R², but is predicted without error.
-        skills = {name: each["r2"] or 0.0 for name, each in targets.items() if each["rmse"]}
-    return [name for name, skill in skills.items() if skill < least_skill]
-
-
-class HeldOutRows(NamedTuple):
-    """The rows that a verdict is based on. Their weights include any class weights."""
-
-    name: str  # "validation" or "test".
-    part: Part
-    evaluation: Evaluation
-
-    @property
-    def skill(self) -> LossComparison:
-        """The network's loss compared with that of the best constant prediction."""
-        losses = self.evaluation.row_losses, self.evaluation.guessing_losses
-        return LossComparison.of(*losses, self.part.weights, self.part.groups)
+        score = evaluation.headline
+    return score.low > score.guessing + _LEAST_SKILL * (1 - score.guessing)
 
 
 @dataclass(frozen=True)
@@ -102,53 +93,55 @@ class Baseline:
     name: str
     evaluation: Evaluation
     network_evaluation: Evaluation
-    weights: np.ndarray
-    groups: np.ndarray
+    weights: np.ndarray  # They include the class weights that both models were trained with.
     folds: int | None  # How many splits those rows come from, or None if they are the test rows.
 
     @cached_property
-    def skill(self) -> LossComparison:
-        """The baseline's loss compared with that of the best constant prediction."""
-        return LossComparison.of(
-            self.evaluation.row_losses,
-            self.network_evaluation.guessing_losses,
-            self.weights,
-            self.groups,
-        )
+    def _against_guessing(self) -> LossComparison:
+        return self._compare(self.evaluation.row_losses, self.network_evaluation.guessing_losses)
 
     @property
     def is_constant(self) -> bool:
         """Whether the baseline is no better than a constant, which then replaces it."""
-        return not self.skill.share > 0
+        return not self._against_guessing.gain > 0
 
     @cached_property
     def paired_losses(self) -> LossComparison:
         """The network's loss compared with the baseline's."""
-        losses = (
-            self.network_evaluation.guessing_losses
-            if self.is_constant
-            else self.evaluation.row_losses
-        )
-        return LossComparison.of(
-            self.network_evaluation.row_losses, losses, self.weights, self.groups
-        )
+        network = self.network_evaluation
+        references = network.guessing_losses if self.is_constant else self.evaluation.row_losses
+        return self._compare(network.row_losses, references)
 
     @property
-    def better(self) -> str | None:
+    def better(self) -> Literal["network", "baseline"] | None:
         """Which model has the lower loss, or None if chance could explain the difference."""
-        return (
-            "network"
-            if self.paired_losses.low > 0
-            else "baseline"
-            if self.paired_losses.high < 0
-            else None
-        )
+        if self.paired_losses.low > 0:
+            return "network"
+        if self.paired_losses.high < 0:
+            return "baseline"
+        return None
 
     @property
     def wins(self) -> bool:
         """Whether the baseline is better, and by enough to matter."""
-        is_sure = -self.paired_losses.high > _SHARE_OF_CONSTANT * self.skill.reference
-        return is_sure and -self.paired_losses.share > _SHARE_OF_BASELINE and not self.is_constant
+        least_lead = -self.paired_losses.high
+        return (
+            least_lead > _SHARE_OF_CONSTANT * self._against_guessing.reference
+            and -self.paired_losses.gain > _SHARE_OF_BASELINE
+            and beats_guessing(self.evaluation)
+        )
+
+    def describe(self) -> str:
+        name = self.name
+        preface = ""
+        if self.is_constant:
+            preface = f"{name.capitalize()} does no better than a constant. "
+            name = "a constant"
+        if not self.better:
+            return f"{preface}The network does not clearly differ from {name}."
+        side = "better" if self.better == "network" else "worse"
+        difference = self.paired_losses.describe()
+        return f"{preface}The network is {side} than {name}: its loss is {difference}."
 
     def figures(self) -> dict[str, object]:
         """This baseline's entry in metrics.json."""
@@ -162,6 +155,9 @@ class Baseline:
             "folds": self.folds,
         }
 
+    def _compare(self, losses: np.ndarray, references: np.ndarray) -> LossComparison:
+        return LossComparison.of(losses, references, self.weights, self.network_evaluation.groups)
+
 
 class Comparison(NamedTuple):
     """The baselines that were compared with the network, and those that were not."""
@@ -173,19 +169,17 @@ class Comparison(NamedTuple):
     def none(cls, reason: str) -> Self:
         return cls([], dict.fromkeys((LINEAR, BOOSTING), reason))
 
+    @property
+    def winner(self) -> Baseline | None:
+        """The baseline that beats the network by most, if any does."""
+        winners = [baseline for baseline in self.baselines if baseline.wins]
+        return min(winners, key=lambda baseline: baseline.paired_losses.gain, default=None)
 
-class LossTrend(NamedTuple):
-    """How the validation loss moved during training, in fractions of its lowest value."""
-
-    rise: float  # From the lowest loss to that of the weights that were kept.
-    late_fall: float  # The improvement during the second half of the run.
-    is_past_best: bool  # Whether training went on well after the lowest loss.
-
-    @classmethod
-    def of(cls, history: list[HistoryEntry], kept: HistoryEntry | None) -> Self:
-        losses = np.array([c.validation_loss for c in history if c.validation_loss is not None])
-        if len(losses) < 2 or not kept or kept.validation_loss is None:
-            return cls(0.0, np.inf, False)
-        best, middle = float(losses.min()) + 1e-12, float(losses[: (len(losses) + 1) // 2].min())
-        is_past_best = losses.argmin() < 0.7 * len(losses) and losses[-1] > 1.005 * best
-        return cls(kept.validation_loss / best - 1, middle / best - 1, bool(is_past_best))
+    def describe(self) -> str:
+        sentences = [baseline.describe() for baseline in self.baselines]
+        for reason in dict.fromkeys(self.absent.values()):
+            names = [name for name, why in self.absent.items() if why == reason]
+            verb = "were" if len(names) > 1 else "was"
+            subject = " and ".join(names).capitalize()
+            sentences.append(f"{subject} {verb} not compared, because {reason}.")
+        return " ".join(sentences)

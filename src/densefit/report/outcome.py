@@ -1,15 +1,15 @@
 """Everything that is reported about a finished run, each part computed when first needed."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import msgspec
 
 from densefit.model.training_summary import SCORED_PARTS
-from densefit.preparation.dataset import Dataset, Part, Split
-from densefit.report.evidence import Comparison, HeldOutRows
+from densefit.preparation.dataset import Dataset, Part
+from densefit.report.evidence import Comparison
 from densefit.report.verdict import Verdict, reach_verdict
 from densefit.targets.evaluation import Evaluation
 from densefit.training.fit import TrainedModel
@@ -55,28 +55,18 @@ class Outcome:
     def evaluation(self) -> Evaluation:
         return self.model.evaluations[self.reported_part]
 
-    @cached_property
-    def held_rows(self) -> HeldOutRows | None:
-        """The verdict's rows: the test rows if they can be scored, else the validation rows."""
-        model, test, held_out = self.model, self.dataset.test, self.model.held_out
-        if test and not model.evaluations["test"].unscorable_reason:
-            if (class_weight := model.config.class_weight or "equal") == "equal":
-                return HeldOutRows("test", test, model.evaluations["test"])
-            _, test = Split(self.dataset.labelled, test).weighted(self.dataset.target, class_weight)
-            assert test
-            return HeldOutRows("test", test, model.score_part(test))
-        if (
-            held_out
-            and not (evaluation := model.validate(with_class_weights=True)).unscorable_reason
-        ):
-            part = replace(held_out.part, weights=held_out.training_weights)
-            return HeldOutRows("validation", part, evaluation)
+    @property
+    def judged_part(self) -> str | None:
+        """The verdict's rows: "test" if they can be scored, else "validation" if those can."""
+        for part in ("test", "validation"):
+            if part in self.parts and not self.model.evaluations[part].unscorable_reason:
+                return part
         return None
 
     @cached_property
     def comparison(self) -> Comparison:
         """Fit the baselines and compare them with the network, or give the reason not to."""
-        if not self.held_rows:
+        if not self.judged_part:
             return Comparison.none("no held-out rows could judge them")
         if not self.dataset.schema.column_names:
             return Comparison.none("they are no fair match for a network on images")
@@ -92,11 +82,11 @@ class Outcome:
             return Comparison.none("they are fitted only for a report")
         from densefit.report.baselines import compare_with_baselines
 
-        return compare_with_baselines(self.model, self.dataset, self.held_rows)
+        return compare_with_baselines(self.model, self.dataset, self.judged_part)
 
     @cached_property
     def verdict(self) -> Verdict:
-        return reach_verdict(self.model, self.dataset, self.held_rows, self.comparison)
+        return reach_verdict(self.model, self.dataset, self.judged_part, self.comparison)
 
     def metrics(self) -> dict[str, object]:
         """The content of metrics.json."""
@@ -116,6 +106,6 @@ class Outcome:
             "seconds": model.seconds,
             "epochs": model.history[-1].epoch if model.history else 0,
             "split": model.split_summary,
-            "folds": len(self.dataset.splits),
+            "folds": len(self.dataset.for_training().splits),
             "parameters": sum(network.architecture.parameter_count for network in model.networks),
         }

@@ -20,7 +20,7 @@ from densefit.report.outcome import PLOT_WIDTH, Figure, Section
 from densefit.settings.config import spell
 from densefit.support.files import write_file
 from densefit.support.progress import printable
-from densefit.targets.evaluation import format_loss, percent
+from densefit.targets.evaluation import percent
 
 _INK, _PAPER = "#0f172a", "#ffffff"
 _STYLE = matplotlib.RcParams(
@@ -57,7 +57,6 @@ def render_page(kind: str, name: str, **variables: object) -> str:
     environment.filters |= {
         "svg": _svg_data_url,
         "percent": percent,
-        "loss": format_loss,
         "spell": spell,
         "printable": printable,
     }

@@ -1,10 +1,11 @@
 """Target leakage: columns that seem to have been filled in after the outcome.
 
 Predicting the target well is no evidence of that, since an honest column may do so too. A column
-is named only if it also looks like a consequence of the target, in one of two ways:
+is named only if it also looks like a consequence of the target, in one of three ways:
 
 - It is empty, or holds a placeholder, unless the row has one particular outcome.
 - It is a noisy copy: the other columns are related to it only through the target.
+- It numbers the rows, which were in the order of their classes at the time.
 """
 
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ _NEARLY_EXACT, _NEARLY_ALL, _MOST, _MUCH, _SOME = 0.99, 0.9, 0.8, 0.4, 0.05
 _MOST_EXCEPTIONS = 0.05  # The other outcome's rate in filled rows, over its rate in all rows.
 _BEYOND_CHANCE = 3.0  # In standard errors.
 _NEIGHBOURS = 3  # How many rows on each side are averaged where few rows share a value.
+_EXPECTED_TIES = 5  # If measurements would tie this often, numbers that never do are a counter.
 
 
 def find_target_leakage(dataset: Dataset) -> list[str] | None:
@@ -41,6 +43,7 @@ def find_target_leakage(dataset: Dataset) -> list[str] | None:
         target = _Target(values, part.weights / part.weights.sum(), halves)
         if np.count_nonzero(target.is_unusual) >= _FEWEST_ROWS / 2:
             found |= target.leaks(columns)
+            found |= target.revealing_counters(columns)
     return [schema.column_names[index] for index in sorted(found)] or None
 
 
@@ -52,6 +55,7 @@ class _Column:
     ranks: np.ndarray  # Each cell's position among the column's distinct values.
     is_blank: np.ndarray
     is_placeholder: np.ndarray  # The commonest value of a column with many, such as a fee of 0.
+    is_counter: bool
 
     @classmethod
     def of(cls, dataset: Dataset, index: int, kind: str, cells: np.ndarray) -> "_Column":
@@ -61,11 +65,20 @@ class _Column:
             common = np.argsort(-counts)[:3]
             blanks = common[list(map(is_missing, dataset.schema.spell(index, values[common])))]
             is_blank = np.isin(ranks, blanks)
-        return cls(kind, ranks, is_blank, is_placeholder & (kind != "category" and len(values) > 2))
+        is_placeholder &= kind != "category" and len(values) > 2
+        return cls(kind, ranks, is_blank, is_placeholder, kind == "number" and _is_counter(cells))
 
     @property
     def is_discrete(self) -> bool:
         return self.kind == "category" or self.ranks.max() < 2
+
+
+def _is_counter(cells: np.ndarray) -> bool:
+    """Whether these are whole numbers that never repeat, though they lie close together."""
+    if len(np.unique(cells)) < len(cells) or (cells != cells.round()).any():
+        return False
+    pairs = len(cells) ** 2 / 2
+    return bool(pairs / np.ptp(cells) > _EXPECTED_TIES)
 
 
 @dataclass(frozen=True)
@@ -82,19 +95,32 @@ class _Target:
         distinct, counts = np.unique(self.values, return_counts=True)
         return self.values != distinct[counts.argmax()]
 
+    @cached_property
+    def is_class(self) -> bool:
+        return len(np.unique(self.values)) == 2
+
+    def revealing_counters(self, columns: list[_Column]) -> set[int]:
+        """The counters that give the class. One may honestly explain a number, such as wear."""
+        return {
+            index
+            for index, column in enumerate(columns)
+            if self.is_class
+            and column.is_counter
+            and self._explained(self._residuals(self.values, column.ranks)) > _MOST
+        }
+
     def leaks(self, columns: list[_Column]) -> set[int]:
-        """The indices of the columns that leak this target."""
-        is_class = len(np.unique(self.values)) == 2
+        """The indices of the columns that were filled in later, or are noisy copies."""
         filled_later, strong = {}, {}
         for index, column in enumerate(columns):
             # A placeholder is suspicious only for classes. For a numeric target a zero can be a
             # real cause: if nothing was sold, nothing was earned.
-            empties = [column.is_blank, *[column.is_placeholder] * is_class]
+            empties = [column.is_blank, *[column.is_placeholder] * self.is_class]
             if (explained := max(map(self._explained_by_missingness, empties))) > _MUCH:
                 filled_later[index] = explained
             # Only some columns can be noisy copies. A date or a text is not one, and a continuous
             # measurement may legitimately separate two classes.
-            elif column.kind not in ("date", "text") and (column.is_discrete or not is_class):
+            elif column.kind not in ("date", "text") and (column.is_discrete or not self.is_class):
                 residuals = self._residuals(self.values, column.ranks)
                 if (explained := self._explained(residuals)) > _NEARLY_ALL:
                     strong[index] = explained
