@@ -28,7 +28,7 @@ def test_ranges_lists_and_constants():
         "hidden": [(4,), (4, 4)],
         "activation": "tanh",
     }
-    result = densefit.search(*blobs(), space=space, trials=8, epochs=4, out="study")
+    result = densefit.search(*blobs(), space=space, trials=8, epochs=4, folds=1, out="study")
     for settings in (trial.settings for trial in result.trials):
         assert 1e-3 <= settings["learning_rate"] <= 0.1
         assert settings["batch_size"] in range(20, 61)
@@ -46,10 +46,10 @@ def test_ranges_lists_and_constants():
 
 @pytest.mark.parametrize("data", [(people(),), stripes()])
 def test_the_default_space_starts_from_the_recipe_and_respects_the_user(data):
-    result = densefit.search(*data, trials=3, epochs=2, activation="tanh", threads=1)
+    result = densefit.search(*data, trials=3, epochs=2, activation="tanh", folds=1, threads=1)
     assert (
         result.trials[0].settings["learning_rate"]
-        == densefit.train(*data, epochs=2).config.learning_rate
+        == densefit.train(*data, epochs=2, folds=1).config.learning_rate
     )
     assert {trial.config.activation for trial in result.trials} == {"tanh"}
 
@@ -71,7 +71,7 @@ def test_variations_on_the_command_line():
 )
 def test_impossible_spaces(space, cause):
     with pytest.raises(DensefitError, match=cause):
-        densefit.search("moons", space=space, trials=2, epochs=1)
+        densefit.search("moons", space=space, trials=2, epochs=1, folds=1)
 
 
 def test_a_diverged_trial_fails_alone():
@@ -82,6 +82,7 @@ def test_a_diverged_trial_fails_alone():
         sampler="random",
         epochs=1,
         hidden=8,
+        folds=1,
     )
     assert {(t.settings["learning_rate"], t.state) for t in result.trials} == {
         (0.01, "complete"),
@@ -111,6 +112,8 @@ def test_the_same_command_carries_on_after_a_signal(number):
         150,
         "--hidden",
         32,
+        "--folds",
+        1,
         "--no-prune",
         "--no-report",
     )
@@ -129,9 +132,9 @@ def test_the_same_command_carries_on_after_a_signal(number):
 
 
 def test_a_study_is_not_mixed_with_another():
-    densefit.search(*blobs(), trials=1, epochs=1, out="study", report=False)
+    densefit.search(*blobs(), trials=1, epochs=1, folds=1, out="study", report=False)
     with pytest.raises(DensefitError, match="other data, settings or ranges"):
-        densefit.search(*blobs(seed=1), trials=2, epochs=1, out="study")
+        densefit.search(*blobs(seed=1), trials=2, epochs=1, folds=1, out="study")
     assert len(stored_trials()) == 1
 
 
@@ -199,6 +202,8 @@ def test_a_cluster_that_loses_a_worker_still_gives_every_trial(cluster):
         150,
         "--hidden",
         32,
+        "--folds",
+        1,
         "--no-prune",
         "--no-report",
     )
@@ -216,7 +221,7 @@ def test_a_cluster_that_loses_a_worker_still_gives_every_trial(cluster):
     assert [trial["state"] for trial in stored_trials()] == ["complete"] * 10
     assert stored_trials()[: len(finished_before)] == finished_before
     on_cluster, at_home = (
-        densefit.curve(*blobs(), points=3, epochs=3, threads=1, cluster=each)
+        densefit.curve(*blobs(), points=3, epochs=3, folds=1, threads=1, cluster=each)
         for each in (address, None)
     )
     assert [point.figures() for point in on_cluster.points] == [

@@ -64,9 +64,13 @@ def test_rows_in_time_are_searched_on_the_past_and_reported_on_the_latest():
     frame.loc[start:, "y"] += 50
     second = densefit.search(frame, trials=2, **settings)
     assert [trial.loss for trial in second.trials] == [trial.loss for trial in first.trials]
-    points = densefit.curve(frame, points=3, **settings).points
-    assert points[-1].rows == start
-    assert len({point.validation_loss for point in points}) == 3
+    # The reserved rows get the answers that `train` gives them.
+    trained = densefit.train(frame, **settings | second.best.settings)
+    is_reserved = trained.held_out.part.index >= start
+    np.testing.assert_allclose(
+        second.model.evaluations["validation"].bounds,
+        np.array(trained.evaluations["validation"].bounds)[:, is_reserved],
+    )
 
 
 def test_on_noise_the_winner_is_reported_at_chance():

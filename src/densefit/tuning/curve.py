@@ -3,14 +3,13 @@
 from concurrent.futures import as_completed
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple, Unpack
+from typing import Unpack
 
 import msgspec
 import numpy as np
 
 from densefit import plots
-from densefit.model.history import HistoryEntry
-from densefit.preparation.dataset import Dataset, Part, Split
+from densefit.preparation.dataset import Dataset
 from densefit.preparation.prepare import prepare_with_validation
 from densefit.recipes import resolve_machine
 from densefit.report.outcome import Figure, Section
@@ -24,30 +23,11 @@ from densefit.settings.specs import Descent, piece_of, steps_per_epoch
 from densefit.support.errors import DensefitError
 from densefit.support.files import PathLike
 from densefit.support.progress import progress_bar
-from densefit.targets.evaluation import SCORE_TITLES, decimals, percent
-from densefit.targets.target import Target
 from densefit.training.fit import TrainedModel, fit
 from densefit.training.hooks import CustomComponents
 from densefit.training.workers import CancellationObserver, JobContext, open_workers
-from densefit.tuning.nested_validation import single_split
-
-
-class CurvePoint(NamedTuple):
-    """The training and validation results for one size of training set."""
-
-    rows: int
-    training_loss: float
-    validation_loss: float
-    training_score: float
-    validation_score: float
-    history: list[HistoryEntry]
-    score_name: str = "accuracy"
-
-    def figures(self) -> dict[str, float]:
-        """The numbers by column name, with the score named after its metric."""
-        return {
-            name.replace("score", self.score_name): v for name, v in zip(self._fields, self[:5])
-        }
+from densefit.tuning.curve_reading import CurvePoint, Measured, interpret_curve
+from densefit.tuning.subsets import with_fewer_rows
 
 
 @dataclass(frozen=True)
@@ -85,7 +65,7 @@ def curve(
     progress: bool = True,
     **keywords: Unpack[Settings],
 ) -> CurveResult:
-    """Draw a learning curve, by training the same network on more and more of the rows.
+    """Draw a learning curve, by training the same model on more and more of the rows.
 
     The arguments that are not listed here are those of `densefit.train`.
 
@@ -95,19 +75,13 @@ def curve(
         convergence: Whether the report also plots each size's training.
     """
     custom, settings = CustomComponents.part_from(keywords)
-    base = make_config(config, **settings | custom.settings)
-    if (base.folds or 1) > 1:
-        raise DensefitError("a curve trains one network at each size, so it has no folds")
-    base = custom.settled(msgspec.structs.replace(base, folds=1))
+    base = custom.settled(make_config(config, **settings | custom.settings))
     resolve_machine(base)
     sources = Sources(data, labels, validation_data, test, sample_weight, groups)
     destination = Destination(out, overwrite, sources.paths, config)
     destination.refuse_if_taken()
     dataset = prepare_with_validation(sources.read(base), base, sources.apart)
-    # Every size is scored on the same validation rows. The full model's nested splits are left out,
-    # since they train on other numbers of rows.
-    fixed_split = replace(dataset, splits=(single_split(dataset),), nested=())
-    rows = len(fixed_split.train)
+    rows = len(dataset.train)
     if smallest is None:
         smallest = max(2, min(rows // 4, max(2 * dataset.target.width, rows // 100)))
     if points < 2 or not 2 <= smallest < rows:
@@ -118,23 +92,23 @@ def curve(
     announce(dataset.notes, progress)
 
     with destination.open(f"{dataset.name}-curve") as folder:
-        with open_workers(
-            JobContext(fixed_split, custom), len(sizes) - 1, base.threads, cluster
-        ) as workers:
+        # The smaller sizes draw only on the rows that are in memory.
+        context = JobContext(replace(dataset, stored=None), custom)
+        with open_workers(context, len(sizes) - 1, base.threads, cluster) as workers:
             model = fit_with_progress(dataset, base, custom, progress)
-            to_train = sizes if dataset.nested else sizes[:-1]
-            jobs = [workers.submit(_run_point, model.config, size) for size in reversed(to_train)]
+            jobs = [workers.submit(_run_size, model.config, size) for size in reversed(sizes[:-1])]
             with progress_bar("Smaller sizes", progress) as show:
                 for done, _ in enumerate(as_completed(jobs), start=1):
                     show(done / len(jobs), "")
-            results = [job.result() for job in reversed(jobs)]
-        if not dataset.nested:
-            results.append(_measure(model, dataset))
-        section = _section(results, convergence)
+            measured = [job.result() for job in reversed(jobs)]
+        measured.append(_measure(model, dataset))
+        results = [size.point for size in measured]
+        reading = interpret_curve(measured, model)
+        section = _section(results, reading, convergence)
         conclude(model, dataset, folder, report, section)
         if folder:
             write_section(folder, "curve", section)
-    return CurveResult(model, results, section.text)
+    return CurveResult(model, results, reading)
 
 
 def config_for_size(config: Config, rows: int, all_rows: int) -> Config:
@@ -153,70 +127,32 @@ def config_for_size(config: Config, rows: int, all_rows: int) -> Config:
     return msgspec.structs.replace(config, epochs=None, decay=decay, **length)
 
 
-def interpret_curve(points: list[CurvePoint]) -> str:
-    """Say whether more data or a larger model would help.
-
-    The gain from the last doubling of the data, and the gap between the training and validation
-    scores, are each compared with the validation error that remains.
-    """
-    full = points[-1]
-    log_sizes = np.log2([point.rows for point in points])
-    half = np.interp(log_sizes[-1] - 1, log_sizes, [point.validation_score for point in points])
-    gain, gap = full.validation_score - half, full.training_score - full.validation_score
-    error, name = 1 - full.validation_score, SCORE_TITLES[full.score_name]
-    spelled = percent if full.score_name == "accuracy" else decimals
-    facts = (
-        f"With half of the rows, the validation {name} is about {spelled(half)}. With all of them, "
-        f"it is {spelled(full.validation_score)}. On the training rows themselves, it is "
-        f"{spelled(full.training_score)}."
-    )
-    if error < 0.005:
-        return f"Neither more data nor a larger model has much left to gain. {facts}"
-    if gap < 0.25 * error:
-        return f"A larger model, or longer training, should help more than more data would. {facts}"
-    if gain > 0.05 * error:
-        return f"More data should help. {facts}"
-    return (
-        f"More data now helps only slowly. The model overfits, so try more regularisation. {facts}"
-    )
-
-
-def _run_point(context: JobContext, config: Config, rows: int) -> CurvePoint:
+def _run_size(context: JobContext, config: Config, rows: int) -> Measured:
     """The job for one size: train on that many rows, and score the model."""
-    full = context.dataset
-    dataset = replace(
-        full, splits=(Split(_stratified_subset(full.train, full.target, rows), full.validation),)
-    )
-    settings = make_config(config_for_size(config, rows, len(full.train)), threads=context.threads)
-    return _measure(fit(dataset, settings, context.custom, CancellationObserver(context)), dataset)
+    dataset = with_fewer_rows(context.dataset, rows)
+    config = config_for_size(config, rows, len(context.dataset.train))
+    config = make_config(config, threads=context.threads)
+    return _measure(fit(dataset, config, context.custom, CancellationObserver(context)), dataset)
 
 
-def _stratified_subset(part: Part, target: Target, rows: int) -> Part:
-    """A stratified sample of `rows` rows, which contains every smaller such sample."""
-    part = part.sample(len(part))
-    strata = target.strata(part.labels)
-    counts, in_order = np.bincount(strata), np.argsort(strata, kind="stable")
-    ranks = np.arange(len(part)) - np.repeat(np.cumsum(counts) - counts, counts)
-    return part[in_order[np.argsort(ranks / np.repeat(counts, counts), kind="stable")[:rows]]]
-
-
-def _measure(model: TrainedModel, dataset: Dataset) -> CurvePoint:
-    assert model.held_out
-    part, validation = training_sample(model, dataset.train), model.validate()
+def _measure(model: TrainedModel, dataset: Dataset) -> Measured:
+    validation = model.validate()
+    part = training_sample(model, dataset.for_training().train)
     scores = model.first_fold_model.scores(part.rows, part.index, threads=model.config.threads)
-    train = model.record.target.evaluate(scores, part.labels, part.weights, part.groups)
-    return CurvePoint(
-        len(dataset.train),
-        train.loss,
+    training = model.record.target.evaluate(scores, part.labels, part.weights, part.groups)
+    point = CurvePoint(
+        dataset.training_rows,
+        training.loss,
         validation.loss,
-        train.score,
+        training.score,
         validation.score,
         model.history,
         validation.score_name,
     )
+    return Measured(point, validation.row_losses)
 
 
-def _section(points: list[CurvePoint], convergence: bool) -> Section:
+def _section(points: list[CurvePoint], reading: str, convergence: bool) -> Section:
     figures = [
         Figure(
             "Score by training size",
@@ -225,7 +161,7 @@ def _section(points: list[CurvePoint], convergence: bool) -> Section:
         ),
         Figure(
             "Loss by training size",
-            "Lower is better. A wide gap between the lines means overfitting.",
+            "Lower is better.",
             partial(plots.learning_curve, points, "loss"),
         ),
     ]
@@ -235,6 +171,4 @@ def _section(points: list[CurvePoint], convergence: bool) -> Section:
             for p in points
         ]
     rows = [[spell(figure) for figure in point.figures().values()] for point in points]
-    return Section(
-        "Learning curve", interpret_curve(points), figures, list(points[0].figures()), rows
-    )
+    return Section("Learning curve", reading, figures, list(points[0].figures()), rows)

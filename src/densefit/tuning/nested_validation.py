@@ -10,24 +10,19 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from densefit.data.raw_dataset import RawDataset
-from densefit.preparation.dataset import Dataset, Part, Split
+from densefit.preparation.dataset import Dataset, Part, Split, joined
 from densefit.preparation.prepare import NOTHING_APART, prepare_with_validation
 from densefit.settings.config import Config, fill
 from densefit.support.errors import DensefitError, counted
-from densefit.training.held_out import HeldOutScores
 from densefit.training.validation import Validation
 
 
-def single_split(dataset: Dataset) -> Split:
-    """Pick one split to represent the dataset.
-
-    If the rows are ordered in time, it validates on the latest rows and trains on those before.
-    Otherwise it is the first split.
-    """
+def _split_to_reserve(dataset: Dataset) -> Split:
+    """The first split of the kind that `train` reports. In time, that scores the latest rows."""
     for validation in dataset.nested:
-        if validation.kind == "time":
-            (train, early_stopping), latest = validation.splits[0]
-            return Split(train + early_stopping if early_stopping else train, latest)
+        if validation.leads:
+            inner, scored = validation.splits[0]
+            return Split(joined([part for part in inner if part]), scored)
     return dataset.splits[0]
 
 
@@ -40,15 +35,19 @@ class SearchSplit(NamedTuple):
     @classmethod
     def of(cls, dataset: Dataset, raw: RawDataset, config: Config) -> Self:
         """Reserve the rows that one split holds out, and split the others as `train` would."""
-        train, held = single_split(dataset)
+        train, held = _split_to_reserve(dataset)
         assert held
         if held.rows is not train.rows:
             return cls._halving_validation_data(dataset, held)
         is_kept = np.isin(raw.train.names, train.names[train.index])
         others = replace(raw, train=raw.train[is_kept], test=None)
-        # With fewer rows, the task or the use of folds might be inferred differently.
+        # With fewer rows, the task, the clock or the use of folds might be inferred differently.
         config = fill(config, task=dataset.target.task)
-        config = fill(config, folds=1) if len(dataset.splits) == 1 else config
+        times = dataset.dependence.times
+        if times and len(times.names) == 1:
+            config = fill(config, time_column=times.names[0])
+        if len(dataset.splits) == 1:
+            config = fill(config, folds=1)
         return cls(prepare_with_validation(others, config, NOTHING_APART), held)
 
     @classmethod
@@ -75,17 +74,10 @@ class SearchSplit(NamedTuple):
 
     def reported(self, validation: Validation) -> Validation:
         """Restrict the final model's validation results to the reserved rows."""
-        estimates = (
-            each._replace(held_out=self._reserved_scores(each.held_out))
-            for each in validation.estimates
-        )
-        return replace(validation, estimates=tuple(e for e in estimates if e.held_out.splits))
-
-    def _reserved_scores(self, held: HeldOutScores) -> HeldOutScores:
-        is_reserved = np.isin(held.part.index, self.reserved.index)
-        splits = tuple(
-            Split(split.train, split.validation[chosen])
-            for fold, split in enumerate(held.splits)
-            if split.validation and (chosen := is_reserved[held.folds == fold]).any()
-        )
-        return replace(held, splits=splits, scores=held.scores[is_reserved])
+        estimates = []
+        for estimate in validation.estimates:
+            is_reserved = np.isin(estimate.held_out.part.index, self.reserved.index)
+            if is_reserved.any():
+                held_out = estimate.held_out.restricted_to(is_reserved)
+                estimates.append(estimate._replace(held_out=held_out))
+        return replace(validation, estimates=tuple(estimates))

@@ -170,7 +170,7 @@ def _find_study(
         settings = fill(base, **FORMAT_1_SETTINGS) if is_format_1 else base
         dataset = prepare_with_validation(raw, settings, apart)
         space = varied or default_space(
-            settings, resolve(resolve_machine(settings), dataset, None), dataset
+            settings, resolve(resolve_machine(settings), dataset.for_training(), None), dataset
         )
         if not space:
             raise DensefitError(
@@ -203,7 +203,7 @@ def _first_settings(study: Study, dataset: Dataset, is_default_space: bool) -> l
     """The settings to try before sampling: an older study's best, and the recipe's defaults."""
     definition, first = study.definition, settings_to_retry(study.earlier)
     if is_default_space:
-        recipe = resolve(resolve_machine(definition.base), dataset, None)
+        recipe = resolve(resolve_machine(definition.base), dataset.for_training(), None)
         chosen = {name: getattr(recipe, name) for name in definition.space}
         first += [chosen] * (covers(definition.space, chosen) and chosen not in first)
     return first[len(study.trials) :]
