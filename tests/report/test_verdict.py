@@ -92,8 +92,9 @@ def test_it_says_which_loss_is_lower_and_the_network_has_only_one():
     points = np.random.default_rng(0).normal(size=(1500, 8))
     model, verdict, _ = judged(points, np.sin(points[:, :3].sum(axis=1)), folds=2)
     assert set(model.metrics["baselines"]) == {"linear model", "gradient boosting"}
+    on_all_folds = model.metrics["baselines"]["linear model"]
+    assert on_all_folds["network_loss"] == pytest.approx(model.metrics["validation"]["loss"])
     figures = model.metrics["baselines"]["gradient boosting"]
-    assert figures["network_loss"] == pytest.approx(model.metrics["validation"]["loss"])
     gain = 1 - figures["network_loss"] / figures["loss"]
     assert f"better than gradient boosting: its loss is {gain:.0%} lower." in verdict
     assert "worse than gradient boosting" in judged(*rings(0), hidden=(), bins=0, **ONE)[1]

@@ -35,6 +35,7 @@ def test_more_data_is_advised_where_it_helps_and_not_for_noise():
     frame["y"] = frame["a"] * frame["b"] + frame["c"] * frame["d"] + 0.1 * noise
     settings = BRIEF | {"points": 2, "smallest": 100, "folds": 4}
     assert densefit.curve(frame, **settings).reading.startswith("More data should help")
+    assert "too far apart" in densefit.curve(frame, **settings | {"smallest": 10}).reading
     reading = densefit.curve(frame.assign(y=noise), **settings).reading
     assert "not clearly better than guessing" in reading
 

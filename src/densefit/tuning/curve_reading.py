@@ -15,6 +15,7 @@ _LEAST_GAIN = 0.01  # More data helps if the whole confidence interval of its ga
 _SMALL_GAIN = 0.1  # It would do little if the whole interval is below this.
 _NO_GAP = 0.85  # The training loss, as a share of the validation loss.
 _FEWEST_SPLITS = 4
+_MOST_GROWTH = 4  # A gain over a longer step may all have come at its start.
 
 
 class CurvePoint(NamedTuple):
@@ -70,6 +71,8 @@ def _conclusion(half: Measured, full: Measured, model: TrainedModel) -> str:
     groups = held_out.folds if len(held_out.splits) >= _FEWEST_SPLITS else held_out.part.groups
     losses = LossComparison.of(full.row_losses, half.row_losses, held_out.training_weights, groups)
     if losses.low > _LEAST_GAIN * losses.reference:
+        if full.point.rows > _MOST_GROWTH * half.point.rows:
+            return "More data has helped, but the sizes are too far apart to tell if it still does."
         return "More data should help."
     if losses.high > _SMALL_GAIN * losses.reference:
         return "These rows cannot tell whether more data would help."
