@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs examples keywords benchmark test-arm test-windows
+.PHONY: demo test lint docs examples recordings keywords benchmark test-arm test-windows
 
 demo: .venv/installed
 	$(BIN)/densefit train digits
@@ -21,6 +21,9 @@ docs: .venv/installed-docs
 
 examples: .venv/installed-test
 	$(BIN)/python tools/examples.py
+
+recordings: .venv/installed-test
+	$(BIN)/python tools/recordings.py
 
 keywords: .venv/installed
 	$(BIN)/python tools/write_keywords.py
