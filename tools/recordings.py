@@ -227,8 +227,8 @@ def images() -> Recording:
 def estimators() -> Recording:
     inputs = customers(300).drop(columns="id")
     spend = inputs.pop("spend")
-    regressor = densefit.DenseRegressor(steps=40, threads=2).fit(inputs, spend)
-    classifier = densefit.DenseClassifier(threads=2)
+    regressor = densefit.DenseRegressor(steps=40, threads=2, random_state=0).fit(inputs, spend)
+    classifier = densefit.DenseClassifier(threads=2, random_state=0)
     for batch in (slice(150), slice(150, None)):
         classifier.partial_fit(inputs[batch], spend[batch] > 30, classes=[False, True])
     shown = inputs[:_SHOWN_ROWS]
