@@ -16,9 +16,9 @@ from benchmarks.photos import photograph
 from benchmarks.processes import run_densefit
 from benchmarks.steps import timed
 from densefit.data.sources import load_dataset
-from densefit.preparation.prepare import prepare
-from densefit.settings.config import make_config
+from densefit.model.settings.config import make_config
 from densefit.training.fit import fit
+from densefit.training.splits.prepare import prepare
 
 
 def default_command(name: str, folder: Path) -> list[str]:

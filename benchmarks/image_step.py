@@ -9,21 +9,21 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.pages import machine, table
 from benchmarks.steps import milliseconds_per_step, timed
-from densefit.backends.fused.compiler import compiled_apart
-from densefit.backends.fused.orthogonalisation import SIGNATURE as MUON
-from densefit.backends.fused.processor import HAS_BFLOAT16
-from densefit.backends.fused.products import SIGNATURE as MULTIPLY
-from densefit.backends.fused.updates import UPDATES
 from densefit.data.sources import load_dataset
-from densefit.preparation.dataset import Dataset
-from densefit.preparation.prepare import prepare
-from densefit.recipes import recipe, resolve_machine
-from densefit.settings.config import make_config
+from densefit.engines.fused.compiler import compiled_apart
+from densefit.engines.fused.orthogonalisation import SIGNATURE as MUON
+from densefit.engines.fused.processor import HAS_BFLOAT16
+from densefit.engines.fused.products import SIGNATURE as MULTIPLY
+from densefit.engines.fused.updates import UPDATES
+from densefit.model.settings.config import make_config
 from densefit.support.thread_pool import open_thread_pool
 from densefit.training.clock import Clock
 from densefit.training.hooks import CustomComponents
 from densefit.training.loop import Loop
 from densefit.training.member import Context, train_member
+from densefit.training.recipes import recipe, resolve_machine
+from densefit.training.splits.dataset import Dataset
+from densefit.training.splits.prepare import prepare
 
 _STEPS, _WORK, _SIDE = 11, 3e12, 1024  # That work is about a budget of 2 E.
 # The network is fixed, so that the figures follow the engine and not the recipe.

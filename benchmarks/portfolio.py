@@ -2,7 +2,7 @@
 
 Each design trains on two folds of every development table. The designs are then picked one at a
 time: the next is the one that lowers the ensemble's error on the tables' other rows most for each
-second. `PORTFOLIO` in `recipes/portfolio.py` holds the result.
+second. `PORTFOLIO` in `training/recipes/portfolio.py` holds the result.
 """
 
 import hashlib
@@ -20,18 +20,18 @@ from benchmarks import development
 from benchmarks.pages import machine, table
 from densefit import DivergedError
 from densefit.model.scorer import Scorer
+from densefit.model.settings.config import make_config
 from densefit.net import Network
-from densefit.preparation.dataset import Dataset, joined
-from densefit.preparation.prepare import HeldOut, prepare
-from densefit.recipes import recipe, resolve_machine
-from densefit.recipes.members import apply_design
-from densefit.recipes.portfolio import Design
 from densefit.runs.sources import Sources
-from densefit.settings.config import make_config
 from densefit.support.thread_pool import available_cores, open_thread_pool
 from densefit.training.clock import Clock
 from densefit.training.hooks import CustomComponents
 from densefit.training.member import Context, train_member
+from densefit.training.recipes import recipe, resolve_machine
+from densefit.training.recipes.members import apply_design
+from densefit.training.recipes.portfolio import Design
+from densefit.training.splits.dataset import Dataset, joined
+from densefit.training.splits.prepare import HeldOut, prepare
 
 DESIGNS, PICKS, _FOLDS = 80, 10, 2
 _SPACE: dict[str, list[Any]] = {

@@ -12,9 +12,9 @@ import numpy as np
 from benchmarks.pages import machine, table
 from densefit import DenseClassifier
 from densefit.data.sources import load_dataset
-from densefit.preparation.prepare import prepare
-from densefit.settings.config import make_config
+from densefit.model.settings.config import make_config
 from densefit.training.fit import fit
+from densefit.training.splits.prepare import prepare
 
 # Layer sizes, the batch size, and the steps in a timed epoch.
 SHAPES = [

@@ -1,4 +1,4 @@
-"""Write src/densefit/settings/keywords.py from `Config`. Run `make keywords` after changing that.
+"""Write the typed keywords from `Config`. Run `make keywords` after changing that.
 
 Editors and type checkers read only source, so they need the settings spelled out as a `TypedDict`.
 """
@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Literal, get_args, get_origin
 
 from densefit.data.options import ReadOptions
-from densefit.settings.config import SETTINGS, Setting
+from densefit.model.settings.config import SETTINGS, Setting
 
-PATH = Path(__file__).parent.parent / "src/densefit/settings/keywords.py"
+PATH = Path(__file__).parent.parent / "src/densefit/model/settings/keywords.py"
 # Python callers may give their own code for these.
 _CUSTOM = {"initialiser": "Initialiser", "activation": "ActivationFunction", "loss": "Loss"}
 # An update takes these and the settings for reading. The others stay as they were in training.

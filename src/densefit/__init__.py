@@ -14,15 +14,15 @@ if TYPE_CHECKING:
     from densefit.model.explanation import Explanation
     from densefit.model.loading import load
     from densefit.model.model import Model
+    from densefit.model.settings.config import Config
     from densefit.runs.train import train
+    from densefit.runs.tuning.curve import CurveResult, curve
+    from densefit.runs.tuning.search import SearchResult, search
+    from densefit.runs.tuning.space import LogRange, Range
     from densefit.runs.update import UpdatedModel, update
-    from densefit.settings.config import Config
     from densefit.support.errors import DensefitError, DensefitWarning, DivergedError
-    from densefit.targets.evaluation import Evaluation
+    from densefit.tasks.evaluation import Evaluation
     from densefit.training.fit import Interrupted, TrainedModel, UnreachableError
-    from densefit.tuning.curve import CurveResult, curve
-    from densefit.tuning.search import SearchResult, search
-    from densefit.tuning.space import LogRange, Range
 
 # Imported on first use, so that the command starts quickly.
 _HOMES = {
@@ -36,21 +36,21 @@ _HOMES = {
     "DenseRegressor": "estimator",
     "Model": "model.model",
     "load": "model.loading",
-    "Config": "settings.config",
+    "Config": "model.settings.config",
     "Comparison": "model.comparison",
     "Drift": "model.drift",
     "Explanation": "model.explanation",
-    "Evaluation": "targets.evaluation",
+    "Evaluation": "tasks.evaluation",
     "TrainedModel": "training.fit",
     "UpdatedModel": "runs.update",
     "Interrupted": "training.fit",
     "UnreachableError": "training.fit",
-    "curve": "tuning.curve",
-    "CurveResult": "tuning.curve",
-    "SearchResult": "tuning.search",
-    "search": "tuning.search",
-    "LogRange": "tuning.space",
-    "Range": "tuning.space",
+    "curve": "runs.tuning.curve",
+    "CurveResult": "runs.tuning.curve",
+    "SearchResult": "runs.tuning.search",
+    "search": "runs.tuning.search",
+    "LogRange": "runs.tuning.space",
+    "Range": "runs.tuning.space",
 }
 
 __all__ = [

@@ -18,20 +18,20 @@ from densefit.data.raw_dataset import RawDataset
 from densefit.data.sources import picture_paths
 from densefit.features.encoded import Encoded
 from densefit.model.model import Model
+from densefit.model.settings.config import SETTINGS, Config, fill, find_setting, make_config
+from densefit.model.settings.keywords import Settings
 from densefit.net import Block
-from densefit.preparation.prepare import HeldOut, prepare
-from densefit.recipes import resolve_machine
 from densefit.runs.sources import Sources
-from densefit.settings.config import SETTINGS, Config, fill, find_setting, make_config
-from densefit.settings.keywords import Settings
 from densefit.support.errors import DensefitError
-from densefit.targets.choice import AnyTarget, task_among_labels
-from densefit.targets.classes import Classes
-from densefit.targets.label_sets import LabelSets
-from densefit.targets.target import DEFAULT_COVERAGE
+from densefit.tasks.choice import AnyTask, task_among_labels
+from densefit.tasks.classes import Classes
+from densefit.tasks.label_sets import LabelSets
+from densefit.tasks.task import DEFAULT_COVERAGE
 from densefit.training.fit import fit
 from densefit.training.hooks import Augment, Callback, CustomComponents
 from densefit.training.incremental import Learner
+from densefit.training.recipes import resolve_machine
+from densefit.training.splits.prepare import HeldOut, prepare
 
 # These settings say how to read a file, and an estimator's data is in memory.
 _FOR_FILES = (
@@ -160,7 +160,7 @@ class _DenseEstimator(_Settings, BaseEstimator):
         raise NotImplementedError
 
     def _learn(
-        self, X: object, y: object, sample_weight: ArrayLike | None, target: AnyTarget | None
+        self, X: object, y: object, sample_weight: ArrayLike | None, target: AnyTask | None
     ) -> Self:
         """Do one call of `partial_fit`. With no `target`, the first call infers it from `y`."""
         (config, custom), is_first = self._config(), not hasattr(self, "model_")

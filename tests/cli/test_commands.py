@@ -12,7 +12,7 @@ import pytest
 from helpers import blobs, command, people, quick, refusal, same_weights
 
 import densefit
-from densefit.settings.config import SETTINGS, make_config
+from densefit.model.settings.config import SETTINGS, make_config
 
 BRIEFLY = ("--epochs", 2, "--hidden", 8, "--folds", 1, "--no-report")
 

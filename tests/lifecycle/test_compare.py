@@ -10,7 +10,7 @@ from sklearn import metrics
 
 import densefit
 from densefit.model.comparison import Comparison
-from densefit.targets.number_evaluation import NumberEvaluation
+from densefit.tasks.number_evaluation import NumberEvaluation
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 import densefit
 from densefit.report.effects import effect_figures
 from densefit.report.training_account import describe_training, loss_table
-from densefit.targets.error_bands import describe_bands, error_bands
+from densefit.tasks.error_bands import describe_bands, error_bands
 
 BRIEFLY = "--epochs", 8, "--hidden", 16, "--folds", 2, "--members", "none", "--threads", 1
 

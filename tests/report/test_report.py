@@ -10,7 +10,7 @@ from scipy.stats import binomtest
 from sklearn import metrics
 
 import densefit
-from densefit.targets.class_evaluation import ClassEvaluation
+from densefit.tasks.class_evaluation import ClassEvaluation
 
 NAMES = ["<script>", "$x$", "[red]", "_a & 猫", r"$\frac{$"]
 

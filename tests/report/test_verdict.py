@@ -12,11 +12,11 @@ from sklearn.model_selection import KFold, cross_val_score
 
 import densefit
 from densefit.data.sources import load_dataset
-from densefit.preparation.prepare import prepare
+from densefit.model.settings.config import make_config
 from densefit.report.evidence import LossComparison
 from densefit.report.target_leakage import find_target_leakage
-from densefit.settings.config import make_config
-from densefit.targets.evaluation import Subject
+from densefit.tasks.evaluation import Subject
+from densefit.training.splits.prepare import prepare
 
 ONE = {"folds": 1, "threads": 1}
 BRIEF = ONE | {"hidden": (16,), "epochs": 30, "validation": 0.25, "refit": False}

@@ -6,11 +6,11 @@ from helpers import blobs, quick
 
 import densefit
 from densefit.features.augmentation import Augmentation
+from densefit.model.settings.config import make_config
 from densefit.net import CrossEntropy, Mode, Network
 from densefit.net.layers import Dropout
-from densefit.settings.config import make_config
-from densefit.tuning.curve import config_for_size
-from densefit.tuning.study import SearchDefinition, Study
+from densefit.runs.tuning.curve import config_for_size
+from densefit.runs.tuning.study import SearchDefinition, Study
 
 PLAIN = {"recipe": "plain"}
 

@@ -22,10 +22,10 @@ from sklearn.metrics import log_loss
 
 import densefit
 from densefit.data.sources import load_dataset
-from densefit.preparation.prepare import prepare
-from densefit.recipes import recipe, resolve_machine
+from densefit.model.settings.config import DIVERSIFIED, make_config
 from densefit.runs.checkpoint import load_checkpoint
-from densefit.settings.config import DIVERSIFIED, make_config
+from densefit.training.recipes import recipe, resolve_machine
+from densefit.training.splits.prepare import prepare
 
 
 def test_the_validation_figures_are_those_of_the_saved_out_of_fold_predictions():

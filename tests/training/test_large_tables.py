@@ -12,8 +12,8 @@ from helpers import command, press_ctrl_c, quick, refusal, same_weights
 
 import densefit
 from densefit.data import sampling
-from densefit.preparation.prepare import prepare
 from densefit.runs.sources import Sources
+from densefit.training.splits.prepare import prepare
 
 
 @pytest.fixture(autouse=True)

@@ -14,12 +14,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import densefit
-from densefit.preparation.dataset import Part
-from densefit.recipes.portfolio import PORTFOLIO, Design
-from densefit.targets.classes import Classes
+from densefit.tasks.classes import Classes
 from densefit.training import tasks
 from densefit.training.clock import Clock
+from densefit.training.recipes.portfolio import PORTFOLIO, Design
 from densefit.training.selection import Candidates
+from densefit.training.splits.dataset import Rows
 
 
 def linear_share(model):
@@ -97,7 +97,7 @@ def test_hopeless_members_train_on_two_folds_only(monkeypatch):
 
 def test_selection_mixes_what_differs_and_keeps_to_a_size():
     random, labels = np.random.default_rng(0), np.arange(4000) % 2
-    rows = Part(None, labels, labels, np.ones(4000), labels, labels)
+    rows = Rows(None, labels, labels, np.ones(4000), labels, labels)
     views = [np.eye(2)[labels] + random.normal(0, noise, (4000, 2)) for noise in (1, 1, 30)]
     candidates = Candidates.of([views[0], 5 * views[1], views[2]], rows, Classes((0, 1)))
     first, second, useless = candidates.select(np.ones(3))

@@ -7,14 +7,14 @@ import pytest
 from helpers import ROOT, blobs, people, quick, real_data, same_weights, stripes
 
 import densefit
-from densefit.backends.engine import Engine
 from densefit.data.sources import load_dataset
-from densefit.preparation.prepare import prepare
-from densefit.recipes import resolve, resolve_machine
-from densefit.recipes.designs import choose_design, input_work, network_work
-from densefit.recipes.symmetry import find_symmetries
+from densefit.engines.engine import Engine
+from densefit.model.settings.config import Config
 from densefit.runs import train as runs_train
-from densefit.settings.config import Config
+from densefit.training.recipes import resolve, resolve_machine
+from densefit.training.recipes.designs import choose_design, input_work, network_work
+from densefit.training.recipes.symmetry import find_symmetries
+from densefit.training.splits.prepare import prepare
 
 
 def problem_of(*data):
@@ -143,7 +143,7 @@ def test_a_timed_table_ends_on_time_where_every_step_has_a_fixed_cost(monkeypatc
 
     monkeypatch.setattr(Engine, "_step", slow_step)
     monkeypatch.setattr("densefit.training.clock.perf_counter", lambda: now[0])
-    monkeypatch.setattr("densefit.backends.engine.time", Mock(perf_counter=lambda: now[0]))
+    monkeypatch.setattr("densefit.engines.engine.time", Mock(perf_counter=lambda: now[0]))
     model = densefit.train(people(1500), time=10, folds=2, backend=backend)
     assert model.seconds == pytest.approx(10, rel=0.05)
 
@@ -182,18 +182,18 @@ def test_more_work_never_buys_a_network_so_large_that_it_loses_many_epochs():
 def test_bfloat16_counts_as_quicker_only_on_amd_s_processors(monkeypatch, maker, is_quicker):
     monkeypatch.setattr("numba.core.config.CPU_FEATURES", "+avx512f,+avx512bf16" + maker)
     monkeypatch.delenv("DENSEFIT_TEST_LANES", raising=False)
-    found = runpy.run_path(ROOT / "src/densefit/backends/fused/processor.py")
+    found = runpy.run_path(ROOT / "src/densefit/engines/fused/processor.py")
     assert (found["HAS_BFLOAT16"], found["IS_BFLOAT16_QUICKER"]) == (True, is_quicker)
 
 
 @pytest.mark.parametrize("has_it", [False, True])
 def test_bfloat16_is_chosen_for_wide_automatic_networks_where_it_is_quicker(has_it, monkeypatch):
-    monkeypatch.setattr("densefit.backends.fused.engine.IS_BFLOAT16_QUICKER", has_it)
+    monkeypatch.setattr("densefit.engines.fused.engine.IS_BFLOAT16_QUICKER", has_it)
     images, labels = stripes()
     model = densefit.train(images, labels, epochs=6, out="run", report=False)
     assert model.config.precision == ("bfloat16" if has_it else "float32")
     assert model.evaluate(*stripes(seed=1)).accuracy > 0.95
-    monkeypatch.setattr("densefit.backends.fused.engine.IS_BFLOAT16_QUICKER", not has_it)
+    monkeypatch.setattr("densefit.engines.fused.engine.IS_BFLOAT16_QUICKER", not has_it)
     again = densefit.train(images, labels, config="run/config.toml")
     assert np.array_equal(again.network.parameters, model.network.parameters)
     for settings in ({"recipe": "plain", "hidden": 512}, {"backend": "numpy"}):

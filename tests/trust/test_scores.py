@@ -9,9 +9,9 @@ from helpers import blobs, kinds, notices, quick, real_data, write_pictures
 
 import densefit
 from densefit.data.sources import load_dataset
-from densefit.preparation.prepare import prepare
+from densefit.model.settings.config import make_config
 from densefit.report.target_leakage import find_target_leakage
-from densefit.settings.config import make_config
+from densefit.training.splits.prepare import prepare
 
 
 def noise(rows=400, columns=3, seed=0):

@@ -13,8 +13,8 @@ from sklearn.metrics import roc_auc_score
 
 import densefit
 from densefit.data.sources import load_dataset
-from densefit.preparation.prepare import prepare
-from densefit.settings.config import make_config
+from densefit.model.settings.config import make_config
+from densefit.training.splits.prepare import prepare
 
 SEEDS = range(3)
 

@@ -11,8 +11,8 @@ from helpers import blobs, command, people, real_data, start_command, stripes, w
 import densefit
 from densefit import DensefitError, LogRange, Range
 from densefit.data.sources import load_dataset
-from densefit.settings.config import make_config
-from densefit.tuning.space import parse_variation
+from densefit.model.settings.config import make_config
+from densefit.runs.tuning.space import parse_variation
 
 
 def stored_trials(folder="study"):

@@ -145,7 +145,7 @@ def test_a_search_that_was_told_to_overwrite_carries_on_without_being_told_again
 
     quick(*blobs(), out="run", report=False)
     with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
-        patched.setattr(f"densefit.tuning.search.{step}", stop)
+        patched.setattr(f"densefit.runs.tuning.search.{step}", stop)
         search(overwrite=True)
     assert same_weights(search().model, densefit.load("run"))
 

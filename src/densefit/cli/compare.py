@@ -9,7 +9,7 @@ import typer
 import densefit
 from densefit.cli import options
 from densefit.cli.console import say, show_table
-from densefit.settings.config import make_config
+from densefit.model.settings.config import make_config
 
 
 @options.command(("target", *options.FILE_SETTINGS))

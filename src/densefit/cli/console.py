@@ -20,7 +20,7 @@ from densefit.support.progress import printable
 
 if TYPE_CHECKING:
     from densefit.features.schema import Schema
-    from densefit.targets.evaluation import Evaluation
+    from densefit.tasks.evaluation import Evaluation
     from densefit.training.fit import TrainedModel
 
 _WIDEST_TEXT = 100

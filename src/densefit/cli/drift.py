@@ -9,7 +9,7 @@ import typer
 import densefit
 from densefit.cli import options
 from densefit.cli.console import say, show_table
-from densefit.settings.config import make_config
+from densefit.model.settings.config import make_config
 from densefit.support.errors import DensefitError
 from densefit.support.files import refuse_inputs, refuse_others_file
 from densefit.support.notices import log

@@ -5,7 +5,7 @@ import json
 import densefit
 from densefit.cli import options
 from densefit.cli.console import show_summary
-from densefit.settings.config import make_config
+from densefit.model.settings.config import make_config
 
 
 @options.command(("target", "positive", "decide", *options.FILE_SETTINGS))

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from densefit.cli import options
-from densefit.settings.config import SETTINGS, make_config
+from densefit.model.settings.config import SETTINGS, make_config
 from densefit.support.files import refuse_inputs, refuse_others_file, write_file
 from densefit.support.notices import log
 

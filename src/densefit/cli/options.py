@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from densefit.cli.console import one_line_errors
-from densefit.settings.config import SETTINGS, Setting
+from densefit.model.settings.config import SETTINGS, Setting
 
 DATA_HELP = (
     "A table: a file, a folder or 'pattern*' of parts, a database, or - for a pipe. Or pictures in "

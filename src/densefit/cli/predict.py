@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from densefit.cli import options
-from densefit.settings.config import make_config
+from densefit.model.settings.config import make_config
 from densefit.support.errors import DensefitError
 
 
@@ -45,7 +45,7 @@ def predict(
 ) -> None:
     """Predict labels with probabilities, or numbers with prediction intervals."""
     from densefit.model.predictions import Request, write_predictions
-    from densefit.targets.target import AnswerOptions
+    from densefit.tasks.task import AnswerOptions
 
     given = make_config(None, **settings)
     try:

@@ -23,8 +23,8 @@ def search(
     **shared: Any,
 ) -> None:
     """Search for good settings, then train with the best. Run it again to carry on."""
-    from densefit.tuning.search import describe_settings
-    from densefit.tuning.space import parse_variation
+    from densefit.runs.tuning.search import describe_settings
+    from densefit.runs.tuning.space import parse_variation
 
     shared.setdefault("out", True)
     result = densefit.search(

@@ -6,7 +6,7 @@ import typer
 
 import densefit
 from densefit.cli import options
-from densefit.settings.config import make_config
+from densefit.model.settings.config import make_config
 from densefit.support.errors import import_extra
 
 

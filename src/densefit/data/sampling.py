@@ -1,7 +1,7 @@
 """Drawing a random sample of a table that is too large to hold in memory, in one pass.
 
 The schema, the splits and the features are fitted to the sample. A second pass then encodes the
-other rows to disk, and the networks train on all of them (`densefit.preparation.stored_rows`).
+other rows to disk, and the networks train on all of them (`densefit.training.splits.stored_rows`).
 """
 
 import math

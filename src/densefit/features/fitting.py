@@ -22,7 +22,7 @@ from densefit.features.tables.target_encoding import (
     fit_target_encodings,
 )
 from densefit.features.weighting import resample, row_equivalents
-from densefit.targets.target import Target
+from densefit.tasks.task import Task
 
 # The kinds of features that a model file may hold.
 AnyFeatures = Standardised | CompactImage | Expansion | TargetEncoded
@@ -51,7 +51,7 @@ class LabelledRows(Protocol):
 def fit_features(
     kind: str,
     schema: Schema,
-    target: Target,
+    target: Task,
     train: LabelledRows,
     *,
     bins: int,
@@ -86,7 +86,7 @@ def fit_features(
 
 
 def _fit_table_features(
-    schema: Schema, target: Target, train: LabelledRows, sampled: np.ndarray, style: Style
+    schema: Schema, target: Task, train: LabelledRows, sampled: np.ndarray, style: Style
 ) -> Expansion | TargetEncoded:
     """Target encoding comes first, since the columns that it adds are expanded like the others."""
     columns = list(schema.columns) or [Number(name) for name in schema.column_names]
@@ -108,7 +108,7 @@ def _fit_table_features(
 
 
 def with_pooled_encodings(
-    features: Sequence[AnyFeatures], target: Target, rows: LabelledRows, share: float
+    features: Sequence[AnyFeatures], target: Task, rows: LabelledRows, share: float
 ) -> list[AnyFeatures]:
     """Give the networks of all folds the same target encodings, fitted to all of their rows.
 
@@ -133,5 +133,5 @@ def with_pooled_encodings(
     ]
 
 
-def outcomes_of(train: LabelledRows, target: Target) -> Outcomes:
+def outcomes_of(train: LabelledRows, target: Task) -> Outcomes:
     return Outcomes.of(target.profile(train.labels), train.weights, train.groups)

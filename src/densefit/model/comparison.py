@@ -24,12 +24,12 @@ from densefit.support.display import html_table
 from densefit.support.errors import DensefitError, counted
 from densefit.support.files import PathLike
 from densefit.support.notices import Notes
-from densefit.targets.class_evaluation import ClassEvaluation
-from densefit.targets.evaluation import Evaluation, Metric, finite, format_number
-from densefit.targets.flagging import DecisionRule
-from densefit.targets.label_set_evaluation import LabelSetEvaluation
-from densefit.targets.number_evaluation import NumberEvaluation
-from densefit.targets.uncertainty import Estimate, SampleDesign
+from densefit.tasks.class_evaluation import ClassEvaluation
+from densefit.tasks.evaluation import Evaluation, Metric, finite, format_number
+from densefit.tasks.flagging import DecisionRule
+from densefit.tasks.label_set_evaluation import LabelSetEvaluation
+from densefit.tasks.number_evaluation import NumberEvaluation
+from densefit.tasks.uncertainty import Estimate, SampleDesign
 
 Side = Literal["a", "b"]
 _ROWS_TO_CHECK = 1000

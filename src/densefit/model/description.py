@@ -9,7 +9,7 @@ from densefit.support.archive import Content
 from densefit.support.display import html_table
 from densefit.support.errors import counted, listing
 from densefit.support.progress import printable
-from densefit.targets.evaluation import format_number
+from densefit.tasks.evaluation import format_number
 
 _SCORES = {
     "roc_auc": "ROC AUC",

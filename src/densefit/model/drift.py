@@ -31,8 +31,8 @@ from densefit.model.histograms import (
 from densefit.support.display import html_table
 from densefit.support.errors import counted, listing
 from densefit.support.notices import continued
-from densefit.targets.evaluation import format_number
-from densefit.targets.target import Target
+from densefit.tasks.evaluation import format_number
+from densefit.tasks.task import Task
 
 FALSE_ALARM_RATE = 0.05  # For all columns together.
 LEAST_SIZE, MARKED_SIZE = 0.05, 0.2
@@ -162,7 +162,7 @@ class DriftCount:
     """
 
     def __init__(
-        self, schema: Schema, target: Target, reference: Reference, clocks: Collection[int]
+        self, schema: Schema, target: Task, reference: Reference, clocks: Collection[int]
     ) -> None:
         self.schema = schema
         self.target = target

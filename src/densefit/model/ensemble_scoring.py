@@ -14,8 +14,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from densefit.backends.choice import can_compile, engine_type
-from densefit.backends.engine import KernelScorer
+from densefit.engines.choice import can_compile, engine_type
+from densefit.engines.engine import KernelScorer
 from densefit.features.base import Features
 from densefit.features.encoded import Encoded
 from densefit.features.images.views import View
@@ -28,7 +28,7 @@ from densefit.model.scorer import Scorer, add_kernel_scores, pieces
 from densefit.support.arrays import Array
 from densefit.support.errors import DensefitError
 from densefit.support.thread_pool import open_thread_pool
-from densefit.targets.target import Target
+from densefit.tasks.task import Task
 
 # A group with more features would leave too few rows in a piece for efficient matrix products.
 _MOST_FEATURES_IN_GROUP = 4000
@@ -43,7 +43,7 @@ class Ensemble:
     Scoring changes nothing here and keeps no buffers, so any number of threads may score at once.
     """
 
-    def __init__(self, members: Sequence[Member], views: tuple[View, ...], target: Target) -> None:
+    def __init__(self, members: Sequence[Member], views: tuple[View, ...], target: Task) -> None:
         self._views, self._target = views, target
         self.scorers = [Scorer(each.features, MemberNetwork(each.network)) for each in members]
         weights = np.array([each.weight for each in members])

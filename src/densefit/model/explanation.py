@@ -11,7 +11,7 @@ from densefit.data.spelling import as_text
 from densefit.support.display import MOST_ROWS, html_table
 from densefit.support.errors import DensefitError, counted, import_extra, listing
 from densefit.support.progress import printable
-from densefit.targets.target import Answers
+from densefit.tasks.task import Answers
 
 if TYPE_CHECKING:
     import shap

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from densefit.model.history import read_history
 from densefit.model.model import HISTORY_FILE, METRICS_FILE, Model, metrics_from, model_file
 from densefit.model.record import load_record
+from densefit.model.settings.config import as_dict, make_config
 from densefit.net import ActivationFunction, Block
-from densefit.settings.config import as_dict, make_config
 from densefit.support.files import PathLike
 from densefit.support.notices import notify
 

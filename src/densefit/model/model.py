@@ -28,17 +28,17 @@ from densefit.model.explanation import Explanation
 from densefit.model.history import HistoryEntry
 from densefit.model.predictor import Predictor
 from densefit.model.record import ModelRecord, save_record
+from densefit.model.settings.config import Config, size_in_bytes
+from densefit.model.settings.keywords import UpdateSettings
 from densefit.model.training_summary import TrainingSummary
 from densefit.net import Loss, Network
-from densefit.settings.config import Config, size_in_bytes
-from densefit.settings.keywords import UpdateSettings
 from densefit.support.archive import Content
 from densefit.support.arrays import Array
 from densefit.support.errors import DensefitError
 from densefit.support.files import PathLike
 from densefit.support.notices import Notes, notify
-from densefit.targets.evaluation import Evaluation
-from densefit.targets.target import DEFAULT_COVERAGE, AnswerOptions
+from densefit.tasks.evaluation import Evaluation
+from densefit.tasks.task import DEFAULT_COVERAGE, AnswerOptions
 
 if TYPE_CHECKING:
     from sklearn.utils import Tags

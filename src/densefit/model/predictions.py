@@ -29,7 +29,7 @@ from densefit.support.errors import DensefitError
 from densefit.support.files import refuse_inputs, refuse_others_file, replacing
 from densefit.support.notices import log
 from densefit.support.thread_pool import ahead
-from densefit.targets.target import AnswerOptions
+from densefit.tasks.task import AnswerOptions
 
 # This bounds memory, since each number becomes a Python object and then a string to be written.
 _ANSWERS_AT_ONCE = 250_000

@@ -26,8 +26,8 @@ from densefit.model.training_range import COLUMN_NAME, OutsideCount, TrainingRan
 from densefit.support.arrays import slices
 from densefit.support.errors import DensefitError
 from densefit.support.notices import Notes
-from densefit.targets.evaluation import Evaluation
-from densefit.targets.target import AnswerOptions, Answers
+from densefit.tasks.evaluation import Evaluation
+from densefit.tasks.task import AnswerOptions, Answers
 
 _SCORES_AT_ONCE = 1_000_000
 

@@ -1,7 +1,7 @@
 """What a model's file holds, and how it is saved and loaded.
 
 The file has arrays and JSON, and never code. Renaming or removing a stored field needs a new format
-version, with a migration in `densefit.migrations`.
+version, with a migration in `densefit.model.migrations`.
 """
 
 import math
@@ -15,8 +15,8 @@ from densefit.data.options import Names
 from densefit.features.fitting import AnyFeatures
 from densefit.features.images.views import View
 from densefit.features.schemas import AnySchema
-from densefit.migrations.models import MODEL_MIGRATIONS
 from densefit.model.drift import Reference
+from densefit.model.migrations.models import MODEL_MIGRATIONS
 from densefit.model.training_range import TrainingRange
 from densefit.model.training_summary import TrainingSummary
 from densefit.net import ActivationFunction, Architecture, Block
@@ -25,8 +25,8 @@ from densefit.net.storage import StoredBlock, restore_blocks, store_block
 from densefit.support.archive import Archive
 from densefit.support.errors import DensefitError
 from densefit.support.files import PathLike, write_file
-from densefit.targets.choice import AnyTarget
-from densefit.targets.target import ClassWeight
+from densefit.tasks.choice import AnyTask
+from densefit.tasks.task import ClassWeight
 
 
 class Member(msgspec.Struct, frozen=True):
@@ -50,7 +50,7 @@ class ModelRecord(msgspec.Struct, frozen=True):
     """A whole model as data: how to read inputs, the networks, and how to answer from scores."""
 
     schema: AnySchema
-    target: AnyTarget
+    target: AnyTask
     members: tuple[Member, ...]
     views: tuple[View, ...] = (View(),)  # The test-time augmentation of images.
     background: np.ndarray | None = None  # Synthetic rows, which Shapley values start from.
@@ -73,7 +73,7 @@ class _StoredMember(msgspec.Struct):
 
 class _StoredModel(msgspec.Struct):
     schema: AnySchema
-    target: AnyTarget
+    target: AnyTask
     members: list[_StoredMember]
     views: tuple[View, ...]
     background: np.ndarray | None

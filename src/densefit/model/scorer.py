@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from densefit.backends.engine import KernelScorer
+from densefit.engines.engine import KernelScorer
 from densefit.features.base import Features
 from densefit.features.encoded import ALL, Encoded
 from densefit.features.images.views import View

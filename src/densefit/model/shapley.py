@@ -24,7 +24,7 @@ from densefit.support import limits
 from densefit.support.arrays import slices
 from densefit.support.errors import DensefitError, listing
 from densefit.support.thread_pool import open_thread_pool
-from densefit.targets.target import Target
+from densefit.tasks.task import Task
 
 _MOST_COLUMNS_FOR_EXACT = 6
 _SWAPS = 20  # Each background row gets as many orders as fit in so many swaps, and at least one.
@@ -77,7 +77,7 @@ def explain(
 class _Game:
     """The cooperative game whose players are the columns, and whose payoff is a row's answer."""
 
-    target: Target
+    target: Task
     ensemble: Ensemble
     rows: Encoded
     outputs: np.ndarray  # For each row, which of the target's quantities is explained.

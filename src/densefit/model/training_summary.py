@@ -12,8 +12,8 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from densefit.migrations.settings import upgraded_settings
-from densefit.settings.config import Config, as_dict
+from densefit.model.migrations.settings import upgraded_settings
+from densefit.model.settings.config import Config, as_dict
 from densefit.support.archive import Content
 
 # These say where the data or an encoder is, and may hold a path, a password or a person's name.

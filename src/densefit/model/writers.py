@@ -19,7 +19,7 @@ from densefit.data.sources import table_suffixes
 from densefit.data.spelling import as_text
 from densefit.support.errors import DensefitError
 from densefit.support.progress import printable
-from densefit.targets.target import Answers
+from densefit.tasks.task import Answers
 
 # A spreadsheet runs a cell that starts like this. After a sign, though, a number, a telephone
 # number or plain words can call no function and calculate nothing.

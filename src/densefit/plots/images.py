@@ -14,7 +14,7 @@ from densefit.model.importance import input_gradients, pixel_weights
 from densefit.model.model import Model
 from densefit.plots.style import LABEL_SIZE, axes_for, literal
 from densefit.support.arrays import Array
-from densefit.targets.class_evaluation import ClassEvaluation
+from densefit.tasks.class_evaluation import ClassEvaluation
 
 
 def samples(

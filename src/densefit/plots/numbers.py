@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from densefit.plots.style import BLUE, GREY, ORANGE, axes_for, equal_groups, percent_ticks
-from densefit.targets.weighting import as_weights
+from densefit.tasks.weighting import as_weights
 
 _MOST_POINTS = 1500
 

@@ -15,8 +15,8 @@ from densefit.plots.style import (
     literal,
     percent_ticks,
 )
-from densefit.targets.class_evaluation import ClassEvaluation
-from densefit.targets.weighting import as_weights, effective_rows, whole_counts
+from densefit.tasks.class_evaluation import ClassEvaluation
+from densefit.tasks.weighting import as_weights, effective_rows, whole_counts
 
 _MOST_CLASSES = 200
 # The shades are translucent, so that text of one colour can be read on all, in any theme.

@@ -10,7 +10,7 @@ from matplotlib.axis import Axis
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from densefit.support.progress import printable
-from densefit.targets.weighting import binned_means, effective_rows
+from densefit.tasks.weighting import binned_means, effective_rows
 
 # These show on both a light and a dark background.
 BLUE, ORANGE, GREY = "#3b82f6", "#ea580c", "#8593a8"

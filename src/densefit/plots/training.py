@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.typing import ColorType
 
 from densefit.model.history import HistoryEntry
+from densefit.model.settings.config import spell
 from densefit.plots.style import (
     BLUE,
     GREY,
@@ -20,8 +21,7 @@ from densefit.plots.style import (
     log_ticks,
     percent_ticks,
 )
-from densefit.settings.config import spell
-from densefit.targets.evaluation import SCORE_TITLES
+from densefit.tasks.evaluation import SCORE_TITLES
 
 
 class _Point(Protocol):

@@ -9,16 +9,16 @@ import numpy as np
 from scipy import sparse
 from sklearn.preprocessing import MaxAbsScaler, OneHotEncoder
 
-from densefit.preparation.dataset import Dataset, Part
 from densefit.support.arrays import Array
-from densefit.targets.cross_fitting import random_group_folds
+from densefit.tasks.cross_fitting import random_group_folds
+from densefit.training.splits.dataset import Dataset, Rows
 
 _BINS = 255  # The most values that scikit-learn's boosting tells apart in a column.
 _DAYS_IN_A_YEAR = 365.2425
 _ENCODING_FOLDS, _PRIOR_ROWS = 5, 5
 
 
-def linear_inputs(dataset: Dataset, train: Part, held: Part) -> tuple[Array, Array]:
+def linear_inputs(dataset: Dataset, train: Rows, held: Rows) -> tuple[Array, Array]:
     """Standardised numbers, one-hot categories and calendar fields, and the terms of texts."""
     if train.rows.sparse is not None:  # Centring a sparse matrix would make it dense.
         scaler = MaxAbsScaler()
@@ -51,7 +51,7 @@ def linear_inputs(dataset: Dataset, train: Part, held: Part) -> tuple[Array, Arr
 
 
 def boosting_inputs(
-    dataset: Dataset, train: Part, held: Part
+    dataset: Dataset, train: Rows, held: Rows
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Numbers, calendar fields and categories. The third array says which are categories.
 
@@ -74,7 +74,7 @@ def boosting_inputs(
     return matrix[:train_count], matrix[train_count:], np.arange(matrix.shape[1]) >= len(numbers)
 
 
-def _columns(dataset: Dataset, train: Part, held: Part) -> Iterator[tuple[str, np.ndarray]]:
+def _columns(dataset: Dataset, train: Rows, held: Rows) -> Iterator[tuple[str, np.ndarray]]:
     """Each column's kind, and its cells for the training rows followed by the held-out rows."""
     for kind, *pair in zip(dataset.schema.kinds_by_column, train.inputs().T, held.inputs().T):
         cells = np.concatenate(pair, dtype=np.float64)
@@ -100,7 +100,7 @@ def _standardised(cells: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
     return [np.nan_to_num((cells - mean) / spread), *[is_filled * 1.0] * (not known.all())]
 
 
-def _target_encoded(cells: np.ndarray, train: Part, targets: np.ndarray) -> list[np.ndarray]:
+def _target_encoded(cells: np.ndarray, train: Rows, targets: np.ndarray) -> list[np.ndarray]:
     """Each value's count and smoothed mean labels, cross-fitted for the training rows."""
     values, codes = np.unique(cells, return_inverse=True)
     folds = np.full(len(cells), _ENCODING_FOLDS)

@@ -13,8 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from densefit.backends.engine import step_work
-from densefit.preparation.dataset import Dataset, Part, Split
+from densefit.engines.engine import step_work
 from densefit.report.evidence import Baseline, Comparison
 from densefit.report.learners import (
     Boosting,
@@ -26,9 +25,10 @@ from densefit.report.learners import (
     TimeBudget,
 )
 from densefit.support.forks import openmp_threads
-from densefit.targets.cross_fitting import random_group_folds
-from densefit.targets.target import ClassWeight
+from densefit.tasks.cross_fitting import random_group_folds
+from densefit.tasks.task import ClassWeight
 from densefit.training.fit import TrainedModel
+from densefit.training.splits.dataset import Dataset, Rows, Split
 
 # Times are estimated seconds on one ordinary core, and are never read from a clock.
 _WORK_IN_A_SECOND = 1.5e11
@@ -147,13 +147,13 @@ class _BaselineRun:
         scores = self.target.baseline_scores(tuner, np.concatenate([train.labels, held.labels]))
         return tuner.settings, _Scored(scores, held.labels, held.weights)
 
-    def _refit(self, train: Part, settings: list[float], held: Part) -> np.ndarray:
+    def _refit(self, train: Rows, settings: list[float], held: Rows) -> np.ndarray:
         train = Split(train, None).weighted(self.target, self._class_weight).train
         learner = self.kind(self.dataset, train, held, self.budget)
         refitter = _Refitter(learner, train.weights, iter(settings))
         return self.target.baseline_scores(refitter, train.labels)
 
-    def _weighted(self, split: Split) -> tuple[Part, Part]:
+    def _weighted(self, split: Split) -> tuple[Rows, Rows]:
         """Apply class weights, and drop validation rows of classes that the model lacks."""
         assert split.validation
         known = split.validation[self.target.is_known(split.validation.labels)]
@@ -221,7 +221,7 @@ class _Refitter(_LearnerAdapter):
         return objective.predictions(self.learner.refit(objective, train, setting), train, held)
 
 
-def _split(part: Part) -> Split:
+def _split(part: Rows) -> Split:
     """Hold out a fifth of the groups, to tune on when the run has no other rows for that."""
     is_held = random_group_folds(part.groups, 5) == 0
     return Split(part[~is_held], part[is_held])

@@ -1,8 +1,8 @@
 """Describing the network and its training in a few lines, for the terminal and the report."""
 
 from densefit.features.augmentation import Augmentation
-from densefit.settings.config import Config
-from densefit.settings.specs import driver_of, piece_of
+from densefit.model.settings.config import Config
+from densefit.model.settings.specs import driver_of, piece_of
 
 _FEATURES = {
     "compact": "images reduced to a side of {}",

@@ -16,10 +16,10 @@ import numpy as np
 from densefit import plots
 from densefit.features.tables.columns import Number
 from densefit.model.importance import partial_dependence
-from densefit.preparation.dataset import Part
 from densefit.report.outcome import Figure, Outcome
 from densefit.support.errors import listing
-from densefit.targets.weighting import known_mean, quantile, quantile_bins
+from densefit.tasks.weighting import known_mean, quantile, quantile_bins
+from densefit.training.splits.dataset import Rows
 
 _MOST_PLOTS, _MOST_OUTPUTS = 8, 3
 _MOST_CATEGORIES, _MOST_VALUES, _MOST_BINS, _ROWS_PER_BIN = 10, 24, 12, 30
@@ -44,11 +44,11 @@ def effect_figures(outcome: Outcome) -> list[Figure]:
 @dataclass(frozen=True)
 class _Effects:
     outcome: Outcome
-    labelled: Part  # The rows whose outcomes are shown.
+    labelled: Rows  # The rows whose outcomes are shown.
 
     # Fewer of them, in the order of their predictions. Evenly spaced ones then have nearly the mean
     # prediction of all, so that the curve lies level with the observations.
-    sample: Part
+    sample: Rows
     cells: np.ndarray  # The sample's inputs.
     outputs: list[int]  # The same in every plot, so that each keeps its colour.
 

@@ -6,9 +6,9 @@ from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
-from densefit.targets.class_evaluation import ClassEvaluation
-from densefit.targets.evaluation import Evaluation, finite
-from densefit.targets.uncertainty import mean_interval
+from densefit.tasks.class_evaluation import ClassEvaluation
+from densefit.tasks.evaluation import Evaluation, finite
+from densefit.tasks.uncertainty import mean_interval
 
 LINEAR = "a linear model"
 BOOSTING = "gradient boosting"

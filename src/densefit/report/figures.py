@@ -8,9 +8,9 @@ from densefit import plots
 from densefit.data.images.pictures import Pictures
 from densefit.data.images.scale import PixelScale
 from densefit.features.augmentation import Augmentation
+from densefit.model.settings.specs import piece_of
 from densefit.report.outcome import PLOT_HEIGHT, PLOT_WIDTH, Figure, Outcome
-from densefit.settings.specs import piece_of
-from densefit.targets.evaluation import Chart
+from densefit.tasks.evaluation import Chart
 from densefit.training.importances import importance_sample
 
 _SAMPLES, _UNITS = 20, 12

@@ -11,8 +11,8 @@ from PIL import Image
 
 from densefit.data.images.pictures import as_rgb, open_picture
 from densefit.data.images.scale import PixelScale
-from densefit.preparation.dataset import Part
 from densefit.report.outcome import Outcome
+from densefit.training.splits.dataset import Rows
 
 _MOST = 20
 _SIDE = 240
@@ -56,7 +56,7 @@ def find_label_errors(outcome: Outcome) -> list[LabelError]:
     return label_errors
 
 
-def _picture(part: Part) -> str:
+def _picture(part: Rows) -> str:
     """A thumbnail of one row, from its original file if possible, since that is sharper."""
     picture, name = None, part.names[part.index[0]]
     if (images := part.rows.images) is not None:

@@ -14,10 +14,10 @@ from sklearn.base import BaseEstimator
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.linear_model import HuberRegressor, LogisticRegression, PoissonRegressor, Ridge
 
-from densefit.preparation.dataset import Dataset, Part
 from densefit.report.baseline_inputs import boosting_inputs, linear_inputs
 from densefit.report.evidence import BOOSTING, LINEAR
 from densefit.support.arrays import Array
+from densefit.training.splits.dataset import Dataset, Rows
 
 _PENALTIES = 1e4 / 5.0 ** np.arange(13)
 _PENALTY_PATIENCE, _ROUND_PATIENCE = 2, 20
@@ -124,7 +124,7 @@ class Learner:
     train_inputs: Array
     held_inputs: Array
 
-    def __init__(self, dataset: Dataset, train: Part, held: Part, budget: TimeBudget) -> None:
+    def __init__(self, dataset: Dataset, train: Rows, held: Rows, budget: TimeBudget) -> None:
         self.budget = budget
         # The size is checked before the features are built, since they could fill the memory.
         if (cells := self.cells(train)) > _MOST_CELLS:
@@ -132,7 +132,7 @@ class Learner:
         cost = self.iteration_cost(len(train), cells, dataset.target.baseline_outputs)
         budget.iterations_left(cost, _USUAL_ITERATIONS)
 
-    def cells(self, train: Part) -> int:
+    def cells(self, train: Rows) -> int:
         """The number of values in the training rows' features."""
         return len(train) * train.rows.width
 
@@ -159,11 +159,11 @@ class Learner:
 class Linear(Learner):
     name = LINEAR
 
-    def __init__(self, dataset: Dataset, train: Part, held: Part, budget: TimeBudget) -> None:
+    def __init__(self, dataset: Dataset, train: Rows, held: Rows, budget: TimeBudget) -> None:
         super().__init__(dataset, train, held, budget)
         self.train_inputs, self.held_inputs = linear_inputs(dataset, train, held)
 
-    def cells(self, train: Part) -> int:
+    def cells(self, train: Rows) -> int:
         sparse = train.rows.sparse  # The linear model reads only its non-zero values.
         return super().cells(train) if sparse is None else sparse.nnz
 
@@ -214,7 +214,7 @@ class Linear(Learner):
 class Boosting(Learner):
     name = BOOSTING
 
-    def __init__(self, dataset: Dataset, train: Part, held: Part, budget: TimeBudget) -> None:
+    def __init__(self, dataset: Dataset, train: Rows, held: Rows, budget: TimeBudget) -> None:
         super().__init__(dataset, train, held, budget)
         self.train_inputs, self.held_inputs, self.is_category = boosting_inputs(
             dataset, train, held

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import msgspec
 
 from densefit.model.training_summary import SCORED_PARTS
-from densefit.preparation.dataset import Dataset, Part
 from densefit.report.evidence import Comparison
 from densefit.report.verdict import Verdict, reach_verdict
-from densefit.targets.evaluation import Evaluation
+from densefit.tasks.evaluation import Evaluation
 from densefit.training.fit import TrainedModel
+from densefit.training.splits.dataset import Dataset, Rows
 
 # In inches. A wider plot would shrink on a phone until its text was too small to read.
 PLOT_WIDTH, PLOT_HEIGHT = 3.8, 3.0
@@ -43,7 +43,7 @@ class Outcome:
 
     model: TrainedModel
     dataset: Dataset
-    parts: dict[str, Part]  # The rows behind each of the model's evaluations.
+    parts: dict[str, Rows]  # The rows behind each of the model's evaluations.
     has_report: bool = False
 
     @property

@@ -4,6 +4,7 @@ import base64
 import hashlib
 from pathlib import Path
 
+from densefit.model.settings.config import as_dict
 from densefit.report import figures
 from densefit.report.description import describe_config
 from densefit.report.effects import effect_figures
@@ -13,7 +14,6 @@ from densefit.report.rendering import render_page
 from densefit.report.summary import Summary, subject_of
 from densefit.report.threshold import ThresholdPanel
 from densefit.report.training_account import describe_training, loss_table
-from densefit.settings.config import as_dict
 from densefit.support.files import write_file
 
 # The page's content security policy allows only this script, by its hash. The script takes only

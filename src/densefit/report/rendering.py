@@ -15,12 +15,12 @@ import matplotlib
 from matplotlib.figure import Figure as Canvas
 
 import densefit
+from densefit.model.settings.config import spell
 from densefit.plots.style import GREY, GRID, LABEL_SIZE
 from densefit.report.outcome import PLOT_WIDTH, Figure, Section
-from densefit.settings.config import spell
 from densefit.support.files import write_file
 from densefit.support.progress import printable
-from densefit.targets.evaluation import percent
+from densefit.tasks.evaluation import percent
 
 _INK, _PAPER = "#0f172a", "#ffffff"
 _STYLE = matplotlib.RcParams(

@@ -4,9 +4,9 @@ from typing import cast
 
 from densefit.report.evidence import LossComparison, beats_guessing
 from densefit.support.errors import listing
-from densefit.targets.class_evaluation import ClassEvaluation
-from densefit.targets.evaluation import Evaluation, percent
-from densefit.targets.label_set_evaluation import LabelSetEvaluation
+from densefit.tasks.class_evaluation import ClassEvaluation
+from densefit.tasks.evaluation import Evaluation, percent
+from densefit.tasks.label_set_evaluation import LabelSetEvaluation
 from densefit.training.fit import TrainedModel
 
 _LEAST_SKILL = 0.05  # For one of several targets, on a scale from guessing (0) to perfect (1).

@@ -4,11 +4,11 @@ import shlex
 from collections.abc import Sequence
 
 from densefit.features.schema import Schema
-from densefit.preparation.dataset import Dataset
+from densefit.model.settings.config import Config, spell
 from densefit.report.evidence import Baseline
-from densefit.settings.config import Config, spell
-from densefit.targets.evaluation import Advice
+from densefit.tasks.evaluation import Advice
 from densefit.training.fit import TrainedModel
+from densefit.training.splits.dataset import Dataset
 
 _NARROW = 32
 _USUAL_HIDDEN = (128, 128)

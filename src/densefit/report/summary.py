@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 from densefit.features.schema import Schema
 from densefit.support.errors import counted
-from densefit.targets.evaluation import Evaluation, Subject, Tile
+from densefit.tasks.evaluation import Evaluation, Subject, Tile
 
 PART_WORDS = {"train": "training", "validation": "validation", "test": "test"}
 _WORTH = {

@@ -14,8 +14,8 @@ from functools import cached_property
 import numpy as np
 
 from densefit.data.spelling import is_missing
-from densefit.preparation.dataset import Dataset
-from densefit.targets.cross_fitting import random_group_folds
+from densefit.tasks.cross_fitting import random_group_folds
+from densefit.training.splits.dataset import Dataset
 
 _ROWS, _FEWEST_ROWS = 4000, 40
 _MOST_COLUMNS, _MOST_TARGETS = 300, 8

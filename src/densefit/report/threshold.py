@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 from densefit.report.outcome import Outcome
 from densefit.report.summary import PART_WORDS
-from densefit.targets.flagging import Slider
+from densefit.tasks.flagging import Slider
 
 
 class ThresholdPanel(NamedTuple):

@@ -1,10 +1,10 @@
 """The report's account of training: what happened, and how the curve and the losses relate."""
 
 from densefit.model.history import HistoryEntry
+from densefit.model.settings.specs import Descent, driver_of
 from densefit.report.summary import PART_WORDS
-from densefit.settings.specs import Descent, driver_of
 from densefit.support.errors import counted
-from densefit.targets.evaluation import Breakdown, format_loss
+from densefit.tasks.evaluation import Breakdown, format_loss
 from densefit.training.fit import TrainedModel
 
 

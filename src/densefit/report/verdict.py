@@ -6,14 +6,14 @@ docs/reference/verdicts.md lists them all.
 
 from typing import NamedTuple
 
-from densefit.preparation.dataset import Dataset
 from densefit.report import suggestions
 from densefit.report.evidence import Comparison, LossComparison, beats_guessing
 from densefit.report.score_sentences import describe_scores
 from densefit.report.target_leakage import find_target_leakage
 from densefit.support.errors import listing
-from densefit.targets.evaluation import Advice
+from densefit.tasks.evaluation import Advice
 from densefit.training.fit import TrainedModel
+from densefit.training.splits.dataset import Dataset
 
 _NO_FAULT = "Better than guessing"
 _PROMISING_GAIN = 0.1  # The share of guessing's loss that an unproven model must seem to remove.

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import msgspec
 
-from densefit.migrations.checkpoints import CHECKPOINT_MIGRATIONS
-from densefit.settings.config import Config
+from densefit.model.migrations.checkpoints import CHECKPOINT_MIGRATIONS
+from densefit.model.settings.config import Config
 from densefit.support.archive import Archive
 from densefit.support.errors import DensefitError
 from densefit.training.state import LoopState

@@ -14,9 +14,9 @@ import filelock
 
 from densefit.model.history import history_csv
 from densefit.model.model import HISTORY_FILE, METRICS_FILE, MODEL_FILE
+from densefit.model.settings.config import to_toml
 from densefit.runs.checkpoint import CHECKPOINT_FILE
 from densefit.runs.out_of_fold import out_of_fold_csv
-from densefit.settings.config import to_toml
 from densefit.support.errors import DensefitError, refuse_password
 from densefit.support.files import PathLike, refuse_inputs, write_file
 from densefit.support.notices import notify

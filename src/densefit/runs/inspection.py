@@ -17,12 +17,12 @@ from densefit.data.spelling import is_missing
 from densefit.features.tables.columns import Date, Number
 from densefit.features.tables.inference import AnyColumn
 from densefit.features.tables.schema import Reasons, TableSchema, has_merged_cases, kind_name
-from densefit.preparation.dataset import Dataset
-from densefit.preparation.prepare import prepare
-from densefit.preparation.split_summary import describe_split, is_ordinary
+from densefit.model.settings.config import SETTINGS, Config, as_dict
 from densefit.runs.sources import Sources
-from densefit.settings.config import SETTINGS, Config, as_dict
 from densefit.support.progress import printable
+from densefit.training.splits.dataset import Dataset
+from densefit.training.splits.prepare import prepare
+from densefit.training.splits.split_summary import describe_split, is_ordinary
 
 _EXAMPLES, _EXAMPLE_LENGTH = 3, 24
 _SETTING_FOR_KIND = {

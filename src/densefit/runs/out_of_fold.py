@@ -6,7 +6,7 @@ import numpy as np
 
 from densefit.data.batches import column_names
 from densefit.model.writers import Answered, write_csv
-from densefit.targets.target import Answers
+from densefit.tasks.task import Answers
 from densefit.training.fit import TrainedModel
 
 

@@ -12,9 +12,9 @@ from densefit.data.passwords import without_password
 from densefit.data.raw_dataset import RawDataset
 from densefit.data.sources import load_dataset
 from densefit.data.tables.parts import input_files, is_pattern
-from densefit.preparation.prepare import HeldOut
-from densefit.settings.config import Config
+from densefit.model.settings.config import Config
 from densefit.support.errors import DensefitError
+from densefit.training.splits.prepare import HeldOut
 
 
 class Sources(NamedTuple):

@@ -7,18 +7,18 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from densefit.preparation.dataset import Dataset, Part
+from densefit.model.settings.config import Config
 from densefit.report.description import describe_config
 from densefit.report.outcome import Outcome, Section
 from densefit.runs.checkpoint import Checkpoint, Circumstances
 from densefit.runs.folder import REPORT_FILE, write_metrics, write_model
-from densefit.settings.config import Config
 from densefit.support.errors import DensefitError
 from densefit.support.notices import Note, Notes, log, notify
 from densefit.support.progress import ShowProgress, is_watched, printable, progress_bar
 from densefit.training.clock import Clock
 from densefit.training.fit import Interrupted, TrainedModel, UnreachableError, fit
 from densefit.training.hooks import CustomComponents, Observer
+from densefit.training.splits.dataset import Dataset, Rows
 from densefit.training.state import LoopState
 
 # Scoring every training row from every view could take longer than training did.
@@ -104,12 +104,12 @@ def fit_with_progress(
         raise
 
 
-def training_sample(model: TrainedModel, part: Part) -> Part:
+def training_sample(model: TrainedModel, part: Rows) -> Rows:
     rows = _MOST_TRAINING_VIEWS // len(model.record.views) // len(model.networks)
     return part.sample(min(rows, _MOST_TRAINING_SCORES // model.record.target.width))
 
 
-def _score(model: TrainedModel, dataset: Dataset) -> dict[str, Part]:
+def _score(model: TrainedModel, dataset: Dataset) -> dict[str, Rows]:
     """Fill in the model's evaluations and scores, and return the rows behind each."""
     parts = {"train": training_sample(model, dataset.train)}
     model.evaluations = {"train": model.score_part(parts["train"])}

@@ -7,22 +7,22 @@ from typing import Unpack
 
 from densefit.data.raw_dataset import RawDataset
 from densefit.model.model import MODEL_FILE
+from densefit.model.settings.config import Config, make_config
+from densefit.model.settings.keywords import Settings
 from densefit.net import Block
-from densefit.preparation.dataset import Dataset
-from densefit.preparation.prepare import prepare
-from densefit.recipes import resolve_machine
 from densefit.runs.checkpoint import Checkpoint, Circumstances, load_checkpoint
 from densefit.runs.folder import Destination
 from densefit.runs.sources import Sources
 from densefit.runs.steps import Keeper, announce, conclude, fit_with_progress
-from densefit.settings.config import Config, make_config
-from densefit.settings.keywords import Settings
 from densefit.support.errors import DensefitError
 from densefit.support.files import PathLike
 from densefit.support.notices import notify
 from densefit.training.clock import Clock
 from densefit.training.fit import TrainedModel
 from densefit.training.hooks import Augment, Callback, CustomComponents
+from densefit.training.recipes import resolve_machine
+from densefit.training.splits.dataset import Dataset
+from densefit.training.splits.prepare import prepare
 
 
 def train(

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from densefit.data.sources import load_dataset
+from densefit.model.settings.keywords import Settings
 from densefit.net import LayerShape
 from densefit.runs.train import train
-from densefit.settings.keywords import Settings
 from densefit.support.errors import DensefitError, DivergedError
 from densefit.training.fit import TrainedModel
 

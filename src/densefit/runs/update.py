@@ -19,24 +19,21 @@ from densefit.model.comparison import Comparison, changed_decisions, criterion_d
 from densefit.model.loading import load
 from densefit.model.model import METRICS_FILE, MODEL_FILE, Model, model_file
 from densefit.model.record import Member, ModelRecord, file_size
+from densefit.model.settings.config import Config, make_config, size_in_bytes
+from densefit.model.settings.keywords import UpdateSettings
 from densefit.net import Loss
-from densefit.preparation.dataset import Dataset, Part, joined
-from densefit.preparation.new_rows import prepare_new_rows
-from densefit.recipes.updates import update_recipe
 from densefit.runs.folder import Destination, remove_other_files
 from densefit.runs.sources import Sources
 from densefit.runs.steps import announce
-from densefit.settings.config import Config, make_config, size_in_bytes
-from densefit.settings.keywords import UpdateSettings
 from densefit.support.errors import DensefitError, counted, listing
 from densefit.support.files import PathLike, write_file
 from densefit.support.notices import Notes, notify
 from densefit.support.progress import progress_bar
 from densefit.support.thread_pool import open_thread_pool
-from densefit.targets.choice import AnyTarget
-from densefit.targets.class_evaluation import ClassEvaluation
-from densefit.targets.classes import Classes
-from densefit.targets.evaluation import Evaluation
+from densefit.tasks.choice import AnyTask
+from densefit.tasks.class_evaluation import ClassEvaluation
+from densefit.tasks.classes import Classes
+from densefit.tasks.evaluation import Evaluation
 from densefit.training.clock import Clock
 from densefit.training.driver import Driver
 from densefit.training.fine_tuning import FineTuned, FineTuner, ready_for_tuning, split_by_time
@@ -44,9 +41,12 @@ from densefit.training.held_out import HeldOutScores
 from densefit.training.hooks import CustomComponents
 from densefit.training.importances import lazy_importances
 from densefit.training.member import Context
+from densefit.training.recipes.updates import update_recipe
 from densefit.training.records import build_record
 from densefit.training.reference import with_dependence_of
 from densefit.training.selected_rows import change_in_shares, lacking_range
+from densefit.training.splits.dataset import Dataset, Rows, joined
+from densefit.training.splits.new_rows import prepare_new_rows
 from densefit.training.update_evidence import NewRows, loss_terms
 
 Change = Literal["refused", "kept", "recalibrated", "fine-tuned"]
@@ -177,7 +177,7 @@ class _Update:
         return self._calibrated("fine-tuned", tuned)
 
     @cached_property
-    def _held(self) -> Part:
+    def _held(self) -> Rows:
         return joined([split.validation for split in self.dataset.splits if split.validation])
 
     @cached_property
@@ -189,7 +189,7 @@ class _Update:
     def _evidence(self) -> NewRows:
         return NewRows(self._held, self.dataset.dependence.clocks)
 
-    def _evaluate(self, target: AnyTarget) -> Evaluation:
+    def _evaluate(self, target: AnyTask) -> Evaluation:
         """Score the earlier networks, with this target's calibration and threshold."""
         held = self._held
         return target.evaluate(self._scores, held.labels, held.weights, held.groups)
@@ -239,7 +239,7 @@ class _Update:
             record = self._record(target, self._untuned())
         return self._model("kept", record, self._evaluate(target), 0)
 
-    def _sound_target(self) -> AnyTarget | None:
+    def _sound_target(self) -> AnyTask | None:
         """The earlier target with any new criterion, or None if it needs the new rows' help."""
         try:
             target = self.model.record.target.decided(None, self.config.decide)
@@ -271,7 +271,7 @@ class _Update:
             target, after = _with_earlier_threshold(target, after, earlier)
         return self._model(change, self._record(target, tuned), after, tuned.rounds)
 
-    def _record(self, target: AnyTarget, tuned: FineTuned) -> ModelRecord:
+    def _record(self, target: AnyTask, tuned: FineTuned) -> ModelRecord:
         earlier = self.model.record
         config = getattr(self.model, "config", None)
         record = build_record(
@@ -317,7 +317,7 @@ def _run_to_end(driver: Driver) -> None:
     driver.run(lambda: True)
 
 
-def _decided(target: AnyTarget, earlier: AnyTarget, decide: str | None) -> AnyTarget:
+def _decided(target: AnyTask, earlier: AnyTask, decide: str | None) -> AnyTask:
     """Choose the threshold anew, by the earlier model's criterion unless another is given."""
     criterion = decide or earlier.facts().get("decide")
     assert isinstance(criterion, str | None)
@@ -331,7 +331,7 @@ def _decided(target: AnyTarget, earlier: AnyTarget, decide: str | None) -> AnyTa
 
 
 def _with_earlier_threshold(
-    target: Classes, after: ClassEvaluation, earlier: AnyTarget
+    target: Classes, after: ClassEvaluation, earlier: AnyTask
 ) -> tuple[Classes, ClassEvaluation]:
     """Go back to the earlier threshold for a cost or F1, unless the new one is clearly better.
 

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 from densefit.data.numerals import BOOLEANS
 from densefit.serving.refusal import QUANTILES, Refusal, check_size
 from densefit.support.errors import listing
-from densefit.targets.target import DEFAULT_COVERAGE, AnswerOptions
+from densefit.tasks.task import DEFAULT_COVERAGE, AnswerOptions
 
 _FLAGS = BOOLEANS | {"": 1.0, "1": 1.0, "0": 0.0}
 

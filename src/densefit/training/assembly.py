@@ -10,17 +10,17 @@ from densefit.features.base import Features
 from densefit.features.encoded import Encoded
 from densefit.features.fitting import AnyFeatures
 from densefit.features.tables.target_encoding import Outcomes, TargetEncoded, append_encodings
+from densefit.model.settings.specs import InputSpec, NetworkSpec, Spec
 from densefit.net import Architecture, Dense, Gated, Network
 from densefit.net.monotone import Bounds, monotone_bounds
 from densefit.net.tiles import wire_tiles
-from densefit.preparation.dataset import Dataset, Part, Split
-from densefit.settings.specs import InputSpec, MemberSpec, NetworkSpec
 from densefit.support import limits
-from densefit.targets.target import Target
+from densefit.tasks.task import Task
 from densefit.training.hooks import CustomComponents
+from densefit.training.splits.dataset import Dataset, Rows, Split
 
 
-def fit_features(spec: InputSpec, dataset: Dataset, train: Part) -> AnyFeatures:
+def fit_features(spec: InputSpec, dataset: Dataset, train: Rows) -> AnyFeatures:
     return fitting.fit_features(
         spec.features,
         dataset.schema,
@@ -36,7 +36,7 @@ def fit_features(spec: InputSpec, dataset: Dataset, train: Part) -> AnyFeatures:
     )
 
 
-def with_target_encodings(features: Features, split: Split, target: Target) -> Split:
+def with_target_encodings(features: Features, split: Split, target: Task) -> Split:
     """Append the features' target encodings, if they have any, to the rows of a split.
 
     The training rows get out-of-fold values, or each row's own label would leak into its inputs.
@@ -46,7 +46,7 @@ def with_target_encodings(features: Features, split: Split, target: Target) -> S
         return split
     encodings = features.encodings
 
-    def extended(part: Part, outcomes: Outcomes | None = None) -> Part:
+    def extended(part: Rows, outcomes: Outcomes | None = None) -> Rows:
         cells = append_encodings(encodings, part.rows.cells(part.index), outcomes)
         return replace(part, rows=part.rows.with_cells(cells), index=np.arange(len(part)))
 
@@ -63,7 +63,7 @@ def with_stored_encodings(features: Features, rows: Encoded) -> Encoded:
 
 
 def build_network(
-    spec: MemberSpec, dataset: Dataset, features: Features, custom: CustomComponents
+    spec: Spec, dataset: Dataset, features: Features, custom: CustomComponents
 ) -> Network:
     shape, outputs = spec.network, dataset.target.width
     if custom.blocks is not None:
@@ -113,7 +113,7 @@ def _with_gates(plain: Architecture, shape: NetworkSpec, features: Features) -> 
     return Architecture(features.width, [gated, *later])
 
 
-def _check_memory(spec: MemberSpec, sizes: tuple[int, ...], embeddings: int) -> None:
+def _check_memory(spec: Spec, sizes: tuple[int, ...], embeddings: int) -> None:
     """Refuse a network that would not fit in memory, before any of it is allocated."""
     fan_in = spec.network.fan_in if spec.network.spatial_prior else ()
     weights = (

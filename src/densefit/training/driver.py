@@ -6,18 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from densefit.backends.engine import Engine
+from densefit.engines.engine import Engine
 from densefit.features.base import Features
+from densefit.model.settings.specs import Spec
 from densefit.net import Loss, Network
 from densefit.net.monotone import Bounds
-from densefit.preparation.dataset import Part, Split
-from densefit.preparation.stored_rows import StoredRows
-from densefit.settings.specs import MemberSpec
 from densefit.support.thread_pool import ThreadPool
-from densefit.targets.target import Target
+from densefit.tasks.task import Task
 from densefit.training.clock import Clock
 from densefit.training.hooks import CustomComponents
 from densefit.training.monitor import Monitor
+from densefit.training.splits.dataset import Rows, Split
+from densefit.training.splits.stored_rows import StoredRows
 from densefit.training.state import LoopState
 
 
@@ -25,8 +25,8 @@ from densefit.training.state import LoopState
 class Job:
     """All that the training of one network starts from."""
 
-    spec: MemberSpec
-    target: Target
+    spec: Spec
+    target: Task
     split: Split
     features: Features
     network: Network
@@ -34,7 +34,7 @@ class Job:
     pool: ThreadPool
     clock: Clock
     # A large table's rows on disk, and the split's training rows as the dataset has them.
-    stored: tuple[StoredRows, Part] | None = None
+    stored: tuple[StoredRows, Rows] | None = None
     bounds: Bounds | None = None  # On the parameters, if the network must be monotone.
 
     @property

@@ -17,15 +17,15 @@ from densefit.model.ensemble_scoring import Ensemble
 from densefit.model.history import HistoryEntry
 from densefit.model.record import Member, ModelRecord, file_size
 from densefit.model.scorer import Scorer
+from densefit.model.settings.config import size_in_bytes
+from densefit.model.settings.specs import TIMED_STAGES, Spec
 from densefit.model.training_summary import room_for_summary
 from densefit.net.network import Network
-from densefit.preparation.dataset import NestedSplit, Split, joined
-from densefit.settings.config import size_in_bytes
-from densefit.settings.specs import TIMED_STAGES, MemberSpec
 from densefit.training.driver import Replay
 from densefit.training.member import Trained
+from densefit.training.scheduler import Scheduler, Slot
 from densefit.training.selection import Candidates, weights_for_later_rows
-from densefit.training.tasks import Task, TaskRunner
+from densefit.training.splits.dataset import NestedSplit, Split, joined
 from densefit.training.validation import Scored
 
 _TRIAL_FOLDS = 2
@@ -53,23 +53,23 @@ class _Nested(NamedTuple):
 
 @dataclass
 class EnsembleTrainer:
-    runner: TaskRunner
+    runner: Scheduler
 
     def __post_init__(self) -> None:
         self.dataset, self.supervisor = self.runner.dataset, self.runner.supervisor
         self.config, self.results = self.supervisor.config, self.runner.results
 
-    def train(self, specs: Sequence[MemberSpec]) -> TrainedEnsemble:
+    def train(self, specs: Sequence[Spec]) -> TrainedEnsemble:
         dataset, refits = self.dataset, bool(self.config.refit)
         self.runner.share = 1 / (len(specs) * dataset.network_count + refits)
         tried = self._train_on_splits(specs)
         # After an interruption, the splits that had begun are the first ones.
-        folds = list(takewhile(lambda n: Task(0, n) in self.results, range(len(dataset.splits))))
+        folds = list(takewhile(lambda n: Slot(0, n) in self.results, range(len(dataset.splits))))
         kept = self._without_idle_text(specs, self._trained_on(folds, range(tried)), folds)
         weights, by_half = self._select(kept, folds)
         chosen = np.array(kept)[weights > 0].tolist()
 
-        first = self.results[Task(0, 0)]
+        first = self.results[Slot(0, 0)]
         if first.was_stopped_by_callback:
             # The networks that are still to come have no callback that would stop them.
             specs = [spec.for_epochs(math.ceil(first.history[-1].epoch)) for spec in specs]
@@ -120,29 +120,29 @@ class EnsembleTrainer:
         )
         return Scored(members, split, scores, scores)
 
-    def _train_on_splits(self, specs: Sequence[MemberSpec]) -> int:
+    def _train_on_splits(self, specs: Sequence[Spec]) -> int:
         """Return how many of the specs were tried."""
         folds, first = range(len(self.dataset.splits)), specs[0].driver
         if first.time or self.config.stages:
             # The first spec takes whatever time the others leave, so it cannot judge them first.
-            tasks = [Task(spec, fold) for spec in range(len(specs)) for fold in folds]
+            tasks = [Slot(spec, fold) for spec in range(len(specs)) for fold in folds]
             self.runner.run(specs, tasks, later=len(self.dataset.nested_splits))
             return len(specs)
 
         trial, others = folds[:_TRIAL_FOLDS], folds[_TRIAL_FOLDS:]
-        tried, waiting = 1, [Task(0, fold) for fold in folds]
+        tried, waiting = 1, [Slot(0, fold) for fold in folds]
         if self.config.time:  # The first spec's networks tell how long the others will take.
             self.runner.run(specs, waiting)
             waiting = []
         while (wave := self._next_wave(specs, tried)) or waiting:
-            self.runner.run(specs, waiting + [Task(spec, fold) for spec in wave for fold in trial])
+            self.runner.run(specs, waiting + [Slot(spec, fold) for spec in wave for fold in trial])
             tried, waiting = tried + len(wave), []
             if wave and not self.supervisor.is_stopping:
                 promising = self._promising(specs[:tried], trial)
-                self.runner.run(specs, [Task(s, f) for s in wave if s in promising for f in others])
+                self.runner.run(specs, [Slot(s, f) for s in wave if s in promising for f in others])
         return tried
 
-    def _promising(self, specs: Sequence[MemberSpec], folds: Sequence[int]) -> list[int]:
+    def _promising(self, specs: Sequence[Spec], folds: Sequence[int]) -> list[int]:
         """Specs that read the text are judged apart, since `_without_idle_text` may drop them."""
         promising = []
         for reads_text in (True, False):
@@ -151,7 +151,7 @@ class EnsembleTrainer:
                 promising += [kind[place] for place in self._candidates(kind, folds).promising()]
         return promising
 
-    def _next_wave(self, specs: Sequence[MemberSpec], tried: int) -> range:
+    def _next_wave(self, specs: Sequence[Spec], tried: int) -> range:
         """The specs to try next: all of them, or as many as the time and the threads allow."""
         if self.supervisor.is_stopping:
             return range(0)
@@ -172,20 +172,20 @@ class EnsembleTrainer:
         return range(tried, end)
 
     def _trained_on(self, folds: Sequence[int], specs: Sequence[int]) -> list[int]:
-        return [spec for spec in specs if all(Task(spec, fold) in self.results for fold in folds)]
+        return [spec for spec in specs if all(Slot(spec, fold) in self.results for fold in folds)]
 
     def _networks(self, specs: list[int], split: int, is_nested: bool = False) -> list[Trained]:
-        return [self.results[Task(spec, split, is_nested)] for spec in specs]
+        return [self.results[Slot(spec, split, is_nested)] for spec in specs]
 
     def _candidates(self, specs: Sequence[int], folds: Sequence[int]) -> Candidates:
         target, class_weight = self.dataset.target, self.config.class_weight or "equal"
         weighted = (self.dataset.splits[fold].weighted(target, class_weight) for fold in folds)
         held_out = joined([each.validation for each in weighted if each.validation])
-        scores = [np.vstack([self.results[Task(s, f)].scores for f in folds]) for s in specs]
+        scores = [np.vstack([self.results[Slot(s, f)].scores for f in folds]) for s in specs]
         return Candidates.of(scores, held_out, target)
 
     def _without_idle_text(
-        self, specs: Sequence[MemberSpec], kept: list[int], folds: list[int]
+        self, specs: Sequence[Spec], kept: list[int], folds: list[int]
     ) -> list[int]:
         """Leave out the specs that read the text, if the others do about as well without it."""
         reads_text = np.array([specs[spec].inputs.reads_text for spec in kept])
@@ -220,20 +220,20 @@ class EnsembleTrainer:
         )
         return weights / weights.sum(), [each / weights.sum() for each in by_half]
 
-    def _refit(self, spec: MemberSpec, earlier: Trained) -> list[Member]:
+    def _refit(self, spec: Spec, earlier: Trained) -> list[Member]:
         """Train again on all rows, for as long as suited it before. If interrupted, give none."""
         epochs = refit_epochs(earlier.history, spec.stopping.keep_best)
         spec, everything = spec.for_epochs(epochs).without_validation(), self.dataset.labelled
         trained = self.runner.train_here(spec, Split(everything, None), 1, "again, on all rows")
         return [] if self.supervisor.is_stopping else [trained.member]
 
-    def _train_nested(self, specs: Sequence[MemberSpec], chosen: list[int]) -> list[list[_Nested]]:
+    def _train_nested(self, specs: Sequence[Spec], chosen: list[int]) -> list[list[_Nested]]:
         """Train further networks that are only scored, such as on the past alone.
 
         The result has a list for each nested split, or none if training was interrupted.
         """
         splits = self.dataset.nested_splits
-        self.runner.run(specs, [Task(spec, n, True) for spec in chosen for n in range(len(splits))])
+        self.runner.run(specs, [Slot(spec, n, True) for spec in chosen for n in range(len(splits))])
         if self.supervisor.is_stopping:
             return []
         return [

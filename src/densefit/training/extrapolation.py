@@ -14,11 +14,11 @@ from densefit.features.tables.columns import UNSEEN, Date
 from densefit.model.ensemble_scoring import Ensemble
 from densefit.model.record import ModelRecord
 from densefit.model.training_range import Extrapolation
-from densefit.preparation.dataset import Part
 from densefit.support import limits
-from densefit.targets.labels import mean_filled
-from densefit.targets.target import DEFAULT_COVERAGE
+from densefit.tasks.labels import mean_filled
+from densefit.tasks.task import DEFAULT_COVERAGE
 from densefit.training.input_ranges import InputRanges, influential_rows
+from densefit.training.splits.dataset import Rows
 
 _STEPS = 6  # The number of steps across a column's range.
 _SWEEPS = 600  # The number of curves, which is shared among the columns.
@@ -32,7 +32,7 @@ _CHANCE_FACTOR = 8.0
 _DRIFT_DISTANCE = 8  # Drift is measured this many spans of a column beyond its ends.
 
 
-def fit_extrapolation(record: ModelRecord, ranges: InputRanges, trained_on: Part) -> Extrapolation:
+def fit_extrapolation(record: ModelRecord, ranges: InputRanges, trained_on: Rows) -> Extrapolation:
     """Measure each column's slope, curvature and drift, for each of the model's targets."""
     target, part = record.target, influential_rows(trained_on)
     width = len(ranges.edges.T)

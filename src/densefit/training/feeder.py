@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from densefit.backends.engine import Batches, Engine
+from densefit.engines.engine import Batches, Engine
 from densefit.features.augmentation import Moves
+from densefit.model.settings.specs import Descent, steps_per_epoch
 from densefit.net.embeddings import Mixed
-from densefit.settings.specs import Descent, steps_per_epoch
 from densefit.support.arrays import Array, slices
 from densefit.support.errors import DensefitError
 from densefit.training.driver import Job

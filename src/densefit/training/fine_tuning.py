@@ -23,16 +23,16 @@ from densefit.features.tables.sparse import CategoryFeatures
 from densefit.features.tables.target_encoding import TargetEncoded
 from densefit.model.ensemble_scoring import Ensemble
 from densefit.model.record import Member
+from densefit.model.settings.specs import Spec
 from densefit.net import Architecture, Dense, Loss, Network
 from densefit.net.network import NetworkState
-from densefit.preparation.dataset import Dataset, Part, Split
-from densefit.preparation.observations import ranks
-from densefit.settings.specs import MemberSpec
 from densefit.support.errors import DensefitError
 from densefit.support.progress import ShowProgress
-from densefit.targets.choice import AnyTarget
+from densefit.tasks.choice import AnyTask
 from densefit.training.held_out import HeldOutScores
 from densefit.training.member import Context, WarmStart, train_member
+from densefit.training.splits.dataset import Dataset, Rows, Split
+from densefit.training.splits.observations import ranks
 from densefit.training.update_evidence import loss_terms
 
 _RATES = (0.0001, 0.0002, 0.0004, 0.0008, 0.0016, 0.0032, 0.0064, 0.0128)
@@ -89,7 +89,7 @@ def _choose(candidates: list[_Candidate], rows: np.ndarray | slice) -> _Candidat
 
 @dataclass(frozen=True)
 class FineTuner:
-    spec: MemberSpec
+    spec: Spec
     context: Context
     show: ShowProgress
 
@@ -128,7 +128,7 @@ class FineTuner:
         for number, rate in enumerate(_RATES):
             spec = self.spec.with_driver(learning_rate=rate)
 
-            def train(place: int, spec: MemberSpec = spec, number: int = number) -> None:
+            def train(place: int, spec: Spec = spec, number: int = number) -> None:
                 fold, member = tasks[place]
                 self.show((number + place / len(tasks)) / len(_RATES), f"round {number + 1}")
                 trained = train_member(
@@ -194,7 +194,7 @@ def ready_for_tuning(member: Member, added: tuple[CategoryFeatures, ...]) -> Mem
     return Member(with_features_first(member.features, added), state, member.weight)
 
 
-def _mask_of_absent_outputs(target: AnyTarget, part: Part) -> np.ndarray:
+def _mask_of_absent_outputs(target: AnyTask, part: Rows) -> np.ndarray:
     """What to add to the scores in training, so that a class which the rows lack has no gradient.
 
     The network would otherwise learn that the class is gone.

@@ -8,31 +8,31 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from densefit.backends.choice import engine_type
+from densefit.engines.choice import engine_type
 from densefit.features.fitting import with_pooled_encodings
 from densefit.features.images.views import View, choose_views
 from densefit.model.history import HistoryEntry
 from densefit.model.model import Model, metrics_from
 from densefit.model.record import Member, ModelRecord, Objective, file_size
+from densefit.model.settings.config import Config, size_in_bytes
+from densefit.model.settings.specs import Machine, piece_of
 from densefit.model.training_summary import SCORED_PARTS, room_for_summary
-from densefit.preparation.dataset import Dataset, Part
-from densefit.recipes import recipe, resolve_machine
-from densefit.settings.config import Config, size_in_bytes
-from densefit.settings.specs import Machine, piece_of
 from densefit.support.errors import DensefitError
 from densefit.support.notices import notify
 from densefit.support.thread_pool import open_thread_pool
-from densefit.targets.choice import AnyTarget
-from densefit.targets.evaluation import Evaluation
+from densefit.tasks.choice import AnyTask
+from densefit.tasks.evaluation import Evaluation
 from densefit.training.clock import Clock, deferred_signals
 from densefit.training.ensemble import EnsembleTrainer, TrainedEnsemble
 from densefit.training.held_out import HeldOutScores
 from densefit.training.hooks import CustomComponents, Observer
 from densefit.training.importances import lazy_importances
+from densefit.training.recipes import recipe, resolve_machine
 from densefit.training.records import build_record
+from densefit.training.scheduler import Scheduler
+from densefit.training.splits.dataset import Dataset, Rows
 from densefit.training.state import LoopState
 from densefit.training.supervision import Supervisor
-from densefit.training.tasks import TaskRunner
 from densefit.training.validation import Validation
 from densefit.training.warming import warm_up
 from densefit.training.workers import JobContext, open_workers
@@ -99,7 +99,7 @@ class TrainedModel(Model):
         members = self.validation.reported.first_members
         return Model(msgspec.structs.replace(self.record, members=members))
 
-    def independent_rows(self, dataset: Dataset) -> tuple[ModelRecord, Part]:
+    def independent_rows(self, dataset: Dataset) -> tuple[ModelRecord, Rows]:
         """Networks of this model, and rows that they did not train on, if there are any."""
         if not (self.validation and (held_out := self.held_out)):
             return self.record, dataset.test or dataset.train
@@ -117,7 +117,7 @@ class TrainedModel(Model):
         assert self.held_out
         return self.held_out.evaluate(self.record.target, with_class_weights)
 
-    def score_part(self, part: Part) -> Evaluation:
+    def score_part(self, part: Rows) -> Evaluation:
         """The evaluation on some of the rows that training encoded."""
         labelled = part.labels, part.weights, part.groups
         return self.predictor.evaluate(
@@ -193,7 +193,7 @@ def fit(
         )
         with workers if cluster else nullcontext() as remote, deferred_signals() as signals:
             supervisor = Supervisor(config, observer, clock, signals, dict(resume or {}))
-            runner = TaskRunner(training, custom, supervisor, pool, views, remote)
+            runner = Scheduler(training, custom, supervisor, pool, views, remote)
             trainer = EnsembleTrainer(runner)
             ensemble = trainer.train(specs)
 
@@ -232,7 +232,7 @@ def fit(
 
 
 def _smaller_and_smaller(
-    ensemble: TrainedEnsemble, dataset: Dataset, target: AnyTarget, views: tuple[View, ...]
+    ensemble: TrainedEnsemble, dataset: Dataset, target: AnyTask, views: tuple[View, ...]
 ) -> Iterator[ModelRecord]:
     """The whole model, then ones with fewer folds, and last one without the histograms for drift.
 

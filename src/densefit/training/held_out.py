@@ -7,24 +7,24 @@ from typing import Self
 import numpy as np
 
 from densefit.features.tables.columns import UNSEEN
-from densefit.preparation.dataset import Part, Split, joined
-from densefit.targets.choice import AnyTarget
-from densefit.targets.cross_fitting import CrossFit, cross_fitting_folds
-from densefit.targets.evaluation import Evaluation
-from densefit.targets.target import Answers, ClassWeight
+from densefit.tasks.choice import AnyTask
+from densefit.tasks.cross_fitting import CrossFit, cross_fitting_folds
+from densefit.tasks.evaluation import Evaluation
+from densefit.tasks.task import Answers, ClassWeight
+from densefit.training.splits.dataset import Rows, Split, joined
 
 
 @dataclass(frozen=True)
 class HeldOutScores:
     splits: tuple[Split, ...]  # Each split's validation rows were scored by its own networks.
     scores: np.ndarray  # Of those rows, one split after another.
-    uncalibrated: AnyTarget
+    uncalibrated: AnyTask
     class_weight: ClassWeight
     calibrates: bool  # Whether calibration may change the answers.
     inherited: CrossFit | None = None  # Set if these rows are only some of those that were scored.
 
     @cached_property
-    def part(self) -> Part:
+    def part(self) -> Rows:
         """The scored rows, with their sample weights and their groups."""
         return joined([split.validation for split in self.splits if split.validation])
 
@@ -48,13 +48,13 @@ class HeldOutScores:
         assert split.validation
         return split.validation.weights
 
-    def calibrated(self) -> AnyTarget:
+    def calibrated(self) -> AnyTask:
         """The target that the saved model gets. It learns from all of the scored rows."""
         return self._calibrated_on(slice(None))
 
     def calibrated_apart(
-        self, kept_scores: np.ndarray, column: int, for_new_values: AnyTarget
-    ) -> AnyTarget:
+        self, kept_scores: np.ndarray, column: int, for_new_values: AnyTask
+    ) -> AnyTask:
         """The saved model's target, if rows with a new value in `column` get another calibration.
 
         `kept_scores` are from the very weights that are saved, which a temperature must suit.
@@ -66,13 +66,13 @@ class HeldOutScores:
         scores = target.for_new_values(self.scores, is_new)
         return replace(self, scores=scores, uncalibrated=target, calibrates=False).calibrated()
 
-    def evaluate(self, target: AnyTarget, with_class_weights: bool = False) -> Evaluation:
+    def evaluate(self, target: AnyTask, with_class_weights: bool = False) -> Evaluation:
         """The validation figures, cross-fitted. `target` is the model's, with any threshold."""
         part = self.part
         weights = self.training_weights if with_class_weights else part.weights
         return self._cross_fit.evaluate(target, self.scores, part.labels, weights, part.groups)
 
-    def answers(self, target: AnyTarget) -> Answers:
+    def answers(self, target: AnyTask) -> Answers:
         """For each scored row, the answer that the validation figures rest on."""
         return self._cross_fit.answers(target, self.scores)
 
@@ -104,7 +104,7 @@ class HeldOutScores:
                 pieces.append((rows, self.splits[place].train.fit_constant(target)))
         return CrossFit(pieces)
 
-    def _calibrated_on(self, rows: np.ndarray | slice) -> AnyTarget:
+    def _calibrated_on(self, rows: np.ndarray | slice) -> AnyTask:
         part, scores, weights = self.part[rows], self.scores[rows], self.training_weights[rows]
         if not weights.any():
             return self.uncalibrated

@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 
 from densefit.model.history import HistoryEntry
+from densefit.model.settings.config import Config, fill
 from densefit.net import ACTIVATIONS, ActivationFunction, Block, Loss, Network
 from densefit.net.initialisers import Initialiser
-from densefit.settings.config import Config, fill
 from densefit.support.arrays import Array
 from densefit.support.errors import DensefitError
 from densefit.training.state import LoopState

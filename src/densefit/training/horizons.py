@@ -7,14 +7,14 @@ import numpy as np
 from densefit.data.split import forward_blocks
 from densefit.features.schemas import AnySchema
 from densefit.features.tables.columns import Date, Number
-from densefit.preparation.dataset import Part
 from densefit.support.rounding import round_significant
+from densefit.training.splits.dataset import Rows
 
 _MOST_ROWS = 5000
 
 
 def forecast_horizons(
-    schema: AnySchema, part: Part, clocks: Sequence[np.ndarray]
+    schema: AnySchema, part: Rows, clocks: Sequence[np.ndarray]
 ) -> dict[int, float]:
     """The horizon of each such column, by its place and in its own unit.
 

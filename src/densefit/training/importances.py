@@ -11,7 +11,7 @@ import numpy as np
 from densefit.model.importance import permutation_importance
 from densefit.model.model import Model
 from densefit.model.record import ModelRecord
-from densefit.preparation.dataset import Part
+from densefit.training.splits.dataset import Rows
 
 _WORK = 1e10  # Multiplications to spend on importances.
 
@@ -22,7 +22,7 @@ class LazyImportances(Mapping[str, float]):
     This keeps a copy of a sample of the rows. It is pickled as a plain dict, which has none.
     """
 
-    def __init__(self, record: ModelRecord, sample: Part) -> None:
+    def __init__(self, record: ModelRecord, sample: Rows) -> None:
         self._record = record
         self._rows, self._labels = sample.rows.copy_of(sample.index), sample.labels
 
@@ -44,14 +44,14 @@ class LazyImportances(Mapping[str, float]):
         return dict, (self._rises,)
 
 
-def lazy_importances(record: ModelRecord, part: Part) -> LazyImportances | None:
+def lazy_importances(record: ModelRecord, part: Rows) -> LazyImportances | None:
     """The importances of this model on these rows, unless its inputs are images or too many."""
     if not record.schema.is_explainable or not record.target.is_known(part.labels).any():
         return None
     return LazyImportances(record, importance_sample(record, part))
 
 
-def importance_sample(record: ModelRecord, part: Part) -> Part:
+def importance_sample(record: ModelRecord, part: Rows) -> Rows:
     """As many rows as there is time for, drawn in proportion to their weights."""
     weights_per_row = record.members[0].network.architecture.weights_per_row
     work = len(record.schema.column_names) * (weights_per_row + 50_000)

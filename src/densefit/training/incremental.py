@@ -10,22 +10,22 @@ import numpy as np
 from densefit.data.raw_dataset import RawDataset
 from densefit.features.images.views import View
 from densefit.model.record import ModelRecord
-from densefit.preparation.dataset import Dataset, Part, Split
-from densefit.preparation.prepare import labelled_part, prepare
-from densefit.recipes import recipe, resolve_machine
-from densefit.settings.config import Config, make_config
-from densefit.settings.specs import Descent, EarlyStopping, MemberSpec
+from densefit.model.settings.config import Config, make_config
+from densefit.model.settings.specs import Descent, EarlyStopping, Spec
 from densefit.support.errors import DensefitError, listing
 from densefit.support.notices import Notes
 from densefit.support.thread_pool import open_thread_pool
-from densefit.targets.choice import AnyTarget
-from densefit.targets.decisions import ThresholdCriterion
+from densefit.tasks.choice import AnyTask
+from densefit.tasks.decisions import ThresholdCriterion
 from densefit.training.clock import Clock, deferred_signals
 from densefit.training.driver import OptimiserState
 from densefit.training.hooks import CustomComponents
 from densefit.training.input_ranges import extended_range
 from densefit.training.member import Context, WarmStart, train_member, untrained_member
+from densefit.training.recipes import recipe, resolve_machine
 from densefit.training.records import build_record
+from densefit.training.splits.dataset import Dataset, Rows, Split
+from densefit.training.splits.prepare import labelled_part, prepare
 
 
 @dataclass(frozen=True)
@@ -34,12 +34,12 @@ class Learner:
 
     record: ModelRecord
     config: Config
-    spec: MemberSpec
+    spec: Spec
     optimiser_states: tuple[OptimiserState | None, ...] = ()  # One for each member.
 
     @classmethod
     def start(
-        cls, raw: RawDataset, config: Config, target: AnyTarget | None, custom: CustomComponents
+        cls, raw: RawDataset, config: Config, target: AnyTask | None, custom: CustomComponents
     ) -> Self:
         """One batch says too little for the automatic recipe, so this uses the plain one."""
         settings = make_config(
@@ -54,7 +54,7 @@ class Learner:
         return cls(record, resolved, spec.with_driver(batch_size=config.batch_size or 200))
 
     @classmethod
-    def after_fit(cls, record: ModelRecord, uncalibrated: AnyTarget, config: Config) -> Self:
+    def after_fit(cls, record: ModelRecord, uncalibrated: AnyTask, config: Config) -> Self:
         """Carry on from a trained model, without what held-out rows said of its present weights.
 
         Its prediction intervals, offsets, temperature and threshold would not fit later weights.
@@ -62,9 +62,7 @@ class Learner:
         # A schedule that has run down leaves weights that its peak rate would scatter.
         rate = (config.learning_rate or 0) / (1 if config.schedule == "constant" else 10)
         later = make_config(config, learning_rate=rate)
-        return cls(
-            msgspec.structs.replace(record, target=uncalibrated), later, MemberSpec.of(later)
-        )
+        return cls(msgspec.structs.replace(record, target=uncalibrated), later, Spec.of(later))
 
     def decided(self, demand: str | None) -> ModelRecord:
         """The record to predict with. Only a threshold that is given as a number can be kept."""
@@ -101,7 +99,7 @@ class Learner:
         )
         return replace(self, record=record, optimiser_states=tuple(e.optimiser for e in trained))
 
-    def _spec_for(self, part: Part) -> MemberSpec:
+    def _spec_for(self, part: Rows) -> Spec:
         spec = self.spec
         if not isinstance(spec.driver, Descent) or spec.cost.class_weight == "balanced":
             raise DensefitError("L-BFGS and balanced class weights need all the data at once")

@@ -16,8 +16,8 @@ from densefit.features.tables.categories import Category
 from densefit.features.tables.columns import UNSEEN, Date, Number
 from densefit.features.weighting import row_equivalents
 from densefit.model.training_range import FALSE_ALARM_RATE, TrainingRange
-from densefit.preparation.dataset import Part
 from densefit.support.arrays import slices
+from densefit.training.splits.dataset import Rows
 
 # A tail is estimated from its most extreme values: one for every 25 rows, from 5 up to 20.
 _FEWEST_IN_TAIL, _MOST_IN_TAIL = 5, 20
@@ -33,7 +33,7 @@ class InputRanges(NamedTuple):
     edges: np.ndarray  # The mean of the most extreme values, where the data starts to thin out.
 
     @classmethod
-    def fit(cls, schema: AnySchema, part: Part, new_value_column: int | None) -> Self:
+    def fit(cls, schema: AnySchema, part: Rows, new_value_column: int | None) -> Self:
         part = influential_rows(part)
         if not schema.columns:
             return cls(*_matrix_ranges(part))
@@ -56,12 +56,12 @@ class InputRanges(NamedTuple):
         )
 
 
-def influential_rows(part: Part) -> Part:
+def influential_rows(part: Rows) -> Rows:
     """Leave out the rows whose weight is too small to have taught the model anything."""
     return part[row_equivalents(part.weights) > 0]
 
 
-def extended_range(known: TrainingRange, part: Part) -> TrainingRange:
+def extended_range(known: TrainingRange, part: Rows) -> TrainingRange:
     """The range after `partial_fit` on these rows. An unknown category stays outside it."""
     part, lows, highs = influential_rows(part), known.lows.copy(), known.highs.copy()
     outside = known.outside(part.rows[part.index])
@@ -75,7 +75,7 @@ def extended_range(known: TrainingRange, part: Part) -> TrainingRange:
     return TrainingRange(lows, highs, horizons=known.horizons)
 
 
-def _matrix_ranges(part: Part) -> tuple[np.ndarray, np.ndarray]:
+def _matrix_ranges(part: Rows) -> tuple[np.ndarray, np.ndarray]:
     """A matrix's ends and edges. Columns that are nearly always zero share one range.
 
     Such a column, a word's count for example, has too few values to estimate its own tail from.
@@ -93,7 +93,7 @@ def _matrix_ranges(part: Part) -> tuple[np.ndarray, np.ndarray]:
     return ends, edges
 
 
-def _blocks(part: Part) -> Iterator[tuple[slice, Encoded]]:
+def _blocks(part: Rows) -> Iterator[tuple[slice, Encoded]]:
     """The part's rows in runs that are small enough to copy, each with its place in the part."""
     rows = part.rows
     # At most ten times the stored cells are made dense, as only well-filled columns ever are.
@@ -103,7 +103,7 @@ def _blocks(part: Part) -> Iterator[tuple[slice, Encoded]]:
 
 
 def _numeric_ranges(
-    part: Part, separate: np.ndarray, shared: np.ndarray | None
+    part: Rows, separate: np.ndarray, shared: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """The ends and edges of each of the `separate` columns.
 

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from densefit.backends.engine import Engine, StepRule
+from densefit.engines.engine import Engine, StepRule
+from densefit.model.settings.specs import Lbfgs
 from densefit.net import SGD
-from densefit.settings.specs import Lbfgs
 from densefit.support.arrays import slices
 from densefit.support.errors import DensefitError
 from densefit.training.driver import Driver, Job, Replay

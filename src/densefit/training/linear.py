@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from densefit.backends.engine import Engine, StepRule
+from densefit.engines.engine import Engine, StepRule
+from densefit.model.settings.specs import PenaltyPath
 from densefit.net import SGD
-from densefit.settings.specs import PenaltyPath
 from densefit.training.driver import Driver, Job, Replay
 from densefit.training.state import LoopState, MonitorState
 

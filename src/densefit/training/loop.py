@@ -5,9 +5,9 @@ from collections.abc import Callable
 import msgspec
 import numpy as np
 
-from densefit.backends.choice import engine_type
-from densefit.backends.engine import StepRule
-from densefit.settings.specs import TIMED_STAGES, Descent
+from densefit.engines.choice import engine_type
+from densefit.engines.engine import StepRule
+from densefit.model.settings.specs import TIMED_STAGES, Descent
 from densefit.support.arrays import Array, map_arrays, map_values, to_numpy
 from densefit.training.driver import Driver, Job, OptimiserState, Replay
 from densefit.training.feeder import Feeder

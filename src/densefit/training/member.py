@@ -13,10 +13,9 @@ import numpy as np
 from densefit.features.images.views import View
 from densefit.model.history import HistoryEntry
 from densefit.model.record import Member
+from densefit.model.settings.specs import Descent, Lbfgs, PenaltyPath, Spec
 from densefit.net.gates import Gated
 from densefit.net.network import Network, NetworkState
-from densefit.preparation.dataset import Dataset, Part, Split
-from densefit.settings.specs import Descent, Lbfgs, MemberSpec, PenaltyPath
 from densefit.support.arrays import map_arrays, to_numpy
 from densefit.support.thread_pool import ThreadPool
 from densefit.training import assembly
@@ -26,6 +25,7 @@ from densefit.training.hooks import CustomComponents
 from densefit.training.lbfgs import LbfgsDriver
 from densefit.training.linear import PathDriver
 from densefit.training.loop import Loop
+from densefit.training.splits.dataset import Dataset, Rows, Split
 
 _DRIVERS: dict[type, Callable[..., Driver]] = {
     Descent: Loop,
@@ -67,7 +67,7 @@ class Trained(NamedTuple):
 
 
 def train_member(
-    spec: MemberSpec, split: Split, context: Context, initial: WarmStart | None = None
+    spec: Spec, split: Split, context: Context, initial: WarmStart | None = None
 ) -> Trained:
     """Fit the features, train one network on the split, and score its validation rows."""
     target, stored = context.dataset.target, context.dataset.stored
@@ -108,9 +108,7 @@ def train_member(
     )
 
 
-def untrained_member(
-    spec: MemberSpec, dataset: Dataset, train: Part, custom: CustomComponents
-) -> Member:
+def untrained_member(spec: Spec, dataset: Dataset, train: Rows, custom: CustomComponents) -> Member:
     """Features that are fitted to these rows alone, and a network with its initial weights."""
     features = assembly.fit_features(spec.inputs, dataset, train)
     return Member(features, assembly.build_network(spec, dataset, features, custom).state)

@@ -9,19 +9,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from densefit.backends.engine import Engine
+from densefit.engines.engine import Engine
 from densefit.features.base import Features
 from densefit.features.images.views import View
 from densefit.model.history import HistoryEntry
 from densefit.model.scorer import Scorer, add_kernel_scores
+from densefit.model.settings.specs import EarlyStopping
 from densefit.net.losses import Loss
 from densefit.net.network import Network, NetworkState
-from densefit.preparation.dataset import Part
-from densefit.settings.specs import EarlyStopping
 from densefit.support.arrays import Array, namespace, to_numpy
 from densefit.support.errors import DivergedError
-from densefit.targets.target import MAX_TEMPERATURE, Target
+from densefit.tasks.task import MAX_TEMPERATURE, Task
 from densefit.training.hooks import Callback
+from densefit.training.splits.dataset import Rows
 from densefit.training.staging import Staged
 from densefit.training.state import HalfBest, MonitorState, Weights
 
@@ -36,9 +36,9 @@ class Monitor:
         self,
         stopping: EarlyStopping,
         engine: Engine,
-        target: Target,
+        target: Task,
         features: Features,
-        validation: Part | None,
+        validation: Rows | None,
         callbacks: Sequence[Callback],
         custom_loss: Loss | None,
     ) -> None:

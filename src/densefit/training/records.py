@@ -17,14 +17,14 @@ from densefit.model.background import centred_background, draw_background
 from densefit.model.ensemble_scoring import Ensemble
 from densefit.model.record import Member, ModelRecord
 from densefit.model.training_range import TrainingRange
-from densefit.preparation.dataset import Part
-from densefit.preparation.dependence import Dependence
 from densefit.support import limits
-from densefit.targets.choice import AnyTarget
+from densefit.tasks.choice import AnyTask
 from densefit.training.extrapolation import fit_extrapolation
 from densefit.training.horizons import forecast_horizons
 from densefit.training.input_ranges import InputRanges
 from densefit.training.reference import fit_reference
+from densefit.training.splits.dataset import Rows
+from densefit.training.splits.dependence import Dependence
 
 _SCORED_ROWS, _MOST_SCORES = 500, 500_000
 _INDEPENDENT = Dependence()
@@ -32,10 +32,10 @@ _INDEPENDENT = Dependence()
 
 def build_record(
     schema: AnySchema,
-    target: AnyTarget,
+    target: AnyTask,
     members: Sequence[Member],
     views: tuple[View, ...],
-    trained_on: Part,
+    trained_on: Rows,
     held_out: tuple[np.ndarray, np.ndarray] | None = None,
     earlier_range: TrainingRange | None = None,
     dependence: Dependence = _INDEPENDENT,
@@ -70,9 +70,9 @@ def build_record(
 
 def _background(
     schema: AnySchema,
-    target: AnyTarget,
+    target: AnyTask,
     ensemble: Ensemble,
-    trained_on: Part,
+    trained_on: Rows,
     scores: np.ndarray,
     weights: np.ndarray,
 ) -> np.ndarray | None:
@@ -93,7 +93,7 @@ def _background(
 
 def _training_range(
     record: ModelRecord,
-    trained_on: Part,
+    trained_on: Rows,
     earlier: TrainingRange | None,
     clocks: Sequence[np.ndarray],
 ) -> TrainingRange | None:

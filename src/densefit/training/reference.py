@@ -20,12 +20,12 @@ from densefit.model.histograms import (
     NumberHistogram,
     watched_values,
 )
-from densefit.preparation.dataset import Part
-from densefit.preparation.dependence import Dependence
 from densefit.support.rounding import round_against, round_edges, round_significant
-from densefit.targets.target import Target
-from densefit.targets.weighting import known_mean
+from densefit.tasks.task import Task
+from densefit.tasks.weighting import known_mean
 from densefit.training.design_effect import effect_of_groups, effect_of_time
+from densefit.training.splits.dataset import Rows
+from densefit.training.splits.dependence import Dependence
 
 _BINS, _MOST_CATEGORIES, _MOST_OUTPUTS = 10, 12, 100
 _MOST_BUCKETS = 256
@@ -45,8 +45,8 @@ class _Tie(NamedTuple):
 
 def fit_reference(
     schema: Schema,
-    target: Target,
-    part: Part,
+    target: Task,
+    part: Rows,
     scores: np.ndarray,
     dependence: Dependence,
 ) -> Reference:
@@ -106,7 +106,7 @@ def with_dependence_of(earlier: Reference, reference: Reference) -> Reference:
     return replace(reference, columns=tuple(columns), keys=tuple(keys))
 
 
-def outcome_shares(target: Target, part: Part) -> np.ndarray:
+def outcome_shares(target: Task, part: Rows) -> np.ndarray:
     """The share of the rows that have each class or label, or each number other than 0."""
     shares = []
     for output in target.main_outputs:
@@ -115,7 +115,7 @@ def outcome_shares(target: Target, part: Part) -> np.ndarray:
     return np.nan_to_num(shares)
 
 
-def _ties(sample: Part, dependence: Dependence) -> list[_Tie]:
+def _ties(sample: Rows, dependence: Dependence) -> list[_Tie]:
     ties = []
     if len(np.unique(sample.groups)) < len(sample):
         ties.append(_Tie(effect_of_groups, sample.groups, (dependence.group_column,)))
@@ -130,7 +130,7 @@ def _ties(sample: Part, dependence: Dependence) -> list[_Tie]:
     return ties
 
 
-def _terms_known_to_others(sample: Part, place: int) -> np.ndarray:
+def _terms_known_to_others(sample: Rows, place: int) -> np.ndarray:
     """How many terms of each text the vocabulary would hold if that text had been left out.
 
     Training's own texts helped their rarest terms into the vocabulary, which new texts cannot do.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from densefit.settings.specs import Descent
+from densefit.model.settings.specs import Descent
 
 
 def progress_at(steps: np.ndarray, stages: Sequence[int], stage_count: int) -> np.ndarray:

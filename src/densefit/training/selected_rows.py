@@ -11,11 +11,11 @@ import numpy as np
 
 from densefit.model.drift import MARKED_SIZE, log_likelihood_ratios
 from densefit.model.record import ModelRecord
-from densefit.preparation.dataset import Part
-from densefit.targets.choice import AnyTarget
-from densefit.targets.evaluation import format_number
-from densefit.targets.weighting import effective_rows
+from densefit.tasks.choice import AnyTask
+from densefit.tasks.evaluation import format_number
+from densefit.tasks.weighting import effective_rows
 from densefit.training.reference import outcome_shares
+from densefit.training.splits.dataset import Rows
 
 # A selection looks just like a real change in the classes' shares, so the line is drawn where an
 # outcome's odds have fallen by this factor. If the inputs rule a selection out, it is the second.
@@ -38,7 +38,7 @@ class ShareChange(NamedTuple):
     is_extreme: bool  # Whether the rows nearly lack an outcome, and must not be learnt from.
 
 
-def change_in_shares(earlier: ModelRecord, part: Part, scores: np.ndarray) -> ShareChange | None:
+def change_in_shares(earlier: ModelRecord, part: Rows, scores: np.ndarray) -> ShareChange | None:
     """Any change in the outcomes' shares that is too large for chance.
 
     `scores` are the earlier model's for these rows.
@@ -68,7 +68,7 @@ def change_in_shares(earlier: ModelRecord, part: Part, scores: np.ndarray) -> Sh
 
 
 def lacking_range(
-    earlier: ModelRecord, part: Part, scores: np.ndarray, tuned: np.ndarray
+    earlier: ModelRecord, part: Rows, scores: np.ndarray, tuned: np.ndarray
 ) -> str | None:
     """Say so if numeric labels lack a range of values, as a list of only the dearest sales does.
 
@@ -125,7 +125,7 @@ def _shifts_from_scarce_ranges(quantiles: np.ndarray, labels: np.ndarray) -> np.
     return np.average(quantiles, axis=1, weights=weights) - quantiles.mean(axis=1)
 
 
-def _usual_shares(earlier: ModelRecord, part: Part, scores: np.ndarray) -> tuple[np.ndarray, int]:
+def _usual_shares(earlier: ModelRecord, part: Rows, scores: np.ndarray) -> tuple[np.ndarray, int]:
     """The outcomes' shares in training, and the number of rows that they rest on.
 
     If the model has none stored, its mean probabilities stand in for them, if need be those for
@@ -143,7 +143,7 @@ def _usual_shares(earlier: ModelRecord, part: Part, scores: np.ndarray) -> tuple
 
 
 def _with_unmoved_inputs(
-    earlier: ModelRecord, part: Part, scores: np.ndarray, changes: np.ndarray
+    earlier: ModelRecord, part: Rows, scores: np.ndarray, changes: np.ndarray
 ) -> np.ndarray:
     """The places of the classes whose shares have changed by these amounts, but not by selection.
 
@@ -167,7 +167,7 @@ def _has_collapsed(before: np.ndarray, now: np.ndarray, factors: np.ndarray) -> 
     return has_fallen & (now <= _LEAST_SHARE_OF_THE_REST)
 
 
-def _outcome(target: AnyTarget, place: int) -> str:
+def _outcome(target: AnyTask, place: int) -> str:
     if target.task == "regression":
         return "labels other than 0"
     return repr(target.output_names[target.main_outputs[place]])

@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from densefit.preparation.dataset import Part
-from densefit.targets.target import Target
+from densefit.tasks.task import Task
+from densefit.training.splits.dataset import Rows
 
 _ROUNDS = 10
 _MOST_SCORES = 60_000
@@ -30,11 +30,11 @@ class Candidates:
 
     scores: np.ndarray
     temperatures: np.ndarray
-    rows: Part
-    target: Target
+    rows: Rows
+    target: Task
 
     @classmethod
-    def of(cls, scores: Sequence[np.ndarray], held_out: Part, target: Target) -> Self:
+    def of(cls, scores: Sequence[np.ndarray], held_out: Rows, target: Task) -> Self:
         some = slice(None, None, scores[0].size // _MOST_SCORES + 1)
         chosen, rows = np.array([each[some] for each in scores], np.float64), held_out[some]
         scaled = (target.temperature_scaled(each, rows.labels, rows.weights) for each in chosen)
@@ -99,7 +99,7 @@ class Candidates:
 
 
 def weights_for_later_rows(
-    scores: list[np.ndarray], rows: Part, blocks: np.ndarray, usual: np.ndarray, target: Target
+    scores: list[np.ndarray], rows: Rows, blocks: np.ndarray, usual: np.ndarray, target: Task
 ) -> tuple[np.ndarray, list[np.ndarray]] | None:
     """Weigh the specs by blocks of later rows, if that clearly beats their `usual` weights.
 

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from densefit.backends.engine import Batches, Engine
+from densefit.engines.engine import Batches, Engine
 from densefit.features.encoded import Encoded
-from densefit.preparation.dataset import Part, Split
-from densefit.settings.specs import Descent
+from densefit.model.settings.specs import Descent
 from densefit.training import assembly
 from densefit.training.driver import Job
 from densefit.training.feeder import Feeder
+from densefit.training.splits.dataset import Rows, Split
 
 
 class ShardFeeder:
@@ -47,7 +47,7 @@ class ShardFeeder:
         part = self._shard(number)
         return Feeder(replace(job, spec=spec, split=Split(part, None)), self.spec, self.engine)
 
-    def _shard(self, number: int) -> Part:
+    def _shard(self, number: int) -> Rows:
         """Give the stored rows the target encodings and class weights that the sample's have."""
         job, sample = self.job, self.sample
         rows, labels, weights, _ = self.stored.shard(number, sample.index)
@@ -62,4 +62,4 @@ class ShardFeeder:
         rows = Encoded.concatenate([own.rows.copy_of(own.index), rows])
         index = np.arange(len(rows))
         labels, weights = np.concatenate([own.labels, labels]), np.append(own.weights, weights)
-        return Part(rows, index, labels, weights.astype(np.float32), index, index)
+        return Rows(rows, index, labels, weights.astype(np.float32), index, index)

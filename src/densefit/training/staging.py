@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
-from densefit.backends.engine import Engine
+from densefit.engines.engine import Engine
 from densefit.features.base import Features
 from densefit.features.encoded import Encoded
 from densefit.features.standard import Standardised
-from densefit.preparation.dataset import Part
 from densefit.support.arrays import map_arrays, slices
+from densefit.training.splits.dataset import Rows
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -30,7 +30,7 @@ class Staged(NamedTuple):
     sparse: "csr_array | None"  # The sparse features, in the order of the part's rows.
 
     @classmethod
-    def of(cls, part: Part, features: Features, engine: Engine, may_cache: bool = True) -> Self:
+    def of(cls, part: Rows, features: Features, engine: Engine, may_cache: bool = True) -> Self:
         """Dense features may not be cached if the user's augmentation is to alter the rows."""
         rows, index = part.rows, part.index
         sparse = features.sparse(rows[index]) if features.embeddings else None

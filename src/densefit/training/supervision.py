@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from densefit.settings.config import Config
+from densefit.model.settings.config import Config
 from densefit.support.notices import notify
 from densefit.training.clock import Clock
 from densefit.training.driver import Driver

@@ -12,16 +12,16 @@ import numpy as np
 from scipy.special import rel_entr
 
 from densefit.net import Loss
-from densefit.preparation.dataset import Part
-from densefit.preparation.dependence import Times
-from densefit.targets.class_evaluation import ClassEvaluation
-from densefit.targets.decisions import ThresholdCriterion
-from densefit.targets.evaluation import Evaluation
-from densefit.targets.number_evaluation import NumberEvaluation
-from densefit.targets.target import DEFAULT_COVERAGE
-from densefit.targets.weighting import effective_rows, known_mean
+from densefit.tasks.class_evaluation import ClassEvaluation
+from densefit.tasks.decisions import ThresholdCriterion
+from densefit.tasks.evaluation import Evaluation
+from densefit.tasks.number_evaluation import NumberEvaluation
+from densefit.tasks.task import DEFAULT_COVERAGE
+from densefit.tasks.weighting import effective_rows, known_mean
 from densefit.training.design_effect import effect_of_groups, effect_of_time
 from densefit.training.held_out import HeldOutScores
+from densefit.training.splits.dataset import Rows
+from densefit.training.splits.dependence import Times
 
 _LEAST_EVIDENCE = 6.0
 _TOLERANCE = 0.05  # A coverage, a precision or a recall may miss its aim by this much.
@@ -43,7 +43,7 @@ def loss_terms(held_out: HeldOutScores, evaluation: Evaluation, custom: Loss | N
 class NewRows:
     """The held-out new rows, as far as they decide how much a finding is worth."""
 
-    part: Part
+    part: Rows
     clocks: Sequence[Times]
 
     def show_gain(self, earlier: Evaluation, before: np.ndarray, after: np.ndarray) -> bool:

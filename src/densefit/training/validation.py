@@ -7,12 +7,12 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from densefit.model.record import Member
-from densefit.preparation.dataset import Dataset, NestedValidation, Split
-from densefit.preparation.split_summary import describe_split, split_kind
-from densefit.settings.config import Config
-from densefit.targets.choice import AnyTarget
-from densefit.targets.evaluation import Evaluation
+from densefit.model.settings.config import Config
+from densefit.tasks.choice import AnyTask
+from densefit.tasks.evaluation import Evaluation
 from densefit.training.held_out import HeldOutScores
+from densefit.training.splits.dataset import Dataset, NestedValidation, Split
+from densefit.training.splits.split_summary import describe_split, split_kind
 
 _MOST_RESCALING = 3.0
 
@@ -27,7 +27,7 @@ class Scored(NamedTuple):
     # For a nested split, the temperature that suited the rows on which its networks stopped.
     temperature: float | None = None
 
-    def on_scale_of(self, target: AnyTarget) -> "Scored":
+    def on_scale_of(self, target: AnyTask) -> "Scored":
         """Make a nested split's networks as confident as the saved ones, so that they can stand in.
 
         The rows that they stopped on may be few, so the correction is limited.
@@ -66,7 +66,7 @@ class Estimate(NamedTuple):
 class Validation:
     estimates: tuple[Estimate, ...]  # The one that is reported comes first.
     description: str  # Which split was used, and why.
-    target: AnyTarget  # Calibrated, for the saved model.
+    target: AnyTask  # Calibrated, for the saved model.
 
     @classmethod
     def of(
@@ -120,7 +120,7 @@ class Validation:
 
 
 def _held_out(
-    by_split: Sequence[Scored], target: AnyTarget, config: Config, calibrates: bool
+    by_split: Sequence[Scored], target: AnyTask, config: Config, calibrates: bool
 ) -> HeldOutScores:
     splits = tuple(scored.split for scored in by_split)
     scores = np.concatenate([scored.cross_fitted for scored in by_split], dtype=np.float64)

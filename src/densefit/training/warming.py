@@ -2,22 +2,22 @@
 
 import numpy as np
 
-from densefit.backends.engine import Engine, StepRule
+from densefit.engines.engine import Engine, StepRule
 from densefit.features.augmentation import Moves
 from densefit.features.images.compact import CompactImage
 from densefit.features.images.views import View
 from densefit.features.standard import Standardised
+from densefit.model.settings.specs import Descent, Spec
 from densefit.net import Architecture, Dense, Gated, Network
 from densefit.net.monotone import Bounds
-from densefit.preparation.dataset import Dataset
-from densefit.settings.specs import Descent, MemberSpec
 from densefit.support.thread_pool import ThreadPool
 from densefit.training.hooks import CustomComponents
+from densefit.training.splits.dataset import Dataset
 
 
 def warm_up(
     engine_type: type[Engine],
-    spec: MemberSpec,
+    spec: Spec,
     dataset: Dataset,
     custom: CustomComponents,
     pool: ThreadPool,

@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
-from densefit.preparation.dataset import Dataset
 from densefit.support.errors import DensefitError, import_extra
 from densefit.support.thread_pool import available_cores
 from densefit.training.hooks import CustomComponents, Observer
+from densefit.training.splits.dataset import Dataset
 
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 60

@@ -17,9 +17,9 @@ from densefit.data.options import Dialect
 from densefit.data.spelling import as_text
 from densefit.features.tables import privacy
 from densefit.features.tables.columns import UNSEEN, Column, phrases
+from densefit.features.tables.hash_buckets import HashBuckets
 from densefit.features.tables.hashing import HashTable, fit_hash_tables
 from densefit.features.tables.spellings import likely_spellings, respelled
-from densefit.migrations.hash_buckets import HashBuckets
 from densefit.support import limits
 from densefit.support.graph import Graph, Value
 

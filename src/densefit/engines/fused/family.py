@@ -1,0 +1,76 @@
+"""Families of interchangeable kernels, such as the activations.
+
+Each kernel is compiled on its own when it is first used, and is called through its address. Adding
+one therefore costs nothing to the runs that do not use it.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.typing import Signature
+from numba.extending import intrinsic
+
+from densefit.engines.fused.compiler import Function, compiled_apart
+from densefit.support.errors import DensefitError
+
+if TYPE_CHECKING:
+    from numba.core.base import BaseContext
+
+ROW, ROWS = types.float32[::1], types.float32[:, ::1]
+
+
+class Family:
+    """Kernels with one signature, each of which implements a class of the reference."""
+
+    def __init__(self, noun: str, signature: Signature) -> None:
+        self.noun, self.signature = noun, signature
+        self._kernels: dict[type, Callable[..., object]] = {}
+
+    def add(self, *reference_classes: type) -> Callable[[Function], Function]:
+        """Register the kernel for exactly these classes. A subclass may compute something else."""
+
+        def register(function: Function) -> Function:
+            self._kernels |= dict.fromkeys(reference_classes, function)
+            return function
+
+        return register
+
+    def address(self, reference: object) -> int:
+        if type(reference) not in self._kernels:
+            raise DensefitError(
+                f"the fused engine has no kernel for the {self.noun} {type(reference).__name__}; "
+                "use backend numpy"
+            )
+        return compiled_apart(self._kernels[type(reference)], self.signature).address
+
+    def caller(self) -> Callable[[int, tuple[object, ...]], np.float32]:
+        return caller(self.signature.return_type, self.signature.args)
+
+
+def caller(
+    result: types.Type, wanted: tuple[types.Type, ...] | None = None
+) -> Callable[[int, tuple[object, ...]], np.float32]:
+    """Make `call(address, arguments)`, by which one kernel calls another through its address.
+
+    The arguments are cast to the `wanted` types, if those are given.
+    """
+
+    @intrinsic
+    def call(_typing: object, _address: types.Type, given: types.Tuple) -> tuple[Signature, object]:
+        def generate(
+            context: "BaseContext", builder: ir.IRBuilder, _: Signature, values: list[ir.Value]
+        ) -> ir.Value:
+            parts = zip(cgutils.unpack_tuple(builder, values[1]), given, wanted or given)
+            arguments = [context.cast(builder, *part) for part in parts]
+            shape = ir.FunctionType(
+                context.get_value_type(result), [each.type for each in arguments]
+            )
+            return builder.call(builder.inttoptr(values[0], shape.as_pointer()), arguments)
+
+        return result(types.intp, given), generate
+
+    return call

@@ -1,0 +1,181 @@
+"""The innermost steps of a matrix product: packing words, and multiplying a block in registers.
+
+`products.py` explains how they fit together. Each intrinsic takes addresses in bytes, unchecked.
+Its first argument, `pairs`, must be a constant: whether a word holds two bfloat16 or one float32.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import product
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from densefit.engines.fused.processor import LANES, REGISTERS, VECTOR_BYTES
+from densefit.engines.fused.simd import REGISTER, Simd
+from densefit.engines.fused.vectors import Typed
+
+# A block of sums fills three quarters of the registers. The others hold its two factors.
+BLOCK_ROWS, BLOCK_VECTORS = REGISTERS // 4, 3
+PANEL = BLOCK_VECTORS * LANES  # The columns of a block.
+
+
+def _on_addresses(write: Callable[..., None]) -> Callable[[bool, tuple[int, ...]], None]:
+    """Make an intrinsic of `write(simd, pairs, *integers)`, called as `name(pairs, integers)`."""
+
+    def typed(_typing: object, pairs: types.Type, integers: types.Type) -> Typed:
+        def generate(_context: object, builder: ir.IRBuilder, _types: object, values: list) -> None:
+            write(Simd(builder), pairs.literal_value, *cgutils.unpack_tuple(builder, values[1]))
+
+        return types.void(pairs, types.UniTuple(types.intp, len(integers))), generate
+
+    return intrinsic(prefer_literal=True)(typed)
+
+
+@_on_addresses
+def pack_across(
+    simd: Simd, pairs: bool, row: ir.Value, next_row: ir.Value, count: ir.Value, packed: ir.Value
+) -> None:
+    """Store a panel's width of words, where the summed axis runs across rows of `count` numbers.
+
+    Only `pairs` read the next row.
+    """
+
+    def write(most: ir.Value | None) -> None:
+        for offset in range(0, PANEL, LANES):
+            starts = [simd.at(each, 4 * offset) for each in (row, next_row)[: 1 + pairs]]
+            parts = [simd.load(start, most and simd.at(most, -offset)) for start in starts]
+            words = simd.narrowed(parts[0], parts[1], interleaves=True) if pairs else parts[0]
+            simd.store(simd.at(packed, 4 * offset), words)
+            for start in starts:  # The next panel then arrives while this one is multiplied.
+                simd.prefetch(simd.at(start, 4 * PANEL))
+
+    simd.masked_if_fewer(count, PANEL, write)
+
+
+@_on_addresses
+def pack_along(simd: Simd, pairs: bool, row: ir.Value, count: ir.Value, packed: ir.Value) -> None:
+    """Store a register of words, where the summed axis runs along a row of `count` numbers."""
+    simd.masked_if_fewer(
+        count, LANES << pairs, lambda most: simd.store(packed, _words_along(simd, pairs, row, most))
+    )
+
+
+@_on_addresses
+def pack_transposed(
+    simd: Simd,
+    pairs: bool,
+    matrix: ir.Value,
+    stride: ir.Value,
+    rows: ir.Value,
+    row_count: ir.Value,
+    count: ir.Value,
+    packed: ir.Value,
+    packed_stride: ir.Value,
+) -> None:
+    """As `pack_along` for LANES rows, whose indices are at `rows`. Each becomes a column."""
+
+    def write(most: ir.Value | None) -> None:
+        starts = (simd.at(matrix, simd.index(rows, n, row_count), stride) for n in range(LANES))
+        square = simd.transposed([_words_along(simd, pairs, start, most) for start in starts])
+        for place, words in enumerate(square):
+            simd.store(simd.at(packed, place, packed_stride), words)
+
+    simd.masked_if_fewer(count, LANES << pairs, write)
+
+
+def _words_along(simd: Simd, pairs: bool, row: ir.Value, count: ir.Value | None) -> ir.Value:
+    first = simd.load(row, count)
+    if not pairs:
+        return first
+    second = simd.load(simd.at(row, VECTOR_BYTES), count and simd.at(count, -LANES))
+    return simd.narrowed(first, second, interleaves=False)
+
+
+@_on_addresses
+def multiply_block(simd: Simd, pairs: bool, *arguments: ir.Value) -> None:
+    """Multiply up to BLOCK_ROWS rows of a left factor by up to BLOCK_VECTORS registers of columns.
+
+    There is code for each shape of block, so that a small block does no needless arithmetic.
+    """
+    builder, (row_count, columns, *_) = simd.builder, arguments
+    shapes = list(product((BLOCK_ROWS // 2, BLOCK_ROWS), range(1, BLOCK_VECTORS + 1)))
+    vectors = builder.udiv(simd.at(columns, LANES - 1), columns.type(LANES))
+    is_tall = builder.icmp_signed(">", row_count, row_count.type(BLOCK_ROWS // 2))
+    choice = simd.at(vectors, builder.zext(is_tall, vectors.type), BLOCK_VECTORS)
+    end = builder.append_basic_block()
+    switch = builder.switch(choice, end)
+    for number, (rows, vector_count) in enumerate(shapes, start=1):
+        switch.add_case(choice.type(number), case := builder.append_basic_block())
+        builder.position_at_end(case)
+        _write_block(simd, pairs, rows, vector_count, *arguments)
+        builder.branch(end)
+    builder.position_at_end(end)
+
+
+def _write_block(
+    simd: Simd,
+    pairs: bool,
+    rows: int,
+    vectors: int,
+    row_count: ir.Value,
+    columns: ir.Value,
+    depth: ir.Value,  # In words.
+    left: ir.Value,
+    left_stride: ir.Value,  # From one row to the next.
+    left_step: ir.Value,  # From one word to the next, along the summed axis.
+    right: ir.Value,
+    right_step: ir.Value,
+    out: ir.Value,
+    out_stride: ir.Value,
+    out_rows: ir.Value,  # The address of the rows' indices.
+    accumulates: ir.Value,
+) -> None:
+    builder, add_product = simd.builder, simd.add_paired_products if pairs else simd.add_product
+    exists = [builder.icmp_signed(">", row_count, row_count.type(row)) for row in range(rows)]
+    # A row beyond the last repeats the first, and is not stored.
+    lefts = [builder.select(exists[n], simd.at(left, n, left_stride), left) for n in range(rows)]
+    sums = [
+        [cgutils.alloca_once(builder, REGISTER, zfill=True) for _ in range(vectors)] for _ in lefts
+    ]
+    outs = [simd.at(out, simd.index(out_rows, row, row_count), out_stride) for row in range(rows)]
+    for start, vector in product(outs, range(vectors)):
+        simd.prefetch(simd.at(start, vector, VECTOR_BYTES))
+    with cgutils.for_range(builder, depth) as loop:
+        line = simd.at(right, loop.index, right_step)
+        panel = [simd.load(simd.at(line, n, VECTOR_BYTES)) for n in range(vectors)]
+        for start, totals in zip(lefts, sums):
+            factor = simd.broadcast(simd.at(start, loop.index, left_step))
+            for total, words in zip(totals, panel):
+                builder.store(add_product(builder.load(total), factor, words), total)
+    _keep_rolled(builder)
+
+    def store_sums(adds: bool, last_count: ir.Value | None) -> None:
+        for row, totals in enumerate(sums):
+            with builder.if_then(exists[row], likely=True):
+                start = simd.at(out, simd.index(out_rows, row, row_count), out_stride)
+                for vector, total in enumerate(totals):
+                    place, lanes = simd.at(start, vector, VECTOR_BYTES), builder.load(total)
+                    count = last_count if vector == vectors - 1 else None
+                    simd.store(
+                        place,
+                        builder.fadd(lanes, simd.load(place, count)) if adds else lanes,
+                        count,
+                    )
+
+    with builder.if_else(builder.icmp_signed("!=", accumulates, accumulates.type(0))) as branches:
+        for adds, branch in zip((True, False), branches):
+            with branch:
+                last_count = simd.at(columns, (1 - vectors) * LANES)
+                simd.masked_if_fewer(last_count, LANES, partial(store_sums, adds))
+
+
+def _keep_rolled(builder: ir.IRBuilder) -> None:
+    """Forbid unrolling of the loop just written, which would spill the sums from the registers."""
+    module, body = builder.module, builder.function.blocks[-2]
+    option = module.add_metadata(["llvm.loop.unroll.disable"])
+    loop = ir.MDValue(module, [option], name=str(len(module.metadata)))
+    loop.operands = (loop, option)
+    body.terminator.set_metadata("llvm.loop", loop)

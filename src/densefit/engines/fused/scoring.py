@@ -1,0 +1,115 @@
+"""Kernels that score many rows with one trained network, whose blocks are all `Dense`.
+
+Rows go through all the layers a block at a time, so that their activations stay in cache.
+"""
+
+from typing import NamedTuple, Self, cast
+
+import numpy as np
+
+from densefit.engines.fused.activations import ACTIVATIONS, call_activation
+from densefit.engines.fused.compact import BLOCK, ChosenImages, compact_block
+from densefit.engines.fused.compiler import entry_point, kernel
+from densefit.engines.fused.products import SCRATCH_SIZE, call_multiply, multiply_address
+from densefit.engines.fused.units import f32
+from densefit.engines.fused.vectors import contiguous
+from densefit.engines.fused.workspace import aligned_zeros, padded_rows
+from densefit.net.blocks import Dense, Trained
+
+ROWS = 192  # In a block. It is a whole number of panels at every width of register.
+
+_LAYER = np.dtype(
+    [
+        (name, np.int64)
+        for name in ("units", "fan_in", "tiles", "weights", "biases", "sources", "activation")
+    ]
+)
+
+
+class Layers(NamedTuple):
+    """A network's folded blocks as plain arrays. Each layer says where its own numbers start."""
+
+    table: np.ndarray
+    parameters: np.ndarray
+    indices: np.ndarray  # First 0, 1, 2 and so on; then each tiled layer's sources.
+    multiply: int
+
+    @classmethod
+    def of(cls, blocks: list[Trained], widest: int) -> Self:
+        table, parameters, indices = [], [np.zeros(0)], [np.arange(max(widest, ROWS))]
+        for each in blocks:
+            block, start = cast(Dense, each.block), sum(map(len, parameters))
+            sources = 0 if block.sources is None else sum(map(len, indices))
+            activation = ACTIVATIONS.address(block.activation) if block.activation else 0
+            starts = start, start + each.weights.size, sources
+            table.append((*each.weights.shape, block.tile_count, *starts, activation))
+            parameters += [each.weights.ravel(), each.biases]
+            indices += [] if block.sources is None else [block.sources.ravel()]
+        flat = np.concatenate(parameters, dtype=f32), np.concatenate(indices, dtype=np.int64)
+        return cls(np.array(table, _LAYER), *flat, multiply_address("float32"))
+
+
+class Buffers(NamedTuple):
+    """One thread's memory. Its matrices have a row for each unit."""
+
+    values: np.ndarray
+    spare: np.ndarray
+    packing: np.ndarray
+
+    @classmethod
+    def of(cls, widest: int) -> Self:
+        rows = widest + 16  # A transposition writes whole squares of registers.
+        return cls(padded_rows(rows, ROWS), padded_rows(rows, ROWS), aligned_zeros(SCRATCH_SIZE))
+
+
+@kernel
+def weighted_sums(
+    layers: Layers, index: int, inputs: np.ndarray, sums: np.ndarray, packing: np.ndarray
+) -> None:
+    layer = layers.table[index]
+    size = layer.units // layer.tiles
+    for tile in range(layer.tiles):
+        weights = contiguous(
+            layers.parameters[layer.weights + tile * size * layer.fan_in :], (size, layer.fan_in)
+        )
+        factors = weights, inputs, layers.indices[layer.sources + tile * layer.fan_in :], False
+        call_multiply(
+            layers.multiply, (*factors, sums[tile * size :], layers.indices, False, packing)
+        )
+
+
+@kernel
+def finish(layers: Layers, buffers: Buffers, share: float, totals: np.ndarray) -> None:
+    """Go on from the first layer's sums, in `spare`, and add a share of the scores to `totals`."""
+    inputs, sums, count = buffers.values, buffers.spare, len(totals)
+    for index in range(len(layers.table)):
+        layer = layers.table[index]
+        if index:
+            weighted_sums(layers, index, inputs, sums[:, :count], buffers.packing)
+        for unit in range(layer.units):
+            bias, row, outputs = (
+                layers.parameters[layer.biases + unit],
+                sums[unit][:count],
+                inputs[unit][:count],
+            )
+            if layer.activation:
+                call_activation(layer.activation, (row, f32(1), bias, outputs, False))
+            else:
+                for i in range(count):
+                    outputs[i] = row[i] + bias
+    for unit in range(totals.shape[1]):
+        for i in range(count):
+            totals[i, unit] += share * inputs[unit, i]
+
+
+@entry_point
+def score_images(
+    inputs: ChosenImages, layers: Layers, buffers: Buffers, share: float, totals: np.ndarray
+) -> None:
+    """Add a share of each image's scores to its row of `totals`."""
+    for start in range(0, len(totals), ROWS):
+        count = min(ROWS, len(totals) - start)
+        for n in range(0, count, BLOCK):
+            compact_block(inputs, start + n, min(BLOCK, count - n), buffers.values[:, n:], 0)
+        weighted_sums(layers, 0, buffers.values, buffers.spare[:, :count], buffers.packing)
+        finish(layers, buffers, share, totals[start : start + count])

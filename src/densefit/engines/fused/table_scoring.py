@@ -1,0 +1,229 @@
+"""The kernel that scores a table's rows with one network, computing its features on the way.
+
+It follows `features/tables/expansion.py`. A column's piecewise-linear features are not computed one
+by one. Their weighted sum is itself piecewise linear, so it is interpolated between two rows of a
+table, as the bins of a gated network are. That costs the same however many pieces there are.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from densefit.engines.fused.compiler import entry_point, kernel
+from densefit.engines.fused.processor import LANES, VECTOR_BYTES
+from densefit.engines.fused.products import transpose
+from densefit.engines.fused.scoring import ROWS, Buffers, Layers, finish, weighted_sums
+from densefit.engines.fused.units import ONE, ZERO, f32
+from densefit.engines.fused.vectors import add_product, address_of, broadcast, load, store, zeros
+from densefit.engines.fused.workspace import aligned_zeros, padded_rows
+from densefit.features.tables.expansion import FAR, SOFT_LIMIT, Expansion
+from densefit.net.blocks import Trained
+
+_NUMBER, _CLIPPED_NUMBER, _FLAG, _WAVE, _GAP = range(5)
+_WIDTH = 4 * LANES  # The units that a lookup adds at a time.
+_LINE = np.dtype([("kind", np.int64), ("column", np.int64), ("origin", f32), ("slope", f32)])
+_LOOKUP = np.dtype(
+    [(name, np.int64) for name in ("column", "first", "count")]
+    + [("if_missing", np.float64), ("is_category", np.int64)]
+)
+
+
+class FirstLayer(NamedTuple):
+    """An `Expansion` with the weights of its sparse features, as plain arrays."""
+
+    centres: np.ndarray
+    scales: np.ndarray
+    lines: np.ndarray  # For each dense feature.
+    lookups: np.ndarray  # For each column that is looked up: its place in the next two arrays.
+    knots: np.ndarray  # For each row of `table`, its bin edge. A category's rows have none.
+    table: np.ndarray
+
+    @classmethod
+    def split(cls, features: Expansion, first: Trained) -> tuple[Self, Trained]:
+        """Return this, and the block with the weights of only the dense features that it leaves."""
+        weights, scaling = first.weights * features.gains.T, features.standardised
+        parts = features.numbers, features.piecewise_linear, features.flags, features.waves
+        kinds = _CLIPPED_NUMBER if features.clips else _NUMBER, -1, _FLAG, _WAVE
+        lines = np.array(
+            [
+                *(
+                    (kind, *line)
+                    for kind, each in zip(kinds, parts)
+                    for line in zip(each.columns, each.origins.flat, each.slopes.flat)
+                ),
+                *((_GAP, column, 0, 0) for column in features.gaps),
+            ],
+            _LINE,
+        )
+        builder, is_piece = _Lookups(len(weights)), lines["kind"] < 0
+        for column in np.unique(lines["column"][is_piece]):
+            own = is_piece & (lines["column"] == column)
+            origins, slopes = (lines[name][own].astype(np.float64) for name in ("origin", "slope"))
+            knots = np.append(origins - 1 / slopes, origins[-1] + 1 / slopes[-1])
+            values = ((knots[:, None] - origins) * slopes).clip(-1, 1) @ weights[:, own].T
+            centre = scaling.centres[column]
+            builder.add_number(column, knots / scaling.scales[column] + centre, values, centre)
+        start = 0
+        for each in features.sparse_features:
+            builder.add_category(
+                each.column, each.codes, each.gain * first.table[start:][: each.count]
+            )
+            start += each.count
+        if bins := features.bins:
+            ends = np.cumsum(bins.counts)[:-1]
+            pairs = zip(np.split(bins.knots, ends), np.split(first.table[start:], ends))
+            for n, (knots, values) in enumerate(pairs):
+                edges = bins.lows[n] + (knots - 2 * n) * bins.spans[n]
+                builder.add_number(bins.columns[n], edges, values, np.nan)
+        # A gate that stayed shut leaves a feature with no weights. A product needs one feature.
+        is_kept = ~is_piece & weights.any(axis=0)
+        is_kept[0] |= not is_kept.any()
+        centres, scales = (each.astype(np.float64) for each in (scaling.centres, scaling.scales))
+        layer = cls(centres, scales, lines[is_kept], *builder.arrays())
+        return layer, first._replace(weights=weights[:, is_kept])
+
+
+class _Lookups:
+    def __init__(self, units: int) -> None:
+        self.units = units
+        self.lookups: list[tuple[int, int, int, float, bool]] = []
+        self.knots, self.rows = [np.zeros(0)], [np.zeros((0, units))]
+
+    def add_number(
+        self, column: int, knots: np.ndarray, values: np.ndarray, if_missing: float
+    ) -> None:
+        """A missing cell counts as `if_missing`. If that is NaN, it adds nothing."""
+        if values.any():
+            self.lookups.append((column, sum(map(len, self.knots)), len(knots), if_missing, False))
+            self.knots.append(knots)
+            self.rows.append(values)
+
+    def add_category(self, column: int, codes: np.ndarray, values: np.ndarray) -> None:
+        """Every code up to the largest gets a row, and so does the one after it."""
+        rows = np.zeros((codes[-1] + 2, self.units), f32)
+        rows[codes] = values
+        self.lookups.append((column, sum(map(len, self.knots)), len(rows), np.nan, True))
+        self.knots.append(np.zeros(len(rows)))
+        self.rows.append(rows)
+
+    def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        rows, width = np.concatenate(self.rows, dtype=f32), -(-self.units // _WIDTH) * _WIDTH
+        table = aligned_zeros(len(rows) * width).reshape(len(rows), width)
+        table[:, : self.units] = rows
+        return np.array(self.lookups, _LOOKUP), np.concatenate(self.knots), table
+
+
+class Places(NamedTuple):
+    """One thread's memory for lookups. The first two have a row for each looked-up column."""
+
+    below: np.ndarray  # For each example, the row of the table at or below its value.
+    shares: np.ndarray  # The shares of that row, and then in further rows those of the next one.
+    sums: np.ndarray  # A row for each example.
+
+    @classmethod
+    def of(cls, lookups: int, units: int) -> Self:
+        below = np.zeros((lookups, ROWS), np.int64)
+        return cls(below, padded_rows(2 * lookups, ROWS), padded_rows(ROWS, units + _WIDTH))
+
+
+@entry_point
+def score_rows(
+    by_column: np.ndarray,
+    first: FirstLayer,
+    layers: Layers,
+    buffers: Buffers,
+    places: Places,
+    share: float,
+    totals: np.ndarray,
+) -> None:
+    """Add a share of each row's scores to `totals`. `by_column` has the rows, transposed."""
+    units = layers.table[0].units
+    for start in range(0, len(totals), ROWS):
+        count = min(ROWS, len(totals) - start)
+        for feature in range(len(first.lines)):
+            line = first.lines[feature]
+            _dense_feature(
+                first, line, by_column[line.column][start:], buffers.values[feature][:count]
+            )
+        weighted_sums(layers, 0, buffers.values, buffers.spare[:, :count], buffers.packing)
+        if len(first.lookups):
+            for n in range(len(first.lookups)):
+                _locate(first, n, by_column[first.lookups[n].column][start:][:count], places)
+            _add_up(first, places, count)
+            transpose(places.sums[:, :units], layers.indices[:count], buffers.values)
+            for unit in range(units):
+                sums, further = buffers.spare[unit], buffers.values[unit]
+                for i in range(count):
+                    sums[i] += further[i]
+        finish(layers, buffers, share, totals[start : start + count])
+
+
+@kernel
+def _dense_feature(first: FirstLayer, line: np.record, cells: np.ndarray, out: np.ndarray) -> None:
+    centre, scale, kind = first.centres[line.column], first.scales[line.column], line.kind
+    origin, slope = line.origin, line.slope
+    for i in range(len(out)):
+        value = f32((cells[i] - centre) * scale)
+        is_missing = value != value
+        value = f32(FAR) if value > FAR else f32(-FAR) if value < -FAR else value
+        out[i] = (
+            f32(is_missing) if kind == _GAP else ((ZERO if is_missing else value) - origin) * slope
+        )
+    if kind == _CLIPPED_NUMBER:
+        for i in range(len(out)):
+            out[i] /= np.sqrt(ONE + out[i] * out[i] * f32(SOFT_LIMIT**-2))
+    elif kind == _FLAG:
+        for i in range(len(out)):
+            out[i] = ONE if abs(out[i]) < ONE else ZERO
+    elif kind == _WAVE:
+        for i in range(len(out)):
+            out[i] = np.sin(out[i])
+
+
+@kernel
+def _locate(first: FirstLayer, n: int, cells: np.ndarray, places: Places) -> None:
+    """Find the two rows of the table that each cell lies between, and its share of each."""
+    lookup, below = first.lookups[n], places.below[n]
+    lower, upper, last = places.shares[2 * n], places.shares[2 * n + 1], lookup.count - 2
+    if lookup.is_category:
+        for i in range(len(cells)):
+            is_known = 0 <= cells[i] <= last
+            below[i] = lookup.first + (int(cells[i]) if is_known else 0)
+            lower[i], upper[i] = f32(is_known), ZERO
+        return
+    knots, if_missing = first.knots[lookup.first :], lookup.if_missing
+    for i in range(len(cells)):
+        below[i] = 0
+    # Counting takes more comparisons than a search would, but they can be vectorised.
+    for knot in knots[1 : last + 1]:
+        is_missing_above = if_missing > knot
+        for i in range(len(cells)):
+            below[i] += (cells[i] > knot) | (is_missing_above & (cells[i] != cells[i]))
+    for i in range(len(cells)):
+        value, place = cells[i] if cells[i] == cells[i] else if_missing, np.uint64(below[i])
+        low, high = knots[place], knots[place + np.uint64(1)]
+        fraction = f32(value - low) / f32(high - low)
+        is_present, fraction = f32(value == value), fraction if fraction > ZERO else ZERO
+        upper[i] = fraction if fraction < ONE else ONE
+        lower[i], below[i] = is_present - upper[i], below[i] + lookup.first
+
+
+@kernel
+def _add_up(first: FirstLayer, places: Places, count: int) -> None:
+    table, stride = first.table, first.table.strides[0]
+    for offset in range(0, stride, 4 * _WIDTH):
+        for i in range(count):
+            a = b = c = d = zeros()
+            for n in range(len(first.lookups)):
+                row = address_of(table, places.below[np.uint64(n), np.uint64(i)]) + offset
+                for side in range(2):
+                    share = broadcast(address_of(places.shares, 2 * n + side) + 4 * i)
+                    a = add_product(a, share, load(row + side * stride))
+                    b = add_product(b, share, load(row + side * stride + VECTOR_BYTES))
+                    c = add_product(c, share, load(row + side * stride + 2 * VECTOR_BYTES))
+                    d = add_product(d, share, load(row + side * stride + 3 * VECTOR_BYTES))
+            place = address_of(places.sums, i) + offset
+            store(place, a)
+            store(place + VECTOR_BYTES, b)
+            store(place + 2 * VECTOR_BYTES, c)
+            store(place + 3 * VECTOR_BYTES, d)

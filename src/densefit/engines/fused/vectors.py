@@ -1,0 +1,122 @@
+"""What Numba lacks: a type for one SIMD register of float32, and direct access to memory."""
+
+from collections.abc import Callable
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.datamodel import DataModelManager
+from numba.core.typing import Signature
+from numba.extending import intrinsic, models, register_model
+
+from densefit.engines.fused.simd import REGISTER, Simd
+
+# What an intrinsic returns: its signature, and the function that writes its code.
+Typed = tuple[Signature, Callable[..., object]]
+
+
+class VectorType(types.Type):
+    def __init__(self) -> None:
+        super().__init__("densefit_vector")
+
+
+@register_model(VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: DataModelManager, numba_type: types.Type) -> None:
+        super().__init__(manager, numba_type, REGISTER)
+
+
+vector = VectorType()
+
+
+@intrinsic
+def zeros(_typing: object) -> Typed:
+    return vector(), lambda *_: ir.Constant(REGISTER, None)
+
+
+@intrinsic
+def address_of(_typing: object, matrix: types.Type, row: types.Type) -> Typed:
+    """Where a row starts, in bytes. The functions below take such addresses, unchecked."""
+
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, _types: object, values: list
+    ) -> ir.Value:
+        array = context.make_array(matrix)(context, builder, values[0])
+        offset = builder.mul(values[1], builder.extract_value(array.strides, 0))
+        return builder.add(builder.ptrtoint(array.data, offset.type), offset)
+
+    return types.intp(matrix, types.intp), generate
+
+
+@intrinsic
+def load(_typing: object, address: types.Type) -> Typed:
+    def generate(
+        _context: BaseContext, builder: ir.IRBuilder, _types: object, values: list
+    ) -> ir.Value:
+        return Simd(builder).load(*values)
+
+    return vector(types.intp), generate
+
+
+@intrinsic
+def prefetch(_typing: object, address: types.Type) -> Typed:
+    """Start to bring this address into the cache, and do not wait for it."""
+
+    def generate(
+        _context: BaseContext, builder: ir.IRBuilder, _types: object, values: list
+    ) -> None:
+        Simd(builder).prefetch(*values)
+
+    return types.void(types.intp), generate
+
+
+@intrinsic
+def store(_typing: object, address: types.Type, lanes: types.Type) -> Typed:
+    def generate(
+        _context: BaseContext, builder: ir.IRBuilder, _types: object, values: list
+    ) -> None:
+        Simd(builder).store(*values)
+
+    return types.void(types.intp, vector), generate
+
+
+@intrinsic
+def broadcast(_typing: object, address: types.Type) -> Typed:
+    """Load the number at this address into every lane."""
+
+    def generate(
+        _context: BaseContext, builder: ir.IRBuilder, _types: object, values: list
+    ) -> ir.Value:
+        return Simd(builder).broadcast(*values)
+
+    return vector(types.intp), generate
+
+
+@intrinsic
+def add_product(_typing: object, total: types.Type, left: types.Type, right: types.Type) -> Typed:
+    def generate(
+        _context: BaseContext, builder: ir.IRBuilder, _types: object, values: list
+    ) -> ir.Value:
+        return Simd(builder).add_product(*values)
+
+    return vector(vector, vector, vector), generate
+
+
+@intrinsic
+def contiguous(_typing: object, array: types.Type, shape: types.Type) -> Typed:
+    """View the memory from an array's start as a matrix, whose rows loops can vectorise over."""
+    matrix = types.Array(array.dtype, 2, "C")
+
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, _types: object, values: list
+    ) -> ir.Value:
+        source = context.make_array(array)(context, builder, values[0])
+        sizes = cgutils.unpack_tuple(builder, values[1])
+        strides = [builder.mul(sizes[1], source.itemsize), source.itemsize]
+        result = context.make_array(matrix)(context, builder)
+        layout = {"shape": sizes, "strides": strides, "itemsize": source.itemsize}
+        context.populate_array(result, data=source.data, meminfo=None, **layout)
+        return result._getvalue()
+
+    return matrix(array, types.UniTuple(types.intp, 2)), generate

@@ -1,0 +1,174 @@
+"""`densefit.curve`: a learning curve, which shows whether more training rows would help."""
+
+from concurrent.futures import as_completed
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Unpack
+
+import msgspec
+import numpy as np
+
+from densefit import plots
+from densefit.model.settings.config import Config, make_config, spell
+from densefit.model.settings.keywords import Settings
+from densefit.model.settings.specs import Descent, piece_of, steps_per_epoch
+from densefit.report.outcome import Figure, Section
+from densefit.report.rendering import write_section
+from densefit.runs.folder import Destination
+from densefit.runs.sources import Sources
+from densefit.runs.steps import announce, conclude, fit_with_progress, training_sample
+from densefit.runs.tuning.curve_reading import CurvePoint, Measured, interpret_curve
+from densefit.runs.tuning.subsets import with_fewer_rows
+from densefit.support.errors import DensefitError
+from densefit.support.files import PathLike
+from densefit.support.progress import progress_bar
+from densefit.training.fit import TrainedModel, fit
+from densefit.training.hooks import CustomComponents
+from densefit.training.recipes import resolve_machine
+from densefit.training.splits.dataset import Dataset
+from densefit.training.splits.prepare import prepare_with_validation
+from densefit.training.workers import CancellationObserver, JobContext, open_workers
+
+
+@dataclass(frozen=True)
+class CurveResult:
+    """What `densefit.curve` returns.
+
+    Attributes:
+        model: The model that was trained on all the rows.
+        points: For each size, its `rows`, `training_loss`, `validation_loss`, `training_score`,
+            `validation_score` and `history`.
+        reading: What the curve suggests, in a few sentences.
+    """
+
+    model: TrainedModel
+    points: list[CurvePoint]
+    reading: str
+
+
+def curve(
+    data: object,
+    labels: object = None,
+    *,
+    points: int = 8,
+    smallest: int | None = None,
+    convergence: bool = False,
+    cluster: str | None = None,
+    validation_data: object = None,
+    test: object = None,
+    sample_weight: object = None,
+    groups: object = None,
+    config: Config | PathLike | None = None,
+    out: PathLike | bool | None = None,
+    overwrite: bool = False,
+    report: bool = True,
+    progress: bool = True,
+    **keywords: Unpack[Settings],
+) -> CurveResult:
+    """Draw a learning curve, by training the same model on more and more of the rows.
+
+    The arguments that are not listed here are those of `densefit.train`.
+
+    Args:
+        points: The number of sizes. They are spaced geometrically, up to all the rows.
+        smallest: The number of rows in the first size.
+        convergence: Whether the report also plots each size's training.
+    """
+    custom, settings = CustomComponents.part_from(keywords)
+    base = custom.settled(make_config(config, **settings | custom.settings))
+    resolve_machine(base)
+    sources = Sources(data, labels, validation_data, test, sample_weight, groups)
+    destination = Destination(out, overwrite, sources.paths, config)
+    destination.refuse_if_taken()
+    dataset = prepare_with_validation(sources.read(base), base, sources.apart)
+    rows = len(dataset.train)
+    if smallest is None:
+        smallest = max(2, min(rows // 4, max(2 * dataset.target.width, rows // 100)))
+    if points < 2 or not 2 <= smallest < rows:
+        raise DensefitError(
+            f"a curve needs 2 or more points, the smallest from 2 to {rows - 1} rows"
+        )
+    sizes = np.unique(np.geomspace(smallest, rows, min(points, rows)).round().astype(int)).tolist()
+    announce(dataset.notes, progress)
+
+    with destination.open(f"{dataset.name}-curve") as folder:
+        # The smaller sizes draw only on the rows that are in memory.
+        context = JobContext(replace(dataset, stored=None), custom)
+        with open_workers(context, len(sizes) - 1, base.threads, cluster) as workers:
+            model = fit_with_progress(dataset, base, custom, progress)
+            jobs = [workers.submit(_run_size, model.config, size) for size in reversed(sizes[:-1])]
+            with progress_bar("Smaller sizes", progress) as show:
+                for done, _ in enumerate(as_completed(jobs), start=1):
+                    show(done / len(jobs), "")
+            measured = [job.result() for job in reversed(jobs)]
+        measured.append(_measure(model, dataset))
+        results = [size.point for size in measured]
+        reading = interpret_curve(measured, model)
+        section = _section(results, reading, convergence)
+        conclude(model, dataset, folder, report, section)
+        if folder:
+            write_section(folder, "curve", section)
+    return CurveResult(model, results, reading)
+
+
+def config_for_size(config: Config, rows: int, all_rows: int) -> Config:
+    """Adapt a config to fewer rows, keeping its number of steps and its learning rate at each.
+
+    With a fixed number of epochs, a smaller training set would also get less training, and the
+    curve would confound the two effects.
+    """
+    config = msgspec.structs.replace(config, refit=False)
+    if config.optimiser == "lbfgs":
+        return config
+    descent = piece_of(config, Descent)
+    full_epoch = steps_per_epoch(all_rows, descent.batch_size)
+    length = {"steps": descent.epochs * full_epoch} if descent.epochs else {}
+    decay = descent.decay ** (steps_per_epoch(rows, descent.batch_size) / full_epoch)
+    return msgspec.structs.replace(config, epochs=None, decay=decay, **length)
+
+
+def _run_size(context: JobContext, config: Config, rows: int) -> Measured:
+    """The job for one size: train on that many rows, and score the model."""
+    dataset = with_fewer_rows(context.dataset, rows)
+    config = config_for_size(config, rows, len(context.dataset.train))
+    config = make_config(config, threads=context.threads)
+    return _measure(fit(dataset, config, context.custom, CancellationObserver(context)), dataset)
+
+
+def _measure(model: TrainedModel, dataset: Dataset) -> Measured:
+    validation = model.validate()
+    part = training_sample(model, dataset.for_training().train)
+    scores = model.first_fold_model.scores(part.rows, part.index, threads=model.config.threads)
+    training = model.record.target.evaluate(scores, part.labels, part.weights, part.groups)
+    point = CurvePoint(
+        dataset.training_rows,
+        training.loss,
+        validation.loss,
+        training.score,
+        validation.score,
+        model.history,
+        validation.score_name,
+    )
+    return Measured(point, validation.row_losses)
+
+
+def _section(points: list[CurvePoint], reading: str, convergence: bool) -> Section:
+    figures = [
+        Figure(
+            "Score by training size",
+            "If the validation line is still rising at the right, more rows should help.",
+            partial(plots.learning_curve, points, points[0].score_name),
+        ),
+        Figure(
+            "Loss by training size",
+            "Lower is better.",
+            partial(plots.learning_curve, points, "loss"),
+        ),
+    ]
+    if convergence:
+        figures += [
+            Figure(f"Convergence with {p.rows:,} rows", "", partial(plots.convergence, p.history))
+            for p in points
+        ]
+    rows = [[spell(figure) for figure in point.figures().values()] for point in points]
+    return Section("Learning curve", reading, figures, list(points[0].figures()), rows)

@@ -1,0 +1,84 @@
+"""The points of a learning curve, and what they show about the use of more data."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from densefit.model.history import HistoryEntry
+from densefit.report.evidence import LossComparison, beats_guessing
+from densefit.tasks.evaluation import SCORE_TITLES, decimals, percent
+from densefit.training.fit import TrainedModel
+
+_NEARLY_PERFECT = 0.995
+# These two are shares of the smaller size's loss.
+_LEAST_GAIN = 0.01  # More data helps if the whole confidence interval of its gain is above this.
+_SMALL_GAIN = 0.1  # It would do little if the whole interval is below this.
+_NO_GAP = 0.85  # The training loss, as a share of the validation loss.
+_FEWEST_SPLITS = 4
+_MOST_GROWTH = 4  # A gain over a longer step may all have come at its start.
+
+
+class CurvePoint(NamedTuple):
+    """The training and validation results for one size of training set."""
+
+    rows: int
+    training_loss: float
+    validation_loss: float
+    training_score: float
+    validation_score: float
+    history: list[HistoryEntry]
+    score_name: str = "accuracy"
+
+    def figures(self) -> dict[str, float]:
+        """The numbers by column name, with the score named after its metric."""
+        return {
+            "rows": self.rows,
+            "training_loss": self.training_loss,
+            "validation_loss": self.validation_loss,
+            f"training_{self.score_name}": self.training_score,
+            f"validation_{self.score_name}": self.validation_score,
+        }
+
+
+class Measured(NamedTuple):
+    point: CurvePoint
+    row_losses: np.ndarray  # Of the validation rows, which are the same for every size.
+
+
+def interpret_curve(sizes: list[Measured], model: TrainedModel) -> str:
+    """Compare `model`, which is the last size, with the size that has about half of its rows."""
+    *smaller, full = sizes
+    half = min(smaller, key=lambda size: abs(np.log(2 * size.point.rows / full.point.rows)))
+    spelled = percent if full.point.score_name == "accuracy" else decimals
+    return (
+        f"{_conclusion(half, full, model)} With {half.point.rows:,} rows, the validation "
+        f"{SCORE_TITLES[full.point.score_name]} is {spelled(half.point.validation_score)}. With "
+        f"{full.point.rows:,}, it is {spelled(full.point.validation_score)}. On the training rows "
+        f"themselves, it is {spelled(full.point.training_score)}."
+    )
+
+
+def _conclusion(half: Measured, full: Measured, model: TrainedModel) -> str:
+    if not beats_guessing(model.validate()):
+        # On noise too the loss falls with more rows, as the model comes closer to a constant.
+        return "Even with all the rows, the model is not clearly better than guessing."
+    if full.point.validation_score > _NEARLY_PERFECT:
+        return "Neither more data nor a larger model has much left to gain."
+
+    held_out = model.held_out
+    assert held_out
+    # The rows of one split share their networks' luck, so splits are the units if there are enough.
+    groups = held_out.folds if len(held_out.splits) >= _FEWEST_SPLITS else held_out.part.groups
+    losses = LossComparison.of(full.row_losses, half.row_losses, held_out.training_weights, groups)
+    if losses.low > _LEAST_GAIN * losses.reference:
+        if full.point.rows > _MOST_GROWTH * half.point.rows:
+            return "More data has helped, but the sizes are too far apart to tell if it still does."
+        return "More data should help."
+    if losses.high > _SMALL_GAIN * losses.reference:
+        return "These rows cannot tell whether more data would help."
+    if full.point.training_loss > _NO_GAP * full.point.validation_loss:
+        return (
+            "More data would gain little. The model does hardly better on its own training rows, "
+            "so a gain would have to come from a larger model or from better inputs."
+        )
+    return "More data would gain little."

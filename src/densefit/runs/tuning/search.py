@@ -1,0 +1,278 @@
+"""`densefit.search`: a hyperparameter search on validation data, then a final fit with the best."""
+
+import glob
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache, partial
+from operator import itemgetter
+from pathlib import Path
+from typing import Literal, Unpack
+
+import optuna
+
+from densefit import plots
+from densefit.data.raw_dataset import RawDataset
+from densefit.model.migrations.settings import FORMAT_1_SETTINGS
+from densefit.model.settings import keywords
+from densefit.model.settings.config import Config, fill, make_config, spell
+from densefit.report.outcome import Figure, Section
+from densefit.report.rendering import write_section
+from densefit.runs.checkpoint import CHECKPOINT_FILE
+from densefit.runs.folder import Destination
+from densefit.runs.sources import Sources
+from densefit.runs.steps import announce, conclude, fit_with_progress
+from densefit.runs.tuning.nested_validation import SearchSplit
+from densefit.runs.tuning.space import (
+    LogRange,
+    Space,
+    ValidatedSpace,
+    covers,
+    default_space,
+    split_space,
+)
+from densefit.runs.tuning.study import Study
+from densefit.runs.tuning.study_file import (
+    SearchDefinition,
+    began_in_format_1,
+    migrate_study,
+    read_study,
+    resumable_definition,
+    settings_to_retry,
+)
+from densefit.runs.tuning.trial import Settings, Trial, run_trial
+from densefit.support.errors import DensefitError, counted
+from densefit.support.files import PathLike
+from densefit.support.notices import Notes
+from densefit.support.progress import progress_bar
+from densefit.training.fit import TrainedModel
+from densefit.training.hooks import CustomComponents
+from densefit.training.recipes import resolve, resolve_machine
+from densefit.training.splits.dataset import Dataset
+from densefit.training.splits.prepare import HeldOut, prepare_with_validation
+from densefit.training.workers import JobContext, Workers, open_workers
+
+
+@dataclass(frozen=True)
+class SearchResult:
+    """What `densefit.search` returns.
+
+    Attributes:
+        model: A model that was trained with the best trial's settings.
+        best: The trial with the lowest validation loss.
+        trials: Every trial. Each has its `settings`, its validation `loss` and `score`, and a
+            `state` of "complete", "pruned", "diverged" or "failed".
+    """
+
+    model: TrainedModel
+    best: Trial
+    trials: list[Trial]
+
+
+def search(
+    data: object,
+    labels: object = None,
+    *,
+    space: Space | None = None,
+    trials: int = 20,
+    sampler: Literal["tpe", "random"] = "tpe",
+    prune: bool = True,
+    cluster: str | None = None,
+    validation_data: object = None,
+    test: object = None,
+    sample_weight: object = None,
+    groups: object = None,
+    config: Config | PathLike | None = None,
+    out: PathLike | bool | None = None,
+    overwrite: bool = False,
+    report: bool = True,
+    progress: bool = True,
+    **given: Unpack[keywords.Settings],
+) -> SearchResult:
+    """Search for good settings, and then train a model with the best ones.
+
+    ```python
+    space = {"learning_rate": densefit.LogRange(1e-3, 0.1), "hidden": [(64,), (128, 128)]}
+    result = densefit.search("digits", space=space, trials=10)
+    ```
+
+    The arguments that are not listed here are those of `densefit.train`.
+
+    Args:
+        space: For each setting, a `Range`, a `LogRange`, a list of choices or a constant. The
+            default has the settings that usually matter.
+        trials: The total number of trials, including those that are already stored in `out`.
+        sampler: Whether Optuna's TPE sampler draws the trials, or chance alone.
+        prune: Whether to stop trials that fall behind.
+    """
+    if trials < 1 or sampler not in ("tpe", "random"):
+        raise DensefitError("a search needs at least one trial, and the sampler tpe or random")
+    varied, constants = split_space(space or {})
+    custom, settings = CustomComponents.part_from({**given} | constants)
+    base = custom.settled(make_config(config, **settings | custom.settings))
+    base = fill(base, folds=1) if "refit" in varied else base
+    resolve_machine(base)
+    sources = Sources(data, labels, validation_data, test, sample_weight, groups)
+    raw = sources.read(base)
+    dataset, definition, out = _find_study(raw, sources.apart, base, varied, out, overwrite)
+    rows = SearchSplit.of(dataset, raw, definition.base)
+    announce(
+        Notes(dataset.notes).tell(f"The validation figures are for {rows.description}"), progress
+    )
+
+    stored = None if overwrite or not out else read_study(Path(out))
+    may_replace = stored.may_replace if stored else lambda _path: False
+    destination = Destination(out, overwrite, sources.paths, config, may_replace)
+    destination.refuse_if_taken()
+    with destination.open(dataset.name) as folder:
+        if folder:
+            # Delete the checkpoint of any run that --overwrite replaced, since resuming that run
+            # would write over this search.
+            (folder / CHECKPOINT_FILE).unlink(missing_ok=True)
+            stored = stored and migrate_study(stored, definition, folder)
+        study = Study(definition, stored, folder, sampler)
+        # Trials of an older format count towards the total but cannot win, so at least one new
+        # trial always runs.
+        total = max(1, trials - len(study.earlier))
+        queued = _first_settings(study, dataset, is_default_space=not space)
+        context, jobs = JobContext(rows.inner, custom), total - len(study.trials)
+        with open_workers(context, jobs, base.threads, cluster) as workers:
+            _run_trials(study, total, queued, prune, workers, progress)
+        best = study.best()
+        model = fit_with_progress(dataset, _final_config(definition.base, best), custom, progress)
+        assert model.validation
+        model.validation = rows.reported(model.validation)
+        section = _section(study, rows, dataset.target.score_name)
+        with study.writing_results():
+            conclude(model, dataset, folder, report, section)
+            if folder:
+                write_section(folder, "search", section)
+    return SearchResult(model, best, [*study.earlier, *study.trials])
+
+
+def _find_study(
+    raw: RawDataset,
+    apart: HeldOut,
+    base: Config,
+    varied: ValidatedSpace,
+    out: PathLike | bool | None,
+    overwrite: bool,
+) -> tuple[Dataset, SearchDefinition, PathLike | None]:
+    """Prepare the dataset, and return it with the search's definition and output folder.
+
+    If `out` holds a study that this search can resume, that study's definition and folder are used.
+    With `out=True`, all default folders for this data are candidates, so that repeating a command
+    resumes it.
+    """
+
+    @cache
+    def prepared(is_format_1: bool) -> tuple[Dataset, SearchDefinition]:
+        settings = fill(base, **FORMAT_1_SETTINGS) if is_format_1 else base
+        dataset = prepare_with_validation(raw, settings, apart)
+        space = varied or default_space(
+            settings, resolve(resolve_machine(settings), dataset.for_training(), None), dataset
+        )
+        if not space:
+            raise DensefitError(
+                "every setting that a search varies is fixed; name some with --vary"
+            )
+        return dataset, SearchDefinition(space, settings, dataset.fingerprint)
+
+    folders = [Path(out)] if out and out is not True else []
+    if out is True:
+        folders = sorted(Path("runs").glob(f"{glob.escape(raw.name)}-search-*"))
+    found = []
+    for folder in folders * (not overwrite):
+        with suppress(DensefitError):
+            if stored := read_study(folder):
+                dataset, definition = prepared(began_in_format_1(stored, base))
+                if resumable := resumable_definition(
+                    stored, definition, is_default_space=not varied
+                ):
+                    is_same_data = stored.definition["data"] == dataset.fingerprint
+                    found.append((is_same_data, dataset, resumable, folder))
+    if found:
+        return max(found, key=itemgetter(0))[1:]
+    dataset, definition = prepared(False)
+    if out is True:
+        return dataset, definition, Path("runs", f"{dataset.name}-search-{definition.short_name}")
+    return dataset, definition, out or None
+
+
+def _first_settings(study: Study, dataset: Dataset, is_default_space: bool) -> list[Settings]:
+    """The settings to try before sampling: an older study's best, and the recipe's defaults."""
+    definition, first = study.definition, settings_to_retry(study.earlier)
+    if is_default_space:
+        recipe = resolve(resolve_machine(definition.base), dataset.for_training(), None)
+        chosen = {name: getattr(recipe, name) for name in definition.space}
+        first += [chosen] * (covers(definition.space, chosen) and chosen not in first)
+    return first[len(study.trials) :]
+
+
+def _final_config(base: Config, best: Trial) -> Config:
+    """The config for the final fit: the winner's settings, thread count and engine.
+
+    Everything else stays open, so that the recipe resolves it again for the full dataset.
+    """
+    assert best.config
+    config = make_config(base, **best.settings)
+    return fill(config, threads=best.config.threads, backend=best.config.backend)
+
+
+def _run_trials(
+    study: Study,
+    total: int,
+    queued: list[Settings],
+    prune: bool,
+    workers: Workers,
+    progress: bool,
+) -> None:
+    """Keep the workers busy until the study has `total` trials, starting with those `queued`."""
+    running: dict[Future[Trial], optuna.Trial] = {}
+    with progress_bar("Searching", progress) as show:
+        while len(study.trials) < total:
+            completed = [trial for trial in study.trials if prune and trial.state == "complete"]
+            for _ in range(min(workers.slots(), total - len(study.trials)) - len(running)):
+                started, settings = study.ask(queued.pop(0) if queued else None)
+                job = workers.submit(run_trial, study.definition.base, settings, completed)
+                running[job] = started
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                study.add(running.pop(future), trial := future.result())
+                score = trial.state if trial.loss is None else f"validation loss {trial.loss:.4f}"
+                title = f"Trial {len(study.earlier) + len(study.trials)}"
+                announce(Notes().tell(f"{title}: {score}; {describe_settings(trial)}"), False)
+                show(len(study.trials) / total, f"{len(study.trials)} of {total} trials")
+
+
+def describe_settings(trial: Trial) -> str:
+    return ", ".join(f"{name}={spell(value)}" for name, value in trial.settings.items())
+
+
+def _section(study: Study, rows: SearchSplit, score_name: str) -> Section:
+    """The report's section on the search: a plot for each setting, and the trials in rank order."""
+    space, trials, earlier = study.definition.space, study.trials, len(study.earlier)
+    numbered = list(enumerate([*study.earlier, *trials], start=1))
+    ranked = sorted(numbered[earlier:], key=lambda pair: (pair[1].loss is None, pair[1].loss or 0))
+    return Section(
+        "Search",
+        f"The search ran {counted(len(trials), 'trial')}, each with other settings. The best has "
+        f"{describe_settings(study.best())}. Its figures in this section flatter it, since they "
+        f"chose it. In the other sections, the validation figures are for {rows.description}.",
+        [
+            Figure(
+                name,
+                "Lower is better. The star is the best trial. A cross is one that was stopped.",
+                partial(plots.search_results, trials, name, log=isinstance(values, LogRange)),
+            )
+            for name, values in space.items()
+        ],
+        ["trial", "state", "validation_loss", f"validation_{score_name}", *space],
+        [
+            [
+                number,
+                t.state if number > earlier else f"{t.state} on an earlier split",
+                *map(spell, (t.loss, t.score, *(t.settings[name] for name in space))),
+            ]
+            for number, t in ranked + numbered[:earlier]
+        ],
+    )

@@ -1,0 +1,95 @@
+"""Running one trial of a hyperparameter search, with pruning, and recording its result."""
+
+from typing import Literal
+
+import msgspec
+import optuna
+
+from densefit.model.history import HistoryEntry
+from densefit.model.settings.config import Config, make_config
+from densefit.support.errors import DensefitError, DivergedError
+from densefit.training.fit import fit
+from densefit.training.recipes import resolve_machine
+from densefit.training.workers import CancellationObserver, JobContext
+
+Settings = dict[str, object]  # The values of the settings that a search varies.
+
+MILESTONES = (0.3, 0.5, 0.7)  # Fractions of the schedule at which a trial may be pruned.
+# Only the worst quarter is pruned. A trial with a high learning rate looks bad until its schedule
+# lowers the rate, so pruning at the median would lose good trials.
+_PRUNER = optuna.pruners.PercentilePruner(75.0, n_startup_trials=5)
+
+
+class Trial(msgspec.Struct, frozen=True):
+    """The result of training with one choice of settings. It is stored in `study.json`."""
+
+    settings: Settings
+    state: Literal["complete", "pruned", "diverged", "failed"]
+    loss: float | None = None  # On the trials' own validation rows; the search minimises it.
+    score: float | None = None
+    milestones: tuple[float, ...] = ()  # The best validation score up to each milestone.
+    config: Config | None = None  # As the recipe resolved it for this trial.
+    error: str | None = None
+
+    @property
+    def intermediate_values(self) -> dict[int, float]:
+        """The score at each milestone, reversed because Optuna minimises."""
+        return {step: 1 - score for step, score in enumerate(self.milestones)}
+
+
+class _Pruning(CancellationObserver):
+    """Stops a trial that falls behind the completed trials.
+
+    The worker may be on another machine than the search's Optuna study, so it builds a local study
+    from the completed trials and asks that study's pruner.
+    """
+
+    def __init__(self, context: JobContext, completed: list[Trial]) -> None:
+        super().__init__(context)
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        study = optuna.create_study(pruner=_PRUNER, sampler=optuna.samplers.RandomSampler())
+        study.add_trials(
+            optuna.create_trial(value=t.loss, intermediate_values=t.intermediate_values)
+            for t in completed
+        )
+        self.trial = study.ask()
+        self.scores: list[float] = []
+        self.milestones: list[float] = []
+
+    def evaluated(self, entry: HistoryEntry) -> None:
+        self.scores.append(entry.validation_score or 0.0)
+
+    def progressed(self, done: float, status: str) -> None:
+        super().progressed(done, status)
+        while self.scores and len(self.milestones) < sum(done >= share for share in MILESTONES):
+            self.milestones.append(max(self.scores))
+            self.trial.report(1 - self.milestones[-1], len(self.milestones) - 1)
+            if done < 1 and self.trial.should_prune():
+                raise optuna.TrialPruned
+
+
+def run_trial(
+    context: JobContext, base: Config, settings: Settings, completed: list[Trial]
+) -> Trial:
+    """Train with `settings` and score the model, unless it is pruned or fails."""
+    pruning = _Pruning(context, completed)
+    try:
+        config = make_config(base, **settings, threads=context.threads)
+        # Resolving the machine first picks the compiled engine even for a small table, since one
+        # compilation serves all the trials.
+        model = fit(context.dataset, resolve_machine(config), context.custom, pruning)
+    except optuna.TrialPruned:
+        return Trial(settings, "pruned", milestones=tuple(pruning.milestones))
+    except DensefitError as error:
+        return Trial(
+            settings, "diverged" if isinstance(error, DivergedError) else "failed", error=str(error)
+        )
+    evaluation = model.validate(with_class_weights=True)
+    return Trial(
+        settings,
+        "complete",
+        evaluation.loss,
+        evaluation.score,
+        tuple(pruning.milestones),
+        model.config,
+    )

@@ -1,6 +1,0 @@
-"""What a model predicts: classes, sets of labels or numbers.
-
-Each task has a `Target`, which encodes its labels and turns the network's outputs into predictions,
-and an `Evaluation`, which scores those. Code outside this package uses those two interfaces, and
-does not ask which task it has. Start reading at `target.py`.
-"""

@@ -1,0 +1,257 @@
+"""Prediction intervals, by conformalised quantile regression.
+
+The network predicts a low and a high quantile for each row, which say how the width should vary.
+They can be miscalibrated in width or skew, so held-out rows are used in two steps:
+
+- They give a factor on the widths that depends on the prediction.
+- They give conformity scores: the factor by which each row's corrected interval must be scaled to
+  just contain its label. The 90% quantile of those scores is the factor for 90% coverage.
+
+In this module, `predictions` are standardised, and `errors` are labels minus predictions.
+"""
+
+import math
+from statistics import NormalDist
+from typing import NamedTuple, Self
+
+import msgspec
+import numpy as np
+
+from densefit.support.errors import DensefitError
+from densefit.support.graph import Value
+from densefit.tasks.task import DEFAULT_COVERAGE
+from densefit.tasks.weighting import effective_rows
+
+# A new row exceeds the largest of n errors once in n + 1 times, so 90% coverage takes nine rows.
+FEWEST_ROWS = 9
+_ROWS_WITHOUT_MARGIN = 20
+_MOST_STORED_SCORES = 999
+# Corrections to the widths, as (power, share, margin); see `PredictionIntervals._corrected`. A
+# network that learnt from few rows has noisy quantiles, so their correction evens them out more.
+_SHAPE, _CAUTIOUS_SHAPE = (1, 0, 0.2), (1, 0.5, 0.6)
+_ROWS_FOR_PROFILE = 100  # With fewer held-out rows, a width profile would fit noise.
+_FORMAT_2_CLIP = 2.0
+_KNOT_QUANTILES = np.linspace(0.02, 0.98, 4)
+_PROFILE_ROUNDS = 4
+_PRIOR_ROWS = 3  # Each knot's factor is drawn towards 1, as if this many rows supported that.
+
+
+class Widths(NamedTuple):
+    """How far an interval extends below and above each prediction."""
+
+    down: np.ndarray
+    up: np.ndarray
+
+
+class WidthProfile(msgspec.Struct, frozen=True):
+    """A piecewise-linear factor on the width, as a function of the standardised prediction."""
+
+    knots: np.ndarray  # A row for each knot, and a column for each target.
+    factors: np.ndarray
+
+    @classmethod
+    def fit(cls, conformity: np.ndarray, predictions: np.ndarray, weights: np.ndarray) -> Self:
+        """Fit factors that even out the conformity scores across the range of predictions.
+
+        The weights have a column for each target, and a weight of 1 must be one row.
+        """
+        knots = _quantiles(predictions, _KNOT_QUANTILES, weights)
+        knots += 1e-6 * np.arange(len(knots))[:, None]  # Equal predictions would give equal knots.
+        shares = np.array(
+            [cls(knots, each[:, None] + 0 * knots)(predictions) for each in np.eye(len(knots))]
+        )
+        masses, factors = shares * weights, np.ones_like(knots)
+        for _ in range(_PROFILE_ROUNDS):
+            # Square roots keep a few huge errors from setting a knot's factor.
+            roots = np.sqrt(conformity / (shares * factors[:, None]).sum(axis=0))
+            roots /= np.average(roots, axis=0, weights=weights) + 1e-300
+            totals = (masses * roots).sum(axis=1) + _PRIOR_ROWS
+            factors = factors * (totals / (masses.sum(axis=1) + _PRIOR_ROWS)) ** 2
+        return cls(knots, factors)
+
+    def __call__(self, predictions: np.ndarray) -> np.ndarray:
+        return np.column_stack(list(map(np.interp, predictions.T, self.knots.T, self.factors.T)))
+
+    def onnx(self, predictions: Value) -> Value:
+        slopes = np.diff(self.factors, axis=0) / np.diff(self.knots, axis=0)
+        total = predictions * np.array(0.0) + self.factors[0]
+        for start, end, slope in zip(self.knots, self.knots[1:], slopes):
+            total += (predictions.op("Max", start).op("Min", end) - start) * slope
+        return total
+
+
+class PredictionIntervals(msgspec.Struct, frozen=True):
+    """Turns predicted quantiles into calibrated intervals. Arrays have a column per target."""
+
+    units: np.ndarray  # The mean distance from a prediction to its predicted quantiles.
+    # The correction. Its rows are the power, share and margin, and a slope of the log width against
+    # the prediction. Only format 2 has a power other than 1, or a slope in place of `profile`.
+    shapes: np.ndarray
+    # Evenly spaced quantiles of the held-out rows' scores, after the correction and the profile.
+    conformity_scores: np.ndarray = msgspec.field(name="stretches")
+    profile: WidthProfile | None = None
+    # The same, but negative for labels below the prediction. Format 2 has none.
+    signed_scores: np.ndarray | None = None
+
+    @classmethod
+    def fit(
+        cls,
+        errors: np.ndarray,
+        widths: Widths,
+        predictions: np.ndarray,
+        weights: np.ndarray,
+        from_folds: bool,
+    ) -> Self | None:
+        """Calibrate on held-out rows. `widths` reach to the network's own quantiles.
+
+        An error is NaN where a row lacks that target's label. A target with too few labels gets
+        unbounded intervals, and if every target has too few, the result is None.
+        """
+        units = np.average(np.mean(widths, axis=0), axis=0, weights=weights) + 1e-300
+        weights = weights[:, None] * ~np.isnan(errors)
+        counts = np.array([round(effective_rows(column)) for column in weights.T])
+        has_enough = counts >= FEWEST_ROWS
+        if not has_enough.any():
+            return None
+        errors = np.nan_to_num(errors)
+        if counts[has_enough].min() < _ROWS_FOR_PROFILE:
+            intervals = cls._of_shape(units, _CAUTIOUS_SHAPE)
+        else:
+            intervals = cls._of_shape(units, _SHAPE)
+            conformity = _conformity_scores(errors, intervals._corrected(widths, predictions))
+            weights[:, ~has_enough] = 1  # Any profile will do for an unbounded interval.
+            as_rows = weights * (counts.clip(1) / weights.sum(axis=0))
+            profile = WidthProfile.fit(conformity, predictions, as_rows)
+            intervals = msgspec.structs.replace(intervals, profile=profile)
+
+        conformity = _conformity_scores(errors, intervals._corrected(widths, predictions))
+        signed = np.sign(errors) * conformity
+        levels = _stored_levels(counts.max())
+        stored = np.full((len(levels), len(counts)), np.inf, np.float32)
+        stored_signed = np.full_like(stored, np.nan)
+        for target in np.flatnonzero(has_enough):
+            arguments = weights[:, target], levels, from_folds
+            stored[:, target] = _conformal_quantiles(conformity[:, target], *arguments)
+            stored_signed[:, target] = _conformal_quantiles(signed[:, target], *arguments)
+        return msgspec.structs.replace(
+            intervals, conformity_scores=stored, signed_scores=stored_signed
+        )
+
+    @property
+    def is_bounded(self) -> np.ndarray:
+        """For each target, whether it had enough labels to calibrate on."""
+        return np.isfinite(self.conformity_scores[0])
+
+    def thinned(self) -> Self:
+        """A smaller copy, which keeps only the scores of whole percentages."""
+        assert self.signed_scores is not None
+        count = len(self.conformity_scores)
+        if count < 100:
+            return self
+        places = np.arange(1, 100) * (count + 1) // 100 - 1
+        return msgspec.structs.replace(
+            self,
+            conformity_scores=self.conformity_scores[places],
+            signed_scores=self.signed_scores[places],
+        )
+
+    def widths(
+        self, widths: Widths, predictions: np.ndarray, coverage: float, widening: np.ndarray | float
+    ) -> Widths:
+        """Calibrate the network's widths for this coverage.
+
+        `widening` is added to each side for rows outside the training data. It is given for the
+        default coverage, and is rescaled for others as a normal distribution would be.
+        """
+        factor, quantile = self._conformal_factor(coverage), NormalDist().inv_cdf
+        gain = widening * quantile(0.5 - coverage / 2) / quantile(0.5 - DEFAULT_COVERAGE / 2)
+        return Widths(*(side * factor + gain for side in self._corrected(widths, predictions)))
+
+    def offsets(
+        self, widths: Widths, predictions: np.ndarray, level: float, widening: np.ndarray | float
+    ) -> np.ndarray:
+        """How far the quantile at this level lies above the prediction.
+
+        Both terms rise with the level, for every row, so two quantiles can never cross.
+        """
+        signed = self.signed_scores
+        if signed is None:
+            signed = np.vstack([-self.conformity_scores[::-1], self.conformity_scores])
+        factors = np.quantile(signed, level, axis=0, method="weibull")
+        (down, up), quantile = self._corrected(widths, predictions), NormalDist().inv_cdf
+        gain = widening * quantile(level) / quantile(0.5 + DEFAULT_COVERAGE / 2)
+        return factors * np.where(factors < 0, down, up) + gain
+
+    def onnx_widths(
+        self, down: Value, up: Value, predictions: Value, widening: Value
+    ) -> tuple[Value, Value]:
+        """The same as `widths`, as ONNX operations, at the default coverage."""
+        powers, shares, margins, log_slopes = self.shapes
+        lower, upper = (
+            ((side * (1 - shares) + other * shares) / self.units).op("Pow", powers) + margins
+            for side, other in ((down, up), (up, down))
+        )
+        near = predictions.op("Max", np.array(-_FORMAT_2_CLIP)).op("Min", np.array(_FORMAT_2_CLIP))
+        factors = self.profile.onnx(predictions) if self.profile else (near * log_slopes).op("Exp")
+        factors *= self._conformal_factor(DEFAULT_COVERAGE)
+        return lower * factors + widening, upper * factors + widening
+
+    @classmethod
+    def _of_shape(cls, units: np.ndarray, shape: tuple[float, float, float]) -> Self:
+        return cls(units, np.outer([*shape, 0], np.ones_like(units)), np.empty(0))
+
+    def _corrected(self, widths: Widths, predictions: np.ndarray) -> Widths:
+        """Apply the shape and the profile to the network's widths.
+
+        Each side is mixed with a share of the other, which reduces skew. It is then raised to a
+        power, which exaggerates the differences between rows, and a margin is added, which evens
+        them out.
+        """
+        powers, shares, margins, log_slopes = self.shapes
+        factors = (
+            self.profile(predictions)
+            if self.profile
+            else np.exp(log_slopes * predictions.clip(-_FORMAT_2_CLIP, _FORMAT_2_CLIP))
+        )
+        mixed = (side * (1 - shares) + other * shares for side, other in (widths, widths[::-1]))
+        return Widths(*(((side / self.units) ** powers + margins) * factors for side in mixed))
+
+    def _conformal_factor(self, coverage: float) -> np.ndarray:
+        """The first stored score that gives this coverage. The k-th of n gives k / (n + 1)."""
+        if not 0 < coverage < 1:
+            raise DensefitError(f"coverage must lie between 0 and 1, such as 0.9, not {coverage:g}")
+        count = len(self.conformity_scores)
+        place = min(math.ceil((count + 1) * coverage), count) - 1
+        return self.conformity_scores[place].astype(np.float64)
+
+
+def _conformity_scores(errors: np.ndarray, sides: Widths) -> np.ndarray:
+    """The factor by which each row's interval must be scaled to just contain its label."""
+    return np.maximum(-errors / sides.down, errors / sides.up)
+
+
+def _stored_levels(rows: int) -> np.ndarray:
+    """About one level for each row. They include every multiple of 5%."""
+    count = min(20 * (rows // 20) + 19, _MOST_STORED_SCORES)
+    return np.arange(1, count + 1) / (count + 1)
+
+
+def _conformal_quantiles(
+    scores: np.ndarray, weights: np.ndarray, levels: np.ndarray, from_folds: bool
+) -> np.ndarray:
+    """The values that a new row's score stays below with these chances.
+
+    The weighted rows are first replaced by an equivalent number of unweighted ones. A new score is
+    below the k-th of n with a chance of k / (n + 1), and Weibull's method interpolates that.
+    """
+    count = round(effective_rows(weights))
+    unweighted = _quantiles(scores, (np.arange(count) + 0.5) / count, weights)
+    if from_folds and count >= _ROWS_WITHOUT_MARGIN:
+        # The saved model averages the folds, and so errs less than each of them. That is margin
+        # enough: with Weibull's as well, 90% intervals from 20 or 30 rows held 92 to 96%.
+        return np.quantile(unweighted, levels, method="linear")
+    return np.quantile(unweighted, levels, method="weibull")
+
+
+def _quantiles(values: np.ndarray, levels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return np.quantile(values, levels, axis=0, weights=weights, method="inverted_cdf")

@@ -1,0 +1,157 @@
+"""From a design to one member's settings, for this table and around the user's own settings."""
+
+import math
+from itertools import pairwise
+
+import numpy as np
+
+from densefit.engines.engine import step_work
+from densefit.model.settings.config import Config, fill, has_length, size_in_bytes
+from densefit.model.settings.specs import steps_per_epoch
+from densefit.training.recipes.optimiser import RATE_WITHOUT_NORMALISATION, tune_optimiser
+from densefit.training.recipes.portfolio import Design
+from densefit.training.splits.dataset import Dataset
+
+_MOST_KNOTS = 1000  # In all columns together.
+_MOST_BINS_WITHOUT_GATES = 20  # Each is then a dense input, and costs as much as a column.
+_MOST_LOOKED_UP_WEIGHTS = 1_600_000
+_BYTES_FOR_A_COLUMN = 600
+_MOST_MUON_UNITS = 128  # Orthogonalising a wider layer would take longer than the rest of a step.
+_USUAL_WIDTH = 64  # For a design that has no hidden layer of its own.
+_CHECKS = 16
+_MOST_SOLVER_WORK = 3e9
+
+
+def apply_design(design: Design, given: Config, dataset: Dataset) -> Config:
+    """Fill in the settings that `given` leaves open."""
+    design = _adapted(design, given)
+    if given.max_size:
+        design = _within(size_in_bytes(given.max_size), design, dataset)
+    config = fill(
+        given,
+        hidden=_narrowed(design, dataset),
+        activation=design.activation,
+        batch_norm=design.batch_norm,
+        dropout=design.dropout,
+        gates=design.gates,
+        gate_penalty=design.gate_penalty,
+        factor_decay=design.factor_decay,
+        initialiser=design.initialiser,
+        features="standard" if design.is_solved else "sparse",
+        bins=_bins(design, dataset),
+        optimiser=design.optimiser,
+        muon_decay=design.muon_decay,
+        label_smoothing=design.label_smoothing,
+        averaging=design.averaging,
+        patience=0,
+    )
+    shrinkage = design.learning_rate * design.weight_decay
+    config = tune_optimiser(config, design.learning_rate, shrinkage)
+    muon_units = min(max(config.hidden or (), default=1), _MOST_MUON_UNITS)
+    config = fill(config, momentum=design.momentum, muon_units=muon_units)
+    return _with_length(config, design, dataset.training_rows)
+
+
+def _adapted(design: Design, given: Config) -> Design:
+    """Change whatever in the design would not work with the user's settings."""
+    if given.increasing or given.decreasing:
+        design = design._replace(activation="relu")
+    width = max(design.hidden, default=_USUAL_WIDTH)
+    if isinstance(given.dropout, tuple):
+        design = design._replace(hidden=(width,) * len(given.dropout))
+
+    if given.features not in (None, "sparse", "robust"):
+        design = design._replace(gates=False, bins=0)
+    if given.batch_norm or given.optimiser == "sgd" or given.gates is False:
+        design = design._replace(gates=False, bins=min(design.bins, _MOST_BINS_WITHOUT_GATES))
+    cannot_normalise = given.gates or given.hidden == () or given.batch_size == 1
+    if design.batch_norm and (given.batch_norm is False or cannot_normalise):
+        rate = design.learning_rate * RATE_WITHOUT_NORMALISATION
+        design = design._replace(batch_norm=False, learning_rate=rate)
+
+    if given.hidden:
+        # A narrow layer has no units to spare for dropout, and a wide one needs smaller steps.
+        dropout = design.dropout * min(1, min(given.hidden) / width)
+        rate = design.learning_rate / max(1, max(given.hidden) / width) ** 0.5
+        design = design._replace(dropout=round(dropout, 2), learning_rate=rate)
+    return design
+
+
+def _with_length(config: Config, design: Design, rows: int) -> Config:
+    """Larger tables get larger batches and more steps, but fewer passes."""
+    own_batch_size = min(16 * int(np.clip(round(design.batch * rows**0.5 / 16), 2, 32)), rows)
+    batch_size = min(config.batch_size or own_batch_size, rows)
+    rows_seen = max(round(design.length * rows**0.5), rows)
+    # A batch of four times the rows makes about twice the progress.
+    steps = max(1, int(rows_seen / math.sqrt(own_batch_size * batch_size)))
+    if not has_length(config):
+        config = fill(config, steps=steps)
+    if config.epochs:
+        steps = config.epochs * steps_per_epoch(rows, batch_size)
+    check_every = max(5, (config.steps or steps) // _CHECKS)
+    return fill(config, batch_size=batch_size, check_every=check_every)
+
+
+def _bins(design: Design, dataset: Dataset) -> int:
+    if dataset.train.rows.dense is None:
+        return 0
+    columns = dataset.train.rows.width - dataset.schema.kinds_by_column.count("text")
+    most_by_rows = dataset.training_rows // design.rows_per_bin
+    most_by_columns = max(4, _MOST_KNOTS // max(1, columns))
+    bins = min(design.bins, most_by_rows, most_by_columns)
+    return bins if bins > 1 else 0  # One bin would only repeat the column.
+
+
+def _embeddings(dataset: Dataset, with_text: bool) -> int:
+    columns = [column for column in dataset.schema.columns if with_text or column.kind != "text"]
+    return sum(column.embeddings for column in columns)
+
+
+def _narrowed(design: Design, dataset: Dataset) -> tuple[int, ...]:
+    """The first layer narrows to keep a table of many categories or words small."""
+    if not design.hidden:
+        return ()
+    # A few rows cannot make use of many weights, which would only make the model's file large.
+    weights = min(_MOST_LOOKED_UP_WEIGHTS, max(dataset.training_rows**2 // 10, 30_000))
+    most_units = max(16, weights // (_embeddings(dataset, design.reads_text) + 1) // 16 * 16)
+    first, *later = design.hidden
+    return (min(first, most_units), *later)
+
+
+def _within(size: float, design: Design, dataset: Dataset) -> Design:
+    """A design that is narrow enough for three of its networks to fit in this many bytes."""
+    # In a wide table, what the file holds on the columns may leave room for only one.
+    room = min(size / 3, size - _BYTES_FOR_A_COLUMN * dataset.train.rows.width)
+    while design.hidden and design.hidden[0] > 4 and 4 * _weight_count(design, dataset) > room:
+        narrower = tuple(max(4, 3 * units // 16 * 4) for units in design.hidden)
+        fewer_bins = max(7 * design.bins // 8, min(design.bins, 4))
+        design = design._replace(hidden=narrower, bins=fewer_bins)
+    return design
+
+
+def _weight_count(design: Design, dataset: Dataset) -> int:
+    inputs = dataset.train.rows.width * (2 + design.bins) + _embeddings(dataset, design.reads_text)
+    return _connections((inputs, *design.hidden, dataset.target.width))
+
+
+def _connections(sizes: tuple[int, ...]) -> int:
+    return sum(inputs * units for inputs, units in pairwise(sizes))
+
+
+def network_work(design: Design, given: Config, dataset: Dataset) -> float:
+    """About what one network costs, in the operations that `step_work` counts."""
+    hidden = design.hidden if given.hidden is None else given.hidden
+    rows_seen = design.length * dataset.training_rows**0.5
+    lookups = 6 * dataset.train.rows.width * (hidden[0] if hidden else 8)
+    return rows_seen * step_work(lookups + 2 * _connections(hidden), sum(hidden))
+
+
+def is_solvable(dataset: Dataset) -> bool:
+    """Whether ridge and lasso regression apply, and would be quick. They do not read text."""
+    features = 2 * dataset.train.rows.width + _embeddings(dataset, with_text=False)
+    fewer, more = sorted([len(dataset.train), features])
+    return (
+        dataset.target.has_squared_loss
+        and not (dataset.stored or np.isnan(dataset.labelled.labels).any())
+        and fewer**2 * more <= _MOST_SOLVER_WORK
+    )

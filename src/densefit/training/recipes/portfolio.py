@@ -1,0 +1,133 @@
+"""The portfolio: the designs that a table's networks are made from, and which tables try which.
+
+No one network suits every table, so several are trained, and the held-out rows weigh them. The
+usual designs and their order come from `python -m benchmarks portfolio`, which scores many designs
+on other tables than those that the manual reports.
+"""
+
+from typing import NamedTuple
+
+from densefit.training.splits.dataset import Dataset
+
+_TINY_ROWS, _TINY_COLUMNS = 500, 100
+_MANY_ROWS = 100_000
+
+
+class Design(NamedTuple):
+    """A kind of member, in terms that suit any number of rows and columns."""
+
+    hidden: tuple[int, ...]
+    optimiser: str = "muon"
+    learning_rate: float = 0.015
+    length: int = 1600  # Training sees this many rows, times the square root of the table's rows.
+    batch: float = 2.8  # A batch has this many rows, times that square root.
+    gates: bool = True
+    bins: int = 0
+    activation: str = "relu"
+    batch_norm: bool = False
+    dropout: float = 0.0
+    weight_decay: float = 0.1
+    muon_decay: float = 0.1
+    gate_penalty: float = 0.0
+    factor_decay: float = 0.0
+    averaging: float = 0.0
+    momentum: float = 0.85
+    initialiser: str = "he"
+    label_smoothing: float = 0.0
+    rows_per_bin: int = 8  # A table with too few rows gets fewer bins.
+    reads_text: bool = False
+
+    @property
+    def is_solved(self) -> bool:
+        """Whether its weights are solved for directly, and not found by gradient descent."""
+        return self.optimiser in ("ridge", "lasso")
+
+
+# A network without gates or Muon. It is quick in NumPy, and learns words well.
+_SIMPLE = Design(
+    (128, 128), "adamw", 0.01, gates=False, batch_norm=True, bins=20, rows_per_bin=25, dropout=0.04,
+    weight_decay=0.16, momentum=0.9, initialiser="quiet", gate_penalty=0.03,
+)  # fmt: skip
+# A small network that does better on noisy tables, in a fraction of the time.
+_SMOOTH = _SIMPLE._replace(
+    hidden=(64, 64), learning_rate=0.02, length=400, batch=4.0, activation="silu", batch_norm=False,
+    rows_per_bin=200, dropout=0.1, weight_decay=0.12, averaging=0.7,
+)  # fmt: skip
+# Averaging over folds evens out overfitting. A network that is alone needs other means.
+_ALONE = _SIMPLE._replace(rows_per_bin=200, dropout=0.3, averaging=0.65, label_smoothing=0.05)
+
+# The benchmark did not pick ridge, lasso or linear. They are here because they cost little.
+PORTFOLIO = {
+    "gated":      Design((64, 64), "adamw", 0.01, length=1600, batch=2.0, bins=12, dropout=0.05,
+                         factor_decay=0.3, averaging=0.6),
+    "ridge":      Design((), "ridge", gates=False, weight_decay=0.0),
+    "lasso":      Design((), "lasso", gates=False, weight_decay=0.0),
+    "linear":     Design((), "adamw", 0.03, length=600, batch=4.0, gate_penalty=0.1, averaging=0.6),
+    "shallow":    Design((64,), "muon", 0.025, length=1600, batch=4.0, bins=6, gates=False,
+                         batch_norm=True, activation="silu"),
+    "fine":       Design((64, 64), "muon", 0.01, length=1600, batch=2.8, bins=128, muon_decay=0.3,
+                         gate_penalty=0.03, factor_decay=1.5, averaging=0.6),
+    "normalised": Design((128, 128), "adamw", 0.025, length=3600, batch=1.4, bins=20, gates=False,
+                         batch_norm=True, weight_decay=0.3),
+    "unbinned":   Design((64, 64), "muon", 0.025, length=1600, batch=4.0, dropout=0.02,
+                         muon_decay=0.5, gate_penalty=0.1, factor_decay=1.5, averaging=0.6),
+    "additive":   Design((), "muon", 0.005, length=800, batch=4.0, bins=31, dropout=0.15,
+                         weight_decay=0.0, gate_penalty=0.1, averaging=0.6),
+    "deep":       Design((64, 64, 64), "muon", 0.025, length=3600, batch=4.0, bins=31,
+                         gate_penalty=0.03, factor_decay=0.3),
+    "brief":      Design((64, 64), "muon", 0.01, length=400, batch=4.0, bins=20, gates=False,
+                         batch_norm=True, activation="silu", dropout=0.02, weight_decay=0.0),
+    "small":      Design((32, 32), "muon", 0.01, length=800, batch=2.0, bins=12, dropout=0.15,
+                         weight_decay=0.0, gate_penalty=0.1, factor_decay=1.5, averaging=0.6),
+    "wide":       Design((128, 128), "muon", 0.005, length=800, batch=1.4, bins=20, gates=False,
+                         batch_norm=True, weight_decay=0.0, muon_decay=0.3),
+
+    "tiny":       _SIMPLE._replace(hidden=(64, 64), length=900, batch=4.0),
+    "tiny_smooth": _SMOOTH,
+    "text":       _SIMPLE._replace(length=1300, batch=2.0, reads_text=True),
+    "smooth":     _SMOOTH._replace(reads_text=True),
+
+    "alone":      _ALONE._replace(hidden=(256, 256), length=3000, batch=2.0),
+    "tiny_alone": _ALONE._replace(length=1000, batch=4.0),
+    "text_alone": _ALONE._replace(hidden=(256, 256), length=1300, batch=2.0, reads_text=True),
+    "large":      Design((128, 128, 128), "muon", 0.006, bins=31, dropout=0.02, weight_decay=0.0,
+                         muon_decay=0.5, gate_penalty=0.03, factor_decay=1.5),
+}  # fmt: skip
+
+
+class Lineup(NamedTuple):
+    """The designs that one kind of table tries, with the best value for time first."""
+
+    usual: tuple[str, ...]
+    further: tuple[str, ...]  # A time budget goes on to these.
+    alone: str  # For a run without folds, which has too few held-out rows to weigh designs by.
+
+
+_USUAL = ("gated", "ridge", "lasso", "linear", "shallow", "fine", "normalised", "unbinned")
+_FURTHER = ("additive", "deep", "brief", "small", "wide")
+_TINY = ("tiny", "tiny_smooth", "ridge", "lasso")
+_TEXT = ("text", "smooth")
+
+
+def lineup_for(dataset: Dataset) -> Lineup:
+    if is_tiny(dataset):
+        lineup = Lineup(_TINY, _USUAL + _FURTHER, "tiny_alone")
+    else:
+        lineup = Lineup(_USUAL, _FURTHER, "large" if has_many_rows(dataset) else "alone")
+
+    kinds = dataset.schema.column_kinds
+    if "text" not in kinds:
+        return lineup
+    if kinds == {"text"}:
+        return Lineup(_TEXT, (), "text_alone")
+    # The designs that read the text come first, since a short run may train no other.
+    return Lineup(_TEXT + lineup.usual, lineup.further, "text_alone")
+
+
+def is_tiny(dataset: Dataset) -> bool:
+    is_narrow = 0 < len(dataset.schema.column_names) <= _TINY_COLUMNS
+    return is_narrow and len(dataset.train) <= _TINY_ROWS
+
+
+def has_many_rows(dataset: Dataset) -> bool:
+    return dataset.training_rows > _MANY_ROWS

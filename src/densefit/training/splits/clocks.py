@@ -1,0 +1,202 @@
+"""Finding what may say when each row happened, and proposing a split forward in time."""
+
+import calendar
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+
+from densefit.data.cells import Cells, Tally
+from densefit.data.headings import words
+from densefit.data.split import forward_blocks
+from densefit.data.table import Table
+from densefit.features.tables.columns import Column, Date, Number
+from densefit.features.tables.inference import kind_of
+from densefit.support.errors import DensefitError
+from densefit.training.splits.dependence import Times
+from densefit.training.splits.observations import Observations, ranks
+from densefit.training.splits.probe import MOST_PROBED_ROWS, Proposal, whole_groups
+from densefit.training.splits.row_order import is_series
+
+_FEWEST_TIMES = 3
+_FEWEST_TICKS = 6  # A counter with fewer values is more likely to be a category.
+_MOST_CLOCKS = 3
+_STRETCH = 100  # A long series is sampled in stretches of this many rows.
+_WEEKS_IN_YEAR = 53
+_DAYS_IN_YEAR = 365.25
+_MONTHS = {name.lower(): number for number, name in enumerate(calendar.month_abbr)}
+
+# Values alone cannot tell a year from a count, or a birthday from the date of a sale. These whole
+# words in a heading break such ties.
+_YEAR_WORDS = {"year", "yr", "yyyy"}
+_DAYS_IN_PART_OF_YEAR = (
+    ({"month", "mnth", "mon", "mo", "mm"}, _DAYS_IN_YEAR / 12),
+    ({"week", "wk"}, 7.0),
+    ({"quarter", "qtr"}, _DAYS_IN_YEAR / 4),
+)
+_TIMESTAMP_WORDS = {"timestamp", "ts", "unixtime", "epoch", "datetime", "date"}
+_PERIOD_WORDS = _YEAR_WORDS | {"time", "t", "day", "period", "step", "week", "month", "quarter"}
+_BIRTH_WORDS = {"birth", "birthday", "birthdate", "born", "dob"}
+
+
+def named_clock(observed: Observations, name: str) -> Times:
+    """The times in the column that the user named."""
+    table = observed.table
+    if not table:
+        raise DensefitError("time_column needs a table")
+    name = table.resolve(name)
+    cells = table.columns[name]
+    holds_dates = kind_of(cells) is Date or np.isnan(cells.numerals.values).all()
+    column = (Date if holds_dates else Number).fit(name, cells, table.dialect)
+    times = _times((name,), partial(_encoded, column), table)
+    if _count_distinct(times.values) < 2:
+        raise DensefitError(f"the time column {name!r} needs two or more dates or numbers")
+    return times
+
+
+def find_clocks(observed: Observations, ignored: list[str]) -> list[Times]:
+    """The likeliest clocks, the best first."""
+    table = observed.table.without(ignored) if observed.table else Table({})
+    found = [*_dates(observed), *_spread_dates(table)]
+    if is_series(observed):
+        found.append(_row_order(observed))
+    found += _counters(observed, table)
+    clocks = [
+        clock
+        for clock in found
+        if _count_distinct(clock.values) >= _FEWEST_TIMES
+        and _BIRTH_WORDS.isdisjoint(words(" ".join(clock.names)))
+    ]
+    return clocks[:_MOST_CLOCKS]
+
+
+def propose_later_rows(observed: Observations, clock: Times) -> Proposal:
+    """Predict each block of time from the blocks before it."""
+    if clock.names:
+        dated = np.flatnonzero(np.isfinite(clock.values[observed.part.index]))
+        sample = observed[dated[:MOST_PROBED_ROWS]]
+    else:  # Only close neighbours may be alike, and a random sample would part them.
+        sample = observed[whole_groups(observed.part.index // _STRETCH)]
+    times = clock.values[sample.part.index]
+    blocks = forward_blocks(times)
+    # The first origin has too few rows before it for a forest to learn much.
+    held_out_blocks = np.unique(blocks[blocks > 0])[-3:]
+    folds = [(blocks < block, blocks == block) for block in held_out_blocks]
+    # The networks get a clock that is a column as an input, but never a row's place in the file.
+    clue = ranks(times)[:, None] if clock.names else None
+    return Proposal(sample, folds, clue)
+
+
+def _dates(observed: Observations) -> list[Times]:
+    dates = [
+        Times((column.name,), observed.whole_column(place), partial(_encoded, column))
+        for place, column in enumerate(observed.schema.columns)
+        if column.kind == "date"
+    ]
+    # A row cannot be older than its latest date, so that one comes first.
+    return sorted(dates, key=lambda date: -np.nanmedian(date.values))
+
+
+def _spread_dates(table: Table) -> Iterator[Times]:
+    """A year with its month, week or quarter, where the rest of the two headings is the same."""
+    headings = {name: set(words(name)) for name in table.columns}
+    for year in table.columns:
+        if not headings[year] & _YEAR_WORDS:
+            continue
+        rest = headings[year] - _YEAR_WORDS
+        parts = [
+            (name, days)
+            for part_words, days in _DAYS_IN_PART_OF_YEAR
+            for name in table.columns
+            if headings[name] & part_words and headings[name] - part_words == rest
+        ]
+        if parts:
+            name, days = parts[0]
+            yield _times((year, name), partial(_year_and_part, year, name, days), table)
+
+
+def _row_order(observed: Observations) -> Times:
+    if observed.table:
+        return _times((), _row_numbers, observed.table)
+    return Times((), np.arange(len(observed.part.rows), dtype=float), _row_numbers)
+
+
+def _counters(observed: Observations, table: Table) -> Iterator[Times]:
+    """Numbers that count time, or count the rows as they came."""
+    kinds = dict(zip(observed.schema.column_names, observed.kinds))
+    for name, cells in table.columns.items():
+        heading = set(words(name))
+        is_named = bool(heading & (_TIMESTAMP_WORDS | _PERIOD_WORDS))
+        is_unique_input = name in kinds and len(cells.values) == len(cells)
+        if kinds.get(name, "number") != "number" or not (is_named or is_unique_input):
+            continue
+        times = _times((name,), partial(_plain_numbers, name), table)
+        names_only_a_period = is_named and heading <= _PERIOD_WORDS
+        if (
+            heading & _TIMESTAMP_WORDS
+            or _ticks_steadily(times.values)
+            or (names_only_a_period and _spreads_evenly(times.values))
+        ):
+            yield times
+
+
+def _ticks_steadily(times: np.ndarray) -> bool:
+    """Whether whole numbers come at equal steps, with more equal counts than chance would give."""
+    distinct, counts = np.unique(times[np.isfinite(times)], return_counts=True)
+    if len(distinct) < _FEWEST_TICKS or (distinct % 1).any():
+        return False
+    steps = np.diff(distinct)
+    has_equal_steps = np.mean(steps == np.median(steps)) > 0.75
+    return bool(has_equal_steps and counts.var() <= (counts.mean() - 1) / 4)
+
+
+def _spreads_evenly(times: np.ndarray) -> bool:
+    """Whether they look like the times of events, and not like durations or parts of a year."""
+    if _count_distinct(times) <= _WEEKS_IN_YEAR:
+        return False
+    first, middle, last = np.nanquantile(times, (0, 0.5, 1))
+    return bool(1 / 3 < (middle - first) / (last - first) < 2 / 3)
+
+
+def _times(names: tuple[str, ...], read: Callable[[Table], np.ndarray], table: Table) -> Times:
+    return Times(names, read(table), read)
+
+
+def _count_distinct(times: np.ndarray) -> int:
+    return len(np.unique(times[np.isfinite(times)]))
+
+
+def _encoded(column: Column, table: Table) -> np.ndarray:
+    cells = table.cells(column.name)
+    assert cells is not None
+    return column.encode(cells, Tally())
+
+
+def _row_numbers(table: Table) -> np.ndarray:
+    if table.row_numbers is None:
+        return np.arange(table.shape[0]) + 1.0
+    return table.row_numbers.astype(float)
+
+
+def _plain_numbers(name: str, table: Table) -> np.ndarray:
+    cells = table.columns[name]
+    return cells.numerals.values[cells.codes]
+
+
+def _year_and_part(year: str, part: str, days_in_part: float, table: Table) -> np.ndarray:
+    years = _calendar_numbers(table.columns[year])
+    parts = _calendar_numbers(table.columns[part])
+    return years * _DAYS_IN_YEAR + parts * days_in_part
+
+
+def _calendar_numbers(cells: Cells) -> np.ndarray:
+    """Numbers, the English names of months, and quarters such as Q3."""
+    numbers = cells.numerals.values.copy()
+    for place in np.flatnonzero(np.isnan(numbers)):
+        text = cells.texts[place].lower()
+        if re.fullmatch("q[1-4]", text):
+            numbers[place] = int(text[1])
+        elif text:
+            numbers[place] = _MONTHS.get(text[:3], np.nan)
+    return numbers[cells.codes]

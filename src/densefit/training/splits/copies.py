@@ -1,0 +1,60 @@
+"""Rows that are exactly equal: copies, repeats by chance, and the rows of a frequency table."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from densefit.data.raw_dataset import Examples
+from densefit.training.splits.observations import Observations
+
+_MOST_CLASSES_APART = 10
+_MOST_COUNTED_ROWS = 20_000
+
+
+def group_copies(observed: Observations, hashes: np.ndarray) -> np.ndarray:
+    """Group equal rows, except those that new data would repeat by chance too."""
+    _, groups = np.unique(hashes, return_inverse=True)
+    if groups.max() + 1 == len(groups) or _lists_each_outcome_once(observed, groups):
+        return groups
+    part, strata = observed.part, observed.strata
+    is_chance = part.repeats_by_chance(hashes)
+    # Oversampling repeats one class only, which all the rows together would not show.
+    for stratum in np.argsort(-np.bincount(strata))[:_MOST_CLASSES_APART]:
+        rows = np.flatnonzero(strata == stratum)
+        if is_chance[rows].any():
+            is_chance[rows] &= part[rows].repeats_by_chance(hashes[rows])
+    groups[is_chance] = len(groups) + np.flatnonzero(is_chance)
+    return np.unique(groups, return_inverse=True)[1]
+
+
+def is_frequency_table(observed: Observations) -> bool:
+    """Whether the weights count cases, and most cases share their inputs with another label."""
+    weights = observed.part.weights
+    if (weights == 1).all() or (weights % 1).any():
+        return False
+    _, groups, sizes = np.unique(observed.part.hashes(), return_inverse=True, return_counts=True)
+    share_with_twin = np.average(sizes[groups] > 1, weights=weights)
+    return bool(share_with_twin > 0.5) and _lists_each_outcome_once(observed, groups)
+
+
+def counted_rows(examples: Examples) -> Examples:
+    """The rows that a frequency table counts, so that a split can divide a count among folds.
+
+    If they would be very many, each row stands for several.
+    """
+    counts = examples.row_weights
+    cases_per_row = max(1.0, counts.sum() / _MOST_COUNTED_ROWS)
+    repeats = np.ceil(counts / cases_per_row).astype(int)
+    originals = np.repeat(np.arange(len(counts)), repeats)
+    return replace(examples[originals], weights=(counts / repeats)[originals])
+
+
+def _lists_each_outcome_once(observed: Observations, groups: np.ndarray) -> bool:
+    """Whether the rows have weights, and equal rows always differ in their labels.
+
+    A model that trained on only one such row would be sure of the wrong label for the other.
+    """
+    if (observed.part.weights == 1).all():
+        return False
+    pairs = np.column_stack([groups, observed.part.labels])
+    return len(np.unique(pairs, axis=0)) == len(pairs)

@@ -1,0 +1,223 @@
+"""Finding the columns whose values may tie rows together, and proposing to hold out whole groups.
+
+Every many-valued column is looked at, whatever its heading, by comparing pairs of rows that share
+a value with pairs that do not. That is quick, so only the most promising columns need the probe.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from densefit.data.labelled_table import group_numbers
+from densefit.features.tables.inference import has_id_heading
+from densefit.training.splits.observations import MOST_COLUMNS, Observations, ranks, z_score
+from densefit.training.splits.probe import Proposal, whole_groups
+
+_FEW_ROWS = 20  # A group of up to this many rows may be one person.
+_FEWEST_VALUES = 10
+_MOST_CANDIDATES = 3
+_MOST_PAIRS = 3000
+# A column is worth the probe if knowing its value may remove this share of a linear model's error,
+# and the gain is this many standard errors from chance.
+_LEAST_GAIN = 0.15
+_LEAST_Z_SCORE = 3.0
+# The most that the rows of a group may differ, as a share of what unrelated rows do.
+_SAME_LABEL = 0.1
+_CLOSE_LABELS = 0.15
+_SAME_NUMBER = 0.05
+_CLOSE_NUMBERS = 0.5
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A way to group the rows, with what the rows of one group have in common."""
+
+    name: str  # Of the column. It is empty for near-duplicates.
+    observed: Observations  # In a random order.
+    values: np.ndarray  # For each encoded row. NaN ties a row to no other.
+    is_code: bool = False  # Whether the values only name things, and measure nothing.
+    is_ordered: bool = False  # Whether close values may have close labels.
+
+    @cached_property
+    def all_groups(self) -> np.ndarray:
+        """The value of every encoded row, numbered."""
+        return _numbered(self.values)
+
+    @cached_property
+    def groups(self) -> np.ndarray:
+        """The values of the observed rows, numbered in ascending order."""
+        return _numbered(self.values[self.observed.part.index])
+
+    @cached_property
+    def pairs(self) -> tuple[np.ndarray, np.ndarray]:
+        """Some rows, and for each another row of its group."""
+        order = np.argsort(self.groups, kind="stable")
+        places = np.flatnonzero(np.diff(self.groups[order]) == 0)
+        places = places[np.argsort(order[places])[:_MOST_PAIRS]]
+        return order[places], order[places + 1]
+
+    @property
+    def has_few_rows_each(self) -> bool:
+        """Whether the groups are many, and a typical row that has companions has only a few."""
+        sizes = np.bincount(self.groups)
+        typical_size = np.median(sizes[self.groups[self.pairs[0]]])
+        return bool(typical_size <= min(_FEW_ROWS, len(sizes)))
+
+    @cached_property
+    def fixes_the_label(self) -> bool:
+        """Whether the rows of a group nearly always have the very same label."""
+        labels = self.observed.part.labels
+        codes = np.unique(labels.reshape(len(labels), -1), axis=0, return_inverse=True)[1].ravel()
+        rows, partners = self.pairs
+        chance_of_differing = 1 - np.sum((np.bincount(codes) / len(codes)) ** 2)
+        return bool(np.mean(codes[rows] != codes[partners]) <= _SAME_LABEL * chance_of_differing)
+
+    @property
+    def marks_individuals(self) -> bool:
+        """The answer for a known individual is known already, so the model is for new ones."""
+        return self.has_few_rows_each and self.fixes_the_label
+
+    @property
+    def has_attribute(self) -> bool:
+        """Whether another number stays the same within a group, as a person's height does."""
+        return self._least_spread_of_an_input < _SAME_NUMBER
+
+    @property
+    def has_records(self) -> bool:
+        """Whether a group's few rows look like records of one person or thing."""
+        if not self.has_few_rows_each:
+            return False
+        return self.has_attribute or self._spread(self.observed.outcomes) < _CLOSE_LABELS
+
+    @property
+    def has_recordings(self) -> bool:
+        """Whether a group's many rows look like repeated measurements of one diagnosis."""
+        if not self.fixes_the_label:
+            return False
+        hashes = self.observed.part.hashes()
+        rows, partners = self.pairs
+        if np.mean(hashes[rows] == hashes[partners]) > 0.5:
+            return False
+        return has_id_heading(self.name) or self._least_spread_of_an_input < _CLOSE_NUMBERS
+
+    def gain(self) -> float:
+        """The share of the residual variance that the groups explain, or 0 if chance could."""
+        residuals = self.observed.residuals
+        rows, partners = self.pairs
+        if self.is_ordered:
+            # Rows of equal age are alike, but no more so than rows one year apart. That is what
+            # tells an age from an id.
+            _, first_rows = np.unique(self.groups, return_index=True)
+            following = self.groups[rows] + 1
+            others = first_rows[np.where(following < len(first_rows), following, following - 2)]
+        else:
+            others = np.random.default_rng(0).integers(len(residuals), size=len(rows))
+        gains = _distances(residuals, rows, others) - _distances(residuals, rows, partners)
+        if z_score(gains) < _LEAST_Z_SCORE:
+            return 0.0
+        share_with_partner = np.mean(np.bincount(self.groups)[self.groups] > 1)
+        return float(share_with_partner * gains.mean() / (2 * residuals.var(axis=0).sum()))
+
+    def proposal(self) -> Proposal:
+        """Hold out whole groups. The probe gets each value's mean label, as the networks do."""
+        chosen = whole_groups(self.groups)
+        sample = self.observed[chosen]
+        groups = _numbered(self.groups[chosen])
+        is_held_out = np.random.default_rng(0).permutation(groups.max() + 1)[groups] % 2 == 0
+        folds = [(~is_held_out, is_held_out), (is_held_out, ~is_held_out)]
+        if self.is_code and self.name in sample.schema.column_names:
+            return Proposal(sample, folds, clue=_mean_of_others(sample.outcomes, groups))
+        return Proposal(sample, folds)
+
+    @cached_property
+    def _least_spread_of_an_input(self) -> float:
+        observed = self.observed
+        spreads = [
+            self._spread(ranks(observed.column(place))[:, None])
+            for place, name in enumerate(observed.schema.column_names[:MOST_COLUMNS])
+            if observed.kinds[place] == "number" and name != self.name
+        ]
+        return min(spreads, default=1.0)
+
+    def _spread(self, columns: np.ndarray) -> float:
+        """The variance within a group, as a share of the whole variance."""
+        variance = columns.var(axis=0).sum()
+        if not variance:
+            return 1.0
+        return float(_distances(columns, *self.pairs).mean() / (2 * variance))
+
+
+def find_candidates(observed: Observations, skipped: list[str]) -> list[Candidate]:
+    """The columns whose values say the most about the labels, beyond what the numbers do."""
+    scored = []
+    for candidate in _columns(observed, skipped):
+        if len(np.unique(candidate.groups[candidate.pairs[0]])) < _FEWEST_VALUES:
+            continue
+        gain = candidate.gain()
+        if gain >= _LEAST_GAIN and _may_name_things(candidate):
+            scored.append((gain, candidate))
+    scored.sort(key=lambda pair: -pair[0])
+    # A person may have a name, an address and several ids, and a model must keep none of them.
+    return [
+        candidate
+        for place, (_, candidate) in enumerate(scored)
+        if place < _MOST_CANDIDATES or (candidate.is_code and candidate.marks_individuals)
+    ]
+
+
+def _may_name_things(candidate: Candidate) -> bool:
+    """A number is a measurement, unless it has a few rows each and behaves as an id would."""
+    if not candidate.is_ordered or candidate.marks_individuals:
+        return True
+    are_whole = not np.nan_to_num(candidate.values % 1).any()
+    return are_whole and candidate.has_records
+
+
+def _columns(observed: Observations, skipped: list[str]) -> Iterator[Candidate]:
+    """Every column with repeated values, including those that are no inputs."""
+    places = {name: place for place, name in enumerate(observed.schema.column_names)}
+    table = observed.table
+    if not table:
+        for name, place in list(places.items())[:MOST_COLUMNS]:
+            yield _of_numbers(name, observed, observed.whole_column(place))
+        return
+    for name, cells in table.without(skipped).columns.items():
+        if not _FEWEST_VALUES <= len(cells.values) < len(cells):
+            continue
+        if name in places and observed.kinds[places[name]] in ("number", "date"):
+            yield _of_numbers(name, observed, observed.whole_column(places[name]))
+        elif name not in places and not cells.numerals.unreadable.any():
+            yield _of_numbers(name, observed, cells.numerals.values[cells.codes])
+        else:
+            yield Candidate(name, observed, group_numbers(cells), is_code=True)
+
+
+def _of_numbers(name: str, observed: Observations, values: np.ndarray) -> Candidate:
+    distinct = np.unique(values[np.isfinite(values)])
+    if not len(distinct) or (distinct % 1).any():
+        return Candidate(name, observed, values, is_ordered=True)
+    if has_id_heading(name):
+        return Candidate(name, observed, values, is_code=True)
+    is_serial = bool(np.ptp(distinct) < 2 * len(distinct))
+    return Candidate(name, observed, values, is_code=is_serial, is_ordered=True)
+
+
+def _numbered(values: np.ndarray) -> np.ndarray:
+    return np.unique(values, return_inverse=True, equal_nan=False)[1]
+
+
+def _distances(columns: np.ndarray, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    return ((columns[rows] - columns[others]) ** 2).sum(axis=1)
+
+
+def _mean_of_others(outcomes: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """For each row, the mean outcome of the other half of its group, shrunk towards the mean."""
+    halves = np.empty(len(groups), int)
+    halves[np.argsort(groups, kind="stable")] = np.arange(len(groups)) % 2
+    counts = np.zeros((groups.max() + 1, 2, 1))
+    totals = np.zeros((groups.max() + 1, 2, outcomes.shape[1]))
+    np.add.at(counts, (groups, halves), 1)
+    np.add.at(totals, (groups, halves), outcomes - outcomes.mean(axis=0))
+    return (totals / (counts + 1))[groups, 1 - halves]

@@ -1,0 +1,115 @@
+"""The audit's one test: does a split score clearly worse than a random one would?
+
+Training networks for every proposed split would take too long, so a small forest stands in for
+them. It predicts the same held-out rows twice. The first time it trains on the rows that the split
+allows. The second time, some of those are exchanged for the held-out rows' companions, which a
+random split would have let it see.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from densefit.support.thread_pool import open_thread_pool
+from densefit.tasks.uncertainty import mean_interval
+from densefit.training.splits.observations import Observations, ranks
+
+MOST_PROBED_ROWS = 4000
+_MOST_ROWS_OF_A_GROUP = 100
+_MOST_COLUMNS = 40
+_LEAST_GAP = 0.05  # As a share of the error, at the low end of the gap's confidence interval.
+_CYCLES_IN_DAYS = (1.0, 7.0, 365.25)
+
+
+class Proposal(NamedTuple):
+    """A split of a sample of the rows, which may be harder than a random split."""
+
+    sample: Observations  # In a random order.
+    # For each fold, a mask of the rows that train and a mask of those that are held out.
+    folds: list[tuple[np.ndarray, np.ndarray]]
+    # An input that helps only under a random split, such as the time or a value's mean label. The
+    # forest goes without it under the proposed split, where it could only mislead.
+    clue: np.ndarray | None = None
+
+
+class _Trial(NamedTuple):
+    inputs: np.ndarray
+    train: np.ndarray
+    scored: np.ndarray
+
+
+def is_harder(proposal: Proposal, threads: int | None) -> bool:
+    """Whether the proposed split has a clearly larger error than a random split."""
+    harder, easier = _trials(proposal)
+    if not harder:
+        return False
+    outcomes = proposal.sample.outcomes
+    with open_thread_pool(threads) as pool:
+        errors = pool.map(lambda trial: _errors(trial, outcomes), harder + easier)
+    hard_errors = np.concatenate(errors[: len(harder)])
+    easy_errors = np.concatenate(errors[len(harder) :])
+    _, least_gap, _ = mean_interval(hard_errors - easy_errors)
+    return bool(least_gap > _LEAST_GAP * hard_errors.mean())
+
+
+def whole_groups(groups: np.ndarray) -> np.ndarray:
+    """The places of a sample for the probe, in which each row still has its companions."""
+    order = np.argsort(groups, kind="stable")
+    place_in_group = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
+    rows = order[place_in_group < _MOST_ROWS_OF_A_GROUP]
+    priorities = np.random.default_rng(1).permutation(groups.max() + 1)[groups[rows]]
+    return np.sort(rows[np.argsort(priorities, kind="stable")[:MOST_PROBED_ROWS]])
+
+
+def _trials(proposal: Proposal) -> tuple[list[_Trial], list[_Trial]]:
+    """For each fold, a trial as proposed and one as if at random, with equally many rows."""
+    inputs = _inputs(proposal.sample)
+    inputs_with_clue = inputs
+    if proposal.clue is not None:
+        # The clue may be one of the inputs, as a date is.
+        is_clue = (inputs == proposal.clue[:, :1]).all(axis=0)
+        inputs = inputs[:, ~is_clue]
+        inputs_with_clue = np.column_stack([inputs, proposal.clue])
+
+    # Half of the held-out rows are scored, and the others are their companions. Groups that are
+    # already known to belong together stay whole.
+    groups = np.unique(proposal.sample.part.groups, return_inverse=True)[1]
+    may_be_scored = np.random.default_rng(0).random(len(groups))[groups] < 0.5
+    harder, easier = [], []
+    for is_training, is_held_out in proposal.folds:
+        scored = np.flatnonzero(is_held_out & may_be_scored)
+        companions = np.flatnonzero(is_held_out & ~may_be_scored)
+        train = np.flatnonzero(is_training & ~np.isin(groups, groups[scored]))
+        if len(train) > 1 and len(scored):
+            mixed = np.concatenate([companions, train])[: len(train)]
+            harder.append(_Trial(inputs, train, scored))
+            easier.append(_Trial(inputs_with_clue, mixed, scored))
+    return harder, easier
+
+
+def _errors(trial: _Trial, outcomes: np.ndarray) -> np.ndarray:
+    """The squared error of each scored row."""
+    from sklearn.ensemble import ExtraTreesRegressor
+
+    forest = ExtraTreesRegressor(16, min_samples_leaf=3, max_features=0.5, random_state=0)
+    forest.fit(trial.inputs[trial.train], outcomes[trial.train].squeeze())
+    actual = outcomes[trial.scored]
+    predicted = forest.predict(trial.inputs[trial.scored]).reshape(actual.shape)
+    return ((predicted - actual) ** 2).sum(axis=1)
+
+
+def _inputs(sample: Observations) -> np.ndarray:
+    """The ranks of the columns that the networks get, and of the cycles of each date."""
+    columns = [np.zeros(len(sample.part))]  # A forest needs at least one input.
+    for place, kind in enumerate(sample.kinds):
+        values = sample.column(place)
+        if kind != "text":
+            columns.append(ranks(values))
+        if kind == "date" and np.isfinite(values).any():
+            span = np.nanmax(values) - np.nanmin(values)
+            columns += [ranks(values % cycle) for cycle in _CYCLES_IN_DAYS if cycle < span / 2]
+    inputs = np.column_stack(columns)
+    # Of a wide table, the columns that go most with the labels are enough.
+    outcomes = sample.outcomes - sample.outcomes.mean(axis=0)
+    strengths = np.abs(outcomes.T @ inputs).max(axis=0) / (inputs.std(axis=0) + 1e-6)
+    return inputs[:, np.argsort(-strengths)[:_MOST_COLUMNS]]
