@@ -88,7 +88,7 @@ class DateFormat(msgspec.Struct, frozen=True):
     def fit(cls, cells: Cells, dialect: Dialect, name: str) -> Self:
         evidence = Tally()
         cls().survey(cells, evidence)
-        order = cls().attuned(evidence, dialect, name).order
+        order = cls().for_file(evidence, dialect, name).order
         zone, last_year = getattr(cells.values.type, "tz", None), cls().last_year
         if cells.is_text:
             # Two-digit years are put in 9800 to 9899 here, which tells them from four-digit ones.
@@ -146,7 +146,7 @@ class DateFormat(msgspec.Struct, frozen=True):
         for order in set(orders.tolist()) - {""}:
             evidence.note(order, cells, orders == order)
 
-    def attuned(self, evidence: Tally, dialect: Dialect, name: str) -> Self:
+    def for_file(self, evidence: Tally, dialect: Dialect, name: str) -> Self:
         """Return the format for a file, given the evidence from surveying this whole column.
 
         The order of day and month comes from the user's option, or else from the column's

@@ -136,7 +136,7 @@ class NumberFormat(msgspec.Struct, frozen=True):
             evidence.note(f"far by {decimal}", cells, is_either & is_far)
             evidence.note(f"fraction by {decimal}", cells, is_either & _are_fractions(values))
 
-    def attuned(self, evidence: Tally, dialect: Dialect, name: str) -> Self:
+    def for_file(self, evidence: Tally, dialect: Dialect, name: str) -> Self:
         """Return the format for a new file, given the evidence from surveying this whole column.
 
         Only the user can change the stored mark, and has to choose if the column has ambiguous

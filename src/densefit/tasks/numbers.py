@@ -169,7 +169,7 @@ class Numbers(Task, frozen=True, tag="numbers"):
             )
         for name, cells, number_format in zip(self.names, columns, self.formats):
             number_format.survey(cells, evidence := Tally())
-            values.append(_read(name, cells, number_format.attuned(evidence, dialect, name)))
+            values.append(_read(name, cells, number_format.for_file(evidence, dialect, name)))
         encoded = np.column_stack(values)
         return EncodedLabels(encoded, ~np.isnan(encoded).all(axis=1))
 

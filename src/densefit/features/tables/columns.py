@@ -59,7 +59,7 @@ class Column(msgspec.Struct, frozen=True, dict=True):
     def survey(self, cells: Cells, evidence: Tally) -> None:
         """Add to `evidence` what these cells show about how their file writes this column."""
 
-    def attuned(self, evidence: Tally, dialect: Dialect) -> Self:
+    def for_file(self, evidence: Tally, dialect: Dialect) -> Self:
         """A copy that parses the format which a survey of the whole file has found."""
         return self
 
@@ -156,9 +156,9 @@ class Number(_Measured, frozen=True, tag="number"):
         self._note_failures(cells, self.format.read(cells), evidence)
         self.format.survey(cells, evidence)
 
-    def attuned(self, evidence: Tally, dialect: Dialect) -> Self:
+    def for_file(self, evidence: Tally, dialect: Dialect) -> Self:
         self._refuse_if_unreadable(evidence)
-        spelling = self.format.attuned(evidence, dialect, self.name)
+        spelling = self.format.for_file(evidence, dialect, self.name)
         return self if spelling == self.format else msgspec.structs.replace(self, format=spelling)
 
     def read(self, cells: Cells, surprises: Tally) -> np.ndarray:
@@ -237,7 +237,7 @@ class Boolean(_Measured, frozen=True, tag="boolean"):
     def survey(self, cells: Cells, evidence: Tally) -> None:
         self._note_failures(cells, self.read(cells, Tally()), evidence)
 
-    def attuned(self, evidence: Tally, dialect: Dialect) -> Self:
+    def for_file(self, evidence: Tally, dialect: Dialect) -> Self:
         self._refuse_if_unreadable(evidence)
         return self
 
@@ -280,11 +280,11 @@ class Date(_Measured, frozen=True, tag="date"):
         if not evidence["readable"]:
             self._note_failures(cells, self.format.read(cells, Tally()), evidence)
 
-    def attuned(self, evidence: Tally, dialect: Dialect) -> Self:
+    def for_file(self, evidence: Tally, dialect: Dialect) -> Self:
         if not (evidence["dmy"] or evidence["mdy"]):  # Those may be readable in the other order.
             self._refuse_if_unreadable(evidence)
         return msgspec.structs.replace(
-            self, format=self.format.attuned(evidence, dialect, self.name)
+            self, format=self.format.for_file(evidence, dialect, self.name)
         )
 
     def read(self, cells: Cells, surprises: Tally) -> np.ndarray:

@@ -73,7 +73,7 @@ class TableReader:
     def encode(self, inputs: Table) -> Encoded:
         if self._unsurveyed is not None and self._is_doubtful(inputs):
             evidence = self._survey(self._unsurveyed)
-            self.columns = [c.attuned(e, inputs.dialect) for c, e in zip(self.columns, evidence)]
+            self.columns = [c.for_file(e, inputs.dialect) for c, e in zip(self.columns, evidence)]
             self._unsurveyed = None
         rows = np.empty((len(self.columns), inputs.shape[0]))
         pairs = list(zip(self.columns, _cells(self.columns, inputs)))

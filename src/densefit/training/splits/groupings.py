@@ -195,7 +195,7 @@ def _columns(observed: Observations, skipped: list[str]) -> Iterator[Candidate]:
 
 
 def _of_numbers(name: str, observed: Observations, values: np.ndarray) -> Candidate:
-    distinct = np.unique(values[np.isfinite(values)])
+    distinct = np.unique(values[np.isfinite(values)]).astype(np.float64)
     if not len(distinct) or (distinct % 1).any():
         return Candidate(name, observed, values, is_ordered=True)
     if has_id_heading(name):
