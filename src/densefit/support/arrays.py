@@ -1,21 +1,29 @@
-"""Helpers for code that runs on NumPy arrays and PyTorch tensors alike."""
+"""Helpers for code that runs on NumPy arrays, sparse matrices and PyTorch tensors alike."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard, TypeVar, Union
 
 import msgspec
 import numpy as np
 from array_api_compat import array_namespace, is_array_api_obj
 
-# An array of any library that follows the array API standard. Call its `clip` method rather than
-# `xp.clip`, whose compatibility wrapper makes the CPU wait for the GPU.
-Array = Any
-Record = TypeVar("Record")
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+# Marks code that keeps to the array API standard, so that the GPU engine can give it a PyTorch
+# tensor instead. Its types are checked against NumPy's array, which follows that standard. Call its
+# `clip` method rather than `xp.clip`, whose compatibility wrapper makes the CPU wait for the GPU.
+Array: TypeAlias = np.ndarray
+# SciPy is named in quotes because it is slow to import.
+DenseOrSparse: TypeAlias = Union[np.ndarray, "csr_array"]
+
+Tree = TypeVar("Tree")
 
 _NUMBERS_PER_SCAN = 4_000_000
 
 
-def namespace(array: Array) -> Any:
+def namespace(array: Array) -> ModuleType:
     """The array API's functions for this array, by convention called `xp`."""
     return np if isinstance(array, np.ndarray) else array_namespace(array)
 
@@ -24,22 +32,22 @@ def to_numpy(array: Array) -> np.ndarray:
     return array if isinstance(array, np.ndarray) else array.cpu().numpy()
 
 
-def map_arrays(convert: Callable[[Array], Array], record: Record) -> Record:
-    """Copy a tree of records and tuples, converting each array in it."""
-    node: Any = record
+def map_arrays(convert: Callable[[Array], Array], tree: Tree) -> Tree:
+    """Copy a tree of structs and tuples, converting each array in it."""
+    node: Any = tree
     if is_array_api_obj(node) and not np.isscalar(node):
         node = convert(node)
     elif isinstance(node, tuple):
-        node = tuple(map_arrays(convert, part) for part in node)
+        node = tuple(map_arrays(convert, child) for child in node)
     elif isinstance(node, msgspec.Struct):
         fields = msgspec.structs.asdict(node)
-        node = type(node)(**{name: map_arrays(convert, part) for name, part in fields.items()})
+        node = type(node)(**{name: map_arrays(convert, child) for name, child in fields.items()})
     return node
 
 
-def map_values(convert: Callable[[np.ndarray], Array], record: Record) -> Record:
+def map_values(convert: Callable[[np.ndarray], Array], tree: Tree) -> Tree:
     """Like `map_arrays`, but convert only floating-point arrays, and so no indices."""
-    return map_arrays(lambda array: convert(array) if array.dtype.kind == "f" else array, record)
+    return map_arrays(lambda array: convert(array) if array.dtype.kind == "f" else array, tree)
 
 
 def slices(count: int, size: int) -> list[slice]:
@@ -49,13 +57,17 @@ def slices(count: int, size: int) -> list[slice]:
 
 def scans(array: np.ndarray) -> list[slice]:
     """Slices of rows that are small enough to copy, even if the array is a huge memory map."""
-    return slices(len(array), max(1, _NUMBERS_PER_SCAN // max(1, array[:1].size)))
+    row_size = max(1, array[:1].size)
+    return slices(len(array), max(1, _NUMBERS_PER_SCAN // row_size))
 
 
-def is_sparse(data: object) -> bool:
+def is_sparse(data: object) -> TypeGuard["csr_array"]:
+    """Whether this is one of SciPy's sparse matrices. Asking does not import SciPy."""
     return hasattr(data, "tocsr")
 
 
-def take_rows(rows: Array, chosen: Any) -> Array:
+def take_rows(rows: DenseOrSparse, chosen: slice | np.ndarray) -> np.ndarray:
     """Index the rows of a dense or sparse array, and return them dense."""
-    return rows[chosen].toarray() if is_sparse(rows) else rows[chosen]
+    if is_sparse(rows):
+        return rows[chosen].toarray()
+    return rows[chosen]
