@@ -30,6 +30,7 @@ from densefit.tasks.evaluation import Evaluation
 from densefit.tasks.task import AnswerOptions, Answers
 
 _SCORES_AT_ONCE = 1_000_000
+_SCORE_BITS = 24  # As many as a float32 has.
 
 
 class Prediction(NamedTuple):
@@ -72,6 +73,10 @@ class Predictor:
     def astype(self, dtype: DTypeLike) -> Self:
         """A copy whose networks compute in another precision."""
         return replace(self, ensemble=self.ensemble.astype(dtype))
+
+    def batch_invariant(self) -> "Predictor":
+        """A copy whose answer for a row does not show which other rows were in its batch."""
+        return _BatchInvariant(self.record, self.ensemble, self.training_range).astype(np.float64)
 
     def predict(
         self,
@@ -209,3 +214,20 @@ class Predictor:
 
     def _pieces(self, rows: Encoded) -> list[slice]:
         return slices(len(rows), max(1, _SCORES_AT_ONCE // self.record.target.width))
+
+
+class _BatchInvariant(Predictor):
+    """BLAS adds in an order that depends on the size of the batch, which in float32 changes the
+    seventh digit. So the networks run in float64, and the digits that can differ are rounded away.
+    """
+
+    def scores(
+        self,
+        rows: Encoded,
+        chosen: np.ndarray | None = None,
+        *,
+        views: int | None = None,
+        threads: int | None = None,
+    ) -> np.ndarray:
+        fractions, exponents = np.frexp(super().scores(rows, chosen, views=views, threads=threads))
+        return np.ldexp(np.ldexp(fractions, _SCORE_BITS).round(), exponents - _SCORE_BITS)
