@@ -8,7 +8,6 @@ from itertools import islice
 from typing import NamedTuple, Self
 
 import msgspec
-import numpy as np
 
 from densefit.features.encoded import Encoded
 from densefit.features.matrices import MatrixSchema
@@ -27,7 +26,6 @@ from densefit.support.errors import DensefitError
 # A model with very many inputs or outputs takes fewer rows, so that a request stays within these.
 _MOST_INPUTS = 10_000_000
 _MOST_OUTPUTS = 1_000_000
-_SCORE_BITS = 24  # As many as a float32 has.
 
 
 class Job(NamedTuple):
@@ -72,7 +70,7 @@ class Service:
         # An image's features come from float32 products, whose rounding depends on the batch. So
         # images are never scored together with another request's.
         self._joins_requests = predictor.record.schema.image_shape is None
-        self._scoring = _BatchInvariant.of(predictor) if self._joins_requests else predictor
+        self._scoring = predictor.batch_invariant() if self._joins_requests else predictor
         fitting = _MOST_INPUTS // self.reader.width, _MOST_OUTPUTS // predictor.record.target.width
         self.row_limit = replace(ROWS, most=max(1, min(ROWS.most, *fitting)))
 
@@ -133,29 +131,6 @@ class Service:
         inputs = self.reader.as_inputs(given) if query.explains else None
         rows = Encoded.concatenate(parts)
         return json_records(self._scoring.answers(rows, query.asked, explained=inputs))
-
-
-class _BatchInvariant(Predictor):
-    """A predictor whose scores for a row do not show which other rows were in its batch.
-
-    BLAS adds in an order that depends on the size of the batch, which in float32 changes the
-    seventh digit. So the networks run in float64, and the digits that can differ are rounded away.
-    """
-
-    @classmethod
-    def of(cls, plain: Predictor) -> Self:
-        return cls(plain.record, plain.ensemble, plain.training_range).astype(np.float64)
-
-    def scores(
-        self,
-        rows: Encoded,
-        chosen: np.ndarray | None = None,
-        *,
-        views: int | None = None,
-        threads: int | None = None,
-    ) -> np.ndarray:
-        fractions, exponents = np.frexp(super().scores(rows, chosen, views=views, threads=threads))
-        return np.ldexp(np.ldexp(fractions, _SCORE_BITS).round(), exponents - _SCORE_BITS)
 
 
 def _row_reader(schema: AnySchema) -> RowReader:
