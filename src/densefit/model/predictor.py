@@ -65,6 +65,10 @@ class Predictor:
         training_range = record.training_range or TrainingRange.from_schema(record.schema)
         return cls(record, Ensemble(record.members, record.views, record.target), training_range)
 
+    @property
+    def known_range(self) -> TrainingRange | None:
+        return self.training_range
+
     def decided(self, decide: str | None, positive: object) -> Self:
         """The same networks, with another decision threshold or another positive class."""
         target = self.record.target.decided(None if positive is None else as_text(positive), decide)

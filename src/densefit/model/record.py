@@ -59,6 +59,9 @@ class ModelRecord(msgspec.Struct, frozen=True):
     reference: Reference | None = None  # For drift. Older files have none.
     objective: Objective = Objective()
 
+    def with_task(self, task: AnyTask) -> "ModelRecord":
+        return msgspec.structs.replace(self, target=task)
+
 
 _NO_SUMMARY = TrainingSummary()
 
