@@ -32,3 +32,28 @@ def round_edges(edges: np.ndarray, widest: float = math.inf) -> np.ndarray:
 def round_significant(value: float, digits: int) -> float:
     """Round to this many significant digits."""
     return round_against(value, value, digits)
+
+
+def round_range_outwards(ends: np.ndarray) -> np.ndarray:
+    """Round a row of minima down and a row of maxima up.
+
+    Each column's step is the power of ten that cuts its range into 5 to 50 parts.
+    """
+    lows, highs = ends
+    with np.errstate(all="ignore"):
+        steps = 10 ** np.floor(np.log10((highs - lows) / 5))
+        rounded = np.array([np.floor(lows / steps), np.ceil(highs / steps)]) * steps
+    # A constant column has no range to cut, and all rows share its value. Adding 0 turns -0 into 0.
+    return np.where(np.isfinite(rounded), rounded + 0.0, ends)
+
+
+def round_up_to_bits(values: np.ndarray, bits: int) -> np.ndarray:
+    """Round up to this many significant bits."""
+    fractions, exponents = np.frexp(values)
+    return np.ldexp(np.ceil(fractions * 2**bits), exponents - bits)
+
+
+def round_up(values: np.ndarray, precision: np.ndarray) -> np.ndarray:
+    """The next multiple of a power of two near `precision`, or the value itself if that is 0."""
+    steps = 2 ** np.floor(np.log2(np.where(precision > 0, precision, 1)))
+    return np.where(precision > 0, (np.floor(values / steps) + 1) * steps, values)
