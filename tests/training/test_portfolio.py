@@ -86,7 +86,7 @@ def test_hopeless_members_train_on_two_folds_only(monkeypatch):
     trained, train_member = [], tasks.train_member
 
     def counting(spec, *arguments):
-        trained.append(spec.inputs.optimiser)
+        trained.append(spec.optimiser)
         return train_member(spec, *arguments)
 
     monkeypatch.setattr(tasks, "train_member", counting)

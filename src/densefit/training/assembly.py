@@ -10,7 +10,7 @@ from densefit.features.base import Features
 from densefit.features.encoded import Encoded
 from densefit.features.fitting import AnyFeatures
 from densefit.features.tables.target_encoding import Outcomes, TargetEncoded, append_encodings
-from densefit.model.settings.specs import InputSpec, NetworkSpec, Spec
+from densefit.model.settings.specs import Spec
 from densefit.net import Architecture, Dense, Gated, Network
 from densefit.net.monotone import Bounds, monotone_bounds
 from densefit.net.tiles import wire_tiles
@@ -20,7 +20,7 @@ from densefit.training.hooks import CustomComponents
 from densefit.training.splits.dataset import Dataset, Rows, Split
 
 
-def fit_features(spec: InputSpec, dataset: Dataset, train: Rows) -> AnyFeatures:
+def fit_features(spec: Spec, dataset: Dataset, train: Rows) -> AnyFeatures:
     return fitting.fit_features(
         spec.features,
         dataset.schema,
@@ -29,7 +29,7 @@ def fit_features(spec: InputSpec, dataset: Dataset, train: Rows) -> AnyFeatures:
         bins=spec.bins,
         reads_text=spec.reads_text,
         is_gated=spec.gates,
-        is_linear=spec.optimiser in ("ridge", "lasso"),
+        is_linear=spec.is_solved,
         monotone=np.flatnonzero(dataset.schema.directions(spec.increasing, spec.decreasing)),
         side=spec.side,
         whitening=spec.whitening,
@@ -65,28 +65,26 @@ def with_stored_encodings(features: Features, rows: Encoded) -> Encoded:
 def build_network(
     spec: Spec, dataset: Dataset, features: Features, custom: CustomComponents
 ) -> Network:
-    shape, outputs = spec.network, dataset.target.width
+    outputs = dataset.target.width
     if custom.blocks is not None:
         architecture = Architecture(features.width, [*custom.blocks, Dense(outputs)])
     else:
-        sizes = (features.width, *shape.hidden, outputs)
+        sizes = (features.width, *spec.hidden, outputs)
         _check_memory(spec, sizes, features.embeddings)
         sources: tuple[np.ndarray, ...] = ()
-        if shape.spatial_prior:
+        if spec.spatial_prior:
             positions = features.positions(dataset.train.rows.shape[1:])
-            sources = wire_tiles(positions, shape.hidden, shape.tiles, shape.fan_in)
-        activation = custom.activations(shape.activations)
+            sources = wire_tiles(positions, spec.hidden, spec.tiles, spec.fan_in)
+        activation = custom.activations(spec.activations)
         architecture = Architecture.dense(
-            sizes, activation, shape.batch_norm, shape.dropouts, sources, features.embeddings
+            sizes, activation, spec.batch_norm, spec.dropouts, sources, features.embeddings
         )
-        architecture = _with_gates(architecture, shape, features) if shape.gates else architecture
-    initialiser = custom.initialiser or shape.initialiser
+        architecture = _with_gates(architecture, spec, features) if spec.gates else architecture
+    initialiser = custom.initialiser or spec.initialiser
     return Network.create(architecture, initialiser=initialiser, seed=spec.seed, dtype=np.float32)
 
 
-def bounds_for(
-    spec: InputSpec, dataset: Dataset, features: Features, network: Network
-) -> Bounds | None:
+def bounds_for(spec: Spec, dataset: Dataset, features: Features, network: Network) -> Bounds | None:
     """The bounds that make a network monotone, if it is to be. This brings it within them."""
     if not (spec.increasing or spec.decreasing):
         return None
@@ -98,7 +96,7 @@ def bounds_for(
     return bounds
 
 
-def _with_gates(plain: Architecture, shape: NetworkSpec, features: Features) -> Architecture:
+def _with_gates(plain: Architecture, spec: Spec, features: Features) -> Architecture:
     first, *later = plain.blocks
     assert isinstance(first, Dense)
     gated = Gated(
@@ -107,18 +105,20 @@ def _with_gates(plain: Architecture, shape: NetworkSpec, features: Features) -> 
         first.dropout,
         features.embeddings - sum(features.knots),
         features.knots,
-        shape.gate_penalty,
-        shape.factor_decay,
+        spec.gate_penalty,
+        spec.factor_decay,
     )
     return Architecture(features.width, [gated, *later])
 
 
 def _check_memory(spec: Spec, sizes: tuple[int, ...], embeddings: int) -> None:
     """Refuse a network that would not fit in memory, before any of it is allocated."""
-    fan_in = spec.network.fan_in if spec.network.spatial_prior else ()
+    fan_in = spec.fan_in if spec.spatial_prior else ()
     weights = (
         sum(map(operator.mul, fan_in + sizes[len(fan_in) :], sizes[1:])) + embeddings * sizes[1]
     )
-    activations = 4 * max(spec.driver.batch_size, 64) * sum(sizes)
-    numbers = spec.driver.copies_of_weights * weights + activations
+    activations = 4 * max(spec.batch_size, 64) * sum(sizes)
+    # The parameters, their gradient, the optimiser's state, and copies for checks and files.
+    copies_of_weights = 60 if spec.optimiser == "lbfgs" else 12
+    numbers = copies_of_weights * weights + activations
     limits.check_memory(4 * numbers, "this network", "use fewer hidden units or a smaller batch")

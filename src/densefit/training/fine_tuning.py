@@ -119,14 +119,14 @@ class FineTuner:
         """Yield each fold's copy of the members: as they were, and then after each round."""
         splits, pool = self.context.dataset.splits, self.context.pool
         # The other engines' steps are Python code, which two threads cannot run at once.
-        is_parallel = len(splits) * len(members) > 1 and self.spec.machine.backend == "fused"
+        is_parallel = len(splits) * len(members) > 1 and self.spec.backend == "fused"
         context = replace(self.context, pool=pool.alone()) if is_parallel else self.context
         by_fold = [list(members) for _ in splits]
         yield by_fold
         masks = [_mask_of_absent_outputs(context.dataset.target, split.train) for split in splits]
         tasks = list(product(range(len(splits)), range(len(members))))
         for number, rate in enumerate(_RATES):
-            spec = self.spec.with_driver(learning_rate=rate)
+            spec = replace(self.spec, learning_rate=rate)
 
             def train(place: int, spec: Spec = spec, number: int = number) -> None:
                 fold, member = tasks[place]
@@ -151,7 +151,7 @@ class FineTuner:
             for members, (_, held) in zip(by_fold, dataset.splits)
             if held
         ]
-        class_weight = self.spec.cost.class_weight
+        class_weight = self.spec.class_weight
         return HeldOutScores(dataset.splits, np.vstack(scores), dataset.target, class_weight, True)
 
 

@@ -11,7 +11,7 @@ from densefit.data.raw_dataset import RawDataset
 from densefit.features.images.views import View
 from densefit.model.record import ModelRecord
 from densefit.model.settings.config import Config, make_config
-from densefit.model.settings.specs import Descent, EarlyStopping, Spec
+from densefit.model.settings.specs import Spec
 from densefit.support.errors import DensefitError, listing
 from densefit.support.notices import Notes
 from densefit.support.thread_pool import open_thread_pool
@@ -51,7 +51,7 @@ class Learner:
         member = untrained_member(spec, dataset, dataset.train, custom)
         record = build_record(dataset.schema, dataset.target, [member], (View(),), dataset.train)
         # The first batch may be smaller than later ones, and must not limit theirs.
-        return cls(record, resolved, spec.with_driver(batch_size=config.batch_size or 200))
+        return cls(record, resolved, replace(spec, batch_size=config.batch_size or 200))
 
     @classmethod
     def after_fit(cls, record: ModelRecord, uncalibrated: AnyTask, config: Config) -> Self:
@@ -84,7 +84,7 @@ class Learner:
         spec, split = self._spec_for(part), Split(part, None)
         dataset = Dataset("", schema, target, (split,), None, 0.0, notes)
         starts = starmap(WarmStart, zip_longest(self.record.members, self.optimiser_states))
-        with open_thread_pool(spec.machine.threads) as pool, deferred_signals() as signals:
+        with open_thread_pool(spec.threads) as pool, deferred_signals() as signals:
             context = Context(dataset, custom, pool, Clock(), lambda d: d.run(lambda: not signals))
             trained = [train_member(spec, split, context, start) for start in starts]
         if signals:
@@ -101,12 +101,12 @@ class Learner:
 
     def _spec_for(self, part: Rows) -> Spec:
         spec = self.spec
-        if not isinstance(spec.driver, Descent) or spec.cost.class_weight == "balanced":
+        if not spec.takes_steps or spec.class_weight == "balanced":
             raise DensefitError("L-BFGS and balanced class weights need all the data at once")
-        if spec.network.batch_norm and len(part) < 2:
+        if spec.batch_norm and len(part) < 2:
             raise DensefitError("batch normalisation needs batches of 2 or more rows")
-        batch_size = min(spec.driver.batch_size, len(part))
-        spec = spec.for_epochs(1).with_driver(batch_size=batch_size, schedule="constant")
+        batch_size = min(spec.batch_size, len(part))
+        spec = replace(spec.for_epochs(1), batch_size=batch_size, schedule="constant")
         # Each pass shuffles the rows differently.
         steps = max((each.steps for each in self.optimiser_states if each), default=0)
-        return replace(spec, seed=spec.seed + steps, stopping=EarlyStopping(0, False, 0.0, False))
+        return replace(spec.without_validation(), seed=spec.seed + steps, averaging=0.0)

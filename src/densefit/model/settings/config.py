@@ -29,6 +29,14 @@ Amount = A[float, Meta(ge=0, le=1e12)]
 Positive = A[float, Meta(gt=0, le=1e12)]
 Share = A[float, Meta(ge=0, lt=1)]
 
+Device = Literal["cpu", "cuda", "mps"]
+Backend = Literal["fused", "numpy", "torch"]
+Precision = Literal["float32", "bfloat16"]
+InitialiserName = Literal["he", "quiet", "glorot", "zero", "custom"]
+FeaturesName = Literal["compact", "sparse", "robust", "standard", "centred", "raw"]
+OptimiserName = Literal["adamw", "muon", "sgd", "lbfgs", "ridge", "lasso"]
+ScheduleName = Literal["constant", "decay", "linear"]
+
 RUN, NET, INPUT, MOVES = "Run", "Network", "Input", "Augmentation"
 STEP, STOP = "Optimiser", "Validation"
 
@@ -108,10 +116,10 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     seed: A[Natural, about("Seeds the split, the weights and the batches.", RUN)] | None = None
     threads: A[int, about(
         "Threads to use. The default is one for each core.", RUN, ge=1, le=512)] | None = None
-    device: A[Literal["cpu", "cuda", "mps"], about("Where to train.", RUN)] | None = None
-    backend: A[Literal["fused", "numpy", "torch"], about(
+    device: A[Device, about("Where to train.", RUN)] | None = None
+    backend: A[Backend, about(
         "Compiled kernels, the NumPy reference, or PyTorch tensors.", RUN)] | None = None
-    precision: A[Literal["float32", "bfloat16"], about(
+    precision: A[Precision, about(
         "The number format of training's matrix products.", RUN)] | None = None
     checkpoint_every: A[Amount, about("Seconds between checkpoints.", RUN)] | None = None
 
@@ -137,7 +145,7 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     decreasing: A[Names, about(
         "Columns with which the prediction may never rise.", NET)] | None = None
     output: A[OutputName, about("A softmax, or independent sigmoids.", NET)] | None = None
-    initialiser: A[Literal["he", "quiet", "glorot", "zero", "custom"], about(
+    initialiser: A[InitialiserName, about(
         "The initial weights. custom stands for a function given in Python.", NET)] | None = None
     spatial_prior: A[bool, about(
         "Let early units read only their own part of the image.", NET)] | None = None
@@ -145,7 +153,7 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
         "The spatial prior's tiles along a side, for each layer.", NET)] | None = None
     fan_in: A[Counts, about("The inputs that a tile reads, for each layer.", NET)] | None = None
 
-    features: A[Literal["compact", "sparse", "robust", "standard", "centred", "raw"], about(
+    features: A[FeaturesName, about(
         "How inputs are preprocessed. compact suits images, and sparse tables.", INPUT)
     ] | None = None
     side: A[Count, about(
@@ -163,7 +171,7 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     views: A[int, about(
         "Test-time augmentation: altered copies to average.", MOVES, ge=1, le=10)] | None = None
 
-    optimiser: A[Literal["adamw", "muon", "sgd", "lbfgs", "ridge", "lasso"], about(
+    optimiser: A[OptimiserName, about(
         "The optimiser. ridge and lasso solve for a linear model.", STEP)] | None = None
     muon_units: A[Count, about(
         "Muon updates layers and tiles of up to this many units.", STEP)] | None = None
@@ -182,7 +190,7 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     weight_decay: A[Amount, about("Decoupled weight decay, as in AdamW.", STEP)] | None = None
     l2: A[Amount, about(
         "The L2 penalty: l2/2 times the sum of the squared weights.", STEP)] | None = None
-    schedule: A[Literal["constant", "decay", "linear"], about(
+    schedule: A[ScheduleName, about(
         "The learning-rate schedule. linear warms up, then falls to zero.", STEP)] | None = None
     decay: A[float, about(
         "The decay schedule multiplies the rate by this after each epoch.", STEP, gt=0, le=1)

@@ -1,239 +1,259 @@
-"""The spec of one member of an ensemble, in typed parts. Each part of training gets its own."""
+"""`Spec`: the complete settings of one member of an ensemble."""
 
-import operator
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import ClassVar, Literal, Self, TypeVar
-
-import msgspec
+import math
+from dataclasses import dataclass, fields, replace
+from itertools import pairwise
+from typing import Self
 
 from densefit.features.augmentation import Augmentation
-from densefit.model.settings.config import Config, as_dict
+from densefit.model.settings.config import (
+    Backend,
+    Config,
+    Device,
+    FeaturesName,
+    InitialiserName,
+    OptimiserName,
+    Precision,
+    ScheduleName,
+)
+from densefit.net.activations import ActivationName
 from densefit.net.optimisers import SGD, AdamW, Muon, Optimiser
 from densefit.tasks.task import ClassWeight
 
-Piece = TypeVar("Piece")
-
 # A timed run decides the length of each stage as it gets there, from its speed so far.
 TIMED_STAGES = 20
-_WORK_FOR_FEATURES = 3e7  # For each column, in the units of `MemberSpec.work`.
+SOLVERS = ("ridge", "lasso")  # These find a linear model's weights exactly, and take no steps.
+_WORK_FOR_FEATURES = 3e7  # For each column, in the units of `Spec.work`.
 
 
-class Machine(msgspec.Struct, frozen=True):
-    threads: int
-    device: str
-    backend: str
-    checkpoint_every: float
-    precision: str = "float32"
+@dataclass(frozen=True, kw_only=True)
+class Spec:
+    """All that decides how one network is built and trained, apart from its rows.
 
+    A field means the same as the setting of that name in `Config`, but is never left open. The
+    defaults are those of the plain recipe.
+    """
 
-class InputSpec(msgspec.Struct, frozen=True):
-    features: str
-    bins: int
-    text: tuple[str, ...] | None = None  # Empty to leave all text out.
+    seed: int = 0
+    threads: int = 1
+    device: Device = "cpu"
+    backend: Backend = "numpy"
+    precision: Precision = "float32"
+
+    # The inputs.
+    features: FeaturesName = "standard"
+    reads_text: bool = True  # In a table without text, this is the same for every member.
+    bins: int = 0
+    side: int = 16
+    whitening: float = 0.35
+    shift: int = 0
+    rotation: float = 0.0
+    scale: float = 0.0
+    mirror: bool = False
+    elastic: float = 0.0
+    views: int = 1
+
+    # The network.
+    hidden: tuple[int, ...] = (100,)
+    activation: ActivationName = "relu"
+    first_activation: ActivationName = "relu"
+    batch_norm: bool = False
+    dropout: float | tuple[float, ...] = 0.0
+    lookup_dropout: float = 0.0
     gates: bool = False
-    optimiser: str = ""
+    gate_penalty: float = 0.03
+    factor_decay: float = 0.0
     increasing: tuple[str, ...] = ()
     decreasing: tuple[str, ...] = ()
-    side: int = 0
-    whitening: float = 0.0
-
-    @property
-    def reads_text(self) -> bool:
-        """In a table without text, this is the same for every member."""
-        return self.text != ()
-
-
-class NetworkSpec(msgspec.Struct, frozen=True):
-    hidden: tuple[int, ...]
-    activation: str
-    batch_norm: bool
-    dropout: float | tuple[float, ...]
-    initialiser: str
-    spatial_prior: bool
+    initialiser: InitialiserName = "he"
+    spatial_prior: bool = False
     tiles: tuple[int, ...] = ()
     fan_in: tuple[int, ...] = ()
-    first_activation: str | None = None
-    gates: bool = False
-    gate_penalty: float = 0.0
-    factor_decay: float = 0.0
+
+    # The cost.
+    l2: float = 0.0
+    label_smoothing: float = 0.0
+    class_weight: ClassWeight = "equal"
+
+    # The optimiser.
+    optimiser: OptimiserName = "adamw"
+    learning_rate: float = 0.001
+    batch_size: int = 200
+    momentum: float = 0.9
+    square_momentum: float = 0.999
+    weight_decay: float = 0.0
+    muon_units: int = Muon.most_units
+    muon_decay: float = 0.0
+    schedule: ScheduleName = "constant"
+    decay: float = 0.95
+    warm_up: float = 0.05
+    shuffle: bool = True
+
+    # The length, in one of four units. The others are zero or empty.
+    time: float = 0.0
+    epochs: int = 0
+    steps: int = 0
+    stages: tuple[int, ...] = ()
+    least_seconds: float = 0.0  # What a timed network may spend on steps, however late it starts.
+
+    # Validation.
+    check_every: int = 1
+    patience: int = 0
+    keep_best: bool = False
+    averaging: float = 0.0
+    calibrate: bool = False
+    folds: int = 1  # With several, the temperature that judges each evaluation is kept near 1.
+
+    @classmethod
+    def of(cls, config: Config) -> Self:
+        """These settings over the defaults. For a model's `config`, it is the first member's."""
+        return cls(muon_decay=config.weight_decay or 0.0).overridden_by(config)
+
+    def overridden_by(self, request: Config) -> Self:
+        """This spec, with every setting that the user gave in place of its own."""
+        given = {name: getattr(request, name) for name in SPEC_SETTINGS}
+        spec = replace(self, **{name: value for name, value in given.items() if value is not None})
+        if request.activation and not request.first_activation:
+            spec = replace(spec, first_activation=request.activation)
+        if request.text == ():
+            spec = replace(spec, reads_text=False)
+        if spec.steps:
+            # The time then limits how many members are tried, and not this one's length.
+            spec = replace(spec, time=0.0)
+        return spec
 
     @property
-    def activations(self) -> tuple[str, ...]:
-        first = self.first_activation or self.activation
-        return (first, *[self.activation] * len(self.hidden))[: len(self.hidden)]
+    def is_solved(self) -> bool:
+        """Whether the weights are solved for directly, by ridge or lasso regression."""
+        return self.optimiser in SOLVERS
+
+    @property
+    def takes_steps(self) -> bool:
+        """Whether it trains on batches. L-BFGS and the solvers read all the rows at once."""
+        return self.optimiser in ("adamw", "muon", "sgd")
+
+    @property
+    def augmentation(self) -> Augmentation:
+        return Augmentation(self.shift, self.rotation, self.scale, self.mirror, self.elastic)
+
+    @property
+    def activations(self) -> tuple[ActivationName, ...]:
+        """The activation of each hidden layer."""
+        if not self.hidden:
+            return ()
+        later = [self.activation for _ in self.hidden[1:]]
+        return (self.first_activation, *later)
 
     @property
     def dropouts(self) -> tuple[float, ...]:
-        return (
-            self.dropout if isinstance(self.dropout, tuple) else (self.dropout,) * len(self.hidden)
-        )
-
-
-class Cost(msgspec.Struct, frozen=True):
-    l2: float
-    label_smoothing: float
-    class_weight: ClassWeight
-
-
-class Descent(msgspec.Struct, frozen=True):
-    """Steps on batches. Its length is one of `time`, `epochs`, `steps` and `stages`."""
-
-    # The parameters, their gradient, the optimiser's state, and copies for checks and files.
-    copies_of_weights: ClassVar[int] = 12
-    optimiser: Literal["adamw", "muon", "sgd"]
-    learning_rate: float
-    batch_size: int
-    momentum: float
-    square_momentum: float
-    weight_decay: float
-    schedule: Literal["constant", "decay", "linear"]
-    decay: float
-    warm_up: float
-    shuffle: bool
-    check_every: int
-    lookup_dropout: float = 0.0
-    muon_units: int = Muon.most_units
-    muon_decay: float | None = None
-    time: float | None = None
-    epochs: int | None = None
-    steps: int | None = None
-    stages: tuple[int, ...] = ()
+        """The dropout rate of each hidden layer."""
+        if isinstance(self.dropout, tuple):
+            return self.dropout
+        return (self.dropout,) * len(self.hidden)
 
     def build_optimiser(self) -> Optimiser:
         if self.optimiser == "sgd":
             return SGD(self.momentum, self.weight_decay)
-        kind = partial(Muon, most_units=self.muon_units, matrix_decay=self.muon_decay)
-        return (kind if self.optimiser == "muon" else AdamW)(
-            self.momentum, self.square_momentum, weight_decay=self.weight_decay
-        )
+        if self.optimiser == "muon":
+            return Muon(
+                self.momentum,
+                self.square_momentum,
+                weight_decay=self.weight_decay,
+                most_units=self.muon_units,
+                matrix_decay=self.muon_decay,
+            )
+        return AdamW(self.momentum, self.square_momentum, weight_decay=self.weight_decay)
+
+    def work(self, columns: int) -> float:
+        """A rough measure of its time on a table, to compare with another spec's."""
+        work_for_features = _WORK_FOR_FEATURES * columns
+        if not self.takes_steps:
+            return work_for_features
+        sizes = (4 * columns, *self.hidden, 8)
+        work_per_row = connections(sizes) + 30 * sum(sizes)
+        # The update costs as much as so many rows: more with many bins, and with Muon.
+        rows_per_update = 2 * self.bins
+        if self.optimiser == "muon":
+            rows_per_update += sizes[-2]
+        return work_for_features + self.steps * (self.batch_size + rows_per_update) * work_per_row
+
+    def for_epochs(self, epochs: int) -> Self:
+        """With this length, in place of any other."""
+        return replace(self, epochs=epochs, time=0.0, steps=0, stages=())
+
+    def with_time_until(self, start: float, share: float) -> Self:
+        """If it is timed, it ends when this share of the time that was left at `start` is used."""
+        if not self.time:
+            return self
+        return replace(self, time=start + share * (self.time - start))
+
+    def without_validation(self) -> Self:
+        return replace(self, patience=0, keep_best=False, calibrate=False, folds=1)
+
+    def reseeded(self, number: int) -> Self:
+        """With the seed of one of a run's many networks."""
+        return replace(self, seed=(self.seed * 128 + number) % 2**62)
+
+    @property
+    def machine(self) -> Self:
+        return self
+
+    inputs = network = cost = stopping = machine
+
+    @property
+    def driver(self) -> "Descent | Lbfgs | PenaltyPath":
+        kind = Descent if self.takes_steps else PenaltyPath if self.is_solved else Lbfgs
+        return kind(**vars(self))
+
+    def with_driver(self, **changes: object) -> Self:
+        return replace(self, **changes)
 
     def describe(self) -> str:
-        lengths = (
-            (sum(self.stages), "steps"),
-            (self.time, "s"),
-            (self.epochs, "epochs"),
-            (self.steps, "steps"),
-        )
-        length = next(f"{value:,g} {unit}" for value, unit in lengths if value)
+        if self.is_solved:
+            return f"{self.optimiser} regression, with the penalty that suits the validation rows"
+        if self.optimiser == "lbfgs":
+            if self.epochs:
+                return f"{self.epochs:,} epochs of lbfgs"
+            return f"{self.time:g} s of lbfgs"
+        lengths = (sum(self.stages), self.time, self.epochs, self.steps)
+        units = ("steps", "s", "epochs", "steps")
+        length = next(f"{value:,g} {unit}" for value, unit in zip(lengths, units) if value)
         return (
             f"{length} of {self.optimiser}, rate {self.learning_rate:g}, batches of "
             f"{self.batch_size}"
         )
 
 
-class Lbfgs(msgspec.Struct, frozen=True):
-    """Iterations on all rows at once, for `epochs` or else for `time`."""
-
-    copies_of_weights: ClassVar[int] = 60
-    batch_size: int
-    epochs: int | None = None
-    time: float | None = None
-
-    def describe(self) -> str:
-        return f"{self.epochs:,} epochs of lbfgs" if self.epochs else f"{self.time:g} s of lbfgs"
+class Descent(Spec): ...
 
 
-class PenaltyPath(msgspec.Struct, frozen=True):
-    """Exact solutions of a linear model, from a strong penalty to a weak one."""
-
-    copies_of_weights: ClassVar[int] = 12
-    time: ClassVar[None] = None
-    optimiser: Literal["ridge", "lasso"]
-    batch_size: int
-
-    def describe(self) -> str:
-        return f"{self.optimiser} regression, with the penalty that suits the validation rows"
+class Lbfgs(Spec): ...
 
 
-AnyDriver = Descent | Lbfgs | PenaltyPath
+class PenaltyPath(Spec): ...
 
 
-def driver_of(config: Config) -> AnyDriver:
-    if config.optimiser in ("ridge", "lasso"):
-        return piece_of(config, PenaltyPath)
-    if config.optimiser == "lbfgs":
-        return piece_of(config, Lbfgs)
-    # If both are set, the time limits how many members are tried, and not this one's length.
-    return piece_of(msgspec.structs.replace(config, time=None) if config.steps else config, Descent)
+Machine = EarlyStopping = Spec
 
 
-class EarlyStopping(msgspec.Struct, frozen=True):
-    patience: int
-    keep_best: bool
-    averaging: float
-    calibrate: bool
-    folds: int = 1  # With several, the temperature that judges each evaluation is kept near 1.
+def driver_of(config: Config) -> Spec:
+    return Spec.of(config).driver
 
 
-@dataclass(frozen=True)
-class Spec:
-    """All that decides how one network is built and trained, apart from its rows."""
-
-    seed: int
-    machine: Machine
-    inputs: InputSpec
-    augmentation: Augmentation
-    network: NetworkSpec
-    cost: Cost
-    driver: AnyDriver
-    stopping: EarlyStopping
-    views: int  # Scoring from so many views must fit into a time budget too.
-    least_seconds: float = 0.0  # What a timed network may spend on steps, however late it starts.
-
-    @classmethod
-    def of(cls, config: Config) -> Self:
-        """`config` must be resolved, with no setting left open."""
-        return cls(
-            config.seed or 0,
-            piece_of(config, Machine),
-            piece_of(config, InputSpec),
-            piece_of(config, Augmentation),
-            piece_of(config, NetworkSpec),
-            piece_of(config, Cost),
-            driver_of(config),
-            piece_of(config, EarlyStopping),
-            config.views or 1,
-        )
-
-    def work(self, columns: int) -> float:
-        """A rough measure of its time on a table, to compare with another spec's."""
-        driver, sizes = self.driver, (4 * columns, *self.network.hidden, 8)
-        if not isinstance(driver, Descent):
-            return _WORK_FOR_FEATURES * columns
-        weights = sum(map(operator.mul, sizes, sizes[1:]))
-        # The update costs as much as so many rows: more with Muon, and with many bins.
-        update = (sizes[-2] if driver.optimiser == "muon" else 0) + 2 * self.inputs.bins
-        steps = (driver.steps or 0) * (driver.batch_size + update)
-        return _WORK_FOR_FEATURES * columns + steps * (weights + 30 * sum(sizes))
-
-    def with_driver(self, **changes: object) -> Self:
-        return replace(self, driver=msgspec.structs.replace(self.driver, **changes))
-
-    def for_epochs(self, epochs: int) -> Self:
-        """With this length, in place of any other."""
-        if isinstance(self.driver, PenaltyPath):
-            return self
-        others = {"steps": None, "stages": ()} if isinstance(self.driver, Descent) else {}
-        return self.with_driver(epochs=epochs, time=None, **others)
-
-    def with_time_until(self, start: float, share: float) -> Self:
-        """If it is timed, it ends when this share of the time that was left at `start` is used."""
-        end = self.driver.time
-        return self.with_driver(time=start + share * (end - start)) if end else self
-
-    def without_validation(self) -> Self:
-        return replace(self, stopping=EarlyStopping(0, False, self.stopping.averaging, False))
-
-    def reseeded(self, number: int) -> Self:
-        """With the seed of one of a run's many networks."""
-        return replace(self, seed=(self.seed * 128 + number) % 2**62)
+def piece_of(config: Config, kind: type) -> Spec | Augmentation:
+    return Spec.of(config).augmentation if kind is Augmentation else Spec.of(config)
 
 
-def piece_of(config: Config, kind: type[Piece]) -> Piece:
-    """Fails if a setting that the piece needs is still open."""
-    return msgspec.convert(as_dict(config), kind)
+# The settings that a `Config` and a `Spec` have in common.
+SPEC_SETTINGS = tuple(
+    field.name for field in fields(Spec) if field.name in Config.__struct_fields__
+)
+
+
+def connections(sizes: tuple[int, ...]) -> int:
+    """The number of weights between fully connected layers of these sizes."""
+    return sum(inputs * units for inputs, units in pairwise(sizes))
 
 
 def steps_per_epoch(rows: int, batch_size: int) -> int:
-    return -(-rows // batch_size)
+    return math.ceil(rows / batch_size)

@@ -11,7 +11,7 @@ import numpy as np
 from densefit import plots
 from densefit.model.settings.config import Config, make_config, spell
 from densefit.model.settings.keywords import Settings
-from densefit.model.settings.specs import Descent, piece_of, steps_per_epoch
+from densefit.model.settings.specs import Spec, steps_per_epoch
 from densefit.report.outcome import Figure, Section
 from densefit.report.rendering import write_section
 from densefit.runs.folder import Destination
@@ -120,7 +120,7 @@ def config_for_size(config: Config, rows: int, all_rows: int) -> Config:
     config = msgspec.structs.replace(config, refit=False)
     if config.optimiser == "lbfgs":
         return config
-    descent = piece_of(config, Descent)
+    descent = Spec.of(config)
     full_epoch = steps_per_epoch(all_rows, descent.batch_size)
     length = {"steps": descent.epochs * full_epoch} if descent.epochs else {}
     decay = descent.decay ** (steps_per_epoch(rows, descent.batch_size) / full_epoch)
