@@ -1,14 +1,14 @@
 """From a design to one member's settings, for this table and around the user's own settings."""
 
 import math
-from itertools import pairwise
+from dataclasses import replace
 
 import numpy as np
 
 from densefit.engines.engine import step_work
-from densefit.model.settings.config import Config, fill, has_length, size_in_bytes
-from densefit.model.settings.specs import steps_per_epoch
-from densefit.training.recipes.optimiser import RATE_WITHOUT_NORMALISATION, tune_optimiser
+from densefit.model.settings.config import Config, has_length, size_in_bytes
+from densefit.model.settings.specs import Spec, connections, steps_per_epoch
+from densefit.training.recipes.optimiser import RATE_WITHOUT_NORMALISATION, with_rates
 from densefit.training.recipes.portfolio import Design
 from densefit.training.splits.dataset import Dataset
 
@@ -22,74 +22,84 @@ _CHECKS = 16
 _MOST_SOLVER_WORK = 3e9
 
 
-def apply_design(design: Design, given: Config, dataset: Dataset) -> Config:
-    """Fill in the settings that `given` leaves open."""
-    design = _adapted(design, given)
-    if given.max_size:
-        design = _within(size_in_bytes(given.max_size), design, dataset)
-    config = fill(
-        given,
+def apply_design(design: Design, base: Spec, request: Config, dataset: Dataset) -> Spec:
+    """The design's spec. `base` has the settings on which a design has no view."""
+    design = _adapted(design, request)
+    if request.max_size:
+        design = _within(size_in_bytes(request.max_size), design, dataset)
+    spec = replace(
+        base,
+        features="standard" if design.is_solved else "sparse",
+        reads_text=design.reads_text or "text" not in dataset.schema.column_kinds,
+        bins=_bins(design, dataset),
         hidden=_narrowed(design, dataset),
         activation=design.activation,
+        first_activation=design.activation,
         batch_norm=design.batch_norm,
         dropout=design.dropout,
         gates=design.gates,
         gate_penalty=design.gate_penalty,
         factor_decay=design.factor_decay,
         initialiser=design.initialiser,
-        features="standard" if design.is_solved else "sparse",
-        bins=_bins(design, dataset),
-        optimiser=design.optimiser,
-        muon_decay=design.muon_decay,
         label_smoothing=design.label_smoothing,
+        optimiser=design.optimiser,
+        momentum=design.momentum,
+        muon_decay=design.muon_decay,
         averaging=design.averaging,
         patience=0,
-    )
+    ).overridden_by(request)
+    spec = replace(spec, muon_units=min(max(spec.hidden, default=1), _MOST_MUON_UNITS))
     shrinkage = design.learning_rate * design.weight_decay
-    config = tune_optimiser(config, design.learning_rate, shrinkage)
-    muon_units = min(max(config.hidden or (), default=1), _MOST_MUON_UNITS)
-    config = fill(config, momentum=design.momentum, muon_units=muon_units)
-    return _with_length(config, design, dataset.training_rows)
+    spec = with_rates(spec, request, design.learning_rate, shrinkage)
+    return _with_length(spec, design, request, dataset.training_rows)
 
 
-def _adapted(design: Design, given: Config) -> Design:
+def _adapted(design: Design, request: Config) -> Design:
     """Change whatever in the design would not work with the user's settings."""
-    if given.increasing or given.decreasing:
+    if request.increasing or request.decreasing:
         design = design._replace(activation="relu")
     width = max(design.hidden, default=_USUAL_WIDTH)
-    if isinstance(given.dropout, tuple):
-        design = design._replace(hidden=(width,) * len(given.dropout))
+    if isinstance(request.dropout, tuple):
+        design = design._replace(hidden=(width,) * len(request.dropout))
 
-    if given.features not in (None, "sparse", "robust"):
+    if request.features not in (None, "sparse", "robust"):
         design = design._replace(gates=False, bins=0)
-    if given.batch_norm or given.optimiser == "sgd" or given.gates is False:
+    if request.batch_norm or request.optimiser == "sgd" or request.gates is False:
         design = design._replace(gates=False, bins=min(design.bins, _MOST_BINS_WITHOUT_GATES))
-    cannot_normalise = given.gates or given.hidden == () or given.batch_size == 1
-    if design.batch_norm and (given.batch_norm is False or cannot_normalise):
+    cannot_normalise = request.gates or request.hidden == () or request.batch_size == 1
+    if design.batch_norm and (request.batch_norm is False or cannot_normalise):
         rate = design.learning_rate * RATE_WITHOUT_NORMALISATION
         design = design._replace(batch_norm=False, learning_rate=rate)
 
-    if given.hidden:
+    if request.hidden:
         # A narrow layer has no units to spare for dropout, and a wide one needs smaller steps.
-        dropout = design.dropout * min(1, min(given.hidden) / width)
-        rate = design.learning_rate / max(1, max(given.hidden) / width) ** 0.5
+        dropout = design.dropout * min(1, min(request.hidden) / width)
+        rate = design.learning_rate / max(1, max(request.hidden) / width) ** 0.5
         design = design._replace(dropout=round(dropout, 2), learning_rate=rate)
     return design
 
 
-def _with_length(config: Config, design: Design, rows: int) -> Config:
+def _with_length(spec: Spec, design: Design, request: Config, rows: int) -> Spec:
     """Larger tables get larger batches and more steps, but fewer passes."""
-    own_batch_size = min(16 * int(np.clip(round(design.batch * rows**0.5 / 16), 2, 32)), rows)
-    batch_size = min(config.batch_size or own_batch_size, rows)
+    sixteens = int(np.clip(round(design.batch * rows**0.5 / 16), 2, 32))
+    own_batch_size = min(16 * sixteens, rows)
+    batch_size = min(request.batch_size or own_batch_size, rows)
     rows_seen = max(round(design.length * rows**0.5), rows)
     # A batch of four times the rows makes about twice the progress.
-    steps = max(1, int(rows_seen / math.sqrt(own_batch_size * batch_size)))
-    if not has_length(config):
-        config = fill(config, steps=steps)
-    if config.epochs:
-        steps = config.epochs * steps_per_epoch(rows, batch_size)
-    check_every = max(5, (config.steps or steps) // _CHECKS)
-    return fill(config, batch_size=batch_size, check_every=check_every)
+    own_steps = max(1, int(rows_seen / math.sqrt(own_batch_size * batch_size)))
+    steps = request.steps or own_steps
+    if request.epochs:
+        steps = request.epochs * steps_per_epoch(rows, batch_size)
+    spec = replace(
+        spec,
+        batch_size=batch_size,
+        check_every=max(5, steps // _CHECKS),
+        time=0.0,
+        epochs=0,
+        steps=0 if has_length(request) else own_steps,
+        stages=(),
+    )
+    return spec.overridden_by(request)
 
 
 def _bins(design: Design, dataset: Dataset) -> int:
@@ -131,19 +141,15 @@ def _within(size: float, design: Design, dataset: Dataset) -> Design:
 
 def _weight_count(design: Design, dataset: Dataset) -> int:
     inputs = dataset.train.rows.width * (2 + design.bins) + _embeddings(dataset, design.reads_text)
-    return _connections((inputs, *design.hidden, dataset.target.width))
+    return connections((inputs, *design.hidden, dataset.target.width))
 
 
-def _connections(sizes: tuple[int, ...]) -> int:
-    return sum(inputs * units for inputs, units in pairwise(sizes))
-
-
-def network_work(design: Design, given: Config, dataset: Dataset) -> float:
+def design_work(design: Design, request: Config, dataset: Dataset) -> float:
     """About what one network costs, in the operations that `step_work` counts."""
-    hidden = design.hidden if given.hidden is None else given.hidden
+    hidden = design.hidden if request.hidden is None else request.hidden
     rows_seen = design.length * dataset.training_rows**0.5
     lookups = 6 * dataset.train.rows.width * (hidden[0] if hidden else 8)
-    return rows_seen * step_work(lookups + 2 * _connections(hidden), sum(hidden))
+    return rows_seen * step_work(lookups + 2 * connections(hidden), sum(hidden))
 
 
 def is_solvable(dataset: Dataset) -> bool:

@@ -1,21 +1,23 @@
-"""The batch, rate and weight decay that suit the optimiser and the normalisation in use."""
+"""The learning rate and weight decay that suit the optimiser and the normalisation in use."""
 
-import math
+from dataclasses import replace
 
-from densefit.model.settings.config import Config, fill
+from densefit.model.settings.config import Config
+from densefit.model.settings.specs import Spec
 
 # Without normalisation, the weights' size matters and so large steps hurt.
 RATE_WITHOUT_NORMALISATION = 0.2
 
 
-def batch_size_near(rows: float) -> int:
-    """Multiples of 48 fill the vectors of the kernels exactly."""
-    return 48 * 2 ** min(3, round(math.log2(rows / 48))) if rows >= 48 else max(16, round(rows))
+def with_rates(spec: Spec, request: Config, rate: float, shrinkage: float) -> Spec:
+    """`rate` is for AdamW or Muon. `shrinkage` is the weight decay in one step."""
+    if spec.optimiser == "sgd":
+        spec = replace(spec, momentum=0.9)
+        rate = 0.1 if spec.batch_norm else 0.02
+    rate = request.learning_rate or _to_two_digits(rate)
+    weight_decay = _to_two_digits(min(shrinkage / rate, 1))
+    return replace(spec, learning_rate=rate, weight_decay=weight_decay).overridden_by(request)
 
 
-def tune_optimiser(config: Config, rate: float, shrinkage: float) -> Config:
-    """`rate` is for AdamW or Muon; `shrinkage` is the weight decay in one step."""
-    if config.optimiser == "sgd":
-        config = fill(config, momentum=0.9, learning_rate=0.1 if config.batch_norm else 0.02)
-    rate = config.learning_rate or float(f"{rate:.2g}")
-    return fill(config, learning_rate=rate, weight_decay=float(f"{min(shrinkage / rate, 1):.2g}"))
+def _to_two_digits(number: float) -> float:
+    return float(f"{number:.2g}")

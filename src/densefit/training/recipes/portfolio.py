@@ -7,6 +7,9 @@ on other tables than those that the manual reports.
 
 from typing import NamedTuple
 
+from densefit.model.settings.config import InitialiserName, OptimiserName
+from densefit.model.settings.specs import SOLVERS
+from densefit.net.activations import ActivationName
 from densefit.training.splits.dataset import Dataset
 
 _TINY_ROWS, _TINY_COLUMNS = 500, 100
@@ -17,13 +20,13 @@ class Design(NamedTuple):
     """A kind of member, in terms that suit any number of rows and columns."""
 
     hidden: tuple[int, ...]
-    optimiser: str = "muon"
+    optimiser: OptimiserName = "muon"
     learning_rate: float = 0.015
     length: int = 1600  # Training sees this many rows, times the square root of the table's rows.
     batch: float = 2.8  # A batch has this many rows, times that square root.
     gates: bool = True
     bins: int = 0
-    activation: str = "relu"
+    activation: ActivationName = "relu"
     batch_norm: bool = False
     dropout: float = 0.0
     weight_decay: float = 0.1
@@ -32,7 +35,7 @@ class Design(NamedTuple):
     factor_decay: float = 0.0
     averaging: float = 0.0
     momentum: float = 0.85
-    initialiser: str = "he"
+    initialiser: InitialiserName = "he"
     label_smoothing: float = 0.0
     rows_per_bin: int = 8  # A table with too few rows gets fewer bins.
     reads_text: bool = False
@@ -40,7 +43,7 @@ class Design(NamedTuple):
     @property
     def is_solved(self) -> bool:
         """Whether its weights are solved for directly, and not found by gradient descent."""
-        return self.optimiser in ("ridge", "lasso")
+        return self.optimiser in SOLVERS
 
 
 # A network without gates or Muon. It is quick in NumPy, and learns words well.

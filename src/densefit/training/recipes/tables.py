@@ -5,17 +5,17 @@ that the user gives is laid over each design. A run's config holds the first mem
 full, the names of the further `members`, and in `diversify` the settings that were left open.
 """
 
-from msgspec.structs import replace
+from collections.abc import Sequence
+from dataclasses import replace
 
-from densefit.model.settings.config import DIVERSIFIED, Config, fill, has_length
-from densefit.training.recipes.members import apply_design, is_solvable, network_work
-from densefit.training.recipes.portfolio import (
-    PORTFOLIO,
-    Design,
-    has_many_rows,
-    is_tiny,
-    lineup_for,
-)
+import msgspec
+
+from densefit.model.settings.config import DIVERSIFIED, Config, has_length
+from densefit.model.settings.specs import Spec
+from densefit.training.recipes.machine import quickest_precision
+from densefit.training.recipes.members import apply_design, design_work, is_solvable
+from densefit.training.recipes.plan import Plan
+from densefit.training.recipes.portfolio import PORTFOLIO, Design, has_many_rows, lineup_for
 from densefit.training.splits.dataset import Dataset
 
 _SPARE_WORK = 2.5  # A budget this many times the first design's estimated cost has room for more.
@@ -24,110 +24,118 @@ _FEWEST_COLUMNS_FOR_LASSO = 40
 # With fewer validation rows than this, luck would pick the best check.
 _TRUSTED_VALIDATION_ROWS = 200
 _COSTLY_SHARE = 0.1  # Holding out this share of the rows costs accuracy that a refit wins back.
-_MOST_UNITS_IN_NUMPY = 256
 
 
-def is_brief_job(config: Config, dataset: Dataset) -> bool:
-    """Whether the reference engine would finish before the kernels had compiled."""
-    if not is_tiny(dataset) or "text" in dataset.schema.column_kinds or has_length(config):
-        return False
-    return sum(config.hidden or ()) <= _MOST_UNITS_IN_NUMPY
-
-
-def table_recipe(config: Config, dataset: Dataset, work: float | None) -> Config:
+def table_plan(plan: Plan, dataset: Dataset, work: float | None) -> Plan:
     """`work` is the arithmetic that a time budget allows, if there is one."""
-    config = fill(config, lookup_dropout=0.3 if config.features in (None, "sparse") else 0.0)
     if len(dataset.splits) == 1:
-        return _single_network(config, dataset)
-    return _ensemble(config, dataset, work)
+        return _single_network(plan, dataset)
+    return _ensemble(plan, dataset, work)
 
 
-def member_config(name: str, config: Config, dataset: Dataset) -> Config:
-    """The settings of a further member. It differs from the first only where `diversify` allows."""
+def member_specs(names: Sequence[str], plan: Plan, dataset: Dataset) -> list[Spec]:
+    """The specs of further members. They differ from the first only where `diversify` allows."""
+    shared = _shared_settings(plan)
+    return [apply_design(PORTFOLIO[name], plan.first, shared, dataset) for name in names]
+
+
+def _shared_settings(plan: Plan) -> Config:
+    """What binds every further member, as if the user had asked for it."""
     # A time budget limits how many further members are tried, and not how long each one trains.
-    given = replace(_as_given(config), time=None, stages=None)
-    if "text" in dataset.schema.column_kinds and not PORTFOLIO[name].reads_text:
-        given = replace(given, text=())
-    return apply_design(PORTFOLIO[name], given, dataset)
+    left_open = dict.fromkeys([*plan.diversify, "time", "stages"])
+    return msgspec.structs.replace(plan.config, **left_open)
 
 
-def _as_given(config: Config) -> Config:
-    """Open again what the first design filled in."""
-    return replace(config, **dict.fromkeys(config.diversify or ()))
+def _with_first_design(design: Design, plan: Plan, dataset: Dataset, keep_best: bool) -> Plan:
+    request = plan.request
+    spec = apply_design(design, plan.first, request, dataset)
+    spec = replace(
+        spec,
+        precision=quickest_precision(spec.backend, spec.hidden),
+        lookup_dropout=0.3 if spec.features == "sparse" else 0.0,
+        keep_best=keep_best,
+    )
+    chosen = ("gate_penalty", "factor_decay", "muon_units", "muon_decay")
+    return replace(plan, specs=(spec.overridden_by(request),), chosen=chosen)
 
 
-def _ensemble(given: Config, dataset: Dataset, work: float | None) -> Config:
-    left_open = tuple(name for name in DIVERSIFIED if getattr(given, name) is None)
-    config = fill(given, diversify=left_open, keep_best=True)
+def _ensemble(plan: Plan, dataset: Dataset, work: float | None) -> Plan:
+    request = plan.request
     first = lineup_for(dataset).usual[0]
-    config = apply_design(PORTFOLIO[first], config, dataset)
-    if config.members is not None:
+    plan = _with_first_design(PORTFOLIO[first], plan, dataset, keep_best=True)
+    if request.diversify is None:
+        left_open = tuple(name for name in DIVERSIFIED if getattr(request, name) is None)
+        plan = replace(plan, diversify=left_open)
+    if request.members is not None:
         # These may come from an earlier run's config, over which the user has laid a setting.
-        members = [name for name in config.members if _can_follow(PORTFOLIO[name], config)]
-        return replace(config, members=tuple(members))
+        shared = _shared_settings(plan)
+        members = [name for name in request.members if _can_follow(PORTFOLIO[name], shared)]
+        return replace(plan, members=tuple(members))
 
-    first_work = dataset.network_count * network_work(PORTFOLIO[first], given, dataset)
+    first_work = dataset.network_count * design_work(PORTFOLIO[first], request, dataset)
     is_hurried = work is not None and work < _SPARE_WORK * first_work
-    if is_hurried or config.activation == "custom" or not config.diversify:
-        return replace(config, members=())
-    if config.time:  # The time goes to further members, so the first one has its usual length.
-        config = fill(config, steps=member_config(first, config, dataset).steps)
-    return replace(config, members=_further_members(config, dataset))
+    if is_hurried or request.activation == "custom" or not plan.diversify:
+        return plan
+    if request.time:  # The time goes to further members, so the first one has its usual length.
+        (untimed,) = member_specs([first], plan, dataset)
+        plan = plan.with_first(replace(plan.first, time=0.0, steps=untimed.steps))
+    return replace(plan, members=_further_members(plan, dataset))
 
 
-def _further_members(config: Config, dataset: Dataset) -> tuple[str, ...]:
+def _further_members(plan: Plan, dataset: Dataset) -> tuple[str, ...]:
     lineup = lineup_for(dataset)
-    names = lineup.usual + lineup.further if config.time else lineup.usual
-    distinct = _distinct(_worth_trying(names, config, dataset), config, dataset)
-    if not config.time:
+    names = lineup.usual + lineup.further if plan.request.time else lineup.usual
+    distinct = _distinct(_worth_trying(names, plan, dataset), plan, dataset)
+    if not plan.request.time:
         return tuple(distinct[1:])
     networks = [name for name in distinct if not PORTFOLIO[name].is_solved]
     return tuple(distinct[1:] + _ROUNDS_OF_PORTFOLIO * networks)
 
 
-def _worth_trying(names: tuple[str, ...], config: Config, dataset: Dataset) -> list[str]:
-    can_solve = is_solvable(dataset) and _can_follow(PORTFOLIO["ridge"], config)
+def _worth_trying(names: tuple[str, ...], plan: Plan, dataset: Dataset) -> list[str]:
+    can_solve = is_solvable(dataset) and _can_follow(PORTFOLIO["ridge"], _shared_settings(plan))
     needless = {"linear"} if can_solve else {"ridge", "lasso"}
     if dataset.train.rows.width < _FEWEST_COLUMNS_FOR_LASSO:
         needless.add("lasso")
     return [name for name in names if name not in needless]
 
 
-def _can_follow(design: Design, config: Config) -> bool:
+def _can_follow(design: Design, shared: Config) -> bool:
     """Whether the design can take the user's settings. Only an exact solution may not."""
     if not design.is_solved:
         return True
-    given = _as_given(config)
-    is_constrained = given.increasing or given.decreasing
-    has_layers = given.hidden or isinstance(given.dropout, tuple)
-    needs_network = has_layers or given.optimiser or given.gates
-    has_own_features = given.bins or given.features not in (None, "standard")
+    is_constrained = shared.increasing or shared.decreasing
+    has_layers = shared.hidden or isinstance(shared.dropout, tuple)
+    needs_network = has_layers or shared.optimiser or shared.gates
+    has_own_features = shared.bins or shared.features not in (None, "standard")
     return not (is_constrained or needs_network or has_own_features)
 
 
-def _distinct(names: list[str], config: Config, dataset: Dataset) -> list[str]:
+def _distinct(names: list[str], plan: Plan, dataset: Dataset) -> list[str]:
     """Keep the first of any designs that coincide under the user's settings."""
-    members = [member_config(name, config, dataset) for name in names]
-    return [name for place, name in enumerate(names) if members[place] not in members[:place]]
+    specs = member_specs(names, plan, dataset)
+    return [name for place, name in enumerate(names) if specs[place] not in specs[:place]]
 
 
-def _single_network(given: Config, dataset: Dataset) -> Config:
+def _single_network(plan: Plan, dataset: Dataset) -> Plan:
+    request = plan.request
     lineup = lineup_for(dataset)
     name = lineup.alone
-    if given.time and not has_many_rows(dataset):
+    if request.time and not has_many_rows(dataset):
         name = lineup.usual[0]  # The budget may be too short for any other.
 
     # Whoever says how long to train wants the final weights, unless many rows say otherwise.
-    wants_final_weights = bool(given.epochs or given.steps) and not given.patience
+    wants_final_weights = bool(request.epochs or request.steps) and not request.patience
     fewest_rows = _TRUSTED_VALIDATION_ROWS if wants_final_weights else 1
     keep_best = len(dataset.validation or ()) >= fewest_rows
-    config = fill(given, keep_best=keep_best, refit=_is_worth_refitting(given, dataset))
-    return apply_design(PORTFOLIO[name], config, dataset)
+    if request.refit is None:
+        plan = replace(plan, refit=_is_worth_refitting(request, dataset))
+    return _with_first_design(PORTFOLIO[name], plan, dataset, keep_best)
 
 
-def _is_worth_refitting(given: Config, dataset: Dataset) -> bool:
+def _is_worth_refitting(request: Config, dataset: Dataset) -> bool:
     """Whoever says how to validate or when to stop wants that very model, not a refitted one."""
-    stopping = (given.validation, given.patience, given.keep_best)
-    if has_length(given) or any(setting is not None for setting in stopping):
+    stopping = (request.validation, request.patience, request.keep_best)
+    if has_length(request) or any(setting is not None for setting in stopping):
         return False
     return dataset.validation_share >= _COSTLY_SHARE and not dataset.stored
