@@ -27,7 +27,7 @@ from densefit.support.thread_pool import available_cores, open_thread_pool
 from densefit.training.clock import Clock
 from densefit.training.hooks import CustomComponents
 from densefit.training.member import Context, train_member
-from densefit.training.recipes import recipe, resolve_machine
+from densefit.training.recipes import make_plan
 from densefit.training.recipes.members import apply_design
 from densefit.training.recipes.portfolio import Design
 from densefit.training.splits.dataset import Dataset, joined
@@ -113,8 +113,8 @@ def measure(name: str, design: Design) -> Result | None:
 
 
 def _trained(data: Dataset, design: Design) -> Result:
-    config = apply_design(design, make_config(members=(), backend="fused"), data)
-    _, (spec,) = recipe(resolve_machine(config), data, None)
+    request = make_config(members=(), backend="fused")
+    spec = apply_design(design, make_plan(request, data).first, request, data)
     held_out, test, seconds = [], [], []
     assert data.test
     with open_thread_pool(1) as pool:

@@ -30,7 +30,7 @@ from densefit.tasks.task import DEFAULT_COVERAGE
 from densefit.training.fit import fit
 from densefit.training.hooks import Augment, Callback, CustomComponents
 from densefit.training.incremental import Learner
-from densefit.training.recipes import resolve_machine
+from densefit.training.recipes import with_compiled_engine
 from densefit.training.splits.prepare import HeldOut, prepare
 
 # These settings say how to read a file, and an estimator's data is in memory.
@@ -130,7 +130,7 @@ class _DenseEstimator(_Settings, BaseEstimator):
         dataset.notes.notify()
         # An estimator is often fitted many times, so compiling the kernels pays even for a small
         # table. Resolving the machine's settings now keeps the recipe from choosing NumPy for it.
-        trained = fit(dataset, resolve_machine(config), custom, cluster=self.cluster)
+        trained = fit(dataset, with_compiled_engine(config), custom, cluster=self.cluster)
         trained.predictor = trained.predictor.decided(config.decide, None)
         trained.keep_scores({"validation": trained.validate()} if trained.held_out else {})
         self.config_, self.history_ = trained.config, trained.history

@@ -10,9 +10,10 @@ import densefit
 from densefit.data.sources import load_dataset
 from densefit.engines.engine import Engine
 from densefit.model.settings.config import Config
+from densefit.model.settings.specs import Spec
 from densefit.runs import train as runs_train
-from densefit.training.recipes import resolve, resolve_machine
-from densefit.training.recipes.designs import choose_design, input_work, network_work
+from densefit.training.recipes import make_plan
+from densefit.training.recipes.image_networks import input_work, network_work, with_layers_for
 from densefit.training.recipes.symmetry import find_symmetries
 from densefit.training.splits.prepare import prepare
 
@@ -88,16 +89,15 @@ def test_the_plain_recipe_chooses_nothing():
 def test_dropout_grows_with_the_passes_and_from_layer_to_layer():
     dataset = problem_of(*stripes(200, side=32))
     short, long, longest = (
-        resolve(resolve_machine(Config(epochs=epochs)), dataset, None).dropout
-        for epochs in (10, 60, 1000)
+        make_plan(Config(epochs=epochs), dataset).config.dropout for epochs in (10, 60, 1000)
     )
     assert short == long[0] == 0 < long[1] < long[-1] < longest[-1] == 0.3
 
 
 def test_more_work_buys_a_larger_network():
     dataset = problem_of(*stripes(20_000, side=32))
-    config = resolve_machine(Config(time=1, mirror=True, shift=1))
-    sizes = [sum(resolve(config, dataset, work).hidden) for work in (1e11, 3e12, 1e14)]
+    config = Config(time=1, mirror=True, shift=1)
+    sizes = [sum(make_plan(config, dataset, work).config.hidden) for work in (1e11, 3e12, 1e14)]
     assert sizes[0] < sizes[1] < sizes[2]
 
 
@@ -169,12 +169,9 @@ def test_a_run_that_starts_too_late_still_trains_briefly(monkeypatch, row_second
 
 def test_more_work_never_buys_a_network_so_large_that_it_loses_many_epochs():
     shape, config = (32, 32, 3), Config(features="compact", spatial_prior=True)
-    epochs = np.array(
-        [
-            work / (input_work(shape) + network_work(choose_design(config, shape, 10, work), shape))
-            for work in np.geomspace(2e12, 1e13, 200)
-        ]
-    )
+    works = np.geomspace(2e12, 1e13, 200)
+    specs = [with_layers_for(work, Spec.of(config), config, shape, 10) for work in works]
+    epochs = works / [input_work(shape) + network_work(spec, shape) for spec in specs]
     assert (epochs[1:] / epochs[:-1]).min() > 2 / 3
 
 

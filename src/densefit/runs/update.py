@@ -225,7 +225,7 @@ class _Update:
             "add the other rows of the same period. If the change is real, train a new model"
         )
         target = self.model.record.target.decided(None, self.config.decide)
-        record = msgspec.structs.replace(self.model.record, target=target)
+        record = self.model.record.with_task(target)
         return self._model("refused", record, self._evaluate(target), 0)
 
     def _with_earlier_networks(self) -> UpdatedModel:
@@ -233,7 +233,7 @@ class _Update:
         target = self._sound_target()
         if target is None:
             return self._calibrated("recalibrated", self._untuned())
-        record = msgspec.structs.replace(earlier, target=target)
+        record = earlier.with_task(target)
         if not earlier.reference or self.model.predictor.drift([self.rows]).drifted:
             # The model has done well enough on such rows, so they are no longer unusual.
             record = self._record(target, self._untuned())
@@ -281,7 +281,7 @@ class _Update:
             earlier.views,
             self.dataset.labelled,
             (tuned.held_out.scores, self._held.weights),
-            self.model.predictor.training_range,
+            self.model.predictor.known_range,
             self.dataset.dependence,
         )
         reference = record.reference

@@ -22,7 +22,7 @@ from densefit.training.driver import OptimiserState
 from densefit.training.hooks import CustomComponents
 from densefit.training.input_ranges import extended_range
 from densefit.training.member import Context, WarmStart, train_member, untrained_member
-from densefit.training.recipes import recipe, resolve_machine
+from densefit.training.recipes import make_plan, with_compiled_engine
 from densefit.training.records import build_record
 from densefit.training.splits.dataset import Dataset, Rows, Split
 from densefit.training.splits.prepare import labelled_part, prepare
@@ -47,11 +47,12 @@ class Learner:
         )
         dataset = prepare(replace(raw, is_first_batch=True), settings, target=target)
         dataset.notes.notify()
-        resolved, (spec,) = recipe(resolve_machine(custom.settled(settings)), dataset, None)
+        plan = make_plan(with_compiled_engine(custom.settled(settings)), dataset)
+        spec = plan.first
         member = untrained_member(spec, dataset, dataset.train, custom)
         record = build_record(dataset.schema, dataset.target, [member], (View(),), dataset.train)
         # The first batch may be smaller than later ones, and must not limit theirs.
-        return cls(record, resolved, replace(spec, batch_size=config.batch_size or 200))
+        return cls(record, plan.config, replace(spec, batch_size=config.batch_size or 200))
 
     @classmethod
     def after_fit(cls, record: ModelRecord, uncalibrated: AnyTask, config: Config) -> Self:
@@ -62,7 +63,7 @@ class Learner:
         # A schedule that has run down leaves weights that its peak rate would scatter.
         rate = (config.learning_rate or 0) / (1 if config.schedule == "constant" else 10)
         later = make_config(config, learning_rate=rate)
-        return cls(msgspec.structs.replace(record, target=uncalibrated), later, Spec.of(later))
+        return cls(record.with_task(uncalibrated), later, Spec.of(later))
 
     def decided(self, demand: str | None) -> ModelRecord:
         """The record to predict with. Only a threshold that is given as a number can be kept."""
@@ -71,7 +72,7 @@ class Learner:
                 f"partial_fit holds no rows out, so it cannot find the threshold for {demand!r}; "
                 'set decide="threshold=P" or decide=None'
             )
-        return msgspec.structs.replace(self.record, target=self.record.target.decided(None, demand))
+        return self.record.with_task(self.record.target.decided(None, demand))
 
     def learn(self, raw: RawDataset, custom: CustomComponents) -> Self:
         """Make one pass over these rows, at a constant rate."""
@@ -91,9 +92,8 @@ class Learner:
             raise KeyboardInterrupt
         known = self.record.training_range
         record = msgspec.structs.replace(
-            self.record,
+            self.record.with_task(target.admitting(part.labels)),
             members=tuple(each.member for each in trained),
-            target=target.admitting(part.labels),
             training_range=known and extended_range(known, part),
             reference=None,  # Its bins were chosen for the first rows alone.
         )

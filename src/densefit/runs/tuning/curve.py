@@ -24,7 +24,7 @@ from densefit.support.files import PathLike
 from densefit.support.progress import progress_bar
 from densefit.training.fit import TrainedModel, fit
 from densefit.training.hooks import CustomComponents
-from densefit.training.recipes import resolve_machine
+from densefit.training.recipes import choose_machine
 from densefit.training.splits.dataset import Dataset
 from densefit.training.splits.prepare import prepare_with_validation
 from densefit.training.workers import CancellationObserver, JobContext, open_workers
@@ -76,7 +76,7 @@ def curve(
     """
     custom, settings = CustomComponents.part_from(keywords)
     base = custom.settled(make_config(config, **settings | custom.settings))
-    resolve_machine(base)
+    choose_machine(base)
     sources = Sources(data, labels, validation_data, test, sample_weight, groups)
     destination = Destination(out, overwrite, sources.paths, config)
     destination.refuse_if_taken()

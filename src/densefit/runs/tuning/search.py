@@ -47,7 +47,7 @@ from densefit.support.notices import Notes
 from densefit.support.progress import progress_bar
 from densefit.training.fit import TrainedModel
 from densefit.training.hooks import CustomComponents
-from densefit.training.recipes import resolve, resolve_machine
+from densefit.training.recipes import choose_machine, make_plan
 from densefit.training.splits.dataset import Dataset
 from densefit.training.splits.prepare import HeldOut, prepare_with_validation
 from densefit.training.workers import JobContext, Workers, open_workers
@@ -111,7 +111,7 @@ def search(
     custom, settings = CustomComponents.part_from({**given} | constants)
     base = custom.settled(make_config(config, **settings | custom.settings))
     base = fill(base, folds=1) if "refit" in varied else base
-    resolve_machine(base)
+    choose_machine(base)
     sources = Sources(data, labels, validation_data, test, sample_weight, groups)
     raw = sources.read(base)
     dataset, definition, out = _find_study(raw, sources.apart, base, varied, out, overwrite)
@@ -170,7 +170,7 @@ def _find_study(
         settings = fill(base, **FORMAT_1_SETTINGS) if is_format_1 else base
         dataset = prepare_with_validation(raw, settings, apart)
         space = varied or default_space(
-            settings, resolve(resolve_machine(settings), dataset.for_training(), None), dataset
+            settings, make_plan(settings, dataset.for_training()).config, dataset
         )
         if not space:
             raise DensefitError(
@@ -203,7 +203,7 @@ def _first_settings(study: Study, dataset: Dataset, is_default_space: bool) -> l
     """The settings to try before sampling: an older study's best, and the recipe's defaults."""
     definition, first = study.definition, settings_to_retry(study.earlier)
     if is_default_space:
-        recipe = resolve(resolve_machine(definition.base), dataset.for_training(), None)
+        recipe = make_plan(definition.base, dataset.for_training()).config
         chosen = {name: getattr(recipe, name) for name in definition.space}
         first += [chosen] * (covers(definition.space, chosen) and chosen not in first)
     return first[len(study.trials) :]

@@ -9,7 +9,7 @@ from densefit.model.history import HistoryEntry
 from densefit.model.settings.config import Config, make_config
 from densefit.support.errors import DensefitError, DivergedError
 from densefit.training.fit import fit
-from densefit.training.recipes import resolve_machine
+from densefit.training.recipes import with_compiled_engine
 from densefit.training.workers import CancellationObserver, JobContext
 
 Settings = dict[str, object]  # The values of the settings that a search varies.
@@ -77,7 +77,7 @@ def run_trial(
         config = make_config(base, **settings, threads=context.threads)
         # Resolving the machine first picks the compiled engine even for a small table, since one
         # compilation serves all the trials.
-        model = fit(context.dataset, resolve_machine(config), context.custom, pruning)
+        model = fit(context.dataset, with_compiled_engine(config), context.custom, pruning)
     except optuna.TrialPruned:
         return Trial(settings, "pruned", milestones=tuple(pruning.milestones))
     except DensefitError as error:

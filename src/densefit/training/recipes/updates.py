@@ -4,7 +4,7 @@ from densefit.model.record import ModelRecord
 from densefit.model.settings.config import Config, fill, make_config
 from densefit.model.settings.specs import Spec
 from densefit.net import ACTIVATIONS, Dense
-from densefit.training.recipes import make_plan
+from densefit.training.recipes import make_plan, with_compiled_engine
 from densefit.training.splits.dataset import Dataset
 
 _FEWEST_STEPS = 30
@@ -34,4 +34,4 @@ def update_recipe(config: Config, dataset: Dataset, earlier: ModelRecord) -> Spe
         shift=max(view.down for view in views),
         mirror=any(view.mirrored for view in views),
     )
-    return make_plan(config, dataset).first
+    return make_plan(with_compiled_engine(config), dataset).first
