@@ -16,7 +16,7 @@ from densefit.runs.train import train
 from densefit.support.errors import DensefitError, DivergedError
 from densefit.training.fit import TrainedModel
 
-Labelled = tuple[np.ndarray, np.ndarray]
+LabelledImages = tuple[np.ndarray, np.ndarray]
 
 
 class Experiment(NamedTuple):
@@ -67,11 +67,11 @@ def run_tutorial(
     """
     if name not in TUTORIALS:
         raise DensefitError(f"there is no tutorial {name!r}; choose mnist or cifar10")
-    every = range(1, len(TUTORIALS[name]) + 1)
-    if not {*numbers} <= {*every}:
-        raise DensefitError(f"the experiments of {name} are numbered from 1 to {every[-1]}")
-    training, validation, test = _parts(name, data or name)
-    for number in numbers or every:
+    count = len(TUTORIALS[name])
+    if not all(1 <= number <= count for number in numbers):
+        raise DensefitError(f"the experiments of {name} are numbered from 1 to {count}")
+    training, validation, test = _split_images(name, data or name)
+    for number in numbers or range(1, count + 1):
         experiment = TUTORIALS[name][number - 1]
         settings = _mnist_settings() if name == "mnist" else _cifar10_settings(experiment)
         settings |= experiment.extras
@@ -83,20 +83,29 @@ def run_tutorial(
         yield Result(number, experiment, model)
 
 
-def _parts(name: str, data: str) -> tuple[Labelled, Labelled, Labelled | None]:
+def _split_images(
+    name: str, data: str
+) -> tuple[LabelledImages, LabelledImages, LabelledImages | None]:
     """MNIST validates on a random quarter of its images, and CIFAR-10 on its last fiftieth."""
-    raw, is_mnist = load_dataset(data), name == "mnist"
+    raw = load_dataset(data)
     count = len(raw.train.labels)
-    order = np.random.default_rng(0).permutation(count) if is_mnist else np.arange(count)
+    if name == "mnist":
+        order = np.random.default_rng(0).permutation(count)
+        held_out = count // 4
+    else:
+        order = np.arange(count)
+        held_out = count // 50
 
-    def labelled(images: np.ndarray, labels: np.ndarray) -> Labelled:
-        return images.reshape(len(images), -1) / np.float32(255) if is_mnist else images, labels
+    def prepared(images: np.ndarray, labels: np.ndarray) -> LabelledImages:
+        if name == "mnist":
+            images = images.reshape(len(images), -1) / np.float32(255)
+        return images, labels
 
-    training, validation = (
-        labelled(raw.train.inputs[some], raw.train.labels[some])
-        for some in np.split(order, [count - count // (4 if is_mnist else 50)])
-    )
-    return training, validation, labelled(raw.test.inputs, raw.test.labels) if raw.test else None
+    trained_on, validated_on = np.split(order, [count - held_out])
+    training = prepared(raw.train.inputs[trained_on], raw.train.labels[trained_on])
+    validation = prepared(raw.train.inputs[validated_on], raw.train.labels[validated_on])
+    test = prepared(raw.test.inputs, raw.test.labels) if raw.test else None
+    return training, validation, test
 
 
 def _mnist_settings() -> Settings:

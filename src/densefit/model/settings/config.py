@@ -7,8 +7,7 @@ import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated as A
-from typing import Any, Literal, NamedTuple, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin, get_type_hints
 
 import msgspec
 import numpy as np
@@ -22,12 +21,12 @@ from densefit.net.losses import OutputName
 from densefit.support.errors import DensefitError, reading
 from densefit.support.files import PathLike
 
-Count = A[int, Meta(ge=1, le=10**12)]
+Count = Annotated[int, Meta(ge=1, le=10**12)]
 Counts = tuple[Count, ...]
-Natural = A[int, Meta(ge=0, le=2**62)]
-Amount = A[float, Meta(ge=0, le=1e12)]
-Positive = A[float, Meta(gt=0, le=1e12)]
-Share = A[float, Meta(ge=0, lt=1)]
+Natural = Annotated[int, Meta(ge=0, le=2**62)]
+Amount = Annotated[float, Meta(ge=0, le=1e12)]
+Positive = Annotated[float, Meta(gt=0, le=1e12)]
+Share = Annotated[float, Meta(ge=0, lt=1)]
 
 Device = Literal["cpu", "cuda", "mps"]
 Backend = Literal["fused", "numpy", "torch"]
@@ -37,8 +36,13 @@ FeaturesName = Literal["compact", "sparse", "robust", "standard", "centred", "ra
 OptimiserName = Literal["adamw", "muon", "sgd", "lbfgs", "ridge", "lasso"]
 ScheduleName = Literal["constant", "decay", "linear"]
 
-RUN, NET, INPUT, MOVES = "Run", "Network", "Input", "Augmentation"
-STEP, STOP = "Optimiser", "Validation"
+# The groups in which the command's help and the manual list the settings.
+RUN = "Run"
+NETWORK = "Network"
+INPUT = "Input"
+AUGMENTATION = "Augmentation"
+OPTIMISER = "Optimiser"
+VALIDATION = "Validation"
 
 LENGTHS = ("time", "epochs", "steps", "stages")
 # Overriding a setting opens those again that were worked out from it.
@@ -94,138 +98,228 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     ```
     """
 
-    recipe: A[Literal["auto", "plain"], about(
-        "auto chooses the settings that you don't give. plain uses fixed defaults.", RUN)
+    recipe: Annotated[
+        Literal["auto", "plain"],
+        about("auto chooses the settings that you don't give. plain uses fixed defaults.", RUN),
     ] | None = None
-    task: A[Literal["classification", "regression", "multilabel"], about(
-        "What to predict. By default it is inferred from the target.", RUN)] | None = None
-    positive: A[str, about(
-        "The class to look for. Of two, the default is yes or 1, or else the rarer.", RUN)
+    task: Annotated[
+        Literal["classification", "regression", "multilabel"],
+        about("What to predict. By default it is inferred from the target.", RUN),
     ] | None = None
-    decide: A[str, about(
-        "Pick a threshold: precision=P, recall=P, cost=1:5, threshold=P or f1.", RUN)] | None = None
-    time: A[Positive, about(
-        "Seconds to spend. The network and schedule are sized to fit.", RUN)] | None = None
-    epochs: A[Count, about("Passes over the data; iterations for L-BFGS.", RUN)] | None = None
-    steps: A[Count, about("Batches to train on, in place of epochs.", RUN)] | None = None
-    stages: A[Counts, about(
-        "The steps in each part of the schedule, as a timed run records them.", RUN)] | None = None
-    max_size: A[str, about(
-        "The largest that a table's model file may be, such as 50kB.", RUN,
-        pattern=r"^(?i:\d+(\.\d+)? ?([kmg]i?)?b?)$")] | None = None
-    seed: A[Natural, about("Seeds the split, the weights and the batches.", RUN)] | None = None
-    threads: A[int, about(
-        "Threads to use. The default is one for each core.", RUN, ge=1, le=512)] | None = None
-    device: A[Device, about("Where to train.", RUN)] | None = None
-    backend: A[Backend, about(
-        "Compiled kernels, the NumPy reference, or PyTorch tensors.", RUN)] | None = None
-    precision: A[Precision, about(
-        "The number format of training's matrix products.", RUN)] | None = None
-    checkpoint_every: A[Amount, about("Seconds between checkpoints.", RUN)] | None = None
+    positive: Annotated[
+        str,
+        about("The class to look for. Of two, the default is yes or 1, or else the rarer.", RUN),
+    ] | None = None
+    decide: Annotated[
+        str, about("Pick a threshold: precision=P, recall=P, cost=1:5, threshold=P or f1.", RUN)
+    ] | None = None
+    time: Annotated[
+        Positive, about("Seconds to spend. The network and schedule are sized to fit.", RUN)
+    ] | None = None
+    epochs: Annotated[
+        Count, about("Passes over the data; iterations for L-BFGS.", RUN)
+    ] | None = None
+    steps: Annotated[Count, about("Batches to train on, in place of epochs.", RUN)] | None = None
+    stages: Annotated[
+        Counts, about("The steps in each part of the schedule, as a timed run records them.", RUN)
+    ] | None = None
+    max_size: Annotated[
+        str,
+        about(
+            "The largest that a table's model file may be, such as 50kB.",
+            RUN,
+            pattern=r"^(?i:\d+(\.\d+)? ?([kmg]i?)?b?)$",
+        ),
+    ] | None = None
+    seed: Annotated[
+        Natural, about("Seeds the split, the weights and the batches.", RUN)
+    ] | None = None
+    threads: Annotated[
+        int, about("Threads to use. The default is one for each core.", RUN, ge=1, le=512)
+    ] | None = None
+    device: Annotated[Device, about("Where to train.", RUN)] | None = None
+    backend: Annotated[
+        Backend, about("Compiled kernels, the NumPy reference, or PyTorch tensors.", RUN)
+    ] | None = None
+    precision: Annotated[
+        Precision, about("The number format of training's matrix products.", RUN)
+    ] | None = None
+    checkpoint_every: Annotated[Amount, about("Seconds between checkpoints.", RUN)] | None = None
 
-    hidden: A[Counts, about(
-        "Units in each hidden layer. none gives a linear model.", NET)] | None = None
-    activation: A[ActivationName, about(
-        "The activation function of the hidden layers.", NET)] | None = None
-    first_activation: A[ActivationName, about(
-        "Another activation function for the first hidden layer.", NET)] | None = None
-    batch_norm: A[bool, about("Use batch normalisation in the hidden layers.", NET)] | None = None
-    dropout: A[Share | tuple[Share, ...], about(
-        "The share of units dropped: one rate, or one for each hidden layer.", NET)] | None = None
-    lookup_dropout: A[Share, about(
-        "Dropout on the inputs of embeddings, such as words.", NET)] | None = None
-    gates: A[bool, about(
-        "Give each input of a table a learnt gate, which starts at zero.", NET)] | None = None
-    gate_penalty: A[Amount, about(
-        "The L1 penalty that pulls gates towards zero.", NET)] | None = None
-    factor_decay: A[Amount, about(
-        "Give gated weights a second factor, with this weight decay.", NET)] | None = None
-    increasing: A[Names, about(
-        "Columns with which the prediction may never fall.", NET)] | None = None
-    decreasing: A[Names, about(
-        "Columns with which the prediction may never rise.", NET)] | None = None
-    output: A[OutputName, about("A softmax, or independent sigmoids.", NET)] | None = None
-    initialiser: A[InitialiserName, about(
-        "The initial weights. custom stands for a function given in Python.", NET)] | None = None
-    spatial_prior: A[bool, about(
-        "Let early units read only their own part of the image.", NET)] | None = None
-    tiles: A[Counts, about(
-        "The spatial prior's tiles along a side, for each layer.", NET)] | None = None
-    fan_in: A[Counts, about("The inputs that a tile reads, for each layer.", NET)] | None = None
+    hidden: Annotated[
+        Counts, about("Units in each hidden layer. none gives a linear model.", NETWORK)
+    ] | None = None
+    activation: Annotated[
+        ActivationName, about("The activation function of the hidden layers.", NETWORK)
+    ] | None = None
+    first_activation: Annotated[
+        ActivationName, about("Another activation function for the first hidden layer.", NETWORK)
+    ] | None = None
+    batch_norm: Annotated[
+        bool, about("Use batch normalisation in the hidden layers.", NETWORK)
+    ] | None = None
+    dropout: Annotated[
+        Share | tuple[Share, ...],
+        about("The share of units dropped: one rate, or one for each hidden layer.", NETWORK),
+    ] | None = None
+    lookup_dropout: Annotated[
+        Share, about("Dropout on the inputs of embeddings, such as words.", NETWORK)
+    ] | None = None
+    gates: Annotated[
+        bool, about("Give each input of a table a learnt gate, which starts at zero.", NETWORK)
+    ] | None = None
+    gate_penalty: Annotated[
+        Amount, about("The L1 penalty that pulls gates towards zero.", NETWORK)
+    ] | None = None
+    factor_decay: Annotated[
+        Amount, about("Give gated weights a second factor, with this weight decay.", NETWORK)
+    ] | None = None
+    increasing: Annotated[
+        Names, about("Columns with which the prediction may never fall.", NETWORK)
+    ] | None = None
+    decreasing: Annotated[
+        Names, about("Columns with which the prediction may never rise.", NETWORK)
+    ] | None = None
+    output: Annotated[
+        OutputName, about("A softmax, or independent sigmoids.", NETWORK)
+    ] | None = None
+    initialiser: Annotated[
+        InitialiserName,
+        about("The initial weights. custom stands for a function given in Python.", NETWORK),
+    ] | None = None
+    spatial_prior: Annotated[
+        bool, about("Let early units read only their own part of the image.", NETWORK)
+    ] | None = None
+    tiles: Annotated[
+        Counts, about("The spatial prior's tiles along a side, for each layer.", NETWORK)
+    ] | None = None
+    fan_in: Annotated[
+        Counts, about("The inputs that a tile reads, for each layer.", NETWORK)
+    ] | None = None
 
-    features: A[FeaturesName, about(
-        "How inputs are preprocessed. compact suits images, and sparse tables.", INPUT)
+    features: Annotated[
+        FeaturesName,
+        about("How inputs are preprocessed. compact suits images, and sparse tables.", INPUT),
     ] | None = None
-    side: A[Count, about(
-        "The longer side that compact features reduce an image to.", INPUT)] | None = None
-    whitening: A[float, about(
-        "Divide each frequency by its variance to this power.", INPUT, ge=0, le=0.5)] | None = None
-    bins: A[int, about(
-        "Bins in each number's piecewise-linear encoding.", INPUT, ge=0, le=1000)] | None = None
+    side: Annotated[
+        Count, about("The longer side that compact features reduce an image to.", INPUT)
+    ] | None = None
+    whitening: Annotated[
+        float, about("Divide each frequency by its variance to this power.", INPUT, ge=0, le=0.5)
+    ] | None = None
+    bins: Annotated[
+        int, about("Bins in each number's piecewise-linear encoding.", INPUT, ge=0, le=1000)
+    ] | None = None
 
-    shift: A[int, about("Shift by up to this many pixels.", MOVES, ge=0, le=10**4)] | None = None
-    rotation: A[float, about("Rotate by up to these degrees.", MOVES, ge=0, le=180)] | None = None
-    scale: A[Share, about("Stretch by up to this share.", MOVES)] | None = None
-    mirror: A[bool, about("Mirror left to right.", MOVES)] | None = None
-    elastic: A[Amount, about("Bend by about this many pixels.", MOVES)] | None = None
-    views: A[int, about(
-        "Test-time augmentation: altered copies to average.", MOVES, ge=1, le=10)] | None = None
+    shift: Annotated[
+        int, about("Shift by up to this many pixels.", AUGMENTATION, ge=0, le=10**4)
+    ] | None = None
+    rotation: Annotated[
+        float, about("Rotate by up to these degrees.", AUGMENTATION, ge=0, le=180)
+    ] | None = None
+    scale: Annotated[Share, about("Stretch by up to this share.", AUGMENTATION)] | None = None
+    mirror: Annotated[bool, about("Mirror left to right.", AUGMENTATION)] | None = None
+    elastic: Annotated[Amount, about("Bend by about this many pixels.", AUGMENTATION)] | None = None
+    views: Annotated[
+        int, about("Test-time augmentation: altered copies to average.", AUGMENTATION, ge=1, le=10)
+    ] | None = None
 
-    optimiser: A[OptimiserName, about(
-        "The optimiser. ridge and lasso solve for a linear model.", STEP)] | None = None
-    muon_units: A[Count, about(
-        "Muon updates layers and tiles of up to this many units.", STEP)] | None = None
-    muon_decay: A[Amount, about(
-        "The weight decay of Muon's layers, if it differs from weight_decay.", STEP)] | None = None
-    loss: A[Literal["cross_entropy", "squared", "absolute", "poisson", "tweedie", "custom"], about(
-        "The loss function. squared, absolute, poisson and tweedie are for regression.", STEP)
+    optimiser: Annotated[
+        OptimiserName, about("The optimiser. ridge and lasso solve for a linear model.", OPTIMISER)
     ] | None = None
-    tweedie_power: A[float, about(
-        "The Tweedie loss's variance power, between 1 and 2.", STEP, gt=1, lt=2)] | None = None
-    learning_rate: A[Positive, about(
-        "The learning rate, at the peak of its schedule.", STEP)] | None = None
-    batch_size: A[Count, about("Rows in a step.", STEP)] | None = None
-    momentum: A[Share, about("SGD's momentum, or Adam's first beta.", STEP)] | None = None
-    square_momentum: A[Share, about("Adam's second beta.", STEP)] | None = None
-    weight_decay: A[Amount, about("Decoupled weight decay, as in AdamW.", STEP)] | None = None
-    l2: A[Amount, about(
-        "The L2 penalty: l2/2 times the sum of the squared weights.", STEP)] | None = None
-    schedule: A[ScheduleName, about(
-        "The learning-rate schedule. linear warms up, then falls to zero.", STEP)] | None = None
-    decay: A[float, about(
-        "The decay schedule multiplies the rate by this after each epoch.", STEP, gt=0, le=1)
+    muon_units: Annotated[
+        Count, about("Muon updates layers and tiles of up to this many units.", OPTIMISER)
     ] | None = None
-    warm_up: A[Share, about(
-        "The share of the steps in which the linear schedule warms up.", STEP)] | None = None
-    shuffle: A[bool, about("Draw a new order each epoch.", STEP)] | None = None
-    label_smoothing: A[Share, about(
-        "The share of each label that is spread over all classes.", STEP)] | None = None
-    class_weight: A[Literal["equal", "balanced"] | dict[str, Amount], about(
-        "equal, balanced, or weights such as cat=1,dog=3.", STEP)] | None = None
+    muon_decay: Annotated[
+        Amount,
+        about("The weight decay of Muon's layers, if it differs from weight_decay.", OPTIMISER),
+    ] | None = None
+    loss: Annotated[
+        Literal["cross_entropy", "squared", "absolute", "poisson", "tweedie", "custom"],
+        about(
+            "The loss function. squared, absolute, poisson and tweedie are for regression.",
+            OPTIMISER,
+        ),
+    ] | None = None
+    tweedie_power: Annotated[
+        float, about("The Tweedie loss's variance power, between 1 and 2.", OPTIMISER, gt=1, lt=2)
+    ] | None = None
+    learning_rate: Annotated[
+        Positive, about("The learning rate, at the peak of its schedule.", OPTIMISER)
+    ] | None = None
+    batch_size: Annotated[Count, about("Rows in a step.", OPTIMISER)] | None = None
+    momentum: Annotated[
+        Share, about("SGD's momentum, or Adam's first beta.", OPTIMISER)
+    ] | None = None
+    square_momentum: Annotated[Share, about("Adam's second beta.", OPTIMISER)] | None = None
+    weight_decay: Annotated[
+        Amount, about("Decoupled weight decay, as in AdamW.", OPTIMISER)
+    ] | None = None
+    l2: Annotated[
+        Amount, about("The L2 penalty: l2/2 times the sum of the squared weights.", OPTIMISER)
+    ] | None = None
+    schedule: Annotated[
+        ScheduleName,
+        about("The learning-rate schedule. linear warms up, then falls to zero.", OPTIMISER),
+    ] | None = None
+    decay: Annotated[
+        float,
+        about(
+            "The decay schedule multiplies the rate by this after each epoch.",
+            OPTIMISER,
+            gt=0,
+            le=1,
+        ),
+    ] | None = None
+    warm_up: Annotated[
+        Share, about("The share of the steps in which the linear schedule warms up.", OPTIMISER)
+    ] | None = None
+    shuffle: Annotated[bool, about("Draw a new order each epoch.", OPTIMISER)] | None = None
+    label_smoothing: Annotated[
+        Share, about("The share of each label that is spread over all classes.", OPTIMISER)
+    ] | None = None
+    class_weight: Annotated[
+        Literal["equal", "balanced"] | dict[str, Amount],
+        about("equal, balanced, or weights such as cat=1,dog=3.", OPTIMISER),
+    ] | None = None
 
-    folds: A[int, about(
-        "Cross-validation folds. 1 trains a single network.", STOP, ge=1, le=50)
+    folds: Annotated[
+        int, about("Cross-validation folds. 1 trains a single network.", VALIDATION, ge=1, le=50)
     ] | None = None
-    members: A[Names, about(
-        "Further designs of network for the ensemble. none trains only the first.", STOP)
+    members: Annotated[
+        Names,
+        about(
+            "Further designs of network for the ensemble. none trains only the first.",
+            VALIDATION,
+        ),
     ] | None = None
-    diversify: A[Names, about(
-        "The settings in which the ensemble's designs may differ.", STOP)] | None = None
-    validation: A[Share, about(
-        "The share of rows that each network holds out. 0.2 gives five folds.", STOP)] | None = None
-    check_every: A[Count, about(
-        "Steps between evaluations of the validation loss.", STOP)] | None = None
-    patience: A[Natural, about(
-        "Early stopping: evaluations to wait for a better loss. 0 never stops.", STOP)
+    diversify: Annotated[
+        Names, about("The settings in which the ensemble's designs may differ.", VALIDATION)
     ] | None = None
-    keep_best: A[bool, about("End with the weights of the best evaluation.", STOP)] | None = None
-    averaging: A[Share, about(
-        "Keep a moving average of the weights, with this decay per evaluation.", STOP)
+    validation: Annotated[
+        Share,
+        about("The share of rows that each network holds out. 0.2 gives five folds.", VALIDATION),
     ] | None = None
-    calibrate: A[bool, about(
-        "Calibrate the probabilities on the validation rows.", STOP)] | None = None
-    refit: A[bool, about(
-        "Train a single network, and then again with its validation rows.", STOP)] | None = None
+    check_every: Annotated[
+        Count, about("Steps between evaluations of the validation loss.", VALIDATION)
+    ] | None = None
+    patience: Annotated[
+        Natural,
+        about("Early stopping: evaluations to wait for a better loss. 0 never stops.", VALIDATION),
+    ] | None = None
+    keep_best: Annotated[
+        bool, about("End with the weights of the best evaluation.", VALIDATION)
+    ] | None = None
+    averaging: Annotated[
+        Share,
+        about("Keep a moving average of the weights, with this decay per evaluation.", VALIDATION),
+    ] | None = None
+    calibrate: Annotated[
+        bool, about("Calibrate the probabilities on the validation rows.", VALIDATION)
+    ] | None = None
+    refit: Annotated[
+        bool, about("Train a single network, and then again with its validation rows.", VALIDATION)
+    ] | None = None
 # fmt: on
 
     def to_dict(self) -> dict[str, object]:
@@ -234,19 +328,28 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
 
     @property
     def reads_text(self) -> bool:
-        is_sparse = self.features == "sparse" or (self.recipe != "plain" and not self.features)
-        return is_sparse and self.text != ()
+        """Only sparse features read text, and the automatic recipe chooses those."""
+        if self.text == ():
+            return False
+        if self.features is None:
+            return self.recipe != "plain"
+        return self.features == "sparse"
 
 
 class Setting(NamedTuple):
+    """One field of `Config`, as the command line and the manual need it."""
+
     name: str
-    kinds: tuple[Any, ...]  # The types that a value may have.
+    kinds: tuple[object, ...]  # The types that a value may have.
     description: str
     group: str
 
     @property
     def choices(self) -> tuple[str, ...]:
-        return next((get_args(kind) for kind in self.kinds if get_origin(kind) is Literal), ())
+        for kind in self.kinds:
+            if get_origin(kind) is Literal:
+                return get_args(kind)
+        return ()
 
     @property
     def is_list(self) -> bool:
@@ -254,12 +357,20 @@ class Setting(NamedTuple):
 
 
 def _settings() -> Iterator[Setting]:
+    """Read each field's annotation, which is `Annotated[kind, ..., about(...)] | None`."""
     for name, optional in get_type_hints(Config, include_extras=True).items():
-        if name in Config.__struct_fields__:
-            kind, *_, meta = get_args(get_args(optional)[0])
-            alternatives = (kind,) if get_origin(kind) in (None, tuple, Literal) else get_args(kind)
-            kinds = tuple(get_args(k)[0] if get_origin(k) is A else k for k in alternatives)
-            yield Setting(name, kinds, meta.description, meta.title)
+        if name not in Config.__struct_fields__:
+            continue
+        annotated, _ = get_args(optional)
+        kind, *_, meta = get_args(annotated)
+        is_union = get_origin(kind) not in (None, tuple, Literal)
+        alternatives = get_args(kind) if is_union else (kind,)
+        kinds = tuple(_without_limits(alternative) for alternative in alternatives)
+        yield Setting(name, kinds, meta.description, meta.title)
+
+
+def _without_limits(kind: object) -> object:
+    return get_args(kind)[0] if get_origin(kind) is Annotated else kind
 
 
 SETTINGS = {setting.name: setting for setting in _settings()}
@@ -267,18 +378,30 @@ SETTINGS = {setting.name: setting for setting in _settings()}
 
 def make_config(base: Config | PathLike | None = None, /, **settings: object) -> Config:
     """Check settings and lay them over a base. Values may be spelled as on the command line."""
-    values = as_dict(base) if isinstance(base, Config) else read_toml(base) if base else {}
-    given = {name: _checked(name, value) for name, value in settings.items() if value is not None}
-    if sum(name in given for name in ("time", "epochs", "steps")) > 1:
+    earlier: dict[str, object] = {}
+    if isinstance(base, Config):
+        earlier = as_dict(base)
+    elif base:
+        earlier = read_toml(base)
+    given = {name: checked(name, value) for name, value in settings.items() if value is not None}
+    if len(given.keys() & {"time", "epochs", "steps"}) > 1:
         raise DensefitError("give only one of time, epochs and steps")
-    stale = {name for setting in given for name in _REOPENS.get(setting, ())}
-    if given.get("folds") == 1 or given.get("validation") == 0:  # A single network has no others.
-        stale |= {"diversify", "members"}
-    stale |= given.keys()
-    kept = {name: _checked(name, value) for name, value in values.items() if name not in stale}
+
+    stale = _overridden(given)
+    kept = {name: checked(name, value) for name, value in earlier.items() if name not in stale}
     if "diversify" in kept:  # A setting that is given holds for every network.
         kept["diversify"] = tuple(name for name in kept["diversify"] if name not in given)
-    return Config(**kept | given)
+    return Config(**kept, **given)
+
+
+def _overridden(given: Mapping[str, object]) -> set[str]:
+    """The settings of an earlier config that no longer hold once these are given."""
+    names = set(given)
+    for name in given:
+        names.update(_REOPENS.get(name, ()))
+    if given.get("folds") == 1 or given.get("validation") == 0:  # A single network has no others.
+        names.update(["diversify", "members"])
+    return names
 
 
 def fill(config: Config, **choices: object) -> Config:
@@ -292,14 +415,20 @@ def has_length(config: Config) -> bool:
 
 
 def as_dict(config: Config) -> dict[str, object]:
-    return {name: v for name, v in msgspec.structs.asdict(config).items() if v is not None}
+    """The settings that are not open."""
+    settings = msgspec.structs.asdict(config)
+    return {name: value for name, value in settings.items() if value is not None}
 
 
 def size_in_bytes(size: str | None) -> float:
     """The value of `max_size`. A kB is 1,000 bytes, and a KiB 1,024."""
-    if not (match := re.match(r"([\d.]+) ?([kmg]?)(i?)", (size or "").lower())):
+    match = re.match(r"([\d.]+) ?([kmg]?)(i?)", (size or "").lower())
+    if not match:
         return math.inf
-    return float(match[1]) * (1024 if match[3] else 1000) ** " kmg".index(match[2] or " ")
+    number, prefix, is_binary = match.groups()
+    base = 1024 if is_binary else 1000
+    power = {"": 0, "k": 1, "m": 2, "g": 3}[prefix]
+    return float(number) * base**power
 
 
 def to_toml(config: Config) -> bytes:
@@ -311,8 +440,10 @@ def spell(value: object) -> str:
     if isinstance(value, tuple):
         return ",".join(map(spell, value)) or "none"
     if isinstance(value, dict):
-        return ",".join(f"{key}={spell(each)}" for key, each in value.items())
-    return "" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
+        return ",".join(f"{key}={spell(entry)}" for key, entry in value.items())
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    return "" if value is None else str(value)
 
 
 def read_toml(path: PathLike) -> dict[str, object]:
@@ -332,35 +463,66 @@ def find_setting(name: str) -> Setting:
     return SETTINGS[name]
 
 
-def _checked(name: str, value: object) -> Any:
+def checked(name: str, value: object) -> Any:
+    """The value, converted to whichever type `Config` declares for this setting."""
     setting = find_setting(name)
+    kind = Config.__annotations__.get(name) or ReadOptions.__annotations__[name]
     try:
-        kind = Config.__annotations__.get(name) or ReadOptions.__annotations__[name]
         return msgspec.convert(_respelled(setting, value), kind, strict=False)
     except msgspec.ValidationError as error:
-        rule = re.sub(r"`| \| null| - at .*", "", str(error)).lower()
-        rule = f"choose from {', '.join(setting.choices)}" if setting.choices else rule
+        if setting.choices:
+            rule = f"choose from {', '.join(setting.choices)}"
+        else:
+            rule = re.sub(r"`| \| null| - at .*", "", str(error)).lower()
         raise DensefitError(f"{name} cannot be {value!r}: {rule}") from None
 
 
 def _respelled(setting: Setting, value: object) -> object:
+    """Bring the ways in which Python and the command line write a value into one."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
-    value = os.fspath(value) if isinstance(value, os.PathLike) else value
-    if setting.name == "target":  # A name may hold a comma, so several come as a list.
-        names = [str(each) for each in (value if isinstance(value, list | tuple) else [value])]
-        return names if len(names) > 1 else next(iter(names), None)
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    if setting.name == "target":
+        return _target_names(value)
+
+    is_text = setting.kinds == (str,)
+    # Dropout is either one rate or a list. Other lists may be written as their only item.
+    is_always_list = setting.is_list and float not in setting.kinds
     if isinstance(value, str):
         if setting.name == "class_weight" and "=" in value:
-            value = dict(pair.rpartition("=")[::2] for pair in value.split(","))
-        elif setting.is_list and ("," in value or float not in setting.kinds):
+            value = _weights_by_class(value)
+        elif is_always_list or (setting.is_list and "," in value):
             value = [] if value.lower() == "none" else value.split(",")
-        elif setting.kinds != (str,):
-            return re.sub(r"^\.(?=\d)", "0.", value.strip())
+        elif not is_text:
+            return re.sub(r"^\.(?=\d)", "0.", value.strip())  # msgspec refuses ".5".
+
     if isinstance(value, Mapping):
-        return {as_text(key): _respelled(setting, each) for key, each in value.items()}
-    if setting.is_list and (isinstance(value, list | tuple) or float not in setting.kinds):
-        items = value if isinstance(value, list | tuple) else [value]
-        item = setting._replace(kinds=get_args(setting.kinds[-1])[:1])
-        return [_respelled(item, each) for each in items if each != ""]
-    return as_text(value) if setting.kinds == (str,) and isinstance(value, int | float) else value
+        return {as_text(key): _respelled(setting, entry) for key, entry in value.items()}
+    if is_always_list or (setting.is_list and isinstance(value, list | tuple)):
+        item_kind = get_args(setting.kinds[-1])[0]
+        item_setting = setting._replace(kinds=(item_kind,))
+        return [_respelled(item_setting, item) for item in _as_list(value) if item != ""]
+    if is_text and isinstance(value, int | float):
+        return as_text(value)
+    return value
+
+
+def _target_names(value: object) -> list[str] | str | None:
+    """A name may hold a comma, so several can come only as a list."""
+    names = [str(name) for name in _as_list(value)]
+    if len(names) > 1:
+        return names
+    return names[0] if names else None
+
+
+def _weights_by_class(text: str) -> dict[str, str]:
+    weights = {}
+    for pair in text.split(","):
+        name, _, weight = pair.rpartition("=")
+        weights[name] = weight
+    return weights
+
+
+def _as_list(value: object) -> list[object]:
+    return list(value) if isinstance(value, list | tuple) else [value]

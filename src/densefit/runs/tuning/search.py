@@ -40,7 +40,7 @@ from densefit.runs.tuning.study_file import (
     resumable_definition,
     settings_to_retry,
 )
-from densefit.runs.tuning.trial import Settings, Trial, run_trial
+from densefit.runs.tuning.trial import Trial, TrialSettings, run_trial
 from densefit.support.errors import DensefitError, counted
 from densefit.support.files import PathLike
 from densefit.support.notices import Notes
@@ -170,7 +170,7 @@ def _find_study(
         settings = fill(base, **FORMAT_1_SETTINGS) if is_format_1 else base
         dataset = prepare_with_validation(raw, settings, apart)
         space = varied or default_space(
-            settings, make_plan(settings, dataset.for_training()).config, dataset
+            settings, make_plan(settings, dataset.for_training()).first, dataset
         )
         if not space:
             raise DensefitError(
@@ -199,7 +199,7 @@ def _find_study(
     return dataset, definition, out or None
 
 
-def _first_settings(study: Study, dataset: Dataset, is_default_space: bool) -> list[Settings]:
+def _first_settings(study: Study, dataset: Dataset, is_default_space: bool) -> list[TrialSettings]:
     """The settings to try before sampling: an older study's best, and the recipe's defaults."""
     definition, first = study.definition, settings_to_retry(study.earlier)
     if is_default_space:
@@ -222,7 +222,7 @@ def _final_config(base: Config, best: Trial) -> Config:
 def _run_trials(
     study: Study,
     total: int,
-    queued: list[Settings],
+    queued: list[TrialSettings],
     prune: bool,
     workers: Workers,
     progress: bool,

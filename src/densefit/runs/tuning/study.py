@@ -15,11 +15,10 @@ from optuna.distributions import (
 from optuna.storages.journal import BaseJournalBackend
 from optuna.trial import TrialState
 
-from densefit.model.settings.config import make_config
 from densefit.runs.folder import STUDY_FILE, run_file_checksums
-from densefit.runs.tuning.space import LogRange, Range
+from densefit.runs.tuning.space import LogRange, Range, typed
 from densefit.runs.tuning.study_file import STUDY_VERSION, SearchDefinition, StoredStudy
-from densefit.runs.tuning.trial import Trial
+from densefit.runs.tuning.trial import Trial, TrialSettings
 from densefit.support.archive import Content
 from densefit.support.errors import DensefitError
 from densefit.support.files import write_file
@@ -60,12 +59,13 @@ class Study:
                 f"the search in {folder} had other data, settings or ranges; choose another --out, "
                 "or replace it with --overwrite"
             )
-        self.definition, self.folder = definition, folder
+        self.definition = definition
+        self.folder = folder
         self._distributions = {
             name: _distribution(values) for name, values in definition.space.items()
         }
         self._journal = _Journal(stored.journal)
-        self._files = run_file_checksums(folder) if folder else {}
+        self._files = self._checksums()
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         storage = optuna.storages.JournalStorage(self._journal)
         self._optuna = optuna.create_study(storage=storage, study_name=_NAME, load_if_exists=True)
@@ -73,33 +73,33 @@ class Study:
             self._optuna.tell(interrupted.number, state=TrialState.FAIL)
         # The seed depends on the number of trials so far, or a resumed search would draw the same
         # settings again.
-        drawn, samplers = len(stored.earlier) + len(self._optuna.trials), optuna.samplers
+        drawn = len(stored.earlier) + len(self._optuna.trials)
         seed = ((definition.base.seed or 0) + 7919 * drawn) % 2**32
-        is_tpe = sampler == "tpe"
-        self._optuna.sampler = (
-            samplers.TPESampler(seed=seed, n_startup_trials=6)
-            if is_tpe
-            else samplers.RandomSampler(seed)
-        )
-        records = (each.user_attrs.get("record") for each in self._optuna.trials)
-        self.trials = [
-            _with_typed_settings(msgspec.convert(record, Trial)) for record in records if record
-        ]
-        self.earlier = list(map(_with_typed_settings, stored.earlier))
+        if sampler == "tpe":
+            self._optuna.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=6)
+        else:
+            self._optuna.sampler = optuna.samplers.RandomSampler(seed)
 
-    def ask(self, fixed: dict[str, object] | None = None) -> tuple[optuna.Trial, dict[str, object]]:
+        self.earlier = [_with_typed_settings(trial) for trial in stored.earlier]
+        self.trials: list[Trial] = []
+        for logged in self._optuna.trials:
+            if "record" in logged.user_attrs:
+                trial = msgspec.convert(logged.user_attrs["record"], Trial)
+                self.trials.append(_with_typed_settings(trial))
+
+    def ask(self, fixed: TrialSettings | None = None) -> tuple[optuna.Trial, TrialSettings]:
         """Start a trial, with these settings or else with the sampler's."""
         space = self.definition.space
         if fixed:
-            self._optuna.enqueue_trial(
-                {name: _as_parameter(fixed[name], space[name]) for name in space}
-            )
+            parameters = {name: _as_parameter(fixed[name], space[name]) for name in space}
+            self._optuna.enqueue_trial(parameters)
         running = self._optuna.ask(self._distributions)
-        drawn = {
-            n: running.params[n] if isinstance(v, Range) else v[running.params[n]]
-            for n, v in space.items()
-        }
-        return running, _typed(drawn)
+        settings = {}
+        for name, values in space.items():
+            parameter = running.params[name]
+            value = parameter if isinstance(values, Range) else values[parameter]
+            settings[name] = typed(name, value)
+        return running, settings
 
     def add(self, running: optuna.Trial, trial: Trial) -> None:
         """Record the result of a trial that `ask` started, and save the study."""
@@ -114,7 +114,7 @@ class Study:
         try:
             yield
         finally:
-            self._store(run_file_checksums(self.folder) if self.folder else {})
+            self._store(self._checksums())
 
     def best(self) -> Trial:
         """The completed trial with the lowest validation loss."""
@@ -124,6 +124,9 @@ class Study:
                 f"no trial finished; the last one failed because {self.trials[-1].error}"
             )
         return min(complete, key=lambda trial: trial.loss or 0.0)
+
+    def _checksums(self) -> dict[str, str]:
+        return run_file_checksums(self.folder) if self.folder else {}
 
     def _store(self, files: dict[str, str] | None) -> None:
         if self.folder:
@@ -138,9 +141,8 @@ class Study:
             running.report(value, step)
         # A trial that diverged is reported as pruned, so that the sampler learns to avoid its
         # settings. Optuna ignores trials that are reported as failed.
-        self._optuna.tell(
-            running, trial.loss, TrialState.PRUNED if trial.loss is None else TrialState.COMPLETE
-        )
+        state = TrialState.PRUNED if trial.loss is None else TrialState.COMPLETE
+        self._optuna.tell(running, trial.loss, state)
 
 
 def _as_parameter(value: object, values: Range | list[object]) -> object:
@@ -154,14 +156,8 @@ def _as_parameter(value: object, values: Range | list[object]) -> object:
 
 
 def _with_typed_settings(trial: Trial) -> Trial:
-    return msgspec.structs.replace(trial, settings=_typed(trial.settings))
-
-
-def _typed(settings: dict[str, object]) -> dict[str, object]:
-    """Convert values to the types of `Config`, such as tuples where JSON has lists."""
-    return {
-        name: getattr(make_config(None, **{name: value}), name) for name, value in settings.items()
-    }
+    settings = {name: typed(name, value) for name, value in trial.settings.items()}
+    return msgspec.structs.replace(trial, settings=settings)
 
 
 def _distribution(values: Range | list[object]) -> BaseDistribution:

@@ -20,7 +20,7 @@ from densefit.model.settings.config import Config, as_dict, fill
 from densefit.runs.checkpoint import CHECKPOINT_FILE
 from densefit.runs.folder import STUDY_FILE, file_checksum, run_file_checksums
 from densefit.runs.tuning.space import LogRange, ValidatedSpace, space_from_json
-from densefit.runs.tuning.trial import Settings, Trial
+from densefit.runs.tuning.trial import Trial, TrialSettings
 from densefit.support.archive import Content
 from densefit.support.errors import DensefitError, counted, reading
 from densefit.support.files import write_file
@@ -47,12 +47,11 @@ class SearchDefinition(msgspec.Struct, frozen=True):
     @property
     def content(self) -> Content:
         """The definition as stored. The thread count is left out, so a search can move machines."""
+        logarithmic = [name for name, values in self.space.items() if isinstance(values, LogRange)]
         content = {
             "data": self.fingerprint,
             "space": self.space,
-            "logarithmic": sorted(
-                n for n, values in self.space.items() if isinstance(values, LogRange)
-            ),
+            "logarithmic": sorted(logarithmic),
             "settings": as_dict(msgspec.structs.replace(self.base, threads=None)),
         }
         return msgspec.json.decode(msgspec.json.encode(content))
@@ -85,7 +84,8 @@ class StoredStudy(msgspec.Struct, frozen=True):
 
 def read_study(folder: Path) -> StoredStudy | None:
     """Return the study in a run folder, or None if it has none."""
-    if not (path := folder / STUDY_FILE).exists():
+    path = folder / STUDY_FILE
+    if not path.exists():
         return None
     with reading(path, "a densefit study"):
         content = msgspec.json.decode(path.read_bytes())
@@ -123,8 +123,10 @@ def resumable_definition(
     if began_earlier and is_default_space and was_default:
         space = space_from_json(recorded["space"], recorded["logarithmic"])
         wanted = msgspec.structs.replace(wanted, space=space)
-    unchecked = {"data": recorded["data"]} if stored.version < STUDY_VERSION else {}
-    return wanted if wanted.content | unchecked == recorded else None
+    content = wanted.content
+    if stored.version < STUDY_VERSION:
+        content["data"] = recorded["data"]  # An older fingerprint cannot be checked.
+    return wanted if content == recorded else None
 
 
 def migrate_study(stored: StoredStudy, definition: SearchDefinition, folder: Path) -> StoredStudy:
@@ -133,7 +135,9 @@ def migrate_study(stored: StoredStudy, definition: SearchDefinition, folder: Pat
     There is no way to tell whether the data is still the same, so the older study's model is copied
     aside before the search replaces it.
     """
-    if stored.version == STUDY_VERSION or not resumable_definition(stored, definition, False):
+    if stored.version == STUDY_VERSION:
+        return stored
+    if not resumable_definition(stored, definition, is_default_space=False):
         return stored
     notice = (
         f"An earlier densefit ran {counted(len(stored.earlier), 'trial')} of the search in "
@@ -147,7 +151,8 @@ def migrate_study(stored: StoredStudy, definition: SearchDefinition, folder: Pat
     return msgspec.structs.replace(stored, version=STUDY_VERSION, definition=definition.content)
 
 
-def settings_to_retry(earlier: list[Trial]) -> list[Settings]:
+def settings_to_retry(earlier: list[Trial]) -> list[TrialSettings]:
     """The settings of the best trials of an older format, best first, to run again."""
-    complete = sorted((t for t in earlier if t.state == "complete"), key=lambda t: t.loss or 0.0)
+    complete = [trial for trial in earlier if trial.state == "complete"]
+    complete.sort(key=lambda trial: trial.loss or 0.0)
     return [trial.settings for trial in complete[:_MOST_RETRIED]]

@@ -12,7 +12,7 @@ from densefit.training.fit import fit
 from densefit.training.recipes import with_compiled_engine
 from densefit.training.workers import CancellationObserver, JobContext
 
-Settings = dict[str, object]  # The values of the settings that a search varies.
+TrialSettings = dict[str, object]  # The values of the settings that a search varies.
 
 MILESTONES = (0.3, 0.5, 0.7)  # Fractions of the schedule at which a trial may be pruned.
 # Only the worst quarter is pruned. A trial with a high learning rate looks bad until its schedule
@@ -23,7 +23,7 @@ _PRUNER = optuna.pruners.PercentilePruner(75.0, n_startup_trials=5)
 class Trial(msgspec.Struct, frozen=True):
     """The result of training with one choice of settings. It is stored in `study.json`."""
 
-    settings: Settings
+    settings: TrialSettings
     state: Literal["complete", "pruned", "diverged", "failed"]
     loss: float | None = None  # On the trials' own validation rows; the search minimises it.
     score: float | None = None
@@ -69,7 +69,7 @@ class _Pruning(CancellationObserver):
 
 
 def run_trial(
-    context: JobContext, base: Config, settings: Settings, completed: list[Trial]
+    context: JobContext, base: Config, settings: TrialSettings, completed: list[Trial]
 ) -> Trial:
     """Train with `settings` and score the model, unless it is pruned or fails."""
     pruning = _Pruning(context, completed)

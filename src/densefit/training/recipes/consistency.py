@@ -1,6 +1,9 @@
 """Settings that are each valid, but not together or not for this data."""
 
+from collections.abc import Collection
+
 from densefit.model.settings.config import DIVERSIFIED, Config
+from densefit.model.settings.specs import SOLVERS
 from densefit.support.errors import DensefitError
 from densefit.tasks.decisions import ThresholdCriterion
 from densefit.training.recipes.members import is_solvable
@@ -11,102 +14,147 @@ _AUGMENTATIONS = ("shift", "rotation", "scale", "mirror", "elastic")
 
 
 def refuse_conflicts(config: Config) -> None:
-    hidden, dropout = config.hidden, config.dropout
+    """Refuse settings that contradict each other. Any of them may still be open."""
     if config.decide is not None:
         ThresholdCriterion.parse(config.decide)
+    _check_length(config)
+    _check_names("diversify", config.diversify or (), DIVERSIFIED)
+    _check_names("members", config.members or (), PORTFOLIO)
+    _check_network(config)
+    _check_optimiser(config)
+    _check_validation(config)
+    _check_tiles(config)
+
+
+def _check_length(config: Config) -> None:
     # With further members, a time says how many are tried, and steps are the first one's length.
     is_timed = config.stages or (config.time and not config.members)
-    if sum(map(bool, (is_timed, config.epochs, config.steps))) > 1:
+    lengths = [length for length in (is_timed, config.epochs, config.steps) if length]
+    if len(lengths) > 1:
         raise DensefitError("give only one of time, epochs and steps")
+
+
+def _check_names(setting: str, names: Collection[str], known: Collection[str]) -> None:
+    unknown = sorted(set(names) - set(known))
+    if unknown:
+        raise DensefitError(f"{setting} has {unknown[0]!r}; choose from {', '.join(known)}")
+
+
+def _check_network(config: Config) -> None:
+    hidden, dropout = config.hidden, config.dropout
     if hidden is not None and isinstance(dropout, tuple) and len(dropout) != len(hidden):
         raise DensefitError(f"dropout has {len(dropout)} rates for {len(hidden)} hidden layers")
-    if unknown := sorted({*(config.diversify or ())} - {*DIVERSIFIED}):
-        raise DensefitError(f"diversify has {unknown[0]!r}; choose from {', '.join(DIVERSIFIED)}")
-    if unknown := sorted({*(config.members or ())} - {*PORTFOLIO}):
-        raise DensefitError(f"members has {unknown[0]!r}; choose from {', '.join(PORTFOLIO)}")
     if config.gates and (config.batch_norm or config.features not in (None, "sparse", "robust")):
         raise DensefitError("gates need sparse or robust features, and no batch normalisation")
     if config.gates and config.optimiser not in (None, "adamw", "muon"):
         raise DensefitError("gates need the optimiser adamw or muon")
-    if config.optimiser in ("ridge", "lasso") and (hidden or config.refit or config.time):
-        raise DensefitError(f"{config.optimiser} takes no hidden layer, no refit and no time")
     if config.increasing or config.decreasing:
         if {config.activation, config.first_activation} - {None, "relu", "tanh", "sigmoid"}:
             raise DensefitError("a monotone network's activation is relu, tanh or sigmoid")
-        if config.optimiser in ("ridge", "lasso"):
+        if config.optimiser in SOLVERS:
             raise DensefitError(f"{config.optimiser} cannot keep to increasing or decreasing")
-    if config.precision == "bfloat16" and config.backend not in (None, "fused"):
-        raise DensefitError("bfloat16 needs the fused backend, and steps on batches")
     if config.initialiser == "zero" and hidden:
         raise DensefitError("hidden units that start at zero never learn; zero suits hidden=none")
+
+
+def _check_optimiser(config: Config) -> None:
+    if config.optimiser in SOLVERS and (config.hidden or config.refit or config.time):
+        raise DensefitError(f"{config.optimiser} takes no hidden layer, no refit and no time")
+    if config.precision == "bfloat16" and config.backend not in (None, "fused"):
+        raise DensefitError("bfloat16 needs the fused backend, and steps on batches")
     if config.optimiser == "lbfgs":
-        drops = any(dropout) if isinstance(dropout, tuple) else dropout
+        drops = any(config.dropout) if isinstance(config.dropout, tuple) else config.dropout
         if drops or any(getattr(config, name) for name in _AUGMENTATIONS):
             raise DensefitError("L-BFGS needs a fixed cost, so no dropout or augmentation")
         if config.backend == "torch" or config.steps or config.stages:
             raise DensefitError("L-BFGS runs on the CPU with NumPy, and counts in epochs")
+    if (config.learning_rate or 0) * (config.weight_decay or 0) >= 1:
+        raise DensefitError(
+            "training would diverge at step 1: learning_rate x weight_decay must be below 1"
+        )
+
+
+def _check_validation(config: Config) -> None:
     if (config.folds or 1) > 1 and (config.refit or config.validation):
         raise DensefitError(
             "folds hold out every row in turn, so go with neither validation nor refit"
         )
     if config.refit and (config.time or config.optimiser == "lbfgs"):
         raise DensefitError("refit goes with neither a time budget nor L-BFGS")
-    if (config.learning_rate or 0) * (config.weight_decay or 0) >= 1:
-        raise DensefitError(
-            "training would diverge at step 1: learning_rate x weight_decay must be below 1"
-        )
-    if (config.tiles or config.fan_in) and hidden is None:
+
+
+def _check_tiles(config: Config) -> None:
+    hidden, tiles, fan_in = config.hidden, config.tiles, config.fan_in
+    if (tiles or fan_in) and hidden is None:
         raise DensefitError("tiles and fan_in describe the layers in hidden; give that too")
-    if config.tiles and hidden:
-        fits = all(units % side**2 == 0 for units, side in zip(hidden, config.tiles))
-        if len(config.tiles) > len(hidden) or not fits:
+    if tiles and hidden:
+        fits = all(units % side**2 == 0 for units, side in zip(hidden, tiles))
+        if len(tiles) > len(hidden) or not fits:
             raise DensefitError("each tiled layer's units must be a multiple of its tiles squared")
-    if config.tiles and config.fan_in and len(config.tiles) != len(config.fan_in):
+    if tiles and fan_in and len(tiles) != len(fan_in):
         raise DensefitError("fan_in needs one number for each of tiles")
 
 
-def refuse_unsuited(config: Config, dataset: Dataset) -> None:
+def refuse_unsuited(request: Config, dataset: Dataset) -> None:
+    """Refuse settings that this data cannot take."""
+    _check_inputs(request, dataset)
+    _check_members(request, dataset)
+    for name in ("gates", "max_size", "increasing", "decreasing"):
+        if getattr(request, name) and not dataset.schema.column_names:
+            raise DensefitError(f"{name} is for tables, not images")
+    if request.increasing or request.decreasing:  # Each of these refuses what it cannot constrain.
+        dataset.schema.directions(request.increasing or (), request.decreasing or ())
+        dataset.target.output_directions()
+    if request.optimiser in SOLVERS:
+        has_text = "text" in dataset.schema.column_kinds
+        if has_text or not dataset.validation or not is_solvable(dataset):
+            raise DensefitError(
+                f"{request.optimiser} needs validation rows, numbers to predict by the squared "
+                "loss, and a table with no text that is small enough to solve at once"
+            )
+    _check_held_out_rows(request, dataset)
+
+
+def _check_inputs(request: Config, dataset: Dataset) -> None:
     if not dataset.schema.image_shape:
-        asked = [
-            name for name in (*_AUGMENTATIONS, "spatial_prior", "tiles") if getattr(config, name)
-        ]
-        asked += ["features=compact"] * (config.features == "compact")
-        asked += ["views"] * ((config.views or 1) > 1)
+        for_images = (*_AUGMENTATIONS, "spatial_prior", "tiles")
+        asked = [name for name in for_images if getattr(request, name)]
+        if request.features == "compact":
+            asked.append("features=compact")
+        if request.views not in (None, 1):
+            asked.append("views")
         if asked:
             raise DensefitError(
                 f"{', '.join(asked)} needs images, of shape (count, height, width[, channels])"
             )
-    elif config.features in ("robust", "sparse") or config.bins:
+    elif request.features in ("robust", "sparse") or request.bins:
         raise DensefitError("sparse and robust features, and bins, are for tables, not images")
-    if dataset.schema.kind == "table" and config.features in ("centred", "raw"):
+    if dataset.schema.kind == "table" and request.features in ("centred", "raw"):
         raise DensefitError("a table's features are sparse, robust or standard")
-    if config.text and config.features not in (None, "sparse"):
+    if request.text and request.features not in (None, "sparse"):
         raise DensefitError("text needs features=sparse")
-    if config.members and (len(dataset.splits) == 1 or not dataset.schema.column_names):
+
+
+def _check_members(request: Config, dataset: Dataset) -> None:
+    if not request.members:
+        return
+    if len(dataset.splits) == 1 or not dataset.schema.column_names:
         raise DensefitError("members needs a table with folds")
-    for name in config.members or ():
+    for name in request.members:
         design = PORTFOLIO[name]
         has_no_inputs = dataset.schema.column_kinds == {"text"} and not design.reads_text
         if has_no_inputs or (design.is_solved and not is_solvable(dataset)):
             raise DensefitError(f"the member {name!r} does not suit this table")
-    for name in ("gates", "max_size", "increasing", "decreasing"):
-        if getattr(config, name) and not dataset.schema.column_names:
-            raise DensefitError(f"{name} is for tables, not images")
-    if config.increasing or config.decreasing:  # Each of these refuses what it cannot constrain.
-        dataset.schema.directions(config.increasing or (), config.decreasing or ())
-        dataset.target.output_directions()
-    is_solved = config.optimiser in ("ridge", "lasso")
-    has_text = "text" in dataset.schema.column_kinds
-    if is_solved and (has_text or not dataset.validation or not is_solvable(dataset)):
-        raise DensefitError(
-            f"{config.optimiser} needs validation rows, numbers to predict by the squared loss, "
-            "and a table with no text that is small enough to solve at once"
-        )
-    if config.refit and dataset.validation and not dataset.validation_share:
+
+
+def _check_held_out_rows(request: Config, dataset: Dataset) -> None:
+    if request.refit and dataset.validation and not dataset.validation_share:
         raise DensefitError("refit takes back rows that were held out, not your own validation set")
-    if config.decide:
+    need_validation = ["patience", "keep_best", "calibrate"]
+    if request.decide:
         dataset.target.decided(None, "threshold=0.5")  # Refuses a target that has no thresholds.
-    is_chosen = config.decide and ThresholdCriterion.parse(config.decide).kind != "threshold"
-    for name in ("patience", "keep_best", "calibrate", *["decide"] * bool(is_chosen)):
-        if getattr(config, name) and not dataset.validation:
+        if ThresholdCriterion.parse(request.decide).kind != "threshold":
+            need_validation.append("decide")
+    for name in need_validation:
+        if getattr(request, name) and not dataset.validation:
             raise DensefitError(f"{name} needs validation rows, and there are none")

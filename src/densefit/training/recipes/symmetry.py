@@ -19,15 +19,16 @@ class Symmetries(NamedTuple):
     shift: bool
 
 
-def find_symmetries(part: Rows, target: Task) -> Symmetries:
+def find_symmetries(rows: Rows, task: Task) -> Symmetries:
     """Ask a quick kernel classifier, on a sample of the images."""
-    part = part.sample(20 * _ROWS)
+    rows = rows.sample(20 * _ROWS)
     # A few classes with many images each tell more than many classes with few.
-    strata = target.strata(part.labels)
+    strata = task.strata(rows.labels)
     commonest = np.argsort(-np.bincount(strata), kind="stable")[:_CLASSES]
     chosen = np.flatnonzero(np.isin(strata, commonest))[:_ROWS]
-    images, labels = part[chosen].inputs(), (strata[chosen, None] == commonest).astype(np.float32)
-    labels -= labels.mean(axis=0)
+    images = rows[chosen].inputs()
+    one_hot = (strata[chosen, None] == commonest).astype(np.float32)
+    labels = one_hot - one_hot.mean(axis=0)
     compact = CompactImage.fit(images[:200], side=8, whitening=0.15)
     return Symmetries(
         _survives_mirrors(compact, images, labels), _survives_shifts(compact, images, labels)
@@ -43,29 +44,36 @@ def _survives_mirrors(compact: CompactImage, images: np.ndarray, labels: np.ndar
     def agreement(features: np.ndarray) -> np.ndarray:
         similar = _similarities(features, known)
         own_influence = (similar * inverse).sum(axis=1) / np.diag(inverse)
-        return ((similar @ weights - own_influence[:, None] * weights) * labels).sum(axis=1)
+        predictions = similar @ weights - own_influence[:, None] * weights
+        return (predictions * labels).sum(axis=1)
 
-    return _is_kept(agreement(known), agreement(compact(View(mirrored=True).of(images))), 0.03)
+    mirrored = compact(View(mirrored=True).of(images))
+    return _is_kept(agreement(known), agreement(mirrored), tolerated=0.03)
 
 
-def _survives_shifts(compact: CompactImage, images: np.ndarray, encoded_labels: np.ndarray) -> bool:
+def _survives_shifts(compact: CompactImage, images: np.ndarray, labels: np.ndarray) -> bool:
     """Whether the labels can still be learnt from shifted images.
 
     A fit to unshifted ones would fail on any shift of a small image, where shifts help most.
     """
-    count, step = max(1, len(images) // 3), shift_step(images.shape[1:])
-    asked, moves = compact(images[-max(1, len(images) - count) :]), Augmentation(shift=step)
+    training_count = max(1, len(images) // 3)
+    test_count = max(1, len(images) - training_count)
+    test_features = compact(images[-test_count:])
+    test_labels = labels[-test_count:]
 
-    def hits(known: np.ndarray) -> np.ndarray:
-        features, labels = (
-            compact(known),
-            np.resize(encoded_labels[:count], (len(known), encoded_labels.shape[1])),
-        )
-        scores = _similarities(asked, features) @ (_inverse_kernel(features) @ labels)
-        return encoded_labels[-len(asked) :][np.arange(len(asked)), scores.argmax(axis=1)]
+    def hits(training_images: np.ndarray, training_labels: np.ndarray) -> np.ndarray:
+        features = compact(training_images)
+        weights = _inverse_kernel(features) @ training_labels
+        answers = (_similarities(test_features, features) @ weights).argmax(axis=1)
+        return test_labels[np.arange(test_count), answers]
 
-    shifted = moves.apply(np.concatenate([images[:count]] * 3))
-    return _is_kept(hits(images[:count]), hits(shifted), 0.15)
+    known_images = images[:training_count]
+    known_labels = labels[:training_count]
+    augmentation = Augmentation(shift=shift_step(images.shape[1:]))
+    shifted = augmentation.apply(np.concatenate([known_images] * 3))
+    before = hits(known_images, known_labels)
+    after = hits(shifted, np.concatenate([known_labels] * 3))
+    return _is_kept(before, after, tolerated=0.15)
 
 
 def _is_kept(before: np.ndarray, after: np.ndarray, tolerated: float) -> bool:
