@@ -14,7 +14,7 @@ from densefit.data.table import Table
 from densefit.features.encoded import Encoded
 from densefit.features.schema import Schema
 from densefit.features.tables.columns import Number
-from densefit.features.tables.schema import TableReader
+from densefit.features.tables.reader import TableReader
 from densefit.support import limits
 from densefit.support.arrays import Array, is_sparse
 from densefit.support.errors import DensefitError, counted

@@ -1,8 +1,8 @@
 """`Schema`, the stored description of a model's inputs and of how to read them.
 
 Training fits it once. After that, all data goes through the same two steps: `take` brings what the
-user passed into a standard container, and a `Reader` turns that into `Encoded` rows. `encode` does
-both, for data that fits in memory.
+user passed into a standard container, and a `Reader` turns that into `Encoded` rows, one chunk at a
+time. For data that fits in memory, `read` does the second step and `encode` does both.
 """
 
 from collections.abc import Iterable, Sequence
@@ -150,16 +150,21 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
 
     def directions(self, increasing: Names, decreasing: Names) -> np.ndarray:
         """For each column, 1 if predictions may only rise with it, -1 if only fall, and else 0."""
-        names, found = self.column_names, np.zeros(len(self.column_names), int)
-        asked = [*((name, 1) for name in increasing), *((name, -1) for name in decreasing)]
-        for choice, direction in asked:
-            place = names.index(Table(dict.fromkeys(names, Cells.blank(0))).resolve(choice))
-            if (kind := self.kinds_by_column[place]) in ("category", "text"):
-                raise DensefitError(f"column {choice!r} is read as {kind}, which has no order")
-            if found[place] == -direction:
-                raise DensefitError(f"column {choice!r} cannot be both increasing and decreasing")
-            found[place] = direction
-        return found
+        names = self.column_names
+        headings = Table(dict.fromkeys(names, Cells.blank(0)))
+        directions = np.zeros(len(names), int)
+        for direction, choices in ((1, increasing), (-1, decreasing)):
+            for choice in choices:
+                place = names.index(headings.resolve(choice))
+                kind = self.kinds_by_column[place]
+                if kind in ("category", "text"):
+                    raise DensefitError(f"column {choice!r} is read as {kind}, which has no order")
+                if directions[place] == -direction:
+                    raise DensefitError(
+                        f"column {choice!r} cannot be both increasing and decreasing"
+                    )
+                directions[place] = direction
+        return directions
 
     def with_encoder_at(self, name: str) -> Self:
         """A copy that looks for its pretrained encoder in another place."""
@@ -199,12 +204,16 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
         """A copy to be saved, without the categories that none of these features depends on."""
         return self
 
-    def encode(self, raw: object, notes: Notes) -> Encoded:
-        """Encode all of the rows at once, and add any notices about them to `notes`."""
-        inputs = self.take(raw)
+    def read(self, inputs: Inputs) -> tuple[Encoded, list[str]]:
+        """Encode what `take` gave as one whole file, and return the rows with any notices."""
         reader = self.reader([inputs])
         rows = reader.encode(inputs)
-        notes.warn(*reader.notices())
+        return rows, reader.notices()
+
+    def encode(self, raw: object, notes: Notes) -> Encoded:
+        """Encode all of the rows at once, and add any notices about them to `notes`."""
+        rows, notices = self.read(self.take(raw))
+        notes.warn(*notices)
         return rows
 
     def encode_training(self, inputs: Inputs, notes: Notes) -> Encoded:

@@ -41,7 +41,9 @@ def _plain_schema(
 ) -> AnySchema:
     inputs = raw.train.inputs
     if not isinstance(inputs, Table):
-        return MatrixSchema.fit(raw) if len(inputs.shape) == 2 else ImageSchema.fit(raw, options)
+        if len(inputs.shape) == 2:
+            return MatrixSchema.fit(raw)
+        return ImageSchema.fit(raw, options)
     if pixels := PixelColumns.find(inputs):
         beside, unused = infer_columns(inputs.without(pixels.names), options, reasons)
         names = [column.name for column in beside]

@@ -9,7 +9,6 @@ from scipy.sparse import csr_array, vstack
 from densefit.data.raw_dataset import Inputs
 from densefit.features.encoded import Encoded
 from densefit.features.matrices import MatrixSchema
-from densefit.features.schema import Schema
 from densefit.serving.refusal import LARGEST_NUMBER, Refusal
 from densefit.serving.rows import Json, JsonSchema, Row, RowReader
 from densefit.support.arrays import Array, is_sparse
@@ -29,7 +28,7 @@ class MatrixRows(RowReader):
 
     def read(self, rows: Iterable[object]) -> Iterator[Row]:
         for row in rows:
-            encoded, notices, _ = read_alone(self._schema, self._matrix(row))
+            encoded, notices = self._schema.read(self._matrix(row))
             # Rows that are scored together must be stored alike, however their clients sent them.
             yield Row(Encoded(encoded.cells().astype(np.float64, copy=False)), notices)
 
@@ -91,9 +90,3 @@ def as_numbers(given: object, axes: int, what: str) -> np.ndarray:
     if (np.abs(array) > LARGEST_NUMBER).any():
         raise Refusal(f"{what} must lie within ±{LARGEST_NUMBER:g}")
     return array
-
-
-def read_alone(schema: Schema, inputs: Inputs) -> Row:
-    """Encode the inputs of one row, with a reader that sees no other."""
-    reader = schema.reader([inputs])
-    return Row(reader.encode(inputs), reader.notices())

@@ -18,7 +18,7 @@ from densefit.data.raw_dataset import Inputs
 from densefit.features.images.schema import ImageSchema
 from densefit.features.pretrained.encoder import DECODED_SIDE
 from densefit.features.pretrained.schema import EncodedImageSchema
-from densefit.serving.arrays import as_numbers, read_alone
+from densefit.serving.arrays import as_numbers
 from densefit.serving.refusal import PIXELS, Refusal, check_size
 from densefit.serving.rows import Body, Json, JsonSchema, Row, RowReader
 from densefit.support.errors import DensefitError, reading
@@ -55,7 +55,8 @@ class ImageRows(RowReader):
         for row in rows:
             image = row.get("image") if isinstance(row, dict) else row
             if isinstance(image, list):
-                yield read_alone(self._schema, self._array(image))
+                encoded, notices = self._schema.read(self._array(image))
+                yield Row(encoded, notices)
                 continue
             content = _file_content(image)
             # A small file can unpack to a huge picture, so its header is checked first.
@@ -65,8 +66,8 @@ class ImageRows(RowReader):
             # JPEG is decoded straight to a fraction of its size.
             is_large = count > _MOST_PIXELS_IN_PARALLEL and file_format != "JPEG"
             with _LARGE_PICTURE_LOCK if is_large else nullcontext():
-                encoded = read_alone(self._schema, self._schema.take(self._picture(content)))
-            yield encoded
+                encoded, notices = self._schema.read(self._schema.take(self._picture(content)))
+            yield Row(encoded, notices)
 
     def as_inputs(self, rows: Iterable[object]) -> Inputs:
         raise Refusal("explanations need a model of columns, not of images")

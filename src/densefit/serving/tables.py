@@ -1,8 +1,7 @@
 """Reading a table's rows, each of which is a JSON object with a key for every column."""
 
-import math
 import reprlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from densefit.data.table import Table
 from densefit.data.tables.json_files import Record, records_in
 from densefit.features.encoded import Bags, Encoded
 from densefit.features.tables.schema import TableSchema
-from densefit.serving.fields import Field
+from densefit.serving.keys import RowKey
 from densefit.serving.refusal import Refusal
 from densefit.serving.rows import Body, Json, JsonSchema, Row, RowReader
 from densefit.support.errors import DensefitError, counted, listing
@@ -27,12 +26,13 @@ _MOST_NOTICES = 20  # For one row. They are far longer than the cells that they 
 
 class TableRows(RowReader):
     def __init__(self, schema: TableSchema) -> None:
-        self._schema, self.width = schema, len(schema.columns)
+        self._schema = schema
+        self.width = len(schema.columns)
         places: dict[str, list[int]] = {}
         for place, column in enumerate(schema.columns):
             places.setdefault(column.source, []).append(place)
-        self._fields = [Field(schema, name, each) for name, each in places.items()]
-        self._has_shortcut = all(field.is_simple for field in self._fields)
+        self._keys = [RowKey(schema, name, places[name]) for name in places]
+        self._names = set(places)
 
     def parse(self, body: bytes) -> Body:
         """An object that is no row may hold rows as a JSON file does, such as column by column."""
@@ -51,86 +51,107 @@ class TableRows(RowReader):
             raise Refusal(f"the body is neither a row nor a table; {_SEND_RECORDS}") from None
 
     def read(self, rows: Iterable[object]) -> Iterator[Row]:
-        return (self._read_ordinary(row) or self._read_any(row) for row in rows)
+        return map(self._read, rows)
 
     def as_inputs(self, rows: Iterable[object]) -> Table:
-        columns = zip(self._fields, zip(*map(self._cells, rows)))
-        return Table({field.name: field.as_cells(cells) for field, cells in columns})
+        records = [self._record(row) for row in rows]
+        columns = {}
+        for key in self._keys:
+            columns[key.name] = key.as_cells([record[key.name] for record in records])
+        return Table(columns)
 
     def json_schema(self) -> JsonSchema:
         return {
             "type": "object",
             "description": "Every column is required, and null is a missing value. Other keys are "
             "ignored.",
-            "properties": {field.name: field.json_schema() for field in self._fields},
-            "required": [field.name for field in self._fields],
+            "properties": {key.name: key.json_schema() for key in self._keys},
+            "required": [key.name for key in self._keys],
         }
 
     def example(self) -> Json:
-        return {field.name: field.example() for field in self._fields}
+        return {key.name: key.example() for key in self._keys}
 
     def _is_row(self, document: dict[str, object]) -> bool:
-        return any(field.is_one_cell(_find(document, field.name)) for field in self._fields)
+        return any(key.is_one_cell(_find(document, key.name)) for key in self._keys)
 
     def _with_index_as_columns(self, records: list[Record]) -> list[Record]:
         """Give each level of a pandas index that the model uses the name of its column."""
-        first_row: Columns = {key: [cell] for record in records[:1] for key, cell in record.items()}
+        first_row: Columns = {}
+        if records:
+            first_row = {key: [cell] for key, cell in records[0].items()}
         index = IndexReader(
             ReadOptions(), self._schema.template, is_for_training=False, notes=Notes()
         )
         names = index.levels_in(first_row)
         return [{names.get(key) or key: cell for key, cell in row.items()} for row in records]
 
-    def _read_ordinary(self, row: object) -> Row | None:
-        """A shortcut for the usual row, of known categories and numbers in training's range."""
-        if not (self._has_shortcut and isinstance(row, dict)):
-            return None
-        values = [column.encode_plain(row.get(column.name)) for column in self._schema.columns]
-        if None in values:
-            return None
-        return Row(Encoded(np.array([values], np.float64)), [], self._id(row))
-
-    def _read_any(self, row: object) -> Row:
-        values, bags, notices = [math.nan] * self.width, dict[int, Bags](), list[str]()
-        for field, cell in zip(self._fields, self._cells(row)):
-            field.check(cell)
-            if unusual := field.encode_plain(cell, values):
-                encoded, found = field.parse(cell, unusual)
-                for place, value in zip(unusual, encoded.cells()[0]):
-                    values[place] = value
-                bags |= {unusual[index]: each for index, each in encoded.bags.items()}
-                notices += found
-        if (more := len(notices) - _MOST_NOTICES) > 0:
-            notices[_MOST_NOTICES:] = [f"And {counted(more, 'more notice')}"]
+    def _read(self, row: object) -> Row:
+        """Take the plain cells as they are, and parse each of the others on its own."""
+        record = self._record(row)
+        values = self._schema.plain_values(record)
+        bags: dict[int, Bags] = {}
+        notices: list[str] = []
+        for key, places in self._unparsed(values):
+            parsed, key_notices = key.parse(record[key.name], places)
+            notices += key_notices
+            for place, value in zip(places, parsed.cells()[0]):
+                values[place] = value
+            for index, terms in parsed.bags.items():
+                bags[places[index]] = terms
+        if len(notices) > _MOST_NOTICES:
+            more = counted(len(notices) - _MOST_NOTICES, "more notice")
+            notices = [*notices[:_MOST_NOTICES], f"And {more}"]
         return Row(Encoded(np.array([values], np.float64), bags), notices, self._id(row))
 
-    def _cells(self, row: object) -> list[object]:
+    def _unparsed(self, values: list[float | None]) -> list[tuple[RowKey, list[int]]]:
+        """The keys that have columns without a value yet, each with the places of those columns."""
+        if None not in values:
+            return []
+        unparsed = []
+        for key in self._keys:
+            places = [place for place in key.places if values[place] is None]
+            if places:
+                unparsed.append((key, places))
+        return unparsed
+
+    def _record(self, row: object) -> dict[str, object]:
+        """The row's cells, under the exact names that the schema has for them."""
         if not isinstance(row, dict):
             raise Refusal(f"a row must be an object, not {reprlib.repr(row)}; {_SEND_RECORDS}")
-        cells = [_find(row, field.name) for field in self._fields]
-        if absent := [field.name for field, cell in zip(self._fields, cells) if cell is _ABSENT]:
+        if row.keys() >= self._names:
+            return row
+        record = {key.name: _find(row, key.name) for key in self._keys}
+        absent = [name for name, cell in record.items() if cell is _ABSENT]
+        if absent:
             raise Refusal(
                 f"the model needs columns that are missing: {listing(absent)}; write a missing "
                 "value as null",
                 column=absent[0],
             )
-        return cells
+        return record
 
     def _id(self, row: object) -> str | None:
         cell = _find(row, self._schema.id_column or "id")
-        return as_text(cell) if cell is None or isinstance(cell, str | int | float) else None
+        if cell is None or isinstance(cell, str | int | float):
+            return as_text(cell)
+        return None
 
 
 def _find(row: object, name: str) -> object:
     """A row's cell, found as in a file: in either case, and `address.city` within `address`."""
-    if not isinstance(row, Mapping):
+    if not isinstance(row, dict):
         return _ABSENT
     if name in row:
         return row[name]
     wanted = name.casefold()
-    if len(alike := [key for key in row if key.strip().casefold() == wanted]) == 1:
+    alike = [key for key in row if key.strip().casefold() == wanted]
+    if len(alike) == 1:
         return row[alike[0]]
-    for place in (place for place, letter in enumerate(name) if letter == "."):
-        if (parent := row.get(name[:place], _ABSENT)) is not _ABSENT:
-            return None if parent is None else _find(parent, name[place + 1 :])
+    for place, letter in enumerate(name):
+        if letter == "." and name[:place] in row:
+            parent = row[name[:place]]
+            if parent is None:
+                return None
+            return _find(parent, name[place + 1 :])
     return _ABSENT

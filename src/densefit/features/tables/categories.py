@@ -17,8 +17,7 @@ from densefit.data.options import Dialect
 from densefit.data.spelling import as_text
 from densefit.features.tables import privacy
 from densefit.features.tables.columns import UNSEEN, Column, phrases
-from densefit.features.tables.hash_buckets import HashBuckets
-from densefit.features.tables.hashing import HashTable, fit_hash_tables
+from densefit.features.tables.hashing import HashBuckets, HashTable, fit_hash_tables
 from densefit.features.tables.spellings import likely_spellings, respelled
 from densefit.support import limits
 from densefit.support.graph import Graph, Value
@@ -33,9 +32,12 @@ _OTHER = "(other)"  # How a category without a stored name is written.
 _NEVER_HASHED = ("", _OTHER)
 _ALWAYS_NAMED = {respelled(text) for text in (*_BLANKS, _OTHER)}
 _UNMATCHED = -2  # A cell that is left to the next way of matching.
+# A cell beyond these is not plain, since the patterns that respell it are slow on a long text.
+_LONGEST_PLAIN_TEXT = 500
+_LARGEST_PLAIN_NUMBER = 2**64
 
 
-class _Value(NamedTuple):
+class _RecurringText(NamedTuple):
     """A text that recurs in a column."""
 
     text: str
@@ -78,17 +80,20 @@ class Category(Column, frozen=True, tag="category"):
         values = _recurring_values(new, groups[is_new], privacy.LEAST_SOURCES)
         values = _without_strays(values, len(new), len(cells))
         names = _shareable_names(self.name, values, len(cells), [*self.categories])
-        return self._adding(values, names if self.names_later_categories else set())
+        if not self.names_later_categories:
+            names = set()
+        return self._adding(values, names)
 
-    def _adding(self, values: list[_Value], names: set[str]) -> Self:
+    def _adding(self, values: list[_RecurringText], names: set[str]) -> Self:
         first_code = int(self.known_codes.max(initial=-1)) + 1
         codes = {value.text: code for code, value in enumerate(values, first_code)}
         # A named category matches any spelling, and so would take the cells of its look-alike.
         hidden = {respelled(text) for text in codes if text not in names}
         shown = ({respelled(text) for text in names} - hidden) | _ALWAYS_NAMED
         named = {text: code for text, code in codes.items() if respelled(text) in shown}
+        unnamed = {text: code for text, code in codes.items() if text not in named}
         hashed = self.hashed
-        if unnamed := {text: code for text, code in codes.items() if text not in named}:
+        if unnamed:
             hashed += tuple(fit_hash_tables(unnamed, len(hashed)))
         return msgspec.structs.replace(self, categories=self.categories | named, hashed=hashed)
 
@@ -113,7 +118,9 @@ class Category(Column, frozen=True, tag="category"):
 
     @property
     def _has_rare_codes(self) -> bool:
-        return self.first_rare_code is not None and any(self.known_codes >= self.first_rare_code)
+        if self.first_rare_code is None:
+            return False
+        return any(self.known_codes >= self.first_rare_code)
 
     @property
     def embeddings(self) -> int:
@@ -127,25 +134,30 @@ class Category(Column, frozen=True, tag="category"):
     @cached_property
     def codes(self) -> dict[str, int]:
         # The same missing value may be NA or ? in a file and blank in a data frame, so all match.
-        known = [self.categories[blank] for blank in _BLANKS if blank in self.categories]
-        return dict.fromkeys(_BLANKS, known[0]) | self.categories if known else self.categories
+        for blank in _BLANKS:
+            if blank in self.categories:
+                return dict.fromkeys(_BLANKS, self.categories[blank]) | self.categories
+        return self.categories
 
     @cached_property
     def _respelled_codes(self) -> dict[str, int]:
         """The codes by normalised spelling, for the spellings that match only one category."""
-        loose = {text: respelled(text) for text in self.categories}
-        fits = Counter(loose.values())
-        return dict.fromkeys(_NEVER_HASHED, int(UNSEEN)) | {
-            loose[text]: code for text, code in self.categories.items() if fits[loose[text]] == 1
-        }
+        spellings = [respelled(text) for text in self.categories]
+        matches = Counter(spellings)
+        codes = dict.fromkeys(_NEVER_HASHED, int(UNSEEN))
+        for spelling, code in zip(spellings, self.categories.values()):
+            if matches[spelling] == 1:
+                codes[spelling] = code
+        return codes
+
+    def _named_code(self, text: str) -> int:
+        if text in self.codes:
+            return self.codes[text]
+        return self._respelled_codes.get(respelled(text), _UNMATCHED)
 
     def _look_up(self, texts: Sequence[str]) -> np.ndarray:
         """Match each text exactly, or else by another spelling, or else by its hash."""
-        exact, loose = self.codes, self._respelled_codes
-        codes = np.array(
-            [exact[t] if t in exact else loose.get(respelled(t), _UNMATCHED) for t in texts],
-            np.float64,
-        )
+        codes = np.array([self._named_code(text) for text in texts], np.float64)
         left = np.flatnonzero(codes == _UNMATCHED)
         codes[left] = UNSEEN
         for table in self.hashed:
@@ -162,10 +174,15 @@ class Category(Column, frozen=True, tag="category"):
     def encode_plain(self, cell: object) -> float | None:
         if not isinstance(cell, str | int):
             return None
-        if (code := self.codes.get(str(cell))) is not None or not self.hashed:
-            return code
-        found = float(self._look_up([as_text(cell)])[0])
-        return None if found == UNSEEN and self.is_closed else found
+        named_code = self.codes.get(str(cell))
+        if named_code is not None:
+            return named_code
+        if not self.hashed or _is_huge(cell):
+            return None
+        code = float(self._look_up([as_text(cell)])[0])
+        if code == UNSEEN and self.is_closed:
+            return None
+        return code
 
     def findings(self, surprises: Tally) -> list[str]:
         if not self.is_closed:
@@ -178,12 +195,11 @@ class Category(Column, frozen=True, tag="category"):
         codes: Value | np.ndarray = np.array(UNSEEN)
         for table in reversed(self.hashed):
             codes = _or_else(table.onnx(cells), UNSEEN, codes)
-        loose = {
-            spelling: self._respelled_codes[respelled(text)]
-            for text in (*_NEVER_HASHED, *self.categories)
-            if respelled(text) in self._respelled_codes
-            for spelling in sorted(likely_spellings(text))
-        }
+        loose = {}
+        for text in (*_NEVER_HASHED, *self.categories):
+            code = self._respelled_codes.get(respelled(text))
+            if code is not None:
+                loose |= dict.fromkeys(sorted(likely_spellings(text)), code)
         folded = cells.lower_case()
         if any(map(str.isdigit, loose)):
             folded = folded.unpadded()
@@ -191,7 +207,16 @@ class Category(Column, frozen=True, tag="category"):
         return _or_else(cells.look_up(self.codes, _UNMATCHED), _UNMATCHED, codes)
 
     def spell(self, value: float) -> str:
-        return next((text for text, code in self.categories.items() if code == value), _OTHER)
+        for text, code in self.categories.items():
+            if code == value:
+                return text
+        return _OTHER
+
+
+def _is_huge(cell: str | int) -> bool:
+    if isinstance(cell, str):
+        return len(cell) > _LONGEST_PLAIN_TEXT
+    return abs(cell) > _LARGEST_PLAIN_NUMBER
 
 
 def in_one_case(cells: Cells) -> Cells:
@@ -204,20 +229,24 @@ def in_one_case(cells: Cells) -> Cells:
         if is_word and text in (text.lower(), text.upper(), text.title(), text.capitalize()):
             usual[text] = commonest.setdefault(text.casefold(), text)
     spelled = [usual.get(text, text) for text in cells.texts]
-    return cells if spelled == cells.texts else Cells.from_objects(spelled)[cells.codes]
+    if spelled == cells.texts:
+        return cells
+    return Cells.from_objects(spelled)[cells.codes]
 
 
-def _recurring_values(cells: Cells, groups: np.ndarray, least_sources: int) -> list[_Value]:
+def _recurring_values(cells: Cells, groups: np.ndarray, least_sources: int) -> list[_RecurringText]:
     """The texts that two or more sources have: the common ones and then the others, by size."""
-    places: dict[str, int] = {}
-    by_row = np.array([places.setdefault(text, len(places)) for text in cells.texts])[cells.codes]
-    texts = list(places)
+    # Distinct values, such as 1 and 1.0, may have the same text.
+    texts = list(dict.fromkeys(cells.texts))
+    places = {text: place for place, text in enumerate(texts)}
+    by_row = np.array([places[text] for text in cells.texts])[cells.codes]
     rows = np.bincount(by_row)
     sources = privacy.count_sources(by_row, groups)
-    values = sorted(
-        _Value(texts[n], int(rows[n]), sources[n] >= least_sources or texts[n] in _BLANKS)
-        for n in np.flatnonzero(sources >= min(2, least_sources))
-    )
+    values = []
+    for place in np.flatnonzero(sources >= min(2, least_sources)):
+        is_common = sources[place] >= least_sources or texts[place] in _BLANKS
+        values.append(_RecurringText(texts[place], int(rows[place]), is_common))
+    values.sort()
     # A rare spelling of a common category is read as that category.
     fits = Counter(respelled(value.text) for value in values if value.is_common)
     values = [value for value in values if value.is_common or fits[respelled(value.text)] != 1]
@@ -229,21 +258,26 @@ def _recurring_values(cells: Cells, groups: np.ndarray, least_sources: int) -> l
     return sorted(values, key=lambda value: (not value.is_common, -value.rows))
 
 
-def _without_strays(values: list[_Value], own_rows: int, all_rows: int) -> list[_Value]:
+def _without_strays(
+    values: list[_RecurringText], own_rows: int, all_rows: int
+) -> list[_RecurringText]:
     """In a column that is otherwise a fixed list, rare values are more private than useful.
 
     `own_rows` counts the rows in which these values were looked for.
     """
     common = [value for value in values if value.is_common]
-    return common if own_rows - _rows(common) <= _STRAYS * all_rows else values
+    stray_rows = own_rows - _rows(common)
+    if stray_rows <= _STRAYS * all_rows:
+        return common
+    return values
 
 
-def _rows(values: list[_Value]) -> int:
+def _rows(values: list[_RecurringText]) -> int:
     return sum(value.rows for value in values)
 
 
 def _shareable_names(
-    heading: str, values: list[_Value], rows: int, known: Sequence[str] = ()
+    heading: str, values: list[_RecurringText], rows: int, known: Sequence[str] = ()
 ) -> set[str]:
     """The texts that are common and impersonal enough for a model file to hold.
 

@@ -5,6 +5,7 @@ notice. Those are counted in a `Tally` called `surprises`.
 """
 
 import hashlib
+import math
 from typing import ClassVar, Self
 
 import msgspec
@@ -30,6 +31,7 @@ _ENCODER_GAIN = 3.0  # The weight of a pretrained embedding, relative to a text'
 _ROUNDING_IN_DAYS = 1e-9
 _MANY = 10  # With this many cells, a problem is systematic rather than a stray error.
 _INITIALS = {"y": 1.0, "t": 1.0, "n": 0.0, "f": 0.0}
+_NUMBER_TYPES = (int, float)
 
 
 class Column(msgspec.Struct, frozen=True, dict=True):
@@ -48,7 +50,18 @@ class Column(msgspec.Struct, frozen=True, dict=True):
         """The column of the user's table that this one is read from."""
         return self.name
 
+    @property
+    def is_list_item(self) -> bool:
+        """Whether it stands for one item in a column of lists."""
+        return self.source != self.name
+
+    @property
+    def span(self) -> Span | None:
+        """The rounded range of its training values, if they are numbers or dates."""
+        return None
+
     def cells_in(self, source: Cells) -> Cells:
+        """Its own cells, given those of its source."""
         return source
 
     @property
@@ -67,7 +80,10 @@ class Column(msgspec.Struct, frozen=True, dict=True):
         raise NotImplementedError
 
     def encode_plain(self, cell: object) -> float | None:
-        """A quick way to encode one cell. None if it needs parsing, or might deserve a notice."""
+        """A quick way to encode one cell of its source, which may be any object of any size.
+
+        It gives None if the cell needs parsing, or might deserve a notice.
+        """
         return None
 
     def findings(self, surprises: Tally) -> list[str]:
@@ -84,16 +100,17 @@ class Column(msgspec.Struct, frozen=True, dict=True):
     def onnx_blanked(self, values: Value, input_name: str, codes: list[str]) -> Value:
         """Treat the cells that equal one of these codes as empty."""
         blank = self.encode(Cells.blank(1), Tally())
+        cells = Value(values.graph, input_name)
         if self.takes_strings:
-            is_code = Value(values.graph, input_name).trimmed().look_up(dict.fromkeys(codes, 1), 0)
+            is_code = cells.trimmed().look_up(dict.fromkeys(codes, 1), 0)
         else:
             numbers = Cells.from_objects(codes).numerals.values
-            is_equal = Value(values.graph, input_name).reshape(-1, 1).op("Equal", numbers)
+            is_equal = cells.reshape(-1, 1).op("Equal", numbers)
             is_code = is_equal.astype(np.float64) @ np.ones(len(numbers))
         return is_code.op("Greater", np.array(0.0)).op("Where", blank, values)
 
 
-class _Measured(Column, frozen=True, kw_only=True):
+class _OrderedColumn(Column, frozen=True, kw_only=True):
     """A column whose values are ordered quantities. A missing one is encoded as NaN."""
 
     has_gaps: bool = True  # Whether training had missing values.
@@ -113,20 +130,22 @@ class _Measured(Column, frozen=True, kw_only=True):
     def encode(self, cells: Cells, surprises: Tally) -> np.ndarray:
         values = self.read(cells, surprises)
         surprises["all"] += len(cells)
-        if (is_gap := np.isnan(values)).any():
+        is_gap = np.isnan(values)
+        if is_gap.any():
             is_unreadable = _unreadable(cells, is_gap)
             surprises.note("unreadable", cells, is_unreadable)
             surprises.note("missing", cells, is_gap & ~is_unreadable)
         return values[cells.codes]
 
     def findings(self, surprises: Tally) -> list[str]:
-        is_emptied = surprises["missing"] == surprises["all"] >= 3 * _MANY
-        return phrases(
-            surprises,
-            unreadable=f"that cannot be read as a {self.kind}, such as {{}}, taken as missing",
-            missing="with no value, where training had some" * is_emptied
-            or "with no value, where training had no gaps" * (not self.has_gaps),
-        )
+        unreadable = f"that cannot be read as a {self.kind}, such as {{}}, taken as missing"
+        findings = phrases(surprises, unreadable=unreadable)
+        is_all_missing = surprises["missing"] == surprises["all"]
+        if is_all_missing and surprises["all"] >= 3 * _MANY:
+            findings += phrases(surprises, missing="with no value, where training had some")
+        elif not self.has_gaps:
+            findings += phrases(surprises, missing="with no value, where training had no gaps")
+        return findings
 
     def _note_failures(self, cells: Cells, values: np.ndarray, evidence: Tally) -> None:
         evidence.note("readable", cells, ~np.isnan(values))
@@ -141,7 +160,7 @@ class _Measured(Column, frozen=True, kw_only=True):
             )
 
 
-class Number(_Measured, frozen=True, tag="number"):
+class Number(_OrderedColumn, frozen=True, tag="number"):
     kind = "number"
     format: NumberFormat = NumberFormat()
 
@@ -149,8 +168,18 @@ class Number(_Measured, frozen=True, tag="number"):
     def fit(
         cls, name: str, cells: Cells, dialect: Dialect, groups: np.ndarray | None = None
     ) -> Self:
-        spelling = NumberFormat.fit(cells, dialect, name)
-        return cls(name, spelling, has_gaps=bool(np.isnan(spelling.read(cells)).any()))
+        number_format = NumberFormat.fit(cells, dialect, name)
+        values = number_format.read(cells)
+        return cls(name, number_format, has_gaps=bool(np.isnan(values).any()))
+
+    @property
+    def span(self) -> Span | None:
+        return self.format.span
+
+    @property
+    def _written_scale(self) -> int:
+        """What a value is multiplied by when it is written. 45% is encoded as 0.45."""
+        return 100 if self.format.unit == "%" else 1
 
     def survey(self, cells: Cells, evidence: Tally) -> None:
         self._note_failures(cells, self.format.read(cells), evidence)
@@ -158,36 +187,54 @@ class Number(_Measured, frozen=True, tag="number"):
 
     def for_file(self, evidence: Tally, dialect: Dialect) -> Self:
         self._refuse_if_unreadable(evidence)
-        spelling = self.format.for_file(evidence, dialect, self.name)
-        return self if spelling == self.format else msgspec.structs.replace(self, format=spelling)
+        number_format = self.format.for_file(evidence, dialect, self.name)
+        if number_format == self.format:
+            return self
+        return msgspec.structs.replace(self, format=number_format)
 
     def read(self, cells: Cells, surprises: Tally) -> np.ndarray:
-        values, span, usual = self.format.read(cells), self.format.span, self.format.unit
-        if span:
-            surprises.note("far", cells, span.is_far(values))
+        values = self.format.read(cells)
+        if self.span:
+            surprises.note("far", cells, self.span.is_far(values))
         for unit, places in cells.numerals.units.items():
-            is_other_money = is_currency(unit) and is_currency(usual) and unit != usual
-            if is_other_money or not (usual or unit == "%" or units.is_multiple(unit) or not span):
+            if self._is_surprising_unit(unit):
                 surprises.note("unit", cells, np.isin(np.arange(len(values)), places))
         return values
 
+    def _is_surprising_unit(self, unit: str) -> bool:
+        """Whether it is another currency than training's, or a unit where training had none."""
+        usual = self.format.unit
+        if usual:
+            return is_currency(unit) and is_currency(usual) and unit != usual
+        if unit == "%" or units.is_multiple(unit):
+            return False
+        return self.span is not None
+
     def encode_plain(self, cell: object) -> float | None:
-        if not isinstance(cell, int | float) or self.format.unit == "%":
+        if self.item:
+            if not isinstance(cell, list) or len(cell) != self.item.length:
+                return None
+            cell = cell[int(self.item.key)]
+        if cell is None:
+            cell = math.nan
+        if not isinstance(cell, _NUMBER_TYPES) or self.format.unit == "%":
             return None
         span = self.format.span
-        is_usual = span and span.low <= cell <= span.high
-        return float(cell) if is_usual or (cell != cell and self.has_gaps) else None
+        if span and span.low <= cell <= span.high:
+            return float(cell)
+        if self.has_gaps and isinstance(cell, float) and math.isnan(cell):
+            return cell
+        return None
 
     def spell(self, value: float) -> str:
-        digits = f"{value * (100 if self.format.unit == '%' else 1):.12g}"
+        digits = f"{value * self._written_scale:.12g}"
         return digits.replace(".", ",") if self.format.decimal == "comma" else digits
 
     def findings(self, surprises: Tally) -> list[str]:
-        scale, unit = 100 if self.format.unit == "%" else 1, self.format.unit
-        span = self.format.span or Span(0, 0, 0, 0)
-        trained = (
-            f"training's range of {span.low * scale:.6g} to {span.high * scale:.6g} {unit}".strip()
-        )
+        span = self.span or Span(0, 0, 0, 0)
+        low = span.low * self._written_scale
+        high = span.high * self._written_scale
+        trained = f"training's range of {low:.6g} to {high:.6g} {self.format.unit}".strip()
         return super().findings(surprises) + phrases(
             surprises,
             far=f"far outside {trained}, such as {{}}",
@@ -212,7 +259,8 @@ class Exposure(Number, frozen=True, tag="exposure"):
 
     def encode(self, cells: Cells, surprises: Tally) -> np.ndarray:
         values = super().encode(cells, surprises)
-        if (is_wrong := ~(np.isfinite(values) & (values >= 0))).any():
+        is_wrong = ~np.isfinite(values) | (values < 0)
+        if is_wrong.any():
             found = cells.text_at(cells.codes[is_wrong.argmax()])
             raise DensefitError(
                 f"the exposure {self.name!r} must be a number of 0 or more, but has {found!r}"
@@ -220,7 +268,7 @@ class Exposure(Number, frozen=True, tag="exposure"):
         return values
 
 
-class Boolean(_Measured, frozen=True, tag="boolean"):
+class Boolean(_OrderedColumn, frozen=True, tag="boolean"):
     kind = "boolean"
 
     is_text: bool = False  # Whether training's cells were words, such as "yes".
@@ -231,8 +279,8 @@ class Boolean(_Measured, frozen=True, tag="boolean"):
 
     @classmethod
     def fit(cls, name: str, cells: Cells, dialect: Dialect, groups: np.ndarray) -> Self:
-        has_gaps = bool(np.isnan(cls(name).read(cells, Tally())).any())
-        return cls(name, cells.is_text, has_gaps=has_gaps)
+        values = cls(name).read(cells, Tally())
+        return cls(name, cells.is_text, has_gaps=bool(np.isnan(values).any()))
 
     def survey(self, cells: Cells, evidence: Tally) -> None:
         self._note_failures(cells, self.read(cells, Tally()), evidence)
@@ -248,9 +296,13 @@ class Boolean(_Measured, frozen=True, tag="boolean"):
         return values
 
     def encode_plain(self, cell: object) -> float | None:
+        if self.item:
+            return None
         if isinstance(cell, int) and cell in (0, 1):
             return float(cell)
-        return BOOLEANS.get(cell.lower()) if isinstance(cell, str) else None
+        if isinstance(cell, str):
+            return BOOLEANS.get(cell.lower())
+        return None
 
     def spell(self, value: float) -> str:
         return "yes" if value >= 0.5 else "no"
@@ -264,7 +316,7 @@ class Boolean(_Measured, frozen=True, tag="boolean"):
         return graph.node("Gather", np.array([0, 1, np.nan]), places)
 
 
-class Date(_Measured, frozen=True, tag="date"):
+class Date(_OrderedColumn, frozen=True, tag="date"):
     kind = "date"
     format: DateFormat = DateFormat()
 
@@ -272,8 +324,13 @@ class Date(_Measured, frozen=True, tag="date"):
     def fit(
         cls, name: str, cells: Cells, dialect: Dialect, groups: np.ndarray | None = None
     ) -> Self:
-        spelling = DateFormat.fit(cells, dialect, name)
-        return cls(name, spelling, has_gaps=bool(np.isnan(spelling.read(cells, Tally())).any()))
+        date_format = DateFormat.fit(cells, dialect, name)
+        days = date_format.read(cells, Tally())
+        return cls(name, date_format, has_gaps=bool(np.isnan(days).any()))
+
+    @property
+    def span(self) -> Span | None:
+        return self.format.span
 
     def survey(self, cells: Cells, evidence: Tally) -> None:
         self.format.survey(cells, evidence)
@@ -283,21 +340,22 @@ class Date(_Measured, frozen=True, tag="date"):
     def for_file(self, evidence: Tally, dialect: Dialect) -> Self:
         if not (evidence["dmy"] or evidence["mdy"]):  # Those may be readable in the other order.
             self._refuse_if_unreadable(evidence)
-        return msgspec.structs.replace(
-            self, format=self.format.for_file(evidence, dialect, self.name)
-        )
+        date_format = self.format.for_file(evidence, dialect, self.name)
+        return msgspec.structs.replace(self, format=date_format)
 
     def read(self, cells: Cells, surprises: Tally) -> np.ndarray:
         days = self.format.read(cells, surprises)
-        if span := self.format.span:
-            surprises.note("far", cells, span.is_far(days, least_margin=366))
+        if self.span:
+            surprises.note("far", cells, self.span.is_far(days, least_margin=366))
         return days
 
     def spell(self, value: float) -> str:
         return spell_day(value)
 
     def findings(self, surprises: Tally) -> list[str]:
-        first, last = map(spell_day, (self.format.span or (0, 0))[:2])
+        span = self.span or Span(0, 0, 0, 0)
+        first = spell_day(span.low)
+        last = spell_day(span.high)
         return super().findings(surprises) + phrases(
             surprises,
             far=f"far outside training's range of {first} to {last}, such as {{}}",
@@ -330,7 +388,10 @@ class Text(Column, frozen=True, tag="text"):
 
     @property
     def embeddings(self) -> int:
-        return len(self.vocabulary) + (self.encoder.width if self.encoder else 0)
+        count = len(self.vocabulary)
+        if self.encoder:
+            count += self.encoder.width
+        return count
 
     def encode(self, cells: Cells, surprises: Tally) -> np.ndarray:
         return _ids(cells.texts)[cells.codes]
@@ -342,7 +403,8 @@ class Text(Column, frozen=True, tag="text"):
         if self.encoder:
             from scipy.sparse import csr_array, hstack
 
-            embedded = self.encoder(texts) * np.array(list(map(bool, texts)))[:, None]
+            is_filled = np.array([text != "" for text in texts])
+            embedded = self.encoder(texts) * is_filled[:, None]
             terms = hstack([terms, csr_array(_ENCODER_GAIN * embedded)], format="csr")
         return Bags(ids, terms)
 
@@ -375,10 +437,10 @@ def _unreadable(cells: Cells, is_gap: np.ndarray) -> np.ndarray:
 
 
 def phrases(surprises: Tally, **wordings: str) -> list[str]:
-    """A phrase for each counted trait that has a wording, in which {} stands for an example."""
-    return [
-        f"{counted(surprises[trait], 'cell')} "
-        f"{wording.replace('{}', repr(surprises.examples[trait]))}"
-        for trait, wording in wordings.items()
-        if surprises[trait] and wording
-    ]
+    """A phrase for each of these traits that was counted. In a wording, {} is for an example."""
+    found = []
+    for trait, wording in wordings.items():
+        if surprises[trait]:
+            example = repr(surprises.examples[trait])
+            found.append(f"{counted(surprises[trait], 'cell')} {wording.replace('{}', example)}")
+    return found

@@ -29,8 +29,10 @@ def extended_schema(
     `encoded` has the same rows, as the present schema reads them.
     """
     sources = groups
-    if schema.individual_column and (names := inputs.cells(schema.individual_column)) is not None:
-        sources = merged_groups(groups, group_numbers(names))
+    if schema.individual_column:
+        individuals = inputs.cells(schema.individual_column)
+        if individuals is not None:
+            sources = merged_groups(groups, group_numbers(individuals))
     columns = []
     for column, values in zip(schema.columns, encoded.T):
         own_sources = groups if column.name == schema.individual_column else sources
@@ -40,16 +42,13 @@ def extended_schema(
 
 def new_category_features(old: TableSchema, new: TableSchema) -> tuple[CategoryFeatures, ...]:
     """A sparse feature for each category that only the new schema knows."""
-    added = {
-        place: np.setdiff1d(after.known_codes, before.known_codes).astype(np.int32)
-        for place, (before, after) in enumerate(zip(old.columns, new.columns))
-        if isinstance(before, Category) and isinstance(after, Category)
-    }
-    return tuple(
-        CategoryFeatures(place, _NEW_CATEGORY_GAIN, codes)
-        for place, codes in added.items()
-        if len(codes)
-    )
+    features = []
+    for place, (before, after) in enumerate(zip(old.columns, new.columns)):
+        if isinstance(before, Category) and isinstance(after, Category):
+            codes = np.setdiff1d(after.known_codes, before.known_codes).astype(np.int32)
+            if len(codes):
+                features.append(CategoryFeatures(place, _NEW_CATEGORY_GAIN, codes))
+    return tuple(features)
 
 
 def with_features_first(
@@ -66,11 +65,18 @@ def _extended(
 ) -> AnyColumn:
     if isinstance(column, Category) and cells is not None:
         return column.extended(cells, groups)
-    if isinstance(column, Number | Date | Boolean):
-        column = replace(column, has_gaps=column.has_gaps or bool(np.isnan(values).any()))
-    if isinstance(column, Number | Date) and (span := Span.of(values)):
-        # The usual range stays, since it decides how ambiguous cells are read.
-        old = column.format.span or span
-        span = old._replace(low=min(old.low, span.low), high=max(old.high, span.high))
+    if isinstance(column, Number | Date | Boolean) and np.isnan(values).any():
+        column = replace(column, has_gaps=True)
+    if isinstance(column, Number | Date):
+        span = _widened(column.span, Span.of(values))
         column = replace(column, format=replace(column.format, span=span))
     return column
+
+
+def _widened(old: Span | None, new: Span | None) -> Span | None:
+    """The usual range stays as it was, since it decides how ambiguous cells are read."""
+    if old is None:
+        return new
+    if new is None:
+        return old
+    return old._replace(low=min(old.low, new.low), high=max(old.high, new.high))

@@ -40,7 +40,9 @@ class HashTable(msgspec.Struct, frozen=True, tag="table"):
         return cls(keys[is_unique].astype(np.uint32), own_codes, modulus, is_exact)
 
     def look_up(self, texts: Iterable[str]) -> np.ndarray:
-        keys = _hashes(texts if self.is_exact else map(respelled, texts)) % self.modulus
+        if not self.is_exact:
+            texts = map(respelled, texts)
+        keys = _hashes(texts) % self.modulus
         if not len(self.keys):
             return np.full(len(keys), UNSEEN)
         places = np.searchsorted(self.keys, keys.astype(np.uint32)).clip(max=len(self.keys) - 1)
@@ -56,6 +58,41 @@ class HashTable(msgspec.Struct, frozen=True, tag="table"):
         return msgspec.structs.replace(self, keys=self.keys[is_used], codes=self.codes[is_used])
 
 
+class HashBuckets(msgspec.Struct, frozen=True, tag="buckets"):
+    """The hashed categories of format 3. Their texts are not known, so they cannot be migrated.
+
+    A text's bucket is (hash // len(shifts) + shifts[hash % len(shifts)]) % len(codes).
+    """
+
+    shifts: np.ndarray
+    codes: np.ndarray  # The category code of each bucket, or -1 if it is empty.
+    digits: int | None = None  # If all were whole numbers: their padded width, or else 0.
+
+    def look_up(self, texts: Sequence[str]) -> np.ndarray:
+        # Bytes change case as an exported graph's strings do: in their ASCII letters alone.
+        hashes = _hashes(self._padded(text).encode().lower() for text in texts)
+        quotients, remainders = np.divmod(hashes, len(self.shifts))
+        return self.codes[(quotients + self.shifts[remainders]) % len(self.codes)]
+
+    def onnx(self, cells: Value) -> Value:
+        hashes = cells.lower_case().hashed()
+        count = np.array(len(self.shifts), np.int64)
+        shifts = cells.graph.node("Gather", self.shifts.astype(np.int64), hashes.op("Mod", count))
+        buckets = (hashes / count + shifts).op("Mod", np.array(len(self.codes), np.int64))
+        return cells.graph.node("Gather", self.codes, buckets).astype(np.float64)
+
+    def keeping(self, used: np.ndarray) -> Self:
+        codes = np.where(np.isin(self.codes, used), self.codes, -1)
+        return msgspec.structs.replace(self, codes=codes)
+
+    def _padded(self, text: str) -> str:
+        whole = text.strip("'").removesuffix(".0")
+        if self.digits is None or not whole.isdigit():
+            return text
+        unpadded = whole.lstrip("0") or "0"
+        return unpadded.zfill(self.digits)
+
+
 def fit_hash_tables(codes: Mapping[str, int], earlier_tables: int = 0) -> list[HashTable]:
     """A table that matches any spelling, and one for look-alikes such as aB and Ab, if needed.
 
@@ -63,17 +100,18 @@ def fit_hash_tables(codes: Mapping[str, int], earlier_tables: int = 0) -> list[H
     than one new category in a thousand.
     """
     odds = _ODDS * (1 + earlier_tables) ** 2
-    entries = [
-        (spelling, code) for text, code in codes.items() for spelling in likely_spellings(text)
-    ]
+    entries = []
+    for text, code in codes.items():
+        entries += [(spelling, code) for spelling in likely_spellings(text)]
     tables = [HashTable.fit(entries, odds, is_exact=False)]
     found = tables[0].look_up(codes)
-    if look_alikes := [entry for entry, code in zip(codes.items(), found) if code == UNSEEN]:
+    look_alikes = [entry for entry, code in zip(codes.items(), found) if code == UNSEEN]
+    if look_alikes:
         tables.append(HashTable.fit(look_alikes, odds, is_exact=True))
     return tables
 
 
-def _hashes(texts: Iterable[str]) -> np.ndarray:
+def _hashes(texts: Iterable[str | bytes]) -> np.ndarray:
     from sklearn.utils import murmurhash3_32
 
     return np.array([murmurhash3_32(text, positive=True) for text in texts], np.int64)

@@ -36,11 +36,13 @@ class ListItem(msgspec.Struct, frozen=True):
             has_label = [None if items is None else self.key in items for items in _labels(lists)]
             return Cells(pa.array(has_label, pa.bool_()), lists.codes)
         matrix, lengths = lists.vectors
-        if self.length and (others := lengths[(lengths > 0) & (lengths != self.length)]).size:
-            raise DensefitError(
-                f"column {self.column!r} has a list of {others[0]:,} numbers, where training's had "
-                f"{self.length:,}"
-            )
+        if self.length:
+            wrong = lengths[(lengths > 0) & (lengths != self.length)]
+            if len(wrong):
+                raise DensefitError(
+                    f"column {self.column!r} has a list of {wrong[0]:,} numbers, where training's "
+                    f"had {self.length:,}"
+                )
         if self.key >= matrix.shape[1]:
             return Cells.blank(len(lists))
         return Cells(pa.array(matrix[:, self.key]), lists.codes)
@@ -48,7 +50,8 @@ class ListItem(msgspec.Struct, frozen=True):
 
 def vector_items(name: str, cells: Cells) -> list[ListItem]:
     vectors = cells.vectors
-    return [ListItem(name, n, vectors.common_length) for n in range(vectors.matrix.shape[1])]
+    longest = vectors.matrix.shape[1]
+    return [ListItem(name, place, vectors.common_length) for place in range(longest)]
 
 
 def label_items(name: str, cells: Cells, groups: np.ndarray) -> list[ListItem]:
@@ -57,7 +60,8 @@ def label_items(name: str, cells: Cells, groups: np.ndarray) -> list[ListItem]:
     counts: Counter[str] = Counter()
     for items, rows in zip(lists, cells.counts.tolist()):
         counts.update(dict.fromkeys(items, rows))
-    commonest = sorted(counts, key=lambda label: (-counts[label], label))[:_MOST_LABELS]
+    ranked = sorted(counts, key=lambda label: (-counts[label], label))
+    commonest = ranked[:_MOST_LABELS]
     if privacy.is_personal_header(name) or privacy.may_name_people(commonest):
         return []
     least = privacy.least_sources(groups)
@@ -66,15 +70,17 @@ def label_items(name: str, cells: Cells, groups: np.ndarray) -> list[ListItem]:
         has_label = np.array([label in items for items in lists])[cells.codes]
         return len(np.unique(groups[has_label])) >= least and not privacy.has_identifier(label)
 
-    kept = list(filter(is_shareable, commonest))
-    if sum(map(counts.__getitem__, kept)) < _LEAST_COVERAGE * counts.total():
+    kept = [label for label in commonest if is_shareable(label)]
+    if sum(counts[label] for label in kept) < _LEAST_COVERAGE * counts.total():
         return []
     return [ListItem(name, label) for label in kept]
 
 
 def _labels(cells: Cells) -> list[list[str] | None]:
     """A label that is written without brackets is a set of one."""
-    return [
-        [text] if items is None and not is_missing(text) else items
-        for items, text in zip(cells.lists, cells.texts)
-    ]
+    labels = []
+    for items, text in zip(cells.lists, cells.texts):
+        if items is None and not is_missing(text):
+            items = [text]
+        labels.append(items)
+    return labels

@@ -1,14 +1,16 @@
 """A table's schema: which columns a model uses, and how each is read."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Self
 
 import msgspec
 import numpy as np
 
-from densefit.data.cells import Cells, Tally
+from densefit.data.cells import Cells
 from densefit.data.frames import only_record
 from densefit.data.missing import blanked_table, codes_for
 from densefit.data.options import Names, ReadOptions
@@ -29,6 +31,7 @@ from densefit.features.tables.inference import (
     infer_items,
 )
 from densefit.features.tables.privacy import duplicates_as_groups
+from densefit.features.tables.reader import TableReader, cells_for
 from densefit.features.weighting import row_equivalents
 from densefit.support import limits
 from densefit.support.errors import DensefitError, listing
@@ -46,8 +49,7 @@ OVERRIDES = {
     "a copy of the target": "--categorical or --numeric",
 }
 
-# Cells with only these traits are unambiguous, whatever the rest of their file holds.
-_BEYOND_DOUBT = {"readable", "point", "comma"}
+_ABSENT = object()  # Stands for a key that a record lacks, since None is a missing value.
 
 _ONNX_CONVENTIONS = {
     "number": "The graph does not parse text: give numbers in training's unit, and NaN if missing.",
@@ -59,74 +61,7 @@ _ONNX_CONVENTIONS = {
 }
 
 
-class TableReader:
-    """Parses cells as training did, until one is ambiguous, such as 1,234 or 03/04/2025.
-
-    It then surveys the whole file once, so that the result does not depend on where chunks begin.
-    """
-
-    def __init__(self, columns: Sequence[AnyColumn], chunks: Iterable[Table]) -> None:
-        self.columns = columns
-        self.surprises = [Tally() for _ in columns]
-        self._unsurveyed: Iterable[Table] | None = chunks
-
-    def encode(self, inputs: Table) -> Encoded:
-        if self._unsurveyed is not None and self._is_doubtful(inputs):
-            evidence = self._survey(self._unsurveyed)
-            self.columns = [c.for_file(e, inputs.dialect) for c, e in zip(self.columns, evidence)]
-            self._unsurveyed = None
-        rows = np.empty((len(self.columns), inputs.shape[0]))
-        pairs = list(zip(self.columns, _cells(self.columns, inputs)))
-        for row, (column, cells), tally in zip(rows, pairs, self.surprises):
-            row[:] = column.encode(cells, tally)
-        bags = {
-            n: each.bags(cells) for n, (each, cells) in enumerate(pairs) if isinstance(each, Text)
-        }
-        return Encoded(rows.T.copy(), bags)
-
-    def notices(self) -> list[str]:
-        """A column of lists gets one notice, for the first of its items that has any findings."""
-        notices: dict[str, str] = {}
-        for column, tally in zip(self.columns, self.surprises):
-            if found := column.findings(tally):
-                notices.setdefault(
-                    column.source, f"Column {column.name!r} has {', and '.join(found)}"
-                )
-        return list(notices.values())
-
-    def unreadable(self) -> list[AnyColumn]:
-        """The columns in which a cell failed to parse, and was taken as missing."""
-        return [each for each, tally in zip(self.columns, self.surprises) if tally["unreadable"]]
-
-    def training_notices(self) -> list[str]:
-        for tally in self.surprises:
-            # These categories were too rare to be kept, and a notice would put one in the report.
-            del tally["unseen"]
-            del tally["far"], tally["missing"]  # The schema may have been fitted to a sample.
-        return self.notices()
-
-    def _is_doubtful(self, table: Table) -> bool:
-        return any(set(evidence) - _BEYOND_DOUBT for evidence in self._survey([table]))
-
-    def _survey(self, chunks: Iterable[Table]) -> list[Tally]:
-        evidence = [Tally() for _ in self.columns]
-        for table in chunks:
-            for column, cells, tally in zip(self.columns, _cells(self.columns, table), evidence):
-                column.survey(cells, tally)
-        return evidence
-
-
-def _cells(columns: Sequence[AnyColumn], table: Table) -> list[Cells]:
-    found = {name: table.cells(name) for name in dict.fromkeys(each.source for each in columns)}
-    present = {name: cells for name, cells in found.items() if cells is not None}
-    if absent := [name for name in found if name not in present]:
-        raise DensefitError(
-            f"the model needs columns that are missing: {listing(absent)}{table.hint}"
-        )
-    return [column.cells_in(present[column.source]) for column in columns]
-
-
-class TableSchema(Schema, frozen=True, tag="table"):
+class TableSchema(Schema, frozen=True, dict=True, tag="table"):
     kind = "table"
     columns: tuple[AnyColumn, ...]
     left_out: Reasons = {}  # noqa: RUF012
@@ -141,23 +76,15 @@ class TableSchema(Schema, frozen=True, tag="table"):
         columns, reasons = infer_columns(table, options, reasons, examples.groups)
         if not columns:
             raise DensefitError(f"no column is left to learn from. {'; '.join(left_out(reasons))}")
-        schema = cls(
+        _note_columns(columns, examples.inputs, options, notes)
+        note_left_out(reasons, options, notes)
+        return cls(
             tuple(columns),
             source_columns=raw.columns,
             targets=raw.targets,
             id_column=id_column(reasons, options),
             left_out=reasons,
         )
-        notes.tell(*_grouped({column.source: f"Read as {kind_name(column)}" for column in columns}))
-        if merged := [c.name for c in columns if has_merged_cases(c, examples.inputs, options)]:
-            notes.warn(
-                f"Categories that differ only in upper and lower case count as one in "
-                f"{listing(merged)}; --categorical keeps them apart"
-            )
-        if unnamed := [c.name for c in columns if _has_unnamed_categories(c, examples.inputs)]:
-            notes.tell(f"Rare or personal categories are not stored by name: {listing(unnamed)}")
-        note_left_out(reasons, options, notes)
-        return schema
 
     @property
     def column_names(self) -> list[str]:
@@ -170,8 +97,17 @@ class TableSchema(Schema, frozen=True, tag="table"):
 
     @property
     def encoder_name(self) -> str | None:
-        texts = (column for column in self.columns if isinstance(column, Text))
-        return next((column.encoder.name for column in texts if column.encoder), None)
+        if self._encoder is None:
+            return None
+        return self._encoder.name
+
+    @property
+    def _encoder(self) -> Encoder | None:
+        """The pretrained encoder, which all the columns of text share."""
+        for column in self.columns:
+            if isinstance(column, Text) and column.encoder:
+                return column.encoder
+        return None
 
     @property
     def kinds_by_column(self) -> list[str]:
@@ -179,11 +115,13 @@ class TableSchema(Schema, frozen=True, tag="table"):
 
     @property
     def value_ranges(self) -> np.ndarray:
-        spans = [
-            column.format.span if isinstance(column, Number | Date) else None
-            for column in self.columns
-        ]
-        return np.array([(span.low, span.high) if span else (-np.inf, np.inf) for span in spans]).T
+        ranges = []
+        for column in self.columns:
+            if column.span:
+                ranges.append((column.span.low, column.span.high))
+            else:
+                ranges.append((-np.inf, np.inf))
+        return np.array(ranges).T
 
     @property
     def embeddings(self) -> int:
@@ -191,52 +129,89 @@ class TableSchema(Schema, frozen=True, tag="table"):
 
     @property
     def outside_onnx(self) -> str:
-        texts = [column for column in self.columns if isinstance(column, Text)]
-        encoding = ", and encoding it," * any(column.encoder is not None for column in texts)
-        return bool(texts) * (
-            f"Splitting text into terms{encoding} stays outside the graph. In place of "
-            f"{listing([column.name for column in texts])}, it takes the inputs 'NAME (terms)' "
-            "and 'NAME (amounts)' that model.onnx_terms(data) gives"
+        names = [column.name for column in self.columns if isinstance(column, Text)]
+        if not names:
+            return ""
+        work = "Splitting text into terms"
+        if self._encoder:
+            work += ", and encoding it,"
+        return (
+            f"{work} stays outside the graph. In place of {listing(names)}, it takes the inputs "
+            "'NAME (terms)' and 'NAME (amounts)' that model.onnx_terms(data) gives"
         )
 
     @property
     def onnx_conventions(self) -> str:
-        said = []
+        sentences = []
         for column in self.columns:
-            said.append(_ONNX_CONVENTIONS.get(column.kind))
+            if column.kind in _ONNX_CONVENTIONS:
+                sentences.append(_ONNX_CONVENTIONS[column.kind])
             if isinstance(column, Category) and column.hashed:
-                said.append(_ONNX_CONVENTIONS["hashed"])
-        return " ".join(dict.fromkeys(filter(None, said)))
+                sentences.append(_ONNX_CONVENTIONS["hashed"])
+        return " ".join(dict.fromkeys(sentences))
 
     def with_encoder(self, encoder: Encoder) -> Self:
-        columns = tuple(
-            msgspec.structs.replace(each, encoder=encoder) if isinstance(each, Text) else each
-            for each in self.columns
-        )
-        return msgspec.structs.replace(self, columns=columns)
+        columns = []
+        for column in self.columns:
+            if isinstance(column, Text):
+                column = msgspec.structs.replace(column, encoder=encoder)
+            columns.append(column)
+        return msgspec.structs.replace(self, columns=tuple(columns))
 
     def with_encoder_at(self, name: str) -> Self:
-        for column in self.columns:
-            if isinstance(column, Text) and column.encoder:
-                return self.with_encoder(column.encoder.at(name))
-        return super().with_encoder_at(name)
+        if self._encoder is None:
+            return super().with_encoder_at(name)
+        return self.with_encoder(self._encoder.at(name))
 
     def take(self, raw: object) -> Table:
-        if (table := as_table(raw, self.source_columns)) is not None:
-            return blanked_table(table, self.missing)
+        table = as_table(raw, self.source_columns)
+        if table is None:
+            table = self._table_from_array(raw)
+        return blanked_table(table, self.missing)
+
+    def _table_from_array(self, raw: object) -> Table:
+        """Rows without headings must have all of training's inputs, in the same order."""
         names = self.input_names
-        cells = raw if isinstance(raw, np.ndarray) else np.array(raw, object)
-        if cells.shape[1:] != (len(names),):
+        array = raw if isinstance(raw, np.ndarray) else np.array(raw, object)
+        if array.shape[1:] != (len(names),):
             raise DensefitError(f"the model takes a table with the columns {listing(names)}")
-        return blanked_table(Table(dict(zip(names, map(Cells.from_numpy, cells.T)))), self.missing)
+        return Table({name: Cells.from_numpy(cells) for name, cells in zip(names, array.T)})
 
     def encode(self, raw: object, notes: Notes) -> Encoded:
-        """One record of ordinary values, as a server gets, is encoded without building a table."""
-        record = None if self.missing else only_record(raw)
-        cells = record and [each.encode_plain(record.get(each.name)) for each in self.columns]
-        if cells and None not in cells:
-            return Encoded(np.array([cells], np.float64))
+        """One record whose cells are all plain is encoded without building a table."""
+        record = only_record(raw)
+        # A mapping that holds nothing but lists is taken for a table, given column by column.
+        if record is not None and not self._has_only_lists:
+            values = self.plain_values(record)
+            if None not in values:
+                return Encoded(np.array([values], np.float64))
         return super().encode(raw, notes)
+
+    def plain_values(self, record: Mapping[str, object]) -> list[float | None]:
+        """Each column's value in one record, or None where its cell needs a `TableReader`.
+
+        This is the only shortcut past that reader, and gives what the reader would. A plain cell
+        needs no parsing and deserves no notice, like a number in training's range.
+        """
+        values = [
+            column.encode_plain(record.get(source, _ABSENT)) for column, source in self._sources
+        ]
+        for place in self._places_with_missing_codes:
+            values[place] = None
+        return values
+
+    @cached_property
+    def _sources(self) -> list[tuple[AnyColumn, str]]:
+        return [(column, column.source) for column in self.columns]
+
+    @cached_property
+    def _places_with_missing_codes(self) -> list[int]:
+        sources = [column.source for column in self.columns]
+        return [place for place, source in enumerate(sources) if codes_for(source, self.missing)]
+
+    @cached_property
+    def _has_only_lists(self) -> bool:
+        return all(column.is_list_item for column in self.columns)
 
     def encode_training(self, inputs: Table, notes: Notes) -> Encoded:
         reader = self.reader([inputs])
@@ -248,42 +223,63 @@ class TableSchema(Schema, frozen=True, tag="table"):
         return TableReader(self.columns, chunks)
 
     def as_written(self, inputs: Table) -> np.ndarray:
-        return np.column_stack([cells.row_texts() for cells in _cells(self.columns, inputs)])
+        return np.column_stack([cells.row_texts() for cells in cells_for(self.columns, inputs)])
 
     def spell(self, place: int, encoded: np.ndarray) -> list[str]:
-        return [self.columns[place].spell(value) if value == value else "" for value in encoded]
+        column = self.columns[place]
+        return ["" if math.isnan(value) else column.spell(value) for value in encoded]
 
     def onnx_rows(self, graph: Graph, taken_names: Names) -> Value:
-        values = []
+        by_column = []
         for column in self.columns:
             name = f"{column.name} (input)" if column.name in taken_names else column.name
-            found, codes = column.onnx_values(graph, name), codes_for(column.name, self.missing)
-            if codes and column.name == column.source and not isinstance(column, Text):
-                found = column.onnx_blanked(found, name, codes)
-            values.append(found.reshape(-1, 1))
-        return graph.node("Concat", *values, axis=1)
+            values = column.onnx_values(graph, name)
+            codes = codes_for(column.name, self.missing)
+            if codes and not column.is_list_item and not isinstance(column, Text):
+                values = column.onnx_blanked(values, name, codes)
+            by_column.append(values.reshape(-1, 1))
+        return graph.node("Concat", *by_column, axis=1)
 
     def pruned(self, features: Sequence[Features]) -> Self:
-        columns = tuple(
-            column.keeping(np.concatenate([each.codes_in_use(place) for each in features]))
-            if isinstance(column, Category)
-            else column
-            for place, column in enumerate(self.columns)
-        )
-        return msgspec.structs.replace(self, columns=columns)
+        columns = []
+        for place, column in enumerate(self.columns):
+            if isinstance(column, Category):
+                used = [of_member.codes_in_use(place) for of_member in features]
+                column = column.keeping(np.concatenate(used))
+            columns.append(column)
+        return msgspec.structs.replace(self, columns=tuple(columns))
 
 
 def kind_name(column: AnyColumn) -> str:
     """What the user's own column is, which differs for a column of lists."""
-    if column.source == column.name:
+    if not column.is_list_item:
         return column.kind
     return "vector" if isinstance(column, Number) else "set of labels"
 
 
+def _note_columns(
+    columns: Sequence[AnyColumn], table: Table, options: ReadOptions, notes: Notes
+) -> None:
+    """Tell the user how each column is read."""
+    notes.tell(*_grouped({column.source: f"Read as {kind_name(column)}" for column in columns}))
+    merged = [column.name for column in columns if has_merged_cases(column, table, options)]
+    if merged:
+        notes.warn(
+            f"Categories that differ only in upper and lower case count as one in "
+            f"{listing(merged)}; --categorical keeps them apart"
+        )
+    unnamed = [column.name for column in columns if _has_unnamed_categories(column, table)]
+    if unnamed:
+        notes.tell(f"Rare or personal categories are not stored by name: {listing(unnamed)}")
+
+
 def has_merged_cases(column: AnyColumn, table: Table, options: ReadOptions) -> bool:
-    if not isinstance(column, Category) or (cells := table.columns[column.name]).is_nominal:
+    if not isinstance(column, Category):
         return False
-    return column.name not in named_kinds(table, options) and in_one_case(cells) is not cells
+    cells = table.columns[column.name]
+    if cells.is_nominal or column.name in named_kinds(table, options):
+        return False
+    return in_one_case(cells) is not cells
 
 
 def _has_unnamed_categories(column: AnyColumn, table: Table) -> bool:
@@ -302,7 +298,11 @@ def named_kinds(table: Table, options: ReadOptions) -> dict[str, type[AnyColumn]
         Text: options.text,
         Exposure: (options.exposure_column,) if options.exposure_column else None,
     }
-    return {name: kind for kind, names in asked.items() for name in table.resolve_all(names or ())}
+    kinds = {}
+    for kind, names in asked.items():
+        for name in table.resolve_all(names or ()):
+            kinds[name] = kind
+    return kinds
 
 
 def infer_columns(
@@ -313,9 +313,11 @@ def infer_columns(
     reasons = dict.fromkeys(table.resolve_all(options.ignore or ()), "ignored") | reasons
     if options.id_column:
         reasons = {table.resolve(options.id_column): "id"} | reasons
-    columns, table = list[AnyColumn](), table.without(reasons)
+    table = table.without(reasons)
+    columns: list[AnyColumn] = []
     for name, cells in table.columns.items():
-        groups = duplicates_as_groups(table) if groups is None else groups
+        if groups is None:
+            groups = duplicates_as_groups(table)
         found: list[AnyColumn] | AnyColumn | str
         if kinds.get(name, Number) is Number and cells.holds_lists:
             found = infer_items(name, cells, table.dialect, groups)
@@ -327,8 +329,10 @@ def infer_columns(
             found = as_free_text(name, cells, table.dialect, groups)
         if isinstance(found, str):
             reasons[name] = found
+        elif isinstance(found, list):
+            columns.extend(found)
         else:
-            columns += found if isinstance(found, list) else [found]
+            columns.append(found)
     limits.COLUMNS.check(len(columns), "the table, with its lists,")
     return columns, reasons
 
@@ -346,16 +350,24 @@ def left_out(reasons: Reasons) -> list[str]:
 
 
 def note_left_out(reasons: Reasons, options: ReadOptions, notes: Notes) -> None:
-    asked = {n: why for n, why in reasons.items() if why == "ignored" or n == options.id_column}
+    """Mention what the user left out, and warn of what densefit did."""
+    asked = {}
+    guessed = {}
+    for name, reason in reasons.items():
+        if reason == "ignored" or name == options.id_column:
+            asked[name] = reason
+        else:
+            guessed[name] = reason
     notes.tell(*left_out(asked))
-    guessed = {name: why for name, why in reasons.items() if name not in asked}
-    for why, line in zip(dict.fromkeys(guessed.values()), left_out(guessed)):
-        notes.warn(
-            f"{line}; {override} uses such a column" if (override := OVERRIDES.get(why)) else line
-        )
+    distinct_reasons = dict.fromkeys(guessed.values())
+    for reason, line in zip(distinct_reasons, left_out(guessed)):
+        if reason in OVERRIDES:
+            line += f"; {OVERRIDES[reason]} uses such a column"
+        notes.warn(line)
 
 
 def _grouped(titles: dict[str, str]) -> list[str]:
+    """A line for each distinct title, which lists the columns that have it."""
     groups = defaultdict(list)
     for name, title in titles.items():
         groups[title].append(name)
