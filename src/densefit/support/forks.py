@@ -3,14 +3,15 @@
 A forked child has only the thread that forked, so a lock that any other thread held at that moment
 is never released there. Each lock that densefit's work can hold is treated in one of three ways:
 
-- A fork takes densefit's own process-wide locks first, and both processes then release them.
-- A fork waits until no thread is in the library code that holds such a lock for a long time.
+- A fork takes densefit's own locks, and the compiler's, and both processes then release them.
+- A fork waits briefly for densefit's threads to leave library code whose locks it cannot take.
 - The child replaces the locks of `functools.cached_property`, which protect no shared state.
 """
 
 # Fork handlers run in reverse order of registration. These two modules must register theirs first,
 # or their locks would be held while a fork waits for a thread that needs them.
 import concurrent.futures.thread  # noqa: F401
+import inspect
 import logging  # noqa: F401
 import os
 import sys
@@ -20,34 +21,43 @@ import traceback
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from functools import cached_property
-from inspect import isclass
 from types import FrameType
 
 from densefit.support.garbage import garbage_collection_paused
 
-# Importing a module, compiling a kernel, drawing a figure and listing the loaded libraries each
-# hold a process-wide lock.
-_LOCKING_PACKAGES = {"importlib", "numba", "llvmlite", "matplotlib", "threadpoolctl"}
-# A user's callback might never leave such code, and a fork must not hang for that.
-_LONGEST_WAIT_SECONDS = 120
+Lock = AbstractContextManager[object]
+
+# Importing a module, calling LLVM, drawing a figure and listing the loaded libraries each hold a
+# process-wide lock.
+_LOCKING_PACKAGES = {"importlib", "llvmlite", "matplotlib", "threadpoolctl"}
+# This is time enough to import PyTorch. A user's callback might never leave such code, as when it
+# shows a plot, and a fork must not hang for that.
+_LONGEST_WAIT_SECONDS = 10
+_CAN_FORK = hasattr(os, "register_at_fork")  # Windows cannot.
 _FIRST_PROCESS = os.getpid()
 
-_locks: list[AbstractContextManager[object]] = []
+_locks: list[Lock] = []
 _forking = threading.local()
 
 
-def fork_safe_lock() -> AbstractContextManager[object]:
-    """Create a lock that every fork acquires first, so that no child inherits it locked.
+def fork_safe_lock() -> Lock:
+    """Create a lock that no child inherits locked."""
+    lock = threading.RLock()
+    hold_during_forks(lock)
+    return lock
+
+
+def hold_during_forks(lock: Lock) -> None:
+    """Make every fork acquire this re-entrant lock first.
 
     Never acquire one of these locks while holding another, since that could deadlock with a fork.
     """
-    _locks.append(lock := threading.RLock())
-    return lock
+    _locks.append(lock)
 
 
 def in_forked_child(repair: Callable[[], object]) -> None:
     """Call `repair` in every child that is forked from now on."""
-    if hasattr(os, "register_at_fork"):  # Windows cannot fork.
+    if _CAN_FORK:
         os.register_at_fork(after_in_child=repair)
 
 
@@ -56,35 +66,41 @@ def openmp_threads(wanted: int) -> int:
     return wanted if os.getpid() == _FIRST_PROCESS else 1
 
 
-def _before_fork() -> None:
-    """Acquire all fork-safe locks, at a moment when no other thread holds a library's lock."""
+def _acquire_locks() -> None:
+    """Acquire all the locks, at a moment when densefit's other threads hold none of a library's."""
     deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
     while True:
         _forking.held = ExitStack()
-        for lock in (taken := list(_locks)):
+        taken = list(_locks)
+        # The newest come first. They may be held for seconds, while the thread pool's is needed by
+        # every prediction.
+        for lock in reversed(taken):
             _forking.held.enter_context(lock)
         # A module that another thread has just imported may have added a lock.
-        if (_are_others_safe() and taken == _locks) or time.monotonic() > deadline:
+        if _are_other_threads_safe() and taken == _locks:
+            return
+        if time.monotonic() > deadline:
             return
         _forking.held.close()
         time.sleep(0.01)
 
 
-def _after_fork() -> None:
-    vars(_forking).pop("held", ExitStack()).close()
+def _release_locks() -> None:
+    # Nothing is held if this module was imported while the fork was already under way.
+    getattr(_forking, "held", ExitStack()).close()
 
 
-def _are_others_safe() -> bool:
+def _are_other_threads_safe() -> bool:
     """Whether all other threads that run densefit's code are outside the locking packages.
 
     It checks twice, with a pause between, since an extension module such as Arrow's holds a lock of
     its own until just after its import has ended.
     """
     packages = _packages_in_other_threads()
-    if packages and not packages & _LOCKING_PACKAGES:
+    if packages and packages.isdisjoint(_LOCKING_PACKAGES):
         time.sleep(0.001)
         packages = _packages_in_other_threads()
-    return not packages & _LOCKING_PACKAGES
+    return packages.isdisjoint(_LOCKING_PACKAGES)
 
 
 def _packages_in_other_threads() -> set[str]:
@@ -94,7 +110,8 @@ def _packages_in_other_threads() -> set[str]:
     # may then run and return from that frame, which leaves the object pointing at freed memory.
     with garbage_collection_paused():
         for thread, innermost in sys._current_frames().items():
-            stack = [_package_of(frame) for frame, _ in traceback.walk_stack(innermost)][::-1]
+            stack = [_package_of(frame) for frame, _ in traceback.walk_stack(innermost)]
+            stack.reverse()
             if thread != threading.get_ident() and "densefit" in stack:
                 packages.update(stack[stack.index("densefit") :])
     return packages
@@ -106,15 +123,18 @@ def _package_of(frame: FrameType) -> str:
 
 def _unlock_cached_properties() -> None:
     """Replace the locks that, before Python 3.12, a cached property shares among all instances."""
-    modules = [each for name, each in sys.modules.items() if name.startswith("densefit.") and each]
-    classes = {each for module in modules for each in vars(module).values() if isclass(each)}
-    for attribute in (each for kind in classes for each in vars(kind).values()):
-        if isinstance(attribute, cached_property) and hasattr(attribute, "lock"):
-            attribute.lock = threading.RLock()
+    classes: set[type] = set()
+    for name, module in sys.modules.items():
+        if name.startswith("densefit.") and module is not None:
+            classes.update(filter(inspect.isclass, vars(module).values()))
+    for owner in classes:
+        for attribute in vars(owner).values():
+            if isinstance(attribute, cached_property) and hasattr(attribute, "lock"):
+                attribute.lock = threading.RLock()
 
 
-if hasattr(os, "register_at_fork"):
+if _CAN_FORK:
     os.register_at_fork(
-        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork
+        before=_acquire_locks, after_in_parent=_release_locks, after_in_child=_release_locks
     )
 in_forked_child(_unlock_cached_properties)
