@@ -69,8 +69,8 @@ class Archive(Generic[Record]):
             if header["sha256"] != _checksum(content, tensors):
                 raise DensefitError("the file is damaged: its checksum does not match")
             for version in range(header["version"], FORMAT_VERSION):
-                if migrate := self.migrations.get(version):
-                    content = migrate(content, tensors)
+                if version in self.migrations:
+                    content = self.migrations[version](content, tensors)
             return msgspec.convert(
                 content,
                 self.record_type,

@@ -10,16 +10,19 @@ MOST_ROWS = 15
 
 def html_table(caption: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """A table of the first few rows, in which users' text stays text."""
-
-    def line(tag: str, cells: Sequence[object]) -> str:
-        return f"<tr>{''.join(f'<{tag}>{_as_html(cell)}</{tag}>' for cell in cells)}</tr>"
-
-    body = [line("td", cells) for cells in rows]
-    rest = [line("td", [f"and {len(body) - MOST_ROWS:,} more"])] * (len(body) > MOST_ROWS)
-    lines = "".join([line("th", header) * bool(header), *body[:MOST_ROWS], *rest])
+    body = [_html_row("td", cells) for cells in rows]
+    lines = [_html_row("th", header)] if header else []
+    lines.extend(body[:MOST_ROWS])
+    if len(body) > MOST_ROWS:
+        lines.append(_html_row("td", [f"and {len(body) - MOST_ROWS:,} more"]))
     # Notebooks would otherwise set text between two dollar signs as a formula.
     opening = '<table class="tex2jax_ignore mathjax_ignore">'
-    return f"{opening}<caption>{_as_html(caption)}</caption>{lines}</table>"
+    return f"{opening}<caption>{_as_html(caption)}</caption>{''.join(lines)}</table>"
+
+
+def _html_row(tag: str, cells: Sequence[object]) -> str:
+    tagged = "".join(f"<{tag}>{_as_html(cell)}</{tag}>" for cell in cells)
+    return f"<tr>{tagged}</tr>"
 
 
 def _as_html(cell: object) -> str:

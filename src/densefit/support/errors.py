@@ -83,10 +83,12 @@ def _packages_of(extra: str) -> str:
     """Name the extra's own packages, so that it works wherever densefit was installed from."""
     from importlib.metadata import requires
 
-    pairs = (each.partition(";")[::2] for each in requires("densefit") or ())
-    return " ".join(
-        f'"{name.strip()}"' for name, marker in pairs if re.search(rf"\b{extra}\b", marker)
-    )
+    packages = []
+    for requirement in requires("densefit") or ():
+        package, _, marker = requirement.partition(";")
+        if re.search(rf"\b{extra}\b", marker):
+            packages.append(f'"{package.strip()}"')
+    return " ".join(packages)
 
 
 def counted(count: SupportsIndex, noun: str) -> str:

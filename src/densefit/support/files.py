@@ -14,6 +14,7 @@ from densefit.support.errors import DensefitError, refuse_password
 
 PathLike = str | os.PathLike[str]
 _RETRY_SECONDS = (0.02, 0.05, 0.1, 0.2, 0.5, 1, 2)
+_OPEN_FILES = ("/dev/fd/*", "/dev/std*", "/proc/*/fd/*")
 
 
 @contextmanager
@@ -64,17 +65,19 @@ def write_file(path: PathLike, content: bytes | str) -> None:
 
 def is_stream(path: Path) -> bool:
     """Whether the path is a device, a pipe, or an alias of an open file such as /dev/stdout."""
-    names = [path.absolute(), *([path.parent / path.readlink()] if path.is_symlink() else [])]
-    is_opened = any(
-        n.match("/dev/fd/*") or n.match("/dev/std*") or n.match("/proc/*/fd/*") for n in names
-    )
-    return is_opened or (path.exists() and not path.is_file())
+    names = [path.absolute()]
+    if path.is_symlink():
+        names.append(path.parent / path.readlink())
+    if any(name.match(pattern) for name in names for pattern in _OPEN_FILES):
+        return True
+    return path.exists() and not path.is_file()
 
 
 def refuse_inputs(outputs: Iterable[Path], inputs: Iterable[PathLike]) -> None:
     """Raise an error if an output is also an input, even through a link or with `--overwrite`."""
     existing = [path for path in outputs if path.is_file()]
-    for source in (Path(each).expanduser() for each in inputs):
+    for given in inputs:
+        source = Path(given).expanduser()
         for path in existing:
             if source.is_file() and path.samefile(source):
                 raise DensefitError(f"{path} is also an input; choose another --out")

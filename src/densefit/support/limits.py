@@ -57,7 +57,8 @@ def _free_in_control_groups() -> Iterator[int]:
         for folder in _control_group_folders(controller):
             # A group without a limit has no such file, or the file says "max".
             with suppress(OSError, ValueError):
-                most, used = (int((folder / name).read_text()) for name in (limit, usage))
+                most = int((folder / limit).read_text())
+                used = int((folder / usage).read_text())
                 figures = dict(line.split() for line in _lines(folder / "memory.stat"))
                 # Cached files count as free, since the kernel drops them before it kills a process.
                 cached = (figures.get(f"{prefix}{age}_file", 0) for age in ("active", "inactive"))

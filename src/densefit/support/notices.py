@@ -23,14 +23,18 @@ def notify(*notices: str) -> None:
 
 def continued(notices: Sequence[str], sentence: str) -> list[str]:
     """Add a sentence to the last of these notices, which often describe the same cells."""
-    return [*notices[:-1], ". ".join([*notices[-1:], sentence])]
+    if not notices:
+        return [sentence]
+    return [*notices[:-1], f"{notices[-1]}. {sentence}"]
 
 
 def _depth_in_densefit() -> int:
     """The `stacklevel` of the nearest caller outside densefit."""
-    frame, depth = inspect.currentframe(), 0
+    frame = inspect.currentframe()
+    depth = 0
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "densefit":
-        frame, depth = frame.f_back, depth + 1
+        frame = frame.f_back
+        depth += 1
     return depth
 
 

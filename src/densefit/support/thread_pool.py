@@ -30,8 +30,10 @@ def available_cores() -> int:
 
     joblib and Dask set that variable in their workers to share a machine out.
     """
-    cores, asked = usable_cores(), os.environ.get("OMP_NUM_THREADS", "")
-    return min(cores, int(asked)) if asked.isdigit() and int(asked) else cores
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    if asked.isdigit() and int(asked) > 0:
+        return min(usable_cores(), int(asked))
+    return usable_cores()
 
 
 @cache
@@ -45,16 +47,16 @@ def usable_cores() -> int:
 class ThreadPool:
     """Threads that share one job. The calling thread takes part, as thread 0."""
 
-    def __init__(self, size: int, pool: ThreadPoolExecutor) -> None:
+    def __init__(self, size: int, executor: ThreadPoolExecutor) -> None:
         # Work is divided by the requested size and not by the number of threads that really
         # run, so that results do not depend on the machine.
         self.size = size
         self.running = min(size, usable_cores())
-        self._pool = pool
+        self._executor = executor
 
     def alone(self) -> "ThreadPool":
         """A pool that does all its work in the calling thread."""
-        return ThreadPool(1, self._pool)
+        return ThreadPool(1, self._executor)
 
     def together(self, work: Callable[[int], object], most: int) -> None:
         """Call `work(0)` in this thread, and `work(n)` for n below `most` in the others.
@@ -62,7 +64,7 @@ class ThreadPool:
         Calls that have not started when `work(0)` returns are cancelled. So `work` must keep taking
         tasks from a shared queue until that is empty, and not rely on the other threads.
         """
-        futures = [self._pool.submit(work, n) for n in range(1, min(most, self.running))]
+        futures = [self._executor.submit(work, n) for n in range(1, min(most, self.running))]
         try:
             work(0)
         finally:
@@ -88,18 +90,23 @@ class ThreadPool:
 def open_thread_pool(threads: int | None = None) -> Iterator[ThreadPool]:
     """Open a pool of this many threads, or of one for each available core."""
     size = threads or available_cores()
-    pool = ThreadPoolExecutor(max(size - 1, 1), "densefit", _limit_blas_in_this_thread)
-    with _SINGLE_THREADED_BLAS.held(), pool:
-        yield ThreadPool(size, pool)
+    executor = ThreadPoolExecutor(max(size - 1, 1), "densefit", _limit_blas_in_this_thread)
+    with _SINGLE_THREADED_BLAS.held(), executor:
+        yield ThreadPool(size, executor)
 
 
 def ahead(items: Iterator[Item]) -> Iterator[Item]:
     """Prefetch: a background thread produces each item while the caller uses the one before."""
-    with ThreadPoolExecutor(1, "densefit") as pool:
-        next_item = pool.submit(lambda: list(islice(items, 1)))
-        while items_made := next_item.result():
-            next_item = pool.submit(lambda: list(islice(items, 1)))
-            yield from items_made
+
+    def produce() -> list[Item]:
+        """The next item in a list, which is empty when there are no more."""
+        return list(islice(items, 1))
+
+    with ThreadPoolExecutor(1, "densefit") as executor:
+        upcoming = executor.submit(produce)
+        while produced := upcoming.result():
+            upcoming = executor.submit(produce)
+            yield from produced
 
 
 class _BlasLimit:
@@ -116,7 +123,8 @@ class _BlasLimit:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        owner, libraries = threading.get_ident(), _blas_libraries()
+        owner = threading.get_ident()
+        libraries = _blas_libraries()
         with _BLAS_LOCK:
             if not self._owners:
                 self._limit.enter_context(libraries.limit(limits=1, user_api="blas"))
@@ -131,7 +139,7 @@ class _BlasLimit:
 
     def _forget_other_threads(self) -> None:
         """In a forked child, other threads' pools never close, and would keep the limit on."""
-        self._owners = [each for each in self._owners if each == threading.get_ident()]
+        self._owners = [owner for owner in self._owners if owner == threading.get_ident()]
         self._restore_if_unused()
 
     def _restore_if_unused(self) -> None:
