@@ -1,6 +1,5 @@
 from dataclasses import replace
 
-import msgspec
 import numpy as np
 import pytest
 from helpers import DEVICE, people, same_weights, stripes
@@ -8,14 +7,13 @@ from helpers import DEVICE, people, same_weights, stripes
 import densefit
 from densefit.data.sources import load_dataset
 from densefit.model.settings.config import make_config
-from densefit.model.settings.specs import Spec
 from densefit.support.thread_pool import open_thread_pool
 from densefit.training import assembly
 from densefit.training.clock import Clock
 from densefit.training.driver import Job
 from densefit.training.hooks import CustomComponents
 from densefit.training.loop import Loop
-from densefit.training.recipes import resolve, resolve_machine
+from densefit.training.recipes import make_plan
 from densefit.training.splits.prepare import prepare
 
 
@@ -30,15 +28,14 @@ def test_batches_and_steps_stay_on_the_device_and_never_read_from_it(
     monkeypatch.setattr("densefit.engines.torch_engine.check_device", lambda _: None)
     config = make_config(backend="torch", dropout=0, **settings)  # They have no generator either.
     dataset = prepare(load_dataset(*data), config)
-    spec = Spec.of(resolve(resolve_machine(config), dataset, None))
-    spec = replace(spec, machine=msgspec.structs.replace(spec.machine, device="meta"))
-    features = assembly.fit_features(spec.inputs, dataset, dataset.train)
+    spec = replace(make_plan(config, dataset).first, device="meta")
+    features = assembly.fit_features(spec, dataset, dataset.train)
     network = assembly.build_network(spec, dataset, features, CustomComponents())
     split = dataset.splits[0].weighted(dataset.target, "equal")
     with open_thread_pool(1) as pool:
         loop = Loop(
             Job(spec, dataset.target, split, features, network, CustomComponents(), pool, Clock()),
-            spec.driver,
+            spec,
         )
         records = loop.engine.train(loop.feeder.batches(0, 3), np.full(3, 0.01), 0, 0)
     assert (records.device.type, records.shape) == ("meta", (3, 1 + len(network.weights)))
