@@ -58,18 +58,20 @@ def field(setting: Setting) -> str:
     return f'    {setting.name}: {kinds}{custom} | None\n    """{setting.description}"""\n'
 
 
+def typed_dict(name: str, base: str, settings: list[Setting]) -> str:
+    fields = "".join(map(field, settings))
+    return f"\n\nclass {name}({base}, total=False):\n{fields}"
+
+
 def source() -> str:
-    reading = [each for name, each in SETTINGS.items() if name in ReadOptions.__struct_fields__]
+    reading = [SETTINGS[name] for name in SETTINGS if name in ReadOptions.__struct_fields__]
     updating = [SETTINGS[name] for name in _FOR_UPDATES]
-    others = [each for each in SETTINGS.values() if each not in reading + updating]
-    classes = {
-        "ReadSettings(TypedDict": reading,
-        "UpdateSettings(ReadSettings": updating,
-        "Settings(UpdateSettings": others,
-    }
-    return _HEAD + "".join(
-        f"\n\nclass {opening}, total=False):\n{''.join(map(field, settings))}"
-        for opening, settings in classes.items()
+    others = [setting for setting in SETTINGS.values() if setting not in reading + updating]
+    return (
+        _HEAD
+        + typed_dict("ReadSettings", "TypedDict", reading)
+        + typed_dict("UpdateSettings", "ReadSettings", updating)
+        + typed_dict("Settings", "UpdateSettings", others)
     )
 
 

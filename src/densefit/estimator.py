@@ -21,6 +21,7 @@ from densefit.model.model import Model
 from densefit.model.settings.config import SETTINGS, Config, fill, find_setting, make_config
 from densefit.model.settings.keywords import Settings
 from densefit.net import Block
+from densefit.net.losses import OutputName
 from densefit.runs.sources import Sources
 from densefit.support.errors import DensefitError
 from densefit.tasks.choice import AnyTask, task_among_labels
@@ -56,6 +57,8 @@ if TYPE_CHECKING:
         """Editors see the settings as keywords. Their attributes are made at run time."""
 
         cluster: str | None
+        output: OutputName | None
+        threads: int | None
         random_state: int | np.random.RandomState | None
 
         def __init__(
@@ -121,23 +124,25 @@ class _DenseEstimator(_Settings, BaseEstimator):
         if (X_val is None) != (y_val is None):
             raise DensefitError("give X_val and y_val together")
         config, custom = self._config()
-        raw = Sources(
-            *self._validated(X, y, True), sample_weight=sample_weight, groups=groups
-        ).read(config, may_sample=True)
+        inputs, labels = self._validated(X, y, reset=True)
+        sources = Sources(inputs, labels, sample_weight=sample_weight, groups=groups)
+        raw = sources.read(config, may_sample=True)
         config = custom.settled(self._with_task(config, raw))
-        held_out = HeldOut(None if X_val is None else self._validated(X_val, y_val, reset=False))
-        dataset = prepare(raw, config, held_out, sorts_classes=True)
+        validation_data = None
+        if X_val is not None:
+            validation_data = self._validated(X_val, y_val, reset=False)
+        dataset = prepare(raw, config, HeldOut(validation_data), sorts_classes=True)
         dataset.notes.notify()
-        # An estimator is often fitted many times, so compiling the kernels pays even for a small
-        # table. Resolving the machine's settings now keeps the recipe from choosing NumPy for it.
+        # An estimator is often fitted many times, so compiling pays even for a small table.
         trained = fit(dataset, with_compiled_engine(config), custom, cluster=self.cluster)
         trained.predictor = trained.predictor.decided(config.decide, None)
         trained.keep_scores({"validation": trained.validate()} if trained.held_out else {})
-        self.config_, self.history_ = trained.config, trained.history
+        self.config_ = trained.config
+        self.history_ = trained.history
         trained.validation = None  # It would keep the training rows alive.
-        return self._keep(
-            trained, Learner.after_fit(trained.record, dataset.target, trained.config)
-        )
+        self.model_: Model = trained
+        self._learner = Learner.after_fit(trained.record, dataset.target, trained.config)
+        return self
 
     @property
     def feature_importances_(self) -> np.ndarray:
@@ -150,9 +155,9 @@ class _DenseEstimator(_Settings, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = tags.input_tags.three_d_array = tags.target_tags.multi_output = (
-            True
-        )
+        tags.input_tags.sparse = True
+        tags.input_tags.three_d_array = True
+        tags.target_tags.multi_output = True
         return tags
 
     def _with_task(self, config: Config, raw: RawDataset) -> Config:
@@ -160,24 +165,26 @@ class _DenseEstimator(_Settings, BaseEstimator):
         raise NotImplementedError
 
     def _learn(
-        self, X: object, y: object, sample_weight: ArrayLike | None, target: AnyTask | None
+        self, X: object, y: object, sample_weight: ArrayLike | None, task: AnyTask | None
     ) -> Self:
-        """Do one call of `partial_fit`. With no `target`, the first call infers it from `y`."""
-        (config, custom), is_first = self._config(), not hasattr(self, "model_")
-        raw = Sources(*self._validated(X, y, is_first), sample_weight=sample_weight).read(config)
+        """Do one call of `partial_fit`. With no `task`, the first call infers it from `y`."""
+        config, custom = self._config()
+        is_first = not hasattr(self, "model_")
+        inputs, labels = self._validated(X, y, reset=is_first)
+        raw = Sources(inputs, labels, sample_weight=sample_weight).read(config)
         if is_first:
-            config = self._with_task(config, raw) if target is None else config
-            self._learner = Learner.start(raw, config, target, custom)
+            if task is None:
+                config = self._with_task(config, raw)
+            self._learner = Learner.start(raw, config, task, custom)
         learner = self._learner.learn(raw, custom)
+        # This may refuse `decide`, and the estimator must then stay as it was.
+        self.model_ = Model(learner.decided(config.decide), learner.config)
         self.config_ = learner.config
-        return self._keep(Model(learner.decided(config.decide), learner.config), learner)
-
-    def _keep(self, model: Model, learner: Learner) -> Self:
-        self.model_, self._learner = model, learner
+        self._learner = learner
         return self
 
-    def _scores(self, X: object) -> np.ndarray:
-        """The predictor's scores, computed in float64.
+    def _outputs(self, X: object) -> np.ndarray:
+        """The networks' outputs, computed in float64.
 
         Rounding in float32 depends on a row's place in its batch, by more than scikit-learn's
         checks allow.
@@ -198,7 +205,7 @@ class _DenseEstimator(_Settings, BaseEstimator):
         seed = self.random_state
         if not isinstance(seed, numbers.Integral):
             seed = check_random_state(seed).randint(2**31 - 1)
-        return make_config(None, **settings | custom.settings | {"seed": seed}), custom
+        return make_config(None, seed=seed, **settings | custom.settings), custom
 
     def _validated_inputs(self, X: object, reset: bool) -> object:
         if picture_paths(X):
@@ -206,7 +213,9 @@ class _DenseEstimator(_Settings, BaseEstimator):
         if not is_frame(X):
             return validate_data(self, X, reset=reset, accept_sparse="csr", allow_nd=True)
         # A frame's columns are matched by name, in any order, and may hold text.
-        return validate_data(self, X, skip_check_array=True) if reset else X
+        if reset:
+            return validate_data(self, X, skip_check_array=True)
+        return X
 
     def _validated(self, X: object, y: object, reset: bool) -> tuple[object, object]:
         if y is None:
@@ -217,13 +226,14 @@ class _DenseEstimator(_Settings, BaseEstimator):
         labels = np.asarray(y.toarray() if hasattr(y, "toarray") else y)
         if labels.dtype.kind == "f" and np.isnan(labels).any():
             raise DensefitError("y contains NaN")
-        self._label_type = labels.dtype if reset else self._label_type
+        if reset:
+            self._label_type = labels.dtype
         # A column vector is flattened with scikit-learn's warning. Any other y is passed on as it
         # is, because its index, its column names and its missing values all carry information.
-        is_column = (
-            labels.shape[1:] == (1,) and not self.__sklearn_tags__().target_tags.multi_output
-        )
-        return X, column_or_1d(labels, warn=True) if is_column else y
+        is_column = labels.shape[1:] == (1,)
+        if is_column and not self.__sklearn_tags__().target_tags.multi_output:
+            return X, column_or_1d(labels, warn=True)
+        return X, y
 
 
 class DenseClassifier(ClassifierMixin, _DenseEstimator):
@@ -248,7 +258,9 @@ class DenseClassifier(ClassifierMixin, _DenseEstimator):
     def classes_(self) -> np.ndarray:
         """The classes, in the order of `predict_proba`'s columns."""
         target = self.model_.record.target
-        is_by_column = isinstance(target, LabelSets) or getattr(target, "one_hot", False)
+        is_by_column = isinstance(target, LabelSets) or (
+            isinstance(target, Classes) and target.one_hot
+        )
         return np.arange(target.width) if is_by_column else self.model_.classes
 
     def partial_fit(
@@ -262,21 +274,23 @@ class DenseClassifier(ClassifierMixin, _DenseEstimator):
 
         The first call fixes the features' scaling, and must list all the `classes`.
         """
-        known = tuple(np.unique(classes).tolist()) if classes is not None else None
-        if not hasattr(self, "model_") and known is None:
+        known = None if classes is None else tuple(np.unique(classes).tolist())
+        is_first = not hasattr(self, "model_")
+        if is_first and known is None:
             raise DensefitError("classes must be passed on the first call to partial_fit")
-        if hasattr(self, "model_") and known is not None and set(known) != set(self.classes_):
+        if not is_first and known is not None and set(known) != set(self.classes_):
             raise DensefitError("classes differ from those of the first call to partial_fit")
-        is_multilabel = np.ndim(y) == 2 and task_among_labels(np.asarray(y)) == "multilabel"  # type: ignore[arg-type]
-        target = (
-            None if is_multilabel or not known else Classes(known, output=self.output or "softmax")
-        )
-        return self._learn(X, y, sample_weight, target)
+        labels = np.asarray(y)
+        is_multilabel = labels.ndim == 2 and task_among_labels(labels) == "multilabel"
+        task = None
+        if known and not is_multilabel:
+            task = Classes(known, output=self.output or "softmax")
+        return self._learn(X, y, sample_weight, task)
 
     def predict(self, X: object) -> np.ndarray:
         """Return each row's class or, for sets of labels, a 0 or 1 for each label."""
-        scores = self._scores(X)
-        answers = self.model_.record.target.predict(scores)
+        outputs = self._outputs(X)
+        answers = self.model_.record.target.predict(outputs)
         return answers.astype(self._label_type) if answers.ndim == 2 else answers
 
     def predict_proba(self, X: object) -> np.ndarray:
@@ -285,12 +299,13 @@ class DenseClassifier(ClassifierMixin, _DenseEstimator):
 
     def predict_log_proba(self, X: object) -> np.ndarray:
         """Return the natural logarithms of the probabilities."""
-        scores = self._scores(X)
-        return self.model_.record.target.log_probabilities(scores)
+        outputs = self._outputs(X)
+        return self.model_.record.target.log_probabilities(outputs)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_label, tags.target_tags.multi_output = True, False
+        tags.classifier_tags.multi_label = True
+        tags.target_tags.multi_output = False
         return tags
 
     def _with_task(self, config: Config, raw: RawDataset) -> Config:
@@ -319,18 +334,18 @@ class DenseRegressor(RegressorMixin, _DenseEstimator):
 
     def predict(self, X: object) -> np.ndarray:
         """Return a number for each row, or a row of numbers if there are several targets."""
-        scores = self._scores(X)
-        return self.model_.record.target.predict(scores)
+        outputs = self._outputs(X)
+        return self.model_.record.target.predict(outputs)
 
     def predict_interval(self, X: object, coverage: float = DEFAULT_COVERAGE) -> np.ndarray:
         """Return the lower and upper ends of each prediction interval, along the last axis."""
-        scores = self._scores(X)
-        return np.stack(self.model_.record.target.interval(scores, coverage), axis=-1)
+        outputs = self._outputs(X)
+        return np.stack(self.model_.record.target.interval(outputs, coverage), axis=-1)
 
     def predict_quantiles(self, X: object, levels: Sequence[float]) -> np.ndarray:
         """Return the quantiles at these levels, such as 0.1 and 0.9, along the last axis."""
-        scores = self._scores(X)
-        return self.model_.record.target.quantiles(scores, levels)
+        outputs = self._outputs(X)
+        return self.model_.record.target.quantiles(outputs, levels)
 
     def _with_task(self, config: Config, raw: RawDataset) -> Config:
         return msgspec.structs.replace(config, task="regression")

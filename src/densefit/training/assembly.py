@@ -1,6 +1,5 @@
 """Building the features and the untrained network that a member's spec describes."""
 
-import operator
 from dataclasses import replace
 
 import numpy as np
@@ -79,7 +78,8 @@ def build_network(
         architecture = Architecture.dense(
             sizes, activation, spec.batch_norm, spec.dropouts, sources, features.embeddings
         )
-        architecture = _with_gates(architecture, spec, features) if spec.gates else architecture
+        if spec.gates:
+            architecture = _with_gates(architecture, spec, features)
     initialiser = custom.initialiser or spec.initialiser
     return Network.create(architecture, initialiser=initialiser, seed=spec.seed, dtype=np.float32)
 
@@ -92,7 +92,8 @@ def bounds_for(spec: Spec, dataset: Dataset, features: Features, network: Networ
     bounds = monotone_bounds(network.architecture, inputs, dataset.target.output_directions())
     # Reflecting the weights that have the wrong sign keeps their size, which clipping would not.
     values = network.parameters
-    values[...] = np.where(values == values.clip(*bounds), values, -values).clip(*bounds)
+    is_within = values == values.clip(*bounds)
+    values[...] = np.where(is_within, values, -values).clip(*bounds)
     return bounds
 
 
@@ -113,10 +114,10 @@ def _with_gates(plain: Architecture, spec: Spec, features: Features) -> Architec
 
 def _check_memory(spec: Spec, sizes: tuple[int, ...], embeddings: int) -> None:
     """Refuse a network that would not fit in memory, before any of it is allocated."""
-    fan_in = spec.fan_in if spec.spatial_prior else ()
-    weights = (
-        sum(map(operator.mul, fan_in + sizes[len(fan_in) :], sizes[1:])) + embeddings * sizes[1]
-    )
+    tiled_fan_in = spec.fan_in if spec.spatial_prior else ()
+    fan_in = tiled_fan_in + sizes[len(tiled_fan_in) :]
+    weights = sum(inputs * units for inputs, units in zip(fan_in, sizes[1:]))
+    weights += embeddings * sizes[1]
     activations = 4 * max(spec.batch_size, 64) * sum(sizes)
     # The parameters, their gradient, the optimiser's state, and copies for checks and files.
     copies_of_weights = 60 if spec.optimiser == "lbfgs" else 12

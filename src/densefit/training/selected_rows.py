@@ -38,59 +38,63 @@ class ShareChange(NamedTuple):
     is_extreme: bool  # Whether the rows nearly lack an outcome, and must not be learnt from.
 
 
-def change_in_shares(earlier: ModelRecord, part: Rows, scores: np.ndarray) -> ShareChange | None:
+def change_in_shares(
+    earlier: ModelRecord, held_out: Rows, outputs: np.ndarray
+) -> ShareChange | None:
     """Any change in the outcomes' shares that is too large for chance.
 
-    `scores` are the earlier model's for these rows.
+    `outputs` are the earlier model's for these rows.
     """
-    before, rows_before = _usual_shares(earlier, part, scores)
+    before, rows_before = _usual_shares(earlier, held_out, outputs)
     if not len(before):
         return None
-    now = outcome_shares(earlier.target, part)[: len(before)]
-    evidence = log_likelihood_ratios(before, rows_before, now, effective_rows(part.weights))
+    now = outcome_shares(earlier.target, held_out)[: len(before)]
+    evidence = log_likelihood_ratios(before, rows_before, now, effective_rows(held_out.weights))
     is_clear = evidence > math.log(2 * len(before) / _FALSE_ALARM_RATE)
     is_clear &= (before > 0) & (before < 1)
     if not is_clear.any():
         return None
 
     factors = np.full(len(before), _MOST_FALL_IN_ODDS)
-    factors[_with_unmoved_inputs(earlier, part, scores, now - before)] = _MOST_REAL_FALL_IN_ODDS
+    unselected = _with_unmoved_inputs(earlier, held_out, outputs, now - before)
+    factors[unselected] = _MOST_REAL_FALL_IN_ODDS
     has_fallen = _has_collapsed(before, now, factors)
     has_risen = _has_collapsed(1 - before, 1 - now, factors)
     is_extreme = is_clear & (has_fallen | has_risen)
     places = np.flatnonzero(is_extreme if is_extreme.any() else is_clear)
+    clearest_first = places[np.argsort(-evidence[places])]
     changes = [
         f"{_outcome(earlier.target, place)} went from {before[place]:.1%} to {now[place]:.1%}"
-        for place in places[np.argsort(-evidence[places])[:_MOST_DESCRIBED]]
+        for place in clearest_first[:_MOST_DESCRIBED]
     ]
     description = f"Between training and the new rows, the share of {', and of '.join(changes)}"
     return ShareChange(description, bool(is_extreme.any()))
 
 
 def lacking_range(
-    earlier: ModelRecord, part: Rows, scores: np.ndarray, tuned: np.ndarray
+    earlier: ModelRecord, held_out: Rows, outputs: np.ndarray, tuned: np.ndarray
 ) -> str | None:
     """Say so if numeric labels lack a range of values, as a list of only the dearest sales does.
 
     That shows when the earlier model, told only which ranges are scarce, gains most of what
-    fine-tuning did. `scores` are the earlier model's, and `tuned` the held-out predictions.
+    fine-tuning did. `outputs` are the earlier model's, and `tuned` the held-out predictions.
     """
     target = earlier.target
     if not target.has_intervals:
         return None
-    step = len(part) // _MOST_ROWS + 1
-    for place, labels in enumerate(part.labels.T):
+    step = len(held_out) // _MOST_ROWS + 1
+    for place, labels in enumerate(held_out.labels.T):
         rows = np.flatnonzero(~np.isnan(labels))[::step]
         if len(rows) < _LEAST_IN_BIN:
             continue
-        predictions = target.quantities(scores[rows])
-        quantiles = target.quantiles(scores[rows], _LEVELS).reshape(*predictions.shape, -1)
+        predictions = target.quantities(outputs[rows])
+        quantiles = target.quantiles(outputs[rows], _LEVELS).reshape(*predictions.shape, -1)
         if not np.isfinite(quantiles[:, place]).all():
             continue
         own = predictions[:, place]
         shifts = _shifts_from_scarce_ranges(quantiles[:, place], labels[rows])
         errors = np.array([own, own + shifts, tuned[rows, place]]) - labels[rows]
-        squares = np.average(errors**2, axis=1, weights=part.weights[rows])
+        squares = np.average(errors**2, axis=1, weights=held_out.weights[rows])
         before, informed, after = np.log(squares.clip(1e-300))
         allowed = _MOST_EXPLAINED_IF_MOVED if _has_moved(earlier, place, own) else _MOST_EXPLAINED
         if after < before and before - informed > allowed * (before - after):
@@ -125,7 +129,9 @@ def _shifts_from_scarce_ranges(quantiles: np.ndarray, labels: np.ndarray) -> np.
     return np.average(quantiles, axis=1, weights=weights) - quantiles.mean(axis=1)
 
 
-def _usual_shares(earlier: ModelRecord, part: Rows, scores: np.ndarray) -> tuple[np.ndarray, int]:
+def _usual_shares(
+    earlier: ModelRecord, held_out: Rows, outputs: np.ndarray
+) -> tuple[np.ndarray, int]:
     """The outcomes' shares in training, and the number of rows that they rest on.
 
     If the model has none stored, its mean probabilities stand in for them, if need be those for
@@ -135,15 +141,15 @@ def _usual_shares(earlier: ModelRecord, part: Rows, scores: np.ndarray) -> tuple
     if reference and reference.outcome_shares:
         return np.array(reference.outcome_shares), reference.rows
     if target.task == "regression" or earlier.objective.class_weight != "equal":
-        return np.empty(0), len(part)
+        return np.empty(0), len(held_out)
     if reference:
         return np.array(reference.means), reference.rows
-    probabilities = target.quantities(scores)[:, target.main_outputs]
-    return np.average(probabilities, axis=0, weights=part.weights), len(part)
+    probabilities = target.quantities(outputs)[:, target.main_outputs]
+    return np.average(probabilities, axis=0, weights=held_out.weights), len(held_out)
 
 
 def _with_unmoved_inputs(
-    earlier: ModelRecord, part: Rows, scores: np.ndarray, changes: np.ndarray
+    earlier: ModelRecord, held_out: Rows, outputs: np.ndarray, changes: np.ndarray
 ) -> np.ndarray:
     """The places of the classes whose shares have changed by these amounts, but not by selection.
 
@@ -153,11 +159,11 @@ def _with_unmoved_inputs(
     reference = earlier.reference
     if not (reference and len(changes)) or earlier.target.task == "regression":
         return np.empty(0, int)
-    probabilities = earlier.target.quantities(scores)[:, reference.outputs]
+    probabilities = earlier.target.quantities(outputs)[:, reference.outputs]
     changes = changes[: len(reference.outputs)]
-    means = np.average(probabilities, axis=0, weights=part.weights)
+    means = np.average(probabilities, axis=0, weights=held_out.weights)
     explained = probabilities.var(axis=0) / (means * (1 - means)).clip(1e-12)
-    errors = probabilities.std(axis=0) / effective_rows(part.weights) ** 0.5
+    errors = probabilities.std(axis=0) / effective_rows(held_out.weights) ** 0.5
     followed = (means - reference.means) * np.sign(changes)
     return np.flatnonzero(followed + 2 * errors < explained * np.abs(changes) / 2)
 

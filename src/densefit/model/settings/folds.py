@@ -22,10 +22,7 @@ def fold_count(config: Config, schema: Schema, rows: int, outputs: int) -> int:
         return 1
     if rows < _FEWEST_ROWS or rows * outputs > _MOST_HELD_OUT_SCORES:
         return 1
-    if config.time:
-        folds = _affordable_folds(config.time, rows)
-    else:
-        folds = next((count for most_rows, count in _FOLDS_BY_ROWS if rows <= most_rows), 1)
+    folds = _affordable_folds(config.time, rows) if config.time else _usual_folds(rows)
     if folds > 1 and config.validation:
         return min(round(1 / config.validation), _MOST_FOLDS)
     return folds
@@ -36,6 +33,13 @@ def _asks_for_one_network(config: Config) -> bool:
         return True
     # Every fold holds rows out, so only a single network can train on all of them.
     return bool(config.refit) or config.validation == 0
+
+
+def _usual_folds(rows: int) -> int:
+    for most_rows, folds in _FOLDS_BY_ROWS:
+        if rows <= most_rows:
+            return folds
+    return 1
 
 
 def _affordable_folds(seconds: float, rows: int) -> int:

@@ -81,14 +81,7 @@ def curve(
     destination = Destination(out, overwrite, sources.paths, config)
     destination.refuse_if_taken()
     dataset = prepare_with_validation(sources.read(base), base, sources.apart)
-    rows = len(dataset.train)
-    if smallest is None:
-        smallest = max(2, min(rows // 4, max(2 * dataset.target.width, rows // 100)))
-    if points < 2 or not 2 <= smallest < rows:
-        raise DensefitError(
-            f"a curve needs 2 or more points, the smallest from 2 to {rows - 1} rows"
-        )
-    sizes = np.unique(np.geomspace(smallest, rows, min(points, rows)).round().astype(int)).tolist()
+    sizes = _sizes(dataset, points, smallest)
     announce(dataset.notes, progress)
 
     with destination.open(f"{dataset.name}-curve") as folder:
@@ -111,6 +104,20 @@ def curve(
     return CurveResult(model, results, reading)
 
 
+def _sizes(dataset: Dataset, points: int, smallest: int | None) -> list[int]:
+    """The numbers of training rows, which grow geometrically up to all of them."""
+    rows = len(dataset.train)
+    if smallest is None:
+        wanted = max(2 * dataset.target.width, rows // 100)
+        smallest = max(2, min(wanted, rows // 4))
+    if points < 2 or not 2 <= smallest < rows:
+        raise DensefitError(
+            f"a curve needs 2 or more points, the smallest from 2 to {rows - 1} rows"
+        )
+    sizes = np.geomspace(smallest, rows, min(points, rows)).round().astype(int)
+    return np.unique(sizes).tolist()
+
+
 def config_for_size(config: Config, rows: int, all_rows: int) -> Config:
     """Adapt a config to fewer rows, keeping its number of steps and its learning rate at each.
 
@@ -120,11 +127,12 @@ def config_for_size(config: Config, rows: int, all_rows: int) -> Config:
     config = msgspec.structs.replace(config, refit=False)
     if config.optimiser == "lbfgs":
         return config
-    descent = Spec.of(config)
-    full_epoch = steps_per_epoch(all_rows, descent.batch_size)
-    length = {"steps": descent.epochs * full_epoch} if descent.epochs else {}
-    decay = descent.decay ** (steps_per_epoch(rows, descent.batch_size) / full_epoch)
-    return msgspec.structs.replace(config, epochs=None, decay=decay, **length)
+    spec = Spec.of(config)
+    full_epoch = steps_per_epoch(all_rows, spec.batch_size)
+    if spec.epochs:
+        config = msgspec.structs.replace(config, epochs=None, steps=spec.epochs * full_epoch)
+    decay = spec.decay ** (steps_per_epoch(rows, spec.batch_size) / full_epoch)
+    return msgspec.structs.replace(config, decay=decay)
 
 
 def _run_size(context: JobContext, config: Config, rows: int) -> Measured:
@@ -132,7 +140,8 @@ def _run_size(context: JobContext, config: Config, rows: int) -> Measured:
     dataset = with_fewer_rows(context.dataset, rows)
     config = config_for_size(config, rows, len(context.dataset.train))
     config = make_config(config, threads=context.threads)
-    return _measure(fit(dataset, config, context.custom, CancellationObserver(context)), dataset)
+    model = fit(dataset, config, context.custom, CancellationObserver(context))
+    return _measure(model, dataset)
 
 
 def _measure(model: TrainedModel, dataset: Dataset) -> Measured:
@@ -166,9 +175,8 @@ def _section(points: list[CurvePoint], reading: str, convergence: bool) -> Secti
         ),
     ]
     if convergence:
-        figures += [
-            Figure(f"Convergence with {p.rows:,} rows", "", partial(plots.convergence, p.history))
-            for p in points
-        ]
+        for point in points:
+            draw = partial(plots.convergence, point.history)
+            figures.append(Figure(f"Convergence with {point.rows:,} rows", "", draw))
     rows = [[spell(figure) for figure in point.figures().values()] for point in points]
     return Section("Learning curve", reading, figures, list(points[0].figures()), rows)

@@ -5,7 +5,6 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
-from operator import itemgetter
 from pathlib import Path
 from typing import Literal, Unpack
 
@@ -110,7 +109,8 @@ def search(
     varied, constants = split_space(space or {})
     custom, settings = CustomComponents.part_from({**given} | constants)
     base = custom.settled(make_config(config, **settings | custom.settings))
-    base = fill(base, folds=1) if "refit" in varied else base
+    if "refit" in varied:
+        base = fill(base, folds=1)  # Only a single network can be refitted.
     choose_machine(base)
     sources = Sources(data, labels, validation_data, test, sample_weight, groups)
     raw = sources.read(base)
@@ -120,7 +120,7 @@ def search(
         Notes(dataset.notes).tell(f"The validation figures are for {rows.description}"), progress
     )
 
-    stored = None if overwrite or not out else read_study(Path(out))
+    stored = read_study(Path(out)) if out and not overwrite else None
     may_replace = stored.may_replace if stored else lambda _path: False
     destination = Destination(out, overwrite, sources.paths, config, may_replace)
     destination.refuse_if_taken()
@@ -129,13 +129,15 @@ def search(
             # Delete the checkpoint of any run that --overwrite replaced, since resuming that run
             # would write over this search.
             (folder / CHECKPOINT_FILE).unlink(missing_ok=True)
-            stored = stored and migrate_study(stored, definition, folder)
+            if stored:
+                stored = migrate_study(stored, definition, folder)
         study = Study(definition, stored, folder, sampler)
         # Trials of an older format count towards the total but cannot win, so at least one new
         # trial always runs.
         total = max(1, trials - len(study.earlier))
         queued = _first_settings(study, dataset, is_default_space=not space)
-        context, jobs = JobContext(rows.inner, custom), total - len(study.trials)
+        context = JobContext(rows.inner, custom)
+        jobs = total - len(study.trials)
         with open_workers(context, jobs, base.threads, cluster) as workers:
             _run_trials(study, total, queued, prune, workers, progress)
         best = study.best()
@@ -178,34 +180,43 @@ def _find_study(
             )
         return dataset, SearchDefinition(space, settings, dataset.fingerprint)
 
-    folders = [Path(out)] if out and out is not True else []
-    if out is True:
-        folders = sorted(Path("runs").glob(f"{glob.escape(raw.name)}-search-*"))
     found = []
-    for folder in folders * (not overwrite):
-        with suppress(DensefitError):
-            if stored := read_study(folder):
-                dataset, definition = prepared(began_in_format_1(stored, base))
-                if resumable := resumable_definition(
-                    stored, definition, is_default_space=not varied
-                ):
-                    is_same_data = stored.definition["data"] == dataset.fingerprint
-                    found.append((is_same_data, dataset, resumable, folder))
-    if found:
-        return max(found, key=itemgetter(0))[1:]
+    folders = [] if overwrite else _folders_to_resume(out, raw.name)
+    for folder in folders:
+        with suppress(DensefitError):  # A folder that cannot be read holds no study to resume.
+            stored = read_study(folder)
+            if not stored:
+                continue
+            dataset, wanted = prepared(began_in_format_1(stored, base))
+            definition = resumable_definition(stored, wanted, is_default_space=not varied)
+            if definition and stored.definition["data"] == dataset.fingerprint:
+                return dataset, definition, folder
+            if definition:
+                found.append((dataset, definition, folder))
+    if found:  # An older study is recognised without its data.
+        return found[0]
+
     dataset, definition = prepared(False)
     if out is True:
         return dataset, definition, Path("runs", f"{dataset.name}-search-{definition.short_name}")
     return dataset, definition, out or None
 
 
+def _folders_to_resume(out: PathLike | bool | None, data_name: str) -> list[Path]:
+    if out is True:
+        return sorted(Path("runs").glob(f"{glob.escape(data_name)}-search-*"))
+    return [Path(out)] if out else []
+
+
 def _first_settings(study: Study, dataset: Dataset, is_default_space: bool) -> list[TrialSettings]:
     """The settings to try before sampling: an older study's best, and the recipe's defaults."""
-    definition, first = study.definition, settings_to_retry(study.earlier)
+    space = study.definition.space
+    first = settings_to_retry(study.earlier)
     if is_default_space:
-        recipe = make_plan(definition.base, dataset.for_training()).config
-        chosen = {name: getattr(recipe, name) for name in definition.space}
-        first += [chosen] * (covers(definition.space, chosen) and chosen not in first)
+        config = make_plan(study.definition.base, dataset.for_training()).config
+        defaults = {name: getattr(config, name) for name in space}
+        if covers(space, defaults) and defaults not in first:
+            first.append(defaults)
     return first[len(study.trials) :]
 
 
@@ -231,17 +242,23 @@ def _run_trials(
     running: dict[Future[Trial], optuna.Trial] = {}
     with progress_bar("Searching", progress) as show:
         while len(study.trials) < total:
-            completed = [trial for trial in study.trials if prune and trial.state == "complete"]
-            for _ in range(min(workers.slots(), total - len(study.trials)) - len(running)):
+            # A trial is pruned by comparison with these, so none is if the list is empty.
+            completed = study.completed if prune else []
+            wanted = min(workers.slots(), total - len(study.trials))
+            while len(running) < wanted:
                 started, settings = study.ask(queued.pop(0) if queued else None)
                 job = workers.submit(run_trial, study.definition.base, settings, completed)
                 running[job] = started
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
-                study.add(running.pop(future), trial := future.result())
-                score = trial.state if trial.loss is None else f"validation loss {trial.loss:.4f}"
-                title = f"Trial {len(study.earlier) + len(study.trials)}"
-                announce(Notes().tell(f"{title}: {score}; {describe_settings(trial)}"), False)
+            for job in wait(running, return_when=FIRST_COMPLETED).done:
+                trial = job.result()
+                study.add(running.pop(job), trial)
+                _log_trial(len(study.earlier) + len(study.trials), trial)
                 show(len(study.trials) / total, f"{len(study.trials)} of {total} trials")
+
+
+def _log_trial(number: int, trial: Trial) -> None:
+    result = trial.state if trial.loss is None else f"validation loss {trial.loss:.4f}"
+    announce(Notes().tell(f"Trial {number}: {result}; {describe_settings(trial)}"), False)
 
 
 def describe_settings(trial: Trial) -> str:
@@ -250,29 +267,34 @@ def describe_settings(trial: Trial) -> str:
 
 def _section(study: Study, rows: SearchSplit, score_name: str) -> Section:
     """The report's section on the search: a plot for each setting, and the trials in rank order."""
-    space, trials, earlier = study.definition.space, study.trials, len(study.earlier)
-    numbered = list(enumerate([*study.earlier, *trials], start=1))
-    ranked = sorted(numbered[earlier:], key=lambda pair: (pair[1].loss is None, pair[1].loss or 0))
-    return Section(
-        "Search",
-        f"The search ran {counted(len(trials), 'trial')}, each with other settings. The best has "
-        f"{describe_settings(study.best())}. Its figures in this section flatter it, since they "
-        f"chose it. In the other sections, the validation figures are for {rows.description}.",
-        [
-            Figure(
-                name,
-                "Lower is better. The star is the best trial. A cross is one that was stopped.",
-                partial(plots.search_results, trials, name, log=isinstance(values, LogRange)),
-            )
-            for name, values in space.items()
-        ],
-        ["trial", "state", "validation_loss", f"validation_{score_name}", *space],
-        [
-            [
-                number,
-                t.state if number > earlier else f"{t.state} on an earlier split",
-                *map(spell, (t.loss, t.score, *(t.settings[name] for name in space))),
-            ]
-            for number, t in ranked + numbered[:earlier]
-        ],
+    space = study.definition.space
+    text = (
+        f"The search ran {counted(len(study.trials), 'trial')}, each with other settings. The best "
+        f"has {describe_settings(study.best())}. Its figures in this section flatter it, since "
+        f"they chose it. In the other sections, the validation figures are for {rows.description}."
     )
+    figures = [
+        Figure(
+            name,
+            "Lower is better. The star is the best trial. A cross is one that was stopped.",
+            partial(plots.search_results, study.trials, name, log=isinstance(values, LogRange)),
+        )
+        for name, values in space.items()
+    ]
+    headings = ["trial", "state", "validation_loss", f"validation_{score_name}", *space]
+    return Section("Search", text, figures, headings, _table_of_trials(study))
+
+
+def _table_of_trials(study: Study) -> list[list[object]]:
+    """The trials from best to worst, then those with no loss, and last an older study's."""
+
+    def row(number: int, trial: Trial, state: str) -> list[object]:
+        settings = [spell(trial.settings[name]) for name in study.definition.space]
+        return [number, state, spell(trial.loss), spell(trial.score), *settings]
+
+    numbered = list(enumerate(study.trials, start=len(study.earlier) + 1))
+    numbered.sort(key=lambda pair: pair[1].loss_for_ranking)
+    table = [row(number, trial, trial.state) for number, trial in numbered]
+    for number, trial in enumerate(study.earlier, start=1):
+        table.append(row(number, trial, f"{trial.state} on an earlier split"))
+    return table

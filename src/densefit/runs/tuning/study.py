@@ -116,14 +116,17 @@ class Study:
         finally:
             self._store(self._checksums())
 
+    @property
+    def completed(self) -> list[Trial]:
+        return [trial for trial in self.trials if trial.state == "complete"]
+
     def best(self) -> Trial:
         """The completed trial with the lowest validation loss."""
-        complete = [trial for trial in self.trials if trial.state == "complete"]
-        if not complete:
+        if not self.completed:
             raise DensefitError(
                 f"no trial finished; the last one failed because {self.trials[-1].error}"
             )
-        return min(complete, key=lambda trial: trial.loss or 0.0)
+        return min(self.completed, key=lambda trial: trial.loss_for_ranking)
 
     def _checksums(self) -> dict[str, str]:
         return run_file_checksums(self.folder) if self.folder else {}

@@ -1,5 +1,6 @@
 """Running one trial of a hyperparameter search, with pruning, and recording its result."""
 
+import math
 from typing import Literal
 
 import msgspec
@@ -32,6 +33,10 @@ class Trial(msgspec.Struct, frozen=True):
     error: str | None = None
 
     @property
+    def loss_for_ranking(self) -> float:
+        return math.inf if self.loss is None else self.loss
+
+    @property
     def intermediate_values(self) -> dict[int, float]:
         """The score at each milestone, reversed because Optuna minimises."""
         return {step: 1 - score for step, score in enumerate(self.milestones)}
@@ -49,8 +54,8 @@ class _Pruning(CancellationObserver):
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         study = optuna.create_study(pruner=_PRUNER, sampler=optuna.samplers.RandomSampler())
         study.add_trials(
-            optuna.create_trial(value=t.loss, intermediate_values=t.intermediate_values)
-            for t in completed
+            optuna.create_trial(value=trial.loss, intermediate_values=trial.intermediate_values)
+            for trial in completed
         )
         self.trial = study.ask()
         self.scores: list[float] = []
@@ -61,7 +66,8 @@ class _Pruning(CancellationObserver):
 
     def progressed(self, done: float, status: str) -> None:
         super().progressed(done, status)
-        while self.scores and len(self.milestones) < sum(done >= share for share in MILESTONES):
+        reached = sum(done >= share for share in MILESTONES)
+        while self.scores and len(self.milestones) < reached:
             self.milestones.append(max(self.scores))
             self.trial.report(1 - self.milestones[-1], len(self.milestones) - 1)
             if done < 1 and self.trial.should_prune():
@@ -75,15 +81,14 @@ def run_trial(
     pruning = _Pruning(context, completed)
     try:
         config = make_config(base, **settings, threads=context.threads)
-        # Resolving the machine first picks the compiled engine even for a small table, since one
-        # compilation serves all the trials.
+        # One compilation serves all the trials, so it pays even for a small table.
         model = fit(context.dataset, with_compiled_engine(config), context.custom, pruning)
     except optuna.TrialPruned:
         return Trial(settings, "pruned", milestones=tuple(pruning.milestones))
+    except DivergedError as error:
+        return Trial(settings, "diverged", error=str(error))
     except DensefitError as error:
-        return Trial(
-            settings, "diverged" if isinstance(error, DivergedError) else "failed", error=str(error)
-        )
+        return Trial(settings, "failed", error=str(error))
     evaluation = model.validate(with_class_weights=True)
     return Trial(
         settings,
