@@ -36,9 +36,11 @@ class PyfuncModel:
 
     def predict(self, inputs: object, params: Mapping[str, object] | None = None) -> IntoDataFrame:
         """Return `Model.predict_frame`, with any `params` as its keywords."""
-        params = params or {}
-        if unknown := [name for name in params if name not in _PARAMS]:
-            raise DensefitError(f"there is no param {unknown[0]!r}; there are {listing(_PARAMS)}")
+        if params is None:
+            params = {}
+        for name in params:
+            if name not in _PARAMS:
+                raise DensefitError(f"there is no param {name!r}; there are {listing(_PARAMS)}")
         return self.model.predict_frame(self._without_paths(inputs), **params)  # type: ignore[arg-type]
 
     def get_raw_model(self) -> Model:
@@ -51,7 +53,7 @@ class PyfuncModel:
             raise DensefitError(_NO_FILES)
         first = inputs[0] if isinstance(inputs, list) and inputs else inputs
         # Text within a table is only ever a cell.
-        if self.model.record.schema.columns or is_frame(inputs) or isinstance(first, Mapping):
+        if self.model.schema.columns or is_frame(inputs) or isinstance(first, Mapping):
             return inputs
         if is_sparse(inputs) or pillow_images(inputs):
             return inputs

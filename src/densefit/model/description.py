@@ -1,10 +1,9 @@
 """A model in a few words: its `repr`, and its display in a notebook."""
 
-from collections import Counter
-from collections.abc import Iterator
-
-from densefit.model.record import ModelRecord
+from densefit.features.schemas import AnySchema
+from densefit.model.predictor import Predictor
 from densefit.model.training_summary import SCORED_PARTS
+from densefit.net import Architecture
 from densefit.support.archive import Content
 from densefit.support.display import html_table
 from densefit.support.errors import counted, listing
@@ -20,45 +19,66 @@ _SCORES = {
 }
 
 
-def model_line(record: ModelRecord, metrics: Content) -> str:
+def model_line(predictor: Predictor, metrics: Content) -> str:
     """The task, the inputs, the networks, and the score on the most independent rows."""
-    names = record.schema.targets
-    parts = [record.target.task + f" of {listing(names, 2)}" * bool(names)]
-    parts += [_inputs(record), counted(len(record.members), "network")]
-    parts += [f"{part} {scores[0]}" for part, scores in _scores(metrics) if part != "train"][-1:]
-    return printable(", ".join(parts))
+    schema = predictor.schema
+    task = predictor.task
+    heading: str = task.task
+    if schema.targets:
+        heading += f" of {listing(schema.targets, 2)}"
+    phrases = [heading, _inputs(schema), counted(len(predictor.members), "network")]
+    for part in ("test", "validation"):
+        scores = _scores(metrics, part)
+        if scores:
+            phrases.append(f"{part} {scores[0]}")
+            break
+    return printable(", ".join(phrases))
 
 
-def model_table(record: ModelRecord, metrics: Content) -> str:
-    schema, architectures = record.schema, [each.network.architecture for each in record.members]
-    shapes = Counter("-".join(map(str, each.sizes[1:-1])) or "none" for each in architectures)
-    rows = [("Task", record.target.description)]
-    rows += [("Target", listing(schema.targets))] * bool(schema.targets)
+def model_table(predictor: Predictor, metrics: Content) -> str:
+    schema = predictor.schema
+    architectures = [member.network.architecture for member in predictor.members]
+    shapes = dict.fromkeys(_hidden_units(architecture) for architecture in architectures)
+    parameters = sum(architecture.parameter_count for architecture in architectures)
+    inputs = _inputs(schema)
+    if schema.columns:
+        inputs += f": {listing(schema.column_names)}"
+
+    rows = [("Task", predictor.task.description)]
+    if schema.targets:
+        rows.append(("Target", listing(schema.targets)))
     rows += [
-        ("Inputs", _inputs(record) + f": {listing(schema.column_names)}" * bool(schema.columns)),
+        ("Inputs", inputs),
         ("Networks", f"{len(architectures)}"),
         ("Hidden units", ", ".join(shapes)),
-        ("Parameters", f"{sum(each.parameter_count for each in architectures):,}"),
+        ("Parameters", f"{parameters:,}"),
     ]
-    rows += [(f"{part.title()} scores", ", ".join(scores)) for part, scores in _scores(metrics)]
+    for part in SCORED_PARTS:
+        scores = _scores(metrics, part)
+        if scores:
+            rows.append((f"{part.title()} scores", ", ".join(scores)))
     return html_table("densefit.Model", (), rows)
 
 
-def _inputs(record: ModelRecord) -> str:
-    if shape := record.schema.image_shape:
-        return f"images of {'×'.join(map(str, shape))}"
-    return counted(len(record.schema.column_names), "column")
+def _inputs(schema: AnySchema) -> str:
+    if schema.image_shape:
+        return f"images of {'×'.join(map(str, schema.image_shape))}"
+    return counted(len(schema.column_names), "column")
 
 
-def _scores(metrics: Content) -> Iterator[tuple[str, list[str]]]:
-    """Each scored part of the data, with its main scores as text, the headline one first."""
-    for part in SCORED_PARTS:
-        found = metrics.get(part) or {}
-        names = dict.fromkeys([found.get("headline"), *_SCORES])
-        scores = [
-            f"{_SCORES.get(name, name.replace('_', ' '))} {format_number(found[name])}"
-            for name in names
-            if name and found.get(name) is not None
-        ]
-        if scores:
-            yield part, scores
+def _hidden_units(architecture: Architecture) -> str:
+    hidden = architecture.sizes[1:-1]
+    return "-".join(map(str, hidden)) if hidden else "none"
+
+
+def _scores(metrics: Content, part: str) -> list[str]:
+    """The main scores of one part of the data as text, with the headline one first."""
+    figures = metrics.get(part)
+    if not figures:
+        return []
+    scores = []
+    for name in dict.fromkeys([figures.get("headline"), *_SCORES]):
+        if figures.get(name) is not None:
+            title = _SCORES.get(name, name.replace("_", " "))
+            scores.append(f"{title} {format_number(figures[name])}")
+    return scores

@@ -4,37 +4,41 @@ Each network of an ensemble has units of its own, which cannot be averaged with 
 embedding comes from one network: the one with the most weight among those with a hidden layer.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from densefit.features.encoded import Encoded
-from densefit.model.ensemble_scoring import Ensemble
-from densefit.model.scorer import Scorer, pieces
-from densefit.support.arrays import Array
+from densefit.features.images.views import View
+from densefit.model.member import Member, pieces
 from densefit.support.thread_pool import open_thread_pool
 
 
-def embed(ensemble: Ensemble, rows: Encoded, views: int | None) -> np.ndarray:
+def embed(members: Sequence[Member], rows: Encoded, views: Sequence[View]) -> np.ndarray:
     """A row of float32 for each row. For images it is the mean over the test-time augmentations."""
-    depths = np.array([len(each.network.architecture.blocks) for each in ensemble.scorers])
-    scorer = ensemble.scorers[np.argmax(ensemble.shares + (depths > 1))]
-    represent = _last_hidden_layer if depths.max() > 1 else _weighted_inputs
+    member = max(members, key=lambda member: (_has_hidden_layer(member), member.weight))
+    represent = _last_hidden_layer if _has_hidden_layer(member) else _weighted_inputs
 
     def embed_piece(piece: slice) -> np.ndarray:
-        some = rows.with_cells(rows.cells(piece))
-        return np.mean([represent(scorer, view.of(some)) for view in ensemble.views(views)], axis=0)
+        some_rows = rows.with_cells(rows.cells(piece))
+        return np.mean([represent(member, view.of(some_rows)) for view in views], axis=0)
 
-    runs = pieces(len(rows), max(rows.width, *scorer.network.architecture.sizes))
+    widest = max(rows.width, *member.network.architecture.sizes)
     with open_thread_pool() as pool:
-        return np.concatenate(pool.map(embed_piece, runs), dtype=np.float32)
+        return np.concatenate(pool.map(embed_piece, pieces(len(rows), widest)), dtype=np.float32)
 
 
-def _last_hidden_layer(scorer: Scorer, rows: Encoded) -> Array:
-    network = scorer.network
+def _has_hidden_layer(member: Member) -> bool:
+    return len(member.network.architecture.blocks) > 1
+
+
+def _last_hidden_layer(member: Member, rows: Encoded) -> np.ndarray:
+    network = member.network_with_layers
     output_layers = network.architecture.blocks[-1].layers(network.owned[-1])
-    return scorer.forward(scorer.features(rows), slice(-len(output_layers)))
+    return member.forward(member.features(rows), slice(-len(output_layers)))
 
 
-def _weighted_inputs(scorer: Scorer, rows: Encoded) -> Array:
+def _weighted_inputs(member: Member, rows: Encoded) -> np.ndarray:
     """A linear model has no hidden layer. What it has learnt is how much each feature matters."""
-    importances = np.linalg.norm(scorer.network.weights[0].value, axis=0)
-    return np.hstack([scorer.features.dense(rows.cells()) * importances, scorer(rows)])
+    importances = np.linalg.norm(member.network_with_layers.weights[0].value, axis=0)
+    return np.hstack([member.features.dense(rows.cells()) * importances, member.outputs(rows)])

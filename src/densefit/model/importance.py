@@ -16,10 +16,11 @@ def pixel_weights(model: Model, count: int) -> np.ndarray:
 
 
 def input_gradients(model: Model, images: np.ndarray) -> np.ndarray:
-    """Saliency: the gradient of each encoded image's leading score with respect to its pixels."""
-    scores, backward = model.network.forward(model.record.members[0].features(images))
-    leading = model.record.target.quantities(scores).argmax(axis=1)
-    return _as_images(model, backward(np.eye(scores.shape[1], dtype=scores.dtype)[leading]))
+    """Saliency: the gradient of each encoded image's leading output with respect to its pixels."""
+    outputs, backward = model.network.forward(model.predictor.members[0].features(images))
+    leading = model.predictor.task.quantities(outputs).argmax(axis=1)
+    one_hot = np.eye(outputs.shape[1], dtype=outputs.dtype)[leading]
+    return _as_images(model, backward(one_hot))
 
 
 def permutation_importance(model: Model, rows: Encoded | Array, labels: np.ndarray) -> np.ndarray:
@@ -28,9 +29,11 @@ def permutation_importance(model: Model, rows: Encoded | Array, labels: np.ndarr
     numbers = encoded.cells()
 
     def loss(cells: np.ndarray) -> float:
-        return model.record.target.evaluate(model.scores(encoded.with_cells(cells)), labels).loss
+        return model.predictor.task.evaluate(model.scores(encoded.with_cells(cells)), labels).loss
 
-    order, intact, rises = np.random.default_rng(0).permutation(len(numbers)), loss(numbers), []
+    order = np.random.default_rng(0).permutation(len(numbers))
+    intact = loss(numbers)
+    rises = []
     for column in range(numbers.shape[1]):
         shuffled = numbers.copy()
         shuffled[:, column] = numbers[order, column]
@@ -46,12 +49,13 @@ def partial_dependence(
     numbers = encoded.cells()
     changed = np.tile(numbers.astype(np.float64), (len(values), 1))
     changed[:, column] = np.repeat(values, len(numbers))
-    quantities = model.record.target.quantities(model.scores(encoded.with_cells(changed)))
+    quantities = model.predictor.task.quantities(model.scores(encoded.with_cells(changed)))
     return quantities.reshape(len(values), len(numbers), -1).mean(axis=1)
 
 
 def _as_images(model: Model, gradients: np.ndarray) -> np.ndarray:
     """Turn gradients with respect to the features into gradients with respect to the pixels."""
-    if not (shape := model.record.schema.image_shape):
+    shape = model.schema.image_shape
+    if not shape:
         raise DensefitError("this needs a model of images")
-    return model.record.members[0].features.pull_back(gradients).reshape(-1, *shape)
+    return model.predictor.members[0].features.pull_back(gradients).reshape(-1, *shape)

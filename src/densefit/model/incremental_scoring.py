@@ -1,7 +1,7 @@
-"""Scoring the rows that sampled Shapley values need, in time that is linear in the columns.
+"""The outputs that sampled Shapley values need, in time that is linear in the columns.
 
 Permutation sampling starts from a background row, and swaps the explained row's cells in one column
-at a time. Each step has to be scored. From scratch that would take quadratic time, since both the
+at a time. Each step needs its outputs. From scratch they would take quadratic time, since both the
 number of steps and the number of features grow with the columns.
 
 But a swap changes only the features of its own column. So the first layer's weighted sums are
@@ -18,7 +18,7 @@ from densefit.features.encoded import Encoded
 from densefit.features.standard import Standardised
 from densefit.features.tables.expansion import Expansion
 from densefit.features.tables.target_encoding import TargetEncoded
-from densefit.model.scorer import Scorer
+from densefit.model.member import Member
 from densefit.net import Dense
 from densefit.net.embeddings import Mixed
 
@@ -43,75 +43,91 @@ class SwapSequence:
 
     def mixtures(self, steps: np.ndarray) -> np.ndarray:
         """The cells at these steps, with the shape (rows, steps, columns)."""
-        is_in = (self.ranks < steps[:, None]) & (steps[:, None] <= self.ranks + len(self.ranks))
+        is_in = self._is_in(self.ranks, steps[:, None])
         return np.where(is_in, self.cells[:, None], self.background)
 
     def column(self, place: int) -> np.ndarray:
         """One column's cells at every step, with the shape (rows, steps)."""
-        steps = np.arange(self.swap_count + 1)
-        rank = self.ranks[place]
-        is_in = (rank < steps) & (steps <= rank + len(self.ranks))
+        is_in = self._is_in(self.ranks[place], np.arange(self.swap_count + 1))
         return np.where(is_in, self.cells[:, [place]], self.background[place])
+
+    def _is_in(self, ranks: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """Whether columns of these ranks hold the explained row's cells at these steps."""
+        return (ranks < steps) & (steps <= ranks + len(self.ranks))
 
     @cached_property
     def is_new(self) -> np.ndarray:
-        """For each row, which steps differ from the one before. Only those need to be scored."""
+        """For each row, which steps differ from the one before. Only those need outputs."""
         # Comparing bits makes a missing value equal to itself.
         differs = self.cells.view(np.uint64) != self.background.view(np.uint64)
         in_order = differs[:, np.argsort(self.ranks)]
         return np.hstack([np.ones((len(self.cells), 1), bool), in_order, in_order])
 
 
-class IncrementalScorer:
-    """Scores the steps of swap sequences with one member of a model."""
+class IncrementalMember:
+    """Computes one member's outputs for the steps of swap sequences."""
 
-    def __init__(self, scorer: Scorer, rows: Encoded) -> None:
+    def __init__(self, member: Member, rows: Encoded) -> None:
         """`rows` are the explained rows, which know the terms of any texts in the sequences."""
-        self._scorer, self._rows = scorer, rows
-        self._weights = np.ascontiguousarray(scorer.network.weight_matrix(0).T)
-        self._feature_columns, self._paired_columns = _columns_of(scorer.features)
+        self._member = member
+        self._rows = rows
+        self._weights = np.ascontiguousarray(member.network_with_layers.weight_matrix(0).T)
+        self._source_columns, self._paired_columns = _columns_of(member.features)
 
     @staticmethod
-    def suits(scorer: Scorer) -> bool:
+    def suits(member: Member) -> bool:
         """Whether the network starts with weighted sums, which a custom block need not do."""
-        return type(scorer.network.architecture.blocks[0]) is Dense
+        return type(member.network.architecture.blocks[0]) is Dense
 
     @property
     def numbers_per_row(self) -> int:
-        """About how many numbers `scores` holds at once for each explained row."""
-        sizes, width = self._scorer.network.architecture.sizes, self._rows.width
+        """About how many numbers `outputs` holds at once for each explained row."""
+        feature_count, *layer_sizes = self._member.network.architecture.sizes
+        width = self._rows.width
+        step_count = 2 * width + 1
         stop_count = 3 + 4 * len(self._paired_columns)
-        return (2 * width + 1) * max(sizes[1:]) + stop_count * max(width, sizes[0])
+        return step_count * max(layer_sizes) + stop_count * max(width, feature_count)
 
-    def scores(self, swaps: SwapSequence) -> np.ndarray:
-        """The network's scores for the steps that `swaps.is_new` marks."""
+    def outputs(self, swaps: SwapSequence) -> np.ndarray:
+        """The network's outputs for the steps that `swaps.is_new` marks."""
         sums = self._first_sums(swaps)[swaps.is_new].astype(self._weights.dtype)
-        return self._scorer.forward(sums, slice(1, None))
+        return self._member.forward(sums, layers=slice(1, None))
 
     def _first_sums(self, swaps: SwapSequence) -> np.ndarray:
         """The first layer's weighted sums, with the shape (rows, steps, units)."""
         from scipy.sparse import csr_array
 
         count, width = swaps.cells.shape
-        # Features are computed only at a few steps, the stops: the two ends and the middle. Between
-        # two stops a feature changes once, at its own column's swap. A feature of two columns would
-        # change twice, so there is also a stop on each side of such a column's swaps.
-        paired = swaps.ranks[self._paired_columns]
-        paired = np.concatenate([paired, paired + width])
-        stops = np.unique(np.concatenate([[0, width, swaps.swap_count], paired, paired + 1]))
+        step_count = swaps.swap_count + 1
+        stops = self._stops(swaps)
         mixtures = self._rows.with_cells(swaps.mixtures(stops).reshape(-1, width))
-        entries, features, values = _changes(self._scorer.features(mixtures), len(stops))
-        row, stop = np.divmod(entries, len(stops))
+        mixture, feature, change = _changes(self._member.features(mixtures), len(stops))
+        row, stop = np.divmod(mixture, len(stops))
+
         # Each change is now assigned to the step at which it happens. The first stop's features
         # all enter at step 0, and any other change lies after the stop before its own.
-        earliest, latest = np.append(0, stops[:-1] + 1)[stop], stops[stop]
-        steps = swaps.ranks[self._feature_columns[features]] + 1 + width * (latest > width)
-        places = row * (swaps.swap_count + 1) + steps.clip(earliest, latest)
-        shape = (count * (swaps.swap_count + 1), len(self._weights))
-        changes = csr_array((values, (places, features)), shape) @ self._weights
+        earliest = np.append(0, stops[:-1] + 1)[stop]
+        latest = stops[stop]
+        swapped_in = swaps.ranks[self._source_columns[feature]] + 1
+        step = np.where(latest > width, swapped_in + width, swapped_in).clip(earliest, latest)
+
+        shape = (count * step_count, len(self._weights))
+        changes_of_features = csr_array((change, (row * step_count + step, feature)), shape)
+        changes_of_sums = changes_of_features @ self._weights
         # In float32, a large value would leave its rounding error behind in all later steps.
-        sums = changes.reshape(count, swaps.swap_count + 1, -1).astype(np.float64)
+        sums = changes_of_sums.reshape(count, step_count, -1).astype(np.float64)
         return sums.cumsum(axis=1, out=sums)
+
+    def _stops(self, swaps: SwapSequence) -> np.ndarray:
+        """The few steps at which features are computed: the two ends and the middle.
+
+        Between two stops a feature changes once, at its own column's swap. A feature of two columns
+        would change twice, so there is also a stop on each side of such a column's swaps.
+        """
+        width = len(swaps.ranks)
+        swaps_in = swaps.ranks[self._paired_columns]
+        paired = np.concatenate([swaps_in, swaps_in + width])
+        return np.unique(np.concatenate([[0, width, swaps.swap_count], paired, paired + 1]))
 
 
 def _changes(features: np.ndarray | Mixed, run: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -124,7 +140,8 @@ def _changes(features: np.ndarray | Mixed, run: int) -> tuple[np.ndarray, np.nda
     parts = (features.dense, features.sparse) if isinstance(features, Mixed) else (features,)
     matrix = hstack([csr_array(part) for part in parts], format="csr")
     follows = np.arange(1, matrix.shape[0]) % run > 0
-    changes = (matrix - diags_array(follows.astype(matrix.dtype), offsets=-1) @ matrix).tocoo()
+    rows_before = diags_array(follows.astype(matrix.dtype), offsets=-1) @ matrix
+    changes = (matrix - rows_before).tocoo()
     return changes.row, changes.col, changes.data
 
 

@@ -10,8 +10,9 @@ from msgspec.structs import replace
 
 from densefit.model.history import read_history
 from densefit.model.model import HISTORY_FILE, METRICS_FILE, Model, metrics_from, model_file
-from densefit.model.record import load_record
-from densefit.model.settings.config import as_dict, make_config
+from densefit.model.model_file import read_model_file
+from densefit.model.settings.config import Config, as_dict, make_config
+from densefit.model.training_summary import TrainingSummary
 from densefit.net import ActivationFunction, Block
 from densefit.support.files import PathLike
 from densefit.support.notices import notify
@@ -40,32 +41,42 @@ def load(
     Returns:
         The model, ready to predict.
     """
-    record, summary = load_record(model_file(path), own)
-    if record.is_unfinished:
+    predictor, summary = read_model_file(model_file(path), own)
+    if predictor.is_unfinished:
         notify(
             f"The model in {path} is only partly trained, because its run was interrupted; "
             "finish it with densefit train --resume and the run's folder"
         )
-    schema = record.schema.with_encoder_at(os.fspath(encoder)) if encoder else record.schema
-    encoding = {"encoder": schema.encoder_name}
-    config = summary.config(encoding)
-    with _optional(path, "config.toml") as file:
-        if file.is_file():
-            written = make_config(file)
-            config = summary.config(as_dict(written) | encoding) or written
-    model = Model(replace(record, schema=schema), config)
+    if encoder:
+        predictor = replace(predictor, schema=predictor.schema.with_encoder_at(os.fspath(encoder)))
+    model = Model(predictor, _config(path, summary, predictor.schema.encoder_name))
+    columns = predictor.schema.column_names
+
     if summary.scores:
-        model.metrics = metrics_from(record, summary.scores)
+        model.metrics = metrics_from(predictor, summary.scores)
     with _optional(path, HISTORY_FILE) as file:
         model.history = read_history(file.read_text("utf-8-sig"))
     with _optional(path, METRICS_FILE) as file:
         model.metrics = dict(json.loads(file.read_bytes()))
-        if (listed := model.metrics.get("importances")) and set(listed) == set(schema.column_names):
-            model.importances = listed
+        importances = model.metrics.get("importances")
+        if importances and set(importances) == set(columns):
+            model.importances = importances
     if summary.importances is not None:
-        pairs = zip(schema.column_names, summary.importances.tolist())
+        pairs = zip(columns, summary.importances.tolist())
         model.importances = dict(sorted(pairs, key=lambda pair: -pair[1]))
     return model
+
+
+def _config(path: PathLike, summary: TrainingSummary, encoder: str | None) -> Config | None:
+    """The file's settings. A run folder adds the private ones, or all for a file that has none."""
+    config = summary.config({"encoder": encoder})
+    with _optional(path, "config.toml") as file:
+        if file.is_file():
+            written = make_config(file)
+            if config is None:
+                return written
+            return summary.config(as_dict(written) | {"encoder": encoder})
+    return config
 
 
 @contextmanager

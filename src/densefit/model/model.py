@@ -21,15 +21,17 @@ from densefit.data.options import ReadOptions
 from densefit.data.sources import NO_OPTIONS, load_dataset
 from densefit.data.streams import whole_file
 from densefit.features.encoded import Encoded
+from densefit.features.schemas import AnySchema
 from densefit.model.description import model_line, model_table
 from densefit.model.drift import Drift
 from densefit.model.encoded_files import EncodedFiles
 from densefit.model.explanation import Explanation
 from densefit.model.history import HistoryEntry
+from densefit.model.model_file import write_model_file
 from densefit.model.predictor import Predictor
-from densefit.model.record import ModelRecord, save_record
 from densefit.model.settings.config import Config, size_in_bytes
 from densefit.model.settings.keywords import UpdateSettings
+from densefit.model.shapley import explain
 from densefit.model.training_summary import TrainingSummary
 from densefit.net import Loss, Network
 from densefit.support.archive import Content
@@ -43,7 +45,9 @@ from densefit.tasks.task import DEFAULT_COVERAGE, AnswerOptions
 if TYPE_CHECKING:
     from sklearn.utils import Tags
 
-MODEL_FILE, HISTORY_FILE, METRICS_FILE = "model.safetensors", "history.csv", "metrics.json"
+MODEL_FILE = "model.safetensors"
+HISTORY_FILE = "history.csv"
+METRICS_FILE = "metrics.json"
 _WHY_ABSENT = (
     "it comes from densefit 0.2 or earlier or from partial_fit, or max_size left no room; load its "
     "run folder, or train it again"
@@ -65,7 +69,7 @@ class Model:
 
     Three arguments recur:
 
-    - `views` limits test-time augmentation, in which a model of images averages its scores over
+    - `views` limits test-time augmentation, in which a model of images averages its outputs over
       shifted and mirrored versions of each image. Fewer views are quicker.
     - `positive` names the class that is looked for, and `decide` says how to choose its threshold,
       as in "recall=0.9". Both otherwise stay as they were in training.
@@ -76,11 +80,12 @@ class Model:
             from a run folder, also has the rest of `metrics.json`, such as the verdict.
         history: An entry for each evaluation during training, of the first fold if there were
             folds. A run folder holds it, and a model file alone does not.
-        predictor: What a server calls, to get notices beside the answers and not as warnings.
+        predictor: The schema, the networks and the task, which are all that prediction needs. A
+            server calls its `predict`, to get notices beside the answers and not as warnings.
     """
 
-    def __init__(self, record: ModelRecord, config: Config | None = None) -> None:
-        self.predictor = Predictor.prepare(record)
+    def __init__(self, predictor: Predictor, config: Config | None = None) -> None:
+        self.predictor = predictor
         self.history: list[HistoryEntry] = []
         self.metrics: Content = {}
         self._config = config
@@ -110,34 +115,34 @@ class Model:
     def importances(self, importances: Mapping[str, float] | None) -> None:
         self._importances = importances
 
-    @property
-    def record(self) -> ModelRecord:
-        """The schema, the networks and the target, which are all that prediction needs."""
-        return self.predictor.record
+    # SHIMS START
+    record = property(lambda self: self.predictor, lambda self, p: setattr(self, "predictor", p))
+    # SHIMS END
 
-    @record.setter
-    def record(self, record: ModelRecord) -> None:
-        self.predictor = Predictor.prepare(record)
+    @property
+    def schema(self) -> AnySchema:
+        """What each input column is, and how its cells become numbers."""
+        return self.predictor.schema
 
     @property
     def networks(self) -> list[Network]:
         """The ensemble's networks. Changing their parameters in place changes the answers."""
-        return [scorer.network for scorer in self.predictor.ensemble.scorers]
+        return [member.network_with_layers for member in self.predictor.members]
 
     @property
     def network(self) -> Network:
         """The only network, or the first of an ensemble. `network_inputs` gives what it takes."""
-        return self.networks[0]
+        return self.predictor.members[0].network_with_layers
 
     @property
     def task(self) -> str:
         """One of "classification", "regression" and "multilabel"."""
-        return self.record.target.task
+        return self.predictor.task.task
 
     @property
     def classes(self) -> np.ndarray:
         """The classes or labels, in the order of `predict_proba`'s columns."""
-        return self.record.target.classes()
+        return self.predictor.task.classes()
 
     def predict(
         self,
@@ -148,13 +153,17 @@ class Model:
         decide: str | None = None,
     ) -> np.ndarray:
         """Return an answer for each input, in the form in which training got its labels."""
-        target = self.predictor.decided(decide, positive).record.target
-        return self.predictor.map_scores(target.predict, self._encoded(inputs), views)
+        predictor = self.predictor.decided(decide, positive)
+        return self.predictor.map_outputs(predictor.task.predict, self._encoded(inputs), views)
 
     def predict_proba(self, inputs: object, *, views: int | None = None) -> np.ndarray:
         """Return a row of probabilities for each input, with a column for each of `classes`."""
-        logs, rows = self.record.target.log_probabilities, self._encoded(inputs)
-        return self.predictor.map_scores(lambda scores: np.exp(logs(scores)), rows, views)
+        task = self.predictor.task
+
+        def probabilities(outputs: np.ndarray) -> np.ndarray:
+            return np.exp(task.log_probabilities(outputs))
+
+        return self.predictor.map_outputs(probabilities, self._encoded(inputs), views)
 
     def predict_interval(
         self, inputs: object, coverage: float = DEFAULT_COVERAGE, *, views: int | None = None
@@ -163,8 +172,8 @@ class Model:
 
         `coverage` is the share of true values that the intervals should contain.
         """
-        scores = self.predictor.scores(self._encoded(inputs), views=views)
-        return np.stack(self.record.target.interval(scores, coverage), axis=-1)
+        outputs = self.predictor.outputs_with_widening(self._encoded(inputs), views=views)
+        return np.stack(self.predictor.task.interval(outputs, coverage), axis=-1)
 
     def predict_quantiles(
         self, inputs: object, levels: Sequence[float], *, views: int | None = None
@@ -173,8 +182,8 @@ class Model:
 
         They are calibrated on the held-out rows, and a higher level never gives a lower value.
         """
-        scores = self.predictor.scores(self._encoded(inputs), views=views)
-        return self.record.target.quantiles(scores, levels)
+        outputs = self.predictor.outputs_with_widening(self._encoded(inputs), views=views)
+        return self.predictor.task.quantiles(outputs, levels)
 
     def predict_frame(
         self,
@@ -232,8 +241,8 @@ class Model:
         Returns:
             The effects, which for each row add up to its answer less the baseline.
         """
-        taken = self.record.schema.take(self._opened(inputs))
-        return self.predictor.explain(self._encoded(taken), taken, of)
+        taken = self.schema.take(self._opened(inputs))
+        return explain(self.predictor, self._encoded(taken), taken, of)
 
     def evaluate(
         self,
@@ -254,7 +263,7 @@ class Model:
         Returns:
             The task's metrics, such as `accuracy` or `rmse`, with confidence intervals.
         """
-        raw = load_dataset(data, labels, options, self.record.schema.template)
+        raw = load_dataset(data, labels, options, self.schema.template)
         labelled = self.predictor.labelled(raw.held_out, raw.notes)
         raw.notes.notify()
         return self.predictor.evaluate(*labelled, views=views)
@@ -279,7 +288,7 @@ class Model:
         """
         if not isinstance(inputs, str | os.PathLike):
             return self.predictor.drift([self._encoded(inputs)])
-        files = EncodedFiles(self.record.schema, [os.fspath(inputs)], options)
+        files = EncodedFiles(self.schema, [os.fspath(inputs)], options)
         found = self.predictor.drift(rows for _, rows in files)
         files.file_notes.warn(*files.cell_notices).notify()
         return found
@@ -334,7 +343,7 @@ class Model:
         scores, backward = model.network.forward(model.network_inputs(X))
         ```
         """
-        return self.record.members[network].features(self._encoded(inputs))
+        return self.predictor.members[network].features(self._encoded(inputs))
 
     def scores(
         self,
@@ -345,31 +354,29 @@ class Model:
         threads: int | None = None,
     ) -> np.ndarray:
         """Return the networks' mean outputs for rows from `encode`: those at `chosen`, or all."""
-        return self.predictor.ensemble.scores(
-            Encoded.of(rows), chosen, views=views, threads=threads
-        )
+        return self.predictor.outputs(Encoded.of(rows), chosen, views=views, threads=threads)
 
     def save(self, path: PathLike) -> None:
         """Write the model as one safetensors file, which `densefit.load` and the command open.
 
         The file includes `config`, the scores in `metrics`, and `importances`. It holds no rows.
         """
-        columns = self.record.schema.column_names if self._importances else []
+        columns = self.schema.column_names if self._importances else []
         summary = TrainingSummary.of(self._config, self.metrics, self._importances, columns)
         limit = size_in_bytes(self._config.max_size if self._config else None)
-        save_record(path, self.record, summary, limit)
+        write_model_file(path, self.predictor, summary, limit)
 
     def export(self, path: PathLike) -> None:
         """Write the model with its preprocessing, as C if the path ends in .c, and else as ONNX."""
         from densefit.model.export import export_model
 
-        export_model(self.record, path)
+        export_model(self.predictor, path)
 
     def onnx_terms(self, inputs: object) -> dict[str, np.ndarray]:
         """Return the inputs that an exported graph takes in place of each text column."""
         from densefit.model.export import term_inputs
 
-        return term_inputs(self.record, self._encoded(inputs))
+        return term_inputs(self.schema, self._encoded(inputs))
 
     def _encoded(self, inputs: object) -> Encoded:
         rows, notices = self.predictor.encode(self._opened(inputs))
@@ -377,36 +384,39 @@ class Model:
         return rows
 
     def _opened(self, inputs: object) -> object:
-        if isinstance(inputs, str | os.PathLike):
-            inputs = whole_file(os.fspath(inputs), self.record.schema.template, notes := Notes())
-            notes.notify()
-        return inputs
+        """The contents of the file if `inputs` is a path, and otherwise `inputs` itself."""
+        if not isinstance(inputs, str | os.PathLike):
+            return inputs
+        notes = Notes()
+        contents = whole_file(os.fspath(inputs), self.schema.template, notes)
+        notes.notify()
+        return contents
 
     def __call__(self, inputs: object) -> np.ndarray:
         """Return the probabilities, or the predicted numbers. SHAP's explainers call this."""
         return self.predict_proba(inputs) if hasattr(self, "classes_") else self.predict(inputs)
 
     def __repr__(self) -> str:
-        return f"<densefit.Model: {model_line(self.record, self.metrics)}>"
+        return f"<densefit.Model: {model_line(self.predictor, self.metrics)}>"
 
     def _repr_html_(self) -> str:
-        return model_table(self.record, self.metrics)
+        return model_table(self.predictor, self.metrics)
 
     # The rest is what scikit-learn's tools look for in a fitted estimator.
 
     @cached_property  # Unlike a property, this can be set, which SHAP does on its copy of a model.
     def feature_names_in_(self) -> np.ndarray:
         """The names of a table's input columns, including any that the model does not use."""
-        if not self.record.schema.columns:
+        if not self.schema.columns:
             raise AttributeError("this model was not trained on named columns")
-        return np.array(self.record.schema.input_names, object)
+        return np.array(self.schema.input_names, object)
 
     @property
     def n_features_in_(self) -> int:
         """The number of input columns of a table or a matrix."""
-        if not (count := self.record.schema.input_count):
+        if not self.schema.input_count:
             raise AttributeError("this model was not trained on columns")
-        return count
+        return self.schema.input_count
 
     @property
     def feature_importances_(self) -> np.ndarray:
@@ -415,14 +425,14 @@ class Model:
         The shares add up to 1, unless no column matters. A column that is not used gets 0. Images,
         models of over 1,000 columns and files from densefit 0.2 or earlier have none.
         """
-        schema = self.record.schema
+        schema = self.schema
         if not schema.is_explainable:
             raise AttributeError("a model of images, or of over 1,000 columns, has no importances")
         if not self._importances:
             raise AttributeError(f"this model has no importances: {_WHY_ABSENT}")
         rises = [self._importances[name] for name in schema.column_names]
         totals = np.bincount(schema.input_places, rises, schema.input_count).clip(0)
-        return totals / (totals.sum() or 1)
+        return totals / totals.sum() if totals.any() else totals
 
     @property
     def classes_(self) -> np.ndarray:
@@ -434,7 +444,7 @@ class Model:
 
     def score(self, X: object, y: object, sample_weight: object = None) -> float:
         """Return the accuracy, R² or, for sets of labels, ROC AUC."""
-        raw = load_dataset(X, y, template=self.record.schema.template)
+        raw = load_dataset(X, y, template=self.schema.template)
         if sample_weight is not None:
             weights = np.array(sample_weight, np.float64, ndmin=1)
             raw = dataclasses.replace(raw, test=dataclasses.replace(raw.held_out, weights=weights))
@@ -458,9 +468,10 @@ class Model:
         return Tags("regressor", TargetTags(True), regressor_tags=RegressorTags())
 
 
-def metrics_from(record: ModelRecord, scores: Mapping[str, object]) -> Content:
+def metrics_from(predictor: Predictor, scores: Mapping[str, object]) -> Content:
     """A model's `metrics` as far as its file holds them, given the scores of each part."""
-    return {"task": record.target.task, **scores, **record.target.facts()}
+    task = predictor.task
+    return {"task": task.task, **scores, **task.facts()}
 
 
 def model_file(path: PathLike) -> Path:

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Iterator, Sequence
-from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -65,25 +64,32 @@ def write_predictions(
     if out is None:
         choose_writer(out, as_json_lines)(answers, sys.stdout)
         return
-    as_parquet = is_parquet(out) and not as_json_lines
-    write = (
-        write_parquet if as_parquet else partial(write_to_file, choose_writer(out, as_json_lines))
-    )
-    with replacing(out) as file:
-        write(answers, file)
+    if is_parquet(out) and not as_json_lines:
+        with replacing(out) as file:
+            write_parquet(answers, file)
+    else:
+        writer = choose_writer(out, as_json_lines)
+        with replacing(out) as file:
+            write_to_file(writer, answers, file)
 
 
 def predict_files(
     predictor: Predictor, sources: Sequence[str], request: Request
 ) -> Iterator[Answered]:
     """Yield the predictions a chunk at a time, and give all the notices once, at the end."""
-    schema, target, done, flagged = predictor.record.schema, predictor.record.target, 0, 0
+    schema = predictor.schema
+    task = predictor.task
     files = EncodedFiles(schema, sources, request.options)
-    outside, drift = predictor.outside_count(), predictor.drift_count()
-    rule = target.decision_rule
-    rows_at_once = max(1, _ANSWERS_AT_ONCE // target.width)
-    if request.seen_folder and (schema.image_shape or (0,))[-1] not in (1, 3):
+    outside = predictor.outside_count()
+    drift = predictor.drift_count()
+    rule = task.decision_rule
+    rows_at_once = max(1, _ANSWERS_AT_ONCE // task.width)
+    is_grey_or_colour = schema.image_shape and schema.image_shape[-1] in (1, 3)
+    if request.seen_folder and not is_grey_or_colour:
         raise DensefitError("only a model of grey or colour images can save what it saw")
+
+    done = 0
+    flagged = 0
     for (id_name, ids, inputs), rows in files:
         if request.seen_folder:
             _save_seen(rows.cells(), ids, done, request.seen_folder)
@@ -91,18 +97,22 @@ def predict_files(
         outside.add(rows)
         if drift:
             drift.add(rows)
-        for piece in slices(len(ids), rows_at_once) or [slice(0)]:
+        # A file with no rows still gets its header, from one empty piece.
+        for piece in slices(len(ids), rows_at_once) if len(ids) else [slice(0)]:
             explained = inputs[piece] if request.explains else None
             answers = predictor.answers(rows[piece], request.asked, request.views, explained)
-            flagged += target.count_flagged(answers) if rule else 0
+            if rule:
+                flagged += task.count_flagged(answers)
             yield Answered(id_name, ids[piece], answers)
+
     notices = outside.added_to(files.cell_notices)
-    files.file_notes.warn(*(drift.added_to(notices) if drift else notices)).notify()
+    if drift:
+        notices = drift.added_to(notices)
+    files.file_notes.warn(*notices).notify()
     if rule:
         log.info("%s", rule.describe())
-        log.info(
-            "%s", rule.describe_flagged(flagged, done, "image" if schema.image_shape else "row")
-        )
+        noun = "image" if schema.image_shape else "row"
+        log.info("%s", rule.describe_flagged(flagged, done, noun))
 
 
 def _save_seen(images: np.ndarray, ids: np.ndarray, done: int, folder: Path) -> None:

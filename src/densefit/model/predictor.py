@@ -1,36 +1,51 @@
-"""The predictor: all that is needed to answer with a model, prepared once.
+"""`Predictor`: a whole trained model, and the steps from inputs to answers.
 
-Inputs become answers in three steps. The schema encodes them, the ensemble scores the encoded rows,
-and the target turns the scores into classes, probabilities, numbers or prediction intervals.
-`Model`, the scikit-learn estimators and the `predict` command all go through this class.
+The schema encodes the inputs, the members turn the encoded rows into outputs, and the task turns
+their mean into classes, probabilities, numbers or prediction intervals. `Model`, the scikit-learn
+estimators, the server and the `predict` command all go through this class.
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import DTypeLike
 
+from densefit.data.options import Names
 from densefit.data.raw_dataset import Examples, Inputs
 from densefit.data.spelling import as_text
 from densefit.features.encoded import Encoded
-from densefit.model.drift import Drift, DriftCount
+from densefit.features.images.views import View
+from densefit.features.schemas import AnySchema
+from densefit.features.tables.columns import UNSEEN
+from densefit.model.drift import Drift, DriftCount, Reference
 from densefit.model.embedding import embed
-from densefit.model.ensemble_scoring import Ensemble
-from densefit.model.explanation import Explanation
-from densefit.model.record import ModelRecord
+from densefit.model.mean_outputs import MemberGroup, group_members, mean_outputs
+from densefit.model.member import Member
 from densefit.model.shapley import explain
 from densefit.model.training_range import COLUMN_NAME, OutsideCount, TrainingRange
 from densefit.support.arrays import slices
 from densefit.support.errors import DensefitError
 from densefit.support.notices import Notes
+from densefit.tasks.choice import AnyTask
 from densefit.tasks.evaluation import Evaluation
-from densefit.tasks.task import AnswerOptions, Answers
+from densefit.tasks.task import AnswerOptions, Answers, ClassWeight
 
-_SCORES_AT_ONCE = 1_000_000
-_SCORE_BITS = 24  # As many as a float32 has.
+_OUTPUTS_AT_ONCE = 1_000_000
+_FLOAT32_BITS = 24
+_USUAL_ANSWERS = AnswerOptions()
+
+
+class Objective(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The user's settings that shape what the answers mean, which an update must keep to."""
+
+    increasing: Names = ()
+    decreasing: Names = ()
+    class_weight: ClassWeight = "equal"
+    has_custom_loss: bool = False
 
 
 class Prediction(NamedTuple):
@@ -48,98 +63,90 @@ class Labelled(NamedTuple):
     groups: np.ndarray | None
 
 
-@dataclass(frozen=True, eq=False)
-class Predictor:
-    """Answers for one model. It never changes, so threads and forked processes may share it.
+class Predictor(msgspec.Struct, frozen=True, dict=True):
+    """All that a model's file holds for prediction. Threads and forked processes may share it.
 
     It raises no warnings: what the user should be told about the inputs is returned, so that a
     server can send each client the notices about that client's own rows.
     """
 
-    record: ModelRecord
-    ensemble: Ensemble
-    training_range: TrainingRange | None
+    schema: AnySchema
+    target: AnyTask  # SHIM
+    members: tuple[Member, ...]
+    views: tuple[View, ...] = (View(),)  # The test-time augmentation of images.
+    background: np.ndarray | None = None  # Synthetic rows, which Shapley values start from.
+    is_unfinished: bool = False  # Whether training was interrupted before its end.
+    training_range: TrainingRange | None = None  # Images and older files have none.
+    reference: Reference | None = None  # For drift. Older files have none.
+    objective: Objective = Objective()
 
-    @classmethod
-    def prepare(cls, record: ModelRecord) -> Self:
-        training_range = record.training_range or TrainingRange.from_schema(record.schema)
-        return cls(record, Ensemble(record.members, record.views, record.target), training_range)
+    # SHIMS START
+    task = property(lambda self: self.target)
+    record = property(lambda self: self)
+    ensemble = property(lambda self: __import__("types").SimpleNamespace(scores=self.outputs))
+    scores = property(lambda self: self.outputs_with_widening)
+    # SHIMS END
 
-    @property
+    @cached_property
     def known_range(self) -> TrainingRange | None:
-        return self.training_range
+        """The range outside which rows are flagged. Without a stored one, it is the schema's."""
+        return self.training_range or TrainingRange.from_schema(self.schema)
+
+    @cached_property
+    def _groups(self) -> list[MemberGroup]:
+        return group_members(self.members)
+
+    # Copies that differ in one respect.
+
+    def with_task(self, task: AnyTask) -> Self:
+        """The same networks, with a task that has another calibration or threshold."""
+        return self._share_preparation(replace(self, target=task))  # SHIM
 
     def decided(self, decide: str | None, positive: object) -> Self:
         """The same networks, with another decision threshold or another positive class."""
-        target = self.record.target.decided(None if positive is None else as_text(positive), decide)
-        return replace(self, record=msgspec.structs.replace(self.record, target=target))
+        positive_name = None if positive is None else as_text(positive)
+        return self.with_task(self.task.decided(positive_name, decide))
 
     def astype(self, dtype: DTypeLike) -> Self:
-        """A copy whose networks compute in another precision."""
-        return replace(self, ensemble=self.ensemble.astype(dtype))
+        """A copy whose networks have the present weights, and compute in another precision."""
+        members = tuple(member.astype(dtype) for member in self.members)
+        return self._share_preparation(replace(self, members=members))
 
     def batch_invariant(self) -> "Predictor":
         """A copy whose answer for a row does not show which other rows were in its batch."""
-        return _BatchInvariant(self.record, self.ensemble, self.training_range).astype(np.float64)
+        return _BatchInvariant(*msgspec.structs.astuple(self)).astype(np.float64)
+
+    def _share_preparation(self, copy: Self) -> Self:
+        """Spare a copy with the same features from work that takes longer than predicting a row."""
+        vars(copy).update(_groups=self._groups, known_range=self.known_range)
+        return copy
+
+    # From inputs to answers.
 
     def predict(
         self,
         inputs: object,
-        asked: AnswerOptions = AnswerOptions(),  # noqa: B008
+        asked: AnswerOptions = _USUAL_ANSWERS,
         *,
         views: int | None = None,
         explains: bool = False,
     ) -> Prediction:
         """The columns that `densefit predict` writes for these inputs, and any notices."""
-        explained = self.record.schema.take(inputs) if explains else None
-        rows, notices = self.encode(inputs if explained is None else explained)
+        explained = None
+        if explains:
+            inputs = explained = self.schema.take(inputs)
+        rows, notices = self.encode(inputs)
         return Prediction(self.answers(rows, asked, views, explained), notices)
 
     def encode(self, inputs: object) -> tuple[Encoded, list[str]]:
         """Read inputs as training read its own, and return them with any notices."""
-        notes, outside = Notes(), self.outside_count()
-        outside.add(rows := self.record.schema.encode(inputs, notes))
+        notes = Notes()
+        rows = self.schema.encode(inputs, notes)
+        outside = self.outside_count()
+        outside.add(rows)
         return rows, outside.added_to([note.text for note in notes if note.is_notice])
 
-    def labelled(self, examples: Examples, notes: Notes) -> Labelled:
-        """Read inputs and their labels, for `evaluate`."""
-        given = self.record.schema.given_labels(examples.labels)
-        encoded = self.record.target.encode_held_out(given, examples.dialect, "the data", notes)
-        (rows, notices), weights = self.encode(examples.inputs), examples.row_weights
-        if not len(used := np.flatnonzero(encoded.is_labelled & (weights > 0))):
-            raise DensefitError("every labelled row has a sample weight of zero")
-        notes.warn(*notices)
-        groups = None if examples.groups is None else examples.groups[used]
-        return Labelled(rows, used, encoded.values[used], weights[used], groups)
-
-    def drift_count(self) -> DriftCount | None:
-        """A new counter of how rows differ from training's, if the model has the histograms."""
-        schema, target, reference = self.record.schema, self.record.target, self.record.reference
-        if not reference:
-            return None
-        horizons = self.training_range.horizons if self.training_range else {}
-        return DriftCount(schema, target, reference, horizons.keys())
-
-    def drift(self, batches: Iterable[Encoded]) -> Drift:
-        """Compare the rows of all these batches, and their predictions, with training's."""
-        if not (count := self.drift_count()):
-            raise DensefitError(
-                "this model has no histograms of its training data: it is from an earlier release "
-                "or partial_fit, or max_size left no room; train it again, or update it"
-            )
-        for rows in batches:
-            count.add(rows)
-            for piece in self._pieces(rows):
-                count.add_scores(self.ensemble.scores(rows[piece]))
-        if not count.rows:
-            raise DensefitError("the data has no rows")
-        return count.result()
-
-    def outside_count(self) -> OutsideCount:
-        """A new counter of the rows that lie outside the training data, for one file or batch."""
-        return OutsideCount(self.record.schema, self.training_range)
-
-    def scores(
+    def outputs(
         self,
         rows: Encoded,
         chosen: np.ndarray | None = None,
@@ -147,25 +154,51 @@ class Predictor:
         views: int | None = None,
         threads: int | None = None,
     ) -> np.ndarray:
-        """What the target needs to answer for the rows at the indices `chosen`, or for all rows.
+        """The members' mean outputs, in float64, for the rows at the indices `chosen`, or for all.
 
-        These are the ensemble's scores. For a model with prediction intervals, a further column for
-        each target says how much to widen the interval of a row outside the training data.
+        `views` limits how many versions of each image test-time augmentation averages over.
         """
-        scores = self.ensemble.scores(rows, chosen, views=views, threads=threads)
-        known = self.training_range
-        if not (known and known.extrapolation):
-            return scores
-        widening = known.widening(rows)
-        return np.hstack([scores, widening if chosen is None else widening[chosen]])
+        if chosen is None:
+            chosen = np.arange(len(rows))
+        used_views = self._first_views(views)
+        outputs = mean_outputs(self.members, self._groups, rows, chosen, used_views, threads)
+        # The task reads two things from the rows themselves: an exposure, and what is new.
+        task = self.task
+        outputs = task.exposed(outputs, rows, chosen)
+        if task.new_value_column is None:
+            return outputs
+        is_new = rows.column(task.new_value_column, chosen) == UNSEEN
+        return task.for_new_values(outputs, is_new)
 
-    def map_scores(
+    def outputs_with_widening(
+        self,
+        rows: Encoded,
+        chosen: np.ndarray | None = None,
+        *,
+        views: int | None = None,
+        threads: int | None = None,
+    ) -> np.ndarray:
+        """The `outputs`, with what prediction intervals need besides.
+
+        For a model that has intervals, a further column for each target says how much to widen the
+        interval of a row outside the training data.
+        """
+        outputs = self.outputs(rows, chosen, views=views, threads=threads)
+        if self.training_range is None or self.training_range.extrapolation is None:
+            return outputs
+        widening = self.training_range.widening(rows)
+        if chosen is not None:
+            widening = widening[chosen]
+        return np.hstack([outputs, widening])
+
+    def map_outputs(
         self, convert: Callable[[np.ndarray], np.ndarray], rows: Encoded, views: int | None = None
     ) -> np.ndarray:
-        """`convert(scores)`, without ever holding all rows' scores for thousands of classes."""
+        """`convert(outputs)`, without ever holding all rows' outputs for thousands of classes."""
         pieces = self._pieces(rows)
-        parts = [rows[piece] for piece in pieces] if len(pieces) > 1 else [rows]
-        return np.concatenate([convert(self.ensemble.scores(part, views=views)) for part in parts])
+        if len(pieces) <= 1:
+            return convert(self.outputs(rows, views=views))
+        return np.concatenate([convert(self.outputs(rows[piece], views=views)) for piece in pieces])
 
     def answers(
         self,
@@ -178,28 +211,26 @@ class Predictor:
 
         To add Shapley values, give as `explained` the inputs that the rows were encoded from.
         """
-        if asked.quantiles and not self.record.target.has_intervals:
-            self.record.target.quantiles(np.empty(0), asked.quantiles)  # This says why it has none.
-        columns, groups = self.record.target.answers(self.scores(rows, views=views), asked)
-        if names := self.record.schema.column_names:
-            known = self.training_range
-            flags = known.flagged(rows).names_by_row(names) if known else [""] * len(rows)
-            columns = columns | {COLUMN_NAME: np.asarray(flags, object)}
+        if asked.quantiles and not self.task.has_intervals:
+            self.task.quantiles(np.empty(0), asked.quantiles)  # This says why it has none.
+        columns, groups = self.task.answers(self.outputs_with_widening(rows, views=views), asked)
+        columns = dict(columns)
+        if self.schema.column_names:
+            columns[COLUMN_NAME] = self._columns_outside(rows)
         if asked.embeds:
-            vectors = self.embed(rows, views).T.astype(np.float64)
-            columns = columns | {f"embedding_{n}": each for n, each in enumerate(vectors, start=1)}
+            embeddings = self.embed(rows, views).astype(np.float64)
+            for number, values in enumerate(embeddings.T, start=1):
+                columns[f"embedding_{number}"] = values
         if explained is None:
             return Answers(columns, groups)
-        effects = self.explain(rows, explained).as_answers()
+        effects = explain(self, rows, explained).as_answers()
         return Answers(columns | effects.columns, {**groups, **effects.groups})
 
     def embed(self, rows: Encoded, views: int | None = None) -> np.ndarray:
         """The learnt representation of each encoded row."""
-        return embed(self.ensemble, rows, views)
+        return embed(self.members, rows, self._first_views(views))
 
-    def explain(self, rows: Encoded, inputs: Inputs, of: object = None) -> Explanation:
-        """Shapley values for encoded rows. `inputs` has the same rows' cells as they were given."""
-        return explain(self.record, self.ensemble, rows, inputs, of)
+    # Measuring the model, and the rows that it is given.
 
     def evaluate(
         self,
@@ -213,19 +244,72 @@ class Predictor:
         threads: int | None = None,
     ) -> Evaluation:
         """Measure the answers for the rows at `chosen`. The other arrays have an entry for each."""
-        scores = self.scores(rows, chosen, views=views, threads=threads)
-        return self.record.target.evaluate(scores, labels, weights, groups)
+        outputs = self.outputs_with_widening(rows, chosen, views=views, threads=threads)
+        return self.task.evaluate(outputs, labels, weights, groups)
+
+    def labelled(self, examples: Examples, notes: Notes) -> Labelled:
+        """Read inputs and their labels, as the arguments of `evaluate`."""
+        given = self.schema.given_labels(examples.labels)
+        labels = self.task.encode_held_out(given, examples.dialect, "the data", notes)
+        rows, notices = self.encode(examples.inputs)
+        weights = examples.row_weights
+        used = np.flatnonzero(labels.is_labelled & (weights > 0))
+        if not len(used):
+            raise DensefitError("every labelled row has a sample weight of zero")
+        notes.warn(*notices)
+        groups = None if examples.groups is None else examples.groups[used]
+        return Labelled(rows, used, labels.values[used], weights[used], groups)
+
+    def outside_count(self) -> OutsideCount:
+        """A new counter of the rows that lie outside the training data, for one file or batch."""
+        return OutsideCount(self.schema, self.known_range)
+
+    def drift_count(self) -> DriftCount | None:
+        """A new counter of how rows differ from training's, if the model has the histograms."""
+        if self.reference is None:
+            return None
+        horizons = self.known_range.horizons if self.known_range else {}
+        return DriftCount(self.schema, self.task, self.reference, horizons.keys())
+
+    def drift(self, batches: Iterable[Encoded]) -> Drift:
+        """Compare the rows of all these batches, and their predictions, with training's."""
+        count = self.drift_count()
+        if count is None:
+            raise DensefitError(
+                "this model has no histograms of its training data: it is from an earlier release "
+                "or partial_fit, or max_size left no room; train it again, or update it"
+            )
+        for rows in batches:
+            count.add(rows)
+            for piece in self._pieces(rows):
+                count.add_scores(self.outputs(rows[piece]))
+        if not count.rows:
+            raise DensefitError("the data has no rows")
+        return count.result()
+
+    def _columns_outside(self, rows: Encoded) -> np.ndarray:
+        """For each row, the names of its columns that lie outside the training data."""
+        if self.known_range is None:
+            return np.full(len(rows), "", object)
+        return self.known_range.flagged(rows).names_by_row(self.schema.column_names)
+
+    def _first_views(self, most: int | None) -> tuple[View, ...]:
+        if most is not None and most < 1:
+            raise DensefitError("views must be at least 1")
+        return self.views[:most]
 
     def _pieces(self, rows: Encoded) -> list[slice]:
-        return slices(len(rows), max(1, _SCORES_AT_ONCE // self.record.target.width))
+        return slices(len(rows), max(1, _OUTPUTS_AT_ONCE // self.task.width))
 
 
-class _BatchInvariant(Predictor):
-    """BLAS adds in an order that depends on the size of the batch, which in float32 changes the
-    seventh digit. So the networks run in float64, and the digits that can differ are rounded away.
+class _BatchInvariant(Predictor, frozen=True):
+    """A predictor for float64 networks, which rounds their outputs to float32's precision.
+
+    BLAS adds in an order that depends on the size of the batch, which in float32 changes the
+    seventh digit. In float64, the digits that can differ are all among those that are rounded away.
     """
 
-    def scores(
+    def outputs_with_widening(
         self,
         rows: Encoded,
         chosen: np.ndarray | None = None,
@@ -233,5 +317,7 @@ class _BatchInvariant(Predictor):
         views: int | None = None,
         threads: int | None = None,
     ) -> np.ndarray:
-        fractions, exponents = np.frexp(super().scores(rows, chosen, views=views, threads=threads))
-        return np.ldexp(np.ldexp(fractions, _SCORE_BITS).round(), exponents - _SCORE_BITS)
+        outputs = super().outputs_with_widening(rows, chosen, views=views, threads=threads)
+        fractions, exponents = np.frexp(outputs)
+        rounded = np.ldexp(fractions, _FLOAT32_BITS).round()
+        return np.ldexp(rounded, exponents - _FLOAT32_BITS)

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,88 +17,117 @@ from densefit.data.raw_dataset import Inputs
 from densefit.data.spelling import as_text
 from densefit.features.encoded import Encoded
 from densefit.features.tables.columns import UNSEEN
-from densefit.model.ensemble_scoring import Ensemble
 from densefit.model.explanation import Explanation
-from densefit.model.incremental_scoring import IncrementalScorer, SwapSequence
-from densefit.model.record import ModelRecord
+from densefit.model.incremental_scoring import IncrementalMember, SwapSequence
+from densefit.model.mean_outputs import shares_of
 from densefit.support import limits
 from densefit.support.arrays import slices
 from densefit.support.errors import DensefitError, listing
 from densefit.support.thread_pool import open_thread_pool
-from densefit.tasks.task import Task
+
+if TYPE_CHECKING:
+    from densefit.model.predictor import Predictor
 
 _MOST_COLUMNS_FOR_EXACT = 6
 _SWAPS = 20  # Each background row gets as many orders as fit in so many swaps, and at least one.
-_FEW_COLUMNS = 24  # Up to here, scoring each step from scratch is quicker than incrementally.
+_FEW_COLUMNS = 24  # Up to here, running each step from scratch is quicker than incrementally.
 _NUMBERS_AT_ONCE = 1_000_000
 
 
 def explain(
-    record: ModelRecord, ensemble: Ensemble, rows: Encoded, inputs: Inputs, of: object
+    predictor: "Predictor", rows: Encoded, inputs: Inputs, of: object = None
 ) -> Explanation:
-    """Explain `rows`, which were encoded from `inputs`, for the output `of` or the leading one."""
-    schema, target, background = record.schema, record.target, record.background
+    """Explain `rows`, which were encoded from `inputs`, for the quantity `of` or the usual one."""
+    schema = predictor.schema
+    task = predictor.task
+    background = predictor.background
     if background is None or not schema.is_explainable:
         most = limits.EXPLAINED_COLUMNS.most
         raise DensefitError(
             f"explanations need a model of columns, {most:,} at most, not of images"
         )
-    names = list(target.output_names)[: len(target.quantity_names)]
-    if names == [""]:  # The target is one number, whose name is unknown if it came as an array.
-        names = list(schema.targets) or [as_text(of)]
-    if of is not None and as_text(of) not in names:
-        raise DensefitError(f"of is {of!r}, but the model answers for {listing(names)}")
-    rows, count = rows.with_blank_texts(), len(rows)
-    baselines = target.quantities(ensemble.scores(rows.with_cells(background))).mean(axis=0)
-    outputs, answers, is_up = np.empty(count, int), np.empty(count), np.empty(count, bool)
-    for piece in _pieces(count, target.width):
-        scores = ensemble.scores(rows[piece])
-        outputs[piece] = target.leading_outputs(scores) if of is None else names.index(as_text(of))
-        quantities, chosen = target.quantities(scores), target.chosen_outputs(scores)
-        places = np.arange(len(scores)), outputs[piece]
+    asked = None if of is None else _place_of_quantity(predictor, of)
+    rows = rows.with_blank_texts()
+    baselines = task.quantities(predictor.outputs(rows.with_cells(background))).mean(axis=0)
+
+    explained = np.empty(len(rows), int)
+    answers = np.empty(len(rows))
+    is_predicted = np.empty(len(rows), bool)
+    for piece in _pieces(len(rows), task.width):
+        outputs = predictor.outputs(rows[piece])
+        explained[piece] = task.leading_outputs(outputs) if asked is None else asked
+        quantities = task.quantities(outputs)
+        predicted = task.chosen_outputs(outputs)
+        if predicted is None:  # A number counts as predicted if it is above its baseline.
+            predicted = quantities >= baselines
+        places = np.arange(len(outputs)), explained[piece]
         answers[piece] = quantities[places]
-        is_up[piece] = (quantities >= baselines if chosen is None else chosen)[places]
-    game = _Game(target, ensemble, rows, outputs)
-    effects = game.exact if rows.width <= _MOST_COLUMNS_FOR_EXACT else game.sampled
+        is_predicted[piece] = predicted[places]
+
+    game = _Game(predictor, rows, explained)
+    if rows.width <= _MOST_COLUMNS_FOR_EXACT:
+        effects = game.exact(background)
+    else:
+        effects = game.sampled(background)
     return Explanation(
-        schema.column_names,
-        schema.as_written(inputs),
-        effects(background),
-        np.array(target.quantity_names, object)[outputs],
-        baselines[outputs],
-        answers,
-        np.where(is_up, 1, -1),
-        {name: schema.spell(n, background[:, n]) for n, name in enumerate(schema.column_names)},
-        schema.kinds_by_column,
-        np.array(rows.cells(), np.float64),
+        columns=schema.column_names,
+        values=schema.as_written(inputs),
+        effects=effects,
+        explained=np.array(task.quantity_names, object)[explained],
+        baseline=baselines[explained],
+        answer=answers,
+        direction=np.where(is_predicted, 1, -1),
+        background={
+            name: schema.spell(place, background[:, place])
+            for place, name in enumerate(schema.column_names)
+        },
+        kinds=schema.kinds_by_column,
+        encoded=np.array(rows.cells(), np.float64),
     )
+
+
+def _place_of_quantity(predictor: "Predictor", of: object) -> int:
+    """Where the class, label or target that the user named is among the task's quantities."""
+    task = predictor.task
+    names = list(task.output_names)[: len(task.quantity_names)]
+    if names == [""]:
+        if not predictor.schema.targets:
+            return 0  # The target is one number that came as an array, so any name will do.
+        names = list(predictor.schema.targets)
+    if as_text(of) not in names:
+        raise DensefitError(f"of is {of!r}, but the model answers for {listing(names)}")
+    return names.index(as_text(of))
 
 
 @dataclass(frozen=True)
 class _Game:
     """The cooperative game whose players are the columns, and whose payoff is a row's answer."""
 
-    target: Task
-    ensemble: Ensemble
+    predictor: "Predictor"
     rows: Encoded
-    outputs: np.ndarray  # For each row, which of the target's quantities is explained.
+    explained: np.ndarray  # For each row, which of the task's quantities is the payoff.
 
     def exact(self, background: np.ndarray) -> np.ndarray:
         """Shapley values by their definition, from every subset of the columns."""
         count, width = self.rows.shape
-        # Each subset takes its columns from the explained row, and the rest from the background.
-        is_in = np.arange(2**width)[:, None] >> np.arange(width) & 1 == 1
+        # A subset takes the columns of its number's bits from the explained row, and the rest from
+        # the background.
+        subsets = np.arange(2**width)[:, None]
+        is_in = (subsets >> np.arange(width)) & 1 == 1
         shares = np.array([1 / (width * math.comb(width - 1, size)) for size in range(width)])
-        weights = np.where(is_in, 1, -1) * shares[is_in.sum(axis=1, keepdims=True) - is_in]
+        other_columns = is_in.sum(axis=1, keepdims=True) - is_in
+        weights = np.where(is_in, 1, -1) * shares[other_columns]
+
         effects = np.zeros((count, width))
-        for piece in _pieces(count, len(is_in) * max(width, self.target.width)):
-            for other in background:
-                mixed = np.where(is_in, self._cells(piece)[:, None], other)
+        for piece in _pieces(count, len(subsets) * max(width, self.predictor.task.width)):
+            for background_row in background:
+                mixtures = np.where(is_in, self._cells(piece)[:, None], background_row)
                 # A swap of equal values changes nothing, and is common among categories.
-                bits, is_new = mixed.view(np.uint64), np.ones(mixed.shape[:2], bool)
+                bits = mixtures.view(np.uint64)
+                is_new = np.ones(mixtures.shape[:2], bool)
                 is_new[:, 1:] = (bits[:, 1:] != bits[:, :-1]).any(axis=2)
-                scores = self.ensemble.scores(self.rows.with_cells(mixed[is_new]))
-                effects[piece] += self._payoffs(piece, scores, is_new) @ weights
+                outputs = self.predictor.outputs(self.rows.with_cells(mixtures[is_new]))
+                effects[piece] += self._payoffs(piece, outputs, is_new) @ weights
         return effects / len(background)
 
     def sampled(self, background: np.ndarray) -> np.ndarray:
@@ -108,51 +138,60 @@ class _Game:
         columns and of pairs.
         """
         count, width = self.rows.shape
-        random, repeats = np.random.default_rng(0), max(1, _SWAPS // width)
-        orders = [(row, random.permutation(width)) for row in background.repeat(repeats, axis=0)]
+        random = np.random.default_rng(0)
+        starts = background.repeat(max(1, _SWAPS // width), axis=0)
+        orders = [random.permutation(width) for _ in starts]
         effects = np.zeros((count, width))
 
-        def add_effects(score_steps: Callable[[SwapSequence], np.ndarray], piece: slice) -> None:
-            for other, ranks in orders:
-                swaps = SwapSequence(self._cells(piece), other, ranks)
-                changes = np.diff(self._payoffs(piece, score_steps(swaps), swaps.is_new), axis=1)
+        def add_effects(step_outputs: Callable[[SwapSequence], np.ndarray], piece: slice) -> None:
+            for background_row, ranks in zip(starts, orders):
+                swaps = SwapSequence(self._cells(piece), background_row, ranks)
+                payoffs = self._payoffs(piece, step_outputs(swaps), swaps.is_new)
+                changes = np.diff(payoffs, axis=1)
                 effects[piece] += (changes[:, ranks] - changes[:, ranks + width]) / 2
 
-        # An exposure reaches the answer without passing through the first layer.
-        is_incremental = (
-            width > _FEW_COLUMNS and self.target.exposures(self.rows, np.arange(0)) is None
-        )
-        if is_incremental and all(map(IncrementalScorer.suits, self.ensemble.scorers)):
-            scorers = [IncrementalScorer(each, self.rows) for each in self.ensemble.scorers]
-            pieces = _pieces(count, max(each.numbers_per_row for each in scorers))
+        if self._is_incremental():
+            members = [IncrementalMember(member, self.rows) for member in self.predictor.members]
+            step_outputs = partial(self._incremental_outputs, members)
+            pieces = _pieces(count, max(member.numbers_per_row for member in members))
             with open_thread_pool() as pool:
-                pool.map(partial(add_effects, partial(self._incremental_scores, scorers)), pieces)
+                pool.map(partial(add_effects, step_outputs), pieces)
         else:
-            for piece in _pieces(count, (2 * width + 1) * max(width, self.target.width)):
-                add_effects(self._fresh_scores, piece)
+            for piece in _pieces(count, (2 * width + 1) * max(width, self.predictor.task.width)):
+                add_effects(self._fresh_outputs, piece)
         return effects / len(orders)
 
-    def _incremental_scores(
-        self, scorers: list[IncrementalScorer], swaps: SwapSequence
-    ) -> np.ndarray:
-        scores = (share * each.scores(swaps) for share, each in zip(self.ensemble.shares, scorers))
-        total = np.asarray(sum(scores))
-        column = self.target.new_value_column
-        if column is None:
-            return total
-        return self.target.for_new_values(total, swaps.column(column)[swaps.is_new] == UNSEEN)
+    def _is_incremental(self) -> bool:
+        """Whether it is both possible and quicker to update the first layer from step to step."""
+        if self.rows.width <= _FEW_COLUMNS:
+            return False
+        task = self.predictor.task
+        if task.exposures(self.rows, np.arange(0)) is not None:
+            return False  # An exposure reaches the answer without passing through the first layer.
+        return all(IncrementalMember.suits(member) for member in self.predictor.members)
 
-    def _fresh_scores(self, swaps: SwapSequence) -> np.ndarray:
-        mixed = swaps.mixtures(np.arange(swaps.swap_count + 1))
-        return self.ensemble.scores(self.rows.with_cells(mixed[swaps.is_new]))
+    def _incremental_outputs(
+        self, members: list[IncrementalMember], swaps: SwapSequence
+    ) -> np.ndarray:
+        pairs = zip(shares_of(self.predictor.members), members)
+        outputs = np.asarray(sum(share * member.outputs(swaps) for share, member in pairs))
+        task = self.predictor.task
+        if task.new_value_column is None:
+            return outputs
+        codes = swaps.column(task.new_value_column)[swaps.is_new]
+        return task.for_new_values(outputs, codes == UNSEEN)
+
+    def _fresh_outputs(self, swaps: SwapSequence) -> np.ndarray:
+        mixtures = swaps.mixtures(np.arange(swaps.swap_count + 1))
+        return self.predictor.outputs(self.rows.with_cells(mixtures[swaps.is_new]))
 
     def _cells(self, piece: slice) -> np.ndarray:
         return np.ascontiguousarray(self.rows.cells(piece), np.float64)
 
-    def _payoffs(self, piece: slice, scores: np.ndarray, is_new: np.ndarray) -> np.ndarray:
-        """The answer for each row's mixtures, from the scores of those that `is_new` marks."""
+    def _payoffs(self, piece: slice, outputs: np.ndarray, is_new: np.ndarray) -> np.ndarray:
+        """The answer for each row's mixtures, from the outputs of those that `is_new` marks."""
         places = np.cumsum(is_new).reshape(is_new.shape) - 1
-        return self.target.quantities(scores)[places, self.outputs[piece, None]]
+        return self.predictor.task.quantities(outputs)[places, self.explained[piece, None]]
 
 
 def _pieces(count: int, numbers_per_row: int) -> list[slice]:

@@ -1,0 +1,110 @@
+"""What a model's file holds, and how it is written and read.
+
+The file has arrays and JSON, and never code. Renaming or removing a stored field needs a new format
+version, with a migration in `densefit.model.migrations`.
+"""
+
+import math
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+
+from densefit.features.fitting import AnyFeatures
+from densefit.features.images.views import View
+from densefit.features.schemas import AnySchema
+from densefit.model.drift import Reference
+from densefit.model.member import Member
+from densefit.model.migrations.models import MODEL_MIGRATIONS
+from densefit.model.predictor import Objective, Predictor
+from densefit.model.training_range import TrainingRange
+from densefit.model.training_summary import TrainingSummary
+from densefit.net import ActivationFunction, Architecture, Block
+from densefit.net.network import NetworkState
+from densefit.net.storage import StoredBlock, restore_blocks, store_block
+from densefit.support.archive import Archive
+from densefit.support.errors import DensefitError
+from densefit.support.files import PathLike, write_file
+from densefit.tasks.choice import AnyTask
+
+_NO_SUMMARY = TrainingSummary()
+
+
+class _StoredMember(msgspec.Struct):
+    features: AnyFeatures
+    blocks: list[StoredBlock]
+    parameters: np.ndarray
+    statistics: np.ndarray
+    weight: float = 1.0
+
+
+class _StoredModel(msgspec.Struct):
+    """The fields of a `Predictor`, and the summary of its training."""
+
+    schema: AnySchema
+    task: AnyTask = msgspec.field(name="target")
+    members: list[_StoredMember]
+    views: tuple[View, ...]
+    background: np.ndarray | None
+    is_unfinished: bool = False
+    training_range: TrainingRange | None = None
+    reference: Reference | None = None
+    objective: Objective = Objective()
+    summary: TrainingSummary = _NO_SUMMARY
+
+
+_ARCHIVE = Archive("model", _StoredModel, MODEL_MIGRATIONS)
+
+
+def write_model_file(
+    path: PathLike, predictor: Predictor, summary: TrainingSummary, most_bytes: float = math.inf
+) -> None:
+    """Write the model, with as much of the summary as fits in a file of `most_bytes`."""
+    for kept in summary.smaller_and_smaller():
+        content = _encode(predictor, kept)
+        if len(content) <= most_bytes:
+            break
+    write_file(path, content)
+
+
+def file_size(predictor: Predictor) -> int:
+    """The bytes in the model's file, without a summary."""
+    return len(_encode(predictor, _NO_SUMMARY))
+
+
+def read_model_file(
+    path: PathLike, own: Sequence[Block | ActivationFunction]
+) -> tuple[Predictor, TrainingSummary]:
+    """Read a file of any format. `own` has the custom blocks and activations that it names."""
+    stored = _ARCHIVE.read(path)
+    fields = msgspec.structs.asdict(stored)
+    fields["members"] = tuple(_restore_member(member, own, path) for member in stored.members)
+    fields["target"] = fields.pop("task")  # SHIM
+    del fields["summary"]
+    return Predictor(**fields), stored.summary
+
+
+def _encode(predictor: Predictor, summary: TrainingSummary) -> bytes:
+    fields = msgspec.structs.asdict(predictor)
+    fields["members"] = [_store_member(member) for member in predictor.members]
+    fields["task"] = fields.pop("target")  # SHIM
+    return _ARCHIVE.encode(_StoredModel(**fields, summary=summary))
+
+
+def _store_member(member: Member) -> _StoredMember:
+    network = member.network
+    blocks = [store_block(block) for block in network.architecture.blocks]
+    return _StoredMember(
+        member.features, blocks, network.parameters, network.statistics, member.weight
+    )
+
+
+def _restore_member(
+    stored: _StoredMember, own: Sequence[Block | ActivationFunction], path: PathLike
+) -> Member:
+    blocks = restore_blocks(stored.blocks, own, path)
+    architecture = Architecture(stored.features.width, blocks)
+    if architecture.parameter_count != len(stored.parameters):
+        raise DensefitError(f"the blocks that were given have other sizes than those of {path}")
+    network = NetworkState(architecture, stored.parameters, stored.statistics)
+    return Member(stored.features, network, stored.weight)
