@@ -44,9 +44,8 @@ def tiny(torch):
 
 def test_a_few_real_photos_are_enough(torch):
     folder = real_data("ants-and-bees")
-    train, test = (
-        sorted(part.glob("*/*"))[::10] for part in sorted(folder.glob("t*"), reverse=True)
-    )
+    train, test = (sorted(part.glob("*/*")) for part in sorted(folder.glob("t*"), reverse=True))
+    train, test = train[::10], test[::3]
     model = densefit.train(train, [path.parent.name for path in train], encoder=PICTURES)
     assert np.mean(model.predict(test) == [path.parent.name for path in test]) > 0.85
     model.save("model")

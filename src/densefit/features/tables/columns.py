@@ -413,6 +413,8 @@ class Text(Column, frozen=True, tag="text"):
 
     def onnx_values(self, graph: Graph, input_name: str) -> Value:
         """The graph takes a text's terms in place of its id, so this is a placeholder."""
+        # Both inputs are declared here, so that they exist even if no network reads this text.
+        graph.input(f"{self.name} (terms)", np.int64, f"terms of {self.name}")
         amounts = graph.input(f"{self.name} (amounts)", np.float32, f"terms of {self.name}")
         return amounts.op("ReduceSum", np.array([1])).astype(np.float64)
 
