@@ -3,9 +3,6 @@
 import importlib
 from typing import TYPE_CHECKING
 
-# A fork during one of the lazy imports below could otherwise leave the child deadlocked.
-import densefit.support.forks  # noqa: F401
-
 if TYPE_CHECKING:
     from densefit import net, plots
     from densefit.estimator import DenseClassifier, DenseRegressor
@@ -85,6 +82,9 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
+    if name in __all__:
+        # A fork during one of these imports could otherwise leave the child deadlocked.
+        importlib.import_module("densefit.support.forks")
     if name in _HOMES:
         return getattr(importlib.import_module(f"densefit.{_HOMES[name]}"), name)
     if name in __all__:

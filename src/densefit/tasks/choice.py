@@ -22,7 +22,7 @@ TaskName = Literal["classification", "regression", "multilabel"]
 _FEW_DATES = 4
 
 
-class TargetOptions(NamedTuple):
+class TaskOptions(NamedTuple):
     """The user's settings that affect the target. None leaves a setting to be inferred."""
 
     task: TaskName | None = None
@@ -32,9 +32,9 @@ class TargetOptions(NamedTuple):
     sorts_classes: bool = False  # In Python's own order, as scikit-learn's scorers expect.
 
 
-def fit_target(
+def fit_task(
     raw: RawDataset,
-    settings: TargetOptions,
+    settings: TaskOptions,
     dialect: Dialect,
     inputs: np.ndarray | None,
     notes: Notes,

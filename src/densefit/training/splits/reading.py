@@ -20,7 +20,7 @@ from densefit.model.settings.config import Config, fill
 from densefit.support.errors import DensefitError, counted
 from densefit.support.notices import Notes
 from densefit.support.rounding import round_significant
-from densefit.tasks.choice import AnyTask, TargetOptions, fit_target
+from densefit.tasks.choice import AnyTask, TaskOptions, fit_task
 from densefit.tasks.labels import find_labelled, label_columns
 from densefit.tasks.missing_codes import find_missing_codes
 from densefit.training.splits.copies import counted_rows
@@ -62,12 +62,12 @@ class Reading:
         raw = replace(raw, train=examples)
         schema, rows, column_notes = _read(raw, config, leaks)
 
-        options = TargetOptions(
+        options = TaskOptions(
             config.task, _loss(config), config.output, config.label_separator, for_estimator
         )
         if target is None:
             rare_labels = _rare_labels(raw, schema)
-            target = fit_target(raw, options, examples.dialect, rows.dense, notes, rare_labels)
+            target = fit_task(raw, options, examples.dialect, rows.dense, notes, rare_labels)
         target = target.decided(config.positive, None)
         labels = target.encode(examples.labels, examples.dialect, "the data", notes)
         part = replace(Rows.of(rows, examples, labels), names=given.names[is_labelled])
