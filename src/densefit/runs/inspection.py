@@ -22,7 +22,6 @@ from densefit.runs.sources import Sources
 from densefit.support.progress import printable
 from densefit.training.splits.dataset import Dataset
 from densefit.training.splits.prepare import prepare
-from densefit.training.splits.split_summary import describe_split, is_ordinary
 
 _EXAMPLES, _EXAMPLE_LENGTH = 3, 24
 _SETTING_FOR_KIND = {
@@ -71,8 +70,8 @@ class Inspection:
             terminal.print(shown)
         # The table has said what each column is read as.
         said = [note for note in notes if not note.startswith(("Read as", "Left out (ignored"))]
-        if is_ordinary(self.dataset):  # Any other split has a note.
-            said.append(describe_split(self.dataset))
+        if self.dataset.has_ordinary_split:  # Any other split has a note.
+            said.append(self.dataset.split_reason)
         if self.columns:
             said.append(_OVERRIDES)
         for line in said:
@@ -118,7 +117,7 @@ class Inspection:
         settings = as_dict(self.config) | {name: value for name, value in guesses.items() if value}
         introduction = (
             f"How densefit reads {dataset.name}. Move a column to another list to change that. "
-            f"Those in no list are inferred. {describe_split(dataset)}."
+            f"Those in no list are inferred. {dataset.split_reason}."
         )
         parts = [_comment(introduction)]
         for name, value in settings.items():

@@ -51,12 +51,12 @@ def prepare_new_rows(raw: RawDataset, record: ModelRecord, config: Config) -> Da
     is_small = len(part) <= min(_MOST_ROWS_FOR_FOLDS, _MOST_CELLS_FOR_FOLDS // part.rows.width)
     share = validation_share(config, len(part), observed.strata.max() + 1, len(part))
     splitter = Splitter(part, observed.strata, dependence, config.seed or 0)
-    splits = splitter.choose(_FOLDS if is_small else 1, share, must_fold=False)
-    if not splits[0].validation:
+    folds = splitter.folds(_FOLDS if is_small else 1, share, must_fold=False)
+    if not folds[0].scored:
         raise DensefitError("no new rows can be held out: too many are copies, or of one group")
     notes = Notes(raw.notes).merge(found_notes)
-    target, share = target.admitting(part.labels), share * (len(splits) == 1)
-    return Dataset(raw.name, schema, target, splits, None, share, notes, dependence)
+    target, share = target.admitting(part.labels), share * (len(folds) == 1)
+    return Dataset(raw.name, schema, target, folds, None, share, notes, dependence)
 
 
 def _with_known_ids(groups: np.ndarray, observed: Observations) -> np.ndarray:

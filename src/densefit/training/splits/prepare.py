@@ -9,6 +9,7 @@ import numpy as np
 from densefit.data.labelled_table import group_numbers
 from densefit.data.raw_dataset import Examples, RawDataset
 from densefit.data.sources import load_dataset, options_for
+from densefit.features.rows import IdColumn, Rows
 from densefit.features.schema import Schema
 from densefit.features.tables.schema import TableSchema
 from densefit.model.settings.config import Config
@@ -19,12 +20,11 @@ from densefit.tasks.choice import AnyTask
 from densefit.tasks.task import Task
 from densefit.training.splits.audit import audit
 from densefit.training.splits.copies import is_frequency_table
-from densefit.training.splits.dataset import Dataset, IdColumn, Rows, Split
+from densefit.training.splits.dataset import Dataset
 from densefit.training.splits.dependence import Dependence
 from densefit.training.splits.observations import Observations
 from densefit.training.splits.overlap import without_overlap, without_stored_copies
 from densefit.training.splits.reading import Reading
-from densefit.training.splits.split_summary import describe_split, is_ordinary
 from densefit.training.splits.splitter import Splitter
 from densefit.training.splits.stored_rows import Key, StoredRows
 
@@ -80,16 +80,14 @@ def prepare(
     test = held_out.part(apart.test, raw.test, "the test data")
 
     ids = IdColumn.of(reading.raw.train, reading.schema)
-    whole = Split(replace(reading.part, groups=groups, ids=ids), None)
-    target = whole.train.fit_constant(reading.target)
-    dataset = Dataset(raw.name, reading.schema, target, (whole,), test, 0.0, notes, found)
-    dataset = _with_splits(dataset, validation, reading)
+    rows = replace(reading.part, groups=groups, ids=ids)
+    dataset = replace(_split(reading, rows, validation, found, notes), test=test)
     if stores:
         dataset = _with_stored_rows(dataset, reading)
 
     notes = Notes().tell(_headline(dataset)).merge(notes)
-    if not is_ordinary(dataset):
-        notes.warn(describe_split(dataset))
+    if not dataset.has_ordinary_split:
+        notes.warn(dataset.split_reason)
     return replace(dataset, notes=notes)
 
 
@@ -106,25 +104,27 @@ def _holds_rows_out(raw: RawDataset, config: Config, apart: HeldOut) -> bool:
     return has_sets or (config.folds or 1) > 1 or wants_validation(config)
 
 
-def _with_splits(dataset: Dataset, validation: Rows | None, reading: Reading) -> Dataset:
-    """Split the dataset's one part, unless the user gave the `validation` rows."""
+def _split(
+    reading: Reading, rows: Rows, validation: Rows | None, found: Dependence, notes: Notes
+) -> Dataset:
+    """Divide the rows into folds. `validation` is the user's own set, if they gave one."""
     config = reading.config
-    known = dataset.train
-    total = reading.raw.remainder.total if reading.raw.remainder else len(known)
-    strata = dataset.target.strata(known.labels)
-    splitter = Splitter(known, strata, dataset.dependence, config.seed or 0)
-    count = fold_count(config, dataset.schema, total, dataset.target.width)
-    if validation:
-        given = Split(known, validation[dataset.target.is_known(validation.labels)])
-        folds = splitter.choose(count, 0.0, must_fold=bool(config.folds))
-        return replace(dataset, splits=(given,), inner_folds=folds if len(folds) > 1 else ())
+    task = rows.fit_constant(reading.target)
+    total = reading.raw.remainder.total if reading.raw.remainder else len(rows)
+    strata = task.strata(rows.labels)
+    splitter = Splitter(rows, strata, found, config.seed or 0)
+    count = fold_count(config, reading.schema, total, task.width)
+    share = 0.0 if validation else validation_share(config, len(rows), strata.max() + 1, total)
+    folds = splitter.folds(count, share, must_fold=bool(config.folds))
+    dataset = Dataset(reading.raw.name, reading.schema, task, folds, notes=notes, dependence=found)
 
-    share = validation_share(config, len(known), strata.max() + 1, total)
-    splits = splitter.choose(count, share, must_fold=bool(config.folds))
-    if len(splits) > 1:
-        return replace(dataset, splits=splits, nested=splitter.nested(1 / len(splits)))
-    nested = splitter.nested(share) if splits[0].validation else ()
-    return replace(dataset, splits=splits, validation_share=share, nested=nested)
+    if validation:
+        given = splitter.given(validation[task.is_known(validation.labels)])
+        return replace(dataset, given=given) if len(folds) > 1 else replace(dataset, folds=given)
+    if len(folds) > 1:
+        return replace(dataset, harder=splitter.harder(1 / len(folds)))
+    harder = splitter.harder(share) if folds[0].stopping else None
+    return replace(dataset, harder=harder, validation_share=share)
 
 
 def _with_stored_rows(dataset: Dataset, reading: Reading) -> Dataset:
@@ -202,7 +202,7 @@ def labelled_part(
 
 
 def _headline(dataset: Dataset) -> str:
-    has_folds = len(dataset.splits) > 1
+    has_folds = len(dataset.validation_folds) > 1
     training_rows = dataset.training_rows
     sizes = []
     if dataset.validation and has_folds:
@@ -212,7 +212,7 @@ def _headline(dataset: Dataset) -> str:
     if dataset.test:
         sizes.append(f"{len(dataset.test):,} test")
     counts = ", ".join([f"{training_rows:,} training", *sizes])
-    folds = f" in {len(dataset.splits)} folds" if has_folds else ""
+    folds = f" in {len(dataset.validation_folds)} folds" if has_folds else ""
     return (
         f"Read {dataset.name}: {counts} {dataset.schema.noun}{folds}. Task: "
         f"{dataset.target.description}"

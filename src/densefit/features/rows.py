@@ -1,0 +1,150 @@
+"""`Rows`, the labelled rows that are trained on, held out or evaluated."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from densefit.data.cells import Cells
+from densefit.data.raw_dataset import Examples
+from densefit.features.encoded import Encoded
+from densefit.features.schema import Schema
+from densefit.support.errors import DensefitError
+from densefit.tasks.choice import AnyTask
+from densefit.tasks.task import EncodedLabels, Task
+
+
+class IdColumn(NamedTuple):
+    """The column by which the user knows the rows. It is shown to them, and is never stored."""
+
+    name: str
+    cells: Cells
+
+    @classmethod
+    def of(cls, examples: Examples, schema: Schema) -> Self | None:
+        """The same column that `densefit predict` would write as the id, if there is one."""
+        table = examples.table
+        if not table:
+            return None
+        name = table.find(schema.id_column or "id")
+        if not name:
+            return None
+        # A copy has none of the cached parses of the cells, so their memory can be freed.
+        return cls(name, replace(table.columns[name]))
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Some rows of an encoded array, each with its label, its weight and its group.
+
+    Choosing among them copies only the index, so all folds share one array of inputs. An exposure
+    is a column of that array, since prediction needs it too.
+    """
+
+    rows: Encoded
+    index: np.ndarray  # Which rows of the array these are. The next three follow its order.
+    labels: np.ndarray
+    weights: np.ndarray
+    groups: np.ndarray  # Rows with the same number are not independent of each other.
+    names: np.ndarray  # For every row of the array: its file, or its place in the data.
+    ids: IdColumn | None = None  # Also for every row of the array.
+
+    @property
+    def encoded(self) -> Encoded:
+        return self.rows
+
+    @classmethod
+    def of(cls, encoded: Encoded, examples: Examples, labels: EncodedLabels) -> Self:
+        """Those of the encoded examples that have a label and a weight."""
+        weights = examples.row_weights
+        is_used = labels.is_labelled & (weights > 0)
+        if not is_used.any():
+            raise DensefitError("every labelled row has a sample weight of zero")
+        index = np.arange(len(labels.values))
+        groups = index if examples.groups is None else examples.groups
+        return cls(encoded, index, labels.values, weights, groups, examples.names)[is_used]
+
+    @classmethod
+    def whole(cls, encoded: Encoded, labels: np.ndarray, weights: np.ndarray) -> Self:
+        """All the rows of an array, each in a group of its own."""
+        index = np.arange(len(encoded))
+        return cls(encoded, index, labels, weights, groups=index, names=index)
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __getitem__(self, chosen: np.ndarray | slice) -> Self:
+        return replace(
+            self,
+            index=self.index[chosen],
+            labels=self.labels[chosen],
+            weights=self.weights[chosen],
+            groups=self.groups[chosen],
+        )
+
+    def __add__(self, other: "Rows") -> "Rows":
+        return joined([self, other])
+
+    def sample(self, count: int) -> Self:
+        """At most this many rows, the same each time, in a random order."""
+        order = np.random.default_rng(0).permutation(len(self))
+        return self[order[:count]]
+
+    def weighted_sample(self, count: int) -> Self:
+        """Draw rows in proportion to their weights, so that the sample needs no weights."""
+        if self.weights.min() == self.weights.max():
+            return self.sample(count)
+        # Systematic sampling gives each row as nearly its share of draws as whole numbers allow.
+        shuffled = self.sample(len(self))
+        totals = np.cumsum(shuffled.weights, dtype=np.float64)
+        draws = (np.arange(count) + 0.5) * totals[-1] / count
+        drawn = shuffled[np.searchsorted(totals, draws)]
+        return replace(drawn, weights=np.ones(count)).sample(count)
+
+    def with_encoded(self, encoded: Encoded) -> Self:
+        """The same rows, from another encoding of the whole array."""
+        return replace(self, rows=encoded)
+
+    def with_cells(self, cells: np.ndarray) -> Self:
+        """The same rows, with these cells in place of `inputs()`."""
+        return replace(self, rows=self.encoded.with_cells(cells), index=np.arange(len(self)))
+
+    def inputs(self) -> np.ndarray:
+        return self.encoded.cells(self.index)
+
+    def column(self, place: int) -> np.ndarray:
+        return self.encoded.column(place, self.index)
+
+    def for_training(self, task: Task) -> tuple[np.ndarray, np.ndarray]:
+        """What the loss compares the network's outputs with, and each row's weight in it."""
+        exposures = task.exposures(self.encoded, self.index)
+        return task.per_exposure(task.for_training(self.labels), self.weights, exposures)
+
+    def fit_constant(self, task: AnyTask) -> AnyTask:
+        """The task, with the constant answer that is best for these rows."""
+        exposures = task.exposures(self.encoded, self.index)
+        return task.with_constant(self.labels, self.weights, exposures)
+
+    def hashes(self) -> np.ndarray:
+        """A number for each row, which is equal for rows with equal inputs."""
+        return self.encoded.hashes()[self.index]
+
+    def repeats_by_chance(self, hashes: np.ndarray) -> np.ndarray:
+        """For each row, given its hash, whether chance explains that other rows equal it."""
+        if self.encoded.images is not None:  # They never do, and selecting them would copy them.
+            return np.zeros(len(self), bool)
+        return np.isin(hashes, self.encoded[self.index].chance_repeats(hashes))
+
+
+def joined(parts: Sequence[Rows]) -> Rows:
+    """One or more sets of rows of the same array, one after another."""
+    if len(parts) == 1:
+        return parts[0]
+    return replace(
+        parts[0],
+        index=np.concatenate([rows.index for rows in parts]),
+        labels=np.concatenate([rows.labels for rows in parts]),
+        weights=np.concatenate([rows.weights for rows in parts]),
+        groups=np.concatenate([rows.groups for rows in parts]),
+    )
