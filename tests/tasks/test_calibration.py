@@ -3,7 +3,7 @@ import pytest
 from scipy.optimize import minimize_scalar
 from scipy.special import expit
 
-from densefit.tasks.task import fit_temperature
+from densefit.tasks.classifier import fit_temperature
 
 
 @pytest.mark.parametrize("overconfidence", [0.01, 0.2, 1, 3, 100])

@@ -59,7 +59,7 @@ def test_a_released_model_whose_outputs_are_not_sorted_gives_sorted_columns():
     folder = ROOT / "tests/fixtures/format-1"
     old, rows = densefit.load(folder / "shops.safetensors"), pd.read_csv(folder / "shops.csv")
     target = replace(old.record.target, values=("5", "10"))
-    renamed = densefit.Model(replace(old.record, target=target))
+    renamed = densefit.Model(old.record.with_task(target))
     assert renamed.classes_.tolist() == ["10", "5"]
     np.testing.assert_array_equal(renamed.predict_proba(rows), old.predict_proba(rows)[:, ::-1])
     assert ((renamed.predict(rows) == "5") == (old.predict(rows) == old.classes[0])).all()

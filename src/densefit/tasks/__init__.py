@@ -1,6 +1,5 @@
 """What a model predicts: classes, sets of labels or numbers.
 
-Each task has a `Task`, which encodes its labels and turns the network's outputs into predictions,
-and an `Evaluation`, which scores those. Code outside this package uses those two interfaces, and
-does not ask which task it has. Start reading at `target.py`.
+Each of the three has a `Task`, which encodes its labels, gives the loss, and turns the networks'
+outputs into answers. An `Evaluation` then scores those answers. Start reading at `task.py`.
 """

@@ -11,19 +11,20 @@ from densefit.net.losses import OutputName
 from densefit.support.errors import DensefitError
 from densefit.support.notices import Notes
 from densefit.tasks.classes import Classes
+from densefit.tasks.codes_or_quantity import is_quantity
 from densefit.tasks.label_sets import LabelSets, are_binary
-from densefit.tasks.labels import is_one_hot, label_columns
+from densefit.tasks.labels import as_number_matrix, is_one_hot, label_columns
 from densefit.tasks.numbers import NumberLoss, Numbers
-from densefit.tasks.quantities import is_quantity
 
 AnyTask = Classes | LabelSets | Numbers
 TaskName = Literal["classification", "regression", "multilabel"]
 
+_NUMBER_LOSSES: dict[str, NumberLoss] = {name: name for name in get_args(NumberLoss)}
 _FEW_DATES = 4
 
 
 class TaskOptions(NamedTuple):
-    """The user's settings that affect the target. None leaves a setting to be inferred."""
+    """The user's settings that affect the task. None leaves a setting to be inferred."""
 
     task: TaskName | None = None
     loss: str | None = None
@@ -40,22 +41,19 @@ def fit_task(
     notes: Notes,
     further_labels: np.ndarray | None = None,
 ) -> AnyTask:
-    """Fit the target to the training labels, inferring the task unless the settings give it.
+    """Fit a task to the training labels, inferring which one unless the settings say.
 
     Every training row must have a label. `inputs` are the rows' columns as numbers, or None for
     data without columns. They help to tell class codes from quantities, and to explain outliers.
     Any `further_labels` become classes too, even if no training row has them.
     """
-    labels, names, weights = raw.train.labels, raw.targets, raw.train.weights
-    loss: NumberLoss | None = next((n for n in get_args(NumberLoss) if n == settings.loss), None)
-    if labels.ndim == 2 and len(names) == 1 < labels.shape[1]:  # One column, of vectors.
+    labels = raw.train.labels
+    weights = raw.train.weights
+    names = raw.targets
+    if labels.ndim == 2 and len(names) == 1 and labels.shape[1] > 1:  # One column, of vectors.
         names = tuple(f"{names[0]}[{place}]" for place in range(labels.shape[1]))
-    implied = "regression" if loss else "multilabel" if settings.label_separator else None
-    task = settings.task or implied or _infer_task(raw, inputs, notes)
-    if implied not in (None, task):
-        raise DensefitError(
-            f"{f'the {loss} loss' if loss else 'label_separator'} is for {implied}, not {task}"
-        )
+    loss = _NUMBER_LOSSES.get(settings.loss or "")
+    task = _task_from_settings(settings) or _infer_task(raw, inputs, notes)
     if task == "regression":
         is_custom = settings.loss == "custom"
         return Numbers.fit(
@@ -63,7 +61,8 @@ def fit_task(
         )
     if further_labels is not None and labels.ndim == 1:
         labels = np.concatenate([labels.astype(object), further_labels])
-        weights = None if weights is None else np.pad(weights, (0, len(further_labels)), "minimum")
+        if weights is not None:
+            weights = np.pad(weights, (0, len(further_labels)), "minimum")
     if task == "multilabel":
         return LabelSets.fit(labels, names, settings.label_separator, notes, weights)
     output = settings.output or "softmax"
@@ -75,23 +74,39 @@ def task_among_labels(labels: np.ndarray) -> TaskName:
     if labels.ndim != 2 or labels.shape[1] == 1:
         return "multilabel" if label_columns(labels)[0].holds_lists else "classification"
     if labels.dtype.kind not in "biuf":
-        labels = np.column_stack([c.numerals.values[c.codes] for c in label_columns(labels)])
+        labels = as_number_matrix(label_columns(labels))
     return "classification" if is_one_hot(labels) else "multilabel"
+
+
+def _task_from_settings(settings: TaskOptions) -> TaskName | None:
+    """The task that the user named, or that another of their settings implies."""
+    implied: TaskName
+    if settings.loss in _NUMBER_LOSSES:
+        implied = "regression"
+        setting = f"the {settings.loss} loss"
+    elif settings.label_separator:
+        implied = "multilabel"
+        setting = "label_separator"
+    else:
+        return settings.task
+    if settings.task not in (None, implied):
+        raise DensefitError(f"{setting} is for {implied}, not {settings.task}")
+    return implied
 
 
 def _infer_task(raw: RawDataset, inputs: np.ndarray | None, notes: Notes) -> TaskName:
     labels = raw.train.labels
     columns = label_columns(labels)
     if len(columns) > 1:
-        return (
-            task_among_labels(labels) if all(are_binary(c).all() for c in columns) else "regression"
-        )
+        if all(are_binary(cells).all() for cells in columns):
+            return task_among_labels(labels)
+        return "regression"
     (cells,) = columns
     if raw.has_nominal_labels:
         return "classification"
     if cells.holds_lists:
         return "multilabel"
-    if len(cells.values) > _FEW_DATES and all(map(looks_like_date, cells.texts)):
+    if len(cells.values) > _FEW_DATES and all(looks_like_date(text) for text in cells.texts):
         raise DensefitError(
             "the target holds dates, which cannot be predicted as they are; make a column of the "
             "days from a start date and predict that, or say --task classification"

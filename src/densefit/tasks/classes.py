@@ -1,9 +1,6 @@
 """Classification: one class for each row."""
 
-import json
-import unicodedata
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Self
 
 import numpy as np
@@ -15,47 +12,41 @@ from densefit.data.spelling import as_text, is_missing
 from densefit.net.losses import CrossEntropy, Loss, OutputName, log_probabilities, log_softmax
 from densefit.support.arrays import scans
 from densefit.support.errors import DensefitError, listing
-from densefit.support.graph import Graph, Value
 from densefit.support.notices import Notes
 from densefit.tasks.class_evaluation import ClassEvaluation, headline_for
-from densefit.tasks.decisions import Decision, ThresholdCriterion, Tradeoff
-from densefit.tasks.flagging import DecisionRule
+from densefit.tasks.classifier import (
+    MOST_PROFILED,
+    Classifier,
+    calibration_smoothing,
+    temperature_scaled,
+)
+from densefit.tasks.decisions import Decision, Tradeoff
 from densefit.tasks.labels import (
     Label,
     check_classes,
+    class_warnings,
     default_positive,
     distinct_classes,
     normalise_label,
     one_hot_indices,
 )
-from densefit.tasks.task import (
-    MAX_TEMPERATURE,
-    MOST_PROFILED,
-    AnswerOptions,
-    Answers,
-    BaselineModel,
-    ClassWeight,
-    EncodedLabels,
-    Task,
-    calibration_smoothing,
-    fit_temperature,
-)
+from densefit.tasks.task import AnswerOptions, Answers, EncodedLabels, Task
 from densefit.tasks.two_class_evaluation import TwoClassEvaluation
 
-# The codes for a row with no label, and for a class that the model was not trained on.
-_UNLABELLED, _UNKNOWN = -1, -2
+ClassWeight = str | dict[str, float]  # "equal", "balanced", or a weight for each named class.
+
+_UNLABELLED = -1  # The index of a row with no label.
+_UNKNOWN = -2  # The index of a class that the model was not trained on.
 
 
-class Classes(Task, frozen=True, tag="classes"):
-    """The target of classification. Its encoded labels are indices into `values`."""
+class Classes(Classifier, frozen=True, tag="classes"):
+    """The task of classification. Its encoded labels are indices into `values`."""
 
-    task = "classification"
+    kind = "classification"
     score_name = ClassEvaluation.score_name
-    onnx_outputs = ("label", "probabilities")
     values: tuple[Label, ...]  # The classes as the user gave them, in the order of the outputs.
     one_hot: bool = False
     output: OutputName = "softmax"
-    temperature: float = 1.0
     positive: int | None = None  # The index of the positive class.
     headline: str | None = None  # The name of the metric that reports lead with.
     tradeoff: Tradeoff | None = None
@@ -71,39 +62,72 @@ class Classes(Task, frozen=True, tag="classes"):
         notes: Notes,
         weights: np.ndarray | None = None,
     ) -> Self:
-        if labels[:1].size > 1:
+        values: tuple[Label, ...]
+        is_one_hot = _has_several_columns(labels)
+        if is_one_hot:
             counts = np.bincount(one_hot_indices(labels), minlength=labels.shape[1])
-            classes = cls(names or tuple(range(labels.shape[1])), True, output)
+            values = names or tuple(range(labels.shape[1]))
         else:
             values, counts = distinct_classes(Cells.from_numpy(labels.reshape(-1)))
-            order = sorted(range(len(values)), key=values.__getitem__ if is_sorted else None)
-            classes, counts = cls(tuple(values[n] for n in order), False, output), counts[order]
-        check_classes(classes.values, counts)
-        notes.warn(*classes._label_warnings(counts))
-        encoded = classes.encode(labels, Dialect(), "the data", notes).values
-        totals = np.bincount(encoded, weights, classes.width)
-        positive = default_positive(classes.names, totals)
-        return replace(classes, positive=positive, headline=headline_for(totals, positive))
+            if is_sorted:
+                order = _sorting_order(values)
+                values = tuple(values[index] for index in order)
+                counts = counts[order]
+        check_classes(values, counts)
+        task = cls(values, is_one_hot, output)
+        notes.warn(*class_warnings(task.names, counts))
 
-    @property
-    def names(self) -> list[str]:
-        return [as_text(value) for value in self.values]
-
-    @property
-    def width(self) -> int:
-        return len(self.values)
-
-    @property
-    def output_names(self) -> Sequence[str]:
-        return self.names
+        encoded = task.encode(labels, Dialect(), "the data", notes).values
+        totals = np.bincount(encoded, weights, task.width)
+        positive = default_positive(task.names, totals)
+        return replace(task, positive=positive, headline=headline_for(totals, positive))
 
     @property
     def description(self) -> str:
         return f"classification, in {self.width:,} classes"
 
     @property
-    def identity(self) -> str:
-        return f"Classes(values={self.values!r}, one_hot={self.one_hot!r})"
+    def target_count(self) -> int:
+        return 1
+
+    @property
+    def width(self) -> int:
+        return len(self.values)
+
+    @property
+    def names(self) -> list[str]:
+        return [as_text(value) for value in self.values]
+
+    @property
+    def output_names(self) -> Sequence[str]:
+        return self.names
+
+    @property
+    def positive_index(self) -> int:
+        """The index of the positive class, which is the second unless one has been chosen."""
+        return 1 if self.positive is None else self.positive
+
+    @property
+    def value_array(self) -> np.ndarray:
+        """`values` as an array of their own type."""
+        # NumPy's string type would drop a NUL at the end of a label.
+        if isinstance(self.values[0], str) and "\0" in "".join(self.names):
+            return np.array(self.values, object)
+        return np.array(self.values)
+
+    @property
+    def public_order(self) -> list[int]:
+        """The order of the classes in arrays that users get, such as from `predict_proba`.
+
+        The network's outputs put the text "9" before "10", as people would. scikit-learn's tools
+        assume that classes are sorted as Python sorts them, so arrays use that order. One-hot
+        labels keep the order of their columns.
+        """
+        if self.one_hot:
+            return list(range(self.width))
+        return _sorting_order(self.values)
+
+    # The labels.
 
     def encode(
         self, labels: np.ndarray, dialect: Dialect, what: str, notes: Notes
@@ -113,27 +137,43 @@ class Classes(Task, frozen=True, tag="classes"):
         Rows of classes that the model does not know count as mistakes. If they are the majority,
         the data is probably the wrong data, and is refused.
         """
-        if labels[:1].size > 1:
-            positions = one_hot_indices(labels)
-            labels = (
-                np.array(self.values)[positions]
-                if self.one_hot and labels.shape[1] == self.width
-                else positions
-            )
+        if _has_several_columns(labels):
+            is_own_form = self.one_hot and labels.shape[1] == self.width
+            labels = one_hot_indices(labels)
+            if is_own_form:
+                labels = np.array(self.values)[labels]
         cells = Cells.from_numpy(labels.reshape(-1))
-        by_value = self._indices_of(cells.texts)
+        by_value = self.indices_of(cells.texts)
         indices = by_value[cells.codes]
-        unknown, labelled = (indices == _UNKNOWN).sum(), (indices != _UNLABELLED).sum()
-        if unknown:
-            unknown_names = sorted(text for text, n in zip(cells.texts, by_value) if n == _UNKNOWN)
+        is_labelled = indices != _UNLABELLED
+        if unknown := np.count_nonzero(indices == _UNKNOWN):
+            labelled = np.count_nonzero(is_labelled)
+            texts = [text for text, index in zip(cells.texts, by_value) if index == _UNKNOWN]
             message = (
                 f"{unknown:,} of {labelled:,} rows in {what} have labels that the model does not "
-                f"know: {listing(unknown_names)}. It knows {listing(self.names)}"
+                f"know: {listing(sorted(texts))}. It knows {listing(self.names)}"
             )
             if unknown > labelled / 2:
                 raise DensefitError(message)
             notes.warn(f"{message}. Those rows count as mistakes")
-        return EncodedLabels(indices, indices != _UNLABELLED)
+        return EncodedLabels(indices, is_labelled)
+
+    def indices_of(self, texts: list[str]) -> np.ndarray:
+        """Find each text's class, or a negative index if it names none.
+
+        Matching as text makes a file's "7" equal an array's 7.
+        """
+        exact = {name: index for index, name in enumerate(self.names)}
+        loose = {normalise_label(name): index for name, index in exact.items()}
+
+        def index_of(text: str) -> int:
+            if text in exact:
+                return exact[text]
+            if normalise_label(text) in loose:
+                return loose[normalise_label(text)]
+            return _UNLABELLED if is_missing(text) else _UNKNOWN
+
+        return np.array([index_of(text) for text in texts], np.int64)
 
     def is_known(self, labels: np.ndarray) -> np.ndarray:
         return labels >= 0
@@ -143,148 +183,19 @@ class Classes(Task, frozen=True, tag="classes"):
 
     def profile(self, labels: np.ndarray) -> np.ndarray:
         commonest = np.argsort(-np.bincount(labels, minlength=self.width), kind="stable")
-        kept = commonest[: 1 if self.width == 2 else MOST_PROFILED]
-        return (labels[:, None] == kept).astype(np.float32)
+        count = 1 if self.width == 2 else MOST_PROFILED
+        return (labels[:, None] == commonest[:count]).astype(np.float32)
 
-    def row_factors(
-        self, class_weight: ClassWeight, labels: np.ndarray, training: tuple[np.ndarray, np.ndarray]
-    ) -> np.ndarray:
-        factors = np.ones(self.width)
-        if class_weight == "balanced":
-            totals = np.bincount(*training, self.width)
-            factors = 1 / np.where(totals > 0, totals, np.inf)
-        elif isinstance(class_weight, dict):
-            if ((indices := self._indices_of(list(class_weight))) < 0).any():
-                raise DensefitError(
-                    f"class_weight names {listing(list(class_weight))}, "
-                    f"but the classes are {listing(self.names)}"
-                )
-            factors[indices] = list(class_weight.values())
-        return factors[labels]
+    def captions(self, labels: np.ndarray) -> list[str]:
+        return np.array(self.names, object)[labels].tolist()
 
-    def output_directions(self) -> np.ndarray:
-        if self.width != 2:
-            raise DensefitError(
-                "increasing and decreasing need a number to predict, or two classes"
-            )
-        return np.where(np.arange(2) == self._positive_index, 1.0, -1.0)
+    # Training and calibration.
 
     def for_training(self, labels: np.ndarray) -> np.ndarray:
         return labels
 
     def loss(self, smoothing: float, custom: Loss | None) -> Loss:
         return custom or CrossEntropy(self.output, smoothing)
-
-    @property
-    def score_scale(self) -> float:
-        return self.temperature
-
-    def temperature_scaled(
-        self,
-        scores: np.ndarray,
-        labels: np.ndarray,
-        weights: np.ndarray,
-        *,
-        max_temperature: float = MAX_TEMPERATURE,
-    ) -> Self:
-        logs, smoothing = log_probabilities(scores, self.output), calibration_smoothing(weights)
-        wanted = (1 - smoothing) * logs[np.arange(len(labels)), labels] + smoothing * logs.mean(
-            axis=1
-        )
-
-        def gradient(inverse_temperature: float) -> float:
-            expected = np.einsum("rc,rc->r", np.exp(log_softmax(inverse_temperature * logs)), logs)
-            return float(weights @ (expected - wanted))
-
-        return replace(self, temperature=fit_temperature(gradient, max_temperature))
-
-    def calibrated(
-        self,
-        scores: np.ndarray,
-        labels: np.ndarray,
-        weights: np.ndarray,
-        adjusts: bool,
-        from_folds: bool = False,
-    ) -> Self:
-        target = self.temperature_scaled(scores, labels, weights) if adjusts else self
-        if (positive := self.positive) is None:
-            return target
-        probabilities = np.exp(target._output_log_probabilities(scores)[:, positive])
-        return replace(
-            target, tradeoff=Tradeoff.of(positive, probabilities, labels == positive, weights)
-        )
-
-    def uncalibrated(self) -> Self:
-        return replace(self, temperature=1.0, tradeoff=None, decision=None)
-
-    def decided(self, positive: str | None, criterion: str | None) -> Self:
-        index = self._positive_index if positive is None else int(self._indices_of([positive])[0])
-        if index < 0:
-            raise DensefitError(
-                f"positive is {positive!r}, but the classes are {listing(self.names)}"
-            )
-        target = self
-        if positive is not None and index != self.positive:
-            reversed_tradeoff = self.tradeoff.for_other_class() if self.tradeoff else None
-            headline = "roc_auc" if self.headline == "average_precision" else self.headline
-            tradeoff = reversed_tradeoff if self.width == 2 else None
-            target = replace(
-                self, positive=index, headline=headline, tradeoff=tradeoff, decision=None
-            )
-            criterion = criterion or (self.decision.criterion if self.decision else None)
-        if not criterion:
-            return target
-        if target.positive is None and self.width > 2:
-            raise DensefitError(f"decide needs --positive, one of {listing(self.names)}")
-        if (wanted := ThresholdCriterion.parse(criterion)).kind == "threshold":
-            return replace(target, decision=Decision(criterion, wanted.value))
-        if not target.tradeoff:
-            raise DensefitError(
-                f"this model keeps no held-out scores for {self.names[index]!r}; give "
-                "threshold=P, or train with validation rows and this --positive"
-            )
-        threshold = target.tradeoff.threshold_for(wanted, self.names[index])
-        return replace(target, decision=Decision(criterion, threshold))
-
-    def with_criterion_of(self, model: Self) -> Self:
-        """Take `model`'s positive class and threshold criterion.
-
-        The threshold itself is chosen on this target's own held-out rows. If they cannot meet the
-        criterion, the nearest threshold is used rather than raising an error.
-        """
-        target = self if model.positive is None else self.decided(model.names[model.positive], None)
-        if not model.decision:
-            return target
-        if (criterion := ThresholdCriterion.parse(model.decision.criterion)).kind == "threshold":
-            return replace(target, decision=model.decision)
-        if not (target.tradeoff and target.tradeoff.has_both_classes):
-            return target
-        threshold = target.tradeoff.nearest_threshold(criterion)
-        return replace(target, decision=replace(model.decision, threshold=threshold))
-
-    @property
-    def decision_rule(self) -> DecisionRule | None:
-        return DecisionRule.of(self.names[self._positive_index], self.decision, self.width)
-
-    def count_flagged(self, answers: Answers) -> int:
-        return answers.columns["label"].tolist().count(self.values[self._positive_index])
-
-    def facts(self) -> dict[str, object]:
-        return {
-            "positive": None if self.positive is None else self.values[self.positive],
-            "decide": self.decision and self.decision.criterion,
-            "threshold": self.decision and self.decision.threshold,
-        }
-
-    @property
-    def baseline_outputs(self) -> int:
-        return self.width if self.width > 2 else 1
-
-    def baseline_scores(self, baseline: BaselineModel, labels: np.ndarray) -> np.ndarray:
-        probabilities = baseline.probabilities(labels, self.width)
-        return np.log(
-            probabilities if self.output == "softmax" else probabilities / (1 - probabilities)
-        )
 
     def with_constant(
         self, labels: np.ndarray, weights: np.ndarray, exposures: np.ndarray | None
@@ -295,22 +206,88 @@ class Classes(Task, frozen=True, tag="classes"):
         totals = np.where(totals > 0, totals, weights.mean() / 2)
         return replace(self, constant=totals / totals.sum())
 
+    def temperature_gradient(
+        self, outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray
+    ) -> Callable[[float], float]:
+        logs = log_probabilities(outputs, self.output)
+        smoothing = calibration_smoothing(weights)
+        true_logs = logs[np.arange(len(labels)), labels]
+        wanted = (1 - smoothing) * true_logs + smoothing * logs.mean(axis=1)
+
+        def gradient(inverse_temperature: float) -> float:
+            probabilities = np.exp(log_softmax(inverse_temperature * logs))
+            expected = np.einsum("rc,rc->r", probabilities, logs)
+            return float(weights @ (expected - wanted))
+
+        return gradient
+
+    def calibrated(
+        self,
+        outputs: np.ndarray,
+        labels: np.ndarray,
+        weights: np.ndarray,
+        adjusts: bool,
+        from_folds: bool = False,
+    ) -> Self:
+        task = temperature_scaled(self, outputs, labels, weights) if adjusts else self
+        if self.positive is None:
+            return task
+        probabilities = np.exp(task._calibrated_logs(outputs)[:, self.positive])
+        tradeoff = Tradeoff.of(self.positive, probabilities, labels == self.positive, weights)
+        return replace(task, tradeoff=tradeoff)
+
+    def uncalibrated(self) -> Self:
+        return replace(self, temperature=1.0, tradeoff=None, decision=None)
+
+    def compact(self) -> Self:
+        if not self.tradeoff:
+            return self
+        return replace(self, tradeoff=self.tradeoff.thinned())
+
+    # The answers.
+
+    def classes(self) -> np.ndarray:
+        return self.value_array[self.public_order]
+
+    def log_probabilities(self, outputs: np.ndarray) -> np.ndarray:
+        return self._calibrated_logs(outputs, self.public_order)
+
+    def quantities(self, outputs: np.ndarray) -> np.ndarray:
+        return np.exp(self._calibrated_logs(outputs))
+
+    def predicted_indices(self, outputs: np.ndarray) -> np.ndarray:
+        if self.decision:
+            return self.decision.apply(self._calibrated_logs(outputs), self.positive_index)
+        return outputs.argmax(axis=1)
+
+    def is_predicted(self, outputs: np.ndarray) -> np.ndarray:
+        return self.predicted_indices(outputs)[:, None] == np.arange(self.width)
+
+    def predict(self, outputs: np.ndarray) -> np.ndarray:
+        if self.one_hot:
+            return self.is_predicted(outputs).astype(np.int64)
+        return self.value_array[self.predicted_indices(outputs)]
+
+    def answers(self, outputs: np.ndarray, options: AnswerOptions) -> Answers:
+        labels = np.array(self.values, object)[self.predicted_indices(outputs)]
+        return self._with_probabilities({"label": labels}, outputs)
+
     def evaluate(
         self,
-        scores: np.ndarray,
+        outputs: np.ndarray,
         labels: np.ndarray,
         weights: np.ndarray | None = None,
         groups: np.ndarray | None = None,
     ) -> ClassEvaluation:
-        kind = TwoClassEvaluation if self.width == 2 else ClassEvaluation
-        order = self._sorted_outputs
+        evaluation_type = TwoClassEvaluation if self.width == 2 else ClassEvaluation
+        order = self.public_order
         positions = np.argsort(order)
-        return kind(
-            self.log_probabilities(scores),
+        return evaluation_type(
+            self.log_probabilities(outputs),
             np.where(labels >= 0, positions[labels.clip(0)], labels),
             weights,
-            [as_text(self.values[output]) for output in order],
-            int(positions[self._positive_index]),
+            [as_text(self.values[index]) for index in order],
+            int(positions[self.positive_index]),
             self.decision,
             self.headline,
             groups,
@@ -318,149 +295,47 @@ class Classes(Task, frozen=True, tag="classes"):
             None if self.constant is None else self.constant[order],
         )
 
-    def classes(self) -> np.ndarray:
-        """The classes, in the order of the columns of `log_probabilities`."""
-        return self._labels[self._sorted_outputs]
-
-    def log_probabilities(self, scores: np.ndarray) -> np.ndarray:
-        return self._output_log_probabilities(scores, self._sorted_outputs)
-
-    @property
-    def main_outputs(self) -> list[int]:
-        return [self._positive_index] if self.width == 2 else super().main_outputs
-
-    def quantities(self, scores: np.ndarray) -> np.ndarray:
-        return np.exp(self._output_log_probabilities(scores))
-
-    def quantity_title(self, output: int, column: str) -> str:
-        return (
-            f"rate of {column} = {self.names[output]}"
-            if column
-            else super().quantity_title(output, column)
-        )
-
-    def observed(self, labels: np.ndarray, output: int) -> np.ndarray:
-        return (labels == output).astype(np.float64)
-
-    def leading_outputs(self, scores: np.ndarray) -> np.ndarray:
-        return (
-            np.full(len(scores), self._positive_index)
-            if self.width == 2
-            else self._predicted_indices(scores)
-        )
-
-    def chosen_outputs(self, scores: np.ndarray) -> np.ndarray:
-        return self._predicted_indices(scores)[:, None] == np.arange(self.width)
-
-    def predict(self, scores: np.ndarray) -> np.ndarray:
-        indices = self._predicted_indices(scores)
-        if self.one_hot:
-            return (indices[:, None] == np.arange(self.width)).astype(np.int64)
-        return self._labels[indices]
-
-    def answers(self, scores: np.ndarray, options: AnswerOptions) -> Answers:
-        labels = np.array(self.values, object)[self._predicted_indices(scores)]
-        return self._with_probabilities({"label": labels}, scores)
-
-    def compact(self) -> Self:
-        return replace(self, tradeoff=self.tradeoff and self.tradeoff.thinned())
-
-    def onnx_tail(self, graph: Graph, scores: Value) -> dict[str, str]:
-        logits = scores if self.output == "softmax" else (scores * -1).op("Softplus") * -1
-        names = self._labels
-        names = names.astype(object) if names.dtype.kind == "U" else names
-        probabilities, metadata = (logits / self.temperature).op("Softmax", axis=1), {}
-        if self.decision:
-            # To apply the threshold, the positive class's score becomes plus or minus infinity, so
-            # that ArgMax either must or cannot pick it.
-            positive = probabilities.take([self._positive_index], 1)
-            forced = positive.op("Less", self.decision.threshold).op("Where", -np.inf, np.inf)
-            scores = graph.node(
-                "Where", np.arange(self.width) == self._positive_index, forced, scores
-            )
-            metadata = {name: json.dumps(fact) for name, fact in self.facts().items()}
-        label = graph.node("Gather", names, scores.op("ArgMax", axis=1, keepdims=0))
-        graph.output("label", label, names.dtype)
-        order = self._sorted_outputs
-        graph.output("probabilities", probabilities.take(order, 1), np.float32, self.width)
-        return metadata | {"classes": json.dumps([self.values[output] for output in order])}
-
-    def captions(self, labels: np.ndarray) -> list[str]:
-        return np.array(self.names, object)[labels].tolist()
-
-    @property
-    def _positive_index(self) -> int:
-        return 1 if self.positive is None else self.positive
-
-    @property
-    def _labels(self) -> np.ndarray:
-        is_text = isinstance(self.values[0], str)
-        # NumPy's string type would drop a NUL at the end of a label.
-        return np.array(self.values, object if is_text and "\0" in "".join(self.names) else None)
-
-    @property
-    def _sorted_outputs(self) -> list[int]:
-        """The order of the classes in arrays that users get, such as from `predict_proba`.
-
-        The network's outputs put the text "9" before "10", as people would. scikit-learn's tools
-        assume that classes are sorted as Python sorts them, so arrays use that order. One-hot
-        labels keep the order of their columns.
-        """
-        outputs = range(self.width)
-        return list(outputs) if self.one_hot else sorted(outputs, key=self.values.__getitem__)
-
-    def _output_log_probabilities(
-        self, scores: np.ndarray, outputs: list[int] | None = None
-    ) -> np.ndarray:
+    def _calibrated_logs(self, outputs: np.ndarray, order: list[int] | None = None) -> np.ndarray:
         """The calibrated log probabilities, in the order of the outputs unless one is given."""
-        logs = np.empty_like(scores)
-        for rows in scans(scores):  # In chunks, since many classes make the temporaries large.
-            some = scores[rows] if outputs is None else scores[rows].take(outputs, axis=1)
-            logs[rows] = log_softmax(log_probabilities(some, self.output) / self.temperature)
+        logs = np.empty_like(outputs)
+        for rows in scans(outputs):  # In chunks, since many classes make the temporaries large.
+            chunk = outputs[rows]
+            if order is not None:
+                chunk = chunk.take(order, axis=1)
+            logs[rows] = log_softmax(log_probabilities(chunk, self.output) / self.temperature)
         return logs
 
-    def _predicted_indices(self, scores: np.ndarray) -> np.ndarray:
-        if self.decision:
-            return self.decision.apply(self._output_log_probabilities(scores), self._positive_index)
-        return scores.argmax(axis=1)
 
-    def _indices_of(self, texts: list[str]) -> np.ndarray:
-        """Find each text's class. Matching as text makes a file's "7" equal an array's 7."""
-        exact = {name: index for index, name in enumerate(self.names)}
-        loose = {normalise_label(name): index for name, index in exact.items()}
-        return np.array(
-            [
-                exact.get(
-                    text,
-                    loose.get(normalise_label(text), _UNLABELLED if is_missing(text) else _UNKNOWN),
-                )
-                for text in texts
-            ],
-            np.int64,
-        )
-
-    def _label_warnings(self, counts: np.ndarray) -> list[str]:
-        """Notices of classes that are rare, look like typing errors or may mean "no label"."""
-        spellings = defaultdict(list)
-        for name in self.names:
-            spellings[unicodedata.normalize("NFKC", name).casefold().rstrip(".")].append(name)
-        alike = [name for names in spellings.values() if len(names) > 1 for name in names]
-        rare = [f"{name!r} ({count})" for name, count in zip(self.names, counts) if count <= 5]
-        markers = [name for name in self.names if is_missing(name)]
-        separators = [mark for mark in ";,| " if _are_combinations(self.names, mark)]
-        return (
-            [
-                f"The classes look like lists of labels; --label-separator {mark!r} splits them"
-                for mark in separators[:1]
-            ]
-            + [f"Classes with few rows, kept: {', '.join(rare[:30])}"] * bool(rare)
-            + [f"Classes that look alike, kept apart: {listing(alike)}"] * bool(alike)
-            + [f"Kept as a class, though it may mean 'no label': {listing(markers)}"]
-            * bool(markers)
-        )
+def class_weight_factors(
+    task: Task,
+    class_weight: ClassWeight,
+    labels: np.ndarray,
+    training: tuple[np.ndarray, np.ndarray],
+) -> np.ndarray:
+    """Each row's class weight. `training` holds the labels and weights that set "balanced"."""
+    if not isinstance(task, Classes):
+        if class_weight != "equal":
+            raise DensefitError(f"class_weight is for classification, not {task.kind}")
+        return np.ones(len(labels))
+    factors = np.ones(task.width)
+    if class_weight == "balanced":
+        training_labels, training_weights = training
+        totals = np.bincount(training_labels, training_weights, task.width)
+        factors = 1 / np.where(totals > 0, totals, np.inf)
+    elif isinstance(class_weight, dict):
+        indices = task.indices_of(list(class_weight))
+        if (indices < 0).any():
+            raise DensefitError(
+                f"class_weight names {listing(list(class_weight))}, "
+                f"but the classes are {listing(task.names)}"
+            )
+        factors[indices] = list(class_weight.values())
+    return factors[labels]
 
 
-def _are_combinations(names: list[str], separator: str) -> bool:
-    """Whether most classes are made of fewer labels, most of which are also classes alone."""
-    labels = {label.strip() for name in names for label in name.split(separator)}
-    return len(labels) < len(names) * 0.7 and len(labels & set(names)) > len(labels) / 2
+def _has_several_columns(labels: np.ndarray) -> bool:
+    return labels[:1].size > 1
+
+
+def _sorting_order(values: tuple[Label, ...]) -> list[int]:
+    return sorted(range(len(values)), key=lambda index: values[index])

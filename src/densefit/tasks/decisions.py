@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from densefit.support.errors import DensefitError
 from densefit.tasks.ranking import Ranking
@@ -41,8 +42,10 @@ class ThresholdCriterion(NamedTuple):
         compact = "".join(text.lower().split())
         if compact == "f1":
             return cls("f1")
-        if (costs := _COSTS.fullmatch(compact)) and float(costs[1]) * float(costs[3]) > 0:
-            false_alarm, miss = float(costs[1]), float(costs[3])
+        costs = _COSTS.fullmatch(compact)
+        if costs and float(costs[1]) * float(costs[3]) > 0:
+            false_alarm = float(costs[1])
+            miss = float(costs[3])
             return cls("cost", false_alarm / (false_alarm + miss), (false_alarm, miss))
         if share := _SHARE.fullmatch(compact):
             value = float(share[2]) / (100 if share[4] else 1)
@@ -65,8 +68,15 @@ class Tradeoff(msgspec.Struct, frozen=True):
     thresholds: np.ndarray
     hits: np.ndarray
     false_alarms: np.ndarray
-    # The number of rows flagged. Format 2 lacks it, since its counts were never weighted.
-    rows: np.ndarray | None = None
+    rows: np.ndarray = None  # TRANSITION The number of rows flagged.
+    # Whether a precision is met with the most recall, rather than as `_index_for_precision` says.
+    # `of` never sets it, but a stored model may.
+    takes_most_recall: bool = False
+
+    def __post_init__(self) -> None:  # TRANSITION
+        if self.rows is None:
+            msgspec.structs.force_setattr(self, "rows", self.hits + self.false_alarms)
+            msgspec.structs.force_setattr(self, "takes_most_recall", True)
 
     @classmethod
     def of(
@@ -78,36 +88,40 @@ class Tradeoff(msgspec.Struct, frozen=True):
     ) -> Self:
         weights = as_weights(weights, len(probabilities))
         ranking = Ranking.of(probabilities, is_positive, weights)
-        scores = ranking.thresholds
-        # Thresholds lie halfway between two rows' scores, so rounding cannot move a row across one.
-        thresholds = np.concatenate([[_NEVER], (scores[:-1] + scores[1:]) / 2, [1 - _NEVER]])
-        rows = np.bincount(
-            ranking.threshold_indices[:, 0], _row_counts(weights, is_positive)
-        ).cumsum()
-        hits, false_alarms, rows, recalls, false_alarm_rates = (
-            np.append(0, each)
-            for each in (
-                ranking.hits,
-                ranking.false_alarms,
-                rows.round(),
-                ranking.recalls,
-                ranking.false_alarm_rates,
-            )
-        )
+        # Thresholds lie halfway between two probabilities, so rounding cannot move a row over one.
+        middles = (ranking.thresholds[:-1] + ranking.thresholds[1:]) / 2
+        thresholds = np.concatenate([[_NEVER], middles, [1 - _NEVER]])
+        counts = np.bincount(ranking.threshold_indices[:, 0], _row_counts(weights, is_positive))
+        # The first threshold flags nothing, so every column starts from 0.
+        rows = np.append(0, counts.cumsum().round())
+        hits = np.append(0, ranking.hits)
+        false_alarms = np.append(0, ranking.false_alarms)
+        recalls = np.append(0, ranking.recalls)
+        false_alarm_rates = np.append(0, ranking.false_alarm_rates)
         kept = _bin_edges(recalls, false_alarm_rates, rows)
         return cls(positive, thresholds[kept], hits[kept], false_alarms[kept], rows[kept])
 
     def thinned(self) -> Self:
         """The same table with few thresholds, the first and the last among them."""
         kept = np.unique(np.linspace(0, len(self.thresholds) - 1, _FEW_THRESHOLDS).astype(int))
-        columns = self.thresholds[kept], self.hits[kept], self.false_alarms[kept]
-        return type(self)(self.positive, *columns, None if self.rows is None else self.rows[kept])
+        return replace(
+            self,
+            thresholds=self.thresholds[kept],
+            hits=self.hits[kept],
+            false_alarms=self.false_alarms[kept],
+            rows=self.rows[kept],
+        )
 
     def for_other_class(self) -> Self:
         """The same table for the other of two classes as the positive one."""
-        hits, false_alarms = _unflagged(self.false_alarms), _unflagged(self.hits)
-        rows = None if self.rows is None else _unflagged(self.rows)
-        return type(self)(1 - self.positive, 1 - self.thresholds[::-1], hits, false_alarms, rows)
+        return replace(
+            self,
+            positive=1 - self.positive,
+            thresholds=1 - self.thresholds[::-1],
+            hits=_unflagged(self.false_alarms),
+            false_alarms=_unflagged(self.hits),
+            rows=_unflagged(self.rows),
+        )
 
     @property
     def has_both_classes(self) -> bool:
@@ -117,7 +131,8 @@ class Tradeoff(msgspec.Struct, frozen=True):
         """The threshold that meets the criterion for the class `name`, or an error if none does."""
         if not self.has_both_classes:
             raise DensefitError(f"the held-out rows need some of {name!r} and some of the rest")
-        if criterion.kind == "precision" and (highest := self._precisions.max()) < criterion.value:
+        highest = self._precisions.max()
+        if criterion.kind == "precision" and highest < criterion.value:
             recall = self.hits[self._index_for(criterion)] / self.hits[-1]
             raise DensefitError(
                 f"no threshold gives {name!r} a precision of {criterion.value:g} on the held-out "
@@ -131,7 +146,8 @@ class Tradeoff(msgspec.Struct, frozen=True):
         return max(float(self.thresholds[self._index_for(criterion)]), 0.0)
 
     def _index_for(self, criterion: ThresholdCriterion) -> int:
-        recalls, false_alarms = self.hits / self.hits[-1], self.false_alarms / self.hits[-1]
+        recalls = self.hits / self.hits[-1]
+        false_alarms = self.false_alarms / self.hits[-1]  # For each positive row.
         if criterion.kind == "precision":
             return self._index_for_precision(criterion.value)
         if criterion.kind == "recall":
@@ -150,10 +166,11 @@ class Tradeoff(msgspec.Struct, frozen=True):
         rows would fall short. Sorting the curve into falling order (monotone rearrangement) leaves
         one crossing among those. The nearest threshold to it that reaches the precision is taken.
         """
-        precisions, flagged = self._precisions, self.hits + self.false_alarms
+        precisions = self._precisions
+        flagged = self.hits + self.false_alarms
         is_met = precisions >= min(wanted, precisions.max())
-        if self.rows is None:  # A model of format 2 answers as it always has.
-            return int(np.argmax(self.hits * is_met))
+        if self.takes_most_recall:
+            return int(np.where(is_met, self.hits, 0).argmax())
         crossing = np.diff(flagged) @ (is_met | (precisions < 0))[1:]
         # A few heavily weighted rows make the observed precision jump about, so the threshold must
         # also meet the precision on a smooth fitted curve.
@@ -169,10 +186,11 @@ class Tradeoff(msgspec.Struct, frozen=True):
         from scipy.optimize import minimize
         from scipy.special import expit, log_expit, logit
 
-        hits, negatives = (np.diff(each) / self.hits[-1] for each in (self.hits, self.false_alarms))
+        hits = np.diff(self.hits) / self.hits[-1]
+        negatives = np.diff(self.false_alarms) / self.hits[-1]
         edges = logit(self.thresholds.clip(1e-9, 1 - 1e-9))
         # The outer edges lie beyond all probabilities, so the end bins take their inner edges.
-        edges[0], edges[-1] = edges[1], edges[-2]
+        edges[[0, -1]] = edges[[1, -2]]
         middles = (edges[:-1] + edges[1:]) / 2
 
         def loss(line: np.ndarray) -> float:
@@ -187,9 +205,9 @@ class Tradeoff(msgspec.Struct, frozen=True):
     def _precisions(self) -> np.ndarray:
         """The observed precision at each threshold, or -1 where too few rows are flagged."""
         flagged = self.hits + self.false_alarms
-        rows = flagged if self.rows is None else self.rows
-        is_enough = (rows >= _LEAST_FLAGGED) | (flagged >= self.hits[-1] / 2)
-        precisions = np.divide(self.hits, flagged, out=np.full(len(rows), -1.0), where=is_enough)
+        is_enough = (self.rows >= _LEAST_FLAGGED) | (flagged >= self.hits[-1] / 2)
+        precisions = np.full(len(flagged), -1.0)
+        np.divide(self.hits, flagged, out=precisions, where=is_enough)
         return precisions.round(_DIGITS)
 
 
@@ -200,9 +218,8 @@ class Decision(msgspec.Struct, frozen=True):
     threshold: float
 
     def apply(self, log_probabilities: np.ndarray, positive: int) -> np.ndarray:
-        others = np.where(
-            np.arange(log_probabilities.shape[1]) == positive, -np.inf, log_probabilities
-        )
+        is_positive = np.arange(log_probabilities.shape[1]) == positive
+        others = np.where(is_positive, -np.inf, log_probabilities)
         is_flagged = np.exp(log_probabilities[:, positive]) >= self.threshold
         return np.where(is_flagged, positive, others.argmax(axis=1))
 
@@ -212,8 +229,9 @@ def _row_counts(weights: np.ndarray, is_positive: np.ndarray) -> np.ndarray:
 
     That is 1, or less for a row that is lighter than the mean of its class.
     """
-    usual = np.bincount(is_positive, weights, 2) / np.bincount(is_positive, minlength=2).clip(1)
-    return np.minimum(weights / np.where(usual > 0, usual, 1)[is_positive.astype(int)], 1)
+    means = np.bincount(is_positive, weights, 2) / np.bincount(is_positive, minlength=2).clip(1)
+    means = np.where(means > 0, means, 1)
+    return np.minimum(weights / means[is_positive.astype(int)], 1)
 
 
 def _bin_edges(recalls: np.ndarray, false_alarm_rates: np.ndarray, rows: np.ndarray) -> list[int]:
@@ -227,10 +245,9 @@ def _bin_edges(recalls: np.ndarray, false_alarm_rates: np.ndarray, rows: np.ndar
     # that no bin straddles a clean gap between them.
     middle = int((recalls - false_alarm_rates).round(_DIGITS).argmax())
     edges = {0, middle, len(rows) - 1}
-    for side, end in (
-        (candidates[candidates < middle][::-1], 0),
-        (candidates[candidates > middle], -1),
-    ):
+    before = candidates[candidates < middle]
+    after = candidates[candidates > middle]
+    for side, end in ((before[::-1], 0), (after, -1)):
         last = rows[middle]
         for index, reached in zip(side.tolist(), rows[side].tolist()):
             if min(abs(reached - last), abs(rows[end] - reached)) >= _LEAST_IN_BIN:

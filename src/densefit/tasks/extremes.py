@@ -6,7 +6,8 @@ from densefit.support.errors import counted
 from densefit.support.notices import Notes
 from densefit.tasks.weighting import effective_rows
 
-_LEAST_CAPPED_SHARE, _FEWEST_CAPPED_ROWS = 0.01, 10
+_LEAST_CAPPED_SHARE = 0.01
+_FEWEST_CAPPED_ROWS = 10
 _CAP_RATIO = 3  # A cap is at least this many times as common as the values next to it.
 _NEARLY_FULL = 0.9
 
@@ -17,7 +18,8 @@ _FEWEST_TO_EXPLAIN = 5
 
 def find_bounds(values: np.ndarray, weights: np.ndarray, unit: str) -> tuple[float, float]:
     """Return the floor and the ceiling, which are infinite for an unbounded target."""
-    floor, ceiling = -_ceiling(-values, weights), _ceiling(values, weights)
+    floor = -_ceiling(-values, weights)
+    ceiling = _ceiling(values, weights)
     whole = 100.0 if unit == "%" else 1.0
     # A proportion is bounded by 1, or by 100%. If the values stay well below that, the bound would
     # not matter, and the target may not be a proportion at all.
@@ -51,10 +53,13 @@ def warn_of_outliers(
     """
     distances = np.abs(values - np.median(values))
     ranked = np.sort(distances[distances > 0])
-    tail = ranked[-(int(_MOST_OUTLIER_SHARE * len(ranked)) + 1) :]
+    tail_length = int(_MOST_OUTLIER_SHARE * len(ranked)) + 1
+    tail = ranked[-tail_length:]
     gaps = np.flatnonzero(tail[1:] > _OUTLIER_GAP * tail[:-1])
-    is_outlier = distances > (tail[gaps[0]] if len(gaps) else np.inf)
-    if is_outlier.any() and not _explained_by_inputs(is_outlier, inputs):
+    if not len(gaps):
+        return
+    is_outlier = distances > tail[gaps[0]]
+    if not _explained_by_inputs(is_outlier, inputs):
         notes.warn(
             f"In {name}, found {counted(is_outlier.sum(), 'value')} far beyond all others, such "
             f"as {values[is_outlier][0]:g}. They are taken as real, and move the predicted mean; "
@@ -68,4 +73,5 @@ def _explained_by_inputs(is_outlier: np.ndarray, inputs: np.ndarray | None) -> b
     if inputs is None or is_outlier.sum() < _FEWEST_TO_EXPLAIN:
         return False
     low, high = np.quantile(np.nan_to_num(inputs[is_outlier] * 1.0), (0.1, 0.9), axis=0)
-    return bool((((inputs >= low) & (inputs <= high)).mean(axis=0) < 4 * is_outlier.mean()).any())
+    shares_in_range = ((inputs >= low) & (inputs <= high)).mean(axis=0)
+    return bool((shares_in_range < 4 * is_outlier.mean()).any())

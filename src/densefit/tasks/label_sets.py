@@ -1,11 +1,11 @@
 """Multilabel classification: any number of labels for each row."""
 
-import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Self
 
-import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from densefit.data.cells import Cells
 from densefit.data.options import Dialect, Names
@@ -14,39 +14,25 @@ from densefit.net.activations import sigmoid
 from densefit.net.losses import BinaryCrossEntropy, Loss, softplus
 from densefit.support import limits
 from densefit.support.errors import DensefitError, listing
-from densefit.support.graph import Graph, Value
 from densefit.support.notices import Notes
+from densefit.tasks.classifier import MOST_PROFILED, Classifier, calibration_smoothing
 from densefit.tasks.label_set_evaluation import LabelSetEvaluation
-from densefit.tasks.labels import label_columns, mean_filled
-from densefit.tasks.task import (
-    MAX_TEMPERATURE,
-    MOST_PROFILED,
-    AnswerOptions,
-    Answers,
-    BaselineModel,
-    EncodedLabels,
-    Task,
-    calibration_smoothing,
-    fit_temperature,
-)
+from densefit.tasks.labels import as_number_matrix, label_columns, mean_filled
+from densefit.tasks.task import AnswerOptions, Answers, EncodedLabels
 
-_UNKNOWN = -1
+BLANK = -1  # The flag for a blank cell, which counts neither as present nor as absent.
+
 _MOST_STRATA = 30
 _LARGEST_LOGIT = 30.0  # Beyond this, a probability would round to exactly 1.
 
 
-class LabelSets(Task, frozen=True, tag="label sets"):
-    """The target of multilabel classification. Its encoded labels have a 0/1 column for each.
+class LabelSets(Classifier, frozen=True, tag="label sets"):
+    """The task of multilabel classification. Each label is a column of 0, 1 or `BLANK`."""
 
-    A label is -1 where its cell is blank, and then counts neither as present nor as absent.
-    """
-
-    task = "multilabel"
+    kind = "multilabel"
     score_name = LabelSetEvaluation.score_name
-    onnx_outputs = ("labels", "probabilities")
     names: Names
     separator: str | None = None  # Set if the labels came as lists in one column.
-    temperature: float = 1.0
 
     @classmethod
     def fit(
@@ -58,21 +44,30 @@ class LabelSets(Task, frozen=True, tag="label sets"):
         weights: np.ndarray | None = None,
     ) -> Self:
         columns = label_columns(labels)
-        separator = separator or (";" if len(columns) == 1 and columns[0].holds_lists else None)
         if separator and len(columns) > 1:
             raise DensefitError("label_separator splits the lists in one target, not in several")
+        if not separator:
+            separator = ";" if len(columns) == 1 and columns[0].holds_lists else None
         if separator:
-            names = tuple(sorted({name for each in _lists(columns[0], separator) for name in each}))
-        target = cls(names or tuple(map(str, range(len(columns)))), separator)
-        limits.CLASSES.check(target.width, "the target")
-        flags = target.encode(labels, Dialect(), "the data", notes).values
-        flags = flags if weights is None else flags[weights > 0]
-        is_constant = ~((flags == 0).any(axis=0) & (flags == 1).any(axis=0))
-        if is_constant.all():
+            names = tuple(sorted(set(chain.from_iterable(_lists(columns[0], separator)))))
+        if not names:
+            names = tuple(str(place) for place in range(len(columns)))
+        task = cls(names, separator)
+        limits.CLASSES.check(task.width, "the target")
+
+        flags = task.encode(labels, Dialect(), "the data", notes).values
+        if weights is not None:
+            flags = flags[weights > 0]
+        varies = (flags == 0).any(axis=0) & (flags == 1).any(axis=0)
+        if not varies.any():
             raise DensefitError("every row has the same labels, so there is nothing to learn")
-        if constant := [name for name, is_same in zip(target.names, is_constant) if is_same]:
+        if constant := [names[place] for place in np.flatnonzero(~varies)]:
             notes.warn(f"Labels that every row has, or none, kept: {listing(constant)}")
-        return target
+        return task
+
+    @property
+    def description(self) -> str:
+        return f"multilabel, with {self.width:,} labels"
 
     @property
     def target_count(self) -> int:
@@ -86,72 +81,67 @@ class LabelSets(Task, frozen=True, tag="label sets"):
     def output_names(self) -> Sequence[str]:
         return self.names
 
-    @property
-    def description(self) -> str:
-        return f"multilabel, with {self.width:,} labels"
-
-    @property
-    def identity(self) -> str:
-        return f"label sets {self.names!r}"
+    # The labels.
 
     def encode(
         self, labels: np.ndarray, dialect: Dialect, what: str, notes: Notes
     ) -> EncodedLabels:
         columns = label_columns(labels)
         if self.separator and len(columns) == 1:
-            # Among lists in brackets, [] has no labels, and a blank cell is not labelled.
-            is_labelled = np.array([bool(text) for text in columns[0].texts])[columns[0].codes]
-            is_labelled |= not columns[0].holds_lists
-            return EncodedLabels(self._from_lists(columns[0], what, notes), is_labelled)
+            return self._encode_lists(columns[0], what, notes)
         if len(columns) != self.width:
             raise DensefitError(f"{what} has {len(columns)} labels for each row, not {self.width}")
         for name, cells in zip(self.names, columns):
-            if (is_invalid := ~are_binary(cells)).any():
+            is_invalid = ~are_binary(cells)
+            if is_invalid.any():
                 found = cells.text_at(int(is_invalid.argmax()))
                 raise DensefitError(
                     f"label {name!r} must be 0 or 1, or yes or no, but has {found!r}"
                 )
-        flags = np.column_stack([cells.numerals.values[cells.codes] for cells in columns])
-        encoded = np.nan_to_num(flags, nan=_UNKNOWN).astype(np.int8)
+        flags = as_number_matrix(columns)
+        encoded = np.nan_to_num(flags, nan=BLANK).astype(np.int8)
         return EncodedLabels(encoded, ~np.isnan(flags).all(axis=1))
+
+    def _encode_lists(self, cells: Cells, what: str, notes: Notes) -> EncodedLabels:
+        indices = {name: index for index, name in enumerate(self.names)}
+        lists = _lists(cells, self.separator)
+        if unknown := sorted(set(chain.from_iterable(lists)) - set(indices)):
+            notes.warn(
+                f"Left out labels in {what} that the model does not know: {listing(unknown)}"
+            )
+        flags = np.zeros((len(lists), self.width), np.int8)
+        for row, names in zip(flags, lists):
+            present = [indices[name] for name in names if name in indices]
+            row[present] = 1
+        is_labelled = np.ones(len(lists), bool)
+        if cells.holds_lists:
+            # Among lists in brackets, [] has no labels, and a blank cell is not labelled.
+            is_labelled = np.array([bool(text) for text in cells.texts])
+        return EncodedLabels(flags[cells.codes], is_labelled[cells.codes])
 
     def strata(self, labels: np.ndarray) -> np.ndarray:
         """Stratify by the rarest label that each row has."""
         labels = labels.clip(0)
-        rarity = np.argsort(np.argsort(-labels.sum(axis=0), kind="stable")).astype(np.int16) + 1
+        commonest_first = np.argsort(-labels.sum(axis=0), kind="stable")
+        rarity = np.argsort(commonest_first).astype(np.int16) + 1
         return np.minimum((labels * rarity).max(axis=1), _MOST_STRATA).astype(np.int64)
 
     def profile(self, labels: np.ndarray) -> np.ndarray:
         commonest = np.argsort(-(labels == 1).sum(axis=0), kind="stable")[:MOST_PROFILED]
         return mean_filled(self.for_training(labels[:, commonest]))
 
+    def captions(self, labels: np.ndarray) -> list[str]:
+        names = np.array(self.names, object)
+        separator = self.separator or ";"
+        return [separator.join(names[row == 1]) for row in labels]
+
+    # Training and calibration.
+
     def for_training(self, labels: np.ndarray) -> np.ndarray:
-        return np.where(labels == _UNKNOWN, np.float32("nan"), labels)
+        return np.where(labels == BLANK, np.float32("nan"), labels)
 
     def loss(self, smoothing: float, custom: Loss | None) -> Loss:
         return custom or BinaryCrossEntropy(smoothing)
-
-    @property
-    def score_scale(self) -> float:
-        return self.temperature
-
-    def temperature_scaled(
-        self,
-        scores: np.ndarray,
-        labels: np.ndarray,
-        weights: np.ndarray,
-        *,
-        max_temperature: float = MAX_TEMPERATURE,
-    ) -> Self:
-        smoothed = labels + calibration_smoothing(weights, self.width) * (0.5 - labels)
-        scores = np.where(labels == _UNKNOWN, 0, scores)  # A score of 0 adds nothing below.
-
-        def gradient(inverse_temperature: float) -> float:
-            return float(
-                weights @ ((sigmoid(inverse_temperature * scores) - smoothed) * scores).sum(axis=1)
-            )
-
-        return msgspec.structs.replace(self, temperature=fit_temperature(gradient, max_temperature))
 
     def with_constant(
         self, labels: np.ndarray, weights: np.ndarray, exposures: np.ndarray | None
@@ -159,71 +149,58 @@ class LabelSets(Task, frozen=True, tag="label sets"):
         totals = np.array([weights @ (labels == 1), weights @ (labels == 0)], np.float64)
         # An outcome that never occurs counts as half a row, or its loss would be infinite.
         present, absent = np.where(totals > 0, totals, weights.mean() / 2)
-        return msgspec.structs.replace(self, constant=present / (present + absent))
+        return replace(self, constant=present / (present + absent))
+
+    def temperature_gradient(
+        self, outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray
+    ) -> Callable[[float], float]:
+        smoothed = labels + calibration_smoothing(weights, self.width) * (0.5 - labels)
+        logits = np.where(labels == BLANK, 0, outputs)  # A logit of 0 adds nothing below.
+
+        def gradient(inverse_temperature: float) -> float:
+            errors = sigmoid(inverse_temperature * logits) - smoothed
+            return float(weights @ (errors * logits).sum(axis=1))
+
+        return gradient
+
+    # The answers.
+
+    def classes(self) -> np.ndarray:
+        return np.array(self.names)
+
+    def log_probabilities(self, outputs: np.ndarray) -> np.ndarray:
+        logits = (outputs / self.temperature).clip(-_LARGEST_LOGIT, _LARGEST_LOGIT)
+        return -softplus(-logits)
+
+    def quantities(self, outputs: np.ndarray) -> np.ndarray:
+        return np.exp(self.log_probabilities(outputs))
+
+    def is_predicted(self, outputs: np.ndarray) -> np.ndarray:
+        return outputs > 0
+
+    def predict(self, outputs: np.ndarray) -> np.ndarray:
+        return self.is_predicted(outputs).astype(np.int64)
+
+    def answers(self, outputs: np.ndarray, options: AnswerOptions) -> Answers:
+        labels = np.array(self.captions(self.predict(outputs)), object)
+        return self._with_probabilities({"labels": labels}, outputs)
 
     def evaluate(
         self,
-        scores: np.ndarray,
+        outputs: np.ndarray,
         labels: np.ndarray,
         weights: np.ndarray | None = None,
         groups: np.ndarray | None = None,
     ) -> LabelSetEvaluation:
         return LabelSetEvaluation(
-            scores / self.temperature,
+            outputs / self.temperature,
             labels == 1,
-            labels != _UNKNOWN,
+            labels != BLANK,
             weights,
             self.names,
             groups,
             self.constant,
         )
-
-    def baseline_scores(self, baseline: BaselineModel, labels: np.ndarray) -> np.ndarray:
-        logs = np.log([baseline.probabilities(flags, 2) for flags in labels.T])
-        return (logs[..., 1] - logs[..., 0]).T
-
-    def classes(self) -> np.ndarray:
-        return np.array(self.names)
-
-    def log_probabilities(self, scores: np.ndarray) -> np.ndarray:
-        return -softplus(-(scores / self.temperature).clip(-_LARGEST_LOGIT, _LARGEST_LOGIT))
-
-    def chosen_outputs(self, scores: np.ndarray) -> np.ndarray:
-        return self.predict(scores) == 1
-
-    def predict(self, scores: np.ndarray) -> np.ndarray:
-        return (scores > 0).astype(np.int64)
-
-    def answers(self, scores: np.ndarray, options: AnswerOptions) -> Answers:
-        labels = np.array(self.captions(self.predict(scores)), object)
-        return self._with_probabilities({"labels": labels}, scores)
-
-    def onnx_tail(self, graph: Graph, scores: Value) -> dict[str, str]:
-        graph.output("labels", scores.op("Greater", 0).astype(np.int64), np.int64, self.width)
-        probabilities = (scores / self.temperature).op("Sigmoid")
-        graph.output("probabilities", probabilities, np.float32, self.width)
-        return {"classes": json.dumps(self.names)}
-
-    def observed(self, labels: np.ndarray, output: int) -> np.ndarray:
-        return np.where(labels[:, output] == _UNKNOWN, np.nan, labels[:, output])
-
-    def captions(self, labels: np.ndarray) -> list[str]:
-        names = np.array(self.names, object)
-        return [(self.separator or ";").join(names[row == 1]) for row in labels]
-
-    def _from_lists(self, cells: Cells, what: str, notes: Notes) -> np.ndarray:
-        indices, lists = (
-            {name: n for n, name in enumerate(self.names)},
-            _lists(cells, self.separator),
-        )
-        if unknown_names := sorted({name for each in lists for name in each} - set(indices)):
-            notes.warn(
-                f"Left out labels in {what} that the model does not know: {listing(unknown_names)}"
-            )
-        flags = np.zeros((len(lists), self.width), np.int8)
-        for row, names in zip(flags, lists):
-            row[[indices[name] for name in names if name in indices]] = 1
-        return flags[cells.codes]
 
 
 def are_binary(cells: Cells) -> np.ndarray:
@@ -234,12 +211,10 @@ def are_binary(cells: Cells) -> np.ndarray:
 
 def _lists(cells: Cells, separator: str | None) -> list[list[str]]:
     """Split each distinct cell into its labels. A blank cell has none."""
-    split = (
-        items
-        if items is not None
-        else []
-        if is_missing(text) and text.lower() != "none"
-        else text.split(separator)
-        for text, items in zip(cells.texts, cells.lists)
-    )
-    return [[name.strip() for name in names if name.strip()] for names in split]
+    lists = []
+    for text, items in zip(cells.texts, cells.lists):
+        if items is None:
+            is_blank = is_missing(text) and text.lower() != "none"
+            items = [] if is_blank else text.split(separator)
+        lists.append([item.strip() for item in items if item.strip()])
+    return lists

@@ -1,6 +1,7 @@
 """Reading the user's labels: which rows have one, and which classes they name."""
 
 import re
+import unicodedata
 from collections import defaultdict
 
 import numpy as np
@@ -10,7 +11,7 @@ from densefit.data.numerals import parse_numeral
 from densefit.data.spelling import SPREADSHEET_ERRORS, as_text, is_missing
 from densefit.data.table import Table
 from densefit.support import limits
-from densefit.support.errors import DensefitError
+from densefit.support.errors import DensefitError, listing
 
 Label = bool | int | float | str
 
@@ -22,6 +23,11 @@ def label_columns(labels: np.ndarray) -> list[Cells]:
             f"the labels have shape {labels.shape}; give one label for each row, or a row of them"
         )
     return [Cells.from_numpy(column) for column in labels.reshape(len(labels), -1).T]
+
+
+def as_number_matrix(columns: list[Cells]) -> np.ndarray:
+    """Columns of labels as numbers, in which yes is 1, no is 0 and a blank is NaN."""
+    return np.column_stack([cells.numerals.values[cells.codes] for cells in columns])
 
 
 def find_labelled(labels: np.ndarray, inputs: Table | None) -> np.ndarray:
@@ -37,17 +43,20 @@ def find_labelled(labels: np.ndarray, inputs: Table | None) -> np.ndarray:
     for cells in label_columns(labels):
         markers = {text for text in cells.texts if is_missing(text)}
         others = set(cells.texts) - markers
-        if not (len(others) > 1 and all(map(_is_number, others))):
-            certain = {
-                marker for marker in markers if not marker or marker.lower() in SPREADSHEET_ERRORS
-            }
+        are_others_numbers = len(others) > 1 and all(_is_number(text) for text in others)
+        if not are_others_numbers:
+            certain = {text for text in markers if not text or text.lower() in SPREADSHEET_ERRORS}
             markers = certain | _used_for_missing_numbers(markers - certain, inputs)
-        is_labelled |= ~np.array([text in markers for text in cells.texts])[cells.codes]
+        is_label = np.array([text not in markers for text in cells.texts])
+        is_labelled |= is_label[cells.codes]
     return is_labelled
 
 
 def _is_number(text: str) -> bool:
-    return parse_numeral(text) is not None and not (text[0] == "0" and text[1:].isdigit())
+    """Digits with a leading zero are a code, not a number."""
+    if parse_numeral(text) is None:
+        return False
+    return not (text[0] == "0" and text[1:].isdigit())
 
 
 def _used_for_missing_numbers(markers: set[str], inputs: Table | None) -> set[str]:
@@ -58,7 +67,7 @@ def _used_for_missing_numbers(markers: set[str], inputs: Table | None) -> set[st
     for cells in inputs.columns.values():
         is_blank = np.isnan(cells.numerals.values)
         if not cells.numerals.unreadable.any() and not is_blank.all():
-            missing |= set(map(cells.text_at, np.flatnonzero(is_blank)))
+            missing |= {cells.text_at(place) for place in np.flatnonzero(is_blank)}
     return markers & missing
 
 
@@ -66,10 +75,11 @@ def default_positive(names: list[str], counts: np.ndarray) -> int | None:
     """The index of the positive class of two: 1, yes or true if there is one, else the rarer."""
     if len(names) != 2:
         return None
-    numbers = [numeral.value if (numeral := parse_numeral(name)) else None for name in names]
+    numerals = [parse_numeral(name) for name in names]
+    numbers = [numeral.value if numeral else None for numeral in numerals]
     if set(numbers) in ({0, 1}, {-1, 1}):
         return numbers.index(1)
-    return int(counts[1] <= counts[0])
+    return 1 if counts[1] <= counts[0] else 0
 
 
 def is_one_hot(flags: np.ndarray) -> bool:
@@ -86,8 +96,7 @@ def mean_filled(labels: np.ndarray) -> np.ndarray:
 def one_hot_indices(labels: np.ndarray) -> np.ndarray:
     """Convert one-hot rows to class indices."""
     if labels.ndim == 2 and labels.dtype.kind not in "biuf":
-        columns = map(Cells.from_numpy, labels.T)
-        labels = np.column_stack([cells.numerals.values[cells.codes] for cells in columns])
+        labels = as_number_matrix([Cells.from_numpy(column) for column in labels.T])
     if labels.ndim != 2 or not is_one_hot(labels):
         raise DensefitError(
             f"the labels have shape {labels.shape}; give one label for each row, or one-hot rows"
@@ -99,7 +108,8 @@ def normalise_label(text: str) -> str:
     """Undo the ways that tools respell labels, such as TRUE for True and 1.0 for 1."""
     if text.lower() in ("true", "false"):
         return text.lower()
-    return whole[1] if (whole := re.fullmatch(r"(-?\d+)[.,]0{1,2}", text)) else text
+    whole = re.fullmatch(r"(-?\d+)[.,]0{1,2}", text)
+    return whole[1] if whole else text
 
 
 def distinct_classes(cells: Cells) -> tuple[tuple[Label, ...], np.ndarray]:
@@ -108,9 +118,10 @@ def distinct_classes(cells: Cells) -> tuple[tuple[Label, ...], np.ndarray]:
     Classes that are all numbers are sorted numerically. If a class is spelled in two ways, such as
     1 and 1.0, the shorter spelling names it.
     """
-    given = cells[np.unique(cells.codes, return_index=True)[1]].as_given().tolist()
-    given = [each if isinstance(each, Label) else as_text(each) for each in given]
-    if len(set(map(type, given))) > 1:
+    first_rows = np.unique(cells.codes, return_index=True)[1]
+    given = cells[first_rows].as_given().tolist()
+    given = [value if isinstance(value, Label) else as_text(value) for value in given]
+    if len({type(value) for value in given}) > 1:
         given = cells.texts
     spellings = defaultdict(list)
     for index, text in enumerate(cells.texts):
@@ -120,20 +131,25 @@ def distinct_classes(cells: Cells) -> tuple[tuple[Label, ...], np.ndarray]:
         return -len(cells.texts[index]), cells.texts[index]
 
     chosen = [max(indices, key=shortness) for indices in spellings.values()]
+    counts = np.array([cells.counts[indices].sum() for indices in spellings.values()])
     texts = [cells.texts[index] for index in chosen]
-    numbers = _as_numbers(texts)
-    order = sorted(range(len(texts)), key=lambda i: (numbers[i] if numbers else 0, texts[i]))
-    counts = np.array([cells.counts[each].sum() for each in spellings.values()])
-    return tuple(given[chosen[i]] for i in order), counts[order]
+    numbers = _as_numbers(texts) or [0.0] * len(texts)
+    order = sorted(range(len(texts)), key=lambda place: (numbers[place], texts[place]))
+    return tuple(given[chosen[place]] for place in order), counts[order]
 
 
 def _as_numbers(texts: list[str]) -> list[float]:
     """The texts as numbers, or an empty list unless all of them are plain numbers."""
-    numerals = [
-        parse_numeral(text) for text in texts if re.fullmatch(r"[^A-DF-Za-df-z<>]+|-?inf", text)
-    ]
-    numbers = [numeral.value for numeral in numerals if numeral]
-    return numbers if len(numbers) == len(texts) else []
+    numbers = []
+    for text in texts:
+        # The only letters in a plain number are an exponent's and those of infinity.
+        if not re.fullmatch(r"[^A-DF-Za-df-z<>]+|-?inf", text):
+            return []
+        numeral = parse_numeral(text)
+        if not numeral:
+            return []
+        numbers.append(numeral.value)
+    return numbers
 
 
 def check_classes(values: tuple[Label, ...], counts: np.ndarray) -> None:
@@ -143,7 +159,7 @@ def check_classes(values: tuple[Label, ...], counts: np.ndarray) -> None:
             f"the target has only one class, {values[counts.argmax()]!r}; "
             "a classifier needs at least two classes"
         )
-    numbers = np.array(_as_numbers(list(map(as_text, values))))
+    numbers = np.array(_as_numbers([as_text(value) for value in values]))
     if not np.isfinite(numbers).all():
         raise DensefitError("the target holds infinity")
     is_unique = len(values) > 20 and counts.mean() < 1.5
@@ -160,3 +176,40 @@ def check_classes(values: tuple[Label, ...], counts: np.ndarray) -> None:
             "of labels with --label-separator"
         )
     limits.CLASSES.check(len(values), "the target")
+
+
+def class_warnings(names: list[str], counts: np.ndarray) -> list[str]:
+    """Notices of classes that are rare, look like typing errors or may mean "no label"."""
+    warnings = []
+    for separator in ";,| ":
+        if _are_combinations(names, separator):
+            warnings.append(
+                f"The classes look like lists of labels; --label-separator {separator!r} "
+                "splits them"
+            )
+            break
+    if rare := [f"{name!r} ({count})" for name, count in zip(names, counts) if count <= 5]:
+        warnings.append(f"Classes with few rows, kept: {', '.join(rare[:30])}")
+    if alike := _alike(names):
+        warnings.append(f"Classes that look alike, kept apart: {listing(alike)}")
+    if markers := [name for name in names if is_missing(name)]:
+        warnings.append(f"Kept as a class, though it may mean 'no label': {listing(markers)}")
+    return warnings
+
+
+def _are_combinations(names: list[str], separator: str) -> bool:
+    """Whether most classes are made of fewer labels, most of which are also classes alone."""
+    labels = {label.strip() for name in names for label in name.split(separator)}
+    return len(labels) < len(names) * 0.7 and len(labels & set(names)) > len(labels) / 2
+
+
+def _alike(names: list[str]) -> list[str]:
+    """The names that differ from another only in case, Unicode form or a final full stop."""
+    spellings = defaultdict(list)
+    for name in names:
+        spellings[unicodedata.normalize("NFKC", name).casefold().rstrip(".")].append(name)
+    alike = []
+    for group in spellings.values():
+        if len(group) > 1:
+            alike.extend(group)
+    return alike

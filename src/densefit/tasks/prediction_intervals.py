@@ -18,19 +18,20 @@ import msgspec
 import numpy as np
 
 from densefit.support.errors import DensefitError
-from densefit.support.graph import Value
 from densefit.tasks.task import DEFAULT_COVERAGE
 from densefit.tasks.weighting import effective_rows
 
 # A new row exceeds the largest of n errors once in n + 1 times, so 90% coverage takes nine rows.
 FEWEST_ROWS = 9
+SLOPE_REACH = 2.0  # A slope acts on predictions up to this many deviations from the mean.
+
 _ROWS_WITHOUT_MARGIN = 20
 _MOST_STORED_SCORES = 999
 # Corrections to the widths, as (power, share, margin); see `PredictionIntervals._corrected`. A
 # network that learnt from few rows has noisy quantiles, so their correction evens them out more.
-_SHAPE, _CAUTIOUS_SHAPE = (1, 0, 0.2), (1, 0.5, 0.6)
+_SHAPE = (1, 0, 0.2)
+_CAUTIOUS_SHAPE = (1, 0.5, 0.6)
 _ROWS_FOR_PROFILE = 100  # With fewer held-out rows, a width profile would fit noise.
-_FORMAT_2_CLIP = 2.0
 _KNOT_QUANTILES = np.linspace(0.02, 0.98, 4)
 _PROFILE_ROUNDS = 4
 _PRIOR_ROWS = 3  # Each knot's factor is drawn towards 1, as if this many rows supported that.
@@ -57,10 +58,9 @@ class WidthProfile(msgspec.Struct, frozen=True):
         """
         knots = _quantiles(predictions, _KNOT_QUANTILES, weights)
         knots += 1e-6 * np.arange(len(knots))[:, None]  # Equal predictions would give equal knots.
-        shares = np.array(
-            [cls(knots, each[:, None] + 0 * knots)(predictions) for each in np.eye(len(knots))]
-        )
-        masses, factors = shares * weights, np.ones_like(knots)
+        shares = cls._knot_shares(knots, predictions)
+        masses = shares * weights
+        factors = np.ones_like(knots)
         for _ in range(_PROFILE_ROUNDS):
             # Square roots keep a few huge errors from setting a knot's factor.
             roots = np.sqrt(conformity / (shares * factors[:, None]).sum(axis=0))
@@ -72,12 +72,15 @@ class WidthProfile(msgspec.Struct, frozen=True):
     def __call__(self, predictions: np.ndarray) -> np.ndarray:
         return np.column_stack(list(map(np.interp, predictions.T, self.knots.T, self.factors.T)))
 
-    def onnx(self, predictions: Value) -> Value:
-        slopes = np.diff(self.factors, axis=0) / np.diff(self.knots, axis=0)
-        total = predictions * np.array(0.0) + self.factors[0]
-        for start, end, slope in zip(self.knots, self.knots[1:], slopes):
-            total += (predictions.op("Max", start).op("Min", end) - start) * slope
-        return total
+    @classmethod
+    def _knot_shares(cls, knots: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        """For each knot, its share in the factor at each prediction."""
+        shares = []
+        for place in range(len(knots)):
+            factors = np.zeros_like(knots)
+            factors[place] = 1
+            shares.append(cls(knots, factors)(predictions))
+        return np.array(shares)
 
 
 class PredictionIntervals(msgspec.Struct, frozen=True):
@@ -85,13 +88,18 @@ class PredictionIntervals(msgspec.Struct, frozen=True):
 
     units: np.ndarray  # The mean distance from a prediction to its predicted quantiles.
     # The correction. Its rows are the power, share and margin, and a slope of the log width against
-    # the prediction. Only format 2 has a power other than 1, or a slope in place of `profile`.
+    # the prediction. `fit` leaves the power at 1 and the slope at 0, but a stored model may not.
     shapes: np.ndarray
     # Evenly spaced quantiles of the held-out rows' scores, after the correction and the profile.
     conformity_scores: np.ndarray = msgspec.field(name="stretches")
-    profile: WidthProfile | None = None
-    # The same, but negative for labels below the prediction. Format 2 has none.
-    signed_scores: np.ndarray | None = None
+    # The same, but negative for labels below the prediction.
+    signed_scores: np.ndarray = None  # TRANSITION
+    profile: WidthProfile | None = None  # It takes the place of the slope.
+
+    def __post_init__(self) -> None:  # TRANSITION
+        if self.signed_scores is None:
+            signed = np.vstack([-self.conformity_scores[::-1], self.conformity_scores])
+            msgspec.structs.force_setattr(self, "signed_scores", signed)
 
     @classmethod
     def fit(
@@ -130,9 +138,11 @@ class PredictionIntervals(msgspec.Struct, frozen=True):
         stored = np.full((len(levels), len(counts)), np.inf, np.float32)
         stored_signed = np.full_like(stored, np.nan)
         for target in np.flatnonzero(has_enough):
-            arguments = weights[:, target], levels, from_folds
-            stored[:, target] = _conformal_quantiles(conformity[:, target], *arguments)
-            stored_signed[:, target] = _conformal_quantiles(signed[:, target], *arguments)
+            own = weights[:, target]
+            stored[:, target] = _conformal_quantiles(conformity[:, target], own, levels, from_folds)
+            stored_signed[:, target] = _conformal_quantiles(
+                signed[:, target], own, levels, from_folds
+            )
         return msgspec.structs.replace(
             intervals, conformity_scores=stored, signed_scores=stored_signed
         )
@@ -144,7 +154,6 @@ class PredictionIntervals(msgspec.Struct, frozen=True):
 
     def thinned(self) -> Self:
         """A smaller copy, which keeps only the scores of whole percentages."""
-        assert self.signed_scores is not None
         count = len(self.conformity_scores)
         if count < 100:
             return self
@@ -163,9 +172,11 @@ class PredictionIntervals(msgspec.Struct, frozen=True):
         `widening` is added to each side for rows outside the training data. It is given for the
         default coverage, and is rescaled for others as a normal distribution would be.
         """
-        factor, quantile = self._conformal_factor(coverage), NormalDist().inv_cdf
+        factor = self.conformal_factor(coverage)
+        quantile = NormalDist().inv_cdf
         gain = widening * quantile(0.5 - coverage / 2) / quantile(0.5 - DEFAULT_COVERAGE / 2)
-        return Widths(*(side * factor + gain for side in self._corrected(widths, predictions)))
+        down, up = self._corrected(widths, predictions)
+        return Widths(down * factor + gain, up * factor + gain)
 
     def offsets(
         self, widths: Widths, predictions: np.ndarray, level: float, widening: np.ndarray | float
@@ -174,31 +185,25 @@ class PredictionIntervals(msgspec.Struct, frozen=True):
 
         Both terms rise with the level, for every row, so two quantiles can never cross.
         """
-        signed = self.signed_scores
-        if signed is None:
-            signed = np.vstack([-self.conformity_scores[::-1], self.conformity_scores])
-        factors = np.quantile(signed, level, axis=0, method="weibull")
-        (down, up), quantile = self._corrected(widths, predictions), NormalDist().inv_cdf
+        factors = np.quantile(self.signed_scores, level, axis=0, method="weibull")
+        down, up = self._corrected(widths, predictions)
+        quantile = NormalDist().inv_cdf
         gain = widening * quantile(level) / quantile(0.5 + DEFAULT_COVERAGE / 2)
         return factors * np.where(factors < 0, down, up) + gain
 
-    def onnx_widths(
-        self, down: Value, up: Value, predictions: Value, widening: Value
-    ) -> tuple[Value, Value]:
-        """The same as `widths`, as ONNX operations, at the default coverage."""
-        powers, shares, margins, log_slopes = self.shapes
-        lower, upper = (
-            ((side * (1 - shares) + other * shares) / self.units).op("Pow", powers) + margins
-            for side, other in ((down, up), (up, down))
-        )
-        near = predictions.op("Max", np.array(-_FORMAT_2_CLIP)).op("Min", np.array(_FORMAT_2_CLIP))
-        factors = self.profile.onnx(predictions) if self.profile else (near * log_slopes).op("Exp")
-        factors *= self._conformal_factor(DEFAULT_COVERAGE)
-        return lower * factors + widening, upper * factors + widening
+    def conformal_factor(self, coverage: float) -> np.ndarray:
+        """The first stored score that gives this coverage. The k-th of n gives k / (n + 1)."""
+        if not 0 < coverage < 1:
+            raise DensefitError(f"coverage must lie between 0 and 1, such as 0.9, not {coverage:g}")
+        count = len(self.conformity_scores)
+        place = min(math.ceil((count + 1) * coverage), count) - 1
+        return self.conformity_scores[place].astype(np.float64)
 
     @classmethod
     def _of_shape(cls, units: np.ndarray, shape: tuple[float, float, float]) -> Self:
-        return cls(units, np.outer([*shape, 0], np.ones_like(units)), np.empty(0))
+        """Intervals with this correction for every target, and no scores yet."""
+        shapes = np.outer([*shape, 0], np.ones_like(units))
+        return cls(units, shapes, conformity_scores=np.empty(0), signed_scores=np.empty(0))
 
     def _corrected(self, widths: Widths, predictions: np.ndarray) -> Widths:
         """Apply the shape and the profile to the network's widths.
@@ -208,21 +213,16 @@ class PredictionIntervals(msgspec.Struct, frozen=True):
         them out.
         """
         powers, shares, margins, log_slopes = self.shapes
-        factors = (
-            self.profile(predictions)
-            if self.profile
-            else np.exp(log_slopes * predictions.clip(-_FORMAT_2_CLIP, _FORMAT_2_CLIP))
-        )
-        mixed = (side * (1 - shares) + other * shares for side, other in (widths, widths[::-1]))
-        return Widths(*(((side / self.units) ** powers + margins) * factors for side in mixed))
+        if self.profile:
+            factors = self.profile(predictions)
+        else:
+            factors = np.exp(log_slopes * predictions.clip(-SLOPE_REACH, SLOPE_REACH))
 
-    def _conformal_factor(self, coverage: float) -> np.ndarray:
-        """The first stored score that gives this coverage. The k-th of n gives k / (n + 1)."""
-        if not 0 < coverage < 1:
-            raise DensefitError(f"coverage must lie between 0 and 1, such as 0.9, not {coverage:g}")
-        count = len(self.conformity_scores)
-        place = min(math.ceil((count + 1) * coverage), count) - 1
-        return self.conformity_scores[place].astype(np.float64)
+        def corrected(side: np.ndarray, other: np.ndarray) -> np.ndarray:
+            mixed = side * (1 - shares) + other * shares
+            return ((mixed / self.units) ** powers + margins) * factors
+
+        return Widths(corrected(widths.down, widths.up), corrected(widths.up, widths.down))
 
 
 def _conformity_scores(errors: np.ndarray, sides: Widths) -> np.ndarray:

@@ -1,132 +1,55 @@
-"""Whether a target of numbers is a quantity to regress on, or the codes of classes."""
+"""Which of a task's quantities to follow, in explanations, plots, constraints and checks of drift.
+
+The *quantities* are the columns of `Task.quantities`: the probabilities or the predicted numbers.
+Each has the index of its output.
+"""
 
 import numpy as np
 
-from densefit.data.cells import Cells
-from densefit.data.headings import last_word, words
-from densefit.support.notices import Notes
-
-_MANY = 20
-_COUNT_WORDS = {"count", "counts", "cnt", "qty", "quantity"}
-_COUNT_PREFIXES = {"n", "nb", "num", "number"}
-_RATING_WORDS = {"rating", "stars", "grade", "quality", "rank", "level", "stage", "severity"}
-_CLASS_WORDS = {"label", "class", "category", "id", "code", "type", "digit", "letter", "species"}
+from densefit.support.errors import DensefitError
+from densefit.tasks.classes import Classes
+from densefit.tasks.label_sets import BLANK, LabelSets
+from densefit.tasks.numbers import Numbers
+from densefit.tasks.task import Task
 
 
-def is_quantity(cells: Cells, name: str, inputs: np.ndarray | None, notes: Notes) -> bool:
-    """`inputs` are the rows' columns as numbers, if they have any. A guess gets a note."""
-    numbers = cells.numerals.values[cells.codes]
-    is_number = np.isfinite(numbers)
-    values, ranks, rows = np.unique(numbers[is_number], return_inverse=True, return_counts=True)
-    has_many = len(values) > _MANY
-    # A few words among many numbers are typing errors, which regression will then report.
-    if len(values) <= 2 or is_number.mean() < (0.5 if has_many else 1):
-        return False
-    if _cannot_be_classes(values, rows) or (has_many and cells.numerals.units):
-        return True
-
-    answer = None
-    if has_many and inputs is not None:
-        answer = _close_values_have_similar_inputs(inputs[is_number], ranks, rows)
-    if answer is None:
-        answer = _break_tie(name, values, rows)
-    taken = f"Took the target's {len(values):,} different numbers as"
-    if answer:
-        notes.warn(f"{taken} a quantity; else say --task classification")
-    elif has_many and not _counts_up(values):
-        notes.warn(f"{taken} classes; else say --task regression")
-    else:
-        notes.tell(f"{taken} classes; else say --task regression")
-    return answer
+def main_quantities(task: Task) -> list[int]:
+    """All of the quantities, apart from the second of two classes, which mirrors the first."""
+    if isinstance(task, Classes) and task.width == 2:
+        return [task.positive_index]
+    return list(range(len(task.quantity_names)))
 
 
-def _cannot_be_classes(values: np.ndarray, rows: np.ndarray) -> bool:
-    """Classes recur. Only a few of them have fractions, as a price list's might."""
-    if len(values) <= 4:
-        return False
-    has_many = len(values) > _MANY
-    are_most_rare = bool(np.median(rows) <= 3)
-    if (values % 1).any():
-        return has_many or are_most_rare
-    is_scattered = bool(np.ptp(values) > 2 * len(values))
-    if rows.mean() < 1.5:
-        return has_many or is_scattered
-    return has_many and is_scattered and are_most_rare
+def leading_quantities(task: Task, outputs: np.ndarray) -> np.ndarray:
+    """For each row, the quantity to explain, such as the predicted class's probability."""
+    if isinstance(task, Numbers):
+        return np.zeros(len(outputs), int)
+    if not isinstance(task, Classes):
+        return outputs.argmax(axis=1)
+    if task.width == 2:
+        return np.full(len(outputs), task.positive_index)
+    return task.predicted_indices(outputs)
 
 
-def _close_values_have_similar_inputs(
-    inputs: np.ndarray, ranks: np.ndarray, rows: np.ndarray
-) -> bool | None:
-    """That is true of a quantity, but not of class codes, whose order is arbitrary.
+def observed_quantity(task: Task, labels: np.ndarray, index: int) -> np.ndarray:
+    """What really happened, where this quantity predicts it. It is NaN if that is unknown."""
+    if isinstance(task, Classes):
+        return (labels == index).astype(np.float64)
+    column = labels[:, index]
+    if isinstance(task, LabelSets):
+        return np.where(column == BLANK, np.nan, column)
+    return column
 
-    `ranks` has each row's place among the target's values, and `rows` the number with each value.
-    The answer is None if even distant values have similar inputs, since those then show nothing.
+
+def monotone_directions(task: Task) -> np.ndarray:
+    """How each output moves the quantity that a monotone constraint is about.
+
+    1 raises it, -1 lowers it, and an output with NaN has no bearing on it.
     """
-    places = np.arange(len(rows))
-    others = np.array([places + 1, places + len(rows) // 3]) % len(rows)  # Next, and distant.
-    # The squared distances between the mean inputs of these pairs of values, less their noise.
-    distances = np.zeros(others.shape)
-    noise_of_pairs = 1 / rows + 1 / rows[others]
-    for column in inputs.T:
-        standardised = _standardised(column)
-        means = np.bincount(ranks, standardised) / rows
-        variance = ((standardised - means[ranks]) ** 2).sum() / (len(ranks) - len(rows))
-        distances += (means - means[others]) ** 2 - variance * noise_of_pairs
-
-    weights = 1 / noise_of_pairs
-    terms = weights[1] * distances[1]
-    if terms.mean() <= 3 * terms.std() / np.sqrt(len(terms)):
-        return None
-    # The largest value has no next one.
-    to_next = np.average(distances[0, :-1], weights=weights[0, :-1])
-    to_distant = np.average(distances[1], weights=weights[1])
-    return bool(to_next < to_distant / 2)
-
-
-def _standardised(column: np.ndarray) -> np.ndarray:
-    """With a mean of 0, which missing values also get, and a variance of 1."""
-    is_known = np.isfinite(column)
-    known = column[is_known].astype(np.float64)
-    standardised = np.zeros(len(column))
-    if len(known) and np.ptp(known):
-        standardised[is_known] = (known - known.mean()) / known.std()
-    return standardised
-
-
-def _break_tie(name: str, values: np.ndarray, rows: np.ndarray) -> bool:
-    """Decide by the heading, or else by how common each value is."""
-    heading = words(name)
-    is_prefixed = len(heading) > 1 and (
-        heading[0] in _COUNT_PREFIXES or heading[:2] == ["no", "of"]
-    )
-    could_count = values[0] >= 0 and not (values % 1).any()
-    if could_count and (is_prefixed or _COUNT_WORDS.intersection(heading)):
-        return True
-    if last_word(name) in _CLASS_WORDS:
-        return False
-    if len(values) > _MANY and not _counts_up(values):
-        return True
-    return could_count and not _RATING_WORDS.intersection(heading) and _thin_out(values, rows)
-
-
-def _counts_up(values: np.ndarray) -> bool:
-    """Whether they run from 0 or 1 with hardly a gap, as the codes of classes usually do."""
-    return bool(values[0] in (0, 1) and np.ptp(values) < 1.05 * len(values))
-
-
-def _thin_out(values: np.ndarray, rows: np.ndarray) -> bool:
-    """Counts have no upper limit, so they rise to one peak and then thin out to a few rows.
-
-    A rating's scale has an end, and the codes of classes are common or rare in no particular order.
-    """
-    is_open_ended = len(values) > 3 and (values[0] == 0 or values[-1] > 10)
-    are_consecutive = np.median(np.diff(values)) == 1
-    away_from_peak = np.where(np.arange(len(rows) - 1) < rows.argmax(), -1, 1)
-    standard_errors = np.sqrt(rows[1:] + rows[:-1])
-    has_one_peak = (away_from_peak * np.diff(rows) <= 3 * standard_errors).all()
-    ends_rare = rows[-1] <= min(max(3, rows.sum() / 100), rows.max() / 15)
-    # Several common values and then one rare value are probably classes.
-    falls_gradually = rows[-2] <= rows.max() / 2
-    return bool(
-        is_open_ended and are_consecutive and has_one_peak and ends_rare and falls_gradually
-    )
+    if isinstance(task, Numbers):
+        return np.repeat([1, np.nan, np.nan], task.target_count)
+    if not isinstance(task, Classes):
+        return np.ones(task.width)
+    if task.width != 2:
+        raise DensefitError("increasing and decreasing need a number to predict, or two classes")
+    return np.where(np.arange(2) == task.positive_index, 1.0, -1.0)

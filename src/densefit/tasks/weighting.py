@@ -10,7 +10,8 @@ def as_weights(weights: np.ndarray | None, rows: int) -> np.ndarray:
 
 def effective_rows(weights: np.ndarray) -> float:
     """Kish's effective sample size: how many rows of equal weight would give as precise a mean."""
-    if not (total := weights.sum(dtype=np.float64)):
+    total = weights.sum(dtype=np.float64)
+    if not total:
         return 0.0
     shares = weights / total
     return float(1 / (shares @ shares))
@@ -38,11 +39,11 @@ def whole_counts(totals: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 def quantile(values: np.ndarray, level: float, weights: np.ndarray) -> float:
     """A weighted quantile, which is always one of the values. It passes over NaN."""
-    if not (weights := np.where(np.isnan(values), 0, weights)).any():
+    is_used = (weights > 0) & ~np.isnan(values)
+    if not is_used.any():
         return np.nan
-    return float(
-        np.quantile(values[weights > 0], level, weights=weights[weights > 0], method="inverted_cdf")
-    )
+    used = values[is_used]
+    return float(np.quantile(used, level, weights=weights[is_used], method="inverted_cdf"))
 
 
 def quantile_bins(values: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
@@ -64,7 +65,6 @@ def binned_means(
     """
     ranks = np.unique(keys, return_inverse=True)[1]
     shares = weights / weights.sum()
-    cumulative, sums = (
-        np.append(0, np.bincount(ranks, each).cumsum()) for each in (shares, shares * values)
-    )
+    cumulative = np.append(0, np.bincount(ranks, shares).cumsum())
+    sums = np.append(0, np.bincount(ranks, shares * values).cumsum())
     return np.diff(np.interp(edges, cumulative, sums)) / np.diff(edges)
