@@ -14,10 +14,12 @@ from densefit.features.schema import Schema
 from densefit.features.tables.columns import UNSEEN
 
 _ROWS = 12
-_ROUNDS, _TRIES = 4, 8  # In each round of centring, each pair of rows tries so many exchanges.
+_ROUNDS = 4
+_TRIES = 8  # In each round of centring, each pair of rows tries so many exchanges.
 _CLOSE_ENOUGH = 0.01  # In standard deviations of the answers.
 _FEWEST_GROUPS = 10  # A value that fewer independent rows have counts as personal.
-_MOST_SAMPLED_ROWS, _MOST_SAMPLED_CELLS = 20_000, 2_000_000
+_MOST_SAMPLED_ROWS = 20_000
+_MOST_SAMPLED_CELLS = 2_000_000
 # What replaces a personal value in the kinds of column that cannot be averaged.
 _STAND_INS = {"category": UNSEEN, "boolean": np.nan}
 
@@ -32,14 +34,16 @@ def draw_background(
     """
     if not schema.is_explainable:
         return None
-    width, weights = rows.width, weights.astype(np.float64)
-    if len(chosen) > (most := min(_MOST_SAMPLED_ROWS, _MOST_SAMPLED_CELLS // width)):
+    weights = weights.astype(np.float64)
+    most = min(_MOST_SAMPLED_ROWS, _MOST_SAMPLED_CELLS // rows.width)
+    if len(chosen) > most:
         sampled, weights = np.unique(_evenly_by_weight(weights, most), return_counts=True)
-        chosen, groups = chosen[sampled], groups[sampled]
+        chosen = chosen[sampled]
+        groups = groups[sampled]
     sample = rows.cells(chosen).astype(np.float64)
     # Data from a few sites has very few groups. Then all of them must share a value.
     fewest = int(np.clip(len(np.unique(groups)), 3, _FEWEST_GROUPS))
-    background = np.full((_ROWS, width), BLANK_TEXT)
+    background = np.full((_ROWS, rows.width), BLANK_TEXT)
     for place, kind in enumerate(schema.kinds_by_column):
         if kind != "text":
             background[:, place] = _shareable_quantiles(
@@ -65,22 +69,32 @@ def centred_background(
     """
     goal = np.average(answers, axis=0, weights=weights)
     spreads = np.average((answers - goal) ** 2, axis=0, weights=weights) ** 0.5
-    spreads, random = np.where(spreads > 0, spreads, np.inf), np.random.default_rng(0)
-    rows, width = background.copy(), background.shape[1]
-    found = (answer(rows) - goal) / spreads
+    spreads = np.where(spreads > 0, spreads, np.inf)
+
+    def errors_of(rows: np.ndarray) -> np.ndarray:
+        return (answer(rows) - goal) / spreads
+
+    random = np.random.default_rng(0)
+    rows = background.copy()
+    width = rows.shape[1]
+    errors = errors_of(rows)
     for _ in range(_ROUNDS):
-        if np.abs(found.mean(axis=0)).max() < _CLOSE_ENOUGH:
+        if np.abs(errors.mean(axis=0)).max() < _CLOSE_ENOUGH:
             break
         pairs = random.permutation(len(rows)).reshape(-1, 2)
+        # The next three have the shape (pairs, tries, the two rows, columns or answers).
         is_exchanged = random.random((len(pairs), _TRIES, 1, width)) < 0.5
         tries = np.where(is_exchanged, rows[pairs[:, None, ::-1]], rows[pairs[:, None]])
-        results = (answer(tries.reshape(-1, width)) - goal) / spreads
-        for pair, cells, result in zip(pairs, tries, results.reshape(*tries.shape[:3], -1)):
-            total = found.sum(axis=0)
-            misses = np.linalg.norm(total - found[pair].sum(axis=0) + result.sum(axis=1), axis=1)
+        errors_of_tries = errors_of(tries.reshape(-1, width)).reshape(len(pairs), _TRIES, 2, -1)
+        for pair, cells, new_errors in zip(pairs, tries, errors_of_tries):
+            total = errors.sum(axis=0)
+            of_other_rows = total - errors[pair].sum(axis=0)
+            misses = np.linalg.norm(of_other_rows + new_errors.sum(axis=1), axis=1)
+            best = misses.argmin()
             # A gain that is only a rounding error would make the rows differ between machines.
-            if misses.min() < np.linalg.norm(total) - _CLOSE_ENOUGH:
-                rows[pair], found[pair] = cells[misses.argmin()], result[misses.argmin()]
+            if misses[best] < np.linalg.norm(total) - _CLOSE_ENOUGH:
+                rows[pair] = cells[best]
+                errors[pair] = new_errors[best]
     return rows
 
 
@@ -97,7 +111,7 @@ def _shareable_quantiles(
     order = np.argsort(values)
     quantiles = values[order[_evenly_by_weight(weights[order], _ROWS)]]
     filled = order[np.isfinite(values[order])]
-    column = _Column(values[filled], groups[filled], fewest)
+    column = _SortedColumn(values[filled], groups[filled], fewest)
     for value in np.unique(quantiles[np.isfinite(quantiles)]):
         if column.is_personal(value):
             stand_in = _STAND_INS[kind] if kind in _STAND_INS else column.average_near(value)
@@ -106,7 +120,7 @@ def _shareable_quantiles(
 
 
 @dataclass(frozen=True)
-class _Column:
+class _SortedColumn:
     """One column's filled cells in ascending order, and the group of each."""
 
     values: np.ndarray
@@ -124,13 +138,16 @@ class _Column:
         """Microaggregation: the mean of the nearest values that come from different groups."""
         nearest: dict[int, float] = {}
         for place in np.argsort(np.abs(self.values - value), kind="stable"):
-            if self.groups[place] not in nearest:
-                nearest[self.groups[place]] = self.values[place]
-                if len(nearest) >= self.fewest:
-                    mean = sum(nearest.values()) / len(nearest)
-                    if not self.is_personal(mean):
-                        return mean
+            if self.groups[place] in nearest:
+                continue
+            nearest[self.groups[place]] = self.values[place]
+            if len(nearest) >= self.fewest:
+                mean = sum(nearest.values()) / len(nearest)
+                if not self.is_personal(mean):
+                    return mean
         # Too few groups have any value, so the column's mean is used, rounded to the leading digit
         # of the column's range.
-        mean, spread = self.values.mean(), np.ptp(self.values) or abs(value) or 1
-        return round(mean, -int(np.floor(np.log10(spread))))
+        spread = np.ptp(self.values)
+        if spread == 0:
+            spread = abs(value) if value else 1
+        return round(self.values.mean(), -int(np.floor(np.log10(spread))))

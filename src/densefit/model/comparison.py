@@ -48,25 +48,32 @@ class Difference(NamedTuple):
 
     @classmethod
     def between(cls, a: Metric, b: Metric, design: SampleDesign) -> Self:
-        one, other = a.estimate, b.estimate
-        change = other.value - one.value
-        margin = design.margin(Estimate(change, other.influences - one.influences, one.leverages))
-        return cls(a.title, one.value, other.value, change - margin, change + margin, a.is_error)
+        change = b.estimate.value - a.estimate.value
+        influences = b.estimate.influences - a.estimate.influences
+        margin = design.margin(Estimate(change, influences, a.estimate.leverages))
+        low = change - margin
+        high = change + margin
+        return cls(a.title, a.estimate.value, b.estimate.value, low, high, a.is_error)
 
     @property
     def winner(self) -> Side | None:
-        if not (self.low > 0 or self.high < 0):
-            return None
-        return "b" if (self.high < 0) == self.is_error else "a"
+        if self.high < 0:
+            return "b" if self.is_error else "a"
+        if self.low > 0:
+            return "a" if self.is_error else "b"
+        return None
 
     @property
     def cells(self) -> tuple[str, ...]:
         """A row of a table: the title, both values, and the difference with its interval."""
-        change, low, high = (
-            "+" * (each > 0) + format_number(float(f"{each:.3g}"))
-            for each in (self.b - self.a, self.low, self.high)
-        )
-        return self.title, format_number(self.a), format_number(self.b), change, f"{low} to {high}"
+        change = _signed(self.b - self.a)
+        interval = f"{_signed(self.low)} to {_signed(self.high)}"
+        return self.title, format_number(self.a), format_number(self.b), change, interval
+
+
+def _signed(number: float) -> str:
+    text = format_number(float(f"{number:.3g}"))
+    return f"+{text}" if number > 0 else text
 
 
 @dataclass(frozen=True, repr=False)
@@ -90,7 +97,8 @@ class Comparison:
     @classmethod
     def of(cls, a: Evaluation, b: Evaluation) -> Self:
         """Both evaluations must be of the same rows, with the same weights and groups."""
-        ours, theirs = a.metrics(), b.metrics()
+        ours = a.metrics()
+        theirs = b.metrics()
         # A metric cannot be paired if it skips other rows for each model, as log loss does when
         # only one of them knows a class.
         names = [
@@ -98,9 +106,15 @@ class Comparison:
             for name in ours.keys() & theirs.keys()
             if np.allclose(ours[name].estimate.leverages, theirs[name].estimate.leverages, atol=0)
         ]
-        # Each model lists its own loss first. Neither's order prevails, so a and b may be swapped.
-        names.sort(key=lambda n: (list(ours).index(n) + list(theirs).index(n), n != "rmse", n))
-        differences = {n: Difference.between(ours[n], theirs[n], a.design) for n in names}
+
+        def rank(name: str) -> tuple[int, bool, str]:
+            """Each model lists its own loss first. Neither's order prevails, so they may swap."""
+            return list(ours).index(name) + list(theirs).index(name), name != "rmse", name
+
+        differences = {
+            name: Difference.between(ours[name], theirs[name], a.design)
+            for name in sorted(names, key=rank)
+        }
         return cls(a, b, differences | criterion_differences(a, b), changed_decisions(a, b))
 
     @property
@@ -161,7 +175,8 @@ class Comparison:
         """Sentences on the models' thresholds, and on the decisions in which they differ."""
         sentences = []
         for name, evaluation in ((a, self.a), (b, self.b)):
-            if rule := _rule(evaluation):
+            rule = _rule(evaluation)
+            if rule:
                 chosen = f", chosen for {rule.criterion}" if rule.is_chosen else ""
                 sentences.append(
                     f"In {name}, the threshold for {rule.name!r} is {rule.threshold:.4g}{chosen}."
@@ -204,7 +219,7 @@ class Comparison:
         return f"<densefit.Comparison. {self.verdict()}>"
 
     def _repr_html_(self) -> str:
-        rows = [each.cells for each in self.differences.values()]
+        rows = [difference.cells for difference in self.differences.values()]
         caption = " ".join([*self.findings(), self.verdict()])
         return html_table(caption, ("Metric", "a", "b", "b − a", "95% interval"), rows)
 
@@ -214,8 +229,8 @@ class Comparison:
         The difference is b's value less a's. `low` and `high` are its 95% confidence interval.
         """
         rows = [
-            (name, each.a, each.b, each.b - each.a, each.low, each.high, each.winner)
-            for name, each in self.differences.items()
+            (name, metric.a, metric.b, metric.b - metric.a, metric.low, metric.high, metric.winner)
+            for name, metric in self.differences.items()
         ]
         return frame_of_rows(("metric", "a", "b", "difference", "low", "high", "winner"), rows)
 
@@ -229,17 +244,16 @@ def criterion_differences(a: Evaluation, b: Evaluation) -> dict[str, Difference]
     for evaluation in (a, b):
         if not (isinstance(evaluation, ClassEvaluation) and evaluation.decision):
             continue
-        assert evaluation.rule
+        rule = evaluation.rule
+        assert rule
         is_positive = evaluation.labels == evaluation.positive
-        ours, theirs = (
-            evaluation.rule.metrics(
-                _decisions(side) == evaluation.rule.name, is_positive, a.row_weights
-            )
-            for side in (a, b)
-        )
+        ours = rule.metrics(_decisions(a) == rule.name, is_positive, a.row_weights)
+        theirs = rule.metrics(_decisions(b) == rule.name, is_positive, a.row_weights)
         for name in sorted(ours.keys() & theirs.keys()):
             difference = Difference.between(ours[name], theirs[name], a.design)
-            if differences.setdefault(name, difference) != difference:
+            if name not in differences:
+                differences[name] = difference
+            elif differences[name] != difference:
                 differences[f"{name}_b"] = difference
     return differences
 
@@ -292,7 +306,7 @@ def compare(
     Returns:
         The comparison, whose `winner` is "a", "b" or None.
     """
-    pair = [(each if isinstance(each, Model) else load(each)).predictor for each in (a, b)]
+    predictors = [_predictor_of(a), _predictor_of(b)]
     notes = Notes()
     data = fetched_once(data, options)
 
@@ -302,43 +316,59 @@ def compare(
         notes.merge(raw.notes)
         return raw.held_out
 
-    examples = [read(each.record.schema.template) for each in pair]
-    comparison = Comparison.of(*_paired_evaluations(pair, examples, notes))
+    examples = [read(predictor.schema.template) for predictor in predictors]
+    comparison = Comparison.of(*_paired_evaluations(predictors, examples, notes))
     notes.notify()
     return comparison
 
 
+def _predictor_of(model: Model | PathLike) -> Predictor:
+    return model.predictor if isinstance(model, Model) else load(model).predictor
+
+
 def _paired_evaluations(
-    pair: list[Predictor], examples: list[Examples], notes: Notes
-) -> list[Evaluation]:
+    predictors: list[Predictor], examples: list[Examples], notes: Notes
+) -> tuple[Evaluation, Evaluation]:
     """Sample weights and groups that either model reads from the data apply to both."""
-    targets = [each.record.target for each in pair]
-    if targets[0].task != targets[1].task:
-        raise DensefitError(f"one model is for {targets[0].task}, the other for {targets[1].task}")
+    a, b = predictors
+    if a.task.task != b.task.task:
+        raise DensefitError(f"one model is for {a.task.task}, the other for {b.task.task}")
     if len(examples[0].labels) != len(examples[1].labels):
         raise DensefitError("the two models read different rows from this data")
-    weights = [each.weights for each in examples if each.weights is not None]
-    if weights and not np.array_equal(weights[0], weights[-1]):
-        raise DensefitError("the two models take their sample weights from different columns")
-    found = Notes(), Notes()
-    ours, theirs = (
-        predictor.labelled(replace(given, weights=next(iter(weights), None)), own)
-        for predictor, given, own in zip(pair, examples, found)
-    )
-    for which, own, other in zip(("first", "second"), found, found[::-1]):
-        notes.warn(*(f"For the {which} model: " * (n not in other) + n.text for n in own))
-    used, *places = np.intersect1d(ours.chosen, theirs.chosen, return_indices=True)
-    labels = [each.labels[own] for each, own in zip((ours, theirs), places)]
-    is_known = targets[0].is_known(labels[0]) & targets[1].is_known(labels[1])
+    weights = _common_weights(examples)
+    notes_a = Notes()
+    notes_b = Notes()
+    rows_a = a.labelled(replace(examples[0], weights=weights), notes_a)
+    rows_b = b.labelled(replace(examples[1], weights=weights), notes_b)
+    notes.warn(*_attributed(notes_a, "first", notes_b), *_attributed(notes_b, "second", notes_a))
+
+    used, in_a, in_b = np.intersect1d(rows_a.chosen, rows_b.chosen, return_indices=True)
+    labels_a = rows_a.labels[in_a]
+    labels_b = rows_b.labels[in_b]
+    is_known = a.task.is_known(labels_a) & b.task.is_known(labels_b)
     some = np.flatnonzero(is_known)[:_ROWS_TO_CHECK]
-    captions = [target.captions(own[some]) for target, own in zip(targets, labels)]
-    if not len(some) or captions[0] != captions[1]:
+    if not len(some) or a.task.captions(labels_a[some]) != b.task.captions(labels_b[some]):
         raise DensefitError("the two models predict different things, so they cannot be compared")
 
     groups = np.arange(len(used))
     for given in examples:
-        groups = groups if given.groups is None else merged_groups(groups, given.groups[used])
-    return [
-        predictor.evaluate(each.rows, used, own, ours.weights[places[0]], groups)
-        for predictor, each, own in zip(pair, (ours, theirs), labels)
-    ]
+        if given.groups is not None:
+            groups = merged_groups(groups, given.groups[used])
+    return (
+        a.evaluate(rows_a.rows, used, labels_a, rows_a.weights[in_a], groups),
+        b.evaluate(rows_b.rows, used, labels_b, rows_a.weights[in_a], groups),
+    )
+
+
+def _common_weights(examples: list[Examples]) -> np.ndarray | None:
+    weights = [given.weights for given in examples if given.weights is not None]
+    if not weights:
+        return None
+    if not np.array_equal(weights[0], weights[-1]):
+        raise DensefitError("the two models take their sample weights from different columns")
+    return weights[0]
+
+
+def _attributed(own: Notes, which: str, others: Notes) -> list[str]:
+    """One model's notes as text. Those that the other model lacks say which model they are for."""
+    return [note.text if note in others else f"For the {which} model: {note.text}" for note in own]

@@ -35,8 +35,12 @@ from densefit.tasks.evaluation import format_number
 from densefit.tasks.task import Task
 
 FALSE_ALARM_RATE = 0.05  # For all columns together.
-LEAST_SIZE, MARKED_SIZE = 0.05, 0.2
-_HARDLY_EVER, _LATEST_SHARE, _MOST = 0.01, 0.2, 0.5  # Shares of the rows.
+LEAST_SIZE = 0.05
+MARKED_SIZE = 0.2
+# These three are shares of the rows.
+_HARDLY_EVER = 0.01
+_LATEST_SHARE = 0.2
+_MOST = 0.5
 _LEAST_IN_BUCKET = 5
 _ONLY_OF_COLUMNS = ("is_significant", "has_advanced")
 
@@ -49,7 +53,7 @@ class Reference(msgspec.Struct, frozen=True):
     outputs: tuple[int, ...]  # The predicted quantities that the next two fields describe.
     predictions: tuple[NumberHistogram, ...]
     means: tuple[float, ...]
-    # For each of the target's main outputs, the share of rows in which its label was not 0.
+    # For each of the task's main outputs, the share of rows in which its label was not 0.
     outcome_shares: tuple[float, ...] = ()
     # The places of columns that say when a row happened or whose it is, where new rows may well be
     # a fair sample of the same times or groups. If one has moved, they are not.
@@ -93,8 +97,15 @@ class PredictionShift(NamedTuple):
     mean_after: float
 
     def __str__(self) -> str:
-        before, after = (format_number(float(f"{mean:.3g}")) for mean in self[1:])
+        before = format_number(float(f"{self.mean_before:.3g}"))
+        after = format_number(float(f"{self.mean_after:.3g}"))
         return f"The mean {self.shift.name} was {before} in training, and is {after} now"
+
+    def summary(self) -> dict[str, object]:
+        fields = self.shift._asdict()
+        for name in _ONLY_OF_COLUMNS:
+            del fields[name]
+        return fields | {"mean_before": self.mean_before, "mean_after": self.mean_after}
 
 
 @dataclass(frozen=True, repr=False)
@@ -114,12 +125,13 @@ class Drift:
     @property
     def drifted(self) -> list[str]:
         """The names of the columns that have drifted."""
-        return [each.name for each in self.columns if each.has_drifted]
+        return [shift.name for shift in self.columns if shift.has_drifted]
 
     @property
     def headline(self) -> str:
         """The finding, in one sentence."""
-        rows, columns = counted(self.rows, "row"), counted(len(self.columns), "column")
+        rows = counted(self.rows, "row")
+        columns = counted(len(self.columns), "column")
         if not self.drifted:
             return f"No drift was found in {rows}, in any of {columns}"
         return f"In {rows}, {len(self.drifted)} of {columns} drifted: {listing(self.drifted)}"
@@ -129,19 +141,15 @@ class Drift:
         return {
             "rows": self.rows,
             "drifted": self.drifted,
-            "columns": [each._asdict() | {"drifted": each.has_drifted} for each in self.columns],
-            "predictions": [
-                {name: v for name, v in shift._asdict().items() if name not in _ONLY_OF_COLUMNS}
-                | {"mean_before": before, "mean_after": after}
-                for shift, before, after in self.predictions
-            ],
+            "columns": [shift._asdict() | {"drifted": shift.has_drifted} for shift in self.columns],
+            "predictions": [prediction.summary() for prediction in self.predictions],
         }
 
     def __repr__(self) -> str:
         return f"<densefit.Drift: {self.headline}>"
 
     def _repr_html_(self) -> str:
-        rows = [(each.name, each.verdict, each.size, each.change) for each in self.columns]
+        rows = [(shift.name, shift.verdict, shift.size, shift.change) for shift in self.columns]
         return html_table(self.headline, ("Column", "Verdict", "Size", "Largest change"), rows)
 
     def to_frame(self) -> IntoDataFrame:
@@ -151,7 +159,10 @@ class Drift:
         `after` are that event's shares of the training rows and of the new rows.
         """
         header = ("column", "drifted", "size", "event", "before", "after")
-        rows = [(s.name, s.has_drifted, s.size, s.event, s.before, s.after) for s in self.columns]
+        rows = [
+            (shift.name, shift.has_drifted, shift.size, shift.event, shift.before, shift.after)
+            for shift in self.columns
+        ]
         return frame_of_rows(header, rows)
 
 
@@ -162,10 +173,10 @@ class DriftCount:
     """
 
     def __init__(
-        self, schema: Schema, target: Task, reference: Reference, clocks: Collection[int]
+        self, schema: Schema, task: Task, reference: Reference, clocks: Collection[int]
     ) -> None:
         self.schema = schema
-        self.target = target
+        self.task = task
         self.reference = reference
         dates = [place for place, kind in enumerate(schema.kinds_by_column) if kind == "date"]
         self.clocks = {*clocks, *dates}
@@ -186,37 +197,38 @@ class DriftCount:
                 counts = histogram.count_by_code(values)
                 self.code_counts[place] = self.code_counts.get(place, 0) + counts
 
-    def add_scores(self, scores: np.ndarray) -> None:
-        quantities = self.target.quantities(scores)[:, self.reference.outputs]
+    def add_outputs(self, outputs: np.ndarray) -> None:
+        quantities = self.task.quantities(outputs)[:, self.reference.outputs]
         self.prediction_sums += quantities.sum(axis=0)
-        for counts, each, values in zip(
-            self.prediction_counts, self.reference.predictions, quantities.T
-        ):
-            counts += each.count(values)
+        for place, histogram in enumerate(self.reference.predictions):
+            self.prediction_counts[place] += histogram.count(quantities[:, place])
 
     def result(self) -> Drift:
-        reference, names = self.reference, self.target.quantity_names
-        shifts = (
-            self._shift(names[output], histogram, counts, _plain, 1.0)
-            for output, histogram, counts in zip(
-                reference.outputs, reference.predictions, self.prediction_counts
-            )
-        )
-        means = (self.prediction_sums / self.rows).tolist()
-        predictions = list(map(PredictionShift, shifts, reference.means, means))
-        columns = sorted(self._column_shifts(), key=lambda s: (not s.has_drifted, -s.size))
-        return Drift(self.rows, columns, sorted(predictions, key=lambda each: -each.shift.size))
+        columns = self._column_shifts()
+        columns.sort(key=lambda shift: (not shift.has_drifted, -shift.size))
+        predictions = [self._prediction_shift(place) for place in range(len(self.prediction_sums))]
+        predictions.sort(key=lambda prediction: -prediction.shift.size)
+        return Drift(self.rows, columns, predictions)
 
     def added_to(self, notices: list[str]) -> list[str]:
         """These notices, with a sentence on any marked drift. Clocks always move, and get none."""
-        shifts = [s for place, s in enumerate(self._column_shifts()) if place not in self.clocks]
-        marked = [
-            shift.name
-            for shift in sorted(shifts, key=lambda shift: -shift.size)
-            if shift.has_drifted and shift.size >= MARKED_SIZE
-        ]
-        sentence = f"These rows have drifted from the training data, in {listing(marked, 5)}"
-        return continued(notices, f"{sentence}; densefit drift shows how") if marked else notices
+        marked = []
+        for place, shift in enumerate(self._column_shifts()):
+            if place not in self.clocks and shift.has_drifted and shift.size >= MARKED_SIZE:
+                marked.append(shift)
+        if not marked:
+            return notices
+        marked.sort(key=lambda shift: -shift.size)
+        names = listing([shift.name for shift in marked], 5)
+        sentence = f"These rows have drifted from the training data, in {names}"
+        return continued(notices, f"{sentence}; densefit drift shows how")
+
+    def _prediction_shift(self, place: int) -> PredictionShift:
+        name = self.task.quantity_names[self.reference.outputs[place]]
+        histogram = self.reference.predictions[place]
+        shift = self._shift(name, histogram, self.prediction_counts[place], _plain, 1.0)
+        mean = float(self.prediction_sums[place] / self.rows)
+        return PredictionShift(shift, self.reference.means[place], mean)
 
     def _column_shifts(self) -> list[Shift]:
         keys = [self._column_shift(place, 1.0) for place in self.reference.keys]
@@ -234,9 +246,8 @@ class DriftCount:
         counts = self.column_counts[place]
         shift = self._shift(self.names[place], histogram, counts, self._speller(place), effect)
         if isinstance(histogram, NumberHistogram):
-            return shift._replace(
-                has_advanced=place in self.clocks and _is_later(histogram, counts)
-            )
+            has_advanced = place in self.clocks and _is_later(histogram, counts)
+            return shift._replace(has_advanced=has_advanced)
         if shift.has_drifted or not histogram.by_code:
             return shift
         return self._with_all_categories(shift, histogram, self.code_counts[place], effect)
@@ -296,8 +307,10 @@ class DriftCount:
     def _shift(
         self, name: str, histogram: Histogram, counts: np.ndarray, spell: Speller, effect: float
     ) -> Shift:
-        sampled, events = sum(histogram.counts), histogram.events
-        before, after = events @ histogram.counts / sampled, events @ counts / self.rows
+        sampled = sum(histogram.counts)
+        events = histogram.events
+        before = events @ histogram.counts / sampled
+        after = events @ counts / self.rows
         expected = histogram.expected(after)
         # No dependence explains it if most rows do what those of training hardly ever did.
         is_unheard_of = np.minimum(expected, 1 - expected) < _HARDLY_EVER
@@ -311,7 +324,9 @@ class DriftCount:
         )
         is_significant = evidence > self._least_evidence(histogram)
         sizes = np.abs(after - expected)
-        event = int(np.argmax(sizes + (is_significant & (sizes >= LEAST_SIZE))))
+        # No size is above 1, so an event that has drifted comes before any that has not.
+        has_drifted = is_significant & (sizes >= LEAST_SIZE)
+        event = int(np.argmax(np.where(has_drifted, sizes + 1, sizes)))
         is_used = np.add(histogram.counts, counts) > 0
         return Shift(
             name,
@@ -336,8 +351,9 @@ def log_likelihood_ratios(
     pooled = (rows_before * before + rows_after * after) / (rows_before + rows_after)
 
     def divergence(shares: np.ndarray) -> np.ndarray:
-        sides = np.array([[shares, 1 - shares], [pooled, 1 - pooled]]).clip(1e-12)
-        return (sides[0] * np.log(sides[0] / sides[1])).sum(axis=0)
+        found = np.array([shares, 1 - shares]).clip(1e-12)
+        expected = np.array([pooled, 1 - pooled]).clip(1e-12)
+        return (found * np.log(found / expected)).sum(axis=0)
 
     return rows_before * divergence(before) + rows_after * divergence(after)
 

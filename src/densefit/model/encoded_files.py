@@ -27,7 +27,10 @@ class EncodedFiles:
         for chunks in streams.open(self.sources):
             reader = schema.reader(schema.take(chunk.inputs) for chunk in ahead(chunks()))
             for chunk in ahead(chunks()):
-                rows = reader.encode(taken := schema.take(chunk.inputs))
+                taken = schema.take(chunk.inputs)
+                rows = reader.encode(taken)
                 # A file that holds a single image has an id for each row of pixels, but needs one.
                 yield Chunk(chunk.id_name, chunk.ids[: len(rows)], taken), rows
-            self.cell_notices.extend(n for n in reader.notices() if n not in self.cell_notices)
+            for notice in reader.notices():
+                if notice not in self.cell_notices:
+                    self.cell_notices.append(notice)

@@ -77,12 +77,14 @@ class Explanation:
         shap.plots.waterfall(values[0])
         ```
         """
-        if len(explained := list(dict.fromkeys(self.explained))) > 1:
+        explained = list(dict.fromkeys(self.explained))
+        if len(explained) > 1:
             raise DensefitError(
                 f"these rows explain different things ({listing(explained, 3)}), which one plot "
                 "would mix up; choose a class or a label with model.explain(X, of=NAME)"
             )
-        labels, numbers = np.frompyfunc(_label, 1, 1)(self.values), self.encoded.astype(object)
+        labels = np.frompyfunc(_label, 1, 1)(self.values)
+        numbers = self.encoded.astype(object)
         # SHAP colours and places the points by `data`, and writes `display_data` beside them.
         return import_extra("shap").Explanation(
             self.effects,
@@ -94,7 +96,9 @@ class Explanation:
 
     def as_answers(self) -> Answers:
         """The columns that `densefit predict --explain` adds."""
-        rows, names, columns = np.arange(len(self.effects)), np.array(self.columns, object), {}
+        rows = np.arange(len(self.effects))
+        names = np.array(self.columns, object)
+        columns = {}
         for rank, places in enumerate(self._ranking().T[:_LEADING], start=1):
             columns[f"reason_{rank}"] = names[places]
             columns[f"value_{rank}"] = self.values[rows, places]
@@ -107,7 +111,8 @@ class Explanation:
         return np.argsort(-self.direction[:, None] * self.effects, axis=1, kind="stable")
 
     def __repr__(self) -> str:
-        rows, leading = counted(len(self.effects), "row"), listing([*self.importances], _LEADING)
+        rows = counted(len(self.effects), "row")
+        leading = listing(list(self.importances), _LEADING)
         return f"<densefit.Explanation of {rows}. The largest effects are of {leading}>"
 
     def _repr_html_(self) -> str:
@@ -117,16 +122,23 @@ class Explanation:
         # A long table is cut short, and must then keep the large effects against the prediction.
         shown = np.argsort(-np.abs(self.effects[0]), kind="stable")[:MOST_ROWS]
         places = sorted(self._ranking()[0], key=lambda place: place not in shown)
-        rows = [(self.columns[n], self.values[0, n], self.effects[0, n]) for n in places]
+        rows = [
+            (self.columns[place], self.values[0, place], self.effects[0, place]) for place in places
+        ]
         caption = f"{self.explained[0]} is {self.answer[0]:.4g}; baseline {self.baseline[0]:.4g}"
         return html_table(caption, ("Column", "Value", "Effect"), rows)
 
 
 def _label(cell: object) -> str:
-    text = printable(as_text(cell)) or "(blank)"
-    text = text[: _LONGEST_LABEL - 1] + "…" if len(text) > _LONGEST_LABEL else text
-    # SHAP strips the last zeros even from text, and would show "zone 10" as "zone 1".
-    return _without_formulas(text) + " " * text.endswith("0")
+    text = printable(as_text(cell))
+    if not text:
+        return "(blank)"
+    if len(text) > _LONGEST_LABEL:
+        text = text[: _LONGEST_LABEL - 1] + "…"
+    if text.endswith("0"):
+        # SHAP strips the last zeros even from text, and would show "zone 10" as "zone 1".
+        text += " "
+    return _without_formulas(text)
 
 
 def _without_formulas(text: str) -> str:

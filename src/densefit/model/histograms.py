@@ -5,13 +5,14 @@ event is a set of bins, and so has a share of the rows in training and a share o
 """
 
 from collections.abc import Callable
+from itertools import pairwise
 
 import msgspec
 import numpy as np
 
 from densefit.features.encoded import Encoded
 from densefit.features.schema import Schema
-from densefit.support.arrays import scans
+from densefit.support.arrays import DenseOrSparse, scans
 
 Speller = Callable[[np.ndarray], list[str]]  # Formats encoded values as a file would have them.
 
@@ -59,15 +60,16 @@ class NumberHistogram(Histogram, frozen=True, tag="numbers"):
 
     def bins(self, values: np.ndarray) -> np.ndarray:
         # In float32, 0.3 is slightly more than 0.3, and must still count as lying on that edge.
-        slack = 1e-3 * np.diff(self.edges).min() if self.edges[1:] else 0
+        slack = 1e-3 * np.diff(self.edges).min() if len(self.edges) > 1 else 0
         places = np.searchsorted(np.add(self.edges, slack), values)
         return np.where(np.isnan(values), len(self.edges) + 1, places)
 
     def bin_names(self, spell: Speller) -> list[str]:
         edges = spell(np.array(self.edges))
-        between = [f"{low} to {high}" for low, high in zip(edges, edges[1:])]  # noqa: RUF007
-        ends = [f"up to {edges[0]}", *between, f"above {edges[-1]}"] if edges else ["any value"]
-        return [*ends, "missing"]
+        if not edges:
+            return ["any value", "missing"]
+        between = [f"{low} to {high}" for low, high in pairwise(edges)]
+        return [f"up to {edges[0]}", *between, f"above {edges[-1]}", "missing"]
 
     def event_names(self, spell: Speller) -> list[str]:
         return [*(f"above {edge}" for edge in spell(np.array(self.edges))), "missing"]
@@ -95,10 +97,13 @@ class CategoryHistogram(Histogram, frozen=True, tag="categories"):
         return np.delete(np.eye(len(self.codes) + 3), len(self.codes), axis=0)
 
     def bins(self, values: np.ndarray) -> np.ndarray:
-        other, places = len(self.codes), np.searchsorted(self.codes, values)
+        places = np.searchsorted(self.codes, values)
         is_listed = np.append(self.codes, np.nan)[places] == values
         is_rare = (values < 0) | (values >= self.first_rare_code)
-        return np.where(is_listed, places, other + is_rare + 2 * np.isnan(values))
+        other_bin = len(self.codes)
+        bins = np.where(is_rare, other_bin + 1, other_bin)
+        bins[np.isnan(values)] = other_bin + 2
+        return np.where(is_listed, places, bins)
 
     def count_by_code(self, values: np.ndarray) -> np.ndarray:
         codes = values[values >= 0].astype(int)
@@ -131,18 +136,19 @@ def watched_values(schema: Schema, rows: Encoded) -> dict[str, np.ndarray]:
     """
     if schema.is_explainable:
         cells = rows.cells()
-        return {
-            name: np.diff(rows.terms(place).indptr) if place in rows.bags else cells[:, place]
-            for place, name in enumerate(schema.column_names)
-        }
+        watched = {}
+        for place, name in enumerate(schema.column_names):
+            is_text = place in rows.bags
+            watched[name] = np.diff(rows.terms(place).indptr) if is_text else cells[:, place]
+        return watched
     if rows.sparse is not None:
         return _row_summaries(rows.sparse)
     summarise = _row_summaries if rows.images is None else _image_summaries
     pieces = [summarise(rows.cells(piece)) for piece in scans(rows.array)]
-    return {name: np.concatenate([each[name] for each in pieces]) for name in pieces[0]}
+    return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
 
 
-def _row_summaries(cells: np.ndarray) -> dict[str, np.ndarray]:
+def _row_summaries(cells: DenseOrSparse) -> dict[str, np.ndarray]:
     return {
         "mean of all columns": cells.mean(axis=1),
         "mean size of all columns": abs(cells).mean(axis=1),
@@ -152,7 +158,8 @@ def _row_summaries(cells: np.ndarray) -> dict[str, np.ndarray]:
 
 def _image_summaries(images: np.ndarray) -> dict[str, np.ndarray]:
     levels = images[:, ::2].astype(np.float32)  # Every other line tells as much, in half the time.
-    flat, steps = levels.reshape(len(levels), -1), np.diff(levels, axis=2, append=levels[:, :, -1:])
+    flat = levels.reshape(len(levels), -1)
+    steps = np.diff(levels, axis=2, append=levels[:, :, -1:])
     found = {
         "brightness": flat.mean(axis=1),
         "contrast": flat.std(axis=1),

@@ -30,31 +30,45 @@ class HistoryEntry(msgspec.Struct, frozen=True):
     @property
     def status(self) -> str:
         """A few words for the progress bar."""
-        score = (
-            f", validation {self.score_name} {self.validation_score:.3f}" if self.score_name else ""
-        )
-        return f"epoch {self.epoch:.0f}, loss {self.training_loss:.3f}{score}"
+        status = f"epoch {self.epoch:.0f}, loss {self.training_loss:.3f}"
+        if self.score_name:
+            status += f", validation {self.score_name} {self.validation_score:.3f}"
+        return status
+
+
+# In history.csv, these come first, and then the layers' gradient norms.
+_FIGURES = (
+    "step", "epoch", "seconds", "learning_rate", "training_loss", "validation_loss",
+    "validation_score", "gradient_norm",
+)  # fmt: skip
 
 
 def history_csv(history: Sequence[HistoryEntry], score_name: str) -> str:
     """The text of a run folder's history.csv, with a column for each layer's gradient norm."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    names = [name.replace("score", score_name) for name in HistoryEntry.__struct_fields__[:-2]]
-    layers = range(1, len(history[0].layer_gradient_norms) + 1) if history else ()
-    writer.writerow([*names, *(f"gradient_norm_{n}" for n in layers)])
-    for *figures, norms, _ in map(msgspec.structs.astuple, history):
-        writer.writerow(f"{v:.6g}" if isinstance(v, float) else v for v in (*figures, *norms))
+    header = [name.replace("score", score_name) for name in _FIGURES]
+    if history:
+        layer_count = len(history[0].layer_gradient_norms)
+        header += [f"gradient_norm_{layer + 1}" for layer in range(layer_count)]
+    writer.writerow(header)
+    for entry in history:
+        figures = [getattr(entry, name) for name in _FIGURES]
+        figures += entry.layer_gradient_norms
+        writer.writerow(f"{value:.6g}" if isinstance(value, float) else value for value in figures)
     return text.getvalue()
 
 
 def read_history(text: str) -> list[HistoryEntry]:
     """The inverse of `history_csv`."""
     header, *rows = csv.reader(io.StringIO(text))
-    history, score_name = [], header[6].removeprefix("validation_")
+    score_place = _FIGURES.index("validation_score")
+    score_name = header[score_place].removeprefix("validation_")
+    history = []
     for row in rows:
         figures = [float(cell) if cell else None for cell in row]
-        values = *figures[:8], figures[8:], score_name if row[6] else None
-        named = dict(zip(HistoryEntry.__struct_fields__, values))
-        history.append(msgspec.convert(named, HistoryEntry, strict=False))
+        fields: dict[str, object] = dict(zip(_FIGURES, figures))
+        fields["layer_gradient_norms"] = figures[len(_FIGURES) :]
+        fields["score_name"] = score_name if row[score_place] else None
+        history.append(msgspec.convert(fields, HistoryEntry, strict=False))
     return history

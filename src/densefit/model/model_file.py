@@ -60,7 +60,7 @@ def write_model_file(
     path: PathLike, predictor: Predictor, summary: TrainingSummary, most_bytes: float = math.inf
 ) -> None:
     """Write the model, with as much of the summary as fits in a file of `most_bytes`."""
-    for kept in summary.smaller_and_smaller():
+    for kept in summary.shorter_versions():
         content = _encode(predictor, kept)
         if len(content) <= most_bytes:
             break

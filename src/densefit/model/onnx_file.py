@@ -19,29 +19,33 @@ _IR_VERSION = 8
 # Only a graph with one of these operators asks for its opset, so the others run on more runtimes.
 _FURTHER_OPSETS = {"StringSplit": {"": 20}, "MurmurHash3": {"com.microsoft": 1}}
 _IR_VERSION_OF_OPSET_20 = 9
+_SPARE = "densefit/spare"
+_ZERO = "densefit/zero"
+_FIRST = "densefit/first"
+_LAST = "densefit/last"
 _STRING_CONSTANTS = {
-    "densefit/spare": np.array(["x"], object),
-    "densefit/zero": np.array(["0"], object),
-    "densefit/first": np.array([0], np.int64),
-    "densefit/last": np.array([-1], np.int64),
+    _SPARE: np.array(["x"], object),
+    _ZERO: np.array(["0"], object),
+    _FIRST: np.array([0], np.int64),
+    _LAST: np.array([-1], np.int64),
 }
 
 
 def serialise(graph: Graph, metadata: dict[str, str]) -> bytes:
     onnx = import_extra("onnx", "onnx")
     helper = onnx.helper
-    nodes = [each for node in graph.nodes for each in _onnx_nodes(helper, node)]
-    nodes += [
-        helper.make_node("Identity", [value.name], [name])
-        for name, (value, _) in graph.outputs.items()
-    ]
+    nodes: list[NodeProto] = []
+    for node in graph.nodes:
+        nodes.extend(_onnx_nodes(helper, node))
+    for name, (value, _) in graph.outputs.items():
+        nodes.append(helper.make_node("Identity", [value.name], [name]))
     used = {name for node in nodes for name in node.input}
     constants = graph.constants | {
         name: array for name, array in _STRING_CONSTANTS.items() if name in used
     }
     opsets = dict(_OPSETS)
-    for node in nodes:
-        opsets |= _FURTHER_OPSETS.get(node.op_type, {})
+    for onnx_node in nodes:
+        opsets |= _FURTHER_OPSETS.get(onnx_node.op_type, {})
     model = helper.make_model(
         helper.make_graph(
             nodes,
@@ -75,25 +79,25 @@ def _onnx_nodes(helper: ModuleType, node: Node) -> "Iterator[NodeProto]":
 
 def _string_nodes(helper: ModuleType, node: Node) -> "Iterator[NodeProto]":
     """ONNX's string operators fail on a batch that is empty or all blank, so a string is added."""
-    spare, first, last = "densefit/spare", "densefit/first", "densefit/last"
     padded, changed, counts, flat = (f"{node.name}/{step}" for step in range(4))
-    yield helper.make_node("Concat", [*node.inputs, spare], [padded], axis=0)
+    yield helper.make_node("Concat", [*node.inputs, _SPARE], [padded], axis=0)
     if node.operator == "Trim":  # A split into one piece removes the spaces at the ends.
         yield helper.make_node("StringSplit", [padded], [changed, counts], maxsplit=0)
     else:
         settings = {"case_change_action": "LOWER", "is_case_sensitive": 1, "locale": "C"}
         yield helper.make_node("StringNormalizer", [padded], [changed], **settings)
-    yield helper.make_node("Reshape", [changed, last], [flat])
-    yield helper.make_node("Slice", [flat, first, last], [node.name])
+    yield helper.make_node("Reshape", [changed, _LAST], [flat])
+    yield helper.make_node("Slice", [flat, _FIRST, _LAST], [node.name])
 
 
 def _unpadding_nodes(helper: ModuleType, node: Node) -> "Iterator[NodeProto]":
     """ONNX cannot cut a string, so a whole number is parsed and then written anew."""
-    is_number, value = f"{node.name}/is_number", f"{node.name}/number"
+    is_number = f"{node.name}/is_number"
+    value = f"{node.name}/number"
     yield helper.make_node(
         "RegexFullMatch", node.inputs, [is_number], pattern=PADDED_NUMBER.pattern
     )
-    yield helper.make_node("Where", [is_number, *node.inputs, "densefit/zero"], [value])
+    yield helper.make_node("Where", [is_number, *node.inputs, _ZERO], [value])
     for dtype in map(np.dtype, (np.float64, np.int64, object)):
         cast = f"{node.name}/{dtype}"
         yield helper.make_node("Cast", [value], [cast], to=helper.np_dtype_to_tensor_dtype(dtype))

@@ -282,7 +282,7 @@ class Predictor(msgspec.Struct, frozen=True, dict=True):
         for rows in batches:
             count.add(rows)
             for piece in self._pieces(rows):
-                count.add_scores(self.outputs(rows[piece]))
+                count.add_outputs(self.outputs(rows[piece]))
         if not count.rows:
             raise DensefitError("the data has no rows")
         return count.result()

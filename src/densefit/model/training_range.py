@@ -67,7 +67,8 @@ class Extrapolation(msgspec.Struct, frozen=True):
 
     def widening(self, outside: OutsideCells) -> np.ndarray:
         """The widening for each row and target, in the target's own unit."""
-        columns, (low, high) = outside.columns, self.edges[:, outside.columns]
+        columns = outside.columns
+        low, high = self.edges[:, columns]
         distances = np.maximum(low - outside.values, outside.values - high)
         distances = distances.clip(0, _LARGEST_DISTANCE)[:, None]
         widenings = (self.slopes[columns] + self.curvatures[columns] * distances) * distances
@@ -106,7 +107,8 @@ class TrainingRange(msgspec.Struct, frozen=True):
     @classmethod
     def from_schema(cls, schema: AnySchema) -> Self | None:
         """The range for a model that stores none, such as one of format 1 or 2."""
-        return None if (ends := schema.value_ranges) is None else cls(*ends)
+        ends = schema.value_ranges
+        return None if ends is None else cls(*ends)
 
     def flagged(self, rows: Encoded) -> OutsideCells:
         """The cells that the user is told about: all that are outside, except for later times."""
@@ -121,7 +123,8 @@ class TrainingRange(msgspec.Struct, frozen=True):
         """Find the cells of these rows that lie outside the range."""
         if rows.sparse is not None:
             return self._outside_sparse(rows.sparse)
-        cells, is_outside = rows.cells(), np.empty(rows.shape, bool)
+        cells = rows.cells()
+        is_outside = np.empty(rows.shape, bool)
         for piece in scans(cells):
             is_outside[piece] = (cells[piece] < self.lows) | (cells[piece] > self.highs)
         places, columns = np.nonzero(is_outside)
@@ -146,13 +149,15 @@ class TrainingRange(msgspec.Struct, frozen=True):
     def _outside_sparse(self, cells: "csr_array") -> OutsideCells:
         """Only stored entries are read, except in the columns where zero itself is outside."""
         excludes_zero = (self.lows > 0) | (self.highs < 0)
-        entries, dense_columns = cells.tocoo(), np.flatnonzero(excludes_zero)
-        is_outside = ~excludes_zero[entries.col] & (
-            (entries.data < self.lows[entries.col]) | (entries.data > self.highs[entries.col])
-        )
-        dense = TrainingRange(self.lows[dense_columns], self.highs[dense_columns]).outside(
-            Encoded(cells[:, dense_columns].toarray())
-        )
+        entries = cells.tocoo()
+        is_below = entries.data < self.lows[entries.col]
+        is_above = entries.data > self.highs[entries.col]
+        is_outside = (is_below | is_above) & ~excludes_zero[entries.col]
+
+        dense_columns = np.flatnonzero(excludes_zero)
+        dense_range = TrainingRange(self.lows[dense_columns], self.highs[dense_columns])
+        dense = dense_range.outside(Encoded(cells[:, dense_columns].toarray()))
+
         rows = np.append(entries.row[is_outside], dense.rows)
         columns = np.append(entries.col[is_outside], dense_columns[dense.columns])
         values = np.append(entries.data[is_outside], dense.values)
@@ -164,12 +169,18 @@ class OutsideCount:
     """Counts the flagged rows of one or more batches, so that one notice covers them all."""
 
     def __init__(self, schema: AnySchema, known: TrainingRange | None) -> None:
-        self._schema, self._known, self._rows, self._flagged = schema, known, 0, 0
+        self._schema = schema
+        self._known = known
+        self._rows = 0
+        self._flagged = 0
         self._by_column: Counter[int] = Counter()
 
     def add(self, rows: Encoded) -> None:
         self._rows += len(rows)
-        if self._known and len((outside := self._known.flagged(rows)).rows):
+        if self._known is None:
+            return
+        outside = self._known.flagged(rows)
+        if len(outside.rows):
             self._flagged += len(np.unique(outside.rows))
             self._by_column.update(outside.columns.tolist())
 

@@ -19,7 +19,8 @@ from densefit.support.archive import Content
 # These say where the data or an encoder is, and may hold a path, a password or a person's name.
 PRIVATE_SETTINGS = ("query", "sheet", "encoder")
 SCORED_PARTS = ("train", "validation", "test")
-_BYTES, _BYTES_PER_COLUMN = 3000, 8
+_BYTES = 3000
+_BYTES_PER_COLUMN = 8
 
 
 class TrainingSummary(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -37,10 +38,14 @@ class TrainingSummary(msgspec.Struct, frozen=True, omit_defaults=True):
         importances: Mapping[str, float] | None,
         columns: Sequence[str],
     ) -> Self:
-        settings = as_dict(config) if config else None
+        settings = None
+        if config:
+            settings = as_dict(config)
+            for name in PRIVATE_SETTINGS:
+                settings.pop(name, None)
         scores = {part: metrics[part] for part in SCORED_PARTS if part in metrics}
         return cls(
-            settings and {name: v for name, v in settings.items() if name not in PRIVATE_SETTINGS},
+            settings,
             json.loads(json.dumps(scores)),  # This turns NumPy's floats into Python's.
             np.array([importances[name] for name in columns]) if importances else None,
         )
@@ -52,15 +57,18 @@ class TrainingSummary(msgspec.Struct, frozen=True, omit_defaults=True):
         known = {name: private.get(name) for name in PRIVATE_SETTINGS}
         return msgspec.convert(upgraded_settings(self.settings) | known, Config)
 
-    def smaller_and_smaller(self) -> Iterator[Self]:
+    def shorter_versions(self) -> Iterator[Self]:
         """The whole summary, then one without the scores of each class, and then an empty one."""
         yield self
-        overall = {
-            part: found and {name: v for name, v in found.items() if not isinstance(v, dict)}
-            for part, found in self.scores.items()
-        }
+        overall = {part: _overall(scores) for part, scores in self.scores.items()}
         yield replace(self, scores=overall)
         yield type(self)()
+
+
+def _overall(scores: Content | None) -> Content | None:
+    if scores is None:
+        return None
+    return {name: value for name, value in scores.items() if not isinstance(value, dict)}
 
 
 def room_for_summary(columns: int) -> int:

@@ -29,7 +29,10 @@ _HARMLESS = re.compile(
 )
 # The columns that each task writes after the id, as patterns. JSON Lines has them as keys.
 _LAYOUTS = [
-    *({label, scores} for label in ("label", "labels") for scores in ("p_*", "probabilities")),
+    {"label", "p_*"},
+    {"label", "probabilities"},
+    {"labels", "p_*"},
+    {"labels", "probabilities"},
     {"prediction", "lower", "upper"},
     {"prediction_*", "lower_*", "upper_*"},
 ]
@@ -73,8 +76,9 @@ def write_csv(chunks: Iterable[Answered], file: IO[str], delimiter: str = ",") -
         text = printable(as_text(value)) if is_terminal else as_text(value)
         if _FORMULA.match(text) and not _HARMLESS.fullmatch(text):
             text = f"'{text}"
-        needs_quotes = any(mark in text for mark in (delimiter, *'"\r\n'))
-        return '"{}"'.format(text.replace('"', '""')) if needs_quotes else text
+        if any(mark in text for mark in (delimiter, '"', "\r", "\n")):
+            return '"' + text.replace('"', '""') + '"'
+        return text
 
     def spelled(values: np.ndarray) -> tuple[str, Iterable[object]]:
         """A column's % format, and the cells to fill it with. NaN becomes an empty cell."""
@@ -83,13 +87,15 @@ def write_csv(chunks: Iterable[Answered], file: IO[str], delimiter: str = ",") -
             return "%s", (repr(cell).replace("nan", "") for cell in cells)
         if values.dtype.kind in "fi":
             return "%r", cells
-        return "%s", map({cell: escaped(cell) for cell in set(cells)}.get, cells)
+        escapes = {cell: escaped(cell) for cell in set(cells)}
+        return "%s", map(escapes.get, cells)
 
     for position, (id_name, ids, (columns, _)) in enumerate(chunks):
         if not position:
             file.write(delimiter.join(map(escaped, [id_name, *columns])) + "\n")
-        formats, cells = zip(*map(spelled, (ids, *columns.values())))
-        file.write("".join(map(f"{delimiter.join(formats)}\n".__mod__, zip(*cells))))
+        formats, cells_by_column = zip(*map(spelled, (ids, *columns.values())))
+        line = delimiter.join(formats) + "\n"
+        file.write("".join([line % cells for cells in zip(*cells_by_column)]))
 
 
 def write_json_lines(chunks: Iterable[Answered], file: IO[str]) -> None:
@@ -106,9 +112,10 @@ def write_parquet(chunks: Iterable[Answered], file: IO[bytes]) -> None:
     with ExitStack() as stack:
         writer = None
         for id_name, ids, answers in chunks:
-            columns = [pa.array(each) for each in (ids, *answers.columns.values())]
+            columns = [pa.array(values) for values in (ids, *answers.columns.values())]
             table = pa.table(columns, column_names([id_name, *answers.columns]))
-            writer = writer or stack.enter_context(ParquetWriter(file, table.schema))
+            if writer is None:
+                writer = stack.enter_context(ParquetWriter(file, table.schema))
             writer.write_table(pa.table(columns, writer.schema.names).cast(writer.schema))
 
 
@@ -144,7 +151,9 @@ def choose_writer(out: Path | None, as_json_lines: bool) -> Writer:
     suffix = out.suffix.lower() if out else ""
     usual = write_json_lines if as_json_lines else write_csv
     writer = _WRITERS.get(suffix, usual)
-    written = {*_WRITERS, *_ANY_TEXT, *([".json"] if as_json_lines else [])}
+    written = {*_WRITERS, *_ANY_TEXT}
+    if as_json_lines:
+        written.add(".json")
     is_foreign = suffix in (table_suffixes() | _OTHER_SUFFIXES) - written
     if is_foreign or (as_json_lines and writer is not usual):
         raise DensefitError(
@@ -174,17 +183,22 @@ def holds_predictions(path: Path) -> bool:
     with suppress(ValueError, TypeError):
         return _are_predictions([key for key in json.loads(line) if key != "id"])
     with suppress(csv.Error):
-        return any(_are_predictions(next(csv.reader([line], delimiter=d))[1:]) for d in ",\t")
+        for delimiter in (",", "\t"):
+            header = next(csv.reader([line], delimiter=delimiter))
+            if _are_predictions(header[1:]):
+                return True
     return False
 
 
 def _are_predictions(names: list[str]) -> bool:
-    optional = {
-        "outside_training",
-        "q_*",
-        "embedding_*",
-        *(_EXPLANATION if "explained" in names else ()),
-    }
-    known = optional.union(*_LAYOUTS)
-    found = {next((each for each in known if fnmatchcase(name, each)), name) for name in names}
+    optional = {"outside_training", "q_*", "embedding_*"}
+    if "explained" in names:
+        optional.update(_EXPLANATION)
+    patterns = optional.union(*_LAYOUTS)
+    found = set()
+    for name in names:
+        matches = [pattern for pattern in patterns if fnmatchcase(name, pattern)]
+        if not matches:
+            return False
+        found.add(matches[0])
     return found - optional in _LAYOUTS

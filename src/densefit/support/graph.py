@@ -58,11 +58,13 @@ class Value:
 
     def look_up(self, numbers: Mapping[str, float], otherwise: float) -> "Value":
         """Map each string to a whole number, and return those as float64."""
+        if not numbers:
+            numbers = {"": otherwise}  # ONNX refuses a table with no keys.
         codes = self.op(
             "LabelEncoder",
             domain="ai.onnx.ml",
-            keys_strings=list(numbers) or [""],
-            values_int64s=[int(number) for number in numbers.values()] or [int(otherwise)],
+            keys_strings=list(numbers),
+            values_int64s=[int(number) for number in numbers.values()],
             default_int64=int(otherwise),
         )
         return codes.astype(np.float64)
@@ -116,6 +118,8 @@ class Signature(NamedTuple):
 
 
 class Graph:
+    """Nodes in the order in which they were added, which is one in which they can run."""
+
     def __init__(self) -> None:
         self.nodes: list[Node] = []
         self.inputs: dict[str, Signature] = {}
@@ -131,14 +135,15 @@ class Graph:
 
     def node(self, operator: str, *inputs: Operand, **attributes: object) -> Value:
         """Add an operator, and return its output."""
-        names = [each.name if isinstance(each, Value) else self._constant(each) for each in inputs]
         name = f"densefit/{operator}_{len(self.nodes)}"
-        self.nodes.append(Node(name, operator, tuple(names), attributes))
+        self.nodes.append(Node(name, operator, tuple(map(self._name, inputs)), attributes))
         return Value(self, name)
 
-    def _constant(self, value: np.ndarray | float) -> str:
-        """Name a constant by its content, so that weights used several times are stored once."""
-        array = value if isinstance(value, np.ndarray) else np.array(value, np.float32)
+    def _name(self, operand: Operand) -> str:
+        """A constant is named by its content, so weights used several times are stored once."""
+        if isinstance(operand, Value):
+            return operand.name
+        array = operand if isinstance(operand, np.ndarray) else np.array(operand, np.float32)
         name = f"densefit/{fingerprint(array)}"
         self.constants.setdefault(name, array)
         return name

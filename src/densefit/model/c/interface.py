@@ -11,7 +11,7 @@ from densefit.features.schema import Schema
 from densefit.features.tables.categories import Category
 from densefit.features.tables.columns import Column, Date, Exposure, Number
 from densefit.model.c import syntax
-from densefit.model.c.tensors import Array, View
+from densefit.model.c.tensors import CArray, TensorView
 from densefit.support.graph import Graph, Signature
 
 _CATEGORIES_SHOWN = 8
@@ -26,7 +26,7 @@ _OUTPUT_COMMENTS = {
 }
 
 
-class Field(NamedTuple):
+class StructField(NamedTuple):
     """One member of a struct. An array is flat, whatever its shape in the graph."""
 
     name: str
@@ -40,29 +40,32 @@ class Field(NamedTuple):
         length = f"[{' * '.join(map(str, self.shape))}]" if self.shape else ""
         return syntax.declaration(self.dtype, self.name + length)
 
-    def view(self, struct: str) -> View:
+    def view(self, struct: str) -> TensorView:
         """The member as a batch of one example."""
-        name, size = f"{struct}->{self.name}", math.prod(self.shape)
-        return Array(self.dtype, size, name, is_scalar=not self.shape).view(1, *self.shape)
+        name = f"{struct}->{self.name}"
+        array = CArray(self.dtype, math.prod(self.shape), name, is_scalar=not self.shape)
+        return array.view(1, *self.shape)
 
 
-def input_fields(graph: Graph, schema: Schema, prefix: str) -> dict[str, Field]:
+def input_fields(graph: Graph, schema: Schema, prefix: str) -> dict[str, StructField]:
     """A field for each of the graph's inputs, by its name there."""
     if not schema.columns:
-        return {name: _array_field(each, schema, prefix) for name, each in graph.inputs.items()}
+        return {
+            name: _array_field(signature, schema, prefix)
+            for name, signature in graph.inputs.items()
+        }
     columns = {column.name: column for column in schema.columns}
     fields = {}
-    for (name, signature), member in zip(
-        graph.inputs.items(), syntax.member_names([*graph.inputs])
-    ):
+    members = syntax.member_names(list(graph.inputs))
+    for (name, signature), member in zip(graph.inputs.items(), members):
         shape = _fixed_shape(signature)
         what, example = ("a list of numbers", "{1}") if shape else _describe(columns[name])
         comment = f"{syntax.quoted(name)}: {what}."
-        fields[name] = Field(member, signature.dtype, shape, comment, example)
+        fields[name] = StructField(member, signature.dtype, shape, comment, example)
     return fields
 
 
-def output_fields(graph: Graph, metadata: dict[str, str], prefix: str) -> dict[str, Field]:
+def output_fields(graph: Graph, metadata: dict[str, str], prefix: str) -> dict[str, StructField]:
     """A field for each of the graph's outputs, by its name there."""
     fields = {}
     for name, (_, signature) in graph.outputs.items():
@@ -71,7 +74,7 @@ def output_fields(graph: Graph, metadata: dict[str, str], prefix: str) -> dict[s
             positive = syntax.quoted(str(json.loads(metadata["positive"])))
             threshold = float(metadata["threshold"])
             comment += f" It is {positive} if that has a probability of {threshold:.4g} or more."
-        fields[name] = Field(name, signature.dtype, _fixed_shape(signature), comment)
+        fields[name] = StructField(name, signature.dtype, _fixed_shape(signature), comment)
     return fields
 
 
@@ -85,28 +88,33 @@ class Listing(NamedTuple):
 
 
 def listings(schema: Schema, metadata: dict[str, str]) -> list[Listing]:
-    found = [
-        Listing(key, count_name, np.array(json.loads(metadata[key]), object), comment)
-        for key, count_name, comment in [
-            ("classes", "CLASS_COUNT", "The classes' names, in the order of the probabilities."),
-            ("targets", "TARGET_COUNT", "The names of the predicted columns."),
-        ]
-        if key in metadata
-    ]
-    if (kept := _kept_columns(schema)) is not None:
+    found = []
+    if "classes" in metadata:
+        names = np.array(json.loads(metadata["classes"]), object)
+        comment = "The classes' names, in the order of the probabilities."
+        found.append(Listing("classes", "CLASS_COUNT", names, comment))
+    if "targets" in metadata:
+        names = np.array(json.loads(metadata["targets"]), object)
+        comment = "The names of the predicted columns."
+        found.append(Listing("targets", "TARGET_COUNT", names, comment))
+    kept = _kept_columns(schema)
+    if kept is not None:
         comment = "The matrix's columns that the model uses, counted from 0."
         found.append(Listing("columns", "COLUMN_COUNT", kept, comment))
     return found
 
 
-def _array_field(signature: Signature, schema: Schema, prefix: str) -> Field:
+def _array_field(signature: Signature, schema: Schema, prefix: str) -> StructField:
     if schema.image_shape:
         comment = "The image as model.encode gives it: by row, then by column, then by channel."
-        return Field("pixels", signature.dtype, schema.image_shape, comment)
-    if (kept := _kept_columns(schema)) is not None:
+        return StructField("pixels", signature.dtype, schema.image_shape, comment)
+    kept = _kept_columns(schema)
+    if kept is not None:
         comment = f"A row's values in the columns that {prefix}_columns lists."
-        return Field("values", signature.dtype, kept.shape, comment)
-    return Field("values", signature.dtype, _fixed_shape(signature), "A row of finite numbers.")
+        return StructField("values", signature.dtype, kept.shape, comment)
+    return StructField(
+        "values", signature.dtype, _fixed_shape(signature), "A row of finite numbers."
+    )
 
 
 def _kept_columns(schema: Schema) -> np.ndarray | None:
@@ -134,7 +142,12 @@ def _describe(column: Column) -> tuple[str, str]:
     if isinstance(column, Exposure):
         return "the exposure, which must be 0 or more and cannot be missing", "1"
     if isinstance(column, Number):
-        if (unit := column.format.unit) == "%":
+        unit = column.format.unit
+        if unit == "%":
             return "a percentage, such as 45 for 45%", "45"
-        return f"a number, in {syntax.quoted(unit)}" if unit else "a number", "1"
-    return ('"yes" or "no"', '"yes"') if column.takes_strings else ("1 for yes or 0 for no", "1")
+        if unit:
+            return f"a number, in {syntax.quoted(unit)}", "1"
+        return "a number", "1"
+    if column.takes_strings:
+        return '"yes" or "no"', '"yes"'
+    return "1 for yes or 0 for no", "1"

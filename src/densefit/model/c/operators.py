@@ -11,10 +11,11 @@ import numpy as np
 
 from densefit.model.c.program import Program
 from densefit.model.c.syntax import STRING, TEXT, type_name, utf8
-from densefit.model.c.tensors import Tensor, View
+from densefit.model.c.tensors import Tensor, TensorView, reshaped
 from densefit.support.errors import DensefitError
 
-_BOOL, _INT64 = np.dtype(bool), np.dtype(np.int64)
+_BOOL = np.dtype(bool)
+_INT64 = np.dtype(np.int64)
 
 
 def _expression(template: str, program: Program, *operands: Tensor) -> Tensor:
@@ -31,7 +32,9 @@ def _call(function: str, dtype: np.dtype, program: Program, *operands: Tensor) -
 
 
 def _libm(function: str, program: Program, x: Tensor, *others: Tensor) -> Tensor:
-    return _call(function + "f" * (x.dtype == np.float32), x.dtype, program, x, *others)
+    if x.dtype == np.float32:
+        function += "f"
+    return _call(function, x.dtype, program, x, *others)
 
 
 def _helper(macro: str, program: Program, x: Tensor, *others: Tensor) -> Tensor:
@@ -50,12 +53,13 @@ def _cast(program: Program, x: Tensor, to: np.dtype) -> Tensor:
     return x if x.dtype == to else program.formula(f"({type_name(to)}){{0}}", to, x)
 
 
-def _zeros(program: Program, dtype: np.dtype, shape: tuple[int, ...]) -> View:
+def _zeros(program: Program, dtype: np.dtype, shape: tuple[int, ...]) -> TensorView:
     return program.constant(np.zeros((), dtype)).rearranged(partial(np.broadcast_to, shape=shape))
 
 
-def _integers(constant: View) -> list[int]:
-    if (values := constant.values) is None:
+def _integers(constant: TensorView) -> list[int]:
+    values = constant.values
+    if values is None:
         raise DensefitError("export to C needs shapes and axes that are constant")
     return values.tolist()
 
@@ -64,16 +68,16 @@ def _shape(program: Program, x: Tensor, start: int = 0) -> Tensor:
     return program.constant(np.array(x.shape[start:], np.int64))
 
 
-def _reshape(_: Program, x: Tensor, shape: View) -> Tensor:
-    return x.rearranged(lambda each: each.reshape(_integers(shape)))
+def _reshape(_: Program, x: Tensor, shape: TensorView) -> Tensor:
+    return reshaped(x, _integers(shape))
 
 
 def _flatten(_: Program, x: Tensor, axis: int = 1) -> Tensor:
     shape = math.prod(x.shape[:axis]), math.prod(x.shape[axis:])
-    return x.rearranged(lambda each: each.reshape(shape))
+    return reshaped(x, shape)
 
 
-def _unsqueeze(_: Program, x: Tensor, axes: View) -> Tensor:
+def _unsqueeze(_: Program, x: Tensor, axes: TensorView) -> Tensor:
     return x.rearranged(partial(np.expand_dims, axis=_integers(axes)))
 
 
@@ -82,44 +86,53 @@ def _transpose(_: Program, x: Tensor, perm: Sequence[int]) -> Tensor:
 
 
 def _concat(program: Program, *parts: Tensor, axis: int) -> Tensor:
-    shape, ends = list(parts[0].shape), np.cumsum([each.shape[axis] for each in parts])
+    ends = np.cumsum([part.shape[axis] for part in parts])
+    shape = list(parts[0].shape)
     shape[axis] = int(ends[-1])
     whole = program.buffer(parts[0].dtype, tuple(shape))
     for part, positions in zip(parts, np.split(whole.positions, ends[:-1], axis)):
-        program.assign(View(whole.array, positions), part)
+        program.assign(TensorView(whole.array, positions), part)
     return whole
 
 
-def _pad(program: Program, x: Tensor, pads: View) -> Tensor:
-    for axis, counts in enumerate(np.reshape(_integers(pads), (2, -1)).T.tolist()):
-        if any(counts):
-            shapes = ((*x.shape[:axis], count, *x.shape[axis + 1 :]) for count in counts)
-            before, after = (_zeros(program, x.dtype, shape) for shape in shapes)
-            x = _concat(program, before, x, after, axis=axis)
+def _pad(program: Program, x: Tensor, pads: TensorView) -> Tensor:
+    counts_before, counts_after = np.reshape(_integers(pads), (2, -1)).tolist()
+    for axis, (before, after) in enumerate(zip(counts_before, counts_after)):
+        if before or after:
+            leading = x.shape[:axis]
+            trailing = x.shape[axis + 1 :]
+            zeros_before = _zeros(program, x.dtype, (*leading, before, *trailing))
+            zeros_after = _zeros(program, x.dtype, (*leading, after, *trailing))
+            x = _concat(program, zeros_before, x, zeros_after, axis=axis)
     return x
 
 
 def _gather(program: Program, x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
-    if isinstance(indices, View) and (known := indices.values) is not None:
-        return program.stored(x).rearranged(lambda each: each.take(known, axis))
-    before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis:][1:]
-    offset = f"{program.helper('wrap', _INT64)}({{0}}, {length}) * {math.prod(after)}"
-    offsets = program.formula(offset.removesuffix(" * 1"), _INT64, indices)
+    known = indices.values if isinstance(indices, TensorView) else None
+    if known is not None:
+        return program.stored(x).rearranged(partial(np.take, indices=known, axis=axis))
+    before = x.shape[:axis]
+    length, *after = x.shape[axis:]
+    offset = f"{program.helper('wrap', _INT64)}({{0}}, {length})"
+    if math.prod(after) != 1:
+        offset += f" * {math.prod(after)}"
+    offsets = program.formula(offset, _INT64, indices)
     firsts = program.contiguous(x).pointers(axis)
     return program.formula(
         "({0})[{1}]",
         x.dtype,
-        firsts.rearranged(lambda each: each.reshape(before + (1,) * len(indices.shape) + after)),
-        offsets.rearranged(lambda each: each.reshape(indices.shape + (1,) * len(after))),
+        reshaped(firsts, [*before, *[1] * len(indices.shape), *after]),
+        reshaped(offsets, [*indices.shape, *[1] * len(after)]),
     )
 
 
 def _matmul(program: Program, left: Tensor, right: Tensor) -> Tensor:
     if len(right.shape) == 1:
-        column = right.rearranged(lambda each: each[:, None])
-        return _matmul(program, left, column).rearranged(lambda each: each[..., 0])
-    (rows, inner), columns = left.shape[-2:], right.shape[-1]
-    if columns == 1 < rows:  # The helper is vectorised along the rows of its result.
+        result = _matmul(program, left, reshaped(right, (*right.shape, 1)))
+        return reshaped(result, result.shape[:-1])
+    rows, inner = left.shape[-2:]
+    columns = right.shape[-1]
+    if columns == 1 and rows > 1:  # The helper is vectorised along the rows of its result.
         flip = np.matrix_transpose
         return _matmul(program, right.rearranged(flip), left.rearranged(flip)).rearranged(flip)
     shape = (*np.broadcast_shapes(left.shape[:-2], right.shape[:-2]), rows, columns)
@@ -130,14 +143,15 @@ def _matmul(program: Program, left: Tensor, right: Tensor) -> Tensor:
         f"{program.helper('multiply', left.dtype)}({{0}}, {{1}}, {{2}}, {inner}, {columns});",
         product.pointers(),
         program.contiguous(left).pointers(),
-        program.contiguous(right).pointers().rearranged(lambda each: each[..., :1]),
+        program.contiguous(right).pointers().rearranged(lambda positions: positions[..., :1]),
     )
     return product
 
 
-def _along(program: Program, x: Tensor, axis: int) -> View:
+def _along(program: Program, x: Tensor, axis: int) -> TensorView:
     """Pointers to contiguous copies of the vectors that lie along an axis."""
-    return program.contiguous(x.rearranged(lambda each: np.moveaxis(each, axis, -1))).pointers()
+    with_axis_last = x.rearranged(partial(np.moveaxis, source=axis, destination=-1))
+    return program.contiguous(with_axis_last).pointers()
 
 
 def _reduce(
@@ -148,8 +162,9 @@ def _reduce(
     return result.rearranged(partial(np.expand_dims, axis=axis)) if keepdims else result
 
 
-def _reduce_sum(program: Program, x: Tensor, axes: View, keepdims: int = 1) -> Tensor:
-    for axis in sorted((each % len(x.shape) for each in _integers(axes)), reverse=True):
+def _reduce_sum(program: Program, x: Tensor, axes: TensorView, keepdims: int = 1) -> Tensor:
+    from_the_front = [axis % len(x.shape) for axis in _integers(axes)]
+    for axis in sorted(from_the_front, reverse=True):
         x = _reduce("sum", x.dtype, program, x, axis, keepdims)
     return x
 
@@ -159,11 +174,11 @@ def _argmax(program: Program, x: Tensor, axis: int = 0, keepdims: int = 1) -> Te
 
 
 def _softmax(program: Program, x: Tensor, axis: int = -1) -> Tensor:
-    scores = _along(program, x, axis)
-    result = program.buffer(x.dtype, (*scores.shape, x.shape[axis]))
+    logits = _along(program, x, axis)
+    result = program.buffer(x.dtype, (*logits.shape, x.shape[axis]))
     call = f"{program.helper('softmax', x.dtype)}({{0}}, {{1}}, {x.shape[axis]});"
-    program.run(call, result.pointers(), scores)
-    return result.rearranged(lambda each: np.moveaxis(each, -1, axis))
+    program.run(call, result.pointers(), logits)
+    return result.rearranged(partial(np.moveaxis, source=-1, destination=axis))
 
 
 def _trim(program: Program, strings: Tensor) -> Tensor:

@@ -29,7 +29,8 @@ _TEXT_BYTES = 24  # The size of the text struct where pointers have 64 bits.
 
 
 def refuse_unsupported(schema: Schema) -> None:
-    if texts := [column.name for column in schema.columns if column.kind == "text"]:
+    texts = [column.name for column in schema.columns if column.kind == "text"]
+    if texts:
         raise DensefitError(
             f"export to C takes no text columns, and this model has {listing(texts)}; "
             "train it without them (--ignore), or export to .onnx"
@@ -68,10 +69,7 @@ def render(graph: Graph, metadata: dict[str, str], schema: Schema, path: Path) -
         listings=interface.listings(schema, metadata),
         has_text=any(field.dtype == syntax.STRING for field in inputs.values()),
         pools=[_pool_declaration(dtype, size, prefix) for dtype, size in pools.items()],
-        workspace_bytes=sum(
-            size * (_TEXT_BYTES if dtype == syntax.TEXT else dtype.itemsize)
-            for dtype, size in pools.items()
-        ),
+        workspace_bytes=sum(size * _element_bytes(dtype) for dtype, size in pools.items()),
         helpers=program.helpers,
         tables=writer.tables,
         parts=[loops[piece] for piece in slices(len(loops), _STATEMENTS_IN_A_FUNCTION)],
@@ -79,10 +77,10 @@ def render(graph: Graph, metadata: dict[str, str], schema: Schema, path: Path) -
 
 
 def _refuse_large(graph: Graph) -> None:
-    keys = (
-        value for node in graph.nodes for value in node.attributes.values() if type(value) is list
-    )
-    constants = sum(each.size for each in graph.constants.values()) + sum(map(len, keys))
+    constants = sum(array.size for array in graph.constants.values())
+    for node in graph.nodes:
+        # The keys and values of a lookup table are attributes, and become constants in C.
+        constants += sum(len(value) for value in node.attributes.values() if type(value) is list)
     try:
         CONSTANTS.check(constants, "this model")
         OPERATORS.check(len(graph.nodes), "this model")
@@ -90,6 +88,10 @@ def _refuse_large(graph: Graph) -> None:
         raise DensefitError(
             f"{error} for export to C; train a smaller one, or export to .onnx"
         ) from None
+
+
+def _element_bytes(dtype: np.dtype) -> int:
+    return _TEXT_BYTES if dtype == syntax.TEXT else dtype.itemsize
 
 
 def _pool_declaration(dtype: np.dtype, size: int, prefix: str) -> str:

@@ -39,13 +39,16 @@ def type_name(dtype: np.dtype) -> str:
 
 
 def declaration(dtype: np.dtype, name: str) -> str:
-    return f"{type_name(dtype)}{'' if dtype == STRING else ' '}{name}"
+    space = "" if dtype == STRING else " "
+    return type_name(dtype) + space + name
 
 
 def snake_case(text: str, fallback: str) -> str:
     """Lower case keeps a name apart from macros. `fallback` starts one that has no first letter."""
-    plain = "".join(c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
-    words = re.findall("[a-z0-9]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", plain).lower())
+    decomposed = unicodedata.normalize("NFKD", text)
+    without_accents = "".join(char for char in decomposed if not unicodedata.combining(char))
+    spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", without_accents)
+    words = re.findall("[a-z0-9]+", spaced.lower())
     if not words or words[0][0].isdigit():
         words.insert(0, fallback)
     return "_".join(words)[:_LONGEST_NAME]
@@ -53,12 +56,15 @@ def snake_case(text: str, fallback: str) -> str:
 
 def member_names(columns: Sequence[str]) -> list[str]:
     """A distinct identifier for each column. One whose name is valid already keeps it."""
-    wanted = {column: snake_case(column, "column") for column in columns}
-    wanted = {c: f"{name}_" if _RESERVED.fullmatch(name) else name for c, name in wanted.items()}
+    wanted = {}
+    for column in columns:
+        name = snake_case(column, "column")
+        wanted[column] = f"{name}_" if _RESERVED.fullmatch(name) else name
     given: dict[str, str] = {}
-    taken = set[str]()
+    taken: set[str] = set()
     for column in sorted(columns, key=lambda column: wanted[column] != column):
-        name, number = wanted[column], 1
+        name = wanted[column]
+        number = 1
         while name in taken:
             number += 1
             name = f"{wanted[column].rstrip('_')}_{number}"
@@ -90,10 +96,14 @@ def string_literal(text: str) -> str:
 def literals(values: np.ndarray) -> list[str]:
     """Each element in the fewest digits that give it back exactly."""
     if values.dtype == STRING:
-        return [string_literal(str(each)) for each in values.flat]
+        return [string_literal(str(value)) for value in values.flat]
     if values.dtype == bool:
-        return ["true" if each else "false" for each in values.flat]
-    suffix = "f" if values.dtype == np.float32 else "u" if values.dtype.kind == "u" else ""
+        return ["true" if value else "false" for value in values.flat]
+    suffix = ""
+    if values.dtype == np.float32:
+        suffix = "f"
+    elif values.dtype.kind == "u":
+        suffix = "u"
     named = {"nan": "NAN", "inf": "INFINITY", "-inf": "-INFINITY", str(-(2**63)): "INT64_MIN"}
     # NumPy's print options could otherwise shorten the digits.
     with np.printoptions(legacy=False):

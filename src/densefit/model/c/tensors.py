@@ -1,11 +1,11 @@
 """Tensors as C expressions for their elements.
 
-A `View` holds the position of each of its elements in a C array. So reshaping, transposing,
+A `TensorView` holds the position of each of its elements in a C array. So reshaping, transposing,
 broadcasting and picking are done here, by NumPy on those positions, and copy nothing in C.
 A `Formula` is arithmetic that has not been stored yet, so a chain of operators becomes one loop.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -15,7 +15,7 @@ Rearrangement = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(eq=False)
-class Array:
+class CArray:
     """A constant, a member of the caller's input or output, or a buffer in the workspace."""
 
     dtype: np.dtype
@@ -25,13 +25,13 @@ class Array:
     values: np.ndarray | None = None  # Only a constant has them.
     is_scalar: bool = False  # Whether C declares it as one value, which takes no subscript.
 
-    def view(self, *shape: int) -> "View":
-        return View(self, np.arange(self.size).reshape(shape))
+    def view(self, *shape: int) -> "TensorView":
+        return TensorView(self, np.arange(self.size).reshape(shape))
 
 
 @dataclass(frozen=True, eq=False)
-class View:
-    array: Array
+class TensorView:
+    array: CArray
     positions: np.ndarray
     is_pointer: bool = False  # Whether it stands for the elements' addresses.
 
@@ -55,12 +55,13 @@ class View:
 
     def pointers(self, axis: int = -1) -> Self:
         """The address of the first element along an axis, in a view without that axis."""
-        return replace(self.rearranged(lambda each: each.take(0, axis)), is_pointer=True)
+        firsts = self.rearranged(lambda positions: positions.take(0, axis))
+        return replace(firsts, is_pointer=True)
 
-    def views(self) -> Iterator["View"]:
+    def views(self) -> Iterator["TensorView"]:
         yield self
 
-    def code(self, element: Callable[["View"], str]) -> str:
+    def code(self, element: Callable[["TensorView"], str]) -> str:
         return element(self)
 
 
@@ -75,23 +76,31 @@ class Formula:
         return self.operands[0].shape
 
     def rearranged(self, change: Rearrangement) -> Self:
-        return replace(self, operands=tuple(each.rearranged(change) for each in self.operands))
+        operands = tuple(operand.rearranged(change) for operand in self.operands)
+        return replace(self, operands=operands)
 
-    def views(self) -> Iterator[View]:
+    def views(self) -> Iterator[TensorView]:
         for operand in self.operands:
             yield from operand.views()
 
-    def code(self, element: Callable[[View], str]) -> str:
+    def code(self, element: Callable[[TensorView], str]) -> str:
         """The expression for one element, given a way to spell the element of each view."""
-        return self.template.format(*(each.code(element) for each in self.operands))
+        return self.template.format(*(operand.code(element) for operand in self.operands))
 
 
-Tensor = View | Formula
+Tensor = TensorView | Formula
 
 
 def strides_of(positions: np.ndarray) -> list[int] | None:
     """The step between positions along each axis, or None if they are not evenly spaced."""
-    steps = [np.unique(np.diff(positions, axis=axis)) for axis in range(positions.ndim)]
-    if any(len(each) > 1 for each in steps):
-        return None
-    return [int(each.sum()) for each in steps]
+    strides = []
+    for axis in range(positions.ndim):
+        steps = np.unique(np.diff(positions, axis=axis))
+        if len(steps) > 1:
+            return None
+        strides.append(int(steps[0]) if len(steps) else 0)
+    return strides
+
+
+def reshaped(tensor: Tensor, shape: Sequence[int]) -> Tensor:
+    return tensor.rearranged(lambda positions: positions.reshape(shape))

@@ -4,7 +4,7 @@ from collections import Counter
 
 from densefit.model.c.operators import RULES
 from densefit.model.c.program import Program
-from densefit.model.c.tensors import Tensor, View
+from densefit.model.c.tensors import Tensor, TensorView
 from densefit.support.errors import DensefitError
 from densefit.support.graph import Graph
 
@@ -12,10 +12,11 @@ _MOST_VIEWS = 8  # A longer formula is stored, since C limits how deeply parenth
 
 
 def translate(
-    graph: Graph, program: Program, inputs: dict[str, View], outputs: dict[str, View]
+    graph: Graph, program: Program, inputs: dict[str, TensorView], outputs: dict[str, TensorView]
 ) -> None:
     """Add the statements that compute the outputs, leaving out nodes that none depends on."""
-    uses, needed = Counter(value.name for value, _ in graph.outputs.values()), []
+    uses = Counter(value.name for value, _ in graph.outputs.values())
+    needed = []
     for node in reversed(graph.nodes):
         if uses[node.name]:
             uses.update(node.inputs)
@@ -26,8 +27,9 @@ def translate(
         if node.operator not in RULES:
             raise DensefitError(f"export to C has no rule for the ONNX operator {node.operator}")
         attributes = {key: value for key, value in node.attributes.items() if key != "domain"}
-        result = RULES[node.operator](program, *map(tensors.get, node.inputs), **attributes)
-        is_inlined = uses[node.name] == 1 and len([*result.views()]) <= _MOST_VIEWS
+        operands = [tensors[name] for name in node.inputs]
+        result = RULES[node.operator](program, *operands, **attributes)
+        is_inlined = uses[node.name] == 1 and len(list(result.views())) <= _MOST_VIEWS
         tensors[node.name] = result if is_inlined else program.stored(result)
     for name, (value, _) in graph.outputs.items():
         program.assign(outputs[name], tensors[value.name])

@@ -15,7 +15,7 @@ def _from_format_1(old: Content, _tensors: dict[str, np.ndarray]) -> Content:
         check["score_name"] = None if check["validation_loss"] is None else "accuracy"
     circumstances = old | {
         "test_fingerprint": None,
-        "own_roles": ["augment"] * old["has_own_augmentation"],
+        "own_roles": ["augment"] if old["has_own_augmentation"] else [],
         "report": True,
         "spares_model": False,
     }

@@ -1,6 +1,5 @@
 """Migrations of a model file."""
 
-import re
 from itertools import zip_longest
 
 import numpy as np
@@ -10,15 +9,15 @@ from densefit.support.archive import Content
 
 
 def _from_format_1(old: Content, tensors: dict[str, np.ndarray]) -> Content:
-    network, features = old["network"], old["features"]
+    network = old["network"]
+    features = old["features"]
     shape = network["architecture"]
-    hidden = [
-        _dense(units, shape["activation"], shape["batch_norm"], rate or 0.0, sources)
-        for units, rate, sources in zip_longest(
-            shape["sizes"][1:-1], shape["dropout"], shape["sources"]
-        )
-    ]
-    blocks = [*hidden, _dense(shape["sizes"][-1], None, False, 0.0, None)]
+    _, *hidden, outputs = shape["sizes"]
+    blocks = []
+    for units, rate, sources in zip_longest(hidden, shape["dropout"], shape["sources"]):
+        dropout = 0.0 if rate is None else rate
+        blocks.append(_dense(units, shape["activation"], shape["batch_norm"], dropout, sources))
+    blocks.append(_dense(outputs, None, False, 0.0, None))
     return {
         "form": _schema(old["form"], features, tensors),
         "target": {
@@ -55,10 +54,9 @@ def _dense(
 
 def _schema(old: Content, features: Content, tensors: dict[str, np.ndarray]) -> Content:
     renamed = _renamed(old["source_columns"])
-    schema = old | {
-        "source_columns": list(renamed.values()),
-        "targets": [renamed.get(old["target"], old["target"])] * bool(old["target"]),
-    }
+    schema = old | {"source_columns": list(renamed.values()), "targets": []}
+    if old["target"]:
+        schema["targets"] = [renamed.get(old["target"], old["target"])]
     if old["type"] == "image":
         schema["scale"] = {"white": None}
     if old["type"] == "table":
@@ -72,11 +70,12 @@ def _schema(old: Content, features: Content, tensors: dict[str, np.ndarray]) -> 
 
 def _renamed(names: list[str]) -> dict[str, str]:
     """Format 1 told a repeated name apart by its place in the file."""
-    stems = [re.sub(f"_{place}$", "", name) for place, name in enumerate(names, start=1)]
-    written = [
-        stem if stem in names[:place] and f"{stem}_{place}" not in names[:place] else name
-        for place, (stem, name) in enumerate(zip(stems, names))
-    ]
+    written = []
+    for place, name in enumerate(names):
+        stem = name.removesuffix(f"_{place + 1}")
+        earlier = names[:place]
+        was_repeated = stem in earlier and f"{stem}_{place}" not in earlier
+        written.append(stem if was_repeated else name)
     return dict(zip(names, column_names(written)))
 
 
@@ -95,17 +94,14 @@ def _column(old: Content, centre: float) -> Content:
 
 def _from_format_2(old: Content, _tensors: dict[str, np.ndarray]) -> Content:
     """Format 3 gives several parts their standard names."""
-    members = [
-        member
-        | {
-            "features": _features(member["features"]),
-            "blocks": [
-                block if isinstance(block, str) else _with_keys(block, lookups="embeddings")
-                for block in member["blocks"]
-            ],
-        }
-        for member in old["members"]
-    ]
+    members = []
+    for member in old["members"]:
+        # A custom block is stored as its name alone.
+        blocks = [
+            block if isinstance(block, str) else _with_keys(block, lookups="embeddings")
+            for block in member["blocks"]
+        ]
+        members.append(member | {"features": _features(member["features"]), "blocks": blocks})
     target = _with_keys(old["target"], ranges="intervals")
     return _with_keys(old, form="schema") | {"members": members, "target": target}
 
@@ -114,7 +110,9 @@ def _features(old: Content) -> Content:
     new = _with_keys(
         old, ramps="piecewise_linear", picks="sparse_features", tabulations="encodings"
     )
-    return new | {"expansion": _features(old["expansion"])} if "expansion" in old else new
+    if "expansion" in old:
+        new["expansion"] = _features(old["expansion"])
+    return new
 
 
 def _with_keys(old: Content, **new_names: str) -> Content:
@@ -128,7 +126,8 @@ def _from_format_3(old: Content, _tensors: dict[str, np.ndarray]) -> Content:
     # In a Stata, SPSS or SAS file, a labelled number was read as its label.
     schema["blanks_labelled_numbers"] = True
     for column in schema["columns"]:
-        if buckets := column.pop("hashed", None):
+        buckets = column.pop("hashed", None)
+        if buckets:
             column["hashed"] = [buckets | {"type": "buckets"}]
     return old
 

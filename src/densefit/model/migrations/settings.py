@@ -20,7 +20,8 @@ def upgraded_settings(stored: Content) -> Content:
     """Settings of today's format come back unchanged."""
     settings = dict(stored)
     # Format 2 had a switch for a second network that differed in fixed settings.
-    if (companion := settings.pop("companion", None)) is not None:
+    companion = settings.pop("companion", None)
+    if companion is not None:
         settings["diversify"] = list(_COMPANION_DIFFERED_IN) if companion else []
         settings["members"] = ["smooth"] if companion else []
     # Since format 4, each design says for itself whether it reads the text.

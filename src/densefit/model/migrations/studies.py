@@ -11,11 +11,15 @@ def upgraded_study(content: Content) -> Content:
         trials = content["trials"]
         for trial in trials:
             trial["score"] = trial["accuracy"]
-            trial["config"] = trial["config"] and trial["config"] | FORMAT_1_SETTINGS
+            if trial["config"]:
+                trial["config"] |= FORMAT_1_SETTINGS
     else:
-        trials = [each["user_attr"]["record"] for each in content["journal"] if "user_attr" in each]
-        trials = content.get("earlier", []) + trials
+        trials = list(content.get("earlier", []))
+        for entry in content["journal"]:
+            if "user_attr" in entry:
+                trials.append(entry["user_attr"]["record"])
     content["question"]["settings"] = upgraded_settings(content["question"]["settings"])
     for trial in trials:
-        trial["config"] = trial["config"] and upgraded_settings(trial["config"])
+        if trial["config"]:
+            trial["config"] = upgraded_settings(trial["config"])
     return content | {"journal": [], "earlier": trials}
