@@ -85,7 +85,7 @@ def inferred(name, labels):
     frame = several(rows=len(labels))[0].assign(**{name: labels})
     config = densefit.Config(target=name)
     dataset = prepare(Sources(frame).read(config), config)
-    return dataset.target.task, " ".join(note.text for note in dataset.notes)
+    return dataset.target.kind, " ".join(note.text for note in dataset.notes)
 
 
 @pytest.mark.parametrize("seed", range(4))
