@@ -5,78 +5,105 @@ new data will have them too. They are split like any other rows. Equal rows of c
 measurements are duplicates, and would flatter the score if they fell on both sides of a split.
 """
 
+from typing import NamedTuple, Self
+
 import numpy as np
 
-from densefit.support.arrays import Array, is_sparse, slices, take_rows
+from densefit.support.arrays import DenseOrSparse, is_sparse, slices, take_rows
 
 _BYTES_PER_SCAN = 2**21
 _MOST_COLUMNS = 2000
+_MOST_CELLS = 100_000_000
 # A column with at least this many rows for each value may be a key that determines other columns.
 _ROWS_PER_KEY = 20
+_MOST_KEYS = 3
 _SURE_TO_REPEAT = 2.0  # A row that is expected this often repeats by chance.
 _EXCESS = 2.5  # Repeats beyond this multiple of the expected number are not chance.
 
 
-def row_hashes(rows: Array) -> np.ndarray:
+class _Column(NamedTuple):
+    codes: np.ndarray  # For each distinct row, the number of its value.
+    is_discrete: bool
+
+    @classmethod
+    def of(cls, cells: np.ndarray) -> Self:
+        values, codes = np.unique(cells, return_inverse=True)
+        are_whole = (np.nan_to_num(values * 1.0) % 1 == 0).all()
+        return cls(codes, bool(len(values) <= 2 or are_whole))
+
+    @property
+    def value_count(self) -> int:
+        return int(self.codes.max()) + 1
+
+
+def row_hashes(rows: DenseOrSparse) -> np.ndarray:
     """A number for each row that is equal for equal rows."""
     random = np.random.default_rng(0)
     if is_sparse(rows):
-        return (rows @ random.random(rows.shape[1])).astype(np.float64).view(np.uint64)
+        projections = rows @ random.random(rows.shape[1])
+        return projections.astype(np.float64).view(np.uint64)
     row_bytes = rows[:1].nbytes
     word = np.dtype(np.uint32 if row_bytes % 4 == 0 else np.uint8)
     factors = random.integers(2**63, size=row_bytes // word.itemsize, dtype=np.uint64) * 2 + 1
     hashes = np.empty(len(rows), np.uint64)
     for scan in slices(len(rows), max(1, _BYTES_PER_SCAN // row_bytes)):
-        part = rows[scan] + 0.0 if rows.dtype.kind == "f" else rows[scan]  # Minus zero is zero.
-        words = np.ascontiguousarray(part).reshape(len(part), -1).view(word)
+        cells = rows[scan]
+        if rows.dtype.kind == "f":
+            cells = cells + 0.0  # This turns minus zero into zero.
+        words = np.ascontiguousarray(cells).reshape(len(cells), -1).view(word)
         hashes[scan] = np.einsum("rw,w->r", words, factors)
     return hashes
 
 
-def chance_repeats(rows: Array, hashes: np.ndarray) -> np.ndarray:
+def chance_repeats(rows: DenseOrSparse, hashes: np.ndarray) -> np.ndarray:
     """The hashes of the rows that repeat no more often than chance would explain.
 
     A row's expected count is the product of its values' frequencies, as if the columns were
     independent. In images and very large matrices, every repeat counts as a duplicate.
     """
-    distinct, first, counts = np.unique(hashes, return_index=True, return_counts=True)
-    if rows.ndim != 2 or rows.shape[1] > _MOST_COLUMNS or len(first) * rows.shape[1] > 1e8:
+    distinct, first_rows, counts = np.unique(hashes, return_index=True, return_counts=True)
+    width = rows.shape[1]
+    if rows.ndim != 2 or width > _MOST_COLUMNS or len(distinct) * width > _MOST_CELLS:
         return distinct[:0]
-    total, expected = len(hashes), np.full(len(first), float(len(hashes)))
-    columns = [_numbered(column) for column in take_rows(rows, first).T]
-    is_typical = np.ones(len(first), bool)  # Whether each of its values occurs in other rows too.
-    for codes, is_whole in _independent_columns(columns, total):
-        others = np.bincount(codes, counts)[codes] - counts
-        # For a continuous column, a row's own duplicates do not make its value more likely.
-        expected *= (others + (counts if is_whole else 0)) / total
-        is_typical &= is_whole | (others > 0)
+    total = len(hashes)
+    columns = [_Column.of(cells) for cells in take_rows(rows, first_rows).T]
+    expected = np.full(len(distinct), float(total))
+    is_typical = np.ones(len(distinct), bool)  # Whether each of its values is in other rows too.
+    for codes, is_discrete in _independent_columns(columns, total):
+        frequencies = np.bincount(codes, counts)[codes]
+        if not is_discrete:  # A row's own duplicates do not make a continuous value more likely.
+            frequencies -= counts
+            is_typical &= frequencies > 0
+        expected *= frequencies / total
     expected = np.maximum(expected, 1e-9)
+
     # Rows of similar probability form a band, whose repeats are compared with a Poisson model's.
     bands = (np.log2(expected) + 30).astype(int)
-    by_chance = np.bincount(bands, expected / -np.expm1(-expected) - 1)
-    is_explained = (np.bincount(bands, counts - 1) <= _EXCESS * by_chance)[bands]
+    repeats = np.bincount(bands, counts - 1)
+    repeats_by_chance = np.bincount(bands, expected / -np.expm1(-expected) - 1)
+    is_explained = repeats[bands] <= _EXCESS * repeats_by_chance[bands]
     is_commonplace = is_typical & (counts >= max(50, total / 50))
     return distinct[is_explained | (expected >= _SURE_TO_REPEAT) | is_commonplace]
 
 
-def _numbered(column: np.ndarray) -> tuple[np.ndarray, bool]:
-    """Return a code for each cell's value, and whether the column is discrete."""
-    values, codes = np.unique(column, return_inverse=True)
-    return codes, len(values) <= 2 or bool((np.nan_to_num(values * 1.0) % 1 == 0).all())
-
-
-def _independent_columns(
-    columns: list[tuple[np.ndarray, bool]], total: int
-) -> list[tuple[np.ndarray, bool]]:
+def _independent_columns(columns: list[_Column], total: int) -> list[_Column]:
     """Leave out the columns that a key determines, as a product code does the product's price."""
     keys = [
-        codes
-        for codes, is_whole in columns
-        if is_whole and _ROWS_PER_KEY * (codes.max() + 1) <= total
+        column
+        for column in columns
+        if column.is_discrete and _ROWS_PER_KEY * column.value_count <= total
     ]
-    for key in sorted(keys, key=np.max, reverse=True)[:3]:
-        if any(key is codes for codes, _ in columns):
-            example = np.zeros(key.max() + 1, int)
-            example[key] = np.arange(len(key))
-            columns = [(c, w) for c, w in columns if c is key or (c[example[key]] != c).any()]
+    keys.sort(key=lambda key: key.value_count, reverse=True)
+    for key in keys[:_MOST_KEYS]:
+        if not any(column is key for column in columns):
+            continue  # An earlier key determines this one.
+        # For each row, one row that has the same key.
+        row_of_value = np.zeros(key.value_count, int)
+        row_of_value[key.codes] = np.arange(len(key.codes))
+        partners = row_of_value[key.codes]
+        columns = [
+            column
+            for column in columns
+            if column is key or (column.codes[partners] != column.codes).any()
+        ]
     return columns

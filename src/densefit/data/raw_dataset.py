@@ -2,24 +2,24 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from densefit.data.images.pictures import Pictures
 from densefit.data.options import Dialect, Names
 from densefit.data.table import Table
-from densefit.support.arrays import Array
+from densefit.support.arrays import DenseOrSparse
 from densefit.support.errors import DensefitError
 from densefit.support.notices import Notes
 
 # A matrix (dense or sparse), images as (count, height, width, channels), Pictures, or a Table.
-Inputs = Array
+Inputs: TypeAlias = DenseOrSparse | Pictures | Table
 
 
 @dataclass(frozen=True)
 class Examples:
-    """The rows of a training, validation or test set."""
+    """A training, validation or test set as its source gave it. Encoding turns it into `Rows`."""
 
     inputs: Inputs
     labels: np.ndarray  # As they were given: a value for each row, or a vector for each row.
@@ -30,14 +30,14 @@ class Examples:
         count = self.inputs.shape[0]
         if not count:
             raise DensefitError("the data has no rows")
-        for name in ("labels", "weights", "groups"):
-            values = getattr(self, name)
+        by_name = {"labels": self.labels, "weights": self.weights, "groups": self.groups}
+        for name, values in by_name.items():
             if values is not None and len(values) != count:
                 raise DensefitError(f"there are {count:,} inputs but {len(values):,} {name}")
         weights = self.weights
-        if weights is not None and not (
-            weights.ndim == 1 and np.isfinite(weights).all() and (weights >= 0).all()
-        ):
+        if weights is None:
+            return
+        if weights.ndim != 1 or not np.isfinite(weights).all() or (weights < 0).any():
             raise DensefitError(
                 "sample weights must be one finite number of 0 or more for each row"
             )
@@ -68,7 +68,8 @@ class Examples:
     def __getitem__(self, rows: np.ndarray) -> Self:
         if rows.dtype == bool and rows.all():
             return self
-        weights, groups = (None if a is None else a[rows] for a in (self.weights, self.groups))
+        weights = None if self.weights is None else self.weights[rows]
+        groups = None if self.groups is None else self.groups[rows]
         return type(self)(self.inputs[rows], self.labels[rows], weights, groups)
 
 
@@ -100,21 +101,28 @@ class RawDataset:
     notes: Notes = field(default_factory=Notes)
     remainder: Remainder | None = None  # If `train` is only a sample.
 
-    def with_column(self, name: str, values: np.ndarray) -> Self:
+    def with_column(self, name: Literal["weights", "groups"], values: np.ndarray) -> Self:
         """Give every training row one of these values, as its "weights" or its "groups"."""
-        if not (remainder := self.remainder):
-            return replace(self, train=replace(self.train, **{name: values}))
+
+        def with_values(examples: Examples, own_values: np.ndarray) -> Examples:
+            if name == "weights":
+                return replace(examples, weights=own_values)
+            return replace(examples, groups=own_values)
+
+        remainder = self.remainder
+        if not remainder:
+            return replace(self, train=with_values(self.train, values))
         if len(values) != remainder.total:
             raise DensefitError(f"there are {remainder.total:,} inputs but {len(values):,} {name}")
 
         def chunks() -> Iterator[tuple[np.ndarray, Examples]]:
             for positions, examples in remainder.chunks():
-                yield positions, replace(examples, **{name: values[positions]})
+                yield positions, with_values(examples, values[positions])
 
-        train = replace(self.train, **{name: values[remainder.sampled]})
+        train = with_values(self.train, values[remainder.sampled])
         return replace(self, train=train, remainder=remainder._replace(chunks=chunks))
 
     @property
     def held_out(self) -> Examples:
         """The rows to evaluate or predict: the test set if there is one, or else all of them."""
-        return self.test or self.train
+        return self.train if self.test is None else self.test

@@ -26,7 +26,8 @@ from densefit.support.notices import Notes
 
 # A table that passes either of these is large. They do not depend on the machine's memory, so that
 # a run can be repeated on another machine.
-MOST_ROWS, MOST_BYTES = 400_000, 512 * 2**20
+MOST_ROWS = 400_000
+MOST_BYTES = 512 * 2**20
 CHUNK_BYTES = 12 * 2**20
 # The sample has this share of the rows that had been read when the table proved to be large. If a
 # column has many categories or words, each needs its rows, and the sample has as many as were read.
@@ -51,14 +52,19 @@ class _Reservoir:
 
     def __init__(self, on_large: Callable[[Columns], None]) -> None:
         """If the table is large, `on_large` gets each of its batches."""
-        self.on_large, self.pieces = on_large, list[_Piece]()
-        self.count = self.size = self.wanted = 0
-        self._limit, self._random = 1.0, np.random.default_rng(0)
+        self.on_large = on_large
+        self.pieces: list[_Piece] = []
+        self.count = 0  # Of the rows that have been read.
+        self.bytes_read = 0
+        self.wanted = 0  # The size of the sample, or 0 while the table may still be small.
+        self._limit = 1.0  # The highest key in the sample.
+        self._random = np.random.default_rng(0)
 
     def add(self, columns: Columns) -> None:
         rows = row_count(columns)
         piece = _Piece(columns, self.count + np.arange(rows), self._random.random(rows))
-        self.count, self.size = self.count + rows, self.size + size_in_bytes(columns)
+        self.count += rows
+        self.bytes_read += size_in_bytes(columns)
         if self.wanted:
             self.on_large(columns)
             self.pieces.append(piece.below(self._limit))
@@ -66,11 +72,11 @@ class _Reservoir:
                 self.thin()
             return
         self.pieces.append(piece)
-        if self.count > MOST_ROWS or self.size > MOST_BYTES:
+        if self.count > MOST_ROWS or self.bytes_read > MOST_BYTES:
             share = 1 if self._has_rare_values() else _SAMPLE_SHARE
             self.wanted = math.ceil(share * min(self.count, MOST_ROWS))
-            for each in self.pieces:
-                self.on_large(each.columns)
+            for earlier in self.pieces:
+                self.on_large(earlier.columns)
             self.thin()
 
     def _has_rare_values(self) -> bool:
@@ -102,16 +108,23 @@ class _LabelSurvey:
     """Collects each distinct label, since a sample may miss a rare class."""
 
     def __init__(self, source: Source, given: np.ndarray | None) -> None:
-        self.source, self.given, self.done = source, given, 0
+        self.source = source
+        self.given = given  # The labels, if they came apart from the table.
+        self.done = 0
         self.targets: list[str] | None = None
         self.found: dict[str, object] | None = {}  # None if the labels cannot be classes.
 
     def add(self, columns: Columns) -> None:
-        start, self.done = self.done, self.done + row_count(columns)
-        if self.found is None or (cells := self._cells(columns, start)) is None:
+        if self.found is None:
+            return
+        start = self.done
+        self.done += row_count(columns)
+        cells = self._cells(columns, start)
+        if cells is None:
             self.found = None
             return
-        distinct = cells[np.unique(cells.codes, return_index=True)[1]]
+        _, first_rows = np.unique(cells.codes, return_index=True)
+        distinct = cells[first_rows]
         as_labelled = distinct.row_texts() if self.source.delimiter else distinct.as_given()
         self.found |= dict(zip(distinct.row_texts(), as_labelled.tolist()))
         if len(self.found) > limits.CLASSES.most:
@@ -144,12 +157,10 @@ def sampled_dataset(source: Source, labels: np.ndarray | None) -> RawDataset:
     if labels is not None and len(labels) != reservoir.count:
         raise DensefitError(f"there are {reservoir.count:,} inputs but {len(labels):,} labels")
     positions = np.concatenate([piece.positions for piece in reservoir.pieces])
-    raw = _labelled(
-        source, _numbered(table, positions), None if labels is None else labels[positions]
-    )
+    raw = _labelled_rows(source, table, labels, positions)
     if not raw.train.table or PixelColumns.find(table):  # Images are held whole, as bytes.
         return _labelled(source, source.read(), labels)
-    distinct = np.fromiter((survey.found or {}).values(), object)
+    distinct = np.fromiter(survey.found.values() if survey.found else (), object)
     chunks = partial(_other_rows, source, labels, positions, reservoir.count)
     return replace(raw, remainder=Remainder(reservoir.count, positions, distinct, chunks))
 
@@ -160,12 +171,14 @@ def _other_rows(
     """Yield the rows that are not in the sample, in chunks, with their positions."""
     done = 0
     for batches in _in_chunks(source):
-        positions = np.arange(done, done := done + sum(map(row_count, batches)))
+        start = done
+        done += sum(map(row_count, batches))
         if done > count:
             break
-        is_other = ~np.isin(positions, sampled[slice(*sampled.searchsorted([positions[0], done]))])
-        table = _numbered(source.joined(batches), positions)
-        examples = _labelled(source, table, None if labels is None else labels[positions]).train
+        positions = np.arange(start, done)
+        first, last = sampled.searchsorted([start, done])
+        is_other = ~np.isin(positions, sampled[first:last])
+        examples = _labelled_rows(source, source.joined(batches), labels, positions).train
         if is_other.any():
             yield positions[is_other], examples[is_other]
     if done != count:
@@ -173,24 +186,35 @@ def _other_rows(
 
 
 def _in_chunks(source: Source) -> Iterator[list[Columns]]:
-    batches, size = [], 0
+    batches = []
+    size = 0
     with source.naming_errors():
         for columns in _pieces(source):
             batches.append(columns)
-            if (size := size + size_in_bytes(columns)) >= 0.75 * CHUNK_BYTES:
+            size += size_in_bytes(columns)
+            if size >= 0.75 * CHUNK_BYTES:
                 yield batches
-                batches, size = [], 0
+                batches = []
+                size = 0
     if batches:
         yield batches
 
 
 def _pieces(source: Source) -> Iterator[Columns]:
     for columns in source.uniform_batches():
-        yield from in_pieces(columns, CHUNK_BYTES) if row_count(columns) else [columns]
+        if row_count(columns):
+            yield from in_pieces(columns, CHUNK_BYTES)
+        else:
+            yield columns
 
 
-def _numbered(table: Table, positions: np.ndarray) -> Table:
-    return table if table.row_numbers is not None else replace(table, row_numbers=positions + 1)
+def _labelled_rows(
+    source: Source, table: Table, labels: np.ndarray | None, positions: np.ndarray
+) -> RawDataset:
+    """`table` has the source's rows at these positions, and `labels` are for all of its rows."""
+    if table.row_numbers is None:
+        table = replace(table, row_numbers=positions + 1)
+    return _labelled(source, table, None if labels is None else labels[positions])
 
 
 def _labelled(source: Source, table: Table, labels: np.ndarray | None) -> RawDataset:

@@ -11,17 +11,22 @@ import numpy as np
 _ORIGINS = (0.2, 0.4, 0.6, 0.8)
 
 
-def merged_groups(first: np.ndarray, second: np.ndarray | None) -> np.ndarray:
+def numbered(values: np.ndarray) -> np.ndarray:
+    """Number the distinct values from 0, in ascending order, and give each row its number."""
+    _, numbers = np.unique(values, return_inverse=True)
+    return numbers
+
+
+def merged_groups(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Combine two groupings into one, in which rows that share a group in either stay together."""
-    _, leaders, groups = np.unique(first, return_index=True, return_inverse=True)
-    if second is None:
-        return groups
-    _, other_leaders, others = np.unique(second, return_index=True, return_inverse=True)
-    return connected_rows(
-        len(first),
-        np.tile(np.arange(len(first)), 2),
-        np.append(leaders[groups], other_leaders[others]),
-    )
+    rows = np.tile(np.arange(len(first)), 2)
+    partners = np.append(_first_row_of_group(first), _first_row_of_group(second))
+    return connected_rows(len(first), rows, partners)
+
+
+def _first_row_of_group(groups: np.ndarray) -> np.ndarray:
+    _, first_rows, numbers = np.unique(groups, return_index=True, return_inverse=True)
+    return first_rows[numbers]
 
 
 def connected_rows(count: int, rows: np.ndarray, partners: np.ndarray) -> np.ndarray:
@@ -29,7 +34,8 @@ def connected_rows(count: int, rows: np.ndarray, partners: np.ndarray) -> np.nda
     from scipy.sparse import coo_array, csgraph
 
     links = coo_array((np.ones(len(rows)), (rows, partners)), shape=(count, count))
-    return csgraph.connected_components(links, directed=False)[1].astype(np.int64)
+    _, components = csgraph.connected_components(links, directed=False)
+    return components.astype(np.int64)
 
 
 def choose_validation(
@@ -39,7 +45,8 @@ def choose_validation(
 
     If every group is too large for that share, `at_any_size` takes the smallest one anyway.
     """
-    sizes, first_rows = np.bincount(groups), np.unique(groups, return_index=True)[1]
+    sizes = np.bincount(groups)
+    _, first_rows = np.unique(groups, return_index=True)
     order = _shuffled(first_rows, seed)
     chosen = np.zeros(len(sizes), bool)
 
@@ -61,32 +68,36 @@ def choose_validation(
     if at_any_size and not chosen.any():  # Every group is larger than the share.
         chosen[order[sizes[order].argmin()]] = True
     # A stratum that would have no training rows takes its groups back.
-    stranded = np.bincount(strata[~chosen[groups]], minlength=strata.max() + 1) == 0
-    chosen[groups[stranded[strata]]] = False
+    training_rows = np.bincount(strata[~chosen[groups]], minlength=strata.max() + 1)
+    chosen[groups[training_rows[strata] == 0]] = False
     return chosen[groups]
 
 
 def choose_folds(strata: np.ndarray, groups: np.ndarray, count: int, seed: int) -> np.ndarray:
     """Give each row a fold. A stratum that lies within one group gets -1, and always trains."""
-    sizes, first_rows = np.bincount(groups), np.unique(groups, return_index=True)[1]
+    sizes = np.bincount(groups)
+    _, first_rows = np.unique(groups, return_index=True)
     order = _shuffled(first_rows, seed)
     # Groups are dealt out like cards: stratum by stratum, and the large ones first.
-    order = order[np.lexsort((-np.log2(sizes[order]).astype(int), strata[first_rows][order]))]
+    size_bands = np.log2(sizes[order]).astype(int)
+    order = order[np.lexsort((-size_bands, strata[first_rows[order]]))]
     folds = np.empty(len(sizes), int)
     folds[order] = np.arange(len(order)) % count
     # This lists each stratum once for every group that has rows in it.
     homes = np.unique(strata * len(sizes) + groups) // len(sizes)
-    folds[groups[(np.bincount(homes) == 1)[strata]]] = -1
+    is_in_one_group = np.bincount(homes) == 1
+    folds[groups[is_in_one_group[strata]]] = -1
     return folds[groups]
 
 
 def forward_blocks(times: np.ndarray) -> np.ndarray:
     """Number the blocks of forward validation. Equal times stay together, and NaN is earliest."""
     is_known = np.isfinite(times)
-    earlier = np.searchsorted(np.sort(times[is_known]), times) / is_known.sum()
-    blocks = np.searchsorted(_ORIGINS, np.where(is_known, earlier, 0), "right")
-    # If the last time has over half of the rows, no origin falls before it.
-    return blocks if blocks.any() else (times == np.nanmax(times)).astype(int)
+    share_earlier = np.searchsorted(np.sort(times[is_known]), times) / is_known.sum()
+    blocks = np.searchsorted(_ORIGINS, np.where(is_known, share_earlier, 0), "right")
+    if not blocks.any():  # The last time has so many rows that no origin falls before it.
+        return (times == np.nanmax(times)).astype(int)
+    return blocks
 
 
 def _shuffled(first_rows: np.ndarray, seed: int) -> np.ndarray:

@@ -18,7 +18,7 @@ from densefit.support import limits
 from densefit.tasks.labels import mean_filled
 from densefit.tasks.task import DEFAULT_COVERAGE
 from densefit.training.input_ranges import InputRanges, influential_rows
-from densefit.training.splits.dataset import Rows
+from densefit.features.rows import Rows
 
 _STEPS = 6  # The number of steps across a column's range.
 _SWEEPS = 600  # The number of curves, which is shared among the columns.

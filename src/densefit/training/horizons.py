@@ -8,7 +8,7 @@ from densefit.data.split import forward_blocks
 from densefit.features.schemas import AnySchema
 from densefit.features.tables.columns import Date, Number
 from densefit.support.rounding import round_significant
-from densefit.training.splits.dataset import Rows
+from densefit.features.rows import Rows
 
 _MOST_ROWS = 5000
 

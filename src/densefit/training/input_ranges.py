@@ -17,7 +17,7 @@ from densefit.features.tables.columns import UNSEEN, Date, Number
 from densefit.features.weighting import row_equivalents
 from densefit.model.training_range import FALSE_ALARM_RATE, TrainingRange
 from densefit.support.arrays import slices
-from densefit.training.splits.dataset import Rows
+from densefit.features.rows import Rows
 
 # A tail is estimated from its most extreme values: one for every 25 rows, from 5 up to 20.
 _FEWEST_IN_TAIL, _MOST_IN_TAIL = 5, 20

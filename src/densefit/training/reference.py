@@ -24,7 +24,7 @@ from densefit.support.rounding import round_against, round_edges, round_signific
 from densefit.tasks.task import Task
 from densefit.tasks.weighting import known_mean
 from densefit.training.design_effect import effect_of_groups, effect_of_time
-from densefit.training.splits.dataset import Rows
+from densefit.features.rows import Rows
 from densefit.training.splits.dependence import Dependence
 
 _BINS, _MOST_CATEGORIES, _MOST_OUTPUTS = 10, 12, 100

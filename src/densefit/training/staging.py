@@ -7,43 +7,52 @@ import numpy as np
 from densefit.engines.engine import Engine
 from densefit.features.base import Features
 from densefit.features.encoded import Encoded
+from densefit.features.rows import Rows
 from densefit.features.standard import Standardised
 from densefit.support.arrays import map_arrays, slices
-from densefit.training.splits.dataset import Rows
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 _MOST_CACHED_NUMBERS = 30_000_000
+_NUMBERS_AT_ONCE = 100_000
 
 
 class Staged(NamedTuple):
-    """A part's rows on the engine's device, with whichever features are worth computing once.
+    """Rows on the engine's device, with whichever features are worth computing once.
 
-    The part's dense features are `features.dense(rows.cells(places))`. If they are cached, then
-    `rows` holds them and `features` is the identity.
+    Their dense features are `features.dense(encoded.cells(places))`. If those are cached, then
+    `encoded` holds them and `features` is the identity.
     """
 
-    rows: Encoded
+    encoded: Encoded
     places: np.ndarray
     features: Features
-    sparse: "csr_array | None"  # The sparse features, in the order of the part's rows.
+    sparse: "csr_array | None"  # The sparse features, in the order of the rows.
 
     @classmethod
-    def of(cls, part: Rows, features: Features, engine: Engine, may_cache: bool = True) -> Self:
+    def of(cls, rows: Rows, features: Features, engine: Engine, may_cache: bool = True) -> Self:
         """Dense features may not be cached if the user's augmentation is to alter the rows."""
-        rows, index = part.rows, part.index
-        sparse = features.sparse(rows[index]) if features.embeddings else None
-        is_worthwhile = (
-            features.is_worth_keeping and len(part) * features.width <= _MOST_CACHED_NUMBERS
-        )
-        # A device without float64 would round the values before they are centred, which loses
-        # small differences between large values, such as timestamps.
-        would_round = rows.array.dtype == np.float64 and not engine.has_float64
-        if may_cache and (is_worthwhile or would_round):
-            cached = np.empty((len(part), features.width), np.float32)
-            for piece in slices(len(part), 100_000 // features.width + 1):
-                cached[piece] = features.dense(rows.cells(index[piece]))
-            rows, index = Encoded(cached), np.arange(len(part))
+        sparse = features.sparse(rows.encoded[rows.index]) if features.embeddings else None
+        array = rows.encoded.array
+        places = rows.index
+        if may_cache and _should_cache(rows, features, engine):
+            array = _dense_features(rows, features)
+            places = np.arange(len(rows))
             features = Standardised.identity(features.width)
-        return cls(Encoded(engine.put(rows.array)), index, map_arrays(engine.put, features), sparse)
+        return cls(Encoded(engine.put(array)), places, map_arrays(engine.put, features), sparse)
+
+
+def _should_cache(rows: Rows, features: Features, engine: Engine) -> bool:
+    # A device without float64 would round the values before they are centred, which loses small
+    # differences between large values, such as timestamps.
+    if rows.encoded.array.dtype == np.float64 and not engine.has_float64:
+        return True
+    return features.is_worth_keeping and len(rows) * features.width <= _MOST_CACHED_NUMBERS
+
+
+def _dense_features(rows: Rows, features: Features) -> np.ndarray:
+    dense = np.empty((len(rows), features.width), np.float32)
+    for piece in slices(len(rows), _NUMBERS_AT_ONCE // features.width + 1):
+        dense[piece] = features.dense(rows.encoded.cells(rows.index[piece]))
+    return dense

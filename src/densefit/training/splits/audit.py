@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from densefit.data.split import forward_blocks, merged_groups
+from densefit.data.split import forward_blocks, merged_groups, numbered
 from densefit.model.settings.config import Config
 from densefit.training.splits.clocks import find_clocks, named_clock, propose_later_rows
 from densefit.training.splits.copies import group_copies
@@ -26,37 +26,38 @@ _RECURRING_SHARE = 0.8
 
 class Audit(NamedTuple):
     groups: np.ndarray  # For each row. No split may part the rows of one group.
-    found: Dependence
+    dependence: Dependence
 
 
 def audit(observed: Observations, has_groups: bool, config: Config) -> Audit:
     """If the user gave groups, they are in `observed`, and no others are looked for."""
-    found = Dependence(is_audited=config.audit is not False)
-    hashes = observed.part.hashes()
-    copies = group_copies(observed, hashes) if found.is_audited else merged_groups(hashes, None)
+    dependence = Dependence(is_audited=config.audit is not False)
+    hashes = observed.rows.hashes()
+    copies = group_copies(observed, hashes) if dependence.is_audited else numbered(hashes)
     groups = copies
     if has_groups:
-        groups = merged_groups(copies, observed.part.groups)
+        groups = merged_groups(copies, observed.rows.groups)
         group_column = observed.schema.group_column or ""
-        found = found._replace(why_grouped="groups were given", group_column=group_column)
+        dependence = dependence._replace(why_grouped="groups were given", group_column=group_column)
     if config.time_column:
         clock = named_clock(observed, config.time_column)
-        found = found._replace(times=clock, clocks=(clock,))
-    if not found.is_audited:
-        return Audit(groups, found)
+        dependence = dependence._replace(times=clock, clocks=(clock,))
+    if not dependence.is_audited:
+        return Audit(groups, dependence)
 
-    if observed.has_columns and not found.clocks:
+    if observed.has_columns and not dependence.clocks:
         clocks = find_clocks(observed, _named(observed, config.ignore))
-        found = found._replace(clocks=tuple(clocks))
+        dependence = dependence._replace(clocks=tuple(clocks))
     distinct = _one_of_each(copies, hashes)
     if observed.has_columns and not has_groups:
-        groups, found = _audit_columns(observed, distinct, Audit(groups, found), config)
-    if not found.why_grouped:
-        groups, found = _audit_near_duplicates(observed, distinct, Audit(groups, found))
-    if not found.times:
-        sample = replace(observed, part=replace(observed.part, groups=groups))[distinct]
-        found = found._replace(times=_harder_clock(sample, found.clocks, config))
-    return Audit(groups, found)
+        groups, dependence = _audit_columns(observed, distinct, Audit(groups, dependence), config)
+    if not dependence.why_grouped:
+        groups, dependence = _audit_near_duplicates(observed, distinct, Audit(groups, dependence))
+    if not dependence.times:
+        rows = replace(observed.rows, groups=groups)
+        sample = replace(observed, rows=rows[distinct])
+        dependence = dependence._replace(times=_harder_clock(sample, dependence.clocks, config))
+    return Audit(groups, dependence)
 
 
 def _one_of_each(copies: np.ndarray, hashes: np.ndarray) -> np.ndarray:
@@ -70,56 +71,57 @@ def _audit_columns(
     observed: Observations, distinct: np.ndarray, so_far: Audit, config: Config
 ) -> Audit:
     """Hold out whole individuals. Any other column whose new values are harder stays an input."""
-    groups, found = so_far
+    groups, dependence = so_far
     candidates = find_candidates(observed[distinct[:_MOST_ROWS]], _named(observed, config.text))
     columns = [column for column in candidates if _new_values_are_harder(column, config)]
     kept = _named(observed, config.categorical)
-    individuals = [c for c in columns if c.marks_individuals and c.name not in kept]
+    individuals = [column for column in columns if column.marks_individuals and column.name not in kept]
     if individuals:
         identifiers = [column for column in individuals if column.is_code]
-        best = (identifiers or individuals)[0]
-        found = found._replace(
+        best = identifiers[0] if identifiers else individuals[0]
+        dependence = dependence._replace(
             why_grouped=f"rows that share a value of {best.name!r} also share their label",
             group_column=best.name,
             identifiers=tuple(column.name for column in identifiers),
         )
-        return Audit(merged_groups(groups, best.all_groups[observed.part.index]), found)
+        return Audit(merged_groups(groups, best.all_groups[observed.rows.index]), dependence)
     if not columns:
         return so_far
 
-    groupings = [Grouping(c.name, c.all_groups, _expects_new_values(c, found)) for c in columns]
-    found = found._replace(
+    groupings = [Grouping(column.name, column.all_groups, _expects_new_values(column, dependence)) for column in columns]
+    dependence = dependence._replace(
         recurring=max(groupings, key=lambda grouping: grouping.expects_new_groups),
         # The rows of a product that has a price look like near-duplicates.
         expects_near_duplicates=any(column.has_attribute for column in columns),
     )
-    return Audit(groups, found)
+    return Audit(groups, dependence)
 
 
 def _audit_near_duplicates(observed: Observations, distinct: np.ndarray, so_far: Audit) -> Audit:
     """Hold out whole sets of them, unless they are rows of things that the model should learn."""
-    copies, found = so_far
+    copies, dependence = so_far
     sample = observed[distinct]
-    sets = find_near_duplicates([sample])
+    sets = find_near_duplicates(sample)
     if sets is None:
         return so_far
     set_of_copies = np.empty(len(distinct))
     set_of_copies[copies[distinct]] = sets
-    values = np.full(len(observed.part.rows), np.nan)
-    values[observed.part.index] = set_of_copies[copies]
+    values = np.full(len(observed.rows.encoded), np.nan)
+    values[observed.rows.index] = set_of_copies[copies]
     near = Candidate("", sample, values)
 
     if not near.marks_individuals:
-        if found.expects_near_duplicates:
+        if dependence.expects_near_duplicates:
             return so_far
-        recurs = _recurs(near, found)
+        recurs = _recurs(near, dependence)
         if recurs or not near.has_few_rows_each:
             recurring = Grouping("", near.all_groups, expects_new_groups=not recurs)
-            return Audit(copies, found._replace(recurring=recurring, expects_near_duplicates=True))
-    groups = near.all_groups[observed.part.index]
-    count = np.count_nonzero(np.bincount(groups)[groups] > 1)
+            return Audit(copies, dependence._replace(recurring=recurring, expects_near_duplicates=True))
+    groups = near.all_groups[observed.rows.index]
+    sizes = np.bincount(groups)
+    count = sizes[sizes > 1].sum()
     why = f"{count:,} {observed.schema.noun} are near-duplicates of others"
-    return Audit(groups, found._replace(why_grouped=why, expects_near_duplicates=False))
+    return Audit(groups, dependence._replace(why_grouped=why, expects_near_duplicates=False))
 
 
 def _harder_clock(sample: Observations, clocks: tuple[Times, ...], config: Config) -> Times | None:
@@ -135,15 +137,15 @@ def _new_values_are_harder(column: Candidate, config: Config) -> bool:
     return is_harder(column.proposal(), config.threads)
 
 
-def _expects_new_values(column: Candidate, found: Dependence) -> bool:
+def _expects_new_values(column: Candidate, dependence: Dependence) -> bool:
     """Both scores are given, so this decides only which of them is the headline."""
-    return column.has_recordings or (column.has_records and not _recurs(column, found))
+    return column.has_recordings or (column.has_records and not _recurs(column, dependence))
 
 
-def _recurs(candidate: Candidate, found: Dependence) -> bool:
+def _recurs(candidate: Candidate, dependence: Dependence) -> bool:
     """Whether the latest rows are mostly of groups that came before, as in a panel of stores."""
     groups = candidate.all_groups
-    for clock in found.clocks:
+    for clock in dependence.clocks:
         blocks = forward_blocks(clock.values)
         is_latest = blocks == blocks.max()
         if np.isin(groups[is_latest], groups[~is_latest]).mean() >= _RECURRING_SHARE:

@@ -4,6 +4,7 @@ import calendar
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import product
 
 import numpy as np
 
@@ -48,7 +49,8 @@ def named_clock(observed: Observations, name: str) -> Times:
     name = table.resolve(name)
     cells = table.columns[name]
     holds_dates = kind_of(cells) is Date or np.isnan(cells.numerals.values).all()
-    column = (Date if holds_dates else Number).fit(name, cells, table.dialect)
+    kind = Date if holds_dates else Number
+    column = kind.fit(name, cells, table.dialect)
     times = _times((name,), partial(_encoded, column), table)
     if _count_distinct(times.values) < 2:
         raise DensefitError(f"the time column {name!r} needs two or more dates or numbers")
@@ -62,23 +64,18 @@ def find_clocks(observed: Observations, ignored: list[str]) -> list[Times]:
     if is_series(observed):
         found.append(_row_order(observed))
     found += _counters(observed, table)
-    clocks = [
-        clock
-        for clock in found
-        if _count_distinct(clock.values) >= _FEWEST_TIMES
-        and _BIRTH_WORDS.isdisjoint(words(" ".join(clock.names)))
-    ]
+    clocks = [clock for clock in found if _may_be_clock(clock)]
     return clocks[:_MOST_CLOCKS]
 
 
 def propose_later_rows(observed: Observations, clock: Times) -> Proposal:
     """Predict each block of time from the blocks before it."""
     if clock.names:
-        dated = np.flatnonzero(np.isfinite(clock.values[observed.part.index]))
+        dated = np.flatnonzero(np.isfinite(clock.values[observed.rows.index]))
         sample = observed[dated[:MOST_PROBED_ROWS]]
     else:  # Only close neighbours may be alike, and a random sample would part them.
-        sample = observed[whole_groups(observed.part.index // _STRETCH)]
-    times = clock.values[sample.part.index]
+        sample = observed[whole_groups(observed.rows.index // _STRETCH)]
+    times = clock.values[sample.rows.index]
     blocks = forward_blocks(times)
     # The first origin has too few rows before it for a forest to learn much.
     held_out_blocks = np.unique(blocks[blocks > 0])[-3:]
@@ -86,6 +83,11 @@ def propose_later_rows(observed: Observations, clock: Times) -> Proposal:
     # The networks get a clock that is a column as an input, but never a row's place in the file.
     clue = ranks(times)[:, None] if clock.names else None
     return Proposal(sample, folds, clue)
+
+
+def _may_be_clock(times: Times) -> bool:
+    is_birthday = not _BIRTH_WORDS.isdisjoint(words(" ".join(times.names)))
+    return not is_birthday and _count_distinct(times.values) >= _FEWEST_TIMES
 
 
 def _dates(observed: Observations) -> list[Times]:
@@ -105,21 +107,16 @@ def _spread_dates(table: Table) -> Iterator[Times]:
         if not headings[year] & _YEAR_WORDS:
             continue
         rest = headings[year] - _YEAR_WORDS
-        parts = [
-            (name, days)
-            for part_words, days in _DAYS_IN_PART_OF_YEAR
-            for name in table.columns
-            if headings[name] & part_words and headings[name] - part_words == rest
-        ]
-        if parts:
-            name, days = parts[0]
-            yield _times((year, name), partial(_year_and_part, year, name, days), table)
+        for (part_words, days), name in product(_DAYS_IN_PART_OF_YEAR, table.columns):
+            if headings[name] & part_words and headings[name] - part_words == rest:
+                yield _times((year, name), partial(_year_and_part, year, name, days), table)
+                break
 
 
 def _row_order(observed: Observations) -> Times:
     if observed.table:
         return _times((), _row_numbers, observed.table)
-    return Times((), np.arange(len(observed.part.rows), dtype=float), _row_numbers)
+    return Times((), np.arange(len(observed.rows.encoded), dtype=float), _row_numbers)
 
 
 def _counters(observed: Observations, table: Table) -> Iterator[Times]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from densefit.data.raw_dataset import Examples
+from densefit.data.split import numbered
 from densefit.training.splits.observations import Observations
 
 _MOST_CLASSES_APART = 10
@@ -13,26 +14,26 @@ _MOST_COUNTED_ROWS = 20_000
 
 def group_copies(observed: Observations, hashes: np.ndarray) -> np.ndarray:
     """Group equal rows, except those that new data would repeat by chance too."""
-    _, groups = np.unique(hashes, return_inverse=True)
+    groups = numbered(hashes)
     if groups.max() + 1 == len(groups) or _lists_each_outcome_once(observed, groups):
         return groups
-    part, strata = observed.part, observed.strata
-    is_chance = part.repeats_by_chance(hashes)
+    is_chance = observed.rows.repeats_by_chance(hashes)
     # Oversampling repeats one class only, which all the rows together would not show.
-    for stratum in np.argsort(-np.bincount(strata))[:_MOST_CLASSES_APART]:
-        rows = np.flatnonzero(strata == stratum)
-        if is_chance[rows].any():
-            is_chance[rows] &= part[rows].repeats_by_chance(hashes[rows])
+    commonest_first = np.argsort(-np.bincount(observed.strata))
+    for stratum in commonest_first[:_MOST_CLASSES_APART]:
+        places = np.flatnonzero(observed.strata == stratum)
+        if is_chance[places].any():
+            is_chance[places] &= observed.rows[places].repeats_by_chance(hashes[places])
     groups[is_chance] = len(groups) + np.flatnonzero(is_chance)
-    return np.unique(groups, return_inverse=True)[1]
+    return numbered(groups)
 
 
 def is_frequency_table(observed: Observations) -> bool:
     """Whether the weights count cases, and most cases share their inputs with another label."""
-    weights = observed.part.weights
+    weights = observed.rows.weights
     if (weights == 1).all() or (weights % 1).any():
         return False
-    _, groups, sizes = np.unique(observed.part.hashes(), return_inverse=True, return_counts=True)
+    _, groups, sizes = np.unique(observed.rows.hashes(), return_inverse=True, return_counts=True)
     share_with_twin = np.average(sizes[groups] > 1, weights=weights)
     return bool(share_with_twin > 0.5) and _lists_each_outcome_once(observed, groups)
 
@@ -54,7 +55,7 @@ def _lists_each_outcome_once(observed: Observations, groups: np.ndarray) -> bool
 
     A model that trained on only one such row would be sure of the wrong label for the other.
     """
-    if (observed.part.weights == 1).all():
+    if (observed.rows.weights == 1).all():
         return False
-    pairs = np.column_stack([groups, observed.part.labels])
+    pairs = np.column_stack([groups, observed.rows.labels])
     return len(np.unique(pairs, axis=0)) == len(pairs)

@@ -43,33 +43,37 @@ class Candidate:
     @cached_property
     def all_groups(self) -> np.ndarray:
         """The value of every encoded row, numbered."""
-        return _numbered(self.values)
+        return _numbered_apart(self.values)
 
     @cached_property
     def groups(self) -> np.ndarray:
         """The values of the observed rows, numbered in ascending order."""
-        return _numbered(self.values[self.observed.part.index])
+        return _numbered_apart(self.values[self.observed.rows.index])
 
     @cached_property
     def pairs(self) -> tuple[np.ndarray, np.ndarray]:
         """Some rows, and for each another row of its group."""
         order = np.argsort(self.groups, kind="stable")
         places = np.flatnonzero(np.diff(self.groups[order]) == 0)
-        places = places[np.argsort(order[places])[:_MOST_PAIRS]]
+        # The observed rows are in a random order, so the first of them are a fair sample.
+        earliest_first = places[np.argsort(order[places])]
+        places = earliest_first[:_MOST_PAIRS]
         return order[places], order[places + 1]
 
     @property
     def has_few_rows_each(self) -> bool:
         """Whether the groups are many, and a typical row that has companions has only a few."""
         sizes = np.bincount(self.groups)
-        typical_size = np.median(sizes[self.groups[self.pairs[0]]])
+        paired_rows, _ = self.pairs
+        typical_size = np.median(sizes[self.groups[paired_rows]])
         return bool(typical_size <= min(_FEW_ROWS, len(sizes)))
 
     @cached_property
     def fixes_the_label(self) -> bool:
         """Whether the rows of a group nearly always have the very same label."""
-        labels = self.observed.part.labels
-        codes = np.unique(labels.reshape(len(labels), -1), axis=0, return_inverse=True)[1].ravel()
+        labels = self.observed.rows.labels
+        _, codes = np.unique(labels.reshape(len(labels), -1), axis=0, return_inverse=True)
+        codes = codes.ravel()
         rows, partners = self.pairs
         chance_of_differing = 1 - np.sum((np.bincount(codes) / len(codes)) ** 2)
         return bool(np.mean(codes[rows] != codes[partners]) <= _SAME_LABEL * chance_of_differing)
@@ -96,7 +100,7 @@ class Candidate:
         """Whether a group's many rows look like repeated measurements of one diagnosis."""
         if not self.fixes_the_label:
             return False
-        hashes = self.observed.part.hashes()
+        hashes = self.observed.rows.hashes()
         rows, partners = self.pairs
         if np.mean(hashes[rows] == hashes[partners]) > 0.5:
             return False
@@ -124,8 +128,9 @@ class Candidate:
         """Hold out whole groups. The probe gets each value's mean label, as the networks do."""
         chosen = whole_groups(self.groups)
         sample = self.observed[chosen]
-        groups = _numbered(self.groups[chosen])
-        is_held_out = np.random.default_rng(0).permutation(groups.max() + 1)[groups] % 2 == 0
+        groups = _numbered_apart(self.groups[chosen])
+        shuffled = np.random.default_rng(0).permutation(groups.max() + 1)
+        is_held_out = shuffled[groups] % 2 == 0
         folds = [(~is_held_out, is_held_out), (is_held_out, ~is_held_out)]
         if self.is_code and self.name in sample.schema.column_names:
             return Proposal(sample, folds, clue=_mean_of_others(sample.outcomes, groups))
@@ -134,11 +139,11 @@ class Candidate:
     @cached_property
     def _least_spread_of_an_input(self) -> float:
         observed = self.observed
-        spreads = [
-            self._spread(ranks(observed.column(place))[:, None])
-            for place, name in enumerate(observed.schema.column_names[:MOST_COLUMNS])
-            if observed.kinds[place] == "number" and name != self.name
-        ]
+        spreads = []
+        for place, name in enumerate(observed.schema.column_names[:MOST_COLUMNS]):
+            if observed.kinds[place] == "number" and name != self.name:
+                column = ranks(observed.rows.column(place))
+                spreads.append(self._spread(column[:, None]))
         return min(spreads, default=1.0)
 
     def _spread(self, columns: np.ndarray) -> float:
@@ -153,18 +158,20 @@ def find_candidates(observed: Observations, skipped: list[str]) -> list[Candidat
     """The columns whose values say the most about the labels, beyond what the numbers do."""
     scored = []
     for candidate in _columns(observed, skipped):
-        if len(np.unique(candidate.groups[candidate.pairs[0]])) < _FEWEST_VALUES:
+        paired_rows, _ = candidate.pairs
+        if len(np.unique(candidate.groups[paired_rows])) < _FEWEST_VALUES:
             continue
         gain = candidate.gain()
         if gain >= _LEAST_GAIN and _may_name_things(candidate):
             scored.append((gain, candidate))
     scored.sort(key=lambda pair: -pair[0])
+    best_first = [candidate for _, candidate in scored]
+    chosen = best_first[:_MOST_CANDIDATES]
     # A person may have a name, an address and several ids, and a model must keep none of them.
-    return [
-        candidate
-        for place, (_, candidate) in enumerate(scored)
-        if place < _MOST_CANDIDATES or (candidate.is_code and candidate.marks_individuals)
-    ]
+    for candidate in best_first[_MOST_CANDIDATES:]:
+        if candidate.is_code and candidate.marks_individuals:
+            chosen.append(candidate)
+    return chosen
 
 
 def _may_name_things(candidate: Candidate) -> bool:
@@ -204,7 +211,8 @@ def _of_numbers(name: str, observed: Observations, values: np.ndarray) -> Candid
     return Candidate(name, observed, values, is_code=is_serial, is_ordered=True)
 
 
-def _numbered(values: np.ndarray) -> np.ndarray:
+def _numbered_apart(values: np.ndarray) -> np.ndarray:
+    """Number the distinct values in ascending order. Each NaN gets a number of its own."""
     return np.unique(values, return_inverse=True, equal_nan=False)[1]
 
 
@@ -220,4 +228,5 @@ def _mean_of_others(outcomes: np.ndarray, groups: np.ndarray) -> np.ndarray:
     totals = np.zeros((groups.max() + 1, 2, outcomes.shape[1]))
     np.add.at(counts, (groups, halves), 1)
     np.add.at(totals, (groups, halves), outcomes - outcomes.mean(axis=0))
-    return (totals / (counts + 1))[groups, 1 - halves]
+    means = totals / (counts + 1)
+    return means[groups, 1 - halves]

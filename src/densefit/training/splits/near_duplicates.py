@@ -5,80 +5,92 @@ to any other, which independent points almost never are. They matter, and are gr
 also give away each other's labels.
 """
 
+import math
 from collections.abc import Sequence
 from functools import reduce
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from densefit.data.split import connected_rows, merged_groups
+from densefit.data.split import connected_rows, merged_groups, numbered
 from densefit.features.points import Space, fit_spaces
+from densefit.features.rows import Rows
+from densefit.tasks.task import Task
 from densefit.training.splits.observations import (
-    MATERIAL,
-    SIGNIFICANT,
+    SIGNIFICANT_Z_SCORE,
     Observations,
     as_outcomes,
     z_score,
 )
 
+_FEWEST_ROWS = 30
 _MOST_NEIGHBOURS = 80  # A set of near-duplicates has at most this many rows.
 _GAP = 2.0  # The nearest other point is at least this many times as far away.
-_LEAF_ROWS, _SAMPLED_LEAVES, _TREES = 512, 4, 4
-_SAMPLED_NUMBERS, _FEWEST_ROWS = 1_500_000, 30
-# Real duplicates have the same label. Rows that are merely related must hide half of the error.
-_SAME_LABEL, _HALF = 0.85, 0.5
+_TREES = 4
+_LEAF_ROWS = 512
+_SAMPLED_LEAVES = 4
+_SAMPLED_NUMBERS = 1_500_000
+# Real duplicates have the same label, and are grouped once they hide enough of a model's error to
+# change its score. Rows that are merely related must hide half of it.
+_SAME_LABEL = 0.85
+_LEAST_HIDDEN_BY_DUPLICATES = 0.15
+_LEAST_HIDDEN_BY_RELATIVES = 0.5
 
 
-def find_near_duplicates(sets: Sequence[Observations]) -> np.ndarray | None:
-    """A group for each row of these sets, one set after another; None if no grouping is needed."""
-    first = sets[0].part
-    if sum(len(each.part) for each in sets) < _FEWEST_ROWS:
+def find_near_duplicates(observed: Observations, others: Rows | None = None) -> np.ndarray | None:
+    """A group for each observed row, and then for each of the others. None if none is needed."""
+    rows = observed.rows
+    sets = [rows] if others is None else [rows, others]
+    if sum(map(len, sets)) < _FEWEST_ROWS:
         return None
-    spaces = fit_spaces(first.rows, first.sample(2000).index, sets[0].schema.kinds_by_column)
-    found = [groups for space in spaces if (groups := _search(sets, space)) is not None]
-    return reduce(merged_groups, found) if found else None
+    groupings = []
+    for space in fit_spaces(rows.encoded, rows.sample(2000).index, observed.kinds):
+        groups = _search(sets, observed.task, space)
+        if groups is not None:
+            groupings.append(groups)
+    return reduce(merged_groups, groupings) if groupings else None
 
 
-def _search(sets: Sequence[Observations], space: Space) -> np.ndarray | None:
-    labels, target = np.concatenate([each.part.labels for each in sets]), sets[0].target
-    total, random = len(labels), np.random.default_rng(0)
-
-    def points(chosen: np.ndarray) -> np.ndarray:
-        starts = np.cumsum([0, *(len(each.part) for each in sets)])
-        pieces = zip(sets, np.split(chosen, np.searchsorted(chosen, starts[1:-1])), starts)
-        return np.vstack(
-            [
-                space.points(s.part.rows, s.part.index[own - start])
-                for s, own, start in pieces
-                if len(own)
-            ]
-        )
+def _search(sets: Sequence[Rows], task: Task, space: Space) -> np.ndarray | None:
+    labels = np.concatenate([rows.labels for rows in sets])
+    total = len(labels)
+    random = np.random.default_rng(0)
 
     # A few leaves of a sample show quickly whether the full search is needed.
-    chosen = np.sort(random.permutation(total)[: _SAMPLED_NUMBERS // space.width])
-    sample = points(chosen)
-
-    def some_neighbours(among: np.ndarray) -> list[_Neighbours]:
-        leaves = _leaves(among, random)
-        leaves = leaves[:: -(-len(leaves) // _SAMPLED_LEAVES)]
-        return [_Neighbours.of(among[leaf], chosen[leaf], space) for leaf in leaves]
-
-    found = some_neighbours(sample)
-    if not _give_labels_away(found, as_outcomes(target, labels), len(chosen) / total):
+    sample_size = _SAMPLED_NUMBERS // space.width
+    chosen = np.sort(random.permutation(total)[:sample_size])
+    sample = _points(sets, chosen, space)
+    found = _in_a_few_leaves(sample, chosen, space, random)
+    if not _give_labels_away(found, as_outcomes(task, labels), len(chosen) / total):
         return None
     control = space.by_chance(sample)
-    if control is not None and _gaps(found) < 2 * _gaps(some_neighbours(control)):
-        return None
+    if control is not None:
+        by_chance = _in_a_few_leaves(control, chosen, space, random)
+        if _count_with_gap(found) < 2 * _count_with_gap(by_chance):
+            return None
 
     # A gap does not show for every row, but the rows that have one tell how close duplicates are.
-    inner, outer = np.concatenate([each.gap_edges for each in found]).T
+    inner, outer = np.concatenate([neighbours.gap_edges for neighbours in found]).T
     radius = min(1.3 * np.quantile(inner, 0.9), np.sqrt(np.median(inner) * np.median(outer)))
-    everything = points(np.arange(total))
-    searched = (leaf for _ in range(_TREES) for leaf in _leaves(everything, random))
-    links = [_Neighbours.of(everything[leaf], leaf, space).links(radius) for leaf in searched]
-    return _without_whole_classes(
-        connected_rows(total, *np.concatenate(links).T), target.strata(labels)
-    )
+    points = _points(sets, np.arange(total), space)
+    links = []
+    for _ in range(_TREES):
+        for leaf in _leaves(points, random):
+            links.append(_Neighbours.of(points[leaf], leaf, space).links(radius))
+    rows, partners = np.concatenate(links).T
+    return _without_whole_classes(connected_rows(total, rows, partners), task.strata(labels))
+
+
+def _points(sets: Sequence[Rows], chosen: np.ndarray, space: Space) -> np.ndarray:
+    """The points of the chosen rows, which are numbered through all the sets, and sorted."""
+    points = []
+    start = 0
+    for rows in sets:
+        places = chosen[(chosen >= start) & (chosen < start + len(rows))] - start
+        if len(places):
+            points.append(space.points(rows.encoded, rows.index[places]))
+        start += len(rows)
+    return np.vstack(points)
 
 
 class _Neighbours(NamedTuple):
@@ -96,19 +108,22 @@ class _Neighbours(NamedTuple):
         squares = (lengths[:, None] + lengths - 2 * points @ points.T).clip(0) + space.rounding
         np.fill_diagonal(squares, np.inf)
         most = min(_MOST_NEIGHBOURS, len(rows) // 4)
-        order = np.argpartition(squares, most, axis=1)[:, : most + 1]
-        order = np.take_along_axis(order, np.argsort(np.take_along_axis(squares, order, 1)), 1)
-        distances = np.sqrt(np.take_along_axis(squares, order, 1))
+        nearest = np.argpartition(squares, most, axis=1)[:, : most + 1]
+        order = np.argsort(np.take_along_axis(squares, nearest, axis=1))
+        nearest = np.take_along_axis(nearest, order, axis=1)
+        distances = np.sqrt(np.take_along_axis(squares, nearest, axis=1))
 
         # Among independent points in d dimensions, d * k times the log of the gap after the k-th
         # neighbour is exponential with mean 1 (Levina and Bickel 2004). That gives an estimate of
         # d, and then each gap's p-value, which is corrected for trying every k.
-        gaps, k = np.diff(np.log(distances), axis=1), np.arange(1, most + 1)
+        k = np.arange(1, most + 1)
+        gaps = np.diff(np.log(distances), axis=1)
         dimension = np.log(2) / max(np.median(k * gaps), 1e-9)
         is_gap = (gaps >= np.log(_GAP)) & (dimension * k * gaps > np.log(100 * k**2))
         is_gap &= distances[:, :-1] <= space.farthest
-        counts = np.where(is_gap.any(axis=1), np.where(is_gap, gaps, 0).argmax(axis=1) + 1, 0)
-        return cls(rows, rows[order], distances, counts)
+        widest = np.where(is_gap, gaps, 0).argmax(axis=1)
+        counts = np.where(is_gap.any(axis=1), widest + 1, 0)
+        return cls(rows, rows[nearest], distances, counts)
 
     @property
     def outsiders(self) -> np.ndarray:
@@ -118,51 +133,70 @@ class _Neighbours(NamedTuple):
     @property
     def gap_edges(self) -> np.ndarray:
         """For each row with a gap, the distances at which it starts and ends."""
-        own = np.flatnonzero(self.counts)
-        return self.distances[own[:, None], self.counts[own, None] + [-1, 0]]
+        places = np.flatnonzero(self.counts)
+        counts = self.counts[places]
+        return np.column_stack([self.distances[places, counts - 1], self.distances[places, counts]])
 
     def links(self, radius: float) -> np.ndarray:
         """Pairs of rows that are within the radius, or before a gap that starts near it."""
         is_before_gap = np.arange(self.distances.shape[1]) < self.counts[:, None]
-        own, places = np.nonzero(self.distances <= np.where(is_before_gap, _GAP * radius, radius))
-        return np.column_stack([self.rows[own], self.neighbours[own, places]])
+        reach = np.where(is_before_gap, _GAP * radius, radius)
+        places, ranks = np.nonzero(self.distances <= reach)
+        return np.column_stack([self.rows[places], self.neighbours[places, ranks]])
 
 
-def _gaps(found: list[_Neighbours]) -> int:
+def _in_a_few_leaves(
+    points: np.ndarray, rows: np.ndarray, space: Space, random: np.random.Generator
+) -> list[_Neighbours]:
+    leaves = _leaves(points, random)
+    stride = math.ceil(len(leaves) / _SAMPLED_LEAVES)
+    return [_Neighbours.of(points[leaf], rows[leaf], space) for leaf in leaves[::stride]]
+
+
+def _count_with_gap(found: list[_Neighbours]) -> int:
     """The number of rows that have near-duplicates."""
-    return sum(int(np.count_nonzero(each.counts)) for each in found)
+    return sum(int(np.count_nonzero(leaf.counts)) for leaf in found)
 
 
 def _give_labels_away(found: list[_Neighbours], outcomes: np.ndarray, sampled_share: float) -> bool:
     """Whether a row's nearest neighbour predicts its label far better if it may be a duplicate."""
-    rows, nearest, outsiders = map(
-        np.concatenate, zip(*((each.rows, each.neighbours[:, 0], each.outsiders) for each in found))
-    )
-    easy, honest = (
-        ((outcomes[rows] - outcomes[each]) ** 2).sum(axis=1) for each in (nearest, outsiders)
-    )
-    if z_score(honest - easy) < SIGNIFICANT:
+    rows = np.concatenate([leaf.rows for leaf in found])
+    nearest = np.concatenate([leaf.neighbours[:, 0] for leaf in found])
+    outsiders = np.concatenate([leaf.outsiders for leaf in found])
+    easy_errors = ((outcomes[rows] - outcomes[nearest]) ** 2).sum(axis=1)
+    honest_errors = ((outcomes[rows] - outcomes[outsiders]) ** 2).sum(axis=1)
+    gains = honest_errors - easy_errors
+    if z_score(gains) < SIGNIFICANT_Z_SCORE:
         return False
     # A sample holds only some of each row's duplicates, so it understates their effect.
-    hidden = (honest - easy).sum() / honest.sum() / sampled_share
-    agreement = (honest - easy).sum() / honest[nearest != outsiders].sum()
-    return bool(hidden >= (MATERIAL if agreement >= _SAME_LABEL else _HALF))
+    hidden_share = gains.sum() / honest_errors.sum() / sampled_share
+    agreement = gains.sum() / honest_errors[nearest != outsiders].sum()
+    if agreement >= _SAME_LABEL:
+        return bool(hidden_share >= _LEAST_HIDDEN_BY_DUPLICATES)
+    return bool(hidden_share >= _LEAST_HIDDEN_BY_RELATIVES)
 
 
 def _without_whole_classes(groups: np.ndarray, strata: np.ndarray) -> np.ndarray | None:
     """A tight cluster that is most of its class is just that class, and will recur."""
     sizes = np.bincount(groups)[groups]
+    is_grouped = sizes > 1
     is_class = 2 * sizes > np.bincount(strata)[strata]
-    if (is_class & (sizes > 1)).sum() > (sizes > 1).sum() / 2:
+    if (is_class & is_grouped).sum() > is_grouped.sum() / 2:
         return None
-    return merged_groups(np.where(is_class, len(groups) + np.arange(len(groups)), groups), None)
+    groups_of_one = len(groups) + np.arange(len(groups))
+    return numbered(np.where(is_class, groups_of_one, groups))
 
 
 def _leaves(points: np.ndarray, random: np.random.Generator) -> list[np.ndarray]:
     """The leaves of a random projection tree. Close points nearly always share one."""
     depth = max(0, int(np.ceil(np.log2(len(points) / _LEAF_ROWS))))
+    directions = random.normal(size=(depth, points.shape[1])).astype(points.dtype)
     leaves = [np.arange(len(points))]
-    for heights in random.normal(size=(depth, points.shape[1])).astype(points.dtype) @ points.T:
-        ordered = (leaf[np.argpartition(heights[leaf], len(leaf) // 2)] for leaf in leaves)
-        leaves = [half for leaf in ordered for half in np.split(leaf, [len(leaf) // 2])]
+    for heights in directions @ points.T:
+        halves = []
+        for leaf in leaves:
+            middle = len(leaf) // 2
+            ordered = leaf[np.argpartition(heights[leaf], middle)]
+            halves += [ordered[:middle], ordered[middle:]]
+        leaves = halves
     return leaves

@@ -1,19 +1,19 @@
-"""The labelled rows as plain numbers, in the shape that the searches for dependent rows need."""
+"""The audit's view of some `Rows`: their columns and labels as plain, comparable numbers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from densefit.data.table import Table
+from densefit.features.rows import Rows
 from densefit.features.schema import Schema
 from densefit.tasks.task import Task
-from densefit.training.splits.dataset import Rows
 
 # Many columns and many candidates are tried, so a finding must be this many standard errors from
-# chance. It must also explain this share of a model's error, or it would hardly change a score.
-SIGNIFICANT, MATERIAL = 4.0, 0.15
-
+# chance.
+SIGNIFICANT_Z_SCORE = 4.0
 MOST_COLUMNS = 100  # Of a wide table, the searches look at only so many.
 
 _MOST_PROFILED_STRATA = 10
@@ -21,34 +21,40 @@ _MOST_PROFILED_STRATA = 10
 
 @dataclass(frozen=True)
 class Observations:
-    part: Rows
+    """Rows, with the schema and the task that say what their numbers mean."""
+
+    rows: Rows
     schema: Schema
-    target: Task
+    task: Task
     table: Table | None = None  # All of the source's columns, also those that are no inputs.
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, chosen: np.ndarray | slice) -> Self:
+        return replace(self, rows=self.rows[chosen])
 
     @property
     def has_columns(self) -> bool:
-        return bool(self.schema.column_names) and self.part.rows.dense is not None
+        return bool(self.schema.column_names) and self.rows.encoded.dense is not None
 
     @property
     def kinds(self) -> list[str]:
         """The kind of each input column."""
         return self.schema.kinds_by_column
 
-    def column(self, place: int) -> np.ndarray:
-        return self.part.rows.column(place, self.part.index)
-
     def whole_column(self, place: int) -> np.ndarray:
         """The column for every encoded row, whether or not it is one of these."""
-        return self.part.rows.column(place, np.arange(len(self.part.rows)))
+        encoded = self.rows.encoded
+        return encoded.column(place, np.arange(len(encoded)))
 
     @cached_property
     def strata(self) -> np.ndarray:
-        return self.target.strata(self.part.labels)
+        return self.task.strata(self.rows.labels)
 
     @cached_property
     def outcomes(self) -> np.ndarray:
-        return as_outcomes(self.target, self.part.labels)
+        return as_outcomes(self.task, self.rows.labels)
 
     @cached_property
     def residuals(self) -> np.ndarray:
@@ -60,29 +66,30 @@ class Observations:
         places = [place for place, kind in enumerate(self.kinds) if kind in ("number", "boolean")]
         if not places:
             return outcomes
-        numbers = np.column_stack([ranks(self.column(place)) for place in places[:MOST_COLUMNS]])
+        columns = [ranks(self.rows.column(place)) for place in places[:MOST_COLUMNS]]
+        numbers = np.column_stack(columns)
         numbers -= numbers.mean(axis=0)
-        penalty = numbers.shape[1] / 12 * np.eye(numbers.shape[1])
+        penalty = len(columns) / 12 * np.eye(len(columns))
         slopes = np.linalg.solve(numbers.T @ numbers + penalty, numbers.T @ outcomes)
         return outcomes - numbers @ slopes
 
-    def __getitem__(self, chosen: np.ndarray | slice) -> "Observations":
-        return Observations(self.part[chosen], self.schema, self.target, self.table)
 
-
-def as_outcomes(target: Task, labels: np.ndarray) -> np.ndarray:
+def as_outcomes(task: Task, labels: np.ndarray) -> np.ndarray:
     """The labels as a few columns of numbers, which are close for rows with similar labels."""
-    strata = target.strata(labels)
-    if (count := strata.max() + 1) > _MOST_PROFILED_STRATA:
+    strata = task.strata(labels)
+    count = strata.max() + 1
+    if count > _MOST_PROFILED_STRATA:
         # A profile tells only the commonest classes apart. Random vectors tell all of them.
-        return np.random.default_rng(0).normal(size=(count, 8))[strata]
-    return np.column_stack(list(map(ranks, target.profile(labels).T)))
+        vectors = np.random.default_rng(0).normal(size=(count, 8))
+        return vectors[strata]
+    return np.column_stack([ranks(column) for column in task.profile(labels).T])
 
 
 def ranks(values: np.ndarray) -> np.ndarray:
     """From 0 to 1, so that no outlier dominates. Equal values, and all NaNs, share a rank."""
     _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return ((np.cumsum(counts) - counts / 2) / len(values))[places]
+    middles = (np.cumsum(counts) - counts / 2) / len(values)
+    return middles[places]
 
 
 def z_score(differences: np.ndarray) -> float:

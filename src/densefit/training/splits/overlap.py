@@ -6,9 +6,8 @@ import numpy as np
 
 from densefit.data.labelled_table import group_numbers
 from densefit.features.encoded import Encoded
-from densefit.model.settings.config import Config
+from densefit.features.rows import Rows
 from densefit.support.notices import Notes
-from densefit.training.splits.dataset import Rows
 from densefit.training.splits.dependence import Dependence
 from densefit.training.splits.near_duplicates import find_near_duplicates
 from densefit.training.splits.observations import Observations
@@ -16,90 +15,98 @@ from densefit.training.splits.stored_rows import StoredRows
 
 
 def without_overlap(
-    held: Observations,
+    held_out: Observations,
     training: Observations,
-    found: Dependence,
+    dependence: Dependence,
     has_groups: bool,
     what: str,
     notes: Notes,
 ) -> Rows | None:
-    """`has_groups` says whether the user gave groups for both sets."""
-    part = held.part
-    overlaps = {"copies of training rows": _are_duplicates(part, training.part)}
-    if groups := _groups_of_both(held, training, found.group_column, has_groups):
-        held_groups, training_groups = groups
-        part = replace(part, groups=held_groups)
-        is_shared = np.isin(held_groups, training_groups[training_groups >= 0])
-        overlaps["of groups that are also in the training data"] = is_shared
-
-    is_seen = np.zeros(len(part), bool)
+    """`has_groups` says whether the user gave groups for both sets. None if no row is left."""
+    rows = held_out.rows
     reasons = []
-    for reason, is_overlap in overlaps.items():
-        if (is_overlap & ~is_seen).any():
-            is_seen |= is_overlap
-            reasons.append(reason)
-    rest = np.flatnonzero(~is_seen & held.target.is_known(part.labels))
-    if len(rest) and not found.expects_near_duplicates:
-        near_duplicates = rest[_are_near_duplicates(held[rest], training)]
+    is_seen = _are_copies(rows, training.rows)
+    if is_seen.any():
+        reasons.append("copies of training rows")
+
+    groups = _groups_of_both(held_out, training, dependence.group_column, has_groups)
+    if groups:
+        held_out_groups, training_groups = groups
+        rows = replace(rows, groups=held_out_groups)
+        is_shared = np.isin(held_out_groups, training_groups[training_groups >= 0])
+        if (is_shared & ~is_seen).any():
+            is_seen |= is_shared
+            reasons.append("of groups that are also in the training data")
+
+    rest = np.flatnonzero(~is_seen & held_out.task.is_known(rows.labels))
+    if len(rest) and not dependence.expects_near_duplicates:
+        near_duplicates = rest[_are_near_duplicates(rows[rest], training)]
         if len(near_duplicates):
             is_seen[near_duplicates] = True
             reasons.append("near-duplicates of training rows")
+
     if reasons:
         outcome = "so it gives no score" if is_seen.all() else "the figures are for the rest"
         notes.warn(
-            f"{is_seen.sum():,} of {len(part):,} rows in {what} are {' or '.join(reasons)}; "
+            f"{is_seen.sum():,} of {len(rows):,} rows in {what} are {' or '.join(reasons)}; "
             f"{outcome}"
         )
-    return part[~is_seen] or None
+    return None if is_seen.all() else rows[~is_seen]
 
 
 def without_stored_copies(
-    test: Rows, sample: Rows, stored: StoredRows, config: Config, notes: Notes
+    test: Rows, sample: Rows, stored: StoredRows, notes: Notes
 ) -> Rows | None:
     """Leave out copies of a large table's stored rows, unless its rows repeat by chance."""
-    hashes = sample.hashes()
-    _, places, counts = np.unique(hashes, return_inverse=True, return_counts=True)
-    if config.audit is False or (sample.repeats_by_chance(hashes) & (counts[places] > 1)).any():
+    sample_hashes = sample.hashes()
+    _, places, counts = np.unique(sample_hashes, return_inverse=True, return_counts=True)
+    is_repeated = counts[places] > 1
+    if (is_repeated & sample.repeats_by_chance(sample_hashes)).any():
         return test
-    own = test.hashes()
-    ordered = np.sort(own)
-    shared = [h[ordered.take(ordered.searchsorted(h), mode="clip") == h] for h in stored.hashes()]
-    if (is_copy := np.isin(own, np.concatenate([own[:0], *shared]))).any():
+
+    test_hashes, places = np.unique(test.hashes(), return_inverse=True)
+    is_stored = np.zeros(len(test_hashes), bool)
+    for hashes in stored.hashes():
+        nearest = test_hashes.searchsorted(hashes).clip(None, len(test_hashes) - 1)
+        is_stored[nearest[test_hashes[nearest] == hashes]] = True
+    is_copy = is_stored[places]
+    if is_copy.any():
         notes.warn(f"Left out {is_copy.sum():,} rows of the test data that copy rows on disk")
-    return test[~is_copy] or None
+    return None if is_copy.all() else test[~is_copy]
 
 
 def _groups_of_both(
-    held: Observations, training: Observations, column: str, has_groups: bool
+    held_out: Observations, training: Observations, column: str, has_groups: bool
 ) -> tuple[np.ndarray, np.ndarray] | None:
     """The group of each held-out row and of each training row, if the two can be matched."""
     if has_groups:
-        return held.part.groups, training.part.groups
-    if not (column and held.table and training.table):
+        return held_out.rows.groups, training.rows.groups
+    if not (column and held_out.table and training.table):
         return None
-    held_cells = held.table.cells(column)
+    held_out_cells = held_out.table.cells(column)
     training_cells = training.table.cells(column)
-    if held_cells is None or training_cells is None:
+    if held_out_cells is None or training_cells is None:
         return None
-    held_groups = group_numbers(held_cells)[held.part.index]
-    return held_groups, group_numbers(training_cells)[training.part.index]
+    held_out_groups = group_numbers(held_out_cells)[held_out.rows.index]
+    training_groups = group_numbers(training_cells)[training.rows.index]
+    return held_out_groups, training_groups
 
 
-def _are_duplicates(part: Rows, training: Rows) -> np.ndarray:
-    rows, hashes = part.rows.stored_like(training.rows), training.hashes()
-    own = rows.hashes()[part.index]
-    is_repeat = np.isin(own, hashes)
-    if is_repeat.any() and rows.images is None:
-        pooled = Encoded.concatenate([training.rows[training.index], rows[part.index]])
-        is_repeat &= ~np.isin(own, pooled.chance_repeats(np.concatenate([hashes, own])))
+def _are_copies(rows: Rows, training: Rows) -> np.ndarray:
+    encoded = rows.encoded.stored_like(training.encoded)
+    hashes = encoded.hashes()[rows.index]
+    training_hashes = training.hashes()
+    is_repeat = np.isin(hashes, training_hashes)
+    if is_repeat.any() and encoded.images is None:
+        pooled = Encoded.concatenate([training.encoded[training.index], encoded[rows.index]])
+        by_chance = pooled.chance_repeats(np.concatenate([training_hashes, hashes]))
+        is_repeat &= ~np.isin(hashes, by_chance)
     return is_repeat
 
 
-def _are_near_duplicates(held: Observations, training: Observations) -> np.ndarray:
-    count = len(training.part)
-    groups = find_near_duplicates([training, held])
-    return (
-        np.zeros(len(held.part), bool)
-        if groups is None
-        else np.isin(groups[count:], groups[:count])
-    )
+def _are_near_duplicates(rows: Rows, training: Observations) -> np.ndarray:
+    groups = find_near_duplicates(training, rows)
+    if groups is None:
+        return np.zeros(len(rows), bool)
+    training_groups, held_out_groups = np.split(groups, [len(training)])
+    return np.isin(held_out_groups, training_groups)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from densefit.data.split import numbered
 from densefit.support.thread_pool import open_thread_pool
 from densefit.tasks.uncertainty import mean_interval
 from densefit.training.splits.observations import Observations, ranks
@@ -32,7 +33,7 @@ class Proposal(NamedTuple):
     clue: np.ndarray | None = None
 
 
-class _Trial(NamedTuple):
+class _Experiment(NamedTuple):
     inputs: np.ndarray
     train: np.ndarray
     scored: np.ndarray
@@ -40,12 +41,12 @@ class _Trial(NamedTuple):
 
 def is_harder(proposal: Proposal, threads: int | None) -> bool:
     """Whether the proposed split has a clearly larger error than a random split."""
-    harder, easier = _trials(proposal)
+    harder, easier = _experiments(proposal)
     if not harder:
         return False
     outcomes = proposal.sample.outcomes
     with open_thread_pool(threads) as pool:
-        errors = pool.map(lambda trial: _errors(trial, outcomes), harder + easier)
+        errors = pool.map(lambda experiment: _errors(experiment, outcomes), harder + easier)
     hard_errors = np.concatenate(errors[: len(harder)])
     easy_errors = np.concatenate(errors[len(harder) :])
     _, least_gap, _ = mean_interval(hard_errors - easy_errors)
@@ -57,12 +58,13 @@ def whole_groups(groups: np.ndarray) -> np.ndarray:
     order = np.argsort(groups, kind="stable")
     place_in_group = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
     rows = order[place_in_group < _MOST_ROWS_OF_A_GROUP]
-    priorities = np.random.default_rng(1).permutation(groups.max() + 1)[groups[rows]]
-    return np.sort(rows[np.argsort(priorities, kind="stable")[:MOST_PROBED_ROWS]])
+    priorities = np.random.default_rng(1).permutation(groups.max() + 1)
+    rows = rows[np.argsort(priorities[groups[rows]], kind="stable")]
+    return np.sort(rows[:MOST_PROBED_ROWS])
 
 
-def _trials(proposal: Proposal) -> tuple[list[_Trial], list[_Trial]]:
-    """For each fold, a trial as proposed and one as if at random, with equally many rows."""
+def _experiments(proposal: Proposal) -> tuple[list[_Experiment], list[_Experiment]]:
+    """For each fold, an experiment as proposed and one as if at random, with equally many rows."""
     inputs = _inputs(proposal.sample)
     inputs_with_clue = inputs
     if proposal.clue is not None:
@@ -73,36 +75,38 @@ def _trials(proposal: Proposal) -> tuple[list[_Trial], list[_Trial]]:
 
     # Half of the held-out rows are scored, and the others are their companions. Groups that are
     # already known to belong together stay whole.
-    groups = np.unique(proposal.sample.part.groups, return_inverse=True)[1]
-    may_be_scored = np.random.default_rng(0).random(len(groups))[groups] < 0.5
-    harder, easier = [], []
+    groups = numbered(proposal.sample.rows.groups)
+    coins = np.random.default_rng(0).random(len(groups))
+    may_be_scored = coins[groups] < 0.5
+    harder = []
+    easier = []
     for is_training, is_held_out in proposal.folds:
         scored = np.flatnonzero(is_held_out & may_be_scored)
         companions = np.flatnonzero(is_held_out & ~may_be_scored)
         train = np.flatnonzero(is_training & ~np.isin(groups, groups[scored]))
         if len(train) > 1 and len(scored):
             mixed = np.concatenate([companions, train])[: len(train)]
-            harder.append(_Trial(inputs, train, scored))
-            easier.append(_Trial(inputs_with_clue, mixed, scored))
+            harder.append(_Experiment(inputs, train, scored))
+            easier.append(_Experiment(inputs_with_clue, mixed, scored))
     return harder, easier
 
 
-def _errors(trial: _Trial, outcomes: np.ndarray) -> np.ndarray:
+def _errors(experiment: _Experiment, outcomes: np.ndarray) -> np.ndarray:
     """The squared error of each scored row."""
     from sklearn.ensemble import ExtraTreesRegressor
 
     forest = ExtraTreesRegressor(16, min_samples_leaf=3, max_features=0.5, random_state=0)
-    forest.fit(trial.inputs[trial.train], outcomes[trial.train].squeeze())
-    actual = outcomes[trial.scored]
-    predicted = forest.predict(trial.inputs[trial.scored]).reshape(actual.shape)
+    forest.fit(experiment.inputs[experiment.train], outcomes[experiment.train].squeeze())
+    actual = outcomes[experiment.scored]
+    predicted = forest.predict(experiment.inputs[experiment.scored]).reshape(actual.shape)
     return ((predicted - actual) ** 2).sum(axis=1)
 
 
 def _inputs(sample: Observations) -> np.ndarray:
     """The ranks of the columns that the networks get, and of the cycles of each date."""
-    columns = [np.zeros(len(sample.part))]  # A forest needs at least one input.
+    columns = [np.zeros(len(sample))]  # A forest needs at least one input.
     for place, kind in enumerate(sample.kinds):
-        values = sample.column(place)
+        values = sample.rows.column(place)
         if kind != "text":
             columns.append(ranks(values))
         if kind == "date" and np.isfinite(values).any():

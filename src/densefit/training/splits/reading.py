@@ -1,4 +1,4 @@
-"""Reading the training rows: fitting the schema and the target, and encoding the rows."""
+"""Reading the training rows: fitting the schema and the task, and encoding the rows."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -16,7 +16,7 @@ from densefit.features.schema import Schema
 from densefit.features.schemas import AnySchema, fit_schema
 from densefit.features.tables.columns import Exposure
 from densefit.features.tables.schema import Reasons, TableSchema
-from densefit.model.settings.config import Config, fill
+from densefit.model.settings.config import Config
 from densefit.support.errors import DensefitError, counted
 from densefit.support.notices import Notes
 from densefit.support.rounding import round_significant
@@ -24,7 +24,7 @@ from densefit.tasks.choice import AnyTask, TaskOptions, fit_task
 from densefit.tasks.labels import find_labelled, label_columns
 from densefit.tasks.missing_codes import find_missing_codes
 from densefit.training.splits.copies import counted_rows
-from densefit.training.splits.dataset import Rows
+from densefit.features.rows import Rows
 from densefit.training.splits.dependence import Grouping
 from densefit.training.splits.leaks import find_leaks
 from densefit.training.splits.observations import Observations
@@ -38,55 +38,51 @@ class Reading:
     config: Config  # With the codes for missing values.
     leaks: Reasons  # The columns that copy the target.
     schema: AnySchema
-    target: AnyTask
-    part: Rows
+    task: AnyTask
+    rows: Rows
     column_notes: Notes
     label_notes: Notes
 
     @classmethod
-    def of(
-        cls, raw: RawDataset, config: Config, target: AnyTask | None, for_estimator: bool
-    ) -> Self:
-        """A `target` is used as it is. An estimator cannot ask the user, and sorts its classes."""
+    def of(cls, raw: RawDataset, config: Config, task: AnyTask | None, for_estimator: bool) -> Self:
+        """A `task` is used as it is. An estimator cannot ask the user, and sorts its classes."""
         notes = Notes()
-        config = fill(config, missing=_missing_codes(raw, config, notes, not for_estimator))
-        given = _blanked(raw, config.missing or ())
+        missing = _missing_codes(raw, config, notes, can_ask=not for_estimator)
+        config = msgspec.structs.replace(config, missing=missing)
+        given = _blanked(raw, missing)
         # A row of totals or units has no label, and must not sway what the columns are taken for.
         is_labelled = _labelled(given, config)
-        examples = given[is_labelled]
-        leaks: Reasons = {}
-        if examples.table:
-            examples = _with_usual_decimal(examples, config)
-            if config.audit is not False:
-                leaks = find_leaks(examples, config)
+        examples = _with_usual_decimal(given[is_labelled], config)
+        leaks = {} if config.audit is False else find_leaks(examples, config)
         raw = replace(raw, train=examples)
-        schema, rows, column_notes = _read(raw, config, leaks)
+        schema, encoded, column_notes = _read(raw, config, leaks)
 
         options = TaskOptions(
             config.task, _loss(config), config.output, config.label_separator, for_estimator
         )
-        if target is None:
+        if task is None:
             rare_labels = _rare_labels(raw, schema)
-            target = fit_task(raw, options, examples.dialect, rows.dense, notes, rare_labels)
-        target = target.decided(config.positive, None)
-        labels = target.encode(examples.labels, examples.dialect, "the data", notes)
-        part = replace(Rows.of(rows, examples, labels), names=given.names[is_labelled])
-        if dropped := len(given.labels) - len(part):
+            task = fit_task(raw, options, examples.dialect, encoded.dense, notes, rare_labels)
+        task = task.decided(config.positive, None)
+        labels = task.encode(examples.labels, examples.dialect, "the data", notes)
+        rows = replace(Rows.of(encoded, examples, labels), names=given.names[is_labelled])
+        dropped = len(given.labels) - len(rows)
+        if dropped:
             where = " from the sample, and any others like them" if raw.remainder else ""
             notes.warn(f"Left out {counted(dropped, 'row')} with no label or no weight{where}")
-        return cls(raw, config, leaks, schema, target, part, column_notes, notes)
+        return cls(raw, config, leaks, schema, task, rows, column_notes, notes)
 
     @property
     def observations(self) -> Observations:
         table = self.raw.train.table
         if table:
             table = table.without(self.leaks)
-        return Observations(self.part, self.schema, self.target, table)
+        return Observations(self.rows, self.schema, self.task, table)
 
     def with_counted_rows(self) -> Self:
         """Read the rows that this frequency table counts, in place of its own."""
         raw = replace(self.raw, train=counted_rows(self.raw.train))
-        reading = self.of(raw, self.config, self.target, for_estimator=False)
+        reading = self.of(raw, self.config, self.task, for_estimator=False)
         return replace(reading, label_notes=self.label_notes)
 
     def with_groups(self, groups: np.ndarray, identifiers: tuple[str, ...]) -> Self:
@@ -96,47 +92,49 @@ class Reading:
         """
         examples = self.raw.train
         all_groups = -1 - np.arange(len(examples.labels))
-        all_groups[self.part.index] = groups
+        all_groups[self.rows.index] = groups
         raw = replace(self.raw, train=replace(examples, groups=all_groups))
         left_out = dict(self.leaks)
         inputs = self.schema.column_names
         if not set(inputs) <= set(identifiers):
             left_out |= {name: "id" for name in inputs if name in identifiers}
-        schema, rows, notes = _read(raw, self.config, left_out)
-        return replace(self, schema=schema, part=replace(self.part, rows=rows), column_notes=notes)
+        schema, encoded, notes = _read(raw, self.config, left_out)
+        rows = self.rows.with_encoded(encoded)
+        return replace(self, schema=schema, rows=rows, column_notes=notes)
 
     def with_individuals(self, individuals: Grouping, groups: np.ndarray) -> Self:
         """Keep the input that marks individuals, but no other value that few of them share."""
         name = individuals.name
         if not (name and isinstance(self.schema, TableSchema)):
             return self
-        sources = merged_groups(groups, individuals.groups[self.part.index])
+        sources = merged_groups(groups, individuals.groups[self.rows.index])
         reading = self.with_groups(sources, ())
         schema = reading.schema
         if name not in schema.column_names:
             return reading
         assert isinstance(schema, TableSchema)
-        own = self.schema.columns[self.schema.column_names.index(name)]
-        columns = tuple(own if column.name == name else column for column in schema.columns)
+        kept = self.schema.columns[self.schema.column_names.index(name)]
+        columns = tuple(kept if column.name == name else column for column in schema.columns)
         schema = msgspec.structs.replace(schema, columns=columns, individual_column=name)
-        rows = schema.encode_training(self.raw.train.inputs, Notes())
-        return replace(reading, schema=schema, part=replace(self.part, rows=rows))
+        encoded = schema.encode_training(self.raw.train.inputs, Notes())
+        return replace(reading, schema=schema, rows=self.rows.with_encoded(encoded))
 
     def with_claims_settings(self) -> Self:
-        """Give a target of numbers its Tweedie power, and the place of the exposure."""
-        target = self.target
+        """Give a task of numbers its Tweedie power, and the place of the exposure."""
+        task = self.task
         if self.config.tweedie_power:
-            target = msgspec.structs.replace(target, tweedie_power=self.config.tweedie_power)
+            task = msgspec.structs.replace(task, tweedie_power=self.config.tweedie_power)
         if self.config.exposure_column:
-            target = msgspec.structs.replace(target, exposure=_exposure(self.schema, self.part))
-        return replace(self, target=target)
+            task = msgspec.structs.replace(task, exposure=_exposure(self.schema, self.rows))
+        return replace(self, task=task)
 
 
 def _missing_codes(raw: RawDataset, config: Config, notes: Notes, can_ask: bool) -> Names:
     """The codes that the user gave, or else any that a numeric target plainly has."""
     if config.missing is not None:
         named = {name.casefold() for name in named_columns(config.missing)}
-        if unknown := named - {name.casefold() for name in raw.columns}:
+        unknown = named - {name.casefold() for name in raw.columns}
+        if unknown:
             raise DensefitError(f"missing names the column {unknown.pop()!r}, which is not there")
         return config.missing
     if config.task not in (None, "regression") or config.audit is False:
@@ -158,9 +156,10 @@ def _labelled(examples: Examples, config: Config) -> np.ndarray:
         is_labelled = find_labelled(examples.labels, examples.table)
     if not is_labelled.any():
         raise DensefitError("the target has no labels")
-    if not (counts := is_labelled & (examples.row_weights > 0)).any():
+    is_used = is_labelled & (examples.row_weights > 0)
+    if not is_used.any():
         raise DensefitError("every labelled row has a sample weight of zero")
-    return counts
+    return is_used
 
 
 def _loss(config: Config) -> str | None:
@@ -180,7 +179,7 @@ def _exposure(schema: Schema, rows: Rows) -> tuple[int, float]:
     places = [place for place, column in enumerate(schema.columns) if isinstance(column, Exposure)]
     if not places:
         raise DensefitError("exposure_column must name a column of a table that has no other role")
-    exposures = rows.rows.column(places[0], rows.index)
+    exposures = rows.column(places[0])
     if (np.nan_to_num(rows.labels[exposures == 0]) > 0).any() or not exposures.any():
         raise DensefitError("a row with an exposure of 0 cannot have a target above 0")
     mean = round_significant(float(np.average(exposures, weights=rows.weights)), 3)
@@ -189,16 +188,21 @@ def _exposure(schema: Schema, rows: Rows) -> tuple[int, float]:
 
 def _rare_labels(raw: RawDataset, schema: Schema) -> np.ndarray | None:
     """One of each label in a large table, since its sample may have missed a class."""
-    if not raw.remainder or not len(labels := raw.remainder.distinct_labels):
+    if not raw.remainder or not len(raw.remainder.distinct_labels):
         return None
-    labels = schema.given_labels(labels)
+    labels = schema.given_labels(raw.remainder.distinct_labels)
     return labels[find_labelled(labels, raw.train.table)]
 
 
 def _with_usual_decimal(examples: Examples, config: Config) -> Examples:
-    table = examples.inputs
-    columns = list(table.without(table.resolve_all(config.ignore or ())).columns.values())
-    columns += label_columns(examples.labels) if examples.labels.dtype == object else []
+    """Note which decimal mark most of a table's columns use, for those that leave it open."""
+    table = examples.table
+    if not table:
+        return examples
+    ignored = table.resolve_all(config.ignore or ())
+    columns = list(table.without(ignored).columns.values())
+    if examples.labels.dtype == object:
+        columns += label_columns(examples.labels)
     dialect = table.dialect._replace(usual_decimal=usual_decimal(columns))
     return replace(examples, inputs=replace(table, dialect=dialect))
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from densefit.training.splits.observations import (
     MOST_COLUMNS,
-    SIGNIFICANT,
+    SIGNIFICANT_Z_SCORE,
     Observations,
     ranks,
     z_score,
@@ -22,24 +22,25 @@ _SMOOTH_RESIDUAL = 0.75
 
 def is_series(observed: Observations) -> bool:
     """Whether neighbouring rows are much alike, and no sorting by a column explains that."""
-    first_rows = observed[:_MOST_ROWS]
-    outcomes = first_rows.outcomes - first_rows.outcomes.mean(axis=0)
-    if z_score((outcomes[:-1] * outcomes[1:]).sum(axis=1)) < SIGNIFICANT:
+    start = observed[:_MOST_ROWS]
+    outcomes = start.outcomes - start.outcomes.mean(axis=0)
+    if z_score((outcomes[:-1] * outcomes[1:]).sum(axis=1)) < SIGNIFICANT_Z_SCORE:
         return False
     if _is_sorted_by_a_column(observed):
         return False
-    if _smoothness(first_rows.residuals) >= _SMOOTH_RESIDUAL:
+    if _smoothness(start.residuals) >= _SMOOTH_RESIDUAL:
         return True
     places = range(min(len(observed.kinds), MOST_COLUMNS))
-    return any(_smoothness(ranks(first_rows.column(p))) >= _SMOOTH_INPUT for p in places)
+    inputs = (ranks(start.rows.column(place)) for place in places)
+    return any(_smoothness(values) >= _SMOOTH_INPUT for values in inputs)
 
 
 def _is_sorted_by_a_column(observed: Observations) -> bool:
     """Any column counts, and so does the target. Row numbers only repeat the order."""
-    labels = observed.part.labels
+    labels = observed.rows.labels
     if any(map(_is_sorted_in_parts, labels.reshape(len(labels), -1).T)):
         return True
-    inputs = (observed.column(place) for place in range(len(observed.kinds)))
+    inputs = (observed.rows.column(place) for place in range(len(observed.kinds)))
     if any(_is_in_order(values) or _has_one_run_each(values) for values in inputs):
         return True
     columns = observed.table.columns.values() if observed.table else ()

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from densefit.data.split import choose_folds, choose_validation, forward_blocks, merged_groups
+from densefit.data.split import choose_folds, choose_validation, forward_blocks, merged_groups, numbered
 from densefit.features.rows import Rows
 from densefit.support.errors import DensefitError
 from densefit.training.splits.dependence import Dependence, Grouping, Times
@@ -78,7 +78,7 @@ class Splitter:
         rows = self.rows[among]
         if not share:
             return Fold(rows)
-        groups = merged_groups(rows.groups, None)
+        groups = numbered(rows.groups)
         at_any_size = bool(self.dependence.why_grouped)
         is_held_out = choose_validation(self.strata[among], groups, share, self.seed, at_any_size)
         if not is_held_out.any():
@@ -144,11 +144,13 @@ class Splitter:
                 fold = self._holding_out(share, among=~is_scored)
                 folds.append(replace(fold, unseen=scored_rows[is_scored]))
 
-        columns: tuple[str, ...] = ()
-        scored = "The rows fall into groups that are much alike. Validation scores both known and "
-        scored += "new groups"
+        columns = (grouping.name,) if grouping.name else ()
         if grouping.name:
-            columns = (grouping.name,)
-            scored = f"Validation scores both known and new values of {grouping.name!r}"
-        reason = f"{scored}, since new ones are harder"
+            reason = f"Validation scores both known and new values of {grouping.name!r}"
+        else:
+            reason = (
+                "The rows fall into groups that are much alike. Validation scores both known and "
+                "new groups"
+            )
+        reason += ", since new ones are harder"
         return Folds(tuple(folds), "new entities", reason, columns, grouping.expects_new_groups)

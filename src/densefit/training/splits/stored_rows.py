@@ -6,119 +6,162 @@ table is sorted by class or by date, and reading one takes only a few long reads
 
 Validation rows all come from the sample. A stored row that would give one of them away, such as a
 row about the same person, must not be trained on. So each stored row has some *keys*: its content,
-its group, its entity and its time. It is left out of a split if a key of its own occurs among the
-sample's rows, but never among that split's training rows.
+its group, its entity and its time. It is left out of a fold if a key of its own occurs among the
+sample's rows, but never among that fold's training rows.
 """
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from densefit.data.labelled_table import group_numbers
 from densefit.data.raw_dataset import Examples, Remainder
 from densefit.features.encoded import Encoded
+from densefit.features.rows import Rows
 from densefit.features.tables.schema import TableSchema
 from densefit.support.notices import Notes
 from densefit.support.spool import Spool
 from densefit.tasks.choice import AnyTask
+from densefit.training.splits.dependence import Dependence
 
 _PIECES = 64  # In a chunk, and so also in a shard.
+_NOT_IN_SAMPLE = -1
 
 
-class Shard(NamedTuple):
-    """Some of the stored rows."""
+class _Piece(NamedTuple):
+    """Some rows as they lie on disk."""
 
-    rows: Encoded
+    encoded: Encoded
     labels: np.ndarray
     weights: np.ndarray
-    keys: np.ndarray  # A column for each kind of key, with the codes that `Key.codes` gives.
+    keys: np.ndarray  # As `_Keys.codes` gives them.
 
-    def chosen(self, places: np.ndarray) -> "Shard":
-        return Shard(self.rows.copy_of(places), *(each[places] for each in self[1:]))
+    def at(self, places: np.ndarray) -> "_Piece":
+        encoded = self.encoded.copy_of(places)
+        return _Piece(encoded, self.labels[places], self.weights[places], self.keys[places])
 
 
-class Key(NamedTuple):
-    """Something that ties rows together, as a number for each row."""
+class _Keys:
+    """Numbers the keys of any rows by the distinct keys of the sample."""
 
-    read: Callable[[Examples, Encoded], np.ndarray]
-    is_time: bool = False
+    def __init__(self, dependence: Dependence, sample: Examples, encoded: Encoded) -> None:
+        self.clock = dependence.times
+        self.columns = []
+        if dependence.group_column and sample.groups is None:
+            self.columns.append(dependence.group_column)
+        if dependence.recurring and dependence.recurring.name:
+            self.columns.append(dependence.recurring.name)
+        # A negative group number marks a row that is tied to no other.
+        self.known = [np.unique(values.clip(0)) for values in self._exact_keys(sample, encoded)]
+        self.known_times = np.unique(self._times(sample))
 
-    def sampled(self, examples: Examples, rows: Encoded) -> np.ndarray:
-        """The distinct values. A negative group number marks a row that is tied to no other."""
-        values = self.read(examples, rows)
-        return np.unique(values if self.is_time else values.clip(0))
+    def codes(self, examples: Examples, encoded: Encoded) -> np.ndarray:
+        """A column for each kind of key, with its place among the sample's keys of that kind."""
+        columns = []
+        for known, values in zip(self.known, self._exact_keys(examples, encoded), strict=True):
+            places = _next_places(known, values)
+            columns.append(np.where(known[places] == values, places, _NOT_IN_SAMPLE))
+        if self.clock:  # A time goes with the sample's next one.
+            columns.append(_next_places(self.known_times, self._times(examples)))
+        return np.column_stack(columns).astype(np.int32)
 
-    def codes(self, sampled: np.ndarray, examples: Examples, rows: Encoded) -> np.ndarray:
-        """Each row's place in `sampled`, or -1. A time goes with the sample's next one."""
-        values = self.read(examples, rows)
-        places = np.searchsorted(sampled, values).clip(None, len(sampled) - 1)
-        return places if self.is_time else np.where(sampled[places] == values, places, -1)
+    def _exact_keys(self, examples: Examples, encoded: Encoded) -> list[np.ndarray]:
+        keys = [encoded.hashes()]
+        if examples.groups is not None:
+            keys.append(examples.groups)
+        for name in self.columns:
+            assert examples.table
+            cells = examples.table.cells(name)
+            assert cells is not None
+            keys.append(group_numbers(cells))
+        return keys
+
+    def _times(self, examples: Examples) -> np.ndarray:
+        if not self.clock:
+            return np.empty(0)
+        assert examples.table
+        # An unknown time counts as the earliest, as it does in the folds.
+        return np.nan_to_num(self.clock.read(examples.table), nan=-np.inf)
+
+
+def _next_places(known: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """For each value, the place of the first known one that is not below it, or of the last."""
+    return np.searchsorted(known, values).clip(None, len(known) - 1)
 
 
 @dataclass(frozen=True)
 class StoredRows:
-    pieces: Spool[Shard]
+    pieces: Spool[_Piece]
     count: int
-    sample_keys: np.ndarray  # As `Shard.keys`, for the sample's rows.
+    sample_keys: np.ndarray  # As `_Piece.keys`, for the sample's rows.
     fingerprint: str
 
     @classmethod
     def write(
         cls,
         remainder: Remainder,
-        sample: tuple[Examples, Encoded],
-        keys: list[Key],
+        sample: Examples,
+        encoded_sample: Encoded,
+        dependence: Dependence,
         schema: TableSchema,
-        target: AnyTask,
+        task: AnyTask,
         notes: Notes,
     ) -> tuple[Self, AnyTask]:
-        """Also returns the target, without any bound that a stored row lies beyond."""
-        pieces, count, sampled = Spool[Shard](), 0, [key.sampled(*sample) for key in keys]
-
-        def codes(examples: Examples, rows: Encoded) -> np.ndarray:
-            found = [key.codes(values, examples, rows) for key, values in zip(keys, sampled)]
-            return np.column_stack(found).astype(np.int32)
-
-        # The sample has settled how the table writes its numbers and dates.
-        reader, digest = schema.reader([sample[0].inputs]), hashlib.sha256()
+        """Also returns the task, without any bound that a stored row lies beyond."""
+        keys = _Keys(dependence, sample, encoded_sample)
+        # The sample has shown how the table writes its numbers and dates.
+        assert sample.table
+        reader = schema.reader([sample.table])
         random = np.random.default_rng(0)
+        digest = hashlib.sha256()
+        pieces = Spool[_Piece]()
+        count = 0
         for _, examples in remainder.chunks():
-            examples = replace(
-                examples,
-                inputs=schema.take(examples.inputs),
-                labels=schema.given_labels(examples.labels),
-            )
-            rows = reader.encode(examples.inputs)
-            labels = target.encode(examples.labels, examples.dialect, "the data", Notes())
-            chunk = Shard(rows, labels.values, examples.row_weights, codes(examples, rows))
-            is_used = labels.is_labelled & target.is_known(labels.values) & (chunk.weights > 0)
-            if not len(used := np.flatnonzero(is_used)):
+            table = schema.take(examples.inputs)
+            examples = replace(examples, inputs=table, labels=schema.given_labels(examples.labels))
+            encoded = reader.encode(table)
+            labels = task.encode(examples.labels, examples.dialect, "the data", Notes())
+            weights = examples.row_weights
+            chunk = _Piece(encoded, labels.values, weights, keys.codes(examples, encoded))
+            used = np.flatnonzero(labels.is_labelled & task.is_known(labels.values) & (weights > 0))
+            if not len(used):
                 continue
             for places in np.array_split(random.permutation(used), _PIECES):
-                pieces.append(chunk.chosen(places))
-            for array in (rows.hashes(), labels.values, chunk.weights):
+                pieces.append(chunk.at(places))
+            for array in (encoded.hashes(), labels.values, weights):
                 digest.update(array.tobytes())
-            count, target = count + len(used), target.admitting(labels.values[used])
+            count += len(used)
+            task = task.admitting(labels.values[used])
         notes.warn(*reader.training_notices())
-        return cls(pieces, count, codes(*sample), digest.hexdigest()), target
+        return cls(pieces, count, keys.codes(sample, encoded_sample), digest.hexdigest()), task
 
     @property
     def shard_count(self) -> int:
         return len(self.pieces) // _PIECES
 
-    def shard(self, number: int, training: np.ndarray) -> Shard:
-        """The rows of a shard that may train beside the sample's rows at the indices `training`."""
-        pieces = [self.pieces[n] for n in range(number, len(self.pieces), self.shard_count)]
-        rows, *others = zip(*pieces)
-        shard = Shard(Encoded.concatenate(rows), *map(np.concatenate, others))
+    def shard(self, number: int, training: Rows) -> Rows:
+        """The rows of a shard that may train beside these `training` rows of the sample."""
+        pieces = [self.pieces[place] for place in range(number, len(self.pieces), self.shard_count)]
+        shard = _Piece(
+            Encoded.concatenate([piece.encoded for piece in pieces]),
+            np.concatenate([piece.labels for piece in pieces]),
+            np.concatenate([piece.weights for piece in pieces]),
+            np.concatenate([piece.keys for piece in pieces]),
+        )
         is_allowed = np.ones(len(shard.labels), bool)
-        for codes, sampled in zip(shard.keys.T, self.sample_keys.T):
-            is_trained_on = np.zeros(len(sampled) + 2, bool)
-            is_trained_on[sampled[training]] = is_trained_on[-1] = True
-            is_allowed &= is_trained_on[codes]
-        return shard if is_allowed.all() else shard.chosen(np.flatnonzero(is_allowed))
+        for codes, sample_codes in zip(shard.keys.T, self.sample_keys.T):
+            may_train = np.zeros(len(sample_codes) + 2, bool)
+            may_train[sample_codes[training.index]] = True
+            may_train[_NOT_IN_SAMPLE] = True
+            is_allowed &= may_train[codes]
+        if not is_allowed.all():
+            shard = shard.at(np.flatnonzero(is_allowed))
+        return Rows.whole(shard.encoded, shard.labels, shard.weights)
 
     def hashes(self) -> Iterator[np.ndarray]:
-        return (piece.rows.hashes() for piece in self.pieces if len(piece.rows))
+        for piece in self.pieces:
+            if len(piece.encoded):
+                yield piece.encoded.hashes()
