@@ -23,7 +23,8 @@ from densefit.support.progress import printable
 from densefit.training.splits.dataset import Dataset
 from densefit.training.splits.prepare import prepare
 
-_EXAMPLES, _EXAMPLE_LENGTH = 3, 24
+_EXAMPLES = 3
+_EXAMPLE_LENGTH = 24
 _SETTING_FOR_KIND = {
     "number": "numeric",
     "category": "categorical",
@@ -56,18 +57,10 @@ class Inspection:
         return cls(raw, config, prepare(raw, config, stores=False))
 
     def show(self) -> None:
-        terminal = console.Console(markup=False, highlight=False, emoji=False)
-        terminal.width = terminal.width if terminal.is_terminal else 1000
         headline, *notes = (note.text for note in self.dataset.notes)
         print(printable(headline))
         if self.columns:
-            shown = table.Table(box=box.SIMPLE_HEAD, pad_edge=False)
-            for title in ("Column", "Read as", "Gaps", "Distinct", "Examples"):
-                is_number = title in ("Gaps", "Distinct")
-                shown.add_column(title, justify="right" if is_number else "left", overflow="fold")
-            for column in self.columns:
-                shown.add_row(*(text.Text(printable(cell)) for cell in column))
-            terminal.print(shown)
+            _print_table(self.columns)
         # The table has said what each column is read as.
         said = [note for note in notes if not note.startswith(("Read as", "Left out (ignored"))]
         if self.dataset.has_ordinary_split:  # Any other split has a note.
@@ -84,40 +77,28 @@ class Inspection:
 
     @cached_property
     def columns(self) -> list[ColumnSummary]:
-        raw, schema = self.raw, self.dataset.schema
+        raw = self.raw
+        schema = self.dataset.schema
         if not (raw.train.table and schema.columns):
             return []
         labels = schema.given_labels(raw.train.labels).reshape(len(raw.train.labels), -1)
         cells = blanked_table(raw.train.table, schema.missing).columns
         cells |= dict(zip(raw.targets, map(Cells.from_numpy, labels.T)))
         roles = {name: f"left out: {why}" for name, why in self.left_out.items()}
-        roles |= dict.fromkeys(raw.targets, f"target: {self.dataset.target.task}")
-        roles |= {raw.weight_column or "": "sample weights", raw.group_column or "": "groups"}
+        roles |= dict.fromkeys(raw.targets, f"target: {self.dataset.task.task}")
+        if raw.weight_column:
+            roles[raw.weight_column] = "sample weights"
+        if raw.group_column:
+            roles[raw.group_column] = "groups"
         return [self._summary(name, cells.get(name), roles.get(name, "")) for name in raw.columns]
 
     def as_toml(self) -> str:
         """The guesses as settings. Training with them unchanged gives the same model."""
-        dataset, schema, inputs = self.dataset, self.dataset.schema, self.raw.train.table
-        named = defaultdict(list)
-        for column in schema.columns:
-            # Naming a column as categorical would keep Female apart from female.
-            is_merged = inputs and has_merged_cases(column, inputs, self.config)
-            if column.source == column.name and not is_merged:
-                named[_SETTING_FOR_KIND.get(column.kind)].append(column.name)
-        named["ignore"] = [name for name in self.left_out if name != schema.id_column]
-        times = [each.columns for each in dataset.nested if each.kind == "time"]
-        guesses = {
-            "target": list(self.raw.targets),
-            "task": dataset.target.task,
-            **{name: named[name] for name in (*_SETTING_FOR_KIND.values(), "ignore")},
-            "id_column": schema.id_column,
-            "time_column": times[0][0] if times and len(times[0]) == 1 else None,
-            "missing": list(schema.missing),
-        }
-        settings = as_dict(self.config) | {name: value for name, value in guesses.items() if value}
+        settings = as_dict(self.config)
+        settings |= {name: value for name, value in self._guesses().items() if value}
         introduction = (
-            f"How densefit reads {dataset.name}. Move a column to another list to change that. "
-            f"Those in no list are inferred. {dataset.split_reason}."
+            f"How densefit reads {self.dataset.name}. Move a column to another list to change "
+            f"that. Those in no list are inferred. {self.dataset.split_reason}."
         )
         parts = [_comment(introduction)]
         for name, value in settings.items():
@@ -125,22 +106,50 @@ class Inspection:
         # A table of TOML would take in the settings that follow it.
         return "\n".join(sorted(parts, key=lambda part: "\n[" in part))
 
+    def _guesses(self) -> dict[str, object]:
+        schema = self.dataset.schema
+        inputs = self.raw.train.table
+        named: dict[str, list[str]] = {setting: [] for setting in _SETTING_FOR_KIND.values()}
+        for column in schema.columns:
+            # Naming a column as categorical would keep Female apart from female.
+            if inputs and has_merged_cases(column, inputs, self.config):
+                continue
+            if column.source == column.name and column.kind in _SETTING_FOR_KIND:
+                named[_SETTING_FOR_KIND[column.kind]].append(column.name)
+
+        time_column = None
+        harder = self.dataset.harder
+        if harder and harder.kind == "time" and len(harder.columns) == 1:
+            time_column = harder.columns[0]
+        return {
+            "target": list(self.raw.targets),
+            "task": self.dataset.task.task,
+            **named,
+            "ignore": [name for name in self.left_out if name != schema.id_column],
+            "id_column": schema.id_column,
+            "time_column": time_column,
+            "missing": list(schema.missing),
+        }
+
     def _summary(self, name: str, cells: Cells | None, role: str) -> ColumnSummary:
         if cells is None:
             return ColumnSummary(name, role, "", "", "")
-        own = self._by_source.get(name, [])
-        if own and own[0].kind not in ("category", "text"):
-            gaps = np.isnan(own[0].encode(own[0].cells_in(cells), Tally())).sum()
+        columns = self._by_source.get(name, [])
+        if columns and columns[0].kind not in ("category", "text"):
+            values = columns[0].encode(columns[0].cells_in(cells), Tally())
+            gaps = np.isnan(values).sum()
         else:
-            gaps = cells.counts @ np.array([is_missing(each) for each in cells.texts])
-        commonest = map(cells.text_at, np.argsort(-cells.counts, kind="stable")[: _EXAMPLES + 1])
-        examples = [_shortened(each) for each in commonest if each][:_EXAMPLES]
+            gaps = cells.counts @ np.array([is_missing(written) for written in cells.texts])
+        commonest_first = np.argsort(-cells.counts, kind="stable")
+        # One more is read than is shown, since one of them may be blank.
+        commonest = [cells.text_at(place) for place in commonest_first[: _EXAMPLES + 1]]
+        examples = [_shortened(example) for example in commonest if example]
         return ColumnSummary(
             name,
-            _described(own) if own else role,
+            _described(columns) if columns else role,
             f"{gaps / len(cells):.1%}" if gaps else "",
             f"{len(cells.values):,}",
-            " | ".join(examples),
+            " | ".join(examples[:_EXAMPLES]),
         )
 
     @cached_property
@@ -151,16 +160,32 @@ class Inspection:
         return found
 
 
+def _print_table(columns: list[ColumnSummary]) -> None:
+    shown = table.Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for title in ("Column", "Read as", "Gaps", "Distinct", "Examples"):
+        is_number = title in ("Gaps", "Distinct")
+        shown.add_column(title, justify="right" if is_number else "left", overflow="fold")
+    for column in columns:
+        shown.add_row(*(text.Text(printable(cell)) for cell in column))
+    terminal = console.Console(markup=False, highlight=False, emoji=False)
+    if not terminal.is_terminal:
+        terminal.width = 1000
+    terminal.print(shown)
+
+
 def _described(columns: list[AnyColumn]) -> str:
     """The kind of one of the user's columns, with any guess about how it is written."""
     first = columns[0]
-    details = [f"{len(columns):,} items"] * (first.source != first.name)
-    if isinstance(first, Number):
-        details += [f"in {first.format.unit}"] * bool(first.format.unit)
-        details += ["decimal comma"] * (first.format.decimal == "comma")
+    details = [kind_name(first)]
+    if first.source != first.name:
+        details.append(f"{len(columns):,} items")
+    if isinstance(first, Number) and first.format.unit:
+        details.append(f"in {first.format.unit}")
+    if isinstance(first, Number) and first.format.decimal == "comma":
+        details.append("decimal comma")
     if isinstance(first, Date):
         details += filter(None, (first.format.order, first.format.zone))
-    return ", ".join([kind_name(first), *details])
+    return ", ".join(details)
 
 
 def _shortened(example: str) -> str:

@@ -8,13 +8,16 @@ column of values for each of several means, and returns the largest effect.
 import numpy as np
 from scipy import sparse
 
+from densefit.data.split import numbered
+
 _MOST_PERIODS = 1000  # A longer series is summed into periods, which keeps its mean's variance.
 
 
 def effect_of_groups(values: np.ndarray, groups: np.ndarray) -> float:
     """Rows with the same number in `groups` may resemble each other."""
     residuals = values - values.mean(axis=0)
-    return _largest_ratio((_sums_by(groups, residuals) ** 2).sum(axis=0), residuals)
+    variances = (_sums_by(groups, residuals) ** 2).sum(axis=0)
+    return _largest_ratio(variances, residuals)
 
 
 def effect_of_time(values: np.ndarray, times: np.ndarray) -> float:
@@ -24,8 +27,9 @@ def effect_of_time(values: np.ndarray, times: np.ndarray) -> float:
     noise, so the sum stops at the first that is not positive.
     """
     residuals = values - values.mean(axis=0)
-    moments = np.unique(times, return_inverse=True)[1]
-    series = _sums_by(moments // (moments.max() // _MOST_PERIODS + 1), residuals)
+    moments = numbered(times)
+    moments_per_period = moments.max() // _MOST_PERIODS + 1
+    series = _sums_by(moments // moments_per_period, residuals)
     spectrum = np.abs(np.fft.rfft(series, 2 * len(series), axis=0)) ** 2
     covariances = np.fft.irfft(spectrum, axis=0)[: len(series)]
     is_summed = np.logical_and.accumulate(covariances > 0)
@@ -35,8 +39,7 @@ def effect_of_time(values: np.ndarray, times: np.ndarray) -> float:
 
 def _sums_by(keys: np.ndarray, residuals: np.ndarray) -> np.ndarray:
     """A row of sums for each distinct key, in the order of the keys."""
-    places = np.unique(keys, return_inverse=True)[1]
-    membership = sparse.csr_array((np.ones(len(keys)), (places, np.arange(len(keys)))))
+    membership = sparse.csr_array((np.ones(len(keys)), (numbered(keys), np.arange(len(keys)))))
     return membership @ residuals
 
 

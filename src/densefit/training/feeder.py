@@ -4,6 +4,7 @@ The batches depend only on the seed, the step numbers and the number of threads,
 batches drawn before. That is what lets a resumed run continue exactly.
 """
 
+import math
 import sys
 from typing import TYPE_CHECKING
 
@@ -11,10 +12,13 @@ import numpy as np
 
 from densefit.engines.engine import Batches, Engine
 from densefit.features.augmentation import Moves
-from densefit.model.settings.specs import Descent, steps_per_epoch
+from densefit.features.encoded import Encoded
+from densefit.features.rows import Rows
+from densefit.model.settings.specs import Spec, steps_per_epoch
 from densefit.net.embeddings import Mixed
 from densefit.support.arrays import Array, slices
 from densefit.support.errors import DensefitError
+from densefit.training import assembly
 from densefit.training.driver import Job
 from densefit.training.staging import Staged
 
@@ -24,27 +28,39 @@ if TYPE_CHECKING:
 _ORDER, _FLIPS, _FIELDS, _MOVES, _DROPOUT, _CUSTOM = range(6)  # Separate streams of random numbers.
 
 
-class Feeder:
-    """Turns the training rows of one network into batches on its engine's device."""
+def feeder_for(job: Job, engine: Engine) -> "MemoryFeeder | ShardFeeder":
+    if job.stored:
+        return ShardFeeder(job, engine)
+    return MemoryFeeder(job, engine, job.split.train, job.spec.seed)
 
-    def __init__(self, job: Job, spec: Descent, engine: Engine) -> None:
-        part = job.split.train
-        self.spec, self.seed, self.engine = spec, job.spec.seed, engine
-        self.custom_augmentation, self.augmentation = job.custom.augment, job.spec.augmentation
-        self.rows, self.index, self.features, self.sparse = Staged.of(
-            part, job.features, engine, may_cache=not job.custom.augment
-        )
-        self.targets, self.weights = part.for_training(job.target)
-        self.droppable = job.features.embeddings - sum(job.features.knots)
-        self.steps_per_epoch = steps_per_epoch(len(part), spec.batch_size)
-        self.row_size = max(part.rows.width, job.features.width)
+
+def Feeder(job: Job, spec: Spec, engine: Engine) -> "MemoryFeeder | ShardFeeder":
+    return feeder_for(job, engine)
+
+
+class MemoryFeeder:
+    """Turns rows that are in memory into batches on the engine's device."""
+
+    def __init__(self, job: Job, engine: Engine, rows: Rows, seed: int) -> None:
+        self.spec = job.spec
+        self.engine = engine
+        self.seed = seed
+        self.custom_augmentation = job.custom.augment
+        self.staged = Staged.of(rows, job.features, engine, may_cache=not job.custom.augment)
+        self.targets, self.weights = rows.for_training(job.target)
+        self.steps_per_epoch = steps_per_epoch(len(rows), self.spec.batch_size)
+        self._rows_per_epoch = self.steps_per_epoch * self.spec.batch_size
+        # Of the sparse features, those of categories and words come first, and may be dropped.
+        self._droppable = job.features.embeddings - sum(job.features.knots)
+        self._row_size = max(rows.encoded.width, job.features.width)
+        self._orders: dict[int, np.ndarray] = {}  # Only the latest epoch's is kept.
+
+        self.augmentation = job.spec.augmentation
         if self.augmentation:
-            height, width = part.rows.shape[1:3]
-            self.fields = engine.put(
-                self.augmentation.field_bank(height, width, self._random(_FIELDS))
-            )
-        self.flip_phases = self._random(_FLIPS).integers(2, size=len(part), dtype=np.uint8)
-        self._orders: dict[int, np.ndarray] = {}
+            height, width = rows.encoded.shape[1:3]
+            fields = self.augmentation.field_bank(height, width, self._random(_FIELDS))
+            self._fields = engine.put(fields)
+            self._flip_phases = self._random(_FLIPS).integers(2, size=len(rows), dtype=np.uint8)
 
     def steps_at_hand(self, steps_done: int) -> int:
         """The most steps that one call of `batches` can give. Rows in memory set no limit."""
@@ -52,80 +68,149 @@ class Feeder:
 
     def batches(self, steps_done: int, count: int) -> Batches:
         """The batches of the next `count` steps. They are valid only until the next call."""
-        size, epoch_rows = self.spec.batch_size, self.steps_per_epoch * self.spec.batch_size
-        start, stop = steps_done * size, (steps_done + count) * size
-        places = np.concatenate(
-            [
-                self._order(epoch)[max(start - epoch * epoch_rows, 0) : stop - epoch * epoch_rows]
-                for epoch in range(start // epoch_rows, (stop - 1) // epoch_rows + 1)
-            ]
-        )
-        chosen, moves, inputs = self.index[places], self._moves(places, start), None
+        start = steps_done * self.spec.batch_size
+        places = self._places(start, start + count * self.spec.batch_size)
+        inputs = self._dense_inputs(places, start)
+        targets = self.engine.put(self.targets[places])
+        weights = self.engine.put(self.weights[places])
+        if self.staged.sparse is None:
+            return Batches(inputs, targets, weights)
+        sparse = self._with_dropout(self.staged.sparse[places], start)
+        return Batches(Mixed(inputs, sparse), targets, weights)
+
+    def _places(self, start: int, stop: int) -> np.ndarray:
+        """The rows from `start` to `stop`, where each epoch's order follows the one before."""
+        first_epoch = start // self._rows_per_epoch
+        last_epoch = (stop - 1) // self._rows_per_epoch
+        places = []
+        for epoch in range(first_epoch, last_epoch + 1):
+            offset = epoch * self._rows_per_epoch
+            places.append(self._order(epoch)[max(start - offset, 0) : stop - offset])
+        return np.concatenate(places)
+
+    def _order(self, epoch: int) -> np.ndarray:
+        """A permutation of the rows, whose last batch is filled up by repeating the first rows."""
+        if epoch not in self._orders:
+            random = self._random(_ORDER, epoch if self.spec.shuffle else 0)
+            order = random.permutation(len(self.staged.places))
+            self._orders = {epoch: np.resize(order, self._rows_per_epoch)}
+        return self._orders[epoch]
+
+    def _dense_inputs(self, places: np.ndarray, start: int) -> Array:
+        """The dense features, or a stand-in for them if the engine can compute them itself."""
+        staged = self.staged
+        chosen = staged.places[places]
+        moves = self._moves(places, start)
         if not self.custom_augmentation:
-            inputs = self.engine.deferred_inputs(self.features, self.rows.array, chosen, moves)
-        inputs = inputs or self._features(chosen, moves, start)
-        put = self.engine.put
-        mixed = (
-            inputs
-            if self.sparse is None
-            else Mixed(inputs, self._with_dropout(self.sparse[places], start))
-        )
-        return Batches(mixed, put(self.targets[places]), put(self.weights[places]))
+            array = staged.encoded.array
+            deferred = self.engine.deferred_inputs(staged.features, array, chosen, moves)
+            if deferred:
+                return deferred
+        return self._computed_features(chosen, moves, start)
+
+    def _moves(self, places: np.ndarray, start: int) -> Moves | None:
+        if not self.augmentation:
+            return None
+        # Mirroring each image on alternate epochs beats doing it at random (Jordan 2024).
+        epochs = (start + np.arange(len(places))) // self._rows_per_epoch
+        flips = (self._flip_phases[places] + epochs) % 2 == 1
+        return self.augmentation.draw(flips, self._fields, self._random(_MOVES, start))
+
+    def _computed_features(self, chosen: np.ndarray, moves: Moves | None, start: int) -> Array:
+        """Compute the dense features of the chosen rows, a piece at a time on all threads."""
+        features = self.staged.features
+        inputs = self.engine.room_for(len(chosen), features.width)
+
+        def compute(piece: slice) -> None:
+            cells = self.staged.encoded.cells(self.engine.put(chosen[piece]))
+            if self.custom_augmentation:
+                shape = cells.shape
+                cells = self.custom_augmentation(cells, self._random(_CUSTOM, start + piece.start))
+                if getattr(cells, "shape", None) != shape:
+                    raise DensefitError(f"augment must return an array of shape {tuple(shape)}")
+            if moves:
+                cells = self.engine.resample(cells, moves.of(piece))
+            inputs[piece] = features.dense(cells)
+
+        self.engine.pool.map(compute, slices(len(chosen), self._piece_rows(len(chosen))))
+        return inputs
+
+    def _piece_rows(self, rows: int) -> int:
+        """The rows in each piece of work, such that all threads get equally many pieces."""
+        pieces = math.ceil(rows * self._row_size / self.engine.piece_size)
+        if pieces > 1:
+            threads = self.engine.pool.size
+            pieces = threads * math.ceil(pieces / threads)
+        return math.ceil(rows / pieces)
 
     def _with_dropout(self, sparse: "csr_array", start: int) -> "csr_array":
         """Drop sparse inputs at random, without the usual rescaling of those that remain.
 
         A dropped category then looks just like one that the model does not know.
         """
-        if not (self.spec.lookup_dropout and self.droppable):
+        if not (self.spec.lookup_dropout and self._droppable):
             return sparse
         draws = self._random(_DROPOUT, start).random(sparse.nnz, np.float32)
-        kept = np.flatnonzero(
-            (draws >= self.spec.lookup_dropout) | (sparse.indices >= self.droppable)
-        )
-        starts = np.searchsorted(kept, sparse.indptr).astype(sparse.indptr.dtype)
-        return type(sparse)((sparse.data[kept], sparse.indices[kept], starts), sparse.shape)
-
-    def _moves(self, places: np.ndarray, start: int) -> Moves | None:
-        if not self.augmentation:
-            return None
-        # Mirroring each image on alternate epochs beats doing it at random (Jordan 2024).
-        epochs = (start + np.arange(len(places))) // (self.steps_per_epoch * self.spec.batch_size)
-        flips = (self.flip_phases[places] + epochs) % 2 == 1
-        return self.augmentation.draw(flips, self.fields, self._random(_MOVES, start))
-
-    def _features(self, chosen: np.ndarray, moves: Moves | None, start: int) -> Array:
-        """Compute the dense features of the chosen rows, a piece at a time on all threads."""
-        engine, inputs = self.engine, self.engine.room_for(len(chosen), self.features.width)
-
-        def prepare(piece: slice) -> None:
-            rows = self.rows.cells(engine.put(chosen[piece]))
-            if self.custom_augmentation:
-                shape, random = rows.shape, self._random(_CUSTOM, start + piece.start)
-                rows = self.custom_augmentation(rows, random)
-                if getattr(rows, "shape", None) != shape:
-                    raise DensefitError(f"augment must return an array of shape {tuple(shape)}")
-            inputs[piece] = self.features.dense(
-                engine.resample(rows, moves.of(piece)) if moves else rows
-            )
-
-        engine.pool.map(prepare, slices(len(chosen), self._piece_rows(len(chosen))))
-        return inputs
-
-    def _piece_rows(self, rows: int) -> int:
-        """The rows in each piece of work, such that all threads get equally many pieces."""
-        pieces = -(-rows * self.row_size // self.engine.piece_size)
-        pieces += -pieces % self.engine.pool.size if pieces > 1 else 0
-        return -(-rows // pieces)
-
-    def _order(self, epoch: int) -> np.ndarray:
-        """A permutation of the rows, whose last batch is filled up by repeating the first rows."""
-        if epoch not in self._orders:
-            order = self._random(_ORDER, epoch if self.spec.shuffle else 0).permutation(
-                len(self.index)
-            )
-            self._orders = {epoch: np.resize(order, self.steps_per_epoch * self.spec.batch_size)}
-        return self._orders[epoch]
+        is_kept = (draws >= self.spec.lookup_dropout) | (sparse.indices >= self._droppable)
+        kept = np.flatnonzero(is_kept)
+        row_starts = np.searchsorted(kept, sparse.indptr).astype(sparse.indptr.dtype)
+        return type(sparse)((sparse.data[kept], sparse.indices[kept], row_starts), sparse.shape)
 
     def _random(self, *stream: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, 1, *stream])
+
+
+class ShardFeeder:
+    """Feeds a table from disk. An epoch takes its shards in a random order, one in each turn.
+
+    Each shard is joined by an equal slice of the sample's training rows, and gets the same number
+    of steps. So the batches still depend only on the seed and the step.
+    """
+
+    def __init__(self, job: Job, engine: Engine) -> None:
+        assert job.stored
+        self.job = job
+        self.engine = engine
+        self.stored, self.sample = job.stored
+        self._turn = 0
+        self._feeder = self._feeder_in_turn(0)
+        self._steps_per_shard = self._feeder.steps_per_epoch
+        self.steps_per_epoch = self.stored.shard_count * self._steps_per_shard
+
+    def steps_at_hand(self, steps_done: int) -> int:
+        """The steps that are left in this shard."""
+        return self._steps_per_shard - steps_done % self._steps_per_shard
+
+    def batches(self, steps_done: int, count: int) -> Batches:
+        turn, steps_in_shard = divmod(steps_done, self._steps_per_shard)
+        if turn != self._turn:
+            del self._feeder  # Two shards' features need not be in memory at once.
+            self._feeder = self._feeder_in_turn(turn)
+            self._turn = turn
+        return self._feeder.batches(steps_in_shard, count)
+
+    def _feeder_in_turn(self, turn: int) -> MemoryFeeder:
+        spec = self.job.spec
+        if not spec.shuffle:  # Every epoch repeats the first.
+            turn %= self.stored.shard_count
+        epoch, place = divmod(turn, self.stored.shard_count)
+        order = np.random.default_rng([spec.seed, epoch]).permutation(self.stored.shard_count)
+        rows = self._shard(int(order[place]))
+        return MemoryFeeder(self.job, self.engine, rows, spec.reseeded(turn).seed)
+
+    def _shard(self, number: int) -> Rows:
+        """Give the stored rows the target encodings and class weights that the sample's have."""
+        shard = self.stored.shard(number, self.sample)
+        encoded = assembly.with_stored_encodings(self.job.features, shard.encoded)
+        weights = self._with_class_weights(shard) / self._with_class_weights(self.sample).mean()
+        sampled = self.job.split.train[number :: self.stored.shard_count]
+        return Rows.whole(
+            Encoded.concatenate([sampled.encoded.copy_of(sampled.index), encoded]),
+            np.concatenate([sampled.labels, shard.labels]),
+            np.concatenate([sampled.weights, weights]).astype(np.float32),
+        )
+
+    def _with_class_weights(self, rows: Rows) -> np.ndarray:
+        training = (self.sample.labels, self.sample.weights)
+        factors = self.job.target.row_factors(self.job.spec.class_weight, rows.labels, training)
+        return rows.weights * factors

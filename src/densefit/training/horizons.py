@@ -5,16 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from densefit.data.split import forward_blocks
+from densefit.features.rows import Rows
 from densefit.features.schemas import AnySchema
 from densefit.features.tables.columns import Date, Number
 from densefit.support.rounding import round_significant
-from densefit.features.rows import Rows
 
 _MOST_ROWS = 5000
 
 
 def forecast_horizons(
-    schema: AnySchema, part: Rows, clocks: Sequence[np.ndarray]
+    schema: AnySchema, rows: Rows, clocks: Sequence[np.ndarray]
 ) -> dict[int, float]:
     """The horizon of each such column, by its place and in its own unit.
 
@@ -23,13 +23,13 @@ def forecast_horizons(
     """
     if not clocks:
         return {place: 0.0 for place, kind in enumerate(schema.kinds_by_column) if kind == "date"}
-    sample = part.sample(_MOST_ROWS)
+    sample = rows.sample(_MOST_ROWS)
     times = [clock[sample.index] for clock in clocks]
     horizons = {}
     for place, column in enumerate(schema.columns):
         if not isinstance(column, Number | Date):
             continue
-        values = sample.rows.column(place, sample.index)
+        values = sample.column(place)
         if isinstance(column, Date) or any(_runs_with(values, clock) for clock in times):
             horizons[place] = _longest_advance(values[np.isfinite(values)])
     return horizons
@@ -38,8 +38,9 @@ def forecast_horizons(
 def _runs_with(values: np.ndarray, times: np.ndarray) -> bool:
     """Whether the values rise with these times, and never fall."""
     is_known = np.isfinite(values) & np.isfinite(times)
-    in_order = np.lexsort((values[is_known], times[is_known]))
-    steps = np.diff(values[is_known][in_order])
+    values = values[is_known]
+    in_order = np.lexsort((values, times[is_known]))
+    steps = np.diff(values[in_order])
     return bool((steps >= 0).all() and steps.any())
 
 

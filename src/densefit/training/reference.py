@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
+from densefit.features.rows import Rows
 from densefit.features.schema import Schema
 from densefit.features.tables import privacy
 from densefit.features.tables.categories import Category
@@ -24,13 +25,16 @@ from densefit.support.rounding import round_against, round_edges, round_signific
 from densefit.tasks.task import Task
 from densefit.tasks.weighting import known_mean
 from densefit.training.design_effect import effect_of_groups, effect_of_time
-from densefit.features.rows import Rows
 from densefit.training.splits.dependence import Dependence
 
-_BINS, _MOST_CATEGORIES, _MOST_OUTPUTS = 10, 12, 100
+_BINS = 10
+_MOST_CATEGORIES = 12
 _MOST_BUCKETS = 256
+_MOST_OUTPUTS = 100
 _ALL_MAY_BE_NEW = 1.0  # The allowance for new categories in a column that names people.
-_MOST_ROWS, _FEWEST_ROWS, _MOST_CELLS = 20_000, 1000, 2_000_000
+_FEWEST_ROWS = 1000
+_MOST_ROWS = 20_000
+_MOST_CELLS = 2_000_000
 
 
 class _Tie(NamedTuple):
@@ -44,45 +48,46 @@ class _Tie(NamedTuple):
 
 
 def fit_reference(
-    schema: Schema,
-    target: Task,
-    part: Rows,
-    scores: np.ndarray,
-    dependence: Dependence,
+    schema: Schema, task: Task, rows: Rows, outputs: np.ndarray, dependence: Dependence
 ) -> Reference:
-    """`scores` are the model's for some rows like those of `part`, if possible held-out ones."""
-    sample = part.sample(int(np.clip(_MOST_CELLS // part.rows.width, _FEWEST_ROWS, _MOST_ROWS)))
+    """`outputs` are the model's for some rows like these, if possible held-out ones."""
+    sample = rows.sample(int(np.clip(_MOST_CELLS // rows.encoded.width, _FEWEST_ROWS, _MOST_ROWS)))
     ties = _ties(sample, dependence)
-    watched = watched_values(schema, sample.rows[sample.index])
-    columns = schema.columns if schema.is_explainable and schema.columns else [None] * len(watched)
+    watched = watched_values(schema, sample.encoded[sample.index])
+    columns = schema.columns if schema.is_explainable else ()
     histograms = []
-    for place, (column, (name, values)) in enumerate(zip(columns, watched.items())):
+    for place, (name, values) in enumerate(watched.items()):
+        column = columns[place] if columns else None
         empty: AnyHistogram
         if isinstance(column, Category):
             # The saved model drops any category that no network uses, and reads it as new.
             values = np.where(np.isin(values, column.known_codes), values, UNSEEN)
-            empty = _category_bins(column, values, sample.groups, len(part) / len(sample))
+            empty = _category_bins(column, values, sample.groups, len(rows) / len(sample))
         elif isinstance(column, Boolean):
             empty = CategoryHistogram((0, 1), 2)
         else:
-            values = _terms_known_to_others(sample, place) if isinstance(column, Text) else values
+            if isinstance(column, Text):
+                values = _terms_known_to_others(sample, place)
             empty = _number_bins(values, is_even=False, has_far_edges=bool(ties))
         histograms.append(_filled(empty, name, values, ties))
     key_names = {name for tie in ties if not tie.is_certain for name in tie.columns}
     keys = [place for place, name in enumerate(watched) if name in key_names]
 
-    outputs = target.main_outputs[:_MOST_OUTPUTS]
-    some = scores[:: scores.size // _MOST_CELLS + 1]
-    quantities, predictions, means = target.quantities(some)[:, outputs].T, [], []
-    for values in quantities:
+    watched_outputs = task.main_outputs[:_MOST_OUTPUTS]
+    stride = outputs.size // _MOST_CELLS + 1
+    quantities = task.quantities(outputs[::stride])
+    predictions = []
+    means = []
+    for values in quantities[:, watched_outputs].T:
         bins = _number_bins(values, is_even=True)
         predictions.append(replace(bins, counts=tuple(bins.count(values).tolist())))
-        means.append(round_against(values.mean(), values.std() or values.mean(), 4))
-    shares = [round_significant(share, 3) for share in outcome_shares(target, sample)]
+        scale = values.std() if values.std() else values.mean()
+        means.append(round_against(values.mean(), scale, 4))
+    shares = [round_significant(share, 3) for share in outcome_shares(task, sample)]
     return Reference(
-        len(part),
+        len(rows),
         tuple(histograms),
-        tuple(outputs),
+        tuple(watched_outputs),
         tuple(predictions),
         tuple(means),
         tuple(shares),
@@ -106,12 +111,12 @@ def with_dependence_of(earlier: Reference, reference: Reference) -> Reference:
     return replace(reference, columns=tuple(columns), keys=tuple(keys))
 
 
-def outcome_shares(target: Task, part: Rows) -> np.ndarray:
+def outcome_shares(task: Task, rows: Rows) -> np.ndarray:
     """The share of the rows that have each class or label, or each number other than 0."""
     shares = []
-    for output in target.main_outputs:
-        has_outcome = np.abs(np.sign(target.observed(part.labels, output)))
-        shares.append(known_mean(has_outcome, part.weights))
+    for output in task.main_outputs:
+        has_outcome = np.abs(np.sign(task.observed(rows.labels, output)))
+        shares.append(known_mean(has_outcome, rows.weights))
     return np.nan_to_num(shares)
 
 
@@ -119,7 +124,8 @@ def _ties(sample: Rows, dependence: Dependence) -> list[_Tie]:
     ties = []
     if len(np.unique(sample.groups)) < len(sample):
         ties.append(_Tie(effect_of_groups, sample.groups, (dependence.group_column,)))
-    if grouping := dependence.recurring:
+    grouping = dependence.recurring
+    if grouping:
         groups = grouping.groups[sample.index]
         # New people keep coming, whereas new cities or shops are a change.
         is_certain = grouping.expects_new_groups or privacy.is_personal_header(grouping.name)
@@ -135,7 +141,7 @@ def _terms_known_to_others(sample: Rows, place: int) -> np.ndarray:
 
     Training's own texts helped their rarest terms into the vocabulary, which new texts cannot do.
     """
-    is_present = sample.rows.terms(place, sample.index) != 0
+    is_present = sample.encoded.terms(place, sample.index) != 0
     texts = is_present.sum(axis=0)
     return is_present @ (texts > texts.min(initial=len(sample))).astype(int)
 
@@ -145,10 +151,14 @@ def _number_bins(values: np.ndarray, is_even: bool, has_far_edges: bool = False)
 
     Dependent rows wander over the usual range, so a change shows best at edges outside it.
     """
-    if not len(finite := np.sort(values[np.isfinite(values)])):
+    finite = np.sort(values[np.isfinite(values)])
+    if not len(finite):
         return NumberHistogram(())
-    low, *edges, high = finite[(np.linspace(0.02, 0.98, _BINS + 1) * len(finite)).astype(int)]
-    spread = float(high) - float(low) or abs(float(low)) or 1.0
+    levels = np.linspace(0.02, 0.98, _BINS + 1)
+    low, *edges, high = finite[(levels * len(finite)).astype(int)]
+    spread = float(high) - float(low)
+    if not spread:
+        spread = abs(float(low)) if low else 1.0
     if is_even:
         edges = list(np.linspace(low, high, _BINS + 1)[1:-1])
     elif edges[0] == low:
@@ -163,13 +173,16 @@ def _number_bins(values: np.ndarray, is_even: bool, has_far_edges: bool = False)
 def _category_bins(
     column: Category, codes: np.ndarray, groups: np.ndarray, sampling_ratio: float
 ) -> CategoryHistogram:
-    known, least = codes[codes >= 0].astype(int), privacy.least_sources(groups)
-    sources, rows = privacy.count_sources(known, groups[codes >= 0]), np.bincount(known)
+    known = codes[codes >= 0].astype(int)
+    rows = np.bincount(known)
+    sources = privacy.count_sources(known, groups[codes >= 0])
+    least = privacy.least_sources(groups)
     commonest = np.argsort(-rows, kind="stable")[:_MOST_CATEGORIES]
     listed = sorted(commonest[sources[commonest] >= least].tolist())
     # This is Good and Turing's estimate, doubled for its own noise: a category with the fewest
     # sources that count as common would have been rare without any one of them.
-    allowance = 2 * rows[(sources > 0) & (sources * sampling_ratio < least + 1)].sum() / len(codes)
+    is_barely_common = (sources > 0) & (sources * sampling_ratio < least + 1)
+    allowance = 2 * rows[is_barely_common].sum() / len(codes)
     first_rare_code = len(rows) if column.first_rare_code is None else column.first_rare_code
     histogram = CategoryHistogram(tuple(listed), first_rare_code, round(float(allowance), 3))
     buckets = _bucket_count(sources, least)

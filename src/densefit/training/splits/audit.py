@@ -75,7 +75,9 @@ def _audit_columns(
     candidates = find_candidates(observed[distinct[:_MOST_ROWS]], _named(observed, config.text))
     columns = [column for column in candidates if _new_values_are_harder(column, config)]
     kept = _named(observed, config.categorical)
-    individuals = [column for column in columns if column.marks_individuals and column.name not in kept]
+    individuals = [
+        column for column in columns if column.marks_individuals and column.name not in kept
+    ]
     if individuals:
         identifiers = [column for column in individuals if column.is_code]
         best = identifiers[0] if identifiers else individuals[0]
@@ -88,7 +90,10 @@ def _audit_columns(
     if not columns:
         return so_far
 
-    groupings = [Grouping(column.name, column.all_groups, _expects_new_values(column, dependence)) for column in columns]
+    groupings = [
+        Grouping(column.name, column.all_groups, _expects_new_values(column, dependence))
+        for column in columns
+    ]
     dependence = dependence._replace(
         recurring=max(groupings, key=lambda grouping: grouping.expects_new_groups),
         # The rows of a product that has a price look like near-duplicates.
@@ -116,7 +121,9 @@ def _audit_near_duplicates(observed: Observations, distinct: np.ndarray, so_far:
         recurs = _recurs(near, dependence)
         if recurs or not near.has_few_rows_each:
             recurring = Grouping("", near.all_groups, expects_new_groups=not recurs)
-            return Audit(copies, dependence._replace(recurring=recurring, expects_near_duplicates=True))
+            return Audit(
+                copies, dependence._replace(recurring=recurring, expects_near_duplicates=True)
+            )
     groups = near.all_groups[observed.rows.index]
     sizes = np.bincount(groups)
     count = sizes[sizes > 1].sum()

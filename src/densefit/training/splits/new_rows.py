@@ -10,7 +10,7 @@ from densefit.data.split import merged_groups
 from densefit.features.rows import Rows
 from densefit.features.tables.extension import extended_schema
 from densefit.features.tables.schema import TableSchema
-from densefit.model.record import ModelRecord
+from densefit.model.predictor import Predictor
 from densefit.model.settings.config import Config
 from densefit.model.settings.folds import validation_share
 from densefit.support.errors import DensefitError, counted, listing
@@ -28,11 +28,11 @@ _MOST_ROWS_FOR_FOLDS = 5000
 _MOST_CELLS_FOR_FOLDS = 5_000_000
 
 
-def prepare_new_rows(raw: RawDataset, record: ModelRecord, config: Config) -> Dataset:
+def prepare_new_rows(raw: RawDataset, predictor: Predictor, config: Config) -> Dataset:
     """Encode and split the rows. The dataset's schema is the model's, extended to cover them."""
     examples = raw.train
-    schema = record.schema
-    task = record.target.uncalibrated()
+    schema = predictor.schema
+    task = predictor.task.uncalibrated()
     reading_notes = Notes()
     rows = labelled_part(examples, schema, task, "the data", reading_notes)
     _check_can_learn(rows, examples, task)

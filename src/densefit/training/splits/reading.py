@@ -12,6 +12,7 @@ from densefit.data.options import Names
 from densefit.data.raw_dataset import Examples, RawDataset
 from densefit.data.split import merged_groups
 from densefit.features.encoded import Encoded
+from densefit.features.rows import Rows
 from densefit.features.schema import Schema
 from densefit.features.schemas import AnySchema, fit_schema
 from densefit.features.tables.columns import Exposure
@@ -24,7 +25,6 @@ from densefit.tasks.choice import AnyTask, TaskOptions, fit_task
 from densefit.tasks.labels import find_labelled, label_columns
 from densefit.tasks.missing_codes import find_missing_codes
 from densefit.training.splits.copies import counted_rows
-from densefit.features.rows import Rows
 from densefit.training.splits.dependence import Grouping
 from densefit.training.splits.leaks import find_leaks
 from densefit.training.splits.observations import Observations

@@ -9,7 +9,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from densefit.data.split import choose_folds, choose_validation, forward_blocks, merged_groups, numbered
+from densefit.data.split import (
+    choose_folds,
+    choose_validation,
+    forward_blocks,
+    merged_groups,
+    numbered,
+)
 from densefit.features.rows import Rows
 from densefit.support.errors import DensefitError
 from densefit.training.splits.dependence import Dependence, Grouping, Times
