@@ -26,7 +26,8 @@ class Moves(NamedTuple):
     def none(cls, count: int) -> Self:
         """Moves that leave so many images as they are."""
         matrices = np.tile(np.eye(2, 3, dtype=np.float32), (count, 1, 1))
-        return cls(matrices, np.zeros((1, 2, 1, 1), np.float32), np.zeros(count, np.int64), True)
+        fields = np.zeros((1, 2, 1, 1), np.float32)
+        return cls(matrices, fields, np.zeros(count, np.int64), whole_pixels=True)
 
     def of(self, images: slice) -> Self:
         """The moves of only some of the images."""
@@ -61,18 +62,20 @@ class Augmentation:
         """Draw a transform for each image. `flips` says which to mirror, if mirroring is on."""
         count = len(flips)
         angles = np.radians(random.uniform(-self.rotation, self.rotation, count))
-        cos, sin = np.cos(angles), np.sin(angles)
+        cos = np.cos(angles)
+        sin = np.sin(angles)
         linear = np.stack([cos, -sin, sin, cos], axis=1).reshape(count, 2, 2)
         linear *= 1 + random.uniform(-self.scale, self.scale, (count, 1, 2))
-        linear[flips & self.mirror, :, 1] *= -1
+        if self.mirror:
+            linear[flips, :, 1] *= -1
         centre = (np.array(fields.shape[2:]) - 1) / 2
         shifts = random.integers(-self.shift, self.shift, (count, 2), endpoint=True)
         offsets = centre - linear @ centre + shifts
         return Moves(
-            np.concatenate([linear, offsets[:, :, None]], axis=2, dtype=np.float32),
-            fields,
-            random.integers(len(fields), size=count),
-            not (self.rotation or self.scale or self.elastic),
+            matrices=np.concatenate([linear, offsets[:, :, None]], axis=2, dtype=np.float32),
+            fields=fields,
+            field_choices=random.integers(len(fields), size=count),
+            whole_pixels=not (self.rotation or self.scale or self.elastic),
         )
 
     def apply(self, images: np.ndarray, seed: int = 0) -> np.ndarray:
@@ -85,15 +88,18 @@ class Augmentation:
 
 def resample(images: Array, moves: Moves) -> Array:
     """Transform images by bilinear interpolation. Beyond the border, edge pixels repeat."""
-    xp, device = namespace(images), images.device
+    xp = namespace(images)
+    device = images.device
     count, height, width, _ = images.shape
     ys = xp.arange(height, dtype=xp.float32, device=device)[:, None]
     xs = xp.arange(width, dtype=xp.float32, device=device)
     matrices = moves.matrices[..., None, None]
     places = matrices[:, :, 0] * ys + matrices[:, :, 1] * xs + matrices[:, :, 2]
     places = places + moves.fields[moves.field_choices]
-    down, across = places[:, 0].clip(0, height - 1), places[:, 1].clip(0, width - 1)
-    top, left = xp.astype(down, xp.int64), xp.astype(across, xp.int64)
+    down = places[:, 0].clip(0, height - 1)
+    across = places[:, 1].clip(0, width - 1)
+    top = xp.astype(down, xp.int64)
+    left = xp.astype(across, xp.int64)
     numbers = xp.arange(count, device=device)[:, None, None]
 
     def pixels(rows: Array, columns: Array) -> Array:
@@ -104,7 +110,8 @@ def resample(images: Array, moves: Moves) -> Array:
 
     if moves.whole_pixels:
         return pixels(top, left)
-    bottom, right = (top + 1).clip(0, height - 1), (left + 1).clip(0, width - 1)
+    bottom = (top + 1).clip(0, height - 1)
+    right = (left + 1).clip(0, width - 1)
     above = blend(pixels(top, left), pixels(top, right), across)
     below = blend(pixels(bottom, left), pixels(bottom, right), across)
     return blend(above, below, down)

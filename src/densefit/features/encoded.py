@@ -53,7 +53,8 @@ class EncodedArray(np.ndarray):
         self, array: np.ndarray, context: object = None, return_scalar: bool = False, /
     ) -> Array:
         """The results of arithmetic are ordinary arrays and numbers."""
-        return np.asarray(array)[()] if return_scalar else np.asarray(array)
+        ordinary = np.asarray(array)
+        return ordinary[()] if return_scalar else ordinary
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,17 +82,23 @@ class Encoded:
         """Take back whatever `plain` gave out."""
         if isinstance(rows, Encoded):
             return rows
-        return cls(np.asarray(rows) if isinstance(rows, EncodedArray) else rows)
+        if isinstance(rows, EncodedArray):
+            return cls(np.asarray(rows))
+        return cls(rows)
 
     def plain(self) -> "Encoded | Array":
         """The bare array, for users. Rows with text stay as they are, to keep their terms."""
         if self.bags:
             return self
-        return self.array.view(EncodedArray) if isinstance(self.array, np.ndarray) else self.array
+        if isinstance(self.array, np.ndarray):
+            return self.array.view(EncodedArray)
+        return self.array
 
     @property
     def dense(self) -> np.ndarray | None:
-        return self.array if self.array.ndim == 2 and not is_sparse(self.array) else None
+        if is_sparse(self.array) or self.array.ndim != 2:
+            return None
+        return self.array
 
     @property
     def sparse(self) -> "csr_array | None":
@@ -114,7 +121,9 @@ class Encoded:
     @property
     def stored_count(self) -> int:
         """The number of cells in all rows, without the zeros that sparse storage leaves out."""
-        return self.array.nnz if is_sparse(self.array) else len(self) * self.width
+        if is_sparse(self.array):
+            return self.array.nnz
+        return len(self) * self.width
 
     def __len__(self) -> int:
         return self.array.shape[0]
@@ -125,7 +134,8 @@ class Encoded:
 
     def copy_of(self, chosen: np.ndarray) -> "Encoded":
         """Some of the rows, with the terms of their own texts alone."""
-        array, bags = self.array[chosen], {}
+        array = self.array[chosen]
+        bags = {}
         for place, whole in self.bags.items():
             ids = np.unique(array[:, place])
             bags[place] = Bags(ids, whole[ids])
@@ -147,7 +157,8 @@ class Encoded:
 
     def terms(self, place: int, chosen: Selection = ALL) -> "csr_array":
         """The bag of words of each chosen row, for the text column at one of the keys of `bags`."""
-        return self.bags[place][self.column(place, chosen)]
+        ids = self.column(place, chosen)
+        return self.bags[place][ids]
 
     def with_blank_texts(self) -> "Encoded":
         """The same rows, after which `with_cells` also accepts BLANK_TEXT as the id of a text."""

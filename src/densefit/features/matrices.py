@@ -16,9 +16,10 @@ from densefit.features.schema import Schema
 from densefit.features.tables.columns import Number
 from densefit.features.tables.reader import TableReader
 from densefit.support import limits
-from densefit.support.arrays import Array, is_sparse
+from densefit.support.arrays import DenseOrSparse, is_sparse
 from densefit.support.errors import DensefitError, counted
 from densefit.support.graph import Graph, Value
+from densefit.support.rounding import round_range_outwards
 
 
 class MatrixSchema(Schema, frozen=True, tag="matrix"):
@@ -33,19 +34,19 @@ class MatrixSchema(Schema, frozen=True, tag="matrix"):
     @classmethod
     def fit(cls, raw: RawDataset) -> Self:
         """A wide sparse matrix keeps only the columns in which training has a value."""
-        rows, kept, ends = raw.train.inputs, None, None
+        rows = raw.train.inputs
         width = rows.shape[1]
+        kept = None
         # A matrix that is narrow enough to explain keeps all its columns, so that its Shapley
         # values line up with them.
         if is_sparse(rows) and width > limits.EXPLAINED_COLUMNS.most and not raw.is_first_batch:
             filled = np.unique(rows.indices[rows.data != 0]).astype(np.int64)
             kept = filled if len(filled) else np.zeros(1, np.int64)
             rows = _select_columns(rows, kept)
+        ends = None
         if rows.shape[1] <= limits.COLUMNS.most:
-            pair = rows.min(axis=0), rows.max(axis=0)
-            ends = _rounded_outwards(
-                np.array([end.toarray().ravel() if is_sparse(end) else end for end in pair], float)
-            )
+            # A minimum or a maximum is one row's value, which a model must not store.
+            ends = round_range_outwards(_extremes(rows))
         return cls(width, ends, raw.first_index, kept, targets=raw.targets)
 
     @property
@@ -70,17 +71,29 @@ class MatrixSchema(Schema, frozen=True, tag="matrix"):
 
     def reader(self, chunks: Iterable[Inputs]) -> "_MatrixReader":
         chunks = iter(chunks)
-        if not isinstance(first := next(chunks), Table):
+        first = next(chunks)
+        if not isinstance(first, Table):
             return _MatrixReader(self, None)
         self.check_shape(first.shape)
-        names = self.select(np.array([list(first.columns)], object))[0]
-        spans = [None] * len(names) if self.ends is None else [Span(*e, *e) for e in self.ends.T]
-        columns = [Number(name, NumberFormat(span=span)) for name, span in zip(names, spans)]
+        columns = self._as_numbers(list(first.columns))
         return _MatrixReader(self, TableReader(columns, chain([first], chunks)))
 
-    def select(self, rows: Array) -> Array:
+    def _as_numbers(self, headings: list[str]) -> list[Number]:
+        """A table may stand in for the matrix. Its columns then count by their order alone."""
+        columns = []
+        for index, place in enumerate(self.input_places):
+            span = None
+            if self.ends is not None:
+                low, high = self.ends[:, index]
+                span = Span(low, high, usual_low=low, usual_high=high)
+            columns.append(Number(headings[place], NumberFormat(span=span)))
+        return columns
+
+    def select(self, rows: DenseOrSparse) -> DenseOrSparse:
         """The kept columns of rows that have the full width."""
-        return rows if self.kept_columns is None else _select_columns(rows, self.kept_columns)
+        if self.kept_columns is None:
+            return rows
+        return _select_columns(rows, self.kept_columns)
 
     def as_written(self, inputs: Inputs) -> np.ndarray:
         if isinstance(inputs, Table):
@@ -88,7 +101,8 @@ class MatrixSchema(Schema, frozen=True, tag="matrix"):
         return super().as_written(self.select(inputs))
 
     def onnx_rows(self, graph: Graph, taken_names: Names) -> Value:
-        if (kept := self.kept_columns) is None or len(kept) == self.width:
+        kept = self.kept_columns
+        if kept is None or len(kept) == self.width:
             return graph.input("inputs", np.float64, self.width)
         # ONNX inputs are dense, and a row of millions of zeros is costly. So the graph also takes
         # rows that have only the kept columns. Any other width is an index out of bounds.
@@ -110,76 +124,89 @@ class MatrixSchema(Schema, frozen=True, tag="matrix"):
 
 class _MatrixReader:
     def __init__(self, schema: MatrixSchema, table_reader: TableReader | None) -> None:
-        self.schema, self.table_reader = schema, table_reader
-        self.far_counts = np.zeros(0 if schema.ends is None else schema.ends.shape[1], int)
-        self.example, self.left_out = "", 0
+        self._schema = schema
+        self._table_reader = table_reader
+        self._far_count = 0
+        self._far_columns: set[int] = set()
+        self._far_example = ""
+        self._left_out = 0
 
     def encode(self, inputs: Inputs) -> Encoded:
-        self.schema.check_shape(inputs.shape)
-        if self.table_reader:
-            rows = as_array(self.table_reader.encode(inputs).cells())
-        elif (rows := self.schema.select(inputs)) is not inputs:
-            self.left_out += _count_nonzero(inputs) - _count_nonzero(rows)
-        if self.schema.ends is not None and rows.shape[0]:
-            self._note_far(rows, *self.schema.ends)
+        self._schema.check_shape(inputs.shape)
+        if self._table_reader:
+            rows = as_array(self._table_reader.encode(inputs).cells())
+        else:
+            rows = self._schema.select(inputs)
+            if rows is not inputs:
+                self._left_out += _count_nonzero(inputs) - _count_nonzero(rows)
+        if self._schema.ends is not None and rows.shape[0] > 0:
+            self._note_far(rows, self._schema.ends)
         return Encoded(rows)
 
     def notices(self) -> list[str]:
         notices = []
-        if count := self.far_counts.sum():
-            columns = counted(np.count_nonzero(self.far_counts), "column")
+        if self._far_count:
             notices.append(
-                f"Found {counted(count, 'value')} far outside training's range, in {columns}, "
-                f"such as {self.example}"
+                f"Found {counted(self._far_count, 'value')} far outside training's range, in "
+                f"{counted(len(self._far_columns), 'column')}, such as {self._far_example}"
             )
-        if self.left_out:
+        if self._left_out:
             notices.append(
-                f"Left out {counted(self.left_out, 'value')} in columns that training did not have"
+                f"Left out {counted(self._left_out, 'value')} in columns that training did not have"
             )
         return notices
 
-    def _note_far(self, rows: Array, lows: np.ndarray, highs: np.ndarray) -> None:
+    def _note_far(self, rows: DenseOrSparse, ends: np.ndarray) -> None:
+        """Count the values that lie further outside their column's range than it is wide."""
+        lows, highs = ends
         # A column that was nearly always zero, like a pixel at the edge, has a misleadingly small
         # range. So it is allowed the margin of a typical column.
         spreads = highs - lows
         margins = np.where(lows == 0, np.maximum(spreads, np.quantile(spreads, 0.75)), spreads)
         if is_sparse(rows):
-            columns, values = rows.indices, rows.data
+            columns = rows.indices
+            values = rows.data
         else:
-            suspects = np.flatnonzero(
-                (rows.min(axis=0) < lows - margins) | (rows.max(axis=0) > highs + margins)
+            has_far_low = rows.min(axis=0) < lows - margins
+            has_far_high = rows.max(axis=0) > highs + margins
+            suspects = np.flatnonzero(has_far_low | has_far_high)
+            columns = np.tile(suspects, len(rows))
+            values = rows[:, suspects].ravel()
+        distances = np.maximum(lows[columns] - values, values - highs[columns])
+        far = np.flatnonzero(distances > margins[columns])
+        if not len(far):
+            return
+        self._far_count += len(far)
+        self._far_columns.update(np.flatnonzero(np.bincount(columns[far])).tolist())
+        if not self._far_example:
+            column = columns[far[0]]
+            self._far_example = (
+                f"{float(values[far[0]]):g} in {self._schema.column_names[column]}, which ran from "
+                f"{lows[column]:g} to {highs[column]:g}"
             )
-            columns, values = np.tile(suspects, len(rows)), rows[:, suspects].ravel()
-        is_far = np.maximum(lows[columns] - values, values - highs[columns]) > margins[columns]
-        self.far_counts += np.bincount(columns[is_far], minlength=len(lows))
-        if is_far.any() and not self.example:
-            column, value = columns[is_far][0], float(values[is_far][0])
-            span = f"{lows[column]:g} to {highs[column]:g}"
-            self.example = f"{value:g} in {self.schema.column_names[column]}, which ran from {span}"
 
 
-def _select_columns(rows: Array, columns: np.ndarray) -> Array:
+def _select_columns(rows: DenseOrSparse, columns: np.ndarray) -> DenseOrSparse:
     """As `rows[:, columns]`, but without the array of the full width that SciPy would allocate."""
     if not is_sparse(rows):
         return rows[:, columns]
     places = np.searchsorted(columns, rows.indices)
     is_kept = columns.take(places, mode="clip") == rows.indices
-    starts = np.append(0, np.cumsum(is_kept))[rows.indptr]
-    indices = (each.astype(rows.indices.dtype) for each in (places[is_kept], starts))
-    return type(rows)((rows.data[is_kept], *indices), shape=(rows.shape[0], len(columns)))
+    kept_before = np.append(0, np.cumsum(is_kept))
+    indices = places[is_kept].astype(rows.indices.dtype)
+    starts = kept_before[rows.indptr].astype(rows.indices.dtype)
+    return type(rows)((rows.data[is_kept], indices, starts), shape=(rows.shape[0], len(columns)))
 
 
-def _count_nonzero(rows: Array) -> int:
+def _count_nonzero(rows: DenseOrSparse) -> int:
     return int(np.count_nonzero(rows.data if is_sparse(rows) else rows))
 
 
-def _rounded_outwards(ends: np.ndarray) -> np.ndarray:
-    """Round each column's minimum down and its maximum up, since they are single rows' values.
-
-    A model must not store those. The step is the power of ten that cuts the range into 5 to 50.
-    """
-    with np.errstate(all="ignore"):
-        steps = 10 ** np.floor(np.log10((ends[1] - ends[0]) / 5))
-        rounded = np.array([np.floor(ends[0] / steps), np.ceil(ends[1] / steps)]) * steps
-    # A constant column has no range to cut, and all rows share its value.
-    return np.where(np.isfinite(rounded), rounded + 0.0, ends)
+def _extremes(rows: DenseOrSparse) -> np.ndarray:
+    """A row with each column's minimum, and one with its maximum."""
+    lows = rows.min(axis=0)
+    highs = rows.max(axis=0)
+    if is_sparse(rows):
+        lows = lows.toarray().ravel()
+        highs = highs.toarray().ravel()
+    return np.array([lows, highs], float)

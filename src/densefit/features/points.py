@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from densefit.features.encoded import Encoded
-from densefit.support.arrays import Array, slices
+from densefit.support.arrays import DenseOrSparse, slices
 
 _DIMENSIONS = 96
 _NUMBERS_AT_ONCE = 3_000_000
@@ -15,6 +15,8 @@ _THUMBNAIL_SIDE = 8
 
 
 class Space:
+    """One way to give rows coordinates, in which near-duplicates lie close together."""
+
     width: int  # The number of coordinates.
     rounding: float = 1e-6  # The squared distance that rounding of the values may hide.
     farthest: float = np.inf  # Points that are further apart are never near-duplicates.
@@ -36,7 +38,8 @@ def fit_spaces(rows: Encoded, sample: np.ndarray, kinds: Sequence[str]) -> list[
         return [_Thumbnails(*rows.shape[1:])]
     if rows.dense is None:
         return [_Terms()]
-    if not (measurements := _Measurements(rows, sample, kinds)).width:
+    measurements = _Measurements(rows, sample, kinds)
+    if not measurements.width:
         return []
     whole = _WholeRows(measurements, rows, sample)
     return [measurements, whole] if whole.levels else [measurements]
@@ -49,7 +52,9 @@ class _Thumbnails(Space):
         side = _THUMBNAIL_SIDE if channels > 1 else 2 * _THUMBNAIL_SIDE - 2
         down = ((np.arange(side) + 0.5) * height / side).astype(int)
         left = ((np.arange(side // 2) + 0.5) * width / side).astype(int)
-        pixels = down[:, None] * width + np.array([left, width - 1 - left])[:, None]
+        # The right half is read from its far edge, so that mirroring only swaps the halves.
+        halves = np.array([left, width - 1 - left])
+        pixels = down[:, None] * width + halves[:, None]
         self.places = (pixels[..., None] * channels + np.arange(channels)).ravel()
         self.width = len(self.places)
 
@@ -78,32 +83,41 @@ class _Measurements(Space):
     """
 
     def __init__(self, rows: Encoded, sample: np.ndarray, kinds: Sequence[str]) -> None:
-        ordered = np.sort(
-            rows.cells(sample[: _NUMBERS_AT_ONCE // rows.width]).astype(float), axis=0
-        )
+        cells = rows.cells(sample[: _NUMBERS_AT_ONCE // rows.width])
+        ordered = np.sort(cells.astype(float), axis=0)
         steps = np.diff(np.where(np.isfinite(ordered), ordered, np.nan), axis=0)
+        is_measurement = (steps > 0).sum(axis=0) >= _FEWEST_VALUES
         # The features that a pretrained encoder gives have no kinds, and are all numbers.
-        is_number = np.array([kind == "number" for kind in kinds] or [True])
-        self.places = np.flatnonzero(is_number & ((steps > 0).sum(axis=0) >= _FEWEST_VALUES))
-        columns = ordered[:, self.places].T
-        self.centres, self.scales = (
-            np.array([_centre_and_scale(c) for c in columns]).reshape(-1, 2).T
-        )
-        resolutions = np.array([np.median(each[each > 0]) for each in steps[:, self.places].T])
+        if kinds:
+            is_measurement &= [kind == "number" for kind in kinds]
+        self.places = np.flatnonzero(is_measurement)
+        self.centres = np.empty(len(self.places))
+        self.scales = np.empty(len(self.places))
+        resolutions = np.empty(len(self.places))
+        for index, place in enumerate(self.places):
+            self.centres[index], self.scales[index] = _centre_and_scale(ordered[:, place])
+            gaps = steps[:, place]
+            resolutions[index] = np.median(gaps[gaps > 0])
         self.rounding += float(np.sum((resolutions / self.scales) ** 2))
-        self.width = min(len(self.places), _DIMENSIONS) + _DIMENSIONS * bool(rows.bags)
+        self.width = min(len(self.places), _DIMENSIONS)
+        if rows.bags:
+            self.width += _DIMENSIONS
 
     def points(self, rows: Encoded, chosen: np.ndarray) -> np.ndarray:
-        pieces = slices(len(chosen), max(1, _NUMBERS_AT_ONCE // (rows.width + _DIMENSIONS)))
+        rows_at_once = max(1, _NUMBERS_AT_ONCE // (rows.width + _DIMENSIONS))
+        pieces = slices(len(chosen), rows_at_once)
         return np.vstack([self._points(rows, chosen[piece]) for piece in pieces], dtype=np.float32)
 
     def _points(self, rows: Encoded, chosen: np.ndarray) -> np.ndarray:
         numbers = np.nan_to_num((rows.cells(chosen)[:, self.places] - self.centres) / self.scales)
         # Without this, the values in a long tail would look like isolated points.
         numbers = np.arcsinh(numbers.clip(-1e6, 1e6))
-        blocks = [_hashed(numbers) if len(self.places) > _DIMENSIONS else numbers]
+        if len(self.places) > _DIMENSIONS:
+            numbers = _hashed(numbers)
+        blocks = [numbers]
         if rows.bags:
-            blocks.append(np.sum([_hashed(rows.terms(n, chosen)) for n in rows.bags], axis=0))
+            texts = [_hashed(rows.terms(place, chosen)) for place in rows.bags]
+            blocks.append(np.sum(texts, axis=0))
         return np.hstack(blocks)
 
 
@@ -114,25 +128,26 @@ class _WholeRows(Space):
     """
 
     def __init__(self, measurements: _Measurements, rows: Encoded, sample: np.ndarray) -> None:
-        self.measurements, self.rounding = measurements, measurements.rounding
+        self.measurements = measurements
+        self.rounding = measurements.rounding
         self.width = measurements.width + _DIMENSIONS
         # Independent rows share all their categories often, so the numbers must nearly agree too.
         self.farthest = self.rounding**0.5 + 0.1 * len(measurements.places) ** 0.5
         others = np.setdiff1d(np.arange(rows.width), measurements.places)[:_DIMENSIONS]
-        levels = {place: np.unique(rows.column(place, sample)) for place in others.tolist()}
-        self.levels = {
-            place: each for place, each in levels.items() if 1 < len(each) <= _MOST_LEVELS
-        }
+        self.levels: dict[int, np.ndarray] = {}  # The distinct values of each column, by its place.
+        for place in others.tolist():
+            levels = np.unique(rows.column(place, sample))
+            if 1 < len(levels) <= _MOST_LEVELS:
+                self.levels[place] = levels
 
     def points(self, rows: Encoded, chosen: np.ndarray) -> np.ndarray:
         from scipy.sparse import csr_array
 
-        ones = np.column_stack(
-            [
-                place * (_MOST_LEVELS + 1) + np.searchsorted(levels, rows.column(place, chosen))
-                for place, levels in self.levels.items()
-            ]
-        )
+        by_column = []
+        for place, levels in self.levels.items():
+            first = place * (_MOST_LEVELS + 1)
+            by_column.append(first + np.searchsorted(levels, rows.column(place, chosen)))
+        ones = np.column_stack(by_column)
         starts = np.arange(len(chosen) + 1) * ones.shape[1]
         one_hot = csr_array((np.full(ones.size, 0.5**0.5), ones.ravel(), starts))
         return np.hstack(
@@ -152,13 +167,14 @@ def _centre_and_scale(column: np.ndarray) -> tuple[float, float]:
     return float(np.median(finite)), float(high - low) / 2
 
 
-def _hashed(matrix: Array) -> np.ndarray:
+def _hashed(rows: DenseOrSparse) -> np.ndarray:
     """Fewer columns with about the same distances between rows, by the hashing trick."""
     from scipy.sparse import csr_array
 
-    matrix = csr_array(matrix)
+    matrix = csr_array(rows)
     mixed = (matrix.indices.astype(np.uint64) + 1) * np.uint64(0x9E3779B97F4A7C15)
-    mixed = (mixed ^ mixed >> 29) * np.uint64(0xBF58476D1CE4E5B9) >> 40
+    mixed ^= mixed >> 29
+    mixed = (mixed * np.uint64(0xBF58476D1CE4E5B9)) >> 40
     signed = matrix.data * np.where(mixed % 2, 1.0, -1.0)
     columns = (mixed // 2 % _DIMENSIONS).astype(np.int32)
     return csr_array((signed, columns, matrix.indptr), (matrix.shape[0], _DIMENSIONS)).toarray()

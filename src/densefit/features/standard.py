@@ -1,12 +1,16 @@
 """Features that are the inputs themselves, centred and scaled."""
 
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from densefit.features.base import Features
 from densefit.support.arrays import Array, namespace
 from densefit.support.graph import Value
+from densefit.support.rounding import round_up_to_bits
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 
 class Standardised(Features, frozen=True, tag="standardised"):
@@ -25,16 +29,18 @@ class Standardised(Features, frozen=True, tag="standardised"):
         # All pixels share one scale, because those on a blank edge have almost no variance.
         if sample.ndim > 2:
             spreads[:] = np.sqrt(np.square(spreads).mean())
-        scales = 1 / np.where((spreads > 0) & scale, spreads, 1)
-        return cls(means * centre, scales.astype(means.dtype))
+        centres = means if centre else np.zeros_like(means)
+        scales = np.ones_like(spreads)
+        if scale:
+            scales = 1 / np.where(spreads > 0, spreads, 1)
+        return cls(centres, scales.astype(means.dtype))
 
     @classmethod
-    def fit_sparse(cls, rows: Array) -> Self:
+    def fit_sparse(cls, rows: "csr_array") -> Self:
         """Scale by the largest absolute value. Standardising would inflate the rare columns."""
         largest = abs(rows).max(axis=0).toarray().ravel().astype(np.float32)
-        # The maximum is one row's value, so for privacy it is rounded up to 8 significant bits.
-        fractions, exponents = np.frexp(largest)
-        largest = np.ldexp(np.ceil(fractions * 2**8), exponents - 8)
+        # The maximum is one row's value, so it is rounded for privacy.
+        largest = round_up_to_bits(largest, 8)
         return cls(np.zeros_like(largest), 1 / np.where(largest > 0, largest, 1))
 
     @classmethod

@@ -30,7 +30,9 @@ def resample(weights: np.ndarray, most: int) -> np.ndarray:
     order = np.random.default_rng(0).permutation(len(weights))
     counts = row_equivalents(weights)[order]
     if counts.max() == 1:
-        return order[counts > 0][:most]
+        counted = order[counts > 0]
+        return counted[:most]
     ends = np.cumsum(counts)
     size = min(most, round(ends[-1]))
-    return order[np.searchsorted(ends, (np.arange(size) + 0.5) * ends[-1] / size)]
+    even_steps = (np.arange(size) + 0.5) * ends[-1] / size
+    return order[np.searchsorted(ends, even_steps)]

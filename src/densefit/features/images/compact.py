@@ -35,12 +35,14 @@ class Plane(msgspec.Struct, frozen=True):
         # The added floor keeps frequencies that hold only rounding noise from being amplified.
         gains = (variances + 1 + 1e-4 * variances.max()) ** -whitening
         means = spectra.mean(axis=2, keepdims=True)
-        inverses = _cosine_waves(height).T.copy(), _cosine_waves(width).T.copy()
-        return cls(row_waves, column_waves, means, gains, *inverses)
+        row_inverse = _cosine_waves(height).T.copy()
+        column_inverse = _cosine_waves(width).T.copy()
+        return cls(row_waves, column_waves, means, gains, row_inverse, column_inverse)
 
     def __call__(self, planes: Array) -> Array:
         """From the shape (images, rows, columns) to (downsampled pixels, images)."""
-        xp, (height, width, _) = namespace(planes), self.means.shape
+        xp = namespace(planes)
+        height, width, _ = self.means.shape
         spectra = _spectra(planes, self.row_waves, self.column_waves)
         spectra -= self.means
         spectra *= self.gains
@@ -62,17 +64,23 @@ class CompactImage(Features, frozen=True, tag="compact"):
     def fit(cls, images: np.ndarray, side: int, whitening: float) -> Self:
         """Fit to a sample. The first plane's longer side is `side`; the others get 0.4 of it."""
         pixels = images.reshape(-1, images.shape[3]).astype(np.float32)
-        some = pixels[:: max(1, len(pixels) // 20_000) | 1]
+        # An odd step keeps the sample from falling in a few columns of the images.
+        step = max(1, len(pixels) // 20_000) | 1
+        some = pixels[::step]
         _, directions = np.linalg.eigh(np.atleast_2d(np.cov(some.T, bias=True)))
         colours = directions.T[::-1].astype(np.float32)
         colours *= np.where(colours.sum(axis=1, keepdims=True) < 0, -1, 1)
         mixed = (colours @ pixels.T).reshape(-1, *images.shape[:3])
         shapes = plane_shapes(images.shape[1:], side)
-        planes = tuple(Plane.fit(each, *shape, whitening) for each, shape in zip(mixed, shapes))
-        spread = cls(colours, planes)(images[:200]).std() or 1
-        return cls(
-            colours, tuple(msgspec.structs.replace(p, gains=p.gains / spread) for p in planes)
-        )
+        planes = []
+        for levels, (height, width) in zip(mixed, shapes):
+            planes.append(Plane.fit(levels, height, width, whitening))
+        unscaled = cls(colours, tuple(planes))
+        spread = unscaled.dense(images[:200]).std()
+        if spread == 0:
+            return unscaled
+        scaled = [msgspec.structs.replace(plane, gains=plane.gains / spread) for plane in planes]
+        return cls(colours, tuple(scaled))
 
     @property
     def shapes(self) -> list[tuple[int, int]]:
@@ -86,30 +94,31 @@ class CompactImage(Features, frozen=True, tag="compact"):
         return np.concatenate([grid_positions(*shape) for shape in self.shapes])
 
     def dense(self, images: Array) -> Array:
-        xp, (count, height, width, channels) = namespace(images), images.shape
+        xp = namespace(images)
+        count, height, width, channels = images.shape
         pixels = xp.reshape(xp.astype(images, xp.float32, copy=False), (-1, channels)).T
         mixed = self.colours @ pixels if channels > 1 else pixels
         mixed = xp.reshape(mixed, (channels, count, height, width))
-        return xp.concat([plane(each) for plane, each in zip(self.planes, mixed)]).T
+        return xp.concat([plane(levels) for plane, levels in zip(self.planes, mixed)]).T
 
     def onnx_dense(self, rows: Value) -> Value:
-        height, width = self.planes[0].row_waves.shape[1], self.planes[0].column_waves.shape[1]
+        height = self.planes[0].row_waves.shape[1]
+        width = self.planes[0].column_waves.shape[1]
         mixed = rows.reshape(-1, height, width, len(self.planes)) @ self.colours.T
         parts = []
         for channel, plane in enumerate(self.planes):
             spectra = plane.row_waves @ (mixed.take(channel, 3) @ plane.column_waves.T)
             spectra = (spectra - plane.means[..., 0]) * plane.gains[..., 0]
-            parts.append((plane.row_inverse @ (spectra @ plane.column_inverse.T)).op("Flatten"))
+            pixels = plane.row_inverse @ (spectra @ plane.column_inverse.T)
+            parts.append(pixels.op("Flatten"))
         return rows.graph.node("Concat", *parts, axis=1).transpose(1, 0)
 
     def pull_back(self, gradients: np.ndarray) -> np.ndarray:
-        parts = np.split(
-            gradients, np.cumsum([h * w for h, w in self.shapes[:-1]], dtype=int), axis=1
-        )
-        planes = np.stack(
-            [plane.pull_back(part) for plane, part in zip(self.planes, parts)], axis=3
-        )
-        return (planes @ self.colours).reshape(len(gradients), -1)
+        ends = np.cumsum([height * width for height, width in self.shapes])
+        parts = np.split(gradients, ends[:-1], axis=1)
+        by_plane = [plane.pull_back(part) for plane, part in zip(self.planes, parts)]
+        by_channel = np.stack(by_plane, axis=3) @ self.colours
+        return by_channel.reshape(len(gradients), -1)
 
 
 def plane_shapes(image_shape: tuple[int, ...], side: int) -> list[tuple[int, int]]:
@@ -124,7 +133,8 @@ def _spectra(planes: Array, row_waves: Array, column_waves: Array) -> Array:
 
     Each product sums over the last axis and puts its result first, so nothing is copied.
     """
-    xp, (count, height, width) = namespace(planes), planes.shape
+    xp = namespace(planes)
+    count, height, width = planes.shape
     by_column = column_waves @ xp.reshape(planes, (-1, width)).T
     by_both = row_waves @ xp.reshape(by_column, (-1, height)).T
     return xp.reshape(by_both, (row_waves.shape[0], column_waves.shape[0], count))

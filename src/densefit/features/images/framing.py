@@ -38,11 +38,12 @@ class Framing(msgspec.Struct, frozen=True):
         marked = contrast[contrast.max(axis=(1, 2)) > 48]
         if not len(marked):
             return None
-        extents, rows, columns, fills = np.array([_measure(each) for each in marked]).T
+        extents, rows, columns, fills = np.array([_measure(image) for image in marked]).T
         centre = float(np.median(rows)), float(np.median(columns))
+        is_light_on_dark = levels.mean() > ground
         return cls(
             ground,
-            ink=float(np.quantile(levels, 0.995 if levels.mean() > ground else 0.005)),
+            ink=float(np.quantile(levels, 0.995 if is_light_on_dark else 0.005)),
             extent=float(np.median(extents)),
             least_extent=float(np.quantile(extents, 0.01)),
             centre=centre,
@@ -73,7 +74,8 @@ class Framing(msgspec.Struct, frozen=True):
         # Real pen strokes are far thinner than those in the datasets, so they are thickened.
         ink = np.pad(ink, _WORKING_SIDE // 8)
         for _ in range(_WORKING_SIDE // 8):
-            if _measure(ink)[3] > 0.4 * self.fill:
+            *_, fill = _measure(ink)
+            if fill > 0.4 * self.fill:
                 break
             ink = ndimage.grey_dilation(ink, size=3)
 
@@ -98,11 +100,14 @@ def _measure(ink: np.ndarray) -> tuple[float, float, float, float]:
     """Return the figure's extent, the row and column of its centre, and its fill."""
     marked = ink > _INK_THRESHOLD * ink.max()
     longer = max(np.ptp(places) + 1 for places in np.nonzero(marked))
-    row, column = (
-        np.average(np.arange(size) + 0.5, weights=ink.sum(axis=1 - axis)) / size
-        for axis, size in enumerate(ink.shape)
-    )
+    row = _centre_of_mass(ink.sum(axis=1))
+    column = _centre_of_mass(ink.sum(axis=0))
     return longer / max(ink.shape), row, column, marked.sum() / longer**2
+
+
+def _centre_of_mass(masses: np.ndarray) -> float:
+    """Where the centre lies along one side, as a fraction of it."""
+    return np.average(np.arange(len(masses)) + 0.5, weights=masses) / len(masses)
 
 
 def _ink(levels: np.ndarray) -> np.ndarray:
@@ -119,7 +124,9 @@ def _ink(levels: np.ndarray) -> np.ndarray:
         paper = ndimage.grey_closing(levels, window)
         ink = 255 * (paper - levels) / (paper + 8)
     ink = ink - np.median(ink)
-    return np.clip(1.25 * ink / ink.max() - 0.15, 0, 1) if ink.max() > 12 else 0 * ink
+    if ink.max() <= 12:  # The page is blank.
+        return np.zeros_like(ink)
+    return np.clip(1.25 * ink / ink.max() - 0.15, 0, 1)
 
 
 def _without_specks(ink: np.ndarray) -> np.ndarray:
@@ -129,6 +136,9 @@ def _without_specks(ink: np.ndarray) -> np.ndarray:
     marks, _ = ndimage.label(ink > _INK_THRESHOLD, np.ones((3, 3)))
     masses = np.bincount(marks.ravel(), ink.ravel())
     masses[0] = 0
-    inside = np.where(np.isin(np.arange(len(masses)), _border(marks)), 0, masses)
-    masses = inside if inside.max() > 0.2 * masses.max() else masses
-    return ink * ndimage.binary_dilation((masses > 0.1 * masses.max())[marks], iterations=3)
+    touches_edge = np.isin(np.arange(len(masses)), _border(marks))
+    inside = np.where(touches_edge, 0, masses)
+    if inside.max() > 0.2 * masses.max():
+        masses = inside
+    is_stroke = masses > 0.1 * masses.max()
+    return ink * ndimage.binary_dilation(is_stroke[marks], iterations=3)

@@ -41,8 +41,9 @@ class ImageSchema(Schema, frozen=True, tag="image"):
         else:
             height, width, channels = inputs.shape[1:]
             shape = (width, height, channels) if options.transpose else (height, width, channels)
-            schema = cls(shape, None, PixelScale.fit(inputs), bool(options.transpose))
-        sample = schema.encode(inputs[:: max(1, inputs.shape[0] // 300)], Notes())
+            schema = cls(shape, scale=PixelScale.fit(inputs), is_transposed=bool(options.transpose))
+        step = max(1, inputs.shape[0] // 300)
+        sample = schema.encode(inputs[::step], Notes())
         return msgspec.structs.replace(
             schema,
             framing=Framing.fit(sample.cells()),
@@ -72,9 +73,11 @@ class ImageSchema(Schema, frozen=True, tag="image"):
             return raw
         if is_frame(raw):
             return as_inputs(raw)
-        if paths := picture_paths(raw):
+        paths = picture_paths(raw)
+        if paths:
             return read_pictures(paths, ReadOptions(), self.template, Notes())[0]
-        if opened := pillow_images(raw):
+        opened = pillow_images(raw)
+        if opened:
             images = np.stack([self.convert_picture(decode(picture)) for picture in opened])
             return Pictures(images, np.arange(len(images)), self.scale)
         return as_numbers(raw)
@@ -86,30 +89,37 @@ class ImageSchema(Schema, frozen=True, tag="image"):
         return graph.input("images", np.uint8, *self.shape).op("Flatten").astype(np.float32)
 
     def convert_picture(self, decoded: Decoded) -> np.ndarray:
-        (height, width, channels), picture = self.shape, as_rgb(decoded, self.scale)
+        height, width, channels = self.shape
+        picture = as_rgb(decoded, self.scale)
         if channels == 3:
             return resized(picture, height, width)
         if channels != 1:
             raise DensefitError(f"the model takes {channels} channels, so it needs arrays")
-        levels, framing = resized(picture.convert("L"), height, width), self.framing
-        if framing and not framing.fits(levels):
-            is_ready = picture.size == (width, height) and framing.has_ground(levels)
-            levels = levels if is_ready else framing.reframe(picture, height, width)
+        levels = resized(picture.convert("L"), height, width)
+        if self.framing and not self.framing.fits(levels):
+            is_ready = picture.size == (width, height) and self.framing.has_ground(levels)
+            if not is_ready:
+                levels = self.framing.reframe(picture, height, width)
         return levels[..., None]
 
     def arranged(self, array: np.ndarray) -> np.ndarray:
         """Bring one image or many, in any usual layout, to (count, height, width, channels)."""
         height, width, channels = self.shape
-        height, width = (width, height) if self.is_transposed else (height, width)
-        last = [(height, width, channels)] + [(height, width), (height * width,)] * (channels == 1)
+        if self.is_transposed:
+            height, width = width, height
+        channels_last: list[tuple[int, ...]] = [(height, width, channels)]
+        if channels == 1:
+            channels_last += [(height, width), (height * width,)]
         for images in (array, array[None]):
-            if images.shape[1:] in last:
+            if images.shape[1:] in channels_last:
                 images = images.reshape(len(images), height, width, channels)
             elif images.shape[1:] == (channels, height, width):
                 images = images.transpose(0, 2, 3, 1)
             else:
                 continue
-            return np.ascontiguousarray(images.swapaxes(1, 2)) if self.is_transposed else images
+            if self.is_transposed:
+                return np.ascontiguousarray(images.swapaxes(1, 2))
+            return images
         raise DensefitError(
             f"the model takes {height}x{width} images with {channels} channel(s), not an array "
             f"of shape {array.shape}; picture files and Pillow images may have any size"
@@ -117,8 +127,12 @@ class ImageSchema(Schema, frozen=True, tag="image"):
 
 
 def pillow_images(raw: object) -> list[Image.Image]:
-    given = raw if isinstance(raw, list | tuple) else [raw]
-    return list(given) if given and isinstance(given[0], Image.Image) else []  # type: ignore[arg-type]
+    """The Pillow image or images that the user gave, or none if they gave something else."""
+    if isinstance(raw, Image.Image):
+        return [raw]
+    if isinstance(raw, list | tuple) and raw and isinstance(raw[0], Image.Image):
+        return list(raw)
+    return []
 
 
 class _ImageReader:
@@ -130,10 +144,12 @@ class _ImageReader:
         if isinstance(inputs, Pictures):
             return Encoded(inputs.images)
         if isinstance(inputs, Table):
-            if not (pixels := PixelColumns.find(inputs)):
+            pixels = PixelColumns.find(inputs)
+            if not pixels:
                 raise DensefitError("the model takes images, and this table has no pixel columns")
             inputs = pixels.images(inputs)
-        return Encoded(self.schema.scale.apply(self.schema.arranged(inputs), self.surprises))
+        images = self.schema.arranged(inputs)
+        return Encoded(self.schema.scale.apply(images, self.surprises))
 
     def notices(self) -> list[str]:
         return self.schema.scale.notices(self.surprises)

@@ -20,7 +20,8 @@ class View(NamedTuple):
         height, width, channels = shape
         rows = np.clip(np.arange(height) + self.down, 0, height - 1)
         columns = np.clip(np.arange(width) + self.across, 0, width - 1)
-        columns = columns[::-1] if self.mirrored else columns
+        if self.mirrored:
+            columns = columns[::-1]
         pixels = rows[:, None] * width + columns
         return (pixels[..., None] * channels + np.arange(channels)).ravel()
 
@@ -38,10 +39,16 @@ class View(NamedTuple):
 
 def choose_views(count: int, shape: tuple[int, ...], shift: int, mirror: bool) -> tuple[View, ...]:
     """At most `count` transforms, of only those kinds that training's augmentation included."""
-    step = shift and min(shift, 2 * shift_step(shape))
-    shifts = [(0, 0), (1, 1), (-1, -1), (1, -1), (-1, 1)][: 5 if step else 1]
-    flips = (False, True) if mirror else (False,)
-    return tuple(View(y * step, x * step, flip) for y, x in shifts for flip in flips)[:count]
+    shifts = [(0, 0)]
+    if shift:
+        step = min(shift, 2 * shift_step(shape))
+        shifts += [(step, step), (-step, -step), (step, -step), (-step, step)]
+    views = []
+    for down, across in shifts:
+        views.append(View(down, across))
+        if mirror:
+            views.append(View(down, across, mirrored=True))
+    return tuple(views[:count])
 
 
 def shift_step(shape: tuple[int, ...]) -> int:

@@ -46,26 +46,26 @@ class Encoder(msgspec.Struct, frozen=True):
     @classmethod
     def open(cls, name: str, for_pictures: bool) -> Self:
         folder, revision = locate(name, None)
-        checksum, runner = weights_checksum(folder), _runner(folder, is_format_2=False)
-        if runner.takes_pictures != for_pictures:
-            kinds = ("texts", "pictures")
-            raise DensefitError(
-                f"{name} encodes {kinds[not for_pictures]}, and this data has {kinds[for_pictures]}"
-            )
+        checksum = weights_checksum(folder)
+        runner = _runner(folder, is_format_2=False)
+        if runner.takes_pictures and not for_pictures:
+            raise DensefitError(f"{name} encodes pictures, and this data has texts")
+        if for_pictures and not runner.takes_pictures:
+            raise DensefitError(f"{name} encodes texts, and this data has pictures")
         if revision and not (for_pictures or is_listed(name, revision) or pooling_file(folder)):
             raise DensefitError(
                 f"the hub cannot be reached to check whether the cached {name} lacks its pooling "
                 f"settings; connect once, or take it as it is with --encoder {folder}"
             )
-        place, probe = name if revision else shareable_path(folder), tuple(runner.probe.tolist())
+        place = name if revision else shareable_path(folder)
+        probe = tuple(runner.probe.tolist())
         return cls(place, revision, checksum, len(probe), probe=probe)
 
     def at(self, name: str) -> Self:
         """A reference to the same weights under another name or in another folder."""
         folder, revision = locate(name, None)
-        return msgspec.structs.replace(
-            self, name=name if revision else shareable_path(folder), revision=revision
-        )
+        place = name if revision else shareable_path(folder)
+        return msgspec.structs.replace(self, name=place, revision=revision)
 
     def __call__(self, items: Sequence[Item]) -> np.ndarray:
         folder, _ = locate(self.name, self.revision)
@@ -81,11 +81,14 @@ class Encoder(msgspec.Struct, frozen=True):
         found = cache.read(keys)
         missing = {key: item for key, item in zip(keys, items) if key not in found}
         waiting = sorted(missing, key=lambda key: len(str(missing[key])))
-        at_once = _TEXTS_AT_ONCE if items and isinstance(items[0], str) else _PICTURES_AT_ONCE
+        are_texts = len(items) > 0 and isinstance(items[0], str)
+        at_once = _TEXTS_AT_ONCE if are_texts else _PICTURES_AT_ONCE
         with progress_bar("Encoding", len(waiting) > at_once) as show:
             for batch in slices(len(waiting), at_once):
                 opened = [self._opened(missing[key]) for key in waiting[batch]]
-                cache.write(new := dict(zip(waiting[batch], self._checked_runner(folder)(opened))))
+                runner = self._checked_runner(folder)
+                new = dict(zip(waiting[batch], runner(opened)))
+                cache.write(new)
                 found |= new
                 show(batch.stop / len(waiting), "")
         return np.array([found[key] for key in keys], np.float32).reshape(len(keys), self.width)
@@ -104,14 +107,14 @@ class Encoder(msgspec.Struct, frozen=True):
         if isinstance(item, str):
             return hashlib.sha256(item.encode()).digest()
         content = item.read_bytes() if isinstance(item, Path) else item.tobytes()
-        return hashlib.sha256(
-            content + repr((self.scale.white, self.scale.black, getattr(item, "size", 0))).encode()
-        ).digest()
+        size = 0 if isinstance(item, Path) else item.size
+        settings = repr((self.scale.white, self.scale.black, size))
+        return hashlib.sha256(content + settings.encode()).digest()
 
     def _opened(self, item: Item) -> str | Image.Image:
-        return (
-            as_rgb(open_picture(item, DECODED_SIDE), self.scale) if isinstance(item, Path) else item
-        )
+        if isinstance(item, Path):
+            return as_rgb(open_picture(item, DECODED_SIDE), self.scale)
+        return item
 
 
 def _runner(folder: Path, is_format_2: bool) -> "Runner":

@@ -29,10 +29,12 @@ _FLAG_PREFIX = "pooling_mode_"
 
 def pooling_file(folder: Path) -> Path | None:
     """The settings of sentence-transformers' pooling module, if the encoder has one."""
-    if (listing := folder / "modules.json").exists():
+    listing = folder / "modules.json"
+    if listing.exists():
         for module in json.loads(listing.read_bytes()):
             if module["type"].endswith(".Pooling"):
-                if not (path := folder / module["path"] / "config.json").exists():
+                path = folder / module["path"] / "config.json"
+                if not path.exists():
                     raise DensefitError(f"its pooling settings, {module['path']}, are missing")
                 return path
     return next(folder.glob("*_Pooling/config.json"), None)
@@ -42,19 +44,34 @@ def pooling_modes(folder: Path) -> list[str]:
     """The modes that the encoder was trained with. One that names none gets the mean."""
     path = pooling_file(folder)
     settings = json.loads(path.read_bytes()) if path else {}
-    flags = [k.removeprefix(_FLAG_PREFIX) for k, on in settings.items() if _FLAG_PREFIX in k and on]
-    named = settings.get("pooling_mode") or [_MODES_BY_FLAG.get(each, each) for each in flags]
-    modes = [named] if isinstance(named, str) else named or ["mean"]
-    if unknown := [mode for mode in modes if mode not in _POOLINGS]:
-        raise DensefitError(f"its pooling mode {unknown[0]!r} is none that densefit knows")
+    modes = settings.get("pooling_mode")
+    if not modes:
+        modes = _flagged_modes(settings)
+    if not modes:
+        return ["mean"]
+    if isinstance(modes, str):
+        modes = [modes]
+    for mode in modes:
+        if mode not in _POOLINGS:
+            raise DensefitError(f"its pooling mode {mode!r} is none that densefit knows")
+    return modes
+
+
+def _flagged_modes(settings: dict[str, object]) -> list[str]:
+    modes = []
+    for key, is_on in settings.items():
+        if _FLAG_PREFIX in key and is_on:
+            flag = key.removeprefix(_FLAG_PREFIX)
+            modes.append(_MODES_BY_FLAG.get(flag, flag))
     return modes
 
 
 def format_2_pooling_modes(folder: Path) -> list[str]:
     """The mode that models of format 2 were trained with, whatever else their encoder asks for."""
     path = folder / "1_Pooling/config.json"
-    is_cls = path.exists() and json.loads(path.read_bytes()).get("pooling_mode_cls_token")
-    return ["cls" if is_cls else "mean"]
+    if path.exists() and json.loads(path.read_bytes()).get("pooling_mode_cls_token"):
+        return ["cls"]
+    return ["mean"]
 
 
 def pool(states: np.ndarray, modes: list[str]) -> np.ndarray:

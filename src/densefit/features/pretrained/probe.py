@@ -26,7 +26,7 @@ def probe_item(for_pictures: bool) -> str | Image.Image:
 
 
 def is_same_encoding(expected: ArrayLike, found: ArrayLike) -> bool:
-    expected, found = np.asarray(expected), np.asarray(found)
-    return expected.shape == found.shape and bool(
-        np.linalg.norm(found - expected) <= _TOLERANCE * np.linalg.norm(expected)
-    )
+    if np.shape(expected) != np.shape(found):
+        return False
+    distance = np.linalg.norm(np.subtract(found, expected))
+    return bool(distance <= _TOLERANCE * np.linalg.norm(expected))

@@ -30,7 +30,7 @@ _LOCAL_ONLY = {"trust_remote_code": False, "local_files_only": True}
 # transformers changes PyTorch's global state while it loads, and a tokenizer serves one caller.
 _LOCK = fork_safe_lock()
 
-Inputs = dict[str, torch.Tensor]
+Tensors = dict[str, torch.Tensor]  # The keyword arguments of a model.
 
 
 class Runner:
@@ -49,7 +49,10 @@ class Runner:
                 )
             else:
                 self.prepare = _load_tokenizer(folder)
-                self._modes = (format_2_pooling_modes if is_format_2 else pooling_modes)(folder)
+                if is_format_2:
+                    self._modes = format_2_pooling_modes(folder)
+                else:
+                    self._modes = pooling_modes(folder)
         self._folder = folder
         self._arguments = inspect.signature(self.model.forward).parameters
         probe = [probe_item(self.takes_pictures)]
@@ -74,21 +77,24 @@ class Runner:
             with _LOCK, torch.inference_mode(), torch_limits(available_cores()):
                 inputs = list(map(self._inputs, items))
                 for places in _batches_of_one_shape(inputs):
-                    batch = {k: torch.cat([inputs[n][k] for n in places]) for k in inputs[0]}
+                    batch = _joined([inputs[place] for place in places])
                     states = self.model(**batch).last_hidden_state.numpy()
                     encodings.update(zip(places, self._pooled(states)))
         except DensefitError:
             raise
         except (TypeError, ValueError, AttributeError, LookupError, RuntimeError) as error:
-            name, cause = type(self.model).__name__, " ".join(str(error).split())
+            name = type(self.model).__name__
+            cause = " ".join(str(error).split())
             raise DensefitError(f"{name} cannot serve as an encoder: {cause}") from error
-        if not all(np.isfinite(each).all() for each in encodings.values()):
-            lack = f"it lacks weights that it needs, such as {listing(self._missing_weights, 2)}"
-            cause = lack if self._missing_weights else "its outputs are not finite"
+        if not all(np.isfinite(encoding).all() for encoding in encodings.values()):
+            cause = "its outputs are not finite"
+            if self._missing_weights:
+                examples = listing(self._missing_weights, 2)
+                cause = f"it lacks weights that it needs, such as {examples}"
             raise DensefitError(f"{self._folder} cannot serve as an encoder: {cause}")
         return encodings
 
-    def _inputs(self, item: Image.Image | str) -> Inputs:
+    def _inputs(self, item: Image.Image | str) -> Tensors:
         if self.takes_pictures:
             return {"pixel_values": self.prepare([item], return_tensors="pt")["pixel_values"]}
         longest = min(_MOST_TOKENS, self.prepare.model_max_length)
@@ -108,20 +114,28 @@ def open_runner(folder: Path, _files_checksum: str, is_format_2: bool) -> Runner
     return Runner(folder, is_format_2)
 
 
-def _batches_of_one_shape(inputs: list[Inputs]) -> list[list[int]]:
+def _joined(inputs: list[Tensors]) -> Tensors:
+    return {name: torch.cat([tensors[name] for tensors in inputs]) for name in inputs[0]}
+
+
+def _batches_of_one_shape(inputs: list[Tensors]) -> list[list[int]]:
     by_shape = defaultdict(list)
     for place, tensors in enumerate(inputs):
         if all(tensor.numel() for tensor in tensors.values()):
-            by_shape[tuple(tensor.shape for tensor in tensors.values())].append(place)
-    return [each[rows] for each in by_shape.values() for rows in slices(len(each), _BATCH_SIZE)]
+            shapes = tuple(tensor.shape for tensor in tensors.values())
+            by_shape[shapes].append(place)
+    batches = []
+    for places in by_shape.values():
+        batches += [places[batch] for batch in slices(len(places), _BATCH_SIZE)]
+    return batches
 
 
 def _has_image_processor(folder: Path) -> bool:
     """transformers 5 saves the image processor of a model such as CLIP inside its processor."""
+    if (folder / "preprocessor_config.json").exists():
+        return True
     nested = folder / "processor_config.json"
-    return (folder / "preprocessor_config.json").exists() or (
-        nested.exists() and "image_processor" in json.loads(nested.read_bytes())
-    )
+    return nested.exists() and "image_processor" in json.loads(nested.read_bytes())
 
 
 def _load_model(folder: Path) -> tuple[torch.nn.Module, list[str]]:
@@ -138,7 +152,8 @@ def _load_model(folder: Path) -> tuple[torch.nn.Module, list[str]]:
     model, loading = kind.from_pretrained(
         folder, config=config, use_safetensors=True, output_loading_info=True, **_LOCAL_ONLY
     )
-    missing, weights = sorted(loading["missing_keys"]), model.float().eval().state_dict()
+    missing = sorted(loading["missing_keys"])
+    weights = model.float().eval().state_dict()
     for name in missing:
         if name in weights and weights[name].is_floating_point():
             weights[name].fill_(torch.nan)

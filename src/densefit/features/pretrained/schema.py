@@ -66,7 +66,8 @@ class EncodedImageSchema(Schema, frozen=True, tag="encoded image"):
         return msgspec.structs.replace(self, encoder=self.encoder.at(name))
 
     def take(self, raw: object) -> Inputs:
-        if opened := pillow_images(raw):
+        opened = pillow_images(raw)
+        if opened:
             return [as_rgb(decode(picture), self.encoder.scale) for picture in opened]
         return self.pixels.take(raw)
 
@@ -79,7 +80,8 @@ class EncodedImageSchema(Schema, frozen=True, tag="encoded image"):
 
 class _EncodingReader:
     def __init__(self, encoder: Encoder, pixels: Reader) -> None:
-        self.encoder, self.pixels = encoder, pixels
+        self.encoder = encoder
+        self.pixels = pixels
 
     def notices(self) -> list[str]:
         return self.pixels.notices()
@@ -93,9 +95,14 @@ class _EncodingReader:
         if isinstance(inputs, Pictures):  # These were shrunk, so read the files at full size.
             return self.encoder(list(map(Path, inputs.paths)))
         images = self.pixels.encode(inputs).cells()
-        pieces = slices(len(images), _PICTURES_AT_ONCE)
-        return np.concatenate([self.encoder(list(map(_picture, images[rows]))) for rows in pieces])
+        embeddings = []
+        for piece in slices(len(images), _PICTURES_AT_ONCE):
+            pictures = [_picture(levels) for levels in images[piece]]
+            embeddings.append(self.encoder(pictures))
+        return np.concatenate(embeddings)
 
 
 def _picture(levels: np.ndarray) -> Item:
-    return Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels).convert("RGB")
+    if levels.shape[2] == 1:
+        levels = levels[..., 0]
+    return Image.fromarray(levels).convert("RGB")

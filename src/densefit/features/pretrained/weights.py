@@ -38,7 +38,9 @@ def locate(name: str, revision: str | None) -> tuple[Path, str | None]:
 def shareable_path(folder: Path) -> str:
     """The path to store in a model file. The home folder is `~`, since it has the user's name."""
     home = Path.home().resolve()
-    return str("~" / folder.relative_to(home) if folder.is_relative_to(home) else folder)
+    if folder.is_relative_to(home):
+        return str("~" / folder.relative_to(home))
+    return str(folder)
 
 
 def is_listed(name: str, revision: str | None) -> bool:
@@ -65,7 +67,8 @@ def _complete_snapshot(name: str, revision: str | None) -> Path:
 
 
 def weights_checksum(folder: Path) -> str:
-    if not (paths := sorted(folder.glob("*.safetensors"))):
+    paths = sorted(folder.glob("*.safetensors"))
+    if not paths:
         raise DensefitError(
             f"{folder} has no *.safetensors file; an encoder's weights must be safetensors"
         )

@@ -30,11 +30,15 @@ class BinFeatures(msgspec.Struct, frozen=True):
 
     @classmethod
     def of(cls, columns: Sequence[int], edges: Sequence[np.ndarray]) -> Self:
-        lows, spans = np.array([(each[0], each[-1] - each[0]) for each in edges]).T
-        knots = [(each - lows[n]) / spans[n] + 2 * n for n, each in enumerate(edges)]
-        # Edges that are very close together may now be equal.
-        knots = [np.unique(each) for each in knots]
-        counts = np.array([len(each) for each in knots])
+        lows = np.array([column_edges[0] for column_edges in edges])
+        highs = np.array([column_edges[-1] for column_edges in edges])
+        spans = highs - lows
+        knots = []
+        for index, column_edges in enumerate(edges):
+            shares = (column_edges - lows[index]) / spans[index]
+            # Edges that are very close together may now be equal.
+            knots.append(np.unique(shares + 2 * index))
+        counts = np.array([len(column_knots) for column_knots in knots])
         return cls(np.array(columns), lows, spans, counts, np.concatenate(knots))
 
     @property
@@ -59,22 +63,24 @@ class BinFeatures(msgspec.Struct, frozen=True):
 
     def onnx(self, rows: Value) -> tuple[Value, Value]:
         """ONNX has no search, so a position is the sum of how far a value is across each bin."""
-        zero, one, lasts = np.array(0.0), np.array(1.0), self._last_bins[:, None]
+        zero = np.array(0.0)
+        one = np.array(1.0)
         shares = (rows.take(self.columns, 1).astype(np.float64) - self.lows) / self.spans
         is_missing = shares.op("IsNaN")
         places = is_missing.op("Where", zero, shares).op("Max", zero).op("Min", one) + self._origins
         firsts = np.cumsum(self.counts) - self.counts
         bins = firsts[:, None] + np.arange(self.counts.max() - 1)
         # Columns with fewer bins are padded with bins that count for nothing.
-        slopes = np.where(bins <= lasts, 1 / np.diff(self.knots)[np.minimum(bins, lasts)], 0)
-        across = (
-            places.op("Unsqueeze", np.array([2])) - self.knots[np.minimum(bins, lasts)]
-        ) * slopes
+        is_real = bins <= self._last_bins[:, None]
+        bins = np.minimum(bins, self._last_bins[:, None])
+        slopes = np.where(is_real, 1 / np.diff(self.knots)[bins], 0)
+        across = (places.op("Unsqueeze", np.array([2])) - self.knots[bins]) * slopes
         positions = across.op("Max", zero).op("Min", one).op("ReduceSum", np.array([2]), keepdims=0)
         positions = positions + firsts.astype(np.float64)
         below = positions.op("Floor").op("Min", self._last_bins.astype(np.float64))
         upper = (positions - below).astype(np.float32)
-        present, indices = is_missing.op("Not").astype(np.float32), below.astype(np.int64)
+        present = is_missing.op("Not").astype(np.float32)
+        indices = below.astype(np.int64)
         return (
             indices.op("Concat", indices + np.array(1), axis=1),
             (present - upper * present).op("Concat", upper * present, axis=1),

@@ -63,6 +63,7 @@ def infer_column(name: str, table: Table, groups: np.ndarray) -> AnyColumn | Unu
     filled = values[~np.isnan(values)]
     if kind is not Number or cells.numerals.units or (filled != filled.round()).any():
         return column
+    # Whole numbers without a unit may be something other than measurements.
     distinct = np.unique(filled)
     if _are_ids(name, distinct, table):
         return "id"
@@ -75,13 +76,20 @@ def infer_items(
     name: str, cells: Cells, dialect: Dialect, groups: np.ndarray
 ) -> list[AnyColumn] | Unusable:
     """The columns that a column of lists is read as. Very varied labels are read as words."""
-    kind = Number if cells.holds_vectors else Boolean
-    items = vector_items(name, cells) if kind is Number else label_items(name, cells, groups)
+    kind: type[Number | Boolean]
+    if cells.holds_vectors:
+        kind = Number
+        items = vector_items(name, cells)
+    else:
+        kind = Boolean
+        items = label_items(name, cells, groups)
+    if not items:
+        return "free text"
     columns: list[AnyColumn] = []
     for item in items:
         column = kind.fit(item.name, item.of(cells), dialect, groups)
         columns.append(msgspec.structs.replace(column, item=item))
-    return columns or "free text"
+    return columns
 
 
 def as_free_text(name: str, cells: Cells, dialect: Dialect, groups: np.ndarray) -> Text | Unusable:
@@ -170,9 +178,9 @@ def _are_numbers(cells: Cells, examples: list[str]) -> bool:
         return not is_error.any() and is_plain and not is_hedged
     if is_error.sum() <= 3 and is_read.sum() > _VARIED:  # Such as "not detected".
         return True
-    return bool(
-        cells.counts[is_error].sum() <= _TYPING_ERRORS * cells.counts[is_read | is_error].sum()
-    )
+    error_rows = cells.counts[is_error].sum()
+    filled_rows = cells.counts[is_read | is_error].sum()
+    return bool(error_rows <= _TYPING_ERRORS * filled_rows)
 
 
 def _infer_category(
@@ -240,7 +248,9 @@ def _are_day_numbers(name: str, distinct: np.ndarray, rows: int) -> bool:
     if distinct[0] > 1e7 and len(distinct) > _FEW:
         return True  # Few numbers of eight digits are in the calendar, so this is no chance.
     is_daily = rows == len(distinct) == np.ptp(distinct) + 1
-    return (is_daily and rows > _FEWEST_NUMBERED_ROWS) or _has_date_heading(name)
+    if is_daily and rows > _FEWEST_NUMBERED_ROWS:
+        return True
+    return _has_date_heading(name)
 
 
 def _has_date_heading(name: str) -> bool:

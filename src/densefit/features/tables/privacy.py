@@ -40,7 +40,9 @@ def duplicates_as_groups(table: Table) -> np.ndarray:
     """Count duplicate rows as one source, unless there are so many that they arise by chance."""
     hashes = row_hashes(np.column_stack([cells.codes for cells in table.columns.values()]))
     distinct, groups = np.unique(hashes, return_inverse=True)
-    return groups if len(distinct) > len(groups) / 2 else np.arange(len(groups))
+    if len(distinct) > len(groups) / 2:
+        return groups
+    return np.arange(len(groups))
 
 
 def tied_by_individual(
@@ -53,7 +55,8 @@ def tied_by_individual(
     values = rows.column(place, index)
     if schema.kinds_by_column[place] == "category":
         values = np.where(values < 0, np.nan, values)
-    return merged_groups(groups, np.unique(values, return_inverse=True, equal_nan=False)[1])
+    _, individuals = np.unique(values, return_inverse=True, equal_nan=False)
+    return merged_groups(groups, individuals)
 
 
 def least_sources(groups: np.ndarray) -> int:
@@ -64,7 +67,8 @@ def least_sources(groups: np.ndarray) -> int:
 
 def has_large_source(groups: np.ndarray) -> bool:
     """Whether one source has so many rows that they alone could pass for a common value."""
-    return bool(np.unique(groups, return_counts=True)[1].max() >= LEAST_SOURCES)
+    _, sizes = np.unique(groups, return_counts=True)
+    return bool(sizes.max() >= LEAST_SOURCES)
 
 
 def count_sources(codes: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -74,7 +78,8 @@ def count_sources(codes: np.ndarray, groups: np.ndarray) -> np.ndarray:
     radix = groups.max(initial=0) + 1
     # Sorting is many times quicker than np.unique when most pairs are distinct.
     pairs = np.sort(codes.astype(np.int64) * radix + groups)
-    return np.bincount(pairs[np.diff(pairs, prepend=-1) > 0] // radix)
+    distinct_pairs = pairs[np.diff(pairs, prepend=-1) > 0]
+    return np.bincount(distinct_pairs // radix)
 
 
 def are_common_numbers(values: np.ndarray, groups: np.ndarray) -> bool:
@@ -101,24 +106,30 @@ def is_personal_header(name: str) -> bool:
         return True
     if not found or found[0] in ("is", "has"):
         return False
-    return any(_PERSONAL_ENDING.fullmatch("".join(found[-count:])) for count in (1, 2))
+    endings = (found[-1], "".join(found[-2:]))
+    return any(_PERSONAL_ENDING.fullmatch(ending) for ending in endings)
 
 
 def may_name_people(values: Collection[str]) -> bool:
     """Whether there are many values, and most are numbered codes or are written like full names."""
-    alike = sum(
-        bool(_CODE_OR_FULL_NAME.search(value)) and not any(map(_is_lower, value.split()[1:]))
-        for value in values
-    )
-    return len(values) > FEW_VALUES and alike > len(values) / 2
+    if len(values) <= FEW_VALUES:
+        return False
+    return sum(map(_is_code_or_full_name, values)) > len(values) / 2
+
+
+def _is_code_or_full_name(value: str) -> bool:
+    if not _CODE_OR_FULL_NAME.search(value):
+        return False
+    later_words = value.split()[1:]
+    return not any(word.isalpha() and word.islower() for word in later_words)
 
 
 def mask_identifiers(text: str) -> str:
     """Replace each e-mail address by a fixed one, and the digits of each long number by zeros."""
-    return _IDENTIFIER_IN_TEXT.sub(
-        lambda found: "x@x.x" if "@" in found[0] else re.sub(r"\d", "0", found[0]), text
-    )
+    return _IDENTIFIER_IN_TEXT.sub(_mask, text)
 
 
-def _is_lower(word: str) -> bool:
-    return word.isalpha() and word.islower()
+def _mask(identifier: re.Match[str]) -> str:
+    if "@" in identifier[0]:
+        return "x@x.x"
+    return re.sub(r"\d", "0", identifier[0])

@@ -26,19 +26,20 @@ class CategoryFeatures(msgspec.Struct, frozen=True, tag="categories"):
     def __call__(self, rows: Encoded) -> "csr_array":
         from scipy.sparse import csr_array
 
-        indices = self._indices()[rows.column(self.column).astype(int).clip(-1, self.codes[-1] + 1)]
+        codes = rows.column(self.column).astype(int).clip(-1, self.codes[-1] + 1)
+        indices = self._indices()[codes]
         starts = np.append(0, np.cumsum(indices >= 0)).astype(np.int32)
         values = np.full(starts[-1], self.gain, np.float32)
         return csr_array((values, indices[indices >= 0], starts), (len(indices), self.count))
 
     def onnx(self, rows: Value) -> tuple[Value, Value]:
-        codes = (
-            rows.take([self.column], 1).op("Min", np.array(self.codes[-1] + 1.0)).astype(np.int64)
-        )
+        beyond_last = np.array(self.codes[-1] + 1.0)
+        codes = rows.take([self.column], 1).op("Min", beyond_last).astype(np.int64)
         indices = self._indices().astype(np.int64)
         values = np.where(indices >= 0, self.gain, 0).astype(np.float32)
-        return rows.graph.node("Gather", indices.clip(0), codes), rows.graph.node(
-            "Gather", values, codes
+        return (
+            rows.graph.node("Gather", indices.clip(0), codes),
+            rows.graph.node("Gather", values, codes),
         )
 
     def _indices(self) -> np.ndarray:

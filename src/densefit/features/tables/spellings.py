@@ -24,7 +24,9 @@ def respelled(text: str) -> str:
         return whole[1].strip("+") + whole[2]
     if _FRACTION.fullmatch(text):
         return text.replace(",", ".").rstrip("0")
-    return f"{BOOLEANS[text]:.0f}" if text in BOOLEANS else text
+    if text in BOOLEANS:
+        return f"{BOOLEANS[text]:.0f}"
+    return text
 
 
 def folded(text: str) -> str:

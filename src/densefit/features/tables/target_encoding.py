@@ -54,7 +54,8 @@ class Outcomes(NamedTuple):
         departures = targets - np.average(targets, 0, weights)
         deviations = np.sqrt(np.average(departures**2, 0, weights))
         _, firsts, places = np.unique(groups, return_index=True, return_inverse=True)
-        folds = np.random.default_rng(0).integers(_INNER_FOLDS, size=len(groups))[firsts[places]]
+        drawn = np.random.default_rng(0).integers(_INNER_FOLDS, size=len(groups))
+        folds = drawn[firsts[places]]  # Each row goes where its group's first row does.
         return cls(departures, np.where(deviations > 0, deviations, 1), weights, folds, places)
 
     def totals(self, places: np.ndarray, count: int) -> np.ndarray:
@@ -95,7 +96,8 @@ class TargetEncoding(msgspec.Struct, frozen=True):
             found = pc.index_in(keys, pa.array(self.keys))
             return self.figures.take(found.fill_null(-1).to_numpy(), axis=0)
         places = np.searchsorted(self.keys, keys)
-        return self.figures[np.where(self.keys.take(places, mode="clip") == keys, places, -1)]
+        is_known = self.keys.take(places, mode="clip") == keys
+        return self.figures[np.where(is_known, places, -1)]
 
     def out_of_fold(self, rows: np.ndarray, outcomes: Outcomes) -> np.ndarray:
         """Encode the training rows themselves, each from the labels in the other folds only."""
@@ -110,8 +112,9 @@ class TargetEncoding(msgspec.Struct, frozen=True):
         codes = rows.take(self.columns, 1) + np.array(1.0)
         keys = (codes @ _RADIX ** np.arange(len(self.columns), dtype=float)).astype(np.int64)
         if self.buckets:
-            mixer, prime, buckets = (np.array(n, np.int64) for n in (_MIXER, _PRIME, self.buckets))
-            keys = (keys * mixer).op("Mod", prime).op("Mod", buckets)
+            keys = keys * np.array(_MIXER, np.int64)
+            keys = keys.op("Mod", np.array(_PRIME, np.int64))
+            keys = keys.op("Mod", np.array(self.buckets, np.int64))
         places = keys.look_up_integers(self.keys, np.arange(len(self.keys)), -1)
         return rows.graph.node("Gather", self.figures, places).astype(np.float64)
 
@@ -148,7 +151,7 @@ class TargetEncoded(Features, frozen=True, tag="statistics"):
         return self.expansion.sparse(rows)
 
     def onnx_dense(self, rows: Value) -> Value:
-        further = (each.onnx(rows) for each in self.encodings)
+        further = [encoding.onnx(rows) for encoding in self.encodings]
         return self.expansion.onnx_dense(rows.graph.node("Concat", rows, *further, axis=1))
 
     def onnx_sparse(self, rows: Value) -> list[tuple[Value, Value]]:
@@ -158,7 +161,8 @@ class TargetEncoded(Features, frozen=True, tag="statistics"):
         return self.expansion.directions(columns)
 
     def codes_in_use(self, column: int) -> np.ndarray:
-        alone = [each.keys - 1 for each in self.encodings if each.columns == (column,)]
+        # The key of a single column is its code plus 1.
+        alone = [encoding.keys - 1 for encoding in self.encodings if encoding.columns == (column,)]
         return np.concatenate([self.expansion.codes_in_use(column), *alone])
 
 
@@ -179,14 +183,16 @@ def fit_target_encodings(
                 z_scores.append(z_score)
         return [by_z_score[z_score] for z_score in sorted(z_scores, reverse=True)]
 
-    singles = predictive(
-        (place,)
+    large_categories = [
+        place
         for place, column in enumerate(columns)
         if isinstance(column, Category) and column.embeddings
-    )
+    ]
+    singles = predictive((place,) for place in large_categories)
     paired = sorted(encoding.columns[0] for encoding in singles[:_MOST_PAIRED])
-    pairs = predictive(combinations(paired, 2))
-    return tuple(singles + pairs)[: _MOST_COLUMNS // (1 + outcomes.departures.shape[1])]
+    encodings = singles + predictive(combinations(paired, 2))
+    columns_per_encoding = 1 + outcomes.departures.shape[1]
+    return tuple(encodings[: _MOST_COLUMNS // columns_per_encoding])
 
 
 def append_encodings(
@@ -194,8 +200,9 @@ def append_encodings(
 ) -> np.ndarray:
     """Give `outcomes` if these are the training rows, which then get out-of-fold values."""
     if outcomes is None:
-        return np.hstack([rows, *(encoding(rows) for encoding in encodings)])
-    further = (encoding.out_of_fold(rows, outcomes) for encoding in encodings)
+        further = [encoding(rows) for encoding in encodings]
+    else:
+        further = [encoding.out_of_fold(rows, outcomes) for encoding in encodings]
     return np.hstack([rows, *further])
 
 
@@ -212,5 +219,9 @@ def _are_known(rows: np.ndarray, columns: tuple[int, ...]) -> np.ndarray:
 
 
 def _keys(rows: np.ndarray, columns: tuple[int, ...], buckets: int | None = None) -> np.ndarray:
-    keys = (rows[:, columns].astype(np.int64) + 1) @ _RADIX ** np.arange(len(columns))
-    return keys * _MIXER % _PRIME % buckets if buckets else keys
+    """One number for each row's codes in these columns, which are its digits in a large base."""
+    digits = rows[:, columns].astype(np.int64) + 1
+    keys = digits @ _RADIX ** np.arange(len(columns))
+    if buckets:
+        return keys * _MIXER % _PRIME % buckets
+    return keys
