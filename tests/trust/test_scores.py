@@ -150,4 +150,4 @@ def test_real_tables_draw_no_false_accusation():
         ), (path, said)
         assert find_target_leakage(dataset) is None, path
         tasks = {"regression": "regression", "multilabel": "multilabel"}
-        assert dataset.target.task == tasks.get(path.parent.name, "classification"), path
+        assert dataset.target.kind == tasks.get(path.parent.name, "classification"), path

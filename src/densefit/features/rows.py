@@ -12,6 +12,7 @@ from densefit.features.encoded import Encoded
 from densefit.features.schema import Schema
 from densefit.support.errors import DensefitError
 from densefit.tasks.choice import AnyTask
+from densefit.tasks.row_adjustments import per_exposure, relative_exposures
 from densefit.tasks.task import EncodedLabels, Task
 
 
@@ -118,12 +119,12 @@ class Rows:
 
     def for_training(self, task: Task) -> tuple[np.ndarray, np.ndarray]:
         """What the loss compares the network's outputs with, and each row's weight in it."""
-        exposures = task.exposures(self.encoded, self.index)
-        return task.per_exposure(task.for_training(self.labels), self.weights, exposures)
+        exposures = relative_exposures(task, self.encoded, self.index)
+        return per_exposure(task, task.for_training(self.labels), self.weights, exposures)
 
     def fit_constant(self, task: AnyTask) -> AnyTask:
         """The task, with the constant answer that is best for these rows."""
-        exposures = task.exposures(self.encoded, self.index)
+        exposures = relative_exposures(task, self.encoded, self.index)
         return task.with_constant(self.labels, self.weights, exposures)
 
     def hashes(self) -> np.ndarray:

@@ -85,7 +85,7 @@ class Inspection:
         cells = blanked_table(raw.train.table, schema.missing).columns
         cells |= dict(zip(raw.targets, map(Cells.from_numpy, labels.T)))
         roles = {name: f"left out: {why}" for name, why in self.left_out.items()}
-        roles |= dict.fromkeys(raw.targets, f"target: {self.dataset.task.task}")
+        roles |= dict.fromkeys(raw.targets, f"target: {self.dataset.task.kind}")
         if raw.weight_column:
             roles[raw.weight_column] = "sample weights"
         if raw.group_column:
@@ -123,7 +123,7 @@ class Inspection:
             time_column = harder.columns[0]
         return {
             "target": list(self.raw.targets),
-            "task": self.dataset.task.task,
+            "task": self.dataset.task.kind,
             **named,
             "ignore": [name for name in self.left_out if name != schema.id_column],
             "id_column": schema.id_column,

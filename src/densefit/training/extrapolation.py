@@ -16,6 +16,7 @@ from densefit.model.predictor import Predictor
 from densefit.model.training_range import Extrapolation
 from densefit.support import limits
 from densefit.tasks.labels import mean_filled
+from densefit.tasks.numbers import as_numbers
 from densefit.tasks.task import DEFAULT_COVERAGE
 from densefit.training.input_ranges import InputRanges, influential_rows
 
@@ -60,7 +61,9 @@ def fit_extrapolation(predictor: Predictor, ranges: InputRanges, trained_on: Row
 
     # A column with no bearing on the target still moves the answers a little, as the network has
     # fitted some noise. That much is ignored, or such a column would widen the intervals too.
-    lower, upper = task.interval(outputs(cells), DEFAULT_COVERAGE)
+    lower, upper = as_numbers(task, "prediction intervals").interval(
+        outputs(cells), DEFAULT_COVERAGE
+    )
     chance = _CHANCE_FACTOR * (upper - lower).mean(axis=0) / 2 / len(rows) ** 0.5
 
     columns = predictor.schema.columns

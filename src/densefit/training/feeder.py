@@ -18,6 +18,7 @@ from densefit.model.settings.specs import Spec, steps_per_epoch
 from densefit.net.embeddings import Mixed
 from densefit.support.arrays import Array, slices
 from densefit.support.errors import DensefitError
+from densefit.tasks.classes import class_weight_factors
 from densefit.training import assembly
 from densefit.training.driver import Job
 from densefit.training.staging import Staged
@@ -212,5 +213,7 @@ class ShardFeeder:
 
     def _with_class_weights(self, rows: Rows) -> np.ndarray:
         training = (self.sample.labels, self.sample.weights)
-        factors = self.job.target.row_factors(self.job.spec.class_weight, rows.labels, training)
+        factors = class_weight_factors(
+            self.job.target, self.job.spec.class_weight, rows.labels, training
+        )
         return rows.weights * factors

@@ -10,6 +10,9 @@ from densefit.features.rows import joined as joined
 from densefit.features.schemas import AnySchema
 from densefit.support.notices import Notes
 from densefit.tasks.choice import AnyTask
+from densefit.tasks.classes import Classes
+from densefit.tasks.numbers import Numbers
+from densefit.tasks.task import Task
 from densefit.training.splits.dependence import Dependence
 from densefit.training.splits.folds import Fold, Folds
 from densefit.training.splits.stored_rows import StoredRows
@@ -151,7 +154,7 @@ class Dataset:
     def fingerprint(self) -> str:
         """Tells whether a stopped run or search is carried on with the same data."""
         stored = self.stored.fingerprint if self.stored else ""
-        return _digest(self.task.identity + stored, self.train, self.validation)
+        return _digest(_task_identity(self.task) + stored, self.train, self.validation)
 
     @cached_property
     def test_fingerprint(self) -> str:
@@ -166,3 +169,12 @@ def _digest(start: str, *parts: Rows | None) -> str:
             digest.update(rows.labels.tobytes())
             digest.update(rows.weights.tobytes())
     return digest.hexdigest()
+
+
+def _task_identity(task: Task) -> str:
+    """Text that identifies the task in a dataset's fingerprint. It must never change."""
+    if isinstance(task, Classes):
+        return f"Classes(values={task.values!r}, one_hot={task.one_hot!r})"
+    if isinstance(task, Numbers):
+        return f"numbers {task.names!r}"
+    return f"label sets {task.output_names!r}"

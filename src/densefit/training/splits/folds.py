@@ -8,7 +8,8 @@ import numpy as np
 
 from densefit.features.rows import Rows, joined
 from densefit.support.errors import DensefitError
-from densefit.tasks.task import ClassWeight, Task
+from densefit.tasks.classes import ClassWeight, class_weight_factors
+from densefit.tasks.task import Task
 
 # Which rows are held out: none, the user's validation set, random rows, whole groups, later rows,
 # or all the rows of some values of a column. metrics.json shows these words.
@@ -45,7 +46,7 @@ class Fold:
 
     def _weighted(self, rows: Rows, task: Task, class_weight: ClassWeight) -> Rows:
         training = (self.train.labels, self.train.weights)
-        weights = rows.weights * task.row_factors(class_weight, rows.labels, training)
+        weights = rows.weights * class_weight_factors(task, class_weight, rows.labels, training)
         if not weights.any():
             raise DensefitError("class_weight gives every row a weight of zero")
         # With a mean weight of 1, the optimiser's steps keep their size.

@@ -15,6 +15,7 @@ from densefit.model.settings.config import Config
 from densefit.model.settings.folds import validation_share
 from densefit.support.errors import DensefitError, counted, listing
 from densefit.support.notices import Notes
+from densefit.tasks.numbers import relax_bounds
 from densefit.tasks.task import Task
 from densefit.training.splits.audit import audit
 from densefit.training.splits.dataset import Dataset
@@ -57,7 +58,7 @@ def prepare_new_rows(raw: RawDataset, predictor: Predictor, config: Config) -> D
     return Dataset(
         raw.name,
         schema,
-        task.admitting(rows.labels),
+        relax_bounds(task, rows.labels),
         folds,
         validation_share=share if len(folds) == 1 else 0.0,
         notes=Notes(raw.notes).merge(reading_notes),

@@ -15,7 +15,7 @@ from densefit.model.settings.folds import fold_count, validation_share, wants_va
 from densefit.support.errors import DensefitError
 from densefit.support.notices import Notes
 from densefit.tasks.choice import AnyTask
-from densefit.tasks.task import Task
+from densefit.tasks.task import Task, encode_held_out
 from densefit.training.splits.audit import audit
 from densefit.training.splits.copies import is_frequency_table
 from densefit.training.splits.dataset import Dataset
@@ -100,7 +100,7 @@ def prepare_with_validation(raw: RawDataset, config: Config, apart: HeldOut) -> 
 def labelled_part(examples: Examples, schema: Schema, task: Task, what: str, notes: Notes) -> Rows:
     """Encode examples that the schema and the task were not fitted to."""
     given = schema.given_labels(examples.labels)
-    labels = task.encode_held_out(given, examples.dialect, what, notes)
+    labels = encode_held_out(task, given, examples.dialect, what, notes)
     rows = Rows.of(schema.encode(examples.inputs, notes), examples, labels)
     return replace(rows, ids=IdColumn.of(examples, schema))
 

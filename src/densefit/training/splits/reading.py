@@ -24,6 +24,7 @@ from densefit.support.rounding import round_significant
 from densefit.tasks.choice import AnyTask, TaskOptions, fit_task
 from densefit.tasks.labels import find_labelled, label_columns
 from densefit.tasks.missing_codes import find_missing_codes
+from densefit.tasks.thresholds import with_decision
 from densefit.training.splits.copies import counted_rows
 from densefit.training.splits.dependence import Grouping
 from densefit.training.splits.leaks import find_leaks
@@ -63,7 +64,7 @@ class Reading:
         if task is None:
             rare_labels = _rare_labels(raw, schema)
             task = fit_task(raw, options, examples.dialect, encoded.dense, notes, rare_labels)
-        task = task.decided(config.positive, None)
+        task = with_decision(task, config.positive, None)
         labels = task.encode(examples.labels, examples.dialect, "the data", notes)
         rows = replace(Rows.of(encoded, examples, labels), names=given.names[is_labelled])
         dropped = len(given.labels) - len(rows)

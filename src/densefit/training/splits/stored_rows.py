@@ -25,6 +25,7 @@ from densefit.features.tables.schema import TableSchema
 from densefit.support.notices import Notes
 from densefit.support.spool import Spool
 from densefit.tasks.choice import AnyTask
+from densefit.tasks.numbers import relax_bounds
 from densefit.training.splits.dependence import Dependence
 
 _PIECES = 64  # In a chunk, and so also in a shard.
@@ -134,7 +135,7 @@ class StoredRows:
             for array in (encoded.hashes(), labels.values, weights):
                 digest.update(array.tobytes())
             count += len(used)
-            task = task.admitting(labels.values[used])
+            task = relax_bounds(task, labels.values[used])
         notes.warn(*reader.training_notices())
         return cls(pieces, count, keys.codes(sample, encoded_sample), digest.hexdigest()), task
 
