@@ -9,7 +9,7 @@ from densefit.data.duplicates import row_hashes
 
 
 def choose_validation(labels, hashes, groups, share, seed):
-    units = split.merged_groups(hashes, groups)
+    units = split.numbered(hashes) if groups is None else split.merged_groups(hashes, groups)
     return split.choose_validation(labels, units, share, seed, groups is not None)
 
 

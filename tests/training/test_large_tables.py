@@ -36,8 +36,8 @@ def prepared(frame, **settings):
 
 def trained_on(dataset, train):
     """The cells of all the rows that a network of this split gets."""
-    shards = (dataset.stored.shard(n, train.index) for n in range(dataset.stored.shard_count))
-    return np.vstack([train.inputs(), *(shard.rows.cells() for shard in shards)])
+    shards = (dataset.stored.shard(n, train) for n in range(dataset.stored.shard_count))
+    return np.vstack([train.inputs(), *(shard.inputs() for shard in shards)])
 
 
 def test_every_row_is_trained_on_or_held_out_once_and_each_shard_is_like_the_whole():
@@ -48,7 +48,7 @@ def test_every_row_is_trained_on_or_held_out_once_and_each_shard_is_like_the_who
     shares = frame["label"].value_counts(normalize=True).sort_index()
     assert dataset.stored.shard_count > 5
     for number in range(dataset.stored.shard_count):
-        labels = dataset.stored.shard(number, dataset.train.index).labels
+        labels = dataset.stored.shard(number, dataset.train).labels
         np.testing.assert_allclose(np.bincount(labels) / len(labels), shares, atol=0.04)
 
 
@@ -84,9 +84,9 @@ def test_no_stored_row_gives_away_a_validation_row():
 
     frame = table().assign(d=random.permutation(20_000) / 7)
     dataset = prepared(frame, time_column="d")
-    for inner, scored in dataset.nested_splits:
-        times = trained_on(dataset, inner.train)[:, 3]
-        assert times.max() < scored.inputs()[:, 3].min()
+    for fold in dataset.harder:
+        times = trained_on(dataset, fold.train)[:, 3]
+        assert times.max() < fold.scored.inputs()[:, 3].min()
         assert len(times) > 0.7 * (frame["d"] < times.max()).sum()
 
 

@@ -40,10 +40,9 @@ def test_true_copies_stay_together(copying, folds):
     extra = (
         frame[:8].sample(240, replace=True, random_state=0) if copying == "oversampled" else frame
     )
-    for train, held in prepare(
-        load_dataset(pd.concat([frame, extra])), make_config(folds=folds)
-    ).splits:
-        assert not {*map(tuple, train.inputs())} & {*map(tuple, held.inputs())}
+    dataset = prepare(load_dataset(pd.concat([frame, extra])), make_config(folds=folds))
+    for fold in dataset.folds:
+        assert not {*map(tuple, fold.train.inputs())} & {*map(tuple, fold.scored.inputs())}
 
 
 def test_the_test_figure_is_for_the_rows_that_are_no_copies():
@@ -58,14 +57,10 @@ def test_the_test_figure_is_for_the_rows_that_are_no_copies():
 
 
 def test_copied_pictures_give_no_score():
-    images, labels = (
-        np.random.default_rng(0).integers(256, size=(20, 8, 8), dtype=np.uint8),
-        np.arange(20) % 2,
-    )
-    (
-        write_pictures(Path("set/train"), images, labels),
-        write_pictures(Path("set/test"), images[:8], labels),
-    )
+    images = np.random.default_rng(0).integers(256, size=(20, 8, 8), dtype=np.uint8)
+    labels = np.arange(20) % 2
+    write_pictures(Path("set/train"), images, labels)
+    write_pictures(Path("set/test"), images[:8], labels)
     assert quick("set").metrics["test"] is None
 
 
@@ -102,7 +97,7 @@ def test_the_verdict_names_a_column_filled_in_after_the_outcome():
 def test_a_serial_number_is_an_id_by_its_heading_and_is_otherwise_named_as_a_leak():
     frame = noise().sort_values("y")
     frame.insert(0, "n", 50_000 + np.random.default_rng(0).integers(1, 9, 400).cumsum())
-    assert quick(frame.rename(columns={"n": "patient_no"})).record.schema.id_column == "patient_no"
+    assert quick(frame.rename(columns={"n": "patient_no"})).schema.id_column == "patient_no"
     assert "'n'" in quick(frame, epochs=40).metrics["verdict"]
 
 
@@ -130,24 +125,40 @@ TARGETS = {
 }
 
 
-def test_real_tables_draw_no_false_accusation():
+@pytest.fixture(scope="module")
+def real_tables():
+    """The dataset of each real table, by its path."""
     paths = [
         *real_data("tables").glob("*.csv"),
         *real_data("suite").glob("*/*.csv.gz"),
         *real_data("suite").glob("*/*.txt"),
     ]
-    assert len(paths) > 25
+    datasets = {}
     for path in paths:
         config = make_config(target=TARGETS.get(path.name.split(".")[0]), folds=1)
-        dataset = prepare(load_dataset(path, options=config), config)
+        datasets[path] = prepare(load_dataset(path, options=config), config)
+    return datasets
+
+
+def test_real_tables_draw_no_false_accusation(real_tables):
+    assert len(real_tables) > 25
+    for path, dataset in real_tables.items():
         said = " ".join(note.text for note in dataset.notes)
-        assert not any(word in said for word in ("copy of", "one label", "far beyond")), (
-            path,
-            said,
-        )
-        assert ("(id)" in said) == (
-            path.stem in ("titanic", "occupancy-train", "occupancy-later")
-        ), (path, said)
+        for accusation in ("copy of", "one label", "far beyond"):
+            assert accusation not in said, (path, said)
+        has_id = path.stem in ("titanic", "occupancy-train", "occupancy-later")
+        assert ("(id)" in said) == has_id, (path, said)
         assert find_target_leakage(dataset) is None, path
         tasks = {"regression": "regression", "multilabel": "multilabel"}
-        assert dataset.target.kind == tasks.get(path.parent.name, "classification"), path
+        assert dataset.task.kind == tasks.get(path.parent.name, "classification"), path
+
+
+def test_of_the_suite_only_the_series_is_split_otherwise(real_tables):
+    paths = [*real_data("suite").glob("*/*.csv.gz")]
+    assert len(paths) > 15
+    for path in paths:
+        folds = real_tables[path].reported_folds
+        is_series = path.name.startswith("bike_hourly")
+        expected = ("time", ("yr", "mnth")) if is_series else ("random", ())
+        assert not real_tables[path].dependence.why_grouped, path
+        assert (folds.kind, folds.columns) == expected, path

@@ -26,8 +26,10 @@ def prepared(data, labels=None, **settings):
 
 def shared_with_training(dataset, owners):
     """The share of reported rows whose owner also has rows that the scoring network met."""
-    splits = [(s.inner.train + s.inner.validation, s.scored) for s in dataset.nested_splits]
-    found = [np.isin(owners[b.index], owners[a.index]) for a, b in splits or dataset.splits]
+    found = []
+    for fold in dataset.harder or dataset.folds:
+        met = fold.fitted if dataset.harder else fold.train
+        found.append(np.isin(owners[fold.scored.index], owners[met.index]))
     return np.concatenate(found).mean()
 
 
@@ -220,7 +222,8 @@ def undated_series(seed, rows=1500):
 
 
 def findings(dataset):
-    harder = [(nested.kind, nested.columns, nested.leads) for nested in dataset.nested]
+    folds = dataset.harder
+    harder = (folds.kind, folds.columns, folds.is_headline) if folds else None
     return harder, dataset.dependence.why_grouped, dataset.schema.column_names
 
 
@@ -247,7 +250,7 @@ def test_an_id_that_fixes_the_label_is_left_out_though_its_rows_share_nothing_el
 def test_many_recordings_of_each_person_are_scored_on_new_people():
     frame, who = panel(0, people=24, visits=(30, 60), noise=0.8)
     dataset = prepared(frame.assign(abc=[f"P{n}" for n in who]), target="y")
-    assert findings(dataset)[0] == [("new entities", ("abc",), True)]
+    assert findings(dataset)[0] == ("new entities", ("abc",), True)
     assert shared_with_training(dataset, who) == 0
 
 
@@ -263,7 +266,7 @@ def test_the_audit_leaves_the_columns_and_the_folds_of_the_saved_model_alone(kin
     }[kind]
     audited, plain = prepared(frame), prepared(frame, audit=False)
     assert audited.schema.column_names == plain.schema.column_names
-    for own, other in zip(audited.splits, plain.splits, strict=True):
+    for own, other in zip(audited.folds, plain.folds, strict=True):
         assert np.array_equal(own.train.index, other.train.index)
 
 
@@ -293,9 +296,9 @@ def test_sorting_by_any_column_changes_no_finding(kind):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_order_of_the_rows_is_the_clock_of_a_series_with_no_dates(seed):
     dataset = prepared(undated_series(seed))
-    assert findings(dataset)[0] == [("time", (), True)]
-    for (train, stopping), scored in dataset.nested_splits:
-        assert (train + stopping).index.max() < scored.index.min()
+    assert findings(dataset)[0] == ("time", (), True)
+    for fold in dataset.harder:
+        assert fold.fitted.index.max() < fold.scored.index.min()
 
 
 def test_irregular_dates_over_decades_are_a_clock():
@@ -303,7 +306,7 @@ def test_irregular_dates_over_decades_are_a_clock():
     days, area = random.integers(30 * 365, size=800), random.uniform(40, 200, 800)
     prices = np.exp(random.normal(0.05, 0.08, 30).cumsum())[days // 365]
     frame = pd.DataFrame({"sold": pd.Timestamp("1990") + pd.to_timedelta(days, "D"), "area": area})
-    assert findings(prepared(frame.assign(y=area * prices)))[0] == [("time", ("sold",), True)]
+    assert findings(prepared(frame.assign(y=area * prices)))[0] == ("time", ("sold",), True)
 
 
 @pytest.mark.parametrize("scale", [1, 1000])
@@ -357,17 +360,7 @@ def independent(kind, seed):
 )
 def test_independent_rows_keep_their_random_folds(kind, seed):
     dataset = prepared(independent(kind, seed))
-    assert (dataset.dependence.why_grouped, dataset.nested) == ("", ())
-
-
-def test_of_the_suite_only_the_series_is_split_otherwise():
-    paths = [*real_data("suite").glob("*/*.csv.gz")]
-    assert len(paths) > 15
-    for path in paths:
-        dataset = prepared(path, target="label_*" if path.parent.name == "multilabel" else None)
-        expected = [("time", ("yr", "mnth"))] * path.name.startswith("bike_hourly")
-        assert not dataset.dependence.why_grouped, path
-        assert [nested[:2] for nested in dataset.nested if nested.leads] == expected, path
+    assert (dataset.dependence.why_grouped, dataset.harder) == ("", None)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -383,17 +376,17 @@ def test_rows_in_time_are_scored_from_their_past_in_any_order(seed, folds, writt
         frame[name] = (when - pd.Timestamp("1970")).dt.total_seconds()
         settings |= {"time_column": name} if name == "abc" else {}
     dataset = prepared(frame if written == "a date" else frame.drop(columns="sold_on"), **settings)
-    times, (forward,) = when.to_numpy(), dataset.nested
-    assert len(forward.splits) > 2
-    for (train, stopping), scored in forward.splits:
-        assert times[(train + stopping).index].max() < times[scored.index].min()
-    assert max(times[train.index].max() for train, _ in dataset.splits) == times.max()
+    times = when.to_numpy()
+    assert len(dataset.harder) > 2
+    for fold in dataset.harder:
+        assert times[fold.fitted.index].max() < times[fold.scored.index].min()
+    assert max(times[fold.train.index].max() for fold in dataset.folds) == times.max()
 
 
 def test_given_groups_are_never_on_both_sides_of_an_origin():
     frame = series(0).assign(till=np.arange(1200) % 60)
     dataset = prepared(frame, target="sales", group_column="till", time_column="sold_on")
-    assert len(dataset.nested_splits) > 2
+    assert len(dataset.harder) > 2
     assert shared_with_training(dataset, frame["till"].to_numpy()) == 0
 
 
