@@ -12,8 +12,9 @@ from matplotlib.figure import Figure
 
 import densefit
 from densefit.report.effects import effect_figures
+from densefit.report.error_bands import describe_bands, error_bands
+from densefit.report.label_errors import mistakes
 from densefit.report.training_account import describe_training, loss_table
-from densefit.tasks.error_bands import describe_bands, error_bands
 
 BRIEFLY = "--epochs", 8, "--hidden", 16, "--folds", 2, "--members", "none", "--threads", 1
 
@@ -136,4 +137,4 @@ def test_regression_says_where_it_errs_and_to_which_side():
     scored = densefit.train(inputs, labels, hidden=(), epochs=2, folds=1).evaluate(
         inputs, labels + 5000
     )
-    assert all("too low by" in answer for _, answer in scored.mistakes(5))
+    assert all("too low by" in answer for answer in mistakes(scored, 5).values())

@@ -10,7 +10,7 @@ from scipy.stats import binomtest
 from sklearn import metrics
 
 import densefit
-from densefit.tasks.class_evaluation import ClassEvaluation
+from densefit.tasks.scored_rows import ScoredClasses
 
 NAMES = ["<script>", "$x$", "[red]", "_a & 猫", r"$\frac{$"]
 
@@ -43,7 +43,8 @@ def test_the_page_is_quiet_self_contained_and_shows_names_as_typed(browser, kind
 def test_figures_match_scikit_learn_and_scipy():
     random = np.random.default_rng(0)
     probabilities, labels = random.dirichlet(np.ones(4), 200), random.integers(4, size=200)
-    scored, answers = ClassEvaluation(np.log(probabilities), labels), probabilities.argmax(axis=1)
+    scored = densefit.Evaluation(ScoredClasses(np.log(probabilities), labels))
+    answers = probabilities.argmax(axis=1)
     assert scored.loss == pytest.approx(metrics.log_loss(labels, probabilities))
     assert scored.recall == pytest.approx(metrics.recall_score(labels, answers, average=None))
     assert scored.precision == pytest.approx(metrics.precision_score(labels, answers, average=None))

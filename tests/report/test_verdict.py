@@ -14,8 +14,9 @@ import densefit
 from densefit.data.sources import load_dataset
 from densefit.model.settings.config import make_config
 from densefit.report.evidence import LossComparison
+from densefit.report.findings import findings
+from densefit.report.parts import Subject
 from densefit.report.target_leakage import find_target_leakage
-from densefit.tasks.evaluation import Subject
 from densefit.training.splits.prepare import prepare
 
 ONE = {"folds": 1, "threads": 1}
@@ -250,12 +251,12 @@ def test_guessing_knows_only_the_training_rows():
     for found in model.evaluations["test"], densefit.load("model.safetensors").evaluate(test):
         assert found.summary()["baseline_rmse"] == pytest.approx(mean_rmse)
         assert found.headline.guessing == pytest.approx(1 - mean_rmse**2 / test["y"].var(ddof=0))
-        said = found.findings(Subject())[1]
+        said = findings(found, Subject())[1]
         assert float(said.split()[-1][:-1]) == pytest.approx(median_mae, rel=0.005)
 
     train, test = (rows.assign(y=rows["a"] > 1) for rows in (train, test))
     found = densefit.train(train, target="y", **BRIEF).evaluate(test)
-    assert found.baseline == pytest.approx(1 - test["y"].mean())
+    assert found.summary()["majority_baseline"] == pytest.approx(1 - test["y"].mean())
     oracle = log_loss(test["y"], np.full(200, train["y"].mean()))
     assert found.guessing_losses.mean() == pytest.approx(oracle)
 

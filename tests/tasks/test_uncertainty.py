@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from densefit import Evaluation
 from densefit.tasks.classes import Classes
 from densefit.tasks.label_sets import LabelSets
-from densefit.tasks.number_evaluation import NumberEvaluation
 from densefit.tasks.ranking import Ranking
+from densefit.tasks.scored_rows import ScoredNumbers
 from densefit.tasks.uncertainty import mean_interval
 
 
@@ -29,10 +30,10 @@ def drawn_scores(task, random, groups, size=1, dependence=0.0, spread=0.0):
     if task == "labels":  # The labels of a row mostly agree, and so do their errors.
         actual = noise() + 0.3 * noise(6) > 0.5
         scores = actual + noise() + 0.3 * noise(6)
-        return LabelSets(tuple("abcdef")).evaluate(scores, actual, *given).scores
+        return LabelSets(tuple("abcdef")).evaluate(scores, actual, *given).scores.values()
     answers = noise()
-    found = NumberEvaluation(answers, answers + noise() / 2, given[0], "y", given, None, given[1])
-    return [found.headline]
+    found = ScoredNumbers(answers, answers + noise() / 2, given[0], "y", given, None, given[1])
+    return [Evaluation(found).headline]
 
 
 @pytest.mark.parametrize("task", ["classes", "labels", "numbers"])
@@ -88,7 +89,7 @@ def test_one_group_gives_no_bound(task):
 
 def test_an_unbounded_interval_is_null_in_json():
     labels, ones = np.arange(9.0)[:, None], np.ones(9)
-    found = NumberEvaluation(labels + 1, labels, None, "y", (ones, ones), None, ones)
+    found = Evaluation(ScoredNumbers(labels + 1, labels, None, "y", (ones, ones), None, ones))
     assert json.loads(json.dumps(found.summary(), allow_nan=False))["intervals"] == {"r2": None}
 
 

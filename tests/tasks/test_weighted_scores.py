@@ -7,12 +7,17 @@ from matplotlib.figure import Figure
 from sklearn import metrics
 
 import densefit
-from densefit import plots
+from densefit.report import suggestions
+from densefit.report.breakdowns import main_breakdown
+from densefit.report.figures import result_figures
+from densefit.report.findings import findings
+from densefit.report.parts import Subject
+from densefit.report.summary import tiles
+from densefit.report.threshold import Slider
 from densefit.support.notices import Notes
 from densefit.tasks.classes import Classes
-from densefit.tasks.evaluation import Subject
 from densefit.tasks.label_sets import LabelSets
-from densefit.tasks.number_evaluation import NumberEvaluation
+from densefit.tasks.scored_rows import ScoredNumbers
 
 ROWS = 1800
 TASKS = ["two classes", "classes", "labels", "numbers"]
@@ -36,7 +41,9 @@ def evaluation(task, rows, weights=None, groups=None):
     if task == "numbers":
         losses = ((scores - actual) ** 2).mean(axis=1), (actual**2).mean(axis=1)
         bounds = scores - 1, scores + scores**2
-        return NumberEvaluation(scores, actual, weights, "abc", losses, bounds, groups)
+        return densefit.Evaluation(
+            ScoredNumbers(scores, actual, weights, "abc", losses, bounds, groups)
+        )
     names = tuple("abc"[: scores.shape[1]])
     target = LabelSets(names) if task == "labels" else Classes(names)
     return target.evaluate(scores, actual, weights, groups)
@@ -50,9 +57,9 @@ def numbers_in(tree, skipped):
     return [tree] if isinstance(tree, float | int) else []
 
 
-def drawn(chart):
+def drawn(figure):
     """The area under each line, and the text, which holds a confusion matrix's counts."""
-    ax = getattr(plots, chart.plot)(*chart.arguments, ax=Figure().subplots())
+    ax = figure.draw(ax=Figure().subplots())
     areas = [np.trapezoid(line.get_ydata(), line.get_xdata()) for line in ax.lines]
     return areas + [int(text.get_text()) for text in ax.texts]
 
@@ -66,13 +73,14 @@ def test_weights_give_the_figures_and_charts_of_repeated_rows(task):
         numbers_in(repeated.summary(), skipped)
     )
     assert weighted.summary()["rows"] == ROWS
-    for words in ("class_imbalance_advice", "class_weight_advice", "slider"):
-        assert getattr(weighted, words)() == getattr(repeated, words)()
-    for words in ("findings", "threshold_findings"):
-        assert getattr(weighted, words)(Subject()) == getattr(repeated, words)(Subject())
-    assert weighted.breakdown().rows == repeated.breakdown().rows
+    if "classes" in task:
+        for advise in (suggestions.for_rare_class, suggestions.for_class_weights):
+            assert advise(weighted.scored) == advise(repeated.scored)
+    assert Slider.of(weighted) == Slider.of(repeated)
+    assert findings(weighted, Subject()) == findings(repeated, Subject())
+    assert main_breakdown(weighted).rows == main_breakdown(repeated).rows
     assert weighted.headline.guessing == pytest.approx(repeated.headline.guessing)
-    for one, other in zip(weighted.charts()[:4], repeated.charts()):
+    for one, other in zip(result_figures(weighted)[:4], result_figures(repeated)):
         assert drawn(one) == pytest.approx(drawn(other))
     # Copies of a row are no further evidence, so the interval is that of copies kept in groups.
     grouped = evaluation(task, repeats, groups=repeats)
@@ -87,7 +95,7 @@ def test_neither_the_scale_of_weights_nor_wild_rows_of_tiny_weight_matter(task):
         assert numbers_in(other.summary(), ["rows"]) == pytest.approx(
             numbers_in(plain.summary(), ["rows"]), abs=1e-6
         )
-        assert other.findings(Subject()) == plain.findings(Subject())
+        assert findings(other, Subject()) == findings(plain, Subject())
 
 
 def test_weighted_scores_are_scikit_learn_s():
@@ -95,14 +103,18 @@ def test_weighted_scores_are_scikit_learn_s():
     given = {"sample_weight": WEIGHTS}
     assert [two.roc_auc, two.average_precision, many.balanced_accuracy, labels.f1] == pytest.approx(
         [
-            metrics.roc_auc_score(two.labels, two.probabilities, **given),
-            metrics.average_precision_score(two.labels, two.probabilities, **given),
-            metrics.balanced_accuracy_score(many.labels, many.predictions, **given),
-            metrics.f1_score(labels.labels, labels.predictions, average="micro", **given),
+            metrics.roc_auc_score(two.scored.labels, two.scored.probabilities, **given),
+            metrics.average_precision_score(two.scored.labels, two.scored.probabilities, **given),
+            metrics.balanced_accuracy_score(many.scored.labels, many.scored.predictions, **given),
+            metrics.f1_score(
+                labels.scored.labels, labels.scored.predictions, average="micro", **given
+            ),
         ]
     )
     assert labels.roc_auc == pytest.approx(
-        metrics.roc_auc_score(labels.labels, labels.log_odds, average="micro", **given)
+        metrics.roc_auc_score(
+            labels.scored.labels, labels.scored.log_odds, average="micro", **given
+        )
     )
 
 
@@ -160,11 +172,11 @@ def test_a_model_s_score_takes_weights():
 def test_several_targets_are_shown_each_in_its_own_units():
     labels = np.random.default_rng(0).normal(size=(50, 2))
     ones = np.ones(50)
-    found = NumberEvaluation(
-        np.add(labels, [300, 2]), labels, None, ["g", "mm"], (ones, ones), None
+    found = densefit.Evaluation(
+        ScoredNumbers(np.add(labels, [300, 2]), labels, None, ["g", "mm"], (ones, ones), None)
     )
     assert found.line().startswith("g: RMSE 300  MAE 300;  mm: RMSE 2  MAE 2;")
-    assert [tile[:2] for tile in found.tiles()[:2]] == [("RMSE of g", "300"), ("RMSE of mm", "2")]
-    assert "Its predictions of 'g' are off by 300 on average." in found.findings(Subject())
-    assert "Its predictions of 'mm' are off by 2 on average." in found.findings(Subject())
+    assert [tile[:2] for tile in tiles(found)[:2]] == [("RMSE of g", "300"), ("RMSE of mm", "2")]
+    assert "Its predictions of 'g' are off by 300 on average." in findings(found, Subject())
+    assert "Its predictions of 'mm' are off by 2 on average." in findings(found, Subject())
     assert found.summary()["rmse"] == pytest.approx(151)

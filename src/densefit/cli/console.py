@@ -40,7 +40,8 @@ def set_up_streams() -> None:
         sys.stdout.reconfigure(
             encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace"
         )
-    log.handlers, log.propagate = [_Notices()], False
+    log.handlers = [_Notices()]
+    log.propagate = False
     log.setLevel(logging.INFO)
     logging.getLogger("matplotlib").setLevel(logging.ERROR)  # This hides its font cache notes.
 
@@ -86,6 +87,7 @@ def say(text: str, indent: str = "") -> None:
 
 def show_summary(evaluation: "Evaluation", schema: "Schema", part: str | None = None) -> None:
     """Print what the top of the report says. `part` names the rows, as `Summary.of` takes it."""
+    from densefit.report.findings import details
     from densefit.report.summary import Summary
 
     summary = Summary.of(evaluation, schema, part)
@@ -96,9 +98,10 @@ def show_summary(evaluation: "Evaluation", schema: "Schema", part: str | None = 
     say(summary.basis)
     for tile in summary.scores:
         say(f"{tile.title} {tile.figure}", "  ")
-        for line in filter(None, (tile.meaning, tile.context)):
-            say(line, "    ")
-    for line in evaluation.details():
+        say(tile.meaning, "    ")
+        if tile.context:
+            say(tile.context, "    ")
+    for line in details(evaluation):
         say(line)
 
 
@@ -107,7 +110,8 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     from rich import box, console, table, text
 
     terminal = console.Console(markup=False, highlight=False, emoji=False)
-    terminal.width = terminal.width if terminal.is_terminal else 1000
+    if not terminal.is_terminal:
+        terminal.width = 1000
     shown = table.Table(box=box.SIMPLE_HEAD, pad_edge=False)
     for title in header:
         shown.add_column(text.Text(printable(title)), overflow="fold")
@@ -121,21 +125,28 @@ def show_run(model: "TrainedModel", as_json: bool, headline: str = "", **extras:
     if as_json:
         print(json.dumps(model.metrics | {"out": str(model.folder)} | extras, indent=2))
     else:
-        from densefit.report.summary import PART_WORDS
-
-        *others, (part, evaluation) = model.evaluations.items()
-        print(file=sys.stderr)  # This sets the results apart from the notes before them.
-        show_summary(evaluation, model.record.schema, part)
-        scores = [f"{each.headline.brief} on its {PART_WORDS[name]} rows" for name, each in others]
-        if scores:  # Only a model with held-out rows has other parts, or notes on its split.
-            print()
-            say(f"For comparison, the model gets {' and '.join(scores)}.")
-        for note in model.validation_notes:
-            say(note)
-        print()
-        say(headline or f"Verdict: {model.metrics['verdict']}")
-        sys.stdout.flush()
+        _show_results(model, headline)
     log.info("Trained in %.1f s. Saved to %s", model.seconds, model.folder)
+
+
+def _show_results(model: "TrainedModel", headline: str) -> None:
+    from densefit.report.parts import PART_WORDS
+
+    *other_parts, reported_part = model.evaluations
+    print(file=sys.stderr)  # This sets the results apart from the notes before them.
+    show_summary(model.evaluations[reported_part], model.record.schema, reported_part)
+    if other_parts:  # Only a model with held-out rows has other parts, or notes on its split.
+        scores = [
+            f"{model.evaluations[part].headline.brief} on its {PART_WORDS[part]} rows"
+            for part in other_parts
+        ]
+        print()
+        say(f"For comparison, the model gets {' and '.join(scores)}.")
+    for note in model.validation_notes:
+        say(note)
+    print()
+    say(headline if headline else f"Verdict: {model.metrics['verdict']}")
+    sys.stdout.flush()
 
 
 def _fail(cause: str) -> NoReturn:

@@ -12,9 +12,10 @@ from densefit.data.images.scale import PixelScale
 from densefit.features.augmentation import Augmentation
 from densefit.model.importance import input_gradients, pixel_weights
 from densefit.model.model import Model
+from densefit.plots.predictions import scored_classes
 from densefit.plots.style import LABEL_SIZE, axes_for, literal
 from densefit.support.arrays import Array
-from densefit.tasks.class_evaluation import ClassEvaluation
+from densefit.tasks.evaluation import Evaluation
 
 
 def samples(
@@ -42,20 +43,22 @@ def augmented_samples(
 
 def mistakes(
     images: Array,
-    evaluation: ClassEvaluation,
+    evaluation: Evaluation,
     classes: Sequence[object],
     *,
     count: int = 18,
     ax: Axes | None = None,
 ) -> Axes:
     """The most confident mistakes, with the true class above the predicted one."""
-    wrong = np.flatnonzero((evaluation.predictions != evaluation.labels) & (evaluation.labels >= 0))
-    worst = wrong[np.argsort(-evaluation.log_probabilities[wrong].max(axis=1))[:count]]
+    scored = scored_classes(evaluation)
+    wrong = np.flatnonzero(~scored.is_right & scored.is_known)
+    confidence = scored.log_probabilities[wrong].max(axis=1)
+    worst = wrong[np.argsort(-confidence)[:count]]
     if not len(worst):
         ax = axes_for(ax, framed=False)
         ax.text(0.5, 0.5, "No mistakes", ha="center", transform=ax.transAxes)
         return ax
-    pairs = zip(evaluation.labels[worst], evaluation.predictions[worst])
+    pairs = zip(scored.labels[worst], scored.predictions[worst])
     captions = [
         f"{literal(classes[true], 11)}\n→ {literal(classes[predicted], 10)}"
         for true, predicted in pairs

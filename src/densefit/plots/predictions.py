@@ -15,54 +15,68 @@ from densefit.plots.style import (
     literal,
     percent_ticks,
 )
-from densefit.tasks.class_evaluation import ClassEvaluation
+from densefit.support.errors import DensefitError
+from densefit.tasks.evaluation import Evaluation
+from densefit.tasks.scored_rows import ScoredClasses
 from densefit.tasks.weighting import as_weights, effective_rows, whole_counts
 
 _MOST_CLASSES = 200
 # The shades are translucent, so that text of one colour can be read on all, in any theme.
 _SHADES = LinearSegmentedColormap.from_list("shades", [to_rgba(BLUE, 0), to_rgba(BLUE, 0.65)])
-_LETTER_WIDTH, _LINE_HEIGHT = 0.58 * LABEL_SIZE, 0.8 * LABEL_SIZE
+_LETTER_WIDTH = 0.58 * LABEL_SIZE
+_LINE_HEIGHT = 0.8 * LABEL_SIZE
 
 
 def confusion_matrix(
-    evaluation: ClassEvaluation, classes: Sequence[object], *, ax: Axes | None = None
+    evaluation: Evaluation, classes: Sequence[object], *, ax: Axes | None = None
 ) -> Axes:
     """True against predicted classes, with each cell shaded by its share of the true class.
 
     If there are very many classes, only the commonest are shown. Names and counts are left out
     where they would not fit at a legible size.
     """
-    ax = axes_for(ax, "predicted class", "true class")
-    order, weights = evaluation.display_order, evaluation.row_weights
-    shown = order[np.sort(np.argsort(-evaluation.support[order], kind="stable")[:_MOST_CLASSES])]
-    totals = np.array(
-        [
-            np.bincount(evaluation.predictions[rows], weights[rows], len(classes))[shown]
-            for rows in (evaluation.labels == number for number in shown)
-        ]
-    )
-    support, counts = evaluation.support[shown, None], whole_counts(totals, weights)
+    scored = scored_classes(evaluation)
+    weights = scored.row_weights
+    order = scored.display_order
+    commonest = np.argsort(-scored.support[order], kind="stable")[:_MOST_CLASSES]
+    shown = order[np.sort(commonest)]
+    totals = np.empty((len(shown), len(shown)))
+    for row, true_class in enumerate(shown):
+        totals[row] = scored.class_totals(scored.predictions, scored.labels == true_class)[shown]
+    support = scored.support[shown, None]
     shares = totals / np.where(support > 0, support, 1)
+
+    ax = axes_for(ax, "predicted class", "true class")
     ax.imshow(shares**0.5, cmap=_SHADES, vmin=0, vmax=1, interpolation="none", aspect="auto")
     ax.grid(False)
     names = [literal(classes[number], 12) for number in shown]
-    longest = max(map(len, names))
-    room = ax.get_window_extent().width * 72 / ax.figure.dpi - longest * _LETTER_WIDTH
-    if (cell := room / len(shown)) >= _LINE_HEIGHT:
-        angle = 0 if longest == 1 or longest * _LETTER_WIDTH <= cell else 90
-        ax.set_xticks(range(len(shown)), names, parse_math=False, size=LABEL_SIZE, rotation=angle)
-        ax.set_yticks(range(len(shown)), names, parse_math=False, size=LABEL_SIZE)
-    for row, column in np.argwhere(counts) if cell >= 2 * _LETTER_WIDTH else ():
-        if len(count := str(counts[row, column])) * _LETTER_WIDTH <= cell:
-            ax.text(column, row, count, ha="center", va="center", size=LABEL_SIZE)
+    _label_matrix(ax, names, whole_counts(totals, weights))
     return ax
 
 
-def calibration(evaluation: ClassEvaluation, *, ax: Axes | None = None) -> Axes:
+def _label_matrix(ax: Axes, names: list[str], counts: np.ndarray) -> None:
+    """Write the names and the counts that fit. Widths are in points."""
+    longest = max(map(len, names))
+    name_width = longest * _LETTER_WIDTH
+    axes_width = ax.get_window_extent().width * 72 / ax.figure.dpi
+    cell_width = (axes_width - name_width) / len(names)
+    if cell_width >= _LINE_HEIGHT:
+        angle = 0 if longest == 1 or name_width <= cell_width else 90
+        ax.set_xticks(range(len(names)), names, parse_math=False, size=LABEL_SIZE, rotation=angle)
+        ax.set_yticks(range(len(names)), names, parse_math=False, size=LABEL_SIZE)
+    if cell_width < 2 * _LETTER_WIDTH:
+        return
+    for row, column in np.argwhere(counts):
+        count = str(counts[row, column])
+        if len(count) * _LETTER_WIDTH <= cell_width:
+            ax.text(column, row, count, ha="center", va="center", size=LABEL_SIZE)
+
+
+def calibration(evaluation: Evaluation, *, ax: Axes | None = None) -> Axes:
     """Accuracy against confidence, in groups of equal size. The diagonal is perfect."""
-    confidence = np.exp(evaluation.log_probabilities.max(axis=1))
-    is_right = evaluation.predictions == evaluation.labels
-    ax = reliability(confidence, is_right, evaluation.row_weights, ax=ax)
+    scored = scored_classes(evaluation)
+    confidence = np.exp(scored.log_probabilities.max(axis=1))
+    ax = reliability(confidence, scored.is_right, scored.row_weights, ax=ax)
     ax.set(xlabel="probability of the answer", ylabel="share that is right")
     return ax
 
@@ -75,10 +89,8 @@ def reliability(
     ax: Axes | None = None,
 ) -> Axes:
     """A reliability diagram: how often an event happened against its predicted probability."""
-    ax, weights = (
-        axes_for(ax, "predicted probability", "observed rate"),
-        as_weights(weights, len(happened)),
-    )
+    ax = axes_for(ax, "predicted probability", "observed rate")
+    weights = as_weights(weights, len(happened))
     # A rare event's likely rows would all share the last of ten equal groups.
     usual = np.average(probabilities, weights=weights)
     is_high = (probabilities > 3 * usual) & (usual < 0.1)
@@ -86,8 +98,9 @@ def reliability(
     parts = (~is_high, is_high) if is_apart else (slice(None),)
     groups = [equal_groups(probabilities[rows], happened[rows], weights[rows]) for rows in parts]
     claimed, achieved = np.concatenate(groups, axis=1)
-    ends = max(0, min(*claimed, *achieved) - 0.05), min(1, max(*claimed, *achieved) + 0.05)
-    ax.plot(ends, ends, "--", color=GREY)
+    low = max(0, min(*claimed, *achieved) - 0.05)
+    high = min(1, max(*claimed, *achieved) + 0.05)
+    ax.plot((low, high), (low, high), "--", color=GREY)
     ax.plot(claimed, achieved, "o-", color=BLUE)
     percent_ticks(ax.xaxis, ax.yaxis)
     return ax
@@ -108,7 +121,8 @@ def precision_recall(
 
 def roc(false_alarm_rates: np.ndarray, recalls: np.ndarray, *, ax: Axes | None = None) -> Axes:
     """The ROC curve: the true positive rate against the false positive rate."""
-    ax, shown = axes_for(ax, "false alarm rate", "recall (share found)"), _thinned(len(recalls))
+    ax = axes_for(ax, "false alarm rate", "recall (share found)")
+    shown = _thinned(len(recalls))
     ax.plot((0, 1), (0, 1), "--", color=GREY)
     ax.plot([0, *false_alarm_rates[shown]], [0, *recalls[shown]], color=BLUE)
     ax.set(xlim=(-0.01, 1), ylim=(0, 1.02))
@@ -121,12 +135,19 @@ def lift(flagged: np.ndarray, recalls: np.ndarray, *, ax: Axes | None = None) ->
 
     `flagged` is the share of all rows that it takes to reach each recall.
     """
-    ax, shares = axes_for(ax, "rows, from the highest ranked", "lift"), np.linspace(0.01, 1, 100)
+    ax = axes_for(ax, "rows, from the highest ranked", "lift")
+    shares = np.linspace(0.01, 1, 100)
     ax.axhline(1, linestyle="--", color=GREY)
     ax.plot(shares, np.interp(shares, [0, *flagged], [0, *recalls]) / shares, color=BLUE)
     ax.set(xlim=(0, 1), ylim=(0, None))
     percent_ticks(ax.xaxis)
     return ax
+
+
+def scored_classes(evaluation: Evaluation) -> ScoredClasses:
+    if not isinstance(evaluation.scored, ScoredClasses):
+        raise DensefitError("this plot is only for the evaluation of a model of classes")
+    return evaluation.scored
 
 
 def _thinned(count: int) -> np.ndarray:

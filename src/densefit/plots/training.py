@@ -21,7 +21,7 @@ from densefit.plots.style import (
     log_ticks,
     percent_ticks,
 )
-from densefit.tasks.evaluation import SCORE_TITLES
+from densefit.tasks.metrics import title_of
 
 
 class _Point(Protocol):
@@ -77,7 +77,7 @@ def learning_curve(
 
     `measure` is "loss", or the task's score: "accuracy", "r2" or "roc_auc".
     """
-    ax = axes_for(ax, "training rows", SCORE_TITLES.get(measure, measure))
+    ax = axes_for(ax, "training rows", title_of(measure))
     for part, colour in (("training", BLUE), ("validation", ORANGE)):
         values = [point.figures()[f"{part}_{measure}"] for point in points]
         ax.semilogx(

@@ -14,7 +14,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from densefit.engines.engine import step_work
-from densefit.report.evidence import Baseline, Comparison
+from densefit.report.evidence import Baseline, BaselineComparison
 from densefit.report.learners import (
     Boosting,
     LabelledRows,
@@ -39,7 +39,7 @@ _ROWS_TO_TUNE_AND_SCORE = 1000
 _CELLS_FOR_A_THREAD = 500_000  # With fewer, threads spend longer waiting than working.
 
 
-def compare_with_baselines(model: TrainedModel, dataset: Dataset, part: str) -> Comparison:
+def compare_with_baselines(model: TrainedModel, dataset: Dataset, part: str) -> BaselineComparison:
     """Fit the baselines, and score them on the rows of `part`: "test" or "validation"."""
     baselines, absent = [], {}
     threads = len(dataset.train) * dataset.train.rows.width // _CELLS_FOR_A_THREAD
@@ -56,7 +56,7 @@ def compare_with_baselines(model: TrainedModel, dataset: Dataset, part: str) -> 
                 baselines.append(run.on_test_rows() if part == "test" else run.on_folds())
             except OverBudgetError:
                 absent[kind.name] = "a full fit would take too long"
-    return Comparison(baselines, absent)
+    return BaselineComparison(baselines, absent)
 
 
 class _Scored(NamedTuple):

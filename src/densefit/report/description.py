@@ -2,7 +2,7 @@
 
 from densefit.features.augmentation import Augmentation
 from densefit.model.settings.config import Config
-from densefit.model.settings.specs import driver_of, piece_of
+from densefit.model.settings.specs import Spec
 
 _FEATURES = {
     "compact": "images reduced to a side of {}",
@@ -16,37 +16,60 @@ _FEATURES = {
 
 def describe_config(config: Config) -> list[str]:
     """Summarise a resolved config, in which the recipe has filled every open setting."""
+    spec = Spec.of(config)
     title = "First design" if config.members else "Network"
-    lines = [
-        f"{title}: {_describe_network(config)}",
-        f"Training plan: {'up to ' * bool(config.patience)}{driver_of(config).describe()}",
-    ]
-    if (folds := config.folds or 1) > 1:
-        lines.append(f"Averaging: each of {folds} folds trains its own networks")
-    if kinds := list(dict.fromkeys(config.members or ())):
-        lines.append(
-            f"Ensemble: these designs also train, and stay if they help: {', '.join(kinds)}"
-        )
+    plan = _describe_optimiser(spec)
+    if spec.patience:
+        plan = f"up to {plan}"
+    lines = [f"{title}: {_describe_network(config)}", f"Training plan: {plan}"]
+    if config.folds and config.folds > 1:
+        lines.append(f"Averaging: each of {config.folds} folds trains its own networks")
+    if config.members:
+        designs = ", ".join(dict.fromkeys(config.members))
+        lines.append(f"Ensemble: these designs also train, and stay if they help: {designs}")
     if config.refit:
         lines.append("Refit: after validation, the network trains again on all rows")
-    if transforms := _describe_augmentation(piece_of(config, Augmentation)):
+    transforms = _describe_augmentation(spec.augmentation)
+    if transforms:
         lines.append(f"Augmentation: {transforms}")
-    if (config.views or 1) > 1:
-        lines.append(
-            f"Test-time augmentation: predictions average {config.views} views of an image"
-        )
+    if spec.views > 1:
+        lines.append(f"Test-time augmentation: predictions average {spec.views} views of an image")
     return lines
 
 
 def _describe_network(config: Config) -> str:
     if config.hidden:
-        layers = f"hidden layers of {', '.join(map(str, config.hidden))}"
+        parts = [f"hidden layers of {', '.join(map(str, config.hidden))}"]
+    elif config.activation == "custom":
+        parts = ["your own blocks"]
     else:
-        layers = "your own blocks" if config.activation == "custom" else "no hidden layer"
+        parts = ["no hidden layer"]
     if config.spatial_prior and config.tiles:
-        layers += f"; spatial prior on {len(config.tiles)} of them"
-    layers += "; learnt column selection" * bool(config.gates)
-    return f"{layers}; {_FEATURES[config.features or 'standard'].format(config.side)}"
+        parts.append(f"spatial prior on {len(config.tiles)} of them")
+    if config.gates:
+        parts.append("learnt column selection")
+    features = config.features if config.features else "standard"
+    parts.append(_FEATURES[features].format(config.side))
+    return "; ".join(parts)
+
+
+def _describe_optimiser(spec: Spec) -> str:
+    if spec.is_solved:
+        return f"{spec.optimiser} regression, with the penalty that suits the validation rows"
+    if spec.optimiser == "lbfgs":
+        length = f"{spec.epochs:,} epochs" if spec.epochs else f"{spec.time:g} s"
+        return f"{length} of lbfgs"
+    if sum(spec.stages):
+        length = f"{sum(spec.stages):,g} steps"
+    elif spec.time:
+        length = f"{spec.time:,g} s"
+    elif spec.epochs:
+        length = f"{spec.epochs:,g} epochs"
+    else:
+        length = f"{spec.steps:,g} steps"
+    return (
+        f"{length} of {spec.optimiser}, rate {spec.learning_rate:g}, batches of {spec.batch_size}"
+    )
 
 
 def _describe_augmentation(augmentation: Augmentation) -> str:

@@ -5,25 +5,26 @@ from pathlib import Path
 
 from densefit.model.drift import Drift, Shift
 from densefit.plots import distribution_shift
-from densefit.report.outcome import Figure
+from densefit.report.parts import Figure
 from densefit.report.rendering import render_page
 from densefit.support.files import write_file
 
-_MOST_COLUMNS, _FEWEST_COLUMNS, _MOST_PREDICTIONS = 12, 2, 4
+_FEWEST_COLUMNS = 2
+_MOST_COLUMNS = 12
+_MOST_PREDICTIONS = 4
 
 
 def write_drift_page(path: Path, drift: Drift, name: str) -> None:
     """`name` says what the new data is."""
-    plotted = drift.columns[: max(_FEWEST_COLUMNS, min(len(drift.drifted), _MOST_COLUMNS))]
-    page = render_page(
-        "drift",
-        name,
-        drift=drift,
-        columns=[_figure(each, f"{each.change} ({each.verdict}).") for each in plotted],
-        predictions=[
-            _figure(each.shift, f"{each}.") for each in drift.predictions[:_MOST_PREDICTIONS]
-        ],
-    )
+    count = max(_FEWEST_COLUMNS, min(len(drift.drifted), _MOST_COLUMNS))
+    columns = [
+        _figure(shift, f"{shift.change} ({shift.verdict}).") for shift in drift.columns[:count]
+    ]
+    predictions = [
+        _figure(prediction.shift, f"{prediction}.")
+        for prediction in drift.predictions[:_MOST_PREDICTIONS]
+    ]
+    page = render_page("drift", name, drift=drift, columns=columns, predictions=predictions)
     write_file(path, page)
 
 

@@ -16,7 +16,8 @@ import numpy as np
 from densefit import plots
 from densefit.features.tables.columns import Number
 from densefit.model.importance import partial_dependence
-from densefit.report.outcome import Figure, Outcome
+from densefit.report.outcome import Outcome
+from densefit.report.parts import Figure
 from densefit.support.errors import listing
 from densefit.tasks.weighting import known_mean, quantile, quantile_bins
 from densefit.training.splits.dataset import Rows

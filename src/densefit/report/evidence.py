@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
-from densefit.tasks.class_evaluation import ClassEvaluation
-from densefit.tasks.evaluation import Evaluation, finite
+from densefit.support.formatting import finite
+from densefit.tasks.evaluation import Evaluation
 from densefit.tasks.uncertainty import mean_interval
 
 LINEAR = "a linear model"
@@ -57,7 +57,7 @@ class LossComparison(NamedTuple):
             evaluation.row_losses,
             evaluation.guessing_losses,
             evaluation.row_weights,
-            evaluation.groups,
+            evaluation.scored.groups,
         )
 
     @property
@@ -79,10 +79,7 @@ def beats_guessing(evaluation: Evaluation) -> bool:
     if LossComparison.with_guessing(evaluation).low > 0:
         return True
     # Class weights or overconfidence can spoil the loss of a model that ranks rows well.
-    if isinstance(evaluation, ClassEvaluation):
-        score = evaluation.scores["roc_auc"]
-    else:
-        score = evaluation.headline
+    score = evaluation.scores.get("roc_auc", evaluation.headline)
     return score.low > score.guessing + _LEAST_SKILL * (1 - score.guessing)
 
 
@@ -156,10 +153,11 @@ class Baseline:
         }
 
     def _compare(self, losses: np.ndarray, references: np.ndarray) -> LossComparison:
-        return LossComparison.of(losses, references, self.weights, self.network_evaluation.groups)
+        groups = self.network_evaluation.scored.groups
+        return LossComparison.of(losses, references, self.weights, groups)
 
 
-class Comparison(NamedTuple):
+class BaselineComparison(NamedTuple):
     """The baselines that were compared with the network, and those that were not."""
 
     baselines: list[Baseline]

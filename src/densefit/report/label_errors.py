@@ -11,11 +11,16 @@ from PIL import Image
 
 from densefit.data.images.pictures import as_rgb, open_picture
 from densefit.data.images.scale import PixelScale
+from densefit.report.error_bands import describe_error
 from densefit.report.outcome import Outcome
+from densefit.support.formatting import format_number
+from densefit.tasks.evaluation import Evaluation
+from densefit.tasks.scored_rows import ScoredClasses, ScoredLabels, ScoredNumbers
 from densefit.training.splits.dataset import Rows
 
 _MOST = 20
-_SIDE = 240
+_THUMBNAIL_SIDE = 240
+_LARGEST_PNG_SIDE = 64
 
 
 class LabelError(NamedTuple):
@@ -28,48 +33,103 @@ class LabelError(NamedTuple):
     picture: str  # A thumbnail as a data: URL, or empty if the row is not an image.
 
 
+def about_label_errors(evaluation: Evaluation) -> tuple[str, str]:
+    """The heading of these rows, and what to make of them."""
+    if isinstance(evaluation.scored, ScoredNumbers):
+        text = "The model is furthest off for these rows. Either the value is wrong"
+        return "Largest errors", f"{text}, or the case is hard."
+    text = "The model disagrees most with these labels. Either the label is wrong"
+    return "Labels worth checking", f"{text}, or the case is hard."
+
+
 def find_label_errors(outcome: Outcome) -> list[LabelError]:
     """The misclassified or mispredicted rows with the highest losses.
 
     With folds, every training row has a held-out prediction. A single network holds few rows out,
     so its training rows are searched too.
     """
-    found, is_folded = [], len(outcome.dataset.splits) > 1
-    for title, evaluation in outcome.model.evaluations.items():
-        if title != "train" or not is_folded:
-            losses = evaluation.row_losses
-            found += [
-                (losses[row], title, row, prediction)
-                for row, prediction in evaluation.mistakes(_MOST)
-            ]
-    label_errors = []
-    for _, title, row, prediction in sorted(found, reverse=True)[:_MOST]:
-        part = outcome.parts[title][row : row + 1]
-        name, (label,) = part.names[part.index[0]], outcome.dataset.target.captions(part.labels)
-        if not isinstance(name, str):
-            is_apart = part.names is not outcome.dataset.train.names
-            name = f"row {name}" + f" of the {title} data" * is_apart
-        elif Path(name).is_absolute():  # The outer folders would reveal the user's own paths.
-            name = str(Path(*Path(name).parts[-3:]))
-        id_ = part.ids.cells[part.index].row_texts()[0] if part.ids else ""
-        label_errors.append(LabelError(name, id_, label, prediction, _picture(part)))
-    return label_errors
+    has_folds = len(outcome.dataset.splits) > 1
+    found = []
+    for part, evaluation in outcome.model.evaluations.items():
+        if part == "train" and has_folds:
+            continue
+        losses = evaluation.row_losses
+        for index, answer in mistakes(evaluation, _MOST).items():
+            found.append((losses[index], part, index, answer))
+    found.sort(reverse=True)
+    return [_label_error(outcome, part, index, answer) for _, part, index, answer in found[:_MOST]]
 
 
-def _picture(part: Rows) -> str:
-    """A thumbnail of one row, from its original file if possible, since that is sharper."""
-    picture, name = None, part.names[part.index[0]]
-    if (images := part.rows.images) is not None:
-        pixels = images[part.index[0]]
-        picture = Image.fromarray(
-            np.ascontiguousarray(pixels[..., :3] if pixels.shape[2] > 2 else pixels[..., 0])
-        )
-    if isinstance(name, str):
-        with suppress(OSError):
-            picture = as_rgb(open_picture(Path(name)), PixelScale())
+def mistakes(evaluation: Evaluation, most: int) -> dict[int, str]:
+    """For the indices of the worst-predicted rows, the model's prediction as text."""
+    scored = evaluation.scored
+
+    def worst_rows(losses: np.ndarray, is_wrong: np.ndarray) -> list[int]:
+        wrong = np.flatnonzero(is_wrong & (scored.row_weights > 0))
+        worst_first = wrong[np.argsort(-losses[wrong], kind="stable")]
+        return worst_first[:most].tolist()
+
+    answers = {}
+    if isinstance(scored, ScoredClasses):
+        likeliest = scored.log_probabilities.argmax(axis=1)
+        for row in worst_rows(scored.row_losses, (likeliest != scored.labels) & scored.is_known):
+            probability = np.exp(scored.log_probabilities[row].max())
+            answers[row] = f"{scored.names[likeliest[row]]} ({probability:.1%})"
+    elif isinstance(scored, ScoredLabels):
+        names = np.array(scored.names, object)
+        is_given = scored.predictions
+        for row in worst_rows(scored.row_losses, ~scored.is_right):
+            answers[row] = ";".join(names[is_given[row]])
+    elif isinstance(scored, ScoredNumbers):
+        errors = np.nan_to_num(scored.errors / scored.deviations)
+        for row in worst_rows((errors**2).sum(axis=1), np.any(errors, axis=1)):
+            answers[row] = "; ".join(map(_with_error, scored.predictions[row], scored.labels[row]))
+    return answers
+
+
+def _with_error(prediction: float, label: float) -> str:
+    error = prediction - label
+    if abs(error) > 0:  # The error is NaN if the row lacks this label.
+        return f"{format_number(prediction)} ({describe_error(error)})"
+    return format_number(prediction)
+
+
+def _label_error(outcome: Outcome, part: str, index: int, answer: str) -> LabelError:
+    row = outcome.parts[part][index : index + 1]
+    source = row.names[row.index[0]]
+    if not isinstance(source, str):
+        name = f"row {source}"
+        if row.names is not outcome.dataset.train.names:
+            name += f" of the {part} data"
+    elif Path(source).is_absolute():  # The outer folders would reveal the user's own paths.
+        name = str(Path(*Path(source).parts[-3:]))
+    else:
+        name = source
+    id_cell = row.ids.cells[row.index].row_texts()[0] if row.ids else ""
+    (label,) = outcome.dataset.target.captions(row.labels)
+    return LabelError(name, id_cell, label, answer, _thumbnail(row))
+
+
+def _thumbnail(row: Rows) -> str:
+    picture = _picture(row)
     if picture is None:
         return ""
-    picture.thumbnail((_SIDE, _SIDE))
-    kind, file = "png" if max(picture.size) <= 64 else "jpeg", io.BytesIO()
+    picture.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+    kind = "png" if max(picture.size) <= _LARGEST_PNG_SIDE else "jpeg"
+    file = io.BytesIO()
     picture.save(file, kind)
     return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
+def _picture(row: Rows) -> Image.Image | None:
+    """The picture of one row, from its original file if possible, since that is sharper."""
+    source = row.names[row.index[0]]
+    if isinstance(source, str):
+        with suppress(OSError):
+            return as_rgb(open_picture(Path(source)), PixelScale())
+    images = row.rows.images
+    if images is None:
+        return None
+    pixels = images[row.index[0]]
+    colour_or_grey = pixels[..., :3] if pixels.shape[2] > 2 else pixels[..., 0]
+    return Image.fromarray(np.ascontiguousarray(colour_or_grey))

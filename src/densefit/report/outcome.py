@@ -1,40 +1,19 @@
 """Everything that is reported about a finished run, each part computed when first needed."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import msgspec
 
 from densefit.model.training_summary import SCORED_PARTS
-from densefit.report.evidence import Comparison
+from densefit.report.evidence import BaselineComparison
+from densefit.report.parts import Figure, Section
 from densefit.report.verdict import Verdict, reach_verdict
 from densefit.tasks.evaluation import Evaluation
 from densefit.training.fit import TrainedModel
 from densefit.training.splits.dataset import Dataset, Rows
 
-# In inches. A wider plot would shrink on a phone until its text was too small to read.
-PLOT_WIDTH, PLOT_HEIGHT = 3.8, 3.0
-
-
-class Figure(NamedTuple):
-    """A plot in the report, which is drawn only when the page is rendered."""
-
-    title: str
-    caption: str
-    draw: Callable[..., object]  # Draws on the Matplotlib axes given as `ax`.
-    height: float = PLOT_HEIGHT
-
-
-class Section(NamedTuple):
-    """What a search or a learning curve adds to the report."""
-
-    title: str
-    text: str
-    figures: Sequence[Figure]
-    header: Sequence[str]
-    rows: Sequence[Sequence[object]]
+__all__ = ["Figure", "Outcome", "Section"]
 
 
 @dataclass(frozen=True)
@@ -64,22 +43,22 @@ class Outcome:
         return None
 
     @cached_property
-    def comparison(self) -> Comparison:
+    def comparison(self) -> BaselineComparison:
         """Fit the baselines and compare them with the network, or give the reason not to."""
         if not self.judged_part:
-            return Comparison.none("no held-out rows could judge them")
+            return BaselineComparison.none("no held-out rows could judge them")
         if not self.dataset.schema.column_names:
-            return Comparison.none("they are no fair match for a network on images")
+            return BaselineComparison.none("they are no fair match for a network on images")
         if self.model.config.loss == "custom":
-            return Comparison.none("they cannot be trained on your own loss")
+            return BaselineComparison.none("they cannot be trained on your own loss")
         if not self.dataset.target.has_baselines:
-            return Comparison.none("they cannot be given the same loss and exposure")
+            return BaselineComparison.none("they cannot be given the same loss and exposure")
         if self.model.config.increasing or self.model.config.decreasing:
-            return Comparison.none("they are not held to the same monotone constraints")
+            return BaselineComparison.none("they are not held to the same monotone constraints")
         if self.dataset.stored:
-            return Comparison.none("they cannot train from disk")
+            return BaselineComparison.none("they cannot train from disk")
         if not self.has_report:
-            return Comparison.none("they are fitted only for a report")
+            return BaselineComparison.none("they are fitted only for a report")
         from densefit.report.baselines import compare_with_baselines
 
         return compare_with_baselines(self.model, self.dataset, self.judged_part)
@@ -90,11 +69,12 @@ class Outcome:
 
     def metrics(self) -> dict[str, object]:
         """The content of metrics.json."""
-        model, (baselines, absent) = self.model, self.comparison
+        model = self.model
+        baselines, absent = self.comparison
         return {
             "task": model.task,
             **dict.fromkeys(SCORED_PARTS),
-            **{name: scores.summary() for name, scores in model.evaluations.items()},
+            **{part: evaluation.summary() for part, evaluation in model.evaluations.items()},
             "verdict": f"{self.verdict.title}. {self.verdict.text}",
             # Lists in place of tuples, so that these metrics equal those read back from the file.
             "advice": msgspec.json.decode(msgspec.json.encode(self.verdict.advice.settings)),

@@ -6,12 +6,15 @@ from pathlib import Path
 
 from densefit.model.settings.config import as_dict
 from densefit.report import figures
+from densefit.report.breakdowns import error_breakdowns, main_breakdown
 from densefit.report.description import describe_config
 from densefit.report.effects import effect_figures
-from densefit.report.label_errors import find_label_errors
-from densefit.report.outcome import Outcome, Section
+from densefit.report.findings import describe_columns
+from densefit.report.label_errors import about_label_errors, find_label_errors
+from densefit.report.outcome import Outcome
+from densefit.report.parts import Section, Subject
 from densefit.report.rendering import render_page
-from densefit.report.summary import Summary, subject_of
+from densefit.report.summary import Summary
 from densefit.report.threshold import ThresholdPanel
 from densefit.report.training_account import describe_training, loss_table
 from densefit.support.files import write_file
@@ -23,21 +26,27 @@ _SCRIPT = Path(__file__).with_name("slider.js").read_text("utf-8")
 
 def write_report(path: Path, outcome: Outcome, section: Section | None) -> None:
     """Render the report. `section` is what a search or a learning curve adds to it."""
-    evaluation, model, schema = outcome.evaluation, outcome.model, outcome.dataset.schema
+    evaluation = outcome.evaluation
+    model = outcome.model
+    schema = outcome.dataset.schema
     page = render_page(
         "report",
         outcome.dataset.name,
         outcome=outcome,
         evaluation=evaluation,
         summary=Summary.of(evaluation, schema, outcome.reported_part),
-        noun=subject_of(schema).noun,
+        noun=Subject.of(schema).noun,
         panel=ThresholdPanel.of(outcome, path.parent),
         new_data="new-images" if schema.image_shape else "new.csv",
         script=_SCRIPT,
         script_hash=base64.b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decode(),
         label_errors=find_label_errors(outcome),
+        about_label_errors=about_label_errors(evaluation),
         section=section,
-        results=figures.result_figures(outcome),
+        results=figures.result_figures(evaluation),
+        main_breakdown=main_breakdown(evaluation),
+        error_breakdowns=error_breakdowns(evaluation),
+        about_columns=describe_columns(evaluation),
         inputs=figures.input_figures(outcome),
         effects=effect_figures(outcome),
         training=figures.training_figures(outcome),

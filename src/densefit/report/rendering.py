@@ -6,6 +6,7 @@ Figures are drawn without pyplot, so no window opens and Matplotlib's global sta
 import base64
 import csv
 import io
+import math
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,12 +18,13 @@ from matplotlib.figure import Figure as Canvas
 import densefit
 from densefit.model.settings.config import spell
 from densefit.plots.style import GREY, GRID, LABEL_SIZE
-from densefit.report.outcome import PLOT_WIDTH, Figure, Section
+from densefit.report.parts import PLOT_WIDTH, Figure, Section
 from densefit.support.files import write_file
+from densefit.support.formatting import percent
 from densefit.support.progress import printable
-from densefit.tasks.evaluation import percent
 
-_INK, _PAPER = "#0f172a", "#ffffff"
+_INK = "#0f172a"
+_PAPER = "#ffffff"
 _STYLE = matplotlib.RcParams(
     {
         # Text stays text in the SVG, so the browser can draw any alphabet that it has fonts for.
@@ -77,7 +79,7 @@ def _svg_data_url(figure: Figure) -> str:
 def _figure_grid(figures: Sequence[Figure]) -> bytes:
     """Draw the figures side by side in one PNG."""
     columns = min(3, len(figures))
-    rows = -(-len(figures) // columns)
+    rows = math.ceil(len(figures) / columns)
     canvas = Canvas((4.4 * columns, 3.3 * rows), layout="constrained")
     for place, figure in enumerate(figures, start=1):
         figure.draw(ax=canvas.add_subplot(rows, columns, place, title=figure.title))

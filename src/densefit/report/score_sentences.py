@@ -1,12 +1,10 @@
 """The sentences in which every verdict gives the model's scores."""
 
-from typing import cast
-
 from densefit.report.evidence import LossComparison, beats_guessing
 from densefit.support.errors import listing
-from densefit.tasks.class_evaluation import ClassEvaluation
-from densefit.tasks.evaluation import Evaluation, percent
-from densefit.tasks.label_set_evaluation import LabelSetEvaluation
+from densefit.support.formatting import percent
+from densefit.tasks.evaluation import Evaluation
+from densefit.tasks.scored_rows import ScoredClasses, ScoredLabels, ScoredNumbers
 from densefit.training.fit import TrainedModel
 
 _LEAST_SKILL = 0.05  # For one of several targets, on a scale from guessing (0) to perfect (1).
@@ -19,9 +17,10 @@ def describe_scores(model: TrainedModel, part: str) -> str:
         f"This model's {score.title} on the {part} rows is {score.format(score.value)}, where "
         f"guessing gets {score.format(score.guessing)}."
     ]
+    losses = LossComparison.with_guessing(evaluation)
     if model.config.loss == "custom":
         sentences.append("That score does not measure your own loss.")
-    elif (losses := LossComparison.with_guessing(evaluation)).low > 0:
+    elif losses.low > 0:
         sentences.append(f"Its loss is {losses.describe()} than that of guessing.")
     sentences += _majority_class(evaluation)
     sentences += _weak_targets(evaluation)
@@ -32,9 +31,9 @@ def describe_scores(model: TrainedModel, part: str) -> str:
 
 def _majority_class(evaluation: Evaluation) -> list[str]:
     """A model that ranks rows well may still be right no more often than the majority class."""
-    if not isinstance(evaluation, ClassEvaluation) or evaluation.decision:
+    if not isinstance(evaluation.scored, ScoredClasses) or evaluation.scored.decision:
         return []
-    if evaluation.accuracy > evaluation.baseline:
+    if evaluation.accuracy > evaluation.measure("accuracy").guessing:
         return []
     return [
         f"Its accuracy of {percent(evaluation.accuracy)} is no better than always answering with "
@@ -44,12 +43,15 @@ def _majority_class(evaluation: Evaluation) -> list[str]:
 
 def _weak_targets(evaluation: Evaluation) -> list[str]:
     """A mean over several targets or labels can hide one that was not learnt."""
-    if isinstance(evaluation, LabelSetEvaluation):
-        skills = {name: 2 * label["roc_auc"] - 1 for name, label in evaluation.by_label.items()}
-    else:
-        targets = cast(dict[str, dict[str, float]], evaluation.summary().get("targets", {}))
-        # A constant target has no R², but is predicted without error.
-        skills = {name: target["r2"] or 0.0 for name, target in targets.items() if target["rmse"]}
+    scored = evaluation.scored
+    skills = {}
+    if isinstance(scored, ScoredLabels):
+        for name, figures in scored.by_label.items():
+            skills[name] = 2 * figures["roc_auc"] - 1
+    elif isinstance(scored, ScoredNumbers) and len(scored.names) > 1:
+        for name, figures in evaluation.by_target().items():
+            if figures["rmse"] > 0:  # A constant target has no R², but is predicted without error.
+                skills[name] = figures["r2"]
     weak = [name for name, skill in skills.items() if skill < _LEAST_SKILL]
     return [f"It explains next to nothing of {listing(weak)}."] if weak else []
 

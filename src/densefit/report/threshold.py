@@ -4,9 +4,49 @@ import shlex
 from pathlib import Path
 from typing import NamedTuple, Self
 
+import numpy as np
+
+from densefit.report.findings import FlagCounts
 from densefit.report.outcome import Outcome
-from densefit.report.summary import PART_WORDS
-from densefit.tasks.flagging import Slider
+from densefit.report.parts import PART_WORDS
+from densefit.tasks.evaluation import Evaluation
+from densefit.tasks.flagging import DecisionRule
+from densefit.tasks.ranking import sums_from_the_end
+from densefit.tasks.scored_rows import ScoredClasses
+from densefit.tasks.weighting import whole_counts
+
+_SLIDER_STEPS = 1000
+
+
+class Slider(NamedTuple):
+    """Weighted counts of the flagged rows, at thresholds from 0 to 1."""
+
+    rule: DecisionRule
+    now: tuple[int, int]  # The hits and false alarms under the model's own rule.
+    hits: list[int]
+    false_alarms: list[int]
+
+    @classmethod
+    def of(cls, evaluation: Evaluation) -> Self | None:
+        """Only a classifier of two classes has one."""
+        scored = evaluation.scored
+        if not (isinstance(scored, ScoredClasses) and scored.class_count == 2 and scored.rule):
+            return None
+        weights = scored.row_weights
+        thresholds = np.arange(_SLIDER_STEPS + 1) / _SLIDER_STEPS
+        steps = np.searchsorted(thresholds, scored.probabilities.clip(0, 1), side="right") - 1
+
+        def flagged_at_each_threshold(rows: np.ndarray) -> list[int]:
+            totals = np.bincount(steps, weights * rows, len(thresholds))
+            return whole_counts(sums_from_the_end(totals), weights).tolist()
+
+        counts = FlagCounts.of(scored)
+        return cls(
+            scored.rule,
+            now=(counts.hits, counts.false_alarms),
+            hits=flagged_at_each_threshold(scored.is_positive),
+            false_alarms=flagged_at_each_threshold(~scored.is_positive),
+        )
 
 
 class ThresholdPanel(NamedTuple):
@@ -23,15 +63,20 @@ class ThresholdPanel(NamedTuple):
     def of(cls, outcome: Outcome, folder: Path) -> Self | None:
         evaluations = outcome.model.evaluations
         part = "validation" if "validation" in evaluations else outcome.reported_part
-        if not (slider := evaluations[part].slider()):
+        slider = Slider.of(evaluations[part])
+        if slider is None:
             return None
-        test = evaluations["test"].slider() if part != outcome.reported_part else None
+        test = Slider.of(evaluations["test"]) if part != outcome.reported_part else None
+
         where = "the folder in which the model was trained"
         if folder.is_absolute() and folder.is_relative_to(Path.cwd()):
             folder = folder.relative_to(Path.cwd())
         elif folder.is_absolute():  # The outer folders would reveal the user's own paths.
-            folder, where = Path(folder.name), f"the folder that holds {folder.name!r}"
-        path = "./" * folder.as_posix().startswith("-") + folder.as_posix()
+            folder = Path(folder.name)
+            where = f"the folder that holds {folder.name!r}"
+        path = folder.as_posix()
+        if path.startswith("-"):  # The command would take it for an option.
+            path = f"./{path}"
         return cls(slider, PART_WORDS[part], test, shlex.join(["densefit", "predict", path]), where)
 
     @property
@@ -42,10 +87,12 @@ class ThresholdPanel(NamedTuple):
     @property
     def counts(self) -> dict[str, object]:
         """All that the page's script needs. These are only numbers."""
-        slider, test = self.slider, self.test
+        flagged_in_test = None
+        if self.test:
+            flagged_in_test = np.add(self.test.hits, self.test.false_alarms).tolist()
         return {
-            "hits": slider.hits,
-            "alarms": slider.false_alarms,
-            "costs": slider.rule.costs,
-            "test": test and list(map(sum, zip(test.hits, test.false_alarms))),
+            "hits": self.slider.hits,
+            "alarms": self.slider.false_alarms,
+            "costs": self.slider.rule.costs,
+            "test": flagged_in_test,
         }

@@ -1,27 +1,31 @@
 """The report's account of training: what happened, and how the curve and the losses relate."""
 
 from densefit.model.history import HistoryEntry
-from densefit.model.settings.specs import Descent, driver_of
-from densefit.report.summary import PART_WORDS
+from densefit.model.settings.specs import Spec
+from densefit.report.parts import PART_WORDS, Breakdown
 from densefit.support.errors import counted
-from densefit.tasks.evaluation import Breakdown, format_loss
+from densefit.support.formatting import format_loss
 from densefit.training.fit import TrainedModel
 
 
 def describe_training(model: TrainedModel) -> list[str]:
     """What was run, as the history recorded it. The settings hold only what was planned."""
-    networks, config = model.networks, model.config
-    parameters = counted(sum(each.architecture.parameter_count for each in networks), "parameter")
-    sentences = [
-        f"Training took {model.seconds:.1f} seconds.",
-        f"The saved model averages {len(networks)} networks, with {parameters} in all."
-        if len(networks) > 1
-        else f"The saved model is one network, with {parameters}.",
-    ]
-    if not (kept := model.kept_check):
+    networks = model.networks
+    parameter_count = sum(network.architecture.parameter_count for network in networks)
+    parameters = counted(parameter_count, "parameter")
+    if len(networks) > 1:
+        size = f"The saved model averages {len(networks)} networks, with {parameters} in all."
+        subject = "The first network"
+    else:
+        size = f"The saved model is one network, with {parameters}."
+        subject = "It"
+    sentences = [f"Training took {model.seconds:.1f} seconds.", size]
+    kept = model.kept_check
+    if kept is None:
         return sentences
-    last, subject = model.history[-1], "The first network" if len(networks) > 1 else "It"
-    if isinstance(driver_of(config), Descent):
+
+    if Spec.of(model.config).takes_steps:
+        last = model.history[-1]
         sentences.append(
             f"{subject} ran for {counted(last.step, 'step')}, or {last.epoch:,.1f} epochs."
         )
@@ -31,7 +35,7 @@ def describe_training(model: TrainedModel) -> list[str]:
                 f"The weights of epoch {kept.epoch:,.1f} were kept, since they had the lowest "
                 "validation loss."
             )
-    if config.refit and model.held_out:
+    if model.config.refit and model.held_out:
         sentences.append(
             "The network that is saved was then trained afresh on all rows, including the "
             "validation rows."
@@ -40,34 +44,35 @@ def describe_training(model: TrainedModel) -> list[str]:
 
 
 def _describe_stop(model: TrainedModel) -> list[str]:
-    config, history = model.config, model.history
-    best = min(history, key=lambda entry: entry.validation_loss or 0)
-    waited, last = len(history) - 1 - history.index(best), history[-1]
+    """If training ended before its planned length, what that was and why."""
+    config = model.config
+    last = model.history[-1]
     if config.steps and last.step < config.steps:
         planned = counted(config.steps, "step")
     elif config.epochs and last.epoch < config.epochs - 0.5:
         planned = counted(config.epochs, "epoch")
     else:
         return []
-    is_early_stopping = model.held_out and 0 < (config.patience or 0) <= waited
-    reason = (
-        "Early stopping ended it, because the validation loss had not improved in "
-        f"{counted(waited, 'measurement')}."
-    )
-    return [f"Up to {planned} were planned.", *[reason] * bool(is_early_stopping)]
+    sentences = [f"Up to {planned} were planned."]
+
+    losses = [entry.validation_loss for entry in model.history if entry.validation_loss is not None]
+    if model.held_out and config.patience and losses:
+        waited = len(losses) - 1 - losses.index(min(losses))
+        if waited >= config.patience:
+            sentences.append(
+                "Early stopping ended it, because the validation loss had not improved in "
+                f"{counted(waited, 'measurement')}."
+            )
+    return sentences
 
 
 def loss_table(model: TrainedModel) -> Breakdown:
     """The losses on the curve beside the final ones, with the reasons why they differ."""
-    rows = [
-        (
-            f"Final, on {PART_WORDS[part]} rows",
-            f"{len(each):,}",
-            each.headline.format(each.headline.value),
-            format_loss(each.loss),
-        )
-        for part, each in model.evaluations.items()
-    ]
+    rows = _curve_rows(model.kept_check)
+    for part, evaluation in model.evaluations.items():
+        title = f"Final, on {PART_WORDS[part]} rows"
+        score = evaluation.headline.format(evaluation.headline.value)
+        rows.append((title, f"{len(evaluation):,}", score, format_loss(evaluation.loss)))
     text = [
         "The curve follows one network, on that network's own split of the rows.",
         "The table gives the curve's losses at the dotted line.",
@@ -76,14 +81,14 @@ def loss_table(model: TrainedModel) -> Breakdown:
         "The final losses have none of these, and come after calibration and any averaging.",
         "The final training rows may be a sample.",
     ]
-    header = "Measured", "Rows", next(iter(model.evaluations.values())).headline.title, "Loss"
-    return Breakdown("Losses", " ".join(text), header, _curve_rows(model.kept_check) + rows)
+    header = ("Measured", "Rows", model.evaluations["train"].headline.title, "Loss")
+    return Breakdown("Losses", " ".join(text), header, rows)
 
 
 def _curve_rows(kept: HistoryEntry | None) -> list[tuple[str, str, str, str]]:
-    losses = (
-        {"training batches": kept.training_loss, "validation": kept.validation_loss} if kept else {}
-    )
+    if kept is None:
+        return []
+    losses = {"training batches": kept.training_loss, "validation": kept.validation_loss}
     return [
         (f"Curve, {name}", "", "", format_loss(loss))
         for name, loss in losses.items()

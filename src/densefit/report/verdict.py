@@ -7,11 +7,14 @@ docs/reference/verdicts.md lists them all.
 from typing import NamedTuple
 
 from densefit.report import suggestions
-from densefit.report.evidence import Comparison, LossComparison, beats_guessing
+from densefit.report.evidence import BaselineComparison, LossComparison, beats_guessing
+from densefit.report.findings import describe_guess
+from densefit.report.parts import paragraph
 from densefit.report.score_sentences import describe_scores
+from densefit.report.suggestions import Advice
 from densefit.report.target_leakage import find_target_leakage
 from densefit.support.errors import listing
-from densefit.tasks.evaluation import Advice
+from densefit.tasks.scored_rows import ScoredClasses
 from densefit.training.fit import TrainedModel
 from densefit.training.splits.dataset import Dataset
 
@@ -23,7 +26,7 @@ _MOST_RISE = 0.1  # Of the validation loss, after its lowest point.
 class Verdict(NamedTuple):
     title: str
     diagnosis: str  # What was measured.
-    advice: Advice = Advice("")
+    advice: Advice = Advice()
     comparisons: str = ""  # How the baselines did, or why they were not compared.
     is_alarm: bool = False  # Whether it is also raised as a warning, for scripts with no report.
 
@@ -32,53 +35,53 @@ class Verdict(NamedTuple):
         return self.title != _NO_FAULT
 
     @property
-    def next_steps(self) -> str:
-        return suggestions.format_advice(self.advice)
-
-    @property
     def text(self) -> str:
-        return _joined(self.diagnosis, self.comparisons, self.next_steps)
+        return paragraph(self.diagnosis, self.comparisons, self.advice.describe())
 
 
 def reach_verdict(
-    model: TrainedModel, dataset: Dataset, part: str | None, comparison: Comparison
+    model: TrainedModel, dataset: Dataset, part: str | None, comparison: BaselineComparison
 ) -> Verdict:
     """Judge the model by `part`, which is "test", "validation", or None if neither can tell."""
     if not part:
         return _untested(model, dataset)
     scores = describe_scores(model, part)
-    if leaks := find_target_leakage(dataset):
+    leaks = find_target_leakage(dataset)
+    if leaks:
         return _leakage(model, leaks, scores)
 
     verdict = _judge(model, part, comparison)
     # The data cannot be blamed until the network has had a fair chance at it.
-    advice = [suggestions.for_harmful_settings(model.config, dataset.schema) or verdict.advice]
-    evaluation = model.evaluations[part]
-    if model.config.class_weight not in (None, "equal"):
-        advice.append(evaluation.class_weight_advice() or Advice(""))
-    elif not verdict.is_alarm and not model.config.decide:
-        advice.append(evaluation.class_imbalance_advice() or Advice(""))
+    advice = suggestions.for_harmful_settings(model.config, dataset.schema)
+    if not advice:
+        advice.append(verdict.advice)
+    scored = model.evaluations[part].scored
+    if isinstance(scored, ScoredClasses):
+        if model.config.class_weight not in (None, "equal"):
+            advice.append(suggestions.for_class_weights(scored))
+        elif not verdict.is_alarm and not model.config.decide:
+            advice.append(suggestions.for_rare_class(scored))
     advice.append(suggestions.for_few_photos(dataset))
     return verdict._replace(
-        diagnosis=_joined(verdict.diagnosis, scores),
+        diagnosis=paragraph(verdict.diagnosis, scores),
         advice=suggestions.combined(advice),
         comparisons=comparison.describe(),
     )
 
 
-def _judge(model: TrainedModel, part: str, comparison: Comparison) -> Verdict:
+def _judge(model: TrainedModel, part: str, comparison: BaselineComparison) -> Verdict:
     evaluation = model.evaluations[part]
     winner = comparison.winner
     if not beats_guessing(evaluation):
         if not winner and LossComparison.with_guessing(evaluation).gain > _PROMISING_GAIN:
             text = "The model seems better than guessing, but on these rows that could be luck."
             return Verdict("Too few rows to tell", text, Advice("More rows would settle it."))
-        text = (
-            f"As far as these rows can tell, always answering with {evaluation.guess} is as good."
-        )
+        guess = describe_guess(evaluation)
+        text = f"As far as these rows can tell, always answering with {guess} is as good."
         advice = suggestions.for_losing(model, winner) if winner else _unskilled_advice(model)
         return Verdict("No better than guessing", text, advice, is_alarm=True)
-    if (rise := _rise_of_validation_loss(model)) > _MOST_RISE:
+    rise = _rise_of_validation_loss(model)
+    if rise > _MOST_RISE:
         text = f"The validation loss rose by {rise:.0%} after its lowest point."
         return Verdict("Overfits", text, Advice("", {"keep_best": True}))
     if winner:
@@ -113,7 +116,9 @@ def _leakage(model: TrainedModel, names: list[str], scores: str) -> Verdict:
         f"{finding} to have been filled in after the outcome. If so, the model relies on something "
         f"that new rows will not have. {scores}"
     )
-    ignored = (*(model.config.ignore or ()), *names)
+    ignored = tuple(names)
+    if model.config.ignore:
+        ignored = (*model.config.ignore, *names)
     return Verdict("Likely target leakage", text, Advice("", {"ignore": ignored}), is_alarm=True)
 
 
@@ -133,7 +138,3 @@ def _untested(model: TrainedModel, dataset: Dataset) -> Verdict:
         advice = Advice("", {"validation": 0.1})
     text = f"{cause} The scores therefore say nothing about new data."
     return Verdict("Not tested", text, advice)
-
-
-def _joined(*sentences: str) -> str:
-    return " ".join(filter(None, sentences))

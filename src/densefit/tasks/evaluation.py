@@ -1,39 +1,50 @@
-"""The interface through which training, searches and reports read any task's metrics."""
+"""`Evaluation`, which applies the table in `metrics.py` to some scored rows.
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+The sentences, tables and charts that present an evaluation are in the `report` package.
+"""
+
+import math
+from collections.abc import Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self, cast
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from narwhals.stable.v2.typing import IntoDataFrame
 
 from densefit.data.frames import frame_like
 from densefit.support.display import html_table
+from densefit.support.formatting import decimals, finite, format_number, percent, percent_digits
 from densefit.support.progress import printable
-from densefit.tasks.uncertainty import Estimate, SampleDesign
-from densefit.tasks.weighting import as_weights, known_mean
+from densefit.tasks.metrics import METRICS, Measurement, Metric
+from densefit.tasks.scored_rows import ScoredClasses, ScoredLabels, ScoredNumbers, ScoredRows
+from densefit.tasks.uncertainty import Comparable, SampleDesign
 
-if TYPE_CHECKING:
-    from densefit.tasks.flagging import Slider
-
-# What readers call each task's standard metric, by its key in `Evaluation.summary`.
+MOST_SHOWN_TARGETS = 4
 SCORE_TITLES = {"accuracy": "accuracy", "r2": "R²", "roc_auc": "ROC AUC"}
 
 
 class Score(NamedTuple):
-    """A metric that is 1 for perfect predictions, with its 95% confidence interval."""
+    """A metric's value, with its 95% confidence interval."""
 
-    name: str  # Its key in `Evaluation.summary`.
-    title: str
+    metric: Metric
     value: float
     low: float
     high: float
     guessing: float  # The value that a constant answer gets.
-    is_share: bool = False  # Whether it is shown as a percentage.
+
+    @property
+    def name(self) -> str:
+        return self.metric.name
+
+    @property
+    def title(self) -> str:
+        return self.metric.title
 
     def format(self, value: float) -> str:
         """Write this or a related value, such as an end of the interval, with the same digits."""
-        return f"{value:.{_percent_digits(self.value)}%}" if self.is_share else decimals(value)
+        if self.metric.format is percent:
+            return f"{value:.{percent_digits(self.value)}%}"
+        return self.metric.format(value)
 
     @property
     def span(self) -> str:
@@ -46,67 +57,15 @@ class Score(NamedTuple):
     def __str__(self) -> str:
         return f"{self.brief} (95%: {self.span})"
 
-    def tile(self, meaning: str) -> "Tile":
-        context = (
-            f"95% confidence interval {self.span}. {guessing_gets(self.format(self.guessing))}"
-        )
-        return Tile(self.title, self.format(self.value), meaning, context)
 
+class _Metrics(dict[str, Metric]):
+    """Callable for now, for the callers of what is now `comparables`."""
 
-class Metric(NamedTuple):
-    """A metric in the form in which it can be paired with another model's, on the same rows."""
+    def __init__(self, evaluation: "Evaluation") -> None:
+        self.evaluation = evaluation
 
-    title: str
-    estimate: Estimate
-    is_error: bool = True  # Whether lower is better.
-
-
-class Subject(NamedTuple):
-    """What sentences about a model call its target and its examples."""
-
-    target: str = ""  # The target column, if there is exactly one and it has a name.
-    noun: str = "row"
-
-    @property
-    def class_name(self) -> str:
-        """What to call a classifier's target."""
-        return repr(self.target) if self.target else "the class"
-
-
-class Advice(NamedTuple):
-    """Sentences for the verdict, and the settings that they suggest."""
-
-    text: str
-    settings: Mapping[str, object] = {}
-
-
-class Tile(NamedTuple):
-    """One score, as the top of the report and the terminal's summary show it."""
-
-    title: str
-    figure: str
-    meaning: str  # What the score measures, for a reader who has not met it before.
-    context: str = ""  # What to compare it with.
-
-
-class Chart(NamedTuple):
-    """A plot for the report, described without importing Matplotlib."""
-
-    title: str
-    caption: str
-    plot: str  # The name of the function in densefit.plots that draws it.
-    arguments: tuple[object, ...]
-    is_square: bool = False
-
-
-class Breakdown(NamedTuple):
-    """A table in the report, such as that of the metrics for each class, label or target."""
-
-    title: str
-    text: str  # What the columns mean, or what the table shows.
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    bars: Sequence[float] = ()  # For each row, its last cell from 0 to 1, or NaN.
+    def __call__(self) -> dict[str, Comparable]:
+        return self.evaluation.comparables()
 
 
 class Evaluation:
@@ -116,34 +75,209 @@ class Evaluation:
     weight k counts as k rows, and only `len` is the plain number of rows.
 
     Attributes:
-        accuracy (float): For classes or labels, the share of rows that are wholly right.
-        balanced_accuracy (float): For classes, the mean of each class's recall.
-        roc_auc (float): For classes or labels, the area under the ROC curve.
-        average_precision (float): For classes or labels, the area under the precision-recall curve.
-        f1 (float): For labels, the micro-averaged F1 score.
-        rmse (float): For numbers, the root mean squared error.
-        mae (float): For numbers, the mean absolute error.
-        r2 (float): For numbers, the share of the variance that is explained.
-        coverage (float): For numbers, the share of true values inside their prediction intervals.
-        deviance (float): Under the Poisson and Tweedie losses, the mean deviance.
-        d2 (float): Under those losses, the share of the deviance that is explained.
+        accuracy: For classes or labels, the share of rows that are wholly right.
+        balanced_accuracy: For classes, the mean of each class's recall.
+        roc_auc: For classes or labels, the area under the ROC curve.
+        average_precision: For classes or labels, the area under the precision-recall curve.
+        f1: For labels, the micro-averaged F1 score.
+        rmse: For numbers, the root mean squared error.
+        mae: For numbers, the mean absolute error.
+        r2: For numbers, the share of the variance that is explained.
+        coverage: For numbers, the share of true values inside their prediction intervals.
+        deviance: Under the Poisson and Tweedie losses, the mean deviance.
+        d2: Under those losses, the share of the deviance that is explained.
         loss (float): The mean loss, which for classes and labels is the log loss.
+        precision: For classes, the share of each one's predictions that are right.
+        recall: For classes, the share of each one's rows that are found.
+        support: For classes, the total weight of each one's rows.
     """
 
-    score_name: ClassVar[str]  # The key of `score` in `summary`.
-    guess: ClassVar[str]  # The constant answer in words, such as "the training rows' mean".
-    loss_meaning: ClassVar[str] = "How far the probabilities are from what happened (log loss)."
-    # The heading of the rows that `mistakes` lists, and a sentence on what to make of them.
-    about_mistakes: ClassVar[tuple[str, str]] = (
-        "Labels worth checking",
-        "The model disagrees most with these labels. Either the label is wrong, or the case "
-        "is hard.",
-    )
-    weights: np.ndarray | None
-    groups: np.ndarray | None  # Rows with the same number are not independent.
+    # `__getattr__` gives these. They are declared so that editors and type checkers know them.
+    accuracy: float
+    balanced_accuracy: float
+    roc_auc: float
+    average_precision: float
+    f1: float
+    rmse: float
+    mae: float
+    r2: float
+    coverage: float
+    deviance: float
+    d2: float
+    precision: np.ndarray
+    recall: np.ndarray
+    support: np.ndarray
+
+    def __init__(self, scored: ScoredRows) -> None:
+        self.scored = scored
+        self.metrics = _Metrics(self)  # The rows of the table that apply, by name.
+        for metric in METRICS[type(scored)]:
+            if metric.only_if is None or metric.only_if(scored):
+                self.metrics[metric.name] = metric
+        self._measurements: dict[str, Measurement] = {}
+
+    def measure(self, name: str) -> Measurement:
+        """Run the function of the metric with this name, unless that has been done."""
+        if name not in self._measurements:
+            self._measurements[name] = self.metrics[name].measure(self.scored)
+        return self._measurements[name]
+
+    if not TYPE_CHECKING:  # A type checker that saw this method would accept any misspelt name.
+
+        def __getattr__(self, name: str) -> float | np.ndarray:
+            # While an evaluation is being unpickled, it has no attributes at all.
+            if name in vars(self).get("metrics", ()):
+                return self.measure(name).value
+            if "scored" in vars(self) and not name.startswith("_"):
+                return getattr(self.scored, name)
+            raise AttributeError(f"this evaluation has no {name!r}")
 
     def __len__(self) -> int:
-        raise NotImplementedError
+        return len(self.scored)
+
+    @property
+    def loss(self) -> float:
+        """The mean loss, with no smoothing or penalty. Early stopping and searches minimise it."""
+        return self.scored.loss
+
+    @property
+    def score(self) -> float:
+        """The task's standard metric, which training histories and searches record."""
+        return self.scored.score
+
+    @property
+    def score_name(self) -> str:
+        return self.scored.score_name
+
+    @property
+    def row_losses(self) -> np.ndarray:
+        return self.scored.row_losses
+
+    @property
+    def guessing_losses(self) -> np.ndarray:
+        return self.scored.guessing_losses
+
+    @property
+    def row_weights(self) -> np.ndarray:
+        return self.scored.row_weights
+
+    @property
+    def design(self) -> SampleDesign:
+        return self.scored.design
+
+    @property
+    def unscorable_reason(self) -> str | None:
+        return self.scored.unscorable_reason
+
+    def with_fold_answers(self, folds: Iterable[tuple[np.ndarray, "Evaluation"]]) -> "Evaluation":
+        """Replace the predictions by cross-fitted ones, given each fold's mask and evaluation."""
+        scored_folds = ((rows, fold.scored) for rows, fold in folds)
+        return type(self)(self.scored.with_fold_answers(scored_folds))
+
+    @cached_property
+    def scores(self) -> dict[str, Score]:
+        """The metrics that have a confidence interval, by name, with the headline first."""
+        headline = self.scored.headline_name
+        if math.isnan(self.measure(headline).value):
+            headline = self.score_name
+        scores = {}
+        for name in self._names_from(headline):
+            metric = self.metrics[name]
+            if metric.interval is None:
+                continue
+            measured = self.measure(name)
+            if measured.estimate:
+                low, high = metric.interval(self.scored, measured.estimate)
+                scores[name] = Score(metric, measured.value, low, high, measured.guessing)
+            else:  # These rows cannot measure it, as one class cannot measure ROC AUC.
+                scores[name] = Score(metric, math.nan, math.nan, math.nan, measured.guessing)
+        return scores
+
+    @property
+    def headline(self) -> Score:
+        """The metric that suits this data best, such as ROC AUC under class imbalance."""
+        return next(iter(self.scores.values()))
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """The 95% confidence interval of `score`."""
+        if self.measure(self.score_name).estimate is None:
+            return 0.0, 1.0
+        score = self.scores[self.score_name]
+        return score.low, score.high
+
+    def comparables(self) -> dict[str, Comparable]:
+        """The metrics by which models are compared, by name, with this model's own loss first."""
+        scored = self.scored
+        found = {}
+        for name in self._names_from(scored.loss_name):
+            metric = self.metrics[name]
+            if not metric.is_compared:
+                continue
+            if isinstance(scored, ScoredClasses) and name == "accuracy" and scored.decision:
+                continue  # A threshold gives up accuracy on purpose.
+            if isinstance(scored, ScoredNumbers) and metric.has_unit and len(scored.names) > 1:
+                # Several targets have different units, which cannot be averaged as they are.
+                title = f"relative {metric.title}"
+                estimate = metric.measure(scored.standardised).estimate
+            else:
+                title = metric.title
+                estimate = self.measure(name).estimate
+            if isinstance(scored, ScoredNumbers) and name == "deviance":
+                name = f"deviance_{scored.power:g}"  # Each power gives a different metric.
+            if estimate:
+                found[name] = Comparable(title, estimate, metric.is_error)
+        return found
+
+    def summary(self) -> dict[str, object]:
+        """The metrics, as they appear in metrics.json."""
+        summary: dict[str, object] = {}
+        optional = {}  # These come last, so that all of a task's summaries start alike.
+        for name, metric in self.metrics.items():
+            if metric.only_if:
+                optional[name] = finite(self.measure(name).value)
+            else:
+                summary[name] = finite(self.measure(name).value)
+            if name == "loss":
+                summary["rows"] = len(self)
+                summary["interval"] = [finite(end) for end in self.interval]
+        summary["headline"] = self.headline.name
+        summary["intervals"] = {
+            name: [score.low, score.high] if math.isfinite(score.low) else None
+            for name, score in self.scores.items()
+        }
+        return summary | self._task_entries() | optional
+
+    def to_dict(self) -> dict[str, float]:
+        """The overall metrics as a flat dict of finite numbers, which trackers such as MLflow take.
+
+        A confidence interval's ends are `NAME_low` and `NAME_high`.
+        """
+        flat = {}
+        for name, entry in self.summary().items():
+            if isinstance(entry, int | float):
+                flat[name] = float(entry)
+        for name, score in self.scores.items():
+            if math.isfinite(score.low):
+                flat[f"{name}_low"] = score.low
+                flat[f"{name}_high"] = score.high
+        return {name: value for name, value in flat.items() if math.isfinite(value)}
+
+    def to_frame(self) -> IntoDataFrame:
+        """The same metrics, with the columns `metric` and `value`."""
+        flat = self.to_dict()
+        columns = {"metric": np.array(list(flat), object), "value": np.array(list(flat.values()))}
+        return frame_like(None, columns)
+
+    def by_target(self) -> dict[str, dict[str, float]]:
+        """For numbers, each target's own metrics."""
+        targets: dict[str, dict[str, float]] = {target: {} for target in self.scored.names}
+        for name in self.metrics:
+            values = self.measure(name).by_target
+            if values is not None:
+                for target, value in zip(self.scored.names, values.tolist()):
+                    targets[target][name] = value
+        return targets
 
     def __repr__(self) -> str:
         return f"<densefit.Evaluation: {printable(self.line())}>"
@@ -151,218 +285,69 @@ class Evaluation:
     def _repr_html_(self) -> str:
         return html_table(self.line(), ("Metric", "Value"), self.to_dict().items())
 
-    def to_dict(self) -> dict[str, float]:
-        """The overall metrics as a flat dict of finite numbers, which trackers such as MLflow take.
-
-        A confidence interval's ends are `NAME_low` and `NAME_high`.
-        """
-        summary = self.summary()
-        flat = {
-            name: float(each) for name, each in summary.items() if isinstance(each, int | float)
-        }
-        for name, ends in cast("dict[str, list[float] | None]", summary["intervals"]).items():
-            flat |= dict(zip((f"{name}_low", f"{name}_high"), ends or ()))
-        return {name: value for name, value in flat.items() if np.isfinite(value)}
-
-    def to_frame(self) -> IntoDataFrame:
-        """The same metrics, with the columns `metric` and `value`."""
-        found = self.to_dict()
-        return frame_like(
-            None, {"metric": np.array([*found], object), "value": np.array([*found.values()])}
-        )
-
-    if TYPE_CHECKING:  # Each task has only some of these, and a model's task is not in its type.
-
-        @property
-        def accuracy(self) -> float: ...
-        @property
-        def balanced_accuracy(self) -> float: ...
-        @property
-        def roc_auc(self) -> float: ...
-        @property
-        def average_precision(self) -> float: ...
-        @property
-        def f1(self) -> float: ...
-        @property
-        def rmse(self) -> float: ...
-        @property
-        def mae(self) -> float: ...
-        @property
-        def r2(self) -> float: ...
-        @property
-        def coverage(self) -> float: ...
-        @property
-        def deviance(self) -> float: ...
-        @property
-        def d2(self) -> float: ...
-        @property
-        def interval(self) -> tuple[float, float]: ...
-
-    @cached_property
-    def row_weights(self) -> np.ndarray:
-        return as_weights(self.weights, len(self))
-
-    @cached_property
-    def design(self) -> SampleDesign:
-        return SampleDesign(self.row_weights, self.groups)
-
-    def mean(self, values: np.ndarray) -> float:
-        """The weighted mean of a value for each row."""
-        return float(np.average(values, weights=self.row_weights))
-
-    def with_fold_answers(self, folds: Iterable[tuple[np.ndarray, Self]]) -> Self:
-        """Replace the predictions by cross-fitted ones, given each fold's mask and evaluation.
-
-        Ranking metrics keep the original scores. They compare rows across folds, and a different
-        temperature in each fold would reorder those rows.
-        """
-        raise NotImplementedError
-
-    @property
-    def loss(self) -> float:
-        """The mean loss, with no smoothing or penalty. Early stopping and searches minimise it."""
-        raise NotImplementedError
-
-    @property
-    def row_losses(self) -> np.ndarray:
-        """Each row's loss, or NaN for a row that has none, such as one of an unknown class."""
-        raise NotImplementedError
-
-    @property
-    def guessing_losses(self) -> np.ndarray:
-        """Each row's loss under the constant answer that was best for the training rows."""
-        raise NotImplementedError
-
-    @property
-    def score(self) -> float:
-        """The task's standard metric, which training histories and searches record."""
-        raise NotImplementedError
-
-    @property
-    def headline(self) -> Score:
-        """The metric that suits this data best, such as ROC AUC under class imbalance."""
-        raise NotImplementedError
-
-    def metrics(self) -> dict[str, Metric]:
-        """The metrics by which models are compared, by name, with this model's own loss first.
-
-        None depends on the model's scaling of its target.
-        """
-        raise NotImplementedError
-
-    @property
-    def unscorable_reason(self) -> str | None:
-        """What the rows lack, such as a second class, if they cannot test a model; else None."""
-        return None
-
-    def mistakes(self, most: int) -> list[tuple[int, str]]:
-        """The indices of the worst-predicted rows, each with the model's prediction as text."""
-        raise NotImplementedError
-
-    def purpose(self, subject: Subject) -> str:
-        """One sentence that says what the model predicts."""
-        raise NotImplementedError
-
-    def findings(self, subject: Subject) -> list[str]:
-        """How well it does so, in plain sentences of one idea each."""
-        raise NotImplementedError
-
-    def threshold_findings(self, subject: Subject) -> list[str]:
-        """More such sentences, on the rows that are flagged, if the model has a threshold."""
-        return []
-
-    def output_guide(self) -> str:
-        """What the columns that `densefit predict` writes mean."""
-        raise NotImplementedError
-
-    def class_imbalance_advice(self) -> Advice | None:
-        """Advice to set a threshold, if the predictions miss much of a rare class."""
-        return None
-
-    def class_weight_advice(self) -> Advice | None:
-        """Advice on how class weights have biased the probabilities."""
-        return None
-
-    def slider(self) -> "Slider | None":
-        return None
-
-    def summary(self) -> dict[str, object]:
-        """The metrics, as they appear in metrics.json."""
-        raise NotImplementedError
-
     def line(self) -> str:
         """The main metrics in one line."""
-        raise NotImplementedError
+        if isinstance(self.scored, ScoredNumbers):
+            parts = self._number_line(self.scored)
+        else:
+            parts = [str(self.headline)]
+            if isinstance(self.scored, ScoredLabels):
+                parts.append(f"F1 {decimals(self.f1)}")
+            parts.append(f"loss {self.loss:.4f}")
+        return "  ".join([*parts, f"{len(self):,} rows"])
 
-    def details(self) -> list[str]:
-        """Lines for the terminal, in place of the report's tables."""
-        return []
+    def errors_line(self, most: int) -> str:
+        """The errors of the first few of several targets, each in its own unit."""
+        targets = list(self.by_target().items())
+        listed = []
+        for name, values in targets[:most]:
+            listed.append(f"{name}: {_errors_text(values['rmse'], values['mae'])}")
+        if len(targets) > most:
+            listed.append(f"{len(targets) - most:,} more")
+        return ";  ".join(listed)
 
-    def tiles(self) -> list[Tile]:
-        raise NotImplementedError
+    def _number_line(self, scored: ScoredNumbers) -> list[str]:
+        parts = []
+        if "deviance" in self.metrics:
+            parts.append(f"deviance {format_number(self.deviance)}")
+        if len(scored.names) == 1:
+            parts.append(f"{_errors_text(self.rmse, self.mae)}  R² {self.score:.3f}")
+        else:
+            parts.append(f"{self.errors_line(MOST_SHOWN_TARGETS)};  mean R² {self.score:.3f}")
+        if scored.bounds:
+            parts.append(f"90% prediction intervals hold {self.coverage:.1%}")
+        return parts
 
-    def loss_tile(self) -> Tile:
-        guessing = float(known_mean(self.guessing_losses, self.row_weights))
-        meaning = f"{self.loss_meaning} Lower is better."
-        return Tile("loss", format_loss(self.loss), meaning, guessing_gets(format_loss(guessing)))
+    def _names_from(self, first: str) -> list[str]:
+        """The names of the metrics, with this one moved to the front."""
+        others = [name for name in self.metrics if name != first]
+        return [first, *others]
 
-    def breakdown(self) -> Breakdown:
-        """The metrics of each class, label or target."""
-        raise NotImplementedError
-
-    def error_breakdowns(self) -> list[Breakdown]:
-        """Further tables, on where the errors lie."""
-        return []
-
-    def charts(self) -> list[Chart]:
-        raise NotImplementedError
-
-    def decision_boundary_chart(
-        self, scores: Callable[[np.ndarray], np.ndarray], points: np.ndarray, caption: str
-    ) -> list[Chart]:
-        """For a classifier of two numeric inputs, a map of its predictions over the plane."""
-        return []
-
-
-def percent(share: float) -> str:
-    return "–" if np.isnan(share) else f"{share:.{_percent_digits(share)}%}"
-
-
-def _percent_digits(share: float) -> int:
-    """Close to 100%, a second decimal is needed to tell good models apart."""
-    return 2 if 0.98 < round(share, 6) < 1 else 1
-
-
-def decimals(score: float) -> str:
-    return "–" if np.isnan(score) else f"{score:z.3f}"
-
-
-def format_number(value: float) -> str:
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
-
-
-def format_loss(loss: float) -> str:
-    return f"{loss:#.3g}".removesuffix(".")
-
-
-def guessing_gets(figure: str) -> str:
-    return f"Guessing gets {figure}."
+    def _task_entries(self) -> dict[str, object]:
+        """The rest of the summary, such as the figures of each class, label or target."""
+        scored = self.scored
+        if isinstance(scored, ScoredClasses):
+            return {
+                "threshold": scored.decision.threshold if scored.decision else None,
+                "precision": scored.by_name(scored.precision),
+                "recall": scored.by_name(scored.recall),
+            }
+        if isinstance(scored, ScoredLabels):
+            return {"baseline": self.headline.guessing, "labels": _for_json(scored.by_label)}
+        if len(scored.names) > 1:
+            return {"targets": _for_json(self.by_target())}
+        return {}
 
 
-def finite(value: float) -> float | None:
-    """The value, or None if JSON cannot represent it."""
-    return float(value) if np.isfinite(value) else None
+def _errors_text(rmse: float, mae: float) -> str:
+    return f"RMSE {format_number(rmse)}  MAE {format_number(mae)}"
 
 
-def interval_figures(scores: Sequence[Score]) -> dict[str, object]:
-    """The `headline` and `intervals` entries of a summary. The first score is the headline."""
-    spans = {s.name: [s.low, s.high] if np.isfinite(s.low) else None for s in scores}
-    return {"headline": scores[0].name, "intervals": spans}
-
-
-def worst_rows(
-    losses: np.ndarray, is_wrong: np.ndarray, weights: np.ndarray, most: int
-) -> list[int]:
-    """The indices of the wrong rows with the highest losses, leaving out rows of zero weight."""
-    wrong = np.flatnonzero(is_wrong & (weights > 0))
-    return wrong[np.argsort(-losses[wrong], kind="stable")[:most]].tolist()
+def _for_json(figures: dict[str, dict[str, float]]) -> dict[str, dict[str, float | None]]:
+    """Each label's or target's figures, with None for those that JSON cannot represent."""
+    cleaned = {}
+    for name, values in figures.items():
+        cleaned[name] = {
+            key: value if math.isfinite(value) else None for key, value in values.items()
+        }
+    return cleaned

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from densefit.tasks.evaluation import Metric, Score
 from densefit.tasks.uncertainty import Estimate, SampleDesign
 from densefit.tasks.weighting import as_weights
 
@@ -32,18 +31,18 @@ class Ranking:
         is_known: np.ndarray | None = None,
     ) -> Self:
         """Rank the rows. If each has several scores, all are ranked together (a micro-average)."""
-        scores, is_positive = (each.reshape(len(scores), -1) for each in (scores, is_positive))
+        scores = scores.reshape(len(scores), -1)
+        is_positive = is_positive.reshape(len(scores), -1)
         weights = as_weights(weights, len(scores))[:, None]
-        weights = weights if is_known is None or is_known.all() else weights * is_known
+        if is_known is not None and not is_known.all():
+            weights = weights * is_known
         # A row of zero weight must not add a threshold, so it takes the score of the heaviest row.
-        scores = np.where(
-            weights > 0, scores, np.take_along_axis(scores, weights.argmax(axis=0)[None], 0)
-        )
+        of_heaviest = np.take_along_axis(scores, weights.argmax(axis=0)[None], 0)
+        scores = np.where(weights > 0, scores, of_heaviest)
         rising, threshold_indices = np.unique(-scores, return_inverse=True)
-        hits, false_alarms = (
-            np.bincount(threshold_indices.ravel(), (weights * kind).ravel()).cumsum()
-            for kind in (is_positive, ~is_positive)
-        )
+        indices = threshold_indices.ravel()
+        hits = np.bincount(indices, (weights * is_positive).ravel()).cumsum()
+        false_alarms = np.bincount(indices, (weights * ~is_positive).ravel()).cumsum()
         return cls(-rising, hits, false_alarms, threshold_indices, is_positive, weights)
 
     @property
@@ -56,7 +55,7 @@ class Ranking:
 
     @property
     def recalls(self) -> np.ndarray:
-        return self.hits / (self.hits[-1] or 1)
+        return _as_shares(self.hits)
 
     @property
     def precisions(self) -> np.ndarray:
@@ -64,7 +63,7 @@ class Ranking:
 
     @property
     def false_alarm_rates(self) -> np.ndarray:
-        return self.false_alarms / (self.false_alarms[-1] or 1)
+        return _as_shares(self.false_alarms)
 
     @property
     def roc_auc(self) -> float:
@@ -73,11 +72,9 @@ class Ranking:
 
     @property
     def average_precision(self) -> float:
-        return (
-            min(float(_increments(self.recalls) @ self.precisions), 1.0)
-            if self.hits[-1]
-            else np.nan
-        )
+        if not self.hits[-1]:
+            return np.nan
+        return min(float(_increments(self.recalls) @ self.precisions), 1.0)
 
     @property
     def roc_auc_interval(self) -> tuple[float, float]:
@@ -88,7 +85,9 @@ class Ranking:
 
     def roc_auc_estimate(self) -> Estimate:
         """ROC AUC, with DeLong's influences: each row's share of correctly ordered pairs."""
-        area, positives, negatives = self.roc_auc, self.hits[-1], self.false_alarms[-1]
+        area = self.roc_auc
+        positives = self.hits[-1]
+        negatives = self.false_alarms[-1]
         influences = self._by_row(
             (1 - _midpoints(self.false_alarm_rates) - area) / positives,
             (_midpoints(self.recalls) - area) / negatives,
@@ -102,11 +101,12 @@ class Ranking:
         A row changes the precision at its own threshold and at every lower one. A positive row also
         adds its own precision to the average.
         """
-        average, precisions, positives = self.average_precision, self.precisions, self.hits[-1]
+        average = self.average_precision
+        precisions = self.precisions
+        positives = self.hits[-1]
         pulls = _increments(self.recalls) / self.flagged
-        raised, lowered = (
-            (pulls * room)[::-1].cumsum()[::-1] for room in (1 - precisions, precisions)
-        )
+        raised = sums_from_the_end(pulls * (1 - precisions))
+        lowered = sums_from_the_end(pulls * precisions)
         influences = self._by_row((precisions - average) / positives + raised, -lowered)
         leverages = (self.weights * self.is_positive).sum(axis=1) / positives
         return Estimate(average, influences, leverages)
@@ -121,37 +121,39 @@ class Ranking:
         return (self.weights * derivatives).sum(axis=1)
 
 
-def mean_roc_auc(rankings: Iterable[Ranking]) -> dict[str, Metric]:
-    """The macro-average of ROC AUC, as an entry for `Evaluation.metrics` if there is one."""
-    area, _, rates = _averaged(rankings)
-    return {"roc_auc": Metric("ROC AUC", area, is_error=False)} if rates else {}
+class MeanRanking(NamedTuple):
+    """The macro-average of some rankings, such as one for each class."""
+
+    roc_auc: Estimate
+    average_precision: Estimate
+    positive_share: float  # The average precision of guessing.
 
 
-def ranking_scores(rankings: Iterable[Ranking], design: SampleDesign) -> tuple[Score, Score]:
-    """ROC AUC and average precision, averaged over the rankings (a macro-average)."""
-    area, precision, rates = _averaged(rankings)
-
-    def score(name: str, title: str, estimate: Estimate, guessing: float) -> Score:
-        if not rates:
-            return Score(name, title, np.nan, np.nan, np.nan, np.nan)
-        return Score(name, title, estimate.value, *design.share_interval(estimate), guessing)
-
-    return (
-        score("roc_auc", "ROC AUC", area, 0.5),
-        score("average_precision", "average precision", precision, float(np.mean(rates or 0))),
-    )
-
-
-def _averaged(rankings: Iterable[Ranking]) -> tuple[Estimate, Estimate, list[float]]:
-    """The mean ROC AUC, the mean average precision, and each ranking's share of positives."""
+def mean_ranking(rankings: Iterable[Ranking]) -> MeanRanking | None:
+    """Average the rankings that have both positive and negative rows, if there are any."""
     # Only running means are kept, since a hundred rankings of many rows would fill the memory.
     area = precision = Estimate(0.0, np.zeros(1), np.zeros(1))
-    rates = []
-    for ranking in filter(lambda each: each.has_both_classes, rankings):
-        rates.append(ranking.precisions[-1])
-        area = area.mixed_with(ranking.roc_auc_estimate(), 1 / len(rates))
-        precision = precision.mixed_with(ranking.average_precision_estimate(), 1 / len(rates))
-    return area, precision, rates
+    positive_shares = []
+    for ranking in rankings:
+        if not ranking.has_both_classes:
+            continue
+        positive_shares.append(ranking.precisions[-1])
+        share = 1 / len(positive_shares)
+        area = area.mixed_with(ranking.roc_auc_estimate(), share)
+        precision = precision.mixed_with(ranking.average_precision_estimate(), share)
+    if not positive_shares:
+        return None
+    return MeanRanking(area, precision, float(np.mean(positive_shares)))
+
+
+def sums_from_the_end(values: np.ndarray) -> np.ndarray:
+    """For each value, the sum of it and all later ones."""
+    return np.flip(np.flip(values).cumsum())
+
+
+def _as_shares(rising: np.ndarray) -> np.ndarray:
+    """Cumulative totals as shares of the last one, unless that is 0."""
+    return rising / rising[-1] if rising[-1] else rising
 
 
 def _increments(rising: np.ndarray) -> np.ndarray:

@@ -37,6 +37,14 @@ class Estimate(NamedTuple):
         )
 
 
+class Comparable(NamedTuple):
+    """A metric in the form in which it can be paired with another model's, on the same rows."""
+
+    title: str
+    estimate: Estimate
+    is_error: bool  # Whether lower is better.
+
+
 class SampleDesign:
     """The weights and groups of some rows, which turn an `Estimate` into a 95% interval."""
 
@@ -46,7 +54,8 @@ class SampleDesign:
 
     def margin(self, estimate: Estimate) -> float:
         """Half the width of a symmetric interval. It is infinite if there is only one group."""
-        influences, leverages = map(self._by_group, (estimate.influences, estimate.leverages))
+        influences = self._by_group(estimate.influences)
+        leverages = self._by_group(estimate.leverages)
         if leverages.max() > _NEARLY_ALL:
             return np.inf
         # A group pulls the estimate towards itself, which hides part of its variance. Dividing by 1
@@ -63,8 +72,9 @@ class SampleDesign:
         the metric's variance (Korn and Graubard, 1998). For the accuracy of independent rows of
         equal weight, that is the number of rows.
         """
-        share, leverages = min(max(estimate.value, 0.0), 1.0), estimate.leverages
-        if np.isinf(margin := self.margin(estimate)) or self._rows * _NEARLY_ALL < 1:
+        share = min(max(estimate.value, 0.0), 1.0)
+        margin = self.margin(estimate)
+        if np.isinf(margin) or self._rows * _NEARLY_ALL < 1:
             return 0.0, 1.0
         # Wilson's interval already allows for a small sample, so that allowance is removed from the
         # margin here.
@@ -72,7 +82,8 @@ class SampleDesign:
         # A score near 0 or 1 has too few mistakes to estimate their variance from. So one more
         # mistake is assumed, of the worst kind, which affects a whole group. At exactly 0 or 1, the
         # number of trials is then the number of groups.
-        mistake, groups = _typical_leverage(leverages), effective_rows(self._by_group(leverages))
+        mistake = _typical_leverage(estimate.leverages)
+        groups = effective_rows(self._by_group(estimate.leverages))
         trials = (share * (1 - share) + mistake) / (variance + mistake / groups)
         return _wilson_interval(share, float(trials))
 
@@ -116,5 +127,7 @@ def _t_critical_value(count: float) -> float:
 def _wilson_interval(share: float, trials: float) -> tuple[float, float]:
     middle = share + Z_95**2 / (2 * trials)
     margin = Z_95 * (share * (1 - share) / trials + Z_95**2 / (4 * trials**2)) ** 0.5
-    low, high = ((middle + sign * margin) / (1 + Z_95**2 / trials) for sign in (-1, 1))
+    shrinkage = 1 + Z_95**2 / trials
+    low = (middle - margin) / shrinkage
+    high = (middle + margin) / shrinkage
     return min(max(low, 0.0), share), max(min(high, 1.0), share)

@@ -1,0 +1,385 @@
+"""Every metric: a function that measures it, and a row in `METRICS` at the end of this file.
+
+That is all that a new metric needs. It then appears in an evaluation's attributes, in its frame,
+in metrics.json, in the terminal's summary, in the report and in `densefit compare`. For example:
+
+    def brier_score(scored: ScoredClasses) -> Measurement:
+        truth = scored.labels[:, None] == np.arange(scored.class_count)
+        squares = (np.exp(scored.log_probabilities) - truth) ** 2
+        return mean_over_rows(scored, squares.sum(axis=1))
+
+    Metric("brier", "Brier score", brier_score, "Lower is better.", is_error=True)
+
+Describe it in docs/reference/metrics.md too.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from densefit.net.losses import Poisson, Tweedie
+from densefit.support.formatting import decimals, format_number, percent
+from densefit.tasks.ranking import Ranking
+from densefit.tasks.scored_rows import ScoredClasses, ScoredLabels, ScoredNumbers, ScoredRows
+from densefit.tasks.uncertainty import Estimate
+from densefit.tasks.weighting import known_mean
+
+
+class Measurement(NamedTuple):
+    """What a metric's function returns. Only the value is needed."""
+
+    value: float
+    # Each row's influence on the value. A confidence interval or a comparison needs this.
+    estimate: Estimate | None = None
+    guessing: float = np.nan  # The value that a constant answer gets.
+    by_target: np.ndarray | None = None  # For numbers, each target's own value.
+
+
+class Metric(NamedTuple):
+    """A row of `METRICS`."""
+
+    name: str  # Its key in metrics.json, and the attribute of an evaluation.
+    title: str
+    measure: Callable[..., Measurement]  # It takes the scored rows under which it is listed.
+    # A sentence for a reader who has not met it. Without one, the terminal and the report leave
+    # the metric out. `{positive}` stands for the positive class.
+    meaning: str = ""
+    format: Callable[[float], str] = decimals
+    interval: Callable[[ScoredRows, Estimate], tuple[float, float]] | None = None  # At 95%.
+    is_error: bool = False  # Whether lower is better.
+    is_compared: bool = True  # Whether two models are compared by it, if it has an estimate.
+    has_unit: bool = False  # Whether it is in the target's unit.
+    only_if: Callable[..., bool] | None = None  # Which rows have it, if not all of the task's do.
+
+
+# What several metrics share
+
+
+def mean_over_rows(scored: ScoredRows, values: np.ndarray) -> Measurement:
+    """The weighted mean of a value for each row."""
+    estimate = Estimate.of_mean(values, scored.row_weights)
+    return Measurement(estimate.value, estimate)
+
+
+def mean_over_targets(scored: ScoredNumbers, terms: np.ndarray, power: float = 1.0) -> Measurement:
+    """Average each target's terms over the rows, raise that to a power, and average the targets."""
+    means = scored.target_means(terms)
+    by_target = means**power
+    value = float(known_mean(by_target, None))
+    has_labels = ~np.isnan(means)
+    if not has_labels.any():
+        return Measurement(value, by_target=by_target)
+
+    terms = terms[:, has_labels]
+    means = means[has_labels]
+    shares = scored.row_weights / scored.row_weights.sum()
+    known_shares = shares @ ~np.isnan(terms)
+    slopes = power * means.clip(1e-300) ** (power - 1) / known_shares
+    influences = shares * (np.nan_to_num(terms - means) * slopes).mean(axis=1)
+    return Measurement(value, Estimate(value, influences, shares), by_target=by_target)
+
+
+def share_interval(scored: ScoredRows, estimate: Estimate) -> tuple[float, float]:
+    """The confidence interval of a metric from 0 to 1."""
+    return scored.design.share_interval(estimate)
+
+
+def explained_interval(scored: ScoredRows, estimate: Estimate) -> tuple[float, float]:
+    """The confidence interval of R² or D². One minus either is a ratio of two means."""
+    if scored.unscorable_reason:
+        return estimate.value, estimate.value
+    ratio = Estimate(1 - estimate.value, -estimate.influences, estimate.leverages)
+    low, high = scored.design.ratio_interval(ratio)
+    return 1 - high, 1 - low
+
+
+# Classes
+
+
+def accuracy(scored: ScoredClasses) -> Measurement:
+    guessing = majority_baseline(scored).value
+    return mean_over_rows(scored, scored.is_right)._replace(guessing=guessing)
+
+
+def majority_baseline(scored: ScoredClasses) -> Measurement:
+    """The accuracy of always predicting the training rows' majority class."""
+    return Measurement(scored.mean(scored.guesses.argmax(axis=1) == scored.labels))
+
+
+def log_loss(scored: ScoredClasses) -> Measurement:
+    """The cross-entropy, over the rows of known classes."""
+    weights = scored.row_weights * scored.is_known
+    return Measurement(scored.loss, Estimate.of_mean(np.nan_to_num(scored.row_losses), weights))
+
+
+def balanced_accuracy(scored: ScoredClasses) -> Measurement:
+    recall = scored.recall
+    value = float(np.nanmean(recall))
+    classes = scored.labels.clip(0)
+    class_count = np.count_nonzero(scored.support)
+
+    is_counted = scored.is_known & (scored.row_weights > 0)
+    class_totals = np.where(is_counted, scored.support[classes], np.inf)
+    leverages = scored.row_weights / class_totals / class_count
+    deviations = scored.is_right - np.nan_to_num(recall)[classes]
+    estimate = Estimate(value, leverages * deviations, leverages)
+    return Measurement(value, estimate, guessing=1 / int(class_count))
+
+
+def roc_auc(scored: ScoredClasses | ScoredLabels) -> Measurement:
+    ranking = scored.mean_ranking
+    if ranking is None:
+        return Measurement(np.nan)
+    return Measurement(ranking.roc_auc.value, ranking.roc_auc, guessing=0.5)
+
+
+def average_precision(scored: ScoredClasses | ScoredLabels) -> Measurement:
+    ranking = scored.mean_ranking
+    if ranking is None:
+        return Measurement(np.nan)
+    estimate = ranking.average_precision
+    return Measurement(estimate.value, estimate, guessing=ranking.positive_share)
+
+
+# Labels
+
+
+def label_roc_auc(scored: ScoredLabels) -> Measurement:
+    """Guessing gets more than 0.5 here, since it ranks the common labels above the rare ones."""
+    rates = np.average(scored.guesses, axis=0, weights=scored.row_weights)
+    present = scored.label_totals(scored.labels)
+    absent = scored.label_totals(~scored.labels & scored.is_known)
+    is_present = np.repeat([True, False], len(rates))
+    by_rate = Ranking.of(np.tile(rates, 2), is_present, np.append(present, absent))
+    guessing = by_rate.roc_auc if by_rate.has_both_classes else 0.5
+    return roc_auc(scored)._replace(guessing=guessing)
+
+
+def label_average_precision(scored: ScoredLabels) -> Measurement:
+    """If every row has every label, this is 1, though there is nothing to rank."""
+    return average_precision(scored)._replace(value=scored.ranking.average_precision)
+
+
+def label_f1(scored: ScoredLabels) -> Measurement:
+    return Measurement(scored.counts.f1)
+
+
+def label_accuracy(scored: ScoredLabels) -> Measurement:
+    return Measurement(scored.mean(scored.is_right))
+
+
+def label_log_loss(scored: ScoredLabels) -> Measurement:
+    return mean_over_rows(scored, scored.row_losses)
+
+
+# Numbers
+
+
+def rmse(scored: ScoredNumbers) -> Measurement:
+    return mean_over_targets(scored, scored.errors**2, power=0.5)
+
+
+def mae(scored: ScoredNumbers) -> Measurement:
+    return mean_over_targets(scored, np.abs(scored.errors))
+
+
+def baseline_rmse(scored: ScoredNumbers) -> Measurement:
+    """The RMSE of always answering with the training rows' mean."""
+    return _plain_mean(_guessing_squares(scored) ** 0.5)
+
+
+def r2(scored: ScoredNumbers) -> Measurement:
+    by_target = scored.r2_by_target
+    shares = scored.row_weights / scored.row_weights.sum()
+    varies = scored.varies
+    if not varies.any():
+        return Measurement(0.0, Estimate(0.0, np.zeros(len(scored)), shares), 0.0, by_target)
+
+    squares = (scored.labels - scored.target_means(scored.labels)) ** 2
+    totals = scored.target_means(squares) * (shares @ ~np.isnan(squares))
+    excess = np.nan_to_num(scored.errors**2 - (1 - by_target) * squares)
+    influences = -shares * (excess[:, varies] / totals[varies]).mean(axis=1)
+    # R² is 0 for these rows' own mean, so the training rows' mean gets 0 at best.
+    guessing = 1 - float(np.mean(_guessing_squares(scored)[varies] / scored.variances[varies]))
+    value = scored.score
+    return Measurement(value, Estimate(value, influences, shares), guessing, by_target)
+
+
+def coverage(scored: ScoredNumbers) -> Measurement:
+    if not scored.bounds:
+        return _plain_mean(np.full(scored.labels.shape[1], np.nan))
+    lower, upper = scored.bounds
+    is_inside = (lower <= scored.labels) & (scored.labels <= upper)
+    is_missing = np.isnan(lower + scored.errors)
+    return _plain_mean(scored.target_means(np.where(is_missing, np.nan, is_inside)))
+
+
+def width(scored: ScoredNumbers) -> Measurement:
+    if not scored.bounds:
+        return _plain_mean(np.full(scored.labels.shape[1], np.nan))
+    lower, upper = scored.bounds
+    return _plain_mean(scored.target_means(upper - lower))
+
+
+def standardised_loss(scored: ScoredNumbers) -> Measurement:
+    """It depends on how the model scales its target, so it cannot compare two models."""
+    return Measurement(scored.loss)
+
+
+def has_deviance(scored: ScoredNumbers) -> bool:
+    return scored.power is not None
+
+
+def deviance(scored: ScoredNumbers) -> Measurement:
+    assert scored.power is not None
+    loss = Poisson() if scored.power == 1 else Tweedie(scored.power)
+    halves, _ = loss.terms(np.log(scored.predictions.clip(1e-30)), scored.labels)
+    return mean_over_targets(scored, 2 * halves)._replace(by_target=None)
+
+
+def d2(scored: ScoredNumbers) -> Measurement:
+    """The share of the deviance that is explained, against one mean, or one rate, for all rows."""
+    assert scored.null_losses is not None
+    null_loss = scored.mean(scored.null_losses)
+    value = 1 - scored.loss / null_loss if null_loss else 1.0
+    shares = scored.row_weights / scored.row_weights.sum()
+    if scored.unscorable_reason or not null_loss:
+        return Measurement(value, Estimate(value, np.zeros(len(scored)), shares), guessing=0.0)
+
+    influences = -shares * (scored.row_losses - (1 - value) * scored.null_losses) / null_loss
+    guessing = 1 - scored.mean(scored.guessing_losses) / null_loss
+    return Measurement(value, Estimate(value, influences, shares), guessing)
+
+
+def _guessing_squares(scored: ScoredNumbers) -> np.ndarray:
+    """Each target's mean squared error under guessing."""
+    return scored.target_means((scored.guessed_means - scored.labels) ** 2)
+
+
+def _plain_mean(by_target: np.ndarray) -> Measurement:
+    """The mean over the targets that have a value, with no estimate."""
+    return Measurement(float(known_mean(by_target, None)), by_target=by_target)
+
+
+# Each task's metrics, in the order in which they are shown.
+METRICS: dict[type[ScoredRows], list[Metric]] = {
+    ScoredClasses: [
+        Metric(
+            "accuracy",
+            "accuracy",
+            accuracy,
+            "The share of answers that are right.",
+            format=percent,
+            interval=share_interval,
+        ),
+        Metric("loss", "log loss", log_loss, is_error=True),
+        Metric("majority_baseline", "accuracy of guessing", majority_baseline),
+        Metric(
+            "balanced_accuracy",
+            "balanced accuracy",
+            balanced_accuracy,
+            "The accuracy if every class were equally common.",
+            format=percent,
+            interval=share_interval,
+            is_compared=False,
+        ),
+        Metric(
+            "roc_auc",
+            "ROC AUC",
+            roc_auc,
+            "How often a case of {positive} is ranked above a case that is not. 1 is perfect.",
+            interval=share_interval,
+        ),
+        Metric(
+            "average_precision",
+            "average precision",
+            average_precision,
+            "The precision for {positive}, averaged over all possible thresholds. 1 is perfect.",
+            interval=share_interval,
+            is_compared=False,
+        ),
+    ],
+    ScoredLabels: [
+        Metric(
+            "roc_auc",
+            "ROC AUC",
+            label_roc_auc,
+            "The chance that a true label is ranked above a false one. 1 is perfect.",
+            interval=share_interval,
+        ),
+        Metric(
+            "average_precision",
+            "average precision",
+            label_average_precision,
+            "How often a given label is right, averaged over thresholds. 1 is perfect.",
+            interval=share_interval,
+            is_compared=False,
+        ),
+        Metric("f1", "F1", label_f1, "Precision and recall in one score. 1 is perfect."),
+        Metric("accuracy", "accuracy", label_accuracy),
+        Metric("loss", "log loss", label_log_loss, is_error=True),
+    ],
+    ScoredNumbers: [
+        Metric(
+            "rmse",
+            "RMSE",
+            rmse,
+            "The typical error, in the target's units. Large errors count extra.",
+            format=format_number,
+            is_error=True,
+            has_unit=True,
+        ),
+        Metric(
+            "mae",
+            "MAE",
+            mae,
+            "The mean error, in the target's units.",
+            format=format_number,
+            is_error=True,
+            has_unit=True,
+        ),
+        Metric(
+            "r2",
+            "R²",
+            r2,
+            "The share of the target's variance that the model explains. 1 is perfect.",
+            interval=explained_interval,
+            is_compared=False,
+        ),
+        Metric(
+            "coverage",
+            "coverage",
+            coverage,
+            "How often the 90% prediction interval holds the true value.",
+            format=percent,
+        ),
+        Metric("width", "width of the prediction intervals", width),
+        Metric("baseline_rmse", "RMSE of guessing", baseline_rmse),
+        Metric("loss", "loss", standardised_loss, is_error=True),
+        Metric(
+            "deviance",
+            "deviance",
+            deviance,
+            "The error measure that suits counts and claims. Lower is better.",
+            format=format_number,
+            is_error=True,
+            only_if=has_deviance,
+        ),
+        Metric(
+            "d2",
+            "deviance explained",
+            d2,
+            "The share of the deviance that the model removes. 1 is perfect.",
+            interval=explained_interval,
+            is_compared=False,
+            only_if=has_deviance,
+        ),
+    ],
+}
+
+
+def title_of(name: str) -> str:
+    """What readers call the metric of this name. The loss is just "loss", whatever the task."""
+    titles = {metric.name: metric.title for metrics in METRICS.values() for metric in metrics}
+    return titles[name]
