@@ -39,7 +39,7 @@ def test_rows_that_explain_different_classes_are_not_mixed():
 def test_shap_s_own_explainer_finds_the_same_values():
     inputs, _ = blobs()
     model = quick(inputs, inputs[:, 0] * inputs[:, 1])
-    theirs = shap.KernelExplainer(model, model.record.background)(inputs[:3], silent=True)
+    theirs = shap.KernelExplainer(model, model.predictor.background)(inputs[:3], silent=True)
     np.testing.assert_allclose(model.explain(inputs[:3]).effects, theirs.values, atol=1e-4)
 
 

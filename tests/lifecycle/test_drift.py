@@ -111,7 +111,7 @@ def test_new_people_raise_no_alarm_where_their_id_is_an_input():
         return frame.assign(y=random.normal(size=60)[person] + random.normal(size=len(person)))
 
     model = quick(visits(0), target="y", epochs=1)
-    assert "patient_id" in model.record.schema.column_names
+    assert "patient_id" in model.schema.column_names
     assert sum(bool(model.drift(visits(seed)).drifted) for seed in range(1, 21)) <= 1
     assert model.drift(visits(1).eval("height = height + 15")).drifted == ["height"]
     updated = model.update(visits(21)[:300].eval("y = y + 5"))
@@ -137,7 +137,7 @@ def test_no_stored_count_is_that_of_a_rare_category():
     cities = [f"city {number}x" for number in range(100) for _ in range(3 if number % 2 else 20)]
     frame = pd.DataFrame({"city": cities, "x": np.arange(len(cities)) % 97 / 7}).eval("y = x")
     model = quick(frame, target="y", categorical="city", epochs=1)
-    counts = model.record.reference.columns[0].by_code
+    counts = model.predictor.reference.columns[0].by_code
     assert sum(counts) == len(frame)
     assert min(counts) >= 5
 
@@ -187,7 +187,7 @@ def test_the_shift_in_predictions(task):
     found = model.drift(new)
     assert found.drifted == ["column 1"]
     answer = model.predict if task == "regression" else lambda x: model.predict_proba(x)[:, 0]
-    name = model.record.target.quantity_names[0]
+    name = model.predictor.task.quantity_names[0]
     (first,) = (each for each in found.predictions if each.shift.name == name)
     assert first.mean_after == pytest.approx(answer(new).mean())
     assert first.mean_before == pytest.approx(answer(inputs).mean(), abs=0.1)

@@ -36,7 +36,7 @@ def table_feed(model, frame):
             else values.to_numpy(float)
         )
 
-    columns = [column for column in model.record.schema.columns if column.kind != "text"]
+    columns = [column for column in model.schema.columns if column.kind != "text"]
     return {column.name: cells(column) for column in columns} | model.onnx_terms(frame)
 
 
@@ -44,7 +44,7 @@ def table_feed(model, frame):
 def test_real_images(name):
     data = load_dataset(real_data(name))
     model = densefit.train(data.train.inputs[:3000], data.train.labels[:3000], epochs=2, shift=1)
-    assert len(model.record.views) >= 5
+    assert len(model.predictor.views) >= 5
     assert_agrees(model, data.test.inputs[:100], {"images": data.test.inputs[:100]})
 
 
@@ -92,7 +92,7 @@ def test_categories_in_other_spellings():
     codes = {name: random.integers(len(each), size=3000) for name, each in choices.items()}
     frame = pd.DataFrame({name: np.array(choices[name])[each] for name, each in codes.items()})
     model = quick(frame, sum(each % 3 for each in codes.values()) + random.normal(size=3000))
-    assert any(len(each.columns) == 2 for each in model.record.members[0].features.encodings)
+    assert any(len(each.columns) == 2 for each in model.predictor.members[0].features.encodings)
 
     new = frame[:200].copy()
     new["region"] = [" eu ", "CÔTE D'AZUR", "ab", "Ab", "1.0", "2111", "NA", "Mars"] * 25

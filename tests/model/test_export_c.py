@@ -65,7 +65,7 @@ def in_c(cell):
 
 def c_rows(model, inputs):
     """Each example's members, in the order of the model's columns."""
-    if not model.record.schema.columns:
+    if not model.schema.columns:
         return np.reshape(inputs, (len(inputs), 1, -1))
 
     def cells(column):
@@ -78,12 +78,12 @@ def c_rows(model, inputs):
             return [None if pd.isna(each) else str(each) for each in values]
         return values.astype(float)
 
-    return list(zip(*map(cells, model.record.schema.columns)))
+    return list(zip(*map(cells, model.schema.columns)))
 
 
 def parsed_rows(model, frame):
     """As `c_rows`, for a table whose numbers and dates are text that the caller has to parse."""
-    columns = zip(model.record.schema.columns, np.transpose(model.encode(frame)))
+    columns = zip(model.schema.columns, np.transpose(model.encode(frame)))
     return list(zip(*(frame[c.name] if c.takes_strings else numbers for c, numbers in columns)))
 
 
@@ -153,8 +153,8 @@ def test_hashed_categories_and_target_encodings_with_intervals():
     codes = {name: random.integers(len(each), size=3000) for name, each in choices.items()}
     frame = pd.DataFrame({name: np.array(choices[name])[each] for name, each in codes.items()})
     model = quick(frame, sum(each % 3 for each in codes.values()) + random.normal(size=3000))
-    assert model.record.schema.columns[0].hashed
-    assert any(len(each.columns) == 2 for each in model.record.members[0].features.encodings)
+    assert model.schema.columns[0].hashed
+    assert any(len(each.columns) == 2 for each in model.predictor.members[0].features.encodings)
 
     new = frame[:200].copy()
     new["product"] = [f" {text}  ".replace("Item", "ITEM") for text in new["product"]]
@@ -177,7 +177,7 @@ def test_counts_with_an_exposure():
 def test_several_targets_far_outside_the_training_range():
     inputs, _ = blobs(600)
     model = quick(inputs, inputs[:, :2] ** 2 / 10)
-    assert model.record.training_range.extrapolation
+    assert model.predictor.training_range.extrapolation
     assert_agrees(model, inputs[:60] * 3)
 
 
@@ -205,7 +205,7 @@ def test_lists_and_percentages():
         }
     )
     model = quick(frame, labels)
-    assert model.record.schema.column_names[4:] == ["tags[big]", "tags[red]", "discount"]
+    assert model.schema.column_names[4:] == ["tags[big]", "tags[red]", "discount"]
     assert_agrees(model, frame, list(zip(inputs, np.ones(300), is_red, shares)))
 
 
@@ -221,7 +221,7 @@ def test_a_wide_sparse_matrix_takes_only_the_columns_in_use():
 def test_images_with_views():
     images, labels = stripes()
     model = quick(images, labels, shift=1, mirror=True, views=4)
-    assert len(model.record.views) == 4
+    assert len(model.predictor.views) == 4
     assert_agrees(model, images[:10])
 
 
@@ -230,7 +230,7 @@ def test_models_of_format_1(kind):
     inputs = json.loads((FIXTURES / f"format-1/{kind}.json").read_text())["inputs"]
     model = densefit.load(FIXTURES / f"format-1/{kind}.safetensors")
     inputs = pd.DataFrame(inputs) if kind == "table" else np.array(inputs)
-    is_image = model.record.schema.image_shape
+    is_image = model.schema.image_shape
     assert_agrees(model, inputs, c_rows(model, model.encode(inputs)) if is_image else None)
 
 
@@ -272,7 +272,7 @@ def test_users_text_stays_text():
     frame.insert(0, "kind", pd.Categorical(random.choice(AWKWARD, 400)))
     classes = np.array([*AWKWARD, "é" * 2100])
     model = quick(frame, classes[np.arange(400) % len(classes)])
-    assert len(model.record.schema.columns[0].categories) == len(AWKWARD)
+    assert len(model.schema.columns[0].categories) == len(AWKWARD)
     assert_agrees(model, frame[:40])
     members = re.findall(r"^    double (\w+);", Path("model.c").read_text(), re.MULTILINE)
     assert members[-10:] == [
@@ -309,7 +309,7 @@ def test_two_models_link_and_run_the_examples_in_their_comments():
     Path("main.c").write_text(f"#include <stdio.h>\n{''.join(includes)}int main(void) {{{body}}}\n")
     found = compile_and_run("main.c", *files).split()
 
-    plan = next(iter(files["churn.c"].record.schema.columns[1].categories))
+    plan = next(iter(files["churn.c"].schema.columns[1].categories))
     examples = (
         pd.DataFrame([{"months": 1, "plan": plan, "paperless": "yes", "shoe": 1}]),
         np.eye(1, 4),

@@ -61,7 +61,7 @@ def test_images_with_all_their_views(both_ways, side, channels):
     images, labels = stripes(230, side, channels)
     images = images[:, 2:]
     model = densefit.train(images, labels, epochs=1, shift=2, mirror=True)
-    assert len(model.record.views) == 10
+    assert len(model.predictor.views) == 10
     assert both_ways(model, images)
 
 

@@ -83,7 +83,7 @@ def test_prediction_needs_no_trainer_compiler_or_pytorch(torch):
 def test_a_partly_trained_model_gives_a_notice_whenever_it_is_loaded():
     model = quick(*blobs(), recipe="plain")
     model.save("whole")
-    densefit.Model(msgspec.structs.replace(model.record, is_unfinished=True)).save("partial")
+    densefit.Model(msgspec.structs.replace(model.predictor, is_unfinished=True)).save("partial")
     assert not notices(densefit.load, "whole")[1]
     loaded, (notice,) = notices(densefit.load, "partial")
     assert "densefit train --resume" in notice

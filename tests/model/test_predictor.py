@@ -16,7 +16,7 @@ from densefit.net import Network
 
 
 def by_definition(model, inputs):
-    rows, record = model.encode(inputs), model.record
+    rows, record = model.encode(inputs), model.predictor
     scores = [
         np.mean([Network(each.network).scores(each.features(v.of(rows))) for v in record.views], 0)
         for each in record.members
@@ -35,8 +35,8 @@ def mixed_table(count, seed=0):
 @pytest.fixture(scope="module")
 def model():
     trained = quick(mixed_table(300), target="left", folds=3, batch_norm=True, epochs=2)
-    members = [replace(each, weight=n + 0.5) for n, each in enumerate(trained.record.members)]
-    return densefit.Model(replace(trained.record, members=tuple(members)))
+    members = [replace(each, weight=n + 0.5) for n, each in enumerate(trained.predictor.members)]
+    return densefit.Model(replace(trained.predictor, members=tuple(members)))
 
 
 def trained_with_inputs(kind):

@@ -61,7 +61,7 @@ def test_sampled_effects_come_close_add_up_and_depend_on_the_row_alone():
 
 def test_the_background_holds_no_training_row():
     rows = np.random.default_rng(0).normal(size=(16, 8))
-    background = quick(rows, [0, 1] * 8, validation=0).record.background
+    background = quick(rows, [0, 1] * 8, validation=0).predictor.background
     assert not np.isin(background, rows).any()
 
 
@@ -123,7 +123,7 @@ def test_incremental_scoring_gives_the_effects_of_scoring_every_mixture(kind, mo
     frame = wide_table()
     if kind == "table":
         model = quick(frame, text=["note"], categorical=["shop", "item"], folds=2, epochs=2)
-        assert any(len(each.columns) == 2 for each in model.record.members[0].features.encodings)
+        assert any(len(each.columns) == 2 for each in model.predictor.members[0].features.encodings)
     else:
         frame = frame.filter(like="x").fillna(0).to_numpy()
         model = quick(frame, frame[:, 0] * frame[:, 2], features="standard", epochs=2)
@@ -181,7 +181,7 @@ def test_the_background_has_no_cell_of_one_person_however_many_rows_or_much_weig
         assert not background[name].astype(float).isin(frame[name]).any()
         assert background[name].astype(float).between(*frame[name].agg(["min", "max"])).all()
     assert not pd.to_datetime(background["born"], format="mixed").isin(frame["born"]).any()
-    assert (model.record.background[:, list(background).index("desk")] == -1).all()
+    assert (model.predictor.background[:, list(background).index("desk")] == -1).all()
     assert set(background["desk"]) == {"(other)"}
     assert set(background["team"]) == {"red", "blue"}
     assert set(background["floor"].astype(float)) == {0, 1}
@@ -192,8 +192,8 @@ def test_a_weight_of_k_is_k_rows_in_the_background():
     frame = pd.DataFrame({"who": range(300), "a": random.normal(size=300), "y": [0, 1] * 150})
     weights = np.where(frame["a"] > 0, 4, 1)
     settings = {"target": "y", "group_column": "who", "validation": 0, "folds": 1, "epochs": 1}
-    weighted = quick(frame.assign(w=weights), weight_column="w", **settings).record.background
-    repeated = quick(frame.loc[frame.index.repeat(weights)], **settings).record.background
+    weighted = quick(frame.assign(w=weights), weight_column="w", **settings).predictor.background
+    repeated = quick(frame.loc[frame.index.repeat(weights)], **settings).predictor.background
     np.testing.assert_allclose(weighted, repeated)
     expected = np.quantile(frame["a"].repeat(weights), (np.arange(12) + 0.5) / 12)
     np.testing.assert_allclose(np.sort(weighted[:, 0]), expected, atol=0.1)
@@ -242,4 +242,4 @@ def test_the_baseline_is_near_the_mean_prediction_although_columns_go_together(i
     model = quick(rows, rows[:, 0] * rows[:, 1], sample_weight=weights, epochs=40, hidden=(64,))
     mean = np.average(model.predict(rows), weights=weights)
     assert model.explain(rows[:1]).baseline[0] == pytest.approx(mean, abs=0.15)
-    assert not np.isin(model.record.background, rows).any()
+    assert not np.isin(model.predictor.background, rows).any()

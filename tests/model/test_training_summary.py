@@ -108,7 +108,7 @@ def test_a_size_limit_has_room_for_the_summary_and_outranks_it():
     assert loaded.config.max_size == "60kB"
     assert loaded.metrics["validation"]["accuracy"] > 0
     limit = Path("model.safetensors").stat().st_size - 100
-    smaller = densefit.Model(loaded.record, replace(loaded.config, max_size=str(limit)))
+    smaller = densefit.Model(loaded.predictor, replace(loaded.config, max_size=str(limit)))
     smaller.metrics, smaller.importances = loaded.metrics, loaded.importances
     assert "recall" not in reloaded(smaller).metrics["validation"]
     assert Path("model.safetensors").stat().st_size <= limit

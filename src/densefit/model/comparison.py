@@ -342,22 +342,19 @@ def _paired_evaluations(
     rows_b = b.labelled(replace(examples[1], weights=weights), notes_b)
     notes.warn(*_attributed(notes_a, "first", notes_b), *_attributed(notes_b, "second", notes_a))
 
-    used, in_a, in_b = np.intersect1d(rows_a.chosen, rows_b.chosen, return_indices=True)
-    labels_a = rows_a.labels[in_a]
-    labels_b = rows_b.labels[in_b]
-    is_known = a.task.is_known(labels_a) & b.task.is_known(labels_b)
+    _, in_a, in_b = np.intersect1d(rows_a.index, rows_b.index, return_indices=True)
+    rows_a = rows_a[in_a]
+    rows_b = rows_b[in_b]
+    is_known = a.task.is_known(rows_a.labels) & b.task.is_known(rows_b.labels)
     some = np.flatnonzero(is_known)[:_ROWS_TO_CHECK]
-    if not len(some) or a.task.captions(labels_a[some]) != b.task.captions(labels_b[some]):
+    if not len(some) or a.task.captions(rows_a.labels[some]) != b.task.captions(rows_b.labels[some]):
         raise DensefitError("the two models predict different things, so they cannot be compared")
 
-    groups = np.arange(len(used))
+    groups = np.arange(len(rows_a))
     for given in examples:
         if given.groups is not None:
-            groups = merged_groups(groups, given.groups[used])
-    return (
-        a.evaluate(rows_a.rows, used, labels_a, rows_a.weights[in_a], groups),
-        b.evaluate(rows_b.rows, used, labels_b, rows_a.weights[in_a], groups),
-    )
+            groups = merged_groups(groups, given.groups[rows_a.index])
+    return a.evaluate(replace(rows_a, groups=groups)), b.evaluate(replace(rows_b, groups=groups))
 
 
 def _common_weights(examples: list[Examples]) -> np.ndarray | None:

@@ -45,7 +45,7 @@ _LEAST_IN_BUCKET = 5
 _ONLY_OF_COLUMNS = ("is_significant", "has_advanced")
 
 
-class Reference(msgspec.Struct, frozen=True):
+class DriftReference(msgspec.Struct, frozen=True):
     """What a model stores about its training data, to compare new data with."""
 
     rows: int  # In the training data. The histograms may count only a sample of them.
@@ -58,6 +58,9 @@ class Reference(msgspec.Struct, frozen=True):
     # The places of columns that say when a row happened or whose it is, where new rows may well be
     # a fair sample of the same times or groups. If one has moved, they are not.
     keys: tuple[int, ...] = ()
+
+
+Reference = DriftReference  # SHIM
 
 
 class Shift(NamedTuple):
@@ -173,7 +176,7 @@ class DriftCount:
     """
 
     def __init__(
-        self, schema: Schema, task: Task, reference: Reference, clocks: Collection[int]
+        self, schema: Schema, task: Task, reference: DriftReference, clocks: Collection[int]
     ) -> None:
         self.schema = schema
         self.task = task

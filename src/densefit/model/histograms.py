@@ -21,7 +21,7 @@ class Histogram(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     counts: tuple[int, ...] = ()  # The rows in each bin. The last bin is for missing values.
     # How many times more its shares vary than they would if the rows were independent.
     design_effect: float = 1.0
-    # The same, for rows of other times or groups than training's; see `Reference.keys`.
+    # The same, for rows of other times or groups than training's; see `DriftReference.keys`.
     effect_elsewhere: float = 1.0
 
     @property

@@ -264,9 +264,9 @@ class Model:
             The task's metrics, such as `accuracy` or `rmse`, with confidence intervals.
         """
         raw = load_dataset(data, labels, options, self.schema.template)
-        labelled = self.predictor.labelled(raw.held_out, raw.notes)
+        rows = self.predictor.labelled(raw.held_out, raw.notes)
         raw.notes.notify()
-        return self.predictor.evaluate(*labelled, views=views)
+        return self.predictor.evaluate(rows, views=views)
 
     def embed(self, inputs: object, *, views: int | None = None) -> np.ndarray:
         """Return each input's learnt representation, as a row of float32.

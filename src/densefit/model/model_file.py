@@ -13,7 +13,7 @@ import numpy as np
 from densefit.features.fitting import AnyFeatures
 from densefit.features.images.views import View
 from densefit.features.schemas import AnySchema
-from densefit.model.drift import Reference
+from densefit.model.drift import DriftReference
 from densefit.model.member import Member
 from densefit.model.migrations.models import MODEL_MIGRATIONS
 from densefit.model.predictor import Objective, Predictor
@@ -48,7 +48,7 @@ class _StoredModel(msgspec.Struct):
     background: np.ndarray | None
     is_unfinished: bool = False
     training_range: TrainingRange | None = None
-    reference: Reference | None = None
+    reference: DriftReference | None = None
     objective: Objective = Objective()
     summary: TrainingSummary = _NO_SUMMARY
 
@@ -79,7 +79,6 @@ def read_model_file(
     stored = _ARCHIVE.read(path)
     fields = msgspec.structs.asdict(stored)
     fields["members"] = tuple(_restore_member(member, own, path) for member in stored.members)
-    fields["target"] = fields.pop("task")  # SHIM
     del fields["summary"]
     return Predictor(**fields), stored.summary
 
@@ -87,7 +86,6 @@ def read_model_file(
 def _encode(predictor: Predictor, summary: TrainingSummary) -> bytes:
     fields = msgspec.structs.asdict(predictor)
     fields["members"] = [_store_member(member) for member in predictor.members]
-    fields["task"] = fields.pop("target")  # SHIM
     return _ARCHIVE.encode(_StoredModel(**fields, summary=summary))
 
 

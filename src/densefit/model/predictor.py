@@ -19,9 +19,10 @@ from densefit.data.raw_dataset import Examples, Inputs
 from densefit.data.spelling import as_text
 from densefit.features.encoded import Encoded
 from densefit.features.images.views import View
+from densefit.features.rows import Rows
 from densefit.features.schemas import AnySchema
 from densefit.features.tables.columns import UNSEEN
-from densefit.model.drift import Drift, DriftCount, Reference
+from densefit.model.drift import Drift, DriftCount, DriftReference
 from densefit.model.embedding import embed
 from densefit.model.mean_outputs import MemberGroup, group_members, mean_outputs
 from densefit.model.member import Member
@@ -53,16 +54,6 @@ class Prediction(NamedTuple):
     notices: list[str]  # What was unusual about the inputs, such as an unknown category.
 
 
-class Labelled(NamedTuple):
-    """Encoded rows, the indices of those that can be scored, and what is known about those."""
-
-    rows: Encoded
-    chosen: np.ndarray
-    labels: np.ndarray
-    weights: np.ndarray
-    groups: np.ndarray | None
-
-
 class Predictor(msgspec.Struct, frozen=True, dict=True):
     """All that a model's file holds for prediction. Threads and forked processes may share it.
 
@@ -71,17 +62,17 @@ class Predictor(msgspec.Struct, frozen=True, dict=True):
     """
 
     schema: AnySchema
-    target: AnyTask  # SHIM
+    task: AnyTask
     members: tuple[Member, ...]
     views: tuple[View, ...] = (View(),)  # The test-time augmentation of images.
     background: np.ndarray | None = None  # Synthetic rows, which Shapley values start from.
     is_unfinished: bool = False  # Whether training was interrupted before its end.
     training_range: TrainingRange | None = None  # Images and older files have none.
-    reference: Reference | None = None  # For drift. Older files have none.
+    reference: DriftReference | None = None  # For drift. Older files have none.
     objective: Objective = Objective()
 
     # SHIMS START
-    task = property(lambda self: self.target)
+    target = property(lambda self: self.task)
     record = property(lambda self: self)
     ensemble = property(lambda self: __import__("types").SimpleNamespace(scores=self.outputs))
     scores = property(lambda self: self.outputs_with_widening)
@@ -100,7 +91,7 @@ class Predictor(msgspec.Struct, frozen=True, dict=True):
 
     def with_task(self, task: AnyTask) -> Self:
         """The same networks, with a task that has another calibration or threshold."""
-        return self._share_preparation(replace(self, target=task))  # SHIM
+        return self._share_preparation(replace(self, task=task))
 
     def decided(self, decide: str | None, positive: object) -> Self:
         """The same networks, with another decision threshold or another positive class."""
@@ -232,33 +223,25 @@ class Predictor(msgspec.Struct, frozen=True, dict=True):
 
     # Measuring the model, and the rows that it is given.
 
-    def evaluate(
-        self,
-        rows: Encoded,
-        chosen: np.ndarray,
-        labels: np.ndarray,
-        weights: np.ndarray | None = None,
-        groups: np.ndarray | None = None,
-        *,
-        views: int | None = None,
-        threads: int | None = None,
-    ) -> Evaluation:
-        """Measure the answers for the rows at `chosen`. The other arrays have an entry for each."""
-        outputs = self.outputs_with_widening(rows, chosen, views=views, threads=threads)
-        return self.task.evaluate(outputs, labels, weights, groups)
-
-    def labelled(self, examples: Examples, notes: Notes) -> Labelled:
-        """Read inputs and their labels, as the arguments of `evaluate`."""
+    def labelled(self, examples: Examples, notes: Notes) -> Rows:
+        """Read inputs and their labels, and keep the rows that have both a label and a weight."""
         given = self.schema.given_labels(examples.labels)
         labels = self.task.encode_held_out(given, examples.dialect, "the data", notes)
-        rows, notices = self.encode(examples.inputs)
-        weights = examples.row_weights
-        used = np.flatnonzero(labels.is_labelled & (weights > 0))
-        if not len(used):
-            raise DensefitError("every labelled row has a sample weight of zero")
+        encoded, notices = self.encode(examples.inputs)
         notes.warn(*notices)
-        groups = None if examples.groups is None else examples.groups[used]
-        return Labelled(rows, used, labels.values[used], weights[used], groups)
+        return Rows.of(encoded, examples, labels)
+
+    def evaluate(
+        self, rows: Rows, *legacy, views: int | None = None, threads: int | None = None
+    ) -> Evaluation:
+        """Measure the answers for these rows against their labels."""
+        # SHIMS START
+        if legacy:
+            outputs = self.outputs_with_widening(rows, legacy[0], threads=threads)
+            return self.task.evaluate(outputs, *legacy[1:])
+        # SHIMS END
+        outputs = self.outputs_with_widening(rows.encoded, rows.index, views=views, threads=threads)
+        return self.task.evaluate(outputs, rows.labels, rows.weights, rows.groups)
 
     def outside_count(self) -> OutsideCount:
         """A new counter of the rows that lie outside the training data, for one file or batch."""
