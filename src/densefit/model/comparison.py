@@ -331,8 +331,8 @@ def _paired_evaluations(
 ) -> tuple[Evaluation, Evaluation]:
     """Sample weights and groups that either model reads from the data apply to both."""
     a, b = predictors
-    if a.task.task != b.task.task:
-        raise DensefitError(f"one model is for {a.task.task}, the other for {b.task.task}")
+    if a.task.kind != b.task.kind:
+        raise DensefitError(f"one model is for {a.task.kind}, the other for {b.task.kind}")
     if len(examples[0].labels) != len(examples[1].labels):
         raise DensefitError("the two models read different rows from this data")
     weights = _common_weights(examples)
@@ -347,7 +347,9 @@ def _paired_evaluations(
     rows_b = rows_b[in_b]
     is_known = a.task.is_known(rows_a.labels) & b.task.is_known(rows_b.labels)
     some = np.flatnonzero(is_known)[:_ROWS_TO_CHECK]
-    if not len(some) or a.task.captions(rows_a.labels[some]) != b.task.captions(rows_b.labels[some]):
+    captions_a = a.task.captions(rows_a.labels[some])
+    captions_b = b.task.captions(rows_b.labels[some])
+    if not len(some) or captions_a != captions_b:
         raise DensefitError("the two models predict different things, so they cannot be compared")
 
     groups = np.arange(len(rows_a))

@@ -22,8 +22,7 @@ _SCORES = {
 def model_line(predictor: Predictor, metrics: Content) -> str:
     """The task, the inputs, the networks, and the score on the most independent rows."""
     schema = predictor.schema
-    task = predictor.task
-    heading: str = task.task
+    heading: str = predictor.task.kind
     if schema.targets:
         heading += f" of {listing(schema.targets, 2)}"
     phrases = [heading, _inputs(schema), counted(len(predictor.members), "network")]

@@ -16,6 +16,7 @@ from densefit.features.images.views import View
 from densefit.features.schemas import AnySchema
 from densefit.features.tables.columns import UNSEEN
 from densefit.model import onnx_file
+from densefit.model.answer_graph import add_answers, answer_names, apply_exposure, apply_new_values
 from densefit.model.c import source as c_source
 from densefit.model.member import Member
 from densefit.model.predictor import Predictor
@@ -80,8 +81,7 @@ def export_model(predictor: Predictor, path: PathLike) -> None:
         graph, metadata = _model_graph(predictor, taken_names=())
         write_file(path, c_source.render(graph, metadata, schema, Path(path)))
         return
-    task = predictor.task
-    graph, metadata = _model_graph(predictor, task.onnx_outputs)
+    graph, metadata = _model_graph(predictor, answer_names(predictor.task))
     limitations = [text for text in (schema.outside_onnx, schema.onnx_conventions) if text]
     if limitations:
         metadata["outside_graph"] = ". ".join(limitations)
@@ -99,14 +99,14 @@ def _model_graph(predictor: Predictor, taken_names: Names) -> tuple[Graph, dict[
     rows = predictor.schema.onnx_rows(graph, taken_names)
     outputs = _mean_outputs(predictor, rows)
     task = predictor.task
-    outputs = task.onnx_exposed(outputs, rows)
+    outputs = apply_exposure(task, outputs, rows)
     if task.new_value_column is not None:
         is_new = rows.take([task.new_value_column], 1).op("Equal", np.array(UNSEEN))
-        outputs = task.onnx_for_new_values(outputs, is_new)
+        outputs = apply_new_values(task, outputs, is_new)
     if predictor.training_range and predictor.training_range.extrapolation:
         widening = predictor.training_range.onnx_widening(rows)
         outputs = graph.node("Concat", outputs.astype(np.float64), widening, axis=1)
-    return graph, task.onnx_tail(graph, outputs)
+    return graph, add_answers(task, graph, outputs)
 
 
 def _mean_outputs(predictor: Predictor, rows: Value) -> Value:

@@ -39,8 +39,11 @@ from densefit.support.arrays import Array
 from densefit.support.errors import DensefitError
 from densefit.support.files import PathLike
 from densefit.support.notices import Notes, notify
+from densefit.tasks.classifier import as_classifier
 from densefit.tasks.evaluation import Evaluation
+from densefit.tasks.numbers import as_numbers
 from densefit.tasks.task import DEFAULT_COVERAGE, AnswerOptions
+from densefit.tasks.thresholds import decision_facts
 
 if TYPE_CHECKING:
     from sklearn.utils import Tags
@@ -137,12 +140,12 @@ class Model:
     @property
     def task(self) -> str:
         """One of "classification", "regression" and "multilabel"."""
-        return self.predictor.task.task
+        return self.predictor.task.kind
 
     @property
     def classes(self) -> np.ndarray:
         """The classes or labels, in the order of `predict_proba`'s columns."""
-        return self.predictor.task.classes()
+        return as_classifier(self.predictor.task, "classes").classes()
 
     def predict(
         self,
@@ -158,7 +161,7 @@ class Model:
 
     def predict_proba(self, inputs: object, *, views: int | None = None) -> np.ndarray:
         """Return a row of probabilities for each input, with a column for each of `classes`."""
-        task = self.predictor.task
+        task = as_classifier(self.predictor.task)
 
         def probabilities(outputs: np.ndarray) -> np.ndarray:
             return np.exp(task.log_probabilities(outputs))
@@ -173,7 +176,8 @@ class Model:
         `coverage` is the share of true values that the intervals should contain.
         """
         outputs = self.predictor.outputs_with_widening(self._encoded(inputs), views=views)
-        return np.stack(self.predictor.task.interval(outputs, coverage), axis=-1)
+        task = as_numbers(self.predictor.task, "prediction intervals")
+        return np.stack(task.interval(outputs, coverage), axis=-1)
 
     def predict_quantiles(
         self, inputs: object, levels: Sequence[float], *, views: int | None = None
@@ -183,7 +187,7 @@ class Model:
         They are calibrated on the held-out rows, and a higher level never gives a lower value.
         """
         outputs = self.predictor.outputs_with_widening(self._encoded(inputs), views=views)
-        return self.predictor.task.quantiles(outputs, levels)
+        return as_numbers(self.predictor.task, "quantiles").quantiles(outputs, levels)
 
     def predict_frame(
         self,
@@ -471,7 +475,7 @@ class Model:
 def metrics_from(predictor: Predictor, scores: Mapping[str, object]) -> Content:
     """A model's `metrics` as far as its file holds them, given the scores of each part."""
     task = predictor.task
-    return {"task": task.task, **scores, **task.facts()}
+    return {"task": task.kind, **scores, **decision_facts(task)}
 
 
 def model_file(path: PathLike) -> Path:

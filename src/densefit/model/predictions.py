@@ -28,7 +28,9 @@ from densefit.support.errors import DensefitError
 from densefit.support.files import refuse_inputs, refuse_others_file, replacing
 from densefit.support.notices import log
 from densefit.support.thread_pool import ahead
-from densefit.tasks.task import AnswerOptions
+from densefit.tasks.classes import Classes
+from densefit.tasks.task import AnswerOptions, Answers, Task
+from densefit.tasks.thresholds import decision_rule_of
 
 # This bounds memory, since each number becomes a Python object and then a string to be written.
 _ANSWERS_AT_ONCE = 250_000
@@ -82,7 +84,7 @@ def predict_files(
     files = EncodedFiles(schema, sources, request.options)
     outside = predictor.outside_count()
     drift = predictor.drift_count()
-    rule = task.decision_rule
+    rule = decision_rule_of(task)
     rows_at_once = max(1, _ANSWERS_AT_ONCE // task.width)
     is_grey_or_colour = schema.image_shape and schema.image_shape[-1] in (1, 3)
     if request.seen_folder and not is_grey_or_colour:
@@ -98,11 +100,12 @@ def predict_files(
         if drift:
             drift.add(rows)
         # A file with no rows still gets its header, from one empty piece.
-        for piece in slices(len(ids), rows_at_once) if len(ids) else [slice(0)]:
+        pieces = slices(len(ids), rows_at_once) if len(ids) else [slice(0)]
+        for piece in pieces:
             explained = inputs[piece] if request.explains else None
             answers = predictor.answers(rows[piece], request.asked, request.views, explained)
             if rule:
-                flagged += task.count_flagged(answers)
+                flagged += _count_flagged(task, answers)
             yield Answered(id_name, ids[piece], answers)
 
     notices = outside.added_to(files.cell_notices)
@@ -121,3 +124,9 @@ def _save_seen(images: np.ndarray, ids: np.ndarray, done: int, folder: Path) -> 
     for number, (image, id_) in enumerate(zip(images, ids), start=done + 1):
         picture = Image.fromarray(image[..., 0] if image.shape[2] == 1 else image)
         picture.save(folder / f"{number}-{Path(str(id_)).stem[:100]}.seen.png")
+
+
+def _count_flagged(task: Task, answers: Answers) -> int:
+    """How many of these answers are the positive class."""
+    assert isinstance(task, Classes)
+    return answers.columns["label"].tolist().count(task.values[task.positive_index])

@@ -32,8 +32,12 @@ from densefit.support.arrays import slices
 from densefit.support.errors import DensefitError
 from densefit.support.notices import Notes
 from densefit.tasks.choice import AnyTask
+from densefit.tasks.classes import ClassWeight
 from densefit.tasks.evaluation import Evaluation
-from densefit.tasks.task import AnswerOptions, Answers, ClassWeight
+from densefit.tasks.numbers import as_numbers, has_prediction_intervals
+from densefit.tasks.row_adjustments import mark_new_values, with_exposures
+from densefit.tasks.task import AnswerOptions, Answers, encode_held_out
+from densefit.tasks.thresholds import with_decision
 
 _OUTPUTS_AT_ONCE = 1_000_000
 _FLOAT32_BITS = 24
@@ -96,7 +100,7 @@ class Predictor(msgspec.Struct, frozen=True, dict=True):
     def decided(self, decide: str | None, positive: object) -> Self:
         """The same networks, with another decision threshold or another positive class."""
         positive_name = None if positive is None else as_text(positive)
-        return self.with_task(self.task.decided(positive_name, decide))
+        return self.with_task(with_decision(self.task, positive_name, decide))
 
     def astype(self, dtype: DTypeLike) -> Self:
         """A copy whose networks have the present weights, and compute in another precision."""
@@ -155,11 +159,11 @@ class Predictor(msgspec.Struct, frozen=True, dict=True):
         outputs = mean_outputs(self.members, self._groups, rows, chosen, used_views, threads)
         # The task reads two things from the rows themselves: an exposure, and what is new.
         task = self.task
-        outputs = task.exposed(outputs, rows, chosen)
+        outputs = with_exposures(task, outputs, rows, chosen)
         if task.new_value_column is None:
             return outputs
         is_new = rows.column(task.new_value_column, chosen) == UNSEEN
-        return task.for_new_values(outputs, is_new)
+        return mark_new_values(task, outputs, is_new)
 
     def outputs_with_widening(
         self,
@@ -202,8 +206,9 @@ class Predictor(msgspec.Struct, frozen=True, dict=True):
 
         To add Shapley values, give as `explained` the inputs that the rows were encoded from.
         """
-        if asked.quantiles and not self.task.has_intervals:
-            self.task.quantiles(np.empty(0), asked.quantiles)  # This says why it has none.
+        if asked.quantiles and not has_prediction_intervals(self.task):
+            # This raises the error that says why the model has none.
+            as_numbers(self.task, "quantiles").quantiles(np.empty(0), asked.quantiles)
         columns, groups = self.task.answers(self.outputs_with_widening(rows, views=views), asked)
         columns = dict(columns)
         if self.schema.column_names:
@@ -226,13 +231,13 @@ class Predictor(msgspec.Struct, frozen=True, dict=True):
     def labelled(self, examples: Examples, notes: Notes) -> Rows:
         """Read inputs and their labels, and keep the rows that have both a label and a weight."""
         given = self.schema.given_labels(examples.labels)
-        labels = self.task.encode_held_out(given, examples.dialect, "the data", notes)
+        labels = encode_held_out(self.task, given, examples.dialect, "the data", notes)
         encoded, notices = self.encode(examples.inputs)
         notes.warn(*notices)
         return Rows.of(encoded, examples, labels)
 
     def evaluate(
-        self, rows: Rows, *legacy, views: int | None = None, threads: int | None = None
+        self, rows: Rows, *legacy: object, views: int | None = None, threads: int | None = None
     ) -> Evaluation:
         """Measure the answers for these rows against their labels."""
         # SHIMS START

@@ -24,6 +24,9 @@ from densefit.support import limits
 from densefit.support.arrays import slices
 from densefit.support.errors import DensefitError, listing
 from densefit.support.thread_pool import open_thread_pool
+from densefit.tasks.classifier import Classifier
+from densefit.tasks.quantities import leading_quantities
+from densefit.tasks.row_adjustments import mark_new_values, relative_exposures
 
 if TYPE_CHECKING:
     from densefit.model.predictor import Predictor
@@ -55,10 +58,11 @@ def explain(
     is_predicted = np.empty(len(rows), bool)
     for piece in _pieces(len(rows), task.width):
         outputs = predictor.outputs(rows[piece])
-        explained[piece] = task.leading_outputs(outputs) if asked is None else asked
+        explained[piece] = leading_quantities(task, outputs) if asked is None else asked
         quantities = task.quantities(outputs)
-        predicted = task.chosen_outputs(outputs)
-        if predicted is None:  # A number counts as predicted if it is above its baseline.
+        if isinstance(task, Classifier):
+            predicted = task.is_predicted(outputs)
+        else:  # A number counts as predicted if it is above its baseline.
             predicted = quantities >= baselines
         places = np.arange(len(outputs)), explained[piece]
         answers[piece] = quantities[places]
@@ -165,8 +169,7 @@ class _Game:
         """Whether it is both possible and quicker to update the first layer from step to step."""
         if self.rows.width <= _FEW_COLUMNS:
             return False
-        task = self.predictor.task
-        if task.exposures(self.rows, np.arange(0)) is not None:
+        if relative_exposures(self.predictor.task, self.rows, np.arange(0)) is not None:
             return False  # An exposure reaches the answer without passing through the first layer.
         return all(IncrementalMember.suits(member) for member in self.predictor.members)
 
@@ -179,7 +182,7 @@ class _Game:
         if task.new_value_column is None:
             return outputs
         codes = swaps.column(task.new_value_column)[swaps.is_new]
-        return task.for_new_values(outputs, codes == UNSEEN)
+        return mark_new_values(task, outputs, codes == UNSEEN)
 
     def _fresh_outputs(self, swaps: SwapSequence) -> np.ndarray:
         mixtures = swaps.mixtures(np.arange(swaps.swap_count + 1))

@@ -5,6 +5,7 @@ from itertools import zip_longest
 import numpy as np
 
 from densefit.data.batches import column_names
+from densefit.model.migrations.tasks import complete_task
 from densefit.support.archive import Content
 
 
@@ -119,7 +120,8 @@ def _with_keys(old: Content, **new_names: str) -> Content:
     return {new_names.get(key, key): value for key, value in old.items()}
 
 
-def _from_format_3(old: Content, _tensors: dict[str, np.ndarray]) -> Content:
+def _from_format_3(old: Content, tensors: dict[str, np.ndarray]) -> Content:
+    complete_task(old["target"], tensors)
     schema = old["schema"]
     if "columns" not in schema:
         return old
