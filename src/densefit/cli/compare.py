@@ -24,7 +24,7 @@ def compare(
 ) -> None:
     """Score two models on the same rows, and say which is better if the rows can tell."""
     given = make_config(None, **settings)
-    first, second = (densefit.load(each, encoder=given.encoder) for each in (a, b))
+    first, second = (densefit.load(path, encoder=given.encoder) for path in (a, b))
     comparison = densefit.compare(first, second, data, options=given)
     if as_json:
         print(json.dumps(comparison.summary(), indent=2))

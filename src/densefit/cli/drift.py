@@ -14,7 +14,8 @@ from densefit.support.errors import DensefitError
 from densefit.support.files import refuse_inputs, refuse_others_file
 from densefit.support.notices import log
 
-_MOST_COLUMNS, _MOST_PREDICTIONS = 20, 3
+_MOST_COLUMNS = 20
+_MOST_PREDICTIONS = 3
 
 
 @options.command(options.FILE_SETTINGS)
@@ -47,7 +48,7 @@ def drift(
     else:
         say(f"{found.headline}.")
         if drifted := found.columns[: min(len(found.drifted), _MOST_COLUMNS)]:
-            rows = ((each.name, f"{each.size:.0%}", each.change) for each in drifted)
+            rows = ((shift.name, f"{shift.size:.0%}", shift.change) for shift in drifted)
             show_table(("Column", "Rows moved", "Largest change"), rows)
         for prediction in found.predictions[:_MOST_PREDICTIONS]:
             say(f"{prediction}.")

@@ -85,10 +85,14 @@ def command(
                 function(**{name: v for name, v in arguments.items() if v not in (None, [], ())})
 
         signature = inspect.signature(function)
-        declared = [each for each in signature.parameters.values() if each.kind != each.VAR_KEYWORD]
+        declared = [
+            parameter
+            for parameter in signature.parameters.values()
+            if parameter.kind != parameter.VAR_KEYWORD
+        ]
         parameters = [*declared, *others, *(_option(SETTINGS[name]) for name in settings)]
         run.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
-        run.__annotations__ = {each.name: each.annotation for each in parameters}
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return run
 
     return decorate
@@ -100,7 +104,8 @@ def _option(setting: Setting) -> inspect.Parameter:
     Its value stays text, so that `Config` validates it in the same way as values from Python and
     TOML.
     """
-    is_flag, choices = setting.kinds == (bool,), setting.choices
+    is_flag = setting.kinds == (bool,)
+    choices = setting.choices
     value = "NAME" if str in setting.kinds else "A,B" if setting.is_list else "N"
     option = typer.Option(
         help=setting.description + (f" *{', '.join(choices)}*" if choices else ""),

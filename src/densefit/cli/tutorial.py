@@ -29,9 +29,13 @@ def tutorial(
         if not place:
             print("Accuracy on the tutorial's validation images, and on the test images:")
             print(_ROW.format("", "Hidden layers and settings", "Tutorial", "densefit", "Test"))
-        ours, test = "diverged", ""
+        ours = "diverged"
+        test = ""
         if model:
-            scores = {part: f"{each.accuracy:.1%}" for part, each in model.evaluations.items()}
-            ours, test = scores["validation"], scores.get("test", "")
+            scores = {
+                part: f"{evaluation.accuracy:.1%}" for part, evaluation in model.evaluations.items()
+            }
+            ours = scores["validation"]
+            test = scores.get("test", "")
         theirs = f"{experiment.published:.1%}"
         print(_ROW.format(number, experiment.description, theirs, ours, test), flush=True)

@@ -59,7 +59,9 @@ class Source:
     takes_query = False
 
     def __init__(self, data: object, options: ReadOptions, template: Template) -> None:
-        self.data, self.options, self.template = data, options, template
+        self.data = data
+        self.options = options
+        self.template = template
         self.is_for_training = template == Template()
         self.notes = Notes()  # A source adds whatever it leaves out or has to guess.
 
@@ -106,7 +108,8 @@ class Source:
 
     def read(self) -> Inputs:
         """Return all the rows at once, in the form that a schema encodes."""
-        batches, size = [], 0
+        batches = []
+        size = 0
         with self.naming_errors():
             for batch in self.uniform_batches():
                 batches.append(batch)
@@ -123,7 +126,8 @@ class Source:
 
     def dataset_of(self, table: Table) -> RawDataset:
         """Set the labels apart in some or all of this source's rows."""
-        options, template = self.options, self.template
+        options = self.options
+        template = self.template
         with self.naming_errors():
             pictures = dataset_of_listed_pictures(table, self.path, options, template)
             return pictures or dataset_from_table(table, options, template)

@@ -40,7 +40,8 @@ class NpyFile(FileSource):
         yield np.atleast_2d(_read_npy(self.path))
 
     def dataset(self) -> RawDataset:
-        arrays, key = _read_npy_folder(self.path.parent), self.path.stem.lower()
+        arrays = _read_npy_folder(self.path.parent)
+        key = self.path.stem.lower()
         if key not in arrays or f"y{key[1:]}" not in arrays:
             raise DensefitError(
                 f"{self.path} needs its labels beside it: name them x.npy and y.npy"

@@ -25,7 +25,7 @@ def plain_columns(batch: pa.RecordBatch | pa.Table) -> list[ArrowColumn]:
     """A batch's columns as plain types, using what its schema's metadata says about them."""
     described = (batch.schema.pandas_metadata or {}).get("columns", ())
     # Parquet keeps a pandas categorical of numbers as bare numbers, and only the metadata tells.
-    categorical = {each["name"] for each in described if each["pandas_type"] == "categorical"}
+    categorical = {column["name"] for column in described if column["pandas_type"] == "categorical"}
     columns = [plain(column, field) for column, field in zip(batch.columns, batch.schema)]
     return [
         _as_dictionary(column) if name in categorical else column
@@ -46,7 +46,8 @@ def plain(column: ArrowColumn, field: pa.Field | None = None) -> ArrowColumn:
         ticks = column.cast(pa.int32() if kind.bit_width == 32 else pa.int64())
         return pc.divide(ticks.cast(pa.float64(), safe=False), _TICKS_IN_A_SECOND[kind.unit])
     if kind == pa.month_day_nano_interval():
-        return pa.array([each and _seconds(*each) for each in column.to_pylist()], pa.float64())
+        seconds = [_seconds(*parts) if parts else None for parts in column.to_pylist()]
+        return pa.array(seconds, pa.float64())
     if pa.types.is_decimal(kind):
         return numbers_from_digits(column.cast(pa.string()), is_whole=not kind.scale)
     if pa.types.is_float16(kind):
@@ -62,11 +63,13 @@ def _timestamps(column: ArrowColumn) -> ArrowColumn:
     """Timestamps in microseconds, within the years that Python can write in their time zone."""
     kind = pa.timestamp("us", getattr(column.type, "tz", None))
     ticks = column.cast(kind, safe=False).cast(pa.int64())
-    first, last = _FIRST_MICROSECOND, _LAST_MICROSECOND
+    first = _FIRST_MICROSECOND
+    last = _LAST_MICROSECOND
     # A database's "infinity" is the largest tick, and is no date.
     is_date = pc.and_(pc.greater(ticks, first - _DAY), pc.less(ticks, last + _DAY))
     if kind.tz:  # A row that never ends has 9999-12-31, which in Berlin may be in the year 10000.
-        first, last = first + _DAY, last - _DAY
+        first = first + _DAY
+        last = last - _DAY
     clipped = pc.max_element_wise(pc.min_element_wise(ticks, last), first)
     return pc.if_else(is_date, clipped, None).cast(kind)
 
@@ -90,7 +93,7 @@ def combined(column: ArrowColumn) -> pa.Array:
 
 def decoded(dictionary: ArrowColumn) -> pa.ChunkedArray:
     chunks = dictionary.chunks if isinstance(dictionary, pa.ChunkedArray) else [dictionary]
-    parts = [plain(each.dictionary).take(each.indices) for each in chunks]
+    parts = [plain(chunk.dictionary).take(chunk.indices) for chunk in chunks]
     return pa.chunked_array(parts or [pa.nulls(0)])
 
 
@@ -122,7 +125,8 @@ def _from_extension(column: ArrowColumn, name: str, parameters: bytes) -> ArrowC
     if name == "pandas.interval":
         return _interval_texts(stored, json.loads(parameters)["closed"])
     if name == "arrow.uuid":
-        return pa.array([each and str(each) for each in whole.to_pylist()], pa.string())
+        texts = [None if value is None else str(value) for value in whole.to_pylist()]
+        return pa.array(texts, pa.string())
     return plain(stored)
 
 
@@ -136,9 +140,11 @@ def _period_starts(ordinals: pa.Array, frequency: str) -> pa.Array:
 
 def _interval_texts(ends: pa.Array, closed: str) -> pa.Array:
     """Spell intervals as pandas writes them to a text file, such as (0, 18]."""
-    opening, closing = "(["[closed in ("left", "both")], ")]"[closed in ("right", "both")]
+    opening = "(["[closed in ("left", "both")]
+    closing = ")]"[closed in ("right", "both")]
     texts = [
-        each and f"{opening}{each['left']}, {each['right']}{closing}" for each in ends.to_pylist()
+        f"{opening}{pair['left']}, {pair['right']}{closing}" if pair else None
+        for pair in ends.to_pylist()
     ]
     return pa.array(texts, pa.string())
 

@@ -16,7 +16,7 @@ from densefit.support import limits
 # column need not share. Such a column is a list of Python values, in a dict of columns.
 RawColumn: TypeAlias = ArrowColumn | list[object]
 Columns: TypeAlias = dict[str, RawColumn]
-TableBatch: TypeAlias = pa.RecordBatch | pa.Table | dict
+TableBatch: TypeAlias = pa.RecordBatch | pa.Table | Columns
 # A source that skips empty rows adds a column of this name, with each row's number in its file.
 ROW_NUMBERS = "__densefit_row_number__"
 # This starts the name of a column that holds a level of a pandas index.
@@ -48,7 +48,9 @@ def column_names(header: Iterable[object]) -> list[str]:
     """Make a header's names unique: a blank third one is `column_3`, and a repeat `score (2)`."""
     written = [as_text(cell) or f"column_{place}" for place, cell in enumerate(header, start=1)]
     limits.COLUMNS.check(len(written) - (ROW_NUMBERS in written), "the table")
-    taken, repeats, names = set(written), dict.fromkeys(written, 0), []
+    taken = set(written)
+    repeats = dict.fromkeys(written, 0)
+    names = []
     for stem in written:
         name = stem
         repeats[stem] += 1
@@ -66,8 +68,8 @@ def row_count(columns: Columns) -> int:
 def size_in_bytes(columns: Columns) -> int:
     """About how much memory the cells take. Even the shortest one will become a float64."""
     return sum(
-        max(_BYTES_PER_CELL * len(each), 0 if isinstance(each, list) else each.nbytes)
-        for each in columns.values()
+        max(_BYTES_PER_CELL * len(cells), 0 if isinstance(cells, list) else cells.nbytes)
+        for cells in columns.values()
     )
 
 
@@ -75,8 +77,8 @@ def chosen_rows(columns: Columns, rows: np.ndarray) -> Columns:
     """A copy of the rows at these indices."""
     indices = pa.array(rows, pa.int64())
     return {
-        name: [each[row] for row in rows] if isinstance(each, list) else each.take(indices)
-        for name, each in columns.items()
+        name: [cells[row] for row in rows] if isinstance(cells, list) else cells.take(indices)
+        for name, cells in columns.items()
     }
 
 
@@ -93,7 +95,7 @@ def in_pieces(columns: Columns, most_bytes: int) -> Iterator[Columns]:
     count = row_count(columns)
     step = max(1, count * most_bytes // max(size_in_bytes(columns), 1))
     for start in range(0, count, step):
-        yield {name: each[start : start + step] for name, each in columns.items()}
+        yield {name: cells[start : start + step] for name, cells in columns.items()}
 
 
 def joined(batches: Sequence[Columns]) -> Columns:

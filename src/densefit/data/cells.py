@@ -70,10 +70,8 @@ class Cells:
         indices: dict[tuple[type, object], int] = {}
         simple = (_simple(cell) for cell in cells)
         codes = np.array([indices.setdefault((type(c), c), len(indices)) for c in simple], np.int32)
-        values, types = (
-            [value for _, value in indices],
-            {kind for kind, _ in indices} - {type(None)},
-        )
+        values = [value for _, value in indices]
+        types = {kind for kind, _ in indices} - {type(None)}
         is_exact = all(abs(value) < 2**53 for value in values if isinstance(value, int))
         if types <= {str} or types == {bool} or (types <= {int, float} and is_exact):
             return cls(pa.array(values, None if types else pa.string()), codes)
@@ -155,25 +153,30 @@ class Cells:
         if not self.holds_lists:
             return False
         vectors = self.vectors
-        if self.is_text and vectors.lengths.tolist() != [len(each or ()) for each in self.lists]:
+        if self.is_text and vectors.lengths.tolist() != [len(items or ()) for items in self.lists]:
             return False
         return bool(vectors.common_length) or vectors.has_fractions
 
     def matching(self, codes: list[str]) -> np.ndarray:
         """Mark the values that equal one of these codes, as numbers or else as text."""
         numerals = {code: parse_numeral(code) for code in codes}
-        found = np.isin(self.numerals.values, [each.value for each in numerals.values() if each])
+        found = np.isin(
+            self.numerals.values, [numeral.value for numeral in numerals.values() if numeral]
+        )
         if words := {code for code, numeral in numerals.items() if not numeral}:
             found |= [text in words for text in self.texts]
         return found
 
     def blanked(self, codes: list[str]) -> Self:
         """A copy in which the cells that equal one of these codes are empty."""
-        if not codes or not (found := self.matching(codes)).any():
+        if not codes:
             return self
-        numbers = (
-            None if self.typed_numbers is None else np.where(found, np.nan, self.typed_numbers)
-        )
+        found = self.matching(codes)
+        if not found.any():
+            return self
+        numbers = self.typed_numbers
+        if numbers is not None:
+            numbers = np.where(found, np.nan, numbers)
         values = self.values.take(pa.array(np.arange(len(found)), mask=found))
         return type(self)(values, self.codes, self.is_nominal, numbers)
 

@@ -46,11 +46,13 @@ _PERIODS = [
     )
 ]
 _EPOCH = datetime.datetime(1970, 1, 1)
-_MICROSECONDS_IN_A_DAY, _YEAR = 86_400e6, 365.2425
+_MICROSECONDS_IN_A_DAY = 86_400e6
+_YEAR = 365.2425
 _MINUTES_IN_A_DAY = 1440
 _EXCEL_EPOCH = 25_569  # Excel's number for the first of January 1970.
 # The latest year that two digits can mean in training is the usual one, or else one of these.
-_USUAL_LAST_YEAR, _LAST_YEARS = 2039, range(2010, 2050)
+_USUAL_LAST_YEAR = 2039
+_LAST_YEARS = range(2010, 2050)
 
 
 def looks_like_date(text: str) -> bool:
@@ -89,7 +91,8 @@ class DateFormat(msgspec.Struct, frozen=True):
         evidence = Tally()
         cls().survey(cells, evidence)
         order = cls().for_file(evidence, dialect, name).order
-        zone, last_year = getattr(cells.values.type, "tz", None), cls().last_year
+        zone = getattr(cells.values.type, "tz", None)
+        last_year = cls().last_year
         if cells.is_text:
             # Two-digit years are put in 9800 to 9899 here, which tells them from four-digit ones.
             moments = [m for text in cells.texts if (m := _parse(text, order, 9899))]
@@ -110,7 +113,7 @@ class DateFormat(msgspec.Struct, frozen=True):
         else:
             moments = [_parse(text, self.order, self.last_year) for text in cells.texts]
             is_zoned = np.array([bool(moment and moment.tzinfo) for moment in moments], bool)
-            naive = [moment and moment.replace(tzinfo=None) for moment in moments]
+            naive = [moment.replace(tzinfo=None) if moment else None for moment in moments]
             days = self._local_days(pa.array(naive, pa.timestamp("us")))
             if self.zone and is_zoned.any():
                 zoned = [moment for moment in moments if moment and moment.tzinfo]
@@ -152,13 +155,18 @@ class DateFormat(msgspec.Struct, frozen=True):
         The order of day and month comes from the user's option, or else from the column's
         unambiguous dates, or else from training.
         """
-        order, examples = dialect.date_order, evidence.examples
+        order = dialect.date_order
+        examples = evidence.examples
         if not order and evidence["dmy"] and evidence["mdy"]:
             raise DensefitError(
                 f"column {name!r} has both {examples['dmy']!r} and {examples['mdy']!r}, "
                 "which order day and month differently"
             )
-        order = order or ("dmy" if evidence["dmy"] else "mdy" if evidence["mdy"] else self.order)
+        if not order and evidence["dmy"]:
+            order = "dmy"
+        if not order and evidence["mdy"]:
+            order = "mdy"
+        order = order or self.order
         if not order and evidence["either"]:
             raise DensefitError(
                 f"column {name!r} has dates such as {examples['either']!r} that fit day/month and "
@@ -185,8 +193,8 @@ def _offsets(instants: np.ndarray, zone: str) -> np.ndarray:
     seconds = np.nan_to_num(instants / 1e6).clip(-6e10, 2.5e11)  # The years that Python allows.
     quarters, places = np.unique(seconds // 900, return_inverse=True)
     start = _EPOCH.replace(tzinfo=datetime.UTC)
-    moments = (start + datetime.timedelta(seconds=900 * each) for each in quarters.tolist())
-    offsets = [each.astimezone(clock).utcoffset() for each in moments]
+    moments = (start + datetime.timedelta(seconds=900 * quarter) for quarter in quarters.tolist())
+    offsets = [moment.astimezone(clock).utcoffset() for moment in moments]
     return np.array(offsets, "m8[us]").astype(np.float64)[places]
 
 
@@ -226,8 +234,10 @@ def _parse(text: str, order: DateOrder | None, last_year: int) -> datetime.datet
 
 def _period_start(text: str) -> datetime.datetime | None:
     found = next(filter(None, (pattern.fullmatch(text) for pattern in _PERIODS)), None)
+    if not found:
+        return None
     with suppress(ValueError):
-        match found and found.groupdict():
+        match found.groupdict():
             case {"day": day}:
                 return datetime.datetime.fromisoformat(day)
             case {"year": year, "week": week}:
@@ -259,7 +269,8 @@ def _order_shown(text: str) -> str:
     """Return "dmy", "mdy" or "either" for a date such as 13/01/2024, and "" for other text."""
     if not (match := _NUMERIC.match(text)):
         return ""
-    first, second = int(match[1]), int(match[3])
+    first = int(match[1])
+    second = int(match[3])
     if first > 12 or (match[2] == "." and second <= 12):
         return "dmy" if second <= 12 else ""
     return "mdy" if second > 12 else "either"

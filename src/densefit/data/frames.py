@@ -140,7 +140,9 @@ def _is_stream(data: object) -> bool:
 def frame_like(inputs: object, columns: Mapping[str, np.ndarray]) -> IntoDataFrame:
     """The columns as a frame of the same library as `inputs`, or else of pandas or Arrow."""
     # Through lists, each library infers a proper type for labels, and not "object".
-    typed = {n: each.tolist() if each.dtype == object else each for n, each in columns.items()}
+    typed = {
+        n: values.tolist() if values.dtype == object else values for n, values in columns.items()
+    }
     if nw.dependencies.is_pandas_dataframe(inputs):
         return type(inputs)(typed, index=inputs.index)
     if isinstance(inputs, pa.Table | pa.RecordBatch):

@@ -18,7 +18,8 @@ _TARGET_NAMES = ("label", "labels", "target")
 
 def dataset_from_table(table: Table, options: ReadOptions, template: Template) -> RawDataset:
     """Take the labels from the target columns, which are guessed if nobody has named them."""
-    targets = find_targets(table, options, template, notes := Notes())
+    notes = Notes()
+    targets = find_targets(table, options, template, notes)
     raw = table_with_labels(table.without(targets), labels_of(table, targets), options, template)
     return replace(
         raw,
@@ -32,14 +33,10 @@ def dataset_from_table(table: Table, options: ReadOptions, template: Template) -
 def find_targets(table: Table, options: ReadOptions, template: Template, notes: Notes) -> list[str]:
     targets = table.resolve_all(options.targets or template.targets)
     if len(table.columns) <= max(len(targets), 1):
-        raise DensefitError(
-            "the table needs a column of labels beside its inputs; "
-            + (
-                table.notes[-1].text
-                if table.notes
-                else "if its cells ran together, give the --delimiter"
-            )
-        )
+        hint = "if its cells ran together, give the --delimiter"
+        if table.notes:
+            hint = table.notes[-1].text
+        raise DensefitError(f"the table needs a column of labels beside its inputs; {hint}")
     if targets:
         notes.tell(f"Target: {listing(targets)}")
     else:

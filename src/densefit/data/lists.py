@@ -59,7 +59,8 @@ class Vectors(NamedTuple):
 
     @classmethod
     def _padded(cls, numbers: np.ndarray, lengths: np.ndarray) -> Self:
-        limits.COLUMNS.check(longest := int(lengths.max(initial=0)), "a list of numbers")
+        longest = int(lengths.max(initial=0))
+        limits.COLUMNS.check(longest, "a list of numbers")
         dtype = np.result_type(numbers.dtype, np.float32)
         if (lengths == longest).all():
             return cls(numbers.astype(dtype, copy=False).reshape(len(lengths), longest), lengths)

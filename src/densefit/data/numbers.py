@@ -113,7 +113,8 @@ class NumberFormat(msgspec.Struct, frozen=True):
             return np.where(is_fraction, values, values / 100)
         if not self.unit and (places := cells.numerals.units.get("%")):
             # Training had bare numbers, whose range says whether they were fractions or per cent.
-            span, shown = self.span, values[places]
+            span = self.span
+            shown = values[places]
             is_fraction = (
                 not span or span.usual_high <= 1 or (span.usual_low < 1) & span.is_far(shown)
             )
@@ -144,7 +145,8 @@ class NumberFormat(msgspec.Struct, frozen=True):
         """
         if dialect.decimal:
             return msgspec.structs.replace(self, decimal=dialect.decimal)
-        stored, other = self.decimal, _OTHER[self.decimal]
+        stored = self.decimal
+        other = _OTHER[self.decimal]
         far, fractions = (
             evidence[f"{trait} by {stored}"] - evidence[f"{trait} by {other}"]
             for trait in ("far", "fraction")

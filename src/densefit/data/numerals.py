@@ -39,7 +39,8 @@ _GROUPED = r"[1-9]\d{{0,2}}(?:{0}\d{{3}})+|[1-9]\d?(?:{0}\d\d)+{0}\d{{3}}"
 _DIGITS = rf"(?:(?:{_GROUPED}|\d+)(?:{{1}}\d*)?|{{1}}\d+)(?:[eE][+-]?\d+)?"
 _POINT = re.compile(_DIGITS.format("[, '’]", r"\."), re.ASCII)
 _COMMA = re.compile(_DIGITS.format("[. '’]", ","), re.ASCII)
-_FROM_POINT, _FROM_COMMA = str.maketrans("", "", ", '’"), str.maketrans(",", ".", ". '’")
+_FROM_POINT = str.maketrans("", "", ", '’")
+_FROM_COMMA = str.maketrans(",", ".", ". '’")
 
 _CURRENCY = (
     r"[A-Z]{0,3}[$¢-¥֏؋৳฿៛\u20a0-\u20cf]|(?:Rs|Rp|kr|Fr|S/|Bs)\.?|zł|Kč|Ft|lei|руб\.?"
@@ -81,12 +82,15 @@ def parse_numeral(text: str) -> Numeral | None:
     if clock := _CLOCK.fullmatch(text.replace(".", ":") if _DOTTED_CLOCK.fullmatch(text) else text):
         days, hours, minutes, seconds = (float(part or 0) for part in clock.groups()[:4])
         if half_of_day := clock[5]:
-            hours = hours % 12 + 12 * (half_of_day in "pP")
+            hours %= 12
+            if half_of_day in "pP":
+                hours += 12
         return Numeral(((days * 24 + hours) * 60 + minutes) * 60 + seconds, unit="s")
     parts = _PARTS.fullmatch(text)
     if not parts or not (digits := _digits(parts["digits"])):
         return None
-    signs, unit = "".join(parts.group("before", "between", "closing", "after")), parts["unit"]
+    signs = "".join(parts.group("before", "between", "closing", "after"))
+    unit = parts["unit"]
     if signs.count("(") != signs.count(")") or signs.count("-") > 1:
         return None
     if unit[:1].isdigit() or (unit and "-" in parts["closing"] and not is_currency(unit)):
@@ -123,7 +127,8 @@ class Numerals(NamedTuple):
 
 def find_numerals(values: pa.Array, typed_numbers: np.ndarray | None) -> Numerals:
     """Parse a column's distinct values. Arrow does the plain ones, and Python the rest."""
-    count, kind = len(values), values.type
+    count = len(values)
+    kind = values.type
     found = Numerals(np.full(count, np.nan), np.zeros(count, np.int8), {}, np.zeros(count, bool))
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
         found.values[:] = values.cast(pa.float64(), safe=False).to_numpy(False)
@@ -135,12 +140,14 @@ def find_numerals(values: pa.Array, typed_numbers: np.ndarray | None) -> Numeral
         _read_plain(pc.utf8_trim_whitespace(values), found)
     if typed_numbers is not None:
         is_typed = ~np.isnan(typed_numbers)
-        found.values[is_typed], found.marks[is_typed] = typed_numbers[is_typed], Mark.NONE
+        found.values[is_typed] = typed_numbers[is_typed]
+        found.marks[is_typed] = Mark.NONE
     rest = np.flatnonzero(np.isnan(found.values))
     texts = map(as_text, values.take(rest).to_pylist())
     for index, text in zip(rest.tolist(), texts):
         if text and (numeral := parse_numeral(text)):
-            found.values[index], found.marks[index] = numeral.value, numeral.mark
+            found.values[index] = numeral.value
+            found.marks[index] = numeral.mark
             if numeral.unit:
                 found.units.setdefault(numeral.unit, []).append(index)
         elif text:
@@ -160,4 +167,5 @@ def _read_plain(texts: pa.Array, found: Numerals) -> None:
     marks = Mark.POINT * has_point + Mark.COMMA * has_comma
     marks += 2 * matches(plain, r"^-?[1-9]\d{0,2}[.,]\d{3}$")
     plain = pc.replace_substring(plain, ",", ".") if has_comma.any() else plain
-    found.values[is_plain], found.marks[is_plain] = plain.cast(pa.float64()).to_numpy(), marks
+    found.values[is_plain] = plain.cast(pa.float64()).to_numpy()
+    found.marks[is_plain] = marks

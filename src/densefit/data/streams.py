@@ -46,13 +46,13 @@ class Streams(NamedTuple):
 
     def open(self, inputs: Sequence[object]) -> Iterator[Stream]:
         """Yield a stream for each input. Consecutive pictures share one, to decode in parallel."""
-        sources = (open_source(each, self.options, self.template) for each in inputs)
+        sources = (open_source(given, self.options, self.template) for given in inputs)
         for are_pictures, run in groupby(sources, lambda source: bool(source.picture_files)):
             if are_pictures:
                 paths = [path for source in run for path in source.picture_files]
                 yield partial(self._chunks, PicturePaths(paths, self.options, self.template))
             else:
-                yield from (partial(self._chunks, each, len(inputs) > 1) for each in run)
+                yield from (partial(self._chunks, source, len(inputs) > 1) for source in run)
 
     def _chunks(self, source: Source, is_one_of_many: bool = False) -> Iterator[Chunk]:
         """A picture's id is its path. A row's is its cell in the id column, or else its number."""
@@ -62,11 +62,13 @@ class Streams(NamedTuple):
                 numbers = np.array([f"{source.location}:{number}" for number in numbers], object)
             return Chunk("row", numbers, inputs)
 
-        rows_before, find = 0, Finder(source.path)
+        rows_before = 0
+        find = Finder(source.path)
         for batch in [source.read()] if self.whole else source.stream():
             if not (count := batch.shape[0]):
                 raise DensefitError("the data has no rows")
-            first, rows_before = rows_before + 1, rows_before + count
+            first = rows_before + 1
+            rows_before = rows_before + count
             if isinstance(batch, Pictures):
                 yield Chunk("file", batch.paths, batch)
             elif not isinstance(batch, Table):

@@ -41,8 +41,8 @@ class Table:
                 yield name, Cells.from_column(column)
             else:
                 structs.add(name)
-                for key, each in fields.items():
-                    yield from flattened(f"{name}.{key}", each)
+                for key, cells in fields.items():
+                    yield from flattened(f"{name}.{key}", cells)
 
         found = [pair for n, c in columns.items() if n != ROW_NUMBERS for pair in flattened(n, c)]
         named = dict(zip(column_names(name for name, _ in found), (cells for _, cells in found)))
@@ -86,7 +86,8 @@ class Table:
 
     def resolve(self, choice: str) -> str:
         """The column that a user means by a name or a position from 1. It must exist."""
-        names, choice = list(self.columns), as_text(choice)
+        names = list(self.columns)
+        choice = as_text(choice)
         if found := self.find(choice):
             return found
         if choice.isdecimal() and 1 <= int(choice) <= len(names):
@@ -102,9 +103,10 @@ class Table:
             is_pattern = "*" in choice and not self.find(choice)
             if choice in self.structs:
                 found += [name for name in self.columns if name.startswith(f"{choice}.")]
+            elif is_pattern and (matches := fnmatch.filter(self.columns, choice)):
+                found += matches
             else:
-                matches = is_pattern and fnmatch.filter(self.columns, choice)
-                found += matches or [self.resolve(choice)]
+                found.append(self.resolve(choice))
         return list(dict.fromkeys(found))
 
 

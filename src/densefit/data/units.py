@@ -27,7 +27,8 @@ def is_known(unit: str) -> bool:
 
 def factor(unit: str, wanted: str) -> float:
     """The factor that converts a number from `unit` to `wanted`, or NaN if they are unrelated."""
-    first, second = _singular(unit), _singular(wanted)
+    first = _singular(unit)
+    second = _singular(wanted)
     for family in _FAMILIES:
         if first in family and second in family:
             return family[first] / family[second]

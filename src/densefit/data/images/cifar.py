@@ -34,7 +34,8 @@ def read_cifar(bundle: Bundle) -> RawDataset:
 
 
 def _examples(bundle: Bundle, files: list[str], class_names: list[str]) -> Examples:
-    images, labels = [], []
+    images = []
+    labels = []
     for name in files:
         with reading(name, "a CIFAR batch"):
             content = bundle.pop(name)
@@ -47,7 +48,8 @@ def _examples(bundle: Bundle, files: list[str], class_names: list[str]) -> Examp
                 raise DensefitError(f"it has labels outside 0 to {classes - 1}")
             images.append(pixels.reshape(len(numbers), 3, 32, 32).transpose(0, 2, 3, 1))
             labels.append(np.array(class_names)[numbers] if class_names else numbers)
-    whole, start = np.empty((sum(map(len, images)), 32, 32, 3), np.uint8), 0
+    whole = np.empty((sum(map(len, images)), 32, 32, 3), np.uint8)
+    start = 0
     while images:  # Each file's bytes are let go as they are copied, so none is held twice.
         whole[start : (start := start + len(images[0]))] = images[0]
         del images[0]
@@ -78,7 +80,9 @@ def _class_names(bundle: Bundle) -> list[str]:
                     lines = bundle[name].decode("utf-8-sig").splitlines()
                     return [line.strip() for line in lines if line.strip()]
                 meta = _unpickle(bundle[name])
-                return [_text(each) for each in meta.get("fine_label_names") or meta["label_names"]]
+                return [
+                    _text(label) for label in meta.get("fine_label_names") or meta["label_names"]
+                ]
     return []
 
 

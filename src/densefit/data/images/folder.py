@@ -95,7 +95,10 @@ class PictureFolder(FileSource, PicturePaths):
         return picture_files(self.path)
 
     def dataset(self) -> RawDataset:
-        folder, options, template, notes = self.path, self.options, self.template, self.notes
+        folder = self.path
+        options = self.options
+        template = self.template
+        notes = self.notes
         if not (everything := self.picture_files):
             raise _no_pictures(folder)
         parts = _by_class_folders(_unwrapped(folder))
@@ -179,7 +182,8 @@ def _lists_in(
             map(is_system_file, path.relative_to(folder).parts)
         ):
             continue
-        table, find = DelimitedText(path, options, Template()).read(), Finder(path, pictures)
+        table = DelimitedText(path, options, Template()).read()
+        find = Finder(path, pictures)
         find.part = part_of(path, folder) or find.part
         name = path_column(table, find, options) or path_column(table, find, options, bare=True)
         if not name or table.shape[1] < 2 or not all(map(table.find, template.targets)):

@@ -47,9 +47,11 @@ def read_idx_set(bundle: Bundle) -> RawDataset:
     names = {(match[2] == "train", match[3]): match.string for match in matches}
 
     def part(is_train: bool) -> Examples | None:
-        images, labels = names.get((is_train, "images")), names.get((is_train, "labels"))
+        images = names.get((is_train, "images"))
+        labels = names.get((is_train, "labels"))
         if images and labels:
-            pixels, numbers = parse_idx(bundle[images], images), parse_idx(bundle[labels], labels)
+            pixels = parse_idx(bundle[images], images)
+            numbers = parse_idx(bundle[labels], labels)
             if numbers.ndim != 1:
                 raise DensefitError(f"{labels} holds an array of shape {numbers.shape}, not labels")
             return Examples(as_array(pixels), numbers)
@@ -57,7 +59,8 @@ def read_idx_set(bundle: Bundle) -> RawDataset:
             raise DensefitError(f"{images or labels} lacks its {'labels' if images else 'images'}")
         return None
 
-    train, test = part(is_train=True), part(is_train=False)
+    train = part(is_train=True)
+    test = part(is_train=False)
     if train is None and test is not None:
         return RawDataset(test)
     assert train is not None  # The caller found an IDX name.

@@ -96,7 +96,8 @@ def dataset_of_listed_pictures(
     may_be_list = len(_varied(table)) - len(options.targets[1:]) <= _MOST_COLUMNS_OF_A_LIST
     if not (template.convert_picture or (is_training and may_be_list)):
         return None
-    find, notes = Finder(path), Notes()
+    find = Finder(path)
+    notes = Notes()
     if not (name := path_column(table, find, options)):
         return None
     parts = listed_in(table, name, find, options, template, notes)
@@ -156,7 +157,7 @@ def listed_in(
     flags: Names = tuple(o for o in others if set(table.columns[o].texts) <= {"0", "1"})
     if not (options.target or template.targets) and len(flags) == len(others) > 1:
         template = template._replace(targets=flags)  # A column for each class.
-    ordered = replace(table, columns={each: table.columns[each] for each in (name, *others)})
+    ordered = replace(table, columns={column: table.columns[column] for column in (name, *others)})
     by_name = options.with_targets(tuple(table.resolve_all(options.targets)))
     source = dataset_from_table(ordered, by_name, template)
     notes.merge(source.notes)
@@ -196,7 +197,8 @@ def dataset_from_lists(
     def examples(part: str) -> Examples | None:
         if not (listed := parts.get(part)):
             return None
-        rows, inputs = kept[owners == part], pictures[owners[kept] == part]
+        rows = kept[owners == part]
+        inputs = pictures[owners[kept] == part]
         if listed.source:
             return replace(listed.source.train[rows], inputs=inputs)
         return Examples(inputs, listed.labels[rows])

@@ -95,7 +95,10 @@ def as_rgb(picture: Decoded, scale: PixelScale) -> Image.Image:
         return picture
     if scale.white in (None, 255):  # Training had no such pictures to learn a scale from.
         has_fractions = (picture != picture.round()).any()
-        scale = PixelScale((1 if picture.max() <= 1 else 255) if has_fractions else 65535)
+        white = 65535
+        if has_fractions:
+            white = 1 if picture.max() <= 1 else 255
+        scale = PixelScale(white)
     levels = scale.to_bytes(picture)
     return Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels).convert("RGB")
 
@@ -103,7 +106,9 @@ def as_rgb(picture: Decoded, scale: PixelScale) -> Image.Image:
 def resized(picture: Decoded, height: int, width: int) -> np.ndarray:
     if isinstance(picture, Image.Image):
         return np.asarray(picture.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=3))
-    planes = [resized(Image.fromarray(each), height, width) for each in picture.transpose(2, 0, 1)]
+    planes = [
+        resized(Image.fromarray(plane), height, width) for plane in picture.transpose(2, 0, 1)
+    ]
     levels = np.dstack(planes * (3 // len(planes))).clip(picture.min(), picture.max())
     return levels.round() if (picture == picture.round()).all() else levels
 
@@ -128,9 +133,11 @@ def read_pictures(
     notes.warn(*(f"Left out {line}" for line in damaged))
     kept = np.array([not isinstance(result, str) for result in results])
     arrays = [result for result in results if isinstance(result, np.ndarray)]
-    deep = [each for each in arrays if each.dtype != np.uint8]
+    deep = [array for array in arrays if array.dtype != np.uint8]
     scale = PixelScale.fit(np.stack(deep)) if deep else PixelScale()
-    images = np.stack([each if each.dtype == np.uint8 else scale.to_bytes(each) for each in arrays])
+    images = np.stack(
+        [array if array.dtype == np.uint8 else scale.to_bytes(array) for array in arrays]
+    )
     if not template.convert_picture and (images == images[..., :1]).all():
         images = images[..., :1].copy()
     scale = scale if deep else msgspec.structs.replace(PixelScale.fit(images), white=255.0)
@@ -144,7 +151,8 @@ def _convert_all(
     convert: Callable[[Decoded], np.ndarray],
 ) -> list[np.ndarray | str]:
     """Decode the files in parallel. A damaged one gives a message in place of its array."""
-    lock, done = threading.Lock(), 0
+    lock = threading.Lock()
+    done = 0
 
     def read(path: Path) -> np.ndarray | str:
         nonlocal done

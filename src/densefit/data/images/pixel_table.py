@@ -75,7 +75,8 @@ class PixelColumns(NamedTuple):
 
 def required_numbers(table: Table, name: str) -> np.ndarray:
     """A number for each row of a column in which none may be missing, such as pixels or weights."""
-    cells, dialect = table.columns[name], table.dialect
+    cells = table.columns[name]
+    dialect = table.dialect
     decimal = dialect.decimal or ("comma" if dialect.delimiter == ";" else "point")
     numbers = NumberFormat(decimal).read(cells)
     if np.isnan(numbers).any():

@@ -25,18 +25,21 @@ class PixelScale(msgspec.Struct, frozen=True):
     @classmethod
     def fit(cls, images: np.ndarray) -> Self:
         lows, peaks = _extremes(images)
-        lowest, highest = float(lows.min()), float(peaks.max())
+        lowest = float(lows.min())
+        highest = float(peaks.max())
         if lowest < -(_OVERSHOOT - 1) * highest:
             raise _out_of_range(lowest, highest, "give images in 0-1 or 0-255, or with more bits")
         is_whole = images.dtype.kind != "f" or not any(
             _has_fractions(images[rows]).any() for rows in scans(images)
         )
-        black, white = 0.0, 1.0 if highest < _TOP_OF_FRACTIONS else 255.0
+        black = 0.0
+        white = 1.0 if highest < _TOP_OF_FRACTIONS else 255.0
         if highest > _OVERSHOOT * 255:
             white = 2.0 ** math.ceil(math.log2(highest + 1)) - 1
         # Rounding to 256 levels would crush a narrow range, such as a thermal camera's.
         if (white > 255 or not is_whole) and 0 < (spread := highest - lowest) < white / 4:
-            black, white = max(0.0, lowest - spread / 10), highest + spread / 10
+            black = max(0.0, lowest - spread / 10)
+            white = highest + spread / 10
         return cls(white, black, float(peaks[peaks > 0].min(initial=white)), is_whole)
 
     def apply(self, images: np.ndarray, surprises: Counter[str]) -> np.ndarray:

@@ -37,7 +37,9 @@ class _Attribute(NamedTuple):
     def parse(cls, line: str) -> Self:
         if not (match := _ATTRIBUTE.match(line)):
             raise DensefitError(f"cannot read the attribute {line!r}")
-        name, kind, rest = _unquoted(match[1]), match[2].lower(), _unquoted(match[3])
+        name = _unquoted(match[1])
+        kind = match[2].lower()
+        rest = _unquoted(match[3])
         if kind.startswith("{"):
             return cls(name, "nominal", (_CELL.findall(match[2][1:-1]) or ["?"])[0], "")
         pattern = re.sub(
@@ -48,7 +50,8 @@ class _Attribute(NamedTuple):
     def column(self, cells: tuple[str, ...]) -> pa.Array:
         texts = [None if cell.strip() == "?" else _unquoted(cell) for cell in cells]
         if self.kind == "date" and self.date_pattern:
-            return pa.array([t and datetime.datetime.strptime(t, self.date_pattern) for t in texts])
+            parse = datetime.datetime.strptime
+            return pa.array([parse(text, self.date_pattern) if text else None for text in texts])
         column = pa.array(texts, pa.string())
         if self.kind == "nominal":
             return column.dictionary_encode()
@@ -72,15 +75,17 @@ class Arff(TableFile):
                     attributes.append(_Attribute.parse(line))
             rows = (self._row(number, line, attributes) for number, line in lines)
             while batch := list(islice(rows, rows_per_batch(len(attributes)))):
-                columns = [each.column(cells) for each, cells in zip(attributes, zip(*batch))]
-                yield pa.record_batch(columns, [each.name for each in attributes])
+                columns = [
+                    attribute.column(cells) for attribute, cells in zip(attributes, zip(*batch))
+                ]
+                yield pa.record_batch(columns, [attribute.name for attribute in attributes])
 
     def _row(self, number: int, line: str, attributes: list[_Attribute]) -> list[str]:
         if weight := _WEIGHT.search(line):
             self.notes.warn("The rows' weights in braces are not used; --weight-column takes some")
             line = line[: weight.start()]
         if line.startswith("{"):
-            cells = [each.default for each in attributes]
+            cells = [attribute.default for attribute in attributes]
             for place, cell in _SPARSE_CELL.findall(line):
                 cells[int(place)] = cell
         elif len(cells := _CELL.findall(line)) != len(attributes):
@@ -91,6 +96,7 @@ class Arff(TableFile):
 
 
 def _unquoted(cell: str) -> str:
-    if not re.fullmatch(_QUOTED, cell := cell.strip()):
+    cell = cell.strip()
+    if not re.fullmatch(_QUOTED, cell):
         return cell
     return re.sub(r"\\(.)", lambda m: {"n": "\n", "t": "\t", "r": "\r"}.get(m[1], m[1]), cell[1:-1])

@@ -34,7 +34,8 @@ def formatted_cells(content: bytes, sheet: str) -> dict[tuple[int, int], Spellin
 
 
 def _spellings_by_style(archive: zipfile.ZipFile) -> dict[str, Spelling]:
-    formats, styles = dict(_BUILT_IN), list[str]()
+    formats = dict(_BUILT_IN)
+    styles = list[str]()
 
     def on_element(name: str, attributes: Attributes) -> None:
         match name.rpartition(":")[2]:
@@ -46,7 +47,7 @@ def _spellings_by_style(archive: zipfile.ZipFile) -> dict[str, Spelling]:
                 styles.append(attributes.get("numFmtId", "0"))
 
     scan_xml(archive.open("xl/styles.xml"), on_element)
-    spellings = {str(n): _spelling(formats.get(each, "")) for n, each in enumerate(styles)}
+    spellings = {str(n): _spelling(formats.get(style, "")) for n, style in enumerate(styles)}
     return {style: spelling for style, spelling in spellings.items() if spelling}
 
 

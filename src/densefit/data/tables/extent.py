@@ -29,9 +29,14 @@ from densefit.support.errors import DensefitError
 Attributes = dict[str, str]
 
 # The types of record in xls ([MS-XLS] 2.3) and in xlsb ([MS-XLSB] 2.3).
-_XLS_END, _XLS_PASSWORD, _XLS_SHEET, _XLS_RUN_OF_NUMBERS = 0x0A, 0x2F, 0x85, 0xBD
+_XLS_END = 0x0A
+_XLS_PASSWORD = 0x2F
+_XLS_SHEET = 0x85
+_XLS_RUN_OF_NUMBERS = 0xBD
 _XLS_VALUES = frozenset([0x06, 0xD6, 0xFD, 0x203, 0x204, 0x205, 0x27E, _XLS_RUN_OF_NUMBERS])
-_XLSB_ROW, _XLSB_VALUES, _XLSB_SHEET = 0, range(2, 12), 156
+_XLSB_ROW = 0
+_XLSB_VALUES = range(2, 12)
+_XLSB_SHEET = 156
 
 _BYTES_PER_CELL = 40  # Calamine's cell takes 32, and its slot in a Python list takes 8.
 _HARMLESS_CELLS = 2**22  # About 170 MB.
@@ -57,12 +62,15 @@ class Extent:
 
     def check(self) -> None:
         """Refuse a sheet that a stray cell stretches, or that is too large for the memory."""
-        rows, columns = self.last_column_by_row, self.last_row_by_column
+        rows = self.last_column_by_row
+        columns = self.last_row_by_column
         if not rows:
             return
-        height, width = max(rows) - min(rows) + 1, max(columns) - min(columns) + 1
+        height = max(rows) - min(rows) + 1
+        width = max(columns) - min(columns) + 1
         if height * width > max(_HARMLESS_CELLS, _MOST_PADDING * len(rows) * len(columns)):
-            lowest, rightmost = (max(rows), rows[max(rows)]), (columns[max(columns)], max(columns))
+            lowest = (max(rows), rows[max(rows)])
+            rightmost = (columns[max(columns)], max(columns))
             stray = lowest if height / len(rows) >= width / len(columns) else rightmost
             raise DensefitError(
                 f"cell {_cell_name(*stray)} of sheet {self.sheet!r} lies far from the others, and "
@@ -82,7 +90,8 @@ def _cell_name(row: int, column: int) -> str:
     """A cell's name in a spreadsheet, such as AA3 for row 2 and column 26."""
     letters = ""
     while column >= 0:
-        letters, column = ascii_uppercase[column % 26] + letters, column // 26 - 1
+        letters = ascii_uppercase[column % 26] + letters
+        column = column // 26 - 1
     return f"{letters}{row + 1}"
 
 
@@ -139,9 +148,11 @@ def sheet_part(archive: zipfile.ZipFile, sheet: str) -> str:
         if book.suffix == ".bin":
             ids = dict(_xlsb_sheet_ids(file.read()))
         else:
-            ids = {each["name"]: each["id"] for each in _attributes_of(file, "sheet")}
+            ids = {element["name"]: element["id"] for element in _attributes_of(file, "sheet")}
     with archive.open(names[str(book.parent / "_rels" / f"{book.name}.rels")]) as file:
-        targets = {each["Id"]: each["Target"] for each in _attributes_of(file, "Relationship")}
+        targets = {
+            element["Id"]: element["Target"] for element in _attributes_of(file, "Relationship")
+        }
     return names[normpath(book.parent / targets[ids[sheet]].lower())]
 
 
@@ -158,12 +169,15 @@ def scan_xlsx(file: IO[bytes], on_value: Callable[[int, int, str], None]) -> Non
                 on_value(row, column, style)
             case "c" if reference := attributes.get("r"):
                 letters = reference.rstrip(digits)
-                row, column = int(reference[len(letters) :]) - 1, _column_index(letters)
+                row = int(reference[len(letters) :]) - 1
+                column = _column_index(letters)
                 style = attributes.get("s", "0")
             case "c":
-                column, style = column + 1, attributes.get("s", "0")
+                column = column + 1
+                style = attributes.get("s", "0")
             case "row":
-                row, column = int(attributes.get("r", row + 2)) - 1, -1
+                row = int(attributes.get("r", row + 2)) - 1
+                column = -1
 
     scan_xml(file, on_element)
 
@@ -203,11 +217,13 @@ def _xlsb_records(data: bytes) -> Iterator[tuple[int, bytes]]:
 
     def varint() -> int:
         nonlocal offset
-        byte, offset = data[offset], offset + 1
+        byte = data[offset]
+        offset = offset + 1
         return byte if byte < 128 else byte - 128 + 128 * varint()
 
     while offset < len(data):
-        kind, size = varint(), varint()
+        kind = varint()
+        size = varint()
         yield kind, data[offset : offset + size]
         offset += size
 

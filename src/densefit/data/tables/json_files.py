@@ -24,7 +24,8 @@ class Json(TableFile):
     signatures = (b'{"', b"[{", b"{\n", b"[\n")
 
     def batches(self) -> Iterator[TableBatch]:
-        records, keys = self._records(), list(self._widths)
+        records = self._records()
+        keys = list(self._widths)
         while keys and (batch := list(islice(records, rows_per_batch(sum(self._widths.values()))))):
             yield batch_of_records(batch, keys)
 
@@ -47,7 +48,7 @@ class Json(TableFile):
             start = list(islice(lines, 2))
             may_be_lines = len(start) == 2 or self.file.suffix in (".jsonl", ".ndjson")
             if start and may_be_lines and _is_whole_object(start[0][1]):
-                yield from (_record(*each) for each in chain(start, lines))
+                yield from (_record(*numbered) for numbered in chain(start, lines))
             elif start:
                 self.file.check_size()
                 document = json.loads("".join(line for _, line in start) + file.read())

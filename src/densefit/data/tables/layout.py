@@ -49,7 +49,8 @@ def find_layout(
     indices = [index for index, row in enumerate(all_rows) if any(row) and index >= top]
     if not indices:
         raise DensefitError("the table is empty")
-    limits.COLUMNS.check(widest := max(map(len, all_rows)), "the table")
+    widest = max(map(len, all_rows))
+    limits.COLUMNS.check(widest, "the table")
     rows = [all_rows[index] for index in indices[: max(20, _MOST_CELLS_TO_JUDGE // widest)]]
     width = Counter(len(row) for row in reversed(rows)).most_common(1)[0][0]
     lines = [rows_above + index + 1 for index in indices]
@@ -60,7 +61,8 @@ def find_layout(
         first = _below_titles(rows, width)
         named = _row_with_known_names(rows, first, options, template)
         if named is not None and has_header is not False:
-            first, has_header = named, True
+            first = named
+            has_header = True
     header = rows[first]
     body = rows[first + 1 :]
     if len(header) == width - 1 and all(row[-1] for row in body[:3]):
@@ -141,12 +143,14 @@ def _below_titles(rows: list[Row], width: int) -> int:
     """The index of the first row below any titles, which are mostly empty or too short."""
     most = max(map(_filled, rows))
     for index, row in enumerate(rows):
-        if index + 2 < len(rows) and (_is_merged_title(row) or _numbers_columns(*rows[index:][:3])):
+        if index + 2 < len(rows) and (
+            _is_merged_title(row) or _numbers_columns(*rows[index : index + 3])
+        ):
             continue
         is_short_header = 1 < len(row) == width - 1 == _filled(row) and not any(map(_is_value, row))
         if is_short_header and len(rows) > index + 1:
             below = rows[index + 1 :]
-            has_row_names = len({each[0] for each in below}) == len(below)
+            has_row_names = len({cells[0] for cells in below}) == len(below)
             if has_row_names and any(map(_is_value, below[0])):
                 return index
         if _filled(row) == most or (_filled(row) > most / 2 and len(row) >= width):
@@ -156,12 +160,10 @@ def _below_titles(rows: list[Row], width: int) -> int:
 
 def _is_merged_title(row: Row) -> bool:
     texts = set(row) - {""}
-    return (
-        len(texts) == 1
-        and _filled(row) > 2
-        and len(text := texts.pop()) > 5
-        and not _is_value(text)
-    )
+    if len(texts) != 1 or _filled(row) <= 2:
+        return False
+    (text,) = texts
+    return len(text) > 5 and not _is_value(text)
 
 
 def _numbers_columns(row: Row, below: Row, data: Row) -> bool:
@@ -256,8 +258,12 @@ def _is_header(first: Row, others: list[Row], line: int) -> bool:
 
 
 def _is_value(cell: str) -> bool:
-    numeral = cell.lower() not in BOOLEANS and parse_numeral(cell)
-    return (numeral and (not numeral.unit or units.is_known(numeral.unit))) or looks_like_date(cell)
+    if cell.lower() in BOOLEANS:
+        return False
+    numeral = parse_numeral(cell)
+    if numeral and (not numeral.unit or units.is_known(numeral.unit)):
+        return True
+    return looks_like_date(cell)
 
 
 def _are_numbered_names(cells: Row, is_expected: bool) -> bool:

@@ -47,7 +47,8 @@ class Libsvm(TableFile):
         # Columns may count from 0 or from 1. Training decides which, because a new file that
         # happens not to use column 0 must not have its other columns shifted.
         first = self.template.first_index if self.template.width else int(not matrix[:, 0].nnz)
-        width, stored = self.template.width or matrix.shape[1] - first, matrix.nnz
+        width = self.template.width or matrix.shape[1] - first
+        stored = matrix.nnz
         matrix.resize(len(labels), first + width)
         matrix = matrix[:, first:]
         if dropped := stored - matrix.nnz:

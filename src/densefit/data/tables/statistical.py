@@ -147,7 +147,8 @@ class StatisticalFile(TableFile):
             for path in self.path.with_suffix(".sas7bcat"), self.path.with_name("formats.sas7bcat"):
                 if path.exists():
                     _, catalog = import_extra("pyreadstat", "stats").read_sas7bcat(str(path))
-                    formats, labels = self._about.variable_to_label, catalog.value_labels
+                    formats = self._about.variable_to_label
+                    labels = catalog.value_labels
                     return {name: labels[key] for name, key in formats.items() if key in labels}
         return self._about.variable_value_labels
 

@@ -36,7 +36,7 @@ class Syntax(NamedTuple):
         sample = lines[min(len(lines) // 4, 10) :][:50]
         if options.delimiter == "space":
             return cls("\t", has_runs=True)
-        delimiter = options.delimiter and options.delimiter.replace("tab", "\t")
+        delimiter = "\t" if options.delimiter == "tab" else options.delimiter
         if not delimiter and lines and as_text(lines[0]).strip('"') in template.columns:
             return cls(_NO_DELIMITER)
         if not delimiter:
@@ -69,7 +69,8 @@ class Syntax(NamedTuple):
 
     def _rest_of_cell(self, file: IO[str], line: int) -> str:
         """Read up to the first line that is not wholly inside the quoted cell."""
-        inside, lines = re.compile(self._inside_quotes), io.StringIO()
+        inside = re.compile(self._inside_quotes)
+        lines = io.StringIO()
         while (text := self._read_lines(file, 0)) and lines.tell() <= limits.ROW.most:
             lines.write(text)
             if not inside.fullmatch(text):
@@ -80,7 +81,9 @@ class Syntax(NamedTuple):
     def _inside_quotes(self) -> str:
         """The pattern of a quoted cell's content, if that runs over several lines."""
         # Between tabs, writers often leave quotes as they come, so such a cell may not hold a tab.
-        stops = self.quote + "\t" * (self.delimiter == "\t")
+        stops = self.quote
+        if self.delimiter == "\t":
+            stops += "\t"
         return f"(?:[^{stops}]++|{self.quote * 2})*+"
 
     def _standardised(self, text: str, line: int) -> tuple[str, str]:
@@ -91,7 +94,9 @@ class Syntax(NamedTuple):
         """
         if self.quote not in text:
             return text, ""
-        d, q, inside = re.escape(self.delimiter), self.quote, self._inside_quotes
+        d = re.escape(self.delimiter)
+        q = self.quote
+        inside = self._inside_quotes
         quoted = f"{q}{inside}{q}|{q}(?:[^{q}\n]++|{q}{q})*+{q}"
         # Each match is a run of standard cells, and the one cell that ends the run.
         cells = re.compile(

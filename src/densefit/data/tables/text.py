@@ -85,9 +85,10 @@ def open_text(packed: Packed, options: ReadOptions, notes: Notes) -> Iterator[IO
     blocks = packed.blocks(_SAMPLE_SIZE)
     first = next(blocks, b"")
     sample = next((block for block in chain([first], blocks) if not block.isascii()), first)
-    sample = (sample if sample is first else sample.lstrip(bytes(range(0x80, 0xC0)))) + next(
-        blocks, b""
-    )
+    if sample is not first:
+        # A later block may start in the middle of a UTF-8 character.
+        sample = sample.lstrip(bytes(range(0x80, 0xC0)))
+    sample += next(blocks, b"")
     detected = chardet.detect(
         sample,
         encoding_era=chardet.EncodingEra.MODERN_WEB,
@@ -117,10 +118,12 @@ def _parse_blocks(
     blocks: Iterator[str], syntax: Syntax, layout: Layout, notes: Notes
 ) -> Iterator[Columns]:
     """Yield the rows that hold data, with their numbers in the file."""
-    done, used = 0, [index for index, name in enumerate(layout.names) if name]
+    done = 0
+    used = [index for index, name in enumerate(layout.names) if name]
     for block in filter(None, blocks):
         cells, one_cell_rows = _parse(block, syntax, layout, layout.start + done)
-        numbers, done = done + 1 + np.arange(cells.num_rows), done + cells.num_rows
+        numbers = done + 1 + np.arange(cells.num_rows)
+        done = done + cells.num_rows
         blanks = [""] * cells.num_columns
         is_blank = _rows_equal_to(cells, blanks)
         is_lone = _rows_equal_to(cells.remove_column(0), blanks) & ~is_blank & (len(used) > 2)
@@ -134,7 +137,8 @@ def _parse_blocks(
                 raise _wrong_width(layout.start + numbers[row], 1, cells.num_columns)
         cells = cells.select(used).rename_columns([layout.names[index] for index in used])
         cells = cells.append_column(ROW_NUMBERS, pa.array(numbers))
-        if (is_data := ~(is_blank | is_header | is_remark)).any():
+        is_data = ~(is_blank | is_header | is_remark)
+        if is_data.any():
             cells = cells if is_data.all() else cells.filter(is_data)
             yield dict(zip(cells.column_names, cells.columns))
 

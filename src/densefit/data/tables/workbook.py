@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from densefit.data.adapter import TableFile
-from densefit.data.batches import ROW_NUMBERS, TableBatch
+from densefit.data.batches import ROW_NUMBERS, Columns, TableBatch
 from densefit.data.spelling import as_text
 from densefit.data.tables.cell_formats import formatted_cells
 from densefit.data.tables.extent import extent_read_on_demand, extents_read_on_opening
@@ -27,7 +27,7 @@ from densefit.support.errors import DensefitError, listing
 if TYPE_CHECKING:
     from python_calamine import CalamineSheet
 
-Rows = list[list[object]]
+Grid = list[list[object]]
 
 
 class Workbook(TableFile):
@@ -41,7 +41,8 @@ class Workbook(TableFile):
         first_rows = [list(map(as_text, row)) for row in rows[:ROWS_TO_JUDGE]]
         layout = find_layout(first_rows, self.options, self.template, rows_above)
         self.notes.merge(layout.notes)
-        body, first_line = rows[layout.start :], rows_above + layout.start + 1
+        body = rows[layout.start :]
+        first_line = rows_above + layout.start + 1
         texts = [list(map(as_text, row)) for row in body]
         is_blank = np.array([not any(row) for row in texts], bool)
         is_header = np.array([row == layout.header for row in texts], bool)
@@ -49,7 +50,7 @@ class Workbook(TableFile):
         is_remark = find_remarks(is_lone, is_blank, is_header)
         note_remarks((np.flatnonzero(is_remark) + first_line).tolist(), self.notes)
         kept = np.flatnonzero(~(is_blank | is_header | is_remark)).tolist()
-        columns: dict = {
+        columns: Columns = {
             name: [None if body[row][index] == "" else body[row][index] for row in kept]
             for index, name in enumerate(layout.names)
             if name
@@ -71,7 +72,7 @@ class Workbook(TableFile):
             raise DensefitError(str(error).removesuffix(self.hint) + self.hint) from None
 
     @cached_property
-    def _sheet(self) -> tuple[Rows, int]:
+    def _sheet(self) -> tuple[Grid, int]:
         """The rows from the first filled cell on, and the number of empty rows above them."""
         from python_calamine import (
             CalamineWorkbook,
@@ -84,13 +85,13 @@ class Workbook(TableFile):
         for extent in extents_read_on_opening(content):
             extent.check()
         workbook = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        sheets = [each for each in workbook.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet]
-        names = [each.name for each in sheets]
-        shown = [each.name for each in sheets if each.visible == SheetVisibleEnum.Visible]
+        sheets = [info for info in workbook.sheets_metadata if info.typ == SheetTypeEnum.WorkSheet]
+        names = [info.name for info in sheets]
+        shown = [info.name for info in sheets if info.visible == SheetVisibleEnum.Visible]
         name = self.options.sheet or (shown or names)[0]
         if name not in names:
             raise DensefitError(f"there is no sheet {name!r}, only {listing(names)}")
-        if others := [each for each in shown if each != name and not self.options.sheet]:
+        if others := [other for other in shown if other != name and not self.options.sheet]:
             self.hint = f". That is sheet {name!r}; --sheet picks another: {listing(others)}"
             self.notes.warn(
                 f"Read the first of {len(shown)} sheets, {name!r}; --sheet picks another"
@@ -100,20 +101,18 @@ class Workbook(TableFile):
             sheet = workbook.get_sheet_by_name(name, load_merged_cells=True)
         except MergedCellsNotSupported:  # calamine cannot read those of OpenDocument.
             sheet = workbook.get_sheet_by_name(name, load_merged_cells=False)
-        rows: Rows = list(map(list, sheet.to_python()))
+        rows: Grid = list(map(list, sheet.to_python()))
         top, left = sheet.start or (0, 0)
         for (row, column), spell in formatted_cells(content, name).items():
             cells = rows[row - top] if 0 <= row - top < len(rows) else []
-            if 0 <= column - left < len(cells) and type(cell := cells[column - left]) in (
-                int,
-                float,
-            ):
-                cells[column - left] = spell(cell)  # type: ignore[arg-type]
+            cell = cells[column - left] if 0 <= column - left < len(cells) else None
+            if isinstance(cell, int | float) and not isinstance(cell, bool):
+                cells[column - left] = spell(cell)
         _fill_merged_cells(rows, sheet)
         return rows, top
 
 
-def _fill_merged_cells(rows: Rows, sheet: "CalamineSheet") -> None:
+def _fill_merged_cells(rows: Grid, sheet: "CalamineSheet") -> None:
     """A merged cell shows its value in all of its rows and columns, but stores it in the first."""
     top, left = sheet.start or (0, 0)
     for (first_row, first_column), (last_row, last_column) in sheet.merged_cell_ranges or ():
