@@ -1,9 +1,10 @@
 """The `densefit` command. Commands import the library only when they run, so help is quick."""
 
+from collections.abc import Sequence
 from typing import Annotated
 
 import typer
-from typer.core import TyperCommand, TyperGroup
+from typer.core import TyperCommand, TyperGroup, TyperOption
 
 import densefit
 from densefit.cli import (
@@ -25,7 +26,7 @@ from densefit.support.errors import masked, refuse_password
 
 
 class _Command(TyperCommand):
-    def get_params(self, ctx: typer.Context) -> list:  # type: ignore[override]
+    def get_params(self, ctx: typer.Context) -> Sequence[object]:  # type: ignore[override]
         return _without_type_labels(super().get_params(ctx))
 
     def invoke(self, ctx: typer.Context) -> object:  # type: ignore[override]
@@ -37,7 +38,7 @@ class _Command(TyperCommand):
 
 
 class _Group(TyperGroup):
-    def get_params(self, ctx: typer.Context) -> list:  # type: ignore[override]
+    def get_params(self, ctx: typer.Context) -> Sequence[object]:  # type: ignore[override]
         return _without_type_labels(super().get_params(ctx))
 
     def invoke(self, ctx: typer.Context) -> object:  # type: ignore[override]
@@ -50,10 +51,10 @@ class _Group(TyperGroup):
             raise
 
 
-def _without_type_labels(parameters: list) -> list:
+def _without_type_labels(parameters: Sequence[object]) -> Sequence[object]:
     """Newer releases of Typer write <bool> beside a flag, as if it took a value."""
     for parameter in parameters:
-        if getattr(parameter, "is_flag", False):
+        if isinstance(parameter, TyperOption) and parameter.is_flag:
             parameter.metavar = ""
     return parameters
 

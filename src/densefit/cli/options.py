@@ -104,17 +104,33 @@ def _option(setting: Setting) -> inspect.Parameter:
     Its value stays text, so that `Config` validates it in the same way as values from Python and
     TOML.
     """
-    is_flag = setting.kinds == (bool,)
     choices = setting.choices
-    value = "NAME" if str in setting.kinds else "A,B" if setting.is_list else "N"
+    description = setting.description
+    if choices:
+        description += f" *{', '.join(choices)}*"
     option = typer.Option(
-        help=setting.description + (f" *{', '.join(choices)}*" if choices else ""),
+        help=description,
         rich_help_panel=setting.group,
-        metavar=None if is_flag else "CHOICE" if choices else value,
+        metavar=_placeholder(setting),
         autocompletion=(lambda: list(choices)) if choices else None,
     )
-    kind = bool if is_flag else list[str] if setting.name == "target" else str
+    kind: type = str
+    if setting.kinds == (bool,):
+        kind = bool
+    elif setting.name == "target":
+        kind = list[str]
     annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
     return inspect.Parameter(
         setting.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
     )
+
+
+def _placeholder(setting: Setting) -> str | None:
+    """What the help shows in place of an option's value. A flag has none."""
+    if setting.kinds == (bool,):
+        return None
+    if setting.choices:
+        return "CHOICE"
+    if str in setting.kinds:
+        return "NAME"
+    return "A,B" if setting.is_list else "N"

@@ -6,7 +6,7 @@ evaluation and prediction are all built on those two methods. To add a kind of i
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property
@@ -118,11 +118,16 @@ class Source:
                     limits.UNPACKED.check(size, "it must be read whole here, and")
             return self.joined(batches)
 
+    def table(self) -> Table:
+        """Return all the rows of a source that must have named columns."""
+        inputs = self.read()
+        if not isinstance(inputs, Table):
+            raise DensefitError("arrays need labels: give them as the second argument")
+        return inputs
+
     def dataset(self) -> RawDataset:
         """Return the inputs with the labels that the source itself holds."""
-        if not isinstance(table := self.read(), Table):
-            raise DensefitError("arrays need labels: give them as the second argument")
-        return self.dataset_of(table)
+        return self.dataset_of(self.table())
 
     def dataset_of(self, table: Table) -> RawDataset:
         """Set the labels apart in some or all of this source's rows."""
@@ -134,7 +139,8 @@ class Source:
 
     def with_labels(self, labels: np.ndarray) -> RawDataset:
         """Return the inputs with labels that the user gave separately."""
-        if isinstance(inputs := self.read(), Table):
+        inputs = self.read()
+        if isinstance(inputs, Table):
             return table_with_labels(inputs, labels, self.options, self.template)
         return RawDataset(Examples(inputs, labels))
 
@@ -150,18 +156,25 @@ class Source:
         index = IndexReader(self.options, self.template, self.is_for_training, self.notes)
         if isinstance(first, dict) and (levels := index.levels_in(first)):
             first = with_levels(first, levels)
-            batches = (with_levels(columns, levels) for columns in batches)
+            batches = (
+                with_levels(columns, levels) for columns in batches if isinstance(columns, dict)
+            )
         yield first
         del first  # Otherwise a stream would hold its first batch to the end.
         yield from batches
 
-    def joined(self, batches: list[Columns | Inputs]) -> Inputs:
-        """Join batches into one input. This is where every source's tables become `Table`s."""
-        if isinstance(batches[0], dict):
-            dialect = Dialect(self.options.decimal, self.options.date_order, self.delimiter)
-            table = Table.from_columns(joined(batches))
-            return replace(table, dialect=dialect, notes=self.notes, hint=self.hint)
-        return batches[0] if len(batches) == 1 else _stacked(batches)
+    def joined(self, batches: Sequence[Columns | Inputs]) -> Inputs:
+        """Join batches into one input. They are all columns of a table, or else none is."""
+        others = [batch for batch in batches if not isinstance(batch, dict)]
+        if others:
+            return others[0] if len(others) == 1 else _stacked(others)
+        return self.table_of([batch for batch in batches if isinstance(batch, dict)])
+
+    def table_of(self, batches: Sequence[Columns]) -> Table:
+        """This is where every source's tables become `Table`s."""
+        dialect = Dialect(self.options.decimal, self.options.date_order, self.delimiter)
+        table = Table.from_columns(joined(batches))
+        return replace(table, dialect=dialect, notes=self.notes, hint=self.hint)
 
 
 class LabelledSet(Source):

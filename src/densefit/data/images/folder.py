@@ -182,7 +182,7 @@ def _lists_in(
             map(is_system_file, path.relative_to(folder).parts)
         ):
             continue
-        table = DelimitedText(path, options, Template()).read()
+        table = DelimitedText(path, options, Template()).table()
         find = Finder(path, pictures)
         find.part = part_of(path, folder) or find.part
         name = path_column(table, find, options) or path_column(table, find, options, bare=True)

@@ -12,7 +12,7 @@ from typing import IO, Self
 
 import msgspec
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from densefit.data.archives import files_under
 from densefit.data.images.scale import PixelScale
@@ -164,7 +164,7 @@ def _convert_all(
         except MemoryError:
             raise
         except Exception as error:  # Decoders answer damage with all sorts of exceptions.
-            unknown = isinstance(error, Image.UnidentifiedImageError)
+            unknown = isinstance(error, UnidentifiedImageError)
             return f"{path} ({'not a picture that densefit reads' if unknown else error})"
         return convert(picture)
 

@@ -43,8 +43,8 @@ class PixelColumns(NamedTuple):
         if len(placed) == height * width >= _FEWEST_PIXELS:
             return cls([str(place[-1]) for place in placed], (height, width, 1))
         for name, cells in table.columns.items():
-            is_packed = len(cells) and _PACKED.fullmatch(first := cells.text_at(cells.codes[0]))
-            if is_packed and (shape := _square(len(_split(first)))):
+            first = cells.text_at(cells.codes[0]) if len(cells) else ""
+            if _PACKED.fullmatch(first) and (shape := _square(len(_split(first)))):
                 return cls([name], shape)
         return None
 
@@ -62,7 +62,8 @@ class PixelColumns(NamedTuple):
         if self.are_packed:
             cells = table.columns[self.names[0]]
             for row, text in enumerate(cells.row_texts()):
-                if not _PACKED.fullmatch(text) or len(levels := _split(text)) != pixels.shape[1]:
+                levels = _split(text) if _PACKED.fullmatch(text) else []
+                if len(levels) != pixels.shape[1]:
                     raise DensefitError(
                         f"row {row + 1} of column {self.names[0]!r} is not {pixels.shape[1]} pixels"
                     )

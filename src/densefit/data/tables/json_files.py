@@ -1,7 +1,7 @@
 """JSON Lines, and a JSON document in any of the layouts that pandas writes."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain, islice
@@ -55,7 +55,7 @@ class Json(TableFile):
                 yield from records_in(document, self.template)
 
 
-def records_in(document: list | dict, template: Template) -> list[Record]:
+def records_in(document: object, template: Template) -> list[Record]:
     match document:
         case [[*first], *_] as rows:
             return _zipped(names_by_position(len(first), len(first), template), list(rows))
@@ -71,7 +71,7 @@ def records_in(document: list | dict, template: Template) -> list[Record]:
     raise DensefitError("it holds neither a list of records nor an object of columns")
 
 
-def _in_object(document: dict, known_columns: set[str]) -> list[Record]:
+def _in_object(document: Record, known_columns: set[str]) -> list[Record]:
     """An object may hold columns, wrap a list of records, hold rows by their index, or be a row."""
     values = list(document.values())
     lists = [value for value in values if isinstance(value, list)]
@@ -80,32 +80,33 @@ def _in_object(document: dict, known_columns: set[str]) -> list[Record]:
     if len(wrapped) == 1 and not are_columns and known_columns.isdisjoint(document):
         return wrapped[0]
     if values and len(lists) == len(values):
-        return _zipped(list(document), list(zip(*values, strict=True)))
-    if not (values and all(isinstance(value, dict) for value in values)):
+        return _zipped(list(document), list(zip(*lists, strict=True)))
+    objects = [value for value in values if isinstance(value, dict)]
+    if not values or len(objects) < len(values):
         return [document]
-    inner = list(dict.fromkeys(key for value in values for key in value))
+    inner = list(dict.fromkeys(key for value in objects for key in value))
     has_rows_outside = _are_row_names(list(document)) and not _are_row_names(inner)
     if has_rows_outside or known_columns & set(inner) > known_columns & set(document):
-        return _indexed(values, list(document))
+        return _indexed(objects, list(document))
     rows: dict[str, dict[str, object]] = {key: {} for key in inner}
-    for name, column in document.items():
+    for name, column in zip(document, objects):
         for key, cell in column.items():
             rows[key][name] = cell
     return _indexed(list(rows.values()), inner)
 
 
-def _are_row_names(keys: list) -> bool:
+def _are_row_names(keys: list[str]) -> bool:
     return all(map(str.isdecimal, keys)) or holds_dates(keys)
 
 
-def _indexed(records: list[Record], index: list) -> list[Record]:
+def _indexed(records: list[Record], index: Sequence[object]) -> list[Record]:
     """These layouts do not keep the name of an index, so it matters only if it holds dates."""
     if not holds_dates(index):
         return records
     return [{UNNAMED_INDEX: key, **record} for key, record in zip(index, records, strict=True)]
 
 
-def _zipped(names: list[str], rows: list) -> list[Record]:
+def _zipped(names: list[str], rows: Sequence[Sequence[object]]) -> list[Record]:
     return [dict(zip(names, row, strict=True)) for row in rows]
 
 

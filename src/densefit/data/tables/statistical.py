@@ -56,7 +56,7 @@ class StatisticalFile(TableFile):
         for columns in self._chunks():
             yield {name: self._column(name, cells) for name, cells in columns.items()}
 
-    def _read(self, **settings: object) -> tuple[dict[str, list], "Metadata"]:
+    def _read(self, **settings: object) -> tuple[dict[str, list[object]], "Metadata"]:
         reader = getattr(import_extra("pyreadstat", "stats"), _FORMATS[self.file.suffix][0])
         if self.options.encoding and self.file.suffix != ".por":  # That format names its letters.
             settings["encoding"] = codecs.lookup(self.options.encoding).name
@@ -75,7 +75,7 @@ class StatisticalFile(TableFile):
     def _about(self) -> "Metadata":
         return self._read(metadataonly=True)[1]
 
-    def _chunks(self, names: list[str] | None = None) -> Iterator[dict[str, list]]:
+    def _chunks(self, names: list[str] | None = None) -> Iterator[dict[str, list[object]]]:
         size = _USUAL_BATCHES_AT_ONCE * rows_per_batch(len(self._about.column_names))
         for start in count(0, size):
             columns, _ = self._read(row_offset=start, row_limit=size, usecols=names)
@@ -84,7 +84,7 @@ class StatisticalFile(TableFile):
             if rows < size or start + rows == self._about.number_rows:
                 return
 
-    def _column(self, name: str, cells: list) -> RawColumn:
+    def _column(self, name: str, cells: list[object]) -> RawColumn:
         labels = self._labels.get(name, {})
         if self.template.blanks_labelled_numbers and not labels.keys().isdisjoint(cells):
             return [labels.get(cell, cell) for cell in cells]
@@ -141,7 +141,7 @@ class StatisticalFile(TableFile):
         return values.intersection(self._labels.get(name, ()))
 
     @cached_property
-    def _labels(self) -> Mapping[str, Mapping]:
+    def _labels(self) -> Mapping[str, Mapping[object, str]]:
         """SAS keeps its value labels in a second file, under the name of each column's format."""
         if self.file.suffix == ".sas7bdat":
             for path in self.path.with_suffix(".sas7bcat"), self.path.with_name("formats.sas7bcat"):
