@@ -33,7 +33,6 @@ from densefit.data.passwords import without_password
 from densefit.data.raw_dataset import Examples, Inputs, RawDataset
 from densefit.data.table import Table
 from densefit.support import limits
-from densefit.support.arrays import is_sparse
 from densefit.support.errors import DensefitError, reading
 from densefit.support.notices import Notes
 from densefit.support.spool import Spool
@@ -150,7 +149,7 @@ class Source:
 
     def uniform_batches(self) -> Iterator[Columns | Inputs]:
         """Yield at least one batch, with any table's as a dict of columns."""
-        batches = (as_columns(b) if isinstance(b, TableBatch) else b for b in self.batches())
+        batches = (_uniform(batch) for batch in self.batches())
         if (first := next(batches, None)) is None:
             raise DensefitError("the table has no rows")
         index = IndexReader(self.options, self.template, self.is_for_training, self.notes)
@@ -282,9 +281,15 @@ def open_table_file(path: Path, owner: Source) -> TableFile | None:
     return next(filter(TableFile.recognises_path, sources), None)
 
 
+def _uniform(batch: Batch) -> Columns | Inputs:
+    if isinstance(batch, pa.RecordBatch | pa.Table | dict):
+        return as_columns(batch)
+    return batch
+
+
 def _stacked(arrays: list[Inputs]) -> Inputs:
-    if not is_sparse(arrays[0]):
-        return np.concatenate(arrays)
+    if isinstance(arrays[0], np.ndarray):
+        return np.concatenate([array for array in arrays if isinstance(array, np.ndarray)])
     from scipy.sparse import vstack
 
     return vstack(arrays, format="csr")

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import narwhals.stable.v2 as nw
 import numpy as np
 import pyarrow as pa
-from narwhals.stable.v2.typing import IntoDataFrame
+from narwhals.stable.v2.typing import IntoDataFrame, IntoSeries
 
 from densefit.data.adapter import SinglePass, Source
 from densefit.data.arrow_types import plain
@@ -203,7 +203,7 @@ def _columns_of(frame: object) -> Columns:
     return columns
 
 
-def _column(series: nw.Series) -> RawColumn:
+def _column(series: nw.Series[IntoSeries]) -> RawColumn:
     if series.dtype == nw.Object:
         return series.to_list()
     try:

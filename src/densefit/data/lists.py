@@ -55,7 +55,7 @@ class Vectors(NamedTuple):
     @classmethod
     def from_items(cls, lists: list[list[str] | None]) -> Self:
         rows = [_numbers(items or []) for items in lists]
-        return cls._padded(np.concatenate(rows), np.array(list(map(len, rows))))
+        return cls._padded(np.concatenate([[], *rows]), np.array(list(map(len, rows)), int))
 
     @classmethod
     def _padded(cls, numbers: np.ndarray, lengths: np.ndarray) -> Self:

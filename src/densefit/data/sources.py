@@ -158,7 +158,11 @@ def as_table(data: object, columns: Names) -> Table | None:
     """Read the inputs of a model that has these columns, or return None if they have no names."""
     if nw.dependencies.is_pandas_series(data) and data.index.isin(columns).any():
         data = [data.to_dict()]  # One row of a frame.
-    return as_inputs(data, columns) if has_column_names(data) else None
+    if not has_column_names(data):
+        return None
+    table = as_inputs(data, columns)
+    assert isinstance(table, Table)
+    return table
 
 
 def load_dataset(
@@ -197,8 +201,7 @@ def load_dataset(
 
 def _read_labels(labels: object) -> tuple[np.ndarray, tuple[str, ...]]:
     """Return the labels as an array, and the names of their columns if they came as a frame."""
-    if is_frame(labels):
-        table = as_inputs(labels)
+    if is_frame(labels) and (table := as_table(labels, ())):
         return labels_of(table, list(table.columns)), tuple(table.columns)
     labels = labels.toarray() if hasattr(labels, "toarray") else labels
     try:

@@ -110,12 +110,12 @@ def _refuse_other_inputs(
     table: Table, pictures: str, raw: RawDataset | None, options: ReadOptions
 ) -> None:
     """A model learns from pictures or from columns, and only the user can say which."""
-    assert raw
-    settled = [pictures, options.id_column, *table.resolve_all(options.ignore or ())]
-    for name in raw.train.inputs.columns:
+    assert raw and raw.train.table
+    decided = [pictures, options.id_column, *table.resolve_all(options.ignore or ())]
+    for name in raw.train.table.columns:
         texts = table.columns[name].texts
         is_id = len(texts) == table.shape[0] and not _ID_WORDS.isdisjoint(words(name))
-        if name not in settled and len(texts) > 1 and not is_id:
+        if name not in decided and len(texts) > 1 and not is_id:
             raise DensefitError(
                 f"a model can learn from the pictures in {pictures!r} or from columns such as "
                 f"{name!r}, but not from both; leave one of them out with --ignore"
@@ -161,8 +161,9 @@ def listed_in(
     by_name = options.with_targets(tuple(table.resolve_all(options.targets)))
     source = dataset_from_table(ordered, by_name, template)
     notes.merge(source.notes)
+    assert source.train.table
     ignored = [name, *table.resolve_all(options.ignore or ())]
-    if unused := [other for other in source.train.inputs.columns if other not in ignored]:
+    if unused := [other for other in source.train.table.columns if other not in ignored]:
         notes.warn(f"Left out (beside pictures): {listing(unused)}")
     paths = listed_paths(table, name, find)
     parts = np.array([part_of(path, find.home) or find.part for path in paths])

@@ -192,7 +192,7 @@ def _to_common_size(
     return lambda picture: resized(picture, height, width)
 
 
-def _other_byte_order(arguments: str | tuple | None) -> str | tuple:
+def _other_byte_order(arguments: object) -> str | tuple[object, ...]:
     if isinstance(arguments, tuple):
         return (_other_byte_order(arguments[0]), *arguments[1:])
     return "RGB;16L" if arguments == "RGB;16B" else "RGB;16B"

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain, islice
+from typing import Any
 
 from densefit.data.adapter import TableFile
 from densefit.data.batches import INDEX_PREFIX, TableBatch, column_names, rows_per_batch
@@ -55,7 +56,8 @@ class Json(TableFile):
                 yield from records_in(document, self.template)
 
 
-def records_in(document: object, template: Template) -> list[Record]:
+def records_in(document: Any, template: Template) -> list[Record]:
+    """`document` is decoded JSON, which may have any shape."""
     match document:
         case [[*first], *_] as rows:
             return _zipped(names_by_position(len(first), len(first), template), list(rows))
@@ -99,10 +101,10 @@ def _are_row_names(keys: list[str]) -> bool:
     return all(map(str.isdecimal, keys)) or holds_dates(keys)
 
 
-def _indexed(records: list[Record], index: Sequence[object]) -> list[Record]:
+def _indexed(records: Sequence[Record], index: Sequence[object]) -> list[Record]:
     """These layouts do not keep the name of an index, so it matters only if it holds dates."""
     if not holds_dates(index):
-        return records
+        return list(records)
     return [{UNNAMED_INDEX: key, **record} for key, record in zip(index, records, strict=True)]
 
 

@@ -150,7 +150,8 @@ class StatisticalFile(TableFile):
                     formats = self._about.variable_to_label
                     labels = catalog.value_labels
                     return {name: labels[key] for name, key in formats.items() if key in labels}
-        return self._about.variable_value_labels
+        by_column = self._about.variable_value_labels
+        return {name: dict(labels.items()) for name, labels in by_column.items()}
 
 
 def _dates(numbers: np.ndarray, unit: str, origin: str) -> pa.Array:
