@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import ClassVar, Self, TypeAlias
 
 import numpy as np
+import pyarrow as pa
 
 from densefit.data.archives import Packed, unpack
 from densefit.data.batches import (
