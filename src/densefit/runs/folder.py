@@ -1,6 +1,7 @@
 """The folder that a run is written to."""
 
 import hashlib
+import io
 import itertools
 import json
 import os
@@ -11,18 +12,25 @@ from pathlib import Path
 from typing import NamedTuple
 
 import filelock
+import numpy as np
 
+from densefit.data.batches import column_names
 from densefit.model.history import history_csv
 from densefit.model.model import HISTORY_FILE, METRICS_FILE, MODEL_FILE
 from densefit.model.settings.config import to_toml
-from densefit.runs.checkpoint import CHECKPOINT_FILE
-from densefit.runs.out_of_fold import out_of_fold_csv
+from densefit.model.writers import Answered, write_csv
 from densefit.support.errors import DensefitError, refuse_password
 from densefit.support.files import PathLike, refuse_inputs, write_file
 from densefit.support.notices import notify
-from densefit.training.fit import TrainedModel
+from densefit.tasks.choice import AnyTask
+from densefit.tasks.task import Answers
+from densefit.training.checkpoint import CHECKPOINT_FILE
+from densefit.training.out_of_fold import OutOfFold
+from densefit.training.trained_model import TrainedModel
 
-REPORT_FILE, STUDY_FILE, OUT_OF_FOLD_FILE = "report.html", "study.json", "out_of_fold.csv"
+REPORT_FILE = "report.html"
+STUDY_FILE = "study.json"
+OUT_OF_FOLD_FILE = "out_of_fold.csv"
 _RESULTS = (
     METRICS_FILE,
     REPORT_FILE,
@@ -37,6 +45,8 @@ _LOCK_FILE = ".densefit.lock"
 
 
 class Destination(NamedTuple):
+    """Where a run is to be written, if anywhere, and the files that it must not replace."""
+
     out: PathLike | bool | None  # True stands for a new folder under runs/.
     overwrite: bool
     inputs: Sequence[Path]
@@ -48,17 +58,14 @@ class Destination(NamedTuple):
         if self.out is None or isinstance(self.out, bool):
             return
         refuse_password(self.out)
-        folder, config = (
-            Path(self.out),
-            [self.config] if isinstance(self.config, str | os.PathLike) else [],
-        )
-        refuse_inputs((folder / name for name in _RUN_FILES), [*self.inputs, *config])
-        taken = [
-            name
-            for name in _RUN_FILES
-            if os.path.lexists(folder / name)
-            and not (self.overwrite or (self.is_own and self.is_own(folder / name)))
-        ]
+        folder = Path(self.out)
+        inputs = list(self.inputs)
+        if isinstance(self.config, str | os.PathLike):
+            inputs.append(Path(self.config))
+        refuse_inputs((folder / name for name in _RUN_FILES), inputs)
+        if self.overwrite:
+            return
+        taken = [name for name in _RUN_FILES if self._is_taken(folder / name)]
         if CHECKPOINT_FILE in taken:
             raise DensefitError(
                 f"{folder} holds an unfinished run; carry on with --resume, or replace it with "
@@ -74,6 +81,11 @@ class Destination(NamedTuple):
                 f"{folder} already holds a {taken[0]}; choose another --out, or replace it with "
                 "--overwrite"
             )
+
+    def _is_taken(self, path: Path) -> bool:
+        if not os.path.lexists(path):
+            return False
+        return self.is_own is None or not self.is_own(path)
 
     @contextmanager
     def open(self, name: str) -> Iterator[Path | None]:
@@ -111,8 +123,9 @@ class Destination(NamedTuple):
 @contextmanager
 def _dropping_stale_study(folder: Path) -> Iterator[None]:
     """A search's study stays for as long as its model does, and goes once another replaces that."""
-    study, model = folder / STUDY_FILE, folder / MODEL_FILE
-    before = study.exists() and file_checksum(model)
+    study = folder / STUDY_FILE
+    model = folder / MODEL_FILE
+    before = file_checksum(model) if study.exists() else None
     try:
         yield
     except BaseException:
@@ -132,8 +145,11 @@ def file_checksum(path: Path) -> str:
 
 def run_file_checksums(folder: Path) -> dict[str, str]:
     """The checksums of the model and of the results beside it."""
-    names = (name for name in _RUN_FILES if name not in (STUDY_FILE, CHECKPOINT_FILE))
-    return {name: checksum for name in names if (checksum := file_checksum(folder / name))}
+    checksums = {}
+    for name in _RUN_FILES:
+        if name not in (STUDY_FILE, CHECKPOINT_FILE) and (folder / name).is_file():
+            checksums[name] = file_checksum(folder / name)
+    return checksums
 
 
 def _new_folder(name: str) -> Path:
@@ -157,7 +173,7 @@ def write_model(folder: Path, model: TrainedModel) -> None:
     for name in _RESULTS:
         (folder / name).unlink(missing_ok=True)
     write_file(folder / "config.toml", to_toml(model.config))
-    write_file(folder / HISTORY_FILE, history_csv(model.history, model.record.target.score_name))
+    write_file(folder / HISTORY_FILE, history_csv(model.history, model.predictor.task.score_name))
     model.folder = folder
 
 
@@ -167,18 +183,35 @@ def remove_other_files(folder: Path) -> None:
         (folder / name).unlink(missing_ok=True)
 
 
-def _has_out_of_fold_rows(model: TrainedModel) -> bool:
-    """A single validation set is no fold, whether it was held out or the user gave it."""
-    held_out = model.held_out
-    if not held_out or held_out.part.rows is not held_out.splits[0].train.rows:
-        return False
-    return max(len(held_out.splits), model.config.folds or 1) > 1
-
-
 def write_metrics(folder: Path, model: TrainedModel) -> None:
-    if _has_out_of_fold_rows(model):
-        write_file(folder / OUT_OF_FOLD_FILE, out_of_fold_csv(model))
+    """Write the figures of a finished run, which then needs its checkpoint no more."""
+    held_out = model.held_out
+    # A single validation set is no fold, whether it was held out or the user gave it.
+    if held_out and held_out.kind != "given":
+        has_folds = len(held_out.splits) > 1 or (model.config.folds or 1) > 1
+        if has_folds:
+            write_file(folder / OUT_OF_FOLD_FILE, _out_of_fold_csv(held_out, model.predictor.task))
     write_file(folder / METRICS_FILE, json.dumps(model.metrics, indent=2) + "\n")
     for stale in (folder / CHECKPOINT_FILE, *folder.glob(f".{CHECKPOINT_FILE}.*.part")):
         if stale.is_file():
             stale.unlink()
+
+
+def _out_of_fold_csv(held_out: OutOfFold, task: AnyTask) -> str:
+    """The predictions from which the validation figures can be recomputed, in the data's order."""
+    order = np.argsort(held_out.rows.index)
+    rows = held_out.rows[order]
+    columns = {"fold": held_out.fold_numbers[order] + 1}
+    columns.update(task.true_columns(rows.labels))
+    answers = held_out.answers(task)
+    for name, values in answers.columns.items():
+        columns[name] = values[order]
+    names = rows.names[rows.index]
+    heading = "file" if names.dtype == object else "row"
+    if rows.ids:
+        # The id comes last, and is renamed if its name is taken, so no other column changes.
+        *_, id_heading = column_names([heading, *columns, rows.ids.name])
+        columns[id_heading] = rows.ids.cells.row_texts()[rows.index]
+    text = io.StringIO()
+    write_csv([Answered(heading, names, Answers(columns, answers.groups))], text)
+    return text.getvalue()

@@ -32,14 +32,18 @@ class Sources(NamedTuple):
     @property
     def paths(self) -> list[Path]:
         """The files that are read, which no output may replace."""
-        named = (source for source in self if isinstance(source, str | os.PathLike))
-        return [path for source in named for path in input_files(source)]
+        paths: list[Path] = []
+        for source in self:
+            if isinstance(source, str | os.PathLike):
+                paths.extend(input_files(source))
+        return paths
 
     def read(self, config: Config, may_sample: bool = False) -> RawDataset:
         """With `may_sample`, a large table stays on disk, unless L-BFGS needs all rows at once."""
         if self.data is None:
             raise DensefitError("give the data to train on")
-        may_sample &= config.optimiser != "lbfgs"
+        if config.optimiser == "lbfgs":
+            may_sample = False
         raw = load_dataset(self.data, self.labels, config, may_sample=may_sample)
         if self.sample_weight is not None:
             raw = raw.with_column("weights", np.array(self.sample_weight, np.float64, ndmin=1))
@@ -48,17 +52,23 @@ class Sources(NamedTuple):
             raw = raw.with_column("groups", group_numbers(groups))
         return raw
 
+    def given(self) -> dict[str, object]:
+        return {name: source for name, source in self._asdict().items() if source is not None}
+
     def locations(self) -> dict[str, str]:
-        """Names and absolute paths to read the same data again; none if it came from memory."""
-        given = {name: source for name, source in self._asdict().items() if source is not None}
-        named = {
-            n: os.fspath(each) for n, each in given.items() if isinstance(each, str | os.PathLike)
-        }
-        return {} if len(named) < len(given) else {n: _location(each) for n, each in named.items()}
+        """Names and absolute paths to read the same data again; none if any came from memory."""
+        locations = {}
+        for name, source in self.given().items():
+            if not isinstance(source, str | os.PathLike):
+                return {}
+            locations[name] = _location(os.fspath(source))
+        return locations
 
 
 def _location(source: str) -> str:
     if "://" in source:
         return without_password(source)
     path = Path(source).expanduser()
-    return str(path.absolute() if path.exists() or is_pattern(source) else path)
+    if path.exists() or is_pattern(source):
+        return str(path.absolute())
+    return str(path)  # The name of a built-in data set.

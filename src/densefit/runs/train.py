@@ -1,28 +1,69 @@
-"""`densefit.train`: from the user's data to a model, its metrics and a run folder."""
+"""A whole training run, from top to bottom.
 
-import importlib.util
-from collections.abc import Sequence
+    train       1. Read the data.
+                2. Prepare it: encode the rows, and divide them into folds.
+    fit         3. Choose the specs, which are the settings of each kind of member.
+                4. Train a member for each spec and fold.
+                5. Weigh the specs by their held-out rows.
+                6. Calibrate on those rows, and assemble the model.
+    conclude    7. Score the model.
+                8. Write it, with its metrics and its report.
+
+`search` and `curve` go through these functions too, and the scikit-learn estimators through `fit`.
+How the reported score is kept honest is explained in training/out_of_fold.py.
+"""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Unpack
 
-from densefit.data.raw_dataset import RawDataset
-from densefit.model.model import MODEL_FILE
+from densefit.engines.choice import engine_type
+from densefit.features.rows import Rows
 from densefit.model.settings.config import Config, make_config
 from densefit.model.settings.keywords import Settings
 from densefit.net import Block
-from densefit.runs.checkpoint import Checkpoint, Circumstances, load_checkpoint
-from densefit.runs.folder import Destination
+from densefit.report.outcome import Outcome, Section
+from densefit.runs.folder import REPORT_FILE, Destination, write_metrics, write_model
+from densefit.runs.progress import ProgressDisplay, announce
+from densefit.runs.resume import can_carry_on, checkpoint_writer, resumed_sources
 from densefit.runs.sources import Sources
-from densefit.runs.steps import Keeper, announce, conclude, fit_with_progress
 from densefit.support.errors import DensefitError
 from densefit.support.files import PathLike
-from densefit.support.notices import notify
+from densefit.support.notices import log, notify
+from densefit.support.progress import progress_bar
+from densefit.support.thread_pool import open_thread_pool
+from densefit.training.checkpoint import CheckpointWriter, load_checkpoint
 from densefit.training.clock import Clock
-from densefit.training.fit import TrainedModel
+from densefit.training.ensemble import (
+    config_to_repeat,
+    refit,
+    train_on_folds,
+    train_on_harder_folds,
+)
 from densefit.training.hooks import Augment, Callback, CustomComponents
-from densefit.training.recipes import resolve_machine
+from densefit.training.importances import lazy_importances
+from densefit.training.out_of_fold import OutOfFold
+from densefit.training.recipes import choose_machine, make_plan
+from densefit.training.records import assemble_model
+from densefit.training.selection import members_by_fold, weigh_for_later_rows, weigh_specs
 from densefit.training.splits.dataset import Dataset
 from densefit.training.splits.prepare import prepare
+from densefit.training.supervision import Observer, Supervisor
+from densefit.training.trained_model import Interrupted, TrainedModel, UnreachableError
+from densefit.training.trainer import open_trainer
+from densefit.training.validation import (
+    calibrate,
+    in_reported_order,
+    validate_on_folds,
+    validate_on_given_rows,
+    validate_on_harder_folds,
+)
+from densefit.training.warming import affordable_work, import_libraries, warm_up
+
+# Scoring every training row from every view could take longer than training did.
+_MOST_TRAINING_VIEWS = 20_000
+_MOST_TRAINING_OUTPUTS = 5_000_000
 
 
 def train(
@@ -89,81 +130,222 @@ def train(
         UnreachableError: No threshold meets `decide`. The error holds the model.
         Interrupted: Ctrl-C was pressed. The error holds the best model so far.
     """
-    custom, settings = CustomComponents.part_from(
-        {**keywords} | {"callbacks": callbacks, "augment": augment, "blocks": blocks}
-    )
-    sources, checkpoint = Sources(data, labels, validation_data, test, sample_weight, groups), None
+    arguments = {**keywords, "callbacks": callbacks, "augment": augment, "blocks": blocks}
+    sources = Sources(data, labels, validation_data, test, sample_weight, groups)
     if resume is None:
+        checkpoint = None
+        request, custom = read_settings(config, arguments)
         destination = Destination(out, overwrite, sources.paths, config)
-        config = make_config(config, **settings | custom.settings)
-    elif config or out or settings:
-        raise DensefitError("a resumed run keeps its own settings and folder; give no others")
     else:
+        custom, settings = CustomComponents.from_arguments(arguments)
+        if config or out or settings:
+            raise DensefitError("a resumed run keeps its own settings and folder; give no others")
         checkpoint = load_checkpoint(Path(resume))
-        config, sources = checkpoint.config, _resumed_sources(checkpoint, sources, custom)
+        sources = resumed_sources(checkpoint, sources, custom)
+        request = _checked(checkpoint.config, custom)
         destination = Destination(resume, True, sources.paths)
-        report = checkpoint.circumstances.report if report is None else report
-
-    config, report = custom.settled(config), report is not False
-    resolve_machine(config)  # These two refuse what is impossible before any long read.
+    if report is None:
+        report = checkpoint.setup.report if checkpoint else True
     destination.refuse_if_taken()
-    raw = sources.read(config, may_sample=True)
-    states = checkpoint.states if checkpoint else {}
-    _import_libraries(config, raw)
-    clock = Clock(max((state.seconds for state in states.values()), default=0.0))
-    dataset = prepare(raw, config, sources.apart)
+
+    # 1. Read the data. A time budget counts from the end of this step.
+    raw = sources.read(request, may_sample=True)
+    if request.time:
+        import_libraries(is_table=bool(raw.columns))
+    clock = Clock(checkpoint.seconds if checkpoint else 0.0)
+
+    # 2. Prepare it.
+    dataset = prepare(raw, request, sources.apart)
     del raw  # A table's cells take more room than its encoded rows.
-    if checkpoint and not _can_carry_on(checkpoint.circumstances, dataset, resume):
-        states, clock = {}, Clock()
+    if checkpoint and not can_carry_on(checkpoint, dataset, resume):
+        checkpoint = checkpoint.without_states()
+        clock = Clock()
     announce(dataset.notes, progress)
 
     with destination.open(dataset.name) as folder:
-        keeper = None
+        checkpoints = None
         if folder:
-            spares = (
-                checkpoint.circumstances.spares_model
-                if checkpoint
-                else (folder / MODEL_FILE).exists()
-            )
-            prints = dataset.fingerprint, dataset.test_fingerprint
-            keeper = Keeper(
-                folder, Circumstances(sources.locations(), *prints, custom.roles, report, spares)
-            )
-        model = fit_with_progress(dataset, config, custom, progress, keeper, clock, states, cluster)
+            checkpoints = checkpoint_writer(folder, sources, dataset, custom, report, checkpoint)
+        model = fit_with_progress(dataset, request, custom, progress, cluster, clock, checkpoints)
         conclude(model, dataset, folder, report)
     return model
 
 
-def _import_libraries(config: Config, raw: RawDataset) -> None:
-    """A time budget does not cover loading libraries, so those that load on first use load now."""
-    names = ["pandas", "scipy.optimize", "scipy.sparse.csgraph", "scipy.special"]
-    names += ["sklearn.ensemble"] * bool(raw.columns)  # It tests a table for change over time.
-    for name in names if config.time else ():
-        if importlib.util.find_spec(name):  # Arrow imports pandas, if that is installed.
-            importlib.import_module(name)
+def fit(
+    dataset: Dataset,
+    request: Config,
+    custom: CustomComponents | None = None,
+    observer: Observer | None = None,
+    cluster: str | None = None,
+    clock: Clock | None = None,
+    checkpoints: CheckpointWriter | None = None,
+) -> TrainedModel:
+    """Train a model in memory, on a prepared dataset. `request` is what the user asked for.
+
+    `cluster` is the address of a Dask scheduler, whose workers then train the members.
+    """
+    if custom is None:
+        custom = CustomComponents()
+    if observer is None:
+        observer = Observer()
+    if clock is None:
+        clock = Clock()
+    training = dataset.for_training()
+    if cluster and len(training.folds) == 1:
+        notify("A cluster trains folds side by side. This run has none, so it trains here")
+        cluster = None
+    request = custom.applied_to(request)
+    machine = choose_machine(request, training)
+    observer.progressed(0.0, "loading the engine")
+    with clock.paused():
+        engine = engine_type(machine.backend, machine.device)
+
+    with open_thread_pool(machine.threads) as pool, engine.running(pool):
+        # 3. Choose the specs. A time budget decides how large and how long they may be.
+        work = None
+        if request.time:
+            work = affordable_work(engine, machine.device, training, pool, clock, request.time)
+        plan = make_plan(request, training, work)
+        with clock.paused():
+            for spec in plan.specs:
+                warm_up(engine, spec, training, custom, pool)
+        observer.planned(plan.config)
+
+        supervisor = Supervisor(plan.config, observer, clock, checkpoints)
+        with open_trainer(plan, training, custom, supervisor, pool, cluster) as trainer:
+            # 4. Train the members.
+            specs_tried = train_on_folds(trainer)
+
+            # 5. Weigh the specs. The chosen ones also face any harder test that the audit found.
+            weights = weigh_specs(trainer)
+            harder_outputs = train_on_harder_folds(trainer, weights.chosen)
+            if harder_outputs:
+                weights = weigh_for_later_rows(trainer, weights, harder_outputs)
+            members = members_by_fold(trainer, weights.saved)
+            if refitted := refit(trainer):
+                members = [(refitted,)]
+
+    # 6. Calibrate on the held-out rows, and assemble the model.
+    task = dataset.task
+    on_folds = validate_on_folds(trainer, weights)
+    validations: tuple[OutOfFold, ...] = ()
+    if on_folds:
+        usual = on_folds
+        if dataset.given:
+            usual = validate_on_given_rows(trainer, dataset.given, members, on_folds)
+        harder = None
+        if harder_outputs:
+            harder = validate_on_harder_folds(trainer, weights, harder_outputs, usual)
+        validations = in_reported_order(usual, harder)
+        task = calibrate(dataset, usual, harder)
+        notify(*task.calibration_notices())
+    predictor = assemble_model(trainer, dataset, task, members, on_folds)
+
+    config = config_to_repeat(trainer, specs_tried)
+    model = TrainedModel(predictor, config, trainer.first.history, clock.seconds, validations)
+    model.importances = lazy_importances(*model.independent_rows(dataset))
+    if supervisor.signals:
+        raise Interrupted(model, supervisor.signals[0])
+    return model
 
 
-def _resumed_sources(checkpoint: Checkpoint, given: Sources, custom: CustomComponents) -> Sources:
-    before = checkpoint.circumstances
-    if changed := set(before.own_roles) ^ set(custom.roles):
-        raise DensefitError(f"resume with the same {changed.pop()} that the run started with")
-    if given.data is None and not before.locations:
-        raise DensefitError("this run's data came from memory; pass it again, with resume=")
-    again = {name: source for name, source in given._asdict().items() if source is not None}
-    return Sources(**before.locations | again)
+def conclude(
+    model: TrainedModel,
+    dataset: Dataset,
+    folder: Path | None,
+    report: bool,
+    section: Section | None = None,
+) -> None:
+    """Score the model, and write it to any folder. `section` is a further one for the report."""
+    # 7. Score the model, at the threshold that the user asked for.
+    unreachable = None
+    try:
+        model.predictor = model.predictor.decided(model.config.decide, None)
+    except DensefitError as error:
+        where = f" in {folder}" if folder else ""
+        unreachable = f"{error}. The model{where} is whole, with no threshold"
+    try:
+        scored_rows = _score(model, dataset)
+    finally:
+        # 8. Write it. Its file holds the scores, but it must not be lost for want of them.
+        if folder:
+            write_model(folder, model)
+
+    outcome = Outcome(model, dataset, scored_rows, has_report=bool(folder and report))
+    model.metrics = outcome.metrics()
+    if outcome.verdict.is_alarm:
+        notify(outcome.verdict.text)
+    if folder:
+        model.metrics["importances"] = model.importances
+        write_metrics(folder, model)
+    if folder and report:
+        from densefit.report.page import write_report
+
+        write_report(folder / REPORT_FILE, outcome, section)
+    if unreachable:
+        raise UnreachableError(unreachable, model)
 
 
-def _can_carry_on(before: Circumstances, dataset: Dataset, folder: object) -> bool:
-    """Whether the checkpoint's weights belong to these rows. Other data is refused."""
-    is_same = before.fingerprint == dataset.fingerprint
-    if before.is_from_earlier_release:
-        if not is_same:
-            notify(
-                f"The run in {folder} was stopped by an earlier release, which read or split the "
-                "data differently, or the data has changed. It starts again with its own settings"
-            )
-        return is_same
-    if not is_same or before.test_fingerprint != dataset.test_fingerprint:
-        what = "test data" if is_same else "data"
-        raise DensefitError(f"the {what} has changed since the run in {folder} was stopped")
-    return True
+def read_settings(
+    config: Config | PathLike | None, arguments: Mapping[str, object]
+) -> tuple[Config, CustomComponents]:
+    """What the user asked for, in a config and in keyword arguments, and their own code."""
+    custom, settings = CustomComponents.from_arguments(arguments)
+    request = make_config(config, **(settings | custom.settings))
+    return _checked(request, custom), custom
+
+
+def _checked(request: Config, custom: CustomComponents) -> Config:
+    """Refuse what is impossible before any long read."""
+    request = custom.applied_to(request)
+    choose_machine(request)
+    return request
+
+
+def fit_with_progress(
+    dataset: Dataset,
+    request: Config,
+    custom: CustomComponents,
+    progress: bool,
+    cluster: str | None = None,
+    clock: Clock | None = None,
+    checkpoints: CheckpointWriter | None = None,
+) -> TrainedModel:
+    """`fit` with a progress bar. After Ctrl-C, a run with checkpoints also keeps its best model."""
+    try:
+        with progress_bar("Training", progress) as show:
+            display = ProgressDisplay(show, progress)
+            return fit(dataset, request, custom, display, cluster, clock, checkpoints)
+    except Interrupted as interruption:
+        with suppress(DensefitError):  # So early, the demand may be out of reach.
+            interruption.model = interruption.model.decided(request.decide)
+        if checkpoints:
+            folder = checkpoints.folder
+            if checkpoints.setup.spares_model:
+                kept = "left the earlier model in place"
+            else:
+                write_model(folder, interruption.model)
+                kept = "kept the best model"
+            log.warning("Stopped, and %s. Carry on: densefit train --resume %s", kept, folder)
+        raise
+
+
+def _score(model: TrainedModel, dataset: Dataset) -> dict[str, Rows]:
+    """Fill in the model's evaluations and metrics, and return the rows behind each."""
+    rows = {"train": training_sample(model, dataset.train)}
+    model.evaluations = {"train": model.evaluate_rows(rows["train"])}
+    if model.held_out:
+        rows["validation"] = model.held_out.rows
+        model.evaluations["validation"] = model.validate()
+    if dataset.test:
+        rows["test"] = dataset.test
+        model.evaluations["test"] = model.evaluate_rows(dataset.test)
+    model.keep_scores(model.evaluations)
+    return rows
+
+
+def training_sample(model: TrainedModel, rows: Rows) -> Rows:
+    """As many of these training rows as it is quick to score."""
+    by_views = _MOST_TRAINING_VIEWS // len(model.predictor.views) // len(model.networks)
+    by_outputs = _MOST_TRAINING_OUTPUTS // model.predictor.task.width
+    return rows.sample(min(by_views, by_outputs))

@@ -29,10 +29,9 @@ def deferred_signals() -> Iterator[list[int]]:
     if threading.current_thread() is not threading.main_thread():
         yield received
         return
-    earlier = {
-        number: signal.signal(number, lambda number, _frame: received.append(number))
-        for number in (signal.SIGINT, signal.SIGTERM)
-    }
+    earlier = {}
+    for number in (signal.SIGINT, signal.SIGTERM):
+        earlier[number] = signal.signal(number, lambda arrived, _frame: received.append(arrived))
     try:
         yield received
     finally:

@@ -1,5 +1,10 @@
-"""What every driver offers. A driver optimises one network, by mini-batches or by L-BFGS."""
+"""What every driver offers. A driver optimises one network, in one of three ways.
 
+`Loop` takes steps on batches, and is the usual one. `LbfgsDriver` iterates on all the rows at once,
+and `PathDriver` solves for the weights of a linear model.
+"""
+
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,6 +13,7 @@ import numpy as np
 
 from densefit.engines.engine import Engine
 from densefit.features.base import Features
+from densefit.features.rows import Rows
 from densefit.model.settings.specs import Spec
 from densefit.net import Loss, Network
 from densefit.net.monotone import Bounds
@@ -16,9 +22,9 @@ from densefit.tasks.task import Task
 from densefit.training.clock import Clock
 from densefit.training.hooks import CustomComponents
 from densefit.training.monitor import Monitor
-from densefit.training.splits.dataset import Rows, Split
+from densefit.training.splits.folds import Fold
 from densefit.training.splits.stored_rows import StoredRows
-from densefit.training.state import LoopState
+from densefit.training.state import LoopState, MonitorState
 
 
 @dataclass(frozen=True)
@@ -27,7 +33,7 @@ class Job:
 
     spec: Spec
     target: Task
-    split: Split
+    split: Fold
     features: Features
     network: Network
     custom: CustomComponents
@@ -39,11 +45,7 @@ class Job:
 
     @property
     def loss(self) -> Loss:
-        return self.target.loss(self.spec.cost.label_smoothing, self.custom.loss)
-
-    @property
-    def deadline(self) -> float:
-        return self.spec.driver.time or float("inf")
+        return self.target.loss(self.spec.label_smoothing, self.custom.loss)
 
 
 class OptimiserState(NamedTuple):
@@ -53,48 +55,39 @@ class OptimiserState(NamedTuple):
     steps: int
 
 
-class Replay(NamedTuple):
-    """How long a run that was ended by a clock went on, so that it can be repeated without one."""
-
-    stages: tuple[int, ...] = ()  # The steps in each stage.
-    iterations: int | None = None  # Of L-BFGS.
-
-
-class Driver:
+class Driver(ABC):
     def __init__(self, job: Job, engine: Engine) -> None:
-        self.job, self.engine = job, engine
+        self.job = job
+        self.spec = job.spec
+        self.engine = engine
         self.monitor = Monitor(
-            job.spec.stopping,
-            engine,
-            job.target,
-            job.features,
-            job.split.validation,
-            job.custom.callbacks,
-            job.custom.loss,
+            job.spec, engine, job.target, job.features, job.split.stopping, job.custom
         )
         self.finished = False
 
     @property
+    @abstractmethod
     def progress(self) -> float:
-        raise NotImplementedError
+        """The share of the training that is done."""
 
+    @abstractmethod
     def run(self, carry_on: Callable[[], bool]) -> None:
         """Train to the end. Wherever training could stop, `carry_on` says whether to go on."""
-        raise NotImplementedError
-
-    @property
-    def optimiser_state(self) -> OptimiserState:
-        raise NotImplementedError
-
-    @optimiser_state.setter
-    def optimiser_state(self, state: OptimiserState) -> None:
-        raise NotImplementedError
 
     def state(self) -> LoopState:
-        raise NotImplementedError
+        """What a checkpoint holds. By default a resumed run starts over, to the same end."""
+        return LoopState(0, False, [], 0.0, MonitorState())
 
-    def restore(self, state: LoopState) -> None:
-        raise NotImplementedError
+    def restore(self, state: LoopState) -> None:  # noqa: B027
+        """Carry on from a checkpoint."""
 
-    def replay(self) -> Replay:
-        raise NotImplementedError
+    def optimiser_state(self) -> OptimiserState | None:
+        return None
+
+    def stages_taken(self) -> tuple[int, ...]:
+        """The steps in each stage of a timed run."""
+        return ()
+
+    def iterations_taken(self) -> int:
+        """Those of L-BFGS."""
+        return 0

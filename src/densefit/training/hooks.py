@@ -1,4 +1,4 @@
-"""The user's Python code that takes part in a run, and the observer that follows it."""
+"""The user's Python code that takes part in a run."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,12 +12,14 @@ from densefit.net import ACTIVATIONS, ActivationFunction, Block, Loss, Network
 from densefit.net.initialisers import Initialiser
 from densefit.support.arrays import Array
 from densefit.support.errors import DensefitError
-from densefit.training.state import LoopState
 
 # Called after each evaluation, with the network that was scored. Returning True ends training.
 Callback = Callable[[HistoryEntry, Network], object]
 # Takes a copy of some rows and returns altered ones. Several threads may call it at once.
 Augment = Callable[[Array, np.random.Generator], Array]
+
+_ALWAYS_CODE = ("augment", "callbacks", "blocks")
+_NAME_OR_CODE = ("initialiser", "activation", "loss")
 
 
 @dataclass(frozen=True)
@@ -31,38 +33,39 @@ class CustomComponents:
     activation: ActivationFunction | None = None
     loss: Loss | None = None
 
-    @classmethod
-    def part_from(cls, arguments: Mapping[str, object]) -> tuple[Self, dict[str, object]]:
-        """Take the user's code out of the arguments, and return the settings that are left."""
-        settings, parts = dict(arguments), {}
-        for name in ("augment", "callbacks", "blocks"):
-            if (given := settings.pop(name, None)) is not None:
-                parts[name] = given
-        if (activation_function := settings.get("activation")) in list(ACTIVATIONS.values()):
-            settings["activation"] = activation_function.name
-        for name in ("initialiser", "activation", "loss"):
-            if not isinstance(settings.get(name), str | None):
-                parts[name] = settings.pop(name)
-        return cls(**parts), settings  # type: ignore[arg-type]
-
     def __post_init__(self) -> None:
-        kinds = [
-            (self.activation, ActivationFunction),
-            (self.loss, Loss),
-            *((b, Block) for b in self.blocks or ()),
-        ]
-        for part, kind in kinds:
-            if part is not None and not isinstance(part, kind):
-                raise DensefitError(f"{part!r} must be an instance of densefit.net.{kind.__name__}")
+        _check_type(self.activation, ActivationFunction)
+        _check_type(self.loss, Loss)
+        for block in self.blocks or ():
+            _check_type(block, Block)
+
+    @classmethod
+    def from_arguments(cls, arguments: Mapping[str, object]) -> tuple[Self, dict[str, object]]:
+        """Take the user's code out of the arguments, and return the settings that are left."""
+        components = {}
+        settings: dict[str, object] = {}
+        for name, value in arguments.items():
+            if name in _ALWAYS_CODE:
+                if value is not None:
+                    components[name] = value
+            elif name == "activation" and (built_in := _built_in_name(value)):
+                settings[name] = built_in
+            elif name in _NAME_OR_CODE and not isinstance(value, str | None):
+                components[name] = value
+            else:
+                settings[name] = value
+        return cls(**components), settings  # type: ignore[arg-type]
 
     @property
     def settings(self) -> dict[str, object]:
         """A run's config records these as "custom", so that it cannot be repeated without them."""
-        names = [name for name in ("initialiser", "activation", "loss") if getattr(self, name)]
-        blocks = (
-            {} if self.blocks is None else {"activation": "custom", "hidden": (), "gates": False}
-        )
-        return {**dict.fromkeys(names, "custom"), **blocks}
+        settings: dict[str, object] = {}
+        for name in _NAME_OR_CODE:
+            if getattr(self, name):
+                settings[name] = "custom"
+        if self.blocks is not None:
+            settings.update(activation="custom", hidden=(), gates=False)
+        return settings
 
     @property
     def roles(self) -> tuple[str, ...]:
@@ -71,38 +74,41 @@ class CustomComponents:
         return tuple(name for name in names if getattr(self, name) is not None)
 
     def activations(self, names: Sequence[str]) -> list[str | ActivationFunction]:
-        return [self.activation if self.activation and n == "custom" else n for n in names]
+        """These activations, with the user's own in place of the name "custom"."""
+        if self.activation is None:
+            return list(names)
+        return [self.activation if name == "custom" else name for name in names]
 
-    def settled(self, config: Config) -> Config:
+    def applied_to(self, config: Config) -> Config:
         """Check that the settings go with these components, and fill in what those imply."""
-        for name in ("initialiser", "activation", "loss"):
+        for name in _NAME_OR_CODE:
             if getattr(config, name) == "custom" and name not in self.settings:
                 raise DensefitError(
                     f"these settings come from a run with its own {name}; pass it again"
                 )
         if config.first_activation == "custom":
             raise DensefitError("your own activation for one layer alone needs blocks=")
-        if (self.blocks is not None or self.activation or self.loss) and config.device in (
-            None,
-            "cpu",
-        ):
-            config = fill(
-                config, backend="numpy"
-            )  # Only the reference knows a part without a kernel.
+        lacks_kernels = self.blocks is not None or self.activation or self.loss
+        if lacks_kernels and config.device in (None, "cpu"):
+            config = fill(config, backend="numpy")
         # Callbacks and custom components are written for one particular network, so they get one.
-        return fill(config, folds=1) if self.roles or self.callbacks or self.initialiser else config
+        if self.roles or self.callbacks or self.initialiser:
+            config = fill(config, folds=1)
+        return config
+
+    # SHIMS START
+    part_from = from_arguments
+    settled = applied_to
+    # SHIMS END
 
 
-class Observer:
-    """Follows a run. Members that train side by side may call it at once."""
+def _check_type(component: object, kind: type) -> None:
+    if component is not None and not isinstance(component, kind):
+        raise DensefitError(f"{component!r} must be an instance of densefit.net.{kind.__name__}")
 
-    def planned(self, config: Config) -> None: ...
 
-    def progressed(self, done: float, status: str) -> None: ...
-
-    def evaluated(self, check: HistoryEntry) -> None: ...
-
-    def keep(self, config: Config, states: dict[int, LoopState]) -> None:
-        """Store what a stopped run needs to carry on."""
-
-    keeps_states = False
+def _built_in_name(activation: object) -> str | None:
+    for built_in in ACTIVATIONS.values():
+        if built_in == activation:
+            return built_in.name
+    return None

@@ -5,13 +5,14 @@ They take a fraction of a second, which is as long as a small table takes to tra
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
+from operator import itemgetter
 
 import numpy as np
 
+from densefit.features.rows import Rows
 from densefit.model.importance import permutation_importance
 from densefit.model.model import Model
-from densefit.model.record import ModelRecord
-from densefit.training.splits.dataset import Rows
+from densefit.model.predictor import Predictor
 
 _WORK = 1e10  # Multiplications to spend on importances.
 
@@ -22,14 +23,16 @@ class LazyImportances(Mapping[str, float]):
     This keeps a copy of a sample of the rows. It is pickled as a plain dict, which has none.
     """
 
-    def __init__(self, record: ModelRecord, sample: Rows) -> None:
-        self._record = record
-        self._rows, self._labels = sample.rows.copy_of(sample.index), sample.labels
+    def __init__(self, predictor: Predictor, sample: Rows) -> None:
+        self._predictor = predictor
+        self._rows = sample.encoded.copy_of(sample.index)
+        self._labels = sample.labels
 
     @cached_property
     def _rises(self) -> dict[str, float]:
-        rises = permutation_importance(Model(self._record), self._rows, self._labels).tolist()
-        return dict(sorted(zip(self._record.schema.column_names, rises), key=lambda pair: -pair[1]))
+        rises = permutation_importance(Model(self._predictor), self._rows, self._labels).tolist()
+        by_column = zip(self._predictor.schema.column_names, rises)
+        return dict(sorted(by_column, key=itemgetter(1), reverse=True))
 
     def __getitem__(self, column: str) -> float:
         return self._rises[column]
@@ -44,16 +47,17 @@ class LazyImportances(Mapping[str, float]):
         return dict, (self._rises,)
 
 
-def lazy_importances(record: ModelRecord, part: Rows) -> LazyImportances | None:
+def lazy_importances(predictor: Predictor, rows: Rows) -> LazyImportances | None:
     """The importances of this model on these rows, unless its inputs are images or too many."""
-    if not record.schema.is_explainable or not record.target.is_known(part.labels).any():
+    if not predictor.schema.is_explainable or not predictor.task.is_known(rows.labels).any():
         return None
-    return LazyImportances(record, importance_sample(record, part))
+    return LazyImportances(predictor, importance_sample(predictor, rows))
 
 
-def importance_sample(record: ModelRecord, part: Rows) -> Rows:
+def importance_sample(predictor: Predictor, rows: Rows) -> Rows:
     """As many rows as there is time for, drawn in proportion to their weights."""
-    weights_per_row = record.members[0].network.architecture.weights_per_row
-    work = len(record.schema.column_names) * (weights_per_row + 50_000)
+    weights_per_row = predictor.members[0].network.architecture.weights_per_row
+    work = len(predictor.schema.column_names) * (weights_per_row + 50_000)
     count = int(np.clip(_WORK / max(work, 1), 50, 2000))
-    return part[record.target.is_known(part.labels)].weighted_sample(count)
+    with_known_labels = rows[predictor.task.is_known(rows.labels)]
+    return with_known_labels.weighted_sample(count)

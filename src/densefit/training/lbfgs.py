@@ -6,12 +6,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from densefit.engines.engine import Engine, StepRule
-from densefit.model.settings.specs import Lbfgs
 from densefit.net import SGD
 from densefit.support.arrays import slices
 from densefit.support.errors import DensefitError
-from densefit.training.driver import Driver, Job, Replay
-from densefit.training.state import LoopState, MonitorState
+from densefit.training.driver import Driver, Job
 
 if TYPE_CHECKING:
     from scipy.optimize import OptimizeResult
@@ -22,71 +20,79 @@ _ROWS_AT_ONCE = 4096
 class LbfgsDriver(Driver):
     """SciPy keeps its state to itself, so a resumed run starts over, to the same end."""
 
-    def __init__(self, job: Job, spec: Lbfgs) -> None:
+    def __init__(self, job: Job) -> None:
         if job.custom.augment:
             raise DensefitError("L-BFGS needs a fixed cost, so no dropout or augmentation")
         # The engine takes no step here. It holds the network for the evaluations.
-        rule = StepRule(job.loss, SGD(), job.spec.cost.l2, spec.batch_size)
+        rule = StepRule(job.loss, SGD(), job.spec.l2, job.spec.batch_size)
         super().__init__(job, Engine(job.network.state, rule, job.pool))
-        self.spec, self.iterations = spec, 0
+        self.iterations = 0
+        self._network = self.engine.network.astype(np.float64)
+        # Batch normalisation needs each piece to be a fair sample.
+        shuffled = job.split.train.sample(len(job.split.train))
+        self._pieces = [shuffled[piece] for piece in slices(len(shuffled), _ROWS_AT_ONCE)]
+        # For the monitor: the latest loss, and then each layer's squared gradient norm.
+        self._record = np.zeros((1, 1 + len(self._network.weights)))
 
     @property
     def progress(self) -> float:
         if self.spec.epochs:
             return self.iterations / self.spec.epochs
-        return self.job.clock.seconds / self.job.deadline
+        return self.job.clock.seconds / self.spec.time
 
     def run(self, carry_on: Callable[[], bool]) -> None:
         from scipy.optimize import minimize
 
-        job, shown = self.job, self.engine.network
-        network, part = shown.astype(np.float64), job.split.train
-        # Batch normalisation needs each piece to be a fair sample.
-        pieces = [part.sample(len(part))[piece] for piece in slices(len(part), _ROWS_AT_ONCE)]
-        record, is_cut_short = np.zeros((1, 1 + len(network.weights))), False
-
-        def cost_and_gradient(parameters: np.ndarray) -> tuple[float, np.ndarray]:
-            network.parameters[:] = parameters
-            value, gradient = 0.0, np.zeros_like(parameters)
-            for piece in pieces:
-                inputs = job.features(piece.rows[piece.index]).astype(np.float64)
-                (targets, weights), share = piece.for_training(job.target), len(piece) / len(part)
-                value += share * network.backpropagate(
-                    inputs, targets, job.loss, weights=weights, l2=job.spec.cost.l2
-                )
-                gradient += share * network.gradient
-            places = network.architecture.placements
-            record[0] = value, *(np.square(gradient[place.weights]).sum() for place in places)
-            shown.gradient[:] = gradient
-            return value + network.penalty(job.spec.cost.l2), gradient
+        is_cut_short = False
 
         def after_iteration(intermediate_result: "OptimizeResult") -> None:
             nonlocal is_cut_short
-            self.iterations = count = self.iterations + 1
-            shown.parameters[:], shown.statistics[:] = intermediate_result.x, network.statistics
-            stop = self.monitor.evaluate(record, count, float(count), 0.0, job.clock.seconds)
+            should_stop = self._evaluate(intermediate_result.x)
             is_cut_short = not carry_on()
-            if is_cut_short or stop or self.progress >= 1:
+            if is_cut_short or should_stop or self.progress >= 1:
                 raise StopIteration
 
-        options = {"maxiter": 10**9, "maxfun": 10**9}
-        start = network.parameters.copy()
         minimize(
-            cost_and_gradient,
-            start,
+            self._cost_and_gradient,
+            self._network.parameters.copy(),
             jac=True,
             method="L-BFGS-B",
-            bounds=job.bounds and np.column_stack(job.bounds),
+            bounds=np.column_stack(self.job.bounds) if self.job.bounds else None,
             callback=after_iteration,
-            options=options,
+            options={"maxiter": 10**9, "maxfun": 10**9},
         )
         self.finished = not is_cut_short
 
-    def state(self) -> LoopState:
-        return LoopState(0, False, [], 0.0, MonitorState())
+    def iterations_taken(self) -> int:
+        if self.spec.epochs:
+            return self.spec.epochs
+        return max(self.iterations, 1)
 
-    def restore(self, state: LoopState) -> None:
-        pass
+    def _cost_and_gradient(self, parameters: np.ndarray) -> tuple[float, np.ndarray]:
+        job = self.job
+        network = self._network
+        network.parameters[:] = parameters
+        loss = 0.0
+        gradient = np.zeros_like(parameters)
+        for rows in self._pieces:
+            inputs = job.features(rows.encoded[rows.index]).astype(np.float64)
+            targets, weights = rows.for_training(job.target)
+            share = len(rows) / len(job.split.train)
+            loss += share * network.backpropagate(
+                inputs, targets, job.loss, weights=weights, l2=self.spec.l2
+            )
+            gradient += share * network.gradient
+        placements = network.architecture.placements
+        squared_norms = [np.square(gradient[layer.weights]).sum() for layer in placements]
+        self._record[0] = [loss, *squared_norms]
+        self.engine.network.gradient[:] = gradient
+        return loss + network.penalty(self.spec.l2), gradient
 
-    def replay(self) -> Replay:
-        return Replay(iterations=self.spec.epochs or max(self.iterations, 1))
+    def _evaluate(self, parameters: np.ndarray) -> bool:
+        """Show the monitor an iteration's result, and return whether training should stop."""
+        self.iterations += 1
+        self.engine.network.parameters[:] = parameters
+        self.engine.network.statistics[:] = self._network.statistics
+        epoch = float(self.iterations)
+        seconds = self.job.clock.seconds
+        return self.monitor.evaluate(self._record, self.iterations, epoch, 0.0, seconds)

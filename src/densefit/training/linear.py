@@ -11,82 +11,97 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from densefit.engines.engine import Engine, StepRule
-from densefit.model.settings.specs import PenaltyPath
 from densefit.net import SGD
-from densefit.training.driver import Driver, Job, Replay
-from densefit.training.state import LoopState, MonitorState
+from densefit.training.driver import Driver, Job
 
 # Each step of a path gives the weights, with a row for each target, and their degrees of freedom.
-Path = Iterator[tuple[np.ndarray, float]]
+Solutions = Iterator[tuple[np.ndarray, float]]
 
 _RIDGE_PENALTIES = np.logspace(1, -9, 21)  # Relative to the inputs' largest eigenvalue.
-_LASSO_STEPS, _WEAKEST_LASSO = 16, 0.01
+_LASSO_STEPS = 16
+_WEAKEST_LASSO = 0.01
 
 
 class PathDriver(Driver):
-    def __init__(self, job: Job, spec: PenaltyPath) -> None:
+    """Solving again is quick, so a checkpoint holds nothing of it."""
+
+    def __init__(self, job: Job) -> None:
         # The engine takes no step here. It holds the network for the evaluations.
         super().__init__(job, Engine(job.network.state, StepRule(job.loss, SGD(), 0, 1), job.pool))
-        self.path = _ridge_path if spec.optimiser == "ridge" else _lasso_path
 
     @property
     def progress(self) -> float:
         return float(self.finished)
 
     def run(self, carry_on: Callable[[], bool]) -> None:
-        job, part, owned = self.job, self.job.split.train, self.engine.network.owned[0]
-        inputs = job.features.dense(part.inputs()).astype(np.float64)
-        labels = job.target.for_training(part.labels).astype(np.float64)
-        centre, mean = (np.average(each, axis=0, weights=part.weights) for each in (inputs, labels))
-        roots = np.sqrt(part.weights)[:, None]
-        inputs, labels = roots * (inputs - centre), roots * (labels - mean)
-        for step, (weights, freedom) in enumerate(self.path(inputs, labels), start=1):
+        job = self.job
+        rows = job.split.train
+        inputs = job.features.dense(rows.inputs()).astype(np.float64)
+        labels = job.target.for_training(rows.labels).astype(np.float64)
+        mean_input = np.average(inputs, axis=0, weights=rows.weights)
+        mean_label = np.average(labels, axis=0, weights=rows.weights)
+        # Scaling each row by the root of its weight turns weighted least squares into plain ones.
+        roots = np.sqrt(rows.weights)[:, None]
+        inputs = roots * (inputs - mean_input)
+        labels = roots * (labels - mean_label)
+
+        layer = self.engine.network.owned[0]
+        path = _ridge_path if self.spec.optimiser == "ridge" else _lasso_path
+        for step, (weights, freedom) in enumerate(path(inputs, labels), start=1):
             errors = np.square(labels - inputs @ weights.T).mean(axis=0)
             # Generalised cross-validation estimates the errors on new rows.
-            spread = np.sqrt(errors) / max(1 - freedom / len(part), 1 / len(part))
-            owned.weights.value[...], owned.biases.value[...] = job.target.linear_outputs(
-                weights, mean - weights @ centre, spread.clip(1e-4, 1)
-            )
+            spread = np.sqrt(errors) / max(1 - freedom / len(rows), 1 / len(rows))
+            biases = mean_label - weights @ mean_input
+            weights, biases = job.target.linear_outputs(weights, biases, spread.clip(1e-4, 1))
+            layer.weights.value[...] = weights
+            layer.biases.value[...] = biases
             record = np.array([[errors.sum() / 2, 0.0]])
             self.monitor.evaluate(record, step, float(step), 0.0, job.clock.seconds)
         self.finished = True
         carry_on()
 
-    def state(self) -> LoopState:
-        return LoopState(0, False, [], 0.0, MonitorState())  # Solving again is quick.
 
-    def restore(self, state: LoopState) -> None:
-        pass
-
-    def replay(self) -> Replay:
-        return Replay()
-
-
-def _ridge_path(inputs: np.ndarray, labels: np.ndarray) -> Path:
+def _ridge_path(inputs: np.ndarray, labels: np.ndarray) -> Solutions:
     """One eigendecomposition, of the smaller of the two Gram matrices, serves every penalty."""
     is_wide = inputs.shape[1] > len(inputs)
     values, vectors = np.linalg.eigh(inputs @ inputs.T if is_wide else inputs.T @ inputs)
     values = values.clip(0)
     projected = vectors.T @ (labels if is_wide else inputs.T @ labels)
-    for penalty in _RIDGE_PENALTIES * (values[-1] or 1):
+    largest = values[-1] if values[-1] > 0 else 1
+    for penalty in _RIDGE_PENALTIES * largest:
         solution = vectors @ (projected / (values + penalty)[:, None])
-        yield (inputs.T @ solution if is_wide else solution).T, (values / (values + penalty)).sum()
+        if is_wide:
+            solution = inputs.T @ solution
+        freedom = (values / (values + penalty)).sum()
+        yield solution.T, freedom
 
 
-def _lasso_path(inputs: np.ndarray, labels: np.ndarray) -> Path:
+def _lasso_path(inputs: np.ndarray, labels: np.ndarray) -> Solutions:
     """Each solution is followed by the least-squares fit of its columns, the relaxed lasso."""
     from sklearn.linear_model import lasso_path
 
     inputs = np.asfortranarray(inputs)
-    strongest = np.abs(inputs.T @ labels).max() / len(inputs) or 1
+    strongest = np.abs(inputs.T @ labels).max() / len(inputs)
+    if strongest == 0:
+        strongest = 1
     penalties = strongest * np.geomspace(1, _WEAKEST_LASSO, _LASSO_STEPS)
+    by_target = []
     with warnings.catch_warnings(action="ignore"):  # A rough solution is judged like any other.
-        paths = [lasso_path(inputs, each, alphas=penalties, max_iter=200)[1] for each in labels.T]
-    for weights in np.transpose(paths, (2, 0, 1)):
+        for target in labels.T:
+            _, path, _ = lasso_path(inputs, target, alphas=penalties, max_iter=200)
+            by_target.append(path)
+    by_penalty = np.transpose(by_target, (2, 0, 1))
+    for weights in by_penalty:
         freedom = np.count_nonzero(weights, axis=1).max()
         yield weights, freedom
         if 0 < freedom < len(inputs) / 4:
-            relaxed = np.zeros_like(weights)
-            for row, used, own in zip(relaxed, weights != 0, labels.T):
-                row[used] = np.linalg.lstsq(inputs[:, used], own, rcond=1e-6)[0]
-            yield relaxed, freedom
+            yield _relaxed(weights, inputs, labels), freedom
+
+
+def _relaxed(weights: np.ndarray, inputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Fit each target by least squares, on the columns to which the lasso gave a weight."""
+    relaxed = np.zeros_like(weights)
+    for target, is_used in enumerate(weights != 0):
+        solution, *_ = np.linalg.lstsq(inputs[:, is_used], labels[:, target], rcond=1e-6)
+        relaxed[target, is_used] = solution
+    return relaxed

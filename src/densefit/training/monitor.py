@@ -5,23 +5,22 @@ average of the weights, remembers the best weights so far, and decides whether t
 """
 
 import time
-from collections.abc import Sequence
 
 import numpy as np
 
 from densefit.engines.engine import Engine
 from densefit.features.base import Features
 from densefit.features.images.views import View
+from densefit.features.rows import Rows
 from densefit.model.history import HistoryEntry
-from densefit.model.scorer import Scorer, add_kernel_scores
-from densefit.model.settings.specs import EarlyStopping
-from densefit.net.losses import Loss
+from densefit.model.member import Member, add_kernel_outputs
+from densefit.model.settings.specs import Spec
 from densefit.net.network import Network, NetworkState
 from densefit.support.arrays import Array, namespace, to_numpy
 from densefit.support.errors import DivergedError
 from densefit.tasks.task import MAX_TEMPERATURE, Task
-from densefit.training.hooks import Callback
-from densefit.training.splits.dataset import Rows
+from densefit.training.hooks import CustomComponents
+from densefit.training.out_of_fold import cross_fit
 from densefit.training.staging import Staged
 from densefit.training.state import HalfBest, MonitorState, Weights
 
@@ -34,21 +33,22 @@ _MAX_FOLD_TEMPERATURE = 1.5
 class Monitor:
     def __init__(
         self,
-        stopping: EarlyStopping,
+        spec: Spec,
         engine: Engine,
-        target: Task,
+        task: Task,
         features: Features,
         validation: Rows | None,
-        callbacks: Sequence[Callback],
-        custom_loss: Loss | None,
+        custom: CustomComponents,
     ) -> None:
-        self.stopping, self.engine, self.target = stopping, engine, target
-        self.validation, self.callbacks = validation, callbacks
-        self.custom_loss = custom_loss
-        self.staged = validation and Staged.of(validation, features, engine)
+        self.spec = spec
+        self.engine = engine
+        self.task = task
+        self.validation = validation
+        self.custom = custom
         self.findings = MonitorState()
-        self._halves = _halves(validation.groups) if validation else ()
-        self.scoring_seconds: float | None = None  # For one view of the validation rows.
+        self.scoring_seconds = 0.0  # For one view of the validation rows, once that is known.
+        self._staged = Staged.of(validation, features, engine) if validation else None
+        self._halves = _halves(validation.groups) if validation else None
 
     def evaluate(
         self, records: np.ndarray, step: int, epoch: float, rate: float, seconds: float
@@ -58,140 +58,170 @@ class Monitor:
         `records` has a row for each step since the last evaluation: the batch's loss, and then
         each layer's squared gradient norm.
         """
-        findings, stopping, part = self.findings, self.stopping, self.validation
         self._refuse_divergence(records, step)
-        findings.latest = weights = self._averaged()
+        weights = self._averaged_weights()
+        self.findings.latest = weights
         loss = score = score_name = None
-        if part:
-            scores = self.scores(weights)
-            limit = _MAX_FOLD_TEMPERATURE if stopping.folds > 1 else MAX_TEMPERATURE
+        if self.validation:
+            loss, score, score_name = self._validate(weights, self.validation)
+
+        training_loss, *squared_norms = records.mean(axis=0, dtype=np.float64).tolist()
+        training_loss /= self.task.target_count
+        norm = sum(squared_norms) ** 0.5
+        layer_norms = tuple(square**0.5 for square in squared_norms)
+        entry = HistoryEntry(
+            step, epoch, seconds, rate, training_loss, loss, score, norm, layer_norms, score_name
+        )
+        self.findings.history.append(entry)
+        self.findings.was_told_to_stop = self._call_callbacks(entry, weights)
+        return self.findings.was_told_to_stop or self._is_out_of_patience()
+
+    def kept_weights(self) -> Weights:
+        """The weights that the model gets: the best ones if those are kept, else the latest."""
+        if self.spec.keep_best and self.findings.best:
+            return self.findings.best
+        if self.findings.latest:
+            return self.findings.latest
+        return self._averaged_weights()
+
+    def validation_outputs(
+        self, weights: Weights, views: tuple[View, ...] = (View(),)
+    ) -> np.ndarray:
+        """The outputs of a network with these weights, for the validation rows."""
+        assert self._staged
+        assert self.validation
+        start = time.perf_counter()
+        engine = self.engine
+        rows, index, features, sparse = self._staged
+        state = self._network_state(weights)
+        kernel = None
+        if rows.images is not None:
+            kernel = engine.kernel_scorer(features, Network(state))
+        if kernel:
+            outputs = np.zeros((len(index), state.architecture.sizes[-1]))
+            add_kernel_outputs([(kernel, 1.0)], rows, index, views, outputs, engine.pool)
+        else:
+            outputs = Member(features, state).outputs_in_pieces(
+                rows, engine.put(index), engine.pool, views, engine.piece_size, sparse
+            )
+            outputs = to_numpy(outputs)
+        self.scoring_seconds = (time.perf_counter() - start) / len(views)
+        return self.task.exposed(outputs, self.validation.encoded, self.validation.index)
+
+    def cross_fitted(self, kept_outputs: np.ndarray, views: tuple[View, ...]) -> np.ndarray:
+        """Outputs for the validation rows that the choice of the best weights does not flatter.
+
+        The best of many evaluations is partly the luckiest. So each half of the rows gets the
+        outputs of the weights that were best on the other half.
+        """
+        outputs = kept_outputs.copy()
+        if len(views) > 1:  # The evaluations saw only one view.
+            return outputs
+        for half, best in enumerate(self.findings.halves):
+            # Later weights are surer of themselves, and all rows will share one temperature.
+            scaled = to_numpy(best.outputs) * self.findings.best_temperature / best.temperature
+            outputs[self._halves == half] = scaled
+        return outputs
+
+    def _validate(self, weights: Weights, rows: Rows) -> tuple[float, float, str]:
+        """Remember these weights if they are the best. Return the loss, the score and its name."""
+        outputs = self.validation_outputs(weights)
+        task = self.task
+        if self.spec.calibrate:
             # Label smoothing makes later networks underconfident, so that without calibration an
             # early one would seem best.
-            target = (
-                self.target.temperature_scaled(
-                    scores, part.labels, part.weights, max_temperature=limit
-                )
-                if stopping.calibrate
-                else self.target
+            limit = _MAX_FOLD_TEMPERATURE if self.spec.folds > 1 else MAX_TEMPERATURE
+            task = task.temperature_scaled(
+                outputs, rows.labels, rows.weights, max_temperature=limit
             )
-            scored = target.evaluate(scores, part.labels, part.weights)
-            loss, score, score_name = scored.loss, scored.score, scored.score_name
-            losses = scored.row_losses
-            own = (
-                target.custom_losses(self.custom_loss, scores, part.labels)
-                if self.custom_loss
-                else None
-            )
-            if own is not None:
-                losses, loss = own, float(np.average(own, weights=part.weights))
-            temperature = target.score_scale or 1.0
-            if findings.best_loss is None or loss < findings.best_loss:
-                findings.best_loss, findings.best_check = loss, len(findings.history)
-                findings.best_temperature = temperature
-                findings.best = weights if stopping.keep_best else None
-            if stopping.keep_best:
-                self._note_halves(scores, losses * part.weights, temperature)
+        evaluation = task.evaluate(outputs, rows.labels, rows.weights)
+        loss = evaluation.loss
+        row_losses = evaluation.row_losses
+        if self.custom.loss:
+            custom_losses = task.custom_losses(self.custom.loss, outputs, rows.labels)
+            if custom_losses is not None:
+                row_losses = custom_losses
+                loss = float(np.average(custom_losses, weights=rows.weights))
 
-        training_loss, *squares = records.mean(axis=0, dtype=np.float64).tolist()
-        training_loss /= self.target.target_count
-        norms = sum(squares) ** 0.5, tuple(square**0.5 for square in squares)
-        entry = HistoryEntry(
-            step, epoch, seconds, rate, training_loss, loss, score, *norms, score_name
-        )
-        findings.history.append(entry)
-        requests = [callback(entry, self._with_gradient(weights)) for callback in self.callbacks]
-        findings.was_told_to_stop = any(request is True for request in requests)
-        waited = len(findings.history) - 1 - findings.best_check
-        out_of_patience = part and stopping.patience and waited >= stopping.patience
-        return bool(out_of_patience) or findings.was_told_to_stop
+        findings = self.findings
+        temperature = task.score_scale or 1.0
+        if findings.best_loss is None or loss < findings.best_loss:
+            findings.best_loss = loss
+            findings.best_check = len(findings.history)
+            findings.best_temperature = temperature
+            findings.best = weights if self.spec.keep_best else None
+        if self.spec.keep_best:
+            self._update_halves(outputs, row_losses * rows.weights, temperature)
+        return loss, evaluation.score, evaluation.score_name
 
-    def chosen(self) -> Weights:
-        """The weights that the model gets: the best ones if those are kept, else the latest."""
-        best = self.findings.best if self.stopping.keep_best else None
-        return best or self.findings.latest or self._averaged()
+    def _update_halves(self, outputs: np.ndarray, losses: np.ndarray, temperature: float) -> None:
+        """Keep each half's outputs if the loss on the other half is the lowest so far."""
+        if self._halves is None:
+            return
+        earlier = self.findings.halves
+        judged = cross_fit(self._halves, lambda other_rows: float(losses[other_rows].sum()))
+        bests = []
+        for half, (in_half, other_loss) in enumerate(judged):
+            if not earlier or other_loss < earlier[half].loss:
+                bests.append(HalfBest(other_loss, temperature, outputs[in_half]))
+            else:
+                bests.append(earlier[half])
+        self.findings.halves = tuple(bests)
 
-    def cross_fitted(self, kept_scores: np.ndarray, views: tuple[View, ...]) -> np.ndarray:
-        """Scores for the validation rows that the choice of the best weights does not flatter.
+    def _call_callbacks(self, entry: HistoryEntry, weights: Weights) -> bool:
+        """Return whether any of them asks to stop."""
+        should_stop = False
+        for callback in self.custom.callbacks:
+            network = Network(self._network_state(weights), _copy(self.engine.network.gradient))
+            if callback(entry, network) is True:
+                should_stop = True
+        return should_stop
 
-        The best of many evaluations is partly the luckiest. So each half of the rows is scored by
-        the weights that were best on the other half.
-        """
-        scores = kept_scores.copy()
-        for other, best in zip(self._halves[::-1], self.findings.halves if len(views) == 1 else ()):
-            # Later weights are surer of themselves, and all rows will share one temperature.
-            scores[other] = (
-                to_numpy(best.other_scores) * self.findings.best_temperature / best.temperature
-            )
-        return scores
-
-    def _note_halves(self, scores: np.ndarray, losses: np.ndarray, temperature: float) -> None:
-        pairs = zip(self._halves, self._halves[::-1])
-        found = [
-            HalfBest(float(losses[own].sum()), temperature, scores[other]) for own, other in pairs
-        ]
-        earlier = self.findings.halves or found
-        self.findings.halves = tuple(
-            min(pair, key=lambda best: best.loss) for pair in zip(earlier, found)
-        )
-
-    def scores(self, weights: Weights, views: tuple[View, ...] = (View(),)) -> np.ndarray:
-        """The network's outputs for the validation rows."""
-        start, engine = time.perf_counter(), self.engine
-        assert self.staged
-        rows, index, features, sparse = self.staged
-        network = Network(self._state(weights))
-        if kernel := rows.images is not None and engine.kernel_scorer(features, network):
-            scores = np.zeros((len(index), network.architecture.sizes[-1]))
-            add_kernel_scores([(kernel, 1.0)], rows, index, views, scores, engine.pool)
-        else:
-            scorer, places = Scorer(features, network, views), engine.put(index)
-            scores = to_numpy(
-                scorer.in_pieces(rows, places, engine.pool, engine.piece_size, sparse)
-            )
-        self.scoring_seconds = (time.perf_counter() - start) / len(views)
-        assert self.validation
-        return self.target.exposed(scores, self.validation.rows, self.validation.index)
-
-    def _state(self, weights: Weights) -> NetworkState:
-        return NetworkState(
-            self.engine.network.architecture, weights.parameters, weights.statistics
-        )
-
-    def _with_gradient(self, weights: Weights) -> Network:
-        return Network(self._state(weights), _copy(self.engine.network.gradient))
+    def _is_out_of_patience(self) -> bool:
+        if not self.validation or not self.spec.patience:
+            return False
+        evaluations_since_best = len(self.findings.history) - 1 - self.findings.best_check
+        return evaluations_since_best >= self.spec.patience
 
     def _refuse_divergence(self, records: np.ndarray, step: int) -> None:
         losses = records[:, 0]
         if self.findings.first_loss is None:
             self.findings.first_loss = float(losses[0])
         limit = _BLOW_UP * max(self.findings.first_loss, 2.0)
-        if not (np.isfinite(records).all() and losses.mean() < limit):
-            first_bad = int(np.argmin((losses < limit) & np.isfinite(records).all(axis=1)))
-            raise DivergedError(
-                f"training diverged at step {step - len(losses) + first_bad + 1:,}, where the "
-                f"loss reached {losses[first_bad]:.3g}; lower the learning rate to a tenth or less"
-            )
-
-    def _averaged(self) -> Weights:
-        earlier, count, network = (
-            self.findings.latest,
-            len(self.findings.history),
-            self.engine.network,
+        if np.isfinite(records).all() and losses.mean() < limit:
+            return
+        is_sound = (losses < limit) & np.isfinite(records).all(axis=1)
+        first_bad = int(np.argmin(is_sound))
+        raise DivergedError(
+            f"training diverged at step {step - len(losses) + first_bad + 1:,}, where the "
+            f"loss reached {losses[first_bad]:.3g}; lower the learning rate to a tenth or less"
         )
-        if earlier is None or not self.stopping.averaging:
+
+    def _averaged_weights(self) -> Weights:
+        """The moving average of the weights, or a copy of them if the spec asks for no average."""
+        network = self.engine.network
+        earlier = self.findings.latest
+        if earlier is None or not self.spec.averaging:
             return Weights(_copy(network.parameters), _copy(network.statistics))
         # The share of the past is lower at first, so that the initial weights soon stop counting.
-        kept = min(self.stopping.averaging, count / (count + 3))
+        count = len(self.findings.history)
+        kept = min(self.spec.averaging, count / (count + 3))
         return Weights(
             kept * earlier.parameters + (1 - kept) * network.parameters,
             kept * earlier.statistics + (1 - kept) * network.statistics,
         )
 
+    def _network_state(self, weights: Weights) -> NetworkState:
+        architecture = self.engine.network.architecture
+        return NetworkState(architecture, weights.parameters, weights.statistics)
 
-def _halves(groups: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Two masks that share the groups between them; none if there is only one group."""
-    is_odd = np.unique(groups, return_inverse=True)[1] % 2 == 1
-    return (~is_odd, is_odd) if is_odd.any() else ()
+
+def _halves(groups: np.ndarray) -> np.ndarray | None:
+    """For each row, 0 or 1. Groups stay whole, so a single group has no halves."""
+    names, group_numbers = np.unique(groups, return_inverse=True)
+    if len(names) < 2:
+        return None
+    return 1 - group_numbers % 2
 
 
 def _copy(values: Array) -> Array:

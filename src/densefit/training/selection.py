@@ -1,51 +1,224 @@
-"""Weighing the members of an ensemble by their out-of-fold scores."""
+"""Weighing an ensemble's specs by their outputs for the held-out rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
+import msgspec
 import numpy as np
 
+from densefit.features.rows import Rows, joined
+from densefit.model.member import Member
+from densefit.model.model_file import file_size
+from densefit.model.predictor import Predictor
+from densefit.model.settings.config import size_in_bytes
+from densefit.model.training_summary import room_for_summary
 from densefit.tasks.task import Task
-from densefit.training.splits.dataset import Rows
+from densefit.training.out_of_fold import cross_fit, fold_numbers
+from densefit.training.trainer import Trainer
+
+SpecWeights = dict[int, float]  # By each spec's number. They add up to about 1, and may be 0.
+HarderOutputs = dict[tuple[int, int], np.ndarray]  # For the unseen rows, by (spec, fold).
 
 _ROUNDS = 10
-_MOST_SCORES = 60_000
+_MOST_OUTPUTS = 60_000
 # A member must lower the loss by this share, and by a further share for each of its megabytes.
-_LEAST_GAIN, _GAIN_PER_MEGABYTE = 0.0005, 0.002
+_LEAST_GAIN = 0.0005
+_GAIN_PER_MEGABYTE = 0.002
 # The required gain is capped. Many categories make every member large, and such a table would
 # otherwise keep only one.
 _MAX_REQUIRED_GAIN = 0.003
 # Reading a text multiplies the file's size, and a member that does may help merely by differing.
 # The text must therefore lower the loss by this share, and by as much as so many rows add to it.
-_LEAST_GAIN_FROM_TEXT, _ROWS_GAINED_BY_CHANCE = 0.01, 5
+_LEAST_GAIN_FROM_TEXT = 0.01
+_ROWS_GAINED_BY_CHANCE = 5
 # A few blocks of time are weak evidence, and other weights suit the period of training less well.
 _LEAST_GAIN_ON_LATER_ROWS = 0.2
 _SHARES_TO_TRY = (0.15, 0.3, 0.5, 0.75, 1.0)
+# The most that calibration adds to a file, and what the summaries of each column do.
+_CALIBRATION_BYTES = 9500
+_BYTES_PER_COLUMN = 300
+
+
+class EnsembleWeights(NamedTuple):
+    saved: SpecWeights  # Chosen on all the held-out rows, for the model.
+    # For each fold, weights that its own rows had no say in. The validation figures use these, or
+    # the luckiest spec would flatter them.
+    cross_fitted: dict[int, SpecWeights]
+
+    @property
+    def chosen(self) -> list[int]:
+        """The specs that the model keeps."""
+        return [spec for spec, weight in self.saved.items() if weight > 0]
+
+
+def weigh_specs(trainer: Trainer) -> EnsembleWeights:
+    """Weigh the specs that were trained on every fold, by their outputs for those folds."""
+    folds = np.array(trainer.finished_folds)
+    specs = _without_idle_text(trainer, trainer.specs_trained_on(folds.tolist()))
+    if len(specs) == 1:
+        whole = {specs[0]: 1.0}
+        return EnsembleWeights(whole, dict.fromkeys(range(len(trainer.all_folds)), whole))
+
+    sizes, room = _sizes_and_room(trainer, specs)
+
+    def weights_from(is_used: np.ndarray) -> np.ndarray:
+        candidates = Candidates.on_folds(trainer, specs, folds[is_used].tolist())
+        return candidates.select(sizes * len(folds), room * len(folds))
+
+    on_all_folds = weights_from(np.full(len(folds), True))
+    total = on_all_folds.sum()
+    saved = _by_spec(specs, on_all_folds / total)
+    cross_fitted = dict.fromkeys(folds.tolist(), saved)
+    if len(folds) > 1:
+        # Two halves are enough, and take less time than leaving out each fold in turn.
+        for in_half, weights in cross_fit(folds % 2, weights_from):
+            for fold in folds[in_half].tolist():
+                cross_fitted[fold] = _by_spec(specs, weights / total)
+    for fold in trainer.harder_folds:
+        cross_fitted[fold] = {spec: weight for spec, weight in saved.items() if weight > 0}
+    return EnsembleWeights(saved, cross_fitted)
+
+
+def weigh_for_later_rows(
+    trainer: Trainer, usual: EnsembleWeights, harder_outputs: HarderOutputs
+) -> EnsembleWeights:
+    """Weigh the specs by blocks of later rows, if that clearly beats their `usual` weights.
+
+    Random folds cannot tell which specs extrapolate, as when one of them follows a trend.
+    """
+    dataset = trainer.dataset
+    specs = usual.chosen
+    harder = dataset.harder
+    if not harder or harder.kind != "time" or len(harder) < 2 or len(specs) < 2:
+        return usual
+
+    rows = harder.scored
+    blocks = fold_numbers(harder)
+    outputs = []
+    for spec in specs:
+        outputs.append(np.vstack([harder_outputs[spec, fold] for fold in trainer.harder_folds]))
+
+    def weights_from(is_used: np.ndarray) -> np.ndarray:
+        used_outputs = [spec_outputs[is_used] for spec_outputs in outputs]
+        candidates = Candidates.of(used_outputs, rows[is_used], dataset.task)
+        weights = candidates.select(np.zeros(len(specs)))
+        return weights / weights.sum()
+
+    def loss(by_block: list[np.ndarray]) -> float:
+        row_weights = np.array(by_block)[blocks]
+        blended = np.einsum("rs,sro->ro", row_weights, outputs)  # Rows, specs and outputs.
+        return Candidates.of([blended], rows, dataset.task).loss(np.ones(1))
+
+    by_block = [weights for _, weights in cross_fit(blocks, weights_from)]
+    usual_weights = np.array([usual.saved[spec] for spec in specs])
+    if loss(by_block) > (1 - _LEAST_GAIN_ON_LATER_ROWS) * loss([usual_weights] * len(by_block)):
+        return usual
+
+    saved = _by_spec(specs, weights_from(np.full(len(rows), True)))
+    cross_fitted = dict.fromkeys(trainer.finished_folds, saved)
+    for fold, weights in zip(trainer.harder_folds, by_block):
+        cross_fitted[fold] = _by_spec(specs, weights)
+    return EnsembleWeights(saved, cross_fitted)
+
+
+def blend(weights: SpecWeights, outputs: Sequence[np.ndarray]) -> np.ndarray:
+    """The weighted sum of some specs' outputs, which are in the order of `weights`."""
+    return np.tensordot(list(weights.values()), outputs, 1)
+
+
+def weighted_members(trainer: Trainer, weights: SpecWeights, fold: int) -> tuple[Member, ...]:
+    """One fold's members with these weights, without those that weigh nothing."""
+    members = []
+    for spec, weight in weights.items():
+        if weight:
+            member = trainer.trained[spec, fold].member
+            members.append(msgspec.structs.replace(member, weight=weight))
+    return tuple(members)
+
+
+def members_by_fold(trainer: Trainer, weights: SpecWeights) -> list[tuple[Member, ...]]:
+    return [weighted_members(trainer, weights, fold) for fold in trainer.finished_folds]
+
+
+def in_model_order(members_by_fold: Sequence[Sequence[Member]]) -> list[Member]:
+    """The first spec's networks come first, so that `model.network` is the one with the history."""
+    members: list[Member] = []
+    for of_one_spec in zip(*members_by_fold):
+        members.extend(of_one_spec)
+    return members
+
+
+def _by_spec(specs: list[int], weights: np.ndarray) -> SpecWeights:
+    return dict(zip(specs, weights.tolist()))
+
+
+def _without_idle_text(trainer: Trainer, specs: list[int]) -> list[int]:
+    """Leave out the specs that read the text, if the others do about as well without it."""
+    reads_text = np.array([trainer.specs[spec].reads_text for spec in specs])
+    if reads_text.all() or not reads_text.any():
+        return specs
+    if Candidates.on_folds(trainer, specs, trainer.finished_folds).gains_from_text(reads_text):
+        return specs
+    return [spec for spec in specs if not trainer.specs[spec].reads_text]
+
+
+def _sizes_and_room(trainer: Trainer, specs: list[int]) -> tuple[np.ndarray, float]:
+    """The bytes that one network of each spec adds to the file, and what `max_size` leaves them.
+
+    One fold's networks must fit. The model then keeps as many folds as there is room for.
+    """
+    dataset = trainer.dataset
+    empty_size = file_size(Predictor(dataset.schema, dataset.task, ()))
+    sizes = []
+    for spec in specs:
+        member = trainer.trained[spec, 0].member
+        sizes.append(file_size(Predictor(dataset.schema, dataset.task, (member,))) - empty_size)
+    width = dataset.train.encoded.width
+    summaries = _CALIBRATION_BYTES + _BYTES_PER_COLUMN * width + room_for_summary(width)
+    return np.array(sizes), size_in_bytes(trainer.plan.request.max_size) - empty_size - summaries
 
 
 @dataclass(frozen=True)
 class Candidates:
-    """Several specs' scores for the same held-out rows, each divided by its own temperature."""
+    """Several specs' outputs for the same held-out rows, each divided by its own temperature."""
 
-    scores: np.ndarray
+    outputs: np.ndarray
     temperatures: np.ndarray
     rows: Rows
-    target: Task
+    task: Task
 
     @classmethod
-    def of(cls, scores: Sequence[np.ndarray], held_out: Rows, target: Task) -> Self:
-        some = slice(None, None, scores[0].size // _MOST_SCORES + 1)
-        chosen, rows = np.array([each[some] for each in scores], np.float64), held_out[some]
-        scaled = (target.temperature_scaled(each, rows.labels, rows.weights) for each in chosen)
-        temperatures = np.array([each.score_scale or 1.0 for each in scaled])
-        return cls(chosen / temperatures[:, None, None], temperatures, rows, target)
+    def of(cls, outputs: Sequence[np.ndarray], held_out: Rows, task: Task) -> Self:
+        """If there are very many outputs, evenly spaced rows stand for the others."""
+        stride = outputs[0].size // _MOST_OUTPUTS + 1
+        rows = held_out[::stride]
+        stacked = np.array([spec_outputs[::stride] for spec_outputs in outputs], np.float64)
+        temperatures = np.ones(len(stacked))
+        for place, spec_outputs in enumerate(stacked):
+            scaled = task.temperature_scaled(spec_outputs, rows.labels, rows.weights)
+            if scaled.score_scale:
+                temperatures[place] = scaled.score_scale
+        return cls(stacked / temperatures[:, None, None], temperatures, rows, task)
+
+    @classmethod
+    def on_folds(cls, trainer: Trainer, specs: Sequence[int], folds: Sequence[int]) -> Self:
+        task = trainer.dataset.task
+        held_out = []
+        for fold in folds:
+            weighted = trainer.all_folds[fold].weighted(task, trainer.plan.first.class_weight)
+            assert weighted.stopping
+            held_out.append(weighted.stopping)
+        outputs = []
+        for spec in specs:
+            outputs.append(np.vstack([trainer.trained[spec, fold].outputs for fold in folds]))
+        return cls.of(outputs, joined(held_out), task)
 
     def loss(self, counts: np.ndarray) -> float:
-        """The loss of the mean of the scores, in which each spec counts so many times."""
+        """The loss of the mean of the outputs, in which each spec counts so many times."""
         used = np.flatnonzero(counts)
-        mean = np.tensordot(counts[used] / counts.sum(), self.scores[used], 1)
-        return self.target.evaluate(mean, self.rows.labels, self.rows.weights).loss
+        mean = np.tensordot(counts[used] / counts.sum(), self.outputs[used], 1)
+        return self.task.evaluate(mean, self.rows.labels, self.rows.weights).loss
 
     def promising(self) -> list[int]:
         """The first spec, and each later one that improves on the blend of those before it.
@@ -53,70 +226,52 @@ class Candidates:
         No spec affects the verdict on an earlier one, so a timed run that stopped partway down the
         portfolio can be repeated.
         """
-        singles = np.eye(len(self.scores))
-        kept, blend, best = [0], singles[0], self.loss(singles[0])
-        for place, single in list(enumerate(singles))[1:]:
-            mixes = [(1 - share) * blend + share * single for share in _SHARES_TO_TRY]
-            losses = list(map(self.loss, mixes))
-            if min(losses) < (1 - _LEAST_GAIN) * best:
-                kept, blend, best = [*kept, place], mixes[np.argmin(losses)], min(losses)
+        alone = np.eye(len(self.outputs))  # Each row gives one spec all the weight.
+        kept = [0]
+        best_mix = alone[0]
+        best_loss = self.loss(best_mix)
+        for place in range(1, len(alone)):
+            mixes = [(1 - share) * best_mix + share * alone[place] for share in _SHARES_TO_TRY]
+            losses = [self.loss(mix) for mix in mixes]
+            if min(losses) < (1 - _LEAST_GAIN) * best_loss:
+                kept.append(place)
+                best_mix = mixes[np.argmin(losses)]
+                best_loss = min(losses)
         return kept
 
-    def gains_from_text(self, reads_text: np.ndarray) -> bool:
-        """Whether the specs that read the text clearly improve on an ensemble of the others."""
-        others = replace(
-            self, scores=self.scores[~reads_text], temperatures=self.temperatures[~reads_text]
-        )
-        required = _LEAST_GAIN_FROM_TEXT + _ROWS_GAINED_BY_CHANCE / len(self.rows)
-        return self._best_loss() < (1 - required) * others._best_loss()
-
-    def _best_loss(self) -> float:
-        weights = self.select(np.zeros(len(self.scores)))
-        return self.loss(weights * self.temperatures)
-
     def select(self, sizes: np.ndarray, size_limit: float = np.inf) -> np.ndarray:
-        """A weight on each spec's raw scores, given the bytes that it adds to the model's file.
+        """A weight on each spec's raw outputs, given the bytes that it adds to the model's file.
 
         This is greedy ensemble selection (Caruana et al. 2004). Each round adds the spec that
         lowers the loss of the average most, and a spec can be added again. One that is never added,
         or that adds too little for its size, gets 0.
         """
-        singles, counts = np.eye(len(sizes)), np.zeros(len(sizes))
         size_limit = max(size_limit, sizes.min())
+        counts = np.zeros(len(sizes))
         for _ in range(_ROUNDS):
-            fitting = (each for each in counts + singles if sizes @ (each > 0) <= size_limit)
+            with_one_more = counts + np.eye(len(sizes))
+            fitting = [option for option in with_one_more if sizes @ (option > 0) <= size_limit]
             counts = min(fitting, key=self.loss)
+
         for place in np.argsort(counts, kind="stable"):
-            others = counts * (1 - singles[place])
-            worth = min(_LEAST_GAIN + _GAIN_PER_MEGABYTE * sizes[place] / 1e6, _MAX_REQUIRED_GAIN)
-            if (
-                counts[place]
-                and others.any()
-                and self.loss(others) < (1 + worth) * self.loss(counts)
-            ):
+            others = counts.copy()
+            others[place] = 0
+            if not counts[place] or not others.any():
+                continue
+            required = _LEAST_GAIN + _GAIN_PER_MEGABYTE * sizes[place] / 1e6
+            required = min(required, _MAX_REQUIRED_GAIN)
+            if self.loss(others) < (1 + required) * self.loss(counts):
                 counts = others
         return counts / counts.sum() / self.temperatures
 
+    def gains_from_text(self, reads_text: np.ndarray) -> bool:
+        """Whether the specs that read the text clearly improve on an ensemble of the others."""
+        others = replace(
+            self, outputs=self.outputs[~reads_text], temperatures=self.temperatures[~reads_text]
+        )
+        required = _LEAST_GAIN_FROM_TEXT + _ROWS_GAINED_BY_CHANCE / len(self.rows)
+        return self._best_loss() < (1 - required) * others._best_loss()
 
-def weights_for_later_rows(
-    scores: list[np.ndarray], rows: Rows, blocks: np.ndarray, usual: np.ndarray, target: Task
-) -> tuple[np.ndarray, list[np.ndarray]] | None:
-    """Weigh the specs by blocks of later rows, if that clearly beats their `usual` weights.
-
-    Random folds cannot tell which specs extrapolate. Besides the weights from all blocks, this
-    returns for each block the weights from the other blocks, which do not flatter its score.
-    """
-
-    def weights_from(chosen: np.ndarray) -> np.ndarray:
-        candidates = Candidates.of([own[chosen] for own in scores], rows[chosen], target)
-        weights = candidates.select(np.zeros(len(scores)))
-        return weights / weights.sum()
-
-    def loss(by_block: list[np.ndarray]) -> float:
-        blended = np.einsum("rs,sro->ro", np.array(by_block)[blocks], scores)
-        return Candidates.of([blended], rows, target).loss(np.ones(1))
-
-    by_block = [weights_from(blocks != block) for block in np.unique(blocks)]
-    if loss(by_block) > (1 - _LEAST_GAIN_ON_LATER_ROWS) * loss([usual] * len(by_block)):
-        return None
-    return weights_from(blocks >= 0), by_block
+    def _best_loss(self) -> float:
+        weights = self.select(np.zeros(len(self.outputs)))
+        return self.loss(weights * self.temperatures)

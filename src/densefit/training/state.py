@@ -16,7 +16,8 @@ class HalfBest(msgspec.Struct, frozen=True):
 
     loss: float
     temperature: float
-    other_scores: np.ndarray  # Its scores for the other half, which had no say in choosing it.
+    # Its outputs for the other half, which had no say in choosing it.
+    outputs: np.ndarray = msgspec.field(name="other_scores")
 
 
 class MonitorState(msgspec.Struct):
@@ -46,5 +47,8 @@ class LoopState(msgspec.Struct, frozen=True):
 
     @property
     def parameter_count(self) -> int:
-        weights = self.network or self.findings.latest
-        return len(weights.parameters) if weights else 0
+        if self.network:
+            return len(self.network.parameters)
+        if self.findings.latest:
+            return len(self.findings.latest.parameters)
+        return 0

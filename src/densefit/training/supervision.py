@@ -1,43 +1,61 @@
-"""What the members of one run share while they train: progress, checkpoints and stopping."""
+"""What the networks of one run share while they train: progress, checkpoints and stopping."""
 
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field
 
+from densefit.model.history import HistoryEntry
 from densefit.model.settings.config import Config
 from densefit.support.notices import notify
+from densefit.training.checkpoint import CheckpointWriter
 from densefit.training.clock import Clock
 from densefit.training.driver import Driver
-from densefit.training.hooks import Observer
 from densefit.training.state import LoopState
 
 
-@dataclass
+class Observer:
+    """Follows a run, and may end it by raising. Several threads may call it at once."""
+
+    def planned(self, config: Config) -> None:
+        """The settings have been chosen."""
+
+    def progressed(self, done: float, status: str) -> None:
+        """This share of the run is done."""
+
+    def evaluated(self, entry: HistoryEntry) -> None:
+        """A network has been evaluated."""
+
+
 class Supervisor:
-    """Members that train side by side call it from several threads."""
+    """Networks that train side by side call it from several threads, each under its number."""
 
-    config: Config
-    observer: Observer
-    clock: Clock
-    signals: list[int]  # Ctrl-C and SIGTERM, as they arrive.
-    states: dict[int, LoopState]  # What a checkpoint holds, by each member's number.
-    has_failed: bool = False
-    _progress: dict[int, float] = field(default_factory=dict)
-    _lock: threading.Lock = field(default_factory=threading.Lock)
-
-    def __post_init__(self) -> None:
-        self._saved_at = self.clock.seconds
+    def __init__(
+        self,
+        config: Config,
+        observer: Observer,
+        clock: Clock,
+        checkpoints: CheckpointWriter | None,
+    ) -> None:
+        self.clock = clock
+        self.states = dict(checkpoints.resumed_states) if checkpoints else {}
+        self.signals: list[int] = []  # Ctrl-C and SIGTERM, as they arrive.
+        self.has_failed = False
+        self._config = config
+        self._observer = observer
+        self._checkpoints = checkpoints
+        self._saved_at = clock.seconds
+        self._progress: dict[int, float] = {}
+        self._lock = threading.Lock()
 
     @property
     def is_stopping(self) -> bool:
         return bool(self.signals) or self.has_failed
 
     def is_finished(self, number: int) -> bool:
-        """Whether this member had ended before the run was resumed."""
+        """Whether this network had ended before the run was resumed."""
         return number in self.states and self.states[number].finished
 
     def supervise(self, driver: Driver, number: int, title: str, share: float) -> None:
-        """Run one member's driver. `title` and `share` are its part of the progress bar."""
+        """Run one network's driver. `title` and `share` are its part of the progress bar."""
         self._restore(driver, number)
         reported = 0
 
@@ -45,48 +63,60 @@ class Supervisor:
             nonlocal reported
             history = driver.monitor.findings.history
             for entry in history[reported:]:
-                self.observer.evaluated(entry)
-            reported, self._progress[number] = len(history), share * driver.progress
-            status = ", ".join(filter(None, [title, *(entry.status for entry in history[-1:])]))
-            self.observer.progressed(self._done, status)
-            if self._is_checkpoint_due and not driver.finished:
+                self._observer.evaluated(entry)
+            reported = len(history)
+            self._progress[number] = share * driver.progress
+            self._observer.progressed(self._share_done(), _status(title, history))
+            if self._is_checkpoint_due() and not driver.finished:
                 self._keep(number, driver.state, writes=True)
             return not self.is_stopping
 
         driver.run(carry_on)
         self._progress[number] = share
-        self._keep(number, driver.state, writes=bool(self.signals) or self._is_checkpoint_due)
+        self._keep(number, driver.state, writes=bool(self.signals) or self._is_checkpoint_due())
 
     def record_finished(self, number: int, state: LoopState, share: float) -> None:
-        """Take in a member that another machine has trained."""
+        """Take in a network that another machine has trained."""
         self._progress[number] = share
-        self.observer.progressed(self._done, "on the cluster")
-        self._keep(number, lambda: state, writes=self._is_checkpoint_due)
+        self._observer.progressed(self._share_done(), "on the cluster")
+        self._keep(number, lambda: state, writes=self._is_checkpoint_due())
 
-    @property
-    def _done(self) -> float:
-        by_clock = self.clock.seconds / (self.config.time or float("inf"))
-        return min(max(sum(list(self._progress.values())), by_clock), 1.0)
+    def _share_done(self) -> float:
+        done = sum(self._progress.copy().values())  # Another thread may add a network meanwhile.
+        if self._config.time:
+            done = max(done, self.clock.seconds / self._config.time)
+        return min(done, 1.0)
 
     def _restore(self, driver: Driver, number: int) -> None:
+        state = self.states.get(number)
+        if state is None:
+            return
         # An earlier release may have encoded the data otherwise, so that its weights do not fit.
-        state, count = self.states.get(number), driver.job.network.architecture.parameter_count
-        if state and state.parameter_count in (0, count):
+        if state.parameter_count in (0, driver.job.network.architecture.parameter_count):
             driver.restore(state)
-        elif state:
+        else:
             notify(
                 "A network in the checkpoint does not fit this release's features, and starts again"
             )
 
-    @property
     def _is_checkpoint_due(self) -> bool:
-        """By the run's clock, since no single member need outlast the interval."""
-        return self.clock.seconds - self._saved_at >= (self.config.checkpoint_every or 0)
+        """By the run's clock, since no single network need outlast the interval."""
+        return self.clock.seconds - self._saved_at >= (self._config.checkpoint_every or 0)
 
-    def _keep(self, number: int, state: Callable[[], LoopState], writes: bool) -> None:
-        if self.observer.keeps_states:
-            with self._lock:
-                self.states[number] = state()
-                if writes:
-                    self.observer.keep(self.config, self.states)
-                    self._saved_at = self.clock.seconds
+    def _keep(self, number: int, get_state: Callable[[], LoopState], writes: bool) -> None:
+        """A state is a copy of the weights, so it is made only if the run has checkpoints."""
+        if self._checkpoints is None:
+            return
+        with self._lock:
+            self.states[number] = get_state()
+            if writes:
+                self._checkpoints.write(self._config, self.states)
+                self._saved_at = self.clock.seconds
+
+
+def _status(title: str, history: list[HistoryEntry]) -> str:
+    if not history:
+        return title
+    if not title:
+        return history[-1].status
+    return f"{title}, {history[-1].status}"

@@ -1,133 +1,183 @@
-"""Choosing which held-out scores a run reports, and calibrating the model for that use."""
+"""Gathering an ensemble's held-out outputs, and calibrating the model on them.
+
+Every run that holds rows out has outputs for its folds. If the audit found that later rows or new
+entities are harder, it also has outputs for harder folds, whose networks are never saved.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from dataclasses import replace
 
 import numpy as np
 
-from densefit.model.record import Member
-from densefit.model.settings.config import Config
+from densefit.features.tables.columns import UNSEEN
+from densefit.model.member import Member
+from densefit.model.predictor import Predictor
 from densefit.tasks.choice import AnyTask
-from densefit.tasks.evaluation import Evaluation
 from densefit.training.held_out import HeldOutScores
-from densefit.training.splits.dataset import Dataset, NestedValidation, Split
-from densefit.training.splits.split_summary import describe_split, split_kind
+from densefit.training.out_of_fold import OutOfFold
+from densefit.training.selection import (
+    EnsembleWeights,
+    HarderOutputs,
+    SpecWeights,
+    blend,
+    in_model_order,
+    weighted_members,
+)
+from densefit.training.splits.dataset import Dataset
+from densefit.training.splits.folds import Fold, Folds
+from densefit.training.trainer import Trainer
 
 _MOST_RESCALING = 3.0
 
 
-class Scored(NamedTuple):
-    """The networks of one split, and their blended scores for its held-out rows."""
-
-    members: tuple[Member, ...]
-    split: Split
-    scores: np.ndarray
-    cross_fitted: np.ndarray  # The same, but not flattered by the choice of the best weights.
-    # For a nested split, the temperature that suited the rows on which its networks stopped.
-    temperature: float | None = None
-
-    def on_scale_of(self, target: AnyTask) -> "Scored":
-        """Make a nested split's networks as confident as the saved ones, so that they can stand in.
-
-        The rows that they stopped on may be few, so the correction is limited.
-        """
-        if not (self.temperature and target.score_scale):
-            return self
-        factor = np.clip(
-            target.score_scale / self.temperature, 1 / _MOST_RESCALING, _MOST_RESCALING
-        )
-        return self._replace(cross_fitted=self.cross_fitted * factor)
-
-
-class Estimate(NamedTuple):
-    """The scores from one kind of split."""
-
-    kind: str
-    columns: tuple[str, ...]
-    held_out: HeldOutScores
-    first_members: tuple[Member, ...]  # The networks of its first split.
-
-    @property
-    def rows(self) -> str:
-        if self.kind == "time":
-            return "later rows"
-        if self.kind != "new entities":
-            return "randomly held-out rows"
-        if self.columns:
-            return f"rows with a new value of {self.columns[0]!r}"
-        return "rows of new groups"
-
-    def evaluate(self) -> Evaluation:
-        return self.held_out.evaluate(self.held_out.calibrated())
+def validate_on_folds(trainer: Trainer, weights: EnsembleWeights) -> OutOfFold | None:
+    """Each fold's held-out rows, if any, with the weighted mean of its networks' outputs."""
+    if not trainer.dataset.validation:
+        return None
+    folds = trainer.finished_folds
+    cross_fitted = []
+    saved = []
+    for fold in folds:
+        networks = [trainer.trained[spec, fold] for spec in weights.saved]
+        saved.append(blend(weights.saved, [network.outputs for network in networks]))
+        outputs = [network.cross_fitted_outputs for network in networks]
+        cross_fitted.append(blend(weights.cross_fitted[fold], outputs))
+    first = trainer.plan.first
+    return HeldOutScores(  # SHIM
+        trainer.dataset.folds.with_folds(trainer.all_folds[: len(folds)]),
+        np.concatenate(cross_fitted),
+        trainer.dataset.task,
+        first.class_weight,
+        first.calibrate,
+        first_members=weighted_members(trainer, weights.saved, 0),
+        saved_outputs=np.concatenate(saved),
+    )
 
 
-@dataclass(frozen=True)
-class Validation:
-    estimates: tuple[Estimate, ...]  # The one that is reported comes first.
-    description: str  # Which split was used, and why.
-    target: AnyTask  # Calibrated, for the saved model.
-
-    @classmethod
-    def of(
-        cls, dataset: Dataset, config: Config, usual: Sequence[Scored], nested: Sequence[Scored]
-    ) -> Self:
-        """`nested` has an entry for each of the dataset's nested splits, or none."""
-        own = _held_out(usual, dataset.target, config, bool(config.calibrate))
-        folds = Estimate(split_kind(dataset), (), own, usual[0].members)
-        # A temperature or an offset must suit the very weights that are kept.
-        kept = np.concatenate([scored.scores for scored in usual], dtype=np.float64)
-        adjusted = replace(own, scores=kept).calibrated()
-        on_folds = replace(own, uncalibrated=adjusted, calibrates=False).calibrated()
-        if not nested:
-            return cls((folds,), describe_split(replace(dataset, nested=())), on_folds)
-
-        (validation,) = dataset.nested
-        if validation.kind == "new entities":  # A block of time is too one-sided for a temperature.
-            nested = [scored.on_scale_of(adjusted) for scored in nested]
-        # A harder split sets the model's confidence, but must not shift its predicted numbers.
-        calibrates = own.calibrates and bool(adjusted.score_scale)
-        held_out = _held_out(nested, adjusted, config, calibrates)
-        harder = Estimate(validation.kind, validation.columns, held_out, nested[0].members)
-        estimates = (harder, folds) if validation.leads else (folds, harder)
-        description = describe_split(dataset)
-        if _holds_out_a_category(validation, dataset):
-            column = dataset.schema.column_names.index(validation.columns[0])
-            target = own.calibrated_apart(kept, column, held_out.calibrated())
-            return cls(estimates, description, target)
-        return cls(estimates, description, held_out.calibrated() if validation.leads else on_folds)
-
-    @property
-    def reported(self) -> Estimate:
-        return self.estimates[0]
-
-    def notes(self) -> list[str]:
-        """Which split was used and why, and what the others scored."""
-        sentences = [f"{self.description}."]
-        for other in self.estimates[1:]:
-            sentences.append(
-                f"The validation figures are for {self.reported.rows}; {other.rows} get "
-                f"{other.evaluate().headline.brief}."
-            )
-        return sentences
-
-    def summary(self) -> dict[str, object]:
-        """For metrics.json."""
-        others = {other.kind: other.evaluate().summary() for other in self.estimates[1:]}
-        kind, columns, *_ = self.reported
-        reason = f"{self.description}."
-        return {"kind": kind, "columns": list(columns), "reason": reason, "others": others}
+def validate_on_given_rows(
+    trainer: Trainer, given: Folds, members_by_fold: Sequence[Sequence[Member]], on_folds: OutOfFold
+) -> OutOfFold:
+    """The user's own validation rows, which had no say in training the members on their folds."""
+    if trainer.plan.request.max_size:  # The limit may leave room for only one fold's networks.
+        members_by_fold = [on_folds.first_members]
+    members = tuple(in_model_order(members_by_fold))
+    dataset = trainer.dataset
+    predictor = Predictor(dataset.schema, dataset.task, members, trainer.views)
+    rows = given.scored
+    outputs = predictor.outputs(rows.encoded, rows.index, threads=trainer.plan.first.threads)
+    return replace(
+        on_folds, splits=given, outputs=outputs, first_members=members, saved_outputs=outputs
+    )
 
 
-def _held_out(
-    by_split: Sequence[Scored], target: AnyTask, config: Config, calibrates: bool
-) -> HeldOutScores:
-    splits = tuple(scored.split for scored in by_split)
-    scores = np.concatenate([scored.cross_fitted for scored in by_split], dtype=np.float64)
-    return HeldOutScores(splits, scores, target, config.class_weight or "equal", calibrates)
+def validate_on_harder_folds(
+    trainer: Trainer, weights: EnsembleWeights, harder_outputs: HarderOutputs, usual: OutOfFold
+) -> OutOfFold:
+    """The unseen rows of the harder folds, whose networks stand in for the saved ones."""
+    harder = trainer.dataset.harder
+    assert harder
+    task = _with_saved_scale(usual)
+    outputs = []
+    for fold in trainer.harder_folds:
+        fold_weights = weights.cross_fitted[fold]
+        blended = blend(fold_weights, [harder_outputs[spec, fold] for spec in fold_weights])
+        # A block of time is too one-sided for a temperature.
+        if harder.kind == "new entities" and usual.calibrates:
+            blended = blended * _rescaling(trainer, fold_weights, fold, task)
+        outputs.append(blended)
+    first = trainer.harder_folds[0]
+    return HeldOutScores(  # SHIM
+        harder.with_folds(Fold(fold.fitted, fold.scored) for fold in harder),
+        np.concatenate(outputs),
+        task,
+        usual.class_weight,
+        # A harder fold sets the model's confidence, but must not shift its predicted numbers.
+        calibrates=usual.calibrates and bool(task.score_scale),
+        first_members=weighted_members(trainer, weights.cross_fitted[first], first),
+    )
 
 
-def _holds_out_a_category(validation: NestedValidation, dataset: Dataset) -> bool:
-    """Whether the model can tell a row of a new group by itself, from a value that it never saw."""
+def _rescaling(trainer: Trainer, weights: SpecWeights, fold: int, saved: AnyTask) -> float:
+    """The factor that makes a harder fold's networks as confident as the saved ones.
+
+    It is measured on the rows that stopped them. Those may be few, so it is limited.
+    """
+    rows = trainer.all_folds[fold].stopping
+    if not rows or not saved.score_scale:
+        return 1.0
+    outputs = blend(weights, [trainer.trained[spec, fold].outputs for spec in weights])
+    own = trainer.dataset.task.temperature_scaled(outputs, rows.labels, rows.weights)
+    if not own.score_scale:
+        return 1.0
+    return np.clip(saved.score_scale / own.score_scale, 1 / _MOST_RESCALING, _MOST_RESCALING)
+
+
+def in_reported_order(usual: OutOfFold, harder: OutOfFold | None) -> tuple[OutOfFold, ...]:
+    """The one that gives the headline score comes first."""
+    if harder is None:
+        return (usual,)
+    if harder.splits.is_headline:
+        return (harder, usual)
+    return (usual, harder)
+
+
+def calibrate(dataset: Dataset, usual: OutOfFold, harder: OutOfFold | None) -> AnyTask:
+    """The saved model's task, calibrated for the kind of row that the reported score is for."""
+    if harder:
+        if (column := _entity_column(dataset, harder)) is not None:
+            return _calibrated_apart(usual, column, harder.calibrated())
+        if harder.splits.is_headline:
+            return harder.calibrated()
+    return _with_fixed_scale(usual, usual.outputs, _with_saved_scale(usual))
+
+
+def _with_saved_scale(usual: OutOfFold, chosen: np.ndarray | slice = slice(None)) -> AnyTask:  # noqa: B008
+    """The task with a temperature or an offset, which must suit the very weights that are saved."""
+    assert usual.saved_outputs is not None
+    return usual.with_outputs(usual.saved_outputs).calibrated(chosen)
+
+
+def _with_fixed_scale(usual: OutOfFold, outputs: np.ndarray, task: AnyTask) -> AnyTask:
+    """Keep the task's temperature or offset, and fit the rest to these cross-fitted outputs."""
+    return replace(usual.with_outputs(outputs, task), calibrates=False).calibrated()
+
+
+def _entity_column(dataset: Dataset, harder: OutOfFold) -> int | None:
+    """The column by which the model itself can tell a new entity, from a value it never saw."""
+    if harder.kind != "new entities":
+        return None
     categories = [column.name for column in dataset.schema.columns if column.kind == "category"]
-    return validation.kind == "new entities" and any(n in categories for n in validation.columns)
+    if not any(name in categories for name in harder.columns):
+        return None
+    return dataset.schema.column_names.index(harder.columns[0])
+
+
+def _calibrated_apart(usual: OutOfFold, column: int, for_new_values: AnyTask) -> AnyTask:
+    """A task in which rows with a new value in `column` get another calibration."""
+    is_new = np.concatenate([_has_new_value(fold, column) for fold in usual.splits])
+    for_known_values = _with_saved_scale(usual, ~is_new)
+    task = for_known_values.with_new_values(column, for_new_values)  # type: ignore[arg-type]
+    # A threshold serves both kinds of row, so it is chosen on all of them.
+    return _with_fixed_scale(usual, task.for_new_values(usual.outputs, is_new), task)
+
+
+def _has_new_value(fold: Fold, column: int) -> np.ndarray:
+    """Which held-out rows have a category that was not learnt, which takes two training rows."""
+    assert fold.scored
+    codes, counts = np.unique(fold.train.column(column), return_counts=True)
+    learnt = codes[(codes != UNSEEN) & (counts > 1)]
+    return ~np.isin(fold.scored.column(column), learnt)
+
+
+# SHIMS START
+class Estimate(__import__("collections").namedtuple("Estimate", "kind columns held_out")):
+    def evaluate(self):
+        return self.held_out.evaluate()
+
+
+@__import__("dataclasses").dataclass
+class Validation:
+    estimates: tuple
+
+
+# SHIMS END

@@ -1,4 +1,6 @@
-"""Compiling or loading an engine's kernels before a time budget starts to count."""
+"""Work that a time budget does not cover: loading libraries, and compiling or loading kernels."""
+
+import importlib.util
 
 import numpy as np
 
@@ -7,12 +9,41 @@ from densefit.features.augmentation import Moves
 from densefit.features.images.compact import CompactImage
 from densefit.features.images.views import View
 from densefit.features.standard import Standardised
-from densefit.model.settings.specs import Descent, Spec
+from densefit.model.settings.specs import Spec
 from densefit.net import Architecture, Dense, Gated, Network
 from densefit.net.monotone import Bounds
 from densefit.support.thread_pool import ThreadPool
+from densefit.training.clock import Clock
 from densefit.training.hooks import CustomComponents
 from densefit.training.splits.dataset import Dataset
+
+
+def import_libraries(is_table: bool) -> None:
+    """Load the libraries that would otherwise load on first use."""
+    # Arrow imports pandas, if that is installed.
+    names = ["pandas", "scipy.optimize", "scipy.sparse.csgraph", "scipy.special"]
+    if is_table:
+        names.append("sklearn.ensemble")  # It tests a table for change over time.
+    for name in names:
+        if importlib.util.find_spec(name):
+            importlib.import_module(name)
+
+
+def affordable_work(
+    engine_type: type[Engine],
+    device: str,
+    dataset: Dataset,
+    pool: ThreadPool,
+    clock: Clock,
+    budget: float,
+) -> float:
+    """The floating-point operations that the engine can do in what is left of a time budget."""
+    with clock.paused():  # The first steps may compile.
+        if dataset.schema.image_shape:
+            rate = engine_type.image_work_rate(pool, device)
+        else:
+            rate = engine_type.table_work_rate(pool, device)
+    return rate * max(budget - clock.seconds, 0.01)
 
 
 def warm_up(
@@ -23,46 +54,50 @@ def warm_up(
     pool: ThreadPool,
 ) -> None:
     """Start a tiny network that needs the same kernels as the one in `spec`."""
-    if not isinstance(spec.driver, Descent) or custom.blocks is not None:
+    if not spec.takes_steps or custom.blocks is not None:
         return
-    rows, target, shape = dataset.train.rows, dataset.target, spec.network
-    activations = custom.activations(shape.activations)
-    network = Network.create(
-        (1, *[1] * len(activations), target.width),
-        dtype=np.float32,
-        activation=activations,
-        sources=[np.zeros((1, 1), np.int64)] * bool(shape.spatial_prior and shape.tiles),
-        embeddings=int(spec.inputs.features == "sparse" and dataset.schema.embeddings > 0),
-    )
-    if shape.gates:
-        first, *later = network.architecture.blocks
-        assert isinstance(first, Dense)
-        gated = Gated(first.units, first.activation, embeddings=first.embeddings)
-        network = Network.create(Architecture(1, [gated, *later]), dtype=np.float32)
-    is_monotone = spec.inputs.increasing or spec.inputs.decreasing
-    bounds = Bounds(network.parameters, network.parameters) if is_monotone else None
-    loss = target.loss(spec.cost.label_smoothing, custom.loss)
-    rule = StepRule(
-        loss,
-        spec.driver.build_optimiser(),
-        spec.cost.l2,
-        2,
-        spec.machine.device,
-        bounds,
-        spec.machine.precision,
-    )
+    network = _tiny_network(spec, dataset, custom)
+    bounds = None
+    if spec.increasing or spec.decreasing:
+        bounds = Bounds(network.parameters, network.parameters)
+    loss = dataset.task.loss(spec.label_smoothing, custom.loss)
+    rule = StepRule(loss, spec.build_optimiser(), spec.l2, 2, spec.device, bounds, spec.precision)
     engine = engine_type(network.state, rule, pool.alone())
+
     # The kernel that fills a batch is compiled for each kind of features and each data type. It
     # reads either the encoded rows themselves, or features that were computed as float32.
+    rows = dataset.train.encoded
     moves = Moves.none(1) if spec.augmentation else None
-    if spec.inputs.features == "compact":
+    if spec.features == "compact":
         compact = CompactImage.fit(rows.cells(slice(2)), 1, 0)
         engine.warm_up(compact, rows.array, moves)
-        if scorer := engine.kernel_scorer(
-            compact, Network.create((compact.width, 1), dtype=np.float32)
-        ):
+        scorer = engine.kernel_scorer(compact, Network.create((compact.width, 1), dtype=np.float32))
+        if scorer:
             scorer.add_scores(rows.cells(slice(1)), [View()], 1.0, np.zeros((1, 1)))
-    elif spec.inputs.features in ("standard", "centred", "raw"):
+    elif spec.features in ("standard", "centred", "raw"):
         engine.warm_up(Standardised.fit(rows.cells(slice(2))), rows.array, moves)
-    if spec.inputs.features != "compact" or custom.augment:
+    if spec.features != "compact" or custom.augment:
         engine.warm_up(Standardised.identity(1), np.zeros((1, 1), np.float32), None)
+
+
+def _tiny_network(spec: Spec, dataset: Dataset, custom: CustomComponents) -> Network:
+    """A network with the spec's kinds of block, and one unit in each hidden layer."""
+    activations = custom.activations(spec.activations)
+    hidden = [1 for _ in activations]
+    sources = []
+    if spec.spatial_prior and spec.tiles:
+        sources.append(np.zeros((1, 1), np.int64))
+    has_embeddings = spec.features == "sparse" and dataset.schema.embeddings > 0
+    network = Network.create(
+        (1, *hidden, dataset.task.width),
+        dtype=np.float32,
+        activation=activations,
+        sources=sources,
+        embeddings=int(has_embeddings),
+    )
+    if not spec.gates:
+        return network
+    first, *later = network.architecture.blocks
+    assert isinstance(first, Dense)
+    gated = Gated(first.units, first.activation, embeddings=first.embeddings)
+    return Network.create(Architecture(1, [gated, *later]), dtype=np.float32)

@@ -4,15 +4,16 @@ import threading
 import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from densefit.support.errors import DensefitError, import_extra
 from densefit.support.thread_pool import available_cores
-from densefit.training.hooks import CustomComponents, Observer
+from densefit.training.hooks import CustomComponents
 from densefit.training.splits.dataset import Dataset
+from densefit.training.supervision import Observer
 
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 60
@@ -29,7 +30,7 @@ class JobContext:
     dataset: Dataset
     custom: CustomComponents
     threads: int = 1
-    is_cancelled: Callable[[], bool] = bool
+    is_cancelled: Callable[[], bool] = lambda: False
 
 
 class CancellationObserver(Observer):
@@ -47,27 +48,28 @@ class Workers(NamedTuple):
     """A pool that accepts jobs, whether its workers are threads or machines."""
 
     slots: Callable[[], int]  # Returns how many jobs can run at once; a cluster may grow or shrink.
-    submit: Callable[..., Future]  # submit(job, *arguments) runs job(context, *arguments).
+    submit: Callable[..., Future[Any]]  # submit(job, *arguments) runs job(context, *arguments).
 
 
-@contextmanager
 def open_workers(
     shared: JobContext, jobs: int, threads: int | None, cluster: str | None
-) -> Iterator[Workers]:
+) -> AbstractContextManager[Workers]:
     """Connect to the Dask scheduler at `cluster`, or else start local threads.
 
     `jobs` is how many will be submitted. If there are fewer jobs than local cores, each job gets
     several threads. Leaving the context cancels any job that is still running.
     """
-    with _cluster(shared, cluster) if cluster else _threads(shared, jobs, threads) as workers:
-        yield workers
+    if cluster:
+        return open_cluster(shared, cluster)
+    return _open_threads(shared, jobs, threads)
 
 
 @contextmanager
-def _threads(shared: JobContext, jobs: int, threads: int | None) -> Iterator[Workers]:
+def _open_threads(shared: JobContext, jobs: int, threads: int | None) -> Iterator[Workers]:
     """Threads are enough, since the kernels release the GIL, and they share the data."""
     cores = threads or available_cores()
-    slots, cancelled = max(1, min(cores, jobs)), threading.Event()
+    slots = max(1, min(cores, jobs))
+    cancelled = threading.Event()
     context = replace(shared, threads=cores // slots, is_cancelled=cancelled.is_set)
     with ThreadPoolExecutor(slots) as pool:
         try:
@@ -79,7 +81,8 @@ def _threads(shared: JobContext, jobs: int, threads: int | None) -> Iterator[Wor
 
 
 @contextmanager
-def _cluster(shared: JobContext, address: str) -> Iterator[Workers]:
+def open_cluster(shared: JobContext, address: str) -> Iterator[Workers]:
+    """Connect to a Dask scheduler, and send what the jobs share to each of its workers."""
     distributed = import_extra("distributed", "dask")
     from densefit.training.dask_jobs import ContextPlugin, run_job
 
@@ -93,10 +96,11 @@ def _cluster(shared: JobContext, address: str) -> Iterator[Workers]:
             client.submit(bool, pure=False).result(timeout=_WORKER_SECONDS)
         except TimeoutError:
             raise DensefitError(f"the Dask scheduler at {address} has no workers") from None
-        name, executor = f"densefit-{uuid.uuid4().hex}", client.get_executor(pure=False)
+        name = f"densefit-{uuid.uuid4().hex}"
+        executor = client.get_executor(pure=False)
         client.register_plugin(ContextPlugin(partial(replace, shared)), name=name)
 
-        def submit(job: Callable[..., object], *arguments: object) -> Future:
+        def submit(job: Callable[..., object], *arguments: object) -> Future[Any]:
             return executor.submit(run_job, name, job, *arguments)
 
         try:

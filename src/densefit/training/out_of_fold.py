@@ -1,0 +1,214 @@
+"""Held-out outputs, and the cross-fitting that keeps the reported score honest.
+
+A row's outputs come from networks that never trained on it. That is not enough, since held-out rows
+also make choices, and a choice always looks good on the rows that made it. So each choice is made
+twice. The saved model gets the one that all the held-out rows make. The reported score uses
+`cross_fit`, in which each row gets the one that the other rows make.
+
+    The choice                                      Where it is cross-fitted
+    Which evaluation's weights a network keeps      `Monitor`, in monitor.py
+    How much each spec weighs in the ensemble       `weigh_specs`, in selection.py
+    The same, if later rows call for other weights  `weigh_for_later_rows`, in selection.py
+    The temperature, intervals and threshold        `OutOfFold.evaluate`, below
+    How many rounds an update trains for            fine_tuning.py
+
+Which rows are held out in the first place is decided in splits/.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self, TypeVar
+
+import numpy as np
+
+from densefit.features.rows import Rows
+from densefit.model.member import Member
+from densefit.tasks.choice import AnyTask
+from densefit.tasks.evaluation import Evaluation
+from densefit.tasks.numbers import Numbers
+from densefit.tasks.task import AnswerOptions, Answers, ClassWeight
+from densefit.training.splits.folds import Fold, FoldKind, Folds
+
+Choice = TypeVar("Choice")
+
+_MOST_FOLDS = 5  # Each fold needs a calibration of its own, which takes time.
+
+
+def cross_fit(
+    folds: np.ndarray, fit: Callable[[np.ndarray], Choice]
+) -> list[tuple[np.ndarray, Choice]]:
+    """For each fold, a mask of its rows and the choice that the other folds' rows make.
+
+    `folds` has each row's fold. `fit` is given a mask of the rows that it may look at.
+    """
+    return [(folds == fold, fit(folds != fold)) for fold in np.unique(folds)]
+
+
+def fold_numbers(folds: Folds) -> np.ndarray:
+    """For each of `folds.scored`, the number of its fold."""
+    sizes = [len(fold.scored) if fold.scored else 0 for fold in folds]
+    return np.repeat(range(len(sizes)), sizes)
+
+
+def random_group_folds(groups: np.ndarray, count: int) -> np.ndarray:
+    """A random but repeatable fold for each row. Groups stay whole, unless there is only one."""
+    if np.ptp(groups):
+        _, units = np.unique(groups, return_inverse=True)
+    else:
+        units = np.arange(len(groups))
+    shuffled = np.random.default_rng(0).permutation(units.max() + 1)
+    return shuffled[units] % count
+
+
+@dataclass(frozen=True)
+class OutOfFold:
+    """The outputs for the scored rows of some folds, each from that fold's own networks."""
+
+    splits: Folds
+    outputs: np.ndarray  # For those rows, one fold after another.
+    uncalibrated: AnyTask
+    class_weight: ClassWeight
+    calibrates: bool  # Whether calibration may change the answers.
+    first_members: tuple[Member, ...] = ()  # The networks of the first fold.
+    # Where `outputs` are cross-fitted, these are from the very weights that the model keeps.
+    saved_outputs: np.ndarray | None = None
+    # If these rows are only some of those that were held out, they keep their calibrations.
+    inherited: list[tuple[np.ndarray, AnyTask]] | None = None
+
+    @cached_property
+    def rows(self) -> Rows:
+        """The held-out rows, with their sample weights and their groups."""
+        return self.splits.scored
+
+    @property
+    def kind(self) -> FoldKind:
+        return self.splits.kind
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.splits.columns
+
+    @cached_property
+    def fold_numbers(self) -> np.ndarray:
+        return fold_numbers(self.splits)
+
+    @property
+    def cross_fitting_folds(self) -> np.ndarray:
+        """Several folds serve as they are. The rows of a single one are divided at random."""
+        if np.ptp(self.fold_numbers):
+            return self.fold_numbers % _MOST_FOLDS
+        return random_group_folds(self.rows.groups, _MOST_FOLDS)
+
+    @cached_property
+    def training_weights(self) -> np.ndarray:
+        """The sample weights times the class weights, averaging 1."""
+        pooled = Fold(self.splits[0].train, self.rows)
+        weighted = pooled.weighted(self.uncalibrated, self.class_weight)
+        assert weighted.stopping
+        return weighted.stopping.weights
+
+    def calibrated(self, chosen: np.ndarray | slice = slice(None)) -> AnyTask:  # noqa: B008
+        """The task, calibrated on the chosen rows. A saved model learns from all of them."""
+        rows = self.rows[chosen]
+        outputs = self.outputs[chosen]
+        weights = self.training_weights[chosen]
+        if not weights.any():
+            return self.uncalibrated
+        from_folds = len(self.splits) > 1
+        task = self.uncalibrated.calibrated(
+            outputs, rows.labels, weights, self.calibrates, from_folds
+        )
+        if self.class_weight == "equal":
+            return task
+        # Class weights tilt the probabilities, but must not sway a threshold's precision.
+        return task.calibrated(outputs, rows.labels, rows.weights, False)
+
+    def evaluate(self, task: AnyTask | None = None, with_class_weights: bool = False) -> Evaluation:
+        """The validation figures, with each row calibrated on the rows of other folds.
+
+        `task` is the model's. Its positive class and its criterion for a threshold apply to every
+        fold. Without it, there is no threshold.
+        """
+        if task is None:
+            task = self.calibrated()
+        labels = self.rows.labels
+        weights = self.training_weights if with_class_weights else self.rows.weights
+        whole: Evaluation = task.evaluate(self.outputs, labels, weights, self.rows.groups)
+        return whole.with_fold_answers(
+            (in_fold, fold_task.evaluate(self.outputs[in_fold], labels[in_fold]))
+            for in_fold, fold_task in self._fold_tasks(task)
+        )
+
+    def answers(self, task: AnyTask) -> Answers:
+        """For each row, the answer that the validation figures rest on.
+
+        Each fold's probabilities have their own temperature. It is included as a column, so that
+        users can put the rows back on one scale.
+        """
+        columns: dict[str, np.ndarray] = {}
+        for in_fold, fold_task in self._fold_tasks(task):
+            answers = fold_task.answers(self.outputs[in_fold], AnswerOptions())
+            fold_columns = dict(answers.columns)
+            if not isinstance(fold_task, Numbers):
+                fold_columns["temperature"] = np.asarray(fold_task.temperature)
+            for name, values in fold_columns.items():
+                if name not in columns:
+                    columns[name] = np.empty(len(self.outputs), np.asarray(values).dtype)
+                columns[name][in_fold] = values
+        return Answers(columns, answers.groups)
+
+    def with_outputs(self, outputs: np.ndarray, uncalibrated: AnyTask | None = None) -> Self:
+        """The same rows with another model's outputs, which are calibrated afresh."""
+        if uncalibrated is None:
+            uncalibrated = self.uncalibrated
+        return replace(
+            self, outputs=outputs, uncalibrated=uncalibrated, saved_outputs=None, inherited=None
+        )
+
+    def restricted_to(self, is_kept: np.ndarray) -> Self:
+        """Some of the rows, each with the same answer as it has among all of them."""
+        folds = []
+        for number, fold in enumerate(self.splits):
+            assert fold.scored
+            is_kept_here = is_kept[self.fold_numbers == number]
+            if is_kept_here.all():
+                folds.append(fold)
+            elif is_kept_here.any():
+                folds.append(Fold(fold.train, fold.scored[is_kept_here]))
+        inherited = []
+        for in_fold, task in self._calibrations:
+            if in_fold[is_kept].any():
+                inherited.append((in_fold[is_kept], task))
+        return replace(
+            self,
+            splits=self.splits.with_folds(folds),
+            outputs=self.outputs[is_kept],
+            saved_outputs=None,
+            inherited=inherited,
+        )
+
+    # SHIMS START
+    scores = property(lambda self: self.outputs)
+    part = property(lambda self: self.rows)
+    folds = property(lambda self: self.fold_numbers)
+    # SHIMS END
+
+    @cached_property
+    def _calibrations(self) -> list[tuple[np.ndarray, AnyTask]]:
+        """Masks that cover the rows, each with a task that was calibrated on other rows."""
+        if self.inherited is not None:
+            return self.inherited
+        calibrations = []
+        for in_fold, task in cross_fit(self.cross_fitting_folds, self.calibrated):
+            # The baseline of guessing may know only the rows that a row's networks trained on.
+            for number in np.unique(self.fold_numbers[in_fold]):
+                in_both = in_fold & (self.fold_numbers == number)
+                calibrations.append((in_both, self.splits[number].train.fit_constant(task)))
+        return calibrations
+
+    def _fold_tasks(self, task: AnyTask) -> list[tuple[np.ndarray, AnyTask]]:
+        return [
+            (in_fold, fold_task.with_criterion_of(task))  # type: ignore[arg-type]
+            for in_fold, fold_task in self._calibrations
+        ]

@@ -1,0 +1,178 @@
+"""What a run returns: a model that still knows how its training went, or an error that holds it."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
+
+from densefit.features.rows import Rows
+from densefit.model.history import HistoryEntry
+from densefit.model.model import Model, metrics_from
+from densefit.model.predictor import Predictor
+from densefit.model.settings.config import Config
+from densefit.model.training_summary import SCORED_PARTS
+from densefit.support.errors import DensefitError
+from densefit.tasks.evaluation import Evaluation
+from densefit.training.out_of_fold import OutOfFold
+from densefit.training.splits.dataset import Dataset
+
+
+class TrainedModel(Model):
+    """What `densefit.train` returns: a `Model` that still knows how its training went.
+
+    Attributes:
+        evaluations: An `Evaluation` for "train", and for "validation" and "test" if there were any.
+        seconds: The time that counts against a time budget.
+        folder: The run folder, if one was written.
+    """
+
+    def __init__(
+        self,
+        predictor: Predictor,
+        config: Config,
+        history: list[HistoryEntry],
+        seconds: float,
+        validations: tuple[OutOfFold, ...],
+    ) -> None:
+        super().__init__(predictor, config)
+        self.history = history
+        self.seconds = seconds
+        self.validations = validations  # One for each kind of split, with the reported one first.
+        self._split_reason = _split_reason(validations)
+        # `densefit.train` fills in these two, and the metrics.
+        self.evaluations: dict[str, Evaluation] = {}
+        self.folder: Path | None = None
+
+    @property
+    def held_out(self) -> OutOfFold | None:
+        """The outputs behind the validation figures."""
+        return self.validations[0] if self.validations else None
+
+    @property
+    def validation_notes(self) -> list[str]:
+        """Which split validation used and why, and what the other splits scored."""
+        if not self.validations:
+            return []
+        reported, *others = self.validations
+        notes = [f"{self._split_reason}."]
+        for other in others:
+            notes.append(
+                f"The validation figures are for {_describe_rows(reported)}; "
+                f"{_describe_rows(other)} get {other.evaluate().headline.brief}."
+            )
+        return notes
+
+    @property
+    def split_summary(self) -> dict[str, object] | None:
+        """The same as data, as `metrics` has it under "split"."""
+        if not self.validations:
+            return None
+        reported, *others = self.validations
+        return {
+            "kind": reported.kind,
+            "columns": list(reported.columns),
+            "reason": f"{self._split_reason}.",
+            "others": {other.kind: other.evaluate().summary() for other in others},
+        }
+
+    @property
+    def kept_check(self) -> HistoryEntry | None:
+        """The evaluation whose weights were kept."""
+        if not self.history:
+            return None
+        if self.config.keep_best and self.held_out:
+            return min(self.history, key=lambda entry: entry.validation_loss or 0)
+        return self.history[-1]
+
+    @property
+    def first_fold_model(self) -> Model:
+        """The networks that never trained on the held-out rows of the first split."""
+        assert self.held_out
+        return Model(msgspec.structs.replace(self.predictor, members=self.held_out.first_members))
+
+    def independent_rows(self, dataset: Dataset) -> tuple[Predictor, Rows]:
+        """Networks of this model, and rows that they did not train on, if there are any."""
+        held_out = self.held_out
+        if held_out:
+            predictor = msgspec.structs.replace(self.predictor, members=held_out.first_members)
+            return predictor, held_out.rows[held_out.fold_numbers == 0]
+        if dataset.test:
+            return self.predictor, dataset.test
+        return self.predictor, dataset.train
+
+    def keep_scores(self, evaluations: Mapping[str, Evaluation]) -> None:
+        """Put these evaluations' figures in `metrics`, and so in the model's file."""
+        summaries = {name: evaluation.summary() for name, evaluation in evaluations.items()}
+        self.metrics = metrics_from(self.predictor, dict.fromkeys(SCORED_PARTS) | summaries)
+
+    def validate(self, with_class_weights: bool = False) -> Evaluation:
+        """The evaluation on the held-out rows, at the model's present threshold."""
+        assert self.held_out
+        return self.held_out.evaluate(self.predictor.task, with_class_weights)
+
+    def evaluate_rows(self, rows: Rows) -> Evaluation:
+        """The evaluation on some of the rows that training encoded."""
+        threads = self.config.threads
+        return self.predictor.evaluate(
+            rows.encoded, rows.index, rows.labels, rows.weights, rows.groups, threads=threads
+        )
+
+    # SHIMS START
+    @property
+    def validation(self):
+        from densefit.training.validation import Estimate, Validation
+
+        estimates = tuple(Estimate(each.kind, each.columns, each) for each in self.validations)
+        return Validation(estimates) if estimates else None
+
+    @validation.setter
+    def validation(self, value):
+        self.validations = tuple(each.held_out for each in value.estimates) if value else ()
+
+    # SHIMS END
+
+    def __getstate__(self) -> dict[str, object]:
+        """The held-out rows share their array with the training rows, which are not the model's."""
+        return vars(self) | {"validations": (), "evaluations": {}}
+
+
+def _split_reason(validations: tuple[OutOfFold, ...]) -> str:
+    """Which split was used, and why. The reason for harder folds covers the usual ones too."""
+    for held_out in validations:
+        if held_out.kind in ("time", "new entities"):
+            return held_out.splits.reason
+    return validations[0].splits.reason if validations else ""
+
+
+def _describe_rows(held_out: OutOfFold) -> str:
+    if held_out.kind == "time":
+        return "later rows"
+    if held_out.kind != "new entities":
+        return "randomly held-out rows"
+    if held_out.columns:
+        return f"rows with a new value of {held_out.columns[0]!r}"
+    return "rows of new groups"
+
+
+class UnreachableError(DensefitError):
+    """No threshold meets `decide`. `model` is trained all the same, and has none."""
+
+    def __init__(self, message: str, model: TrainedModel) -> None:
+        super().__init__(message)
+        self.model = model
+
+    def __reduce__(self) -> tuple[type, tuple[str, TrainedModel]]:
+        """A process pool pickles errors, and hangs on one that cannot be made again."""
+        return type(self), (str(self), self.model)
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C or SIGTERM stopped training. `model` is the best so far."""
+
+    def __init__(self, model: TrainedModel, signal_number: int) -> None:
+        super().__init__("training was interrupted")
+        self.model = model
+        self.signal_number = signal_number
+
+    def __reduce__(self) -> tuple[type, tuple[TrainedModel, int]]:
+        return type(self), (self.model, self.signal_number)

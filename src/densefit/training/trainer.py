@@ -1,0 +1,268 @@
+"""Training many networks: side by side on this machine's threads, or on a Dask cluster."""
+
+import math
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+
+from densefit.features.images.views import View, choose_views
+from densefit.model.settings.specs import TIMED_STAGES, Spec
+from densefit.support.thread_pool import ThreadPool, open_thread_pool
+from densefit.training.clock import deferred_signals
+from densefit.training.driver import Driver
+from densefit.training.hooks import CustomComponents
+from densefit.training.member import TrainedMember, train_member
+from densefit.training.recipes import Plan
+from densefit.training.splits.dataset import Dataset
+from densefit.training.splits.folds import Fold
+from densefit.training.state import LoopState
+from densefit.training.supervision import Supervisor
+from densefit.training.workers import JobContext, Workers, open_cluster
+
+Place = tuple[int, int]  # One network of a run: the numbers of its spec and of its fold.
+
+# A checkpoint files each network's state under a number. Those of the folds count from 0, and
+# that of a refit follows them.
+_FIRST_HARDER_NUMBER = 100_000
+_POLL_SECONDS = 0.1
+# If preprocessing uses up a time budget, training steps may overrun it by this share of the budget.
+_MOST_OVERRUN = 0.5
+
+
+class Trainer:
+    """Trains the networks that it is asked for, and keeps them in `trained[spec, fold]`.
+
+    Specs and folds go by their numbers, which for any harder folds follow those of the usual ones.
+    With several folds, each network has one thread, so that it is the same wherever it is trained.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        dataset: Dataset,
+        custom: CustomComponents,
+        supervisor: Supervisor,
+        pool: ThreadPool,
+        cluster: Workers | None,
+    ) -> None:
+        self.plan = plan
+        self.specs = list(plan.specs)
+        self.dataset = dataset
+        self.custom = custom
+        self.supervisor = supervisor
+        self.pool = pool
+        self.cluster = cluster
+        self.all_folds = _all_folds(dataset)
+        self.folds = range(len(dataset.folds))
+        self.harder_folds = range(len(dataset.folds), len(self.all_folds))
+        first = plan.first
+        image_shape = dataset.train.encoded.shape[1:]
+        self.views = choose_views(first.views, image_shape, first.shift, first.mirror)
+        self.trained: dict[Place, TrainedMember] = {}
+
+        network_count = len(plan.specs) * len(self.all_folds)
+        if plan.refit:
+            network_count += 1
+        self._share_of_progress = 1 / network_count
+
+    @property
+    def first(self) -> TrainedMember:
+        """The network whose history is shown. It is there even if training was interrupted."""
+        return self.trained[0, 0]
+
+    @property
+    def finished_folds(self) -> range:
+        """All the folds or, after an interruption, those that the first spec had begun."""
+        for fold in self.folds:
+            if (0, fold) not in self.trained:
+                return range(fold)
+        return self.folds
+
+    @property
+    def is_stopping(self) -> bool:
+        return self.supervisor.is_stopping
+
+    @property
+    def slots(self) -> int:
+        """How many networks train at once."""
+        if self.cluster:
+            return self.cluster.slots()
+        # The other engines' steps are Python code, which two threads cannot run at once.
+        if len(self.folds) > 1 and self.plan.first.backend == "fused":
+            return self.pool.size
+        return 1
+
+    def specs_trained_on(self, folds: Sequence[int]) -> list[int]:
+        """The specs that have a network for each of these folds."""
+        specs = []
+        for spec in range(len(self.specs)):
+            if all((spec, fold) in self.trained for fold in folds):
+                specs.append(spec)
+        return specs
+
+    def train(self, places: Sequence[Place], later_folds: int = 0) -> None:
+        """Train these networks. A time budget must also leave room for `later_folds` more."""
+        fixed: dict[Place, Spec] = {}
+        timed: dict[Place, Spec] = {}
+        for place in places:
+            spec = self._spec_for(place)
+            if spec.time:
+                timed[place] = spec
+            else:
+                fixed[place] = spec
+        # Networks with a fixed length go first, so that timed ones can use the time that is left.
+        self._train_side_by_side(fixed)
+        if timed:
+            self._train_side_by_side(self._share_time(timed, later_folds))
+
+    def train_here(
+        self, spec: Spec, fold: Fold, number: int, title: str, has_callbacks: bool = False
+    ) -> TrainedMember:
+        """Train one network in this thread. `number` is its key in a checkpoint."""
+        custom = self.custom if has_callbacks else replace(self.custom, callbacks=())
+        pool = self.pool.alone() if len(self.folds) > 1 else self.pool
+        supervise = partial(
+            self.supervisor.supervise, number=number, title=title, share=self._share_of_progress
+        )
+        return train_member(
+            spec,
+            fold,
+            self.dataset,
+            custom,
+            pool,
+            views=self.views,
+            clock=self.supervisor.clock,
+            supervise=supervise,
+        )
+
+    def _spec_for(self, place: Place) -> Spec:
+        """The spec with this network's own seed, and its own stages if a timed run is repeated."""
+        spec_number, fold = place
+        spec = self.specs[spec_number]
+        # A run that had no harder folds recorded stages for its folds alone.
+        if len(spec.stages) in (TIMED_STAGES * len(self.all_folds), TIMED_STAGES * len(self.folds)):
+            start = (TIMED_STAGES * fold) % len(spec.stages)
+            spec = replace(spec, stages=spec.stages[start : start + TIMED_STAGES])
+        if len(self.folds) == 1:
+            return spec
+        # Specs that read the text are counted apart, so a column of text leaves the others' seeds.
+        earlier = [other.reads_text for other in self.specs[:spec_number]]
+        return spec.reseeded(self._number((earlier.count(spec.reads_text), fold)))
+
+    def _share_time(self, specs: dict[Place, Spec], later_folds: int) -> dict[Place, Spec]:
+        """Give each round of networks, which train at once, an equal share of the time left."""
+        slots = self.slots
+        now = self.supervisor.clock.seconds
+        waiting = [place for place in specs if not self.supervisor.is_finished(self._number(place))]
+        rounds = math.ceil(len(waiting) / slots) + math.ceil(later_folds / slots)
+        overrun = _MOST_OVERRUN * (self.plan.request.time or 0)
+        least_seconds = overrun / math.ceil(len(self.all_folds) / slots)
+
+        shared = {}
+        for place, spec in specs.items():
+            share = 1.0
+            if place in waiting:
+                share = (waiting.index(place) // slots + 1) / rounds
+            shared[place] = replace(spec, least_seconds=least_seconds).with_time_until(now, share)
+        return shared
+
+    def _train_side_by_side(self, specs: dict[Place, Spec]) -> None:
+        def train_one(place: Place) -> None:
+            try:
+                self._train_one(place, specs[place])
+            except BaseException:
+                self.supervisor.has_failed = True  # The other networks then stop too.
+                raise
+
+        if self.cluster:
+            with ThreadPoolExecutor(self.slots) as waiting_threads:
+                list(waiting_threads.map(train_one, specs))
+        elif self.slots > 1:
+            self.pool.map(train_one, list(specs))
+        else:
+            for place in specs:
+                train_one(place)
+
+    def _train_one(self, place: Place, spec: Spec) -> None:
+        spec_number, fold = place
+        number = self._number(place)
+        # The first network always trains, and here, so that an interrupted run has a model.
+        is_first_or_resumed = number == 0 or number in self.supervisor.states
+        if self.is_stopping and not is_first_or_resumed:
+            return
+        has_callbacks = bool(self.custom.callbacks) and spec_number == 0 and fold in self.folds
+        must_stay_here = is_first_or_resumed or has_callbacks or spec.time > 0
+        if self.cluster and not must_stay_here:
+            self._train_on_cluster(self.cluster, place, spec)
+        else:
+            self.trained[place] = self.train_here(
+                spec, self.all_folds[fold], number, self._title(fold), has_callbacks
+            )
+
+    def _train_on_cluster(self, cluster: Workers, place: Place, spec: Spec) -> None:
+        _, fold = place
+        future = cluster.submit(_train_on_worker, spec, fold, self.views)
+        while not wait([future], _POLL_SECONDS).done:
+            if self.is_stopping:
+                return
+        self.trained[place], state = future.result()
+        self.supervisor.record_finished(self._number(place), state, self._share_of_progress)
+
+    def _number(self, place: Place) -> int:
+        """The network's key in a checkpoint."""
+        spec, fold = place
+        if fold in self.folds:
+            return spec * len(self.folds) + fold
+        harder = self.harder_folds
+        return _FIRST_HARDER_NUMBER + spec * len(harder) + harder.index(fold)
+
+    def _title(self, fold: int) -> str:
+        if fold in self.harder_folds:
+            return f"nested split {self.harder_folds.index(fold) + 1}"
+        if len(self.folds) > 1:
+            return f"fold {fold + 1}"
+        return ""
+
+
+@contextmanager
+def open_trainer(
+    plan: Plan,
+    dataset: Dataset,
+    custom: CustomComponents,
+    supervisor: Supervisor,
+    pool: ThreadPool,
+    cluster: str | None,
+) -> Iterator[Trainer]:
+    """Connect to any cluster. While the trainer is open, Ctrl-C stops it at a safe point."""
+    with ExitStack() as stack:
+        workers = None
+        if cluster:
+            shared = JobContext(dataset, replace(custom, callbacks=()))
+            workers = stack.enter_context(open_cluster(shared, cluster))
+        supervisor.signals = stack.enter_context(deferred_signals())
+        yield Trainer(plan, dataset, custom, supervisor, pool, workers)
+
+
+def _all_folds(dataset: Dataset) -> list[Fold]:
+    return [*dataset.folds, *dataset.harder_folds]
+
+
+def _train_on_worker(
+    context: JobContext, spec: Spec, fold: int, views: tuple[View, ...]
+) -> tuple[TrainedMember, LoopState]:
+    """This runs on a machine of the cluster. The final state goes into the run's checkpoint."""
+    states = []
+
+    def supervise(driver: Driver) -> None:
+        driver.run(lambda: not context.is_cancelled())
+        states.append(driver.state())
+
+    dataset = context.dataset
+    rows = _all_folds(dataset)[fold]
+    with open_thread_pool(1) as pool:
+        trained = train_member(
+            spec, rows, dataset, context.custom, pool, views=views, supervise=supervise
+        )
+    return trained, states[0]
