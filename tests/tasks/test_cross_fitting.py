@@ -12,6 +12,7 @@ import densefit
 from densefit.tasks.classes import Classes
 from densefit.tasks.cross_fitting import cross_fitting_folds
 from densefit.tasks.label_sets import LabelSets
+from densefit.tasks.thresholds import with_decision
 from densefit.training.held_out import HeldOutScores
 from densefit.training.splits.dataset import Rows, Split
 
@@ -37,7 +38,7 @@ def test_the_precision_shown_does_not_flatter_and_the_demand_usually_holds(folds
     for _ in range(80):
         held = held_out(TWO, *drawn(random, 480), folds)
         with suppress(densefit.DensefitError):
-            target = held.calibrated().decided(None, "precision=0.7")
+            target = with_decision(held.calibrated(), None, "precision=0.7")
             found.append((held.evaluate(target).precision[1], target.evaluate(*new).precision[1]))
     shown, delivered = np.transpose(found)
     assert len(found) > 75
@@ -56,7 +57,7 @@ def test_a_fold_s_answers_ignore_its_own_labels_and_ranking_scores_ignore_the_fo
     answers = []
     for labels in (actual, spoiled):
         held = held_out(target, scores, labels, 3)
-        model = held.calibrated().decided(None, demand)
+        model = with_decision(held.calibrated(), None, demand)
         answers.append(pd.DataFrame(held.answers(model).columns))
         assert held.evaluate(model).roc_auc == pytest.approx(
             metrics.roc_auc_score(labels, scores[:, -1])

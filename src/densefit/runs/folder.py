@@ -23,7 +23,8 @@ from densefit.support.errors import DensefitError, refuse_password
 from densefit.support.files import PathLike, refuse_inputs, write_file
 from densefit.support.notices import notify
 from densefit.tasks.choice import AnyTask
-from densefit.tasks.task import Answers
+from densefit.tasks.numbers import Numbers
+from densefit.tasks.task import Answers, Task
 from densefit.training.checkpoint import CHECKPOINT_FILE
 from densefit.training.out_of_fold import OutOfFold
 from densefit.training.trained_model import TrainedModel
@@ -202,7 +203,7 @@ def _out_of_fold_csv(held_out: OutOfFold, task: AnyTask) -> str:
     order = np.argsort(held_out.rows.index)
     rows = held_out.rows[order]
     columns = {"fold": held_out.fold_numbers[order] + 1}
-    columns.update(task.true_columns(rows.labels))
+    columns.update(_true_columns(task, rows.labels))
     answers = held_out.answers(task)
     for name, values in answers.columns.items():
         columns[name] = values[order]
@@ -215,3 +216,12 @@ def _out_of_fold_csv(held_out: OutOfFold, task: AnyTask) -> str:
     text = io.StringIO()
     write_csv([Answered(heading, names, Answers(columns, answers.groups))], text)
     return text.getvalue()
+
+
+def _true_columns(task: Task, labels: np.ndarray) -> dict[str, np.ndarray]:
+    """The true labels as named columns, to be written beside the predictions."""
+    if not isinstance(task, Numbers):
+        return {"true": np.array(task.captions(labels), object)}
+    if task.target_count == 1:
+        return {"true": labels[:, 0]}
+    return {f"true_{name}": column for name, column in zip(task.names, labels.T)}

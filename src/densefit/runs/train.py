@@ -55,6 +55,7 @@ from densefit.training.trainer import open_trainer
 from densefit.training.validation import (
     calibrate,
     in_reported_order,
+    interval_notices,
     validate_on_folds,
     validate_on_given_rows,
     validate_on_harder_folds,
@@ -238,7 +239,7 @@ def fit(
             harder = validate_on_harder_folds(trainer, weights, harder_outputs, usual)
         validations = in_reported_order(usual, harder)
         task = calibrate(dataset, usual, harder)
-        notify(*task.calibration_notices())
+        notify(*interval_notices(task))
     predictor = assemble_model(trainer, dataset, task, members, on_folds)
 
     config = config_to_repeat(trainer, specs_tried)

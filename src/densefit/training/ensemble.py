@@ -15,6 +15,7 @@ from densefit.model.history import HistoryEntry
 from densefit.model.member import Member
 from densefit.model.settings.config import Config
 from densefit.model.settings.specs import TIMED_STAGES
+from densefit.tasks.row_adjustments import with_exposures
 from densefit.training.selection import Candidates, HarderOutputs
 from densefit.training.splits.folds import Fold
 from densefit.training.trainer import Trainer
@@ -117,7 +118,7 @@ def train_on_harder_folds(trainer: Trainer, specs: list[int]) -> HarderOutputs:
             outputs = member.outputs_in_pieces(
                 rows.encoded, rows.index, trainer.pool, trainer.views
             )
-            outputs = trainer.dataset.task.exposed(outputs, rows.encoded, rows.index)
+            outputs = with_exposures(trainer.dataset.task, outputs, rows.encoded, rows.index)
             harder_outputs[spec, fold] = outputs
     return harder_outputs
 

@@ -7,3 +7,6 @@ __all__ = ["Interrupted", "TrainedModel", "UnreachableError", "fit"]
 
 def fit(*arguments, **keywords):
     return __import__("importlib").import_module("densefit.runs.train").fit(*arguments, **keywords)
+
+
+# ruff: noqa: ANN  # SHIM

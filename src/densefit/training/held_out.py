@@ -11,3 +11,6 @@ class HeldOutScores(OutOfFold):
         if not isinstance(splits, Folds):
             splits = Folds(tuple(splits), "random", "")
         super().__init__(splits, *rest, **more)
+
+
+# ruff: noqa: ANN  # SHIM

@@ -7,6 +7,7 @@ just as they choose when other networks stop.
 
 import warnings
 from collections.abc import Callable, Iterator
+from statistics import NormalDist
 
 import numpy as np
 
@@ -52,7 +53,7 @@ class PathDriver(Driver):
             # Generalised cross-validation estimates the errors on new rows.
             spread = np.sqrt(errors) / max(1 - freedom / len(rows), 1 / len(rows))
             biases = mean_label - weights @ mean_input
-            weights, biases = job.target.linear_outputs(weights, biases, spread.clip(1e-4, 1))
+            weights, biases = _with_quantile_outputs(weights, biases, spread.clip(1e-4, 1))
             layer.weights.value[...] = weights
             layer.biases.value[...] = biases
             record = np.array([[errors.sum() / 2, 0.0]])
@@ -105,3 +106,11 @@ def _relaxed(weights: np.ndarray, inputs: np.ndarray, labels: np.ndarray) -> np.
         solution, *_ = np.linalg.lstsq(inputs[:, is_used], labels[:, target], rcond=1e-6)
         relaxed[target, is_used] = solution
     return relaxed
+
+
+def _with_quantile_outputs(
+    weights: np.ndarray, biases: np.ndarray, spreads: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """A network's weights and biases, from a least-squares fit and its errors' deviations."""
+    reach = NormalDist().inv_cdf(0.95) * spreads
+    return np.tile(weights, (3, 1)), np.concatenate([biases, biases - reach, biases + reach])

@@ -144,3 +144,4 @@ def train_member(spec, fold, old, *rest, **more):
 
 
 # SHIMS END
+# ruff: noqa: ANN  # SHIM

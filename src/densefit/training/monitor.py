@@ -18,7 +18,10 @@ from densefit.model.settings.specs import Spec
 from densefit.net.network import Network, NetworkState
 from densefit.support.arrays import Array, namespace, to_numpy
 from densefit.support.errors import DivergedError
-from densefit.tasks.task import MAX_TEMPERATURE, Task
+from densefit.tasks.classifier import MAX_TEMPERATURE, temperature_of, temperature_scaled
+from densefit.tasks.numbers import Numbers
+from densefit.tasks.row_adjustments import with_exposures
+from densefit.tasks.task import Task
 from densefit.training.hooks import CustomComponents
 from densefit.training.out_of_fold import cross_fit
 from densefit.training.staging import Staged
@@ -106,7 +109,7 @@ class Monitor:
             )
             outputs = to_numpy(outputs)
         self.scoring_seconds = (time.perf_counter() - start) / len(views)
-        return self.task.exposed(outputs, self.validation.encoded, self.validation.index)
+        return with_exposures(self.task, outputs, self.validation.encoded, self.validation.index)
 
     def cross_fitted(self, kept_outputs: np.ndarray, views: tuple[View, ...]) -> np.ndarray:
         """Outputs for the validation rows that the choice of the best weights does not flatter.
@@ -131,20 +134,20 @@ class Monitor:
             # Label smoothing makes later networks underconfident, so that without calibration an
             # early one would seem best.
             limit = _MAX_FOLD_TEMPERATURE if self.spec.folds > 1 else MAX_TEMPERATURE
-            task = task.temperature_scaled(
-                outputs, rows.labels, rows.weights, max_temperature=limit
+            task = temperature_scaled(
+                task, outputs, rows.labels, rows.weights, max_temperature=limit
             )
         evaluation = task.evaluate(outputs, rows.labels, rows.weights)
         loss = evaluation.loss
         row_losses = evaluation.row_losses
-        if self.custom.loss:
-            custom_losses = task.custom_losses(self.custom.loss, outputs, rows.labels)
-            if custom_losses is not None:
-                row_losses = custom_losses
-                loss = float(np.average(custom_losses, weights=rows.weights))
+        if self.custom.loss and isinstance(task, Numbers):
+            # The squared error would favour early weights, whose predictions are still near the
+            # mean, when the custom loss aims at something else, such as a quantile.
+            row_losses = task.row_losses(self.custom.loss, outputs, rows.labels)
+            loss = float(np.average(row_losses, weights=rows.weights))
 
         findings = self.findings
-        temperature = task.score_scale or 1.0
+        temperature = temperature_of(task) or 1.0
         if findings.best_loss is None or loss < findings.best_loss:
             findings.best_loss = loss
             findings.best_check = len(findings.history)

@@ -25,9 +25,11 @@ import numpy as np
 from densefit.features.rows import Rows
 from densefit.model.member import Member
 from densefit.tasks.choice import AnyTask
+from densefit.tasks.classes import ClassWeight
 from densefit.tasks.evaluation import Evaluation
 from densefit.tasks.numbers import Numbers
-from densefit.tasks.task import AnswerOptions, Answers, ClassWeight
+from densefit.tasks.task import AnswerOptions, Answers
+from densefit.tasks.thresholds import with_criterion_of
 from densefit.training.splits.folds import Fold, FoldKind, Folds
 
 Choice = TypeVar("Choice")
@@ -108,7 +110,7 @@ class OutOfFold:
         assert weighted.stopping
         return weighted.stopping.weights
 
-    def calibrated(self, chosen: np.ndarray | slice = slice(None)) -> AnyTask:  # noqa: B008
+    def calibrated(self, chosen: np.ndarray | slice = slice(None)) -> AnyTask:
         """The task, calibrated on the chosen rows. A saved model learns from all of them."""
         rows = self.rows[chosen]
         outputs = self.outputs[chosen]
@@ -209,6 +211,6 @@ class OutOfFold:
 
     def _fold_tasks(self, task: AnyTask) -> list[tuple[np.ndarray, AnyTask]]:
         return [
-            (in_fold, fold_task.with_criterion_of(task))  # type: ignore[arg-type]
+            (in_fold, with_criterion_of(fold_task, task))
             for in_fold, fold_task in self._calibrations
         ]

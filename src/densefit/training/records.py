@@ -25,6 +25,7 @@ from densefit.model.training_summary import room_for_summary
 from densefit.support import limits
 from densefit.support.errors import DensefitError
 from densefit.tasks.choice import AnyTask
+from densefit.tasks.numbers import has_prediction_intervals
 from densefit.training.extrapolation import fit_extrapolation
 from densefit.training.horizons import forecast_horizons
 from densefit.training.input_ranges import InputRanges
@@ -80,7 +81,7 @@ def _smaller_and_smaller(
     views: tuple[View, ...],
     on_folds: OutOfFold | None,
 ) -> Iterator[Predictor]:
-    """The whole model, then ones with fewer folds, and last one without the histograms for drift."""
+    """The whole model, then ones with fewer folds, and last one without the drift histograms."""
     held_out = None
     if on_folds:
         assert on_folds.saved_outputs is not None
@@ -183,6 +184,6 @@ def _training_range(
         ranges = ranges.including(earlier)
         horizons |= earlier.horizons
     lows, highs = ranges.ends
-    if not predictor.task.has_intervals:
+    if not has_prediction_intervals(predictor.task):
         return TrainingRange(lows, highs, horizons=horizons)
     return TrainingRange(lows, highs, fit_extrapolation(predictor, ranges, trained_on), horizons)

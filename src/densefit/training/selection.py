@@ -13,6 +13,7 @@ from densefit.model.model_file import file_size
 from densefit.model.predictor import Predictor
 from densefit.model.settings.config import size_in_bytes
 from densefit.model.training_summary import room_for_summary
+from densefit.tasks.classifier import temperature_of, temperature_scaled
 from densefit.tasks.task import Task
 from densefit.training.out_of_fold import cross_fit, fold_numbers
 from densefit.training.trainer import Trainer
@@ -196,9 +197,9 @@ class Candidates:
         stacked = np.array([spec_outputs[::stride] for spec_outputs in outputs], np.float64)
         temperatures = np.ones(len(stacked))
         for place, spec_outputs in enumerate(stacked):
-            scaled = task.temperature_scaled(spec_outputs, rows.labels, rows.weights)
-            if scaled.score_scale:
-                temperatures[place] = scaled.score_scale
+            scaled = temperature_scaled(task, spec_outputs, rows.labels, rows.weights)
+            if temperature := temperature_of(scaled):
+                temperatures[place] = temperature
         return cls(stacked / temperatures[:, None, None], temperatures, rows, task)
 
     @classmethod

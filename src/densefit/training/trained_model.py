@@ -176,3 +176,6 @@ class Interrupted(KeyboardInterrupt):
 
     def __reduce__(self) -> tuple[type, tuple[TrainedModel, int]]:
         return type(self), (self.model, self.signal_number)
+
+
+# ruff: noqa: ANN  # SHIM

@@ -12,7 +12,13 @@ import numpy as np
 from densefit.features.tables.columns import UNSEEN
 from densefit.model.member import Member
 from densefit.model.predictor import Predictor
+from densefit.support.errors import listing
 from densefit.tasks.choice import AnyTask
+from densefit.tasks.classifier import temperature_of, temperature_scaled
+from densefit.tasks.numbers import Numbers
+from densefit.tasks.prediction_intervals import FEWEST_ROWS
+from densefit.tasks.row_adjustments import mark_new_values, with_new_value_calibration
+from densefit.tasks.task import Task
 from densefit.training.held_out import HeldOutScores
 from densefit.training.out_of_fold import OutOfFold
 from densefit.training.selection import (
@@ -92,7 +98,7 @@ def validate_on_harder_folds(
         task,
         usual.class_weight,
         # A harder fold sets the model's confidence, but must not shift its predicted numbers.
-        calibrates=usual.calibrates and bool(task.score_scale),
+        calibrates=usual.calibrates and bool(temperature_of(task)),
         first_members=weighted_members(trainer, weights.cross_fitted[first], first),
     )
 
@@ -103,13 +109,15 @@ def _rescaling(trainer: Trainer, weights: SpecWeights, fold: int, saved: AnyTask
     It is measured on the rows that stopped them. Those may be few, so it is limited.
     """
     rows = trainer.all_folds[fold].stopping
-    if not rows or not saved.score_scale:
+    if not rows:
         return 1.0
     outputs = blend(weights, [trainer.trained[spec, fold].outputs for spec in weights])
-    own = trainer.dataset.task.temperature_scaled(outputs, rows.labels, rows.weights)
-    if not own.score_scale:
+    own = temperature_scaled(trainer.dataset.task, outputs, rows.labels, rows.weights)
+    saved_temperature = temperature_of(saved)
+    own_temperature = temperature_of(own)
+    if not saved_temperature or not own_temperature:
         return 1.0
-    return np.clip(saved.score_scale / own.score_scale, 1 / _MOST_RESCALING, _MOST_RESCALING)
+    return np.clip(saved_temperature / own_temperature, 1 / _MOST_RESCALING, _MOST_RESCALING)
 
 
 def in_reported_order(usual: OutOfFold, harder: OutOfFold | None) -> tuple[OutOfFold, ...]:
@@ -131,7 +139,25 @@ def calibrate(dataset: Dataset, usual: OutOfFold, harder: OutOfFold | None) -> A
     return _with_fixed_scale(usual, usual.outputs, _with_saved_scale(usual))
 
 
-def _with_saved_scale(usual: OutOfFold, chosen: np.ndarray | slice = slice(None)) -> AnyTask:  # noqa: B008
+def interval_notices(task: Task) -> list[str]:
+    """Which prediction intervals the held-out rows were too few to calibrate."""
+    if not isinstance(task, Numbers):
+        return []
+    if not task.intervals:
+        return [
+            "Too few rows were held out for prediction intervals, so the model has none. A "
+            f"90% interval takes {FEWEST_ROWS}, or more if their weights are uneven"
+        ]
+    names = np.array(task.names)[~task.intervals.is_bounded].tolist()
+    if not names:
+        return []
+    return [
+        f"Too few held-out rows have a value for {listing(names)}, so those prediction "
+        "intervals are unbounded"
+    ]
+
+
+def _with_saved_scale(usual: OutOfFold, chosen: np.ndarray | slice = slice(None)) -> AnyTask:
     """The task with a temperature or an offset, which must suit the very weights that are saved."""
     assert usual.saved_outputs is not None
     return usual.with_outputs(usual.saved_outputs).calibrated(chosen)
@@ -156,9 +182,9 @@ def _calibrated_apart(usual: OutOfFold, column: int, for_new_values: AnyTask) ->
     """A task in which rows with a new value in `column` get another calibration."""
     is_new = np.concatenate([_has_new_value(fold, column) for fold in usual.splits])
     for_known_values = _with_saved_scale(usual, ~is_new)
-    task = for_known_values.with_new_values(column, for_new_values)  # type: ignore[arg-type]
+    task = with_new_value_calibration(for_known_values, column, for_new_values)
     # A threshold serves both kinds of row, so it is chosen on all of them.
-    return _with_fixed_scale(usual, task.for_new_values(usual.outputs, is_new), task)
+    return _with_fixed_scale(usual, mark_new_values(task, usual.outputs, is_new), task)
 
 
 def _has_new_value(fold: Fold, column: int) -> np.ndarray:
@@ -181,3 +207,4 @@ class Validation:
 
 
 # SHIMS END
+# ruff: noqa: ANN  # SHIM
