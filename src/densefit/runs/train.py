@@ -23,7 +23,8 @@ from densefit.features.rows import Rows
 from densefit.model.settings.config import Config, make_config
 from densefit.model.settings.keywords import Settings
 from densefit.net import Block
-from densefit.report.outcome import Outcome, Section
+from densefit.report.outcome import Outcome
+from densefit.report.parts import Section
 from densefit.runs.folder import REPORT_FILE, Destination, write_metrics, write_model
 from densefit.runs.progress import ProgressDisplay, announce
 from densefit.runs.resume import can_carry_on, checkpoint_writer, resumed_sources

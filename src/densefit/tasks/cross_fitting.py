@@ -6,4 +6,4 @@ def random_group_folds(*arguments):
     return module.random_group_folds(*arguments)
 
 
-# ruff: noqa: ANN  # SHIM
+# ruff: noqa: ANN002, ANN201

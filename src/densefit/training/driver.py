@@ -32,20 +32,25 @@ class Job:
     """All that the training of one network starts from."""
 
     spec: Spec
-    target: Task
-    split: Fold
+    task: Task
+    fold: Fold
     features: Features
     network: Network
     custom: CustomComponents
     pool: ThreadPool
     clock: Clock
-    # A large table's rows on disk, and the split's training rows as the dataset has them.
+    # A large table's rows on disk, and the fold's training rows as the dataset has them.
     stored: tuple[StoredRows, Rows] | None = None
     bounds: Bounds | None = None  # On the parameters, if the network must be monotone.
 
+    # SHIMS START
+    split = property(lambda self: self.fold)
+    target = property(lambda self: self.task)
+    # SHIMS END
+
     @property
     def loss(self) -> Loss:
-        return self.target.loss(self.spec.label_smoothing, self.custom.loss)
+        return self.task.loss(self.spec.label_smoothing, self.custom.loss)
 
 
 class OptimiserState(NamedTuple):
@@ -61,7 +66,7 @@ class Driver(ABC):
         self.spec = job.spec
         self.engine = engine
         self.monitor = Monitor(
-            job.spec, engine, job.target, job.features, job.split.stopping, job.custom
+            job.spec, engine, job.task, job.features, job.fold.stopping, job.custom
         )
         self.finished = False
 

@@ -9,4 +9,4 @@ def fit(*arguments, **keywords):
     return __import__("importlib").import_module("densefit.runs.train").fit(*arguments, **keywords)
 
 
-# ruff: noqa: ANN  # SHIM
+# ruff: noqa: ANN002, ANN003, ANN201

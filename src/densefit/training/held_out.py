@@ -13,4 +13,4 @@ class HeldOutScores(OutOfFold):
         super().__init__(splits, *rest, **more)
 
 
-# ruff: noqa: ANN  # SHIM
+# ruff: noqa: ANN001, ANN002, ANN003, ANN204

@@ -29,7 +29,7 @@ class LbfgsDriver(Driver):
         self.iterations = 0
         self._network = self.engine.network.astype(np.float64)
         # Batch normalisation needs each piece to be a fair sample.
-        shuffled = job.split.train.sample(len(job.split.train))
+        shuffled = job.fold.train.sample(len(job.fold.train))
         self._pieces = [shuffled[piece] for piece in slices(len(shuffled), _ROWS_AT_ONCE)]
         # For the monitor: the latest loss, and then each layer's squared gradient norm.
         self._record = np.zeros((1, 1 + len(self._network.weights)))
@@ -76,8 +76,8 @@ class LbfgsDriver(Driver):
         gradient = np.zeros_like(parameters)
         for rows in self._pieces:
             inputs = job.features(rows.encoded[rows.index]).astype(np.float64)
-            targets, weights = rows.for_training(job.target)
-            share = len(rows) / len(job.split.train)
+            targets, weights = rows.for_training(job.task)
+            share = len(rows) / len(job.fold.train)
             loss += share * network.backpropagate(
                 inputs, targets, job.loss, weights=weights, l2=self.spec.l2
             )

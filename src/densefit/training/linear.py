@@ -36,9 +36,9 @@ class PathDriver(Driver):
 
     def run(self, carry_on: Callable[[], bool]) -> None:
         job = self.job
-        rows = job.split.train
+        rows = job.fold.train
         inputs = job.features.dense(rows.inputs()).astype(np.float64)
-        labels = job.target.for_training(rows.labels).astype(np.float64)
+        labels = job.task.for_training(rows.labels).astype(np.float64)
         mean_input = np.average(inputs, axis=0, weights=rows.weights)
         mean_label = np.average(labels, axis=0, weights=rows.weights)
         # Scaling each row by the root of its weight turns weighted least squares into plain ones.

@@ -14,8 +14,7 @@ from densefit.engines.engine import StepRule
 from densefit.model.settings.specs import TIMED_STAGES, Spec
 from densefit.support.arrays import Array, map_arrays, map_values, to_numpy
 from densefit.training.driver import Driver, Job, OptimiserState
-from densefit.training.feeder import Feeder
-from densefit.training.shards import ShardFeeder
+from densefit.training.feeder import feeder_for
 from densefit.training.state import LoopState, Weights
 
 _FEWEST_USEFUL_STEPS = 200
@@ -37,8 +36,7 @@ class Loop(Driver):
         )
         engine = engine_type(spec.backend, spec.device)(job.network.state, rule, job.pool)
         super().__init__(job, engine)
-        feeder_type = ShardFeeder if job.stored else Feeder
-        self.feeder = feeder_type(job, spec, engine)
+        self.feeder = feeder_for(job, engine)
         self.step = 0
         self.records: list[Array] = []  # Of the steps since the last evaluation.
 

@@ -144,4 +144,4 @@ def train_member(spec, fold, old, *rest, **more):
 
 
 # SHIMS END
-# ruff: noqa: ANN  # SHIM
+# ruff: noqa: ANN001, ANN002, ANN003, ANN201

@@ -26,11 +26,11 @@ from densefit.support import limits
 from densefit.support.errors import DensefitError
 from densefit.tasks.choice import AnyTask
 from densefit.tasks.numbers import has_prediction_intervals
+from densefit.training.drift_histograms import fit_reference
 from densefit.training.extrapolation import fit_extrapolation
 from densefit.training.horizons import forecast_horizons
 from densefit.training.input_ranges import InputRanges
 from densefit.training.out_of_fold import OutOfFold
-from densefit.training.reference import fit_reference
 from densefit.training.selection import in_model_order
 from densefit.training.splits.dataset import Dataset
 from densefit.training.splits.dependence import Dependence

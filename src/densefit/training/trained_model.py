@@ -178,4 +178,4 @@ class Interrupted(KeyboardInterrupt):
         return type(self), (self.model, self.signal_number)
 
 
-# ruff: noqa: ANN  # SHIM
+# ruff: noqa: ANN001, ANN201, ANN202

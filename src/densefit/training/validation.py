@@ -207,4 +207,4 @@ class Validation:
 
 
 # SHIMS END
-# ruff: noqa: ANN  # SHIM
+# ruff: noqa: ANN201
