@@ -24,6 +24,7 @@ from densefit.model.settings.config import make_config
 from densefit.net import Network
 from densefit.runs.sources import Sources
 from densefit.support.thread_pool import available_cores, open_thread_pool
+from densefit.tasks.classifier import temperature_of, temperature_scaled
 from densefit.training.clock import Clock
 from densefit.training.hooks import CustomComponents
 from densefit.training.member import Context, train_member
@@ -129,7 +130,7 @@ def _trained(data: Dataset, design: Design) -> Result:
             held_out.append(trained.scores)
             test.append(scorer.in_pieces(data.test.rows, data.test.index, pool))
     rows, scores = joined([each.validation for each in data.splits[:_FOLDS]]), np.vstack(held_out)
-    scale = data.target.temperature_scaled(scores, rows.labels, rows.weights).score_scale or 1
+    scale = temperature_of(temperature_scaled(data.target, scores, rows.labels, rows.weights)) or 1
     return Result(scores / scale, np.mean(test, axis=0) / scale, min(seconds))
 
 

@@ -26,7 +26,9 @@ from densefit.runs.sources import Sources
 from densefit.support.errors import DensefitError
 from densefit.tasks.choice import AnyTask, task_among_labels
 from densefit.tasks.classes import Classes
+from densefit.tasks.classifier import as_classifier
 from densefit.tasks.label_sets import LabelSets
+from densefit.tasks.numbers import as_numbers
 from densefit.tasks.task import DEFAULT_COVERAGE
 from densefit.training.fit import fit
 from densefit.training.hooks import Augment, Callback, CustomComponents
@@ -300,7 +302,7 @@ class DenseClassifier(ClassifierMixin, _DenseEstimator):
     def predict_log_proba(self, X: object) -> np.ndarray:
         """Return the natural logarithms of the probabilities."""
         outputs = self._outputs(X)
-        return self.model_.record.target.log_probabilities(outputs)
+        return as_classifier(self.model_.record.target).log_probabilities(outputs)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -340,12 +342,17 @@ class DenseRegressor(RegressorMixin, _DenseEstimator):
     def predict_interval(self, X: object, coverage: float = DEFAULT_COVERAGE) -> np.ndarray:
         """Return the lower and upper ends of each prediction interval, along the last axis."""
         outputs = self._outputs(X)
-        return np.stack(self.model_.record.target.interval(outputs, coverage), axis=-1)
+        return np.stack(
+            as_numbers(self.model_.record.target, "prediction intervals").interval(
+                outputs, coverage
+            ),
+            axis=-1,
+        )
 
     def predict_quantiles(self, X: object, levels: Sequence[float]) -> np.ndarray:
         """Return the quantiles at these levels, such as 0.1 and 0.9, along the last axis."""
         outputs = self._outputs(X)
-        return self.model_.record.target.quantiles(outputs, levels)
+        return as_numbers(self.model_.record.target, "quantiles").quantiles(outputs, levels)
 
     def _with_task(self, config: Config, raw: RawDataset) -> Config:
         return msgspec.structs.replace(config, task="regression")

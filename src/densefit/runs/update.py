@@ -31,10 +31,13 @@ from densefit.support.notices import Notes, notify
 from densefit.support.progress import progress_bar
 from densefit.support.thread_pool import open_thread_pool
 from densefit.tasks.choice import AnyTask
-from densefit.tasks.class_evaluation import ClassEvaluation
 from densefit.tasks.classes import Classes
 from densefit.tasks.evaluation import Evaluation
+from densefit.tasks.numbers import has_prediction_intervals, relax_bounds
+from densefit.tasks.scored_rows import ScoredClasses
+from densefit.tasks.thresholds import decision_facts, with_criterion_of, with_decision
 from densefit.training.clock import Clock
+from densefit.training.drift_histograms import with_dependence_of
 from densefit.training.driver import Driver
 from densefit.training.fine_tuning import FineTuned, FineTuner, ready_for_tuning, split_by_time
 from densefit.training.held_out import HeldOutScores
@@ -43,7 +46,6 @@ from densefit.training.importances import lazy_importances
 from densefit.training.member import Context
 from densefit.training.recipes.updates import update_recipe
 from densefit.training.records import build_record
-from densefit.training.reference import with_dependence_of
 from densefit.training.selected_rows import change_in_shares, lacking_range
 from densefit.training.splits.dataset import Dataset, Rows, joined
 from densefit.training.splits.new_rows import prepare_new_rows
@@ -224,7 +226,7 @@ class _Update:
             f"{finding}, so nothing was learnt from them. If they were chosen by their outcome, "
             "add the other rows of the same period. If the change is real, train a new model"
         )
-        target = self.model.record.target.decided(None, self.config.decide)
+        target = with_decision(self.model.record.target, None, self.config.decide)
         record = self.model.record.with_task(target)
         return self._model("refused", record, self._evaluate(target), 0)
 
@@ -242,10 +244,10 @@ class _Update:
     def _sound_target(self) -> AnyTask | None:
         """The earlier target with any new criterion, or None if it needs the new rows' help."""
         try:
-            target = self.model.record.target.decided(None, self.config.decide)
+            target = with_decision(self.model.record.target, None, self.config.decide)
         except DensefitError:
             return None
-        if target.task == "regression" and not target.has_intervals:
+        if target.kind == "regression" and not has_prediction_intervals(target):
             return None
         return None if self._evidence.show_broken_promise(self._evaluate(target)) else target
 
@@ -255,7 +257,7 @@ class _Update:
         held_out = HeldOutScores(
             self.dataset.splits,
             self.model.predictor.ensemble.scores(self.rows, self._held.index),
-            earlier.target.admitting(self._held.labels),
+            relax_bounds(earlier.target, self._held.labels),
             earlier.objective.class_weight,
             calibrates=False,
         )
@@ -267,7 +269,7 @@ class _Update:
         decide = self.config.decide
         target = _decided(tuned.held_out.calibrated(), earlier, decide)
         after = tuned.cross_fitted.evaluate(target)
-        if isinstance(target, Classes) and isinstance(after, ClassEvaluation) and not decide:
+        if isinstance(target, Classes) and not decide:
             target, after = _with_earlier_threshold(target, after, earlier)
         return self._model(change, self._record(target, tuned), after, tuned.rounds)
 
@@ -322,17 +324,17 @@ def _decided(target: AnyTask, earlier: AnyTask, decide: str | None) -> AnyTask:
     criterion = decide or earlier.facts().get("decide")
     assert isinstance(criterion, str | None)
     try:
-        return target.decided(None, criterion)
+        return with_decision(target, None, criterion)
     except DensefitError as error:
         if decide:
             raise
         notify(f"On the new rows, {error}. The model has the threshold that comes nearest")
-        return target.with_criterion_of(earlier)  # type: ignore[arg-type]
+        return with_criterion_of(target, earlier)  # type: ignore[arg-type]
 
 
 def _with_earlier_threshold(
-    target: Classes, after: ClassEvaluation, earlier: AnyTask
-) -> tuple[Classes, ClassEvaluation]:
+    target: Classes, after: Evaluation, earlier: AnyTask
+) -> tuple[Classes, Evaluation]:
     """Go back to the earlier threshold for a cost or F1, unless the new one is clearly better.
 
     The best threshold on a few rows is mostly luck, and for calibrated probabilities it hardly
@@ -340,7 +342,10 @@ def _with_earlier_threshold(
     """
     if not (isinstance(earlier, Classes) and earlier.decision):
         return target, after
-    with_earlier = replace(after, decision=earlier.decision, fold_predictions=None)
+    assert isinstance(after.scored, ScoredClasses)
+    with_earlier = Evaluation(
+        replace(after.scored, decision=earlier.decision, fold_predictions=None)
+    )
     if target.decision:
         differences = criterion_differences(with_earlier, after)
         difference = differences.get("cost") or differences.get("f1")
@@ -377,7 +382,7 @@ def _metrics(updated: UpdatedModel, change: Change, rounds: int) -> dict[str, ob
         "changed_decisions": summary["changed_decisions"],
         "winner": {"a": "before", "b": "after", None: None}[comparison.winner],
         "verdict": _verdict(updated, change),
-        **updated.record.target.facts(),
+        **decision_facts(updated.record.target),
         "thresholds": dict(zip(("before", "after"), comparison.thresholds)),
         "rounds": rounds,
     }

@@ -14,6 +14,7 @@ from densefit.net import Architecture, Dense, Gated, Network
 from densefit.net.monotone import Bounds, monotone_bounds
 from densefit.net.tiles import wire_tiles
 from densefit.support import limits
+from densefit.tasks.quantities import monotone_directions
 from densefit.tasks.task import Task
 from densefit.training.hooks import CustomComponents
 from densefit.training.splits.dataset import Dataset, Rows, Split
@@ -89,7 +90,7 @@ def bounds_for(spec: Spec, dataset: Dataset, features: Features, network: Networ
     if not (spec.increasing or spec.decreasing):
         return None
     inputs = features.directions(dataset.schema.directions(spec.increasing, spec.decreasing))
-    bounds = monotone_bounds(network.architecture, inputs, dataset.target.output_directions())
+    bounds = monotone_bounds(network.architecture, inputs, monotone_directions(dataset.target))
     # Reflecting the weights that have the wrong sign keeps their size, which clipping would not.
     values = network.parameters
     is_within = values == values.clip(*bounds)

@@ -29,6 +29,8 @@ from densefit.net.network import NetworkState
 from densefit.support.errors import DensefitError
 from densefit.support.progress import ShowProgress
 from densefit.tasks.choice import AnyTask
+from densefit.tasks.classifier import temperature_of
+from densefit.tasks.quantities import observed_quantity
 from densefit.training.held_out import HeldOutScores
 from densefit.training.member import Context, WarmStart, train_member
 from densefit.training.splits.dataset import Dataset, Rows, Split
@@ -69,7 +71,7 @@ class _Candidate(NamedTuple):
         scored = held_out.scores, held_out.part.labels, held_out.training_weights
         losses = loss_terms(held_out, target.evaluate(*scored), custom_loss)
         uncalibrated_loss = held_out.uncalibrated.evaluate(*scored).loss
-        return cls(members, held_out, rounds, target.score_scale, losses, uncalibrated_loss)
+        return cls(members, held_out, rounds, temperature_of(target), losses, uncalibrated_loss)
 
     def scores_like(self, other: "_Candidate") -> np.ndarray:
         """These scores, made to need the same calibration as another round's."""
@@ -200,9 +202,9 @@ def _mask_of_absent_outputs(target: AnyTask, part: Rows) -> np.ndarray:
     The network would otherwise learn that the class is gone.
     """
     mask = np.zeros(target.width, np.float32)
-    if target.task != "regression":
+    if target.kind != "regression":
         for output in range(target.width):
-            if not (target.observed(part.labels, output) == 1).any():
+            if not (observed_quantity(target, part.labels, output) == 1).any():
                 mask[output] = _IMPOSSIBLE_SCORE
     return mask
 

@@ -17,6 +17,8 @@ from densefit.support.notices import Notes
 from densefit.support.thread_pool import open_thread_pool
 from densefit.tasks.choice import AnyTask
 from densefit.tasks.decisions import ThresholdCriterion
+from densefit.tasks.numbers import relax_bounds
+from densefit.tasks.thresholds import with_decision
 from densefit.training.clock import Clock, deferred_signals
 from densefit.training.driver import OptimiserState
 from densefit.training.hooks import CustomComponents
@@ -72,7 +74,7 @@ class Learner:
                 f"partial_fit holds no rows out, so it cannot find the threshold for {demand!r}; "
                 'set decide="threshold=P" or decide=None'
             )
-        return self.record.with_task(self.record.target.decided(None, demand))
+        return self.record.with_task(with_decision(self.record.target, None, demand))
 
     def learn(self, raw: RawDataset, custom: CustomComponents) -> Self:
         """Make one pass over these rows, at a constant rate."""
@@ -92,7 +94,7 @@ class Learner:
             raise KeyboardInterrupt
         known = self.record.training_range
         record = msgspec.structs.replace(
-            self.record.with_task(target.admitting(part.labels)),
+            self.record.with_task(relax_bounds(target, part.labels)),
             members=tuple(each.member for each in trained),
             training_range=known and extended_range(known, part),
             reference=None,  # Its bins were chosen for the first rows alone.

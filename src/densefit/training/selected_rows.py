@@ -11,10 +11,12 @@ import numpy as np
 
 from densefit.model.drift import MARKED_SIZE, log_likelihood_ratios
 from densefit.model.record import ModelRecord
+from densefit.support.formatting import format_number
 from densefit.tasks.choice import AnyTask
-from densefit.tasks.evaluation import format_number
+from densefit.tasks.numbers import as_numbers, has_prediction_intervals
+from densefit.tasks.quantities import main_quantities
 from densefit.tasks.weighting import effective_rows
-from densefit.training.reference import outcome_shares
+from densefit.training.drift_histograms import outcome_shares
 from densefit.training.splits.dataset import Rows
 
 # A selection looks just like a real change in the classes' shares, so the line is drawn where an
@@ -80,7 +82,7 @@ def lacking_range(
     fine-tuning did. `outputs` are the earlier model's, and `tuned` the held-out predictions.
     """
     target = earlier.target
-    if not target.has_intervals:
+    if not has_prediction_intervals(target):
         return None
     step = len(held_out) // _MOST_ROWS + 1
     for place, labels in enumerate(held_out.labels.T):
@@ -88,7 +90,11 @@ def lacking_range(
         if len(rows) < _LEAST_IN_BIN:
             continue
         predictions = target.quantities(outputs[rows])
-        quantiles = target.quantiles(outputs[rows], _LEVELS).reshape(*predictions.shape, -1)
+        quantiles = (
+            as_numbers(target, "quantiles")
+            .quantiles(outputs[rows], _LEVELS)
+            .reshape(*predictions.shape, -1)
+        )
         if not np.isfinite(quantiles[:, place]).all():
             continue
         own = predictions[:, place]
@@ -140,11 +146,11 @@ def _usual_shares(
     target, reference = earlier.target, earlier.reference
     if reference and reference.outcome_shares:
         return np.array(reference.outcome_shares), reference.rows
-    if target.task == "regression" or earlier.objective.class_weight != "equal":
+    if target.kind == "regression" or earlier.objective.class_weight != "equal":
         return np.empty(0), len(held_out)
     if reference:
         return np.array(reference.means), reference.rows
-    probabilities = target.quantities(outputs)[:, target.main_outputs]
+    probabilities = target.quantities(outputs)[:, main_quantities(target)]
     return np.average(probabilities, axis=0, weights=held_out.weights), len(held_out)
 
 
@@ -157,7 +163,7 @@ def _with_unmoved_inputs(
     then have followed its share, by the part of the variance that the model explains.
     """
     reference = earlier.reference
-    if not (reference and len(changes)) or earlier.target.task == "regression":
+    if not (reference and len(changes)) or earlier.target.kind == "regression":
         return np.empty(0, int)
     probabilities = earlier.target.quantities(outputs)[:, reference.outputs]
     changes = changes[: len(reference.outputs)]
@@ -174,6 +180,6 @@ def _has_collapsed(before: np.ndarray, now: np.ndarray, factors: np.ndarray) -> 
 
 
 def _outcome(target: AnyTask, place: int) -> str:
-    if target.task == "regression":
+    if target.kind == "regression":
         return "labels other than 0"
-    return repr(target.output_names[target.main_outputs[place]])
+    return repr(target.output_names[main_quantities(target)[place]])

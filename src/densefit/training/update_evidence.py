@@ -12,11 +12,11 @@ import numpy as np
 from scipy.special import rel_entr
 
 from densefit.net import Loss
-from densefit.tasks.class_evaluation import ClassEvaluation
 from densefit.tasks.decisions import ThresholdCriterion
 from densefit.tasks.evaluation import Evaluation
-from densefit.tasks.number_evaluation import NumberEvaluation
-from densefit.tasks.task import DEFAULT_COVERAGE
+from densefit.tasks.numbers import Numbers
+from densefit.tasks.scored_rows import ScoredClasses, ScoredNumbers
+from densefit.tasks.task import DEFAULT_COVERAGE, Task
 from densefit.tasks.weighting import effective_rows, known_mean
 from densefit.training.design_effect import effect_of_groups, effect_of_time
 from densefit.training.held_out import HeldOutScores
@@ -32,10 +32,12 @@ def loss_terms(held_out: HeldOutScores, evaluation: Evaluation, custom: Loss | N
 
     `evaluation` is of the held-out rows, with their class weights.
     """
-    if custom and held_out.uncalibrated.task == "regression":
-        losses = held_out.uncalibrated.custom_losses(custom, held_out.scores, held_out.part.labels)
+    if custom and held_out.uncalibrated.kind == "regression":
+        losses = _custom_losses(
+            held_out.uncalibrated, custom, held_out.scores, held_out.part.labels
+        )
         return losses * evaluation.row_weights / evaluation.row_weights.sum()
-    own_loss = next(iter(evaluation.metrics().values())).estimate
+    own_loss = next(iter(evaluation.comparables().values())).estimate
     return own_loss.influences + own_loss.leverages * own_loss.value
 
 
@@ -52,7 +54,7 @@ class NewRows:
         if gains.sum() <= gains.std() * len(gains) ** 0.5:  # A few rows alone have made the gain.
             return False
         rows = effective_rows(self.part.weights) / self._design_effect(gains)
-        if not isinstance(earlier, NumberEvaluation):
+        if not isinstance(earlier.scored, ScoredNumbers):
             labels_per_row = self.part.labels[0].size
             return bool(rows * labels_per_row * gains.sum() > _LEAST_EVIDENCE)
 
@@ -91,16 +93,28 @@ class NewRows:
 
 def _promise(evaluation: Evaluation) -> tuple[np.ndarray, float]:
     """Whether each row keeps the promise, or NaN if it has no say, and the share promised."""
-    if isinstance(evaluation, NumberEvaluation) and evaluation.bounds:
-        lower, upper = evaluation.bounds
-        is_inside = (lower <= evaluation.labels) & (evaluation.labels <= upper)
-        return is_inside.mean(axis=1, where=~np.isnan(evaluation.labels)), DEFAULT_COVERAGE
-    if isinstance(evaluation, ClassEvaluation) and evaluation.decision:
-        criterion = ThresholdCriterion.parse(evaluation.decision.criterion)
-        is_flagged = evaluation.predictions == evaluation.positive
-        is_positive = evaluation.labels == evaluation.positive
+    scored = evaluation.scored
+    if isinstance(scored, ScoredNumbers) and scored.bounds:
+        lower, upper = scored.bounds
+        is_inside = (lower <= scored.labels) & (scored.labels <= upper)
+        return is_inside.mean(axis=1, where=~np.isnan(scored.labels)), DEFAULT_COVERAGE
+    if isinstance(scored, ScoredClasses) and scored.decision:
+        criterion = ThresholdCriterion.parse(scored.decision.criterion)
+        is_flagged = scored.predictions == scored.positive
+        is_positive = scored.labels == scored.positive
         if criterion.kind == "precision":
             return np.where(is_flagged, is_positive, np.nan), criterion.value
         if criterion.kind == "recall":
             return np.where(is_positive, is_flagged, np.nan), criterion.value
     return np.full(len(evaluation), np.nan), 0.0
+
+
+def _custom_losses(
+    task: Task, loss: Loss, outputs: np.ndarray, labels: np.ndarray
+) -> np.ndarray | None:
+    """Each row's custom loss, if the task is regression, whose early stopping must use it.
+
+    Judging by the squared error would favour early weights, whose predictions are still near the
+    mean, when the custom loss aims at something else, such as a quantile.
+    """
+    return task.row_losses(loss, outputs, labels) if isinstance(task, Numbers) else None

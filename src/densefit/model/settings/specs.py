@@ -18,7 +18,7 @@ from densefit.model.settings.config import (
 )
 from densefit.net.activations import ActivationName
 from densefit.net.optimisers import SGD, AdamW, Muon, Optimiser
-from densefit.tasks.task import ClassWeight
+from densefit.tasks.classes import ClassWeight
 
 # A timed run decides the length of each stage as it gets there, from its speed so far.
 TIMED_STAGES = 20

@@ -12,7 +12,7 @@ from densefit import plots
 from densefit.model.settings.config import Config, make_config, spell
 from densefit.model.settings.keywords import Settings
 from densefit.model.settings.specs import Spec, steps_per_epoch
-from densefit.report.outcome import Figure, Section
+from densefit.report.parts import Figure, Section
 from densefit.report.rendering import write_section
 from densefit.runs.folder import Destination
 from densefit.runs.sources import Sources

@@ -6,7 +6,8 @@ import numpy as np
 
 from densefit.model.history import HistoryEntry
 from densefit.report.evidence import LossComparison, beats_guessing
-from densefit.tasks.evaluation import SCORE_TITLES, decimals, percent
+from densefit.support.formatting import decimals, percent
+from densefit.tasks.metrics import title_of
 from densefit.training.fit import TrainedModel
 
 _NEARLY_PERFECT = 0.995
@@ -52,7 +53,7 @@ def interpret_curve(sizes: list[Measured], model: TrainedModel) -> str:
     spelled = percent if full.point.score_name == "accuracy" else decimals
     return (
         f"{_conclusion(half, full, model)} With {half.point.rows:,} rows, the validation "
-        f"{SCORE_TITLES[full.point.score_name]} is {spelled(half.point.validation_score)}. With "
+        f"{title_of(full.point.score_name)} is {spelled(half.point.validation_score)}. With "
         f"{full.point.rows:,}, it is {spelled(full.point.validation_score)}. On the training rows "
         f"themselves, it is {spelled(full.point.training_score)}."
     )

@@ -42,7 +42,7 @@ class SearchSplit(NamedTuple):
         is_kept = np.isin(raw.train.names, train.names[train.index])
         others = replace(raw, train=raw.train[is_kept], test=None)
         # With fewer rows, the task, the clock or the use of folds might be inferred differently.
-        config = fill(config, task=dataset.target.task)
+        config = fill(config, task=dataset.target.kind)
         times = dataset.dependence.times
         if times and len(times.names) == 1:
             config = fill(config, time_column=times.names[0])

@@ -28,7 +28,7 @@ def make_plan(request: Config, dataset: Dataset, work: float | None = None) -> P
     plan = Plan(
         request,
         (spec,),
-        dataset.target.task,
+        dataset.target.kind,
         _validation_share(request, dataset),
         refit=bool(request.refit),
         members=request.members or (),
@@ -65,7 +65,7 @@ def _automatic(plan: Plan, dataset: Dataset, work: float | None) -> Plan:
     if request.loss == "custom":
         # Dropout is off in prediction, which would bias a quantile loss or the like.
         request = fill(request, dropout=0.0)
-    if dataset.target.task == "regression":
+    if dataset.target.kind == "regression":
         request = fill(request, label_smoothing=0.0)
 
     schedule: ScheduleName = "linear" if request.decay is None else "decay"

@@ -6,6 +6,8 @@ from densefit.model.settings.config import DIVERSIFIED, Config
 from densefit.model.settings.specs import SOLVERS
 from densefit.support.errors import DensefitError
 from densefit.tasks.decisions import ThresholdCriterion
+from densefit.tasks.quantities import monotone_directions
+from densefit.tasks.thresholds import with_decision
 from densefit.training.recipes.members import is_solvable
 from densefit.training.recipes.portfolio import PORTFOLIO
 from densefit.training.splits.dataset import Dataset
@@ -104,7 +106,7 @@ def refuse_unsuited(request: Config, dataset: Dataset) -> None:
             raise DensefitError(f"{name} is for tables, not images")
     if request.increasing or request.decreasing:  # Each of these refuses what it cannot constrain.
         dataset.schema.directions(request.increasing or (), request.decreasing or ())
-        dataset.target.output_directions()
+        monotone_directions(dataset.target)
     if request.optimiser in SOLVERS:
         has_text = "text" in dataset.schema.column_kinds
         if has_text or not dataset.validation or not is_solvable(dataset):
@@ -152,7 +154,9 @@ def _check_held_out_rows(request: Config, dataset: Dataset) -> None:
         raise DensefitError("refit takes back rows that were held out, not your own validation set")
     need_validation = ["patience", "keep_best", "calibrate"]
     if request.decide:
-        dataset.target.decided(None, "threshold=0.5")  # Refuses a target that has no thresholds.
+        with_decision(
+            dataset.target, None, "threshold=0.5"
+        )  # Refuses a target that has no thresholds.
         if ThresholdCriterion.parse(request.decide).kind != "threshold":
             need_validation.append("decide")
     for name in need_validation:

@@ -8,6 +8,8 @@ import numpy as np
 from densefit.engines.engine import step_work
 from densefit.model.settings.config import Config, has_length, size_in_bytes
 from densefit.model.settings.specs import Spec, connections, steps_per_epoch
+from densefit.tasks.numbers import Numbers
+from densefit.tasks.task import Task
 from densefit.training.recipes.optimiser import RATE_WITHOUT_NORMALISATION, with_rates
 from densefit.training.recipes.portfolio import Design
 from densefit.training.splits.dataset import Dataset
@@ -157,7 +159,11 @@ def is_solvable(dataset: Dataset) -> bool:
     features = 2 * dataset.train.rows.width + _embeddings(dataset, with_text=False)
     fewer, more = sorted([len(dataset.train), features])
     return (
-        dataset.target.has_squared_loss
+        _has_squared_loss(dataset.target)
         and not (dataset.stored or np.isnan(dataset.labelled.labels).any())
         and fewer**2 * more <= _MOST_SOLVER_WORK
     )
+
+
+def _has_squared_loss(task: Task) -> bool:
+    return isinstance(task, Numbers) and task.loss_name == "squared" and not task.has_custom_loss
