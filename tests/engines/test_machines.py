@@ -16,9 +16,10 @@ from threadpoolctl import threadpool_info
 
 import densefit
 from densefit.engines.fused import compiler, processor, resampling, step
+from densefit.runs import train as run
 from densefit.support import limits, thread_pool
 from densefit.support.files import write_file
-from densefit.training import ensemble, fit
+from densefit.training.ensemble import train_on_folds
 
 
 def python(*arguments, **environment):
@@ -122,9 +123,9 @@ def test_nothing_compiles_inside_a_time_budget(monkeypatch, data, settings):
 
     def counting(*arguments):
         count()
-        return ensemble.EnsembleTrainer(*arguments)
+        return train_on_folds(*arguments)
 
-    monkeypatch.setattr(fit, "EnsembleTrainer", counting)
+    monkeypatch.setattr(run, "train_on_folds", counting)
     densefit.train(*data, **settings)
     count()
     assert counts[0] == counts[1]

@@ -34,8 +34,7 @@ def test_batches_and_steps_stay_on_the_device_and_never_read_from_it(
     split = dataset.splits[0].weighted(dataset.target, "equal")
     with open_thread_pool(1) as pool:
         loop = Loop(
-            Job(spec, dataset.target, split, features, network, CustomComponents(), pool, Clock()),
-            spec,
+            Job(spec, dataset.target, split, features, network, CustomComponents(), pool, Clock())
         )
         records = loop.engine.train(loop.feeder.batches(0, 3), np.full(3, 0.01), 0, 0)
     assert (records.device.type, records.shape) == ("meta", (3, 1 + len(network.weights)))
