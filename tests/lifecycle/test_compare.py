@@ -10,7 +10,7 @@ from sklearn import metrics
 
 import densefit
 from densefit.model.comparison import Comparison
-from densefit.tasks.number_evaluation import NumberEvaluation
+from densefit.tasks.scored_rows import ScoredNumbers
 
 
 @pytest.fixture(scope="module")
@@ -21,9 +21,8 @@ def pair():
 
 def errors_of(predictions, labels, groups=None):
     unused = (np.zeros(len(labels)),) * 2
-    return NumberEvaluation(
-        predictions[:, None], labels[:, None], None, ["y"], unused, None, groups
-    )
+    scored = ScoredNumbers(predictions[:, None], labels[:, None], None, ["y"], unused, None, groups)
+    return densefit.Evaluation(scored)
 
 
 def test_the_interval_is_that_of_a_paired_t_test(pair):

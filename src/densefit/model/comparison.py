@@ -23,13 +23,12 @@ from densefit.model.predictor import Predictor
 from densefit.support.display import html_table
 from densefit.support.errors import DensefitError, counted
 from densefit.support.files import PathLike
+from densefit.support.formatting import finite, format_number
 from densefit.support.notices import Notes
-from densefit.tasks.class_evaluation import ClassEvaluation
-from densefit.tasks.evaluation import Evaluation, Metric, finite, format_number
+from densefit.tasks.evaluation import Evaluation
 from densefit.tasks.flagging import DecisionRule
-from densefit.tasks.label_set_evaluation import LabelSetEvaluation
-from densefit.tasks.number_evaluation import NumberEvaluation
-from densefit.tasks.uncertainty import Estimate, SampleDesign
+from densefit.tasks.scored_rows import ScoredClasses, ScoredLabels, ScoredNumbers
+from densefit.tasks.uncertainty import Comparable, Estimate, SampleDesign
 
 Side = Literal["a", "b"]
 _ROWS_TO_CHECK = 1000
@@ -47,7 +46,7 @@ class Difference(NamedTuple):
     is_error: bool  # Whether lower is better.
 
     @classmethod
-    def between(cls, a: Metric, b: Metric, design: SampleDesign) -> Self:
+    def between(cls, a: Comparable, b: Comparable, design: SampleDesign) -> Self:
         change = b.estimate.value - a.estimate.value
         influences = b.estimate.influences - a.estimate.influences
         margin = design.margin(Estimate(change, influences, a.estimate.leverages))
@@ -97,8 +96,8 @@ class Comparison:
     @classmethod
     def of(cls, a: Evaluation, b: Evaluation) -> Self:
         """Both evaluations must be of the same rows, with the same weights and groups."""
-        ours = a.metrics()
-        theirs = b.metrics()
+        ours = a.comparables()
+        theirs = b.comparables()
         # A metric cannot be paired if it skips other rows for each model, as log loss does when
         # only one of them knows a class.
         names = [
@@ -136,7 +135,7 @@ class Comparison:
     @property
     def _lacking(self) -> str | None:
         """What rows of a single class lack. They would favour a model that knows no other."""
-        return self.a.unscorable_reason if isinstance(self.a, ClassEvaluation) else None
+        return self.a.unscorable_reason if isinstance(self.a.scored, ScoredClasses) else None
 
     @property
     def _judged(self) -> list[Difference]:
@@ -242,13 +241,13 @@ def criterion_differences(a: Evaluation, b: Evaluation) -> dict[str, Difference]
     """
     differences: dict[str, Difference] = {}
     for evaluation in (a, b):
-        if not (isinstance(evaluation, ClassEvaluation) and evaluation.decision):
+        scored = evaluation.scored
+        if not (isinstance(scored, ScoredClasses) and scored.decision):
             continue
-        rule = evaluation.rule
+        rule = scored.rule
         assert rule
-        is_positive = evaluation.labels == evaluation.positive
-        ours = rule.metrics(_decisions(a) == rule.name, is_positive, a.row_weights)
-        theirs = rule.metrics(_decisions(b) == rule.name, is_positive, a.row_weights)
+        ours = rule.metrics(_decisions(a) == rule.name, scored.is_positive, a.row_weights)
+        theirs = rule.metrics(_decisions(b) == rule.name, scored.is_positive, a.row_weights)
         for name in sorted(ours.keys() & theirs.keys()):
             difference = Difference.between(ours[name], theirs[name], a.design)
             if name not in differences:
@@ -260,7 +259,7 @@ def criterion_differences(a: Evaluation, b: Evaluation) -> dict[str, Difference]
 
 def changed_decisions(a: Evaluation, b: Evaluation) -> Counter[tuple[str, str]] | None:
     """Count the rows for each pair of a's decision and a different one of b's."""
-    if isinstance(a, NumberEvaluation):
+    if isinstance(a.scored, ScoredNumbers):
         return None
     before = _decisions(a)
     after = _decisions(b)
@@ -270,15 +269,17 @@ def changed_decisions(a: Evaluation, b: Evaluation) -> Counter[tuple[str, str]] 
 
 def _decisions(evaluation: Evaluation) -> np.ndarray:
     """Each row's predicted class or labels by name, since two models may order them differently."""
-    assert isinstance(evaluation, ClassEvaluation | LabelSetEvaluation)
-    names = np.array(evaluation.names, object)
-    if isinstance(evaluation, ClassEvaluation):
-        return names[evaluation.predictions]
-    return np.array([";".join(sorted(names[row])) for row in evaluation.predictions], object)
+    scored = evaluation.scored
+    assert isinstance(scored, ScoredClasses | ScoredLabels)
+    names = np.array(scored.names, object)
+    if isinstance(scored, ScoredClasses):
+        return names[scored.predictions]
+    return np.array([";".join(sorted(names[row])) for row in scored.predictions], object)
 
 
 def _rule(evaluation: Evaluation) -> DecisionRule | None:
-    return evaluation.rule if isinstance(evaluation, ClassEvaluation) else None
+    scored = evaluation.scored
+    return scored.rule if isinstance(scored, ScoredClasses) else None
 
 
 def compare(

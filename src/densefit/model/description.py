@@ -7,8 +7,8 @@ from densefit.net import Architecture
 from densefit.support.archive import Content
 from densefit.support.display import html_table
 from densefit.support.errors import counted, listing
+from densefit.support.formatting import format_number
 from densefit.support.progress import printable
-from densefit.tasks.evaluation import format_number
 
 _SCORES = {
     "roc_auc": "ROC AUC",

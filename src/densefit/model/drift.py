@@ -30,8 +30,8 @@ from densefit.model.histograms import (
 )
 from densefit.support.display import html_table
 from densefit.support.errors import counted, listing
+from densefit.support.formatting import format_number
 from densefit.support.notices import continued
-from densefit.tasks.evaluation import format_number
 from densefit.tasks.task import Task
 
 FALSE_ALARM_RATE = 0.05  # For all columns together.
