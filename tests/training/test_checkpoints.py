@@ -18,7 +18,7 @@ from helpers import (
 
 import densefit
 from densefit import DensefitError
-from densefit.runs.checkpoint import load_checkpoint
+from densefit.training.checkpoint import load_checkpoint
 
 
 @pytest.mark.parametrize(
@@ -34,10 +34,8 @@ def test_ctrl_c_keeps_a_model_and_resuming_gives_the_same_weights(backend, data,
     with pytest.raises(KeyboardInterrupt) as stop:
         quick(*data, out="run", callbacks=press_ctrl_c(2), backend=backend, **settings)
     assert same_weights(densefit.load("run"), stop.value.model)
-    resumed, unbroken = (
-        densefit.train(*data, resume="run", report=False),
-        quick(*data, backend=backend, **settings),
-    )
+    resumed = densefit.train(*data, resume="run", report=False)
+    unbroken = quick(*data, backend=backend, **settings)
     assert same_weights(resumed, unbroken)
     assert [c.training_loss for c in resumed.history] == [c.training_loss for c in unbroken.history]
     assert not Path("run/checkpoint.safetensors").exists()
@@ -65,10 +63,19 @@ def test_resuming_needs_the_same_data_and_settings():
     assert "no checkpoint" in refusal("train", "--resume", "elsewhere")
 
 
+@pytest.fixture(scope="module")
+def never_signalled(tmp_path_factory):
+    path = tmp_path_factory.mktemp("data") / "people.csv"
+    people(2000).to_csv(path, index=False)
+    return densefit.train(path, epochs=150, hidden=32, folds=1)
+
+
 @pytest.mark.parametrize(
     ("number", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)]
 )
-def test_a_signalled_command_resumes_to_the_same_weights(number, code, monkeypatch):
+def test_a_signalled_command_resumes_to_the_same_weights(
+    number, code, never_signalled, monkeypatch
+):
     people(2000).to_csv("people.csv", index=False)
     settings = ["--epochs", 150, "--hidden", 32, "--folds", 1, "--checkpoint-every", 0]
     with start_command("train", "people.csv", "--out", "run", *settings) as process:
@@ -77,9 +84,7 @@ def test_a_signalled_command_resumes_to_the_same_weights(number, code, monkeypat
         assert "Traceback" not in process.communicate()[1]
     assert process.returncode == code
     assert not load_checkpoint(Path("run")).states[0].finished
-    monkeypatch.setattr("densefit.runs.checkpoint.Checkpoint.save", lambda *_: None)
+    monkeypatch.setattr("densefit.training.checkpoint.Checkpoint.save", lambda *_: None)
     monkeypatch.chdir("run")
     assert command("train", "--resume", ".", "--no-report").exit_code == 0
-    assert same_weights(
-        densefit.load("."), densefit.train("../people.csv", epochs=150, hidden=32, folds=1)
-    )
+    assert same_weights(densefit.load("."), never_signalled)

@@ -1,5 +1,7 @@
 """A teacher's own layer, activation or loss."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 from helpers import blobs, press_ctrl_c, quick, same_weights
@@ -58,17 +60,27 @@ PARTS = {
 }
 
 
+@cache
+def trained_with(name):
+    return quick(*blobs(), **PARTS[name])
+
+
+@pytest.fixture(scope="module")
+def built_in():
+    return quick(*blobs(), epochs=40, backend="numpy")
+
+
 def test_the_gradient_check_takes_them():
     network = Network.create(Architecture(4, [Dense(5, Leaky()), Residual(), Dense(3)]))
     assert max(check_gradients(network, *blobs(9), Brier())) < 1e-7
 
 
 @pytest.mark.parametrize("name", PARTS)
-def test_they_train_on_the_reference_and_the_fused_engine_refuses_them(name):
+def test_they_train_on_the_reference_and_the_fused_engine_refuses_them(name, built_in):
     model = quick(*blobs(), epochs=40, out="run", **PARTS[name])
     assert model.config.backend == "numpy"
     assert model.evaluate(*blobs(seed=1)).accuracy > 0.95
-    assert not same_weights(model, quick(*blobs(), epochs=40, backend="numpy"))
+    assert not same_weights(model, built_in)
     with pytest.raises(DensefitError, match=f"no kernel for the {name}"):
         quick(*blobs(), backend="fused", **PARTS[name])
     with pytest.raises(DensefitError, match="pass it again"):
@@ -81,14 +93,12 @@ def test_they_resume_when_given_again(name):
         quick(*blobs(), out="run", report=False, callbacks=press_ctrl_c(1), **PARTS[name])
     with pytest.raises(DensefitError, match="resume with the same"):
         densefit.train(*blobs(), resume="run")
-    assert same_weights(
-        densefit.train(*blobs(), resume="run", **PARTS[name]), quick(*blobs(), **PARTS[name])
-    )
+    assert same_weights(densefit.train(*blobs(), resume="run", **PARTS[name]), trained_with(name))
 
 
 @pytest.mark.parametrize(("name", "own"), [("activation", Leaky()), ("block", Residual())])
 def test_files_name_them_but_never_pass_them_off_as_something_else(name, own):
-    model = quick(*blobs(), **PARTS[name])
+    model = trained_with(name)
     model.save("model")
     with pytest.raises(DensefitError, match="your own"):
         densefit.load("model")

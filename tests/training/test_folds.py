@@ -1,4 +1,5 @@
 import signal
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -23,8 +24,8 @@ from sklearn.metrics import log_loss
 import densefit
 from densefit.data.sources import load_dataset
 from densefit.model.settings.config import DIVERSIFIED, make_config
-from densefit.runs.checkpoint import load_checkpoint
-from densefit.training.recipes import recipe, resolve_machine
+from densefit.training.checkpoint import load_checkpoint
+from densefit.training.recipes import make_plan
 from densefit.training.splits.prepare import prepare
 
 
@@ -69,47 +70,54 @@ def planned(data, base=None, **settings):
     """The resolved config and the members' specs, without training them."""
     config = make_config(base, audit=False, **settings)
     dataset = prepare(load_dataset(data), config)
-    return recipe(resolve_machine(config, dataset), dataset, None)
+    plan = make_plan(config, dataset)
+    return plan.config, plan.specs
+
+
+@cache
+def default_config(rows):
+    config, _ = planned(people(rows))
+    return config
 
 
 @pytest.mark.parametrize("rows", [200, 900])
 @pytest.mark.parametrize(
-    ("name", "value", "part"),
+    ("name", "value"),
     [
-        ("hidden", (64, 64), "network"),
-        ("hidden", (), "network"),
-        ("dropout", (0.1, 0.2, 0.3), "network"),
-        ("batch_norm", True, "network"),
-        ("gates", True, "network"),
-        ("features", "standard", "inputs"),
-        ("epochs", 3, "driver"),
-        ("steps", 7, "driver"),
-        ("batch_size", 20, "driver"),
-        ("optimiser", "sgd", "driver"),
-        ("patience", 2, "stopping"),
+        ("hidden", (64, 64)),
+        ("hidden", ()),
+        ("dropout", (0.1, 0.2, 0.3)),
+        ("batch_norm", True),
+        ("gates", True),
+        ("features", "standard"),
+        ("epochs", 3),
+        ("steps", 7),
+        ("batch_size", 20),
+        ("optimiser", "sgd"),
+        ("patience", 2),
     ],
 )
-def test_a_given_setting_keeps_the_folds_and_holds_for_every_member(rows, name, value, part):
-    default, _ = planned(people(rows))
+def test_a_given_setting_keeps_the_folds_and_holds_for_every_member(rows, name, value):
+    default = default_config(rows)
     config, specs = planned(people(rows), **{name: value})
     assert config.folds == default.folds > 1
     assert len(specs) == 1 + len(default.members) > 1
-    assert {getattr(getattr(spec, part), name) for spec in specs} == {value}
+    assert {getattr(spec, name) for spec in specs} == {value}
     assert planned(people(rows), config) == (config, specs)
 
 
 def test_a_setting_laid_over_a_run_s_config_holds_for_every_member():
-    default, _ = planned(people(900))
+    default = default_config(900)
     _, specs = planned(people(900), default, hidden=8, epochs=3)
     assert len(specs) == 1 + len(default.members)
-    assert {(spec.network.hidden, spec.driver.epochs) for spec in specs} == {((8,), 3)}
+    assert {(spec.hidden, spec.epochs) for spec in specs} == {((8,), 3)}
 
 
 def test_designs_that_coincide_are_merged():
-    default, _ = planned(people(900))
+    default = default_config(900)
     given = {name: getattr(default, name) for name in DIVERSIFIED if name != "batch_size"}
     config, specs = planned(people(900), **given)
-    assert len({spec.driver.batch_size for spec in specs}) == len(specs) > 1
+    assert len({spec.batch_size for spec in specs}) == len(specs) > 1
     assert len(config.members) < len(default.members)
 
 
@@ -123,7 +131,7 @@ def test_ridge_joins_unless_the_settings_need_a_hidden_layer():
 
 
 def test_other_folds_over_a_config_keep_its_members():
-    default, _ = planned(people(900))
+    default = default_config(900)
     assert planned(people(900), default, folds=3)[0].members == default.members
     assert planned(people(900), default, folds=1)[0].members == ()
     config, _ = planned(people(900), default, validation=0.25)
@@ -162,17 +170,17 @@ def test_checkpoints_follow_the_run_s_clock_when_each_network_is_quicker(monkeyp
         return rows
 
     monkeypatch.setattr("densefit.training.clock.perf_counter", lambda: now[0])
-    monkeypatch.setattr("densefit.runs.steps.Keeper.keep", lambda *_: written.append(now[0]))
+    monkeypatch.setattr(
+        "densefit.training.checkpoint.Checkpoint.save", lambda *_: written.append(now[0])
+    )
     quick(*blobs(), folds=10, epochs=4, augment=spend, threads=1, out="run", report=False)
     assert now[0] / 10 < 30 < now[0] / 3
     assert np.diff([0, *written, now[0]]).max() < 35
 
 
 def test_images_get_folds_only_if_asked():
-    assert [len(quick(*stripes(), epochs=None, steps=5, folds=n).networks) for n in (None, 2)] == [
-        1,
-        2,
-    ]
+    assert len(quick(*stripes(), epochs=None, steps=5, folds=None).networks) == 1
+    assert len(quick(*stripes(), epochs=None, steps=5, folds=2).networks) == 2
 
 
 def test_the_model_does_not_depend_on_the_threads():
@@ -194,22 +202,18 @@ def test_a_timed_bag_keeps_to_one_budget(monkeypatch):
     assert np.ptp(np.reshape(model.config.stages, (3, -1)).sum(axis=1)) < 20
 
 
+@pytest.fixture(scope="module")
+def never_signalled(tmp_path_factory):
+    path = tmp_path_factory.mktemp("data") / "people.csv"
+    people(2000).to_csv(path, index=False)
+    return densefit.train(path, folds=5, epochs=60, hidden=32, members="shallow")
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
-def test_a_signalled_bag_resumes_to_the_same_weights(number):
+def test_a_signalled_bag_resumes_to_the_same_weights(number, never_signalled):
     people(2000).to_csv("people.csv", index=False)
-    settings = [
-        "--folds",
-        5,
-        "--epochs",
-        60,
-        "--hidden",
-        32,
-        "--members",
-        "shallow",
-        "--checkpoint-every",
-        0.01,
-        "--no-report",
-    ]
+    settings = ["--folds", 5, "--epochs", 60, "--hidden", 32, "--members", "shallow"]
+    settings += ["--checkpoint-every", 0.01, "--no-report"]
     with start_command("train", "people.csv", "--out", "run", *settings) as process:
         wait_until(
             lambda: (
@@ -221,18 +225,16 @@ def test_a_signalled_bag_resumes_to_the_same_weights(number):
         assert "Traceback" not in process.communicate()[1]
     assert process.returncode != 0
     assert command("train", "--resume", "run").exit_code == 0
-    assert same_weights(
-        densefit.load("run"),
-        densefit.train("people.csv", folds=5, epochs=60, hidden=32, members="shallow"),
-    )
+    assert same_weights(densefit.load("run"), never_signalled)
 
 
 def test_every_row_is_held_out_once_and_classes_are_spread_evenly():
     labels = np.repeat([0, 1, 2, 3], [500, 50, 10, 1])
-    config = make_config(folds=5, task="classification")
-    dataset = prepare(load_dataset(np.arange(561.0)[:, None], labels), config)
-    assert sorted(np.concatenate([held.index for _, held in dataset.splits])) == list(range(560))
-    assert all(np.bincount(held.labels).tolist() == [100, 10, 2] for _, held in dataset.splits)
+    inputs = np.arange(561.0)[:, None]
+    quick(inputs, labels, folds=5, epochs=1, task="classification", out="run", report=False)
+    saved = pd.read_csv("run/out_of_fold.csv")
+    assert saved["row"].tolist() == list(range(1, 561))
+    assert pd.crosstab(saved["fold"], saved["true"]).to_numpy().tolist() == [[100, 10, 2]] * 5
 
 
 def reviews(rows=900, seed=0):

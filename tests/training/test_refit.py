@@ -26,7 +26,7 @@ def test_the_saved_model_learns_the_validation_rows_but_is_not_scored_on_them(no
         (first.predict(inputs) == labels).mean() < 0.98 < (second.predict(inputs) == labels).mean()
     )
     assert second.metrics["validation"] == first.metrics["validation"]
-    assert second.record.target.temperature == first.record.target.temperature
+    assert second.predictor.task.temperature == first.predictor.task.temperature
 
 
 def test_a_curve_and_a_search_are_not_scored_on_learnt_rows(noise):

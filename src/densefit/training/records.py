@@ -145,7 +145,7 @@ def build_predictor(
     )
 
 
-build_record = build_predictor  # SHIM
+build_predictor = build_predictor  # SHIM
 
 
 def _background(

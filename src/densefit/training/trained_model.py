@@ -112,10 +112,7 @@ class TrainedModel(Model):
 
     def evaluate_rows(self, rows: Rows) -> Evaluation:
         """The evaluation on some of the rows that training encoded."""
-        threads = self.config.threads
-        return self.predictor.evaluate(
-            rows.encoded, rows.index, rows.labels, rows.weights, rows.groups, threads=threads
-        )
+        return self.predictor.evaluate(rows, threads=self.config.threads)
 
     # SHIMS START
     @property

@@ -9,21 +9,22 @@ from helpers import churners, quick
 from sklearn import metrics
 
 import densefit
+from densefit.features.rows import Rows
 from densefit.tasks.classes import Classes
-from densefit.tasks.cross_fitting import cross_fitting_folds
 from densefit.tasks.label_sets import LabelSets
 from densefit.tasks.thresholds import with_decision
-from densefit.training.held_out import HeldOutScores
-from densefit.training.splits.dataset import Rows, Split
+from densefit.training.out_of_fold import OutOfFold, cross_fit
+from densefit.training.splits.folds import Fold, Folds
 
 TWO = Classes((0, 1), positive=1)
 
 
-def held_out(target, scores, actual, folds):
-    rows = np.arange(len(actual))
-    part = Rows(scores, rows, actual, np.ones(len(rows)), rows, rows)
-    splits = tuple(Split(part, part[each]) for each in np.array_split(rows, folds))
-    return HeldOutScores(splits, scores, target, "equal", True)
+def held_out(task, outputs, actual, fold_count, groups=None):
+    index = np.arange(len(actual))
+    groups = index if groups is None else groups
+    rows = Rows(outputs, index, actual, np.ones(len(index)), groups, index)
+    folds = tuple(Fold(rows, rows[chosen]) for chosen in np.array_split(index, fold_count))
+    return OutOfFold(Folds(folds, "random", ""), outputs, task, "equal", True)
 
 
 def drawn(random, rows):
@@ -49,26 +50,33 @@ def test_the_precision_shown_does_not_flatter_and_the_demand_usually_holds(folds
 
 @pytest.mark.parametrize("task", ["classes", "labels"])
 def test_a_fold_s_answers_ignore_its_own_labels_and_ranking_scores_ignore_the_folds(task):
-    scores, actual = drawn(np.random.default_rng(0), 300)
+    outputs, actual = drawn(np.random.default_rng(0), 300)
     target, demand = TWO, "f1"
     if task == "labels":
-        target, demand, scores, actual = LabelSets(("a",)), None, scores[:, 1:], actual[:, None]
+        target, demand, outputs, actual = LabelSets(("a",)), None, outputs[:, 1:], actual[:, None]
     spoiled = np.concatenate([1 - actual[:100], actual[100:]])
     answers = []
     for labels in (actual, spoiled):
-        held = held_out(target, scores, labels, 3)
+        held = held_out(target, outputs, labels, 3)
         model = with_decision(held.calibrated(), None, demand)
         answers.append(pd.DataFrame(held.answers(model).columns))
         assert held.evaluate(model).roc_auc == pytest.approx(
-            metrics.roc_auc_score(labels, scores[:, -1])
+            metrics.roc_auc_score(labels, outputs[:, -1])
         )
     assert answers[0][:100].equals(answers[1][:100])
     assert not answers[0][100:].equals(answers[1][100:])
 
 
+def test_each_fold_gets_the_choice_that_the_other_folds_make():
+    values = np.array([1, 10, 100, 1000])
+    fitted = cross_fit(np.array([0, 1, 0, 2]), lambda rows: values[rows].sum())
+    found = [(values[in_fold].tolist(), total) for in_fold, total in fitted]
+    assert found == [([1, 100], 1010), ([10], 1101), ([1000], 111)]
+
+
 def test_a_single_validation_set_is_divided_by_group():
     groups = np.random.default_rng(0).integers(40, size=500) * 5
-    folds = cross_fitting_folds(np.zeros(500, int), groups)
+    folds = held_out(TWO, *drawn(np.random.default_rng(0), 500), 1, groups).cross_fitting_folds
     assert len(set(folds)) == 5
     assert len(set(zip(groups, folds))) == len(set(groups))
 
@@ -95,8 +103,8 @@ def test_coverage_is_measured_on_rows_that_did_not_set_the_intervals():
 
     # Intervals that were set by two calm folds hold hardly any row of a wild one.
     held = model.held_out
-    wild = held.part.labels + 50 * (held.folds == 0)[:, None] * random.normal(size=(300, 1))
-    spoiled = held_out(held.uncalibrated, held.scores, wild, 3)
+    wild = held.rows.labels + 50 * (held.fold_numbers == 0)[:, None] * random.normal(size=(300, 1))
+    spoiled = held_out(held.uncalibrated, held.outputs, wild, 3)
     assert spoiled.evaluate(spoiled.calibrated()).coverage < 0.75
 
 
