@@ -132,12 +132,12 @@ def test_bare_numbers_in_a_column_of_percentages(step, meant):
     np.testing.assert_allclose(onnx_predictions(model, {"discount": bare}), expected, atol=1e-4)
 
 
-def test_only_hashed_categories_need_an_operator_outside_the_standard():
-    quick(people(), target="size").export("model.onnx")
+def test_only_hashed_categories_need_an_operator_outside_the_standard(people_model):
+    people_model.export("model.onnx")
     assert b"com.microsoft" not in Path("model.onnx").read_bytes()
 
 
-def test_a_missing_extra_names_the_command(monkeypatch):
-    quick(*blobs()).save("model")
+def test_a_missing_extra_names_the_command(monkeypatch, blob_model):
+    blob_model.save("model")
     monkeypatch.setitem(sys.modules, "onnx", None)
     assert 'pip install "onnx>=' in refusal("export", "model", "--out", "model.onnx")

@@ -297,8 +297,8 @@ def test_users_text_stays_text():
     assert compile_and_run("names.c").split("|")[:-1] == model.classes.tolist()
 
 
-def test_two_models_link_and_run_the_examples_in_their_comments():
-    files = {"churn.c": quick(churners(300), target="left"), "2nd modèle.c": quick(*blobs())}
+def test_two_models_link_and_run_the_examples_in_their_comments(blob_model):
+    files = {"churn.c": quick(churners(300), target="left"), "2nd modèle.c": blob_model}
     includes, calls = [], []
     for name, model in files.items():
         model.export(name)
@@ -318,8 +318,8 @@ def test_two_models_link_and_run_the_examples_in_their_comments():
     np.testing.assert_allclose(np.array(found, float), expected, atol=1e-4)
 
 
-def test_it_has_no_state_or_further_headers_and_refuses_fast_math():
-    quick(people(), target="size").export("model.c")
+def test_it_has_no_state_or_further_headers_and_refuses_fast_math(people_model):
+    people_model.export("model.c")
     text = Path("model.c").read_text().split("#ifndef", 1)[1]
     assert not re.search(r"static (?!const )[^(\n]*[=;]", text)
     assert set(re.findall("#include <(.*).h>", text)) == {"math", "stdbool", "stddef", "stdint"}
@@ -328,9 +328,9 @@ def test_it_has_no_state_or_further_headers_and_refuses_fast_math():
         compile_and_run("main.c", "-ffast-math")
 
 
-def test_the_command_needs_no_onnx_and_replaces_only_its_own_files(monkeypatch):
+def test_the_command_needs_no_onnx_and_replaces_only_its_own_files(monkeypatch, blob_model):
     monkeypatch.setitem(sys.modules, "onnx", None)
-    quick(*blobs()).save("model")
+    blob_model.save("model")
     Path("theirs.c").write_text("/* This calls a model that densefit trained. */\n")
     assert "--overwrite" in refusal("export", "model", "--out", "theirs.c")
     assert command("export", "model", "--out", "theirs.c", "--overwrite").exit_code == 0
@@ -348,17 +348,16 @@ def test_text_and_encoders_are_refused():
 
 
 @pytest.mark.parametrize("limit", ["CONSTANTS", "OPERATORS"])
-def test_a_large_model_is_refused(limit, monkeypatch):
+def test_a_large_model_is_refused(limit, monkeypatch, blob_model):
     monkeypatch.setattr(source, limit, Limit(10, "things"))
     with pytest.raises(densefit.DensefitError, match="the limit is 10 for export to C"):
-        quick(*blobs()).export("model.c")
+        blob_model.export("model.c")
 
 
-def test_blocks_and_operators_without_a_rule_are_refused(monkeypatch):
-    model = quick(*blobs())
+def test_blocks_and_operators_without_a_rule_are_refused(monkeypatch, blob_model):
     monkeypatch.setitem(BLOCK_RULES, Dense, lambda _trained, inputs, _sparse: inputs.op("Erf"))
     with pytest.raises(densefit.DensefitError, match="no rule for the ONNX operator Erf"):
-        model.export("model.c")
+        blob_model.export("model.c")
     monkeypatch.delitem(BLOCK_RULES, Dense)
     with pytest.raises(densefit.DensefitError, match="rule for the block"):
-        model.export("model.c")
+        blob_model.export("model.c")

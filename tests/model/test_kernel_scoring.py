@@ -1,4 +1,4 @@
-"""Large jobs are scored by kernels, which must agree with the NumPy code."""
+"""Large jobs go to the kernels, which must agree with the NumPy code."""
 
 import numpy as np
 import pytest

@@ -23,16 +23,15 @@ def test_a_saved_or_pickled_model_predicts_the_same(data):
         np.testing.assert_array_equal(copy.predict_proba(data[0]), model.predict_proba(data[0]))
 
 
-def test_damaged_foreign_and_newer_files_are_named(monkeypatch):
-    model = quick(*blobs())
-    model.save("good")
+def test_damaged_foreign_and_newer_files_are_named(monkeypatch, blob_model):
+    blob_model.save("good")
     content = Path("good").read_bytes()
     Path("flipped").write_bytes(content[:-5] + bytes([content[-5] ^ 1]) + content[-4:])
     Path("cut").write_bytes(content[:-5])
     save_file({"weights": np.ones(2)}, "foreign")
     with monkeypatch.context() as later:
         later.setattr(archive, "FORMAT_VERSION", archive.FORMAT_VERSION + 1)
-        model.save("newer")
+        blob_model.save("newer")
     causes = {
         "flipped": "checksum",
         "cut": "damaged",
@@ -59,16 +58,16 @@ def test_a_full_disk_loses_nothing(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("data", "wrong"),
+    ("name", "wrong"),
     [
-        (blobs(), np.ones((2, 9))),
-        (stripes(), np.ones((2, 9, 9, 3))),
-        ((people(),), np.ones((2, 9))),
+        ("blob_model", np.ones((2, 9))),
+        ("image_model", np.ones((2, 9, 9, 3))),
+        ("people_model", np.ones((2, 9))),
     ],
 )
-def test_inputs_of_the_wrong_shape(data, wrong):
+def test_inputs_of_the_wrong_shape(request, name, wrong):
     with pytest.raises(DensefitError, match="the model takes"):
-        quick(*data).predict(wrong)
+        request.getfixturevalue(name).predict(wrong)
 
 
 def test_prediction_needs_no_trainer_compiler_or_pytorch(torch):
@@ -80,10 +79,11 @@ def test_prediction_needs_no_trainer_compiler_or_pytorch(torch):
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
 
 
-def test_a_partly_trained_model_gives_a_notice_whenever_it_is_loaded():
-    model = quick(*blobs(), recipe="plain")
-    model.save("whole")
-    densefit.Model(msgspec.structs.replace(model.predictor, is_unfinished=True)).save("partial")
+def test_a_partly_trained_model_gives_a_notice_whenever_it_is_loaded(blob_model):
+    blob_model.save("whole")
+    densefit.Model(msgspec.structs.replace(blob_model.predictor, is_unfinished=True)).save(
+        "partial"
+    )
     assert not notices(densefit.load, "whole")[1]
     loaded, (notice,) = notices(densefit.load, "partial")
     assert "densefit train --resume" in notice
@@ -91,7 +91,7 @@ def test_a_partly_trained_model_gives_a_notice_whenever_it_is_loaded():
     assert "partly trained" in notices(densefit.load, "again")[1][0]
 
 
-def test_an_export_s_metadata_says_what_the_graph_cannot_do():
-    quick(people(), recipe="plain").export("model.onnx")
+def test_an_export_s_metadata_says_what_the_graph_cannot_do(people_model):
+    people_model.export("model.onnx")
     metadata = onnxruntime.InferenceSession("model.onnx").get_modelmeta().custom_metadata_map
     assert "does not parse text" in metadata["outside_graph"]

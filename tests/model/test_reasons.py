@@ -91,14 +91,14 @@ def test_the_command_names_the_leading_columns_and_knows_its_own_file(model):
         assert set(json.loads(file.readline())["effects"]) == set(effects)
 
 
-def test_a_model_of_format_1_is_explained_and_one_of_images_is_not():
+def test_a_model_of_format_1_is_explained_and_one_of_images_is_not(image_model):
     folder = ROOT / "tests/fixtures/format-1"
     old, rows = densefit.load(folder / "shops.safetensors"), pd.read_csv(folder / "shops.csv")[:5]
     found = old.explain(rows, of=old.classes[0])
     total = found.baseline + found.effects.sum(axis=1)
     np.testing.assert_allclose(total, old.predict_proba(rows)[:, 0], atol=1e-5)
     with pytest.raises(densefit.DensefitError, match="not of images"):
-        quick(*stripes()).explain(stripes(2)[0])
+        image_model.explain(stripes(2)[0])
 
 
 def wide_table(count=600, seed=0):
