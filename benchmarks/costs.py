@@ -17,7 +17,7 @@ from benchmarks.processes import run_densefit
 from benchmarks.steps import timed
 from densefit.data.sources import load_dataset
 from densefit.model.settings.config import make_config
-from densefit.training.fit import fit
+from densefit.runs.train import fit
 from densefit.training.splits.prepare import prepare
 
 

@@ -13,7 +13,7 @@ from benchmarks.pages import machine, table
 from densefit import DenseClassifier
 from densefit.data.sources import load_dataset
 from densefit.model.settings.config import make_config
-from densefit.training.fit import fit
+from densefit.runs.train import fit
 from densefit.training.splits.prepare import prepare
 
 # Layer sizes, the batch size, and the steps in a timed epoch.

@@ -10,8 +10,9 @@ import nbformat
 import pytest
 from helpers import ROOT, command, real_data, start_command
 
-from densefit.settings.config import SETTINGS
-from tools.examples import EXAMPLE, NOTEBOOKS, PAGES, run_examples
+from densefit.model.settings.config import SETTINGS
+from tools.examples import EXAMPLE, NOTEBOOKS, PAGES, run_examples, shown_output
+from tools.figures import differing_lines
 
 
 @pytest.fixture
@@ -43,7 +44,13 @@ def run_command():
     ids=lambda page: str(page.relative_to(ROOT)),
 )
 def test_examples(page, run_command):
-    assert "```text\n```" not in run_examples(page.read_text(), run_command, real_data)
+    """A page's output may have been stored on another machine, where training ends elsewhere."""
+    stored = page.read_text("utf-8")
+    new = run_examples(stored, run_command, real_data)
+    assert "```text\n```" not in new
+    before, after = shown_output(stored), shown_output(new)
+    differing = differing_lines(before, after, share=0.25, floor=0.1)
+    assert len(differing) <= (len(before) + len(after)) / 5, "\n".join(differing)
 
 
 def test_the_links_of_the_readme_lead_somewhere():

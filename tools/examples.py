@@ -47,7 +47,8 @@ def run_examples(text: str, run_command: Callable[[str], str], find: Callable[[s
     variables: dict[str, object] = {}
 
     def rerun_command(command: re.Match[str]) -> str:
-        output = run_command(command["line"])
+        # Only a machine's first run says this.
+        output = re.sub(r"Compiling kernels.*\n", "", run_command(command["line"]))
         return f"$ {command['line']}\n{_shown_like(command['output'], output)}"
 
     def rerun(example: re.Match[str]) -> str:
@@ -59,6 +60,17 @@ def run_examples(text: str, run_command: Callable[[str], str], find: Callable[[s
         return f"```python\n{example['code']}```{shown}"
 
     return EXAMPLE.sub(rerun, text)
+
+
+def shown_output(text: str) -> list[str]:
+    """The lines of output that a page shows."""
+    lines = []
+    for example in EXAMPLE.finditer(text):
+        for command in _COMMAND.finditer(example["session"] or ""):
+            lines += command["output"].splitlines()
+        if example["printed"]:
+            lines += example["printed"].strip().splitlines()[1:-1]
+    return [line for line in lines if line.strip() not in ("", "...")]
 
 
 def _shown_like(old: str, new: str) -> str:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from densefit.runs.update import UpdatedModel, update
     from densefit.support.errors import DensefitError, DensefitWarning, DivergedError
     from densefit.tasks.evaluation import Evaluation
-    from densefit.training.fit import Interrupted, TrainedModel, UnreachableError
+    from densefit.training.trained_model import Interrupted, TrainedModel, UnreachableError
 
 # Imported on first use, so that the command starts quickly.
 _HOMES = {
@@ -38,10 +38,10 @@ _HOMES = {
     "Drift": "model.drift",
     "Explanation": "model.explanation",
     "Evaluation": "tasks.evaluation",
-    "TrainedModel": "training.fit",
+    "TrainedModel": "training.trained_model",
     "UpdatedModel": "runs.update",
-    "Interrupted": "training.fit",
-    "UnreachableError": "training.fit",
+    "Interrupted": "training.trained_model",
+    "UnreachableError": "training.trained_model",
     "curve": "runs.tuning.curve",
     "CurveResult": "runs.tuning.curve",
     "SearchResult": "runs.tuning.search",

@@ -146,7 +146,7 @@ def test_training_goes_on_without_its_checkpoints(monkeypatch):
     def no_space(*_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    monkeypatch.setattr("densefit.runs.checkpoint.Checkpoint.save", no_space)
+    monkeypatch.setattr("densefit.training.checkpoint.Checkpoint.save", no_space)
     model, (notice,) = notices(quick, *blobs(), out="run", report=False, checkpoint_every=0)
     assert "No space left" in notice
     assert same_weights(densefit.load("run"), model)
