@@ -14,6 +14,7 @@ from densefit.serving.refusal import BODY, EXPLAINED_ROWS
 from densefit.serving.rows import Json, JsonSchema
 from densefit.serving.service import Job, Service
 from densefit.support.errors import DensefitError
+from densefit.tasks.numbers import has_prediction_intervals
 
 _JSON_TYPES = {str: "string", bool: "boolean", int: "number", float: "number"}
 _ERRORS = {
@@ -74,7 +75,7 @@ def openapi_document(service: Service) -> dict[str, object]:
     }
     return {
         "openapi": "3.1.0",
-        "info": {"title": f"densefit {record.target.task} model", "version": densefit.__version__},
+        "info": {"title": f"densefit {record.target.kind} model", "version": densefit.__version__},
         "paths": {"/predict": {"post": _predict_operation(service)}, "/health": {"get": health}},
         "components": {"schemas": schemas},
     }
@@ -82,7 +83,7 @@ def openapi_document(service: Service) -> dict[str, object]:
 
 def _predict_operation(service: Service) -> dict[str, object]:
     record, most = service.predictor.record, service.row_limit.most
-    has_intervals = record.target.has_intervals
+    has_intervals = has_prediction_intervals(record.target)
     applies = {"explain": record.schema.is_explainable}
     rows = {"application/json": {"schema": _one_or_many("Row", most)}}
     files: dict[str, object] = {media_type: {} for media_type in service.reader.file_types}
