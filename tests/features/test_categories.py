@@ -22,7 +22,7 @@ def codes(column, texts):
 
 def test_hashing_changes_only_how_a_category_is_displayed():
     model, asked = spelling_cases()
-    named, hashed = model.record.schema.columns
+    named, hashed = model.schema.columns
     assert set(named.categories) == set(SPELLINGS)
     assert not hashed.categories
     for column in (named, hashed):
@@ -75,5 +75,5 @@ def test_rare_categories_that_no_network_uses_are_dropped_and_not_flagged():
     random = np.random.default_rng(0)
     frame = pd.DataFrame({"code": [f"c{n}z" for n in range(200)] * 3, "x": random.normal(size=600)})
     model = quick(frame, frame["x"] + random.normal(size=600), epochs=1, audit=False)
-    assert not model.record.schema.columns[0].hashed
+    assert not model.schema.columns[0].hashed
     assert "code" not in "".join(model.predict_frame(frame)["outside_training"])

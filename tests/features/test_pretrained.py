@@ -49,7 +49,7 @@ def test_a_few_real_photos_are_enough(torch):
     model = densefit.train(train, [path.parent.name for path in train], encoder=PICTURES)
     assert np.mean(model.predict(test) == [path.parent.name for path in test]) > 0.85
     model.save("model")
-    assert densefit.load("model").record.schema.encoder.name == PICTURES
+    assert densefit.load("model").schema.encoder.name == PICTURES
 
 
 def test_a_sentence_encoder_knows_words_that_training_lacked(torch):

@@ -64,7 +64,8 @@ def serve():
 @pytest.fixture(scope="session")
 def customers():
     """A table with a column of every kind."""
-    random, count = np.random.default_rng(0), 300
+    # With the seed of `churners`, the dates would rise exactly with its months.
+    random, count = np.random.default_rng(1), 300
     days = np.datetime64("2024-01-01") + random.integers(400, size=count)
     return churners(count).assign(
         customer_id=[f"C{number:05}" for number in range(count)],

@@ -14,7 +14,7 @@ def as_file(rows):
 
 def test_every_kind_of_column_is_answered_as_by_the_command(mixed, rows):
     kinds = {"number", "category", "boolean", "date", "text"}
-    assert mixed.model.record.schema.column_kinds == kinds
+    assert mixed.model.schema.column_kinds == kinds
     rows[1] |= {"months": 5000, "plan": "weekly", "usage": [9, None, 0.5]}
     rows[2] |= dict.fromkeys(["months", "plan", "paperless", "joined", "note", "usage", "extras"])
     rows[3] |= {"months": " 12 ", "paperless": True, "joined": "2024-03-04", "address": None}
@@ -66,7 +66,7 @@ def test_an_index_of_dates_is_a_column(serve, name):
     days = pd.date_range("2024-01-01", periods=100, name=name)
     frame = churners(100).set_index(days).sample(frac=1, random_state=0)
     served = serve(frame, target="shoe", audit=False)
-    assert "date" in served.model.record.schema.column_kinds
+    assert "date" in served.model.schema.column_kinds
     expected = served.model.predict(frame[:3].reset_index())
     for layout in ["table"] if name else ["table", "split", "columns", "index"]:
         answers = served.answer(frame[:3].to_json(orient=layout, date_format="iso").encode())

@@ -55,7 +55,7 @@ def mixed_table(rows, seed):
 @pytest.mark.parametrize("seed", range(4))
 def test_a_table_s_row_in_any_company_order_and_chunking(seed, monkeypatch):
     random, model = np.random.default_rng(seed), quick(mixed_table(300, 0), epochs=2)
-    assert len(model.record.schema.columns) == 7
+    assert len(model.schema.columns) == 7
     new = mixed_table(60, 1 + seed).drop(columns="kind")
     alone = np.array([model.predict_proba(new[row : row + 1])[0, 0] for row in range(len(new))])
     junk = ["3,4", "1.250", "13/01/2020", "01/13/2020", '"q" x', "a\nb", "", "7;8", "é"]

@@ -31,11 +31,11 @@ class _Dispatcher:
 
     def __init__(self, service: Service) -> None:
         self._batcher = Batcher(service.answer)
-        self._lanes = {
-            (largest, explains): Lane(service.answer, memory)
-            for largest, memory in _LANE_SIZES.items()
-            for explains in (False, True)
-        }
+        # Requests for explanations are far slower, so they have lanes of their own.
+        self._lanes: dict[tuple[int, bool], Lane] = {}
+        for largest, memory in _LANE_SIZES.items():
+            for explains in (False, True):
+                self._lanes[largest, explains] = Lane(service.answer, memory)
 
     async def reply(self, request: Request) -> Reply:
         size = _most_bytes(request)

@@ -21,7 +21,8 @@ class Batcher(Generic[Item, Result]):
     """
 
     def __init__(self, work: Callable[[Sequence[Item]], Sequence[Result]]) -> None:
-        self._work, self._thread = work, ThreadPoolExecutor(1, "densefit")
+        self._work = work
+        self._thread = ThreadPoolExecutor(1, "densefit")
         self._waiting: deque[tuple[Item, asyncio.Future[Result]]] = deque()
         self._task: asyncio.Task[None] | None = None
 
@@ -61,4 +62,5 @@ class Batcher(Generic[Item, Result]):
             for future, result in zip(futures, results):
                 if not future.cancelled():
                     future.set_result(result)
-            self._waiting.extendleft(reversed(batch[len(results) :]))
+            unanswered = batch[len(results) :]
+            self._waiting.extendleft(reversed(unanswered))

@@ -45,12 +45,17 @@ class Connection(HttpProtocol):
         """Close the connection, unless the client is reading its reply or is waiting for one."""
         unsent = self._unsent_bytes()
         is_reading = unsent_before - unsent >= PIECE_BYTES
-        request = self.cycle
-        has_open_request = request and not (request.response_complete or request.disconnected)
-        if is_reading or (has_open_request and not unsent):
+        is_waiting = self._has_open_request() and not unsent
+        if is_reading or is_waiting:
             self._start_timer()
         else:
             self.transport.abort()  # Closing would wait until the reply had been sent.
+
+    def _has_open_request(self) -> bool:
+        request = self.cycle
+        if request is None:
+            return False
+        return not request.response_complete and not request.disconnected
 
     def _drop_slowest_readers(self) -> None:
         """Make room for this reply, at the cost of the clients whose time is nearest its end."""

@@ -8,10 +8,9 @@ import string
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
-from typing import cast
 
 import numpy as np
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 
 from densefit.data.images.pictures import FORMATS, as_rgb, open_picture
 from densefit.data.raw_dataset import Inputs
@@ -44,11 +43,15 @@ class ImageRows(RowReader):
         self.width = math.prod(self._pixels.shape)
 
     def parse(self, body: bytes) -> Body:
-        return super().parse(body) if _JSON_START.match(body) else Body([body], False)
+        if _JSON_START.match(body):
+            return super().parse(body)
+        return Body([body], is_list=False)  # The body is a picture file.
 
     def is_one_row(self, items: list[Json]) -> bool:
-        shape = _shape(items[0])
-        return not isinstance(items[0], str | dict) and math.prod(shape) != self.width
+        """A list is the pixels of one image, unless its first item is a whole image."""
+        if isinstance(items[0], str | dict):
+            return False
+        return math.prod(_shape(items[0])) != self.width
 
     def read(self, rows: Iterable[object]) -> Iterator[Row]:
         pixels = 0.0
@@ -86,12 +89,14 @@ class ImageRows(RowReader):
         height, width, channels = self._pixels.shape
         if channels not in (1, 3):
             shape = (width, height) if self._pixels.is_transposed else (height, width)
-            return {"image": cast(Json, np.zeros((*shape, channels), int).tolist())}
-        Image.linear_gradient("L").resize((width, height)).save(file := io.BytesIO(), "PNG")
+            return {"image": np.zeros((*shape, channels), int).tolist()}
+        file = io.BytesIO()
+        Image.linear_gradient("L").resize((width, height)).save(file, "PNG")
         return {"image": base64.b64encode(file.getvalue()).decode()}
 
     def _array(self, pixels: list[Json]) -> np.ndarray:
-        array = as_numbers(pixels, min(len(_shape(pixels)), _MOST_AXES), "the pixels")
+        axes = min(len(_shape(pixels)), _MOST_AXES)
+        array = as_numbers(pixels, axes, "the pixels")
         if array.size != self.width:
             raise Refusal(
                 f"the model takes {self._pixels.noun}, not an array of shape {array.shape}; a "
@@ -100,9 +105,11 @@ class ImageRows(RowReader):
         return array
 
     def _picture(self, content: bytes) -> Image.Image:
-        side = [DECODED_SIDE] if self._has_encoder else []
         with reading("the image", "a picture"):
-            decoded = open_picture(io.BytesIO(content), *side)
+            if self._has_encoder:
+                decoded = open_picture(io.BytesIO(content), DECODED_SIDE)
+            else:
+                decoded = open_picture(io.BytesIO(content))
         if isinstance(decoded, np.ndarray) and not np.isfinite(decoded).all():
             raise Refusal("the image holds NaN or infinity")
         picture = as_rgb(decoded, self._pixels.scale)
@@ -142,5 +149,5 @@ def _read_header(content: bytes) -> tuple[float, str | None]:
                 return picture.width * picture.height, picture.format
         except Image.DecompressionBombError:
             return math.inf, None
-        except Image.UnidentifiedImageError:
+        except UnidentifiedImageError:
             raise DensefitError(f"it is in none of the formats {', '.join(FORMATS)}") from None

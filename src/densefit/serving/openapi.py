@@ -9,6 +9,7 @@ from http import HTTPStatus
 import msgspec
 
 import densefit
+from densefit.model.predictor import Predictor
 from densefit.serving.query import PARAMETERS
 from densefit.serving.refusal import BODY, EXPLAINED_ROWS
 from densefit.serving.rows import Json, JsonSchema
@@ -62,7 +63,8 @@ _OPTIONAL_PATTERNS = {
 
 
 def openapi_document(service: Service) -> dict[str, object]:
-    record, row = service.predictor.record, service.reader.example()
+    task = service.predictor.task
+    row = service.reader.example()
     schemas = {
         "Row": service.reader.json_schema() | {"examples": [row]},
         "Answer": _answer_schema(service, row),
@@ -75,16 +77,14 @@ def openapi_document(service: Service) -> dict[str, object]:
     }
     return {
         "openapi": "3.1.0",
-        "info": {"title": f"densefit {record.target.kind} model", "version": densefit.__version__},
+        "info": {"title": f"densefit {task.kind} model", "version": densefit.__version__},
         "paths": {"/predict": {"post": _predict_operation(service)}, "/health": {"get": health}},
         "components": {"schemas": schemas},
     }
 
 
 def _predict_operation(service: Service) -> dict[str, object]:
-    record, most = service.predictor.record, service.row_limit.most
-    has_intervals = has_prediction_intervals(record.target)
-    applies = {"explain": record.schema.is_explainable}
+    most = service.row_limit.most
     rows = {"application/json": {"schema": _one_or_many("Row", most)}}
     files: dict[str, object] = {media_type: {} for media_type in service.reader.file_types}
     answers = _json("An answer for a row, and a list for a list.", _one_or_many("Answer", most))
@@ -94,14 +94,20 @@ def _predict_operation(service: Service) -> dict[str, object]:
         "summary": "Predict for a row, or for a list of rows",
         "description": f"A request may have {BODY.most:,} bytes and {most:,} rows. Explanations "
         f"are limited to {EXPLAINED_ROWS.most:,} rows.",
-        "parameters": [
-            {"name": name, "in": "query", "description": description, "schema": schema}
-            for name, (description, schema) in PARAMETERS.items()
-            if applies.get(name, has_intervals)
-        ],
+        "parameters": _parameters(service.predictor),
         "requestBody": {"required": True, "content": {**rows, **files}},
         "responses": {"200": answers} | errors,
     }
+
+
+def _parameters(predictor: Predictor) -> list[dict[str, object]]:
+    """The query parameters that apply to this model."""
+    names = []
+    if predictor.schema.is_explainable:
+        names.append("explain")
+    if has_prediction_intervals(predictor.task):
+        names += ["coverage", "quantiles"]
+    return [{"name": name, "in": "query", **PARAMETERS[name]} for name in names]
 
 
 def _answer_schema(service: Service, row: Json) -> JsonSchema:
@@ -122,7 +128,7 @@ def _answer_schema(service: Service, row: Json) -> JsonSchema:
 
 def _schema_like(value: Json) -> JsonSchema:
     if isinstance(value, dict):
-        properties = {key: _schema_like(each) for key, each in value.items()}
+        properties = {key: _schema_like(item) for key, item in value.items()}
         return {"type": "object", "properties": properties, "required": list(value)}
     return {"type": _JSON_TYPES.get(type(value), ["number", "null"])}
 

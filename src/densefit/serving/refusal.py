@@ -33,7 +33,9 @@ class Refusal(DensefitError):
         column: str | None = None,
     ) -> None:
         super().__init__(cause)
-        self.status, self.row, self.column = status, row, column
+        self.status = status
+        self.row = row
+        self.column = column
 
     @classmethod
     def of(cls, error: DensefitError) -> "Refusal":

@@ -59,9 +59,11 @@ class RowReader:
         if len(body) > most and _count_values(body) > most:
             return self._parse_lazily(body)
         document = _decode(body, _DECODER)
-        if isinstance(document, list) and not (document and self.is_one_row(document)):
-            return Body(document, True)
-        return Body([document], False)
+        if not isinstance(document, list):
+            return Body([document], is_list=False)
+        if document and self.is_one_row(document):
+            return Body([document], is_list=False)
+        return Body(document, is_list=True)
 
     def _parse_lazily(self, body: bytes) -> Body:
         """Leave each row as text until it is read, since all at once would take too much memory."""
@@ -70,7 +72,7 @@ class RowReader:
             check_size(self._value_limit, _count_values(bytes(item)))
         if not items or self.is_one_row([_decode(items[0], _DECODER)]):
             raise Refusal.over(self._value_limit)
-        return Body(items, True)
+        return Body(items, is_list=True)
 
     @cached_property
     def _value_limit(self) -> Limit:

@@ -72,11 +72,14 @@ def run_server(app: ASGIApp, listener: socket.socket) -> None:
 
 def _announce(listener: socket.socket) -> None:
     host, port = listener.getsockname()[:2]
-    log.info("Serving at http://%s:%d; Ctrl-C stops it", f"[{host}]" if ":" in host else host, port)
+    host_in_url = f"[{host}]" if ":" in host else host
+    log.info("Serving at http://%s:%d; Ctrl-C stops it", host_in_url, port)
     if not ipaddress.ip_address(host).is_loopback:
         log.warning("Anyone who can reach this address can use the model, with no password")
 
 
 def _is_not_cancellation(record: logging.LogRecord) -> bool:
     """A second Ctrl-C cancels the requests in flight, which deserves no traceback."""
-    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
+    if not record.exc_info:
+        return True
+    return not isinstance(record.exc_info[1], asyncio.CancelledError)

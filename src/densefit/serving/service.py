@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from http import HTTPStatus
-from itertools import islice
+from itertools import chain
 from typing import NamedTuple, Self
 
 import msgspec
@@ -53,12 +53,10 @@ class _Accepted(NamedTuple):
 
     def reply(self, records: Iterator[dict[str, object]]) -> Reply:
         """Take this request's answers from the start of `records`."""
-        answers = [
-            {"id": number if row.id is None else row.id, **record, "notices": row.notices}
-            for number, row, record in zip(
-                range(1, len(self.rows) + 1), self.rows, islice(records, len(self.rows))
-            )
-        ]
+        answers = []
+        for number, row in enumerate(self.rows, start=1):
+            row_id = number if row.id is None else row.id
+            answers.append({"id": row_id, **next(records), "notices": row.notices})
         return Reply(msgspec.json.encode(answers if self.body.is_list else answers[0]))
 
 
@@ -66,13 +64,16 @@ class Service:
     """Answers requests for one model. It never changes, so threads may share it."""
 
     def __init__(self, predictor: Predictor) -> None:
-        self.predictor, self.reader = predictor, _row_reader(predictor.record.schema)
+        self.predictor = predictor
+        self.reader = _row_reader(predictor.schema)
         # An image's features come from float32 products, whose rounding depends on the batch. So
         # images are never scored together with another request's.
-        self._joins_requests = predictor.record.schema.image_shape is None
+        self._joins_requests = predictor.schema.image_shape is None
         self._scoring = predictor.batch_invariant() if self._joins_requests else predictor
-        fitting = _MOST_INPUTS // self.reader.width, _MOST_OUTPUTS // predictor.record.target.width
-        self.row_limit = replace(ROWS, most=max(1, min(ROWS.most, *fitting)))
+        most_rows = min(
+            ROWS.most, _MOST_INPUTS // self.reader.width, _MOST_OUTPUTS // predictor.task.width
+        )
+        self.row_limit = replace(ROWS, most=max(1, most_rows))
 
     def answer(self, jobs: Sequence[Job]) -> list[Reply]:
         """A reply for each of the first jobs, up to the one that reaches the limit on rows.
@@ -93,7 +94,8 @@ class Service:
             if row_count >= self.row_limit.most:
                 break
         for query, requests in by_query.items():
-            replies |= zip(requests, self._replies(list(requests.values()), query))
+            found = self._replies(list(requests.values()), query)
+            replies.update(zip(requests.keys(), found))
         return [replies[place] for place in range(len(replies))]
 
     def _read(self, job: Job) -> _Accepted:
@@ -125,10 +127,16 @@ class Service:
             return Reply.refusing(error)
 
     def _records(self, requests: Sequence[_Accepted], query: Query) -> Iterator[dict[str, object]]:
-        if not (parts := [row.encoded for request in requests for row in request.rows]):
+        """The answers for all the rows of these requests, in order."""
+        parts = []
+        for request in requests:
+            parts += [row.encoded for row in request.rows]
+        if not parts:
             return iter(())
-        given = (row for request in requests for row in request.body.rows())
-        inputs = self.reader.as_inputs(given) if query.explains else None
+        inputs = None
+        if query.explains:
+            given = chain.from_iterable(request.body.rows() for request in requests)
+            inputs = self.reader.as_inputs(given)
         rows = Encoded.concatenate(parts)
         return json_records(self._scoring.answers(rows, query.asked, explained=inputs))
 
@@ -136,4 +144,6 @@ class Service:
 def _row_reader(schema: AnySchema) -> RowReader:
     if isinstance(schema, TableSchema):
         return TableRows(schema)
-    return MatrixRows(schema) if isinstance(schema, MatrixSchema) else ImageRows(schema)
+    if isinstance(schema, MatrixSchema):
+        return MatrixRows(schema)
+    return ImageRows(schema)

@@ -46,7 +46,7 @@ class TableRows(RowReader):
             records = records_in(document, self._schema.template)
             if len(records) == 1 and records[0] is document:
                 return parsed
-            return Body(self._with_index_as_columns(records), True)
+            return Body(self._with_index_as_columns(records), is_list=True)
         except (DensefitError, ValueError, TypeError, AttributeError):
             raise Refusal(f"the body is neither a row nor a table; {_SEND_RECORDS}") from None
 
@@ -84,7 +84,8 @@ class TableRows(RowReader):
             ReadOptions(), self._schema.template, is_for_training=False, notes=Notes()
         )
         names = index.levels_in(first_row)
-        return [{names.get(key) or key: cell for key, cell in row.items()} for row in records]
+        new_names = {key: name for key, name in names.items() if name}
+        return [{new_names.get(key, key): cell for key, cell in row.items()} for row in records]
 
     def _read(self, row: object) -> Row:
         """Take the plain cells as they are, and parse each of the others on its own."""
