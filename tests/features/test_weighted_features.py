@@ -27,7 +27,7 @@ def features(frame, **settings):
     """The first network's features for some other rows."""
     fixed = {"steps": 1, "epochs": None, "folds": 1, "validation": 0, "audit": False, "bins": 6}
     model = quick(frame, target="y", weight_column="weight", **fixed | settings)
-    return model.record.members[0].features.dense(np.asarray(model.encode(table(200, seed=1))))
+    return model.predictor.members[0].features.dense(np.asarray(model.encode(table(200, seed=1))))
 
 
 @pytest.mark.parametrize("kind", ["standard", "robust"])

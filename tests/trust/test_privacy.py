@@ -109,7 +109,7 @@ def test_neither_a_category_nor_a_pair_of_one_row_looks_up_its_label(settings):
     np.testing.assert_allclose(model.predict(asked), model.predict(asked.assign(shop="new")))
 
     rows = model.encode(frame)[~frame.duplicated(["shop", "item"], keep=False)]
-    features = model.record.members[0].features
+    features = model.predictor.members[0].features
     pairs = [encoding for encoding in getattr(features, "encodings", ()) if encoding.columns[1:]]
     assert pairs or "features" in settings
     assert not any(encoding(rows).any() for encoding in pairs)
@@ -117,7 +117,7 @@ def test_neither_a_category_nor_a_pair_of_one_row_looks_up_its_label(settings):
 
 def test_the_folds_target_encodings_do_not_differ_by_single_rows():
     model = quick(visits([f"shop{n}x" for n in range(60)], 8), folds=2, epochs=1, audit=False)
-    (first,), (second,) = (member.features.encodings for member in model.record.members)
+    (first,), (second,) = (member.features.encodings for member in model.predictor.members)
     np.testing.assert_array_equal(first.figures, second.figures)
 
 

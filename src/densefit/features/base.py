@@ -40,11 +40,13 @@ class Features(msgspec.Struct, frozen=True):
         """The last sparse features may be the knots of binned columns. Each column's count."""
         return ()
 
-    def __call__(self, rows: Encoded | Array) -> Array:
+    def __call__(self, rows: Encoded | Array) -> Array | Mixed:
         """The network's inputs: the dense features, or `Mixed` if there are sparse ones too."""
         rows = Encoded.of(rows)
         dense = self.dense(rows.cells())
-        return Mixed(dense, self.sparse(rows)) if self.embeddings else dense
+        if self.embeddings:
+            return Mixed(dense, self.sparse(rows))
+        return dense
 
     def dense(self, rows: Array) -> Array:
         """From `Encoded.cells` to float32 of shape (examples, width), in the same array library."""

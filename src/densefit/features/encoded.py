@@ -7,15 +7,18 @@ whether the user gave a table, a sparse matrix or images.
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self, TypeVar
 
 import numpy as np
 
 from densefit.data.duplicates import chance_repeats, row_hashes
-from densefit.support.arrays import Array, is_sparse, take_rows
+from densefit.support.arrays import DenseOrSparse, is_sparse, take_rows
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
+
+_Shape = TypeVar("_Shape", bound=tuple[int, ...])
+_DType = TypeVar("_DType", bound=np.dtype)
 
 Selection = np.ndarray | slice  # Row indices, a boolean mask or a slice.
 ALL = slice(None)
@@ -50,10 +53,14 @@ class EncodedArray(np.ndarray):
     """What `Model.encode` gives. The type marks it, so that a network can refuse it as inputs."""
 
     def __array_wrap__(
-        self, array: np.ndarray, context: object = None, return_scalar: bool = False, /
-    ) -> Array:
+        self,
+        array: np.ndarray[_Shape, _DType],
+        context: object = None,
+        return_scalar: bool = False,
+        /,
+    ) -> np.ndarray[_Shape, _DType]:
         """The results of arithmetic are ordinary arrays and numbers."""
-        ordinary = np.asarray(array)
+        ordinary: np.ndarray = np.asarray(array)
         return ordinary[()] if return_scalar else ordinary
 
 
@@ -73,12 +80,12 @@ class Encoded:
     storage, and a method that takes `chosen` reads only the chosen rows.
     """
 
-    array: Array
+    array: DenseOrSparse
     # For each text column, by its position, the terms of the texts that its ids stand for.
     bags: Mapping[int, Bags] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, rows: "Encoded | Array") -> "Encoded":
+    def of(cls, rows: "Encoded | DenseOrSparse") -> "Encoded":
         """Take back whatever `plain` gave out."""
         if isinstance(rows, Encoded):
             return rows
@@ -86,7 +93,7 @@ class Encoded:
             return cls(np.asarray(rows))
         return cls(rows)
 
-    def plain(self) -> "Encoded | Array":
+    def plain(self) -> "Encoded | DenseOrSparse":
         """The bare array, for users. Rows with text stay as they are, to keep their terms."""
         if self.bags:
             return self
@@ -145,7 +152,7 @@ class Encoded:
         """The chosen rows as a dense array. It may share the storage, so do not write to it."""
         return take_rows(self.array, chosen)
 
-    def with_cells(self, cells: Array) -> "Encoded":
+    def with_cells(self, cells: DenseOrSparse) -> "Encoded":
         """Any number of other rows, in which the text ids are among those of these rows."""
         return Encoded(cells, self.bags)
 

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from densefit.data.arrays import as_array
+from densefit.data.images.pictures import Pictures
 from densefit.data.numbers import NumberFormat, Span
 from densefit.data.options import Names, Template
 from densefit.data.raw_dataset import Inputs, RawDataset
@@ -136,6 +137,7 @@ class _MatrixReader:
         if self._table_reader:
             rows = as_array(self._table_reader.encode(inputs).cells())
         else:
+            assert not isinstance(inputs, Table | Pictures)
             rows = self._schema.select(inputs)
             if rows is not inputs:
                 self._left_out += _count_nonzero(inputs) - _count_nonzero(rows)

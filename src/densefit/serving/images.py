@@ -89,7 +89,8 @@ class ImageRows(RowReader):
         height, width, channels = self._pixels.shape
         if channels not in (1, 3):
             shape = (width, height) if self._pixels.is_transposed else (height, width)
-            return {"image": np.zeros((*shape, channels), int).tolist()}
+            pixels: np.ndarray = np.zeros((*shape, channels), int)
+            return {"image": pixels.tolist()}
         file = io.BytesIO()
         Image.linear_gradient("L").resize((width, height)).save(file, "PNG")
         return {"image": base64.b64encode(file.getvalue()).decode()}

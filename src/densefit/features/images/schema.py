@@ -36,6 +36,7 @@ class ImageSchema(Schema, frozen=True, tag="image"):
     @classmethod
     def fit(cls, raw: RawDataset, options: ReadOptions, id_column: str | None = None) -> Self:
         inputs = raw.train.inputs
+        assert not isinstance(inputs, Table)  # A table of pixels has been made into images.
         if isinstance(inputs, Pictures):
             schema = cls(inputs.images.shape[1:], scale=inputs.scale, were_large=inputs.were_large)
         else:

@@ -1,11 +1,13 @@
 """Test-time augmentation: prediction averages the scores of shifted and mirrored images."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from densefit.features.encoded import Encoded
 from densefit.support.arrays import Array, namespace
+
+Images = TypeVar("Images", Encoded, Array)
 
 
 class View(NamedTuple):
@@ -25,7 +27,7 @@ class View(NamedTuple):
         pixels = rows[:, None] * width + columns
         return (pixels[..., None] * channels + np.arange(channels)).ravel()
 
-    def of(self, images: Array) -> Array:
+    def of(self, images: Images) -> Images:
         """Transform `Encoded` rows or a bare array of images, and return the same type."""
         if self == View():
             return images

@@ -195,7 +195,7 @@ class Category(Column, frozen=True, tag="category"):
         codes: Value | np.ndarray = np.array(UNSEEN)
         for table in reversed(self.hashed):
             codes = _or_else(table.onnx(cells), UNSEEN, codes)
-        loose = {}
+        loose: dict[str, int] = {}
         for text in (*_NEVER_HASHED, *self.categories):
             code = self._respelled_codes.get(respelled(text))
             if code is not None:

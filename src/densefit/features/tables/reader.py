@@ -6,6 +6,7 @@ import numpy as np
 
 from densefit.data.cells import Cells, Tally
 from densefit.data.options import Dialect
+from densefit.data.raw_dataset import Inputs
 from densefit.data.table import Table
 from densefit.features.encoded import Encoded
 from densefit.features.tables.columns import Text
@@ -22,13 +23,14 @@ class TableReader:
     It then surveys the whole file once, so that the result does not depend on where chunks begin.
     """
 
-    def __init__(self, columns: Sequence[AnyColumn], chunks: Iterable[Table]) -> None:
+    def __init__(self, columns: Sequence[AnyColumn], chunks: Iterable[Inputs]) -> None:
         self._columns = columns
         self._chunks = chunks
         self._has_surveyed = False
         self._surprises = [Tally() for _ in columns]
 
-    def encode(self, inputs: Table) -> Encoded:
+    def encode(self, inputs: Inputs) -> Encoded:
+        assert isinstance(inputs, Table)
         if not self._has_surveyed and self._is_ambiguous(inputs):
             self._adopt_formats_of_file(inputs.dialect)
         by_column = np.empty((len(self._columns), inputs.shape[0]))
@@ -74,10 +76,11 @@ class TableReader:
         self._has_surveyed = True
         self._chunks = ()  # They may hold on to rows, and are not needed again.
 
-    def _survey(self, chunks: Iterable[Table]) -> list[Tally]:
+    def _survey(self, chunks: Iterable[Inputs]) -> list[Tally]:
         """For each column, what these chunks show about how their file writes it."""
         evidence = [Tally() for _ in self._columns]
         for table in chunks:
+            assert isinstance(table, Table)
             all_cells = cells_for(self._columns, table)
             for column, cells, tally in zip(self._columns, all_cells, evidence):
                 column.survey(cells, tally)

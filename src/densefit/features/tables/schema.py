@@ -14,7 +14,7 @@ from densefit.data.cells import Cells
 from densefit.data.frames import only_record
 from densefit.data.missing import blanked_table, codes_for
 from densefit.data.options import Names, ReadOptions
-from densefit.data.raw_dataset import RawDataset
+from densefit.data.raw_dataset import Inputs, RawDataset
 from densefit.data.sources import as_table
 from densefit.data.table import Table
 from densefit.features.base import Features
@@ -71,12 +71,13 @@ class TableSchema(Schema, frozen=True, dict=True, tag="table"):
         """`reasons` has the columns that are already known to be left out."""
         examples = raw.train[row_equivalents(raw.train.row_weights) > 0]
         table = examples.inputs
+        assert isinstance(table, Table)
         if raw.remainder:
             table = replace(table, rows_elsewhere=raw.remainder.total - table.shape[0])
         columns, reasons = infer_columns(table, options, reasons, examples.groups)
         if not columns:
             raise DensefitError(f"no column is left to learn from. {'; '.join(left_out(reasons))}")
-        _note_columns(columns, examples.inputs, options, notes)
+        _note_columns(columns, table, options, notes)
         note_left_out(reasons, options, notes)
         return cls(
             tuple(columns),
@@ -213,16 +214,17 @@ class TableSchema(Schema, frozen=True, dict=True, tag="table"):
     def _has_only_lists(self) -> bool:
         return all(column.is_list_item for column in self.columns)
 
-    def encode_training(self, inputs: Table, notes: Notes) -> Encoded:
+    def encode_training(self, inputs: Inputs, notes: Notes) -> Encoded:
         reader = self.reader([inputs])
         rows = reader.encode(inputs)
         notes.warn(*reader.training_notices())
         return rows
 
-    def reader(self, chunks: Iterable[Table]) -> TableReader:
+    def reader(self, chunks: Iterable[Inputs]) -> TableReader:
         return TableReader(self.columns, chunks)
 
-    def as_written(self, inputs: Table) -> np.ndarray:
+    def as_written(self, inputs: Inputs) -> np.ndarray:
+        assert isinstance(inputs, Table)
         return np.column_stack([cells.row_texts() for cells in cells_for(self.columns, inputs)])
 
     def spell(self, place: int, encoded: np.ndarray) -> list[str]:

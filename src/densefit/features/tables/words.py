@@ -155,7 +155,8 @@ def _ngrams(owners: np.ndarray, items: np.ndarray, length: int, parity: int) -> 
         hashes = (hashes ^ items[offset : offset + count]) * _MIXER
         hashes ^= hashes >> 15
     is_within = owners[:count] == owners[length - 1 :]
-    hashes = (hashes & 0xFFFFFFFE) | parity
+    hashes &= 0xFFFFFFFE
+    hashes |= parity
     pairs = (owners[:count] << 32) | hashes
     return pairs[is_within]
 
