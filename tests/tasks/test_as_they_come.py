@@ -5,13 +5,11 @@ import decimal
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import notices, quick
+from helpers import command, notices, quick
 from sklearn import metrics
 
 import densefit
 from densefit.net.losses import BinaryCrossEntropy, Head, Heads, Poisson, Quantile, SquaredError
-from densefit.runs.sources import Sources
-from densefit.training.splits.prepare import prepare
 
 
 def several(seed=0, rows=900):
@@ -81,13 +79,6 @@ def test_a_constant_target_among_others_is_predicted():
     assert any("'t1' has no variation" in notice for notice in found)
 
 
-def inferred(name, labels):
-    frame = several(rows=len(labels))[0].assign(**{name: labels})
-    config = densefit.Config(target=name)
-    dataset = prepare(Sources(frame).read(config), config)
-    return dataset.target.kind, " ".join(note.text for note in dataset.notes)
-
-
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize(
     ("name", "draw", "task"),
@@ -103,8 +94,10 @@ def inferred(name, labels):
     ],
 )
 def test_counts_are_regression_and_ratings_and_codes_are_classes(name, draw, task, seed):
-    found, said = inferred(name, draw(np.random.default_rng(seed)))
-    assert found == task
+    labels = draw(np.random.default_rng(seed))
+    several(rows=len(labels))[0].assign(**{name: labels}).to_csv("t.csv", index=False)
+    said = command("inspect", "t.csv", "--target", name).output
+    assert f"target: {task}" in said
     assert "--task" in said
 
 

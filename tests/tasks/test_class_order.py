@@ -15,6 +15,7 @@ from sklearn.frozen import FrozenEstimator
 
 import densefit
 from densefit import plots
+from densefit.report.breakdowns import main_breakdown
 
 
 @pytest.mark.parametrize("names", [["5", "10"], ["-1", "+1"], ["8", "9", "10", "11"]])
@@ -52,14 +53,14 @@ def test_scikit_learn_s_tools_and_every_output_agree(names):
     # People read the classes in the order of their numbers.
     ax = plots.confusion_matrix(own, model.classes, ax=Figure().subplots())
     assert [tick.get_text() for tick in ax.get_yticklabels()] == names
-    assert list(own.summary()["recall"]) == [row[0] for row in own.breakdown().rows] == names
+    assert list(own.summary()["recall"]) == [row[0] for row in main_breakdown(own).rows] == names
 
 
 def test_a_released_model_whose_outputs_are_not_sorted_gives_sorted_columns():
     folder = ROOT / "tests/fixtures/format-1"
     old, rows = densefit.load(folder / "shops.safetensors"), pd.read_csv(folder / "shops.csv")
-    target = replace(old.record.target, values=("5", "10"))
-    renamed = densefit.Model(old.record.with_task(target))
+    target = replace(old.predictor.task, values=("5", "10"))
+    renamed = densefit.Model(old.predictor.with_task(target))
     assert renamed.classes_.tolist() == ["10", "5"]
     np.testing.assert_array_equal(renamed.predict_proba(rows), old.predict_proba(rows)[:, ::-1])
     assert ((renamed.predict(rows) == "5") == (old.predict(rows) == old.classes[0])).all()

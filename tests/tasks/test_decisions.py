@@ -10,7 +10,8 @@ from sklearn import metrics
 
 import densefit
 from densefit.tasks.decisions import ThresholdCriterion, Tradeoff
-from densefit.tasks.two_class_evaluation import TwoClassEvaluation
+from densefit.tasks.evaluation import Evaluation
+from densefit.tasks.scored_rows import ScoredClasses
 
 
 @pytest.fixture(scope="module")
@@ -25,9 +26,8 @@ def drawn(rows, seed=0, shift=-2):
 
 
 def evaluation_of(probabilities, actual):
-    return TwoClassEvaluation(
-        np.log([1 - probabilities, probabilities]).T, actual * 1, None, ["no", "yes"]
-    )
+    logs = np.log([1 - probabilities, probabilities]).T
+    return Evaluation(ScoredClasses(logs, actual * 1, None, ["no", "yes"]))
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -76,7 +76,7 @@ def test_classes_that_part_cleanly_get_a_threshold_in_the_gap(demand):
 
 def test_the_stored_counts_single_out_no_row(model):
     model.save("model.safetensors")
-    stored = densefit.load("model.safetensors").record.target.tradeoff
+    stored = densefit.load("model.safetensors").predictor.task.tradeoff
     assert np.diff(stored.hits + stored.false_alarms).min() == 5
 
 
@@ -138,7 +138,7 @@ def test_a_threshold_changes_labels_and_never_probabilities(model):
     new = churners(3000, seed=1)
     is_gone, probabilities = new["left"] == "gone", model.predict_proba(new)[:, 0]
     held = model.held_out
-    chosen_on = model.record.target.evaluate(held.scores, held.part.labels)
+    chosen_on = model.predictor.task.evaluate(held.scores, held.part.labels)
     assert 0.9 <= chosen_on.recall[0] < 0.91
     assert ((model.predict(new) == "gone") == (probabilities >= model.metrics["threshold"])).all()
     assert model.evaluate(new).recall[0] == pytest.approx(0.9, abs=0.04)

@@ -78,10 +78,9 @@ def test_columns_and_lists_give_the_same_model():
         "lists.csv", index=False
     )
     targets = [part for name in NAMES for part in ("--target", name)]
-    assert (
-        "Task: multilabel" in command("train", "columns.csv", *targets, "--out", "columns").stderr
-    )
-    result = command("train", "lists.csv", "--label-separator", ";", "--out", "lists", "--json")
+    train = ("train", "--folds", 2)
+    assert "Task: multilabel" in command(*train, "columns.csv", *targets, "--out", "columns").stderr
+    result = command(*train, "lists.csv", "--label-separator", ";", "--out", "lists", "--json")
     assert list(json.loads(result.stdout)["validation"]["labels"]) == NAMES
     assert same_weights(densefit.load("columns"), densefit.load("lists"))
     assert "loud" in Path("lists/report.html").read_text()

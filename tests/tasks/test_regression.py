@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -38,13 +39,23 @@ def houses(rows=1500, seed=0):
 
 
 @pytest.fixture(scope="module")
-def model():
-    return densefit.train(houses(), target="price")
+def training(tmp_path_factory):
+    """The folder in which the command trained a model with the defaults, and what it said."""
+    folder = tmp_path_factory.mktemp("houses")
+    houses().to_csv(folder / "houses.csv", index=False)
+    result = command("train", folder / "houses.csv", "--target", "price", "--out", folder / "run")
+    return folder, result
 
 
-def test_the_commands_train_evaluate_and_predict_a_number():
-    houses().to_csv("houses.csv", index=False)
-    result = command("train", "houses.csv", "--target", "price", "--out", "run")
+@pytest.fixture(scope="module")
+def model(training):
+    folder, _ = training
+    return densefit.load(folder / "run")
+
+
+def test_the_commands_train_evaluate_and_predict_a_number(training):
+    folder, result = training
+    shutil.copytree(folder, ".", dirs_exist_ok=True)
     assert "Task: regression" in result.stderr
     assert all(
         word in Path("run/report.html").read_text()
@@ -271,7 +282,7 @@ def test_other_refusals(model):
 def test_several_targets():
     houses().assign(rent=lambda f: f["area"] ** 0.5 + f.index % 7 / 9).to_csv("t.csv", index=False)
     line = ("train", "t.csv", "--target", "price", "--target", "rent", "--out", "run", "--json")
-    figures = json.loads(command(*line).stdout)["validation"]["targets"]
+    figures = json.loads(command(*line, "--folds", 2).stdout)["validation"]["targets"]
     assert min(figures[name]["r2"] for name in ("price", "rent")) > 0.9
     model = densefit.load("run")
     assert model.predict_interval("t.csv").shape == (1500, 2, 2)
@@ -295,7 +306,7 @@ def test_onnx_gives_the_number_and_its_interval(loss, target):
     model.export("model.onnx")
     feed = {
         c.name: frame[c.name].to_numpy(object if c.kind == "category" else float)
-        for c in model.record.schema.columns
+        for c in model.schema.columns
     }
     middle, *ends = onnxruntime.InferenceSession("model.onnx").run(
         ["prediction", "lower", "upper"], feed
@@ -328,10 +339,10 @@ def test_search_curve_lbfgs_and_a_time_budget():
         "validation R²"
         in densefit.curve(houses(), points=2, epochs=8, folds=1, out="curve").reading
     )
-    for settings in ({"optimiser": "lbfgs"}, {"time": 0.7}):
-        first = densefit.train(houses(), **settings)
+    solved = densefit.train(houses(), optimiser="lbfgs")
+    assert solved.metrics["validation"]["r2"] > 0.9
+    for first in (solved, densefit.train(houses(), time=0.7)):
         assert same_weights(first, densefit.train(houses(), config=first.config))
-    assert densefit.train(houses(), optimiser="lbfgs").metrics["validation"]["r2"] > 0.9
 
 
 def test_a_real_table():

@@ -13,7 +13,6 @@ from densefit.net.losses import CrossEntropy, Loss, OutputName, log_probabilitie
 from densefit.support.arrays import scans
 from densefit.support.errors import DensefitError, listing
 from densefit.support.notices import Notes
-from densefit.tasks.class_evaluation import ClassEvaluation, headline_for
 from densefit.tasks.classifier import (
     MOST_PROFILED,
     Classifier,
@@ -21,6 +20,7 @@ from densefit.tasks.classifier import (
     temperature_scaled,
 )
 from densefit.tasks.decisions import Decision, Tradeoff
+from densefit.tasks.evaluation import Evaluation
 from densefit.tasks.labels import (
     Label,
     check_classes,
@@ -30,8 +30,8 @@ from densefit.tasks.labels import (
     normalise_label,
     one_hot_indices,
 )
+from densefit.tasks.scored_rows import ScoredClasses, headline_for
 from densefit.tasks.task import AnswerOptions, Answers, EncodedLabels, Task
-from densefit.tasks.two_class_evaluation import TwoClassEvaluation
 
 ClassWeight = str | dict[str, float]  # "equal", "balanced", or a weight for each named class.
 
@@ -43,7 +43,7 @@ class Classes(Classifier, frozen=True, tag="classes"):
     """The task of classification. Its encoded labels are indices into `values`."""
 
     kind = "classification"
-    score_name = ClassEvaluation.score_name
+    score_name = ScoredClasses.score_name
     values: tuple[Label, ...]  # The classes as the user gave them, in the order of the outputs.
     one_hot: bool = False
     output: OutputName = "softmax"
@@ -278,11 +278,10 @@ class Classes(Classifier, frozen=True, tag="classes"):
         labels: np.ndarray,
         weights: np.ndarray | None = None,
         groups: np.ndarray | None = None,
-    ) -> ClassEvaluation:
-        evaluation_type = TwoClassEvaluation if self.width == 2 else ClassEvaluation
+    ) -> Evaluation:
         order = self.public_order
         positions = np.argsort(order)
-        return evaluation_type(
+        scored = ScoredClasses(
             self.log_probabilities(outputs),
             np.where(labels >= 0, positions[labels.clip(0)], labels),
             weights,
@@ -294,6 +293,7 @@ class Classes(Classifier, frozen=True, tag="classes"):
             positions.tolist(),
             None if self.constant is None else self.constant[order],
         )
+        return Evaluation(scored)
 
     def _calibrated_logs(self, outputs: np.ndarray, order: list[int] | None = None) -> np.ndarray:
         """The calibrated log probabilities, in the order of the outputs unless one is given."""

@@ -68,15 +68,10 @@ class Tradeoff(msgspec.Struct, frozen=True):
     thresholds: np.ndarray
     hits: np.ndarray
     false_alarms: np.ndarray
-    rows: np.ndarray = None  # TRANSITION The number of rows flagged.
+    rows: np.ndarray  # The number of rows flagged.
     # Whether a precision is met with the most recall, rather than as `_index_for_precision` says.
     # `of` never sets it, but a stored model may.
     takes_most_recall: bool = False
-
-    def __post_init__(self) -> None:  # TRANSITION
-        if self.rows is None:
-            msgspec.structs.force_setattr(self, "rows", self.hits + self.false_alarms)
-            msgspec.structs.force_setattr(self, "takes_most_recall", True)
 
     @classmethod
     def of(

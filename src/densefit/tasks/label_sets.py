@@ -16,8 +16,9 @@ from densefit.support import limits
 from densefit.support.errors import DensefitError, listing
 from densefit.support.notices import Notes
 from densefit.tasks.classifier import MOST_PROFILED, Classifier, calibration_smoothing
-from densefit.tasks.label_set_evaluation import LabelSetEvaluation
+from densefit.tasks.evaluation import Evaluation
 from densefit.tasks.labels import as_number_matrix, label_columns, mean_filled
+from densefit.tasks.scored_rows import ScoredLabels
 from densefit.tasks.task import AnswerOptions, Answers, EncodedLabels
 
 BLANK = -1  # The flag for a blank cell, which counts neither as present nor as absent.
@@ -30,7 +31,7 @@ class LabelSets(Classifier, frozen=True, tag="label sets"):
     """The task of multilabel classification. Each label is a column of 0, 1 or `BLANK`."""
 
     kind = "multilabel"
-    score_name = LabelSetEvaluation.score_name
+    score_name = ScoredLabels.score_name
     names: Names
     separator: str | None = None  # Set if the labels came as lists in one column.
 
@@ -191,8 +192,8 @@ class LabelSets(Classifier, frozen=True, tag="label sets"):
         labels: np.ndarray,
         weights: np.ndarray | None = None,
         groups: np.ndarray | None = None,
-    ) -> LabelSetEvaluation:
-        return LabelSetEvaluation(
+    ) -> Evaluation:
+        scored = ScoredLabels(
             outputs / self.temperature,
             labels == 1,
             labels != BLANK,
@@ -201,6 +202,7 @@ class LabelSets(Classifier, frozen=True, tag="label sets"):
             groups,
             self.constant,
         )
+        return Evaluation(scored)
 
 
 def are_binary(cells: Cells) -> np.ndarray:

@@ -15,14 +15,15 @@ from densefit.data.options import Dialect, Names
 from densefit.net import losses
 from densefit.net.losses import Head, Heads, Loss, Quantile
 from densefit.support.errors import DensefitError
+from densefit.support.formatting import format_number
 from densefit.support.notices import Notes
 from densefit.support.rounding import round_against
-from densefit.tasks.evaluation import format_number
+from densefit.tasks.evaluation import Evaluation
 from densefit.tasks.extremes import find_bounds, warn_of_outliers
 from densefit.tasks.labels import label_columns, mean_filled
-from densefit.tasks.number_evaluation import DevianceEvaluation, NumberEvaluation
 from densefit.tasks.number_outputs import NumberOutputs
 from densefit.tasks.prediction_intervals import FEWEST_ROWS, PredictionIntervals, Widths
+from densefit.tasks.scored_rows import ScoredNumbers
 from densefit.tasks.task import (
     DEFAULT_COVERAGE,
     AnswerOptions,
@@ -55,7 +56,7 @@ class Numbers(Task, frozen=True, tag="numbers"):
     """The task of regression. The network learns (label - centre) / scale for each column."""
 
     kind = "regression"
-    score_name = NumberEvaluation.score_name
+    score_name = ScoredNumbers.score_name
     names: Names
     formats: tuple[NumberFormat, ...]
     is_flat: bool  # Whether the labels were a vector, in which case predictions are too.
@@ -63,7 +64,7 @@ class Numbers(Task, frozen=True, tag="numbers"):
     centres: np.ndarray
     scales: np.ndarray
     offsets: np.ndarray  # Added to predictions, to remove the bias that held-out rows show.
-    bounds: np.ndarray = None  # TRANSITION The floors, then the ceilings.
+    bounds: np.ndarray  # The floors, then the ceilings.
     intervals: PredictionIntervals | None = None
     has_custom_loss: bool = False  # Then the prediction need not be a mean, so it gets no offset.
     tweedie_power: float = 1.5
@@ -321,7 +322,7 @@ class Numbers(Task, frozen=True, tag="numbers"):
         labels: np.ndarray,
         weights: np.ndarray | None = None,
         groups: np.ndarray | None = None,
-    ) -> NumberEvaluation:
+    ) -> Evaluation:
         counts = as_weights(weights, len(labels))
         parts = self._unpack(outputs)
         if self.constant is None:
@@ -340,7 +341,13 @@ class Numbers(Task, frozen=True, tag="numbers"):
         row_losses = _row_losses(self._point_loss, parts.point_with_exposure(), wanted)
         guessing_losses = losses_of(medians if is_median else means)
         ends = self._interval_ends(outputs, DEFAULT_COVERAGE) if self.intervals else None
-        figures = (
+        power = None
+        null_losses = None
+        if self.has_log_link:
+            power = self._power
+            own_rates = known_mean(*self.as_rates(labels, counts, parts.exposures))
+            null_losses = losses_of(own_rates * amounts)
+        scored = ScoredNumbers(
             self._predictions(parts),
             labels,
             weights,
@@ -348,12 +355,13 @@ class Numbers(Task, frozen=True, tag="numbers"):
             (row_losses, guessing_losses),
             ends,
             groups,
+            is_median,
+            training_means=means,
+            training_medians=medians,
+            power=power,
+            null_losses=null_losses,
         )
-        if not self.has_log_link:
-            return NumberEvaluation(*figures, is_median, means, medians)
-        own_rates = known_mean(*self.as_rates(labels, counts, parts.exposures))
-        null_losses = losses_of(own_rates * amounts)
-        return DevianceEvaluation(*figures, is_median, means, medians, self._power, null_losses)
+        return Evaluation(scored)
 
     @property
     def _power(self) -> float:
@@ -364,13 +372,6 @@ class Numbers(Task, frozen=True, tag="numbers"):
         if self.loss_name == "tweedie":
             return losses.Tweedie(self.tweedie_power)
         return _LOSSES[self.loss_name]
-
-    def __post_init__(self) -> None:  # TRANSITION
-        if self.bounds is None:
-            from msgspec.structs import force_setattr
-
-            floors = [0.0 if f.span and f.span.low >= 0 else -np.inf for f in self.formats]
-            force_setattr(self, "bounds", np.array([floors, [np.inf] * len(floors)]))
 
     def _unpack(self, outputs: np.ndarray) -> NumberOutputs:
         return NumberOutputs.unpack(

@@ -93,13 +93,8 @@ class PredictionIntervals(msgspec.Struct, frozen=True):
     # Evenly spaced quantiles of the held-out rows' scores, after the correction and the profile.
     conformity_scores: np.ndarray = msgspec.field(name="stretches")
     # The same, but negative for labels below the prediction.
-    signed_scores: np.ndarray = None  # TRANSITION
+    signed_scores: np.ndarray
     profile: WidthProfile | None = None  # It takes the place of the slope.
-
-    def __post_init__(self) -> None:  # TRANSITION
-        if self.signed_scores is None:
-            signed = np.vstack([-self.conformity_scores[::-1], self.conformity_scores])
-            msgspec.structs.force_setattr(self, "signed_scores", signed)
 
     @classmethod
     def fit(
