@@ -136,7 +136,7 @@ class _LabelSurvey:
             return Cells.from_numpy(labels) if labels.ndim == 1 else None
         if self.targets is None:
             self.targets = find_targets(
-                self.source.joined([columns]), self.source.options, Template(), Notes()
+                self.source.table_of([columns]), self.source.options, Template(), Notes()
             )
         name, *others = self.targets
         return None if others or name not in columns else Cells.from_column(columns[name])
@@ -151,7 +151,7 @@ def sampled_dataset(source: Source, labels: np.ndarray | None) -> RawDataset:
             reservoir.add(columns)
         if reservoir.wanted:
             reservoir.thin()
-        table = source.joined([piece.columns for piece in reservoir.pieces])
+        table = source.table_of([piece.columns for piece in reservoir.pieces])
     if not reservoir.wanted:
         return _labelled(source, table, labels)
     if labels is not None and len(labels) != reservoir.count:
@@ -159,7 +159,9 @@ def sampled_dataset(source: Source, labels: np.ndarray | None) -> RawDataset:
     positions = np.concatenate([piece.positions for piece in reservoir.pieces])
     raw = _labelled_rows(source, table, labels, positions)
     if not raw.train.table or PixelColumns.find(table):  # Images are held whole, as bytes.
-        return _labelled(source, source.read(), labels)
+        whole = source.read()
+        assert isinstance(whole, Table)
+        return _labelled(source, whole, labels)
     distinct = np.fromiter(survey.found.values() if survey.found else (), object)
     chunks = partial(_other_rows, source, labels, positions, reservoir.count)
     return replace(raw, remainder=Remainder(reservoir.count, positions, distinct, chunks))
@@ -178,7 +180,7 @@ def _other_rows(
         positions = np.arange(start, done)
         first, last = sampled.searchsorted([start, done])
         is_other = ~np.isin(positions, sampled[first:last])
-        examples = _labelled_rows(source, source.joined(batches), labels, positions).train
+        examples = _labelled_rows(source, source.table_of(batches), labels, positions).train
         if is_other.any():
             yield positions[is_other], examples[is_other]
     if done != count:
@@ -202,6 +204,7 @@ def _in_chunks(source: Source) -> Iterator[list[Columns]]:
 
 def _pieces(source: Source) -> Iterator[Columns]:
     for columns in source.uniform_batches():
+        assert isinstance(columns, dict)  # Only tables are sampled.
         if row_count(columns):
             yield from in_pieces(columns, CHUNK_BYTES)
         else:

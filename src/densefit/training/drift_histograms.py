@@ -14,7 +14,7 @@ from densefit.features.schema import Schema
 from densefit.features.tables import privacy
 from densefit.features.tables.categories import Category
 from densefit.features.tables.columns import UNSEEN, Boolean, Text
-from densefit.model.drift import Reference
+from densefit.model.drift import DriftReference
 from densefit.model.histograms import (
     AnyHistogram,
     CategoryHistogram,
@@ -50,7 +50,7 @@ class _Tie(NamedTuple):
 
 def fit_reference(
     schema: Schema, task: Task, rows: Rows, outputs: np.ndarray, dependence: Dependence
-) -> Reference:
+) -> DriftReference:
     """`outputs` are the model's for some rows like these, if possible held-out ones."""
     sample = rows.sample(int(np.clip(_MOST_CELLS // rows.encoded.width, _FEWEST_ROWS, _MOST_ROWS)))
     ties = _ties(sample, dependence)
@@ -85,7 +85,7 @@ def fit_reference(
         scale = values.std() if values.std() else values.mean()
         means.append(round_against(values.mean(), scale, 4))
     shares = [round_significant(share, 3) for share in outcome_shares(task, sample)]
-    return Reference(
+    return DriftReference(
         len(rows),
         tuple(histograms),
         tuple(watched_outputs),
@@ -96,7 +96,7 @@ def fit_reference(
     )
 
 
-def with_dependence_of(earlier: Reference, reference: Reference) -> Reference:
+def with_dependence_of(earlier: DriftReference, reference: DriftReference) -> DriftReference:
     """Keep what training measured of the rows' dependence, which a few new rows cannot show."""
     columns = []
     for old, new in zip(earlier.columns, reference.columns):

@@ -14,7 +14,7 @@ from densefit.engines.engine import Batches, Engine
 from densefit.features.augmentation import Moves
 from densefit.features.encoded import Encoded
 from densefit.features.rows import Rows
-from densefit.model.settings.specs import Spec, steps_per_epoch
+from densefit.model.settings.specs import steps_per_epoch
 from densefit.net.embeddings import Mixed
 from densefit.support.arrays import Array, slices
 from densefit.support.errors import DensefitError
@@ -32,11 +32,7 @@ _ORDER, _FLIPS, _FIELDS, _MOVES, _DROPOUT, _CUSTOM = range(6)  # Separate stream
 def feeder_for(job: Job, engine: Engine) -> "MemoryFeeder | ShardFeeder":
     if job.stored:
         return ShardFeeder(job, engine)
-    return MemoryFeeder(job, engine, job.split.train, job.spec.seed)
-
-
-def Feeder(job: Job, spec: Spec, engine: Engine) -> "MemoryFeeder | ShardFeeder":
-    return feeder_for(job, engine)
+    return MemoryFeeder(job, engine, job.fold.train, job.spec.seed)
 
 
 class MemoryFeeder:
@@ -48,7 +44,7 @@ class MemoryFeeder:
         self.seed = seed
         self.custom_augmentation = job.custom.augment
         self.staged = Staged.of(rows, job.features, engine, may_cache=not job.custom.augment)
-        self.targets, self.weights = rows.for_training(job.target)
+        self.targets, self.weights = rows.for_training(job.task)
         self.steps_per_epoch = steps_per_epoch(len(rows), self.spec.batch_size)
         self._rows_per_epoch = self.steps_per_epoch * self.spec.batch_size
         # Of the sparse features, those of categories and words come first, and may be dropped.
@@ -204,7 +200,7 @@ class ShardFeeder:
         shard = self.stored.shard(number, self.sample)
         encoded = assembly.with_stored_encodings(self.job.features, shard.encoded)
         weights = self._with_class_weights(shard) / self._with_class_weights(self.sample).mean()
-        sampled = self.job.split.train[number :: self.stored.shard_count]
+        sampled = self.job.fold.train[number :: self.stored.shard_count]
         return Rows.whole(
             Encoded.concatenate([sampled.encoded.copy_of(sampled.index), encoded]),
             np.concatenate([sampled.labels, shard.labels]),
@@ -214,6 +210,6 @@ class ShardFeeder:
     def _with_class_weights(self, rows: Rows) -> np.ndarray:
         training = (self.sample.labels, self.sample.weights)
         factors = class_weight_factors(
-            self.job.target, self.job.spec.class_weight, rows.labels, training
+            self.job.task, self.job.spec.class_weight, rows.labels, training
         )
         return rows.weights * factors

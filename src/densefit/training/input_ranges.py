@@ -17,7 +17,7 @@ from densefit.features.tables.categories import Category
 from densefit.features.tables.columns import UNSEEN, Date, Number
 from densefit.features.weighting import row_equivalents
 from densefit.model.training_range import FALSE_ALARM_RATE, TrainingRange
-from densefit.support.arrays import slices
+from densefit.support.arrays import is_sparse, slices
 from densefit.support.rounding import round_up
 
 # A tail is estimated from its most extreme values: one for every 25 rows, from 5 up to 20.
@@ -101,8 +101,7 @@ class _Columns(NamedTuple):
         if len(self.shared):
             shared = block.array[:, self.shared]
             parts += [shared.min(axis=1), shared.max(axis=1)]
-        if block.sparse is not None:
-            parts = [part.toarray() for part in parts]
+        parts = [part.toarray() if is_sparse(part) else part for part in parts]
         values = np.hstack([part.reshape(len(block), -1) for part in parts])
         values = values.astype(np.result_type(values, np.float32), copy=False)
         values = np.hstack([-values, values])
