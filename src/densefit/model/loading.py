@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from densefit.model.history import read_history
-from densefit.model.model import HISTORY_FILE, METRICS_FILE, Model, metrics_from, model_file
+from densefit.model.model import HISTORY_FILE, METRICS_FILE, Model, find_model_file, metrics_from
 from densefit.model.model_file import read_model_file
 from densefit.model.settings.config import Config, as_dict, make_config
 from densefit.model.training_summary import TrainingSummary
@@ -41,7 +41,7 @@ def load(
     Returns:
         The model, ready to predict.
     """
-    predictor, summary = read_model_file(model_file(path), own)
+    predictor, summary = read_model_file(find_model_file(path), own)
     if predictor.is_unfinished:
         notify(
             f"The model in {path} is only partly trained, because its run was interrupted; "

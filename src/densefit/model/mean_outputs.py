@@ -39,6 +39,7 @@ class MemberGroup:
     """Members whose features are computed together. Most kinds of features make a group of one."""
 
     places: slice  # Of its members among the model's.
+    shares: np.ndarray  # Their shares of the whole model's mean.
     features: SharedFeatures | Features
     widest: int  # The most numbers that one row needs at any stage.
     work: int  # The multiplications that its members need for one row.
@@ -46,6 +47,7 @@ class MemberGroup:
 
     @classmethod
     def of(cls, members: Sequence[Member], places: slice) -> "MemberGroup":
+        shares = shares_of(members)[places]
         members = members[places]
         features: SharedFeatures | Features = members[0].features
         if len(members) > 1:
@@ -58,7 +60,7 @@ class MemberGroup:
         weights = sum(architecture.weights_per_row for architecture in architectures)
         work = weights + len(members) * _WORK_FOR_FEATURES
         most_parameters = max(architecture.parameter_count for architecture in architectures)
-        return cls(places, features, widest, work, most_parameters)
+        return cls(places, shares, features, widest, work, most_parameters)
 
     def inputs(self, rows: Encoded) -> Iterable[Array | Mixed]:
         """Each member's features for these rows."""
@@ -93,23 +95,23 @@ def mean_outputs(
     threads: int | None,
 ) -> np.ndarray:
     """The mean over the members and the views, in float64, for the rows at the indices `chosen`."""
-    shares = shares_of(members)
     totals = np.zeros((len(chosen), members[0].network.architecture.sizes[-1]))
 
     work = len(chosen) * len(views) * sum(group.work for group in groups)
     kernels = _kernels(members) if work >= _LEAST_WORK_FOR_KERNELS else []
     if kernels:
+        with_shares = list(zip(kernels, shares_of(members)))
         with open_thread_pool(threads) as pool:
-            add_kernel_outputs(list(zip(kernels, shares)), rows, chosen, views, totals, pool)
+            add_kernel_outputs(with_shares, rows, chosen, views, totals, pool)
         return totals
 
     def add_outputs(group: MemberGroup, piece: slice) -> None:
         some_rows = rows.with_cells(rows.cells(chosen[piece]))
-        group_shares = shares[group.places] / len(views)
+        shares = group.shares / len(views)
         for view in views:
             pairs = zip(members[group.places], group.inputs(view.of(some_rows)))
             outputs = np.array([member.forward(inputs) for member, inputs in pairs])
-            totals[piece] += np.einsum("m,mro->ro", group_shares, outputs)
+            totals[piece] += np.einsum("m,mro->ro", shares, outputs)
 
     def pieces_for(group: MemberGroup) -> list[slice]:
         return pieces(len(chosen), max(rows.width, group.widest))

@@ -77,8 +77,8 @@ class Member(msgspec.Struct, frozen=True, dict=True):
 
     def outputs(self, rows: Encoded, views: Sequence[View] = (View(),)) -> Array:
         """The outputs for all these rows at once, averaged over the views of each image."""
-        total = sum(self.forward(self.features(view.of(rows))) for view in views)
-        return total / len(views)
+        first, *others = (self.forward(self.features(view.of(rows))) for view in views)
+        return sum(others, start=first) / len(views)
 
     def outputs_in_pieces(
         self,

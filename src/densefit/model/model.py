@@ -478,6 +478,9 @@ def metrics_from(predictor: Predictor, scores: Mapping[str, object]) -> Content:
     return {"task": task.kind, **scores, **decision_facts(task)}
 
 
-def model_file(path: PathLike) -> Path:
+def find_model_file(path: PathLike) -> Path:
     """The model's file, given either that file or the run folder that holds it."""
     return Path(path, MODEL_FILE) if Path(path).is_dir() else Path(path)
+
+
+model_file = find_model_file  # SHIM

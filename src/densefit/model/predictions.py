@@ -13,7 +13,7 @@ from densefit.data.options import ReadOptions
 from densefit.data.tables.parts import input_files
 from densefit.model.encoded_files import EncodedFiles
 from densefit.model.loading import load
-from densefit.model.model import model_file
+from densefit.model.model import find_model_file
 from densefit.model.predictor import Predictor
 from densefit.model.writers import (
     Answered,
@@ -57,10 +57,10 @@ def write_predictions(
     overwrite: bool,
 ) -> None:
     """Write to `out`, which changes only once every input has been read, or to standard output."""
-    model = load(model_file(model_path), encoder=request.options.encoder)
+    model = load(find_model_file(model_path), encoder=request.options.encoder)
     predictor = model.predictor.decided(request.decide, request.positive)
     if out:
-        refuse_inputs([out], [model_file(model_path), *chain(*map(input_files, sources))])
+        refuse_inputs([out], [find_model_file(model_path), *chain(*map(input_files, sources))])
         refuse_others_file(out, holds_predictions, overwrite)
     answers = ahead(predict_files(predictor, sources, request))
     if out is None:
