@@ -18,6 +18,7 @@ from densefit.support.notices import Notes
 from densefit.tasks.classes import Classes
 from densefit.tasks.label_sets import LabelSets
 from densefit.tasks.scored_rows import ScoredNumbers
+from densefit.tasks.thresholds import decision_facts, with_decision
 
 ROWS = 1800
 TASKS = ["two classes", "classes", "labels", "numbers"]
@@ -121,7 +122,10 @@ def test_weighted_scores_are_scikit_learn_s():
 def calibrated(rows, weights):
     scores, actual = (each[rows] for each in scored("two classes"))
     target = Classes((0, 1), positive=0).calibrated(scores.round(1), actual, weights, True)
-    return [target.temperature, *(target.decided(None, d).decision.threshold for d in DEMANDS)]
+    return [
+        target.temperature,
+        *(with_decision(target, None, d).decision.threshold for d in DEMANDS),
+    ]
 
 
 def test_the_temperature_and_thresholds_follow_the_weights():
@@ -156,7 +160,7 @@ def test_a_precision_chosen_on_a_downsampled_table_holds_in_the_population(class
 def test_weights_choose_the_positive_class_and_the_headline():
     labels = np.array(["a", "a", "b"] * 20)
     target = Classes.fit(labels, (), "softmax", False, Notes(), np.where(labels == "b", 30, 1))
-    assert (target.facts()["positive"], target.headline) == ("a", "average_precision")
+    assert (decision_facts(target)["positive"], target.headline) == ("a", "average_precision")
 
 
 def test_a_model_s_score_takes_weights():

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -25,8 +25,11 @@ from densefit.report.learners import (
     TimeBudget,
 )
 from densefit.support.forks import openmp_threads
+from densefit.tasks.classes import Classes, ClassWeight, class_weight_factors
+from densefit.tasks.classifier import temperature_scaled
 from densefit.tasks.cross_fitting import random_group_folds
-from densefit.tasks.task import ClassWeight
+from densefit.tasks.numbers import Numbers
+from densefit.tasks.task import Task
 from densefit.training.fit import TrainedModel
 from densefit.training.splits.dataset import Dataset, Rows, Split
 
@@ -109,8 +112,10 @@ class _BaselineRun:
             _, held = self._weighted(held_out.splits[-1])
             calibration = _Scored(self._validate(-1), held.labels, held.weights)
         scores = self._refit(whole, settings, test)
-        target = self.target.temperature_scaled(*calibration)
-        factors = target.row_factors(self._class_weight, test.labels, (whole.labels, whole.weights))
+        target = temperature_scaled(self.target, *calibration)
+        factors = class_weight_factors(
+            target, self._class_weight, test.labels, (whole.labels, whole.weights)
+        )
         return Baseline(
             self.kind.name,
             target.evaluate(scores, test.labels, test.weights, test.groups),
@@ -144,14 +149,14 @@ class _BaselineRun:
         train, held = self._weighted(split)
         learner = self.kind(self.dataset, train, held, self.budget)
         tuner = _Tuner(learner, train.weights, held.weights)
-        scores = self.target.baseline_scores(tuner, np.concatenate([train.labels, held.labels]))
+        scores = _baseline_outputs(self.target, tuner, np.concatenate([train.labels, held.labels]))
         return tuner.settings, _Scored(scores, held.labels, held.weights)
 
     def _refit(self, train: Rows, settings: list[float], held: Rows) -> np.ndarray:
         train = Split(train, None).weighted(self.target, self._class_weight).train
         learner = self.kind(self.dataset, train, held, self.budget)
         refitter = _Refitter(learner, train.weights, iter(settings))
-        return self.target.baseline_scores(refitter, train.labels)
+        return _baseline_outputs(self.target, refitter, train.labels)
 
     def _weighted(self, split: Split) -> tuple[Rows, Rows]:
         """Apply class weights, and drop validation rows of classes that the model lacks."""
@@ -232,3 +237,33 @@ def _estimated_seconds(model: TrainedModel, dataset: Dataset) -> float:
     shape, steps = model.network.architecture, model.history[-1].step if model.history else 0
     rows_seen = steps * (model.config.batch_size or 0) * dataset.network_count
     return rows_seen * step_work(shape.weights_per_row, shape.unit_count) / _WORK_IN_A_SECOND
+
+
+class BaselineModel(Protocol):
+    """A model to compare the network with, such as gradient boosting.
+
+    Each method fits it to one column of labels, and returns its predictions for held-out rows.
+    """
+
+    def probabilities(self, classes: np.ndarray, count: int) -> np.ndarray: ...
+
+    def numbers(self, values: np.ndarray, loss: str) -> np.ndarray: ...
+
+
+def _baseline_outputs(task: Task, baseline: BaselineModel, labels: np.ndarray) -> np.ndarray:
+    """Fit a baseline, and convert its predictions to the outputs that a network would give.
+
+    The baseline can then be calibrated and evaluated by the same code as the network.
+    """
+    if isinstance(task, Classes):
+        probabilities = baseline.probabilities(labels, task.width)
+        if task.output == "softmax":
+            return np.log(probabilities)
+        return np.log(probabilities / (1 - probabilities))
+    if isinstance(task, Numbers):
+        columns = task.for_training(labels).T
+        predictions = [baseline.numbers(column, task.loss_name) for column in columns]
+        # The predictions also stand in for the low and the high quantiles.
+        return np.tile(task.as_outputs(np.column_stack(predictions)), 3)
+    logs = np.log([baseline.probabilities(flags, 2) for flags in labels.T])
+    return (logs[..., 1] - logs[..., 0]).T

@@ -19,6 +19,11 @@ from densefit.model.importance import partial_dependence
 from densefit.report.outcome import Outcome
 from densefit.report.parts import Figure
 from densefit.support.errors import listing
+from densefit.tasks.classes import Classes
+from densefit.tasks.classifier import temperature_of
+from densefit.tasks.numbers import Numbers
+from densefit.tasks.quantities import leading_quantities, observed_quantity
+from densefit.tasks.task import Task
 from densefit.tasks.weighting import known_mean, quantile, quantile_bins
 from densefit.training.splits.dataset import Rows
 
@@ -59,7 +64,7 @@ class _Effects:
         sample = labelled.weighted_sample(_SAMPLED_ROWS)
         scores = outcome.model.scores(sample.rows, sample.index)
         # The outputs that lead for most rows. Of two classes, that is only the positive one.
-        leading, counts = np.unique(target.leading_outputs(scores), return_counts=True)
+        leading, counts = np.unique(leading_quantities(target, scores), return_counts=True)
         outputs = leading[np.argsort(-counts, kind="stable")[:_MOST_OUTPUTS]].tolist()
         sample = sample[np.argsort(target.quantities(scores)[:, outputs[0]])]
         return cls(outcome, labelled.sample(_OBSERVED_ROWS), sample, sample.inputs(), outputs)
@@ -81,7 +86,7 @@ class _Effects:
         places, label = (
             self._axis(column, values) if is_line else (None, schema.column_names[column])
         )
-        quantity = target.quantity_title(self.outputs[0], "".join(schema.targets[:1]))
+        quantity = _quantity_title(target, self.outputs[0], "".join(schema.targets[:1]))
         draw = partial(
             plots.dependence,
             schema.spell(column, values),
@@ -90,7 +95,7 @@ class _Effects:
             observed=dict(zip(names, observed)),
             column=label,
             quantity="rate" if len(names) > 1 else quantity,
-            is_share=target.score_scale is not None,
+            is_share=temperature_of(target) is not None,
         )
         marks = "Lines are the model, and rings" if is_line else "Dots are the model, and bars"
         sentences = [f"{marks} are observed."] * (len(names) > 1)
@@ -128,7 +133,9 @@ class _Effects:
     def _observed(self, groups: list[np.ndarray]) -> np.ndarray:
         """For each output, its true mean in each group of rows."""
         target, part = self.outcome.model.record.target, self.labelled
-        values = np.column_stack([target.observed(part.labels, each) for each in self.outputs])
+        values = np.column_stack(
+            [observed_quantity(target, part.labels, each) for each in self.outputs]
+        )
         return np.array([known_mean(values[rows], part.weights[rows]) for rows in groups]).T
 
     def _ranges(self, cells: np.ndarray) -> list[np.ndarray]:
@@ -183,3 +190,13 @@ def _disagree(answers: np.ndarray, observed: np.ndarray, rows: np.ndarray) -> bo
     if (both := np.isfinite(answers + observed)).sum() < 2:
         return False
     return bool(np.cov(answers[both], observed[both], aweights=rows[both])[0, 1] < 0)
+
+
+def _quantity_title(task: Task, index: int, column: str) -> str:
+    """What a plot calls one of the quantities. `column` is the target's name, if it has one."""
+    if isinstance(task, Numbers):
+        is_named = bool(column) or task.target_count > 1
+        return f"mean {task.names[index]}" if is_named else "mean of the target"
+    if isinstance(task, Classes) and column:
+        return f"rate of {column} = {task.names[index]}"
+    return f"rate of {task.output_names[index]!r}"

@@ -17,6 +17,8 @@ from sklearn.linear_model import HuberRegressor, LogisticRegression, PoissonRegr
 from densefit.report.baseline_inputs import boosting_inputs, linear_inputs
 from densefit.report.evidence import BOOSTING, LINEAR
 from densefit.support.arrays import Array
+from densefit.tasks.classes import Classes
+from densefit.tasks.task import Task
 from densefit.training.splits.dataset import Dataset, Rows
 
 _PENALTIES = 1e4 / 5.0 ** np.arange(13)
@@ -129,7 +131,7 @@ class Learner:
         # The size is checked before the features are built, since they could fill the memory.
         if (cells := self.cells(train)) > _MOST_CELLS:
             raise OverBudgetError
-        cost = self.iteration_cost(len(train), cells, dataset.target.baseline_outputs)
+        cost = self.iteration_cost(len(train), cells, _function_count(dataset.target))
         budget.iterations_left(cost, _USUAL_ITERATIONS)
 
     def cells(self, train: Rows) -> int:
@@ -266,3 +268,10 @@ class Boosting(Learner):
             return HistGradientBoostingClassifier(**settings)
         loss = "poisson" if objective.loss == "poisson" else f"{objective.loss}_error"
         return HistGradientBoostingRegressor(loss=loss, **settings)
+
+
+def _function_count(task: Task) -> int:
+    """How many functions a baseline must fit, which its cost is estimated from."""
+    if isinstance(task, Classes) and task.width > 2:
+        return task.width
+    return task.target_count

@@ -10,6 +10,9 @@ from densefit.report.evidence import BaselineComparison
 from densefit.report.parts import Figure, Section
 from densefit.report.verdict import Verdict, reach_verdict
 from densefit.tasks.evaluation import Evaluation
+from densefit.tasks.numbers import Numbers
+from densefit.tasks.task import Task
+from densefit.tasks.thresholds import decision_facts
 from densefit.training.fit import TrainedModel
 from densefit.training.splits.dataset import Dataset, Rows
 
@@ -51,7 +54,7 @@ class Outcome:
             return BaselineComparison.none("they are no fair match for a network on images")
         if self.model.config.loss == "custom":
             return BaselineComparison.none("they cannot be trained on your own loss")
-        if not self.dataset.target.has_baselines:
+        if not _has_baselines(self.dataset.target):
             return BaselineComparison.none("they cannot be given the same loss and exposure")
         if self.model.config.increasing or self.model.config.decreasing:
             return BaselineComparison.none("they are not held to the same monotone constraints")
@@ -82,10 +85,17 @@ class Outcome:
                 baseline.name.removeprefix("a "): baseline.figures() for baseline in baselines
             },
             "not_compared": {name.removeprefix("a "): reason for name, reason in absent.items()},
-            **model.record.target.facts(),
+            **decision_facts(model.record.target),
             "seconds": model.seconds,
             "epochs": model.history[-1].epoch if model.history else 0,
             "split": model.split_summary,
             "folds": len(self.dataset.for_training().splits),
             "parameters": sum(network.architecture.parameter_count for network in model.networks),
         }
+
+
+def _has_baselines(task: Task) -> bool:
+    """Whether the linear model and gradient boosting can be given the same loss."""
+    if not isinstance(task, Numbers):
+        return True
+    return not (task.has_custom_loss or task.exposure or task.loss_name == "tweedie")
