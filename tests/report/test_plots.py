@@ -67,7 +67,7 @@ def test_saliency_is_the_slope_of_the_winning_score():
         np.random.default_rng(0).normal(0, 0.1, images[:1].shape),
     )
     above, below = (
-        model.network.scores(model.record.members[0].features(image + sign * nudge)).max()
+        model.network.scores(model.predictor.members[0].features(image + sign * nudge)).max()
         for sign in (1, -1)
     )
     assert (input_gradients(model, image) * nudge).sum() == pytest.approx(

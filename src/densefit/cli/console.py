@@ -21,7 +21,7 @@ from densefit.support.progress import printable
 if TYPE_CHECKING:
     from densefit.features.schema import Schema
     from densefit.tasks.evaluation import Evaluation
-    from densefit.training.fit import TrainedModel
+    from densefit.training.trained_model import TrainedModel
 
 _WIDEST_TEXT = 100
 
@@ -134,7 +134,7 @@ def _show_results(model: "TrainedModel", headline: str) -> None:
 
     *other_parts, reported_part = model.evaluations
     print(file=sys.stderr)  # This sets the results apart from the notes before them.
-    show_summary(model.evaluations[reported_part], model.record.schema, reported_part)
+    show_summary(model.evaluations[reported_part], model.schema, reported_part)
     if other_parts:  # Only a model with held-out rows has other parts, or notes on its split.
         scores = [
             f"{model.evaluations[part].headline.brief} on its {PART_WORDS[part]} rows"

@@ -16,7 +16,8 @@ def activations(
     names: Sequence[ActivationName] = tuple(ACTIVATIONS), *, ax: Axes | None = None
 ) -> Axes:
     """Each activation with its derivative. Where that is near zero, a unit stops learning."""
-    ax, x = axes_for(ax, "weighted sum"), np.linspace(-5, 5, 501)
+    ax = axes_for(ax, "weighted sum")
+    x = np.linspace(-5, 5, 501)
     for name, colour in zip(names, class_colours(len(names))):
         ax.plot(x, ACTIVATIONS[name].value(x), color=colour, label=name)
         ax.plot(x, ACTIVATIONS[name].slope(x), "--", color=colour, label=f"{name}′", linewidth=1)
@@ -40,8 +41,9 @@ def network(
     heights = [_unit_heights(size) for size in sizes]
     for layer, (left, right) in enumerate(pairwise(heights)):
         # Arrows stop short of the circles, and fan out so that their heads do not pile up.
-        ends = np.array([[(layer, a), (layer + 1, b)] for a, b in product(left, right)])
-        starts, stops = ends[:, int(backward)], ends[:, int(not backward)]
+        ends = np.array([[(layer, y0), (layer + 1, y1)] for y0, y1 in product(left, right)])
+        starts = ends[:, 1 if backward else 0]
+        stops = ends[:, 0 if backward else 1]
         ax.quiver(
             *starts.T,
             *(0.87 * (stops - starts)).T,
@@ -55,9 +57,11 @@ def network(
             color=ORANGE if backward else GREY,
             alpha=0.7,
         )
-    names = labels or ["input", *(f"hidden {n}" for n in range(1, len(sizes) - 1)), "output"]
+    if not labels:
+        hidden = [f"hidden {number}" for number in range(1, len(sizes) - 1)]
+        labels = ["input", *hidden, "output"]
     top = max(map(max, heights))
-    for layer, (size, places, name) in enumerate(zip(sizes, heights, names)):
+    for layer, (size, places, name) in enumerate(zip(sizes, heights, labels)):
         ax.scatter([layer] * len(places), places, s=130, color="white", edgecolors=BLUE, zorder=3)
         if size > _MOST_UNITS:
             ax.scatter([layer] * 3, [-0.35, 0, 0.35], s=5, color=BLUE, zorder=3)
@@ -70,4 +74,6 @@ def network(
 def _unit_heights(size: int) -> list[float]:
     if size <= _MOST_UNITS:
         return [place - (size - 1) / 2 for place in range(size)]
-    return [side * (1.5 + place) for side in (-1, 1) for place in range(_MOST_UNITS // 2 - 1)]
+    above = [1.5 + place for place in range(_MOST_UNITS // 2 - 1)]
+    below = [-height for height in above]
+    return below + above

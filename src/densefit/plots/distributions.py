@@ -12,7 +12,8 @@ def distribution_shift(
     bins: Sequence[str], before: Sequence[float], after: Sequence[float], *, ax: Axes | None = None
 ) -> Axes:
     """Two bars for each bin: its share of the training rows, and its share of the new rows."""
-    ax, places = axes_for(ax, "share of rows"), np.arange(len(bins))
+    ax = axes_for(ax, "share of rows")
+    places = np.arange(len(bins))
     earlier = ax.barh(places - 0.2, before, 0.4, color=GREY)
     later = ax.barh(places + 0.2, after, 0.4, color=BLUE)
     ax.set_yticks(places, [literal(name, 24) for name in bins], parse_math=False)

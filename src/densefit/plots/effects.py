@@ -52,47 +52,82 @@ def dependence(
     are lines. Otherwise they are dots, for the categories that `names` spells. `observed` adds what
     really happened in the rows with each value. `column` and `quantity` label the axes.
     """
-    ax, is_single = axes_for(ax), len(answers) == 1
-    colours = [BLUE] if is_single else list(class_colours(len(answers)))
-    handles: list[Artist] = []
-    for number, (name, colour) in enumerate(zip(answers, colours)):
-        seen_colour: ColorType = ORANGE if is_single else colour
-        if places is None:
-            height = 0.8 / len(answers)
-            rows = np.arange(len(names)) - 0.4 + (number + 0.5) * height
-            handles += ax.plot(
-                answers[name], rows, "o", color=colour, markersize=8 if is_single else 5
-            )
-            if observed:
-                bars = ax.barh(rows, observed[name], 0.8 * height, color=seen_colour, alpha=0.5)
-                handles += [bars[0]] * is_single
-        else:
-            handles += ax.plot(places, answers[name], color=colour, linewidth=2)
-            if observed:
-                rings = ax.plot(places, observed[name], "o", color=seen_colour, fillstyle="none")
-                handles += rings * is_single
-    along, across = (ax.yaxis, ax.xaxis) if places is None else (ax.xaxis, ax.yaxis)
+    ax = axes_for(ax)
     if places is None:
-        ax.set_yticks(range(len(names)), _category_labels(names), parse_math=False)
-        ax.set_ylim(len(names) - 0.5, -0.5)
-        ax.grid(False, axis="y")
-    elif places.dtype.kind == "M":
-        along.set_major_locator(locator := AutoDateLocator(minticks=2, maxticks=5))
-        along.set_major_formatter(ConciseDateFormatter(locator))
+        handles = _draw_dots(ax, names, answers, observed)
+        column_axis, quantity_axis = ax.yaxis, ax.xaxis
+        most_ticks = 4
     else:
-        _round_ticks(along, 5, is_whole=bool((places == places.round()).all()))
-    most_ticks = 4 if places is None else 6
+        handles = _draw_lines(ax, places, answers, observed)
+        column_axis, quantity_axis = ax.xaxis, ax.yaxis
+        most_ticks = 6
     if is_share:
-        percent_ticks(across, most=most_ticks)
+        percent_ticks(quantity_axis, most=most_ticks)
     else:
-        _round_ticks(across, most_ticks - 1)
-    along.set_label_text(literal(column, 30), parse_math=False)
-    across.set_label_text(
-        literal(quantity or next(iter(answers)) * is_single, 26), parse_math=False
-    )
+        _round_ticks(quantity_axis, most_ticks - 1)
+
+    is_single = len(answers) == 1
+    if is_single and not quantity:
+        (quantity,) = answers
+    column_axis.set_label_text(literal(column, 30), parse_math=False)
+    quantity_axis.set_label_text(literal(quantity, 26), parse_math=False)
     if len(handles) > 1:
         literal_legend(ax, handles, ["model", "observed"] if is_single else list(answers))
     return ax
+
+
+def _draw_dots(
+    ax: Axes,
+    names: Sequence[str],
+    answers: Mapping[str, np.ndarray],
+    observed: Mapping[str, np.ndarray] | None,
+) -> list[Artist]:
+    """Dots for the answers and bars for the observations. Returns what the legend shows."""
+    is_single = len(answers) == 1
+    height = 0.8 / len(answers)
+    dot_size = 8 if is_single else 5
+    handles: list[Artist] = []
+    for number, (name, (colour, bar_colour)) in enumerate(zip(answers, _colours(len(answers)))):
+        rows = np.arange(len(names)) - 0.4 + (number + 0.5) * height
+        handles += ax.plot(answers[name], rows, "o", color=colour, markersize=dot_size)
+        if observed:
+            bars = ax.barh(rows, observed[name], 0.8 * height, color=bar_colour, alpha=0.5)
+            if is_single:
+                handles.append(bars[0])
+    ax.set_yticks(range(len(names)), _category_labels(names), parse_math=False)
+    ax.set_ylim(len(names) - 0.5, -0.5)
+    ax.grid(False, axis="y")
+    return handles
+
+
+def _draw_lines(
+    ax: Axes,
+    places: np.ndarray,
+    answers: Mapping[str, np.ndarray],
+    observed: Mapping[str, np.ndarray] | None,
+) -> list[Artist]:
+    """Lines for the answers and rings for the observations. Returns what the legend shows."""
+    handles: list[Artist] = []
+    for name, (colour, ring_colour) in zip(answers, _colours(len(answers))):
+        handles += ax.plot(places, answers[name], color=colour, linewidth=2)
+        if observed:
+            rings = ax.plot(places, observed[name], "o", color=ring_colour, fillstyle="none")
+            if len(answers) == 1:
+                handles += rings
+    if places.dtype.kind == "M":
+        locator = AutoDateLocator(minticks=2, maxticks=5)
+        ax.xaxis.set_major_locator(locator)
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+    else:
+        _round_ticks(ax.xaxis, 5, is_whole=np.array_equal(places, places.round()))
+    return handles
+
+
+def _colours(count: int) -> list[tuple[ColorType, ColorType]]:
+    """For each of this many outputs, the colours of its answers and of its observations."""
+    if count == 1:
+        return [(BLUE, ORANGE)]
+    return [(colour, colour) for colour in class_colours(count)]
 
 
 def _category_labels(names: Sequence[str]) -> list[str]:
@@ -105,5 +140,6 @@ def _category_labels(names: Sequence[str]) -> list[str]:
 def _round_ticks(axis: Axis, most: int, is_whole: bool = False) -> None:
     axis.set_major_locator(MaxNLocator(most, steps=[1, 2, 5, 10], integer=is_whole))
     # With an offset, years such as 2024 would be written as small differences from one of them.
-    axis.set_major_formatter(formatter := ScalarFormatter(useOffset=False))
+    formatter = ScalarFormatter(useOffset=False)
     formatter.set_powerlimits((-5, 7))
+    axis.set_major_formatter(formatter)

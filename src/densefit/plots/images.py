@@ -1,11 +1,13 @@
 """Plots that show images, many to one pair of axes."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
 
 from densefit.data.arrays import as_images
 from densefit.data.images.scale import PixelScale
@@ -14,8 +16,9 @@ from densefit.model.importance import input_gradients, pixel_weights
 from densefit.model.model import Model
 from densefit.plots.predictions import scored_classes
 from densefit.plots.style import LABEL_SIZE, axes_for, literal
-from densefit.support.arrays import Array
 from densefit.tasks.evaluation import Evaluation
+
+_LARGEST_SIDE = 128  # Larger pictures are thinned to this many pixels.
 
 
 def samples(
@@ -27,9 +30,8 @@ def samples(
     ax: Axes | None = None,
 ) -> Axes:
     """The first `count` images, with their labels beneath."""
-    return _mosaic(
-        ax, _as_bytes(images[:count]) / 255, [literal(n, 11) for n in labels[:count]], columns
-    )
+    captions = [literal(label, 11) for label in labels[:count]]
+    return _mosaic(ax, _as_bytes(images[:count]) / 255, captions, columns)
 
 
 def augmented_samples(
@@ -37,12 +39,12 @@ def augmented_samples(
 ) -> Axes:
     """A row for each image: the original, then random changes to it."""
     originals = _as_bytes(images[:count])
-    columns = [originals, *(augmentation.apply(originals, seed) for seed in range(6))]
-    return _mosaic(ax, np.stack(columns, axis=1).reshape(-1, *originals.shape[1:]) / 255, columns=7)
+    changed = [augmentation.apply(originals, seed) for seed in range(6)]
+    return _mosaic(ax, _interleaved([originals, *changed]) / 255, columns=7)
 
 
 def mistakes(
-    images: Array,
+    images: np.ndarray,
     evaluation: Evaluation,
     classes: Sequence[object],
     *,
@@ -69,22 +71,28 @@ def mistakes(
 def weights(model: Model, *, count: int = 24, columns: int = 6, ax: Axes | None = None) -> Axes:
     """The weights of some first-layer units, drawn as images in which grey is zero."""
     pictures = pixel_weights(model, count)
-    is_linear = len(model.network.weights) == 1 and len(pictures) == model.record.target.width
-    captions = [literal(name, 11) for name in model.record.target.output_names] if is_linear else []
+    task = model.predictor.task
+    is_linear = len(model.network.weights) == 1 and len(pictures) == task.width
+    captions = [literal(name, 11) for name in task.output_names] if is_linear else []
     return _mosaic(ax, 0.5 + 0.5 * _peak_of_one(pictures), captions, columns)
 
 
-def saliency(model: Model, images: Array, *, count: int = 12, ax: Axes | None = None) -> Axes:
+def saliency(model: Model, images: np.ndarray, *, count: int = 12, ax: Axes | None = None) -> Axes:
     """Each image beside a map of how much each pixel affects the predicted class's score."""
     seen = np.asarray(model.encode(images[:count]))
     heat = _peak_of_one(np.abs(input_gradients(model, seen)).max(axis=3, keepdims=True))
     maps = colormaps["inferno"](heat[..., 0])[..., :3]
-    return _mosaic(ax, np.stack([_rgb(seen / 255), maps], axis=1).reshape(-1, *maps.shape[1:]))
+    return _mosaic(ax, _interleaved([_rgb(seen / 255), maps]))
 
 
-def _as_bytes(images: Array) -> np.ndarray:
+def _as_bytes(images: ArrayLike) -> np.ndarray:
     arranged = as_images(np.asarray(images))
     return PixelScale.fit(arranged).apply(arranged, Counter())
+
+
+def _interleaved(stacks: Sequence[np.ndarray]) -> np.ndarray:
+    """The first picture of each stack, then the second of each, and so on."""
+    return np.stack(stacks, axis=1).reshape(-1, *stacks[0].shape[1:])
 
 
 def _peak_of_one(pictures: np.ndarray) -> np.ndarray:
@@ -101,22 +109,24 @@ def _mosaic(
 ) -> Axes:
     """Draw pictures with values from 0 to 1 in a grid, as one image with captions."""
     ax = axes_for(ax, framed=False)
-    stride = -(-max(pictures.shape[1:3]) // 128)
+    stride = math.ceil(max(pictures.shape[1:3]) / _LARGEST_SIDE)
     pictures = _rgb(pictures[:, ::stride, ::stride])
     count, height, width, _ = pictures.shape
     lines = max((caption.count("\n") + 1 for caption in captions), default=0)
-    down, across = height + max(1, round(width * (0.1 + 0.25 * lines))), width + max(1, width // 10)
+    cell_height = height + max(1, round(width * (0.1 + 0.25 * lines)))
+    cell_width = width + max(1, width // 10)
+    rows = math.ceil(count / columns)
     # The gaps are transparent, so that the captions in them suit any background.
-    sheet = np.zeros((-(-count // columns) * down, min(count, columns) * across, 4))
+    sheet = np.zeros((rows * cell_height, min(count, columns) * cell_width, 4))
     for index, picture in enumerate(pictures):
-        top, left = index // columns * down, index % columns * across
-        sheet[top : top + height, left : left + width] = np.dstack(
-            [picture, np.ones((height, width))]
-        )
+        row, column = divmod(index, columns)
+        top = row * cell_height
+        left = column * cell_width
+        sheet[top : top + height, left : left + width, :3] = picture
+        sheet[top : top + height, left : left + width, 3] = 1
         if len(captions):
-            place = left + (width - 1) / 2, top + height * 1.04 - 0.5
-            ax.text(
-                *place, captions[index], ha="center", va="top", size=LABEL_SIZE, parse_math=False
-            )
+            x = left + (width - 1) / 2
+            y = top + height * 1.04 - 0.5
+            ax.text(x, y, captions[index], ha="center", va="top", size=LABEL_SIZE, parse_math=False)
     ax.imshow(np.clip(sheet, 0, 1), interpolation="none")
     return ax

@@ -17,7 +17,8 @@ def predicted_against_true(
     ax: Axes | None = None,
 ) -> Axes:
     """True values against predictions. Perfect predictions lie on the diagonal."""
-    ax, weights = axes_for(ax, "predicted", "true"), as_weights(weights, len(truth))
+    ax = axes_for(ax, "predicted", "true")
+    weights = as_weights(weights, len(truth))
     shown = _scatter(ax, np.asarray(predictions), np.asarray(truth), weights)
     ends = shown.min(), shown.max()
     ax.plot(ends, ends, "--", color=ORANGE)
@@ -32,7 +33,8 @@ def residuals(
     ax: Axes | None = None,
 ) -> Axes:
     """Residuals against predictions, with a line through their means that shows any bias."""
-    ax, weights = axes_for(ax, "predicted", "true − predicted"), as_weights(weights, len(truth))
+    ax = axes_for(ax, "predicted", "true − predicted")
+    weights = as_weights(weights, len(truth))
     predictions = np.asarray(predictions)
     differences = np.asarray(truth) - predictions
     _scatter(ax, predictions, differences, weights)
@@ -52,7 +54,8 @@ def coverage(
 ) -> Axes:
     """How often prediction intervals contain the true value, from the narrowest to the widest."""
     ax = axes_for(ax, "width of the prediction interval", "share of rows within it")
-    is_held, weights = (lower <= truth) & (truth <= upper), as_weights(weights, len(truth))
+    is_held = (lower <= truth) & (truth <= upper)
+    weights = as_weights(weights, len(truth))
     widths, shares = equal_groups(upper - lower, is_held, weights, least_rows=80)
     ax.axhline(wanted, linestyle="--", color=GREY)
     ax.plot(widths, shares, "o-", color=BLUE)

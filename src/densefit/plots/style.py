@@ -13,7 +13,9 @@ from densefit.support.progress import printable
 from densefit.tasks.weighting import binned_means, effective_rows
 
 # These show on both a light and a dark background.
-BLUE, ORANGE, GREY = "#3b82f6", "#ea580c", "#8593a8"
+BLUE = "#3b82f6"
+ORANGE = "#ea580c"
+GREY = "#8593a8"
 GRID = "#e2e8f0"
 LABEL_SIZE = 9.5  # In points. Text in the report is legible on a phone from this size up.
 
@@ -57,8 +59,10 @@ def log_ticks(axis: Axis) -> None:
 def literal(text: object, most: int = 24) -> str:
     """Shorten a user's text. Draw it with parse_math=False, or $x$ would become a formula."""
     text = printable(text)
+    if len(text) <= most:
+        return text
     end = most // 3  # The end is kept, because long names often differ only there.
-    return text if len(text) <= most else f"{text[: most - end - 1]}…{text[len(text) - end :]}"
+    return f"{text[: most - end - 1]}…{text[len(text) - end :]}"
 
 
 def equal_groups(

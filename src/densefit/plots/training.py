@@ -24,13 +24,13 @@ from densefit.plots.style import (
 from densefit.tasks.metrics import title_of
 
 
-class _Point(Protocol):
+class _CurvePoint(Protocol):
     """A point of a learning curve. The tuning package has the class, and may not be imported."""
 
     def figures(self) -> dict[str, float]: ...
 
 
-class _Trial(Protocol):
+class _SearchTrial(Protocol):
     """A trial of a hyperparameter search."""
 
     @property
@@ -60,9 +60,10 @@ def gradient_norm(
     """The gradient's norm by epoch, which shows vanishing or exploding gradients."""
     ax = axes_for(ax, "epoch", "gradient norm")
     _line(ax, history, [entry.gradient_norm for entry in history], ink(), "all weights")
-    by_layer = list(zip(*(entry.layer_gradient_norms for entry in history))) if per_layer else []
-    for number, (norms, colour) in enumerate(zip(by_layer, class_colours(len(by_layer))), start=1):
-        _line(ax, history, norms, colour, f"layer {number}")
+    if per_layer:
+        by_layer = list(zip(*(entry.layer_gradient_norms for entry in history)))
+        for index, colour in enumerate(class_colours(len(by_layer))):
+            _line(ax, history, by_layer[index], colour, f"layer {index + 1}")
     if any(entry.gradient_norm for entry in history):
         ax.set_yscale("log")
         log_ticks(ax.yaxis)
@@ -71,18 +72,17 @@ def gradient_norm(
 
 
 def learning_curve(
-    points: Sequence[_Point], measure: str = "loss", *, ax: Axes | None = None
+    points: Sequence[_CurvePoint], measure: str = "loss", *, ax: Axes | None = None
 ) -> Axes:
     """Training and validation results against the number of training rows.
 
     `measure` is "loss", or the task's score: "accuracy", "r2" or "roc_auc".
     """
-    ax = axes_for(ax, "training rows", title_of(measure))
+    ax = axes_for(ax, "training rows", "loss" if measure == "loss" else title_of(measure))
+    rows = [point.figures()["rows"] for point in points]
     for part, colour in (("training", BLUE), ("validation", ORANGE)):
         values = [point.figures()[f"{part}_{measure}"] for point in points]
-        ax.semilogx(
-            [point.figures()["rows"] for point in points], values, "o-", color=colour, label=part
-        )
+        ax.semilogx(rows, values, "o-", color=colour, label=part)
     log_ticks(ax.xaxis)
     if measure == "accuracy":
         percent_ticks(ax.yaxis)
@@ -91,20 +91,17 @@ def learning_curve(
 
 
 def search_results(
-    trials: Sequence[_Trial], setting: str, *, log: bool = False, ax: Axes | None = None
+    trials: Sequence[_SearchTrial], setting: str, *, log: bool = False, ax: Axes | None = None
 ) -> Axes:
     """Validation loss against one setting. Trials that did not finish are crosses at the top."""
     ax = axes_for(ax, setting, "validation loss")
     values = [trial.settings[setting] for trial in trials]
-    if not all(isinstance(value, int | float) and not isinstance(value, bool) for value in values):
-        names = sorted({spell(value) for value in values}, key=lambda name: (len(name), name))
-        values, log = [names.index(spell(value)) for value in values], False
-        angle, side = (40, "right") if len(names) > 3 else (0, "center")
-        ax.set_xticks(
-            range(len(names)), map(literal, names), parse_math=False, rotation=angle, ha=side
-        )
-        ax.set_xlim(-0.5, len(names) - 0.5)
-    places, losses = np.array(values, float), np.array([trial.loss for trial in trials], float)
+    if all(_is_number(value) for value in values):
+        places = np.array(values, float)
+    else:
+        places = _place_by_name(ax, [spell(value) for value in values])
+        log = False
+    losses = np.array([trial.loss for trial in trials], float)
     stopped = np.isnan(losses)
     ax.plot(places[~stopped], losses[~stopped], "o", color=BLUE, alpha=0.7)
     if not stopped.all():
@@ -125,6 +122,25 @@ def search_results(
         ax.set_xscale("log")
         log_ticks(ax.xaxis)
     return ax
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def _place_by_name(ax: Axes, values: list[str]) -> np.ndarray:
+    """Give each distinct value a tick on the x axis, and return the place of each value."""
+    names = sorted(set(values), key=lambda name: (len(name), name))
+    is_crowded = len(names) > 3
+    ax.set_xticks(
+        range(len(names)),
+        map(literal, names),
+        parse_math=False,
+        rotation=40 if is_crowded else 0,
+        ha="right" if is_crowded else "center",
+    )
+    ax.set_xlim(-0.5, len(names) - 0.5)
+    return np.array([names.index(value) for value in values], float)
 
 
 def _line(

@@ -1,37 +1,33 @@
 """Comparing the network with a linear model and gradient boosting, on equal terms or not at all.
 
-A baseline gets the network's splits, rows, weights and columns, and is calibrated on the same rows.
+A baseline gets the network's folds, rows, weights and columns, and is calibrated on the same rows.
 To save time it may be fitted on fewer of the folds, but never on fewer rows or with fewer rounds.
 """
 
 import warnings
-from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
-from typing import NamedTuple, Protocol
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from densefit.engines.engine import step_work
+from densefit.features.rows import Rows
+from densefit.model.settings.specs import Spec
 from densefit.report.evidence import Baseline, BaselineComparison
 from densefit.report.learners import (
-    Boosting,
-    LabelledRows,
+    BoostingLearner,
     Learner,
-    Linear,
-    Objective,
+    LinearLearner,
     OverBudgetError,
     TimeBudget,
 )
 from densefit.support.forks import openmp_threads
-from densefit.tasks.classes import Classes, ClassWeight, class_weight_factors
+from densefit.tasks.classes import class_weight_factors
 from densefit.tasks.classifier import temperature_scaled
-from densefit.tasks.cross_fitting import random_group_folds
-from densefit.tasks.numbers import Numbers
-from densefit.tasks.task import Task
-from densefit.training.fit import TrainedModel
-from densefit.training.splits.dataset import Dataset, Rows, Split
+from densefit.training.out_of_fold import OutOfFold, random_group_folds
+from densefit.training.splits.dataset import Dataset
+from densefit.training.splits.folds import Fold, Folds
+from densefit.training.trained_model import TrainedModel
 
 # Times are estimated seconds on one ordinary core, and are never read from a clock.
 _WORK_IN_A_SECOND = 1.5e11
@@ -44,14 +40,14 @@ _CELLS_FOR_A_THREAD = 500_000  # With fewer, threads spend longer waiting than w
 
 def compare_with_baselines(model: TrainedModel, dataset: Dataset, part: str) -> BaselineComparison:
     """Fit the baselines, and score them on the rows of `part`: "test" or "validation"."""
-    baselines, absent = [], {}
-    threads = len(dataset.train) * dataset.train.rows.width // _CELLS_FOR_A_THREAD
+    baselines = []
+    absent = {}
     with (
         warnings.catch_warnings(action="ignore"),
-        threadpool_limits(openmp_threads(max(1, min(threads, model.config.threads or 1)))),
+        threadpool_limits(openmp_threads(_thread_count(model, dataset))),
     ):
-        for kind in (Linear, Boosting):
-            if kind is Boosting and "text" in dataset.schema.column_kinds:
+        for kind in (LinearLearner, BoostingLearner):
+            if kind is BoostingLearner and "text" in dataset.schema.column_kinds:
                 absent[kind.name] = "it cannot read text"
                 continue
             run = _BaselineRun(kind, model, dataset)
@@ -62,17 +58,15 @@ def compare_with_baselines(model: TrainedModel, dataset: Dataset, part: str) -> 
     return BaselineComparison(baselines, absent)
 
 
-class _Scored(NamedTuple):
-    scores: np.ndarray
-    labels: np.ndarray
-    weights: np.ndarray
-
-
 class _BaselineRun:
     """Fits one kind of baseline, within a budget that grows with the network's own cost."""
 
     def __init__(self, kind: type[Learner], model: TrainedModel, dataset: Dataset) -> None:
-        self.kind, self.model, self.dataset, self.target = kind, model, dataset, dataset.target
+        self.kind = kind
+        self.model = model
+        self.dataset = dataset
+        self.task = dataset.task
+        self.class_weight = Spec.of(model.config).class_weight
         self.run_seconds = _estimated_seconds(model, dataset)
         self.budget = TimeBudget(_LEAST_BUDGET + self.run_seconds)
 
@@ -80,190 +74,116 @@ class _BaselineRun:
         """Compare on the validation rows of as many folds as the time allows."""
         held_out = self.model.held_out
         assert held_out
-        fitted = [self._validate(0)]
+        folds = self._validated_folds(held_out)
+        outputs = [self._validate(folds, 0)]
         seconds = max(_LEAST_FOR_MORE_FOLDS, self.run_seconds / 2)
         with suppress(OverBudgetError):
-            for place in range(1, len(held_out.splits)):
-                if self.budget.spent * (1 + 1 / len(fitted)) > seconds:
+            for number in range(1, len(folds)):
+                spent_after_this_fold = self.budget.spent * (1 + 1 / number)
+                if spent_after_this_fold > seconds:
                     break
-                fitted.append(self._validate(place))
-        network = held_out.restricted_to(held_out.folds < len(fitted))
+                outputs.append(self._validate(folds, number))
+
+        network = held_out.restricted_to(held_out.fold_numbers < len(outputs))
         # The baseline is calibrated and scored by the same code as the network.
-        own = replace(
-            network, scores=np.concatenate(fitted), uncalibrated=self.target, inherited=None
-        )
+        baseline = network.with_outputs(np.concatenate(outputs), self.task)
         return Baseline(
             self.kind.name,
-            own.evaluate(self.model.record.target),
-            network.evaluate(self.model.record.target),
+            baseline.evaluate(self.model.predictor.task),
+            network.evaluate(self.model.predictor.task),
             network.training_weights,
-            len(fitted),
+            len(outputs),
         )
 
     def on_test_rows(self) -> Baseline:
-        """Tune on one split, then fit all the training rows with the settings that it chose."""
+        """Tune on one fold, then fit all the training rows with the settings that it chose."""
         held_out = self.model.held_out
-        whole = self.dataset.labelled
+        labelled = self.dataset.labelled
         test = self.dataset.test
         assert test
-        settings, calibration = self._tune(self.dataset.splits[0] if held_out else _split(whole))
-        if held_out and held_out.calibrates and self._inner_split(held_out.splits[-1]):
-            # The network was calibrated on the rows of the harder split.
-            _, held = self._weighted(held_out.splits[-1])
-            calibration = _Scored(self._validate(-1), held.labels, held.weights)
-        scores = self._refit(whole, settings, test)
-        target = temperature_scaled(self.target, *calibration)
-        factors = class_weight_factors(
-            target, self._class_weight, test.labels, (whole.labels, whole.weights)
-        )
+        fold = self.dataset.validation_folds[0] if held_out else _tuning_fold(labelled)
+        settings, outputs = self._tune(fold)
+        if held_out and held_out.calibrates:
+            folds = self._validated_folds(held_out)
+            if folds[-1].unseen:  # The network was calibrated on the rows of the harder folds.
+                fold = folds[-1]
+                outputs = self._validate(folds, -1)
+        held = self._scored_rows(fold)
+        task = temperature_scaled(self.task, outputs, held.labels, held.weights)
+
+        test_outputs = self._refit(labelled, settings, test)
+        training = (labelled.labels, labelled.weights)
+        factors = class_weight_factors(task, self.class_weight, test.labels, training)
         return Baseline(
             self.kind.name,
-            target.evaluate(scores, test.labels, test.weights, test.groups),
+            task.evaluate(test_outputs, test.labels, test.weights, test.groups),
             self.model.evaluations["test"],
             test.weights * factors,
-            None,
+            folds=None,
         )
 
-    def _validate(self, place: int) -> np.ndarray:
-        """The baseline's scores for the validation rows of the split at this place."""
-        assert self.model.held_out
-        splits = self.model.held_out.splits
-        split = splits[place]
-        _, held = self._weighted(split)
-        if inner := self._inner_split(split):
-            settings, _ = self._tune(inner)
-            return self._refit(inner.train, settings, held)
-        if len(held) >= _ROWS_TO_TUNE_AND_SCORE:
-            _, tuned = self._tune(split)
-            return tuned.scores
-        settings, _ = self._tune(splits[place - 1] if len(splits) > 1 else _split(split.train))
-        return self._refit(split.train, settings, held)
+    def _validated_folds(self, held_out: OutOfFold) -> Folds:
+        """The folds behind these outputs. Only the dataset has harder folds' stopping rows."""
+        harder = self.dataset.harder
+        if harder and harder.kind == held_out.kind:
+            return harder
+        return held_out.splits
 
-    def _inner_split(self, split: Split) -> Split | None:
-        """Under nested validation, the split on which the network stopped early; else None."""
-        nested = self.dataset.nested_splits
-        return next((each.inner for each in nested if each.scored is split.validation), None)
+    def _validate(self, folds: Folds, number: int) -> np.ndarray:
+        """The baseline's outputs for the scored rows of the fold with this number."""
+        fold = folds[number]
+        held = self._scored_rows(fold)
+        if fold.unseen:  # The network, too, stopped on other rows than those that score it.
+            settings, _ = self._tune(fold)
+        elif len(held) >= _ROWS_TO_TUNE_AND_SCORE:
+            _, outputs = self._tune(fold)
+            return outputs
+        elif len(folds) > 1:
+            settings, _ = self._tune(folds[number - 1])
+        else:
+            settings, _ = self._tune(_tuning_fold(fold.train))
+        return self._refit(fold.train, settings, held)
 
-    def _tune(self, split: Split) -> tuple[list[float], _Scored]:
-        """Return the best setting for each column of labels, and the validation rows' scores."""
-        train, held = self._weighted(split)
-        learner = self.kind(self.dataset, train, held, self.budget)
-        tuner = _Tuner(learner, train.weights, held.weights)
-        scores = _baseline_outputs(self.target, tuner, np.concatenate([train.labels, held.labels]))
-        return tuner.settings, _Scored(scores, held.labels, held.weights)
+    def _tune(self, fold: Fold) -> tuple[list[float], np.ndarray]:
+        """The settings that are best on the fold's stopping rows, and the outputs for those."""
+        train, held = self._weighted(fold.train, fold.stopping)
+        return self.kind(self.dataset, train, held, self.budget).tune()
 
     def _refit(self, train: Rows, settings: list[float], held: Rows) -> np.ndarray:
-        train = Split(train, None).weighted(self.target, self._class_weight).train
-        learner = self.kind(self.dataset, train, held, self.budget)
-        refitter = _Refitter(learner, train.weights, iter(settings))
-        return _baseline_outputs(self.target, refitter, train.labels)
+        train = Fold(train).weighted(self.task, self.class_weight).train
+        return self.kind(self.dataset, train, held, self.budget).outputs(settings)
 
-    def _weighted(self, split: Split) -> tuple[Rows, Rows]:
-        """Apply class weights, and drop validation rows of classes that the model lacks."""
-        assert split.validation
-        known = split.validation[self.target.is_known(split.validation.labels)]
-        train, held = Split(split.train, known).weighted(self.target, self._class_weight)
+    def _scored_rows(self, fold: Fold) -> Rows:
+        learnt_from = fold.fitted if fold.unseen else fold.train
+        _, scored = self._weighted(learnt_from, fold.scored)
+        return scored
+
+    def _weighted(self, train: Rows, held: Rows | None) -> tuple[Rows, Rows]:
+        """Apply class weights, and drop held-out rows of classes that the model lacks."""
         assert held
-        return train, held
-
-    @property
-    def _class_weight(self) -> ClassWeight:
-        return self.model.config.class_weight or "equal"
-
-
-class _LearnerAdapter:
-    """Presents a `Learner` as the `BaselineModel` that `Target.baseline_scores` expects."""
-
-    def __init__(self, learner: Learner, weights: np.ndarray) -> None:
-        self.learner, self.weights = learner, weights
-
-    def probabilities(self, classes: np.ndarray, count: int) -> np.ndarray:
-        return self._fit_and_predict(Objective(classes=count), classes)
-
-    def numbers(self, values: np.ndarray, loss: str) -> np.ndarray:
-        return self._fit_and_predict(Objective(loss=loss), values.astype(np.float64))
-
-    def _fit_and_predict(self, objective: Objective, labels: np.ndarray) -> np.ndarray:
-        raise NotImplementedError
+        known = held[self.task.is_known(held.labels)]
+        weighted = Fold(train, known).weighted(self.task, self.class_weight)
+        assert weighted.stopping
+        return weighted.train, weighted.stopping
 
 
-class _Tuner(_LearnerAdapter):
-    """Tunes on each column of labels, which lists the training rows and then the held-out rows."""
-
-    def __init__(self, learner: Learner, weights: np.ndarray, held_weights: np.ndarray) -> None:
-        super().__init__(learner, weights)
-        self.held_weights = held_weights
-        self.settings: list[float] = []
-
-    def _fit_and_predict(self, objective: Objective, labels: np.ndarray) -> np.ndarray:
-        train_labels, held_labels = np.split(labels, [len(self.weights)])
-        train = LabelledRows(self.learner.train_inputs, train_labels, self.weights).known(objective)
-        # Rows without this label still need a prediction, but get no say in the tuning.
-        is_known = objective.is_known(held_labels)
-        held_labels = np.where(is_known, held_labels, train.labels[0])
-        held = LabelledRows(self.learner.held_inputs, held_labels, self.held_weights * is_known)
-        setting, predictions = 0.0, objective.constant(train, len(held_labels))
-        if train.labels.min() < train.labels.max() and held.weights.any():
-            setting, predictions = self.learner.tune(objective, train, held)
-        self.settings.append(setting)
-        return predictions
-
-
-class _Refitter(_LearnerAdapter):
-    """Fits each column of labels with the setting that a `_Tuner` chose for it."""
-
-    def __init__(self, learner: Learner, weights: np.ndarray, settings: Iterator[float]) -> None:
-        super().__init__(learner, weights)
-        self.settings = settings
-
-    def _fit_and_predict(self, objective: Objective, labels: np.ndarray) -> np.ndarray:
-        train, held = (
-            LabelledRows(self.learner.train_inputs, labels, self.weights).known(objective),
-            self.learner.held_inputs,
-        )
-        if not (setting := next(self.settings)):
-            return objective.constant(train, held.shape[0])
-        return objective.predictions(self.learner.refit(objective, train, setting), train, held)
-
-
-def _split(part: Rows) -> Split:
+def _tuning_fold(rows: Rows) -> Fold:
     """Hold out a fifth of the groups, to tune on when the run has no other rows for that."""
-    is_held = random_group_folds(part.groups, 5) == 0
-    return Split(part[~is_held], part[is_held])
+    is_held = random_group_folds(rows.groups, 5) == 0
+    return Fold(rows[~is_held], rows[is_held])
+
+
+def _thread_count(model: TrainedModel, dataset: Dataset) -> int:
+    if not model.config.threads:
+        return 1
+    useful = len(dataset.train) * dataset.train.encoded.width // _CELLS_FOR_A_THREAD
+    return max(1, min(useful, model.config.threads))
 
 
 def _estimated_seconds(model: TrainedModel, dataset: Dataset) -> float:
     """How long the network's training would take on one ordinary core."""
-    shape, steps = model.network.architecture, model.history[-1].step if model.history else 0
-    rows_seen = steps * (model.config.batch_size or 0) * dataset.network_count
+    if not (model.history and model.config.batch_size):
+        return 0.0
+    shape = model.network.architecture
+    rows_seen = model.history[-1].step * model.config.batch_size * dataset.network_count
     return rows_seen * step_work(shape.weights_per_row, shape.unit_count) / _WORK_IN_A_SECOND
-
-
-class BaselineModel(Protocol):
-    """A model to compare the network with, such as gradient boosting.
-
-    Each method fits it to one column of labels, and returns its predictions for held-out rows.
-    """
-
-    def probabilities(self, classes: np.ndarray, count: int) -> np.ndarray: ...
-
-    def numbers(self, values: np.ndarray, loss: str) -> np.ndarray: ...
-
-
-def _baseline_outputs(task: Task, baseline: BaselineModel, labels: np.ndarray) -> np.ndarray:
-    """Fit a baseline, and convert its predictions to the outputs that a network would give.
-
-    The baseline can then be calibrated and evaluated by the same code as the network.
-    """
-    if isinstance(task, Classes):
-        probabilities = baseline.probabilities(labels, task.width)
-        if task.output == "softmax":
-            return np.log(probabilities)
-        return np.log(probabilities / (1 - probabilities))
-    if isinstance(task, Numbers):
-        columns = task.for_training(labels).T
-        predictions = [baseline.numbers(column, task.loss_name) for column in columns]
-        # The predictions also stand in for the low and the high quantiles.
-        return np.tile(task.as_outputs(np.column_stack(predictions)), 3)
-    logs = np.log([baseline.probabilities(flags, 2) for flags in labels.T])
-    return (logs[..., 1] - logs[..., 0]).T

@@ -8,28 +8,35 @@ For example, having no internet service dictates the value "no online backup".
 
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import islice
 from typing import Self
 
 import numpy as np
 
 from densefit import plots
+from densefit.features.rows import Rows
+from densefit.features.schema import Schema
 from densefit.features.tables.columns import Number
 from densefit.model.importance import partial_dependence
+from densefit.model.model import Model
 from densefit.report.outcome import Outcome
 from densefit.report.parts import Figure
 from densefit.support.errors import listing
 from densefit.tasks.classes import Classes
-from densefit.tasks.classifier import temperature_of
+from densefit.tasks.classifier import Classifier
 from densefit.tasks.numbers import Numbers
 from densefit.tasks.quantities import leading_quantities, observed_quantity
 from densefit.tasks.task import Task
 from densefit.tasks.weighting import known_mean, quantile, quantile_bins
-from densefit.training.splits.dataset import Rows
 
-_MOST_PLOTS, _MOST_OUTPUTS = 8, 3
-_MOST_CATEGORIES, _MOST_VALUES, _MOST_BINS, _ROWS_PER_BIN = 10, 24, 12, 30
-_OBSERVED_ROWS, _SAMPLED_ROWS, _ANSWERED_ROWS = 20_000, 1000, 100
+_MOST_PLOTS = 8
+_MOST_QUANTITIES = 3
+_MOST_CATEGORIES = 10
+_MOST_VALUES = 24
+_MOST_BINS = 12
+_ROWS_PER_BIN = 30
+_OBSERVED_ROWS = 20_000
+_SAMPLED_ROWS = 1000
+_ANSWERED_ROWS = 100
 _FEWEST_DICTATED = 10  # Fewer rows could match another column by chance.
 _EXCEPTIONS = 0.01  # The share of a dictated value's rows that may break the rule.
 _SECONDS_PER_DAY = 86_400
@@ -43,100 +50,151 @@ def effect_figures(outcome: Outcome) -> list[Figure]:
     """A plot for each of the most important columns that has values to compare."""
     if not outcome.model.importances:
         return []
-    columns = map(outcome.dataset.schema.column_names.index, outcome.model.importances)
-    return list(islice(filter(None, map(_Effects.of(outcome).figure, columns)), _MOST_PLOTS))
+    effects = _Effects.of(outcome)
+    figures = []
+    for name in outcome.model.importances:
+        figure = effects.figure(outcome.dataset.schema.column_names.index(name))
+        if figure:
+            figures.append(figure)
+        if len(figures) == _MOST_PLOTS:
+            break
+    return figures
 
 
 @dataclass(frozen=True)
 class _Effects:
-    outcome: Outcome
+    model: Model
+    schema: Schema
     labelled: Rows  # The rows whose outcomes are shown.
 
     # Fewer of them, in the order of their predictions. Evenly spaced ones then have nearly the mean
     # prediction of all, so that the curve lies level with the observations.
     sample: Rows
     cells: np.ndarray  # The sample's inputs.
-    outputs: list[int]  # The same in every plot, so that each keeps its colour.
+    # Which probabilities or numbers are shown: the same in every plot, so each keeps its colour.
+    quantities: list[int]
 
     @classmethod
     def of(cls, outcome: Outcome) -> Self:
-        labelled, target = outcome.dataset.labelled, outcome.model.record.target
+        model = outcome.model
+        task = model.predictor.task
+        labelled = outcome.dataset.labelled
         sample = labelled.weighted_sample(_SAMPLED_ROWS)
-        scores = outcome.model.scores(sample.rows, sample.index)
-        # The outputs that lead for most rows. Of two classes, that is only the positive one.
-        leading, counts = np.unique(leading_quantities(target, scores), return_counts=True)
-        outputs = leading[np.argsort(-counts, kind="stable")[:_MOST_OUTPUTS]].tolist()
-        sample = sample[np.argsort(target.quantities(scores)[:, outputs[0]])]
-        return cls(outcome, labelled.sample(_OBSERVED_ROWS), sample, sample.inputs(), outputs)
+        outputs = model.scores(sample.encoded, sample.index)
+        # The quantities that lead for most rows. Of two classes, that is only the positive one.
+        leading, counts = np.unique(leading_quantities(task, outputs), return_counts=True)
+        commonest = np.argsort(-counts, kind="stable")[:_MOST_QUANTITIES]
+        quantities = leading[commonest].tolist()
+        sample = sample[np.argsort(task.quantities(outputs)[:, quantities[0]])]
+        observed = labelled.sample(_OBSERVED_ROWS)
+        return cls(model, outcome.dataset.schema, observed, sample, sample.inputs(), quantities)
+
+    @property
+    def task(self) -> Task:
+        return self.model.predictor.task
 
     def figure(self, column: int) -> Figure | None:
-        schema, target = self.outcome.dataset.schema, self.outcome.model.record.target
-        kind, part = schema.kinds_by_column[column], self.labelled
+        kind = self.schema.kinds_by_column[column]
         if kind not in ("number", "date", "boolean", "category"):
             return None
-        cells = part.rows.column(column, part.index)
+        cells = self.labelled.column(column)
         is_line = kind in ("number", "date") and len(np.unique(cells[np.isfinite(cells)])) > 2
         groups = self._ranges(cells) if is_line else self._categories(cells, column)
         if len(groups) < 2:
             return None
-        values = np.array([quantile(cells[rows], 0.5, part.weights[rows]) for rows in groups])
-        dictated = {} if is_line else self._dictated(column, values)
-        answers, observed = self._answers(column, values, list(dictated)), self._observed(groups)
-        names = [target.output_names[output] for output in self.outputs]
-        places, label = (
-            self._axis(column, values) if is_line else (None, schema.column_names[column])
-        )
-        quantity = _quantity_title(target, self.outputs[0], "".join(schema.targets[:1]))
+
+        weights = self.labelled.weights
+        values = np.array([quantile(cells[rows], 0.5, weights[rows]) for rows in groups])
+        column_name = self.schema.column_names[column]
+        if is_line:
+            dictated = {}
+            places, label = self._axis(column, values)
+            marks = "Lines are the model, and rings are observed."
+        else:
+            dictated = self._dictated(column, values)
+            places = None
+            label = column_name
+            marks = "Dots are the model, and bars are observed."
+        answers = self._answers(column, values, list(dictated))
+        observed = self._observed(groups)
+        names = [self.task.output_names[index] for index in self.quantities]
         draw = partial(
             plots.dependence,
-            schema.spell(column, values),
+            self.schema.spell(column, values),
             dict(zip(names, answers)),
             places,
             observed=dict(zip(names, observed)),
             column=label,
-            quantity="rate" if len(names) > 1 else quantity,
-            is_share=temperature_of(target) is not None,
+            quantity=self._quantity_title(),
+            is_share=isinstance(self.task, Classifier),
         )
-        marks = "Lines are the model, and rings" if is_line else "Dots are the model, and bars"
-        sentences = [f"{marks} are observed."] * (len(names) > 1)
+
+        sentences = []
+        if len(names) > 1:  # The legend then names the quantities, and not the marks.
+            sentences.append(marks)
         if dictated:
-            spelled = listing(schema.spell(column, np.array(list(dictated))), 3)
-            other = schema.column_names[next(iter(dictated.values()))]
-            sentences.append(
-                f"The model has no dot for {spelled}, because that value always goes with a "
-                f"particular value of {other!r}."
-            )
+            sentences.append(self._describe_dictated(column, dictated))
         if _disagree(answers[0], observed[0], np.array([len(rows) for rows in groups])):
             sentences.append(_DISAGREEMENT)
-        return Figure(f"Effect of {schema.column_names[column]}", " ".join(sentences), draw)
+        return Figure(f"Effect of {column_name}", " ".join(sentences), draw)
+
+    def _quantity_title(self) -> str:
+        if len(self.quantities) > 1:
+            return "rate"
+        task = self.task
+        (index,) = self.quantities
+        target = self.schema.targets[0] if self.schema.targets else ""
+        if isinstance(task, Numbers):
+            is_named = bool(target) or task.target_count > 1
+            return f"mean {task.names[index]}" if is_named else "mean of the target"
+        if isinstance(task, Classes) and target:
+            return f"rate of {target} = {task.names[index]}"
+        return f"rate of {task.output_names[index]!r}"
 
     @cached_property
     def _codes(self) -> dict[int, np.ndarray]:
         """For each column of few values, the number of each sampled row's value."""
         most = min(_MOST_VALUES, len(self.cells) // _ROWS_PER_BIN)
-        codes = (np.unique(cells, return_inverse=True)[1] for cells in self.cells.T)
-        return {column: each for column, each in enumerate(codes) if each.max() < most}
+        found = {}
+        for column, cells in enumerate(self.cells.T):
+            values, codes = np.unique(cells, return_inverse=True)
+            if len(values) <= most:
+                found[column] = codes
+        return found
 
     def _dictated(self, column: int, values: np.ndarray) -> dict[float, int]:
         """The values whose rows can be told from one other column, each with that column."""
         found: dict[float, int] = {}
         for value in values.tolist():
             has_value = self.cells[:, column] == value
-            if (rarer := min(has_value.sum(), (~has_value).sum())) < _FEWEST_DICTATED:
+            rarer = min(has_value.sum(), (~has_value).sum())
+            if rarer < _FEWEST_DICTATED:
                 continue
             for other, codes in self._codes.items():
-                sides = np.bincount(codes, has_value), np.bincount(codes, ~has_value)
-                if other != column and np.minimum(*sides).sum() <= _EXCEPTIONS * rarer:
-                    found.setdefault(value, other)
+                with_value = np.bincount(codes, has_value)
+                without_value = np.bincount(codes, ~has_value)
+                exceptions = np.minimum(with_value, without_value).sum()
+                if other != column and exceptions <= _EXCEPTIONS * rarer:
+                    found[value] = other
+                    break
         return found
 
-    def _observed(self, groups: list[np.ndarray]) -> np.ndarray:
-        """For each output, its true mean in each group of rows."""
-        target, part = self.outcome.model.record.target, self.labelled
-        values = np.column_stack(
-            [observed_quantity(target, part.labels, each) for each in self.outputs]
+    def _describe_dictated(self, column: int, dictated: dict[float, int]) -> str:
+        values = listing(self.schema.spell(column, np.array(list(dictated))), 3)
+        other = self.schema.column_names[next(iter(dictated.values()))]
+        return (
+            f"The model has no dot for {values}, because that value always goes with a "
+            f"particular value of {other!r}."
         )
-        return np.array([known_mean(values[rows], part.weights[rows]) for rows in groups]).T
+
+    def _observed(self, groups: list[np.ndarray]) -> np.ndarray:
+        """For each quantity, its true mean in each group of rows."""
+        labels = self.labelled.labels
+        weights = self.labelled.weights
+        values = np.column_stack(
+            [observed_quantity(self.task, labels, index) for index in self.quantities]
+        )
+        return np.array([known_mean(values[rows], weights[rows]) for rows in groups]).T
 
     def _ranges(self, cells: np.ndarray) -> list[np.ndarray]:
         """The rows in each range of a numeric column, or with each value if it has few."""
@@ -147,56 +205,46 @@ class _Effects:
             bins = quantile_bins(
                 cells[known], self.labelled.weights[known], min(_MOST_BINS, affordable)
             )
-        return [known[bins == each] for each in np.unique(bins)]
+        return [known[bins == number] for number in np.unique(bins)]
 
     def _categories(self, cells: np.ndarray, column: int) -> list[np.ndarray]:
         """The rows with each of the commonest categories."""
         values, counts = np.unique(cells[np.isfinite(cells)], return_counts=True)
-        values = values[np.argsort(-counts, kind="stable")[: 2 * _MOST_CATEGORIES]]
+        commonest_first = values[np.argsort(-counts, kind="stable")]
+        values = commonest_first[: 2 * _MOST_CATEGORIES]
         # A category that the model keeps only as a hash has no name to show.
-        names = self.outcome.dataset.schema.spell(column, values)
+        names = self.schema.spell(column, values)
         named = [value for value, name in zip(values, names) if name != "(other)"]
         return [np.flatnonzero(cells == value) for value in named[:_MOST_CATEGORIES]]
 
     def _answers(self, column: int, values: np.ndarray, dictated: list[float]) -> np.ndarray:
-        """The partial dependence of each output that is shown. It is NaN for dictated values."""
+        """The partial dependence of each quantity that is shown. It is NaN for dictated values."""
         # Rows that have a dictated value cannot be given another one either.
         is_free = ~np.isin(self.cells[:, column], dictated)
         index = self.sample.index[is_free] if is_free.any() else self.sample.index
-        spaced = index[
-            ((np.arange(_ANSWERED_ROWS) + 0.5) * len(index) / _ANSWERED_ROWS).astype(int)
-        ]
-        answers = partial_dependence(self.outcome.model, self.sample.rows[spaced], column, values)
+        positions = (np.arange(_ANSWERED_ROWS) + 0.5) * len(index) / _ANSWERED_ROWS
+        spaced = self.sample.encoded[index[positions.astype(int)]]
+        answers = partial_dependence(self.model, spaced, column, values)
         answers[np.isin(values, dictated)] = np.nan
-        return answers[:, self.outputs].T
+        return answers[:, self.quantities].T
 
     def _axis(self, column: int, values: np.ndarray) -> tuple[np.ndarray, str]:
         """Encoded values as the numbers or dates that the user wrote, and the axis's label."""
-        schema = self.outcome.dataset.schema
-        name = schema.column_names[column]
-        if schema.kinds_by_column[column] == "date":
+        name = self.schema.column_names[column]
+        if self.schema.kinds_by_column[column] == "date":
             return (values * _SECONDS_PER_DAY).astype("datetime64[s]"), name
-        if (
-            schema.columns
-            and isinstance(each := schema.columns[column], Number)
-            and each.format.unit
-        ):
-            return values * (100 if each.format.unit == "%" else 1), f"{name} ({each.format.unit})"
-        return values, name
+        described = self.schema.columns[column] if self.schema.columns else None
+        if not (isinstance(described, Number) and described.format.unit):
+            return values, name
+        unit = described.format.unit
+        if unit == "%":
+            values = values * 100
+        return values, f"{name} ({unit})"
 
 
 def _disagree(answers: np.ndarray, observed: np.ndarray, rows: np.ndarray) -> bool:
     """Whether one series tends to be high where the other is low."""
-    if (both := np.isfinite(answers + observed)).sum() < 2:
+    both = np.isfinite(answers + observed)
+    if both.sum() < 2:
         return False
     return bool(np.cov(answers[both], observed[both], aweights=rows[both])[0, 1] < 0)
-
-
-def _quantity_title(task: Task, index: int, column: str) -> str:
-    """What a plot calls one of the quantities. `column` is the target's name, if it has one."""
-    if isinstance(task, Numbers):
-        is_named = bool(column) or task.target_count > 1
-        return f"mean {task.names[index]}" if is_named else "mean of the target"
-    if isinstance(task, Classes) and column:
-        return f"rate of {column} = {task.names[index]}"
-    return f"rate of {task.output_names[index]!r}"

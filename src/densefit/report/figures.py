@@ -166,7 +166,7 @@ def _image_figures(outcome: Outcome) -> list[Figure]:
     model = outcome.model
     sample = outcome.dataset.train.sample(_SAMPLES)
     images = sample.inputs()
-    captions = outcome.dataset.target.captions(sample.labels)
+    captions = outcome.dataset.task.captions(sample.labels)
     figures = [
         Figure(
             "Samples",
@@ -213,7 +213,7 @@ def _decision_boundary(outcome: Outcome) -> list[Figure]:
     """For a classifier of two numeric inputs, a map of its predictions over the plane."""
     model = outcome.model
     schema = outcome.dataset.schema
-    task = model.record.target
+    task = model.predictor.task
     has_two_numbers = len(schema.column_names) == 2 and schema.column_kinds == {"number"}
     if not (isinstance(task, Classes) and has_two_numbers):
         return []

@@ -11,12 +11,12 @@ from PIL import Image
 
 from densefit.data.images.pictures import as_rgb, open_picture
 from densefit.data.images.scale import PixelScale
+from densefit.features.rows import Rows
 from densefit.report.error_bands import describe_error
 from densefit.report.outcome import Outcome
 from densefit.support.formatting import format_number
 from densefit.tasks.evaluation import Evaluation
 from densefit.tasks.scored_rows import ScoredClasses, ScoredLabels, ScoredNumbers
-from densefit.training.splits.dataset import Rows
 
 _MOST = 20
 _THUMBNAIL_SIDE = 240
@@ -48,7 +48,7 @@ def find_label_errors(outcome: Outcome) -> list[LabelError]:
     With folds, every training row has a held-out prediction. A single network holds few rows out,
     so its training rows are searched too.
     """
-    has_folds = len(outcome.dataset.splits) > 1
+    has_folds = len(outcome.dataset.validation_folds) > 1
     found = []
     for part, evaluation in outcome.model.evaluations.items():
         if part == "train" and has_folds:
@@ -106,7 +106,7 @@ def _label_error(outcome: Outcome, part: str, index: int, answer: str) -> LabelE
     else:
         name = source
     id_cell = row.ids.cells[row.index].row_texts()[0] if row.ids else ""
-    (label,) = outcome.dataset.target.captions(row.labels)
+    (label,) = outcome.dataset.task.captions(row.labels)
     return LabelError(name, id_cell, label, answer, _thumbnail(row))
 
 
@@ -127,7 +127,7 @@ def _picture(row: Rows) -> Image.Image | None:
     if isinstance(source, str):
         with suppress(OSError):
             return as_rgb(open_picture(Path(source)), PixelScale())
-    images = row.rows.images
+    images = row.encoded.images
     if images is None:
         return None
     pixels = images[row.index[0]]

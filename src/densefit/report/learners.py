@@ -14,15 +14,18 @@ from sklearn.base import BaseEstimator
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.linear_model import HuberRegressor, LogisticRegression, PoissonRegressor, Ridge
 
+from densefit.features.rows import Rows
 from densefit.report.baseline_inputs import boosting_inputs, linear_inputs
 from densefit.report.evidence import BOOSTING, LINEAR
-from densefit.support.arrays import Array
+from densefit.support.arrays import DenseOrSparse
 from densefit.tasks.classes import Classes
+from densefit.tasks.numbers import Numbers
 from densefit.tasks.task import Task
-from densefit.training.splits.dataset import Dataset, Rows
+from densefit.training.splits.dataset import Dataset
 
 _PENALTIES = 1e4 / 5.0 ** np.arange(13)
-_PENALTY_PATIENCE, _ROUND_PATIENCE = 2, 20
+_PENALTY_PATIENCE = 2
+_ROUND_PATIENCE = 20
 _USUAL_ITERATIONS = 100  # A learner starts only if its budget covers this many.
 _MOST_CELLS = 30_000_000  # The features are copied a few times, at eight bytes a cell.
 
@@ -40,7 +43,8 @@ class TimeBudget:
 
     def iterations_left(self, cost: float, at_least: int = 1) -> int:
         """How many iterations of this cost remain. It is an error if fewer than `at_least` do."""
-        if (count := int((self.seconds - self.spent) / cost)) < at_least:
+        count = int((self.seconds - self.spent) / cost)
+        if count < at_least:
             raise OverBudgetError
         return count
 
@@ -50,39 +54,39 @@ class TimeBudget:
         self.spent += cost * iterations
 
 
-class LabelledRows(NamedTuple):
-    inputs: Array
+class _FitData(NamedTuple):
+    """The arguments of a scikit-learn estimator's `fit`, with one column of labels."""
+
+    inputs: DenseOrSparse
     labels: np.ndarray
     weights: np.ndarray
 
-    def of_classes(self, classes: np.ndarray) -> Self:
-        kept = np.isin(self.labels, classes)
-        return type(self)(self.inputs[kept], self.labels[kept], self.weights[kept])
-
-    def known(self, objective: "Objective") -> Self:
-        """The rows that have this one of several labels. If none has, all count as a label of 0."""
-        if (kept := objective.is_known(self.labels)).all():
-            return self
-        if not kept.any():
-            return self._replace(labels=np.zeros_like(self.labels))
-        return type(self)(self.inputs[kept], self.labels[kept], self.weights[kept])
+    def where(self, is_kept: np.ndarray) -> Self:
+        return type(self)(self.inputs[is_kept], self.labels[is_kept], self.weights[is_kept])
 
 
-class Objective(NamedTuple):
+class _Problem(NamedTuple):
     """What one fit predicts: one of `classes` classes or, if that is 0, a number under `loss`."""
 
     classes: int = 0
     loss: str = "squared"
 
+    @classmethod
+    def of(cls, task: Task) -> Self:
+        """Each of several labels or numbers is fitted separately."""
+        if isinstance(task, Numbers):
+            return cls(loss=task.loss_name)
+        return cls(classes=task.width if isinstance(task, Classes) else 2)
+
     @property
-    def outputs(self) -> int:
+    def function_count(self) -> int:
         """How many functions are fitted: one for each class, or one for two classes or a number."""
         return self.classes if self.classes > 2 else 1
 
     def is_known(self, labels: np.ndarray) -> np.ndarray:
         return labels >= 0 if self.classes else ~np.isnan(labels)
 
-    def constant(self, train: LabelledRows, rows: int) -> np.ndarray:
+    def constant(self, train: _FitData, rows: int) -> np.ndarray:
         """The best constant prediction, repeated for this many rows."""
         _, labels, weights = train
         if self.classes:
@@ -92,128 +96,201 @@ class Objective(NamedTuple):
             return np.full(rows, np.quantile(labels, 0.5, weights=weights, method="inverted_cdf"))
         return np.full(rows, np.average(labels, weights=weights))
 
-    def predictions(self, fitted: BaseEstimator, train: LabelledRows, inputs: Array) -> np.ndarray:
+    def predict(self, fitted: BaseEstimator, train: _FitData, inputs: DenseOrSparse) -> np.ndarray:
         if self.classes:
             return self.over_all_classes(fitted.predict_proba(inputs), train, fitted.classes_)
         return fitted.predict(inputs)
 
     def over_all_classes(
-        self, probabilities: np.ndarray, train: LabelledRows, seen: np.ndarray
+        self, probabilities: np.ndarray, train: _FitData, seen: np.ndarray
     ) -> np.ndarray:
         """Add columns for classes that training lacked, and keep every probability above zero."""
-        padded, floor = np.zeros((len(probabilities), self.classes)), 0.1 / len(train.labels)
+        padded = np.zeros((len(probabilities), self.classes))
         padded[:, seen] = probabilities
+        floor = 0.1 / len(train.labels)
         return padded * (1 - floor) + floor / self.classes
 
-    def mean_loss(self, predictions: np.ndarray, held: LabelledRows) -> float:
+    def mean_loss(self, predictions: np.ndarray, held: _FitData) -> float:
         if self.classes:
             losses = -np.log(predictions[np.arange(len(predictions)), held.labels])
         elif self.loss == "poisson":
             losses = predictions - held.labels * np.log(predictions + 1e-12)
+        elif self.loss == "absolute":
+            losses = np.abs(predictions - held.labels)
         else:
-            losses = np.abs(predictions - held.labels) ** (1 if self.loss == "absolute" else 2)
+            losses = (predictions - held.labels) ** 2
         return float(np.average(losses, weights=held.weights))
 
 
 class Learner:
     """A kind of baseline, with its features for some training rows and some held-out rows.
 
-    It has one setting to tune: a penalty, or a number of boosting rounds. A setting of 0 means that
-    a constant prediction did best.
+    For each column of labels, it has one setting to tune: a penalty, or a number of boosting
+    rounds. A setting of 0 means that a constant prediction did best.
+
+    It gives its predictions as the outputs that a network would give, so that the same code can
+    calibrate and evaluate both.
     """
 
     name: ClassVar[str]
-    train_inputs: Array
-    held_inputs: Array
+    train_inputs: DenseOrSparse
+    held_inputs: DenseOrSparse
 
     def __init__(self, dataset: Dataset, train: Rows, held: Rows, budget: TimeBudget) -> None:
+        self.task = dataset.task
+        self.problem = _Problem.of(dataset.task)
+        self.train = train
+        self.held = held
         self.budget = budget
         # The size is checked before the features are built, since they could fill the memory.
-        if (cells := self.cells(train)) > _MOST_CELLS:
+        cells = self._cell_count()
+        if cells > _MOST_CELLS:
             raise OverBudgetError
-        cost = self.iteration_cost(len(train), cells, _function_count(dataset.target))
-        budget.iterations_left(cost, _USUAL_ITERATIONS)
+        functions = self.problem.function_count * self.task.target_count
+        budget.iterations_left(self._cost(len(train), cells, functions), _USUAL_ITERATIONS)
 
-    def cells(self, train: Rows) -> int:
-        """The number of values in the training rows' features."""
-        return len(train) * train.rows.width
+    def tune(self) -> tuple[list[float], np.ndarray]:
+        """The settings that are best on the held-out rows, and the outputs for those rows."""
+        settings = []
+        predictions = []
+        for train_labels, held_labels in zip(self._columns(self.train), self._columns(self.held)):
+            train = self._training_data(train_labels)
+            # Rows without this label still need a prediction, but get no say in the tuning.
+            is_known = self.problem.is_known(held_labels)
+            filled_labels = np.where(is_known, held_labels, train.labels[0])
+            held = _FitData(self.held_inputs, filled_labels, self.held.weights * is_known)
+            if train.labels.min() < train.labels.max() and held.weights.any():
+                setting, predicted = self._tune(train, held)
+            else:
+                setting = 0.0
+                predicted = self._constant(train)
+            settings.append(setting)
+            predictions.append(predicted)
+        return settings, self._as_outputs(predictions)
 
-    def iteration_cost(self, rows: int, cells: int, outputs: int) -> float:
+    def outputs(self, settings: list[float]) -> np.ndarray:
+        """The outputs for the held-out rows, with settings that `tune` chose on other rows."""
+        predictions = []
+        for labels, setting in zip(self._columns(self.train), settings):
+            train = self._training_data(labels)
+            if setting:
+                fitted = self._refit(train, setting)
+                predictions.append(self.problem.predict(fitted, train, self.held_inputs))
+            else:
+                predictions.append(self._constant(train))
+        return self._as_outputs(predictions)
+
+    def _tune(self, train: _FitData, held: _FitData) -> tuple[float, np.ndarray]:
+        """For one column of labels, the best setting and its predictions."""
+        raise NotImplementedError
+
+    def _refit(self, train: _FitData, setting: float) -> BaseEstimator:
+        raise NotImplementedError
+
+    def _cost(self, rows: int, cells: int, functions: int) -> float:
         """The estimated seconds for one iteration of fitting."""
         raise NotImplementedError
 
-    def tune(
-        self, objective: Objective, train: LabelledRows, held: LabelledRows
-    ) -> tuple[float, np.ndarray]:
-        """Return the setting that is best on the held-out rows, and its predictions for them."""
-        raise NotImplementedError
+    def _cell_count(self) -> int:
+        """About how many values the training rows' features have."""
+        return len(self.train) * self.train.encoded.width
 
-    def refit(self, objective: Objective, train: LabelledRows, setting: float) -> BaseEstimator:
-        """Fit with a setting that `tune` chose on other rows."""
-        raise NotImplementedError
+    @property
+    def _iteration_cost(self) -> float:
+        return self._cost(len(self.train), self.train_inputs.size, self.problem.function_count)
 
-    def _cost(self, objective: Objective) -> float:
-        return self.iteration_cost(
-            self.train_inputs.shape[0], self.train_inputs.size, objective.outputs
-        )
+    def _constant(self, train: _FitData) -> np.ndarray:
+        return self.problem.constant(train, len(self.held))
+
+    def _columns(self, rows: Rows) -> list[np.ndarray]:
+        """The columns of labels, each of which is fitted separately."""
+        if isinstance(self.task, Classes):
+            return [rows.labels]
+        if isinstance(self.task, Numbers):
+            return [column.astype(np.float64) for column in self.task.for_training(rows.labels).T]
+        return list(rows.labels.T)
+
+    def _training_data(self, labels: np.ndarray) -> _FitData:
+        """The rows that have this one of several labels. If none has, all count as a label of 0."""
+        train = _FitData(self.train_inputs, labels, self.train.weights)
+        is_known = self.problem.is_known(labels)
+        if is_known.all():
+            return train
+        if not is_known.any():
+            return train._replace(labels=np.zeros_like(labels))
+        return train.where(is_known)
+
+    def _as_outputs(self, predictions: list[np.ndarray]) -> np.ndarray:
+        """Convert the predictions for each column of labels to a network's outputs."""
+        if isinstance(self.task, Classes):
+            (probabilities,) = predictions
+            if self.task.output == "softmax":
+                return np.log(probabilities)
+            return np.log(probabilities / (1 - probabilities))
+        if isinstance(self.task, Numbers):
+            # The predictions also stand in for the low and the high quantiles.
+            return np.tile(self.task.as_outputs(np.column_stack(predictions)), 3)
+        logs = np.log(predictions)
+        return (logs[..., 1] - logs[..., 0]).T
 
 
-class Linear(Learner):
+class LinearLearner(Learner):
     name = LINEAR
 
     def __init__(self, dataset: Dataset, train: Rows, held: Rows, budget: TimeBudget) -> None:
         super().__init__(dataset, train, held, budget)
         self.train_inputs, self.held_inputs = linear_inputs(dataset, train, held)
 
-    def cells(self, train: Rows) -> int:
-        sparse = train.rows.sparse  # The linear model reads only its non-zero values.
-        return super().cells(train) if sparse is None else sparse.nnz
+    def _cell_count(self) -> int:
+        sparse = self.train.encoded.sparse  # The linear model reads only its non-zero values.
+        return super()._cell_count() if sparse is None else sparse.nnz
 
-    def iteration_cost(self, rows: int, cells: int, outputs: int) -> float:
-        return 2e-4 + cells * (1.5e-9 + 5e-10 * outputs) + 2e-8 * rows * outputs
+    def _cost(self, rows: int, cells: int, functions: int) -> float:
+        return 2e-4 + cells * (1.5e-9 + 5e-10 * functions) + 2e-8 * rows * functions
 
-    def tune(
-        self, objective: Objective, train: LabelledRows, held: LabelledRows
-    ) -> tuple[float, np.ndarray]:
+    def _tune(self, train: _FitData, held: _FitData) -> tuple[float, np.ndarray]:
         """Weaken the penalty step by step, until the held-out loss has stopped falling."""
-        estimator, predictions, losses = self._estimator(objective), [], []
-        for penalty in _PENALTIES:
-            fitted = self._fit(estimator, objective, train, penalty)
-            predictions.append(objective.predictions(fitted, train, held.inputs))
-            losses.append(np.nan_to_num(objective.mean_loss(predictions[-1], held), nan=np.inf))
-            if len(losses) - 1 - (best := int(np.argmin(losses))) >= _PENALTY_PATIENCE:
+        estimator = self._estimator()
+        predictions = []
+        losses = []
+        for step, penalty in enumerate(_PENALTIES):
+            self._fit(estimator, train, penalty)
+            predicted = self.problem.predict(estimator, train, held.inputs)
+            predictions.append(predicted)
+            losses.append(np.nan_to_num(self.problem.mean_loss(predicted, held), nan=np.inf))
+            best = int(np.argmin(losses))
+            if step - best >= _PENALTY_PATIENCE:
                 break
-        constant = objective.constant(train, len(held.labels))
-        if objective.mean_loss(constant, held) <= losses[best]:
+        constant = self._constant(train)
+        if self.problem.mean_loss(constant, held) <= losses[best]:
             return 0, constant
         return _PENALTIES[best], predictions[best]
 
-    def refit(self, objective: Objective, train: LabelledRows, setting: float) -> BaseEstimator:
-        return self._fit(self._estimator(objective), objective, train, setting)
+    def _refit(self, train: _FitData, setting: float) -> BaseEstimator:
+        estimator = self._estimator()
+        self._fit(estimator, train, setting)
+        return estimator
 
-    def _estimator(self, objective: Objective) -> BaseEstimator:
-        if objective.classes:
+    def _estimator(self) -> BaseEstimator:
+        if self.problem.classes:
             return LogisticRegression(warm_start=True)
-        if objective.loss == "poisson":
+        if self.problem.loss == "poisson":
             return PoissonRegressor(warm_start=True)
-        if objective.loss == "absolute":  # With epsilon near 1, Huber's loss is nearly absolute.
+        if self.problem.loss == "absolute":  # With epsilon near 1, Huber's loss is nearly absolute.
             return HuberRegressor(epsilon=1.05, warm_start=True)
         return Ridge(solver="lsqr", tol=1e-6)
 
-    def _fit(
-        self, estimator: BaseEstimator, objective: Objective, train: LabelledRows, penalty: float
-    ) -> BaseEstimator:
-        if objective.loss == "poisson":  # Its penalty is relative to the mean loss, not the sum.
+    def _fit(self, estimator: BaseEstimator, train: _FitData, penalty: float) -> None:
+        if self.problem.loss == "poisson":  # Its penalty is relative to the mean loss, not the sum.
             penalty /= len(train.labels)
-        strength = {"C": 1 / penalty} if objective.classes else {"alpha": penalty}
-        cost = self._cost(objective)
+        strength = {"C": 1 / penalty} if self.problem.classes else {"alpha": penalty}
+        cost = self._iteration_cost
         estimator.set_params(max_iter=self.budget.iterations_left(cost), **strength)
         estimator.fit(train.inputs, train.labels, sample_weight=train.weights)
         self.budget.spend(cost, int(np.max(estimator.n_iter_)) + 5)  # Five cover the set-up.
-        return estimator
 
 
-class Boosting(Learner):
+class BoostingLearner(Learner):
     name = BOOSTING
 
     def __init__(self, dataset: Dataset, train: Rows, held: Rows, budget: TimeBudget) -> None:
@@ -222,38 +299,42 @@ class Boosting(Learner):
             dataset, train, held
         )
 
-    def iteration_cost(self, rows: int, cells: int, outputs: int) -> float:
+    def _cost(self, rows: int, cells: int, functions: int) -> float:
         leaves = min(31, rows / 28 + 1)
-        return outputs * (
-            3e-4 + leaves * (4e-5 + 1.5e-6 * cells / rows) + 6e-8 * rows + 4e-9 * cells
-        )
+        tree = 3e-4 + leaves * (4e-5 + 1.5e-6 * cells / rows) + 6e-8 * rows + 4e-9 * cells
+        return functions * tree
 
-    def tune(
-        self, objective: Objective, train: LabelledRows, held: LabelledRows
-    ) -> tuple[float, np.ndarray]:
+    def _tune(self, train: _FitData, held: _FitData) -> tuple[float, np.ndarray]:
         """Add trees until the held-out loss has stopped falling, and keep the best round."""
-        cost, constant = self._cost(objective), objective.constant(train, len(held.labels))
-        # The estimator refuses a held-out class that the training rows lack.
-        inputs, labels, weights = held.of_classes(train.labels) if objective.classes else held
-        if not weights.any():
-            return 0, constant
-        fitted = self._estimator(objective, train, self.budget.iterations_left(cost))
-        fitted.set_params(early_stopping=True, n_iter_no_change=_ROUND_PATIENCE, tol=1e-6)
-        fitted.fit(*train, X_val=inputs, y_val=labels, sample_weight_val=weights)
-        self.budget.spend(cost, fitted.n_iter_)
-        if not (rounds := int(np.argmax(fitted.validation_score_))):
-            return 0, constant
-        staged = fitted.staged_predict_proba if objective.classes else fitted.staged_predict
-        predictions = next(islice(staged(held.inputs), rounds - 1, None))
-        if objective.classes:
-            predictions = objective.over_all_classes(predictions, train, fitted.classes_)
+        stopping = held
+        if self.problem.classes:  # The estimator refuses a class that the training rows lack.
+            stopping = held.where(np.isin(held.labels, train.labels))
+        if not stopping.weights.any():
+            return 0, self._constant(train)
+
+        estimator = self._estimator(train, self.budget.iterations_left(self._iteration_cost))
+        estimator.set_params(early_stopping=True, n_iter_no_change=_ROUND_PATIENCE, tol=1e-6)
+        estimator.fit(
+            *train, X_val=stopping.inputs, y_val=stopping.labels, sample_weight_val=stopping.weights
+        )
+        self.budget.spend(self._iteration_cost, estimator.n_iter_)
+        rounds = int(np.argmax(estimator.validation_score_))
+        if not rounds:
+            return 0, self._constant(train)
+
+        by_round = (
+            estimator.staged_predict_proba if self.problem.classes else estimator.staged_predict
+        )
+        predictions = next(islice(by_round(held.inputs), rounds - 1, None))
+        if self.problem.classes:
+            predictions = self.problem.over_all_classes(predictions, train, estimator.classes_)
         return rounds, predictions
 
-    def refit(self, objective: Objective, train: LabelledRows, setting: float) -> BaseEstimator:
-        self.budget.spend(self._cost(objective), int(setting))
-        return self._estimator(objective, train, int(setting)).fit(*train)
+    def _refit(self, train: _FitData, setting: float) -> BaseEstimator:
+        self.budget.spend(self._iteration_cost, int(setting))
+        return self._estimator(train, int(setting)).fit(*train)
 
-    def _estimator(self, objective: Objective, train: LabelledRows, rounds: int) -> BaseEstimator:
+    def _estimator(self, train: _FitData, rounds: int) -> BaseEstimator:
         settings = {
             "max_iter": rounds,
             "early_stopping": False,
@@ -264,14 +345,7 @@ class Boosting(Learner):
             "min_samples_leaf": int(np.clip(len(train.labels) // 20, 1, 20)),
             "random_state": 0,
         }
-        if objective.classes:
+        if self.problem.classes:
             return HistGradientBoostingClassifier(**settings)
-        loss = "poisson" if objective.loss == "poisson" else f"{objective.loss}_error"
+        loss = "poisson" if self.problem.loss == "poisson" else f"{self.problem.loss}_error"
         return HistGradientBoostingRegressor(loss=loss, **settings)
-
-
-def _function_count(task: Task) -> int:
-    """How many functions a baseline must fit, which its cost is estimated from."""
-    if isinstance(task, Classes) and task.width > 2:
-        return task.width
-    return task.target_count

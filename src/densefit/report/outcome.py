@@ -5,6 +5,7 @@ from functools import cached_property
 
 import msgspec
 
+from densefit.features.rows import Rows
 from densefit.model.training_summary import SCORED_PARTS
 from densefit.report.evidence import BaselineComparison
 from densefit.report.parts import Figure, Section
@@ -13,8 +14,8 @@ from densefit.tasks.evaluation import Evaluation
 from densefit.tasks.numbers import Numbers
 from densefit.tasks.task import Task
 from densefit.tasks.thresholds import decision_facts
-from densefit.training.fit import TrainedModel
-from densefit.training.splits.dataset import Dataset, Rows
+from densefit.training.splits.dataset import Dataset
+from densefit.training.trained_model import TrainedModel
 
 __all__ = ["Figure", "Outcome", "Section"]
 
@@ -54,7 +55,7 @@ class Outcome:
             return BaselineComparison.none("they are no fair match for a network on images")
         if self.model.config.loss == "custom":
             return BaselineComparison.none("they cannot be trained on your own loss")
-        if not _has_baselines(self.dataset.target):
+        if not _has_baselines(self.dataset.task):
             return BaselineComparison.none("they cannot be given the same loss and exposure")
         if self.model.config.increasing or self.model.config.decreasing:
             return BaselineComparison.none("they are not held to the same monotone constraints")
@@ -85,11 +86,11 @@ class Outcome:
                 baseline.name.removeprefix("a "): baseline.figures() for baseline in baselines
             },
             "not_compared": {name.removeprefix("a "): reason for name, reason in absent.items()},
-            **decision_facts(model.record.target),
+            **decision_facts(model.predictor.task),
             "seconds": model.seconds,
             "epochs": model.history[-1].epoch if model.history else 0,
             "split": model.split_summary,
-            "folds": len(self.dataset.for_training().splits),
+            "folds": len(self.dataset.folds),
             "parameters": sum(network.architecture.parameter_count for network in model.networks),
         }
 

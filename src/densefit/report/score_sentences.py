@@ -5,7 +5,7 @@ from densefit.support.errors import listing
 from densefit.support.formatting import percent
 from densefit.tasks.evaluation import Evaluation
 from densefit.tasks.scored_rows import ScoredClasses, ScoredLabels, ScoredNumbers
-from densefit.training.fit import TrainedModel
+from densefit.training.trained_model import TrainedModel
 
 _LEAST_SKILL = 0.05  # For one of several targets, on a scale from guessing (0) to perfect (1).
 
@@ -57,9 +57,8 @@ def _weak_targets(evaluation: Evaluation) -> list[str]:
 
 
 def _known_and_new_values(model: TrainedModel) -> list[str]:
-    estimates = model.validation.estimates if model.validation else ()
-    new = [estimate for estimate in estimates if estimate.kind == "new entities"]
-    known = [estimate for estimate in estimates if estimate.kind != "new entities"]
+    new = [held_out for held_out in model.validations if held_out.kind == "new entities"]
+    known = [held_out for held_out in model.validations if held_out.kind != "new entities"]
     if not (new and known):
         return []
     what = f"values of {new[0].columns[0]!r}" if new[0].columns else "groups of rows"

@@ -12,8 +12,8 @@ from densefit.report.evidence import Baseline
 from densefit.report.parts import paragraph
 from densefit.tasks.scored_rows import ScoredClasses
 from densefit.tasks.weighting import effective_rows
-from densefit.training.fit import TrainedModel
 from densefit.training.splits.dataset import Dataset
+from densefit.training.trained_model import TrainedModel
 
 _NARROW = 32
 _USUAL_HIDDEN = (128, 128)

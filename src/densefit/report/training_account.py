@@ -5,7 +5,7 @@ from densefit.model.settings.specs import Spec
 from densefit.report.parts import PART_WORDS, Breakdown
 from densefit.support.errors import counted
 from densefit.support.formatting import format_loss
-from densefit.training.fit import TrainedModel
+from densefit.training.trained_model import TrainedModel
 
 
 def describe_training(model: TrainedModel) -> list[str]:

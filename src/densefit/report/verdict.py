@@ -15,8 +15,8 @@ from densefit.report.suggestions import Advice
 from densefit.report.target_leakage import find_target_leakage
 from densefit.support.errors import listing
 from densefit.tasks.scored_rows import ScoredClasses
-from densefit.training.fit import TrainedModel
 from densefit.training.splits.dataset import Dataset
+from densefit.training.trained_model import TrainedModel
 
 _NO_FAULT = "Better than guessing"
 _PROMISING_GAIN = 0.1  # The share of guessing's loss that an unproven model must seem to remove.
@@ -101,8 +101,7 @@ def _rise_of_validation_loss(model: TrainedModel) -> float:
 
 def _unskilled_advice(model: TrainedModel) -> Advice:
     """Blame the inputs only if no easier rows show that they do predict the target."""
-    estimates = model.validation.estimates if model.validation else ()
-    if any(beats_guessing(estimate.evaluate()) for estimate in estimates):
+    if any(beats_guessing(held_out.evaluate()) for held_out in model.validations):
         return Advice("The model can be relied on only for rows like those that it was trained on.")
     return Advice("Check that the target is the right one, and that the inputs could predict it.")
 

@@ -380,6 +380,6 @@ METRICS: dict[type[ScoredRows], list[Metric]] = {
 
 
 def title_of(name: str) -> str:
-    """What readers call the metric of this name. The loss is just "loss", whatever the task."""
+    """What readers call the metric of this name."""
     titles = {metric.name: metric.title for metrics in METRICS.values() for metric in metrics}
     return titles[name]
