@@ -20,7 +20,8 @@ def is_quantity(cells: Cells, name: str, inputs: np.ndarray | None, notes: Notes
     values, ranks, rows = np.unique(numbers[is_number], return_inverse=True, return_counts=True)
     has_many = len(values) > _MANY
     # A few words among many numbers are typing errors, which regression will then report.
-    if len(values) <= 2 or is_number.mean() < (0.5 if has_many else 1):
+    least_share_of_numbers = 0.5 if has_many else 1
+    if len(values) <= 2 or is_number.mean() < least_share_of_numbers:
         return False
     if _cannot_be_classes(values, rows) or (has_many and cells.numerals.units):
         return True
@@ -96,17 +97,19 @@ def _standardised(column: np.ndarray) -> np.ndarray:
 def _break_tie(name: str, values: np.ndarray, rows: np.ndarray) -> bool:
     """Decide by the heading, or else by how common each value is."""
     heading = words(name)
-    is_prefixed = len(heading) > 1 and (
-        heading[0] in _COUNT_PREFIXES or heading[:2] == ["no", "of"]
+    starts_as_count = heading[:2] == ["no", "of"] or (
+        len(heading) > 1 and heading[0] in _COUNT_PREFIXES
     )
     could_count = values[0] >= 0 and not (values % 1).any()
-    if could_count and (is_prefixed or _COUNT_WORDS.intersection(heading)):
+    if could_count and (starts_as_count or _COUNT_WORDS.intersection(heading)):
         return True
     if last_word(name) in _CLASS_WORDS:
         return False
     if len(values) > _MANY and not _counts_up(values):
         return True
-    return could_count and not _RATING_WORDS.intersection(heading) and _thin_out(values, rows)
+    if not could_count or _RATING_WORDS.intersection(heading):
+        return False
+    return _thin_out(values, rows)
 
 
 def _counts_up(values: np.ndarray) -> bool:

@@ -52,8 +52,9 @@ def _shared_marks(target: Cells, inputs: Table) -> list[str]:
     if not marks:
         return []
     in_inputs = set()
-    for cells in filter(_is_varied, inputs.columns.values()):
-        in_inputs |= _words(cells)
+    for cells in inputs.columns.values():
+        if _is_varied(cells):
+            in_inputs |= _words(cells)
     return sorted(marks & in_inputs)
 
 
