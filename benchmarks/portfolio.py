@@ -19,19 +19,17 @@ import numpy as np
 from benchmarks import development
 from benchmarks.pages import machine, table
 from densefit import DivergedError
-from densefit.model.scorer import Scorer
+from densefit.features.rows import Rows, joined
 from densefit.model.settings.config import make_config
-from densefit.net import Network
 from densefit.runs.sources import Sources
 from densefit.support.thread_pool import available_cores, open_thread_pool
 from densefit.tasks.classifier import temperature_of, temperature_scaled
-from densefit.training.clock import Clock
 from densefit.training.hooks import CustomComponents
-from densefit.training.member import Context, train_member
+from densefit.training.member import train_member
 from densefit.training.recipes import make_plan
 from densefit.training.recipes.members import apply_design
 from densefit.training.recipes.portfolio import Design
-from densefit.training.splits.dataset import Dataset, joined
+from densefit.training.splits.dataset import Dataset
 from densefit.training.splits.prepare import HeldOut, prepare
 
 DESIGNS, PICKS, _FOLDS = 80, 10, 2
@@ -72,7 +70,7 @@ _MOST_LOG_RATIO = 0.15  # No one table may count for more, since the aim is to h
 
 
 class Result(NamedTuple):
-    """One design on one table. Its scores are divided by their temperature."""
+    """One design on one table. Its outputs are divided by their temperature."""
 
     held_out: np.ndarray
     test: np.ndarray
@@ -81,11 +79,11 @@ class Result(NamedTuple):
 
 def sampled_design(number: int) -> Design:
     random = np.random.default_rng(number)
-    design = Design(**{name: each[random.integers(len(each))] for name, each in _SPACE.items()})
+    drawn = {name: values[random.integers(len(values))] for name, values in _SPACE.items()}
+    design = Design(**drawn)
     if design.gates:
-        return design._replace(
-            batch_norm=False, factor_decay=design.factor_decay * bool(design.hidden)
-        )
+        factor_decay = design.factor_decay if design.hidden else 0.0
+        return design._replace(batch_norm=False, factor_decay=factor_decay)
     # Without gates the bins are dense inputs, and averaged weights would not suit normalisation.
     averaging = 0.0 if design.batch_norm else design.averaging
     return design._replace(
@@ -119,74 +117,92 @@ def _trained(data: Dataset, design: Design) -> Result:
     held_out, test, seconds = [], [], []
     assert data.test
     with open_thread_pool(1) as pool:
-        context = Context(
-            data, CustomComponents(), pool, Clock(), lambda each: each.run(lambda: True)
-        )
-        for fold, split in enumerate(data.splits[:_FOLDS]):
+        for number, fold in enumerate(data.folds.folds[:_FOLDS]):
             start = time.process_time()
-            trained = train_member(spec.reseeded(fold), split, context)
+            trained = train_member(spec.reseeded(number), fold, data, CustomComponents(), pool)
             seconds.append(time.process_time() - start)
-            scorer = Scorer(trained.member.features, Network(trained.member.network))
-            held_out.append(trained.scores)
-            test.append(scorer.in_pieces(data.test.rows, data.test.index, pool))
-    rows, scores = joined([each.validation for each in data.splits[:_FOLDS]]), np.vstack(held_out)
-    scale = temperature_of(temperature_scaled(data.target, scores, rows.labels, rows.weights)) or 1
-    return Result(scores / scale, np.mean(test, axis=0) / scale, min(seconds))
+            held_out.append(trained.outputs)
+            test.append(trained.member.outputs_in_pieces(data.test.encoded, data.test.index, pool))
+    rows = _held_out_rows(data)
+    outputs = np.vstack(held_out)
+    scale = temperature_of(temperature_scaled(data.task, outputs, rows.labels, rows.weights)) or 1
+    return Result(outputs / scale, np.mean(test, axis=0) / scale, min(seconds))
+
+
+def _held_out_rows(data: Dataset) -> Rows:
+    return joined([fold.scored for fold in data.folds.folds[:_FOLDS]])
 
 
 def _error(name: str, result: Result, on_test: bool) -> float:
     data = dataset(name)
-    rows = data.test if on_test else joined([each.validation for each in data.splits[:_FOLDS]])
-    scores = result.test if on_test else result.held_out
-    found = data.target.evaluate(scores.astype(np.float64), rows.labels)
+    rows = data.test if on_test else _held_out_rows(data)
+    outputs = result.test if on_test else result.held_out
+    found = data.task.evaluate(outputs.astype(np.float64), rows.labels)
     return found.loss**0.5 if name in development.REGRESSION else found.loss
+
+
+def _test_errors(by_table: list[Result]) -> np.ndarray:
+    pairs = zip(development.TABLES, by_table)
+    return np.array([_error(name, result, on_test=True) for name, result in pairs])
 
 
 def _blended(name: str, blend: Result | None, added: Result) -> Result:
     """Mix the design in by the share that suits the held-out rows, as training would."""
     if blend is None:
         return added
-    mixes = (
-        Result(*((1 - s) * old + s * new for old, new in zip(blend[:2], added)), added.seconds)
-        for s in _SHARES
-    )
-    return min(mixes, key=lambda each: _error(name, each, on_test=False))
+    mixes = []
+    for share in _SHARES:
+        held_out = (1 - share) * blend.held_out + share * added.held_out
+        test = (1 - share) * blend.test + share * added.test
+        mixes.append(Result(held_out, test, added.seconds))
+    return min(mixes, key=lambda mix: _error(name, mix, on_test=False))
+
+
+def _typical_seconds(by_table: list[Result]) -> float:
+    return np.exp(np.mean([np.log(result.seconds) for result in by_table]))
 
 
 def pick(results: dict[Design, list[Result]]) -> list[dict[str, Any]]:
+    """Add one design after another, each time the one that gains most for its time."""
     names = list(development.TABLES)
-    reference = np.array([_error(n, r, True) for n, r in zip(names, results[_ORDINARY])])
-    seconds = {d: np.exp(np.mean([np.log(r.seconds) for r in each])) for d, each in results.items()}
-    blends, picks, level = [None] * len(names), [], 0.0
+    ordinary_errors = _test_errors(results[_ORDINARY])
+    seconds = {design: _typical_seconds(by_table) for design, by_table in results.items()}
+    remaining = list(results)
+    blends = [None] * len(names)
+    picks = []
+    level = 0.0
     for _ in range(PICKS):
-        tried = {d: list(map(_blended, names, blends, each)) for d, each in results.items()}
-        logs = {
-            design: np.log([_error(*pair, True) for pair in zip(names, each)] / reference)
-            for design, each in tried.items()
-        }
-        levels = {
-            d: each.clip(-_MOST_LOG_RATIO, _MOST_LOG_RATIO).mean() for d, each in logs.items()
-        }
-        # The first design runs alone under a short budget, so it is the best of the quick ones.
-        quick = (design for design in results if seconds[design] < 0.7 * seconds[_ORDINARY])
-        # Every member also costs some time in selection and in prediction, whatever its size.
-        costs = {design: each + 0.3 * seconds[_ORDINARY] for design, each in seconds.items()}
-        gains = {design: (level - levels[design]) / costs[design] for design in results}
-        best = max(gains, key=gains.get) if picks else min(quick, key=levels.get)
-        blends, level = tried[best], levels[best]
+        tried, logs, levels, gains = {}, {}, {}, {}
+        for design in remaining:
+            tried[design] = list(map(_blended, names, blends, results[design]))
+            logs[design] = np.log(_test_errors(tried[design]) / ordinary_errors)
+            levels[design] = logs[design].clip(-_MOST_LOG_RATIO, _MOST_LOG_RATIO).mean()
+            # Every member also costs some time in selection and in prediction, whatever its size.
+            cost = seconds[design] + 0.3 * seconds[_ORDINARY]
+            gains[design] = (level - levels[design]) / cost
+        if picks:
+            best = max(gains, key=gains.get)
+        else:
+            # The first design runs alone under a short budget, so it is the best of the quick ones.
+            quick = [design for design in remaining if seconds[design] < 0.7 * seconds[_ORDINARY]]
+            best = min(quick, key=levels.get)
+        blends = tried[best]
+        level = levels[best]
         by_task = np.split(logs[best], [len(development.CLASSIFICATION)])
-        errors = [float(np.exp(each.mean())) for each in by_task]
+        errors = [float(np.exp(task_logs.mean())) for task_logs in by_task]
         picks.append({"design": best, "time": seconds[best] / seconds[_ORDINARY], "errors": errors})
-        results = {design: each for design, each in results.items() if design != best}
+        remaining.remove(best)
     return picks
 
 
 def run() -> dict[str, Any]:
-    results, names = {}, list(development.TABLES)
+    results = {}
+    names = list(development.TABLES)
     with warnings.catch_warnings(action="ignore"), ProcessPoolExecutor(available_cores()) as pool:
         for design in (_ORDINARY, *map(sampled_design, range(DESIGNS))):
-            if all(found := list(pool.map(measure, names, [design] * len(names)))):
-                results[design] = found
+            by_table = list(pool.map(measure, names, [design] * len(names)))
+            if all(by_table):
+                results[design] = by_table
         return {"machine": machine(), "picks": pick(results)}
 
 
@@ -198,11 +214,11 @@ def _described(design: Design) -> str:
 def render(results: dict[str, Any]) -> str:
     rows = [
         [
-            _described(Design(*each["design"])),
-            f"{each['time']:.2f}",
-            *(f"{error:.3f}" for error in each["errors"]),
+            _described(Design(*picked["design"])),
+            f"{picked['time']:.2f}",
+            *(f"{error:.3f}" for error in picked["errors"]),
         ]
-        for each in results["picks"]
+        for picked in results["picks"]
     ]
     header = ["Design added", "Its time ÷ the main network's"]
     header += [f"The ensemble's {error} ÷ the main network's" for error in ("log loss", "RMSE")]

@@ -9,6 +9,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from densefit import DenseClassifier, DenseRegressor, train
 
+ONE_DESIGN = {"members": (), "folds": 2}
 _REPEATS = "a weight equals a repeat only on average: repeats change the batches and the split"
 
 
@@ -55,7 +56,7 @@ def test_frames_with_text_and_images():
 def test_probability_columns_follow_sorted_classes():
     inputs, numbers = blobs()
     labels = np.array(["9", "10", "100"])[numbers]
-    fitted = DenseClassifier(random_state=0).fit(inputs, labels)
+    fitted = DenseClassifier(random_state=0, **ONE_DESIGN).fit(inputs, labels)
     assert fitted.classes_.tolist() == ["10", "100", "9"]
     assert (fitted.classes_[fitted.predict_proba(inputs).argmax(axis=1)] == labels).mean() > 0.9
 
@@ -96,10 +97,11 @@ def test_predictions_equal_the_labels_as_they_were_given(spellings):
     frame = people()
     frame["size"] = frame["size"].map(dict(zip(["large", "small"], spellings)))
     inputs, labels = frame.drop(columns="size"), frame["size"]
-    fitted = DenseClassifier(random_state=0).fit(inputs, labels)
+    fitted = DenseClassifier(random_state=0, **ONE_DESIGN).fit(inputs, labels)
     assert fitted.classes_.tolist() == sorted(spellings)
     assert fitted.score(inputs, labels) > 0.9
-    for model in (train(frame), train(pl.from_pandas(frame)), train(inputs, labels.tolist())):
+    for data in [(frame,), (pl.from_pandas(frame),), (inputs, labels.tolist())]:
+        model = train(*data, **ONE_DESIGN)
         assert (model.predict(inputs) == labels).mean() > 0.9
 
 
@@ -115,7 +117,7 @@ def test_an_argument_of_scikit_learn_s_mlp_gets_the_name_of_ours(kind):
 
 def test_a_regressor_s_ranges_and_further_passes():
     inputs, _ = blobs(600)
-    fitted = DenseRegressor(random_state=0).fit(inputs, inputs[:, :2] ** 2)
+    fitted = DenseRegressor(random_state=0, members="ridge").fit(inputs, inputs[:, :2] ** 2)
     assert fitted.predict_interval(inputs, 0.8).shape == (600, 2, 2)
     before = fitted.predict(inputs)
     assert fitted.partial_fit(inputs, inputs[:, :2] ** 2).score(inputs, inputs[:, :2] ** 2) > 0.9
@@ -140,9 +142,9 @@ def test_partial_fit_keeps_no_temperature_or_threshold_from_the_earlier_weights(
     fitted = DenseClassifier(epochs=5, folds=1, decide="recall=0.9", random_state=0).fit(
         inputs, labels
     )
-    assert fitted.model_.record.target.temperature != 1
+    assert fitted.model_.predictor.task.temperature != 1
     with pytest.raises(ValueError, match="threshold=P"):
         fitted.partial_fit(inputs, labels)
     fitted.set_params(decide="threshold=0.2").partial_fit(inputs, labels)
-    assert fitted.model_.record.target.temperature == 1
+    assert fitted.model_.predictor.task.temperature == 1
     assert (fitted.predict(inputs) == (fitted.predict_proba(inputs)[:, 1] >= 0.2)).all()

@@ -23,6 +23,7 @@ from densefit.model.settings.keywords import Settings
 from densefit.net import Block
 from densefit.net.losses import OutputName
 from densefit.runs.sources import Sources
+from densefit.runs.train import fit
 from densefit.support.errors import DensefitError
 from densefit.tasks.choice import AnyTask, task_among_labels
 from densefit.tasks.classes import Classes
@@ -30,7 +31,6 @@ from densefit.tasks.classifier import as_classifier
 from densefit.tasks.label_sets import LabelSets
 from densefit.tasks.numbers import as_numbers
 from densefit.tasks.task import DEFAULT_COVERAGE
-from densefit.training.fit import fit
 from densefit.training.hooks import Augment, Callback, CustomComponents
 from densefit.training.incremental import Learner
 from densefit.training.recipes import with_compiled_engine
@@ -129,7 +129,7 @@ class _DenseEstimator(_Settings, BaseEstimator):
         inputs, labels = self._validated(X, y, reset=True)
         sources = Sources(inputs, labels, sample_weight=sample_weight, groups=groups)
         raw = sources.read(config, may_sample=True)
-        config = custom.settled(self._with_task(config, raw))
+        config = custom.applied_to(self._with_task(config, raw))
         validation_data = None
         if X_val is not None:
             validation_data = self._validated(X_val, y_val, reset=False)
@@ -141,9 +141,9 @@ class _DenseEstimator(_Settings, BaseEstimator):
         trained.keep_scores({"validation": trained.validate()} if trained.held_out else {})
         self.config_ = trained.config
         self.history_ = trained.history
-        trained.validation = None  # It would keep the training rows alive.
+        trained.validations = ()  # They would keep the training rows alive.
         self.model_: Model = trained
-        self._learner = Learner.after_fit(trained.record, dataset.target, trained.config)
+        self._learner = Learner.after_fit(trained.predictor, dataset.task, trained.config)
         return self
 
     @property
@@ -192,16 +192,18 @@ class _DenseEstimator(_Settings, BaseEstimator):
         checks allow.
         """
         check_is_fitted(self, "model_")
-        if self.model_.record.schema.columns and isinstance(X, np.ndarray):
+        if self.model_.predictor.schema.columns and isinstance(X, np.ndarray):
             # Tools such as SHAP pass a frame's rows as an array, with their text and their gaps.
             inputs = validate_data(self, X, reset=False, dtype=None, ensure_all_finite=False)
         else:
             inputs = self._validated_inputs(X, reset=False)
         rows = Encoded.of(self.model_.encode(inputs))
-        return self.model_.predictor.astype(np.float64).scores(rows, threads=self.threads)
+        return self.model_.predictor.astype(np.float64).outputs_with_widening(
+            rows, threads=self.threads
+        )
 
     def _config(self) -> tuple[Config, CustomComponents]:
-        custom, settings = CustomComponents.part_from(
+        custom, settings = CustomComponents.from_arguments(
             {name: getattr(self, name) for name in _PARAMETERS}
         )
         seed = self.random_state
@@ -259,11 +261,9 @@ class DenseClassifier(ClassifierMixin, _DenseEstimator):
     @property
     def classes_(self) -> np.ndarray:
         """The classes, in the order of `predict_proba`'s columns."""
-        target = self.model_.record.target
-        is_by_column = isinstance(target, LabelSets) or (
-            isinstance(target, Classes) and target.one_hot
-        )
-        return np.arange(target.width) if is_by_column else self.model_.classes
+        task = self.model_.predictor.task
+        is_by_column = isinstance(task, LabelSets) or (isinstance(task, Classes) and task.one_hot)
+        return np.arange(task.width) if is_by_column else self.model_.classes
 
     def partial_fit(
         self,
@@ -292,7 +292,7 @@ class DenseClassifier(ClassifierMixin, _DenseEstimator):
     def predict(self, X: object) -> np.ndarray:
         """Return each row's class or, for sets of labels, a 0 or 1 for each label."""
         outputs = self._outputs(X)
-        answers = self.model_.record.target.predict(outputs)
+        answers = self.model_.predictor.task.predict(outputs)
         return answers.astype(self._label_type) if answers.ndim == 2 else answers
 
     def predict_proba(self, X: object) -> np.ndarray:
@@ -302,7 +302,7 @@ class DenseClassifier(ClassifierMixin, _DenseEstimator):
     def predict_log_proba(self, X: object) -> np.ndarray:
         """Return the natural logarithms of the probabilities."""
         outputs = self._outputs(X)
-        return as_classifier(self.model_.record.target).log_probabilities(outputs)
+        return as_classifier(self.model_.predictor.task).log_probabilities(outputs)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -337,22 +337,18 @@ class DenseRegressor(RegressorMixin, _DenseEstimator):
     def predict(self, X: object) -> np.ndarray:
         """Return a number for each row, or a row of numbers if there are several targets."""
         outputs = self._outputs(X)
-        return self.model_.record.target.predict(outputs)
+        return self.model_.predictor.task.predict(outputs)
 
     def predict_interval(self, X: object, coverage: float = DEFAULT_COVERAGE) -> np.ndarray:
         """Return the lower and upper ends of each prediction interval, along the last axis."""
         outputs = self._outputs(X)
-        return np.stack(
-            as_numbers(self.model_.record.target, "prediction intervals").interval(
-                outputs, coverage
-            ),
-            axis=-1,
-        )
+        task = as_numbers(self.model_.predictor.task, "prediction intervals")
+        return np.stack(task.interval(outputs, coverage), axis=-1)
 
     def predict_quantiles(self, X: object, levels: Sequence[float]) -> np.ndarray:
         """Return the quantiles at these levels, such as 0.1 and 0.9, along the last axis."""
         outputs = self._outputs(X)
-        return as_numbers(self.model_.record.target, "quantiles").quantiles(outputs, levels)
+        return as_numbers(self.model_.predictor.task, "quantiles").quantiles(outputs, levels)
 
     def _with_task(self, config: Config, raw: RawDataset) -> Config:
         return msgspec.structs.replace(config, task="regression")

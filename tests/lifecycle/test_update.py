@@ -149,10 +149,8 @@ def test_the_cost_the_threshold_and_the_changed_decisions_are_shown(cost_model):
 
 def test_a_new_criterion_is_met_on_the_rows_of_training(cost_model):
     updated = cost_model.update(churners(30, 1), decide="recall=0.9")
-    assert (
-        updated.metrics["threshold"]
-        == cost_model.decided("recall=0.9").record.target.decision.threshold
-    )
+    expected = cost_model.decided("recall=0.9").predictor.task.decision.threshold
+    assert updated.metrics["threshold"] == expected
     assert updated.config.decide == "recall=0.9"
 
 
@@ -215,7 +213,8 @@ def test_numbers_of_both_the_old_and_the_new_rows_are_inside_the_training_range(
 
 
 def test_probabilities_and_the_threshold_are_recalibrated():
-    model = densefit.train(churners(3000), target="left", positive="gone", decide="recall=0.8")
+    settings = {"positive": "gone", "decide": "recall=0.8", "members": (), "folds": 3}
+    model = densefit.train(churners(3000), target="left", **settings)
     updated, later = model.update(churners(1000, 1, rate=-3)), churners(20_000, 2, rate=-3)
     is_gone = later["left"] == "gone"
     assert updated.predict_proba(later)[:, 0].mean() == pytest.approx(is_gone.mean(), abs=0.025)
@@ -234,7 +233,8 @@ def test_a_threshold_that_is_out_of_reach_gives_the_nearest_and_a_notice():
 
 
 def test_monotone_constraints_and_class_weights_are_kept():
-    densefit.train(prices(1500, 0), target="price", increasing="b", folds=2).save("monotone")
+    settings = {"increasing": "b", "members": "shallow", "folds": 2}
+    densefit.train(prices(1500, 0), target="price", **settings).save("monotone")
     contrary = prices(400, 1).eval("price = price - 30 * b")
     updated = densefit.load("monotone").update(contrary)
     assert updated.metrics["rounds"] > 0

@@ -14,18 +14,18 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import densefit
+from densefit.features.rows import Rows
 from densefit.tasks.classes import Classes
-from densefit.training import tasks
+from densefit.training import trainer
 from densefit.training.clock import Clock
 from densefit.training.recipes.portfolio import PORTFOLIO, Design
 from densefit.training.selection import Candidates
-from densefit.training.splits.dataset import Rows
 
 
 def linear_share(model):
-    members = model.record.members
-    linear = [each for each in members if len(each.network.architecture.blocks) == 1]
-    return sum(each.weight for each in linear) / sum(each.weight for each in members)
+    members = model.predictor.members
+    linear = [member for member in members if len(member.network.architecture.blocks) == 1]
+    return sum(member.weight for member in linear) / sum(member.weight for member in members)
 
 
 def wide(kind):
@@ -44,8 +44,8 @@ def wide(kind):
 def test_wide_tables_do_as_well_as_their_linear_models(kind):
     inputs, labels, reference = wide(kind)
     ours, theirs = (
-        root_mean_squared_error(labels[150:], each.predict(inputs[150:]))
-        for each in (
+        root_mean_squared_error(labels[150:], fitted.predict(inputs[150:]))
+        for fitted in (
             densefit.train(inputs[:150], labels[:150]),
             reference.fit(inputs[:150], labels[:150]),
         )
@@ -83,13 +83,13 @@ def test_the_folds_networks_are_about_equally_sure_of_themselves(seed):
 
 
 def test_hopeless_members_train_on_two_folds_only(monkeypatch):
-    trained, train_member = [], tasks.train_member
+    trained, train_member = [], trainer.train_member
 
-    def counting(spec, *arguments):
+    def counting(spec, *arguments, **keywords):
         trained.append(spec.optimiser)
-        return train_member(spec, *arguments)
+        return train_member(spec, *arguments, **keywords)
 
-    monkeypatch.setattr(tasks, "train_member", counting)
+    monkeypatch.setattr(trainer, "train_member", counting)
     inputs = np.random.default_rng(0).normal(size=(700, 2))
     densefit.train(inputs, inputs.prod(axis=1), members="ridge")
     assert (len(trained), trained.count("ridge")) == (8, 2)
@@ -144,11 +144,14 @@ def test_a_cluster_gives_the_same_model(model):
 
 
 def test_a_timed_run_records_how_far_down_the_portfolio_it_went(monkeypatch):
+    done, train_member = [], trainer.train_member
+
+    def counting(*arguments, **keywords):
+        done.append(1)
+        return train_member(*arguments, **keywords)
+
     monkeypatch.setattr(Clock, "seconds", property(lambda _: 1.0 + len(done)))
-    done, train_member = [], tasks.train_member
-    monkeypatch.setattr(
-        tasks, "train_member", lambda *given: done.append(1) or train_member(*given)
-    )
+    monkeypatch.setattr(trainer, "train_member", counting)
     counts = []
     for budget in (14, 60):
         done.clear()

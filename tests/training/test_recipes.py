@@ -24,7 +24,7 @@ def problem_of(*data):
 
 def symmetries_of(*data):
     dataset = problem_of(*data)
-    return find_symmetries(dataset.train, dataset.target)
+    return find_symmetries(dataset.train, dataset.task)
 
 
 @pytest.mark.parametrize("rows", [300, 5000])
@@ -95,7 +95,7 @@ def test_dropout_grows_with_the_passes_and_from_layer_to_layer():
 
 
 def test_more_work_buys_a_larger_network():
-    dataset = problem_of(*stripes(20_000, side=32))
+    dataset = problem_of(*stripes(2000, side=32))
     config = Config(time=1, mirror=True, shift=1)
     sizes = [sum(make_plan(config, dataset, work).config.hidden) for work in (1e11, 3e12, 1e14)]
     assert sizes[0] < sizes[1] < sizes[2]
@@ -114,7 +114,7 @@ def test_the_resolved_config_repeats_the_run(data, settings):
     first = densefit.train(*data, out="run", report=False, **settings)
     again = densefit.train(*data, config="run/config.toml")
     assert same_weights(first, again)
-    assert first.record.target.temperature == again.record.target.temperature
+    assert first.predictor.task.temperature == again.predictor.task.temperature
 
 
 @pytest.mark.parametrize("slowdown", [0.5, 1, 2])

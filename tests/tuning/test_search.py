@@ -21,6 +21,13 @@ def stored_trials(folder="study"):
     return [entry["user_attr"]["record"] for entry in journal if "user_attr" in entry]
 
 
+def slow_search(trials):
+    """A command whose trials take long enough to be interrupted."""
+    people(2000).to_csv("people.csv", index=False)
+    options = f"--trials {trials} --epochs 120 --hidden 32 --folds 1 --no-prune --no-report"
+    return ["search", "people.csv", *options.split()]
+
+
 def test_ranges_lists_and_constants():
     space = {
         "learning_rate": LogRange(1e-3, 0.1),
@@ -102,33 +109,19 @@ def test_trials_that_fall_behind_are_pruned_and_get_no_score():
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_the_same_command_carries_on_after_a_signal(number):
-    people(2000).to_csv("people.csv", index=False)
-    line = (
-        "search",
-        "people.csv",
-        "--trials",
-        8,
-        "--epochs",
-        150,
-        "--hidden",
-        32,
-        "--folds",
-        1,
-        "--no-prune",
-        "--no-report",
-    )
+    line = slow_search(trials=6)
     with start_command(*line) as process:
         wait_until(lambda: list(Path().glob("runs/*/study.json")))
         process.send_signal(number)
         assert "Traceback" not in process.communicate()[1]
     (folder,) = Path("runs").iterdir()
     before = stored_trials(folder)
-    assert 0 < len(before) < 8
+    assert 0 < len(before) < 6
     assert all(trial["state"] == "complete" and len(trial["milestones"]) == 3 for trial in before)
     assert command(*line).exit_code == 0
     after = stored_trials(folder)
     assert after[: len(before)] == before
-    assert len({json.dumps(trial["settings"]) for trial in after}) == 8
+    assert len({json.dumps(trial["settings"]) for trial in after}) == 6
 
 
 def test_a_study_is_not_mixed_with_another():
@@ -192,21 +185,7 @@ def test_a_cluster_that_loses_a_worker_still_gives_every_trial(cluster):
     from distributed import Client
 
     address, workers = cluster
-    people(2000).to_csv("people.csv", index=False)
-    line = (
-        "search",
-        "people.csv",
-        "--trials",
-        10,
-        "--epochs",
-        150,
-        "--hidden",
-        32,
-        "--folds",
-        1,
-        "--no-prune",
-        "--no-report",
-    )
+    line = slow_search(trials=7)
     with (
         Client(address) as client,
         start_command(*line, "--cluster", address, "--out", "study") as search,
@@ -217,12 +196,12 @@ def test_a_cluster_that_loses_a_worker_still_gives_every_trial(cluster):
         finished_before = stored_trials()
         errors = search.communicate(timeout=120)[1]
     assert search.returncode == 0, errors
-    assert len(finished_before) < 10
-    assert [trial["state"] for trial in stored_trials()] == ["complete"] * 10
+    assert len(finished_before) < 7
+    assert [trial["state"] for trial in stored_trials()] == ["complete"] * 7
     assert stored_trials()[: len(finished_before)] == finished_before
     on_cluster, at_home = (
-        densefit.curve(*blobs(), points=3, epochs=3, folds=1, threads=1, cluster=each)
-        for each in (address, None)
+        densefit.curve(*blobs(), points=3, epochs=3, folds=1, threads=1, cluster=where)
+        for where in (address, None)
     )
     assert [point.figures() for point in on_cluster.points] == [
         point.figures() for point in at_home.points

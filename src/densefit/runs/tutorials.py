@@ -9,14 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from densefit.data.raw_dataset import Examples, Inputs
 from densefit.data.sources import load_dataset
 from densefit.model.settings.keywords import Settings
 from densefit.net import LayerShape
 from densefit.runs.train import train
 from densefit.support.errors import DensefitError, DivergedError
-from densefit.training.fit import TrainedModel
+from densefit.training.trained_model import TrainedModel
 
-LabelledImages = tuple[np.ndarray, np.ndarray]
+LabelledImages = tuple[Inputs, np.ndarray]
 
 
 class Experiment(NamedTuple):
@@ -96,16 +97,15 @@ def _split_images(
         order = np.arange(count)
         held_out = count // 50
 
-    def prepared(images: np.ndarray, labels: np.ndarray) -> LabelledImages:
+    def prepared(examples: Examples) -> LabelledImages:
         if name == "mnist":
-            images = images.reshape(len(images), -1) / np.float32(255)
-        return images, labels
+            pixels = np.asarray(examples.inputs).reshape(len(examples.labels), -1)
+            return pixels / np.float32(255), examples.labels
+        return examples.inputs, examples.labels
 
     trained_on, validated_on = np.split(order, [count - held_out])
-    training = prepared(raw.train.inputs[trained_on], raw.train.labels[trained_on])
-    validation = prepared(raw.train.inputs[validated_on], raw.train.labels[validated_on])
-    test = prepared(raw.test.inputs, raw.test.labels) if raw.test else None
-    return training, validation, test
+    test = prepared(raw.test) if raw.test else None
+    return prepared(raw.train[trained_on]), prepared(raw.train[validated_on]), test
 
 
 def _mnist_settings() -> Settings:

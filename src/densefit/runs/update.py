@@ -11,20 +11,23 @@ import numpy as np
 
 from densefit.data.sources import load_dataset
 from densefit.features.encoded import Encoded
+from densefit.features.rows import Rows
 from densefit.features.schemas import AnySchema
 from densefit.features.tables.extension import new_category_features
 from densefit.features.tables.schema import TableSchema
 from densefit.features.tables.sparse import CategoryFeatures
 from densefit.model.comparison import Comparison, changed_decisions, criterion_differences
 from densefit.model.loading import load
-from densefit.model.model import METRICS_FILE, MODEL_FILE, Model, model_file
-from densefit.model.record import Member, ModelRecord, file_size
+from densefit.model.member import Member
+from densefit.model.model import METRICS_FILE, MODEL_FILE, Model, find_model_file
+from densefit.model.model_file import file_size
+from densefit.model.predictor import Predictor
 from densefit.model.settings.config import Config, make_config, size_in_bytes
 from densefit.model.settings.keywords import UpdateSettings
 from densefit.net import Loss
 from densefit.runs.folder import Destination, remove_other_files
+from densefit.runs.progress import announce
 from densefit.runs.sources import Sources
-from densefit.runs.steps import announce
 from densefit.support.errors import DensefitError, counted, listing
 from densefit.support.files import PathLike, write_file
 from densefit.support.notices import Notes, notify
@@ -33,21 +36,18 @@ from densefit.support.thread_pool import open_thread_pool
 from densefit.tasks.choice import AnyTask
 from densefit.tasks.classes import Classes
 from densefit.tasks.evaluation import Evaluation
-from densefit.tasks.numbers import has_prediction_intervals, relax_bounds
+from densefit.tasks.numbers import Numbers, has_prediction_intervals, relax_bounds
 from densefit.tasks.scored_rows import ScoredClasses
 from densefit.tasks.thresholds import decision_facts, with_criterion_of, with_decision
-from densefit.training.clock import Clock
 from densefit.training.drift_histograms import with_dependence_of
-from densefit.training.driver import Driver
 from densefit.training.fine_tuning import FineTuned, FineTuner, ready_for_tuning, split_by_time
-from densefit.training.held_out import HeldOutScores
 from densefit.training.hooks import CustomComponents
 from densefit.training.importances import lazy_importances
-from densefit.training.member import Context
-from densefit.training.recipes.updates import update_recipe
-from densefit.training.records import build_record
+from densefit.training.out_of_fold import OutOfFold
+from densefit.training.recipes.updates import update_spec
+from densefit.training.records import build_predictor
 from densefit.training.selected_rows import change_in_shares, lacking_range
-from densefit.training.splits.dataset import Dataset, Rows, joined
+from densefit.training.splits.dataset import Dataset
 from densefit.training.splits.new_rows import prepare_new_rows
 from densefit.training.update_evidence import NewRows, loss_terms
 
@@ -65,8 +65,8 @@ class UpdatedModel(Model):
         folder: The folder that it was written to, if any.
     """
 
-    def __init__(self, record: ModelRecord, config: Config | None, comparison: Comparison) -> None:
-        super().__init__(record, config)
+    def __init__(self, predictor: Predictor, config: Config | None, comparison: Comparison) -> None:
+        super().__init__(predictor, config)
         self.comparison = comparison
         self.folder: Path | None = None
 
@@ -108,14 +108,16 @@ def update(
         The new model, whose `comparison` says whether it is better than the earlier one.
     """
     config = make_config(None, **settings)
-    if others := sorted(settings.keys() - UpdateSettings.__optional_keys__):
+    others = sorted(settings.keys() - UpdateSettings.__optional_keys__)
+    if others:
         raise DensefitError(f"an update keeps the model's own settings, so give no {others[0]}")
     inputs = Sources(data).paths
     if not isinstance(model, Model):
-        inputs, model = [*inputs, model_file(model)], load(model, encoder=config.encoder)
+        inputs = [*inputs, find_model_file(model)]
+        model = load(model, encoder=config.encoder)
     destination = Destination(out, overwrite, inputs)
     destination.refuse_if_taken()
-    earlier = model.record
+    earlier = model.predictor
     if earlier.objective.has_custom_loss and not loss:
         raise DensefitError("this model was trained with a custom loss; pass it again, as loss=")
 
@@ -124,9 +126,9 @@ def update(
     announce(dataset.notes, progress)
     with destination.open(f"{dataset.name}-updated") as folder:
         # The earlier model reads the rows with its own schema, which lacks the new categories.
-        rows = earlier.schema.encode(raw.train.inputs, Notes())
-        updated = _Update(model, dataset, rows, config, loss, progress).result()
-        added = _new_categories(earlier, updated.record.schema)
+        encoded = earlier.schema.encode(raw.train.inputs, Notes())
+        updated = _Update(model, dataset, encoded, config, loss, progress).result()
+        added = _new_categories(earlier, updated.predictor.schema)
         if added and updated.metrics["rounds"]:
             names = [dataset.schema.column_names[features.column] for features in added]
             announce(Notes().tell(f"Learnt new categories in {listing(names)}"), progress)
@@ -138,12 +140,12 @@ def update(
     return updated
 
 
-def _ready_members(earlier: ModelRecord, dataset: Dataset) -> list[Member]:
+def _ready_members(earlier: Predictor, dataset: Dataset) -> list[Member]:
     added = _new_categories(earlier, dataset.schema)
     return [ready_for_tuning(member, added) for member in earlier.members]
 
 
-def _new_categories(earlier: ModelRecord, schema: AnySchema) -> tuple[CategoryFeatures, ...]:
+def _new_categories(earlier: Predictor, schema: AnySchema) -> tuple[CategoryFeatures, ...]:
     if isinstance(earlier.schema, TableSchema) and isinstance(schema, TableSchema):
         return new_category_features(earlier.schema, schema)
     return ()
@@ -155,21 +157,22 @@ class _Update:
 
     model: Model
     dataset: Dataset
-    rows: Encoded  # As the earlier model reads them.
-    config: Config
+    encoded: Encoded  # The new rows, as the earlier model reads them.
+    request: Config
     loss: Loss | None
     progress: bool
 
     def result(self) -> UpdatedModel:
-        earlier = self.model.record
-        shares = change_in_shares(earlier, self._held, self._scores)
+        earlier = self.model.predictor
+        shares = change_in_shares(earlier, self._held_out_rows, self._outputs)
         if shares and shares.is_extreme:
             return self._refused(shares.description)
 
         tuned = self._fine_tune()
         if not self._gains(tuned):
             return self._with_earlier_networks()
-        if lack := lacking_range(earlier, self._held, self._scores, tuned.predictions()):
+        lack = lacking_range(earlier, self._held_out_rows, self._outputs, tuned.predictions())
+        if lack:
             return self._refused(lack)
         if shares:
             notify(
@@ -178,46 +181,51 @@ class _Update:
             )
         return self._calibrated("fine-tuned", tuned)
 
-    @cached_property
-    def _held(self) -> Rows:
-        return joined([split.validation for split in self.dataset.splits if split.validation])
+    @property
+    def _earlier_config(self) -> Config | None:
+        """A model that was loaded from a file alone may have none."""
+        return getattr(self.model, "config", None)
 
     @cached_property
-    def _scores(self) -> np.ndarray:
+    def _held_out_rows(self) -> Rows:
+        return self.dataset.folds.scored
+
+    @cached_property
+    def _outputs(self) -> np.ndarray:
         """The earlier model's, for the held-out rows."""
-        return self.model.predictor.scores(self.rows, self._held.index)
+        return self.model.predictor.outputs_with_widening(self.encoded, self._held_out_rows.index)
 
     @cached_property
     def _evidence(self) -> NewRows:
-        return NewRows(self._held, self.dataset.dependence.clocks)
+        return NewRows(self._held_out_rows, self.dataset.dependence.clocks)
 
-    def _evaluate(self, target: AnyTask) -> Evaluation:
-        """Score the earlier networks, with this target's calibration and threshold."""
-        held = self._held
-        return target.evaluate(self._scores, held.labels, held.weights, held.groups)
+    def _evaluate(self, task: AnyTask) -> Evaluation:
+        """Score the earlier networks, with this task's calibration and threshold."""
+        rows = self._held_out_rows
+        return task.evaluate(self._outputs, rows.labels, rows.weights, rows.groups)
 
     def _fine_tune(self) -> FineTuned:
-        earlier = self.model.record
+        earlier = self.model.predictor
         custom = CustomComponents(loss=self.loss)
-        spec = update_recipe(custom.settled(self.config), self.dataset, earlier)
+        spec = update_spec(custom.applied_to(self.request), self.dataset, earlier)
         with (
-            open_thread_pool(self.config.threads) as pool,
+            open_thread_pool(self.request.threads) as pool,
             progress_bar("Updating", self.progress) as show,
         ):
-            context = Context(self.dataset, custom, pool, Clock(), _run_to_end, earlier.views)
-            return FineTuner(spec, context, show).tune(_ready_members(earlier, self.dataset))
+            tuner = FineTuner(spec, self.dataset, custom, earlier.views, pool, show)
+            return tuner.tune(_ready_members(earlier, self.dataset))
 
     def _gains(self, tuned: FineTuned) -> bool:
         """Whether fine-tuning clearly beats the earlier model, on rows that did not steer it."""
-        target = self.model.record.target
+        task = self.model.predictor.task
         held_out = tuned.cross_fitted
-        before = target.evaluate(self._scores, self._held.labels, held_out.training_weights)
+        before = task.evaluate(self._outputs, self._held_out_rows.labels, held_out.training_weights)
         if before.unscorable_reason:
             return False
-        after = held_out.evaluate(held_out.calibrated(), with_class_weights=True)
+        after = held_out.evaluate(with_class_weights=True)
         return self._evidence.show_gain(
             before,
-            loss_terms(replace(held_out, scores=self._scores), before, self.loss),
+            loss_terms(held_out.with_outputs(self._outputs), before, self.loss),
             loss_terms(held_out, after, self.loss),
         )
 
@@ -226,38 +234,40 @@ class _Update:
             f"{finding}, so nothing was learnt from them. If they were chosen by their outcome, "
             "add the other rows of the same period. If the change is real, train a new model"
         )
-        target = with_decision(self.model.record.target, None, self.config.decide)
-        record = self.model.record.with_task(target)
-        return self._model("refused", record, self._evaluate(target), 0)
+        task = with_decision(self.model.predictor.task, None, self.request.decide)
+        predictor = self.model.predictor.with_task(task)
+        return self._model("refused", predictor, self._evaluate(task), 0)
 
     def _with_earlier_networks(self) -> UpdatedModel:
-        earlier = self.model.record
-        target = self._sound_target()
-        if target is None:
+        earlier = self.model.predictor
+        task = self._sound_task()
+        if task is None:
             return self._calibrated("recalibrated", self._untuned())
-        record = earlier.with_task(target)
-        if not earlier.reference or self.model.predictor.drift([self.rows]).drifted:
+        predictor = earlier.with_task(task)
+        if not earlier.reference or self.model.predictor.drift([self.encoded]).drifted:
             # The model has done well enough on such rows, so they are no longer unusual.
-            record = self._record(target, self._untuned())
-        return self._model("kept", record, self._evaluate(target), 0)
+            predictor = self._predictor(task, self._untuned())
+        return self._model("kept", predictor, self._evaluate(task), 0)
 
-    def _sound_target(self) -> AnyTask | None:
-        """The earlier target with any new criterion, or None if it needs the new rows' help."""
+    def _sound_task(self) -> AnyTask | None:
+        """The earlier task with any new criterion, or None if it needs the new rows' help."""
         try:
-            target = with_decision(self.model.record.target, None, self.config.decide)
+            task = with_decision(self.model.predictor.task, None, self.request.decide)
         except DensefitError:
             return None
-        if target.kind == "regression" and not has_prediction_intervals(target):
+        if isinstance(task, Numbers) and not has_prediction_intervals(task):
             return None
-        return None if self._evidence.show_broken_promise(self._evaluate(target)) else target
+        if self._evidence.show_broken_promise(self._evaluate(task)):
+            return None
+        return task
 
     def _untuned(self) -> FineTuned:
         """The earlier networks and their corrections, in the form of a fine-tuning."""
-        earlier = self.model.record
-        held_out = HeldOutScores(
-            self.dataset.splits,
-            self.model.predictor.ensemble.scores(self.rows, self._held.index),
-            relax_bounds(earlier.target, self._held.labels),
+        earlier = self.model.predictor
+        held_out = OutOfFold(
+            self.dataset.folds,
+            self.model.predictor.outputs(self.encoded, self._held_out_rows.index),
+            relax_bounds(earlier.task, self._held_out_rows.labels),
             earlier.objective.class_weight,
             calibrates=False,
         )
@@ -265,75 +275,70 @@ class _Update:
 
     def _calibrated(self, change: Change, tuned: FineTuned) -> UpdatedModel:
         """A model of these networks, with a threshold or intervals from the new rows."""
-        earlier = self.model.record.target
-        decide = self.config.decide
-        target = _decided(tuned.held_out.calibrated(), earlier, decide)
-        after = tuned.cross_fitted.evaluate(target)
-        if isinstance(target, Classes) and not decide:
-            target, after = _with_earlier_threshold(target, after, earlier)
-        return self._model(change, self._record(target, tuned), after, tuned.rounds)
+        earlier = self.model.predictor.task
+        decide = self.request.decide
+        task = _decided(tuned.held_out.calibrated(), earlier, decide)
+        after = tuned.cross_fitted.evaluate(task)
+        if isinstance(task, Classes) and not decide:
+            task, after = _with_earlier_threshold(task, after, earlier)
+        return self._model(change, self._predictor(task, tuned), after, tuned.rounds)
 
-    def _record(self, target: AnyTask, tuned: FineTuned) -> ModelRecord:
-        earlier = self.model.record
-        config = getattr(self.model, "config", None)
-        record = build_record(
+    def _predictor(self, task: AnyTask, tuned: FineTuned) -> Predictor:
+        earlier = self.model.predictor
+        if self._earlier_config and self._earlier_config.max_size:
+            task = task.compact()
+        predictor = build_predictor(
             self.dataset.schema,
-            target.compact() if config and config.max_size else target,
+            task,
             tuned.members,
             earlier.views,
             self.dataset.labelled,
-            (tuned.held_out.scores, self._held.weights),
+            (tuned.held_out.outputs, self._held_out_rows.weights),
             self.model.predictor.known_range,
             self.dataset.dependence,
         )
-        reference = record.reference
+        reference = predictor.reference
         if reference and earlier.reference:
             reference = with_dependence_of(earlier.reference, reference)
-        return msgspec.structs.replace(record, reference=reference, objective=earlier.objective)
+        return msgspec.structs.replace(predictor, reference=reference, objective=earlier.objective)
 
     def _model(
-        self, change: Change, record: ModelRecord, after: Evaluation, rounds: int
+        self, change: Change, predictor: Predictor, after: Evaluation, rounds: int
     ) -> UpdatedModel:
-        before = self._evaluate(self.model.record.target)
-        config = _config_after(getattr(self.model, "config", None), record, self.config.decide)
-        updated = UpdatedModel(record, config, Comparison.of(before, after))
+        before = self._evaluate(self.model.predictor.task)
+        config = _config_after(self._earlier_config, predictor, self.request.decide)
+        updated = UpdatedModel(predictor, config, Comparison.of(before, after))
         if change in ("kept", "refused"):
             updated.metrics = _metrics(updated, change, rounds)
             updated.importances = self.model.importances
-            if self.model.metrics.get("validation") and not self.config.decide:
+            if self.model.metrics.get("validation") and not self.request.decide:
                 updated.metrics["validation"] = self.model.metrics["validation"]
             return updated
 
         # The scores are cross-fitted, but the decisions must be the saved model's own.
-        held = self._held
-        changes = changed_decisions(
-            before, updated.predictor.evaluate(held.rows, held.index, held.labels)
-        )
+        rows = self._held_out_rows
+        changes = changed_decisions(before, updated.predictor.evaluate(rows))
         updated.comparison = replace(updated.comparison, changes=changes)
         updated.metrics = _metrics(updated, change, rounds)
-        updated.importances = lazy_importances(record, held)
+        updated.importances = lazy_importances(predictor, rows)
         return updated
 
 
-def _run_to_end(driver: Driver) -> None:
-    driver.run(lambda: True)
-
-
-def _decided(target: AnyTask, earlier: AnyTask, decide: str | None) -> AnyTask:
+def _decided(task: AnyTask, earlier: AnyTask, decide: str | None) -> AnyTask:
     """Choose the threshold anew, by the earlier model's criterion unless another is given."""
-    criterion = decide or earlier.facts().get("decide")
+    criterion = decide or decision_facts(earlier).get("decide")
     assert isinstance(criterion, str | None)
     try:
-        return with_decision(target, None, criterion)
+        return with_decision(task, None, criterion)
     except DensefitError as error:
         if decide:
             raise
         notify(f"On the new rows, {error}. The model has the threshold that comes nearest")
-        return with_criterion_of(target, earlier)  # type: ignore[arg-type]
+        return with_criterion_of(task, earlier)
 
 
 def _with_earlier_threshold(
-    target: Classes, after: Evaluation, earlier: AnyTask
+    task: Classes, after: Evaluation, earlier: AnyTask
 ) -> tuple[Classes, Evaluation]:
     """Go back to the earlier threshold for a cost or F1, unless the new one is clearly better.
 
@@ -341,25 +346,27 @@ def _with_earlier_threshold(
     moves. One for a precision or a recall does move with them, and so is left as it was chosen.
     """
     if not (isinstance(earlier, Classes) and earlier.decision):
-        return target, after
+        return task, after
     assert isinstance(after.scored, ScoredClasses)
     with_earlier = Evaluation(
         replace(after.scored, decision=earlier.decision, fold_predictions=None)
     )
-    if target.decision:
+    if task.decision:
         differences = criterion_differences(with_earlier, after)
         difference = differences.get("cost") or differences.get("f1")
         if not difference or difference.winner == "b":
-            return target, after
-    return msgspec.structs.replace(target, decision=earlier.decision), with_earlier
+            return task, after
+    return msgspec.structs.replace(task, decision=earlier.decision), with_earlier
 
 
-def _config_after(earlier: Config | None, record: ModelRecord, decide: str | None) -> Config | None:
+def _config_after(
+    earlier: Config | None, predictor: Predictor, decide: str | None
+) -> Config | None:
     """The earlier model's settings, as far as they still hold."""
     if earlier is None:
         return None
     config = msgspec.structs.replace(earlier, decide=decide or earlier.decide)
-    size = file_size(record) if config.max_size else 0
+    size = file_size(predictor) if config.max_size else 0
     if size <= size_in_bytes(config.max_size):
         return config
     notify(
@@ -382,7 +389,7 @@ def _metrics(updated: UpdatedModel, change: Change, rounds: int) -> dict[str, ob
         "changed_decisions": summary["changed_decisions"],
         "winner": {"a": "before", "b": "after", None: None}[comparison.winner],
         "verdict": _verdict(updated, change),
-        **decision_facts(updated.record.target),
+        **decision_facts(updated.predictor.task),
         "thresholds": dict(zip(("before", "after"), comparison.thresholds)),
         "rounds": rounds,
     }

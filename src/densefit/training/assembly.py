@@ -1,13 +1,12 @@
 """Building the features and the untrained network that a member's spec describes."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from densefit.features import fitting
 from densefit.features.base import Features
 from densefit.features.encoded import Encoded
 from densefit.features.fitting import AnyFeatures
+from densefit.features.rows import Rows
 from densefit.features.tables.target_encoding import Outcomes, TargetEncoded, append_encodings
 from densefit.model.settings.specs import Spec
 from densefit.net import Architecture, Dense, Gated, Network
@@ -17,14 +16,15 @@ from densefit.support import limits
 from densefit.tasks.quantities import monotone_directions
 from densefit.tasks.task import Task
 from densefit.training.hooks import CustomComponents
-from densefit.training.splits.dataset import Dataset, Rows, Split
+from densefit.training.splits.dataset import Dataset
+from densefit.training.splits.folds import Fold
 
 
 def fit_features(spec: Spec, dataset: Dataset, train: Rows) -> AnyFeatures:
     return fitting.fit_features(
         spec.features,
         dataset.schema,
-        dataset.target,
+        dataset.task,
         train,
         bins=spec.bins,
         reads_text=spec.reads_text,
@@ -36,23 +36,22 @@ def fit_features(spec: Spec, dataset: Dataset, train: Rows) -> AnyFeatures:
     )
 
 
-def with_target_encodings(features: Features, split: Split, target: Task) -> Split:
-    """Append the features' target encodings, if they have any, to the rows of a split.
+def with_target_encodings(features: Features, fold: Fold, task: Task) -> Fold:
+    """Append the features' target encodings, if they have any, to the rows of a fold.
 
     The training rows get out-of-fold values, or each row's own label would leak into its inputs.
-    `split` must have the weights that the features were fitted with, so no class weights yet.
+    `fold` must have the weights that the features were fitted with, so no class weights yet.
     """
     if not isinstance(features, TargetEncoded):
-        return split
-    encodings = features.encodings
+        return fold
 
-    def extended(part: Rows, outcomes: Outcomes | None = None) -> Rows:
-        cells = append_encodings(encodings, part.rows.cells(part.index), outcomes)
-        return replace(part, rows=part.rows.with_cells(cells), index=np.arange(len(part)))
+    def extended(rows: Rows, outcomes: Outcomes | None = None) -> Rows:
+        return rows.with_cells(append_encodings(features.encodings, rows.inputs(), outcomes))
 
-    train, validation = split
-    outcomes = fitting.outcomes_of(train, target)
-    return Split(extended(train, outcomes), validation and extended(validation))
+    train = extended(fold.train, fitting.outcomes_of(fold.train, task))
+    if not fold.stopping:
+        return Fold(train)
+    return Fold(train, extended(fold.stopping))
 
 
 def with_stored_encodings(features: Features, rows: Encoded) -> Encoded:
@@ -65,7 +64,7 @@ def with_stored_encodings(features: Features, rows: Encoded) -> Encoded:
 def build_network(
     spec: Spec, dataset: Dataset, features: Features, custom: CustomComponents
 ) -> Network:
-    outputs = dataset.target.width
+    outputs = dataset.task.width
     if custom.blocks is not None:
         architecture = Architecture(features.width, [*custom.blocks, Dense(outputs)])
     else:
@@ -73,7 +72,7 @@ def build_network(
         _check_memory(spec, sizes, features.embeddings)
         sources: tuple[np.ndarray, ...] = ()
         if spec.spatial_prior:
-            positions = features.positions(dataset.train.rows.shape[1:])
+            positions = features.positions(dataset.train.encoded.shape[1:])
             sources = wire_tiles(positions, spec.hidden, spec.tiles, spec.fan_in)
         activation = custom.activations(spec.activations)
         architecture = Architecture.dense(
@@ -90,7 +89,7 @@ def bounds_for(spec: Spec, dataset: Dataset, features: Features, network: Networ
     if not (spec.increasing or spec.decreasing):
         return None
     inputs = features.directions(dataset.schema.directions(spec.increasing, spec.decreasing))
-    bounds = monotone_bounds(network.architecture, inputs, monotone_directions(dataset.target))
+    bounds = monotone_bounds(network.architecture, inputs, monotone_directions(dataset.task))
     # Reflecting the weights that have the wrong sign keeps their size, which clipping would not.
     values = network.parameters
     is_within = values == values.clip(*bounds)

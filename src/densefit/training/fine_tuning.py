@@ -9,152 +9,166 @@ other, so their weights can be averaged (a "model soup", Wortsman et al. 2022). 
 thus learns from all of the new rows, and is no larger than before.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
+from densefit.features.images.views import View
+from densefit.features.rows import Rows
 from densefit.features.tables.expansion import Expansion
 from densefit.features.tables.extension import with_features_first
 from densefit.features.tables.sparse import CategoryFeatures
 from densefit.features.tables.target_encoding import TargetEncoded
-from densefit.model.ensemble_scoring import Ensemble
-from densefit.model.record import Member
+from densefit.model.member import Member
+from densefit.model.predictor import Predictor
 from densefit.model.settings.specs import Spec
-from densefit.net import Architecture, Dense, Loss, Network
+from densefit.net import Architecture, Dense, Network
 from densefit.net.network import NetworkState
 from densefit.support.errors import DensefitError
 from densefit.support.progress import ShowProgress
+from densefit.support.thread_pool import ThreadPool
 from densefit.tasks.choice import AnyTask
 from densefit.tasks.classifier import temperature_of
 from densefit.tasks.quantities import observed_quantity
-from densefit.training.held_out import HeldOutScores
-from densefit.training.member import Context, WarmStart, train_member
-from densefit.training.splits.dataset import Dataset, Rows, Split
+from densefit.training.hooks import CustomComponents
+from densefit.training.member import train_member
+from densefit.training.out_of_fold import OutOfFold, cross_fit
+from densefit.training.splits.dataset import Dataset
+from densefit.training.splits.folds import Fold
 from densefit.training.splits.observations import ranks
 from densefit.training.update_evidence import loss_terms
 
 _RATES = (0.0001, 0.0002, 0.0004, 0.0008, 0.0016, 0.0032, 0.0064, 0.0128)
 _PATIENCE = 2  # Rounds without a better loss.
 _BLOCKS = 4
-_IMPOSSIBLE_SCORE = -50.0
+_IMPOSSIBLE_OUTPUT = -50.0
 
 
 class FineTuned(NamedTuple):
     members: list[Member]
-    held_out: HeldOutScores  # From the round that was kept, to calibrate the model on.
+    held_out: OutOfFold  # From the round that was kept, to calibrate the model on.
     # The same, except that each row's round was chosen on other rows, for the reported figures.
-    cross_fitted: HeldOutScores
+    cross_fitted: OutOfFold
     rounds: int  # It is 0 if the weights were best left alone.
 
     def predictions(self) -> np.ndarray:
         """The probabilities or numbers for the held-out rows."""
-        return self.held_out.calibrated().quantities(self.held_out.scores)
+        return self.held_out.calibrated().quantities(self.held_out.outputs)
 
 
-class _Candidate(NamedTuple):
+class _Round(NamedTuple):
+    """The model as it is after so many rounds, and how it does on the held-out rows."""
+
+    number: int
     members: list[Member]
-    held_out: HeldOutScores
-    rounds: int
+    held_out: OutOfFold
     temperature: float | None
     losses: np.ndarray  # Each held-out row's part of the loss.
     uncalibrated_loss: float
 
-    @classmethod
-    def of(
-        cls, members: list[Member], held_out: HeldOutScores, rounds: int, custom_loss: Loss | None
-    ) -> Self:
-        target = held_out.calibrated()
-        scored = held_out.scores, held_out.part.labels, held_out.training_weights
-        losses = loss_terms(held_out, target.evaluate(*scored), custom_loss)
-        uncalibrated_loss = held_out.uncalibrated.evaluate(*scored).loss
-        return cls(members, held_out, rounds, temperature_of(target), losses, uncalibrated_loss)
-
-    def scores_like(self, other: "_Candidate") -> np.ndarray:
-        """These scores, made to need the same calibration as another round's."""
-        scores = self.held_out.scores
+    def outputs_like(self, other: "_Round") -> np.ndarray:
+        """These outputs, made to need the same calibration as another round's."""
+        outputs = self.held_out.outputs
         if self.temperature and other.temperature:
-            return scores * (other.temperature / self.temperature)
-        return scores + (other.held_out.scores - scores).mean(axis=0)
+            return outputs * (other.temperature / self.temperature)
+        return outputs + (other.held_out.outputs - outputs).mean(axis=0)
 
 
-def _choose(candidates: list[_Candidate], rows: np.ndarray | slice) -> _Candidate:
+def _choose_round(rounds: list[_Round], rows: np.ndarray | slice) -> _Round:
     """The least changed model whose loss on these rows is within a standard error of the best."""
-    losses = np.array([candidate.losses[rows] for candidate in candidates])
+    losses = np.array([candidate.losses[rows] for candidate in rounds])
     excesses = losses - losses[losses.sum(axis=1).argmin()]
     errors = excesses.std(axis=1) / excesses.shape[1] ** 0.5
-    return candidates[np.argmax(excesses.mean(axis=1) <= errors)]
+    is_good_enough = excesses.mean(axis=1) <= errors
+    return rounds[np.argmax(is_good_enough)]
+
+
+def _has_stopped_gaining(rounds: list[_Round]) -> bool:
+    # The first rounds may only learn what calibration could do, which is progress too.
+    best = min(rounds, key=lambda candidate: candidate.losses.sum())
+    best_uncalibrated = min(rounds, key=lambda candidate: candidate.uncalibrated_loss)
+    return rounds[-1].number >= max(best.number, best_uncalibrated.number) + _PATIENCE
 
 
 @dataclass(frozen=True)
 class FineTuner:
     spec: Spec
-    context: Context
+    dataset: Dataset  # The new rows.
+    custom: CustomComponents
+    views: tuple[View, ...]
+    pool: ThreadPool
     show: ShowProgress
 
     def tune(self, members: Sequence[Member]) -> FineTuned:
-        candidates: list[_Candidate] = []
-        for rounds, by_fold in enumerate(self._rounds(members)):
-            soups = [_soup(copies) for copies in zip(*by_fold)]
-            held_out = self._held_out(by_fold)
-            candidates.append(_Candidate.of(soups, held_out, rounds, self.context.custom.loss))
-            # The first rounds may only learn what calibration could do, which is progress too.
-            best = min(candidates, key=lambda candidate: candidate.losses.sum())
-            best_raw = min(candidates, key=lambda candidate: candidate.uncalibrated_loss)
-            if rounds >= max(best.rounds, best_raw.rounds) + _PATIENCE:
-                break
+        by_fold = [list(members) for _ in self.dataset.folds]
+        rounds = [self._judge(0, by_fold)]
+        while len(rounds) <= len(_RATES) and not _has_stopped_gaining(rounds):
+            self._train_round(len(rounds), by_fold)
+            rounds.append(self._judge(len(rounds), by_fold))
 
-        kept = _choose(candidates, slice(None))
-        scores = kept.held_out.scores.copy()
+        kept = _choose_round(rounds, slice(None))
+        outputs = kept.held_out.outputs.copy()
         folds = kept.held_out.cross_fitting_folds
-        for fold in np.unique(folds):
-            other = _choose(candidates, folds != fold)
-            scores[folds == fold] = other.scores_like(kept)[folds == fold]
-        return FineTuned(
-            kept.members, kept.held_out, replace(kept.held_out, scores=scores), kept.rounds
+        for in_fold, chosen in cross_fit(folds, partial(_choose_round, rounds)):
+            outputs[in_fold] = chosen.outputs_like(kept)[in_fold]
+        cross_fitted = kept.held_out.with_outputs(outputs)
+        return FineTuned(kept.members, kept.held_out, cross_fitted, kept.number)
+
+    def _train_round(self, number: int, by_fold: list[list[Member]]) -> None:
+        """Train each fold's copy of each member further, and put the result in its place."""
+        spec = replace(self.spec, learning_rate=_RATES[number - 1])
+        copies = list(product(range(len(by_fold)), range(len(by_fold[0]))))
+        shifts = [_absent_outputs(self.dataset.task, fold.train) for fold in self.dataset.folds]
+        # The other engines' steps are Python code, which two threads cannot run at once.
+        is_side_by_side = len(copies) > 1 and spec.backend == "fused"
+        pool_for_copies = self.pool if is_side_by_side else self.pool.alone()
+        pool_for_steps = self.pool.alone() if is_side_by_side else self.pool
+
+        def train(place: int) -> None:
+            fold, member = copies[place]
+            trained_so_far = (number - 1) * len(copies) + place
+            self.show(trained_so_far / (len(_RATES) * len(copies)), f"round {number}")
+            trained = train_member(
+                spec.reseeded(trained_so_far),
+                Fold(self.dataset.folds[fold].train),
+                self.dataset,
+                self.custom,
+                pool_for_steps,
+                earlier=_shifted(by_fold[fold][member], shifts[fold]),
+            )
+            by_fold[fold][member] = _shifted(trained.member, -shifts[fold])
+
+        pool_for_copies.map(train, range(len(copies)))
+
+    def _judge(self, number: int, by_fold: list[list[Member]]) -> _Round:
+        held_out = self._held_out(by_fold)
+        scored = (held_out.outputs, held_out.rows.labels, held_out.training_weights)
+        calibrated = held_out.calibrated()
+        return _Round(
+            number,
+            [_soup(copies) for copies in zip(*by_fold)],
+            held_out,
+            temperature_of(calibrated),
+            loss_terms(held_out, calibrated.evaluate(*scored), self.custom.loss),
+            held_out.uncalibrated.evaluate(*scored).loss,
         )
 
-    def _rounds(self, members: Sequence[Member]) -> Iterator[list[list[Member]]]:
-        """Yield each fold's copy of the members: as they were, and then after each round."""
-        splits, pool = self.context.dataset.splits, self.context.pool
-        # The other engines' steps are Python code, which two threads cannot run at once.
-        is_parallel = len(splits) * len(members) > 1 and self.spec.backend == "fused"
-        context = replace(self.context, pool=pool.alone()) if is_parallel else self.context
-        by_fold = [list(members) for _ in splits]
-        yield by_fold
-        masks = [_mask_of_absent_outputs(context.dataset.target, split.train) for split in splits]
-        tasks = list(product(range(len(splits)), range(len(members))))
-        for number, rate in enumerate(_RATES):
-            spec = replace(self.spec, learning_rate=rate)
-
-            def train(place: int, spec: Spec = spec, number: int = number) -> None:
-                fold, member = tasks[place]
-                self.show((number + place / len(tasks)) / len(_RATES), f"round {number + 1}")
-                trained = train_member(
-                    spec.reseeded(number * len(tasks) + place),
-                    Split(splits[fold].train, None),
-                    context,
-                    WarmStart(_shifted(by_fold[fold][member], masks[fold])),
-                )
-                by_fold[fold][member] = _shifted(trained.member, -masks[fold])
-
-            (pool if is_parallel else pool.alone()).map(train, range(len(tasks)))
-            yield by_fold
-
-    def _held_out(self, by_fold: list[list[Member]]) -> HeldOutScores:
-        dataset, threads = self.context.dataset, self.context.pool.size
-        scores = [
-            Ensemble(members, self.context.views, dataset.target).scores(
-                held.rows, held.index, threads=threads
-            )
-            for members, (_, held) in zip(by_fold, dataset.splits)
-            if held
-        ]
-        class_weight = self.spec.class_weight
-        return HeldOutScores(dataset.splits, np.vstack(scores), dataset.target, class_weight, True)
+    def _held_out(self, by_fold: list[list[Member]]) -> OutOfFold:
+        dataset = self.dataset
+        outputs = []
+        for members, fold in zip(by_fold, dataset.folds):
+            if fold.scored:
+                predictor = Predictor(dataset.schema, dataset.task, tuple(members), self.views)
+                rows = fold.scored
+                outputs.append(predictor.outputs(rows.encoded, rows.index, threads=self.pool.size))
+        return OutOfFold(
+            dataset.folds, np.vstack(outputs), dataset.task, self.spec.class_weight, calibrates=True
+        )
 
 
 def split_by_time(dataset: Dataset) -> Dataset:
@@ -164,15 +178,16 @@ def split_by_time(dataset: Dataset) -> Dataset:
     """
     if not dataset.dependence.clocks:
         return dataset
-    part = dataset.labelled
-    places = ranks(dataset.dependence.clocks[0].values[part.index])
-    groups = np.unique(part.groups, return_inverse=True)[1]
-    places = (np.bincount(groups, places) / np.bincount(groups))[groups]
-    blocks = (ranks(places) * _BLOCKS).astype(int)
-    splits = [Split(part[blocks != block], part[blocks == block]) for block in np.unique(blocks)]
-    if len(splits) < _BLOCKS:
+    rows = dataset.labelled
+    places = ranks(dataset.dependence.clocks[0].values[rows.index])
+    # A group stays whole, at the mean place of its rows.
+    _, groups = np.unique(rows.groups, return_inverse=True)
+    group_places = np.bincount(groups, places) / np.bincount(groups)
+    blocks = (ranks(group_places[groups]) * _BLOCKS).astype(int)
+    folds = [Fold(rows[blocks != block], rows[blocks == block]) for block in np.unique(blocks)]
+    if len(folds) < _BLOCKS:
         return dataset
-    return replace(dataset, splits=tuple(splits[: len(dataset.splits)]))
+    return replace(dataset, folds=dataset.folds.with_folds(folds[: len(dataset.folds)]))
 
 
 def ready_for_tuning(member: Member, added: tuple[CategoryFeatures, ...]) -> Member:
@@ -184,33 +199,35 @@ def ready_for_tuning(member: Member, added: tuple[CategoryFeatures, ...]) -> Mem
     network = Network(member.network).folded()
     if not added:
         return Member(member.features, network.state, member.weight)
-    (first, *later), sizes = network.architecture.blocks, network.architecture.sizes
+    first, *later = network.architecture.blocks
     if type(first) is not Dense:
         raise DensefitError(f"the block {first.name} cannot be given inputs for new categories")
     assert isinstance(member.features, Expansion | TargetEncoded)
-    count, start = sum(each.count for each in added), network.architecture.placements[0].table.start
+    count = sum(features.count for features in added)
+    start = network.architecture.placements[0].table.start
     blocks = [replace(first, embeddings=first.embeddings + count), *later]
     # With an embedding of zeros, a new category starts out as unknown as it was.
     parameters = np.insert(network.parameters, start, np.zeros(count * first.units))
-    state = NetworkState(Architecture(sizes[0], blocks), parameters, network.statistics)
+    architecture = Architecture(network.architecture.sizes[0], blocks)
+    state = NetworkState(architecture, parameters, network.statistics)
     return Member(with_features_first(member.features, added), state, member.weight)
 
 
-def _mask_of_absent_outputs(target: AnyTask, part: Rows) -> np.ndarray:
-    """What to add to the scores in training, so that a class which the rows lack has no gradient.
+def _absent_outputs(task: AnyTask, rows: Rows) -> np.ndarray:
+    """What to add to the outputs in training, so that a class that is absent has no gradient.
 
     The network would otherwise learn that the class is gone.
     """
-    mask = np.zeros(target.width, np.float32)
-    if target.kind != "regression":
-        for output in range(target.width):
-            if not (observed_quantity(target, part.labels, output) == 1).any():
-                mask[output] = _IMPOSSIBLE_SCORE
-    return mask
+    shifts = np.zeros(task.width, np.float32)
+    if task.kind != "regression":
+        for output in range(task.width):
+            if not (observed_quantity(task, rows.labels, output) == 1).any():
+                shifts[output] = _IMPOSSIBLE_OUTPUT
+    return shifts
 
 
 def _shifted(member: Member, shifts: np.ndarray) -> Member:
-    """A network whose scores are higher by these amounts. A custom last block may not allow it."""
+    """A network whose outputs are higher by these amounts, unless its last block is custom."""
     state = member.network
     if not shifts.any() or type(state.architecture.blocks[-1]) is not Dense:
         return member
@@ -222,8 +239,8 @@ def _shifted(member: Member, shifts: np.ndarray) -> Member:
 
 def _soup(copies: Sequence[Member]) -> Member:
     """One network with the mean of the copies' weights."""
-    states = [each.network for each in copies]
-    parameters = np.mean([each.parameters for each in states], axis=0)
-    statistics = np.mean([each.statistics for each in states], axis=0)
-    state = NetworkState(states[0].architecture, parameters, statistics)
-    return msgspec.structs.replace(copies[0], network=state)
+    states = [member.network for member in copies]
+    parameters = np.mean([state.parameters for state in states], axis=0)
+    statistics = np.mean([state.statistics for state in states], axis=0)
+    mean = NetworkState(states[0].architecture, parameters, statistics)
+    return msgspec.structs.replace(copies[0], network=mean)

@@ -9,15 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from densefit.features.rows import Rows
 from densefit.model.drift import MARKED_SIZE, log_likelihood_ratios
-from densefit.model.record import ModelRecord
+from densefit.model.predictor import Predictor
 from densefit.support.formatting import format_number
 from densefit.tasks.choice import AnyTask
-from densefit.tasks.numbers import as_numbers, has_prediction_intervals
+from densefit.tasks.numbers import Numbers, has_prediction_intervals
 from densefit.tasks.quantities import main_quantities
 from densefit.tasks.weighting import effective_rows
 from densefit.training.drift_histograms import outcome_shares
-from densefit.training.splits.dataset import Rows
 
 # A selection looks just like a real change in the classes' shares, so the line is drawn where an
 # outcome's odds have fallen by this factor. If the inputs rule a selection out, it is the second.
@@ -40,9 +40,7 @@ class ShareChange(NamedTuple):
     is_extreme: bool  # Whether the rows nearly lack an outcome, and must not be learnt from.
 
 
-def change_in_shares(
-    earlier: ModelRecord, held_out: Rows, outputs: np.ndarray
-) -> ShareChange | None:
+def change_in_shares(earlier: Predictor, held_out: Rows, outputs: np.ndarray) -> ShareChange | None:
     """Any change in the outcomes' shares that is too large for chance.
 
     `outputs` are the earlier model's for these rows.
@@ -50,7 +48,7 @@ def change_in_shares(
     before, rows_before = _usual_shares(earlier, held_out, outputs)
     if not len(before):
         return None
-    now = outcome_shares(earlier.target, held_out)[: len(before)]
+    now = outcome_shares(earlier.task, held_out)[: len(before)]
     evidence = log_likelihood_ratios(before, rows_before, now, effective_rows(held_out.weights))
     is_clear = evidence > math.log(2 * len(before) / _FALSE_ALARM_RATE)
     is_clear &= (before > 0) & (before < 1)
@@ -66,7 +64,7 @@ def change_in_shares(
     places = np.flatnonzero(is_extreme if is_extreme.any() else is_clear)
     clearest_first = places[np.argsort(-evidence[places])]
     changes = [
-        f"{_outcome(earlier.target, place)} went from {before[place]:.1%} to {now[place]:.1%}"
+        f"{_outcome(earlier.task, place)} went from {before[place]:.1%} to {now[place]:.1%}"
         for place in clearest_first[:_MOST_DESCRIBED]
     ]
     description = f"Between training and the new rows, the share of {', and of '.join(changes)}"
@@ -74,27 +72,23 @@ def change_in_shares(
 
 
 def lacking_range(
-    earlier: ModelRecord, held_out: Rows, outputs: np.ndarray, tuned: np.ndarray
+    earlier: Predictor, held_out: Rows, outputs: np.ndarray, tuned: np.ndarray
 ) -> str | None:
     """Say so if numeric labels lack a range of values, as a list of only the dearest sales does.
 
     That shows when the earlier model, told only which ranges are scarce, gains most of what
     fine-tuning did. `outputs` are the earlier model's, and `tuned` the held-out predictions.
     """
-    target = earlier.target
-    if not has_prediction_intervals(target):
+    task = earlier.task
+    if not (isinstance(task, Numbers) and has_prediction_intervals(task)):
         return None
     step = len(held_out) // _MOST_ROWS + 1
     for place, labels in enumerate(held_out.labels.T):
         rows = np.flatnonzero(~np.isnan(labels))[::step]
         if len(rows) < _LEAST_IN_BIN:
             continue
-        predictions = target.quantities(outputs[rows])
-        quantiles = (
-            as_numbers(target, "quantiles")
-            .quantiles(outputs[rows], _LEVELS)
-            .reshape(*predictions.shape, -1)
-        )
+        predictions = task.quantities(outputs[rows])
+        quantiles = task.quantiles(outputs[rows], _LEVELS).reshape(*predictions.shape, -1)
         if not np.isfinite(quantiles[:, place]).all():
             continue
         own = predictions[:, place]
@@ -112,7 +106,7 @@ def lacking_range(
     return None
 
 
-def _has_moved(earlier: ModelRecord, place: int, predictions: np.ndarray) -> bool:
+def _has_moved(earlier: Predictor, place: int, predictions: np.ndarray) -> bool:
     """Whether these predictions of one target are markedly unlike those for the training rows."""
     if not earlier.reference or place >= len(earlier.reference.predictions):
         return False
@@ -136,26 +130,26 @@ def _shifts_from_scarce_ranges(quantiles: np.ndarray, labels: np.ndarray) -> np.
 
 
 def _usual_shares(
-    earlier: ModelRecord, held_out: Rows, outputs: np.ndarray
+    earlier: Predictor, held_out: Rows, outputs: np.ndarray
 ) -> tuple[np.ndarray, int]:
     """The outcomes' shares in training, and the number of rows that they rest on.
 
     If the model has none stored, its mean probabilities stand in for them, if need be those for
     the new rows.
     """
-    target, reference = earlier.target, earlier.reference
+    task, reference = earlier.task, earlier.reference
     if reference and reference.outcome_shares:
         return np.array(reference.outcome_shares), reference.rows
-    if target.kind == "regression" or earlier.objective.class_weight != "equal":
+    if task.kind == "regression" or earlier.objective.class_weight != "equal":
         return np.empty(0), len(held_out)
     if reference:
         return np.array(reference.means), reference.rows
-    probabilities = target.quantities(outputs)[:, main_quantities(target)]
+    probabilities = task.quantities(outputs)[:, main_quantities(task)]
     return np.average(probabilities, axis=0, weights=held_out.weights), len(held_out)
 
 
 def _with_unmoved_inputs(
-    earlier: ModelRecord, held_out: Rows, outputs: np.ndarray, changes: np.ndarray
+    earlier: Predictor, held_out: Rows, outputs: np.ndarray, changes: np.ndarray
 ) -> np.ndarray:
     """The places of the classes whose shares have changed by these amounts, but not by selection.
 
@@ -163,9 +157,9 @@ def _with_unmoved_inputs(
     then have followed its share, by the part of the variance that the model explains.
     """
     reference = earlier.reference
-    if not (reference and len(changes)) or earlier.target.kind == "regression":
+    if not (reference and len(changes)) or earlier.task.kind == "regression":
         return np.empty(0, int)
-    probabilities = earlier.target.quantities(outputs)[:, reference.outputs]
+    probabilities = earlier.task.quantities(outputs)[:, reference.outputs]
     changes = changes[: len(reference.outputs)]
     means = np.average(probabilities, axis=0, weights=held_out.weights)
     explained = probabilities.var(axis=0) / (means * (1 - means)).clip(1e-12)
@@ -179,7 +173,7 @@ def _has_collapsed(before: np.ndarray, now: np.ndarray, factors: np.ndarray) -> 
     return has_fallen & (now <= _LEAST_SHARE_OF_THE_REST)
 
 
-def _outcome(target: AnyTask, place: int) -> str:
-    if target.kind == "regression":
+def _outcome(task: AnyTask, place: int) -> str:
+    if task.kind == "regression":
         return "labels other than 0"
-    return repr(target.output_names[main_quantities(target)[place]])
+    return repr(task.output_names[main_quantities(task)[place]])

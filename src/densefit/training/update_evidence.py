@@ -11,31 +11,30 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import rel_entr
 
+from densefit.features.rows import Rows
 from densefit.net import Loss
 from densefit.tasks.decisions import ThresholdCriterion
 from densefit.tasks.evaluation import Evaluation
 from densefit.tasks.numbers import Numbers
 from densefit.tasks.scored_rows import ScoredClasses, ScoredNumbers
-from densefit.tasks.task import DEFAULT_COVERAGE, Task
+from densefit.tasks.task import DEFAULT_COVERAGE
 from densefit.tasks.weighting import effective_rows, known_mean
 from densefit.training.design_effect import effect_of_groups, effect_of_time
-from densefit.training.held_out import HeldOutScores
-from densefit.training.splits.dataset import Rows
+from densefit.training.out_of_fold import OutOfFold
 from densefit.training.splits.dependence import Times
 
 _LEAST_EVIDENCE = 6.0
 _TOLERANCE = 0.05  # A coverage, a precision or a recall may miss its aim by this much.
 
 
-def loss_terms(held_out: HeldOutScores, evaluation: Evaluation, custom: Loss | None) -> np.ndarray:
+def loss_terms(held_out: OutOfFold, evaluation: Evaluation, custom: Loss | None) -> np.ndarray:
     """Each row's part of the model's loss, so that their sum is that loss.
 
     `evaluation` is of the held-out rows, with their class weights.
     """
-    if custom and held_out.uncalibrated.kind == "regression":
-        losses = _custom_losses(
-            held_out.uncalibrated, custom, held_out.scores, held_out.part.labels
-        )
+    task = held_out.uncalibrated
+    if custom and isinstance(task, Numbers):
+        losses = task.row_losses(custom, held_out.outputs, held_out.rows.labels)
         return losses * evaluation.row_weights / evaluation.row_weights.sum()
     own_loss = next(iter(evaluation.comparables().values())).estimate
     return own_loss.influences + own_loss.leverages * own_loss.value
@@ -45,7 +44,7 @@ def loss_terms(held_out: HeldOutScores, evaluation: Evaluation, custom: Loss | N
 class NewRows:
     """The held-out new rows, as far as they decide how much a finding is worth."""
 
-    part: Rows
+    rows: Rows
     clocks: Sequence[Times]
 
     def show_gain(self, earlier: Evaluation, before: np.ndarray, after: np.ndarray) -> bool:
@@ -53,10 +52,10 @@ class NewRows:
         gains = before - after
         if gains.sum() <= gains.std() * len(gains) ** 0.5:  # A few rows alone have made the gain.
             return False
-        rows = effective_rows(self.part.weights) / self._design_effect(gains)
+        independent_rows = effective_rows(self.rows.weights) / self._design_effect(gains)
         if not isinstance(earlier.scored, ScoredNumbers):
-            labels_per_row = self.part.labels[0].size
-            return bool(rows * labels_per_row * gains.sum() > _LEAST_EVIDENCE)
+            labels_per_row = self.rows.labels[0].size
+            return bool(independent_rows * labels_per_row * gains.sum() > _LEAST_EVIDENCE)
 
         share_gained = gains.sum() / max(abs(before.sum()), abs(after.sum()))
         # A short series is worth few rows, but training has shown how large its errors can be.
@@ -65,29 +64,29 @@ class NewRows:
         # For normal errors, a row's evidence is about the share by which the RMSE has fallen. Real
         # errors have heavier tails, so it is halved. Where most labels are the same, such as claims
         # of 0, it is the others that count.
-        repeats = np.unique(self.part.labels, axis=0, return_counts=True)[1]
-        rows *= 1 - repeats.max() / len(self.part)
-        return bool(rows * share_gained / 2 > _LEAST_EVIDENCE)
+        repeats = np.unique(self.rows.labels, axis=0, return_counts=True)[1]
+        independent_rows *= 1 - repeats.max() / len(self.rows)
+        return bool(independent_rows * share_gained / 2 > _LEAST_EVIDENCE)
 
     def show_broken_promise(self, evaluation: Evaluation) -> bool:
         """Whether a model clearly misses the coverage, precision or recall that it aims for."""
         hits, aim = _promise(evaluation)
-        weights = self.part.weights * ~np.isnan(hits)
+        weights = self.rows.weights * ~np.isnan(hits)
         if not weights.any():
             return False
         share = known_mean(hits, weights)
         # In a calm stretch every row may be a hit, and only the losses show their dependence.
         effect = self._design_effect(np.nan_to_num(hits - share), evaluation.row_losses)
-        rows = effective_rows(weights) / effect
+        independent_rows = effective_rows(weights) / effect
         nearest = np.clip(share, aim - _TOLERANCE, aim + _TOLERANCE)
         divergence = rel_entr(share, nearest) + rel_entr(1 - share, 1 - nearest)
-        return bool(rows * divergence > _LEAST_EVIDENCE)
+        return bool(independent_rows * divergence > _LEAST_EVIDENCE)
 
     def _design_effect(self, *columns: np.ndarray) -> float:
         values = np.column_stack(columns)
-        effects = [effect_of_groups(values, self.part.groups)]
+        effects = [effect_of_groups(values, self.rows.groups)]
         for clock in self.clocks:
-            effects.append(effect_of_time(values, clock.values[self.part.index]))
+            effects.append(effect_of_time(values, clock.values[self.rows.index]))
         return max(effects)
 
 
@@ -107,14 +106,3 @@ def _promise(evaluation: Evaluation) -> tuple[np.ndarray, float]:
         if criterion.kind == "recall":
             return np.where(is_positive, is_flagged, np.nan), criterion.value
     return np.full(len(evaluation), np.nan), 0.0
-
-
-def _custom_losses(
-    task: Task, loss: Loss, outputs: np.ndarray, labels: np.ndarray
-) -> np.ndarray | None:
-    """Each row's custom loss, if the task is regression, whose early stopping must use it.
-
-    Judging by the squared error would favour early weights, whose predictions are still near the
-    mean, when the custom loss aims at something else, such as a quantile.
-    """
-    return task.row_losses(loss, outputs, labels) if isinstance(task, Numbers) else None

@@ -194,55 +194,6 @@ class Spec:
         """With the seed of one of a run's many networks."""
         return replace(self, seed=(self.seed * 128 + number) % 2**62)
 
-    @property
-    def machine(self) -> Self:
-        return self
-
-    inputs = network = cost = stopping = machine
-
-    @property
-    def driver(self) -> "Descent | Lbfgs | PenaltyPath":
-        kind = Descent if self.takes_steps else PenaltyPath if self.is_solved else Lbfgs
-        return kind(**vars(self))
-
-    def with_driver(self, **changes: object) -> Self:
-        return replace(self, **changes)
-
-    def describe(self) -> str:
-        if self.is_solved:
-            return f"{self.optimiser} regression, with the penalty that suits the validation rows"
-        if self.optimiser == "lbfgs":
-            if self.epochs:
-                return f"{self.epochs:,} epochs of lbfgs"
-            return f"{self.time:g} s of lbfgs"
-        lengths = (sum(self.stages), self.time, self.epochs, self.steps)
-        units = ("steps", "s", "epochs", "steps")
-        length = next(f"{value:,g} {unit}" for value, unit in zip(lengths, units) if value)
-        return (
-            f"{length} of {self.optimiser}, rate {self.learning_rate:g}, batches of "
-            f"{self.batch_size}"
-        )
-
-
-class Descent(Spec): ...
-
-
-class Lbfgs(Spec): ...
-
-
-class PenaltyPath(Spec): ...
-
-
-Machine = EarlyStopping = Spec
-
-
-def driver_of(config: Config) -> Spec:
-    return Spec.of(config).driver
-
-
-def piece_of(config: Config, kind: type) -> Spec | Augmentation:
-    return Spec.of(config).augmentation if kind is Augmentation else Spec.of(config)
-
 
 # The settings that a `Config` and a `Spec` have in common.
 SPEC_SETTINGS = tuple(

@@ -15,18 +15,17 @@ from densefit.model.settings.specs import Spec, steps_per_epoch
 from densefit.report.parts import Figure, Section
 from densefit.report.rendering import write_section
 from densefit.runs.folder import Destination
+from densefit.runs.progress import announce
 from densefit.runs.sources import Sources
-from densefit.runs.steps import announce, conclude, fit_with_progress, training_sample
+from densefit.runs.train import conclude, fit, fit_with_progress, read_settings, training_sample
 from densefit.runs.tuning.curve_reading import CurvePoint, Measured, interpret_curve
 from densefit.runs.tuning.subsets import with_fewer_rows
 from densefit.support.errors import DensefitError
 from densefit.support.files import PathLike
 from densefit.support.progress import progress_bar
-from densefit.training.fit import TrainedModel, fit
-from densefit.training.hooks import CustomComponents
-from densefit.training.recipes import choose_machine
 from densefit.training.splits.dataset import Dataset
 from densefit.training.splits.prepare import prepare_with_validation
+from densefit.training.trained_model import TrainedModel
 from densefit.training.workers import CancellationObserver, JobContext, open_workers
 
 
@@ -74,9 +73,7 @@ def curve(
         smallest: The number of rows in the first size.
         convergence: Whether the report also plots each size's training.
     """
-    custom, settings = CustomComponents.part_from(keywords)
-    base = custom.settled(make_config(config, **settings | custom.settings))
-    choose_machine(base)
+    base, custom = read_settings(config, keywords)
     sources = Sources(data, labels, validation_data, test, sample_weight, groups)
     destination = Destination(out, overwrite, sources.paths, config)
     destination.refuse_if_taken()
@@ -108,7 +105,7 @@ def _sizes(dataset: Dataset, points: int, smallest: int | None) -> list[int]:
     """The numbers of training rows, which grow geometrically up to all of them."""
     rows = len(dataset.train)
     if smallest is None:
-        wanted = max(2 * dataset.target.width, rows // 100)
+        wanted = max(2 * dataset.task.width, rows // 100)
         smallest = max(2, min(wanted, rows // 4))
     if points < 2 or not 2 <= smallest < rows:
         raise DensefitError(
@@ -146,9 +143,10 @@ def _run_size(context: JobContext, config: Config, rows: int) -> Measured:
 
 def _measure(model: TrainedModel, dataset: Dataset) -> Measured:
     validation = model.validate()
-    part = training_sample(model, dataset.for_training().train)
-    scores = model.first_fold_model.scores(part.rows, part.index, threads=model.config.threads)
-    training = model.record.target.evaluate(scores, part.labels, part.weights, part.groups)
+    rows = training_sample(model, dataset.for_training().train)
+    predictor = model.first_fold_model.predictor
+    outputs = predictor.outputs(rows.encoded, rows.index, threads=model.config.threads)
+    training = model.predictor.task.evaluate(outputs, rows.labels, rows.weights, rows.groups)
     point = CurvePoint(
         dataset.training_rows,
         training.loss,

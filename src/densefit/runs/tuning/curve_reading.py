@@ -8,14 +8,14 @@ from densefit.model.history import HistoryEntry
 from densefit.report.evidence import LossComparison, beats_guessing
 from densefit.support.formatting import decimals, percent
 from densefit.tasks.metrics import title_of
-from densefit.training.fit import TrainedModel
+from densefit.training.trained_model import TrainedModel
 
 _NEARLY_PERFECT = 0.995
 # These two are shares of the smaller size's loss.
 _LEAST_GAIN = 0.01  # More data helps if the whole confidence interval of its gain is above this.
 _SMALL_GAIN = 0.1  # It would do little if the whole interval is below this.
 _NO_GAP = 0.85  # The training loss, as a share of the validation loss.
-_FEWEST_SPLITS = 4
+_FEWEST_FOLDS = 4
 _MOST_GROWTH = 4  # A gain over a longer step may all have come at its start.
 
 
@@ -68,8 +68,9 @@ def _conclusion(half: Measured, full: Measured, model: TrainedModel) -> str:
 
     held_out = model.held_out
     assert held_out
-    # The rows of one split share their networks' luck, so splits are the units if there are enough.
-    groups = held_out.folds if len(held_out.splits) >= _FEWEST_SPLITS else held_out.part.groups
+    # The rows of one fold share their networks' luck, so folds are the units if there are enough.
+    has_enough_folds = len(held_out.splits) >= _FEWEST_FOLDS
+    groups = held_out.fold_numbers if has_enough_folds else held_out.rows.groups
     losses = LossComparison.of(full.row_losses, half.row_losses, held_out.training_weights, groups)
     if losses.low > _LEAST_GAIN * losses.reference:
         if full.point.rows > _MOST_GROWTH * half.point.rows:

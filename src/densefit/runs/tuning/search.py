@@ -17,11 +17,11 @@ from densefit.model.settings import keywords
 from densefit.model.settings.config import Config, fill, make_config, spell
 from densefit.report.parts import Figure, Section
 from densefit.report.rendering import write_section
-from densefit.runs.checkpoint import CHECKPOINT_FILE
 from densefit.runs.folder import Destination
+from densefit.runs.progress import announce
 from densefit.runs.sources import Sources
-from densefit.runs.steps import announce, conclude, fit_with_progress
-from densefit.runs.tuning.nested_validation import SearchSplit
+from densefit.runs.train import conclude, fit_with_progress, read_settings
+from densefit.runs.tuning.nested_validation import on_reserved_rows, reserve_rows
 from densefit.runs.tuning.space import (
     LogRange,
     Space,
@@ -44,11 +44,11 @@ from densefit.support.errors import DensefitError, counted
 from densefit.support.files import PathLike
 from densefit.support.notices import Notes
 from densefit.support.progress import progress_bar
-from densefit.training.fit import TrainedModel
-from densefit.training.hooks import CustomComponents
-from densefit.training.recipes import choose_machine, make_plan
+from densefit.training.checkpoint import CHECKPOINT_FILE
+from densefit.training.recipes import make_plan
 from densefit.training.splits.dataset import Dataset
 from densefit.training.splits.prepare import HeldOut, prepare_with_validation
+from densefit.training.trained_model import TrainedModel
 from densefit.training.workers import JobContext, Workers, open_workers
 
 
@@ -107,18 +107,15 @@ def search(
     if trials < 1 or sampler not in ("tpe", "random"):
         raise DensefitError("a search needs at least one trial, and the sampler tpe or random")
     varied, constants = split_space(space or {})
-    custom, settings = CustomComponents.part_from({**given} | constants)
-    base = custom.settled(make_config(config, **settings | custom.settings))
+    base, custom = read_settings(config, {**given, **constants})
     if "refit" in varied:
         base = fill(base, folds=1)  # Only a single network can be refitted.
-    choose_machine(base)
     sources = Sources(data, labels, validation_data, test, sample_weight, groups)
     raw = sources.read(base)
     dataset, definition, out = _find_study(raw, sources.apart, base, varied, out, overwrite)
-    rows = SearchSplit.of(dataset, raw, definition.base)
-    announce(
-        Notes(dataset.notes).tell(f"The validation figures are for {rows.description}"), progress
-    )
+    for_trials, reserved = reserve_rows(dataset, raw, definition.base)
+    scope = f"{counted(len(reserved), 'row')} that no trial was trained or ranked on"
+    announce(Notes(dataset.notes).tell(f"The validation figures are for {scope}"), progress)
 
     stored = read_study(Path(out)) if out and not overwrite else None
     may_replace = stored.may_replace if stored else lambda _path: False
@@ -136,15 +133,14 @@ def search(
         # trial always runs.
         total = max(1, trials - len(study.earlier))
         queued = _first_settings(study, dataset, is_default_space=not space)
-        context = JobContext(rows.inner, custom)
+        context = JobContext(for_trials, custom)
         jobs = total - len(study.trials)
         with open_workers(context, jobs, base.threads, cluster) as workers:
             _run_trials(study, total, queued, prune, workers, progress)
         best = study.best()
         model = fit_with_progress(dataset, _final_config(definition.base, best), custom, progress)
-        assert model.validation
-        model.validation = rows.reported(model.validation)
-        section = _section(study, rows, dataset.target.score_name)
+        model.validations = on_reserved_rows(model.validations, reserved)
+        section = _section(study, scope, dataset.task.score_name)
         with study.writing_results():
             conclude(model, dataset, folder, report, section)
             if folder:
@@ -265,13 +261,13 @@ def describe_settings(trial: Trial) -> str:
     return ", ".join(f"{name}={spell(value)}" for name, value in trial.settings.items())
 
 
-def _section(study: Study, rows: SearchSplit, score_name: str) -> Section:
+def _section(study: Study, scope: str, score_name: str) -> Section:
     """The report's section on the search: a plot for each setting, and the trials in rank order."""
     space = study.definition.space
     text = (
         f"The search ran {counted(len(study.trials), 'trial')}, each with other settings. The best "
         f"has {describe_settings(study.best())}. Its figures in this section flatter it, since "
-        f"they chose it. In the other sections, the validation figures are for {rows.description}."
+        f"they chose it. In the other sections, the validation figures are for {scope}."
     )
     figures = [
         Figure(

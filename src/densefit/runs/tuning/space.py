@@ -111,7 +111,7 @@ def default_space(request: Config, spec: Spec, dataset: Dataset) -> ValidatedSpa
         rate = spec.learning_rate
         space["learning_rate"] = LogRange(rate / 10, rate * 5)
         space["weight_decay"] = LogRange(min(1e-3, 1e-4 / rate), min(1.0, 0.1 / rate))
-    if dataset.target.kind != "regression":
+    if dataset.task.kind != "regression":
         space["label_smoothing"] = Range(0.0, 0.2)
     if spec.hidden:
         # One function for all layers would replace that of the first layer.

@@ -17,7 +17,6 @@ from densefit.model.migrations.settings import FORMAT_1_SETTINGS
 from densefit.model.migrations.studies import upgraded_study
 from densefit.model.model import MODEL_FILE
 from densefit.model.settings.config import Config, as_dict, fill
-from densefit.runs.checkpoint import CHECKPOINT_FILE
 from densefit.runs.folder import STUDY_FILE, file_checksum, run_file_checksums
 from densefit.runs.tuning.space import LogRange, ValidatedSpace, space_from_json
 from densefit.runs.tuning.trial import Trial, TrialSettings
@@ -25,6 +24,7 @@ from densefit.support.archive import Content
 from densefit.support.errors import DensefitError, counted, reading
 from densefit.support.files import write_file
 from densefit.support.notices import notify
+from densefit.training.checkpoint import CHECKPOINT_FILE
 
 STUDY_VERSION = 4
 

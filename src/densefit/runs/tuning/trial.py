@@ -8,8 +8,8 @@ import optuna
 
 from densefit.model.history import HistoryEntry
 from densefit.model.settings.config import Config, make_config
+from densefit.runs.train import fit
 from densefit.support.errors import DensefitError, DivergedError
-from densefit.training.fit import fit
 from densefit.training.recipes import with_compiled_engine
 from densefit.training.workers import CancellationObserver, JobContext
 

@@ -7,7 +7,6 @@ plain recipe's spec. The automatic recipes for tables and for images then improv
 from dataclasses import replace
 
 from densefit.model.settings.config import Config, ScheduleName, fill
-from densefit.model.settings.specs import Spec
 from densefit.support.errors import DensefitError
 from densefit.training.recipes.consistency import refuse_conflicts, refuse_unsuited
 from densefit.training.recipes.images import image_plan
@@ -28,7 +27,7 @@ def make_plan(request: Config, dataset: Dataset, work: float | None = None) -> P
     plan = Plan(
         request,
         (spec,),
-        dataset.target.kind,
+        dataset.task.kind,
         _validation_share(request, dataset),
         refit=bool(request.refit),
         members=request.members or (),
@@ -38,7 +37,7 @@ def make_plan(request: Config, dataset: Dataset, work: float | None = None) -> P
         plan = _automatic(plan, dataset, work)
     # The data has the last word on these two, whatever was asked.
     batch_size = min(plan.first.batch_size, dataset.training_rows)
-    plan = plan.with_first(replace(plan.first, batch_size=batch_size, folds=len(dataset.splits)))
+    plan = plan.with_first(replace(plan.first, batch_size=batch_size, folds=len(dataset.folds)))
 
     refuse_conflicts(plan.config)
     if plan.first.batch_norm and plan.first.hidden and plan.first.batch_size == 1:
@@ -48,7 +47,7 @@ def make_plan(request: Config, dataset: Dataset, work: float | None = None) -> P
 
 
 def _validation_share(request: Config, dataset: Dataset) -> float:
-    if len(dataset.splits) > 1:
+    if len(dataset.folds) > 1:
         return 0.0  # A share that was given has chosen the number of folds.
     return dataset.validation_share if request.validation is None else request.validation
 
@@ -65,7 +64,7 @@ def _automatic(plan: Plan, dataset: Dataset, work: float | None) -> Plan:
     if request.loss == "custom":
         # Dropout is off in prediction, which would bias a quantile loss or the like.
         request = fill(request, dropout=0.0)
-    if dataset.target.kind == "regression":
+    if dataset.task.kind == "regression":
         request = fill(request, label_smoothing=0.0)
 
     schedule: ScheduleName = "linear" if request.decay is None else "decay"
@@ -74,16 +73,3 @@ def _automatic(plan: Plan, dataset: Dataset, work: float | None) -> Plan:
     if dataset.schema.kind == "images":
         return image_plan(plan, dataset, work)
     return table_plan(plan, dataset, work)
-
-
-def resolve_machine(config: Config, dataset: Dataset | None = None) -> Config:
-    return fill(config, **choose_machine(config, dataset)._asdict())
-
-
-def recipe(config: Config, dataset: Dataset, work: float | None) -> tuple[Config, list[Spec]]:
-    plan = make_plan(config, dataset, work)
-    return plan.config, list(plan.specs)
-
-
-def resolve(config: Config, dataset: Dataset, work: float | None) -> Config:
-    return make_plan(config, dataset, work).config

@@ -106,7 +106,7 @@ def refuse_unsuited(request: Config, dataset: Dataset) -> None:
             raise DensefitError(f"{name} is for tables, not images")
     if request.increasing or request.decreasing:  # Each of these refuses what it cannot constrain.
         dataset.schema.directions(request.increasing or (), request.decreasing or ())
-        monotone_directions(dataset.target)
+        monotone_directions(dataset.task)
     if request.optimiser in SOLVERS:
         has_text = "text" in dataset.schema.column_kinds
         if has_text or not dataset.validation or not is_solvable(dataset):
@@ -140,7 +140,7 @@ def _check_inputs(request: Config, dataset: Dataset) -> None:
 def _check_members(request: Config, dataset: Dataset) -> None:
     if not request.members:
         return
-    if len(dataset.splits) == 1 or not dataset.schema.column_names:
+    if len(dataset.folds) == 1 or not dataset.schema.column_names:
         raise DensefitError("members needs a table with folds")
     for name in request.members:
         design = PORTFOLIO[name]
@@ -154,9 +154,8 @@ def _check_held_out_rows(request: Config, dataset: Dataset) -> None:
         raise DensefitError("refit takes back rows that were held out, not your own validation set")
     need_validation = ["patience", "keep_best", "calibrate"]
     if request.decide:
-        with_decision(
-            dataset.target, None, "threshold=0.5"
-        )  # Refuses a target that has no thresholds.
+        # This refuses a task that has no thresholds.
+        with_decision(dataset.task, None, "threshold=0.5")
         if ThresholdCriterion.parse(request.decide).kind != "threshold":
             need_validation.append("decide")
     for name in need_validation:

@@ -59,7 +59,7 @@ def image_plan(plan: Plan, dataset: Dataset, work: float | None) -> Plan:
         useful_work = min(work, _MOST_USEFUL_WORK_PER_IMAGE * rows)
         if is_drawing:
             useful_work /= 12  # Drawings are simple, and gain more from passes than from size.
-        spec = with_layers_for(useful_work, spec, request, shape, dataset.target.width)
+        spec = with_layers_for(useful_work, spec, request, shape, dataset.task.width)
         chosen += ["tiles", "fan_in"]
     else:
         spec = with_tiles(spec, request, shape)
@@ -120,11 +120,11 @@ def _with_augmentation(
 
     A small shift pays at once, since it lets prediction average shifted views.
     """
-    shape = dataset.train.rows.shape[1:]
+    shape = dataset.train.encoded.shape[1:]
     side = min(shape[:2])
     strength = max(0, math.log10(epochs / 3))
     if request.mirror is None or request.shift is None:
-        symmetries = find_symmetries(dataset.train, dataset.target)
+        symmetries = find_symmetries(dataset.train, dataset.task)
     else:
         symmetries = Symmetries(request.mirror, bool(request.shift))
 

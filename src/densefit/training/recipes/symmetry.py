@@ -7,8 +7,8 @@ import numpy as np
 from densefit.features.augmentation import Augmentation
 from densefit.features.images.compact import CompactImage
 from densefit.features.images.views import View, shift_step
+from densefit.features.rows import Rows
 from densefit.tasks.task import Task
-from densefit.training.splits.dataset import Rows
 
 _ROWS = 800
 _CLASSES = 20
@@ -37,7 +37,7 @@ def find_symmetries(rows: Rows, task: Task) -> Symmetries:
 
 def _survives_mirrors(compact: CompactImage, images: np.ndarray, labels: np.ndarray) -> bool:
     """Compare the leave-one-out predictions for each image and for its mirror image."""
-    known = compact(images)
+    known = compact.dense(images)
     inverse = _inverse_kernel(known)
     weights = inverse @ labels
 
@@ -47,7 +47,7 @@ def _survives_mirrors(compact: CompactImage, images: np.ndarray, labels: np.ndar
         predictions = similar @ weights - own_influence[:, None] * weights
         return (predictions * labels).sum(axis=1)
 
-    mirrored = compact(View(mirrored=True).of(images))
+    mirrored = compact.dense(View(mirrored=True).of(images))
     return _is_kept(agreement(known), agreement(mirrored), tolerated=0.03)
 
 
@@ -58,11 +58,11 @@ def _survives_shifts(compact: CompactImage, images: np.ndarray, labels: np.ndarr
     """
     training_count = max(1, len(images) // 3)
     test_count = max(1, len(images) - training_count)
-    test_features = compact(images[-test_count:])
+    test_features = compact.dense(images[-test_count:])
     test_labels = labels[-test_count:]
 
     def hits(training_images: np.ndarray, training_labels: np.ndarray) -> np.ndarray:
-        features = compact(training_images)
+        features = compact.dense(training_images)
         weights = _inverse_kernel(features) @ training_labels
         answers = (_similarities(test_features, features) @ weights).argmax(axis=1)
         return test_labels[np.arange(test_count), answers]

@@ -28,7 +28,7 @@ _COSTLY_SHARE = 0.1  # Holding out this share of the rows costs accuracy that a 
 
 def table_plan(plan: Plan, dataset: Dataset, work: float | None) -> Plan:
     """`work` is the arithmetic that a time budget allows, if there is one."""
-    if len(dataset.splits) == 1:
+    if len(dataset.folds) == 1:
         return _single_network(plan, dataset)
     return _ensemble(plan, dataset, work)
 
@@ -95,7 +95,7 @@ def _further_members(plan: Plan, dataset: Dataset) -> tuple[str, ...]:
 def _worth_trying(names: tuple[str, ...], plan: Plan, dataset: Dataset) -> list[str]:
     can_solve = is_solvable(dataset) and _can_follow(PORTFOLIO["ridge"], _shared_settings(plan))
     needless = {"linear"} if can_solve else {"ridge", "lasso"}
-    if dataset.train.rows.width < _FEWEST_COLUMNS_FOR_LASSO:
+    if dataset.train.encoded.width < _FEWEST_COLUMNS_FOR_LASSO:
         needless.add("lasso")
     return [name for name in names if name not in needless]
 
