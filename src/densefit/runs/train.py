@@ -42,11 +42,11 @@ from densefit.training.ensemble import (
     train_on_folds,
     train_on_harder_folds,
 )
+from densefit.training.final_model import assemble_model
 from densefit.training.hooks import Augment, Callback, CustomComponents
 from densefit.training.importances import lazy_importances
 from densefit.training.out_of_fold import OutOfFold
 from densefit.training.recipes import choose_machine, make_plan
-from densefit.training.records import assemble_model
 from densefit.training.selection import members_by_fold, weigh_for_later_rows, weigh_specs
 from densefit.training.splits.dataset import Dataset
 from densefit.training.splits.prepare import prepare

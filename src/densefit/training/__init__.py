@@ -1,1 +1,12 @@
-"""From data and a Config to a trained model."""
+"""From a prepared dataset to a trained model. runs/train.py calls these steps in order.
+
+splits/           Encodes the rows, and divides them into folds.
+recipes/          Chooses the specs.
+ensemble.py       Decides which networks to train, and asks the `Trainer` for them.
+trainer.py        Hands them to threads or a cluster. A `Supervisor` reports and checkpoints.
+member.py         Trains one network. A driver, usually `Loop`, takes the steps, and a `Monitor`
+                  evaluates them.
+selection.py      Weighs the specs.
+validation.py     Gathers the held-out outputs into an `OutOfFold`, and calibrates on them.
+final_model.py    Adds the summaries that a model's file holds, and keeps it within its size.
+"""

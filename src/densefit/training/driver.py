@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from densefit.engines.engine import Engine
-from densefit.features.base import Features
+from densefit.features.fitting import AnyFeatures
 from densefit.features.rows import Rows
 from densefit.model.settings.specs import Spec
 from densefit.net import Loss, Network
@@ -34,7 +34,7 @@ class Job:
     spec: Spec
     task: Task
     fold: Fold
-    features: Features
+    features: AnyFeatures
     network: Network
     custom: CustomComponents
     pool: ThreadPool

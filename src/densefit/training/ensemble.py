@@ -67,7 +67,7 @@ def _try_specs(trainer: Trainer, specs: range, beside: Sequence[tuple[int, int]]
 
 def _promising(trainer: Trainer, specs: range, folds: range) -> list[int]:
     """Specs that read the text are judged apart, since weighing may drop them all together."""
-    promising = []
+    promising: list[int] = []
     for reads_text in (True, False):
         alike = [spec for spec in specs if trainer.specs[spec].reads_text == reads_text]
         if alike:

@@ -9,7 +9,7 @@ import time
 import numpy as np
 
 from densefit.engines.engine import Engine
-from densefit.features.base import Features
+from densefit.features.fitting import AnyFeatures
 from densefit.features.images.views import View
 from densefit.features.rows import Rows
 from densefit.model.history import HistoryEntry
@@ -39,7 +39,7 @@ class Monitor:
         spec: Spec,
         engine: Engine,
         task: Task,
-        features: Features,
+        features: AnyFeatures,
         validation: Rows | None,
         custom: CustomComponents,
     ) -> None:

@@ -48,14 +48,14 @@ class Trainer:
         cluster: Workers | None,
     ) -> None:
         self.plan = plan
-        self.specs = list(plan.specs)
+        self.specs = list(plan.specs)  # A callback that stops the first network shortens them.
         self.dataset = dataset
         self.custom = custom
         self.supervisor = supervisor
         self.pool = pool
         self.cluster = cluster
         self.all_folds = _all_folds(dataset)
-        self.folds = range(len(dataset.folds))
+        self.folds = range(len(dataset.folds))  # These two hold places in `all_folds`.
         self.harder_folds = range(len(dataset.folds), len(self.all_folds))
         first = plan.first
         image_shape = dataset.train.encoded.shape[1:]
@@ -141,13 +141,13 @@ class Trainer:
         """The spec with this network's own seed, and its own stages if a timed run is repeated."""
         spec_number, fold = place
         spec = self.specs[spec_number]
-        # A run that had no harder folds recorded stages for its folds alone.
+        # The stages of all the folds are in one list. If that lacks harder folds, it is used again.
         if len(spec.stages) in (TIMED_STAGES * len(self.all_folds), TIMED_STAGES * len(self.folds)):
             start = (TIMED_STAGES * fold) % len(spec.stages)
             spec = replace(spec, stages=spec.stages[start : start + TIMED_STAGES])
         if len(self.folds) == 1:
             return spec
-        # Specs that read the text are counted apart, so a column of text leaves the others' seeds.
+        # Specs that read the text are counted apart, so that a text changes no other spec's seed.
         earlier = [other.reads_text for other in self.specs[:spec_number]]
         return spec.reseeded(self._number((earlier.count(spec.reads_text), fold)))
 
