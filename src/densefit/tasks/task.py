@@ -8,7 +8,7 @@ What only some tasks have is on their own classes. Code that needs it asks which
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import ClassVar, NamedTuple, Self, TypeVar
 
 import msgspec
 import numpy as np
@@ -182,13 +182,6 @@ class Task(msgspec.Struct, frozen=True, kw_only=True):
         """
         raise NotImplementedError
 
-    def __getattr__(self, name: str) -> "Any":  # TRANSITION
-        if name.startswith("_"):
-            raise AttributeError(name)
-        from densefit.tasks.switching import old_attribute
-
-        return old_attribute(self, name)
-
 
 SomeTask = TypeVar("SomeTask", bound=Task)  # For a function that returns a changed copy.
 
@@ -203,8 +196,3 @@ def encode_held_out(
     if blank := np.count_nonzero(~encoded.is_labelled):
         notes.warn(f"Left out {counted(blank, 'row')} of {what} with no label")
     return encoded
-
-
-ClassWeight = str | dict[str, float]  # TRANSITION
-MAX_TEMPERATURE = 20.0  # TRANSITION
-BaselineModel = object  # TRANSITION
