@@ -3,13 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import quick
 from scipy.sparse import csr_array
 
-from densefit.data.options import ReadOptions
-from densefit.data.sources import load_dataset
 from densefit.features.encoded import BLANK_TEXT, Encoded
-from densefit.features.schemas import fit_schema
-from densefit.support.notices import Notes
 
 CELLS = np.random.default_rng(0).integers(2, size=(40, 4)).astype(np.float64)
 CHOSEN = np.array([7, 3, 3, 21])
@@ -44,9 +41,9 @@ def test_texts_keep_their_terms_when_rows_are_joined_or_blanked():
     random, words = np.random.default_rng(0), ["red", "green", "blue", "cat", "dog", "owl", "sat"]
     texts = [" ".join(random.choice(words, 4)) for _ in range(80)]
     frame = pd.DataFrame({"note": texts, "y": np.arange(80) % 2})
-    options = ReadOptions(target=("y",), text=("note",))
-    schema = fit_schema(load_dataset(frame, None, options), options, {}, Notes())
-    whole, *halves = (schema.encode(each, Notes()) for each in (frame, frame[:30], frame[30:]))
+    model = quick(frame, target="y", text=["note"], epochs=1, audit=False)
+    whole = model.encode(frame)
+    halves = [model.encode(frame[:30]), model.encode(frame[30:])]
     expected = whole.terms(0).toarray()
     assert expected.any(axis=1).all()
     np.testing.assert_array_equal(Encoded.concatenate(halves).terms(0).toarray(), expected)

@@ -10,7 +10,6 @@ from helpers import ROOT, kinds, notices, quick, stripes
 from sklearn.metrics import r2_score
 
 import densefit
-from densefit.features.tables.privacy import are_contact_details
 
 
 def shared_bytes(model):
@@ -47,16 +46,12 @@ def test_no_person_is_named(header, spelling, count, rows_each):
     assert [name for name in names if name.lower().encode() in stored] == []
 
 
-def test_contact_details_are_left_out():
-    frame = visits([f"person{n}@example.com" for n in range(20)], 30)
+@pytest.mark.parametrize("spelling", ["+44 7700 900{:03}", "(555) 010-0{:03}", "p{}@example.com"])
+def test_contact_details_are_left_out(spelling):
+    frame = visits([spelling.format(n) for n in range(20)], 30)
     model, found = notices(quick, frame, target="y", epochs=1, audit=False)
     assert kinds(model) == {"x": "number"}
     assert "Left out (contact details): 'who'; --categorical uses such a column" in found
-
-
-@pytest.mark.parametrize("spelling", ["+44 7700 900{:03}", "(555) 010-0{:03}", "p{}@example.com"])
-def test_phone_numbers_are_contact_details(spelling):
-    assert are_contact_details([spelling.format(n) for n in range(20)])
 
 
 @pytest.mark.parametrize("spelling", ["036000291{:03}", "0306406{:03}", "123-45-6{:03}"])
@@ -174,8 +169,8 @@ def test_no_rows_number_is_stored():
     bonus = np.where(np.arange(len(phones)) == 7, 123_457, 0)
     x = random.normal(size=len(phones))  # It keeps the rows from being duplicates of each other.
     frame = pd.DataFrame({"phone": phones, "bonus": bonus, "x": x, "y": phones % 2 == 0})
-    record = quick(frame, numeric=["phone"], bins=8, folds=1, validation=0, audit=False).record
-    features = record.members[0].features
+    model = quick(frame, numeric=["phone"], bins=8, folds=1, validation=0, audit=False)
+    features = model.predictor.members[0].features
     centres, scales = features.standardised.centres, features.standardised.scales
     piecewise_linear, flags = features.piecewise_linear, features.flags
     edges = (piecewise_linear.origins - 1 / piecewise_linear.slopes)[piecewise_linear.columns == 0]
@@ -184,7 +179,7 @@ def test_no_rows_number_is_stored():
     assert len(special) > 0
     standard = np.concatenate([edges, special]).astype(float)
     stored = [*(standard.ravel() / scales[0] + centres[0]), *centres, *1 / scales]
-    stored += [end for column in record.schema.columns for end in column.format.span]
+    stored += [end for column in model.schema.columns for end in column.span]
     assert np.abs(np.subtract.outer(stored, [*phones, 123_457])).min() > 20
 
 

@@ -7,7 +7,7 @@ whether the user gave a table, a sparse matrix or images.
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -16,9 +16,6 @@ from densefit.support.arrays import DenseOrSparse, is_sparse, take_rows
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
-
-_Shape = TypeVar("_Shape", bound=tuple[int, ...])
-_DType = TypeVar("_DType", bound=np.dtype)
 
 Selection = np.ndarray | slice  # Row indices, a boolean mask or a slice.
 ALL = slice(None)
@@ -53,14 +50,10 @@ class EncodedArray(np.ndarray):
     """What `Model.encode` gives. The type marks it, so that a network can refuse it as inputs."""
 
     def __array_wrap__(
-        self,
-        array: np.ndarray[_Shape, _DType],
-        context: object = None,
-        return_scalar: bool = False,
-        /,
-    ) -> np.ndarray[_Shape, _DType]:
-        """The results of arithmetic are ordinary arrays and numbers."""
-        ordinary: np.ndarray = np.asarray(array)
+        self, array: np.ndarray, context: object = None, return_scalar: bool = False, /
+    ) -> np.ndarray[Any, Any]:
+        """The results of arithmetic are ordinary arrays and numbers, of any shape and type."""
+        ordinary = np.asarray(array)
         return ordinary[()] if return_scalar else ordinary
 
 
