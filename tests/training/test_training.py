@@ -187,8 +187,8 @@ def test_divergence_says_when_and_what_to_change_and_saves_nothing(backend, sett
 def test_no_better_than_the_majority_is_said_plainly(caplog):
     random = np.random.default_rng(0)
     quick(random.normal(size=(3000, 2)), random.random(3000) < 0.2)
-    assert "the model has learnt nothing useful" in caplog.text
-    assert "Always answering with the commonest class gets" in caplog.text
+    assert "always answering with the commonest class is as good" in caplog.text
+    assert "no better than always answering with the majority class" in caplog.text
 
 
 def test_a_callback_sees_each_check_and_can_stop_training():

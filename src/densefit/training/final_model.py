@@ -145,9 +145,6 @@ def build_predictor(
     )
 
 
-build_predictor = build_predictor  # SHIM
-
-
 def _background(
     predictor: Predictor, trained_on: Rows, outputs: np.ndarray, weights: np.ndarray
 ) -> np.ndarray | None:
