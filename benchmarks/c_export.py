@@ -61,7 +61,7 @@ class Results(TypedDict):
 def initialisers(model: densefit.Model, rows: pd.DataFrame) -> str:
     members = [
         literals(rows[column.name].to_numpy(object if column.takes_strings else float))
-        for column in model.record.schema.columns
+        for column in model.schema.columns
     ]
     return ",\n".join(f"{{{', '.join(row)}}}" for row in zip(*members))
 

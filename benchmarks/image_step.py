@@ -17,11 +17,10 @@ from densefit.engines.fused.products import SIGNATURE as MULTIPLY
 from densefit.engines.fused.updates import UPDATES
 from densefit.model.settings.config import make_config
 from densefit.support.thread_pool import open_thread_pool
-from densefit.training.clock import Clock
 from densefit.training.hooks import CustomComponents
 from densefit.training.loop import Loop
-from densefit.training.member import Context, train_member
-from densefit.training.recipes import recipe, resolve_machine
+from densefit.training.member import train_member
+from densefit.training.recipes import make_plan
 from densefit.training.splits.dataset import Dataset
 from densefit.training.splits.prepare import prepare
 
@@ -87,9 +86,12 @@ def profile(loop: Loop) -> dict[str, float]:
 
 
 def measure(dataset: Dataset, precision: str) -> dict[str, Any]:
-    config = resolve_machine(make_config(time=1, precision="float32", **_NETWORK))
+    config = make_config(time=1, precision="float32", **_NETWORK)
     config = make_config(
-        recipe(config, dataset, _WORK)[0], steps=10**6, check_every=10**6, precision=precision
+        make_plan(config, dataset, _WORK).config,
+        steps=10**6,
+        check_every=10**6,
+        precision=precision,
     )
     found, square = {}, np.ones((_SIDE, _SIDE), np.float32)
 
@@ -109,8 +111,14 @@ def measure(dataset: Dataset, precision: str) -> dict[str, Any]:
         found.update({name: 1e-6 / pace for name, pace in paces.items()}, parts=profile(loop))
 
     with open_thread_pool() as pool:
-        context = Context(dataset, CustomComponents(), pool, Clock(), supervise)
-        train_member(recipe(config, dataset, None)[1][0], dataset.splits[0], context)
+        train_member(
+            make_plan(config, dataset).first,
+            dataset.folds[0],
+            dataset,
+            CustomComponents(),
+            pool,
+            supervise=supervise,
+        )
     return found
 
 

@@ -90,7 +90,7 @@ def notices(work, *arguments, **settings):
 
 
 def kinds(model):
-    return {column.name: column.kind for column in model.record.schema.columns}
+    return {column.name: column.kind for column in model.schema.columns}
 
 
 def write(name, *lines):

@@ -81,7 +81,7 @@ def test_dense_rows_frames_and_onnx_agree_with_a_sparse_matrix():
 def test_a_matrix_s_stored_range_encloses_its_values_and_is_no_row_s_own():
     inputs, labels = blobs()
     inputs = inputs * [1, 1e-6, 1e6, 1] + [0, 0, 0, 1e9]
-    lows, highs = ends = quick(inputs, labels).record.schema.ends
+    lows, highs = ends = quick(inputs, labels).schema.ends
     assert ((lows < inputs) & (inputs < highs)).all()
     assert (np.ptp(ends, axis=0) <= 1.4 * np.ptp(inputs, axis=0)).all()
 

@@ -55,7 +55,7 @@ FORMS = {
 def test_files_as_people_save_them_give_the_same_model(form):
     model = quick(FORMS[form](people()))
     assert same_weights(model, quick(people()))
-    assert set(model.record.schema.columns[2].categories) == {"NA", "EU", "Côte d'Azur"}
+    assert set(model.schema.columns[2].categories) == {"NA", "EU", "Côte d'Azur"}
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,7 @@ def test_files_as_people_save_them_give_the_same_predictions(form, rows):
 def test_an_ambiguous_decimal_mark_names_the_option():
     Path("t.csv").write_text("mass;kind\n1,250;a\n2,500;b\n")
     assert "--decimal comma" in refusal("train", "t.csv")
-    assert quick("t.csv", decimal="comma").record.members[0].features.standardised.centres == [
+    assert quick("t.csv", decimal="comma").predictor.members[0].features.standardised.centres == [
         1.875
     ]
 

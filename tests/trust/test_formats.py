@@ -127,7 +127,7 @@ def test_awkward_cells(delimiter, written, meant, size, monkeypatch):
         *([str(n % 7), ("plain", written)[n % 5 == 3], "ab"[n % 2]] for n in range(30)),
     ]
     model = quick(write("t.txt", *map(delimiter.join, rows)), validation=0)
-    assert set(model.record.schema.columns[1].categories) == {"plain", meant}
+    assert set(model.schema.columns[1].categories) == {"plain", meant}
     assert model.metrics["train"]["rows"] == 30
 
 

@@ -111,12 +111,12 @@ def test_columns_beside_pixels_are_used_and_an_id_passes_through():
     assert any("'age'" in notice for notice in found)
     pixels.assign(ImageId=np.arange(120) + 7).to_csv("new.csv", index=False)
     model = quick(pd.read_csv("new.csv"), labels)
-    assert (model.record.schema.shape, predicted(model, "new.csv")["ImageId"][0]) == ((4, 4, 1), 7)
+    assert (model.schema.shape, predicted(model, "new.csv")["ImageId"][0]) == ((4, 4, 1), 7)
 
 
 def test_a_column_called_label_is_the_target_beside_pixels_named_by_place():
     pixels, labels = pixel_frame([f"{r}x{c}" for r in range(1, 5) for c in range(1, 5)])
-    schema = quick(pd.concat([pd.DataFrame({"label": labels}), pixels], axis=1)).record.schema
+    schema = quick(pd.concat([pd.DataFrame({"label": labels}), pixels], axis=1)).schema
     assert (schema.targets, schema.shape) == (("label",), (4, 4, 1))
 
 
@@ -193,7 +193,7 @@ def test_declared_categories_stay_categories_and_their_null_stays_missing():
         pa.table({"store": stores, "y": KINDS}),
         pd.DataFrame({"store": stores.to_pandas(), "y": KINDS}),
     ):
-        assert set(quick(frame).record.schema.columns[0].categories) == {"", "3", "10"}
+        assert set(quick(frame).schema.columns[0].categories) == {"", "3", "10"}
 
 
 def test_a_frame_s_column_of_mixed_types():
@@ -210,12 +210,12 @@ def test_an_accent_after_megabytes_of_ascii(encoding):
     ]
     Path("t.csv").write_text("\n".join(lines), encoding)
     model = quick("t.csv", ignore="note", categorical="place", epochs=1, validation=0)
-    assert "Curaçao" in model.record.schema.columns[0].categories
+    assert "Curaçao" in model.schema.columns[0].categories
 
 
 def test_a_pandas_index_in_parquet_is_no_column():
     people().sample(frac=0.9, random_state=0).to_parquet("t.parquet")
-    assert quick("t.parquet").record.schema.source_columns == tuple(people().columns)
+    assert quick("t.parquet").schema.source_columns == tuple(people().columns)
 
 
 @pytest.mark.parametrize(

@@ -32,14 +32,14 @@ def drift(
     """Show which columns have moved since training, and how the predictions have."""
     from densefit.data.passwords import without_password
     from densefit.data.tables.parts import input_files
-    from densefit.model.model import model_file
+    from densefit.model.model import find_model_file
 
     if out:
         from densefit.report.drift_page import is_drift_page, write_drift_page
 
         if out.suffix.lower() not in (".html", ".htm"):
             raise DensefitError(f"--out writes a page, and {out} does not end in .html")
-        refuse_inputs([out], [model_file(model), *input_files(data)])
+        refuse_inputs([out], [find_model_file(model), *input_files(data)])
         refuse_others_file(out, is_drift_page, overwrite)
     given = make_config(None, **settings)
     found = densefit.load(model, encoder=given.encoder).drift(data, options=given)

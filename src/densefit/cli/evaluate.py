@@ -23,4 +23,4 @@ def evaluate(
     if as_json:
         print(json.dumps(evaluation.summary(), indent=2))
     else:
-        show_summary(evaluation, loaded.record.schema)
+        show_summary(evaluation, loaded.schema)

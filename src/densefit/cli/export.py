@@ -21,11 +21,11 @@ def export(
 ) -> None:
     """Export a model to ONNX or to C, with its preprocessing and class names."""
     from densefit.model.export import is_own_export
-    from densefit.model.model import model_file
+    from densefit.model.model import find_model_file
 
     if out.suffix.lower() not in (".onnx", ".c"):
         raise DensefitError(f"{out} must end in .onnx or .c, the formats that densefit exports")
-    refuse_inputs([out], [model_file(model)])
+    refuse_inputs([out], [find_model_file(model)])
     refuse_others_file(out, is_own_export, overwrite)
     densefit.load(model).decided(**choices).export(out)
     log.info("Saved to %s", out)

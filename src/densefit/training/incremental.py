@@ -32,7 +32,7 @@ from densefit.training.recipes.updates import partial_fit_spec
 from densefit.training.records import build_predictor
 from densefit.training.splits.dataset import Dataset
 from densefit.training.splits.folds import Folds
-from densefit.training.splits.prepare import labelled_part, prepare
+from densefit.training.splits.prepare import labelled_rows, prepare
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ class Learner:
     def _read(self, raw: RawDataset) -> Rows:
         task = self.predictor.task
         notes = Notes()
-        rows = labelled_part(raw.train, self.predictor.schema, task, "the data", notes)
+        rows = labelled_rows(raw.train, self.predictor.schema, task, "the data", notes)
         is_known = task.is_known(rows.labels)
         if not is_known.all():
             unknown = np.unique(raw.train.labels[rows.index[~is_known]]).astype(str).tolist()

@@ -19,7 +19,7 @@ from densefit.training.splits.dataset import Dataset
 from densefit.training.splits.folds import Fold
 from densefit.training.state import LoopState
 from densefit.training.supervision import Supervisor
-from densefit.training.workers import JobContext, Workers, open_cluster
+from densefit.training.workers import WorkerContext, Workers, open_cluster
 
 Place = tuple[int, int]  # One network of a run: the numbers of its spec and of its fold.
 
@@ -239,7 +239,7 @@ def open_trainer(
     with ExitStack() as stack:
         workers = None
         if cluster:
-            shared = JobContext(dataset, replace(custom, callbacks=()))
+            shared = WorkerContext(dataset, replace(custom, callbacks=()))
             workers = stack.enter_context(open_cluster(shared, cluster))
         supervisor.signals = stack.enter_context(deferred_signals())
         yield Trainer(plan, dataset, custom, supervisor, pool, workers)
@@ -250,7 +250,7 @@ def _all_folds(dataset: Dataset) -> list[Fold]:
 
 
 def _train_on_worker(
-    context: JobContext, spec: Spec, fold: int, views: tuple[View, ...]
+    context: WorkerContext, spec: Spec, fold: int, views: tuple[View, ...]
 ) -> tuple[TrainedMember, LoopState]:
     """This runs on a machine of the cluster. The final state goes into the run's checkpoint."""
     states = []

@@ -24,7 +24,7 @@ class Cancelled(Exception):
 
 
 @dataclass(frozen=True)
-class JobContext:
+class WorkerContext:
     """The first argument of every job: the shared data, and the resources that it may use."""
 
     dataset: Dataset
@@ -36,7 +36,7 @@ class JobContext:
 class CancellationObserver(Observer):
     """Stops a job's training at its next progress report once the job is cancelled."""
 
-    def __init__(self, context: JobContext) -> None:
+    def __init__(self, context: WorkerContext) -> None:
         self.context = context
 
     def progressed(self, done: float, status: str) -> None:
@@ -52,7 +52,7 @@ class Workers(NamedTuple):
 
 
 def open_workers(
-    shared: JobContext, jobs: int, threads: int | None, cluster: str | None
+    shared: WorkerContext, jobs: int, threads: int | None, cluster: str | None
 ) -> AbstractContextManager[Workers]:
     """Connect to the Dask scheduler at `cluster`, or else start local threads.
 
@@ -65,7 +65,7 @@ def open_workers(
 
 
 @contextmanager
-def _open_threads(shared: JobContext, jobs: int, threads: int | None) -> Iterator[Workers]:
+def _open_threads(shared: WorkerContext, jobs: int, threads: int | None) -> Iterator[Workers]:
     """Threads are enough, since the kernels release the GIL, and they share the data."""
     cores = threads or available_cores()
     slots = max(1, min(cores, jobs))
@@ -81,7 +81,7 @@ def _open_threads(shared: JobContext, jobs: int, threads: int | None) -> Iterato
 
 
 @contextmanager
-def open_cluster(shared: JobContext, address: str) -> Iterator[Workers]:
+def open_cluster(shared: WorkerContext, address: str) -> Iterator[Workers]:
     """Connect to a Dask scheduler, and send what the jobs share to each of its workers."""
     distributed = import_extra("distributed", "dask")
     from densefit.training.dask_jobs import ContextPlugin, run_job

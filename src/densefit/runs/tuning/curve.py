@@ -26,7 +26,7 @@ from densefit.support.progress import progress_bar
 from densefit.training.splits.dataset import Dataset
 from densefit.training.splits.prepare import prepare_with_validation
 from densefit.training.trained_model import TrainedModel
-from densefit.training.workers import CancellationObserver, JobContext, open_workers
+from densefit.training.workers import CancellationObserver, WorkerContext, open_workers
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def curve(
 
     with destination.open(f"{dataset.name}-curve") as folder:
         # The smaller sizes draw only on the rows that are in memory.
-        context = JobContext(replace(dataset, stored=None), custom)
+        context = WorkerContext(replace(dataset, stored=None), custom)
         with open_workers(context, len(sizes) - 1, base.threads, cluster) as workers:
             model = fit_with_progress(dataset, base, custom, progress)
             jobs = [workers.submit(_run_size, model.config, size) for size in reversed(sizes[:-1])]
@@ -132,7 +132,7 @@ def config_for_size(config: Config, rows: int, all_rows: int) -> Config:
     return msgspec.structs.replace(config, decay=decay)
 
 
-def _run_size(context: JobContext, config: Config, rows: int) -> Measured:
+def _run_size(context: WorkerContext, config: Config, rows: int) -> Measured:
     """The job for one size: train on that many rows, and score the model."""
     dataset = with_fewer_rows(context.dataset, rows)
     config = config_for_size(config, rows, len(context.dataset.train))

@@ -49,7 +49,7 @@ from densefit.training.recipes import make_plan
 from densefit.training.splits.dataset import Dataset
 from densefit.training.splits.prepare import HeldOut, prepare_with_validation
 from densefit.training.trained_model import TrainedModel
-from densefit.training.workers import JobContext, Workers, open_workers
+from densefit.training.workers import WorkerContext, Workers, open_workers
 
 
 @dataclass(frozen=True)
@@ -133,7 +133,7 @@ def search(
         # trial always runs.
         total = max(1, trials - len(study.earlier))
         queued = _first_settings(study, dataset, is_default_space=not space)
-        context = JobContext(for_trials, custom)
+        context = WorkerContext(for_trials, custom)
         jobs = total - len(study.trials)
         with open_workers(context, jobs, base.threads, cluster) as workers:
             _run_trials(study, total, queued, prune, workers, progress)

@@ -11,7 +11,7 @@ from densefit.model.settings.config import Config, make_config
 from densefit.runs.train import fit
 from densefit.support.errors import DensefitError, DivergedError
 from densefit.training.recipes import with_compiled_engine
-from densefit.training.workers import CancellationObserver, JobContext
+from densefit.training.workers import CancellationObserver, WorkerContext
 
 TrialSettings = dict[str, object]  # The values of the settings that a search varies.
 
@@ -49,7 +49,7 @@ class _Pruning(CancellationObserver):
     from the completed trials and asks that study's pruner.
     """
 
-    def __init__(self, context: JobContext, completed: list[Trial]) -> None:
+    def __init__(self, context: WorkerContext, completed: list[Trial]) -> None:
         super().__init__(context)
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         study = optuna.create_study(pruner=_PRUNER, sampler=optuna.samplers.RandomSampler())
@@ -75,7 +75,7 @@ class _Pruning(CancellationObserver):
 
 
 def run_trial(
-    context: JobContext, base: Config, settings: TrialSettings, completed: list[Trial]
+    context: WorkerContext, base: Config, settings: TrialSettings, completed: list[Trial]
 ) -> Trial:
     """Train with `settings` and score the model, unless it is pruned or fails."""
     pruning = _Pruning(context, completed)

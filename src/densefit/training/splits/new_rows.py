@@ -20,7 +20,7 @@ from densefit.tasks.task import Task
 from densefit.training.splits.audit import audit
 from densefit.training.splits.dataset import Dataset
 from densefit.training.splits.observations import Observations
-from densefit.training.splits.prepare import labelled_part
+from densefit.training.splits.prepare import labelled_rows
 from densefit.training.splits.splitter import Splitter
 
 _FEWEST_ROWS = 20  # Fewer could neither calibrate a model nor show whether it has improved.
@@ -35,7 +35,7 @@ def prepare_new_rows(raw: RawDataset, predictor: Predictor, config: Config) -> D
     schema = predictor.schema
     task = predictor.task.uncalibrated()
     reading_notes = Notes()
-    rows = labelled_part(examples, schema, task, "the data", reading_notes)
+    rows = labelled_rows(examples, schema, task, "the data", reading_notes)
     _check_can_learn(rows, examples, task)
 
     observed = Observations(rows, schema, task, examples.table)
@@ -46,7 +46,7 @@ def prepare_new_rows(raw: RawDataset, predictor: Predictor, config: Config) -> D
         schema = extended_schema(schema, inputs, rows.inputs(), rows.groups)
         # Only what is still unusual to the extended schema deserves a notice.
         reading_notes = Notes()
-        read_again = labelled_part(examples, schema, task, "the data", reading_notes)
+        read_again = labelled_rows(examples, schema, task, "the data", reading_notes)
         rows = rows.with_encoded(read_again.encoded)
 
     is_small = len(rows) <= min(_MOST_ROWS_FOR_FOLDS, _MOST_CELLS_FOR_FOLDS // rows.encoded.width)

@@ -97,7 +97,7 @@ def prepare_with_validation(raw: RawDataset, config: Config, apart: HeldOut) -> 
     return dataset
 
 
-def labelled_part(examples: Examples, schema: Schema, task: Task, what: str, notes: Notes) -> Rows:
+def labelled_rows(examples: Examples, schema: Schema, task: Task, what: str, notes: Notes) -> Rows:
     """Encode examples that the schema and the task were not fitted to."""
     given = schema.given_labels(examples.labels)
     labels = encode_held_out(task, given, examples.dialect, what, notes)
@@ -130,7 +130,7 @@ class _HeldOutReader:
         if examples is None:
             return None
         notes = Notes()
-        rows = labelled_part(examples, self.training.schema, self.training.task, what, notes)
+        rows = labelled_rows(examples, self.training.schema, self.training.task, what, notes)
         for note in notes:
             self.notes.warn(note.text if what in note.text else f"{note.text} ({what})")
         if self.config.audit is False:
