@@ -127,6 +127,21 @@ def test_a_fork_waits_for_an_import_that_training_has_begun(monkeypatch):
 
 
 @needs_fork
+def test_a_fork_waits_for_the_kernel_that_is_being_compiled():
+    from numba.core.compiler_lock import global_compiler_lock
+
+    from densefit.engines.fused.compiler import entry_point
+
+    def compile_slowly(pause):
+        with global_compiler_lock:
+            pause()
+
+    with paused_thread(compile_slowly) as may_go_on:
+        threading.Timer(0.3, may_go_on.set).start()
+        assert in_child(lambda: entry_point(lambda: 42)()) == 42
+
+
+@needs_fork
 def test_a_child_gets_back_the_blas_threads_that_another_thread_s_team_held():
     def counts():
         return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}

@@ -24,7 +24,7 @@ from densefit.support.thread_pool import ThreadPool
 # PyTorch allows one capture at a time in a process, and a search trains on several threads.
 _CAPTURE_LOCK = fork_safe_lock()
 
-Step = Callable[[Batches, torch.Tensor, torch.Tensor, TorchRandom], torch.Tensor]
+TakeStep = Callable[[Batches, torch.Tensor, torch.Tensor, TorchRandom], torch.Tensor]
 
 
 class CudaEngine(TorchEngine):
@@ -43,7 +43,7 @@ class CudaEngine(TorchEngine):
         if isinstance(batches.inputs, Mixed) or not self._is_built_in:
             return super().train(batches, rates, steps_done, seed)
         if not self._graph:
-            first = Batches(*(part[: self.rule.batch_size] for part in batches))
+            first = batches.take(slice(self.rule.batch_size))
             changing = self.network.parameters, self.network.statistics, self.optimiser_state
             self._graph = StepGraph(self._step, first, changing)
         numbers = steps_done + 1 + np.arange(len(rates))
@@ -58,9 +58,10 @@ class CudaEngine(TorchEngine):
 class StepGraph:
     """One captured step. It always reads and writes the same memory, so inputs are copied there."""
 
-    def __init__(self, step: Step, batch: Batches, changing: tuple[torch.Tensor, ...]) -> None:
+    def __init__(self, step: TakeStep, batch: Batches, changing: tuple[torch.Tensor, ...]) -> None:
         """`changing` are the tensors that a step alters. They are left as they were."""
-        self._batch = Batches(*(part.clone() for part in batch))
+        self._buffers = [torch.clone(part) for part in batch]
+        self._batch = Batches(*self._buffers)
         self._rate_and_number = torch.ones(2, dtype=torch.float64, device="cuda")
         self._random = TorchRandom("cuda", 0)
         self._graph = torch.cuda.CUDAGraph()
@@ -83,8 +84,8 @@ class StepGraph:
         self._random.generator.manual_seed(seed)
         records = self._record.new_empty((len(schedule), len(self._record)))
         for index, rows in enumerate(slices(len(batches.targets), len(self._batch.targets))):
-            for buffer, part in zip(self._batch, batches):
-                buffer.copy_(part[rows])
+            for buffer, part in zip(self._buffers, batches.take(rows)):
+                buffer.copy_(part)
             self._rate_and_number.copy_(schedule[index])
             self._graph.replay()
             records[index] = self._record
@@ -97,5 +98,7 @@ def _with_inner_parts(*parts: object) -> Iterator[object]:
         yield part
         if isinstance(part, Heads):
             yield from _with_inner_parts(*(head.loss for head in part.heads))
-        elif isinstance(part, Block) and (activation := getattr(part, "activation", None)):
-            yield activation
+        elif isinstance(part, Block):
+            activation = getattr(part, "activation", None)
+            if activation:
+                yield activation

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, Self, cast
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from densefit.net.losses import CrossEntropy, Loss
 from densefit.net.monotone import Bounds
 from densefit.net.network import Network, NetworkState
 from densefit.net.optimisers import AdamW, Optimiser
-from densefit.support.arrays import Array, map_values, namespace, slices
+from densefit.support.arrays import Array, DenseOrSparse, map_values, namespace, slices
 from densefit.support.thread_pool import ThreadPool
 
 
@@ -35,12 +35,28 @@ class StepRule:
     precision: str = "float32"  # Of the factors in the layers' products. Only the kernels vary it.
 
 
+class DeferredInputs(Protocol):
+    """Stands for the dense features of some rows, which the engine computes as it trains."""
+
+    @property
+    def chosen(self) -> np.ndarray:
+        """The indices of those rows."""
+
+
 class Batches(NamedTuple):
     """The rows of several whole batches, one batch after the other."""
 
-    inputs: Array
+    inputs: Array | Mixed | DeferredInputs  # The dense part of `Mixed` may be deferred too.
     targets: Array
     weights: Array
+
+    @property
+    def computed_inputs(self) -> Array | Mixed:
+        """The inputs, for an engine that never defers them."""
+        return cast(Array | Mixed, self.inputs)
+
+    def take(self, rows: slice) -> Self:
+        return type(self)(self.computed_inputs[rows], self.targets[rows], self.weights[rows])
 
 
 class KernelScorer(Protocol):
@@ -75,8 +91,8 @@ class Engine:
         self.pool = pool
         self.network = self._adopt(state)
         self.optimiser_state = rule.optimiser.start(self.network)
-        self._bounds = [self.put(bound) for bound in rule.bounds or ()]
-        self._buffer: Array = ()
+        self._bounds = [self.put(bound) for bound in rule.bounds] if rule.bounds else []
+        self._buffer: Array = np.empty(0)
 
     @classmethod
     def running(cls, pool: ThreadPool) -> AbstractContextManager[None]:
@@ -114,24 +130,28 @@ class Engine:
     @classmethod
     def _work_rate(cls, probe: probes.Probe, pool: ThreadPool, device: str) -> float:
         rule = StepRule(CrossEntropy(), AdamW(), 0, probes.BATCH_SIZE, device)
-        engine, rows = cls(probe.network.state, rule, pool), probes.STEPS * probes.BATCH_SIZE
+        engine = cls(probe.network.state, rule, pool)
+        rows = probes.STEPS * probes.BATCH_SIZE
         dense = engine.put(probe.dense)
-        inputs = dense if probe.sparse is None else Mixed(dense, probe.sparse)
-        labels, weights = engine.put(np.arange(rows) % 10), engine.put(np.ones(rows, np.float32))
+        batches = Batches(
+            inputs=dense if probe.sparse is None else Mixed(dense, probe.sparse),
+            targets=engine.put(np.arange(rows) % 10),
+            weights=engine.put(np.ones(rows, np.float32)),
+        )
         times = []
         for _ in range(3):
             start = time.perf_counter()
-            engine.train(Batches(inputs, labels, weights), np.zeros(probes.STEPS), 0, 0)
+            engine.train(batches, np.zeros(probes.STEPS), 0, 0)
             engine.wait()
             times.append(time.perf_counter() - start)
-        shape = probe.network.architecture
-        return rows * step_work(shape.weights_per_row, sum(shape.sizes[1:])) / min(times)
+        architecture = probe.network.architecture
+        return rows * step_work(architecture.weights_per_row, architecture.unit_count) / min(times)
 
     def _adopt(self, state: NetworkState) -> Network:
         """Build the network in memory of the kind that this engine computes in."""
         return Network(map_values(self.put, state))
 
-    def put(self, array: np.ndarray) -> Array:
+    def put(self, array: DenseOrSparse) -> Array:
         """Move an array to where the engine computes."""
         return array
 
@@ -141,20 +161,21 @@ class Engine:
     def room_for(self, count: int, width: int) -> Array:
         """A buffer for the features of `count` rows. The next call reuses its memory."""
         if len(self._buffer) < count:
-            xp, device = namespace(self.network.parameters), self.network.parameters.device
+            xp = namespace(self.network.parameters)
+            device = self.network.parameters.device
             self._buffer = xp.empty((count, width), dtype=xp.float32, device=device)
         return self._buffer[:count]
 
     def deferred_inputs(
-        self, features: Features, rows: Array, chosen: np.ndarray, moves: Moves | None
-    ) -> object:
+        self, features: Features, rows: DenseOrSparse, chosen: np.ndarray, moves: Moves | None
+    ) -> DeferredInputs | None:
         """A stand-in for the dense features of `rows[chosen]`, if `train` can compute them itself.
 
         Computing each batch just before its step keeps it in cache. Otherwise this returns None.
         """
         return None
 
-    def warm_up(self, features: Features, rows: Array, moves: Moves | None) -> None:
+    def warm_up(self, features: Features, rows: DenseOrSparse, moves: Moves | None) -> None:
         """Compile or load all that training on such rows will need."""
 
     def wait(self) -> None:
@@ -165,45 +186,47 @@ class Engine:
 
         Return a row for each step: its loss, then the squared norm of each block's weight gradient.
         """
-        random, records = self.random(seed), []
+        random = self.random(seed)
+        records = []
         for index, rows in enumerate(slices(len(batches.targets), self.rule.batch_size)):
-            batch = Batches(*(part[rows] for part in batches))
-            records.append(self._step(batch, float(rates[index]), steps_done + index + 1, random))
+            step = steps_done + index + 1
+            records.append(self._step(batches.take(rows), float(rates[index]), step, random))
         return namespace(records[0]).stack(records)
 
     def random(self, seed: int) -> Random:
         return np.random.default_rng(seed)
 
     def _step(self, batch: Batches, rate: float, step: int, random: Random) -> Array:
-        network, rule, xp = self.network, self.rule, namespace(batch.weights)
+        network, rule, inputs = self.network, self.rule, batch.computed_inputs
         loss = network.backpropagate(
-            batch.inputs, batch.targets, rule.loss, weights=batch.weights, l2=rule.l2, random=random
+            inputs, batch.targets, rule.loss, weights=batch.weights, l2=rule.l2, random=random
         )
-        with self._keeping_unused_embeddings(batch.inputs):
+        with self._keeping_unused_embeddings(inputs):
             rule.optimiser.update(network, self.optimiser_state, rate, step)
         for block, owned in zip(network.architecture.blocks, network.owned):
             block.shrink(owned, rate)
         if self._bounds:
             network.parameters[...] = network.parameters.clip(*self._bounds)
-        return xp.stack([loss, *(xp.sum(weights.gradient**2) for weights in network.weights)])
+        xp = namespace(batch.weights)
+        squared_norms = [xp.sum(weights.gradient**2) for weights in network.weights]
+        return xp.stack([loss, *squared_norms])
 
     @contextmanager
-    def _keeping_unused_embeddings(self, inputs: Array) -> Iterator[None]:
+    def _keeping_unused_embeddings(self, inputs: Array | Mixed) -> Iterator[None]:
         """Undo the optimiser's changes to the embeddings that this batch does not use.
 
         Momentum and weight decay would otherwise move them. The fused engine never visits them.
         """
         architecture = self.network.architecture
-        if not (count := max(shape.embeddings for shape in architecture.shapes)):
+        count = max(shape.embeddings for shape in architecture.shapes)
+        if count == 0 or not isinstance(inputs, Mixed):
             yield
             return
         # One block reads the sparse inputs, so its table is all that lies after the weights.
         embeddings = slice(architecture.weights_per_row, architecture.weight_count)
         unused = self.put(np.setdiff1d(np.arange(count), inputs.sparse.indices))
-        tables = [
-            each[embeddings].reshape(count, -1)
-            for each in (self.network.parameters, *self.optimiser_state)
-        ]
+        vectors = [self.network.parameters, *self.optimiser_state]
+        tables = [vector[embeddings].reshape(count, -1) for vector in vectors]
         before = [table[unused] for table in tables]
         yield
         for table, rows in zip(tables, before):

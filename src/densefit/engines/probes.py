@@ -10,7 +10,8 @@ from densefit.net.tiles import grid_positions, wire_tiles
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-STEPS, BATCH_SIZE = 4, 96
+STEPS = 4
+BATCH_SIZE = 96
 
 
 class Probe(NamedTuple):
@@ -30,7 +31,8 @@ def table_probe() -> Probe:
     """A network like the portfolio's first, for ten binned columns."""
     from scipy.sparse import csr_array
 
-    relu, knots = ACTIVATIONS["relu"], (13,) * 10
+    relu = ACTIVATIONS["relu"]
+    knots = (13,) * 10
     blocks = [Gated(64, relu, knots=knots, factor_decay=0.3), Dense(64, relu), Dense(10)]
     network = Network.create(Architecture(len(knots), blocks), dtype=np.float32)
     # A binned column uses two of its knots in each row.

@@ -10,7 +10,7 @@ import torch
 from densefit.engines.engine import Engine, StepRule
 from densefit.features.augmentation import Moves, resample
 from densefit.net.network import NetworkState
-from densefit.support.arrays import Array, is_sparse
+from densefit.support.arrays import DenseOrSparse, is_sparse
 from densefit.support.errors import DensefitError
 from densefit.support.thread_pool import ThreadPool
 from densefit.support.torch_limits import torch_limits
@@ -57,7 +57,8 @@ class TorchEngine(Engine):
     @classmethod
     def image_work_rate(cls, pool: ThreadPool, device: str) -> float:
         """These steps are limited by memory, so measure bandwidth, with a byte as one operation."""
-        numbers, times = torch.zeros(2**25, device=device), []
+        numbers = torch.zeros(2**25, device=device)
+        times = []
         for _ in range(3):
             start = time.perf_counter()
             numbers += 1
@@ -65,20 +66,22 @@ class TorchEngine(Engine):
             times.append(time.perf_counter() - start)
         return 2 * numbers.nbytes / min(times)
 
-    def put(self, array: Array) -> torch.Tensor:
+    def put(self, array: DenseOrSparse) -> torch.Tensor:
         device = self.rule.device
-        array = array.toarray() if is_sparse(array) else array
+        if is_sparse(array):
+            array = array.toarray()
         dtype = array.dtype.newbyteorder("=")
         if dtype.kind in "bu":  # PyTorch does no arithmetic on booleans or wide unsigned numbers.
-            dtype = np.uint8 if dtype.itemsize == 1 else np.int64
+            dtype = np.dtype(np.uint8 if dtype.itemsize == 1 else np.int64)
         elif dtype == np.float64 and not self.has_float64:
-            dtype = np.float32
+            dtype = np.dtype(np.float32)
         tensor = torch.from_numpy(np.require(array, dtype, ["C", "W", "E"]))
         # Only CUDA has taken its copy of the source by the time that the call returns.
         return tensor.to(device, non_blocking=device == "cuda")
 
     def resample(self, images: torch.Tensor, moves: Moves) -> torch.Tensor:
-        matrices, choices = self.put(moves.matrices), self.put(moves.field_choices)
+        matrices = self.put(moves.matrices)
+        choices = self.put(moves.field_choices)
         return resample(images, moves._replace(matrices=matrices, field_choices=choices))
 
     def wait(self) -> None:

@@ -95,7 +95,9 @@ def sigmoid(x: Array) -> Array:
     return 0.5 + 0.5 * namespace(x).tanh(x / 2)
 
 
-ACTIVATIONS = {each.name: each for each in (Relu(), Sigmoid(), Tanh(), Gelu(), Silu(), Abs())}
+ACTIVATIONS: dict[str, ActivationFunction] = {
+    function.name: function for function in (Relu(), Sigmoid(), Tanh(), Gelu(), Silu(), Abs())
+}
 
 if TYPE_CHECKING:
     ActivationName = str

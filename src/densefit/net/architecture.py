@@ -5,6 +5,7 @@ The vector holds all weights, then all embeddings, then all biases, then all gai
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import accumulate, pairwise, zip_longest
 from typing import NamedTuple, Self
 
@@ -69,28 +70,20 @@ class Architecture:
         `activation` is one for all hidden layers, or one for each. `sources` makes the first few
         layers tiled, and `embeddings` gives the first layer that many sparse inputs.
         """
+        hidden = sizes[1:-1]
         if dropout and len(dropout) != len(sizes) - 2:
             raise DensefitError("dropout needs one rate for each hidden layer")
-        given = (
-            [activation] * len(sizes[2:])
-            if isinstance(activation, str | ActivationFunction)
-            else activation
-        )
-        functions = [ACTIVATIONS[each] if isinstance(each, str) else each for each in given]
-        layers = zip_longest(sizes[1:-1], functions, dropout, sources)
+        if isinstance(activation, str | ActivationFunction):
+            activation = [activation] * len(hidden)
+        functions = [ACTIVATIONS[name] if isinstance(name, str) else name for name in activation]
         blocks = [
-            Dense(
-                units,
-                function,
-                batch_norm,
-                rate or 0.0,
-                tiles,
-                embeddings * (place == 0),
-            )
-            for place, (units, function, rate, tiles) in enumerate(layers)
+            Dense(units, function, batch_norm, rate or 0.0, tiles)
+            for units, function, rate, tiles in zip_longest(hidden, functions, dropout, sources)
         ]
-        outputs = [Dense(units, embeddings=embeddings * (not blocks)) for units in sizes[1:][-1:]]
-        return cls(sizes[0], blocks + outputs)
+        if len(sizes) > 1:  # Otherwise there are no blocks, which the constructor refuses.
+            blocks.append(Dense(sizes[-1]))
+            blocks[0] = replace(blocks[0], embeddings=embeddings)
+        return cls(sizes[0], blocks)
 
     @property
     def weights_per_row(self) -> int:

@@ -17,7 +17,7 @@ import numpy as np
 from densefit.net import layers
 from densefit.net.activations import ActivationFunction
 from densefit.net.embeddings import Embeddings
-from densefit.net.layers import NORM_EPSILON, Backward, Layer, Mode, Parameter
+from densefit.net.layers import Backward, Layer, Mode, Parameter
 from densefit.net.tiles import TiledLinear
 from densefit.support.arrays import Array
 from densefit.support.errors import DensefitError
@@ -90,7 +90,7 @@ class Block:
 
     def layers(self, owned: Owned) -> list[Layer]:
         """A block that is made of several layers overrides this instead of `forward`."""
-        return [_Bound(self, owned)]
+        return [_BlockLayer(self, owned)]
 
     def fold(self, trained: Trained, following: list[Trained]) -> list[Trained]:
         """Return blocks that predict the same as this one and those after it, with less work.
@@ -147,14 +147,21 @@ class Dense(Block):
 
     def shape(self, inputs: int) -> Shape:
         fan_in = inputs if self.sources is None else self.sources.shape[1]
-        units = self.units
-        return Shape(units, (units, fan_in), units, units * self.batch_norm, self.embeddings)
+        return Shape(
+            outputs=self.units,
+            weights=(self.units, fan_in),
+            biases=self.units,
+            gains=self.units if self.batch_norm else 0,
+            embeddings=self.embeddings,
+        )
 
     def layers(self, owned: Owned) -> list[Layer]:
         sums: Layer = layers.Linear(owned.weights)
         if self.sources is not None:
             sums = TiledLinear(owned.weights, self.sources, owned.inputs)
-        stack = [Embeddings(sums, owned.table) if self.embeddings else sums]
+        if self.embeddings:
+            sums = Embeddings(sums, owned.table)
+        stack = [sums]
         if self.batch_norm:
             stack.append(layers.BatchNorm(owned.gains, *owned.statistics))
         stack.append(layers.Bias(owned.biases))
@@ -167,7 +174,8 @@ class Dense(Block):
     def bound(self, lows: Owned, highs: Owned, no_less: np.ndarray, no_more: np.ndarray) -> None:
         if type(self) is not Dense or self.sources is not None:
             super().bound(lows, highs, no_less, no_more)
-        lows.weights.value[no_less] = highs.weights.value[no_more] = 0
+        lows.weights.value[no_less] = 0
+        highs.weights.value[no_more] = 0
         lows.gains.value[...] = 0  # A negative gain would turn a unit's direction round.
 
     def fold(self, trained: Trained, following: list[Trained]) -> list[Trained]:
@@ -176,13 +184,13 @@ class Dense(Block):
         if not self.batch_norm or type(self) is not Dense:
             return [trained, *following]
         mean, variance = trained.statistics
-        factors = trained.gains / np.sqrt(variance + NORM_EPSILON)
+        scale, shift = layers.batch_norm_as_affine(trained.gains, trained.biases, mean, variance)
         folded = trained._replace(
             block=replace(self, batch_norm=False),
-            weights=trained.weights * factors[:, None],
-            biases=trained.biases - factors * mean,
+            weights=trained.weights * scale[:, None],
+            biases=shift,
             gains=trained.gains[:0],
-            table=trained.table * factors,
+            table=trained.table * scale,
         )
         return [folded, *following]
 
@@ -197,7 +205,7 @@ class Dense(Block):
         return matrix
 
 
-class _Bound(NamedTuple):
+class _BlockLayer(NamedTuple):
     """A block together with its parameters, which makes it a layer."""
 
     block: Block

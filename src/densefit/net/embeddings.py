@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from densefit.net.layers import Backward, Layer, Mode, Parameter
 from densefit.support.arrays import Array, namespace
@@ -26,7 +27,7 @@ class Mixed:
     def __getitem__(self, rows: slice | np.ndarray) -> Self:
         return type(self)(self.dense[rows], self.sparse[rows])
 
-    def astype(self, dtype: type) -> Self:
+    def astype(self, dtype: DTypeLike) -> Self:
         return type(self)(self.dense.astype(dtype), self.sparse.astype(dtype))
 
 
@@ -41,12 +42,14 @@ class Embeddings:
     dense: Layer
     table: Parameter  # A row for each sparse input, and a column for each unit.
 
-    def forward(self, inputs: Mixed, mode: Mode) -> tuple[Array, Backward]:
+    def forward(self, inputs: Array | Mixed, mode: Mode) -> tuple[Array, Backward]:
+        assert isinstance(inputs, Mixed), "a layer with embeddings needs sparse inputs too"
         outputs, dense_backward = self.dense.forward(inputs.dense, mode)
-        sparse, active = inputs.sparse, slice(None)
+        sparse = inputs.sparse
+        active: slice | np.ndarray = slice(None)
         if not isinstance(outputs, np.ndarray):
             # PyTorch is given a dense matrix of only those columns that the batch uses.
-            active = np.unique(sparse.indices).astype(np.int64)  # type: ignore[assignment]
+            active = np.unique(sparse.indices).astype(np.int64)
             sparse = namespace(outputs).asarray(sparse[:, active].toarray(), device=outputs.device)
 
         def backward(gradient: Array) -> Array:

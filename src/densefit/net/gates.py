@@ -25,7 +25,8 @@ from densefit.support.arrays import Array, namespace
 _WEIGHT_DEVIATION = 0.1
 # AdamW moves all parameters at about one pace, whatever their size. Gates and factors should move
 # faster than weights, so they are stored this many times smaller than the values they stand for.
-_GATE_PACE, _FACTOR_PACE = 2.0, 5.0
+_GATE_PACE = 2.0
+_FACTOR_PACE = 5.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,13 +54,19 @@ class Gated(Block):
     def shape(self, inputs: int) -> Shape:
         """W has a row for each input, as an embedding table does. Gains are gates, then factors."""
         rows = inputs + sum(self.knots)
-        gains = rows + rows * self.units * bool(self.factor_decay)
-        return Shape(self.units, (rows, self.units), self.units, gains, self.embeddings)
+        factors = rows * self.units if self.factor_decay else 0
+        return Shape(
+            outputs=self.units,
+            weights=(rows, self.units),
+            biases=self.units,
+            gains=rows + factors,
+            embeddings=self.embeddings,
+        )
 
     def initialise(self, owned: Owned, random: np.random.Generator) -> None:
         gates, factors = self.gates_and_factors(owned.gains.value, len(owned.weights.value))
         gates[...] = 0
-        if self.factor_decay:
+        if factors is not None:
             factors[...] = 1 / _FACTOR_PACE
         owned.weights.value[...] = random.normal(0, _WEIGHT_DEVIATION, owned.weights.value.shape)
         if self.activation:  # With every gate shut, a ReLU unit without a bias would never wake.
@@ -76,15 +83,18 @@ class Gated(Block):
     def shrink(self, owned: Owned, rate: float) -> None:
         gates, factors = self.gates_and_factors(owned.gains.value, len(owned.weights.value))
         gates -= gates.clip(-rate * self.gate_penalty, rate * self.gate_penalty)
-        factors *= 1 - rate * self.factor_decay
+        if factors is not None:
+            factors *= 1 - rate * self.factor_decay
 
     def bound(self, lows: Owned, highs: Owned, no_less: np.ndarray, no_more: np.ndarray) -> None:
-        inputs, is_bound = no_less.shape[1], np.flatnonzero((no_less | no_more).any(axis=0))
-        lows.weights.value[:inputs][no_less.T] = highs.weights.value[:inputs][no_more.T] = 0
+        dense_inputs = no_less.shape[1]
+        lows.weights.value[:dense_inputs][no_less.T] = 0
+        highs.weights.value[:dense_inputs][no_more.T] = 0
+        bounded = np.flatnonzero((no_less | no_more).any(axis=0))
         gates, factors = self.gates_and_factors(lows.gains.value, len(lows.weights.value))
-        gates[is_bound] = 0
-        if self.factor_decay:
-            factors[is_bound] = 0
+        gates[bounded] = 0
+        if factors is not None:
+            factors[bounded] = 0
 
     def fold(self, trained: Trained, following: list[Trained]) -> list[Trained]:
         weights, knots = self.products(trained.weights, trained.gains)
@@ -99,17 +109,20 @@ class Gated(Block):
         weights, knots = self.products(owned.weights.value, owned.gains.value)
         return np.hstack([weights, owned.table.value.T, knots.T])
 
-    def gates_and_factors(self, gains: Array, rows: int) -> tuple[Array, Array]:
+    def gates_and_factors(self, gains: Array, rows: int) -> tuple[Array, Array | None]:
         """Views into the gains or their gradient, shaped so that they broadcast against W."""
-        factors = gains[rows:].reshape(rows, self.units) if self.factor_decay else 1.0
-        return gains[:rows, None], factors
+        gates = gains[:rows, None]
+        if not self.factor_decay:
+            return gates, None
+        return gates, gains[rows:].reshape(rows, self.units)
 
     def products(self, weights: Array, gains: Array) -> tuple[Array, Array]:
         """The dense inputs' weights, with a row for each unit, and the knots' embeddings."""
         gates, factors = self.gates_and_factors(gains, len(weights))
-        products, inputs = self.pace * gates * factors * weights, len(weights) - sum(self.knots)
-        cumulative = namespace(weights).cumulative_sum(products[inputs:], axis=0)
-        return products[:inputs].T, self.centred(cumulative)
+        products = _times(self.pace * gates, factors) * weights
+        dense_inputs = len(weights) - sum(self.knots)
+        cumulative = namespace(weights).cumulative_sum(products[dense_inputs:], axis=0)
+        return products[:dense_inputs].T, self.centred(cumulative)
 
     def centred(self, by_knot: Array) -> Array:
         """Subtract each column's mean over its knots.
@@ -119,12 +132,14 @@ class Gated(Block):
         """
         xp = namespace(by_knot)
         members = xp.asarray(self._membership, dtype=by_knot.dtype, device=by_knot.device)
-        return by_knot - members @ (members.T @ by_knot / xp.sum(members, axis=0)[:, None])
+        means = members.T @ by_knot / xp.sum(members, axis=0)[:, None]
+        return by_knot - members @ means
 
     @cached_property
     def _membership(self) -> np.ndarray:
         """A row for each knot, with a 1 under the column that it belongs to."""
-        return np.repeat(np.eye(len(self.knots), dtype=np.float32), self.knots or 0, axis=0)
+        columns = np.eye(len(self.knots), dtype=np.float32)
+        return np.repeat(columns, np.array(self.knots, np.intp), axis=0)
 
 
 @dataclass
@@ -141,15 +156,17 @@ class _GatedSums:
     owned: Owned
 
     def forward(self, inputs: Array, mode: Mode) -> tuple[Array, Backward]:
-        block, (_, weights, _, gains, categories, _) = self.block, self.owned
-        xp, rows = namespace(weights.value), len(weights.value)
+        block, weights, gains = self.block, self.owned.weights, self.owned.gains
+        categories = self.owned.table
+        xp = namespace(weights.value)
+        rows = len(weights.value)
         matrix, knots = block.products(weights.value, gains.value)
-        dense, table = (
-            Parameter(values, xp.zeros_like(values))
-            for values in (matrix, xp.concat([categories.value, knots]))
-        )
+        embeddings = xp.concat([categories.value, knots])
+        dense = Parameter(matrix, xp.zeros_like(matrix))
+        table = Parameter(embeddings, xp.zeros_like(embeddings))
         sums: Layer = layers.Linear(dense)
-        sums = Embeddings(sums, table) if len(table.value) else sums
+        if len(embeddings):
+            sums = Embeddings(sums, table)
         outputs, sums_backward = sums.forward(inputs, mode)
 
         def backward(gradient: Array) -> Array:
@@ -162,10 +179,15 @@ class _GatedSums:
 
             gates, factors = block.gates_and_factors(gains.value, rows)
             gate_gradient, factor_gradient = block.gates_and_factors(gains.gradient, rows)
-            weights.gradient[...] = products * gates * factors
-            gate_gradient[...] = xp.sum(products * factors * weights.value, axis=1, keepdims=True)
-            if block.factor_decay:
+            weights.gradient[...] = _times(products * gates, factors)
+            by_weight = _times(products, factors) * weights.value
+            gate_gradient[...] = xp.sum(by_weight, axis=1, keepdims=True)
+            if factor_gradient is not None:
                 factor_gradient[...] = products * gates * weights.value
             return input_gradient
 
         return outputs, backward
+
+
+def _times(values: Array, factors: Array | None) -> Array:
+    return values if factors is None else values * factors

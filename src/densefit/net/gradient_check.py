@@ -45,12 +45,14 @@ def check_gradients(
     Returns:
         The relative errors of the parameters' gradient and of the inputs'.
     """
-    network, inputs = network.astype(np.float64), np.array(inputs, np.float64, order="C")
+    network = network.astype(np.float64)
+    inputs = np.array(inputs, np.float64, order="C")
     objective = network.objective(inputs, labels, loss, weights=weights, l2=l2, seed=seed)
     parameters = network.parameters.copy()
     _, parameter_gradient = objective(parameters)
-    scores, backward = network.forward(inputs, training=True, random=np.random.default_rng(seed))
-    input_gradient = backward(loss(scores, labels, weights)[1])
+    outputs, backward = network.forward(inputs, training=True, random=np.random.default_rng(seed))
+    _, output_gradient = loss(outputs, labels, weights)
+    input_gradient = backward(output_gradient)
 
     def compare(values: np.ndarray, gradient: np.ndarray) -> float:
         chosen = np.random.default_rng(seed).permutation(values.size)[:samples]

@@ -12,6 +12,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+import numpy as np
+
 from densefit.net.activations import ActivationFunction
 from densefit.support.arrays import Array, namespace
 
@@ -19,6 +21,7 @@ Backward = Callable[[Array], Array]
 
 NORM_EPSILON = 1e-5
 NORM_MOMENTUM = 0.1
+NO_GRADIENT = np.empty(0)  # What `backward` may return when its dx is not needed.
 
 
 class Random(Protocol):
@@ -32,7 +35,7 @@ class Mode(NamedTuple):
 
     training: bool = False
     random: Random | None = None  # Dropout draws its masks from this.
-    # Training has no use for the first layer's dx, so that layer may skip it and return None.
+    # Training has no use for the first layer's dx, so that layer may skip it.
     needs_input_gradient: bool = True
 
 
@@ -61,7 +64,9 @@ class Linear:
     def forward(self, inputs: Array, mode: Mode) -> tuple[Array, Backward]:
         def backward(gradient: Array) -> Array:
             self.weights.gradient[...] = gradient.T @ inputs
-            return gradient @ self.weights.value if mode.needs_input_gradient else None
+            if not mode.needs_input_gradient:
+                return NO_GRADIENT
+            return gradient @ self.weights.value
 
         return inputs @ self.weights.value.T, backward
 
@@ -106,7 +111,8 @@ class BatchNorm:
         xp = namespace(inputs)
         mean, variance = self.running_mean, self.running_variance
         if mode.training:
-            mean, variance = xp.mean(inputs, axis=0), xp.var(inputs, axis=0)
+            mean = xp.mean(inputs, axis=0)
+            variance = xp.var(inputs, axis=0)
             self.running_mean += NORM_MOMENTUM * (mean - self.running_mean)
             self.running_variance += NORM_MOMENTUM * (variance - self.running_variance)
         scale = (variance + NORM_EPSILON) ** -0.5
@@ -121,6 +127,14 @@ class BatchNorm:
             return gradient * (self.gains.value * scale)
 
         return standard * self.gains.value, backward
+
+
+def batch_norm_as_affine(
+    gains: Array, biases: Array, mean: Array, variance: Array
+) -> tuple[Array, Array]:
+    """In prediction, batch normalisation and the bias after it are one scale and one shift."""
+    scale = gains / (variance + NORM_EPSILON) ** 0.5
+    return scale, biases - scale * mean
 
 
 @dataclass

@@ -13,9 +13,9 @@ ROUNDING = 0.01
 LARGEST_LOG = 20.0
 
 
-def log_softmax(scores: Array) -> Array:
-    xp = namespace(scores)
-    shifted = scores - xp.max(scores, axis=1, keepdims=True)  # So that exp cannot overflow.
+def log_softmax(outputs: Array) -> Array:
+    xp = namespace(outputs)
+    shifted = outputs - xp.max(outputs, axis=1, keepdims=True)  # So that exp cannot overflow.
     return shifted - xp.log(xp.sum(xp.exp(shifted), axis=1, keepdims=True))
 
 
@@ -24,38 +24,42 @@ def softplus(x: Array) -> Array:
     return xp.logaddexp(xp.zeros_like(x), x)
 
 
-def log_probabilities(scores: Array, output: OutputName) -> Array:
+def log_probabilities(outputs: Array, kind: OutputName) -> Array:
     """Log class probabilities. Sigmoid outputs are scaled to sum to one."""
-    return log_softmax(scores if output == "softmax" else -softplus(-scores))
+    if kind == "softmax":
+        return log_softmax(outputs)
+    log_sigmoids = -softplus(-outputs)
+    return log_softmax(log_sigmoids)
 
 
 class Loss:
     """Subclass this and write `terms` for a custom loss."""
 
-    def terms(self, scores: Array, targets: Array) -> tuple[Array, Array]:
-        """Return each score's term of its row's loss, and the loss's derivative at each score."""
+    def terms(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
+        """Return each output's term of its row's loss, and the loss's derivative at each output."""
         raise NotImplementedError
 
-    def known_terms(self, scores: Array, targets: Array) -> tuple[Array, Array]:
+    def known_terms(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
         """As `terms`, but both are 0 where a target is NaN, which marks a label as unknown."""
         if targets.ndim == 1:  # These are class numbers.
-            return self.terms(scores, targets)
+            return self.terms(outputs, targets)
         xp = namespace(targets)
         is_known = ~xp.isnan(targets)
-        losses, gradients = self.terms(scores, xp.where(is_known, targets, xp.zeros_like(targets)))
-        is_known = xp.concat([is_known] * (losses.shape[1] // targets.shape[1]), axis=1)
+        losses, gradients = self.terms(outputs, xp.where(is_known, targets, xp.zeros_like(targets)))
+        heads = losses.shape[1] // targets.shape[1]
+        is_known = xp.concat([is_known] * heads, axis=1)
         return losses * is_known, gradients * is_known
 
     def __call__(
-        self, scores: Array, targets: Array, weights: Array | None = None
+        self, outputs: Array, targets: Array, weights: Array | None = None
     ) -> tuple[Array, Array]:
-        """Return the mean loss and its gradient with respect to the scores.
+        """Return the mean loss and its gradient with respect to the outputs.
 
         `weights` multiply the rows' losses and should average 1.
         """
-        losses, gradients = self.known_terms(scores, targets)
-        factor = 1 / scores.shape[0] if weights is None else weights[:, None] / scores.shape[0]
-        return namespace(scores).sum(losses * factor), gradients * factor
+        losses, gradients = self.known_terms(outputs, targets)
+        factor = 1 / outputs.shape[0] if weights is None else weights[:, None] / outputs.shape[0]
+        return namespace(outputs).sum(losses * factor), gradients * factor
 
 
 @dataclass(frozen=True)
@@ -65,51 +69,55 @@ class CrossEntropy(Loss):
     output: OutputName = "softmax"
     smoothing: float = 0.0
 
-    def terms(self, scores: Array, targets: Array) -> tuple[Array, Array]:
-        xp, classes = namespace(scores), scores.shape[1]
-        one_hot = targets[:, None] == xp.arange(classes, device=scores.device)
-        wanted = xp.astype(one_hot, scores.dtype) * (1 - self.smoothing) + self.smoothing / classes
+    def terms(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
+        xp = namespace(outputs)
+        classes = outputs.shape[1]
+        one_hot = targets[:, None] == xp.arange(classes, device=outputs.device)
+        wanted = xp.astype(one_hot, outputs.dtype) * (1 - self.smoothing) + self.smoothing / classes
         if self.output == "sigmoid":
-            return BinaryCrossEntropy().terms(scores, wanted)
-        logs = log_softmax(scores)
+            return BinaryCrossEntropy().terms(outputs, wanted)
+        logs = log_softmax(outputs)
         return -wanted * logs, xp.exp(logs) - wanted
 
 
 @dataclass(frozen=True)
 class BinaryCrossEntropy(Loss):
-    """Each score is the log odds of its own label, whose target is 0 or 1."""
+    """Each output is the log odds of its own label, whose target is 0 or 1."""
 
     smoothing: float = 0.0
 
-    def terms(self, scores: Array, targets: Array) -> tuple[Array, Array]:
+    def terms(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
         wanted = targets * (1 - self.smoothing) + self.smoothing / 2
-        return softplus(scores) - wanted * scores, sigmoid(scores) - wanted
+        return softplus(outputs) - wanted * outputs, sigmoid(outputs) - wanted
 
 
 @dataclass(frozen=True)
 class SquaredError(Loss):
-    """(score - target)^2 / 2, which is smallest when the score is the targets' mean."""
+    """(output - target)^2 / 2, which is smallest when the output is the targets' mean."""
 
-    def terms(self, scores: Array, targets: Array) -> tuple[Array, Array]:
-        return (scores - targets) ** 2 / 2, scores - targets
+    def terms(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
+        return (outputs - targets) ** 2 / 2, outputs - targets
 
 
 @dataclass(frozen=True)
 class Quantile(Loss):
-    """The pinball loss, which is smallest when the score is the targets' quantile at `level`."""
+    """The pinball loss, which is smallest when the output is the targets' quantile at `level`."""
 
     level: float
     weight: float = 1.0
 
-    def terms(self, scores: Array, targets: Array) -> tuple[Array, Array]:
-        excess, tilt = scores - targets, 0.5 - self.level
+    def terms(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
+        excess = outputs - targets
+        tilt = 0.5 - self.level
         size = (excess**2 + ROUNDING**2) ** 0.5
-        return self.weight * (size / 2 + tilt * excess), self.weight * (excess / size / 2 + tilt)
+        losses = size / 2 + tilt * excess
+        gradients = excess / size / 2 + tilt
+        return self.weight * losses, self.weight * gradients
 
 
 @dataclass(frozen=True)
 class AbsoluteError(Quantile):
-    """|score - target|, which is smallest when the score is the targets' median."""
+    """|output - target|, which is smallest when the output is the targets' median."""
 
     level: float = 0.5
     weight: float = 2.0
@@ -117,34 +125,38 @@ class AbsoluteError(Quantile):
 
 @dataclass(frozen=True)
 class Poisson(Loss):
-    """Half the deviance, for counts. The score is the logarithm of the mean."""
+    """Half the deviance, for counts. The output is the logarithm of the mean."""
 
-    def terms(self, scores: Array, targets: Array) -> tuple[Array, Array]:
-        xp = namespace(scores)
-        means = xp.exp(scores.clip(None, LARGEST_LOG))
-        return means - targets + targets * (xp.log(targets + 1e-30) - scores), means - targets
+    def terms(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
+        xp = namespace(outputs)
+        means = xp.exp(outputs.clip(None, LARGEST_LOG))
+        losses = means - targets + targets * (xp.log(targets + 1e-30) - outputs)
+        return losses, means - targets
 
 
 @dataclass(frozen=True)
 class Tweedie(Loss):
     """Half the deviance, for amounts that are often 0, such as the claims on a policy.
 
-    The score is the logarithm of the mean. The variance grows as the mean to `power`, which lies
+    The output is the logarithm of the mean. The variance grows as the mean to `power`, which lies
     between the Poisson distribution's 1 and the gamma distribution's 2.
     """
 
     power: float = 1.5
 
-    def terms(self, scores: Array, targets: Array) -> tuple[Array, Array]:
-        xp, logs = namespace(scores), scores.clip(-LARGEST_LOG, LARGEST_LOG)
+    def terms(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
+        xp = namespace(outputs)
+        logs = outputs.clip(-LARGEST_LOG, LARGEST_LOG)
         low, high = 1 - self.power, 2 - self.power
-        expected, observed = xp.exp(high * logs), targets * xp.exp(low * logs)
-        return targets**high / (low * high) - observed / low + expected / high, expected - observed
+        expected = xp.exp(high * logs)
+        observed = targets * xp.exp(low * logs)
+        losses = targets**high / (low * high) - observed / low + expected / high
+        return losses, expected - observed
 
 
 class Head(NamedTuple):
     loss: Loss
-    outputs: int
+    outputs: int  # How many of the network's outputs it takes.
 
 
 @dataclass(frozen=True)
@@ -153,10 +165,12 @@ class Heads(Loss):
 
     heads: tuple[Head, ...]
 
-    def terms(self, scores: Array, targets: Array) -> tuple[Array, Array]:
-        parts, start = [], 0
-        for loss, outputs in self.heads:
-            parts.append(loss.terms(scores[:, start : start + outputs], targets))
-            start += outputs
-        losses, gradients = (namespace(scores).concat(each, axis=1) for each in zip(*parts))
-        return losses, gradients
+    def terms(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
+        terms = []
+        start = 0
+        for head in self.heads:
+            terms.append(head.loss.terms(outputs[:, start : start + head.outputs], targets))
+            start += head.outputs
+        losses, gradients = zip(*terms)
+        xp = namespace(outputs)
+        return xp.concat(losses, axis=1), xp.concat(gradients, axis=1)

@@ -28,19 +28,21 @@ class Bounds(NamedTuple):
 
 def monotone_bounds(architecture: Architecture, inputs: np.ndarray, outputs: np.ndarray) -> Bounds:
     """`inputs` and `outputs` have a direction for each. An output with NaN is left free."""
-    statistics = np.zeros((2, architecture.unit_count), np.float32)
-    lows, highs = (
-        Network(
-            NetworkState(architecture, np.full(architecture.parameter_count, end, "f4"), statistics)
-        )
-        for end in (-np.inf, np.inf)
-    )
+    lows = _network_filled_with(-np.inf, architecture)
+    highs = _network_filled_with(np.inf, architecture)
     hidden = [np.resize(_DIRECTIONS, units) for units in architecture.sizes[1:-1]]
-    layers = zip(
-        architecture.blocks, lows.owned, highs.owned, [inputs, *hidden], [*hidden, outputs]
-    )
-    for block, low, high, sources, units in layers:
+    directions = [inputs, *hidden, outputs]
+    for index, block in enumerate(architecture.blocks):
+        sources, units = directions[index], directions[index + 1]
         signs = np.outer(units, sources)
         is_bound = (sources != 0) & ~np.isnan(signs)
-        block.bound(low, high, is_bound & (signs >= 0), is_bound & (signs <= 0))
+        no_less = is_bound & (signs >= 0)
+        no_more = is_bound & (signs <= 0)
+        block.bound(lows.owned[index], highs.owned[index], no_less, no_more)
     return Bounds(lows.parameters, highs.parameters)
+
+
+def _network_filled_with(value: float, architecture: Architecture) -> Network:
+    parameters = np.full(architecture.parameter_count, value, np.float32)
+    statistics = np.zeros((2, architecture.unit_count), np.float32)
+    return Network(NetworkState(architecture, parameters, statistics))

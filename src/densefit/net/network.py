@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from itertools import zip_longest
-from typing import Self, TypedDict, Unpack
+from typing import Self, TypedDict, Unpack, cast
 
 import msgspec
 import numpy as np
 from numpy.typing import DTypeLike
 
 from densefit.net.activations import ActivationFunction
-from densefit.net.architecture import Architecture, Placement
-from densefit.net.blocks import Owned, Shape, Trained
+from densefit.net.architecture import Architecture
+from densefit.net.blocks import Owned, Trained
+from densefit.net.embeddings import Mixed
 from densefit.net.initialisers import INITIALISERS, Initialiser, LayerShape
 from densefit.net.layers import Backward, Mode, Parameter, Random
 from densefit.net.losses import CrossEntropy, Loss
@@ -49,17 +50,15 @@ class Network:
 
     def __init__(self, state: NetworkState, gradient: Array | None = None) -> None:
         self.state = state
-        self.architecture = architecture = state.architecture
+        self.architecture = state.architecture
         self.parameters: Array = state.parameters
         self.statistics: Array = state.statistics
         self.gradient: Array = _zeros_like(self.parameters) if gradient is None else gradient
-        self.owned = list(
-            map(self._owned, architecture.sizes, architecture.shapes, architecture.placements)
-        )
+        self.owned = [self._owned_by(index) for index in range(len(self.architecture.blocks))]
         self.weights = [owned.weights for owned in self.owned]
         self.layers = [
             layer
-            for block, owned in zip(architecture.blocks, self.owned)
+            for block, owned in zip(self.architecture.blocks, self.owned)
             for layer in block.layers(owned)
         ]
 
@@ -84,45 +83,34 @@ class Network:
             **options: `activation`, `batch_norm`, `dropout` (a rate for each hidden layer), and the
                 other arguments of `Architecture.dense`.
         """
-        built = sizes if isinstance(sizes, Architecture) else Architecture.dense(sizes, **options)
-        draw = INITIALISERS[initialiser] if isinstance(initialiser, str) else initialiser
+        if isinstance(sizes, Architecture):
+            architecture = sizes
+        else:
+            architecture = Architecture.dense(sizes, **options)
+        if isinstance(initialiser, str):
+            initialiser = INITIALISERS[initialiser]
         random = np.random.default_rng(seed)
-        parameters = np.zeros(built.parameter_count, dtype)
-        for inputs, shape, place in zip(built.sizes, built.shapes, built.placements):
-            parameters[place.gains] = 1
-            if not all(shape.weights):
-                continue
-            drawn = draw(LayerShape(inputs, *shape.weights, place is built.placements[-1]), random)
-            weights, biases = drawn if isinstance(drawn, tuple) else (drawn, 0)
-            if np.shape(weights) != shape.weights:
-                raise DensefitError(
-                    f"the initialiser gave weights of shape {np.shape(weights)}; "
-                    f"(units, fan_in) is {shape.weights}"
-                )
-            parameters[place.weights], parameters[place.biases] = np.ravel(weights), biases
-            if shape.embeddings and np.any(weights):
-                table = random.random(shape.embeddings * shape.outputs, np.float32)
-                parameters[place.table] = (table - 0.5) * (_EMBEDDING_DEVIATION * 12**0.5)
-        statistics = np.zeros((2, built.unit_count), dtype)
-        statistics[1] = 1
-        network = cls(NetworkState(built, parameters, statistics))
-        for block, owned in zip(built.blocks, network.owned):
+        parameters = _starting_parameters(architecture, initialiser, random, dtype)
+        statistics = np.zeros((2, architecture.unit_count), dtype)
+        statistics[1] = 1  # The variances.
+        network = cls(NetworkState(architecture, parameters, statistics))
+        for block, owned in zip(architecture.blocks, network.owned):
             block.initialise(owned, random)
         return network
 
     def forward(
-        self, inputs: Array, *, training: bool = False, random: Random | None = None
+        self, inputs: Array | Mixed, *, training: bool = False, random: Random | None = None
     ) -> tuple[Array, Backward]:
-        """Return the scores, and the function that backpropagates from them.
+        """Return the outputs, and the function that backpropagates from them.
 
-        That function takes the gradient of the loss with respect to the scores. It fills
+        That function takes the gradient of the loss with respect to the outputs. It fills
         `self.gradient`, and returns the gradient with respect to the inputs.
         """
         return self._forward(inputs, Mode(training, random))
 
     def backpropagate(
         self,
-        inputs: Array,
+        inputs: Array | Mixed,
         labels: Array,
         loss: Loss = CrossEntropy(),  # noqa: B008
         *,
@@ -131,9 +119,10 @@ class Network:
         random: Random | None = None,
     ) -> Array:
         """Fill `gradient` for one training batch, and return its loss without the penalty."""
-        scores, backward = self._forward(inputs, Mode(True, random, needs_input_gradient=False))
-        value, score_gradient = loss(scores, labels, weights)
-        backward(score_gradient)
+        mode = Mode(training=True, random=random, needs_input_gradient=False)
+        outputs, backward = self._forward(inputs, mode)
+        value, output_gradient = loss(outputs, labels, weights)
+        backward(output_gradient)
         if l2:
             count = self.architecture.weight_count
             self.gradient[:count] += l2 * self.parameters[:count]
@@ -144,11 +133,12 @@ class Network:
         weights = self.parameters[: self.architecture.weight_count]
         return l2 / 2 * float(weights @ weights)
 
-    def scores(self, inputs: Array) -> Array:
+    def scores(self, inputs: Array | Mixed) -> Array:
         """The outputs of the last layer, in prediction mode."""
+        values = _for_first_layer(inputs)
         for layer in self.layers:
-            inputs, _ = layer.forward(inputs, _PREDICTING)
-        return inputs
+            values, _ = layer.forward(values, _PREDICTING)
+        return values
 
     def objective(
         self,
@@ -181,23 +171,31 @@ class Network:
         """The blocks that prediction runs, each simplified by its own `Block.fold`."""
         folded: list[Trained] = []
         for block, owned in zip(self.architecture.blocks[::-1], self.owned[::-1]):
-            values = owned.weights.value, owned.biases.value, owned.gains.value, owned.table.value
-            folded = block.fold(Trained(block, *values, owned.statistics), folded)
+            trained = Trained(
+                block,
+                owned.weights.value,
+                owned.biases.value,
+                owned.gains.value,
+                owned.table.value,
+                owned.statistics,
+            )
+            folded = block.fold(trained, folded)
         return folded
 
     def folded(self) -> Self:
         """A network of the `folded_blocks`, which predicts the same with less work."""
         folded = self.folded_blocks()
-        blocks = [each.block for each in folded]
+        blocks = [trained.block for trained in folded]
         if all(new is old for new, old in zip_longest(blocks, self.architecture.blocks)):
             return self
         architecture = Architecture(self.architecture.sizes[0], blocks)
         parameters = np.empty(architecture.parameter_count, self.parameters.dtype)
-        for each, place in zip(folded, architecture.placements):
-            parameters[place.weights] = each.weights.ravel()
-            parameters[place.table] = each.table.ravel()
-            parameters[place.biases], parameters[place.gains] = each.biases, each.gains
-        statistics = np.hstack([each.statistics for each in folded])
+        for trained, place in zip(folded, architecture.placements):
+            parameters[place.weights] = trained.weights.ravel()
+            parameters[place.table] = trained.table.ravel()
+            parameters[place.biases] = trained.biases
+            parameters[place.gains] = trained.gains
+        statistics = np.hstack([trained.statistics for trained in folded])
         return type(self)(NetworkState(architecture, parameters, statistics))
 
     def astype(self, dtype: DTypeLike) -> Self:
@@ -208,10 +206,11 @@ class Network:
         # Pickling the layers would turn their views into separate arrays.
         return type(self), (self.state,)
 
-    def _forward(self, inputs: Array, mode: Mode) -> tuple[Array, Backward]:
+    def _forward(self, inputs: Array | Mixed, mode: Mode) -> tuple[Array, Backward]:
+        values = _for_first_layer(inputs)
         backwards = []
         for layer in self.layers:
-            inputs, layer_backward = layer.forward(inputs, mode)
+            values, layer_backward = layer.forward(values, mode)
             backwards.append(layer_backward)
             mode = mode._replace(needs_input_gradient=True)
 
@@ -220,23 +219,62 @@ class Network:
                 gradient = layer_backward(gradient)
             return gradient
 
-        return inputs, backward
+        return values, backward
 
-    def _owned(self, inputs: int, shape: Shape, place: Placement) -> Owned:
+    def _owned_by(self, index: int) -> Owned:
+        xp = namespace(self.parameters)
+        shape = self.architecture.shapes[index]
+        place = self.architecture.placements[index]
+
         def view(part: slice, *dimensions: int) -> Parameter:
-            reshape = namespace(self.parameters).reshape
-            return Parameter(
-                reshape(self.parameters[part], dimensions), reshape(self.gradient[part], dimensions)
-            )
+            value = xp.reshape(self.parameters[part], dimensions)
+            gradient = xp.reshape(self.gradient[part], dimensions)
+            return Parameter(value, gradient)
 
         return Owned(
-            inputs,
-            view(place.weights, *shape.weights),
-            view(place.biases, shape.biases),
-            view(place.gains, shape.gains),
-            view(place.table, shape.embeddings, shape.outputs),
-            self.statistics[:, place.units],
+            inputs=self.architecture.sizes[index],
+            weights=view(place.weights, *shape.weights),
+            biases=view(place.biases, shape.biases),
+            gains=view(place.gains, shape.gains),
+            table=view(place.table, shape.embeddings, shape.outputs),
+            statistics=self.statistics[:, place.units],
         )
+
+
+def _starting_parameters(
+    architecture: Architecture,
+    initialiser: Initialiser,
+    random: np.random.Generator,
+    dtype: DTypeLike,
+) -> np.ndarray:
+    parameters = np.zeros(architecture.parameter_count, dtype)
+    for inputs, shape, place in zip(
+        architecture.sizes, architecture.shapes, architecture.placements
+    ):
+        parameters[place.gains] = 1
+        if 0 in shape.weights:
+            continue
+        is_output = place is architecture.placements[-1]
+        weights = initialiser(LayerShape(inputs, *shape.weights, is_output), random)
+        biases: np.ndarray | float = 0
+        if isinstance(weights, tuple):
+            weights, biases = weights
+        if np.shape(weights) != shape.weights:
+            raise DensefitError(
+                f"the initialiser gave weights of shape {np.shape(weights)}; "
+                f"(units, fan_in) is {shape.weights}"
+            )
+        parameters[place.weights] = np.ravel(weights)
+        parameters[place.biases] = biases
+        if shape.embeddings and np.any(weights):
+            uniform = random.random(shape.embeddings * shape.outputs, np.float32)
+            parameters[place.table] = (uniform - 0.5) * (_EMBEDDING_DEVIATION * 12**0.5)
+    return parameters
+
+
+def _for_first_layer(inputs: Array | Mixed) -> Array:
+    """Layers are declared to take arrays. `Mixed` inputs go only to one that has embeddings."""
+    return cast(Array, inputs)
 
 
 def _zeros_like(values: Array) -> Array:

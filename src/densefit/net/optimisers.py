@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
+from densefit.net.architecture import Architecture
 from densefit.net.blocks import Block, Dense
 from densefit.net.network import Network
 from densefit.support.arrays import Array, namespace
@@ -10,6 +13,9 @@ NEWTON_SCHULZ_STEPS = 3
 NEWTON_SCHULZ_COEFFICIENTS = (3.4445, -4.7750, 2.0315)  # From Jordan et al. 2024.
 MUON_STEP_SIZE = 0.6  # A step's root mean square at a rate of 1: about twice that of AdamW.
 TINY_SQUARE = 1e-24
+
+# Each entry is one number for all steps, or an array with a number for each step.
+Coefficients = tuple[np.ndarray | float, ...]
 
 
 @dataclass(frozen=True)
@@ -34,7 +40,7 @@ class SGD:
         _decay_weights(network, rate * self.weight_decay)
         network.parameters -= rate * velocity
 
-    def coefficients(self, rates: Array, steps: Array) -> tuple[Array, ...]:
+    def coefficients(self, rates: np.ndarray, steps: np.ndarray) -> Coefficients:
         """The numbers in `update`, for many steps at once, as a compiled kernel takes them."""
         return rates, self.momentum
 
@@ -65,11 +71,10 @@ class AdamW:
         _decay_weights(network, rate * self.weight_decay)
         network.parameters -= rate / (1 - self.momentum**step) * mean / size
 
-    def coefficients(self, rates: Array, steps: Array) -> tuple[Array, ...]:
+    def coefficients(self, rates: np.ndarray, steps: np.ndarray) -> Coefficients:
         corrected = rates / (1 - self.momentum**steps)
         square_correction = 1 / (1 - self.square_momentum**steps)
-        momenta = self.momentum, self.square_momentum
-        return corrected, *momenta, square_correction, self.epsilon
+        return corrected, self.momentum, self.square_momentum, square_correction, self.epsilon
 
 
 @dataclass(frozen=True)
@@ -88,35 +93,49 @@ class Muon(AdamW):
         """Whether this block's weights take Muon's step, and not AdamW's."""
         if not isinstance(block, Dense):
             return False
-        is_eligible = block.sources is not None or bool(block.activation and not is_first)
-        return is_eligible and block.units <= self.most_units * block.tile_count
-
-    def coefficients(self, rates: Array, steps: Array) -> tuple[Array, ...]:
-        return *super().coefficients(rates, steps), self._kept(rates)
-
-    def _kept(self, rate: Array) -> Array:
-        return 1 - rate * (self.weight_decay if self.matrix_decay is None else self.matrix_decay)
+        is_tiled = block.sources is not None
+        is_between_hidden_layers = block.activation is not None and not is_first
+        if not (is_tiled or is_between_hidden_layers):
+            return False
+        return block.units <= self.most_units * block.tile_count
 
     def update(self, network: Network, state: Array, rate: float, step: int) -> None:
-        xp, shape = namespace(state), network.architecture
-        tiled = [
-            (part.weights, (block.tile_count, -1, sizes.weights[1]))
-            for block, part, sizes in zip(shape.blocks, shape.placements, shape.shapes)
-            if isinstance(block, Dense) and self.orthogonalises(block, not part.units.start)
-        ]
-        decayed = [network.parameters[part] * self._kept(rate) for part, _ in tiled]
+        xp = namespace(state)
+        matrices = self._matrices(network.architecture)
+        # AdamW's step moves every parameter, so Muon's starts from copies that are taken before it.
+        kept = 1 - rate * self._matrix_decay
+        decayed = [network.parameters[part] * kept for part, _ in matrices]
         super().update(network, state, rate, step)
-        for (part, dimensions), weights in zip(tiled, decayed):
-            nesterov = self.momentum * state[0][part] + (1 - self.momentum) * network.gradient[part]
+        mean = state[0]
+        for (part, dimensions), weights in zip(matrices, decayed):
+            nesterov = self.momentum * mean[part] + (1 - self.momentum) * network.gradient[part]
             tiles = orthogonalised(xp.reshape(nesterov, dimensions))
             size = MUON_STEP_SIZE * max(tiles.shape[1:]) ** 0.5
             network.parameters[part] = weights - rate * size * xp.reshape(tiles, (-1,))
+
+    def coefficients(self, rates: np.ndarray, steps: np.ndarray) -> Coefficients:
+        return *super().coefficients(rates, steps), 1 - rates * self._matrix_decay
+
+    @property
+    def _matrix_decay(self) -> float:
+        return self.weight_decay if self.matrix_decay is None else self.matrix_decay
+
+    def _matrices(self, architecture: Architecture) -> list[tuple[slice, tuple[int, int, int]]]:
+        """Where each orthogonalised block's weights lie, and their shape as a stack of tiles."""
+        matrices = []
+        for index, block in enumerate(architecture.blocks):
+            if isinstance(block, Dense) and self.orthogonalises(block, is_first=index == 0):
+                _, fan_in = architecture.shapes[index].weights
+                dimensions = block.tile_count, -1, fan_in
+                matrices.append((architecture.placements[index].weights, dimensions))
+        return matrices
 
 
 def orthogonalised(tiles: Array) -> Array:
     """Bring each matrix's singular values near 1, by Newton-Schulz iterations."""
     squares = namespace(tiles).sum(tiles**2, axis=(1, 2), keepdims=True)
-    tiles, (a, b, c) = tiles / (squares + TINY_SQUARE) ** 0.5, NEWTON_SCHULZ_COEFFICIENTS
+    tiles = tiles / (squares + TINY_SQUARE) ** 0.5
+    a, b, c = NEWTON_SCHULZ_COEFFICIENTS
     for _ in range(NEWTON_SCHULZ_STEPS):
         gram = tiles @ tiles.mT
         tiles = a * tiles + (b * gram + c * gram @ gram) @ tiles

@@ -45,8 +45,10 @@ StoredBlock = StoredFields | StoredDense | str
 def store_block(block: Block) -> StoredBlock:
     if type(block) not in STORED_KINDS:
         return block.name
-    fields = {each.name: getattr(block, each.name) for each in dataclasses.fields(block)}  # type: ignore[arg-type]
-    if activation := fields.get("activation"):
+    assert dataclasses.is_dataclass(block), "`stored_as` is only for dataclasses"
+    fields = {field.name: getattr(block, field.name) for field in dataclasses.fields(block)}
+    activation = fields.get("activation")
+    if activation:
         is_built_in = activation in ACTIVATIONS.values()
         fields["activation"] = activation.name if is_built_in else _CUSTOM + activation.name
     if type(block) is Dense:
@@ -60,11 +62,14 @@ def restore_blocks(
     stored: Sequence[StoredBlock], custom: Sequence[Block | ActivationFunction], path: PathLike
 ) -> list[Block]:
     """Rebuild one network's blocks. `custom` is the code that the user gave to `load`."""
-    given = [*custom, *(getattr(each, "activation", None) for each in custom)]
-    activations = ACTIVATIONS | {
-        _CUSTOM + each.name: each for each in given if isinstance(each, ActivationFunction)
-    }
-    custom_blocks = (b for b in custom if isinstance(b, Block) and type(b) not in STORED_KINDS)
+    activations = dict(ACTIVATIONS)
+    within_blocks = [getattr(component, "activation", None) for component in custom]
+    for component in [*custom, *within_blocks]:
+        if isinstance(component, ActivationFunction):
+            activations[_CUSTOM + component.name] = component
+    custom_blocks = (
+        block for block in custom if isinstance(block, Block) and type(block) not in STORED_KINDS
+    )
     classes = {kind: block_class for block_class, kind in STORED_KINDS.items()}
 
     def restore(form: StoredBlock) -> Block:
@@ -74,14 +79,17 @@ def restore_blocks(
                 raise _needs_code(form, path)
             return block
         if isinstance(form, StoredDense):
-            kind, fields = STORED_KINDS[Dense], msgspec.structs.asdict(form)
+            kind = STORED_KINDS[Dense]
+            fields = msgspec.structs.asdict(form)
         else:
-            kind, fields = form.kind, {**form.settings, **form.arrays}
+            kind = form.kind
+            fields = {**form.settings, **form.arrays}
         if kind not in classes:
             raise DensefitError(
                 f"{path} has a {kind!r} block, which this release does not know; upgrade densefit"
             )
-        if name := fields.get("activation"):
+        name = fields.get("activation")
+        if name:
             if name not in activations:
                 raise _needs_code(name.removeprefix(_CUSTOM), path)
             fields["activation"] = activations[name]

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from densefit.net.layers import Backward, Mode, Parameter
+from densefit.net.layers import NO_GRADIENT, Backward, Mode, Parameter
 from densefit.support.arrays import Array, namespace
 
 
@@ -24,7 +24,8 @@ class TiledLinear:
 
     def forward(self, inputs: Array, mode: Mode) -> tuple[Array, Backward]:
         xp = namespace(inputs)
-        (tiles, fan_in), rows = self.sources.shape, inputs.shape[0]
+        tiles, fan_in = self.sources.shape
+        rows = inputs.shape[0]
         weights = xp.reshape(self.weights.value, (tiles, -1, fan_in))
         windows = xp.reshape(inputs.T[self._sources], (tiles, fan_in, rows))
 
@@ -32,7 +33,7 @@ class TiledLinear:
             gradient = xp.reshape(gradient.T, (tiles, -1, rows))
             self.weights.gradient[...] = xp.reshape(gradient @ windows.mT, (-1, fan_in))
             if not mode.needs_input_gradient:
-                return None
+                return NO_GRADIENT
             window_gradients = xp.reshape(weights.mT @ gradient, (-1, rows))
             padded = xp.concat([window_gradients, xp.zeros_like(window_gradients[:1])])
             return xp.sum(padded[self._readers], axis=1).T
@@ -48,7 +49,8 @@ class TiledLinear:
         sources = self.sources.ravel()
         counts = np.bincount(sources, minlength=self.input_count)
         readers = np.full((self.input_count, counts.max()), len(sources))
-        readers[np.arange(counts.max()) < counts[:, None]] = np.argsort(sources, kind="stable")
+        is_filled = np.arange(counts.max()) < counts[:, None]
+        readers[is_filled] = np.argsort(sources, kind="stable")
         return self._on_device(readers)
 
     @cached_property
@@ -74,7 +76,8 @@ def wire_tiles(
     for units, grid, fan_in in zip(hidden, grids, fan_ins):
         centres = grid_positions(grid, grid)
         distances = np.linalg.norm(centres[:, None] - positions, axis=2)
-        wiring.append(np.sort(np.argsort(distances, kind="stable")[:, :fan_in]))
+        nearest = np.argsort(distances, kind="stable")[:, :fan_in]
+        wiring.append(np.sort(nearest))
         positions = np.repeat(centres, units // grid**2, axis=0)
         # Ties would favour the top left neighbours of every tile.
         positions += jitter.uniform(-0.005, 0.005, positions.shape) / grid

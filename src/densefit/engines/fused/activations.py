@@ -18,7 +18,8 @@ ACTIVATIONS = Family(
 )
 call_activation = ACTIVATIONS.caller()
 
-GELU_SCALE, GELU_CUBIC = f32(activations.GELU_SCALE), f32(activations.GELU_CUBIC)
+GELU_SCALE = f32(activations.GELU_SCALE)
+GELU_CUBIC = f32(activations.GELU_CUBIC)
 
 
 @kernel
@@ -29,7 +30,8 @@ def _tanh(x: np.float32) -> np.float32:
     """
     x = f32(9) if x > f32(9) else x
     x = f32(-9) if x < f32(-9) else x
-    half, square = HALF * x, f32(0.25) * x * x
+    half = HALF * x
+    square = f32(0.25) * x * x
     above = half * (f32(135135) + square * (f32(17325) + square * (f32(378) + square)))
     below = f32(135135) + square * (f32(62370) + square * (f32(3150) + square * f32(28)))
     return f32(2) * above * below / (above * above + below * below)
@@ -39,15 +41,21 @@ def _tanh(x: np.float32) -> np.float32:
 def relu(sums: np.ndarray, gain: f32, bias: f32, row: np.ndarray, backwards: bool) -> None:
     for i in range(len(sums)):
         x = gain * sums[i] + bias
-        # max() would swallow NaN.
-        row[i] = row[i] * (ONE if x > ZERO else ZERO) if backwards else ZERO if x < ZERO else x
+        if backwards:
+            row[i] *= ONE if x > ZERO else ZERO
+        else:
+            row[i] = ZERO if x < ZERO else x  # max() would swallow NaN.
 
 
 @ACTIVATIONS.add(Abs)
 def absolute(sums: np.ndarray, gain: f32, bias: f32, row: np.ndarray, backwards: bool) -> None:
     for i in range(len(sums)):
         x = gain * sums[i] + bias
-        row[i] = row[i] * (ONE if x > ZERO else -ONE if x < ZERO else ZERO) if backwards else abs(x)
+        if backwards:
+            sign = -ONE if x < ZERO else ZERO
+            row[i] *= ONE if x > ZERO else sign
+        else:
+            row[i] = abs(x)
 
 
 @ACTIVATIONS.add(Sigmoid)
@@ -70,7 +78,8 @@ def gelu(sums: np.ndarray, gain: f32, bias: f32, row: np.ndarray, backwards: boo
         x = gain * sums[i] + bias
         gate = _tanh(GELU_SCALE * (x + GELU_CUBIC * x * x * x))
         bend = x * (ONE - gate * gate) * GELU_SCALE * (ONE + f32(3) * GELU_CUBIC * x * x)
-        row[i] = HALF * (row[i] * (ONE + gate + bend) if backwards else x * (ONE + gate))
+        doubled = row[i] * (ONE + gate + bend) if backwards else x * (ONE + gate)
+        row[i] = HALF * doubled
 
 
 @ACTIVATIONS.add(Silu)
@@ -78,4 +87,5 @@ def silu(sums: np.ndarray, gain: f32, bias: f32, row: np.ndarray, backwards: boo
     for i in range(len(sums)):
         x = gain * sums[i] + bias
         gate = HALF + HALF * _tanh(HALF * x)
-        row[i] = gate * (row[i] * (ONE + x * (ONE - gate)) if backwards else x)
+        ungated = row[i] * (ONE + x * (ONE - gate)) if backwards else x
+        row[i] = gate * ungated

@@ -13,16 +13,23 @@ from densefit.engines.fused.compiler import kernel, view
 from densefit.engines.fused.embeddings import add_embeddings, update_embeddings
 from densefit.engines.fused.gates import emit_gated
 from densefit.engines.fused.narrow import emit_narrow, is_narrow
-from densefit.engines.fused.operations import EMITTERS, Context, Operations, call_operation, emits
+from densefit.engines.fused.operations import (
+    EMITTERS,
+    BlockContext,
+    Operation,
+    Operations,
+    call_operation,
+    emits,
+)
 from densefit.engines.fused.orthogonalisation import call_muon
 from densefit.engines.fused.outputs import activate, activate_backward
 from densefit.engines.fused.processor import LANES
 from densefit.engines.fused.products import call_multiply
-from densefit.engines.fused.scheduling import chunk_range
+from densefit.engines.fused.scheduling import chunk_range, divide_up
 from densefit.engines.fused.vectors import address_of, contiguous, store, zeros
 from densefit.engines.fused.workspace import (
     LayerRecord,
-    Run,
+    RunData,
     Workspace,
     input_gradients_of,
     inputs_of,
@@ -35,7 +42,7 @@ from densefit.net.optimisers import Muon
 from densefit.support.errors import DensefitError
 
 
-def emit(block: Block, context: Context) -> Operations:
+def emit(block: Block, context: BlockContext) -> Operations:
     """The operations of any block that has an emitter."""
     if type(block) not in EMITTERS:
         raise DensefitError(
@@ -48,26 +55,31 @@ emits(Gated)(emit_gated)
 
 
 @emits(Dense)
-def emit_dense(block: Dense, context: Context) -> Operations:
+def emit_dense(block: Dense, context: BlockContext) -> Operations:
     if is_narrow(block, context):
         return emit_narrow(block, context)
-    optimiser, is_first, fan_in = context.rule.optimiser, context.is_first, context.shape.weights[1]
-    tiles = block.tile_count
-    uses_muon = isinstance(optimiser, Muon) and optimiser.orthogonalises(block, is_first)
-    muon_scratch = orthogonalisation.scratch_size(block.units // tiles, fan_in) if uses_muon else 0
+    optimiser = context.rule.optimiser
+    _, fan_in = context.shape.weights
+    tile_size = block.units // block.tile_count
+    uses_muon = isinstance(optimiser, Muon) and optimiser.orthogonalises(block, context.is_first)
+    muon_scratch = orthogonalisation.scratch_size(tile_size, fan_in) if uses_muon else 0
+    embedding_scratch = block.units if block.embeddings else 0
+    backward: list[Operation]
+    if context.is_first:
+        backward = [dense_update]
+    else:
+        # The weights may change only after all threads have used them for the input gradient.
+        backward = [dense_backward, dense_input_gradient, dense_update]
     return Operations(
         forward=[dense_forward],
-        # The weights may change only after all threads have used them for the input gradient.
-        backward=[dense_update]
-        if is_first
-        else [dense_backward, dense_input_gradient, dense_update],
+        backward=backward,
         settings={
-            "tiles": tiles,
+            "tiles": block.tile_count,
             "dropout": float(block.dropout),
             "batch_norm": bool(block.batch_norm),
             "is_tiled": block.sources is not None,
             # Muon updates a tile as a whole, so a chunk must not end inside one.
-            "unit_multiple": block.units // tiles if uses_muon else 1,
+            "unit_multiple": tile_size if uses_muon else 1,
             # These are kernels, which are compiled only if needed. Otherwise they are 0.
             "activation": ACTIVATIONS.address(block.activation) if block.activation else 0,
             "muon": orthogonalisation.address() if uses_muon else 0,
@@ -75,11 +87,13 @@ def emit_dense(block: Dense, context: Context) -> Operations:
             "update_embeddings": update_embeddings if block.embeddings else 0,
         },
         indices=np.empty(0, np.int64) if block.sources is None else block.sources,
-        scratch=max(muon_scratch, block.units if block.embeddings else 0),
+        scratch=max(muon_scratch, embedding_scratch),
     )
 
 
-def dense_forward(layer: LayerRecord, space: Workspace, run: Run, step: int, chunk: int) -> None:
+def dense_forward(
+    layer: LayerRecord, space: Workspace, run: RunData, step: int, chunk: int
+) -> None:
     """Compute the outputs of a chunk of the units."""
     start, stop = _unit_range(layer, chunk, space.chunks)
     while start < stop:
@@ -91,17 +105,20 @@ def dense_forward(layer: LayerRecord, space: Workspace, run: Run, step: int, chu
         start = end
 
 
-def dense_backward(layer: LayerRecord, space: Workspace, run: Run, step: int, chunk: int) -> None:
+def dense_backward(
+    layer: LayerRecord, space: Workspace, run: RunData, step: int, chunk: int
+) -> None:
     """Backpropagate from the outputs of a chunk of the units to their weighted sums."""
     start, stop = _unit_range(layer, chunk, space.chunks)
     activate_backward(space, layer, start, stop, run.seed + step)
 
 
 def dense_input_gradient(
-    layer: LayerRecord, space: Workspace, _run: Run, _step: int, chunk: int
+    layer: LayerRecord, space: Workspace, _run: RunData, _step: int, chunk: int
 ) -> None:
     """Backpropagate from the weighted sums to the inputs: weights.T @ gradients."""
-    size, tile_size = space.batch_size, layer.units // layer.tiles
+    size = space.batch_size
+    tile_size = layer.units // layer.tiles
     gradients = space.output_gradients[layer.first_unit : layer.first_unit + layer.units, :size]
     result = input_gradients_of(space, layer)[:, :size]
     if not layer.is_tiled:
@@ -110,7 +127,7 @@ def dense_input_gradient(
         multiply(space, chunk, weights.T[first:last], gradients, result[first:last])
         return
     # Several tiles add to one input's row, so threads divide the examples, not the inputs.
-    left, right = chunk_range(-(-size // space.column_multiple), chunk, space.chunks)
+    left, right = chunk_range(divide_up(size, space.column_multiple), chunk, space.chunks)
     examples = slice(left * space.column_multiple, right * space.column_multiple)
     gradients, result = gradients[:, examples], result[:, examples]
     if left == right:
@@ -125,7 +142,7 @@ def dense_input_gradient(
         call_multiply(space.multiply, (*factors, *target, space.packing[chunk]))
 
 
-def dense_update(layer: LayerRecord, space: Workspace, run: Run, step: int, chunk: int) -> None:
+def dense_update(layer: LayerRecord, space: Workspace, run: RunData, step: int, chunk: int) -> None:
     """Compute the weight gradient of a chunk of the units, and apply it while it is in cache."""
     start, stop = _unit_range(layer, chunk, space.chunks)
     while start < stop:
@@ -144,7 +161,8 @@ def dense_update(layer: LayerRecord, space: Workspace, run: Run, step: int, chun
 @kernel
 def _weighted_sums(space: Workspace, layer: LayerRecord, start: int, stop: int, chunk: int) -> None:
     """sums = weights @ inputs, for the units from `start` to `stop`."""
-    weights, inputs = _weight_rows(space.parameters, layer, start, stop), inputs_of(space, layer)
+    weights = _weight_rows(space.parameters, layer, start, stop)
+    inputs = inputs_of(space, layer)
     sums = space.sums[layer.first_unit + start : layer.first_unit + stop, : space.batch_size]
     if layer.is_tiled:
         factors = weights, inputs, _sources(space, layer, start), False
@@ -160,7 +178,8 @@ def _weight_gradient(
     """weight gradient = gradients @ inputs.T, for the units from `start` to `stop`."""
     units = slice(layer.first_unit + start, layer.first_unit + stop)
     gradients = space.output_gradients[units, : space.batch_size]
-    result, inputs = _weight_rows(space.gradient, layer, start, stop), inputs_of(space, layer)
+    result = _weight_rows(space.gradient, layer, start, stop)
+    inputs = inputs_of(space, layer)
     if layer.is_tiled:
         factors = gradients, inputs, _sources(space, layer, start), True
         call_multiply(
@@ -172,27 +191,38 @@ def _weight_gradient(
 
 @kernel
 def _apply_optimiser(
-    space: Workspace, layer: LayerRecord, start: int, stop: int, chunk: int, numbers: np.ndarray
+    space: Workspace,
+    layer: LayerRecord,
+    start: int,
+    stop: int,
+    chunk: int,
+    coefficients: np.ndarray,
 ) -> np.float32:
     """Update these units' parameters, and return the squared norm of their weight gradient.
 
-    `numbers` are the optimiser's coefficients for this step.
+    `coefficients` are the optimiser's, for this step.
     """
-    update_parameters(space, layer.biases + start, layer.biases + stop, numbers)
+    update_parameters(space, layer.biases + start, layer.biases + stop, coefficients)
     if layer.batch_norm:
-        update_parameters(space, layer.gains + start, layer.gains + stop, numbers)
-    first, last = layer.weights + start * layer.fan_in, layer.weights + stop * layer.fan_in
+        update_parameters(space, layer.gains + start, layer.gains + stop, coefficients)
+    first = layer.weights + start * layer.fan_in
+    last = layer.weights + stop * layer.fan_in
     if not layer.muon:
-        return update_parameters(space, first, last, numbers)
-    tile = space.parameters[first:last], space.gradient[first:last]
-    means, rows = space.optimiser_state[0][first:last], space.indices[: stop - start]
-    return call_muon(layer.muon, (numbers, *tile, means, rows, space.scratch[chunk]))
+        return update_parameters(space, first, last, coefficients)
+    weights = space.parameters[first:last]
+    gradient = space.gradient[first:last]
+    means = space.optimiser_state[0][first:last]
+    rows = space.indices[: stop - start]
+    return call_muon(
+        layer.muon, (coefficients, weights, gradient, means, rows, space.scratch[chunk])
+    )
 
 
 @view
 def _sources(space: Workspace, layer: LayerRecord, unit: int) -> np.ndarray:
     """The indices of the inputs that a unit reads."""
-    first = layer.indices + unit // (layer.units // layer.tiles) * layer.fan_in
+    tile = unit // (layer.units // layer.tiles)
+    first = layer.indices + tile * layer.fan_in
     return space.indices[first : first + layer.fan_in]
 
 

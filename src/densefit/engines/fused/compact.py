@@ -11,10 +11,10 @@ import numpy as np
 from densefit.engines.fused.compiler import kernel
 from densefit.engines.fused.products import multiply_padded
 from densefit.engines.fused.resampling import resample_line
-from densefit.engines.fused.scheduling import chunk_range
+from densefit.engines.fused.scheduling import chunk_range, divide_up
 from densefit.engines.fused.units import f32
 from densefit.engines.fused.vectors import address_of, contiguous, prefetch
-from densefit.engines.fused.workspace import Run, Workspace, padded_rows
+from densefit.engines.fused.workspace import RunData, Workspace, padded_rows
 from densefit.features.augmentation import Moves
 from densefit.features.images.compact import CompactImage
 
@@ -43,13 +43,23 @@ class Transform(NamedTuple):
                 padded[: len(matrix), : matrix.shape[1]] = matrix.reshape(matrix.shape[:2])
             return result
 
-        colours, shapes = np.ascontiguousarray(features.colours, f32), np.array(features.shapes)
-        matrices = {name: stacked(name) for name in cls._fields[2:-1]}
-        return cls(colours, shapes, **matrices, counting=np.arange(shapes.max()))
+        shapes = np.array(features.shapes)
+        return cls(
+            colours=np.ascontiguousarray(features.colours, f32),
+            shapes=shapes,
+            row_waves=stacked("row_waves"),
+            column_waves=stacked("column_waves"),
+            means=stacked("means"),
+            gains=stacked("gains"),
+            row_inverse=stacked("row_inverse"),
+            column_inverse=stacked("column_inverse"),
+            counting=np.arange(shapes.max()),
+        )
 
     def scratch(self, count: int) -> np.ndarray:
         """Scratch space for so many threads or chunks."""
-        (planes, _, height), (_, kept, width) = self.row_waves.shape, self.column_waves.shape
+        planes, _, height = self.row_waves.shape
+        _, kept, width = self.column_waves.shape
         lines = (planes + 1) * (height * (kept + 1) + width)
         return padded_rows(count, lines * BLOCK)
 
@@ -65,12 +75,13 @@ class ChosenImages(NamedTuple):
 
 
 def compact_images(
-    inputs: ChosenImages, space: Workspace, _run: Run, step: int, chunk: int
+    inputs: ChosenImages, space: Workspace, _run: RunData, step: int, chunk: int
 ) -> None:
     """Fill a chunk of the batch's examples."""
-    first, last = chunk_range(-(-space.batch_size // BLOCK), chunk, space.chunks)
+    first, last = chunk_range(divide_up(space.batch_size, BLOCK), chunk, space.chunks)
     for example in range(first * BLOCK, last * BLOCK, BLOCK):
-        start, count = step * space.batch_size + example, min(BLOCK, space.batch_size - example)
+        start = step * space.batch_size + example
+        count = min(BLOCK, space.batch_size - example)
         compact_block(inputs, start, count, space.batch[:, example : example + BLOCK], chunk)
 
 
@@ -79,12 +90,11 @@ def compact_block(
     inputs: ChosenImages, start: int, count: int, out: np.ndarray, chunk: int
 ) -> None:
     """Write the features of `count` images from `start` on, as the first columns of `out`."""
-    transform, scratch, counting = (
-        inputs.transform,
-        inputs.scratch[chunk],
-        inputs.transform.counting,
-    )
-    (height, width, planes), kept = inputs.images.shape[1:], transform.column_waves.shape[1]
+    transform = inputs.transform
+    scratch = inputs.scratch[chunk]
+    counting = transform.counting
+    height, width, planes = inputs.images.shape[1:]
+    kept = transform.column_waves.shape[1]
     # An odd number of cache lines keeps one column's numbers from competing for the same places.
     by_line = contiguous(scratch, ((planes + 1) * height, (kept | 1) * BLOCK))
     levels = contiguous(scratch[by_line.size :], (planes, width * BLOCK))
@@ -106,7 +116,8 @@ def compact_block(
                 waves, mixed, contiguous(by_line[plane * height + y], mixed.shape), counting
             )
 
-    feature, spectra = 0, by_line[planes * height :]
+    feature = 0
+    spectra = by_line[planes * height :]
     for plane in range(planes):
         rows, columns = transform.shapes[plane, 0], transform.shapes[plane, 1]
         lines = by_line[plane * height :, : columns * BLOCK]

@@ -5,17 +5,22 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numba
+import numba.extending
 from numba.core.caching import FunctionCache, IndexDataCacheFile, NullCache
 from numba.core.ccallback import CFunc
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.typing import Signature
 
 from densefit.engines.fused.processor import LANES
+from densefit.support.forks import hold_during_forks
 from densefit.support.notices import log
 
 Function = TypeVar("Function", bound=Callable[..., object])
+# What an intrinsic's definition returns: its signature, and the function that writes its code.
+IntrinsicDefinition = tuple[Signature, Callable[..., object]]
 
 _OPTIONS = {
     "nogil": True,
@@ -26,6 +31,8 @@ _OPTIONS = {
     "_nrt": False,
 }
 _NO_WRAPPERS = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+
+hold_during_forks(global_compiler_lock)
 
 
 def kernel(function: Function) -> Function:
@@ -41,6 +48,15 @@ def inlined(function: Function) -> Function:
 def view(function: Function) -> Function:
     """A kernel that Numba itself inlines, so that it can return a view or be given a constant."""
     return numba.njit(inline="always", **_OPTIONS)(function)
+
+
+def intrinsic(define: Callable[..., IntrinsicDefinition]) -> Callable[..., Any]:
+    """A function for kernels that is written in LLVM's language.
+
+    `define` is given a typing context and the arguments' Numba types. Kernels pass only the
+    arguments, and get a result of the type that the definition's signature names.
+    """
+    return numba.extending.intrinsic(define)
 
 
 def entry_point(function: Function) -> Function:
@@ -127,9 +143,9 @@ def _versioned(function: Function) -> Function:
 @cache
 def _checksum_of_sources() -> int:
     """Kernels take constants from the reference, and their vectors' width from the processor."""
-    here = Path(__file__).parent
-    source = here.parent.parent
+    kernels = Path(__file__).parent
+    package = kernels.parent.parent
     paths = sorted(
-        [*here.glob("*.py"), *source.glob("net/*.py"), *source.glob("features/*/expansion.py")]
+        [*kernels.glob("*.py"), *package.glob("net/*.py"), *package.glob("features/*/expansion.py")]
     )
-    return zlib.crc32(b"".join(map(Path.read_bytes, paths)), LANES)
+    return zlib.crc32(b"".join(path.read_bytes() for path in paths), LANES)

@@ -1,42 +1,45 @@
 """The fused engine's Python side, which lays out batches and starts the threads."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from densefit.engines.engine import Batches, Engine, KernelScorer, StepRule
 from densefit.engines.fused.compact import ChosenImages, Transform, compact_images
 from densefit.engines.fused.gathering import ROW_TYPES, ChosenRows, gather_rows
-from densefit.engines.fused.operations import Operation
 from densefit.engines.fused.processor import IS_BFLOAT16_QUICKER
 from densefit.engines.fused.resampling import resample_images
 from densefit.engines.fused.scheduling import new_progress
 from densefit.engines.fused.scorers import kernel_scorer
-from densefit.engines.fused.step import Step, run_steps
+from densefit.engines.fused.step import ChosenInputs, Step, run_steps
 from densefit.engines.fused.updates import coefficient_table
-from densefit.engines.fused.workspace import Run, aligned_zeros, read_only
+from densefit.engines.fused.workspace import RunData, aligned_zeros, read_only
 from densefit.features.augmentation import Moves
 from densefit.features.base import Features
 from densefit.features.images.compact import CompactImage
 from densefit.features.standard import Standardised
 from densefit.net.embeddings import Mixed
 from densefit.net.network import Network, NetworkState
-from densefit.support.arrays import Array
+from densefit.support.arrays import DenseOrSparse
 from densefit.support.thread_pool import ThreadPool
 
 # A thread with fewer multiplications than this to do in a step costs more time than it saves.
 _WORK_PER_THREAD = 280_000
-_FILLERS: dict[type, Operation] = {ChosenRows: gather_rows, ChosenImages: compact_images}
+_NO_STEPS = np.zeros(0)  # As learning rates, for a call that should only compile.
+_FILLERS: dict[type, Callable[..., None]] = {ChosenRows: gather_rows, ChosenImages: compact_images}
 
 
 class FusedEngine(Engine):
     def __init__(self, state: NetworkState, rule: StepRule, pool: ThreadPool) -> None:
         super().__init__(state, rule, pool)
-        shape = self.optimiser_state.shape
-        self.optimiser_state = aligned_zeros(shape[0] * shape[1]).reshape(shape)
+        self.optimiser_state = aligned_zeros(self.optimiser_state.size).reshape(
+            self.optimiser_state.shape
+        )
         work = state.architecture.weights_per_row * rule.batch_size
         self.threads = int(np.clip(work // _WORK_PER_THREAD, 1, min(pool.size, rule.batch_size)))
         self.step = Step(self.network, self.optimiser_state, rule, self.threads)
         self.space = self.step.space
-        self.step.compile(self._run(Batches((), np.zeros(1), np.zeros(1)), np.zeros(0), 0, 0))
+        self.step.compile(self._run(_one_row(np.zeros((1, 1))), _NO_STEPS, 0, 0))
         self._transform: tuple[Transform, np.ndarray] | None = None  # With its scratch space.
 
     @classmethod
@@ -53,22 +56,23 @@ class FusedEngine(Engine):
         return kernel_scorer(features, network)
 
     def _adopt(self, state: NetworkState) -> Network:
-        parameters, gradient = (aligned_zeros(len(state.parameters)) for _ in range(2))
+        parameters = aligned_zeros(len(state.parameters))
+        gradient = aligned_zeros(len(state.parameters))
         parameters[:] = state.parameters
         return Network(NetworkState(state.architecture, parameters, state.statistics), gradient)
 
     def resample(self, images: np.ndarray, moves: Moves) -> np.ndarray:
-        resample_images(
-            _exactly(images, np.uint8), moves, out := np.empty(images.shape, np.float32)
-        )
+        out = np.empty(images.shape, np.float32)
+        resample_images(_exactly(images, np.uint8), moves, out)
         return out
 
     def deferred_inputs(
-        self, features: Features, rows: Array, chosen: np.ndarray, moves: Moves | None
-    ) -> ChosenRows | ChosenImages | None:
+        self, features: Features, rows: DenseOrSparse, chosen: np.ndarray, moves: Moves | None
+    ) -> ChosenInputs | None:
         if not (isinstance(rows, np.ndarray) and rows.flags.c_contiguous):
             return None
-        rows, chosen = read_only(rows), _exactly(chosen, np.int64)
+        rows = read_only(rows)
+        chosen = _exactly(chosen, np.int64)
         if isinstance(features, Standardised) and not moves and rows.dtype in ROW_TYPES:
             flat = rows.reshape(len(rows), -1)
             return ChosenRows(flat, chosen, features.centres, features.scales)
@@ -76,47 +80,66 @@ class FusedEngine(Engine):
             if not self._transform:
                 transform = Transform.of(features)
                 self._transform = transform, transform.scratch(self.space.chunks)
-            return ChosenImages(rows, chosen, moves or Moves.none(len(chosen)), *self._transform)
+            if not moves:
+                moves = Moves.none(len(chosen))
+            return ChosenImages(rows, chosen, moves, *self._transform)
         return None
 
-    def warm_up(self, features: Features, rows: Array, moves: Moves | None) -> None:
+    def warm_up(self, features: Features, rows: DenseOrSparse, moves: Moves | None) -> None:
         inputs = self.deferred_inputs(features, rows, np.zeros(1, np.int64), moves)
-        if moves and not inputs:
+        if inputs is not None:
+            self.train(_one_row(inputs), _NO_STEPS, 0, 0)
+            return
+        if moves:
             self.resample(rows[:1], moves)
-        self.train(Batches(inputs or np.zeros((1, 1)), np.zeros(1), np.zeros(1)), np.zeros(0), 0, 0)
+        self.train(_one_row(np.zeros((1, 1))), _NO_STEPS, 0, 0)
 
     def train(self, batches: Batches, rates: np.ndarray, steps_done: int, seed: int) -> np.ndarray:
-        space, run = self.space, self._run(batches, rates, steps_done, seed)
-        inputs = batches.inputs.dense if isinstance(batches.inputs, Mixed) else batches.inputs
-        if isinstance(inputs, np.ndarray):
-            same = Standardised.identity(inputs.shape[1])
-            rows, chosen = read_only(_exactly(inputs, np.float32)), np.arange(len(inputs))
-            inputs = ChosenRows(rows, chosen, same.centres, same.scales)
+        run = self._run(batches, rates, steps_done, seed)
+        inputs = _dense_inputs(batches)
         operations = self.step.operations(_FILLERS[type(inputs)], inputs)
         threads = min(self.threads, self.pool.running)
-        self.pool.together(
-            lambda n: run_steps(operations, inputs, space, run, n * space.chunks // threads),
-            threads,
-        )
+
+        def work(thread: int) -> None:
+            first_chunk = thread * self.space.chunks // threads
+            run_steps(operations, inputs, self.space, run, first_chunk)
+
+        self.pool.together(work, threads)
         return run.records.sum(axis=0)
 
-    def _run(self, batches: Batches, rates: np.ndarray, steps_done: int, seed: int) -> Run:
+    def _run(self, batches: Batches, rates: np.ndarray, steps_done: int, seed: int) -> RunData:
         """Convert batches to the exact types and layouts that the operations were compiled for."""
         indptr, indices, values = np.zeros((3, 0))
         if isinstance(batches.inputs, Mixed):
             sparse = batches.inputs.sparse
             indptr, indices, values = sparse.indptr, sparse.indices, sparse.data
-        return Run(
-            _exactly(indptr, np.int32),
-            _exactly(indices, np.int32),
-            _exactly(values, np.float32),
-            _exactly(batches.targets.reshape(len(batches.weights), -1), np.float32),
-            _exactly(batches.weights, np.float32),
-            coefficient_table(self.rule.optimiser, self.rule.l2, rates, steps_done),
-            int(seed),
-            new_progress(self.space.chunks),
-            np.zeros((self.space.chunks, len(rates), 1 + len(self.network.owned)), np.float32),
+        chunks = self.space.chunks
+        return RunData(
+            indptr=_exactly(indptr, np.int32),
+            indices=_exactly(indices, np.int32),
+            values=_exactly(values, np.float32),
+            targets=_exactly(batches.targets.reshape(len(batches.weights), -1), np.float32),
+            weights=_exactly(batches.weights, np.float32),
+            coefficients=coefficient_table(self.rule.optimiser, self.rule.l2, rates, steps_done),
+            seed=int(seed),
+            progress=new_progress(chunks),
+            records=np.zeros((chunks, len(rates), 1 + len(self.network.owned)), np.float32),
         )
+
+
+def _dense_inputs(batches: Batches) -> ChosenInputs:
+    """The dense inputs, in a form from which a kernel can fill each batch."""
+    dense = batches.inputs.dense if isinstance(batches.inputs, Mixed) else batches.inputs
+    if isinstance(dense, ChosenInputs):
+        return dense
+    assert isinstance(dense, np.ndarray)
+    rows = read_only(_exactly(dense, np.float32))
+    unchanged = Standardised.identity(rows.shape[1])
+    return ChosenRows(rows, np.arange(len(rows)), unchanged.centres, unchanged.scales)
+
+
+def _one_row(inputs: np.ndarray | ChosenInputs) -> Batches:
+    return Batches(inputs, targets=np.zeros(1), weights=np.zeros(1))
 
 
 def _exactly(array: np.ndarray, dtype: type) -> np.ndarray:

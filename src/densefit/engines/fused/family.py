@@ -12,15 +12,15 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.typing import Signature
-from numba.extending import intrinsic
 
-from densefit.engines.fused.compiler import Function, compiled_apart
+from densefit.engines.fused.compiler import Function, IntrinsicDefinition, compiled_apart, intrinsic
 from densefit.support.errors import DensefitError
 
 if TYPE_CHECKING:
     from numba.core.base import BaseContext
 
-ROW, ROWS = types.float32[::1], types.float32[:, ::1]
+ROW = types.float32[::1]
+ROWS = types.float32[:, ::1]
 
 
 class Family:
@@ -60,16 +60,20 @@ def caller(
     """
 
     @intrinsic
-    def call(_typing: object, _address: types.Type, given: types.Tuple) -> tuple[Signature, object]:
+    def call(_typing: object, _address: types.Type, given: types.Tuple) -> IntrinsicDefinition:
         def generate(
             context: "BaseContext", builder: ir.IRBuilder, _: Signature, values: list[ir.Value]
         ) -> ir.Value:
-            parts = zip(cgutils.unpack_tuple(builder, values[1]), given, wanted or given)
-            arguments = [context.cast(builder, *part) for part in parts]
-            shape = ir.FunctionType(
-                context.get_value_type(result), [each.type for each in arguments]
+            passed = cgutils.unpack_tuple(builder, values[1])
+            arguments = [
+                context.cast(builder, value, given_type, wanted_type)
+                for value, given_type, wanted_type in zip(passed, given, wanted or given)
+            ]
+            function_type = ir.FunctionType(
+                context.get_value_type(result), [argument.type for argument in arguments]
             )
-            return builder.call(builder.inttoptr(values[0], shape.as_pointer()), arguments)
+            function = builder.inttoptr(values[0], function_type.as_pointer())
+            return builder.call(function, arguments)
 
         return result(types.intp, given), generate
 

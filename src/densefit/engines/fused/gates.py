@@ -5,12 +5,14 @@ example, and are transposed on the way to and from the usual layout. The block's
 groups: first all dense inputs, and then the knots of each binned column.
 """
 
+import math
+
 import numpy as np
 
 from densefit.engines.fused.activations import ACTIVATIONS
 from densefit.engines.fused.compiler import inlined, kernel, view
-from densefit.engines.fused.embeddings import add_embeddings, update_embeddings
-from densefit.engines.fused.operations import Context, Operations, call_operation
+from densefit.engines.fused.embeddings import add_embeddings, add_row, clear_row, update_embeddings
+from densefit.engines.fused.operations import BlockContext, Operations, call_operation
 from densefit.engines.fused.outputs import activate, activate_backward
 from densefit.engines.fused.processor import LANES, VECTOR_BYTES
 from densefit.engines.fused.scheduling import chunk_range
@@ -25,7 +27,7 @@ from densefit.engines.fused.vectors import (
 )
 from densefit.engines.fused.workspace import (
     LayerRecord,
-    Run,
+    RunData,
     Workspace,
     inputs_of,
     multiply,
@@ -37,10 +39,11 @@ from densefit.support.errors import DensefitError
 _PANEL = 2 * LANES  # A lookup adds this many units at a time, so rows are padded to a multiple.
 
 
-def emit_gated(block: Gated, context: Context) -> Operations:
+def emit_gated(block: Gated, context: BlockContext) -> Operations:
     if not context.is_first:
         raise DensefitError("the fused engine takes a gated block only as the first")
-    rows, padded = context.shape.weights[0], -(-block.units // _PANEL) * _PANEL
+    rows, _ = context.shape.weights
+    padded = math.ceil(block.units / _PANEL) * _PANEL
     return Operations(
         forward=[gated_products, gated_sums, gated_forward],
         backward=[gated_backward, gated_update],
@@ -63,35 +66,43 @@ def emit_gated(block: Gated, context: Context) -> Operations:
     )
 
 
-def gated_products(layer: LayerRecord, space: Workspace, _run: Run, _step: int, chunk: int) -> None:
+def gated_products(
+    layer: LayerRecord, space: Workspace, _run: RunData, _step: int, chunk: int
+) -> None:
     """Fill `_by_input` with the dense inputs' weights and the knots' embeddings."""
-    by_input, first_group, last_group = _by_input(space, layer), *_groups(space, layer, chunk)
+    by_input = _by_input(space, layer)
+    first_group, last_group = _groups(space, layer, chunk)
     for group in range(first_group, last_group):
         start, stop = _rows_of(space, layer, group, group + 1)
         for row in range(start, stop):
             weights, factors = _weights_and_factors(space.parameters, layer, row)
-            gate, products = layer.pace * space.parameters[layer.gains + row], by_input[row]
+            gate = layer.pace * space.parameters[layer.gains + row]
+            products = by_input[row]
             for unit in range(len(weights)):
                 products[unit] = gate * weights[unit] * (factors[unit] if len(factors) else ONE)
-            if group and row > start:
-                _add_row(products, ONE, by_input[row - 1])
-        if group:
+            if group > 0 and row > start:
+                add_row(products, ONE, by_input[row - 1])
+        if group > 0:
             _centre(by_input[start:stop], space.scratch[chunk][: layer.padded])
 
 
-def gated_sums(layer: LayerRecord, space: Workspace, run: Run, step: int, chunk: int) -> None:
+def gated_sums(layer: LayerRecord, space: Workspace, run: RunData, step: int, chunk: int) -> None:
     """Fill a chunk of `_by_example` with the sums over the dense inputs and the knots."""
     start, stop = chunk_range(space.batch_size, chunk, space.chunks)
-    by_input, sums = _by_input(space, layer), _by_example(space, layer)
+    by_input = _by_input(space, layer)
+    sums = _by_example(space, layer)
     if start == stop:
         return
     inputs = inputs_of(space, layer).T[start:stop]
     multiply(space, chunk, inputs, by_input[: layer.inputs], sums[start:stop])
-    for example in range(start, stop if layer.groups > 1 else start):
+    if layer.groups == 1:  # There are no binned columns.
+        return
+    for example in range(start, stop):
         first, last = _knot_entries(layer, space, run, step, example)
         for offset in range(0, 4 * layer.padded, 2 * VECTOR_BYTES):
             place = address_of(sums, example) + offset
-            left, right = load(place), load(place + VECTOR_BYTES)
+            left = load(place)
+            right = load(place + VECTOR_BYTES)
             for entry in range(first, last):
                 knot = address_of(by_input, _knot_row(layer, run, entry)) + offset
                 value = broadcast(address_of(run.values, entry))
@@ -101,7 +112,9 @@ def gated_sums(layer: LayerRecord, space: Workspace, run: Run, step: int, chunk:
             store(place + VECTOR_BYTES, right)
 
 
-def gated_forward(layer: LayerRecord, space: Workspace, run: Run, step: int, chunk: int) -> None:
+def gated_forward(
+    layer: LayerRecord, space: Workspace, run: RunData, step: int, chunk: int
+) -> None:
     """Compute the outputs of a chunk of the units."""
     start, stop = chunk_range(layer.units, chunk, space.chunks)
     sums = _by_example(space, layer)
@@ -111,7 +124,9 @@ def gated_forward(layer: LayerRecord, space: Workspace, run: Run, step: int, chu
     activate(space, layer, start, stop, run.seed + step)
 
 
-def gated_backward(layer: LayerRecord, space: Workspace, run: Run, step: int, chunk: int) -> None:
+def gated_backward(
+    layer: LayerRecord, space: Workspace, run: RunData, step: int, chunk: int
+) -> None:
     """Backpropagate a chunk of the units to their sums, whose gradients replace `_by_example`."""
     start, stop = chunk_range(layer.units, chunk, space.chunks)
     activate_backward(space, layer, start, stop, run.seed + step)
@@ -122,9 +137,10 @@ def gated_backward(layer: LayerRecord, space: Workspace, run: Run, step: int, ch
         call_operation(layer.update_embeddings, (layer, space, run, step, chunk))
 
 
-def gated_update(layer: LayerRecord, space: Workspace, run: Run, step: int, chunk: int) -> None:
+def gated_update(layer: LayerRecord, space: Workspace, run: RunData, step: int, chunk: int) -> None:
     """Replace a chunk's groups in `_by_input` by their gradients, and update their parameters."""
-    by_input, gradients = _by_input(space, layer), _by_example(space, layer)
+    by_input = _by_input(space, layer)
+    gradients = _by_example(space, layer)
     first_group, last_group = _groups(space, layer, chunk)
     if first_group == 0 and last_group > 0:
         multiply(space, chunk, inputs_of(space, layer), gradients, by_input[: layer.inputs])
@@ -133,10 +149,10 @@ def gated_update(layer: LayerRecord, space: Workspace, run: Run, step: int, chun
         _knot_gradients(layer, space, run, step, start, stop)
     for group in range(first_group, last_group):
         start, stop = _rows_of(space, layer, group, group + 1)
-        if group:
+        if group > 0:
             _centre(by_input[start:stop], space.scratch[chunk][: layer.padded])
             for row in range(stop - 2, start - 1, -1):
-                _add_row(by_input[row], ONE, by_input[row + 1])
+                add_row(by_input[row], ONE, by_input[row + 1])
         run.records[chunk, step, 1] += _update_rows(
             layer, space, start, stop, run.coefficients[step]
         )
@@ -144,19 +160,19 @@ def gated_update(layer: LayerRecord, space: Workspace, run: Run, step: int, chun
 
 @kernel
 def _knot_gradients(
-    layer: LayerRecord, space: Workspace, run: Run, step: int, start: int, stop: int
+    layer: LayerRecord, space: Workspace, run: RunData, step: int, start: int, stop: int
 ) -> None:
     """The gradient of the embeddings in the rows of `_by_input` from `start` to `stop`."""
-    by_input, gradients = _by_input(space, layer), _by_example(space, layer)
+    by_input = _by_input(space, layer)
+    gradients = _by_example(space, layer)
     for row in range(start, stop):
-        cleared = by_input[row]
-        for unit in range(len(cleared)):
-            cleared[unit] = ZERO
+        clear_row(by_input[row])
     for example in range(space.batch_size):
         first, last = _knot_entries(layer, space, run, step, example)
         for offset in range(0, 4 * layer.padded, 2 * VECTOR_BYTES):
             place = address_of(gradients, example) + offset
-            left, right = load(place), load(place + VECTOR_BYTES)
+            left = load(place)
+            right = load(place + VECTOR_BYTES)
             for entry in range(first, last):
                 row = _knot_row(layer, run, entry)
                 if start <= row < stop:
@@ -168,17 +184,19 @@ def _knot_gradients(
 
 @kernel
 def _update_rows(
-    layer: LayerRecord, space: Workspace, start: int, stop: int, numbers: np.ndarray
+    layer: LayerRecord, space: Workspace, start: int, stop: int, coefficients: np.ndarray
 ) -> f32:
     """Go from the gradient of the products to that of their three parts, and apply it.
 
     Returns the squared norm of the weights' gradient.
     """
-    by_input, rate = _by_input(space, layer), numbers[-1]
+    by_input = _by_input(space, layer)
+    rate = coefficients[-1]
     for row in range(start, stop):
         weights, factors = _weights_and_factors(space.parameters, layer, row)
         weight_gradient, factor_gradient = _weights_and_factors(space.gradient, layer, row)
-        gate, products = layer.pace * space.parameters[layer.gains + row], by_input[row]
+        gate = layer.pace * space.parameters[layer.gains + row]
+        products = by_input[row]
         total = ZERO
         for unit in range(len(weights)):
             through = products[unit] * (factors[unit] if len(factors) else ONE)
@@ -188,44 +206,37 @@ def _update_rows(
             factor_gradient[unit] = products[unit] * gate * weights[unit]
         space.gradient[layer.gains + row] = layer.pace * total
 
-    update_parameters(space, layer.gains + start, layer.gains + stop, numbers)
-    gates, pull = space.parameters[layer.gains + start : layer.gains + stop], layer.gate_penalty
+    update_parameters(space, layer.gains + start, layer.gains + stop, coefficients)
+    gates = space.parameters[layer.gains + start : layer.gains + stop]
+    pull = layer.gate_penalty
     for row in range(len(gates)):
         gates[row] -= min(max(gates[row], -rate * pull), rate * pull)
     first, last = start * layer.units, stop * layer.units
     if layer.factor_decay:
         place = layer.gains + layer.rows
-        update_parameters(space, place + first, place + last, numbers)
-        factors, kept = (
-            space.parameters[place + first : place + last],
-            ONE - rate * layer.factor_decay,
-        )
+        update_parameters(space, place + first, place + last, coefficients)
+        factors = space.parameters[place + first : place + last]
+        kept = ONE - rate * layer.factor_decay
         for i in range(len(factors)):
             factors[i] *= kept
-    return update_parameters(space, layer.weights + first, layer.weights + last, numbers)
+    return update_parameters(space, layer.weights + first, layer.weights + last, coefficients)
 
 
 @kernel
 def _centre(rows: np.ndarray, total: np.ndarray) -> None:
     """Subtract the mean row from each row. `total` is scratch space."""
-    for unit in range(len(total)):
-        total[unit] = ZERO
+    clear_row(total)
     for row in range(len(rows)):
-        _add_row(total, ONE, rows[row])
+        add_row(total, ONE, rows[row])
     for row in range(len(rows)):
-        _add_row(rows[row], -ONE / f32(len(rows)), total)
-
-
-@inlined
-def _add_row(totals: np.ndarray, factor: f32, row: np.ndarray) -> None:
-    for unit in range(len(totals)):
-        totals[unit] += factor * row[unit]
+        add_row(rows[row], -ONE / f32(len(rows)), total)
 
 
 @kernel
 def _transpose(source: np.ndarray, out: np.ndarray) -> None:
     """Work in squares, so that cache lines on both sides are used up before they are evicted."""
-    rows, columns = np.uint64(source.shape[0]), np.uint64(source.shape[1])
+    rows = np.uint64(source.shape[0])
+    columns = np.uint64(source.shape[1])
     side = np.uint64(16)
     for top in range(np.uint64(0), rows, side):
         for column in range(columns):
@@ -249,8 +260,9 @@ def _weights_and_factors(
     flat: np.ndarray, layer: LayerRecord, row: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """One input's part of the flat parameters or gradient. The factors may be empty."""
-    weights, factors = layer.weights + row * layer.units, layer.gains + layer.rows
-    factors, count = factors + row * layer.units, layer.units if layer.factor_decay else 0
+    weights = layer.weights + row * layer.units
+    factors = layer.gains + layer.rows + row * layer.units
+    count = layer.units if layer.factor_decay else 0
     return flat[weights : weights + layer.units], flat[factors : factors + count]
 
 
@@ -266,7 +278,7 @@ def _rows_of(space: Workspace, layer: LayerRecord, first: int, last: int) -> tup
 
 @inlined
 def _knot_entries(
-    layer: LayerRecord, space: Workspace, run: Run, step: int, example: int
+    layer: LayerRecord, space: Workspace, run: RunData, step: int, example: int
 ) -> tuple[np.uint64, np.uint64]:
     """An example's sparse inputs end with two entries for each binned column."""
     last = run.indptr[step * space.batch_size + example + 1]
@@ -274,5 +286,5 @@ def _knot_entries(
 
 
 @inlined
-def _knot_row(layer: LayerRecord, run: Run, entry: int) -> int:
+def _knot_row(layer: LayerRecord, run: RunData, entry: int) -> int:
     return run.indices[entry] - layer.embeddings + layer.inputs

@@ -13,25 +13,28 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from densefit.engines.fused.compiler import IntrinsicDefinition
 from densefit.engines.fused.processor import LANES, REGISTERS, VECTOR_BYTES
 from densefit.engines.fused.simd import REGISTER, Simd
-from densefit.engines.fused.vectors import Typed
 
 # A block of sums fills three quarters of the registers. The others hold its two factors.
-BLOCK_ROWS, BLOCK_VECTORS = REGISTERS // 4, 3
+BLOCK_ROWS = REGISTERS // 4
+BLOCK_VECTORS = 3
 PANEL = BLOCK_VECTORS * LANES  # The columns of a block.
 
 
 def _on_addresses(write: Callable[..., None]) -> Callable[[bool, tuple[int, ...]], None]:
     """Make an intrinsic of `write(simd, pairs, *integers)`, called as `name(pairs, integers)`."""
 
-    def typed(_typing: object, pairs: types.Type, integers: types.Type) -> Typed:
-        def generate(_context: object, builder: ir.IRBuilder, _types: object, values: list) -> None:
+    def define(_typing: object, pairs: types.Type, integers: types.Type) -> IntrinsicDefinition:
+        def generate(
+            _context: object, builder: ir.IRBuilder, _types: object, values: list[ir.Value]
+        ) -> None:
             write(Simd(builder), pairs.literal_value, *cgutils.unpack_tuple(builder, values[1]))
 
         return types.void(pairs, types.UniTuple(types.intp, len(integers))), generate
 
-    return intrinsic(prefer_literal=True)(typed)
+    return intrinsic(prefer_literal=True)(define)
 
 
 @_on_addresses
@@ -42,11 +45,12 @@ def pack_across(
 
     Only `pairs` read the next row.
     """
+    rows = [row, next_row] if pairs else [row]
 
     def write(most: ir.Value | None) -> None:
         for offset in range(0, PANEL, LANES):
-            starts = [simd.at(each, 4 * offset) for each in (row, next_row)[: 1 + pairs]]
-            parts = [simd.load(start, most and simd.at(most, -offset)) for start in starts]
+            starts = [simd.at(address, 4 * offset) for address in rows]
+            parts = [simd.load(start, _remaining(simd, most, offset)) for start in starts]
             words = simd.narrowed(parts[0], parts[1], interleaves=True) if pairs else parts[0]
             simd.store(simd.at(packed, 4 * offset), words)
             for start in starts:  # The next panel then arrives while this one is multiplied.
@@ -58,9 +62,11 @@ def pack_across(
 @_on_addresses
 def pack_along(simd: Simd, pairs: bool, row: ir.Value, count: ir.Value, packed: ir.Value) -> None:
     """Store a register of words, where the summed axis runs along a row of `count` numbers."""
-    simd.masked_if_fewer(
-        count, LANES << pairs, lambda most: simd.store(packed, _words_along(simd, pairs, row, most))
-    )
+
+    def write(most: ir.Value | None) -> None:
+        simd.store(packed, _words_along(simd, pairs, row, most))
+
+    simd.masked_if_fewer(count, _numbers_in_register(pairs), write)
 
 
 @_on_addresses
@@ -83,15 +89,24 @@ def pack_transposed(
         for place, words in enumerate(square):
             simd.store(simd.at(packed, place, packed_stride), words)
 
-    simd.masked_if_fewer(count, LANES << pairs, write)
+    simd.masked_if_fewer(count, _numbers_in_register(pairs), write)
 
 
 def _words_along(simd: Simd, pairs: bool, row: ir.Value, count: ir.Value | None) -> ir.Value:
     first = simd.load(row, count)
     if not pairs:
         return first
-    second = simd.load(simd.at(row, VECTOR_BYTES), count and simd.at(count, -LANES))
+    second = simd.load(simd.at(row, VECTOR_BYTES), _remaining(simd, count, LANES))
     return simd.narrowed(first, second, interleaves=False)
+
+
+def _numbers_in_register(pairs: bool) -> int:
+    return 2 * LANES if pairs else LANES
+
+
+def _remaining(simd: Simd, count: ir.Value | None, done: int) -> ir.Value | None:
+    """What is left of `count` after `done` numbers. None stands for enough to need no mask."""
+    return None if count is None else simd.at(count, -done)
 
 
 @_on_addresses
@@ -100,7 +115,8 @@ def multiply_block(simd: Simd, pairs: bool, *arguments: ir.Value) -> None:
 
     There is code for each shape of block, so that a small block does no needless arithmetic.
     """
-    builder, (row_count, columns, *_) = simd.builder, arguments
+    builder = simd.builder
+    row_count, columns = arguments[:2]
     shapes = list(product((BLOCK_ROWS // 2, BLOCK_ROWS), range(1, BLOCK_VECTORS + 1)))
     vectors = builder.udiv(simd.at(columns, LANES - 1), columns.type(LANES))
     is_tall = builder.icmp_signed(">", row_count, row_count.type(BLOCK_ROWS // 2))
@@ -108,7 +124,8 @@ def multiply_block(simd: Simd, pairs: bool, *arguments: ir.Value) -> None:
     end = builder.append_basic_block()
     switch = builder.switch(choice, end)
     for number, (rows, vector_count) in enumerate(shapes, start=1):
-        switch.add_case(choice.type(number), case := builder.append_basic_block())
+        case = builder.append_basic_block()
+        switch.add_case(choice.type(number), case)
         builder.position_at_end(case)
         _write_block(simd, pairs, rows, vector_count, *arguments)
         builder.branch(end)
@@ -133,7 +150,8 @@ def _write_block(
     out_rows: ir.Value,  # The address of the rows' indices.
     accumulates: ir.Value,
 ) -> None:
-    builder, add_product = simd.builder, simd.add_paired_products if pairs else simd.add_product
+    builder = simd.builder
+    add_product = simd.add_paired_products if pairs else simd.add_product
     exists = [builder.icmp_signed(">", row_count, row_count.type(row)) for row in range(rows)]
     # A row beyond the last repeats the first, and is not stored.
     lefts = [builder.select(exists[n], simd.at(left, n, left_stride), left) for n in range(rows)]
@@ -157,13 +175,12 @@ def _write_block(
             with builder.if_then(exists[row], likely=True):
                 start = simd.at(out, simd.index(out_rows, row, row_count), out_stride)
                 for vector, total in enumerate(totals):
-                    place, lanes = simd.at(start, vector, VECTOR_BYTES), builder.load(total)
+                    place = simd.at(start, vector, VECTOR_BYTES)
+                    lanes = builder.load(total)
                     count = last_count if vector == vectors - 1 else None
-                    simd.store(
-                        place,
-                        builder.fadd(lanes, simd.load(place, count)) if adds else lanes,
-                        count,
-                    )
+                    if adds:
+                        lanes = builder.fadd(lanes, simd.load(place, count))
+                    simd.store(place, lanes, count)
 
     with builder.if_else(builder.icmp_signed("!=", accumulates, accumulates.type(0))) as branches:
         for adds, branch in zip((True, False), branches):
@@ -174,7 +191,8 @@ def _write_block(
 
 def _keep_rolled(builder: ir.IRBuilder) -> None:
     """Forbid unrolling of the loop just written, which would spill the sums from the registers."""
-    module, body = builder.module, builder.function.blocks[-2]
+    module = builder.module
+    body = builder.function.blocks[-2]
     option = module.add_metadata(["llvm.loop.unroll.disable"])
     loop = ir.MDValue(module, [option], name=str(len(module.metadata)))
     loop.operands = (loop, option)

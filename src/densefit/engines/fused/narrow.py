@@ -5,18 +5,21 @@ arithmetic. So here they divide the inputs, as they do when they fill the batch.
 weights and gradients then stay in one core's cache, and only the sums move between cores.
 """
 
+import math
+
 import numpy as np
 
 from densefit.engines.fused.activations import ACTIVATIONS
 from densefit.engines.fused.compiler import view
 from densefit.engines.fused.gathering import column_range
-from densefit.engines.fused.operations import Context, Operations
+from densefit.engines.fused.operations import BlockContext, Operations
 from densefit.engines.fused.outputs import activate, activate_backward
 from densefit.engines.fused.scheduling import chunk_range
 from densefit.engines.fused.vectors import contiguous
 from densefit.engines.fused.workspace import (
+    CACHE_LINE,
     LayerRecord,
-    Run,
+    RunData,
     Workspace,
     inputs_of,
     multiply,
@@ -24,17 +27,18 @@ from densefit.engines.fused.workspace import (
 )
 from densefit.net.blocks import Dense
 
-_LEAST_INPUTS, _LEAST_INPUTS_PER_UNIT = 256, 6
+_LEAST_INPUTS = 256
+_LEAST_INPUTS_PER_UNIT = 6
 
 
-def is_narrow(block: Dense, context: Context) -> bool:
+def is_narrow(block: Dense, context: BlockContext) -> bool:
     is_plain = context.is_first and block.sources is None and not block.embeddings
     least = max(_LEAST_INPUTS, _LEAST_INPUTS_PER_UNIT * block.units)
     return is_plain and context.shape.weights[1] >= least
 
 
-def emit_narrow(block: Dense, context: Context) -> Operations:
-    stride = -(-context.rule.batch_size // 16) * 16
+def emit_narrow(block: Dense, context: BlockContext) -> Operations:
+    stride = math.ceil(context.rule.batch_size / CACHE_LINE) * CACHE_LINE
     return Operations(
         forward=[narrow_products, narrow_forward],
         backward=[narrow_backward, narrow_update],
@@ -49,17 +53,20 @@ def emit_narrow(block: Dense, context: Context) -> Operations:
 
 
 def narrow_products(
-    layer: LayerRecord, space: Workspace, _run: Run, _step: int, chunk: int
+    layer: LayerRecord, space: Workspace, _run: RunData, _step: int, chunk: int
 ) -> None:
     """Compute what a chunk of the inputs adds to the weighted sums."""
     first, last = column_range(layer.inputs, chunk, space.chunks)
     if first < last:
-        weights, inputs = _weights(space.parameters, layer), inputs_of(space, layer)
+        weights = _weights(space.parameters, layer)
+        inputs = inputs_of(space, layer)
         sums = _partial_sums(space, layer, chunk)[:, : space.batch_size]
         multiply(space, chunk, weights[:, first:last], inputs[first:last], sums)
 
 
-def narrow_forward(layer: LayerRecord, space: Workspace, run: Run, step: int, chunk: int) -> None:
+def narrow_forward(
+    layer: LayerRecord, space: Workspace, run: RunData, step: int, chunk: int
+) -> None:
     """Compute the outputs of a chunk of the units."""
     start, stop = chunk_range(layer.units, chunk, space.chunks)
     for unit in range(start, stop):
@@ -67,13 +74,16 @@ def narrow_forward(layer: LayerRecord, space: Workspace, run: Run, step: int, ch
         sums[:] = 0
         for other in range(space.chunks):
             first, last = column_range(layer.inputs, other, space.chunks)
-            part = _partial_sums(space, layer, other)[unit]
-            for i in range(len(sums) if first < last else 0):
-                sums[i] += part[i]
+            if first < last:
+                part = _partial_sums(space, layer, other)[unit]
+                for i in range(len(sums)):
+                    sums[i] += part[i]
     activate(space, layer, start, stop, run.seed + step)
 
 
-def narrow_backward(layer: LayerRecord, space: Workspace, run: Run, step: int, chunk: int) -> None:
+def narrow_backward(
+    layer: LayerRecord, space: Workspace, run: RunData, step: int, chunk: int
+) -> None:
     """Backpropagate a chunk of the units to their sums, and update their biases and gains."""
     start, stop = chunk_range(layer.units, chunk, space.chunks)
     activate_backward(space, layer, start, stop, run.seed + step)
@@ -82,7 +92,9 @@ def narrow_backward(layer: LayerRecord, space: Workspace, run: Run, step: int, c
         update_parameters(space, layer.gains + start, layer.gains + stop, run.coefficients[step])
 
 
-def narrow_update(layer: LayerRecord, space: Workspace, run: Run, step: int, chunk: int) -> None:
+def narrow_update(
+    layer: LayerRecord, space: Workspace, run: RunData, step: int, chunk: int
+) -> None:
     """Compute the gradient of the weights of a chunk of the inputs, and apply it."""
     first, last = column_range(layer.inputs, chunk, space.chunks)
     gradients = space.output_gradients[: layer.units, : space.batch_size]

@@ -20,16 +20,16 @@ from numba import types
 from densefit.engines.engine import StepRule
 from densefit.engines.fused.compiler import compiled_apart
 from densefit.engines.fused.family import caller
-from densefit.engines.fused.references import Reference
-from densefit.engines.fused.workspace import LayerRecord, Run, Workspace
+from densefit.engines.fused.pointers import TuplePointer
+from densefit.engines.fused.workspace import LayerRecord, RunData, Workspace
 from densefit.net.architecture import Architecture
 from densefit.net.blocks import Block, Shape
 
-Operation = Callable[[LayerRecord, Workspace, Run, int, int], None]
+Operation = Callable[[LayerRecord, Workspace, RunData, int, int], None]
 call_operation = caller(types.void)
 
 
-class Context(NamedTuple):
+class BlockContext(NamedTuple):
     """What an emitter knows about its block's place in the network."""
 
     is_first: bool  # The first block need not compute the gradient with respect to its inputs.
@@ -57,7 +57,7 @@ class Operations:
 
 
 Emitter = TypeVar("Emitter", bound=Callable[..., Operations])
-EMITTERS: dict[type[Block], Callable[[Block, Context], Operations]] = {}
+EMITTERS: dict[type[Block], Callable[[Block, BlockContext], Operations]] = {}
 
 
 def emits(block_class: type[Block]) -> Callable[[Emitter], Emitter]:
@@ -77,8 +77,9 @@ def layer_record(
 
     A setting that is an operation is 0 for now, since compiling it needs this record's type.
     """
-    shape, place = architecture.shapes[index], architecture.placements[index]
-    fields = {
+    shape = architecture.shapes[index]
+    place = architecture.placements[index]
+    fields: dict[str, bool | int | float] = {
         "index": index,
         "inputs": architecture.sizes[index],
         "units": shape.outputs,
@@ -92,21 +93,25 @@ def layer_record(
         "table": place.table.start,
         "biases": place.biases.start,
         "gains": place.gains.start,
-    } | {name: 0 if callable(value) else value for name, value in operations.settings.items()}
+    }
+    for name, value in operations.settings.items():
+        fields[name] = 0 if callable(value) else value
     kinds = {"b": np.bool_, "i": np.int64, "f": np.float32}
     dtype = [(name, kinds[np.asarray(value).dtype.kind]) for name, value in fields.items()]
     return np.array([tuple(fields.values())], np.dtype(dtype, align=True))
 
 
-def operation_compiler(space: Workspace, run: Run) -> Callable[[Operation, types.Type], int]:
+def operation_compiler(space: Workspace, run: RunData) -> Callable[[Operation, types.Type], int]:
     """Return a function that gives an operation's address, for a `layer` of a certain type.
 
     It compiles the operation for arguments like `space` and `run`, or loads it from the cache.
     """
-    others = Reference(numba.typeof(space)), Reference(numba.typeof(run)), types.intp, types.intp
+    space_type = TuplePointer(numba.typeof(space))
+    run_type = TuplePointer(numba.typeof(run))
 
     @cache
     def address(operation: Operation, layer_type: types.Type) -> int:
-        return compiled_apart(operation, types.void(layer_type, *others)).address
+        signature = types.void(layer_type, space_type, run_type, types.intp, types.intp)
+        return compiled_apart(operation, signature).address
 
     return address

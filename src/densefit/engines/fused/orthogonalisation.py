@@ -11,6 +11,7 @@ from densefit.engines.fused.compiler import compiled_apart, kernel
 from densefit.engines.fused.family import ROW, caller
 from densefit.engines.fused.processor import LANES
 from densefit.engines.fused.products import multiply_padded, transpose
+from densefit.engines.fused.scheduling import divide_up
 from densefit.engines.fused.units import ONE, ZERO, f32
 from densefit.engines.fused.updates import NEGLIGIBLE
 from densefit.engines.fused.vectors import contiguous
@@ -43,13 +44,16 @@ def _muon_step(
 
     `rows` is 0, 1, 2 and so on, with a number for each of the tile's units.
     """
-    units, fan_in = len(rows), len(values) // len(rows)
-    padded_fan_in, padded_units = -(-fan_in // LANES) * LANES, -(-units // LANES) * LANES
+    units = len(rows)
+    fan_in = len(values) // units
+    padded_fan_in = divide_up(fan_in, LANES) * LANES
+    padded_units = divide_up(units, LANES) * LANES
     tile = contiguous(scratch, (units, padded_fan_in))
     # The tile's transpose is needed only at first, and the result then takes its place.
     transposed = contiguous(scratch[tile.size :], (padded_fan_in, padded_units))
     orthogonal = contiguous(scratch[tile.size :], (units, padded_fan_in))
-    squares, size = scratch[tile.size + transposed.size :], units * padded_units
+    squares = scratch[tile.size + transposed.size :]
+    size = units * padded_units
     gram = contiguous(squares, (units, padded_units))
     factor = contiguous(squares[size:], (units, padded_units))
     total = contiguous(squares[2 * size :], (units, padded_units))
@@ -67,7 +71,7 @@ def _muon_step(
             squares[size + i] = _B * squares[i] + _C * squares[size + i]
         for unit in range(units):
             factor[unit, unit] += _A
-        if iteration:
+        if iteration > 0:
             _multiply(factor, total, spare, rows)
             total, spare = spare, total
         else:
@@ -78,10 +82,11 @@ def _muon_step(
             _multiply(spare, factor, gram, rows)
     _multiply(total, tile, orthogonal, rows)
 
-    kept = coefficients[7]
+    kept = coefficients[7]  # `coefficient_table` gives their order.
     rate = f32(coefficients[-1] * MUON_STEP_SIZE * np.sqrt(max(units, fan_in)))
     for unit in range(units):
-        weights, step = values[unit * fan_in :][:fan_in], orthogonal[unit]
+        weights = values[unit * fan_in : (unit + 1) * fan_in]
+        step = orthogonal[unit]
         for i in range(len(weights)):
             weights[i] = kept * weights[i] - rate * step[i]
     return norm
@@ -92,17 +97,21 @@ def _nesterov_momentum(
     coefficients: Row, values: Row, gradient: Row, means: Row, tile: np.ndarray
 ) -> tuple[f32, f32]:
     """Fill `tile` with Nesterov's momentum. Return the gradient's squared norm, then the tile's."""
-    l2, momentum, fan_in = coefficients[0], coefficients[3], len(values) // len(tile)
+    l2, momentum = coefficients[0], coefficients[3]
+    fan_in = len(values) // len(tile)
     norm = squared_norm = ZERO
     for unit in range(len(tile)):
-        run, row = slice(unit * fan_in, (unit + 1) * fan_in), tile[unit]
-        weights, gradients, past = values[run], gradient[run], means[run]
+        own = slice(unit * fan_in, (unit + 1) * fan_in)
+        row = tile[unit]
+        weights, gradients, past = values[own], gradient[own], means[own]
         for i in range(len(gradients)):
             penalised = gradients[i] + l2 * weights[i]
             mean = momentum * past[i] + (ONE - momentum) * penalised
             past[i] = ZERO if abs(mean) < NEGLIGIBLE else mean
-            row[i] = nesterov = momentum * mean + (ONE - momentum) * penalised
-            norm, squared_norm = norm + penalised * penalised, squared_norm + nesterov * nesterov
+            nesterov = momentum * mean + (ONE - momentum) * penalised
+            row[i] = nesterov
+            norm += penalised * penalised
+            squared_norm += nesterov * nesterov
         for i in range(fan_in, len(row)):
             row[i] = ZERO
     return norm, squared_norm

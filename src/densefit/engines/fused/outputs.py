@@ -12,7 +12,8 @@ def activate(space: Workspace, layer: LayerRecord, start: int, stop: int, seed: 
     """Apply batch normalisation, the bias, the activation and dropout, one unit at a time."""
     for unit in range(start, stop):
         row = layer.first_unit + unit
-        sums, outputs = space.sums[row][: space.batch_size], space.outputs[row][: space.batch_size]
+        sums = space.sums[row][: space.batch_size]
+        outputs = space.outputs[row][: space.batch_size]
         gain, bias = _gain_and_bias(space, layer, unit)
         if layer.batch_norm:
             space.norm_scales[row] = units.normalise(sums, space.statistics, row)

@@ -5,9 +5,17 @@ import os
 from numba.core import codegen, config
 
 # Numba is asked, and not LLVM, because settings such as NUMBA_ENABLE_AVX=0 take features away.
-_NAMED = config.CPU_FEATURES
-_FEATURES = (codegen.get_host_cpu_features() if _NAMED is None else _NAMED).split(",")
-_USUAL_LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
+if config.CPU_FEATURES is None:
+    _FEATURES = codegen.get_host_cpu_features().split(",")
+else:
+    _FEATURES = config.CPU_FEATURES.split(",")
+
+if "+avx512f" in _FEATURES:
+    _USUAL_LANES = 16
+elif "+avx" in _FEATURES:
+    _USUAL_LANES = 8
+else:
+    _USUAL_LANES = 4
 
 # How many float32 numbers fit in a SIMD register. NEON and SSE have 4. LLVM can run any width on
 # any processor, which lets the tests try them all.

@@ -35,7 +35,9 @@ def _copy_shifted(
     image: np.ndarray, matrix: np.ndarray, y: int, out: np.ndarray, channels: int
 ) -> None:
     height, width = image.shape[:2]
-    down, across, direction = int(matrix[0, 2]), int(matrix[1, 2]), int(matrix[1, 1])
+    down = int(matrix[0, 2])
+    across = int(matrix[1, 2])
+    direction = int(matrix[1, 1])
     line = contiguous(image[min(max(y + down, 0), height - 1)], (width, channels))
     for x in range(width):
         source = index(min(max(direction * x + across, 0), width - 1))
@@ -48,23 +50,22 @@ def _interpolate(
     image: np.ndarray, matrix: np.ndarray, field: np.ndarray, y: int, out: np.ndarray
 ) -> None:
     height, width, channels = image.shape
-    levels, bends_down, bends_across = (
-        contiguous(image, (1, image.size))[0],
-        field[0, y],
-        field[1, y],
-    )
-    below, beside = index(width * channels * (height > 1)), index(channels * (width > 1))
-    first_down, first_across = (
-        matrix[0, 0] * f32(y) + matrix[0, 2],
-        matrix[1, 0] * f32(y) + matrix[1, 2],
-    )
+    levels = contiguous(image, (1, image.size))[0]
+    bends_down, bends_across = field[0, y], field[1, y]
+    # These are the distances to the neighbouring pixels, where there are any.
+    below = index(width * channels if height > 1 else 0)
+    beside = index(channels if width > 1 else 0)
+    first_down = matrix[0, 0] * f32(y) + matrix[0, 2]
+    first_across = matrix[1, 0] * f32(y) + matrix[1, 2]
     down_by_x, across_by_x = matrix[0, 1], matrix[1, 1]
     for x in range(width):
         down = _within(first_down + down_by_x * f32(x) + bends_down[index(x)], height)
         across = _within(first_across + across_by_x * f32(x) + bends_across[index(x)], width)
-        top, left = np.int32(down), np.int32(across)
+        top = np.int32(down)
+        left = np.int32(across)
         for channel in range(channels):
-            near, fraction = index((top * width + left) * channels + channel), across - f32(left)
+            near = index((top * width + left) * channels + channel)
+            fraction = across - f32(left)
             upper = _blend(levels[near], levels[near + beside], fraction)
             lower = _blend(levels[near + below], levels[near + below + beside], fraction)
             out[index(x), index(channel)] = _blend(upper, lower, down - f32(top))

@@ -13,17 +13,18 @@ import numpy as np
 from llvmlite import binding, ir
 from numba import types
 from numba.core.base import BaseContext
-from numba.extending import intrinsic
 
-from densefit.engines.fused.compiler import kernel
-from densefit.engines.fused.vectors import Typed, address_of
+from densefit.engines.fused.compiler import IntrinsicDefinition, inlined, intrinsic, kernel
+from densefit.engines.fused.vectors import address_of
 
 # A thread that has waited long gives up its core. The shortest sleep on Windows is 15.6 ms, so
 # there it only yields. Elsewhere it sleeps briefly, since a yield can lose it a whole time slice.
 if sys.platform == "win32":
-    _system_sleep, _NAP = ctypes.windll.kernel32.Sleep, 0
+    _system_sleep = ctypes.windll.kernel32.Sleep
+    _NAP = 0
 else:
-    _system_sleep, _NAP = ctypes.CDLL(None).usleep, 1
+    _system_sleep = ctypes.CDLL(None).usleep
+    _NAP = 1
 # Kernels call it by name, so that cached code holds no address.
 binding.add_symbol("densefit_sleep", ctypes.cast(_system_sleep, ctypes.c_void_p).value)
 _sleep = types.ExternalFunction("densefit_sleep", types.void(types.uint32))
@@ -40,6 +41,12 @@ def new_progress(chunks: int) -> np.ndarray:
     return np.zeros((1 + chunks, 16), np.int64)
 
 
+@inlined
+def divide_up(count: int, size: int) -> int:
+    """count / size, rounded up. Only kernels can call it."""
+    return -(-count // size)
+
+
 @kernel
 def chunk_range(count: int, chunk: int, chunks: int) -> tuple[int, int]:
     """The start and stop of one chunk, when `count` items are divided evenly."""
@@ -49,7 +56,8 @@ def chunk_range(count: int, chunk: int, chunks: int) -> tuple[int, int]:
 @kernel
 def await_phase(progress: np.ndarray, phase: int) -> int:
     """Wait until this phase has begun, and return the one now under way."""
-    chunks, spins = len(progress) - 1, 0
+    chunks = len(progress) - 1
+    spins = 0
     while True:
         done = _fetch(address_of(progress, 0))
         if done >= phase * chunks:
@@ -72,16 +80,20 @@ def mark_done(progress: np.ndarray, chunks: int) -> None:
 
 
 @intrinsic
-def _fetch(_typing: object, _address: types.Type) -> Typed:
-    def generate(_: BaseContext, builder: ir.IRBuilder, _types: object, values: list) -> ir.Value:
+def _fetch(_typing: object, _address: types.Type) -> IntrinsicDefinition:
+    def generate(
+        _: BaseContext, builder: ir.IRBuilder, _types: object, values: list[ir.Value]
+    ) -> ir.Value:
         return builder.load_atomic(builder.inttoptr(values[0], _COUNTER), "acquire", 8)
 
     return types.int64(types.intp), generate
 
 
 @intrinsic
-def _add(_typing: object, _address: types.Type, _amount: types.Type) -> Typed:
-    def generate(_: BaseContext, builder: ir.IRBuilder, _types: object, values: list) -> ir.Value:
+def _add(_typing: object, _address: types.Type, _amount: types.Type) -> IntrinsicDefinition:
+    def generate(
+        _: BaseContext, builder: ir.IRBuilder, _types: object, values: list[ir.Value]
+    ) -> ir.Value:
         place = builder.inttoptr(values[0], _COUNTER)
         return builder.atomic_rmw("add", place, values[1], "acq_rel")
 
@@ -89,11 +101,16 @@ def _add(_typing: object, _address: types.Type, _amount: types.Type) -> Typed:
 
 
 @intrinsic
-def _advance_from(_typing: object, _address: types.Type, _expected: types.Type) -> Typed:
+def _advance_from(
+    _typing: object, _address: types.Type, _expected: types.Type
+) -> IntrinsicDefinition:
     """Compare and swap: add 1 to a counter if it is as expected, and say whether it was."""
 
-    def generate(_: BaseContext, builder: ir.IRBuilder, _types: object, values: list) -> ir.Value:
-        place, expected = builder.inttoptr(values[0], _COUNTER), values[1]
+    def generate(
+        _: BaseContext, builder: ir.IRBuilder, _types: object, values: list[ir.Value]
+    ) -> ir.Value:
+        place = builder.inttoptr(values[0], _COUNTER)
+        expected = values[1]
         following = builder.add(expected, expected.type(1))
         swapped = builder.cmpxchg(place, expected, following, "acq_rel", "monotonic")
         return builder.extract_value(swapped, 1)

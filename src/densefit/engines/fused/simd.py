@@ -29,7 +29,8 @@ class _BFloat(ir.Type):
         return hash(_BFloat)
 
 
-_HALVES, _HALF_BITS = (ir.VectorType(each, 2 * LANES) for each in (_BFloat(), ir.IntType(16)))
+_HALVES = ir.VectorType(_BFloat(), 2 * LANES)
+_HALF_BITS = ir.VectorType(ir.IntType(16), 2 * LANES)
 
 
 class Simd:
@@ -40,15 +41,18 @@ class Simd:
 
     def at(self, address: ir.Value, count: ir.Value | int, stride: ir.Value | int = 1) -> ir.Value:
         """The address that lies `count` strides further on."""
-        count, stride = (address.type(n) if isinstance(n, int) else n for n in (count, stride))
+        if isinstance(count, int):
+            count = address.type(count)
+        if isinstance(stride, int):
+            stride = address.type(stride)
         return self.builder.add(address, self.builder.mul(count, stride))
 
     def index(self, table: ir.Value, place: int, count: ir.Value) -> ir.Value:
         """An entry of a table of `count` int64. A place beyond its end gives the last one."""
-        builder, last = self.builder, self.at(count, -1)
-        clamped = builder.select(
-            builder.icmp_signed("<", last, last.type(place)), last, last.type(place)
-        )
+        builder = self.builder
+        last = self.at(count, -1)
+        is_beyond = builder.icmp_signed("<", last, last.type(place))
+        clamped = builder.select(is_beyond, last, last.type(place))
         return builder.load(builder.inttoptr(self.at(table, clamped, 8), table.type.as_pointer()))
 
     def load(self, address: ir.Value, count: ir.Value | None = None) -> ir.Value:
@@ -97,13 +101,15 @@ class Simd:
 
     def transposed(self, rows: Sequence[ir.Value]) -> list[ir.Value]:
         """Transpose a square of registers, by swapping ever larger blocks across its diagonal."""
-        rows, size = list(rows), 1
+        rows = list(rows)
+        size = 1
         while size < LANES:
             upper = [n + LANES - size if n & size else n for n in range(LANES)]
             lower = [n + LANES if n & size else n + size for n in range(LANES)]
             for first in (n for n in range(LANES) if not n & size):
                 pair = rows[first], rows[first + size]
-                rows[first], rows[first + size] = (self.shuffle(*pair, n) for n in (upper, lower))
+                rows[first] = self.shuffle(*pair, upper)
+                rows[first + size] = self.shuffle(*pair, lower)
             size *= 2
         return rows
 
@@ -117,7 +123,8 @@ class Simd:
             halves = self._call("llvm.x86.avx512bf16.cvtne2ps2bf16.512", _HALVES, (second, first))
             halves = builder.bitcast(halves, _HALF_BITS)
         else:
-            low, high = (self._upper_halves(builder.bitcast(n, _BITS)) for n in (first, second))
+            low = self._upper_halves(builder.bitcast(first, _BITS))
+            high = self._upper_halves(builder.bitcast(second, _BITS))
             halves = self.shuffle(low, high, range(2 * LANES))
         if interleaves:
             halves = self.shuffle(
@@ -133,10 +140,10 @@ class Simd:
         """Add both products of each lane's pairs of bfloat16, to a sum in float32."""
         builder = self.builder
         if HAS_BFLOAT16:
-            halves = (builder.bitcast(each, _HALVES) for each in (left, right))
+            halves = (builder.bitcast(factor, _HALVES) for factor in (left, right))
             return self._call("llvm.x86.avx512bf16.dpbf16ps.512", REGISTER, (total, *halves))
         # Elsewhere the instruction is emulated, so that its tests and its runs can be repeated.
-        bits = [builder.bitcast(each, _BITS) for each in (left, right)]
+        bits = [builder.bitcast(factor, _BITS) for factor in (left, right)]
         seconds = (builder.bitcast(builder.and_(n, _BITS(_UPPER_HALF)), REGISTER) for n in bits)
         firsts = (builder.bitcast(builder.shl(n, _BITS(16)), REGISTER) for n in bits)
         return self.add_product(self.add_product(total, *seconds), *firsts)
@@ -157,6 +164,6 @@ class Simd:
         return self.builder.icmp_signed("<", _BITS(list(range(LANES))), counts)
 
     def _call(self, name: str, result: ir.Type, arguments: Sequence[ir.Value]) -> ir.Value:
-        shape = ir.FunctionType(result, [each.type for each in arguments])
+        shape = ir.FunctionType(result, [argument.type for argument in arguments])
         function = cgutils.get_or_insert_function(self.builder.module, shape, name)
         return self.builder.call(function, arguments)

@@ -4,6 +4,8 @@ The list holds the filling of the batch, each block's forward operations, the lo
 backward operations from the last block to the first. Nothing here knows any particular block.
 """
 
+from collections.abc import Callable, Iterator
+
 import numba
 import numpy as np
 
@@ -15,29 +17,29 @@ from densefit.engines.fused.gathering import ChosenRows
 from densefit.engines.fused.losses import call_loss, head_table
 from densefit.engines.fused.microkernel import PANEL
 from densefit.engines.fused.operations import (
-    Context,
+    BlockContext,
     Operation,
     Operations,
     call_operation,
     layer_record,
     operation_compiler,
 )
+from densefit.engines.fused.pointers import pointer_to
 from densefit.engines.fused.processor import LANES
 from densefit.engines.fused.products import SCRATCH_SIZE, multiply_address
-from densefit.engines.fused.references import reference_to
 from densefit.engines.fused.scheduling import await_phase, chunk_range, mark_done, try_claim
 from densefit.engines.fused.units import ZERO, f32
 from densefit.engines.fused.updates import UPDATES
 from densefit.engines.fused.workspace import (
     LayerRecord,
-    Run,
+    RunData,
     Workspace,
     aligned_zeros,
     padded_rows,
 )
 from densefit.net.network import Network
 
-Inputs = ChosenRows | ChosenImages
+ChosenInputs = ChosenRows | ChosenImages
 _LEAST_UNITS_IN_A_CHUNK = 128
 
 
@@ -48,46 +50,50 @@ class Step:
         self, network: Network, optimiser_state: np.ndarray, rule: StepRule, threads: int
     ) -> None:
         architecture = network.architecture
-        self._emitted = emitted = [
-            emit(block, Context(index == 0, shape, rule))
-            for index, (block, shape) in enumerate(zip(architecture.blocks, architecture.shapes))
+        self._emitted = [
+            emit(block, BlockContext(index == 0, architecture.shapes[index], rule))
+            for index, block in enumerate(architecture.blocks)
         ]
-        # 0, 1, 2 and so on come first, for kernels that take a list of rows.
-        counting = np.arange(max(rule.batch_size, *architecture.sizes))
-        indices = [counting, *(each.indices.ravel() for each in emitted)]
-        starts = np.cumsum([len(each) for each in indices])
-        shared = np.cumsum([0, *(each.shared for each in emitted)])
         # The table of operations holds only the addresses of these, so they must be kept alive.
-        self.layers = [
-            layer_record(
-                architecture, index, each, starts[index] if each.indices.size else 0, shared[index]
+        self.layers = []
+        # 0, 1, 2 and so on come first, for kernels that take a list of rows.
+        indices = np.arange(max(rule.batch_size, *architecture.sizes))
+        first_shared = 0
+        for index, emitted in enumerate(self._emitted):
+            first_index = len(indices) if emitted.indices.size else 0
+            self.layers.append(
+                layer_record(architecture, index, emitted, first_index, first_shared)
             )
-            for index, each in enumerate(emitted)
-        ]
-        self.space = _allocate(
-            network, optimiser_state, rule, threads, emitted, np.concatenate(indices)
-        )
+            indices = np.concatenate([indices, emitted.indices.ravel()])
+            first_shared += emitted.shared
+        self.space = _allocate(network, optimiser_state, rule, threads, self._emitted, indices)
 
-    def compile(self, run: Run) -> None:
+    def compile(self, run: RunData) -> None:
         """Find each operation's address. `run` only supplies the types of all later runs."""
-        self._address = address = operation_compiler(self.space, run)
-        blocks = list(zip(self._emitted, self.layers))
-        for emitted, layer in blocks:
+        self._address = operation_compiler(self.space, run)
+        for emitted, layer in zip(self._emitted, self.layers):
             for name, value in emitted.settings.items():
                 if callable(value):
-                    layer[name] = address(value, numba.from_dtype(layer.dtype))
-        order = [
-            *((each, layer) for emitted, layer in blocks for each in emitted.forward),
-            (compute_loss, self.layers[-1]),
-            *((each, layer) for emitted, layer in blocks[::-1] for each in emitted.backward),
-            *([(clip_parameters, self.layers[0])] if self.space.bounds.size else []),
-        ]
+                    layer[name] = self._address(value, numba.from_dtype(layer.dtype))
         self.rows = [
-            (address(operation, numba.from_dtype(layer.dtype)), layer.ctypes.data)
-            for operation, layer in order
+            (self._address(operation, numba.from_dtype(layer.dtype)), layer.ctypes.data)
+            for operation, layer in self._in_order()
         ]
 
-    def operations(self, fill_batch: Operation, inputs: Inputs) -> np.ndarray:
+    def _in_order(self) -> Iterator[tuple[Operation, np.ndarray]]:
+        """Each operation that follows the filling of the batch, with its layer."""
+        blocks = list(zip(self._emitted, self.layers))
+        for emitted, layer in blocks:
+            for operation in emitted.forward:
+                yield operation, layer
+        yield compute_loss, self.layers[-1]
+        for emitted, layer in reversed(blocks):
+            for operation in emitted.backward:
+                yield operation, layer
+        if self.space.bounds.size:
+            yield clip_parameters, self.layers[0]
+
+    def operations(self, fill_batch: Callable[..., None], inputs: ChosenInputs) -> np.ndarray:
         """A row for each operation in order: its kernel's address, and its layer's.
 
         `fill_batch` comes first, and takes `inputs` in place of a layer.
@@ -99,15 +105,16 @@ class Step:
 
 @entry_point
 def run_steps(
-    operations: np.ndarray, inputs: Inputs, space: Workspace, run: Run, first_chunk: int
+    operations: np.ndarray, inputs: ChosenInputs, space: Workspace, run: RunData, first_chunk: int
 ) -> None:
     """Take all the steps of a run. Every thread calls this, each with its own `first_chunk`.
 
     A phase is one operation of one step. A thread starts each phase at its own chunk, whose numbers
     are still in its core's cache, and then takes any chunk that no other thread has claimed.
     """
-    phase, count = await_phase(run.progress, 0), len(operations)
-    shared = reference_to(space), reference_to(run)
+    phase = await_phase(run.progress, 0)
+    count = len(operations)
+    shared = pointer_to(space), pointer_to(run)
     while phase < len(run.coefficients) * count:
         done = 0
         for offset in range(space.chunks):
@@ -123,23 +130,26 @@ def run_steps(
         phase = await_phase(run.progress, phase + 1)
 
 
-def compute_loss(_layer: LayerRecord, space: Workspace, run: Run, step: int, chunk: int) -> None:
+def compute_loss(
+    _layer: LayerRecord, space: Workspace, run: RunData, step: int, chunk: int
+) -> None:
     """Record the loss of some of the examples, and write its gradient at the network's outputs."""
     rows = slice(step * space.batch_size, (step + 1) * space.batch_size)
     targets, weights = run.targets[rows], run.weights[rows]
     start, stop = chunk_range(len(weights), chunk, space.chunks)
     loss = ZERO
     for head in space.heads:
-        outputs = slice(head.first_unit, head.first_unit + head.outputs)
-        scores, gradients = space.outputs[outputs], space.output_gradients[outputs]
+        units = slice(head.first_unit, head.first_unit + head.outputs)
+        outputs = space.outputs[units]
+        gradients = space.output_gradients[units]
         loss += call_loss(
-            head.loss, (scores, gradients, targets, weights, start, stop, head.first, head.second)
+            head.loss, (outputs, gradients, targets, weights, start, stop, head.first, head.second)
         )
     run.records[chunk, step, 0] = loss
 
 
 def clip_parameters(
-    _layer: LayerRecord, space: Workspace, _run: Run, _step: int, chunk: int
+    _layer: LayerRecord, space: Workspace, _run: RunData, _step: int, chunk: int
 ) -> None:
     """Bring some of the parameters back within their bounds."""
     start, stop = chunk_range(len(space.parameters), chunk, space.chunks)
@@ -177,11 +187,11 @@ def _allocate(
         output_gradients=padded_rows(architecture.unit_count, batch_size),
         norm_scales=np.zeros(architecture.unit_count, f32),
         indices=indices,
-        shared=aligned_zeros(sum(each.shared for each in emitted)),
+        shared=aligned_zeros(sum(block.shared for block in emitted)),
         chunks=chunks,
         column_multiple=PANEL if batch_size >= PANEL * threads else LANES,
         packing=padded_rows(chunks, SCRATCH_SIZE),
-        scratch=padded_rows(chunks, max(each.scratch for each in emitted)),
+        scratch=padded_rows(chunks, max(block.scratch for block in emitted)),
         active=np.zeros((chunks, 1 + embeddings), np.int32),
         is_active=np.zeros((chunks, embeddings), np.bool_),
     )

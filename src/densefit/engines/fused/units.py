@@ -7,8 +7,11 @@ from densefit.net import layers
 
 # A plain Python number would widen the arithmetic to float64.
 f32 = np.float32
-ZERO, HALF, ONE = f32(0), f32(0.5), f32(1)
-NORM_EPSILON, NORM_MOMENTUM = f32(layers.NORM_EPSILON), f32(layers.NORM_MOMENTUM)
+ZERO = f32(0)
+HALF = f32(0.5)
+ONE = f32(1)
+NORM_EPSILON = f32(layers.NORM_EPSILON)
+NORM_MOMENTUM = f32(layers.NORM_MOMENTUM)
 
 
 @kernel
@@ -22,7 +25,8 @@ def total(row: np.ndarray) -> np.float32:
 @kernel
 def normalise(sums: np.ndarray, statistics: np.ndarray, unit: int) -> np.float32:
     """Standardise the row in place, update the running statistics, and return 1 / deviation."""
-    mean, variance = total(sums) / f32(len(sums)), ZERO
+    mean = total(sums) / f32(len(sums))
+    variance = ZERO
     for i in range(len(sums)):
         variance += (sums[i] - mean) * (sums[i] - mean)
     variance /= f32(len(sums))
@@ -65,6 +69,8 @@ def drop(row: np.ndarray, rate: np.float32, seed: int, unit: int) -> None:
     again and nothing needs to be stored.
     """
     start = _scramble(np.uint32(_scramble(np.uint32(seed)) + unit))
-    threshold, scale = np.uint32(rate * 2.0**32), ONE / (ONE - rate)
+    threshold = np.uint32(rate * 2.0**32)
+    scale = ONE / (ONE - rate)
     for i in range(len(row)):
-        row[i] *= scale if _scramble(np.uint32(start + np.uint32(i))) >= threshold else ZERO
+        draw = _scramble(np.uint32(start + np.uint32(i)))
+        row[i] *= scale if draw >= threshold else ZERO

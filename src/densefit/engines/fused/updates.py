@@ -46,7 +46,8 @@ def _penalise(coefficients: Row, values: Row, gradient: Row, are_weights: bool) 
 def sgd(
     coefficients: Row, values: Row, gradient: Row, velocities: Row, _: Row, are_weights: bool
 ) -> f32:
-    kept, norm = _penalise(coefficients, values, gradient, are_weights), ZERO
+    kept = _penalise(coefficients, values, gradient, are_weights)
+    norm = ZERO
     rate, momentum = coefficients[2], coefficients[3]
     for i in range(len(values)):
         norm += gradient[i] * gradient[i]
@@ -60,7 +61,8 @@ def sgd(
 def adamw(
     coefficients: Row, values: Row, gradient: Row, means: Row, squares: Row, are_weights: bool
 ) -> f32:
-    kept, norm = _penalise(coefficients, values, gradient, are_weights), ZERO
+    kept = _penalise(coefficients, values, gradient, are_weights)
+    norm = ZERO
     rate, momentum, square_momentum = coefficients[2], coefficients[3], coefficients[4]
     square_correction, epsilon = coefficients[5], coefficients[6]
     for i in range(len(values)):

@@ -1,19 +1,14 @@
 """What Numba lacks: a type for one SIMD register of float32, and direct access to memory."""
 
-from collections.abc import Callable
-
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.base import BaseContext
 from numba.core.datamodel import DataModelManager
-from numba.core.typing import Signature
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
 
+from densefit.engines.fused.compiler import IntrinsicDefinition, intrinsic
 from densefit.engines.fused.simd import REGISTER, Simd
-
-# What an intrinsic returns: its signature, and the function that writes its code.
-Typed = tuple[Signature, Callable[..., object]]
 
 
 class VectorType(types.Type):
@@ -31,16 +26,16 @@ vector = VectorType()
 
 
 @intrinsic
-def zeros(_typing: object) -> Typed:
+def zeros(_typing: object) -> IntrinsicDefinition:
     return vector(), lambda *_: ir.Constant(REGISTER, None)
 
 
 @intrinsic
-def address_of(_typing: object, matrix: types.Type, row: types.Type) -> Typed:
+def address_of(_typing: object, matrix: types.Type, row: types.Type) -> IntrinsicDefinition:
     """Where a row starts, in bytes. The functions below take such addresses, unchecked."""
 
     def generate(
-        context: BaseContext, builder: ir.IRBuilder, _types: object, values: list
+        context: BaseContext, builder: ir.IRBuilder, _types: object, values: list[ir.Value]
     ) -> ir.Value:
         array = context.make_array(matrix)(context, builder, values[0])
         offset = builder.mul(values[1], builder.extract_value(array.strides, 0))
@@ -50,9 +45,9 @@ def address_of(_typing: object, matrix: types.Type, row: types.Type) -> Typed:
 
 
 @intrinsic
-def load(_typing: object, address: types.Type) -> Typed:
+def load(_typing: object, address: types.Type) -> IntrinsicDefinition:
     def generate(
-        _context: BaseContext, builder: ir.IRBuilder, _types: object, values: list
+        _context: BaseContext, builder: ir.IRBuilder, _types: object, values: list[ir.Value]
     ) -> ir.Value:
         return Simd(builder).load(*values)
 
@@ -60,11 +55,11 @@ def load(_typing: object, address: types.Type) -> Typed:
 
 
 @intrinsic
-def prefetch(_typing: object, address: types.Type) -> Typed:
+def prefetch(_typing: object, address: types.Type) -> IntrinsicDefinition:
     """Start to bring this address into the cache, and do not wait for it."""
 
     def generate(
-        _context: BaseContext, builder: ir.IRBuilder, _types: object, values: list
+        _context: BaseContext, builder: ir.IRBuilder, _types: object, values: list[ir.Value]
     ) -> None:
         Simd(builder).prefetch(*values)
 
@@ -72,9 +67,9 @@ def prefetch(_typing: object, address: types.Type) -> Typed:
 
 
 @intrinsic
-def store(_typing: object, address: types.Type, lanes: types.Type) -> Typed:
+def store(_typing: object, address: types.Type, lanes: types.Type) -> IntrinsicDefinition:
     def generate(
-        _context: BaseContext, builder: ir.IRBuilder, _types: object, values: list
+        _context: BaseContext, builder: ir.IRBuilder, _types: object, values: list[ir.Value]
     ) -> None:
         Simd(builder).store(*values)
 
@@ -82,11 +77,11 @@ def store(_typing: object, address: types.Type, lanes: types.Type) -> Typed:
 
 
 @intrinsic
-def broadcast(_typing: object, address: types.Type) -> Typed:
+def broadcast(_typing: object, address: types.Type) -> IntrinsicDefinition:
     """Load the number at this address into every lane."""
 
     def generate(
-        _context: BaseContext, builder: ir.IRBuilder, _types: object, values: list
+        _context: BaseContext, builder: ir.IRBuilder, _types: object, values: list[ir.Value]
     ) -> ir.Value:
         return Simd(builder).broadcast(*values)
 
@@ -94,9 +89,11 @@ def broadcast(_typing: object, address: types.Type) -> Typed:
 
 
 @intrinsic
-def add_product(_typing: object, total: types.Type, left: types.Type, right: types.Type) -> Typed:
+def add_product(
+    _typing: object, total: types.Type, left: types.Type, right: types.Type
+) -> IntrinsicDefinition:
     def generate(
-        _context: BaseContext, builder: ir.IRBuilder, _types: object, values: list
+        _context: BaseContext, builder: ir.IRBuilder, _types: object, values: list[ir.Value]
     ) -> ir.Value:
         return Simd(builder).add_product(*values)
 
@@ -104,19 +101,25 @@ def add_product(_typing: object, total: types.Type, left: types.Type, right: typ
 
 
 @intrinsic
-def contiguous(_typing: object, array: types.Type, shape: types.Type) -> Typed:
+def contiguous(_typing: object, array: types.Type, shape: types.Type) -> IntrinsicDefinition:
     """View the memory from an array's start as a matrix, whose rows loops can vectorise over."""
     matrix = types.Array(array.dtype, 2, "C")
 
     def generate(
-        context: BaseContext, builder: ir.IRBuilder, _types: object, values: list
+        context: BaseContext, builder: ir.IRBuilder, _types: object, values: list[ir.Value]
     ) -> ir.Value:
         source = context.make_array(array)(context, builder, values[0])
         sizes = cgutils.unpack_tuple(builder, values[1])
         strides = [builder.mul(sizes[1], source.itemsize), source.itemsize]
         result = context.make_array(matrix)(context, builder)
-        layout = {"shape": sizes, "strides": strides, "itemsize": source.itemsize}
-        context.populate_array(result, data=source.data, meminfo=None, **layout)
+        context.populate_array(
+            result,
+            data=source.data,
+            shape=sizes,
+            strides=strides,
+            itemsize=source.itemsize,
+            meminfo=None,
+        )
         return result._getvalue()
 
     return matrix(array, types.UniTuple(types.intp, 2)), generate

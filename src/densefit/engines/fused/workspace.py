@@ -21,7 +21,9 @@ from densefit.engines.fused.updates import call_update
 # fields. Only Numba reads them as attributes, so there is no Python type to name here.
 LayerRecord = Any
 
-_CACHE_LINE, _HUGE_PAGE = 16, 2**19  # In float32 numbers.
+# These are counts of float32 numbers.
+CACHE_LINE = 16
+_HUGE_PAGE = 2**19
 
 
 class Workspace(NamedTuple):
@@ -54,7 +56,7 @@ class Workspace(NamedTuple):
     is_active: np.ndarray  # The same set, as a flag for each embedding.
 
 
-class Run(NamedTuple):
+class RunData(NamedTuple):
     """The data for one call of `train`: consecutive batches, without their dense inputs."""
 
     # The sparse inputs, as the three arrays of a CSR matrix.
@@ -88,9 +90,10 @@ def multiply(
     space: Workspace, chunk: int, left: np.ndarray, right: np.ndarray, out: np.ndarray
 ) -> None:
     """out = left @ right. Either factor may be a transposed view."""
-    transposes, rows = right.strides[1] != right.itemsize, space.indices
-    factors = left, right.T if transposes else right, rows, transposes
-    call_multiply(space.multiply, (*factors, out, rows, False, space.packing[chunk]))
+    transposes = right.strides[1] != right.itemsize
+    all_rows = space.indices
+    factors = left, right.T if transposes else right, all_rows, transposes
+    call_multiply(space.multiply, (*factors, out, all_rows, False, space.packing[chunk]))
 
 
 @kernel
@@ -99,7 +102,8 @@ def update_parameters(
 ) -> np.float32:
     """Apply the optimiser to a slice of the parameters, and return its gradient's squared norm."""
     values, gradient = space.parameters[start:stop], space.gradient[start:stop]
-    first, last = space.optimiser_state[0][start:stop], space.optimiser_state[-1][start:stop]
+    first = space.optimiser_state[0][start:stop]
+    last = space.optimiser_state[-1][start:stop]
     are_weights = start < space.weight_count
     return call_update(space.update, (coefficients, values, gradient, first, last, are_weights))
 
@@ -117,8 +121,8 @@ def aligned_zeros(count: int) -> np.ndarray:
     NumPy's arrays may start anywhere, and half of all vector loads would then straddle two lines.
     """
     # NumPy asks for huge pages for a large array. They spare many address lookups, if aligned.
-    alignment = _HUGE_PAGE if count >= 3 * _HUGE_PAGE // 2 else _CACHE_LINE
-    memory = np.zeros((-(-count // alignment) + 1) * alignment, f32)
+    alignment = _HUGE_PAGE if count >= 3 * _HUGE_PAGE // 2 else CACHE_LINE
+    memory = np.zeros((math.ceil(count / alignment) + 1) * alignment, f32)
     start = -memory.ctypes.data // memory.itemsize % alignment
     return memory[start : start + count]
 
@@ -128,5 +132,5 @@ def padded_rows(rows: int, columns: int) -> np.ndarray:
 
     With an even number, one column's lines would all compete for the same places in the cache.
     """
-    length = (math.ceil(columns / _CACHE_LINE) | 1) * _CACHE_LINE
+    length = (math.ceil(columns / CACHE_LINE) | 1) * CACHE_LINE
     return aligned_zeros(rows * length).reshape(rows, length)
