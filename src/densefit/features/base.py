@@ -68,6 +68,14 @@ class Features(msgspec.Struct, frozen=True):
         """Each dense feature's direction in a monotone network, given each column's."""
         raise NotImplementedError
 
+    def source_columns(self) -> np.ndarray:
+        """For each feature, dense and then sparse, a column of the table that it depends on."""
+        raise NotImplementedError
+
+    def paired_columns(self) -> np.ndarray:
+        """The columns that feed a feature of two columns."""
+        return np.empty(0, int)
+
     def codes_in_use(self, column: int) -> np.ndarray:
         """The codes of those categories of a column that any feature depends on."""
         return np.empty(0)

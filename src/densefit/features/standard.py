@@ -65,5 +65,8 @@ class Standardised(Features, frozen=True, tag="standardised"):
     def directions(self, columns: np.ndarray) -> np.ndarray:
         return columns
 
+    def source_columns(self) -> np.ndarray:
+        return np.arange(self.width)
+
     def pull_back(self, gradients: np.ndarray) -> np.ndarray:
         return gradients * self.scales

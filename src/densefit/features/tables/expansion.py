@@ -30,13 +30,17 @@ class Lines(msgspec.Struct, frozen=True):
     """Many affine functions, each of one column: (value - origin) * slope."""
 
     columns: np.ndarray
-    origins: np.ndarray
+    origins: np.ndarray  # These two have the shape (lines, 1), to broadcast over the examples.
     slopes: np.ndarray
 
     @classmethod
     def collect(cls, lines: Sequence[tuple[int, float, float]]) -> Self:
         columns, origins, slopes = np.array(lines, np.float64).reshape(-1, 3).T
-        return cls(columns.astype(np.int64), *np.array([origins, slopes], np.float32)[..., None])
+        return cls(
+            columns.astype(np.int64),
+            origins.astype(np.float32)[:, None],
+            slopes.astype(np.float32)[:, None],
+        )
 
     def __call__(self, by_column: Array) -> Array:
         return (by_column[self.columns] - self.origins) * self.slopes
@@ -69,15 +73,25 @@ class Expansion(Features, frozen=True, tag="expansion"):
 
     @property
     def embeddings(self) -> int:
-        return sum(each.count for each in self._sparse_parts)
+        return sum(part.count for part in self._sparse_parts)
 
     @property
     def knots(self) -> tuple[int, ...]:
-        return tuple(self.bins.counts.tolist()) if self.bins else ()
+        if self.bins is None:
+            return ()
+        return tuple(self.bins.counts.tolist())
+
+    @property
+    def lines(self) -> tuple[Lines, Lines, Lines, Lines]:
+        """The dense features are those of these lines, in this order, and then the `gaps`."""
+        return self.numbers, self.piecewise_linear, self.flags, self.waves
 
     @property
     def _sparse_parts(self) -> tuple[SparseFeatures | BinFeatures, ...]:
-        return (*self.sparse_features, self.bins) if self.bins else self.sparse_features
+        """The sparse features are those of these parts, in this order."""
+        if self.bins is None:
+            return self.sparse_features
+        return (*self.sparse_features, self.bins)
 
     def dense(self, rows: Array) -> Array:
         xp = namespace(rows)
@@ -85,8 +99,10 @@ class Expansion(Features, frozen=True, tag="expansion"):
         missing = xp.isnan(values)
         values = xp.where(missing, xp.zeros_like(values), values.clip(-FAR, FAR))
         numbers = self.numbers(values)
+        if self.clips:
+            numbers = numbers / xp.sqrt(1 + (numbers / SOFT_LIMIT) ** 2)
         features = [
-            numbers / xp.sqrt(1 + (numbers / SOFT_LIMIT) ** 2) if self.clips else numbers,
+            numbers,
             self.piecewise_linear(values).clip(-1, 1),
             xp.astype(xp.abs(self.flags(values)) < 1, xp.float32),
             xp.sin(self.waves(values)),
@@ -97,16 +113,20 @@ class Expansion(Features, frozen=True, tag="expansion"):
     def sparse(self, rows: Encoded) -> "csr_array":
         from scipy.sparse import hstack
 
-        first, *others = (each(rows) for each in self._sparse_parts)
-        return hstack([first, *others], format="csr") if others else first
+        matrices = [part(rows) for part in self._sparse_parts]
+        if len(matrices) == 1:
+            return matrices[0]
+        return hstack(matrices, format="csr")
 
     def onnx_dense(self, rows: Value) -> Value:
         values = self.standardised.onnx_dense(rows)
         missing = values.op("IsNaN")
         values = missing.op("Where", 0, values.op("Clip", -FAR, FAR))
         numbers = self.numbers.onnx(values)
+        if self.clips:
+            numbers = numbers / (numbers * numbers / SOFT_LIMIT**2 + 1).op("Sqrt")
         parts = [
-            numbers / (numbers * numbers / SOFT_LIMIT**2 + 1).op("Sqrt") if self.clips else numbers,
+            numbers,
             self.piecewise_linear.onnx(values).op("Clip", -1, 1),
             self.flags.onnx(values).op("Abs").op("Less", 1).astype(np.float32),
             self.waves.onnx(values).op("Sin"),
@@ -115,11 +135,13 @@ class Expansion(Features, frozen=True, tag="expansion"):
         return rows.graph.node("Concat", *parts, axis=0) * self.gains
 
     def onnx_sparse(self, rows: Value) -> list[tuple[Value, Value]]:
-        firsts = np.cumsum([0, *(each.count for each in self._sparse_parts)])
-        pairs = (each.onnx(rows) for each in self._sparse_parts)
-        return [
-            (indices + np.array(first), values) for (indices, values), first in zip(pairs, firsts)
-        ]
+        pairs = []
+        first = 0
+        for part in self._sparse_parts:
+            indices, values = part.onnx(rows)
+            pairs.append((indices + np.array(first), values))
+            first += part.count
+        return pairs
 
     def directions(self, columns: np.ndarray) -> np.ndarray:
         """A monotone column has only numbers and pieces, which both rise with it."""
@@ -127,8 +149,15 @@ class Expansion(Features, frozen=True, tag="expansion"):
         rising = columns[np.append(self.numbers.columns, self.piecewise_linear.columns)]
         return np.pad(rising, (0, self.width - len(rising)))
 
+    def source_columns(self) -> np.ndarray:
+        sources = [lines.columns for lines in self.lines]
+        sources.append(self.gaps)
+        sources.extend(np.full(part.count, part.column) for part in self.sparse_features)
+        if self.bins:
+            sources.append(np.repeat(self.bins.columns, self.bins.counts))
+        return np.concatenate(sources).astype(int)
+
     def codes_in_use(self, column: int) -> np.ndarray:
         flagged = self.flags.origins[self.flags.columns == column, 0]
-        return np.concatenate(
-            [flagged, *(each.codes for each in self.sparse_features if each.column == column)]
-        )
+        embedded = [part.codes for part in self.sparse_features if part.column == column]
+        return np.concatenate([flagged, *embedded])

@@ -160,6 +160,19 @@ class TargetEncoded(Features, frozen=True, tag="statistics"):
     def directions(self, columns: np.ndarray) -> np.ndarray:
         return self.expansion.directions(columns)
 
+    def source_columns(self) -> np.ndarray:
+        # The expansion reads the table's columns, and after them those of each encoding.
+        further = []
+        for encoding in self.encodings:
+            further.extend([encoding.columns[0]] * encoding.figures.shape[1])
+        table_width = self.expansion.standardised.width - len(further)
+        sources = np.append(np.arange(table_width), further)
+        return sources[self.expansion.source_columns()]
+
+    def paired_columns(self) -> np.ndarray:
+        pairs = [encoding.columns for encoding in self.encodings if len(encoding.columns) > 1]
+        return np.unique(np.array(pairs, int))
+
     def codes_in_use(self, column: int) -> np.ndarray:
         # The key of a single column is its code plus 1.
         alone = [encoding.keys - 1 for encoding in self.encodings if encoding.columns == (column,)]
