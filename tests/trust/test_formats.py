@@ -192,7 +192,7 @@ def test_pictures_that_a_table_lists(table, header, row, given):
     assert same_weights(model, quick(images[:30], names[:30]))
     assert same_weights(model, quick([f"set/train/{n}.png" for n in range(30)], names[:30]))
     assert len(predicted(model, "set/test")) == 10
-    assert len(model.evaluate(given).labels) == 30
+    assert len(model.evaluate(given).scored.labels) == 30
     assert len(predicted(model, write("set/new.csv", "file", "test/31.png", "32.png"))) == 2
 
 

@@ -138,7 +138,7 @@ def test_which_labels_are_classes(labels, gap, classes):
     model, found = notices(quick, write("t.csv", "x,y", *rows), target="y")
     assert model.classes.tolist() == classes
     assert any("'NA'" in notice for notice in found) == ("NA" in classes)
-    assert model.evaluate("t.csv").labels.min() == 0
+    assert model.evaluate("t.csv").scored.labels.min() == 0
 
 
 def test_missing_labels_from_a_list_and_a_real_file():
