@@ -117,7 +117,7 @@ def test_the_stored_range_ignores_tiny_weights_and_holds_nobody_s_value():
     frame.loc[0, "income"] = 5_000_000
     model = quick(frame, sample_weight=np.where(frame.index == 0, 1e-9, 1), folds=2)
     assert flags(model, frame[:2]).tolist() == ["income", ""]
-    known = model.record.training_range
+    known = model.predictor.training_range
     assert not np.isin([known.lows[1], known.highs[1]], frame["income"]).any()
 
 
@@ -127,7 +127,7 @@ def test_a_model_of_format_2_flags_by_the_ranges_that_it_has():
         densefit.load(folder / "numbers.safetensors"),
         pd.read_csv(folder / "orders.csv"),
     )
-    name = next(each.name for each in model.record.schema.columns if each.kind == "number")
+    name = next(each.name for each in model.schema.columns if each.kind == "number")
     assert flags(model, orders[:1]).tolist() == [""]
     assert flags(model, orders[:1].assign(**{name: 1e9})).tolist() == [name]
 
@@ -191,7 +191,7 @@ def test_a_forecast_is_never_flagged_and_widens_only_beyond_the_validated_horizo
     assert (answers["outside_training"] == "").all()
 
     # The networks' own scores carry no widening. Each block of validation had 100 days.
-    lower, upper = model.record.target.interval(model.scores(model.encode(frame[500:750])), 0.9)
+    lower, upper = model.predictor.task.interval(model.scores(model.encode(frame[500:750])), 0.9)
     widening = (answers["upper"] - answers["lower"]).to_numpy() - (upper - lower)
     np.testing.assert_allclose(widening[:100], 0, atol=1e-4)
     assert 0 < widening[200] < widening[-1]

@@ -6,11 +6,11 @@ batches drawn before. That is what lets a resumed run continue exactly.
 
 import math
 import sys
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from densefit.engines.engine import Batches, Engine
+from densefit.engines.engine import Batches, DeferredInputs, Engine
 from densefit.features.augmentation import Moves
 from densefit.features.encoded import Encoded
 from densefit.features.rows import Rows
@@ -73,7 +73,8 @@ class MemoryFeeder:
         if self.staged.sparse is None:
             return Batches(inputs, targets, weights)
         sparse = self._with_dropout(self.staged.sparse[places], start)
-        return Batches(Mixed(inputs, sparse), targets, weights)
+        # An engine that deferred the dense inputs also finds them inside `Mixed`.
+        return Batches(Mixed(cast(Array, inputs), sparse), targets, weights)
 
     def _places(self, start: int, stop: int) -> np.ndarray:
         """The rows from `start` to `stop`, where each epoch's order follows the one before."""
@@ -93,7 +94,7 @@ class MemoryFeeder:
             self._orders = {epoch: np.resize(order, self._rows_per_epoch)}
         return self._orders[epoch]
 
-    def _dense_inputs(self, places: np.ndarray, start: int) -> Array:
+    def _dense_inputs(self, places: np.ndarray, start: int) -> Array | DeferredInputs:
         """The dense features, or a stand-in for them if the engine can compute them itself."""
         staged = self.staged
         chosen = staged.places[places]

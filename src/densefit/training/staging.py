@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 import numpy as np
 
 from densefit.engines.engine import Engine
-from densefit.features.base import Features
 from densefit.features.encoded import Encoded
+from densefit.features.fitting import AnyFeatures
 from densefit.features.rows import Rows
 from densefit.features.standard import Standardised
 from densefit.support.arrays import map_arrays, slices
@@ -27,11 +27,11 @@ class Staged(NamedTuple):
 
     encoded: Encoded
     places: np.ndarray
-    features: Features
+    features: AnyFeatures
     sparse: "csr_array | None"  # The sparse features, in the order of the rows.
 
     @classmethod
-    def of(cls, rows: Rows, features: Features, engine: Engine, may_cache: bool = True) -> Self:
+    def of(cls, rows: Rows, features: AnyFeatures, engine: Engine, may_cache: bool = True) -> Self:
         """Dense features may not be cached if the user's augmentation is to alter the rows."""
         sparse = features.sparse(rows.encoded[rows.index]) if features.embeddings else None
         array = rows.encoded.array
@@ -43,7 +43,7 @@ class Staged(NamedTuple):
         return cls(Encoded(engine.put(array)), places, map_arrays(engine.put, features), sparse)
 
 
-def _should_cache(rows: Rows, features: Features, engine: Engine) -> bool:
+def _should_cache(rows: Rows, features: AnyFeatures, engine: Engine) -> bool:
     # A device without float64 would round the values before they are centred, which loses small
     # differences between large values, such as timestamps.
     if rows.encoded.array.dtype == np.float64 and not engine.has_float64:
@@ -51,7 +51,7 @@ def _should_cache(rows: Rows, features: Features, engine: Engine) -> bool:
     return features.is_worth_keeping and len(rows) * features.width <= _MOST_CACHED_NUMBERS
 
 
-def _dense_features(rows: Rows, features: Features) -> np.ndarray:
+def _dense_features(rows: Rows, features: AnyFeatures) -> np.ndarray:
     dense = np.empty((len(rows), features.width), np.float32)
     for piece in slices(len(rows), _NUMBERS_AT_ONCE // features.width + 1):
         dense[piece] = features.dense(rows.encoded.cells(rows.index[piece]))
