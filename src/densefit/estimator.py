@@ -32,7 +32,7 @@ from densefit.tasks.label_sets import LabelSets
 from densefit.tasks.numbers import as_numbers
 from densefit.tasks.task import DEFAULT_COVERAGE
 from densefit.training.hooks import Augment, Callback, CustomComponents
-from densefit.training.incremental import Learner
+from densefit.training.incremental import IncrementalModel
 from densefit.training.recipes import with_compiled_engine
 from densefit.training.splits.prepare import HeldOut, prepare
 
@@ -143,7 +143,9 @@ class _DenseEstimator(_Settings, BaseEstimator):
         self.history_ = trained.history
         trained.validations = ()  # They would keep the training rows alive.
         self.model_: Model = trained
-        self._learner = Learner.after_fit(trained.predictor, dataset.task, trained.config)
+        self._incremental = IncrementalModel.after_fit(
+            trained.predictor, dataset.task, trained.config
+        )
         return self
 
     @property
@@ -177,12 +179,12 @@ class _DenseEstimator(_Settings, BaseEstimator):
         if is_first:
             if task is None:
                 config = self._with_task(config, raw)
-            self._learner = Learner.start(raw, config, task, custom)
-        learner = self._learner.learn(raw, custom)
+            self._incremental = IncrementalModel.start(raw, config, task, custom)
+        incremental = self._incremental.learn(raw, custom)
         # This may refuse `decide`, and the estimator must then stay as it was.
-        self.model_ = Model(learner.decided(config.decide), learner.config)
-        self.config_ = learner.config
-        self._learner = learner
+        self.model_ = Model(incremental.decided(config.decide), incremental.config)
+        self.config_ = incremental.config
+        self._incremental = incremental
         return self
 
     def _outputs(self, X: object) -> np.ndarray:

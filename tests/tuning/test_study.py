@@ -68,8 +68,8 @@ def test_rows_in_time_are_searched_on_the_past_and_reported_on_the_latest():
     trained = densefit.train(frame, **settings | second.best.settings)
     is_reserved = trained.held_out.rows.index >= start
     np.testing.assert_allclose(
-        second.model.evaluations["validation"].bounds,
-        np.array(trained.evaluations["validation"].bounds)[:, is_reserved],
+        second.model.evaluations["validation"].scored.bounds,
+        np.array(trained.evaluations["validation"].scored.bounds)[:, is_reserved],
     )
 
 

@@ -40,12 +40,12 @@ from densefit.tasks.numbers import Numbers, has_prediction_intervals, relax_boun
 from densefit.tasks.scored_rows import ScoredClasses
 from densefit.tasks.thresholds import decision_facts, with_criterion_of, with_decision
 from densefit.training.drift_histograms import with_dependence_of
+from densefit.training.final_model import build_predictor
 from densefit.training.fine_tuning import FineTuned, FineTuner, ready_for_tuning, split_by_time
 from densefit.training.hooks import CustomComponents
 from densefit.training.importances import lazy_importances
 from densefit.training.out_of_fold import OutOfFold
 from densefit.training.recipes.updates import update_spec
-from densefit.training.records import build_predictor
 from densefit.training.selected_rows import change_in_shares, lacking_range
 from densefit.training.splits.dataset import Dataset
 from densefit.training.splits.new_rows import prepare_new_rows

@@ -24,19 +24,19 @@ from densefit.tasks.decisions import ThresholdCriterion
 from densefit.tasks.numbers import relax_bounds
 from densefit.training.clock import deferred_signals
 from densefit.training.driver import Driver, OptimiserState
+from densefit.training.final_model import build_predictor
 from densefit.training.hooks import CustomComponents
 from densefit.training.input_ranges import extended_range
 from densefit.training.member import TrainedMember, train_member, untrained_member
 from densefit.training.recipes import make_plan, with_compiled_engine
 from densefit.training.recipes.updates import partial_fit_spec
-from densefit.training.records import build_predictor
 from densefit.training.splits.dataset import Dataset
 from densefit.training.splits.folds import Folds
 from densefit.training.splits.prepare import labelled_rows, prepare
 
 
 @dataclass(frozen=True)
-class Learner:
+class IncrementalModel:
     """A model that can take another pass, and what its optimisers remember."""
 
     predictor: Predictor
