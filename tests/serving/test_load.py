@@ -16,7 +16,7 @@ from densefit.serving import app, lanes
 from densefit.serving.batching import Batcher
 from densefit.serving.refusal import BODY
 from densefit.serving.server import listen, make_server
-from densefit.serving.service import Job, Service
+from densefit.serving.service import PredictJob, Service
 from densefit.support.limits import Limit
 
 PATIENCE = 30  # In seconds. Only a test that fails waits so long.
@@ -52,14 +52,14 @@ def services(serve, churn):
 )
 def test_a_body_takes_little_more_memory_than_its_length(services, kind, start, item, end):
     body = start + item * (2**22 // len(item)) + end
-    (reply,), peak = peak_memory(services[kind].answer, [Job(body)])
+    (reply,), peak = peak_memory(services[kind].answer, [PredictJob(body)])
     assert reply.status in (413, 422)
     assert peak < 6 * len(body)
 
 
 @pytest.mark.parametrize("cells", [{}, {"months": "abc"}, {"plan": "weekly"}, {"shoe": []}])
 def test_a_body_is_freed_without_the_garbage_collector(services, row, cells):
-    job = Job(json.dumps(row | cells | {"ignored": "x" * 2**22}).encode())
+    job = PredictJob(json.dumps(row | cells | {"ignored": "x" * 2**22}).encode())
     gc.disable()
     tracemalloc.start()
     try:
@@ -81,7 +81,7 @@ def test_a_list_of_very_many_values_is_answered_row_by_row(churn):
 
 def test_columns_with_different_indices_are_not_multiplied_out(services):
     body = json.dumps({f"column {number}": {f"row {number}": 0} for number in range(2000)})
-    (reply,), peak = peak_memory(services["table"].answer, [Job(body.encode())])
+    (reply,), peak = peak_memory(services["table"].answer, [PredictJob(body.encode())])
     assert reply.status == 422
     assert peak < 100 * len(body)
 
@@ -96,7 +96,9 @@ def test_a_row_gets_a_limited_number_of_notices(serve):
 def test_a_batch_ends_at_the_limit_on_rows(churn, row, monkeypatch):
     monkeypatch.setattr("densefit.serving.service.ROWS", Limit(5, "rows"))
     service = Service(churn.model.predictor)
-    jobs = [Job(json.dumps([row | {"months": months}] * 3).encode()) for months in range(1, 8)]
+    jobs = [
+        PredictJob(json.dumps([row | {"months": months}] * 3).encode()) for months in range(1, 8)
+    ]
     batcher = Batcher(service.answer)
 
     async def together():

@@ -17,7 +17,7 @@ from densefit.serving.lanes import Lane
 from densefit.serving.openapi import openapi_document
 from densefit.serving.query import Query
 from densefit.serving.refusal import BODY, CLIENT_SECONDS, PIECE_BYTES, Refusal, check_size
-from densefit.serving.service import Job, Reply, Service
+from densefit.serving.service import PredictJob, Reply, Service
 
 _SMALL_BODY = 16 * 2**10
 # A body claims memory once so much of it has come. Small bodies and silent clients claim none.
@@ -44,15 +44,15 @@ class _Dispatcher:
         has_ended = await _receive(chunks, body, _UNCLAIMED_BYTES)
         query = Query.parse(request.query_params)
         if has_ended:
-            return await self._submit(Job(bytes(body), query))
+            return await self._submit(PredictJob(bytes(body), query))
         async with self._lane(size, query).memory.claim(size):
             while not has_ended:
                 has_ended = await _receive(chunks, body, PIECE_BYTES)
-            job = Job(bytes(body), query)
+            job = PredictJob(bytes(body), query)
             del body  # The job has a copy.
             return await self._submit(job)
 
-    async def _submit(self, job: Job) -> Reply:
+    async def _submit(self, job: PredictJob) -> Reply:
         if len(job.body) <= _SMALL_BODY and not job.query.explains:
             return await self._batcher.submit(job)
         return await self._lane(len(job.body), job.query).submit(job)

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from http import HTTPStatus
 
 from densefit.serving.refusal import Refusal
-from densefit.serving.service import Job, Reply
+from densefit.serving.service import PredictJob, Reply
 
 _BUSY = "the server is busy; try again later"
 _WAITING_SECONDS = 120
@@ -56,13 +56,15 @@ class Capacity:
 class Lane:
     """The threads, and the memory for bodies, of the requests of one range of cost."""
 
-    def __init__(self, answer: Callable[[Sequence[Job]], list[Reply]], body_bytes: int) -> None:
+    def __init__(
+        self, answer: Callable[[Sequence[PredictJob]], list[Reply]], body_bytes: int
+    ) -> None:
         self.memory = Capacity(body_bytes, _MOST_WAITING_BODIES)
         self._answer = answer
         self._turns = Capacity(_JOBS_AT_ONCE, _MOST_WAITING_JOBS)
         self._threads = ThreadPoolExecutor(_JOBS_AT_ONCE, "densefit")
 
-    async def submit(self, job: Job) -> Reply:
+    async def submit(self, job: PredictJob) -> Reply:
         async with self._turns.claim(1):
             (reply,) = await asyncio.wrap_future(self._threads.submit(self._answer, [job]))
         return reply

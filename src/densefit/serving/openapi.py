@@ -13,7 +13,7 @@ from densefit.model.predictor import Predictor
 from densefit.serving.query import PARAMETERS
 from densefit.serving.refusal import BODY, EXPLAINED_ROWS
 from densefit.serving.rows import Json, JsonSchema
-from densefit.serving.service import Job, Service
+from densefit.serving.service import PredictJob, Service
 from densefit.support.errors import DensefitError
 from densefit.tasks.numbers import has_prediction_intervals
 
@@ -112,7 +112,7 @@ def _parameters(predictor: Predictor) -> list[dict[str, object]]:
 
 def _answer_schema(service: Service, row: Json) -> JsonSchema:
     """Describe a real answer. A model that cannot give one then fails before it is served."""
-    (reply,) = service.answer([Job(msgspec.json.encode(row))])
+    (reply,) = service.answer([PredictJob(msgspec.json.encode(row))])
     answer = msgspec.json.decode(reply.body)
     if reply.status != HTTPStatus.OK:
         raise DensefitError(answer["error"].removeprefix("row 0: "))

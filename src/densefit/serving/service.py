@@ -28,7 +28,7 @@ _MOST_INPUTS = 10_000_000
 _MOST_OUTPUTS = 1_000_000
 
 
-class Job(NamedTuple):
+class PredictJob(NamedTuple):
     """One request to /predict."""
 
     body: bytes
@@ -75,7 +75,7 @@ class Service:
         )
         self.row_limit = replace(ROWS, most=max(1, most_rows))
 
-    def answer(self, jobs: Sequence[Job]) -> list[Reply]:
+    def answer(self, jobs: Sequence[PredictJob]) -> list[Reply]:
         """A reply for each of the first jobs, up to the one that reaches the limit on rows.
 
         The rows of all those with the same query are scored at once.
@@ -98,7 +98,7 @@ class Service:
             replies.update(zip(requests.keys(), found))
         return [replies[place] for place in range(len(replies))]
 
-    def _read(self, job: Job) -> _Accepted:
+    def _read(self, job: PredictJob) -> _Accepted:
         body = self.reader.parse(job.body)
         check_size(self.row_limit, len(body.items))
         if job.query.explains:
