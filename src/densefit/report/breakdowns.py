@@ -1,8 +1,9 @@
-"""The report's tables of each class, label or target, and of where a regression errs."""
+"""The report's tables: each class, label or target, a regression's errors, and the baselines."""
 
 import numpy as np
 
 from densefit.report.error_bands import bands_by_target, describe_bands
+from densefit.report.outcome import Outcome
 from densefit.report.parts import MOST_LISTED, Breakdown
 from densefit.support.formatting import decimals, format_number, percent
 from densefit.tasks.evaluation import Evaluation
@@ -33,6 +34,35 @@ def error_breakdowns(evaluation: Evaluation) -> list[Breakdown]:
         rows = [(band.span, format_number(band.mae), band.side) for band in bands]
         tables.append(Breakdown(title, describe_bands(bands), header, rows))
     return tables
+
+
+def baseline_breakdown(outcome: Outcome) -> Breakdown:
+    """Each baseline that was compared, beside the network on the same rows."""
+    title = outcome.evaluation.headline.title
+    header = (
+        "Baseline",
+        "Better",
+        "The network's loss is",
+        f"Baseline's {title}",
+        f"Network's {title}",
+        "Rows",
+    )
+    rows = []
+    for baseline in outcome.comparison.baselines:
+        theirs = baseline.evaluation.headline
+        ours = baseline.network_evaluation.headline
+        name = baseline.name.capitalize()
+        their_value = theirs.value
+        if baseline.is_constant:
+            name += " (a constant)"
+            their_value = theirs.guessing
+        better = baseline.better if baseline.better else "too close to call"
+        losses = baseline.paired_losses.describe()
+        count = f"{len(baseline.network_evaluation):,}"
+        rows.append(
+            (name, better, losses, theirs.format(their_value), ours.format(ours.value), count)
+        )
+    return Breakdown("Against simpler models", outcome.verdict.comparisons, header, rows)
 
 
 def _classes(scored: ScoredClasses) -> Breakdown:

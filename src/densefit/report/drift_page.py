@@ -24,7 +24,12 @@ def write_drift_page(path: Path, drift: Drift, name: str) -> None:
         _figure(prediction.shift, f"{prediction}.")
         for prediction in drift.predictions[:_MOST_PREDICTIONS]
     ]
-    page = render_page("drift", name, drift=drift, columns=columns, predictions=predictions)
+    rows = [
+        (shift.name, f"{shift.size:.2f}", shift.verdict, shift.change) for shift in drift.columns
+    ]
+    page = render_page(
+        "drift", name, drift=drift, columns=columns, predictions=predictions, rows=rows
+    )
     write_file(path, page)
 
 

@@ -14,6 +14,7 @@ from densefit.data.images.scale import PixelScale
 from densefit.features.rows import Rows
 from densefit.report.error_bands import describe_error
 from densefit.report.outcome import Outcome
+from densefit.report.parts import Breakdown
 from densefit.support.formatting import format_number
 from densefit.tasks.evaluation import Evaluation
 from densefit.tasks.scored_rows import ScoredClasses, ScoredLabels, ScoredNumbers
@@ -33,15 +34,6 @@ class LabelError(NamedTuple):
     picture: str  # A thumbnail as a data: URL, or empty if the row is not an image.
 
 
-def about_label_errors(evaluation: Evaluation) -> tuple[str, str]:
-    """The heading of these rows, and what to make of them."""
-    if isinstance(evaluation.scored, ScoredNumbers):
-        text = "The model is furthest off for these rows. Either the value is wrong"
-        return "Largest errors", f"{text}, or the case is hard."
-    text = "The model disagrees most with these labels. Either the label is wrong"
-    return "Labels worth checking", f"{text}, or the case is hard."
-
-
 def find_label_errors(outcome: Outcome) -> list[LabelError]:
     """The misclassified or mispredicted rows with the highest losses.
 
@@ -58,6 +50,23 @@ def find_label_errors(outcome: Outcome) -> list[LabelError]:
             found.append((losses[index], part, index, answer))
     found.sort(reverse=True)
     return [_label_error(outcome, part, index, answer) for _, part, index, answer in found[:_MOST]]
+
+
+def label_error_table(outcome: Outcome, label_errors: list[LabelError]) -> Breakdown:
+    if isinstance(outcome.evaluation.scored, ScoredNumbers):
+        title = "Largest errors"
+        text = "The model is furthest off for these rows. Either the value is wrong"
+    else:
+        title = "Labels worth checking"
+        text = "The model disagrees most with these labels. Either the label is wrong"
+    header = ["Where", "In the data", "Predicted"]
+    rows = [[error.name, error.label, error.answer] for error in label_errors]
+    ids = outcome.dataset.train.ids
+    if ids:
+        header.insert(0, ids.name)
+        for row, error in zip(rows, label_errors):
+            row.insert(0, error.id)
+    return Breakdown(title, f"{text}, or the case is hard.", header, rows)
 
 
 def mistakes(evaluation: Evaluation, most: int) -> dict[int, str]:

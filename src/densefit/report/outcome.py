@@ -8,16 +8,12 @@ import msgspec
 from densefit.features.rows import Rows
 from densefit.model.training_summary import SCORED_PARTS
 from densefit.report.evidence import BaselineComparison
-from densefit.report.parts import Figure, Section
 from densefit.report.verdict import Verdict, reach_verdict
 from densefit.tasks.evaluation import Evaluation
 from densefit.tasks.numbers import Numbers
-from densefit.tasks.task import Task
 from densefit.tasks.thresholds import decision_facts
 from densefit.training.splits.dataset import Dataset
 from densefit.training.trained_model import TrainedModel
-
-__all__ = ["Figure", "Outcome", "Section"]
 
 
 @dataclass(frozen=True)
@@ -49,23 +45,16 @@ class Outcome:
     @cached_property
     def comparison(self) -> BaselineComparison:
         """Fit the baselines and compare them with the network, or give the reason not to."""
-        if not self.judged_part:
+        part = self.judged_part
+        if part is None:
             return BaselineComparison.none("no held-out rows could judge them")
-        if not self.dataset.schema.column_names:
-            return BaselineComparison.none("they are no fair match for a network on images")
-        if self.model.config.loss == "custom":
-            return BaselineComparison.none("they cannot be trained on your own loss")
-        if not _has_baselines(self.dataset.task):
-            return BaselineComparison.none("they cannot be given the same loss and exposure")
-        if self.model.config.increasing or self.model.config.decreasing:
-            return BaselineComparison.none("they are not held to the same monotone constraints")
-        if self.dataset.stored:
-            return BaselineComparison.none("they cannot train from disk")
-        if not self.has_report:
-            return BaselineComparison.none("they are fitted only for a report")
+        reason = self._reason_not_to_compare()
+        if reason:
+            return BaselineComparison.none(reason)
+        # The baselines import scikit-learn, which takes a while.
         from densefit.report.baselines import compare_with_baselines
 
-        return compare_with_baselines(self.model, self.dataset, self.judged_part)
+        return compare_with_baselines(self.model, self.dataset, part)
 
     @cached_property
     def verdict(self) -> Verdict:
@@ -94,9 +83,21 @@ class Outcome:
             "parameters": sum(network.architecture.parameter_count for network in model.networks),
         }
 
-
-def _has_baselines(task: Task) -> bool:
-    """Whether the linear model and gradient boosting can be given the same loss."""
-    if not isinstance(task, Numbers):
-        return True
-    return not (task.has_custom_loss or task.exposure or task.loss_name == "tweedie")
+    def _reason_not_to_compare(self) -> str | None:
+        config = self.model.config
+        task = self.dataset.task
+        if not self.dataset.schema.column_names:
+            return "they are no fair match for a network on images"
+        if config.loss == "custom":
+            return "they cannot be trained on your own loss"
+        if isinstance(task, Numbers) and (
+            task.has_custom_loss or task.exposure or task.loss_name == "tweedie"
+        ):
+            return "they cannot be given the same loss and exposure"
+        if config.increasing or config.decreasing:
+            return "they are not held to the same monotone constraints"
+        if self.dataset.stored:
+            return "they cannot train from disk"
+        if not self.has_report:
+            return "they are fitted only for a report"
+        return None

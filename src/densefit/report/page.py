@@ -6,11 +6,11 @@ from pathlib import Path
 
 from densefit.model.settings.config import as_dict
 from densefit.report import figures
-from densefit.report.breakdowns import error_breakdowns, main_breakdown
+from densefit.report.breakdowns import baseline_breakdown, error_breakdowns, main_breakdown
 from densefit.report.description import describe_config
 from densefit.report.effects import effect_figures
 from densefit.report.findings import describe_columns
-from densefit.report.label_errors import about_label_errors, find_label_errors
+from densefit.report.label_errors import find_label_errors, label_error_table
 from densefit.report.outcome import Outcome
 from densefit.report.parts import Section, Subject
 from densefit.report.rendering import render_page
@@ -29,6 +29,7 @@ def write_report(path: Path, outcome: Outcome, section: Section | None) -> None:
     evaluation = outcome.evaluation
     model = outcome.model
     schema = outcome.dataset.schema
+    label_errors = find_label_errors(outcome)
     page = render_page(
         "report",
         outcome.dataset.name,
@@ -40,8 +41,9 @@ def write_report(path: Path, outcome: Outcome, section: Section | None) -> None:
         new_data="new-images" if schema.image_shape else "new.csv",
         script=_SCRIPT,
         script_hash=base64.b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decode(),
-        label_errors=find_label_errors(outcome),
-        about_label_errors=about_label_errors(evaluation),
+        label_errors=label_errors,
+        label_error_table=label_error_table(outcome, label_errors),
+        baselines=baseline_breakdown(outcome),
         section=section,
         results=figures.result_figures(evaluation),
         main_breakdown=main_breakdown(evaluation),

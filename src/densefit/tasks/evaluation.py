@@ -20,7 +20,6 @@ from densefit.tasks.scored_rows import ScoredClasses, ScoredLabels, ScoredNumber
 from densefit.tasks.uncertainty import Comparable, SampleDesign
 
 MOST_SHOWN_TARGETS = 4
-SCORE_TITLES = {"accuracy": "accuracy", "r2": "R²", "roc_auc": "ROC AUC"}
 
 
 class Score(NamedTuple):
@@ -56,16 +55,6 @@ class Score(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.brief} (95%: {self.span})"
-
-
-class _Metrics(dict[str, Metric]):
-    """Callable for now, for the callers of what is now `comparables`."""
-
-    def __init__(self, evaluation: "Evaluation") -> None:
-        self.evaluation = evaluation
-
-    def __call__(self) -> dict[str, Comparable]:
-        return self.evaluation.comparables()
 
 
 class Evaluation:
@@ -110,7 +99,7 @@ class Evaluation:
 
     def __init__(self, scored: ScoredRows) -> None:
         self.scored = scored
-        self.metrics = _Metrics(self)  # The rows of the table that apply, by name.
+        self.metrics: dict[str, Metric] = {}  # The rows of the table that apply, by name.
         for metric in METRICS[type(scored)]:
             if metric.only_if is None or metric.only_if(scored):
                 self.metrics[metric.name] = metric
@@ -128,7 +117,7 @@ class Evaluation:
             # While an evaluation is being unpickled, it has no attributes at all.
             if name in vars(self).get("metrics", ()):
                 return self.measure(name).value
-            if "scored" in vars(self) and not name.startswith("_"):
+            if name in ("precision", "recall", "support"):
                 return getattr(self.scored, name)
             raise AttributeError(f"this evaluation has no {name!r}")
 
@@ -172,7 +161,7 @@ class Evaluation:
     def with_fold_answers(self, folds: Iterable[tuple[np.ndarray, "Evaluation"]]) -> "Evaluation":
         """Replace the predictions by cross-fitted ones, given each fold's mask and evaluation."""
         scored_folds = ((rows, fold.scored) for rows, fold in folds)
-        return type(self)(self.scored.with_fold_answers(scored_folds))
+        return Evaluation(self.scored.with_fold_answers(scored_folds))
 
     @cached_property
     def scores(self) -> dict[str, Score]:

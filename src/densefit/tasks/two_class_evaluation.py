@@ -1,6 +1,0 @@
-"""A former name, until its callers use `Evaluation` and `ScoredRows`."""
-
-from densefit.tasks.class_evaluation import former_class
-from densefit.tasks.scored_rows import ScoredClasses
-
-TwoClassEvaluation = former_class(ScoredClasses)

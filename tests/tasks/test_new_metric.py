@@ -1,0 +1,41 @@
+"""One function and one row add a metric everywhere, as the example in `tasks/metrics.py` says."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import blobs, quick
+from sklearn.metrics import brier_score_loss
+
+import densefit
+from densefit.tasks.metrics import METRICS, Measurement, Metric, mean_over_rows
+from densefit.tasks.scored_rows import ScoredClasses
+
+
+def brier_score(scored: ScoredClasses) -> Measurement:
+    truth = scored.labels[:, None] == np.arange(scored.class_count)
+    squares = (np.exp(scored.log_probabilities) - truth) ** 2
+    return mean_over_rows(scored, squares.sum(axis=1))
+
+
+def test_a_new_metric_appears_everywhere(monkeypatch):
+    row = Metric("brier", "Brier score", brier_score, "Lower is better.", is_error=True)
+    monkeypatch.setitem(METRICS, ScoredClasses, [*METRICS[ScoredClasses], row])
+    inputs, labels = blobs(classes=2)
+    model = quick(inputs, labels, out="run")
+    evaluation = model.evaluate(inputs, labels)
+
+    expected = pytest.approx(2 * brier_score_loss(labels, model.predict_proba(inputs)[:, 1]), 1e-3)
+    assert evaluation.brier == expected
+    assert evaluation.summary()["brier"] == expected
+    assert dict(evaluation.to_frame().to_numpy())["brier"] == expected
+    assert densefit.compare(model, model, inputs, labels).differences["brier"].a == expected
+    assert "brier" in densefit.load("run").metrics["train"]
+    assert "Brier score" in Path("run/report.html").read_text("utf-8")
+
+
+def test_an_evaluation_has_only_its_own_task_s_metrics():
+    inputs, labels = blobs()
+    evaluation = quick(inputs, labels, epochs=1).evaluate(inputs, labels)
+    assert evaluation.support.tolist() == np.bincount(labels).tolist()
+    assert not hasattr(evaluation, "rmse")
