@@ -54,7 +54,7 @@ def test_figures_match_scikit_learn_and_scipy():
 
 def test_the_slider_shows_the_counts_that_a_threshold_gives(browser):
     model = densefit.train(
-        churners().replace("gone", "</script><b>"), folds=2, decide="f1", out="run"
+        churners().replace("gone", "</script><b>"), folds=2, members=(), decide="f1", out="run"
     )
     held = pd.read_csv("run/out_of_fold.csv")
     page, errors = browser.new_page(viewport={"width": 375, "height": 700}), []
@@ -79,7 +79,7 @@ def test_the_slider_shows_the_counts_that_a_threshold_gives(browser):
 def test_wrong_labels_are_listed_by_row_and_by_file(browser):
     inputs, labels = blobs(classes=2)
     labels[[16, 41]] = 1 - labels[[16, 41]]
-    densefit.train(inputs * [1, 1, 0, 0], labels, out="rows")
+    densefit.train(inputs * [1, 1, 0, 0], labels, members=(), out="rows")
     images, kinds = stripes(side=96)
     kinds[7] = 0
     densefit.train(write_pictures(Path("photos"), images, kinds), epochs=8, out="files")

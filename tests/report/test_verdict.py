@@ -358,10 +358,10 @@ def test_two_leaks_raise_a_warning_in_python():
 
 def test_a_rare_class_is_pointed_to_a_threshold_once():
     rare, new = churners(4000, rate=-4), churners(8000, seed=1, rate=-4)
-    model, verdict, advice = judged(rare, folds=2)
+    model, verdict, advice = judged(rare, folds=2, members=(), report=False)
     assert "A lower threshold finds more of them" in verdict
     assert model.evaluate(new).recall[0] < 0.3
-    better, verdict, _ = judged(rare, folds=2, **advice)
+    better, verdict, _ = judged(rare, folds=2, members=(), report=False, **advice)
     assert better.evaluate(new).recall[0] > 0.8
     assert "--decide" not in verdict
 
@@ -369,9 +369,9 @@ def test_a_rare_class_is_pointed_to_a_threshold_once():
 def test_a_leak_is_named_and_leaving_it_out_helps_where_it_is_absent():
     frame, new = churners(), churners(seed=1).assign(refund=0.0)
     frame["refund"] = (frame["left"] == "gone") * np.random.default_rng(0).uniform(5, 50, 1500)
-    model, verdict, advice = judged(frame, target="left", folds=2)
+    model, verdict, advice = judged(frame, target="left", folds=2, members=(), report=False)
     assert verdict.startswith("Likely target leakage")
-    better = densefit.train(frame, target="left", folds=2, **advice)
+    better = densefit.train(frame, target="left", folds=2, members=(), **advice)
     assert better.evaluate(new).loss < model.evaluate(new).loss / 1.5
 
 

@@ -10,7 +10,7 @@ import densefit
 from densefit.report import suggestions
 from densefit.report.breakdowns import main_breakdown
 from densefit.report.figures import result_figures
-from densefit.report.findings import findings
+from densefit.report.findings import findings, threshold_findings
 from densefit.report.parts import Subject
 from densefit.report.summary import tiles
 from densefit.report.threshold import Slider
@@ -78,7 +78,8 @@ def test_weights_give_the_figures_and_charts_of_repeated_rows(task):
         for advise in (suggestions.for_rare_class, suggestions.for_class_weights):
             assert advise(weighted.scored) == advise(repeated.scored)
     assert Slider.of(weighted) == Slider.of(repeated)
-    assert findings(weighted, Subject()) == findings(repeated, Subject())
+    for describe in (findings, threshold_findings):
+        assert describe(weighted, Subject()) == describe(repeated, Subject())
     assert main_breakdown(weighted).rows == main_breakdown(repeated).rows
     assert weighted.headline.guessing == pytest.approx(repeated.headline.guessing)
     for one, other in zip(result_figures(weighted)[:4], result_figures(repeated)):

@@ -53,6 +53,8 @@ def dependence(
     really happened in the rows with each value. `column` and `quantity` label the axes.
     """
     ax = axes_for(ax)
+    column_axis: Axis
+    quantity_axis: Axis
     if places is None:
         handles = _draw_dots(ax, names, answers, observed)
         column_axis, quantity_axis = ax.yaxis, ax.xaxis

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
 from densefit.data.arrays import as_images
+from densefit.data.images.pictures import Pictures
 from densefit.data.images.scale import PixelScale
 from densefit.features.augmentation import Augmentation
 from densefit.model.importance import input_gradients, pixel_weights
@@ -77,7 +78,9 @@ def weights(model: Model, *, count: int = 24, columns: int = 6, ax: Axes | None 
     return _mosaic(ax, 0.5 + 0.5 * _peak_of_one(pictures), captions, columns)
 
 
-def saliency(model: Model, images: np.ndarray, *, count: int = 12, ax: Axes | None = None) -> Axes:
+def saliency(
+    model: Model, images: np.ndarray | Pictures, *, count: int = 12, ax: Axes | None = None
+) -> Axes:
     """Each image beside a map of how much each pixel affects the predicted class's score."""
     seen = np.asarray(model.encode(images[:count]))
     heat = _peak_of_one(np.abs(input_gradients(model, seen)).max(axis=3, keepdims=True))

@@ -94,19 +94,25 @@ def findings(evaluation: Evaluation, subject: Subject) -> list[str]:
         return _label_findings(scored, evaluation.accuracy, subject)
 
     assert isinstance(scored, ScoredClasses)
-    accuracy = evaluation.measure("accuracy")
     if scored.class_count == 2:
-        sentences = _two_class_findings(scored, subject)
-    else:
-        sentences = [
-            f"It is right for {percent(accuracy.value)} of the {subject.noun}s.",
-            f"Always answering with {describe_guess(evaluation)} would be right for "
-            f"{percent(accuracy.guessing)}.",
-            _describe_surest_half(scored),
-            *_describe_hardest_class(scored),
-        ]
-    if scored.rule:
-        sentences += _threshold_findings(scored.rule, FlagCounts.of(scored), subject.noun)
+        return _two_class_findings(scored, subject)
+    accuracy = evaluation.measure("accuracy")
+    return [
+        f"It is right for {percent(accuracy.value)} of the {subject.noun}s.",
+        f"Always answering with {describe_guess(evaluation)} would be right for "
+        f"{percent(accuracy.guessing)}.",
+        _describe_surest_half(scored),
+        *_describe_hardest_class(scored),
+    ]
+
+
+def threshold_findings(evaluation: Evaluation, subject: Subject) -> list[str]:
+    """More such sentences, on the rows that are flagged, if the model has a threshold."""
+    scored = evaluation.scored
+    if not (isinstance(scored, ScoredClasses) and scored.rule):
+        return []
+    sentences = _describe_flags(scored.rule, FlagCounts.of(scored), subject.noun)
+    accuracy = evaluation.measure("accuracy")
     if scored.decision and accuracy.value < accuracy.guessing:
         sentences.append(
             "The accuracy is below that of guessing, because this threshold has another aim."
@@ -180,7 +186,7 @@ def _describe_hardest_class(scored: ScoredClasses) -> list[str]:
     ]
 
 
-def _threshold_findings(rule: DecisionRule, counts: FlagCounts, noun: str) -> list[str]:
+def _describe_flags(rule: DecisionRule, counts: FlagCounts, noun: str) -> list[str]:
     hits, false_alarms, positives, others = counts
     flagged = hits + false_alarms
     name = repr(rule.name)

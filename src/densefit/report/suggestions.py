@@ -99,7 +99,7 @@ def for_rare_class(scored: ScoredClasses) -> Advice:
     for index in np.flatnonzero(shares * scored.class_count < _RARE):
         rows = effective_rows(scored.row_weights[scored.labels == index])
         if round(rows) >= _FEWEST_RARE_ROWS:
-            rare.append(index)
+            rare.append(int(index))
     if scored.decision or not rare:
         return Advice()
     weakest = rare[recall[rare].argmin()]

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple, Self
 
 from densefit.features.schema import Schema
-from densefit.report.findings import describe_purpose, findings
+from densefit.report.findings import describe_purpose, findings, threshold_findings
 from densefit.report.parts import PART_WORDS, Subject, Tile, paragraph
 from densefit.support.errors import counted
 from densefit.support.formatting import format_loss, format_number
@@ -38,7 +38,8 @@ class Summary(NamedTuple):
             f"Guessing means giving every {subject.noun} the same answer.",
         )
         purpose = describe_purpose(evaluation, subject)
-        return cls(purpose, findings(evaluation, subject), basis, tiles(evaluation))
+        sentences = findings(evaluation, subject) + threshold_findings(evaluation, subject)
+        return cls(purpose, sentences, basis, tiles(evaluation))
 
 
 def tiles(evaluation: Evaluation) -> list[Tile]:
