@@ -15,8 +15,8 @@ from densefit.features.rows import Rows
 from densefit.model.settings.specs import Spec
 from densefit.report.evidence import Baseline, BaselineComparison
 from densefit.report.learners import (
+    BaselineLearner,
     BoostingLearner,
-    Learner,
     LinearLearner,
     OverBudgetError,
     TimeBudget,
@@ -61,7 +61,7 @@ def compare_with_baselines(model: TrainedModel, dataset: Dataset, part: str) -> 
 class _BaselineRun:
     """Fits one kind of baseline, within a budget that grows with the network's own cost."""
 
-    def __init__(self, kind: type[Learner], model: TrainedModel, dataset: Dataset) -> None:
+    def __init__(self, kind: type[BaselineLearner], model: TrainedModel, dataset: Dataset) -> None:
         self.kind = kind
         self.model = model
         self.dataset = dataset

@@ -122,7 +122,7 @@ class _Problem(NamedTuple):
         return float(np.average(losses, weights=held.weights))
 
 
-class Learner:
+class BaselineLearner:
     """A kind of baseline, with its features for some training rows and some held-out rows.
 
     For each column of labels, it has one setting to tune: a penalty, or a number of boosting
@@ -234,7 +234,7 @@ class Learner:
         return (logs[..., 1] - logs[..., 0]).T
 
 
-class LinearLearner(Learner):
+class LinearLearner(BaselineLearner):
     name = LINEAR
 
     def __init__(self, dataset: Dataset, train: Rows, held: Rows, budget: TimeBudget) -> None:
@@ -290,7 +290,7 @@ class LinearLearner(Learner):
         self.budget.spend(cost, int(np.max(estimator.n_iter_)) + 5)  # Five cover the set-up.
 
 
-class BoostingLearner(Learner):
+class BoostingLearner(BaselineLearner):
     name = BOOSTING
 
     def __init__(self, dataset: Dataset, train: Rows, held: Rows, budget: TimeBudget) -> None:
