@@ -122,7 +122,7 @@ class CategoryHistogram(Histogram, frozen=True, tag="categories"):
         return [*self._names(spell), "rare or new", "missing"]
 
     def _names(self, spell: Speller) -> list[str]:
-        return [name or "blank" for name in spell(np.array(self.codes, float))]
+        return [name if name else "blank" for name in spell(np.array(self.codes, float))]
 
 
 AnyHistogram = NumberHistogram | CategoryHistogram

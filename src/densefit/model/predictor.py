@@ -85,7 +85,9 @@ class Predictor(msgspec.Struct, frozen=True, dict=True):
     @cached_property
     def known_range(self) -> TrainingRange | None:
         """The range outside which rows are flagged. Without a stored one, it is the schema's."""
-        return self.training_range or TrainingRange.from_schema(self.schema)
+        if self.training_range is None:
+            return TrainingRange.from_schema(self.schema)
+        return self.training_range
 
     @cached_property
     def _groups(self) -> list[MemberGroup]:

@@ -35,9 +35,10 @@ def _from_format_2(old: Content, _tensors: dict[str, np.ndarray]) -> Content:
 def _from_format_3(old: Content, _tensors: dict[str, np.ndarray]) -> Content:
     """Keep the networks that today's run would train in the same way. The others start again."""
     config = upgraded_settings(old["config"])
-    folds = config.get("folds") or 1
-    # The design of "smooth" has changed. The first design's networks come before its own.
-    end = folds if "smooth" in (config.get("members") or ()) else _FIRST_NESTED_NUMBER
+    end = _FIRST_NESTED_NUMBER
+    if config.get("members") and "smooth" in config["members"]:
+        # The design of "smooth" has changed. The first design's networks come before its own.
+        end = config["folds"] if config.get("folds") else 1
     states = {number: state for number, state in old["states"].items() if int(number) < end}
     circumstances = old["circumstances"] | {"is_from_earlier_release": True}
     return {"config": config, "states": states, "circumstances": circumstances}
