@@ -13,11 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
-from densefit.features.base import Features
 from densefit.features.encoded import Encoded
-from densefit.features.standard import Standardised
-from densefit.features.tables.expansion import Expansion
-from densefit.features.tables.target_encoding import TargetEncoded
 from densefit.model.member import Member
 from densefit.net import Dense
 from densefit.net.embeddings import Mixed
@@ -72,7 +68,8 @@ class IncrementalMember:
         self._member = member
         self._rows = rows
         self._weights = np.ascontiguousarray(member.network_with_layers.weight_matrix(0).T)
-        self._source_columns, self._paired_columns = _columns_of(member.features)
+        self._source_columns = member.features.source_columns()
+        self._paired_columns = member.features.paired_columns()
 
     @staticmethod
     def suits(member: Member) -> bool:
@@ -143,22 +140,3 @@ def _changes(features: np.ndarray | Mixed, run: int) -> tuple[np.ndarray, np.nda
     rows_before = diags_array(follows.astype(matrix.dtype), offsets=-1) @ matrix
     changes = (matrix - rows_before).tocoo()
     return changes.row, changes.col, changes.data
-
-
-def _columns_of(features: Features) -> tuple[np.ndarray, np.ndarray]:
-    """For each feature a column that it depends on, and all columns that feed a feature of two."""
-    if isinstance(features, TargetEncoded):
-        encodings, (sources, _) = features.encodings, _columns_of(features.expansion)
-        # The expansion reads the table's columns, and after them those of each target encoding.
-        further = [each.columns[0] for each in encodings for _ in each.figures.T]
-        width = features.expansion.standardised.width - len(further)
-        paired = {column for each in encodings if each.columns[1:] for column in each.columns}
-        return np.append(np.arange(width), further)[sources], np.array(sorted(paired), int)
-    if isinstance(features, Expansion):
-        lines = features.numbers, features.piecewise_linear, features.flags, features.waves
-        sparse = (np.full(each.count, each.column) for each in features.sparse_features)
-        knots = np.repeat(bins.columns, bins.counts) if (bins := features.bins) else np.empty(0)
-        sources = np.concatenate([*(each.columns for each in lines), features.gaps, *sparse, knots])
-        return sources.astype(int), np.empty(0, int)
-    assert isinstance(features, Standardised)
-    return np.arange(features.width), np.empty(0, int)

@@ -18,8 +18,8 @@ from densefit.features.base import Features
 from densefit.features.encoded import Encoded
 from densefit.features.images.views import View
 from densefit.features.tables.expansion import Expansion
+from densefit.features.tables.shared_features import SharedFeatures
 from densefit.model.member import Member, add_kernel_outputs, pieces
-from densefit.model.shared_features import SharedFeatures
 from densefit.net.embeddings import Mixed
 from densefit.support.arrays import Array
 from densefit.support.thread_pool import open_thread_pool

@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self, cast
 
 import msgspec
 import numpy as np
@@ -20,7 +20,15 @@ from densefit.features.encoded import ALL, Encoded, EncodedArray
 from densefit.features.fitting import AnyFeatures
 from densefit.features.images.views import View
 from densefit.net.embeddings import Mixed
-from densefit.net.layers import NORM_EPSILON, Backward, BatchNorm, Bias, Dropout, Layer, Mode
+from densefit.net.layers import (
+    Backward,
+    BatchNorm,
+    Bias,
+    Dropout,
+    Layer,
+    Mode,
+    batch_norm_as_affine,
+)
 from densefit.net.network import Network, NetworkState
 from densefit.support.arrays import Array, map_values, namespace, slices
 from densefit.support.errors import DensefitError
@@ -71,9 +79,10 @@ class Member(msgspec.Struct, frozen=True, dict=True):
 
         The inputs to any layer but the first may be overwritten.
         """
+        values = cast(Array, inputs)  # `Mixed` inputs go only to a layer that has embeddings.
         for layer in self._layers[layers]:
-            inputs, _ = layer.forward(inputs, _PREDICTING)
-        return inputs
+            values, _ = layer.forward(values, _PREDICTING)
+        return values
 
     def outputs(self, rows: Encoded, views: Sequence[View] = (View(),)) -> Array:
         """The outputs for all these rows at once, averaged over the views of each image."""
@@ -151,9 +160,12 @@ class _ScaleAndShift:
     bias: Bias
 
     def forward(self, inputs: Array, mode: Mode) -> tuple[Array, None]:
-        scale = self.norm.gains.value / (self.norm.running_variance + NORM_EPSILON) ** 0.5
+        norm = self.norm
+        scale, shift = batch_norm_as_affine(
+            norm.gains.value, self.bias.biases.value, norm.running_mean, norm.running_variance
+        )
         inputs *= scale
-        inputs += self.bias.biases.value - scale * self.norm.running_mean
+        inputs += shift
         return inputs, None
 
 

@@ -1,9 +1,9 @@
-"""Kernels that score many rows with one trained network, whose blocks are all `Dense`.
+"""Kernels that run many rows through one trained network, whose blocks are all `Dense`.
 
 Rows go through all the layers a block at a time, so that their activations stay in cache.
 """
 
-from typing import NamedTuple, Self, cast
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -36,17 +36,28 @@ class Layers(NamedTuple):
 
     @classmethod
     def of(cls, blocks: list[Trained], widest: int) -> Self:
-        table, parameters, indices = [], [np.zeros(0)], [np.arange(max(widest, ROWS))]
-        for each in blocks:
-            block, start = cast(Dense, each.block), sum(map(len, parameters))
-            sources = 0 if block.sources is None else sum(map(len, indices))
-            activation = ACTIVATIONS.address(block.activation) if block.activation else 0
-            starts = start, start + each.weights.size, sources
-            table.append((*each.weights.shape, block.tile_count, *starts, activation))
-            parameters += [each.weights.ravel(), each.biases]
-            indices += [] if block.sources is None else [block.sources.ravel()]
-        flat = np.concatenate(parameters, dtype=f32), np.concatenate(indices, dtype=np.int64)
-        return cls(np.array(table, _LAYER), *flat, multiply_address("float32"))
+        table = np.zeros(len(blocks), _LAYER)
+        parameters: list[np.ndarray] = []
+        indices = [np.arange(max(widest, ROWS))]
+        for layer, trained in zip(table, blocks):
+            block = trained.block
+            assert isinstance(block, Dense)
+            layer["units"], layer["fan_in"] = trained.weights.shape
+            layer["tiles"] = block.tile_count
+            layer["weights"] = sum(map(len, parameters))
+            layer["biases"] = layer["weights"] + trained.weights.size
+            parameters += [trained.weights.ravel(), trained.biases]
+            if block.sources is not None:
+                layer["sources"] = sum(map(len, indices))
+                indices.append(block.sources.ravel())
+            if block.activation:
+                layer["activation"] = ACTIVATIONS.address(block.activation)
+        return cls(
+            table,
+            np.concatenate(parameters, dtype=f32),
+            np.concatenate(indices, dtype=np.int64),
+            multiply_address("float32"),
+        )
 
 
 class Buffers(NamedTuple):
@@ -69,29 +80,28 @@ def weighted_sums(
     layer = layers.table[index]
     size = layer.units // layer.tiles
     for tile in range(layer.tiles):
-        weights = contiguous(
-            layers.parameters[layer.weights + tile * size * layer.fan_in :], (size, layer.fan_in)
-        )
-        factors = weights, inputs, layers.indices[layer.sources + tile * layer.fan_in :], False
-        call_multiply(
-            layers.multiply, (*factors, sums[tile * size :], layers.indices, False, packing)
-        )
+        start = layer.weights + tile * size * layer.fan_in
+        weights = contiguous(layers.parameters[start:], (size, layer.fan_in))
+        sources = layers.indices[layer.sources + tile * layer.fan_in :]
+        tile_sums = sums[tile * size :]
+        arguments = weights, inputs, sources, False, tile_sums, layers.indices, False, packing
+        call_multiply(layers.multiply, arguments)
 
 
 @kernel
 def finish(layers: Layers, buffers: Buffers, share: float, totals: np.ndarray) -> None:
-    """Go on from the first layer's sums, in `spare`, and add a share of the scores to `totals`."""
-    inputs, sums, count = buffers.values, buffers.spare, len(totals)
+    """Go on from the first layer's sums, in `spare`, and add a share of the outputs to `totals`."""
+    inputs = buffers.values
+    sums = buffers.spare
+    count = len(totals)
     for index in range(len(layers.table)):
         layer = layers.table[index]
         if index:
             weighted_sums(layers, index, inputs, sums[:, :count], buffers.packing)
         for unit in range(layer.units):
-            bias, row, outputs = (
-                layers.parameters[layer.biases + unit],
-                sums[unit][:count],
-                inputs[unit][:count],
-            )
+            bias = layers.parameters[layer.biases + unit]
+            row = sums[unit][:count]
+            outputs = inputs[unit][:count]  # They are the next layer's inputs.
             if layer.activation:
                 call_activation(layer.activation, (row, f32(1), bias, outputs, False))
             else:
@@ -103,10 +113,10 @@ def finish(layers: Layers, buffers: Buffers, share: float, totals: np.ndarray) -
 
 
 @entry_point
-def score_images(
+def add_image_outputs(
     inputs: ChosenImages, layers: Layers, buffers: Buffers, share: float, totals: np.ndarray
 ) -> None:
-    """Add a share of each image's scores to its row of `totals`."""
+    """Add a share of each image's outputs to its row of `totals`."""
     for start in range(0, len(totals), ROWS):
         count = min(ROWS, len(totals) - start)
         for n in range(0, count, BLOCK):

@@ -1,10 +1,11 @@
-"""The kernel that scores a table's rows with one network, computing its features on the way.
+"""The kernel that runs a table's rows through one network, computing its features on the way.
 
 It follows `features/tables/expansion.py`. A column's piecewise-linear features are not computed one
 by one. Their weighted sum is itself piecewise linear, so it is interpolated between two rows of a
 table, as the bins of a gated network are. That costs the same however many pieces there are.
 """
 
+import math
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -16,15 +17,22 @@ from densefit.engines.fused.scoring import ROWS, Buffers, Layers, finish, weight
 from densefit.engines.fused.units import ONE, ZERO, f32
 from densefit.engines.fused.vectors import add_product, address_of, broadcast, load, store, zeros
 from densefit.engines.fused.workspace import aligned_zeros, padded_rows
+from densefit.features.standard import Standardised
 from densefit.features.tables.expansion import FAR, SOFT_LIMIT, Expansion
 from densefit.net.blocks import Trained
 
-_NUMBER, _CLIPPED_NUMBER, _FLAG, _WAVE, _GAP = range(5)
+# The kinds of dense features.
+_NUMBER, _CLIPPED_NUMBER, _PIECE, _FLAG, _WAVE, _GAP = range(6)
 _WIDTH = 4 * LANES  # The units that a lookup adds at a time.
 _LINE = np.dtype([("kind", np.int64), ("column", np.int64), ("origin", f32), ("slope", f32)])
 _LOOKUP = np.dtype(
-    [(name, np.int64) for name in ("column", "first", "count")]
-    + [("if_missing", np.float64), ("is_category", np.int64)]
+    [
+        ("column", np.int64),
+        ("first", np.int64),
+        ("count", np.int64),
+        ("if_missing", np.float64),
+        ("is_category", np.int64),
+    ]
 )
 
 
@@ -41,55 +49,71 @@ class FirstLayer(NamedTuple):
     @classmethod
     def split(cls, features: Expansion, first: Trained) -> tuple[Self, Trained]:
         """Return this, and the block with the weights of only the dense features that it leaves."""
-        weights, scaling = first.weights * features.gains.T, features.standardised
-        parts = features.numbers, features.piecewise_linear, features.flags, features.waves
-        kinds = _CLIPPED_NUMBER if features.clips else _NUMBER, -1, _FLAG, _WAVE
-        lines = np.array(
-            [
-                *(
-                    (kind, *line)
-                    for kind, each in zip(kinds, parts)
-                    for line in zip(each.columns, each.origins.flat, each.slopes.flat)
-                ),
-                *((_GAP, column, 0, 0) for column in features.gaps),
-            ],
-            _LINE,
-        )
-        builder, is_piece = _Lookups(len(weights)), lines["kind"] < 0
-        for column in np.unique(lines["column"][is_piece]):
-            own = is_piece & (lines["column"] == column)
-            origins, slopes = (lines[name][own].astype(np.float64) for name in ("origin", "slope"))
-            knots = np.append(origins - 1 / slopes, origins[-1] + 1 / slopes[-1])
-            values = ((knots[:, None] - origins) * slopes).clip(-1, 1) @ weights[:, own].T
-            centre = scaling.centres[column]
-            builder.add_number(column, knots / scaling.scales[column] + centre, values, centre)
-        start = 0
-        for each in features.sparse_features:
-            builder.add_category(
-                each.column, each.codes, each.gain * first.table[start:][: each.count]
-            )
-            start += each.count
-        if bins := features.bins:
-            ends = np.cumsum(bins.counts)[:-1]
-            pairs = zip(np.split(bins.knots, ends), np.split(first.table[start:], ends))
-            for n, (knots, values) in enumerate(pairs):
-                edges = bins.lows[n] + (knots - 2 * n) * bins.spans[n]
-                builder.add_number(bins.columns[n], edges, values, np.nan)
-        # A gate that stayed shut leaves a feature with no weights. A product needs one feature.
-        is_kept = ~is_piece & weights.any(axis=0)
-        is_kept[0] |= not is_kept.any()
-        centres, scales = (each.astype(np.float64) for each in (scaling.centres, scaling.scales))
-        layer = cls(centres, scales, lines[is_kept], *builder.arrays())
+        weights = first.weights * features.gains.T
+        lines = _lines(features)
+        lookups = _Lookups(len(weights))
+        lookups.add_pieces(features.standardised, lines, weights)
+        lookups.add_sparse_features(features, first.table)
+        # A gate that stayed shut leaves a feature with no weights.
+        is_kept = (lines["kind"] != _PIECE) & weights.any(axis=0)
+        if not is_kept.any():
+            is_kept[0] = True  # A product needs one feature.
+        centres = features.standardised.centres.astype(np.float64)
+        scales = features.standardised.scales.astype(np.float64)
+        layer = cls(centres, scales, lines[is_kept], *lookups.arrays())
         return layer, first._replace(weights=weights[:, is_kept])
 
 
+def _lines(features: Expansion) -> np.ndarray:
+    """A record for each dense feature, in their order."""
+    kinds = (_CLIPPED_NUMBER if features.clips else _NUMBER, _PIECE, _FLAG, _WAVE)
+    records = []
+    for kind, lines in zip(kinds, features.lines, strict=True):
+        for column, origin, slope in zip(lines.columns, lines.origins.flat, lines.slopes.flat):
+            records.append((kind, column, origin, slope))
+    records.extend((_GAP, column, 0, 0) for column in features.gaps)
+    return np.array(records, _LINE)
+
+
 class _Lookups:
+    """Collects, for each column that is looked up, its rows of weighted sums."""
+
     def __init__(self, units: int) -> None:
         self.units = units
         self.lookups: list[tuple[int, int, int, float, bool]] = []
-        self.knots, self.rows = [np.zeros(0)], [np.zeros((0, units))]
+        self.knots = [np.zeros(0)]
+        self.rows = [np.zeros((0, units))]
 
-    def add_number(
+    def add_pieces(self, scaling: Standardised, lines: np.ndarray, weights: np.ndarray) -> None:
+        """Tabulate the weighted sum of each column's piecewise-linear features at their knots."""
+        is_piece = lines["kind"] == _PIECE
+        for column in np.unique(lines["column"][is_piece]):
+            is_own = is_piece & (lines["column"] == column)
+            origins = lines["origin"][is_own].astype(np.float64)
+            slopes = lines["slope"][is_own].astype(np.float64)
+            knots = np.append(origins - 1 / slopes, origins[-1] + 1 / slopes[-1])
+            features_at_knots = ((knots[:, None] - origins) * slopes).clip(-1, 1)
+            sums = features_at_knots @ weights[:, is_own].T
+            centre = scaling.centres[column]
+            self._add_number(column, knots / scaling.scales[column] + centre, sums, centre)
+
+    def add_sparse_features(self, features: Expansion, embeddings: np.ndarray) -> None:
+        """The embeddings are those of the categories, and then those of the bins' knots."""
+        start = 0
+        for categories in features.sparse_features:
+            own = embeddings[start : start + categories.count]
+            self._add_category(categories.column, categories.codes, categories.gain * own)
+            start += categories.count
+        bins = features.bins
+        if bins is None:
+            return
+        ends = np.cumsum(bins.counts)[:-1]
+        pairs = zip(np.split(bins.knots, ends), np.split(embeddings[start:], ends))
+        for n, (knots, own) in enumerate(pairs):
+            edges = bins.lows[n] + (knots - 2 * n) * bins.spans[n]
+            self._add_number(bins.columns[n], edges, own, np.nan)
+
+    def _add_number(
         self, column: int, knots: np.ndarray, values: np.ndarray, if_missing: float
     ) -> None:
         """A missing cell counts as `if_missing`. If that is NaN, it adds nothing."""
@@ -98,7 +122,7 @@ class _Lookups:
             self.knots.append(knots)
             self.rows.append(values)
 
-    def add_category(self, column: int, codes: np.ndarray, values: np.ndarray) -> None:
+    def _add_category(self, column: int, codes: np.ndarray, values: np.ndarray) -> None:
         """Every code up to the largest gets a row, and so does the one after it."""
         rows = np.zeros((codes[-1] + 2, self.units), f32)
         rows[codes] = values
@@ -107,7 +131,8 @@ class _Lookups:
         self.rows.append(rows)
 
     def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        rows, width = np.concatenate(self.rows, dtype=f32), -(-self.units // _WIDTH) * _WIDTH
+        rows = np.concatenate(self.rows, dtype=f32)
+        width = math.ceil(self.units / _WIDTH) * _WIDTH
         table = aligned_zeros(len(rows) * width).reshape(len(rows), width)
         table[:, : self.units] = rows
         return np.array(self.lookups, _LOOKUP), np.concatenate(self.knots), table
@@ -127,7 +152,7 @@ class Places(NamedTuple):
 
 
 @entry_point
-def score_rows(
+def add_row_outputs(
     by_column: np.ndarray,
     first: FirstLayer,
     layers: Layers,
@@ -136,39 +161,46 @@ def score_rows(
     share: float,
     totals: np.ndarray,
 ) -> None:
-    """Add a share of each row's scores to `totals`. `by_column` has the rows, transposed."""
+    """Add a share of each row's outputs to `totals`. `by_column` has the rows, transposed."""
     units = layers.table[0].units
     for start in range(0, len(totals), ROWS):
         count = min(ROWS, len(totals) - start)
         for feature in range(len(first.lines)):
             line = first.lines[feature]
-            _dense_feature(
-                first, line, by_column[line.column][start:], buffers.values[feature][:count]
-            )
+            cells = by_column[line.column][start : start + count]
+            _dense_feature(first, line, cells, buffers.values[feature][:count])
         weighted_sums(layers, 0, buffers.values, buffers.spare[:, :count], buffers.packing)
         if len(first.lookups):
             for n in range(len(first.lookups)):
-                _locate(first, n, by_column[first.lookups[n].column][start:][:count], places)
+                cells = by_column[first.lookups[n].column][start : start + count]
+                _locate(first, n, cells, places)
             _add_up(first, places, count)
             transpose(places.sums[:, :units], layers.indices[:count], buffers.values)
             for unit in range(units):
-                sums, further = buffers.spare[unit], buffers.values[unit]
+                sums = buffers.spare[unit]
+                looked_up = buffers.values[unit]
                 for i in range(count):
-                    sums[i] += further[i]
+                    sums[i] += looked_up[i]
         finish(layers, buffers, share, totals[start : start + count])
 
 
 @kernel
 def _dense_feature(first: FirstLayer, line: np.record, cells: np.ndarray, out: np.ndarray) -> None:
-    centre, scale, kind = first.centres[line.column], first.scales[line.column], line.kind
-    origin, slope = line.origin, line.slope
+    centre = first.centres[line.column]
+    scale = first.scales[line.column]
+    kind = line.kind
+    origin = line.origin
+    slope = line.slope
     for i in range(len(out)):
         value = f32((cells[i] - centre) * scale)
         is_missing = value != value
-        value = f32(FAR) if value > FAR else f32(-FAR) if value < -FAR else value
-        out[i] = (
-            f32(is_missing) if kind == _GAP else ((ZERO if is_missing else value) - origin) * slope
-        )
+        if is_missing:
+            value = ZERO
+        elif value > FAR:
+            value = f32(FAR)
+        elif value < -FAR:
+            value = f32(-FAR)
+        out[i] = f32(is_missing) if kind == _GAP else (value - origin) * slope
     if kind == _CLIPPED_NUMBER:
         for i in range(len(out)):
             out[i] /= np.sqrt(ONE + out[i] * out[i] * f32(SOFT_LIMIT**-2))
@@ -183,15 +215,20 @@ def _dense_feature(first: FirstLayer, line: np.record, cells: np.ndarray, out: n
 @kernel
 def _locate(first: FirstLayer, n: int, cells: np.ndarray, places: Places) -> None:
     """Find the two rows of the table that each cell lies between, and its share of each."""
-    lookup, below = first.lookups[n], places.below[n]
-    lower, upper, last = places.shares[2 * n], places.shares[2 * n + 1], lookup.count - 2
+    lookup = first.lookups[n]
+    last = lookup.count - 2
+    below = places.below[n]
+    lower = places.shares[2 * n]
+    upper = places.shares[2 * n + 1]
     if lookup.is_category:
         for i in range(len(cells)):
             is_known = 0 <= cells[i] <= last
             below[i] = lookup.first + (int(cells[i]) if is_known else 0)
-            lower[i], upper[i] = f32(is_known), ZERO
+            lower[i] = f32(is_known)
+            upper[i] = ZERO
         return
-    knots, if_missing = first.knots[lookup.first :], lookup.if_missing
+    knots = first.knots[lookup.first :]
+    if_missing = lookup.if_missing
     for i in range(len(cells)):
         below[i] = 0
     # Counting takes more comparisons than a search would, but they can be vectorised.
@@ -200,17 +237,23 @@ def _locate(first: FirstLayer, n: int, cells: np.ndarray, places: Places) -> Non
         for i in range(len(cells)):
             below[i] += (cells[i] > knot) | (is_missing_above & (cells[i] != cells[i]))
     for i in range(len(cells)):
-        value, place = cells[i] if cells[i] == cells[i] else if_missing, np.uint64(below[i])
-        low, high = knots[place], knots[place + np.uint64(1)]
+        value = cells[i] if cells[i] == cells[i] else if_missing
+        is_present = f32(value == value)
+        place = np.uint64(below[i])
+        low = knots[place]
+        high = knots[place + np.uint64(1)]
         fraction = f32(value - low) / f32(high - low)
-        is_present, fraction = f32(value == value), fraction if fraction > ZERO else ZERO
+        fraction = fraction if fraction > ZERO else ZERO  # This also turns NaN into zero.
         upper[i] = fraction if fraction < ONE else ONE
-        lower[i], below[i] = is_present - upper[i], below[i] + lookup.first
+        lower[i] = is_present - upper[i]
+        below[i] += lookup.first
 
 
 @kernel
 def _add_up(first: FirstLayer, places: Places, count: int) -> None:
-    table, stride = first.table, first.table.strides[0]
+    """Sum each example's shares of the table's rows, four registers of units at a time."""
+    table = first.table
+    stride = table.strides[0]
     for offset in range(0, stride, 4 * _WIDTH):
         for i in range(count):
             a = b = c = d = zeros()
