@@ -189,7 +189,7 @@ def write_metrics(folder: Path, model: TrainedModel) -> None:
     held_out = model.held_out
     # A single validation set is no fold, whether it was held out or the user gave it.
     if held_out and held_out.kind != "given":
-        has_folds = len(held_out.splits) > 1 or (model.config.folds or 1) > 1
+        has_folds = len(held_out.folds) > 1 or (model.config.folds or 1) > 1
         if has_folds:
             write_file(folder / OUT_OF_FOLD_FILE, _out_of_fold_csv(held_out, model.predictor.task))
     write_file(folder / METRICS_FILE, json.dumps(model.metrics, indent=2) + "\n")

@@ -43,11 +43,6 @@ class Job:
     stored: tuple[StoredRows, Rows] | None = None
     bounds: Bounds | None = None  # On the parameters, if the network must be monotone.
 
-    # SHIMS START
-    split = property(lambda self: self.fold)
-    target = property(lambda self: self.task)
-    # SHIMS END
-
     @property
     def loss(self) -> Loss:
         return self.task.loss(self.spec.label_smoothing, self.custom.loss)

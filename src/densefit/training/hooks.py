@@ -96,11 +96,6 @@ class CustomComponents:
             config = fill(config, folds=1)
         return config
 
-    # SHIMS START
-    part_from = from_arguments
-    settled = applied_to
-    # SHIMS END
-
 
 def _check_type(component: object, kind: type) -> None:
     if component is not None and not isinstance(component, kind):

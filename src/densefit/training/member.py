@@ -124,24 +124,3 @@ def _driver_for(job: Job, optimiser: OptimiserState | None) -> Driver:
     if job.spec.is_solved:
         return PathDriver(job)
     return LbfgsDriver(job)
-
-
-# SHIMS START
-Context = __import__("dataclasses").make_dataclass(
-    "Context", ["dataset", "custom", "pool", "clock", "supervise", ("views", tuple, (View(),))]
-)
-WarmStart = __import__("collections").namedtuple("WarmStart", "member optimiser", defaults=[None])
-_train_member = train_member
-
-
-def train_member(spec, fold, old, *rest, **more):
-    if not isinstance(old, Context):
-        return _train_member(spec, fold, old, *rest, **more)
-    earlier, optimiser = rest[0] if rest else (None, None)
-    more = {"views": old.views, "clock": old.clock, "supervise": old.supervise}
-    more |= {"earlier": earlier, "optimiser": optimiser}
-    return _train_member(spec, fold, old.dataset, old.custom, old.pool, **more)
-
-
-# SHIMS END
-# ruff: noqa: ANN001, ANN002, ANN003, ANN201

@@ -67,7 +67,7 @@ def random_group_folds(groups: np.ndarray, count: int) -> np.ndarray:
 class OutOfFold:
     """The outputs for the scored rows of some folds, each from that fold's own networks."""
 
-    splits: Folds
+    folds: Folds
     outputs: np.ndarray  # For those rows, one fold after another.
     uncalibrated: AnyTask
     class_weight: ClassWeight
@@ -81,19 +81,19 @@ class OutOfFold:
     @cached_property
     def rows(self) -> Rows:
         """The held-out rows, with their sample weights and their groups."""
-        return self.splits.scored
+        return self.folds.scored
 
     @property
     def kind(self) -> FoldKind:
-        return self.splits.kind
+        return self.folds.kind
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return self.splits.columns
+        return self.folds.columns
 
     @cached_property
     def fold_numbers(self) -> np.ndarray:
-        return fold_numbers(self.splits)
+        return fold_numbers(self.folds)
 
     @property
     def cross_fitting_folds(self) -> np.ndarray:
@@ -105,7 +105,7 @@ class OutOfFold:
     @cached_property
     def training_weights(self) -> np.ndarray:
         """The sample weights times the class weights, averaging 1."""
-        pooled = Fold(self.splits[0].train, self.rows)
+        pooled = Fold(self.folds[0].train, self.rows)
         weighted = pooled.weighted(self.uncalibrated, self.class_weight)
         assert weighted.stopping
         return weighted.stopping.weights
@@ -117,7 +117,7 @@ class OutOfFold:
         weights = self.training_weights[chosen]
         if not weights.any():
             return self.uncalibrated
-        from_folds = len(self.splits) > 1
+        from_folds = len(self.folds) > 1
         task = self.uncalibrated.calibrated(
             outputs, rows.labels, weights, self.calibrates, from_folds
         )
@@ -171,7 +171,7 @@ class OutOfFold:
     def restricted_to(self, is_kept: np.ndarray) -> Self:
         """Some of the rows, each with the same answer as it has among all of them."""
         folds = []
-        for number, fold in enumerate(self.splits):
+        for number, fold in enumerate(self.folds):
             assert fold.scored
             is_kept_here = is_kept[self.fold_numbers == number]
             if is_kept_here.all():
@@ -184,17 +184,13 @@ class OutOfFold:
                 inherited.append((in_fold[is_kept], task))
         return replace(
             self,
-            splits=self.splits.with_folds(folds),
+            folds=self.folds.with_folds(folds),
             outputs=self.outputs[is_kept],
             saved_outputs=None,
             inherited=inherited,
         )
 
-    # SHIMS START
-    scores = property(lambda self: self.outputs)
-    part = property(lambda self: self.rows)
-    folds = property(lambda self: self.fold_numbers)
-    # SHIMS END
+    splits = property(lambda self: self.folds)  # SHIM
 
     @cached_property
     def _calibrations(self) -> list[tuple[np.ndarray, AnyTask]]:
@@ -206,7 +202,7 @@ class OutOfFold:
             # The baseline of guessing may know only the rows that a row's networks trained on.
             for number in np.unique(self.fold_numbers[in_fold]):
                 in_both = in_fold & (self.fold_numbers == number)
-                calibrations.append((in_both, self.splits[number].train.fit_constant(task)))
+                calibrations.append((in_both, self.folds[number].train.fit_constant(task)))
         return calibrations
 
     def _fold_tasks(self, task: AnyTask) -> list[tuple[np.ndarray, AnyTask]]:

@@ -86,7 +86,7 @@ class TrainedModel(Model):
 
     @property
     def first_fold_model(self) -> Model:
-        """The networks that never trained on the held-out rows of the first split."""
+        """The networks that never trained on the held-out rows of the first fold."""
         assert self.held_out
         return Model(msgspec.structs.replace(self.predictor, members=self.held_out.first_members))
 
@@ -114,20 +114,6 @@ class TrainedModel(Model):
         """The evaluation on some of the rows that training encoded."""
         return self.predictor.evaluate(rows, threads=self.config.threads)
 
-    # SHIMS START
-    @property
-    def validation(self):
-        from densefit.training.validation import Estimate, Validation
-
-        estimates = tuple(Estimate(each.kind, each.columns, each) for each in self.validations)
-        return Validation(estimates) if estimates else None
-
-    @validation.setter
-    def validation(self, value):
-        self.validations = tuple(each.held_out for each in value.estimates) if value else ()
-
-    # SHIMS END
-
     def __getstate__(self) -> dict[str, object]:
         """The held-out rows share their array with the training rows, which are not the model's."""
         return vars(self) | {"validations": (), "evaluations": {}}
@@ -137,8 +123,8 @@ def _split_reason(validations: tuple[OutOfFold, ...]) -> str:
     """Which split was used, and why. The reason for harder folds covers the usual ones too."""
     for held_out in validations:
         if held_out.kind in ("time", "new entities"):
-            return held_out.splits.reason
-    return validations[0].splits.reason if validations else ""
+            return held_out.folds.reason
+    return validations[0].folds.reason if validations else ""
 
 
 def _describe_rows(held_out: OutOfFold) -> str:
@@ -173,6 +159,3 @@ class Interrupted(KeyboardInterrupt):
 
     def __reduce__(self) -> tuple[type, tuple[TrainedModel, int]]:
         return type(self), (self.model, self.signal_number)
-
-
-# ruff: noqa: ANN001, ANN201, ANN202

@@ -19,7 +19,6 @@ from densefit.tasks.numbers import Numbers
 from densefit.tasks.prediction_intervals import FEWEST_ROWS
 from densefit.tasks.row_adjustments import mark_new_values, with_new_value_calibration
 from densefit.tasks.task import Task
-from densefit.training.held_out import HeldOutScores
 from densefit.training.out_of_fold import OutOfFold
 from densefit.training.selection import (
     EnsembleWeights,
@@ -49,7 +48,7 @@ def validate_on_folds(trainer: Trainer, weights: EnsembleWeights) -> OutOfFold |
         outputs = [network.cross_fitted_outputs for network in networks]
         cross_fitted.append(blend(weights.cross_fitted[fold], outputs))
     first = trainer.plan.first
-    return HeldOutScores(  # SHIM
+    return OutOfFold(
         trainer.dataset.folds.with_folds(trainer.all_folds[: len(folds)]),
         np.concatenate(cross_fitted),
         trainer.dataset.task,
@@ -72,7 +71,7 @@ def validate_on_given_rows(
     rows = given.scored
     outputs = predictor.outputs(rows.encoded, rows.index, threads=trainer.plan.first.threads)
     return replace(
-        on_folds, splits=given, outputs=outputs, first_members=members, saved_outputs=outputs
+        on_folds, folds=given, outputs=outputs, first_members=members, saved_outputs=outputs
     )
 
 
@@ -92,7 +91,7 @@ def validate_on_harder_folds(
             blended = blended * _rescaling(trainer, fold_weights, fold, task)
         outputs.append(blended)
     first = trainer.harder_folds[0]
-    return HeldOutScores(  # SHIM
+    return OutOfFold(
         harder.with_folds(Fold(fold.fitted, fold.scored) for fold in harder),
         np.concatenate(outputs),
         task,
@@ -124,7 +123,7 @@ def in_reported_order(usual: OutOfFold, harder: OutOfFold | None) -> tuple[OutOf
     """The one that gives the headline score comes first."""
     if harder is None:
         return (usual,)
-    if harder.splits.is_headline:
+    if harder.folds.is_headline:
         return (harder, usual)
     return (usual, harder)
 
@@ -134,7 +133,7 @@ def calibrate(dataset: Dataset, usual: OutOfFold, harder: OutOfFold | None) -> A
     if harder:
         if (column := _entity_column(dataset, harder)) is not None:
             return _calibrated_apart(usual, column, harder.calibrated())
-        if harder.splits.is_headline:
+        if harder.folds.is_headline:
             return harder.calibrated()
     return _with_fixed_scale(usual, usual.outputs, _with_saved_scale(usual))
 
@@ -180,7 +179,7 @@ def _entity_column(dataset: Dataset, harder: OutOfFold) -> int | None:
 
 def _calibrated_apart(usual: OutOfFold, column: int, for_new_values: AnyTask) -> AnyTask:
     """A task in which rows with a new value in `column` get another calibration."""
-    is_new = np.concatenate([_has_new_value(fold, column) for fold in usual.splits])
+    is_new = np.concatenate([_has_new_value(fold, column) for fold in usual.folds])
     for_known_values = _with_saved_scale(usual, ~is_new)
     task = with_new_value_calibration(for_known_values, column, for_new_values)
     # A threshold serves both kinds of row, so it is chosen on all of them.
@@ -193,18 +192,3 @@ def _has_new_value(fold: Fold, column: int) -> np.ndarray:
     codes, counts = np.unique(fold.train.column(column), return_counts=True)
     learnt = codes[(codes != UNSEEN) & (counts > 1)]
     return ~np.isin(fold.scored.column(column), learnt)
-
-
-# SHIMS START
-class Estimate(__import__("collections").namedtuple("Estimate", "kind columns held_out")):
-    def evaluate(self):
-        return self.held_out.evaluate()
-
-
-@__import__("dataclasses").dataclass
-class Validation:
-    estimates: tuple
-
-
-# SHIMS END
-# ruff: noqa: ANN201
