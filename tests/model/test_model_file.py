@@ -23,6 +23,13 @@ def test_a_saved_or_pickled_model_predicts_the_same(data):
         np.testing.assert_array_equal(copy.predict_proba(data[0]), model.predict_proba(data[0]))
 
 
+def test_the_record_has_the_schema_the_members_and_the_target(people_model):
+    record = people_model.record
+    assert record.schema.column_names == ["height", "income", "region"]
+    assert (len(record.members), len(record.views)) == (1, 1)
+    assert record.target.width == 2
+
+
 def test_damaged_foreign_and_newer_files_are_named(monkeypatch, blob_model):
     blob_model.save("good")
     content = Path("good").read_bytes()

@@ -60,9 +60,6 @@ class DriftReference(msgspec.Struct, frozen=True):
     keys: tuple[int, ...] = ()
 
 
-Reference = DriftReference  # SHIM
-
-
 class Shift(NamedTuple):
     """How the distribution of one column, or of one predicted quantity, has changed."""
 

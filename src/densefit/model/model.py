@@ -118,9 +118,10 @@ class Model:
     def importances(self, importances: Mapping[str, float] | None) -> None:
         self._importances = importances
 
-    # SHIMS START
-    record = property(lambda self: self.predictor, lambda self, p: setattr(self, "predictor", p))
-    # SHIMS END
+    @property
+    def record(self) -> Predictor:
+        """The `schema`, the `members` and the `target`, which the `predictor` holds."""
+        return self.predictor
 
     @property
     def schema(self) -> AnySchema:
@@ -481,6 +482,3 @@ def metrics_from(predictor: Predictor, scores: Mapping[str, object]) -> Content:
 def find_model_file(path: PathLike) -> Path:
     """The model's file, given either that file or the run folder that holds it."""
     return Path(path, MODEL_FILE) if Path(path).is_dir() else Path(path)
-
-
-model_file = find_model_file  # SHIM

@@ -75,12 +75,10 @@ class Predictor(msgspec.Struct, frozen=True, dict=True):
     reference: DriftReference | None = None  # For drift. Older files have none.
     objective: Objective = Objective()
 
-    # SHIMS START
-    target = property(lambda self: self.task)
-    record = property(lambda self: self)
-    ensemble = property(lambda self: __import__("types").SimpleNamespace(scores=self.outputs))
-    scores = property(lambda self: self.outputs_with_widening)
-    # SHIMS END
+    @property
+    def target(self) -> AnyTask:
+        """The task, under the name that it has in the file and in `Model.record`."""
+        return self.task
 
     @cached_property
     def known_range(self) -> TrainingRange | None:
@@ -239,14 +237,9 @@ class Predictor(msgspec.Struct, frozen=True, dict=True):
         return Rows.of(encoded, examples, labels)
 
     def evaluate(
-        self, rows: Rows, *legacy: object, views: int | None = None, threads: int | None = None
+        self, rows: Rows, *, views: int | None = None, threads: int | None = None
     ) -> Evaluation:
         """Measure the answers for these rows against their labels."""
-        # SHIMS START
-        if legacy:
-            outputs = self.outputs_with_widening(rows, legacy[0], threads=threads)
-            return self.task.evaluate(outputs, *legacy[1:])
-        # SHIMS END
         outputs = self.outputs_with_widening(rows.encoded, rows.index, views=views, threads=threads)
         return self.task.evaluate(outputs, rows.labels, rows.weights, rows.groups)
 
