@@ -34,6 +34,7 @@ from densefit.model.settings.keywords import UpdateSettings
 from densefit.model.shapley import explain
 from densefit.model.training_summary import TrainingSummary
 from densefit.net import Loss, Network
+from densefit.net.embeddings import Mixed
 from densefit.support.archive import Content
 from densefit.support.arrays import Array
 from densefit.support.errors import DensefitError
@@ -338,7 +339,7 @@ class Model:
         """
         return self._encoded(inputs).plain()
 
-    def network_inputs(self, inputs: object, network: int = 0) -> Array:
+    def network_inputs(self, inputs: object, network: int = 0) -> Array | Mixed:
         """Return what `networks[network]` takes: its own features, such as scaled numbers.
 
         This is a float32 matrix or, for a network with embeddings of text or of large categories,
