@@ -138,7 +138,7 @@ def test_a_threshold_changes_labels_and_never_probabilities(model):
     new = churners(3000, seed=1)
     is_gone, probabilities = new["left"] == "gone", model.predict_proba(new)[:, 0]
     held = model.held_out
-    chosen_on = model.predictor.task.evaluate(held.scores, held.part.labels)
+    chosen_on = model.predictor.task.evaluate(held.outputs, held.rows.labels)
     assert 0.9 <= chosen_on.recall[0] < 0.91
     assert ((model.predict(new) == "gone") == (probabilities >= model.metrics["threshold"])).all()
     assert model.evaluate(new).recall[0] == pytest.approx(0.9, abs=0.04)

@@ -127,7 +127,7 @@ class _BaselineRun:
         harder = self.dataset.harder
         if harder and harder.kind == held_out.kind:
             return harder
-        return held_out.splits
+        return held_out.folds
 
     def _validate(self, folds: Folds, number: int) -> np.ndarray:
         """The baseline's outputs for the scored rows of the fold with this number."""
