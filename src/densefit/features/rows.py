@@ -43,17 +43,13 @@ class Rows:
     is a column of that array, since prediction needs it too.
     """
 
-    rows: Encoded
+    encoded: Encoded
     index: np.ndarray  # Which rows of the array these are. The next three follow its order.
     labels: np.ndarray
     weights: np.ndarray
     groups: np.ndarray  # Rows with the same number are not independent of each other.
     names: np.ndarray  # For every row of the array: its file, or its place in the data.
     ids: IdColumn | None = None  # Also for every row of the array.
-
-    @property
-    def encoded(self) -> Encoded:
-        return self.rows
 
     @classmethod
     def of(cls, encoded: Encoded, examples: Examples, labels: EncodedLabels) -> Self:
@@ -103,13 +99,9 @@ class Rows:
         drawn = shuffled[np.searchsorted(totals, draws)]
         return replace(drawn, weights=np.ones(count)).sample(count)
 
-    def with_encoded(self, encoded: Encoded) -> Self:
-        """The same rows, from another encoding of the whole array."""
-        return replace(self, rows=encoded)
-
     def with_cells(self, cells: np.ndarray) -> Self:
         """The same rows, with these cells in place of `inputs()`."""
-        return replace(self, rows=self.encoded.with_cells(cells), index=np.arange(len(self)))
+        return replace(self, encoded=self.encoded.with_cells(cells), index=np.arange(len(self)))
 
     def inputs(self) -> np.ndarray:
         return self.encoded.cells(self.index)

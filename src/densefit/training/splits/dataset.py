@@ -3,10 +3,9 @@
 import hashlib
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Self
 
 from densefit.features.rows import Rows
-from densefit.features.rows import joined as joined
 from densefit.features.schemas import AnySchema
 from densefit.support.notices import Notes
 from densefit.tasks.choice import AnyTask
@@ -17,20 +16,6 @@ from densefit.training.splits.dependence import Dependence
 from densefit.training.splits.folds import Fold, Folds
 from densefit.training.splits.stored_rows import StoredRows
 
-Split = Fold
-
-
-class NestedSplit(NamedTuple):
-    inner: Fold
-    scored: Rows
-
-
-class NestedValidation(NamedTuple):
-    kind: str
-    columns: tuple[str, ...]
-    splits: tuple[NestedSplit, ...]
-    leads: bool = True
-
 
 @dataclass(frozen=True)
 class Dataset:
@@ -38,7 +23,7 @@ class Dataset:
 
     name: str
     schema: AnySchema
-    target: AnyTask
+    task: AnyTask
     folds: Folds  # The saved networks train on these, and are weighed on them.
     test: Rows | None = None
     validation_share: float = 0.0  # The share that a single fold holds out of the training data.
@@ -51,46 +36,6 @@ class Dataset:
     given: Folds | None = None
     # If the table is large, the folds hold only a sample of it, and its other rows are here.
     stored: StoredRows | None = None
-
-    splits: tuple[Fold, ...] = ()
-    nested: tuple[NestedValidation, ...] = ()
-    inner_folds: tuple[Fold, ...] = ()
-    _derived: tuple[object, ...] = ()
-
-    def __post_init__(self) -> None:
-        """Keep the fields that are being replaced in step with the new ones."""
-        fields = vars(self)
-        if isinstance(self.folds, tuple):
-            fields["folds"] = Folds.without_validation(self.folds[0].train)
-        old = (self.splits, self.nested, self.inner_folds)
-        if any(now is not before for now, before in zip(old, self._derived)):
-            if self.inner_folds:
-                fields["given"] = self.given.with_folds(self.splits)
-            fields["folds"] = self.folds.with_folds(self.inner_folds or self.splits)
-            if self.nested:
-                pairs = self.nested[0].splits
-                fields["harder"] = self.harder.with_folds(replace(a, unseen=b) for a, b in pairs)
-            else:
-                fields["harder"] = None
-        fields["splits"] = self.validation_folds.folds
-        fields["inner_folds"] = self.folds.folds if self.given else ()
-        fields["nested"] = ()
-        if harder := self.harder:
-            pairs = tuple(NestedSplit(Fold(f.train, f.stopping), f.scored) for f in harder)
-            nested = NestedValidation(harder.kind, harder.columns, pairs, harder.is_headline)
-            fields["nested"] = (nested,)
-        fields["_derived"] = (self.splits, self.nested, self.inner_folds)
-
-    @property
-    def nested_splits(self) -> list[NestedSplit]:
-        return [split for validation in self.nested for split in validation.splits]
-
-    @property
-    def task(self) -> AnyTask:
-        return self.target
-
-    def with_task(self, task: AnyTask) -> Self:
-        return replace(self, target=task)
 
     def for_training(self) -> Self:
         """The dataset as the networks see it, whose `train` and `validation` are of `folds`."""

@@ -52,13 +52,6 @@ class Fold:
         # With a mean weight of 1, the optimiser's steps keep their size.
         return replace(rows, weights=(weights / weights.mean()).astype(np.float32))
 
-    @property
-    def validation(self) -> Rows | None:
-        return self.stopping
-
-    def __iter__(self) -> Iterator[Rows | None]:
-        return iter((self.train, self.stopping))
-
 
 @dataclass(frozen=True)
 class Folds:

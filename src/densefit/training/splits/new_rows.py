@@ -47,7 +47,7 @@ def prepare_new_rows(raw: RawDataset, predictor: Predictor, config: Config) -> D
         # Only what is still unusual to the extended schema deserves a notice.
         reading_notes = Notes()
         read_again = labelled_rows(examples, schema, task, "the data", reading_notes)
-        rows = rows.with_encoded(read_again.encoded)
+        rows = replace(rows, encoded=read_again.encoded)
 
     is_small = len(rows) <= min(_MOST_ROWS_FOR_FOLDS, _MOST_CELLS_FOR_FOLDS // rows.encoded.width)
     share = validation_share(config, len(rows), observed.strata.max() + 1, len(rows))

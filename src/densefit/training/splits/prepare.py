@@ -192,7 +192,7 @@ def _with_stored_rows(dataset: Dataset, reading: Reading) -> Dataset:
     test = dataset.test
     if test and reading.config.audit is not False:
         test = without_stored_copies(test, reading.rows, stored, dataset.notes)
-    return replace(dataset.with_task(task), test=test, stored=stored if stored.count else None)
+    return replace(dataset, task=task, test=test, stored=stored if stored.count else None)
 
 
 def _headline(dataset: Dataset) -> str:

@@ -100,7 +100,7 @@ class Reading:
         if not set(inputs) <= set(identifiers):
             left_out |= {name: "id" for name in inputs if name in identifiers}
         schema, encoded, notes = _read(raw, self.config, left_out)
-        rows = self.rows.with_encoded(encoded)
+        rows = replace(self.rows, encoded=encoded)
         return replace(self, schema=schema, rows=rows, column_notes=notes)
 
     def with_individuals(self, individuals: Grouping, groups: np.ndarray) -> Self:
@@ -118,7 +118,7 @@ class Reading:
         columns = tuple(kept if column.name == name else column for column in schema.columns)
         schema = msgspec.structs.replace(schema, columns=columns, individual_column=name)
         encoded = schema.encode_training(self.raw.train.inputs, Notes())
-        return replace(reading, schema=schema, rows=self.rows.with_encoded(encoded))
+        return replace(reading, schema=schema, rows=replace(self.rows, encoded=encoded))
 
     def with_claims_settings(self) -> Self:
         """Give a task of numbers its Tweedie power, and the place of the exposure."""
