@@ -127,7 +127,7 @@ def picture_paths(data: object) -> list[Path]:
         return []
     first = next(iter(data))  # type: ignore[call-overload]
     is_path = isinstance(first, os.PathLike) or (isinstance(first, str) and is_picture(first))
-    return [Path(each) for each in data] if is_path else []  # type: ignore[attr-defined]
+    return [Path(path) for path in data] if is_path else []  # type: ignore[attr-defined]
 
 
 def _no_pictures(folder: object) -> DensefitError:
