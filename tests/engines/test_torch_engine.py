@@ -31,10 +31,10 @@ def test_batches_and_steps_stay_on_the_device_and_never_read_from_it(
     spec = replace(make_plan(config, dataset).first, device="meta")
     features = assembly.fit_features(spec, dataset, dataset.train)
     network = assembly.build_network(spec, dataset, features, CustomComponents())
-    split = dataset.splits[0].weighted(dataset.target, "equal")
+    split = dataset.folds[0].weighted(dataset.task, "equal")
     with open_thread_pool(1) as pool:
         loop = Loop(
-            Job(spec, dataset.target, split, features, network, CustomComponents(), pool, Clock())
+            Job(spec, dataset.task, split, features, network, CustomComponents(), pool, Clock())
         )
         records = loop.engine.train(loop.feeder.batches(0, 3), np.full(3, 0.01), 0, 0)
     assert (records.device.type, records.shape) == ("meta", (3, 1 + len(network.weights)))

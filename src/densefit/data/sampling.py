@@ -37,14 +37,14 @@ _FEWEST_ROWS_PER_VALUE = 20  # Among the probed rows. The smaller sample then ha
 _SLACK = 1.2  # The sample is thinned when it has grown by this factor.
 
 
-class _Piece(NamedTuple):
+class _SampledRows(NamedTuple):
     columns: Columns
     positions: np.ndarray  # Of its rows in the source.
     keys: np.ndarray  # A random number for each row. The sample is the rows with the lowest.
 
-    def below(self, limit: float) -> "_Piece":
+    def below(self, limit: float) -> "_SampledRows":
         rows = np.flatnonzero(self.keys <= limit)
-        return _Piece(chosen_rows(self.columns, rows), self.positions[rows], self.keys[rows])
+        return _SampledRows(chosen_rows(self.columns, rows), self.positions[rows], self.keys[rows])
 
 
 class _Reservoir:
@@ -53,7 +53,7 @@ class _Reservoir:
     def __init__(self, on_large: Callable[[Columns], None]) -> None:
         """If the table is large, `on_large` gets each of its batches."""
         self.on_large = on_large
-        self.pieces: list[_Piece] = []
+        self.pieces: list[_SampledRows] = []
         self.count = 0  # Of the rows that have been read.
         self.bytes_read = 0
         self.wanted = 0  # The size of the sample, or 0 while the table may still be small.
@@ -62,7 +62,7 @@ class _Reservoir:
 
     def add(self, columns: Columns) -> None:
         rows = row_count(columns)
-        piece = _Piece(columns, self.count + np.arange(rows), self._random.random(rows))
+        piece = _SampledRows(columns, self.count + np.arange(rows), self._random.random(rows))
         self.count += rows
         self.bytes_read += size_in_bytes(columns)
         if self.wanted:
