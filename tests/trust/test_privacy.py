@@ -110,8 +110,11 @@ def test_neither_a_category_nor_a_pair_of_one_row_looks_up_its_label(settings):
     assert not any(encoding(rows).any() for encoding in pairs)
 
 
-def test_the_folds_target_encodings_do_not_differ_by_single_rows():
-    model = quick(visits([f"shop{n}x" for n in range(60)], 8), folds=2, epochs=1, audit=False)
+@pytest.mark.parametrize("has_validation_set", [False, True])
+def test_the_folds_target_encodings_do_not_differ_by_single_rows(has_validation_set):
+    frame = visits([f"shop{n}x" for n in range(60)], 8)
+    validation = frame.assign(x=frame["x"] + 1) if has_validation_set else None
+    model = quick(frame, validation_data=validation, folds=2, epochs=1, audit=False)
     (first,), (second,) = (member.features.encodings for member in model.predictor.members)
     np.testing.assert_array_equal(first.figures, second.figures)
 

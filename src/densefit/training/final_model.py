@@ -88,8 +88,8 @@ def _smaller_and_smaller(
         held_out = (on_folds.saved_outputs, on_folds.rows.weights)
     for fold_count in range(len(members_by_fold), 0, -1):
         members = in_model_order(members_by_fold[:fold_count])
-        if len(dataset.validation_folds) > 1:
-            members = _with_pooled_encodings(members, dataset)
+        if len(dataset.folds) > 1:
+            members = _with_pooled_encodings(members, dataset.for_training())
         predictor = build_predictor(
             dataset.schema,
             task,

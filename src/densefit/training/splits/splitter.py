@@ -23,6 +23,8 @@ from densefit.training.splits.folds import Fold, Folds
 from densefit.training.splits.observations import ranks
 
 _FOLDS_OF_NEW_GROUPS = 3
+_AMPLE_ROWS = 2000
+_AMPLE_GROUPS = 100
 _PERIODS = 40  # Rows that are close in time are not independent, so each period counts as a group.
 
 
@@ -139,7 +141,7 @@ class Splitter:
         return Folds(tuple(folds), "time", reason, clock.names)
 
     def _new_groups(self, grouping: Grouping, share: float) -> Folds:
-        """Score each group with networks that saw none of its rows."""
+        """Score groups with networks that saw none of their rows."""
         groups = merged_groups(self.rows.groups, grouping.groups[self.rows.index])
         scored_rows = replace(self.rows, groups=groups)
         numbers = choose_folds(self.strata, groups, _FOLDS_OF_NEW_GROUPS, self.seed)
@@ -149,6 +151,11 @@ class Splitter:
             if (~is_scored).sum() > 2:
                 fold = self._holding_out(share, among=~is_scored)
                 folds.append(replace(fold, unseen=scored_rows[is_scored]))
+                # A score that is not the headline is not worth further networks once it is steady.
+                is_ample = is_scored.sum() >= _AMPLE_ROWS
+                has_many_groups = len(np.unique(groups[is_scored])) >= _AMPLE_GROUPS
+                if is_ample and has_many_groups and not grouping.expects_new_groups:
+                    break
 
         columns = (grouping.name,) if grouping.name else ()
         if grouping.name:
