@@ -190,8 +190,6 @@ class OutOfFold:
             inherited=inherited,
         )
 
-    splits = property(lambda self: self.folds)  # SHIM
-
     @cached_property
     def _calibrations(self) -> list[tuple[np.ndarray, AnyTask]]:
         """Masks that cover the rows, each with a task that was calibrated on other rows."""

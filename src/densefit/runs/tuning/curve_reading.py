@@ -69,7 +69,7 @@ def _conclusion(half: Measured, full: Measured, model: TrainedModel) -> str:
     held_out = model.held_out
     assert held_out
     # The rows of one fold share their networks' luck, so folds are the units if there are enough.
-    has_enough_folds = len(held_out.splits) >= _FEWEST_FOLDS
+    has_enough_folds = len(held_out.folds) >= _FEWEST_FOLDS
     groups = held_out.fold_numbers if has_enough_folds else held_out.rows.groups
     losses = LossComparison.of(full.row_losses, half.row_losses, held_out.training_weights, groups)
     if losses.low > _LEAST_GAIN * losses.reference:
