@@ -34,7 +34,7 @@ from densefit.tasks.task import DEFAULT_COVERAGE
 from densefit.training.hooks import Augment, Callback, CustomComponents
 from densefit.training.incremental import IncrementalModel
 from densefit.training.recipes import with_compiled_engine
-from densefit.training.splits.prepare import HeldOut, prepare
+from densefit.training.splits.prepare import GivenApart, prepare
 
 # These settings say how to read a file, and an estimator's data is in memory.
 _FOR_FILES = (
@@ -133,7 +133,7 @@ class _DenseEstimator(_Settings, BaseEstimator):
         validation_data = None
         if X_val is not None:
             validation_data = self._validated(X_val, y_val, reset=False)
-        dataset = prepare(raw, config, HeldOut(validation_data), sorts_classes=True)
+        dataset = prepare(raw, config, GivenApart(validation_data), for_estimator=True)
         dataset.notes.notify()
         # An estimator is often fitted many times, so compiling pays even for a small table.
         trained = fit(dataset, with_compiled_engine(config), custom, cluster=self.cluster)

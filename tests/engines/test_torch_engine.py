@@ -29,7 +29,7 @@ def test_batches_and_steps_stay_on_the_device_and_never_read_from_it(
     config = make_config(backend="torch", dropout=0, **settings)  # They have no generator either.
     dataset = prepare(load_dataset(*data), config)
     spec = replace(make_plan(config, dataset).first, device="meta")
-    features = assembly.fit_features(spec, dataset, dataset.train)
+    features = assembly.fit_features(spec, dataset, dataset.first_train)
     network = assembly.build_network(spec, dataset, features, CustomComponents())
     split = dataset.folds[0].weighted(dataset.task, "equal")
     with open_thread_pool(1) as pool:

@@ -43,12 +43,12 @@ def trained_on(dataset, train):
 def test_every_row_is_trained_on_or_held_out_once_and_each_shard_is_like_the_whole():
     frame = table().sort_values("label")
     dataset = prepared(frame)
-    cells = np.vstack([trained_on(dataset, dataset.train), dataset.validation.inputs()])
+    cells = np.vstack([trained_on(dataset, dataset.first_train), dataset.first_validation.inputs()])
     assert sorted(map(tuple, cells)) == sorted(map(tuple, frame[list("abcd")].values))
     shares = frame["label"].value_counts(normalize=True).sort_index()
     assert dataset.stored.shard_count > 5
     for number in range(dataset.stored.shard_count):
-        labels = dataset.stored.shard(number, dataset.train).labels
+        labels = dataset.stored.shard(number, dataset.first_train).labels
         np.testing.assert_allclose(np.bincount(labels) / len(labels), shares, atol=0.04)
 
 
@@ -75,12 +75,12 @@ def test_no_stored_row_gives_away_a_validation_row():
     random, frame = np.random.default_rng(0), table()
     frame["d"] = frame["who"] = random.integers(300, size=len(frame))
     dataset = prepared(frame, group_column="who", target="label")
-    held = dataset.validation.inputs()[:, 3]
-    assert not np.isin(trained_on(dataset, dataset.train)[:, 3], held).any()
+    held = dataset.first_validation.inputs()[:, 3]
+    assert not np.isin(trained_on(dataset, dataset.first_train)[:, 3], held).any()
 
     dataset = prepared(pd.concat([table(10_000)] * 2))
-    copies = set(map(tuple, dataset.validation.inputs()))
-    assert not copies & set(map(tuple, trained_on(dataset, dataset.train)))
+    copies = set(map(tuple, dataset.first_validation.inputs()))
+    assert not copies & set(map(tuple, trained_on(dataset, dataset.first_train)))
 
     frame = table().assign(d=random.permutation(20_000) / 7)
     dataset = prepared(frame, time_column="d")

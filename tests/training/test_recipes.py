@@ -24,7 +24,7 @@ def problem_of(*data):
 
 def symmetries_of(*data):
     dataset = problem_of(*data)
-    return find_symmetries(dataset.train, dataset.task)
+    return find_symmetries(dataset.first_train, dataset.task)
 
 
 @pytest.mark.parametrize("rows", [300, 5000])

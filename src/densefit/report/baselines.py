@@ -176,7 +176,7 @@ def _tuning_fold(rows: Rows) -> Fold:
 def _thread_count(model: TrainedModel, dataset: Dataset) -> int:
     if not model.config.threads:
         return 1
-    useful = len(dataset.train) * dataset.train.encoded.width // _CELLS_FOR_A_THREAD
+    useful = len(dataset.first_train) * dataset.first_train.encoded.width // _CELLS_FOR_A_THREAD
     return max(1, min(useful, model.config.threads))
 
 

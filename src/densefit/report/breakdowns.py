@@ -108,7 +108,7 @@ def _targets(evaluation: Evaluation) -> Breakdown:
     rows = []
     bars = []
     for target, values in evaluation.by_target().items():
-        cells = [evaluation.metrics[name].format(values[name]) for name in columns]
+        cells = [evaluation.definitions[name].format(values[name]) for name in columns]
         rows.append((target, *cells))
         bars.append(max(0.0, values["r2"]))
     text = "RMSE and MAE are in each target's own units. Coverage should be near 90%."

@@ -164,7 +164,7 @@ def input_figures(outcome: Outcome) -> list[Figure]:
 
 def _image_figures(outcome: Outcome) -> list[Figure]:
     model = outcome.model
-    sample = outcome.dataset.train.sample(_SAMPLES)
+    sample = outcome.dataset.first_train.sample(_SAMPLES)
     images = sample.inputs()
     captions = outcome.dataset.task.captions(sample.labels)
     figures = [

@@ -61,7 +61,7 @@ def label_error_table(outcome: Outcome, label_errors: list[LabelError]) -> Break
         text = "The model disagrees most with these labels. Either the label is wrong"
     header = ["Where", "In the data", "Predicted"]
     rows = [[error.name, error.label, error.answer] for error in label_errors]
-    ids = outcome.dataset.train.ids
+    ids = outcome.dataset.first_train.ids
     if ids:
         header.insert(0, ids.name)
         for row, error in zip(rows, label_errors):
@@ -108,7 +108,7 @@ def _label_error(outcome: Outcome, part: str, index: int, answer: str) -> LabelE
     source = row.names[row.index[0]]
     if not isinstance(source, str):
         name = f"row {source}"
-        if row.names is not outcome.dataset.train.names:
+        if row.names is not outcome.dataset.first_train.names:
             name += f" of the {part} data"
     elif Path(source).is_absolute():  # The outer folders would reveal the user's own paths.
         name = str(Path(*Path(source).parts[-3:]))

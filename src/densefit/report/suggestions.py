@@ -85,7 +85,7 @@ def for_losing(model: TrainedModel, winner: Baseline) -> Advice:
 
 
 def for_few_photos(dataset: Dataset) -> Advice:
-    if not dataset.schema.has_shrunk_photos or len(dataset.train) >= _FEW_PHOTOS:
+    if not dataset.schema.has_shrunk_photos or len(dataset.first_train) >= _FEW_PHOTOS:
         return Advice()
     text = "With this few photos, a pretrained encoder usually beats a network on pixels."
     return Advice(text, {"encoder": "facebook/dinov2-small"})

@@ -44,7 +44,7 @@ class Summary(NamedTuple):
 
 def tiles(evaluation: Evaluation) -> list[Tile]:
     """A tile for each metric whose row in the table has a meaning, and then one for the loss."""
-    names = [name for name, metric in evaluation.metrics.items() if metric.meaning]
+    names = [name for name, metric in evaluation.definitions.items() if metric.meaning]
     scored = evaluation.scored
     shown = []
     if isinstance(scored, ScoredNumbers):
@@ -64,7 +64,7 @@ def tiles(evaluation: Evaluation) -> list[Tile]:
 
 
 def _tile(evaluation: Evaluation, name: str) -> Tile:
-    metric = evaluation.metrics[name]
+    metric = evaluation.definitions[name]
     score = evaluation.scores.get(name)
     if score is None:
         return Tile(metric.title, metric.format(evaluation.measure(name).value), metric.meaning)
@@ -100,7 +100,7 @@ def _number_tiles(evaluation: Evaluation, scored: ScoredNumbers, name: str) -> l
     if has_several and name == "r2":
         meaning = "The share of each target's variance that the model explains, averaged."
         return [tile._replace(meaning=f"{meaning} 1 is perfect.")]
-    if has_several and evaluation.metrics[name].has_unit:
+    if has_several and evaluation.definitions[name].has_unit:
         return []
     return [tile]
 

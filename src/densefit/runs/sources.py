@@ -14,7 +14,7 @@ from densefit.data.sources import load_dataset
 from densefit.data.tables.parts import input_files, is_pattern
 from densefit.model.settings.config import Config
 from densefit.support.errors import DensefitError
-from densefit.training.splits.prepare import HeldOut
+from densefit.training.splits.prepare import GivenApart
 
 
 class Sources(NamedTuple):
@@ -26,8 +26,8 @@ class Sources(NamedTuple):
     groups: object = None
 
     @property
-    def apart(self) -> HeldOut:
-        return HeldOut(self.validation, self.test)
+    def apart(self) -> GivenApart:
+        return GivenApart(self.validation, self.test)
 
     @property
     def paths(self) -> list[Path]:

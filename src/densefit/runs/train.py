@@ -334,7 +334,7 @@ def fit_with_progress(
 
 def _score(model: TrainedModel, dataset: Dataset) -> dict[str, Rows]:
     """Fill in the model's evaluations and metrics, and return the rows behind each."""
-    rows = {"train": training_sample(model, dataset.train)}
+    rows = {"train": training_sample(model, dataset.first_train)}
     model.evaluations = {"train": model.evaluate_rows(rows["train"])}
     if model.held_out:
         rows["validation"] = model.held_out.rows

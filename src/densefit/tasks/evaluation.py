@@ -99,23 +99,23 @@ class Evaluation:
 
     def __init__(self, scored: ScoredRows) -> None:
         self.scored = scored
-        self.metrics: dict[str, Metric] = {}  # The rows of the table that apply, by name.
+        self.definitions: dict[str, Metric] = {}  # The rows of the table that apply, by name.
         for metric in METRICS[type(scored)]:
             if metric.only_if is None or metric.only_if(scored):
-                self.metrics[metric.name] = metric
+                self.definitions[metric.name] = metric
         self._measurements: dict[str, Measurement] = {}
 
     def measure(self, name: str) -> Measurement:
         """Run the function of the metric with this name, unless that has been done."""
         if name not in self._measurements:
-            self._measurements[name] = self.metrics[name].measure(self.scored)
+            self._measurements[name] = self.definitions[name].measure(self.scored)
         return self._measurements[name]
 
     if not TYPE_CHECKING:  # A type checker that saw this method would accept any misspelt name.
 
         def __getattr__(self, name: str) -> float | np.ndarray:
             # While an evaluation is being unpickled, it has no attributes at all.
-            if name in vars(self).get("metrics", ()):
+            if name in vars(self).get("definitions", ()):
                 return self.measure(name).value
             if name in ("precision", "recall", "support"):
                 return getattr(self.scored, name)
@@ -171,7 +171,7 @@ class Evaluation:
             headline = self.score_name
         scores = {}
         for name in self._names_from(headline):
-            metric = self.metrics[name]
+            metric = self.definitions[name]
             if metric.interval is None:
                 continue
             measured = self.measure(name)
@@ -200,7 +200,7 @@ class Evaluation:
         scored = self.scored
         found = {}
         for name in self._names_from(scored.loss_name):
-            metric = self.metrics[name]
+            metric = self.definitions[name]
             if not metric.is_compared:
                 continue
             if isinstance(scored, ScoredClasses) and name == "accuracy" and scored.decision:
@@ -222,7 +222,7 @@ class Evaluation:
         """The metrics, as they appear in metrics.json."""
         summary: dict[str, object] = {}
         optional = {}  # These come last, so that all of a task's summaries start alike.
-        for name, metric in self.metrics.items():
+        for name, metric in self.definitions.items():
             if metric.only_if:
                 optional[name] = finite(self.measure(name).value)
             else:
@@ -261,7 +261,7 @@ class Evaluation:
     def by_target(self) -> dict[str, dict[str, float]]:
         """For numbers, each target's own metrics."""
         targets: dict[str, dict[str, float]] = {target: {} for target in self.scored.names}
-        for name in self.metrics:
+        for name in self.definitions:
             values = self.measure(name).by_target
             if values is not None:
                 for target, value in zip(self.scored.names, values.tolist()):
@@ -297,7 +297,7 @@ class Evaluation:
 
     def _number_line(self, scored: ScoredNumbers) -> list[str]:
         parts = []
-        if "deviance" in self.metrics:
+        if "deviance" in self.definitions:
             parts.append(f"deviance {format_number(self.deviance)}")
         if len(scored.names) == 1:
             parts.append(f"{_errors_text(self.rmse, self.mae)}  R² {self.score:.3f}")
@@ -309,7 +309,7 @@ class Evaluation:
 
     def _names_from(self, first: str) -> list[str]:
         """The names of the metrics, with this one moved to the front."""
-        others = [name for name in self.metrics if name != first]
+        others = [name for name in self.definitions if name != first]
         return [first, *others]
 
     def _task_entries(self) -> dict[str, object]:

@@ -1,7 +1,7 @@
 """Every metric: a function that measures it, and a row in `METRICS` at the end of this file.
 
-That is all that a new metric needs. It then appears in an evaluation's attributes, in its frame,
-in metrics.json, in the terminal's summary, in the report and in `densefit compare`. For example:
+It then appears in an evaluation's attributes, in its frame, in metrics.json, in the terminal's
+summary and in the report. `densefit compare` uses it if it has an estimate, as this one does:
 
     def brier_score(scored: ScoredClasses) -> Measurement:
         truth = scored.labels[:, None] == np.arange(scored.class_count)
@@ -10,7 +10,8 @@ in metrics.json, in the terminal's summary, in the report and in `densefit compa
 
     Metric("brier", "Brier score", brier_score, "Lower is better.", is_error=True)
 
-Describe it in docs/reference/metrics.md too.
+A metric that is no mean over rows may return only its value, as `label_f1` does. Declare its name
+in `Evaluation` for editors, describe it in docs/reference/metrics.md, and run `make recordings`.
 """
 
 from collections.abc import Callable
@@ -32,7 +33,7 @@ class Measurement(NamedTuple):
     value: float
     # Each row's influence on the value. A confidence interval or a comparison needs this.
     estimate: Estimate | None = None
-    guessing: float = np.nan  # The value that a constant answer gets.
+    guessing: float = np.nan  # What a constant answer gets. It is shown beside an interval.
     by_target: np.ndarray | None = None  # For numbers, each target's own value.
 
 
@@ -46,7 +47,8 @@ class Metric(NamedTuple):
     # the metric out. `{positive}` stands for the positive class.
     meaning: str = ""
     format: Callable[[float], str] = decimals
-    interval: Callable[[ScoredRows, Estimate], tuple[float, float]] | None = None  # At 95%.
+    # Gives the 95% confidence interval. Set it only if the function returns an estimate.
+    interval: Callable[[ScoredRows, Estimate], tuple[float, float]] | None = None
     is_error: bool = False  # Whether lower is better.
     is_compared: bool = True  # Whether two models are compared by it, if it has an estimate.
     has_unit: bool = False  # Whether it is in the target's unit.

@@ -72,7 +72,7 @@ def build_network(
         _check_memory(spec, sizes, features.embeddings)
         sources: tuple[np.ndarray, ...] = ()
         if spec.spatial_prior:
-            positions = features.positions(dataset.train.encoded.shape[1:])
+            positions = features.positions(dataset.first_train.encoded.shape[1:])
             sources = wire_tiles(positions, spec.hidden, spec.tiles, spec.fan_in)
         activation = custom.activations(spec.activations)
         architecture = Architecture.dense(

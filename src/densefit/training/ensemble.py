@@ -82,7 +82,7 @@ def _specs_there_is_time_for(trainer: Trainer, tried: int) -> range:
     if not budget or trainer.is_stopping:
         return range(0)
     seconds = trainer.supervisor.clock.seconds
-    work = [spec.work(trainer.dataset.train.encoded.width) for spec in trainer.specs]
+    work = [spec.work(trainer.dataset.first_train.encoded.width) for spec in trainer.specs]
     seconds_per_work = seconds / sum(work[spec] for spec, _ in trainer.trained)
 
     work_of_kept = sorted(work[spec] for spec in trainer.specs_trained_on(trainer.folds))
@@ -128,7 +128,7 @@ def refit(trainer: Trainer) -> Member | None:
 
     There is no new member if that was not asked for, or if training was stopped.
     """
-    if not trainer.plan.refit or not trainer.dataset.validation:
+    if not trainer.plan.refit or not trainer.dataset.first_validation:
         return None
     if trainer.first.was_stopped_by_callback or trainer.is_stopping:
         return None

@@ -64,7 +64,7 @@ def assemble_model(
         if not request.max_size:
             return predictor
         size = file_size(predictor)
-        if size + room_for_summary(dataset.train.encoded.width) <= limit:
+        if size + room_for_summary(dataset.first_train.encoded.width) <= limit:
             return predictor
     if size > limit:
         raise DensefitError(
@@ -105,7 +105,7 @@ def _smaller_and_smaller(
 
 
 def _with_pooled_encodings(members: Sequence[Member], dataset: Dataset) -> list[Member]:
-    share = len(dataset.train) / len(dataset.labelled)
+    share = len(dataset.first_train) / len(dataset.labelled)
     own_features = [member.features for member in members]
     pooled = with_pooled_encodings(own_features, dataset.task, dataset.labelled, share)
     return [replace(member, features=features) for member, features in zip(members, pooled)]

@@ -52,12 +52,12 @@ class IncrementalModel:
         request = make_config(
             config, recipe="plain", validation=0, epochs=1, refit=False, folds=1, audit=False
         )
-        dataset = prepare(replace(raw, is_first_batch=True), request, target=task)
+        dataset = prepare(replace(raw, is_first_batch=True), request, task=task)
         dataset.notes.notify()
         plan = make_plan(with_compiled_engine(custom.applied_to(request)), dataset)
-        member = untrained_member(plan.first, dataset, dataset.train, custom)
+        member = untrained_member(plan.first, dataset, dataset.first_train, custom)
         predictor = build_predictor(
-            dataset.schema, dataset.task, [member], (View(),), dataset.train
+            dataset.schema, dataset.task, [member], (View(),), dataset.first_train
         )
         # The first batch may be smaller than later ones, and must not limit theirs.
         spec = replace(plan.first, batch_size=Spec.of(request).batch_size)

@@ -6,11 +6,15 @@ twice. The saved model gets the one that all the held-out rows make. The reporte
 `cross_fit`, in which each row gets the one that the other rows make.
 
     The choice                                      Where it is cross-fitted
-    Which evaluation's weights a network keeps      `Monitor`, in monitor.py
-    How much each spec weighs in the ensemble       `weigh_specs`, in selection.py
-    The same, if later rows call for other weights  `weigh_for_later_rows`, in selection.py
+    When a network is at its best                   `Monitor`, in monitor.py
+    Each spec's share of the ensemble               `weigh_specs`, in selection.py
+    The same, if later rows call for other shares   `weigh_for_later_rows`, in selection.py
     The temperature, intervals and threshold        `OutOfFold.evaluate`, below
     How many rounds an update trains for            fine_tuning.py
+
+A few coarse choices see all the rows: how the columns are read, which specs go on past two folds,
+whether a text is read, whether later rows set the shares, and when patience runs out. So does the
+best moment of a network that averages several views of an image.
 
 Which rows are held out in the first place is decided in splits/.
 """
@@ -38,13 +42,14 @@ _MOST_FOLDS = 5  # Each fold needs a calibration of its own, which takes time.
 
 
 def cross_fit(
-    folds: np.ndarray, fit: Callable[[np.ndarray], Choice]
+    parts: np.ndarray, fit: Callable[[np.ndarray], Choice]
 ) -> list[tuple[np.ndarray, Choice]]:
-    """For each fold, a mask of its rows and the choice that the other folds' rows make.
+    """For each part, a mask of its items and the choice that the other parts' items make.
 
-    `folds` has each row's fold. `fit` is given a mask of the rows that it may look at.
+    `parts` has a number for each item, which is a row or a whole fold. `fit` is given a mask of the
+    items that it may look at.
     """
-    return [(folds == fold, fit(folds != fold)) for fold in np.unique(folds)]
+    return [(parts == part, fit(parts != part)) for part in np.unique(parts)]
 
 
 def fold_numbers(folds: Folds) -> np.ndarray:

@@ -175,7 +175,7 @@ def _sizes_and_room(trainer: Trainer, specs: list[int]) -> tuple[np.ndarray, flo
     for spec in specs:
         member = trainer.trained[spec, 0].member
         sizes.append(file_size(Predictor(dataset.schema, dataset.task, (member,))) - empty_size)
-    width = dataset.train.encoded.width
+    width = dataset.first_train.encoded.width
     summaries = _CALIBRATION_BYTES + _BYTES_PER_COLUMN * width + room_for_summary(width)
     return np.array(sizes), size_in_bytes(trainer.plan.request.max_size) - empty_size - summaries
 

@@ -98,7 +98,7 @@ class TrainedModel(Model):
             return predictor, held_out.rows[held_out.fold_numbers == 0]
         if dataset.test:
             return self.predictor, dataset.test
-        return self.predictor, dataset.train
+        return self.predictor, dataset.first_train
 
     def keep_scores(self, evaluations: Mapping[str, Evaluation]) -> None:
         """Put these evaluations' figures in `metrics`, and so in the model's file."""

@@ -58,7 +58,7 @@ class Trainer:
         self.folds = range(len(dataset.folds))  # These two hold places in `all_folds`.
         self.harder_folds = range(len(dataset.folds), len(self.all_folds))
         first = plan.first
-        image_shape = dataset.train.encoded.shape[1:]
+        image_shape = dataset.first_train.encoded.shape[1:]
         self.views = choose_views(first.views, image_shape, first.shift, first.mirror)
         self.trained: dict[Place, TrainedMember] = {}
 
@@ -220,7 +220,7 @@ class Trainer:
 
     def _title(self, fold: int) -> str:
         if fold in self.harder_folds:
-            return f"nested split {self.harder_folds.index(fold) + 1}"
+            return f"harder fold {self.harder_folds.index(fold) + 1}"
         if len(self.folds) > 1:
             return f"fold {fold + 1}"
         return ""

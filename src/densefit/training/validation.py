@@ -37,7 +37,7 @@ _MOST_RESCALING = 3.0
 
 def validate_on_folds(trainer: Trainer, weights: EnsembleWeights) -> OutOfFold | None:
     """Each fold's held-out rows, if any, with the weighted mean of its networks' outputs."""
-    if not trainer.dataset.validation:
+    if not trainer.dataset.first_validation:
         return None
     folds = trainer.finished_folds
     cross_fitted = []

@@ -66,7 +66,7 @@ def warm_up(
 
     # The kernel that fills a batch is compiled for each kind of features and each data type. It
     # reads either the encoded rows themselves, or features that were computed as float32.
-    rows = dataset.train.encoded
+    rows = dataset.first_train.encoded
     moves = Moves.none(1) if spec.augmentation else None
     if spec.features == "compact":
         compact = CompactImage.fit(rows.cells(slice(2)), 1, 0)

@@ -103,7 +103,7 @@ def curve(
 
 def _sizes(dataset: Dataset, points: int, smallest: int | None) -> list[int]:
     """The numbers of training rows, which grow geometrically up to all of them."""
-    rows = len(dataset.train)
+    rows = len(dataset.first_train)
     if smallest is None:
         wanted = max(2 * dataset.task.width, rows // 100)
         smallest = max(2, min(wanted, rows // 4))
@@ -135,7 +135,7 @@ def config_for_size(config: Config, rows: int, all_rows: int) -> Config:
 def _run_size(context: WorkerContext, config: Config, rows: int) -> Measured:
     """The job for one size: train on that many rows, and score the model."""
     dataset = with_fewer_rows(context.dataset, rows)
-    config = config_for_size(config, rows, len(context.dataset.train))
+    config = config_for_size(config, rows, len(context.dataset.first_train))
     config = make_config(config, threads=context.threads)
     model = fit(dataset, config, context.custom, CancellationObserver(context))
     return _measure(model, dataset)
@@ -143,7 +143,7 @@ def _run_size(context: WorkerContext, config: Config, rows: int) -> Measured:
 
 def _measure(model: TrainedModel, dataset: Dataset) -> Measured:
     validation = model.validate()
-    rows = training_sample(model, dataset.for_training().train)
+    rows = training_sample(model, dataset.for_training().first_train)
     predictor = model.first_fold_model.predictor
     outputs = predictor.outputs(rows.encoded, rows.index, threads=model.config.threads)
     training = model.predictor.task.evaluate(outputs, rows.labels, rows.weights, rows.groups)

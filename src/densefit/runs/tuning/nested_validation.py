@@ -67,7 +67,7 @@ def _halve_validation_data(dataset: Dataset, given: Rows) -> tuple[Dataset, Rows
     in_order = shuffled[np.argsort(strata[shuffled], kind="stable")]
     is_ranking = np.isin(groups, in_order[::2])
 
-    ranking = dataset.validation_folds.with_folds([Fold(dataset.train, given[is_ranking])])
+    ranking = dataset.validation_folds.with_folds([Fold(dataset.first_train, given[is_ranking])])
     if dataset.given:
         return replace(dataset, given=ranking, test=None), given[~is_ranking]
     return replace(dataset, folds=ranking, test=None), given[~is_ranking]

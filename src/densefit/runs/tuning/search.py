@@ -47,7 +47,7 @@ from densefit.support.progress import progress_bar
 from densefit.training.checkpoint import CHECKPOINT_FILE
 from densefit.training.recipes import make_plan
 from densefit.training.splits.dataset import Dataset
-from densefit.training.splits.prepare import HeldOut, prepare_with_validation
+from densefit.training.splits.prepare import GivenApart, prepare_with_validation
 from densefit.training.trained_model import TrainedModel
 from densefit.training.workers import WorkerContext, Workers, open_workers
 
@@ -150,7 +150,7 @@ def search(
 
 def _find_study(
     raw: RawDataset,
-    apart: HeldOut,
+    apart: GivenApart,
     base: Config,
     varied: ValidatedSpace,
     out: PathLike | bool | None,

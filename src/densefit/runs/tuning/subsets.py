@@ -16,7 +16,7 @@ def with_fewer_rows(dataset: Dataset, rows: int) -> Dataset:
     The held-out rows stay, so every size is scored on the same rows and in the same way.
     """
     places = _places_in_line(dataset)
-    share = rows / len(dataset.train)
+    share = rows / len(dataset.first_train)
 
     def cut_fold(fold: Fold) -> Fold:
         count = max(round(share * len(fold.train)), _FEWEST_ROWS)

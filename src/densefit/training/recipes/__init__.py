@@ -54,7 +54,7 @@ def _validation_share(request: Config, dataset: Dataset) -> float:
 
 def _automatic(plan: Plan, dataset: Dataset, work: float | None) -> Plan:
     request = plan.request
-    spec = replace(plan.first, calibrate=dataset.validation is not None)
+    spec = replace(plan.first, calibrate=dataset.first_validation is not None)
     if spec.optimiser == "lbfgs":  # It needs a fixed cost, so no dropout or augmentation.
         spec = replace(spec, l2=1e-4)
     if not spec.takes_steps:

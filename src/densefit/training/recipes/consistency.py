@@ -109,7 +109,7 @@ def refuse_unsuited(request: Config, dataset: Dataset) -> None:
         monotone_directions(dataset.task)
     if request.optimiser in SOLVERS:
         has_text = "text" in dataset.schema.column_kinds
-        if has_text or not dataset.validation or not is_solvable(dataset):
+        if has_text or not dataset.first_validation or not is_solvable(dataset):
             raise DensefitError(
                 f"{request.optimiser} needs validation rows, numbers to predict by the squared "
                 "loss, and a table with no text that is small enough to solve at once"
@@ -150,7 +150,7 @@ def _check_members(request: Config, dataset: Dataset) -> None:
 
 
 def _check_held_out_rows(request: Config, dataset: Dataset) -> None:
-    if request.refit and dataset.validation and not dataset.validation_share:
+    if request.refit and dataset.first_validation and not dataset.validation_share:
         raise DensefitError("refit takes back rows that were held out, not your own validation set")
     need_validation = ["patience", "keep_best", "calibrate"]
     if request.decide:
@@ -159,5 +159,5 @@ def _check_held_out_rows(request: Config, dataset: Dataset) -> None:
         if ThresholdCriterion.parse(request.decide).kind != "threshold":
             need_validation.append("decide")
     for name in need_validation:
-        if getattr(request, name) and not dataset.validation:
+        if getattr(request, name) and not dataset.first_validation:
             raise DensefitError(f"{name} needs validation rows, and there are none")

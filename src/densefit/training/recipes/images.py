@@ -34,7 +34,7 @@ def image_plan(plan: Plan, dataset: Dataset, work: float | None) -> Plan:
     assert isinstance(dataset.schema, ImageSchema)
     request = plan.request
     shape = dataset.schema.shape
-    rows = len(dataset.train)
+    rows = len(dataset.first_train)
     is_drawing = dataset.schema.framing is not None
     spec = replace(
         plan.first,
@@ -120,11 +120,11 @@ def _with_augmentation(
 
     A small shift pays at once, since it lets prediction average shifted views.
     """
-    shape = dataset.train.encoded.shape[1:]
+    shape = dataset.first_train.encoded.shape[1:]
     side = min(shape[:2])
     strength = max(0, math.log10(epochs / 3))
     if request.mirror is None or request.shift is None:
-        symmetries = find_symmetries(dataset.train, dataset.task)
+        symmetries = find_symmetries(dataset.first_train, dataset.task)
     else:
         symmetries = Symmetries(request.mirror, bool(request.shift))
 

@@ -105,9 +105,9 @@ def _with_length(spec: Spec, design: Design, request: Config, rows: int) -> Spec
 
 
 def _bins(design: Design, dataset: Dataset) -> int:
-    if dataset.train.encoded.dense is None:
+    if dataset.first_train.encoded.dense is None:
         return 0
-    columns = dataset.train.encoded.width - dataset.schema.kinds_by_column.count("text")
+    columns = dataset.first_train.encoded.width - dataset.schema.kinds_by_column.count("text")
     most_by_rows = dataset.training_rows // design.rows_per_bin
     most_by_columns = max(4, _MOST_KNOTS // max(1, columns))
     bins = min(design.bins, most_by_rows, most_by_columns)
@@ -133,7 +133,7 @@ def _narrowed(design: Design, dataset: Dataset) -> tuple[int, ...]:
 def _within(size: float, design: Design, dataset: Dataset) -> Design:
     """A design that is narrow enough for three of its networks to fit in this many bytes."""
     # In a wide table, what the file holds on the columns may leave room for only one.
-    room = min(size / 3, size - _BYTES_FOR_A_COLUMN * dataset.train.encoded.width)
+    room = min(size / 3, size - _BYTES_FOR_A_COLUMN * dataset.first_train.encoded.width)
     while design.hidden and design.hidden[0] > 4 and 4 * _weight_count(design, dataset) > room:
         narrower = tuple(max(4, 3 * units // 16 * 4) for units in design.hidden)
         fewer_bins = max(7 * design.bins // 8, min(design.bins, 4))
@@ -142,7 +142,7 @@ def _within(size: float, design: Design, dataset: Dataset) -> Design:
 
 
 def _weight_count(design: Design, dataset: Dataset) -> int:
-    inputs = dataset.train.encoded.width * (2 + design.bins) + _embeddings(
+    inputs = dataset.first_train.encoded.width * (2 + design.bins) + _embeddings(
         dataset, design.reads_text
     )
     return connections((inputs, *design.hidden, dataset.task.width))
@@ -152,14 +152,14 @@ def design_work(design: Design, request: Config, dataset: Dataset) -> float:
     """About what one network costs, in the operations that `step_work` counts."""
     hidden = design.hidden if request.hidden is None else request.hidden
     rows_seen = design.length * dataset.training_rows**0.5
-    lookups = 6 * dataset.train.encoded.width * (hidden[0] if hidden else 8)
+    lookups = 6 * dataset.first_train.encoded.width * (hidden[0] if hidden else 8)
     return rows_seen * step_work(lookups + 2 * connections(hidden), sum(hidden))
 
 
 def is_solvable(dataset: Dataset) -> bool:
     """Whether ridge and lasso regression apply, and would be quick. They do not read text."""
-    features = 2 * dataset.train.encoded.width + _embeddings(dataset, with_text=False)
-    fewer, more = sorted([len(dataset.train), features])
+    features = 2 * dataset.first_train.encoded.width + _embeddings(dataset, with_text=False)
+    fewer, more = sorted([len(dataset.first_train), features])
     return (
         _has_squared_loss(dataset.task)
         and not (dataset.stored or np.isnan(dataset.labelled.labels).any())

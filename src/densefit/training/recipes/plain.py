@@ -29,4 +29,4 @@ def plain_spec(request: Config, dataset: Dataset, machine: Machine) -> Spec:
         spec = replace(spec, hidden=(), keep_best=True)
     if not has_length(request):
         spec = replace(spec, epochs=200 if spec.optimiser == "lbfgs" else 20)
-    return with_tiles(spec.overridden_by(request), request, dataset.train.encoded.shape[1:])
+    return with_tiles(spec.overridden_by(request), request, dataset.first_train.encoded.shape[1:])

@@ -129,7 +129,7 @@ def lineup_for(dataset: Dataset) -> Lineup:
 
 def is_tiny(dataset: Dataset) -> bool:
     is_narrow = 0 < len(dataset.schema.column_names) <= _TINY_COLUMNS
-    return is_narrow and len(dataset.train) <= _TINY_ROWS
+    return is_narrow and len(dataset.first_train) <= _TINY_ROWS
 
 
 def has_many_rows(dataset: Dataset) -> bool:

@@ -95,7 +95,7 @@ def _further_members(plan: Plan, dataset: Dataset) -> tuple[str, ...]:
 def _worth_trying(names: tuple[str, ...], plan: Plan, dataset: Dataset) -> list[str]:
     can_solve = is_solvable(dataset) and _can_follow(PORTFOLIO["ridge"], _shared_settings(plan))
     needless = {"linear"} if can_solve else {"ridge", "lasso"}
-    if dataset.train.encoded.width < _FEWEST_COLUMNS_FOR_LASSO:
+    if dataset.first_train.encoded.width < _FEWEST_COLUMNS_FOR_LASSO:
         needless.add("lasso")
     return [name for name in names if name not in needless]
 
@@ -127,7 +127,7 @@ def _single_network(plan: Plan, dataset: Dataset) -> Plan:
     # Whoever says how long to train wants the final weights, unless many rows say otherwise.
     wants_final_weights = bool(request.epochs or request.steps) and not request.patience
     fewest_rows = _TRUSTED_VALIDATION_ROWS if wants_final_weights else 1
-    keep_best = len(dataset.validation or ()) >= fewest_rows
+    keep_best = len(dataset.first_validation or ()) >= fewest_rows
     if request.refit is None:
         plan = replace(plan, refit=_is_worth_refitting(request, dataset))
     return _with_first_design(PORTFOLIO[name], plan, dataset, keep_best)

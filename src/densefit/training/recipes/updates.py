@@ -29,7 +29,7 @@ def update_spec(request: Config, dataset: Dataset, earlier: Predictor) -> Spec:
         decreasing=objective.decreasing,
         class_weight=objective.class_weight,
     )
-    rows = len(dataset.train)
+    rows = len(dataset.first_train)
     sixteens = max(2, min(round(rows**0.5 / 8), 16))
     batch_size = min(rows, 16 * sixteens)
     steps = max(_FEWEST_STEPS, rows // batch_size)

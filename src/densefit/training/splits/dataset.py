@@ -38,7 +38,7 @@ class Dataset:
     stored: StoredRows | None = None
 
     def for_training(self) -> Self:
-        """The dataset as the networks see it, whose `train` and `validation` are of `folds`."""
+        """The dataset as the networks see it, whose first rows are those of `folds`."""
         return replace(self, given=None) if self.given else self
 
     @property
@@ -68,12 +68,12 @@ class Dataset:
         return not self.harder and self.validation_folds.kind != "groups"
 
     @property
-    def train(self) -> Rows:
+    def first_train(self) -> Rows:
         """The training rows of the first fold."""
         return self.validation_folds[0].train
 
     @property
-    def validation(self) -> Rows | None:
+    def first_validation(self) -> Rows | None:
         """The held-out rows of the first fold."""
         return self.validation_folds[0].scored
 
@@ -81,14 +81,14 @@ class Dataset:
     def labelled(self) -> Rows:
         """The rows of the training data, whether the first fold trains on them or not."""
         if self.validation_folds.kind == "given":
-            return self.train
+            return self.first_train
         return self.validation_folds[0].fitted
 
     @property
     def training_rows(self) -> int:
         """About how many rows a network of the first fold trains on."""
         stored = self.stored.count if self.stored else 0
-        return len(self.train) + stored
+        return len(self.first_train) + stored
 
     @property
     def network_count(self) -> int:
@@ -99,7 +99,7 @@ class Dataset:
     def fingerprint(self) -> str:
         """Tells whether a stopped run or search is carried on with the same data."""
         stored = self.stored.fingerprint if self.stored else ""
-        return _digest(_task_identity(self.task) + stored, self.train, self.validation)
+        return _digest(_task_identity(self.task) + stored, self.first_train, self.first_validation)
 
     @cached_property
     def test_fingerprint(self) -> str:

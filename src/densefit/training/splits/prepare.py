@@ -27,30 +27,31 @@ from densefit.training.splits.splitter import Splitter
 from densefit.training.splits.stored_rows import StoredRows
 
 
-class HeldOut(NamedTuple):
+class GivenApart(NamedTuple):
     """Data given apart from the training data, in any form that `load_dataset` takes."""
 
     validation: object = None
     test: object = None
 
 
-NOTHING_APART = HeldOut()
+NOTHING_APART = GivenApart()
 
 
 def prepare(
     raw: RawDataset,
     config: Config,
-    apart: HeldOut = NOTHING_APART,
-    target: AnyTask | None = None,
-    sorts_classes: bool = False,
+    apart: GivenApart = NOTHING_APART,
+    task: AnyTask | None = None,
+    for_estimator: bool = False,
     stores: bool = True,
 ) -> Dataset:
     """Fit the schema and the task, encode the rows, and split them for validation.
 
-    `apart` is validation or test data that the user gave separately. A `target` is used as it is.
+    `apart` is validation or test data that the user gave separately. A `task` is used as it is.
+    `for_estimator` sorts the classes as scikit-learn does, and asks the user no questions.
     Unless `stores` is false, the rows of a large table that are not in its sample go to disk.
     """
-    reading = Reading.of(raw, config, target, for_estimator=sorts_classes)
+    reading = Reading.of(raw, config, task, for_estimator)
     holds_rows_out = _holds_rows_out(raw, config, apart)
     may_divide_counts = holds_rows_out and config.audit is not False and not raw.remainder
     if may_divide_counts and is_frequency_table(reading.observations):
@@ -73,7 +74,7 @@ def prepare(
             f"The table has {raw.remainder.total:,} rows, so it trains from disk. The columns and "
             f"the split are judged on {len(raw.train.labels):,} of them; --in-memory holds them all"
         )
-    reader = _HeldOutReader(reading.observations, dependence, has_groups, reading.config, notes)
+    reader = _ApartReader(reading.observations, dependence, has_groups, reading.config, notes)
     validation = reader.read(apart.validation, raw.validation, "the validation data")
     test = reader.read(apart.test, raw.test, "the test data")
 
@@ -89,10 +90,10 @@ def prepare(
     return replace(dataset, notes=notes)
 
 
-def prepare_with_validation(raw: RawDataset, config: Config, apart: HeldOut) -> Dataset:
+def prepare_with_validation(raw: RawDataset, config: Config, apart: GivenApart) -> Dataset:
     """For work that compares runs, which even the plain recipe must hold rows out for."""
     dataset = prepare(raw, msgspec.structs.replace(config, calibrate=True), apart)
-    if not dataset.validation:
+    if not dataset.first_validation:
         raise DensefitError("comparing runs needs validation rows, and there are none")
     return dataset
 
@@ -105,14 +106,14 @@ def labelled_rows(examples: Examples, schema: Schema, task: Task, what: str, not
     return replace(rows, ids=IdColumn.of(examples, schema))
 
 
-def _holds_rows_out(raw: RawDataset, config: Config, apart: HeldOut) -> bool:
+def _holds_rows_out(raw: RawDataset, config: Config, apart: GivenApart) -> bool:
     has_sets = any(source is not None for source in (raw.validation, raw.test, *apart))
     has_folds = config.folds is not None and config.folds > 1
     return has_sets or has_folds or wants_validation(config)
 
 
 @dataclass(frozen=True)
-class _HeldOutReader:
+class _ApartReader:
     """Reads a validation or test set as a trained model would."""
 
     training: Observations
@@ -197,7 +198,7 @@ def _with_stored_rows(dataset: Dataset, reading: Reading) -> Dataset:
 
 def _headline(dataset: Dataset) -> str:
     folds = len(dataset.validation_folds)
-    validation_rows = len(dataset.validation) if dataset.validation else 0
+    validation_rows = len(dataset.first_validation) if dataset.first_validation else 0
     if folds > 1:
         sizes = [f"{dataset.training_rows + validation_rows:,} training"]
     elif validation_rows:
