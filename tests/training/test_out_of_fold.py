@@ -76,7 +76,7 @@ def test_each_fold_gets_the_choice_that_the_other_folds_make():
 
 def test_a_single_validation_set_is_divided_by_group():
     groups = np.random.default_rng(0).integers(40, size=500) * 5
-    folds = held_out(TWO, *drawn(np.random.default_rng(0), 500), 1, groups).cross_fitting_folds
+    folds = held_out(TWO, *drawn(np.random.default_rng(0), 500), 1, groups).calibration_parts
     assert len(set(folds)) == 5
     assert len(set(zip(groups, folds))) == len(set(groups))
 

@@ -96,7 +96,7 @@ def show_summary(evaluation: "Evaluation", schema: "Schema", part: str | None = 
         say(sentence, "  - ")
     print()
     say(summary.basis)
-    for tile in summary.scores:
+    for tile in summary.tiles:
         say(f"{tile.title} {tile.figure}", "  ")
         say(tile.meaning, "    ")
         if tile.context:

@@ -21,5 +21,6 @@ def train(
     **shared: Any,
 ) -> None:
     """Train a model, and write it to a run folder with its report."""
+    # An `out` of True asks for a new folder under runs/. A resumed run has its own.
     shared.setdefault("out", resume is None)
     show_run(densefit.train(data, resume=resume, cluster=cluster, **shared), as_json)

@@ -25,7 +25,7 @@ class Summary(NamedTuple):
     purpose: str
     findings: list[str]
     basis: str  # Which rows the figures come from.
-    scores: list[Tile]
+    tiles: list[Tile]
 
     @classmethod
     def of(cls, evaluation: Evaluation, schema: Schema, part: str | None) -> Self:

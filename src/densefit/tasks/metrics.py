@@ -10,8 +10,10 @@ summary and in the report. `densefit compare` uses it if it has an estimate, as 
 
     Metric("brier", "Brier score", brier_score, "Lower is better.", is_error=True)
 
-A metric that is no mean over rows may return only its value, as `label_f1` does. Declare its name
-in `Evaluation` for editors, describe it in docs/reference/metrics.md, and run `make recordings`.
+A metric that is no mean over rows may return only its value, as `label_f1` does. For numbers,
+follow `width`, which allows for sample weights, missing labels and several targets. Declare the
+new name in `Evaluation` for editors, describe it in docs/reference/metrics.md, and run
+`make recordings`.
 """
 
 from collections.abc import Callable
@@ -51,7 +53,9 @@ class Metric(NamedTuple):
     interval: Callable[[ScoredRows, Estimate], tuple[float, float]] | None = None
     is_error: bool = False  # Whether lower is better.
     is_compared: bool = True  # Whether two models are compared by it, if it has an estimate.
-    has_unit: bool = False  # Whether it is in the target's unit.
+    # Whether it is in the target's unit. With several targets it is then only in the JSON, unless
+    # it has a column in the table of targets, in report/breakdowns.py.
+    has_unit: bool = False
     only_if: Callable[..., bool] | None = None  # Which rows have it, if not all of the task's do.
 
 
@@ -188,7 +192,7 @@ def mae(scored: ScoredNumbers) -> Measurement:
 
 def baseline_rmse(scored: ScoredNumbers) -> Measurement:
     """The RMSE of always answering with the training rows' mean."""
-    return _plain_mean(_guessing_squares(scored) ** 0.5)
+    return _from_targets(_guessing_squares(scored) ** 0.5)
 
 
 def r2(scored: ScoredNumbers) -> Measurement:
@@ -210,18 +214,18 @@ def r2(scored: ScoredNumbers) -> Measurement:
 
 def coverage(scored: ScoredNumbers) -> Measurement:
     if not scored.bounds:
-        return _plain_mean(np.full(scored.labels.shape[1], np.nan))
+        return _from_targets(np.full(scored.labels.shape[1], np.nan))
     lower, upper = scored.bounds
     is_inside = (lower <= scored.labels) & (scored.labels <= upper)
     is_missing = np.isnan(lower + scored.errors)
-    return _plain_mean(scored.target_means(np.where(is_missing, np.nan, is_inside)))
+    return _from_targets(scored.target_means(np.where(is_missing, np.nan, is_inside)))
 
 
 def width(scored: ScoredNumbers) -> Measurement:
     if not scored.bounds:
-        return _plain_mean(np.full(scored.labels.shape[1], np.nan))
+        return _from_targets(np.full(scored.labels.shape[1], np.nan))
     lower, upper = scored.bounds
-    return _plain_mean(scored.target_means(upper - lower))
+    return _from_targets(scored.target_means(upper - lower))
 
 
 def standardised_loss(scored: ScoredNumbers) -> Measurement:
@@ -259,7 +263,7 @@ def _guessing_squares(scored: ScoredNumbers) -> np.ndarray:
     return scored.target_means((scored.guessed_means - scored.labels) ** 2)
 
 
-def _plain_mean(by_target: np.ndarray) -> Measurement:
+def _from_targets(by_target: np.ndarray) -> Measurement:
     """The mean over the targets that have a value, with no estimate."""
     return Measurement(float(known_mean(by_target, None)), by_target=by_target)
 

@@ -113,7 +113,7 @@ class FineTuner:
 
         kept = _choose_round(rounds, slice(None))
         outputs = kept.held_out.outputs.copy()
-        folds = kept.held_out.cross_fitting_folds
+        folds = kept.held_out.calibration_parts
         for in_fold, chosen in cross_fit(folds, partial(_choose_round, rounds)):
             outputs[in_fold] = chosen.outputs_like(kept)[in_fold]
         cross_fitted = kept.held_out.with_outputs(outputs)

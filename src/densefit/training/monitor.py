@@ -120,9 +120,11 @@ class Monitor:
         outputs = kept_outputs.copy()
         if len(views) > 1:  # The evaluations saw only one view.
             return outputs
-        for half, best in enumerate(self.findings.halves):
+        # Each temperature is one number, and is fitted to both halves.
+        kept_temperature = self.findings.best_temperature
+        for half, half_best in enumerate(self.findings.halves):
             # Later weights are surer of themselves, and all rows will share one temperature.
-            scaled = to_numpy(best.outputs) * self.findings.best_temperature / best.temperature
+            scaled = to_numpy(half_best.outputs) * kept_temperature / half_best.temperature
             outputs[self._halves == half] = scaled
         return outputs
 

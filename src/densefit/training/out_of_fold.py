@@ -14,7 +14,8 @@ twice. The saved model gets the one that all the held-out rows make. The reporte
 
 A few coarse choices see all the rows: how the columns are read, which specs go on past two folds,
 whether a text is read, whether later rows set the shares, and when patience runs out. So does the
-best moment of a network that averages several views of an image.
+best moment of a network that averages several views of an image. Harder folds use the shares of the
+saved model, unless later rows set them.
 
 Which rows are held out in the first place is decided in splits/.
 """
@@ -38,7 +39,7 @@ from densefit.training.splits.folds import Fold, FoldKind, Folds
 
 Choice = TypeVar("Choice")
 
-_MOST_FOLDS = 5  # Each fold needs a calibration of its own, which takes time.
+_MOST_PARTS = 5  # Each part needs a calibration of its own, which takes time.
 
 
 def cross_fit(
@@ -101,11 +102,11 @@ class OutOfFold:
         return fold_numbers(self.folds)
 
     @property
-    def cross_fitting_folds(self) -> np.ndarray:
+    def calibration_parts(self) -> np.ndarray:
         """Several folds serve as they are. The rows of a single one are divided at random."""
         if np.ptp(self.fold_numbers):
-            return self.fold_numbers % _MOST_FOLDS
-        return random_group_folds(self.rows.groups, _MOST_FOLDS)
+            return self.fold_numbers % _MOST_PARTS
+        return random_group_folds(self.rows.groups, _MOST_PARTS)
 
     @cached_property
     def training_weights(self) -> np.ndarray:
@@ -143,8 +144,8 @@ class OutOfFold:
         weights = self.training_weights if with_class_weights else self.rows.weights
         whole: Evaluation = task.evaluate(self.outputs, labels, weights, self.rows.groups)
         return whole.with_fold_answers(
-            (in_fold, fold_task.evaluate(self.outputs[in_fold], labels[in_fold]))
-            for in_fold, fold_task in self._fold_tasks(task)
+            (in_part, part_task.evaluate(self.outputs[in_part], labels[in_part]))
+            for in_part, part_task in self._part_tasks(task)
         )
 
     def answers(self, task: AnyTask) -> Answers:
@@ -154,15 +155,15 @@ class OutOfFold:
         users can put the rows back on one scale.
         """
         columns: dict[str, np.ndarray] = {}
-        for in_fold, fold_task in self._fold_tasks(task):
-            answers = fold_task.answers(self.outputs[in_fold], AnswerOptions())
-            fold_columns = dict(answers.columns)
-            if not isinstance(fold_task, Numbers):
-                fold_columns["temperature"] = np.asarray(fold_task.temperature)
-            for name, values in fold_columns.items():
+        for in_part, part_task in self._part_tasks(task):
+            answers = part_task.answers(self.outputs[in_part], AnswerOptions())
+            part_columns = dict(answers.columns)
+            if not isinstance(part_task, Numbers):
+                part_columns["temperature"] = np.asarray(part_task.temperature)
+            for name, values in part_columns.items():
                 if name not in columns:
                     columns[name] = np.empty(len(self.outputs), np.asarray(values).dtype)
-                columns[name][in_fold] = values
+                columns[name][in_part] = values
         return Answers(columns, answers.groups)
 
     def with_outputs(self, outputs: np.ndarray, uncalibrated: AnyTask | None = None) -> Self:
@@ -184,9 +185,9 @@ class OutOfFold:
             elif is_kept_here.any():
                 folds.append(Fold(fold.train, fold.scored[is_kept_here]))
         inherited = []
-        for in_fold, task in self._calibrations:
-            if in_fold[is_kept].any():
-                inherited.append((in_fold[is_kept], task))
+        for in_part, task in self._calibrations:
+            if in_part[is_kept].any():
+                inherited.append((in_part[is_kept], task))
         return replace(
             self,
             folds=self.folds.with_folds(folds),
@@ -201,15 +202,15 @@ class OutOfFold:
         if self.inherited is not None:
             return self.inherited
         calibrations = []
-        for in_fold, task in cross_fit(self.cross_fitting_folds, self.calibrated):
+        for in_part, task in cross_fit(self.calibration_parts, self.calibrated):
             # The baseline of guessing may know only the rows that a row's networks trained on.
-            for number in np.unique(self.fold_numbers[in_fold]):
-                in_both = in_fold & (self.fold_numbers == number)
+            for number in np.unique(self.fold_numbers[in_part]):
+                in_both = in_part & (self.fold_numbers == number)
                 calibrations.append((in_both, self.folds[number].train.fit_constant(task)))
         return calibrations
 
-    def _fold_tasks(self, task: AnyTask) -> list[tuple[np.ndarray, AnyTask]]:
+    def _part_tasks(self, task: AnyTask) -> list[tuple[np.ndarray, AnyTask]]:
         return [
-            (in_fold, with_criterion_of(fold_task, task))
-            for in_fold, fold_task in self._calibrations
+            (in_part, with_criterion_of(part_task, task))
+            for in_part, part_task in self._calibrations
         ]

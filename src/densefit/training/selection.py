@@ -44,7 +44,7 @@ _BYTES_PER_COLUMN = 300
 class EnsembleWeights(NamedTuple):
     saved: SpecWeights  # Chosen on all the held-out rows, for the model.
     # For each fold, weights that its own rows had no say in. The validation figures use these, or
-    # the luckiest spec would flatter them.
+    # the luckiest spec would flatter them. Harder folds use `saved`, unless later rows weigh anew.
     cross_fitted: dict[int, SpecWeights]
 
     @property

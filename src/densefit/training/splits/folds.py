@@ -20,8 +20,9 @@ FoldKind = Literal["none", "given", "random", "groups", "time", "new entities"]
 class Fold:
     """The rows of one network.
 
-    An ordinary fold is scored on the rows that stop it early. A harder fold stops on rows like
-    those that it trains on, and is scored on `unseen` rows, which are later or of new groups.
+    An ordinary fold is scored on the rows that stop it early, and `Monitor` keeps that choice out
+    of the score. A harder fold stops on rows like those that it trains on, and is scored on
+    `unseen` rows, which are later or of new groups.
     """
 
     train: Rows
