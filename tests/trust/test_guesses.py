@@ -86,6 +86,9 @@ def test_a_total_adds_up_over_many_blocks_and_a_later_word_alone_does_not(season
         ),
         ("mileage", lambda r: np.sort(r.choice(3000, 300, replace=False)), "numeric"),
         ("invoice", lambda r: 1000 + np.arange(300), "numeric"),
+        ("minutes", lambda r: np.arange(300), "numeric"),
+        ("lead", lambda r: ["ND", "BDL", "trace", "pending"] * 15 + [*r.random(240)], "numeric"),
+        ("mailbox", lambda r: r.choice(["sales@x.com", "help@x.com"], 300), "categorical"),
         ("day", lambda r: 1 + np.arange(300), "numeric"),
         ("Reynolds number", lambda r: np.sort(r.choice(10**6, 300, replace=False)), "numeric"),
         ("candidate_no", lambda r: 1000 + r.permutation(300), "id"),
@@ -171,6 +174,61 @@ def test_a_survey_s_row_of_responses_is_no_respondent():
     rows = [f"{7000 - 3 * n},{','.join(row)}" for n, row in enumerate(answers)]
     model = quick(write("t.csv", "Respondent,Mon,Tue,Wed", ",Response,Response,Response", *rows))
     assert model.classes.tolist() == ["Bus", "Car", "Walk"]
+
+
+@pytest.mark.parametrize(
+    ("first", "rows"),
+    [("Tram,Bike,Ferry", 61), ("Tram,Tram,Tram", 61), ("Response,Response,Response", 60)],
+)
+def test_a_first_row_of_rare_choices_is_data(first, rows):
+    answers = np.random.default_rng(0).choice(["Bus", "Car", "Walk"], (60, 3))
+    path = write("t.csv", "Mon,Tue,Wed", first, *map(",".join, answers))
+    model = quick(path, validation=0, epochs=1)
+    assert model.metrics["train"]["rows"] == len(model.predict(path)) == rows
+
+
+@pytest.mark.parametrize("first", ["shop,2010,2015,closed", "shop,1h,24h,closed"])
+def test_a_first_row_whose_numbers_are_unlike_their_columns_is_asked_about(first):
+    rows = [f"{'xy'[n % 2]},{n * 7 % 31},{n * 3 % 17},{'uv'[n % 3 % 2]}" for n in range(40)]
+    assert "--header or --no-header" in refusal("train", write("t.csv", first, *rows))
+    assert "column_2" in kinds(quick(write("t.csv", "z,5,6,w", *rows), epochs=1))
+
+
+def test_dates_above_columns_of_numbers_are_a_header():
+    rows = [f"{'xy'[n % 2]},{n * 7 % 31},{n * 3 % 17},{'uv'[n % 3 % 2]}" for n in range(40)]
+    model = quick(write("t.csv", "shop,2020-01,2020-02,closed", *rows), epochs=1)
+    assert list(kinds(model)) == ["shop", "2020-01", "2020-02"]
+
+
+@pytest.mark.parametrize(("middle", "step"), [(0, 1), (12, 100), (40, 1)])
+def test_a_few_numbers_that_are_rare_at_both_ends_are_a_quantity(middle, step):
+    frame = noise(np.random.default_rng(0), 400)
+    assert reading(frame.assign(y=step * (middle + 2 * frame["a"]).round()))[1] == "regression"
+
+
+@pytest.mark.parametrize(
+    ("cells", "option"),
+    [(["01/02/2023", "01/03/2023"], "--date-order"), (["1.5", "1,25", "3,100"], "--decimal")],
+)
+def test_an_estimator_takes_ambiguous_text_as_it_is_written(cells, option):
+    frame = noise(np.random.default_rng(0), 60).assign(v=np.resize(cells, 60))
+    target = frame["a"] + frame["b"]
+    with pytest.raises(densefit.DensefitError, match=option):
+        quick(frame, target)
+    estimator, found = notices(densefit.DenseRegressor(epochs=1, folds=1).fit, frame, target)
+    assert kinds(estimator.model_)["v"] == "category"
+    assert any(option in notice for notice in found)
+
+
+def test_a_personal_heading_hides_a_list_s_labels_and_changes_no_answer():
+    random = np.random.default_rng(0)
+    lists = [random.choice(["ann", "bob", "cyd"], 2, replace=False).tolist() for _ in range(90)]
+    topics = pd.DataFrame({"topic": lists, "y": random.normal(size=90)})
+    authors = topics.rename(columns={"topic": "author"})
+    quick(authors, epochs=1).save("m.densefit")
+    model = densefit.load("m.densefit")
+    assert not any("ann" in name for name in kinds(model))
+    np.testing.assert_array_equal(model.predict(authors), quick(topics, epochs=1).predict(topics))
 
 
 @pytest.mark.parametrize("probes", [2, 5, 8])

@@ -7,6 +7,7 @@ from densefit.data.headings import last_word, words
 from densefit.support.notices import Notes
 
 _MANY = 20
+_LONGEST_RATING = 11  # From 0 to 10.
 _COUNT_WORDS = {"count", "counts", "cnt", "qty", "quantity"}
 _COUNT_PREFIXES = {"n", "nb", "num", "number"}
 _RATING_WORDS = {"rating", "stars", "grade", "quality", "rank", "level", "stage", "severity"}
@@ -107,6 +108,8 @@ def _break_tie(name: str, values: np.ndarray, rows: np.ndarray) -> bool:
         return False
     if len(values) > _MANY and not _counts_up(values):
         return True
+    if len(values) > _LONGEST_RATING and not _counts_up(values) and _have_rare_ends(rows):
+        return True
     if not could_count or _RATING_WORDS.intersection(heading):
         return False
     return _thin_out(values, rows)
@@ -117,6 +120,18 @@ def _counts_up(values: np.ndarray) -> bool:
     return bool(values[0] in (0, 1) and np.ptp(values) < 1.05 * len(values))
 
 
+def _have_rare_ends(rows: np.ndarray) -> bool:
+    """Whether they are commonest in the middle and rare at both ends, as measurements are."""
+    low, middle, high = (part.mean() for part in np.array_split(rows, 3))
+    return bool(max(low, high) < middle / 2 and _has_one_peak(rows))
+
+
+def _has_one_peak(rows: np.ndarray) -> bool:
+    away_from_peak = np.where(np.arange(len(rows) - 1) < rows.argmax(), -1, 1)
+    standard_errors = np.sqrt(rows[1:] + rows[:-1])
+    return bool((away_from_peak * np.diff(rows) <= 3 * standard_errors).all())
+
+
 def _thin_out(values: np.ndarray, rows: np.ndarray) -> bool:
     """Counts have no upper limit, so they rise to one peak and then thin out to a few rows.
 
@@ -124,9 +139,7 @@ def _thin_out(values: np.ndarray, rows: np.ndarray) -> bool:
     """
     is_open_ended = len(values) > 3 and (values[0] == 0 or values[-1] > 10)
     are_consecutive = np.median(np.diff(values)) == 1
-    away_from_peak = np.where(np.arange(len(rows) - 1) < rows.argmax(), -1, 1)
-    standard_errors = np.sqrt(rows[1:] + rows[:-1])
-    has_one_peak = (away_from_peak * np.diff(rows) <= 3 * standard_errors).all()
+    has_one_peak = _has_one_peak(rows)
     ends_rare = rows[-1] <= min(max(3, rows.sum() / 100), rows.max() / 15)
     # Several common values and then one rare value are probably classes.
     falls_gradually = rows[-2] <= rows.max() / 2

@@ -4,6 +4,7 @@ People put titles above the header, put units below it, and leave the header out
 tell those rows from data. A cell is called a value if it is a number or a date.
 """
 
+import re
 from collections import Counter
 from itertools import pairwise, zip_longest
 from typing import NamedTuple
@@ -30,6 +31,8 @@ _MOST_HEADER_ROWS = 4  # Survey tools write the questions in a second row, and t
 _TYPES_AND_ROLES = frozenset(
     ["", "c", "d", "s", "t", "continuous", "discrete", "string", "time", "class", "meta", "ignore"]
 )
+# What survey tools write below the header: each question in full, or the word "Response".
+_SURVEY_PROMPT = re.compile(r"\?|\bResponse$|(\S+ ){4}")
 
 
 class Layout(NamedTuple):
@@ -225,13 +228,17 @@ def _is_header(first: Row, others: list[Row], line: int) -> bool:
     words_over_values = recurring = new_words = words_over_categories = 0
     values = []
     new_values = 0
+    numbers_fit = False
     for index, cell in enumerate(first):
         if is_missing(cell):
             continue
         below = _below(body, index)
-        if _is_value(cell):
+        if looks_like_date(cell) and _holds_values(below) and not any(map(looks_like_date, below)):
+            words_over_values += 1  # Such as a column for each month.
+        elif _is_value(cell):
             values.append(cell)
             new_values += cell not in below
+            numbers_fit = numbers_fit or not _is_unlike(cell, below)
         elif cell in below:
             recurring += 1
         elif _holds_values(below):
@@ -239,22 +246,38 @@ def _is_header(first: Row, others: list[Row], line: int) -> bool:
         else:
             new_words += 1
             words_over_categories += len(set(below)) < len(below) / 4
-    are_names = _are_numbered_names(
-        values, is_expected=bool(words_over_values or words_over_categories)
-    )
+    has_a_name = bool(words_over_values or words_over_categories)
+    are_names = _are_numbered_names(values, is_expected=has_a_name)
     if words_over_values:
-        return words_over_values + new_words > recurring + (0 if are_names else len(values))
-    if values:
+        is_header = words_over_values + new_words > recurring + (0 if are_names else len(values))
+        could_be_data = False
+    elif values:
         is_header = len(values) > 2 and are_names and not recurring
         could_be_data = not new_values
     else:
         is_header = new_words > recurring
         could_be_data = recurring > 0
-    if is_header and could_be_data and not words_over_categories:
+    if is_header:
+        is_open = could_be_data and not words_over_categories
+    else:
+        is_open = has_a_name and not recurring and not numbers_fit
+    if is_open:
         raise DensefitError(
             f"line {line} could name the columns, or be a row of data; say --header or --no-header"
         )
     return is_header
+
+
+def _is_unlike(cell: str, below: Row) -> bool:
+    """Whether this number has a unit that none below it has, or lies outside their range."""
+    numeral = parse_numeral(cell)
+    others = list(filter(None, map(parse_numeral, below)))
+    if not numeral or len(others) <= _MANY_ROWS:
+        return False
+    if all(other.unit != numeral.unit for other in others):
+        return True
+    numbers = [other.value for other in others]
+    return not min(numbers) <= numeral.value <= max(numbers)
 
 
 def _is_value(cell: str) -> bool:
@@ -301,19 +324,24 @@ def _describes_columns(body: list[Row], is_further: bool) -> bool:
     if len(body) < 2:
         return False
     over_values = []
-    over_choices = 0
+    over_choices = []
+    has_values = False
     for index, cell in enumerate(body[0]):
         below = _below(body[1:], index)
         if _is_value(cell) or (cell and cell in below):
             return False
+        has_values = has_values or _holds_values(below)
         if is_missing(cell):
             continue
         if _holds_values(below):
             over_values.append(cell)
         elif len(below) > _MANY_ROWS and min(Counter(below).values()) > 1:
-            over_choices += 1
+            over_choices.append(cell)
+    if not has_values:
+        # A real row may have rare choices, and here it lacks no number that the others have.
+        over_choices = [cell for cell in over_choices if _SURVEY_PROMPT.search(cell)]
     if any(word[0] in "([°" or units.is_known(word) for word in over_values):
         return True
     # One word above all columns of numbers may be a real row's mark for "not measured".
     misfits = len(over_values) if is_further else len(set(over_values))
-    return misfits + over_choices > 1
+    return misfits + len(over_choices) > 1

@@ -36,7 +36,8 @@ _ID_WORDS = {"id", "uuid", "guid"}
 _SERIAL_WORDS = {"no", "nr", "num", "number", "serial", "key", "ref", "#"}
 _INDEX_HEADING = re.compile(r"(?i)index|row_?num(ber)?|unnamed: 0|__index_\w+")
 _DATE_WORDS = {"date", "datum", "fecha"}
-_TIME_WORDS = _DATE_WORDS | {"time", "hour", "day", "week", "month", "quarter", "year"}
+_TIME_UNITS = {"second", "minute", "hour", "day", "week", "month", "quarter", "year", "cycle"}
+_TIME_WORDS = _DATE_WORDS | _TIME_UNITS | {f"{unit}s" for unit in _TIME_UNITS} | {"time", "period"}
 _UNSPACED_SCRIPT = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]{5}")
 _PADDED = re.compile(r"0\d+")  # Such as 007 or a postcode.
 
@@ -178,6 +179,9 @@ def _are_numbers(cells: Cells, examples: list[str]) -> bool:
         return not is_error.any() and is_plain and not is_hedged
     if is_error.sum() <= 3 and is_read.sum() > _VARIED:  # Such as "not detected".
         return True
+    # Numbers that seldom recur would all be lost as categories.
+    if is_error.sum() <= _FEW and is_read.sum() > max(_VARIED, cells.counts[is_read].sum() / 2):
+        return True
     error_rows = cells.counts[is_error].sum()
     filled_rows = cells.counts[is_read | is_error].sum()
     return bool(error_rows <= _TYPING_ERRORS * filled_rows)
@@ -201,7 +205,9 @@ def _infer_category(
             return "free text"
         if len(counts) == counts.total():
             return "id"
-    if are_contact_details(list(_filled_texts(cells))):
+    # A few addresses that recur are a list of choices, such as the mailboxes of a help desk.
+    is_short_list = len(counts) <= _FEW and not rare_rows
+    if not is_short_list and are_contact_details(list(_filled_texts(cells))):
         return "contact details"
     return Category.fit(name, cells, dialect, groups)
 

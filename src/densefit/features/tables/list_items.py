@@ -4,7 +4,9 @@ A vector gives a column of numbers for each of its places. A set of labels gives
 each of its common labels.
 """
 
+import hashlib
 from collections import Counter
+from functools import lru_cache
 
 import msgspec
 import numpy as np
@@ -25,6 +27,7 @@ class ListItem(msgspec.Struct, frozen=True):
     column: str
     key: int | str  # A place in a vector, or a label.
     length: int | None = None  # Of the vectors, if training's all had the same.
+    is_hashed: bool = False  # Whether `key` is the label's hash, since the label may name a person.
 
     @property
     def name(self) -> str:
@@ -33,7 +36,7 @@ class ListItem(msgspec.Struct, frozen=True):
     def of(self, lists: Cells) -> Cells:
         """This item's cells. They are missing where a cell is blank, or is no list."""
         if isinstance(self.key, str):
-            has_label = [None if items is None else self.key in items for items in _labels(lists)]
+            has_label = [self._is_among(items) for items in _labels(lists)]
             return Cells(pa.array(has_label, pa.bool_()), lists.codes)
         matrix, lengths = lists.vectors
         if self.length:
@@ -47,6 +50,18 @@ class ListItem(msgspec.Struct, frozen=True):
             return Cells.blank(len(lists))
         return Cells(pa.array(matrix[:, self.key]), lists.codes)
 
+    def _is_among(self, labels: list[str] | None) -> bool | None:
+        if labels is None:
+            return None
+        if self.is_hashed:
+            labels = [_hashed(label) for label in labels]
+        return self.key in labels
+
+
+@lru_cache(maxsize=2**16)  # Each of a column's items looks at all of its labels.
+def _hashed(label: str) -> str:
+    return "#" + hashlib.sha256(label.encode()).hexdigest()[:8]
+
 
 def vector_items(name: str, cells: Cells) -> list[ListItem]:
     vectors = cells.vectors
@@ -55,14 +70,14 @@ def vector_items(name: str, cells: Cells) -> list[ListItem]:
 
 
 def label_items(name: str, cells: Cells, groups: np.ndarray) -> list[ListItem]:
-    """The labels that a model may store by name. None, if they would leave out too much."""
+    """The labels that a model may store. None, if they would leave out too much."""
     lists = [list(dict.fromkeys(items or ())) for items in _labels(cells)]
     counts: Counter[str] = Counter()
     for items, rows in zip(lists, cells.counts.tolist()):
         counts.update(dict.fromkeys(items, rows))
     ranked = sorted(counts, key=lambda label: (-counts[label], label))
     commonest = ranked[:_MOST_LABELS]
-    if privacy.is_personal_header(name) or privacy.may_name_people(commonest):
+    if privacy.may_name_people(commonest):
         return []
     least = privacy.least_sources(groups)
 
@@ -73,6 +88,8 @@ def label_items(name: str, cells: Cells, groups: np.ndarray) -> list[ListItem]:
     kept = [label for label in commonest if is_shareable(label)]
     if sum(counts[label] for label in kept) < _LEAST_COVERAGE * counts.total():
         return []
+    if privacy.is_personal_header(name):
+        return [ListItem(name, _hashed(label), is_hashed=True) for label in kept]
     return [ListItem(name, label) for label in kept]
 
 

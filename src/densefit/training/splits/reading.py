@@ -15,7 +15,8 @@ from densefit.features.encoded import Encoded
 from densefit.features.rows import Rows
 from densefit.features.schema import Schema
 from densefit.features.schemas import AnySchema, fit_schema
-from densefit.features.tables.columns import Exposure
+from densefit.features.tables.columns import Date, Exposure, Number
+from densefit.features.tables.inference import kind_of
 from densefit.features.tables.schema import Reasons, TableSchema
 from densefit.model.settings.config import Config
 from densefit.support.errors import DensefitError, counted
@@ -36,7 +37,7 @@ class Reading:
     """The training rows that have a label, as they were given and as numbers."""
 
     raw: RawDataset
-    config: Config  # With the codes for missing values.
+    config: Config  # With the codes for missing values, and an estimator's ambiguous columns.
     leaks: Reasons  # The columns that copy the target.
     schema: AnySchema
     task: AnyTask
@@ -54,6 +55,8 @@ class Reading:
         # A row of totals or units has no label, and must not sway what the columns are taken for.
         is_labelled = _labelled(given, config)
         examples = _with_usual_decimal(given[is_labelled], config)
+        if for_estimator:
+            config = _with_ambiguous_columns_as_given(examples, config, notes)
         leaks = {} if config.audit is False else find_leaks(examples, config)
         raw = replace(raw, train=examples)
         schema, encoded, column_notes = _read(raw, config, leaks)
@@ -206,6 +209,26 @@ def _with_usual_decimal(examples: Examples, config: Config) -> Examples:
         columns += label_columns(examples.labels)
     dialect = table.dialect._replace(usual_decimal=usual_decimal(columns))
     return replace(examples, inputs=replace(table, dialect=dialect))
+
+
+def _with_ambiguous_columns_as_given(examples: Examples, config: Config, notes: Notes) -> Config:
+    """Take text as categories if only the user could say how it writes its dates or numbers."""
+    table = examples.table
+    if not table:
+        return config
+    settled = (config.ignore, config.numeric, config.categorical, config.dates, config.text)
+    names = [name for group in settled for name in table.resolve_all(group or ())]
+    for name, cells in table.without(names).columns.items():
+        kind = kind_of(cells) if cells.is_text else None
+        if kind not in (Date, Number):
+            continue
+        try:
+            kind.fit(name, cells, table.dialect)
+        except DensefitError as question:
+            notes.warn(f"Read {name!r} as categories, just as it is written: {question}")
+            categorical = (*(config.categorical or ()), name)
+            config = msgspec.structs.replace(config, categorical=categorical)
+    return config
 
 
 def _read(raw: RawDataset, config: Config, left_out: Reasons) -> tuple[AnySchema, Encoded, Notes]:
