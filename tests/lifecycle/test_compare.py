@@ -133,3 +133,14 @@ def test_the_command(pair):
     quick(new, target="plan").save("plan")
     assert "classification, the other for regression" in refusal("compare", "a", "shoe", "new.csv")
     assert "predict different things" in refusal("compare", "a", "plan", "new.csv")
+
+
+def test_a_rounding_error_wins_nothing():
+    inputs, labels = blobs()
+    model = quick(inputs, labels + 0.5, task="regression")
+    task = model.predictor.task
+    outputs = model.scores(inputs).astype(float)
+    truth = labels[:, None] + 10.0
+    before, after = (task.evaluate(outputs + shift, truth) for shift in (0, 1e-7))
+    assert Comparison.of(before, after).winner is None
+    assert Comparison.of(before, task.evaluate(outputs + 0.1, truth)).winner == "b"

@@ -4,6 +4,7 @@ Both models find the same rows hard, so the difference between their scores is k
 exactly than either score is. Two separate intervals may overlap even though one model is better.
 """
 
+import math
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cache
@@ -33,6 +34,7 @@ from densefit.tasks.uncertainty import Comparable, Estimate, SampleDesign
 Side = Literal["a", "b"]
 _ROWS_TO_CHECK = 1000
 _MOST_CHANGES_SHOWN = 3
+_ROUNDING = 1e-5  # A metric can differ by this share between two copies of the same networks.
 
 
 class Difference(NamedTuple):
@@ -56,6 +58,8 @@ class Difference(NamedTuple):
 
     @property
     def winner(self) -> Side | None:
+        if math.isclose(self.a, self.b, rel_tol=_ROUNDING):
+            return None
         if self.high < 0:
             return "b" if self.is_error else "a"
         if self.low > 0:
