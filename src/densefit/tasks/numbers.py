@@ -493,9 +493,10 @@ def _read(name: str, cells: Cells, number_format: NumberFormat) -> np.ndarray:
     is_invalid = is_text | np.isinf(values)
     if is_invalid.any():
         row = int(is_invalid[cells.codes].argmax())
+        found = cells.text_at(cells.codes[row])
         raise DensefitError(
-            f"{_title(name)} must hold finite numbers, but has "
-            f"{cells.text_at(cells.codes[row])!r} (first in labelled row {row + 1})"
+            f"{_title(name)} must hold finite numbers, but has {found!r} (first in labelled row "
+            f"{row + 1}); if that means no value, name it with --missing"
         )
     # A percentage is predicted as it is written, so 12% is 12 rather than 0.12.
     return values[cells.codes] * (100 if number_format.unit == "%" else 1)

@@ -52,7 +52,8 @@ class IncrementalModel:
         request = make_config(
             config, recipe="plain", validation=0, epochs=1, refit=False, folds=1, audit=False
         )
-        dataset = prepare(replace(raw, is_first_batch=True), request, task=task)
+        first_batch = replace(raw, is_first_batch=True)
+        dataset = prepare(first_batch, request, task=task, for_estimator=True)
         dataset.notes.notify()
         plan = make_plan(with_compiled_engine(custom.applied_to(request)), dataset)
         member = untrained_member(plan.first, dataset, dataset.first_train, custom)
