@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import command, kinds, notices, quick, real_data, same_weights
+from helpers import blobs, command, kinds, notices, quick, real_data, same_weights
 from PIL import Image
 from scipy import sparse
 from sklearn.metrics import roc_auc_score
@@ -14,6 +14,7 @@ from sklearn.metrics import roc_auc_score
 import densefit
 from densefit.data.sources import load_dataset
 from densefit.model.settings.config import make_config
+from densefit.runs.tuning.nested_validation import reserve_rows
 from densefit.training.splits.prepare import prepare
 
 SEEDS = range(3)
@@ -453,3 +454,59 @@ def test_choosing_the_best_weights_does_not_flatter_the_score():
         model = quick(inputs, labels, learning_rate=0.3, epochs=30, calibrate=True, **settings)
         found.append(model.metrics["validation"]["roc_auc"])
     assert np.mean(found) == pytest.approx(0.5, abs=0.06)
+
+
+def wandering_stores(seed, wander):
+    """Stores of very different sizes, whose monthly sales all wander together by this much."""
+    random = np.random.default_rng(seed)
+    month, store = np.divmod(np.arange(600), 15)
+    offer = random.normal(size=600)
+    sales = random.normal(0, 5, 15)[store] + offer + random.normal(0, 0.3, 600)
+    sales += random.normal(0, wander, 40).cumsum()[month]
+    frame = pd.DataFrame({"year": 2015 + month // 12, "month": month % 12 + 1, "offer": offer})
+    return frame.assign(store=[f"s{number}" for number in store], sales=sales)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize(("wander", "kind"), [(0.5, "time"), (0, "random")])
+def test_the_sizes_of_stores_neither_hide_a_change_over_time_nor_pass_for_one(seed, wander, kind):
+    assert prepared(wandering_stores(seed, wander)).reported_folds.kind == kind
+
+
+def test_a_search_of_a_panel_compares_baselines_on_its_latest_block():
+    settings = {"steps": 20, "folds": 2, "members": (), "out": "study"}
+    found = densefit.search(wandering_stores(0, 1), space={"hidden": [(8,)]}, trials=1, **settings)
+    metrics = found.model.metrics
+    assert metrics["split"]["kind"] == "time"
+    assert metrics["validation"]["rows"] == 120
+    assert [baseline["rows"] for baseline in metrics["baselines"].values()] == [120, 120]
+
+
+def test_trials_are_ranked_forward_in_time_even_if_only_the_latest_rows_change():
+    frame = wandering_stores(0, 0)
+    frame.loc[480:, "sales"] += 5
+    config = make_config()
+    raw = load_dataset(frame, None, config)
+    for_trials, reserved = reserve_rows(prepare(raw, config), raw, config)
+    assert for_trials.reported_folds.kind == "time"
+    assert sorted(reserved.index) == list(range(480, 600))
+    assert sorted(for_trials.reported_folds[0].scored.index) == list(range(390, 480))
+
+
+def test_a_few_validation_rows_do_not_set_the_temperature():
+    inputs, labels = blobs(312)
+    model = quick(inputs[:300], labels[:300], folds=2)
+    validated = quick(
+        inputs[:300], labels[:300], folds=2, validation_data=(inputs[300:], labels[300:])
+    )
+    assert validated.metrics["validation"]["rows"] == 12
+    np.testing.assert_allclose(validated.predict_proba(inputs), model.predict_proba(inputs), 1e-4)
+
+
+def test_a_series_is_less_confident_than_its_folds_and_more_than_its_forecasts():
+    frame = series(0)
+    is_late = frame["sold_on"] > "2022-07-01"
+    frame["sales"] = (frame["offer"] == 1) != is_late  # The effect of an offer is reversed.
+    model = quick(frame, folds=2, time_column="sold_on")
+    forward, at_random = (held_out.calibrated().temperature for held_out in model.validations)
+    assert 1.1 * at_random < model.predictor.task.temperature < forward / 1.1

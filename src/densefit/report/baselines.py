@@ -78,7 +78,8 @@ class _BaselineRun:
         outputs = [self._validate(folds, 0)]
         seconds = max(_LEAST_FOR_MORE_FOLDS, self.run_seconds / 2)
         with suppress(OverBudgetError):
-            for number in range(1, len(folds)):
+            # A search reports only the first of the harder folds.
+            for number in range(1, len(held_out.folds)):
                 spent_after_this_fold = self.budget.spent * (1 + 1 / number)
                 if spent_after_this_fold > seconds:
                     break

@@ -4,9 +4,11 @@ Every run that holds rows out has outputs for its folds. If the audit found that
 entities are harder, it also has outputs for harder folds, whose networks are never saved.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+import msgspec
 import numpy as np
 
 from densefit.features.tables.columns import UNSEEN
@@ -14,7 +16,7 @@ from densefit.model.member import Member
 from densefit.model.predictor import Predictor
 from densefit.support.errors import listing
 from densefit.tasks.choice import AnyTask
-from densefit.tasks.classifier import temperature_of, temperature_scaled
+from densefit.tasks.classifier import Classifier, temperature_of, temperature_scaled
 from densefit.tasks.numbers import Numbers
 from densefit.tasks.prediction_intervals import FEWEST_ROWS
 from densefit.tasks.row_adjustments import mark_new_values, with_new_value_calibration
@@ -33,6 +35,8 @@ from densefit.training.splits.folds import Fold, Folds
 from densefit.training.trainer import Trainer
 
 _MOST_RESCALING = 3.0
+# A temperature from n rows adds about 1 / (2n) to the log loss, by chance alone.
+_FEWEST_ROWS_FOR_TEMPERATURE = 50
 
 
 def validate_on_folds(trainer: Trainer, weights: EnsembleWeights) -> OutOfFold | None:
@@ -70,9 +74,14 @@ def validate_on_given_rows(
     predictor = Predictor(dataset.schema, dataset.task, members, trainer.views)
     rows = given.scored
     outputs = predictor.outputs(rows.encoded, rows.index, threads=trainer.plan.first.threads)
-    return replace(
+    on_given = replace(
         on_folds, folds=given, outputs=outputs, first_members=members, saved_outputs=outputs
     )
+    is_too_small = len(rows) < min(_FEWEST_ROWS_FOR_TEMPERATURE, len(on_folds.rows))
+    # The random folds of a series would make the model overconfident about later rows.
+    if is_too_small and temperature_of(dataset.task) and not dataset.dependence.times:
+        return replace(on_given, uncalibrated=_with_saved_scale(on_folds), calibrates=False)
+    return on_given
 
 
 def validate_on_harder_folds(
@@ -133,6 +142,8 @@ def calibrate(dataset: Dataset, usual: OutOfFold, harder: OutOfFold | None) -> A
     if harder:
         if (column := _entity_column(dataset, harder)) is not None:
             return _calibrated_apart(usual, column, harder.calibrated())
+        if harder.kind == "time":
+            return _calibrated_for_later_rows(harder)
         if harder.folds.is_headline:
             return harder.calibrated()
     return _with_fixed_scale(usual, usual.outputs, _with_saved_scale(usual))
@@ -165,6 +176,21 @@ def _with_saved_scale(usual: OutOfFold, chosen: np.ndarray | slice = slice(None)
 def _with_fixed_scale(usual: OutOfFold, outputs: np.ndarray, task: AnyTask) -> AnyTask:
     """Keep the task's temperature or offset, and fit the rest to these cross-fitted outputs."""
     return replace(usual.with_outputs(outputs, task), calibrates=False).calibrated()
+
+
+def _calibrated_for_later_rows(forward: OutOfFold) -> AnyTask:
+    """A task whose temperature lies between those of the random folds and of the forecasts.
+
+    Random folds would leave the model overconfident about later rows. The forecasts alone would
+    make it too timid, since their networks knew much less of the past than the saved ones do.
+    """
+    task = forward.calibrated()
+    usual_temperature = temperature_of(forward.uncalibrated)
+    if not (isinstance(task, Classifier) and usual_temperature):
+        return task
+    temperature = math.sqrt(usual_temperature * task.temperature)
+    task = msgspec.structs.replace(task, temperature=temperature)
+    return _with_fixed_scale(forward, forward.outputs, task)
 
 
 def _entity_column(dataset: Dataset, harder: OutOfFold) -> int | None:

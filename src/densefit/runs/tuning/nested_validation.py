@@ -9,10 +9,12 @@ from dataclasses import replace
 import numpy as np
 
 from densefit.data.raw_dataset import RawDataset
+from densefit.data.split import numbered
 from densefit.features.rows import Rows
 from densefit.model.settings.config import Config, fill
 from densefit.support.errors import DensefitError
 from densefit.training.out_of_fold import OutOfFold
+from densefit.training.splits.audit import Audit
 from densefit.training.splits.dataset import Dataset
 from densefit.training.splits.folds import Fold
 from densefit.training.splits.prepare import NOTHING_APART, prepare_with_validation
@@ -22,7 +24,7 @@ def reserve_rows(dataset: Dataset, raw: RawDataset, config: Config) -> tuple[Dat
     """Return a dataset for the trials, and held-out rows of the whole one that are not in it.
 
     The first fold of the kind that `train` reports gives those rows, so in time they are the
-    latest. The others are divided as `train` would divide them.
+    latest. The others are divided by what the audit found in the whole data.
     """
     fold = dataset.reported_folds[0]
     assert fold.scored
@@ -32,14 +34,17 @@ def reserve_rows(dataset: Dataset, raw: RawDataset, config: Config) -> tuple[Dat
     allowed = fold.train if fold.unseen is None else fold.fitted
     is_allowed = np.isin(raw.train.names, allowed.names[allowed.index])
     others = replace(raw, train=raw.train[is_allowed], test=None)
-    # With fewer rows, the task, the clock or the use of folds might be inferred differently.
+    # With fewer rows, the task or the use of folds might be inferred differently.
     config = fill(config, task=dataset.task.kind)
-    times = dataset.dependence.times
-    if times and len(times.names) == 1:
-        config = fill(config, time_column=times.names[0])
     if len(dataset.validation_folds) == 1:
         config = fill(config, folds=1)
-    return prepare_with_validation(others, config, NOTHING_APART), fold.scored
+    findings = None
+    # The counts differ for a frequency table, whose rows were replaced by those that they count.
+    if len(allowed) == is_allowed.sum():
+        in_order = allowed[np.argsort(allowed.index)]
+        dependence = dataset.dependence.restricted_to(in_order.index)
+        findings = Audit(numbered(in_order.groups), dependence)
+    return prepare_with_validation(others, config, NOTHING_APART, findings), fold.scored
 
 
 def on_reserved_rows(validations: tuple[OutOfFold, ...], reserved: Rows) -> tuple[OutOfFold, ...]:

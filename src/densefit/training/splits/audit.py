@@ -11,7 +11,12 @@ import numpy as np
 
 from densefit.data.split import forward_blocks, merged_groups, numbered
 from densefit.model.settings.config import Config
-from densefit.training.splits.clocks import find_clocks, named_clock, propose_later_rows
+from densefit.training.splits.clocks import (
+    RECURRING_SHARE,
+    find_clocks,
+    named_clock,
+    propose_later_rows,
+)
 from densefit.training.splits.copies import group_copies
 from densefit.training.splits.dependence import Dependence, Grouping, Times
 from densefit.training.splits.groupings import Candidate, find_candidates
@@ -20,8 +25,6 @@ from densefit.training.splits.observations import Observations
 from densefit.training.splits.probe import is_harder
 
 _MOST_ROWS = 200_000
-# Groups recur if they account for this share of the latest rows.
-_RECURRING_SHARE = 0.8
 
 
 class Audit(NamedTuple):
@@ -155,7 +158,7 @@ def _recurs(candidate: Candidate, dependence: Dependence) -> bool:
     for clock in dependence.clocks:
         blocks = forward_blocks(clock.values)
         is_latest = blocks == blocks.max()
-        if np.isin(groups[is_latest], groups[~is_latest]).mean() >= _RECURRING_SHARE:
+        if np.isin(groups[is_latest], groups[~is_latest]).mean() >= RECURRING_SHARE:
             return True
     return False
 

@@ -23,6 +23,9 @@ from densefit.training.splits.row_order import is_series
 _FEWEST_TIMES = 3
 _FEWEST_TICKS = 6  # A counter with fewer values is more likely to be a category.
 _MOST_CLOCKS = 3
+_FEWEST_TIMES_OF_A_STORE = 10
+# Groups recur if they account for this share of the later rows.
+RECURRING_SHARE = 0.8
 _STRETCH = 100  # A long series is sampled in stretches of this many rows.
 _WEEKS_IN_YEAR = 53
 _DAYS_IN_YEAR = 365.25
@@ -82,7 +85,35 @@ def propose_later_rows(observed: Observations, clock: Times) -> Proposal:
     folds = [(blocks < block, blocks == block) for block in held_out_blocks]
     # The networks get a clock that is a column as an input, but never a row's place in the file.
     clue = ranks(times)[:, None] if clock.names else None
-    return Proposal(sample, folds, clue)
+    if not (clock.names and folds):
+        return Proposal(sample, folds, clue)
+    is_early, _ = folds[0]
+    return Proposal(sample, folds, clue, _panel_levels(sample, is_early))
+
+
+def _panel_levels(sample: Observations, is_early: np.ndarray) -> np.ndarray | float:
+    """For each row, the mean outcomes of its store, or whatever recurs and explains most of them.
+
+    A small forest's errors on a panel are otherwise mostly about which store a row is of. Those
+    errors hide a change over time, and sometimes pass for one.
+    """
+    outcomes = sample.outcomes
+    least_variance = outcomes.var(axis=0).sum() / 2
+    levels: np.ndarray | float = 0.0
+    for place, kind in enumerate(sample.kinds):
+        if kind == "text":
+            continue
+        values = sample.rows.column(place)
+        _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
+        recurs = np.isin(codes[~is_early], codes[is_early]).mean() >= RECURRING_SHARE
+        if not recurs or counts.mean() < _FEWEST_TIMES_OF_A_STORE:
+            continue
+        means = np.column_stack([np.bincount(codes, outcome) / counts for outcome in outcomes.T])
+        variance = (outcomes - means[codes]).var(axis=0).sum()
+        if variance < least_variance:
+            least_variance = variance
+            levels = means[codes]
+    return levels
 
 
 def _may_be_clock(times: Times) -> bool:

@@ -1,7 +1,7 @@
 """How rows depend on each other: what the audit finds, and what the splits then allow for."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -48,3 +48,14 @@ class Dependence(NamedTuple):
     def has_runs(self) -> bool:
         """Whether neighbouring rows of the file depend on each other."""
         return any(not clock.names for clock in self.clocks)
+
+    def restricted_to(self, index: np.ndarray) -> Self:
+        """The same findings, for a table that has only these of the encoded rows."""
+        clocks = tuple(clock._replace(values=clock.values[index]) for clock in self.clocks)
+        times = self.times
+        if times:
+            times = times._replace(values=times.values[index])
+        recurring = self.recurring
+        if recurring:
+            recurring = recurring._replace(groups=recurring.groups[index])
+        return self._replace(clocks=clocks, times=times, recurring=recurring)

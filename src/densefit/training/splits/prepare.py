@@ -16,7 +16,7 @@ from densefit.support.errors import DensefitError
 from densefit.support.notices import Notes
 from densefit.tasks.choice import AnyTask
 from densefit.tasks.task import Task, encode_held_out
-from densefit.training.splits.audit import audit
+from densefit.training.splits.audit import Audit, audit
 from densefit.training.splits.copies import is_frequency_table
 from densefit.training.splits.dataset import Dataset
 from densefit.training.splits.dependence import Dependence
@@ -44,24 +44,28 @@ def prepare(
     task: AnyTask | None = None,
     for_estimator: bool = False,
     stores: bool = True,
+    findings: Audit | None = None,
 ) -> Dataset:
     """Fit the schema and the task, encode the rows, and split them for validation.
 
     `apart` is validation or test data that the user gave separately. A `task` is used as it is.
     `for_estimator` sorts the classes as scikit-learn does, and asks the user no questions.
     Unless `stores` is false, the rows of a large table that are not in its sample go to disk.
+    `findings` take the place of the audit, if these rows are part of data that has had one.
     """
     reading = Reading.of(raw, config, task, for_estimator)
     holds_rows_out = _holds_rows_out(raw, config, apart)
     may_divide_counts = holds_rows_out and config.audit is not False and not raw.remainder
-    if may_divide_counts and is_frequency_table(reading.observations):
+    if not findings and may_divide_counts and is_frequency_table(reading.observations):
         reading = reading.with_counted_rows()
 
     # A matrix's rows are searched for dependence only so that none leaks into held-out data.
     if not (reading.schema.columns or holds_rows_out):
         config = msgspec.structs.replace(config, audit=False)
     has_groups = raw.train.groups is not None
-    groups, dependence = audit(reading.observations, has_groups, config)
+    if not findings:
+        findings = audit(reading.observations, has_groups, config)
+    groups, dependence = findings
     if dependence.why_grouped and not has_groups and reading.schema.columns:
         reading = reading.with_groups(groups, dependence.identifiers)
     elif dependence.recurring and dependence.recurring.expects_new_groups:
@@ -90,9 +94,13 @@ def prepare(
     return replace(dataset, notes=notes)
 
 
-def prepare_with_validation(raw: RawDataset, config: Config, apart: GivenApart) -> Dataset:
+def prepare_with_validation(
+    raw: RawDataset, config: Config, apart: GivenApart, findings: Audit | None = None
+) -> Dataset:
     """For work that compares runs, which even the plain recipe must hold rows out for."""
-    dataset = prepare(raw, msgspec.structs.replace(config, calibrate=True), apart)
+    dataset = prepare(
+        raw, msgspec.structs.replace(config, calibrate=True), apart, findings=findings
+    )
     if not dataset.first_validation:
         raise DensefitError("comparing runs needs validation rows, and there are none")
     return dataset

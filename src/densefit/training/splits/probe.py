@@ -31,6 +31,8 @@ class Proposal(NamedTuple):
     # An input that helps only under a random split, such as the time or a value's mean label. The
     # forest goes without it under the proposed split, where it could only mislead.
     clue: np.ndarray | None = None
+    # For each row, a part of its outcomes that the forest need not learn.
+    levels: np.ndarray | float = 0.0
 
 
 class _Experiment(NamedTuple):
@@ -44,7 +46,7 @@ def is_harder(proposal: Proposal, threads: int | None) -> bool:
     harder, easier = _experiments(proposal)
     if not harder:
         return False
-    outcomes = proposal.sample.outcomes
+    outcomes = proposal.sample.outcomes - proposal.levels
     with open_thread_pool(threads) as pool:
         errors = pool.map(lambda experiment: _errors(experiment, outcomes), harder + easier)
     hard_errors = np.concatenate(errors[: len(harder)])
