@@ -1,5 +1,6 @@
 """The manual's examples and the notebooks run as they are written."""
 
+import math
 import pkgutil
 import re
 import shlex
@@ -12,7 +13,7 @@ from helpers import ROOT, command, real_data, start_command
 
 from densefit.model.settings.config import SETTINGS
 from tools.examples import EXAMPLE, NOTEBOOKS, PAGES, run_examples, shown_output
-from tools.figures import differing_lines
+from tools.figures import differing_lines, without_figures
 
 
 @pytest.fixture
@@ -48,8 +49,12 @@ def test_examples(page, run_command):
     stored = page.read_text("utf-8")
     new = run_examples(stored, run_command, real_data)
     assert "```text\n```" not in new
-    before, after = shown_output(stored), shown_output(new)
-    differing = differing_lines(before, after, share=0.25, floor=0.1)
+    # Standard output and standard error interleave differently here than in a terminal.
+    before = sorted(shown_output(stored), key=without_figures)
+    after = sorted(shown_output(new), key=without_figures)
+    # What a time budget buys depends on the machine's load, so only the words are compared then.
+    is_timed = any(re.search(r"--time |\btime=", found[0]) for found in EXAMPLE.finditer(stored))
+    differing = differing_lines(before, after, share=0.25, floor=math.inf if is_timed else 0.1)
     assert len(differing) <= (len(before) + len(after)) / 5, "\n".join(differing)
 
 

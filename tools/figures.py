@@ -14,7 +14,7 @@ def differing_lines(stored: list[str], new: list[str], share: float, floor: floa
     this `share` of the larger, or by at most `floor`.
     """
     matcher = difflib.SequenceMatcher(
-        None, list(map(_words, stored)), list(map(_words, new)), False
+        None, list(map(without_figures, stored)), list(map(without_figures, new)), False
     )
     differing = []
     for change, start, end, new_start, new_end in matcher.get_opcodes():
@@ -30,7 +30,7 @@ def differing_lines(stored: list[str], new: list[str], share: float, floor: floa
     return differing
 
 
-def _words(line: str) -> str:
+def without_figures(line: str) -> str:
     """A table's padding and rules change with the width of its figures, so they do not count."""
     masked = _FIGURE.sub("#", line)
     return " ".join(re.sub("─+", "─", masked).split())
