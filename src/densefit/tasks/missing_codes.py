@@ -42,19 +42,20 @@ def _is_varied(cells: Cells) -> bool:
     return bool(np.isfinite(numerals.values).sum() > max(_VARIED, numerals.unreadable.sum()))
 
 
-def _words(cells: Cells) -> set[str]:
+def _marks(cells: Cells) -> set[str]:
+    """The texts that are neither numbers nor known signs of a missing value."""
     return {cells.text_at(place) for place in np.flatnonzero(cells.numerals.unreadable)}
 
 
 def _shared_marks(target: Cells, inputs: Table) -> list[str]:
     """The target's marks, such as "n.d.", that also stand among the numbers of an input."""
-    marks = _words(target)
+    marks = _marks(target)
     if not marks:
         return []
     in_inputs = set()
     for cells in inputs.columns.values():
         if _is_varied(cells):
-            in_inputs |= _words(cells)
+            in_inputs |= _marks(cells)
     return sorted(marks & in_inputs)
 
 

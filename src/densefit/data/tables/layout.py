@@ -39,7 +39,9 @@ class Layout(NamedTuple):
     """Which rows and columns of a file hold its table."""
 
     names: Row  # The name of each column, or an empty string for an empty column beside the table.
-    header: Row  # As it is written, to know its repeats by. Empty unless it has words.
+    # The header as it is written, so that its repeats further down can be left out. This is empty
+    # if there is no header, or if it has only numbers.
+    header: Row
     start: int  # The index of the first row of data.
     notes: Notes
 
@@ -258,10 +260,10 @@ def _is_header(first: Row, others: list[Row], line: int) -> bool:
         is_header = new_words > recurring
         could_be_data = recurring > 0
     if is_header:
-        is_open = could_be_data and not words_over_categories
+        is_ambiguous = could_be_data and not words_over_categories
     else:
-        is_open = has_a_name and not recurring and not numbers_fit
-    if is_open:
+        is_ambiguous = has_a_name and not recurring and not numbers_fit
+    if is_ambiguous:
         raise DensefitError(
             f"line {line} could name the columns, or be a row of data; say --header or --no-header"
         )
@@ -317,8 +319,10 @@ def _rows_of_units(body: list[Row]) -> list[Row]:
 
 
 def _describes_columns(body: list[Row], is_further: bool) -> bool:
-    """Whether the first row has nothing that its columns hold, and cells that they could not hold.
+    """Whether the first row gives units or descriptions, and is not data.
 
+    Such a row has no number, and no cell that recurs below it. It has words above columns of
+    numbers, or above columns that otherwise keep to a fixed list of choices.
     `is_further` says that the row above it describes the columns too.
     """
     if len(body) < 2:
@@ -330,15 +334,17 @@ def _describes_columns(body: list[Row], is_further: bool) -> bool:
         below = _below(body[1:], index)
         if _is_value(cell) or (cell and cell in below):
             return False
-        has_values = has_values or _holds_values(below)
+        holds_values = _holds_values(below)
+        has_values = has_values or holds_values
         if is_missing(cell):
             continue
-        if _holds_values(below):
+        if holds_values:
             over_values.append(cell)
         elif len(below) > _MANY_ROWS and min(Counter(below).values()) > 1:
             over_choices.append(cell)
     if not has_values:
-        # A real row may have rare choices, and here it lacks no number that the others have.
+        # In a table without numbers, a real row of rare categories looks just the same. So only
+        # cells that read like a survey's prompts count.
         over_choices = [cell for cell in over_choices if _SURVEY_PROMPT.search(cell)]
     if any(word[0] in "([°" or units.is_known(word) for word in over_values):
         return True

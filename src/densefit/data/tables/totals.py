@@ -45,12 +45,14 @@ def without_totals(read: Callable[[], Iterator[Columns]]) -> Generator[Columns, 
         labels = _labels(columns, categories)
         if labels:
             while batches_added < index:
+                # The second pass also meets the batches that had labels, which are added already.
                 place, earlier = next(second_pass)
                 if place == batches_added:
                     sums = sums.after(_numbers(earlier), [])
                     batches_added += 1
             sums = _with_batch(sums, _numbers(columns), labels, categories)
             batches_added += 1
+        if labels and sums.totals:
             row_numbers = np.asarray(columns[ROW_NUMBERS])
             left_out += [int(row_numbers[row]) for row in sums.totals]
             columns = chosen_rows(columns, np.delete(np.arange(row_count(columns)), sums.totals))
@@ -116,7 +118,8 @@ def _rows_added(row: np.ndarray, since: np.ndarray, follows_total: bool) -> int:
     """How many rows this one is the total of, or else 0.
 
     `since` has the sums and counts since the start, and since each earlier total. Beside a sum, or
-    right below a total, a number may be a mean. That covers the year that a subtotal is for.
+    right below a total, a number may be a mean. So a subtotal may repeat a number that all of its
+    rows share, such as their year.
     """
     is_filled = ~np.isnan(row)
     if not is_filled.any():

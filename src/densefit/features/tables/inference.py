@@ -252,7 +252,7 @@ def _are_day_numbers(name: str, distinct: np.ndarray, rows: int) -> bool:
     if not ((days >= _FIRST_DAY) & (days <= _LAST_DAY)).all():
         return False
     if distinct[0] > 1e7 and len(distinct) > _FEW:
-        return True  # Few numbers of eight digits are in the calendar, so this is no chance.
+        return True  # Other numbers of eight digits would hardly all be valid dates.
     is_daily = rows == len(distinct) == np.ptp(distinct) + 1
     if is_daily and rows > _FEWEST_NUMBERED_ROWS:
         return True
