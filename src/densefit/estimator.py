@@ -138,7 +138,7 @@ class _DenseEstimator(_Settings, BaseEstimator):
         # An estimator is often fitted many times, so compiling pays even for a small table.
         trained = fit(dataset, with_compiled_engine(config), custom, cluster=self.cluster)
         trained.predictor = trained.predictor.decided(config.decide, None)
-        trained.keep_scores({"validation": trained.validate()} if trained.held_out else {})
+        trained.keep_scores({"validation": trained.validate()} if trained.validation else {})
         self.config_ = trained.config
         self.history_ = trained.history
         trained.validations = ()  # They would keep the training rows alive.

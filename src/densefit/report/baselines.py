@@ -72,7 +72,7 @@ class _BaselineRun:
 
     def on_folds(self) -> Baseline:
         """Compare on the validation rows of as many folds as the time allows."""
-        held_out = self.model.held_out
+        held_out = self.model.validation
         assert held_out
         folds = self._validated_folds(held_out)
         outputs = [self._validate(folds, 0)]
@@ -98,7 +98,7 @@ class _BaselineRun:
 
     def on_test_rows(self) -> Baseline:
         """Tune on one fold, then fit all the training rows with the settings that it chose."""
-        held_out = self.model.held_out
+        held_out = self.model.validation
         labelled = self.dataset.labelled
         test = self.dataset.test
         assert test
@@ -147,7 +147,7 @@ class _BaselineRun:
 
     def _tune(self, fold: Fold) -> tuple[list[float], np.ndarray]:
         """The settings that are best on the fold's stopping rows, and the outputs for those."""
-        train, held = self._weighted(fold.train, fold.stopping)
+        train, held = self._weighted(fold.train, fold.validation)
         return self.kind(self.dataset, train, held, self.budget).tune()
 
     def _refit(self, train: Rows, settings: list[float], held: Rows) -> np.ndarray:
@@ -164,8 +164,8 @@ class _BaselineRun:
         assert held
         known = held[self.task.is_known(held.labels)]
         weighted = Fold(train, known).weighted(self.task, self.class_weight)
-        assert weighted.stopping
-        return weighted.train, weighted.stopping
+        assert weighted.validation
+        return weighted.train, weighted.validation
 
 
 def _tuning_fold(rows: Rows) -> Fold:

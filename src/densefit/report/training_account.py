@@ -35,7 +35,7 @@ def describe_training(model: TrainedModel) -> list[str]:
                 f"The weights of epoch {kept.epoch:,.1f} were kept, since they had the lowest "
                 "validation loss."
             )
-    if model.config.refit and model.held_out:
+    if model.config.refit and model.validation:
         sentences.append(
             "The network that is saved was then trained afresh on all rows, including the "
             "validation rows."
@@ -56,7 +56,7 @@ def _describe_stop(model: TrainedModel) -> list[str]:
     sentences = [f"Up to {planned} were planned."]
 
     losses = [entry.validation_loss for entry in model.history if entry.validation_loss is not None]
-    if model.held_out and config.patience and losses:
+    if model.validation and config.patience and losses:
         waited = len(losses) - 1 - losses.index(min(losses))
         if waited >= config.patience:
             sentences.append(

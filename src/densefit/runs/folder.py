@@ -186,25 +186,27 @@ def remove_other_files(folder: Path) -> None:
 
 def write_metrics(folder: Path, model: TrainedModel) -> None:
     """Write the figures of a finished run, which then needs its checkpoint no more."""
-    held_out = model.held_out
+    validation = model.validation
     # A single validation set is no fold, whether it was held out or the user gave it.
-    if held_out and held_out.kind != "given":
-        has_folds = len(held_out.folds) > 1 or (model.config.folds or 1) > 1
+    if validation and validation.kind != "given":
+        has_folds = len(validation.folds) > 1 or (model.config.folds or 1) > 1
         if has_folds:
-            write_file(folder / OUT_OF_FOLD_FILE, _out_of_fold_csv(held_out, model.predictor.task))
+            write_file(
+                folder / OUT_OF_FOLD_FILE, _out_of_fold_csv(validation, model.predictor.task)
+            )
     write_file(folder / METRICS_FILE, json.dumps(model.metrics, indent=2) + "\n")
     for stale in (folder / CHECKPOINT_FILE, *folder.glob(f".{CHECKPOINT_FILE}.*.part")):
         if stale.is_file():
             stale.unlink()
 
 
-def _out_of_fold_csv(held_out: OutOfFold, task: AnyTask) -> str:
+def _out_of_fold_csv(validation: OutOfFold, task: AnyTask) -> str:
     """The predictions from which the validation figures can be recomputed, in the data's order."""
-    order = np.argsort(held_out.rows.index)
-    rows = held_out.rows[order]
-    columns = {"fold": held_out.fold_numbers[order] + 1}
+    order = np.argsort(validation.rows.index)
+    rows = validation.rows[order]
+    columns = {"fold": validation.fold_numbers[order] + 1}
     columns.update(_true_columns(task, rows.labels))
-    answers = held_out.answers(task)
+    answers = validation.answers(task)
     for name, values in answers.columns.items():
         columns[name] = values[order]
     names = rows.names[rows.index]

@@ -4,7 +4,7 @@
                 2. Prepare it: encode the rows, and divide them into folds.
     fit         3. Choose the specs, which are the settings of each kind of member.
                 4. Train a member for each spec and fold.
-                5. Weigh the specs by their held-out rows.
+                5. Weigh the specs by their validation rows.
                 6. Calibrate on those rows, and assemble the model.
     conclude    7. Score the model.
                 8. Write it, with its metrics and its report.
@@ -227,7 +227,7 @@ def fit(
             if refitted := refit(trainer):
                 members = [(refitted,)]
 
-    # 6. Calibrate on the held-out rows, and assemble the model.
+    # 6. Calibrate on the validation rows, and assemble the model.
     task = dataset.task
     on_folds = validate_on_folds(trainer, weights)
     validations: tuple[OutOfFold, ...] = ()
@@ -336,8 +336,8 @@ def _score(model: TrainedModel, dataset: Dataset) -> dict[str, Rows]:
     """Fill in the model's evaluations and metrics, and return the rows behind each."""
     rows = {"train": training_sample(model, dataset.first_train)}
     model.evaluations = {"train": model.evaluate_rows(rows["train"])}
-    if model.held_out:
-        rows["validation"] = model.held_out.rows
+    if model.validation:
+        rows["validation"] = model.validation.rows
         model.evaluations["validation"] = model.validate()
     if dataset.test:
         rows["test"] = dataset.test

@@ -61,7 +61,7 @@ class UpdatedModel(Model):
     measured on the new rows, unless those left the model as it was.
 
     Attributes:
-        comparison: Both models on held-out new rows. `a` is the earlier model and `b` is this one.
+        comparison: Both models on the validation rows. `a` is the earlier one and `b` is this one.
         folder: The folder that it was written to, if any.
     """
 
@@ -84,7 +84,7 @@ def update(
 ) -> UpdatedModel:
     """Train a model further on new rows, and return a new one. The given model never changes.
 
-    The networks, the threshold and the prediction intervals change only if held-out new rows
+    The networks, the threshold and the prediction intervals change only if new validation rows
     clearly call for it, and `metrics["change"]` says whether they did. Rows that nearly lack an
     outcome change nothing, and raise a notice.
 
@@ -164,14 +164,14 @@ class _Update:
 
     def result(self) -> UpdatedModel:
         earlier = self.model.predictor
-        shares = change_in_shares(earlier, self._held_out_rows, self._outputs)
+        shares = change_in_shares(earlier, self._validation_rows, self._outputs)
         if shares and shares.is_extreme:
             return self._refused(shares.description)
 
         tuned = self._fine_tune()
         if not self._gains(tuned):
             return self._with_earlier_networks()
-        lack = lacking_range(earlier, self._held_out_rows, self._outputs, tuned.predictions())
+        lack = lacking_range(earlier, self._validation_rows, self._outputs, tuned.predictions())
         if lack:
             return self._refused(lack)
         if shares:
@@ -187,21 +187,21 @@ class _Update:
         return getattr(self.model, "config", None)
 
     @cached_property
-    def _held_out_rows(self) -> Rows:
+    def _validation_rows(self) -> Rows:
         return self.dataset.folds.scored
 
     @cached_property
     def _outputs(self) -> np.ndarray:
-        """The earlier model's, for the held-out rows."""
-        return self.model.predictor.outputs_with_widening(self.encoded, self._held_out_rows.index)
+        """The earlier model's, for the validation rows."""
+        return self.model.predictor.outputs_with_widening(self.encoded, self._validation_rows.index)
 
     @cached_property
     def _evidence(self) -> NewRows:
-        return NewRows(self._held_out_rows, self.dataset.dependence.clocks)
+        return NewRows(self._validation_rows, self.dataset.dependence.clocks)
 
     def _evaluate(self, task: AnyTask) -> Evaluation:
         """Score the earlier networks, with this task's calibration and threshold."""
-        rows = self._held_out_rows
+        rows = self._validation_rows
         return task.evaluate(self._outputs, rows.labels, rows.weights, rows.groups)
 
     def _fine_tune(self) -> FineTuned:
@@ -218,15 +218,17 @@ class _Update:
     def _gains(self, tuned: FineTuned) -> bool:
         """Whether fine-tuning clearly beats the earlier model, on rows that did not steer it."""
         task = self.model.predictor.task
-        held_out = tuned.cross_fitted
-        before = task.evaluate(self._outputs, self._held_out_rows.labels, held_out.training_weights)
+        validation = tuned.cross_fitted
+        before = task.evaluate(
+            self._outputs, self._validation_rows.labels, validation.training_weights
+        )
         if before.unscorable_reason:
             return False
-        after = held_out.evaluate(with_class_weights=True)
+        after = validation.evaluate(with_class_weights=True)
         return self._evidence.show_gain(
             before,
-            loss_terms(held_out.with_outputs(self._outputs), before, self.loss),
-            loss_terms(held_out, after, self.loss),
+            loss_terms(validation.with_outputs(self._outputs), before, self.loss),
+            loss_terms(validation, after, self.loss),
         )
 
     def _refused(self, finding: str) -> UpdatedModel:
@@ -264,20 +266,20 @@ class _Update:
     def _untuned(self) -> FineTuned:
         """The earlier networks and their corrections, in the form of a fine-tuning."""
         earlier = self.model.predictor
-        held_out = OutOfFold(
+        validation = OutOfFold(
             self.dataset.folds,
-            self.model.predictor.outputs(self.encoded, self._held_out_rows.index),
-            relax_bounds(earlier.task, self._held_out_rows.labels),
+            self.model.predictor.outputs(self.encoded, self._validation_rows.index),
+            relax_bounds(earlier.task, self._validation_rows.labels),
             earlier.objective.class_weight,
             calibrates=False,
         )
-        return FineTuned(_ready_members(earlier, self.dataset), held_out, held_out, 0)
+        return FineTuned(_ready_members(earlier, self.dataset), validation, validation, 0)
 
     def _calibrated(self, change: Change, tuned: FineTuned) -> UpdatedModel:
         """A model of these networks, with a threshold or intervals from the new rows."""
         earlier = self.model.predictor.task
         decide = self.request.decide
-        task = _decided(tuned.held_out.calibrated(), earlier, decide)
+        task = _decided(tuned.validation.calibrated(), earlier, decide)
         after = tuned.cross_fitted.evaluate(task)
         if isinstance(task, Classes) and not decide:
             task, after = _with_earlier_threshold(task, after, earlier)
@@ -293,7 +295,7 @@ class _Update:
             tuned.members,
             earlier.views,
             self.dataset.labelled,
-            (tuned.held_out.outputs, self._held_out_rows.weights),
+            (tuned.validation.outputs, self._validation_rows.weights),
             self.model.predictor.known_range,
             self.dataset.dependence,
         )
@@ -316,7 +318,7 @@ class _Update:
             return updated
 
         # The scores are cross-fitted, but the decisions must be the saved model's own.
-        rows = self._held_out_rows
+        rows = self._validation_rows
         changes = changed_decisions(before, updated.predictor.evaluate(rows))
         updated.comparison = replace(updated.comparison, changes=changes)
         updated.metrics = _metrics(updated, change, rounds)

@@ -7,6 +7,6 @@ trainer.py        Hands them to threads or a cluster. A `Supervisor` reports and
 member.py         Trains one network. A driver, usually `Loop`, takes the steps, and a `Monitor`
                   evaluates them.
 selection.py      Weighs the specs.
-validation.py     Gathers the held-out outputs into an `OutOfFold`, and calibrates on them.
+validation.py     Gathers the validation outputs into an `OutOfFold`, and calibrates on them.
 final_model.py    Adds the summaries that a model's file holds, and keeps it within its size.
 """

@@ -49,9 +49,9 @@ def with_target_encodings(features: Features, fold: Fold, task: Task) -> Fold:
         return rows.with_cells(append_encodings(features.encodings, rows.inputs(), outcomes))
 
     train = extended(fold.train, fitting.outcomes_of(fold.train, task))
-    if not fold.stopping:
+    if not fold.validation:
         return Fold(train)
-    return Fold(train, extended(fold.stopping))
+    return Fold(train, extended(fold.validation))
 
 
 def with_stored_encodings(features: Features, rows: Encoded) -> Encoded:

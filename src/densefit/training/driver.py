@@ -61,7 +61,7 @@ class Driver(ABC):
         self.spec = job.spec
         self.engine = engine
         self.monitor = Monitor(
-            job.spec, engine, job.task, job.features, job.fold.stopping, job.custom
+            job.spec, engine, job.task, job.features, job.fold.validation, job.custom
         )
         self.finished = False
 

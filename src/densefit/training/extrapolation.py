@@ -69,7 +69,7 @@ def fit_extrapolation(predictor: Predictor, ranges: InputRanges, trained_on: Row
     columns = predictor.schema.columns
     for place, (low, high) in enumerate(ranges.edges.T):
         if place == task.new_value_column:
-            continue  # Its new values have intervals of their own, from held-out rows.
+            continue  # Its new values have intervals of their own, from validation rows.
         column = columns[place] if columns else None
         if isinstance(column, Category) and column.is_closed:
             # An unknown category may act like any of the known ones.

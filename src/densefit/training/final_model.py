@@ -82,10 +82,10 @@ def _smaller_and_smaller(
     on_folds: OutOfFold | None,
 ) -> Iterator[Predictor]:
     """The whole model, then ones with fewer folds, and last one without the drift histograms."""
-    held_out = None
+    validation = None
     if on_folds:
         assert on_folds.saved_outputs is not None
-        held_out = (on_folds.saved_outputs, on_folds.rows.weights)
+        validation = (on_folds.saved_outputs, on_folds.rows.weights)
     for fold_count in range(len(members_by_fold), 0, -1):
         members = in_model_order(members_by_fold[:fold_count])
         if len(dataset.folds) > 1:
@@ -96,7 +96,7 @@ def _smaller_and_smaller(
             members,
             views,
             dataset.labelled,
-            held_out,
+            validation,
             None,
             dataset.dependence,
         )
@@ -117,22 +117,22 @@ def build_predictor(
     members: Sequence[Member],
     views: tuple[View, ...],
     trained_on: Rows,
-    held_out: tuple[np.ndarray, np.ndarray] | None = None,
+    validation: tuple[np.ndarray, np.ndarray] | None = None,
     earlier_range: TrainingRange | None = None,
     dependence: Dependence = _INDEPENDENT,
 ) -> Predictor:
     """Add the summaries to these members. `trained_on` has all the rows that any learnt from.
 
     After an update it has only the new rows, and `earlier_range` stands for those before them.
-    `held_out` has the outputs for any held-out rows, and those rows' sample weights.
+    `validation` has the outputs for any validation rows, and those rows' sample weights.
     """
     groups = tied_by_individual(trained_on.groups, schema, trained_on.encoded, trained_on.index)
     trained_on = dataclasses.replace(trained_on, groups=groups)
     with_one_view = Predictor(schema, task, tuple(members), views[:1])
-    if held_out is None:
+    if validation is None:
         sample = trained_on.sample(_SAMPLED_ROWS)
-        held_out = (with_one_view.outputs(sample.encoded, sample.index), sample.weights)
-    outputs, weights = held_out
+        validation = (with_one_view.outputs(sample.encoded, sample.index), sample.weights)
+    outputs, weights = validation
     # If the file's order is the only clock, it is in `times` alone.
     clocks = [clock.values for clock in (*dependence.clocks, dependence.times) if clock]
     pruned = schema.pruned([member.features for member in members])

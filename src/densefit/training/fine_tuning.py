@@ -2,7 +2,7 @@
 
 Too little training leaves the model behind the times, and too much makes it forget the far larger
 data that it first learnt from. So the networks train in rounds, each at a higher learning rate than
-the last, and the held-out new rows choose the round to keep.
+the last, and the new validation rows choose the round to keep.
 
 Each network trains once on each fold. Its copies start from the same weights and stay close to each
 other, so their weights can be averaged (a "model soup", Wortsman et al. 2022). The updated model
@@ -51,32 +51,32 @@ _IMPOSSIBLE_OUTPUT = -50.0
 
 class FineTuned(NamedTuple):
     members: list[Member]
-    held_out: OutOfFold  # From the round that was kept, to calibrate the model on.
+    validation: OutOfFold  # From the round that was kept, to calibrate the model on.
     # The same, except that each row's round was chosen on other rows, for the reported figures.
     cross_fitted: OutOfFold
     rounds: int  # It is 0 if the weights were best left alone.
 
     def predictions(self) -> np.ndarray:
-        """The probabilities or numbers for the held-out rows."""
-        return self.held_out.calibrated().quantities(self.held_out.outputs)
+        """The probabilities or numbers for the validation rows."""
+        return self.validation.calibrated().quantities(self.validation.outputs)
 
 
 class _Round(NamedTuple):
-    """The model as it is after so many rounds, and how it does on the held-out rows."""
+    """The model as it is after so many rounds, and how it does on the validation rows."""
 
     number: int
     members: list[Member]
-    held_out: OutOfFold
+    validation: OutOfFold
     temperature: float | None
-    losses: np.ndarray  # Each held-out row's part of the loss.
+    losses: np.ndarray  # Each validation row's part of the loss.
     uncalibrated_loss: float
 
     def outputs_like(self, other: "_Round") -> np.ndarray:
         """These outputs, made to need the same calibration as another round's."""
-        outputs = self.held_out.outputs
+        outputs = self.validation.outputs
         if self.temperature and other.temperature:
             return outputs * (other.temperature / self.temperature)
-        return outputs + (other.held_out.outputs - outputs).mean(axis=0)
+        return outputs + (other.validation.outputs - outputs).mean(axis=0)
 
 
 def _choose_round(rounds: list[_Round], rows: np.ndarray | slice) -> _Round:
@@ -112,12 +112,12 @@ class FineTuner:
             rounds.append(self._judge(len(rounds), by_fold))
 
         kept = _choose_round(rounds, slice(None))
-        outputs = kept.held_out.outputs.copy()
-        folds = kept.held_out.calibration_parts
+        outputs = kept.validation.outputs.copy()
+        folds = kept.validation.calibration_parts
         for in_fold, chosen in cross_fit(folds, partial(_choose_round, rounds)):
             outputs[in_fold] = chosen.outputs_like(kept)[in_fold]
-        cross_fitted = kept.held_out.with_outputs(outputs)
-        return FineTuned(kept.members, kept.held_out, cross_fitted, kept.number)
+        cross_fitted = kept.validation.with_outputs(outputs)
+        return FineTuned(kept.members, kept.validation, cross_fitted, kept.number)
 
     def _train_round(self, number: int, by_fold: list[list[Member]]) -> None:
         """Train each fold's copy of each member further, and put the result in its place."""
@@ -146,19 +146,19 @@ class FineTuner:
         pool_for_copies.map(train, range(len(copies)))
 
     def _judge(self, number: int, by_fold: list[list[Member]]) -> _Round:
-        held_out = self._held_out(by_fold)
-        scored = (held_out.outputs, held_out.rows.labels, held_out.training_weights)
-        calibrated = held_out.calibrated()
+        validation = self._validation(by_fold)
+        scored = (validation.outputs, validation.rows.labels, validation.training_weights)
+        calibrated = validation.calibrated()
         return _Round(
             number,
             [_soup(copies) for copies in zip(*by_fold)],
-            held_out,
+            validation,
             temperature_of(calibrated),
-            loss_terms(held_out, calibrated.evaluate(*scored), self.custom.loss),
-            held_out.uncalibrated.evaluate(*scored).loss,
+            loss_terms(validation, calibrated.evaluate(*scored), self.custom.loss),
+            validation.uncalibrated.evaluate(*scored).loss,
         )
 
-    def _held_out(self, by_fold: list[list[Member]]) -> OutOfFold:
+    def _validation(self, by_fold: list[list[Member]]) -> OutOfFold:
         dataset = self.dataset
         outputs = []
         for members, fold in zip(by_fold, dataset.folds):

@@ -66,7 +66,7 @@ class IncrementalModel:
 
     @classmethod
     def after_fit(cls, predictor: Predictor, uncalibrated: AnyTask, config: Config) -> Self:
-        """Carry on from a trained model, without what held-out rows said of its present weights.
+        """Carry on from a trained model, without what validation rows said of its present weights.
 
         Its prediction intervals, offsets, temperature and threshold would not fit later weights.
         """

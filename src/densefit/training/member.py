@@ -94,7 +94,7 @@ def train_member(
     monitor = driver.monitor
     weights = monitor.kept_weights()
     outputs = np.empty((0, task.width))
-    if fold.stopping:
+    if fold.validation:
         outputs = monitor.validation_outputs(weights, views)
     weights = map_arrays(to_numpy, weights)
     state = NetworkState(network.architecture, weights.parameters, weights.statistics)

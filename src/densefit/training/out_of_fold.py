@@ -1,9 +1,9 @@
-"""Held-out outputs, and the cross-fitting that keeps the reported score honest.
+"""Validation outputs, and the cross-fitting that keeps the reported score honest.
 
-A row's outputs come from networks that never trained on it. That is not enough, since held-out rows
-also make choices, and a choice always looks good on the rows that made it. So each choice is made
-twice. The saved model gets the one that all the held-out rows make. The reported score uses
-`cross_fit`, in which each row gets the one that the other rows make.
+A row's outputs come from networks that never trained on it. That is not enough, since the
+validation rows also make choices, and a choice always looks good on the rows that made it. So each
+choice is made twice. The saved model gets the one that all the validation rows make. The reported
+score uses `cross_fit`, in which each row gets the one that the other rows make.
 
     The choice                                      Where it is cross-fitted
     When a network is at its best                   `Monitor`, in monitor.py
@@ -86,7 +86,7 @@ class OutOfFold:
 
     @cached_property
     def rows(self) -> Rows:
-        """The held-out rows, with their sample weights and their groups."""
+        """The validation rows, with their sample weights and their groups."""
         return self.folds.scored
 
     @property
@@ -113,8 +113,8 @@ class OutOfFold:
         """The sample weights times the class weights, averaging 1."""
         pooled = Fold(self.folds[0].train, self.rows)
         weighted = pooled.weighted(self.uncalibrated, self.class_weight)
-        assert weighted.stopping
-        return weighted.stopping.weights
+        assert weighted.validation
+        return weighted.validation.weights
 
     def calibrated(self, chosen: np.ndarray | slice = slice(None)) -> AnyTask:
         """The task, calibrated on the chosen rows. A saved model learns from all of them."""

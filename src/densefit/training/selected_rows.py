@@ -1,6 +1,6 @@
 """Recognising new rows that were chosen by their outcome, such as only the customers who left.
 
-A model that learnt from them would take the other outcomes to be gone. Held-out rows cannot show
+A model that learnt from them would take the other outcomes to be gone. Validation rows cannot show
 that harm, since they were chosen in the same way.
 """
 
@@ -40,23 +40,25 @@ class ShareChange(NamedTuple):
     is_extreme: bool  # Whether the rows nearly lack an outcome, and must not be learnt from.
 
 
-def change_in_shares(earlier: Predictor, held_out: Rows, outputs: np.ndarray) -> ShareChange | None:
+def change_in_shares(
+    earlier: Predictor, validation: Rows, outputs: np.ndarray
+) -> ShareChange | None:
     """Any change in the outcomes' shares that is too large for chance.
 
     `outputs` are the earlier model's for these rows.
     """
-    before, rows_before = _usual_shares(earlier, held_out, outputs)
+    before, rows_before = _usual_shares(earlier, validation, outputs)
     if not len(before):
         return None
-    now = outcome_shares(earlier.task, held_out)[: len(before)]
-    evidence = log_likelihood_ratios(before, rows_before, now, effective_rows(held_out.weights))
+    now = outcome_shares(earlier.task, validation)[: len(before)]
+    evidence = log_likelihood_ratios(before, rows_before, now, effective_rows(validation.weights))
     is_clear = evidence > math.log(2 * len(before) / _FALSE_ALARM_RATE)
     is_clear &= (before > 0) & (before < 1)
     if not is_clear.any():
         return None
 
     factors = np.full(len(before), _MOST_FALL_IN_ODDS)
-    unselected = _with_unmoved_inputs(earlier, held_out, outputs, now - before)
+    unselected = _with_unmoved_inputs(earlier, validation, outputs, now - before)
     factors[unselected] = _MOST_REAL_FALL_IN_ODDS
     has_fallen = _has_collapsed(before, now, factors)
     has_risen = _has_collapsed(1 - before, 1 - now, factors)
@@ -72,18 +74,18 @@ def change_in_shares(earlier: Predictor, held_out: Rows, outputs: np.ndarray) ->
 
 
 def lacking_range(
-    earlier: Predictor, held_out: Rows, outputs: np.ndarray, tuned: np.ndarray
+    earlier: Predictor, validation: Rows, outputs: np.ndarray, tuned: np.ndarray
 ) -> str | None:
     """Say so if numeric labels lack a range of values, as a list of only the dearest sales does.
 
     That shows when the earlier model, told only which ranges are scarce, gains most of what
-    fine-tuning did. `outputs` are the earlier model's, and `tuned` the held-out predictions.
+    fine-tuning did. `outputs` are the earlier model's, and `tuned` the validation predictions.
     """
     task = earlier.task
     if not (isinstance(task, Numbers) and has_prediction_intervals(task)):
         return None
-    step = len(held_out) // _MOST_ROWS + 1
-    for place, labels in enumerate(held_out.labels.T):
+    step = len(validation) // _MOST_ROWS + 1
+    for place, labels in enumerate(validation.labels.T):
         rows = np.flatnonzero(~np.isnan(labels))[::step]
         if len(rows) < _LEAST_IN_BIN:
             continue
@@ -94,7 +96,7 @@ def lacking_range(
         own = predictions[:, place]
         shifts = _shifts_from_scarce_ranges(quantiles[:, place], labels[rows])
         errors = np.array([own, own + shifts, tuned[rows, place]]) - labels[rows]
-        squares = np.average(errors**2, axis=1, weights=held_out.weights[rows])
+        squares = np.average(errors**2, axis=1, weights=validation.weights[rows])
         before, informed, after = np.log(squares.clip(1e-300))
         allowed = _MOST_EXPLAINED_IF_MOVED if _has_moved(earlier, place, own) else _MOST_EXPLAINED
         if after < before and before - informed > allowed * (before - after):
@@ -130,7 +132,7 @@ def _shifts_from_scarce_ranges(quantiles: np.ndarray, labels: np.ndarray) -> np.
 
 
 def _usual_shares(
-    earlier: Predictor, held_out: Rows, outputs: np.ndarray
+    earlier: Predictor, validation: Rows, outputs: np.ndarray
 ) -> tuple[np.ndarray, int]:
     """The outcomes' shares in training, and the number of rows that they rest on.
 
@@ -141,15 +143,15 @@ def _usual_shares(
     if reference and reference.outcome_shares:
         return np.array(reference.outcome_shares), reference.rows
     if task.kind == "regression" or earlier.objective.class_weight != "equal":
-        return np.empty(0), len(held_out)
+        return np.empty(0), len(validation)
     if reference:
         return np.array(reference.means), reference.rows
     probabilities = task.quantities(outputs)[:, main_quantities(task)]
-    return np.average(probabilities, axis=0, weights=held_out.weights), len(held_out)
+    return np.average(probabilities, axis=0, weights=validation.weights), len(validation)
 
 
 def _with_unmoved_inputs(
-    earlier: Predictor, held_out: Rows, outputs: np.ndarray, changes: np.ndarray
+    earlier: Predictor, validation: Rows, outputs: np.ndarray, changes: np.ndarray
 ) -> np.ndarray:
     """The places of the classes whose shares have changed by these amounts, but not by selection.
 
@@ -161,9 +163,9 @@ def _with_unmoved_inputs(
         return np.empty(0, int)
     probabilities = earlier.task.quantities(outputs)[:, reference.outputs]
     changes = changes[: len(reference.outputs)]
-    means = np.average(probabilities, axis=0, weights=held_out.weights)
+    means = np.average(probabilities, axis=0, weights=validation.weights)
     explained = probabilities.var(axis=0) / (means * (1 - means)).clip(1e-12)
-    errors = probabilities.std(axis=0) / effective_rows(held_out.weights) ** 0.5
+    errors = probabilities.std(axis=0) / effective_rows(validation.weights) ** 0.5
     followed = (means - reference.means) * np.sign(changes)
     return np.flatnonzero(followed + 2 * errors < explained * np.abs(changes) / 2)
 

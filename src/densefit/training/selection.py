@@ -1,4 +1,4 @@
-"""Weighing an ensemble's specs by their outputs for the held-out rows."""
+"""Weighing an ensemble's specs by their outputs for the validation rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -42,7 +42,7 @@ _BYTES_PER_COLUMN = 300
 
 
 class EnsembleWeights(NamedTuple):
-    saved: SpecWeights  # Chosen on all the held-out rows, for the model.
+    saved: SpecWeights  # Chosen on all the validation rows, for the model.
     # For each fold, weights that its own rows had no say in. The validation figures use these, or
     # the luckiest spec would flatter them. Harder folds use `saved`, unless later rows weigh anew.
     cross_fitted: dict[int, SpecWeights]
@@ -182,7 +182,7 @@ def _sizes_and_room(trainer: Trainer, specs: list[int]) -> tuple[np.ndarray, flo
 
 @dataclass(frozen=True)
 class Candidates:
-    """Several specs' outputs for the same held-out rows, each divided by its own temperature."""
+    """Several specs' outputs for the same validation rows, each divided by its own temperature."""
 
     outputs: np.ndarray
     temperatures: np.ndarray
@@ -190,10 +190,10 @@ class Candidates:
     task: Task
 
     @classmethod
-    def of(cls, outputs: Sequence[np.ndarray], held_out: Rows, task: Task) -> Self:
+    def of(cls, outputs: Sequence[np.ndarray], validation: Rows, task: Task) -> Self:
         """If there are very many outputs, evenly spaced rows stand for the others."""
         stride = outputs[0].size // _MOST_OUTPUTS + 1
-        rows = held_out[::stride]
+        rows = validation[::stride]
         stacked = np.array([spec_outputs[::stride] for spec_outputs in outputs], np.float64)
         temperatures = np.ones(len(stacked))
         for place, spec_outputs in enumerate(stacked):
@@ -205,15 +205,15 @@ class Candidates:
     @classmethod
     def on_folds(cls, trainer: Trainer, specs: Sequence[int], folds: Sequence[int]) -> Self:
         task = trainer.dataset.task
-        held_out = []
+        validation = []
         for fold in folds:
             weighted = trainer.all_folds[fold].weighted(task, trainer.plan.first.class_weight)
-            assert weighted.stopping
-            held_out.append(weighted.stopping)
+            assert weighted.validation
+            validation.append(weighted.validation)
         outputs = []
         for spec in specs:
             outputs.append(np.vstack([trainer.trained[spec, fold].outputs for fold in folds]))
-        return cls.of(outputs, joined(held_out), task)
+        return cls.of(outputs, joined(validation), task)
 
     def loss(self, counts: np.ndarray) -> float:
         """The loss of the mean of the outputs, in which each spec counts so many times."""

@@ -44,7 +44,7 @@ class TrainedModel(Model):
         self.folder: Path | None = None
 
     @property
-    def held_out(self) -> OutOfFold | None:
+    def validation(self) -> OutOfFold | None:
         """The outputs behind the validation figures."""
         return self.validations[0] if self.validations else None
 
@@ -80,22 +80,22 @@ class TrainedModel(Model):
         """The evaluation whose weights were kept."""
         if not self.history:
             return None
-        if self.config.keep_best and self.held_out:
+        if self.config.keep_best and self.validation:
             return min(self.history, key=lambda entry: entry.validation_loss or 0)
         return self.history[-1]
 
     @property
     def first_fold_model(self) -> Model:
-        """The networks that never trained on the held-out rows of the first fold."""
-        assert self.held_out
-        return Model(msgspec.structs.replace(self.predictor, members=self.held_out.first_members))
+        """The networks that never trained on the validation rows of the first fold."""
+        assert self.validation
+        return Model(msgspec.structs.replace(self.predictor, members=self.validation.first_members))
 
     def independent_rows(self, dataset: Dataset) -> tuple[Predictor, Rows]:
         """Networks of this model, and rows that they did not train on, if there are any."""
-        held_out = self.held_out
-        if held_out:
-            predictor = msgspec.structs.replace(self.predictor, members=held_out.first_members)
-            return predictor, held_out.rows[held_out.fold_numbers == 0]
+        validation = self.validation
+        if validation:
+            predictor = msgspec.structs.replace(self.predictor, members=validation.first_members)
+            return predictor, validation.rows[validation.fold_numbers == 0]
         if dataset.test:
             return self.predictor, dataset.test
         return self.predictor, dataset.first_train
@@ -106,34 +106,34 @@ class TrainedModel(Model):
         self.metrics = metrics_from(self.predictor, dict.fromkeys(SCORED_PARTS) | summaries)
 
     def validate(self, with_class_weights: bool = False) -> Evaluation:
-        """The evaluation on the held-out rows, at the model's present threshold."""
-        assert self.held_out
-        return self.held_out.evaluate(self.predictor.task, with_class_weights)
+        """The evaluation on the validation rows, at the model's present threshold."""
+        assert self.validation
+        return self.validation.evaluate(self.predictor.task, with_class_weights)
 
     def evaluate_rows(self, rows: Rows) -> Evaluation:
         """The evaluation on some of the rows that training encoded."""
         return self.predictor.evaluate(rows, threads=self.config.threads)
 
     def __getstate__(self) -> dict[str, object]:
-        """The held-out rows share their array with the training rows, which are not the model's."""
+        """The validation rows share their array with the training rows, which must not be kept."""
         return vars(self) | {"validations": (), "evaluations": {}}
 
 
 def _split_reason(validations: tuple[OutOfFold, ...]) -> str:
     """Which split was used, and why. The reason for harder folds covers the usual ones too."""
-    for held_out in validations:
-        if held_out.kind in ("time", "new entities"):
-            return held_out.folds.reason
+    for validation in validations:
+        if validation.kind in ("time", "new entities"):
+            return validation.folds.reason
     return validations[0].folds.reason if validations else ""
 
 
-def _describe_rows(held_out: OutOfFold) -> str:
-    if held_out.kind == "time":
+def _describe_rows(validation: OutOfFold) -> str:
+    if validation.kind == "time":
         return "later rows"
-    if held_out.kind != "new entities":
-        return "randomly held-out rows"
-    if held_out.columns:
-        return f"rows with a new value of {held_out.columns[0]!r}"
+    if validation.kind != "new entities":
+        return "randomly validation rows"
+    if validation.columns:
+        return f"rows with a new value of {validation.columns[0]!r}"
     return "rows of new groups"
 
 

@@ -27,14 +27,14 @@ _LEAST_EVIDENCE = 6.0
 _TOLERANCE = 0.05  # A coverage, a precision or a recall may miss its aim by this much.
 
 
-def loss_terms(held_out: OutOfFold, evaluation: Evaluation, custom: Loss | None) -> np.ndarray:
+def loss_terms(validation: OutOfFold, evaluation: Evaluation, custom: Loss | None) -> np.ndarray:
     """Each row's part of the model's loss, so that their sum is that loss.
 
-    `evaluation` is of the held-out rows, with their class weights.
+    `evaluation` is of the validation rows, with their class weights.
     """
-    task = held_out.uncalibrated
+    task = validation.uncalibrated
     if custom and isinstance(task, Numbers):
-        losses = task.row_losses(custom, held_out.outputs, held_out.rows.labels)
+        losses = task.row_losses(custom, validation.outputs, validation.rows.labels)
         return losses * evaluation.row_weights / evaluation.row_weights.sum()
     own_loss = next(iter(evaluation.comparables().values())).estimate
     return own_loss.influences + own_loss.leverages * own_loss.value
@@ -42,7 +42,7 @@ def loss_terms(held_out: OutOfFold, evaluation: Evaluation, custom: Loss | None)
 
 @dataclass(frozen=True)
 class NewRows:
-    """The held-out new rows, as far as they decide how much a finding is worth."""
+    """The new validation rows, as far as they decide how much a finding is worth."""
 
     rows: Rows
     clocks: Sequence[Times]

@@ -1,4 +1,4 @@
-"""Gathering an ensemble's held-out outputs, and calibrating the model on them.
+"""Gathering an ensemble's validation outputs, and calibrating the model on them.
 
 Every run that holds rows out has outputs for its folds. If the audit found that later rows or new
 entities are harder, it also has outputs for harder folds, whose networks are never saved.
@@ -40,7 +40,7 @@ _FEWEST_ROWS_FOR_TEMPERATURE = 50
 
 
 def validate_on_folds(trainer: Trainer, weights: EnsembleWeights) -> OutOfFold | None:
-    """Each fold's held-out rows, if any, with the weighted mean of its networks' outputs."""
+    """Each fold's validation rows, if any, with the weighted mean of its networks' outputs."""
     if not trainer.dataset.first_validation:
         return None
     folds = trainer.finished_folds
@@ -116,7 +116,7 @@ def _rescaling(trainer: Trainer, weights: SpecWeights, fold: int, saved: AnyTask
 
     It is measured on the rows that stopped them. Those may be few, so it is limited.
     """
-    rows = trainer.all_folds[fold].stopping
+    rows = trainer.all_folds[fold].validation
     if not rows:
         return 1.0
     outputs = blend(weights, [trainer.trained[spec, fold].outputs for spec in weights])
@@ -150,7 +150,7 @@ def calibrate(dataset: Dataset, usual: OutOfFold, harder: OutOfFold | None) -> A
 
 
 def interval_notices(task: Task) -> list[str]:
-    """Which prediction intervals the held-out rows were too few to calibrate."""
+    """Which prediction intervals the validation rows were too few to calibrate."""
     if not isinstance(task, Numbers):
         return []
     if not task.intervals:
@@ -213,7 +213,7 @@ def _calibrated_apart(usual: OutOfFold, column: int, for_new_values: AnyTask) ->
 
 
 def _has_new_value(fold: Fold, column: int) -> np.ndarray:
-    """Which held-out rows have a category that was not learnt, which takes two training rows."""
+    """Which validation rows have a category that was not learnt, which takes two training rows."""
     assert fold.scored
     codes, counts = np.unique(fold.train.column(column), return_counts=True)
     learnt = codes[(codes != UNSEEN) & (counts > 1)]

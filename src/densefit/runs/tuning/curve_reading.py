@@ -66,12 +66,14 @@ def _conclusion(half: Measured, full: Measured, model: TrainedModel) -> str:
     if full.point.validation_score > _NEARLY_PERFECT:
         return "Neither more data nor a larger model has much left to gain."
 
-    held_out = model.held_out
-    assert held_out
+    validation = model.validation
+    assert validation
     # The rows of one fold share their networks' luck, so folds are the units if there are enough.
-    has_enough_folds = len(held_out.folds) >= _FEWEST_FOLDS
-    groups = held_out.fold_numbers if has_enough_folds else held_out.rows.groups
-    losses = LossComparison.of(full.row_losses, half.row_losses, held_out.training_weights, groups)
+    has_enough_folds = len(validation.folds) >= _FEWEST_FOLDS
+    groups = validation.fold_numbers if has_enough_folds else validation.rows.groups
+    losses = LossComparison.of(
+        full.row_losses, half.row_losses, validation.training_weights, groups
+    )
     if losses.low > _LEAST_GAIN * losses.reference:
         if full.point.rows > _MOST_GROWTH * half.point.rows:
             return "More data has helped, but the sizes are too far apart to tell if it still does."

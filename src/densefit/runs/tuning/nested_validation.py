@@ -21,7 +21,7 @@ from densefit.training.splits.prepare import NOTHING_APART, prepare_with_validat
 
 
 def reserve_rows(dataset: Dataset, raw: RawDataset, config: Config) -> tuple[Dataset, Rows]:
-    """Return a dataset for the trials, and held-out rows of the whole one that are not in it.
+    """Return a dataset for the trials, and validation rows of the whole one that are not in it.
 
     The first fold of the kind that `train` reports gives those rows, so in time they are the
     latest. The others are divided by what the audit found in the whole data.
@@ -50,10 +50,10 @@ def reserve_rows(dataset: Dataset, raw: RawDataset, config: Config) -> tuple[Dat
 def on_reserved_rows(validations: tuple[OutOfFold, ...], reserved: Rows) -> tuple[OutOfFold, ...]:
     """Restrict the final model's validation results to the reserved rows."""
     restricted = []
-    for held_out in validations:
-        is_reserved = np.isin(held_out.rows.index, reserved.index)
+    for validation in validations:
+        is_reserved = np.isin(validation.rows.index, reserved.index)
         if is_reserved.any():
-            restricted.append(held_out.restricted_to(is_reserved))
+            restricted.append(validation.restricted_to(is_reserved))
     return tuple(restricted)
 
 

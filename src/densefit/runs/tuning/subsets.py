@@ -13,7 +13,7 @@ _FEWEST_ROWS = 2
 def with_fewer_rows(dataset: Dataset, rows: int) -> Dataset:
     """Cut the first fold's training rows to this many, and every other fold's in proportion.
 
-    The held-out rows stay, so every size is scored on the same rows and in the same way.
+    The validation rows stay, so every size is scored on the same rows and in the same way.
     """
     places = _places_in_line(dataset)
     share = rows / len(dataset.first_train)

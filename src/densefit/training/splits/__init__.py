@@ -1,4 +1,4 @@
-"""From raw data to a `Dataset`, whose held-out rows give a score that holds on new data.
+"""From raw data to a `Dataset`, whose validation rows give a score that holds on new data.
 
 Start at `prepare.py`, which takes these steps in order:
 

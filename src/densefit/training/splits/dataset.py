@@ -74,7 +74,7 @@ class Dataset:
 
     @property
     def first_validation(self) -> Rows | None:
-        """The held-out rows of the first fold."""
+        """The validation rows of the first fold."""
         return self.validation_folds[0].scored
 
     @property

@@ -1,4 +1,4 @@
-"""`Folds`: which rows train, stop and score each network, and why they were divided so."""
+"""`Folds`: which rows train and validate each network, and why they were divided so."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -20,30 +20,30 @@ FoldKind = Literal["none", "given", "random", "groups", "time", "new entities"]
 class Fold:
     """The rows of one network.
 
-    An ordinary fold is scored on the rows that stop it early, and `Monitor` keeps that choice out
-    of the score. A harder fold stops on rows like those that it trains on, and is scored on
-    `unseen` rows, which are later or of new groups.
+    The validation rows are held out of training. They stop the network early and they score it,
+    and `Monitor` keeps the first job from flattering the second. A harder fold is scored on
+    `unseen` rows instead, which are later or of new groups.
     """
 
     train: Rows
-    stopping: Rows | None = None
+    validation: Rows | None = None
     unseen: Rows | None = None
 
     @property
     def scored(self) -> Rows | None:
-        return self.stopping if self.unseen is None else self.unseen
+        return self.validation if self.unseen is None else self.unseen
 
     @property
     def fitted(self) -> Rows:
-        """The rows that train the network or stop it, which must be of the same array."""
-        return self.train + self.stopping if self.stopping else self.train
+        """The training and validation rows, which must be of the same array."""
+        return self.train + self.validation if self.validation else self.train
 
     def weighted(self, task: Task, class_weight: ClassWeight) -> "Fold":
-        """The rows that train and stop, with the class weights multiplied in."""
+        """The training and validation rows, with the class weights multiplied in."""
         train = self._weighted(self.train, task, class_weight)
-        if not self.stopping:
-            return Fold(train, self.stopping)
-        return Fold(train, self._weighted(self.stopping, task, class_weight))
+        if not self.validation:
+            return Fold(train, self.validation)
+        return Fold(train, self._weighted(self.validation, task, class_weight))
 
     def _weighted(self, rows: Rows, task: Task, class_weight: ClassWeight) -> Rows:
         training = (self.train.labels, self.train.weights)

@@ -15,7 +15,7 @@ from densefit.training.splits.stored_rows import StoredRows
 
 
 def without_overlap(
-    held_out: Observations,
+    given: Observations,
     training: Observations,
     dependence: Dependence,
     has_groups: bool,
@@ -23,22 +23,22 @@ def without_overlap(
     notes: Notes,
 ) -> Rows | None:
     """`has_groups` says whether the user gave groups for both sets. None if no row is left."""
-    rows = held_out.rows
+    rows = given.rows
     reasons = []
     is_seen = _are_copies(rows, training.rows)
     if is_seen.any():
         reasons.append("copies of training rows")
 
-    groups = _groups_of_both(held_out, training, dependence.group_column, has_groups)
+    groups = _groups_of_both(given, training, dependence.group_column, has_groups)
     if groups:
-        held_out_groups, training_groups = groups
-        rows = replace(rows, groups=held_out_groups)
-        is_shared = np.isin(held_out_groups, training_groups[training_groups >= 0])
+        given_groups, training_groups = groups
+        rows = replace(rows, groups=given_groups)
+        is_shared = np.isin(given_groups, training_groups[training_groups >= 0])
         if (is_shared & ~is_seen).any():
             is_seen |= is_shared
             reasons.append("of groups that are also in the training data")
 
-    rest = np.flatnonzero(~is_seen & held_out.task.is_known(rows.labels))
+    rest = np.flatnonzero(~is_seen & given.task.is_known(rows.labels))
     if len(rest) and not dependence.expects_near_duplicates:
         near_duplicates = rest[_are_near_duplicates(rows[rest], training)]
         if len(near_duplicates):
@@ -76,20 +76,20 @@ def without_stored_copies(
 
 
 def _groups_of_both(
-    held_out: Observations, training: Observations, column: str, has_groups: bool
+    given: Observations, training: Observations, column: str, has_groups: bool
 ) -> tuple[np.ndarray, np.ndarray] | None:
-    """The group of each held-out row and of each training row, if the two can be matched."""
+    """The group of each given row and of each training row, if the two can be matched."""
     if has_groups:
-        return held_out.rows.groups, training.rows.groups
-    if not (column and held_out.table and training.table):
+        return given.rows.groups, training.rows.groups
+    if not (column and given.table and training.table):
         return None
-    held_out_cells = held_out.table.cells(column)
+    given_cells = given.table.cells(column)
     training_cells = training.table.cells(column)
-    if held_out_cells is None or training_cells is None:
+    if given_cells is None or training_cells is None:
         return None
-    held_out_groups = group_numbers(held_out_cells)[held_out.rows.index]
+    given_groups = group_numbers(given_cells)[given.rows.index]
     training_groups = group_numbers(training_cells)[training.rows.index]
-    return held_out_groups, training_groups
+    return given_groups, training_groups
 
 
 def _are_copies(rows: Rows, training: Rows) -> np.ndarray:
@@ -108,5 +108,5 @@ def _are_near_duplicates(rows: Rows, training: Observations) -> np.ndarray:
     groups = find_near_duplicates(training, rows)
     if groups is None:
         return np.zeros(len(rows), bool)
-    training_groups, held_out_groups = np.split(groups, [len(training)])
-    return np.isin(held_out_groups, training_groups)
+    training_groups, given_groups = np.split(groups, [len(training)])
+    return np.isin(given_groups, training_groups)

@@ -144,11 +144,9 @@ class _ApartReader:
             self.notes.warn(note.text if what in note.text else f"{note.text} ({what})")
         if self.config.audit is False:
             return rows
-        held_out = replace(self.training, rows=rows, table=examples.table)
+        given = replace(self.training, rows=rows, table=examples.table)
         has_groups = self.has_groups and examples.groups is not None
-        return without_overlap(
-            held_out, self.training, self.dependence, has_groups, what, self.notes
-        )
+        return without_overlap(given, self.training, self.dependence, has_groups, what, self.notes)
 
     def _load(self, source: object) -> Examples:
         options = msgspec.structs.replace(
@@ -180,7 +178,7 @@ def _split(
         return replace(dataset, folds=given)
     if len(folds) > 1:
         return replace(dataset, harder=splitter.harder(1 / len(folds)))
-    harder = splitter.harder(share) if folds[0].stopping else None
+    harder = splitter.harder(share) if folds[0].validation else None
     return replace(dataset, harder=harder, validation_share=share)
 
 
