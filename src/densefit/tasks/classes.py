@@ -1,6 +1,6 @@
 """Classification: one class for each row."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
@@ -9,13 +9,21 @@ from msgspec.structs import replace
 from densefit.data.cells import Cells
 from densefit.data.options import Dialect, Names
 from densefit.data.spelling import as_text, is_missing
-from densefit.net.losses import CrossEntropy, Loss, OutputName, log_probabilities, log_softmax
+from densefit.net.losses import (
+    CrossEntropy,
+    Loss,
+    OutputName,
+    log_probabilities,
+    log_softmax,
+    softplus,
+)
 from densefit.support.arrays import scans
 from densefit.support.errors import DensefitError, listing
 from densefit.support.notices import Notes
 from densefit.tasks.classifier import (
     MOST_PROFILED,
     Classifier,
+    Derivatives,
     calibration_smoothing,
     temperature_scaled,
 )
@@ -32,6 +40,7 @@ from densefit.tasks.labels import (
 )
 from densefit.tasks.scored_rows import ScoredClasses, headline_for
 from densefit.tasks.task import AnswerOptions, Answers, EncodedLabels, Task
+from densefit.tasks.weighting import as_weights
 
 ClassWeight = str | dict[str, float]  # "equal", "balanced", or a weight for each named class.
 
@@ -197,6 +206,16 @@ class Classes(Classifier, frozen=True, tag="classes"):
     def loss(self, smoothing: float, custom: Loss | None) -> Loss:
         return custom or CrossEntropy(self.output, smoothing)
 
+    def row_losses(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        logits = self._logits_by_class(outputs)
+        logits /= self.temperature
+        losses = -logits[..., labels, np.arange(len(labels))]
+        return losses + np.log(np.exp(logits, out=logits).sum(axis=-2))
+
+    def score(self, outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
+        is_right = self.predicted_indices(outputs) == labels
+        return float(np.average(is_right, weights=as_weights(weights, len(labels))))
+
     def with_constant(
         self, labels: np.ndarray, weights: np.ndarray, exposures: np.ndarray | None
     ) -> Self:
@@ -206,20 +225,25 @@ class Classes(Classifier, frozen=True, tag="classes"):
         totals = np.where(totals > 0, totals, weights.mean() / 2)
         return replace(self, constant=totals / totals.sum())
 
-    def temperature_gradient(
+    def temperature_derivatives(
         self, outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray
-    ) -> Callable[[float], float]:
-        logs = log_probabilities(outputs, self.output)
+    ) -> Derivatives:
+        logits = self._logits_by_class(outputs.astype(np.float32, copy=False))
         smoothing = calibration_smoothing(weights)
-        true_logs = logs[np.arange(len(labels)), labels]
-        wanted = (1 - smoothing) * true_logs + smoothing * logs.mean(axis=1)
+        true_logits = logits[labels, np.arange(len(labels))]
+        wanted = (1 - smoothing) * true_logits + smoothing * logits.mean(axis=0)
 
-        def gradient(inverse_temperature: float) -> float:
-            probabilities = np.exp(log_softmax(inverse_temperature * logs))
-            expected = np.einsum("rc,rc->r", probabilities, logs)
-            return float(weights @ (expected - wanted))
+        def derivatives(inverse_temperature: float) -> tuple[float, float]:
+            # They come from the mean and the variance of a row's logits under its probabilities.
+            terms = np.exp(inverse_temperature * logits)
+            totals = terms.sum(axis=0)
+            terms *= logits
+            means = terms.sum(axis=0) / totals
+            terms *= logits
+            variances = terms.sum(axis=0) / totals - means**2
+            return float(weights @ (means - wanted)), float(weights @ variances)
 
-        return gradient
+        return derivatives
 
     def calibrated(
         self,
@@ -294,6 +318,17 @@ class Classes(Classifier, frozen=True, tag="classes"):
             None if self.constant is None else self.constant[order],
         )
         return Evaluation(scored)
+
+    def _logits_by_class(self, outputs: np.ndarray) -> np.ndarray:
+        """A copy of the logits with the last two axes swapped, less each row's largest logit.
+
+        NumPy sums over a few classes many times more quickly if they are not the last axis.
+        """
+        if self.output == "sigmoid":
+            outputs = -softplus(-outputs)
+        logits = outputs.swapaxes(-1, -2).copy()
+        logits -= logits.max(axis=-2, keepdims=True)  # So that exp cannot overflow.
+        return logits
 
     def _calibrated_logs(self, outputs: np.ndarray, order: list[int] | None = None) -> np.ndarray:
         """The calibrated log probabilities, in the order of the outputs unless one is given."""

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import cache
 from typing import Self
 
 import numpy as np
@@ -10,10 +9,17 @@ from msgspec.structs import replace
 
 from densefit.support.errors import DensefitError
 from densefit.tasks.task import Answers, SomeTask, Task
-from densefit.tasks.weighting import effective_rows
+from densefit.tasks.weighting import as_weights, effective_rows
 
 MAX_TEMPERATURE = 20.0  # The smallest is its inverse.
 MOST_PROFILED = 8  # With more classes or labels, `profile` keeps only the commonest.
+
+# The first and second derivatives of a loss by the inverse temperature, as a function of that.
+Derivatives = Callable[[float], tuple[float, float]]
+
+_MOST_NEWTON_STEPS = 40
+# Newton's method squares the error at each step, so one this small leaves about a millionth.
+_LAST_STEP = 0.001
 
 
 class Classifier(Task, frozen=True, kw_only=True):
@@ -38,10 +44,10 @@ class Classifier(Task, frozen=True, kw_only=True):
         """For each row and each output, whether the model predicts that class or label."""
         raise NotImplementedError
 
-    def temperature_gradient(
+    def temperature_derivatives(
         self, outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray
-    ) -> Callable[[float], float]:
-        """The derivative of these rows' loss by the inverse temperature, as a function of it."""
+    ) -> Derivatives:
+        """The derivatives of these rows' loss, from which the temperature is fitted."""
         raise NotImplementedError
 
     def calibrated(
@@ -89,30 +95,31 @@ def temperature_scaled(
     """Fit the temperature to these held-out rows. Regression has none, and is left as it is."""
     if not isinstance(task, Classifier):
         return task
-    gradient = task.temperature_gradient(outputs, labels, weights)
-    return replace(task, temperature=fit_temperature(gradient, max_temperature))
+    derivatives = task.temperature_derivatives(outputs, labels, as_weights(weights, len(labels)))
+    return replace(task, temperature=1 / _minimise(derivatives, max_temperature))
 
 
-def fit_temperature(
-    gradient_at: Callable[[float], float], max_temperature: float = MAX_TEMPERATURE
-) -> float:
-    """Return the temperature with the lowest loss, between `max_temperature` and its inverse.
+def _minimise(derivatives_at: Derivatives, limit: float) -> float:
+    """Find the inverse temperature with the lowest loss, between `limit` and its inverse.
 
-    `gradient_at(x)` is the derivative of the loss with respect to the inverse temperature x.
-    Cross-entropy is convex in x, so its minimum is the one root of that derivative.
+    Cross-entropy is convex in it, so Newton's method takes only a few steps. The minimum stays
+    between `low` and `high`, and a step that would leave that range goes to its middle instead.
     """
-    # Prediction imports this module, and would start noticeably later if it loaded the solvers.
-    from scipy.optimize import brentq
-
-    @cache  # Each call is a pass over all the outputs, and the solver asks for both ends again.
-    def gradient(log_inverse: float) -> float:
-        return gradient_at(math.exp(log_inverse))
-
-    # The gradient at a temperature of 1 says on which side the minimum lies.
-    limit = math.log(max_temperature) * (1 if gradient(0.0) < 0 else -1)
-    has_root = gradient(0.0) * gradient(limit) <= 0
-    log_inverse = brentq(gradient, 0.0, limit, xtol=1e-4) if has_root else limit
-    return math.exp(-log_inverse)
+    low = 0.0
+    high = math.inf
+    inverse = 1.0
+    for _ in range(_MOST_NEWTON_STEPS):
+        slope, curvature = derivatives_at(inverse)
+        if slope < 0:
+            low = inverse
+        else:
+            high = inverse
+        proposed = inverse - slope / max(curvature, 1e-30)
+        proposed = min(max(proposed, 1 / limit), limit)
+        if abs(proposed - inverse) < _LAST_STEP * inverse:
+            return proposed
+        inverse = proposed if low < proposed < high else math.sqrt(low * high)
+    return inverse
 
 
 def calibration_smoothing(weights: np.ndarray, labels: int = 1) -> float:

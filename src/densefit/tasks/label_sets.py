@@ -1,6 +1,6 @@
 """Multilabel classification: any number of labels for each row."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import chain
 from typing import Self
 
@@ -15,11 +15,12 @@ from densefit.net.losses import BinaryCrossEntropy, Loss, softplus
 from densefit.support import limits
 from densefit.support.errors import DensefitError, listing
 from densefit.support.notices import Notes
-from densefit.tasks.classifier import MOST_PROFILED, Classifier, calibration_smoothing
+from densefit.tasks.classifier import MOST_PROFILED, Classifier, Derivatives, calibration_smoothing
 from densefit.tasks.evaluation import Evaluation
 from densefit.tasks.labels import as_number_matrix, label_columns, mean_filled
 from densefit.tasks.scored_rows import ScoredLabels
 from densefit.tasks.task import AnswerOptions, Answers, EncodedLabels
+from densefit.tasks.weighting import mean_over_known
 
 BLANK = -1  # The flag for a blank cell, which counts neither as present nor as absent.
 
@@ -144,6 +145,13 @@ class LabelSets(Classifier, frozen=True, tag="label sets"):
     def loss(self, smoothing: float, custom: Loss | None) -> Loss:
         return custom or BinaryCrossEntropy(smoothing)
 
+    def row_losses(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        # These are the log odds of the wrong answer. The loss is their softplus, written so that it
+        # needs no `logaddexp`, which is slow.
+        log_odds = np.where(labels == 1, -outputs, outputs) / self.temperature
+        losses = log_odds.clip(0) + np.log1p(np.exp(-np.abs(log_odds)))
+        return mean_over_known(losses, labels != BLANK)
+
     def with_constant(
         self, labels: np.ndarray, weights: np.ndarray, exposures: np.ndarray | None
     ) -> Self:
@@ -152,17 +160,20 @@ class LabelSets(Classifier, frozen=True, tag="label sets"):
         present, absent = np.where(totals > 0, totals, weights.mean() / 2)
         return replace(self, constant=present / (present + absent))
 
-    def temperature_gradient(
+    def temperature_derivatives(
         self, outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray
-    ) -> Callable[[float], float]:
+    ) -> Derivatives:
         smoothed = labels + calibration_smoothing(weights, self.width) * (0.5 - labels)
         logits = np.where(labels == BLANK, 0, outputs)  # A logit of 0 adds nothing below.
+        weighted_logits = weights[:, None] * logits
 
-        def gradient(inverse_temperature: float) -> float:
-            errors = sigmoid(inverse_temperature * logits) - smoothed
-            return float(weights @ (errors * logits).sum(axis=1))
+        def derivatives(inverse_temperature: float) -> tuple[float, float]:
+            probabilities = sigmoid(inverse_temperature * logits)
+            slope = np.vdot(weighted_logits, probabilities - smoothed)
+            curvature = np.vdot(weighted_logits, logits * probabilities * (1 - probabilities))
+            return float(slope), float(curvature)
 
-        return gradient
+        return derivatives
 
     # The answers.
 

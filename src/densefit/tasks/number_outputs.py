@@ -31,20 +31,20 @@ class NumberOutputs(NamedTuple):
     def unpack(
         cls, outputs: np.ndarray, targets: int, has_exposure: bool, marks_new_values: bool
     ) -> Self:
-        point = outputs[:, :targets]
-        low = outputs[:, targets : 2 * targets]
-        high = outputs[:, 2 * targets : 3 * targets]
-        rest = outputs[:, 3 * targets :]
+        point = outputs[..., :targets]
+        low = outputs[..., targets : 2 * targets]
+        high = outputs[..., 2 * targets : 3 * targets]
+        rest = outputs[..., 3 * targets :]
 
         exposures = None
         if has_exposure:
-            exposures = rest[:, :1]
-            rest = rest[:, 1:]
-        is_new = np.zeros((len(outputs), 1), bool)
-        if marks_new_values and rest.shape[1]:
-            is_new = rest[:, :1] > 0
-            rest = rest[:, 1:]
-        widening = rest if rest.shape[1] else 0.0
+            exposures = rest[..., :1]
+            rest = rest[..., 1:]
+        is_new = np.zeros((outputs.shape[-2], 1), bool)
+        if marks_new_values and rest.shape[-1]:
+            is_new = rest[..., :1] > 0
+            rest = rest[..., 1:]
+        widening = rest if rest.shape[-1] else 0.0
         return cls(point, low, high, exposures, is_new, widening)
 
     def point_with_exposure(self) -> np.ndarray:

@@ -32,7 +32,14 @@ from densefit.tasks.task import (
     SomeTask,
     Task,
 )
-from densefit.tasks.weighting import as_weights, effective_rows, known_mean, quantile
+from densefit.tasks.weighting import (
+    as_weights,
+    effective_rows,
+    known_mean,
+    known_variance,
+    mean_over_known,
+    quantile,
+)
 
 NumberLoss = Literal["squared", "absolute", "poisson", "tweedie"]
 
@@ -223,6 +230,23 @@ class Numbers(Task, frozen=True, tag="numbers"):
         high = Head(Quantile(0.95, _QUANTILE_WEIGHT), self.target_count)
         return Heads((point, low, high))
 
+    def row_losses(
+        self, outputs: np.ndarray, labels: np.ndarray, custom: Loss | None = None
+    ) -> np.ndarray:
+        """The loss of the predictions, without that of the quantiles."""
+        point = self._unpack(outputs).point_with_exposure()
+        return _row_losses(custom or self._point_loss, point, self.for_training(labels))
+
+    def score(self, outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
+        """The mean R² of the targets that vary."""
+        weights = as_weights(weights, len(labels))
+        variances = known_variance(labels, weights)
+        varies = variances > 0
+        if not varies.any():
+            return 0.0
+        squares = known_mean((self.quantities(outputs) - labels) ** 2, weights)
+        return float(np.mean(1 - squares[varies] / variances[varies]))
+
     def with_constant(
         self, labels: np.ndarray, weights: np.ndarray, exposures: np.ndarray | None
     ) -> Self:
@@ -310,11 +334,6 @@ class Numbers(Task, frozen=True, tag="numbers"):
                 columns[f"{key}_{name}"] = values[:, place]
                 groups[key][name] = f"{key}_{name}"
         return Answers(columns, groups)
-
-    def row_losses(self, loss: Loss, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        """Each row's value of a loss on the predictions, such as the user's custom loss."""
-        point = self._unpack(outputs).point_with_exposure()
-        return _row_losses(loss, point, self.for_training(labels))
 
     def evaluate(
         self,
@@ -469,8 +488,9 @@ def _shrunk_bias(errors: np.ndarray, weights: np.ndarray, scales: np.ndarray) ->
 
 def _row_losses(loss: Loss, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Each row's mean loss over the targets whose values it has."""
-    terms, _ = loss.known_terms(outputs, labels)
-    return terms.sum(axis=1) / (~np.isnan(labels)).sum(axis=1, dtype=terms.dtype)
+    is_known = ~np.isnan(labels)
+    terms, _ = loss.terms(outputs, np.where(is_known, labels, 0))
+    return mean_over_known(terms, is_known)
 
 
 def _report_constant(name: str, values: np.ndarray, are_all_constant: bool, notes: Notes) -> None:

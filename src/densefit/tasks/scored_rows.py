@@ -18,7 +18,7 @@ from densefit.tasks.decisions import Decision
 from densefit.tasks.flagging import DecisionRule
 from densefit.tasks.ranking import MeanRanking, Ranking, mean_ranking
 from densefit.tasks.uncertainty import SampleDesign
-from densefit.tasks.weighting import as_weights, known_mean, quantile
+from densefit.tasks.weighting import as_weights, known_mean, known_variance, quantile
 
 _MOST_RANKED_CLASSES = 100
 
@@ -463,10 +463,7 @@ class ScoredNumbers(ScoredRows):
 
     @cached_property
     def variances(self) -> np.ndarray:
-        # Measured from one of the labels, so that a constant target has a variance of exactly 0.
-        heaviest = (self.row_weights[:, None] * ~np.isnan(self.labels)).argmax(axis=0)
-        shifted = self.labels - self.labels[heaviest, np.arange(len(heaviest))]
-        return self.target_means((shifted - self.target_means(shifted)) ** 2)
+        return known_variance(self.labels, self.row_weights)
 
     @property
     def varies(self) -> np.ndarray:

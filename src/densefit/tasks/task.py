@@ -18,6 +18,7 @@ from densefit.net.losses import Loss
 from densefit.support.errors import DensefitError, counted
 from densefit.support.notices import Notes
 from densefit.tasks.evaluation import Evaluation
+from densefit.tasks.weighting import as_weights
 
 DEFAULT_COVERAGE = 0.9
 
@@ -123,6 +124,23 @@ class Task(msgspec.Struct, frozen=True, kw_only=True):
     def loss(self, smoothing: float, custom: Loss | None) -> Loss:
         """The training loss, with this much label smoothing, or built on the user's custom loss."""
         raise NotImplementedError
+
+    def row_losses(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Each row's loss, with no smoothing, for labels that the task knows.
+
+        `outputs` may be a stack of several candidates' outputs for the same rows. Then the result
+        is a stack too. The arithmetic is done in the outputs' own type, so float32 is quicker.
+        """
+        raise NotImplementedError
+
+    def mean_loss(self, outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """The loss that an `Evaluation` would have: one number, or one for each of a stack."""
+        weights = as_weights(weights, len(labels))
+        return np.einsum("...r,r->...", self.row_losses(outputs, labels), weights / weights.sum())
+
+    def score(self, outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
+        """The value of the metric `score_name`, which is followed during training."""
+        return self.evaluate(outputs, labels, weights).score
 
     def with_constant(
         self, labels: np.ndarray, weights: np.ndarray, exposures: np.ndarray | None

@@ -27,6 +27,22 @@ def known_mean(values: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
         return weights @ np.where(is_known, values, 0) / (weights @ is_known)
 
 
+def mean_over_known(values: np.ndarray, is_known: np.ndarray) -> np.ndarray:
+    """Each row's mean over the columns that it knows. `values` may be a stack of such matrices."""
+    if is_known.shape[1] == 1:
+        return values[..., 0]
+    shares = is_known / is_known.sum(axis=1, keepdims=True, dtype=values.dtype)
+    return np.einsum("...rc,rc->...r", values, shares)
+
+
+def known_variance(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Each column's weighted variance over the rows in which it is not NaN."""
+    # Measured from one of the values, so that a constant column has a variance of exactly 0.
+    heaviest = (weights[:, None] * ~np.isnan(values)).argmax(axis=0)
+    shifted = values - values[heaviest, np.arange(len(heaviest))]
+    return known_mean((shifted - known_mean(shifted, weights)) ** 2, weights)
+
+
 def whole_counts(totals: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Round sums of `weights` to whole numbers, to show them as counts of rows.
 

@@ -139,14 +139,13 @@ class Monitor:
             task = temperature_scaled(
                 task, outputs, rows.labels, rows.weights, max_temperature=limit
             )
-        evaluation = task.evaluate(outputs, rows.labels, rows.weights)
-        loss = evaluation.loss
-        row_losses = evaluation.row_losses
         if self.custom.loss and isinstance(task, Numbers):
             # The squared error would favour early weights, whose predictions are still near the
             # mean, when the custom loss aims at something else, such as a quantile.
-            row_losses = task.row_losses(self.custom.loss, outputs, rows.labels)
-            loss = float(np.average(row_losses, weights=rows.weights))
+            row_losses = task.row_losses(outputs, rows.labels, self.custom.loss)
+        else:
+            row_losses = task.row_losses(outputs, rows.labels)
+        loss = float(np.average(row_losses, weights=rows.weights))
 
         findings = self.findings
         temperature = temperature_of(task) or 1.0
@@ -157,7 +156,7 @@ class Monitor:
             findings.best = weights if self.spec.keep_best else None
         if self.spec.keep_best:
             self._update_halves(outputs, row_losses * rows.weights, temperature)
-        return loss, evaluation.score, evaluation.score_name
+        return loss, task.score(outputs, rows.labels, rows.weights), task.score_name
 
     def _update_halves(self, outputs: np.ndarray, losses: np.ndarray, temperature: float) -> None:
         """Keep each half's outputs if the loss on the other half is the lowest so far."""

@@ -34,7 +34,7 @@ def loss_terms(validation: OutOfFold, evaluation: Evaluation, custom: Loss | Non
     """
     task = validation.uncalibrated
     if custom and isinstance(task, Numbers):
-        losses = task.row_losses(custom, validation.outputs, validation.rows.labels)
+        losses = task.row_losses(validation.outputs, validation.rows.labels, custom)
         return losses * evaluation.row_weights / evaluation.row_weights.sum()
     own_loss = next(iter(evaluation.comparables().values())).estimate
     return own_loss.influences + own_loss.leverages * own_loss.value
