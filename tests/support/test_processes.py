@@ -16,7 +16,7 @@ from helpers import blobs, people, quick
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import densefit
-from densefit.model.incremental_scoring import SwapSequence
+from densefit.model.swaps import SwapSequence
 from densefit.support.thread_pool import open_thread_pool
 
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")

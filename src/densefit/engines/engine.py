@@ -59,13 +59,13 @@ class Batches(NamedTuple):
         return type(self)(self.computed_inputs[rows], self.targets[rows], self.weights[rows])
 
 
-class KernelScorer(Protocol):
-    """Scores rows with compiled code and a copy of one network's weights. Threads may share it."""
+class KernelPredictor(Protocol):
+    """Runs one network with compiled code and a copy of its weights. Threads may share it."""
 
-    def add_scores(
+    def add_outputs(
         self, cells: np.ndarray, views: Sequence[View], share: float, totals: np.ndarray
     ) -> None:
-        """Add this share of the rows' scores, averaged over the views, to `totals`."""
+        """Add this share of the rows' outputs, averaged over the views, to `totals`."""
 
 
 def step_work(weights: int, units: int) -> float:
@@ -105,8 +105,8 @@ class Engine:
         return False
 
     @classmethod
-    def kernel_scorer(cls, features: Features, network: Network) -> KernelScorer | None:
-        """A quicker way to score many rows with this network, if the engine has one."""
+    def kernel_predictor(cls, features: Features, network: Network) -> KernelPredictor | None:
+        """A quicker way to run many rows through this network, if the engine has one."""
         return None
 
     @property

@@ -13,7 +13,7 @@ from functools import partial
 import numpy as np
 
 from densefit.engines.choice import can_compile, engine_type
-from densefit.engines.engine import KernelScorer
+from densefit.engines.engine import KernelPredictor
 from densefit.features.base import Features
 from densefit.features.encoded import Encoded
 from densefit.features.images.views import View
@@ -128,14 +128,14 @@ def mean_outputs(
     return totals
 
 
-def _kernels(members: Sequence[Member]) -> list[KernelScorer]:
+def _kernels(members: Sequence[Member]) -> list[KernelPredictor]:
     """A kernel for each member, with its present weights, or none if any member lacks one."""
     if not can_compile():
         return []
     engine = engine_type("fused", "cpu")
     kernels = []
     for member in members:
-        kernel = engine.kernel_scorer(member.features, member.network_with_layers)
+        kernel = engine.kernel_predictor(member.features, member.network_with_layers)
         if kernel is None:
             return []
         kernels.append(kernel)

@@ -15,7 +15,7 @@ import msgspec
 import numpy as np
 from numpy.typing import DTypeLike
 
-from densefit.engines.engine import KernelScorer
+from densefit.engines.engine import KernelPredictor
 from densefit.features.encoded import ALL, Encoded, EncodedArray
 from densefit.features.fitting import AnyFeatures
 from densefit.features.images.views import View
@@ -126,7 +126,7 @@ def pieces(row_count: int, widest: int, piece_size: int = PIECE_SIZE) -> list[sl
 
 
 def add_kernel_outputs(
-    kernels: Sequence[tuple[KernelScorer, float]],
+    kernels: Sequence[tuple[KernelPredictor, float]],
     rows: Encoded,
     chosen: np.ndarray,
     views: Sequence[View],
@@ -141,7 +141,7 @@ def add_kernel_outputs(
             # A table's kernel reads whole columns, and all the members can share one such copy.
             cells = np.asfortranarray(cells)
         for kernel, share in kernels:
-            kernel.add_scores(cells, views, share, totals[piece])
+            kernel.add_outputs(cells, views, share, totals[piece])
 
     rows_that_fit = _KERNEL_PIECE_SIZE // rows.width + 1
     rows_per_thread = math.ceil(len(chosen) / pool.size)

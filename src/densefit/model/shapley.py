@@ -18,8 +18,8 @@ from densefit.data.spelling import as_text
 from densefit.features.encoded import Encoded
 from densefit.features.tables.columns import UNSEEN
 from densefit.model.explanation import Explanation
-from densefit.model.incremental_scoring import IncrementalMember, SwapSequence
 from densefit.model.mean_outputs import shares_of
+from densefit.model.swaps import IncrementalMember, SwapSequence
 from densefit.support import limits
 from densefit.support.arrays import slices
 from densefit.support.errors import DensefitError, listing

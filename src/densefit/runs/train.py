@@ -348,6 +348,6 @@ def _score(model: TrainedModel, dataset: Dataset) -> dict[str, Rows]:
 
 def training_sample(model: TrainedModel, rows: Rows) -> Rows:
     """As many of these training rows as it is quick to score."""
-    by_views = _MOST_TRAINING_VIEWS // len(model.predictor.views) // len(model.networks)
+    by_views = _MOST_TRAINING_VIEWS // len(model.predictor.views) // len(model.predictor.members)
     by_outputs = _MOST_TRAINING_OUTPUTS // model.predictor.task.width
     return rows.sample(min(by_views, by_outputs))

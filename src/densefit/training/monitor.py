@@ -99,7 +99,7 @@ class Monitor:
         state = self._network_state(weights)
         kernel = None
         if rows.images is not None:
-            kernel = engine.kernel_scorer(features, Network(state))
+            kernel = engine.kernel_predictor(features, Network(state))
         if kernel:
             outputs = np.zeros((len(index), state.architecture.sizes[-1]))
             add_kernel_outputs([(kernel, 1.0)], rows, index, views, outputs, engine.pool)

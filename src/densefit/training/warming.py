@@ -71,9 +71,11 @@ def warm_up(
     if spec.features == "compact":
         compact = CompactImage.fit(rows.cells(slice(2)), 1, 0)
         engine.warm_up(compact, rows.array, moves)
-        scorer = engine.kernel_scorer(compact, Network.create((compact.width, 1), dtype=np.float32))
-        if scorer:
-            scorer.add_scores(rows.cells(slice(1)), [View()], 1.0, np.zeros((1, 1)))
+        predictor = engine.kernel_predictor(
+            compact, Network.create((compact.width, 1), dtype=np.float32)
+        )
+        if predictor:
+            predictor.add_outputs(rows.cells(slice(1)), [View()], 1.0, np.zeros((1, 1)))
     elif spec.features in ("standard", "centred", "raw"):
         engine.warm_up(Standardised.fit(rows.cells(slice(2))), rows.array, moves)
     if spec.features != "compact" or custom.augment:

@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from densefit.engines.engine import Batches, Engine, KernelScorer, StepRule
+from densefit.engines.engine import Batches, Engine, KernelPredictor, StepRule
 from densefit.engines.fused.compact import ChosenImages, Transform, compact_images
 from densefit.engines.fused.gathering import ROW_TYPES, ChosenRows, gather_rows
+from densefit.engines.fused.predictors import kernel_predictor
 from densefit.engines.fused.processor import IS_BFLOAT16_QUICKER
 from densefit.engines.fused.resampling import resample_images
 from densefit.engines.fused.scheduling import new_progress
-from densefit.engines.fused.scorers import kernel_scorer
 from densefit.engines.fused.step import ChosenInputs, Step, run_steps
 from densefit.engines.fused.updates import coefficient_table
 from densefit.engines.fused.workspace import RunData, aligned_zeros, read_only
@@ -52,8 +52,8 @@ class FusedEngine(Engine):
         return cls.image_work_rate(pool, device)
 
     @classmethod
-    def kernel_scorer(cls, features: Features, network: Network) -> KernelScorer | None:
-        return kernel_scorer(features, network)
+    def kernel_predictor(cls, features: Features, network: Network) -> KernelPredictor | None:
+        return kernel_predictor(features, network)
 
     def _adopt(self, state: NetworkState) -> Network:
         parameters = aligned_zeros(len(state.parameters))

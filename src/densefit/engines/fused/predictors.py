@@ -1,13 +1,13 @@
-"""The Python side of scoring with kernels: which members they cover, and how they are called."""
+"""The Python side of the kernels that predict: which members they cover, and how to call them."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from densefit.engines.engine import KernelScorer
+from densefit.engines.engine import KernelPredictor
 from densefit.engines.fused.compact import ChosenImages, Transform
-from densefit.engines.fused.scoring import Buffers, Layers, add_image_outputs
-from densefit.engines.fused.table_scoring import FirstLayer, Places, add_row_outputs
+from densefit.engines.fused.prediction import Buffers, Layers, add_image_outputs
+from densefit.engines.fused.table_prediction import FirstLayer, Places, add_row_outputs
 from densefit.engines.fused.workspace import read_only
 from densefit.features.augmentation import Moves
 from densefit.features.base import Features
@@ -19,15 +19,15 @@ from densefit.features.tables.target_encoding import TargetEncoded, TargetEncodi
 from densefit.net import ACTIVATIONS, Dense, Network
 
 
-def kernel_scorer(features: Features, network: Network) -> KernelScorer | None:
-    """The scorer for this network, or None if the kernels lack one of its parts."""
+def kernel_predictor(features: Features, network: Network) -> KernelPredictor | None:
+    """The predictor for this network, or None if the kernels lack one of its parts."""
     if network.parameters.dtype != np.float32:
         return None
     for block in network.architecture.blocks:
         if type(block) is not Dense or block.activation not in (None, *ACTIVATIONS.values()):
             return None
     if isinstance(features, CompactImage):
-        return _ImageScorer(features, network)
+        return _ImagePredictor(features, network)
     encodings: Sequence[TargetEncoding] = ()
     if isinstance(features, TargetEncoded):
         encodings = features.encodings
@@ -35,16 +35,16 @@ def kernel_scorer(features: Features, network: Network) -> KernelScorer | None:
     if not isinstance(features, Expansion):
         return None
     has_text = any(isinstance(part, TermFeatures) for part in features.sparse_features)
-    return None if has_text else _TableScorer(encodings, features, network)
+    return None if has_text else _TablePredictor(encodings, features, network)
 
 
-class _ImageScorer:
+class _ImagePredictor:
     def __init__(self, features: CompactImage, network: Network) -> None:
         self._transform = Transform.of(features)
         self._widest = max(network.architecture.sizes)
         self._layers = Layers.of(network.folded_blocks(), self._widest)
 
-    def add_scores(
+    def add_outputs(
         self, cells: np.ndarray, views: Sequence[View], share: float, totals: np.ndarray
     ) -> None:
         images = read_only(np.ascontiguousarray(cells, np.uint8))
@@ -69,7 +69,7 @@ def _moves(view: View, images: np.ndarray) -> Moves:
     return moves
 
 
-class _TableScorer:
+class _TablePredictor:
     def __init__(
         self, encodings: Sequence[TargetEncoding], expansion: Expansion, network: Network
     ) -> None:
@@ -79,7 +79,7 @@ class _TableScorer:
         self._widest = max(len(self._first.lines), *network.architecture.sizes[1:])
         self._layers = Layers.of([dense_part, *later_blocks], self._widest)
 
-    def add_scores(
+    def add_outputs(
         self, cells: np.ndarray, views: Sequence[View], share: float, totals: np.ndarray
     ) -> None:
         if self._encodings:
