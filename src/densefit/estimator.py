@@ -29,7 +29,6 @@ from densefit.tasks.choice import AnyTask, task_among_labels
 from densefit.tasks.classes import Classes
 from densefit.tasks.classifier import as_classifier
 from densefit.tasks.label_sets import LabelSets
-from densefit.tasks.numbers import as_numbers
 from densefit.tasks.task import DEFAULT_COVERAGE
 from densefit.training.hooks import Augment, Callback, CustomComponents
 from densefit.training.incremental import IncrementalModel
@@ -187,22 +186,22 @@ class _DenseEstimator(_Settings, BaseEstimator):
         self._incremental = incremental
         return self
 
-    def _outputs(self, X: object) -> np.ndarray:
-        """The networks' outputs, computed in float64.
-
-        Rounding in float32 depends on a row's place in its batch, by more than scikit-learn's
-        checks allow.
-        """
+    def _encoded(self, X: object) -> Encoded:
         check_is_fitted(self, "model_")
         if self.model_.predictor.schema.columns and isinstance(X, np.ndarray):
             # Tools such as SHAP pass a frame's rows as an array, with their text and their gaps.
             inputs = validate_data(self, X, reset=False, dtype=None, ensure_all_finite=False)
         else:
             inputs = self._validated_inputs(X, reset=False)
-        rows = Encoded.of(self.model_.encode(inputs))
-        return self.model_.predictor.astype(np.float64).outputs_with_widening(
-            rows, threads=self.threads
-        )
+        return Encoded.of(self.model_.encode(inputs))
+
+    def _outputs(self, rows: Encoded) -> np.ndarray:
+        """The networks' outputs, computed in float64.
+
+        Rounding in float32 depends on a row's place in its batch, by more than scikit-learn's
+        checks allow.
+        """
+        return self.model_.predictor.astype(np.float64).outputs(rows, threads=self.threads)
 
     def _config(self) -> tuple[Config, CustomComponents]:
         custom, settings = CustomComponents.from_arguments(
@@ -293,7 +292,7 @@ class DenseClassifier(ClassifierMixin, _DenseEstimator):
 
     def predict(self, X: object) -> np.ndarray:
         """Return each row's class or, for sets of labels, a 0 or 1 for each label."""
-        outputs = self._outputs(X)
+        outputs = self._outputs(self._encoded(X))
         answers = self.model_.predictor.task.predict(outputs)
         return answers.astype(self._label_type) if answers.ndim == 2 else answers
 
@@ -303,7 +302,7 @@ class DenseClassifier(ClassifierMixin, _DenseEstimator):
 
     def predict_log_proba(self, X: object) -> np.ndarray:
         """Return the natural logarithms of the probabilities."""
-        outputs = self._outputs(X)
+        outputs = self._outputs(self._encoded(X))
         return as_classifier(self.model_.predictor.task).log_probabilities(outputs)
 
     def __sklearn_tags__(self) -> Tags:
@@ -338,19 +337,18 @@ class DenseRegressor(RegressorMixin, _DenseEstimator):
 
     def predict(self, X: object) -> np.ndarray:
         """Return a number for each row, or a row of numbers if there are several targets."""
-        outputs = self._outputs(X)
+        outputs = self._outputs(self._encoded(X))
         return self.model_.predictor.task.predict(outputs)
 
     def predict_interval(self, X: object, coverage: float = DEFAULT_COVERAGE) -> np.ndarray:
         """Return the lower and upper ends of each prediction interval, along the last axis."""
-        outputs = self._outputs(X)
-        task = as_numbers(self.model_.predictor.task, "prediction intervals")
-        return np.stack(task.interval(outputs, coverage), axis=-1)
+        rows = self._encoded(X)
+        return self.model_.predictor.intervals(rows, self._outputs(rows), coverage)
 
     def predict_quantiles(self, X: object, levels: Sequence[float]) -> np.ndarray:
         """Return the quantiles at these levels, such as 0.1 and 0.9, along the last axis."""
-        outputs = self._outputs(X)
-        return as_numbers(self.model_.predictor.task, "quantiles").quantiles(outputs, levels)
+        rows = self._encoded(X)
+        return self.model_.predictor.quantiles(rows, self._outputs(rows), levels)
 
     def _with_task(self, config: Config, raw: RawDataset) -> Config:
         return msgspec.structs.replace(config, task="regression")

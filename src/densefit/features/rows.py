@@ -10,10 +10,12 @@ from densefit.data.cells import Cells
 from densefit.data.raw_dataset import Examples
 from densefit.features.encoded import Encoded
 from densefit.features.schema import Schema
+from densefit.features.tables.columns import UNSEEN
 from densefit.support.errors import DensefitError
 from densefit.tasks.choice import AnyTask
-from densefit.tasks.row_adjustments import per_exposure, relative_exposures
-from densefit.tasks.task import EncodedLabels, Task
+from densefit.tasks.evaluation import Evaluation
+from densefit.tasks.numbers import LEAST_EXPOSURE, Numbers
+from densefit.tasks.task import EncodedLabels, Novelty, Task
 
 
 class IdColumn(NamedTuple):
@@ -111,13 +113,33 @@ class Rows:
 
     def for_training(self, task: Task) -> tuple[np.ndarray, np.ndarray]:
         """What the loss compares the network's outputs with, and each row's weight in it."""
-        exposures = relative_exposures(task, self.encoded, self.index)
-        return per_exposure(task, task.for_training(self.labels), self.weights, exposures)
+        labels = task.for_training(self.labels)
+        if isinstance(task, Numbers):
+            return task.as_rates(labels, self.weights, self.exposures(task))
+        return labels, self.weights
 
     def fit_constant(self, task: AnyTask) -> AnyTask:
         """The task, with the constant answer that is best for these rows."""
-        exposures = relative_exposures(task, self.encoded, self.index)
-        return task.with_constant(self.labels, self.weights, exposures)
+        return task.with_constant(self.labels, self.weights, self.exposures(task))
+
+    def exposures(self, task: Task) -> np.ndarray | None:
+        return relative_exposures(task, self.encoded, self.index)
+
+    def novelty(self, task: Task) -> Novelty:
+        """Which rows have a new value. `Predictor.novelty` also knows the training range."""
+        return Novelty(has_new_value(task, self.encoded, self.index)[:, None])
+
+    def evaluate(
+        self, task: Task, outputs: np.ndarray, novelty: Novelty | None = None
+    ) -> Evaluation:
+        """Compare these rows' labels with the answers that the task gives for their outputs."""
+        if novelty is None:
+            novelty = self.novelty(task)
+        exposures = self.exposures(task)
+        return task.evaluate(outputs, self.labels, self.weights, self.groups, exposures, novelty)
+
+    def with_weights(self, weights: np.ndarray) -> Self:
+        return replace(self, weights=weights)
 
     def hashes(self) -> np.ndarray:
         """A number for each row, which is equal for rows with equal inputs."""
@@ -141,3 +163,36 @@ def joined(parts: Sequence[Rows]) -> Rows:
         weights=np.concatenate([rows.weights for rows in parts]),
         groups=np.concatenate([rows.groups for rows in parts]),
     )
+
+
+# Two facts about a row change its answer without passing through the networks.
+
+
+def relative_exposures(task: Task, rows: Encoded, chosen: np.ndarray) -> np.ndarray | None:
+    """A column with each chosen row's exposure over the mean one, if the task has exposures.
+
+    An exposure is a quantity, such as the months that a policy ran, to which a predicted count or
+    amount is proportional.
+    """
+    if not (isinstance(task, Numbers) and task.exposure):
+        return None
+    place, mean = task.exposure
+    return (rows.column(place, chosen) / mean).clip(LEAST_EXPOSURE)[:, None]
+
+
+def with_exposures(
+    task: Task, outputs: np.ndarray, rows: Encoded, chosen: np.ndarray
+) -> np.ndarray:
+    """Convert a network's outputs, which are for the mean exposure, to each row's own exposure."""
+    exposures = relative_exposures(task, rows, chosen)
+    if exposures is None:
+        return outputs
+    log_predictions, quantiles = np.split(outputs, [task.target_count], axis=1)
+    return np.hstack([log_predictions + np.log(exposures), quantiles * exposures])
+
+
+def has_new_value(task: Task, rows: Encoded, chosen: np.ndarray) -> np.ndarray:
+    """Which rows have a value, such as a new customer, that makes the answer less certain."""
+    if task.new_value_column is None:
+        return np.zeros(len(chosen), bool)
+    return rows.column(task.new_value_column, chosen) == UNSEEN

@@ -29,7 +29,7 @@ def answer_names(task: Task) -> Names:
 
 
 def apply_exposure(task: Task, outputs: Value, rows: Value) -> Value:
-    """Scale the outputs by any exposure, which then needs no column of its own."""
+    """The same as `with_exposures`."""
     if not (isinstance(task, Numbers) and task.exposure):
         return outputs
     place, mean = task.exposure
@@ -39,22 +39,21 @@ def apply_exposure(task: Task, outputs: Value, rows: Value) -> Value:
     return rows.graph.node("Where", is_point, outputs + exposures.op("Log"), outputs * exposures)
 
 
-def apply_new_values(task: Task, outputs: Value, is_new: Value) -> Value:
-    """The same as `mark_new_values`."""
-    if isinstance(task, Classifier):
-        return is_new.op("Where", outputs * task.new_value_confidence, outputs)
-    columns = outputs.astype(np.float64), is_new.astype(np.float64)
-    return outputs.graph.node("Concat", *columns, axis=1)
+def add_answers(
+    task: Task, graph: Graph, outputs: Value, is_new: Value | None, widening: Value | None
+) -> dict[str, str]:
+    """Add the steps from outputs to answers, and return the graph's metadata.
 
-
-def add_answers(task: Task, graph: Graph, outputs: Value) -> dict[str, str]:
-    """Add the steps from outputs to answers, and return the graph's metadata."""
+    `is_new` and `widening` are those of a `Novelty`, if the model has them.
+    """
+    if isinstance(task, Classifier) and is_new is not None:
+        outputs = is_new.op("Where", outputs * task.new_value_confidence, outputs)
     if isinstance(task, Classes):
         return _add_classes(task, graph, outputs)
     if isinstance(task, LabelSets):
         return _add_label_sets(task, graph, outputs)
     assert isinstance(task, Numbers)
-    return _add_numbers(task, graph, outputs)
+    return _add_numbers(task, graph, outputs, is_new, widening)
 
 
 def _add_classes(task: Classes, graph: Graph, outputs: Value) -> dict[str, str]:
@@ -86,10 +85,11 @@ def _add_label_sets(task: LabelSets, graph: Graph, outputs: Value) -> dict[str, 
     return {"classes": json.dumps(task.names)}
 
 
-def _add_numbers(task: Numbers, graph: Graph, outputs: Value) -> dict[str, str]:
+def _add_numbers(
+    task: Numbers, graph: Graph, outputs: Value, is_new: Value | None, widening: Value | None
+) -> dict[str, str]:
     count = task.target_count
-    # If the outputs have no widening, the padding supplies one of zero.
-    outputs = outputs.op("Pad", np.array([0, 0, 0, count])).astype(np.float64)
+    outputs = outputs.astype(np.float64)
     point = outputs.take(np.arange(count), 1)
     low = outputs.take(np.arange(count, 2 * count), 1)
     high = outputs.take(np.arange(2 * count, 3 * count), 1)
@@ -102,7 +102,10 @@ def _add_numbers(task: Numbers, graph: Graph, outputs: Value) -> dict[str, str]:
     if task.intervals:
         low = low * task.scales + task.centres
         high = high * task.scales + task.centres
-        down, up = _interval_widths(task, outputs, prediction, low, high)
+        down, up = _interval_widths(task, prediction, low, high, is_new)
+        if widening is not None:
+            down += widening
+            up += widening
         answers["lower"] = (prediction - down).op("Max", floors)
         answers["upper"] = (prediction + up).op("Min", ceilings)
     shape = () if task.is_flat else (count,)
@@ -112,27 +115,24 @@ def _add_numbers(task: Numbers, graph: Graph, outputs: Value) -> dict[str, str]:
 
 
 def _interval_widths(
-    task: Numbers, outputs: Value, prediction: Value, low: Value, high: Value
+    task: Numbers, prediction: Value, low: Value, high: Value, is_new: Value | None
 ) -> tuple[Value, Value]:
     """How far the interval extends below and above the prediction, given the quantiles."""
     assert task.intervals
     below = (prediction - low).op("Max", np.array(0.0))
     above = (high - prediction).op("Max", np.array(0.0))
     standardised = (prediction - task.centres) / task.scales
-    start = task.width if task.new_value_column is None else task.width + 1
-    widening = outputs.take(start + np.arange(task.target_count), 1)
-    down, up = _calibrated(task.intervals, below, above, standardised, widening)
-    if not task.new_value_intervals:
+    down, up = _calibrated(task.intervals, below, above, standardised)
+    if is_new is None or not task.new_value_intervals:
         return down, up
-    new_down, new_up = _calibrated(task.new_value_intervals, below, above, standardised, widening)
-    is_new = outputs.take([task.width], 1).op("Greater", np.array(0.0))
+    new_down, new_up = _calibrated(task.new_value_intervals, below, above, standardised)
     return is_new.op("Where", new_down, down), is_new.op("Where", new_up, up)
 
 
 def _calibrated(
-    intervals: PredictionIntervals, below: Value, above: Value, standardised: Value, widening: Value
+    intervals: PredictionIntervals, below: Value, above: Value, standardised: Value
 ) -> tuple[Value, Value]:
-    """The same as `PredictionIntervals.widths`."""
+    """The same as `PredictionIntervals.widths`, before any widening."""
     powers, shares, margins, log_slopes = intervals.shapes
 
     def corrected(side: Value, other: Value) -> Value:
@@ -147,7 +147,7 @@ def _calibrated(
         near = standardised.op("Max", np.array(-SLOPE_REACH)).op("Min", np.array(SLOPE_REACH))
         factors = (near * log_slopes).op("Exp")
     factors *= intervals.conformal_factor(DEFAULT_COVERAGE)
-    return down * factors + widening, up * factors + widening
+    return down * factors, up * factors
 
 
 def _profile_factors(profile: WidthProfile, standardised: Value) -> Value:

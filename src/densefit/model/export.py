@@ -16,7 +16,7 @@ from densefit.features.images.views import View
 from densefit.features.schemas import AnySchema
 from densefit.features.tables.columns import UNSEEN
 from densefit.model import onnx_file
-from densefit.model.answer_graph import add_answers, answer_names, apply_exposure, apply_new_values
+from densefit.model.answer_graph import add_answers, answer_names, apply_exposure
 from densefit.model.c import source as c_source
 from densefit.model.member import Member
 from densefit.model.predictor import Predictor
@@ -93,20 +93,20 @@ def export_model(predictor: Predictor, path: PathLike) -> None:
 def _model_graph(predictor: Predictor, taken_names: Names) -> tuple[Graph, dict[str, str]]:
     """The graph from inputs to answers, and its metadata. No input gets one of `taken_names`.
 
-    It follows `Predictor.outputs_with_widening`, and then the task's answers.
+    It follows `Predictor.outputs`, and then the task's answers.
     """
     graph = Graph()
     rows = predictor.schema.onnx_rows(graph, taken_names)
     outputs = _mean_outputs(predictor, rows)
     task = predictor.task
     outputs = apply_exposure(task, outputs, rows)
+    is_new = None
     if task.new_value_column is not None:
         is_new = rows.take([task.new_value_column], 1).op("Equal", np.array(UNSEEN))
-        outputs = apply_new_values(task, outputs, is_new)
+    widening = None
     if predictor.training_range and predictor.training_range.extrapolation:
         widening = predictor.training_range.onnx_widening(rows)
-        outputs = graph.node("Concat", outputs.astype(np.float64), widening, axis=1)
-    return graph, add_answers(task, graph, outputs)
+    return graph, add_answers(task, graph, outputs, is_new, widening)
 
 
 def _mean_outputs(predictor: Predictor, rows: Value) -> Value:

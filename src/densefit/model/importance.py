@@ -27,9 +27,11 @@ def permutation_importance(model: Model, rows: Encoded | Array, labels: np.ndarr
     """For each column of encoded rows, how much the loss rises when that column is shuffled."""
     encoded = Encoded.of(rows)
     numbers = encoded.cells()
+    task = model.predictor.task
 
     def loss(cells: np.ndarray) -> float:
-        return model.predictor.task.evaluate(model.scores(encoded.with_cells(cells)), labels).loss
+        outputs = model.scores(encoded.with_cells(cells))
+        return float(task.mean_loss(outputs, labels, task.is_known(labels)))
 
     order = np.random.default_rng(0).permutation(len(numbers))
     intact = loss(numbers)

@@ -42,7 +42,6 @@ from densefit.support.files import PathLike
 from densefit.support.notices import Notes, notify
 from densefit.tasks.classifier import as_classifier
 from densefit.tasks.evaluation import Evaluation
-from densefit.tasks.numbers import as_numbers
 from densefit.tasks.task import DEFAULT_COVERAGE, AnswerOptions
 from densefit.tasks.thresholds import decision_facts
 
@@ -177,9 +176,8 @@ class Model:
 
         `coverage` is the share of true values that the intervals should contain.
         """
-        outputs = self.predictor.outputs_with_widening(self._encoded(inputs), views=views)
-        task = as_numbers(self.predictor.task, "prediction intervals")
-        return np.stack(task.interval(outputs, coverage), axis=-1)
+        rows = self._encoded(inputs)
+        return self.predictor.intervals(rows, self.predictor.outputs(rows, views=views), coverage)
 
     def predict_quantiles(
         self, inputs: object, levels: Sequence[float], *, views: int | None = None
@@ -188,8 +186,8 @@ class Model:
 
         They are calibrated on the held-out rows, and a higher level never gives a lower value.
         """
-        outputs = self.predictor.outputs_with_widening(self._encoded(inputs), views=views)
-        return as_numbers(self.predictor.task, "quantiles").quantiles(outputs, levels)
+        rows = self._encoded(inputs)
+        return self.predictor.quantiles(rows, self.predictor.outputs(rows, views=views), levels)
 
     def predict_frame(
         self,

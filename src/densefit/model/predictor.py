@@ -5,7 +5,7 @@ their mean into classes, probabilities, numbers or prediction intervals. `Model`
 estimators, the server and the `predict` command all go through this class.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -19,9 +19,8 @@ from densefit.data.raw_dataset import Examples, Inputs
 from densefit.data.spelling import as_text
 from densefit.features.encoded import Encoded
 from densefit.features.images.views import View
-from densefit.features.rows import Rows
+from densefit.features.rows import Rows, has_new_value, with_exposures
 from densefit.features.schemas import AnySchema
-from densefit.features.tables.columns import UNSEEN
 from densefit.model.drift import Drift, DriftCount, DriftReference
 from densefit.model.embedding import embed
 from densefit.model.mean_outputs import MemberGroup, group_members, mean_outputs
@@ -33,10 +32,10 @@ from densefit.support.errors import DensefitError
 from densefit.support.notices import Notes
 from densefit.tasks.choice import AnyTask
 from densefit.tasks.classes import ClassWeight
+from densefit.tasks.classifier import with_new_value_confidence
 from densefit.tasks.evaluation import Evaluation
 from densefit.tasks.numbers import as_numbers, has_prediction_intervals
-from densefit.tasks.row_adjustments import mark_new_values, with_exposures
-from densefit.tasks.task import AnswerOptions, Answers, encode_held_out
+from densefit.tasks.task import AnswerOptions, Answers, Novelty, encode_held_out
 from densefit.tasks.thresholds import with_decision
 
 _OUTPUTS_AT_ONCE = 1_000_000
@@ -160,31 +159,25 @@ class Predictor(msgspec.Struct, frozen=True, dict=True):
         # The task reads two things from the rows themselves: an exposure, and what is new.
         task = self.task
         outputs = with_exposures(task, outputs, rows, chosen)
-        if task.new_value_column is None:
-            return outputs
-        is_new = rows.column(task.new_value_column, chosen) == UNSEEN
-        return mark_new_values(task, outputs, is_new)
+        return with_new_value_confidence(task, outputs, has_new_value(task, rows, chosen))
 
-    def outputs_with_widening(
-        self,
-        rows: Encoded,
-        chosen: np.ndarray | None = None,
-        *,
-        views: int | None = None,
-        threads: int | None = None,
-    ) -> np.ndarray:
-        """The `outputs`, with what prediction intervals need besides.
-
-        For a model that has intervals, a further column for each target says how much to widen the
-        interval of a row outside the training data.
-        """
-        outputs = self.outputs(rows, chosen, views=views, threads=threads)
+    def novelty(self, rows: Encoded, chosen: np.ndarray | None = None) -> Novelty:
+        """What widens the prediction intervals of the rows at the indices `chosen`, or of all."""
+        if chosen is None:
+            chosen = np.arange(len(rows))
+        is_new = has_new_value(self.task, rows, chosen)[:, None]
         if self.training_range is None or self.training_range.extrapolation is None:
-            return outputs
-        widening = self.training_range.widening(rows)
-        if chosen is not None:
-            widening = widening[chosen]
-        return np.hstack([outputs, widening])
+            return Novelty(is_new)
+        return Novelty(is_new, self.training_range.widening(rows)[chosen])
+
+    def intervals(self, rows: Encoded, outputs: np.ndarray, coverage: float) -> np.ndarray:
+        """The lower and upper ends of these rows' prediction intervals, along the last axis."""
+        task = as_numbers(self.task, "prediction intervals")
+        return np.stack(task.interval(outputs, coverage, self.novelty(rows)), axis=-1)
+
+    def quantiles(self, rows: Encoded, outputs: np.ndarray, levels: Sequence[float]) -> np.ndarray:
+        """These rows' quantiles at these levels, along the last axis."""
+        return as_numbers(self.task, "quantiles").quantiles(outputs, levels, self.novelty(rows))
 
     def map_outputs(
         self, convert: Callable[[np.ndarray], np.ndarray], rows: Encoded, views: int | None = None
@@ -209,7 +202,8 @@ class Predictor(msgspec.Struct, frozen=True, dict=True):
         if asked.quantiles and not has_prediction_intervals(self.task):
             # This raises the error that says why the model has none.
             as_numbers(self.task, "quantiles").quantiles(np.empty(0), asked.quantiles)
-        columns, groups = self.task.answers(self.outputs_with_widening(rows, views=views), asked)
+        outputs = self.outputs(rows, views=views)
+        columns, groups = self.task.answers(outputs, asked, self.novelty(rows))
         columns = dict(columns)
         if self.schema.column_names:
             columns[COLUMN_NAME] = self._columns_outside(rows)
@@ -240,8 +234,8 @@ class Predictor(msgspec.Struct, frozen=True, dict=True):
         self, rows: Rows, *, views: int | None = None, threads: int | None = None
     ) -> Evaluation:
         """Measure the answers for these rows against their labels."""
-        outputs = self.outputs_with_widening(rows.encoded, rows.index, views=views, threads=threads)
-        return self.task.evaluate(outputs, rows.labels, rows.weights, rows.groups)
+        outputs = self.outputs(rows.encoded, rows.index, views=views, threads=threads)
+        return rows.evaluate(self.task, outputs, self.novelty(rows.encoded, rows.index))
 
     def outside_count(self) -> OutsideCount:
         """A new counter of the rows that lie outside the training data, for one file or batch."""
@@ -292,7 +286,7 @@ class _BatchInvariant(Predictor, frozen=True):
     seventh digit. In float64, the digits that can differ are all among those that are rounded away.
     """
 
-    def outputs_with_widening(
+    def outputs(
         self,
         rows: Encoded,
         chosen: np.ndarray | None = None,
@@ -300,7 +294,7 @@ class _BatchInvariant(Predictor, frozen=True):
         views: int | None = None,
         threads: int | None = None,
     ) -> np.ndarray:
-        outputs = super().outputs_with_widening(rows, chosen, views=views, threads=threads)
+        outputs = super().outputs(rows, chosen, views=views, threads=threads)
         fractions, exponents = np.frexp(outputs)
         rounded = np.ldexp(fractions, _FLOAT32_BITS).round()
         return np.ldexp(rounded, exponents - _FLOAT32_BITS)

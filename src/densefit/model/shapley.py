@@ -16,6 +16,7 @@ import numpy as np
 from densefit.data.raw_dataset import Inputs
 from densefit.data.spelling import as_text
 from densefit.features.encoded import Encoded
+from densefit.features.rows import relative_exposures
 from densefit.features.tables.columns import UNSEEN
 from densefit.model.explanation import Explanation
 from densefit.model.mean_outputs import shares_of
@@ -24,9 +25,8 @@ from densefit.support import limits
 from densefit.support.arrays import slices
 from densefit.support.errors import DensefitError, listing
 from densefit.support.thread_pool import open_thread_pool
-from densefit.tasks.classifier import Classifier
+from densefit.tasks.classifier import Classifier, with_new_value_confidence
 from densefit.tasks.quantities import leading_quantities
-from densefit.tasks.row_adjustments import mark_new_values, relative_exposures
 
 if TYPE_CHECKING:
     from densefit.model.predictor import Predictor
@@ -182,7 +182,7 @@ class _Game:
         if task.new_value_column is None:
             return outputs
         codes = swaps.column(task.new_value_column)[swaps.is_new]
-        return mark_new_values(task, outputs, codes == UNSEEN)
+        return with_new_value_confidence(task, outputs, codes == UNSEEN)
 
     def _fresh_outputs(self, swaps: SwapSequence) -> np.ndarray:
         mixtures = swaps.mixtures(np.arange(swaps.swap_count + 1))

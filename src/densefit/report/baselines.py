@@ -117,7 +117,7 @@ class _BaselineRun:
         factors = class_weight_factors(task, self.class_weight, test.labels, training)
         return Baseline(
             self.kind.name,
-            task.evaluate(test_outputs, test.labels, test.weights, test.groups),
+            test.evaluate(task, test_outputs),
             self.model.evaluations["test"],
             test.weights * factors,
             folds=None,

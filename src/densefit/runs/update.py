@@ -193,7 +193,7 @@ class _Update:
     @cached_property
     def _outputs(self) -> np.ndarray:
         """The earlier model's, for the validation rows."""
-        return self.model.predictor.outputs_with_widening(self.encoded, self._validation_rows.index)
+        return self.model.predictor.outputs(self.encoded, self._validation_rows.index)
 
     @cached_property
     def _evidence(self) -> NewRows:
@@ -202,7 +202,8 @@ class _Update:
     def _evaluate(self, task: AnyTask) -> Evaluation:
         """Score the earlier networks, with this task's calibration and threshold."""
         rows = self._validation_rows
-        return task.evaluate(self._outputs, rows.labels, rows.weights, rows.groups)
+        novelty = self.model.predictor.novelty(self.encoded, rows.index)
+        return rows.evaluate(task, self._outputs, novelty)
 
     def _fine_tune(self) -> FineTuned:
         earlier = self.model.predictor
@@ -219,9 +220,8 @@ class _Update:
         """Whether fine-tuning clearly beats the earlier model, on rows that did not steer it."""
         task = self.model.predictor.task
         validation = tuned.cross_fitted
-        before = task.evaluate(
-            self._outputs, self._validation_rows.labels, validation.training_weights
-        )
+        rows = self._validation_rows.with_weights(validation.training_weights)
+        before = rows.evaluate(task, self._outputs)
         if before.unscorable_reason:
             return False
         after = validation.evaluate(with_class_weights=True)
@@ -268,7 +268,7 @@ class _Update:
         earlier = self.model.predictor
         validation = OutOfFold(
             self.dataset.folds,
-            self.model.predictor.outputs(self.encoded, self._validation_rows.index),
+            self._outputs,
             relax_bounds(earlier.task, self._validation_rows.labels),
             earlier.objective.class_weight,
             calibrates=False,

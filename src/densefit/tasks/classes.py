@@ -39,7 +39,7 @@ from densefit.tasks.labels import (
     one_hot_indices,
 )
 from densefit.tasks.scored_rows import ScoredClasses, headline_for
-from densefit.tasks.task import AnswerOptions, Answers, EncodedLabels, Task
+from densefit.tasks.task import NO_NOVELTY, AnswerOptions, Answers, EncodedLabels, Novelty, Task
 from densefit.tasks.weighting import as_weights
 
 ClassWeight = str | dict[str, float]  # "equal", "balanced", or a weight for each named class.
@@ -292,7 +292,9 @@ class Classes(Classifier, frozen=True, tag="classes"):
             return self.is_predicted(outputs).astype(np.int64)
         return self.value_array[self.predicted_indices(outputs)]
 
-    def answers(self, outputs: np.ndarray, options: AnswerOptions) -> Answers:
+    def answers(
+        self, outputs: np.ndarray, options: AnswerOptions, novelty: Novelty = NO_NOVELTY
+    ) -> Answers:
         labels = np.array(self.values, object)[self.predicted_indices(outputs)]
         return self._with_probabilities({"label": labels}, outputs)
 
@@ -302,6 +304,8 @@ class Classes(Classifier, frozen=True, tag="classes"):
         labels: np.ndarray,
         weights: np.ndarray | None = None,
         groups: np.ndarray | None = None,
+        exposures: np.ndarray | None = None,
+        novelty: Novelty = NO_NOVELTY,
     ) -> Evaluation:
         order = self.public_order
         positions = np.argsort(order)

@@ -79,6 +79,13 @@ def as_classifier(
     return task
 
 
+def with_new_value_confidence(task: Task, outputs: np.ndarray, is_new: np.ndarray) -> np.ndarray:
+    """Make a classifier less sure of the rows that have a new value in its `new_value_column`."""
+    if not isinstance(task, Classifier) or task.new_value_column is None:
+        return outputs
+    return np.where(is_new[:, None], outputs * task.new_value_confidence, outputs)
+
+
 def temperature_of(task: Task) -> float | None:
     """The temperature, or None for regression."""
     return task.temperature if isinstance(task, Classifier) else None

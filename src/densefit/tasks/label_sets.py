@@ -19,7 +19,7 @@ from densefit.tasks.classifier import MOST_PROFILED, Classifier, Derivatives, ca
 from densefit.tasks.evaluation import Evaluation
 from densefit.tasks.labels import as_number_matrix, label_columns, mean_filled
 from densefit.tasks.scored_rows import ScoredLabels
-from densefit.tasks.task import AnswerOptions, Answers, EncodedLabels
+from densefit.tasks.task import NO_NOVELTY, AnswerOptions, Answers, EncodedLabels, Novelty
 from densefit.tasks.weighting import mean_over_known
 
 BLANK = -1  # The flag for a blank cell, which counts neither as present nor as absent.
@@ -193,7 +193,9 @@ class LabelSets(Classifier, frozen=True, tag="label sets"):
     def predict(self, outputs: np.ndarray) -> np.ndarray:
         return self.is_predicted(outputs).astype(np.int64)
 
-    def answers(self, outputs: np.ndarray, options: AnswerOptions) -> Answers:
+    def answers(
+        self, outputs: np.ndarray, options: AnswerOptions, novelty: Novelty = NO_NOVELTY
+    ) -> Answers:
         labels = np.array(self.captions(self.predict(outputs)), object)
         return self._with_probabilities({"labels": labels}, outputs)
 
@@ -203,6 +205,8 @@ class LabelSets(Classifier, frozen=True, tag="label sets"):
         labels: np.ndarray,
         weights: np.ndarray | None = None,
         groups: np.ndarray | None = None,
+        exposures: np.ndarray | None = None,
+        novelty: Novelty = NO_NOVELTY,
     ) -> Evaluation:
         scored = ScoredLabels(
             outputs / self.temperature,

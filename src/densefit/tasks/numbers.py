@@ -1,6 +1,7 @@
 """Regression: one or more numbers for each row, each with a prediction interval.
 
-`number_outputs.py` says what the columns of its outputs are.
+A network's outputs have a column for each target's prediction, then one for each target's 5%
+quantile, and then one for each target's 95% quantile.
 """
 
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ from typing import Literal, Self
 import numpy as np
 from msgspec.structs import replace
 
-from densefit.data.cells import Cells, Tally
+from densefit.data.cells import Tally
 from densefit.data.numbers import NumberFormat
 from densefit.data.options import Dialect, Names
 from densefit.net import losses
@@ -19,16 +20,23 @@ from densefit.support.formatting import format_number
 from densefit.support.notices import Notes
 from densefit.support.rounding import round_against
 from densefit.tasks.evaluation import Evaluation
-from densefit.tasks.extremes import find_bounds, warn_of_outliers
 from densefit.tasks.labels import label_columns, mean_filled
-from densefit.tasks.number_outputs import NumberOutputs
-from densefit.tasks.prediction_intervals import FEWEST_ROWS, PredictionIntervals, Widths
+from densefit.tasks.numeric_labels import (
+    find_bounds,
+    read_numbers,
+    report_constant,
+    target_title,
+    warn_of_outliers,
+)
+from densefit.tasks.prediction_intervals import FEWEST_ROWS, PredictionIntervals, Spread
 from densefit.tasks.scored_rows import ScoredNumbers
 from densefit.tasks.task import (
     DEFAULT_COVERAGE,
+    NO_NOVELTY,
     AnswerOptions,
     Answers,
     EncodedLabels,
+    Novelty,
     SomeTask,
     Task,
 )
@@ -95,11 +103,11 @@ class Numbers(Task, frozen=True, tag="numbers"):
         if not names:
             names = tuple(str(place) for place in range(len(columns)))
         formats = [NumberFormat.fit(cells, dialect, name) for name, cells in zip(names, columns)]
-        values = np.column_stack(list(map(_read, names, columns, formats)))
+        values = np.column_stack(list(map(read_numbers, names, columns, formats)))
         weights = as_weights(weights, len(values))
         for name, column in zip(names, values.T):
             if np.isnan(column).all():
-                raise DensefitError(f"{_title(name)} has no values")
+                raise DensefitError(f"{target_title(name)} has no values")
 
         is_constant = np.nanmin(values, axis=0) == np.nanmax(values, axis=0)
         bounds = []
@@ -107,13 +115,13 @@ class Numbers(Task, frozen=True, tag="numbers"):
             is_known = ~np.isnan(values[:, place])
             known = values[is_known, place]
             if is_constant[place]:
-                _report_constant(name, known, bool(is_constant.all()), notes)
+                report_constant(name, known, bool(is_constant.all()), notes)
             if loss in _LOG_LINKED and known.min() < 0:
                 raise DensefitError(
-                    f"the {loss} loss is for counts, but {_title(name)} has {known.min():g}"
+                    f"the {loss} loss is for counts, but {target_title(name)} has {known.min():g}"
                 )
             own_inputs = inputs if inputs is None or is_known.all() else inputs[is_known]
-            warn_of_outliers(known, own_inputs, _title(name), notes)
+            warn_of_outliers(known, own_inputs, target_title(name), notes)
             bounds.append(find_bounds(known, weights[is_known], formats[place].unit))
 
         means = known_mean(values, weights)
@@ -179,7 +187,9 @@ class Numbers(Task, frozen=True, tag="numbers"):
         for name, cells, number_format in zip(self.names, columns, self.formats):
             evidence = Tally()
             number_format.survey(cells, evidence)
-            values.append(_read(name, cells, number_format.for_file(evidence, dialect, name)))
+            values.append(
+                read_numbers(name, cells, number_format.for_file(evidence, dialect, name))
+            )
         encoded = np.column_stack(values)
         return EncodedLabels(encoded, ~np.isnan(encoded).all(axis=1))
 
@@ -234,7 +244,7 @@ class Numbers(Task, frozen=True, tag="numbers"):
         self, outputs: np.ndarray, labels: np.ndarray, custom: Loss | None = None
     ) -> np.ndarray:
         """The loss of the predictions, without that of the quantiles."""
-        point = self._unpack(outputs).point_with_exposure()
+        point = outputs[..., : self.target_count]
         return _row_losses(custom or self._point_loss, point, self.for_training(labels))
 
     def score(self, outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
@@ -267,25 +277,18 @@ class Numbers(Task, frozen=True, tag="numbers"):
         adjusts: bool,
         from_folds: bool = False,
     ) -> Self:
-        parts = self._unpack(outputs)
         weights = as_weights(weights, len(labels))
-        if self.new_value_intervals:  # Rows with a new value have intervals of their own.
-            weights = np.where(parts.is_new[:, 0], 0, weights)
-        if not weights.any():
-            return self
-
         task = self
         # A shift would make predictions no longer proportional to the exposure, and would swamp the
         # small ones, which matter most to a Tweedie deviance.
         predicts_mean = self.loss_name in ("squared", "poisson") and not self.has_custom_loss
         if adjusts and predicts_mean and not self.exposure:
-            bias = _shrunk_bias(labels - self._predictions(parts), weights, self.scales)
+            bias = _shrunk_bias(labels - self.quantities(outputs), weights, self.scales)
             task = replace(self, offsets=self.offsets + bias)
 
-        predictions = task._predictions(parts)
-        widths, standardised = task._quantile_widths(parts, predictions)
-        errors = labels - predictions
-        intervals = PredictionIntervals.fit(errors, widths, standardised, weights, from_folds)
+        predictions = task.quantities(outputs)
+        spread = task._spread(outputs, predictions)
+        intervals = PredictionIntervals.fit(labels - predictions, spread, weights, from_folds)
         return replace(task, intervals=intervals or self.intervals)
 
     def uncalibrated(self) -> Self:
@@ -300,29 +303,38 @@ class Numbers(Task, frozen=True, tag="numbers"):
     # The answers.
 
     def quantities(self, outputs: np.ndarray) -> np.ndarray:
-        return self._predictions(self._unpack(outputs))
+        point = outputs[:, : self.target_count].astype(np.float64)
+        if self.has_log_link:
+            point = np.exp(point.clip(None, losses.LARGEST_LOG))
+        return (point * self.scales + self.centres + self.offsets).clip(*self.bounds)
 
     def predict(self, outputs: np.ndarray) -> np.ndarray:
         return self._in_label_shape(self.quantities(outputs))
 
-    def interval(self, outputs: np.ndarray, coverage: float) -> tuple[np.ndarray, np.ndarray]:
+    def interval(
+        self, outputs: np.ndarray, coverage: float, novelty: Novelty = NO_NOVELTY
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The lower and upper ends of the prediction intervals."""
-        lower, upper = self._interval_ends(outputs, coverage)
+        lower, upper = self._interval_ends(outputs, coverage, novelty)
         return self._in_label_shape(lower), self._in_label_shape(upper)
 
-    def quantiles(self, outputs: np.ndarray, levels: Sequence[float]) -> np.ndarray:
+    def quantiles(
+        self, outputs: np.ndarray, levels: Sequence[float], novelty: Novelty = NO_NOVELTY
+    ) -> np.ndarray:
         """The quantiles at these levels, along the last axis."""
-        return self._in_label_shape(np.stack(self._quantiles(outputs, levels), axis=-1))
+        return self._in_label_shape(np.stack(self._quantiles(outputs, levels, novelty), axis=-1))
 
-    def answers(self, outputs: np.ndarray, options: AnswerOptions) -> Answers:
+    def answers(
+        self, outputs: np.ndarray, options: AnswerOptions, novelty: Novelty = NO_NOVELTY
+    ) -> Answers:
         predictions = self.quantities(outputs)
         if self.intervals:
-            lower, upper = self._interval_ends(outputs, options.coverage)
+            lower, upper = self._interval_ends(outputs, options.coverage, novelty)
         else:
             lower = upper = np.full_like(predictions, np.nan)
         by_key = {"prediction": predictions, "lower": lower, "upper": upper}
         if levels := options.quantiles:
-            for level, values in zip(levels, self._quantiles(outputs, levels)):
+            for level, values in zip(levels, self._quantiles(outputs, levels, novelty)):
                 by_key[f"q_{level}"] = values
         if self.target_count == 1:
             return Answers({key: values[:, 0] for key, values in by_key.items()})
@@ -341,12 +353,14 @@ class Numbers(Task, frozen=True, tag="numbers"):
         labels: np.ndarray,
         weights: np.ndarray | None = None,
         groups: np.ndarray | None = None,
+        exposures: np.ndarray | None = None,
+        novelty: Novelty = NO_NOVELTY,
     ) -> Evaluation:
+        assert exposures is not None or not self.exposure, "guessing needs the rows' exposures too"
         counts = as_weights(weights, len(labels))
-        parts = self._unpack(outputs)
         if self.constant is None:
-            fitted = self.with_constant(labels, counts, parts.exposures)
-            return fitted.evaluate(outputs, labels, weights, groups)
+            fitted = self.with_constant(labels, counts, exposures)
+            return fitted.evaluate(outputs, labels, weights, groups, exposures, novelty)
         wanted = self.for_training(labels)
 
         def losses_of(answers: np.ndarray) -> np.ndarray:
@@ -354,20 +368,20 @@ class Numbers(Task, frozen=True, tag="numbers"):
             return _row_losses(self._point_loss, self.as_outputs(standardised), wanted)
 
         rates, medians = self.constant
-        amounts = 1 if parts.exposures is None else parts.exposures
+        amounts = 1 if exposures is None else exposures
         means = rates * amounts
         is_median = self.loss_name == "absolute"
-        row_losses = _row_losses(self._point_loss, parts.point_with_exposure(), wanted)
+        row_losses = self.row_losses(outputs, labels)
         guessing_losses = losses_of(medians if is_median else means)
-        ends = self._interval_ends(outputs, DEFAULT_COVERAGE) if self.intervals else None
+        ends = self._interval_ends(outputs, DEFAULT_COVERAGE, novelty) if self.intervals else None
         power = None
         null_losses = None
         if self.has_log_link:
             power = self._power
-            own_rates = known_mean(*self.as_rates(labels, counts, parts.exposures))
+            own_rates = known_mean(*self.as_rates(labels, counts, exposures))
             null_losses = losses_of(own_rates * amounts)
         scored = ScoredNumbers(
-            self._predictions(parts),
+            self.quantities(outputs),
             labels,
             weights,
             self.names,
@@ -392,58 +406,43 @@ class Numbers(Task, frozen=True, tag="numbers"):
             return losses.Tweedie(self.tweedie_power)
         return _LOSSES[self.loss_name]
 
-    def _unpack(self, outputs: np.ndarray) -> NumberOutputs:
-        return NumberOutputs.unpack(
-            outputs,
-            self.target_count,
-            has_exposure=self.exposure is not None,
-            marks_new_values=self.new_value_column is not None,
-        )
+    def _spread(self, outputs: np.ndarray, predictions: np.ndarray) -> Spread:
+        count = self.target_count
+        low = outputs[:, count : 2 * count] * self.scales + self.centres
+        high = outputs[:, 2 * count :] * self.scales + self.centres
+        standardised = (predictions - self.centres) / self.scales
+        return Spread((predictions - low).clip(0), (high - predictions).clip(0), standardised)
 
-    def _predictions(self, parts: NumberOutputs) -> np.ndarray:
-        point = parts.point_with_exposure().astype(np.float64)
-        if self.has_log_link:
-            point = np.exp(point.clip(None, losses.LARGEST_LOG))
-        return (point * self.scales + self.centres + self.offsets).clip(*self.bounds)
-
-    def _quantile_widths(
-        self, parts: NumberOutputs, predictions: np.ndarray
-    ) -> tuple[Widths, np.ndarray]:
-        """Return the distances to the network's quantiles, and the standardised predictions."""
-        exposures = 1 if parts.exposures is None else parts.exposures
-        low = parts.low * exposures * self.scales + self.centres
-        high = parts.high * exposures * self.scales + self.centres
-        widths = Widths((predictions - low).clip(0), (high - predictions).clip(0))
-        return widths, (predictions - self.centres) / self.scales
-
-    def _interval_ends(self, outputs: np.ndarray, coverage: float) -> tuple[np.ndarray, np.ndarray]:
+    def _interval_ends(
+        self, outputs: np.ndarray, coverage: float, novelty: Novelty
+    ) -> tuple[np.ndarray, np.ndarray]:
         if not self.intervals:
             raise DensefitError(_NO_INTERVALS)
-        parts = self._unpack(outputs)
-        predictions = self._predictions(parts)
-        widths, standardised = self._quantile_widths(parts, predictions)
-        down, up = self.intervals.widths(widths, standardised, coverage, parts.widening)
+        predictions = self.quantities(outputs)
+        spread = self._spread(outputs, predictions)
+        widths = self.intervals.widths(spread, coverage, novelty.widening)
         if self.new_value_intervals:
-            new = self.new_value_intervals.widths(widths, standardised, coverage, parts.widening)
-            down = np.where(parts.is_new, new.down, down)
-            up = np.where(parts.is_new, new.up, up)
+            if_new = self.new_value_intervals.widths(spread, coverage, novelty.widening)
+            widths = np.where(novelty.is_new, if_new, widths)
+        down, up = widths
         floors, ceilings = self.bounds
         return np.maximum(predictions - down, floors), np.minimum(predictions + up, ceilings)
 
-    def _quantiles(self, outputs: np.ndarray, levels: Sequence[float]) -> list[np.ndarray]:
+    def _quantiles(
+        self, outputs: np.ndarray, levels: Sequence[float], novelty: Novelty
+    ) -> list[np.ndarray]:
         if not self.intervals:
             raise DensefitError(_NO_INTERVALS)
         if not len(levels) or not all(0 < level < 1 for level in levels):
             raise DensefitError("quantiles must lie between 0 and 1, such as 0.1 and 0.9")
-        parts = self._unpack(outputs)
-        predictions = self._predictions(parts)
-        widths, standardised = self._quantile_widths(parts, predictions)
+        predictions = self.quantities(outputs)
+        spread = self._spread(outputs, predictions)
         quantiles = []
         for level in levels:
-            offsets = self.intervals.offsets(widths, standardised, level, parts.widening)
+            offsets = self.intervals.offsets(spread, level, novelty.widening)
             if self.new_value_intervals:
-                new = self.new_value_intervals.offsets(widths, standardised, level, parts.widening)
-                offsets = np.where(parts.is_new, new, offsets)
+                if_new = self.new_value_intervals.offsets(spread, level, novelty.widening)
+                offsets = np.where(novelty.is_new, if_new, offsets)
             quantiles.append((predictions + offsets).clip(*self.bounds))
         return quantiles
 
@@ -491,32 +490,3 @@ def _row_losses(loss: Loss, outputs: np.ndarray, labels: np.ndarray) -> np.ndarr
     is_known = ~np.isnan(labels)
     terms, _ = loss.terms(outputs, np.where(is_known, labels, 0))
     return mean_over_known(terms, is_known)
-
-
-def _report_constant(name: str, values: np.ndarray, are_all_constant: bool, notes: Notes) -> None:
-    """A target that never varies is an error, unless there are others to learn."""
-    always = f"no variation: it is always {values[0]:g}"
-    if are_all_constant:
-        cause = "only one sample" if len(values) == 1 else always
-        raise DensefitError(f"{_title(name)} has {cause}")
-    notes.warn(f"The target {name!r} has {always}, which is what the model will say")
-
-
-def _title(name: str) -> str:
-    return "the target" if name == "0" else f"the target {name!r}"
-
-
-def _read(name: str, cells: Cells, number_format: NumberFormat) -> np.ndarray:
-    """Parse one column of labels as numbers, and name the first cell that is not a finite one."""
-    values = number_format.read(cells)
-    is_text = cells.numerals.unreadable | (np.isnan(values) & ~np.isnan(cells.numerals.values))
-    is_invalid = is_text | np.isinf(values)
-    if is_invalid.any():
-        row = int(is_invalid[cells.codes].argmax())
-        found = cells.text_at(cells.codes[row])
-        raise DensefitError(
-            f"{_title(name)} must hold finite numbers, but has {found!r} (first in labelled row "
-            f"{row + 1}); if that means no value, name it with --missing"
-        )
-    # A percentage is predicted as it is written, so 12% is 12 rather than 0.12.
-    return values[cells.codes] * (100 if number_format.unit == "%" else 1)

@@ -37,11 +37,12 @@ _PROFILE_ROUNDS = 4
 _PRIOR_ROWS = 3  # Each knot's factor is drawn towards 1, as if this many rows supported that.
 
 
-class Widths(NamedTuple):
-    """How far an interval extends below and above each prediction."""
+class Spread(NamedTuple):
+    """What the network says of each row and target, from which its interval is made."""
 
-    down: np.ndarray
+    down: np.ndarray  # How far the low quantile lies below the prediction.
     up: np.ndarray
+    predictions: np.ndarray
 
 
 class WidthProfile(msgspec.Struct, frozen=True):
@@ -100,17 +101,16 @@ class PredictionIntervals(msgspec.Struct, frozen=True):
     def fit(
         cls,
         errors: np.ndarray,
-        widths: Widths,
-        predictions: np.ndarray,
+        spread: Spread,
         weights: np.ndarray,
         from_folds: bool,
     ) -> Self | None:
-        """Calibrate on held-out rows. `widths` reach to the network's own quantiles.
+        """Calibrate on held-out rows.
 
         An error is NaN where a row lacks that target's label. A target with too few labels gets
         unbounded intervals, and if every target has too few, the result is None.
         """
-        units = np.average(np.mean(widths, axis=0), axis=0, weights=weights) + 1e-300
+        units = np.average((spread.down + spread.up) / 2, axis=0, weights=weights) + 1e-300
         weights = weights[:, None] * ~np.isnan(errors)
         counts = np.array([round(effective_rows(column)) for column in weights.T])
         has_enough = counts >= FEWEST_ROWS
@@ -121,13 +121,13 @@ class PredictionIntervals(msgspec.Struct, frozen=True):
             intervals = cls._of_shape(units, _CAUTIOUS_SHAPE)
         else:
             intervals = cls._of_shape(units, _SHAPE)
-            conformity = _conformity_scores(errors, intervals._corrected(widths, predictions))
+            conformity = _conformity_scores(errors, intervals._corrected(spread))
             weights[:, ~has_enough] = 1  # Any profile will do for an unbounded interval.
             as_rows = weights * (counts.clip(1) / weights.sum(axis=0))
-            profile = WidthProfile.fit(conformity, predictions, as_rows)
+            profile = WidthProfile.fit(conformity, spread.predictions, as_rows)
             intervals = msgspec.structs.replace(intervals, profile=profile)
 
-        conformity = _conformity_scores(errors, intervals._corrected(widths, predictions))
+        conformity = _conformity_scores(errors, intervals._corrected(spread))
         signed = np.sign(errors) * conformity
         levels = _stored_levels(counts.max())
         stored = np.full((len(levels), len(counts)), np.inf, np.float32)
@@ -159,10 +159,8 @@ class PredictionIntervals(msgspec.Struct, frozen=True):
             signed_scores=self.signed_scores[places],
         )
 
-    def widths(
-        self, widths: Widths, predictions: np.ndarray, coverage: float, widening: np.ndarray | float
-    ) -> Widths:
-        """Calibrate the network's widths for this coverage.
+    def widths(self, spread: Spread, coverage: float, widening: np.ndarray | float) -> np.ndarray:
+        """How far the intervals of this coverage reach down, and then how far they reach up.
 
         `widening` is added to each side for rows outside the training data. It is given for the
         default coverage, and is rescaled for others as a normal distribution would be.
@@ -170,18 +168,15 @@ class PredictionIntervals(msgspec.Struct, frozen=True):
         factor = self.conformal_factor(coverage)
         quantile = NormalDist().inv_cdf
         gain = widening * quantile(0.5 - coverage / 2) / quantile(0.5 - DEFAULT_COVERAGE / 2)
-        down, up = self._corrected(widths, predictions)
-        return Widths(down * factor + gain, up * factor + gain)
+        return self._corrected(spread) * factor + gain
 
-    def offsets(
-        self, widths: Widths, predictions: np.ndarray, level: float, widening: np.ndarray | float
-    ) -> np.ndarray:
+    def offsets(self, spread: Spread, level: float, widening: np.ndarray | float) -> np.ndarray:
         """How far the quantile at this level lies above the prediction.
 
         Both terms rise with the level, for every row, so two quantiles can never cross.
         """
         factors = np.quantile(self.signed_scores, level, axis=0, method="weibull")
-        down, up = self._corrected(widths, predictions)
+        down, up = self._corrected(spread)
         quantile = NormalDist().inv_cdf
         gain = widening * quantile(level) / quantile(0.5 + DEFAULT_COVERAGE / 2)
         return factors * np.where(factors < 0, down, up) + gain
@@ -200,8 +195,8 @@ class PredictionIntervals(msgspec.Struct, frozen=True):
         shapes = np.outer([*shape, 0], np.ones_like(units))
         return cls(units, shapes, conformity_scores=np.empty(0), signed_scores=np.empty(0))
 
-    def _corrected(self, widths: Widths, predictions: np.ndarray) -> Widths:
-        """Apply the shape and the profile to the network's widths.
+    def _corrected(self, spread: Spread) -> np.ndarray:
+        """Apply the shape and the profile to the network's widths, down and then up.
 
         Each side is mixed with a share of the other, which reduces skew. It is then raised to a
         power, which exaggerates the differences between rows, and a margin is added, which evens
@@ -209,20 +204,18 @@ class PredictionIntervals(msgspec.Struct, frozen=True):
         """
         powers, shares, margins, log_slopes = self.shapes
         if self.profile:
-            factors = self.profile(predictions)
+            factors = self.profile(spread.predictions)
         else:
-            factors = np.exp(log_slopes * predictions.clip(-SLOPE_REACH, SLOPE_REACH))
-
-        def corrected(side: np.ndarray, other: np.ndarray) -> np.ndarray:
-            mixed = side * (1 - shares) + other * shares
-            return ((mixed / self.units) ** powers + margins) * factors
-
-        return Widths(corrected(widths.down, widths.up), corrected(widths.up, widths.down))
+            factors = np.exp(log_slopes * spread.predictions.clip(-SLOPE_REACH, SLOPE_REACH))
+        sides = np.array([spread.down, spread.up])
+        mixed = sides * (1 - shares) + sides[::-1] * shares
+        return ((mixed / self.units) ** powers + margins) * factors
 
 
-def _conformity_scores(errors: np.ndarray, sides: Widths) -> np.ndarray:
+def _conformity_scores(errors: np.ndarray, sides: np.ndarray) -> np.ndarray:
     """The factor by which each row's interval must be scaled to just contain its label."""
-    return np.maximum(-errors / sides.down, errors / sides.up)
+    down, up = sides
+    return np.maximum(-errors / down, errors / up)
 
 
 def _stored_levels(rows: int) -> np.ndarray:

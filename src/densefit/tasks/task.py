@@ -38,6 +38,18 @@ class AnswerOptions(NamedTuple):
     embeds: bool = False  # Whether to add each row's embedding, which is the model's job.
 
 
+class Novelty(NamedTuple):
+    """How some rows differ from the training data, which widens their prediction intervals."""
+
+    # A column that says which rows have a new value in the task's `new_value_column`.
+    is_new: np.ndarray | bool = False
+    # For each row and target, what to add to each side for lying outside the training range.
+    widening: np.ndarray | float = 0.0
+
+
+NO_NOVELTY = Novelty()
+
+
 class Answers(NamedTuple):
     """Predictions as named columns, ready to be written to a file or a data frame."""
 
@@ -182,7 +194,9 @@ class Task(msgspec.Struct, frozen=True, kw_only=True):
         """Predictions in the same form as the labels that the user trained with."""
         raise NotImplementedError
 
-    def answers(self, outputs: np.ndarray, options: AnswerOptions) -> Answers:
+    def answers(
+        self, outputs: np.ndarray, options: AnswerOptions, novelty: Novelty = NO_NOVELTY
+    ) -> Answers:
         """Predictions with their probabilities or prediction intervals, as named columns."""
         raise NotImplementedError
 
@@ -192,11 +206,13 @@ class Task(msgspec.Struct, frozen=True, kw_only=True):
         labels: np.ndarray,
         weights: np.ndarray | None = None,
         groups: np.ndarray | None = None,
+        exposures: np.ndarray | None = None,
+        novelty: Novelty = NO_NOVELTY,
     ) -> Evaluation:
         """Compare the answers with the labels.
 
         A row of weight k counts as k rows. Rows with the same number in `groups` are treated as
-        dependent, which widens the confidence intervals.
+        dependent, which widens the confidence intervals. `Rows.evaluate` fills in the arguments.
         """
         raise NotImplementedError
 

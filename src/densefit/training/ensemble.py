@@ -11,11 +11,11 @@ from itertools import product
 
 import msgspec
 
+from densefit.features.rows import with_exposures
 from densefit.model.history import HistoryEntry
 from densefit.model.member import Member
 from densefit.model.settings.config import Config
 from densefit.model.settings.specs import TIMED_STAGES
-from densefit.tasks.row_adjustments import with_exposures
 from densefit.training.selection import Candidates, HarderOutputs
 from densefit.training.splits.folds import Fold
 from densefit.training.trainer import Trainer

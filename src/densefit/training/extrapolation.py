@@ -62,7 +62,7 @@ def fit_extrapolation(predictor: Predictor, ranges: InputRanges, trained_on: Row
     # A column with no bearing on the target still moves the answers a little, as the network has
     # fitted some noise. That much is ignored, or such a column would widen the intervals too.
     lower, upper = as_numbers(task, "prediction intervals").interval(
-        outputs(cells), DEFAULT_COVERAGE
+        outputs(cells), DEFAULT_COVERAGE, sample.novelty(task)
     )
     chance = _CHANCE_FACTOR * (upper - lower).mean(axis=0) / 2 / len(rows) ** 0.5
 

@@ -147,15 +147,15 @@ class FineTuner:
 
     def _judge(self, number: int, by_fold: list[list[Member]]) -> _Round:
         validation = self._validation(by_fold)
-        scored = (validation.outputs, validation.rows.labels, validation.training_weights)
+        rows = validation.rows.with_weights(validation.training_weights)
         calibrated = validation.calibrated()
         return _Round(
             number,
             [_soup(copies) for copies in zip(*by_fold)],
             validation,
             temperature_of(calibrated),
-            loss_terms(validation, calibrated.evaluate(*scored), self.custom.loss),
-            validation.uncalibrated.evaluate(*scored).loss,
+            loss_terms(validation, rows.evaluate(calibrated, validation.outputs), self.custom.loss),
+            rows.evaluate(validation.uncalibrated, validation.outputs).loss,
         )
 
     def _validation(self, by_fold: list[list[Member]]) -> OutOfFold:

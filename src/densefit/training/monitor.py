@@ -11,7 +11,7 @@ import numpy as np
 from densefit.engines.engine import Engine
 from densefit.features.fitting import AnyFeatures
 from densefit.features.images.views import View
-from densefit.features.rows import Rows
+from densefit.features.rows import Rows, with_exposures
 from densefit.model.history import HistoryEntry
 from densefit.model.member import Member, add_kernel_outputs
 from densefit.model.settings.specs import Spec
@@ -20,7 +20,6 @@ from densefit.support.arrays import Array, namespace, to_numpy
 from densefit.support.errors import DivergedError
 from densefit.tasks.classifier import MAX_TEMPERATURE, temperature_of, temperature_scaled
 from densefit.tasks.numbers import Numbers
-from densefit.tasks.row_adjustments import with_exposures
 from densefit.tasks.task import Task
 from densefit.training.hooks import CustomComponents
 from densefit.training.out_of_fold import cross_fit

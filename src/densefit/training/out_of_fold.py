@@ -27,7 +27,7 @@ from typing import Self, TypeVar
 
 import numpy as np
 
-from densefit.features.rows import Rows
+from densefit.features.rows import Rows, has_new_value
 from densefit.model.member import Member
 from densefit.tasks.choice import AnyTask
 from densefit.tasks.classes import ClassWeight
@@ -121,6 +121,11 @@ class OutOfFold:
         rows = self.rows[chosen]
         outputs = self.outputs[chosen]
         weights = self.training_weights[chosen]
+        if isinstance(self.uncalibrated, Numbers) and self.uncalibrated.new_value_intervals:
+            # Rows with a new value have intervals of their own.
+            weights = np.where(
+                has_new_value(self.uncalibrated, rows.encoded, rows.index), 0, weights
+            )
         if not weights.any():
             return self.uncalibrated
         from_folds = len(self.folds) > 1
@@ -140,11 +145,9 @@ class OutOfFold:
         """
         if task is None:
             task = self.calibrated()
-        labels = self.rows.labels
-        weights = self.training_weights if with_class_weights else self.rows.weights
-        whole: Evaluation = task.evaluate(self.outputs, labels, weights, self.rows.groups)
-        return whole.with_fold_answers(
-            (in_part, part_task.evaluate(self.outputs[in_part], labels[in_part]))
+        rows = self.rows.with_weights(self.training_weights) if with_class_weights else self.rows
+        return rows.evaluate(task, self.outputs).with_fold_answers(
+            (in_part, rows[in_part].evaluate(part_task, self.outputs[in_part]))
             for in_part, part_task in self._part_tasks(task)
         )
 
@@ -156,7 +159,8 @@ class OutOfFold:
         """
         columns: dict[str, np.ndarray] = {}
         for in_part, part_task in self._part_tasks(task):
-            answers = part_task.answers(self.outputs[in_part], AnswerOptions())
+            novelty = self.rows[in_part].novelty(part_task)
+            answers = part_task.answers(self.outputs[in_part], AnswerOptions(), novelty)
             part_columns = dict(answers.columns)
             if not isinstance(part_task, Numbers):
                 part_columns["temperature"] = np.asarray(part_task.temperature)

@@ -90,7 +90,8 @@ def lacking_range(
         if len(rows) < _LEAST_IN_BIN:
             continue
         predictions = task.quantities(outputs[rows])
-        quantiles = task.quantiles(outputs[rows], _LEVELS).reshape(*predictions.shape, -1)
+        novelty = earlier.novelty(validation.encoded, validation.index[rows])
+        quantiles = task.quantiles(outputs[rows], _LEVELS, novelty).reshape(*predictions.shape, -1)
         if not np.isfinite(quantiles[:, place]).all():
             continue
         own = predictions[:, place]

@@ -219,7 +219,7 @@ class Candidates:
         """The loss of the mean of the outputs, in which each spec counts so many times."""
         used = np.flatnonzero(counts)
         mean = np.tensordot(counts[used] / counts.sum(), self.outputs[used], 1)
-        return self.task.evaluate(mean, self.rows.labels, self.rows.weights).loss
+        return float(self.task.mean_loss(mean, self.rows.labels, self.rows.weights))
 
     def promising(self) -> list[int]:
         """The first spec, and each later one that improves on the blend of those before it.

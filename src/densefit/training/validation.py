@@ -16,10 +16,14 @@ from densefit.model.member import Member
 from densefit.model.predictor import Predictor
 from densefit.support.errors import listing
 from densefit.tasks.choice import AnyTask
-from densefit.tasks.classifier import Classifier, temperature_of, temperature_scaled
+from densefit.tasks.classifier import (
+    Classifier,
+    temperature_of,
+    temperature_scaled,
+    with_new_value_confidence,
+)
 from densefit.tasks.numbers import Numbers
 from densefit.tasks.prediction_intervals import FEWEST_ROWS
-from densefit.tasks.row_adjustments import mark_new_values, with_new_value_calibration
 from densefit.tasks.task import Task
 from densefit.training.out_of_fold import OutOfFold
 from densefit.training.selection import (
@@ -173,9 +177,11 @@ def _with_saved_scale(usual: OutOfFold, chosen: np.ndarray | slice = slice(None)
     return usual.with_outputs(usual.saved_outputs).calibrated(chosen)
 
 
-def _with_fixed_scale(usual: OutOfFold, outputs: np.ndarray, task: AnyTask) -> AnyTask:
+def _with_fixed_scale(
+    usual: OutOfFold, outputs: np.ndarray, task: AnyTask, chosen: np.ndarray | slice = slice(None)
+) -> AnyTask:
     """Keep the task's temperature or offset, and fit the rest to these cross-fitted outputs."""
-    return replace(usual.with_outputs(outputs, task), calibrates=False).calibrated()
+    return replace(usual.with_outputs(outputs, task), calibrates=False).calibrated(chosen)
 
 
 def _calibrated_for_later_rows(forward: OutOfFold) -> AnyTask:
@@ -206,10 +212,17 @@ def _entity_column(dataset: Dataset, harder: OutOfFold) -> int | None:
 def _calibrated_apart(usual: OutOfFold, column: int, for_new_values: AnyTask) -> AnyTask:
     """A task in which rows with a new value in `column` get another calibration."""
     is_new = np.concatenate([_has_new_value(fold, column) for fold in usual.folds])
-    for_known_values = _with_saved_scale(usual, ~is_new)
-    task = with_new_value_calibration(for_known_values, column, for_new_values)
+    task = msgspec.structs.replace(_with_saved_scale(usual, ~is_new), new_value_column=column)
+    if isinstance(task, Numbers):
+        assert isinstance(for_new_values, Numbers)
+        task = msgspec.structs.replace(task, new_value_intervals=for_new_values.intervals)
+        return _with_fixed_scale(usual, usual.outputs, task, ~is_new)
+
+    assert isinstance(for_new_values, Classifier)
+    confidence = task.temperature / for_new_values.temperature
+    task = msgspec.structs.replace(task, new_value_confidence=confidence)
     # A threshold serves both kinds of row, so it is chosen on all of them.
-    return _with_fixed_scale(usual, mark_new_values(task, usual.outputs, is_new), task)
+    return _with_fixed_scale(usual, with_new_value_confidence(task, usual.outputs, is_new), task)
 
 
 def _has_new_value(fold: Fold, column: int) -> np.ndarray:

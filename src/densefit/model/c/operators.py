@@ -95,18 +95,6 @@ def _concat(program: Program, *parts: Tensor, axis: int) -> Tensor:
     return whole
 
 
-def _pad(program: Program, x: Tensor, pads: TensorView) -> Tensor:
-    counts_before, counts_after = np.reshape(_integers(pads), (2, -1)).tolist()
-    for axis, (before, after) in enumerate(zip(counts_before, counts_after)):
-        if before or after:
-            leading = x.shape[:axis]
-            trailing = x.shape[axis + 1 :]
-            zeros_before = _zeros(program, x.dtype, (*leading, before, *trailing))
-            zeros_after = _zeros(program, x.dtype, (*leading, after, *trailing))
-            x = _concat(program, zeros_before, x, zeros_after, axis=axis)
-    return x
-
-
 def _gather(program: Program, x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
     known = indices.values if isinstance(indices, TensorView) else None
     if known is not None:
@@ -247,7 +235,6 @@ RULES: dict[str, Callable[..., Tensor]] = {
     "Neg": partial(_expression, "(- {0})"),
     "Not": partial(_condition, "(!{0})"),
     "Or": partial(_condition, "({0} || {1})"),
-    "Pad": _pad,
     "Pow": partial(_libm, "pow"),
     "ReduceSum": _reduce_sum,
     "Relu": _relu,

@@ -146,7 +146,7 @@ def _measure(model: TrainedModel, dataset: Dataset) -> Measured:
     rows = training_sample(model, dataset.for_training().first_train)
     predictor = model.first_fold_model.predictor
     outputs = predictor.outputs(rows.encoded, rows.index, threads=model.config.threads)
-    training = model.predictor.task.evaluate(outputs, rows.labels, rows.weights, rows.groups)
+    training = rows.evaluate(model.predictor.task, outputs)
     point = CurvePoint(
         dataset.training_rows,
         training.loss,

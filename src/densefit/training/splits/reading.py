@@ -24,7 +24,7 @@ from densefit.support.notices import Notes
 from densefit.support.rounding import round_significant
 from densefit.tasks.choice import AnyTask, TaskOptions, fit_task
 from densefit.tasks.labels import find_labelled, label_columns
-from densefit.tasks.missing_codes import find_missing_codes
+from densefit.tasks.numeric_labels import find_missing_codes
 from densefit.tasks.thresholds import with_decision
 from densefit.training.splits.copies import counted_rows
 from densefit.training.splits.dependence import Grouping
