@@ -89,7 +89,7 @@ def flattery() -> list[str]:
     ]
 
 
-def made_up(name: str) -> suite.Rows:
+def made_up(name: str) -> suite.Labelled:
     random = np.random.default_rng(0)
     if name == "long":
         inputs = pd.DataFrame(random.standard_normal((1_100_000, 30), np.float32))
@@ -103,7 +103,7 @@ def made_up(name: str) -> suite.Rows:
         codes = random.integers(1000, size=(55_000, 100))
         inputs = pd.DataFrame(codes).astype("category")
         signal = pd.Series(random.normal(size=1000)[codes[:, :4]].sum(axis=1))
-    return suite.Rows(inputs.rename(columns=str), signal + random.logistic(size=len(signal)) > 0)
+    return suite.Labelled(inputs.rename(columns=str), signal + random.logistic(size=len(signal)) > 0)
 
 
 def fit_made_up(name: str, peer: str) -> None:

@@ -9,7 +9,7 @@ import pandas as pd
 from sklearn.model_selection import train_test_split
 
 
-class Rows(NamedTuple):
+class Labelled(NamedTuple):
     inputs: pd.DataFrame
     labels: pd.Series | pd.DataFrame
 
@@ -18,20 +18,20 @@ def names(kind: str) -> list[str]:
     return sorted(path.name.split(".")[0] for path in folder(kind).glob("*.csv.gz"))
 
 
-def read(kind: str, name: str, split: int = 0) -> tuple[Rows, Rows]:
+def read(kind: str, name: str, split: int = 0) -> tuple[Labelled, Labelled]:
     """Return the training rows and the test rows. Tuning may use only the first."""
     frame = pd.read_csv(folder(kind) / f"{name}.csv.gz")
     targets = list(frame.filter(regex="^label_")) if kind == "multilabel" else frame.columns[-1]
-    rows = Rows(frame.drop(columns=targets), frame[targets])
+    rows = Labelled(frame.drop(columns=targets), frame[targets])
     return quarter_off(rows, seed=split, by_class=kind in ("classification", "text"))
 
 
-def quarter_off(rows: Rows, seed: int, by_class: bool) -> tuple[Rows, Rows]:
+def quarter_off(rows: Labelled, seed: int, by_class: bool) -> tuple[Labelled, Labelled]:
     strata = rows.labels if by_class else None
     places = train_test_split(
         np.arange(len(rows.inputs)), test_size=0.25, random_state=seed, stratify=strata
     )
-    kept, held = (Rows(rows.inputs.iloc[each], rows.labels.iloc[each]) for each in places)
+    kept, held = (Labelled(rows.inputs.iloc[each], rows.labels.iloc[each]) for each in places)
     return kept, held
 
 

@@ -34,6 +34,29 @@ def _as_categories(inputs: pd.DataFrame) -> FunctionTransformer:
     return FunctionTransformer(lambda frame: frame.astype(types))
 
 
+def with_date_parts(peer: Peer, inputs: pd.DataFrame, is_number: bool) -> BaseEstimator:
+    """Boosting cannot read a date, so it gets the date's parts, as its users would give them."""
+    dates = [name for name in inputs.select_dtypes(exclude="number") if _are_dates(inputs[name])]
+    if not dates:
+        return peer(inputs, is_number)
+    split = FunctionTransformer(partial(_split_dates, dates))
+    return make_pipeline(split, peer(split.transform(inputs), is_number))
+
+
+def _are_dates(column: pd.Series) -> bool:
+    return column.dropna().head(100).astype(str).str.match(r"\d{4}-\d\d-\d\d").all()
+
+
+def _split_dates(names: list[str], inputs: pd.DataFrame) -> pd.DataFrame:
+    parts = {}
+    for name in names:
+        dates = pd.to_datetime(inputs[name], format="ISO8601")
+        parts[name] = (dates - pd.Timestamp(0)).dt.total_seconds()
+        for part in ("month", "day", "dayofweek", "dayofyear", "hour"):
+            parts[f"{name}_{part}"] = getattr(dates.dt, part)
+    return inputs.assign(**parts)
+
+
 def densefit(_inputs: pd.DataFrame, is_number: bool, seconds: float | None = None) -> BaseEstimator:
     return (DenseRegressor if is_number else DenseClassifier)(random_state=0, time=seconds)
 
@@ -45,6 +68,14 @@ def catboost(inputs: pd.DataFrame, is_number: bool) -> BaseEstimator:
     kind = CatBoostRegressor if is_number else CatBoostClassifier
     blanks = FunctionTransformer(lambda frame: frame.fillna(dict.fromkeys(words, "")))
     return make_pipeline(blanks, kind(cat_features=words, verbose=0, allow_writing_files=False))
+
+
+def chimeraboost(inputs: pd.DataFrame, is_number: bool) -> BaseEstimator:
+    from chimeraboost import ChimeraBoostClassifier, ChimeraBoostRegressor
+
+    places = [inputs.columns.get_loc(name) for name in _categories(inputs)]
+    kind = ChimeraBoostRegressor if is_number else ChimeraBoostClassifier
+    return kind(cat_features=places or None, random_state=0)
 
 
 def lightgbm(inputs: pd.DataFrame, is_number: bool) -> BaseEstimator:
@@ -155,9 +186,10 @@ def mlp(_inputs: pd.DataFrame, is_number: bool) -> BaseEstimator:
 
 PEERS: dict[str, Peer] = {
     "densefit": densefit,
-    "CatBoost": catboost,
-    "LightGBM": lightgbm,
-    "HistGradientBoosting": hist_gradient_boosting,
+    "CatBoost": partial(with_date_parts, catboost),
+    "ChimeraBoost": partial(with_date_parts, chimeraboost),
+    "LightGBM": partial(with_date_parts, lightgbm),
+    "HistGradientBoosting": partial(with_date_parts, hist_gradient_boosting),
     "RealMLP": partial(pytabkit_network, "RealMLP_TD"),
     "TabM": partial(pytabkit_network, "TabM_D"),
 }

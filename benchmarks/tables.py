@@ -41,7 +41,7 @@ def measure(peer: Peer, kind: str, name: str, split: int = 0) -> Figures:
     return figures
 
 
-def _range_figures(model: Model, test: suite.Rows) -> Figures:
+def _range_figures(model: Model, test: suite.Labelled) -> Figures:
     lower, upper = model.predict_interval(test.inputs).T
     coverage = float(test.labels.between(lower, upper).mean())
     one_width = 2 * np.quantile(np.abs(model.predict(test.inputs) - test.labels), coverage)

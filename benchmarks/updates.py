@@ -15,37 +15,37 @@ import pandas as pd
 import densefit
 from benchmarks import suite
 from benchmarks.pages import machine, table
-from benchmarks.suite import Rows
+from benchmarks.suite import Labelled
 
 _NEW_ROWS, _MOST_OLD_ROWS = 300, 10_000
 
 
-def changed_inputs(rows: Rows, important: list[str]) -> Rows:
+def changed_inputs(rows: Labelled, important: list[str]) -> Labelled:
     """In the three most important columns, numbers rise by 35% and categories are renamed."""
     inputs = rows.inputs.copy()
     for name in [each for each in important if inputs[each].nunique() > 2][:3]:
         column = inputs[name]
         is_amount = pd.api.types.is_numeric_dtype(column)
         inputs[name] = column * 1.35 if is_amount else "new " + column.astype(str)
-    return Rows(inputs, rows.labels)
+    return Labelled(inputs, rows.labels)
 
 
-def changed_outcomes(rows: Rows, _important: list[str]) -> Rows:
+def changed_outcomes(rows: Labelled, _important: list[str]) -> Labelled:
     """A numeric target rises by 20%. Of the commonest class, only every third row is left."""
     if pd.api.types.is_numeric_dtype(rows.labels) and rows.labels.nunique() > 30:
-        return Rows(rows.inputs, rows.labels * 1.2)
+        return Labelled(rows.inputs, rows.labels * 1.2)
     is_kept = (rows.labels != rows.labels.mode()[0]) | (np.arange(len(rows.labels)) % 3 == 0)
-    return Rows(rows.inputs[is_kept], rows.labels[is_kept])
+    return Labelled(rows.inputs[is_kept], rows.labels[is_kept])
 
 
-SHIFTS: dict[str, Callable[[Rows, list[str]], Rows]] = {
+SHIFTS: dict[str, Callable[[Labelled, list[str]], Labelled]] = {
     "Changed inputs": changed_inputs,
     "Changed outcomes": changed_outcomes,
     "No change": lambda rows, _: rows,
 }
 
 
-def trial(old_rows: Rows, later: Rows, task: str) -> dict[str, dict[str, float]]:
+def trial(old_rows: Labelled, later: Labelled, task: str) -> dict[str, dict[str, float]]:
     """For each shift, the three models' errors, which are log loss or RMSE."""
     old = densefit.train(*old_rows, task=task, progress=False)
     effects = old.explain(old_rows.inputs[:50]).importances
@@ -72,7 +72,7 @@ def run() -> dict[str, Any]:
             both = [pd.concat(pair) for pair in zip(*suite.read(task, name))]
             # Small tables give half of their rows, so that enough are left to score.
             count = min(_MOST_OLD_ROWS, len(both[0]) // 2)
-            old, later = (Rows(*(each[some] for each in both)) for some in np.s_[:count, count:])
+            old, later = (Labelled(*(each[some] for each in both)) for some in np.s_[:count, count:])
             tables[name] = trial(old, later, task)
     return {"machine": machine(), "tables": tables}
 
