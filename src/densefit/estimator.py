@@ -196,12 +196,15 @@ class _DenseEstimator(_Settings, BaseEstimator):
         return Encoded.of(self.model_.encode(inputs))
 
     def _outputs(self, rows: Encoded) -> np.ndarray:
-        """The networks' outputs, computed in float64.
+        """The networks' outputs.
 
         Rounding in float32 depends on a row's place in its batch, by more than scikit-learn's
-        checks allow.
+        checks allow. So only a job that is large enough for the kernels is computed in float32.
         """
-        return self.model_.predictor.astype(np.float64).outputs(rows, threads=self.threads)
+        predictor = self.model_.predictor
+        if not predictor.ensemble.is_large_job(len(rows)):
+            predictor = predictor.batch_invariant
+        return predictor.outputs(rows, threads=self.threads)
 
     def _config(self) -> tuple[Config, CustomComponents]:
         custom, settings = CustomComponents.from_arguments(

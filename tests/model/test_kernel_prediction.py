@@ -5,7 +5,7 @@ import pytest
 from helpers import blobs, churners, quick, stripes
 
 import densefit
-from densefit.model import mean_outputs
+from densefit.model import ensemble
 
 
 @pytest.fixture
@@ -14,10 +14,10 @@ def both_ways(monkeypatch):
 
     def score(model, inputs):
         rows, calls = model.encode(inputs), []
-        expected, add = model.scores(rows), mean_outputs.add_kernel_outputs
+        expected, add = model.scores(rows), ensemble.add_kernel_outputs
         with monkeypatch.context() as patch:
-            patch.setattr(mean_outputs, "_LEAST_WORK_FOR_KERNELS", 0)
-            patch.setattr(mean_outputs, "add_kernel_outputs", lambda *a: calls.append(add(*a)))
+            patch.setattr(ensemble, "_LEAST_WORK_FOR_KERNELS", 0)
+            patch.setattr(ensemble, "add_kernel_outputs", lambda *a: calls.append(add(*a)))
             np.testing.assert_allclose(model.scores(rows), expected, rtol=1e-4, atol=3e-5)
         return bool(calls)
 

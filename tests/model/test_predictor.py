@@ -45,14 +45,25 @@ def trained_with_inputs(kind):
     if kind == "images":
         images, labels = stripes()
         return quick(images, labels, **settings), images
+    if kind == "portfolio":  # Several stacks, with bins, embeddings and target encodings.
+        shop = random.zipf(1.4, 900) % 60
+        frame = mixed_table(900).assign(shop=[f"shop {n}x" for n in shop])
+        frame["left"] = np.where(shop % 3, frame["left"], "gone")
+        settings |= {"batch_norm": None, "audit": False}
+        members = []
+        for design in ({"gates": True, "bins": 9}, {"bins": 4}, {"features": "standard"}):
+            trained = quick(frame, target="left", **settings | design)
+            members += trained.predictor.members
+        frame.loc[:20, "shop"] = "never seen"
+        return densefit.Model(replace(trained.predictor, members=tuple(members))), frame
     if kind == "wide":  # Its members have too many features to be computed all together.
-        rows = random.normal(size=(200, 110))
-        return quick(rows, rows[:, 0], **settings | {"folds": 4}), rows
+        rows = random.normal(size=(200, 300))
+        return quick(rows, rows[:, 0], **settings | {"folds": 4, "bins": 5}), rows
     frame = churners(300).assign(note=random.choice(["a fine visit", "an awful wait"], 300))
     return quick(frame, target="left", text=["note"], **settings), frame
 
 
-@pytest.mark.parametrize("kind", ["table", "wide", "text", "images"])
+@pytest.mark.parametrize("kind", ["table", "portfolio", "wide", "text", "images"])
 def test_scores_are_the_weighted_mean_of_the_members_in_a_batch_of_any_size(kind, model):
     model, inputs = (model, mixed_table(2500, 1)) if kind == "table" else trained_with_inputs(kind)
     rows, expected = model.encode(inputs), by_definition(model, inputs)
@@ -80,6 +91,10 @@ def test_answers_and_files_follow_parameters_that_are_changed_in_place(model, tw
     twin.save("changed")
     np.testing.assert_allclose(densefit.load("changed").predict_proba(frame), after, atol=1e-6)
     np.testing.assert_array_equal(model.predict_proba(frame), before)
+    network.parameters[:] = 0  # The user has kept this network since before the last prediction.
+    np.testing.assert_allclose(
+        twin.scores(twin.encode(frame)), by_definition(twin, frame), atol=1e-5
+    )
 
 
 def test_each_thread_gets_its_own_answers_and_notices_and_no_warning(model):

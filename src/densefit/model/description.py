@@ -38,7 +38,6 @@ def model_table(predictor: Predictor, metrics: Content) -> str:
     schema = predictor.schema
     architectures = [member.network.architecture for member in predictor.members]
     shapes = dict.fromkeys(_hidden_units(architecture) for architecture in architectures)
-    parameters = sum(architecture.parameter_count for architecture in architectures)
     inputs = _inputs(schema)
     if schema.columns:
         inputs += f": {listing(schema.column_names)}"
@@ -50,7 +49,7 @@ def model_table(predictor: Predictor, metrics: Content) -> str:
         ("Inputs", inputs),
         ("Networks", f"{len(architectures)}"),
         ("Hidden units", ", ".join(shapes)),
-        ("Parameters", f"{parameters:,}"),
+        ("Parameters", f"{predictor.parameter_count:,}"),
     ]
     for part in SCORED_PARTS:
         scores = _scores(metrics, part)

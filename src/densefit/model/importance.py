@@ -10,14 +10,16 @@ from densefit.support.errors import DensefitError
 
 def pixel_weights(model: Model, count: int) -> np.ndarray:
     """The weights of `count` first-layer units, each as an image with a weight for each pixel."""
-    weights = model.network.weight_matrix(0)
+    weights = model.predictor.members[0].network_with_layers.weight_matrix(0)
     chosen = np.linspace(0, len(weights) - 1, min(count, len(weights))).astype(int)
     return _as_images(model, weights[chosen])
 
 
 def input_gradients(model: Model, images: np.ndarray) -> np.ndarray:
     """Saliency: the gradient of each encoded image's leading output with respect to its pixels."""
-    outputs, backward = model.network.forward(model.predictor.members[0].features(images))
+    outputs, backward = model.predictor.members[0].network_with_layers.forward(
+        model.predictor.members[0].features(images)
+    )
     leading = model.predictor.task.quantities(outputs).argmax(axis=1)
     one_hot = np.eye(outputs.shape[1], dtype=outputs.dtype)[leading]
     return _as_images(model, backward(one_hot))

@@ -1,14 +1,17 @@
 """`Member`: one trained network of a model, with the features that it reads.
 
-A network's outputs are logits for classes, and standardised values for numbers. Everything that
-runs a trained network starts here. Prediction, Shapley values, embeddings and the validation during
-training call `forward`, and the kernels and the exports read `network_with_layers.folded_blocks()`.
+A network's outputs are logits for classes, and standardised values for numbers.
+
+When training ends, each member is `folded`: its gates and batch normalisation are multiplied into
+its weights. Those weights are what the model saves and shows, and what prediction, the kernels,
+Shapley values and the exports all read.
 """
 
 import math
+import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
+from itertools import repeat
 from typing import TYPE_CHECKING, Self, cast
 
 import msgspec
@@ -19,16 +22,10 @@ from densefit.engines.engine import KernelPredictor
 from densefit.features.encoded import ALL, Encoded, EncodedArray
 from densefit.features.fitting import AnyFeatures
 from densefit.features.images.views import View
+from densefit.features.tables.shared_features import SharedColumns
+from densefit.net.blocks import Dense
 from densefit.net.embeddings import Mixed
-from densefit.net.layers import (
-    Backward,
-    BatchNorm,
-    Bias,
-    Dropout,
-    Layer,
-    Mode,
-    batch_norm_as_affine,
-)
+from densefit.net.layers import Backward, Mode
 from densefit.net.network import Network, NetworkState
 from densefit.support.arrays import Array, map_values, namespace, slices
 from densefit.support.errors import DensefitError
@@ -46,11 +43,7 @@ _PREDICTING = Mode()
 
 
 class Member(msgspec.Struct, frozen=True, dict=True):
-    """Features, and the network that was trained on them. Its arrays may be PyTorch's.
-
-    No weights are copied to predict, so a member costs little to make, and it follows any change
-    that is made to its parameters in place.
-    """
+    """Features, and the network that was trained on them. Its arrays may be PyTorch's."""
 
     features: AnyFeatures
     network: NetworkState
@@ -58,29 +51,34 @@ class Member(msgspec.Struct, frozen=True, dict=True):
 
     @cached_property
     def network_with_layers(self) -> Network:
-        """The network that users get. Its layers are views of the arrays in `network`."""
-        return _CheckedNetwork(self.network)
+        """Its layers are views of the arrays in `network`, and must only be read."""
+        return Network(self.network)
 
     @cached_property
-    def _layers(self) -> "list[Layer | _ScaleAndShift]":
-        """The same function as the network's layers compute outside training, in fewer passes."""
-        kept: list[Layer | _ScaleAndShift] = []
-        for layer in self.network_with_layers.layers:
-            # The first layer stays as it is, since its inputs are the caller's.
-            previous = kept[-1] if len(kept) > 1 else None
-            if isinstance(layer, Bias) and isinstance(previous, BatchNorm):
-                kept[-1] = _ScaleAndShift(previous, layer)
-            elif not isinstance(layer, Dropout):
-                kept.append(layer)
-        return kept
+    def editable_network(self) -> Network:
+        """The same for users, who may change its parameters in place."""
+        return _CheckedNetwork(self.network)
+
+    def checksum(self) -> int:
+        """A number that changes whenever a user edits the network, and is free until one may."""
+        if "editable_network" not in vars(self):
+            return 0
+        of_parameters = zlib.crc32(self.network.parameters.data)
+        return zlib.crc32(self.network.statistics.tobytes(), of_parameters)
+
+    def folded(self) -> Self:
+        """A member that gives the same outputs with less work.
+
+        One with a block of the user's stays as it is, so that its file names the same blocks.
+        """
+        if not all(type(block) is Dense for block in self.network.architecture.blocks):
+            return self
+        return msgspec.structs.replace(self, network=self.network_with_layers.folded().state)
 
     def forward(self, inputs: Array | Mixed, layers: slice = ALL) -> Array:
-        """The network's outputs for these features, or else the outputs of only some layers.
-
-        The inputs to any layer but the first may be overwritten.
-        """
+        """The network's outputs for these features, or else the outputs of only some layers."""
         values = cast(Array, inputs)  # `Mixed` inputs go only to a layer that has embeddings.
-        for layer in self._layers[layers]:
+        for layer in self.network_with_layers.layers[layers]:
             values, _ = layer.forward(values, _PREDICTING)
         return values
 
@@ -132,41 +130,25 @@ def add_kernel_outputs(
     views: Sequence[View],
     totals: np.ndarray,
     pool: ThreadPool,
+    columns: SharedColumns | None = None,
 ) -> None:
-    """Add each kernel's share of its outputs for the chosen rows to `totals`."""
+    """Add each kernel's share of its outputs for the chosen rows to `totals`.
+
+    `columns` saves each kernel from computing the columns that its features add.
+    """
 
     def add(piece: slice) -> None:
         cells = rows.cells(chosen[piece])
         if cells.ndim == 2:
             # A table's kernel reads whole columns, and all the members can share one such copy.
             cells = np.asfortranarray(cells)
-        for kernel, share in kernels:
-            kernel.add_outputs(cells, views, share, totals[piece])
+        cells_by_kernel = columns.for_each(cells) if columns else repeat(cells)
+        for (kernel, share), own_cells in zip(kernels, cells_by_kernel):
+            kernel.add_outputs(own_cells, views, share, totals[piece])
 
     rows_that_fit = _KERNEL_PIECE_SIZE // rows.width + 1
     rows_per_thread = math.ceil(len(chosen) / pool.size)
     pool.map(add, slices(len(chosen), min(rows_that_fit, rows_per_thread, _MOST_KERNEL_ROWS)))
-
-
-@dataclass(frozen=True)
-class _ScaleAndShift:
-    """Batch normalisation and the bias after it, which in prediction are one affine map.
-
-    Folding the map into the weights would be no quicker, and would need a copy of them that goes
-    stale when they change. The inputs are overwritten, since they are a product's fresh outputs.
-    """
-
-    norm: BatchNorm
-    bias: Bias
-
-    def forward(self, inputs: Array, mode: Mode) -> tuple[Array, None]:
-        norm = self.norm
-        scale, shift = batch_norm_as_affine(
-            norm.gains.value, self.bias.biases.value, norm.running_mean, norm.running_variance
-        )
-        inputs *= scale
-        inputs += shift
-        return inputs, None
 
 
 class _CheckedNetwork(Network):

@@ -131,12 +131,12 @@ class Model:
     @property
     def networks(self) -> list[Network]:
         """The ensemble's networks. Changing their parameters in place changes the answers."""
-        return [member.network_with_layers for member in self.predictor.members]
+        return [member.editable_network for member in self.predictor.members]
 
     @property
     def network(self) -> Network:
         """The only network, or the first of an ensemble. `network_inputs` gives what it takes."""
-        return self.predictor.members[0].network_with_layers
+        return self.predictor.members[0].editable_network
 
     @property
     def task(self) -> str:

@@ -105,4 +105,4 @@ def _restore_member(
     if architecture.parameter_count != len(stored.parameters):
         raise DensefitError(f"the blocks that were given have other sizes than those of {path}")
     network = NetworkState(architecture, stored.parameters, stored.statistics)
-    return Member(stored.features, network, stored.weight)
+    return Member(stored.features, network, stored.weight).folded()  # Older files' are not.

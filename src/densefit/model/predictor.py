@@ -12,7 +12,6 @@ from typing import NamedTuple, Self
 import msgspec
 import numpy as np
 from msgspec.structs import replace
-from numpy.typing import DTypeLike
 
 from densefit.data.options import Names
 from densefit.data.raw_dataset import Examples, Inputs
@@ -23,7 +22,7 @@ from densefit.features.rows import Rows, has_new_value, with_exposures
 from densefit.features.schemas import AnySchema
 from densefit.model.drift import Drift, DriftCount, DriftReference
 from densefit.model.embedding import embed
-from densefit.model.mean_outputs import MemberGroup, group_members, mean_outputs
+from densefit.model.ensemble import Ensemble
 from densefit.model.member import Member
 from densefit.model.shapley import explain
 from densefit.model.training_range import COLUMN_NAME, OutsideCount, TrainingRange
@@ -39,7 +38,6 @@ from densefit.tasks.task import AnswerOptions, Answers, Novelty, encode_held_out
 from densefit.tasks.thresholds import with_decision
 
 _OUTPUTS_AT_ONCE = 1_000_000
-_FLOAT32_BITS = 24
 _USUAL_ANSWERS = AnswerOptions()
 
 
@@ -79,6 +77,10 @@ class Predictor(msgspec.Struct, frozen=True, dict=True):
         """The task, under the name that it has in the file and in `Model.record`."""
         return self.task
 
+    @property
+    def parameter_count(self) -> int:
+        return sum(member.network.architecture.parameter_count for member in self.members)
+
     @cached_property
     def known_range(self) -> TrainingRange | None:
         """The range outside which rows are flagged. Without a stored one, it is the schema's."""
@@ -87,32 +89,31 @@ class Predictor(msgspec.Struct, frozen=True, dict=True):
         return self.training_range
 
     @cached_property
-    def _groups(self) -> list[MemberGroup]:
-        return group_members(self.members)
+    def ensemble(self) -> Ensemble:
+        return Ensemble(self.members)
 
     # Copies that differ in one respect.
 
     def with_task(self, task: AnyTask) -> Self:
         """The same networks, with a task that has another calibration or threshold."""
-        return self._share_preparation(replace(self, task=task))
+        return self._copy_with(task, self.ensemble)
 
     def decided(self, decide: str | None, positive: object) -> Self:
         """The same networks, with another decision threshold or another positive class."""
+        if decide is None and positive is None:
+            return self
         positive_name = None if positive is None else as_text(positive)
         return self.with_task(with_decision(self.task, positive_name, decide))
 
-    def astype(self, dtype: DTypeLike) -> Self:
-        """A copy whose networks have the present weights, and compute in another precision."""
-        members = tuple(member.astype(dtype) for member in self.members)
-        return self._share_preparation(replace(self, members=members))
+    @cached_property
+    def batch_invariant(self) -> Self:
+        """A slower copy, whose answer for a row does not show which others were in its batch."""
+        return self._copy_with(self.task, Ensemble(self.members, is_batch_invariant=True))
 
-    def batch_invariant(self) -> "Predictor":
-        """A copy whose answer for a row does not show which other rows were in its batch."""
-        return _BatchInvariant(*msgspec.structs.astuple(self)).astype(np.float64)
-
-    def _share_preparation(self, copy: Self) -> Self:
-        """Spare a copy with the same features from work that takes longer than predicting a row."""
-        vars(copy).update(_groups=self._groups, known_range=self.known_range)
+    def _copy_with(self, task: AnyTask, ensemble: Ensemble) -> Self:
+        """The copy is spared the preparations that take longer than predicting a row."""
+        copy = replace(self, task=task)
+        vars(copy).update(ensemble=ensemble, known_range=self.known_range)
         return copy
 
     # From inputs to answers.
@@ -155,7 +156,7 @@ class Predictor(msgspec.Struct, frozen=True, dict=True):
         if chosen is None:
             chosen = np.arange(len(rows))
         used_views = self._first_views(views)
-        outputs = mean_outputs(self.members, self._groups, rows, chosen, used_views, threads)
+        outputs = self.ensemble.outputs(rows, chosen, used_views, threads)
         # The task reads two things from the rows themselves: an exposure, and what is new.
         task = self.task
         outputs = with_exposures(task, outputs, rows, chosen)
@@ -277,24 +278,3 @@ class Predictor(msgspec.Struct, frozen=True, dict=True):
 
     def _pieces(self, rows: Encoded) -> list[slice]:
         return slices(len(rows), max(1, _OUTPUTS_AT_ONCE // self.task.width))
-
-
-class _BatchInvariant(Predictor, frozen=True):
-    """A predictor for float64 networks, which rounds their outputs to float32's precision.
-
-    BLAS adds in an order that depends on the size of the batch, which in float32 changes the
-    seventh digit. In float64, the digits that can differ are all among those that are rounded away.
-    """
-
-    def outputs(
-        self,
-        rows: Encoded,
-        chosen: np.ndarray | None = None,
-        *,
-        views: int | None = None,
-        threads: int | None = None,
-    ) -> np.ndarray:
-        outputs = super().outputs(rows, chosen, views=views, threads=threads)
-        fractions, exponents = np.frexp(outputs)
-        rounded = np.ldexp(fractions, _FLOAT32_BITS).round()
-        return np.ldexp(rounded, exponents - _FLOAT32_BITS)

@@ -19,7 +19,6 @@ from densefit.features.encoded import Encoded
 from densefit.features.rows import relative_exposures
 from densefit.features.tables.columns import UNSEEN
 from densefit.model.explanation import Explanation
-from densefit.model.mean_outputs import shares_of
 from densefit.model.swaps import IncrementalMember, SwapSequence
 from densefit.support import limits
 from densefit.support.arrays import slices
@@ -176,7 +175,8 @@ class _Game:
     def _incremental_outputs(
         self, members: list[IncrementalMember], swaps: SwapSequence
     ) -> np.ndarray:
-        pairs = zip(shares_of(self.predictor.members), members)
+        weights = np.array([member.weight for member in self.predictor.members])
+        pairs = zip(weights / weights.sum(), members)
         outputs = np.asarray(sum(share * member.outputs(swaps) for share, member in pairs))
         task = self.predictor.task
         if task.new_value_column is None:

@@ -73,7 +73,10 @@ def weights(model: Model, *, count: int = 24, columns: int = 6, ax: Axes | None 
     """The weights of some first-layer units, drawn as images in which grey is zero."""
     pictures = pixel_weights(model, count)
     task = model.predictor.task
-    is_linear = len(model.network.weights) == 1 and len(pictures) == task.width
+    is_linear = (
+        len(model.predictor.members[0].network.architecture.blocks) == 1
+        and len(pictures) == task.width
+    )
     captions = [literal(name, 11) for name in task.output_names] if is_linear else []
     return _mosaic(ax, 0.5 + 0.5 * _peak_of_one(pictures), captions, columns)
 

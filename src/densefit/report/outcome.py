@@ -80,7 +80,7 @@ class Outcome:
             "epochs": model.history[-1].epoch if model.history else 0,
             "split": model.split_summary,
             "folds": len(self.dataset.folds),
-            "parameters": sum(network.architecture.parameter_count for network in model.networks),
+            "parameters": model.predictor.parameter_count,
         }
 
     def _reason_not_to_compare(self) -> str | None:

@@ -10,11 +10,10 @@ from densefit.training.trained_model import TrainedModel
 
 def describe_training(model: TrainedModel) -> list[str]:
     """What was run, as the history recorded it. The settings hold only what was planned."""
-    networks = model.networks
-    parameter_count = sum(network.architecture.parameter_count for network in networks)
-    parameters = counted(parameter_count, "parameter")
-    if len(networks) > 1:
-        size = f"The saved model averages {len(networks)} networks, with {parameters} in all."
+    network_count = len(model.predictor.members)
+    parameters = counted(model.predictor.parameter_count, "parameter")
+    if network_count > 1:
+        size = f"The saved model averages {network_count} networks, with {parameters} in all."
         subject = "The first network"
     else:
         size = f"The saved model is one network, with {parameters}."

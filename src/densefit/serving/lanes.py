@@ -11,7 +11,7 @@ from densefit.serving.service import PredictJob, Reply
 
 _BUSY = "the server is busy; try again later"
 _WAITING_SECONDS = 120
-_JOBS_AT_ONCE = 2  # Each of them spreads its scoring over all the cores.
+_JOBS_AT_ONCE = 2  # Each of them spreads its work over all the cores.
 _MOST_WAITING_BODIES = 100  # Each of them fills its connection's buffers, of up to about 0.5 MB.
 _MOST_WAITING_JOBS = 1000
 

@@ -30,7 +30,7 @@ _LIST_START = re.compile(rb"\s*\[")
 
 
 class Row(NamedTuple):
-    """One row of a request, ready to be scored."""
+    """One row of a request, ready to be predicted."""
 
     encoded: Encoded
     notices: list[str]

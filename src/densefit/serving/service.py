@@ -67,9 +67,9 @@ class Service:
         self.predictor = predictor
         self.reader = _row_reader(predictor.schema)
         # An image's features come from float32 products, whose rounding depends on the batch. So
-        # images are never scored together with another request's.
+        # images are never predicted together with another request's.
         self._joins_requests = predictor.schema.image_shape is None
-        self._scoring = predictor.batch_invariant() if self._joins_requests else predictor
+        self._answering = predictor.batch_invariant if self._joins_requests else predictor
         most_rows = min(
             ROWS.most, _MOST_INPUTS // self.reader.width, _MOST_OUTPUTS // predictor.task.width
         )
@@ -78,7 +78,7 @@ class Service:
     def answer(self, jobs: Sequence[PredictJob]) -> list[Reply]:
         """A reply for each of the first jobs, up to the one that reaches the limit on rows.
 
-        The rows of all those with the same query are scored at once.
+        The rows of all those with the same query are predicted at once.
         """
         replies: dict[int, Reply] = {}
         by_query: dict[Query, dict[int, _Accepted]] = {}
@@ -113,8 +113,9 @@ class Service:
         return _Accepted(body, rows)
 
     def _replies(self, requests: Sequence[_Accepted], query: Query) -> list[Reply]:
-        """Score these requests together if that works, and otherwise each on its own."""
-        if self._joins_requests and len(requests) > 1:
+        """Answer these requests together if that works, and otherwise each on its own."""
+        # An embedding is computed in float32, so its rounding would show the other requests.
+        if self._joins_requests and len(requests) > 1 and not query.asked.embeds:
             with suppress(DensefitError):
                 records = self._records(requests, query)
                 return [request.reply(records) for request in requests]
@@ -138,7 +139,7 @@ class Service:
             given = chain.from_iterable(request.body.rows() for request in requests)
             inputs = self.reader.as_inputs(given)
         rows = Encoded.concatenate(parts)
-        return json_records(self._scoring.answers(rows, query.asked, explained=inputs))
+        return json_records(self._answering.answers(rows, query.asked, explained=inputs))
 
 
 def _row_reader(schema: AnySchema) -> RowReader:

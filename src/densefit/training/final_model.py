@@ -58,6 +58,7 @@ def assemble_model(
     objective = Objective(first.increasing, first.decreasing, first.class_weight, has_custom_loss)
     if request.max_size:
         task = task.compact()
+    members_by_fold = [[member.folded() for member in members] for members in members_by_fold]
     limit = size_in_bytes(request.max_size)
     for predictor in _smaller_and_smaller(dataset, task, members_by_fold, trainer.views, on_folds):
         predictor = replace(predictor, objective=objective, is_unfinished=trainer.is_stopping)

@@ -14,8 +14,11 @@ from densefit.features.base import Features
 from densefit.features.images.compact import CompactImage
 from densefit.features.images.views import View
 from densefit.features.tables.expansion import Expansion
-from densefit.features.tables.sparse import TermFeatures
-from densefit.features.tables.target_encoding import TargetEncoded, TargetEncoding, append_encodings
+from densefit.features.tables.shared_features import (
+    AddedColumns,
+    expansion_without_text,
+    split_features,
+)
 from densefit.net import ACTIVATIONS, Dense, Network
 
 
@@ -28,14 +31,11 @@ def kernel_predictor(features: Features, network: Network) -> KernelPredictor | 
             return None
     if isinstance(features, CompactImage):
         return _ImagePredictor(features, network)
-    encodings: Sequence[TargetEncoding] = ()
-    if isinstance(features, TargetEncoded):
-        encodings = features.encodings
-        features = features.expansion
-    if not isinstance(features, Expansion):
+    expansion = expansion_without_text(features)
+    if expansion is None:
         return None
-    has_text = any(isinstance(part, TermFeatures) for part in features.sparse_features)
-    return None if has_text else _TablePredictor(encodings, features, network)
+    added, _ = split_features(features)
+    return _TablePredictor(added, expansion, network)
 
 
 class _ImagePredictor:
@@ -71,9 +71,9 @@ def _moves(view: View, images: np.ndarray) -> Moves:
 
 class _TablePredictor:
     def __init__(
-        self, encodings: Sequence[TargetEncoding], expansion: Expansion, network: Network
+        self, added: Sequence[AddedColumns], expansion: Expansion, network: Network
     ) -> None:
-        self._encodings = encodings
+        self._added = added
         first_block, *later_blocks = network.folded_blocks()
         self._first, dense_part = FirstLayer.split(expansion, first_block)
         self._widest = max(len(self._first.lines), *network.architecture.sizes[1:])
@@ -82,8 +82,8 @@ class _TablePredictor:
     def add_outputs(
         self, cells: np.ndarray, views: Sequence[View], share: float, totals: np.ndarray
     ) -> None:
-        if self._encodings:
-            cells = append_encodings(self._encodings, cells)
+        if cells.shape[1] < len(self._first.centres):  # The caller may have added them already.
+            cells = np.hstack([cells, *(added(cells) for added in self._added)])
         by_column = np.require(cells.T, np.float64, ["C_CONTIGUOUS", "WRITEABLE", "ENSUREARRAY"])
         buffers = Buffers.of(self._widest)
         places = Places.of(len(self._first.lookups), self._layers.table[0]["units"])

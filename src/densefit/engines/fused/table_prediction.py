@@ -81,19 +81,21 @@ class _Lookups:
     def __init__(self, units: int) -> None:
         self.units = units
         self.lookups: list[tuple[int, int, int, float, bool]] = []
+        self.row_count = 0
         self.knots = [np.zeros(0)]
         self.rows = [np.zeros((0, units))]
 
     def add_pieces(self, scaling: Standardised, lines: np.ndarray, weights: np.ndarray) -> None:
         """Tabulate the weighted sum of each column's piecewise-linear features at their knots."""
-        is_piece = lines["kind"] == _PIECE
-        for column in np.unique(lines["column"][is_piece]):
-            is_own = is_piece & (lines["column"] == column)
-            origins = lines["origin"][is_own].astype(np.float64)
-            slopes = lines["slope"][is_own].astype(np.float64)
+        pieces = np.flatnonzero(lines["kind"] == _PIECE)
+        pieces = pieces[np.argsort(lines["column"][pieces], kind="stable")]
+        columns, starts = np.unique(lines["column"][pieces], return_index=True)
+        for column, own in zip(columns, np.split(pieces, starts[1:])):
+            origins = lines["origin"][own].astype(np.float64)
+            slopes = lines["slope"][own].astype(np.float64)
             knots = np.append(origins - 1 / slopes, origins[-1] + 1 / slopes[-1])
             features_at_knots = ((knots[:, None] - origins) * slopes).clip(-1, 1)
-            sums = features_at_knots @ weights[:, is_own].T
+            sums = features_at_knots @ weights[:, own].T
             centre = scaling.centres[column]
             self._add_number(column, knots / scaling.scales[column] + centre, sums, centre)
 
@@ -118,17 +120,19 @@ class _Lookups:
     ) -> None:
         """A missing cell counts as `if_missing`. If that is NaN, it adds nothing."""
         if values.any():
-            self.lookups.append((column, sum(map(len, self.knots)), len(knots), if_missing, False))
+            self.lookups.append((column, self.row_count, len(knots), if_missing, False))
             self.knots.append(knots)
             self.rows.append(values)
+            self.row_count += len(values)
 
     def _add_category(self, column: int, codes: np.ndarray, values: np.ndarray) -> None:
         """Every code up to the largest gets a row, and so does the one after it."""
         rows = np.zeros((codes[-1] + 2, self.units), f32)
         rows[codes] = values
-        self.lookups.append((column, sum(map(len, self.knots)), len(rows), np.nan, True))
+        self.lookups.append((column, self.row_count, len(rows), np.nan, True))
         self.knots.append(np.zeros(len(rows)))
         self.rows.append(rows)
+        self.row_count += len(rows)
 
     def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         rows = np.concatenate(self.rows, dtype=f32)

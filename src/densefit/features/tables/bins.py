@@ -1,6 +1,7 @@
 """The piecewise-linear encoding as sparse features, which a gated block reads (`net/gates.py`)."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 import msgspec
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 
-class BinFeatures(msgspec.Struct, frozen=True):
+class BinFeatures(msgspec.Struct, frozen=True, dict=True):
     """Each binned column has a feature for each of its bin edges, which are called knots.
 
     A value activates the knots on either side of it, with shares that sum to 1. A value beyond the
@@ -41,6 +42,26 @@ class BinFeatures(msgspec.Struct, frozen=True):
         counts = np.array([len(column_knots) for column_knots in knots])
         return cls(np.array(columns), lows, spans, counts, np.concatenate(knots))
 
+    @classmethod
+    def joined(cls, parts: Sequence["BinFeatures"]) -> Self:
+        """The features of all these parts, in their order."""
+        knots = []
+        column_count = 0
+        for part in parts:
+            knots.append(part.knots + 2 * column_count)
+            column_count += len(part.columns)
+        return cls(
+            np.concatenate([part.columns for part in parts]),
+            np.concatenate([part.lows for part in parts]),
+            np.concatenate([part.spans for part in parts]),
+            np.concatenate([part.counts for part in parts]),
+            np.concatenate(knots),
+        )
+
+    def reading(self, places: np.ndarray) -> Self:
+        """The same features, of cells in which column n is at `places[n]`."""
+        return msgspec.structs.replace(self, columns=places[self.columns])
+
     @property
     def count(self) -> int:
         return len(self.knots)
@@ -49,17 +70,27 @@ class BinFeatures(msgspec.Struct, frozen=True):
         """Every row has exactly two entries for each column, which the kernels rely on."""
         from scipy.sparse import csr_array
 
+        indices, values = self.entries(rows.cells())
+        starts = np.arange(len(rows) + 1, dtype=np.int32) * indices.shape[1]
+        return csr_array((values.ravel(), indices.ravel(), starts), (len(rows), self.count))
+
+    def entries(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each row, the two knots of each column, and then their shares."""
         # With a row for each column, one search ends near where the next one starts.
-        shares = ((rows.cells()[:, self.columns] - self.lows) / self.spans).T
+        shares = ((cells[:, self.columns] - self.lows) / self.spans).T
         is_present = ~np.isnan(shares)
-        places = np.where(is_present, shares, 0).clip(0, 1) + self._origins[:, None]
-        positions = np.interp(places, self.knots, np.arange(self.count))
+        # Unlike `clip`, these two turn NaN into a number.
+        places = np.fmin(np.fmax(shares, 0), 1) + self._origins[:, None]
+        positions = np.interp(places, self.knots, self._knot_numbers)
         below = np.minimum(positions.astype(np.int32), self._last_bins[:, None])
         upper = (positions - below).astype(np.float32) * is_present
-        indices = np.stack([below.T, below.T + 1], axis=-1).ravel()
-        values = np.stack([(is_present - upper).T, upper.T], axis=-1).ravel()
-        starts = np.arange(len(rows) + 1, dtype=np.int32) * 2 * len(self.columns)
-        return csr_array((values, indices, starts), (len(rows), self.count))
+        indices = np.empty((len(cells), 2 * len(self.columns)), np.int32)
+        indices[:, 0::2] = below.T
+        indices[:, 1::2] = below.T + 1
+        values = np.empty(indices.shape, np.float32)
+        values[:, 0::2] = (is_present - upper).T
+        values[:, 1::2] = upper.T
+        return indices, values
 
     def onnx(self, rows: Value) -> tuple[Value, Value]:
         """ONNX has no search, so a position is the sum of how far a value is across each bin."""
@@ -86,11 +117,15 @@ class BinFeatures(msgspec.Struct, frozen=True):
             (present - upper * present).op("Concat", upper * present, axis=1),
         )
 
-    @property
+    @cached_property
+    def _knot_numbers(self) -> np.ndarray:
+        return np.arange(self.count, dtype=np.float64)
+
+    @cached_property
     def _origins(self) -> np.ndarray:
         return 2.0 * np.arange(len(self.columns))
 
-    @property
+    @cached_property
     def _last_bins(self) -> np.ndarray:
         """The index of each column's last knot but one."""
         return (np.cumsum(self.counts) - 2).astype(np.int32)

@@ -90,6 +90,10 @@ class TargetEncoding(msgspec.Struct, frozen=True):
         is_used = is_known & figures[:-1].any(axis=1)
         return cls(columns, keys[is_used], figures[np.append(is_used, True)].astype(np.float32))
 
+    @property
+    def width(self) -> int:
+        return self.figures.shape[1]
+
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         keys = _keys(rows, self.columns, self.buckets)
         if len(keys) > _MOST_ROWS_SEARCHED:
@@ -164,7 +168,7 @@ class TargetEncoded(Features, frozen=True, tag="statistics"):
         # The expansion reads the table's columns, and after them those of each encoding.
         further = []
         for encoding in self.encodings:
-            further.extend([encoding.columns[0]] * encoding.figures.shape[1])
+            further.extend([encoding.columns[0]] * encoding.width)
         table_width = self.expansion.standardised.width - len(further)
         sources = np.append(np.arange(table_width), further)
         return sources[self.expansion.source_columns()]
