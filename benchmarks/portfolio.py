@@ -30,7 +30,7 @@ from densefit.training.recipes import make_plan
 from densefit.training.recipes.members import apply_design
 from densefit.training.recipes.portfolio import Design
 from densefit.training.splits.dataset import Dataset
-from densefit.training.splits.prepare import GivenApart, prepare
+from densefit.training.splits.prepare import prepare
 
 DESIGNS, PICKS, _FOLDS = 80, 10, 2
 _SPACE: dict[str, list[Any]] = {
@@ -96,7 +96,7 @@ def dataset(name: str) -> Dataset:
     train, test = development.read(name)
     task = "regression" if name in development.REGRESSION else "classification"
     config = make_config(task=task, audit=False, folds=6)
-    return prepare(Sources(*train).read(config), config, GivenApart(None, tuple(test)))
+    return prepare(Sources(*train).read(config), config, test_data=tuple(test))
 
 
 def measure(name: str, design: Design) -> Result | None:

@@ -16,7 +16,7 @@ import numpy as np
 
 from densefit.data.batches import column_names
 from densefit.model.history import history_csv
-from densefit.model.model import HISTORY_FILE, METRICS_FILE, MODEL_FILE
+from densefit.model.model import HISTORY_FILE, METRICS_FILE, MODEL_FILE, Model
 from densefit.model.settings.config import to_toml
 from densefit.model.writers import Answered, write_csv
 from densefit.support.errors import DensefitError, refuse_password
@@ -178,10 +178,16 @@ def write_model(folder: Path, model: TrainedModel) -> None:
     model.folder = folder
 
 
-def remove_other_files(folder: Path) -> None:
-    """Remove what an earlier run wrote beside its model, now that another has replaced that."""
+def write_update(folder: Path, model: Model) -> None:
+    """An updated model has only its metrics beside it, so an earlier run's other files go."""
+    model.save(folder / MODEL_FILE)
     for name in {*_RUN_FILES} - {MODEL_FILE}:
         (folder / name).unlink(missing_ok=True)
+    _write_metrics_file(folder, model)
+
+
+def _write_metrics_file(folder: Path, model: Model) -> None:
+    write_file(folder / METRICS_FILE, json.dumps(model.metrics, indent=2) + "\n")
 
 
 def write_metrics(folder: Path, model: TrainedModel) -> None:
@@ -194,7 +200,7 @@ def write_metrics(folder: Path, model: TrainedModel) -> None:
             write_file(
                 folder / OUT_OF_FOLD_FILE, _out_of_fold_csv(validation, model.predictor.task)
             )
-    write_file(folder / METRICS_FILE, json.dumps(model.metrics, indent=2) + "\n")
+    _write_metrics_file(folder, model)
     for stale in (folder / CHECKPOINT_FILE, *folder.glob(f".{CHECKPOINT_FILE}.*.part")):
         if stale.is_file():
             stale.unlink()

@@ -1,4 +1,4 @@
-"""Everything that a run reads: its data, and any validation and test data given apart."""
+"""Everything that a run reads: its data, and any validation and test data that the user gave."""
 
 import os
 from pathlib import Path
@@ -8,13 +8,13 @@ import numpy as np
 
 from densefit.data.cells import Cells
 from densefit.data.labelled_table import group_numbers
+from densefit.data.options import NO_TEMPLATE, Template
 from densefit.data.passwords import without_password
 from densefit.data.raw_dataset import RawDataset
 from densefit.data.sources import load_dataset
 from densefit.data.tables.parts import input_files, is_pattern
 from densefit.model.settings.config import Config
 from densefit.support.errors import DensefitError
-from densefit.training.splits.prepare import GivenApart
 
 
 class Sources(NamedTuple):
@@ -26,10 +26,6 @@ class Sources(NamedTuple):
     groups: object = None
 
     @property
-    def apart(self) -> GivenApart:
-        return GivenApart(self.validation, self.test)
-
-    @property
     def paths(self) -> list[Path]:
         """The files that are read, which no output may replace."""
         paths: list[Path] = []
@@ -38,13 +34,16 @@ class Sources(NamedTuple):
                 paths.extend(input_files(source))
         return paths
 
-    def read(self, config: Config, may_sample: bool = False) -> RawDataset:
-        """With `may_sample`, a large table stays on disk, unless L-BFGS needs all rows at once."""
+    def read(self, request: Config, may_sample: bool = False, template: Template = NO_TEMPLATE) -> RawDataset:
+        """Read the training data, as a trained model would if its `template` is given.
+
+        With `may_sample`, a large table stays on disk, unless L-BFGS needs all rows at once.
+        """
         if self.data is None:
             raise DensefitError("give the data to train on")
-        if config.optimiser == "lbfgs":
+        if request.optimiser == "lbfgs":
             may_sample = False
-        raw = load_dataset(self.data, self.labels, config, may_sample=may_sample)
+        raw = load_dataset(self.data, self.labels, request, template, may_sample)
         if self.sample_weight is not None:
             raw = raw.with_column("weights", np.array(self.sample_weight, np.float64, ndmin=1))
         if self.groups is not None:

@@ -157,7 +157,7 @@ def train(
     clock = Clock(checkpoint.seconds if checkpoint else 0.0)
 
     # 2. Prepare it.
-    dataset = prepare(raw, request, sources.apart)
+    dataset = prepare(raw, request, sources.validation, sources.test)
     del raw  # A table's cells take more room than its encoded rows.
     if checkpoint and not can_carry_on(checkpoint, dataset, resume):
         checkpoint = checkpoint.without_states()

@@ -1,4 +1,8 @@
-"""`densefit.update`: from a trained model and new rows to a new model."""
+"""`densefit.update`: from a trained model and new rows to a new model.
+
+It takes the steps of `train`: read, prepare, fit and write. But its members start from the earlier
+model's, and it is judged against that model, where a new one is judged against baselines.
+"""
 
 import json
 from dataclasses import dataclass, replace
@@ -25,7 +29,7 @@ from densefit.model.predictor import Predictor
 from densefit.model.settings.config import Config, make_config, size_in_bytes
 from densefit.model.settings.keywords import UpdateSettings
 from densefit.net import Loss
-from densefit.runs.folder import Destination, remove_other_files
+from densefit.runs.folder import Destination, write_update
 from densefit.runs.progress import announce
 from densefit.runs.sources import Sources
 from densefit.support.errors import DensefitError, counted, listing
@@ -41,15 +45,15 @@ from densefit.tasks.scored_rows import ScoredClasses
 from densefit.tasks.thresholds import decision_facts, with_criterion_of, with_decision
 from densefit.training.drift_histograms import with_dependence_of
 from densefit.training.final_model import build_predictor
-from densefit.training.fine_tuning import FineTuned, FineTuner, ready_for_tuning, split_by_time
+from densefit.training.updates.fine_tuning import FineTuned, FineTuner, ready_for_tuning
 from densefit.training.hooks import CustomComponents
 from densefit.training.importances import lazy_importances
 from densefit.training.out_of_fold import OutOfFold
 from densefit.training.recipes.updates import update_spec
-from densefit.training.selected_rows import change_in_shares, lacking_range
+from densefit.training.updates.selected_rows import change_in_shares, lacking_range
 from densefit.training.splits.dataset import Dataset
-from densefit.training.splits.new_rows import prepare_new_rows
-from densefit.training.update_evidence import NewRows, loss_terms
+from densefit.training.updates.new_rows import prepare_new_rows
+from densefit.training.updates.evidence import loss_terms, shows_broken_promise, shows_gain
 
 Change = Literal["refused", "kept", "recalibrated", "fine-tuned"]
 
@@ -107,35 +111,34 @@ def update(
     Returns:
         The new model, whose `comparison` says whether it is better than the earlier one.
     """
-    config = make_config(None, **settings)
+    request = make_config(None, **settings)
     others = sorted(settings.keys() - UpdateSettings.__optional_keys__)
     if others:
         raise DensefitError(f"an update keeps the model's own settings, so give no {others[0]}")
-    inputs = Sources(data).paths
+    sources = Sources(data, labels)
+    inputs = sources.paths
     if not isinstance(model, Model):
         inputs = [*inputs, find_model_file(model)]
-        model = load(model, encoder=config.encoder)
+        model = load(model, encoder=request.encoder)
     destination = Destination(out, overwrite, inputs)
     destination.refuse_if_taken()
     earlier = model.predictor
     if earlier.objective.has_custom_loss and not loss:
         raise DensefitError("this model was trained with a custom loss; pass it again, as loss=")
 
-    raw = load_dataset(data, labels, config, earlier.schema.template)
-    dataset = split_by_time(prepare_new_rows(raw, earlier, config))
+    raw = sources.read(request, template=earlier.schema.template)
+    dataset = prepare_new_rows(raw, earlier, request)
     announce(dataset.notes, progress)
     with destination.open(f"{dataset.name}-updated") as folder:
         # The earlier model reads the rows with its own schema, which lacks the new categories.
         encoded = earlier.schema.encode(raw.train.inputs, Notes())
-        updated = _Update(model, dataset, encoded, config, loss, progress).result()
+        updated = _Update(model, dataset, encoded, request, loss, progress).result()
         added = _new_categories(earlier, updated.predictor.schema)
         if added and updated.metrics["rounds"]:
             names = [dataset.schema.column_names[features.column] for features in added]
             announce(Notes().tell(f"Learnt new categories in {listing(names)}"), progress)
         if folder:
-            updated.save(folder / MODEL_FILE)
-            remove_other_files(folder)
-            write_file(folder / METRICS_FILE, json.dumps(updated.metrics, indent=2) + "\n")
+            write_update(folder, updated)
             updated.folder = folder
     return updated
 
@@ -195,10 +198,6 @@ class _Update:
         """The earlier model's, for the validation rows."""
         return self.model.predictor.outputs(self.encoded, self._validation_rows.index)
 
-    @cached_property
-    def _evidence(self) -> NewRows:
-        return NewRows(self._validation_rows, self.dataset.dependence.clocks)
-
     def _evaluate(self, task: AnyTask) -> Evaluation:
         """Score the earlier networks, with this task's calibration and threshold."""
         rows = self._validation_rows
@@ -209,12 +208,9 @@ class _Update:
         earlier = self.model.predictor
         custom = CustomComponents(loss=self.loss)
         spec = update_spec(custom.applied_to(self.request), self.dataset, earlier)
-        with (
-            open_thread_pool(self.request.threads) as pool,
-            progress_bar("Updating", self.progress) as show,
-        ):
-            tuner = FineTuner(spec, self.dataset, custom, earlier.views, pool, show)
-            return tuner.tune(_ready_members(earlier, self.dataset))
+        tuner = FineTuner(spec, self.dataset, custom, earlier.views)
+        with progress_bar("Updating", self.progress) as show:
+            return tuner.tune(_ready_members(earlier, self.dataset), show)
 
     def _gains(self, tuned: FineTuned) -> bool:
         """Whether fine-tuning clearly beats the earlier model, on rows that did not steer it."""
@@ -225,7 +221,8 @@ class _Update:
         if before.unscorable_reason:
             return False
         after = validation.evaluate(with_class_weights=True)
-        return self._evidence.show_gain(
+        return shows_gain(
+            self.dataset,
             before,
             loss_terms(validation.with_outputs(self._outputs), before, self.loss),
             loss_terms(validation, after, self.loss),
@@ -259,7 +256,7 @@ class _Update:
             return None
         if isinstance(task, Numbers) and not has_prediction_intervals(task):
             return None
-        if self._evidence.show_broken_promise(self._evaluate(task)):
+        if shows_broken_promise(self.dataset, self._evaluate(task)):
             return None
         return task
 

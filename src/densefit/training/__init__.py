@@ -9,4 +9,5 @@ member.py         Trains one network. A driver, usually `Loop`, takes the steps,
 selection.py      Weighs the specs.
 validation.py     Gathers the validation outputs into an `OutOfFold`, and calibrates on them.
 final_model.py    Adds the summaries that a model's file holds, and keeps it within its size.
+updates/          Trains a finished model further, on new rows.
 """

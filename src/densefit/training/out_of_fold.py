@@ -10,7 +10,7 @@ score uses `cross_fit`, in which each row gets the one that the other rows make.
     Each spec's share of the ensemble               `weigh_specs`, in selection.py
     The same, if later rows call for other shares   `weigh_for_later_rows`, in selection.py
     The temperature, intervals and threshold        `OutOfFold.evaluate`, below
-    How many rounds an update trains for            fine_tuning.py
+    How many rounds an update trains for            updates/fine_tuning.py
 
 A few coarse choices see all the rows: how the columns are read, which specs go on past two folds,
 whether a text is read, whether later rows set the shares, and when patience runs out. So does the

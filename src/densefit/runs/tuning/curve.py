@@ -19,14 +19,16 @@ from densefit.runs.progress import announce
 from densefit.runs.sources import Sources
 from densefit.runs.train import conclude, fit, fit_with_progress, read_settings, training_sample
 from densefit.runs.tuning.curve_reading import CurvePoint, Measured, interpret_curve
-from densefit.runs.tuning.subsets import with_fewer_rows
 from densefit.support.errors import DensefitError
 from densefit.support.files import PathLike
 from densefit.support.progress import progress_bar
 from densefit.training.splits.dataset import Dataset
+from densefit.training.splits.folds import Fold, Folds
 from densefit.training.splits.prepare import prepare_with_validation
 from densefit.training.trained_model import TrainedModel
 from densefit.training.workers import CancellationObserver, WorkerContext, open_workers
+
+_FEWEST_ROWS = 2
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ def curve(
     sources = Sources(data, labels, validation_data, test, sample_weight, groups)
     destination = Destination(out, overwrite, sources.paths, config)
     destination.refuse_if_taken()
-    dataset = prepare_with_validation(sources.read(base), base, sources.apart)
+    dataset = prepare_with_validation(sources.read(base), base, sources.validation, sources.test)
     sizes = _sizes(dataset, points, smallest)
     announce(dataset.notes, progress)
 
@@ -115,6 +117,50 @@ def _sizes(dataset: Dataset, points: int, smallest: int | None) -> list[int]:
     return np.unique(sizes).tolist()
 
 
+def _with_fewer_rows(dataset: Dataset, rows: int) -> Dataset:
+    """Cut the first fold's training rows to this many, and every other fold's in proportion.
+
+    Each size contains all the smaller ones. The validation rows stay, so every size is scored on
+    the same rows and in the same way.
+    """
+    places = _places_in_line(dataset)
+    share = rows / len(dataset.first_train)
+
+    def cut_fold(fold: Fold) -> Fold:
+        count = max(round(share * len(fold.train)), _FEWEST_ROWS)
+        in_line = np.argsort(places[fold.train.index])
+        return replace(fold, train=fold.train[in_line[:count]])
+
+    def cut(folds: Folds) -> Folds:
+        return folds.with_folds(map(cut_fold, folds))
+
+    return replace(
+        dataset,
+        folds=cut(dataset.folds),
+        given=cut(dataset.given) if dataset.given else None,
+        harder=cut(dataset.harder) if dataset.harder else None,
+    )
+
+
+def _places_in_line(dataset: Dataset) -> np.ndarray:
+    """For each encoded row, its place in a random order that the smaller sizes take rows in."""
+    rows = dataset.labelled.sample(len(dataset.labelled))
+    if dataset.dependence.why_grouped:
+        # More data would bring new groups, so whole groups join in turn.
+        _, groups = np.unique(rows.groups, return_inverse=True)
+        keys = np.random.default_rng(0).random(groups.max() + 1)[groups]
+    else:
+        # Each stratum's rows are spread evenly along the line.
+        strata = dataset.task.strata(rows.labels)
+        keys = np.empty(len(rows))
+        for stratum in np.unique(strata):
+            is_member = strata == stratum
+            keys[is_member] = np.linspace(0, 1, is_member.sum(), endpoint=False)
+    places = np.zeros(len(rows.encoded), int)
+    places[rows.index[np.argsort(keys, kind="stable")]] = np.arange(len(rows))
+    return places
+
+
 def config_for_size(config: Config, rows: int, all_rows: int) -> Config:
     """Adapt a config to fewer rows, keeping its number of steps and its learning rate at each.
 
@@ -134,7 +180,7 @@ def config_for_size(config: Config, rows: int, all_rows: int) -> Config:
 
 def _run_size(context: WorkerContext, config: Config, rows: int) -> Measured:
     """The job for one size: train on that many rows, and score the model."""
-    dataset = with_fewer_rows(context.dataset, rows)
+    dataset = _with_fewer_rows(context.dataset, rows)
     config = config_for_size(config, rows, len(context.dataset.first_train))
     config = make_config(config, threads=context.threads)
     model = fit(dataset, config, context.custom, CancellationObserver(context))

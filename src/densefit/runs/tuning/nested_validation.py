@@ -6,6 +6,7 @@ new split of the same rows would not remove that bias, since the same labels cho
 
 from dataclasses import replace
 
+import msgspec
 import numpy as np
 
 from densefit.data.raw_dataset import RawDataset
@@ -14,10 +15,9 @@ from densefit.features.rows import Rows
 from densefit.model.settings.config import Config, fill
 from densefit.support.errors import DensefitError
 from densefit.training.out_of_fold import OutOfFold
-from densefit.training.splits.audit import Audit
 from densefit.training.splits.dataset import Dataset
 from densefit.training.splits.folds import Fold
-from densefit.training.splits.prepare import NOTHING_APART, prepare_with_validation
+from densefit.training.splits.prepare import prepare_with_validation
 
 
 def reserve_rows(dataset: Dataset, raw: RawDataset, config: Config) -> tuple[Dataset, Rows]:
@@ -35,16 +35,14 @@ def reserve_rows(dataset: Dataset, raw: RawDataset, config: Config) -> tuple[Dat
     is_allowed = np.isin(raw.train.names, allowed.names[allowed.index])
     others = replace(raw, train=raw.train[is_allowed], test=None)
     # With fewer rows, the task or the use of folds might be inferred differently.
-    config = fill(config, task=dataset.task.kind)
+    config = msgspec.structs.replace(config, task=dataset.task.kind)
     if len(dataset.validation_folds) == 1:
-        config = fill(config, folds=1)
-    findings = None
+        config = msgspec.structs.replace(config, folds=1)
+    dependence = None
     # The counts differ for a frequency table, whose rows were replaced by those that they count.
     if len(allowed) == is_allowed.sum():
-        in_order = allowed[np.argsort(allowed.index)]
-        dependence = dataset.dependence.restricted_to(in_order.index)
-        findings = Audit(numbered(in_order.groups), dependence)
-    return prepare_with_validation(others, config, NOTHING_APART, findings), fold.scored
+        dependence = dataset.dependence.restricted_to(allowed[np.argsort(allowed.index)])
+    return prepare_with_validation(others, config, dependence=dependence), fold.scored
 
 
 def on_reserved_rows(validations: tuple[OutOfFold, ...], reserved: Rows) -> tuple[OutOfFold, ...]:

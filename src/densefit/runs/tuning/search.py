@@ -8,6 +8,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Literal, Unpack
 
+import msgspec
 import optuna
 
 from densefit import plots
@@ -33,6 +34,7 @@ from densefit.runs.tuning.space import (
 from densefit.runs.tuning.study import Study
 from densefit.runs.tuning.study_file import (
     SearchDefinition,
+    as_in_format_1,
     began_in_format_1,
     migrate_study,
     read_study,
@@ -47,7 +49,7 @@ from densefit.support.progress import progress_bar
 from densefit.training.checkpoint import CHECKPOINT_FILE
 from densefit.training.recipes import make_plan
 from densefit.training.splits.dataset import Dataset
-from densefit.training.splits.prepare import GivenApart, prepare_with_validation
+from densefit.training.splits.prepare import prepare_with_validation
 from densefit.training.trained_model import TrainedModel
 from densefit.training.workers import WorkerContext, Workers, open_workers
 
@@ -108,11 +110,11 @@ def search(
         raise DensefitError("a search needs at least one trial, and the sampler tpe or random")
     varied, constants = split_space(space or {})
     base, custom = read_settings(config, {**given, **constants})
-    if "refit" in varied:
-        base = fill(base, folds=1)  # Only a single network can be refitted.
+    if "refit" in varied and base.folds is None:  # Only a single network can be refitted.
+        base = msgspec.structs.replace(base, folds=1)
     sources = Sources(data, labels, validation_data, test, sample_weight, groups)
     raw = sources.read(base)
-    dataset, definition, out = _find_study(raw, sources.apart, base, varied, out, overwrite)
+    dataset, definition, out = _find_study(raw, sources, base, varied, out, overwrite)
     for_trials, reserved = reserve_rows(dataset, raw, definition.base)
     scope = f"{counted(len(reserved), 'row')} that no trial was trained or ranked on"
     announce(Notes(dataset.notes).tell(f"The validation figures are for {scope}"), progress)
@@ -150,7 +152,7 @@ def search(
 
 def _find_study(
     raw: RawDataset,
-    apart: GivenApart,
+    sources: Sources,
     base: Config,
     varied: ValidatedSpace,
     out: PathLike | bool | None,
@@ -165,8 +167,8 @@ def _find_study(
 
     @cache
     def prepared(is_format_1: bool) -> tuple[Dataset, SearchDefinition]:
-        settings = fill(base, **FORMAT_1_SETTINGS) if is_format_1 else base
-        dataset = prepare_with_validation(raw, settings, apart)
+        settings = as_in_format_1(base) if is_format_1 else base
+        dataset = prepare_with_validation(raw, settings, sources.validation, sources.test)
         space = varied or default_space(
             settings, make_plan(settings, dataset.for_training()).first, dataset
         )
@@ -223,7 +225,8 @@ def _final_config(base: Config, best: Trial) -> Config:
     """
     assert best.config
     config = make_config(base, **best.settings)
-    return fill(config, threads=best.config.threads, backend=best.config.backend)
+    threads = config.threads or best.config.threads
+    return msgspec.structs.replace(config, threads=threads, backend=best.config.backend)
 
 
 def _run_trials(

@@ -106,9 +106,14 @@ def _upgraded(content: Content, folder: Path) -> Content:
     return upgraded_study(content) | {"files": files}
 
 
+def as_in_format_1(request: Config) -> Config:
+    """What the same request meant in format 1, which had fewer settings."""
+    return Config(**(FORMAT_1_SETTINGS | as_dict(request)))  # type: ignore[arg-type]
+
+
 def began_in_format_1(stored: StoredStudy, given: Config) -> bool:
     """Whether the study has the given settings, and also those that format 1 implied."""
-    implied = SearchDefinition({}, fill(given, **FORMAT_1_SETTINGS), "").content["settings"]
+    implied = SearchDefinition({}, as_in_format_1(given), "").content["settings"]
     return stored.definition["settings"] == implied
 
 

@@ -18,7 +18,7 @@ _FEWEST_STEPS = 30
 
 
 def update_spec(request: Config, dataset: Dataset, earlier: Predictor) -> Spec:
-    """`training/fine_tuning.py` gives each round its own learning rate."""
+    """`updates/fine_tuning.py` gives each round its own learning rate."""
     if not all(_has_kernels(member) for member in earlier.members):
         request = fill(request, backend="numpy")
     objective = earlier.objective

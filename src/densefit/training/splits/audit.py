@@ -19,48 +19,48 @@ from densefit.training.splits.clocks import (
 )
 from densefit.training.splits.copies import group_copies
 from densefit.training.splits.dependence import Dependence, Grouping, Times
-from densefit.training.splits.groupings import Candidate, find_candidates
+from densefit.training.splits.groupings import CandidateGroups, find_candidates
 from densefit.training.splits.near_duplicates import find_near_duplicates
-from densefit.training.splits.observations import Observations
+from densefit.training.splits.reading import Reading
 from densefit.training.splits.probe import is_harder
 
 _MOST_ROWS = 200_000
 
 
-class Audit(NamedTuple):
-    groups: np.ndarray  # For each row. No split may part the rows of one group.
-    dependence: Dependence
+def audit(reading: Reading, request: Config, is_audited: bool = True) -> Dependence:
+    """Unless `is_audited`, the findings are only exact copies and what the user has said.
 
-
-def audit(observed: Observations, has_groups: bool, config: Config) -> Audit:
-    """If the user gave groups, they are in `observed`, and no others are looked for."""
-    dependence = Dependence(is_audited=config.audit is not False)
-    hashes = observed.rows.hashes()
-    copies = group_copies(observed, hashes) if dependence.is_audited else numbered(hashes)
-    groups = copies
+    If the user gave groups, no others are looked for.
+    """
+    hashes = reading.rows.hashes()
+    copies = group_copies(reading, hashes) if is_audited else numbered(hashes)
+    found = Dependence(copies, is_audited=is_audited)
+    has_groups = reading.raw.train.groups is not None
     if has_groups:
-        groups = merged_groups(copies, observed.rows.groups)
-        group_column = observed.schema.group_column or ""
-        dependence = dependence._replace(why_grouped="groups were given", group_column=group_column)
-    if config.time_column:
-        clock = named_clock(observed, config.time_column)
-        dependence = dependence._replace(times=clock, clocks=(clock,))
-    if not dependence.is_audited:
-        return Audit(groups, dependence)
+        found = found._replace(
+            groups=merged_groups(copies, reading.rows.groups),
+            why_grouped="groups were given",
+            group_column=reading.schema.group_column or "",
+        )
+    if request.time_column:
+        clock = named_clock(reading, request.time_column)
+        found = found._replace(times=clock, clocks=(clock,))
+    if not is_audited:
+        return found
 
-    if observed.has_columns and not dependence.clocks:
-        clocks = find_clocks(observed, _named(observed, config.ignore))
-        dependence = dependence._replace(clocks=tuple(clocks))
+    if reading.has_columns and not found.clocks:
+        clocks = find_clocks(reading, _named(reading, request.ignore))
+        found = found._replace(clocks=tuple(clocks))
     distinct = _one_of_each(copies, hashes)
-    if observed.has_columns and not has_groups:
-        groups, dependence = _audit_columns(observed, distinct, Audit(groups, dependence), config)
-    if not dependence.why_grouped:
-        groups, dependence = _audit_near_duplicates(observed, distinct, Audit(groups, dependence))
-    if not dependence.times:
-        rows = replace(observed.rows, groups=groups)
-        sample = replace(observed, rows=rows[distinct])
-        dependence = dependence._replace(times=_harder_clock(sample, dependence.clocks, config))
-    return Audit(groups, dependence)
+    if reading.has_columns and not has_groups:
+        found = _audit_columns(reading, distinct, found, request)
+    if not found.why_grouped:
+        found = _audit_near_duplicates(reading, distinct, found)
+    if not found.times:
+        rows = replace(reading.rows, groups=found.groups)
+        sample = replace(reading, rows=rows[distinct])
+        found = found._replace(times=_harder_clock(sample, found.clocks, request))
+    return found
 
 
 def _one_of_each(copies: np.ndarray, hashes: np.ndarray) -> np.ndarray:
@@ -71,88 +71,84 @@ def _one_of_each(copies: np.ndarray, hashes: np.ndarray) -> np.ndarray:
 
 
 def _audit_columns(
-    observed: Observations, distinct: np.ndarray, so_far: Audit, config: Config
-) -> Audit:
+    reading: Reading, distinct: np.ndarray, found: Dependence, request: Config
+) -> Dependence:
     """Hold out whole individuals. Any other column whose new values are harder stays an input."""
-    groups, dependence = so_far
-    candidates = find_candidates(observed[distinct[:_MOST_ROWS]], _named(observed, config.text))
-    columns = [column for column in candidates if _new_values_are_harder(column, config)]
-    kept = _named(observed, config.categorical)
+    candidates = find_candidates(reading[distinct[:_MOST_ROWS]], _named(reading, request.text))
+    columns = [column for column in candidates if _new_values_are_harder(column, request)]
+    kept = _named(reading, request.categorical)
     individuals = [
         column for column in columns if column.marks_individuals and column.name not in kept
     ]
     if individuals:
         identifiers = [column for column in individuals if column.is_code]
         best = identifiers[0] if identifiers else individuals[0]
-        dependence = dependence._replace(
+        return found._replace(
+            groups=merged_groups(found.groups, best.all_groups[reading.rows.index]),
             why_grouped=f"rows that share a value of {best.name!r} also share their label",
             group_column=best.name,
             identifiers=tuple(column.name for column in identifiers),
         )
-        return Audit(merged_groups(groups, best.all_groups[observed.rows.index]), dependence)
     if not columns:
-        return so_far
+        return found
 
     groupings = [
-        Grouping(column.name, column.all_groups, _expects_new_values(column, dependence))
+        Grouping(column.name, column.all_groups, _expects_new_values(column, found))
         for column in columns
     ]
-    dependence = dependence._replace(
+    return found._replace(
         recurring=max(groupings, key=lambda grouping: grouping.expects_new_groups),
         # The rows of a product that has a price look like near-duplicates.
         expects_near_duplicates=any(column.has_attribute for column in columns),
     )
-    return Audit(groups, dependence)
 
 
-def _audit_near_duplicates(observed: Observations, distinct: np.ndarray, so_far: Audit) -> Audit:
+def _audit_near_duplicates(reading: Reading, distinct: np.ndarray, found: Dependence) -> Dependence:
     """Hold out whole sets of them, unless they are rows of things that the model should learn."""
-    copies, dependence = so_far
-    sample = observed[distinct]
+    copies = found.groups
+    sample = reading[distinct]
     sets = find_near_duplicates(sample)
     if sets is None:
-        return so_far
+        return found
     set_of_copies = np.empty(len(distinct))
     set_of_copies[copies[distinct]] = sets
-    values = np.full(len(observed.rows.encoded), np.nan)
-    values[observed.rows.index] = set_of_copies[copies]
-    near = Candidate("", sample, values)
+    values = np.full(len(reading.rows.encoded), np.nan)
+    values[reading.rows.index] = set_of_copies[copies]
+    near = CandidateGroups("", sample, values)
 
     if not near.marks_individuals:
-        if dependence.expects_near_duplicates:
-            return so_far
-        recurs = _recurs(near, dependence)
+        if found.expects_near_duplicates:
+            return found
+        recurs = _recurs(near, found)
         if recurs or not near.has_few_rows_each:
             recurring = Grouping("", near.all_groups, expects_new_groups=not recurs)
-            return Audit(
-                copies, dependence._replace(recurring=recurring, expects_near_duplicates=True)
-            )
-    groups = near.all_groups[observed.rows.index]
+            return found._replace(recurring=recurring, expects_near_duplicates=True)
+    groups = near.all_groups[reading.rows.index]
     sizes = np.bincount(groups)
     count = sizes[sizes > 1].sum()
-    why = f"{count:,} {observed.schema.noun} are near-duplicates of others"
-    return Audit(groups, dependence._replace(why_grouped=why, expects_near_duplicates=False))
+    why = f"{count:,} {reading.schema.noun} are near-duplicates of others"
+    return found._replace(groups=groups, why_grouped=why, expects_near_duplicates=False)
 
 
-def _harder_clock(sample: Observations, clocks: tuple[Times, ...], config: Config) -> Times | None:
+def _harder_clock(sample: Reading, clocks: tuple[Times, ...], request: Config) -> Times | None:
     for clock in clocks:
-        if is_harder(propose_later_rows(sample, clock), config.threads):
+        if is_harder(propose_later_rows(sample, clock), request.threads):
             return clock
     return None
 
 
-def _new_values_are_harder(column: Candidate, config: Config) -> bool:
+def _new_values_are_harder(column: CandidateGroups, request: Config) -> bool:
     if column.marks_individuals and not column.is_ordered:
         return True  # Nothing is easier than to repeat the label of a known name.
-    return is_harder(column.proposal(), config.threads)
+    return is_harder(column.proposal(), request.threads)
 
 
-def _expects_new_values(column: Candidate, dependence: Dependence) -> bool:
+def _expects_new_values(column: CandidateGroups, dependence: Dependence) -> bool:
     """Both scores are given, so this decides only which of them is the headline."""
     return column.has_recordings or (column.has_records and not _recurs(column, dependence))
 
 
-def _recurs(candidate: Candidate, dependence: Dependence) -> bool:
+def _recurs(candidate: CandidateGroups, dependence: Dependence) -> bool:
     """Whether the latest rows are mostly of groups that came before, as in a panel of stores."""
     groups = candidate.all_groups
     for clock in dependence.clocks:
@@ -163,7 +159,7 @@ def _recurs(candidate: Candidate, dependence: Dependence) -> bool:
     return False
 
 
-def _named(observed: Observations, names: tuple[str, ...] | None) -> list[str]:
-    if not observed.table:
+def _named(reading: Reading, names: tuple[str, ...] | None) -> list[str]:
+    if not reading.table:
         return []
-    return observed.table.resolve_all(names or ())
+    return reading.table.resolve_all(names or ())

@@ -16,7 +16,7 @@ from densefit.features.tables.columns import Column, Date, Number
 from densefit.features.tables.inference import kind_of
 from densefit.support.errors import DensefitError
 from densefit.training.splits.dependence import Times
-from densefit.training.splits.observations import Observations, ranks
+from densefit.training.splits.reading import Reading, ranks
 from densefit.training.splits.probe import MOST_PROBED_ROWS, Proposal, whole_groups
 from densefit.training.splits.row_order import is_series
 
@@ -44,9 +44,9 @@ _PERIOD_WORDS = _YEAR_WORDS | {"time", "t", "day", "period", "step", "week", "mo
 _BIRTH_WORDS = {"birth", "birthday", "birthdate", "born", "dob"}
 
 
-def named_clock(observed: Observations, name: str) -> Times:
+def named_clock(reading: Reading, name: str) -> Times:
     """The times in the column that the user named."""
-    table = observed.table
+    table = reading.table
     if not table:
         raise DensefitError("time_column needs a table")
     name = table.resolve(name)
@@ -60,24 +60,24 @@ def named_clock(observed: Observations, name: str) -> Times:
     return times
 
 
-def find_clocks(observed: Observations, ignored: list[str]) -> list[Times]:
+def find_clocks(reading: Reading, ignored: list[str]) -> list[Times]:
     """The likeliest clocks, the best first."""
-    table = observed.table.without(ignored) if observed.table else Table({})
-    found = [*_dates(observed), *_spread_dates(table)]
-    if is_series(observed):
-        found.append(_row_order(observed))
-    found += _counters(observed, table)
+    table = reading.table.without(ignored) if reading.table else Table({})
+    found = [*_dates(reading), *_spread_dates(table)]
+    if is_series(reading):
+        found.append(_row_order(reading))
+    found += _counters(reading, table)
     clocks = [clock for clock in found if _may_be_clock(clock)]
     return clocks[:_MOST_CLOCKS]
 
 
-def propose_later_rows(observed: Observations, clock: Times) -> Proposal:
+def propose_later_rows(reading: Reading, clock: Times) -> Proposal:
     """Predict each block of time from the blocks before it."""
     if clock.names:
-        dated = np.flatnonzero(np.isfinite(clock.values[observed.rows.index]))
-        sample = observed[dated[:MOST_PROBED_ROWS]]
+        dated = np.flatnonzero(np.isfinite(clock.values[reading.rows.index]))
+        sample = reading[dated[:MOST_PROBED_ROWS]]
     else:  # Only close neighbours may be alike, and a random sample would part them.
-        sample = observed[whole_groups(observed.rows.index // _STRETCH)]
+        sample = reading[whole_groups(reading.rows.index // _STRETCH)]
     times = clock.values[sample.rows.index]
     blocks = forward_blocks(times)
     # The first origin has too few rows before it for a forest to learn much.
@@ -91,7 +91,7 @@ def propose_later_rows(observed: Observations, clock: Times) -> Proposal:
     return Proposal(sample, folds, clue, _panel_levels(sample, is_early))
 
 
-def _panel_levels(sample: Observations, is_early: np.ndarray) -> np.ndarray | float:
+def _panel_levels(sample: Reading, is_early: np.ndarray) -> np.ndarray | float:
     """For each row, the mean outcomes of its store, or whatever recurs and explains most of them.
 
     A small forest's errors on a panel are otherwise mostly about which store a row is of. Those
@@ -121,10 +121,10 @@ def _may_be_clock(times: Times) -> bool:
     return not is_birthday and _count_distinct(times.values) >= _FEWEST_TIMES
 
 
-def _dates(observed: Observations) -> list[Times]:
+def _dates(reading: Reading) -> list[Times]:
     dates = [
-        Times((column.name,), observed.whole_column(place), partial(_encoded, column))
-        for place, column in enumerate(observed.schema.columns)
+        Times((column.name,), reading.whole_column(place), partial(_encoded, column))
+        for place, column in enumerate(reading.schema.columns)
         if column.kind == "date"
     ]
     # A row cannot be older than its latest date, so that one comes first.
@@ -144,15 +144,15 @@ def _spread_dates(table: Table) -> Iterator[Times]:
                 break
 
 
-def _row_order(observed: Observations) -> Times:
-    if observed.table:
-        return _times((), _row_numbers, observed.table)
-    return Times((), np.arange(len(observed.rows.encoded), dtype=float), _row_numbers)
+def _row_order(reading: Reading) -> Times:
+    if reading.table:
+        return _times((), _row_numbers, reading.table)
+    return Times((), np.arange(len(reading.rows.encoded), dtype=float), _row_numbers)
 
 
-def _counters(observed: Observations, table: Table) -> Iterator[Times]:
+def _counters(reading: Reading, table: Table) -> Iterator[Times]:
     """Numbers that count time, or count the rows as they came."""
-    kinds = dict(zip(observed.schema.column_names, observed.kinds))
+    kinds = dict(zip(reading.schema.column_names, reading.kinds))
     for name, cells in table.columns.items():
         heading = set(words(name))
         is_named = bool(heading & (_TIMESTAMP_WORDS | _PERIOD_WORDS))

@@ -6,56 +6,43 @@ import numpy as np
 
 from densefit.data.raw_dataset import Examples
 from densefit.data.split import numbered
-from densefit.training.splits.observations import Observations
+from densefit.training.splits.reading import Reading
 
 _MOST_CLASSES_APART = 10
-_MOST_COUNTED_ROWS = 20_000
 
 
-def group_copies(observed: Observations, hashes: np.ndarray) -> np.ndarray:
+def group_copies(reading: Reading, hashes: np.ndarray) -> np.ndarray:
     """Group equal rows, except those that new data would repeat by chance too."""
     groups = numbered(hashes)
-    if groups.max() + 1 == len(groups) or _lists_each_outcome_once(observed, groups):
+    if groups.max() + 1 == len(groups) or _lists_each_outcome_once(reading, groups):
         return groups
-    is_chance = observed.rows.repeats_by_chance(hashes)
+    is_chance = reading.rows.repeats_by_chance(hashes)
     # Oversampling repeats one class only, which all the rows together would not show.
-    commonest_first = np.argsort(-np.bincount(observed.strata))
+    commonest_first = np.argsort(-np.bincount(reading.strata))
     for stratum in commonest_first[:_MOST_CLASSES_APART]:
-        places = np.flatnonzero(observed.strata == stratum)
+        places = np.flatnonzero(reading.strata == stratum)
         if is_chance[places].any():
-            is_chance[places] &= observed.rows[places].repeats_by_chance(hashes[places])
+            is_chance[places] &= reading.rows[places].repeats_by_chance(hashes[places])
     groups[is_chance] = len(groups) + np.flatnonzero(is_chance)
     return numbered(groups)
 
 
-def is_frequency_table(observed: Observations) -> bool:
+def is_frequency_table(reading: Reading) -> bool:
     """Whether the weights count cases, and most cases share their inputs with another label."""
-    weights = observed.rows.weights
+    weights = reading.rows.weights
     if (weights == 1).all() or (weights % 1).any():
         return False
-    _, groups, sizes = np.unique(observed.rows.hashes(), return_inverse=True, return_counts=True)
+    _, groups, sizes = np.unique(reading.rows.hashes(), return_inverse=True, return_counts=True)
     share_with_twin = np.average(sizes[groups] > 1, weights=weights)
-    return bool(share_with_twin > 0.5) and _lists_each_outcome_once(observed, groups)
+    return bool(share_with_twin > 0.5) and _lists_each_outcome_once(reading, groups)
 
 
-def counted_rows(examples: Examples) -> Examples:
-    """The rows that a frequency table counts, so that a split can divide a count among folds.
-
-    If they would be very many, each row stands for several.
-    """
-    counts = examples.row_weights
-    cases_per_row = max(1.0, counts.sum() / _MOST_COUNTED_ROWS)
-    repeats = np.ceil(counts / cases_per_row).astype(int)
-    originals = np.repeat(np.arange(len(counts)), repeats)
-    return replace(examples[originals], weights=(counts / repeats)[originals])
-
-
-def _lists_each_outcome_once(observed: Observations, groups: np.ndarray) -> bool:
+def _lists_each_outcome_once(reading: Reading, groups: np.ndarray) -> bool:
     """Whether the rows have weights, and equal rows always differ in their labels.
 
     A model that trained on only one such row would be sure of the wrong label for the other.
     """
-    if (observed.rows.weights == 1).all():
+    if (reading.rows.weights == 1).all():
         return False
-    pairs = np.column_stack([groups, observed.rows.labels])
+    pairs = np.column_stack([groups, reading.rows.labels])
     return len(np.unique(pairs, axis=0)) == len(pairs)

@@ -5,7 +5,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from densefit.data.split import numbered
 from densefit.data.table import Table
+from densefit.features.rows import Rows
 
 
 class Times(NamedTuple):
@@ -29,6 +31,8 @@ class Grouping(NamedTuple):
 class Dependence(NamedTuple):
     """The findings. With none, the rows are independent but for exact copies."""
 
+    # For each of the audited rows. No split may part the rows of one group.
+    groups: np.ndarray = np.empty(0, int)
     # Why the folds keep more than exact copies together, as a clause of a sentence.
     why_grouped: str = ""
     group_column: str = ""  # The column that gave those groups, if one did.
@@ -49,8 +53,9 @@ class Dependence(NamedTuple):
         """Whether neighbouring rows of the file depend on each other."""
         return any(not clock.names for clock in self.clocks)
 
-    def restricted_to(self, index: np.ndarray) -> Self:
-        """The same findings, for a table that has only these of the encoded rows."""
+    def restricted_to(self, rows: Rows) -> Self:
+        """The same findings, for a table that has only these rows, with the groups they have."""
+        index = rows.index
         clocks = tuple(clock._replace(values=clock.values[index]) for clock in self.clocks)
         times = self.times
         if times:
@@ -58,4 +63,5 @@ class Dependence(NamedTuple):
         recurring = self.recurring
         if recurring:
             recurring = recurring._replace(groups=recurring.groups[index])
-        return self._replace(clocks=clocks, times=times, recurring=recurring)
+        groups = numbered(rows.groups)
+        return self._replace(groups=groups, clocks=clocks, times=times, recurring=recurring)

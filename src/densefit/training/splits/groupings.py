@@ -12,7 +12,7 @@ import numpy as np
 
 from densefit.data.labelled_table import group_numbers
 from densefit.features.tables.inference import has_id_heading
-from densefit.training.splits.observations import MOST_COLUMNS, Observations, ranks, z_score
+from densefit.training.splits.reading import MOST_COLUMNS, Reading, ranks, z_score
 from densefit.training.splits.probe import Proposal, whole_groups
 
 _FEW_ROWS = 20  # A group of up to this many rows may be one person.
@@ -31,11 +31,11 @@ _CLOSE_NUMBERS = 0.5
 
 
 @dataclass(frozen=True)
-class Candidate:
+class CandidateGroups:
     """A way to group the rows, with what the rows of one group have in common."""
 
     name: str  # Of the column. It is empty for near-duplicates.
-    observed: Observations  # In a random order.
+    reading: Reading  # In a random order.
     values: np.ndarray  # For each encoded row. NaN ties a row to no other.
     is_code: bool = False  # Whether the values only name things, and measure nothing.
     is_ordered: bool = False  # Whether close values may have close labels.
@@ -47,15 +47,15 @@ class Candidate:
 
     @cached_property
     def groups(self) -> np.ndarray:
-        """The values of the observed rows, numbered in ascending order."""
-        return _numbered_apart(self.values[self.observed.rows.index])
+        """The values of the rows, numbered in ascending order."""
+        return _numbered_apart(self.values[self.reading.rows.index])
 
     @cached_property
     def pairs(self) -> tuple[np.ndarray, np.ndarray]:
         """Some rows, and for each another row of its group."""
         order = np.argsort(self.groups, kind="stable")
         places = np.flatnonzero(np.diff(self.groups[order]) == 0)
-        # The observed rows are in a random order, so the first of them are a fair sample.
+        # The rows are in a random order, so the first of them are a fair sample.
         earliest_first = places[np.argsort(order[places])]
         places = earliest_first[:_MOST_PAIRS]
         return order[places], order[places + 1]
@@ -71,7 +71,7 @@ class Candidate:
     @cached_property
     def fixes_the_label(self) -> bool:
         """Whether the rows of a group nearly always have the very same label."""
-        labels = self.observed.rows.labels
+        labels = self.reading.rows.labels
         _, codes = np.unique(labels.reshape(len(labels), -1), axis=0, return_inverse=True)
         codes = codes.ravel()
         rows, partners = self.pairs
@@ -93,14 +93,14 @@ class Candidate:
         """Whether a group's few rows look like records of one person or thing."""
         if not self.has_few_rows_each:
             return False
-        return self.has_attribute or self._spread(self.observed.outcomes) < _CLOSE_LABELS
+        return self.has_attribute or self._spread(self.reading.outcomes) < _CLOSE_LABELS
 
     @property
     def has_recordings(self) -> bool:
         """Whether a group's many rows look like repeated measurements of one diagnosis."""
         if not self.fixes_the_label:
             return False
-        hashes = self.observed.rows.hashes()
+        hashes = self.reading.rows.hashes()
         rows, partners = self.pairs
         if np.mean(hashes[rows] == hashes[partners]) > 0.5:
             return False
@@ -108,7 +108,7 @@ class Candidate:
 
     def gain(self) -> float:
         """The share of the residual variance that the groups explain, or 0 if chance could."""
-        residuals = self.observed.residuals
+        residuals = self.reading.residuals
         rows, partners = self.pairs
         if self.is_ordered:
             # Rows of equal age are alike, but no more so than rows one year apart. That is what
@@ -127,7 +127,7 @@ class Candidate:
     def proposal(self) -> Proposal:
         """Hold out whole groups. The probe gets each value's mean label, as the networks do."""
         chosen = whole_groups(self.groups)
-        sample = self.observed[chosen]
+        sample = self.reading[chosen]
         groups = _numbered_apart(self.groups[chosen])
         shuffled = np.random.default_rng(0).permutation(groups.max() + 1)
         is_held_out = shuffled[groups] % 2 == 0
@@ -138,11 +138,11 @@ class Candidate:
 
     @cached_property
     def _least_spread_of_an_input(self) -> float:
-        observed = self.observed
+        reading = self.reading
         spreads = []
-        for place, name in enumerate(observed.schema.column_names[:MOST_COLUMNS]):
-            if observed.kinds[place] == "number" and name != self.name:
-                column = ranks(observed.rows.column(place))
+        for place, name in enumerate(reading.schema.column_names[:MOST_COLUMNS]):
+            if reading.kinds[place] == "number" and name != self.name:
+                column = ranks(reading.rows.column(place))
                 spreads.append(self._spread(column[:, None]))
         return min(spreads, default=1.0)
 
@@ -154,10 +154,10 @@ class Candidate:
         return float(_distances(columns, *self.pairs).mean() / (2 * variance))
 
 
-def find_candidates(observed: Observations, skipped: list[str]) -> list[Candidate]:
+def find_candidates(reading: Reading, skipped: list[str]) -> list[CandidateGroups]:
     """The columns whose values say the most about the labels, beyond what the numbers do."""
     scored = []
-    for candidate in _columns(observed, skipped):
+    for candidate in _columns(reading, skipped):
         paired_rows, _ = candidate.pairs
         if len(np.unique(candidate.groups[paired_rows])) < _FEWEST_VALUES:
             continue
@@ -174,7 +174,7 @@ def find_candidates(observed: Observations, skipped: list[str]) -> list[Candidat
     return chosen
 
 
-def _may_name_things(candidate: Candidate) -> bool:
+def _may_name_things(candidate: CandidateGroups) -> bool:
     """A number is a measurement, unless it has a few rows each and behaves as an id would."""
     if not candidate.is_ordered or candidate.marks_individuals:
         return True
@@ -182,33 +182,33 @@ def _may_name_things(candidate: Candidate) -> bool:
     return are_whole and candidate.has_records
 
 
-def _columns(observed: Observations, skipped: list[str]) -> Iterator[Candidate]:
+def _columns(reading: Reading, skipped: list[str]) -> Iterator[CandidateGroups]:
     """Every column with repeated values, including those that are no inputs."""
-    places = {name: place for place, name in enumerate(observed.schema.column_names)}
-    table = observed.table
+    places = {name: place for place, name in enumerate(reading.schema.column_names)}
+    table = reading.table
     if not table:
         for name, place in list(places.items())[:MOST_COLUMNS]:
-            yield _of_numbers(name, observed, observed.whole_column(place))
+            yield _of_numbers(name, reading, reading.whole_column(place))
         return
     for name, cells in table.without(skipped).columns.items():
         if not _FEWEST_VALUES <= len(cells.values) < len(cells):
             continue
-        if name in places and observed.kinds[places[name]] in ("number", "date"):
-            yield _of_numbers(name, observed, observed.whole_column(places[name]))
+        if name in places and reading.kinds[places[name]] in ("number", "date"):
+            yield _of_numbers(name, reading, reading.whole_column(places[name]))
         elif name not in places and not cells.numerals.unreadable.any():
-            yield _of_numbers(name, observed, cells.numerals.values[cells.codes])
+            yield _of_numbers(name, reading, cells.numerals.values[cells.codes])
         else:
-            yield Candidate(name, observed, group_numbers(cells), is_code=True)
+            yield CandidateGroups(name, reading, group_numbers(cells), is_code=True)
 
 
-def _of_numbers(name: str, observed: Observations, values: np.ndarray) -> Candidate:
+def _of_numbers(name: str, reading: Reading, values: np.ndarray) -> CandidateGroups:
     distinct = np.unique(values[np.isfinite(values)]).astype(np.float64)
     if not len(distinct) or (distinct % 1).any():
-        return Candidate(name, observed, values, is_ordered=True)
+        return CandidateGroups(name, reading, values, is_ordered=True)
     if has_id_heading(name):
-        return Candidate(name, observed, values, is_code=True)
+        return CandidateGroups(name, reading, values, is_code=True)
     is_serial = bool(np.ptp(distinct) < 2 * len(distinct))
-    return Candidate(name, observed, values, is_code=is_serial, is_ordered=True)
+    return CandidateGroups(name, reading, values, is_code=is_serial, is_ordered=True)
 
 
 def _numbered_apart(values: np.ndarray) -> np.ndarray:

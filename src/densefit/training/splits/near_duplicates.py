@@ -16,9 +16,9 @@ from densefit.data.split import connected_rows, merged_groups, numbered
 from densefit.features.points import Space, fit_spaces
 from densefit.features.rows import Rows
 from densefit.tasks.task import Task
-from densefit.training.splits.observations import (
+from densefit.training.splits.reading import (
     SIGNIFICANT_Z_SCORE,
-    Observations,
+    Reading,
     as_outcomes,
     z_score,
 )
@@ -37,15 +37,15 @@ _LEAST_HIDDEN_BY_DUPLICATES = 0.15
 _LEAST_HIDDEN_BY_RELATIVES = 0.5
 
 
-def find_near_duplicates(observed: Observations, others: Rows | None = None) -> np.ndarray | None:
-    """A group for each observed row, and then for each of the others. None if none is needed."""
-    rows = observed.rows
+def find_near_duplicates(reading: Reading, others: Rows | None = None) -> np.ndarray | None:
+    """A group for each row, and then for each of the others. None if none is needed."""
+    rows = reading.rows
     sets = [rows] if others is None else [rows, others]
     if sum(map(len, sets)) < _FEWEST_ROWS:
         return None
     groupings = []
-    for space in fit_spaces(rows.encoded, rows.sample(2000).index, observed.kinds):
-        groups = _search(sets, observed.task, space)
+    for space in fit_spaces(rows.encoded, rows.sample(2000).index, reading.kinds):
+        groups = _search(sets, reading.task, space)
         if groups is not None:
             groupings.append(groups)
     return reduce(merged_groups, groupings) if groupings else None

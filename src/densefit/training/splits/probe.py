@@ -13,7 +13,7 @@ import numpy as np
 from densefit.data.split import numbered
 from densefit.support.thread_pool import open_thread_pool
 from densefit.tasks.uncertainty import mean_interval
-from densefit.training.splits.observations import Observations, ranks
+from densefit.training.splits.reading import Reading, ranks
 
 MOST_PROBED_ROWS = 4000
 _MOST_ROWS_OF_A_GROUP = 100
@@ -25,7 +25,7 @@ _CYCLES_IN_DAYS = (1.0, 7.0, 365.25)
 class Proposal(NamedTuple):
     """A split of a sample of the rows, which may be harder than a random split."""
 
-    sample: Observations  # In a random order.
+    sample: Reading  # In a random order.
     # For each fold, a mask of the rows that train and a mask of those that are held out.
     folds: list[tuple[np.ndarray, np.ndarray]]
     # An input that helps only under a random split, such as the time or a value's mean label. The
@@ -104,7 +104,7 @@ def _errors(experiment: _Experiment, outcomes: np.ndarray) -> np.ndarray:
     return ((predicted - actual) ** 2).sum(axis=1)
 
 
-def _inputs(sample: Observations) -> np.ndarray:
+def _inputs(sample: Reading) -> np.ndarray:
     """The ranks of the columns that the networks get, and of the cycles of each date."""
     columns = [np.zeros(len(sample))]  # A forest needs at least one input.
     for place, kind in enumerate(sample.kinds):

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from densefit.training.splits.observations import (
+from densefit.training.splits.reading import (
     MOST_COLUMNS,
     SIGNIFICANT_Z_SCORE,
-    Observations,
+    Reading,
     ranks,
     z_score,
 )
@@ -20,30 +20,30 @@ _SMOOTH_INPUT = 0.9
 _SMOOTH_RESIDUAL = 0.75
 
 
-def is_series(observed: Observations) -> bool:
+def is_series(reading: Reading) -> bool:
     """Whether neighbouring rows are much alike, and no sorting by a column explains that."""
-    start = observed[:_MOST_ROWS]
+    start = reading[:_MOST_ROWS]
     outcomes = start.outcomes - start.outcomes.mean(axis=0)
     if z_score((outcomes[:-1] * outcomes[1:]).sum(axis=1)) < SIGNIFICANT_Z_SCORE:
         return False
-    if _is_sorted_by_a_column(observed):
+    if _is_sorted_by_a_column(reading):
         return False
     if _smoothness(start.residuals) >= _SMOOTH_RESIDUAL:
         return True
-    places = range(min(len(observed.kinds), MOST_COLUMNS))
+    places = range(min(len(reading.kinds), MOST_COLUMNS))
     inputs = (ranks(start.rows.column(place)) for place in places)
     return any(_smoothness(values) >= _SMOOTH_INPUT for values in inputs)
 
 
-def _is_sorted_by_a_column(observed: Observations) -> bool:
+def _is_sorted_by_a_column(reading: Reading) -> bool:
     """Any column counts, and so does the target. Row numbers only repeat the order."""
-    labels = observed.rows.labels
+    labels = reading.rows.labels
     if any(map(_is_sorted_in_parts, labels.reshape(len(labels), -1).T)):
         return True
-    inputs = (observed.rows.column(place) for place in range(len(observed.kinds)))
+    inputs = (reading.rows.column(place) for place in range(len(reading.kinds)))
     if any(_is_in_order(values) or _has_one_run_each(values) for values in inputs):
         return True
-    columns = observed.table.columns.values() if observed.table else ()
+    columns = reading.table.columns.values() if reading.table else ()
     return any(_has_one_run_each(cells.codes) for cells in columns)
 
 

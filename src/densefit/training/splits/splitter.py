@@ -20,7 +20,7 @@ from densefit.features.rows import Rows
 from densefit.support.errors import DensefitError
 from densefit.training.splits.dependence import Dependence, Grouping, Times
 from densefit.training.splits.folds import Fold, Folds
-from densefit.training.splits.observations import ranks
+from densefit.training.splits.reading import ranks
 
 _FOLDS_OF_NEW_GROUPS = 3
 _AMPLE_ROWS = 2000

@@ -8,7 +8,7 @@ import numpy as np
 
 from densefit.data.missing import blanked_labels, blanked_table, named_columns
 from densefit.data.numbers import usual_decimal
-from densefit.data.options import Names
+from densefit.data.options import Names, ReadOptions
 from densefit.data.raw_dataset import Examples, RawDataset
 from densefit.data.split import merged_groups
 from densefit.features.encoded import Encoded
@@ -26,122 +26,143 @@ from densefit.tasks.choice import AnyTask, TaskOptions, fit_task
 from densefit.tasks.labels import find_labelled, label_columns
 from densefit.tasks.numeric_labels import find_missing_codes
 from densefit.tasks.thresholds import with_decision
-from densefit.training.splits.copies import counted_rows
-from densefit.training.splits.dependence import Grouping
+from densefit.training.splits.dependence import Dependence
 from densefit.training.splits.leaks import find_leaks
-from densefit.training.splits.observations import Observations
+from densefit.training.splits.reading import Reading
 
 
-@dataclass(frozen=True)
-class Reading:
-    """The training rows that have a label, as they were given and as numbers."""
+_MOST_COUNTED_ROWS = 20_000
 
-    raw: RawDataset
-    config: Config  # With the codes for missing values, and an estimator's ambiguous columns.
-    leaks: Reasons  # The columns that copy the target.
-    schema: AnySchema
-    task: AnyTask
-    rows: Rows
-    column_notes: Notes
-    label_notes: Notes
 
-    @classmethod
-    def of(cls, raw: RawDataset, config: Config, task: AnyTask | None, for_estimator: bool) -> Self:
-        """A `task` is used as it is. An estimator cannot ask the user, and sorts its classes."""
-        notes = Notes()
-        missing = _missing_codes(raw, config, notes, can_ask=not for_estimator)
-        config = msgspec.structs.replace(config, missing=missing)
-        given = _blanked(raw, missing)
-        # A row of totals or units has no label, and must not sway what the columns are taken for.
-        is_labelled = _labelled(given, config)
-        examples = _with_usual_decimal(given[is_labelled], config)
-        if for_estimator:
-            config = _with_ambiguous_columns_as_given(examples, config, notes)
-        leaks = {} if config.audit is False else find_leaks(examples, config)
-        raw = replace(raw, train=examples)
-        schema, encoded, column_notes = _read(raw, config, leaks)
+def read_training_rows(
+    raw: RawDataset, request: Config, task: AnyTask | None, for_estimator: bool
+) -> Reading:
+    """A `task` is used as it is. An estimator cannot ask the user, and sorts its classes."""
+    notes = Notes()
+    missing = _missing_codes(raw, request, notes, can_ask=not for_estimator)
+    options: ReadOptions = msgspec.structs.replace(request, missing=missing)
+    given = _blanked(raw, missing)
+    # A row of totals or units has no label, and must not sway what the columns are taken for.
+    is_labelled = _labelled(given, options)
+    examples = _with_usual_decimal(given[is_labelled], options)
+    if for_estimator:
+        options = _with_ambiguous_columns_as_given(examples, options, notes)
+    leaks = {} if request.audit is False else find_leaks(examples, options)
+    raw = replace(raw, train=examples)
+    column_notes = Notes()
+    schema = _fit_schema(raw, options, leaks, column_notes)
+    encoded = schema.encode_training(examples.inputs, column_notes)
 
-        options = TaskOptions(
-            config.task, _loss(config), config.output, config.label_separator, for_estimator
-        )
-        if task is None:
-            rare_labels = _rare_labels(raw, schema)
-            task = fit_task(raw, options, examples.dialect, encoded.dense, notes, rare_labels)
-        task = with_decision(task, config.positive, None)
-        labels = task.encode(examples.labels, examples.dialect, "the data", notes)
-        rows = replace(Rows.of(encoded, examples, labels), names=given.names[is_labelled])
-        dropped = len(given.labels) - len(rows)
-        if dropped:
-            where = " from the sample, and any others like them" if raw.remainder else ""
-            notes.warn(f"Left out {counted(dropped, 'row')} with no label or no weight{where}")
-        return cls(raw, config, leaks, schema, task, rows, column_notes, notes)
+    task_options = TaskOptions(
+        request.task, _loss(request), request.output, request.label_separator, for_estimator
+    )
+    if task is None:
+        rare_labels = _rare_labels(raw, schema)
+        task = fit_task(raw, task_options, examples.dialect, encoded.dense, notes, rare_labels)
+    task = with_decision(task, request.positive, None)
+    labels = task.encode(examples.labels, examples.dialect, "the data", notes)
+    rows = replace(Rows.of(encoded, examples, labels), names=given.names[is_labelled])
+    dropped = len(given.labels) - len(rows)
+    if dropped:
+        where = " from the sample, and any others like them" if raw.remainder else ""
+        notes.warn(f"Left out {counted(dropped, 'row')} with no label or no weight{where}")
+    return Reading(raw, schema, task, rows, notes, column_notes, options, leaks)
 
-    @property
-    def observations(self) -> Observations:
-        table = self.raw.train.table
-        if table:
-            table = table.without(self.leaks)
-        return Observations(self.rows, self.schema, self.task, table)
 
-    def with_counted_rows(self) -> Self:
-        """Read the rows that this frequency table counts, in place of its own."""
-        raw = replace(self.raw, train=counted_rows(self.raw.train))
-        reading = self.of(raw, self.config, self.task, for_estimator=False)
-        return replace(reading, label_notes=self.label_notes)
+def with_counted_rows(reading: Reading) -> Reading:
+    """Read the rows that a frequency table counts, so that a split can divide a count among folds.
 
-    def with_groups(self, groups: np.ndarray, identifiers: tuple[str, ...]) -> Self:
-        """Fit the schema again, to leave out identifiers and the values that one group alone has.
+    If they would be very many, each row stands for several.
+    """
+    counts = reading.raw.train.row_weights
+    cases_per_row = max(1.0, counts.sum() / _MOST_COUNTED_ROWS)
+    repeats = np.ceil(counts / cases_per_row).astype(int)
+    originals = np.repeat(np.arange(len(counts)), repeats)
+    examples = replace(reading.raw.train[originals], weights=(counts / repeats)[originals])
 
-        They would not help with new groups, and a model would store them.
-        """
-        examples = self.raw.train
-        all_groups = -1 - np.arange(len(examples.labels))
-        all_groups[self.rows.index] = groups
-        raw = replace(self.raw, train=replace(examples, groups=all_groups))
-        left_out = dict(self.leaks)
-        inputs = self.schema.column_names
-        if not set(inputs) <= set(identifiers):
-            left_out |= {name: "id" for name in inputs if name in identifiers}
-        schema, encoded, notes = _read(raw, self.config, left_out)
-        rows = replace(self.rows, encoded=encoded)
-        return replace(self, schema=schema, rows=rows, column_notes=notes)
+    raw = replace(reading.raw, train=examples)
+    notes = Notes()
+    schema = _fit_schema(raw, reading.options, reading.leaks, notes)
+    labels = reading.task.encode(examples.labels, examples.dialect, "the data", Notes())
+    rows = Rows.of(schema.encode_training(examples.inputs, notes), examples, labels)
+    return replace(reading, raw=raw, schema=schema, rows=rows, column_notes=notes)
 
-    def with_individuals(self, individuals: Grouping, groups: np.ndarray) -> Self:
-        """Keep the input that marks individuals, but no other value that few of them share."""
-        name = individuals.name
-        if not (name and isinstance(self.schema, TableSchema)):
-            return self
-        sources = merged_groups(groups, individuals.groups[self.rows.index])
-        reading = self.with_groups(sources, ())
-        schema = reading.schema
-        if name not in schema.column_names:
-            return reading
+
+def with_schema_for_groups(reading: Reading, dependence: Dependence) -> Reading:
+    """Fit the schema again, to leave out identifiers and the values that one group alone has.
+
+    They would not help with new groups, and a model would store them.
+    """
+    notes = Notes()
+    left_out = dict(reading.leaks)
+    inputs = reading.schema.column_names
+    if not set(inputs) <= set(dependence.identifiers):
+        left_out |= {name: "id" for name in inputs if name in dependence.identifiers}
+    schema = _fit_schema(_grouped(reading, dependence.groups), reading.options, left_out, notes)
+    return _encoded_again(reading, schema, notes)
+
+
+def with_schema_for_individuals(reading: Reading, dependence: Dependence) -> Reading:
+    """Keep the input that marks individuals, but no other value that few of them share."""
+    individuals = dependence.recurring
+    if not (individuals and individuals.name and isinstance(reading.schema, TableSchema)):
+        return reading
+    notes = Notes()
+    groups = merged_groups(dependence.groups, individuals.groups[reading.rows.index])
+    schema = _fit_schema(_grouped(reading, groups), reading.options, reading.leaks, notes)
+    name = individuals.name
+    if name in schema.column_names:
         assert isinstance(schema, TableSchema)
-        kept = self.schema.columns[self.schema.column_names.index(name)]
+        kept = reading.schema.columns[reading.schema.column_names.index(name)]
         columns = tuple(kept if column.name == name else column for column in schema.columns)
         schema = msgspec.structs.replace(schema, columns=columns, individual_column=name)
-        encoded = schema.encode_training(self.raw.train.inputs, Notes())
-        return replace(reading, schema=schema, rows=replace(self.rows, encoded=encoded))
-
-    def with_claims_settings(self) -> Self:
-        """Give a task of numbers its Tweedie power, and the place of the exposure."""
-        task = self.task
-        if self.config.tweedie_power:
-            task = msgspec.structs.replace(task, tweedie_power=self.config.tweedie_power)
-        if self.config.exposure_column:
-            task = msgspec.structs.replace(task, exposure=_exposure(self.schema, self.rows))
-        return replace(self, task=task)
+    return _encoded_again(reading, schema, notes)
 
 
-def _missing_codes(raw: RawDataset, config: Config, notes: Notes, can_ask: bool) -> Names:
+def with_claims_settings(reading: Reading, request: Config) -> Reading:
+    """Give a task of numbers its Tweedie power, and the place of the exposure."""
+    task = reading.task
+    if request.tweedie_power:
+        task = msgspec.structs.replace(task, tweedie_power=request.tweedie_power)
+    if request.exposure_column:
+        task = msgspec.structs.replace(task, exposure=_exposure(reading.schema, reading.rows))
+    return replace(reading, task=task)
+
+
+def _fit_schema(
+    raw: RawDataset, options: ReadOptions, left_out: Reasons, notes: Notes
+) -> AnySchema:
+    return msgspec.structs.replace(
+        fit_schema(raw, options, left_out, notes),
+        weight_column=raw.weight_column,
+        group_column=raw.group_column,
+        missing=options.missing or (),
+    )
+
+
+def _grouped(reading: Reading, groups: np.ndarray) -> RawDataset:
+    """The data with these groups. A row that is not among the reading's is tied to no other."""
+    examples = reading.raw.train
+    all_groups = -1 - np.arange(len(examples.labels))
+    all_groups[reading.rows.index] = groups
+    return replace(reading.raw, train=replace(examples, groups=all_groups))
+
+
+def _encoded_again(reading: Reading, schema: AnySchema, notes: Notes) -> Reading:
+    encoded = schema.encode_training(reading.raw.train.inputs, notes)
+    rows = replace(reading.rows, encoded=encoded)
+    return replace(reading, schema=schema, rows=rows, column_notes=notes)
+
+
+def _missing_codes(raw: RawDataset, request: Config, notes: Notes, can_ask: bool) -> Names:
     """The codes that the user gave, or else any that a numeric target plainly has."""
-    if config.missing is not None:
-        named = {name.casefold() for name in named_columns(config.missing)}
+    if request.missing is not None:
+        named = {name.casefold() for name in named_columns(request.missing)}
         unknown = named - {name.casefold() for name in raw.columns}
         if unknown:
             raise DensefitError(f"missing names the column {unknown.pop()!r}, which is not there")
-        return config.missing
-    if config.task not in (None, "regression") or config.audit is False:
+        return request.missing
+    if request.task not in (None, "regression") or request.audit is False:
         return ()
     return find_missing_codes(raw.train, raw.targets, notes, can_ask)
 
@@ -152,11 +173,11 @@ def _blanked(raw: RawDataset, missing: Names) -> Examples:
     return replace(examples, inputs=blanked_table(table, missing)) if table else examples
 
 
-def _labelled(examples: Examples, config: Config) -> np.ndarray:
+def _labelled(examples: Examples, options: ReadOptions) -> np.ndarray:
     """The rows that have a label and a weight. Nothing is learnt from the others."""
     label_columns(examples.labels[:1])  # Refuses a shape that no task has.
     is_labelled = np.ones(len(examples.labels), bool)
-    if not config.label_separator:  # With one, a blank is a row to which no label applies.
+    if not options.label_separator:  # With one, a blank is a row to which no label applies.
         is_labelled = find_labelled(examples.labels, examples.table)
     if not is_labelled.any():
         raise DensefitError("the target has no labels")
@@ -166,16 +187,16 @@ def _labelled(examples: Examples, config: Config) -> np.ndarray:
     return is_used
 
 
-def _loss(config: Config) -> str | None:
-    if config.exposure_column and config.loss not in (None, "poisson", "tweedie"):
+def _loss(request: Config) -> str | None:
+    if request.exposure_column and request.loss not in (None, "poisson", "tweedie"):
         raise DensefitError("an exposure needs the poisson or the tweedie loss")
-    if config.tweedie_power and config.loss not in (None, "tweedie"):
+    if request.tweedie_power and request.loss not in (None, "tweedie"):
         raise DensefitError("tweedie_power needs the tweedie loss")
-    if config.loss:
-        return config.loss
-    if config.tweedie_power:
+    if request.loss:
+        return request.loss
+    if request.tweedie_power:
         return "tweedie"
-    return "poisson" if config.exposure_column else None
+    return "poisson" if request.exposure_column else None
 
 
 def _exposure(schema: Schema, rows: Rows) -> tuple[int, float]:
@@ -198,12 +219,12 @@ def _rare_labels(raw: RawDataset, schema: Schema) -> np.ndarray | None:
     return labels[find_labelled(labels, raw.train.table)]
 
 
-def _with_usual_decimal(examples: Examples, config: Config) -> Examples:
+def _with_usual_decimal(examples: Examples, options: ReadOptions) -> Examples:
     """Note which decimal mark most of a table's columns use, for those that leave it open."""
     table = examples.table
     if not table:
         return examples
-    ignored = table.resolve_all(config.ignore or ())
+    ignored = table.resolve_all(options.ignore or ())
     columns = list(table.without(ignored).columns.values())
     if examples.labels.dtype == object:
         columns += label_columns(examples.labels)
@@ -211,12 +232,12 @@ def _with_usual_decimal(examples: Examples, config: Config) -> Examples:
     return replace(examples, inputs=replace(table, dialect=dialect))
 
 
-def _with_ambiguous_columns_as_given(examples: Examples, config: Config, notes: Notes) -> Config:
+def _with_ambiguous_columns_as_given(examples: Examples, options: ReadOptions, notes: Notes) -> ReadOptions:
     """Take text as categories if only the user could say how it writes its dates or numbers."""
     table = examples.table
     if not table:
-        return config
-    settled = (config.ignore, config.numeric, config.categorical, config.dates, config.text)
+        return options
+    settled = (options.ignore, options.numeric, options.categorical, options.dates, options.text)
     names = [name for group in settled for name in table.resolve_all(group or ())]
     for name, cells in table.without(names).columns.items():
         kind = kind_of(cells) if cells.is_text else None
@@ -226,18 +247,6 @@ def _with_ambiguous_columns_as_given(examples: Examples, config: Config, notes: 
             kind.fit(name, cells, table.dialect)
         except DensefitError as question:
             notes.warn(f"Read {name!r} as categories, just as it is written: {question}")
-            categorical = (*(config.categorical or ()), name)
-            config = msgspec.structs.replace(config, categorical=categorical)
-    return config
-
-
-def _read(raw: RawDataset, config: Config, left_out: Reasons) -> tuple[AnySchema, Encoded, Notes]:
-    notes = Notes()
-    schema = fit_schema(raw, config, left_out, notes)
-    schema = msgspec.structs.replace(
-        schema,
-        weight_column=raw.weight_column,
-        group_column=raw.group_column,
-        missing=config.missing or (),
-    )
-    return schema, schema.encode_training(raw.train.inputs, notes), notes
+            categorical = (*(options.categorical or ()), name)
+            options = msgspec.structs.replace(options, categorical=categorical)
+    return options

@@ -40,12 +40,11 @@ from densefit.training.member import train_member
 from densefit.training.out_of_fold import OutOfFold, cross_fit
 from densefit.training.splits.dataset import Dataset
 from densefit.training.splits.folds import Fold
-from densefit.training.splits.observations import ranks
-from densefit.training.update_evidence import loss_terms
+from densefit.training.updates.evidence import loss_terms
+from densefit.training.updates.warm_start import WarmStart, train_further
 
 _RATES = (0.0001, 0.0002, 0.0004, 0.0008, 0.0016, 0.0032, 0.0064, 0.0128)
 _PATIENCE = 2  # Rounds without a better loss.
-_BLOCKS = 4
 _IMPOSSIBLE_OUTPUT = -50.0
 
 
@@ -101,13 +100,12 @@ class FineTuner:
     dataset: Dataset  # The new rows.
     custom: CustomComponents
     views: tuple[View, ...]
-    pool: ThreadPool
-    show: ShowProgress
 
-    def tune(self, members: Sequence[Member]) -> FineTuned:
+    def tune(self, members: Sequence[Member], show: ShowProgress) -> FineTuned:
         by_fold = [list(members) for _ in self.dataset.folds]
         rounds = [self._judge(0, by_fold)]
         while len(rounds) <= len(_RATES) and not _has_stopped_gaining(rounds):
+            show((len(rounds) - 1) / len(_RATES), f"round {len(rounds)}")
             self._train_round(len(rounds), by_fold)
             rounds.append(self._judge(len(rounds), by_fold))
 
@@ -122,28 +120,16 @@ class FineTuner:
     def _train_round(self, number: int, by_fold: list[list[Member]]) -> None:
         """Train each fold's copy of each member further, and put the result in its place."""
         spec = replace(self.spec, learning_rate=_RATES[number - 1])
-        copies = list(product(range(len(by_fold)), range(len(by_fold[0]))))
         shifts = [_absent_outputs(self.dataset.task, fold.train) for fold in self.dataset.folds]
-        # The other engines' steps are Python code, which two threads cannot run at once.
-        is_side_by_side = len(copies) > 1 and spec.backend == "fused"
-        pool_for_copies = self.pool if is_side_by_side else self.pool.alone()
-        pool_for_steps = self.pool.alone() if is_side_by_side else self.pool
-
-        def train(place: int) -> None:
-            fold, member = copies[place]
-            trained_so_far = (number - 1) * len(copies) + place
-            self.show(trained_so_far / (len(_RATES) * len(copies)), f"round {number}")
-            trained = train_member(
-                spec.reseeded(trained_so_far),
-                Fold(self.dataset.folds[fold].train),
-                self.dataset,
-                self.custom,
-                pool_for_steps,
-                earlier=_shifted(by_fold[fold][member], shifts[fold]),
-            )
+        copies = list(product(range(len(by_fold)), range(len(by_fold[0]))))
+        starts = []
+        for place, (fold, member) in enumerate(copies):
+            shifted = _shifted(by_fold[fold][member], shifts[fold])
+            own_spec = spec.reseeded((number - 1) * len(copies) + place)
+            starts.append(WarmStart(shifted, self.dataset.folds[fold].train, own_spec))
+        results = train_further(starts, self.dataset, self.custom)
+        for (fold, member), trained in zip(copies, results):
             by_fold[fold][member] = _shifted(trained.member, -shifts[fold])
-
-        pool_for_copies.map(train, range(len(copies)))
 
     def _judge(self, number: int, by_fold: list[list[Member]]) -> _Round:
         validation = self._validation(by_fold)
@@ -165,29 +151,10 @@ class FineTuner:
             if fold.scored:
                 predictor = Predictor(dataset.schema, dataset.task, tuple(members), self.views)
                 rows = fold.scored
-                outputs.append(predictor.outputs(rows.encoded, rows.index, threads=self.pool.size))
+                outputs.append(predictor.outputs(rows.encoded, rows.index, threads=self.spec.threads))
         return OutOfFold(
             dataset.folds, np.vstack(outputs), dataset.task, self.spec.class_weight, calibrates=True
         )
-
-
-def split_by_time(dataset: Dataset) -> Dataset:
-    """If the rows lie in time, hold out stretches of it in place of random rows.
-
-    A random row's neighbours would be in training, and reward a network for memorising them.
-    """
-    if not dataset.dependence.clocks:
-        return dataset
-    rows = dataset.labelled
-    places = ranks(dataset.dependence.clocks[0].values[rows.index])
-    # A group stays whole, at the mean place of its rows.
-    _, groups = np.unique(rows.groups, return_inverse=True)
-    group_places = np.bincount(groups, places) / np.bincount(groups)
-    blocks = (ranks(group_places[groups]) * _BLOCKS).astype(int)
-    folds = [Fold(rows[blocks != block], rows[blocks == block]) for block in np.unique(blocks)]
-    if len(folds) < _BLOCKS:
-        return dataset
-    return replace(dataset, folds=dataset.folds.with_folds(folds[: len(dataset.folds)]))
 
 
 def ready_for_tuning(member: Member, added: tuple[CategoryFeatures, ...]) -> Member:

@@ -1,15 +1,20 @@
-"""The audit's view of some `Rows`: their columns and labels as plain, comparable numbers."""
+"""`Reading`: labelled rows that have been encoded, and the statistics that the audit asks of them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
+from densefit.data.options import ReadOptions
+from densefit.data.raw_dataset import RawDataset
 from densefit.data.table import Table
-from densefit.features.rows import Rows
-from densefit.features.schema import Schema
-from densefit.tasks.task import Task
+from densefit.features.rows import IdColumn, Rows
+from densefit.features.schemas import AnySchema
+from densefit.features.tables.schema import Reasons
+from densefit.support.notices import Notes
+from densefit.tasks.choice import AnyTask
+from densefit.tasks.task import Task, encode_held_out
 
 # Many columns and many candidates are tried, so a finding must be this many standard errors from
 # chance.
@@ -20,13 +25,30 @@ _MOST_PROFILED_STRATA = 10
 
 
 @dataclass(frozen=True)
-class Observations:
-    """Rows, with the schema and the task that say what their numbers mean."""
+class Reading:
+    """`Rows`, with the data that they were read from and the schema and task that encoded them."""
 
+    raw: RawDataset
+    schema: AnySchema
+    task: AnyTask
     rows: Rows
-    schema: Schema
-    task: Task
-    table: Table | None = None  # All of the source's columns, also those that are no inputs.
+    label_notes: Notes
+    column_notes: Notes
+    # The schema of the training rows may have to be fitted again, with these two.
+    options: ReadOptions = field(default_factory=ReadOptions)
+    leaks: Reasons = field(default_factory=dict)  # The columns that copy the target.
+
+    @classmethod
+    def of(cls, raw: RawDataset, schema: AnySchema, task: AnyTask, what: str) -> Self:
+        """Read data that the schema and the task were not fitted to. `what` names it in notes."""
+        examples = raw.train
+        label_notes = Notes()
+        column_notes = Notes()
+        given = schema.given_labels(examples.labels)
+        labels = encode_held_out(task, given, examples.dialect, what, label_notes)
+        rows = Rows.of(schema.encode(examples.inputs, column_notes), examples, labels)
+        rows = replace(rows, ids=IdColumn.of(examples, schema))
+        return cls(raw, schema, task, rows, label_notes, column_notes)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -35,10 +57,27 @@ class Observations:
         return replace(self, rows=self.rows[chosen])
 
     @property
+    def notes(self) -> Notes:
+        return Notes(self.label_notes).merge(self.column_notes)
+
+    @property
+    def unknown_labels(self) -> list[str]:
+        """The labels, as they were given, that are not among the task's classes."""
+        is_known = self.task.is_known(self.rows.labels)
+        labels = self.raw.train.labels[self.rows.index[~is_known]]
+        return np.unique(labels.astype(str)).tolist()
+
+    @cached_property
+    def table(self) -> Table | None:
+        """The source's columns, also those that are no inputs, but for copies of the target."""
+        table = self.raw.train.table
+        return table.without(self.leaks) if table else None
+
+    @property
     def has_columns(self) -> bool:
         return bool(self.schema.column_names) and self.rows.encoded.dense is not None
 
-    @property
+    @cached_property
     def kinds(self) -> list[str]:
         """The kind of each input column."""
         return self.schema.kinds_by_column

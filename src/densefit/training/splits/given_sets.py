@@ -1,35 +1,64 @@
-"""Leaving out of a validation or test set the rows that training has as good as seen."""
+"""Reading a validation or test set, without the rows that training has as good as seen."""
 
 from dataclasses import replace
 
+import msgspec
 import numpy as np
 
 from densefit.data.labelled_table import group_numbers
+from densefit.data.raw_dataset import Examples, RawDataset
+from densefit.data.sources import load_dataset, options_for
 from densefit.features.encoded import Encoded
 from densefit.features.rows import Rows
 from densefit.support.notices import Notes
 from densefit.training.splits.dependence import Dependence
 from densefit.training.splits.near_duplicates import find_near_duplicates
-from densefit.training.splits.observations import Observations
+from densefit.training.splits.reading import Reading
 from densefit.training.splits.stored_rows import StoredRows
 
 
-def without_overlap(
-    given: Observations,
-    training: Observations,
-    dependence: Dependence,
-    has_groups: bool,
+def read_given_set(
+    source: object,
+    included: Examples | None,
     what: str,
+    training: Reading,
+    dependence: Dependence,
     notes: Notes,
 ) -> Rows | None:
-    """`has_groups` says whether the user gave groups for both sets. None if no row is left."""
+    """Read the user's own source, or else the set that came with the training data.
+
+    It is read as a trained model would read it. There may be no such set, or no row left of it.
+    """
+    examples = included if source is None else _load(source, training, notes)
+    if examples is None:
+        return None
+    given = Reading.of(RawDataset(examples), training.schema, training.task, what)
+    for note in given.notes:
+        notes.warn(note.text if what in note.text else f"{note.text} ({what})")
+    if not dependence.is_audited:
+        return given.rows
+    return _without_overlap(given, training, dependence, what, notes)
+
+
+def _load(source: object, training: Reading, notes: Notes) -> Examples:
+    options = msgspec.structs.replace(
+        options_for(source, training.options), target=None, weight_column=None, group_column=None
+    )
+    raw = load_dataset(source, None, options, training.schema.template)
+    notes.merge(note for note in raw.notes if note.is_notice)
+    return raw.held_out
+
+
+def _without_overlap(
+    given: Reading, training: Reading, dependence: Dependence, what: str, notes: Notes
+) -> Rows | None:
     rows = given.rows
     reasons = []
     is_seen = _are_copies(rows, training.rows)
     if is_seen.any():
         reasons.append("copies of training rows")
 
-    groups = _groups_of_both(given, training, dependence.group_column, has_groups)
+    groups = _groups_of_both(given, training, dependence.group_column)
     if groups:
         given_groups, training_groups = groups
         rows = replace(rows, groups=given_groups)
@@ -76,10 +105,10 @@ def without_stored_copies(
 
 
 def _groups_of_both(
-    given: Observations, training: Observations, column: str, has_groups: bool
+    given: Reading, training: Reading, column: str
 ) -> tuple[np.ndarray, np.ndarray] | None:
     """The group of each given row and of each training row, if the two can be matched."""
-    if has_groups:
+    if given.raw.train.groups is not None and training.raw.train.groups is not None:
         return given.rows.groups, training.rows.groups
     if not (column and given.table and training.table):
         return None
@@ -104,7 +133,7 @@ def _are_copies(rows: Rows, training: Rows) -> np.ndarray:
     return is_repeat
 
 
-def _are_near_duplicates(rows: Rows, training: Observations) -> np.ndarray:
+def _are_near_duplicates(rows: Rows, training: Reading) -> np.ndarray:
     groups = find_near_duplicates(training, rows)
     if groups is None:
         return np.zeros(len(rows), bool)

@@ -32,7 +32,9 @@ from densefit.training.recipes import make_plan, with_compiled_engine
 from densefit.training.recipes.updates import partial_fit_spec
 from densefit.training.splits.dataset import Dataset
 from densefit.training.splits.folds import Folds
-from densefit.training.splits.prepare import labelled_rows, prepare
+from densefit.training.splits.prepare import prepare
+from densefit.training.splits.reading import Reading
+from densefit.training.updates.warm_start import WarmStart, train_further
 
 
 @dataclass(frozen=True)
@@ -103,39 +105,19 @@ class IncrementalModel:
         return replace(self, predictor=predictor, optimiser_states=states)
 
     def _read(self, raw: RawDataset) -> Rows:
-        task = self.predictor.task
-        notes = Notes()
-        rows = labelled_rows(raw.train, self.predictor.schema, task, "the data", notes)
-        is_known = task.is_known(rows.labels)
-        if not is_known.all():
-            unknown = np.unique(raw.train.labels[rows.index[~is_known]]).astype(str).tolist()
+        reading = Reading.of(raw, self.predictor.schema, self.predictor.task, "the data")
+        if unknown := reading.unknown_labels:
             raise DensefitError(f"the labels {listing(unknown)} are not among the classes")
-        notes.notify()
-        return rows
+        reading.notes.notify()
+        return reading.rows
 
     def _train(self, rows: Rows, custom: CustomComponents) -> list[TrainedMember]:
         steps_taken = max((state.steps for state in self.optimiser_states if state), default=0)
         spec = partial_fit_spec(self.spec, len(rows), steps_taken)
+        starts = [
+            WarmStart(member, rows, spec, state)
+            for member, state in zip_longest(self.predictor.members, self.optimiser_states)
+        ]
         folds = Folds.without_validation(rows)
         dataset = Dataset("", self.predictor.schema, self.predictor.task, folds)
-        results = []
-        with open_thread_pool(spec.threads) as pool, deferred_signals() as signals:
-
-            def run_until_interrupted(driver: Driver) -> None:
-                driver.run(lambda: not signals)
-
-            for member, state in zip_longest(self.predictor.members, self.optimiser_states):
-                trained = train_member(
-                    spec,
-                    folds[0],
-                    dataset,
-                    custom,
-                    pool,
-                    supervise=run_until_interrupted,
-                    earlier=member,
-                    optimiser=state,
-                )
-                results.append(trained)
-        if signals:
-            raise KeyboardInterrupt
-        return results
+        return train_further(starts, dataset, custom)

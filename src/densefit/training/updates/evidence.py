@@ -21,7 +21,7 @@ from densefit.tasks.task import DEFAULT_COVERAGE
 from densefit.tasks.weighting import effective_rows, known_mean
 from densefit.training.design_effect import effect_of_groups, effect_of_time
 from densefit.training.out_of_fold import OutOfFold
-from densefit.training.splits.dependence import Times
+from densefit.training.splits.dataset import Dataset
 
 _LEAST_EVIDENCE = 6.0
 _TOLERANCE = 0.05  # A coverage, a precision or a recall may miss its aim by this much.
@@ -40,54 +40,49 @@ def loss_terms(validation: OutOfFold, evaluation: Evaluation, custom: Loss | Non
     return own_loss.influences + own_loss.leverages * own_loss.value
 
 
-@dataclass(frozen=True)
-class NewRows:
-    """The new validation rows, as far as they decide how much a finding is worth."""
+def shows_gain(dataset: Dataset, earlier: Evaluation, before: np.ndarray, after: np.ndarray) -> bool:
+    """Whether the second of these `loss_terms` are clearly lower than the earlier model's."""
+    rows = dataset.folds.scored
+    gains = before - after
+    if gains.sum() <= gains.std() * len(gains) ** 0.5:  # A few rows alone have made the gain.
+        return False
+    independent_rows = effective_rows(rows.weights) / _design_effect(dataset, gains)
+    if not isinstance(earlier.scored, ScoredNumbers):
+        labels_per_row = rows.labels[0].size
+        return bool(independent_rows * labels_per_row * gains.sum() > _LEAST_EVIDENCE)
 
-    rows: Rows
-    clocks: Sequence[Times]
+    share_gained = gains.sum() / max(abs(before.sum()), abs(after.sum()))
+    # A short series is worth few rows, but training has shown how large its errors can be.
+    if share_gained > 1 / 2 and shows_broken_promise(dataset, earlier):
+        return True
+    # For normal errors, a row's evidence is about the share by which the RMSE has fallen. Real
+    # errors have heavier tails, so it is halved. Where most labels are the same, such as claims
+    # of 0, it is the others that count.
+    repeats = np.unique(rows.labels, axis=0, return_counts=True)[1]
+    independent_rows *= 1 - repeats.max() / len(rows)
+    return bool(independent_rows * share_gained / 2 > _LEAST_EVIDENCE)
 
-    def show_gain(self, earlier: Evaluation, before: np.ndarray, after: np.ndarray) -> bool:
-        """Whether the second of these `loss_terms` are clearly lower than the earlier model's."""
-        gains = before - after
-        if gains.sum() <= gains.std() * len(gains) ** 0.5:  # A few rows alone have made the gain.
-            return False
-        independent_rows = effective_rows(self.rows.weights) / self._design_effect(gains)
-        if not isinstance(earlier.scored, ScoredNumbers):
-            labels_per_row = self.rows.labels[0].size
-            return bool(independent_rows * labels_per_row * gains.sum() > _LEAST_EVIDENCE)
+def shows_broken_promise(dataset: Dataset, evaluation: Evaluation) -> bool:
+    """Whether a model clearly misses the coverage, precision or recall that it aims for."""
+    hits, aim = _promise(evaluation)
+    weights = dataset.folds.scored.weights * ~np.isnan(hits)
+    if not weights.any():
+        return False
+    share = known_mean(hits, weights)
+    # In a calm stretch every row may be a hit, and only the losses show their dependence.
+    effect = _design_effect(dataset, np.nan_to_num(hits - share), evaluation.row_losses)
+    independent_rows = effective_rows(weights) / effect
+    nearest = np.clip(share, aim - _TOLERANCE, aim + _TOLERANCE)
+    divergence = rel_entr(share, nearest) + rel_entr(1 - share, 1 - nearest)
+    return bool(independent_rows * divergence > _LEAST_EVIDENCE)
 
-        share_gained = gains.sum() / max(abs(before.sum()), abs(after.sum()))
-        # A short series is worth few rows, but training has shown how large its errors can be.
-        if share_gained > 1 / 2 and self.show_broken_promise(earlier):
-            return True
-        # For normal errors, a row's evidence is about the share by which the RMSE has fallen. Real
-        # errors have heavier tails, so it is halved. Where most labels are the same, such as claims
-        # of 0, it is the others that count.
-        repeats = np.unique(self.rows.labels, axis=0, return_counts=True)[1]
-        independent_rows *= 1 - repeats.max() / len(self.rows)
-        return bool(independent_rows * share_gained / 2 > _LEAST_EVIDENCE)
-
-    def show_broken_promise(self, evaluation: Evaluation) -> bool:
-        """Whether a model clearly misses the coverage, precision or recall that it aims for."""
-        hits, aim = _promise(evaluation)
-        weights = self.rows.weights * ~np.isnan(hits)
-        if not weights.any():
-            return False
-        share = known_mean(hits, weights)
-        # In a calm stretch every row may be a hit, and only the losses show their dependence.
-        effect = self._design_effect(np.nan_to_num(hits - share), evaluation.row_losses)
-        independent_rows = effective_rows(weights) / effect
-        nearest = np.clip(share, aim - _TOLERANCE, aim + _TOLERANCE)
-        divergence = rel_entr(share, nearest) + rel_entr(1 - share, 1 - nearest)
-        return bool(independent_rows * divergence > _LEAST_EVIDENCE)
-
-    def _design_effect(self, *columns: np.ndarray) -> float:
-        values = np.column_stack(columns)
-        effects = [effect_of_groups(values, self.rows.groups)]
-        for clock in self.clocks:
-            effects.append(effect_of_time(values, clock.values[self.rows.index]))
-        return max(effects)
+def _design_effect(dataset: Dataset, *columns: np.ndarray) -> float:
+    rows = dataset.folds.scored
+    values = np.column_stack(columns)
+    effects = [effect_of_groups(values, rows.groups)]
+    for clock in dataset.dependence.clocks:
+        effects.append(effect_of_time(values, clock.values[rows.index]))
+    return max(effects)
 
 
 def _promise(evaluation: Evaluation) -> tuple[np.ndarray, float]:
