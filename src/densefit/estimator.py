@@ -31,9 +31,9 @@ from densefit.tasks.classifier import as_classifier
 from densefit.tasks.label_sets import LabelSets
 from densefit.tasks.task import DEFAULT_COVERAGE
 from densefit.training.hooks import Augment, Callback, CustomComponents
-from densefit.training.incremental import IncrementalModel
 from densefit.training.recipes import with_compiled_engine
-from densefit.training.splits.prepare import GivenApart, prepare
+from densefit.training.splits.prepare import prepare
+from densefit.training.updates.incremental import IncrementalModel
 
 # These settings say how to read a file, and an estimator's data is in memory.
 _FOR_FILES = (
@@ -132,7 +132,7 @@ class _DenseEstimator(_Settings, BaseEstimator):
         validation_data = None
         if X_val is not None:
             validation_data = self._validated(X_val, y_val, reset=False)
-        dataset = prepare(raw, config, GivenApart(validation_data), for_estimator=True)
+        dataset = prepare(raw, config, validation_data, for_estimator=True)
         dataset.notes.notify()
         # An estimator is often fitted many times, so compiling pays even for a small table.
         trained = fit(dataset, with_compiled_engine(config), custom, cluster=self.cluster)

@@ -2,6 +2,7 @@ import json
 import signal
 import subprocess
 import sys
+import tomllib
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -10,9 +11,6 @@ from helpers import blobs, command, people, real_data, start_command, stripes, w
 
 import densefit
 from densefit import DensefitError, LogRange, Range
-from densefit.data.sources import load_dataset
-from densefit.model.settings.config import make_config
-from densefit.runs.tuning.space import parse_variation
 
 
 def stored_trials(folder="study"):
@@ -21,10 +19,10 @@ def stored_trials(folder="study"):
     return [entry["user_attr"]["record"] for entry in journal if "user_attr" in entry]
 
 
-def slow_search(trials):
-    """A command whose trials take long enough to be interrupted."""
-    people(2000).to_csv("people.csv", index=False)
-    options = f"--trials {trials} --epochs 120 --hidden 32 --folds 1 --no-prune --no-report"
+def search_command(epochs):
+    """The reference engine spares each new process the loading of the kernels."""
+    people(500).to_csv("people.csv", index=False)
+    options = f"--epochs {epochs} --hidden 8 --folds 1 --backend numpy --no-prune --no-report"
     return ["search", "people.csv", *options.split()]
 
 
@@ -40,8 +38,8 @@ def test_ranges_lists_and_constants():
         assert 1e-3 <= settings["learning_rate"] <= 0.1
         assert settings["batch_size"] in range(20, 61)
         assert settings["hidden"] in space["hidden"]
-    config = make_config("study/config.toml")
-    assert (config.activation, config.learning_rate) == (
+    config = tomllib.loads(Path("study/config.toml").read_text())
+    assert (config["activation"], config["learning_rate"]) == (
         "tanh",
         result.best.settings["learning_rate"],
     )
@@ -62,9 +60,16 @@ def test_the_default_space_starts_from_the_recipe_and_respects_the_user(data):
 
 
 def test_variations_on_the_command_line():
-    assert parse_variation("learning-rate=log:1e-4:0.1") == ("learning_rate", LogRange(1e-4, 0.1))
-    assert parse_variation("dropout=0:.5") == ("dropout", Range(0, 0.5))
-    assert parse_variation("hidden=none/8,8") == ("hidden", ["none", "8,8"])
+    line = "search moons --trials 1 --epochs 1 --folds 1 --no-report --out study"
+    varied = "--vary learning-rate=log:1e-6:0.1 --vary dropout=0:.5 --vary hidden=none/8,8"
+    assert command(*line.split(), *varied.split()).exit_code == 0
+    question = json.loads(Path("study/study.json").read_text())["question"]
+    assert question["logarithmic"] == ["learning_rate"]
+    assert question["space"] == {
+        "learning_rate": {"low": 1e-6, "high": 0.1},
+        "dropout": {"low": 0, "high": 0.5},
+        "hidden": [[], [8, 8]],
+    }
 
 
 @pytest.mark.parametrize(
@@ -109,19 +114,19 @@ def test_trials_that_fall_behind_are_pruned_and_get_no_score():
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_the_same_command_carries_on_after_a_signal(number):
-    line = slow_search(trials=6)
-    with start_command(*line) as process:
+    line = search_command(epochs=10)
+    with start_command(*line, "--trials", 1000) as process:
         wait_until(lambda: list(Path().glob("runs/*/study.json")))
         process.send_signal(number)
         assert "Traceback" not in process.communicate()[1]
     (folder,) = Path("runs").iterdir()
     before = stored_trials(folder)
-    assert 0 < len(before) < 6
+    assert 0 < len(before) < 1000
     assert all(trial["state"] == "complete" and len(trial["milestones"]) == 3 for trial in before)
-    assert command(*line).exit_code == 0
+    assert command(*line, "--trials", len(before) + 3).exit_code == 0
     after = stored_trials(folder)
     assert after[: len(before)] == before
-    assert len({json.dumps(trial["settings"]) for trial in after}) == 6
+    assert len({json.dumps(trial["settings"]) for trial in after}) == len(before) + 3
 
 
 def test_a_study_is_not_mixed_with_another():
@@ -132,10 +137,8 @@ def test_a_study_is_not_mixed_with_another():
 
 
 def test_the_tutorial_s_softmax_search_finds_its_rate():
-    examples = load_dataset(real_data("cifar-10-batches-bin")).train
     result = densefit.search(
-        examples.inputs,
-        examples.labels,
+        real_data("cifar-10-batches-bin"),
         validation=0.02,
         trials=10,
         sampler="random",
@@ -185,7 +188,7 @@ def test_a_cluster_that_loses_a_worker_still_gives_every_trial(cluster):
     from distributed import Client
 
     address, workers = cluster
-    line = slow_search(trials=7)
+    line = [*search_command(epochs=80), "--trials", 7]
     with (
         Client(address) as client,
         start_command(*line, "--cluster", address, "--out", "study") as search,
@@ -200,7 +203,9 @@ def test_a_cluster_that_loses_a_worker_still_gives_every_trial(cluster):
     assert [trial["state"] for trial in stored_trials()] == ["complete"] * 7
     assert stored_trials()[: len(finished_before)] == finished_before
     on_cluster, at_home = (
-        densefit.curve(*blobs(), points=3, epochs=3, folds=1, threads=1, cluster=where)
+        densefit.curve(
+            *blobs(), points=3, epochs=3, folds=1, threads=1, backend="numpy", cluster=where
+        )
         for where in (address, None)
     )
     assert [point.figures() for point in on_cluster.points] == [

@@ -8,10 +8,10 @@ import numpy as np
 
 from densefit.data.cells import Cells
 from densefit.data.labelled_table import group_numbers
-from densefit.data.options import NO_TEMPLATE, Template
+from densefit.data.options import Template
 from densefit.data.passwords import without_password
 from densefit.data.raw_dataset import RawDataset
-from densefit.data.sources import load_dataset
+from densefit.data.sources import NO_TEMPLATE, load_dataset
 from densefit.data.tables.parts import input_files, is_pattern
 from densefit.model.settings.config import Config
 from densefit.support.errors import DensefitError
@@ -34,7 +34,9 @@ class Sources(NamedTuple):
                 paths.extend(input_files(source))
         return paths
 
-    def read(self, request: Config, may_sample: bool = False, template: Template = NO_TEMPLATE) -> RawDataset:
+    def read(
+        self, request: Config, may_sample: bool = False, template: Template = NO_TEMPLATE
+    ) -> RawDataset:
         """Read the training data, as a trained model would if its `template` is given.
 
         With `may_sample`, a large table stays on disk, unless L-BFGS needs all rows at once.

@@ -4,7 +4,6 @@ It takes the steps of `train`: read, prepare, fit and write. But its members sta
 model's, and it is judged against that model, where a new one is judged against baselines.
 """
 
-import json
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +12,6 @@ from typing import Literal, Unpack
 import msgspec
 import numpy as np
 
-from densefit.data.sources import load_dataset
 from densefit.features.encoded import Encoded
 from densefit.features.rows import Rows
 from densefit.features.schemas import AnySchema
@@ -23,7 +21,7 @@ from densefit.features.tables.sparse import CategoryFeatures
 from densefit.model.comparison import Comparison, changed_decisions, criterion_differences
 from densefit.model.loading import load
 from densefit.model.member import Member
-from densefit.model.model import METRICS_FILE, MODEL_FILE, Model, find_model_file
+from densefit.model.model import Model, find_model_file
 from densefit.model.model_file import file_size
 from densefit.model.predictor import Predictor
 from densefit.model.settings.config import Config, make_config, size_in_bytes
@@ -33,10 +31,9 @@ from densefit.runs.folder import Destination, write_update
 from densefit.runs.progress import announce
 from densefit.runs.sources import Sources
 from densefit.support.errors import DensefitError, counted, listing
-from densefit.support.files import PathLike, write_file
+from densefit.support.files import PathLike
 from densefit.support.notices import Notes, notify
 from densefit.support.progress import progress_bar
-from densefit.support.thread_pool import open_thread_pool
 from densefit.tasks.choice import AnyTask
 from densefit.tasks.classes import Classes
 from densefit.tasks.evaluation import Evaluation
@@ -45,15 +42,15 @@ from densefit.tasks.scored_rows import ScoredClasses
 from densefit.tasks.thresholds import decision_facts, with_criterion_of, with_decision
 from densefit.training.drift_histograms import with_dependence_of
 from densefit.training.final_model import build_predictor
-from densefit.training.updates.fine_tuning import FineTuned, FineTuner, ready_for_tuning
 from densefit.training.hooks import CustomComponents
 from densefit.training.importances import lazy_importances
 from densefit.training.out_of_fold import OutOfFold
 from densefit.training.recipes.updates import update_spec
-from densefit.training.updates.selected_rows import change_in_shares, lacking_range
 from densefit.training.splits.dataset import Dataset
-from densefit.training.updates.new_rows import prepare_new_rows
 from densefit.training.updates.evidence import loss_terms, shows_broken_promise, shows_gain
+from densefit.training.updates.fine_tuning import FineTuned, FineTuner, ready_for_tuning
+from densefit.training.updates.new_rows import prepare_new_rows
+from densefit.training.updates.selected_rows import change_in_shares, lacking_range
 
 Change = Literal["refused", "kept", "recalibrated", "fine-tuned"]
 

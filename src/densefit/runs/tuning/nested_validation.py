@@ -10,9 +10,8 @@ import msgspec
 import numpy as np
 
 from densefit.data.raw_dataset import RawDataset
-from densefit.data.split import numbered
 from densefit.features.rows import Rows
-from densefit.model.settings.config import Config, fill
+from densefit.model.settings.config import Config
 from densefit.support.errors import DensefitError
 from densefit.training.out_of_fold import OutOfFold
 from densefit.training.splits.dataset import Dataset

@@ -13,9 +13,8 @@ import optuna
 
 from densefit import plots
 from densefit.data.raw_dataset import RawDataset
-from densefit.model.migrations.settings import FORMAT_1_SETTINGS
 from densefit.model.settings import keywords
-from densefit.model.settings.config import Config, fill, make_config, spell
+from densefit.model.settings.config import Config, make_config, spell
 from densefit.report.parts import Figure, Section
 from densefit.report.rendering import write_section
 from densefit.runs.folder import Destination

@@ -16,7 +16,7 @@ import msgspec
 from densefit.model.migrations.settings import FORMAT_1_SETTINGS
 from densefit.model.migrations.studies import upgraded_study
 from densefit.model.model import MODEL_FILE
-from densefit.model.settings.config import Config, as_dict, fill
+from densefit.model.settings.config import Config, as_dict
 from densefit.runs.folder import STUDY_FILE, file_checksum, run_file_checksums
 from densefit.runs.tuning.space import LogRange, ValidatedSpace, space_from_json
 from densefit.runs.tuning.trial import Trial, TrialSettings

@@ -5,7 +5,6 @@ whether it scores clearly worse. This file says what follows if it does.
 """
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -21,8 +20,8 @@ from densefit.training.splits.copies import group_copies
 from densefit.training.splits.dependence import Dependence, Grouping, Times
 from densefit.training.splits.groupings import CandidateGroups, find_candidates
 from densefit.training.splits.near_duplicates import find_near_duplicates
-from densefit.training.splits.reading import Reading
 from densefit.training.splits.probe import is_harder
+from densefit.training.splits.reading import Reading
 
 _MOST_ROWS = 200_000
 

@@ -16,8 +16,8 @@ from densefit.features.tables.columns import Column, Date, Number
 from densefit.features.tables.inference import kind_of
 from densefit.support.errors import DensefitError
 from densefit.training.splits.dependence import Times
-from densefit.training.splits.reading import Reading, ranks
 from densefit.training.splits.probe import MOST_PROBED_ROWS, Proposal, whole_groups
+from densefit.training.splits.reading import Reading, ranks
 from densefit.training.splits.row_order import is_series
 
 _FEWEST_TIMES = 3

@@ -1,10 +1,7 @@
 """Rows that are exactly equal: copies, repeats by chance, and the rows of a frequency table."""
 
-from dataclasses import replace
-
 import numpy as np
 
-from densefit.data.raw_dataset import Examples
 from densefit.data.split import numbered
 from densefit.training.splits.reading import Reading
 

@@ -12,8 +12,8 @@ import numpy as np
 
 from densefit.data.labelled_table import group_numbers
 from densefit.features.tables.inference import has_id_heading
-from densefit.training.splits.reading import MOST_COLUMNS, Reading, ranks, z_score
 from densefit.training.splits.probe import Proposal, whole_groups
+from densefit.training.splits.reading import MOST_COLUMNS, Reading, ranks, z_score
 
 _FEW_ROWS = 20  # A group of up to this many rows may be one person.
 _FEWEST_VALUES = 10

@@ -1,30 +1,32 @@
 """From raw data to a `Dataset`: read the rows, audit them, and divide them into folds."""
 
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import replace
 
 import msgspec
 
-from densefit.data.raw_dataset import Examples, RawDataset
-from densefit.data.sources import load_dataset, options_for
+from densefit.data.raw_dataset import RawDataset
 from densefit.features.rows import IdColumn, Rows
-from densefit.features.schema import Schema
 from densefit.features.tables.schema import TableSchema
 from densefit.model.settings.config import Config
 from densefit.model.settings.folds import fold_count, validation_share, wants_validation
 from densefit.support.errors import DensefitError
 from densefit.support.notices import Notes
 from densefit.tasks.choice import AnyTask
-from densefit.tasks.task import Task, encode_held_out
 from densefit.training.splits.audit import audit
 from densefit.training.splits.copies import is_frequency_table
 from densefit.training.splits.dataset import Dataset
 from densefit.training.splits.dependence import Dependence
 from densefit.training.splits.given_sets import read_given_set, without_stored_copies
 from densefit.training.splits.reading import Reading
-from densefit.training.splits.training_rows import read_training_rows, with_claims_settings, with_counted_rows, with_schema_for_groups, with_schema_for_individuals
 from densefit.training.splits.splitter import Splitter
 from densefit.training.splits.stored_rows import StoredRows
+from densefit.training.splits.training_rows import (
+    read_training_rows,
+    with_claims_settings,
+    with_counted_rows,
+    with_schema_for_groups,
+    with_schema_for_individuals,
+)
 
 
 def prepare(

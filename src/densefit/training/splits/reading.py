@@ -1,4 +1,4 @@
-"""`Reading`: labelled rows that have been encoded, and the statistics that the audit asks of them."""
+"""`Reading`: encoded rows with their labels, and the statistics that the audit asks of them."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property

@@ -1,7 +1,6 @@
 """Reading the training rows: fitting the schema and the task, and encoding the rows."""
 
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import replace
 
 import msgspec
 import numpy as np
@@ -11,7 +10,6 @@ from densefit.data.numbers import usual_decimal
 from densefit.data.options import Names, ReadOptions
 from densefit.data.raw_dataset import Examples, RawDataset
 from densefit.data.split import merged_groups
-from densefit.features.encoded import Encoded
 from densefit.features.rows import Rows
 from densefit.features.schema import Schema
 from densefit.features.schemas import AnySchema, fit_schema
@@ -29,7 +27,6 @@ from densefit.tasks.thresholds import with_decision
 from densefit.training.splits.dependence import Dependence
 from densefit.training.splits.leaks import find_leaks
 from densefit.training.splits.reading import Reading
-
 
 _MOST_COUNTED_ROWS = 20_000
 
@@ -232,7 +229,9 @@ def _with_usual_decimal(examples: Examples, options: ReadOptions) -> Examples:
     return replace(examples, inputs=replace(table, dialect=dialect))
 
 
-def _with_ambiguous_columns_as_given(examples: Examples, options: ReadOptions, notes: Notes) -> ReadOptions:
+def _with_ambiguous_columns_as_given(
+    examples: Examples, options: ReadOptions, notes: Notes
+) -> ReadOptions:
     """Take text as categories if only the user could say how it writes its dates or numbers."""
     table = examples.table
     if not table:

@@ -5,13 +5,9 @@ of t with a probability below exp(-t), however few the rows are. A t-test gives 
 easy rows would agree that any model should be more confident.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-
 import numpy as np
 from scipy.special import rel_entr
 
-from densefit.features.rows import Rows
 from densefit.net import Loss
 from densefit.tasks.decisions import ThresholdCriterion
 from densefit.tasks.evaluation import Evaluation
@@ -40,7 +36,9 @@ def loss_terms(validation: OutOfFold, evaluation: Evaluation, custom: Loss | Non
     return own_loss.influences + own_loss.leverages * own_loss.value
 
 
-def shows_gain(dataset: Dataset, earlier: Evaluation, before: np.ndarray, after: np.ndarray) -> bool:
+def shows_gain(
+    dataset: Dataset, earlier: Evaluation, before: np.ndarray, after: np.ndarray
+) -> bool:
     """Whether the second of these `loss_terms` are clearly lower than the earlier model's."""
     rows = dataset.folds.scored
     gains = before - after
@@ -62,6 +60,7 @@ def shows_gain(dataset: Dataset, earlier: Evaluation, before: np.ndarray, after:
     independent_rows *= 1 - repeats.max() / len(rows)
     return bool(independent_rows * share_gained / 2 > _LEAST_EVIDENCE)
 
+
 def shows_broken_promise(dataset: Dataset, evaluation: Evaluation) -> bool:
     """Whether a model clearly misses the coverage, precision or recall that it aims for."""
     hits, aim = _promise(evaluation)
@@ -75,6 +74,7 @@ def shows_broken_promise(dataset: Dataset, evaluation: Evaluation) -> bool:
     nearest = np.clip(share, aim - _TOLERANCE, aim + _TOLERANCE)
     divergence = rel_entr(share, nearest) + rel_entr(1 - share, 1 - nearest)
     return bool(independent_rows * divergence > _LEAST_EVIDENCE)
+
 
 def _design_effect(dataset: Dataset, *columns: np.ndarray) -> float:
     rows = dataset.folds.scored

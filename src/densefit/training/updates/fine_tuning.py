@@ -31,15 +31,12 @@ from densefit.net import Architecture, Dense, Network
 from densefit.net.network import NetworkState
 from densefit.support.errors import DensefitError
 from densefit.support.progress import ShowProgress
-from densefit.support.thread_pool import ThreadPool
 from densefit.tasks.choice import AnyTask
 from densefit.tasks.classifier import temperature_of
 from densefit.tasks.quantities import observed_quantity
 from densefit.training.hooks import CustomComponents
-from densefit.training.member import train_member
 from densefit.training.out_of_fold import OutOfFold, cross_fit
 from densefit.training.splits.dataset import Dataset
-from densefit.training.splits.folds import Fold
 from densefit.training.updates.evidence import loss_terms
 from densefit.training.updates.warm_start import WarmStart, train_further
 
@@ -151,7 +148,9 @@ class FineTuner:
             if fold.scored:
                 predictor = Predictor(dataset.schema, dataset.task, tuple(members), self.views)
                 rows = fold.scored
-                outputs.append(predictor.outputs(rows.encoded, rows.index, threads=self.spec.threads))
+                outputs.append(
+                    predictor.outputs(rows.encoded, rows.index, threads=self.spec.threads)
+                )
         return OutOfFold(
             dataset.folds, np.vstack(outputs), dataset.task, self.spec.class_weight, calibrates=True
         )

@@ -8,7 +8,6 @@ from itertools import zip_longest
 from typing import Self
 
 import msgspec
-import numpy as np
 
 from densefit.data.raw_dataset import RawDataset
 from densefit.features.images.views import View
@@ -17,17 +16,14 @@ from densefit.model.predictor import Predictor
 from densefit.model.settings.config import Config, make_config
 from densefit.model.settings.specs import Spec
 from densefit.support.errors import DensefitError, listing
-from densefit.support.notices import Notes
-from densefit.support.thread_pool import open_thread_pool
 from densefit.tasks.choice import AnyTask
 from densefit.tasks.decisions import ThresholdCriterion
 from densefit.tasks.numbers import relax_bounds
-from densefit.training.clock import deferred_signals
-from densefit.training.driver import Driver, OptimiserState
+from densefit.training.driver import OptimiserState
 from densefit.training.final_model import build_predictor
 from densefit.training.hooks import CustomComponents
 from densefit.training.input_ranges import extended_range
-from densefit.training.member import TrainedMember, train_member, untrained_member
+from densefit.training.member import TrainedMember, untrained_member
 from densefit.training.recipes import make_plan, with_compiled_engine
 from densefit.training.recipes.updates import partial_fit_spec
 from densefit.training.splits.dataset import Dataset

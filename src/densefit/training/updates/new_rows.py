@@ -5,9 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from densefit.data.labelled_table import group_numbers
-from densefit.data.raw_dataset import Examples, RawDataset
+from densefit.data.raw_dataset import RawDataset
 from densefit.data.split import merged_groups, numbered
-from densefit.features.rows import Rows
 from densefit.features.tables.extension import extended_schema
 from densefit.features.tables.schema import TableSchema
 from densefit.model.predictor import Predictor
@@ -16,12 +15,11 @@ from densefit.model.settings.folds import validation_share
 from densefit.support.errors import DensefitError, counted, listing
 from densefit.support.notices import Notes
 from densefit.tasks.numbers import relax_bounds
-from densefit.tasks.task import Task
 from densefit.training.splits.audit import audit
 from densefit.training.splits.dataset import Dataset
-from densefit.training.splits.reading import Reading, ranks
 from densefit.training.splits.dependence import Times
 from densefit.training.splits.folds import Fold, Folds
+from densefit.training.splits.reading import Reading, ranks
 from densefit.training.splits.splitter import Splitter
 
 _FEWEST_ROWS = 20  # Fewer could neither calibrate a model nor show whether it has improved.
