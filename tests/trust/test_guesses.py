@@ -300,3 +300,26 @@ def test_real_tables_need_no_question_and_are_read_alike_in_any_order_and_source
         other = frame.sort_values(random.choice(frame.columns))[random.permutation(frame.columns)]
         found = reading(other.rename(columns=names), "--target", names[target], name="t.parquet")
         assert found == ({names[name]: kind for name, kind in columns.items()}, task), path.name
+
+
+@pytest.mark.parametrize(
+    ("others", "kind"),
+    [
+        (["12-14", "B7"] * 6, "categorical"),
+        (["12A", "12B", "7C"] * 6, "categorical"),
+        (["unknown", "refused"] * 6, "numeric"),
+        (["1O", "2..", "l5", "4x4"], "numeric"),
+    ],
+    ids=["codes", "lettered houses", "marks", "typing errors"],
+)
+def test_codes_among_house_numbers_are_not_lost_as_missing(others, kind):
+    random = np.random.default_rng(0)
+    houses = [*map(str, random.integers(1, 60, 600)), *others]
+    frame = pd.DataFrame({"house": houses, "y": random.normal(size=len(houses))})
+    assert reading(frame)[0]["house"] == kind
+
+
+@pytest.mark.parametrize("heading", ["time", "t", "step", "timestamp", "cycles"])
+def test_a_counter_with_a_word_for_time_is_no_id(heading):
+    frame = noise(np.random.default_rng(0), 60).assign(**{heading: np.arange(60)})
+    assert reading(frame, "--target", "a")[0][heading] == "numeric"

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import ClassVar, Self, TypeAlias
 
@@ -29,7 +30,7 @@ from densefit.data.batches import (
 from densefit.data.images.lists import dataset_of_listed_pictures
 from densefit.data.labelled_table import dataset_from_table, table_with_labels
 from densefit.data.options import Dialect, ReadOptions, Template
-from densefit.data.pandas_index import IndexReader, with_levels
+from densefit.data.pandas_index import Levels, index_levels, with_levels
 from densefit.data.passwords import without_password
 from densefit.data.raw_dataset import Examples, Inputs, RawDataset
 from densefit.data.table import Table
@@ -150,18 +151,18 @@ class Source:
 
     def uniform_batches(self) -> Iterator[Columns | Inputs]:
         """Yield at least one batch, with any table's as a dict of columns."""
-        batches = (_uniform(batch) for batch in self.batches())
+        batches: Iterator[Columns | Inputs] = map(_uniform, self.batches())
         if (first := next(batches, None)) is None:
             raise DensefitError("the table has no rows")
-        index = IndexReader(self.options, self.template, self.is_for_training, self.notes)
-        if isinstance(first, dict) and (levels := index.levels_in(first)):
-            first = with_levels(first, levels)
-            batches = (
-                with_levels(columns, levels) for columns in batches if isinstance(columns, dict)
+        levels: Levels = {}
+        if isinstance(first, dict):
+            levels = index_levels(
+                first, self.options, self.template, self.notes, self.is_for_training
             )
-        yield first
+        batches = chain(iter([first]), batches)
         del first  # Otherwise a stream would hold its first batch to the end.
-        yield from batches
+        for batch in batches:
+            yield with_levels(batch, levels) if levels and isinstance(batch, dict) else batch
 
     def joined(self, batches: Sequence[Columns | Inputs]) -> Inputs:
         """Join batches into one input. They are all columns of a table, or else none is."""

@@ -14,6 +14,7 @@ from densefit.support.errors import import_extra
 
 ArrowColumn: TypeAlias = pa.Array | pa.ChunkedArray
 
+_USUAL_TYPES = (pa.float64(), pa.int64(), pa.string(), pa.large_string())
 _TICKS_IN_A_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _SECONDS_IN_A_MONTH = 2_629_746
 _DAY = 86_400 * 10**6
@@ -36,6 +37,8 @@ def plain_columns(batch: pa.RecordBatch | pa.Table) -> list[ArrowColumn]:
 def plain(column: ArrowColumn, field: pa.Field | None = None) -> ArrowColumn:
     """Durations and times of day become seconds, periods their first day, and decimals floats."""
     kind = column.type
+    if kind in _USUAL_TYPES and not (field and field.metadata):
+        return column
     if pa.types.is_dictionary(kind):
         return _as_dictionary(decoded(column))
     if extension := _extension(kind, field):

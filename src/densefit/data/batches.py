@@ -46,9 +46,13 @@ def as_columns(batch: TableBatch) -> Columns:
 
 def column_names(header: Iterable[object]) -> list[str]:
     """Make a header's names unique: a blank third one is `column_3`, and a repeat `score (2)`."""
-    written = [as_text(cell) or f"column_{place}" for place, cell in enumerate(header, start=1)]
+    written = list(map(as_text, header))
+    if not all(written):
+        written = [name or f"column_{place}" for place, name in enumerate(written, start=1)]
     limits.COLUMNS.check(len(written) - (ROW_NUMBERS in written), "the table")
     taken = set(written)
+    if len(taken) == len(written):
+        return written
     repeats = dict.fromkeys(written, 0)
     names = []
     for stem in written:

@@ -16,10 +16,12 @@ import dateutil.parser
 import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from densefit.data.cells import Cells, Tally
 from densefit.data.numbers import Span
 from densefit.data.options import DateOrder, Dialect
+from densefit.data.spelling import as_text
 from densefit.support.errors import DensefitError
 
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -45,9 +47,15 @@ _PERIODS = [
         r"(?P<day>\d{4}-\d\d-\d\d)/\d{4}-\d\d-\d\d",
     )
 ]
+# Most dates are written like this, and have only one reading.
+_ISO = re.compile(r"[1-8]\d{3}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d{1,6})?)?)?", re.ASCII)
+# Every date has the first, and every period the second. They rule out most texts at once.
+_TWO_DIGITS = re.compile(r"\d\d")
+_FOUR_DIGITS = re.compile(r"\d{4}")
 _EPOCH = datetime.datetime(1970, 1, 1)
 _MICROSECONDS_IN_A_DAY = 86_400e6
 _YEAR = 365.2425
+_FEW = 16  # For so few values, Arrow's set-up costs more than Python's loop.
 _MINUTES_IN_A_DAY = 1440
 _EXCEL_EPOCH = 25_569  # Excel's number for the first of January 1970.
 # The latest year that two digits can mean in training is the usual one, or else one of these.
@@ -56,9 +64,20 @@ _LAST_YEARS = range(2010, 2050)
 
 
 def looks_like_date(text: str) -> bool:
-    return len(text) < 64 and bool(
-        _NUMERIC.match(text) or _OTHER.match(text) or _period_start(text)
-    )
+    if len(text) >= 64 or not _TWO_DIGITS.search(text):
+        return False
+    return bool(_NUMERIC.match(text) or _OTHER.match(text) or _period_start(text))
+
+
+def plain_days(cell: object) -> float | None:
+    """Days since 1970, if this is a date with no time zone that every format reads alike."""
+    if isinstance(cell, datetime.date):
+        cell = cell.isoformat()
+    if isinstance(cell, str) and _ISO.fullmatch(cell):
+        with suppress(ValueError):
+            elapsed = datetime.datetime.fromisoformat(cell) - _EPOCH
+            return elapsed // datetime.timedelta(microseconds=1) / _MICROSECONDS_IN_A_DAY
+    return None
 
 
 def days_from_numbers(numbers: np.ndarray) -> np.ndarray:
@@ -91,39 +110,51 @@ class DateFormat(msgspec.Struct, frozen=True):
         evidence = Tally()
         cls().survey(cells, evidence)
         order = cls().for_file(evidence, dialect, name).order
-        zone = getattr(cells.values.type, "tz", None)
+        zone = getattr(cells.type, "tz", None)
         last_year = cls().last_year
         if cells.is_text:
             # Two-digit years are put in 9800 to 9899 here, which tells them from four-digit ones.
-            moments = [m for text in cells.texts if (m := _parse(text, order, 9899))]
-            last_year = _last_year({m.year % 100 for m in moments if m.year >= 9800})
-            offsets = Counter(f"{m:%z}"[:5] for m in moments if m.tzinfo)
+            _, others = _split_off_iso(cells)
+            parsed = (_parse(text, order, 9899) for text in others.values())
+            moments = [moment for moment in parsed if moment]
+            last_year = _last_year({moment.year % 100 for moment in moments if moment.year >= 9800})
+            offsets = Counter(f"{moment:%z}"[:5] for moment in moments if moment.tzinfo)
             zone = max(sorted(offsets), key=offsets.__getitem__, default=None)
         span = Span.of(cls(order, zone, last_year).read(cells, Tally())[cells.codes])
         if span:
-            latest, middle = (1970 + d / _YEAR for d in (span.high, (span.low + span.high) / 2))
+            latest = 1970 + span.high / _YEAR
+            middle = 1970 + (span.low + span.high) / 2 / _YEAR
             last_year = int(max(latest, middle + 50))
         return cls(order, zone, last_year, span)
 
     def read(self, cells: Cells, surprises: Tally) -> np.ndarray:
         """Days since 1970, for each distinct value."""
-        if pa.types.is_timestamp(cells.values.type):
-            is_zoned = np.full(len(cells.values), bool(cells.values.type.tz))
+        if pa.types.is_timestamp(cells.type):
+            is_zoned = np.full(len(cells.values), bool(cells.type.tz))
             days = self._local_days(cells.values)
         else:
-            moments = [_parse(text, self.order, self.last_year) for text in cells.texts]
-            is_zoned = np.array([bool(moment and moment.tzinfo) for moment in moments], bool)
-            naive = [moment.replace(tzinfo=None) if moment else None for moment in moments]
-            days = self._local_days(pa.array(naive, pa.timestamp("us")))
-            if self.zone and is_zoned.any():
-                zoned = [moment for moment in moments if moment and moment.tzinfo]
-                days[is_zoned] = self._local_days(pa.array(zoned, pa.timestamp("us", "UTC")))
-            if np.isnan(days).any():
-                serials = days_from_numbers(cells.numerals.values)
-                serials[cells.numerals.units.get("s", [])] = np.nan  # A time of day is no date.
-                days = np.where(np.isnan(days), serials, days)
+            days, is_zoned = self._read_texts(cells)
         surprises.note("zoned", cells, is_zoned & (self.zone is None))
         return days
+
+    def _read_texts(self, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
+        """The days of each value, and whether it names a time zone."""
+        days, others = _split_off_iso(cells)
+        is_zoned = np.zeros(len(days), bool)
+        if not others:
+            return days, is_zoned
+        moments = [_parse(text, self.order, self.last_year) for text in others.values()]
+        naive = [moment.replace(tzinfo=None) if moment else None for moment in moments]
+        days[list(others)] = self._local_days(pa.array(naive, pa.timestamp("us")))
+        is_zoned[list(others)] = [bool(moment and moment.tzinfo) for moment in moments]
+        if self.zone and is_zoned.any():
+            zoned = [moment for moment in moments if moment and moment.tzinfo]
+            days[is_zoned] = self._local_days(pa.array(zoned, pa.timestamp("us", "UTC")))
+        if any(text and not moment for text, moment in zip(others.values(), moments)):
+            serials = days_from_numbers(cells.numerals.values)
+            serials[cells.numerals.units.get("s", [])] = np.nan  # A time of day is no date.
+            days = np.where(np.isnan(days), serials, days)
+        return days, is_zoned
 
     def utc_offsets(self) -> tuple[np.ndarray, np.ndarray]:
         """The instants at which the zone's offset changes, and the offsets around them, in days.
@@ -145,7 +176,11 @@ class DateFormat(msgspec.Struct, frozen=True):
 
     def survey(self, cells: Cells, evidence: Tally) -> None:
         """Add what these cells show about their file's order of day and month."""
-        orders = np.array([_order_shown(text) for text in cells.texts] if cells.is_text else [])
+        if not cells.is_text:
+            return
+        _, others = _split_off_iso(cells)
+        orders = np.full(len(cells.values), "", "U6")
+        orders[list(others)] = [_order_shown(text) for text in others.values()]
         for order in set(orders.tolist()) - {""}:
             evidence.note(order, cells, orders == order)
 
@@ -182,6 +217,23 @@ class DateFormat(msgspec.Struct, frozen=True):
         return ticks / _MICROSECONDS_IN_A_DAY
 
 
+def _split_off_iso(cells: Cells) -> tuple[np.ndarray, dict[int, str]]:
+    """Let Arrow read the values in ISO format, and return the others by index, for Python.
+
+    The array has days since 1970, and NaN for each of the others.
+    """
+    values = cells.values
+    if cells.is_text and len(values) > _FEW:
+        is_iso = pc.match_substring_regex(values, f"^{_ISO.pattern}$").fill_null(False)
+        with suppress(pa.ArrowInvalid):  # One of them does not exist, such as 2023-02-29.
+            ticks = pc.if_else(is_iso, values, None).cast(pa.timestamp("us")).cast(pa.int64())
+            days = ticks.cast(pa.float64(), safe=False).to_numpy(False) / _MICROSECONDS_IN_A_DAY
+            others = np.flatnonzero(np.isnan(days))
+            texts = map(as_text, values.take(others).to_pylist())
+            return days, dict(zip(others.tolist(), texts))
+    return np.full(len(values), np.nan), dict(enumerate(cells.texts))
+
+
 def _offsets(instants: np.ndarray, zone: str) -> np.ndarray:
     """A zone's offset from UTC at each instant. Both are in microseconds.
 
@@ -210,14 +262,14 @@ class _Calendar(dateutil.parser.parserinfo):
 def _parse(text: str, order: DateOrder | None, last_year: int) -> datetime.datetime | None:
     if not looks_like_date(text):
         return None
-    if start := _period_start(text):
-        return start
     if numeric := _NUMERIC.match(text):
         day, month = numeric.group(1, 3) if order == "dmy" else numeric.group(3, 1)
         year = numeric[4] if len(numeric[4]) == 4 else _in_century(int(numeric[4]), last_year)
         text = f"{year}-{month:0>2}-{day:0>2} {text[numeric.end() :]}".strip()
         if int(month) > 12:
             return None
+    elif start := _period_start(text):
+        return start
     with suppress(ValueError):
         return datetime.datetime.fromisoformat(text)
     calendar = _Calendar()
@@ -233,6 +285,8 @@ def _parse(text: str, order: DateOrder | None, last_year: int) -> datetime.datet
 
 
 def _period_start(text: str) -> datetime.datetime | None:
+    if not _FOUR_DIGITS.search(text):
+        return None
     found = next(filter(None, (pattern.fullmatch(text) for pattern in _PERIODS)), None)
     if not found:
         return None

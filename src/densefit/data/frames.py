@@ -3,6 +3,7 @@
 import importlib.util
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, cast
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -21,6 +22,11 @@ from densefit.data.batches import (
 )
 from densefit.data.table import Table
 from densefit.support.errors import DensefitError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_NUMBER_TYPES = {np.dtype(code) for code in np.typecodes["AllInteger"] + "fd"}
 
 
 class Frame(Source):
@@ -88,7 +94,7 @@ class Records(Source):
             yield batch_of_records(self.data)
             return
         assert isinstance(self.data, Mapping)
-        if not all(map(_is_column, self.data.values())):
+        if not _holds_columns(self.data):
             yield batch_of_records([self.data])
             return
         columns = {name: list(cells) for name, cells in self.data.items()}
@@ -111,8 +117,12 @@ def _is_records(data: object) -> bool:
     return isinstance(first, Mapping)
 
 
-def _is_column(cells: object) -> bool:
-    return np.iterable(cells) and not isinstance(cells, str | bytes | Mapping)
+def _holds_columns(data: Mapping[str, object]) -> bool:
+    """A mapping that holds nothing but lists is a table, given column by column."""
+    return all(
+        not isinstance(cells, str | bytes | Mapping) and np.iterable(cells)
+        for cells in data.values()
+    )
 
 
 def _is_eager_frame(data: object) -> bool:
@@ -141,7 +151,8 @@ def frame_like(inputs: object, columns: Mapping[str, np.ndarray]) -> IntoDataFra
     """The columns as a frame of the same library as `inputs`, or else of pandas or Arrow."""
     # Through lists, each library infers a proper type for labels, and not "object".
     typed = {
-        n: values.tolist() if values.dtype == object else values for n, values in columns.items()
+        name: values.tolist() if values.dtype == object else values
+        for name, values in columns.items()
     }
     if nw.dependencies.is_pandas_dataframe(inputs):
         return type(inputs)(typed, index=inputs.index)
@@ -171,12 +182,31 @@ def batch_of_records(
 
 def only_record(data: object) -> Mapping[str, object] | None:
     """The cells by name, if this is one row. Making a `Table` takes longer than predicting it."""
-    data = data[0] if isinstance(data, list) and len(data) == 1 else data
+    if isinstance(data, list):
+        return data[0] if len(data) == 1 and isinstance(data[0], Mapping) else None
     if isinstance(data, Mapping):
-        return data
-    if nw.dependencies.is_pandas_dataframe(data) and len(data) == 1 and data.columns.is_unique:
-        return dict(zip(data.columns.tolist(), data.to_numpy(object)[0]))
+        return None if _holds_columns(data) else data
+    if nw.dependencies.is_pandas_dataframe(data) and len(data) == 1:
+        return dict(zip(column_names(data.columns.tolist()), _first_row(data)))
     return None
+
+
+def _first_row(frame: "pd.DataFrame") -> list[object]:
+    """`iloc` is the quicker way, but without a column of text it may turn integers into floats."""
+    if any(dtype.type is str for dtype in frame.dtypes.tolist()):
+        cells = frame.iloc[0].tolist()
+        return [cell.item() if isinstance(cell, np.generic) else cell for cell in cells]
+    return frame.to_numpy(object)[0].tolist()
+
+
+def column_of_record(data: object, name: str) -> RawColumn:
+    """One cell of the row that `only_record` found, with the type that it has in a table."""
+    if nw.dependencies.is_pandas_dataframe(data):
+        place = column_names(data.columns.tolist()).index(name)
+        return _pandas_column(data.iloc[:, place])
+    record = only_record(data)
+    assert record is not None
+    return [record[name]]
 
 
 def have_other_orders(first: object, second: object) -> bool:
@@ -189,18 +219,33 @@ def have_other_orders(first: object, second: object) -> bool:
 
 
 def _columns_of(frame: object) -> Columns:
-    columns: Columns = {}
     if nw.dependencies.is_pandas_like_dataframe(frame):
-        for place, name in enumerate(frame.index.names):  # type: ignore[attr-defined]
-            level = frame.index.get_level_values(place)  # type: ignore[attr-defined]
-            if name is not None or level.dtype.kind != "i":  # Row numbers are not worth copying.
-                key = f"__index_level_{place}__" if name is None else f"{INDEX_PREFIX}{name}"
-                columns[key] = _column(nw.from_native(level.to_series(), series_only=True))
-        # Only pandas allows repeated names, which narwhals refuses.
-        frame = frame.set_axis(column_names(frame.columns), axis=1)  # type: ignore[attr-defined]
-    for series in nw.from_native(frame, eager_only=True).iter_columns():  # type: ignore[call-overload]
-        columns[series.name] = _column(series)
+        return _pandas_columns(cast("pd.DataFrame", frame))
+    all_series = nw.from_native(cast(IntoDataFrame, frame), eager_only=True).iter_columns()
+    return {series.name: _column(series) for series in all_series}
+
+
+def _pandas_columns(frame: "pd.DataFrame") -> Columns:
+    """Only pandas has an index, and allows repeated names, which narwhals refuses."""
+    columns: Columns = {}
+    for place, name in enumerate(frame.index.names):
+        level = frame.index.get_level_values(place)
+        if name is not None or level.dtype.kind != "i":  # Row numbers are not worth copying.
+            key = f"__index_level_{place}__" if name is None else f"{INDEX_PREFIX}{name}"
+            columns[key] = _pandas_column(level.to_series())
+    for name, (_, series) in zip(column_names(frame.columns.tolist()), frame.items()):
+        columns[name] = _pandas_column(series)
     return columns
+
+
+def _pandas_column(series: "pd.Series") -> RawColumn:
+    """Numbers and text go straight to Arrow, since narwhals takes far longer for each column."""
+    dtype = series.dtype
+    if isinstance(dtype, np.dtype) and dtype in _NUMBER_TYPES:
+        return pa.array(series.to_numpy(), from_pandas=True)
+    if getattr(dtype, "storage", None) == "pyarrow" and dtype.type is str:
+        return plain(pa.array(series.array))
+    return _column(nw.from_native(series, series_only=True))  # type: ignore[arg-type]
 
 
 def _column(series: nw.Series[IntoSeries]) -> RawColumn:

@@ -5,21 +5,21 @@ with that format, so that a cell's value never depends on the cells around it.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple, Self
 
 import msgspec
 import numpy as np
 
 from densefit.data import units
-from densefit.data.cells import Cells, Tally
+from densefit.data.cells import Cells, NumericCells, Tally
 from densefit.data.numerals import Mark, Numerals
 from densefit.data.options import Decimal, Dialect
 from densefit.support.errors import DensefitError
 from densefit.support.rounding import round_against
 
 _OTHER: dict[Decimal, Decimal] = {"point": "comma", "comma": "point"}
-_TYPING_ERRORS = 0.05  # The share of a column's cells that may be written unlike the rest.
+TYPING_ERRORS = 0.05  # The share of a column's cells that may be written unlike the rest.
 # Such numbers, with either sign, are often codes for a missing value.
 _SENTINELS = (99, 999, 9999, 99999, 999999)
 
@@ -37,23 +37,48 @@ class Span(NamedTuple):
 
     @classmethod
     def of(cls, values: np.ndarray) -> Self | None:
-        finite = values[np.isfinite(values)]
-        if not len(finite):
+        ordered = values[np.isfinite(values)]
+        if not len(ordered):
             return None
-        ends = np.quantile(finite, (0, 1, 0.05, 0.95)).tolist()
-        width = ends[1] - ends[0] or math.inf
+        ordered.sort()
+        low = float(ordered[0])
+        high = float(ordered[-1])
+        width = high - low if high > low else math.inf
+
+        def rounded(end: float, direction: Callable[[float], int]) -> float:
+            return round_against(end, min(abs(end), width), 2, direction)
+
         return cls(
-            *(
-                round_against(end, min(abs(end), width), 2, direction)
-                for end, direction in zip(ends, (math.floor, math.ceil) * 2)
-            )
+            rounded(low, math.floor),
+            rounded(high, math.ceil),
+            rounded(_quantile(ordered, 0.05), math.floor),
+            rounded(_quantile(ordered, 0.95), math.ceil),
         )
 
     def is_far(self, values: np.ndarray, least_margin: float = 0.0) -> np.ndarray:
         """Mark the values that lie further outside the range than it is wide, and any sentinels."""
         beyond = np.maximum(self.low - values, values - self.high)
         is_far = beyond > max(self.high - self.low, least_margin)
-        return is_far | ((beyond > 0) & np.isin(np.abs(values), _SENTINELS))
+        outside = np.flatnonzero(beyond > 0)
+        is_far[outside] |= (np.abs(values[outside, None]) == _SENTINELS).any(axis=1)
+        return is_far
+
+    def is_near(self, value: float, least_margin: float = 0.0) -> bool:
+        """Whether one value is a number, and not one that `is_far` would mark."""
+        if self.low <= value <= self.high:
+            return True
+        margin = max(self.high - self.low, least_margin)
+        return self.low - margin < value < self.high + margin and abs(value) not in _SENTINELS
+
+
+def _quantile(ordered: np.ndarray, share: float) -> float:
+    """As `np.quantile` of sorted values, whose set-up alone takes longer than sorting a column."""
+    place, fraction = divmod(share * (len(ordered) - 1), 1)
+    below = float(ordered[int(place)])
+    if not fraction:
+        return below
+    above = float(ordered[int(place) + 1])
+    return below + fraction * (above - below)
 
 
 class NumberFormat(msgspec.Struct, frozen=True):
@@ -68,6 +93,8 @@ class NumberFormat(msgspec.Struct, frozen=True):
 
     @classmethod
     def fit(cls, cells: Cells, dialect: Dialect, name: str) -> Self:
+        if isinstance(cells, NumericCells):  # They have no marks and no units.
+            return cls(dialect.decimal or dialect.usual_decimal or "point")._with_range(cells)
         decimal = dialect.decimal or _training_decimal(cells, dialect, name)
         # Bare numbers vote too, so that one cell cannot give the column its unit.
         has_unit = _has_unit(cells)
@@ -81,13 +108,15 @@ class NumberFormat(msgspec.Struct, frozen=True):
         return spelling._with_range(cells)
 
     def _with_range(self, cells: Cells) -> Self:
-        values = self.read(cells)
-        is_tiny = (np.abs(values) < 0.01) & (values != 0)
+        values = self.read_rows(cells)
+        has_tiny_percentages = None
+        if self.unit == "%":
+            has_tiny_percentages = bool(((np.abs(values) < 0.01) & (values != 0)).any())
         return msgspec.structs.replace(
             self,
-            span=Span.of(values[cells.codes]),
+            span=Span.of(values),
             is_whole=not _are_fractions(values).any(),
-            has_tiny_percentages=bool(is_tiny.any()) if self.unit == "%" else None,
+            has_tiny_percentages=has_tiny_percentages,
         )
 
     @property
@@ -101,6 +130,12 @@ class NumberFormat(msgspec.Struct, frozen=True):
             return -math.inf, math.inf
         return (0, 0) if self.has_tiny_percentages is False else (self.span.low, self.span.high)
 
+    def read_rows(self, cells: Cells) -> np.ndarray:
+        """A number for each row. It may share the cells' storage, so do not write to it."""
+        if isinstance(cells, NumericCells) and self.unit != "%":
+            return cells.numbers
+        return self.read(cells)[cells.codes]
+
     def read(self, cells: Cells) -> np.ndarray:
         """A number for each distinct value. Percentages become fractions."""
         values = _with_decimal(cells.numerals, self.decimal)
@@ -113,11 +148,11 @@ class NumberFormat(msgspec.Struct, frozen=True):
             return np.where(is_fraction, values, values / 100)
         if not self.unit and (places := cells.numerals.units.get("%")):
             # Training had bare numbers, whose range says whether they were fractions or per cent.
-            span = self.span
             shown = values[places]
-            is_fraction = (
-                not span or span.usual_high <= 1 or (span.usual_low < 1) & span.is_far(shown)
-            )
+            if not self.span or self.span.usual_high <= 1:
+                is_fraction = np.ones(len(shown), bool)
+            else:
+                is_fraction = self.span.is_far(shown) & (self.span.usual_low < 1)
             values[places] = np.where(is_fraction, shown / 100, shown)
         return values
 
@@ -129,11 +164,13 @@ class NumberFormat(msgspec.Struct, frozen=True):
         if not cells.numerals.marks.any():
             return
         _note_marks(cells, evidence)
-        for decimal in _OTHER if self.span and evidence["either"] else ():
-            assert self.span
+        if not (self.span and evidence["either"]):
+            return
+        is_either = cells.numerals.marks > Mark.COMMA
+        for decimal in _OTHER:
             values = msgspec.structs.replace(self, decimal=decimal).read(cells)
-            is_far = self.span.is_far(values) | (values < self.span.low / 100) & (values > 0)
-            is_either = cells.numerals.marks > Mark.COMMA
+            is_tiny = (values > 0) & (values < self.span.low / 100)
+            is_far = self.span.is_far(values) | is_tiny
             evidence.note(f"far by {decimal}", cells, is_either & is_far)
             evidence.note(f"fraction by {decimal}", cells, is_either & _are_fractions(values))
 
@@ -147,11 +184,9 @@ class NumberFormat(msgspec.Struct, frozen=True):
             return msgspec.structs.replace(self, decimal=dialect.decimal)
         stored = self.decimal
         other = _OTHER[self.decimal]
-        far, fractions = (
-            evidence[f"{trait} by {stored}"] - evidence[f"{trait} by {other}"]
-            for trait in ("far", "fraction")
-        )
-        shows_other = evidence[other] > _TYPING_ERRORS * (evidence[stored] + evidence[other])
+        far = evidence[f"far by {stored}"] - evidence[f"far by {other}"]
+        fractions = evidence[f"fraction by {stored}"] - evidence[f"fraction by {other}"]
+        shows_other = evidence[other] > TYPING_ERRORS * (evidence[stored] + evidence[other])
         is_unfit = far > evidence["either"] / 2 or (self.is_whole and fractions > 0)
         if evidence["either"] and (shows_other or (is_unfit and not evidence[stored])):
             raise _ambiguous(name, evidence)
@@ -160,21 +195,21 @@ class NumberFormat(msgspec.Struct, frozen=True):
 
 def usual_decimal(columns: Iterable[Cells]) -> Decimal | None:
     """The decimal mark of a file's numeric columns, if they all agree."""
-    numeric = (
-        c
-        for c in columns
-        if c.is_text and c.counts @ c.numerals.unreadable <= _TYPING_ERRORS * len(c)
-    )
-    shown = set(filter(None, map(_shown_decimal, numeric)))
+    shown: set[Decimal] = set()
+    for cells in columns:
+        if not cells.is_text:
+            continue
+        unreadable_rows = cells.counts[cells.numerals.unreadable].sum()
+        if unreadable_rows <= TYPING_ERRORS * len(cells) and (decimal := _shown_decimal(cells)):
+            shown.add(decimal)
     return shown.pop() if len(shown) == 1 else None
 
 
 def _shown_decimal(cells: Cells) -> Decimal | None:
     """The decimal mark of the cells that can be read only one way, if they agree."""
-    point, comma = (
-        cells.counts[cells.numerals.marks == mark].sum() for mark in (Mark.POINT, Mark.COMMA)
-    )
-    if not point + comma or min(point, comma) > _TYPING_ERRORS * (point + comma):
+    point = cells.counts[cells.numerals.marks == Mark.POINT].sum()
+    comma = cells.counts[cells.numerals.marks == Mark.COMMA].sum()
+    if not point + comma or min(point, comma) > TYPING_ERRORS * (point + comma):
         return None
     return "point" if point > comma else "comma"
 
@@ -220,16 +255,15 @@ def _note_marks(cells: Cells, evidence: Tally) -> None:
 
 def _with_decimal(numerals: Numerals, decimal: Decimal) -> np.ndarray:
     """The values under this decimal mark, by which an ambiguous 1,250 is 1.25 or 1250."""
-    is_grouped = numerals.marks == (
-        Mark.COMMA_OR_GROUP if decimal == "point" else Mark.POINT_OR_GROUP
-    )
+    grouping = Mark.COMMA_OR_GROUP if decimal == "point" else Mark.POINT_OR_GROUP
+    is_grouped = numerals.marks == grouping
     values = numerals.values.copy()
     values[is_grouped] = (values[is_grouped] * 1000).round()
     return values
 
 
 def _are_fractions(values: np.ndarray) -> np.ndarray:
-    return np.isfinite(values) & (values != values.round())
+    return values > np.floor(values)
 
 
 def _ambiguous(name: str, evidence: Tally) -> DensefitError:

@@ -5,7 +5,6 @@ becomes an ordinary column. Any other is left out, since it usually tells the or
 """
 
 import re
-from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -39,39 +38,36 @@ def with_levels(columns: Columns, levels: Levels) -> Columns:
     return kept | {name: cells for name, cells in columns.items() if name not in levels}
 
 
-class IndexReader(NamedTuple):
-    """Decides by a source's first batch which levels of its index are columns."""
-
-    options: ReadOptions
-    template: Template
-    is_for_training: bool
-    notes: Notes
-
-    def levels_in(self, columns: Columns) -> Levels:
-        return {key: self._column_name(key, columns) for key in filter(is_index, columns)}
-
-    def _column_name(self, key: str, columns: Columns) -> str | None:
+def index_levels(
+    columns: Columns, options: ReadOptions, template: Template, notes: Notes, is_for_training: bool
+) -> Levels:
+    """Decide by a source's first batch which levels of its index are columns."""
+    levels: Levels = {}
+    for key in filter(is_index, columns):
         name = key.removeprefix(INDEX_PREFIX)
         cells = columns[key]
-        is_named = not _UNNAMED.fullmatch(name)
-        is_stored = getattr(cells, "type", None) != pa.null()  # Arrow does not store a range.
+        levels[key] = None
         if name in columns and name != key:
-            return None  # The index is a copy of a column.
-        if is_stored and name in (*self.template.columns, *self._named_by_user()):
-            return name
+            continue  # The index is a copy of a column.
+        is_stored = getattr(cells, "type", None) != pa.null()  # Arrow does not store a range.
+        if is_stored and name in (*template.columns, *_named_by_user(options)):
+            levels[key] = name
+            continue
+        is_named = not _UNNAMED.fullmatch(name)
         if not is_named:
             name = "index"
-        may_be_input = self.is_for_training or name in self.template.columns
+        may_be_input = is_for_training or name in template.columns
         if may_be_input and name not in columns and holds_dates(cells):
             is_copy = any(cells == other for other in columns.values() if other is not cells)
-            return None if is_copy and self.is_for_training else name
-        if self.is_for_training and is_named:
-            self.notes.warn(f"Left out the index {name!r}; reset_index() makes it a column")
-        return None
+            if not (is_copy and is_for_training):
+                levels[key] = name
+        elif is_for_training and is_named:
+            notes.warn(f"Left out the index {name!r}; reset_index() makes it a column")
+    return levels
 
-    def _named_by_user(self) -> list[str | None]:
-        options = self.options
-        names = [options.id_column, options.group_column, options.time_column]
-        for several in (options.targets, options.numeric, options.categorical, options.ignore):
-            names.extend(several or ())
-        return names
+
+def _named_by_user(options: ReadOptions) -> list[str | None]:
+    names = [options.id_column, options.group_column, options.time_column]
+    for several in (options.targets, options.numeric, options.categorical, options.ignore):
+        names.extend(several or ())
+    return names

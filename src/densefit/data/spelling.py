@@ -22,10 +22,19 @@ def is_missing(text: str) -> bool:
     return text.lower() in _MISSING
 
 
+def is_blank(cell: object) -> bool:
+    """Whether this is how Python or a data frame holds a missing value."""
+    return cell is None or (isinstance(cell, float) and math.isnan(cell))
+
+
 def as_text(cell: object) -> str:
     """Spell a value the same way whether it came from text, a workbook or a data frame."""
     if isinstance(cell, str):
+        if cell.isascii():
+            return cell.strip()
         return unicodedata.normalize("NFC", cell.strip().replace("\xa0", " "))
+    if isinstance(cell, int):
+        return str(cell)
     if isinstance(cell, bytes):
         text = cell.decode(errors="backslashreplace")
         return as_text(text) if text.encode() == cell and text.isprintable() else cell.hex()

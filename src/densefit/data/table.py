@@ -2,7 +2,7 @@
 
 import difflib
 import fnmatch
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -33,20 +33,28 @@ class Table:
     @classmethod
     def from_columns(cls, columns: Columns) -> Self:
         """A struct becomes a column for each of its fields, with names such as `address.city`."""
-        numbers = np.asarray(columns[ROW_NUMBERS]) if ROW_NUMBERS in columns else None
+        columns = dict(columns)
+        row_numbers = None
+        if ROW_NUMBERS in columns:
+            row_numbers = np.asarray(columns.pop(ROW_NUMBERS))
+        names = []
+        all_cells = []
         structs = set()
 
-        def flattened(name: str, column: RawColumn) -> Iterator[tuple[str, Cells]]:
-            if (fields := _fields(column)) is None:
-                yield name, Cells.from_column(column)
-            else:
-                structs.add(name)
-                for key, cells in fields.items():
-                    yield from flattened(f"{name}.{key}", cells)
+        def add(name: str, column: RawColumn) -> None:
+            fields = _fields(column)
+            if fields is None:
+                names.append(name)
+                all_cells.append(Cells.from_column(column))
+                return
+            structs.add(name)
+            for key, field_column in fields.items():
+                add(f"{name}.{key}", field_column)
 
-        found = [pair for n, c in columns.items() if n != ROW_NUMBERS for pair in flattened(n, c)]
-        named = dict(zip(column_names(name for name, _ in found), (cells for _, cells in found)))
-        return cls(named, row_numbers=numbers, structs=frozenset(structs))
+        for name, column in columns.items():
+            add(name, column)
+        by_name = dict(zip(column_names(names), all_cells))
+        return cls(by_name, row_numbers=row_numbers, structs=frozenset(structs))
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -64,7 +72,8 @@ class Table:
 
     def without(self, names: Iterable[str | None]) -> Self:
         dropped = set(names)
-        return replace(self, columns={n: c for n, c in self.columns.items() if n not in dropped})
+        kept = {name: cells for name, cells in self.columns.items() if name not in dropped}
+        return replace(self, columns=kept)
 
     def find(self, name: str) -> str | None:
         """The name of this column. Upper and lower case may differ, if only one then fits."""
@@ -118,6 +127,8 @@ def _fields(column: RawColumn) -> Columns | None:
         if not pa.types.is_map(column.type):
             return None
         column = [None if pairs is None else dict(pairs) for pairs in column.to_pylist()]
+    if not any(isinstance(cell, dict) for cell in column):
+        return None
     records = [cell if isinstance(cell, dict) else {} for cell in column]
     if not any(records) or any(as_text(cell) for cell in column if not isinstance(cell, dict)):
         return None

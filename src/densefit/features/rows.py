@@ -33,8 +33,7 @@ class IdColumn(NamedTuple):
         name = table.find(schema.id_column or "id")
         if not name:
             return None
-        # A copy has none of the cached parses of the cells, so their memory can be freed.
-        return cls(name, replace(table.columns[name]))
+        return cls(name, table.columns[name].copy())
 
 
 @dataclass(frozen=True)

@@ -3,15 +3,13 @@
 import reprlib
 from collections.abc import Iterable, Iterator
 
-import numpy as np
-
 from densefit.data.batches import Columns
 from densefit.data.options import ReadOptions
-from densefit.data.pandas_index import IndexReader
+from densefit.data.pandas_index import index_levels
 from densefit.data.spelling import as_text
 from densefit.data.table import Table
 from densefit.data.tables.json_files import Record, records_in
-from densefit.features.encoded import Bags, Encoded
+from densefit.features.encoded import Encoded
 from densefit.features.tables.schema import TableSchema
 from densefit.serving.keys import RowKey
 from densefit.serving.refusal import Refusal
@@ -28,11 +26,9 @@ class TableRows(RowReader):
     def __init__(self, schema: TableSchema) -> None:
         self._schema = schema
         self.width = len(schema.columns)
-        places: dict[str, list[int]] = {}
-        for place, column in enumerate(schema.columns):
-            places.setdefault(column.source, []).append(place)
+        places = schema.places_by_source
         self._keys = [RowKey(schema, name, places[name]) for name in places]
-        self._names = set(places)
+        self._keys_by_name = {key.name: key for key in self._keys}
 
     def parse(self, body: bytes) -> Body:
         """An object that is no row may hold rows as a JSON file does, such as column by column."""
@@ -80,47 +76,29 @@ class TableRows(RowReader):
         first_row: Columns = {}
         if records:
             first_row = {key: [cell] for key, cell in records[0].items()}
-        index = IndexReader(
-            ReadOptions(), self._schema.template, is_for_training=False, notes=Notes()
+        names = index_levels(
+            first_row, ReadOptions(), self._schema.template, Notes(), is_for_training=False
         )
-        names = index.levels_in(first_row)
         new_names = {key: name for key, name in names.items() if name}
         return [{new_names.get(key, key): cell for key, cell in row.items()} for row in records]
 
     def _read(self, row: object) -> Row:
-        """Take the plain cells as they are, and parse each of the others on its own."""
         record = self._record(row)
-        values = self._schema.plain_values(record)
-        bags: dict[int, Bags] = {}
-        notices: list[str] = []
-        for key, places in self._unparsed(values):
-            parsed, key_notices = key.parse(record[key.name], places)
-            notices += key_notices
-            for place, value in zip(places, parsed.cells()[0]):
-                values[place] = value
-            for index, terms in parsed.bags.items():
-                bags[places[index]] = terms
+
+        def parse(name: str, places: list[int]) -> tuple[Encoded, list[str]]:
+            return self._keys_by_name[name].parse(record[name], places)
+
+        encoded, notices = self._schema.read_record(record, parse)
         if len(notices) > _MOST_NOTICES:
             more = counted(len(notices) - _MOST_NOTICES, "more notice")
             notices = [*notices[:_MOST_NOTICES], f"And {more}"]
-        return Row(Encoded(np.array([values], np.float64), bags), notices, self._id(row))
-
-    def _unparsed(self, values: list[float | None]) -> list[tuple[RowKey, list[int]]]:
-        """The keys that have columns without a value yet, each with the places of those columns."""
-        if None not in values:
-            return []
-        unparsed = []
-        for key in self._keys:
-            places = [place for place in key.places if values[place] is None]
-            if places:
-                unparsed.append((key, places))
-        return unparsed
+        return Row(encoded, notices, self._id(row))
 
     def _record(self, row: object) -> dict[str, object]:
         """The row's cells, under the exact names that the schema has for them."""
         if not isinstance(row, dict):
             raise Refusal(f"a row must be an object, not {reprlib.repr(row)}; {_SEND_RECORDS}")
-        if row.keys() >= self._names:
+        if row.keys() >= self._keys_by_name.keys():
             return row
         record = {key.name: _find(row, key.name) for key in self._keys}
         absent = [name for name, cell in record.items() if cell is _ABSENT]

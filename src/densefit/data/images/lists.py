@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from densefit.data.headings import words
+from densefit.data.headings import ID_WORDS, words
 from densefit.data.images.pictures import is_picture, picture_files, read_pictures
 from densefit.data.labelled_table import dataset_from_table
 from densefit.data.options import Names, ReadOptions, Template
@@ -28,7 +28,8 @@ from densefit.support.notices import Notes
 _CELLS_TO_TRY = 20
 # A table with more columns than a picture's name, its label and an id has inputs of its own.
 _MOST_COLUMNS_OF_A_LIST = 3
-_ID_WORDS = {"id", "index", "unnamed", "column"}  # A saved index is called column_1.
+# A saved index is called index, Unnamed: 0 or column_1.
+_ROW_NAME_WORDS = ID_WORDS | {"index", "unnamed", "column"}
 _WORDS = {
     "train": ("train", "training"),
     "validation": ("val", "valid", "validation", "validate", "dev"),
@@ -114,7 +115,7 @@ def _refuse_other_inputs(
     decided = [pictures, options.id_column, *table.resolve_all(options.ignore or ())]
     for name in raw.train.table.columns:
         texts = table.columns[name].texts
-        is_id = len(texts) == table.shape[0] and not _ID_WORDS.isdisjoint(words(name))
+        is_id = len(texts) == table.shape[0] and not _ROW_NAME_WORDS.isdisjoint(words(name))
         if name not in decided and len(texts) > 1 and not is_id:
             raise DensefitError(
                 f"a model can learn from the pictures in {pictures!r} or from columns such as "
@@ -141,7 +142,7 @@ def path_column(table: Table, find: Finder, options: ReadOptions, bare: bool = F
 
 def _varied(table: Table) -> list[str]:
     """Columns of two values may each flag a class, so they do not count as inputs."""
-    return [name for name, cells in table.columns.items() if len(cells.values) > 2]
+    return [name for name, cells in table.columns.items() if cells.distinct_count > 2]
 
 
 def listed_paths(table: Table, name: str, find: Finder) -> list[Path]:

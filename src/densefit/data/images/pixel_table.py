@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from densefit.data.cells import NumericCells
 from densefit.data.headings import words
 from densefit.data.numbers import NumberFormat
 from densefit.data.table import Table
@@ -29,21 +30,24 @@ class PixelColumns(NamedTuple):
     @classmethod
     def find(cls, table: Table) -> Self | None:
         """Look for names such as pixel0 or 1x1, or for cells that hold a whole list of pixels."""
-        numbered = sorted(
-            (int(m[1]), m.string) for m in map(_NUMBERED.fullmatch, table.columns) if m
-        )
+        numbered = []
+        placed = []
+        for name in table.columns:
+            if match := _NUMBERED.fullmatch(name):
+                numbered.append((int(match[1]), name))
+            elif match := _PLACED.fullmatch(name):
+                row, column = map(int, filter(None, match.groups()))
+                placed.append((row, column, name))
         if shape := _square(len(numbered)):
-            return cls([name for _, name in numbered], shape)
-        placed = sorted(
-            (*(int(n) for n in m.groups() if n), m.string)
-            for m in map(_PLACED.fullmatch, table.columns)
-            if m
-        )
-        height, width = (len({place[axis] for place in placed}) for axis in (0, 1))
+            return cls([name for _, name in sorted(numbered)], shape)
+        height = len({row for row, _, _ in placed})
+        width = len({column for _, column, _ in placed})
         if len(placed) == height * width >= _FEWEST_PIXELS:
-            return cls([str(place[-1]) for place in placed], (height, width, 1))
+            return cls([name for _, _, name in sorted(placed)], (height, width, 1))
         for name, cells in table.columns.items():
-            first = cells.text_at(cells.codes[0]) if len(cells) else ""
+            if isinstance(cells, NumericCells) or not len(cells):
+                continue
+            first = cells.text_at(cells.codes[0])
             if _PACKED.fullmatch(first) and (shape := _square(len(_split(first)))):
                 return cls([name], shape)
         return None
@@ -79,11 +83,11 @@ def required_numbers(table: Table, name: str) -> np.ndarray:
     cells = table.columns[name]
     dialect = table.dialect
     decimal = dialect.decimal or ("comma" if dialect.delimiter == ";" else "point")
-    numbers = NumberFormat(decimal).read(cells)
+    numbers = NumberFormat(decimal).read_rows(cells)
     if np.isnan(numbers).any():
-        example = cells.text_at(int(np.isnan(numbers).argmax()))
+        example = cells.text_at(cells.codes[np.isnan(numbers).argmax()])
         raise DensefitError(f"column {name!r} must hold numbers, but has {example!r}")
-    return numbers[cells.codes]
+    return numbers.copy()
 
 
 def _split(text: str) -> list[str]:

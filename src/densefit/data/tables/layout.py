@@ -6,6 +6,7 @@ tell those rows from data. A cell is called a value if it is a number or a date.
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from itertools import pairwise, zip_longest
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from densefit.data.numerals import BOOLEANS, parse_numeral
 from densefit.data.options import ReadOptions, Template
 from densefit.data.spelling import is_missing
 from densefit.support import limits
-from densefit.support.errors import DensefitError, counted
+from densefit.support.errors import DensefitError
 from densefit.support.notices import Notes
 
 Row = list[str]  # Cells as text, without spaces around them.
@@ -31,6 +32,7 @@ _MOST_HEADER_ROWS = 4  # Survey tools write the questions in a second row, and t
 _TYPES_AND_ROLES = frozenset(
     ["", "c", "d", "s", "t", "continuous", "discrete", "string", "time", "class", "meta", "ignore"]
 )
+_PLAIN_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 # What survey tools write below the header: each question in full, or the word "Response".
 _SURVEY_PROMPT = re.compile(r"\?|\bResponse$|(\S+ ){4}")
 
@@ -56,18 +58,12 @@ def find_layout(
         raise DensefitError("the table is empty")
     widest = max(map(len, all_rows))
     limits.COLUMNS.check(widest, "the table")
-    rows = [all_rows[index] for index in indices[: max(20, _MOST_CELLS_TO_JUDGE // widest)]]
-    width = Counter(len(row) for row in reversed(rows)).most_common(1)[0][0]
+    indices = indices[: max(_MANY_ROWS, _MOST_CELLS_TO_JUDGE // widest)]
+    rows = [all_rows[index] for index in indices]
     lines = [rows_above + index + 1 for index in indices]
+    width = Counter(len(row) for row in reversed(rows)).most_common(1)[0][0]
 
-    first = 0
-    has_header = bool(options.header_row) or options.header
-    if not options.header_row:
-        first = _below_titles(rows, width)
-        named = _row_with_known_names(rows, first, options, template)
-        if named is not None and has_header is not False:
-            first = named
-            has_header = True
+    first, has_header = _first_row(rows, width, options, template)
     header = rows[first]
     body = rows[first + 1 :]
     if len(header) == width - 1 and all(row[-1] for row in body[:3]):
@@ -76,26 +72,49 @@ def find_layout(
         has_header = _is_header(header, body, lines[first])
     if not has_header:
         # What looked like a title above a header may be a row of data with many gaps.
-        first = next((n for n in range(first) if _may_be_data(rows[n], width)), first)
-        used = max(n for row in rows[first:] for n, cell in enumerate(row[:width], 1) if cell)
-        return Layout(names_by_position(used, width, template), [], indices[first], Notes())
+        first = next((index for index in range(first) if _may_be_data(rows[index], width)), first)
+        last_used = max(_filled_places(row[:width] for row in rows[first:])) + 1
+        return Layout(names_by_position(last_used, width, template), [], indices[first], Notes())
 
     header = header + [""] * (width - len(header))
-    skipped = [] if options.all_rows else _rows_of_units(body)
-    titles = _in_two_rows(header, skipped, template)
+    descriptions = [] if options.all_rows else _rows_of_units(body)
+    long_names = _names_in_two_rows(header, descriptions, template)
     notes = Notes()
-    for place in range(1 if titles else 0, len(skipped)):
+    for place in range(1 if long_names else 0, len(descriptions)):
         notes.warn(
             f"Left out a row of units or descriptions at line {lines[first + 1 + place]}: "
-            f"{skipped[place][:8]}; --all-rows keeps it"
+            f"{descriptions[place][:8]}; --all-rows keeps it"
         )
-    filled = {index for row in (header, *body) for index, cell in enumerate(row) if cell}
-    kept = [index for index in range(len(header)) if index in filled]
-    by_place = dict(zip(kept, column_names((titles or header)[index] for index in kept)))
-    names = [by_place.get(index, "") for index in range(len(header))]
+    names = _names_of_filled_columns(long_names or header, [header, *body])
     # A row that equals a header such as 0, 1, 2 may well be data.
     repeated = [] if all(map(_is_value, filter(None, header))) else header
-    return Layout(names, repeated, indices[first + len(skipped)] + 1, notes)
+    return Layout(names, repeated, indices[first + len(descriptions)] + 1, notes)
+
+
+def _first_row(
+    rows: list[Row], width: int, options: ReadOptions, template: Template
+) -> tuple[int, bool | None]:
+    """The index of the table's first row, and whether it is a header, if that is known."""
+    if options.header_row:
+        return 0, True
+    first = _below_titles(rows, width)
+    if options.header is not False:
+        named = _row_with_known_names(rows, first, options, template)
+        if named is not None:
+            return named, True
+    return first, options.header
+
+
+def _filled_places(rows: Iterable[Row]) -> set[int]:
+    return {place for row in rows for place, cell in enumerate(row) if cell}
+
+
+def _names_of_filled_columns(headings: Row, rows: list[Row]) -> Row:
+    """A unique name for each column, or an empty string for one that is empty in all rows."""
+    filled = _filled_places(rows)
+    places = [place for place in range(len(headings)) if place in filled]
+    by_place = dict(zip(places, column_names(headings[place] for place in places)))
+    return [by_place.get(place, "") for place in range(len(headings))]
 
 
 def find_remarks(is_lone: np.ndarray, is_blank: np.ndarray, is_header: np.ndarray) -> np.ndarray:
@@ -112,15 +131,10 @@ def find_remarks(is_lone: np.ndarray, is_blank: np.ndarray, is_header: np.ndarra
 
 def note_remarks(lines: list[int], notes: Notes) -> None:
     if lines:
-        notes.warn(f"Left out titles or notes {_at_lines(lines)}")
+        notes.warn(f"Left out titles or notes {at_lines(lines)}")
 
 
-def note_totals(lines: list[int], notes: Notes) -> None:
-    rows = counted(len(lines), "row")
-    notes.warn(f"Left out {rows} of totals, {_at_lines(lines)}; --all-rows keeps them")
-
-
-def _at_lines(lines: list[int]) -> str:
+def at_lines(lines: list[int]) -> str:
     if len(lines) == 1:
         return f"at line {lines[0]}"
     shown = ", ".join(map(str, lines[:8]))
@@ -129,15 +143,17 @@ def _at_lines(lines: list[int]) -> str:
     return f"at lines {shown}"
 
 
-def _in_two_rows(header: Row, below: list[Row], template: Template) -> Row:
+def _names_in_two_rows(header: Row, below: list[Row], template: Template) -> Row:
     """The names, if the header groups the columns and the row below names each. Else empty."""
-    if not below or not any(left and left == right for left, right in pairwise(header)):
+    has_groups = any(left and left == right for left, right in pairwise(header))
+    if not (below and has_groups):
         return []
     pairs = zip_longest(header, below[0][: len(header)], fillvalue="")
     names = [" ".join(dict.fromkeys(filter(None, pair))) for pair in pairs]
-    return (
-        names if not template.columns or (set(names) - set(header)) & set(template.columns) else []
-    )
+    new_names = set(names) - set(header)
+    if template.columns and new_names.isdisjoint(template.columns):
+        return []  # The model was trained with the first row's names alone.
+    return names
 
 
 def _filled(row: Row) -> int:
@@ -148,19 +164,22 @@ def _below_titles(rows: list[Row], width: int) -> int:
     """The index of the first row below any titles, which are mostly empty or too short."""
     most = max(map(_filled, rows))
     for index, row in enumerate(rows):
-        if index + 2 < len(rows) and (
-            _is_merged_title(row) or _numbers_columns(*rows[index : index + 3])
-        ):
+        below = rows[index + 1 :]
+        if len(below) > 1 and (_is_merged_title(row) or _numbers_columns(row, *below[:2])):
             continue
-        is_short_header = 1 < len(row) == width - 1 == _filled(row) and not any(map(_is_value, row))
-        if is_short_header and len(rows) > index + 1:
-            below = rows[index + 1 :]
-            has_row_names = len({cells[0] for cells in below}) == len(below)
-            if has_row_names and any(map(_is_value, below[0])):
-                return index
-        if _filled(row) == most or (_filled(row) > most / 2 and len(row) >= width):
+        is_full = _filled(row) == most or (_filled(row) > most / 2 and len(row) >= width)
+        if is_full or _heads_named_rows(row, below, width):
             return index
     return 0
+
+
+def _heads_named_rows(row: Row, below: list[Row], width: int) -> bool:
+    """Whether this is a header that is one name short, since R writes none above its row names."""
+    has_only_names = _filled(row) == len(row) and not any(map(_is_value, row))
+    if not (below and has_only_names and 1 < len(row) == width - 1):
+        return False
+    has_row_names = len({cells[0] for cells in below}) == len(below)
+    return has_row_names and any(map(_is_value, below[0]))
 
 
 def _is_merged_title(row: Row) -> bool:
@@ -221,53 +240,65 @@ def _below(rows: list[Row], index: int) -> Row:
 
 
 def _holds_values(cells: Row) -> bool:
-    return sum(map(_is_value, cells)) > 0.8 * len(cells)
+    value_count = sum(count for cell, count in Counter(cells).items() if _is_value(cell))
+    return value_count > 0.8 * len(cells)
 
 
 def _is_header(first: Row, others: list[Row], line: int) -> bool:
-    """A header has words above columns of numbers, and cells that do not recur below."""
+    """A header has words above columns of numbers, and cells that do not recur below.
+
+    Each cell is compared with its column. If the cells disagree, only the user can decide.
+    """
     body = [row for row in others if row != first]
-    words_over_values = recurring = new_words = words_over_categories = 0
-    values = []
-    new_values = 0
-    numbers_fit = False
+    words_over_values = 0
+    new_words = 0  # Above other words, among which they do not recur.
+    recurring_words = 0
+    heads_categories = False  # Whether one of the new words stands above a few that all recur.
+    values: list[tuple[str, Row]] = []  # Each with the cells below it.
     for index, cell in enumerate(first):
         if is_missing(cell):
             continue
         below = _below(body, index)
-        if looks_like_date(cell) and _holds_values(below) and not any(map(looks_like_date, below)):
-            words_over_values += 1  # Such as a column for each month.
-        elif _is_value(cell):
-            values.append(cell)
-            new_values += cell not in below
-            numbers_fit = numbers_fit or not _is_unlike(cell, below)
+        if _is_value(cell) and not _is_date_over_numbers(cell, below):
+            values.append((cell, below))
         elif cell in below:
-            recurring += 1
+            recurring_words += 1
         elif _holds_values(below):
             words_over_values += 1
         else:
             new_words += 1
-            words_over_categories += len(set(below)) < len(below) / 4
-    has_a_name = bool(words_over_values or words_over_categories)
-    are_names = _are_numbered_names(values, is_expected=has_a_name)
+            heads_categories |= len(set(below)) < len(below) / 4
+
+    has_a_name = words_over_values > 0 or heads_categories
+    values_are_names = _are_numbered_names([cell for cell, _ in values], is_expected=has_a_name)
     if words_over_values:
-        is_header = words_over_values + new_words > recurring + (0 if are_names else len(values))
-        could_be_data = False
+        data_cells = recurring_words if values_are_names else recurring_words + len(values)
+        is_header = words_over_values + new_words > data_cells
     elif values:
-        is_header = len(values) > 2 and are_names and not recurring
-        could_be_data = not new_values
+        is_header = len(values) > 2 and values_are_names and not recurring_words
     else:
-        is_header = new_words > recurring
-        could_be_data = recurring > 0
-    if is_header:
-        is_ambiguous = could_be_data and not words_over_categories
+        is_header = new_words > recurring_words
+
+    if not is_header:
+        # A header such as `class,400,410,455` has a name, and numbers unlike those below them.
+        could_be_header = has_a_name and not recurring_words
+        is_in_doubt = could_be_header and all(_is_unlike(cell, below) for cell, below in values)
+    elif has_a_name:
+        is_in_doubt = False
+    elif values:
+        is_in_doubt = all(cell in below for cell, below in values)
     else:
-        is_ambiguous = has_a_name and not recurring and not numbers_fit
-    if is_ambiguous:
+        is_in_doubt = recurring_words > 0
+    if is_in_doubt:
         raise DensefitError(
             f"line {line} could name the columns, or be a row of data; say --header or --no-header"
         )
     return is_header
+
+
+def _is_date_over_numbers(cell: str, below: Row) -> bool:
+    """Such a date is a name, as in a table with a column for each month."""
+    return looks_like_date(cell) and _holds_values(below) and not any(map(looks_like_date, below))
 
 
 def _is_unlike(cell: str, below: Row) -> bool:
@@ -283,6 +314,8 @@ def _is_unlike(cell: str, below: Row) -> bool:
 
 
 def _is_value(cell: str) -> bool:
+    if _PLAIN_NUMBER.fullmatch(cell):  # Most cells are, and this is far quicker than parsing them.
+        return True
     if cell.lower() in BOOLEANS:
         return False
     numeral = parse_numeral(cell)
@@ -309,13 +342,22 @@ def _are_numbered_names(cells: Row, is_expected: bool) -> bool:
 
 def _rows_of_units(body: list[Row]) -> list[Row]:
     """The rows below a header that describe the columns, and are not data."""
-    has_types = len(body) > 2 and all(body[0]) and _TYPES_AND_ROLES.issuperset(body[0] + body[1])
-    if has_types and _filled(body[1]) < len(body[0]) and body[0] not in body[2:]:
+    if _has_types_and_roles(body):
         return body[:2]
     count = 0
     while count < _MOST_HEADER_ROWS - 1 and _describes_columns(body[count:], is_further=count > 0):
         count += 1
     return body[:count]
+
+
+def _has_types_and_roles(body: list[Row]) -> bool:
+    """Orange writes a type for every column below the header, and below that a role for some."""
+    if len(body) <= 2:
+        return False
+    types, roles, *data = body
+    if not _TYPES_AND_ROLES.issuperset(types + roles):
+        return False
+    return all(types) and _filled(roles) < len(types) and types not in data
 
 
 def _describes_columns(body: list[Row], is_further: bool) -> bool:

@@ -28,7 +28,6 @@ from densefit.data.tables.layout import (
     find_layout,
     find_remarks,
     note_remarks,
-    note_totals,
 )
 from densefit.data.tables.syntax import Syntax
 from densefit.data.tables.totals import without_totals
@@ -44,7 +43,7 @@ class DelimitedText(TableFile):
     """CSV and its relatives. Every cell is read as text, and the schema decides what it means."""
 
     suffixes = (".csv", ".tsv", ".tab", ".txt", ".data", ".dat", ".psv")
-    _first_line = 1  # Of the rows below the header.
+    _lines_above = 0  # Those of the titles and the header.
 
     def recognises_path(self) -> bool:
         return True  # Text comes under any suffix, so it is the registry's last resort for a file.
@@ -56,8 +55,8 @@ class DelimitedText(TableFile):
         read = partial(self._all_batches, syntax)
         if self.options.all_rows:
             yield from read()
-        elif totals := (yield from without_totals(read)):
-            note_totals([self._first_line + number - 1 for number in totals], self.notes)
+        else:
+            yield from without_totals(read, lambda row: self._lines_above + row, self.notes)
 
     def _all_batches(self, syntax: Syntax) -> Iterator[Columns]:
         with open_text(self.file, self.options, self.notes) as file:
@@ -70,7 +69,7 @@ class DelimitedText(TableFile):
             layout = find_layout(rows, self.options, self.template)
             del rows
             self.notes.merge(layout.notes)
-            self._first_line = layout.start + 1
+            self._lines_above = layout.start
             lines.seek(0)
             list(islice(_rows(lines, syntax), layout.start))  # Skip the titles and the header.
             yield from _parse_blocks(chain([lines.read()], blocks), syntax, layout, self.notes)
@@ -123,7 +122,7 @@ def _parse_blocks(
     for block in filter(None, blocks):
         cells, one_cell_rows = _parse(block, syntax, layout, layout.start + done)
         numbers = done + 1 + np.arange(cells.num_rows)
-        done = done + cells.num_rows
+        done += cells.num_rows
         blanks = [""] * cells.num_columns
         is_blank = _rows_equal_to(cells, blanks)
         is_lone = _rows_equal_to(cells.remove_column(0), blanks) & ~is_blank & (len(used) > 2)

@@ -5,7 +5,7 @@ noise. A row is a total only if it has a word such as "Total", and every one of 
 """
 
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,6 +15,9 @@ import pyarrow.compute as pc
 from densefit.data.batches import ROW_NUMBERS, Columns, RawColumn, chosen_rows, row_count
 from densefit.data.cells import Cells
 from densefit.data.numbers import NumberFormat, usual_decimal
+from densefit.data.tables.layout import at_lines
+from densefit.support.errors import counted
+from densefit.support.notices import Notes
 
 _WORDS = (
     "(sub)?total(s|e|es|t)?|totaux|(sub|eind)?totaal|sum|summa|suma|soma|somme"
@@ -30,8 +33,10 @@ _SUM_TOLERANCE = 2e-3  # A sum of rounded numbers differs a little from the roun
 _MEAN_TOLERANCE = 2e-2
 
 
-def without_totals(read: Callable[[], Iterator[Columns]]) -> Generator[Columns, None, list[int]]:
-    """Yield the batches of `read` without their totals, and then return those rows' numbers.
+def without_totals(
+    read: Callable[[], Iterator[Columns]], line_of_row: Callable[[int], int], notes: Notes
+) -> Iterator[Columns]:
+    """Yield the batches of `read` without their totals, and then add a notice about those.
 
     Adding up is slow, and few files have a total. So nothing is added until a label turns up, and
     the batches before it are then read a second time.
@@ -40,7 +45,7 @@ def without_totals(read: Callable[[], Iterator[Columns]]) -> Generator[Columns, 
     second_pass = enumerate(read())
     batches_added = 0
     categories: set[str] = set()
-    left_out = []
+    lines = []
     for index, columns in enumerate(read()):
         labels = _labels(columns, categories)
         if labels:
@@ -54,11 +59,13 @@ def without_totals(read: Callable[[], Iterator[Columns]]) -> Generator[Columns, 
             batches_added += 1
         if labels and sums.totals:
             row_numbers = np.asarray(columns[ROW_NUMBERS])
-            left_out += [int(row_numbers[row]) for row in sums.totals]
+            lines += [line_of_row(int(row_numbers[row])) for row in sums.totals]
             columns = chosen_rows(columns, np.delete(np.arange(row_count(columns)), sums.totals))
         if row_count(columns):
             yield columns
-    return left_out
+    if lines:
+        rows = counted(len(lines), "row")
+        notes.warn(f"Left out {rows} of totals, {at_lines(lines)}; --all-rows keeps them")
 
 
 @dataclass(frozen=True)
@@ -138,7 +145,13 @@ def _labels(columns: Columns, categories: set[str]) -> dict[int, str]:
     """The rows that have a short cell with a word for a sum or a mean, and that cell."""
     texts = [_texts(column) for name, column in columns.items() if name != ROW_NUMBERS]
     cells = pa.chunked_array([chunk for column in texts for chunk in column.chunks], pa.string())
-    places = pc.indices_nonzero(_is_label(cells))
+    # The pattern is slow, so it is tried only on the distinct cells that are not just a number.
+    has_letters = pc.not_equal(pc.ascii_ltrim(cells, "0123456789.,+-eE"), "")
+    distinct = pc.unique(cells.filter(has_letters))
+    found = distinct.filter(_is_label(distinct))
+    if not len(found):
+        return {}
+    places = pc.indices_nonzero(pc.is_in(cells, found))
     rows = places.to_numpy() % row_count(columns)
     labels = zip(rows.tolist(), cells.take(places).to_pylist())
     return {row: label for row, label in labels if label not in categories}
@@ -150,7 +163,7 @@ def _texts(column: RawColumn) -> pa.ChunkedArray:
     return pa.chunked_array(column)
 
 
-def _is_label(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+def _is_label(cells: pa.Array) -> pa.Array:
     is_short = pc.less(pc.binary_length(cells), _LONGEST_LABEL)
     return pc.and_(is_short, pc.match_substring_regex(cells, _LABEL)).fill_null(False)
 
@@ -162,7 +175,7 @@ def _numbers(columns: Columns) -> np.ndarray:
     numbers = np.empty((row_count(columns), len(parsed)))
     for place, cells in enumerate(parsed):
         values = written.read(cells)
-        if cells.is_text:
+        if cells.is_text and cells.numerals.units:
             values[_is_label(cells.values).to_numpy(False)] = np.nan
         numbers[:, place] = values[cells.codes]
     return np.where(np.isfinite(numbers), numbers, np.nan)

@@ -19,7 +19,6 @@ from densefit.data.tables.layout import (
     find_layout,
     find_remarks,
     note_remarks,
-    note_totals,
 )
 from densefit.data.tables.totals import without_totals
 from densefit.support.errors import DensefitError, listing
@@ -60,8 +59,10 @@ class Workbook(TableFile):
         columns[ROW_NUMBERS] = [row + 1 for row in kept]
         if self.options.all_rows:
             yield columns
-        elif totals := (yield from without_totals(lambda: iter([columns]))):
-            note_totals([first_line + number - 1 for number in totals], self.notes)
+        else:
+            yield from without_totals(
+                lambda: iter([columns]), lambda row: first_line - 1 + row, self.notes
+            )
 
     @contextmanager
     def naming_errors(self) -> Iterator[None]:

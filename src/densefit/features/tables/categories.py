@@ -14,7 +14,7 @@ import numpy as np
 
 from densefit.data.cells import Cells, Tally
 from densefit.data.options import Dialect
-from densefit.data.spelling import as_text
+from densefit.data.spelling import as_text, is_blank
 from densefit.features.tables import privacy
 from densefit.features.tables.columns import UNSEEN, Column, phrases
 from densefit.features.tables.hashing import HashBuckets, HashTable, fit_hash_tables
@@ -172,12 +172,14 @@ class Category(Column, frozen=True, tag="category"):
         return codes[cells.codes]
 
     def encode_plain(self, cell: object) -> float | None:
+        if is_blank(cell):
+            cell = ""
         if not isinstance(cell, str | int):
             return None
         named_code = self.codes.get(str(cell))
         if named_code is not None:
             return named_code
-        if not self.hashed or _is_huge(cell):
+        if _is_huge(cell):
             return None
         code = float(self._look_up([as_text(cell)])[0])
         if code == UNSEEN and self.is_closed:

@@ -6,18 +6,19 @@ notice. Those are counted in a `Tally` called `surprises`.
 
 import hashlib
 import math
+from functools import cached_property
 from typing import ClassVar, Self
 
 import msgspec
 import numpy as np
 
 from densefit.data import units
-from densefit.data.cells import Cells, Tally
-from densefit.data.dates import DateFormat, spell_day
+from densefit.data.cells import Cells, NumericCells, Tally
+from densefit.data.dates import DateFormat, plain_days, spell_day
 from densefit.data.numbers import NumberFormat, Span
 from densefit.data.numerals import BOOLEANS, is_currency
 from densefit.data.options import Dialect
-from densefit.data.spelling import SPREADSHEET_ERRORS, is_missing
+from densefit.data.spelling import SPREADSHEET_ERRORS, is_blank, is_missing
 from densefit.features.encoded import Bags
 from densefit.features.pretrained.encoder import Encoder
 from densefit.features.tables.list_items import ListItem
@@ -29,6 +30,7 @@ from densefit.support.graph import Graph, Value
 UNSEEN = -1.0  # The code of a category that the model does not know.
 _ENCODER_GAIN = 3.0  # The weight of a pretrained embedding, relative to a text's TF-IDF vector.
 _ROUNDING_IN_DAYS = 1e-9
+_LEAP_YEAR = 366
 _MANY = 10  # With this many cells, a problem is systematic rather than a stray error.
 _INITIALS = {"y": 1.0, "t": 1.0, "n": 0.0, "f": 0.0}
 _NUMBER_TYPES = (int, float)
@@ -169,7 +171,7 @@ class Number(_OrderedColumn, frozen=True, tag="number"):
         cls, name: str, cells: Cells, dialect: Dialect, groups: np.ndarray | None = None
     ) -> Self:
         number_format = NumberFormat.fit(cells, dialect, name)
-        values = number_format.read(cells)
+        values = number_format.read_rows(cells)
         return cls(name, number_format, has_gaps=bool(np.isnan(values).any()))
 
     @property
@@ -182,6 +184,9 @@ class Number(_OrderedColumn, frozen=True, tag="number"):
         return 100 if self.format.unit == "%" else 1
 
     def survey(self, cells: Cells, evidence: Tally) -> None:
+        if isinstance(cells, NumericCells):  # There is only one way to read them.
+            evidence["readable"] += int(np.count_nonzero(~np.isnan(cells.numbers)))
+            return
         self._note_failures(cells, self.format.read(cells), evidence)
         self.format.survey(cells, evidence)
 
@@ -191,6 +196,21 @@ class Number(_OrderedColumn, frozen=True, tag="number"):
         if number_format == self.format:
             return self
         return msgspec.structs.replace(self, format=number_format)
+
+    def encode(self, cells: Cells, surprises: Tally) -> np.ndarray:
+        span = self._span_of_bare_numbers
+        if not (span and isinstance(cells, NumericCells)):
+            return super().encode(cells, surprises)
+        # Only the numbers that may deserve a notice are looked at.
+        values = cells.numbers
+        if span.low <= values.min(initial=math.inf) and values.max(initial=-math.inf) <= span.high:
+            surprises["all"] += len(values)
+            return values
+        unusual = cells[np.isnan(values) | span.is_far(values)]
+        surprises["all"] += len(values) - len(unusual)
+        if len(unusual):
+            super().encode(unusual, surprises)
+        return values
 
     def read(self, cells: Cells, surprises: Tally) -> np.ndarray:
         values = self.format.read(cells)
@@ -210,20 +230,21 @@ class Number(_OrderedColumn, frozen=True, tag="number"):
             return False
         return self.span is not None
 
+    @cached_property
+    def _span_of_bare_numbers(self) -> Span | None:
+        """The span, if a typed number is its own value. That is not so among percentages."""
+        return None if self.format.unit == "%" else self.span
+
     def encode_plain(self, cell: object) -> float | None:
         if self.item:
             if not isinstance(cell, list) or len(cell) != self.item.length:
                 return None
             cell = cell[int(self.item.key)]
-        if cell is None:
-            cell = math.nan
-        if not isinstance(cell, _NUMBER_TYPES) or self.format.unit == "%":
-            return None
-        span = self.format.span
-        if span and span.low <= cell <= span.high:
+        span = self._span_of_bare_numbers
+        if span and isinstance(cell, _NUMBER_TYPES) and span.is_near(cell):
             return float(cell)
-        if self.has_gaps and isinstance(cell, float) and math.isnan(cell):
-            return cell
+        if self.has_gaps and is_blank(cell):
+            return math.nan
         return None
 
     def spell(self, value: float) -> str:
@@ -267,6 +288,10 @@ class Exposure(Number, frozen=True, tag="exposure"):
             )
         return values
 
+    def encode_plain(self, cell: object) -> float | None:
+        value = super().encode_plain(cell)
+        return value if value is not None and value >= 0 else None
+
 
 class Boolean(_OrderedColumn, frozen=True, tag="boolean"):
     kind = "boolean"
@@ -302,6 +327,8 @@ class Boolean(_OrderedColumn, frozen=True, tag="boolean"):
             return float(cell)
         if isinstance(cell, str):
             return BOOLEANS.get(cell.lower())
+        if self.has_gaps and is_blank(cell):
+            return math.nan
         return None
 
     def spell(self, value: float) -> str:
@@ -346,8 +373,16 @@ class Date(_OrderedColumn, frozen=True, tag="date"):
     def read(self, cells: Cells, surprises: Tally) -> np.ndarray:
         days = self.format.read(cells, surprises)
         if self.span:
-            surprises.note("far", cells, self.span.is_far(days, least_margin=366))
+            surprises.note("far", cells, self.span.is_far(days, least_margin=_LEAP_YEAR))
         return days
+
+    def encode_plain(self, cell: object) -> float | None:
+        days = plain_days(cell)
+        if days is not None and self.span and self.span.is_near(days, least_margin=_LEAP_YEAR):
+            return days
+        if self.has_gaps and is_blank(cell):
+            return math.nan
+        return None
 
     def spell(self, value: float) -> str:
         return spell_day(value)

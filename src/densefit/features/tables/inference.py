@@ -15,8 +15,16 @@ import pyarrow.compute as pc
 
 from densefit.data.cells import Cells, Tally
 from densefit.data.dates import days_from_numbers, looks_like_date
-from densefit.data.headings import last_word, words
-from densefit.data.numbers import NumberFormat, commonest_unit
+from densefit.data.headings import (
+    DATE_WORDS,
+    ID_WORDS,
+    SERIAL_WORDS,
+    TIME_WORDS,
+    has_id_heading,
+    last_word,
+    words,
+)
+from densefit.data.numbers import TYPING_ERRORS, NumberFormat, commonest_unit
 from densefit.data.numerals import BOOLEANS, is_currency
 from densefit.data.options import Dialect
 from densefit.data.spelling import as_text
@@ -24,30 +32,26 @@ from densefit.data.table import Table
 from densefit.features.tables.categories import Category, in_one_case
 from densefit.features.tables.columns import Boolean, Date, Exposure, Number, Text
 from densefit.features.tables.list_items import label_items, vector_items
-from densefit.features.tables.privacy import are_contact_details
+from densefit.features.tables.privacy import LEAST_SOURCES, are_contact_details
 
 # The kinds of column that a model file may hold.
 AnyColumn = Number | Exposure | Boolean | Date | Category | Text
 # The reasons for which a column may be left out.
 Unusable = Literal["empty", "constant", "id", "contact details", "free text"]
 
-_ID_WORDS = {"id", "uuid", "guid"}
-# These end the heading of `order number`, but also that of `Reynolds number`.
-_SERIAL_WORDS = {"no", "nr", "num", "number", "serial", "key", "ref", "#"}
-_INDEX_HEADING = re.compile(r"(?i)index|row_?num(ber)?|unnamed: 0|__index_\w+")
-_DATE_WORDS = {"date", "datum", "fecha"}
-_TIME_UNITS = {"second", "minute", "hour", "day", "week", "month", "quarter", "year", "cycle"}
-_TIME_WORDS = _DATE_WORDS | _TIME_UNITS | {f"{unit}s" for unit in _TIME_UNITS} | {"time", "period"}
 _UNSPACED_SCRIPT = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]{5}")
 _PADDED = re.compile(r"0\d+")  # Such as 007 or a postcode.
+_START_OF_A_CODE = r"^[\s\pZ]*(0\pN|\pN{16})"  # Padded, or too long for a number.
 
 _FEW = 10  # A column with this few distinct values works just as well as categories.
 _VARIED = 20
 _FEWEST_NUMBERED_ROWS = 30  # Fewer may be the settings of an experiment, such as doses 1 to 12.
-_TYPING_ERRORS = 0.05  # The share of unparsable cells that a column of numbers or dates may have.
+# A column of varied numbers may have this many marks, such as "not detected", in place of a number.
+_MOST_MARKS = 3
 _VALUES_TO_JUDGE = 2000
 _MOST_DIGITS = 15  # A float holds this many exactly, so longer whole numbers are codes.
-_FIRST_DAY, _LAST_DAY = 3652, 25_567  # 1980 and 2040, in days since 1970.
+_FIRST_DAY = 3652  # 1980, in days since 1970.
+_LAST_DAY = 25_567  # 2040.
 
 
 def infer_column(name: str, table: Table, groups: np.ndarray) -> AnyColumn | Unusable:
@@ -57,15 +61,18 @@ def infer_column(name: str, table: Table, groups: np.ndarray) -> AnyColumn | Unu
         return _infer_category(name, cells, table.dialect, groups)
     column = kind.fit(name, cells, table.dialect, groups)
     values = column.encode(cells, Tally())
-    if np.isnan(values).all():
+    filled = values[~np.isnan(values)]
+    if not len(filled):
         return "empty"
     if (values == values[0]).all():
         return "constant"
-    filled = values[~np.isnan(values)]
-    if kind is not Number or cells.numerals.units or (filled != filled.round()).any():
+    if not (isinstance(column, Number) and column.format.is_whole):
+        return column
+    if cells.is_text and cells.numerals.units:
         return column
     # Whole numbers without a unit may be something other than measurements.
-    distinct = np.unique(filled)
+    filled.sort()
+    distinct = filled[np.append(True, filled[1:] != filled[:-1])]
     if _are_ids(name, distinct, table):
         return "id"
     if _are_day_numbers(name, distinct, len(filled)):
@@ -99,12 +106,8 @@ def as_free_text(name: str, cells: Cells, dialect: Dialect, groups: np.ndarray) 
     return column if len(column.vocabulary) else "free text"
 
 
-def has_id_heading(name: str) -> bool:
-    return last_word(name) in _ID_WORDS or bool(_INDEX_HEADING.fullmatch(name))
-
-
 def kind_of(cells: Cells) -> type[AnyColumn]:
-    source_type = cells.values.type
+    source_type = cells.type
     if pa.types.is_timestamp(source_type):
         return Date
     if pa.types.is_boolean(source_type):
@@ -114,8 +117,10 @@ def kind_of(cells: Cells) -> type[AnyColumn]:
     if pa.types.is_floating(source_type):
         return Number
     if pa.types.is_integer(source_type):
-        is_too_long = np.abs(cells.numerals.values) >= 10**_MOST_DIGITS
+        is_too_long = np.abs(cells.numbers) >= 10**_MOST_DIGITS
         return Category if is_too_long.any() else Number
+    if _are_bare_numbers(cells):
+        return Number
     counts = _filled_texts(cells)
     if not counts or _are_codes(counts):
         return Category
@@ -124,7 +129,19 @@ def kind_of(cells: Cells) -> type[AnyColumn]:
     # Dates come first, since 10.03.04 could also be a time of day.
     if _are_dates(counts):
         return Date
-    return Number if _are_numbers(cells, list(counts)) else Category
+    if len(counts) <= _FEW:
+        return Number if _are_plain_amounts(cells, list(counts)) else Category
+    return Number if _are_numbers(cells) else Category
+
+
+def _are_bare_numbers(cells: Cells) -> bool:
+    """Most columns of a text file are plainly numbers, and need no closer look at each value."""
+    numerals = cells.numerals
+    if not cells.is_text or numerals.unreadable.any() or numerals.units:
+        return False
+    if len(np.unique(numerals.values)) <= _VARIED:
+        return False
+    return not pc.any(pc.match_substring_regex(cells.values, _START_OF_A_CODE)).as_py()
 
 
 def _filled_texts(cells: Cells) -> Counter[str]:
@@ -156,7 +173,7 @@ def _are_codes(counts: Counter[str]) -> bool:
     widths: Counter[int] = Counter()
     for text, count in counts.items():
         widths[len(text)] += count
-    has_one_width = max(widths.values()) > (1 - _TYPING_ERRORS) * counts.total()
+    has_one_width = max(widths.values()) > (1 - TYPING_ERRORS) * counts.total()
     is_often_padded = sum(counts[text] for text in padded) > 0.2 * counts.total()
     return is_often_padded or (has_one_width and len(padded) > 2)
 
@@ -165,26 +182,58 @@ def _are_dates(counts: Counter[str]) -> bool:
     errors = sum(count for text, count in counts.items() if not looks_like_date(text))
     if len(counts) <= _FEW:
         return errors == 0
-    return errors <= _TYPING_ERRORS * counts.total()
+    return errors <= TYPING_ERRORS * counts.total()
 
 
-def _are_numbers(cells: Cells, examples: list[str]) -> bool:
+def _numbers_and_others(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
+    """Mark the values that are numbers, and those that are neither numbers nor missing.
+
+    A number in an unrelated unit counts among the others, since 12A beside 12B is a code.
+    """
     numerals = cells.numerals
-    # Cells in unrelated units count as errors, since 12A beside 12B is a code.
-    is_read = ~np.isnan(NumberFormat(unit=commonest_unit(cells)).read(cells))
-    is_error = numerals.unreadable | (~is_read & ~np.isnan(numerals.values))
-    if len(examples) <= _FEW:  # Such as 3G and 4G, or <50K.
-        is_hedged = any(text[0] in "<>≤≥" or text[-1] == "+" for text in examples)
-        is_plain = all(unit == "%" or is_currency(unit) for unit in numerals.units)
-        return not is_error.any() and is_plain and not is_hedged
-    if is_error.sum() <= 3 and is_read.sum() > _VARIED:  # Such as "not detected".
-        return True
-    # Numbers that seldom recur would all be lost as categories.
-    if is_error.sum() <= _FEW and is_read.sum() > max(_VARIED, cells.counts[is_read].sum() / 2):
-        return True
-    error_rows = cells.counts[is_error].sum()
-    filled_rows = cells.counts[is_read | is_error].sum()
-    return bool(error_rows <= _TYPING_ERRORS * filled_rows)
+    is_number = ~np.isnan(NumberFormat(unit=commonest_unit(cells)).read(cells))
+    is_filled = numerals.unreadable | ~np.isnan(numerals.values)
+    return is_number, is_filled & ~is_number
+
+
+def _are_plain_amounts(cells: Cells, texts: list[str]) -> bool:
+    """A few texts lose nothing as categories, so any doubt decides for those: 3G, 4G or <50K."""
+    _, is_other = _numbers_and_others(cells)
+    has_limits = any(text[0] in "<>≤≥" or text[-1] == "+" for text in texts)
+    has_units = any(unit != "%" and not is_currency(unit) for unit in cells.numerals.units)
+    return not (is_other.any() or has_limits or has_units)
+
+
+def _are_numbers(cells: Cells) -> bool:
+    """Whether to read many texts as numbers, and so take those that are none as missing.
+
+    Those may be a few marks, such as "not detected", or typing errors in a few rows.
+    """
+    is_number, is_other = _numbers_and_others(cells)
+    number_rows = cells.counts[is_number].sum()
+    other_rows = cells.counts[is_other].sum()
+    # As categories, numbers that recur lose only their order, but other numbers lose everything.
+    numbers_recur = is_number.sum() <= number_rows / 2
+    if numbers_recur and _has_codes_among_whole_numbers(cells, is_other):
+        return False
+    most_marks = _MOST_MARKS if numbers_recur else _FEW
+    are_marks = is_other.sum() <= most_marks and is_number.sum() > _VARIED
+    are_typing_errors = other_rows <= TYPING_ERRORS * (number_rows + other_rows)
+    return bool(are_marks or are_typing_errors)
+
+
+def _has_codes_among_whole_numbers(cells: Cells, is_other: np.ndarray) -> bool:
+    """A code, such as house 12-14 or diagnosis V45, has digits and recurs.
+
+    A mark has no digits, and a typing error does not recur. One code alone is not lost, since the
+    model can tell that the number is missing.
+    """
+    numbers = cells.numerals.values
+    if (numbers > np.floor(numbers)).any():
+        return False
+    recurring = np.flatnonzero(is_other & (cells.counts >= LEAST_SOURCES))
+    codes = [text for text in map(cells.text_at, recurring) if any(map(str.isdigit, text))]
+    return len(codes) > 1
 
 
 def _infer_category(
@@ -226,9 +275,9 @@ def _are_ids(name: str, distinct: np.ndarray, table: Table) -> bool:
     if has_id_heading(name) or _is_unnamed_index(name, table):
         # A file may have duplicate rows, so an id need not be quite unique.
         return len(distinct) > 0.9 * rows
-    if len(distinct) < rows or _TIME_WORDS.intersection(words(name)):
+    if len(distinct) < rows or TIME_WORDS.intersection(words(name)):
         return False
-    if last_word(name) in _SERIAL_WORDS and rows > _VARIED:
+    if last_word(name) in SERIAL_WORDS and rows > _VARIED:
         # Measurements this close together would repeat.
         expected_repeats = rows**2 / (2 * np.ptp(distinct))
         return bool(expected_repeats > 5)
@@ -245,8 +294,10 @@ def _is_unnamed_index(name: str, table: Table) -> bool:
 
 def _are_day_numbers(name: str, distinct: np.ndarray, rows: int) -> bool:
     """Whether these whole numbers are dates, such as 20240131, or 45322 in a spreadsheet."""
-    if distinct[-1] > 3e7 or last_word(name) in _ID_WORDS | _SERIAL_WORDS:
-        return False  # Unix times look too much like ids.
+    if distinct[0] < _FIRST_DAY or distinct[-1] > 3e7:  # Unix times look too much like ids.
+        return False
+    if last_word(name) in ID_WORDS | SERIAL_WORDS:
+        return False
     some = np.append(distinct[:_VALUES_TO_JUDGE], distinct[-1])
     days = days_from_numbers(some)
     if not ((days >= _FIRST_DAY) & (days <= _LAST_DAY)).all():
@@ -264,4 +315,4 @@ def _has_date_heading(name: str) -> bool:
     found = words(name)
     if found == ["day"]:
         return True
-    return bool(_DATE_WORDS.intersection(found)) and "to" not in found
+    return bool(DATE_WORDS.intersection(found)) and "to" not in found

@@ -9,7 +9,6 @@ from collections.abc import Collection
 
 import numpy as np
 
-from densefit.data.duplicates import row_hashes
 from densefit.data.headings import words
 from densefit.data.split import merged_groups
 from densefit.data.table import Table
@@ -38,7 +37,12 @@ _PERSONAL_ENDING = re.compile(
 
 def duplicates_as_groups(table: Table) -> np.ndarray:
     """Count duplicate rows as one source, unless there are so many that they arise by chance."""
-    hashes = row_hashes(np.column_stack([cells.codes for cells in table.columns.values()]))
+    hashes = np.zeros(table.shape[0], np.int64)
+    factors = np.random.default_rng(0).integers(2**62, size=table.shape[1]) * 2 + 1
+    for cells, factor in zip(table.columns.values(), factors):
+        keys = cells.row_keys.astype(np.int64, copy=False)
+        # Round floats differ only in their high bits, which a product alone would lose.
+        hashes += (keys ^ (keys >> 32)) * factor
     distinct, groups = np.unique(hashes, return_inverse=True)
     if len(distinct) > len(groups) / 2:
         return groups
@@ -67,8 +71,9 @@ def least_sources(groups: np.ndarray) -> int:
 
 def has_large_source(groups: np.ndarray) -> bool:
     """Whether one source has so many rows that they alone could pass for a common value."""
-    _, sizes = np.unique(groups, return_counts=True)
-    return bool(sizes.max() >= LEAST_SOURCES)
+    ordered = np.sort(groups)
+    reach = LEAST_SOURCES - 1
+    return bool((ordered[reach:] == ordered[:-reach]).any())
 
 
 def count_sources(codes: np.ndarray, groups: np.ndarray) -> np.ndarray:

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from densefit.data.cells import Cells, Tally
+from densefit.data.cells import Cells, NumericCells, Tally
 from densefit.data.options import Dialect
 from densefit.data.raw_dataset import Inputs
 from densefit.data.table import Table
 from densefit.features.encoded import Encoded
-from densefit.features.tables.columns import Text
+from densefit.features.tables.columns import Number, Text
 from densefit.features.tables.inference import AnyColumn
 from densefit.support.errors import DensefitError, listing
 
@@ -31,11 +31,12 @@ class TableReader:
 
     def encode(self, inputs: Inputs) -> Encoded:
         assert isinstance(inputs, Table)
-        if not self._has_surveyed and self._is_ambiguous(inputs):
+        all_cells = cells_for(self._columns, inputs)
+        if not self._has_surveyed and self._is_ambiguous(all_cells):
             self._adopt_formats_of_file(inputs.dialect)
         by_column = np.empty((len(self._columns), inputs.shape[0]))
         bags = {}
-        for place, cells in enumerate(cells_for(self._columns, inputs)):
+        for place, cells in enumerate(all_cells):
             column = self._columns[place]
             by_column[place] = column.encode(cells, self._surprises[place])
             if isinstance(column, Text):
@@ -46,6 +47,8 @@ class TableReader:
         """A column of lists gets one notice, for the first of its items that has any findings."""
         by_source: dict[str, str] = {}
         for column, surprises in zip(self._columns, self._surprises):
+            if not surprises.examples:
+                continue
             findings = column.findings(surprises)
             if findings and column.source not in by_source:
                 by_source[column.source] = f"Column {column.name!r} has {', and '.join(findings)}"
@@ -65,26 +68,29 @@ class TableReader:
         """Whether any cell failed to parse, and was taken as missing."""
         return any(surprises["unreadable"] for surprises in self._surprises)
 
-    def _is_ambiguous(self, table: Table) -> bool:
-        return any(set(evidence) - _BEYOND_DOUBT for evidence in self._survey([table]))
+    def _is_ambiguous(self, all_cells: list[Cells]) -> bool:
+        for column, cells in zip(self._columns, all_cells):
+            if isinstance(column, Number) and isinstance(cells, NumericCells):
+                continue
+            evidence = Tally()
+            column.survey(cells, evidence)
+            if not _BEYOND_DOUBT.issuperset(evidence):
+                return True
+        return False
 
     def _adopt_formats_of_file(self, dialect: Dialect) -> None:
-        evidence = self._survey(self._chunks)
+        """Survey all the chunks for how their file writes each column."""
+        evidence = [Tally() for _ in self._columns]
+        for table in self._chunks:
+            assert isinstance(table, Table)
+            all_cells = cells_for(self._columns, table)
+            for column, cells, tally in zip(self._columns, all_cells, evidence):
+                column.survey(cells, tally)
         self._columns = [
             column.for_file(tally, dialect) for column, tally in zip(self._columns, evidence)
         ]
         self._has_surveyed = True
         self._chunks = ()  # They may hold on to rows, and are not needed again.
-
-    def _survey(self, chunks: Iterable[Inputs]) -> list[Tally]:
-        """For each column, what these chunks show about how their file writes it."""
-        evidence = [Tally() for _ in self._columns]
-        for table in chunks:
-            assert isinstance(table, Table)
-            all_cells = cells_for(self._columns, table)
-            for column, cells, tally in zip(self._columns, all_cells, evidence):
-                column.survey(cells, tally)
-        return evidence
 
 
 def cells_for(columns: Sequence[AnyColumn], table: Table) -> list[Cells]:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Self
@@ -11,7 +11,8 @@ import msgspec
 import numpy as np
 
 from densefit.data.cells import Cells
-from densefit.data.frames import only_record
+from densefit.data.frames import column_of_record, only_record
+from densefit.data.headings import has_id_heading
 from densefit.data.missing import blanked_table, codes_for
 from densefit.data.options import Names, ReadOptions
 from densefit.data.raw_dataset import Inputs, RawDataset
@@ -26,7 +27,6 @@ from densefit.features.tables.columns import Date, Exposure, Number, Text
 from densefit.features.tables.inference import (
     AnyColumn,
     as_free_text,
-    has_id_heading,
     infer_column,
     infer_items,
 )
@@ -49,7 +49,8 @@ OVERRIDES = {
     "a copy of the target": "--categorical or --numeric",
 }
 
-_ABSENT = object()  # Stands for a key that a record lacks, since None is a missing value.
+# Encodes one source's cell for the columns at these places, and returns it with any notices.
+CellParser = Callable[[str, list[int]], tuple[Encoded, list[str]]]
 
 _ONNX_CONVENTIONS = {
     "number": "The graph does not parse text: give numbers in training's unit, and NaN if missing.",
@@ -179,40 +180,62 @@ class TableSchema(Schema, frozen=True, dict=True, tag="table"):
         return Table({name: Cells.from_numpy(cells) for name, cells in zip(names, array.T)})
 
     def encode(self, raw: object, notes: Notes) -> Encoded:
-        """One record whose cells are all plain is encoded without building a table."""
         record = only_record(raw)
-        # A mapping that holds nothing but lists is taken for a table, given column by column.
-        if record is not None and not self._has_only_lists:
-            values = self.plain_values(record)
-            if None not in values:
-                return Encoded(np.array([values], np.float64))
-        return super().encode(raw, notes)
+        if record is None or not record.keys() >= self.places_by_source.keys():
+            return super().encode(raw, notes)
 
-    def plain_values(self, record: Mapping[str, object]) -> list[float | None]:
-        """Each column's value in one record, or None where its cell needs a `TableReader`.
+        def parse(source: str, places: list[int]) -> tuple[Encoded, list[str]]:
+            cells = Cells.from_column(column_of_record(raw, source))
+            table = blanked_table(Table({source: cells}), self.missing)
+            reader = TableReader([self.columns[place] for place in places], [table])
+            return reader.encode(table), reader.notices()
 
-        This is the only shortcut past that reader, and gives what the reader would. A plain cell
-        needs no parsing and deserves no notice, like a number in training's range.
+        row, notices = self.read_record(record, parse)
+        notes.warn(*notices)
+        return row
+
+    def read_record(
+        self, record: Mapping[str, object], parse: CellParser
+    ) -> tuple[Encoded, list[str]]:
+        """Encode one row, which has a cell for every source, without building a table of it.
+
+        Most cells are plain: they need no parsing and deserve no notice, like a number in
+        training's range. `parse` hands any other to a `TableReader`, as a table of one cell.
         """
-        values = [
-            column.encode_plain(record.get(source, _ABSENT)) for column, source in self._sources
-        ]
+        values = [encode_plain(record[source]) for encode_plain, source in self._plain_encoders]
         for place in self._places_with_missing_codes:
             values[place] = None
-        return values
+        bags = {}
+        notices = []
+        if None in values:
+            for source, all_places in self.places_by_source.items():
+                places = [place for place in all_places if values[place] is None]
+                if not places:
+                    continue
+                parsed, own_notices = parse(source, places)
+                notices += own_notices
+                for place, value in zip(places, parsed.cells()[0]):
+                    values[place] = value
+                for index, terms in parsed.bags.items():
+                    bags[places[index]] = terms
+        return Encoded(np.array([values], np.float64), bags), notices
 
     @cached_property
-    def _sources(self) -> list[tuple[AnyColumn, str]]:
-        return [(column, column.source) for column in self.columns]
+    def places_by_source(self) -> dict[str, list[int]]:
+        """For each of the user's columns that is used, the places of those read from it."""
+        places: dict[str, list[int]] = {}
+        for place, column in enumerate(self.columns):
+            places.setdefault(column.source, []).append(place)
+        return places
+
+    @cached_property
+    def _plain_encoders(self) -> list[tuple[Callable[[object], float | None], str]]:
+        return [(column.encode_plain, column.source) for column in self.columns]
 
     @cached_property
     def _places_with_missing_codes(self) -> list[int]:
         sources = [column.source for column in self.columns]
         return [place for place, source in enumerate(sources) if codes_for(source, self.missing)]
-
-    @cached_property
-    def _has_only_lists(self) -> bool:
-        return all(column.is_list_item for column in self.columns)
 
     def encode_training(self, inputs: Inputs, notes: Notes) -> Encoded:
         reader = self.reader([inputs])
@@ -317,9 +340,9 @@ def infer_columns(
         reasons = {table.resolve(options.id_column): "id"} | reasons
     table = table.without(reasons)
     columns: list[AnyColumn] = []
+    if groups is None:
+        groups = duplicates_as_groups(table)
     for name, cells in table.columns.items():
-        if groups is None:
-            groups = duplicates_as_groups(table)
         found: list[AnyColumn] | AnyColumn | str
         if kinds.get(name, Number) is Number and cells.holds_lists:
             found = infer_items(name, cells, table.dialect, groups)

@@ -10,8 +10,8 @@ from functools import cached_property
 
 import numpy as np
 
+from densefit.data.headings import has_id_heading
 from densefit.data.labelled_table import group_numbers
-from densefit.features.tables.inference import has_id_heading
 from densefit.training.splits.probe import Proposal, whole_groups
 from densefit.training.splits.reading import MOST_COLUMNS, Reading, ranks, z_score
 
