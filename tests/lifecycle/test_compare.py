@@ -4,25 +4,19 @@ import json
 
 import numpy as np
 import pytest
+from evaluations import of_numbers
 from helpers import blobs, churners, command, quick, refusal
 from scipy import stats
 from sklearn import metrics
 
 import densefit
 from densefit.model.comparison import Comparison
-from densefit.tasks.scored_rows import ScoredNumbers
 
 
 @pytest.fixture(scope="module")
 def pair():
     frame = churners(2000)
     return quick(frame, target="left"), quick(frame, target="left", ignore="plan")
-
-
-def errors_of(predictions, labels, groups=None):
-    unused = (np.zeros(len(labels)),) * 2
-    scored = ScoredNumbers(predictions[:, None], labels[:, None], None, ["y"], unused, None, groups)
-    return densefit.Evaluation(scored)
 
 
 def test_the_interval_is_that_of_a_paired_t_test(pair):
@@ -42,14 +36,16 @@ def test_equally_good_models_seldom_get_a_winner_even_if_rows_come_in_groups():
     groups, labels = np.repeat(np.arange(40), 10), np.zeros(400)
     for _ in range(400):
         errors = random.normal(size=(2, 400)) + random.normal(size=(2, 40))[:, groups]
-        winners.append(Comparison.of(*(errors_of(e, labels, groups) for e in errors)).winner)
+        winners.append(
+            Comparison.of(*(of_numbers(e, labels, groups=groups) for e in errors)).winner
+        )
     assert 0.01 < np.mean([winner is not None for winner in winners]) < 0.08
 
 
 def test_the_interval_of_rmse_matches_a_bootstrap():
     errors = np.random.default_rng(0).normal(size=(3, 2000))
     a, b = errors[0] + 0.3 * errors[1], errors[0] + 0.4 * errors[2]
-    found = Comparison.of(errors_of(a, 0 * a), errors_of(b, 0 * a)).differences["rmse"]
+    found = Comparison.of(of_numbers(a, 0 * a), of_numbers(b, 0 * a)).differences["rmse"]
 
     def difference(a, b, axis):
         return np.mean(b**2, axis) ** 0.5 - np.mean(a**2, axis) ** 0.5
@@ -60,7 +56,7 @@ def test_the_interval_of_rmse_matches_a_bootstrap():
 
 def test_metrics_that_disagree_give_no_winner():
     steady, erratic = np.ones(2000), np.where(np.arange(2000) % 10, 0.1, 5)
-    found = Comparison.of(errors_of(steady, 0 * steady), errors_of(erratic, 0 * steady))
+    found = Comparison.of(of_numbers(steady, 0 * steady), of_numbers(erratic, 0 * steady))
     assert found.winner is None
     assert found.verdict().endswith("a has the better RMSE, but b has the better MAE")
 
@@ -136,11 +132,8 @@ def test_the_command(pair):
 
 
 def test_a_rounding_error_wins_nothing():
-    inputs, labels = blobs()
-    model = quick(inputs, labels + 0.5, task="regression")
-    task = model.predictor.task
-    outputs = model.scores(inputs).astype(float)
-    truth = labels[:, None] + 10.0
-    before, after = (task.evaluate(outputs + shift, truth) for shift in (0, 1e-7))
+    predictions = np.random.default_rng(0).normal(size=300)
+    truth = np.arange(300) % 3 + 10.0
+    before, after, better = (of_numbers(predictions + shift, truth) for shift in (0, 1e-7, 0.1))
     assert Comparison.of(before, after).winner is None
-    assert Comparison.of(before, task.evaluate(outputs + 0.1, truth)).winner == "b"
+    assert Comparison.of(before, better).winner == "b"

@@ -5,12 +5,12 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 import pytest
+from evaluations import of_classes
 from helpers import blobs, churners, people, quick, stripes, write_pictures
 from scipy.stats import binomtest
 from sklearn import metrics
 
 import densefit
-from densefit.tasks.scored_rows import ScoredClasses
 
 NAMES = ["<script>", "$x$", "[red]", "_a & 猫", r"$\frac{$"]
 
@@ -43,7 +43,7 @@ def test_the_page_is_quiet_self_contained_and_shows_names_as_typed(browser, kind
 def test_figures_match_scikit_learn_and_scipy():
     random = np.random.default_rng(0)
     probabilities, labels = random.dirichlet(np.ones(4), 200), random.integers(4, size=200)
-    scored = densefit.Evaluation(ScoredClasses(np.log(probabilities), labels))
+    scored = of_classes(np.log(probabilities), labels)
     answers = probabilities.argmax(axis=1)
     assert scored.loss == pytest.approx(metrics.log_loss(labels, probabilities))
     assert scored.recall == pytest.approx(metrics.recall_score(labels, answers, average=None))

@@ -5,13 +5,12 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
+from evaluations import of_probabilities
 from helpers import ROOT, blobs, churners, command, predicted, quick, refusal
 from sklearn import metrics
 
 import densefit
 from densefit.tasks.decisions import ThresholdCriterion, Tradeoff
-from densefit.tasks.evaluation import Evaluation
-from densefit.tasks.scored_rows import ScoredClasses
 
 
 @pytest.fixture(scope="module")
@@ -23,11 +22,6 @@ def drawn(rows, seed=0, shift=-2):
     random = np.random.default_rng(seed)
     odds = random.normal(shift, 2, rows)
     return 1 / (1 + np.exp(-odds)), random.logistic(size=rows) < odds
-
-
-def evaluation_of(probabilities, actual):
-    logs = np.log([1 - probabilities, probabilities]).T
-    return Evaluation(ScoredClasses(logs, actual * 1, None, ["no", "yes"]))
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -95,8 +89,8 @@ def test_scores_match_scikit_learn_and_their_intervals_hold_the_truth():
         "average_precision": metrics.average_precision_score(actual, probabilities),
         "balanced_accuracy": metrics.balanced_accuracy_score(actual, probabilities > 0.5),
     }
-    whole = evaluation_of(probabilities, actual).summary()
-    samples = [evaluation_of(*drawn(400, seed)).summary()["intervals"] for seed in range(200)]
+    whole = of_probabilities(probabilities, actual).summary()
+    samples = [of_probabilities(*drawn(400, seed)).summary()["intervals"] for seed in range(200)]
     for name, value in true.items():
         assert whole[name] == pytest.approx(value)
         assert 0.9 <= np.mean([each[name][0] <= value <= each[name][1] for each in samples]) < 1

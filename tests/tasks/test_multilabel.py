@@ -5,12 +5,12 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
+from evaluations import of_labels
 from helpers import DEVICE, command, predicted, press_ctrl_c, refusal, same_weights
 from scipy import sparse
 from sklearn import metrics
 
 import densefit
-from densefit.tasks.ranking import Ranking
 
 NAMES = ["calm", "loud", "sad"]
 
@@ -56,16 +56,16 @@ def test_rankings_with_ties_match_scikit_learn_and_the_bootstrap():
     random = np.random.default_rng(0)
     actual = random.random(400) < 0.3
     scores = (actual + random.normal(size=400)).round(1)
-    ranking = Ranking.of(scores, actual)
+    ranking = of_labels(scores[:, None], actual[:, None])
     assert ranking.roc_auc == pytest.approx(metrics.roc_auc_score(actual, scores))
     assert ranking.average_precision == pytest.approx(
         metrics.average_precision_score(actual, scores)
     )
     areas = [
-        Ranking.of(scores[rows], actual[rows]).roc_auc
+        of_labels(scores[rows, None], actual[rows, None]).roc_auc
         for rows in random.integers(400, size=(1000, 400))
     ]
-    assert ranking.roc_auc_interval == pytest.approx(np.quantile(areas, (0.025, 0.975)), abs=0.008)
+    assert ranking.interval == pytest.approx(np.quantile(areas, (0.025, 0.975)), abs=0.008)
 
 
 def test_columns_and_lists_give_the_same_model():

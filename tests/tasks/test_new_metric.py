@@ -8,8 +8,8 @@ from helpers import blobs, quick
 from sklearn.metrics import brier_score_loss
 
 import densefit
-from densefit.tasks.metrics import METRICS, Measurement, Metric, mean_over_rows
-from densefit.tasks.scored_rows import ScoredClasses
+from densefit.tasks.metrics import METRICS, Measurement, Metric, from_targets, mean_over_rows
+from densefit.tasks.scored_rows import ScoredClasses, ScoredNumbers
 
 
 def brier_score(scored: ScoredClasses) -> Measurement:
@@ -32,6 +32,25 @@ def test_a_new_metric_appears_everywhere(monkeypatch):
     assert densefit.compare(model, model, inputs, labels).differences["brier"].a == expected
     assert "brier" in densefit.load("run").metrics["train"]
     assert "Brier score" in Path("run/report.html").read_text("utf-8")
+
+
+def largest_error(scored: ScoredNumbers) -> Measurement:
+    return from_targets(np.nanmax(np.abs(scored.errors), axis=0))
+
+
+def test_a_new_metric_has_a_column_in_the_table_of_several_targets(monkeypatch):
+    row = Metric("largest", "largest error", largest_error, "The worst miss.", has_unit=True)
+    monkeypatch.setitem(METRICS, ScoredNumbers, [*METRICS[ScoredNumbers], row])
+    inputs, _ = blobs()
+    labels = inputs[:, :2] * [1, 100]
+    model = quick(inputs[50:], labels[50:], test=(inputs[:50], labels[:50]), out="run")
+
+    expected = np.abs(model.predict(inputs[:50]) - labels[:50]).max(axis=0)
+    found = [figures["largest"] for figures in model.metrics["test"]["targets"].values()]
+    assert found == pytest.approx(expected, rel=1e-4)
+    page = Path("run/report.html").read_text("utf-8")
+    assert "Largest error<" in page
+    assert all(f">{value:.3f}<" in page for value in found)
 
 
 def test_an_evaluation_has_only_its_own_task_s_metrics():

@@ -4,13 +4,9 @@ import json
 
 import numpy as np
 import pytest
+from evaluations import of_classes, of_labels, of_numbers
 from scipy import stats
 
-from densefit import Evaluation
-from densefit.tasks.classes import Classes
-from densefit.tasks.label_sets import LabelSets
-from densefit.tasks.ranking import Ranking
-from densefit.tasks.scored_rows import ScoredNumbers
 from densefit.tasks.uncertainty import mean_interval
 
 
@@ -24,16 +20,13 @@ def drawn_scores(task, random, groups, size=1, dependence=0.0, spread=0.0):
     given = np.exp(random.normal(0, spread, groups * size)), np.arange(groups).repeat(size)
     if task == "classes":
         actual = (noise()[:, 0] > 0.5).astype(int)
-        return (
-            Classes((0, 1)).evaluate(np.eye(2)[actual] + noise(2), actual, *given).scores.values()
-        )
+        return of_classes(np.eye(2)[actual] + noise(2), actual, *given).scores.values()
     if task == "labels":  # The labels of a row mostly agree, and so do their errors.
         actual = noise() + 0.3 * noise(6) > 0.5
         scores = actual + noise() + 0.3 * noise(6)
-        return LabelSets(tuple("abcdef")).evaluate(scores, actual, *given).scores.values()
+        return of_labels(scores, actual, *given).scores.values()
     answers = noise()
-    found = ScoredNumbers(answers, answers + noise() / 2, given[0], "y", given, None, given[1])
-    return [Evaluation(found).headline]
+    return [of_numbers(answers, answers + noise() / 2, *given).headline]
 
 
 @pytest.mark.parametrize("task", ["classes", "labels", "numbers"])
@@ -57,7 +50,8 @@ def test_intervals_hold_the_true_scores(task, design):
 def test_the_interval_of_roc_auc_holds_near_1(positives, negatives, area):
     random, actual = np.random.default_rng(0), np.arange(positives + negatives) < positives
     scores = actual * stats.norm.ppf(area) * 2**0.5 + random.normal(size=(500, len(actual)))
-    low, high = np.transpose([Ranking.of(each, actual).roc_auc_interval for each in scores])
+    found = [of_labels(odds[:, None], actual[:, None]).interval for odds in scores]
+    low, high = np.transpose(found)
     assert 0.93 <= np.mean((low <= area) & (area <= high)) <= 0.99
 
 
@@ -66,9 +60,9 @@ def test_influences_are_the_derivatives_by_the_weights(name):
     random = np.random.default_rng(0)
     actual, weights = random.random((30, 2)) < 0.4, random.uniform(0.5, 2, 30)
     scores = (actual + random.normal(size=actual.shape)).round(1)
-    estimate = getattr(Ranking.of(scores, actual, weights), f"{name}_estimate")()
+    estimate = of_labels(scores, actual, weights).measure(name).estimate
     nudged = [
-        getattr(Ranking.of(scores, actual, weights * (1 + 1e-6 * e)), name) for e in np.eye(30)
+        getattr(of_labels(scores, actual, weights * (1 + 1e-6 * e)), name) for e in np.eye(30)
     ]
     np.testing.assert_allclose(
         estimate.influences, (np.array(nudged) - estimate.value) / 1e-6, atol=1e-6
@@ -77,7 +71,7 @@ def test_influences_are_the_derivatives_by_the_weights(name):
 
 def test_a_perfect_accuracy_is_as_sure_as_its_number_of_groups():
     actual = np.arange(400) % 2
-    found = Classes((0, 1)).evaluate(np.eye(2)[actual], actual, None, np.arange(400) // 40)
+    found = of_classes(np.eye(2)[actual], actual, None, np.arange(400) // 40)
     assert found.interval == pytest.approx(stats.binomtest(10, 10).proportion_ci(method="wilson"))
 
 
@@ -89,7 +83,7 @@ def test_one_group_gives_no_bound(task):
 
 def test_an_unbounded_interval_is_null_in_json():
     labels, ones = np.arange(9.0)[:, None], np.ones(9)
-    found = Evaluation(ScoredNumbers(labels + 1, labels, None, "y", (ones, ones), None, ones))
+    found = of_numbers(labels + 1, labels, groups=ones)
     assert json.loads(json.dumps(found.summary(), allow_nan=False))["intervals"] == {"r2": None}
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from evaluations import of_classes, of_labels, of_numbers, unscaled_numbers
 from helpers import blobs, quick
 from matplotlib.figure import Figure
 from sklearn import metrics
@@ -14,16 +15,19 @@ from densefit.report.findings import findings, threshold_findings
 from densefit.report.parts import Subject
 from densefit.report.summary import tiles
 from densefit.report.threshold import Slider
-from densefit.support.notices import Notes
 from densefit.tasks.classes import Classes
-from densefit.tasks.label_sets import LabelSets
-from densefit.tasks.scored_rows import ScoredNumbers
-from densefit.tasks.thresholds import decision_facts, with_decision
+from densefit.tasks.thresholds import with_decision, with_tradeoff
 
 ROWS = 1800
 TASKS = ["two classes", "classes", "labels", "numbers"]
 WEIGHTS = np.random.default_rng(1).integers(0, 4, ROWS)
 DEMANDS = ["precision=0.8", "recall=0.9", "f1", "cost=1:3"]
+WITH_INTERVALS = unscaled_numbers("abc").calibrated(
+    np.tile(np.repeat([0.0, -1, 1], 3), (40, 1)),
+    np.random.default_rng(2).normal(size=(40, 3)),
+    np.ones(40),
+    adjusts=False,
+)
 
 
 def scored(task):
@@ -40,14 +44,8 @@ def scored(task):
 def evaluation(task, rows, weights=None, groups=None):
     scores, actual = (each[rows] for each in scored(task))
     if task == "numbers":
-        losses = ((scores - actual) ** 2).mean(axis=1), (actual**2).mean(axis=1)
-        bounds = scores - 1, scores + scores**2
-        return densefit.Evaluation(
-            ScoredNumbers(scores, actual, weights, "abc", losses, bounds, groups)
-        )
-    names = tuple("abc"[: scores.shape[1]])
-    target = LabelSets(names) if task == "labels" else Classes(names)
-    return target.evaluate(scores, actual, weights, groups)
+        return of_numbers(scores, actual, weights, groups, WITH_INTERVALS)
+    return (of_labels if task == "labels" else of_classes)(scores, actual, weights, groups)
 
 
 def numbers_in(tree, skipped):
@@ -123,6 +121,7 @@ def test_weighted_scores_are_scikit_learn_s():
 def calibrated(rows, weights):
     scores, actual = (each[rows] for each in scored("two classes"))
     target = Classes((0, 1), positive=0).calibrated(scores.round(1), actual, weights, True)
+    target = with_tradeoff(target, scores.round(1), actual, weights)
     return [
         target.temperature,
         *(with_decision(target, None, d).decision.threshold for d in DEMANDS),
@@ -160,8 +159,8 @@ def test_a_precision_chosen_on_a_downsampled_table_holds_in_the_population(class
 
 def test_weights_choose_the_positive_class_and_the_headline():
     labels = np.array(["a", "a", "b"] * 20)
-    target = Classes.fit(labels, (), "softmax", False, Notes(), np.where(labels == "b", 30, 1))
-    assert (decision_facts(target)["positive"], target.headline) == ("a", "average_precision")
+    found = quick(blobs(60)[0], labels, sample_weight=np.where(labels == "b", 30, 1)).metrics
+    assert (found["positive"], found["train"]["headline"]) == ("a", "average_precision")
 
 
 def test_a_model_s_score_takes_weights():
@@ -176,10 +175,7 @@ def test_a_model_s_score_takes_weights():
 
 def test_several_targets_are_shown_each_in_its_own_units():
     labels = np.random.default_rng(0).normal(size=(50, 2))
-    ones = np.ones(50)
-    found = densefit.Evaluation(
-        ScoredNumbers(np.add(labels, [300, 2]), labels, None, ["g", "mm"], (ones, ones), None)
-    )
+    found = of_numbers(np.add(labels, [300, 2]), labels, task=unscaled_numbers(["g", "mm"]))
     assert found.line().startswith("g: RMSE 300  MAE 300;  mm: RMSE 2  MAE 2;")
     assert [tile[:2] for tile in tiles(found)[:2]] == [("RMSE of g", "300"), ("RMSE of mm", "2")]
     assert "Its predictions of 'g' are off by 300 on average." in findings(found, Subject())

@@ -26,8 +26,8 @@ from densefit.support.errors import DensefitError, counted
 from densefit.support.files import PathLike
 from densefit.support.formatting import finite, format_number
 from densefit.support.notices import Notes
+from densefit.tasks.decisions import ThresholdCriterion
 from densefit.tasks.evaluation import Evaluation
-from densefit.tasks.flagging import DecisionRule
 from densefit.tasks.scored_rows import ScoredClasses, ScoredLabels, ScoredNumbers
 from densefit.tasks.uncertainty import Comparable, Estimate, SampleDesign
 
@@ -134,7 +134,7 @@ class Comparison:
     @property
     def thresholds(self) -> list[float | None]:
         """The probability from which a flags a row, and then b. It is None if a model has none."""
-        return [rule.threshold if rule else None for rule in (_rule(self.a), _rule(self.b))]
+        return [_threshold(self.a), _threshold(self.b)]
 
     @property
     def _lacking(self) -> str | None:
@@ -178,12 +178,12 @@ class Comparison:
         """Sentences on the models' thresholds, and on the decisions in which they differ."""
         sentences = []
         for name, evaluation in ((a, self.a), (b, self.b)):
-            rule = _rule(evaluation)
-            if rule:
-                chosen = f", chosen for {rule.criterion}" if rule.is_chosen else ""
-                sentences.append(
-                    f"In {name}, the threshold for {rule.name!r} is {rule.threshold:.4g}{chosen}."
-                )
+            scored = evaluation.scored
+            if isinstance(scored, ScoredClasses) and (decision := scored.shown_decision):
+                positive = scored.names[scored.positive]
+                chosen = f", chosen for {decision.criterion}" if decision.is_chosen else ""
+                threshold = f"{decision.threshold:.4g}{chosen}"
+                sentences.append(f"In {name}, the threshold for {positive!r} is {threshold}.")
         if self.changes is not None:
             sentence = f"The decision changes for {self.changes.total():,} of {len(self.a):,} rows"
             kinds = [
@@ -248,10 +248,10 @@ def criterion_differences(a: Evaluation, b: Evaluation) -> dict[str, Difference]
         scored = evaluation.scored
         if not (isinstance(scored, ScoredClasses) and scored.decision):
             continue
-        rule = scored.rule
-        assert rule
-        ours = rule.metrics(_decisions(a) == rule.name, scored.is_positive, a.row_weights)
-        theirs = rule.metrics(_decisions(b) == rule.name, scored.is_positive, a.row_weights)
+        criterion = ThresholdCriterion.parse(scored.decision.criterion)
+        positive = scored.names[scored.positive]
+        ours = _criterion_metrics(criterion, _decisions(a) == positive, scored)
+        theirs = _criterion_metrics(criterion, _decisions(b) == positive, scored)
         for name in sorted(ours.keys() & theirs.keys()):
             difference = Difference.between(ours[name], theirs[name], a.design)
             if name not in differences:
@@ -259,6 +259,32 @@ def criterion_differences(a: Evaluation, b: Evaluation) -> dict[str, Difference]
             elif differences[name] != difference:
                 differences[f"{name}_b"] = difference
     return differences
+
+
+def _criterion_metrics(
+    criterion: ThresholdCriterion, is_flagged: np.ndarray, scored: ScoredClasses
+) -> dict[str, Comparable]:
+    """How well some model's flags for these rows meet a criterion, by the name of each metric."""
+    is_positive = scored.is_positive
+    weights = scored.row_weights
+    is_hit = is_flagged & is_positive
+    if criterion.costs:
+        false_alarm, miss = criterion.costs
+        costs = false_alarm * (is_flagged & ~is_hit) + miss * (is_positive & ~is_hit)
+        title = f"cost per row ({false_alarm:g}:{miss:g})"
+        return {"cost": Comparable(title, Estimate.of_mean(costs, weights), is_error=True)}
+
+    # Each of the others is the share of hits in some total, to which each row adds this much.
+    if criterion.kind == "f1":
+        totals = {"F1": (is_flagged.astype(float) + is_positive) / 2}
+    else:
+        totals = {"precision": is_flagged, "recall": is_positive}
+    metrics = {}
+    for title, parts in totals.items():
+        if parts.any():
+            estimate = Estimate.of_mean(is_hit, weights * parts)
+            metrics[title.lower()] = Comparable(title, estimate, is_error=False)
+    return metrics
 
 
 def changed_decisions(a: Evaluation, b: Evaluation) -> Counter[tuple[str, str]] | None:
@@ -281,9 +307,11 @@ def _decisions(evaluation: Evaluation) -> np.ndarray:
     return np.array([";".join(sorted(names[row])) for row in scored.predictions], object)
 
 
-def _rule(evaluation: Evaluation) -> DecisionRule | None:
+def _threshold(evaluation: Evaluation) -> float | None:
     scored = evaluation.scored
-    return scored.rule if isinstance(scored, ScoredClasses) else None
+    if isinstance(scored, ScoredClasses) and scored.shown_decision:
+        return scored.shown_decision.threshold
+    return None
 
 
 def compare(

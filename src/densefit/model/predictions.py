@@ -24,13 +24,13 @@ from densefit.model.writers import (
     write_to_file,
 )
 from densefit.support.arrays import slices
-from densefit.support.errors import DensefitError
+from densefit.support.errors import DensefitError, counted
 from densefit.support.files import refuse_inputs, refuse_others_file, replacing
 from densefit.support.notices import log
 from densefit.support.thread_pool import ahead
 from densefit.tasks.classes import Classes
-from densefit.tasks.task import AnswerOptions, Answers, Task
-from densefit.tasks.thresholds import decision_rule_of
+from densefit.tasks.decisions import Decision, shown_decision
+from densefit.tasks.task import AnswerOptions, Answers
 
 # This bounds memory, since each number becomes a Python object and then a string to be written.
 _ANSWERS_AT_ONCE = 250_000
@@ -84,7 +84,6 @@ def predict_files(
     files = EncodedFiles(schema, sources, request.options)
     outside = predictor.outside_count()
     drift = predictor.drift_count()
-    rule = decision_rule_of(task)
     rows_at_once = max(1, _ANSWERS_AT_ONCE // task.width)
     is_grey_or_colour = schema.image_shape and schema.image_shape[-1] in (1, 3)
     if request.seen_folder and not is_grey_or_colour:
@@ -104,7 +103,7 @@ def predict_files(
         for piece in pieces:
             explained = inputs[piece] if request.explains else None
             answers = predictor.answers(rows[piece], request.asked, request.views, explained)
-            if rule:
+            if isinstance(task, Classes):
                 flagged += _count_flagged(task, answers)
             yield Answered(id_name, ids[piece], answers)
 
@@ -112,10 +111,24 @@ def predict_files(
     if drift:
         notices = drift.added_to(notices)
     files.file_notes.warn(*notices).notify()
-    if rule:
-        log.info("%s", rule.describe())
+    if isinstance(task, Classes) and (decision := shown_decision(task.decision, task.width)):
         noun = "image" if schema.image_shape else "row"
-        log.info("%s", rule.describe_flagged(flagged, done, noun))
+        positive = task.names[task.positive_index]
+        for sentence in describe_flagged(positive, decision, flagged, done, noun):
+            log.info("%s", sentence)
+
+
+def describe_flagged(
+    positive: str, decision: Decision, flagged: int, total: int, noun: str
+) -> list[str]:
+    """Which rows a threshold flags, and how many. The report uses the same words."""
+    chosen = f", chosen for {decision.criterion}" if decision.is_chosen else ""
+    share = f" ({flagged / total:.1%})" if total else ""
+    return [
+        f"The model flags {positive!r} when its probability reaches the threshold of "
+        f"{decision.threshold:.4g}{chosen}.",
+        f"It flags {flagged:,} of {counted(total, noun)}{share}.",
+    ]
 
 
 def _save_seen(images: np.ndarray, ids: np.ndarray, done: int, folder: Path) -> None:
@@ -126,7 +139,6 @@ def _save_seen(images: np.ndarray, ids: np.ndarray, done: int, folder: Path) -> 
         picture.save(folder / f"{number}-{Path(str(id_)).stem[:100]}.seen.png")
 
 
-def _count_flagged(task: Task, answers: Answers) -> int:
+def _count_flagged(task: Classes, answers: Answers) -> int:
     """How many of these answers are the positive class."""
-    assert isinstance(task, Classes)
     return answers.columns["label"].tolist().count(task.values[task.positive_index])

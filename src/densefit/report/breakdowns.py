@@ -104,12 +104,16 @@ def _labels(scored: ScoredLabels) -> Breakdown:
 
 
 def _targets(evaluation: Evaluation) -> Breakdown:
-    columns = {"rmse": "RMSE", "mae": "MAE", "coverage": "Coverage", "r2": "R²"}
+    by_target = evaluation.by_target()
+    measured = next(iter(by_target.values()))
+    metrics = [evaluation.definitions[name] for name in measured]
+    metrics = [metric for metric in metrics if metric.meaning]
+    metrics.sort(key=lambda metric: metric.name == "r2")  # The last column gets the bar.
     rows = []
     bars = []
-    for target, values in evaluation.by_target().items():
-        cells = [evaluation.definitions[name].format(values[name]) for name in columns]
-        rows.append((target, *cells))
+    for target, values in by_target.items():
+        rows.append((target, *(metric.format(values[metric.name]) for metric in metrics)))
         bars.append(max(0.0, values["r2"]))
+    titles = [metric.title[0].upper() + metric.title[1:] for metric in metrics]
     text = "RMSE and MAE are in each target's own units. Coverage should be near 90%."
-    return Breakdown("Targets", text, ("Target", *columns.values()), rows, bars)
+    return Breakdown("Targets", text, ("Target", *titles), rows, bars)

@@ -1,34 +1,33 @@
 """Plain sentences about an evaluation: what the model predicts, and how well."""
 
-from typing import NamedTuple, Self
+from functools import partial
 
 import numpy as np
 
+from densefit.model.predictions import describe_flagged
 from densefit.report.error_bands import bands_by_target, describe_bands
 from densefit.report.parts import MOST_LISTED, Subject
 from densefit.support.errors import listing
 from densefit.support.formatting import decimals, format_number, percent
+from densefit.tasks.decisions import Decision
 from densefit.tasks.evaluation import MOST_SHOWN_TARGETS, Evaluation
-from densefit.tasks.flagging import DecisionRule
 from densefit.tasks.scored_rows import ScoredClasses, ScoredLabels, ScoredNumbers
 from densefit.tasks.weighting import binned_means, quantile, whole_counts
 
 
-class FlagCounts(NamedTuple):
-    """What a classifier flags as its positive class: weighted counts of rows, rounded."""
+def flag_counts(scored: ScoredClasses) -> list[int]:
+    """The hits, the false alarms, all positive rows and all other rows, weighted and rounded."""
+    is_positive = scored.is_positive
+    is_flagged = scored.predictions == scored.positive
+    masks = [is_flagged & is_positive, is_flagged & ~is_positive, is_positive, ~is_positive]
+    totals = np.array(masks) @ scored.row_weights
+    return whole_counts(totals, scored.row_weights).tolist()
 
-    hits: int
-    false_alarms: int
-    positives: int  # All rows of the positive class, whether they are flagged or not.
-    others: int
 
-    @classmethod
-    def of(cls, scored: ScoredClasses) -> Self:
-        is_positive = scored.is_positive
-        is_flagged = scored.predictions == scored.positive
-        masks = [is_flagged & is_positive, is_flagged & ~is_positive, is_positive, ~is_positive]
-        totals = np.array(masks) @ scored.row_weights
-        return cls(*whole_counts(totals, scored.row_weights).tolist())
+def format_cost(costs: tuple[float, float], false_alarms: int, misses: int) -> str:
+    """The total cost of these mistakes, given the costs of one false alarm and of one miss."""
+    false_alarm, miss = costs
+    return f"{false_alarm * false_alarms + miss * misses:,.12g}"
 
 
 def describe_purpose(evaluation: Evaluation, subject: Subject) -> str:
@@ -109,9 +108,9 @@ def findings(evaluation: Evaluation, subject: Subject) -> list[str]:
 def threshold_findings(evaluation: Evaluation, subject: Subject) -> list[str]:
     """More such sentences, on the rows that are flagged, if the model has a threshold."""
     scored = evaluation.scored
-    if not (isinstance(scored, ScoredClasses) and scored.rule):
+    if not (isinstance(scored, ScoredClasses) and scored.shown_decision):
         return []
-    sentences = _describe_flags(scored.rule, FlagCounts.of(scored), subject.noun)
+    sentences = _describe_flags(scored, scored.shown_decision, subject.noun)
     accuracy = evaluation.measure("accuracy")
     if scored.decision and accuracy.value < accuracy.guessing:
         sentences.append(
@@ -186,30 +185,33 @@ def _describe_hardest_class(scored: ScoredClasses) -> list[str]:
     ]
 
 
-def _describe_flags(rule: DecisionRule, counts: FlagCounts, noun: str) -> list[str]:
-    hits, false_alarms, positives, others = counts
+def _describe_flags(scored: ScoredClasses, decision: Decision, noun: str) -> list[str]:
+    hits, false_alarms, positives, others = flag_counts(scored)
     flagged = hits + false_alarms
-    name = repr(rule.name)
-    sentences = [rule.describe(), rule.describe_flagged(flagged, positives + others, noun)]
+    positive = scored.names[scored.positive]
+    name = repr(positive)
+    sentences = describe_flagged(positive, decision, flagged, positives + others, noun)
     if flagged:
         precision = percent(hits / flagged)
         sentences.append(f"Of the flagged {noun}s, {precision} really are {name} (precision).")
     if positives:
         recall = percent(hits / positives)
         sentences.append(f"It finds {recall} of all the {name} {noun}s (recall).")
-    if rule.costs:
+    if decision.costs:
+        cost = partial(format_cost, decision.costs)
         sentences += [
-            f"A false alarm costs {rule.cost(1, 0)} and a miss {rule.cost(0, 1)}, so its "
-            f"mistakes cost {rule.cost(false_alarms, positives - hits)} in all.",
-            f"Flagging no {noun} would cost {rule.cost(0, positives)}, and flagging all of "
-            f"them {rule.cost(others, 0)}.",
+            f"A false alarm costs {cost(1, 0)} and a miss {cost(0, 1)}, so its "
+            f"mistakes cost {cost(false_alarms, positives - hits)} in all.",
+            f"Flagging no {noun} would cost {cost(0, positives)}, and flagging all of "
+            f"them {cost(others, 0)}.",
         ]
     return sentences
 
 
 def _label_findings(scored: ScoredLabels, accuracy: float, subject: Subject) -> list[str]:
-    precision = np.nan_to_num(scored.counts.precision)
-    recall = np.nan_to_num(scored.counts.recall)
+    rates = scored.rates()
+    precision = np.nan_to_num(rates["precision"])
+    recall = np.nan_to_num(rates["recall"])
     return [
         f"The labels are {listing(scored.names, 4)}.",
         "The model gives each label whose probability is over 0.5.",

@@ -57,14 +57,14 @@ def _weak_targets(evaluation: Evaluation) -> list[str]:
 
 
 def _known_and_new_values(model: TrainedModel) -> list[str]:
-    new = [held_out for held_out in model.validations if held_out.kind == "new entities"]
-    known = [held_out for held_out in model.validations if held_out.kind != "new entities"]
+    new = [validation for validation in model.validations if validation.kind == "new entities"]
+    known = [validation for validation in model.validations if validation.kind != "new entities"]
     if not (new and known):
         return []
     what = f"values of {new[0].columns[0]!r}" if new[0].columns else "groups of rows"
-    on_new = new[0].evaluate()
+    on_new = new[0].evaluation
     sentences = [
-        f"In validation, it gets {known[0].evaluate().headline.brief} for known {what}, and "
+        f"In validation, it gets {known[0].evaluation.headline.brief} for known {what}, and "
         f"{on_new.headline.brief} for new ones."
     ]
     if not beats_guessing(on_new):

@@ -10,7 +10,6 @@ from densefit.support.errors import counted
 from densefit.support.formatting import format_loss, format_number
 from densefit.tasks.evaluation import MOST_SHOWN_TARGETS, Evaluation
 from densefit.tasks.scored_rows import ScoredClasses, ScoredNumbers
-from densefit.tasks.weighting import known_mean
 
 _ABOUT_PARTS = {
     "train": "The model learnt from them, so they flatter it.",
@@ -110,7 +109,7 @@ def _loss_tile(evaluation: Evaluation) -> Tile:
         meaning = "The error on a standardised scale, by which models are compared."
     else:
         meaning = "How far the probabilities are from what happened (log loss)."
-    guessing = float(known_mean(evaluation.guessing_losses, evaluation.row_weights))
+    guessing = evaluation.scored.mean(evaluation.guessing_losses)
     context = _guessing_gets(format_loss(guessing))
     return Tile("loss", format_loss(evaluation.loss), f"{meaning} Lower is better.", context)
 

@@ -188,7 +188,8 @@ class _LeakSearch:
         independent of a copy, but not of a real cause. Given a copy, they still depend on the
         target, unless the copy is nearly exact.
         """
-        if self._are_dependent(predictions, column.ranks.astype(float), given=self.values):
+        _, target_ranks = np.unique(self.values, return_inverse=True)
+        if self._are_dependent(predictions, column.ranks.astype(float), given=target_ranks):
             return False
         if explained > _NEARLY_EXACT:
             return True
@@ -204,15 +205,17 @@ class _LeakSearch:
         return float(1 - self.shares @ residuals**2 / (variance + 1e-300))
 
     def _residuals(self, values: np.ndarray, given: np.ndarray) -> np.ndarray:
-        """Remove from each value its mean among rows with the same or a nearby value of `given`.
+        """Remove from each value its mean among rows with the same or a nearby rank in `given`.
 
         The means come from the other half of the rows, so that no row predicts itself.
         """
         residuals = values.copy()
         for held in (self.halves, ~self.halves):
             known = np.flatnonzero(~held)[np.argsort(given[~held])]
-            first = np.searchsorted(given[known], given[held], "left")
-            last = np.searchsorted(given[known], given[held], "right")
+            counts = np.bincount(given[known], minlength=len(given))
+            ranks = given[held]
+            last = counts.cumsum()[ranks]
+            first = last - counts[ranks]
             neighbours = np.where(last - first < _NEIGHBOURS, _NEIGHBOURS, 0)
             first = np.maximum(first - neighbours, 0)
             last = np.minimum(last + neighbours, len(known))

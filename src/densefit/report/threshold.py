@@ -6,11 +6,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from densefit.report.findings import FlagCounts
+from densefit.report.findings import flag_counts, format_cost
 from densefit.report.outcome import Outcome
 from densefit.report.parts import PART_WORDS
+from densefit.tasks.decisions import Decision
 from densefit.tasks.evaluation import Evaluation
-from densefit.tasks.flagging import DecisionRule
 from densefit.tasks.ranking import sums_from_the_end
 from densefit.tasks.scored_rows import ScoredClasses
 from densefit.tasks.weighting import whole_counts
@@ -21,8 +21,9 @@ _SLIDER_STEPS = 1000
 class Slider(NamedTuple):
     """Weighted counts of the flagged rows, at thresholds from 0 to 1."""
 
-    rule: DecisionRule
-    now: tuple[int, int]  # The hits and false alarms under the model's own rule.
+    positive: str
+    decision: Decision
+    now: tuple[int, int]  # The hits and false alarms under the model's own threshold.
     hits: list[int]
     false_alarms: list[int]
 
@@ -30,8 +31,9 @@ class Slider(NamedTuple):
     def of(cls, evaluation: Evaluation) -> Self | None:
         """Only a classifier of two classes has one."""
         scored = evaluation.scored
-        if not (isinstance(scored, ScoredClasses) and scored.class_count == 2 and scored.rule):
+        if not (isinstance(scored, ScoredClasses) and scored.class_count == 2):
             return None
+        assert scored.shown_decision
         weights = scored.row_weights
         thresholds = np.arange(_SLIDER_STEPS + 1) / _SLIDER_STEPS
         steps = np.searchsorted(thresholds, scored.probabilities.clip(0, 1), side="right") - 1
@@ -40,13 +42,18 @@ class Slider(NamedTuple):
             totals = np.bincount(steps, weights * rows, len(thresholds))
             return whole_counts(sums_from_the_end(totals), weights).tolist()
 
-        counts = FlagCounts.of(scored)
+        hits, false_alarms, _, _ = flag_counts(scored)
         return cls(
-            scored.rule,
-            now=(counts.hits, counts.false_alarms),
+            scored.names[scored.positive],
+            scored.shown_decision,
+            now=(hits, false_alarms),
             hits=flagged_at_each_threshold(scored.is_positive),
             false_alarms=flagged_at_each_threshold(~scored.is_positive),
         )
+
+    def cost(self, false_alarms: int, misses: int) -> str:
+        assert self.decision.costs
+        return format_cost(self.decision.costs, false_alarms, misses)
 
 
 class ThresholdPanel(NamedTuple):
@@ -82,7 +89,7 @@ class ThresholdPanel(NamedTuple):
     @property
     def criterion(self) -> str:
         """The value of --decide that gives the model's own threshold, quoted for a shell."""
-        return shlex.quote(self.slider.rule.criterion)
+        return shlex.quote(self.slider.decision.criterion)
 
     @property
     def counts(self) -> dict[str, object]:
@@ -93,6 +100,6 @@ class ThresholdPanel(NamedTuple):
         return {
             "hits": self.slider.hits,
             "alarms": self.slider.false_alarms,
-            "costs": self.slider.rule.costs,
+            "costs": self.slider.decision.costs,
             "test": flagged_in_test,
         }

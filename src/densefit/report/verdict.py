@@ -101,7 +101,7 @@ def _rise_of_validation_loss(model: TrainedModel) -> float:
 
 def _unskilled_advice(model: TrainedModel) -> Advice:
     """Blame the inputs only if no easier rows show that they do predict the target."""
-    if any(beats_guessing(held_out.evaluate()) for held_out in model.validations):
+    if any(beats_guessing(validation.evaluation) for validation in model.validations):
         return Advice("The model can be relied on only for rows like those that it was trained on.")
     return Advice("Check that the target is the right one, and that the inputs could predict it.")
 

@@ -344,9 +344,7 @@ def _with_earlier_threshold(
     if not (isinstance(earlier, Classes) and earlier.decision):
         return task, after
     assert isinstance(after.scored, ScoredClasses)
-    with_earlier = Evaluation(
-        replace(after.scored, decision=earlier.decision, fold_predictions=None)
-    )
+    with_earlier = Evaluation(after.scored.with_decision(earlier.decision))
     if task.decision:
         differences = criterion_differences(with_earlier, after)
         difference = differences.get("cost") or differences.get("f1")

@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
+from densefit.data.cells import Cells
 from densefit.data.dates import looks_like_date
 from densefit.data.options import Dialect
 from densefit.data.raw_dataset import RawDataset
@@ -106,10 +107,18 @@ def _infer_task(raw: RawDataset, inputs: np.ndarray | None, notes: Notes) -> Tas
         return "classification"
     if cells.holds_lists:
         return "multilabel"
-    if len(cells.values) > _FEW_DATES and all(looks_like_date(text) for text in cells.texts):
+    if _holds_dates(cells):
         raise DensefitError(
             "the target holds dates, which cannot be predicted as they are; make a column of the "
             "days from a start date and predict that, or say --task classification"
         )
     name = "".join(raw.targets)
     return "regression" if is_quantity(cells, name, inputs, notes) else "classification"
+
+
+def _holds_dates(cells: Cells) -> bool:
+    # The values are spelt one by one, since the first usually settles it.
+    count = len(cells.values)
+    return count > _FEW_DATES and all(
+        looks_like_date(cells.text_at(place)) for place in range(count)
+    )

@@ -1,7 +1,7 @@
 """Classification: one class for each row."""
 
 from collections.abc import Sequence
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 from msgspec.structs import replace
@@ -13,7 +13,6 @@ from densefit.net.losses import (
     CrossEntropy,
     Loss,
     OutputName,
-    log_probabilities,
     log_softmax,
     softplus,
 )
@@ -25,9 +24,8 @@ from densefit.tasks.classifier import (
     Classifier,
     Derivatives,
     calibration_smoothing,
-    temperature_scaled,
 )
-from densefit.tasks.decisions import Decision, Tradeoff
+from densefit.tasks.decisions import Decision, Tradeoff, predicted_classes
 from densefit.tasks.evaluation import Evaluation
 from densefit.tasks.labels import (
     Label,
@@ -38,7 +36,7 @@ from densefit.tasks.labels import (
     normalise_label,
     one_hot_indices,
 )
-from densefit.tasks.scored_rows import ScoredClasses, headline_for
+from densefit.tasks.scored_rows import ScoredClasses
 from densefit.tasks.task import NO_NOVELTY, AnswerOptions, Answers, EncodedLabels, Novelty, Task
 from densefit.tasks.weighting import as_weights
 
@@ -46,6 +44,9 @@ ClassWeight = str | dict[str, float]  # "equal", "balanced", or a weight for eac
 
 _UNLABELLED = -1  # The index of a row with no label.
 _UNKNOWN = -2  # The index of a class that the model was not trained on.
+# NumPy adds fewer numbers than this in the same order in any layout, so that the probabilities of
+# a row do not depend on how many others are predicted with it.
+_FEW_CLASSES = 8
 
 
 class Classes(Classifier, frozen=True, tag="classes"):
@@ -89,7 +90,7 @@ class Classes(Classifier, frozen=True, tag="classes"):
         encoded = task.encode(labels, Dialect(), "the data", notes).values
         totals = np.bincount(encoded, weights, task.width)
         positive = default_positive(task.names, totals)
-        return replace(task, positive=positive, headline=headline_for(totals, positive))
+        return replace(task, positive=positive, headline=_headline_for(totals, positive))
 
     @property
     def description(self) -> str:
@@ -245,21 +246,6 @@ class Classes(Classifier, frozen=True, tag="classes"):
 
         return derivatives
 
-    def calibrated(
-        self,
-        outputs: np.ndarray,
-        labels: np.ndarray,
-        weights: np.ndarray,
-        adjusts: bool,
-        from_folds: bool = False,
-    ) -> Self:
-        task = temperature_scaled(self, outputs, labels, weights) if adjusts else self
-        if self.positive is None:
-            return task
-        probabilities = np.exp(task._calibrated_logs(outputs)[:, self.positive])
-        tradeoff = Tradeoff.of(self.positive, probabilities, labels == self.positive, weights)
-        return replace(task, tradeoff=tradeoff)
-
     def uncalibrated(self) -> Self:
         return replace(self, temperature=1.0, tradeoff=None, decision=None)
 
@@ -281,7 +267,9 @@ class Classes(Classifier, frozen=True, tag="classes"):
 
     def predicted_indices(self, outputs: np.ndarray) -> np.ndarray:
         if self.decision:
-            return self.decision.apply(self._calibrated_logs(outputs), self.positive_index)
+            return predicted_classes(
+                self._calibrated_logs(outputs), self.positive_index, self.decision
+            )
         return outputs.argmax(axis=1)
 
     def is_predicted(self, outputs: np.ndarray) -> np.ndarray:
@@ -309,28 +297,42 @@ class Classes(Classifier, frozen=True, tag="classes"):
     ) -> Evaluation:
         order = self.public_order
         positions = np.argsort(order)
+        labels = np.where(labels >= 0, positions[labels.clip(0)], labels)
+        weights = as_weights(weights, len(labels))
+        is_known = self.is_known(labels)
+        classes = labels.clip(0)
+        support = np.bincount(classes, weights * is_known, self.width)
+        shares = support / support.sum() if self.constant is None else self.constant[order]
+        logs = self.log_probabilities(outputs)
+        positive = int(positions[self.positive_index])
         scored = ScoredClasses(
-            self.log_probabilities(outputs),
-            np.where(labels >= 0, positions[labels.clip(0)], labels),
-            weights,
-            [as_text(self.values[index]) for index in order],
-            int(positions[self.positive_index]),
-            self.decision,
-            self.headline,
-            groups,
-            positions.tolist(),
-            None if self.constant is None else self.constant[order],
+            names=[as_text(self.values[index]) for index in order],
+            labels=labels,
+            row_weights=weights,
+            groups=groups,
+            predictions=predicted_classes(logs, positive, self.decision),
+            row_losses=np.where(is_known, -logs[np.arange(len(labels)), classes], np.nan),
+            guessing_losses=np.where(is_known, -np.log(shares + 1e-300)[classes], np.nan),
+            headline_name=self.headline or _headline_for(support, positive),
+            log_probabilities=logs,
+            ranked_by=logs,
+            guesses=np.full(len(labels), shares.argmax()),
+            positive=positive,
+            decision=self.decision,
+            display_order=positions,
         )
         return Evaluation(scored)
+
+    def _logits(self, outputs: np.ndarray) -> np.ndarray:
+        """What a softmax turns into the probabilities. Sigmoids are scaled to add up to 1."""
+        return -softplus(-outputs) if self.output == "sigmoid" else outputs
 
     def _logits_by_class(self, outputs: np.ndarray) -> np.ndarray:
         """A copy of the logits with the last two axes swapped, less each row's largest logit.
 
         NumPy sums over a few classes many times more quickly if they are not the last axis.
         """
-        if self.output == "sigmoid":
-            outputs = -softplus(-outputs)
-        logits = outputs.swapaxes(-1, -2).copy()
+        logits = self._logits(outputs).swapaxes(-1, -2).copy()
         logits -= logits.max(axis=-2, keepdims=True)  # So that exp cannot overflow.
         return logits
 
@@ -341,7 +343,10 @@ class Classes(Classifier, frozen=True, tag="classes"):
             chunk = outputs[rows]
             if order is not None:
                 chunk = chunk.take(order, axis=1)
-            logs[rows] = log_softmax(log_probabilities(chunk, self.output) / self.temperature)
+            # NumPy sums a few long columns much more quickly than many short rows.
+            layout: Literal["F", "C"] = "F" if self.width < _FEW_CLASSES else "C"
+            logits = np.divide(self._logits(chunk), self.temperature, order=layout)
+            logs[rows] = log_softmax(logits)
         return logs
 
 
@@ -370,6 +375,17 @@ def class_weight_factors(
             )
         factors[indices] = list(class_weight.values())
     return factors[labels]
+
+
+def _headline_for(counts: np.ndarray, positive: int | None) -> str:
+    """Choose a classifier's main metric. Accuracy is misleading under class imbalance."""
+    shares = counts / counts.sum()
+    if len(counts) > 2:
+        has_rare_class = shares[counts > 0].min() * len(counts) < 1 / 3
+        return "balanced_accuracy" if has_rare_class else "accuracy"
+    if shares.min() >= 1 / 3:
+        return "accuracy"
+    return "average_precision" if shares[positive] < 0.1 else "roc_auc"
 
 
 def _has_several_columns(labels: np.ndarray) -> bool:

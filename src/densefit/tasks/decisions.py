@@ -209,14 +209,36 @@ class Tradeoff(msgspec.Struct, frozen=True):
 class Decision(msgspec.Struct, frozen=True):
     """Predicts the positive class from `threshold` up, and otherwise the likeliest other class."""
 
-    criterion: str = msgspec.field(name="demand")  # As the user wrote it, such as "recall=0.9".
+    criterion: str  # As the user wrote it, such as "recall=0.9".
     threshold: float
 
-    def apply(self, log_probabilities: np.ndarray, positive: int) -> np.ndarray:
-        is_positive = np.arange(log_probabilities.shape[1]) == positive
-        others = np.where(is_positive, -np.inf, log_probabilities)
-        is_flagged = np.exp(log_probabilities[:, positive]) >= self.threshold
-        return np.where(is_flagged, positive, others.argmax(axis=1))
+    @property
+    def is_chosen(self) -> bool:
+        """Whether validation rows chose the threshold, rather than the user giving its value."""
+        return ThresholdCriterion.parse(self.criterion).kind != "threshold"
+
+    @property
+    def costs(self) -> tuple[float, float] | None:
+        """The costs of a false alarm and of a miss, if the criterion has them."""
+        return ThresholdCriterion.parse(self.criterion).costs
+
+
+def shown_decision(decision: Decision | None, class_count: int) -> Decision | None:
+    """The threshold to tell the user of. Without one, the likelier of two classes has 0.5."""
+    if decision is None and class_count == 2:
+        return Decision("threshold=0.5", 0.5)
+    return decision
+
+
+def predicted_classes(
+    log_probabilities: np.ndarray, positive: int, decision: Decision | None
+) -> np.ndarray:
+    if decision is None:
+        return log_probabilities.argmax(axis=1)
+    is_positive = np.arange(log_probabilities.shape[1]) == positive
+    others = np.where(is_positive, -np.inf, log_probabilities)
+    is_flagged = np.exp(log_probabilities[:, positive]) >= decision.threshold
+    return np.where(is_flagged, positive, others.argmax(axis=1))
 
 
 def _row_counts(weights: np.ndarray, is_positive: np.ndarray) -> np.ndarray:
@@ -229,7 +251,7 @@ def _row_counts(weights: np.ndarray, is_positive: np.ndarray) -> np.ndarray:
     return np.minimum(weights / means[is_positive.astype(int)], 1)
 
 
-def _bin_edges(recalls: np.ndarray, false_alarm_rates: np.ndarray, rows: np.ndarray) -> list[int]:
+def _bin_edges(recalls: np.ndarray, false_alarm_rates: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """The indices of the thresholds to store: a limited number, with several rows between each."""
     # Candidates are spaced evenly along the ROC curve, which keeps the detail of a rare class.
     distance = recalls + false_alarm_rates
@@ -239,16 +261,17 @@ def _bin_edges(recalls: np.ndarray, false_alarm_rates: np.ndarray, rows: np.ndar
     # Bins grow outwards from the threshold that best separates the classes (Youden's index), so
     # that no bin straddles a clean gap between them.
     middle = int((recalls - false_alarm_rates).round(_DIGITS).argmax())
-    edges = {0, middle, len(rows) - 1}
+    edges = [0, middle, len(rows) - 1]
     before = candidates[candidates < middle]
     after = candidates[candidates > middle]
     for side, end in ((before[::-1], 0), (after, -1)):
-        last = rows[middle]
+        side = side[np.abs(rows[end] - rows[side]) >= _LEAST_IN_BIN]
+        last = float(rows[middle])
         for index, reached in zip(side.tolist(), rows[side].tolist()):
-            if min(abs(reached - last), abs(rows[end] - reached)) >= _LEAST_IN_BIN:
-                edges.add(index)
+            if abs(reached - last) >= _LEAST_IN_BIN:
+                edges.append(index)
                 last = reached
-    return sorted(edges)
+    return np.unique(edges)
 
 
 def _unflagged(flagged: np.ndarray) -> np.ndarray:

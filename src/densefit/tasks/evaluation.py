@@ -127,12 +127,13 @@ class Evaluation:
     @property
     def loss(self) -> float:
         """The mean loss, with no smoothing or penalty. Early stopping and searches minimise it."""
-        return self.scored.loss
+        return self.scored.mean(self.row_losses)
 
     @property
     def score(self) -> float:
         """The task's standard metric, which training histories and searches record."""
-        return self.scored.score
+        value = self.measure(self.score_name).value
+        return 0.5 if math.isnan(value) else value  # Labels that never vary have no ROC AUC.
 
     @property
     def score_name(self) -> str:

@@ -18,9 +18,10 @@ from densefit.support.notices import Notes
 from densefit.tasks.classifier import MOST_PROFILED, Classifier, Derivatives, calibration_smoothing
 from densefit.tasks.evaluation import Evaluation
 from densefit.tasks.labels import as_number_matrix, label_columns, mean_filled
+from densefit.tasks.ranking import Ranking
 from densefit.tasks.scored_rows import ScoredLabels
 from densefit.tasks.task import NO_NOVELTY, AnswerOptions, Answers, EncodedLabels, Novelty
-from densefit.tasks.weighting import mean_over_known
+from densefit.tasks.weighting import as_weights, mean_over_known
 
 BLANK = -1  # The flag for a blank cell, which counts neither as present nor as absent.
 
@@ -152,6 +153,10 @@ class LabelSets(Classifier, frozen=True, tag="label sets"):
         losses = log_odds.clip(0) + np.log1p(np.exp(-np.abs(log_odds)))
         return mean_over_known(losses, labels != BLANK)
 
+    def score(self, outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
+        ranking = Ranking.of(outputs, labels == 1, weights, labels != BLANK)
+        return ranking.roc_auc if ranking.has_both_classes else 0.5
+
     def with_constant(
         self, labels: np.ndarray, weights: np.ndarray, exposures: np.ndarray | None
     ) -> Self:
@@ -208,14 +213,27 @@ class LabelSets(Classifier, frozen=True, tag="label sets"):
         exposures: np.ndarray | None = None,
         novelty: Novelty = NO_NOVELTY,
     ) -> Evaluation:
+        weights = as_weights(weights, len(labels))
+        is_present = labels == 1
+        is_known = labels != BLANK
+        rates = self.constant
+        if rates is None:
+            rates = weights @ is_present / (weights @ is_known).clip(1e-300)
+        guessing_losses = -np.log(np.where(is_present, rates, 1 - rates) + 1e-300)
+        log_odds = outputs / self.temperature
         scored = ScoredLabels(
-            outputs / self.temperature,
-            labels == 1,
-            labels != BLANK,
-            weights,
-            self.names,
-            groups,
-            self.constant,
+            names=self.names,
+            labels=is_present,
+            row_weights=weights,
+            groups=groups,
+            predictions=self.is_predicted(outputs) & is_known,
+            row_losses=self.row_losses(outputs, labels),
+            guessing_losses=mean_over_known(guessing_losses, is_known),
+            headline_name=self.score_name,
+            is_known=is_known,
+            log_odds=log_odds,
+            ranked_by=log_odds,
+            guesses=np.broadcast_to(rates, labels.shape),
         )
         return Evaluation(scored)
 

@@ -41,6 +41,8 @@ def find_labelled(labels: np.ndarray, inputs: Table | None) -> np.ndarray:
         return ~np.isnan(labels.reshape(len(labels), -1)).all(axis=1)
     is_labelled = np.zeros(len(labels), bool)
     for cells in label_columns(labels):
+        if np.isfinite(cells.numerals.values).all():  # No number is a marker.
+            return np.ones(len(labels), bool)
         markers = {text for text in cells.texts if is_missing(text)}
         others = set(cells.texts) - markers
         are_others_numbers = len(others) > 1 and all(_is_number(text) for text in others)

@@ -11,9 +11,9 @@ summary and in the report. `densefit compare` uses it if it has an estimate, as 
     Metric("brier", "Brier score", brier_score, "Lower is better.", is_error=True)
 
 A metric that is no mean over rows may return only its value, as `label_f1` does. For numbers,
-follow `width`, which allows for sample weights, missing labels and several targets. Declare the
-new name in `Evaluation` for editors, describe it in docs/reference/metrics.md, and run
-`make recordings`.
+follow `mae` or `width`, which allow for sample weights and missing labels, and give each of several
+targets its own value in their table. Declare the new name in `Evaluation` for editors, describe it
+in docs/reference/metrics.md, and run `make recordings`.
 """
 
 from collections.abc import Callable
@@ -36,7 +36,7 @@ class Measurement(NamedTuple):
     # Each row's influence on the value. A confidence interval or a comparison needs this.
     estimate: Estimate | None = None
     guessing: float = np.nan  # What a constant answer gets. It is shown beside an interval.
-    by_target: np.ndarray | None = None  # For numbers, each target's own value.
+    by_target: np.ndarray | None = None  # For numbers, each target's own value, for their table.
 
 
 class Metric(NamedTuple):
@@ -53,8 +53,8 @@ class Metric(NamedTuple):
     interval: Callable[[ScoredRows, Estimate], tuple[float, float]] | None = None
     is_error: bool = False  # Whether lower is better.
     is_compared: bool = True  # Whether two models are compared by it, if it has an estimate.
-    # Whether it is in the target's unit. With several targets it is then only in the JSON, unless
-    # it has a column in the table of targets, in report/breakdowns.py.
+    # Whether it is in the target's unit. Several targets then get no average of it in the
+    # report, but only their own values.
     has_unit: bool = False
     only_if: Callable[..., bool] | None = None  # Which rows have it, if not all of the task's do.
 
@@ -86,6 +86,11 @@ def mean_over_targets(scored: ScoredNumbers, terms: np.ndarray, power: float = 1
     return Measurement(value, Estimate(value, influences, shares), by_target=by_target)
 
 
+def from_targets(by_target: np.ndarray) -> Measurement:
+    """The mean over the targets that have a value, with no estimate."""
+    return Measurement(float(known_mean(by_target, None)), by_target=by_target)
+
+
 def share_interval(scored: ScoredRows, estimate: Estimate) -> tuple[float, float]:
     """The confidence interval of a metric from 0 to 1."""
     return scored.design.share_interval(estimate)
@@ -110,13 +115,14 @@ def accuracy(scored: ScoredClasses) -> Measurement:
 
 def majority_baseline(scored: ScoredClasses) -> Measurement:
     """The accuracy of always predicting the training rows' majority class."""
-    return Measurement(scored.mean(scored.guesses.argmax(axis=1) == scored.labels))
+    return Measurement(scored.mean(scored.guesses == scored.labels))
 
 
 def log_loss(scored: ScoredClasses) -> Measurement:
     """The cross-entropy, over the rows of known classes."""
     weights = scored.row_weights * scored.is_known
-    return Measurement(scored.loss, Estimate.of_mean(np.nan_to_num(scored.row_losses), weights))
+    estimate = Estimate.of_mean(np.nan_to_num(scored.row_losses), weights)
+    return Measurement(estimate.value, estimate)
 
 
 def balanced_accuracy(scored: ScoredClasses) -> Measurement:
@@ -168,7 +174,7 @@ def label_average_precision(scored: ScoredLabels) -> Measurement:
 
 
 def label_f1(scored: ScoredLabels) -> Measurement:
-    return Measurement(scored.counts.f1)
+    return Measurement(scored.rates()["f1"])
 
 
 def label_accuracy(scored: ScoredLabels) -> Measurement:
@@ -192,13 +198,21 @@ def mae(scored: ScoredNumbers) -> Measurement:
 
 def baseline_rmse(scored: ScoredNumbers) -> Measurement:
     """The RMSE of always answering with the training rows' mean."""
-    return _from_targets(_guessing_squares(scored) ** 0.5)
+    return from_targets(_guessing_squares(scored) ** 0.5)
+
+
+def r2_scores(mean_squares: np.ndarray, variances: np.ndarray) -> tuple[float, np.ndarray]:
+    """The mean R² of the targets that vary, and each target's own, which for the others is 0."""
+    varies = variances > 0
+    by_target = np.zeros(len(variances))
+    by_target[varies] = 1 - mean_squares[varies] / variances[varies]
+    return float(by_target.sum() / max(varies.sum(), 1)), by_target
 
 
 def r2(scored: ScoredNumbers) -> Measurement:
-    by_target = scored.r2_by_target
+    value, by_target = r2_scores(scored.target_means(scored.errors**2), scored.variances)
     shares = scored.row_weights / scored.row_weights.sum()
-    varies = scored.varies
+    varies = scored.variances > 0
     if not varies.any():
         return Measurement(0.0, Estimate(0.0, np.zeros(len(scored)), shares), 0.0, by_target)
 
@@ -208,29 +222,22 @@ def r2(scored: ScoredNumbers) -> Measurement:
     influences = -shares * (excess[:, varies] / totals[varies]).mean(axis=1)
     # R² is 0 for these rows' own mean, so the training rows' mean gets 0 at best.
     guessing = 1 - float(np.mean(_guessing_squares(scored)[varies] / scored.variances[varies]))
-    value = scored.score
     return Measurement(value, Estimate(value, influences, shares), guessing, by_target)
 
 
 def coverage(scored: ScoredNumbers) -> Measurement:
-    if not scored.bounds:
-        return _from_targets(np.full(scored.labels.shape[1], np.nan))
-    lower, upper = scored.bounds
-    is_inside = (lower <= scored.labels) & (scored.labels <= upper)
-    is_missing = np.isnan(lower + scored.errors)
-    return _from_targets(scored.target_means(np.where(is_missing, np.nan, is_inside)))
+    is_inside = (scored.lower <= scored.labels) & (scored.labels <= scored.upper)
+    is_missing = np.isnan(scored.lower + scored.errors)
+    return from_targets(scored.target_means(np.where(is_missing, np.nan, is_inside)))
 
 
 def width(scored: ScoredNumbers) -> Measurement:
-    if not scored.bounds:
-        return _from_targets(np.full(scored.labels.shape[1], np.nan))
-    lower, upper = scored.bounds
-    return _from_targets(scored.target_means(upper - lower))
+    return from_targets(scored.target_means(scored.upper - scored.lower))
 
 
 def standardised_loss(scored: ScoredNumbers) -> Measurement:
     """It depends on how the model scales its target, so it cannot compare two models."""
-    return Measurement(scored.loss)
+    return Measurement(scored.mean(scored.row_losses))
 
 
 def has_deviance(scored: ScoredNumbers) -> bool:
@@ -248,7 +255,7 @@ def d2(scored: ScoredNumbers) -> Measurement:
     """The share of the deviance that is explained, against one mean, or one rate, for all rows."""
     assert scored.null_losses is not None
     null_loss = scored.mean(scored.null_losses)
-    value = 1 - scored.loss / null_loss if null_loss else 1.0
+    value = 1 - scored.mean(scored.row_losses) / null_loss if null_loss else 1.0
     shares = scored.row_weights / scored.row_weights.sum()
     if scored.unscorable_reason or not null_loss:
         return Measurement(value, Estimate(value, np.zeros(len(scored)), shares), guessing=0.0)
@@ -261,11 +268,6 @@ def d2(scored: ScoredNumbers) -> Measurement:
 def _guessing_squares(scored: ScoredNumbers) -> np.ndarray:
     """Each target's mean squared error under guessing."""
     return scored.target_means((scored.guessed_means - scored.labels) ** 2)
-
-
-def _from_targets(by_target: np.ndarray) -> Measurement:
-    """The mean over the targets that have a value, with no estimate."""
-    return Measurement(float(known_mean(by_target, None)), by_target=by_target)
 
 
 # Each task's metrics, in the order in which they are shown.

@@ -4,6 +4,7 @@ A network's outputs have a column for each target's prediction, then one for eac
 quantile, and then one for each target's 95% quantile.
 """
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Literal, Self
 
@@ -21,6 +22,7 @@ from densefit.support.notices import Notes
 from densefit.support.rounding import round_against
 from densefit.tasks.evaluation import Evaluation
 from densefit.tasks.labels import label_columns, mean_filled
+from densefit.tasks.metrics import r2_scores
 from densefit.tasks.numeric_labels import (
     find_bounds,
     read_numbers,
@@ -197,8 +199,12 @@ class Numbers(Task, frozen=True, tag="numbers"):
         """Stratify by the quantiles of the first target."""
         first = labels[:, 0]
         count = int(np.clip(len(labels) // 20, 1, _STRATA))
-        bins = np.searchsorted(np.sort(first), first) * count // len(first)
-        return np.unique(bins, return_inverse=True)[1]
+        lasts = np.ceil(np.arange(1, count) * len(first) / count).astype(int) - 1
+        strata = np.zeros(len(first), np.int64)
+        for edge in np.unique(np.sort(first)[lasts]):
+            if not np.isnan(edge):
+                strata += ~(first <= edge)  # Rows that lack this target come after all others.
+        return strata
 
     def profile(self, labels: np.ndarray) -> np.ndarray:
         return mean_filled(self.for_training(labels))
@@ -244,30 +250,21 @@ class Numbers(Task, frozen=True, tag="numbers"):
         self, outputs: np.ndarray, labels: np.ndarray, custom: Loss | None = None
     ) -> np.ndarray:
         """The loss of the predictions, without that of the quantiles."""
-        point = outputs[..., : self.target_count]
-        return _row_losses(custom or self._point_loss, point, self.for_training(labels))
+        is_known = ~np.isnan(labels)
+        wanted = np.where(is_known, self.for_training(labels), 0)
+        terms, _ = (custom or self._point_loss).terms(outputs[..., : self.target_count], wanted)
+        return mean_over_known(terms, is_known)
 
     def score(self, outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
-        """The mean R² of the targets that vary."""
         weights = as_weights(weights, len(labels))
-        variances = known_variance(labels, weights)
-        varies = variances > 0
-        if not varies.any():
-            return 0.0
         squares = known_mean((self.quantities(outputs) - labels) ** 2, weights)
-        return float(np.mean(1 - squares[varies] / variances[varies]))
+        mean, _ = r2_scores(squares, known_variance(labels, weights))
+        return mean
 
     def with_constant(
         self, labels: np.ndarray, weights: np.ndarray, exposures: np.ndarray | None
     ) -> Self:
-        """The constant has the targets' means for one unit of exposure, and then their medians."""
-        means = known_mean(*self.as_rates(labels, weights, exposures))
-        medians = np.array([quantile(column, 0.5, weights) for column in labels.T])
-        # A median is some row's own value, so it is rounded before a file holds it.
-        spreads = known_mean(np.abs(labels - medians), weights)
-        rounded = [round_against(median, spread, 3) for median, spread in zip(medians, spreads)]
-        constant = np.array([means, rounded])
-        return replace(self, constant=np.where(np.isnan(constant), self.centres, constant))
+        return replace(self, constant=self._best_constant(labels, weights, exposures))
 
     def calibrated(
         self,
@@ -315,7 +312,9 @@ class Numbers(Task, frozen=True, tag="numbers"):
         self, outputs: np.ndarray, coverage: float, novelty: Novelty = NO_NOVELTY
     ) -> tuple[np.ndarray, np.ndarray]:
         """The lower and upper ends of the prediction intervals."""
-        lower, upper = self._interval_ends(outputs, coverage, novelty)
+        if not self.intervals:
+            raise DensefitError(_NO_INTERVALS)
+        lower, upper = self._ends_or_nan(outputs, coverage, novelty)
         return self._in_label_shape(lower), self._in_label_shape(upper)
 
     def quantiles(
@@ -328,10 +327,7 @@ class Numbers(Task, frozen=True, tag="numbers"):
         self, outputs: np.ndarray, options: AnswerOptions, novelty: Novelty = NO_NOVELTY
     ) -> Answers:
         predictions = self.quantities(outputs)
-        if self.intervals:
-            lower, upper = self._interval_ends(outputs, options.coverage, novelty)
-        else:
-            lower = upper = np.full_like(predictions, np.nan)
+        lower, upper = self._ends_or_nan(outputs, options.coverage, novelty)
         by_key = {"prediction": predictions, "lower": lower, "upper": upper}
         if levels := options.quantiles:
             for level, values in zip(levels, self._quantiles(outputs, levels, novelty)):
@@ -357,43 +353,40 @@ class Numbers(Task, frozen=True, tag="numbers"):
         novelty: Novelty = NO_NOVELTY,
     ) -> Evaluation:
         assert exposures is not None or not self.exposure, "guessing needs the rows' exposures too"
-        counts = as_weights(weights, len(labels))
-        if self.constant is None:
-            fitted = self.with_constant(labels, counts, exposures)
-            return fitted.evaluate(outputs, labels, weights, groups, exposures, novelty)
-        wanted = self.for_training(labels)
-
-        def losses_of(answers: np.ndarray) -> np.ndarray:
-            standardised = self.for_training(np.nan_to_num(answers))
-            return _row_losses(self._point_loss, self.as_outputs(standardised), wanted)
-
-        rates, medians = self.constant
+        weights = as_weights(weights, len(labels))
+        constant = self.constant
+        if constant is None:
+            constant = self._best_constant(labels, weights, exposures)
+        rates, medians = constant
         amounts = 1 if exposures is None else exposures
         means = rates * amounts
         is_median = self.loss_name == "absolute"
-        row_losses = self.row_losses(outputs, labels)
-        guessing_losses = losses_of(medians if is_median else means)
-        ends = self._interval_ends(outputs, DEFAULT_COVERAGE, novelty) if self.intervals else None
-        power = None
-        null_losses = None
-        if self.has_log_link:
-            power = self._power
-            own_rates = known_mean(*self.as_rates(labels, counts, exposures))
-            null_losses = losses_of(own_rates * amounts)
+        predictions = self.quantities(outputs)
+        lower, upper = self._ends_or_nan(outputs, DEFAULT_COVERAGE, novelty)
         scored = ScoredNumbers(
-            self.quantities(outputs),
-            labels,
-            weights,
-            self.names,
-            (row_losses, guessing_losses),
-            ends,
-            groups,
-            is_median,
-            training_means=means,
-            training_medians=medians,
-            power=power,
-            null_losses=null_losses,
+            names=self.names,
+            labels=labels,
+            row_weights=weights,
+            groups=groups,
+            predictions=predictions,
+            row_losses=self.row_losses(outputs, labels),
+            guessing_losses=self._losses_of(medians if is_median else means, labels),
+            headline_name="r2",
+            loss_name="mae" if is_median else "rmse",
+            lower=lower,
+            upper=upper,
+            guessed_means=np.broadcast_to(means, labels.shape),
+            guessed_medians=np.broadcast_to(medians, labels.shape),
         )
+        if self.has_log_link:  # Counts and claims are mostly 0, so R² says little about them.
+            own_rates = known_mean(*self.as_rates(labels, weights, exposures))
+            scored = dataclasses.replace(
+                scored,
+                headline_name="d2",
+                loss_name="deviance",
+                power=self._power,
+                null_losses=self._losses_of(own_rates * amounts, labels),
+            )
         return Evaluation(scored)
 
     @property
@@ -406,6 +399,23 @@ class Numbers(Task, frozen=True, tag="numbers"):
             return losses.Tweedie(self.tweedie_power)
         return _LOSSES[self.loss_name]
 
+    def _best_constant(
+        self, labels: np.ndarray, weights: np.ndarray, exposures: np.ndarray | None
+    ) -> np.ndarray:
+        """The targets' means for one unit of exposure, and then their medians."""
+        means = known_mean(*self.as_rates(labels, weights, exposures))
+        medians = np.array([quantile(column, 0.5, weights) for column in labels.T])
+        # A median is some row's own value, so it is rounded before a file holds it.
+        spreads = known_mean(np.abs(labels - medians), weights)
+        rounded = [round_against(median, spread, 3) for median, spread in zip(medians, spreads)]
+        constant = np.array([means, rounded])
+        return np.where(np.isnan(constant), self.centres, constant)
+
+    def _losses_of(self, predictions: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Each row's loss under these predictions, which may be the same for all rows."""
+        outputs = self.as_outputs(self.for_training(np.nan_to_num(predictions)))
+        return self.row_losses(outputs, labels)
+
     def _spread(self, outputs: np.ndarray, predictions: np.ndarray) -> Spread:
         count = self.target_count
         low = outputs[:, count : 2 * count] * self.scales + self.centres
@@ -413,12 +423,13 @@ class Numbers(Task, frozen=True, tag="numbers"):
         standardised = (predictions - self.centres) / self.scales
         return Spread((predictions - low).clip(0), (high - predictions).clip(0), standardised)
 
-    def _interval_ends(
+    def _ends_or_nan(
         self, outputs: np.ndarray, coverage: float, novelty: Novelty
     ) -> tuple[np.ndarray, np.ndarray]:
-        if not self.intervals:
-            raise DensefitError(_NO_INTERVALS)
+        """The ends of the prediction intervals, which are NaN if the model has none."""
         predictions = self.quantities(outputs)
+        if not self.intervals:
+            return np.full_like(predictions, np.nan), np.full_like(predictions, np.nan)
         spread = self._spread(outputs, predictions)
         widths = self.intervals.widths(spread, coverage, novelty.widening)
         if self.new_value_intervals:
@@ -483,10 +494,3 @@ def _shrunk_bias(errors: np.ndarray, weights: np.ndarray, scales: np.ndarray) ->
     counts = np.array([effective_rows(weights[~np.isnan(column)]) for column in errors.T])
     noise = (variance + 1e-12 * scales**2) / counts.clip(1)
     return bias * bias**2 / (bias**2 + 4 * noise)
-
-
-def _row_losses(loss: Loss, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Each row's mean loss over the targets whose values it has."""
-    is_known = ~np.isnan(labels)
-    terms, _ = loss.terms(outputs, np.where(is_known, labels, 0))
-    return mean_over_known(terms, is_known)

@@ -19,7 +19,7 @@ import numpy as np
 
 from densefit.support.errors import DensefitError
 from densefit.tasks.task import DEFAULT_COVERAGE
-from densefit.tasks.weighting import effective_rows
+from densefit.tasks.weighting import effective_rows, quantiles, weighted_mean
 
 # A new row exceeds the largest of n errors once in n + 1 times, so 90% coverage takes nine rows.
 FEWEST_ROWS = 9
@@ -57,31 +57,19 @@ class WidthProfile(msgspec.Struct, frozen=True):
 
         The weights have a column for each target, and a weight of 1 must be one row.
         """
-        knots = _quantiles(predictions, _KNOT_QUANTILES, weights)
-        knots += 1e-6 * np.arange(len(knots))[:, None]  # Equal predictions would give equal knots.
-        shares = cls._knot_shares(knots, predictions)
-        masses = shares * weights
-        factors = np.ones_like(knots)
-        for _ in range(_PROFILE_ROUNDS):
-            # Square roots keep a few huge errors from setting a knot's factor.
-            roots = np.sqrt(conformity / (shares * factors[:, None]).sum(axis=0))
-            roots /= np.average(roots, axis=0, weights=weights) + 1e-300
-            totals = (masses * roots).sum(axis=1) + _PRIOR_ROWS
-            factors = factors * (totals / (masses.sum(axis=1) + _PRIOR_ROWS)) ** 2
+        knots = np.empty((len(_KNOT_QUANTILES), predictions.shape[1]))
+        factors = np.empty_like(knots)
+        for target, columns in enumerate(zip(conformity.T, predictions.T, weights.T)):
+            knots[:, target], factors[:, target] = _fit_profile(*columns)
         return cls(knots, factors)
 
     def __call__(self, predictions: np.ndarray) -> np.ndarray:
-        return np.column_stack(list(map(np.interp, predictions.T, self.knots.T, self.factors.T)))
-
-    @classmethod
-    def _knot_shares(cls, knots: np.ndarray, predictions: np.ndarray) -> np.ndarray:
-        """For each knot, its share in the factor at each prediction."""
-        shares = []
-        for place in range(len(knots)):
-            factors = np.zeros_like(knots)
-            factors[place] = 1
-            shares.append(cls(knots, factors)(predictions))
-        return np.array(shares)
+        """The first factor, plus a ramp between each two knots. `np.interp` is much slower."""
+        slopes = np.diff(self.factors, axis=0) / np.diff(self.knots, axis=0)
+        factors = self.factors[0]
+        for start, end, slope in zip(self.knots, self.knots[1:], slopes):
+            factors = factors + (predictions.clip(start, end) - start) * slope
+        return factors
 
 
 class PredictionIntervals(msgspec.Struct, frozen=True):
@@ -92,7 +80,7 @@ class PredictionIntervals(msgspec.Struct, frozen=True):
     # the prediction. `fit` leaves the power at 1 and the slope at 0, but a stored model may not.
     shapes: np.ndarray
     # Evenly spaced quantiles of the held-out rows' scores, after the correction and the profile.
-    conformity_scores: np.ndarray = msgspec.field(name="stretches")
+    conformity_scores: np.ndarray
     # The same, but negative for labels below the prediction.
     signed_scores: np.ndarray
     profile: WidthProfile | None = None  # It takes the place of the slope.
@@ -110,7 +98,7 @@ class PredictionIntervals(msgspec.Struct, frozen=True):
         An error is NaN where a row lacks that target's label. A target with too few labels gets
         unbounded intervals, and if every target has too few, the result is None.
         """
-        units = np.average((spread.down + spread.up) / 2, axis=0, weights=weights) + 1e-300
+        units = weighted_mean((spread.down + spread.up) / 2, weights) + 1e-300
         weights = weights[:, None] * ~np.isnan(errors)
         counts = np.array([round(effective_rows(column)) for column in weights.T])
         has_enough = counts >= FEWEST_ROWS
@@ -133,11 +121,9 @@ class PredictionIntervals(msgspec.Struct, frozen=True):
         stored = np.full((len(levels), len(counts)), np.inf, np.float32)
         stored_signed = np.full_like(stored, np.nan)
         for target in np.flatnonzero(has_enough):
-            own = weights[:, target]
-            stored[:, target] = _conformal_quantiles(conformity[:, target], own, levels, from_folds)
-            stored_signed[:, target] = _conformal_quantiles(
-                signed[:, target], own, levels, from_folds
-            )
+            own = (weights[:, target], counts[target], levels, from_folds)
+            stored[:, target] = _conformal_quantiles(conformity[:, target], *own)
+            stored_signed[:, target] = _conformal_quantiles(signed[:, target], *own)
         return msgspec.structs.replace(
             intervals, conformity_scores=stored, signed_scores=stored_signed
         )
@@ -212,6 +198,26 @@ class PredictionIntervals(msgspec.Struct, frozen=True):
         return ((mixed / self.units) ** powers + margins) * factors
 
 
+def _fit_profile(
+    conformity: np.ndarray, predictions: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The knots and the factors of one target."""
+    knots = quantiles(predictions, _KNOT_QUANTILES, weights)
+    knots += 1e-6 * np.arange(len(knots))  # Equal predictions would give equal knots.
+    # For each knot, its share in the factor at each prediction.
+    ramps = ((predictions - knots[:-1, None]) / np.diff(knots)[:, None]).clip(0, 1)
+    shares = -np.diff(ramps, axis=0, prepend=1, append=0)
+    masses = shares * weights
+    totals = masses.sum(axis=1) + _PRIOR_ROWS
+    factors = np.ones_like(knots)
+    for _ in range(_PROFILE_ROUNDS):
+        # Square roots keep a few huge errors from setting a knot's factor.
+        roots = np.sqrt(conformity / (factors @ shares))
+        roots /= weighted_mean(roots, weights) + 1e-300
+        factors *= ((masses @ roots + _PRIOR_ROWS) / totals) ** 2
+    return knots, factors
+
+
 def _conformity_scores(errors: np.ndarray, sides: np.ndarray) -> np.ndarray:
     """The factor by which each row's interval must be scaled to just contain its label."""
     down, up = sides
@@ -225,21 +231,18 @@ def _stored_levels(rows: int) -> np.ndarray:
 
 
 def _conformal_quantiles(
-    scores: np.ndarray, weights: np.ndarray, levels: np.ndarray, from_folds: bool
+    scores: np.ndarray, weights: np.ndarray, count: int, levels: np.ndarray, from_folds: bool
 ) -> np.ndarray:
     """The values that a new row's score stays below with these chances.
 
-    The weighted rows are first replaced by an equivalent number of unweighted ones. A new score is
-    below the k-th of n with a chance of k / (n + 1), and Weibull's method interpolates that.
+    The weighted rows count as `count` unweighted ones. A new score is below the k-th of n with a
+    chance of k / (n + 1), and Weibull's method interpolates that.
     """
-    count = round(effective_rows(weights))
-    unweighted = _quantiles(scores, (np.arange(count) + 0.5) / count, weights)
+    places = (levels * (count + 1) - 1).clip(0, count - 1)
     if from_folds and count >= _ROWS_WITHOUT_MARGIN:
         # The saved model averages the folds, and so errs less than each of them. That is margin
         # enough: with Weibull's as well, 90% intervals from 20 or 30 rows held 92 to 96%.
-        return np.quantile(unweighted, levels, method="linear")
-    return np.quantile(unweighted, levels, method="weibull")
-
-
-def _quantiles(values: np.ndarray, levels: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    return np.quantile(values, levels, axis=0, weights=weights, method="inverted_cdf")
+        places = levels * (count - 1)
+    neighbours = np.array([np.floor(places), np.ceil(places)])
+    below, above = quantiles(scores, (neighbours + 0.5) / count, weights)
+    return below + (above - below) * (places % 1)

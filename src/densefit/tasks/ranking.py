@@ -2,44 +2,46 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from densefit.tasks.uncertainty import Estimate, SampleDesign
+from densefit.tasks.uncertainty import Estimate
 from densefit.tasks.weighting import as_weights
 
 
 @dataclass(frozen=True)
 class Ranking:
-    """The ROC curve: weighted true and false positives at each distinct score, highest first."""
+    """The ROC curve: weighted true and false positives at each distinct key, highest first."""
 
     thresholds: np.ndarray
     hits: np.ndarray
     false_alarms: np.ndarray
     # These three have a row for each row of data. They may have a column for each label.
-    threshold_indices: np.ndarray  # Where each score lies in `thresholds`.
+    threshold_indices: np.ndarray  # Where each key lies in `thresholds`.
     is_positive: np.ndarray
     weights: np.ndarray
 
     @classmethod
     def of(
         cls,
-        scores: np.ndarray,
+        keys: np.ndarray,
         is_positive: np.ndarray,
         weights: np.ndarray | None = None,
         is_known: np.ndarray | None = None,
     ) -> Self:
-        """Rank the rows. If each has several scores, all are ranked together (a micro-average)."""
-        scores = scores.reshape(len(scores), -1)
-        is_positive = is_positive.reshape(len(scores), -1)
-        weights = as_weights(weights, len(scores))[:, None]
+        """Rank the rows by keys such as log odds. Several keys in a row give a micro-average."""
+        keys = keys.reshape(len(keys), -1)
+        is_positive = is_positive.reshape(len(keys), -1)
+        weights = as_weights(weights, len(keys))[:, None]
         if is_known is not None and not is_known.all():
             weights = weights * is_known
-        # A row of zero weight must not add a threshold, so it takes the score of the heaviest row.
-        of_heaviest = np.take_along_axis(scores, weights.argmax(axis=0)[None], 0)
-        scores = np.where(weights > 0, scores, of_heaviest)
-        rising, threshold_indices = np.unique(-scores, return_inverse=True)
+        if not weights.all():
+            # A row of zero weight must not add a threshold, so it is tied with the heaviest row.
+            of_heaviest = np.take_along_axis(keys, weights.argmax(axis=0)[None], 0)
+            keys = np.where(weights > 0, keys, of_heaviest)
+        rising, threshold_indices = np.unique(-keys, return_inverse=True)
         indices = threshold_indices.ravel()
         hits = np.bincount(indices, (weights * is_positive).ravel()).cumsum()
         false_alarms = np.bincount(indices, (weights * ~is_positive).ravel()).cumsum()
@@ -49,19 +51,19 @@ class Ranking:
     def has_both_classes(self) -> bool:
         return bool(self.hits[-1] and self.false_alarms[-1])
 
-    @property
+    @cached_property
     def flagged(self) -> np.ndarray:
         return self.hits + self.false_alarms
 
-    @property
+    @cached_property
     def recalls(self) -> np.ndarray:
         return _as_shares(self.hits)
 
-    @property
+    @cached_property
     def precisions(self) -> np.ndarray:
         return self.hits / self.flagged
 
-    @property
+    @cached_property
     def false_alarm_rates(self) -> np.ndarray:
         return _as_shares(self.false_alarms)
 
@@ -75,13 +77,6 @@ class Ranking:
         if not self.hits[-1]:
             return np.nan
         return min(float(_increments(self.recalls) @ self.precisions), 1.0)
-
-    @property
-    def roc_auc_interval(self) -> tuple[float, float]:
-        """The 95% interval, if the rows are independent."""
-        if not self.has_both_classes:
-            return 0.0, 1.0
-        return SampleDesign(self.weights.max(axis=1)).share_interval(self.roc_auc_estimate())
 
     def roc_auc_estimate(self) -> Estimate:
         """ROC AUC, with DeLong's influences: each row's share of correctly ordered pairs."""
@@ -148,7 +143,7 @@ def mean_ranking(rankings: Iterable[Ranking]) -> MeanRanking | None:
 
 def sums_from_the_end(values: np.ndarray) -> np.ndarray:
     """For each value, the sum of it and all later ones."""
-    return np.flip(np.flip(values).cumsum())
+    return values[::-1].cumsum()[::-1]
 
 
 def _as_shares(rising: np.ndarray) -> np.ndarray:
@@ -157,7 +152,9 @@ def _as_shares(rising: np.ndarray) -> np.ndarray:
 
 
 def _increments(rising: np.ndarray) -> np.ndarray:
-    return np.diff(rising, prepend=0)
+    increments = rising.copy()
+    increments[1:] -= rising[:-1]
+    return increments
 
 
 def _midpoints(rising: np.ndarray) -> np.ndarray:

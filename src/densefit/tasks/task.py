@@ -152,7 +152,7 @@ class Task(msgspec.Struct, frozen=True, kw_only=True):
 
     def score(self, outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
         """The value of the metric `score_name`, which is followed during training."""
-        return self.evaluate(outputs, labels, weights).score
+        raise NotImplementedError
 
     def with_constant(
         self, labels: np.ndarray, weights: np.ndarray, exposures: np.ndarray | None
@@ -168,10 +168,10 @@ class Task(msgspec.Struct, frozen=True, kw_only=True):
         adjusts: bool,
         from_folds: bool = False,
     ) -> Self:
-        """Fit everything that is learnt from held-out rows.
+        """Calibrate the probabilities or the predicted numbers on validation rows.
 
         A temperature or a bias correction changes the predictions, and is fitted only if `adjusts`
-        is true. Prediction intervals and the counts behind decision thresholds are always fitted.
+        is true. Prediction intervals are always fitted.
         `from_folds` says that the outputs come from several splits, each with its own networks.
         """
         raise NotImplementedError

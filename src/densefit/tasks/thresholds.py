@@ -1,12 +1,23 @@
 """Giving a task its positive class and its decision threshold. Only `Classes` can have them."""
 
+import numpy as np
 from msgspec.structs import replace
 
 from densefit.support.errors import DensefitError, listing
 from densefit.tasks.classes import Classes
-from densefit.tasks.decisions import Decision, ThresholdCriterion
-from densefit.tasks.flagging import DecisionRule
+from densefit.tasks.decisions import Decision, ThresholdCriterion, Tradeoff
 from densefit.tasks.task import SomeTask, Task
+
+
+def with_tradeoff(
+    task: SomeTask, outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray
+) -> SomeTask:
+    """Count these validation rows' hits and false alarms, from which a threshold is chosen."""
+    if not isinstance(task, Classes) or task.positive is None:
+        return task
+    probabilities = task.quantities(outputs)[:, task.positive]
+    tradeoff = Tradeoff.of(task.positive, probabilities, labels == task.positive, weights)
+    return replace(task, tradeoff=tradeoff)
 
 
 def with_decision(task: SomeTask, positive: str | None, criterion: str | None) -> SomeTask:
@@ -50,13 +61,6 @@ def with_criterion_of(task: SomeTask, other: Task) -> SomeTask:
         return changed
     threshold = changed.tradeoff.nearest_threshold(criterion)
     return replace(changed, decision=replace(other.decision, threshold=threshold))
-
-
-def decision_rule_of(task: Task) -> DecisionRule | None:
-    """The threshold from which rows are flagged, if the task has one."""
-    if not isinstance(task, Classes):
-        return None
-    return DecisionRule.of(task.names[task.positive_index], task.decision, task.width)
 
 
 def decision_facts(task: Task) -> dict[str, object]:

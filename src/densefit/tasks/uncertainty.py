@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from densefit.tasks.weighting import as_weights, effective_rows
+from densefit.tasks.weighting import as_weights, effective_rows, weighted_mean
 
 Z_95 = 1.959964
 _NEARLY_ALL = 1 - 1e-9
@@ -25,7 +25,7 @@ class Estimate(NamedTuple):
     @classmethod
     def of_mean(cls, values: np.ndarray, weights: np.ndarray) -> Self:
         shares = weights / weights.sum()
-        mean = float(np.average(values, weights=weights))
+        mean = float(weighted_mean(values, weights))
         return cls(mean, shares * (values - mean), shares)
 
     def mixed_with(self, other: Self, share: float) -> Self:
@@ -114,7 +114,7 @@ def mean_interval(
 
 def _typical_leverage(leverages: np.ndarray) -> float:
     """The mean leverage, weighted by each term's part in the variance: 1 / n if all are equal."""
-    return float(np.average(leverages, weights=leverages**2))
+    return float(weighted_mean(leverages, leverages**2))
 
 
 def _t_critical_value(count: float) -> float:

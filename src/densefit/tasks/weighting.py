@@ -13,16 +13,20 @@ def effective_rows(weights: np.ndarray) -> float:
     total = weights.sum(dtype=np.float64)
     if not total:
         return 0.0
-    shares = weights / total
-    return float(1 / (shares @ shares))
+    return float(1 / np.square(weights / total).sum())
+
+
+def weighted_mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The mean along the first axis, as `np.average` gives it, in a fraction of the time."""
+    return np.einsum("r,r...->...", weights, values) / weights.sum()
 
 
 def known_mean(values: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
     """Each column's weighted mean over the rows in which it is not NaN. NaN if there are none."""
     is_known = ~np.isnan(values)
-    if is_known.all():
-        return np.average(values, axis=0, weights=weights)
     weights = as_weights(weights, len(values))
+    if is_known.all():
+        return weighted_mean(values, weights)
     with np.errstate(invalid="ignore"):
         return weights @ np.where(is_known, values, 0) / (weights @ is_known)
 
@@ -36,11 +40,11 @@ def mean_over_known(values: np.ndarray, is_known: np.ndarray) -> np.ndarray:
 
 
 def known_variance(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Each column's weighted variance over the rows in which it is not NaN."""
+    """Each column's weighted variance over the rows in which it is not NaN, or else 0."""
     # Measured from one of the values, so that a constant column has a variance of exactly 0.
     heaviest = (weights[:, None] * ~np.isnan(values)).argmax(axis=0)
     shifted = values - values[heaviest, np.arange(len(heaviest))]
-    return known_mean((shifted - known_mean(shifted, weights)) ** 2, weights)
+    return np.nan_to_num(known_mean((shifted - known_mean(shifted, weights)) ** 2, weights))
 
 
 def whole_counts(totals: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -58,8 +62,19 @@ def quantile(values: np.ndarray, level: float, weights: np.ndarray) -> float:
     is_used = (weights > 0) & ~np.isnan(values)
     if not is_used.any():
         return np.nan
-    used = values[is_used]
-    return float(np.quantile(used, level, weights=weights[is_used], method="inverted_cdf"))
+    return float(quantiles(values[is_used], np.array(level), weights[is_used]))
+
+
+def quantiles(values: np.ndarray, levels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """For each level above 0, the first value at which that share of the weight is reached."""
+    if weights.min() == weights.max():  # Sorting only the values is several times quicker.
+        rising = np.sort(values)
+    else:
+        order = np.argsort(values)
+        rising = values[order]
+        weights = weights[order]
+    totals = np.cumsum(weights, dtype=np.float64)
+    return rising[np.searchsorted(totals / totals[-1], levels)]
 
 
 def quantile_bins(values: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:

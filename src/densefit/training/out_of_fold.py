@@ -30,11 +30,11 @@ import numpy as np
 from densefit.features.rows import Rows, has_new_value
 from densefit.model.member import Member
 from densefit.tasks.choice import AnyTask
-from densefit.tasks.classes import ClassWeight
+from densefit.tasks.classes import Classes, ClassWeight
 from densefit.tasks.evaluation import Evaluation
 from densefit.tasks.numbers import Numbers
 from densefit.tasks.task import AnswerOptions, Answers
-from densefit.tasks.thresholds import with_criterion_of
+from densefit.tasks.thresholds import with_criterion_of, with_tradeoff
 from densefit.training.splits.folds import Fold, FoldKind, Folds
 
 Choice = TypeVar("Choice")
@@ -117,7 +117,11 @@ class OutOfFold:
         return weighted.validation.weights
 
     def calibrated(self, chosen: np.ndarray | slice = slice(None)) -> AnyTask:
-        """The task, calibrated on the chosen rows. A saved model learns from all of them."""
+        """The task with all that the chosen rows teach. A saved model learns from all of them."""
+        return self._with_tradeoff(self.calibrated_without_tradeoff(chosen), chosen)
+
+    def calibrated_without_tradeoff(self, chosen: np.ndarray | slice = slice(None)) -> AnyTask:
+        """The temperature, or the offsets and intervals. Only a threshold needs the rest."""
         rows = self.rows[chosen]
         outputs = self.outputs[chosen]
         weights = self.training_weights[chosen]
@@ -129,13 +133,14 @@ class OutOfFold:
         if not weights.any():
             return self.uncalibrated
         from_folds = len(self.folds) > 1
-        task = self.uncalibrated.calibrated(
+        return self.uncalibrated.calibrated(
             outputs, rows.labels, weights, self.calibrates, from_folds
         )
-        if self.class_weight == "equal":
-            return task
-        # Class weights tilt the probabilities, but must not sway a threshold's precision.
-        return task.calibrated(outputs, rows.labels, rows.weights, False)
+
+    @cached_property
+    def evaluation(self) -> Evaluation:
+        """The validation figures without any threshold."""
+        return self.evaluate()
 
     def evaluate(self, task: AnyTask | None = None, with_class_weights: bool = False) -> Evaluation:
         """The validation figures, with each row calibrated on the rows of other folds.
@@ -144,7 +149,7 @@ class OutOfFold:
         fold. Without it, there is no threshold.
         """
         if task is None:
-            task = self.calibrated()
+            task = self.calibrated_without_tradeoff()
         rows = self.rows.with_weights(self.training_weights) if with_class_weights else self.rows
         return rows.evaluate(task, self.outputs).with_fold_answers(
             (in_part, rows[in_part].evaluate(part_task, self.outputs[in_part]))
@@ -189,7 +194,7 @@ class OutOfFold:
             elif is_kept_here.any():
                 folds.append(Fold(fold.train, fold.scored[is_kept_here]))
         inherited = []
-        for in_part, task in self._calibrations:
+        for in_part, task in self._calibrations(with_tradeoffs=True):
             if in_part[is_kept].any():
                 inherited.append((in_part[is_kept], task))
         return replace(
@@ -200,13 +205,23 @@ class OutOfFold:
             inherited=inherited,
         )
 
+    def _with_tradeoff(self, task: AnyTask, chosen: np.ndarray | slice) -> AnyTask:
+        # Class weights tilt the probabilities, but must not sway a threshold's precision.
+        rows = self.rows[chosen]
+        return with_tradeoff(task, self.outputs[chosen], rows.labels, rows.weights)
+
     @cached_property
-    def _calibrations(self) -> list[tuple[np.ndarray, AnyTask]]:
+    def _cross_fitted(self) -> list[tuple[np.ndarray, AnyTask]]:
+        return cross_fit(self.calibration_parts, self.calibrated_without_tradeoff)
+
+    def _calibrations(self, with_tradeoffs: bool) -> list[tuple[np.ndarray, AnyTask]]:
         """Masks that cover the rows, each with a task that was calibrated on other rows."""
         if self.inherited is not None:
             return self.inherited
         calibrations = []
-        for in_part, task in cross_fit(self.calibration_parts, self.calibrated):
+        for in_part, task in self._cross_fitted:
+            if with_tradeoffs:
+                task = self._with_tradeoff(task, ~in_part)
             # The baseline of guessing may know only the rows that a row's networks trained on.
             for number in np.unique(self.fold_numbers[in_part]):
                 in_both = in_part & (self.fold_numbers == number)
@@ -214,7 +229,8 @@ class OutOfFold:
         return calibrations
 
     def _part_tasks(self, task: AnyTask) -> list[tuple[np.ndarray, AnyTask]]:
+        has_threshold = isinstance(task, Classes) and task.decision is not None
         return [
             (in_part, with_criterion_of(part_task, task))
-            for in_part, part_task in self._calibrations
+            for in_part, part_task in self._calibrations(with_tradeoffs=has_threshold)
         ]

@@ -58,7 +58,7 @@ class TrainedModel(Model):
         for other in others:
             notes.append(
                 f"The validation figures are for {_describe_rows(reported)}; "
-                f"{_describe_rows(other)} get {other.evaluate().headline.brief}."
+                f"{_describe_rows(other)} get {other.evaluation.headline.brief}."
             )
         return notes
 
@@ -72,7 +72,7 @@ class TrainedModel(Model):
             "kind": reported.kind,
             "columns": list(reported.columns),
             "reason": f"{self._split_reason}.",
-            "others": {other.kind: other.evaluate().summary() for other in others},
+            "others": {other.kind: other.evaluation.summary() for other in others},
         }
 
     @property

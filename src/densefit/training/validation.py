@@ -174,7 +174,7 @@ def interval_notices(task: Task) -> list[str]:
 def _with_saved_scale(usual: OutOfFold, chosen: np.ndarray | slice = slice(None)) -> AnyTask:
     """The task with a temperature or an offset, which must suit the very weights that are saved."""
     assert usual.saved_outputs is not None
-    return usual.with_outputs(usual.saved_outputs).calibrated(chosen)
+    return usual.with_outputs(usual.saved_outputs).calibrated_without_tradeoff(chosen)
 
 
 def _with_fixed_scale(

@@ -1,4 +1,4 @@
-"""The migration of a model's task, which gains the fields that format 2 did not store."""
+"""The migration of a model's task, whose fields format 4 renamed, or format 2 did not store."""
 
 import numpy as np
 
@@ -17,10 +17,15 @@ def complete_task(task: Content, tensors: dict[str, np.ndarray]) -> None:
         task["bounds"] = stored("bounds", np.array([floors, [np.inf] * len(floors)]))
 
     intervals = task.get("intervals")
+    if intervals:
+        intervals["conformity_scores"] = intervals.pop("stretches")
     if intervals and not intervals.get("signed_scores"):
         # Without their signs, the errors are taken to be symmetric.
-        scores = tensors[intervals["stretches"]["tensor"]]
+        scores = tensors[intervals["conformity_scores"]["tensor"]]
         intervals["signed_scores"] = stored("signed_scores", np.vstack([-scores[::-1], scores]))
+
+    if decision := task.get("decision"):
+        decision["criterion"] = decision.pop("demand")
 
     tradeoff = task.get("tradeoff")
     if tradeoff and not tradeoff.get("rows"):
