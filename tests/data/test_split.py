@@ -6,6 +6,7 @@ from scipy import sparse
 
 from densefit.data import split
 from densefit.data.duplicates import row_hashes
+from densefit.data.split import first_rows_of, forward_blocks, numbered, stable_order
 
 
 def choose_validation(labels, hashes, groups, share, seed):
@@ -49,3 +50,21 @@ def test_copies_with_different_labels_do_not_skew_the_classes(seed):
     hashes = np.concatenate([np.repeat(np.arange(60), 5), np.arange(60, 760)])
     held = choose_validation(labels, hashes, None, 0.1, seed)
     assert np.bincount(labels[held]).tolist() == [60, 40]
+
+
+@pytest.mark.parametrize("dtype", [bool, np.int8, np.int64, np.uint64, np.float32, np.float64])
+@pytest.mark.parametrize("step", [1, 0.5, 1e6])
+def test_the_quick_numbering_agrees_with_numpy(dtype, step):
+    values = np.random.default_rng(0).integers(-120, 120, 500)
+    values = (step * values).astype(dtype) if np.dtype(dtype).kind == "f" else values.astype(dtype)
+    _, first_rows, numbers = np.unique(values, return_index=True, return_inverse=True)
+    assert np.array_equal(numbered(values), numbers)
+    assert np.array_equal(first_rows_of(numbers), first_rows)
+    assert np.array_equal(stable_order(numbers), np.argsort(numbers, kind="stable"))
+
+
+@pytest.mark.parametrize("distinct", [7, 10_000])
+def test_a_block_of_time_starts_where_a_fifth_more_of_the_rows_are_earlier(distinct):
+    times = np.random.default_rng(0).integers(distinct, size=203).astype(float)
+    expected = 5 * (times[:, None] > times).sum(axis=1) // len(times)
+    assert forward_blocks(np.append(times, np.nan)).tolist() == [*expected, 0]

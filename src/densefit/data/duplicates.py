@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from densefit.data.split import first_rows_of, numbered
 from densefit.support.arrays import DenseOrSparse, is_sparse, slices, take_rows
 
 _BYTES_PER_SCAN = 2**21
@@ -23,17 +24,15 @@ _EXCESS = 2.5  # Repeats beyond this multiple of the expected number are not cha
 
 class _Column(NamedTuple):
     codes: np.ndarray  # For each distinct row, the number of its value.
+    value_count: int
     is_discrete: bool
 
     @classmethod
     def of(cls, cells: np.ndarray) -> Self:
-        values, codes = np.unique(cells, return_inverse=True)
-        are_whole = (np.nan_to_num(values * 1.0) % 1 == 0).all()
-        return cls(codes, bool(len(values) <= 2 or are_whole))
-
-    @property
-    def value_count(self) -> int:
-        return int(self.codes.max()) + 1
+        codes = numbered(cells)
+        value_count = int(codes.max()) + 1
+        has_fractions = cells.dtype.kind == "f" and (cells > np.floor(cells)).any()
+        return cls(codes, value_count, value_count <= 2 or not has_fractions)
 
 
 def row_hashes(rows: DenseOrSparse) -> np.ndarray:
@@ -56,23 +55,26 @@ def row_hashes(rows: DenseOrSparse) -> np.ndarray:
 
 
 def chance_repeats(rows: DenseOrSparse, hashes: np.ndarray) -> np.ndarray:
-    """The hashes of the rows that repeat no more often than chance would explain.
+    """For each row, given its hash, whether it repeats no more often than chance would explain.
 
     A row's expected count is the product of its values' frequencies, as if the columns were
     independent. In images and very large matrices, every repeat counts as a duplicate.
     """
-    distinct, first_rows, counts = np.unique(hashes, return_index=True, return_counts=True)
+    groups = numbered(hashes)
+    first_rows = first_rows_of(groups)
+    counts = np.bincount(groups)
     width = rows.shape[1]
-    if rows.ndim != 2 or width > _MOST_COLUMNS or len(distinct) * width > _MOST_CELLS:
-        return distinct[:0]
+    if rows.ndim != 2 or width > _MOST_COLUMNS or len(counts) * width > _MOST_CELLS:
+        return np.zeros(len(hashes), bool)
     total = len(hashes)
-    columns = [_Column.of(cells) for cells in take_rows(rows, first_rows).T]
-    expected = np.full(len(distinct), float(total))
-    is_typical = np.ones(len(distinct), bool)  # Whether each of its values is in other rows too.
-    for codes, is_discrete in _independent_columns(columns, total):
-        frequencies = np.bincount(codes, counts)[codes]
+    columns = [_Column.of(cells) for cells in take_rows(rows, first_rows).T.copy()]
+    weights = counts.astype(float)
+    expected = np.full(len(counts), float(total))
+    is_typical = np.ones(len(counts), bool)  # Whether each of its values is in other rows too.
+    for codes, _, is_discrete in _independent_columns(columns, total):
+        frequencies = np.bincount(codes, weights)[codes]
         if not is_discrete:  # A row's own duplicates do not make a continuous value more likely.
-            frequencies -= counts
+            frequencies -= weights
             is_typical &= frequencies > 0
         expected *= frequencies / total
     expected = np.maximum(expected, 1e-9)
@@ -83,7 +85,8 @@ def chance_repeats(rows: DenseOrSparse, hashes: np.ndarray) -> np.ndarray:
     repeats_by_chance = np.bincount(bands, expected / -np.expm1(-expected) - 1)
     is_explained = repeats[bands] <= _EXCESS * repeats_by_chance[bands]
     is_commonplace = is_typical & (counts >= max(50, total / 50))
-    return distinct[is_explained | (expected >= _SURE_TO_REPEAT) | is_commonplace]
+    is_chance = is_explained | (expected >= _SURE_TO_REPEAT) | is_commonplace
+    return is_chance[groups]
 
 
 def _independent_columns(columns: list[_Column], total: int) -> list[_Column]:

@@ -13,8 +13,36 @@ _ORIGINS = (0.2, 0.4, 0.6, 0.8)
 
 def numbered(values: np.ndarray) -> np.ndarray:
     """Number the distinct values from 0, in ascending order, and give each row its number."""
+    if _are_close_whole_numbers(values):  # Counting them is several times quicker than sorting.
+        places = values.astype(np.int64)
+        places -= places.min()
+        is_present = np.bincount(places) > 0
+        return (np.cumsum(is_present) - 1)[places]
     _, numbers = np.unique(values, return_inverse=True)
     return numbers
+
+
+def _are_close_whole_numbers(values: np.ndarray) -> bool:
+    if values.dtype.kind not in "bif" or not len(values):
+        return False
+    low = float(values.min())
+    high = float(values.max())
+    if not (high - low < 4 * len(values) and abs(low) < 2**53):  # NaN fails this too.
+        return False
+    return values.dtype.kind != "f" or bool((values == values.round()).all())
+
+
+def first_rows_of(groups: np.ndarray) -> np.ndarray:
+    """The first row of each group. The groups are numbered from 0, with no gaps."""
+    first_rows = np.full(groups.max() + 1, len(groups))
+    np.minimum.at(first_rows, groups, np.arange(len(groups)))
+    return first_rows
+
+
+def stable_order(numbers: np.ndarray) -> np.ndarray:
+    """A stable `argsort` of small whole numbers, by NumPy's vectorised sort of plain values."""
+    count = len(numbers)
+    return np.sort(numbers.astype(np.int64) * count + np.arange(count)) % count
 
 
 def merged_groups(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -25,8 +53,8 @@ def merged_groups(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def _first_row_of_group(groups: np.ndarray) -> np.ndarray:
-    _, first_rows, numbers = np.unique(groups, return_index=True, return_inverse=True)
-    return first_rows[numbers]
+    numbers = numbered(groups)
+    return first_rows_of(numbers)[numbers]
 
 
 def connected_rows(count: int, rows: np.ndarray, partners: np.ndarray) -> np.ndarray:
@@ -46,7 +74,7 @@ def choose_validation(
     If every group is too large for that share, `at_any_size` takes the smallest one anyway.
     """
     sizes = np.bincount(groups)
-    _, first_rows = np.unique(groups, return_index=True)
+    first_rows = first_rows_of(groups)
     order = _shuffled(first_rows, seed)
     chosen = np.zeros(len(sizes), bool)
 
@@ -61,7 +89,7 @@ def choose_validation(
     take(order[is_mixed[order]], share * sizes[is_mixed].sum())
     quotas = share * np.bincount(strata) - np.bincount(strata, chosen[groups])
     pure = order[~is_mixed[order]]
-    pure = pure[np.argsort(group_strata[pure], kind="stable")]
+    pure = pure[stable_order(group_strata[pure])]
     edges = np.searchsorted(group_strata[pure], np.arange(1, len(quotas)))
     for candidates, quota in zip(np.split(pure, edges), quotas):
         take(candidates, quota)
@@ -76,16 +104,17 @@ def choose_validation(
 def choose_folds(strata: np.ndarray, groups: np.ndarray, count: int, seed: int) -> np.ndarray:
     """Give each row a fold. A stratum that lies within one group gets -1, and always trains."""
     sizes = np.bincount(groups)
-    _, first_rows = np.unique(groups, return_index=True)
+    first_rows = first_rows_of(groups)
     order = _shuffled(first_rows, seed)
     # Groups are dealt out like cards: stratum by stratum, and the large ones first.
     size_bands = np.log2(sizes[order]).astype(int)
-    order = order[np.lexsort((-size_bands, strata[first_rows[order]]))]
+    order = order[stable_order(size_bands.max() - size_bands)]
+    order = order[stable_order(strata[first_rows[order]])]
     folds = np.empty(len(sizes), int)
     folds[order] = np.arange(len(order)) % count
-    # This lists each stratum once for every group that has rows in it.
-    homes = np.unique(strata * len(sizes) + groups) // len(sizes)
-    is_in_one_group = np.bincount(homes) == 1
+    one_of_its_groups = np.zeros(strata.max() + 1, int)
+    one_of_its_groups[strata] = groups
+    is_in_one_group = np.bincount(strata, groups != one_of_its_groups[strata]) == 0
     folds[groups[is_in_one_group[strata]]] = -1
     return folds[groups]
 
@@ -93,8 +122,12 @@ def choose_folds(strata: np.ndarray, groups: np.ndarray, count: int, seed: int) 
 def forward_blocks(times: np.ndarray) -> np.ndarray:
     """Number the blocks of forward validation. Equal times stay together, and NaN is earliest."""
     is_known = np.isfinite(times)
-    share_earlier = np.searchsorted(np.sort(times[is_known]), times) / is_known.sum()
-    blocks = np.searchsorted(_ORIGINS, np.where(is_known, share_earlier, 0), "right")
+    in_order = np.sort(times[is_known])
+    # A time is past an origin if at least that share of the rows is earlier.
+    counts_before = np.searchsorted(np.arange(len(in_order) + 1) / len(in_order), _ORIGINS)
+    blocks = np.zeros(len(times), int)
+    for latest_before in in_order[counts_before - 1]:
+        blocks += is_known & (times > latest_before)
     if not blocks.any():  # The last time has so many rows that no origin falls before it.
         return (times == np.nanmax(times)).astype(int)
     return blocks
@@ -106,4 +139,4 @@ def _shuffled(first_rows: np.ndarray, seed: int) -> np.ndarray:
     They are sorted by their first row beforehand. Their numbers come from hashes of the values, so
     the split would otherwise change when a feature is rescaled.
     """
-    return np.random.default_rng(seed).permutation(np.argsort(first_rows))
+    return np.random.default_rng(seed).permutation(stable_order(first_rows))

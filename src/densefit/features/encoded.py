@@ -169,7 +169,7 @@ class Encoded:
         return row_hashes(self.array)
 
     def chance_repeats(self, hashes: np.ndarray) -> np.ndarray:
-        """Those of these rows' `hashes` that repeat no more often than chance would explain."""
+        """For each row, given its hash, whether chance explains that other rows equal it."""
         return chance_repeats(self.array, hashes)
 
     def stored_like(self, other: "Encoded") -> "Encoded":

@@ -11,6 +11,7 @@ _DIMENSIONS = 96
 _NUMBERS_AT_ONCE = 3_000_000
 _FEWEST_VALUES = 10  # Independent rows often agree in a column with fewer.
 _MOST_LEVELS = 32
+_MOST_MEASUREMENTS = 400  # Near-duplicates are close in all of them, so a wide table needs no more.
 _THUMBNAIL_SIDE = 8
 
 
@@ -84,20 +85,16 @@ class _Measurements(Space):
 
     def __init__(self, rows: Encoded, sample: np.ndarray, kinds: Sequence[str]) -> None:
         cells = rows.cells(sample[: _NUMBERS_AT_ONCE // rows.width])
-        ordered = np.sort(cells.astype(float), axis=0)
-        steps = np.diff(np.where(np.isfinite(ordered), ordered, np.nan), axis=0)
-        is_measurement = (steps > 0).sum(axis=0) >= _FEWEST_VALUES
+        ordered = np.sort(np.where(np.isfinite(cells), cells, np.nan).T.copy(), axis=1)
+        is_measurement = (ordered[:, 1:] > ordered[:, :-1]).sum(axis=1) >= _FEWEST_VALUES
         # The features that a pretrained encoder gives have no kinds, and are all numbers.
         if kinds:
             is_measurement &= [kind == "number" for kind in kinds]
-        self.places = np.flatnonzero(is_measurement)
-        self.centres = np.empty(len(self.places))
-        self.scales = np.empty(len(self.places))
-        resolutions = np.empty(len(self.places))
-        for index, place in enumerate(self.places):
-            self.centres[index], self.scales[index] = _centre_and_scale(ordered[:, place])
-            gaps = steps[:, place]
-            resolutions[index] = np.median(gaps[gaps > 0])
+        places = np.flatnonzero(is_measurement)
+        self.others = np.flatnonzero(~is_measurement)
+        self.places = places[:: len(places) // _MOST_MEASUREMENTS + 1]
+        summaries = np.array([_summary(ordered[place]) for place in self.places]).reshape(-1, 3)
+        self.centres, self.scales, resolutions = summaries.T
         self.rounding += float(np.sum((resolutions / self.scales) ** 2))
         self.width = min(len(self.places), _DIMENSIONS)
         if rows.bags:
@@ -109,11 +106,13 @@ class _Measurements(Space):
         return np.vstack([self._points(rows, chosen[piece]) for piece in pieces], dtype=np.float32)
 
     def _points(self, rows: Encoded, chosen: np.ndarray) -> np.ndarray:
-        numbers = np.nan_to_num((rows.cells(chosen)[:, self.places] - self.centres) / self.scales)
+        numbers = (rows.cells(chosen)[:, self.places] - self.centres) / self.scales
+        numbers = numbers.clip(-1e6, 1e6).astype(np.float32)
+        numbers[np.isnan(numbers)] = 0
         # Without this, the values in a long tail would look like isolated points.
-        numbers = np.arcsinh(numbers.clip(-1e6, 1e6))
+        numbers = np.arcsinh(numbers)
         if len(self.places) > _DIMENSIONS:
-            numbers = _hashed(numbers)
+            numbers = numbers @ _hashed(np.eye(len(self.places))).astype(np.float32)
         blocks = [numbers]
         if rows.bags:
             texts = [_hashed(rows.terms(place, chosen)) for place in rows.bags]
@@ -133,7 +132,7 @@ class _WholeRows(Space):
         self.width = measurements.width + _DIMENSIONS
         # Independent rows share all their categories often, so the numbers must nearly agree too.
         self.farthest = self.rounding**0.5 + 0.1 * len(measurements.places) ** 0.5
-        others = np.setdiff1d(np.arange(rows.width), measurements.places)[:_DIMENSIONS]
+        others = measurements.others[:_DIMENSIONS]
         self.levels: dict[int, np.ndarray] = {}  # The distinct values of each column, by its place.
         for place in others.tolist():
             levels = np.unique(rows.column(place, sample))
@@ -141,18 +140,15 @@ class _WholeRows(Space):
                 self.levels[place] = levels
 
     def points(self, rows: Encoded, chosen: np.ndarray) -> np.ndarray:
-        from scipy.sparse import csr_array
-
-        by_column = []
+        points = np.zeros((len(chosen), self.width), np.float32)
+        numbers, categories = np.hsplit(points, [self.measurements.width])
+        numbers[:] = self.measurements.points(rows, chosen)
+        every_row = np.arange(len(chosen))
         for place, levels in self.levels.items():
-            first = place * (_MOST_LEVELS + 1)
-            by_column.append(first + np.searchsorted(levels, rows.column(place, chosen)))
-        ones = np.column_stack(by_column)
-        starts = np.arange(len(chosen) + 1) * ones.shape[1]
-        one_hot = csr_array((np.full(ones.size, 0.5**0.5), ones.ravel(), starts))
-        return np.hstack(
-            [self.measurements.points(rows, chosen), _hashed(one_hot)], dtype=np.float32
-        )
+            codes = np.searchsorted(levels, rows.column(place, chosen))
+            columns, signs = _hash(place * (_MOST_LEVELS + 1) + np.arange(len(levels) + 1))
+            categories[every_row, columns[codes]] += (0.5**0.5 * signs)[codes]
+        return points
 
     def by_chance(self, points: np.ndarray) -> np.ndarray:
         """Give each row the categories of another."""
@@ -160,11 +156,21 @@ class _WholeRows(Space):
         return np.hstack([numbers, np.random.default_rng(0).permutation(categories)])
 
 
-def _centre_and_scale(column: np.ndarray) -> tuple[float, float]:
-    """The scale comes from the distinct values, so that one very common value cannot make it 0."""
-    finite = column[np.isfinite(column)]
-    low, high = np.quantile(np.unique(finite), (0.16, 0.84))
-    return float(np.median(finite)), float(high - low) / 2
+def _summary(ordered: np.ndarray) -> tuple[float, float, float]:
+    """The centre, the scale and the usual step between the values of a sorted column.
+
+    The scale comes from the distinct values, so that one very common value cannot make it 0.
+    """
+    finite = ordered[~np.isnan(ordered)].astype(float)
+    distinct = finite[np.append(True, finite[1:] > finite[:-1])]
+    scale = (_quantile(distinct, 0.84) - _quantile(distinct, 0.16)) / 2
+    steps = np.sort(distinct[1:] - distinct[:-1])
+    return _quantile(finite, 0.5), scale, _quantile(steps, 0.5)
+
+
+def _quantile(ordered: np.ndarray, level: float) -> float:
+    """The same as `np.quantile`, which would take ten times as long for each of many columns."""
+    return float(np.interp(level * (len(ordered) - 1), np.arange(len(ordered)), ordered))
 
 
 def _hashed(rows: DenseOrSparse) -> np.ndarray:
@@ -172,9 +178,14 @@ def _hashed(rows: DenseOrSparse) -> np.ndarray:
     from scipy.sparse import csr_array
 
     matrix = csr_array(rows)
-    mixed = (matrix.indices.astype(np.uint64) + 1) * np.uint64(0x9E3779B97F4A7C15)
+    columns, signs = _hash(matrix.indices)
+    shape = (matrix.shape[0], _DIMENSIONS)
+    return csr_array((matrix.data * signs, columns, matrix.indptr), shape).toarray()
+
+
+def _hash(places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each of these columns, the one that it is added to, and its sign there."""
+    mixed: np.ndarray = (places.astype(np.uint64) + 1) * np.uint64(0x9E3779B97F4A7C15)
     mixed ^= mixed >> 29
     mixed = (mixed * np.uint64(0xBF58476D1CE4E5B9)) >> 40
-    signed = matrix.data * np.where(mixed % 2, 1.0, -1.0)
-    columns = (mixed // 2 % _DIMENSIONS).astype(np.int32)
-    return csr_array((signed, columns, matrix.indptr), (matrix.shape[0], _DIMENSIONS)).toarray()
+    return (mixed // 2 % _DIMENSIONS).astype(np.int32), np.where(mixed % 2, 1.0, -1.0)

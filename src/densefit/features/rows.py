@@ -148,7 +148,7 @@ class Rows:
         """For each row, given its hash, whether chance explains that other rows equal it."""
         if self.encoded.images is not None:  # They never do, and selecting them would copy them.
             return np.zeros(len(self), bool)
-        return np.isin(hashes, self.encoded[self.index].chance_repeats(hashes))
+        return self.encoded[self.index].chance_repeats(hashes)
 
 
 def joined(parts: Sequence[Rows]) -> Rows:

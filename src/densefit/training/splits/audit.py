@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from densefit.data.split import forward_blocks, merged_groups, numbered
+from densefit.data.split import first_rows_of, forward_blocks, merged_groups, numbered, stable_order
 from densefit.model.settings.config import Config
 from densefit.training.splits.clocks import (
     RECURRING_SHARE,
@@ -55,7 +55,7 @@ def audit(reading: Reading, request: Config, is_audited: bool = True) -> Depende
         found = _audit_columns(reading, distinct, found, request)
     if not found.why_grouped:
         found = _audit_near_duplicates(reading, distinct, found)
-    if not found.times:
+    if found.clocks and not found.times:
         rows = replace(reading.rows, groups=found.groups)
         sample = replace(reading, rows=rows[distinct])
         found = found._replace(times=_harder_clock(sample, found.clocks, request))
@@ -64,8 +64,8 @@ def audit(reading: Reading, request: Config, is_audited: bool = True) -> Depende
 
 def _one_of_each(copies: np.ndarray, hashes: np.ndarray) -> np.ndarray:
     """One of each set of copies, in a random order that does not depend on the file's order."""
-    order = np.argsort(hashes, kind="stable")
-    _, firsts = np.unique(copies[order], return_index=True)
+    order = stable_order(numbered(hashes))
+    firsts = first_rows_of(copies[order])
     return np.random.default_rng(0).permutation(order[np.sort(firsts)])
 
 

@@ -9,8 +9,8 @@ from itertools import product
 import numpy as np
 
 from densefit.data.cells import Cells, Tally
-from densefit.data.headings import words
-from densefit.data.split import forward_blocks
+from densefit.data.headings import PERIOD_WORDS, TIMESTAMP_WORDS, YEAR_WORDS, words
+from densefit.data.split import forward_blocks, numbered
 from densefit.data.table import Table
 from densefit.features.tables.columns import Column, Date, Number
 from densefit.features.tables.inference import kind_of
@@ -31,16 +31,13 @@ _WEEKS_IN_YEAR = 53
 _DAYS_IN_YEAR = 365.25
 _MONTHS = {name.lower(): number for number, name in enumerate(calendar.month_abbr)}
 
-# Values alone cannot tell a year from a count, or a birthday from the date of a sale. These whole
+# Values alone cannot tell a year from a count, or a birthday from the date of a sale. Whole
 # words in a heading break such ties.
-_YEAR_WORDS = {"year", "yr", "yyyy"}
 _DAYS_IN_PART_OF_YEAR = (
     ({"month", "mnth", "mon", "mo", "mm"}, _DAYS_IN_YEAR / 12),
     ({"week", "wk"}, 7.0),
     ({"quarter", "qtr"}, _DAYS_IN_YEAR / 4),
 )
-_TIMESTAMP_WORDS = {"timestamp", "ts", "unixtime", "epoch", "datetime", "date"}
-_PERIOD_WORDS = _YEAR_WORDS | {"time", "t", "day", "period", "step", "week", "month", "quarter"}
 _BIRTH_WORDS = {"birth", "birthday", "birthdate", "born", "dob"}
 
 
@@ -104,7 +101,8 @@ def _panel_levels(sample: Reading, is_early: np.ndarray) -> np.ndarray | float:
         if kind == "text":
             continue
         values = sample.rows.column(place)
-        _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
+        codes = numbered(values)
+        counts = np.bincount(codes)
         recurs = np.isin(codes[~is_early], codes[is_early]).mean() >= RECURRING_SHARE
         if not recurs or counts.mean() < _FEWEST_TIMES_OF_A_STORE:
             continue
@@ -135,9 +133,9 @@ def _spread_dates(table: Table) -> Iterator[Times]:
     """A year with its month, week or quarter, where the rest of the two headings is the same."""
     headings = {name: set(words(name)) for name in table.columns}
     for year in table.columns:
-        if not headings[year] & _YEAR_WORDS:
+        if not headings[year] & YEAR_WORDS:
             continue
-        rest = headings[year] - _YEAR_WORDS
+        rest = headings[year] - YEAR_WORDS
         for (part_words, days), name in product(_DAYS_IN_PART_OF_YEAR, table.columns):
             if headings[name] & part_words and headings[name] - part_words == rest:
                 yield _times((year, name), partial(_year_and_part, year, name, days), table)
@@ -155,14 +153,14 @@ def _counters(reading: Reading, table: Table) -> Iterator[Times]:
     kinds = dict(zip(reading.schema.column_names, reading.kinds))
     for name, cells in table.columns.items():
         heading = set(words(name))
-        is_named = bool(heading & (_TIMESTAMP_WORDS | _PERIOD_WORDS))
-        is_unique_input = name in kinds and len(cells.values) == len(cells)
+        is_named = bool(heading & (TIMESTAMP_WORDS | PERIOD_WORDS))
+        is_unique_input = name in kinds and cells.distinct_count == len(cells)
         if kinds.get(name, "number") != "number" or not (is_named or is_unique_input):
             continue
         times = _times((name,), partial(_plain_numbers, name), table)
-        names_only_a_period = is_named and heading <= _PERIOD_WORDS
+        names_only_a_period = is_named and heading <= PERIOD_WORDS
         if (
-            heading & _TIMESTAMP_WORDS
+            heading & TIMESTAMP_WORDS
             or _ticks_steadily(times.values)
             or (names_only_a_period and _spreads_evenly(times.values))
         ):
@@ -208,8 +206,7 @@ def _row_numbers(table: Table) -> np.ndarray:
 
 
 def _plain_numbers(name: str, table: Table) -> np.ndarray:
-    cells = table.columns[name]
-    return cells.numerals.values[cells.codes]
+    return table.columns[name].numbers
 
 
 def _year_and_part(year: str, part: str, days_in_part: float, table: Table) -> np.ndarray:

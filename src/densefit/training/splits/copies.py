@@ -13,7 +13,8 @@ def group_copies(reading: Reading, hashes: np.ndarray) -> np.ndarray:
     groups = numbered(hashes)
     if groups.max() + 1 == len(groups) or _lists_each_outcome_once(reading, groups):
         return groups
-    is_chance = reading.rows.repeats_by_chance(hashes)
+    is_repeated = np.bincount(groups)[groups] > 1
+    is_chance = is_repeated & reading.rows.repeats_by_chance(hashes)
     # Oversampling repeats one class only, which all the rows together would not show.
     commonest_first = np.argsort(-np.bincount(reading.strata))
     for stratum in commonest_first[:_MOST_CLASSES_APART]:

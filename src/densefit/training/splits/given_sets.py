@@ -129,7 +129,7 @@ def _are_copies(rows: Rows, training: Rows) -> np.ndarray:
     if is_repeat.any() and encoded.images is None:
         pooled = Encoded.concatenate([training.encoded[training.index], encoded[rows.index]])
         by_chance = pooled.chance_repeats(np.concatenate([training_hashes, hashes]))
-        is_repeat &= ~np.isin(hashes, by_chance)
+        is_repeat &= ~by_chance[len(training) :]
     return is_repeat
 
 

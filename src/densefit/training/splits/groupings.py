@@ -12,8 +12,9 @@ import numpy as np
 
 from densefit.data.headings import has_id_heading
 from densefit.data.labelled_table import group_numbers
+from densefit.data.split import first_rows_of, numbered, stable_order
 from densefit.training.splits.probe import Proposal, whole_groups
-from densefit.training.splits.reading import MOST_COLUMNS, Reading, ranks, z_score
+from densefit.training.splits.reading import MOST_COLUMNS, Reading, z_score
 
 _FEW_ROWS = 20  # A group of up to this many rows may be one person.
 _FEWEST_VALUES = 10
@@ -53,27 +54,31 @@ class CandidateGroups:
     @cached_property
     def pairs(self) -> tuple[np.ndarray, np.ndarray]:
         """Some rows, and for each another row of its group."""
-        order = np.argsort(self.groups, kind="stable")
+        order = stable_order(self.groups)
         places = np.flatnonzero(np.diff(self.groups[order]) == 0)
+        partners = np.full(len(order), -1)
+        partners[order[places]] = order[places + 1]
         # The rows are in a random order, so the first of them are a fair sample.
-        earliest_first = places[np.argsort(order[places])]
-        places = earliest_first[:_MOST_PAIRS]
-        return order[places], order[places + 1]
+        rows = np.flatnonzero(partners >= 0)[:_MOST_PAIRS]
+        return rows, partners[rows]
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """The number of rows in each group. It is far quicker to find than `groups`."""
+        values = self.values[self.reading.rows.index]
+        return np.unique(values, return_counts=True, equal_nan=False)[1]
 
     @property
     def has_few_rows_each(self) -> bool:
-        """Whether the groups are many, and a typical row that has companions has only a few."""
-        sizes = np.bincount(self.groups)
-        paired_rows, _ = self.pairs
-        typical_size = np.median(sizes[self.groups[paired_rows]])
-        return bool(typical_size <= min(_FEW_ROWS, len(sizes)))
+        """Whether the groups are many, and most rows that have companions have only a few."""
+        pairs = self.sizes - 1
+        is_small = self.sizes <= min(_FEW_ROWS, len(self.sizes))
+        return bool(pairs[is_small].sum() > pairs.sum() / 2)
 
     @cached_property
     def fixes_the_label(self) -> bool:
         """Whether the rows of a group nearly always have the very same label."""
-        labels = self.reading.rows.labels
-        _, codes = np.unique(labels.reshape(len(labels), -1), axis=0, return_inverse=True)
-        codes = codes.ravel()
+        codes = self.reading.label_codes
         rows, partners = self.pairs
         chance_of_differing = 1 - np.sum((np.bincount(codes) / len(codes)) ** 2)
         return bool(np.mean(codes[rows] != codes[partners]) <= _SAME_LABEL * chance_of_differing)
@@ -113,7 +118,7 @@ class CandidateGroups:
         if self.is_ordered:
             # Rows of equal age are alike, but no more so than rows one year apart. That is what
             # tells an age from an id.
-            _, first_rows = np.unique(self.groups, return_index=True)
+            first_rows = first_rows_of(self.groups)
             following = self.groups[rows] + 1
             others = first_rows[np.where(following < len(first_rows), following, following - 2)]
         else:
@@ -121,7 +126,7 @@ class CandidateGroups:
         gains = _distances(residuals, rows, others) - _distances(residuals, rows, partners)
         if z_score(gains) < _LEAST_Z_SCORE:
             return 0.0
-        share_with_partner = np.mean(np.bincount(self.groups)[self.groups] > 1)
+        share_with_partner = self.sizes[self.sizes > 1].sum() / len(self.reading)
         return float(share_with_partner * gains.mean() / (2 * residuals.var(axis=0).sum()))
 
     def proposal(self) -> Proposal:
@@ -140,9 +145,9 @@ class CandidateGroups:
     def _least_spread_of_an_input(self) -> float:
         reading = self.reading
         spreads = []
-        for place, name in enumerate(reading.schema.column_names[:MOST_COLUMNS]):
-            if reading.kinds[place] == "number" and name != self.name:
-                column = ranks(reading.rows.column(place))
+        names = reading.schema.column_names
+        for place, column in reading.ranked_numbers.items():
+            if reading.kinds[place] == "number" and names[place] != self.name:
                 spreads.append(self._spread(column[:, None]))
         return min(spreads, default=1.0)
 
@@ -158,11 +163,12 @@ def find_candidates(reading: Reading, skipped: list[str]) -> list[CandidateGroup
     """The columns whose values say the most about the labels, beyond what the numbers do."""
     scored = []
     for candidate in _columns(reading, skipped):
-        paired_rows, _ = candidate.pairs
-        if len(np.unique(candidate.groups[paired_rows])) < _FEWEST_VALUES:
+        if np.count_nonzero(candidate.sizes > 1) < _FEWEST_VALUES or _is_measurement(candidate):
             continue
         gain = candidate.gain()
-        if gain >= _LEAST_GAIN and _may_name_things(candidate):
+        if gain < _LEAST_GAIN:
+            continue
+        if not candidate.is_ordered or candidate.marks_individuals or candidate.has_records:
             scored.append((gain, candidate))
     scored.sort(key=lambda pair: -pair[0])
     best_first = [candidate for _, candidate in scored]
@@ -174,12 +180,17 @@ def find_candidates(reading: Reading, skipped: list[str]) -> list[CandidateGroup
     return chosen
 
 
-def _may_name_things(candidate: CandidateGroups) -> bool:
-    """A number is a measurement, unless it has a few rows each and behaves as an id would."""
-    if not candidate.is_ordered or candidate.marks_individuals:
+def _is_measurement(candidate: CandidateGroups) -> bool:
+    """A number names nothing, unless it has a few rows each, and is whole or fixes the label."""
+    if not candidate.is_ordered:
+        return False
+    if not candidate.has_few_rows_each:
         return True
-    are_whole = not np.nan_to_num(candidate.values % 1).any()
-    return are_whole and candidate.has_records
+    return _has_fractions(candidate.values) and not candidate.fixes_the_label
+
+
+def _has_fractions(values: np.ndarray) -> bool:
+    return bool((values > np.floor(values)).any())
 
 
 def _columns(reading: Reading, skipped: list[str]) -> Iterator[CandidateGroups]:
@@ -191,19 +202,19 @@ def _columns(reading: Reading, skipped: list[str]) -> Iterator[CandidateGroups]:
             yield _of_numbers(name, reading, reading.whole_column(place))
         return
     for name, cells in table.without(skipped).columns.items():
-        if not _FEWEST_VALUES <= len(cells.values) < len(cells):
+        if not _FEWEST_VALUES <= cells.distinct_count < len(cells):
             continue
         if name in places and reading.kinds[places[name]] in ("number", "date"):
             yield _of_numbers(name, reading, reading.whole_column(places[name]))
         elif name not in places and not cells.numerals.unreadable.any():
-            yield _of_numbers(name, reading, cells.numerals.values[cells.codes])
+            yield _of_numbers(name, reading, cells.numbers)
         else:
             yield CandidateGroups(name, reading, group_numbers(cells), is_code=True)
 
 
 def _of_numbers(name: str, reading: Reading, values: np.ndarray) -> CandidateGroups:
     distinct = np.unique(values[np.isfinite(values)]).astype(np.float64)
-    if not len(distinct) or (distinct % 1).any():
+    if not len(distinct) or _has_fractions(distinct):
         return CandidateGroups(name, reading, values, is_ordered=True)
     if has_id_heading(name):
         return CandidateGroups(name, reading, values, is_code=True)
@@ -213,7 +224,12 @@ def _of_numbers(name: str, reading: Reading, values: np.ndarray) -> CandidateGro
 
 def _numbered_apart(values: np.ndarray) -> np.ndarray:
     """Number the distinct values in ascending order. Each NaN gets a number of its own."""
-    return np.unique(values, return_inverse=True, equal_nan=False)[1]
+    is_missing = np.isnan(values)
+    numbers = np.empty(len(values), int)
+    numbers[~is_missing] = numbered(values[~is_missing])
+    first_free = numbers[~is_missing].max(initial=-1) + 1
+    numbers[is_missing] = first_free + np.arange(is_missing.sum())
+    return numbers
 
 
 def _distances(columns: np.ndarray, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
@@ -223,7 +239,7 @@ def _distances(columns: np.ndarray, rows: np.ndarray, others: np.ndarray) -> np.
 def _mean_of_others(outcomes: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """For each row, the mean outcome of the other half of its group, shrunk towards the mean."""
     halves = np.empty(len(groups), int)
-    halves[np.argsort(groups, kind="stable")] = np.arange(len(groups)) % 2
+    halves[stable_order(groups)] = np.arange(len(groups)) % 2
     counts = np.zeros((groups.max() + 1, 2, 1))
     totals = np.zeros((groups.max() + 1, 2, outcomes.shape[1]))
     np.add.at(counts, (groups, halves), 1)

@@ -15,7 +15,6 @@ import numpy as np
 from densefit.data.split import connected_rows, merged_groups, numbered
 from densefit.features.points import Space, fit_spaces
 from densefit.features.rows import Rows
-from densefit.tasks.task import Task
 from densefit.training.splits.reading import (
     SIGNIFICANT_Z_SCORE,
     Reading,
@@ -43,17 +42,25 @@ def find_near_duplicates(reading: Reading, others: Rows | None = None) -> np.nda
     sets = [rows] if others is None else [rows, others]
     if sum(map(len, sets)) < _FEWEST_ROWS:
         return None
+    if others is None:
+        strata = reading.strata
+        outcomes = reading.outcomes
+    else:
+        labels = np.concatenate([rows.labels, others.labels])
+        strata = reading.task.strata(labels)
+        outcomes = as_outcomes(reading.task, labels, strata)
     groupings = []
     for space in fit_spaces(rows.encoded, rows.sample(2000).index, reading.kinds):
-        groups = _search(sets, reading.task, space)
+        groups = _search(sets, outcomes, space)
+        if groups is not None:
+            groups = _without_whole_classes(groups, strata)
         if groups is not None:
             groupings.append(groups)
     return reduce(merged_groups, groupings) if groupings else None
 
 
-def _search(sets: Sequence[Rows], task: Task, space: Space) -> np.ndarray | None:
-    labels = np.concatenate([rows.labels for rows in sets])
-    total = len(labels)
+def _search(sets: Sequence[Rows], outcomes: np.ndarray, space: Space) -> np.ndarray | None:
+    total = len(outcomes)
     random = np.random.default_rng(0)
 
     # A few leaves of a sample show quickly whether the full search is needed.
@@ -61,7 +68,7 @@ def _search(sets: Sequence[Rows], task: Task, space: Space) -> np.ndarray | None
     chosen = np.sort(random.permutation(total)[:sample_size])
     sample = _points(sets, chosen, space)
     found = _in_a_few_leaves(sample, chosen, space, random)
-    if not _give_labels_away(found, as_outcomes(task, labels), len(chosen) / total):
+    if not _give_labels_away(found, outcomes, len(chosen) / total):
         return None
     control = space.by_chance(sample)
     if control is not None:
@@ -78,7 +85,7 @@ def _search(sets: Sequence[Rows], task: Task, space: Space) -> np.ndarray | None
         for leaf in _leaves(points, random):
             links.append(_Neighbours.of(points[leaf], leaf, space).links(radius))
     rows, partners = np.concatenate(links).T
-    return _without_whole_classes(connected_rows(total, rows, partners), task.strata(labels))
+    return connected_rows(total, rows, partners)
 
 
 def _points(sets: Sequence[Rows], chosen: np.ndarray, space: Space) -> np.ndarray:
@@ -97,52 +104,69 @@ class _Neighbours(NamedTuple):
     """For each of some rows, the nearest others among them."""
 
     rows: np.ndarray
-    neighbours: np.ndarray  # The nearest first.
-    distances: np.ndarray
-    counts: np.ndarray  # How many of them lie before a gap, and so are near-duplicates.
+    squares: np.ndarray  # The squared distance between each two rows.
+    nearest_squares: np.ndarray  # The smallest of each row's, in ascending order.
+    counts: np.ndarray  # How many of those lie before a gap, and so are near-duplicates.
 
     @classmethod
     def of(cls, points: np.ndarray, rows: np.ndarray, space: Space) -> Self:
-        points = points - points.mean(axis=0, dtype=np.float64)
-        lengths = np.einsum("rd,rd->r", points, points)
-        squares = (lengths[:, None] + lengths - 2 * points @ points.T).clip(0) + space.rounding
-        np.fill_diagonal(squares, np.inf)
+        squares = _squared_distances(points, space.rounding)
         most = min(_MOST_NEIGHBOURS, len(rows) // 4)
-        nearest = np.argpartition(squares, most, axis=1)[:, : most + 1]
-        order = np.argsort(np.take_along_axis(squares, nearest, axis=1))
-        nearest = np.take_along_axis(nearest, order, axis=1)
-        distances = np.sqrt(np.take_along_axis(squares, nearest, axis=1))
+        nearest_squares = np.sort(np.partition(squares, most, axis=1)[:, : most + 1], axis=1)
 
         # Among independent points in d dimensions, d * k times the log of the gap after the k-th
         # neighbour is exponential with mean 1 (Levina and Bickel 2004). That gives an estimate of
         # d, and then each gap's p-value, which is corrected for trying every k.
-        k = np.arange(1, most + 1)
-        gaps = np.diff(np.log(distances), axis=1)
-        dimension = np.log(2) / max(np.median(k * gaps), 1e-9)
-        is_gap = (gaps >= np.log(_GAP)) & (dimension * k * gaps > np.log(100 * k**2))
-        is_gap &= distances[:, :-1] <= space.farthest
+        k = np.arange(1, most + 1, dtype=np.float32)
+        gaps = np.diff(np.log(nearest_squares.astype(np.float32)), axis=1) / 2
+        scaled_gaps = k * gaps
+        middle = scaled_gaps.size // 2
+        dimension = np.log(2) / max(np.partition(scaled_gaps, middle, axis=None)[middle], 1e-9)
+        is_gap = (gaps >= np.log(_GAP)) & (scaled_gaps > np.log(100 * k**2) / dimension)
+        is_gap &= nearest_squares[:, :-1] <= space.farthest**2
         widest = np.where(is_gap, gaps, 0).argmax(axis=1)
         counts = np.where(is_gap.any(axis=1), widest + 1, 0)
-        return cls(rows, rows[nearest], distances, counts)
+        return cls(rows, squares, nearest_squares, counts)
 
-    @property
-    def outsiders(self) -> np.ndarray:
-        """For each row, the nearest that is no near-duplicate of it."""
-        return self.neighbours[np.arange(len(self.rows)), self.counts]
+    def closest(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each row, the nearest other, and the nearest that is no near-duplicate of it."""
+        nearest = self.squares.argmin(axis=1)
+        outsiders = nearest.copy()
+        places = np.flatnonzero(self.counts)
+        after_gap = self.nearest_squares[places, self.counts[places]]
+        outsiders[places] = (self.squares[places] == after_gap[:, None]).argmax(axis=1)
+        return self.rows[nearest], self.rows[outsiders]
 
     @property
     def gap_edges(self) -> np.ndarray:
         """For each row with a gap, the distances at which it starts and ends."""
         places = np.flatnonzero(self.counts)
-        counts = self.counts[places]
-        return np.column_stack([self.distances[places, counts - 1], self.distances[places, counts]])
+        ends = self.counts[places, None] + np.array([-1, 0])
+        return np.sqrt(self.nearest_squares[places[:, None], ends])
 
     def links(self, radius: float) -> np.ndarray:
         """Pairs of rows that are within the radius, or before a gap that starts near it."""
-        is_before_gap = np.arange(self.distances.shape[1]) < self.counts[:, None]
-        reach = np.where(is_before_gap, _GAP * radius, radius)
-        places, ranks = np.nonzero(self.distances <= reach)
-        return np.column_stack([self.rows[places], self.neighbours[places, ranks]])
+        reach = np.minimum(self.nearest_squares[:, -1], radius**2)
+        places = np.flatnonzero(self.counts)
+        before_gap = self.nearest_squares[places, self.counts[places] - 1]
+        reach[places] = np.maximum(reach[places], np.minimum(before_gap, (_GAP * radius) ** 2))
+        links = np.flatnonzero(self.squares <= reach[:, None])
+        return self.rows[np.column_stack(np.divmod(links, len(self.rows)))]
+
+
+def _squared_distances(points: np.ndarray, least: float) -> np.ndarray:
+    """Between each two points, plus `least`. A point is infinitely far from itself."""
+    points = points[:, points.any(axis=0)]
+    points = points - points.mean(axis=0, dtype=np.float64)
+    # The slight stretch outweighs rounding, which could otherwise make a square negative.
+    lengths = (1 + 1e-12) * np.einsum("rd,rd->r", points, points)
+    ones = np.ones(len(points))
+    # One product gives all three terms of |a|² + |b|² - 2ab.
+    left = np.column_stack([points, lengths + least, ones])
+    right = np.column_stack([-2 * points, ones, lengths])
+    squares = left @ right.T
+    np.fill_diagonal(squares, np.inf)
+    return squares
 
 
 def _in_a_few_leaves(
@@ -161,8 +185,7 @@ def _count_with_gap(found: list[_Neighbours]) -> int:
 def _give_labels_away(found: list[_Neighbours], outcomes: np.ndarray, sampled_share: float) -> bool:
     """Whether a row's nearest neighbour predicts its label far better if it may be a duplicate."""
     rows = np.concatenate([leaf.rows for leaf in found])
-    nearest = np.concatenate([leaf.neighbours[:, 0] for leaf in found])
-    outsiders = np.concatenate([leaf.outsiders for leaf in found])
+    nearest, outsiders = np.hstack([leaf.closest() for leaf in found])
     easy_errors = ((outcomes[rows] - outcomes[nearest]) ** 2).sum(axis=1)
     honest_errors = ((outcomes[rows] - outcomes[outsiders]) ** 2).sum(axis=1)
     gains = honest_errors - easy_errors

@@ -6,11 +6,12 @@ allows. The second time, some of those are exchanged for the held-out rows' comp
 random split would have let it see.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from densefit.data.split import numbered
+from densefit.data.split import numbered, stable_order
 from densefit.support.thread_pool import open_thread_pool
 from densefit.tasks.uncertainty import mean_interval
 from densefit.training.splits.reading import Reading, ranks
@@ -19,6 +20,11 @@ MOST_PROBED_ROWS = 4000
 _MOST_ROWS_OF_A_GROUP = 100
 _MOST_COLUMNS = 40
 _LEAST_GAP = 0.05  # As a share of the error, at the low end of the gap's confidence interval.
+# Most splits are plainly harder or plainly not, and a few trees show that. The forests grow only
+# while the gap's interval reaches between these two shares.
+_MOST_TREES = 16
+_PLAINLY_SMALL_GAP = 0.15
+_PLAINLY_LARGE_GAP = 0.25
 _CYCLES_IN_DAYS = (1.0, 7.0, 365.25)
 
 
@@ -35,10 +41,29 @@ class Proposal(NamedTuple):
     levels: np.ndarray | float = 0.0
 
 
-class _Experiment(NamedTuple):
-    inputs: np.ndarray
-    train: np.ndarray
-    scored: np.ndarray
+class _Experiment:
+    """A forest that grows a few trees at a time, and its errors on the rows that it scores."""
+
+    def __init__(
+        self, inputs: np.ndarray, outcomes: np.ndarray, train: np.ndarray, scored: np.ndarray
+    ) -> None:
+        self.training = (inputs[train].astype(np.float32), outcomes[train])
+        self.inputs = inputs[scored].astype(np.float32)
+        self.outcomes = outcomes[scored]
+        self.predictions: list[np.ndarray] = []  # Of each tree.
+
+    def errors(self, trees: int) -> np.ndarray:
+        """The squared error of each scored row, once the forest has this many trees."""
+        from sklearn.tree import ExtraTreeRegressor
+
+        seeds = np.random.RandomState(0).randint(2**31 - 1, size=trees)
+        for seed in seeds[len(self.predictions) :]:
+            tree = ExtraTreeRegressor(min_samples_leaf=3, max_features=0.5, random_state=seed)
+            # Checking the inputs would take about as long as growing the tree.
+            tree.fit(*self.training, check_input=False)
+            predicted = tree.predict(self.inputs, check_input=False)
+            self.predictions.append(predicted.reshape(self.outcomes.shape))
+        return ((np.mean(self.predictions, axis=0) - self.outcomes) ** 2).sum(axis=1)
 
 
 def is_harder(proposal: Proposal, threads: int | None) -> bool:
@@ -46,22 +71,31 @@ def is_harder(proposal: Proposal, threads: int | None) -> bool:
     harder, easier = _experiments(proposal)
     if not harder:
         return False
-    outcomes = proposal.sample.outcomes - proposal.levels
     with open_thread_pool(threads) as pool:
-        errors = pool.map(lambda experiment: _errors(experiment, outcomes), harder + easier)
-    hard_errors = np.concatenate(errors[: len(harder)])
-    easy_errors = np.concatenate(errors[len(harder) :])
-    _, least_gap, _ = mean_interval(hard_errors - easy_errors)
-    return bool(least_gap > _LEAST_GAP * hard_errors.mean())
+        for trees in _forest_sizes(len(proposal.sample)):
+            errors = pool.map(partial(_Experiment.errors, trees=trees), harder + easier)
+            hard_errors = np.concatenate(errors[: len(harder)])
+            easy_errors = np.concatenate(errors[len(harder) :])
+            _, least_gap, most_gap = mean_interval(hard_errors - easy_errors)
+            error = hard_errors.mean()
+            if least_gap > _PLAINLY_LARGE_GAP * error or most_gap < _PLAINLY_SMALL_GAP * error:
+                break
+    return bool(least_gap > _LEAST_GAP * error)
+
+
+def _forest_sizes(rows: int) -> list[int]:
+    """The trees of a small sample differ more from each other, so it takes more to start with."""
+    early = [trees for trees in (2, 4, 8) if trees * rows >= MOST_PROBED_ROWS]
+    return [*early, _MOST_TREES]
 
 
 def whole_groups(groups: np.ndarray) -> np.ndarray:
     """The places of a sample for the probe, in which each row still has its companions."""
-    order = np.argsort(groups, kind="stable")
+    order = stable_order(groups)
     place_in_group = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
     rows = order[place_in_group < _MOST_ROWS_OF_A_GROUP]
     priorities = np.random.default_rng(1).permutation(groups.max() + 1)
-    rows = rows[np.argsort(priorities[groups[rows]], kind="stable")]
+    rows = rows[stable_order(priorities[groups[rows]])]
     return np.sort(rows[:MOST_PROBED_ROWS])
 
 
@@ -80,6 +114,7 @@ def _experiments(proposal: Proposal) -> tuple[list[_Experiment], list[_Experimen
     groups = numbered(proposal.sample.rows.groups)
     coins = np.random.default_rng(0).random(len(groups))
     may_be_scored = coins[groups] < 0.5
+    outcomes = proposal.sample.outcomes - proposal.levels
     harder = []
     easier = []
     for is_training, is_held_out in proposal.folds:
@@ -88,20 +123,9 @@ def _experiments(proposal: Proposal) -> tuple[list[_Experiment], list[_Experimen
         train = np.flatnonzero(is_training & ~np.isin(groups, groups[scored]))
         if len(train) > 1 and len(scored):
             mixed = np.concatenate([companions, train])[: len(train)]
-            harder.append(_Experiment(inputs, train, scored))
-            easier.append(_Experiment(inputs_with_clue, mixed, scored))
+            harder.append(_Experiment(inputs, outcomes, train, scored))
+            easier.append(_Experiment(inputs_with_clue, outcomes, mixed, scored))
     return harder, easier
-
-
-def _errors(experiment: _Experiment, outcomes: np.ndarray) -> np.ndarray:
-    """The squared error of each scored row."""
-    from sklearn.ensemble import ExtraTreesRegressor
-
-    forest = ExtraTreesRegressor(16, min_samples_leaf=3, max_features=0.5, random_state=0)
-    forest.fit(experiment.inputs[experiment.train], outcomes[experiment.train].squeeze())
-    actual = outcomes[experiment.scored]
-    predicted = forest.predict(experiment.inputs[experiment.scored]).reshape(actual.shape)
-    return ((predicted - actual) ** 2).sum(axis=1)
 
 
 def _inputs(sample: Reading) -> np.ndarray:

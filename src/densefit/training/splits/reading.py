@@ -6,8 +6,10 @@ from typing import Self
 
 import numpy as np
 
+from densefit.data.duplicates import row_hashes
 from densefit.data.options import ReadOptions
 from densefit.data.raw_dataset import RawDataset
+from densefit.data.split import numbered
 from densefit.data.table import Table
 from densefit.features.rows import IdColumn, Rows
 from densefit.features.schemas import AnySchema
@@ -92,8 +94,19 @@ class Reading:
         return self.task.strata(self.rows.labels)
 
     @cached_property
+    def label_codes(self) -> np.ndarray:
+        """A number for each row, which is equal for rows with the very same labels."""
+        return numbered(row_hashes(self.rows.labels.reshape(len(self), -1)))
+
+    @cached_property
+    def ranked_numbers(self) -> dict[int, np.ndarray]:
+        """The ranks of each column of numbers or booleans, by its place."""
+        places = [place for place, kind in enumerate(self.kinds) if kind in ("number", "boolean")]
+        return {place: ranks(self.rows.column(place)) for place in places[:MOST_COLUMNS]}
+
+    @cached_property
     def outcomes(self) -> np.ndarray:
-        return as_outcomes(self.task, self.rows.labels)
+        return as_outcomes(self.task, self.rows.labels, self.strata)
 
     @cached_property
     def residuals(self) -> np.ndarray:
@@ -102,20 +115,17 @@ class Reading:
         A group or a period may explain little of the target, and yet all that the inputs do not.
         """
         outcomes = self.outcomes - self.outcomes.mean(axis=0)
-        places = [place for place, kind in enumerate(self.kinds) if kind in ("number", "boolean")]
-        if not places:
+        if not self.ranked_numbers:
             return outcomes
-        columns = [ranks(self.rows.column(place)) for place in places[:MOST_COLUMNS]]
-        numbers = np.column_stack(columns)
-        numbers -= numbers.mean(axis=0)
+        columns = np.array(list(self.ranked_numbers.values()))
+        columns -= columns.mean(axis=1, keepdims=True)
         penalty = len(columns) / 12 * np.eye(len(columns))
-        slopes = np.linalg.solve(numbers.T @ numbers + penalty, numbers.T @ outcomes)
-        return outcomes - numbers @ slopes
+        slopes = np.linalg.solve(columns @ columns.T + penalty, columns @ outcomes)
+        return outcomes - columns.T @ slopes
 
 
-def as_outcomes(task: Task, labels: np.ndarray) -> np.ndarray:
+def as_outcomes(task: Task, labels: np.ndarray, strata: np.ndarray) -> np.ndarray:
     """The labels as a few columns of numbers, which are close for rows with similar labels."""
-    strata = task.strata(labels)
     count = strata.max() + 1
     if count > _MOST_PROFILED_STRATA:
         # A profile tells only the commonest classes apart. Random vectors tell all of them.
@@ -126,7 +136,8 @@ def as_outcomes(task: Task, labels: np.ndarray) -> np.ndarray:
 
 def ranks(values: np.ndarray) -> np.ndarray:
     """From 0 to 1, so that no outlier dominates. Equal values, and all NaNs, share a rank."""
-    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+    places = numbered(values)
+    counts = np.bincount(places)
     middles = (np.cumsum(counts) - counts / 2) / len(values)
     return middles[places]
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from densefit.data.split import numbered
 from densefit.training.splits.reading import (
     MOST_COLUMNS,
     SIGNIFICANT_Z_SCORE,
@@ -11,6 +12,7 @@ from densefit.training.splits.reading import (
 )
 
 _MOST_ROWS = 20_000
+_MOST_ROWS_IN_ORDER = 2000  # Evenly spaced rows show as well whether a column is sorted.
 _MOST_PARTS = 3
 _STRETCHES = 20
 # In a series, something changes little from each row to the next: an input, or the part of the
@@ -44,7 +46,7 @@ def _is_sorted_by_a_column(reading: Reading) -> bool:
     if any(_is_in_order(values) or _has_one_run_each(values) for values in inputs):
         return True
     columns = reading.table.columns.values() if reading.table else ()
-    return any(_has_one_run_each(cells.codes) for cells in columns)
+    return any(_has_one_run_each(cells.row_keys) for cells in columns)
 
 
 def _is_sorted_in_parts(labels: np.ndarray) -> bool:
@@ -53,12 +55,13 @@ def _is_sorted_in_parts(labels: np.ndarray) -> bool:
     changes = np.count_nonzero(steps)
     if labels.dtype.kind == "f":
         return bool(abs(np.nansum(steps)) > 0.8 * changes)
-    return bool(changes < _MOST_PARTS * len(np.unique(labels)))
+    return bool(changes < _MOST_PARTS * (numbered(labels).max() + 1))
 
 
 def _is_in_order(values: np.ndarray) -> bool:
     """Whether they rise or fall throughout, but for a few that are out of place."""
-    order = ranks(values[np.isfinite(values)])
+    known = values[np.isfinite(values)]
+    order = ranks(known[:: len(known) // _MOST_ROWS_IN_ORDER + 1])
     if not len(order) or not np.ptp(order):
         return False
     return bool(abs(np.corrcoef(order, np.arange(len(order)))[0, 1]) > 0.99)
@@ -67,7 +70,7 @@ def _is_in_order(values: np.ndarray) -> bool:
 def _has_one_run_each(values: np.ndarray) -> bool:
     """Whether values repeat, and equal ones are always together, whatever their order."""
     runs = 1 + np.count_nonzero(values[1:] != values[:-1])
-    return bool(1 < runs <= len(values) / 2 and runs == len(np.unique(values)))
+    return bool(1 < runs <= len(values) / 2 and runs == numbered(values).max() + 1)
 
 
 def _smoothness(values: np.ndarray) -> float:

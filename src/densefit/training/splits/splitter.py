@@ -76,7 +76,7 @@ class Splitter:
     def _cross_validation(self, count: int) -> tuple[Fold, ...]:
         numbers = choose_folds(self.strata, self.rows.groups, count, self.seed)
         folds = []
-        for number in reversed(np.unique(numbers[numbers >= 0])):
+        for number in reversed(np.flatnonzero(np.bincount(numbers[numbers >= 0]))):
             is_held_out = numbers == number
             if (~is_held_out).sum() > 1:
                 folds.append(Fold(self.rows[~is_held_out], self.rows[is_held_out]))
@@ -124,7 +124,7 @@ class Splitter:
         for block in reversed(np.unique(blocks[blocks > 0])):
             is_past = blocks < block
             is_scored = blocks == block
-            spans_origin = np.isin(groups, np.intersect1d(groups[is_past], groups[is_scored]))
+            spans_origin = np.isin(groups, groups[is_past]) & np.isin(groups, groups[is_scored])
             is_past &= ~(spans_origin & prefers_scoring)
             is_scored &= ~(spans_origin & ~prefers_scoring)
             if is_past.sum() > 2 and is_scored.any():
@@ -146,14 +146,14 @@ class Splitter:
         scored_rows = replace(self.rows, groups=groups)
         numbers = choose_folds(self.strata, groups, _FOLDS_OF_NEW_GROUPS, self.seed)
         folds = []
-        for number in np.unique(numbers[numbers >= 0]):
+        for number in np.flatnonzero(np.bincount(numbers[numbers >= 0])):
             is_scored = numbers == number
             if (~is_scored).sum() > 2:
                 fold = self._holding_out(share, among=~is_scored)
                 folds.append(replace(fold, unseen=scored_rows[is_scored]))
                 # A score that is not the headline is not worth further networks once it is steady.
                 is_ample = is_scored.sum() >= _AMPLE_ROWS
-                has_many_groups = len(np.unique(groups[is_scored])) >= _AMPLE_GROUPS
+                has_many_groups = np.count_nonzero(np.bincount(groups[is_scored])) >= _AMPLE_GROUPS
                 if is_ample and has_many_groups and not grouping.expects_new_groups:
                     break
 
