@@ -103,7 +103,9 @@ def made_up(name: str) -> suite.Labelled:
         codes = random.integers(1000, size=(55_000, 100))
         inputs = pd.DataFrame(codes).astype("category")
         signal = pd.Series(random.normal(size=1000)[codes[:, :4]].sum(axis=1))
-    return suite.Labelled(inputs.rename(columns=str), signal + random.logistic(size=len(signal)) > 0)
+    return suite.Labelled(
+        inputs.rename(columns=str), signal + random.logistic(size=len(signal)) > 0
+    )
 
 
 def fit_made_up(name: str, peer: str) -> None:

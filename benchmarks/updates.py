@@ -72,7 +72,9 @@ def run() -> dict[str, Any]:
             both = [pd.concat(pair) for pair in zip(*suite.read(task, name))]
             # Small tables give half of their rows, so that enough are left to score.
             count = min(_MOST_OLD_ROWS, len(both[0]) // 2)
-            old, later = (Labelled(*(each[some] for each in both)) for some in np.s_[:count, count:])
+            old, later = (
+                Labelled(*(each[some] for each in both)) for some in np.s_[:count, count:]
+            )
             tables[name] = trial(old, later, task)
     return {"machine": machine(), "tables": tables}
 

@@ -68,6 +68,18 @@ def people(rows=200, seed=0):
     )
 
 
+def loans(as_matrix=False, rows=2000, seed=0):
+    """The label depends on a ratio and on a difference, with gaps and with zeros to divide by."""
+    random = np.random.default_rng(seed)
+    names = ["debt", "income", "opened", "closed", "noise"]
+    frame = pd.DataFrame(np.exp(random.normal(size=(rows, 5))).round(3), columns=names)
+    labels = np.sin(6 * np.log(frame.debt / frame.income)) + (frame.closed > frame.opened)
+    frame.loc[::40, ["debt", "income"]] = 0
+    frame.loc[::55, "income"] = np.nan
+    inputs = frame.fillna(1).to_numpy(np.float32) if as_matrix else frame
+    return inputs, labels.to_numpy() + random.normal(0, 0.1, rows)
+
+
 def quick(*data, **settings):
     """Train one small network briefly, or one on each fold if `folds` is given."""
     brief = {"epochs": 8, "hidden": (16,), "folds": 1, "members": ()}

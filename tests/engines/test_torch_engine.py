@@ -6,6 +6,7 @@ from helpers import DEVICE, people, same_weights, stripes
 
 import densefit
 from densefit.data.sources import load_dataset
+from densefit.features.fitting import FeatureFitter
 from densefit.model.settings.config import make_config
 from densefit.support.thread_pool import open_thread_pool
 from densefit.training import assembly
@@ -29,7 +30,8 @@ def test_batches_and_steps_stay_on_the_device_and_never_read_from_it(
     config = make_config(backend="torch", dropout=0, **settings)  # They have no generator either.
     dataset = prepare(load_dataset(*data), config)
     spec = replace(make_plan(config, dataset).first, device="meta")
-    features = assembly.fit_features(spec, dataset, dataset.first_train)
+    fitter = FeatureFitter(dataset.schema, dataset.task, dataset.first_train)
+    features = assembly.fit_features(spec, dataset.schema, fitter)
     network = assembly.build_network(spec, dataset, features, CustomComponents())
     split = dataset.folds[0].weighted(dataset.task, "equal")
     with open_thread_pool(1) as pool:

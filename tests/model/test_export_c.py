@@ -10,7 +10,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ROOT, blobs, churners, command, people, quick, refusal, skip_without, stripes
+from helpers import (
+    ROOT,
+    blobs,
+    churners,
+    command,
+    loans,
+    people,
+    quick,
+    refusal,
+    skip_without,
+    stripes,
+)
 from scipy import sparse
 from spelling_cases import spelling_cases
 
@@ -165,6 +176,12 @@ def test_hashed_categories_and_target_encodings_with_intervals():
 def test_other_spellings_of_named_and_hashed_categories():
     model, asked = spelling_cases()
     assert_agrees(model, asked)
+
+
+@pytest.mark.parametrize("as_matrix", [False, True])
+def test_generated_columns(as_matrix):
+    inputs, labels = loans(as_matrix)
+    assert_agrees(quick(inputs, labels, generated=8, gates=True, bins=8), inputs[:200])
 
 
 def test_counts_with_an_exposure():

@@ -3,5 +3,5 @@
 1. A `Schema` says how to read the inputs, and turns them into `Encoded` rows. There is one for the
    whole model, which `schemas.fit_schema` chooses.
 2. `Features` turn encoded rows into float32 values. Each network has its own, which
-   `fitting.fit_features` fits to that network's training rows.
+   a `FeatureFitter` fits to that network's training rows.
 """

@@ -1,5 +1,6 @@
 """Fitting features to the training rows: the one place that chooses them by the kind of input."""
 
+import threading
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,92 +11,151 @@ from densefit.features.images.compact import CompactImage
 from densefit.features.rows import Rows
 from densefit.features.schema import Schema
 from densefit.features.standard import Standardised
+from densefit.features.tables.added_columns import WithAddedColumns
 from densefit.features.tables.columns import Number
+from densefit.features.tables.distributions import Distribution, distributions_of
 from densefit.features.tables.encoders import Statistic, Style, fit_expansion
 from densefit.features.tables.expansion import Expansion
+from densefit.features.tables.generated import GeneratedColumns, choose_generated_columns
+from densefit.features.tables.inference import AnyColumn
 from densefit.features.tables.privacy import tied_by_individual
 from densefit.features.tables.target_encoding import (
     Outcomes,
-    TargetEncoded,
     TargetEncoding,
-    append_encodings,
     fit_target_encodings,
 )
 from densefit.features.weighting import resample, row_equivalents
 from densefit.tasks.task import Task
 
 # The kinds of features that a model file may hold.
-AnyFeatures = Standardised | CompactImage | Expansion | TargetEncoded
+AnyFeatures = Standardised | CompactImage | Expansion | WithAddedColumns
 
 _SAMPLED_CELLS = 8_000_000
+_MOST_SAMPLED_ROWS = 40_000
 _SAMPLED_IMAGE_CELLS = 2_000_000
 # In a sparse matrix with more columns than this, most would be empty in a sample of the rows.
 _MOST_SAMPLED_SPARSE_COLUMNS = 1000
 
 
-def fit_features(
-    kind: str,
-    schema: Schema,
-    task: Task,
-    train: Rows,
-    *,
-    bins: int,
-    reads_text: bool,
-    is_gated: bool,
-    is_linear: bool,
-    monotone: np.ndarray,
-    side: int,
-    whitening: float,
-) -> AnyFeatures:
-    """`kind` is the setting `features`. `side` and `whitening` apply only to "compact".
+class FeatureFitter:
+    """Fits features to some training rows, and keeps the work that their networks can share.
 
     Scales and bin edges are estimated from a sample, which is drawn by the sample weights.
     """
-    width = train.encoded.width
-    if kind == "compact":
-        image_count = int(np.clip(_SAMPLED_IMAGE_CELLS // width, 32, 1000))
+
+    def __init__(self, schema: Schema, task: Task, train: Rows) -> None:
+        self._schema = schema
+        self._task = task
+        self._all_rows = train
+        self._lock = threading.Lock()  # The networks of one fold may train on several threads.
+        self._tables: dict[bool, _TrainingTable] = {}  # With and without target encodings.
+        self._fitted: dict[Style, Expansion | WithAddedColumns] = {}
+
+    def compact(self, side: int, whitening: float) -> CompactImage:
+        train = self._all_rows
+        image_count = int(np.clip(_SAMPLED_IMAGE_CELLS // train.encoded.width, 32, 1000))
         sample = train[resample(train.weights, image_count)]
         return CompactImage.fit(sample.inputs(), side, whitening)
 
-    train = train[row_equivalents(train.weights) > 0]
-    style = Style(
-        bins=bins,
-        is_robust=kind in ("robust", "sparse"),
-        has_embeddings=kind == "sparse",
-        reads_text=reads_text,
-        is_gated=is_gated,
-        harmonics=3 if is_gated or is_linear else 1,
-        monotone=tuple(monotone),
-    )
-    sparse = train.encoded.sparse
-    if style.is_robust and sparse is not None and width > _MOST_SAMPLED_SPARSE_COLUMNS:
-        return Standardised.fit_sparse(sparse[train.index])
-    sampled = resample(train.weights, max(200, _SAMPLED_CELLS // width))
-    if schema.columns or style.is_robust or bins:
-        return _fit_table_features(schema, task, train, sampled, style)
-    return Standardised.fit(train[sampled].inputs(), centre=kind != "raw", scale=kind == "standard")
+    def fit(self, kind: str, style: Style) -> AnyFeatures:
+        """`kind` is the setting `features`."""
+        train = self._all_rows[row_equivalents(self._all_rows.weights) > 0]
+        sparse = train.encoded.sparse
+        is_wide = train.encoded.width > _MOST_SAMPLED_SPARSE_COLUMNS
+        if style.is_robust and sparse is not None and is_wide:
+            return Standardised.fit_sparse(sparse[train.index])
+        if not (self._schema.columns or style.is_robust or style.bins):
+            sample = train[_sampled_places(train)]
+            return Standardised.fit(sample.inputs(), centre=kind != "raw", scale=kind == "standard")
+
+        is_encoded = style.has_embeddings and bool(self._schema.embeddings)
+        with self._lock:
+            if is_encoded not in self._tables:
+                table = _TrainingTable(self._schema, self._task, train, is_encoded)
+                self._tables[is_encoded] = table
+            if style not in self._fitted:
+                self._fitted[style] = self._tables[is_encoded].features(style)
+            return self._fitted[style]
+
+    def training_rows(self, features: WithAddedColumns) -> Rows:
+        """The rows with the columns that these features add.
+
+        Their target encodings are out of fold, or each row's own label would leak into its inputs.
+        """
+        train = self._all_rows
+        if features.encodings:
+            encoded = self._tables[True].train
+            if len(encoded) < len(train):  # The rows of negligible weight need encodings too.
+                encoded = _with_encodings(train, features.encodings, self._task)
+            train = encoded
+        if features.generated is None:
+            return train
+        cells = train.inputs()
+        return train.with_cells(np.hstack([cells, features.generated(cells)]))
 
 
-def _fit_table_features(
-    schema: Schema, task: Task, train: Rows, sampled: np.ndarray, style: Style
-) -> Expansion | TargetEncoded:
-    """Target encoding comes first, since the columns that it adds are expanded like the others."""
-    columns = list(schema.columns)
-    if not columns:  # The inputs are a matrix.
-        columns = [Number(name) for name in schema.column_names]
-    encodings: tuple[TargetEncoding, ...] = ()
-    if style.has_embeddings and schema.embeddings:
-        outcomes = outcomes_of(train, task)
-        encodings = fit_target_encodings(columns, train.inputs(), outcomes)
-        if encodings:
-            train = train.with_cells(append_encodings(encodings, train.inputs(), outcomes))
-            columns += [Statistic("")] * (train.encoded.width - len(columns))
-    sources = tied_by_individual(train.groups, schema, train.encoded, train.index)
-    sample = replace(train, groups=sources)[sampled]
-    expansion = fit_expansion(columns, train, sample, task.strata(sample.labels), style)
-    if encodings:
-        return TargetEncoded(encodings, expansion)
-    return expansion
+class _TrainingTable:
+    """A table's training rows with any target encodings, and each column's distribution."""
+
+    def __init__(self, schema: Schema, task: Task, train: Rows, is_encoded: bool) -> None:
+        self.columns = list(schema.columns)
+        if not self.columns:  # The inputs are a matrix.
+            self.columns = [Number(name) for name in schema.column_names]
+        sampled = _sampled_places(train)
+        sources = tied_by_individual(train.groups, schema, train.encoded, train.index)
+
+        self.encodings: tuple[TargetEncoding, ...] = ()
+        if is_encoded:
+            outcomes = outcomes_of(train, task)
+            self.encodings = fit_target_encodings(self.columns, train.inputs(), outcomes)
+        if self.encodings:
+            train = _with_encodings(train, self.encodings, task)
+            self.columns += [Statistic("")] * (train.encoded.width - len(self.columns))
+        self.train = train
+
+        self.sample = replace(train, groups=sources)[sampled]
+        self.strata = task.strata(self.sample.labels)
+        self.targets = task.profile(self.sample.labels)
+        self.distributions = self._distributions_of(self.columns, self.sample.inputs())
+        self._generated: dict[int, tuple[GeneratedColumns | None, list[Distribution]]] = {}
+
+    def features(self, style: Style) -> Expansion | WithAddedColumns:
+        """Generated columns and target encodings are expanded like the table's own columns."""
+        generated = None
+        further: list[Distribution] = []
+        if style.generated:
+            if style.generated not in self._generated:
+                self._generated[style.generated] = self._generate(style)
+            generated, further = self._generated[style.generated]
+        columns = self.columns + [Number("")] * len(further)
+        expansion = fit_expansion(columns, self.distributions + further, self.train, style)
+        if self.encodings or generated:
+            return WithAddedColumns(self.encodings, expansion, generated)
+        return expansion
+
+    def _generate(self, style: Style) -> tuple[GeneratedColumns | None, list[Distribution]]:
+        generated = choose_generated_columns(
+            self.columns, self.distributions, self.targets, style.generated, style.monotone
+        )
+        if generated is None:
+            return None, []
+        cells = generated(self.sample.inputs())
+        return generated, self._distributions_of([Number("")] * generated.width, cells)
+
+    def _distributions_of(self, columns: list[AnyColumn], cells: np.ndarray) -> list[Distribution]:
+        return distributions_of(columns, cells, self.strata, self.sample.groups)
+
+
+def _sampled_places(train: Rows) -> np.ndarray:
+    count = np.clip(_SAMPLED_CELLS // train.encoded.width, 200, _MOST_SAMPLED_ROWS)
+    return resample(train.weights, int(count))
+
+
+def _with_encodings(train: Rows, encodings: Sequence[TargetEncoding], task: Task) -> Rows:
+    cells = train.inputs()
+    outcomes = outcomes_of(train, task)
+    further = [encoding.out_of_fold(cells, outcomes) for encoding in encodings]
+    return train.with_cells(np.hstack([cells, *further]))
 
 
 def with_pooled_encodings(
@@ -108,7 +168,7 @@ def with_pooled_encodings(
     """
     encoded_columns: set[tuple[int, ...]] = set()
     for of_member in features:
-        if isinstance(of_member, TargetEncoded):
+        if isinstance(of_member, WithAddedColumns):
             encoded_columns.update(encoding.columns for encoding in of_member.encodings)
     if not encoded_columns:
         return list(features)
@@ -122,7 +182,7 @@ def with_pooled_encodings(
 
     shared = []
     for of_member in features:
-        if isinstance(of_member, TargetEncoded):
+        if isinstance(of_member, WithAddedColumns):
             encodings = tuple(pooled[encoding.columns] for encoding in of_member.encodings)
             of_member = msgspec.structs.replace(of_member, encodings=encodings)
         shared.append(of_member)

@@ -26,7 +26,14 @@ def round_edges(edges: np.ndarray, widest: float = math.inf) -> np.ndarray:
     """Round each of these sorted edges, by at most a twentieth of the narrower bin beside it."""
     widths = np.diff(edges, prepend=-np.inf, append=np.inf).clip(None, widest)
     narrower = np.minimum(widths[:-1], widths[1:])
-    return np.array([round_against(edge, width, 2) for edge, width in zip(edges, narrower)])
+    with np.errstate(all="ignore"):
+        places = 1 - np.floor(np.log10(narrower))
+        # A positive power of ten is exact, so the result is the float nearest to a short decimal.
+        power = 10 ** np.abs(places)
+        to_fractions = np.round(edges * power) / power
+        to_tens = np.round(edges / power) * power
+    rounded = np.where(places > 0, to_fractions, to_tens)
+    return np.where(np.isfinite(rounded), rounded + 0.0, edges)
 
 
 def round_significant(value: float, digits: int) -> float:

@@ -2,63 +2,49 @@
 
 import numpy as np
 
-from densefit.features import fitting
 from densefit.features.base import Features
 from densefit.features.encoded import Encoded
-from densefit.features.fitting import AnyFeatures
-from densefit.features.rows import Rows
-from densefit.features.tables.target_encoding import Outcomes, TargetEncoded, append_encodings
+from densefit.features.fitting import AnyFeatures, FeatureFitter
+from densefit.features.schema import Schema
+from densefit.features.tables.added_columns import WithAddedColumns
+from densefit.features.tables.encoders import Style
 from densefit.model.settings.specs import Spec
 from densefit.net import Architecture, Dense, Gated, Network
 from densefit.net.monotone import Bounds, monotone_bounds
 from densefit.net.tiles import wire_tiles
 from densefit.support import limits
 from densefit.tasks.quantities import monotone_directions
-from densefit.tasks.task import Task
 from densefit.training.hooks import CustomComponents
 from densefit.training.splits.dataset import Dataset
 from densefit.training.splits.folds import Fold
 
 
-def fit_features(spec: Spec, dataset: Dataset, train: Rows) -> AnyFeatures:
-    return fitting.fit_features(
-        spec.features,
-        dataset.schema,
-        dataset.task,
-        train,
+def fit_features(spec: Spec, schema: Schema, fitter: FeatureFitter) -> AnyFeatures:
+    if spec.features == "compact":
+        return fitter.compact(spec.side, spec.whitening)
+    directions = schema.directions(spec.increasing, spec.decreasing)
+    style = Style(
         bins=spec.bins,
+        is_robust=spec.features in ("robust", "sparse"),
+        has_embeddings=spec.features == "sparse",
         reads_text=spec.reads_text,
         is_gated=spec.gates,
-        is_linear=spec.is_solved,
-        monotone=np.flatnonzero(dataset.schema.directions(spec.increasing, spec.decreasing)),
-        side=spec.side,
-        whitening=spec.whitening,
+        harmonics=3 if spec.gates or spec.is_solved else 1,
+        generated=spec.generated,
+        monotone=tuple(np.flatnonzero(directions).tolist()),
     )
+    return fitter.fit(spec.features, style)
 
 
-def with_target_encodings(features: Features, fold: Fold, task: Task) -> Fold:
-    """Append the features' target encodings, if they have any, to the rows of a fold.
-
-    The training rows get out-of-fold values, or each row's own label would leak into its inputs.
-    `fold` must have the weights that the features were fitted with, so no class weights yet.
-    """
-    if not isinstance(features, TargetEncoded):
+def with_added_columns(features: Features, fold: Fold, fitter: FeatureFitter) -> Fold:
+    """Append any target encodings and generated columns to the rows of a fold."""
+    if not isinstance(features, WithAddedColumns):
         return fold
-
-    def extended(rows: Rows, outcomes: Outcomes | None = None) -> Rows:
-        return rows.with_cells(append_encodings(features.encodings, rows.inputs(), outcomes))
-
-    train = extended(fold.train, fitting.outcomes_of(fold.train, task))
+    train = fitter.training_rows(features)
     if not fold.validation:
         return Fold(train)
-    return Fold(train, extended(fold.validation))
-
-
-def with_stored_encodings(features: Features, rows: Encoded) -> Encoded:
-    """Append the target encodings to rows that they were not fitted to."""
-    if not isinstance(features, TargetEncoded):
-        return rows
-    return rows.with_cells(append_encodings(features.encodings, rows.cells()))
+    extended = features.extended(Encoded(fold.validation.inputs()))
+    return Fold(train, fold.validation.with_cells(extended.array))
 
 
 def build_network(

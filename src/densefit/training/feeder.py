@@ -14,12 +14,12 @@ from densefit.engines.engine import Batches, DeferredInputs, Engine
 from densefit.features.augmentation import Moves
 from densefit.features.encoded import Encoded
 from densefit.features.rows import Rows
+from densefit.features.tables.added_columns import WithAddedColumns
 from densefit.model.settings.specs import steps_per_epoch
 from densefit.net.embeddings import Mixed
 from densefit.support.arrays import Array, slices
 from densefit.support.errors import DensefitError
 from densefit.tasks.classes import class_weight_factors
-from densefit.training import assembly
 from densefit.training.driver import Job
 from densefit.training.staging import Staged
 
@@ -197,9 +197,11 @@ class ShardFeeder:
         return MemoryFeeder(self.job, self.engine, rows, spec.reseeded(turn).seed)
 
     def _shard(self, number: int) -> Rows:
-        """Give the stored rows the target encodings and class weights that the sample's have."""
+        """Give the stored rows the added columns and class weights that the sample's have."""
         shard = self.stored.shard(number, self.sample)
-        encoded = assembly.with_stored_encodings(self.job.features, shard.encoded)
+        encoded = shard.encoded
+        if isinstance(self.job.features, WithAddedColumns):
+            encoded = self.job.features.extended(encoded)
         weights = self._with_class_weights(shard) / self._with_class_weights(self.sample).mean()
         sampled = self.job.fold.train[number :: self.stored.shard_count]
         return Rows.whole(

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from densefit.features.fitting import FeatureFitter
 from densefit.features.images.views import View
-from densefit.features.rows import Rows
 from densefit.model.history import HistoryEntry
 from densefit.model.member import Member
 from densefit.model.settings.specs import Spec
@@ -55,6 +55,7 @@ def train_member(
     views: tuple[View, ...] = (View(),),
     clock: Clock | None = None,
     supervise: Callable[[Driver], None] | None = None,
+    fitter: FeatureFitter | None = None,
     earlier: Member | None = None,
     optimiser: OptimiserState | None = None,
 ) -> TrainedMember:
@@ -64,6 +65,7 @@ def train_member(
         views: The test-time augmentation that the outputs are averaged over.
         clock: The run's clock, by which a timed spec ends.
         supervise: Runs the driver, and may report progress, write checkpoints or stop it early.
+        fitter: Of the fold's training rows, if it is shared with the fold's other members.
         earlier: For a warm start, the weights to carry on from, with their features.
         optimiser: For a warm start, what the optimiser had learnt.
     """
@@ -75,9 +77,11 @@ def train_member(
         start = earlier
         network = Network(map_arrays(np.copy, earlier.network))
     else:
-        start = untrained_member(spec, dataset, fold.train, custom)
+        if fitter is None:
+            fitter = FeatureFitter(dataset.schema, task, fold.train)
+        start = untrained_member(spec, dataset, fitter, custom)
         network = Network(start.network)
-        fold = assembly.with_target_encodings(start.features, fold, task)
+        fold = assembly.with_added_columns(start.features, fold, fitter)
     # Target encoding takes the sample weights alone, so class weights come in after it.
     fold = fold.weighted(task, spec.class_weight)
     bounds = assembly.bounds_for(spec, dataset, start.features, network)
@@ -112,9 +116,11 @@ def train_member(
     )
 
 
-def untrained_member(spec: Spec, dataset: Dataset, train: Rows, custom: CustomComponents) -> Member:
-    """Features that are fitted to these rows alone, and a network with its initial weights."""
-    features = assembly.fit_features(spec, dataset, train)
+def untrained_member(
+    spec: Spec, dataset: Dataset, fitter: FeatureFitter, custom: CustomComponents
+) -> Member:
+    """Features that are fitted to one fold's training rows, and a network's initial weights."""
+    features = assembly.fit_features(spec, dataset.schema, fitter)
     return Member(features, assembly.build_network(spec, dataset, features, custom).state)
 
 

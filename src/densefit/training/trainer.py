@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 
+from densefit.features.fitting import FeatureFitter
 from densefit.features.images.views import View, choose_views
 from densefit.model.settings.specs import TIMED_STAGES, Spec
 from densefit.support.thread_pool import ThreadPool, open_thread_pool
@@ -57,6 +58,9 @@ class Trainer:
         self.all_folds = _all_folds(dataset)
         self.folds = range(len(dataset.folds))  # These two hold places in `all_folds`.
         self.harder_folds = range(len(dataset.folds), len(self.all_folds))
+        self._fitters = [
+            FeatureFitter(dataset.schema, dataset.task, fold.train) for fold in self.all_folds
+        ]
         first = plan.first
         image_shape = dataset.first_train.encoded.shape[1:]
         self.views = choose_views(first.views, image_shape, first.shift, first.mirror)
@@ -118,7 +122,13 @@ class Trainer:
             self._train_side_by_side(self._share_time(timed, later_folds))
 
     def train_here(
-        self, spec: Spec, fold: Fold, number: int, title: str, has_callbacks: bool = False
+        self,
+        spec: Spec,
+        fold: Fold,
+        number: int,
+        title: str,
+        has_callbacks: bool = False,
+        fitter: FeatureFitter | None = None,
     ) -> TrainedMember:
         """Train one network in this thread. `number` is its key in a checkpoint."""
         custom = self.custom if has_callbacks else replace(self.custom, callbacks=())
@@ -135,6 +145,7 @@ class Trainer:
             views=self.views,
             clock=self.supervisor.clock,
             supervise=supervise,
+            fitter=fitter,
         )
 
     def _spec_for(self, place: Place) -> Spec:
@@ -198,7 +209,12 @@ class Trainer:
             self._train_on_cluster(self.cluster, place, spec)
         else:
             self.trained[place] = self.train_here(
-                spec, self.all_folds[fold], number, self._title(fold), has_callbacks
+                spec,
+                self.all_folds[fold],
+                number,
+                self._title(fold),
+                has_callbacks,
+                self._fitters[fold],
             )
 
     def _train_on_cluster(self, cluster: Workers, place: Place, spec: Spec) -> None:

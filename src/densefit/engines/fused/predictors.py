@@ -13,9 +13,9 @@ from densefit.features.augmentation import Moves
 from densefit.features.base import Features
 from densefit.features.images.compact import CompactImage
 from densefit.features.images.views import View
+from densefit.features.tables.added_columns import AddedColumns
 from densefit.features.tables.expansion import Expansion
 from densefit.features.tables.shared_features import (
-    AddedColumns,
     expansion_without_text,
     split_features,
 )

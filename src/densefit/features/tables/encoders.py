@@ -1,8 +1,4 @@
-"""Choosing the features of each kind of column from training rows, and building the `Expansion`.
-
-A median or a bin edge is one row's value, which a model file must not reveal. So each is rounded,
-by too little to matter to the network.
-"""
+"""Choosing the features of each kind of column, and building the `Expansion`."""
 
 from collections.abc import Sequence
 from itertools import product
@@ -15,16 +11,12 @@ from densefit.features.standard import Standardised
 from densefit.features.tables.bins import BinFeatures
 from densefit.features.tables.categories import FEW_CATEGORIES, Category
 from densefit.features.tables.columns import Date, Exposure, Number, Text
+from densefit.features.tables.distributions import Distribution
 from densefit.features.tables.expansion import FAR, Expansion, Lines
 from densefit.features.tables.inference import AnyColumn
-from densefit.features.tables.privacy import are_common_numbers, count_sources
-from densefit.features.tables.relevance import (
-    chi_squared_relevance,
-    commonest_classes,
-    special_values,
-)
+from densefit.features.tables.privacy import count_sources
 from densefit.features.tables.sparse import CategoryFeatures, SparseFeatures, TermFeatures
-from densefit.support.rounding import round_against, round_edges, round_significant
+from densefit.support.rounding import round_significant
 
 Line = tuple[int, float, float]  # A column, an origin and a slope.
 
@@ -35,7 +27,8 @@ _PERIODS_IN_DAYS = (1.0, 7.0, 365.2425)
 _PIECE_GAIN = 0.12
 _PIECE_GAIN_WITH_EMBEDDINGS = 0.18
 _LEAST_RELEVANCE = 0.2
-_CATEGORIES_COMPARED = 20  # In measuring relevance, the rarer ones count as one.
+# In a wider table, only the most relevant columns get bins. The others are read as plain numbers.
+MOST_BINNED_COLUMNS = 100
 _MOST_FLAGS = 1000  # The most categories of a column that are one-hot encoded.
 _LEAST_MISSING_ROWS = 5  # With fewer, a column's missing-value indicator is scaled down.
 _TERM_GAIN = 0.15
@@ -56,17 +49,15 @@ class Style(NamedTuple):
     reads_text: bool
     is_gated: bool = False  # Gates take the place of feature relevance, and read bins as lookups.
     harmonics: int = 1  # The waves for each cycle of a date. Three can fit any weekly pattern.
+    generated: int = 0  # How many generated columns it reads.
     monotone: tuple[int, ...] = ()  # These columns get only features that rise with them.
 
 
 def fit_expansion(
-    columns: Sequence[AnyColumn], train: Rows, sample: Rows, strata: np.ndarray, style: Style
+    columns: Sequence[AnyColumn], distributions: Sequence[Distribution], train: Rows, style: Style
 ) -> Expansion:
-    """Numbers are fitted to `sample`, and categories to all of `train`, so that none is missed.
-
-    `strata` has the class of each sampled row, or the bin that its numeric label falls in.
-    """
-    builder = _ExpansionBuilder(columns, train, sample, strata, style)
+    """Numbers are fitted to a sample, and categories to all of `train`, so that none is missed."""
+    builder = _ExpansionBuilder(columns, distributions, train, style)
     for place, column in enumerate(columns):
         if isinstance(column, Exposure):
             continue  # The task uses it, and not the network.
@@ -90,21 +81,17 @@ class _ExpansionBuilder:
     def __init__(
         self,
         columns: Sequence[AnyColumn],
+        distributions: Sequence[Distribution],
         train: Rows,
-        sample: Rows,
-        strata: np.ndarray,
         style: Style,
     ) -> None:
         self.style = style
         self.train = train
-        # These three have an entry for each sampled row.
-        self.cells = sample.inputs().astype(np.float64)
-        self.groups = sample.groups
-        self.strata = commonest_classes(strata)
-
+        self.distributions = distributions
         self.relevance = np.ones(len(columns))
         if style.is_robust and not style.is_gated:
-            self.relevance = _relevance(columns, self.cells, self.strata)
+            self.relevance = _relevance(columns, distributions)
+        self.binned = _binned_columns(columns, distributions) if style.bins else set()
         self.centres = np.zeros(len(columns))
         self.scales = np.ones(len(columns))
         self.numbers: list[Line] = []
@@ -117,44 +104,42 @@ class _ExpansionBuilder:
     def add_number(self, place: int) -> None:
         """The standardised number and, if the style has bins, its pieces and special values."""
         self.numbers.append((place, 0.0, 1.0))
-        is_present = np.isfinite(self.cells[:, place])
-        values = self.cells[is_present, place]
-        if not len(values):
+        distribution = self.distributions[place]
+        if not len(distribution.values):
             return
-        if values.min() == values.max():
+        if distribution.is_constant:
             # The scale keeps what is left of a large constant after rounding near to zero.
-            constant = round_significant(values[0], 2)
+            constant = round_significant(distribution.values[0], 2)
             self.centres[place] = constant
             self.scales[place] = 1 / max(abs(constant), 1)
             return
 
-        centre, spread = _centre_and_spread(values, self.style)
-        edges = _bin_edges(values, self.style.bins)
-        if not are_common_numbers(values, self.groups[is_present]):
-            centre = round_against(centre, spread, 3)
-            spread = round_significant(spread, 3)
-            edges = round_edges(edges)
+        if self.style.is_robust:
+            centre, spread = distribution.median_and_spread
+        else:
+            centre, spread = distribution.mean_and_deviation
         self.centres[place] = centre
         self.scales[place] = 1 / spread
-        if not self.style.bins:
+        if place not in self.binned:
             return
 
         is_monotone = place in self.style.monotone
-        edges = np.unique(self._standardised(place, edges))
+        edges = np.unique(self._standardised(place, distribution.bin_edges(self.style.bins)))
         if is_monotone or not self.style.is_gated:
             self.piecewise_linear += _linear_pieces(place, edges)
         elif len(edges) > 1:
             self.knots[place] = edges * spread + centre
         if not is_monotone:
-            self._add_special_values(place, values, is_present)
+            self._add_special_values(place)
 
-    def _add_special_values(self, place: int, values: np.ndarray, is_present: np.ndarray) -> None:
-        special = special_values(
-            self._standardised(place, values),
-            self.strata[is_present],
-            self.groups[is_present],
-            most=min(4 * self.style.bins, _MOST_SPECIAL),
-        )
+    def _add_special_values(self, place: int) -> None:
+        distribution = self.distributions[place]
+        most = min(4 * self.style.bins, _MOST_SPECIAL)
+        distinct, _ = distribution.distinct
+        # With few distinct values, the piecewise-linear encoding already tells all of them apart.
+        if len(distinct) <= most // 2:
+            return
+        special = self._standardised(place, distribution.special_values[:most])
         rounded = (special / _MATCH_TOLERANCE).round() * _MATCH_TOLERANCE
         self.flags += [(place, value, 1 / _MATCH_TOLERANCE) for value in rounded]
 
@@ -163,19 +148,17 @@ class _ExpansionBuilder:
         return standard.clip(-FAR, FAR)
 
     def add_statistic(self, place: int) -> None:
-        cells = self.cells[:, place]
+        distribution = self.distributions[place]
         self.numbers.append((place, 0.0, 1.0))
-        self.centres[place] = cells.mean()
-        spread = cells.std()
-        if spread > 0:
-            self.scales[place] = 1 / spread
-        standard = (cells - self.centres[place]) * self.scales[place]
-        self.piecewise_linear += _linear_pieces(place, _bin_edges(standard, _STATISTIC_BINS))
+        self.centres[place] = distribution.values.mean()
+        if not distribution.is_constant:
+            self.scales[place] = 1 / distribution.values.std()
+        edges = self._standardised(place, distribution.bin_edges(_STATISTIC_BINS))
+        self.piecewise_linear += _linear_pieces(place, edges)
 
     def add_cycles(self, place: int) -> None:
         """A sine and a cosine of the time of day, week and year, where those vary."""
-        cells = self.cells[:, place]
-        days = cells[np.isfinite(cells)]
+        days = self.distributions[place].values
         if not len(days) or place in self.style.monotone:
             return
         for period, harmonic in product(_PERIODS_IN_DAYS, range(1, self.style.harmonics + 1)):
@@ -216,7 +199,7 @@ class _ExpansionBuilder:
         piecewise_linear = Lines.collect(self.piecewise_linear)
         flags = Lines.collect(self.flags)
         waves = Lines.collect(self.waves)
-        missing_rows = np.isnan(self.cells).sum(axis=0)
+        missing_rows = np.array([column.missing_rows for column in self.distributions])
         gaps = np.flatnonzero(missing_rows)
 
         piece_gain = _PIECE_GAIN_WITH_EMBEDDINGS if self.style.has_embeddings else _PIECE_GAIN
@@ -246,26 +229,12 @@ class _ExpansionBuilder:
         )
 
 
-def _centre_and_spread(values: np.ndarray, style: Style) -> tuple[float, float]:
-    if not style.is_robust:
-        return values.mean(), values.std()
-    lower, median, upper = np.quantile(values, (0.25, 0.5, 0.75))
-    if upper > lower:
-        return median, upper - lower
-    # A column that is mostly one value has no quartile range; its other values set the scale.
-    others = values[values != median]
-    return median, np.median(np.abs(others - median))
-
-
-def _bin_edges(values: np.ndarray, bins: int) -> np.ndarray:
-    """The edges of quantile bins. A very common value takes up no more than one bin."""
-    distinct, counts = np.unique(values, return_counts=True)
-    if len(distinct) <= 2 or not bins:
-        return distinct[:0]
-    for _ in range(4):
-        counts = np.minimum(counts, max(1, counts.sum() // bins))
-    ranks = np.searchsorted(np.cumsum(counts), np.linspace(1, counts.sum(), bins + 1))
-    return np.unique(distinct[ranks])
+def _binned_columns(
+    columns: Sequence[AnyColumn], distributions: Sequence[Distribution]
+) -> set[int]:
+    places = [place for place, column in enumerate(columns) if column.kind in ("number", "date")]
+    places.sort(key=lambda place: distributions[place].relevance, reverse=True)
+    return set(places[:MOST_BINNED_COLUMNS])
 
 
 def _linear_pieces(place: int, edges: np.ndarray) -> list[Line]:
@@ -275,25 +244,13 @@ def _linear_pieces(place: int, edges: np.ndarray) -> list[Line]:
     return [(place, middle, slope) for middle, slope in zip(middles, slopes)]
 
 
-def _by_octile(cells: np.ndarray) -> np.ndarray:
-    """A bin for each cell. A value that lies on an edge gets a bin of its own."""
-    ranks = np.linspace(0, len(cells) - 1, 9).astype(int)
-    edges = np.sort(cells)[ranks[1:-1]]
-    return np.searchsorted(edges, cells) + np.searchsorted(edges, cells, "right")
-
-
-def _relevance(columns: Sequence[AnyColumn], sample: np.ndarray, strata: np.ndarray) -> np.ndarray:
+def _relevance(columns: Sequence[AnyColumn], distributions: Sequence[Distribution]) -> np.ndarray:
     """Each column's feature relevance. It has a floor, as a column may matter in interactions."""
-    found = np.empty(len(columns))
-    for place, column in enumerate(columns):
-        if isinstance(column, Category):
-            bins = np.minimum(sample[:, place], _CATEGORIES_COMPARED)
-        else:
-            bins = _by_octile(sample[:, place])
-        found[place] = chi_squared_relevance(bins, strata)
+    found = np.array([distribution.relevance for distribution in distributions])
     # Bins do not reveal the relevance of these, so they count as much as the most relevant column.
     is_unmeasured = [isinstance(column, Date | Text) for column in columns]
     found[is_unmeasured] = found.max()
     # Adding the size of the noise makes all columns count alike if none stands out from chance.
+    strata = distributions[0].strata
     found += 0.6 * ((strata.max() + 1) / len(strata)) ** 0.5
     return np.maximum(found / found.max(), _LEAST_RELEVANCE)

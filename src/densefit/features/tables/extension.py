@@ -8,13 +8,13 @@ from densefit.data.labelled_table import group_numbers
 from densefit.data.numbers import Span
 from densefit.data.split import merged_groups
 from densefit.data.table import Table
+from densefit.features.tables.added_columns import WithAddedColumns
 from densefit.features.tables.categories import Category
 from densefit.features.tables.columns import Boolean, Date, Number
 from densefit.features.tables.expansion import Expansion
 from densefit.features.tables.inference import AnyColumn
 from densefit.features.tables.schema import TableSchema
 from densefit.features.tables.sparse import CategoryFeatures
-from densefit.features.tables.target_encoding import TargetEncoded
 
 # An update moves every weight at about the same slow pace. A new category starts from nothing, so
 # its feature is this large in order to catch up.
@@ -52,10 +52,10 @@ def new_category_features(old: TableSchema, new: TableSchema) -> tuple[CategoryF
 
 
 def with_features_first(
-    features: Expansion | TargetEncoded, added: tuple[CategoryFeatures, ...]
-) -> Expansion | TargetEncoded:
+    features: Expansion | WithAddedColumns, added: tuple[CategoryFeatures, ...]
+) -> Expansion | WithAddedColumns:
     """Put further sparse features in front of the present ones."""
-    if isinstance(features, TargetEncoded):
+    if isinstance(features, WithAddedColumns):
         return replace(features, expansion=with_features_first(features.expansion, added))
     return replace(features, sparse_features=(*added, *features.sparse_features))
 

@@ -87,12 +87,12 @@ def count_sources(codes: np.ndarray, groups: np.ndarray) -> np.ndarray:
     return np.bincount(distinct_pairs // radix)
 
 
-def are_common_numbers(values: np.ndarray, groups: np.ndarray) -> bool:
-    """Whether these are a few short numbers, each shared by enough sources to be stored exactly."""
-    distinct, codes = np.unique(values, return_inverse=True)
-    if len(distinct) > FEW_VALUES or np.abs(distinct).max() >= _LEAST_IDENTIFIER:
+def are_common_numbers(distinct: np.ndarray, values: np.ndarray, groups: np.ndarray) -> bool:
+    """Whether these are short numbers, each shared by enough sources to be stored exactly."""
+    if np.abs(distinct).max() >= _LEAST_IDENTIFIER:
         return False
-    return bool(count_sources(codes, groups).min() >= least_sources(groups))
+    sources = count_sources(np.searchsorted(distinct, values), groups).min()
+    return bool(sources >= LEAST_SOURCES or sources >= least_sources(groups))
 
 
 def are_contact_details(values: Collection[str]) -> bool:

@@ -17,54 +17,66 @@ def commonest_classes(labels: np.ndarray) -> np.ndarray:
     return np.minimum(ranks[labels], _MOST_CLASSES)
 
 
-def chi_squared_relevance(bins: np.ndarray, labels: np.ndarray) -> float:
-    """The association between bins of rows and their classes: a bias-corrected phi."""
-    _, positions = np.unique(bins, return_inverse=True)
-    counts = _class_counts(positions, labels)
-    counts = counts[:, counts.any(axis=0)]
-    expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / len(labels)
-    chi_squared = ((counts - expected) ** 2 / expected).sum()
-    by_chance = (counts.shape[0] - 1) * (counts.shape[1] - 1)
-    return float(np.sqrt(max(chi_squared - by_chance, 0) / len(labels)))
+def chi_squared_relevance(bins: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The association between the rows' classes and their bins: a bias-corrected phi.
+
+    `bins` has the shape (columns, rows), and each column gets one result.
+    """
+    columns, rows = bins.shape
+    bin_count = int(bins.max()) + 1
+    places = bins + bin_count * np.arange(columns)[:, None]
+    counts = _class_counts(places, labels, columns * bin_count).reshape(columns, bin_count, -1)
+    bin_rows = counts.sum(axis=2)
+    class_rows = np.bincount(labels)
+    by_bin = np.square(counts) @ (1 / np.maximum(class_rows, 1)) / np.maximum(bin_rows, 1)
+    chi_squared = rows * (by_bin.sum(axis=1) - 1)
+    by_chance = (np.count_nonzero(bin_rows, axis=1) - 1) * (np.count_nonzero(class_rows) - 1)
+    return np.sqrt(np.maximum(chi_squared - by_chance, 0) / rows)
 
 
 def special_values(
-    values: np.ndarray, labels: np.ndarray, groups: np.ndarray, most: int
+    values: np.ndarray,
+    labels: np.ndarray,
+    groups: np.ndarray,
+    distinct: np.ndarray,
+    rows: np.ndarray,
 ) -> np.ndarray:
-    """Numbers that act as codes, such as 999 for "unknown".
+    """Numbers that act as codes, such as 999 for "unknown", the clearest first.
 
     Many sources share such a value, and its rows' classes differ from those of the nearest values.
+    `distinct` has the sorted values, and `rows` says how many rows have each.
     """
-    distinct, positions = np.unique(values, return_inverse=True)
-    # With few distinct values, the piecewise-linear encoding already tells all of them apart.
-    if len(distinct) <= most // 2:
+    recurring = np.flatnonzero(rows >= _LEAST_RECURRENCES)
+    if not len(recurring):
         return distinct[:0]
-    counts = _class_counts(positions, labels)
-    around = _counts_with_neighbours(counts)
-    own_rows = counts.sum(axis=1, keepdims=True)
+    positions = np.empty(len(values), np.int64)
+    positions[np.argsort(values)] = np.repeat(np.arange(len(distinct)), rows)
+    counts = _class_counts(positions, labels, len(distinct))
+    around = _counts_with_neighbours(counts, rows, recurring)
+    own_rows = rows[recurring, None]
     rows_around = around.sum(axis=1, keepdims=True)
     shares = around / rows_around
     variances = own_rows * shares * (1 - shares) * (1 - own_rows / rows_around) + 0.25
-    z_scores = (np.abs(counts - own_rows * shares) / np.sqrt(variances)).max(axis=1)
-    z_scores[own_rows[:, 0] < _LEAST_RECURRENCES] = 0
-    z_scores[count_sources(positions, groups) < least_sources(groups)] = 0
-    ranked = np.argsort(-z_scores, kind="stable")[:most]
-    is_special = z_scores[ranked] > _LEAST_Z_SCORE
-    return distinct[ranked[is_special]]
+    z_scores = (np.abs(counts[recurring] - own_rows * shares) / np.sqrt(variances)).max(axis=1)
+
+    ranked = np.argsort(-z_scores, kind="stable")
+    special = recurring[ranked[z_scores[ranked] > _LEAST_Z_SCORE]]
+    if len(special):
+        special = special[count_sources(positions, groups)[special] >= least_sources(groups)]
+    return distinct[special]
 
 
-def _counts_with_neighbours(counts: np.ndarray) -> np.ndarray:
-    """Add to each value's class counts those of enough of the nearest values on either side."""
+def _counts_with_neighbours(counts: np.ndarray, rows: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """Add to the chosen values' class counts those of enough of the nearest values on each side."""
     below = np.concatenate([np.zeros_like(counts[:1]), counts.cumsum(axis=0)])
-    rows_below = below.sum(axis=1)
-    first = np.searchsorted(rows_below, rows_below[:-1] - _LEAST_NEIGHBOURS, "right") - 1
-    last = np.searchsorted(rows_below, rows_below[1:] + _LEAST_NEIGHBOURS)
+    rows_below = np.append(0, rows.cumsum())
+    first = np.searchsorted(rows_below, rows_below[chosen] - _LEAST_NEIGHBOURS, "right") - 1
+    last = np.searchsorted(rows_below, rows_below[chosen + 1] + _LEAST_NEIGHBOURS)
     return below[last.clip(max=len(counts))] - below[first.clip(min=0)]
 
 
-def _class_counts(positions: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """A contingency table, with a row for each position and a column for each class."""
-    rows = positions.max() + 1
+def _class_counts(positions: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
+    """A contingency table, with a row for each of `count` positions and a column for each class."""
     classes = labels.max() + 1
-    counts = np.bincount(positions * classes + labels, minlength=rows * classes)
-    return counts.reshape(rows, classes)
+    cells = positions * classes + labels
+    return np.bincount(cells.ravel(), minlength=count * classes).reshape(count, classes)

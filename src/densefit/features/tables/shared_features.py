@@ -6,31 +6,21 @@ number of NumPy calls, a dozen members' features are then about as cheap as one 
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Protocol
 
 import msgspec
 import numpy as np
 
 from densefit.features.base import Features
 from densefit.features.standard import Standardised
+from densefit.features.tables.added_columns import AddedColumns, WithAddedColumns
 from densefit.features.tables.expansion import Expansion, Lines
 from densefit.features.tables.sparse import TermFeatures
-from densefit.features.tables.target_encoding import TargetEncoded
-
-
-class AddedColumns(Protocol):
-    """Columns that are computed from a table's own, such as a target encoding."""
-
-    @property
-    def width(self) -> int: ...
-
-    def __call__(self, rows: np.ndarray, /) -> np.ndarray: ...
 
 
 def split_features(features: Features) -> tuple[Sequence[AddedColumns], Features]:
     """The columns that these features append to the cells, and the features that read them all."""
-    if isinstance(features, TargetEncoded):
-        return features.encodings, features.expansion
+    if isinstance(features, WithAddedColumns):
+        return features.added, features.expansion
     return (), features
 
 

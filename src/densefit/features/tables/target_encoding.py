@@ -7,25 +7,18 @@ that only one source has gets none, since they would give that source's label aw
 
 from collections.abc import Iterable, Sequence
 from itertools import combinations
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from densefit.features.base import Features
-from densefit.features.encoded import Encoded
 from densefit.features.tables.categories import Category
-from densefit.features.tables.expansion import Expansion
 from densefit.features.tables.inference import AnyColumn
 from densefit.features.tables.privacy import count_sources
 from densefit.features.weighting import row_equivalents
-from densefit.support.arrays import Array
 from densefit.support.graph import Value
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
 
 _PRIOR_ROWS = 5  # Each mean is shrunk towards the overall mean, as if by this many rows.
 _INNER_FOLDS = 10
@@ -94,6 +87,10 @@ class TargetEncoding(msgspec.Struct, frozen=True):
     def width(self) -> int:
         return self.figures.shape[1]
 
+    @property
+    def source_columns(self) -> np.ndarray:
+        return np.full(self.width, self.columns[0])
+
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         keys = _keys(rows, self.columns, self.buckets)
         if len(keys) > _MOST_ROWS_SEARCHED:
@@ -123,66 +120,6 @@ class TargetEncoding(msgspec.Struct, frozen=True):
         return rows.graph.node("Gather", self.figures, places).astype(np.float64)
 
 
-class TargetEncoded(Features, frozen=True, tag="statistics"):
-    """An expansion of the table's columns and, to their right, of its target encodings.
-
-    During training, the rows arrive with out-of-fold encodings already appended. Other rows get
-    theirs here, from the stored statistics.
-    """
-
-    is_worth_keeping = True
-    encodings: tuple[TargetEncoding, ...]
-    expansion: Expansion
-
-    @property
-    def width(self) -> int:
-        return self.expansion.width
-
-    @property
-    def embeddings(self) -> int:
-        return self.expansion.embeddings
-
-    @property
-    def knots(self) -> tuple[int, ...]:
-        return self.expansion.knots
-
-    def dense(self, rows: Array) -> Array:
-        if rows.shape[1] < self.expansion.standardised.width:
-            rows = append_encodings(self.encodings, rows)
-        return self.expansion.dense(rows)
-
-    def sparse(self, rows: Encoded) -> "csr_array":
-        return self.expansion.sparse(rows)
-
-    def onnx_dense(self, rows: Value) -> Value:
-        further = [encoding.onnx(rows) for encoding in self.encodings]
-        return self.expansion.onnx_dense(rows.graph.node("Concat", rows, *further, axis=1))
-
-    def onnx_sparse(self, rows: Value) -> list[tuple[Value, Value]]:
-        return self.expansion.onnx_sparse(rows)
-
-    def directions(self, columns: np.ndarray) -> np.ndarray:
-        return self.expansion.directions(columns)
-
-    def source_columns(self) -> np.ndarray:
-        # The expansion reads the table's columns, and after them those of each encoding.
-        further = []
-        for encoding in self.encodings:
-            further.extend([encoding.columns[0]] * encoding.width)
-        table_width = self.expansion.standardised.width - len(further)
-        sources = np.append(np.arange(table_width), further)
-        return sources[self.expansion.source_columns()]
-
-    def paired_columns(self) -> np.ndarray:
-        pairs = [encoding.columns for encoding in self.encodings if len(encoding.columns) > 1]
-        return np.unique(np.array(pairs, int))
-
-    def codes_in_use(self, column: int) -> np.ndarray:
-        # The key of a single column is its code plus 1.
-        alone = [encoding.keys - 1 for encoding in self.encodings if encoding.columns == (column,)]
-        return np.concatenate([self.expansion.codes_in_use(column), *alone])
-
-
 def fit_target_encodings(
     columns: Sequence[AnyColumn], rows: np.ndarray, outcomes: Outcomes
 ) -> tuple[TargetEncoding, ...]:
@@ -210,17 +147,6 @@ def fit_target_encodings(
     encodings = singles + predictive(combinations(paired, 2))
     columns_per_encoding = 1 + outcomes.departures.shape[1]
     return tuple(encodings[: _MOST_COLUMNS // columns_per_encoding])
-
-
-def append_encodings(
-    encodings: Sequence[TargetEncoding], rows: np.ndarray, outcomes: Outcomes | None = None
-) -> np.ndarray:
-    """Give `outcomes` if these are the training rows, which then get out-of-fold values."""
-    if outcomes is None:
-        further = [encoding(rows) for encoding in encodings]
-    else:
-        further = [encoding.out_of_fold(rows, outcomes) for encoding in encodings]
-    return np.hstack([rows, *further])
 
 
 def _agreement(encoding: TargetEncoding, rows: np.ndarray, outcomes: Outcomes) -> float:

@@ -63,6 +63,7 @@ DIVERSIFIED = (
     "hidden", "activation", "batch_norm", "dropout", "bins", "optimiser", "learning_rate",
     "momentum", "weight_decay", "steps", "check_every", "patience", "averaging", "initialiser",
     "features", "gates", "gate_penalty", "factor_decay", "muon_units", "muon_decay", "batch_size",
+    "generated",
 )  # fmt: skip
 
 SCIKIT_LEARN_NAMES = {
@@ -209,6 +210,11 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     ] | None = None
     bins: Annotated[
         int, about("Bins in each number's piecewise-linear encoding.", INPUT, ge=0, le=1000)
+    ] | None = None
+    generated: Annotated[
+        int,
+        about("The most ratios, products, differences and sums of columns to add.", INPUT,
+              ge=0, le=100),
     ] | None = None
 
     shift: Annotated[

@@ -144,6 +144,8 @@ class Settings(UpdateSettings, total=False):
     """Divide each frequency by its variance to this power."""
     bins: int | None
     """Bins in each number's piecewise-linear encoding."""
+    generated: int | None
+    """The most ratios, products, differences and sums of columns to add."""
     shift: int | None
     """Shift by up to this many pixels."""
     rotation: float | None

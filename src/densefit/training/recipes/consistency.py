@@ -129,8 +129,10 @@ def _check_inputs(request: Config, dataset: Dataset) -> None:
             raise DensefitError(
                 f"{', '.join(asked)} needs images, of shape (count, height, width[, channels])"
             )
-    elif request.features in ("robust", "sparse") or request.bins:
-        raise DensefitError("sparse and robust features, and bins, are for tables, not images")
+    elif request.features in ("robust", "sparse") or request.bins or request.generated:
+        raise DensefitError(
+            "sparse and robust features, bins and generated columns are for tables, not images"
+        )
     if dataset.schema.kind == "table" and request.features in ("centred", "raw"):
         raise DensefitError("a table's features are sparse, robust or standard")
     if request.text and request.features not in (None, "sparse"):

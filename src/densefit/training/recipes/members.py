@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from densefit.engines.engine import step_work
+from densefit.features.tables.encoders import MOST_BINNED_COLUMNS
 from densefit.model.settings.config import Config, has_length, size_in_bytes
 from densefit.model.settings.specs import Spec, connections, steps_per_epoch
 from densefit.tasks.numbers import Numbers
@@ -34,6 +35,7 @@ def apply_design(design: Design, base: Spec, request: Config, dataset: Dataset) 
         features="standard" if design.is_solved else "sparse",
         reads_text=design.reads_text or "text" not in dataset.schema.column_kinds,
         bins=_bins(design, dataset),
+        generated=design.generated,
         hidden=_narrowed(design, dataset),
         activation=design.activation,
         first_activation=design.activation,
@@ -109,7 +111,8 @@ def _bins(design: Design, dataset: Dataset) -> int:
         return 0
     columns = dataset.first_train.encoded.width - dataset.schema.kinds_by_column.count("text")
     most_by_rows = dataset.training_rows // design.rows_per_bin
-    most_by_columns = max(4, _MOST_KNOTS // max(1, columns))
+    binned_columns = min(columns + design.generated, MOST_BINNED_COLUMNS)
+    most_by_columns = _MOST_KNOTS // max(1, binned_columns)
     bins = min(design.bins, most_by_rows, most_by_columns)
     return bins if bins > 1 else 0  # One bin would only repeat the column.
 

@@ -39,6 +39,7 @@ class Design(NamedTuple):
     label_smoothing: float = 0.0
     rows_per_bin: int = 8  # A table with too few rows gets fewer bins.
     reads_text: bool = False
+    generated: int = 0
 
     @property
     def is_solved(self) -> bool:

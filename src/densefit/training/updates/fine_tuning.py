@@ -20,10 +20,10 @@ import numpy as np
 
 from densefit.features.images.views import View
 from densefit.features.rows import Rows
+from densefit.features.tables.added_columns import WithAddedColumns
 from densefit.features.tables.expansion import Expansion
 from densefit.features.tables.extension import with_features_first
 from densefit.features.tables.sparse import CategoryFeatures
-from densefit.features.tables.target_encoding import TargetEncoded
 from densefit.model.member import Member
 from densefit.model.predictor import Predictor
 from densefit.model.settings.specs import Spec
@@ -168,7 +168,7 @@ def ready_for_tuning(member: Member, added: tuple[CategoryFeatures, ...]) -> Mem
     first, *later = network.architecture.blocks
     if type(first) is not Dense:
         raise DensefitError(f"the block {first.name} cannot be given inputs for new categories")
-    assert isinstance(member.features, Expansion | TargetEncoded)
+    assert isinstance(member.features, Expansion | WithAddedColumns)
     count = sum(features.count for features in added)
     start = network.architecture.placements[0].table.start
     blocks = [replace(first, embeddings=first.embeddings + count), *later]

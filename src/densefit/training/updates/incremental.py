@@ -10,6 +10,7 @@ from typing import Self
 import msgspec
 
 from densefit.data.raw_dataset import RawDataset
+from densefit.features.fitting import FeatureFitter
 from densefit.features.images.views import View
 from densefit.features.rows import Rows
 from densefit.model.predictor import Predictor
@@ -54,7 +55,8 @@ class IncrementalModel:
         dataset = prepare(first_batch, request, task=task, for_estimator=True)
         dataset.notes.notify()
         plan = make_plan(with_compiled_engine(custom.applied_to(request)), dataset)
-        member = untrained_member(plan.first, dataset, dataset.first_train, custom)
+        fitter = FeatureFitter(dataset.schema, dataset.task, dataset.first_train)
+        member = untrained_member(plan.first, dataset, fitter, custom)
         predictor = build_predictor(
             dataset.schema, dataset.task, [member], (View(),), dataset.first_train
         )
