@@ -6,8 +6,9 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/densefit train digits
 
+# With worksteal, a file's tests stay in one process and share their models, and no process idles.
 test: .venv/installed-test
-	$(BIN)/pytest --numprocesses 2
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: .venv/installed-test
 	$(BIN)/ruff check .

@@ -1,3 +1,4 @@
+import gc
 import importlib.util
 import logging
 import os
@@ -17,6 +18,20 @@ from densefit.support.notices import log
 matplotlib.use("agg")
 # A shell's background job ignores Ctrl-C, and so would the commands that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The modules that the tests import stay to the end, so the garbage collector may skip them.
+
+    Otherwise it takes over a quarter of the time of importing, and visits them again and again.
+    """
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(autouse=True)

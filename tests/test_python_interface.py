@@ -41,13 +41,8 @@ def test_the_typed_keywords_are_those_of_config():
 def test_mypy_accepts_the_right_keywords_and_rejects_the_wrong_ones():
     Path("program.py").write_text(PROGRAM)
     line = [sys.executable, "-m", "mypy", "--config-file", ROOT / "pyproject.toml"]
-    line += [
-        "--follow-imports",
-        "silent",
-        "--cache-dir",
-        ROOT / ".mypy_cache/program",
-        "program.py",
-    ]
+    # This is the cache of `make lint`, which has already checked densefit and its dependencies.
+    line += ["--cache-dir", ROOT / ".mypy_cache", "program.py"]
     said = subprocess.run(line, capture_output=True, text=True).stdout
     wrong = {n for n, text in enumerate(PROGRAM.splitlines(), start=1) if "# wrong" in text}
     assert set(map(int, re.findall(r"program.py:(\d+): error", said))) == wrong, said

@@ -222,7 +222,7 @@ def _columns_of(frame: object) -> Columns:
     if nw.dependencies.is_pandas_like_dataframe(frame):
         return _pandas_columns(cast("pd.DataFrame", frame))
     all_series = nw.from_native(cast(IntoDataFrame, frame), eager_only=True).iter_columns()
-    return {series.name: _column(series) for series in all_series}
+    return {series.name: _column(series) for series in all_series}  # type: ignore[arg-type]
 
 
 def _pandas_columns(frame: "pd.DataFrame") -> Columns:
@@ -245,7 +245,7 @@ def _pandas_column(series: "pd.Series") -> RawColumn:
         return pa.array(series.to_numpy(), from_pandas=True)
     if getattr(dtype, "storage", None) == "pyarrow" and dtype.type is str:
         return plain(pa.array(series.array))
-    return _column(nw.from_native(series, series_only=True))  # type: ignore[arg-type]
+    return _column(nw.from_native(series, series_only=True))
 
 
 def _column(series: nw.Series[IntoSeries]) -> RawColumn:
