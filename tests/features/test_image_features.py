@@ -3,6 +3,7 @@ import pytest
 from helpers import stripes
 from scipy import fft
 
+import densefit
 from densefit.features.augmentation import Augmentation
 from densefit.features.images.compact import CompactImage
 from densefit.features.images.views import choose_views
@@ -29,6 +30,19 @@ def test_pull_back_is_the_transpose_of_the_features(fit):
     change = (images[:1] * 1.0 - images[1:2]).ravel()
     expected = gradients @ (features(images[:1]) - features(images[1:2]))[0]
     assert features.pull_back(gradients) @ change == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_every_first_tile_starts_with_detectors_of_upright_and_of_level_stripes(channels):
+    images, labels = stripes(60, side=16, channels=channels)
+    model = densefit.train(images, labels, steps=1, learning_rate=1e-9, side=16, backend="numpy")
+    tiles = model.config.tiles[0] ** 2
+    brightness = model.network.weight_matrix(0)[:, :256].reshape(tiles, -1, 16, 16)
+    power = np.abs(fft.fft2(brightness)) ** 2
+    upright = power[:, :, 0, 5]  # About three pixels to a period.
+    level = power[:, :, 5, 0]
+    assert ((upright - 20 * level).max(axis=1) > 5).all()
+    assert ((level - 20 * upright).max(axis=1) > 5).all()
 
 
 def test_elastic_fields_have_the_asked_size_and_are_smooth():

@@ -5,6 +5,8 @@ import numpy as np
 from densefit.features.base import Features
 from densefit.features.encoded import Encoded
 from densefit.features.fitting import AnyFeatures, FeatureFitter
+from densefit.features.images.compact import CompactImage
+from densefit.features.images.edges import start_as_edge_detectors
 from densefit.features.schema import Schema
 from densefit.features.tables.added_columns import WithAddedColumns
 from densefit.features.tables.encoders import Style
@@ -67,7 +69,14 @@ def build_network(
         if spec.gates:
             architecture = _with_gates(architecture, spec, features)
     initialiser = custom.initialiser or spec.initialiser
-    return Network.create(architecture, initialiser=initialiser, seed=spec.seed, dtype=np.float32)
+    if initialiser != "edges":
+        return Network.create(
+            architecture, initialiser=initialiser, seed=spec.seed, dtype=np.float32
+        )
+    network = Network.create(architecture, seed=spec.seed, dtype=np.float32)
+    if isinstance(features, CompactImage):
+        start_as_edge_detectors(network, features)
+    return network
 
 
 def bounds_for(spec: Spec, dataset: Dataset, features: Features, network: Network) -> Bounds | None:

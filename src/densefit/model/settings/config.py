@@ -31,7 +31,7 @@ Share = Annotated[float, Meta(ge=0, lt=1)]
 Device = Literal["cpu", "cuda", "mps"]
 Backend = Literal["fused", "numpy", "torch"]
 Precision = Literal["float32", "bfloat16"]
-InitialiserName = Literal["he", "quiet", "glorot", "zero", "custom"]
+InitialiserName = Literal["he", "quiet", "glorot", "zero", "edges", "custom"]
 FeaturesName = Literal["compact", "sparse", "robust", "standard", "centred", "raw"]
 OptimiserName = Literal["adamw", "muon", "sgd", "lbfgs", "ridge", "lasso"]
 ScheduleName = Literal["constant", "decay", "linear"]
@@ -186,7 +186,11 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     ] | None = None
     initialiser: Annotated[
         InitialiserName,
-        about("The initial weights. custom stands for a function given in Python.", NETWORK),
+        about(
+            "The initial weights. edges is he, but starts an image's first tiles as edge "
+            "detectors. custom stands for a function given in Python.",
+            NETWORK,
+        ),
     ] | None = None
     spatial_prior: Annotated[
         bool, about("Let early units read only their own part of the image.", NETWORK)

@@ -128,7 +128,7 @@ class Settings(UpdateSettings, total=False):
     """Columns with which the prediction may never rise."""
     output: Literal["softmax", "sigmoid"] | None
     """A softmax, or independent sigmoids."""
-    initialiser: Literal["he", "quiet", "glorot", "zero", "custom"] | Initialiser | None
+    initialiser: Literal["he", "quiet", "glorot", "zero", "edges", "custom"] | Initialiser | None
     """The initial weights. custom stands for a function given in Python."""
     spatial_prior: bool | None
     """Let early units read only their own part of the image."""

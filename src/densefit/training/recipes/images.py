@@ -44,6 +44,7 @@ def image_plan(plan: Plan, dataset: Dataset, work: float | None) -> Plan:
         whitening=0.1 if is_drawing else 0.37,
         spatial_prior=request.hidden != (),
         batch_norm=True,
+        initialiser="edges",
         first_activation="abs",
         activation="silu",
         label_smoothing=0.1,
