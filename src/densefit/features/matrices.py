@@ -66,10 +66,6 @@ class MatrixSchema(Schema, frozen=True, tag="matrix"):
     def input_places(self) -> np.ndarray:
         return np.arange(self.width) if self.kept_columns is None else self.kept_columns
 
-    @property
-    def value_ranges(self) -> np.ndarray | None:
-        return self.ends
-
     def reader(self, chunks: Iterable[Inputs]) -> "_MatrixReader":
         chunks = iter(chunks)
         first = next(chunks)

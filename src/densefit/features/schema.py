@@ -121,14 +121,6 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
         return False
 
     @property
-    def value_ranges(self) -> np.ndarray | None:
-        """Two rows, with bounds below and above each column's training values, if known.
-
-        A column that holds no quantity, such as a category, has infinite bounds.
-        """
-        return None
-
-    @property
     def embeddings(self) -> int:
         """An upper bound on the number of sparse features that the columns can give."""
         return 0

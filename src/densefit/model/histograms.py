@@ -61,8 +61,9 @@ class NumberHistogram(Histogram, frozen=True, tag="numbers"):
     def bins(self, values: np.ndarray) -> np.ndarray:
         # In float32, 0.3 is slightly more than 0.3, and must still count as lying on that edge.
         slack = 1e-3 * np.diff(self.edges).min() if len(self.edges) > 1 else 0
-        places = np.searchsorted(np.add(self.edges, slack), values)
-        return np.where(np.isnan(values), len(self.edges) + 1, places)
+        places = _count_below(np.add(self.edges, slack), values)
+        places[np.isnan(values)] = len(self.edges) + 1
+        return places
 
     def bin_names(self, spell: Speller) -> list[str]:
         edges = spell(np.array(self.edges))
@@ -97,7 +98,7 @@ class CategoryHistogram(Histogram, frozen=True, tag="categories"):
         return np.delete(np.eye(len(self.codes) + 3), len(self.codes), axis=0)
 
     def bins(self, values: np.ndarray) -> np.ndarray:
-        places = np.searchsorted(self.codes, values)
+        places = _count_below(np.array(self.codes), values)
         is_listed = np.append(self.codes, np.nan)[places] == values
         is_rare = (values < 0) | (values >= self.first_rare_code)
         other_bin = len(self.codes)
@@ -126,6 +127,12 @@ class CategoryHistogram(Histogram, frozen=True, tag="categories"):
 
 
 AnyHistogram = NumberHistogram | CategoryHistogram
+
+
+def _count_below(edges: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """How many of these few edges lie below each value. This is far quicker than a search."""
+    is_below = edges[:, None] < np.ascontiguousarray(values)
+    return is_below.sum(axis=0, dtype=np.uint8).astype(np.intp)
 
 
 def watched_values(schema: Schema, rows: Encoded) -> dict[str, np.ndarray]:

@@ -68,7 +68,7 @@ class Predictor(msgspec.Struct, frozen=True, dict=True):
     views: tuple[View, ...] = (View(),)  # The test-time augmentation of images.
     background: np.ndarray | None = None  # Synthetic rows, which Shapley values start from.
     is_unfinished: bool = False  # Whether training was interrupted before its end.
-    training_range: TrainingRange | None = None  # Images and older files have none.
+    training_range: TrainingRange | None = None  # Images and the widest matrices have none.
     reference: DriftReference | None = None  # For drift. Older files have none.
     objective: Objective = Objective()
 
@@ -80,13 +80,6 @@ class Predictor(msgspec.Struct, frozen=True, dict=True):
     @property
     def parameter_count(self) -> int:
         return sum(member.network.architecture.parameter_count for member in self.members)
-
-    @cached_property
-    def known_range(self) -> TrainingRange | None:
-        """The range outside which rows are flagged. Without a stored one, it is the schema's."""
-        if self.training_range is None:
-            return TrainingRange.from_schema(self.schema)
-        return self.training_range
 
     @cached_property
     def ensemble(self) -> Ensemble:
@@ -113,7 +106,7 @@ class Predictor(msgspec.Struct, frozen=True, dict=True):
     def _copy_with(self, task: AnyTask, ensemble: Ensemble) -> Self:
         """The copy is spared the preparations that take longer than predicting a row."""
         copy = replace(self, task=task)
-        vars(copy).update(ensemble=ensemble, known_range=self.known_range)
+        vars(copy).update(ensemble=ensemble)
         return copy
 
     # From inputs to answers.
@@ -240,13 +233,13 @@ class Predictor(msgspec.Struct, frozen=True, dict=True):
 
     def outside_count(self) -> OutsideCount:
         """A new counter of the rows that lie outside the training data, for one file or batch."""
-        return OutsideCount(self.schema, self.known_range)
+        return OutsideCount(self.schema, self.training_range)
 
     def drift_count(self) -> DriftCount | None:
         """A new counter of how rows differ from training's, if the model has the histograms."""
         if self.reference is None:
             return None
-        horizons = self.known_range.horizons if self.known_range else {}
+        horizons = self.training_range.horizons if self.training_range else {}
         return DriftCount(self.schema, self.task, self.reference, horizons.keys())
 
     def drift(self, batches: Iterable[Encoded]) -> Drift:
@@ -267,9 +260,9 @@ class Predictor(msgspec.Struct, frozen=True, dict=True):
 
     def _columns_outside(self, rows: Encoded) -> np.ndarray:
         """For each row, the names of its columns that lie outside the training data."""
-        if self.known_range is None:
+        if self.training_range is None:
             return np.full(len(rows), "", object)
-        return self.known_range.flagged(rows).names_by_row(self.schema.column_names)
+        return self.training_range.flagged(rows).names_by_row(self.schema.column_names)
 
     def _first_views(self, most: int | None) -> tuple[View, ...]:
         if most is not None and most < 1:

@@ -4,12 +4,12 @@ Such rows are flagged in the column `outside_training`, are counted in a notice,
 prediction intervals. A later time is the exception, since forecasts are what a model of a series is
 for. It is never flagged, and widens an interval only beyond the horizon that validation reached.
 
-`training/input_ranges.py` and `training/extrapolation.py` fit these records.
+`training/profile/` fits these records.
 """
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 import numpy as np
@@ -103,12 +103,6 @@ class TrainingRange(msgspec.Struct, frozen=True):
     extrapolation: Extrapolation | None = None  # Only for a model with prediction intervals.
     # By the place of each column that runs with time, how far ahead forecasts were validated.
     horizons: dict[int, float] = {}
-
-    @classmethod
-    def from_schema(cls, schema: AnySchema) -> Self | None:
-        """The range for a model that stores none, such as one of format 1 or 2."""
-        ends = schema.value_ranges
-        return None if ends is None else cls(*ends)
 
     def flagged(self, rows: Encoded) -> OutsideCells:
         """The cells that the user is told about: all that are outside, except for later times."""

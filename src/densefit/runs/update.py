@@ -40,11 +40,11 @@ from densefit.tasks.evaluation import Evaluation
 from densefit.tasks.numbers import Numbers, has_prediction_intervals, relax_bounds
 from densefit.tasks.scored_rows import ScoredClasses
 from densefit.tasks.thresholds import decision_facts, with_criterion_of, with_decision
-from densefit.training.drift_histograms import with_dependence_of
-from densefit.training.final_model import build_predictor
 from densefit.training.hooks import CustomComponents
 from densefit.training.importances import lazy_importances
 from densefit.training.out_of_fold import OutOfFold
+from densefit.training.profile.fitting import with_profile
+from densefit.training.profile.histograms import with_dependence_of
 from densefit.training.recipes.updates import update_spec
 from densefit.training.splits.dataset import Dataset
 from densefit.training.updates.evidence import loss_terms, shows_broken_promise, shows_gain
@@ -283,14 +283,11 @@ class _Update:
         earlier = self.model.predictor
         if self._earlier_config and self._earlier_config.max_size:
             task = task.compact()
-        predictor = build_predictor(
-            self.dataset.schema,
-            task,
-            tuned.members,
-            earlier.views,
+        predictor = with_profile(
+            Predictor(self.dataset.schema, task, tuple(tuned.members), earlier.views),
             self.dataset.labelled,
             (tuned.validation.outputs, self._validation_rows.weights),
-            self.model.predictor.known_range,
+            earlier.training_range,
             self.dataset.dependence,
         )
         reference = predictor.reference

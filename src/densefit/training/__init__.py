@@ -8,6 +8,7 @@ member.py         Trains one network. A driver, usually `Loop`, takes the steps,
                   evaluates them.
 selection.py      Weighs the specs.
 validation.py     Gathers the validation outputs into an `OutOfFold`, and calibrates on them.
-final_model.py    Adds the summaries that a model's file holds, and keeps it within its size.
+final_model.py    Puts the model together, and keeps its file within `max_size`.
+profile/          Summarises the training rows, for flags, drift and Shapley values.
 updates/          Trains a finished model further, on new rows.
 """

@@ -116,16 +116,6 @@ class TableSchema(Schema, frozen=True, dict=True, tag="table"):
         return [column.kind for column in self.columns]
 
     @property
-    def value_ranges(self) -> np.ndarray:
-        ranges = []
-        for column in self.columns:
-            if column.span:
-                ranges.append((column.span.low, column.span.high))
-            else:
-                ranges.append((-np.inf, np.inf))
-        return np.array(ranges).T
-
-    @property
     def embeddings(self) -> int:
         return sum(column.embeddings for column in self.columns)
 

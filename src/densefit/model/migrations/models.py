@@ -93,7 +93,7 @@ def _column(old: Content, centre: float) -> Content:
     }
 
 
-def _from_format_2(old: Content, _tensors: dict[str, np.ndarray]) -> Content:
+def _from_format_2(old: Content, tensors: dict[str, np.ndarray]) -> Content:
     """Format 3 gives several parts their standard names."""
     members = []
     for member in old["members"]:
@@ -104,7 +104,25 @@ def _from_format_2(old: Content, _tensors: dict[str, np.ndarray]) -> Content:
         ]
         members.append(member | {"features": _features(member["features"]), "blocks": blocks})
     target = _with_keys(old["target"], ranges="intervals")
-    return _with_keys(old, form="schema") | {"members": members, "target": target}
+    parts = {
+        "members": members,
+        "target": target,
+        "training_range": _training_range(old["form"], tensors),
+    }
+    return _with_keys(old, form="schema") | parts
+
+
+def _training_range(schema: Content, tensors: dict[str, np.ndarray]) -> Content | None:
+    """Formats 1 and 2 flag a cell that lies beyond the smallest or the largest training value."""
+    if schema["type"] == "table":
+        spans = [column.get("format", {}).get("span") for column in schema["columns"]]
+        ends = np.array([span[:2] if span else (-np.inf, np.inf) for span in spans], float).T
+    elif schema.get("ends"):
+        ends = tensors[schema["ends"]["tensor"]]
+    else:
+        return None
+    tensors["lows"], tensors["highs"] = ends
+    return {"lows": {"tensor": "lows"}, "highs": {"tensor": "highs"}}
 
 
 def _features(old: Content) -> Content:

@@ -11,7 +11,6 @@ import msgspec
 
 from densefit.data.raw_dataset import RawDataset
 from densefit.features.fitting import FeatureFitter
-from densefit.features.images.views import View
 from densefit.features.rows import Rows
 from densefit.model.predictor import Predictor
 from densefit.model.settings.config import Config, make_config
@@ -21,10 +20,10 @@ from densefit.tasks.choice import AnyTask
 from densefit.tasks.decisions import ThresholdCriterion
 from densefit.tasks.numbers import relax_bounds
 from densefit.training.driver import OptimiserState
-from densefit.training.final_model import build_predictor
 from densefit.training.hooks import CustomComponents
-from densefit.training.input_ranges import extended_range
 from densefit.training.member import TrainedMember, untrained_member
+from densefit.training.profile.fitting import with_profile
+from densefit.training.profile.ranges import extended_range
 from densefit.training.recipes import make_plan, with_compiled_engine
 from densefit.training.recipes.updates import partial_fit_spec
 from densefit.training.splits.dataset import Dataset
@@ -57,9 +56,8 @@ class IncrementalModel:
         plan = make_plan(with_compiled_engine(custom.applied_to(request)), dataset)
         fitter = FeatureFitter(dataset.schema, dataset.task, dataset.first_train)
         member = untrained_member(plan.first, dataset, fitter, custom)
-        predictor = build_predictor(
-            dataset.schema, dataset.task, [member], (View(),), dataset.first_train
-        )
+        bare = Predictor(dataset.schema, dataset.task, (member,))
+        predictor = with_profile(bare, dataset.first_train)
         # The first batch may be smaller than later ones, and must not limit theirs.
         spec = replace(plan.first, batch_size=Spec.of(request).batch_size)
         return cls(predictor, plan.config, spec)

@@ -17,7 +17,7 @@ from densefit.tasks.choice import AnyTask
 from densefit.tasks.numbers import Numbers, has_prediction_intervals
 from densefit.tasks.quantities import main_quantities
 from densefit.tasks.weighting import effective_rows
-from densefit.training.drift_histograms import outcome_shares
+from densefit.training.profile.histograms import outcome_shares
 
 # A selection looks just like a real change in the classes' shares, so the line is drawn where an
 # outcome's odds have fallen by this factor. If the inputs rule a selection out, it is the second.

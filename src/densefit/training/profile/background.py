@@ -4,50 +4,63 @@ The usual background is a sample of the training rows. But a model's file stores
 reveal nothing about any one person, so it is built from each column's quantiles.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from densefit.features.encoded import BLANK_TEXT, Encoded
+from densefit.features.rows import Rows
 from densefit.features.schema import Schema
 from densefit.features.tables.columns import UNSEEN
+from densefit.model.predictor import Predictor
 
 _ROWS = 12
 _ROUNDS = 4
 _TRIES = 8  # In each round of centring, each pair of rows tries so many exchanges.
 _CLOSE_ENOUGH = 0.01  # In standard deviations of the answers.
 _FEWEST_GROUPS = 10  # A value that fewer independent rows have counts as personal.
-_MOST_SAMPLED_ROWS = 20_000
-_MOST_SAMPLED_CELLS = 2_000_000
+_MOST_OUTPUTS = 500_000
 # What replaces a personal value in the kinds of column that cannot be averaged.
 _STAND_INS = {"category": UNSEEN, "boolean": np.nan}
 
 
-def draw_background(
-    schema: Schema, rows: Encoded, chosen: np.ndarray, weights: np.ndarray, groups: np.ndarray
+def fit_background(
+    predictor: Predictor, sample: Rows, cells: Encoded, outputs: np.ndarray, weights: np.ndarray
 ) -> np.ndarray | None:
+    """Synthetic rows whose mean answer is near the weighted mean of the answers for `outputs`.
+
+    `cells` are those of the sample.
+    """
+    if not predictor.schema.is_explainable:
+        return None
+    task = predictor.task
+    stride = outputs.size // _MOST_OUTPUTS + 1
+    chosen = np.flatnonzero(weights)[::stride]
+    blank = sample.encoded.copy_of(sample.index[:1]).with_blank_texts()
+
+    def answer(rows: np.ndarray) -> np.ndarray:
+        return task.quantities(predictor.outputs(blank.with_cells(rows), views=1))
+
+    background = _shuffled_quantiles(predictor.schema, sample, cells)
+    return _centred(background, answer, task.quantities(outputs[chosen]), weights[chosen])
+
+
+def _shuffled_quantiles(schema: Schema, sample: Rows, cells: Encoded) -> np.ndarray:
     """Rows that hold each column's weighted quantiles, with each column shuffled separately.
 
     No row of the result is a real one, and no cell belongs to only a few groups of rows.
-    `weights` and `groups` have an entry for each of the `chosen` rows.
     """
-    if not schema.is_explainable:
-        return None
-    weights = weights.astype(np.float64)
-    most = min(_MOST_SAMPLED_ROWS, _MOST_SAMPLED_CELLS // rows.width)
-    if len(chosen) > most:
-        sampled, weights = np.unique(_evenly_by_weight(weights, most), return_counts=True)
-        chosen = chosen[sampled]
-        groups = groups[sampled]
-    sample = rows.cells(chosen).astype(np.float64)
+    weights = sample.weights.astype(np.float64)
+    groups = sample.groups
+    by_column = np.ascontiguousarray(cells.cells().T, np.float64)
     # Data from a few sites has very few groups. Then all of them must share a value.
-    fewest = int(np.clip(len(np.unique(groups)), 3, _FEWEST_GROUPS))
-    background = np.full((_ROWS, rows.width), BLANK_TEXT)
+    fewest = int(np.clip(np.count_nonzero(np.diff(np.sort(groups))) + 1, 3, _FEWEST_GROUPS))
+    background = np.full((_ROWS, len(by_column)), BLANK_TEXT)
     for place, kind in enumerate(schema.kinds_by_column):
         if kind != "text":
             background[:, place] = _shareable_quantiles(
-                sample[:, place], weights, groups, fewest, kind
+                by_column[place], weights, groups, fewest, kind
             )
         if kind == "category":  # The code of a category that has no stored name must not be kept.
             is_unnamed = np.isin(schema.spell(place, background[:, place]), "(other)")
@@ -55,7 +68,7 @@ def draw_background(
     return np.random.default_rng(0).permuted(background, axis=0)
 
 
-def centred_background(
+def _centred(
     background: np.ndarray,
     answer: Callable[[np.ndarray], np.ndarray],
     answers: np.ndarray,
@@ -110,9 +123,9 @@ def _shareable_quantiles(
     """A column's quantiles, with a stand-in for each value that fewer than `fewest` groups have."""
     order = np.argsort(values)
     quantiles = values[order[_evenly_by_weight(weights[order], _ROWS)]]
-    filled = order[np.isfinite(values[order])]
+    filled = order[np.isfinite(values)[order]]
     column = _SortedColumn(values[filled], groups[filled], fewest)
-    for value in np.unique(quantiles[np.isfinite(quantiles)]):
+    for value in sorted(set(quantiles[np.isfinite(quantiles)].tolist())):
         if column.is_personal(value):
             stand_in = _STAND_INS[kind] if kind in _STAND_INS else column.average_near(value)
             quantiles[quantiles == value] = stand_in
@@ -132,12 +145,16 @@ class _SortedColumn:
         slack = abs(value) * 1e-12  # An average may miss a cell by a rounding error alone.
         start = self.values.searchsorted(value - slack)
         stop = self.values.searchsorted(value + slack, side="right")
-        return 0 < len(set(self.groups[start:stop].tolist())) < self.fewest
+        groups = self.groups[start:stop]
+        # For a common value, the first few rows are nearly always enough to tell.
+        if len(set(groups[: 2 * self.fewest].tolist())) >= self.fewest:
+            return False
+        return 0 < len(set(groups.tolist())) < self.fewest
 
     def average_near(self, value: float) -> float:
         """Microaggregation: the mean of the nearest values that come from different groups."""
         nearest: dict[int, float] = {}
-        for place in np.argsort(np.abs(self.values - value), kind="stable"):
+        for place in self._nearest_first(value):
             if self.groups[place] in nearest:
                 continue
             nearest[self.groups[place]] = self.values[place]
@@ -151,3 +168,17 @@ class _SortedColumn:
         if spread == 0:
             spread = abs(value) if value else 1
         return round(self.values.mean(), -int(np.floor(np.log10(spread))))
+
+    def _nearest_first(self, value: float) -> Iterator[int]:
+        """The places of all the values, in the order of their distance from this one."""
+        above = int(self.values.searchsorted(value))
+        below = above - 1
+        while below >= 0 and above < len(self.values):
+            if value - self.values[below] <= self.values[above] - value:
+                yield below
+                below -= 1
+            else:
+                yield above
+                above += 1
+        yield from range(below, -1, -1)
+        yield from range(above, len(self.values))

@@ -26,6 +26,7 @@ _FEWEST_IN_TAIL = 5
 _MOST_IN_TAIL = 20
 _SPARSE_SHARE = 0.1  # A matrix's column with fewer nonzero cells has no range of its own.
 _CELLS_AT_ONCE = 1_000_000
+_ROWS_FOR_MEDIANS = 2000
 
 
 class InputRanges(NamedTuple):
@@ -92,20 +93,20 @@ class _Columns(NamedTuple):
     separate: np.ndarray
     shared: np.ndarray
 
-    def signed_values(self, block: Encoded) -> np.ndarray:
-        """The values negated, and then as they are, so that both tails are upper tails.
+    def values(self, block: Encoded) -> np.ndarray:
+        """A row of values for each column, with NaN for any that is not finite.
 
         After the separate columns come each row's least and greatest value in any shared ones.
         """
-        parts = [block.array[:, self.separate]]
         if len(self.shared):
             shared = block.array[:, self.shared]
-            parts += [shared.min(axis=1), shared.max(axis=1)]
-        parts = [part.toarray() if is_sparse(part) else part for part in parts]
-        values = np.hstack([part.reshape(len(block), -1) for part in parts])
-        values = values.astype(np.result_type(values, np.float32), copy=False)
-        values = np.hstack([-values, values])
-        values[~np.isfinite(values)] = -np.inf
+            parts = [block.array[:, self.separate], shared.min(axis=1), shared.max(axis=1)]
+            parts = [part.toarray() if is_sparse(part) else part for part in parts]
+            cells = np.hstack([part.reshape(len(block), -1) for part in parts])
+        else:
+            cells = block.cells()
+        values = np.array(cells.T, np.result_type(cells, np.float32), order="C")
+        values[np.isinf(values)] = np.nan
         return values
 
 
@@ -144,10 +145,12 @@ def _blocks(rows: Rows) -> Iterator[tuple[slice, Encoded]]:
 
 
 def _numeric_ranges(rows: Rows, columns: _Columns) -> InputRanges:
-    """The ranges of the separate columns, and then of the least and greatest shared values."""
-    rows = rows[np.argsort(rows.groups, kind="stable")]
+    """The ranges of the separate columns, and then of the least and greatest shared values.
+
+    Each column is *signed*: it is taken negated and then as it is, so both tails are upper tails.
+    """
     medians = _medians(rows, columns)
-    tops, counts = _largest_values(rows, columns, len(medians))
+    tops, counts = _largest_values(rows, columns, len(medians) // 2)
 
     has_values = np.isfinite(medians)
     ends = np.full(len(medians), np.inf)
@@ -162,34 +165,52 @@ def _numeric_ranges(rows: Rows, columns: _Columns) -> InputRanges:
 
 def _medians(rows: Rows, columns: _Columns) -> np.ndarray:
     """The median of each signed column, in one block of rows that are chosen at random."""
-    _, block = next(_blocks(rows.sample(len(rows))))
-    ordered = np.sort(columns.signed_values(block), axis=0)  # Missing values come first.
-    middles = len(ordered) - 1 - np.isfinite(ordered).sum(axis=0) // 2
-    return ordered[middles, np.arange(len(middles))].astype(np.float64)
+    _, block = next(_blocks(rows.sample(_ROWS_FOR_MEDIANS)))
+    ordered = np.sort(columns.values(block), axis=1)  # NaN comes last.
+    counts = np.count_nonzero(~np.isnan(ordered), axis=1)
+    every_column = np.arange(len(ordered))
+    medians = [-ordered[every_column, counts // 2], ordered[every_column, (counts - 1) // 2]]
+    return np.concatenate(medians, dtype=np.float64)
 
 
 def _largest_values(rows: Rows, columns: _Columns, width: int) -> tuple[np.ndarray, np.ndarray]:
     """Each signed column's largest values in falling order, and how many values it has.
 
-    The rows are sorted by group. A group, such as one person's rows, counts once, with its most
-    extreme value.
+    A group, such as one person's rows, counts once, with its most extreme value.
     """
-    is_one_group = rows.groups[0] == rows.groups[-1]
-    groups = np.arange(len(rows)) if is_one_group else rows.groups
     kept = _MOST_IN_TAIL + 1
-    tops = np.full((kept, width), -np.inf)
+    # Sorting puts NaN last, so the work is done on the least values of the opposite sign.
+    least = np.full((2 * width, kept), np.nan)
     counts = np.zeros(width, int)
-    for piece, block in _blocks(rows):
-        values = columns.signed_values(block)
-        _, group_starts = np.unique(groups[piece], return_index=True)
-        if len(group_starts) < len(values):
-            values = np.maximum.reduceat(values, group_starts)
-        counts += np.isfinite(values).sum(axis=0)
-        # After the first rows, most columns have nothing to add to their largest values.
-        rising = np.flatnonzero(values.max(axis=0) > tops.min(axis=0))
-        candidates = np.vstack([tops[:, rising], values[:, rising]])
-        tops[:, rising] = np.partition(candidates, -kept, axis=0)[-kept:]
-    return -np.sort(-tops, axis=0), counts
+    for lows, highs in _extremes_of_groups(rows, columns):
+        counts += np.count_nonzero(~np.isnan(lows), axis=1)
+        found = np.vstack([_least(lows, kept), _least(-highs, kept)])
+        least = _least(np.hstack([least, found]), kept)
+    tops = -np.sort(least, axis=1).T
+    return np.where(np.isnan(tops), -np.inf, tops), np.tile(counts, 2)
+
+
+def _least(values: np.ndarray, count: int) -> np.ndarray:
+    """So many of the least values in each row, in any order."""
+    if values.shape[1] <= count:
+        return values
+    return np.partition(values, count, axis=1)[:, :count]
+
+
+def _extremes_of_groups(rows: Rows, columns: _Columns) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For some groups at a time, the least and the greatest value that each has in each column."""
+    _, groups, sizes = np.unique(rows.groups, return_inverse=True, return_counts=True)
+    # If all the rows are one group's, they have only each other to be compared with.
+    is_alone = (sizes[groups] == 1) | (len(sizes) == 1)
+    for _, block in _blocks(rows[is_alone]):
+        values = columns.values(block)
+        yield values, values
+    tied = rows[~is_alone]
+    tied = tied[np.argsort(tied.groups, kind="stable")]
+    for piece, block in _blocks(tied):
+        values = columns.values(block)
+        _, starts = np.unique(tied.groups[piece], return_index=True)
+        yield np.fmin.reduceat(values, starts, axis=1), np.fmax.reduceat(values, starts, axis=1)
 
 
 def _upper_tails(

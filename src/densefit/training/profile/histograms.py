@@ -3,12 +3,13 @@
 They hold only counts, rounded edges and the codes of common categories, and so no row's value.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from msgspec.structs import replace
 
+from densefit.data.split import numbered
+from densefit.features.encoded import Encoded
 from densefit.features.rows import Rows
 from densefit.features.schema import Schema
 from densefit.features.tables import privacy
@@ -25,7 +26,7 @@ from densefit.support.rounding import round_against, round_edges, round_signific
 from densefit.tasks.quantities import main_quantities, observed_quantity
 from densefit.tasks.task import Task
 from densefit.tasks.weighting import known_mean
-from densefit.training.design_effect import effect_of_groups, effect_of_time
+from densefit.training.design_effect import largest_ratio, periods_of, variances_of_series
 from densefit.training.splits.dependence import Dependence
 
 _BINS = 10
@@ -33,28 +34,59 @@ _MOST_CATEGORIES = 12
 _MOST_BUCKETS = 256
 _MOST_OUTPUTS = 100
 _ALL_MAY_BE_NEW = 1.0  # The allowance for new categories in a column that names people.
-_FEWEST_ROWS = 1000
-_MOST_ROWS = 20_000
 _MOST_CELLS = 2_000_000
 
 
 class _Tie(NamedTuple):
     """One way in which the rows depend on each other: by their times, or by their groups."""
 
-    measure: Callable[[np.ndarray, np.ndarray], float]  # The design effect, given `values`.
-    values: np.ndarray  # For each sampled row.
-    columns: tuple[str, ...] = ()  # Those that hold the values.
+    is_of_time: bool
+    rows: np.ndarray  # The sampled rows that it ties to others, which for a time are all of them.
+    keys: np.ndarray  # For each of those, the number of its period or its group.
+    columns: tuple[str, ...]  # Those that hold the times or the groups.
     # Whether new rows are sure to be of other times or groups. If not, the columns will show it.
-    is_certain: bool = True
+    is_certain: bool
+
+    @classmethod
+    def of_groups(cls, groups: np.ndarray, columns: tuple[str, ...], is_certain: bool) -> Self:
+        groups = numbered(groups)
+        rows = np.flatnonzero(np.bincount(groups)[groups] > 1)
+        return cls(False, rows, numbered(groups[rows]), columns, is_certain)
+
+    @classmethod
+    def of_times(cls, times: np.ndarray, columns: tuple[str, ...], is_certain: bool) -> Self:
+        return cls(True, np.arange(len(times)), periods_of(times), columns, is_certain)
+
+    def design_effect(self, histogram: AnyHistogram, bins: np.ndarray) -> float:
+        """The largest effect on the share of any event, given each sampled row's bin."""
+        counts = np.array(histogram.counts)
+        events = histogram.events.T
+        # A row's residuals depend on its bin alone, so counting the rows is enough to sum them.
+        residuals = events - counts @ events / len(bins)
+        key_count = self.keys.max(initial=0) + 1
+        cells = self.keys * len(counts) + bins[self.rows]
+        tied = np.bincount(cells, minlength=key_count * len(counts)).reshape(key_count, -1)
+        sums = tied.astype(np.float64) @ residuals
+        if self.is_of_time:
+            variances = variances_of_series(sums)
+        else:
+            alone = counts - tied.sum(axis=0)
+            variances = (sums**2).sum(axis=0) + alone @ residuals**2
+        return largest_ratio(variances, counts @ residuals**2)
 
 
 def fit_reference(
-    schema: Schema, task: Task, rows: Rows, outputs: np.ndarray, dependence: Dependence
+    schema: Schema,
+    task: Task,
+    sample: Rows,
+    cells: Encoded,
+    row_count: int,
+    outputs: np.ndarray,
+    dependence: Dependence,
 ) -> DriftReference:
-    """`outputs` are the model's for some rows like these, if possible held-out ones."""
-    sample = rows.sample(int(np.clip(_MOST_CELLS // rows.encoded.width, _FEWEST_ROWS, _MOST_ROWS)))
+    """`sample`, with its `cells`, is of so many rows. `outputs` are the model's for such rows."""
     ties = _ties(sample, dependence)
-    watched = watched_values(schema, sample.encoded[sample.index])
+    watched = watched_values(schema, cells)
     columns = schema.columns if schema.is_explainable else ()
     histograms = []
     for place, (name, values) in enumerate(watched.items()):
@@ -62,8 +94,9 @@ def fit_reference(
         empty: AnyHistogram
         if isinstance(column, Category):
             # The saved model drops any category that no network uses, and reads it as new.
-            values = np.where(np.isin(values, column.known_codes), values, UNSEEN)
-            empty = _category_bins(column, values, sample.groups, len(rows) / len(sample))
+            is_known = np.isin(np.nan_to_num(values, nan=UNSEEN).astype(int), column.known_codes)
+            values = np.where(is_known, values, UNSEEN)
+            empty = _category_bins(column, values, sample.groups, row_count / len(sample))
         elif isinstance(column, Boolean):
             empty = CategoryHistogram((0, 1), 2)
         else:
@@ -86,7 +119,7 @@ def fit_reference(
         means.append(round_against(values.mean(), scale, 4))
     shares = [round_significant(share, 3) for share in outcome_shares(task, sample)]
     return DriftReference(
-        len(rows),
+        row_count,
         tuple(histograms),
         tuple(watched_outputs),
         tuple(predictions),
@@ -123,17 +156,18 @@ def outcome_shares(task: Task, rows: Rows) -> np.ndarray:
 
 def _ties(sample: Rows, dependence: Dependence) -> list[_Tie]:
     ties = []
-    if len(np.unique(sample.groups)) < len(sample):
-        ties.append(_Tie(effect_of_groups, sample.groups, (dependence.group_column,)))
+    of_given_groups = _Tie.of_groups(sample.groups, (dependence.group_column,), is_certain=True)
+    if len(of_given_groups.rows):
+        ties.append(of_given_groups)
     grouping = dependence.recurring
     if grouping:
         groups = grouping.groups[sample.index]
         # New people keep coming, whereas new cities or shops are a change.
         is_certain = grouping.expects_new_groups or privacy.is_personal_header(grouping.name)
-        ties.append(_Tie(effect_of_groups, groups, (grouping.name,), is_certain))
+        ties.append(_Tie.of_groups(groups, (grouping.name,), is_certain))
     for clock in dependence.clocks:
         is_certain = clock is dependence.times or not clock.names
-        ties.append(_Tie(effect_of_time, clock.values[sample.index], clock.names, is_certain))
+        ties.append(_Tie.of_times(clock.values[sample.index], clock.names, is_certain))
     return ties
 
 
@@ -209,15 +243,16 @@ def _bucket_count(sources: np.ndarray, least: int) -> int:
 
 def _filled(empty: AnyHistogram, name: str, values: np.ndarray, ties: list[_Tie]) -> AnyHistogram:
     """Count the values of one column, and measure how much tied rows resemble each other in it."""
-    histogram = replace(empty, counts=tuple(empty.count(values).tolist()))
+    bins = empty.bins(values)
+    counts = np.bincount(bins, minlength=empty.events.shape[1])
+    histogram = replace(empty, counts=tuple(counts.tolist()))
     for tie in ties:
-        is_own_grouping = tie.measure is effect_of_groups and name in tie.columns
+        is_own_grouping = not tie.is_of_time and name in tie.columns
         if is_own_grouping and not tie.is_certain:
             continue  # Other groups are a change in this column, and not an excuse for one.
         if is_own_grouping and isinstance(histogram, CategoryHistogram):
             histogram = replace(histogram, allowance=_ALL_MAY_BE_NEW, by_code=())
-        is_in_event = empty.events.T[empty.bins(values)]
-        effect = round(tie.measure(is_in_event, tie.values), 2)
+        effect = round(tie.design_effect(histogram, bins), 2)
         if tie.is_certain:
             histogram = replace(histogram, design_effect=max(effect, histogram.design_effect))
         else:
