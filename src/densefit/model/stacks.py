@@ -81,9 +81,9 @@ class StackedMembers:
             stack = _Stack(members[own], self._dense.places[own], lookups[own], dtype)
             self._stacks.append(stack)
             start = own.stop
-        # The most numbers that one row needs at any stage. Features count for less, since it pays
-        # to give the matrix products more rows.
-        self.widest = max(self._dense.width // 3, *(stack.widest // 2 for stack in self._stacks))
+        # The most numbers that one row needs at any stage, counted as float32.
+        widest_layer = max(stack.widest for stack in self._stacks) * np.dtype(dtype).itemsize // 4
+        self.widest = max(self._dense.width, widest_layer)
 
     def weighted_outputs(self, rows: Encoded) -> np.ndarray:
         """The sum of the members' outputs, each multiplied by its weight."""

@@ -45,6 +45,8 @@ class OutsideCells(NamedTuple):
     def names_by_row(self, column_names: Sequence[str]) -> np.ndarray:
         """For each row, the names of its columns that are outside, or an empty string."""
         names = np.full(self.row_count, "", object)
+        if not len(self.rows):
+            return names
         rows, starts = np.unique(self.rows, return_index=True)
         for row, columns in zip(rows, np.split(self.columns, starts[1:])):
             names[row] = ";".join(column_names[column] for column in columns)

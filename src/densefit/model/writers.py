@@ -129,13 +129,19 @@ def write_to_file(write: Writer, chunks: Iterable[Answered], file: IO[bytes]) ->
 def json_records(answers: Answers) -> Iterator[dict[str, object]]:
     """An object for each row, with grouped columns nested, and with None in place of NaN."""
     grouped = {name for group in answers.groups.values() for name in group.values()}
-    for cells in zip(*(values.tolist() for values in answers.columns.values())):
-        row = {name: None if cell != cell else cell for name, cell in zip(answers.columns, cells)}
-        groups = {
-            key: {inner: row[name] for inner, name in group.items()}
-            for key, group in answers.groups.items()
-        }
-        yield {name: cell for name, cell in row.items() if name not in grouped} | groups
+    cells = {name: _json_cells(values) for name, values in answers.columns.items()}
+    by_key = {name: values for name, values in cells.items() if name not in grouped}
+    for key, group in answers.groups.items():
+        by_key[key] = list(_objects({inner: cells[name] for inner, name in group.items()}))
+    return _objects(by_key)
+
+
+def _json_cells(values: np.ndarray) -> list[object]:
+    return [None if cell != cell else cell for cell in values.tolist()]
+
+
+def _objects(columns: dict[str, list[object]]) -> Iterator[dict[str, object]]:
+    return (dict(zip(columns, cells)) for cells in zip(*columns.values()))
 
 
 _WRITERS: dict[str, Writer] = {

@@ -1,15 +1,17 @@
 """The ASGI application. Its event loop only moves bytes, so /health answers under any load."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from contextlib import suppress
 from http import HTTPStatus
 
 import msgspec
 from starlette.applications import Starlette
+from starlette.datastructures import QueryParams
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
 
 from densefit.model.predictor import Predictor
 from densefit.serving.batching import Batcher
@@ -19,6 +21,7 @@ from densefit.serving.query import Query
 from densefit.serving.refusal import BODY, CLIENT_SECONDS, PIECE_BYTES, Refusal, check_size
 from densefit.serving.service import PredictJob, Reply, Service
 
+_USUAL_QUERY = Query()
 _SMALL_BODY = 16 * 2**10
 # A body claims memory once so much of it has come. Small bodies and silent clients claim none.
 _UNCLAIMED_BYTES = 64 * 2**10
@@ -27,7 +30,10 @@ _LANE_SIZES = {_SMALL_BODY: 0, 512 * 2**10: 16 * 2**20, BODY.most: 3 * BODY.most
 
 
 class _Dispatcher:
-    """Receives requests to /predict, and queues each with others of about the same cost."""
+    """Receives requests to /predict, and queues each with others of about the same cost.
+
+    It speaks ASGI itself, since wrapping a small request takes as long as answering it.
+    """
 
     def __init__(self, service: Service) -> None:
         self._batcher = Batcher(service.answer)
@@ -37,17 +43,25 @@ class _Dispatcher:
             for explains in (False, True):
                 self._lanes[largest, explains] = Lane(service.answer, memory)
 
-    async def reply(self, request: Request) -> Reply:
-        size = _most_bytes(request)
-        chunks = request.stream()
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            reply = await self._reply(scope, receive)
+        except Refusal as refusal:
+            reply = Reply.refusing(refusal)
+        await _response(reply)(scope, receive, send)
+
+    async def _reply(self, scope: Scope, receive: Receive) -> Reply:
+        size = _most_bytes(dict(scope["headers"]))
         body = bytearray()
-        has_ended = await _receive(chunks, body, _UNCLAIMED_BYTES)
-        query = Query.parse(request.query_params)
+        has_ended = await _receive(receive, body, _UNCLAIMED_BYTES)
+        query = _USUAL_QUERY
+        if scope["query_string"]:
+            query = Query.parse(QueryParams(scope["query_string"]))
         if has_ended:
             return await self._submit(PredictJob(bytes(body), query))
         async with self._lane(size, query).memory.claim(size):
             while not has_ended:
-                has_ended = await _receive(chunks, body, PIECE_BYTES)
+                has_ended = await _receive(receive, body, PIECE_BYTES)
             job = PredictJob(bytes(body), query)
             del body  # The job has a copy.
             return await self._submit(job)
@@ -65,13 +79,6 @@ class _Dispatcher:
 def create_app(predictor: Predictor) -> Starlette:
     service = Service(predictor)
     document = Reply(msgspec.json.encode(openapi_document(service)))
-    dispatcher = _Dispatcher(service)
-
-    async def predict(request: Request) -> Response:
-        try:
-            return _response(await dispatcher.reply(request))
-        except Refusal as refusal:
-            return _response(Reply.refusing(refusal))
 
     async def health(_request: Request) -> Response:
         return _response(Reply(b'{"status":"ok"}'))
@@ -80,35 +87,35 @@ def create_app(predictor: Predictor) -> Starlette:
         return _response(document)
 
     routes = [
-        Route("/predict", predict, methods=["POST"]),
+        Route("/predict", _Dispatcher(service), methods=["POST"]),
         Route("/health", health),
         Route("/openapi.json", openapi),
     ]
     return Starlette(routes=routes, exception_handlers={HTTPException: _no_such_route})
 
 
-def _most_bytes(request: Request) -> int:
+def _most_bytes(headers: dict[bytes, bytes]) -> int:
     """The length that the headers declare for the body, or else the limit."""
-    declared = request.headers.get("content-length", "")
-    if not declared.isdecimal() or "transfer-encoding" in request.headers:
+    declared = headers.get(b"content-length", b"")
+    if not declared.isdigit() or b"transfer-encoding" in headers:
         return BODY.most
     check_size(BODY, float(declared))
     return int(declared)
 
 
-async def _receive(chunks: AsyncIterator[bytes], body: bytearray, count: int) -> bool:
+async def _receive(receive: Receive, body: bytearray, count: int) -> bool:
     """Add at least `count` bytes to the body, or all that are left. Return whether it has ended."""
     wanted = len(body) + count
-    try:
+    with suppress(TimeoutError):
         async with asyncio.timeout(CLIENT_SECONDS):
-            async for chunk in chunks:
-                body += chunk
+            while (message := await receive())["type"] != "http.disconnect":
+                body += message.get("body", b"")
                 check_size(BODY, len(body))  # A chunked body declares no length.
+                if not message.get("more_body"):
+                    return True
                 if len(body) >= wanted:
                     return False
-    except (TimeoutError, ClientDisconnect):
-        raise Refusal("the body arrived too slowly", HTTPStatus.REQUEST_TIMEOUT) from None
-    return True
+    raise Refusal("the body arrived too slowly", HTTPStatus.REQUEST_TIMEOUT)
 
 
 async def _no_such_route(_request: Request, error: Exception) -> Response:

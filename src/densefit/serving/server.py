@@ -63,7 +63,7 @@ def run_server(app: ASGIApp, listener: socket.socket) -> None:
     # Pillow warns of oddities in clients' files, which are no concern of the server's log.
     warnings.filterwarnings("ignore", module="PIL")
     logging.getLogger("PIL").setLevel(logging.CRITICAL)
-    # While one pool is open, those that score a batch need not limit and restore BLAS's threads.
+    # While one pool is open, those that predict a batch need not limit and restore BLAS's threads.
     with open_thread_pool():
         gc.freeze()  # A full collection would otherwise visit every module, and stall requests.
         _announce(listener)

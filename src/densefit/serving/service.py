@@ -114,8 +114,7 @@ class Service:
 
     def _replies(self, requests: Sequence[_Accepted], query: Query) -> list[Reply]:
         """Answer these requests together if that works, and otherwise each on its own."""
-        # An embedding is computed in float32, so its rounding would show the other requests.
-        if self._joins_requests and len(requests) > 1 and not query.asked.embeds:
+        if self._joins_requests and len(requests) > 1:
             with suppress(DensefitError):
                 records = self._records(requests, query)
                 return [request.reply(records) for request in requests]
