@@ -87,9 +87,15 @@ class Predictor(msgspec.Struct, frozen=True, dict=True):
 
     # Copies that differ in one respect.
 
+    def with_fields(self, **changes: object) -> Self:
+        """A copy with the same members, which shares what was prepared for running them."""
+        copy = replace(self, **changes)
+        vars(copy)["ensemble"] = self.ensemble
+        return copy
+
     def with_task(self, task: AnyTask) -> Self:
         """The same networks, with a task that has another calibration or threshold."""
-        return self._copy_with(task, self.ensemble)
+        return self.with_fields(task=task)
 
     def decided(self, decide: str | None, positive: object) -> Self:
         """The same networks, with another decision threshold or another positive class."""
@@ -101,12 +107,8 @@ class Predictor(msgspec.Struct, frozen=True, dict=True):
     @cached_property
     def batch_invariant(self) -> Self:
         """A slower copy, whose answer for a row does not show which others were in its batch."""
-        return self._copy_with(self.task, Ensemble(self.members, is_batch_invariant=True))
-
-    def _copy_with(self, task: AnyTask, ensemble: Ensemble) -> Self:
-        """The copy is spared the preparations that take longer than predicting a row."""
-        copy = replace(self, task=task)
-        vars(copy).update(ensemble=ensemble)
+        copy = replace(self)
+        vars(copy)["ensemble"] = Ensemble(self.members, is_batch_invariant=True)
         return copy
 
     # From inputs to answers.

@@ -43,7 +43,7 @@ def assemble_model(
     members_by_fold = [[member.folded() for member in members] for members in members_by_fold]
     limit = size_in_bytes(request.max_size)
     for predictor in _smaller_and_smaller(dataset, task, members_by_fold, trainer.views, on_folds):
-        predictor = replace(predictor, objective=objective, is_unfinished=trainer.is_stopping)
+        predictor = predictor.with_fields(objective=objective, is_unfinished=trainer.is_stopping)
         if not request.max_size:
             return predictor
         size = file_size(predictor)
@@ -76,7 +76,7 @@ def _smaller_and_smaller(
         bare = Predictor(dataset.schema, task, tuple(members), views)
         predictor = with_profile(bare, dataset.labelled, validation, None, dataset.dependence)
         yield predictor
-    yield replace(predictor, reference=None)
+    yield predictor.with_fields(reference=None)
 
 
 def _with_pooled_encodings(members: Sequence[Member], dataset: Dataset) -> list[Member]:

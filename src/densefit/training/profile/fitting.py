@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
-from msgspec.structs import replace
 
 from densefit.features.rows import Rows
 from densefit.features.schemas import AnySchema
@@ -54,8 +53,7 @@ def with_profile(
     if cells.dense is not None:
         cells = cells.with_cells(np.asfortranarray(cells.dense))  # It is read column by column.
     pruned = schema.pruned([member.features for member in predictor.members])
-    return replace(
-        predictor,
+    return predictor.with_fields(
         schema=pruned,
         background=fit_background(predictor, sample, cells, outputs, weights),
         training_range=_fit_range(predictor, pruned, trained_on, earlier_range, clocks),

@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from densefit.data.split import numbered, stable_order
 from densefit.features.encoded import Encoded
 from densefit.features.rows import Rows
 from densefit.features.schemas import AnySchema
@@ -199,17 +200,17 @@ def _least(values: np.ndarray, count: int) -> np.ndarray:
 
 def _extremes_of_groups(rows: Rows, columns: _Columns) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """For some groups at a time, the least and the greatest value that each has in each column."""
-    _, groups, sizes = np.unique(rows.groups, return_inverse=True, return_counts=True)
+    groups = numbered(rows.groups)
+    sizes = np.bincount(groups)
     # If all the rows are one group's, they have only each other to be compared with.
     is_alone = (sizes[groups] == 1) | (len(sizes) == 1)
     for _, block in _blocks(rows[is_alone]):
         values = columns.values(block)
         yield values, values
-    tied = rows[~is_alone]
-    tied = tied[np.argsort(tied.groups, kind="stable")]
+    tied = rows[~is_alone][stable_order(groups[~is_alone])]
     for piece, block in _blocks(tied):
         values = columns.values(block)
-        _, starts = np.unique(tied.groups[piece], return_index=True)
+        starts = np.append(0, np.flatnonzero(np.diff(tied.groups[piece])) + 1)
         yield np.fmin.reduceat(values, starts, axis=1), np.fmax.reduceat(values, starts, axis=1)
 
 
