@@ -11,10 +11,10 @@ from helpers import churners, command, quick
 from matplotlib.figure import Figure
 
 import densefit
+from densefit.report.description import describe_training, loss_table
 from densefit.report.effects import effect_figures
 from densefit.report.error_bands import describe_bands, error_bands
 from densefit.report.label_errors import mistakes
-from densefit.report.training_account import describe_training, loss_table
 
 BRIEFLY = "--epochs", 8, "--hidden", 16, "--folds", 2, "--members", "none", "--threads", 1
 

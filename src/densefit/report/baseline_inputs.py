@@ -3,11 +3,9 @@
 Each function learns its encoding from `train`, and returns matrices for `train` and `held`.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 from scipy import sparse
-from sklearn.preprocessing import MaxAbsScaler, OneHotEncoder
+from sklearn.preprocessing import MaxAbsScaler, OneHotEncoder, StandardScaler
 
 from densefit.features.rows import Rows
 from densefit.support.arrays import DenseOrSparse
@@ -27,29 +25,27 @@ def linear_inputs(dataset: Dataset, train: Rows, held: Rows) -> tuple[DenseOrSpa
         scaled = scaler.fit_transform(train.encoded[train.index].sparse)
         return scaled, scaler.transform(held.encoded[held.index].sparse)
 
-    numbers = []
-    categories = []
+    kinds = np.array(dataset.schema.kinds_by_column)
+    cells = _cells(train, held)
+    numbers = [_standardised(cells[:, ~np.isin(kinds, ("text", "category"))], train.weights)]
+    categories = list(cells[:, kinds == "category"].T)
+    for days in cells[:, kinds == "date"].T:
+        hour, weekday, day_of_year = _calendar(days)
+        month = np.floor(day_of_year * 12 / _DAYS_IN_A_YEAR)
+        categories += [np.floor(hour), weekday, month]
+        angle = 2 * np.pi * day_of_year / _DAYS_IN_A_YEAR
+        numbers += [np.nan_to_num(np.sin(angle)), np.nan_to_num(np.cos(angle))]
+
     sparse_blocks = []
-    for index, (kind, cells) in enumerate(_columns(dataset, train, held)):
-        if kind == "text":
-            terms = [rows.encoded.terms(index, rows.index) for rows in (train, held)]
-            sparse_blocks.append(sparse.vstack(terms))
-        elif kind == "category":
-            categories.append(cells)
-        else:
-            numbers += _standardised(cells, train.weights)
-        if kind == "date":
-            hour, weekday, day_of_year = _calendar(cells)
-            month = np.floor(day_of_year * 12 / _DAYS_IN_A_YEAR)
-            categories += [np.floor(hour), weekday, month]
-            angle = 2 * np.pi * day_of_year / _DAYS_IN_A_YEAR
-            numbers += [np.nan_to_num(np.sin(angle)), np.nan_to_num(np.cos(angle))]
+    for column in np.flatnonzero(kinds == "text").tolist():
+        terms = [rows.encoded.terms(column, rows.index) for rows in (train, held)]
+        sparse_blocks.append(sparse.vstack(terms))
     if categories:
         table = np.column_stack(categories)
         encoder = OneHotEncoder(handle_unknown="ignore").fit(table[: len(train)])
         sparse_blocks.append(encoder.transform(table))
 
-    dense = np.column_stack(numbers) if numbers else np.zeros((len(train) + len(held), 1))
+    dense = np.column_stack(numbers)
     matrix = sparse.hstack([dense, *sparse_blocks], "csr") if sparse_blocks else dense
     return matrix[: len(train)], matrix[len(train) :]
 
@@ -63,7 +59,7 @@ def boosting_inputs(
     """
     numbers = []
     categories = []
-    for kind, cells in _columns(dataset, train, held):
+    for kind, cells in zip(dataset.schema.kinds_by_column, _cells(train, held).T):
         training_cells = cells[: len(train)]
         if kind == "date":
             hour, weekday, day_of_year = _calendar(cells)
@@ -85,12 +81,11 @@ def boosting_inputs(
     return matrix[: len(train)], matrix[len(train) :], is_category
 
 
-def _columns(dataset: Dataset, train: Rows, held: Rows) -> Iterator[tuple[str, np.ndarray]]:
-    """Each column's kind, and its cells for the training rows followed by the held-out rows."""
-    kinds = dataset.schema.kinds_by_column
-    for kind, training_cells, held_cells in zip(kinds, train.inputs().T, held.inputs().T):
-        cells = np.concatenate([training_cells, held_cells], dtype=np.float64)
-        yield kind, np.where(np.isfinite(cells), cells, np.nan)
+def _cells(train: Rows, held: Rows) -> np.ndarray:
+    """The inputs of the training rows, followed by those of the other rows."""
+    cells = np.concatenate([train.inputs(), held.inputs()], dtype=np.float64)
+    cells[np.isinf(cells)] = np.nan
+    return cells
 
 
 def _without_nan(cells: np.ndarray) -> np.ndarray:
@@ -104,23 +99,16 @@ def _calendar(days: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return hours % 24, hours // 24 % 7, days % _DAYS_IN_A_YEAR
 
 
-def _standardised(cells: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
-    """Standardise with mean imputation, adding a missingness flag if training rows need one."""
+def _standardised(cells: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Standardise with mean imputation, adding a missingness flag where training rows need one."""
+    if not cells.size:
+        return np.zeros((len(cells), 1))
+    scaler = StandardScaler().fit(cells[: len(weights)], sample_weight=weights)
+    standardised = scaler.transform(cells)
+    standardised[np.isnan(standardised)] = 0
     is_filled = ~np.isnan(cells)
-    training_cells = cells[: len(weights)]
-    is_known = ~np.isnan(training_cells)
-    values = training_cells[is_known]
-    weights = weights[is_known]
-    if not weights.any() or values.min() == values.max():
-        return [is_filled.astype(float)]
-
-    mean = np.average(values, weights=weights)
-    variance = np.average((values - mean) ** 2, weights=weights)
-    spread = variance**0.5 if variance else 1.0
-    columns = [np.nan_to_num((cells - mean) / spread)]
-    if not is_known.all():
-        columns.append(is_filled.astype(float))
-    return columns
+    has_gaps = ~is_filled[: len(weights)].all(axis=0)
+    return np.hstack([standardised, is_filled[:, has_gaps]])
 
 
 def _target_encoded(cells: np.ndarray, train: Rows, targets: np.ndarray) -> list[np.ndarray]:
@@ -151,11 +139,12 @@ def _target_encoded(cells: np.ndarray, train: Rows, targets: np.ndarray) -> list
 
 def _binned(cells: np.ndarray, train_count: int) -> np.ndarray:
     """Bin a column as boosting would, since its own binning is very slow with sample weights."""
-    known = _without_nan(cells[:train_count])
+    known = np.sort(_without_nan(cells[:train_count]))
     if not len(known):  # Boosting refuses a column whose values are all missing.
         return np.zeros(len(cells))
     distinct = np.unique(known)
     edges = (distinct[:-1] + distinct[1:]) / 2
     if len(distinct) > _BINS:
-        edges = np.quantile(known, np.linspace(0, 1, _BINS + 1)[1:-1], method="midpoint")
+        places = np.arange(1, _BINS) * (len(known) - 1) / _BINS
+        edges = (known[np.floor(places).astype(int)] + known[np.ceil(places).astype(int)]) / 2
     return np.where(np.isnan(cells), np.nan, np.searchsorted(edges, cells))

@@ -8,6 +8,7 @@ import warnings
 from contextlib import suppress
 
 import numpy as np
+import sklearn
 from threadpoolctl import threadpool_limits
 
 from densefit.engines.engine import step_work
@@ -44,6 +45,7 @@ def compare_with_baselines(model: TrainedModel, dataset: Dataset, part: str) -> 
     absent = {}
     with (
         warnings.catch_warnings(action="ignore"),
+        sklearn.config_context(skip_parameter_validation=True),
         threadpool_limits(openmp_threads(_thread_count(model, dataset))),
     ):
         for kind in (LinearLearner, BoostingLearner):
@@ -72,20 +74,20 @@ class _BaselineRun:
 
     def on_folds(self) -> Baseline:
         """Compare on the validation rows of as many folds as the time allows."""
-        held_out = self.model.validation
-        assert held_out
-        folds = self._validated_folds(held_out)
+        validation = self.model.validation
+        assert validation
+        folds = self._validated_folds(validation)
         outputs = [self._validate(folds, 0)]
         seconds = max(_LEAST_FOR_MORE_FOLDS, self.run_seconds / 2)
         with suppress(OverBudgetError):
             # A search reports only the first of the harder folds.
-            for number in range(1, len(held_out.folds)):
+            for number in range(1, len(validation.folds)):
                 spent_after_this_fold = self.budget.spent * (1 + 1 / number)
                 if spent_after_this_fold > seconds:
                     break
                 outputs.append(self._validate(folds, number))
 
-        network = held_out.restricted_to(held_out.fold_numbers < len(outputs))
+        network = validation.restricted_to(validation.fold_numbers < len(outputs))
         # The baseline is calibrated and scored by the same code as the network.
         baseline = network.with_outputs(np.concatenate(outputs), self.task)
         return Baseline(
@@ -98,21 +100,22 @@ class _BaselineRun:
 
     def on_test_rows(self) -> Baseline:
         """Tune on one fold, then fit all the training rows with the settings that it chose."""
-        held_out = self.model.validation
+        validation = self.model.validation
         labelled = self.dataset.labelled
         test = self.dataset.test
         assert test
-        fold = self.dataset.validation_folds[0] if held_out else _tuning_fold(labelled)
+        learner = self._learner(labelled, test)
+        fold = self.dataset.validation_folds[0] if validation else _tuning_fold(labelled)
         settings, outputs = self._tune(fold)
-        if held_out and held_out.calibrates:
-            folds = self._validated_folds(held_out)
+        if validation and validation.calibrates:
+            folds = self._validated_folds(validation)
             if folds[-1].unseen:  # The network was calibrated on the rows of the harder folds.
                 fold = folds[-1]
                 outputs = self._validate(folds, -1)
         held = self._scored_rows(fold)
         task = temperature_scaled(self.task, outputs, held.labels, held.weights)
 
-        test_outputs = self._refit(labelled, settings, test)
+        test_outputs = learner.outputs(settings)
         training = (labelled.labels, labelled.weights)
         factors = class_weight_factors(task, self.class_weight, test.labels, training)
         return Baseline(
@@ -123,36 +126,38 @@ class _BaselineRun:
             folds=None,
         )
 
-    def _validated_folds(self, held_out: OutOfFold) -> Folds:
-        """The folds behind these outputs. Only the dataset has harder folds' stopping rows."""
+    def _validated_folds(self, validation: OutOfFold) -> Folds:
+        """The folds behind these outputs. Only the dataset has harder folds' validation rows."""
         harder = self.dataset.harder
-        if harder and harder.kind == held_out.kind:
+        if harder and harder.kind == validation.kind:
             return harder
-        return held_out.folds
+        return validation.folds
 
     def _validate(self, folds: Folds, number: int) -> np.ndarray:
         """The baseline's outputs for the scored rows of the fold with this number."""
         fold = folds[number]
         held = self._scored_rows(fold)
-        if fold.unseen:  # The network, too, stopped on other rows than those that score it.
-            settings, _ = self._tune(fold)
-        elif len(held) >= _ROWS_TO_TUNE_AND_SCORE:
+        if not fold.unseen and len(held) >= _ROWS_TO_TUNE_AND_SCORE:
             _, outputs = self._tune(fold)
             return outputs
+
+        learner = self._learner(fold.train, held)  # If it is too costly, no tuning is wasted.
+        if fold.unseen:  # The network, too, stopped on other rows than those that score it.
+            settings, _ = self._tune(fold)
         elif len(folds) > 1:
             settings, _ = self._tune(folds[number - 1])
         else:
             settings, _ = self._tune(_tuning_fold(fold.train))
-        return self._refit(fold.train, settings, held)
+        return learner.outputs(settings)
 
     def _tune(self, fold: Fold) -> tuple[list[float], np.ndarray]:
-        """The settings that are best on the fold's stopping rows, and the outputs for those."""
+        """The settings that are best on the fold's validation rows, and the outputs for those."""
         train, held = self._weighted(fold.train, fold.validation)
         return self.kind(self.dataset, train, held, self.budget).tune()
 
-    def _refit(self, train: Rows, settings: list[float], held: Rows) -> np.ndarray:
+    def _learner(self, train: Rows, held: Rows) -> BaselineLearner:
         train = Fold(train).weighted(self.task, self.class_weight).train
-        return self.kind(self.dataset, train, held, self.budget).outputs(settings)
+        return self.kind(self.dataset, train, held, self.budget)
 
     def _scored_rows(self, fold: Fold) -> Rows:
         learnt_from = fold.fitted if fold.unseen else fold.train

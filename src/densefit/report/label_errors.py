@@ -37,7 +37,7 @@ class LabelError(NamedTuple):
 def find_label_errors(outcome: Outcome) -> list[LabelError]:
     """The misclassified or mispredicted rows with the highest losses.
 
-    With folds, every training row has a held-out prediction. A single network holds few rows out,
+    With folds, every training row has a validation prediction. A single network holds few rows out,
     so its training rows are searched too.
     """
     has_folds = len(outcome.dataset.validation_folds) > 1

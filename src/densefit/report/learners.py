@@ -5,6 +5,7 @@ read, so a repeated run gets the same verdict. A learner that exceeds its budget
 `OverBudgetError`, since comparing with an undertrained baseline would flatter the network.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import ClassVar, NamedTuple, Self
@@ -17,7 +18,7 @@ from sklearn.linear_model import HuberRegressor, LogisticRegression, PoissonRegr
 from densefit.features.rows import Rows
 from densefit.report.baseline_inputs import boosting_inputs, linear_inputs
 from densefit.report.evidence import BOOSTING, LINEAR
-from densefit.support.arrays import DenseOrSparse
+from densefit.support.arrays import DenseOrSparse, take_rows
 from densefit.tasks.classes import Classes
 from densefit.tasks.numbers import Numbers
 from densefit.tasks.task import Task
@@ -28,6 +29,9 @@ _PENALTY_PATIENCE = 2
 _ROUND_PATIENCE = 20
 _USUAL_ITERATIONS = 100  # A learner starts only if its budget covers this many.
 _MOST_CELLS = 30_000_000  # The features are copied a few times, at eight bytes a cell.
+# Up to these sizes, solving ridge regression exactly is quicker than iterating.
+_LARGEST_GRAM_SIDE = 600
+_MOST_DENSE_CELLS = 10_000_000
 
 
 class OverBudgetError(Exception):
@@ -60,6 +64,11 @@ class _FitData(NamedTuple):
     inputs: DenseOrSparse
     labels: np.ndarray
     weights: np.ndarray
+
+    @property
+    def sample_weight(self) -> np.ndarray | None:
+        """None if every weight is 1, since the estimators are then quicker."""
+        return None if (self.weights == 1).all() else self.weights
 
     def where(self, is_kept: np.ndarray) -> Self:
         return type(self)(self.inputs[is_kept], self.labels[is_kept], self.weights[is_kept])
@@ -250,12 +259,9 @@ class LinearLearner(BaselineLearner):
 
     def _tune(self, train: _FitData, held: _FitData) -> tuple[float, np.ndarray]:
         """Weaken the penalty step by step, until the held-out loss has stopped falling."""
-        estimator = self._estimator()
         predictions = []
         losses = []
-        for step, penalty in enumerate(_PENALTIES):
-            self._fit(estimator, train, penalty)
-            predicted = self.problem.predict(estimator, train, held.inputs)
+        for step, predicted in enumerate(self._path(train, held.inputs)):
             predictions.append(predicted)
             losses.append(np.nan_to_num(self.problem.mean_loss(predicted, held), nan=np.inf))
             best = int(np.argmin(losses))
@@ -265,6 +271,23 @@ class LinearLearner(BaselineLearner):
         if self.problem.mean_loss(constant, held) <= losses[best]:
             return 0, constant
         return _PENALTIES[best], predictions[best]
+
+    def _path(self, train: _FitData, inputs: DenseOrSparse) -> Iterator[np.ndarray]:
+        """The predictions for these inputs under each penalty, from the strongest."""
+        rows, columns = train.inputs.shape
+        side = min(rows, columns)
+        is_ridge = not self.problem.classes and self.problem.loss == "squared"
+        if is_ridge and side <= _LARGEST_GRAM_SIDE and rows * columns <= _MOST_DENSE_CELLS:
+            # With a copy of the labels for each penalty, one Gram matrix serves them all.
+            self.budget.spend(rows * columns * (3e-8 + 5e-11 * side) + 3e-10 * side**3, 1)
+            labels = np.tile(train.labels[:, None], len(_PENALTIES))
+            dense = take_rows(train.inputs, slice(None))
+            yield from Ridge(_PENALTIES).fit(dense, labels, train.sample_weight).predict(inputs).T
+            return
+        estimator = self._estimator()
+        for penalty in _PENALTIES:
+            self._fit(estimator, train, penalty)
+            yield self.problem.predict(estimator, train, inputs)
 
     def _refit(self, train: _FitData, setting: float) -> BaseEstimator:
         estimator = self._estimator()
@@ -286,7 +309,7 @@ class LinearLearner(BaselineLearner):
         strength = {"C": 1 / penalty} if self.problem.classes else {"alpha": penalty}
         cost = self._iteration_cost
         estimator.set_params(max_iter=self.budget.iterations_left(cost), **strength)
-        estimator.fit(train.inputs, train.labels, sample_weight=train.weights)
+        estimator.fit(train.inputs, train.labels, train.sample_weight)
         self.budget.spend(cost, int(np.max(estimator.n_iter_)) + 5)  # Five cover the set-up.
 
 
@@ -315,7 +338,12 @@ class BoostingLearner(BaselineLearner):
         estimator = self._estimator(train, self.budget.iterations_left(self._iteration_cost))
         estimator.set_params(early_stopping=True, n_iter_no_change=_ROUND_PATIENCE, tol=1e-6)
         estimator.fit(
-            *train, X_val=stopping.inputs, y_val=stopping.labels, sample_weight_val=stopping.weights
+            train.inputs,
+            train.labels,
+            train.sample_weight,
+            X_val=stopping.inputs,
+            y_val=stopping.labels,
+            sample_weight_val=stopping.sample_weight,
         )
         self.budget.spend(self._iteration_cost, estimator.n_iter_)
         rounds = int(np.argmax(estimator.validation_score_))
@@ -332,7 +360,8 @@ class BoostingLearner(BaselineLearner):
 
     def _refit(self, train: _FitData, setting: float) -> BaseEstimator:
         self.budget.spend(self._iteration_cost, int(setting))
-        return self._estimator(train, int(setting)).fit(*train)
+        estimator = self._estimator(train, int(setting))
+        return estimator.fit(train.inputs, train.labels, train.sample_weight)
 
     def _estimator(self, train: _FitData, rounds: int) -> BaseEstimator:
         settings = {

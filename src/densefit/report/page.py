@@ -7,7 +7,7 @@ from pathlib import Path
 from densefit.model.settings.config import as_dict
 from densefit.report import figures
 from densefit.report.breakdowns import baseline_breakdown, error_breakdowns, main_breakdown
-from densefit.report.description import describe_config
+from densefit.report.description import describe_config, describe_training, loss_table
 from densefit.report.effects import effect_figures
 from densefit.report.findings import describe_columns
 from densefit.report.label_errors import find_label_errors, label_error_table
@@ -16,7 +16,6 @@ from densefit.report.parts import Section, Subject
 from densefit.report.rendering import render_page
 from densefit.report.summary import Summary
 from densefit.report.threshold import ThresholdPanel
-from densefit.report.training_account import describe_training, loss_table
 from densefit.support.files import write_file
 
 # The page's content security policy allows only this script, by its hash. The script takes only

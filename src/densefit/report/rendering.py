@@ -8,11 +8,13 @@ import csv
 import io
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import jinja2
 import matplotlib
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure as Canvas
 
 import densefit
@@ -23,6 +25,7 @@ from densefit.support.files import write_file
 from densefit.support.formatting import percent
 from densefit.support.progress import printable
 
+_POINTS_IN_AN_INCH = 72
 _INK = "#0f172a"
 _PAPER = "#ffffff"
 _STYLE = matplotlib.RcParams(
@@ -70,8 +73,13 @@ def render_page(kind: str, name: str, **variables: object) -> str:
 def _svg_data_url(figure: Figure) -> str:
     """The figure as a data: URL. Inside an <img>, an SVG cannot run scripts or fetch anything."""
     with matplotlib.rc_context(_STYLE):
-        canvas = Canvas((PLOT_WIDTH, figure.height), layout="constrained")
+        canvas = Canvas((PLOT_WIDTH, figure.height), dpi=_POINTS_IN_AN_INCH)
+        FigureCanvasSVG(canvas)  # So that the text is measured as it will be drawn.
         figure.draw(ax=canvas.subplots())
+        # A layout engine that stayed on would draw the whole figure an extra time.
+        with _without_glyph_warnings():
+            canvas.tight_layout(pad=0.3)
+        canvas.set_layout_engine(None)
         svg = _save(canvas, "svg").replace(b"</svg>", _DARK_THEME + b"</svg>")
     return f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"
 
@@ -88,10 +96,16 @@ def _figure_grid(figures: Sequence[Figure]) -> bytes:
 
 def _save(canvas: Canvas, kind: str) -> bytes:
     file = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+    with _without_glyph_warnings():
         canvas.savefig(file, format=kind, dpi=110)
     return file.getvalue()
+
+
+@contextmanager
+def _without_glyph_warnings() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
 
 
 def write_section(folder: Path, stem: str, section: Section) -> None:

@@ -99,7 +99,7 @@ def temperature_scaled(
     *,
     max_temperature: float = MAX_TEMPERATURE,
 ) -> SomeTask:
-    """Fit the temperature to these held-out rows. Regression has none, and is left as it is."""
+    """Fit the temperature to these validation rows. Regression has none, and is left as it is."""
     if not isinstance(task, Classifier):
         return task
     derivatives = task.temperature_derivatives(outputs, labels, as_weights(weights, len(labels)))
@@ -132,7 +132,7 @@ def _minimise(derivatives_at: Derivatives, limit: float) -> float:
 def calibration_smoothing(weights: np.ndarray, labels: int = 1) -> float:
     """The label smoothing to fit a temperature with, which is about one wrong label in all.
 
-    Without it, a few held-out rows that are all classified correctly would drive the temperature to
-    zero. This is Laplace's rule of succession, as in Platt scaling.
+    Without it, a few validation rows that are all classified correctly would drive the temperature
+    to zero. This is Laplace's rule of succession, as in Platt scaling.
     """
     return 1 / (effective_rows(weights) * labels + 2)

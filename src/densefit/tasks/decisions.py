@@ -58,7 +58,7 @@ class ThresholdCriterion(NamedTuple):
 
 
 class Tradeoff(msgspec.Struct, frozen=True):
-    """The held-out rows' weighted hits and false alarms at each threshold.
+    """The validation rows' weighted hits and false alarms at each threshold.
 
     The thresholds fall, from one that flags no row to one that flags all. The model stores this
     table, so that a new criterion can be applied later without the data.

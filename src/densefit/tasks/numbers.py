@@ -24,11 +24,9 @@ from densefit.tasks.evaluation import Evaluation
 from densefit.tasks.labels import label_columns, mean_filled
 from densefit.tasks.metrics import r2_scores
 from densefit.tasks.numeric_labels import (
+    check_targets,
     find_bounds,
     read_numbers,
-    report_constant,
-    target_title,
-    warn_of_outliers,
 )
 from densefit.tasks.prediction_intervals import FEWEST_ROWS, PredictionIntervals, Spread
 from densefit.tasks.scored_rows import ScoredNumbers
@@ -80,7 +78,7 @@ class Numbers(Task, frozen=True, tag="numbers"):
     loss_name: NumberLoss
     centres: np.ndarray
     scales: np.ndarray
-    offsets: np.ndarray  # Added to predictions, to remove the bias that held-out rows show.
+    offsets: np.ndarray  # Added to predictions, to remove the bias that validation rows show.
     bounds: np.ndarray  # The floors, then the ceilings.
     intervals: PredictionIntervals | None = None
     has_custom_loss: bool = False  # Then the prediction need not be a mean, so it gets no offset.
@@ -107,24 +105,9 @@ class Numbers(Task, frozen=True, tag="numbers"):
         formats = [NumberFormat.fit(cells, dialect, name) for name, cells in zip(names, columns)]
         values = np.column_stack(list(map(read_numbers, names, columns, formats)))
         weights = as_weights(weights, len(values))
-        for name, column in zip(names, values.T):
-            if np.isnan(column).all():
-                raise DensefitError(f"{target_title(name)} has no values")
-
-        is_constant = np.nanmin(values, axis=0) == np.nanmax(values, axis=0)
-        bounds = []
-        for place, name in enumerate(names):
-            is_known = ~np.isnan(values[:, place])
-            known = values[is_known, place]
-            if is_constant[place]:
-                report_constant(name, known, bool(is_constant.all()), notes)
-            if loss in _LOG_LINKED and known.min() < 0:
-                raise DensefitError(
-                    f"the {loss} loss is for counts, but {target_title(name)} has {known.min():g}"
-                )
-            own_inputs = inputs if inputs is None or is_known.all() else inputs[is_known]
-            warn_of_outliers(known, own_inputs, target_title(name), notes)
-            bounds.append(find_bounds(known, weights[is_known], formats[place].unit))
+        check_targets(names, values, inputs, loss if loss in _LOG_LINKED else None, notes)
+        units = [number_format.unit for number_format in formats]
+        bounds = [find_bounds(column, weights, unit) for column, unit in zip(values.T, units)]
 
         means = known_mean(values, weights)
         if loss in _LOG_LINKED:
@@ -132,7 +115,8 @@ class Numbers(Task, frozen=True, tag="numbers"):
             scales = np.where(means > 0, means, 1)
         else:
             centres = means
-            scales = np.where(is_constant, 1, np.sqrt(known_mean((values - means) ** 2, weights)))
+            scales = np.sqrt(known_variance(values, weights))
+            scales[scales == 0] = 1
         return cls(
             names=names,
             formats=tuple(formats),
@@ -321,7 +305,20 @@ class Numbers(Task, frozen=True, tag="numbers"):
         self, outputs: np.ndarray, levels: Sequence[float], novelty: Novelty = NO_NOVELTY
     ) -> np.ndarray:
         """The quantiles at these levels, along the last axis."""
-        return self._in_label_shape(np.stack(self._quantiles(outputs, levels, novelty), axis=-1))
+        if not self.intervals:
+            raise DensefitError(_NO_INTERVALS)
+        if not len(levels) or not all(0 < level < 1 for level in levels):
+            raise DensefitError("quantiles must lie between 0 and 1, such as 0.1 and 0.9")
+        predictions = self.quantities(outputs)
+        spread = self._spread(outputs, predictions)
+        quantiles = []
+        for level in levels:
+            offsets = self.intervals.offsets(spread, level, novelty.widening)
+            if self.new_value_intervals:
+                if_new = self.new_value_intervals.offsets(spread, level, novelty.widening)
+                offsets = np.where(novelty.is_new, if_new, offsets)
+            quantiles.append((predictions + offsets).clip(*self.bounds))
+        return self._in_label_shape(np.stack(quantiles, axis=-1))
 
     def answers(
         self, outputs: np.ndarray, options: AnswerOptions, novelty: Novelty = NO_NOVELTY
@@ -330,8 +327,9 @@ class Numbers(Task, frozen=True, tag="numbers"):
         lower, upper = self._ends_or_nan(outputs, options.coverage, novelty)
         by_key = {"prediction": predictions, "lower": lower, "upper": upper}
         if levels := options.quantiles:
-            for level, values in zip(levels, self._quantiles(outputs, levels, novelty)):
-                by_key[f"q_{level}"] = values
+            quantiles = self.quantiles(outputs, levels, novelty)
+            for place, level in enumerate(levels):
+                by_key[f"q_{level}"] = quantiles[..., place].reshape(predictions.shape)
         if self.target_count == 1:
             return Answers({key: values[:, 0] for key, values in by_key.items()})
 
@@ -439,24 +437,6 @@ class Numbers(Task, frozen=True, tag="numbers"):
         floors, ceilings = self.bounds
         return np.maximum(predictions - down, floors), np.minimum(predictions + up, ceilings)
 
-    def _quantiles(
-        self, outputs: np.ndarray, levels: Sequence[float], novelty: Novelty
-    ) -> list[np.ndarray]:
-        if not self.intervals:
-            raise DensefitError(_NO_INTERVALS)
-        if not len(levels) or not all(0 < level < 1 for level in levels):
-            raise DensefitError("quantiles must lie between 0 and 1, such as 0.1 and 0.9")
-        predictions = self.quantities(outputs)
-        spread = self._spread(outputs, predictions)
-        quantiles = []
-        for level in levels:
-            offsets = self.intervals.offsets(spread, level, novelty.widening)
-            if self.new_value_intervals:
-                if_new = self.new_value_intervals.offsets(spread, level, novelty.widening)
-                offsets = np.where(novelty.is_new, if_new, offsets)
-            quantiles.append((predictions + offsets).clip(*self.bounds))
-        return quantiles
-
     def _in_label_shape(self, values: np.ndarray) -> np.ndarray:
         return values[:, 0] if self.is_flat else values
 
@@ -487,7 +467,7 @@ def relax_bounds(task: SomeTask, labels: np.ndarray) -> SomeTask:
 def _shrunk_bias(errors: np.ndarray, weights: np.ndarray, scales: np.ndarray) -> np.ndarray:
     """Each target's mean error, shrunk towards zero if it is small beside its standard error.
 
-    Without the shrinking, a correction from a few held-out rows would only add noise.
+    Without the shrinking, a correction from a few validation rows would only add noise.
     """
     bias = np.nan_to_num(known_mean(errors, weights))
     variance = np.nan_to_num(known_mean((errors - bias) ** 2, weights))

@@ -37,23 +37,48 @@ def read_numbers(name: str, cells: Cells, number_format: NumberFormat) -> np.nda
         row = int(is_invalid[cells.codes].argmax())
         found = cells.text_at(cells.codes[row])
         raise DensefitError(
-            f"{target_title(name)} must hold finite numbers, but has {found!r} (first in "
+            f"{_title(name)} must hold finite numbers, but has {found!r} (first in "
             f"labelled row {row + 1}); if that means no value, name it with --missing"
         )
     # A percentage is predicted as it is written, so 12% is 12 rather than 0.12.
     return values[cells.codes] * (100 if number_format.unit == "%" else 1)
 
 
-def report_constant(name: str, values: np.ndarray, are_all_constant: bool, notes: Notes) -> None:
+def check_targets(
+    names: Names,
+    values: np.ndarray,
+    inputs: np.ndarray | None,
+    loss_for_counts: str | None,
+    notes: Notes,
+) -> None:
+    """Refuse targets that cannot be learnt, and warn of constant ones and of outliers."""
+    for name, column in zip(names, values.T):
+        if np.isnan(column).all():
+            raise DensefitError(f"{_title(name)} has no values")
+    is_constant = np.nanmin(values, axis=0) == np.nanmax(values, axis=0)
+    for place, name in enumerate(names):
+        is_known = ~np.isnan(values[:, place])
+        known = values[is_known, place]
+        if is_constant[place]:
+            _report_constant(name, known, bool(is_constant.all()), notes)
+        if loss_for_counts and known.min() < 0:
+            raise DensefitError(
+                f"the {loss_for_counts} loss is for counts, but {_title(name)} has {known.min():g}"
+            )
+        own_inputs = inputs if inputs is None or is_known.all() else inputs[is_known]
+        _warn_of_outliers(known, own_inputs, _title(name), notes)
+
+
+def _report_constant(name: str, values: np.ndarray, are_all_constant: bool, notes: Notes) -> None:
     """A target that never varies is an error, unless there are others to learn."""
     always = f"no variation: it is always {values[0]:g}"
     if are_all_constant:
         cause = "only one sample" if len(values) == 1 else always
-        raise DensefitError(f"{target_title(name)} has {cause}")
+        raise DensefitError(f"{_title(name)} has {cause}")
     notes.warn(f"The target {name!r} has {always}, which is what the model will say")
 
 
-def target_title(name: str) -> str:
+def _title(name: str) -> str:
     return "the target" if name == "0" else f"the target {name!r}"
 
 
@@ -62,6 +87,9 @@ def target_title(name: str) -> str:
 
 def find_bounds(values: np.ndarray, weights: np.ndarray, unit: str) -> tuple[float, float]:
     """Return the floor and the ceiling, which are infinite for an unbounded target."""
+    is_known = ~np.isnan(values)
+    values = values[is_known]
+    weights = weights[is_known]
     floor = -_ceiling(-values, weights)
     ceiling = _ceiling(values, weights)
     whole = 100.0 if unit == "%" else 1.0
@@ -88,7 +116,7 @@ def _ceiling(values: np.ndarray, weights: np.ndarray) -> float:
     return 0.0 if distinct[-1] <= 0 else np.inf
 
 
-def warn_of_outliers(
+def _warn_of_outliers(
     values: np.ndarray, inputs: np.ndarray | None, name: str, notes: Notes
 ) -> None:
     """Add a notice if a few values lie far from the rest, unless an input explains them.

@@ -1,7 +1,7 @@
 """Prediction intervals, by conformalised quantile regression.
 
 The network predicts a low and a high quantile for each row, which say how the width should vary.
-They can be miscalibrated in width or skew, so held-out rows are used in two steps:
+They can be miscalibrated in width or skew, so validation rows are used in two steps:
 
 - They give a factor on the widths that depends on the prediction.
 - They give conformity scores: the factor by which each row's corrected interval must be scaled to
@@ -31,7 +31,7 @@ _MOST_STORED_SCORES = 999
 # network that learnt from few rows has noisy quantiles, so their correction evens them out more.
 _SHAPE = (1, 0, 0.2)
 _CAUTIOUS_SHAPE = (1, 0.5, 0.6)
-_ROWS_FOR_PROFILE = 100  # With fewer held-out rows, a width profile would fit noise.
+_ROWS_FOR_PROFILE = 100  # With fewer validation rows, a width profile would fit noise.
 _KNOT_QUANTILES = np.linspace(0.02, 0.98, 4)
 _PROFILE_ROUNDS = 4
 _PRIOR_ROWS = 3  # Each knot's factor is drawn towards 1, as if this many rows supported that.
@@ -79,7 +79,7 @@ class PredictionIntervals(msgspec.Struct, frozen=True):
     # The correction. Its rows are the power, share and margin, and a slope of the log width against
     # the prediction. `fit` leaves the power at 1 and the slope at 0, but a stored model may not.
     shapes: np.ndarray
-    # Evenly spaced quantiles of the held-out rows' scores, after the correction and the profile.
+    # Evenly spaced quantiles of the validation rows' scores, after the correction and the profile.
     conformity_scores: np.ndarray
     # The same, but negative for labels below the prediction.
     signed_scores: np.ndarray
@@ -93,7 +93,7 @@ class PredictionIntervals(msgspec.Struct, frozen=True):
         weights: np.ndarray,
         from_folds: bool,
     ) -> Self | None:
-        """Calibrate on held-out rows.
+        """Calibrate on validation rows.
 
         An error is NaN where a row lacks that target's label. A target with too few labels gets
         unbounded intervals, and if every target has too few, the result is None.

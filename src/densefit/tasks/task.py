@@ -62,7 +62,7 @@ class Answers(NamedTuple):
 class Task(msgspec.Struct, frozen=True, kw_only=True):
     """What a model predicts: its labels, its loss and its answers.
 
-    A task is fitted to the training labels, calibrated on held-out rows, and stored in the model
+    A task is fitted to the training labels, calibrated on validation rows, and stored in the model
     file. It is immutable, so methods that change it return a copy.
     """
 

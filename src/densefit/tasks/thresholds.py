@@ -44,7 +44,7 @@ def with_decision(task: SomeTask, positive: str | None, criterion: str | None) -
 def with_criterion_of(task: SomeTask, other: Task) -> SomeTask:
     """Take the positive class and the threshold's criterion from another task, if it has them.
 
-    The threshold itself is chosen on this task's own held-out rows. If they cannot meet the
+    The threshold itself is chosen on this task's own validation rows. If they cannot meet the
     criterion, the nearest threshold is used rather than raising an error.
     """
     if not (isinstance(task, Classes) and isinstance(other, Classes)):
@@ -86,7 +86,7 @@ def _with_positive(task: SomeTask, index: int) -> SomeTask:
 
 
 def _threshold(task: Classes, text: str) -> float:
-    """The threshold that meets the criterion in `text` on the held-out rows."""
+    """The threshold that meets the criterion in `text` on the validation rows."""
     if task.positive is None and task.width > 2:
         raise DensefitError(f"decide needs --positive, one of {listing(task.names)}")
     criterion = ThresholdCriterion.parse(text)
