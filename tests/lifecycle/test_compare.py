@@ -10,7 +10,7 @@ from scipy import stats
 from sklearn import metrics
 
 import densefit
-from densefit.model.comparison import Comparison
+from densefit import Comparison
 
 
 @pytest.fixture(scope="module")

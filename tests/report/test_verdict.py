@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import blobs, churners, real_data, stripes
+from helpers import blobs, churners, quick, real_data, stripes
 from scipy.stats import ttest_rel
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import LinearRegression
@@ -11,13 +11,9 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import KFold, cross_val_score
 
 import densefit
-from densefit.data.sources import load_dataset
-from densefit.model.settings.config import make_config
 from densefit.report.evidence import LossComparison
 from densefit.report.findings import findings
 from densefit.report.parts import Subject
-from densefit.report.target_leakage import find_target_leakage
-from densefit.training.splits.prepare import prepare
 
 ONE = {"folds": 1, "threads": 1}
 BRIEF = ONE | {"hidden": (16,), "epochs": 30, "validation": 0.25, "refit": False}
@@ -65,7 +61,7 @@ def test_a_fault_is_named_and_its_advice_helps(fault, draw, settings):
 
 @pytest.mark.parametrize(
     ("name", "value", "draw"),
-    [("features", "raw", lambda: stripes(300)), ("learning_rate", 3.0, lambda: rings(0))],
+    [("features", "raw", lambda: stripes(300, side=32)), ("learning_rate", 3.0, lambda: rings(0))],
 )
 def test_a_harmful_setting_is_blamed_before_the_data(name, value, draw):
     settings = {"recipe": "plain", "validation": 0.3, "epochs": 80, "backend": "numpy"}
@@ -299,9 +295,12 @@ def test_importance_follows_the_rows_that_have_weight():
     assert importances["a"] > 0.5 > 0.05 > abs(importances["b"])
 
 
-def leaks_in(frame, target="y", **settings):
-    config = make_config(target=target, folds=1, **settings)
-    return find_target_leakage(prepare(load_dataset(frame, options=config), config))
+def leaks_in(frame, **settings):
+    """The columns that the verdict advises leaving out, whatever the network has learnt."""
+    model = quick(
+        frame, target="y", epochs=1, hidden=(), validation=0.2, refit=False, threads=1, **settings
+    )
+    return model.metrics["advice"].get("ignore")
 
 
 @pytest.mark.parametrize("seed", range(3))

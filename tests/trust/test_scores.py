@@ -40,8 +40,7 @@ def test_true_copies_stay_together(copying, folds):
     extra = (
         frame[:8].sample(240, replace=True, random_state=0) if copying == "oversampled" else frame
     )
-    dataset = prepare(load_dataset(pd.concat([frame, extra])), make_config(folds=folds))
-    for fold in dataset.folds:
+    for fold in quick(pd.concat([frame, extra]), folds=folds, epochs=1).validation.folds:
         assert not {*map(tuple, fold.train.inputs())} & {*map(tuple, fold.scored.inputs())}
 
 
