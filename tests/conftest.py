@@ -11,7 +11,7 @@ os.environ.update(OMP_WAIT_POLICY="PASSIVE", OPENBLAS_THREAD_TIMEOUT="4")
 
 import matplotlib
 import pytest
-from helpers import skip_without
+from helpers import people, quick, skip_without
 
 from densefit.support.notices import log
 
@@ -42,6 +42,12 @@ def _isolated(tmp_path, monkeypatch):
     yield
     log.handlers, log.propagate = [], True
     log.setLevel(logging.NOTSET)
+
+
+@pytest.fixture(scope="session")
+def people_model():
+    """What `quick(people())` gives, for the tests that leave it as it is."""
+    return quick(people())
 
 
 @pytest.fixture

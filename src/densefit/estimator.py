@@ -14,8 +14,8 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from densefit.data.frames import is_frame
+from densefit.data.images.folder import picture_paths
 from densefit.data.raw_dataset import RawDataset
-from densefit.data.sources import picture_paths
 from densefit.features.encoded import Encoded
 from densefit.model.model import Model
 from densefit.model.settings.config import SETTINGS, Config, fill, find_setting, make_config

@@ -88,15 +88,22 @@ def database(request):
     return "my #1.db"
 
 
-def test_a_table_or_a_query_trains_evaluates_and_predicts(database):
+@pytest.fixture(scope="module")
+def from_frames():
+    """The models of all the people, and of the rich ones."""
+    rows = people()
+    return quick(rows), quick(rows[rows["income"] > 20000])
+
+
+def test_a_table_or_a_query_trains_evaluates_and_predicts(database, from_frames):
     rows, query = people(), "SELECT * FROM people WHERE income > 20000; "
-    expected = quick(rows)
+    expected, expected_of_rich = from_frames
     assert same_weights(quick(database), expected)
     assert same_weights(quick(database, query="people"), expected)
     rows[rows["income"] <= 20000].to_csv("test.csv", index=False)
     model = quick(database, query=query, test="test.csv")
     rich = rows[rows["income"] > 20000]
-    assert same_weights(model, quick(rich))
+    assert same_weights(model, expected_of_rich)
     answers = predicted(model, database, "--query", query)
     np.testing.assert_allclose(answers["p_large"], model.predict_proba(rich)[:, 0], atol=1e-6)
     assert command("evaluate", "predicting.safetensors", database, "--query", query).exit_code == 0

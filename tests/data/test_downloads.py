@@ -7,8 +7,7 @@ from pathlib import Path
 import pytest
 from helpers import idx_bytes, refusal, stripes, write_idx
 
-from densefit.data import named
-from densefit.data.downloads import Download
+from densefit.data.named_sets import DOWNLOADS, Download
 from densefit.data.sources import load_dataset
 
 IMAGES, LABELS = stripes(6, channels=1)
@@ -52,7 +51,7 @@ def mirrors(monkeypatch):
                 f"http://127.0.0.1:{server.server_port}/{each}/" for each in behaviours
             )
             hashes = {name: hashlib.sha256(content).hexdigest() for name, content in FILES.items()}
-            monkeypatch.setitem(named.DOWNLOADS, "mnist", Download(addresses, hashes, unzip=True))
+            monkeypatch.setitem(DOWNLOADS, "mnist", Download(addresses, hashes, unzip=True))
             return server.requests
 
         yield offer

@@ -3,10 +3,10 @@
 import os
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
-from helpers import refusal, write
-
-from densefit.data.sources import open_source
+from helpers import predicted, quick, refusal, write
 
 
 def put(*paths):
@@ -15,12 +15,16 @@ def put(*paths):
         write(path, "source,amount,size", f"{path},1,2")
 
 
-def rows_in(data):
-    return open_source(data).read().columns["source"].row_texts().tolist()
+@pytest.fixture(scope="module")
+def rows_in():
+    """The cells of one column, as `densefit predict` copies them for each row that it answers."""
+    table = pd.DataFrame({"amount": np.arange(40) % 5, "size": np.arange(40) % 2})
+    model = quick(table, epochs=1, backend="numpy", audit=False)
+    return lambda data, name="source": predicted(model, data, "--id-column", name)[name].tolist()
 
 
 @pytest.mark.parametrize("data", ["out", "out/*", "out/**/*.csv", "out/**", "o*"])
-def test_a_writer_s_own_files_are_no_parts(data):
+def test_a_writer_s_own_files_are_no_parts(data, rows_in):
     put("out/part-2.csv", "out/part-10.csv", "out/_temporary/0/part-2.csv", "out/_metadata.csv")
     write("out/README.md", "Sales, by month"), write("out/state.json", '{"a": 1}')
     Path("out/_SUCCESS").touch()
@@ -28,12 +32,12 @@ def test_a_writer_s_own_files_are_no_parts(data):
     assert rows_in("out/_meta*") == ["out/_metadata.csv"]
 
 
-def test_a_linked_folder_is_read_once():
+def test_a_linked_folder_is_read_once(rows_in):
     put("cold/year=2022/p.csv", "t/year=2023/p.csv")
     Path("t/year=2022").symlink_to("../cold/year=2022")
     Path("t/latest").symlink_to("year=2023")
     Path("t/year=2023/up").symlink_to("..")
-    assert open_source("t").read().columns["year"].row_texts().tolist() == ["2022", "2023"]
+    assert rows_in("t", "year") == [2022, 2023]
     Path("cold").rename("unmounted")
     assert "year=2022" in refusal("train", "t")
 
@@ -66,7 +70,7 @@ def test_a_folder_that_cannot_be_read_is_named(data, monkeypatch):
         ("_committed_2", '{"removed": ["part-0-tid-1-a.csv"]}', "part-0-tid-1-a.csv"),
     ],
 )
-def test_files_that_a_log_calls_dead_are_refused(data, log, content, cause):
+def test_files_that_a_log_calls_dead_are_refused(data, log, content, cause, rows_in):
     put("lake/eu/part-0-tid-1-a.csv", "lake/eu/part-0-tid-2-b.csv")
     write("lake/eu/_started_2"), write("lake/eu/_committed_2", '{"removed": []}')
     assert len(rows_in(data)) == 2
@@ -75,7 +79,7 @@ def test_files_that_a_log_calls_dead_are_refused(data, log, content, cause):
 
 
 @pytest.mark.parametrize("other", ["2024.tsv", "000001_0"])
-def test_a_part_in_another_format_is_not_lost(other):
+def test_a_part_in_another_format_is_not_lost(other, rows_in):
     put("t/2022.csv", "t/2023.csv", f"t/{other}")
     assert "one format" in refusal("train", "t")
     assert len(rows_in("t/*.csv")) == 2

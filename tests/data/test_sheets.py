@@ -29,15 +29,21 @@ def total(rows, label, how="sum"):
     return pd.DataFrame([{"region": label, **rows[["height", "income"]].agg(how).round(2)}])
 
 
+@pytest.fixture(scope="module", params=range(3))
+def by_region(request):
+    """Each region's rows, and the model of them all."""
+    groups = dict(list(people(seed=request.param).groupby("region")))
+    return groups, quick(pd.concat(groups.values()), target="income")
+
+
 @pytest.mark.parametrize("name", ["t.csv", "t.xlsx"])
-@pytest.mark.parametrize("seed", range(3))
-def test_totals_and_subtotals_are_left_out_with_their_lines(name, seed):
-    groups = dict(list(people(seed=seed).groupby("region")))
+def test_totals_and_subtotals_are_left_out_with_their_lines(name, by_region):
+    groups, expected = by_region
     clean = pd.concat(groups.values())
     parts = [part for key, rows in groups.items() for part in (rows, total(rows, f"{key} Total"))]
     save(pd.concat([*parts, total(clean, "Grand total"), total(clean, "Average", "mean")]), name)
     model, found = notices(quick, name, target="income")
-    assert same_weights(model, quick(clean, target="income"))
+    assert same_weights(model, expected)
     first = len(parts[0]) + 2
     assert any(f"5 rows of totals, at lines {first}, " in notice for notice in found)
     assert len(predicted(model, name)) == 200
@@ -123,7 +129,7 @@ def test_percentages_and_padded_codes_are_what_the_sheet_shows():
     assert model.encode("t.xlsx")[:, 0].tolist() == pytest.approx([0.2, 0.01234, 1.5])
 
 
-def test_an_error_lists_the_other_sheets_and_column_numbers_are_no_header():
+def test_an_error_lists_the_other_sheets_and_column_numbers_are_no_header(people_model):
     with pd.ExcelWriter("t.xlsx") as book:
         notes = pd.DataFrame({"About": ["height", "size"], "Meaning": ["in m", "the outcome"]})
         notes.to_excel(book, sheet_name="Notes", index=False)
@@ -132,6 +138,6 @@ def test_an_error_lists_the_other_sheets_and_column_numbers_are_no_header():
             book.sheets["Data"].cell(1, column, column - 1)
     assert "--sheet picks another: 'Data'" in refusal("train", "t.xlsx", "--target", "size")
     model = quick("t.xlsx", sheet="Data")
-    assert same_weights(model, quick(people()))
+    assert same_weights(model, people_model)
     model.save("model")
     assert "--sheet picks another: 'Data'" in refusal("predict", "model", "t.xlsx", "--header")

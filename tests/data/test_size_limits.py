@@ -125,8 +125,10 @@ def test_the_limit_on_unpacked_size_spares_what_is_streamed(name, monkeypatch):
 
 
 @pytest.mark.parametrize("name", PACKERS)
-def test_whatever_unpacks_past_the_limit_is_refused_before_it_is_parsed(name, monkeypatch):
-    quick(people()).save("model")
+def test_whatever_unpacks_past_the_limit_is_refused_before_it_is_parsed(
+    name, monkeypatch, people_model
+):
+    people_model.save("model")
     Path(name).write_bytes(PACKERS[name](("città,y\n" + ("x" * 999 + ",a\n") * 1500).encode()))
     monkeypatch.setattr(limits, "UNPACKED", limits.Limit(1_400_000, "bytes when unpacked"))
     monkeypatch.delattr(text, "_parse")
@@ -159,8 +161,8 @@ def test_a_stray_cell_in_a_workbook_is_named(cell):
 @pytest.mark.parametrize(
     "stray", [("XFD1048576", None), ("Z2000", " "), ("XFD1048576", " ", "Other")]
 )
-def test_a_cell_that_is_only_styled_or_near_or_on_another_sheet_does_no_harm(stray):
-    assert same_weights(quick(workbook_with(*stray)), quick(people()))
+def test_a_cell_that_is_only_styled_or_near_or_on_another_sheet_does_no_harm(stray, people_model):
+    assert same_weights(quick(workbook_with(*stray)), people_model)
 
 
 def ods(row, column, repeats=1):

@@ -54,7 +54,7 @@ def _registered(monkeypatch):
 
 
 @pytest.mark.parametrize("data", ["t.cards", "t.cards.gz", "t.zip", "people:200"])
-def test_a_new_source_of_tables_trains_evaluates_and_predicts(data):
+def test_a_new_source_of_tables_trains_evaluates_and_predicts(data, people_model):
     rows = people().to_dict("records")
     text = "\n".join("".join(f"{name}={cell}\n" for name, cell in row.items()) for row in rows)
     Path("t.cards").write_bytes(text.encode())
@@ -62,7 +62,7 @@ def test_a_new_source_of_tables_trains_evaluates_and_predicts(data):
     with zipfile.ZipFile("t.zip", "w") as archive:
         archive.write("t.cards"), archive.writestr("README.md", "People")
 
-    model, expected = quick(data), quick(people())
+    model, expected = quick(data), people_model
     assert same_weights(model, expected)
     assert model.evaluate(data).accuracy == expected.evaluate(people()).accuracy
     probabilities = expected.predict_proba(people())
@@ -95,6 +95,6 @@ def test_text_is_read_as_the_csv_module_wrote_it_wherever_its_blocks_end(delimit
         assert np.transpose([cells.as_given() for cells in table.columns.values()]).tolist() == rows
 
 
-def test_a_table_called_train_is_no_cifar_file():
+def test_a_table_called_train_is_no_cifar_file(people_model):
     people().to_csv("train", index=False)
-    assert same_weights(quick("train"), quick(people()))
+    assert same_weights(quick("train"), people_model)

@@ -52,9 +52,9 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_files_as_people_save_them_give_the_same_model(form):
+def test_files_as_people_save_them_give_the_same_model(form, people_model):
     model = quick(FORMS[form](people()))
-    assert same_weights(model, quick(people()))
+    assert same_weights(model, people_model)
     assert set(model.schema.columns[2].categories) == {"NA", "EU", "Côte d'Azur"}
 
 
@@ -62,8 +62,8 @@ def test_files_as_people_save_them_give_the_same_model(form):
     "form", [form for form in FORMS if form not in ("numbered header", "totals")]
 )
 @pytest.mark.parametrize("rows", [1, 30])
-def test_files_as_people_save_them_give_the_same_predictions(form, rows):
-    model, new = quick(people()), people(rows, seed=1).drop(columns="size")
+def test_files_as_people_save_them_give_the_same_predictions(form, rows, people_model):
+    model, new = people_model, people(rows, seed=1).drop(columns="size")
     model.save("model")
     lines = command("predict", "model", FORMS[form](new), "--jsonl").stdout.splitlines()
     answers = [list(json.loads(line)["probabilities"].values()) for line in lines]
@@ -151,8 +151,8 @@ def test_unknown_labels_at_evaluation_are_shown_beside_the_known():
     assert "'<=50K.', '>50K.'. It knows '<=50K', '>50K'" in message
 
 
-def test_a_few_unknown_labels_count_as_mistakes(caplog):
-    model, frame = quick(people()), people()
+def test_a_few_unknown_labels_count_as_mistakes(caplog, people_model):
+    model, frame = people_model, people()
     frame["size"] = model.predict(frame)
     frame.loc[:9, "size"] = "medium"
     assert model.evaluate(frame).accuracy == 0.95

@@ -25,11 +25,14 @@ def test_hashing_changes_only_how_a_category_is_displayed():
     named, hashed = model.schema.columns
     assert set(named.categories) == set(SPELLINGS)
     assert not hashed.categories
-    for column in (named, hashed):
-        assert len(set(codes(column, [*SPELLINGS]))) == len(SPELLINGS)
-        for text, others in SPELLINGS.items():
-            assert len(set(codes(column, [text, *others]))) == 1
-        assert (codes(column, UNKNOWN) == -1).all()
+
+    def codes_by_column(texts):
+        return model.encode(pd.DataFrame({"thing": texts, "user_name": texts})).T
+
+    assert [len(set(found)) for found in codes_by_column([*SPELLINGS])] == [len(SPELLINGS)] * 2
+    for text, others in SPELLINGS.items():
+        assert [len(set(found)) for found in codes_by_column([text, *others])] == [1, 1]
+    assert (codes_by_column(UNKNOWN) == -1).all()
     flags = model.predict_frame(asked)["outside_training"].tolist()
     assert flags == [""] * (len(asked) - len(UNKNOWN)) + ["thing;user_name"] * len(UNKNOWN)
 

@@ -107,17 +107,17 @@ def test_pandas_and_polars_give_the_same_model():
     assert same_weights(quick(frame, target="size"), quick(pl.from_pandas(frame), target="size"))
 
 
-def test_prediction_matches_columns_by_name():
-    frame, model = people(), quick(people())
+def test_prediction_matches_columns_by_name(people_model):
+    frame, model = people(), people_model
     shuffled = frame[["region", "income", "height"]].assign(extra=1)
     np.testing.assert_array_equal(model.predict_proba(shuffled), model.predict_proba(frame))
     with pytest.raises(DensefitError, match="missing: 'income'"):
         model.predict(frame.drop(columns="income"))
 
 
-def test_an_unseen_category_gives_predictions_and_one_notice(monkeypatch):
+def test_an_unseen_category_gives_predictions_and_one_notice(monkeypatch, people_model):
     monkeypatch.setattr("densefit.data.tables.text.BLOCK_SIZE", 500)
-    quick(people()).save("model")
+    people_model.save("model")
     people().assign(region=["Mars", "EU"] * 100).to_csv("new.csv", index=False)
     result = command("predict", "model", "new.csv")
     assert len(result.stdout.splitlines()) == 201

@@ -1,7 +1,9 @@
 """No command loses a file."""
 
+import contextlib
 import errno
 import os
+import shutil
 import stat
 import subprocess
 import sys
@@ -23,14 +25,21 @@ from helpers import (
 
 import densefit
 from densefit import DensefitError
-from densefit.model.writers import holds_predictions
+
+
+@pytest.fixture(scope="module")
+def trained_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trained")
+    with contextlib.chdir(folder):
+        people().to_csv("train.csv", index=False)
+        people(9, seed=1).to_csv("new.csv", index=False)
+        quick("train.csv", out="run", report=False)
+    return folder
 
 
 @pytest.fixture
-def files():
-    people().to_csv("train.csv", index=False)
-    people(9, seed=1).to_csv("new.csv", index=False)
-    quick("train.csv", out="run", report=False)
+def files(trained_folder):
+    shutil.copytree(trained_folder, ".", dirs_exist_ok=True)
     return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
 
 
@@ -180,5 +189,6 @@ def test_the_predictions_of_any_task_and_any_options_count_as_earlier_output(fil
         ("[1, 2]", False),
     ],
 )
-def test_only_the_columns_of_predictions_count_as_earlier_output(line, is_replaced):
-    assert holds_predictions(Path(write("a.csv", line))) == is_replaced
+def test_only_the_columns_of_predictions_count_as_earlier_output(files, line, is_replaced):
+    command("predict", "run", "new.csv", "--out", write("a.csv", line))
+    assert (Path("a.csv").read_text() != f"{line}\n") == is_replaced

@@ -70,8 +70,8 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_every_format_gives_the_same_model_and_answers(form):
-    path, expected = FORMS[form](people()), quick(people())
+def test_every_format_gives_the_same_model_and_answers(form, people_model):
+    path, expected = FORMS[form](people()), people_model
     model = quick(path)
     assert same_weights(model, expected)
     np.testing.assert_allclose(
@@ -92,10 +92,10 @@ def test_libsvm_columns_keep_their_numbers(zero_based):
     )
 
 
-def test_json_lines_whose_records_lack_keys(monkeypatch):
+def test_json_lines_whose_records_lack_keys(monkeypatch, people_model):
     monkeypatch.setattr("densefit.data.batches.CELLS_PER_BATCH", 1)
     lines = ['{"height": 1.7, "region": "EU"}'] * 30 + ['{"income": 5000}']
-    assert len(predicted(quick(people()), write("new.jsonl", *lines))) == 31
+    assert len(predicted(people_model, write("new.jsonl", *lines))) == 31
 
 
 def test_parquet_with_nanoseconds_and_binary_ids():
@@ -248,8 +248,8 @@ def test_an_archive_of_several_tables_names_them():
     assert "'a.csv'" in refusal("train", shutil.make_archive("set", "zip", "set"))
 
 
-def test_records_and_a_frame_of_paths():
-    model = quick(people())
+def test_records_and_a_frame_of_paths(people_model):
+    model = people_model
     records = people(3).to_dict("records")
     np.testing.assert_array_equal(model.predict_proba(records), model.predict_proba(people(3)))
     assert model.predict(records[0]).tolist() == model.predict(people(3))[:1].tolist()

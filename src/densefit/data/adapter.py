@@ -17,7 +17,7 @@ from typing import ClassVar, Self, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from densefit.data.archives import Packed, unpack
+from densefit.data.archives import PackedFile, unpack
 from densefit.data.batches import (
     Columns,
     TableBatch,
@@ -27,7 +27,7 @@ from densefit.data.batches import (
     row_count,
     size_in_bytes,
 )
-from densefit.data.images.lists import dataset_of_listed_pictures
+from densefit.data.images.picture_lists import dataset_of_listed_pictures
 from densefit.data.labelled_table import dataset_from_table, table_with_labels
 from densefit.data.options import Dialect, ReadOptions, Template
 from densefit.data.pandas_index import Levels, index_levels, with_levels
@@ -225,8 +225,8 @@ class TableFile(FileSource):
         _FORMATS.update(dict.fromkeys(cls.suffixes, cls))
 
     @cached_property
-    def file(self) -> Packed:
-        return unpack(self.path, table_suffixes())
+    def file(self) -> PackedFile:
+        return unpack(self.path, frozenset(_FORMATS))
 
     def recognises_path(self) -> bool:
         with self.naming_errors():
@@ -269,11 +269,6 @@ class SinglePass(Source):
             if row_count(columns):
                 spool.append(compacted(columns))
         return spool
-
-
-def table_suffixes() -> frozenset[str]:
-    """The suffixes of all table formats, by which a table is found among an archive's files."""
-    return frozenset(_FORMATS)
 
 
 def open_table_file(path: Path, owner: Source) -> TableFile | None:

@@ -47,7 +47,7 @@ class _Member(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Packed:
+class PackedFile:
     """A table's file, which may be compressed or in an archive. Get one from `unpack`."""
 
     path: Path
@@ -90,30 +90,30 @@ class Packed:
 
     def check_size(self) -> None:
         """Refuse a file that unpacks to more than the limit, before any of it is kept."""
+        if self.is_plain:
+            return
         # A compressed stream does not state its size, so it is unpacked once just to be measured.
-        for size in () if self.is_plain else accumulate(map(len, self.blocks(2**20))):
+        for size in accumulate(map(len, self.blocks(2**20))):
             limits.UNPACKED.check(size, "it")
 
 
-def unpack(path: Path, table_suffixes: frozenset[str]) -> Packed:
+def unpack(path: Path, table_suffixes: frozenset[str]) -> PackedFile:
     """Find the table in a file."""
     if not path.name.lower().endswith(ARCHIVE_SUFFIXES):
-        return Packed(path)
+        return PackedFile(path)
     status = path.stat()
     version = (status.st_ino, status.st_size, status.st_mtime_ns)
-    return Packed(path, _table_in_archive(path, table_suffixes, version))
+    return PackedFile(path, _table_in_archive(path, table_suffixes, version))
 
 
 @lru_cache(maxsize=16)
 def _table_in_archive(path: Path, table_suffixes: frozenset[str], _version: object) -> str:
     """This may take a pass over the file, and each source in the registry asks, so it is cached."""
-    names = [member.name for member in _archive(path)]
-    files = [
-        name for name in dict.fromkeys(names) if not any(map(is_system_file, PurePath(name).parts))
-    ]
-    tables = [
-        name for name in files if len(files) == 1 or PurePath(name).suffix.lower() in table_suffixes
-    ]
+    names = dict.fromkeys(member.name for member in _archive(path))
+    files = [name for name in names if not any(map(is_system_file, PurePath(name).parts))]
+    if len(files) == 1:
+        return files[0]
+    tables = [name for name in files if PurePath(name).suffix.lower() in table_suffixes]
     # A text file beside a table is its description.
     tables = [name for name in tables if not name.lower().endswith(".txt")] or tables
     if len(tables) != 1:

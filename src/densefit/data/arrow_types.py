@@ -71,8 +71,8 @@ def _timestamps(column: ArrowColumn) -> ArrowColumn:
     # A database's "infinity" is the largest tick, and is no date.
     is_date = pc.and_(pc.greater(ticks, first - _DAY), pc.less(ticks, last + _DAY))
     if kind.tz:  # A row that never ends has 9999-12-31, which in Berlin may be in the year 10000.
-        first = first + _DAY
-        last = last - _DAY
+        first += _DAY
+        last -= _DAY
     clipped = pc.max_element_wise(pc.min_element_wise(ticks, last), first)
     return pc.if_else(is_date, clipped, None).cast(kind)
 
@@ -114,7 +114,7 @@ def _extension(kind: pa.DataType, field: pa.Field | None) -> tuple[str, bytes] |
         return kind.extension_name, kind.__arrow_ext_serialize__()
     if isinstance(kind, pa.BaseExtensionType):
         return kind.extension_name, b""
-    metadata = (field and field.metadata) or {}
+    metadata = field.metadata if field and field.metadata else {}
     if name := metadata.get(b"ARROW:extension:name"):
         return name.decode(), metadata.get(b"ARROW:extension:metadata", b"")
     return None
@@ -143,8 +143,8 @@ def _period_starts(ordinals: pa.Array, frequency: str) -> pa.Array:
 
 def _interval_texts(ends: pa.Array, closed: str) -> pa.Array:
     """Spell intervals as pandas writes them to a text file, such as (0, 18]."""
-    opening = "(["[closed in ("left", "both")]
-    closing = ")]"[closed in ("right", "both")]
+    opening = "[" if closed in ("left", "both") else "("
+    closing = "]" if closed in ("right", "both") else ")"
     texts = [
         f"{opening}{pair['left']}, {pair['right']}{closing}" if pair else None
         for pair in ends.to_pylist()

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain
 from typing import TypeAlias
 
 import numpy as np
@@ -49,7 +48,7 @@ def column_names(header: Iterable[object]) -> list[str]:
     written = list(map(as_text, header))
     if not all(written):
         written = [name or f"column_{place}" for place, name in enumerate(written, start=1)]
-    limits.COLUMNS.check(len(written) - (ROW_NUMBERS in written), "the table")
+    limits.COLUMNS.check(len(written) - written.count(ROW_NUMBERS), "the table")
     taken = set(written)
     if len(taken) == len(written):
         return written
@@ -115,4 +114,7 @@ def _joined(parts: list[RawColumn]) -> RawColumn:
             tables = [pa.table([part], ["cells"]) for part in parts]
             return pa.concat_tables(tables, promote_options="permissive")[0]
     # No Arrow type holds them all, as with numbers in one part and words in another.
-    return list(chain(*(part if isinstance(part, list) else part.to_pylist() for part in parts)))
+    cells: list[object] = []
+    for part in parts:
+        cells += part if isinstance(part, list) else part.to_pylist()
+    return cells

@@ -85,14 +85,15 @@ def labels_of(table: Table, names: list[str]) -> np.ndarray:
         matrix = first.vectors.matrix
         if first.vectors.has_fractions or np.isin(matrix[first.vectors.lengths > 0], (0, 1)).all():
             return matrix[first.codes]
-    # Spaces in a file are layout. In memory, a prediction must equal the label as it was given.
     is_file = bool(table.dialect.delimiter)
-    columns = [
-        cells.row_texts()
-        if is_file and cells.is_text and cells.typed_numbers is None
-        else cells.as_given()
-        for cells in map(table.columns.__getitem__, names)
-    ]
+    columns = []
+    for name in names:
+        cells = table.columns[name]
+        # Spaces in a file are layout. In memory, a prediction must equal the label as it was given.
+        if is_file and cells.is_text and cells.typed_numbers is None:
+            columns.append(cells.row_texts())
+        else:
+            columns.append(cells.as_given())
     return columns[0] if len(columns) == 1 else np.column_stack(columns)
 
 
@@ -110,13 +111,10 @@ def group_numbers(cells: Cells) -> np.ndarray:
 def _guess_target(table: Table, options: ReadOptions, template: Template) -> tuple[str, str]:
     """Return the likeliest target column, and the reason to give the user."""
     pixels = PixelColumns.find(table)
-    roles = (
-        options.id_column,
-        options.weight_column,
-        options.group_column,
-        *(options.ignore or ()),
-    )
-    taken = {*table.resolve_all(filter(None, roles)), *(pixels.names if pixels else ())}
+    roles = [options.id_column, options.weight_column, options.group_column]
+    taken = set(table.resolve_all(filter(None, [*roles, *(options.ignore or ())])))
+    if pixels:
+        taken.update(pixels.names)
     others = [name for name in table.columns if name not in taken and name not in template.columns]
     if not others:
         raise DensefitError("the table needs a column of labels beside its inputs")

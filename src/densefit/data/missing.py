@@ -13,8 +13,12 @@ from densefit.data.table import Table
 
 
 def codes_for(column: str, entries: Names) -> list[str]:
-    pairs = (entry.rpartition("=")[::2] for entry in entries)
-    return [code.strip() for name, code in pairs if name.casefold() in ("", column.casefold())]
+    codes = []
+    for entry in entries:
+        name, _, code = entry.rpartition("=")
+        if not name or name.casefold() == column.casefold():
+            codes.append(code.strip())
+    return codes
 
 
 def named_columns(entries: Names) -> list[str]:
@@ -24,7 +28,9 @@ def named_columns(entries: Names) -> list[str]:
 def blanked_table(table: Table, entries: Names) -> Table:
     if not entries:
         return table
-    columns = {n: cells.blanked(codes_for(n, entries)) for n, cells in table.columns.items()}
+    columns = {
+        name: cells.blanked(codes_for(name, entries)) for name, cells in table.columns.items()
+    }
     return replace(table, columns=columns)
 
 

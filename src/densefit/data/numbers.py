@@ -11,9 +11,8 @@ from typing import NamedTuple, Self
 import msgspec
 import numpy as np
 
-from densefit.data import units
 from densefit.data.cells import Cells, NumericCells, Tally
-from densefit.data.numerals import Mark, Numerals
+from densefit.data.numerals import Mark, Numerals, is_multiple, unit_factor
 from densefit.data.options import Decimal, Dialect
 from densefit.support.errors import DensefitError
 from densefit.support.rounding import round_against
@@ -140,7 +139,7 @@ class NumberFormat(msgspec.Struct, frozen=True):
         """A number for each distinct value. Percentages become fractions."""
         values = _with_decimal(cells.numerals, self.decimal)
         for unit, indices in cells.numerals.units.items():
-            values[indices] *= units.factor(unit, self.unit)
+            values[indices] *= unit_factor(unit, self.unit)
         if self.unit == "%":
             low, high = self.bare_percentages
             is_fraction = ~_has_unit(cells) & (np.abs(values) < 1)
@@ -226,7 +225,7 @@ def commonest_unit(cells: Cells) -> str:
     counts = {unit: cells.counts[indices].sum() for unit, indices in cells.numerals.units.items()}
     filled = cells.counts[~np.isnan(cells.numerals.values)].sum()
     if sum(counts.values()) < filled or len(counts) > 1:  # 5k beside 900 is 5,000.
-        counts = {unit: count for unit, count in counts.items() if not units.is_multiple(unit)}
+        counts = {unit: count for unit, count in counts.items() if not is_multiple(unit)}
     return max(sorted(counts), key=counts.__getitem__, default="")
 
 

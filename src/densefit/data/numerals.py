@@ -61,12 +61,52 @@ _CLOCK = re.compile(
     re.ASCII | re.IGNORECASE,
 )
 _DOTTED_CLOCK = re.compile(r"[012]?\d\.[0-5]\d\.[0-5]\d", re.ASCII)  # As in Italy and Finland.
+_MULTIPLES = {"k": 1e3, "K": 1e3, "M": 1e6, "mn": 1e6, "bn": 1e9}
+# For each quantity, the sizes of its units.
+_UNITS = (
+    _MULTIPLES,
+    {"%": 1, "‰": 0.1},
+    {"μg": 1e-6, "mg": 1e-3, "g": 1, "kg": 1e3, "t": 1e6, "oz": 28.349523125, "lb": 453.59237},
+    {"mm": 1e-3, "cm": 1e-2, "m": 1, "km": 1e3, "in": 0.0254, "ft": 0.3048, "mi": 1609.344},
+    {"ml": 1e-3, "cl": 1e-2, "dl": 0.1, "l": 1},
+    {"ms": 1e-3, "s": 1, "sec": 1, "second": 1, "min": 60, "minute": 60, "h": 3600, "hr": 3600}
+    | {"hour": 3600, "day": 86400, "week": 604800, "month": 2629746, "year": 31556952},
+    {"kb": 1e3, "mb": 1e6, "gb": 1e9, "tb": 1e12},
+)
 _LONGEST = 48
 _FEW = 32  # For so few values, Arrow's set-up costs more than Python's loop.
 
 
 def is_currency(unit: str) -> bool:
     return bool(re.fullmatch(_CURRENCY, unit))
+
+
+def is_multiple(unit: str) -> bool:
+    return unit in _MULTIPLES
+
+
+def is_known_unit(unit: str) -> bool:
+    return is_currency(unit) or any(_singular(unit) in family for family in _UNITS)
+
+
+def unit_factor(unit: str, wanted: str) -> float:
+    """The factor that converts a number from `unit` to `wanted`, or NaN if they are unrelated."""
+    first = _singular(unit)
+    second = _singular(wanted)
+    for family in _UNITS:
+        if first in family and second in family:
+            return family[first] / family[second]
+    if first in _MULTIPLES and (not wanted or is_currency(wanted)):
+        return _MULTIPLES[first]
+    is_money = is_currency(unit) and is_currency(wanted)
+    return 1.0 if first == second or not wanted or is_money else math.nan
+
+
+def _singular(unit: str) -> str:
+    if unit in _MULTIPLES:
+        return unit
+    unit = unit.lower().rstrip(".")
+    return unit.removesuffix("s") if len(unit) > 2 else unit
 
 
 @lru_cache(4096)
@@ -79,7 +119,9 @@ def parse_numeral(text: str) -> Numeral | None:
         return Numeral(BOOLEANS[word])
     if word.lstrip("+-") in ("inf", "infinity"):
         return Numeral(-math.inf if word[0] == "-" else math.inf)
-    if clock := _CLOCK.fullmatch(text.replace(".", ":") if _DOTTED_CLOCK.fullmatch(text) else text):
+    if _DOTTED_CLOCK.fullmatch(text):
+        text = text.replace(".", ":")
+    if clock := _CLOCK.fullmatch(text):
         days, hours, minutes, seconds = (float(part or 0) for part in clock.groups()[:4])
         if half_of_day := clock[5]:
             hours %= 12
@@ -105,10 +147,10 @@ def _digits(text: str) -> Numeral | None:
     """Try the digits with each decimal mark, and note which of them fit."""
     point = float(text.translate(_FROM_POINT)) if _POINT.fullmatch(text) else None
     comma = float(text.translate(_FROM_COMMA)) if _COMMA.fullmatch(text) else None
-    if point is None or comma is None:
-        if point is not None:
-            return Numeral(point, Mark.POINT)
-        return None if comma is None else Numeral(comma, Mark.COMMA)
+    if comma is None:
+        return None if point is None else Numeral(point, Mark.POINT)
+    if point is None:
+        return Numeral(comma, Mark.COMMA)
     if point == comma:
         return Numeral(point)
     if "e" in text.lower():  # Nobody groups digits before an exponent.
@@ -163,9 +205,15 @@ def _read_plain(texts: pa.Array, found: Numerals) -> None:
 
     is_plain = matches(texts, r"^-?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?$")
     plain = texts.filter(is_plain)
-    has_point, has_comma = (pc.match_substring(plain, mark).to_numpy(False) for mark in ".,")
-    marks = Mark.POINT * has_point + Mark.COMMA * has_comma
-    marks += 2 * matches(plain, r"^-?[1-9]\d{0,2}[.,]\d{3}$")
-    plain = pc.replace_substring(plain, ",", ".") if has_comma.any() else plain
+    has_point = pc.match_substring(plain, ".").to_numpy(False)
+    has_comma = pc.match_substring(plain, ",").to_numpy(False)
+    may_be_group = matches(plain, r"^-?[1-9]\d{0,2}[.,]\d{3}$")
+    marks = np.zeros(len(plain), np.int8)
+    marks[has_point] = Mark.POINT
+    marks[has_comma] = Mark.COMMA
+    marks[has_point & may_be_group] = Mark.POINT_OR_GROUP
+    marks[has_comma & may_be_group] = Mark.COMMA_OR_GROUP
+    if has_comma.any():
+        plain = pc.replace_substring(plain, ",", ".")
     found.values[is_plain] = plain.cast(pa.float64()).to_numpy()
     found.marks[is_plain] = marks

@@ -8,8 +8,8 @@ import msgspec
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from densefit.data import named
-from densefit.data.adapter import LabelledSet, SinglePass, Source, table_suffixes
+from densefit.data import named_sets
+from densefit.data.adapter import LabelledSet, SinglePass, Source, TableFile
 from densefit.data.arrays import ArrayInMemory, NpyFile, NpyFolder, NpzFile
 from densefit.data.cells import Cells
 from densefit.data.frames import (
@@ -22,7 +22,7 @@ from densefit.data.frames import (
     have_other_orders,
     is_frame,
 )
-from densefit.data.images.folder import PictureFile, PictureFolder, PicturePaths, picture_paths
+from densefit.data.images.folder import PictureFile, PictureFolder, PicturePaths
 from densefit.data.images.image_sets import ImageSet, ImageSetFile
 from densefit.data.labelled_table import labels_of
 from densefit.data.options import Names, ReadOptions, Template
@@ -40,20 +40,8 @@ from densefit.data.tables.pipe import Pipe
 from densefit.data.tables.statistical import StatisticalFile
 from densefit.data.tables.text import DelimitedText
 from densefit.data.tables.workbook import Workbook
+from densefit.support.arrays import is_sparse
 from densefit.support.errors import DensefitError, masked
-
-__all__ = [
-    "NO_OPTIONS",
-    "SOURCES",
-    "as_inputs",
-    "as_table",
-    "fetched_once",
-    "load_dataset",
-    "open_source",
-    "options_for",
-    "picture_paths",
-    "table_suffixes",
-]
 
 Options = TypeVar("Options", bound=ReadOptions)
 
@@ -65,16 +53,16 @@ class NamedSet(LabelledSet):
     """A data set that is known by its name, such as `digits` or `mnist`."""
 
     def recognises(self) -> bool:
-        return self.name in named.BUILT_IN or self.name in named.DOWNLOADS
+        return self.name in named_sets.BUILT_IN or self.name in named_sets.DOWNLOADS
 
     @property
     def name(self) -> str:
         return str(self.data)
 
     def dataset(self) -> RawDataset:
-        if self.name in named.BUILT_IN:
-            return named.BUILT_IN[self.name]()
-        return open_source(named.locate(self.name), self.options, self.template).dataset()
+        if self.name in named_sets.BUILT_IN:
+            return named_sets.BUILT_IN[self.name]()
+        return open_source(named_sets.locate(self.name), self.options, self.template).dataset()
 
 
 # The first class that recognises an input reads it, so the general ones follow the specific ones.
@@ -111,6 +99,12 @@ SOURCES: list[type[Source]] = [
 ]
 
 
+def table_suffixes() -> frozenset[str]:
+    """The suffixes of all the table formats in the registry."""
+    formats = [kind for kind in SOURCES if issubclass(kind, TableFile)]
+    return frozenset(suffix for kind in formats for suffix in kind.suffixes)
+
+
 def open_source(
     data: object, options: ReadOptions = NO_OPTIONS, template: Template = NO_TEMPLATE
 ) -> Source:
@@ -118,16 +112,18 @@ def open_source(
     if isinstance(data, SinglePass):
         return data.for_model(template)
     for kind in SOURCES:
-        if (source := kind(data, options, template)).recognises():
+        source = kind(data, options, template)
+        if source.recognises():
             if options.query and not source.takes_query:
                 raise DensefitError(f"--query is for databases, and {source.name} is not one")
             return source
-    if "://" in (shown := without_password(str(data))) or masked(shown) != shown:
+    shown = without_password(str(data))
+    if "://" in shown or masked(shown) != shown:
         raise DensefitError(
             f"cannot open {shown}: the only address that is read is a string such as "
             "postgresql://user@host/database"
         )
-    names = ", ".join([*named.BUILT_IN, *named.DOWNLOADS])
+    names = ", ".join([*named_sets.BUILT_IN, *named_sets.DOWNLOADS])
     raise DensefitError(f"{data} is not a file, a folder or one of the names {names}")
 
 
@@ -183,13 +179,12 @@ def load_dataset(
     if labels is not None and isinstance(data, str | os.PathLike):
         raise DensefitError("files carry their own labels; name a table's column with target=")
     source = open_source(data, options, template)
-    samples = may_sample and source.is_table and not options.in_memory
+    is_sampled = may_sample and source.is_table and not options.in_memory
     if labels is None:
-        return replace(
-            sampled_dataset(source, None) if samples else source.dataset(), name=source.name
-        )
+        raw = sampled_dataset(source, None) if is_sampled else source.dataset()
+        return replace(raw, name=source.name)
     values, names = _read_labels(labels)
-    raw = sampled_dataset(source, values) if samples else source.with_labels(values)
+    raw = sampled_dataset(source, values) if is_sampled else source.with_labels(values)
     if have_other_orders(data, labels):
         raw.notes.warn(
             "The inputs and the labels have the same index in different orders. Rows are paired "
@@ -203,13 +198,14 @@ def _read_labels(labels: object) -> tuple[np.ndarray, tuple[str, ...]]:
     """Return the labels as an array, and the names of their columns if they came as a frame."""
     if is_frame(labels) and (table := as_table(labels, ())):
         return labels_of(table, list(table.columns)), tuple(table.columns)
-    labels = labels.toarray() if hasattr(labels, "toarray") else labels
+    if is_sparse(labels):
+        labels = labels.toarray()
     try:
         array = np.atleast_1d(np.asarray(labels))
     except ValueError:  # Lists of different lengths, each with the labels of a row.
-        return np.fromiter(labels, object), ()  # type: ignore[arg-type]
+        return np.fromiter(labels, object), ()  # type: ignore[call-overload]
     if np.ma.is_masked(labels):
-        return np.where(np.ma.getmaskarray(labels), None, array.astype(object)), ()  # type: ignore[call-overload, arg-type]
+        return np.where(np.ma.getmaskarray(labels), None, array.astype(object)), ()  # type: ignore[call-overload]
     if array.dtype.kind == "m":  # As in a column, a duration is its seconds, whatever its unit.
         return array / np.timedelta64(1, "s"), ()
     is_text_list = array.dtype.kind == "U" and not isinstance(labels, np.ndarray)

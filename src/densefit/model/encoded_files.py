@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from densefit.data.options import ReadOptions
-from densefit.data.streams import Chunk, Streams
+from densefit.data.streams import Chunk, open_streams
 from densefit.features.encoded import Encoded
 from densefit.features.schema import Schema
 from densefit.support.notices import Notes
@@ -23,8 +23,10 @@ class EncodedFiles:
 
     def __iter__(self) -> Iterator[tuple[Chunk, Encoded]]:
         schema = self.schema
-        streams = Streams(self.options, schema.template, schema.id_column, self.file_notes)
-        for chunks in streams.open(self.sources):
+        streams = open_streams(
+            self.sources, self.options, schema.template, schema.id_column, self.file_notes
+        )
+        for chunks in streams:
             reader = schema.reader(schema.take(chunk.inputs) for chunk in ahead(chunks()))
             for chunk in ahead(chunks()):
                 taken = schema.take(chunk.inputs)

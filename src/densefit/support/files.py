@@ -99,3 +99,10 @@ def refuse_others_file(path: Path, is_own: Callable[[Path], bool], overwrite: bo
             f"{path} exists, and is not this command's earlier output; choose another --out, "
             "or replace it with --overwrite"
         )
+
+
+def cache_folder() -> Path:
+    """Where downloaded data sets and the results of encoders are kept."""
+    import pooch
+
+    return Path(os.environ.get("DENSEFIT_CACHE") or pooch.os_cache("densefit"))

@@ -20,10 +20,10 @@ def read_cifar(bundle: Bundle) -> RawDataset:
     """Read a set's files. Each batch is removed from `bundle` once it has been read."""
     names = _class_names(bundle)
     suffix = ".bin" if any(name.endswith(".bin") for name in bundle) else ""
-    numbers = [
-        int(m[1]) for name in bundle if (m := re.fullmatch(rf"data_batch_(\d+){suffix}", name))
-    ]
-    train = [f"data_batch_{n}{suffix}" for n in range(1, len(numbers) + 1)] or [f"train{suffix}"]
+    batch_count = sum(bool(re.fullmatch(rf"data_batch_\d+{suffix}", name)) for name in bundle)
+    train = [f"train{suffix}"]
+    if batch_count:
+        train = [f"data_batch_{number}{suffix}" for number in range(1, batch_count + 1)]
     test = [name for name in (f"test_batch{suffix}", f"test{suffix}") if name in bundle]
     for name in train:
         if name not in bundle:
@@ -41,8 +41,10 @@ def _examples(bundle: Bundle, files: list[str], class_names: list[str]) -> Examp
             content = bundle.pop(name)
             refuse_web_page(content[:64])
             is_hundred = "batch" not in name
-            is_binary = name.endswith(".bin")
-            pixels, numbers = _binary(content, 1 + is_hundred) if is_binary else _pickled(content)
+            if name.endswith(".bin"):
+                pixels, numbers = _binary(content, label_bytes=2 if is_hundred else 1)
+            else:
+                pixels, numbers = _pickled(content)
             classes = len(class_names) or (100 if is_hundred else 10)
             if numbers.min() < 0 or numbers.max() >= classes:
                 raise DensefitError(f"it has labels outside 0 to {classes - 1}")
@@ -51,8 +53,9 @@ def _examples(bundle: Bundle, files: list[str], class_names: list[str]) -> Examp
     whole = np.empty((sum(map(len, images)), 32, 32, 3), np.uint8)
     start = 0
     while images:  # Each file's bytes are let go as they are copied, so none is held twice.
-        whole[start : (start := start + len(images[0]))] = images[0]
-        del images[0]
+        batch = images.pop(0)
+        whole[start : start + len(batch)] = batch
+        start += len(batch)
     return Examples(whole, np.concatenate(labels))
 
 

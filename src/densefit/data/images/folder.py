@@ -12,9 +12,9 @@ import numpy as np
 
 from densefit.data.adapter import FileSource, Source
 from densefit.data.archives import is_system_file
-from densefit.data.images.lists import (
-    Finder,
-    Listed,
+from densefit.data.images.picture_lists import (
+    PictureFinder,
+    PictureList,
     dataset_from_lists,
     listed_in,
     part_named,
@@ -55,7 +55,7 @@ class PicturePaths(Source):
     def with_labels(self, labels: np.ndarray) -> RawDataset:
         paths = self.picture_files
         Examples(np.empty(len(paths)), labels)  # This refuses unequal lengths before a long read.
-        parts = {"train": Listed(paths, labels)}
+        parts = {"train": PictureList(paths, labels)}
         return dataset_from_lists(parts, self.options, self.template, self.notes)
 
     def dataset(self) -> RawDataset:
@@ -103,7 +103,8 @@ class PictureFolder(FileSource, PicturePaths):
             raise _no_pictures(folder)
         parts = _by_class_folders(_unwrapped(folder))
         # Class folders need no list, so a table beside them counts only if it is asked for.
-        if options.target or len(set(parts["train"].labels if "train" in parts else ())) < 2:
+        has_classes = "train" in parts and len(set(parts["train"].labels)) > 1
+        if options.target or not has_classes:
             parts = _lists_in(folder, everything, options, template, notes) or parts
         if "train" not in parts and not (template.convert_picture and parts):
             is_in_part = any(part_named(path.parent.name)[0] for path in everything)
@@ -134,7 +135,7 @@ def _no_pictures(folder: object) -> DensefitError:
     return DensefitError(f"{folder} holds no pictures, and no IDX, CIFAR, .npy or Parquet files")
 
 
-def _refuse_lost_class(unused: list[Path], parts: dict[str, Listed]) -> None:
+def _refuse_lost_class(unused: list[Path], parts: dict[str, PictureList]) -> None:
     """A folder called train or valid, beside the folders of classes, may well be a class."""
     if "train" not in parts or parts["train"].source:
         return
@@ -151,7 +152,7 @@ def _no_class(folder: Path) -> DensefitError:
     )
 
 
-def _by_class_folders(folder: Path) -> dict[str, Listed]:
+def _by_class_folders(folder: Path) -> dict[str, PictureList]:
     """Label each picture with the name of its sub-folder, for each part of the data."""
     found = _part_folders(folder)
     roots = {part: _unwrapped(child) for part, child in found.items()}
@@ -163,27 +164,26 @@ def _by_class_folders(folder: Path) -> dict[str, Listed]:
             raise _no_class(next(iter(inner.values())))
         labels = {path: as_text(child.name) for child in classes for path in picture_files(child)}
         if labels:
-            parts[part] = Listed(list(labels), np.array(list(labels.values()), object))
+            parts[part] = PictureList(list(labels), np.array(list(labels.values()), object))
     return parts
 
 
 def _lists_in(
     folder: Path, pictures: list[Path], options: ReadOptions, template: Template, notes: Notes
-) -> dict[str, Listed]:
+) -> dict[str, PictureList]:
     """Read the tables that lie beside a folder's pictures."""
-    parts: dict[str, Listed] = {}
+    parts: dict[str, PictureList] = {}
     tables = [
         path
         for pattern in ("*.[ct]sv", "*/*.[ct]sv", "*/*/*.[ct]sv")
         for path in sorted(folder.glob(pattern))
     ]
     for path in sorted(tables, key=lambda path: "test" in str(path.relative_to(folder)).lower()):
-        if "submission" in path.stem.lower() or any(
-            map(is_system_file, path.relative_to(folder).parts)
-        ):
+        is_hidden = any(map(is_system_file, path.relative_to(folder).parts))
+        if is_hidden or "submission" in path.stem.lower():
             continue
         table = DelimitedText(path, options, Template()).table()
-        find = Finder(path, pictures)
+        find = PictureFinder(path, pictures)
         find.part = part_of(path, folder) or find.part
         name = path_column(table, find, options) or path_column(table, find, options, bare=True)
         if not name or table.shape[1] < 2 or not all(map(table.find, template.targets)):

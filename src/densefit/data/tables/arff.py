@@ -4,7 +4,7 @@ import datetime
 import re
 from collections.abc import Iterator
 from itertools import islice
-from typing import NamedTuple, Self
+from typing import IO, NamedTuple, Self
 
 import pyarrow as pa
 
@@ -21,6 +21,7 @@ _ATTRIBUTE = re.compile(
 _CELL = re.compile(rf"{_QUOTED}|[^\s,][^\t,]*")
 _SPARSE_CELL = re.compile(rf"(\d+)\s+({_QUOTED}|[^,}}]+)")
 _WEIGHT = re.compile(r"(?<=.),\s*\{\s*([-+.\deE]+)\s*\}$")
+_NUMERIC_KINDS = ("numeric", "real", "integer")
 # Java's letters for the parts of a date, the longest first.
 _DATE_PARTS = {"yyyy": "%Y", "yy": "%y", "MMMM": "%B", "MMM": "%b", "MM": "%m", "M": "%m"}
 _DATE_PARTS |= {"dd": "%d", "d": "%d", "HH": "%H", "hh": "%I", "mm": "%M", "ss": "%S"}
@@ -39,13 +40,11 @@ class _Attribute(NamedTuple):
             raise DensefitError(f"cannot read the attribute {line!r}")
         name = _unquoted(match[1])
         kind = match[2].lower()
-        rest = _unquoted(match[3])
         if kind.startswith("{"):
-            return cls(name, "nominal", (_CELL.findall(match[2][1:-1]) or ["?"])[0], "")
-        pattern = re.sub(
-            "'([^']*)'|" + "|".join(_DATE_PARTS), lambda m: m[1] or _DATE_PARTS.get(m[0], ""), rest
-        )
-        return cls(name, kind, "0" if kind in ("numeric", "real", "integer") else "?", pattern)
+            choices = _CELL.findall(match[2][1:-1])
+            return cls(name, "nominal", choices[0] if choices else "?", "")
+        default = "0" if kind in _NUMERIC_KINDS else "?"
+        return cls(name, kind, default, _strptime_pattern(_unquoted(match[3])))
 
     def column(self, cells: tuple[str, ...]) -> pa.Array:
         texts = [None if cell.strip() == "?" else _unquoted(cell) for cell in cells]
@@ -55,7 +54,7 @@ class _Attribute(NamedTuple):
         column = pa.array(texts, pa.string())
         if self.kind == "nominal":
             return column.dictionary_encode()
-        return column.cast(pa.float64()) if self.default == "0" else column
+        return column.cast(pa.float64()) if self.kind in _NUMERIC_KINDS else column
 
 
 class Arff(TableFile):
@@ -63,10 +62,7 @@ class Arff(TableFile):
 
     def batches(self) -> Iterator[TableBatch]:
         with open_text(self.file, self.options, self.notes) as file:
-            numbered = (
-                (n, _BEFORE_COMMENT.findall(line)[0].strip()) for n, line in enumerate(file)
-            )
-            lines = ((number + 1, line) for number, line in numbered if line)
+            lines = _numbered_lines(file)
             attributes = []
             for _, line in lines:
                 if line.lower() == "@data":
@@ -93,6 +89,19 @@ class Arff(TableFile):
                 f"line {number} has {len(cells)} cells where {len(attributes)} are expected"
             )
         return cells
+
+
+def _numbered_lines(file: IO[str]) -> Iterator[tuple[int, str]]:
+    """The lines that hold more than a comment, without it."""
+    for number, line in enumerate(file, start=1):
+        if content := _BEFORE_COMMENT.findall(line)[0].strip():
+            yield number, content
+
+
+def _strptime_pattern(java_pattern: str) -> str:
+    """Java puts literal text in quotes."""
+    parts = "'([^']*)'|" + "|".join(_DATE_PARTS)
+    return re.sub(parts, lambda part: part[1] or _DATE_PARTS.get(part[0], ""), java_pattern)
 
 
 def _unquoted(cell: str) -> str:

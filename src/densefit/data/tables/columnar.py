@@ -13,24 +13,23 @@ _ROWS_TO_MEASURE = 20
 _READ_BUFFER = 2**16  # Without a buffer, Arrow reads a whole row group, which may be the file.
 
 
-class _ColumnarFile(TableFile):
-    @contextmanager
-    def _seekable(self) -> Iterator[IO[bytes] | pa.NativeFile]:
-        """These formats compress themselves, so a name such as t.parquet.gz may be no gzip file."""
-        with pa.OSFile(str(self.path)) as file:
-            is_packed = not (self.file.is_plain or file.read(8).startswith(self.signatures))
-            file.seek(0)
-            yield pa.BufferReader(self.file.read()) if is_packed else file
+@contextmanager
+def _seekable(source: TableFile) -> Iterator[IO[bytes] | pa.NativeFile]:
+    """These formats compress themselves, so a name such as t.parquet.gz may be no gzip file."""
+    with pa.OSFile(str(source.path)) as file:
+        is_packed = not (source.file.is_plain or file.read(8).startswith(source.signatures))
+        file.seek(0)
+        yield pa.BufferReader(source.file.read()) if is_packed else file
 
 
-class Parquet(_ColumnarFile):
+class Parquet(TableFile):
     suffixes = (".parquet", ".pq", ".parq")
     signatures = (b"PAR1",)
 
     def batches(self) -> Iterator[TableBatch]:
         from pyarrow.parquet import ParquetFile
 
-        with self._seekable() as source:
+        with _seekable(self) as source:
             # Spark's INT96 timestamps overflow in nanoseconds, for dates such as 9999-12-31.
             file = ParquetFile(
                 source, coerce_int96_timestamp_unit="us", buffer_size=_READ_BUFFER, pre_buffer=False
@@ -41,14 +40,14 @@ class Parquet(_ColumnarFile):
                 yield from file.iter_batches(rows_per_batch(cells), use_threads=False)
 
 
-class Feather(_ColumnarFile):
+class Feather(TableFile):
     """Arrow's own file format, or its streaming format, in which Hugging Face stores data sets."""
 
     suffixes = (".feather", ".arrow", ".arrows", ".ipc")
     signatures = (b"ARROW1", b"\xff\xff\xff\xff")
 
     def batches(self) -> Iterator[TableBatch]:
-        with self._seekable() as source:
+        with _seekable(self) as source:
             is_stream = source.read(4) == self.signatures[1]
             source.seek(0)
             if is_stream:

@@ -38,8 +38,12 @@ class Database(SinglePass):
     def query(self, tables: list[tuple[str, str]]) -> str:
         """`tables` has the schema and the name of each table and view."""
         asked = (self.options.query or "").strip()
-        for fold in (str, str.lower):  # The exact name comes first, and then one in another case.
-            chosen = [t for t in tables if fold(asked) in ("", fold(t[1]), fold(".".join(t)))]
+        for spell in (str, str.lower):  # The exact name comes first, and then one in another case.
+            chosen = [
+                (schema, name)
+                for schema, name in tables
+                if not asked or spell(asked) in (spell(name), spell(f"{schema}.{name}"))
+            ]
             if len(chosen) == 1:
                 return "SELECT * FROM " + ".".join(map(_quoted, chosen[0]))
         if len(asked.split()) > 1:
@@ -62,36 +66,19 @@ class Database(SinglePass):
             raise DensefitError(f"{self.location}: {cause}") from None
 
 
-class _DatabaseFile(Database, FileSource):
-    def _starts_with(self, signature: bytes, offset: int = 0) -> bool:
-        """Files of both engines are often called .db, so the name cannot tell them apart."""
-        if not self.path.is_file():
-            return False
-        with self.path.open("rb") as file:
-            return file.read(offset + len(signature))[offset:] == signature
-
-    @contextmanager
-    def _without_lock(self) -> Iterator[None]:
-        """Rows that are read without the engine's lock count only if nobody wrote meanwhile."""
-        before = self.path.stat().st_mtime_ns
-        yield
-        if self.path.stat().st_mtime_ns != before:
-            raise DensefitError("it changed while it was being read; try again")
-
-
-class Sqlite(_DatabaseFile):
+class Sqlite(Database, FileSource):
     def recognises_path(self) -> bool:
-        return self._starts_with(b"SQLite format 3\0")
+        return _has_signature(self.path, b"SQLite format 3\0")
 
     def fetch(self) -> Iterator[TableBatch]:
         path = self.path.resolve()
         address = f"{path.as_uri()}?mode=ro"
         with ExitStack() as stack:
             # SQLite would create a missing write-ahead log, which a read-only folder forbids.
-            uses_log = self._starts_with(b"\2", offset=18)
+            uses_log = _has_signature(self.path, b"\2", offset=18)
             if uses_log and not Path(f"{path}-wal").exists():
                 address += "&immutable=1"
-                stack.enter_context(self._without_lock())
+                stack.enter_context(_without_lock(path))
             database = stack.enter_context(closing(sqlite3.connect(address, uri=True)))
             database.set_authorizer(_deny_other_files)
             if encoding := self.options.encoding:
@@ -102,9 +89,9 @@ class Sqlite(_DatabaseFile):
                 yield dict(zip(names, map(_typed_if_uniform, zip(*rows))))
 
 
-class DuckDb(_DatabaseFile):
+class DuckDb(Database, FileSource):
     def recognises_path(self) -> bool:
-        return self._starts_with(b"DUCK", offset=8)
+        return _has_signature(self.path, b"DUCK", offset=8)
 
     def fetch(self) -> Iterator[TableBatch]:
         duckdb = import_extra("duckdb", "sql")
@@ -131,7 +118,7 @@ class DuckDb(_DatabaseFile):
         """A temporary copy of the file, with the latest rows, which are in its write-ahead log."""
         path = self.path.resolve()
         with tempfile.TemporaryDirectory(prefix="densefit-") as folder:
-            with self._without_lock(), suppress(FileNotFoundError):
+            with _without_lock(path), suppress(FileNotFoundError):
                 shutil.copy(path, folder)
                 shutil.copy(f"{path}.wal", folder)
             yield str(Path(folder, path.name))
@@ -164,6 +151,24 @@ class Postgres(Database):
                 yield pa.record_batch(columns, schema.names)
 
 
+def _has_signature(path: Path, signature: bytes, offset: int = 0) -> bool:
+    """Files of both engines are often called .db, so the name cannot tell them apart."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        file.seek(offset)
+        return file.read(len(signature)) == signature
+
+
+@contextmanager
+def _without_lock(path: Path) -> Iterator[None]:
+    """Rows that are read without the engine's lock count only if nobody wrote meanwhile."""
+    before = path.stat().st_mtime_ns
+    yield
+    if path.stat().st_mtime_ns != before:
+        raise DensefitError("it changed while it was being read; try again")
+
+
 def _quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
@@ -177,8 +182,11 @@ def _cast_in_postgres(field: pa.Field) -> str:
     """The driver gives a type that Arrow lacks as raw bytes, so the server converts it first."""
     if pa.types.is_timestamp(field.type) or pa.types.is_date(field.type):
         return "CASE WHEN isfinite({0}) THEN {0} END"
-    usual = "{}::text" if isinstance(field.type, pa.BaseExtensionType) else "{}"
-    return {"money": "{}::numeric::float8", "_numeric": "{}::float8[]"}.get(_type_of(field), usual)
+    if _type_of(field) == "money":
+        return "{}::numeric::float8"
+    if _type_of(field) == "_numeric":
+        return "{}::float8[]"
+    return "{}::text" if isinstance(field.type, pa.BaseExtensionType) else "{}"
 
 
 def _from_postgres(column: pa.Array, field: pa.Field) -> pa.Array:

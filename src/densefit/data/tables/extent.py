@@ -173,7 +173,7 @@ def scan_xlsx(file: IO[bytes], on_value: Callable[[int, int, str], None]) -> Non
                 column = _column_index(letters)
                 style = attributes.get("s", "0")
             case "c":
-                column = column + 1
+                column += 1
                 style = attributes.get("s", "0")
             case "row":
                 row = int(attributes.get("r", row + 2)) - 1
@@ -218,7 +218,7 @@ def _xlsb_records(data: bytes) -> Iterator[tuple[int, bytes]]:
     def varint() -> int:
         nonlocal offset
         byte = data[offset]
-        offset = offset + 1
+        offset += 1
         return byte if byte < 128 else byte - 128 + 128 * varint()
 
     while offset < len(data):

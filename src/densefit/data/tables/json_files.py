@@ -25,9 +25,12 @@ class Json(TableFile):
     signatures = (b'{"', b"[{", b"{\n", b"[\n")
 
     def batches(self) -> Iterator[TableBatch]:
-        records = self._records()
+        if not self._widths:
+            return
         keys = list(self._widths)
-        while keys and (batch := list(islice(records, rows_per_batch(sum(self._widths.values()))))):
+        size = rows_per_batch(sum(self._widths.values()))
+        records = self._records()
+        while batch := list(islice(records, size)):
             yield batch_of_records(batch, keys)
 
     @cached_property

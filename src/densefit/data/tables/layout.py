@@ -12,10 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from densefit.data import units
 from densefit.data.batches import column_names
 from densefit.data.dates import looks_like_date
-from densefit.data.numerals import BOOLEANS, parse_numeral
+from densefit.data.numerals import BOOLEANS, is_known_unit, parse_numeral
 from densefit.data.options import ReadOptions, Template
 from densefit.data.spelling import is_missing
 from densefit.support import limits
@@ -319,7 +318,7 @@ def _is_value(cell: str) -> bool:
     if cell.lower() in BOOLEANS:
         return False
     numeral = parse_numeral(cell)
-    if numeral and (not numeral.unit or units.is_known(numeral.unit)):
+    if numeral and (not numeral.unit or is_known_unit(numeral.unit)):
         return True
     return looks_like_date(cell)
 
@@ -388,7 +387,7 @@ def _describes_columns(body: list[Row], is_further: bool) -> bool:
         # In a table without numbers, a real row of rare categories looks just the same. So only
         # cells that read like a survey's prompts count.
         over_choices = [cell for cell in over_choices if _SURVEY_PROMPT.search(cell)]
-    if any(word[0] in "([°" or units.is_known(word) for word in over_values):
+    if any(word[0] in "([°" or is_known_unit(word) for word in over_values):
         return True
     # One word above all columns of numbers may be a real row's mark for "not measured".
     misfits = len(over_values) if is_further else len(set(over_values))

@@ -46,8 +46,12 @@ class Libsvm(TableFile):
         limits.SPARSE_COLUMNS.check(matrix.shape[1], "it")
         # Columns may count from 0 or from 1. Training decides which, because a new file that
         # happens not to use column 0 must not have its other columns shifted.
-        first = self.template.first_index if self.template.width else int(not matrix[:, 0].nnz)
-        width = self.template.width or matrix.shape[1] - first
+        if self.template.width:
+            first = self.template.first_index
+            width = self.template.width
+        else:
+            first = 0 if matrix[:, 0].nnz else 1
+            width = matrix.shape[1] - first
         stored = matrix.nnz
         matrix.resize(len(labels), first + width)
         matrix = matrix[:, first:]

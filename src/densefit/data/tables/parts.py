@@ -16,7 +16,7 @@ import pyarrow as pa
 from densefit.data.adapter import FileSource, Source, TableFile, open_table_file
 from densefit.data.archives import files_under, is_system_file
 from densefit.data.batches import ROW_NUMBERS, Columns, TableBatch, as_columns, row_count
-from densefit.data.images.lists import part_named
+from densefit.data.images.picture_lists import part_named
 from densefit.data.images.pictures import is_picture
 from densefit.data.options import ReadOptions, Template
 from densefit.data.pandas_index import is_index
@@ -102,7 +102,7 @@ class Parts(Source):
                 return []
             if path.stat().st_size:
                 found.add(path)
-        return sorted(found, key=lambda path: re.sub(r"\d+", lambda m: m[0].zfill(20), str(path)))
+        return sorted(found, key=_natural_order)
 
     @cached_property
     def _names(self) -> list[str]:
@@ -139,7 +139,9 @@ class Parts(Source):
                 self.delimiter = part.delimiter
                 for name, value in keys.items():
                     batch = _with_key(batch, name, None if value == _HIVE_NULL else value)
-                yield {n: cells for n, cells in as_columns(batch).items() if n != ROW_NUMBERS}
+                columns = as_columns(batch)
+                columns.pop(ROW_NUMBERS, None)
+                yield columns
 
     def _refuse_other_formats(self, names: set[str]) -> None:
         """A file of another format with the table's columns may hold more rows, or the same."""
@@ -211,6 +213,11 @@ def _matches(pattern: Path, home: Path) -> Iterator[Path]:
         steps = [step for step in (path, *path.parents) if home in step.parents]
         if is_asked_for or not any(map(_is_no_data, steps)):
             yield from files_under(path, _is_no_data) if path.is_dir() else [path]
+
+
+def _natural_order(path: Path) -> str:
+    """A key by which part-2 comes before part-10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path))
 
 
 def _is_no_data(path: Path) -> bool:

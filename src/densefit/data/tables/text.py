@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from densefit.data.adapter import TableFile
-from densefit.data.archives import Packed
+from densefit.data.archives import PackedFile
 from densefit.data.batches import ROW_NUMBERS, Columns, TableBatch
 from densefit.data.options import ReadOptions
 from densefit.data.spelling import as_text
@@ -76,7 +76,7 @@ class DelimitedText(TableFile):
 
 
 @contextmanager
-def open_text(packed: Packed, options: ReadOptions, notes: Notes) -> Iterator[IO[str]]:
+def open_text(packed: PackedFile, options: ReadOptions, notes: Notes) -> Iterator[IO[str]]:
     """Open a file as text, in the encoding that the user named or that chardet detects."""
     import chardet
 
@@ -125,10 +125,13 @@ def _parse_blocks(
         done += cells.num_rows
         blanks = [""] * cells.num_columns
         is_blank = _rows_equal_to(cells, blanks)
-        is_lone = _rows_equal_to(cells.remove_column(0), blanks) & ~is_blank & (len(used) > 2)
+        is_lone = np.zeros(cells.num_rows, bool)  # Whether only the first cell is filled.
+        if len(used) > 2:
+            is_lone = _rows_equal_to(cells.remove_column(0), blanks) & ~is_blank
         is_lone[one_cell_rows] = True
-        # Files that were joined end to end repeat their header.
-        is_header = _rows_equal_to(cells, layout.header) & bool(layout.header)
+        is_header = np.zeros(cells.num_rows, bool)
+        if layout.header:  # Files that were joined end to end repeat their header.
+            is_header = _rows_equal_to(cells, layout.header)
         is_remark = find_remarks(is_lone, is_blank, is_header)
         note_remarks((numbers[is_remark] + layout.start).tolist(), notes)
         for row in one_cell_rows:
@@ -137,8 +140,9 @@ def _parse_blocks(
         cells = cells.select(used).rename_columns([layout.names[index] for index in used])
         cells = cells.append_column(ROW_NUMBERS, pa.array(numbers))
         is_data = ~(is_blank | is_header | is_remark)
-        if is_data.any():
-            cells = cells if is_data.all() else cells.filter(is_data)
+        if not is_data.all():
+            cells = cells.filter(is_data)
+        if cells.num_rows:
             yield dict(zip(cells.column_names, cells.columns))
 
 

@@ -45,7 +45,7 @@ class Workbook(TableFile):
         texts = [list(map(as_text, row)) for row in body]
         is_blank = np.array([not any(row) for row in texts], bool)
         is_header = np.array([row == layout.header for row in texts], bool)
-        is_lone = np.array([len(set(row) - {""}) == 1 < row.count("") for row in texts], bool)
+        is_lone = np.array([_has_one_text(row) for row in texts], bool)
         is_remark = find_remarks(is_lone, is_blank, is_header)
         note_remarks((np.flatnonzero(is_remark) + first_line).tolist(), self.notes)
         kept = np.flatnonzero(~(is_blank | is_header | is_remark)).tolist()
@@ -111,6 +111,11 @@ class Workbook(TableFile):
                 cells[column - left] = spell(cell)
         _fill_merged_cells(rows, sheet)
         return rows, top
+
+
+def _has_one_text(row: list[str]) -> bool:
+    """Whether one text, perhaps in merged cells, stands in an otherwise empty row."""
+    return len(set(row) - {""}) == 1 and row.count("") > 1
 
 
 def _fill_merged_cells(rows: Grid, sheet: "CalamineSheet") -> None:

@@ -10,12 +10,13 @@ from PIL import Image
 
 from densefit.data.arrays import as_numbers
 from densefit.data.frames import is_frame
+from densefit.data.images.folder import picture_paths
 from densefit.data.images.pictures import Decoded, Pictures, as_rgb, decode, read_pictures, resized
 from densefit.data.images.pixel_table import PixelColumns
 from densefit.data.images.scale import PixelScale
 from densefit.data.options import Names, ReadOptions, Template
 from densefit.data.raw_dataset import Inputs, RawDataset
-from densefit.data.sources import as_inputs, picture_paths
+from densefit.data.sources import as_inputs
 from densefit.data.table import Table
 from densefit.features.encoded import Encoded
 from densefit.features.images.framing import Framing

@@ -5,7 +5,7 @@ from contextlib import closing, suppress
 
 import numpy as np
 
-from densefit.data.downloads import cache_folder
+from densefit.support.files import cache_folder
 from densefit.support.forks import fork_safe_lock
 
 _MOST_BYTES = 2**30

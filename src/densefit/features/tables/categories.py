@@ -16,9 +16,9 @@ from densefit.data.cells import Cells, Tally
 from densefit.data.options import Dialect
 from densefit.data.spelling import as_text, is_blank
 from densefit.features.tables import privacy
+from densefit.features.tables.category_spellings import likely_spellings, respelled
 from densefit.features.tables.columns import UNSEEN, Column, phrases
 from densefit.features.tables.hashing import HashBuckets, HashTable, fit_hash_tables
-from densefit.features.tables.spellings import likely_spellings, respelled
 from densefit.support import limits
 from densefit.support.graph import Graph, Value
 

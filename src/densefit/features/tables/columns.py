@@ -12,11 +12,10 @@ from typing import ClassVar, Self
 import msgspec
 import numpy as np
 
-from densefit.data import units
 from densefit.data.cells import Cells, NumericCells, Tally
 from densefit.data.dates import DateFormat, plain_days, spell_day
 from densefit.data.numbers import NumberFormat, Span
-from densefit.data.numerals import BOOLEANS, is_currency
+from densefit.data.numerals import BOOLEANS, is_currency, is_multiple
 from densefit.data.options import Dialect
 from densefit.data.spelling import SPREADSHEET_ERRORS, is_blank, is_missing
 from densefit.features.encoded import Bags
@@ -226,7 +225,7 @@ class Number(_OrderedColumn, frozen=True, tag="number"):
         usual = self.format.unit
         if usual:
             return is_currency(unit) and is_currency(usual) and unit != usual
-        if unit == "%" or units.is_multiple(unit):
+        if unit == "%" or is_multiple(unit):
             return False
         return self.span is not None
 

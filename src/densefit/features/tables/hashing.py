@@ -10,8 +10,8 @@ from typing import Self
 import msgspec
 import numpy as np
 
+from densefit.features.tables.category_spellings import likely_spellings, respelled
 from densefit.features.tables.columns import UNSEEN
-from densefit.features.tables.spellings import likely_spellings, respelled
 from densefit.support.graph import Value
 
 # One in this many of all other texts matches a column's first table by chance.

@@ -39,7 +39,7 @@ _PART_OF_WORD = {word: part for part, words in _WORDS.items() for word in words}
 _FILLERS = re.compile(r"(?:data)?(?:sets?|data|images?|imgs?|split|labels?)$")
 
 
-class Listed(NamedTuple):
+class PictureList(NamedTuple):
     """Picture files and their labels, before the files are decoded."""
 
     paths: list[Path]
@@ -47,22 +47,27 @@ class Listed(NamedTuple):
     source: RawDataset | None = None  # The table that listed them, with any weights and groups.
 
 
-class Finder:
+class PictureFinder:
     """Finds the file that a cell means: by its path, its name, or its name without a suffix."""
 
     def __init__(self, table_path: Path | None, pictures: Sequence[Path] | None = None) -> None:
         self.home = table_path.parent if table_path else Path()
-        self.part = (table_path and part_named(table_path.stem)[0]) or "train"
+        part = part_named(table_path.stem)[0] if table_path else None
+        self.part = part or "train"
         self._pictures = pictures
         self.searches = table_path is not None
 
     def __call__(self, text: str) -> Path | None:
         text = text.replace("\\", "/")
-        for path in (self.home / text, Path(text)) if is_picture(text) else ():
-            with suppress(OSError, ValueError):
-                if path.is_file():
-                    return path
-        found = self._by_name.get(PurePosixPath(text).name, []) if self.searches else []
+        if is_picture(text):
+            for path in (self.home / text, Path(text)):
+                with suppress(OSError, ValueError):
+                    if path.is_file():
+                        return path
+        if not self.searches:
+            return None
+        found = self._by_name.get(PurePosixPath(text).name, [])
+        # Each of these tests breaks a tie among the pictures of that name, if it can.
         for fits in (
             lambda path: path.as_posix().endswith(text),
             lambda path: self.home in path.parents,
@@ -97,7 +102,7 @@ def dataset_of_listed_pictures(
     may_be_list = len(_varied(table)) - len(options.targets[1:]) <= _MOST_COLUMNS_OF_A_LIST
     if not (template.convert_picture or (is_training and may_be_list)):
         return None
-    find = Finder(path)
+    find = PictureFinder(path)
     notes = Notes()
     if not (name := path_column(table, find, options)):
         return None
@@ -123,7 +128,9 @@ def _refuse_other_inputs(
             )
 
 
-def path_column(table: Table, find: Finder, options: ReadOptions, bare: bool = False) -> str | None:
+def path_column(
+    table: Table, find: PictureFinder, options: ReadOptions, bare: bool = False
+) -> str | None:
     """The column that names pictures which exist. With `bare`, a name needs no suffix."""
     passed_over = table.resolve_all([*(options.ignore or ()), *(options.numeric or ())])
     # An id in an ordinary table may match a picture by chance, but a list has nothing else.
@@ -145,17 +152,22 @@ def _varied(table: Table) -> list[str]:
     return [name for name, cells in table.columns.items() if cells.distinct_count > 2]
 
 
-def listed_paths(table: Table, name: str, find: Finder) -> list[Path]:
+def listed_paths(table: Table, name: str, find: PictureFinder) -> list[Path]:
     """The path for each row. A file that is not found is later reported as unreadable."""
     return [find(text) or find.home / text for text in table.columns[name].row_texts()]
 
 
 def listed_in(
-    table: Table, name: str, find: Finder, options: ReadOptions, template: Template, notes: Notes
-) -> dict[str, Listed]:
+    table: Table,
+    name: str,
+    find: PictureFinder,
+    options: ReadOptions,
+    template: Template,
+    notes: Notes,
+) -> dict[str, PictureList]:
     """Pair the paths in column `name` with their labels, for each part of the data."""
     others = [other for other in table.columns if other != name]
-    flags: Names = tuple(o for o in others if set(table.columns[o].texts) <= {"0", "1"})
+    flags: Names = tuple(other for other in others if set(table.columns[other].texts) <= {"0", "1"})
     if not (options.target or template.targets) and len(flags) == len(others) > 1:
         template = template._replace(targets=flags)  # A column for each class.
     ordered = replace(table, columns={column: table.columns[column] for column in (name, *others)})
@@ -175,8 +187,8 @@ def listed_in(
         if len(own) == 1 and own[0] not in labels[parts != part]:
             parts = np.where(parts == part, find.part, parts)
     return {
-        part: Listed(
-            [path for path, its in zip(paths, parts) if its == part],
+        part: PictureList(
+            [path for path, own_part in zip(paths, parts) if own_part == part],
             source.train.labels[parts == part],
             replace(source, train=source.train[parts == part], columns=tuple(table.columns)),
         )
@@ -185,7 +197,7 @@ def listed_in(
 
 
 def dataset_from_lists(
-    parts: dict[str, Listed], options: ReadOptions, template: Template, notes: Notes
+    parts: dict[str, PictureList], options: ReadOptions, template: Template, notes: Notes
 ) -> RawDataset:
     """Decode the pictures of all parts together, so that they share one size and scale."""
     if "train" not in parts or (template.convert_picture and "test" in parts):

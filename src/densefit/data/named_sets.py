@@ -1,12 +1,29 @@
-"""The data sets that are known by name: where to download them, and the two built-in ones."""
+"""The data sets that are known by name: two built-in ones, and those that are downloaded."""
 
+import gzip
 import os
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from densefit.data.downloads import Download, fetch
 from densefit.data.raw_dataset import Examples, RawDataset
+from densefit.support.errors import DensefitError
+from densefit.support.files import cache_folder
+from densefit.support.notices import log
+
+_LARGEST_UNZIPPED = 2**27
+_TIMEOUT_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Download:
+    mirrors: tuple[str, ...]
+    hashes: Mapping[str, str]  # SHA-256 by file name.
+    # Mirrors recompress some files. Those are fetched as NAME.gz and checked once unzipped.
+    unzip: bool = False
+
 
 _CIFAR_MIRRORS = ("https://www.cs.toronto.edu/~kriz/", "https://cave.cs.toronto.edu/kriz/")
 
@@ -68,7 +85,45 @@ def locate(name: str) -> Path:
         for candidate in (name, *_LOCAL_NAMES.get(name, ()), *archives):
             if (path := Path(home, candidate)).exists():
                 return path
-    return fetch(name, DOWNLOADS[name]).joinpath(*archives)
+    return _fetch(name, DOWNLOADS[name]).joinpath(*archives)
+
+
+def _fetch(name: str, download: Download) -> Path:
+    """Return the folder with the set's files, downloading those that are absent or damaged."""
+    import pooch
+
+    pooch.get_logger().setLevel("ERROR")
+    folder = cache_folder() / name
+
+    def transfer(url: str, path: str, owner: object) -> None:
+        log.info("Downloading %s", url)
+        pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS)(url, path, owner)
+        if download.unzip:
+            with gzip.open(path) as file:
+                content = file.read(_LARGEST_UNZIPPED)
+            Path(path).write_bytes(content)
+
+    for file_name, sha256 in download.hashes.items():
+        failures = []
+        for mirror in download.mirrors:
+            url = mirror + file_name + (".gz" if download.unzip else "")
+            try:
+                pooch.retrieve(url, f"sha256:{sha256}", file_name, folder, downloader=transfer)
+                break
+            except Exception as error:  # The next mirror may work, whatever went wrong.
+                failures.append(f"{url}: {_cause(error)}")
+        else:
+            raise DensefitError(
+                f"could not download {name} ({'; '.join(failures)}); "
+                "you can also put its files under the folder that DENSEFIT_DATA names"
+            )
+    return folder
+
+
+def _cause(error: Exception) -> str:
+    if "does not match the known hash" in str(error):
+        return "its checksum is wrong"
+    return " ".join(str(error).split())[:120]
 
 
 def digits() -> RawDataset:
