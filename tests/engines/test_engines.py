@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from helpers import DEVICE
-from scipy import ndimage, sparse
+from scipy import sparse
 
 from densefit.engines.choice import engine_type
 from densefit.engines.engine import Batches, Engine, StepRule
@@ -150,7 +150,8 @@ def test_batches_that_the_kernels_fill_match_the_features(kind, augmentation, sh
     random, size = np.random.default_rng(0), 37
     images, chosen = random.integers(256, size=(90, *shape), dtype=np.uint8), random.permutation(74)
     features = CompactImage.fit(images, 13, 0.3) if kind == "compact" else Standardised.fit(images)
-    moves = augmentation.draw(chosen % 2 == 0, augmentation.field_bank(*shape[:2], random), random)
+    flips = chosen.reshape(2, size) % 2 == 0
+    moves = augmentation.draw(flips, augmentation.field_bank(*shape[:2], random), random)
     moves = moves if augmentation and kind == "compact" else None
     state = Network.create((features.width, 2), dtype=np.float32).state
     with open_thread_pool(2) as pool:
@@ -242,14 +243,23 @@ def test_nan_reaches_the_loss(make_engine, activation):
         assert np.isnan(to_numpy(engine.train(batch, np.zeros(1), 0, 0))[0, 0])
 
 
+def keys_kernel(distances, a=-0.75):
+    """The interpolating kernel as Keys (1981) gives it."""
+    s = np.abs(distances)
+    near = (a + 2) * s**3 - (a + 3) * s**2 + 1
+    far = a * s**3 - 5 * a * s**2 + 8 * a * s - 4 * a
+    return np.select([s < 1, s < 2], [near, far])
+
+
 @pytest.mark.parametrize("channels", [1, 3])
 @pytest.mark.parametrize(
     "augmentation", [Augmentation(shift=3, mirror=True), Augmentation(2, 20, 0.2, True, 1.5)]
 )
-def test_resampling_matches_scipy(make_engine, augmentation, channels):
+def test_resampling_is_cubic_convolution(make_engine, augmentation, channels):
     random = np.random.default_rng(0)
     images = random.integers(256, size=(6, 9, 14, channels), dtype=np.uint8)
-    moves = augmentation.draw(np.arange(6) % 2 == 0, augmentation.field_bank(9, 14, random), random)
+    flips = np.arange(6).reshape(3, 2) % 2 == 0
+    moves = augmentation.draw(flips, augmentation.field_bank(9, 14, random), random)
     with open_thread_pool(1) as pool:
         engine = make_engine(Network.create((2, 2)), pool)
         moved = to_numpy(
@@ -261,7 +271,10 @@ def test_resampling_matches_scipy(make_engine, augmentation, channels):
             np.tensordot(moves.matrices[number], grid, 1)
             + moves.fields[moves.field_choices[number]]
         )
-        expected = ndimage.map_coordinates(
-            images[number, ..., channel] * 1.0, places, order=1, mode="nearest"
-        )
+        padded = np.pad(images[number, ..., channel], 20, "edge")
+        by_row = keys_kernel(places[0, ..., None] - np.arange(-20, 29))
+        by_column = keys_kernel(places[1, ..., None] - np.arange(-20, 34))
+        expected = np.einsum("yxr,rc,yxc->yx", by_row, padded, by_column)
+        if flips.flat[number]:
+            expected = expected[:, ::-1]
         np.testing.assert_allclose(moved[number, ..., channel], expected, atol=0.01)

@@ -80,9 +80,12 @@ class TorchEngine(Engine):
         return tensor.to(device, non_blocking=device == "cuda")
 
     def resample(self, images: torch.Tensor, moves: Moves) -> torch.Tensor:
-        matrices = self.put(moves.matrices)
-        choices = self.put(moves.field_choices)
-        return resample(images, moves._replace(matrices=matrices, field_choices=choices))
+        on_device = moves._replace(
+            matrices=self.put(moves.matrices),
+            field_choices=self.put(moves.field_choices),
+            flips=self.put(moves.flips).bool(),
+        )
+        return resample(images, on_device)
 
     def wait(self) -> None:
         torch.get_device_module(self.rule.device).synchronize()

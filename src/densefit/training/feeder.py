@@ -112,6 +112,7 @@ class MemoryFeeder:
         # Mirroring each image on alternate epochs beats doing it at random (Jordan 2024).
         epochs = (start + np.arange(len(places))) // self._rows_per_epoch
         flips = (self._flip_phases[places] + epochs) % 2 == 1
+        flips = flips.reshape(-1, self.spec.batch_size)
         return self.augmentation.draw(flips, self._fields, self._random(_MOVES, start))
 
     def _computed_features(self, chosen: np.ndarray, moves: Moves | None, start: int) -> Array:

@@ -9,16 +9,23 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from densefit.engines.fused.compiler import kernel
-from densefit.engines.fused.products import multiply_padded
-from densefit.engines.fused.resampling import resample_line
+from densefit.engines.fused.products import multiply_padded, transpose
+from densefit.engines.fused.resampling import Taps, find_taps, resample_block, taps_of
 from densefit.engines.fused.scheduling import chunk_range, divide_up
 from densefit.engines.fused.units import f32
 from densefit.engines.fused.vectors import address_of, contiguous, prefetch
 from densefit.engines.fused.workspace import RunData, Workspace, padded_rows
-from densefit.features.augmentation import Moves
-from densefit.features.images.compact import CompactImage
+from densefit.features.augmentation import BLOCK, Moves
+from densefit.features.images.compact import CompactImage, Plane
 
-BLOCK = 16  # Images. One number for each fills a cache line.
+_CELLS_AT_ONCE = 256  # So many cells of a block's images fit in the fastest cache.
+
+
+class Scratch(NamedTuple):
+    """Working memory, with a row for each chunk. `compact_block` divides up the numbers."""
+
+    numbers: np.ndarray
+    taps: Taps
 
 
 class Transform(NamedTuple):
@@ -26,52 +33,62 @@ class Transform(NamedTuple):
 
     colours: np.ndarray
     shapes: np.ndarray  # For each plane, the rows and columns that it keeps.
-    row_waves: np.ndarray
     column_waves: np.ndarray
-    means: np.ndarray
-    gains: np.ndarray
-    row_inverse: np.ndarray
+    filters: np.ndarray  # See `_filters`.
     column_inverse: np.ndarray
     counting: np.ndarray  # 0, 1, 2 and so on.
 
     @classmethod
     def of(cls, features: CompactImage) -> Self:
-        def stacked(name: str) -> np.ndarray:
-            matrices = [getattr(plane, name) for plane in features.planes]
-            result = np.zeros((len(matrices), *matrices[0].shape[:2]), f32)
-            for padded, matrix in zip(result, matrices):
-                padded[: len(matrix), : matrix.shape[1]] = matrix.reshape(matrix.shape[:2])
-            return result
-
         shapes = np.array(features.shapes)
         return cls(
             colours=np.ascontiguousarray(features.colours, f32),
             shapes=shapes,
-            row_waves=stacked("row_waves"),
-            column_waves=stacked("column_waves"),
-            means=stacked("means"),
-            gains=stacked("gains"),
-            row_inverse=stacked("row_inverse"),
-            column_inverse=stacked("column_inverse"),
-            counting=np.arange(shapes.max()),
+            column_waves=_stacked([plane.column_waves for plane in features.planes]),
+            filters=_stacked([_filters(plane) for plane in features.planes]),
+            column_inverse=_stacked([plane.column_inverse for plane in features.planes]),
+            counting=np.arange(max(shapes.max(), len(shapes), BLOCK)),
         )
 
-    def scratch(self, count: int) -> np.ndarray:
+    def scratch(self, count: int) -> Scratch:
         """Scratch space for so many threads or chunks."""
-        planes, _, height = self.row_waves.shape
-        _, kept, width = self.column_waves.shape
-        lines = (planes + 1) * (height * (kept + 1) + width)
-        return padded_rows(count, lines * BLOCK)
+        planes, kept, width = self.column_waves.shape
+        lines = self.filters.shape[3]
+        pixels = planes * lines * width + _CELLS_AT_ONCE
+        spectra = (planes + 1) * lines * (kept + 1)
+        one_line = 2 * planes * width + kept
+        numbers = padded_rows(count, (pixels + spectra + one_line) * BLOCK)
+        return Scratch(numbers, Taps.of(width, count))
+
+
+def _filters(plane: Plane) -> np.ndarray:
+    """For each frequency along the lines, all that happens across the lines, as one matrix.
+
+    That is the transform, the centring, the gains and the inverse transform. The matrix has a
+    column for each line of the image, and then one for a constant 1.
+    """
+    gains = plane.gains[..., 0].T
+    scaled_inverse = plane.row_inverse * gains[:, None, :]
+    offsets = scaled_inverse @ -plane.means.swapaxes(0, 1)
+    return np.concatenate([scaled_inverse @ plane.row_waves, offsets], axis=2)
+
+
+def _stacked(arrays: list[np.ndarray]) -> np.ndarray:
+    """One array of them all, with each padded to the shape of the first."""
+    stack = np.zeros((len(arrays), *arrays[0].shape), f32)
+    for padded, array in zip(stack, arrays):
+        padded[: array.shape[0], : array.shape[1]] = array
+    return stack
 
 
 class ChosenImages(NamedTuple):
-    """A run's inputs are the features of images[chosen], each under its own move."""
+    """A run's inputs are the features of images[chosen], each under its move."""
 
     images: np.ndarray
     chosen: np.ndarray
     moves: Moves
     transform: Transform
-    scratch: np.ndarray  # A row for each chunk.
+    scratch: Scratch
 
 
 def compact_images(
@@ -89,58 +106,85 @@ def compact_images(
 def compact_block(
     inputs: ChosenImages, start: int, count: int, out: np.ndarray, chunk: int
 ) -> None:
-    """Write the features of `count` images from `start` on, as the first columns of `out`."""
+    """Write the features of `count` images from `start` on, as the first columns of `out`.
+
+    The images must share their move, apart from its flip.
+    """
     transform = inputs.transform
-    scratch = inputs.scratch[chunk]
     counting = transform.counting
     height, width, planes = inputs.images.shape[1:]
     kept = transform.column_waves.shape[1]
+    lines = height + 1  # The last is the constant.
+
+    scratch = inputs.scratch.numbers[chunk]
+    pixels = contiguous(scratch, (divide_up(height * width * planes, BLOCK) * BLOCK, BLOCK))
+    scratch = scratch[pixels.size :]
+    _interleave(inputs, start, count, contiguous(scratch, (BLOCK, _CELLS_AT_ONCE)), pixels)
     # An odd number of cache lines keeps one column's numbers from competing for the same places.
-    by_line = contiguous(scratch, ((planes + 1) * height, (kept | 1) * BLOCK))
-    levels = contiguous(scratch[by_line.size :], (planes, width * BLOCK))
-    mixed = contiguous(scratch[by_line.size + levels.size :], (width, BLOCK))
+    spectra = contiguous(scratch, ((planes + 1) * lines, (kept | 1) * BLOCK))
+    scratch = scratch[spectra.size :]
+    levels = contiguous(scratch, (planes, width * BLOCK))
+    scratch = scratch[levels.size :]
+    mixed = contiguous(scratch, levels.shape)
+    scratch = scratch[mixed.size :]
+    signs = scratch[: kept * BLOCK]
+    taps = taps_of(inputs.scratch.taps, chunk, inputs.moves, width)
+
+    # Mirroring an image changes the sign of every second frequency along its lines.
+    for x in range(kept):
+        for n in range(BLOCK):
+            is_mirrored = n < count and inputs.moves.flips[start + n]
+            signs[x * BLOCK + n] = -1 if is_mirrored and x % 2 else 1
 
     # Each line is moved, turned into planes, and transformed along its length.
     for y in range(height):
-        for n in range(count):
-            image = inputs.images[inputs.chosen[start + n]]
-            resample_line(image, inputs.moves, start + n, y, levels[:, n::BLOCK].T)
-            # The processor cannot guess where the next shuffled images lie.
-            upcoming = inputs.images[inputs.chosen[min(start + BLOCK + n, len(inputs.chosen) - 1)]]
-            for offset in range(0, width * planes, 64):
-                prefetch(address_of(upcoming, y) + offset)
+        find_taps(inputs.moves, start, y, height, taps)
+        resample_block(pixels, taps, levels)
+        multiply_padded(transform.colours, levels, mixed, counting)
         for plane in range(planes):
-            _mix(transform.colours[plane], levels, contiguous(mixed, (1, mixed.size))[0])
-            waves = transform.column_waves[plane, : transform.shapes[plane, 1]]
-            multiply_padded(
-                waves, mixed, contiguous(by_line[plane * height + y], mixed.shape), counting
-            )
+            columns = transform.shapes[plane, 1]
+            waves = transform.column_waves[plane, :columns]
+            line = contiguous(mixed[plane], (width, BLOCK))
+            spectrum = spectra[plane * lines + y]
+            multiply_padded(waves, line, contiguous(spectrum, (columns, BLOCK)), counting)
+            for i in range(columns * BLOCK):
+                spectrum[i] *= signs[i]
 
+    # Each frequency is filtered across the lines, and then each line is transformed back.
     feature = 0
-    spectra = by_line[planes * height :]
+    filtered = spectra[planes * lines :]
     for plane in range(planes):
-        rows, columns = transform.shapes[plane, 0], transform.shapes[plane, 1]
-        lines = by_line[plane * height :, : columns * BLOCK]
-        multiply_padded(
-            transform.row_waves[plane, :rows], lines, spectra[:, : columns * BLOCK], counting
-        )
+        rows = transform.shapes[plane, 0]
+        columns = transform.shapes[plane, 1]
+        spectra[plane * lines + height][:] = 1
+        for x in range(columns):
+            frequency = slice(x * BLOCK, (x + 1) * BLOCK)
+            across_lines = spectra[plane * lines :, frequency]
+            matrix = transform.filters[plane, x, :rows]
+            multiply_padded(matrix, across_lines, filtered[:, frequency], counting)
+        inverse = transform.column_inverse[plane, :columns, :columns]
         for y in range(rows):
-            for x in range(columns):
-                mean, gain = transform.means[plane, y, x], transform.gains[plane, y, x]
-                spectrum = spectra[y][x * BLOCK :]
-                for n in range(BLOCK):
-                    spectrum[n] = (spectrum[n] - mean) * gain
-        multiply_padded(transform.row_inverse[plane, :rows, :rows], spectra, lines, counting)
-        for y in range(rows):
-            line = contiguous(by_line[plane * height + y], (columns, BLOCK))
-            inverse = transform.column_inverse[plane, :columns, :columns]
+            line = contiguous(filtered[y], (columns, BLOCK))
             multiply_padded(inverse, line, out[feature:, :count], counting)
             feature += columns
 
 
 @kernel
-def _mix(shares: np.ndarray, levels: np.ndarray, out: np.ndarray) -> None:
-    for channel in range(len(shares)):
-        share, row = shares[channel], levels[channel]
-        for i in range(len(out)):
-            out[i] = share * row[i] + (out[i] if channel else f32(0))
+def _interleave(
+    inputs: ChosenImages, start: int, count: int, copies: np.ndarray, pixels: np.ndarray
+) -> None:
+    """Give `pixels` a row for each cell, and a column for each image. `copies` is scratch space."""
+    images = contiguous(inputs.images, (len(inputs.images), inputs.images[0].size))
+    last = len(inputs.chosen) - 1
+    for first in range(0, images.shape[1], _CELLS_AT_ONCE):
+        size = min(_CELLS_AT_ONCE, images.shape[1] - first)
+        for n in range(count):
+            cells = images[inputs.chosen[start + n]][first:]
+            copy = copies[n]
+            for i in range(size):
+                copy[i] = cells[i]
+            # The processor cannot guess where the next shuffled images lie.
+            upcoming = inputs.chosen[min(start + BLOCK + n, last)]
+            for offset in range(first, first + size, 64):
+                prefetch(address_of(images, upcoming) + offset)
+        transpose(copies[:, :size], inputs.transform.counting[:count], pixels[first:])

@@ -148,4 +148,5 @@ def _checksum_of_sources() -> int:
     paths = sorted(
         [*kernels.glob("*.py"), *package.glob("net/*.py"), *package.glob("features/*/expansion.py")]
     )
+    paths.append(package / "features/augmentation.py")
     return zlib.crc32(b"".join(path.read_bytes() for path in paths), LANES)

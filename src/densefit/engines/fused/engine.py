@@ -5,11 +5,11 @@ from collections.abc import Callable
 import numpy as np
 
 from densefit.engines.engine import Batches, Engine, KernelPredictor, StepRule
-from densefit.engines.fused.compact import ChosenImages, Transform, compact_images
+from densefit.engines.fused.compact import ChosenImages, Scratch, Transform, compact_images
 from densefit.engines.fused.gathering import ROW_TYPES, ChosenRows, gather_rows
 from densefit.engines.fused.predictors import kernel_predictor
 from densefit.engines.fused.processor import IS_BFLOAT16_QUICKER
-from densefit.engines.fused.resampling import resample_images
+from densefit.engines.fused.resampling import Taps, resample_images
 from densefit.engines.fused.scheduling import new_progress
 from densefit.engines.fused.step import ChosenInputs, Step, run_steps
 from densefit.engines.fused.updates import coefficient_table
@@ -40,7 +40,7 @@ class FusedEngine(Engine):
         self.step = Step(self.network, self.optimiser_state, rule, self.threads)
         self.space = self.step.space
         self.step.compile(self._run(_one_row(np.zeros((1, 1))), _NO_STEPS, 0, 0))
-        self._transform: tuple[Transform, np.ndarray] | None = None  # With its scratch space.
+        self._transform: tuple[Transform, Scratch] | None = None
 
     @classmethod
     def gains_from_bfloat16(cls) -> bool:
@@ -63,7 +63,8 @@ class FusedEngine(Engine):
 
     def resample(self, images: np.ndarray, moves: Moves) -> np.ndarray:
         out = np.empty(images.shape, np.float32)
-        resample_images(_exactly(images, np.uint8), moves, out)
+        taps = Taps.of(images.shape[2], 1)
+        resample_images(_exactly(images, np.uint8), moves, taps, out)
         return out
 
     def deferred_inputs(

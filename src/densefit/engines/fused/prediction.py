@@ -8,12 +8,13 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from densefit.engines.fused.activations import ACTIVATIONS, call_activation
-from densefit.engines.fused.compact import BLOCK, ChosenImages, compact_block
+from densefit.engines.fused.compact import ChosenImages, compact_block
 from densefit.engines.fused.compiler import entry_point, kernel
 from densefit.engines.fused.products import SCRATCH_SIZE, call_multiply, multiply_address
 from densefit.engines.fused.units import f32
 from densefit.engines.fused.vectors import contiguous
 from densefit.engines.fused.workspace import aligned_zeros, padded_rows
+from densefit.features.augmentation import BLOCK
 from densefit.net.blocks import Dense, Trained
 
 ROWS = 192  # In a block. It is a whole number of panels at every width of register.

@@ -58,14 +58,9 @@ class _ImagePredictor:
 
 def _moves(view: View, images: np.ndarray) -> Moves:
     """The augmentation that gives this view of every image."""
-    down, across, is_mirrored = view
     moves = Moves.none(len(images))
-    moves.matrices[:, 0, 2] = down
-    if is_mirrored:
-        last_column = images.shape[2] - 1
-        moves.matrices[:, 1, 1:] = -1, last_column + across
-    else:
-        moves.matrices[:, 1, 1:] = 1, across
+    moves.matrices[:, :, 2] = view.down, view.across
+    moves.flips[:] = view.mirrored
     return moves
 
 

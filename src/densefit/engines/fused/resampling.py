@@ -1,84 +1,137 @@
-"""The kernel for `densefit.features.augmentation.resample`, which shifts and warps images."""
+"""The kernels for `densefit.features.augmentation.resample`, which shifts and warps images.
+
+Each pixel of the result is a weighted sum of a few source pixels, called its taps. `find_taps`
+works those out for one line of the result, and that then serves one image or a whole block.
+"""
+
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from densefit.engines.fused.compiler import entry_point, inlined
-from densefit.engines.fused.units import ZERO, f32
-from densefit.engines.fused.vectors import contiguous
-from densefit.features.augmentation import Moves
+from densefit.engines.fused.compiler import entry_point, inlined, kernel
+from densefit.engines.fused.processor import VECTOR_BYTES
+from densefit.engines.fused.units import ONE, f32
+from densefit.engines.fused.vectors import (
+    add_product,
+    address_of,
+    broadcast,
+    contiguous,
+    load,
+    store,
+    zeros,
+)
+from densefit.engines.fused.workspace import padded_rows
+from densefit.features import augmentation
+from densefit.features.augmentation import BLOCK, Moves
+
+_SHARPNESS = f32(augmentation.SHARPNESS)
+_SIDE = 4  # Bicubic interpolation reads a square of pixels with this side.
+_BLOCK_BYTES = 4 * BLOCK
 
 index = np.uint64  # Unsigned, which spares Numba's test for negative indices.
 
 
-@entry_point
-def resample_images(images: np.ndarray, moves: Moves, out: np.ndarray) -> None:
-    for number in range(len(images)):
-        for y in range(images.shape[1]):
-            resample_line(images[number], moves, number, y, out[number, y])
+class Taps(NamedTuple):
+    """Room for the taps of one line, for each of several threads or chunks."""
+
+    pixels: np.ndarray  # The number of each tap's source pixel, counting line by line.
+    weights: np.ndarray
+
+    @classmethod
+    def of(cls, width: int, count: int) -> Self:
+        size = _SIDE**2 * width
+        return cls(padded_rows(count, size).view(np.int32), padded_rows(count, size))
 
 
 @inlined
-def resample_line(image: np.ndarray, moves: Moves, number: int, y: int, out: np.ndarray) -> None:
-    """Fill `out`, whose axes are column and channel, with a line of the image under this move."""
-    if not moves.whole_pixels:
-        _interpolate(
-            image, moves.matrices[number], moves.fields[moves.field_choices[number]], y, out
-        )
-    elif image.shape[2] == 3:  # With a constant, the compiler unrolls the loop over the channels.
-        _copy_shifted(image, moves.matrices[number], y, out, 3)
-    else:
-        _copy_shifted(image, moves.matrices[number], y, out, image.shape[2])
+def taps_of(room: Taps, chunk: int, moves: Moves, width: int) -> Taps:
+    """One chunk's matrices, with a row for each tap and a column for each pixel of a line."""
+    shape = (1 if moves.whole_pixels else _SIDE**2, width)
+    return Taps(contiguous(room.pixels[chunk], shape), contiguous(room.weights[chunk], shape))
 
 
-@inlined
-def _copy_shifted(
-    image: np.ndarray, matrix: np.ndarray, y: int, out: np.ndarray, channels: int
-) -> None:
-    height, width = image.shape[:2]
-    down = int(matrix[0, 2])
-    across = int(matrix[1, 2])
-    direction = int(matrix[1, 1])
-    line = contiguous(image[min(max(y + down, 0), height - 1)], (width, channels))
-    for x in range(width):
-        source = index(min(max(direction * x + across, 0), width - 1))
-        for channel in range(channels):
-            out[index(x), index(channel)] = line[source, index(channel)]
-
-
-@inlined
-def _interpolate(
-    image: np.ndarray, matrix: np.ndarray, field: np.ndarray, y: int, out: np.ndarray
-) -> None:
-    height, width, channels = image.shape
-    levels = contiguous(image, (1, image.size))[0]
-    bends_down, bends_across = field[0, y], field[1, y]
-    # These are the distances to the neighbouring pixels, where there are any.
-    below = index(width * channels if height > 1 else 0)
-    beside = index(channels if width > 1 else 0)
+@kernel
+def find_taps(moves: Moves, number: int, y: int, height: int, taps: Taps) -> None:
+    """Fill in the taps of line `y` under this move, leaving out its flip."""
+    width = taps.pixels.shape[1]
+    matrix = moves.matrices[number]
     first_down = matrix[0, 0] * f32(y) + matrix[0, 2]
     first_across = matrix[1, 0] * f32(y) + matrix[1, 2]
-    down_by_x, across_by_x = matrix[0, 1], matrix[1, 1]
-    for x in range(width):
-        down = _within(first_down + down_by_x * f32(x) + bends_down[index(x)], height)
-        across = _within(first_across + across_by_x * f32(x) + bends_across[index(x)], width)
-        top = np.int32(down)
-        left = np.int32(across)
-        for channel in range(channels):
-            near = index((top * width + left) * channels + channel)
-            fraction = across - f32(left)
-            upper = _blend(levels[near], levels[near + beside], fraction)
-            lower = _blend(levels[near + below], levels[near + below + beside], fraction)
-            out[index(x), index(channel)] = _blend(upper, lower, down - f32(top))
+    if moves.whole_pixels:
+        for x in range(width):
+            taps.pixels[0, x] = _pixel(first_down, first_across + f32(x), height, width)
+            taps.weights[0, x] = ONE
+        return
+
+    down_by_x = matrix[0, 1]
+    across_by_x = matrix[1, 1]
+    bends_down = moves.fields[moves.field_choices[number], 0, y]
+    bends_across = moves.fields[moves.field_choices[number], 1, y]
+    for tap in range(_SIDE**2):
+        pixels = taps.pixels[tap]
+        weights = taps.weights[tap]
+        for x in range(width):
+            down = first_down + down_by_x * f32(x) + bends_down[x]
+            across = first_across + across_by_x * f32(x) + bends_across[x]
+            row = np.floor(down) + f32(tap // _SIDE - 1)
+            column = np.floor(across) + f32(tap % _SIDE - 1)
+            pixels[x] = _pixel(row, column, height, width)
+            weights[x] = _cubic_weight(abs(down - row)) * _cubic_weight(abs(across - column))
+
+
+@kernel
+def resample_block(cells: np.ndarray, taps: Taps, out: np.ndarray) -> None:
+    """Fill a line of a block of images, whose values lie side by side.
+
+    `cells` has a row for each cell of an image, and `out` has one for each channel.
+    """
+    tap_count, width = taps.pixels.shape
+    channels = len(out)
+    for channel in range(channels):
+        for lane in range(0, _BLOCK_BYTES, VECTOR_BYTES):
+            first = address_of(cells, channel) + lane
+            for x in range(width):
+                total = zeros()
+                for tap in range(tap_count):
+                    weight = broadcast(address_of(taps.weights, tap) + 4 * x)
+                    levels = load(first + taps.pixels[tap, x] * channels * _BLOCK_BYTES)
+                    total = add_product(total, weight, levels)
+                store(address_of(out, channel) + x * _BLOCK_BYTES + lane, total)
+
+
+@entry_point
+def resample_images(images: np.ndarray, moves: Moves, room: Taps, out: np.ndarray) -> None:
+    """Move the images one at a time."""
+    count, height, width, channels = images.shape
+    taps = taps_of(room, 0, moves, width)
+    for number in range(count):
+        image = contiguous(images[number], (height * width, channels))
+        for y in range(height):
+            find_taps(moves, number, y, height, taps)
+            line = out[number, y]
+            for x in range(width):
+                place = width - 1 - x if moves.flips[number] else x
+                for channel in range(channels):
+                    total = f32(0)
+                    for tap in range(len(taps.pixels)):
+                        level = image[index(taps.pixels[tap, x]), channel]
+                        total += taps.weights[tap, x] * f32(level)
+                    line[index(place), channel] = total
 
 
 @inlined
-def _within(place: np.float32, size: int) -> np.float32:
-    """Clip to just short of the far edge, so that the next pixel always exists."""
-    last = f32(size - 1) * f32(1 - 2e-7)
-    place = place if place > ZERO else ZERO
-    return place if place < last else last
+def _pixel(row: np.float32, column: np.float32, height: int, width: int) -> np.int32:
+    """The number of this pixel, or of the nearest one that is within the image."""
+    return np.int32(_within(row, height) * np.int32(width) + _within(column, width))
 
 
 @inlined
-def _blend(start: np.float32, end: np.float32, fraction: np.float32) -> np.float32:
-    return f32(start) + fraction * (f32(end) - f32(start))
+def _within(place: np.float32, size: int) -> np.int32:
+    return min(max(np.int32(place), np.int32(0)), np.int32(size - 1))
+
+
+@inlined
+def _cubic_weight(distance: np.float32) -> np.float32:
+    near = (distance - ONE) * (((f32(2) - _SHARPNESS) * distance - ONE) * distance - ONE)
+    far = _SHARPNESS * (ONE - distance) * (distance - f32(2)) * (distance - f32(2))
+    return near if distance < ONE else far
