@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from densefit.data.split import first_rows_of, numbered
+from densefit.data.split import first_rows_of, has_fractions, numbered
 from densefit.support.arrays import DenseOrSparse, is_sparse, slices, take_rows
 
 _BYTES_PER_SCAN = 2**21
@@ -31,8 +31,7 @@ class _Column(NamedTuple):
     def of(cls, cells: np.ndarray) -> Self:
         codes = numbered(cells)
         value_count = int(codes.max()) + 1
-        has_fractions = cells.dtype.kind == "f" and (cells > np.floor(cells)).any()
-        return cls(codes, value_count, value_count <= 2 or not has_fractions)
+        return cls(codes, value_count, value_count <= 2 or not has_fractions(cells))
 
 
 def row_hashes(rows: DenseOrSparse) -> np.ndarray:

@@ -29,7 +29,12 @@ def _are_close_whole_numbers(values: np.ndarray) -> bool:
     high = float(values.max())
     if not (high - low < 4 * len(values) and abs(low) < 2**53):  # NaN fails this too.
         return False
-    return values.dtype.kind != "f" or bool((values == values.round()).all())
+    return not has_fractions(values)
+
+
+def has_fractions(values: np.ndarray) -> bool:
+    """Whether any of the known values is no whole number."""
+    return values.dtype.kind == "f" and bool((values > np.floor(values)).any())
 
 
 def first_rows_of(groups: np.ndarray) -> np.ndarray:

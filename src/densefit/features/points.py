@@ -85,7 +85,8 @@ class _Measurements(Space):
 
     def __init__(self, rows: Encoded, sample: np.ndarray, kinds: Sequence[str]) -> None:
         cells = rows.cells(sample[: _NUMBERS_AT_ONCE // rows.width])
-        ordered = np.sort(np.where(np.isfinite(cells), cells, np.nan).T.copy(), axis=1)
+        ordered = cells.T.copy()
+        ordered.sort(axis=1)
         is_measurement = (ordered[:, 1:] > ordered[:, :-1]).sum(axis=1) >= _FEWEST_VALUES
         # The features that a pretrained encoder gives have no kinds, and are all numbers.
         if kinds:
@@ -161,7 +162,7 @@ def _summary(ordered: np.ndarray) -> tuple[float, float, float]:
 
     The scale comes from the distinct values, so that one very common value cannot make it 0.
     """
-    finite = ordered[~np.isnan(ordered)].astype(float)
+    finite = ordered[np.isfinite(ordered)].astype(float)
     distinct = finite[np.append(True, finite[1:] > finite[:-1])]
     scale = (_quantile(distinct, 0.84) - _quantile(distinct, 0.16)) / 2
     steps = np.sort(distinct[1:] - distinct[:-1])

@@ -73,6 +73,8 @@ class Rows:
         return len(self.index)
 
     def __getitem__(self, chosen: np.ndarray | slice) -> Self:
+        if isinstance(chosen, np.ndarray) and chosen.dtype == bool:
+            chosen = np.flatnonzero(chosen)  # A mask is slow to apply, so it is applied once.
         return replace(
             self,
             index=self.index[chosen],

@@ -220,7 +220,7 @@ def fit(
 
             # 5. Weigh the specs. The chosen ones also face any harder test that the audit found.
             weights = weigh_specs(trainer)
-            harder_outputs = train_on_harder_folds(trainer, weights.chosen)
+            harder_outputs = train_on_harder_folds(trainer, weights)
             if harder_outputs:
                 weights = weigh_for_later_rows(trainer, weights, harder_outputs)
             members = members_by_fold(trainer, weights.saved)

@@ -16,7 +16,7 @@ from densefit.model.history import HistoryEntry
 from densefit.model.member import Member
 from densefit.model.settings.config import Config
 from densefit.model.settings.specs import TIMED_STAGES
-from densefit.training.selection import Candidates, HarderOutputs
+from densefit.training.selection import Candidates, EnsembleWeights, HarderOutputs
 from densefit.training.splits.folds import Fold
 from densefit.training.trainer import Trainer
 
@@ -96,7 +96,7 @@ def _specs_there_is_time_for(trainer: Trainer, tried: int) -> range:
     return range(tried, end)
 
 
-def train_on_harder_folds(trainer: Trainer, specs: list[int]) -> HarderOutputs:
+def train_on_harder_folds(trainer: Trainer, weights: EnsembleWeights) -> HarderOutputs:
     """Train networks that are only scored, such as on the past alone, and return their outputs.
 
     There are none if the dataset has no harder folds, or if training was interrupted.
@@ -105,6 +105,9 @@ def train_on_harder_folds(trainer: Trainer, specs: list[int]) -> HarderOutputs:
         # These networks have no callback that would stop them.
         epochs = math.ceil(trainer.first.history[-1].epoch)
         trainer.specs = [spec.for_epochs(epochs) for spec in trainer.specs]
+    if not trainer.harder_folds:
+        return {}
+    specs = list(weights.cross_fitted[trainer.harder_folds[0]])
     trainer.train(list(product(specs, trainer.harder_folds)))
     if trainer.is_stopping:
         return {}

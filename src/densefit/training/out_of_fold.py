@@ -14,8 +14,8 @@ score uses `cross_fit`, in which each row gets the one that the other rows make.
 
 A few coarse choices see all the rows: how the columns are read, which specs go on past two folds,
 whether a text is read, whether later rows set the shares, and when patience runs out. So does the
-best moment of a network that averages several views of an image. Harder folds use the shares of the
-saved model, unless later rows set them.
+best moment of a network that averages several views of an image. Harder folds follow the shares of
+the saved model, unless later rows set them.
 
 Which rows are held out in the first place is decided in splits/.
 """

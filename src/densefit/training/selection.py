@@ -44,7 +44,7 @@ _BYTES_PER_COLUMN = 300
 class EnsembleWeights(NamedTuple):
     saved: SpecWeights  # Chosen on all the validation rows, for the model.
     # For each fold, weights that its own rows had no say in. The validation figures use these, or
-    # the luckiest spec would flatter them. Harder folds use `saved`, unless later rows weigh anew.
+    # the luckiest spec would flatter them. Harder folds follow `saved`, or else later rows.
     cross_fitted: dict[int, SpecWeights]
 
     @property
@@ -77,8 +77,21 @@ def weigh_specs(trainer: Trainer) -> EnsembleWeights:
             for fold in folds[in_half].tolist():
                 cross_fitted[fold] = _by_spec(specs, weights / total)
     for fold in trainer.harder_folds:
-        cross_fitted[fold] = {spec: weight for spec, weight in saved.items() if weight > 0}
+        cross_fitted[fold] = _for_harder_folds(trainer, saved)
     return EnsembleWeights(saved, cross_fitted)
+
+
+def _for_harder_folds(trainer: Trainer, saved: SpecWeights) -> SpecWeights:
+    """A headline score needs every chosen spec. For a second score, the heavier half will do."""
+    assert trainer.dataset.harder
+    if trainer.dataset.harder.is_headline:
+        return {spec: weight for spec, weight in saved.items() if weight > 0}
+    heaviest: SpecWeights = {}
+    for spec in sorted(saved, key=lambda spec: -saved[spec]):
+        if sum(heaviest.values()) < 1 / 2:
+            heaviest[spec] = saved[spec]
+    total = sum(heaviest.values())
+    return {spec: weight / total for spec, weight in heaviest.items()}
 
 
 def weigh_for_later_rows(

@@ -106,6 +106,12 @@ class Trainer:
                 specs.append(spec)
         return specs
 
+    def share_of_steps(self, fold: int) -> float:
+        """A harder fold has fewer training rows, and makes no more passes over them."""
+        if fold in self.folds:
+            return 1.0
+        return min(1.0, len(self.all_folds[fold].train) / len(self.all_folds[0].train))
+
     def train(self, places: Sequence[Place], later_folds: int = 0) -> None:
         """Train these networks. A time budget must also leave room for `later_folds` more."""
         fixed: dict[Place, Spec] = {}
@@ -149,9 +155,11 @@ class Trainer:
         )
 
     def _spec_for(self, place: Place) -> Spec:
-        """The spec with this network's own seed, and its own stages if a timed run is repeated."""
+        """The spec with this network's own seed and steps, or stages if a timed run is repeated."""
         spec_number, fold = place
         spec = self.specs[spec_number]
+        if spec.steps and fold in self.harder_folds:
+            spec = spec.shortened(self.share_of_steps(fold))
         # The stages of all the folds are in one list. If that lacks harder folds, it is used again.
         if len(spec.stages) in (TIMED_STAGES * len(self.all_folds), TIMED_STAGES * len(self.folds)):
             start = (TIMED_STAGES * fold) % len(spec.stages)

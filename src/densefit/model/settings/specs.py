@@ -182,6 +182,11 @@ class Spec:
         """With this length, in place of any other."""
         return replace(self, epochs=epochs, time=0.0, steps=0, stages=())
 
+    def shortened(self, share: float) -> Self:
+        """With this share of the steps, and about as many evaluations."""
+        steps = math.ceil(share * self.steps)
+        return replace(self, steps=steps, check_every=math.ceil(share * self.check_every))
+
     def with_time_until(self, start: float, share: float) -> Self:
         """If it is timed, it ends when this share of the time that was left at `start` is used."""
         if not self.time:

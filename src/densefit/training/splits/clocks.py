@@ -10,7 +10,7 @@ import numpy as np
 
 from densefit.data.cells import Cells, Tally
 from densefit.data.headings import PERIOD_WORDS, TIMESTAMP_WORDS, YEAR_WORDS, words
-from densefit.data.split import forward_blocks, numbered
+from densefit.data.split import forward_blocks, has_fractions, numbered
 from densefit.data.table import Table
 from densefit.features.tables.columns import Column, Date, Number
 from densefit.features.tables.inference import kind_of
@@ -169,8 +169,10 @@ def _counters(reading: Reading, table: Table) -> Iterator[Times]:
 
 def _ticks_steadily(times: np.ndarray) -> bool:
     """Whether whole numbers come at equal steps, with more equal counts than chance would give."""
+    if has_fractions(times):
+        return False
     distinct, counts = np.unique(times[np.isfinite(times)], return_counts=True)
-    if len(distinct) < _FEWEST_TICKS or (distinct % 1).any():
+    if len(distinct) < _FEWEST_TICKS:
         return False
     steps = np.diff(distinct)
     has_equal_steps = np.mean(steps == np.median(steps)) > 0.75

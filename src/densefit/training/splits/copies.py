@@ -6,14 +6,16 @@ from densefit.data.split import numbered
 from densefit.training.splits.reading import Reading
 
 _MOST_CLASSES_APART = 10
+# If so few rows repeat, keeping them together cannot sway a score, whatever made them repeat.
+_HARMLESS_SHARE = 0.01
 
 
 def group_copies(reading: Reading, hashes: np.ndarray) -> np.ndarray:
     """Group equal rows, except those that new data would repeat by chance too."""
     groups = numbered(hashes)
-    if groups.max() + 1 == len(groups) or _lists_each_outcome_once(reading, groups):
-        return groups
     is_repeated = np.bincount(groups)[groups] > 1
+    if is_repeated.mean() < _HARMLESS_SHARE or _lists_each_outcome_once(reading, groups):
+        return groups
     is_chance = is_repeated & reading.rows.repeats_by_chance(hashes)
     # Oversampling repeats one class only, which all the rows together would not show.
     commonest_first = np.argsort(-np.bincount(reading.strata))

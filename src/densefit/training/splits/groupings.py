@@ -12,7 +12,7 @@ import numpy as np
 
 from densefit.data.headings import has_id_heading
 from densefit.data.labelled_table import group_numbers
-from densefit.data.split import first_rows_of, numbered, stable_order
+from densefit.data.split import first_rows_of, has_fractions, numbered, stable_order
 from densefit.training.splits.probe import Proposal, whole_groups
 from densefit.training.splits.reading import MOST_COLUMNS, Reading, z_score
 
@@ -186,11 +186,7 @@ def _is_measurement(candidate: CandidateGroups) -> bool:
         return False
     if not candidate.has_few_rows_each:
         return True
-    return _has_fractions(candidate.values) and not candidate.fixes_the_label
-
-
-def _has_fractions(values: np.ndarray) -> bool:
-    return bool((values > np.floor(values)).any())
+    return has_fractions(candidate.values) and not candidate.fixes_the_label
 
 
 def _columns(reading: Reading, skipped: list[str]) -> Iterator[CandidateGroups]:
@@ -214,7 +210,7 @@ def _columns(reading: Reading, skipped: list[str]) -> Iterator[CandidateGroups]:
 
 def _of_numbers(name: str, reading: Reading, values: np.ndarray) -> CandidateGroups:
     distinct = np.unique(values[np.isfinite(values)]).astype(np.float64)
-    if not len(distinct) or _has_fractions(distinct):
+    if not len(distinct) or has_fractions(distinct):
         return CandidateGroups(name, reading, values, is_ordered=True)
     if has_id_heading(name):
         return CandidateGroups(name, reading, values, is_code=True)
