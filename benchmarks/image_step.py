@@ -14,7 +14,7 @@ from densefit.engines.fused.compiler import compiled_apart
 from densefit.engines.fused.orthogonalisation import SIGNATURE as MUON
 from densefit.engines.fused.processor import HAS_BFLOAT16
 from densefit.engines.fused.products import SIGNATURE as MULTIPLY
-from densefit.engines.fused.updates import UPDATES
+from densefit.engines.fused.updates import SIGNATURE as UPDATE
 from densefit.model.settings.config import make_config
 from densefit.support.thread_pool import open_thread_pool
 from densefit.training.hooks import CustomComponents
@@ -45,16 +45,16 @@ def profile(loop: Loop) -> dict[str, float]:
     """Milliseconds a step. A part's time is what one thread saves when that part does nothing."""
     engine, pool = loop.engine, loop.engine.pool
     whole, step, batches = engine.space, engine.step, loop.feeder.batches(0, _STEPS)
-    rows, muons = step.rows, [(layer, layer["muon"].copy()) for layer in step.layers]
+    rows, muons = step.training, [(layer, layer["muon"].copy()) for layer in step.layers]
     nothing = partial(compiled_apart, _no_update)
 
     def train(threads: int = 1, without: str = "") -> None:
         swapped = {
             "products": {"multiply": compiled_apart(_no_product, MULTIPLY).address},
-            "adamw": {"update": nothing(UPDATES.signature).address},
+            "adamw": {"update": nothing(UPDATE).address},
         }
         engine.space = whole._replace(**swapped.get(without, {}))
-        step.rows = [] if without == "network" else rows
+        step.training = rows[:1] if without == "network" else rows
         for layer, address in muons:
             layer["muon"] = nothing(MUON).address if address and without == "muon" else address
         engine.pool = pool if threads > 1 else pool.alone()

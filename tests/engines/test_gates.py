@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from densefit.engines.engine import Batches, Engine, StepRule
+from densefit.engines.engine import Batches, Engine, SparseRows, StepRule
 from densefit.engines.fused.engine import FusedEngine
 from densefit.features.encoded import Encoded
 from densefit.features.tables.bins import BinFeatures
@@ -90,3 +90,44 @@ def test_its_kernels_match_the_reference(
         expected = Engine(network.state, rule, pool).train(batches, rates, 4, 0)
     np.testing.assert_allclose(records, expected, rtol=1e-3)
     np.testing.assert_allclose(engine.network.parameters, network.parameters, atol=2e-5)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_forward_pass_predicts_with_the_weights_that_it_is_given(monkeypatch, threads):
+    """It uses the running statistics and no dropout, and reads the sparse rows in any order."""
+    monkeypatch.setattr("densefit.engines.fused.engine._WORK_PER_THREAD", 1)
+    _, inputs = network_and_inputs(1.5, categories=5)
+    gated = Gated(37, TANH, 0.3, 5, (4, 9), 0.1, 1.5)
+    architecture = Architecture(4, [gated, Dense(19, TANH, batch_norm=True, dropout=0.3), Dense(3)])
+    trained = Network.create(architecture)
+    random = np.random.default_rng(0)
+    trained.parameters += random.normal(0, 0.1, trained.parameters.size)
+    trained.statistics += random.random(trained.statistics.shape)
+    order = random.permutation(ROWS)
+    shuffled = Mixed(inputs.dense[order], SparseRows(inputs.sparse, order))
+    untrained = Network.create(architecture, dtype=np.float32)
+    with open_thread_pool(threads) as pool:
+        engine = FusedEngine(untrained.state, StepRule(CrossEntropy(), AdamW(), 0, 21), pool)
+        outputs = engine.forward_pass(trained.state, shuffled, batches=3)
+    np.testing.assert_allclose(outputs, trained.scores(inputs)[order], atol=1e-5)
+    np.testing.assert_array_equal(engine.network.parameters, untrained.parameters)
+
+
+def test_the_kernels_drop_the_same_lookups_in_both_passes():
+    """Each row has two embeddings of its own. Only the first of them may be dropped."""
+    from scipy import sparse
+
+    rows = 400
+    network = Network.create((1, 3), embeddings=2 * rows, dtype=np.float32)
+    lookups = sparse.hstack([sparse.eye_array(rows)] * 2, format="csr", dtype=np.float32)
+    dense = np.ones((rows, 1), np.float32)
+    labels = np.arange(rows) % 3
+    inputs = Mixed(dense, SparseRows(lookups, np.arange(rows), dropout=0.3, droppable=rows))
+    with open_thread_pool(1) as pool:
+        engine = FusedEngine(network.state, StepRule(CrossEntropy(), AdamW(), 0, rows), pool)
+        engine.train(Batches(inputs, labels, np.ones(rows)), np.zeros(1), 0, 0)
+    is_kept = engine.network.owned[0].table.gradient.any(axis=1)
+    assert is_kept[:rows].mean() == pytest.approx(0.7, abs=0.06)
+    assert is_kept[rows:].all()
+    network.backpropagate(Mixed(dense, (lookups * is_kept).tocsr()), labels)
+    np.testing.assert_allclose(engine.network.gradient, network.gradient, atol=1e-7)

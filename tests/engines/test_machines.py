@@ -15,7 +15,7 @@ from helpers import ROOT, blobs, churners, command, people, quick, same_weights,
 from threadpoolctl import threadpool_info
 
 import densefit
-from densefit.engines.fused import compiler, processor, resampling, step
+from densefit.engines.fused import compiler, operations, processor, resampling, step
 from densefit.runs import train as run
 from densefit.support import limits, thread_pool
 from densefit.support.files import write_file
@@ -114,6 +114,7 @@ def read_only(array):
 def test_nothing_compiles_inside_a_time_budget(monkeypatch, data, settings):
     entries = [step.run_steps, resampling.resample_images]
     compiler.compiled_apart.cache_clear()
+    operations.operation_address.cache_clear()
     counts = []
 
     def count():
@@ -172,7 +173,7 @@ def test_without_numba_s_compiler_the_reference_trains(monkeypatch):
 def test_a_damaged_or_full_cache_only_costs_a_compile():
     script = (
         "import logging, sys; logging.basicConfig(level='INFO', stream=sys.stdout);"
-        "from densefit.engines.fused.activations import *; ACTIVATIONS.address(Relu())"
+        "from densefit.engines.fused.activations import *; row_activation(Relu())"
     )
     cache = {"NUMBA_CACHE_DIR": str(Path("kernels").resolve())}
     assert "Compiling" in python("-c", script, **cache)

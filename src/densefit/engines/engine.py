@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, Self, cast
+from typing import TYPE_CHECKING, NamedTuple, Protocol, Self, cast
 
 import numpy as np
 
@@ -20,6 +20,9 @@ from densefit.net.network import Network, NetworkState
 from densefit.net.optimisers import AdamW, Optimiser
 from densefit.support.arrays import Array, DenseOrSparse, map_values, namespace, slices
 from densefit.support.thread_pool import ThreadPool
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 
 @dataclass(frozen=True)
@@ -43,10 +46,28 @@ class DeferredInputs(Protocol):
         """The indices of those rows."""
 
 
+class SparseRows(NamedTuple):
+    """Stands for the sparse features `matrix[chosen]`, for an engine that reads them in place."""
+
+    matrix: "csr_array"
+    chosen: np.ndarray
+    # This share of the features in the first `droppable` columns is left out at random.
+    dropout: float = 0.0
+    droppable: int = 0
+
+
+Inputs = Array | Mixed | DeferredInputs
+
+
+def mixed(dense: Array | DeferredInputs, sparse: "csr_array | SparseRows") -> Mixed:
+    """Only an engine that asked for a stand-in gets one here, and no layer ever does."""
+    return Mixed(cast(Array, dense), cast("csr_array", sparse))
+
+
 class Batches(NamedTuple):
     """The rows of several whole batches, one batch after the other."""
 
-    inputs: Array | Mixed | DeferredInputs  # The dense part of `Mixed` may be deferred too.
+    inputs: Inputs
     targets: Array
     weights: Array
 
@@ -85,6 +106,7 @@ class Engine:
     # One call of `train` is given at most this many input numbers, and this many multiplications.
     run_size = 6_000_000
     run_work = 4e9
+    reads_sparse_rows = False  # Whether it takes `SparseRows`.
 
     def __init__(self, state: NetworkState, rule: StepRule, pool: ThreadPool) -> None:
         self.rule = rule
@@ -131,7 +153,7 @@ class Engine:
     def _work_rate(cls, probe: probes.Probe, pool: ThreadPool, device: str) -> float:
         rule = StepRule(CrossEntropy(), AdamW(), 0, probes.BATCH_SIZE, device)
         engine = cls(probe.network.state, rule, pool)
-        rows = probes.STEPS * probes.BATCH_SIZE
+        rows = len(probe.dense)
         dense = engine.put(probe.dense)
         batches = Batches(
             inputs=dense if probe.sparse is None else Mixed(dense, probe.sparse),
@@ -141,7 +163,7 @@ class Engine:
         times = []
         for _ in range(3):
             start = time.perf_counter()
-            engine.train(batches, np.zeros(probes.STEPS), 0, 0)
+            engine.train(batches, np.zeros(rows // probes.BATCH_SIZE), 0, 0)
             engine.wait()
             times.append(time.perf_counter() - start)
         architecture = probe.network.architecture
@@ -174,6 +196,10 @@ class Engine:
         Computing each batch just before its step keeps it in cache. Otherwise this returns None.
         """
         return None
+
+    def forward_pass(self, state: NetworkState, inputs: Inputs, batches: int) -> np.ndarray:
+        """The outputs for whole batches of deferred inputs, from its network with other weights."""
+        raise NotImplementedError
 
     def warm_up(self, features: Features, rows: DenseOrSparse, moves: Moves | None) -> None:
         """Compile or load all that training on such rows will need."""

@@ -10,7 +10,6 @@ from densefit.net.tiles import grid_positions, wire_tiles
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-STEPS = 4
 BATCH_SIZE = 96
 
 
@@ -24,7 +23,7 @@ def image_probe() -> Probe:
     sizes = 576, 1152, 576, 10
     sources = wire_tiles(grid_positions(24, 24), sizes[1:3], (6, 3), (48, 288))
     network = Network.create(sizes, dtype=np.float32, batch_norm=True, sources=sources)
-    return Probe(network, _random_inputs(sizes[0]))
+    return Probe(network, _random_inputs(sizes[0], steps=4))
 
 
 def table_probe() -> Probe:
@@ -35,10 +34,14 @@ def table_probe() -> Probe:
     knots = (13,) * 10
     blocks = [Gated(64, relu, knots=knots, factor_decay=0.3), Dense(64, relu), Dense(10)]
     network = Network.create(Architecture(len(knots), blocks), dtype=np.float32)
-    # A binned column uses two of its knots in each row.
-    sparse = csr_array(_random_inputs(sum(knots)) < 2 / knots[0], dtype=np.float32)
-    return Probe(network, _random_inputs(len(knots)), sparse)
+    dense = _random_inputs(len(knots), steps=12)
+    # A binned column uses two neighbouring knots in each row.
+    below = (12 * dense).astype(np.int32) + 13 * np.arange(len(knots), dtype=np.int32)
+    indices = np.stack([below, below + 1], axis=-1).ravel()
+    starts = np.arange(0, len(indices) + 1, 2 * len(knots), dtype=np.int32)
+    shares = np.full(len(indices), 0.5, np.float32)
+    return Probe(network, dense, csr_array((shares, indices, starts), (len(dense), sum(knots))))
 
 
-def _random_inputs(width: int) -> np.ndarray:
-    return np.random.default_rng(0).random((width, STEPS * BATCH_SIZE), np.float32).T
+def _random_inputs(width: int, steps: int) -> np.ndarray:
+    return np.random.default_rng(0).random((steps * BATCH_SIZE, width), np.float32)

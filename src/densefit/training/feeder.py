@@ -6,17 +6,16 @@ batches drawn before. That is what lets a resumed run continue exactly.
 
 import math
 import sys
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from densefit.engines.engine import Batches, DeferredInputs, Engine
+from densefit.engines.engine import Batches, DeferredInputs, Engine, SparseRows, mixed
 from densefit.features.augmentation import Moves
 from densefit.features.encoded import Encoded
 from densefit.features.rows import Rows
 from densefit.features.tables.added_columns import WithAddedColumns
 from densefit.model.settings.specs import steps_per_epoch
-from densefit.net.embeddings import Mixed
 from densefit.support.arrays import Array, slices
 from densefit.support.errors import DensefitError
 from densefit.tasks.classes import class_weight_factors
@@ -72,9 +71,8 @@ class MemoryFeeder:
         weights = self.engine.put(self.weights[places])
         if self.staged.sparse is None:
             return Batches(inputs, targets, weights)
-        sparse = self._with_dropout(self.staged.sparse[places], start)
-        # An engine that deferred the dense inputs also finds them inside `Mixed`.
-        return Batches(Mixed(cast(Array, inputs), sparse), targets, weights)
+        sparse = self._sparse_inputs(self.staged.sparse, places, start)
+        return Batches(mixed(inputs, sparse), targets, weights)
 
     def _places(self, start: int, stop: int) -> np.ndarray:
         """The rows from `start` to `stop`, where each epoch's order follows the one before."""
@@ -91,7 +89,8 @@ class MemoryFeeder:
         if epoch not in self._orders:
             random = self._random(_ORDER, epoch if self.spec.shuffle else 0)
             order = random.permutation(len(self.staged.places))
-            self._orders = {epoch: np.resize(order, self._rows_per_epoch)}
+            repeated = order.take(np.arange(len(order), self._rows_per_epoch), mode="wrap")
+            self._orders = {epoch: np.concatenate([order, repeated])}
         return self._orders[epoch]
 
     def _dense_inputs(self, places: np.ndarray, start: int) -> Array | DeferredInputs:
@@ -142,11 +141,16 @@ class MemoryFeeder:
             pieces = threads * math.ceil(pieces / threads)
         return math.ceil(rows / pieces)
 
-    def _with_dropout(self, sparse: "csr_array", start: int) -> "csr_array":
+    def _sparse_inputs(
+        self, matrix: "csr_array", places: np.ndarray, start: int
+    ) -> "csr_array | SparseRows":
         """Drop sparse inputs at random, without the usual rescaling of those that remain.
 
         A dropped category then looks just like one that the model does not know.
         """
+        if self.engine.reads_sparse_rows:
+            return SparseRows(matrix, places, self.spec.lookup_dropout, self._droppable)
+        sparse = matrix[places]
         if not (self.spec.lookup_dropout and self._droppable):
             return sparse
         draws = self._random(_DROPOUT, start).random(sparse.nnz, np.float32)

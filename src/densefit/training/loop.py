@@ -5,6 +5,7 @@ one. A timed run decides the steps of each stage as it gets there, from its spee
 """
 
 from collections.abc import Callable
+from itertools import accumulate
 
 import msgspec
 import numpy as np
@@ -80,8 +81,7 @@ class Loop(Driver):
 
     def _next_pause(self) -> int:
         """The step at which this call of the engine must end."""
-        stage_ends = np.cumsum(self.stages)
-        end_of_stage = int(stage_ends[stage_ends > self.step].min())
+        end_of_stage = next(end for end in accumulate(self.stages) if end > self.step)
         every = self.spec.check_every
         next_evaluation = (self.step // every + 1) * every
         most_steps = min(self._most_steps_per_call, self.feeder.steps_at_hand(self.step))
@@ -89,6 +89,8 @@ class Loop(Driver):
 
     def _progress_at(self, steps: np.ndarray) -> np.ndarray:
         """The share of the schedule that is done after so many steps."""
+        if self.stage_count == 1:
+            return steps / self.stages[0]
         boundaries = np.cumsum([0, *self.stages])
         shares = np.arange(len(boundaries)) / self.stage_count
         return np.interp(steps, boundaries, shares)
@@ -188,7 +190,8 @@ class Loop(Driver):
             self.engine.optimiser_state[...] = state.optimiser
 
     def optimiser_state(self) -> OptimiserState:
-        return OptimiserState(to_numpy(self.engine.optimiser_state), self.earlier_steps + self.step)
+        values = _numpy_copy(self.engine.optimiser_state)
+        return OptimiserState(values, self.earlier_steps + self.step)
 
     def stages_taken(self) -> tuple[int, ...]:
         """If training stopped early, the stages that it never reached are as long as its last."""

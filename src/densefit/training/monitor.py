@@ -13,7 +13,6 @@ from densefit.features.fitting import AnyFeatures
 from densefit.features.images.views import View
 from densefit.features.rows import Rows, with_exposures
 from densefit.model.history import HistoryEntry
-from densefit.model.member import Member, add_kernel_outputs
 from densefit.model.settings.specs import Spec
 from densefit.net.network import Network, NetworkState
 from densefit.support.arrays import Array, namespace, to_numpy
@@ -22,7 +21,6 @@ from densefit.tasks.classifier import MAX_TEMPERATURE, temperature_of, temperatu
 from densefit.tasks.numbers import Numbers
 from densefit.tasks.task import Task
 from densefit.training.hooks import CustomComponents
-from densefit.training.out_of_fold import cross_fit
 from densefit.training.staging import Staged
 from densefit.training.state import HalfBest, MonitorState, Weights
 
@@ -50,7 +48,7 @@ class Monitor:
         self.findings = MonitorState()
         self.scoring_seconds = 0.0  # For one view of the validation rows, once that is known.
         self._staged = Staged.of(validation, features, engine) if validation else None
-        self._halves = _halves(validation.groups) if validation else None
+        self._halves = _halves(validation.groups) if validation else []
 
     def evaluate(
         self, records: np.ndarray, step: int, epoch: float, rate: float, seconds: float
@@ -93,20 +91,7 @@ class Monitor:
         assert self._staged
         assert self.validation
         start = time.perf_counter()
-        engine = self.engine
-        rows, index, features, sparse = self._staged
-        state = self._network_state(weights)
-        kernel = None
-        if rows.images is not None:
-            kernel = engine.kernel_predictor(features, Network(state))
-        if kernel:
-            outputs = np.zeros((len(index), state.architecture.sizes[-1]))
-            add_kernel_outputs([(kernel, 1.0)], rows, index, views, outputs, engine.pool)
-        else:
-            outputs = Member(features, state).outputs_in_pieces(
-                rows, engine.put(index), engine.pool, views, engine.piece_size, sparse
-            )
-            outputs = to_numpy(outputs)
+        outputs = self._staged.outputs(self.engine, self._network_state(weights), views)
         self.scoring_seconds = (time.perf_counter() - start) / len(views)
         return with_exposures(self.task, outputs, self.validation.encoded, self.validation.index)
 
@@ -124,7 +109,7 @@ class Monitor:
         for half, half_best in enumerate(self.findings.halves):
             # Later weights are surer of themselves, and all rows will share one temperature.
             scaled = to_numpy(half_best.outputs) * kept_temperature / half_best.temperature
-            outputs[self._halves == half] = scaled
+            outputs[self._halves[half]] = scaled
         return outputs
 
     def _validate(self, weights: Weights, rows: Rows) -> tuple[float, float, str]:
@@ -144,7 +129,8 @@ class Monitor:
             row_losses = task.row_losses(outputs, rows.labels, self.custom.loss)
         else:
             row_losses = task.row_losses(outputs, rows.labels)
-        loss = float(np.average(row_losses, weights=rows.weights))
+        weighted_losses = row_losses * rows.weights
+        loss = float(weighted_losses.sum() / rows.weights.sum())
 
         findings = self.findings
         temperature = temperature_of(task) or 1.0
@@ -154,19 +140,17 @@ class Monitor:
             findings.best_temperature = temperature
             findings.best = weights if self.spec.keep_best else None
         if self.spec.keep_best:
-            self._update_halves(outputs, row_losses * rows.weights, temperature)
+            self._update_halves(outputs, weighted_losses, temperature)
         return loss, task.score(outputs, rows.labels, rows.weights), task.score_name
 
     def _update_halves(self, outputs: np.ndarray, losses: np.ndarray, temperature: float) -> None:
         """Keep each half's outputs if the loss on the other half is the lowest so far."""
-        if self._halves is None:
-            return
         earlier = self.findings.halves
-        judged = cross_fit(self._halves, lambda other_rows: float(losses[other_rows].sum()))
         bests = []
-        for half, (in_half, other_loss) in enumerate(judged):
+        for half, in_half in enumerate(self._halves):
+            other_loss = float(losses[self._halves[1 - half]].sum())
             if not earlier or other_loss < earlier[half].loss:
-                bests.append(HalfBest(other_loss, temperature, outputs[in_half]))
+                bests.append(HalfBest(other_loss, temperature, outputs.take(in_half, axis=0)))
             else:
                 bests.append(earlier[half])
         self.findings.halves = tuple(bests)
@@ -219,12 +203,13 @@ class Monitor:
         return NetworkState(architecture, weights.parameters, weights.statistics)
 
 
-def _halves(groups: np.ndarray) -> np.ndarray | None:
-    """For each row, 0 or 1. Groups stay whole, so a single group has no halves."""
+def _halves(groups: np.ndarray) -> list[np.ndarray]:
+    """The places of each half's rows. Groups stay whole, so a single group has no halves."""
     names, group_numbers = np.unique(groups, return_inverse=True)
     if len(names) < 2:
-        return None
-    return 1 - group_numbers % 2
+        return []
+    is_odd = group_numbers % 2 == 1
+    return [np.flatnonzero(is_odd), np.flatnonzero(~is_odd)]
 
 
 def _copy(values: Array) -> Array:

@@ -1,21 +1,26 @@
 """Preparing rows that are read many times: in every epoch, or at every evaluation."""
 
+import math
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
-from densefit.engines.engine import Engine
+from densefit.engines.engine import Engine, Inputs, SparseRows, mixed
 from densefit.features.encoded import Encoded
 from densefit.features.fitting import AnyFeatures
+from densefit.features.images.views import View
 from densefit.features.rows import Rows
 from densefit.features.standard import Standardised
-from densefit.support.arrays import map_arrays, slices
+from densefit.model.member import Member, add_kernel_outputs
+from densefit.net.network import Network, NetworkState
+from densefit.support.arrays import map_arrays, slices, to_numpy
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 _MOST_CACHED_NUMBERS = 30_000_000
 _NUMBERS_AT_ONCE = 100_000
+_FEWEST_ROWS_IN_BATCH = 16  # In smaller batches, the kernels are slower than NumPy on all the rows.
 
 
 class Staged(NamedTuple):
@@ -41,6 +46,32 @@ class Staged(NamedTuple):
             places = np.arange(len(rows))
             features = Standardised.identity(features.width)
         return cls(Encoded(engine.put(array)), places, map_arrays(engine.put, features), sparse)
+
+    def outputs(self, engine: Engine, state: NetworkState, views: tuple[View, ...]) -> np.ndarray:
+        """The outputs of the engine's network with these weights, by the quickest means."""
+        rows, places, features, sparse = self
+        batch_size = engine.rule.batch_size
+        if rows.images is not None:
+            if predictor := engine.kernel_predictor(features, Network(state)):
+                outputs = np.zeros((len(places), state.architecture.sizes[-1]))
+                add_kernel_outputs([(predictor, 1.0)], rows, places, views, outputs, engine.pool)
+                return outputs
+        elif batch_size >= _FEWEST_ROWS_IN_BATCH:
+            batches = math.ceil(len(places) / batch_size)
+            if inputs := self._deferred_inputs(engine, batches * batch_size):
+                return engine.forward_pass(state, inputs, batches)[: len(places)]
+        outputs = Member(features, state).outputs_in_pieces(
+            rows, engine.put(places), engine.pool, views, engine.piece_size, sparse
+        )
+        return to_numpy(outputs)
+
+    def _deferred_inputs(self, engine: Engine, count: int) -> Inputs | None:
+        """A stand-in for the rows' features, with the last row repeated to make up this count."""
+        order = np.minimum(np.arange(count), len(self.places) - 1)
+        dense = engine.deferred_inputs(self.features, self.encoded.array, self.places[order], None)
+        if dense is None or self.sparse is None:
+            return dense
+        return mixed(dense, SparseRows(self.sparse, order))
 
 
 def _should_cache(rows: Rows, features: AnyFeatures, engine: Engine) -> bool:

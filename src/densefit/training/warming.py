@@ -56,7 +56,7 @@ def warm_up(
     """Start a tiny network that needs the same kernels as the one in `spec`."""
     if not spec.takes_steps or custom.blocks is not None:
         return
-    network = _tiny_network(spec, dataset, custom)
+    network = _tiny_network(1, spec, dataset, custom)
     bounds = None
     if spec.increasing or spec.decreasing:
         bounds = Bounds(network.parameters, network.parameters)
@@ -71,27 +71,28 @@ def warm_up(
     if spec.features == "compact":
         compact = CompactImage.fit(rows.cells(slice(2)), 1, 0)
         engine.warm_up(compact, rows.array, moves)
-        predictor = engine.kernel_predictor(
-            compact, Network.create((compact.width, 1), dtype=np.float32)
-        )
+        network = _tiny_network(compact.width, spec, dataset, custom)
+        predictor = engine.kernel_predictor(compact, network)
         if predictor:
-            predictor.add_outputs(rows.cells(slice(1)), [View()], 1.0, np.zeros((1, 1)))
-    elif spec.features in ("standard", "centred", "raw"):
+            predictor.add_outputs(
+                rows.cells(slice(1)), [View()], 1.0, np.zeros((1, dataset.task.width))
+            )
+    elif spec.features in ("standard", "centred", "raw") and not dataset.schema.columns:
         engine.warm_up(Standardised.fit(rows.cells(slice(2))), rows.array, moves)
     if spec.features != "compact" or custom.augment:
         engine.warm_up(Standardised.identity(1), np.zeros((1, 1), np.float32), None)
 
 
-def _tiny_network(spec: Spec, dataset: Dataset, custom: CustomComponents) -> Network:
+def _tiny_network(inputs: int, spec: Spec, dataset: Dataset, custom: CustomComponents) -> Network:
     """A network with the spec's kinds of block, and one unit in each hidden layer."""
     activations = custom.activations(spec.activations)
     hidden = [1 for _ in activations]
     sources = []
     if spec.spatial_prior and spec.tiles:
-        sources.append(np.zeros((1, 1), np.int64))
+        sources = [np.zeros((1, 1), np.int64) for _ in spec.tiles]
     has_embeddings = spec.features == "sparse" and dataset.schema.embeddings > 0
     network = Network.create(
-        (1, *hidden, dataset.task.width),
+        (inputs, *hidden, dataset.task.width),
         dtype=np.float32,
         activation=activations,
         sources=sources,
@@ -101,5 +102,6 @@ def _tiny_network(spec: Spec, dataset: Dataset, custom: CustomComponents) -> Net
         return network
     first, *later = network.architecture.blocks
     assert isinstance(first, Dense)
-    gated = Gated(first.units, first.activation, embeddings=first.embeddings)
-    return Network.create(Architecture(1, [gated, *later]), dtype=np.float32)
+    knots = (2,) if spec.bins else ()
+    gated = Gated(first.units, first.activation, embeddings=first.embeddings, knots=knots)
+    return Network.create(Architecture(inputs, [gated, *later]), dtype=np.float32)

@@ -1,91 +1,104 @@
-"""A kernel for each activation, compiled when a network first uses it.
+"""Each activation as a kernel, which returns f(x) and f'(x) for a vector.
 
-It is given one unit's sums over the batch, and its argument is x = gain * sums + bias. The forward
-pass fills `row` with f(x). The backward pass multiplies the gradients in `row` by f'(x).
+It is inlined into the loops that use it, and LLVM drops whichever result a loop leaves unused.
 """
+
+from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 from numba import types
 
-from densefit.engines.fused.compiler import kernel
-from densefit.engines.fused.family import ROW, Family
-from densefit.engines.fused.units import HALF, ONE, ZERO, f32
-from densefit.net import activations
-from densefit.net.activations import Abs, Gelu, Relu, Sigmoid, Silu, Tanh
-
-ACTIVATIONS = Family(
-    "activation", types.void(ROW, types.float32, types.float32, ROW, types.boolean)
+from densefit.engines.fused.arithmetic import Vector, clip, where
+from densefit.engines.fused.compiler import compiled_apart, inlined, specialised
+from densefit.engines.fused.family import ROW, Family, caller
+from densefit.engines.fused.spans import spans
+from densefit.engines.fused.vectors import zeros
+from densefit.net.activations import (
+    GELU_CUBIC,
+    GELU_SCALE,
+    Abs,
+    ActivationFunction,
+    Gelu,
+    Relu,
+    Sigmoid,
+    Silu,
+    Tanh,
 )
-call_activation = ACTIVATIONS.caller()
 
-GELU_SCALE = f32(activations.GELU_SCALE)
-GELU_CUBIC = f32(activations.GELU_CUBIC)
+Activation = Callable[[Vector], tuple[Vector, Vector]]
+ACTIVATIONS = Family("activation")
+_ROW_SIGNATURE = types.void(ROW, types.float32, ROW)
+call_activation = caller(types.void, _ROW_SIGNATURE.args)
 
 
-@kernel
-def _tanh(x: np.float32) -> np.float32:
-    """A tanh that is exact to float32 and that, unlike the library's, can be vectorised.
+def row_activation(activation: ActivationFunction) -> int:
+    """The address of a kernel `(sums, bias, outputs)` for prediction, for `call_activation`."""
+    return compiled_apart(_on_row(ACTIVATIONS.kernel(activation)), _ROW_SIGNATURE).address
 
-    Lambert's continued fraction gives tanh(x / 2), and the doubling formula does the rest.
-    """
-    x = f32(9) if x > f32(9) else x
-    x = f32(-9) if x < f32(-9) else x
-    half = HALF * x
-    square = f32(0.25) * x * x
-    above = half * (f32(135135) + square * (f32(17325) + square * (f32(378) + square)))
-    below = f32(135135) + square * (f32(62370) + square * (f32(3150) + square * f32(28)))
-    return f32(2) * above * below / (above * above + below * below)
+
+@cache
+def _on_row(activation: Activation) -> Callable[..., None]:
+    @specialised(activation.__name__)
+    def activate_row(sums: np.ndarray, bias: np.float32, outputs: np.ndarray) -> None:
+        for span in spans(0, len(sums)):
+            outputs[span], _ = activation(sums[span] + bias)
+
+    return activate_row
+
+
+@ACTIVATIONS.add(type(None))
+@inlined
+def identity(x: Vector) -> tuple[Vector, Vector]:
+    return x, zeros() + 1
 
 
 @ACTIVATIONS.add(Relu)
-def relu(sums: np.ndarray, gain: f32, bias: f32, row: np.ndarray, backwards: bool) -> None:
-    for i in range(len(sums)):
-        x = gain * sums[i] + bias
-        if backwards:
-            row[i] *= ONE if x > ZERO else ZERO
-        else:
-            row[i] = ZERO if x < ZERO else x  # max() would swallow NaN.
+@inlined
+def relu(x: Vector) -> tuple[Vector, Vector]:
+    return where(x < 0, 0, x), where(x > 0, 1, 0)  # NaN stays NaN, so that divergence shows.
 
 
 @ACTIVATIONS.add(Abs)
-def absolute(sums: np.ndarray, gain: f32, bias: f32, row: np.ndarray, backwards: bool) -> None:
-    for i in range(len(sums)):
-        x = gain * sums[i] + bias
-        if backwards:
-            sign = -ONE if x < ZERO else ZERO
-            row[i] *= ONE if x > ZERO else sign
-        else:
-            row[i] = abs(x)
+@inlined
+def absolute(x: Vector) -> tuple[Vector, Vector]:
+    return abs(x), where(x > 0, 1, where(x < 0, -1, 0))
 
 
 @ACTIVATIONS.add(Sigmoid)
-def sigmoid(sums: np.ndarray, gain: f32, bias: f32, row: np.ndarray, backwards: bool) -> None:
-    for i in range(len(sums)):
-        y = HALF + HALF * _tanh(HALF * (gain * sums[i] + bias))
-        row[i] = row[i] * y * (ONE - y) if backwards else y
+@inlined
+def sigmoid(x: Vector) -> tuple[Vector, Vector]:
+    y = 0.5 + 0.5 * _tanh(0.5 * x)
+    return y, y * (1 - y)
 
 
 @ACTIVATIONS.add(Tanh)
-def tanh(sums: np.ndarray, gain: f32, bias: f32, row: np.ndarray, backwards: bool) -> None:
-    for i in range(len(sums)):
-        y = _tanh(gain * sums[i] + bias)
-        row[i] = row[i] * (ONE - y * y) if backwards else y
+@inlined
+def tanh(x: Vector) -> tuple[Vector, Vector]:
+    y = _tanh(x)
+    return y, 1 - y * y
 
 
 @ACTIVATIONS.add(Gelu)
-def gelu(sums: np.ndarray, gain: f32, bias: f32, row: np.ndarray, backwards: bool) -> None:
-    for i in range(len(sums)):
-        x = gain * sums[i] + bias
-        gate = _tanh(GELU_SCALE * (x + GELU_CUBIC * x * x * x))
-        bend = x * (ONE - gate * gate) * GELU_SCALE * (ONE + f32(3) * GELU_CUBIC * x * x)
-        doubled = row[i] * (ONE + gate + bend) if backwards else x * (ONE + gate)
-        row[i] = HALF * doubled
+@inlined
+def gelu(x: Vector) -> tuple[Vector, Vector]:
+    gate = _tanh(GELU_SCALE * (x + GELU_CUBIC * x * x * x))
+    bend = x * (1 - gate * gate) * GELU_SCALE * (1 + 3 * GELU_CUBIC * x * x)
+    return 0.5 * x * (1 + gate), 0.5 * (1 + gate + bend)
 
 
 @ACTIVATIONS.add(Silu)
-def silu(sums: np.ndarray, gain: f32, bias: f32, row: np.ndarray, backwards: bool) -> None:
-    for i in range(len(sums)):
-        x = gain * sums[i] + bias
-        gate = HALF + HALF * _tanh(HALF * x)
-        ungated = row[i] * (ONE + x * (ONE - gate)) if backwards else x
-        row[i] = gate * ungated
+@inlined
+def silu(x: Vector) -> tuple[Vector, Vector]:
+    gate = 0.5 + 0.5 * _tanh(0.5 * x)
+    return gate * x, gate * (1 + x * (1 - gate))
+
+
+@inlined
+def _tanh(x: Vector) -> Vector:
+    """Lambert's continued fraction gives tanh(x / 2), and the doubling formula does the rest."""
+    half = 0.5 * clip(x, -9.0, 9.0)
+    square = half * half
+    above = half * (135135 + square * (17325 + square * (378 + square)))
+    below = 135135 + square * (62370 + square * (3150 + square * 28))
+    return 2 * above * below / (above * above + below * below)

@@ -14,6 +14,7 @@ from numba.core.ccallback import CFunc
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.typing import Signature
 
+from densefit.engines.fused.linking import WholeKernelCompiler, link_into_callers
 from densefit.engines.fused.processor import LANES
 from densefit.support.forks import hold_during_forks
 from densefit.support.notices import log
@@ -22,7 +23,7 @@ Function = TypeVar("Function", bound=Callable[..., object])
 # What an intrinsic's definition returns: its signature, and the function that writes its code.
 IntrinsicDefinition = tuple[Signature, Callable[..., object]]
 
-_OPTIONS = {
+_OPTIONS: dict[str, object] = {
     "nogil": True,
     "error_model": "numpy",
     # Not fastmath=True, which would let NaN vanish and hide divergence.
@@ -30,24 +31,35 @@ _OPTIONS = {
     # Kernels allocate nothing. Without reference counts, a slice costs threads no atomics.
     "_nrt": False,
 }
-_NO_WRAPPERS = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 hold_during_forks(global_compiler_lock)
 
 
 def kernel(function: Function) -> Function:
-    """A function that other kernels call."""
-    return numba.njit(**_NO_WRAPPERS, **_OPTIONS)(function)
+    """A function that other kernels call, with all of its arguments in order."""
+    link_into_callers(function, _OPTIONS)
+    return function
 
 
 def inlined(function: Function) -> Function:
     """A kernel that LLVM always inlines, so that its vectors stay in registers."""
-    return numba.njit(forceinline=True, **_NO_WRAPPERS, **_OPTIONS)(function)
+    link_into_callers(function, _OPTIONS | {"forceinline": True})
+    return function
 
 
 def view(function: Function) -> Function:
     """A kernel that Numba itself inlines, so that it can return a view or be given a constant."""
     return numba.njit(inline="always", **_OPTIONS)(function)
+
+
+def specialised(variant: str) -> Callable[[Function], Function]:
+    """Name one of the kernels that a function makes. The cache tells them apart by their names."""
+
+    def rename(function: Function) -> Function:
+        function.__name__ = f"{function.__name__}_{variant}"
+        return function
+
+    return rename
 
 
 def intrinsic(define: Callable[..., IntrinsicDefinition]) -> Callable[..., Any]:
@@ -61,7 +73,7 @@ def intrinsic(define: Callable[..., IntrinsicDefinition]) -> Callable[..., Any]:
 
 def entry_point(function: Function) -> Function:
     """A kernel that Python calls. It compiles on first use."""
-    compiled = numba.njit(**_OPTIONS)(_versioned(function))
+    compiled = numba.njit(pipeline_class=WholeKernelCompiler, **_OPTIONS)(_versioned(function))
     compiled._cache = _ForgivingCache(function)
     return compiled
 
@@ -71,7 +83,7 @@ def compiled_apart(function: Callable[..., object], signature: Signature) -> CFu
     """Compile a kernel that others call by its address, and so need not compile with them."""
     options = {name: value for name, value in _OPTIONS.items() if name != "nogil"}
     types = signature.args, signature.return_type
-    compiled = CFunc(_versioned(function), types, locals={}, options=options)
+    compiled = CFunc(_versioned(function), types, {}, options, WholeKernelCompiler)
     compiled._cache = _ForgivingCache(function)
     compiled.compile()
     return compiled

@@ -2,18 +2,33 @@
 
 from collections.abc import Callable
 
+import numba
 import numpy as np
 
-from densefit.engines.engine import Batches, Engine, KernelPredictor, StepRule
+from densefit.engines.engine import Batches, Engine, Inputs, KernelPredictor, SparseRows, StepRule
 from densefit.engines.fused.compact import ChosenImages, Scratch, Transform, compact_images
-from densefit.engines.fused.gathering import ROW_TYPES, ChosenRows, gather_rows
+from densefit.engines.fused.gathering import (
+    ROW_TYPES,
+    ChosenFeatures,
+    ChosenRows,
+    gather_features,
+    gather_rows,
+)
+from densefit.engines.fused.operations import operation_address
 from densefit.engines.fused.predictors import kernel_predictor
 from densefit.engines.fused.processor import IS_BFLOAT16_QUICKER
+from densefit.engines.fused.products import multiply_address
 from densefit.engines.fused.resampling import Taps, resample_images
 from densefit.engines.fused.scheduling import new_progress
 from densefit.engines.fused.step import ChosenInputs, Step, run_steps
 from densefit.engines.fused.updates import coefficient_table
-from densefit.engines.fused.workspace import RunData, aligned_zeros, read_only
+from densefit.engines.fused.workspace import (
+    RunData,
+    Workspace,
+    aligned_zeros,
+    padded_rows,
+    read_only,
+)
 from densefit.features.augmentation import Moves
 from densefit.features.base import Features
 from densefit.features.images.compact import CompactImage
@@ -26,21 +41,27 @@ from densefit.support.thread_pool import ThreadPool
 # A thread with fewer multiplications than this to do in a step costs more time than it saves.
 _WORK_PER_THREAD = 280_000
 _NO_STEPS = np.zeros(0)  # As learning rates, for a call that should only compile.
-_FILLERS: dict[type, Callable[..., None]] = {ChosenRows: gather_rows, ChosenImages: compact_images}
+_FILLERS: dict[type, Callable[..., None]] = {
+    ChosenFeatures: gather_features,
+    ChosenRows: gather_rows,
+    ChosenImages: compact_images,
+}
 
 
 class FusedEngine(Engine):
+    reads_sparse_rows = True
+
     def __init__(self, state: NetworkState, rule: StepRule, pool: ThreadPool) -> None:
         super().__init__(state, rule, pool)
-        self.optimiser_state = aligned_zeros(self.optimiser_state.size).reshape(
-            self.optimiser_state.shape
-        )
+        averages, count = self.optimiser_state.shape
+        padded_state = padded_rows(averages, count)
+        self.optimiser_state = padded_state[:, :count]
         work = state.architecture.weights_per_row * rule.batch_size
-        self.threads = int(np.clip(work // _WORK_PER_THREAD, 1, min(pool.size, rule.batch_size)))
-        self.step = Step(self.network, self.optimiser_state, rule, self.threads)
+        self.threads = max(1, min(work // _WORK_PER_THREAD, pool.size, rule.batch_size))
+        self.step = Step(self.network, padded_state, rule, self.threads)
         self.space = self.step.space
-        self.step.compile(self._run(_one_row(np.zeros((1, 1))), _NO_STEPS, 0, 0))
         self._transform: tuple[Transform, Scratch] | None = None
+        self._fillers: dict[tuple[np.dtype | None, ...], int] = {}
 
     @classmethod
     def gains_from_bfloat16(cls) -> bool:
@@ -48,8 +69,8 @@ class FusedEngine(Engine):
 
     @classmethod
     def table_work_rate(cls, pool: ThreadPool, device: str) -> float:
-        """No Python runs between these steps, so one rate holds for tables and for images."""
-        return cls.image_work_rate(pool, device)
+        """Each thread trains networks of its own, since no Python runs between these steps."""
+        return pool.running * super().table_work_rate(pool.alone(), device)
 
     @classmethod
     def kernel_predictor(cls, features: Features, network: Network) -> KernelPredictor | None:
@@ -76,6 +97,8 @@ class FusedEngine(Engine):
         chosen = _exactly(chosen, np.int64)
         if isinstance(features, Standardised) and not moves and rows.dtype in ROW_TYPES:
             flat = rows.reshape(len(rows), -1)
+            if rows.dtype == np.float32 and _changes_nothing(features):
+                return ChosenFeatures(flat, chosen)
             return ChosenRows(flat, chosen, features.centres, features.scales)
         if isinstance(features, CompactImage) and rows.dtype == np.uint8:
             if not self._transform:
@@ -88,6 +111,7 @@ class FusedEngine(Engine):
 
     def warm_up(self, features: Features, rows: DenseOrSparse, moves: Moves | None) -> None:
         inputs = self.deferred_inputs(features, rows, np.zeros(1, np.int64), moves)
+        multiply_address("float32")  # `forward_pass` uses it, whatever the precision of training.
         if inputs is not None:
             self.train(_one_row(inputs), _NO_STEPS, 0, 0)
             return
@@ -96,47 +120,94 @@ class FusedEngine(Engine):
         self.train(_one_row(np.zeros((1, 1))), _NO_STEPS, 0, 0)
 
     def train(self, batches: Batches, rates: np.ndarray, steps_done: int, seed: int) -> np.ndarray:
-        run = self._run(batches, rates, steps_done, seed)
-        inputs = _dense_inputs(batches)
-        operations = self.step.operations(_FILLERS[type(inputs)], inputs)
-        threads = min(self.threads, self.pool.running)
-
-        def work(thread: int) -> None:
-            first_chunk = thread * self.space.chunks // threads
-            run_steps(operations, inputs, self.space, run, first_chunk)
-
-        self.pool.together(work, threads)
-        return run.records.sum(axis=0)
-
-    def _run(self, batches: Batches, rates: np.ndarray, steps_done: int, seed: int) -> RunData:
-        """Convert batches to the exact types and layouts that the operations were compiled for."""
-        indptr, indices, values = np.zeros((3, 0))
-        if isinstance(batches.inputs, Mixed):
-            sparse = batches.inputs.sparse
-            indptr, indices, values = sparse.indptr, sparse.indices, sparse.data
-        chunks = self.space.chunks
-        return RunData(
-            indptr=_exactly(indptr, np.int32),
-            indices=_exactly(indices, np.int32),
-            values=_exactly(values, np.float32),
-            targets=_exactly(batches.targets.reshape(len(batches.weights), -1), np.float32),
+        targets = batches.targets.reshape(len(batches.weights), -1)
+        run = self._run_data(batches.inputs, len(rates))._replace(
+            is_training=True,
+            targets=np.array(targets.T, np.float32, order="C"),
             weights=_exactly(batches.weights, np.float32),
             coefficients=coefficient_table(self.rule.optimiser, self.rule.l2, rates, steps_done),
             seed=int(seed),
+        )
+        self._run(self.step.training, batches.inputs, self.space, run)
+        return run.records.sum(axis=0)
+
+    def forward_pass(self, state: NetworkState, inputs: Inputs, batches: int) -> np.ndarray:
+        space = self.space._replace(
+            parameters=_exactly(state.parameters, np.float32),
+            statistics=_exactly(state.statistics, np.float32),
+            multiply=multiply_address("float32"),
+        )
+        width = state.architecture.sizes[-1]
+        outputs = np.empty((width, batches * self.rule.batch_size), np.float32)
+        run = self._run_data(inputs, batches)._replace(outputs=outputs)
+        self._run(self.step.predicting, inputs, space, run)
+        return np.ascontiguousarray(outputs.T)
+
+    def _run(self, operations: np.ndarray, inputs: Inputs, space: Workspace, run: RunData) -> None:
+        dense = _dense_inputs(inputs)
+        operations[0, 0] = self._filler_address(dense)
+        threads = min(self.threads, self.pool.running)
+
+        def work(thread: int) -> None:
+            first_chunk = thread * space.chunks // threads
+            run_steps(operations, dense, space, run, first_chunk)
+
+        self.pool.together(work, threads)
+
+    def _filler_address(self, inputs: ChosenInputs) -> int:
+        """Finding the inputs' type for Numba takes as long as several steps, so it is done once."""
+        kind = tuple(getattr(field, "dtype", None) for field in inputs)
+        if kind not in self._fillers:
+            self._fillers[kind] = operation_address(_FILLERS[type(inputs)], numba.typeof(inputs))
+        return self._fillers[kind]
+
+    def _run_data(self, inputs: Inputs, steps: int) -> RunData:
+        """What both kinds of run need, in the exact types that the operations are compiled for."""
+        chunks = self.space.chunks
+        no_indices = np.empty(0, np.int32)
+        no_matrix = np.empty((0, 0), np.float32)
+        run = RunData(
+            is_training=False,
+            indptr=no_indices,
+            indices=no_indices,
+            values=np.empty(0, np.float32),
+            sparse_rows=np.empty(0, np.int64),
+            droppable=0,
+            lookup_dropout=0.0,
+            targets=no_matrix,
+            weights=np.empty(0, np.float32),
+            coefficients=np.empty((steps, 0), np.float32),
+            seed=0,
             progress=new_progress(chunks),
-            records=np.zeros((chunks, len(rates), 1 + len(self.network.owned)), np.float32),
+            records=np.zeros((chunks, steps, 1 + len(self.network.owned)), np.float32),
+            outputs=no_matrix,
+        )
+        if not isinstance(inputs, Mixed):
+            return run
+        sparse = inputs.sparse
+        if not isinstance(sparse, SparseRows):
+            sparse = SparseRows(sparse, np.arange(sparse.shape[0]))
+        return run._replace(
+            indptr=_exactly(sparse.matrix.indptr, np.int32),
+            indices=_exactly(sparse.matrix.indices, np.int32),
+            values=_exactly(sparse.matrix.data, np.float32),
+            sparse_rows=_exactly(sparse.chosen, np.int64),
+            droppable=int(sparse.droppable),
+            lookup_dropout=float(sparse.dropout),
         )
 
 
-def _dense_inputs(batches: Batches) -> ChosenInputs:
+def _dense_inputs(inputs: Inputs) -> ChosenInputs:
     """The dense inputs, in a form from which a kernel can fill each batch."""
-    dense = batches.inputs.dense if isinstance(batches.inputs, Mixed) else batches.inputs
+    dense = inputs.dense if isinstance(inputs, Mixed) else inputs
     if isinstance(dense, ChosenInputs):
         return dense
     assert isinstance(dense, np.ndarray)
-    rows = read_only(_exactly(dense, np.float32))
-    unchanged = Standardised.identity(rows.shape[1])
-    return ChosenRows(rows, np.arange(len(rows)), unchanged.centres, unchanged.scales)
+    return ChosenFeatures(read_only(_exactly(dense, np.float32)), np.arange(len(dense)))
+
+
+def _changes_nothing(features: Standardised) -> bool:
+    return not features.centres.any() and bool((features.scales == 1).all())
 
 
 def _one_row(inputs: np.ndarray | ChosenInputs) -> Batches:
@@ -144,4 +215,5 @@ def _one_row(inputs: np.ndarray | ChosenInputs) -> Batches:
 
 
 def _exactly(array: np.ndarray, dtype: type) -> np.ndarray:
-    return np.require(array, dtype, ["C_CONTIGUOUS", "WRITEABLE", "ENSUREARRAY"])
+    exact: np.ndarray = np.ascontiguousarray(array, dtype)
+    return exact if exact.flags.writeable else exact.copy()

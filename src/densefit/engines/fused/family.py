@@ -1,11 +1,11 @@
 """Families of interchangeable kernels, such as the activations.
 
-Each kernel is compiled on its own when it is first used, and is called through its address. Adding
-one therefore costs nothing to the runs that do not use it.
+A kernel is compiled when it is first used, and is called through its address. Adding one therefore
+costs nothing to the runs that do not use it.
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from llvmlite import ir
@@ -13,7 +13,7 @@ from numba import types
 from numba.core import cgutils
 from numba.core.typing import Signature
 
-from densefit.engines.fused.compiler import Function, IntrinsicDefinition, compiled_apart, intrinsic
+from densefit.engines.fused.compiler import Function, IntrinsicDefinition, intrinsic
 from densefit.support.errors import DensefitError
 
 if TYPE_CHECKING:
@@ -26,9 +26,9 @@ ROWS = types.float32[:, ::1]
 class Family:
     """Kernels with one signature, each of which implements a class of the reference."""
 
-    def __init__(self, noun: str, signature: Signature) -> None:
-        self.noun, self.signature = noun, signature
-        self._kernels: dict[type, Callable[..., object]] = {}
+    def __init__(self, noun: str) -> None:
+        self._noun = noun
+        self._kernels: dict[type, Callable[..., Any]] = {}
 
     def add(self, *reference_classes: type) -> Callable[[Function], Function]:
         """Register the kernel for exactly these classes. A subclass may compute something else."""
@@ -39,16 +39,13 @@ class Family:
 
         return register
 
-    def address(self, reference: object) -> int:
+    def kernel(self, reference: object) -> Callable[..., Any]:
         if type(reference) not in self._kernels:
             raise DensefitError(
-                f"the fused engine has no kernel for the {self.noun} {type(reference).__name__}; "
+                f"the fused engine has no kernel for the {self._noun} {type(reference).__name__}; "
                 "use backend numpy"
             )
-        return compiled_apart(self._kernels[type(reference)], self.signature).address
-
-    def caller(self) -> Callable[[int, tuple[object, ...]], np.float32]:
-        return caller(self.signature.return_type, self.signature.args)
+        return self._kernels[type(reference)]
 
 
 def caller(

@@ -1,290 +1,289 @@
 """The operations of the gated block in `net/gates.py`.
 
-Lookups add whole rows of embeddings, so here the sums and their gradients have a row for each
-example, and are transposed on the way to and from the usual layout. The block's inputs are cut into
-groups: first all dense inputs, and then the knots of each binned column.
-"""
+`space.by_input` has a row for each dense input and each knot. Between steps it holds their weights
+and embeddings, which are products of the parameters, and during the update it holds the gradient of
+those. The sums are made in `space.by_example`, as `embeddings.py` explains.
 
-import math
+The rows are cut into groups, which are updated one at a time while they are in the fastest cache.
+A group is some of the dense inputs, or the knots of one binned column.
+"""
 
 import numpy as np
 
-from densefit.engines.fused.activations import ACTIVATIONS
-from densefit.engines.fused.compiler import inlined, kernel, view
-from densefit.engines.fused.embeddings import add_embeddings, add_row, clear_row, update_embeddings
-from densefit.engines.fused.operations import BlockContext, Operations, call_operation
-from densefit.engines.fused.outputs import activate, activate_backward
-from densefit.engines.fused.processor import LANES, VECTOR_BYTES
-from densefit.engines.fused.scheduling import chunk_range
-from densefit.engines.fused.units import ONE, ZERO, f32
-from densefit.engines.fused.vectors import (
-    add_product,
-    address_of,
-    broadcast,
-    contiguous,
-    load,
-    store,
+from densefit.engines.fused.arithmetic import Vector, clip, total
+from densefit.engines.fused.compiler import inlined, kernel
+from densefit.engines.fused.embeddings import (
+    embedding_sums,
+    entries_of,
+    gradients_by_example,
+    prefetch_entries,
+    sums_by_unit,
+    update_embeddings,
 )
+from densefit.engines.fused.operations import BlockContext, Operation, Operations
+from densefit.engines.fused.outputs import output_settings, units_backward, units_forward
+from densefit.engines.fused.processor import LANES, VECTOR_BYTES
+from densefit.engines.fused.scheduling import chunk_range, divide_up
+from densefit.engines.fused.spans import spans
+from densefit.engines.fused.units import ONE, f32
+from densefit.engines.fused.vectors import address_of, broadcast, load, part, store, zeros
 from densefit.engines.fused.workspace import (
     LayerRecord,
     RunData,
     Workspace,
-    inputs_of,
+    apply_gradient,
     multiply,
     update_parameters,
 )
 from densefit.net.gates import Gated
 from densefit.support.errors import DensefitError
 
-_PANEL = 2 * LANES  # A lookup adds this many units at a time, so rows are padded to a multiple.
+_DENSE_INPUTS_IN_GROUP = 48
+_STRIP = 2 * LANES  # A lookup takes this many units at a time, so rows are padded to a multiple.
 
 
 def emit_gated(block: Gated, context: BlockContext) -> Operations:
     if not context.is_first:
         raise DensefitError("the fused engine takes a gated block only as the first")
     rows, _ = context.shape.weights
-    padded = math.ceil(block.units / _PANEL) * _PANEL
+    dense_inputs = rows - sum(block.knots)
+    dense_starts = np.arange(0, dense_inputs, _DENSE_INPUTS_IN_GROUP)
+    starts = np.concatenate([dense_starts, np.cumsum([dense_inputs, *block.knots])])
+
+    forward: list[Operation] = [gated_products]
+    backward: list[Operation] = [units_backward, gradients_by_example]
+    if block.embeddings:
+        forward.append(embedding_sums)
+        backward.append(update_embeddings)
+    forward.append(gated_sums)
+    if block.knots:
+        forward.append(add_knots)
+        backward.append(knot_gradients)
     return Operations(
-        forward=[gated_products, gated_sums, gated_forward],
-        backward=[gated_backward, gated_update],
+        forward=[*forward, sums_by_unit, units_forward],
+        backward=[*backward, gated_update],
         settings={
-            "rows": rows,
-            "padded": padded,
-            "groups": 1 + len(block.knots),
+            **output_settings(block.activation, block.dropout, batch_norm=False),
+            "gates": rows,
+            "groups": len(starts) - 1,
+            "binned_columns": len(block.knots),
             "pace": block.pace,
             "gate_penalty": float(block.gate_penalty),
             "factor_decay": float(block.factor_decay),
-            "dropout": float(block.dropout),
-            "batch_norm": False,
-            "activation": ACTIVATIONS.address(block.activation) if block.activation else 0,
-            "add_embeddings": add_embeddings if block.embeddings else 0,
-            "update_embeddings": update_embeddings if block.embeddings else 0,
         },
-        indices=np.cumsum([0, rows - sum(block.knots), *block.knots]),  # Where each group starts.
-        scratch=padded,
-        shared=(rows + context.rule.batch_size) * padded,
+        indices=starts,
+        scratch=2 * int(np.diff(starts).max()) * block.units,
+        lookups=(rows, divide_up(block.units, _STRIP) * _STRIP),
     )
 
 
 def gated_products(
-    layer: LayerRecord, space: Workspace, _run: RunData, _step: int, chunk: int
+    layer: LayerRecord, space: Workspace, _run: RunData, step: int, chunk: int
 ) -> None:
-    """Fill `_by_input` with the dense inputs' weights and the knots' embeddings."""
-    by_input = _by_input(space, layer)
-    first_group, last_group = _groups(space, layer, chunk)
-    for group in range(first_group, last_group):
-        start, stop = _rows_of(space, layer, group, group + 1)
-        for row in range(start, stop):
-            weights, factors = _weights_and_factors(space.parameters, layer, row)
-            gate = layer.pace * space.parameters[layer.gains + row]
-            products = by_input[row]
-            for unit in range(len(weights)):
-                products[unit] = gate * weights[unit] * (factors[unit] if len(factors) else ONE)
-            if group > 0 and row > start:
-                add_row(products, ONE, by_input[row - 1])
-        if group > 0:
-            _centre(by_input[start:stop], space.scratch[chunk][: layer.padded])
+    """Fill a chunk of `by_input`, unless the last update has done so and nothing has changed."""
+    if step > 0 and space.bounds.size == 0:
+        return
+    first, last = chunk_range(layer.groups, chunk, space.chunks)
+    for group in range(first, last):
+        start, stop = _rows_of(space, layer, group)
+        _find_products(layer, space, start, stop, ONE)
 
 
-def gated_sums(layer: LayerRecord, space: Workspace, run: RunData, step: int, chunk: int) -> None:
-    """Fill a chunk of `_by_example` with the sums over the dense inputs and the knots."""
+def gated_sums(layer: LayerRecord, space: Workspace, _run: RunData, _step: int, chunk: int) -> None:
+    """Compute what the dense inputs add to the sums of a chunk of the examples."""
     start, stop = chunk_range(space.batch_size, chunk, space.chunks)
-    by_input = _by_input(space, layer)
-    sums = _by_example(space, layer)
-    if start == stop:
-        return
-    inputs = inputs_of(space, layer).T[start:stop]
-    multiply(space, chunk, inputs, by_input[: layer.inputs], sums[start:stop])
-    if layer.groups == 1:  # There are no binned columns.
-        return
-    for example in range(start, stop):
-        first, last = _knot_entries(layer, space, run, step, example)
-        for offset in range(0, 4 * layer.padded, 2 * VECTOR_BYTES):
-            place = address_of(sums, example) + offset
-            left = load(place)
-            right = load(place + VECTOR_BYTES)
-            for entry in range(first, last):
-                knot = address_of(by_input, _knot_row(layer, run, entry)) + offset
-                value = broadcast(address_of(run.values, entry))
-                left = add_product(left, value, load(knot))
-                right = add_product(right, value, load(knot + VECTOR_BYTES))
-            store(place, left)
-            store(place + VECTOR_BYTES, right)
+    inputs = space.batch[: layer.inputs, start:stop].T
+    sums = space.by_example[start:stop, : layer.units]
+    multiply(space, chunk, inputs, space.by_input, sums, layer.embeddings > 0)
 
 
-def gated_forward(
+def add_knots(layer: LayerRecord, space: Workspace, run: RunData, step: int, chunk: int) -> None:
+    """Add the knots' embeddings to the sums of a chunk of the examples.
+
+    It takes one strip of the units at a time, so that their part of the table stays in cache.
+    """
+    start, stop = chunk_range(space.batch_size, chunk, space.chunks)
+    prefetch_entries(space, run, step, start, stop)
+    stride = space.by_input.strides[0]
+    for offset in range(0, 4 * layer.units, 4 * _STRIP):
+        table = address_of(space.by_input, layer.inputs - layer.embeddings) + offset
+        for example in range(start, stop):
+            knots, shares = _knot_entries(layer, space, run, step, example)
+            sums = address_of(space.by_example, example) + offset
+            # Four sums are under way at once, since each addition must wait for the one before.
+            left = load(sums)
+            right = load(sums + VECTOR_BYTES)
+            upper_left = zeros()
+            upper_right = zeros()
+            for column in range(layer.binned_columns):
+                knot = table + run.indices[knots + np.uint64(2 * column)] * stride
+                share = broadcast(shares + 8 * column)
+                left += share * load(knot)
+                right += share * load(knot + VECTOR_BYTES)
+                share = broadcast(shares + 8 * column + 4)
+                upper_left += share * load(knot + stride)
+                upper_right += share * load(knot + stride + VECTOR_BYTES)
+            store(sums, left + upper_left)
+            store(sums + VECTOR_BYTES, right + upper_right)
+
+
+def knot_gradients(
     layer: LayerRecord, space: Workspace, run: RunData, step: int, chunk: int
 ) -> None:
-    """Compute the outputs of a chunk of the units."""
-    start, stop = chunk_range(layer.units, chunk, space.chunks)
-    sums = _by_example(space, layer)
-    _transpose(sums[:, start:stop], space.sums[start:stop])
-    if layer.add_embeddings:
-        call_operation(layer.add_embeddings, (layer, space, run, step, chunk))
-    activate(space, layer, start, stop, run.seed + step)
+    """Replace the embeddings of a chunk of the binned columns by their gradient."""
+    first, last = chunk_range(layer.binned_columns, chunk, space.chunks)
+    starts = layer.indices + layer.groups - layer.binned_columns
+    stride = space.by_input.strides[0]
+    for offset in range(0, 4 * layer.units, 4 * _STRIP):
+        for row in range(space.indices[starts + first], space.indices[starts + last]):
+            store(address_of(space.by_input, row) + offset, zeros())
+            store(address_of(space.by_input, row) + offset + VECTOR_BYTES, zeros())
+        table = address_of(space.by_input, layer.inputs - layer.embeddings) + offset
+        for example in range(space.batch_size):
+            knots, shares = _knot_entries(layer, space, run, step, example)
+            gradients = address_of(space.by_example, example) + offset
+            left = load(gradients)
+            right = load(gradients + VECTOR_BYTES)
+            for column in range(first, last):
+                knot = table + run.indices[knots + np.uint64(2 * column)] * stride
+                _add_to_strip(knot, broadcast(shares + 8 * column), left, right)
+                _add_to_strip(knot + stride, broadcast(shares + 8 * column + 4), left, right)
 
 
-def gated_backward(
-    layer: LayerRecord, space: Workspace, run: RunData, step: int, chunk: int
-) -> None:
-    """Backpropagate a chunk of the units to their sums, whose gradients replace `_by_example`."""
-    start, stop = chunk_range(layer.units, chunk, space.chunks)
-    activate_backward(space, layer, start, stop, run.seed + step)
-    gradients = space.output_gradients[start:stop, : space.batch_size]
-    _transpose(gradients, _by_example(space, layer)[:, start:stop])
-    update_parameters(space, layer.biases + start, layer.biases + stop, run.coefficients[step])
-    if layer.update_embeddings:
-        call_operation(layer.update_embeddings, (layer, space, run, step, chunk))
+@inlined
+def _add_to_strip(address: int, share: Vector, left: Vector, right: Vector) -> None:
+    store(address, load(address) + share * left)
+    store(address + VECTOR_BYTES, load(address + VECTOR_BYTES) + share * right)
 
 
 def gated_update(layer: LayerRecord, space: Workspace, run: RunData, step: int, chunk: int) -> None:
-    """Replace a chunk's groups in `_by_input` by their gradients, and update their parameters."""
-    by_input = _by_input(space, layer)
-    gradients = _by_example(space, layer)
-    first_group, last_group = _groups(space, layer, chunk)
-    if first_group == 0 and last_group > 0:
-        multiply(space, chunk, inputs_of(space, layer), gradients, by_input[: layer.inputs])
-    if last_group > max(first_group, 1):
-        start, stop = _rows_of(space, layer, max(first_group, 1), last_group)
-        _knot_gradients(layer, space, run, step, start, stop)
-    for group in range(first_group, last_group):
-        start, stop = _rows_of(space, layer, group, group + 1)
-        if group > 0:
-            _centre(by_input[start:stop], space.scratch[chunk][: layer.padded])
-            for row in range(stop - 2, start - 1, -1):
-                add_row(by_input[row], ONE, by_input[row + 1])
-        run.records[chunk, step, 1] += _update_rows(
-            layer, space, start, stop, run.coefficients[step]
-        )
+    """Update the parameters of a chunk of the groups, and find their new products."""
+    first, last = chunk_range(layer.groups, chunk, space.chunks)
+    for n in range(last - first):
+        # Every other step goes backwards, and so starts with the groups that are still in cache.
+        group = first + n if step % 2 == 0 else last - 1 - n
+        start, stop = _rows_of(space, layer, group)
+        if start < layer.inputs:
+            inputs = space.batch[start:stop, : space.batch_size]
+            gradient = space.by_input[start:stop, : layer.units]
+            multiply(space, chunk, inputs, space.by_example, gradient, False)
+        else:
+            _gradient_of_increments(layer, space, start, stop)
+        run.records[chunk, step, 1] += _update_rows(layer, space, run, step, chunk, start, stop)
+        rate = run.coefficients[step, -1]
+        _find_products(layer, space, start, stop, ONE - rate * layer.factor_decay)
 
 
 @kernel
-def _knot_gradients(
-    layer: LayerRecord, space: Workspace, run: RunData, step: int, start: int, stop: int
-) -> None:
-    """The gradient of the embeddings in the rows of `_by_input` from `start` to `stop`."""
-    by_input = _by_input(space, layer)
-    gradients = _by_example(space, layer)
-    for row in range(start, stop):
-        clear_row(by_input[row])
-    for example in range(space.batch_size):
-        first, last = _knot_entries(layer, space, run, step, example)
-        for offset in range(0, 4 * layer.padded, 2 * VECTOR_BYTES):
-            place = address_of(gradients, example) + offset
-            left = load(place)
-            right = load(place + VECTOR_BYTES)
-            for entry in range(first, last):
-                row = _knot_row(layer, run, entry)
-                if start <= row < stop:
-                    knot = address_of(by_input, row) + offset
-                    value = broadcast(address_of(run.values, entry))
-                    store(knot, add_product(load(knot), value, left))
-                    store(knot + VECTOR_BYTES, add_product(load(knot + VECTOR_BYTES), value, right))
+def _find_products(layer: LayerRecord, space: Workspace, start: int, stop: int, kept: f32) -> None:
+    """V = gate * factor * W. For knots, V holds increments, which are summed and then centred.
+
+    The factors decay on the way, to `kept` times their size.
+    """
+    are_knots = start >= layer.inputs
+    for span in spans(0, layer.units):
+        embedding = zeros()
+        mean = zeros()
+        for row in range(start, stop):
+            gate = broadcast(address_of(space.parameters, layer.gains + row))
+            weights = part(space.parameters, layer.weights + row * layer.units, layer.units)
+            product = layer.pace * gate * weights[span]
+            if layer.factor_decay:
+                factors = part(space.parameters, _factors(layer, row), layer.units)
+                factor = kept * factors[span]
+                factors[span] = factor
+                product *= factor
+            embedding = embedding + product if are_knots else product
+            space.by_input[np.uint64(row)][span] = embedding
+            mean += embedding
+        if are_knots:
+            mean *= ONE / f32(stop - start)
+            for row in range(start, stop):
+                space.by_input[np.uint64(row)][span] -= mean
+
+
+@kernel
+def _gradient_of_increments(layer: LayerRecord, space: Workspace, start: int, stop: int) -> None:
+    """Backpropagate through the centring, and through the cumulative sum from its end."""
+    for span in spans(0, layer.units):
+        mean = zeros()
+        for row in range(start, stop):
+            mean += space.by_input[np.uint64(row)][span]
+        mean *= ONE / f32(stop - start)
+        later = zeros()
+        for row in range(stop - 1, start - 1, -1):
+            gradient = space.by_input[np.uint64(row)]
+            later += gradient[span] - mean
+            gradient[span] = later
 
 
 @kernel
 def _update_rows(
-    layer: LayerRecord, space: Workspace, start: int, stop: int, coefficients: np.ndarray
+    layer: LayerRecord, space: Workspace, run: RunData, step: int, chunk: int, start: int, stop: int
 ) -> f32:
     """Go from the gradient of the products to that of their three parts, and apply it.
 
     Returns the squared norm of the weights' gradient.
     """
-    by_input = _by_input(space, layer)
-    rate = coefficients[-1]
+    count = (stop - start) * layer.units
+    first_weight = layer.weights + start * layer.units
+    first_factor = _factors(layer, start)
+    # Scratch space stays in cache. Only a run's last gradient can be seen, so only that is kept.
+    weight_gradients = part(space.scratch[chunk], 0, count)
+    factor_gradients = part(space.scratch[chunk], count, count)
+    if step == len(run.coefficients) - 1:
+        weight_gradients = part(space.gradient, first_weight, count)
+        factor_gradients = part(space.gradient, first_factor, count)
+
     for row in range(start, stop):
-        weights, factors = _weights_and_factors(space.parameters, layer, row)
-        weight_gradient, factor_gradient = _weights_and_factors(space.gradient, layer, row)
+        offset = (row - start) * layer.units
         gate = layer.pace * space.parameters[layer.gains + row]
-        products = by_input[row]
-        total = ZERO
-        for unit in range(len(weights)):
-            through = products[unit] * (factors[unit] if len(factors) else ONE)
-            total += through * weights[unit]
-            weight_gradient[unit] = through * gate
-        for unit in range(len(factors)):
-            factor_gradient[unit] = products[unit] * gate * weights[unit]
-        space.gradient[layer.gains + row] = layer.pace * total
+        weights = part(space.parameters, first_weight + offset, layer.units)
+        factors = part(space.parameters, first_factor + offset, layer.units)
+        weight_gradient = part(weight_gradients, offset, layer.units)
+        factor_gradient = part(factor_gradients, offset, layer.units)
+        product_gradient = space.by_input[row]
+        gate_gradient = zeros()
+        for span in spans(0, layer.units):
+            gradient = product_gradient[span]
+            weight = weights[span]
+            if layer.factor_decay:
+                factor_gradient[span] = gradient * gate * weight
+                gradient *= factors[span]
+            weight_gradient[span] = gradient * gate
+            gate_gradient += gradient * weight
+        space.gradient[layer.gains + row] = layer.pace * total(gate_gradient)
 
+    coefficients = run.coefficients[step]
+    rate = coefficients[-1]
     update_parameters(space, layer.gains + start, layer.gains + stop, coefficients)
-    gates = space.parameters[layer.gains + start : layer.gains + stop]
-    pull = layer.gate_penalty
-    for row in range(len(gates)):
-        gates[row] -= min(max(gates[row], -rate * pull), rate * pull)
-    first, last = start * layer.units, stop * layer.units
+    pull = rate * layer.gate_penalty
+    for span in spans(layer.gains + start, layer.gains + stop):
+        space.parameters[span] -= clip(space.parameters[span], -pull, pull)
     if layer.factor_decay:
-        place = layer.gains + layer.rows
-        update_parameters(space, place + first, place + last, coefficients)
-        factors = space.parameters[place + first : place + last]
-        kept = ONE - rate * layer.factor_decay
-        for i in range(len(factors)):
-            factors[i] *= kept
-    return update_parameters(space, layer.weights + first, layer.weights + last, coefficients)
-
-
-@kernel
-def _centre(rows: np.ndarray, total: np.ndarray) -> None:
-    """Subtract the mean row from each row. `total` is scratch space."""
-    clear_row(total)
-    for row in range(len(rows)):
-        add_row(total, ONE, rows[row])
-    for row in range(len(rows)):
-        add_row(rows[row], -ONE / f32(len(rows)), total)
-
-
-@kernel
-def _transpose(source: np.ndarray, out: np.ndarray) -> None:
-    """Work in squares, so that cache lines on both sides are used up before they are evicted."""
-    rows = np.uint64(source.shape[0])
-    columns = np.uint64(source.shape[1])
-    side = np.uint64(16)
-    for top in range(np.uint64(0), rows, side):
-        for column in range(columns):
-            for row in range(top, min(top + side, rows)):
-                out[column, row] = source[row, column]
-
-
-@view
-def _by_input(space: Workspace, layer: LayerRecord) -> np.ndarray:
-    return contiguous(space.shared[layer.shared :], (layer.rows, layer.padded))
-
-
-@view
-def _by_example(space: Workspace, layer: LayerRecord) -> np.ndarray:
-    first = layer.shared + layer.rows * layer.padded
-    return contiguous(space.shared[first:], (space.batch_size, layer.padded))
-
-
-@view
-def _weights_and_factors(
-    flat: np.ndarray, layer: LayerRecord, row: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """One input's part of the flat parameters or gradient. The factors may be empty."""
-    weights = layer.weights + row * layer.units
-    factors = layer.gains + layer.rows + row * layer.units
-    count = layer.units if layer.factor_decay else 0
-    return flat[weights : weights + layer.units], flat[factors : factors + count]
+        apply_gradient(space, first_factor, factor_gradients, coefficients)
+    return apply_gradient(space, first_weight, weight_gradients, coefficients)
 
 
 @inlined
-def _groups(space: Workspace, layer: LayerRecord, chunk: int) -> tuple[int, int]:
-    return chunk_range(layer.groups, chunk, space.chunks)
+def _factors(layer: LayerRecord, row: int) -> int:
+    """Where a row's factors start among the parameters, if there are any. They follow the gates."""
+    return layer.gains + layer.gates + row * layer.units
 
 
 @inlined
-def _rows_of(space: Workspace, layer: LayerRecord, first: int, last: int) -> tuple[int, int]:
-    return space.indices[layer.indices + first], space.indices[layer.indices + last]
+def _rows_of(space: Workspace, layer: LayerRecord, group: int) -> tuple[int, int]:
+    return space.indices[layer.indices + group], space.indices[layer.indices + group + 1]
 
 
 @inlined
 def _knot_entries(
     layer: LayerRecord, space: Workspace, run: RunData, step: int, example: int
-) -> tuple[np.uint64, np.uint64]:
-    """An example's sparse inputs end with two entries for each binned column."""
-    last = run.indptr[step * space.batch_size + example + 1]
-    return np.uint64(last - 2 * (layer.groups - 1)), np.uint64(last)
+) -> tuple[np.uint64, int]:
+    """An example's sparse inputs end with two neighbouring knots for each binned column.
 
-
-@inlined
-def _knot_row(layer: LayerRecord, run: RunData, entry: int) -> int:
-    return run.indices[entry] - layer.embeddings + layer.inputs
+    Returns the place of the first in `run.indices`, and the address of its value.
+    """
+    _, last = entries_of(space, run, step, example)
+    first = last - 2 * layer.binned_columns
+    return np.uint64(first), address_of(run.values, first)

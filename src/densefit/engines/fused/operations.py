@@ -20,13 +20,36 @@ from numba import types
 from densefit.engines.engine import StepRule
 from densefit.engines.fused.compiler import compiled_apart
 from densefit.engines.fused.family import caller
-from densefit.engines.fused.pointers import TuplePointer
-from densefit.engines.fused.workspace import LayerRecord, RunData, Workspace
+from densefit.engines.fused.workspace import RUN_DATA, WORKSPACE, LayerRecord, RunData, Workspace
 from densefit.net.architecture import Architecture
 from densefit.net.blocks import Block, Shape
 
 Operation = Callable[[LayerRecord, Workspace, RunData, int, int], None]
+# A block may also call kernels by address, with `(layer, space, run, step, start, stop)`.
+UnitKernel = Callable[[LayerRecord, Workspace, RunData, int, int, int], None]
+Setting = bool | int | float | UnitKernel
 call_operation = caller(types.void)
+
+# Every layer has the settings of the built-in blocks, so that their records are of one type. An
+# operation that several blocks share is then compiled only once.
+_USUAL_SETTINGS: dict[str, Setting] = {
+    # See `outputs.py`.
+    "activate": 0,
+    "activate_backward": 0,
+    "dropout": 0.0,
+    "batch_norm": False,
+    # See `blocks.py`.
+    "tiles": 1,
+    "unit_multiple": 1,
+    "muon": 0,
+    # See `gates.py`.
+    "gates": 0,
+    "groups": 0,
+    "binned_columns": 0,
+    "pace": 0.0,
+    "gate_penalty": 0.0,
+    "factor_decay": 0.0,
+}
 
 
 class BlockContext(NamedTuple):
@@ -35,6 +58,7 @@ class BlockContext(NamedTuple):
     is_first: bool  # The first block need not compute the gradient with respect to its inputs.
     shape: Shape
     rule: StepRule
+    threads: int
 
 
 @dataclass(frozen=True)
@@ -46,14 +70,14 @@ class Operations:
     # These start from its rows of `space.output_gradients`. They fill `input_gradients_of` and its
     # part of `space.gradient`, and then call `update_parameters`.
     backward: Sequence[Operation]
-    # Each becomes a field of `layer`. An operation becomes its address, for `call_operation`.
-    settings: Mapping[str, bool | int | float | Operation] = field(default_factory=dict)
+    # Each becomes a field of `layer`. A kernel becomes its address, for `call_operation`.
+    settings: Mapping[str, Setting] = field(default_factory=dict)
     # Any integers that the kernels need. They start at `space.indices[layer.indices]`.
     indices: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     # How many numbers of `space.scratch[chunk]` an operation may use.
     scratch: int = 0
-    # How many numbers all chunks may share, from `space.shared[layer.shared]`.
-    shared: int = 0
+    # The shape that it needs of `space.by_input`. `space.by_example` gets as many columns.
+    lookups: tuple[int, int] = (0, 0)
 
 
 Emitter = TypeVar("Emitter", bound=Callable[..., Operations])
@@ -71,12 +95,9 @@ def emits(block_class: type[Block]) -> Callable[[Emitter], Emitter]:
 
 
 def layer_record(
-    architecture: Architecture, index: int, operations: Operations, first_index: int, shared: int
+    architecture: Architecture, index: int, operations: Operations, first_index: int
 ) -> np.ndarray:
-    """The `layer` argument of a block's operations, in an array of length 1.
-
-    A setting that is an operation is 0 for now, since compiling it needs this record's type.
-    """
+    """The `layer` argument of a block's operations, in an array of length 1."""
     shape = architecture.shapes[index]
     place = architecture.placements[index]
     fields: dict[str, bool | int | float] = {
@@ -87,31 +108,37 @@ def layer_record(
         "first_unit": place.units.start,  # Its first row in `space.outputs` and the like.
         "embeddings": shape.embeddings,
         "indices": first_index,
-        "shared": shared,
         # Where its parameters start in `space.parameters` and `space.gradient`.
         "weights": place.weights.start,
         "table": place.table.start,
         "biases": place.biases.start,
         "gains": place.gains.start,
     }
-    for name, value in operations.settings.items():
+    for name, value in {**_USUAL_SETTINGS, **operations.settings}.items():
         fields[name] = 0 if callable(value) else value
-    kinds = {"b": np.bool_, "i": np.int64, "f": np.float32}
-    dtype = [(name, kinds[np.asarray(value).dtype.kind]) for name, value in fields.items()]
-    return np.array([tuple(fields.values())], np.dtype(dtype, align=True))
+    kinds = tuple((name, np.asarray(value).dtype.kind) for name, value in fields.items())
+    record = np.array([tuple(fields.values())], _record_type(kinds))
+    # Compiling a kernel needs the record's type, so their addresses come last.
+    for name, value in operations.settings.items():
+        if callable(value):
+            record[name] = operation_address(value, record.dtype, integers=3)
+    return record
 
 
-def operation_compiler(space: Workspace, run: RunData) -> Callable[[Operation, types.Type], int]:
-    """Return a function that gives an operation's address, for a `layer` of a certain type.
+@cache
+def _record_type(kinds: tuple[tuple[str, str], ...]) -> np.dtype:
+    exact = {"b": np.bool_, "i": np.int64, "f": np.float32}
+    return np.dtype([(name, exact[kind]) for name, kind in kinds], align=True)
 
-    It compiles the operation for arguments like `space` and `run`, or loads it from the cache.
+
+@cache
+def operation_address(
+    operation: Callable[..., None], layer: np.dtype | types.Type, integers: int = 2
+) -> int:
+    """Compile a kernel for this type of `layer`, or load it from the cache.
+
+    An operation ends with two integers, and a `UnitKernel` with three.
     """
-    space_type = TuplePointer(numba.typeof(space))
-    run_type = TuplePointer(numba.typeof(run))
-
-    @cache
-    def address(operation: Operation, layer_type: types.Type) -> int:
-        signature = types.void(layer_type, space_type, run_type, types.intp, types.intp)
-        return compiled_apart(operation, signature).address
-
-    return address
+    layer_type = numba.from_dtype(layer) if isinstance(layer, np.dtype) else layer
+    signature = types.void(layer_type, WORKSPACE, RUN_DATA, *[types.intp] * integers)
+    return compiled_apart(operation, signature).address

@@ -1,54 +1,171 @@
-"""From a block's weighted sums to its outputs, and back, one unit at a time."""
+"""From a block's weighted sums to its outputs, and back, one unit at a time.
 
-from densefit.engines.fused import units
-from densefit.engines.fused.activations import call_activation
-from densefit.engines.fused.compiler import kernel
-from densefit.engines.fused.units import ONE, f32
-from densefit.engines.fused.workspace import LayerRecord, Workspace
+Batch normalisation, the bias, the activation and dropout all happen in one pass over a unit's row.
+The two kernels are therefore compiled for each activation, and a block calls them by address.
+"""
+
+import math
+from functools import cache
+
+import numpy as np
+
+from densefit.engines.fused.activations import ACTIVATIONS, Activation
+from densefit.engines.fused.arithmetic import total, where
+from densefit.engines.fused.compiler import inlined, specialised
+from densefit.engines.fused.dropout import DRAWS, draws, stream
+from densefit.engines.fused.operations import Setting, UnitKernel, call_operation
+from densefit.engines.fused.processor import LANES
+from densefit.engines.fused.scheduling import chunk_range
+from densefit.engines.fused.spans import spans, within
+from densefit.engines.fused.units import ONE, ZERO, f32
+from densefit.engines.fused.vectors import zeros
+from densefit.engines.fused.workspace import LayerRecord, RunData, Workspace, update_parameters
+from densefit.net import layers
+from densefit.net.activations import ActivationFunction
+
+_NORM_EPSILON = f32(layers.NORM_EPSILON)
+_NORM_MOMENTUM = f32(layers.NORM_MOMENTUM)
 
 
-@kernel
-def activate(space: Workspace, layer: LayerRecord, start: int, stop: int, seed: int) -> None:
-    """Apply batch normalisation, the bias, the activation and dropout, one unit at a time."""
-    for unit in range(start, stop):
-        row = layer.first_unit + unit
-        sums = space.sums[row][: space.batch_size]
-        outputs = space.outputs[row][: space.batch_size]
-        gain, bias = _gain_and_bias(space, layer, unit)
-        if layer.batch_norm:
-            space.norm_scales[row] = units.normalise(sums, space.statistics, row)
-        if layer.activation:
-            call_activation(layer.activation, (sums, gain, bias, outputs, False))
-        else:
-            for i in range(len(sums)):
-                outputs[i] = gain * sums[i] + bias
-        if layer.dropout:
-            units.drop(outputs, layer.dropout, seed, row)
+def output_settings(
+    activation: ActivationFunction | None, dropout: float, batch_norm: bool
+) -> dict[str, Setting]:
+    """The settings of a block that uses these kernels."""
+    function = ACTIVATIONS.kernel(activation)
+    return {
+        "activate": _forward(function),
+        "activate_backward": _backward(function),
+        "dropout": float(dropout),
+        "batch_norm": bool(batch_norm),
+    }
 
 
-@kernel
-def activate_backward(
-    space: Workspace, layer: LayerRecord, start: int, stop: int, seed: int
+def units_forward(
+    layer: LayerRecord, space: Workspace, run: RunData, step: int, chunk: int
 ) -> None:
-    """Backpropagate through `activate` in place, and write the bias and gain gradients."""
-    for unit in range(start, stop):
-        row = layer.first_unit + unit
-        sums = space.sums[row][: space.batch_size]
-        gradients = space.output_gradients[row][: space.batch_size]
-        gain, bias = _gain_and_bias(space, layer, unit)
-        if layer.dropout:
-            units.drop(gradients, layer.dropout, seed, row)
-        if layer.activation:
-            call_activation(layer.activation, (sums, gain, bias, gradients, True))
-        bias_gradient = units.total(gradients)
-        space.gradient[layer.biases + unit] = bias_gradient
+    """Compute the outputs of a chunk of the units from their sums."""
+    start, stop = chunk_range(layer.units, chunk, space.chunks)
+    call_operation(layer.activate, (layer, space, run, step, start, stop))
+
+
+def units_backward(
+    layer: LayerRecord, space: Workspace, run: RunData, step: int, chunk: int
+) -> None:
+    """Backpropagate a chunk of the units to their sums, and update their biases and gains."""
+    start, stop = chunk_range(layer.units, chunk, space.chunks)
+    call_operation(layer.activate_backward, (layer, space, run, step, start, stop))
+
+
+@cache
+def _forward(activation: Activation) -> UnitKernel:
+    @specialised(activation.__name__)
+    def activate(
+        layer: LayerRecord, space: Workspace, run: RunData, step: int, start: int, stop: int
+    ) -> None:
+        """outputs = dropout(activation(gain * normalised(sums) + bias))"""
+        dropout = layer.dropout if run.is_training else ZERO
+        kept = ONE / (ONE - dropout)
         if layer.batch_norm:
-            space.gradient[layer.gains + unit] = units.normalise_backward(
-                sums, gain * space.norm_scales[row], bias_gradient, gradients
-            )
+            for row in range(layer.first_unit + start, layer.first_unit + stop):
+                _find_normalisation(space, row, run.is_training)
+        for unit in range(start, stop):
+            row = layer.first_unit + unit
+            sums = space.sums[row]
+            outputs = space.outputs[row]
+            mean, factor, bias = _affine(space, layer, unit)
+            place = stream(run.seed + step, row)
+            for span in spans(0, space.batch_size):
+                value, _ = activation((sums[span] - mean) * factor + bias)
+                if dropout:
+                    value *= where(draws(place) < dropout * DRAWS, 0, kept)
+                    place += LANES
+                outputs[span] = value
+
+    return activate
 
 
-@kernel
-def _gain_and_bias(space: Workspace, layer: LayerRecord, unit: int) -> tuple[f32, f32]:
-    gain = space.parameters[layer.gains + unit] if layer.batch_norm else ONE
-    return gain, space.parameters[layer.biases + unit]
+@cache
+def _backward(activation: Activation) -> UnitKernel:
+    @specialised(activation.__name__)
+    def activate_backward(
+        layer: LayerRecord, space: Workspace, run: RunData, step: int, start: int, stop: int
+    ) -> None:
+        """Backpropagate through `activate` in place, and update the biases and gains."""
+        dropout = layer.dropout
+        kept = ONE / (ONE - dropout)
+        for unit in range(start, stop):
+            row = layer.first_unit + unit
+            sums = space.sums[row]
+            gradients = space.output_gradients[row]
+            mean, factor, bias = _affine(space, layer, unit)
+            place = stream(run.seed + step, row)
+            plain = zeros()
+            weighted = zeros()
+            for span in spans(0, space.batch_size):
+                centred = sums[span] - mean
+                _, slope = activation(centred * factor + bias)
+                gradient = gradients[span] * slope
+                if dropout:
+                    gradient *= where(draws(place) < dropout * DRAWS, 0, kept)
+                    place += LANES
+                gradients[span] = gradient
+                plain += gradient
+                weighted += gradient * centred
+            bias_gradient = total(plain)
+            space.gradient[layer.biases + unit] = bias_gradient
+            if layer.batch_norm:
+                scale = space.norm_scales[row]
+                gain_gradient = total(weighted) * scale
+                space.gradient[layer.gains + unit] = gain_gradient
+                through_mean = bias_gradient / f32(space.batch_size)
+                through_variance = scale * gain_gradient / f32(space.batch_size)
+                for span in spans(0, space.batch_size):
+                    correction = through_mean + (sums[span] - mean) * through_variance
+                    gradients[span] = factor * (gradients[span] - correction)
+
+        coefficients = run.coefficients[step]
+        update_parameters(space, layer.biases + start, layer.biases + stop, coefficients)
+        if layer.batch_norm:
+            update_parameters(space, layer.gains + start, layer.gains + stop, coefficients)
+
+    return activate_backward
+
+
+@inlined
+def _affine(space: Workspace, layer: LayerRecord, unit: int) -> tuple[f32, f32, f32]:
+    """A unit's mean, factor and bias. Its activation is given (sums - mean) * factor + bias."""
+    bias = space.parameters[layer.biases + unit]
+    if not layer.batch_norm:
+        return ZERO, ONE, bias
+    row = layer.first_unit + unit
+    gain = space.parameters[layer.gains + unit]
+    return space.norm_means[row], gain * space.norm_scales[row], bias
+
+
+@inlined
+def _find_normalisation(space: Workspace, row: int, is_training: bool) -> None:
+    """Training uses the batch's statistics, and moves the running ones towards them."""
+    mean = space.statistics[0, row]
+    variance = space.statistics[1, row]
+    if is_training:
+        batch_mean, batch_variance = _mean_and_variance(space.sums[row], space.batch_size)
+        space.statistics[0, row] = mean + _NORM_MOMENTUM * (batch_mean - mean)
+        space.statistics[1, row] = variance + _NORM_MOMENTUM * (batch_variance - variance)
+        mean = batch_mean
+        variance = batch_variance
+    space.norm_means[row] = mean
+    space.norm_scales[row] = ONE / math.sqrt(variance + _NORM_EPSILON)
+
+
+@inlined
+def _mean_and_variance(sums: np.ndarray, count: int) -> tuple[f32, f32]:
+    """One pass is accurate enough if it measures from a number that lies among the others."""
+    origin = sums[0]
+    distances = zeros()
+    squares = zeros()
+    for span in spans(0, count):
+        distance = within(span, sums[span] - origin)
+        distances += distance
+        squares += distance * distance
+    shift = total(distances) / f32(count)
+    return origin + shift, abs(total(squares) / f32(count) - shift * shift)

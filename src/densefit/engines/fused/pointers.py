@@ -4,6 +4,9 @@ Numba passes a tuple by copying every field, which is over a kilobyte for the wo
 A `TuplePointer` is only an address, but has the same attributes as the tuple that it points to.
 """
 
+from collections.abc import Callable
+from typing import Self, get_args
+
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -18,7 +21,17 @@ from densefit.engines.fused.compiler import IntrinsicDefinition, intrinsic
 class TuplePointer(types.Type):
     def __init__(self, target: types.BaseNamedTuple) -> None:
         self.target = target
-        super().__init__(f"pointer to {target}")
+        super().__init__(f"pointer to {target.instance_class.__name__}")
+
+    @classmethod
+    def of(cls, named_tuple: type) -> Self:
+        """For a class whose fields are each `Annotated` with a Numba type."""
+        fields = [get_args(hint)[1] for hint in named_tuple.__annotations__.values()]
+        return cls(types.BaseTuple.from_types(fields, named_tuple))
+
+    @property
+    def key(self) -> types.Type:
+        return self.target
 
 
 @register_model(TuplePointer)
@@ -48,13 +61,19 @@ def _load_field(
 lower_getattr_generic(TuplePointer)(_load_field)
 
 
-@intrinsic
-def pointer_to(_typing: object, target: types.BaseNamedTuple) -> IntrinsicDefinition:
-    """It lasts until the calling kernel returns. Pass it only to kernels called by address."""
+def pointer_maker(kind: TuplePointer) -> Callable[[tuple[object, ...]], object]:
+    """Make `pointer_to(tuple)` for kernels. A tuple with other types of field does not compile.
 
-    def generate(
-        _context: object, builder: ir.IRBuilder, _types: object, values: list[ir.Value]
-    ) -> ir.Value:
-        return cgutils.alloca_once_value(builder, values[0])
+    The pointer lasts until the calling kernel returns. Pass it only to kernels called by address.
+    """
 
-    return TuplePointer(target)(target), generate
+    @intrinsic
+    def pointer_to(_typing: object, _target: types.BaseNamedTuple) -> IntrinsicDefinition:
+        def generate(
+            _context: object, builder: ir.IRBuilder, _types: object, values: list[ir.Value]
+        ) -> ir.Value:
+            return cgutils.alloca_once_value(builder, values[0])
+
+        return kind(kind.target), generate
+
+    return pointer_to

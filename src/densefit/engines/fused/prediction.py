@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from densefit.engines.fused.activations import ACTIVATIONS, call_activation
+from densefit.engines.fused.activations import call_activation, row_activation
 from densefit.engines.fused.compact import ChosenImages, compact_block
 from densefit.engines.fused.compiler import entry_point, kernel
 from densefit.engines.fused.products import SCRATCH_SIZE, call_multiply, multiply_address
@@ -52,7 +52,7 @@ class Layers(NamedTuple):
                 layer["sources"] = sum(map(len, indices))
                 indices.append(block.sources.ravel())
             if block.activation:
-                layer["activation"] = ACTIVATIONS.address(block.activation)
+                layer["activation"] = row_activation(block.activation)
         return cls(
             table,
             np.concatenate(parameters, dtype=f32),
@@ -104,7 +104,7 @@ def finish(layers: Layers, buffers: Buffers, share: float, totals: np.ndarray) -
             row = sums[unit][:count]
             outputs = inputs[unit][:count]  # They are the next layer's inputs.
             if layer.activation:
-                call_activation(layer.activation, (row, f32(1), bias, outputs, False))
+                call_activation(layer.activation, (row, bias, outputs))
             else:
                 for i in range(count):
                     outputs[i] = row[i] + bias

@@ -15,6 +15,7 @@ from numba import types
 from numba.core.base import BaseContext
 
 from densefit.engines.fused.compiler import IntrinsicDefinition, inlined, intrinsic, kernel
+from densefit.engines.fused.processor import LANES
 from densefit.engines.fused.vectors import address_of
 
 # A thread that has waited long gives up its core. The shortest sleep on Windows is 15.6 ms, so
@@ -43,7 +44,7 @@ def new_progress(chunks: int) -> np.ndarray:
 
 @inlined
 def divide_up(count: int, size: int) -> int:
-    """count / size, rounded up. Only kernels can call it."""
+    """count / size, rounded up."""
     return -(-count // size)
 
 
@@ -51,6 +52,13 @@ def divide_up(count: int, size: int) -> int:
 def chunk_range(count: int, chunk: int, chunks: int) -> tuple[int, int]:
     """The start and stop of one chunk, when `count` items are divided evenly."""
     return count * chunk // chunks, count * (chunk + 1) // chunks
+
+
+@kernel
+def register_range(count: int, chunk: int, chunks: int) -> tuple[int, int]:
+    """The same, for chunks that are a whole number of registers. One may be empty."""
+    first, last = chunk_range(divide_up(count, LANES), chunk, chunks)
+    return first * LANES, min(last * LANES, count)
 
 
 @kernel

@@ -9,10 +9,11 @@ from collections.abc import Callable, Sequence
 from llvmlite import ir
 from numba.core import cgutils
 
-from densefit.engines.fused.processor import HAS_BFLOAT16, LANES
+from densefit.engines.fused.processor import HAS_BFLOAT16, HAS_QUICK_MASKS, LANES
 
 REGISTER = ir.VectorType(ir.FloatType(), LANES)
-_BITS = ir.VectorType(ir.IntType(32), LANES)
+BITS = ir.VectorType(ir.IntType(32), LANES)
+MASK = ir.VectorType(ir.IntType(1), LANES)
 _UPPER_HALF = 0xFFFF0000
 
 
@@ -60,16 +61,16 @@ class Simd:
         pointer = self.builder.inttoptr(address, REGISTER.as_pointer())
         if count is None:
             return self.builder.load(pointer, align=4)
-        arguments = pointer, ir.IntType(32)(4), self._mask(count), REGISTER(None)
-        return self._call(f"llvm.masked.load.v{LANES}f32.p0", REGISTER, arguments)
+        arguments = pointer, ir.IntType(32)(4), self.mask(count), REGISTER(None)
+        return self.call(f"llvm.masked.load.v{LANES}f32.p0", REGISTER, arguments)
 
     def store(self, address: ir.Value, lanes: ir.Value, count: ir.Value | None = None) -> None:
         pointer = self.builder.inttoptr(address, REGISTER.as_pointer())
         if count is None:
             self.builder.store(lanes, pointer, align=4)
         else:
-            arguments = lanes, pointer, ir.IntType(32)(4), self._mask(count)
-            self._call(f"llvm.masked.store.v{LANES}f32.p0", ir.VoidType(), arguments)
+            arguments = lanes, pointer, ir.IntType(32)(4), self.mask(count)
+            self.call(f"llvm.masked.store.v{LANES}f32.p0", ir.VoidType(), arguments)
 
     def masked_if_fewer(
         self, count: ir.Value, needed: int, write: Callable[[ir.Value | None], None]
@@ -86,11 +87,11 @@ class Simd:
         """Start to bring this address into the cache. It need not be a valid one."""
         flags = [ir.IntType(32)(flag) for flag in (0, 3, 1)]  # To read, to keep, and data.
         pointer = self.builder.inttoptr(address, cgutils.voidptr_t)
-        self._call("llvm.prefetch.p0", ir.VoidType(), (pointer, *flags))
+        self.call("llvm.prefetch.p0", ir.VoidType(), (pointer, *flags))
 
     def broadcast(self, address: ir.Value) -> ir.Value:
         """The word at this address, in every lane."""
-        return self._splat(
+        return self.splat(
             self.builder.load(self.builder.inttoptr(address, ir.FloatType().as_pointer()))
         )
 
@@ -120,11 +121,11 @@ class Simd:
         """
         builder = self.builder
         if HAS_BFLOAT16:
-            halves = self._call("llvm.x86.avx512bf16.cvtne2ps2bf16.512", _HALVES, (second, first))
+            halves = self.call("llvm.x86.avx512bf16.cvtne2ps2bf16.512", _HALVES, (second, first))
             halves = builder.bitcast(halves, _HALF_BITS)
         else:
-            low = self._upper_halves(builder.bitcast(first, _BITS))
-            high = self._upper_halves(builder.bitcast(second, _BITS))
+            low = self._upper_halves(builder.bitcast(first, BITS))
+            high = self._upper_halves(builder.bitcast(second, BITS))
             halves = self.shuffle(low, high, range(2 * LANES))
         if interleaves:
             halves = self.shuffle(
@@ -141,29 +142,38 @@ class Simd:
         builder = self.builder
         if HAS_BFLOAT16:
             halves = (builder.bitcast(factor, _HALVES) for factor in (left, right))
-            return self._call("llvm.x86.avx512bf16.dpbf16ps.512", REGISTER, (total, *halves))
+            return self.call("llvm.x86.avx512bf16.dpbf16ps.512", REGISTER, (total, *halves))
         # Elsewhere the instruction is emulated, so that its tests and its runs can be repeated.
-        bits = [builder.bitcast(factor, _BITS) for factor in (left, right)]
-        seconds = (builder.bitcast(builder.and_(n, _BITS(_UPPER_HALF)), REGISTER) for n in bits)
-        firsts = (builder.bitcast(builder.shl(n, _BITS(16)), REGISTER) for n in bits)
+        bits = [builder.bitcast(factor, BITS) for factor in (left, right)]
+        seconds = (builder.bitcast(builder.and_(n, BITS(_UPPER_HALF)), REGISTER) for n in bits)
+        firsts = (builder.bitcast(builder.shl(n, BITS(16)), REGISTER) for n in bits)
         return self.add_product(self.add_product(total, *seconds), *firsts)
 
     def _upper_halves(self, bits: ir.Value) -> ir.Value:
         builder = self.builder
-        is_odd = builder.and_(builder.lshr(bits, _BITS(16)), _BITS(1))
-        rounded = builder.add(bits, builder.add(is_odd, _BITS(0x7FFF)))
-        return builder.trunc(builder.lshr(rounded, _BITS(16)), ir.VectorType(ir.IntType(16), LANES))
+        is_odd = builder.and_(builder.lshr(bits, BITS(16)), BITS(1))
+        rounded = builder.add(bits, builder.add(is_odd, BITS(0x7FFF)))
+        return builder.trunc(builder.lshr(rounded, BITS(16)), ir.VectorType(ir.IntType(16), LANES))
 
-    def _splat(self, number: ir.Value) -> ir.Value:
+    def splat(self, number: ir.Value) -> ir.Value:
         empty = ir.VectorType(number.type, LANES)(None)
         first = self.builder.insert_element(empty, number, ir.IntType(32)(0))
         return self.shuffle(first, first, [0] * LANES)
 
-    def _mask(self, count: ir.Value) -> ir.Value:
-        counts = self._splat(self.builder.trunc(count, ir.IntType(32)))
-        return self.builder.icmp_signed("<", _BITS(list(range(LANES))), counts)
+    def mask(self, count: ir.Value) -> ir.Value:
+        """True in the first `count` lanes."""
+        builder = self.builder
+        if HAS_QUICK_MASKS:  # Such a mask is a whole number, which spares the busy vector units.
+            is_negative = builder.icmp_signed("<", count, count.type(0))
+            count = builder.select(is_negative, count.type(0), count)
+            bits = builder.sub(builder.shl(count.type(1), count), count.type(1))
+            is_whole = builder.icmp_signed(">=", count, count.type(LANES))
+            bits = builder.select(is_whole, count.type(-1), bits)
+            return builder.bitcast(builder.trunc(bits, ir.IntType(LANES)), MASK)
+        counts = self.splat(builder.trunc(count, ir.IntType(32)))
+        return builder.icmp_signed("<", BITS(list(range(LANES))), counts)
 
-    def _call(self, name: str, result: ir.Type, arguments: Sequence[ir.Value]) -> ir.Value:
+    def call(self, name: str, result: ir.Type, arguments: Sequence[ir.Value]) -> ir.Value:
         shape = ir.FunctionType(result, [argument.type for argument in arguments])
         function = cgutils.get_or_insert_function(self.builder.module, shape, name)
         return self.builder.call(function, arguments)

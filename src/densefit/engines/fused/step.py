@@ -4,16 +4,16 @@ The list holds the filling of the batch, each block's forward operations, the lo
 backward operations from the last block to the first. Nothing here knows any particular block.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable
 
-import numba
 import numpy as np
 
 from densefit.engines.engine import StepRule
+from densefit.engines.fused.arithmetic import clip
 from densefit.engines.fused.blocks import emit
 from densefit.engines.fused.compact import ChosenImages
 from densefit.engines.fused.compiler import entry_point
-from densefit.engines.fused.gathering import ChosenRows
+from densefit.engines.fused.gathering import ChosenFeatures, ChosenRows
 from densefit.engines.fused.losses import call_loss, head_table
 from densefit.engines.fused.microkernel import PANEL
 from densefit.engines.fused.operations import (
@@ -22,85 +22,76 @@ from densefit.engines.fused.operations import (
     Operations,
     call_operation,
     layer_record,
-    operation_compiler,
+    operation_address,
 )
-from densefit.engines.fused.pointers import pointer_to
+from densefit.engines.fused.pointers import pointer_maker
 from densefit.engines.fused.processor import LANES
 from densefit.engines.fused.products import SCRATCH_SIZE, multiply_address
-from densefit.engines.fused.scheduling import await_phase, chunk_range, mark_done, try_claim
+from densefit.engines.fused.scheduling import (
+    await_phase,
+    chunk_range,
+    mark_done,
+    register_range,
+    try_claim,
+)
+from densefit.engines.fused.spans import spans
 from densefit.engines.fused.units import ZERO, f32
-from densefit.engines.fused.updates import UPDATES
+from densefit.engines.fused.updates import update_address
+from densefit.engines.fused.vectors import part
 from densefit.engines.fused.workspace import (
+    RUN_DATA,
+    WORKSPACE,
     LayerRecord,
     RunData,
     Workspace,
-    aligned_zeros,
     padded_rows,
 )
 from densefit.net.network import Network
 
-ChosenInputs = ChosenRows | ChosenImages
+ChosenInputs = ChosenFeatures | ChosenRows | ChosenImages
 _LEAST_UNITS_IN_A_CHUNK = 128
+_pointer_to_workspace = pointer_maker(WORKSPACE)
+_pointer_to_run = pointer_maker(RUN_DATA)
 
 
 class Step:
-    """One network's operations, with the memory that they work in."""
+    """One network's operations, with the memory that they work in.
+
+    `training` and `predicting` have a row for each operation in order: its kernel's address, and
+    its layer's. The first row is left for the operation that fills the batch, which has no layer.
+    """
 
     def __init__(
         self, network: Network, optimiser_state: np.ndarray, rule: StepRule, threads: int
     ) -> None:
         architecture = network.architecture
-        self._emitted = [
-            emit(block, BlockContext(index == 0, architecture.shapes[index], rule))
+        blocks = [
+            emit(block, BlockContext(index == 0, architecture.shapes[index], rule, threads))
             for index, block in enumerate(architecture.blocks)
         ]
-        # The table of operations holds only the addresses of these, so they must be kept alive.
+        # The tables of operations hold only the addresses of these, so they must be kept alive.
         self.layers = []
         # 0, 1, 2 and so on come first, for kernels that take a list of rows.
         indices = np.arange(max(rule.batch_size, *architecture.sizes))
-        first_shared = 0
-        for index, emitted in enumerate(self._emitted):
-            first_index = len(indices) if emitted.indices.size else 0
-            self.layers.append(
-                layer_record(architecture, index, emitted, first_index, first_shared)
-            )
-            indices = np.concatenate([indices, emitted.indices.ravel()])
-            first_shared += emitted.shared
-        self.space = _allocate(network, optimiser_state, rule, threads, self._emitted, indices)
+        forward: list[tuple[int, int]] = []
+        backward: list[tuple[int, int]] = []
+        for index, block in enumerate(blocks):
+            first_index = len(indices) if block.indices.size else 0
+            indices = np.concatenate([indices, block.indices.ravel()])
+            layer = layer_record(architecture, index, block, first_index)
+            self.layers.append(layer)
+            forward = forward + _rows(block.forward, layer)
+            backward = _rows(block.backward, layer) + backward
+        if rule.bounds:
+            backward += _rows([clip_parameters], layer)
+        self.training = np.array([(0, 0), *forward, *_rows([compute_loss], layer), *backward])
+        self.predicting = np.array([(0, 0), *forward, *_rows([copy_outputs], layer)])
+        self.space = _allocate(network, optimiser_state, rule, threads, blocks, indices)
 
-    def compile(self, run: RunData) -> None:
-        """Find each operation's address. `run` only supplies the types of all later runs."""
-        self._address = operation_compiler(self.space, run)
-        for emitted, layer in zip(self._emitted, self.layers):
-            for name, value in emitted.settings.items():
-                if callable(value):
-                    layer[name] = self._address(value, numba.from_dtype(layer.dtype))
-        self.rows = [
-            (self._address(operation, numba.from_dtype(layer.dtype)), layer.ctypes.data)
-            for operation, layer in self._in_order()
-        ]
 
-    def _in_order(self) -> Iterator[tuple[Operation, np.ndarray]]:
-        """Each operation that follows the filling of the batch, with its layer."""
-        blocks = list(zip(self._emitted, self.layers))
-        for emitted, layer in blocks:
-            for operation in emitted.forward:
-                yield operation, layer
-        yield compute_loss, self.layers[-1]
-        for emitted, layer in reversed(blocks):
-            for operation in emitted.backward:
-                yield operation, layer
-        if self.space.bounds.size:
-            yield clip_parameters, self.layers[0]
-
-    def operations(self, fill_batch: Callable[..., None], inputs: ChosenInputs) -> np.ndarray:
-        """A row for each operation in order: its kernel's address, and its layer's.
-
-        `fill_batch` comes first, and takes `inputs` in place of a layer.
-        """
-        return np.array(
-            [(self._address(fill_batch, numba.typeof(inputs)), 0), *self.rows], np.int64
-        )
+def _rows(operations: Iterable[Operation], layer: np.ndarray) -> list[tuple[int, int]]:
+    place = layer.ctypes.data
+    return [(operation_address(operation, layer.dtype), place) for operation in operations]
 
 
 @entry_point
@@ -114,13 +105,14 @@ def run_steps(
     """
     phase = await_phase(run.progress, 0)
     count = len(operations)
-    shared = pointer_to(space), pointer_to(run)
+    shared = _pointer_to_workspace(space), _pointer_to_run(run)
     while phase < len(run.coefficients) * count:
         done = 0
         for offset in range(space.chunks):
             chunk = (first_chunk + offset) % space.chunks
             if try_claim(run.progress, chunk, phase):
-                address, layer = operations[phase % count]
+                address = operations[phase % count, 0]
+                layer = operations[phase % count, 1]
                 if layer:
                     call_operation(address, (layer, *shared, phase // count, chunk))
                 else:
@@ -134,18 +126,29 @@ def compute_loss(
     _layer: LayerRecord, space: Workspace, run: RunData, step: int, chunk: int
 ) -> None:
     """Record the loss of some of the examples, and write its gradient at the network's outputs."""
-    rows = slice(step * space.batch_size, (step + 1) * space.batch_size)
-    targets, weights = run.targets[rows], run.weights[rows]
-    start, stop = chunk_range(len(weights), chunk, space.chunks)
+    first = step * space.batch_size
+    targets = run.targets[:, first:]
+    weights = part(run.weights, first, space.batch_size)
+    start, stop = register_range(space.batch_size, chunk, space.chunks)
     loss = ZERO
-    for head in space.heads:
-        units = slice(head.first_unit, head.first_unit + head.outputs)
-        outputs = space.outputs[units]
-        gradients = space.output_gradients[units]
+    for n in range(len(space.heads)):
+        head = space.heads[n]
+        outputs = part(space.outputs, head.first_unit, head.outputs)
+        gradients = part(space.output_gradients, head.first_unit, head.outputs)
         loss += call_loss(
             head.loss, (outputs, gradients, targets, weights, start, stop, head.first, head.second)
         )
     run.records[chunk, step, 0] = loss
+
+
+def copy_outputs(layer: LayerRecord, space: Workspace, run: RunData, step: int, chunk: int) -> None:
+    """Outside training, this takes the place of the loss and the backward pass."""
+    start, stop = chunk_range(layer.units, chunk, space.chunks)
+    for unit in range(start, stop):
+        outputs = space.outputs[layer.first_unit + unit]
+        copy = part(run.outputs[unit], step * space.batch_size, space.batch_size)
+        for span in spans(0, space.batch_size):
+            copy[span] = outputs[span]
 
 
 def clip_parameters(
@@ -153,10 +156,10 @@ def clip_parameters(
 ) -> None:
     """Bring some of the parameters back within their bounds."""
     start, stop = chunk_range(len(space.parameters), chunk, space.chunks)
-    values = space.parameters[start:stop]
-    lows, highs = space.bounds[0][start:stop], space.bounds[1][start:stop]
-    for i in range(len(values)):
-        values[i] = min(max(values[i], lows[i]), highs[i])
+    lows = space.bounds[0]
+    highs = space.bounds[1]
+    for span in spans(start, stop):
+        space.parameters[span] = clip(space.parameters[span], lows[span], highs[span])
 
 
 def _allocate(
@@ -164,10 +167,12 @@ def _allocate(
     optimiser_state: np.ndarray,
     rule: StepRule,
     threads: int,
-    emitted: list[Operations],
+    blocks: list[Operations],
     indices: np.ndarray,
 ) -> Workspace:
-    architecture, batch_size = network.architecture, rule.batch_size
+    architecture = network.architecture
+    batch_size = rule.batch_size
+    lookup_rows, lookup_units = max(block.lookups for block in blocks)
     chunks = threads * _chunks_per_thread(max(architecture.sizes[1:]), threads)
     embeddings = max(shape.embeddings for shape in architecture.shapes)
     return Workspace(
@@ -177,21 +182,24 @@ def _allocate(
         statistics=network.statistics,
         bounds=np.array(rule.bounds or ([], []), f32),
         weight_count=architecture.weight_count,
-        update=UPDATES.address(rule.optimiser),
+        update=update_address(rule.optimiser),
         multiply=multiply_address(rule.precision),
         heads=head_table(rule.loss, architecture.placements[-1].units),
         batch_size=batch_size,
+        # A transposition writes whole squares of registers, so its targets need further rows.
         batch=padded_rows(architecture.sizes[0] + LANES, batch_size),
-        sums=padded_rows(architecture.unit_count, batch_size),
+        sums=padded_rows(architecture.unit_count + LANES, batch_size),
         outputs=padded_rows(architecture.unit_count, batch_size),
         output_gradients=padded_rows(architecture.unit_count, batch_size),
+        norm_means=np.zeros(architecture.unit_count, f32),
         norm_scales=np.zeros(architecture.unit_count, f32),
         indices=indices,
-        shared=aligned_zeros(sum(block.shared for block in emitted)),
+        by_example=padded_rows(batch_size + LANES, lookup_units),
+        by_input=padded_rows(lookup_rows, lookup_units),
         chunks=chunks,
         column_multiple=PANEL if batch_size >= PANEL * threads else LANES,
         packing=padded_rows(chunks, SCRATCH_SIZE),
-        scratch=padded_rows(chunks, max(block.scratch for block in emitted)),
+        scratch=padded_rows(chunks, max(block.scratch for block in blocks)),
         active=np.zeros((chunks, 1 + embeddings), np.int32),
         is_active=np.zeros((chunks, embeddings), np.bool_),
     )

@@ -3,21 +3,30 @@
 Each updates the values in place, and returns their gradient's squared norm.
 """
 
+import math
+
 import numpy as np
 from numba import types
 
-from densefit.engines.fused.compiler import inlined
-from densefit.engines.fused.family import ROW, Family
-from densefit.engines.fused.units import ONE, ZERO, f32
+from densefit.engines.fused.arithmetic import Vector, total, where
+from densefit.engines.fused.compiler import compiled_apart, inlined
+from densefit.engines.fused.family import ROW, Family, caller
+from densefit.engines.fused.spans import spans
+from densefit.engines.fused.units import ONE, f32
+from densefit.engines.fused.vectors import zeros
 from densefit.net.optimisers import SGD, AdamW, Muon, Optimiser
 
-UPDATES = Family("optimiser", types.float32(ROW, ROW, ROW, ROW, ROW, types.boolean))
-call_update = UPDATES.caller()
+UPDATES = Family("optimiser")
+SIGNATURE = types.float32(ROW, ROW, ROW, ROW, ROW, types.boolean)
+call_update = caller(SIGNATURE.return_type, SIGNATURE.args)
 
-# Averages below this become zero. Those of a dead unit would otherwise decay
-# into denormal numbers, which are very slow.
-NEGLIGIBLE = f32(1e-30)
+_NEGLIGIBLE = 1e-30
 Row = np.ndarray
+
+
+def update_address(optimiser: Optimiser) -> int:
+    """The address of the optimiser's kernel, for `call_update`."""
+    return compiled_apart(UPDATES.kernel(optimiser), SIGNATURE).address
 
 
 def coefficient_table(
@@ -29,17 +38,29 @@ def coefficient_table(
     optimiser's own `coefficients`, and last the learning rate.
     """
     further = optimiser.coefficients(rates, steps_done + 1 + np.arange(len(rates)))
-    columns = np.broadcast_arrays(l2, 1 - rates * optimiser.weight_decay, *further, rates)
-    return np.ascontiguousarray(np.column_stack(columns), f32)
+    columns = (l2, 1 - rates * optimiser.weight_decay, *further, rates)
+    table = np.empty((len(rates), len(columns)), f32)
+    for place, column in enumerate(columns):
+        table[:, place] = column
+    return table
+
+
+@inlined
+def unless_negligible(average: Vector) -> Vector:
+    """The averages of a dead unit would decay into denormal numbers, which are very slow."""
+    return where(abs(average) < _NEGLIGIBLE, 0, average)
 
 
 @inlined
 def _penalise(coefficients: Row, values: Row, gradient: Row, are_weights: bool) -> f32:
     """Add the L2 penalty's gradient, and return the factor for weight decay."""
-    if are_weights and coefficients[0]:
-        for i in range(len(values)):
-            gradient[i] += coefficients[0] * values[i]
-    return coefficients[1] if are_weights else ONE
+    if not are_weights:
+        return ONE
+    l2 = coefficients[0]
+    if l2:
+        for span in spans(0, len(values)):
+            gradient[span] += l2 * values[span]
+    return coefficients[1]
 
 
 @UPDATES.add(SGD)
@@ -47,14 +68,16 @@ def sgd(
     coefficients: Row, values: Row, gradient: Row, velocities: Row, _: Row, are_weights: bool
 ) -> f32:
     kept = _penalise(coefficients, values, gradient, are_weights)
-    norm = ZERO
-    rate, momentum = coefficients[2], coefficients[3]
-    for i in range(len(values)):
-        norm += gradient[i] * gradient[i]
-        velocity = momentum * velocities[i] + gradient[i]
-        velocities[i] = ZERO if abs(velocity) < NEGLIGIBLE else velocity
-        values[i] = kept * values[i] - rate * velocity
-    return norm
+    rate = coefficients[2]
+    momentum = coefficients[3]
+    norm = zeros()
+    for span in spans(0, len(values)):
+        entry = gradient[span]
+        norm += entry * entry
+        velocity = momentum * velocities[span] + entry
+        velocities[span] = unless_negligible(velocity)
+        values[span] = kept * values[span] - rate * velocity
+    return total(norm)
 
 
 @UPDATES.add(AdamW, Muon)
@@ -62,15 +85,21 @@ def adamw(
     coefficients: Row, values: Row, gradient: Row, means: Row, squares: Row, are_weights: bool
 ) -> f32:
     kept = _penalise(coefficients, values, gradient, are_weights)
-    norm = ZERO
-    rate, momentum, square_momentum = coefficients[2], coefficients[3], coefficients[4]
-    square_correction, epsilon = coefficients[5], coefficients[6]
-    for i in range(len(values)):
-        entry = gradient[i]
+    rate = coefficients[2]
+    momentum = coefficients[3]
+    square_momentum = coefficients[4]
+    size_correction = math.sqrt(coefficients[5])
+    epsilon = coefficients[6]
+    norm = zeros()
+    for span in spans(0, len(values)):
+        entry = gradient[span]
         norm += entry * entry
-        mean = momentum * means[i] + (ONE - momentum) * entry
-        square = square_momentum * squares[i] + (ONE - square_momentum) * entry * entry
-        means[i] = ZERO if abs(mean) < NEGLIGIBLE else mean
-        squares[i] = ZERO if square < NEGLIGIBLE else square
-        values[i] = kept * values[i] - rate * mean / (np.sqrt(square * square_correction) + epsilon)
-    return norm
+        mean = momentum * means[span] + (ONE - momentum) * entry
+        means[span] = unless_negligible(mean)
+        # Adding a negligible number is a quicker way to keep a positive average from decaying.
+        square = square_momentum * squares[span] + _NEGLIGIBLE
+        square += (ONE - square_momentum) * entry * entry
+        squares[span] = square
+        size = math.sqrt(square) * size_correction + epsilon
+        values[span] = kept * values[span] - rate * mean / size
+    return total(norm)

@@ -123,3 +123,28 @@ def contiguous(_typing: object, array: types.Type, shape: types.Type) -> Intrins
         return result._getvalue()
 
     return matrix(array, types.UniTuple(types.intp, 2)), generate
+
+
+@intrinsic
+def part(
+    _typing: object, array: types.Type, _start: types.Type, _count: types.Type
+) -> IntrinsicDefinition:
+    """array[start : start + count], unchecked. A slice takes much longer to compile and to run."""
+
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, _types: object, values: list[ir.Value]
+    ) -> ir.Value:
+        whole, start, count = values
+        model = context.data_model_manager[array]
+        data = model.get(builder, whole, "data")
+        shape = model.get(builder, whole, "shape")
+        stride = builder.extract_value(model.get(builder, whole, "strides"), 0)
+        moved = cgutils.pointer_add(builder, data, builder.mul(start, stride))
+        items = count
+        for axis in range(1, array.ndim):
+            items = builder.mul(items, builder.extract_value(shape, axis))
+        result = model.set(builder, whole, moved, "data")
+        result = model.set(builder, result, items, "nitems")
+        return model.set(builder, result, builder.insert_value(shape, count, 0), "shape")
+
+    return array(array, types.intp, types.intp), generate

@@ -8,14 +8,18 @@ Rows are padded to a whole number of cache lines, and only their first `batch_si
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
+from numba import from_dtype, types
 
-from densefit.engines.fused.compiler import kernel, view
+from densefit.engines.fused.compiler import inlined, view
+from densefit.engines.fused.losses import HEAD
+from densefit.engines.fused.pointers import TuplePointer
 from densefit.engines.fused.products import call_multiply
 from densefit.engines.fused.units import f32
 from densefit.engines.fused.updates import call_update
+from densefit.engines.fused.vectors import part
 
 # One block's sizes, offsets and settings, as a NumPy record; `operations.layer_record` lists its
 # fields. Only Numba reads them as attributes, so there is no Python type to name here.
@@ -25,85 +29,118 @@ LayerRecord = Any
 CACHE_LINE = 16
 _HUGE_PAGE = 2**19
 
+# Each field below has a type for Numba beside the one for Python.
+Bool = Annotated[bool, types.boolean]
+Int = Annotated[int, types.int64]
+Float = Annotated[float, types.float64]
+Row = Annotated[np.ndarray, types.float32[::1]]
+Matrix = Annotated[np.ndarray, types.float32[:, ::1]]
+Indices = Annotated[np.ndarray, types.int64[::1]]
+SparseIndices = Annotated[np.ndarray, types.int32[::1]]
+
 
 class Workspace(NamedTuple):
     """Everything that lasts from one step to the next. It is allocated once for each engine."""
 
-    parameters: np.ndarray
-    gradient: np.ndarray
-    optimiser_state: np.ndarray
-    statistics: np.ndarray
-    bounds: np.ndarray  # Each parameter's lowest value, then its highest. It may have no columns.
-    weight_count: int  # The parameters before this position are subject to weight decay.
-    update: int  # The address of the optimiser's kernel.
-    multiply: int  # The address of the kernel for matrix products, in the run's precision.
-    heads: np.ndarray  # The losses, and the output units that each applies to.
-    batch_size: int
-    batch: np.ndarray  # This step's dense inputs, with a row for each feature.
-    # These four have a row for each unit of each block.
-    sums: np.ndarray  # The weighted sums, which batch normalisation standardises in place.
-    outputs: np.ndarray
-    output_gradients: np.ndarray
-    norm_scales: np.ndarray  # One over the standard deviation of the unit's sums in this batch.
-    indices: np.ndarray  # First 0, 1, 2 and so on, for use as a range; then each block's own.
-    shared: np.ndarray  # Where a block's operations leave results for each other.
-    chunks: int  # The number of pieces that each operation is cut into, for threads to take.
-    column_multiple: int  # A chunk that consists of examples starts at a multiple of this.
+    parameters: Row
+    gradient: Row
+    optimiser_state: Matrix
+    statistics: Matrix
+    bounds: Matrix  # Each parameter's lowest value, then its highest. It may have no columns.
+    weight_count: Int  # The parameters before this position are subject to weight decay.
+    update: Int  # The address of the optimiser's kernel.
+    multiply: Int  # The address of the kernel for matrix products, in the run's precision.
+    # The losses, and the output units that each applies to.
+    heads: Annotated[np.ndarray, from_dtype(HEAD)[::1]]
+    batch_size: Int
+    batch: Matrix  # This step's dense inputs, with a row for each feature.
+    # These five have a row for each unit of each block.
+    sums: Matrix  # The weighted sums.
+    outputs: Matrix
+    output_gradients: Matrix
+    norm_means: Row  # What batch normalisation subtracts from the unit's sums.
+    norm_scales: Row  # What it then multiplies them by.
+    indices: Indices  # First 0, 1, 2 and so on, for use as a range; then each block's own.
+    # These two have a column for each unit of the block that looks up embeddings, if there is one.
+    by_example: Matrix
+    by_input: Matrix
+    chunks: Int  # The number of pieces that each operation is cut into, for threads to take.
+    column_multiple: Int  # A chunk that consists of examples starts at a multiple of this.
     # These four have a row for each chunk.
-    packing: np.ndarray  # The scratch space of `multiply`.
-    scratch: np.ndarray
-    active: np.ndarray  # How many embeddings the last batch used, followed by their indices.
-    is_active: np.ndarray  # The same set, as a flag for each embedding.
+    packing: Matrix  # The scratch space of `multiply`.
+    scratch: Matrix
+    # How many embeddings the last batch used, followed by their indices.
+    active: Annotated[np.ndarray, types.int32[:, ::1]]
+    # The same set, as a flag for each embedding.
+    is_active: Annotated[np.ndarray, types.boolean[:, ::1]]
 
 
 class RunData(NamedTuple):
-    """The data for one call of `train`: consecutive batches, without their dense inputs."""
+    """The data for one call of the kernels: consecutive batches, without their dense inputs."""
 
-    # The sparse inputs, as the three arrays of a CSR matrix.
-    indptr: np.ndarray
-    indices: np.ndarray
-    values: np.ndarray
-    targets: np.ndarray
-    weights: np.ndarray
-    coefficients: np.ndarray  # The learning rate and the optimiser's other numbers, for each step.
-    seed: int
-    progress: np.ndarray  # The counters by which threads divide the work; see `scheduling`.
-    records: np.ndarray  # For each chunk and step: the loss, then each block's squared gradient.
+    is_training: Bool  # If not, nothing is dropped, and the running statistics are used.
+    # The sparse inputs, as the three arrays of a CSR matrix, and each example's row of it.
+    indptr: SparseIndices
+    indices: SparseIndices
+    values: Row
+    sparse_rows: Indices
+    droppable: Int  # The sparse inputs before this one are subject to dropout.
+    lookup_dropout: Float
+    targets: Matrix  # A row for each target, and a column for each example.
+    weights: Row
+    coefficients: Matrix  # The learning rate and the optimiser's other numbers, for each step.
+    seed: Int
+    # The counters by which threads divide the work; see `scheduling`.
+    progress: Annotated[np.ndarray, types.int64[:, ::1]]
+    # For each chunk and step: the loss, then each block's squared gradient.
+    records: Annotated[np.ndarray, types.float32[:, :, ::1]]
+    outputs: Matrix  # Outside training, it gets a row for each of the network's outputs.
+
+
+WORKSPACE = TuplePointer.of(Workspace)
+RUN_DATA = TuplePointer.of(RunData)
 
 
 @view
 def inputs_of(space: Workspace, layer: LayerRecord) -> np.ndarray:
     """A block's inputs: the outputs of the block before it, or the batch."""
     first = layer.first_unit
-    rows = space.outputs[first - layer.inputs : first] if first else space.batch[: layer.inputs]
-    return rows[:, : space.batch_size]
+    if first == 0:
+        return part(space.batch, 0, layer.inputs)
+    return part(space.outputs, first - layer.inputs, layer.inputs)
 
 
 @view
 def input_gradients_of(space: Workspace, layer: LayerRecord) -> np.ndarray:
     """Where a block writes the gradient with respect to its inputs. The first block has none."""
-    return space.output_gradients[layer.first_unit - layer.inputs : layer.first_unit]
+    return part(space.output_gradients, layer.first_unit - layer.inputs, layer.inputs)
 
 
-@kernel
+@inlined
 def multiply(
-    space: Workspace, chunk: int, left: np.ndarray, right: np.ndarray, out: np.ndarray
+    space: Workspace, chunk: int, left: np.ndarray, right: np.ndarray, out: np.ndarray, adds: bool
 ) -> None:
-    """out = left @ right. Either factor may be a transposed view."""
-    transposes = right.strides[1] != right.itemsize
-    all_rows = space.indices
-    factors = left, right.T if transposes else right, all_rows, transposes
-    call_multiply(space.multiply, (*factors, out, all_rows, False, space.packing[chunk]))
+    """out = left @ right, or += if `adds`. `right` may have more rows and columns than it needs."""
+    rows = space.indices
+    call_multiply(space.multiply, (left, right, rows, False, out, rows, adds, space.packing[chunk]))
 
 
-@kernel
+@inlined
 def update_parameters(
     space: Workspace, start: int, stop: int, coefficients: np.ndarray
 ) -> np.float32:
     """Apply the optimiser to a slice of the parameters, and return its gradient's squared norm."""
-    values, gradient = space.parameters[start:stop], space.gradient[start:stop]
-    first = space.optimiser_state[0][start:stop]
-    last = space.optimiser_state[-1][start:stop]
+    return apply_gradient(space, start, part(space.gradient, start, stop - start), coefficients)
+
+
+@inlined
+def apply_gradient(
+    space: Workspace, start: int, gradient: np.ndarray, coefficients: np.ndarray
+) -> np.float32:
+    """The same, for the parameters from `start` on, with a gradient that may lie anywhere."""
+    values = part(space.parameters, start, len(gradient))
+    first = part(space.optimiser_state[0], start, len(gradient))
+    last = part(space.optimiser_state[-1], start, len(gradient))
     are_weights = start < space.weight_count
     return call_update(space.update, (coefficients, values, gradient, first, last, are_weights))
 
@@ -128,9 +165,14 @@ def aligned_zeros(count: int) -> np.ndarray:
 
 
 def padded_rows(rows: int, columns: int) -> np.ndarray:
-    """A matrix of zeros whose rows start on a cache line and are an odd number of lines long.
+    """A matrix of zeros whose rows start on a cache line."""
+    length = padded_length(columns)
+    return aligned_zeros(rows * length).reshape(rows, length)
+
+
+def padded_length(columns: int) -> int:
+    """The length of such a row, which is an odd number of lines.
 
     With an even number, one column's lines would all compete for the same places in the cache.
     """
-    length = (math.ceil(columns / CACHE_LINE) | 1) * CACHE_LINE
-    return aligned_zeros(rows * length).reshape(rows, length)
+    return (math.ceil(columns / CACHE_LINE) | 1) * CACHE_LINE
