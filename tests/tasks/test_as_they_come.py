@@ -21,7 +21,7 @@ def several(seed=0, rows=900):
 
 def test_a_blank_number_masks_only_itself():
     inputs, whole, is_blank = several()
-    model = densefit.train(inputs.join(whole.mask(is_blank))[:600], target="t*", out="run")
+    model = densefit.train(inputs.join(whole.mask(is_blank))[:600], target="t*", folds=2, out="run")
     assert model.metrics["validation"]["rows"] > 590
     assert model.metrics["baselines"]
     new = model.evaluate(inputs[600:], whole[600:])
@@ -35,7 +35,7 @@ def test_a_blank_number_masks_only_itself():
 def test_a_blank_label_masks_only_itself():
     inputs, whole, is_blank = several()
     flags = (whole > 0).astype("Int64")
-    model = densefit.train(inputs.join(flags.mask(is_blank))[:600], target="t*", out="run")
+    model = densefit.train(inputs.join(flags.mask(is_blank))[:600], target="t*", folds=2, out="run")
     assert model.evaluate(inputs[600:], flags[600:]).roc_auc > 0.99
     probabilities = model.predict_proba(inputs)
     assert probabilities.mean() == pytest.approx(0.5, abs=0.03)
@@ -72,7 +72,7 @@ def test_the_engines_agree_on_unknown_labels(loss):
 
 def test_a_constant_target_among_others_is_predicted():
     inputs, whole, _ = several(rows=200)
-    model, found = notices(densefit.train, inputs, whole.assign(t1=5000.0), out="run")
+    model, found = notices(densefit.train, inputs, whole.assign(t1=5000.0), folds=2, out="run")
     assert (model.predict(inputs)[:, 1] == 5000).all()
     assert model.metrics["validation"]["r2"] > 0.95
     assert "'t1'" not in model.metrics["verdict"]

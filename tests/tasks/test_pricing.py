@@ -29,7 +29,7 @@ def swept(column):
 @pytest.mark.parametrize(
     "settings",
     [
-        {},
+        {"folds": 2},
         {"folds": 1},
         {"hidden": (12, 12), "optimiser": "lbfgs", "epochs": 30},
         {"recipe": "plain", "backend": "numpy", "hidden": ()},
@@ -63,7 +63,9 @@ def test_a_true_constraint_costs_little():
 
 def test_partial_fit_keeps_a_constraint():
     inputs, labels = risks(700)
-    estimator = densefit.DenseRegressor(increasing=["debt"], random_state=0).fit(inputs, labels)
+    estimator = densefit.DenseRegressor(increasing=["debt"], folds=2, random_state=0).fit(
+        inputs, labels
+    )
     for _ in range(10):
         estimator.partial_fit(inputs, -20 * labels)
     assert np.diff(estimator.predict(swept("debt")).reshape(20, -1)).min() >= -1e-6

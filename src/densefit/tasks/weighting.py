@@ -68,13 +68,11 @@ def quantile(values: np.ndarray, level: float, weights: np.ndarray) -> float:
 def quantiles(values: np.ndarray, levels: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """For each level above 0, the first value at which that share of the weight is reached."""
     if weights.min() == weights.max():  # Sorting only the values is several times quicker.
-        rising = np.sort(values)
-    else:
-        order = np.argsort(values)
-        rising = values[order]
-        weights = weights[order]
-    totals = np.cumsum(weights, dtype=np.float64)
-    return rising[np.searchsorted(totals / totals[-1], levels)]
+        counts = np.ceil(np.round(levels * len(values), 9)).astype(int)
+        return np.sort(values)[counts - 1]
+    order = np.argsort(values)
+    totals = np.cumsum(weights[order], dtype=np.float64)
+    return values[order[np.searchsorted(totals / totals[-1], levels)]]
 
 
 def quantile_bins(values: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
