@@ -1,4 +1,4 @@
-"""One record, typed numbers and ISO dates take shortcuts, which must change no value."""
+"""One record, typed numbers and usual dates take shortcuts, which must change no value."""
 
 import numpy as np
 import pandas as pd
@@ -112,3 +112,36 @@ def test_many_iso_dates_are_read_as_each_is_alone(models, stray):
     expected = (pd.to_datetime(texts, format="ISO8601") - pd.Timestamp(0)) / pd.Timedelta(days=1)
     np.testing.assert_allclose(days[:-1], expected, rtol=0, atol=1e-9)
     np.testing.assert_array_equal(days[-1], model.encode(RECORD | {"joined": stray})[0, place])
+
+
+@pytest.mark.parametrize("form", ["%d/%m/%Y", "%m-%d-%Y %H:%M", "%d.%m.%Y %H:%M:%S"])
+def test_many_dates_with_the_year_last_are_those_that_were_written(models, form):
+    moments = pd.date_range("2023-12-20", periods=80, freq="31h 7min 3s")
+    texts = moments.strftime(form).tolist()
+    impossible = pd.Timestamp("2023-02-28").strftime(form).replace("28", "29")
+    model = models["no codes"]
+    encoded = model.encode([RECORD | {"joined": text} for text in [*texts, impossible]])
+    days = encoded[:, model.schema.column_names.index("joined")]
+    expected = (pd.to_datetime(texts, format=form) - pd.Timestamp(0)) / pd.Timedelta(days=1)
+    np.testing.assert_allclose(days, [*expected, np.nan], rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize("form", ["USD {}", "US${}", "kr. {}", "R {}", "Rs{}"])
+def test_many_amounts_of_money_do_not_pass_for_ids(models, form):
+    ages = np.linspace(20, 40, 321)
+    rows = [RECORD | {"age": form.format(f"{age:.4f}")} for age in ages]
+    np.testing.assert_allclose(models["no codes"].encode(rows)[:, 0], ages)
+
+
+@pytest.mark.parametrize("rows", [3, 3000])
+def test_a_wide_frame_and_a_long_matrix_keep_each_cell_in_its_place(rows):
+    matrix = np.random.default_rng(0).integers(50, size=(3000, 70)).astype(float)
+    frame = pd.DataFrame(matrix).astype(dict.fromkeys(range(0, 70, 2), np.int32))
+    settings = {"steps": 1, "epochs": None, "backend": "numpy", "audit": False}
+    of_frame = quick(frame[:200], np.arange(200) % 2, **settings)
+    np.testing.assert_array_equal(of_frame.encode(frame[:rows]), matrix[:rows])
+    of_matrix = quick(matrix[:200], np.arange(200) % 2, **settings)
+    matrix[0, 4] = -900
+    matrix[rows - 1, 9] = 900
+    _, (notice, *_) = notices(of_matrix.encode, matrix[:rows])
+    assert "2 values far outside training's range, in 2 columns" in notice

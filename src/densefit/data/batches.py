@@ -70,10 +70,14 @@ def row_count(columns: Columns) -> int:
 
 def size_in_bytes(columns: Columns) -> int:
     """About how much memory the cells take. Even the shortest one will become a float64."""
-    return sum(
-        max(_BYTES_PER_CELL * len(cells), 0 if isinstance(cells, list) else cells.nbytes)
-        for cells in columns.values()
-    )
+    size = 0
+    for cells in columns.values():
+        least = _BYTES_PER_CELL * len(cells)
+        if isinstance(cells, list) or pa.types.is_primitive(cells.type):
+            size += least
+        else:
+            size += max(least, cells.nbytes)
+    return size
 
 
 def chosen_rows(columns: Columns, rows: np.ndarray) -> Columns:
@@ -97,18 +101,21 @@ def in_pieces(columns: Columns, most_bytes: int) -> Iterator[Columns]:
     """Cut a large batch, such as a whole data frame, into views of about this size."""
     count = row_count(columns)
     step = max(1, count * most_bytes // max(size_in_bytes(columns), 1))
+    if step >= count:
+        yield columns
+        return
     for start in range(0, count, step):
         yield {name: cells[start : start + step] for name, cells in columns.items()}
 
 
 def joined(batches: Sequence[Columns]) -> Columns:
     """Join batches that have the same columns, though perhaps not the same types."""
+    if len(batches) == 1:
+        return batches[0]
     return {name: _joined([batch[name] for batch in batches]) for name in batches[0]}
 
 
 def _joined(parts: list[RawColumn]) -> RawColumn:
-    if len(parts) == 1:
-        return parts[0]
     if not any(isinstance(part, list) for part in parts):
         with suppress(pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError):
             tables = [pa.table([part], ["cells"]) for part in parts]

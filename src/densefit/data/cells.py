@@ -19,6 +19,7 @@ from densefit.data.arrow_types import ArrowColumn, combined, decoded, is_list, p
 from densefit.data.batches import RawColumn
 from densefit.data.lists import Vectors, parse_list
 from densefit.data.numerals import Numerals, find_numerals, parse_numeral
+from densefit.data.plain_dates import PlainDates, find_plain_dates
 from densefit.data.spelling import as_text, is_missing
 
 _CELLS_TO_TRY = 20
@@ -169,6 +170,11 @@ class Cells:
         return find_numerals(self.values, self.typed_numbers)
 
     @cached_property
+    def plain_dates(self) -> PlainDates:
+        """Each value parsed as a date, where it is written in a usual way."""
+        return find_plain_dates(self.values)
+
+    @cached_property
     def lists(self) -> list[list[str] | None]:
         """The items of each value that is a list."""
         return list(map(parse_list, self.texts))
@@ -229,7 +235,10 @@ class Cells:
         return Cells(values, self.codes, self.is_nominal, numbers)
 
     def text_counts(self) -> Counter[str]:
-        totals: Counter[str] = Counter()
+        totals = Counter(dict(zip(self.texts, self.counts.tolist())))
+        if len(totals) == len(self.texts):
+            return totals
+        totals.clear()  # Several values have the same text.
         for text, count in zip(self.texts, self.counts.tolist()):
             totals[text] += count
         return totals

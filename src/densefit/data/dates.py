@@ -9,6 +9,7 @@ import re
 import warnings
 from collections import Counter
 from contextlib import suppress
+from functools import cache
 from typing import Self
 from zoneinfo import ZoneInfo
 
@@ -16,12 +17,11 @@ import dateutil.parser
 import msgspec
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from densefit.data.cells import Cells, Tally
 from densefit.data.numbers import Span
 from densefit.data.options import DateOrder, Dialect
-from densefit.data.spelling import as_text
+from densefit.data.plain_dates import ISO_DATE, MICROSECONDS_IN_A_DAY, order_shown
 from densefit.support.errors import DensefitError
 
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -47,15 +47,12 @@ _PERIODS = [
         r"(?P<day>\d{4}-\d\d-\d\d)/\d{4}-\d\d-\d\d",
     )
 ]
-# Most dates are written like this, and have only one reading.
-_ISO = re.compile(r"[1-8]\d{3}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d{1,6})?)?)?", re.ASCII)
+_ISO = re.compile(ISO_DATE, re.ASCII)
 # Every date has the first, and every period the second. They rule out most texts at once.
 _TWO_DIGITS = re.compile(r"\d\d")
 _FOUR_DIGITS = re.compile(r"\d{4}")
 _EPOCH = datetime.datetime(1970, 1, 1)
-_MICROSECONDS_IN_A_DAY = 86_400e6
 _YEAR = 365.2425
-_FEW = 16  # For so few values, Arrow's set-up costs more than Python's loop.
 _MINUTES_IN_A_DAY = 1440
 _EXCEL_EPOCH = 25_569  # Excel's number for the first of January 1970.
 # The latest year that two digits can mean in training is the usual one, or else one of these.
@@ -76,7 +73,7 @@ def plain_days(cell: object) -> float | None:
     if isinstance(cell, str) and _ISO.fullmatch(cell):
         with suppress(ValueError):
             elapsed = datetime.datetime.fromisoformat(cell) - _EPOCH
-            return elapsed // datetime.timedelta(microseconds=1) / _MICROSECONDS_IN_A_DAY
+            return elapsed // datetime.timedelta(microseconds=1) / MICROSECONDS_IN_A_DAY
     return None
 
 
@@ -114,8 +111,7 @@ class DateFormat(msgspec.Struct, frozen=True):
         last_year = cls().last_year
         if cells.is_text:
             # Two-digit years are put in 9800 to 9899 here, which tells them from four-digit ones.
-            _, others = _split_off_iso(cells)
-            parsed = (_parse(text, order, 9899) for text in others.values())
+            parsed = (_parse(text, order, 9899) for text in cells.plain_dates.others.values())
             moments = [moment for moment in parsed if moment]
             last_year = _last_year({moment.year % 100 for moment in moments if moment.year >= 9800})
             offsets = Counter(f"{moment:%z}"[:5] for moment in moments if moment.tzinfo)
@@ -139,7 +135,9 @@ class DateFormat(msgspec.Struct, frozen=True):
 
     def _read_texts(self, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
         """The days of each value, and whether it names a time zone."""
-        days, others = _split_off_iso(cells)
+        plain = cells.plain_dates
+        others = plain.others
+        days = (plain.day_first if self.order == "dmy" else plain.month_first).copy()
         is_zoned = np.zeros(len(days), bool)
         if not others:
             return days, is_zoned
@@ -178,10 +176,11 @@ class DateFormat(msgspec.Struct, frozen=True):
         """Add what these cells show about their file's order of day and month."""
         if not cells.is_text:
             return
-        _, others = _split_off_iso(cells)
-        orders = np.full(len(cells.values), "", "U6")
-        orders[list(others)] = [_order_shown(text) for text in others.values()]
-        for order in set(orders.tolist()) - {""}:
+        orders = cells.plain_dates.orders.copy()
+        for place, text in cells.plain_dates.others.items():
+            if match := _NUMERIC.match(text):
+                orders[place] = _order_of(int(match[1]), int(match[3]), match[2] == ".")
+        for order in ("dmy", "mdy", "either"):
             evidence.note(order, cells, orders == order)
 
     def for_file(self, evidence: Tally, dialect: Dialect, name: str) -> Self:
@@ -214,24 +213,7 @@ class DateFormat(msgspec.Struct, frozen=True):
         ticks = moments.cast(pa.int64()).cast(pa.float64(), safe=False).to_numpy(False)
         if moments.type.tz:
             ticks = ticks + _offsets(ticks, self.zone or moments.type.tz)
-        return ticks / _MICROSECONDS_IN_A_DAY
-
-
-def _split_off_iso(cells: Cells) -> tuple[np.ndarray, dict[int, str]]:
-    """Let Arrow read the values in ISO format, and return the others by index, for Python.
-
-    The array has days since 1970, and NaN for each of the others.
-    """
-    values = cells.values
-    if cells.is_text and len(values) > _FEW:
-        is_iso = pc.match_substring_regex(values, f"^{_ISO.pattern}$").fill_null(False)
-        with suppress(pa.ArrowInvalid):  # One of them does not exist, such as 2023-02-29.
-            ticks = pc.if_else(is_iso, values, None).cast(pa.timestamp("us")).cast(pa.int64())
-            days = ticks.cast(pa.float64(), safe=False).to_numpy(False) / _MICROSECONDS_IN_A_DAY
-            others = np.flatnonzero(np.isnan(days))
-            texts = map(as_text, values.take(others).to_pylist())
-            return days, dict(zip(others.tolist(), texts))
-    return np.full(len(values), np.nan), dict(enumerate(cells.texts))
+        return ticks / MICROSECONDS_IN_A_DAY
 
 
 def _offsets(instants: np.ndarray, zone: str) -> np.ndarray:
@@ -319,12 +301,6 @@ def _last_year(short_years: set[int]) -> int:
     return min(_LAST_YEARS, key=misfit)
 
 
-def _order_shown(text: str) -> str:
-    """Return "dmy", "mdy" or "either" for a date such as 13/01/2024, and "" for other text."""
-    if not (match := _NUMERIC.match(text)):
-        return ""
-    first = int(match[1])
-    second = int(match[3])
-    if first > 12 or (match[2] == "." and second <= 12):
-        return "dmy" if second <= 12 else ""
-    return "mdy" if second > 12 else "either"
+@cache
+def _order_of(first: int, second: int, has_points: bool) -> str:
+    return order_shown(np.array([first]), np.array([second]), np.array([has_points]))[0]

@@ -2,6 +2,7 @@
 
 import importlib.util
 import sys
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, cast
 
@@ -26,6 +27,8 @@ from densefit.support.errors import DensefitError
 if TYPE_CHECKING:
     import pandas as pd
 
+_MANY_COLUMNS = 30
+_MOST_ROWS_COPIED = 5000  # In a longer frame, copying a column costs more than asking for it.
 _NUMBER_TYPES = {np.dtype(code) for code in np.typecodes["AllInteger"] + "fd"}
 
 
@@ -192,11 +195,14 @@ def only_record(data: object) -> Mapping[str, object] | None:
 
 
 def _first_row(frame: "pd.DataFrame") -> list[object]:
-    """`iloc` is the quicker way, but without a column of text it may turn integers into floats."""
-    if any(dtype.type is str for dtype in frame.dtypes.tolist()):
-        cells = frame.iloc[0].tolist()
-        return [cell.item() if isinstance(cell, np.generic) else cell for cell in cells]
-    return frame.to_numpy(object)[0].tolist()
+    """`iloc` is the quicker way, but would give numbers of several types one common type."""
+    dtypes = set(frame.dtypes.tolist())
+    if len(dtypes) > 1 and not any(dtype.type is str for dtype in dtypes):
+        return frame.to_numpy(object)[0].tolist()
+    cells = frame.iloc[0].tolist()
+    if len(dtypes) == 1 and dtypes <= _NUMBER_TYPES:
+        return cells
+    return [cell.item() if isinstance(cell, np.generic) else cell for cell in cells]
 
 
 def column_of_record(data: object, name: str) -> RawColumn:
@@ -233,9 +239,29 @@ def _pandas_columns(frame: "pd.DataFrame") -> Columns:
         if name is not None or level.dtype.kind != "i":  # Row numbers are not worth copying.
             key = f"__index_level_{place}__" if name is None else f"{INDEX_PREFIX}{name}"
             columns[key] = _pandas_column(level.to_series())
-    for name, (_, series) in zip(column_names(frame.columns.tolist()), frame.items()):
-        columns[name] = _pandas_column(series)
-    return columns
+    names = column_names(frame.columns.tolist())
+    numbers = _numbers_by_place(frame) if len(frame) <= _MOST_ROWS_COPIED else {}
+    others = [place for place in range(len(names)) if place not in numbers]
+    all_series = (frame.iloc[:, others] if numbers else frame).items()
+    by_place = {place: _pandas_column(series) for place, (_, series) in zip(others, all_series)}
+    by_place |= numbers
+    return columns | {name: by_place[place] for place, name in enumerate(names)}
+
+
+def _numbers_by_place(frame: "pd.DataFrame") -> dict[int, RawColumn]:
+    """Take many columns of one numeric type together, since pandas is slow to hand out each."""
+    places_by_type = defaultdict(list)
+    for place, dtype in enumerate(frame.dtypes.tolist()):
+        if isinstance(dtype, np.dtype) and dtype in _NUMBER_TYPES:
+            places_by_type[dtype].append(place)
+    numbers: dict[int, RawColumn] = {}
+    for places in places_by_type.values():
+        if len(places) > _MANY_COLUMNS:
+            block = frame.iloc[:, places].to_numpy()
+            end_to_end = pa.array(block.ravel("F"), from_pandas=True)
+            for index, place in enumerate(places):
+                numbers[place] = end_to_end.slice(index * len(frame), len(frame))
+    return numbers
 
 
 def _pandas_column(series: "pd.Series") -> RawColumn:

@@ -43,7 +43,7 @@ _FROM_POINT = str.maketrans("", "", ", '’")
 _FROM_COMMA = str.maketrans(",", ".", ". '’")
 
 _CURRENCY = (
-    r"[A-Z]{0,3}[$¢-¥֏؋৳฿៛\u20a0-\u20cf]|(?:Rs|Rp|kr|Fr|S/|Bs)\.?|zł|Kč|Ft|lei|руб\.?"
+    "[A-Z]{0,3}[$¢-¥֏؋৳฿៛\u20a0-\u20cf]|(?:Rs|Rp|kr|Fr|S/|Bs)[.]?|zł|Kč|Ft|lei|руб[.]?"
     r"|円|元|RM|R(?= )"
     r"|USD|EUR|GBP|JPY|CHF|CAD|AUD|NZD|CNY|RMB|HKD|SGD|INR|BRL|MXN|ARS|CLP|COP|PEN|SEK|NOK|DKK|ISK"
     r"|PLN|CZK|HUF|RON|BGN|RUB|UAH|TRY|ZAR|NGN|KES|EGP|AED|SAR|ILS|KRW|THB|IDR|MYR|PHP|VND|PKR|TWD"
@@ -75,6 +75,7 @@ _UNITS = (
 )
 _LONGEST = 48
 _FEW = 32  # For so few values, Arrow's set-up costs more than Python's loop.
+_MANY = 200
 
 
 def is_currency(unit: str) -> bool:
@@ -178,13 +179,17 @@ def find_numerals(values: pa.Array, typed_numbers: np.ndarray | None) -> Numeral
     if pa.types.is_nested(kind):
         found.unreadable[:] = values.is_valid().to_numpy(False)
         return found
-    if kind in (pa.string(), pa.large_string()) and count > _FEW:
+    is_text = kind in (pa.string(), pa.large_string())
+    if is_text and count > _FEW:
         _read_plain(pc.utf8_trim_whitespace(values), found)
     if typed_numbers is not None:
         is_typed = ~np.isnan(typed_numbers)
         found.values[is_typed] = typed_numbers[is_typed]
         found.marks[is_typed] = Mark.NONE
     rest = np.flatnonzero(np.isnan(found.values))
+    if is_text and len(rest) > _MANY:
+        found.unreadable[rest] = _are_surely_no_numerals(values.take(rest))
+        rest = rest[~found.unreadable[rest]]
     texts = map(as_text, values.take(rest).to_pylist())
     for index, text in zip(rest.tolist(), texts):
         if text and (numeral := parse_numeral(text)):
@@ -197,17 +202,26 @@ def find_numerals(values: pa.Array, typed_numbers: np.ndarray | None) -> Numeral
     return found
 
 
+def _matches(texts: pa.Array, pattern: str) -> np.ndarray:
+    return pc.match_substring_regex(texts, pattern).fill_null(False).to_numpy(False)
+
+
+def _are_surely_no_numerals(texts: pa.Array) -> np.ndarray:
+    """Mark dates, ids and sentences, of which a column may have too many to try each."""
+    is_date = _matches(texts, r"\d[-/]\d")
+    # "yes", "infinity" and the marks for a missing value are short, and have no digit.
+    is_id_or_sentence = _matches(texts, r"^[A-Za-z]([ -~]*\d|[ -~]{7}[!-~])[ -~]*$")
+    is_money = _matches(texts, f"^({_CURRENCY.replace('(?= )', '')})")  # Arrow cannot look ahead.
+    return is_date | (is_id_or_sentence & ~is_money)
+
+
 def _read_plain(texts: pa.Array, found: Numerals) -> None:
     """Fill in `found` for the texts that are only digits and a decimal mark, as most are."""
-
-    def matches(array: pa.Array, pattern: str) -> np.ndarray:
-        return pc.match_substring_regex(array, pattern).fill_null(False).to_numpy(False)
-
-    is_plain = matches(texts, r"^-?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?$")
+    is_plain = _matches(texts, r"^-?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?$")
     plain = texts.filter(is_plain)
     has_point = pc.match_substring(plain, ".").to_numpy(False)
     has_comma = pc.match_substring(plain, ",").to_numpy(False)
-    may_be_group = matches(plain, r"^-?[1-9]\d{0,2}[.,]\d{3}$")
+    may_be_group = _matches(plain, r"^-?[1-9]\d{0,2}[.,]\d{3}$")
     marks = np.zeros(len(plain), np.int8)
     marks[has_point] = Mark.POINT
     marks[has_comma] = Mark.COMMA

@@ -61,10 +61,18 @@ class _Reservoir:
         self._random = np.random.default_rng(0)
 
     def add(self, columns: Columns) -> None:
+        size = size_in_bytes(columns)
+        if not _is_large(self.count + row_count(columns), self.bytes_read + size):
+            self._add_piece(columns, size)
+            return
+        for piece in in_pieces(columns, CHUNK_BYTES):
+            self._add_piece(piece, size_in_bytes(piece))
+
+    def _add_piece(self, columns: Columns, size: int) -> None:
         rows = row_count(columns)
         piece = _SampledRows(columns, self.count + np.arange(rows), self._random.random(rows))
         self.count += rows
-        self.bytes_read += size_in_bytes(columns)
+        self.bytes_read += size
         if self.wanted:
             self.on_large(columns)
             self.pieces.append(piece.below(self._limit))
@@ -72,7 +80,7 @@ class _Reservoir:
                 self.thin()
             return
         self.pieces.append(piece)
-        if self.count > MOST_ROWS or self.bytes_read > MOST_BYTES:
+        if _is_large(self.count, self.bytes_read):
             share = 1 if self._has_rare_values() else _SAMPLE_SHARE
             self.wanted = math.ceil(share * min(self.count, MOST_ROWS))
             for earlier in self.pieces:
@@ -95,6 +103,10 @@ class _Reservoir:
         for place, piece in enumerate(self.pieces):
             self.pieces[place] = piece.below(self._limit)
         self.pieces = [piece for piece in self.pieces if len(piece.keys)]
+
+
+def _is_large(rows: int, size: int) -> bool:
+    return rows > MOST_ROWS or size > MOST_BYTES
 
 
 def _are_measurements(cells: Cells) -> bool:
@@ -147,7 +159,7 @@ def sampled_dataset(source: Source, labels: np.ndarray | None) -> RawDataset:
     survey = _LabelSurvey(source, labels)
     reservoir = _Reservoir(survey.add)
     with source.naming_errors():
-        for columns in _pieces(source):
+        for columns in _batches(source):
             reservoir.add(columns)
         if reservoir.wanted:
             reservoir.thin()
@@ -191,7 +203,8 @@ def _in_chunks(source: Source) -> Iterator[list[Columns]]:
     batches = []
     size = 0
     with source.naming_errors():
-        for columns in _pieces(source):
+        pieces = (piece for batch in _batches(source) for piece in in_pieces(batch, CHUNK_BYTES))
+        for columns in pieces:
             batches.append(columns)
             size += size_in_bytes(columns)
             if size >= 0.75 * CHUNK_BYTES:
@@ -202,13 +215,10 @@ def _in_chunks(source: Source) -> Iterator[list[Columns]]:
         yield batches
 
 
-def _pieces(source: Source) -> Iterator[Columns]:
+def _batches(source: Source) -> Iterator[Columns]:
     for columns in source.uniform_batches():
         assert isinstance(columns, dict)  # Only tables are sampled.
-        if row_count(columns):
-            yield from in_pieces(columns, CHUNK_BYTES)
-        else:
-            yield columns
+        yield columns
 
 
 def _labelled_rows(

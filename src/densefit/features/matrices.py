@@ -1,6 +1,7 @@
 """The schema of inputs that are a plain matrix of numbers, dense or sparse."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from itertools import chain
 from typing import Self
 
@@ -20,10 +21,13 @@ from densefit.support import limits
 from densefit.support.arrays import DenseOrSparse, is_sparse
 from densefit.support.errors import DensefitError, counted
 from densefit.support.graph import Graph, Value
+from densefit.support.notices import Notes
 from densefit.support.rounding import round_range_outwards
 
+_CELLS_SIDE_BY_SIDE = 2048
 
-class MatrixSchema(Schema, frozen=True, tag="matrix"):
+
+class MatrixSchema(Schema, frozen=True, dict=True, tag="matrix"):
     kind = "matrix"
     width: int  # Of the matrices that the user gives.
     # For each encoded column, round numbers that enclose its values in training.
@@ -65,6 +69,21 @@ class MatrixSchema(Schema, frozen=True, tag="matrix"):
     @property
     def input_places(self) -> np.ndarray:
         return np.arange(self.width) if self.kept_columns is None else self.kept_columns
+
+    @cached_property
+    def near_ends(self) -> np.ndarray:
+        """As `ends`, but further out by each column's range. A value beyond them is far."""
+        assert self.ends is not None
+        lows, highs = self.ends
+        # A column that was nearly always zero, like a pixel at the edge, has a misleadingly small
+        # range. So it is allowed the margin of a typical column.
+        spreads = highs - lows
+        margins = np.where(lows == 0, np.maximum(spreads, np.quantile(spreads, 0.75)), spreads)
+        return np.array([lows - margins, highs + margins])
+
+    def encode_training(self, inputs: Inputs, notes: Notes) -> Encoded:
+        """No value of training's is far, so there is nothing to give notice of."""
+        return Encoded(self.select(as_array(inputs)))
 
     def reader(self, chunks: Iterable[Inputs]) -> "_MatrixReader":
         chunks = iter(chunks)
@@ -156,22 +175,18 @@ class _MatrixReader:
 
     def _note_far(self, rows: DenseOrSparse, ends: np.ndarray) -> None:
         """Count the values that lie further outside their column's range than it is wide."""
-        lows, highs = ends
-        # A column that was nearly always zero, like a pixel at the edge, has a misleadingly small
-        # range. So it is allowed the margin of a typical column.
-        spreads = highs - lows
-        margins = np.where(lows == 0, np.maximum(spreads, np.quantile(spreads, 0.75)), spreads)
+        near_lows, near_highs = self._schema.near_ends
         if is_sparse(rows):
             columns = rows.indices
             values = rows.data
         else:
-            has_far_low = rows.min(axis=0) < lows - margins
-            has_far_high = rows.max(axis=0) > highs + margins
-            suspects = np.flatnonzero(has_far_low | has_far_high)
+            lows, highs = _extremes(rows)
+            suspects = np.flatnonzero((lows < near_lows) | (highs > near_highs))
+            if not len(suspects):
+                return
             columns = np.tile(suspects, len(rows))
             values = rows[:, suspects].ravel()
-        distances = np.maximum(lows[columns] - values, values - highs[columns])
-        far = np.flatnonzero(distances > margins[columns])
+        far = np.flatnonzero((values < near_lows[columns]) | (values > near_highs[columns]))
         if not len(far):
             return
         self._far_count += len(far)
@@ -180,7 +195,7 @@ class _MatrixReader:
             column = columns[far[0]]
             self._far_example = (
                 f"{float(values[far[0]]):g} in {self._schema.column_names[column]}, which ran from "
-                f"{lows[column]:g} to {highs[column]:g}"
+                f"{ends[0, column]:g} to {ends[1, column]:g}"
             )
 
 
@@ -202,9 +217,14 @@ def _count_nonzero(rows: DenseOrSparse) -> int:
 
 def _extremes(rows: DenseOrSparse) -> np.ndarray:
     """A row with each column's minimum, and one with its maximum."""
-    lows = rows.min(axis=0)
-    highs = rows.max(axis=0)
     if is_sparse(rows):
-        lows = lows.toarray().ravel()
-        highs = highs.toarray().ravel()
-    return np.array([lows, highs], float)
+        return np.vstack([rows.min(axis=0).toarray(), rows.max(axis=0).toarray()], dtype=float)
+    count, width = rows.shape
+    side_by_side = _CELLS_SIDE_BY_SIDE // width
+    if rows.flags.c_contiguous and 1 < side_by_side <= count:
+        # NumPy is slow to reduce many short rows, so they are first reduced as fewer, longer ones.
+        whole = count - count % side_by_side
+        long_rows = rows[:whole].reshape(-1, side_by_side * width)
+        ends = np.array([long_rows.min(axis=0), long_rows.max(axis=0)])
+        rows = np.vstack([ends.reshape(-1, width), rows[whole:]])
+    return np.array([rows.min(axis=0), rows.max(axis=0)], float)

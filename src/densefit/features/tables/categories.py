@@ -223,6 +223,8 @@ def _is_huge(cell: str | int) -> bool:
 
 def in_one_case(cells: Cells) -> Cells:
     """Spell Female, female and FEMALE as the commonest of them. Codes such as aB stay apart."""
+    if len(set(map(str.casefold, cells.texts))) == len(cells.texts):
+        return cells
     counts = cells.text_counts()
     commonest: dict[str, str] = {}
     usual = {}

@@ -20,12 +20,14 @@ _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 def respelled(text: str) -> str:
     """Normalise spellings that spreadsheets mix up: 1.0 and 1, 02111 and 2111, TRUE and yes."""
     text = as_text(text).casefold().strip("'")
+    if text in BOOLEANS:
+        return f"{BOOLEANS[text]:.0f}"
+    if text[:1].isalpha():  # Most are words, and need not be tried as numbers.
+        return text
     if whole := _WHOLE.fullmatch(text):
         return whole[1].strip("+") + whole[2]
     if _FRACTION.fullmatch(text):
         return text.replace(",", ".").rstrip("0")
-    if text in BOOLEANS:
-        return f"{BOOLEANS[text]:.0f}"
     return text
 
 
