@@ -41,7 +41,8 @@ Unusable = Literal["empty", "constant", "id", "contact details", "free text"]
 
 _UNSPACED_SCRIPT = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]{5}")
 _PADDED = re.compile(r"0\d+")  # Such as 007 or a postcode.
-_START_OF_A_CODE = r"^[\s\pZ]*(0\pN|\pN{16})"  # Padded, or too long for a number.
+# Digits that are padded or too long for a number, or any that are not ASCII.
+_MAY_BE_CODE = r"^ *(0\d|\d{16})|[^ -~]"
 
 _FEW = 10  # A column with this few distinct values works just as well as categories.
 _VARIED = 20
@@ -141,7 +142,7 @@ def _are_bare_numbers(cells: Cells) -> bool:
         return False
     if len(np.unique(numerals.values)) <= _VARIED:
         return False
-    return not pc.any(pc.match_substring_regex(cells.values, _START_OF_A_CODE)).as_py()
+    return not pc.any(pc.match_substring_regex(cells.values, _MAY_BE_CODE)).as_py()
 
 
 def _filled_texts(cells: Cells) -> Counter[str]:
