@@ -88,6 +88,7 @@ def fit_reference(
     ties = _ties(sample, dependence)
     watched = watched_values(schema, cells)
     columns = schema.columns if schema.is_explainable else ()
+    least = privacy.least_sources(sample.groups)
     histograms = []
     for place, (name, values) in enumerate(watched.items()):
         column = columns[place] if columns else None
@@ -96,7 +97,7 @@ def fit_reference(
             # The saved model drops any category that no network uses, and reads it as new.
             is_known = np.isin(np.nan_to_num(values, nan=UNSEEN).astype(int), column.known_codes)
             values = np.where(is_known, values, UNSEEN)
-            empty = _category_bins(column, values, sample.groups, row_count / len(sample))
+            empty = _category_bins(column, values, sample.groups, least, row_count / len(sample))
         elif isinstance(column, Boolean):
             empty = CategoryHistogram((0, 1), 2)
         else:
@@ -206,12 +207,12 @@ def _number_bins(values: np.ndarray, is_even: bool, has_far_edges: bool = False)
 
 
 def _category_bins(
-    column: Category, codes: np.ndarray, groups: np.ndarray, sampling_ratio: float
+    column: Category, codes: np.ndarray, groups: np.ndarray, least: int, sampling_ratio: float
 ) -> CategoryHistogram:
+    """Only a category that has at least `least` sources gets a bin of its own."""
     known = codes[codes >= 0].astype(int)
     rows = np.bincount(known)
     sources = privacy.count_sources(known, groups[codes >= 0])
-    least = privacy.least_sources(groups)
     commonest = np.argsort(-rows, kind="stable")[:_MOST_CATEGORIES]
     listed = sorted(commonest[sources[commonest] >= least].tolist())
     # This is Good and Turing's estimate, doubled for its own noise: a category with the fewest

@@ -39,8 +39,11 @@ def _runs_with(values: np.ndarray, times: np.ndarray) -> bool:
     """Whether the values rise with these times, and never fall."""
     is_known = np.isfinite(values) & np.isfinite(times)
     values = values[is_known]
-    in_order = np.lexsort((values, times[is_known]))
-    steps = np.diff(values[in_order])
+    times = times[is_known]
+    # Nearly every column falls between some pair of the sampled rows, which saves sorting them.
+    if (np.sign(np.diff(values)) * np.diff(times) < 0).any():
+        return False
+    steps = np.diff(values[np.lexsort((values, times))])
     return bool((steps >= 0).all() and steps.any())
 
 
