@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 import densefit
 from benchmarks import suite
 from benchmarks.pages import machine, table
-from densefit.model.c.syntax import literals
+from densefit.model.export.c.syntax import literals
 
 SPLITS = 5
 SIZES = {"Default": None, "`--max-size 50kB`": "50kB"}

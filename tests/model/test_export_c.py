@@ -26,8 +26,8 @@ from scipy import sparse
 from spelling_cases import spelling_cases
 
 import densefit
-from densefit.model.c import source
 from densefit.model.export import BLOCK_RULES
+from densefit.model.export.c import source
 from densefit.net import ACTIVATIONS, Dense
 from densefit.support.limits import Limit
 

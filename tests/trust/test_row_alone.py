@@ -89,6 +89,16 @@ def test_an_array_s_row_in_any_company_order_and_chunking(kind, seed, monkeypatc
     np.testing.assert_allclose(predicted(model, "new.npy")["p_0"], alone[rows], atol=1e-5)
 
 
+def test_a_wide_file_s_rows_in_joined_blocks(monkeypatch):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(70, 410)).round(2)).add_prefix("x")
+    model = quick(frame, frame["x0"] > 0, recipe="plain", epochs=1, backend="numpy", audit=False)
+    frame.to_csv("new.csv", index=False)
+    monkeypatch.setattr("densefit.data.tables.text.BLOCK_SIZE", 20_000)
+    found = predicted(model, "new.csv")
+    assert found["row"].tolist() == list(range(1, 71))
+    np.testing.assert_allclose(found.iloc[:, 2], model.predict_proba(frame)[:, 0], atol=1e-5)
+
+
 def test_an_unused_column_does_not_set_the_decimal_mark():
     new = write("new.csv", "mass,shelves", '1.250,"3,4"', "1.100,7")
     assert predicted(parcels(), new)["label"].tolist() == ["light", "light"]

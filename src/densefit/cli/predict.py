@@ -44,7 +44,7 @@ def predict(
     **settings: object,
 ) -> None:
     """Predict labels with probabilities, or numbers with prediction intervals."""
-    from densefit.model.predictions import Request, write_predictions
+    from densefit.model.predict_files import PredictOptions, write_predictions
     from densefit.tasks.task import AnswerOptions
 
     given = make_config(None, **settings)
@@ -55,5 +55,5 @@ def predict(
             f"quantiles cannot be {quantiles!r}: write them as in 0.1,0.9"
         ) from None
     asked = AnswerOptions(coverage, levels, embed)
-    request = Request(given, given.positive, given.decide, asked, views, save_seen, explain)
-    write_predictions(model, inputs, request, out, jsonl, overwrite)
+    chosen = PredictOptions(given, given.positive, given.decide, asked, views, save_seen, explain)
+    write_predictions(model, inputs, chosen, out, jsonl, overwrite)

@@ -5,7 +5,7 @@ it needs (`shape`), what it computes (`forward` or `layers`), and how it simplif
 over (`fold`). The parameters themselves belong to the network, in one flat vector.
 
 The class alone is enough to train on the reference engine. The fused engine also needs an emitter
-in `engines/fused/blocks.py`, and ONNX export needs a rule in `model/export.py`.
+in `engines/fused/blocks.py`, and ONNX export needs a rule in `model/export/`.
 """
 
 from collections.abc import Callable

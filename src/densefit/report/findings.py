@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from densefit.model.predictions import describe_flagged
+from densefit.model.predict_files import describe_flagged
 from densefit.report.error_bands import bands_by_target, describe_bands
 from densefit.report.parts import MOST_LISTED, Subject
 from densefit.support.errors import listing

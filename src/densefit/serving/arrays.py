@@ -30,7 +30,7 @@ class MatrixRows(RowReader):
     def read(self, rows: Iterable[object]) -> Iterator[Row]:
         for row in rows:
             encoded, notices = self._schema.read(self._matrix(row))
-            # Rows that are scored together must be stored alike, however their clients sent them.
+            # The rows of a batch must be stored alike, however their clients sent them.
             yield Row(Encoded(encoded.cells().astype(np.float64, copy=False)), notices)
 
     def as_inputs(self, rows: Iterable[object]) -> Inputs:

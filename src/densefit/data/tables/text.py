@@ -37,6 +37,9 @@ from densefit.support.notices import Notes
 
 BLOCK_SIZE = 2**21
 _SAMPLE_SIZE = 2**16
+# Each batch costs some time for each column, so a wide table's batches are made of several blocks.
+_COLUMNS_PER_BLOCK = 200
+_MOST_JOINED_BLOCKS = 16
 
 
 class DelimitedText(TableFile):
@@ -67,12 +70,21 @@ class DelimitedText(TableFile):
             lines = io.StringIO(start)
             rows = [list(map(as_text, row)) for row in islice(_rows(lines, syntax), ROWS_TO_JUDGE)]
             layout = find_layout(rows, self.options, self.template)
+            width = max(map(len, rows), default=0)
             del rows
             self.notes.merge(layout.notes)
             self._lines_above = layout.start
             lines.seek(0)
             list(islice(_rows(lines, syntax), layout.start))  # Skip the titles and the header.
-            yield from _parse_blocks(chain([lines.read()], blocks), syntax, layout, self.notes)
+            count = min(1 + width // _COLUMNS_PER_BLOCK, _MOST_JOINED_BLOCKS)
+            blocks = _joined(chain([lines.read()], blocks), count)
+            yield from _parse_blocks(blocks, syntax, layout, self.notes)
+
+
+def _joined(blocks: Iterator[str], count: int) -> Iterator[str]:
+    """So many blocks at a time, as one."""
+    for first in blocks:
+        yield "".join([first, *islice(blocks, count - 1)])
 
 
 @contextmanager

@@ -10,8 +10,8 @@ from densefit.features.matrices import MatrixSchema
 from densefit.features.schema import Schema
 from densefit.features.tables.categories import Category
 from densefit.features.tables.columns import Column, Date, Exposure, Number
-from densefit.model.c import syntax
-from densefit.model.c.tensors import CArray, TensorView
+from densefit.model.export.c import syntax
+from densefit.model.export.c.tensors import CArray, TensorView
 from densefit.support.graph import Graph, Signature
 
 _CATEGORIES_SHOWN = 8

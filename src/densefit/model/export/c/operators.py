@@ -9,9 +9,9 @@ from functools import partial
 
 import numpy as np
 
-from densefit.model.c.program import Program
-from densefit.model.c.syntax import STRING, TEXT, type_name, utf8
-from densefit.model.c.tensors import Tensor, TensorView, reshaped
+from densefit.model.export.c.program import Program
+from densefit.model.export.c.syntax import STRING, TEXT, type_name, utf8
+from densefit.model.export.c.tensors import Tensor, TensorView, reshaped
 from densefit.support.errors import DensefitError
 
 _BOOL = np.dtype(bool)

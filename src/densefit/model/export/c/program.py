@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from densefit.model.c import syntax
-from densefit.model.c.tensors import CArray, Formula, Tensor, TensorView, strides_of
+from densefit.model.export.c import syntax
+from densefit.model.export.c.tensors import CArray, Formula, Tensor, TensorView, strides_of
 from densefit.support.graph import fingerprint
 
 

@@ -78,7 +78,7 @@ def test_scikit_learn_s_tools_take_a_loaded_model():
 
 @pytest.mark.parametrize("out", ["answers.csv", "answers.jsonl"])
 def test_the_memory_of_predict_does_not_grow_with_rows_times_classes(out, monkeypatch):
-    monkeypatch.setattr("densefit.model.predictions._ANSWERS_AT_ONCE", 2000)
+    monkeypatch.setattr("densefit.model.predict_files._ANSWERS_AT_ONCE", 2000)
     inputs = pd.DataFrame(np.random.default_rng(0).normal(size=(1200, 2)), columns=["a", "b"])
     labels = [f"class {row % 100}" for row in range(1200)]
     densefit.train(inputs, labels, epochs=1, recipe="plain").save("model")

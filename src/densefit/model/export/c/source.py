@@ -9,9 +9,9 @@ import numpy as np
 import densefit
 from densefit.features.pretrained.schema import EncodedImageSchema
 from densefit.features.schema import Schema
-from densefit.model.c import interface, syntax
-from densefit.model.c.program import LoopWriter, Program, allocate_buffers, pool_name
-from densefit.model.c.translation import translate
+from densefit.model.export.c import interface, syntax
+from densefit.model.export.c.program import LoopWriter, Program, allocate_buffers, pool_name
+from densefit.model.export.c.translation import translate
 from densefit.support.arrays import slices
 from densefit.support.errors import DensefitError, listing
 from densefit.support.graph import Graph
@@ -120,7 +120,7 @@ def _comment(text: str) -> str:
 
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("densefit.model.c", "."),
+        loader=jinja2.PackageLoader("densefit.model.export.c", "."),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

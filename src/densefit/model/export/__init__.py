@@ -1,7 +1,8 @@
 """Export to ONNX and to C. Both are written from one graph, which has a rule for each block.
 
 Inside the network's part of the graph, a matrix has a row for each feature and a column for each
-example. The schema and the task add their own parts before and after it.
+example. The schema adds its own part before it, and `answers.py` adds the task's after it.
+`onnx_file.py` writes the graph as ONNX, and `c/` translates it to C.
 """
 
 from collections.abc import Callable
@@ -15,9 +16,9 @@ from densefit.features.encoded import Encoded
 from densefit.features.images.views import View
 from densefit.features.schemas import AnySchema
 from densefit.features.tables.columns import UNSEEN
-from densefit.model import onnx_file
-from densefit.model.answer_graph import add_answers, answer_names, apply_exposure
-from densefit.model.c import source as c_source
+from densefit.model.export import onnx_file
+from densefit.model.export.answers import add_answers, answer_names, apply_exposure
+from densefit.model.export.c import source as c_source
 from densefit.model.member import Member
 from densefit.model.predictor import Predictor
 from densefit.net import activations

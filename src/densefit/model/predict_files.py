@@ -36,10 +36,10 @@ from densefit.tasks.task import AnswerOptions, Answers
 _ANSWERS_AT_ONCE = 250_000
 
 
-class Request(NamedTuple):
+class PredictOptions(NamedTuple):
     """The options of `densefit predict` that decide what is read and what is written."""
 
-    options: ReadOptions
+    reading: ReadOptions
     positive: str | None
     decide: str | None
     asked: AnswerOptions
@@ -51,18 +51,18 @@ class Request(NamedTuple):
 def write_predictions(
     model_path: Path,
     sources: Sequence[str],
-    request: Request,
+    given: PredictOptions,
     out: Path | None,
     as_json_lines: bool,
     overwrite: bool,
 ) -> None:
     """Write to `out`, which changes only once every input has been read, or to standard output."""
-    model = load(find_model_file(model_path), encoder=request.options.encoder)
-    predictor = model.predictor.decided(request.decide, request.positive)
+    model = load(find_model_file(model_path), encoder=given.reading.encoder)
+    predictor = model.predictor.decided(given.decide, given.positive)
     if out:
         refuse_inputs([out], [find_model_file(model_path), *chain(*map(input_files, sources))])
         refuse_others_file(out, holds_predictions, overwrite)
-    answers = ahead(predict_files(predictor, sources, request))
+    answers = ahead(predict_files(predictor, sources, given))
     if out is None:
         choose_writer(out, as_json_lines)(answers, sys.stdout)
         return
@@ -76,24 +76,24 @@ def write_predictions(
 
 
 def predict_files(
-    predictor: Predictor, sources: Sequence[str], request: Request
+    predictor: Predictor, sources: Sequence[str], given: PredictOptions
 ) -> Iterator[Answered]:
     """Yield the predictions a chunk at a time, and give all the notices once, at the end."""
     schema = predictor.schema
     task = predictor.task
-    files = EncodedFiles(schema, sources, request.options)
+    files = EncodedFiles(schema, sources, given.reading)
     outside = predictor.outside_count()
     drift = predictor.drift_count()
     rows_at_once = max(1, _ANSWERS_AT_ONCE // task.width)
     is_grey_or_colour = schema.image_shape and schema.image_shape[-1] in (1, 3)
-    if request.seen_folder and not is_grey_or_colour:
+    if given.seen_folder and not is_grey_or_colour:
         raise DensefitError("only a model of grey or colour images can save what it saw")
 
     done = 0
     flagged = 0
     for (id_name, ids, inputs), rows in files:
-        if request.seen_folder:
-            _save_seen(rows.cells(), ids, done, request.seen_folder)
+        if given.seen_folder:
+            _save_seen(rows.cells(), ids, done, given.seen_folder)
         done += len(ids)
         outside.add(rows)
         if drift:
@@ -101,8 +101,8 @@ def predict_files(
         # A file with no rows still gets its header, from one empty piece.
         pieces = slices(len(ids), rows_at_once) if len(ids) else [slice(0)]
         for piece in pieces:
-            explained = inputs[piece] if request.explains else None
-            answers = predictor.answers(rows[piece], request.asked, request.views, explained)
+            explained = inputs[piece] if given.explains else None
+            answers = predictor.answers(rows[piece], given.asked, given.views, explained)
             if isinstance(task, Classes):
                 flagged += _count_flagged(task, answers)
             yield Answered(id_name, ids[piece], answers)

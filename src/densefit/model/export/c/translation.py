@@ -2,9 +2,9 @@
 
 from collections import Counter
 
-from densefit.model.c.operators import RULES
-from densefit.model.c.program import Program
-from densefit.model.c.tensors import Tensor, TensorView
+from densefit.model.export.c.operators import RULES
+from densefit.model.export.c.program import Program
+from densefit.model.export.c.tensors import Tensor, TensorView
 from densefit.support.errors import DensefitError
 from densefit.support.graph import Graph
 
