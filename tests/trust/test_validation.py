@@ -473,6 +473,10 @@ def test_the_sizes_of_stores_neither_hide_a_change_over_time_nor_pass_for_one(se
     assert prepared(wandering_stores(seed, wander)).reported_folds.kind == kind
 
 
+def test_a_weak_change_over_time_that_the_first_trees_miss_is_still_found():
+    assert prepared(wandering_stores(4, 0.1)).reported_folds.kind == "time"
+
+
 def test_a_search_of_a_panel_compares_baselines_on_its_latest_block():
     settings = {"steps": 20, "folds": 2, "members": (), "out": "study"}
     found = densefit.search(wandering_stores(0, 1), space={"hidden": [(8,)]}, trials=1, **settings)

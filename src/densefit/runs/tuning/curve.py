@@ -18,7 +18,7 @@ from densefit.runs.folder import Destination
 from densefit.runs.progress import announce
 from densefit.runs.sources import Sources
 from densefit.runs.train import conclude, fit, fit_with_progress, read_settings, training_sample
-from densefit.runs.tuning.curve_reading import CurvePoint, Measured, interpret_curve
+from densefit.runs.tuning.curve_reading import CurvePoint, interpret_curve
 from densefit.support.errors import DensefitError
 from densefit.support.files import PathLike
 from densefit.support.progress import progress_bar
@@ -94,8 +94,8 @@ def curve(
                     show(done / len(jobs), "")
             measured = [job.result() for job in reversed(jobs)]
         measured.append(_measure(model, dataset))
-        results = [size.point for size in measured]
-        reading = interpret_curve(measured, model)
+        results = [point for point, _ in measured]
+        reading = interpret_curve(results, [losses for _, losses in measured], model)
         section = _section(results, reading, convergence)
         conclude(model, dataset, folder, report, section)
         if folder:
@@ -178,7 +178,7 @@ def config_for_size(config: Config, rows: int, all_rows: int) -> Config:
     return msgspec.structs.replace(config, decay=decay)
 
 
-def _run_size(context: WorkerContext, config: Config, rows: int) -> Measured:
+def _run_size(context: WorkerContext, config: Config, rows: int) -> tuple[CurvePoint, np.ndarray]:
     """The job for one size: train on that many rows, and score the model."""
     dataset = _with_fewer_rows(context.dataset, rows)
     config = config_for_size(config, rows, len(context.dataset.first_train))
@@ -187,7 +187,8 @@ def _run_size(context: WorkerContext, config: Config, rows: int) -> Measured:
     return _measure(model, dataset)
 
 
-def _measure(model: TrainedModel, dataset: Dataset) -> Measured:
+def _measure(model: TrainedModel, dataset: Dataset) -> tuple[CurvePoint, np.ndarray]:
+    """The model's point on the curve, and its loss for each validation row."""
     validation = model.validate()
     rows = training_sample(model, dataset.for_training().first_train)
     predictor = model.first_fold_model.predictor
@@ -202,7 +203,7 @@ def _measure(model: TrainedModel, dataset: Dataset) -> Measured:
         model.history,
         validation.score_name,
     )
-    return Measured(point, validation.row_losses)
+    return point, validation.row_losses
 
 
 def _section(points: list[CurvePoint], reading: str, convergence: bool) -> Section:

@@ -41,29 +41,37 @@ class CurvePoint(NamedTuple):
         }
 
 
-class Measured(NamedTuple):
-    point: CurvePoint
-    row_losses: np.ndarray  # Of the validation rows, which are the same for every size.
+def interpret_curve(
+    points: list[CurvePoint], row_losses: list[np.ndarray], model: TrainedModel
+) -> str:
+    """Compare `model`, which is the last point, with the one that has about half of its rows.
 
-
-def interpret_curve(sizes: list[Measured], model: TrainedModel) -> str:
-    """Compare `model`, which is the last size, with the size that has about half of its rows."""
-    *smaller, full = sizes
-    half = min(smaller, key=lambda size: abs(np.log(2 * size.point.rows / full.point.rows)))
-    spelled = percent if full.point.score_name == "accuracy" else decimals
+    Each point has its `row_losses` for the same validation rows.
+    """
+    *smaller, full = points
+    place = np.argmin([abs(np.log(2 * point.rows / full.rows)) for point in smaller])
+    half = smaller[place]
+    conclusion = _conclusion(half, full, row_losses[place], row_losses[-1], model)
+    spelled = percent if full.score_name == "accuracy" else decimals
     return (
-        f"{_conclusion(half, full, model)} With {half.point.rows:,} rows, the validation "
-        f"{title_of(full.point.score_name)} is {spelled(half.point.validation_score)}. With "
-        f"{full.point.rows:,}, it is {spelled(full.point.validation_score)}. On the training rows "
-        f"themselves, it is {spelled(full.point.training_score)}."
+        f"{conclusion} With {half.rows:,} rows, the validation "
+        f"{title_of(full.score_name)} is {spelled(half.validation_score)}. With "
+        f"{full.rows:,}, it is {spelled(full.validation_score)}. On the training rows "
+        f"themselves, it is {spelled(full.training_score)}."
     )
 
 
-def _conclusion(half: Measured, full: Measured, model: TrainedModel) -> str:
+def _conclusion(
+    half: CurvePoint,
+    full: CurvePoint,
+    half_losses: np.ndarray,
+    full_losses: np.ndarray,
+    model: TrainedModel,
+) -> str:
     if not beats_guessing(model.validate()):
         # On noise too the loss falls with more rows, as the model comes closer to a constant.
         return "Even with all the rows, the model is not clearly better than guessing."
-    if full.point.validation_score > _NEARLY_PERFECT:
+    if full.validation_score > _NEARLY_PERFECT:
         return "Neither more data nor a larger model has much left to gain."
 
     validation = model.validation
@@ -71,16 +79,14 @@ def _conclusion(half: Measured, full: Measured, model: TrainedModel) -> str:
     # The rows of one fold share their networks' luck, so folds are the units if there are enough.
     has_enough_folds = len(validation.folds) >= _FEWEST_FOLDS
     groups = validation.fold_numbers if has_enough_folds else validation.rows.groups
-    losses = LossComparison.of(
-        full.row_losses, half.row_losses, validation.training_weights, groups
-    )
+    losses = LossComparison.of(full_losses, half_losses, validation.training_weights, groups)
     if losses.low > _LEAST_GAIN * losses.reference:
-        if full.point.rows > _MOST_GROWTH * half.point.rows:
+        if full.rows > _MOST_GROWTH * half.rows:
             return "More data has helped, but the sizes are too far apart to tell if it still does."
         return "More data should help."
     if losses.high > _SMALL_GAIN * losses.reference:
         return "These rows cannot tell whether more data would help."
-    if full.point.training_loss > _NO_GAP * full.point.validation_loss:
+    if full.training_loss > _NO_GAP * full.validation_loss:
         return (
             "More data would gain little. The model does hardly better on its own training rows, "
             "so a gain would have to come from a larger model or from better inputs."

@@ -31,8 +31,7 @@ def audit(reading: Reading, request: Config, is_audited: bool = True) -> Depende
 
     If the user gave groups, no others are looked for.
     """
-    hashes = reading.rows.hashes()
-    copies = group_copies(reading, hashes) if is_audited else numbered(hashes)
+    copies = group_copies(reading) if is_audited else numbered(reading.hashes)
     found = Dependence(copies, is_audited=is_audited)
     has_groups = reading.raw.train.groups is not None
     if has_groups:
@@ -50,7 +49,7 @@ def audit(reading: Reading, request: Config, is_audited: bool = True) -> Depende
     if reading.has_columns and not found.clocks:
         clocks = find_clocks(reading, _named(reading, request.ignore))
         found = found._replace(clocks=tuple(clocks))
-    distinct = _one_of_each(copies, hashes)
+    distinct = _one_of_each(copies, reading.hashes)
     if reading.has_columns and not has_groups:
         found = _audit_columns(reading, distinct, found, request)
     if not found.why_grouped:

@@ -10,8 +10,9 @@ _MOST_CLASSES_APART = 10
 _HARMLESS_SHARE = 0.01
 
 
-def group_copies(reading: Reading, hashes: np.ndarray) -> np.ndarray:
+def group_copies(reading: Reading) -> np.ndarray:
     """Group equal rows, except those that new data would repeat by chance too."""
+    hashes = reading.hashes
     groups = numbered(hashes)
     is_repeated = np.bincount(groups)[groups] > 1
     if is_repeated.mean() < _HARMLESS_SHARE or _lists_each_outcome_once(reading, groups):
@@ -32,7 +33,7 @@ def is_frequency_table(reading: Reading) -> bool:
     weights = reading.rows.weights
     if (weights == 1).all() or (weights % 1).any():
         return False
-    _, groups, sizes = np.unique(reading.rows.hashes(), return_inverse=True, return_counts=True)
+    _, groups, sizes = np.unique(reading.hashes, return_inverse=True, return_counts=True)
     share_with_twin = np.average(sizes[groups] > 1, weights=weights)
     return bool(share_with_twin > 0.5) and _lists_each_outcome_once(reading, groups)
 

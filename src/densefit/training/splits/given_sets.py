@@ -54,7 +54,7 @@ def _without_overlap(
 ) -> Rows | None:
     rows = given.rows
     reasons = []
-    is_seen = _are_copies(rows, training.rows)
+    is_seen = _are_copies(rows, training)
     if is_seen.any():
         reasons.append("copies of training rows")
 
@@ -121,14 +121,13 @@ def _groups_of_both(
     return given_groups, training_groups
 
 
-def _are_copies(rows: Rows, training: Rows) -> np.ndarray:
-    encoded = rows.encoded.stored_like(training.encoded)
+def _are_copies(rows: Rows, training: Reading) -> np.ndarray:
+    encoded = rows.encoded.stored_like(training.rows.encoded)
     hashes = encoded.hashes()[rows.index]
-    training_hashes = training.hashes()
-    is_repeat = np.isin(hashes, training_hashes)
+    is_repeat = np.isin(hashes, training.hashes)
     if is_repeat.any() and encoded.images is None:
-        pooled = Encoded.concatenate([training.encoded[training.index], encoded[rows.index]])
-        by_chance = pooled.chance_repeats(np.concatenate([training_hashes, hashes]))
+        both = [training.rows.encoded[training.rows.index], encoded[rows.index]]
+        by_chance = Encoded.concatenate(both).chance_repeats(np.append(training.hashes, hashes))
         is_repeat &= ~by_chance[len(training) :]
     return is_repeat
 

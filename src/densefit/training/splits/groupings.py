@@ -105,7 +105,7 @@ class CandidateGroups:
         """Whether a group's many rows look like repeated measurements of one diagnosis."""
         if not self.fixes_the_label:
             return False
-        hashes = self.reading.rows.hashes()
+        hashes = self.reading.hashes
         rows, partners = self.pairs
         if np.mean(hashes[rows] == hashes[partners]) > 0.5:
             return False

@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from densefit.data.split import connected_rows, merged_groups, numbered
+from densefit.data.split import connected_rows, first_rows_of, merged_groups, numbered
 from densefit.features.points import Space, fit_spaces
 from densefit.features.rows import Rows
 from densefit.training.splits.reading import (
@@ -145,13 +145,16 @@ class _Neighbours(NamedTuple):
         return np.sqrt(self.nearest_squares[places[:, None], ends])
 
     def links(self, radius: float) -> np.ndarray:
-        """Pairs of rows that are within the radius, or before a gap that starts near it."""
+        """Pairs that join the rows within the radius, or before a gap that starts near it."""
         reach = np.minimum(self.nearest_squares[:, -1], radius**2)
         places = np.flatnonzero(self.counts)
         before_gap = self.nearest_squares[places, self.counts[places] - 1]
         reach[places] = np.maximum(reach[places], np.minimum(before_gap, (_GAP * radius) ** 2))
-        links = np.flatnonzero(self.squares <= reach[:, None])
-        return self.rows[np.column_stack(np.divmod(links, len(self.rows)))]
+        count = len(self.rows)
+        close_pairs = np.divmod(np.flatnonzero(self.squares <= reach[:, None]), count)
+        # One pair for each row joins the same sets, and takes far less memory than all of them.
+        sets = connected_rows(count, *close_pairs)
+        return np.column_stack([self.rows, self.rows[first_rows_of(sets)[sets]]])
 
 
 def _squared_distances(points: np.ndarray, least: float) -> np.ndarray:

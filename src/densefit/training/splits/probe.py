@@ -20,11 +20,8 @@ MOST_PROBED_ROWS = 4000
 _MOST_ROWS_OF_A_GROUP = 100
 _MOST_COLUMNS = 40
 _LEAST_GAP = 0.05  # As a share of the error, at the low end of the gap's confidence interval.
-# Most splits are plainly harder or plainly not, and a few trees show that. The forests grow only
-# while the gap's interval reaches between these two shares.
 _MOST_TREES = 16
-_PLAINLY_SMALL_GAP = 0.15
-_PLAINLY_LARGE_GAP = 0.25
+_PLAIN_GAP = 0.15  # A few trees are enough to show a gap whose whole interval is above this.
 _CYCLES_IN_DAYS = (1.0, 7.0, 365.25)
 
 
@@ -41,8 +38,8 @@ class Proposal(NamedTuple):
     levels: np.ndarray | float = 0.0
 
 
-class _Experiment:
-    """A forest that grows a few trees at a time, and its errors on the rows that it scores."""
+class _Forest:
+    """Extremely randomised trees, which are grown only as they are needed."""
 
     def __init__(
         self, inputs: np.ndarray, outcomes: np.ndarray, train: np.ndarray, scored: np.ndarray
@@ -68,17 +65,19 @@ class _Experiment:
 
 def is_harder(proposal: Proposal, threads: int | None) -> bool:
     """Whether the proposed split has a clearly larger error than a random split."""
-    harder, easier = _experiments(proposal)
+    harder, easier = _forests(proposal)
     if not harder:
         return False
     with open_thread_pool(threads) as pool:
         for trees in _forest_sizes(len(proposal.sample)):
-            errors = pool.map(partial(_Experiment.errors, trees=trees), harder + easier)
+            errors = pool.map(partial(_Forest.errors, trees=trees), harder + easier)
             hard_errors = np.concatenate(errors[: len(harder)])
             easy_errors = np.concatenate(errors[len(harder) :])
             _, least_gap, most_gap = mean_interval(hard_errors - easy_errors)
             error = hard_errors.mean()
-            if least_gap > _PLAINLY_LARGE_GAP * error or most_gap < _PLAINLY_SMALL_GAP * error:
+            # A few trees understate a gap, and to miss one would flatter the score. So they
+            # clear a split only if the whole interval is too low.
+            if least_gap > _PLAIN_GAP * error or most_gap < _LEAST_GAP * error:
                 break
     return bool(least_gap > _LEAST_GAP * error)
 
@@ -99,8 +98,8 @@ def whole_groups(groups: np.ndarray) -> np.ndarray:
     return np.sort(rows[:MOST_PROBED_ROWS])
 
 
-def _experiments(proposal: Proposal) -> tuple[list[_Experiment], list[_Experiment]]:
-    """For each fold, an experiment as proposed and one as if at random, with equally many rows."""
+def _forests(proposal: Proposal) -> tuple[list[_Forest], list[_Forest]]:
+    """For each fold, a forest that trains as proposed and one as if at random, on as many rows."""
     inputs = _inputs(proposal.sample)
     inputs_with_clue = inputs
     if proposal.clue is not None:
@@ -123,8 +122,8 @@ def _experiments(proposal: Proposal) -> tuple[list[_Experiment], list[_Experimen
         train = np.flatnonzero(is_training & ~np.isin(groups, groups[scored]))
         if len(train) > 1 and len(scored):
             mixed = np.concatenate([companions, train])[: len(train)]
-            harder.append(_Experiment(inputs, outcomes, train, scored))
-            easier.append(_Experiment(inputs_with_clue, outcomes, mixed, scored))
+            harder.append(_Forest(inputs, outcomes, train, scored))
+            easier.append(_Forest(inputs_with_clue, outcomes, mixed, scored))
     return harder, easier
 
 

@@ -90,6 +90,10 @@ class Reading:
         return encoded.column(place, np.arange(len(encoded)))
 
     @cached_property
+    def hashes(self) -> np.ndarray:
+        return self.rows.hashes()
+
+    @cached_property
     def strata(self) -> np.ndarray:
         return self.task.strata(self.rows.labels)
 

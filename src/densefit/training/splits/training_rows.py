@@ -118,6 +118,8 @@ def with_schema_for_individuals(reading: Reading, dependence: Dependence) -> Rea
 
 def with_claims_settings(reading: Reading, request: Config) -> Reading:
     """Give a task of numbers its Tweedie power, and the place of the exposure."""
+    if not (request.tweedie_power or request.exposure_column):
+        return reading
     task = reading.task
     if request.tweedie_power:
         task = msgspec.structs.replace(task, tweedie_power=request.tweedie_power)
