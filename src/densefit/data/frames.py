@@ -196,13 +196,13 @@ def only_record(data: object) -> Mapping[str, object] | None:
 
 def _first_row(frame: "pd.DataFrame") -> list[object]:
     """`iloc` is the quicker way, but would give numbers of several types one common type."""
-    dtypes = set(frame.dtypes.tolist())
-    if len(dtypes) > 1 and not any(dtype.type is str for dtype in dtypes):
-        return frame.to_numpy(object)[0].tolist()
-    cells = frame.iloc[0].tolist()
-    if len(dtypes) == 1 and dtypes <= _NUMBER_TYPES:
-        return cells
-    return [cell.item() if isinstance(cell, np.generic) else cell for cell in cells]
+    types = {dtype.type for dtype in frame.dtypes.tolist()}
+    if str in types:
+        cells = frame.iloc[0].tolist()
+        return [cell.item() if isinstance(cell, np.generic) else cell for cell in cells]
+    if types in ({np.float64}, {np.float32}, {np.int64}):
+        return frame.iloc[0].tolist()
+    return frame.to_numpy(object)[0].tolist()
 
 
 def column_of_record(data: object, name: str) -> RawColumn:
@@ -240,7 +240,9 @@ def _pandas_columns(frame: "pd.DataFrame") -> Columns:
             key = f"__index_level_{place}__" if name is None else f"{INDEX_PREFIX}{name}"
             columns[key] = _pandas_column(level.to_series())
     names = column_names(frame.columns.tolist())
-    numbers = _numbers_by_place(frame) if len(frame) <= _MOST_ROWS_COPIED else {}
+    numbers = {}
+    if nw.dependencies.is_pandas_dataframe(frame) and len(frame) <= _MOST_ROWS_COPIED:
+        numbers = _numbers_by_place(frame)
     others = [place for place in range(len(names)) if place not in numbers]
     all_series = (frame.iloc[:, others] if numbers else frame).items()
     by_place = {place: _pandas_column(series) for place, (_, series) in zip(others, all_series)}
@@ -267,10 +269,11 @@ def _numbers_by_place(frame: "pd.DataFrame") -> dict[int, RawColumn]:
 def _pandas_column(series: "pd.Series") -> RawColumn:
     """Numbers and text go straight to Arrow, since narwhals takes far longer for each column."""
     dtype = series.dtype
-    if isinstance(dtype, np.dtype) and dtype in _NUMBER_TYPES:
-        return pa.array(series.to_numpy(), from_pandas=True)
-    if getattr(dtype, "storage", None) == "pyarrow" and dtype.type is str:
-        return plain(pa.array(series.array))
+    if nw.dependencies.is_pandas_series(series):  # Not one of Modin or cuDF.
+        if isinstance(dtype, np.dtype) and dtype in _NUMBER_TYPES:
+            return pa.array(series.to_numpy(), from_pandas=True)
+        if getattr(dtype, "storage", None) == "pyarrow" and dtype.type is str:
+            return plain(pa.array(series.array))
     return _column(nw.from_native(series, series_only=True))
 
 
