@@ -32,7 +32,7 @@ from densefit.data.labelled_table import dataset_from_table, table_with_labels
 from densefit.data.options import Dialect, ReadOptions, Template
 from densefit.data.pandas_index import Levels, index_levels, with_levels
 from densefit.data.passwords import without_password
-from densefit.data.raw_dataset import Examples, Inputs, RawDataset
+from densefit.data.raw_dataset import Inputs, RawDataset, RawRows
 from densefit.data.table import Table
 from densefit.support import limits
 from densefit.support.errors import DensefitError, reading
@@ -143,7 +143,7 @@ class Source:
         inputs = self.read()
         if isinstance(inputs, Table):
             return table_with_labels(inputs, labels, self.options, self.template)
-        return RawDataset(Examples(inputs, labels))
+        return RawDataset(RawRows(inputs, labels))
 
     def naming_errors(self) -> AbstractContextManager[None]:
         """A context that turns a parser's exception into a message that names the source."""

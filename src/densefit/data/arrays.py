@@ -11,7 +11,7 @@ import numpy as np
 from densefit.data.adapter import FileSource, LabelledSet, Source
 from densefit.data.archives import zip_members
 from densefit.data.images.pictures import picture_files
-from densefit.data.raw_dataset import Examples, Inputs, RawDataset
+from densefit.data.raw_dataset import Inputs, RawDataset, RawRows
 from densefit.support import limits
 from densefit.support.arrays import is_sparse, scans
 from densefit.support.errors import DensefitError, listing, reading
@@ -142,7 +142,7 @@ def _read_npy_folder(folder: Path) -> dict[str, np.ndarray]:
 
 def _dataset_from_arrays(arrays: Mapping[str, np.ndarray]) -> RawDataset:
     parts = {
-        part: Examples(as_array(arrays[f"x{suffix}"]), np.atleast_1d(arrays[f"y{suffix}"]))
+        part: RawRows(as_array(arrays[f"x{suffix}"]), np.atleast_1d(arrays[f"y{suffix}"]))
         for part, suffixes in _PART_SUFFIXES.items()
         for suffix in suffixes
         if f"x{suffix}" in arrays and f"y{suffix}" in arrays

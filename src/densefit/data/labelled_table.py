@@ -8,7 +8,7 @@ import numpy as np
 from densefit.data.cells import Cells
 from densefit.data.images.pixel_table import PixelColumns, required_numbers
 from densefit.data.options import ReadOptions, Template
-from densefit.data.raw_dataset import Examples, RawDataset
+from densefit.data.raw_dataset import RawDataset, RawRows
 from densefit.data.table import Table
 from densefit.support.errors import DensefitError, listing
 from densefit.support.notices import Notes
@@ -52,14 +52,14 @@ def table_with_labels(
     """Set any columns of weights and groups apart from the inputs."""
     weight_name = _optional_column(table, options.weight_column, template.weight_column)
     group_name = _optional_column(table, options.group_column, template.group_column)
-    examples = Examples(
+    raw_rows = RawRows(
         table.without([weight_name, group_name]),
         labels,
         required_numbers(table, weight_name) if weight_name else None,
         group_numbers(table.columns[group_name]) if group_name else None,
     )
     return RawDataset(
-        examples,
+        raw_rows,
         columns=tuple(table.columns),
         weight_column=weight_name,
         group_column=group_name,

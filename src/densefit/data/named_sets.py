@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from densefit.data.raw_dataset import Examples, RawDataset
+from densefit.data.raw_dataset import RawDataset, RawRows
 from densefit.support.errors import DensefitError
 from densefit.support.files import cache_folder
 from densefit.support.notices import log
@@ -144,7 +144,7 @@ def moons() -> RawDataset:
 def _hold_out_a_fifth(inputs: np.ndarray, labels: np.ndarray) -> RawDataset:
     test = np.random.default_rng(0).permutation(len(labels)) < len(labels) // 5
     return RawDataset(
-        Examples(inputs[~test], labels[~test]), test=Examples(inputs[test], labels[test])
+        RawRows(inputs[~test], labels[~test]), test=RawRows(inputs[test], labels[test])
     )
 
 

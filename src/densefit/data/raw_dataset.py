@@ -18,7 +18,7 @@ Inputs: TypeAlias = DenseOrSparse | Pictures | Table
 
 
 @dataclass(frozen=True)
-class Examples:
+class RawRows:
     """A training, validation or test set as its source gave it. Encoding turns it into `Rows`."""
 
     inputs: Inputs
@@ -80,16 +80,16 @@ class Remainder(NamedTuple):
     sampled: np.ndarray  # The positions of the sample's rows in the table.
     distinct_labels: np.ndarray  # Empty if they are too many to be classes.
     # Reads the table again, and yields the other rows in chunks, with their positions.
-    chunks: Callable[[], Iterator[tuple[np.ndarray, Examples]]]
+    chunks: Callable[[], Iterator[tuple[np.ndarray, RawRows]]]
 
 
 @dataclass(frozen=True)
 class RawDataset:
     """A training set, with any validation and test sets that its source brings."""
 
-    train: Examples
-    validation: Examples | None = None
-    test: Examples | None = None
+    train: RawRows
+    validation: RawRows | None = None
+    test: RawRows | None = None
     name: str = "data"
     columns: Names = ()  # A table's columns, in order, including the targets.
     targets: Names = ()
@@ -104,10 +104,10 @@ class RawDataset:
     def with_column(self, name: Literal["weights", "groups"], values: np.ndarray) -> Self:
         """Give every training row one of these values, as its "weights" or its "groups"."""
 
-        def with_values(examples: Examples, own_values: np.ndarray) -> Examples:
+        def with_values(raw_rows: RawRows, own_values: np.ndarray) -> RawRows:
             if name == "weights":
-                return replace(examples, weights=own_values)
-            return replace(examples, groups=own_values)
+                return replace(raw_rows, weights=own_values)
+            return replace(raw_rows, groups=own_values)
 
         remainder = self.remainder
         if not remainder:
@@ -115,14 +115,14 @@ class RawDataset:
         if len(values) != remainder.total:
             raise DensefitError(f"there are {remainder.total:,} inputs but {len(values):,} {name}")
 
-        def chunks() -> Iterator[tuple[np.ndarray, Examples]]:
-            for positions, examples in remainder.chunks():
-                yield positions, with_values(examples, values[positions])
+        def chunks() -> Iterator[tuple[np.ndarray, RawRows]]:
+            for positions, raw_rows in remainder.chunks():
+                yield positions, with_values(raw_rows, values[positions])
 
         train = with_values(self.train, values[remainder.sampled])
         return replace(self, train=train, remainder=remainder._replace(chunks=chunks))
 
     @property
-    def held_out(self) -> Examples:
+    def held_out(self) -> RawRows:
         """The rows to evaluate or predict: the test set if there is one, or else all of them."""
         return self.train if self.test is None else self.test

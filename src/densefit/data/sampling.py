@@ -18,7 +18,7 @@ from densefit.data.cells import Cells
 from densefit.data.images.pixel_table import PixelColumns
 from densefit.data.labelled_table import find_targets, table_with_labels
 from densefit.data.options import Template
-from densefit.data.raw_dataset import Examples, RawDataset, Remainder
+from densefit.data.raw_dataset import RawDataset, RawRows, Remainder
 from densefit.data.table import Table
 from densefit.support import limits
 from densefit.support.errors import DensefitError
@@ -181,7 +181,7 @@ def sampled_dataset(source: Source, labels: np.ndarray | None) -> RawDataset:
 
 def _other_rows(
     source: Source, labels: np.ndarray | None, sampled: np.ndarray, count: int
-) -> Iterator[tuple[np.ndarray, Examples]]:
+) -> Iterator[tuple[np.ndarray, RawRows]]:
     """Yield the rows that are not in the sample, in chunks, with their positions."""
     done = 0
     for batches in _in_chunks(source):
@@ -192,9 +192,9 @@ def _other_rows(
         positions = np.arange(start, done)
         first, last = sampled.searchsorted([start, done])
         is_other = ~np.isin(positions, sampled[first:last])
-        examples = _labelled_rows(source, source.table_of(batches), labels, positions).train
+        raw_rows = _labelled_rows(source, source.table_of(batches), labels, positions).train
         if is_other.any():
-            yield positions[is_other], examples[is_other]
+            yield positions[is_other], raw_rows[is_other]
     if done != count:
         raise DensefitError(f"{source.name} changed while it was being read")
 

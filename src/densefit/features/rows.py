@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from densefit.data.cells import Cells
-from densefit.data.raw_dataset import Examples
+from densefit.data.raw_dataset import RawRows
 from densefit.features.encoded import Encoded
 from densefit.features.schema import Schema
 from densefit.features.tables.columns import UNSEEN
@@ -25,9 +25,9 @@ class IdColumn(NamedTuple):
     cells: Cells
 
     @classmethod
-    def of(cls, examples: Examples, schema: Schema) -> Self | None:
+    def of(cls, raw_rows: RawRows, schema: Schema) -> Self | None:
         """The same column that `densefit predict` would write as the id, if there is one."""
-        table = examples.table
+        table = raw_rows.table
         if not table:
             return None
         name = table.find(schema.id_column or "id")
@@ -53,15 +53,15 @@ class Rows:
     ids: IdColumn | None = None  # Also for every row of the array.
 
     @classmethod
-    def of(cls, encoded: Encoded, examples: Examples, labels: EncodedLabels) -> Self:
-        """Those of the encoded examples that have a label and a weight."""
-        weights = examples.row_weights
+    def of(cls, encoded: Encoded, raw_rows: RawRows, labels: EncodedLabels) -> Self:
+        """Those of the encoded rows that have a label and a weight."""
+        weights = raw_rows.row_weights
         is_used = labels.is_labelled & (weights > 0)
         if not is_used.any():
             raise DensefitError("every labelled row has a sample weight of zero")
         index = np.arange(len(labels.values))
-        groups = index if examples.groups is None else examples.groups
-        return cls(encoded, index, labels.values, weights, groups, examples.names)[is_used]
+        groups = index if raw_rows.groups is None else raw_rows.groups
+        return cls(encoded, index, labels.values, weights, groups, raw_rows.names)[is_used]
 
     @classmethod
     def whole(cls, encoded: Encoded, labels: np.ndarray, weights: np.ndarray) -> Self:

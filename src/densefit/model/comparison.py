@@ -15,7 +15,7 @@ from narwhals.stable.v2.typing import IntoDataFrame
 
 from densefit.data.frames import frame_of_rows
 from densefit.data.options import ReadOptions, Template
-from densefit.data.raw_dataset import Examples
+from densefit.data.raw_dataset import RawRows
 from densefit.data.sources import NO_OPTIONS, fetched_once, load_dataset
 from densefit.data.split import merged_groups
 from densefit.model.loading import load
@@ -344,7 +344,7 @@ def compare(
     data = fetched_once(data, options)
 
     @cache  # Models of the same columns share one reading, which a pipe needs.
-    def read(template: Template) -> Examples:
+    def read(template: Template) -> RawRows:
         raw = load_dataset(data, labels, options, template)
         notes.merge(raw.notes)
         return raw.held_out
@@ -360,7 +360,7 @@ def _predictor_of(model: Model | PathLike) -> Predictor:
 
 
 def _paired_evaluations(
-    predictors: list[Predictor], examples: list[Examples], notes: Notes
+    predictors: list[Predictor], examples: list[RawRows], notes: Notes
 ) -> tuple[Evaluation, Evaluation]:
     """Sample weights and groups that either model reads from the data apply to both."""
     a, b = predictors
@@ -392,7 +392,7 @@ def _paired_evaluations(
     return a.evaluate(replace(rows_a, groups=groups)), b.evaluate(replace(rows_b, groups=groups))
 
 
-def _common_weights(examples: list[Examples]) -> np.ndarray | None:
+def _common_weights(examples: list[RawRows]) -> np.ndarray | None:
     weights = [given.weights for given in examples if given.weights is not None]
     if not weights:
         return None

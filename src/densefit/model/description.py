@@ -1,6 +1,6 @@
 """A model in a few words: its `repr`, and its display in a notebook."""
 
-from densefit.features.schemas import AnySchema
+from densefit.features.schema_choice import AnySchema
 from densefit.model.predictor import Predictor
 from densefit.model.training_summary import SCORED_PARTS
 from densefit.net import Architecture

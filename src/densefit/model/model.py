@@ -21,7 +21,7 @@ from densefit.data.options import ReadOptions
 from densefit.data.sources import NO_OPTIONS, load_dataset
 from densefit.data.streams import whole_file
 from densefit.features.encoded import Encoded
-from densefit.features.schemas import AnySchema
+from densefit.features.schema_choice import AnySchema
 from densefit.model.description import model_line, model_table
 from densefit.model.drift import Drift
 from densefit.model.encoded_files import EncodedFiles

@@ -12,7 +12,7 @@ import numpy as np
 
 from densefit.features.fitting import AnyFeatures
 from densefit.features.images.views import View
-from densefit.features.schemas import AnySchema
+from densefit.features.schema_choice import AnySchema
 from densefit.model.drift import DriftReference
 from densefit.model.member import Member
 from densefit.model.migrations.models import MODEL_MIGRATIONS

@@ -14,12 +14,12 @@ import numpy as np
 from msgspec.structs import replace
 
 from densefit.data.options import Names
-from densefit.data.raw_dataset import Examples, Inputs
+from densefit.data.raw_dataset import Inputs, RawRows
 from densefit.data.spelling import as_text
 from densefit.features.encoded import Encoded
 from densefit.features.images.views import View
 from densefit.features.rows import Rows, has_new_value, with_exposures
-from densefit.features.schemas import AnySchema
+from densefit.features.schema_choice import AnySchema
 from densefit.model.drift import Drift, DriftCount, DriftReference
 from densefit.model.embedding import embed
 from densefit.model.ensemble import Ensemble
@@ -218,7 +218,7 @@ class Predictor(msgspec.Struct, frozen=True, dict=True):
 
     # Measuring the model, and the rows that it is given.
 
-    def labelled(self, examples: Examples, notes: Notes) -> Rows:
+    def labelled(self, examples: RawRows, notes: Notes) -> Rows:
         """Read inputs and their labels, and keep the rows that have both a label and a weight."""
         given = self.schema.given_labels(examples.labels)
         labels = encode_held_out(self.task, given, examples.dialect, "the data", notes)

@@ -15,7 +15,7 @@ import msgspec
 import numpy as np
 
 from densefit.features.encoded import Encoded
-from densefit.features.schemas import AnySchema
+from densefit.features.schema_choice import AnySchema
 from densefit.support.arrays import scans
 from densefit.support.errors import counted, listing
 from densefit.support.graph import Value

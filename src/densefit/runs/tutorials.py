@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from densefit.data.raw_dataset import Examples, Inputs
+from densefit.data.raw_dataset import Inputs, RawRows
 from densefit.data.sources import load_dataset
 from densefit.model.settings.keywords import Settings
 from densefit.net import LayerShape
@@ -97,7 +97,7 @@ def _split_images(
         order = np.arange(count)
         held_out = count // 50
 
-    def prepared(examples: Examples) -> LabelledImages:
+    def prepared(examples: RawRows) -> LabelledImages:
         if name == "mnist":
             pixels = np.asarray(examples.inputs).reshape(len(examples.labels), -1)
             return pixels / np.float32(255), examples.labels

@@ -14,7 +14,7 @@ import numpy as np
 
 from densefit.features.encoded import Encoded
 from densefit.features.rows import Rows
-from densefit.features.schemas import AnySchema
+from densefit.features.schema_choice import AnySchema
 from densefit.features.tables.extension import new_category_features
 from densefit.features.tables.schema import TableSchema
 from densefit.features.tables.sparse import CategoryFeatures

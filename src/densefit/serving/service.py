@@ -11,7 +11,7 @@ import msgspec
 
 from densefit.features.encoded import Encoded
 from densefit.features.matrices import MatrixSchema
-from densefit.features.schemas import AnySchema
+from densefit.features.schema_choice import AnySchema
 from densefit.features.tables.schema import TableSchema
 from densefit.model.predictor import Predictor
 from densefit.model.writers import json_records

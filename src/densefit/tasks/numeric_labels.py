@@ -7,7 +7,7 @@ import numpy as np
 from densefit.data.cells import Cells
 from densefit.data.numbers import NumberFormat
 from densefit.data.options import Names
-from densefit.data.raw_dataset import Examples
+from densefit.data.raw_dataset import RawRows
 from densefit.data.table import Table
 from densefit.support.errors import DensefitError, counted
 from densefit.support.notices import Notes
@@ -152,7 +152,7 @@ def _explained_by_inputs(is_outlier: np.ndarray, inputs: np.ndarray | None) -> b
 # Cells that may stand for "not measured".
 
 
-def find_missing_codes(examples: Examples, names: Names, notes: Notes, can_ask: bool) -> Names:
+def find_missing_codes(examples: RawRows, names: Names, notes: Notes, can_ask: bool) -> Names:
     """The marks that the inputs have in place of a number, as entries of the setting `missing`.
 
     A number such as 999 may be a code or a real value, and only the user knows which. If they

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from densefit.data.archives import Bundle, refuse_web_page
-from densefit.data.raw_dataset import Examples, RawDataset
+from densefit.data.raw_dataset import RawDataset, RawRows
 from densefit.support.errors import DensefitError, reading
 
 CIFAR_BATCH = re.compile(r"(data_batch_\d+|test_batch|train|test)(\.bin)?")
@@ -33,7 +33,7 @@ def read_cifar(bundle: Bundle) -> RawDataset:
     )
 
 
-def _examples(bundle: Bundle, files: list[str], class_names: list[str]) -> Examples:
+def _examples(bundle: Bundle, files: list[str], class_names: list[str]) -> RawRows:
     images = []
     labels = []
     for name in files:
@@ -56,7 +56,7 @@ def _examples(bundle: Bundle, files: list[str], class_names: list[str]) -> Examp
         batch = images.pop(0)
         whole[start : start + len(batch)] = batch
         start += len(batch)
-    return Examples(whole, np.concatenate(labels))
+    return RawRows(whole, np.concatenate(labels))
 
 
 def _binary(content: bytes, label_bytes: int) -> tuple[np.ndarray, np.ndarray]:

@@ -23,7 +23,7 @@ from densefit.data.images.picture_lists import (
 )
 from densefit.data.images.pictures import Pictures, is_picture, picture_files, read_pictures
 from densefit.data.options import ReadOptions, Template
-from densefit.data.raw_dataset import Examples, RawDataset
+from densefit.data.raw_dataset import RawDataset, RawRows
 from densefit.data.spelling import as_text
 from densefit.data.tables.text import DelimitedText
 from densefit.support.arrays import slices
@@ -54,7 +54,7 @@ class PicturePaths(Source):
 
     def with_labels(self, labels: np.ndarray) -> RawDataset:
         paths = self.picture_files
-        Examples(np.empty(len(paths)), labels)  # This refuses unequal lengths before a long read.
+        RawRows(np.empty(len(paths)), labels)  # This refuses unequal lengths before a long read.
         parts = {"train": PictureList(paths, labels)}
         return dataset_from_lists(parts, self.options, self.template, self.notes)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from densefit.data.archives import Bundle, refuse_web_page
 from densefit.data.arrays import as_array
-from densefit.data.raw_dataset import Examples, RawDataset
+from densefit.data.raw_dataset import RawDataset, RawRows
 from densefit.support import limits
 from densefit.support.errors import DensefitError, listing, reading
 
@@ -46,7 +46,7 @@ def read_idx_set(bundle: Bundle) -> RawDataset:
         raise DensefitError(f"it mixes several IDX sets: {listing(sorted(bundle))}")
     names = {(match[2] == "train", match[3]): match.string for match in matches}
 
-    def part(is_train: bool) -> Examples | None:
+    def part(is_train: bool) -> RawRows | None:
         images = names.get((is_train, "images"))
         labels = names.get((is_train, "labels"))
         if images and labels:
@@ -54,7 +54,7 @@ def read_idx_set(bundle: Bundle) -> RawDataset:
             numbers = parse_idx(bundle[labels], labels)
             if numbers.ndim != 1:
                 raise DensefitError(f"{labels} holds an array of shape {numbers.shape}, not labels")
-            return Examples(as_array(pixels), numbers)
+            return RawRows(as_array(pixels), numbers)
         if images or labels:
             raise DensefitError(f"{images or labels} lacks its {'labels' if images else 'images'}")
         return None

@@ -20,7 +20,7 @@ from densefit.data.headings import ID_WORDS, words
 from densefit.data.images.pictures import is_picture, picture_files, read_pictures
 from densefit.data.labelled_table import dataset_from_table
 from densefit.data.options import Names, ReadOptions, Template
-from densefit.data.raw_dataset import Examples, RawDataset
+from densefit.data.raw_dataset import RawDataset, RawRows
 from densefit.data.table import Table
 from densefit.support.errors import DensefitError, listing
 from densefit.support.notices import Notes
@@ -208,14 +208,14 @@ def dataset_from_lists(
     pictures, kept = read_pictures(paths, options, template, notes)
     owners = np.repeat(list(parts), [len(listed.paths) for listed in parts.values()])
 
-    def examples(part: str) -> Examples | None:
+    def examples(part: str) -> RawRows | None:
         if not (listed := parts.get(part)):
             return None
         rows = kept[owners == part]
         inputs = pictures[owners[kept] == part]
         if listed.source:
             return replace(listed.source.train[rows], inputs=inputs)
-        return Examples(inputs, listed.labels[rows])
+        return RawRows(inputs, listed.labels[rows])
 
     train = examples("train")
     assert train

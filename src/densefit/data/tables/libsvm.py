@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from densefit.data.adapter import TableFile
-from densefit.data.raw_dataset import Examples, Inputs, RawDataset
+from densefit.data.raw_dataset import Inputs, RawDataset, RawRows
 from densefit.support import limits
 
 _SAMPLE_SIZE = 2**20
@@ -58,4 +58,4 @@ class Libsvm(TableFile):
         if dropped := stored - matrix.nnz:
             self.notes.warn(f"Left out {dropped:,} values in columns that training did not have")
         labels = labels.astype(int) if (labels % 1 == 0).all() else labels
-        return RawDataset(Examples(matrix, labels), first_index=first, notes=self.notes)
+        return RawDataset(RawRows(matrix, labels), first_index=first, notes=self.notes)

@@ -70,12 +70,12 @@ class TableSchema(Schema, frozen=True, dict=True, tag="table"):
     @classmethod
     def fit(cls, raw: RawDataset, options: ReadOptions, reasons: Reasons, notes: Notes) -> Self:
         """`reasons` has the columns that are already known to be left out."""
-        examples = raw.train[row_equivalents(raw.train.row_weights) > 0]
-        table = examples.inputs
+        raw_rows = raw.train[row_equivalents(raw.train.row_weights) > 0]
+        table = raw_rows.inputs
         assert isinstance(table, Table)
         if raw.remainder:
             table = replace(table, rows_elsewhere=raw.remainder.total - table.shape[0])
-        columns, reasons = infer_columns(table, options, reasons, examples.groups)
+        columns, reasons = infer_columns(table, options, reasons, raw_rows.groups)
         if not columns:
             raise DensefitError(f"no column is left to learn from. {'; '.join(left_out(reasons))}")
         _note_columns(columns, table, options, notes)

@@ -14,7 +14,7 @@ import numpy as np
 from densefit.data.options import Names
 from densefit.features.encoded import Encoded
 from densefit.features.images.views import View
-from densefit.features.schemas import AnySchema
+from densefit.features.schema_choice import AnySchema
 from densefit.features.tables.columns import UNSEEN
 from densefit.model.export import onnx_file
 from densefit.model.export.answers import add_answers, answer_names, apply_exposure

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from densefit.features.rows import Rows
-from densefit.features.schemas import AnySchema
+from densefit.features.schema_choice import AnySchema
 from densefit.features.tables.privacy import tied_by_individual
 from densefit.model.predictor import Predictor
 from densefit.model.training_range import TrainingRange

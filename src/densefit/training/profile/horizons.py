@@ -6,7 +6,7 @@ import numpy as np
 
 from densefit.data.split import forward_blocks
 from densefit.features.rows import Rows
-from densefit.features.schemas import AnySchema
+from densefit.features.schema_choice import AnySchema
 from densefit.features.tables.columns import Date, Number
 from densefit.support.rounding import round_significant
 

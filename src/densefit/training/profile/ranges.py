@@ -13,7 +13,7 @@ import numpy as np
 from densefit.data.split import numbered, stable_order
 from densefit.features.encoded import Encoded
 from densefit.features.rows import Rows
-from densefit.features.schemas import AnySchema
+from densefit.features.schema_choice import AnySchema
 from densefit.features.tables.categories import Category
 from densefit.features.tables.columns import UNSEEN, Date, Number
 from densefit.features.weighting import row_equivalents

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Self
 
 from densefit.features.rows import Rows
-from densefit.features.schemas import AnySchema
+from densefit.features.schema_choice import AnySchema
 from densefit.support.notices import Notes
 from densefit.tasks.choice import AnyTask
 from densefit.tasks.classes import Classes

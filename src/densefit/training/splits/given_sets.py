@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from densefit.data.labelled_table import group_numbers
-from densefit.data.raw_dataset import Examples, RawDataset
+from densefit.data.raw_dataset import RawDataset, RawRows
 from densefit.data.sources import load_dataset, options_for
 from densefit.features.encoded import Encoded
 from densefit.features.rows import Rows
@@ -19,7 +19,7 @@ from densefit.training.splits.stored_rows import StoredRows
 
 def read_given_set(
     source: object,
-    included: Examples | None,
+    included: RawRows | None,
     what: str,
     training: Reading,
     dependence: Dependence,
@@ -40,7 +40,7 @@ def read_given_set(
     return _without_overlap(given, training, dependence, what, notes)
 
 
-def _load(source: object, training: Reading, notes: Notes) -> Examples:
+def _load(source: object, training: Reading, notes: Notes) -> RawRows:
     options = msgspec.structs.replace(
         options_for(source, training.options), target=None, weight_column=None, group_column=None
     )

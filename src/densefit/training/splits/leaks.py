@@ -6,7 +6,7 @@ import numpy as np
 
 from densefit.data.cells import Cells
 from densefit.data.options import ReadOptions
-from densefit.data.raw_dataset import Examples
+from densefit.data.raw_dataset import RawRows
 from densefit.data.split import numbered
 from densefit.features.tables.schema import Reasons, infer_columns, named_kinds
 from densefit.tasks.labels import label_columns
@@ -17,7 +17,7 @@ _MOST_TARGETS = 64
 _ROWS_GLANCED_AT = 200
 
 
-def find_leaks(examples: Examples, options: ReadOptions) -> Reasons:
+def find_leaks(examples: RawRows, options: ReadOptions) -> Reasons:
     """All the rows have labels. A column whose kind the user gave is never questioned."""
     table = examples.table
     if not table:

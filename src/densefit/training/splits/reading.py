@@ -12,7 +12,7 @@ from densefit.data.raw_dataset import RawDataset
 from densefit.data.split import numbered
 from densefit.data.table import Table
 from densefit.features.rows import IdColumn, Rows
-from densefit.features.schemas import AnySchema
+from densefit.features.schema_choice import AnySchema
 from densefit.features.tables.schema import Reasons
 from densefit.support.notices import Notes
 from densefit.tasks.choice import AnyTask

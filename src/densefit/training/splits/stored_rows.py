@@ -18,7 +18,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from densefit.data.labelled_table import group_numbers
-from densefit.data.raw_dataset import Examples, Remainder
+from densefit.data.raw_dataset import RawRows, Remainder
 from densefit.features.encoded import Encoded
 from densefit.features.rows import Rows
 from densefit.features.tables.schema import TableSchema
@@ -48,7 +48,7 @@ class _Piece(NamedTuple):
 class _Keys:
     """Numbers the keys of any rows by the distinct keys of the sample."""
 
-    def __init__(self, dependence: Dependence, sample: Examples, encoded: Encoded) -> None:
+    def __init__(self, dependence: Dependence, sample: RawRows, encoded: Encoded) -> None:
         self.clock = dependence.times
         self.columns = []
         if dependence.group_column and sample.groups is None:
@@ -59,7 +59,7 @@ class _Keys:
         self.known = [np.unique(values.clip(0)) for values in self._exact_keys(sample, encoded)]
         self.known_times = np.unique(self._times(sample))
 
-    def codes(self, examples: Examples, encoded: Encoded) -> np.ndarray:
+    def codes(self, examples: RawRows, encoded: Encoded) -> np.ndarray:
         """A column for each kind of key, with its place among the sample's keys of that kind."""
         columns = []
         for known, values in zip(self.known, self._exact_keys(examples, encoded), strict=True):
@@ -69,7 +69,7 @@ class _Keys:
             columns.append(_next_places(self.known_times, self._times(examples)))
         return np.column_stack(columns).astype(np.int32)
 
-    def _exact_keys(self, examples: Examples, encoded: Encoded) -> list[np.ndarray]:
+    def _exact_keys(self, examples: RawRows, encoded: Encoded) -> list[np.ndarray]:
         keys = [encoded.hashes()]
         if examples.groups is not None:
             keys.append(examples.groups)
@@ -80,7 +80,7 @@ class _Keys:
             keys.append(group_numbers(cells))
         return keys
 
-    def _times(self, examples: Examples) -> np.ndarray:
+    def _times(self, examples: RawRows) -> np.ndarray:
         if not self.clock:
             return np.empty(0)
         assert examples.table
@@ -104,7 +104,7 @@ class StoredRows:
     def write(
         cls,
         remainder: Remainder,
-        sample: Examples,
+        sample: RawRows,
         encoded_sample: Encoded,
         dependence: Dependence,
         schema: TableSchema,

@@ -8,11 +8,11 @@ import numpy as np
 from densefit.data.missing import blanked_labels, blanked_table, named_columns
 from densefit.data.numbers import usual_decimal
 from densefit.data.options import Names, ReadOptions
-from densefit.data.raw_dataset import Examples, RawDataset
+from densefit.data.raw_dataset import RawDataset, RawRows
 from densefit.data.split import merged_groups
 from densefit.features.rows import Rows
 from densefit.features.schema import Schema
-from densefit.features.schemas import AnySchema, fit_schema
+from densefit.features.schema_choice import AnySchema, fit_schema
 from densefit.features.tables.columns import Date, Exposure, Number
 from densefit.features.tables.inference import kind_of
 from densefit.features.tables.schema import Reasons, TableSchema
@@ -166,13 +166,13 @@ def _missing_codes(raw: RawDataset, request: Config, notes: Notes, can_ask: bool
     return find_missing_codes(raw.train, raw.targets, notes, can_ask)
 
 
-def _blanked(raw: RawDataset, missing: Names) -> Examples:
+def _blanked(raw: RawDataset, missing: Names) -> RawRows:
     examples = replace(raw.train, labels=blanked_labels(raw.train.labels, raw.targets, missing))
     table = examples.table
     return replace(examples, inputs=blanked_table(table, missing)) if table else examples
 
 
-def _labelled(examples: Examples, options: ReadOptions) -> np.ndarray:
+def _labelled(examples: RawRows, options: ReadOptions) -> np.ndarray:
     """The rows that have a label and a weight. Nothing is learnt from the others."""
     label_columns(examples.labels[:1])  # Refuses a shape that no task has.
     is_labelled = np.ones(len(examples.labels), bool)
@@ -218,7 +218,7 @@ def _rare_labels(raw: RawDataset, schema: Schema) -> np.ndarray | None:
     return labels[find_labelled(labels, raw.train.table)]
 
 
-def _with_usual_decimal(examples: Examples, options: ReadOptions) -> Examples:
+def _with_usual_decimal(examples: RawRows, options: ReadOptions) -> RawRows:
     """Note which decimal mark most of a table's columns use, for those that leave it open."""
     table = examples.table
     if not table:
@@ -232,7 +232,7 @@ def _with_usual_decimal(examples: Examples, options: ReadOptions) -> Examples:
 
 
 def _with_ambiguous_columns_as_given(
-    examples: Examples, options: ReadOptions, notes: Notes
+    examples: RawRows, options: ReadOptions, notes: Notes
 ) -> ReadOptions:
     """Take text as categories if only the user could say how it writes its dates or numbers."""
     table = examples.table
