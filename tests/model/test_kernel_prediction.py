@@ -10,7 +10,7 @@ from densefit.model import ensemble
 
 @pytest.fixture
 def both_ways(monkeypatch):
-    """Score by kernels and by NumPy. Also say whether kernels really ran."""
+    """Predict by kernels and by NumPy. Also say whether kernels really ran."""
 
     def score(model, inputs):
         rows, calls = model.encode(inputs), []
@@ -40,7 +40,7 @@ def table(rows, seed):
 @pytest.mark.parametrize(
     "settings",
     [
-        {"target": "left", "gates": True, "bins": 40},
+        {"target": "left", "gates": True, "bins": 40, "generated": 4, "folds": 2},
         {"target": "left", "bins": 9, "activation": "gelu", "hidden": (70, 5), "folds": 2},
         {"target": "months", "recipe": "plain", "hidden": ()},
         {"target": "plan", "features": "robust", "bins": 5, "activation": "tanh"},
@@ -73,7 +73,17 @@ def test_kernels_follow_changes_to_the_weights(both_ways):
     assert both_ways(model, inputs)
 
 
-def test_numpy_scores_what_the_kernels_cannot(both_ways, monkeypatch):
+def test_an_estimator_gives_a_large_job_the_answers_of_its_model():
+    inputs, labels = blobs()
+    settings = {"hidden": (16,), "epochs": 2, "folds": 2, "members": (), "random_state": 0}
+    fitted = densefit.DenseClassifier(**settings).fit(inputs, labels)
+    many = np.tile(inputs, (250, 1))
+    found = fitted.predict_proba(many)
+    np.testing.assert_array_equal(found, fitted.model_.predict_proba(many))
+    np.testing.assert_allclose(found[-300:], fitted.predict_proba(inputs), atol=1e-5)
+
+
+def test_numpy_runs_what_the_kernels_cannot(both_ways, monkeypatch):
     frame = churners(300).assign(note="a few words of free text")
     assert not both_ways(quick(frame, target="left", text="note"), frame)
     monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")

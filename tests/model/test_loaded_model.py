@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ROOT, churners, command, notices, quick, write
+from helpers import ROOT, churners, command, notices, people, quick, write
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.frozen import FrozenEstimator
 from sklearn.inspection import partial_dependence, permutation_importance
@@ -32,11 +32,20 @@ def test_one_row_in_any_form_gets_the_answer_and_the_notices_that_it_gets_among_
         for trial, row in enumerate(frame[:80].to_dict("records")):
             if trial % 2:
                 row[random.choice(list(row))] = oddities[random.integers(len(oddities))]
-            expected, said = notices(model.predict_proba, [row, row])
-            for form in (row, [row], pd.DataFrame([row])):
+            expected, said = notices(model.predict_proba, {key: [row[key]] * 2 for key in row})
+            for form in (row, [row], pd.DataFrame([row]), [row, row], pd.DataFrame([row, row])):
                 found, told = notices(model.predict_proba, form)
                 np.testing.assert_allclose(found[0], expected[0], atol=1e-5)
                 assert len(told) == len(said)
+
+
+def test_a_few_rows_are_read_as_they_are_in_a_long_frame(people_model):
+    frame = people(60)
+    frame.loc[[30, 45], ["region", "height"]] = [["Mars", 1.7], ["EU", np.nan]]
+    expected = people_model.encode(frame)
+    for rows in (slice(2), slice(5, 25), slice(28, 33), slice(44, 47)):
+        for form in (frame[rows], frame[rows].to_dict("records")):
+            np.testing.assert_array_equal(people_model.encode(form), expected[rows])
 
 
 def test_a_run_folder_gives_back_the_history_and_the_metrics():

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import churners, notices, quick, stripes
+from helpers import blobs, churners, notices, quick, stripes
 from msgspec.structs import replace
 
 import densefit
@@ -51,7 +51,11 @@ def trained_with_inputs(kind):
         frame["left"] = np.where(shop % 3, frame["left"], "gone")
         settings |= {"batch_norm": None, "audit": False}
         members = []
-        for design in ({"gates": True, "bins": 9}, {"bins": 4}, {"features": "standard"}):
+        for design in (
+            {"gates": True, "bins": 9, "generated": 4},
+            {"bins": 4},
+            {"features": "standard"},
+        ):
             trained = quick(frame, target="left", **settings | design)
             members += trained.predictor.members
         frame.loc[:20, "shop"] = "never seen"
@@ -95,6 +99,21 @@ def test_answers_and_files_follow_parameters_that_are_changed_in_place(model, tw
     np.testing.assert_allclose(
         twin.scores(twin.encode(frame)), by_definition(twin, frame), atol=1e-5
     )
+
+
+def test_folding_leaves_the_outputs_that_training_validated():
+    inputs, labels = blobs()
+    seen = []
+
+    def remember(_check, network):
+        seen.append(copy.deepcopy(network))
+
+    settings = {"recipe": "plain", "batch_norm": True, "keep_best": False, "backend": "numpy"}
+    model = quick(inputs, labels, callbacks=[remember], **settings)
+    assert seen[-1].architecture.blocks[0].batch_norm
+    assert not model.network.architecture.blocks[0].batch_norm
+    expected = seen[-1].scores(model.network_inputs(inputs))
+    np.testing.assert_allclose(model.scores(model.encode(inputs)), expected, atol=1e-5)
 
 
 def test_each_thread_gets_its_own_answers_and_notices_and_no_warning(model):

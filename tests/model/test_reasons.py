@@ -59,9 +59,13 @@ def test_sampled_effects_come_close_add_up_and_depend_on_the_row_alone():
     np.testing.assert_allclose(model.explain(rows[7:8]).effects[0], found.effects[7], atol=1e-5)
 
 
+def background_of(model, inputs):
+    return pd.DataFrame(model.explain(inputs[:1]).background).to_numpy(float)
+
+
 def test_the_background_holds_no_training_row():
     rows = np.random.default_rng(0).normal(size=(16, 8))
-    background = quick(rows, [0, 1] * 8, validation=0).predictor.background
+    background = background_of(quick(rows, [0, 1] * 8, validation=0), rows)
     assert not np.isin(background, rows).any()
 
 
@@ -192,9 +196,10 @@ def test_a_weight_of_k_is_k_rows_in_the_background():
     frame = pd.DataFrame({"who": range(300), "a": random.normal(size=300), "y": [0, 1] * 150})
     weights = np.where(frame["a"] > 0, 4, 1)
     settings = {"target": "y", "group_column": "who", "validation": 0, "folds": 1, "epochs": 1}
-    weighted = quick(frame.assign(w=weights), weight_column="w", **settings).predictor.background
-    repeated = quick(frame.loc[frame.index.repeat(weights)], **settings).predictor.background
-    np.testing.assert_allclose(weighted, repeated)
+    weighted = quick(frame.assign(w=weights), weight_column="w", **settings)
+    repeated = quick(frame.loc[frame.index.repeat(weights)], **settings)
+    weighted = background_of(weighted, frame)
+    np.testing.assert_allclose(weighted, background_of(repeated, frame))
     expected = np.quantile(frame["a"].repeat(weights), (np.arange(12) + 0.5) / 12)
     np.testing.assert_allclose(np.sort(weighted[:, 0]), expected, atol=0.1)
 
@@ -242,4 +247,4 @@ def test_the_baseline_is_near_the_mean_prediction_although_columns_go_together(i
     model = quick(rows, rows[:, 0] * rows[:, 1], sample_weight=weights, epochs=40, hidden=(64,))
     mean = np.average(model.predict(rows), weights=weights)
     assert model.explain(rows[:1]).baseline[0] == pytest.approx(mean, abs=0.15)
-    assert not np.isin(model.predictor.background, rows).any()
+    assert not np.isin(background_of(model, rows), rows).any()

@@ -2,6 +2,7 @@
 
 import struct
 import zlib
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,7 @@ from PIL import Image
 import densefit
 
 
+@cache
 def parcels(low=1.0, high=3.0, spelling="{:.3f}", **saving):
     values = np.random.default_rng(0).uniform(low, high, 200)
     kinds = np.where(values > (low + high) / 2, "heavy", "light")
@@ -52,9 +54,14 @@ def mixed_table(rows, seed):
     )
 
 
+@pytest.fixture(scope="module")
+def mixed_model():
+    return quick(mixed_table(300, 0), epochs=2)
+
+
 @pytest.mark.parametrize("seed", range(4))
-def test_a_table_s_row_in_any_company_order_and_chunking(seed, monkeypatch):
-    random, model = np.random.default_rng(seed), quick(mixed_table(300, 0), epochs=2)
+def test_a_table_s_row_in_any_company_order_and_chunking(seed, mixed_model, monkeypatch):
+    random, model = np.random.default_rng(seed), mixed_model
     assert len(model.schema.columns) == 7
     new = mixed_table(60, 1 + seed).drop(columns="kind")
     alone = np.array([model.predict_proba(new[row : row + 1])[0, 0] for row in range(len(new))])

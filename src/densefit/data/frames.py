@@ -194,6 +194,17 @@ def only_record(data: object) -> Mapping[str, object] | None:
     return None
 
 
+def few_records(data: object, most: int) -> Sequence[Mapping[str, object]]:
+    """Each row's cells by name, if this is a short list of records or a short pandas frame."""
+    if isinstance(data, list):
+        are_few = len(data) <= most and all(isinstance(record, Mapping) for record in data)
+        return data if are_few else []
+    if nw.dependencies.is_pandas_dataframe(data) and len(data) <= most:
+        names = column_names(data.columns.tolist())
+        return [dict(zip(names, cells)) for cells in data.to_numpy(object).tolist()]
+    return []
+
+
 def _first_row(frame: "pd.DataFrame") -> list[object]:
     """`iloc` is the quicker way, but would give numbers of several types one common type."""
     types = {dtype.type for dtype in frame.dtypes.tolist()}

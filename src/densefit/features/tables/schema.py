@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from densefit.data.cells import Cells
-from densefit.data.frames import column_of_record, only_record
+from densefit.data.frames import column_of_record, few_records, only_record
 from densefit.data.headings import has_id_heading
 from densefit.data.missing import blanked_table, codes_for
 from densefit.data.options import Names, ReadOptions
@@ -48,6 +48,9 @@ OVERRIDES = {
     "free text": "--text or --categorical",
     "a copy of the target": "--categorical or --numeric",
 }
+
+# With more rows, a column that is wholly blank deserves a notice, although each cell is plain.
+_MOST_PLAIN_ROWS = 25
 
 # Encodes one source's cell for the columns at these places, and returns it with any notices.
 CellParser = Callable[[str, list[int]], tuple[Encoded, list[str]]]
@@ -172,7 +175,8 @@ class TableSchema(Schema, frozen=True, dict=True, tag="table"):
     def encode(self, raw: object, notes: Notes) -> Encoded:
         record = only_record(raw)
         if record is None or not record.keys() >= self.places_by_source.keys():
-            return super().encode(raw, notes)
+            rows = self._plain_rows(few_records(raw, _MOST_PLAIN_ROWS))
+            return super().encode(raw, notes) if rows is None else rows
 
         def parse(source: str, places: list[int]) -> tuple[Encoded, list[str]]:
             cells = Cells.from_column(column_of_record(raw, source))
@@ -184,6 +188,24 @@ class TableSchema(Schema, frozen=True, dict=True, tag="table"):
         notes.warn(*notices)
         return row
 
+    def _plain_rows(self, records: Sequence[Mapping[str, object]]) -> Encoded | None:
+        """The encoded records, if there are any and all their cells are plain."""
+        rows = []
+        for record in records:
+            if not record.keys() >= self.places_by_source.keys():
+                return None
+            rows.append(self._plain_values(record))
+            if None in rows[-1]:
+                return None
+        return Encoded(np.array(rows, np.float64)) if rows else None
+
+    def _plain_values(self, record: Mapping[str, object]) -> list[float | None]:
+        """Each column's value, or None where its cell is not plain."""
+        values = [encode_plain(record[source]) for encode_plain, source in self._plain_encoders]
+        for place in self._places_with_missing_codes:
+            values[place] = None
+        return values
+
     def read_record(
         self, record: Mapping[str, object], parse: CellParser
     ) -> tuple[Encoded, list[str]]:
@@ -192,9 +214,7 @@ class TableSchema(Schema, frozen=True, dict=True, tag="table"):
         Most cells are plain: they need no parsing and deserve no notice, like a number in
         training's range. `parse` hands any other to a `TableReader`, as a table of one cell.
         """
-        values = [encode_plain(record[source]) for encode_plain, source in self._plain_encoders]
-        for place in self._places_with_missing_codes:
-            values[place] = None
+        values = self._plain_values(record)
         bags = {}
         notices = []
         if None in values:

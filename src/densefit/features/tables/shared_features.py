@@ -125,7 +125,8 @@ class SharedExpansion:
     def __call__(self, cells: np.ndarray) -> np.ndarray:
         """A row for each feature, which is then contiguous and so is quick to gather."""
         inputs = cells.T[self._columns]
-        return self._expansion.dense(inputs.T).T
+        with np.errstate(over="ignore"):  # A cell too large for float32 is clipped anyway.
+            return self._expansion.dense(inputs.T).T
 
 
 def _distinct(
