@@ -39,10 +39,13 @@ CATEGORIES = Limit(500_000, "categories")
 CLASSES = Limit(10_000, "classes")
 EXPLAINED_COLUMNS = Limit(1000, "columns")
 UNPACKED = Limit(8 * 2**30, "bytes when unpacked")
+_SMALL_SIZE = 20_000_000  # Asking what is free takes a millisecond, which is not worth it.
 
 
 def check_memory(size: int, what: str, advice: str) -> None:
     """Raise an error if `size` bytes are not free, rather than have the process killed."""
+    if size < _SMALL_SIZE:
+        return
     available = min([psutil.virtual_memory().available, *_free_in_control_groups()])
     if size > available:
         raise DensefitError(

@@ -64,6 +64,9 @@ class ThreadPool:
         Calls that have not started when `work(0)` returns are cancelled. So `work` must keep taking
         tasks from a shared queue until that is empty, and not rely on the other threads.
         """
+        if min(most, self.running) <= 1:
+            work(0)
+            return
         futures = [self._executor.submit(work, n) for n in range(1, min(most, self.running))]
         try:
             work(0)

@@ -4,6 +4,7 @@ Each evaluation adds an entry to the history, refuses a loss that has diverged, 
 average of the weights, remembers the best weights so far, and decides whether to stop early.
 """
 
+import math
 import time
 
 import numpy as np
@@ -21,7 +22,7 @@ from densefit.tasks.classifier import MAX_TEMPERATURE, temperature_of, temperatu
 from densefit.tasks.numbers import Numbers
 from densefit.tasks.task import Task
 from densefit.training.hooks import CustomComponents
-from densefit.training.staging import Staged
+from densefit.training.staging import ValidationRows
 from densefit.training.state import HalfBest, MonitorState, Weights
 
 _BLOW_UP = 50  # A loss this many times the first one has diverged.
@@ -47,7 +48,7 @@ class Monitor:
         self.custom = custom
         self.findings = MonitorState()
         self.scoring_seconds = 0.0  # For one view of the validation rows, once that is known.
-        self._staged = Staged.of(validation, features, engine) if validation else None
+        self._staged = ValidationRows(validation, features, engine) if validation else None
         self._halves = _halves(validation.groups) if validation else []
 
     def evaluate(
@@ -58,16 +59,17 @@ class Monitor:
         `records` has a row for each step since the last evaluation: the batch's loss, and then
         each layer's squared gradient norm.
         """
-        self._refuse_divergence(records, step)
+        means = records.sum(axis=0, dtype=np.float64) / len(records)
+        training_loss, *squared_norms = means.tolist()
+        norm = sum(squared_norms) ** 0.5
+        self._refuse_divergence(records, step, training_loss, norm)
         weights = self._averaged_weights()
         self.findings.latest = weights
         loss = score = score_name = None
         if self.validation:
             loss, score, score_name = self._validate(weights, self.validation)
 
-        training_loss, *squared_norms = records.mean(axis=0, dtype=np.float64).tolist()
         training_loss /= self.task.target_count
-        norm = sum(squared_norms) ** 0.5
         layer_norms = tuple(square**0.5 for square in squared_norms)
         entry = HistoryEntry(
             step, epoch, seconds, rate, training_loss, loss, score, norm, layer_norms, score_name
@@ -91,7 +93,7 @@ class Monitor:
         assert self._staged
         assert self.validation
         start = time.perf_counter()
-        outputs = self._staged.outputs(self.engine, self._network_state(weights), views)
+        outputs = self._staged.outputs(self._network_state(weights), views)
         self.scoring_seconds = (time.perf_counter() - start) / len(views)
         return with_exposures(self.task, outputs, self.validation.encoded, self.validation.index)
 
@@ -170,12 +172,13 @@ class Monitor:
         evaluations_since_best = len(self.findings.history) - 1 - self.findings.best_check
         return evaluations_since_best >= self.spec.patience
 
-    def _refuse_divergence(self, records: np.ndarray, step: int) -> None:
+    def _refuse_divergence(self, records: np.ndarray, step: int, loss: float, norm: float) -> None:
+        """`loss` and `norm` sum up the records, so they are finite only if all of those are."""
         losses = records[:, 0]
         if self.findings.first_loss is None:
             self.findings.first_loss = float(losses[0])
         limit = _BLOW_UP * max(self.findings.first_loss, 2.0)
-        if np.isfinite(records).all() and losses.mean() < limit:
+        if math.isfinite(loss + norm) and loss < limit:
             return
         is_sound = (losses < limit) & np.isfinite(records).all(axis=1)
         first_bad = int(np.argmin(is_sound))
@@ -194,8 +197,8 @@ class Monitor:
         count = len(self.findings.history)
         kept = min(self.spec.averaging, count / (count + 3))
         return Weights(
-            kept * earlier.parameters + (1 - kept) * network.parameters,
-            kept * earlier.statistics + (1 - kept) * network.statistics,
+            _blend(earlier.parameters, network.parameters, kept),
+            _blend(earlier.statistics, network.statistics, kept),
         )
 
     def _network_state(self, weights: Weights) -> NetworkState:
@@ -210,6 +213,14 @@ def _halves(groups: np.ndarray) -> list[np.ndarray]:
         return []
     is_odd = group_numbers % 2 == 1
     return [np.flatnonzero(is_odd), np.flatnonzero(~is_odd)]
+
+
+def _blend(earlier: Array, later: Array, kept: float) -> Array:
+    """kept * earlier + (1 - kept) * later, with one new array in place of three."""
+    blend = earlier - later
+    blend *= kept
+    blend += later
+    return blend
 
 
 def _copy(values: Array) -> Array:

@@ -47,31 +47,44 @@ class Staged(NamedTuple):
             features = Standardised.identity(features.width)
         return cls(Encoded(engine.put(array)), places, map_arrays(engine.put, features), sparse)
 
-    def outputs(self, engine: Engine, state: NetworkState, views: tuple[View, ...]) -> np.ndarray:
-        """The outputs of the engine's network with these weights, by the quickest means."""
-        rows, places, features, sparse = self
-        batch_size = engine.rule.batch_size
+
+class ValidationRows:
+    """Rows that one engine's network is run on many times, with other weights each time."""
+
+    def __init__(self, rows: Rows, features: AnyFeatures, engine: Engine) -> None:
+        self._engine = engine
+        self._staged = Staged.of(rows, features, engine)
+        self._batches = math.ceil(len(rows) / engine.rule.batch_size)
+        self._deferred = self._deferred_inputs()
+
+    def outputs(self, state: NetworkState, views: tuple[View, ...]) -> np.ndarray:
+        """The network's outputs with these weights, by the quickest means."""
+        engine = self._engine
+        rows, places, features, sparse = self._staged
+        if self._deferred is not None:
+            return engine.forward_pass(state, self._deferred, self._batches)[: len(places)]
         if rows.images is not None:
-            if predictor := engine.kernel_predictor(features, Network(state)):
+            predictor = engine.kernel_predictor(features, Network(state))
+            if predictor:
                 outputs = np.zeros((len(places), state.architecture.sizes[-1]))
                 add_kernel_outputs([(predictor, 1.0)], rows, places, views, outputs, engine.pool)
                 return outputs
-        elif batch_size >= _FEWEST_ROWS_IN_BATCH:
-            batches = math.ceil(len(places) / batch_size)
-            if inputs := self._deferred_inputs(engine, batches * batch_size):
-                return engine.forward_pass(state, inputs, batches)[: len(places)]
         outputs = Member(features, state).outputs_in_pieces(
             rows, engine.put(places), engine.pool, views, engine.piece_size, sparse
         )
         return to_numpy(outputs)
 
-    def _deferred_inputs(self, engine: Engine, count: int) -> Inputs | None:
-        """A stand-in for the rows' features, with the last row repeated to make up this count."""
-        order = np.minimum(np.arange(count), len(self.places) - 1)
-        dense = engine.deferred_inputs(self.features, self.encoded.array, self.places[order], None)
-        if dense is None or self.sparse is None:
+    def _deferred_inputs(self) -> Inputs | None:
+        """A stand-in for a table's features, in which the last row fills up the last batch."""
+        rows, places, features, sparse = self._staged
+        batch_size = self._engine.rule.batch_size
+        if rows.images is not None or batch_size < _FEWEST_ROWS_IN_BATCH:
+            return None
+        order = np.minimum(np.arange(self._batches * batch_size), len(places) - 1)
+        dense = self._engine.deferred_inputs(features, rows.array, places[order], None)
+        if dense is None or sparse is None:
             return dense
-        return mixed(dense, SparseRows(self.sparse, order))
+        return mixed(dense, SparseRows(sparse, order))
 
 
 def _should_cache(rows: Rows, features: AnyFeatures, engine: Engine) -> bool:

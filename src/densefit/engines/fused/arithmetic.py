@@ -15,7 +15,7 @@ from numba.extending import lower_builtin, lower_cast, models, register_model
 
 from densefit.engines.fused.compiler import IntrinsicDefinition, inlined, intrinsic
 from densefit.engines.fused.processor import LANES
-from densefit.engines.fused.simd import BITS, MASK, REGISTER, Simd
+from densefit.engines.fused.simd import BITS, REGISTER, Simd
 from densefit.engines.fused.vectors import VectorType, vector
 
 # Vectors exist only within kernels, so there is no Python type to name here.
@@ -30,7 +30,7 @@ class _MaskType(types.Type):
 @register_model(_MaskType)
 class _MaskModel(models.PrimitiveModel):
     def __init__(self, manager: DataModelManager, kind: types.Type) -> None:
-        super().__init__(manager, kind, MASK)
+        super().__init__(manager, kind, ir.VectorType(ir.IntType(1), LANES))
 
 
 _mask = _MaskType("densefit_mask")

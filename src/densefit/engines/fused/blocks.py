@@ -30,15 +30,15 @@ from densefit.engines.fused.outputs import output_settings, units_backward
 from densefit.engines.fused.products import call_multiply
 from densefit.engines.fused.scheduling import chunk_range, divide_up
 from densefit.engines.fused.spans import spans
-from densefit.engines.fused.vectors import contiguous, part
+from densefit.engines.fused.vectors import contiguous, part, prefetch_range
 from densefit.engines.fused.workspace import (
     LayerRecord,
     RunData,
     Workspace,
+    apply_gradient,
     input_gradients_of,
     inputs_of,
     multiply,
-    update_parameters,
 )
 from densefit.net.blocks import Block, Dense
 from densefit.net.gates import Gated
@@ -101,7 +101,7 @@ def dense_forward(
     start, stop = _unit_range(layer, chunk, space.chunks)
     while start < stop:
         end = _tile_end(layer, start, stop)
-        weights = _weight_rows(space.parameters, layer, start, end)
+        weights = _weight_rows(space, layer, start, end)
         sums = part(all_sums, layer.first_unit + start, end - start)
         factors = weights, inputs, _sources(space, layer, start), False
         target = sums, space.indices, layer.embeddings > 0
@@ -115,7 +115,7 @@ def dense_input_gradient(
 ) -> None:
     """Backpropagate from the weighted sums to a chunk of the inputs: weights.T @ gradients."""
     first, last = chunk_range(layer.inputs, chunk, space.chunks)
-    weights = _weight_rows(space.parameters, layer, 0, layer.units)
+    weights = _weight_rows(space, layer, 0, layer.units)
     gradients = part(space.output_gradients, layer.first_unit, layer.units)
     result = input_gradients_of(space, layer)[first:last, : space.batch_size]
     multiply(space, chunk, weights.T[first:last], gradients, result, False)
@@ -132,14 +132,23 @@ def tiled_input_gradient(
     examples = slice(left * multiple, min(right * multiple, space.batch_size))
     gradients = space.output_gradients[layer.first_unit :, examples]
     result = input_gradients_of(space, layer)[:, examples]
-    for row in range(layer.inputs):
-        for span in spans(0, result.shape[1]):
-            result[row][span] = 0
     tile_size = layer.units // layer.tiles
+    cleared = 0
     for start in range(0, layer.units, tile_size):
-        weights = _weight_rows(space.parameters, layer, start, start + tile_size)
+        # Each row is cleared just before the first tile adds to it, and so is fetched only once.
+        sources = _sources(space, layer, start)
+        needed = layer.inputs
+        if start + tile_size < layer.units:
+            needed = cleared
+            for n in range(len(sources)):
+                needed = max(needed, sources[n] + 1)
+        for row in range(cleared, needed):
+            for span in spans(0, result.shape[1]):
+                result[row][span] = 0
+        cleared = needed
+        weights = _weight_rows(space, layer, start, start + tile_size)
         factors = weights.T, gradients, part(space.indices, start, tile_size), False
-        target = result, _sources(space, layer, start), True
+        target = result, sources, True
         call_multiply(space.multiply, (*factors, *target, space.packing[chunk]))
 
 
@@ -148,44 +157,33 @@ def dense_update(layer: LayerRecord, space: Workspace, run: RunData, step: int, 
     inputs = inputs_of(space, layer)
     all_gradients = space.output_gradients[:, : space.batch_size]
     start, stop = _unit_range(layer, chunk, space.chunks)
+    shared_gradient = part(space.gradient, layer.weights + start * layer.fan_in, 0)
     while start < stop:
         end = _tile_end(layer, start, stop)
         # The first block has no input gradient to wait for, so it does `units_backward` here too.
         if layer.index == 0:
             call_operation(layer.activate_backward, (layer, space, run, step, start, end))
+        first = layer.weights + start * layer.fan_in
+        count = (end - start) * layer.fan_in
+        gradient = part(space.gradient, first, count)
+        if layer.tiles > 1:
+            prefetch_range(space.parameters, first, first + count)
+            prefetch_range(space.optimiser_state[0], first, first + count)
+            # All of a chunk's tiles use the same memory for their gradient, which stays in cache.
+            # Only a run's last gradient can be seen, so only that is put in its proper place.
+            if step < len(run.coefficients) - 1:
+                gradient = part(shared_gradient, 0, count)
         gradients = part(all_gradients, layer.first_unit + start, end - start)
         factors = gradients, inputs, _sources(space, layer, start), True
-        target = _weight_rows(space.gradient, layer, start, end), space.indices, False
+        target = contiguous(gradient, (end - start, layer.fan_in)), space.indices, False
         call_multiply(space.multiply, (*factors, *target, space.packing[chunk]))
-        norm = _update_weights(space, layer, start, end, chunk, run.coefficients[step])
+        coefficients = run.coefficients[step]
+        if layer.muon:
+            norm = call_muon(layer.muon, (space, chunk, first, end - start, gradient, coefficients))
+        else:
+            norm = apply_gradient(space, first, gradient, coefficients)
         run.records[chunk, step, 1 + layer.index] += norm
         start = end
-
-
-@inlined
-def _update_weights(
-    space: Workspace,
-    layer: LayerRecord,
-    start: int,
-    stop: int,
-    chunk: int,
-    coefficients: np.ndarray,
-) -> np.float32:
-    """Update these units' weights, and return the squared norm of their gradient.
-
-    `coefficients` are the optimiser's, for this step.
-    """
-    first = layer.weights + start * layer.fan_in
-    count = (stop - start) * layer.fan_in
-    if not layer.muon:
-        return update_parameters(space, first, first + count, coefficients)
-    weights = part(space.parameters, first, count)
-    gradient = part(space.gradient, first, count)
-    means = part(space.optimiser_state[0], first, count)
-    rows = part(space.indices, 0, stop - start)
-    return call_muon(
-        layer.muon, (coefficients, weights, gradient, means, rows, space.scratch[chunk])
-    )
 
 
 @view
@@ -196,9 +194,9 @@ def _sources(space: Workspace, layer: LayerRecord, unit: int) -> np.ndarray:
 
 
 @view
-def _weight_rows(flat: np.ndarray, layer: LayerRecord, start: int, stop: int) -> np.ndarray:
-    """These units' part of the flat parameters or gradient, as a matrix."""
-    weights = contiguous(part(flat, layer.weights, 0), (layer.units, layer.fan_in))
+def _weight_rows(space: Workspace, layer: LayerRecord, start: int, stop: int) -> np.ndarray:
+    """These units' weights, as a matrix."""
+    weights = contiguous(part(space.parameters, layer.weights, 0), (layer.units, layer.fan_in))
     return part(weights, start, stop - start)
 
 

@@ -4,15 +4,21 @@ A lookup adds a whole row of embeddings, so these work in `space.by_example`, wh
 each example and a column for each unit. It is transposed on the way to and from the usual layout.
 """
 
-import numpy as np
-
 from densefit.engines.fused.compiler import inlined
 from densefit.engines.fused.dropout import DRAWS, draw, stream
-from densefit.engines.fused.products import transpose
 from densefit.engines.fused.scheduling import chunk_range, register_range
 from densefit.engines.fused.spans import spans
-from densefit.engines.fused.vectors import address_of, part, prefetch
-from densefit.engines.fused.workspace import LayerRecord, RunData, Workspace, update_parameters
+from densefit.engines.fused.vectors import contiguous, part, prefetch_range, zeros
+from densefit.engines.fused.workspace import (
+    LayerRecord,
+    RunData,
+    Workspace,
+    apply_gradient,
+    transpose,
+)
+
+# The processor cannot guess where the next embeddings lie, so they are asked for this far ahead.
+_AHEAD = 4
 
 
 def embedding_sums(
@@ -22,14 +28,13 @@ def embedding_sums(
     start, stop = chunk_range(space.batch_size, chunk, space.chunks)
     prefetch_entries(space, run, step, start, stop)
     for example in range(start, stop):
+        _prefetch_embeddings(layer, space, run, step, min(example + _AHEAD, stop - 1))
         sums = space.by_example[example]
         for span in spans(0, layer.units):
             sums[span] = 0
         first, last = entries_of(space, run, step, example)
-        for entry in range(first, last):
+        for entry in range(first, last - 2 * layer.binned_columns):  # The rest are knots.
             index = run.indices[entry]
-            if index >= layer.embeddings:  # The rest are a gated block's knots.
-                break
             if _is_dropped(run, step, example, index):
                 continue
             value = run.values[entry]
@@ -45,7 +50,7 @@ def sums_by_unit(
     start, stop = register_range(layer.units, chunk, space.chunks)
     examples = part(space.indices, 0, space.batch_size)
     sums = part(space.sums, layer.first_unit + start, stop - start)
-    transpose(space.by_example[:, start:stop], examples, sums)
+    transpose(space, space.by_example[:, start:stop], examples, sums)
 
 
 def gradients_by_example(
@@ -55,7 +60,7 @@ def gradients_by_example(
     start, stop = register_range(layer.units, chunk, space.chunks)
     units = part(space.indices, start, stop - start)
     gradients = space.output_gradients[layer.first_unit :, : space.batch_size]
-    transpose(gradients, units, space.by_example[:, start:])
+    transpose(space, gradients, units, space.by_example[:, start:])
 
 
 def update_embeddings(
@@ -66,43 +71,43 @@ def update_embeddings(
     if start >= stop:
         return
     active = space.active[chunk]
-    is_active = space.is_active[chunk]
-
-    # Only the embeddings of the previous batch have a gradient to clear.
-    for n in range(active[0]):
-        index = active[1 + n]
-        gradient = part(space.gradient, layer.table + index * layer.units, layer.units)
-        for span in spans(start, stop):
-            gradient[span] = 0
-        is_active[index] = False
+    slots = space.slots[chunk]
+    table_gradient = contiguous(part(space.gradient, layer.table, 0), (len(slots), layer.units))
+    # The gradients take the table's first rows, and so stay in cache. Only a run's last gradient
+    # can be seen, so only that is put in its proper place.
+    is_last_step = step == len(run.coefficients) - 1
+    if is_last_step:
+        for index in range(layer.embeddings):
+            for span in spans(start, stop):
+                table_gradient[index][span] = 0
 
     count = 0
     for example in range(space.batch_size):
         gradients = space.by_example[example]
         first, last = entries_of(space, run, step, example)
-        for entry in range(first, last):
+        for entry in range(first, last - 2 * layer.binned_columns):
             index = run.indices[entry]
-            if index >= layer.embeddings:
-                break
             if _is_dropped(run, step, example, index):
                 continue
-            value = run.values[entry]
-            gradient = part(space.gradient, layer.table + index * layer.units, layer.units)
-            for span in spans(start, stop):
-                gradient[span] += value * gradients[span]
-            if not is_active[index]:
-                is_active[index] = True
-                active[1 + count] = index
+            is_new = slots[index] < 0
+            if is_new:
+                slots[index] = index if is_last_step else count
+                active[count] = index
                 count += 1
-    active[0] = count
+            value = run.values[entry]
+            gradient = table_gradient[slots[index]]
+            for span in spans(start, stop):
+                gradient[span] = value * gradients[span] + (zeros() if is_new else gradient[span])
 
     for n in range(count):
-        # The processor cannot guess where the next embeddings lie.
-        later = layer.table + active[1 + min(n + 4, count - 1)] * layer.units
-        _prefetch(space.optimiser_state[0], later + start, later + stop)
-        _prefetch(space.optimiser_state[-1], later + start, later + stop)
-        place = layer.table + active[1 + n] * layer.units
-        update_parameters(space, place + start, place + stop, run.coefficients[step])
+        later = layer.table + active[min(n + _AHEAD, count - 1)] * layer.units
+        prefetch_range(space.optimiser_state[0], later + start, later + stop)
+        prefetch_range(space.optimiser_state[-1], later + start, later + stop)
+        index = active[n]
+        gradient = part(table_gradient[slots[index]], start, stop - start)
+        place = layer.table + index * layer.units + start
+        apply_gradient(space, place, gradient, run.coefficients[step])
+        slots[index] = -1
 
 
 @inlined
@@ -117,14 +122,18 @@ def prefetch_entries(space: Workspace, run: RunData, step: int, start: int, stop
     """Shuffled examples lie far apart, and asking for all at once lets their delays overlap."""
     for example in range(start, stop):
         first, last = entries_of(space, run, step, example)
-        _prefetch(run.indices, first, last)
-        _prefetch(run.values, first, last)
+        prefetch_range(run.indices, first, last)
+        prefetch_range(run.values, first, last)
 
 
 @inlined
-def _prefetch(row: np.ndarray, start: int, stop: int) -> None:
-    for address in range(address_of(row, start), address_of(row, stop) + 63, 64):
-        prefetch(address)
+def _prefetch_embeddings(
+    layer: LayerRecord, space: Workspace, run: RunData, step: int, example: int
+) -> None:
+    first, last = entries_of(space, run, step, example)
+    for entry in range(first, last - 2 * layer.binned_columns):
+        place = layer.table + run.indices[entry] * layer.units
+        prefetch_range(space.parameters, place, place + layer.units)
 
 
 @inlined

@@ -116,7 +116,7 @@ def add_knots(layer: LayerRecord, space: Workspace, run: RunData, step: int, chu
             upper_left = zeros()
             upper_right = zeros()
             for column in range(layer.binned_columns):
-                knot = table + run.indices[knots + np.uint64(2 * column)] * stride
+                knot = table + run.indices[knots + 2 * column] * stride
                 share = broadcast(shares + 8 * column)
                 left += share * load(knot)
                 right += share * load(knot + VECTOR_BYTES)
@@ -145,7 +145,7 @@ def knot_gradients(
             left = load(gradients)
             right = load(gradients + VECTOR_BYTES)
             for column in range(first, last):
-                knot = table + run.indices[knots + np.uint64(2 * column)] * stride
+                knot = table + run.indices[knots + 2 * column] * stride
                 _add_to_strip(knot, broadcast(shares + 8 * column), left, right)
                 _add_to_strip(knot + stride, broadcast(shares + 8 * column + 4), left, right)
 
@@ -170,7 +170,7 @@ def gated_update(layer: LayerRecord, space: Workspace, run: RunData, step: int, 
         else:
             _gradient_of_increments(layer, space, start, stop)
         run.records[chunk, step, 1] += _update_rows(layer, space, run, step, chunk, start, stop)
-        rate = run.coefficients[step, -1]
+        rate = run.coefficients[step][-1]
         _find_products(layer, space, start, stop, ONE - rate * layer.factor_decay)
 
 
@@ -194,12 +194,12 @@ def _find_products(layer: LayerRecord, space: Workspace, start: int, stop: int, 
                 factors[span] = factor
                 product *= factor
             embedding = embedding + product if are_knots else product
-            space.by_input[np.uint64(row)][span] = embedding
+            space.by_input[row][span] = embedding
             mean += embedding
         if are_knots:
             mean *= ONE / f32(stop - start)
             for row in range(start, stop):
-                space.by_input[np.uint64(row)][span] -= mean
+                space.by_input[row][span] -= mean
 
 
 @kernel
@@ -208,11 +208,11 @@ def _gradient_of_increments(layer: LayerRecord, space: Workspace, start: int, st
     for span in spans(0, layer.units):
         mean = zeros()
         for row in range(start, stop):
-            mean += space.by_input[np.uint64(row)][span]
+            mean += space.by_input[row][span]
         mean *= ONE / f32(stop - start)
         later = zeros()
         for row in range(stop - 1, start - 1, -1):
-            gradient = space.by_input[np.uint64(row)]
+            gradient = space.by_input[row]
             later += gradient[span] - mean
             gradient[span] = later
 
@@ -279,11 +279,11 @@ def _rows_of(space: Workspace, layer: LayerRecord, group: int) -> tuple[int, int
 @inlined
 def _knot_entries(
     layer: LayerRecord, space: Workspace, run: RunData, step: int, example: int
-) -> tuple[np.uint64, int]:
+) -> tuple[int, int]:
     """An example's sparse inputs end with two neighbouring knots for each binned column.
 
     Returns the place of the first in `run.indices`, and the address of its value.
     """
     _, last = entries_of(space, run, step, example)
     first = last - 2 * layer.binned_columns
-    return np.uint64(first), address_of(run.values, first)
+    return first, address_of(run.values, first)

@@ -6,10 +6,9 @@ import numpy as np
 
 from densefit.engines.fused.compiler import inlined
 from densefit.engines.fused.processor import LANES
-from densefit.engines.fused.products import transpose
 from densefit.engines.fused.scheduling import register_range
 from densefit.engines.fused.vectors import address_of, contiguous, part, prefetch
-from densefit.engines.fused.workspace import RunData, Workspace
+from densefit.engines.fused.workspace import RunData, Workspace, transpose
 
 ROW_TYPES = (np.uint8, np.float32, np.float64)
 _COLUMNS_AT_ONCE = 400  # So many columns of LANES rows fit in the fastest cache.
@@ -41,7 +40,7 @@ def gather_features(
         start = step * space.batch_size + example
         count = min(LANES, space.batch_size - example)
         _prefetch_rows(features, inputs.chosen, start + LANES)
-        transpose(features, part(inputs.chosen, start, count), space.batch[first:, example:])
+        transpose(space, features, part(inputs.chosen, start, count), space.batch[first:, example:])
 
 
 def gather_rows(inputs: ChosenRows, space: Workspace, _run: RunData, step: int, chunk: int) -> None:
@@ -62,7 +61,7 @@ def gather_rows(inputs: ChosenRows, space: Workspace, _run: RunData, step: int, 
                 for i in range(len(cells)):
                     result[i] = (cells[i] - centres[i]) * scales[i]
             out = space.batch[column:, example:]
-            transpose(standard[:, : len(centres)], space.indices[:count], out)
+            transpose(space, standard[:, : len(centres)], space.indices[:count], out)
 
 
 @inlined

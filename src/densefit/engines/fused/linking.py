@@ -3,6 +3,9 @@
 Numba optimises every function and turns it into machine code, and then does both again in each
 function that calls it. Here a function that only kernels call stays as unoptimised LLVM code, which
 is linked into its callers. Only the outermost kernel is optimised, and only once.
+
+Numba also tests whether each index is negative, which takes as long as the rest of a short loop.
+Kernels are compiled without that test. Only a lone constant, as in `row[-1]`, may be negative.
 """
 
 import gc
@@ -12,9 +15,12 @@ from functools import cache
 from llvmlite import binding, ir
 from numba import types
 from numba.core import compiler
+from numba.core import ir as numba_ir
 from numba.core.base import BaseContext
 from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler_machinery import FunctionPass, PassManager, register_pass
 from numba.core.registry import cpu_target
+from numba.core.typed_passes import NopythonRewrites
 from numba.core.typing import Signature
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin
@@ -32,9 +38,10 @@ def link_into_callers(function: Callable[..., object], options: Mapping[str, obj
         flags.no_cfunc_wrapper = True
         context = cpu_target.target_context
         library = _Part(context.codegen(), function.__qualname__)
-        return compiler.compile_extra(
-            cpu_target.typing_context, context, function, arguments, None, flags, {}, library
+        pipeline = _KernelCompiler(
+            cpu_target.typing_context, context, library, arguments, None, flags, {}
         )
+        return pipeline.compile_extra(function)
 
     class Call(AbstractTemplate):
         key = function
@@ -54,8 +61,16 @@ def link_into_callers(function: Callable[..., object], options: Mapping[str, obj
     lower_builtin(function, types.VarArg(types.Any))(call)
 
 
-class WholeKernelCompiler(compiler.Compiler):
-    """Numba's compiler, for an outermost kernel."""
+class _KernelCompiler(compiler.CompilerBase):
+    def define_pipelines(self) -> list[PassManager]:
+        passes = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
+        passes.add_pass_after(_UnsignedIndices, NopythonRewrites)
+        passes.finalize()
+        return [passes]
+
+
+class WholeKernelCompiler(_KernelCompiler):
+    """The compiler for an outermost kernel."""
 
     def compile_extra(self, function: Callable[..., object]) -> compiler.CompileResult:
         self.state.library = _Whole(self.state.targetctx.codegen(), function.__qualname__)
@@ -68,6 +83,32 @@ class WholeKernelCompiler(compiler.Compiler):
         finally:
             if was_collecting:
                 gc.enable()
+
+
+@register_pass(mutates_CFG=False, analysis_only=False)
+class _UnsignedIndices(FunctionPass):
+    """Have each index into an array cast to an unsigned type, which Numba does not test."""
+
+    _name = "densefit_unsigned_indices"
+
+    def __init__(self) -> None:
+        FunctionPass.__init__(self)
+
+    def run_pass(self, state: compiler.StateDict) -> bool:
+        for node, signature in list(state.calltypes.items()):
+            is_load = isinstance(node, numba_ir.Expr) and node.op == "getitem"
+            is_store = isinstance(node, numba_ir.SetItem)
+            if (is_load or is_store) and isinstance(signature.args[0], types.Array):
+                array, index, *value = signature.args
+                del state.calltypes[node]
+                state.calltypes[node] = signature.replace(args=(array, _unsigned(index), *value))
+        return True
+
+
+def _unsigned(index: types.Type) -> types.Type:
+    if isinstance(index, types.BaseTuple):
+        return types.Tuple([_unsigned(part) for part in index])
+    return types.uintp if isinstance(index, types.Integer) else index
 
 
 class _Unoptimised(JITCodeLibrary):
@@ -86,6 +127,14 @@ class _Part(_Unoptimised):
     def _finalize_final_module(self) -> None:
         self._finalized = True
 
+    def _get_module_for_linking(self) -> binding.ModuleRef:
+        """Several of a kernel's parts may bring the same function, of which one copy is kept."""
+        self._ensure_finalized()
+        for function in self._final_module.functions:
+            if not function.is_declaration and function.linkage == binding.Linkage.external:
+                function.linkage = binding.Linkage.linkonce_odr
+        return self._final_module
+
 
 class _Whole(_Unoptimised):
     """The code of an outermost kernel, with its own copy of each function that it calls."""
@@ -94,4 +143,5 @@ class _Whole(_Unoptimised):
         for function in self._final_module.functions:
             if function.linkage == binding.Linkage.linkonce_odr:
                 function.linkage = binding.Linkage.internal
-        super()._optimize_final_module()
+        passes, builder = self.codegen._module_pass_manager()
+        passes.run(self._final_module, builder)

@@ -39,19 +39,15 @@ def _on_addresses(write: Callable[..., None]) -> Callable[[bool, tuple[int, ...]
 
 @_on_addresses
 def pack_across(
-    simd: Simd, pairs: bool, row: ir.Value, next_row: ir.Value, count: ir.Value, packed: ir.Value
+    simd: Simd, _pairs: bool, row: ir.Value, next_row: ir.Value, count: ir.Value, packed: ir.Value
 ) -> None:
-    """Store a panel's width of words, where the summed axis runs across rows of `count` numbers.
-
-    Only `pairs` read the next row.
-    """
-    rows = [row, next_row] if pairs else [row]
+    """Store a panel's width of pairs, where the summed axis runs across rows of `count` numbers."""
 
     def write(most: ir.Value | None) -> None:
         for offset in range(0, PANEL, LANES):
-            starts = [simd.at(address, 4 * offset) for address in rows]
+            starts = [simd.at(address, 4 * offset) for address in (row, next_row)]
             parts = [simd.load(start, _remaining(simd, most, offset)) for start in starts]
-            words = simd.narrowed(parts[0], parts[1], interleaves=True) if pairs else parts[0]
+            words = simd.narrowed(parts[0], parts[1], interleaves=True)
             simd.store(simd.at(packed, 4 * offset), words)
             for start in starts:  # The next panel then arrives while this one is multiplied.
                 simd.prefetch(simd.at(start, 4 * PANEL))
@@ -149,6 +145,10 @@ def _write_block(
     out_stride: ir.Value,
     out_rows: ir.Value,  # The address of the rows' indices.
     accumulates: ir.Value,
+    # The right factor may be read in place. Then these are the address of its rows' indices, and
+    # the bytes from each row to what should be prefetched.
+    right_rows: ir.Value | None = None,
+    ahead: ir.Value | None = None,
 ) -> None:
     builder = simd.builder
     add_product = simd.add_paired_products if pairs else simd.add_product
@@ -162,7 +162,12 @@ def _write_block(
     for start, vector in product(outs, range(vectors)):
         simd.prefetch(simd.at(start, vector, VECTOR_BYTES))
     with cgutils.for_range(builder, depth) as loop:
-        line = simd.at(right, loop.index, right_step)
+        if right_rows is None:
+            line = simd.at(right, loop.index, right_step)
+        else:
+            line = simd.at(right, simd.entry(right_rows, loop.index), right_step)
+            for offset in range(0, vectors * VECTOR_BYTES, 64):
+                simd.prefetch(simd.at(simd.at(line, offset), ahead))
         panel = [simd.load(simd.at(line, n, VECTOR_BYTES)) for n in range(vectors)]
         for start, totals in zip(lefts, sums):
             factor = simd.broadcast(simd.at(start, loop.index, left_step))
@@ -173,9 +178,8 @@ def _write_block(
     def store_sums(adds: bool, last_count: ir.Value | None) -> None:
         for row, totals in enumerate(sums):
             with builder.if_then(exists[row], likely=True):
-                start = simd.at(out, simd.index(out_rows, row, row_count), out_stride)
                 for vector, total in enumerate(totals):
-                    place = simd.at(start, vector, VECTOR_BYTES)
+                    place = simd.at(outs[row], vector, VECTOR_BYTES)
                     lanes = builder.load(total)
                     count = last_count if vector == vectors - 1 else None
                     if adds:

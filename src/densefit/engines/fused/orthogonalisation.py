@@ -13,12 +13,12 @@ from numba import types
 from densefit.engines.fused.arithmetic import total
 from densefit.engines.fused.compiler import compiled_apart, kernel
 from densefit.engines.fused.family import ROW, caller
-from densefit.engines.fused.products import multiply_padded, transpose
 from densefit.engines.fused.scheduling import divide_up
 from densefit.engines.fused.spans import spans
 from densefit.engines.fused.units import ONE, f32
 from densefit.engines.fused.updates import unless_negligible
 from densefit.engines.fused.vectors import contiguous, part, zeros
+from densefit.engines.fused.workspace import WORKSPACE, Workspace, transpose
 from densefit.net.optimisers import (
     MUON_STEP_SIZE,
     NEWTON_SCHULZ_COEFFICIENTS,
@@ -26,11 +26,11 @@ from densefit.net.optimisers import (
     TINY_SQUARE,
 )
 
-SIGNATURE = types.float32(ROW, ROW, ROW, ROW, types.int64[::1], ROW)
+SIGNATURE = types.float32(WORKSPACE, types.intp, types.intp, types.intp, ROW, ROW)
 call_muon = caller(SIGNATURE.return_type, SIGNATURE.args)
 _A, _B, _C = map(f32, NEWTON_SCHULZ_COEFFICIENTS)
-
 _BAND = 16  # Matrices are padded to a multiple of this, which is whole registers of any width.
+_BLOCK_ROWS = 8
 
 Row = np.ndarray
 Matrix = np.ndarray
@@ -45,16 +45,13 @@ def scratch_size(units: int, fan_in: int) -> int:
 
 
 def _muon_step(
-    coefficients: Row, values: Row, gradient: Row, means: Row, rows: Row, scratch: Row
+    space: Workspace, chunk: int, first: int, units: int, gradient: Row, coefficients: Row
 ) -> f32:
-    """Update one tile's weights, and return their gradient's squared norm.
-
-    `rows` is 0, 1, 2 and so on, with a number for each of the tile's units.
-    """
-    units = len(rows)
-    fan_in = len(values) // units
+    """Update a tile's weights, which start at `first`, and return their gradient's squared norm."""
+    fan_in = len(gradient) // units
     side = divide_up(units, _BAND) * _BAND
     width = divide_up(fan_in, _BAND) * _BAND
+    scratch = space.scratch[chunk]
     tile = contiguous(scratch, (units, width))
     # The tile's transpose is needed only at first, and the result then takes its place.
     transposed = contiguous(part(scratch, side * width, 0), (width, side))
@@ -65,24 +62,25 @@ def _muon_step(
     product = part(squares, 2 * side, units)  # Of the factors so far.
     spare = part(squares, 3 * side, units)
 
-    norm = _nesterov_momentum(coefficients, values, gradient, means, tile)
-    transpose(tile, rows, transposed)
-    _multiply_symmetric(tile, transposed, gram, rows, fan_in)
-    _polynomial(gram, product, rows)
+    norm = _nesterov_momentum(space, first, gradient, coefficients, tile)
+    transpose(space, tile, part(space.indices, 0, units), transposed)
+    _multiply_symmetric(space, transposed, transposed, gram, fan_in)
+    _polynomial(space, gram, product)
     latest = product
     for _ in range(NEWTON_SCHULZ_STEPS - 1):
-        _multiply_symmetric(latest, gram, spare, rows, units)
-        _multiply_symmetric(spare, latest, gram, rows, units)
-        _polynomial(gram, factor, rows)
+        _multiply_symmetric(space, latest, gram, spare, units)
+        _multiply_symmetric(space, spare, latest, gram, units)
+        _polynomial(space, gram, factor)
         latest = factor
-        _multiply_symmetric(factor, product, spare, rows, units)
+        _multiply_symmetric(space, factor, product, spare, units)
         product, spare = spare, product
-    multiply_padded(product[:, :units], tile, orthogonal, rows)
+    for top in range(0, units, _BLOCK_ROWS):
+        _multiply_block(product, tile, orthogonal, units, top, 0)
 
     kept = coefficients[7]  # `coefficient_table` gives their order.
     rate = f32(coefficients[-1] * MUON_STEP_SIZE * math.sqrt(max(units, fan_in)))
     for unit in range(units):
-        weights = part(values, unit * fan_in, fan_in)
+        weights = part(space.parameters, first + unit * fan_in, fan_in)
         step = orthogonal[unit]
         for span in spans(0, fan_in):
             weights[span] = kept * weights[span] - rate * step[span]
@@ -91,25 +89,25 @@ def _muon_step(
 
 @kernel
 def _nesterov_momentum(
-    coefficients: Row, values: Row, gradient: Row, means: Row, tile: Matrix
+    space: Workspace, first: int, gradient: Row, coefficients: Row, tile: Matrix
 ) -> f32:
     """Fill `tile` with Nesterov's momentum at a norm of 1. Return the gradient's squared norm."""
     l2 = coefficients[0]
     momentum = coefficients[3]
-    fan_in = len(values) // len(tile)
+    fan_in = len(gradient) // len(tile)
     norm = zeros()
     tile_norm = zeros()
     for unit in range(len(tile)):
-        weights = part(values, unit * fan_in, fan_in)
+        weights = part(space.parameters, first + unit * fan_in, fan_in)
+        means = part(space.optimiser_state[0], first + unit * fan_in, fan_in)
         gradients = part(gradient, unit * fan_in, fan_in)
-        past = part(means, unit * fan_in, fan_in)
         row = tile[unit]
         for span in spans(fan_in, len(row)):
             row[span] = 0
         for span in spans(0, fan_in):
             penalised = gradients[span] + l2 * weights[span]
-            mean = momentum * past[span] + (ONE - momentum) * penalised
-            past[span] = unless_negligible(mean)
+            mean = momentum * means[span] + (ONE - momentum) * penalised
+            means[span] = unless_negligible(mean)
             nesterov = momentum * mean + (ONE - momentum) * penalised
             row[span] = nesterov
             norm += penalised * penalised
@@ -122,22 +120,47 @@ def _nesterov_momentum(
 
 
 @kernel
-def _polynomial(gram: Matrix, out: Matrix, rows: Row) -> None:
+def _polynomial(space: Workspace, gram: Matrix, out: Matrix) -> None:
     """out = a + b * gram + c * gram @ gram"""
-    _multiply_symmetric(gram, gram, out, rows, len(rows))
-    for unit in range(len(rows)):
+    units = len(gram)
+    _multiply_symmetric(space, gram, gram, out, units)
+    for unit in range(units):
         row = out[unit]
-        for span in spans(0, len(rows)):
+        for span in spans(0, units):
             row[span] = _B * gram[unit][span] + _C * row[span]
-    for unit in range(len(rows)):
+    for unit in range(units):
         out[unit, unit] += _A
 
 
 @kernel
-def _multiply_symmetric(left: Matrix, right: Matrix, out: Matrix, rows: Row, depth: int) -> None:
-    """out = left @ right. Each band of rows is computed from the diagonal on, and then mirrored."""
-    for top in range(0, len(rows), _BAND):
-        below = top + _BAND
-        multiply_padded(left[top:below, :depth], right[:, top:], out[top:, top:], rows)
-        if below < len(rows):
-            transpose(out[top:, below:], part(rows, 0, _BAND), out[below:, top:])
+def _multiply_symmetric(
+    space: Workspace, left: Matrix, right: Matrix, out: Matrix, depth: int
+) -> None:
+    """out = left.T @ right. Each band of rows is computed from the diagonal on, and mirrored."""
+    for top in range(0, len(out), _BLOCK_ROWS):
+        _multiply_block(left, right, out, depth, top, top - top % _BAND)
+    for below in range(_BAND, len(out), _BAND):
+        top = below - _BAND
+        transpose(space, out[top:, below:], part(space.indices, 0, _BAND), out[below:, top:])
+
+
+@kernel
+def _multiply_block(
+    left: Matrix, right: Matrix, out: Matrix, depth: int, top: int, first_column: int
+) -> None:
+    """Eight rows of left.T @ right. For such small matrices, `multiply` takes too long to start."""
+    for span in spans(first_column, out.shape[1]):
+        a = b = c = d = e = f = g = h = zeros()
+        for k in range(depth):
+            factors = part(left[k], top, _BLOCK_ROWS)
+            lanes = right[k][span]
+            a += factors[0] * lanes
+            b += factors[1] * lanes
+            c += factors[2] * lanes
+            d += factors[3] * lanes
+            e += factors[4] * lanes
+            f += factors[5] * lanes
+            g += factors[6] * lanes
+            h += factors[7] * lanes
+        for n, sums in enumerate((a, b, c, d, e, f, g, h)):
+            out[top + n][span] = sums

@@ -1,6 +1,6 @@
 """From a block's weighted sums to its outputs, and back, one unit at a time.
 
-Batch normalisation, the bias, the activation and dropout all happen in one pass over a unit's row.
+Batch normalisation, the bias and the activation all happen in one pass over a unit's row.
 The two kernels are therefore compiled for each activation, and a block calls them by address.
 """
 
@@ -16,7 +16,7 @@ from densefit.engines.fused.dropout import DRAWS, draws, stream
 from densefit.engines.fused.operations import Setting, UnitKernel, call_operation
 from densefit.engines.fused.processor import LANES
 from densefit.engines.fused.scheduling import chunk_range
-from densefit.engines.fused.spans import spans, within
+from densefit.engines.fused.spans import prefetch_span, spans, within
 from densefit.engines.fused.units import ONE, ZERO, f32
 from densefit.engines.fused.vectors import zeros
 from densefit.engines.fused.workspace import LayerRecord, RunData, Workspace, update_parameters
@@ -25,6 +25,9 @@ from densefit.net.activations import ActivationFunction
 
 _NORM_EPSILON = f32(layers.NORM_EPSILON)
 _NORM_MOMENTUM = f32(layers.NORM_MOMENTUM)
+# Rows are taken in blocks. Each pass over a row ends in a slow sum, which then overlaps with the
+# next row's pass, and the block is still in the fastest cache for the second pass.
+_BLOCK = 8
 
 
 def output_settings(
@@ -64,22 +67,22 @@ def _forward(activation: Activation) -> UnitKernel:
     ) -> None:
         """outputs = dropout(activation(gain * normalised(sums) + bias))"""
         dropout = layer.dropout if run.is_training else ZERO
-        kept = ONE / (ONE - dropout)
-        if layer.batch_norm:
-            for row in range(layer.first_unit + start, layer.first_unit + stop):
-                _find_normalisation(space, row, run.is_training)
-        for unit in range(start, stop):
-            row = layer.first_unit + unit
-            sums = space.sums[row]
-            outputs = space.outputs[row]
-            mean, factor, bias = _affine(space, layer, unit)
-            place = stream(run.seed + step, row)
-            for span in spans(0, space.batch_size):
-                value, _ = activation((sums[span] - mean) * factor + bias)
-                if dropout:
-                    value *= where(draws(place) < dropout * DRAWS, 0, kept)
-                    place += LANES
-                outputs[span] = value
+        for first in range(start, stop, _BLOCK):
+            units = range(first, min(first + _BLOCK, stop))
+            if layer.batch_norm:
+                for unit in units:
+                    _find_normalisation(space, layer.first_unit + unit, run.is_training)
+            for unit in units:
+                row = layer.first_unit + unit
+                sums = space.sums[row]
+                outputs = space.outputs[row]
+                upcoming = space.outputs[row + _BLOCK]
+                mean, factor, bias = _affine(space, layer, unit)
+                for span in spans(0, space.batch_size):
+                    prefetch_span(upcoming, span)
+                    outputs[span], _ = activation((sums[span] - mean) * factor + bias)
+            if dropout:
+                _drop(space, layer, space.outputs, units.start, units.stop, run.seed + step)
 
     return activate
 
@@ -91,37 +94,36 @@ def _backward(activation: Activation) -> UnitKernel:
         layer: LayerRecord, space: Workspace, run: RunData, step: int, start: int, stop: int
     ) -> None:
         """Backpropagate through `activate` in place, and update the biases and gains."""
-        dropout = layer.dropout
-        kept = ONE / (ONE - dropout)
-        for unit in range(start, stop):
-            row = layer.first_unit + unit
-            sums = space.sums[row]
-            gradients = space.output_gradients[row]
-            mean, factor, bias = _affine(space, layer, unit)
-            place = stream(run.seed + step, row)
-            plain = zeros()
-            weighted = zeros()
-            for span in spans(0, space.batch_size):
-                centred = sums[span] - mean
-                _, slope = activation(centred * factor + bias)
-                gradient = gradients[span] * slope
-                if dropout:
-                    gradient *= where(draws(place) < dropout * DRAWS, 0, kept)
-                    place += LANES
-                gradients[span] = gradient
-                plain += gradient
-                weighted += gradient * centred
-            bias_gradient = total(plain)
-            space.gradient[layer.biases + unit] = bias_gradient
-            if layer.batch_norm:
-                scale = space.norm_scales[row]
-                gain_gradient = total(weighted) * scale
-                space.gradient[layer.gains + unit] = gain_gradient
-                through_mean = bias_gradient / f32(space.batch_size)
-                through_variance = scale * gain_gradient / f32(space.batch_size)
+        for first in range(start, stop, _BLOCK):
+            units = range(first, min(first + _BLOCK, stop))
+            if layer.dropout:
+                _drop(
+                    space, layer, space.output_gradients, units.start, units.stop, run.seed + step
+                )
+            for unit in units:
+                row = layer.first_unit + unit
+                sums = space.sums[row]
+                gradients = space.output_gradients[row]
+                upcoming_sums = space.sums[row + 2 * _BLOCK]
+                upcoming_gradients = space.output_gradients[row + 2 * _BLOCK]
+                mean, factor, bias = _affine(space, layer, unit)
+                plain = zeros()
+                weighted = zeros()
                 for span in spans(0, space.batch_size):
-                    correction = through_mean + (sums[span] - mean) * through_variance
-                    gradients[span] = factor * (gradients[span] - correction)
+                    prefetch_span(upcoming_sums, span)
+                    prefetch_span(upcoming_gradients, span)
+                    centred = sums[span] - mean
+                    _, slope = activation(centred * factor + bias)
+                    gradient = gradients[span] * slope
+                    gradients[span] = gradient
+                    plain += gradient
+                    weighted += gradient * centred
+                space.gradient[layer.biases + unit] = total(plain)
+                if layer.batch_norm:
+                    space.gradient[layer.gains + unit] = total(weighted) * space.norm_scales[row]
+            if layer.batch_norm:
+                for unit in units:
+                    _normalise_backward(space, layer, unit)
 
         coefficients = run.coefficients[step]
         update_parameters(space, layer.biases + start, layer.biases + stop, coefficients)
@@ -129,6 +131,36 @@ def _backward(activation: Activation) -> UnitKernel:
             update_parameters(space, layer.gains + start, layer.gains + stop, coefficients)
 
     return activate_backward
+
+
+@inlined
+def _drop(
+    space: Workspace, layer: LayerRecord, rows: np.ndarray, start: int, stop: int, seed: int
+) -> None:
+    """Apply dropout in place, to these units' outputs or to their gradients."""
+    threshold = layer.dropout * DRAWS
+    kept = ONE / (ONE - layer.dropout)
+    for row in range(layer.first_unit + start, layer.first_unit + stop):
+        values = rows[row]
+        place = stream(seed, row)
+        for span in spans(0, space.batch_size):
+            values[span] *= where(draws(place) < threshold, 0, kept)
+            place += LANES
+
+
+@inlined
+def _normalise_backward(space: Workspace, layer: LayerRecord, unit: int) -> None:
+    """Backpropagate through batch normalisation in place, given the bias and gain gradients."""
+    row = layer.first_unit + unit
+    sums = space.sums[row]
+    gradients = space.output_gradients[row]
+    mean, factor, _ = _affine(space, layer, unit)
+    share = ONE / f32(space.batch_size)
+    through_mean = share * space.gradient[layer.biases + unit]
+    through_variance = share * space.gradient[layer.gains + unit] * space.norm_scales[row]
+    for span in spans(0, space.batch_size):
+        correction = through_mean + (sums[span] - mean) * through_variance
+        gradients[span] = factor * (gradients[span] - correction)
 
 
 @inlined

@@ -22,8 +22,6 @@ else:
 LANES = int(os.environ.get("DENSEFIT_TEST_LANES", _USUAL_LANES))
 VECTOR_BYTES = 4 * LANES
 REGISTERS = 32 if LANES == 16 or "+neon" in _FEATURES else 16
-# Only with AVX-512 does it cost nothing to load or store just some of a register's lanes.
-HAS_QUICK_MASKS = LANES == 16 and "+avx512f" in _FEATURES
 HAS_BFLOAT16 = LANES == 16 and "+avx512bf16" in _FEATURES
 # Intel's processors have the instruction too, but it is reported to be slower there than float32.
 # Only AMD's have SSE4a, which therefore tells the two apart.

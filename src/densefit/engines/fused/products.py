@@ -1,12 +1,11 @@
 """Matrix products over a selection of rows, in float32 or with factors rounded to bfloat16.
 
 BLAS would need a tile's inputs gathered first, and would then copy them again. This follows its
-design (Goto and van de Geijn 2008), but gathers as it copies. A few columns of the right factor,
-called a *panel*, are packed into a buffer that stays in the fastest cache. Each block of rows of
-the left factor is then multiplied by that panel, with all its float32 sums in registers.
+design (Goto and van de Geijn 2008), but reads the chosen rows where they lie. A few columns of the
+right factor, called a *panel*, stay in the fastest cache. Each block of rows of the left factor is
+multiplied by that panel, with all its float32 sums in registers. A panel is *packed* into a buffer
+only if it must be transposed or rounded.
 """
-
-from collections.abc import Callable
 
 import numpy as np
 from numba import types
@@ -21,11 +20,11 @@ from densefit.engines.fused.microkernel import (
     pack_along,
     pack_transposed,
 )
-from densefit.engines.fused.processor import LANES
+from densefit.engines.fused.processor import LANES, VECTOR_BYTES
 from densefit.engines.fused.scheduling import divide_up
-from densefit.engines.fused.vectors import address_of
+from densefit.engines.fused.vectors import address_of, part, store, zeros
 
-_MOST_WORDS = 2048 // LANES  # A panel this deep has 24 kB.
+_MOST_WORDS = 128  # The depth of a panel, which then has at most 24 kB.
 _MOST_ROWS = 256  # Of the left factor at a time, so that those stay in the second cache.
 _COPY_SIDE = max(_MOST_WORDS, _MOST_ROWS)  # Of the left factor's copy in bfloat16.
 _PANEL_STRIDE = 4 * PANEL
@@ -34,95 +33,134 @@ _COPY_STRIDE = 4 * (_COPY_SIDE + PANEL)
 _PANEL_START = _COPY_STRIDE
 _COPY_START = _PANEL_START + (_MOST_WORDS + LANES) * _PANEL_STRIDE
 SCRATCH_SIZE = (_COPY_START + _COPY_SIDE * _COPY_STRIDE) // 4
+_PACKED_ROWS = np.arange(_MOST_WORDS)
 
 Matrix = np.ndarray
 Indices = np.ndarray
 _MATRIX = types.Array(types.float32, 2, "A")
 _ROWS = types.int64[::1]
 SIGNATURE = types.void(_MATRIX, _MATRIX, _ROWS, types.boolean, _MATRIX, _ROWS, types.boolean, ROW)
+_TRANSPOSE = types.void(types.Array(types.float32, 2, "A", readonly=True), _ROWS, _MATRIX)
+call_transpose = caller(types.void, _TRANSPOSE.args)
 call_multiply = caller(types.void, SIGNATURE.args)
 
 
 def multiply_address(precision: str) -> int:
-    """The address of a kernel `multiply`, for `call_multiply`."""
-    return compiled_apart(_MULTIPLIERS[precision], SIGNATURE).address
+    """The address of the kernel `multiply` for this precision, for `call_multiply`."""
+    function = multiply_in_bfloat16 if precision == "bfloat16" else multiply
+    return compiled_apart(function, SIGNATURE).address
 
 
-def _multiplier(pairs: bool) -> Callable[..., None]:
-    """Make the kernel for one precision. `pairs` is then a constant, as the intrinsics need."""
-    per_word = 2 if pairs else 1
-
-    def multiply(
-        left: Matrix,
-        right: Matrix,
-        right_rows: Indices,
-        transposes: bool,
-        out: Matrix,
-        out_rows: Indices,
-        accumulates: bool,
-        space: np.ndarray,
-    ) -> None:
-        """out[out_rows] = left @ right[right_rows], or += if `accumulates`.
-
-        If `transposes`, the right factor is `right[right_rows].T`. The rows of `right` and `out`
-        must be contiguous, and so must the rows or the columns of `left`.
-        """
-        scratch = address_of(space, 0)
-        square = per_word * LANES
-        space[: _PANEL_START // 4] = 0
-        passes = divide_up(left.shape[1], per_word * _MOST_WORDS)
-        step = divide_up(left.shape[1], passes * square) * square
-        for start in range(0, left.shape[1], step):
-            for first in range(0, len(left), _MOST_ROWS):
-                factor = left[first : first + _MOST_ROWS, start : start + step]
-                count, depth = factor.shape
-                address = address_of(factor, 0)
-                strides = factor.strides
-                if pairs:
-                    address = scratch + _COPY_START
-                    strides = _copy_in_pairs(factor, scratch)
-                for column in range(0, out.shape[1], PANEL):
-                    width = min(PANEL, out.shape[1] - column)
-                    if transposes:
-                        rows = right_rows[column : column + width]
-                        _pack_columns(pairs, right, rows, start, depth, scratch)
-                    else:
-                        rows = right_rows[start : start + depth]
-                        _pack_rows(pairs, right, rows, column, width, scratch)
-                    panel = scratch + _PANEL_START, _PANEL_STRIDE
-                    target = address_of(out, 0) + 4 * column, out.strides[0]
-                    for n in range(0, count, BLOCK_ROWS):
-                        sizes = count - n, width, divide_up(depth, per_word)
-                        block = (*sizes, address + n * strides[0], *strides, *panel, *target)
-                        adds = int(accumulates or start > 0)
-                        multiply_block(pairs, (*block, address_of(out_rows, first + n), adds))
-
-    if pairs:  # The cache on disk tells kernels apart by their names.
-        multiply.__name__ = "multiply_pairs"
-    return multiply
-
-
-@view
-def _pack_rows(
-    pairs: bool, right: Matrix, rows: Indices, column: int, width: int, scratch: int
+def multiply(
+    left: Matrix,
+    right: Matrix,
+    right_rows: Indices,
+    transposes: bool,
+    out: Matrix,
+    out_rows: Indices,
+    accumulates: bool,
+    space: np.ndarray,
 ) -> None:
-    per_word = 2 if pairs else 1
-    for k in range(0, len(rows), per_word):
+    """out[out_rows] = left @ right[right_rows], or += if `accumulates`.
+
+    If `transposes`, the right factor is `right[right_rows].T`. The rows of `right` and `out` must
+    be contiguous, and those of `right` must be padded to a whole number of registers.
+    """
+    packed = address_of(space, 0) + _PANEL_START
+    step = _depth_of_pass(left.shape[1], 1)
+    for start in range(0, left.shape[1], step):
+        depth = min(step, left.shape[1] - start)
+        adds = int(accumulates or start > 0)
+        for first in range(0, len(left), _MOST_ROWS):
+            last = min(first + _MOST_ROWS, len(left))
+            for column in range(0, out.shape[1], PANEL):
+                width = min(PANEL, out.shape[1] - column)
+                panel = address_of(right, 0) + 4 * column, right.strides[0]
+                panel_rows = address_of(right_rows, start)
+                if transposes:
+                    _pack_columns(
+                        False, right, part(right_rows, column, width), start, depth, packed
+                    )
+                    panel = packed, _PANEL_STRIDE
+                    panel_rows = address_of(_PACKED_ROWS, 0)
+                target = address_of(out, 0) + 4 * column, out.strides[0]
+                for n in range(first, last, BLOCK_ROWS):
+                    # The next panel arrives while the last block is multiplied by this one.
+                    ahead = 4 * PANEL if n + BLOCK_ROWS >= last else 0
+                    factor = address_of(left, n) + start * left.strides[1], *left.strides
+                    block = (last - n, width, depth, *factor, *panel, *target)
+                    multiply_block(
+                        False, (*block, address_of(out_rows, n), adds, panel_rows, ahead)
+                    )
+
+
+def multiply_in_bfloat16(
+    left: Matrix,
+    right: Matrix,
+    right_rows: Indices,
+    transposes: bool,
+    out: Matrix,
+    out_rows: Indices,
+    accumulates: bool,
+    space: np.ndarray,
+) -> None:
+    """The same with rounded factors. The rows or the columns of `left` must be contiguous."""
+    scratch = address_of(space, 0)
+    packed = scratch + _PANEL_START
+    for offset in range(0, _PANEL_START, VECTOR_BYTES):
+        store(scratch + offset, zeros())
+    step = _depth_of_pass(left.shape[1], 2)
+    for start in range(0, left.shape[1], step):
+        adds = int(accumulates or start > 0)
+        for first in range(0, len(left), _MOST_ROWS):
+            factor = left[first : first + _MOST_ROWS, start : start + step]
+            count, depth = factor.shape
+            strides = _copy_in_pairs(factor, scratch)
+            for column in range(0, out.shape[1], PANEL):
+                width = min(PANEL, out.shape[1] - column)
+                if transposes:
+                    _pack_columns(
+                        True, right, part(right_rows, column, width), start, depth, packed
+                    )
+                else:
+                    _pack_rows(right, part(right_rows, start, depth), column, width, scratch)
+                target = address_of(out, 0) + 4 * column, out.strides[0]
+                for n in range(0, count, BLOCK_ROWS):
+                    sizes = count - n, width, divide_up(depth, 2)
+                    copy = scratch + _COPY_START + n * strides[0], *strides
+                    block = (*sizes, *copy, packed, _PANEL_STRIDE, *target)
+                    multiply_block(True, (*block, address_of(out_rows, first + n), adds))
+
+
+@inlined
+def _depth_of_pass(depth: int, per_word: int) -> int:
+    """Cut the summed axis into passes of about equal depth, each of whole squares of words."""
+    if depth <= per_word * _MOST_WORDS:
+        return max(depth, 1)
+    passes = divide_up(depth, per_word * _MOST_WORDS)
+    square = per_word * LANES
+    return divide_up(depth, passes * square) * square
+
+
+@inlined
+def _pack_rows(right: Matrix, rows: Indices, column: int, width: int, scratch: int) -> None:
+    """Round a panel to bfloat16, with the numbers of every two rows in pairs."""
+    for k in range(0, len(rows), 2):
         row = address_of(right, rows[k]) + 4 * column
         other = address_of(right, rows[k + 1]) + 4 * column if k + 1 < len(rows) else scratch
-        place = scratch + _PANEL_START + k // per_word * _PANEL_STRIDE
-        pack_across(pairs, (row, other, width, place))
+        place = scratch + _PANEL_START + k // 2 * _PANEL_STRIDE
+        pack_across(True, (row, other, width, place))
 
 
 @view
 def _pack_columns(
-    pairs: bool, right: Matrix, rows: Indices, start: int, depth: int, scratch: int
+    pairs: bool, right: Matrix, rows: Indices, start: int, depth: int, packed: int
 ) -> None:
     per_word = 2 if pairs else 1
     for n in range(0, len(rows), LANES):
         for k in range(0, depth, per_word * LANES):
             matrix = address_of(right, 0) + 4 * (start + k), right.strides[0]
-            place = scratch + _PANEL_START + k // per_word * _PANEL_STRIDE + 4 * n
+            place = packed + k // per_word * _PANEL_STRIDE + 4 * n
             chosen = address_of(rows, n), len(rows) - n
             pack_transposed(pairs, (*matrix, *chosen, depth - k, place, _PANEL_STRIDE))
 
@@ -163,6 +201,11 @@ def multiply_padded(left: Matrix, right: Matrix, out: Matrix, out_rows: Indices)
             multiply_block(False, (*block, *panel, *target, address_of(out_rows, n), 0))
 
 
+def transpose_address() -> int:
+    """The address of `transpose`, for `call_transpose`. It is too large to compile in each caller."""
+    return compiled_apart(transpose, _TRANSPOSE).address
+
+
 @kernel
 def transpose(matrix: Matrix, rows: Indices, out: Matrix) -> None:
     """out = matrix[rows].T. Both of the axes of `out` must be padded to whole registers."""
@@ -172,6 +215,3 @@ def transpose(matrix: Matrix, rows: Indices, out: Matrix) -> None:
             source = address_of(matrix, 0) + 4 * k, matrix.strides[0]
             target = address_of(out, k) + 4 * n, out.strides[0]
             pack_transposed(False, (*source, *chosen, matrix.shape[1] - k, *target))
-
-
-_MULTIPLIERS = {"float32": _multiplier(False), "bfloat16": _multiplier(True)}

@@ -9,11 +9,10 @@ from collections.abc import Callable, Sequence
 from llvmlite import ir
 from numba.core import cgutils
 
-from densefit.engines.fused.processor import HAS_BFLOAT16, HAS_QUICK_MASKS, LANES
+from densefit.engines.fused.processor import HAS_BFLOAT16, LANES
 
 REGISTER = ir.VectorType(ir.FloatType(), LANES)
 BITS = ir.VectorType(ir.IntType(32), LANES)
-MASK = ir.VectorType(ir.IntType(1), LANES)
 _UPPER_HALF = 0xFFFF0000
 
 
@@ -54,7 +53,11 @@ class Simd:
         last = self.at(count, -1)
         is_beyond = builder.icmp_signed("<", last, last.type(place))
         clamped = builder.select(is_beyond, last, last.type(place))
-        return builder.load(builder.inttoptr(self.at(table, clamped, 8), table.type.as_pointer()))
+        return self.entry(table, clamped)
+
+    def entry(self, table: ir.Value, place: ir.Value) -> ir.Value:
+        address = self.at(table, place, 8)
+        return self.builder.load(self.builder.inttoptr(address, table.type.as_pointer()))
 
     def load(self, address: ir.Value, count: ir.Value | None = None) -> ir.Value:
         """A register of numbers. Any beyond the first `count` are not read, and become 0."""
@@ -75,7 +78,10 @@ class Simd:
     def masked_if_fewer(
         self, count: ir.Value, needed: int, write: Callable[[ir.Value | None], None]
     ) -> None:
-        """Write some code twice, since masks are slow on some processors and are seldom needed."""
+        """Write some code twice, since masks are seldom needed, and are slow on some processors.
+
+        Even where they cost nothing in cache, they stop the processor from prefetching a long row.
+        """
         is_whole = self.builder.icmp_signed(">=", count, count.type(needed))
         with self.builder.if_else(is_whole, likely=True) as (whole, partial):
             with whole:
@@ -163,13 +169,6 @@ class Simd:
     def mask(self, count: ir.Value) -> ir.Value:
         """True in the first `count` lanes."""
         builder = self.builder
-        if HAS_QUICK_MASKS:  # Such a mask is a whole number, which spares the busy vector units.
-            is_negative = builder.icmp_signed("<", count, count.type(0))
-            count = builder.select(is_negative, count.type(0), count)
-            bits = builder.sub(builder.shl(count.type(1), count), count.type(1))
-            is_whole = builder.icmp_signed(">=", count, count.type(LANES))
-            bits = builder.select(is_whole, count.type(-1), bits)
-            return builder.bitcast(builder.trunc(bits, ir.IntType(LANES)), MASK)
         counts = self.splat(builder.trunc(count, ir.IntType(32)))
         return builder.icmp_signed("<", BITS(list(range(LANES))), counts)
 

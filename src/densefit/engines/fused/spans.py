@@ -12,7 +12,6 @@ a small network those take longer than the arithmetic, and they are slow to comp
 """
 
 import operator
-from collections.abc import Callable
 
 from llvmlite import ir
 from numba import types
@@ -25,11 +24,11 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, models, register_model
 
 from densefit.engines.fused.compiler import IntrinsicDefinition, intrinsic
-from densefit.engines.fused.processor import HAS_QUICK_MASKS, LANES
+from densefit.engines.fused.processor import LANES
 from densefit.engines.fused.simd import REGISTER, Simd
 from densefit.engines.fused.vectors import vector
 
-# A span is its start, and how many numbers are left from there, which may be more than LANES.
+# A span is its start and its length. The iterator holds one more, for all that is left.
 _SPAN = ir.LiteralStructType([ir.IntType(64), ir.IntType(64)])
 
 
@@ -49,7 +48,7 @@ class _SpanModel(models.PrimitiveModel):
 
 @register_model(_SpansType)
 class _SpansModel(models.PrimitiveModel):
-    """The iterator points to the span that comes next."""
+    """The iterator points to the numbers that are still to come."""
 
     def __init__(self, manager: DataModelManager, kind: types.Type) -> None:
         super().__init__(manager, kind, _SPAN.as_pointer())
@@ -67,8 +66,9 @@ def spans(_typing: object, _start: types.Type, _stop: types.Type) -> IntrinsicDe
         _context: BaseContext, builder: ir.IRBuilder, _types: object, values: list[ir.Value]
     ) -> ir.Value:
         start, stop = values
-        first = cgutils.pack_struct(builder, [start, builder.sub(stop, start)])
-        return cgutils.alloca_once_value(builder, first)
+        is_any = builder.icmp_signed("<", start, stop)
+        length = builder.select(is_any, builder.sub(stop, start), stop.type(0))
+        return cgutils.alloca_once_value(builder, cgutils.pack_struct(builder, [start, length]))
 
     return _spans(types.intp, types.intp), generate
 
@@ -80,12 +80,14 @@ def _next_span(
     values: list[ir.Value],
     result: _IternextResult,
 ) -> None:
-    simd = Simd(builder)
-    span = builder.load(values[0])
-    start, left = cgutils.unpack_tuple(builder, span)
-    result.set_valid(builder.icmp_signed(">", left, left.type(0)))
-    result.yield_(span)
-    following = cgutils.pack_struct(builder, [simd.at(start, LANES), simd.at(left, -LANES)])
+    start, left = cgutils.unpack_tuple(builder, builder.load(values[0]))
+    is_short = builder.icmp_unsigned("<", left, left.type(LANES))
+    length = builder.select(is_short, left, left.type(LANES))
+    result.set_valid(builder.icmp_unsigned("!=", left, left.type(0)))
+    result.yield_(cgutils.pack_struct(builder, [start, length]))
+    # LLVM cannot count the turns of a loop that subtracts `length`, and so does not unroll it.
+    next_start = builder.add(start, start.type(LANES))
+    following = cgutils.pack_struct(builder, [next_start, builder.sub(left, length)])
     builder.store(following, values[0])
 
 
@@ -96,10 +98,24 @@ def within(_typing: object, _chosen: types.Type, _lanes: types.Type) -> Intrinsi
     def generate(
         _context: BaseContext, builder: ir.IRBuilder, _types: object, values: list[ir.Value]
     ) -> ir.Value:
-        left = builder.extract_value(values[0], 1)
-        return builder.select(Simd(builder).mask(left), values[1], REGISTER(None))
+        length = builder.extract_value(values[0], 1)
+        return builder.select(Simd(builder).mask(length), values[1], REGISTER(None))
 
     return vector(_span, vector), generate
+
+
+@intrinsic
+def prefetch_span(_typing: object, row: types.Type, _chosen: types.Type) -> IntrinsicDefinition:
+    """Start to bring this span of a row into the cache. The row need not exist."""
+
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: list[ir.Value]
+    ) -> None:
+        simd = Simd(builder)
+        address, _ = _locate(context, simd, signature, values)
+        simd.prefetch(address)
+
+    return types.void(row, _span), generate
 
 
 @infer_global(operator.getitem)
@@ -125,9 +141,11 @@ def _load(
     context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: list[ir.Value]
 ) -> ir.Value:
     simd = Simd(builder)
-    address, left = _locate(context, simd, signature, values)
+    address, length = _locate(context, simd, signature, values)
     loaded = cgutils.alloca_once(builder, REGISTER)
-    _masked(simd, left, lambda count: builder.store(simd.load(address, count), loaded))
+    simd.masked_if_fewer(
+        length, LANES, lambda count: builder.store(simd.load(address, count), loaded)
+    )
     return builder.load(loaded)
 
 
@@ -135,25 +153,18 @@ def _store(
     context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: list[ir.Value]
 ) -> None:
     simd = Simd(builder)
-    address, left = _locate(context, simd, signature, values)
-    _masked(simd, left, lambda count: simd.store(address, values[2], count))
+    address, length = _locate(context, simd, signature, values)
+    simd.masked_if_fewer(length, LANES, lambda count: simd.store(address, values[2], count))
 
 
 def _locate(
     context: BaseContext, simd: Simd, signature: Signature, values: list[ir.Value]
 ) -> tuple[ir.Value, ir.Value]:
-    """The address of a span in a row, and how many numbers are left from there."""
+    """The address of a span in a row, and its length."""
     builder = simd.builder
     row = context.data_model_manager[signature.args[0]].get(builder, values[0], "data")
-    start, left = cgutils.unpack_tuple(builder, values[1])
-    return simd.at(builder.ptrtoint(row, start.type), start, 4), left
-
-
-def _masked(simd: Simd, left: ir.Value, write: Callable[[ir.Value | None], None]) -> None:
-    if HAS_QUICK_MASKS:
-        write(left)
-    else:
-        simd.masked_if_fewer(left, LANES, write)
+    start, length = cgutils.unpack_tuple(builder, values[1])
+    return simd.at(builder.ptrtoint(row, start.type), start, 4), length
 
 
 lower_builtin("iternext", _SpansType)(iternext_impl(RefType.UNTRACKED)(_next_span))

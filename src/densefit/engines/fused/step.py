@@ -26,7 +26,7 @@ from densefit.engines.fused.operations import (
 )
 from densefit.engines.fused.pointers import pointer_maker
 from densefit.engines.fused.processor import LANES
-from densefit.engines.fused.products import SCRATCH_SIZE, multiply_address
+from densefit.engines.fused.products import SCRATCH_SIZE, multiply_address, transpose_address
 from densefit.engines.fused.scheduling import (
     await_phase,
     chunk_range,
@@ -184,6 +184,7 @@ def _allocate(
         weight_count=architecture.weight_count,
         update=update_address(rule.optimiser),
         multiply=multiply_address(rule.precision),
+        transpose=transpose_address(),
         heads=head_table(rule.loss, architecture.placements[-1].units),
         batch_size=batch_size,
         # A transposition writes whole squares of registers, so its targets need further rows.
@@ -200,8 +201,8 @@ def _allocate(
         column_multiple=PANEL if batch_size >= PANEL * threads else LANES,
         packing=padded_rows(chunks, SCRATCH_SIZE),
         scratch=padded_rows(chunks, max(block.scratch for block in blocks)),
-        active=np.zeros((chunks, 1 + embeddings), np.int32),
-        is_active=np.zeros((chunks, embeddings), np.bool_),
+        active=np.zeros((chunks, embeddings), np.int32),
+        slots=np.full((chunks, embeddings), -1, np.int32),
     )
 
 

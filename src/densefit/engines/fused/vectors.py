@@ -1,5 +1,6 @@
 """What Numba lacks: a type for one SIMD register of float32, and direct access to memory."""
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -7,7 +8,7 @@ from numba.core.base import BaseContext
 from numba.core.datamodel import DataModelManager
 from numba.extending import models, register_model
 
-from densefit.engines.fused.compiler import IntrinsicDefinition, intrinsic
+from densefit.engines.fused.compiler import IntrinsicDefinition, inlined, intrinsic
 from densefit.engines.fused.simd import REGISTER, Simd
 
 
@@ -64,6 +65,13 @@ def prefetch(_typing: object, address: types.Type) -> IntrinsicDefinition:
         Simd(builder).prefetch(*values)
 
     return types.void(types.intp), generate
+
+
+@inlined
+def prefetch_range(row: np.ndarray, start: int, stop: int) -> None:
+    """The same for row[start:stop]."""
+    for address in range(address_of(row, start), address_of(row, stop) + 63, 64):
+        prefetch(address)
 
 
 @intrinsic

@@ -16,7 +16,7 @@ from numba import from_dtype, types
 from densefit.engines.fused.compiler import inlined, view
 from densefit.engines.fused.losses import HEAD
 from densefit.engines.fused.pointers import TuplePointer
-from densefit.engines.fused.products import call_multiply
+from densefit.engines.fused.products import call_multiply, call_transpose
 from densefit.engines.fused.units import f32
 from densefit.engines.fused.updates import call_update
 from densefit.engines.fused.vectors import part
@@ -50,6 +50,7 @@ class Workspace(NamedTuple):
     weight_count: Int  # The parameters before this position are subject to weight decay.
     update: Int  # The address of the optimiser's kernel.
     multiply: Int  # The address of the kernel for matrix products, in the run's precision.
+    transpose: Int  # The address of the kernel for transposing.
     # The losses, and the output units that each applies to.
     heads: Annotated[np.ndarray, from_dtype(HEAD)[::1]]
     batch_size: Int
@@ -69,10 +70,8 @@ class Workspace(NamedTuple):
     # These four have a row for each chunk.
     packing: Matrix  # The scratch space of `multiply`.
     scratch: Matrix
-    # How many embeddings the last batch used, followed by their indices.
-    active: Annotated[np.ndarray, types.int32[:, ::1]]
-    # The same set, as a flag for each embedding.
-    is_active: Annotated[np.ndarray, types.boolean[:, ::1]]
+    active: Annotated[np.ndarray, types.int32[:, ::1]]  # The embeddings that the batch uses.
+    slots: Annotated[np.ndarray, types.int32[:, ::1]]  # Where each one's gradient is, or else -1.
 
 
 class RunData(NamedTuple):
@@ -123,6 +122,12 @@ def multiply(
     """out = left @ right, or += if `adds`. `right` may have more rows and columns than it needs."""
     rows = space.indices
     call_multiply(space.multiply, (left, right, rows, False, out, rows, adds, space.packing[chunk]))
+
+
+@inlined
+def transpose(space: Workspace, matrix: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+    """out = matrix[rows].T. Both of the axes of `out` must be padded to whole registers."""
+    call_transpose(space.transpose, (matrix, rows, out))
 
 
 @inlined
