@@ -32,8 +32,7 @@ _FARTHEST_RESIDUAL = 4  # In standard deviations. A few outliers must not choose
 # All candidates are judged on a few rows, and only the best go on to more. Each pair has the rows,
 # and how many candidates stay for each column that is wanted.
 _SCREENINGS = ((1000, 8), (4000, 3))
-# Each bin explains about one row's variance by chance. The luckiest candidate explains twice that.
-_LEAST_GAIN = 2.5 * _BINS
+_LEAST_Z_SCORE = 5  # Of a candidate's gain. Among hundreds, the luckiest reaches about 4.
 
 
 class GeneratedColumns(msgspec.Struct, frozen=True):
@@ -168,12 +167,14 @@ def _additive_residuals(
 
 def _greedy_choice(bins: np.ndarray, residuals: np.ndarray, most: int) -> list[int]:
     """Take the best candidate, remove what it explains, and repeat. Near-copies then lose out."""
+    # By chance, a gain has a chi-squared distribution, with a degree of freedom for each bin.
+    least_gain = _BINS + _LEAST_Z_SCORE * np.sqrt(2 * _BINS / len(residuals))
     chosen: list[int] = []
     while len(chosen) < most:
         gains = _gains(bins, residuals)
         gains[chosen] = 0
         best = int(np.argmax(gains))
-        if gains[best] <= _LEAST_GAIN * residuals.var(axis=1).sum():
+        if gains[best] <= least_gain * residuals.var(axis=1).sum():
             break
         chosen.append(best)
         _subtract_bin_means(residuals, bins[best])
