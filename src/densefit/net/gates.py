@@ -24,8 +24,7 @@ from densefit.support.arrays import Array, namespace
 
 _WEIGHT_DEVIATION = 0.1
 # AdamW moves all parameters at about one pace, whatever their size. Gates and factors should move
-# faster than weights, so they are stored this many times smaller than the values they stand for.
-_GATE_PACE = 2.0
+# faster than weights, so each is stored smaller than the value it stands for, by its own pace.
 _FACTOR_PACE = 5.0
 
 
@@ -45,11 +44,12 @@ class Gated(Block):
     knots: tuple[int, ...] = ()  # How many each binned column has.
     gate_penalty: float = 0.0
     factor_decay: float = 0.0  # At 0 there are no factors.
+    gate_pace: float = 2.0
 
     @property
     def pace(self) -> float:
         """The constant that turns the product of the stored parameters into V."""
-        return _GATE_PACE * (_FACTOR_PACE if self.factor_decay else 1)
+        return self.gate_pace * (_FACTOR_PACE if self.factor_decay else 1)
 
     def shape(self, inputs: int) -> Shape:
         """W has a row for each input, as an embedding table does. Gains are gates, then factors."""

@@ -103,6 +103,7 @@ def _with_gates(plain: Architecture, spec: Spec, features: Features) -> Architec
         features.knots,
         spec.gate_penalty,
         spec.factor_decay,
+        spec.gate_pace,
     )
     return Architecture(features.width, [gated, *later])
 

@@ -36,8 +36,8 @@ def _from_format_3(old: Content, _tensors: dict[str, np.ndarray]) -> Content:
     """Keep the networks that today's run would train in the same way. The others start again."""
     config = upgraded_settings(old["config"])
     end = _FIRST_NESTED_NUMBER
-    if config.get("members") and "smooth" in config["members"]:
-        # The design of "smooth" has changed. The first design's networks come before its own.
+    if config.get("members"):
+        # The further designs have changed. The first design's networks come before theirs.
         end = config["folds"] if config.get("folds") else 1
     states = {number: state for number, state in old["states"].items() if int(number) < end}
     circumstances = old["circumstances"] | {"is_from_earlier_release": True}

@@ -30,11 +30,13 @@ def upgraded_settings(stored: Content) -> Content:
 
     is_from_a_run = all(settings.get(name) is not None for name in _ALWAYS_RECORDED)
     if is_from_a_run and settings.get("gates") is None:
-        settings |= _implied_before_format_4(settings)
+        settings |= _implied_before_gates(settings)
+    if is_from_a_run and settings.get("generated") is None:
+        settings |= {"generated": 0, "gate_pace": settings.get("gate_pace") or 2.0}
     return settings
 
 
-def _implied_before_format_4(recorded: Content) -> Content:
+def _implied_before_gates(recorded: Content) -> Content:
     """What an earlier run left unsaid, and today's recipe would choose otherwise."""
     implied: Content = {"gates": False, "folds": 1}
     if recorded["optimiser"] == "muon":

@@ -63,7 +63,7 @@ DIVERSIFIED = (
     "hidden", "activation", "batch_norm", "dropout", "bins", "optimiser", "learning_rate",
     "momentum", "weight_decay", "steps", "check_every", "patience", "averaging", "initialiser",
     "features", "gates", "gate_penalty", "factor_decay", "muon_units", "muon_decay", "batch_size",
-    "generated",
+    "generated", "gate_pace",
 )  # fmt: skip
 
 SCIKIT_LEARN_NAMES = {
@@ -168,6 +168,9 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     ] | None = None
     gates: Annotated[
         bool, about("Give each input of a table a learnt gate, which starts at zero.", NETWORK)
+    ] | None = None
+    gate_pace: Annotated[
+        float, about("How many times faster than weights the gates learn.", NETWORK, gt=0, le=1000)
     ] | None = None
     gate_penalty: Annotated[
         Amount, about("The L1 penalty that pulls gates towards zero.", NETWORK)

@@ -118,6 +118,8 @@ class Settings(UpdateSettings, total=False):
     """Dropout on the inputs of embeddings, such as words."""
     gates: bool | None
     """Give each input of a table a learnt gate, which starts at zero."""
+    gate_pace: float | None
+    """How many times faster than weights the gates learn."""
     gate_penalty: float | None
     """The L1 penalty that pulls gates towards zero."""
     factor_decay: float | None
@@ -129,7 +131,7 @@ class Settings(UpdateSettings, total=False):
     output: Literal["softmax", "sigmoid"] | None
     """A softmax, or independent sigmoids."""
     initialiser: Literal["he", "quiet", "glorot", "zero", "edges", "custom"] | Initialiser | None
-    """The initial weights. custom stands for a function given in Python."""
+    """The initial weights. edges is he, but starts an image's first tiles as edge detectors. custom stands for a function given in Python."""
     spatial_prior: bool | None
     """Let early units read only their own part of the image."""
     tiles: Sequence[int] | int | str | None

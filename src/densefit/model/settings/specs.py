@@ -62,6 +62,7 @@ class Spec:
     dropout: float | tuple[float, ...] = 0.0
     lookup_dropout: float = 0.0
     gates: bool = False
+    gate_pace: float = 2.0
     gate_penalty: float = 0.03
     factor_decay: float = 0.0
     increasing: tuple[str, ...] = ()

@@ -42,6 +42,7 @@ def apply_design(design: Design, base: Spec, request: Config, dataset: Dataset) 
         batch_norm=design.batch_norm,
         dropout=design.dropout,
         gates=design.gates,
+        gate_pace=design.gate_pace,
         gate_penalty=design.gate_penalty,
         factor_decay=design.factor_decay,
         initialiser=design.initialiser,
@@ -97,7 +98,7 @@ def _with_length(spec: Spec, design: Design, request: Config, rows: int) -> Spec
     spec = replace(
         spec,
         batch_size=batch_size,
-        check_every=max(5, steps // _CHECKS),
+        check_every=max(5, steps // design.checks),
         time=0.0,
         epochs=0,
         steps=0 if has_length(request) else own_steps,

@@ -14,6 +14,7 @@ _CHECKPOINT_SECONDS = 30.0
 _NOT_ALWAYS_USED = (
     "time", "epochs", "steps", "stages", "increasing", "decreasing", "first_activation", "side",
     "whitening", "tiles", "fan_in", "gate_penalty", "factor_decay", "muon_units", "muon_decay",
+    "gate_pace",
 )  # fmt: skip
 
 
@@ -72,5 +73,5 @@ class Plan:
         if spec.spatial_prior:
             names += ["tiles", "fan_in"]
         if spec.gates:
-            names += ["gate_penalty", "factor_decay"]
+            names += ["gate_pace", "gate_penalty", "factor_decay"]
         return names

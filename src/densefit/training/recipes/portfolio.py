@@ -40,6 +40,8 @@ class Design(NamedTuple):
     rows_per_bin: int = 8  # A table with too few rows gets fewer bins.
     reads_text: bool = False
     generated: int = 0
+    gate_pace: float = 2.0
+    checks: int = 16
 
     @property
     def is_solved(self) -> bool:

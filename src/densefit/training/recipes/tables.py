@@ -55,7 +55,7 @@ def _with_first_design(design: Design, plan: Plan, dataset: Dataset, keep_best: 
         lookup_dropout=0.3 if spec.features == "sparse" else 0.0,
         keep_best=keep_best,
     )
-    chosen = ("gate_penalty", "factor_decay", "muon_units", "muon_decay")
+    chosen = ("gate_pace", "gate_penalty", "factor_decay", "muon_units", "muon_decay")
     return replace(plan, specs=(spec.overridden_by(request),), chosen=chosen)
 
 
