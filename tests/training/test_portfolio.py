@@ -95,6 +95,22 @@ def test_hopeless_members_train_on_two_folds_only(monkeypatch):
     assert (len(trained), trained.count("ridge")) == (8, 2)
 
 
+@pytest.mark.parametrize(("noise", "is_long"), [(0.01, True), (10, False)])
+def test_long_designs_train_only_where_there_is_little_noise(monkeypatch, noise, is_long):
+    steps, train_member = [], trainer.train_member
+
+    def counting(spec, *arguments, **keywords):
+        steps.append(spec.steps * spec.batch_size)
+        return train_member(spec, *arguments, **keywords)
+
+    monkeypatch.setattr(trainer, "train_member", counting)
+    random = np.random.default_rng(0)
+    inputs = random.uniform(size=(1000, 2))
+    labels = np.sin(25 * inputs).prod(axis=1) + inputs[:, 0] + random.normal(0, noise, 1000)
+    densefit.train(inputs, labels, folds=2)
+    assert (max(steps) > 5 * steps[0]) == is_long
+
+
 def test_selection_mixes_what_differs_and_keeps_to_a_size():
     random, labels = np.random.default_rng(0), np.arange(4000) % 2
     rows = Rows(None, labels, labels, np.ones(4000), labels, labels)
@@ -104,7 +120,8 @@ def test_selection_mixes_what_differs_and_keeps_to_a_size():
     assert (useless, 5 * second / first) == (0, pytest.approx(1, abs=0.55))
     assert np.count_nonzero(candidates.select(np.ones(3), size_limit=1.5)) == 1
     assert np.count_nonzero(candidates.select(np.full(3, 500e6))) == 2
-    assert candidates.promising() == [0, 1]
+    assert candidates.gain_from(np.array([False, True, False])) > 0.2
+    assert candidates.gain_from(np.array([False, False, True])) == pytest.approx(0, abs=1e-3)
 
 
 def test_selection_among_many_members_does_not_flatter_noise():

@@ -1,12 +1,11 @@
 """Which networks a run trains. A single network is an ensemble of one spec on one fold.
 
-The first spec trains on every fold. Each further one starts on two folds, and goes on to the others
-only if it improves on those before it. Once the specs are weighed, the chosen ones also train on
-any harder folds. A single network may then train again, on all the rows.
+The specs first compete on a few of the folds (`trials.py`), and the winners go on to the others.
+Once the specs are weighed, the chosen ones also train on any harder folds. A single network may
+then train again, on all the rows.
 """
 
 import math
-from collections.abc import Sequence
 from itertools import product
 
 import msgspec
@@ -16,84 +15,27 @@ from densefit.model.history import HistoryEntry
 from densefit.model.member import Member
 from densefit.model.settings.config import Config
 from densefit.model.settings.specs import TIMED_STAGES
-from densefit.training.selection import Candidates, EnsembleWeights, HarderOutputs
+from densefit.training.selection import EnsembleWeights, HarderOutputs
 from densefit.training.splits.folds import Fold
 from densefit.training.trainer import Trainer
+from densefit.training.trials import Trials
 
-_TRIAL_FOLDS = 2
-_CLOSING_SHARE = 0.05  # Of a time budget, for weighing and calibrating the members.
-_MOST_CHOSEN_SPECS = 4  # Selection seldom keeps more, and only those need harder folds.
 # A schedule that runs down to zero learns more slowly than one that is cut off at its best.
 _REFIT_STRETCH = 1.5
 
 
-def train_on_folds(trainer: Trainer) -> int:
-    """Train the promising specs on every fold, and return how many specs were tried.
+def train_on_folds(trainer: Trainer) -> list[int]:
+    """Train the first spec and the useful ones on every fold, and return all that were tried."""
+    specs = list(range(len(trainer.specs)))
+    if len(specs) == 1 or trainer.plan.first.time or trainer.plan.request.stages:
+        # A timed first spec takes whatever time the others leave, so it cannot judge them first.
+        trainer.train(list(product(specs, trainer.folds)), later_folds=len(trainer.harder_folds))
+        return specs
 
-    A time budget may not reach them all.
-    """
-    spec_count = len(trainer.specs)
-    if trainer.plan.first.time or trainer.plan.request.stages:
-        # The first spec takes whatever time the others leave, so it cannot judge them first.
-        networks = list(product(range(spec_count), trainer.folds))
-        trainer.train(networks, later_folds=len(trainer.harder_folds))
-        return spec_count
-
-    first_networks = [(0, fold) for fold in trainer.folds]
-    if not trainer.plan.request.time:
-        _try_specs(trainer, range(1, spec_count), beside=first_networks)
-        return spec_count
-
-    # The networks so far tell how long the next ones will take.
-    trainer.train(first_networks)
-    tried = 1
-    while specs := _specs_there_is_time_for(trainer, tried):
-        _try_specs(trainer, specs)
-        tried += len(specs)
-    return tried
-
-
-def _try_specs(trainer: Trainer, specs: range, beside: Sequence[tuple[int, int]] = ()) -> None:
-    """Train these specs on the trial folds, and those that help on the other folds too."""
-    trial_folds = trainer.folds[:_TRIAL_FOLDS]
-    other_folds = trainer.folds[_TRIAL_FOLDS:]
-    trainer.train([*beside, *product(specs, trial_folds)])
-    if not specs or trainer.is_stopping:
-        return
-    promising = _promising(trainer, range(specs.stop), trial_folds)
-    going_on = [spec for spec in specs if spec in promising]
-    trainer.train(list(product(going_on, other_folds)))
-
-
-def _promising(trainer: Trainer, specs: range, folds: range) -> list[int]:
-    """Specs that read the text are judged apart, since weighing may drop them all together."""
-    promising: list[int] = []
-    for reads_text in (True, False):
-        alike = [spec for spec in specs if trainer.specs[spec].reads_text == reads_text]
-        if alike:
-            places = Candidates.on_folds(trainer, alike, folds).promising()
-            promising.extend(alike[place] for place in places)
-    return promising
-
-
-def _specs_there_is_time_for(trainer: Trainer, tried: int) -> range:
-    """The specs to try next: enough to keep the threads busy, if the time budget allows."""
-    budget = trainer.plan.request.time
-    if not budget or trainer.is_stopping:
-        return range(0)
-    seconds = trainer.supervisor.clock.seconds
-    work = [spec.work(trainer.dataset.first_train.encoded.width) for spec in trainer.specs]
-    seconds_per_work = seconds / sum(work[spec] for spec, _ in trainer.trained)
-
-    work_of_kept = sorted(work[spec] for spec in trainer.specs_trained_on(trainer.folds))
-    work_to_come = sum(work_of_kept[-_MOST_CHOSEN_SPECS:]) * len(trainer.harder_folds)
-    at_once = max(1, trainer.slots // _TRIAL_FOLDS)
-    end = min(tried + at_once, len(trainer.specs))
-    for spec in range(tried, end):
-        work_to_come += work[spec] * len(trainer.all_folds)
-        if seconds + seconds_per_work * work_to_come > (1 - _CLOSING_SHARE) * budget:
-            return range(tried, spec)
-    return range(tried, end)
+    trials = Trials(trainer)
+    trials.run()
+    trainer.train(list(product(trials.winners, trainer.folds)))
+    return sorted(trials.tried)
 
 
 def train_on_harder_folds(trainer: Trainer, weights: EnsembleWeights) -> HarderOutputs:
@@ -155,7 +97,7 @@ def refit_epochs(history: list[HistoryEntry], is_trusted: bool) -> int:
     return max(1, round(min(taken, suggested)))
 
 
-def config_to_repeat(trainer: Trainer, specs_tried: int) -> Config:
+def config_to_repeat(trainer: Trainer, specs_tried: list[int]) -> Config:
     """The settings with which a later run repeats this one exactly, without a clock."""
     config = trainer.plan.config
     first = trainer.first
@@ -169,7 +111,8 @@ def config_to_repeat(trainer: Trainer, specs_tried: int) -> Config:
     elif first.stages:
         changes["stages"] = first.stages
     if config.time and config.steps:
-        changes.update(time=None, members=trainer.plan.members[: specs_tried - 1])
+        members = tuple(trainer.plan.designs[spec] for spec in specs_tried[1:])
+        changes.update(time=None, members=members)
     if first.iterations:
         changes.update(time=None, epochs=first.iterations)
     if first.was_stopped_by_callback:

@@ -22,7 +22,7 @@ SpecWeights = dict[int, float]  # By each spec's number. They add up to about 1,
 HarderOutputs = dict[tuple[int, int], np.ndarray]  # For the unseen rows, by (spec, fold).
 
 _ROUNDS = 10
-_MOST_OUTPUTS = 60_000
+_MOST_OUTPUTS = 40_000
 # A member must lower the loss by this share, and by a further share for each of its megabytes.
 _LEAST_GAIN = 0.0005
 _GAIN_PER_MEGABYTE = 0.002
@@ -35,7 +35,6 @@ _LEAST_GAIN_FROM_TEXT = 0.01
 _ROWS_GAINED_BY_CHANCE = 5
 # A few blocks of time are weak evidence, and other weights suit the period of training less well.
 _LEAST_GAIN_ON_LATER_ROWS = 0.2
-_SHARES_TO_TRY = (0.15, 0.3, 0.5, 0.75, 1.0)
 # The most that calibration adds to a file, and what the summaries of each column do.
 _CALIBRATION_BYTES = 9500
 _BYTES_PER_COLUMN = 300
@@ -172,7 +171,9 @@ def _without_idle_text(trainer: Trainer, specs: list[int]) -> list[int]:
     reads_text = np.array([trainer.specs[spec].reads_text for spec in specs])
     if reads_text.all() or not reads_text.any():
         return specs
-    if Candidates.on_folds(trainer, specs, trainer.finished_folds).gains_from_text(reads_text):
+    candidates = Candidates.on_folds(trainer, specs, trainer.finished_folds)
+    required = _LEAST_GAIN_FROM_TEXT + _ROWS_GAINED_BY_CHANCE / len(candidates.rows)
+    if candidates.gain_from(reads_text) > required:
         return specs
     return [spec for spec in specs if not trainer.specs[spec].reads_text]
 
@@ -207,13 +208,14 @@ class Candidates:
         """If there are very many outputs, evenly spaced rows stand for the others."""
         stride = outputs[0].size // _MOST_OUTPUTS + 1
         rows = validation[::stride]
-        stacked = np.array([spec_outputs[::stride] for spec_outputs in outputs], np.float64)
+        stacked = np.array([spec_outputs[::stride] for spec_outputs in outputs], np.float32)
         temperatures = np.ones(len(stacked))
         for place, spec_outputs in enumerate(stacked):
             scaled = temperature_scaled(task, spec_outputs, rows.labels, rows.weights)
             if temperature := temperature_of(scaled):
                 temperatures[place] = temperature
-        return cls(stacked / temperatures[:, None, None], temperatures, rows, task)
+        stacked /= temperatures[:, None, None]
+        return cls(stacked, temperatures, rows, task)
 
     @classmethod
     def on_folds(cls, trainer: Trainer, specs: Sequence[int], folds: Sequence[int]) -> Self:
@@ -228,30 +230,18 @@ class Candidates:
             outputs.append(np.vstack([trainer.trained[spec, fold].outputs for fold in folds]))
         return cls.of(outputs, joined(validation), task)
 
+    def among(self, is_kept: np.ndarray) -> Self:
+        return replace(self, outputs=self.outputs[is_kept], temperatures=self.temperatures[is_kept])
+
     def loss(self, counts: np.ndarray) -> float:
         """The loss of the mean of the outputs, in which each spec counts so many times."""
-        used = np.flatnonzero(counts)
-        mean = np.tensordot(counts[used] / counts.sum(), self.outputs[used], 1)
-        return float(self.task.mean_loss(mean, self.rows.labels, self.rows.weights))
+        return float(self._losses(counts[None])[0])
 
-    def promising(self) -> list[int]:
-        """The first spec, and each later one that improves on the blend of those before it.
-
-        No spec affects the verdict on an earlier one, so a timed run that stopped partway down the
-        portfolio can be repeated.
-        """
-        alone = np.eye(len(self.outputs))  # Each row gives one spec all the weight.
-        kept = [0]
-        best_mix = alone[0]
-        best_loss = self.loss(best_mix)
-        for place in range(1, len(alone)):
-            mixes = [(1 - share) * best_mix + share * alone[place] for share in _SHARES_TO_TRY]
-            losses = [self.loss(mix) for mix in mixes]
-            if min(losses) < (1 - _LEAST_GAIN) * best_loss:
-                kept.append(place)
-                best_mix = mixes[np.argmin(losses)]
-                best_loss = min(losses)
-        return kept
+    def _losses(self, options: np.ndarray) -> np.ndarray:
+        """The same for several options at once, each of which is a row of counts."""
+        shares = (options / options.sum(axis=1, keepdims=True)).astype(np.float32)
+        means = np.tensordot(shares, self.outputs, 1)
+        return self.task.mean_loss(means, self.rows.labels, self.rows.weights)
 
     def select(self, sizes: np.ndarray, size_limit: float = np.inf) -> np.ndarray:
         """A weight on each spec's raw outputs, given the bytes that it adds to the model's file.
@@ -263,9 +253,9 @@ class Candidates:
         size_limit = max(size_limit, sizes.min())
         counts = np.zeros(len(sizes))
         for _ in range(_ROUNDS):
-            with_one_more = counts + np.eye(len(sizes))
-            fitting = [option for option in with_one_more if sizes @ (option > 0) <= size_limit]
-            counts = min(fitting, key=self.loss)
+            options = counts + np.eye(len(sizes))
+            options = options[(options > 0) @ sizes <= size_limit]
+            counts = options[np.argmin(self._losses(options))]
 
         for place in np.argsort(counts, kind="stable"):
             others = counts.copy()
@@ -278,13 +268,12 @@ class Candidates:
                 counts = others
         return counts / counts.sum() / self.temperatures
 
-    def gains_from_text(self, reads_text: np.ndarray) -> bool:
-        """Whether the specs that read the text clearly improve on an ensemble of the others."""
-        others = replace(
-            self, outputs=self.outputs[~reads_text], temperatures=self.temperatures[~reads_text]
-        )
-        required = _LEAST_GAIN_FROM_TEXT + _ROWS_GAINED_BY_CHANCE / len(self.rows)
-        return self._best_loss() < (1 - required) * others._best_loss()
+    def gain_from(self, is_added: np.ndarray) -> float:
+        """The share by which some of the specs lower the loss of an ensemble of the others."""
+        without = self.among(~is_added)._best_loss()
+        if not without:
+            return 0.0
+        return 1 - self._best_loss() / without
 
     def _best_loss(self) -> float:
         weights = self.select(np.zeros(len(self.outputs)))

@@ -1,6 +1,7 @@
 """Training many networks: side by side on this machine's threads, or on a Dask cluster."""
 
 import math
+import zlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
@@ -64,6 +65,8 @@ class Trainer:
         first = plan.first
         image_shape = dataset.first_train.encoded.shape[1:]
         self.views = choose_views(first.views, image_shape, first.shift, first.mirror)
+        # The work after training takes about half as long as the work before it did.
+        self.closing_seconds = 0.0 if supervisor.states else supervisor.clock.seconds / 2
         self.trained: dict[Place, TrainedMember] = {}
 
         network_count = len(plan.specs) * len(self.all_folds)
@@ -113,10 +116,15 @@ class Trainer:
         return min(1.0, len(self.all_folds[fold].train) / len(self.all_folds[0].train))
 
     def train(self, places: Sequence[Place], later_folds: int = 0) -> None:
-        """Train these networks. A time budget must also leave room for `later_folds` more."""
+        """Train those of these networks that are new.
+
+        A time budget must also leave room for `later_folds` more.
+        """
         fixed: dict[Place, Spec] = {}
         timed: dict[Place, Spec] = {}
         for place in places:
+            if place in self.trained:
+                continue
             spec = self._spec_for(place)
             if spec.time:
                 timed[place] = spec
@@ -166,9 +174,16 @@ class Trainer:
             spec = replace(spec, stages=spec.stages[start : start + TIMED_STAGES])
         if len(self.folds) == 1:
             return spec
-        # Specs that read the text are counted apart, so that a text changes no other spec's seed.
-        earlier = [other.reads_text for other in self.specs[:spec_number]]
-        return spec.reseeded(self._number((earlier.count(spec.reads_text), fold)))
+        return spec.reseeded(self._seed_number(spec_number) + fold)
+
+    def _seed_number(self, number: int) -> int:
+        """It follows from the design's name, so that leaving out other specs changes no network."""
+        reads_text = [spec.reads_text for spec in self.specs]
+        if reads_text.index(reads_text[number]) == number:
+            return 0  # Nor does a text, whose specs come first.
+        designs = self.plan.designs
+        repeat = designs[:number].count(designs[number])
+        return zlib.crc32(f"{designs[number]} {repeat}".encode())
 
     def _share_time(self, specs: dict[Place, Spec], later_folds: int) -> dict[Place, Spec]:
         """Give each round of networks, which train at once, an equal share of the time left."""
@@ -184,7 +199,10 @@ class Trainer:
             share = 1.0
             if place in waiting:
                 share = (waiting.index(place) // slots + 1) / rounds
-            shared[place] = replace(spec, least_seconds=least_seconds).with_time_until(now, share)
+            end = max(spec.time - self.closing_seconds, now)
+            shared[place] = replace(spec, time=end, least_seconds=least_seconds).with_time_until(
+                now, share
+            )
         return shared
 
     def _train_side_by_side(self, specs: dict[Place, Spec]) -> None:

@@ -5,7 +5,9 @@ from dataclasses import dataclass, fields, replace
 from itertools import pairwise
 from typing import Self
 
+from densefit.engines.engine import step_work
 from densefit.features.augmentation import Augmentation
+from densefit.features.tables.encoders import MOST_BINNED_COLUMNS
 from densefit.model.settings.config import (
     Backend,
     Config,
@@ -23,7 +25,12 @@ from densefit.tasks.classes import ClassWeight
 # A timed run decides the length of each stage as it gets there, from its speed so far.
 TIMED_STAGES = 20
 SOLVERS = ("ridge", "lasso")  # These find a linear model's weights exactly, and take no steps.
-_WORK_FOR_FEATURES = 3e7  # For each column, in the units of `Spec.work`.
+# These are in the units of `step_work`.
+_WORK_FOR_A_MEMBER = 1e9
+_WORK_FOR_A_COLUMN = 3e7
+_WORK_FOR_AN_UPDATE = 250  # For each weight.
+_WORK_FOR_MUON = 25  # Times the square of a layer's units, and its inputs.
+_INPUTS_FOR_A_LOOKUP = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -167,17 +174,22 @@ class Spec:
         return AdamW(self.momentum, self.square_momentum, weight_decay=self.weight_decay)
 
     def work(self, columns: int) -> float:
-        """A rough measure of its time on a table, to compare with another spec's."""
-        work_for_features = _WORK_FOR_FEATURES * columns
+        """A rough measure of one network's time on a table, in the units of `step_work`."""
+        fixed_work = _WORK_FOR_A_MEMBER + _WORK_FOR_A_COLUMN * columns
         if not self.takes_steps:
-            return work_for_features
-        sizes = (4 * columns, *self.hidden, 8)
-        work_per_row = connections(sizes) + 30 * sum(sizes)
-        # The update costs as much as so many rows: more with many bins, and with Muon.
-        rows_per_update = 2 * self.bins
+            return fixed_work
+        binned = min(columns + self.generated, MOST_BINNED_COLUMNS)
+        inputs = columns + binned * self.bins
+        inputs_read = inputs
+        if self.gates and self.bins:
+            inputs_read = columns + binned * _INPUTS_FOR_A_LOOKUP
+        units = (*self.hidden, 4)
+        work = self.batch_size * step_work(connections((inputs_read, *units)), sum(units))
+        work += _WORK_FOR_AN_UPDATE * connections((inputs, *units))
         if self.optimiser == "muon":
-            rows_per_update += sizes[-2]
-        return work_for_features + self.steps * (self.batch_size + rows_per_update) * work_per_row
+            for before, after in pairwise(self.hidden):
+                work += _WORK_FOR_MUON * after**2 * before
+        return fixed_work + self.steps * work
 
     def for_epochs(self, epochs: int) -> Self:
         """With this length, in place of any other."""

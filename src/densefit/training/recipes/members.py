@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from densefit.engines.engine import step_work
 from densefit.features.tables.encoders import MOST_BINNED_COLUMNS
 from densefit.model.settings.config import Config, has_length, size_in_bytes
 from densefit.model.settings.specs import Spec, connections, steps_per_epoch
@@ -21,7 +20,6 @@ _MOST_LOOKED_UP_WEIGHTS = 1_600_000
 _BYTES_FOR_A_COLUMN = 600
 _MOST_MUON_UNITS = 128  # Orthogonalising a wider layer would take longer than the rest of a step.
 _USUAL_WIDTH = 64  # For a design that has no hidden layer of its own.
-_CHECKS = 16
 _MOST_SOLVER_WORK = 3e9
 
 
@@ -150,14 +148,6 @@ def _weight_count(design: Design, dataset: Dataset) -> int:
         dataset, design.reads_text
     )
     return connections((inputs, *design.hidden, dataset.task.width))
-
-
-def design_work(design: Design, request: Config, dataset: Dataset) -> float:
-    """About what one network costs, in the operations that `step_work` counts."""
-    hidden = design.hidden if request.hidden is None else request.hidden
-    rows_seen = design.length * dataset.training_rows**0.5
-    lookups = 6 * dataset.first_train.encoded.width * (hidden[0] if hidden else 8)
-    return rows_seen * step_work(lookups + 2 * connections(hidden), sum(hidden))
 
 
 def is_solvable(dataset: Dataset) -> bool:

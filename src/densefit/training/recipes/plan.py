@@ -27,6 +27,7 @@ class Plan:
     task: str
     validation: float  # The share of the rows that a single network holds out.
     refit: bool = False
+    first_design: str = ""  # Its name in the portfolio, if the run has an ensemble.
     members: tuple[str, ...] = ()  # The design of each spec after the first.
     diversify: tuple[str, ...] = ()  # The settings in which those specs may differ from the first.
     chosen: tuple[str, ...] = ()  # Those of `_NOT_ALWAYS_USED` that the recipe chose.
@@ -34,6 +35,11 @@ class Plan:
     @property
     def first(self) -> Spec:
         return self.specs[0]
+
+    @property
+    def designs(self) -> tuple[str, ...]:
+        """The name of each spec's design."""
+        return (self.first_design, *self.members)
 
     @property
     def checkpoint_every(self) -> float:

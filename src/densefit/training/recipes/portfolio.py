@@ -1,8 +1,12 @@
 """The portfolio: the designs that a table's networks are made from, and which tables try which.
 
-No one network suits every table, so several are trained, and the held-out rows weigh them. The
-usual designs and their order come from `python -m benchmarks portfolio`, which scores many designs
-on other tables than those that the manual reports.
+No one network suits every table, so several are trained, and the validation rows weigh them. Every
+table tries a few brief designs. A longer design follows one of those, and is tried only if that one
+proved useful. A table at its noise limit is thus done quickly, and a table with little noise gets
+the long training that it rewards.
+
+The designs were tuned on other tables than those that the manual reports, and
+`python -m benchmarks portfolio` shows what each adds on those.
 """
 
 from typing import NamedTuple
@@ -41,7 +45,10 @@ class Design(NamedTuple):
     reads_text: bool = False
     generated: int = 0
     gate_pace: float = 2.0
-    checks: int = 16
+    checks: int = 16  # How many times it is evaluated.
+    # It is tried only if the design that it follows lowered the ensemble's loss by this share.
+    follows: str = ""
+    least_gain: float = 0.0
 
     @property
     def is_solved(self) -> bool:
@@ -62,31 +69,62 @@ _SMOOTH = _SIMPLE._replace(
 # Averaging over folds evens out overfitting. A network that is alone needs other means.
 _ALONE = _SIMPLE._replace(rows_per_bin=200, dropout=0.3, averaging=0.65, label_smoothing=0.05)
 
-# The benchmark did not pick ridge, lasso or linear. They are here because they cost little.
+# Gates and bins suit the thresholds and useless columns on which trees do well.
+_GATED = Design(
+    (64, 32), "muon", 0.015, length=500, batch=2.0, bins=16, generated=12, dropout=0.05,
+    weight_decay=0.15, muon_decay=0.3, gate_pace=6.0, gate_penalty=0.03, factor_decay=0.4,
+    averaging=0.3, momentum=0.8, checks=10,
+)  # fmt: skip
+_FINE = _GATED._replace(
+    hidden=(64, 64), learning_rate=0.02, length=1500, batch=2.8, bins=96, generated=0, dropout=0.0,
+    weight_decay=0.2, muon_decay=0.15, gate_pace=16.0, gate_penalty=0.015, factor_decay=0.5,
+    averaging=0.4, momentum=0.88, initialiser="quiet",
+)  # fmt: skip
+# Plain numbers with batch normalisation suit many classes, and measurements such as spectra.
+_UNBINNED = Design(
+    (128, 64), "muon", 0.015, length=1600, gates=False, batch_norm=True, activation="silu",
+    dropout=0.02, weight_decay=0.08, muon_decay=0.8, momentum=0.9, checks=10,
+)  # fmt: skip
+
 PORTFOLIO = {
-    "gated":      Design((64, 64), "adamw", 0.01, length=1600, batch=2.0, bins=12, dropout=0.05,
-                         factor_decay=0.3, averaging=0.6),
+    "gated":      _GATED,
     "ridge":      Design((), "ridge", gates=False, weight_decay=0.0),
     "lasso":      Design((), "lasso", gates=False, weight_decay=0.0),
-    "linear":     Design((), "adamw", 0.03, length=600, batch=4.0, gate_penalty=0.1, averaging=0.6),
-    "shallow":    Design((64,), "muon", 0.025, length=1600, batch=4.0, bins=6, gates=False,
-                         batch_norm=True, activation="silu"),
-    "fine":       Design((64, 64), "muon", 0.01, length=1600, batch=2.8, bins=128, muon_decay=0.3,
-                         gate_penalty=0.03, factor_decay=1.5, averaging=0.6),
-    "normalised": Design((128, 128), "adamw", 0.025, length=3600, batch=1.4, bins=20, gates=False,
-                         batch_norm=True, weight_decay=0.3),
-    "unbinned":   Design((64, 64), "muon", 0.025, length=1600, batch=4.0, dropout=0.02,
-                         muon_decay=0.5, gate_penalty=0.1, factor_decay=1.5, averaging=0.6),
-    "additive":   Design((), "muon", 0.005, length=800, batch=4.0, bins=31, dropout=0.15,
-                         weight_decay=0.0, gate_penalty=0.1, averaging=0.6),
-    "deep":       Design((64, 64, 64), "muon", 0.025, length=3600, batch=4.0, bins=31,
-                         gate_penalty=0.03, factor_decay=0.3),
-    "brief":      Design((64, 64), "muon", 0.01, length=400, batch=4.0, bins=20, gates=False,
-                         batch_norm=True, activation="silu", dropout=0.02, weight_decay=0.0),
-    "small":      Design((32, 32), "muon", 0.01, length=800, batch=2.0, bins=12, dropout=0.15,
-                         weight_decay=0.0, gate_penalty=0.1, factor_decay=1.5, averaging=0.6),
-    "wide":       Design((128, 128), "muon", 0.005, length=800, batch=1.4, bins=20, gates=False,
-                         batch_norm=True, weight_decay=0.0, muon_decay=0.3),
+    "linear":     Design((), "adamw", 0.03, length=400, batch=4.0, gate_penalty=0.1, averaging=0.6,
+                         checks=8),
+    "brief":      _UNBINNED._replace(hidden=(96, 32), optimiser="adamw", learning_rate=0.03,
+                                     length=500, dropout=0.1, weight_decay=0.05,
+                                     initialiser="quiet"),
+    "shallow":    Design((64,), "adamw", 0.025, length=600, batch=4.0, bins=6, gates=False,
+                         batch_norm=True, activation="silu", checks=10),
+
+    "fine":       _FINE._replace(follows="gated", least_gain=0.003),
+    "generated":  _FINE._replace(hidden=(64, 32), length=1300, bins=64, generated=8,
+                                 follows="gated", least_gain=0.01),
+    "unbinned":   _UNBINNED._replace(follows="brief", least_gain=0.001),
+    "long":       _FINE._replace(hidden=(96, 48), length=4000, batch=4.0, follows="fine",
+                                 least_gain=0.06),
+    "wide":       _UNBINNED._replace(hidden=(192, 64), learning_rate=0.02, length=4500, batch=4.0,
+                                     activation="relu", dropout=0.06, muon_decay=0.5,
+                                     initialiser="quiet", follows="unbinned", least_gain=0.06),
+
+    "small":      _GATED._replace(optimiser="adamw", learning_rate=0.01, length=700, bins=12,
+                                  dropout=0.12, gate_pace=2.0, gate_penalty=0.08, factor_decay=1.5,
+                                  averaging=0.6, follows="gated"),
+    "additive":   Design((), "adamw", 0.005, length=800, batch=4.0, bins=31, weight_decay=0.0,
+                         gate_penalty=0.1, averaging=0.6, follows="linear"),
+    "normalised": _UNBINNED._replace(hidden=(128, 128), length=2400, bins=10, activation="relu",
+                                     dropout=0.04, follows="gated", least_gain=0.01),
+    "deep":       _FINE._replace(hidden=(64, 64, 64), length=2400, bins=0, generated=12,
+                                 gate_pace=6.0, gate_penalty=0.05, factor_decay=1.0,
+                                 follows="gated"),
+    "long_generated": _FINE._replace(hidden=(96, 48), length=5000, batch=4.0, bins=64, generated=12,
+                                     follows="generated", least_gain=0.015),
+    "long_wide":  _UNBINNED._replace(hidden=(192, 96), length=9000, batch=4.0, dropout=0.06,
+                                     follows="unbinned", least_gain=0.015),
+    "longest":    _FINE._replace(hidden=(128, 64, 64), learning_rate=0.012, length=9000, batch=4.0,
+                                 bins=48, dropout=0.02, muon_decay=0.3, follows="fine",
+                                 least_gain=0.02),
 
     "tiny":       _SIMPLE._replace(hidden=(64, 64), length=900, batch=4.0),
     "tiny_smooth": _SMOOTH,
@@ -109,8 +147,11 @@ class Lineup(NamedTuple):
     alone: str  # For a run without folds, which has too few held-out rows to weigh designs by.
 
 
-_USUAL = ("gated", "ridge", "lasso", "linear", "shallow", "fine", "normalised", "unbinned")
-_FURTHER = ("additive", "deep", "brief", "small", "wide")
+_USUAL = (
+    "gated", "ridge", "lasso", "linear", "brief", "shallow",
+    "fine", "unbinned", "generated", "long", "wide",
+)  # fmt: skip
+_FURTHER = ("small", "additive", "deep", "normalised", "long_generated", "long_wide", "longest")
 _TINY = ("tiny", "tiny_smooth", "ridge", "lasso")
 _TEXT = ("text", "smooth")
 

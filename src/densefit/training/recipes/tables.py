@@ -13,13 +13,13 @@ import msgspec
 from densefit.model.settings.config import DIVERSIFIED, Config, has_length
 from densefit.model.settings.specs import Spec
 from densefit.training.recipes.machine import quickest_precision
-from densefit.training.recipes.members import apply_design, design_work, is_solvable
+from densefit.training.recipes.members import apply_design, is_solvable
 from densefit.training.recipes.plan import Plan
 from densefit.training.recipes.portfolio import PORTFOLIO, Design, has_many_rows, lineup_for
 from densefit.training.splits.dataset import Dataset
 
-_SPARE_WORK = 2.5  # A budget this many times the first design's estimated cost has room for more.
-_ROUNDS_OF_PORTFOLIO = 4  # A long budget goes through it again, with other seeds.
+_SPARE_WORK = 4  # A budget this many times the first design's estimated cost has room for more.
+_REPEATS = 2  # A long budget trains the useful designs again, with other seeds.
 _FEWEST_COLUMNS_FOR_LASSO = 40
 # With fewer validation rows than this, luck would pick the best check.
 _TRUSTED_VALIDATION_ROWS = 200
@@ -63,6 +63,7 @@ def _ensemble(plan: Plan, dataset: Dataset, work: float | None) -> Plan:
     request = plan.request
     first = lineup_for(dataset).usual[0]
     plan = _with_first_design(PORTFOLIO[first], plan, dataset, keep_best=True)
+    plan = replace(plan, first_design=first)
     if request.diversify is None:
         left_open = tuple(name for name in DIVERSIFIED if getattr(request, name) is None)
         plan = replace(plan, diversify=left_open)
@@ -72,12 +73,14 @@ def _ensemble(plan: Plan, dataset: Dataset, work: float | None) -> Plan:
         members = [name for name in request.members if _can_follow(PORTFOLIO[name], shared)]
         return replace(plan, members=tuple(members))
 
-    first_work = dataset.network_count * design_work(PORTFOLIO[first], request, dataset)
-    is_hurried = work is not None and work < _SPARE_WORK * first_work
-    if is_hurried or request.activation == "custom" or not plan.diversify:
+    if request.activation == "custom" or not plan.diversify:
         return plan
-    if request.time:  # The time goes to further members, so the first one has its usual length.
+    if work is not None:
+        # The time goes to further members if there is enough, and the first has its usual length.
         (untimed,) = member_specs([first], plan, dataset)
+        first_work = dataset.network_count * untimed.work(dataset.first_train.encoded.width)
+        if work < _SPARE_WORK * first_work:
+            return plan
         plan = plan.with_first(replace(plan.first, time=0.0, steps=untimed.steps))
     return replace(plan, members=_further_members(plan, dataset))
 
@@ -89,7 +92,7 @@ def _further_members(plan: Plan, dataset: Dataset) -> tuple[str, ...]:
     if not plan.request.time:
         return tuple(distinct[1:])
     networks = [name for name in distinct if not PORTFOLIO[name].is_solved]
-    return tuple(distinct[1:] + _ROUNDS_OF_PORTFOLIO * networks)
+    return tuple(distinct[1:] + _REPEATS * networks)
 
 
 def _worth_trying(names: tuple[str, ...], plan: Plan, dataset: Dataset) -> list[str]:
