@@ -28,8 +28,8 @@ from densefit.engines.fused.operations import (
 from densefit.engines.fused.orthogonalisation import call_muon
 from densefit.engines.fused.outputs import output_settings, units_backward
 from densefit.engines.fused.products import call_multiply
-from densefit.engines.fused.scheduling import chunk_range, divide_up
-from densefit.engines.fused.spans import spans
+from densefit.engines.fused.scheduling import chunk_count, chunk_range
+from densefit.engines.fused.spans import prefetch_span, spans
 from densefit.engines.fused.vectors import contiguous, part, prefetch_range
 from densefit.engines.fused.workspace import (
     LayerRecord,
@@ -82,6 +82,8 @@ def emit_dense(block: Dense, context: BlockContext) -> Operations:
         settings={
             **output_settings(block.activation, block.dropout, block.batch_norm),
             "tiles": block.tile_count,
+            "pieces": chunk_count(block.units, context.threads),
+            "input_pieces": context.threads if _has_sorted_sources(block) else 1,
             # Muon updates a tile as a whole, so a chunk must not end inside one.
             "unit_multiple": tile_size if uses_muon else 1,
             "muon": orthogonalisation.address() if uses_muon else 0,
@@ -90,6 +92,10 @@ def emit_dense(block: Dense, context: BlockContext) -> Operations:
         scratch=orthogonalisation.scratch_size(tile_size, fan_in) if uses_muon else 0,
         lookups=(0, block.units if block.embeddings else 0),
     )
+
+
+def _has_sorted_sources(block: Dense) -> bool:
+    return block.sources is None or bool((np.diff(block.sources) >= 0).all())
 
 
 def dense_forward(
@@ -114,7 +120,9 @@ def dense_input_gradient(
     layer: LayerRecord, space: Workspace, _run: RunData, _step: int, chunk: int
 ) -> None:
     """Backpropagate from the weighted sums to a chunk of the inputs: weights.T @ gradients."""
-    first, last = chunk_range(layer.inputs, chunk, space.chunks)
+    first, last = _pieces_range(layer.inputs, layer.pieces, chunk, space.chunks)
+    if first == last:
+        return
     weights = _weight_rows(space, layer, 0, layer.units)
     gradients = part(space.output_gradients, layer.first_unit, layer.units)
     result = input_gradients_of(space, layer)[first:last, : space.batch_size]
@@ -124,32 +132,41 @@ def dense_input_gradient(
 def tiled_input_gradient(
     layer: LayerRecord, space: Workspace, _run: RunData, _step: int, chunk: int
 ) -> None:
-    """The same for a chunk of the examples, since several tiles add to one input's row."""
-    multiple = space.column_multiple
-    left, right = chunk_range(divide_up(space.batch_size, multiple), chunk, space.chunks)
-    if left == right:
+    """The same for tiles. Each adds to those of its sources that lie in the chunk."""
+    first, last = _pieces_range(layer.inputs, layer.input_pieces, chunk, space.chunks)
+    if first == last:
         return
-    examples = slice(left * multiple, min(right * multiple, space.batch_size))
-    gradients = space.output_gradients[layer.first_unit :, examples]
-    result = input_gradients_of(space, layer)[:, examples]
+    result = input_gradients_of(space, layer)[:, : space.batch_size]
     tile_size = layer.units // layer.tiles
-    cleared = 0
+    cleared = first
     for start in range(0, layer.units, tile_size):
-        # Each row is cleared just before the first tile adds to it, and so is fetched only once.
         sources = _sources(space, layer, start)
-        needed = layer.inputs
-        if start + tile_size < layer.units:
-            needed = cleared
-            for n in range(len(sources)):
-                needed = max(needed, sources[n] + 1)
-        for row in range(cleared, needed):
-            for span in spans(0, result.shape[1]):
-                result[row][span] = 0
+        left = 0
+        right = 0
+        needed = cleared
+        for n in range(len(sources)):
+            left += sources[n] < first
+            right += sources[n] < last
+            needed = max(needed, min(sources[n] + 1, last))
+        if left == right:
+            continue
+        # Each row is cleared just before the first tile adds to it, and so is fetched only once.
+        _clear_rows(result, cleared, needed)
         cleared = needed
         weights = _weight_rows(space, layer, start, start + tile_size)
-        factors = weights.T, gradients, part(space.indices, start, tile_size), False
-        target = result, sources, True
+        gradients = part(space.output_gradients, layer.first_unit + start, tile_size)
+        factors = part(weights.T, left, right - left), gradients, space.indices, False
+        target = result, part(sources, left, right - left), True
         call_multiply(space.multiply, (*factors, *target, space.packing[chunk]))
+    _clear_rows(result, cleared, last)
+
+
+@inlined
+def _clear_rows(matrix: np.ndarray, start: int, stop: int) -> None:
+    for row in range(start, stop):
+        for span in spans(0, matrix.shape[1]):
+            prefetch_span(matrix[row + 16], span)
+            matrix[row][span] = 0
 
 
 def dense_update(layer: LayerRecord, space: Workspace, run: RunData, step: int, chunk: int) -> None:
@@ -202,8 +219,15 @@ def _weight_rows(space: Workspace, layer: LayerRecord, start: int, stop: int) ->
 
 @inlined
 def _unit_range(layer: LayerRecord, chunk: int, chunks: int) -> tuple[int, int]:
-    start, stop = chunk_range(layer.units // layer.unit_multiple, chunk, chunks)
+    start, stop = _pieces_range(layer.units // layer.unit_multiple, layer.pieces, chunk, chunks)
     return start * layer.unit_multiple, stop * layer.unit_multiple
+
+
+@inlined
+def _pieces_range(count: int, pieces: int, chunk: int, chunks: int) -> tuple[int, int]:
+    """A small layer has fewer pieces than there are chunks, and some chunks then get nothing."""
+    first, last = chunk_range(pieces, chunk, chunks)
+    return count * first // pieces, count * last // pieces
 
 
 @inlined

@@ -7,7 +7,7 @@ import numpy as np
 from densefit.engines.fused.compiler import inlined
 from densefit.engines.fused.processor import LANES
 from densefit.engines.fused.scheduling import register_range
-from densefit.engines.fused.vectors import address_of, contiguous, part, prefetch
+from densefit.engines.fused.vectors import contiguous, part, prefetch_range
 from densefit.engines.fused.workspace import RunData, Workspace, transpose
 
 ROW_TYPES = (np.uint8, np.float32, np.float64)
@@ -39,7 +39,8 @@ def gather_features(
     for example in range(0, space.batch_size, LANES):
         start = step * space.batch_size + example
         count = min(LANES, space.batch_size - example)
-        _prefetch_rows(features, inputs.chosen, start + LANES)
+        for n in range(count):
+            _prefetch_row(features, inputs.chosen, start + LANES + n)
         transpose(space, features, part(inputs.chosen, start, count), space.batch[first:, example:])
 
 
@@ -54,8 +55,8 @@ def gather_rows(inputs: ChosenRows, space: Workspace, _run: RunData, step: int, 
         for column in range(first, last, _COLUMNS_AT_ONCE):
             columns = slice(column, min(column + _COLUMNS_AT_ONCE, last))
             centres, scales = inputs.centres[columns], inputs.scales[columns]
-            _prefetch_rows(rows[:, columns], inputs.chosen, start + LANES)
             for n in range(count):
+                _prefetch_row(rows[:, columns], inputs.chosen, start + LANES + n)
                 cells = rows[inputs.chosen[start + n]][columns]
                 result = standard[n]
                 for i in range(len(cells)):
@@ -65,9 +66,7 @@ def gather_rows(inputs: ChosenRows, space: Workspace, _run: RunData, step: int, 
 
 
 @inlined
-def _prefetch_rows(rows: np.ndarray, chosen: np.ndarray, start: int) -> None:
+def _prefetch_row(rows: np.ndarray, chosen: np.ndarray, place: int) -> None:
     """The processor cannot guess where the next shuffled rows lie. It does follow a long one."""
-    length = min(rows.shape[1], _COLUMNS_AT_ONCE) * rows.itemsize
-    for place in range(start, min(start + LANES, len(chosen))):
-        for offset in range(0, length + 63, 64):
-            prefetch(address_of(rows, chosen[place]) + offset)
+    row = rows[chosen[min(place, len(chosen) - 1)]]
+    prefetch_range(row, 0, min(len(row), _COLUMNS_AT_ONCE))

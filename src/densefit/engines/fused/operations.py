@@ -36,10 +36,14 @@ _USUAL_SETTINGS: dict[str, Setting] = {
     # See `outputs.py`.
     "activate": 0,
     "activate_backward": 0,
+    "activation": 0,
+    "activation_backward": 0,
     "dropout": 0.0,
     "batch_norm": False,
     # See `blocks.py`.
     "tiles": 1,
+    "pieces": 1,
+    "input_pieces": 1,
     "unit_multiple": 1,
     "muon": 0,
     # See `gates.py`.

@@ -1,7 +1,7 @@
 """From a block's weighted sums to its outputs, and back, one unit at a time.
 
 Batch normalisation, the bias and the activation all happen in one pass over a unit's row.
-The two kernels are therefore compiled for each activation, and a block calls them by address.
+That pass is compiled for each activation, and is called by its address.
 """
 
 import math
@@ -36,8 +36,10 @@ def output_settings(
     """The settings of a block that uses these kernels."""
     function = ACTIVATIONS.kernel(activation)
     return {
-        "activate": _forward(function),
-        "activate_backward": _backward(function),
+        "activate": activate,
+        "activate_backward": activate_backward,
+        "activation": _forward(function),
+        "activation_backward": _backward(function),
         "dropout": float(dropout),
         "batch_norm": bool(batch_norm),
     }
@@ -59,78 +61,87 @@ def units_backward(
     call_operation(layer.activate_backward, (layer, space, run, step, start, stop))
 
 
-@cache
-def _forward(activation: Activation) -> UnitKernel:
-    @specialised(activation.__name__)
-    def activate(
-        layer: LayerRecord, space: Workspace, run: RunData, step: int, start: int, stop: int
-    ) -> None:
-        """outputs = dropout(activation(gain * normalised(sums) + bias))"""
-        dropout = layer.dropout if run.is_training else ZERO
-        for first in range(start, stop, _BLOCK):
-            units = range(first, min(first + _BLOCK, stop))
-            if layer.batch_norm:
-                for unit in units:
-                    _find_normalisation(space, layer.first_unit + unit, run.is_training)
-            for unit in units:
-                row = layer.first_unit + unit
-                sums = space.sums[row]
-                outputs = space.outputs[row]
-                upcoming = space.outputs[row + _BLOCK]
-                mean, factor, bias = _affine(space, layer, unit)
-                for span in spans(0, space.batch_size):
-                    prefetch_span(upcoming, span)
-                    outputs[span], _ = activation((sums[span] - mean) * factor + bias)
-            if dropout:
-                _drop(space, layer, space.outputs, units.start, units.stop, run.seed + step)
-
-    return activate
-
-
-@cache
-def _backward(activation: Activation) -> UnitKernel:
-    @specialised(activation.__name__)
-    def activate_backward(
-        layer: LayerRecord, space: Workspace, run: RunData, step: int, start: int, stop: int
-    ) -> None:
-        """Backpropagate through `activate` in place, and update the biases and gains."""
-        for first in range(start, stop, _BLOCK):
-            units = range(first, min(first + _BLOCK, stop))
-            if layer.dropout:
-                _drop(
-                    space, layer, space.output_gradients, units.start, units.stop, run.seed + step
-                )
-            for unit in units:
-                row = layer.first_unit + unit
-                sums = space.sums[row]
-                gradients = space.output_gradients[row]
-                upcoming_sums = space.sums[row + 2 * _BLOCK]
-                upcoming_gradients = space.output_gradients[row + 2 * _BLOCK]
-                mean, factor, bias = _affine(space, layer, unit)
-                plain = zeros()
-                weighted = zeros()
-                for span in spans(0, space.batch_size):
-                    prefetch_span(upcoming_sums, span)
-                    prefetch_span(upcoming_gradients, span)
-                    centred = sums[span] - mean
-                    _, slope = activation(centred * factor + bias)
-                    gradient = gradients[span] * slope
-                    gradients[span] = gradient
-                    plain += gradient
-                    weighted += gradient * centred
-                space.gradient[layer.biases + unit] = total(plain)
-                if layer.batch_norm:
-                    space.gradient[layer.gains + unit] = total(weighted) * space.norm_scales[row]
-            if layer.batch_norm:
-                for unit in units:
-                    _normalise_backward(space, layer, unit)
-
-        coefficients = run.coefficients[step]
-        update_parameters(space, layer.biases + start, layer.biases + stop, coefficients)
+def activate(
+    layer: LayerRecord, space: Workspace, run: RunData, step: int, start: int, stop: int
+) -> None:
+    """outputs = dropout(activation(gain * normalised(sums) + bias))"""
+    for first in range(start, stop, _BLOCK):
+        last = min(first + _BLOCK, stop)
         if layer.batch_norm:
-            update_parameters(space, layer.gains + start, layer.gains + stop, coefficients)
+            for unit in range(first, last):
+                _find_normalisation(space, layer.first_unit + unit, run.is_training)
+        call_operation(layer.activation, (layer, space, run, step, first, last))
+        if layer.dropout and run.is_training:
+            _drop(space, layer, space.outputs, first, last, run.seed + step)
 
-    return activate_backward
+
+def activate_backward(
+    layer: LayerRecord, space: Workspace, run: RunData, step: int, start: int, stop: int
+) -> None:
+    """Backpropagate through `activate` in place, and update the biases and gains."""
+    for first in range(start, stop, _BLOCK):
+        last = min(first + _BLOCK, stop)
+        if layer.dropout:
+            _drop(space, layer, space.output_gradients, first, last, run.seed + step)
+        call_operation(layer.activation_backward, (layer, space, run, step, first, last))
+        if layer.batch_norm:
+            for unit in range(first, last):
+                _normalise_backward(space, layer, unit)
+    coefficients = run.coefficients[step]
+    update_parameters(space, layer.biases + start, layer.biases + stop, coefficients)
+    if layer.batch_norm:
+        update_parameters(space, layer.gains + start, layer.gains + stop, coefficients)
+
+
+@cache
+def _forward(function: Activation) -> UnitKernel:
+    @specialised(function.__name__)
+    def forward(
+        layer: LayerRecord, space: Workspace, _run: RunData, _step: int, start: int, stop: int
+    ) -> None:
+        for unit in range(start, stop):
+            row = layer.first_unit + unit
+            sums = space.sums[row]
+            outputs = space.outputs[row]
+            upcoming = space.outputs[row + _BLOCK]
+            mean, factor, bias = _affine(space, layer, unit)
+            for span in spans(0, space.batch_size):
+                prefetch_span(upcoming, span)
+                outputs[span], _ = function((sums[span] - mean) * factor + bias)
+
+    return forward
+
+
+@cache
+def _backward(function: Activation) -> UnitKernel:
+    @specialised(function.__name__)
+    def backward(
+        layer: LayerRecord, space: Workspace, _run: RunData, _step: int, start: int, stop: int
+    ) -> None:
+        """Multiply the gradients by the activation's slope, and add up the bias's and gain's."""
+        for unit in range(start, stop):
+            row = layer.first_unit + unit
+            sums = space.sums[row]
+            gradients = space.output_gradients[row]
+            upcoming_sums = space.sums[row + 2 * _BLOCK]
+            upcoming_gradients = space.output_gradients[row + 2 * _BLOCK]
+            mean, factor, bias = _affine(space, layer, unit)
+            plain = zeros()
+            weighted = zeros()
+            for span in spans(0, space.batch_size):
+                prefetch_span(upcoming_sums, span)
+                prefetch_span(upcoming_gradients, span)
+                centred = sums[span] - mean
+                _, slope = function(centred * factor + bias)
+                gradient = gradients[span] * slope
+                gradients[span] = gradient
+                plain += gradient
+                weighted += gradient * centred
+            space.gradient[layer.biases + unit] = total(plain)
+            if layer.batch_norm:
+                space.gradient[layer.gains + unit] = total(weighted) * space.norm_scales[row]
+
+    return backward
 
 
 @inlined

@@ -202,7 +202,7 @@ def multiply_padded(left: Matrix, right: Matrix, out: Matrix, out_rows: Indices)
 
 
 def transpose_address() -> int:
-    """The address of `transpose`, for `call_transpose`. It is too large to compile in each caller."""
+    """The address of `transpose`, for `call_transpose`. It is slow to compile in each caller."""
     return compiled_apart(transpose, _TRANSPOSE).address
 
 

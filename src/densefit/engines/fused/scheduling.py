@@ -31,7 +31,18 @@ binding.add_symbol("densefit_sleep", ctypes.cast(_system_sleep, ctypes.c_void_p)
 _sleep = types.ExternalFunction("densefit_sleep", types.void(types.uint32))
 
 _SPINS_BEFORE_NAPPING = 100_000  # About a twentieth of a millisecond.
+_LEAST_UNITS_IN_A_CHUNK = 128
 _COUNTER = ir.IntType(64).as_pointer()
+
+
+def chunk_count(units: int, threads: int) -> int:
+    """Several chunks for each thread let a quick one take over from a slow one.
+
+    But every chunk reads all of its layer's inputs, so small ones waste memory traffic.
+    """
+    if threads == 1:
+        return 1
+    return threads * min(max(units // threads // _LEAST_UNITS_IN_A_CHUNK, 1), 4)
 
 
 def new_progress(chunks: int) -> np.ndarray:

@@ -15,7 +15,6 @@ from densefit.engines.fused.compact import ChosenImages
 from densefit.engines.fused.compiler import entry_point
 from densefit.engines.fused.gathering import ChosenFeatures, ChosenRows
 from densefit.engines.fused.losses import call_loss, head_table
-from densefit.engines.fused.microkernel import PANEL
 from densefit.engines.fused.operations import (
     BlockContext,
     Operation,
@@ -29,6 +28,7 @@ from densefit.engines.fused.processor import LANES
 from densefit.engines.fused.products import SCRATCH_SIZE, multiply_address, transpose_address
 from densefit.engines.fused.scheduling import (
     await_phase,
+    chunk_count,
     chunk_range,
     mark_done,
     register_range,
@@ -49,7 +49,6 @@ from densefit.engines.fused.workspace import (
 from densefit.net.network import Network
 
 ChosenInputs = ChosenFeatures | ChosenRows | ChosenImages
-_LEAST_UNITS_IN_A_CHUNK = 128
 _pointer_to_workspace = pointer_maker(WORKSPACE)
 _pointer_to_run = pointer_maker(RUN_DATA)
 
@@ -173,7 +172,7 @@ def _allocate(
     architecture = network.architecture
     batch_size = rule.batch_size
     lookup_rows, lookup_units = max(block.lookups for block in blocks)
-    chunks = threads * _chunks_per_thread(max(architecture.sizes[1:]), threads)
+    chunks = chunk_count(max(architecture.sizes[1:]), threads)
     embeddings = max(shape.embeddings for shape in architecture.shapes)
     return Workspace(
         parameters=network.parameters,
@@ -198,19 +197,8 @@ def _allocate(
         by_example=padded_rows(batch_size + LANES, lookup_units),
         by_input=padded_rows(lookup_rows, lookup_units),
         chunks=chunks,
-        column_multiple=PANEL if batch_size >= PANEL * threads else LANES,
         packing=padded_rows(chunks, SCRATCH_SIZE),
         scratch=padded_rows(chunks, max(block.scratch for block in blocks)),
         active=np.zeros((chunks, embeddings), np.int32),
         slots=np.full((chunks, embeddings), -1, np.int32),
     )
-
-
-def _chunks_per_thread(most_units: int, threads: int) -> int:
-    """Several chunks let a quick thread take over from a slow one.
-
-    But every chunk reads all of its layer's inputs, so small ones waste memory traffic.
-    """
-    if threads == 1:
-        return 1
-    return int(np.clip(most_units // threads // _LEAST_UNITS_IN_A_CHUNK, 1, 4))

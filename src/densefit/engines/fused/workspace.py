@@ -66,7 +66,6 @@ class Workspace(NamedTuple):
     by_example: Matrix
     by_input: Matrix
     chunks: Int  # The number of pieces that each operation is cut into, for threads to take.
-    column_multiple: Int  # A chunk that consists of examples starts at a multiple of this.
     # These four have a row for each chunk.
     packing: Matrix  # The scratch space of `multiply`.
     scratch: Matrix
