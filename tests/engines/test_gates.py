@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from densefit.engines.engine import Batches, Engine, SparseRows, StepRule
+from densefit.engines.fused.bins import CompiledBins
 from densefit.engines.fused.engine import FusedEngine
 from densefit.features.encoded import Encoded
 from densefit.features.tables.bins import BinFeatures
@@ -51,6 +52,19 @@ def test_bins_interpolate_between_their_knots():
     np.testing.assert_allclose(
         found, expected + np.interp(values[:, 2], EDGES[1], heights[4:]), atol=1e-5
     )
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_kernel_finds_the_same_bins(dtype):
+    """The cells include every edge, values beyond the ends, and missing ones."""
+    random = np.random.default_rng(0)
+    edges = [np.sort(random.normal(size=count)) for count in (2, 3, 4, 17, 100)]
+    special = [np.nan, np.inf, -np.inf, *np.concatenate(edges)]
+    cells = np.tile(np.append(special, random.normal(0, 2, 200))[:, None], 6).astype(dtype)
+    bins = BinFeatures.of([5, 0, 1, 2, 4], edges)
+    compiled = CompiledBins.of([5, 0, 1, 2, 4], edges)
+    found = compiled(Encoded(cells)).toarray()
+    np.testing.assert_allclose(found, bins(Encoded(cells)).toarray(), atol=1e-6)
 
 
 def test_folding_leaves_a_dense_block_with_the_same_scores():

@@ -15,7 +15,7 @@ from helpers import ROOT, blobs, churners, command, people, quick, same_weights,
 from threadpoolctl import threadpool_info
 
 import densefit
-from densefit.engines.fused import compiler, operations, processor, resampling, step
+from densefit.engines.fused import bins, compiler, operations, processor, resampling, step
 from densefit.runs import train as run
 from densefit.support import limits, thread_pool
 from densefit.support.files import write_file
@@ -112,7 +112,7 @@ def read_only(array):
     ],
 )
 def test_nothing_compiles_inside_a_time_budget(monkeypatch, data, settings):
-    entries = [step.run_steps, resampling.resample_images]
+    entries = [step.run_steps, resampling.resample_images, bins.locate]
     compiler.compiled_apart.cache_clear()
     operations.operation_address.cache_clear()
     counts = []

@@ -11,6 +11,7 @@ import numpy as np
 from densefit.engines import probes
 from densefit.features.augmentation import Moves, resample
 from densefit.features.base import Features
+from densefit.features.encoded import Encoded
 from densefit.features.images.views import View
 from densefit.net.embeddings import Mixed
 from densefit.net.layers import Random
@@ -196,6 +197,9 @@ class Engine:
         Computing each batch just before its step keeps it in cache. Otherwise this returns None.
         """
         return None
+
+    def sparse_features(self, features: Features, rows: Encoded) -> "csr_array":
+        return features.sparse(rows)
 
     def forward_pass(self, state: NetworkState, inputs: Inputs, batches: int) -> np.ndarray:
         """The outputs for whole batches of deferred inputs, from its network with other weights."""

@@ -38,7 +38,9 @@ class Staged(NamedTuple):
     @classmethod
     def of(cls, rows: Rows, features: AnyFeatures, engine: Engine, may_cache: bool = True) -> Self:
         """Dense features may not be cached if the user's augmentation is to alter the rows."""
-        sparse = features.sparse(rows.encoded[rows.index]) if features.embeddings else None
+        sparse = None
+        if features.embeddings:
+            sparse = engine.sparse_features(features, rows.encoded[rows.index])
         array = rows.encoded.array
         places = rows.index
         if may_cache and _should_cache(rows, features, engine):

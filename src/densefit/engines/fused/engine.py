@@ -1,11 +1,13 @@
 """The fused engine's Python side, which lays out batches and starts the threads."""
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numba
 import numpy as np
 
 from densefit.engines.engine import Batches, Engine, Inputs, KernelPredictor, SparseRows, StepRule
+from densefit.engines.fused.bins import compile_bins, with_compiled_bins
 from densefit.engines.fused.compact import ChosenImages, Scratch, Transform, compact_images
 from densefit.engines.fused.gathering import (
     ROW_TYPES,
@@ -31,12 +33,16 @@ from densefit.engines.fused.workspace import (
 )
 from densefit.features.augmentation import Moves
 from densefit.features.base import Features
+from densefit.features.encoded import Encoded
 from densefit.features.images.compact import CompactImage
 from densefit.features.standard import Standardised
 from densefit.net.embeddings import Mixed
 from densefit.net.network import Network, NetworkState
 from densefit.support.arrays import DenseOrSparse
 from densefit.support.thread_pool import ThreadPool
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 # A thread with fewer multiplications than this to do in a step costs more time than it saves.
 _WORK_PER_THREAD = 280_000
@@ -109,8 +115,13 @@ class FusedEngine(Engine):
             return ChosenImages(rows, chosen, moves, *self._transform)
         return None
 
+    def sparse_features(self, features: Features, rows: Encoded) -> "csr_array":
+        return with_compiled_bins(features).sparse(rows)
+
     def warm_up(self, features: Features, rows: DenseOrSparse, moves: Moves | None) -> None:
         inputs = self.deferred_inputs(features, rows, np.zeros(1, np.int64), moves)
+        if self.step.layers[0]["binned_columns"]:
+            compile_bins()
         multiply_address("float32")  # `forward_pass` uses it, whatever the precision of training.
         if inputs is not None:
             self.train(_one_row(inputs), _NO_STEPS, 0, 0)

@@ -26,6 +26,7 @@ from densefit.engines.fused.processor import LANES, VECTOR_BYTES
 from densefit.engines.fused.scheduling import chunk_range, divide_up
 from densefit.engines.fused.spans import spans
 from densefit.engines.fused.units import ONE, f32
+from densefit.engines.fused.updates import read_coefficients
 from densefit.engines.fused.vectors import address_of, broadcast, load, part, store, zeros
 from densefit.engines.fused.workspace import (
     LayerRecord,
@@ -170,7 +171,7 @@ def gated_update(layer: LayerRecord, space: Workspace, run: RunData, step: int, 
         else:
             _gradient_of_increments(layer, space, start, stop)
         run.records[chunk, step, 1] += _update_rows(layer, space, run, step, chunk, start, stop)
-        rate = run.coefficients[step][-1]
+        rate = read_coefficients(run.coefficients[step]).rate
         _find_products(layer, space, start, stop, ONE - rate * layer.factor_decay)
 
 
@@ -255,9 +256,8 @@ def _update_rows(
         space.gradient[layer.gains + row] = layer.pace * total(gate_gradient)
 
     coefficients = run.coefficients[step]
-    rate = coefficients[-1]
     update_parameters(space, layer.gains + start, layer.gains + stop, coefficients)
-    pull = rate * layer.gate_penalty
+    pull = read_coefficients(coefficients).rate * layer.gate_penalty
     for span in spans(layer.gains + start, layer.gains + stop):
         space.parameters[span] -= clip(space.parameters[span], -pull, pull)
     if layer.factor_decay:

@@ -16,7 +16,7 @@ from densefit.engines.fused.family import ROW, caller
 from densefit.engines.fused.scheduling import divide_up
 from densefit.engines.fused.spans import spans
 from densefit.engines.fused.units import ONE, f32
-from densefit.engines.fused.updates import unless_negligible
+from densefit.engines.fused.updates import Coefficients, read_coefficients, unless_negligible
 from densefit.engines.fused.vectors import contiguous, part, zeros
 from densefit.engines.fused.workspace import WORKSPACE, Workspace, transpose
 from densefit.net.optimisers import (
@@ -45,9 +45,10 @@ def scratch_size(units: int, fan_in: int) -> int:
 
 
 def _muon_step(
-    space: Workspace, chunk: int, first: int, units: int, gradient: Row, coefficients: Row
+    space: Workspace, chunk: int, first: int, units: int, gradient: Row, row: Row
 ) -> f32:
     """Update a tile's weights, which start at `first`, and return their gradient's squared norm."""
+    coefficients = read_coefficients(row)
     fan_in = len(gradient) // units
     side = divide_up(units, _BAND) * _BAND
     width = divide_up(fan_in, _BAND) * _BAND
@@ -77,23 +78,22 @@ def _muon_step(
     for top in range(0, units, _BLOCK_ROWS):
         _multiply_block(product, tile, orthogonal, units, top, 0)
 
-    kept = coefficients[7]  # `coefficient_table` gives their order.
-    rate = f32(coefficients[-1] * MUON_STEP_SIZE * math.sqrt(max(units, fan_in)))
+    rate = f32(coefficients.rate * MUON_STEP_SIZE * math.sqrt(max(units, fan_in)))
     for unit in range(units):
         weights = part(space.parameters, first + unit * fan_in, fan_in)
         step = orthogonal[unit]
         for span in spans(0, fan_in):
-            weights[span] = kept * weights[span] - rate * step[span]
+            weights[span] = coefficients.matrix_kept * weights[span] - rate * step[span]
     return norm
 
 
 @kernel
 def _nesterov_momentum(
-    space: Workspace, first: int, gradient: Row, coefficients: Row, tile: Matrix
+    space: Workspace, first: int, gradient: Row, coefficients: Coefficients, tile: Matrix
 ) -> f32:
     """Fill `tile` with Nesterov's momentum at a norm of 1. Return the gradient's squared norm."""
-    l2 = coefficients[0]
-    momentum = coefficients[3]
+    l2 = coefficients.l2
+    momentum = coefficients.momentum
     fan_in = len(gradient) // len(tile)
     norm = zeros()
     tile_norm = zeros()
