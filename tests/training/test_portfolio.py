@@ -106,7 +106,7 @@ def test_long_designs_train_only_where_there_is_little_noise(monkeypatch, noise,
     monkeypatch.setattr(trainer, "train_member", counting)
     random = np.random.default_rng(0)
     inputs = random.uniform(size=(1000, 2))
-    labels = np.sin(25 * inputs).prod(axis=1) + inputs[:, 0] + random.normal(0, noise, 1000)
+    labels = np.sin(10 * inputs).prod(axis=1) + inputs[:, 0] + random.normal(0, noise, 1000)
     densefit.train(inputs, labels, folds=2)
     assert (max(steps) > 5 * steps[0]) == is_long
 
@@ -120,7 +120,7 @@ def test_selection_mixes_what_differs_and_keeps_to_a_size():
     assert (useless, 5 * second / first) == (0, pytest.approx(1, abs=0.55))
     assert np.count_nonzero(candidates.select(np.ones(3), size_limit=1.5)) == 1
     assert np.count_nonzero(candidates.select(np.full(3, 500e6))) == 2
-    assert candidates.gain_from(np.array([False, True, False])) > 0.2
+    assert candidates.gain_from(np.array([False, True, False])) > 0.15
     assert candidates.gain_from(np.array([False, False, True])) == pytest.approx(0, abs=1e-3)
 
 

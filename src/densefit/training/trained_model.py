@@ -88,7 +88,8 @@ class TrainedModel(Model):
     def first_fold_model(self) -> Model:
         """The networks that never trained on the validation rows of the first fold."""
         assert self.validation
-        return Model(msgspec.structs.replace(self.predictor, members=self.validation.first_members))
+        members = tuple(member.folded() for member in self.validation.first_members)
+        return Model(msgspec.structs.replace(self.predictor, members=members))
 
     def independent_rows(self, dataset: Dataset) -> tuple[Predictor, Rows]:
         """Networks of this model, and rows that they did not train on, if there are any."""

@@ -99,7 +99,7 @@ PORTFOLIO = {
                          batch_norm=True, activation="silu", checks=10),
 
     "fine":       _FINE._replace(follows="gated", least_gain=0.003),
-    "generated":  _FINE._replace(hidden=(64, 32), length=1300, bins=64, generated=8,
+    "generated":  _FINE._replace(hidden=(64, 32), length=1300, bins=64, generated=12,
                                  follows="gated", least_gain=0.01),
     "unbinned":   _UNBINNED._replace(follows="brief", least_gain=0.001),
     "long":       _FINE._replace(hidden=(96, 48), length=4000, batch=4.0, follows="fine",
