@@ -48,7 +48,7 @@ def make_plan(request: Config, dataset: Dataset, work: float | None = None) -> P
 
 def _validation_share(request: Config, dataset: Dataset) -> float:
     if len(dataset.folds) > 1:
-        return 0.0  # A share that was given has chosen the number of folds.
+        return dataset.validation_share  # It is 0 if the folds hold out every row in turn.
     return dataset.validation_share if request.validation is None else request.validation
 
 

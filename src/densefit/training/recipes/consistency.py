@@ -77,9 +77,11 @@ def _check_optimiser(config: Config) -> None:
 
 
 def _check_validation(config: Config) -> None:
-    if (config.folds or 1) > 1 and (config.refit or config.validation):
+    if config.folds and config.folds > 1 and config.refit:
+        raise DensefitError("folds train an ensemble, and refit is for a single network")
+    if config.folds and config.validation and round(1 / config.validation) < config.folds:
         raise DensefitError(
-            "folds hold out every row in turn, so go with neither validation nor refit"
+            f"{config.folds} folds cannot each hold out {config.validation:g} of the rows"
         )
     if config.refit and (config.time or config.optimiser == "lbfgs"):
         raise DensefitError("refit goes with neither a time budget nor L-BFGS")

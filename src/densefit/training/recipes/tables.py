@@ -18,7 +18,7 @@ from densefit.training.recipes.plan import Plan
 from densefit.training.recipes.portfolio import PORTFOLIO, Design, has_many_rows, lineup_for
 from densefit.training.splits.dataset import Dataset
 
-_SPARE_WORK = 4  # A budget this many times the first design's estimated cost has room for more.
+_SPARE_WORK = 2.5  # A budget this many times the first design's estimated cost has room for more.
 _REPEATS = 2  # A long budget trains the useful designs again, with other seeds.
 _FEWEST_COLUMNS_FOR_LASSO = 40
 # With fewer validation rows than this, luck would pick the best check.

@@ -26,7 +26,7 @@ class Dataset:
     task: AnyTask
     folds: Folds  # The saved networks train on these, and are weighed on them.
     test: Rows | None = None
-    validation_share: float = 0.0  # The share that a single fold holds out of the training data.
+    validation_share: float = 0.0  # What each fold holds out, if some rows are never held out.
     notes: Notes = field(default_factory=Notes)  # What was read, inferred and left out.
     dependence: Dependence = field(default_factory=Dependence)
     # A harder test than `folds`, if the audit found one. Its networks are scored, but not saved.

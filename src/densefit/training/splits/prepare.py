@@ -8,7 +8,7 @@ from densefit.data.raw_dataset import RawDataset
 from densefit.features.rows import IdColumn, Rows
 from densefit.features.tables.schema import TableSchema
 from densefit.model.settings.config import Config
-from densefit.model.settings.folds import fold_count, validation_share, wants_validation
+from densefit.model.settings.folds import fold_counts, validation_share, wants_validation
 from densefit.support.errors import DensefitError
 from densefit.support.notices import Notes
 from densefit.tasks.choice import AnyTask
@@ -118,19 +118,21 @@ def _split(
     task = rows.fit_constant(reading.task)
     strata = task.strata(rows.labels)
     total = reading.raw.remainder.total if reading.raw.remainder else len(rows)
-    count = fold_count(request, reading.schema, total, task.width)
+    parts, count = fold_counts(request, reading.schema, total, task.width)
     share = 0.0 if validation else validation_share(request, len(rows), strata.max() + 1, total)
 
     splitter = Splitter(rows, strata, dependence, request.seed or 0)
-    folds = splitter.folds(count, share, must_fold=bool(request.folds))
+    folds = splitter.folds(parts, count, share, must_fold=bool(request.folds))
     dataset = Dataset(reading.raw.name, reading.schema, task, folds, dependence=dependence)
+    if 1 < len(folds) <= count < parts:
+        dataset = replace(dataset, validation_share=round(1 / parts, 4))
     if validation:
         given = splitter.given(validation[task.is_known(validation.labels)])
         if len(folds) > 1:
             return replace(dataset, given=given)
         return replace(dataset, folds=given)
     if len(folds) > 1:
-        return replace(dataset, harder=splitter.harder(1 / len(folds)))
+        return replace(dataset, harder=splitter.harder(dataset.validation_share or 1 / len(folds)))
     harder = splitter.harder(share) if folds[0].validation else None
     return replace(dataset, harder=harder, validation_share=share)
 

@@ -37,10 +37,13 @@ class Splitter:
     dependence: Dependence
     seed: int
 
-    def folds(self, count: int, share: float, must_fold: bool) -> Folds:
-        """Cross-validation, if the groups allow it. Otherwise one fold that holds out `share`."""
+    def folds(self, parts: int, count: int, share: float, must_fold: bool) -> Folds:
+        """`count` folds, each of which holds out one of so many `parts` of the rows.
+
+        If that count is 1, or the groups allow no more, there is one fold that holds out `share`.
+        """
         if count > 1:
-            folds = self._cross_validation(count)
+            folds = self._cross_validation(parts)[:count]
             if len(folds) > 1:
                 return self._with_reason(folds)
             if must_fold:

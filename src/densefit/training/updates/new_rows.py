@@ -47,7 +47,8 @@ def prepare_new_rows(raw: RawDataset, predictor: Predictor, request: Config) -> 
     is_small = len(rows) <= min(_MOST_ROWS_FOR_FOLDS, _MOST_CELLS_FOR_FOLDS // rows.encoded.width)
     share = validation_share(request, len(rows), reading.strata.max() + 1, len(rows))
     splitter = Splitter(rows, reading.strata, dependence, request.seed or 0)
-    folds = splitter.folds(_FOLDS if is_small else 1, share, must_fold=False)
+    count = _FOLDS if is_small else 1
+    folds = splitter.folds(count, count, share, must_fold=False)
     if not folds[0].scored:
         raise DensefitError("no new rows can be held out: too many are copies, or of one group")
     if dependence.clocks:
