@@ -26,15 +26,16 @@ _REFIT_STRETCH = 1.5
 
 def train_on_folds(trainer: Trainer) -> list[int]:
     """Train the first spec and the useful ones on every fold, and return all that were tried."""
-    specs = list(range(len(trainer.specs)))
-    if len(specs) == 1 or trainer.plan.first.time or trainer.plan.request.stages:
+    spec_numbers = list(range(len(trainer.specs)))
+    if len(spec_numbers) == 1 or trainer.plan.first.time or trainer.plan.request.stages:
         # A timed first spec takes whatever time the others leave, so it cannot judge them first.
-        trainer.train(list(product(specs, trainer.folds)), later_folds=len(trainer.harder_folds))
-        return specs
+        places = list(product(spec_numbers, trainer.fold_numbers))
+        trainer.train(places, later_folds=len(trainer.harder_fold_numbers))
+        return spec_numbers
 
     trials = Trials(trainer)
     trials.run()
-    trainer.train(list(product(trials.winners, trainer.folds)))
+    trainer.train(list(product(trials.winners, trainer.fold_numbers)))
     return sorted(trials.tried)
 
 
@@ -46,25 +47,25 @@ def train_on_harder_folds(trainer: Trainer, weights: EnsembleWeights) -> HarderO
     if trainer.first.was_stopped_by_callback:
         # These networks have no callback that would stop them.
         epochs = math.ceil(trainer.first.history[-1].epoch)
-        trainer.specs = [spec.for_epochs(epochs) for spec in trainer.specs]
-    if not trainer.harder_folds:
+        trainer.specs = [spec_number.for_epochs(epochs) for spec_number in trainer.specs]
+    if not trainer.harder_fold_numbers:
         return {}
-    specs = list(weights.cross_fitted[trainer.harder_folds[0]])
-    trainer.train(list(product(specs, trainer.harder_folds)))
+    spec_numbers = list(weights.cross_fitted[trainer.harder_fold_numbers[0]])
+    trainer.train(list(product(spec_numbers, trainer.harder_fold_numbers)))
     if trainer.is_stopping:
         return {}
 
     harder_outputs = {}
-    for fold in trainer.harder_folds:
-        rows = trainer.all_folds[fold].unseen
+    for fold_number in trainer.harder_fold_numbers:
+        rows = trainer.all_folds[fold_number].unseen
         assert rows
-        for spec in specs:
-            member = trainer.trained[spec, fold].member
+        for spec_number in spec_numbers:
+            member = trainer.trained[spec_number, fold_number].member
             outputs = member.outputs_in_pieces(
                 rows.encoded, rows.index, trainer.pool, trainer.views
             )
             outputs = with_exposures(trainer.dataset.task, outputs, rows.encoded, rows.index)
-            harder_outputs[spec, fold] = outputs
+            harder_outputs[spec_number, fold_number] = outputs
     return harder_outputs
 
 
@@ -104,14 +105,14 @@ def config_to_repeat(trainer: Trainer, specs_tried: list[int]) -> Config:
     changes: dict[str, object] = {}
     if len(first.stages) == TIMED_STAGES:
         stages: list[int] = []
-        for fold in range(len(trainer.all_folds)):
-            if (0, fold) in trainer.trained:
-                stages.extend(trainer.trained[0, fold].stages)
+        for fold_number in range(len(trainer.all_folds)):
+            if (0, fold_number) in trainer.trained:
+                stages.extend(trainer.trained[0, fold_number].stages)
         changes["stages"] = tuple(stages)
     elif first.stages:
         changes["stages"] = first.stages
     if config.time and config.steps:
-        members = tuple(trainer.plan.designs[spec] for spec in specs_tried[1:])
+        members = tuple(trainer.plan.designs[spec_number] for spec_number in specs_tried[1:])
         changes.update(time=None, members=members)
     if first.iterations:
         changes.update(time=None, epochs=first.iterations)

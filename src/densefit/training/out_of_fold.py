@@ -2,8 +2,9 @@
 
 A row's outputs come from networks that never trained on it. That is not enough, since the
 validation rows also make choices, and a choice always looks good on the rows that made it. So each
-choice is made twice. The saved model gets the one that all the validation rows make. The reported
-score uses `cross_fit`, in which each row gets the one that the other rows make.
+choice is made twice. The saved model gets the one that all the validation rows make. In the
+reported score, each row gets the one that the other rows make. `cross_fit` does that for all but
+the first of these. That choice is made as training goes, so `Monitor` follows two halves itself.
 
     The choice                                      Where it is cross-fitted
     When a network is at its best                   `Monitor`, in monitor.py
@@ -12,10 +13,10 @@ score uses `cross_fit`, in which each row gets the one that the other rows make.
     The temperature, intervals and threshold        `OutOfFold.evaluate`, below
     How many rounds an update trains for            updates/fine_tuning.py
 
-A few coarse choices see all the rows: how the columns are read, which specs go on past two folds,
-whether a text is read, whether later rows set the shares, and when patience runs out. So does the
-best moment of a network that averages several views of an image. Harder folds follow the shares of
-the saved model, unless later rows set them.
+A few coarse choices are not cross-fitted: how the columns are read, the target's scale and bounds,
+the audit's findings, which specs survive the trials, whether a text is read, whether later rows set
+the shares, and when patience runs out. Nor is the best moment of a network that averages several
+views of an image. Harder folds follow the shares of the saved model, unless later rows set them.
 
 Which rows are held out in the first place is decided in splits/.
 """
@@ -53,7 +54,7 @@ def cross_fit(
     return [(parts == part, fit(parts != part)) for part in np.unique(parts)]
 
 
-def fold_numbers(folds: Folds) -> np.ndarray:
+def fold_of_each_row(folds: Folds) -> np.ndarray:
     """For each of `folds.scored`, the number of its fold."""
     sizes = [len(fold.scored) if fold.scored else 0 for fold in folds]
     return np.repeat(range(len(sizes)), sizes)
@@ -99,7 +100,7 @@ class OutOfFold:
 
     @cached_property
     def fold_numbers(self) -> np.ndarray:
-        return fold_numbers(self.folds)
+        return fold_of_each_row(self.folds)
 
     @property
     def calibration_parts(self) -> np.ndarray:

@@ -15,11 +15,11 @@ from densefit.model.settings.config import size_in_bytes
 from densefit.model.training_summary import room_for_summary
 from densefit.tasks.classifier import temperature_of, temperature_scaled
 from densefit.tasks.task import Task
-from densefit.training.out_of_fold import cross_fit, fold_numbers
-from densefit.training.trainer import Trainer
+from densefit.training.out_of_fold import cross_fit, fold_of_each_row
+from densefit.training.trainer import Place, Trainer
 
 SpecWeights = dict[int, float]  # By each spec's number. They add up to about 1, and may be 0.
-HarderOutputs = dict[tuple[int, int], np.ndarray]  # For the unseen rows, by (spec, fold).
+HarderOutputs = dict[Place, np.ndarray]  # Each network's outputs for its fold's unseen rows.
 
 _ROUNDS = 10
 _MOST_OUTPUTS = 40_000
@@ -42,41 +42,43 @@ _BYTES_PER_COLUMN = 300
 
 class EnsembleWeights(NamedTuple):
     saved: SpecWeights  # Chosen on all the validation rows, for the model.
-    # For each fold, weights that its own rows had no say in. The validation figures use these, or
-    # the luckiest spec would flatter them. Harder folds follow `saved`, or else later rows.
+    # For each fold, the weights of its validation figures. Its own rows have no say in them, or
+    # the luckiest spec would flatter the score. Harder folds follow `saved`. If later rows set the
+    # weights (`weigh_for_later_rows`), the two swap: the harder folds' weights are cross-fitted,
+    # and the random folds get `saved`.
     cross_fitted: dict[int, SpecWeights]
 
     @property
     def chosen(self) -> list[int]:
         """The specs that the model keeps."""
-        return [spec for spec, weight in self.saved.items() if weight > 0]
+        return [spec_number for spec_number, weight in self.saved.items() if weight > 0]
 
 
 def weigh_specs(trainer: Trainer) -> EnsembleWeights:
     """Weigh the specs that were trained on every fold, by their outputs for those folds."""
-    folds = np.array(trainer.finished_folds)
-    specs = _without_idle_text(trainer, trainer.specs_trained_on(folds.tolist()))
-    if len(specs) == 1:
-        whole = {specs[0]: 1.0}
+    fold_numbers = np.array(trainer.finished_fold_numbers)
+    spec_numbers = _without_idle_text(trainer, trainer.specs_trained_on(fold_numbers.tolist()))
+    if len(spec_numbers) == 1:
+        whole = {spec_numbers[0]: 1.0}
         return EnsembleWeights(whole, dict.fromkeys(range(len(trainer.all_folds)), whole))
 
-    sizes, room = _sizes_and_room(trainer, specs)
+    sizes, room = _sizes_and_room(trainer, spec_numbers)
 
     def weights_from(is_used: np.ndarray) -> np.ndarray:
-        candidates = Candidates.on_folds(trainer, specs, folds[is_used].tolist())
-        return candidates.select(sizes * len(folds), room * len(folds))
+        candidates = Candidates.on_folds(trainer, spec_numbers, fold_numbers[is_used].tolist())
+        return candidates.select(sizes * len(fold_numbers), room * len(fold_numbers))
 
-    on_all_folds = weights_from(np.full(len(folds), True))
+    on_all_folds = weights_from(np.full(len(fold_numbers), True))
     total = on_all_folds.sum()
-    saved = _by_spec(specs, on_all_folds / total)
-    cross_fitted = dict.fromkeys(folds.tolist(), saved)
-    if len(folds) > 1:
+    saved = _by_spec(spec_numbers, on_all_folds / total)
+    cross_fitted = dict.fromkeys(fold_numbers.tolist(), saved)
+    if len(fold_numbers) > 1:
         # Two halves are enough, and take less time than leaving out each fold in turn.
-        for in_half, weights in cross_fit(folds % 2, weights_from):
-            for fold in folds[in_half].tolist():
-                cross_fitted[fold] = _by_spec(specs, weights / total)
-    for fold in trainer.harder_folds:
-        cross_fitted[fold] = _for_harder_folds(trainer, saved)
+        for in_half, weights in cross_fit(fold_numbers % 2, weights_from):
+            for fold_number in fold_numbers[in_half].tolist():
+                cross_fitted[fold_number] = _by_spec(spec_numbers, weights / total)
+    for fold_number in trainer.harder_fold_numbers:
+        cross_fitted[fold_number] = _for_harder_folds(trainer, saved)
     return EnsembleWeights(saved, cross_fitted)
 
 
@@ -84,13 +86,13 @@ def _for_harder_folds(trainer: Trainer, saved: SpecWeights) -> SpecWeights:
     """A headline score needs every chosen spec. For a second score, the heavier half will do."""
     assert trainer.dataset.harder
     if trainer.dataset.harder.is_headline:
-        return {spec: weight for spec, weight in saved.items() if weight > 0}
+        return {spec_number: weight for spec_number, weight in saved.items() if weight > 0}
     heaviest: SpecWeights = {}
-    for spec in sorted(saved, key=lambda spec: -saved[spec]):
+    for spec_number in sorted(saved, key=lambda spec_number: -saved[spec_number]):
         if sum(heaviest.values()) < 1 / 2:
-            heaviest[spec] = saved[spec]
+            heaviest[spec_number] = saved[spec_number]
     total = sum(heaviest.values())
-    return {spec: weight / total for spec, weight in heaviest.items()}
+    return {spec_number: weight / total for spec_number, weight in heaviest.items()}
 
 
 def weigh_for_later_rows(
@@ -101,21 +103,22 @@ def weigh_for_later_rows(
     Random folds cannot tell which specs extrapolate, as when one of them follows a trend.
     """
     dataset = trainer.dataset
-    specs = usual.chosen
+    spec_numbers = usual.chosen
     harder = dataset.harder
-    if not harder or harder.kind != "time" or len(harder) < 2 or len(specs) < 2:
+    if not harder or harder.kind != "time" or len(harder) < 2 or len(spec_numbers) < 2:
         return usual
 
     rows = harder.scored
-    blocks = fold_numbers(harder)
+    blocks = fold_of_each_row(harder)
     outputs = []
-    for spec in specs:
-        outputs.append(np.vstack([harder_outputs[spec, fold] for fold in trainer.harder_folds]))
+    for spec_number in spec_numbers:
+        pieces = [harder_outputs[spec_number, number] for number in trainer.harder_fold_numbers]
+        outputs.append(np.vstack(pieces))
 
     def weights_from(is_used: np.ndarray) -> np.ndarray:
         used_outputs = [spec_outputs[is_used] for spec_outputs in outputs]
         candidates = Candidates.of(used_outputs, rows[is_used], dataset.task)
-        weights = candidates.select(np.zeros(len(specs)))
+        weights = candidates.select(np.zeros(len(spec_numbers)))
         return weights / weights.sum()
 
     def loss(by_block: list[np.ndarray]) -> float:
@@ -124,14 +127,14 @@ def weigh_for_later_rows(
         return Candidates.of([blended], rows, dataset.task).loss(np.ones(1))
 
     by_block = [weights for _, weights in cross_fit(blocks, weights_from)]
-    usual_weights = np.array([usual.saved[spec] for spec in specs])
+    usual_weights = np.array([usual.saved[spec_number] for spec_number in spec_numbers])
     if loss(by_block) > (1 - _LEAST_GAIN_ON_LATER_ROWS) * loss([usual_weights] * len(by_block)):
         return usual
 
-    saved = _by_spec(specs, weights_from(np.full(len(rows), True)))
-    cross_fitted = dict.fromkeys(trainer.finished_folds, saved)
-    for fold, weights in zip(trainer.harder_folds, by_block):
-        cross_fitted[fold] = _by_spec(specs, weights)
+    saved = _by_spec(spec_numbers, weights_from(np.full(len(rows), True)))
+    cross_fitted = dict.fromkeys(trainer.finished_fold_numbers, saved)
+    for fold_number, weights in zip(trainer.harder_fold_numbers, by_block):
+        cross_fitted[fold_number] = _by_spec(spec_numbers, weights)
     return EnsembleWeights(saved, cross_fitted)
 
 
@@ -140,18 +143,20 @@ def blend(weights: SpecWeights, outputs: Sequence[np.ndarray]) -> np.ndarray:
     return np.tensordot(list(weights.values()), outputs, 1)
 
 
-def weighted_members(trainer: Trainer, weights: SpecWeights, fold: int) -> tuple[Member, ...]:
+def weighted_members(
+    trainer: Trainer, weights: SpecWeights, fold_number: int
+) -> tuple[Member, ...]:
     """One fold's members with these weights, without those that weigh nothing."""
     members = []
-    for spec, weight in weights.items():
+    for spec_number, weight in weights.items():
         if weight:
-            member = trainer.trained[spec, fold].member
+            member = trainer.trained[spec_number, fold_number].member
             members.append(msgspec.structs.replace(member, weight=weight))
     return tuple(members)
 
 
 def members_by_fold(trainer: Trainer, weights: SpecWeights) -> list[tuple[Member, ...]]:
-    return [weighted_members(trainer, weights, fold) for fold in trainer.finished_folds]
+    return [weighted_members(trainer, weights, number) for number in trainer.finished_fold_numbers]
 
 
 def in_model_order(members_by_fold: Sequence[Sequence[Member]]) -> list[Member]:
@@ -162,23 +167,23 @@ def in_model_order(members_by_fold: Sequence[Sequence[Member]]) -> list[Member]:
     return members
 
 
-def _by_spec(specs: list[int], weights: np.ndarray) -> SpecWeights:
-    return dict(zip(specs, weights.tolist()))
+def _by_spec(spec_numbers: list[int], weights: np.ndarray) -> SpecWeights:
+    return dict(zip(spec_numbers, weights.tolist()))
 
 
-def _without_idle_text(trainer: Trainer, specs: list[int]) -> list[int]:
+def _without_idle_text(trainer: Trainer, spec_numbers: list[int]) -> list[int]:
     """Leave out the specs that read the text, if the others do about as well without it."""
-    reads_text = np.array([trainer.specs[spec].reads_text for spec in specs])
+    reads_text = np.array([trainer.specs[spec_number].reads_text for spec_number in spec_numbers])
     if reads_text.all() or not reads_text.any():
-        return specs
-    candidates = Candidates.on_folds(trainer, specs, trainer.finished_folds)
+        return spec_numbers
+    candidates = Candidates.on_folds(trainer, spec_numbers, trainer.finished_fold_numbers)
     required = _LEAST_GAIN_FROM_TEXT + _ROWS_GAINED_BY_CHANCE / len(candidates.rows)
     if candidates.gain_from(reads_text) > required:
-        return specs
-    return [spec for spec in specs if not trainer.specs[spec].reads_text]
+        return spec_numbers
+    return [number for number in spec_numbers if not trainer.specs[number].reads_text]
 
 
-def _sizes_and_room(trainer: Trainer, specs: list[int]) -> tuple[np.ndarray, float]:
+def _sizes_and_room(trainer: Trainer, spec_numbers: list[int]) -> tuple[np.ndarray, float]:
     """The bytes that one network of each spec adds to the file, and what `max_size` leaves them.
 
     One fold's networks must fit. The model then keeps as many folds as there is room for.
@@ -186,8 +191,8 @@ def _sizes_and_room(trainer: Trainer, specs: list[int]) -> tuple[np.ndarray, flo
     dataset = trainer.dataset
     empty_size = file_size(Predictor(dataset.schema, dataset.task, ()))
     sizes = []
-    for spec in specs:
-        member = trainer.trained[spec, 0].member
+    for spec_number in spec_numbers:
+        member = trainer.trained[spec_number, 0].member
         sizes.append(file_size(Predictor(dataset.schema, dataset.task, (member,))) - empty_size)
     width = dataset.first_train.encoded.width
     summaries = _CALIBRATION_BYTES + _BYTES_PER_COLUMN * width + room_for_summary(width)
@@ -218,16 +223,20 @@ class Candidates:
         return cls(stacked, temperatures, rows, task)
 
     @classmethod
-    def on_folds(cls, trainer: Trainer, specs: Sequence[int], folds: Sequence[int]) -> Self:
+    def on_folds(
+        cls, trainer: Trainer, spec_numbers: Sequence[int], fold_numbers: Sequence[int]
+    ) -> Self:
         task = trainer.dataset.task
         validation = []
-        for fold in folds:
-            weighted = trainer.all_folds[fold].weighted(task, trainer.plan.first.class_weight)
+        for fold_number in fold_numbers:
+            fold = trainer.all_folds[fold_number]
+            weighted = fold.weighted(task, trainer.plan.first.class_weight)
             assert weighted.validation
             validation.append(weighted.validation)
         outputs = []
-        for spec in specs:
-            outputs.append(np.vstack([trainer.trained[spec, fold].outputs for fold in folds]))
+        for spec_number in spec_numbers:
+            networks = [trainer.trained[spec_number, number] for number in fold_numbers]
+            outputs.append(np.vstack([network.outputs for network in networks]))
         return cls.of(outputs, joined(validation), task)
 
     def among(self, is_kept: np.ndarray) -> Self:

@@ -132,7 +132,7 @@ def _describe_rows(validation: OutOfFold) -> str:
     if validation.kind == "time":
         return "later rows"
     if validation.kind != "new entities":
-        return "randomly validation rows"
+        return "randomly held-out rows"
     if validation.columns:
         return f"rows with a new value of {validation.columns[0]!r}"
     return "rows of new groups"

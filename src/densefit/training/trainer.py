@@ -34,9 +34,10 @@ _MOST_OVERRUN = 0.5
 
 
 class Trainer:
-    """Trains the networks that it is asked for, and keeps them in `trained[spec, fold]`.
+    """Trains the networks that it is asked for, and keeps them in `trained`.
 
-    Specs and folds go by their numbers, which for any harder folds follow those of the usual ones.
+    A spec's number is its place in `specs`, and a fold's is its place in `all_folds`, where any
+    harder folds follow the usual ones.
     With several folds, each network has one thread, so that it is the same wherever it is trained.
     """
 
@@ -57,8 +58,8 @@ class Trainer:
         self.pool = pool
         self.cluster = cluster
         self.all_folds = _all_folds(dataset)
-        self.folds = range(len(dataset.folds))  # These two hold places in `all_folds`.
-        self.harder_folds = range(len(dataset.folds), len(self.all_folds))
+        self.fold_numbers = range(len(dataset.folds))
+        self.harder_fold_numbers = range(len(dataset.folds), len(self.all_folds))
         self._fitters = [
             FeatureFitter(dataset.schema, dataset.task, fold.train) for fold in self.all_folds
         ]
@@ -80,12 +81,12 @@ class Trainer:
         return self.trained[0, 0]
 
     @property
-    def finished_folds(self) -> range:
+    def finished_fold_numbers(self) -> range:
         """All the folds or, after an interruption, those that the first spec had begun."""
-        for fold in self.folds:
-            if (0, fold) not in self.trained:
-                return range(fold)
-        return self.folds
+        for fold_number in self.fold_numbers:
+            if (0, fold_number) not in self.trained:
+                return range(fold_number)
+        return self.fold_numbers
 
     @property
     def is_stopping(self) -> bool:
@@ -97,23 +98,23 @@ class Trainer:
         if self.cluster:
             return self.cluster.slots()
         # The other engines' steps are Python code, which two threads cannot run at once.
-        if len(self.folds) > 1 and self.plan.first.backend == "fused":
+        if len(self.fold_numbers) > 1 and self.plan.first.backend == "fused":
             return self.pool.size
         return 1
 
-    def specs_trained_on(self, folds: Sequence[int]) -> list[int]:
+    def specs_trained_on(self, fold_numbers: Sequence[int]) -> list[int]:
         """The specs that have a network for each of these folds."""
-        specs = []
-        for spec in range(len(self.specs)):
-            if all((spec, fold) in self.trained for fold in folds):
-                specs.append(spec)
-        return specs
+        spec_numbers = []
+        for spec_number in range(len(self.specs)):
+            if all((spec_number, fold_number) in self.trained for fold_number in fold_numbers):
+                spec_numbers.append(spec_number)
+        return spec_numbers
 
-    def share_of_steps(self, fold: int) -> float:
+    def share_of_steps(self, fold_number: int) -> float:
         """A harder fold has fewer training rows, and makes no more passes over them."""
-        if fold in self.folds:
+        if fold_number in self.fold_numbers:
             return 1.0
-        return min(1.0, len(self.all_folds[fold].train) / len(self.all_folds[0].train))
+        return min(1.0, len(self.all_folds[fold_number].train) / len(self.all_folds[0].train))
 
     def train(self, places: Sequence[Place], later_folds: int = 0) -> None:
         """Train those of these networks that are new.
@@ -146,7 +147,7 @@ class Trainer:
     ) -> TrainedMember:
         """Train one network in this thread. `number` is its key in a checkpoint."""
         custom = self.custom if has_callbacks else replace(self.custom, callbacks=())
-        pool = self.pool.alone() if len(self.folds) > 1 else self.pool
+        pool = self.pool.alone() if len(self.fold_numbers) > 1 else self.pool
         supervise = partial(
             self.supervisor.supervise, number=number, title=title, share=self._share_of_progress
         )
@@ -164,17 +165,18 @@ class Trainer:
 
     def _spec_for(self, place: Place) -> Spec:
         """The spec with this network's own seed and steps, or stages if a timed run is repeated."""
-        spec_number, fold = place
+        spec_number, fold_number = place
         spec = self.specs[spec_number]
-        if spec.steps and fold in self.harder_folds:
-            spec = spec.shortened(self.share_of_steps(fold))
+        if spec.steps and fold_number in self.harder_fold_numbers:
+            spec = spec.shortened(self.share_of_steps(fold_number))
         # The stages of all the folds are in one list. If that lacks harder folds, it is used again.
-        if len(spec.stages) in (TIMED_STAGES * len(self.all_folds), TIMED_STAGES * len(self.folds)):
-            start = (TIMED_STAGES * fold) % len(spec.stages)
+        fold_counts = (len(self.all_folds), len(self.fold_numbers))
+        if len(spec.stages) / TIMED_STAGES in fold_counts:
+            start = (TIMED_STAGES * fold_number) % len(spec.stages)
             spec = replace(spec, stages=spec.stages[start : start + TIMED_STAGES])
-        if len(self.folds) == 1:
+        if len(self.fold_numbers) == 1:
             return spec
-        return spec.reseeded(self._seed_number(spec_number) + fold)
+        return spec.reseeded(self._seed_number(spec_number) + fold_number)
 
     def _seed_number(self, number: int) -> int:
         """It follows from the design's name, so that leaving out other specs changes no network."""
@@ -223,29 +225,30 @@ class Trainer:
                 train_one(place)
 
     def _train_one(self, place: Place, spec: Spec) -> None:
-        spec_number, fold = place
+        spec_number, fold_number = place
         number = self._number(place)
         # The first network always trains, and here, so that an interrupted run has a model.
         is_first_or_resumed = number == 0 or number in self.supervisor.states
         if self.is_stopping and not is_first_or_resumed:
             return
-        has_callbacks = bool(self.custom.callbacks) and spec_number == 0 and fold in self.folds
+        is_of_first_spec = spec_number == 0 and fold_number in self.fold_numbers
+        has_callbacks = bool(self.custom.callbacks) and is_of_first_spec
         must_stay_here = is_first_or_resumed or has_callbacks or spec.time > 0
         if self.cluster and not must_stay_here:
             self._train_on_cluster(self.cluster, place, spec)
         else:
             self.trained[place] = self.train_here(
                 spec,
-                self.all_folds[fold],
+                self.all_folds[fold_number],
                 number,
-                self._title(fold),
+                self._title(fold_number),
                 has_callbacks,
-                self._fitters[fold],
+                self._fitters[fold_number],
             )
 
     def _train_on_cluster(self, cluster: Workers, place: Place, spec: Spec) -> None:
-        _, fold = place
-        future = cluster.submit(_train_on_worker, spec, fold, self.views)
+        _, fold_number = place
+        future = cluster.submit(_train_on_worker, spec, fold_number, self.views)
         while not wait([future], _POLL_SECONDS).done:
             if self.is_stopping:
                 return
@@ -254,17 +257,17 @@ class Trainer:
 
     def _number(self, place: Place) -> int:
         """The network's key in a checkpoint."""
-        spec, fold = place
-        if fold in self.folds:
-            return spec * len(self.folds) + fold
-        harder = self.harder_folds
-        return _FIRST_HARDER_NUMBER + spec * len(harder) + harder.index(fold)
+        spec_number, fold_number = place
+        if fold_number in self.fold_numbers:
+            return spec_number * len(self.fold_numbers) + fold_number
+        harder = self.harder_fold_numbers
+        return _FIRST_HARDER_NUMBER + spec_number * len(harder) + harder.index(fold_number)
 
-    def _title(self, fold: int) -> str:
-        if fold in self.harder_folds:
-            return f"harder fold {self.harder_folds.index(fold) + 1}"
-        if len(self.folds) > 1:
-            return f"fold {fold + 1}"
+    def _title(self, fold_number: int) -> str:
+        if fold_number in self.harder_fold_numbers:
+            return f"harder fold {self.harder_fold_numbers.index(fold_number) + 1}"
+        if len(self.fold_numbers) > 1:
+            return f"fold {fold_number + 1}"
         return ""
 
 
@@ -292,7 +295,7 @@ def _all_folds(dataset: Dataset) -> list[Fold]:
 
 
 def _train_on_worker(
-    context: WorkerContext, spec: Spec, fold: int, views: tuple[View, ...]
+    context: WorkerContext, spec: Spec, fold_number: int, views: tuple[View, ...]
 ) -> tuple[TrainedMember, LoopState]:
     """This runs on a machine of the cluster. The final state goes into the run's checkpoint."""
     states = []
@@ -302,7 +305,7 @@ def _train_on_worker(
         states.append(driver.state())
 
     dataset = context.dataset
-    rows = _all_folds(dataset)[fold]
+    rows = _all_folds(dataset)[fold_number]
     with open_thread_pool(1) as pool:
         trained = train_member(
             spec, rows, dataset, context.custom, pool, views=views, supervise=supervise

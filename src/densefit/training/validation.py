@@ -47,17 +47,17 @@ def validate_on_folds(trainer: Trainer, weights: EnsembleWeights) -> OutOfFold |
     """Each fold's validation rows, if any, with the weighted mean of its networks' outputs."""
     if not trainer.dataset.first_validation:
         return None
-    folds = trainer.finished_folds
+    fold_numbers = trainer.finished_fold_numbers
     cross_fitted = []
     saved = []
-    for fold in folds:
-        networks = [trainer.trained[spec, fold] for spec in weights.saved]
+    for fold_number in fold_numbers:
+        networks = [trainer.trained[spec_number, fold_number] for spec_number in weights.saved]
         saved.append(blend(weights.saved, [network.outputs for network in networks]))
         outputs = [network.cross_fitted_outputs for network in networks]
-        cross_fitted.append(blend(weights.cross_fitted[fold], outputs))
+        cross_fitted.append(blend(weights.cross_fitted[fold_number], outputs))
     first = trainer.plan.first
     return OutOfFold(
-        trainer.dataset.folds.with_folds(trainer.all_folds[: len(folds)]),
+        trainer.dataset.folds.with_folds(trainer.all_folds[: len(fold_numbers)]),
         np.concatenate(cross_fitted),
         trainer.dataset.task,
         first.class_weight,
@@ -96,14 +96,15 @@ def validate_on_harder_folds(
     assert harder
     task = _with_saved_scale(usual)
     outputs = []
-    for fold in trainer.harder_folds:
-        fold_weights = weights.cross_fitted[fold]
-        blended = blend(fold_weights, [harder_outputs[spec, fold] for spec in fold_weights])
+    for fold_number in trainer.harder_fold_numbers:
+        fold_weights = weights.cross_fitted[fold_number]
+        by_spec = [harder_outputs[spec_number, fold_number] for spec_number in fold_weights]
+        blended = blend(fold_weights, by_spec)
         # A block of time is too one-sided for a temperature.
         if harder.kind == "new entities" and usual.calibrates:
-            blended = blended * _rescaling(trainer, fold_weights, fold, task)
+            blended = blended * _rescaling(trainer, fold_weights, fold_number, task)
         outputs.append(blended)
-    first = trainer.harder_folds[0]
+    first = trainer.harder_fold_numbers[0]
     return OutOfFold(
         harder.with_folds(Fold(fold.fitted, fold.scored) for fold in harder),
         np.concatenate(outputs),
@@ -115,15 +116,16 @@ def validate_on_harder_folds(
     )
 
 
-def _rescaling(trainer: Trainer, weights: SpecWeights, fold: int, saved: AnyTask) -> float:
+def _rescaling(trainer: Trainer, weights: SpecWeights, fold_number: int, saved: AnyTask) -> float:
     """The factor that makes a harder fold's networks as confident as the saved ones.
 
     It is measured on the rows that stopped them. Those may be few, so it is limited.
     """
-    rows = trainer.all_folds[fold].validation
+    rows = trainer.all_folds[fold_number].validation
     if not rows:
         return 1.0
-    outputs = blend(weights, [trainer.trained[spec, fold].outputs for spec in weights])
+    networks = [trainer.trained[spec_number, fold_number] for spec_number in weights]
+    outputs = blend(weights, [network.outputs for network in networks])
     own = temperature_scaled(trainer.dataset.task, outputs, rows.labels, rows.weights)
     saved_temperature = temperature_of(saved)
     own_temperature = temperature_of(own)
