@@ -1,6 +1,7 @@
 """The network: the forward pass, backpropagation and initialisation, over one flat vector."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from itertools import zip_longest
 from typing import Self, TypedDict, Unpack, cast
 
@@ -13,7 +14,7 @@ from densefit.net.architecture import Architecture
 from densefit.net.blocks import Owned, Trained
 from densefit.net.embeddings import Mixed
 from densefit.net.initialisers import INITIALISERS, Initialiser, LayerShape
-from densefit.net.layers import Backward, Mode, Parameter, Random
+from densefit.net.layers import Backward, Layer, Mode, Parameter, Random
 from densefit.net.losses import CrossEntropy, Loss
 from densefit.support.arrays import Array, map_values, namespace
 from densefit.support.errors import DensefitError
@@ -54,13 +55,24 @@ class Network:
         self.parameters: Array = state.parameters
         self.statistics: Array = state.statistics
         self.gradient: Array = _zeros_like(self.parameters) if gradient is None else gradient
-        self.owned = [self._owned_by(index) for index in range(len(self.architecture.blocks))]
-        self.weights = [owned.weights for owned in self.owned]
-        self.layers = [
-            layer
-            for block, owned in zip(self.architecture.blocks, self.owned)
-            for layer in block.layers(owned)
-        ]
+
+    @cached_property
+    def owned(self) -> list[Owned]:
+        """Each block's views into the flat vectors."""
+        return [self._owned_by(index) for index in range(len(self.architecture.blocks))]
+
+    @cached_property
+    def weights(self) -> list[Parameter]:
+        """Each block's weights, with their gradient."""
+        return [owned.weights for owned in self.owned]
+
+    @cached_property
+    def layers(self) -> list[Layer]:
+        """The layers of all the blocks, in order."""
+        layers = []
+        for block, owned in zip(self.architecture.blocks, self.owned):
+            layers.extend(block.layers(owned))
+        return layers
 
     @classmethod
     def create(

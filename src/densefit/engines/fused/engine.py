@@ -116,7 +116,11 @@ class FusedEngine(Engine):
         return None
 
     def sparse_features(self, features: Features, rows: Encoded) -> "csr_array":
-        return with_compiled_bins(features).sparse(rows)
+        """They are given the kernels' types once, which spares every run a copy."""
+        matrix = with_compiled_bins(features).sparse(rows).astype(np.float32, copy=False)
+        matrix.indices = _exactly(matrix.indices, np.int32)
+        matrix.indptr = _exactly(matrix.indptr, np.int32)
+        return matrix
 
     def warm_up(self, features: Features, rows: DenseOrSparse, moves: Moves | None) -> None:
         inputs = self.deferred_inputs(features, rows, np.zeros(1, np.int64), moves)
@@ -190,7 +194,7 @@ class FusedEngine(Engine):
             coefficients=np.empty((steps, 0), np.float32),
             seed=0,
             progress=new_progress(chunks),
-            records=np.zeros((chunks, steps, 1 + len(self.network.owned)), np.float32),
+            records=np.zeros((chunks, steps, 1 + len(self.step.layers)), np.float32),
             outputs=no_matrix,
         )
         if not isinstance(inputs, Mixed):

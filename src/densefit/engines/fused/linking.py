@@ -8,7 +8,6 @@ Numba also tests whether each index is negative, which takes as long as the rest
 Kernels are compiled without that test. Only a lone constant, as in `row[-1]`, may be negative.
 """
 
-import gc
 from collections.abc import Callable, Mapping
 from functools import cache
 
@@ -24,6 +23,8 @@ from numba.core.typed_passes import NopythonRewrites
 from numba.core.typing import Signature
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin
+
+from densefit.support.garbage import garbage_collection_paused
 
 
 def link_into_callers(function: Callable[..., object], options: Mapping[str, object]) -> None:
@@ -76,13 +77,8 @@ class WholeKernelCompiler(_KernelCompiler):
         self.state.library = _Whole(self.state.targetctx.codegen(), function.__qualname__)
         self.state.library.enable_object_caching()
         # Compiling makes millions of objects. Searching them for garbage would add a tenth to it.
-        was_collecting = gc.isenabled()
-        gc.disable()
-        try:
+        with garbage_collection_paused():
             return super().compile_extra(function)
-        finally:
-            if was_collecting:
-                gc.enable()
 
 
 @register_pass(mutates_CFG=False, analysis_only=False)
@@ -143,5 +139,6 @@ class _Whole(_Unoptimised):
         for function in self._final_module.functions:
             if function.linkage == binding.Linkage.linkonce_odr:
                 function.linkage = binding.Linkage.internal
+        # Numba would run some passes of its own first, which only serve reference counting.
         passes, builder = self.codegen._module_pass_manager()
         passes.run(self._final_module, builder)

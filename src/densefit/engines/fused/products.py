@@ -78,9 +78,8 @@ def multiply(
                 panel = address_of(right, 0) + 4 * column, right.strides[0]
                 panel_rows = address_of(right_rows, start)
                 if transposes:
-                    _pack_columns(
-                        False, right, part(right_rows, column, width), start, depth, packed
-                    )
+                    columns = part(right_rows, column, width)
+                    _pack_columns(False, right, columns, start, depth, packed)
                     panel = packed, _PANEL_STRIDE
                     panel_rows = address_of(_PACKED_ROWS, 0)
                 target = address_of(out, 0) + 4 * column, out.strides[0]
@@ -89,9 +88,8 @@ def multiply(
                     ahead = 4 * PANEL if n + BLOCK_ROWS >= last else 0
                     factor = address_of(left, n) + start * left.strides[1], *left.strides
                     block = (last - n, width, depth, *factor, *panel, *target)
-                    multiply_block(
-                        False, (*block, address_of(out_rows, n), adds, panel_rows, ahead)
-                    )
+                    chosen = address_of(out_rows, n), adds, panel_rows, ahead
+                    multiply_block(False, (*block, *chosen))
 
 
 def multiply_in_bfloat16(
@@ -119,9 +117,8 @@ def multiply_in_bfloat16(
             for column in range(0, out.shape[1], PANEL):
                 width = min(PANEL, out.shape[1] - column)
                 if transposes:
-                    _pack_columns(
-                        True, right, part(right_rows, column, width), start, depth, packed
-                    )
+                    columns = part(right_rows, column, width)
+                    _pack_columns(True, right, columns, start, depth, packed)
                 else:
                     _pack_rows(right, part(right_rows, start, depth), column, width, scratch)
                 target = address_of(out, 0) + 4 * column, out.strides[0]
@@ -188,7 +185,7 @@ def _copy_in_pairs(matrix: Matrix, scratch: int) -> tuple[int, int]:
 
 @kernel
 def multiply_padded(left: Matrix, right: Matrix, out: Matrix, out_rows: Indices) -> None:
-    """out[out_rows] = left @ right in float32, for small factors that are not worth packing.
+    """out[out_rows] = left @ right in float32, with less overhead than `multiply` has.
 
     The rows of `right` must be contiguous, and be padded to a whole number of registers.
     """
