@@ -289,3 +289,18 @@ def test_a_bag_with_text_is_one_graph_and_export_says_what_stays_outside():
     feed = model.onnx_terms(new) | {"shop": new["shop"].to_numpy(object)}
     _, probabilities = onnxruntime.InferenceSession("model.onnx").run(None, feed)
     np.testing.assert_allclose(probabilities, model.predict_proba(new), atol=1e-4)
+
+
+def test_folds_with_a_share_each_hold_out_that_share():
+    model = densefit.train(churners(1000), folds=2, validation=0.1, steps=5, members=())
+    assert model.metrics["validation"]["rows"] == pytest.approx(200, abs=2)
+    assert (len(model.networks), model.config.validation) == (2, 0.1)
+    with pytest.raises(densefit.DensefitError, match="cannot each hold out"):
+        densefit.train(churners(1000), folds=4, validation=0.5)
+
+
+def test_a_short_budget_trains_two_folds_on_most_of_the_rows_and_repeats():
+    model = densefit.train(churners(3000), time=0.5)
+    assert model.config.folds == 2
+    assert model.config.validation < 0.2
+    assert same_weights(densefit.train(churners(3000), config=model.config), model)

@@ -105,8 +105,8 @@ def test_long_designs_train_only_where_there_is_little_noise(monkeypatch, noise,
 
     monkeypatch.setattr(trainer, "train_member", counting)
     random = np.random.default_rng(0)
-    inputs = random.uniform(size=(1000, 2))
-    labels = np.sin(10 * inputs).prod(axis=1) + inputs[:, 0] + random.normal(0, noise, 1000)
+    inputs = random.uniform(size=(1400, 2))
+    labels = np.sin(10 * inputs).prod(axis=1) + inputs[:, 0] + random.normal(0, noise, 1400)
     densefit.train(inputs, labels, folds=2)
     assert (max(steps) > 5 * steps[0]) == is_long
 

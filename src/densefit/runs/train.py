@@ -209,8 +209,7 @@ def fit(
             work = affordable_work(engine, machine.device, training, pool, clock, request.time)
         plan = make_plan(request, training, work)
         with clock.paused():
-            for spec in plan.specs:
-                warm_up(engine, spec, training, custom, pool)
+            warm_up(engine, plan.specs, training, custom, pool)
         observer.planned(plan.config)
 
         supervisor = Supervisor(plan.config, observer, clock, checkpoints)

@@ -1,6 +1,7 @@
 """Work that a time budget does not cover: loading libraries, and compiling or loading kernels."""
 
 import importlib.util
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -47,6 +48,22 @@ def affordable_work(
 
 
 def warm_up(
+    engine_type: type[Engine],
+    specs: Sequence[Spec],
+    dataset: Dataset,
+    custom: CustomComponents,
+    pool: ThreadPool,
+) -> None:
+    """Load the kernels that these specs need. Many need the same ones, and differ only in size."""
+    by_kind = {}
+    for spec in specs:
+        layers = (spec.gates, spec.bins > 0, frozenset(spec.activations), len(spec.hidden) > 1)
+        by_kind[spec.optimiser, spec.features, layers] = spec
+    for spec in by_kind.values():
+        _warm_up_one(engine_type, spec, dataset, custom, pool)
+
+
+def _warm_up_one(
     engine_type: type[Engine],
     spec: Spec,
     dataset: Dataset,

@@ -36,7 +36,10 @@ def table_plan(plan: Plan, dataset: Dataset, work: float | None) -> Plan:
 def member_specs(names: Sequence[str], plan: Plan, dataset: Dataset) -> list[Spec]:
     """The specs of further members. They differ from the first only where `diversify` allows."""
     shared = _shared_settings(plan)
-    return [apply_design(PORTFOLIO[name], plan.first, shared, dataset) for name in names]
+    specs = {}
+    for name in dict.fromkeys(names):
+        specs[name] = apply_design(PORTFOLIO[name], plan.first, shared, dataset)
+    return [specs[name] for name in names]
 
 
 def _shared_settings(plan: Plan) -> Config:
