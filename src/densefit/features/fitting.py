@@ -17,7 +17,6 @@ from densefit.features.tables.distributions import Distribution, distributions_o
 from densefit.features.tables.encoders import Statistic, Style, fit_expansion
 from densefit.features.tables.expansion import Expansion
 from densefit.features.tables.generated import GeneratedColumns, choose_generated_columns
-from densefit.features.tables.inference import AnyColumn
 from densefit.features.tables.privacy import tied_by_individual
 from densefit.features.tables.target_encoding import (
     Outcomes,
@@ -116,7 +115,7 @@ class _TrainingTable:
         self.sample = replace(train, groups=sources)[sampled]
         self.strata = task.strata(self.sample.labels)
         self.targets = task.profile(self.sample.labels)
-        self.distributions = self._distributions_of(self.columns, self.sample.inputs())
+        self.distributions = distributions_of(self.columns, self.sample, self.strata)
         self._generated: dict[int, tuple[GeneratedColumns | None, list[Distribution]]] = {}
 
     def features(self, style: Style) -> Expansion | WithAddedColumns:
@@ -135,15 +134,17 @@ class _TrainingTable:
 
     def _generate(self, style: Style) -> tuple[GeneratedColumns | None, list[Distribution]]:
         generated = choose_generated_columns(
-            self.columns, self.distributions, self.targets, style.generated, style.monotone
+            self.columns,
+            self.distributions,
+            self.sample,
+            self.targets,
+            style.generated,
+            style.monotone,
         )
         if generated is None:
             return None, []
-        cells = generated(self.sample.inputs())
-        return generated, self._distributions_of([Number("")] * generated.width, cells)
-
-    def _distributions_of(self, columns: list[AnyColumn], cells: np.ndarray) -> list[Distribution]:
-        return distributions_of(columns, cells, self.strata, self.sample.groups)
+        sample = self.sample.with_cells(generated(self.sample.inputs()))
+        return generated, distributions_of([Number("")] * generated.width, sample, self.strata)
 
 
 def _sampled_places(train: Rows) -> np.ndarray:

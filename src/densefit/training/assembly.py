@@ -33,6 +33,7 @@ def fit_features(spec: Spec, schema: Schema, fitter: FeatureFitter) -> AnyFeatur
         is_gated=spec.gates,
         harmonics=3 if spec.gates or spec.is_solved else 1,
         generated=spec.generated,
+        min_frequency=spec.min_frequency,
         monotone=tuple(np.flatnonzero(directions).tolist()),
     )
     return fitter.fit(spec.features, style)

@@ -7,9 +7,11 @@ by too little to matter to the network.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
+from densefit.features.rows import Rows
 from densefit.features.tables.categories import Category
 from densefit.features.tables.inference import AnyColumn
 from densefit.features.tables.privacy import FEW_VALUES, are_common_numbers
@@ -23,37 +25,47 @@ from densefit.support.rounding import round_against, round_edges, round_signific
 _CATEGORIES_COMPARED = 20  # In measuring relevance, the rarer ones count as one.
 
 
-@dataclass(frozen=True)
-class Distribution:
-    """One column of a sample of rows."""
+class Summary(NamedTuple):
+    """What is measured for all columns together, since a table may have thousands."""
 
-    cells: np.ndarray  # These three have an entry for each row.
-    strata: np.ndarray
-    groups: np.ndarray
-    values: np.ndarray  # The cells that are not missing, sorted.
-    quartiles: np.ndarray  # Of the values: the lower quartile, the median and the upper quartile.
+    missing_rows: float
+    distinct_count: float
+    mean: float
+    deviation: float
+    lower_quartile: float
+    median: float
+    upper_quartile: float
     relevance: float  # How much the column tells about the strata on its own.
 
-    @property
-    def missing_rows(self) -> int:
-        return len(self.cells) - len(self.values)
 
-    @property
-    def is_constant(self) -> bool:
-        return not len(self.values) or self.values[0] == self.values[-1]
+@dataclass(frozen=True)
+class Distribution:
+    """One column of a sample of rows. Its cells are read again only if more is asked of it."""
+
+    sample: Rows
+    place: int
+    strata: np.ndarray  # For each row, its class or the bin that its numeric label falls in.
+    summary: Summary
+
+    def _present_rows(self) -> tuple[np.ndarray, np.ndarray]:
+        """Which rows have a value, and those values."""
+        cells = self.sample.column(self.place).astype(np.float64)
+        is_present = np.isfinite(cells)
+        return is_present, cells[is_present]
 
     @cached_property
     def mean_and_deviation(self) -> tuple[float, float]:
-        return self._rounded(self.values.mean(), self.values.std())
+        return self._rounded(self.summary.mean, self.summary.deviation)
 
     @cached_property
     def median_and_spread(self) -> tuple[float, float]:
-        lower, median, upper = self.quartiles.tolist()
-        if upper > lower:
-            return self._rounded(median, upper - lower)
-        # A column that is mostly one value has no quartile range; its other values set the scale.
-        others = self.values[self.values != median]
-        return self._rounded(median, np.median(np.abs(others - median)))
+        median = self.summary.median
+        spread = self.summary.upper_quartile - self.summary.lower_quartile
+        if spread == 0:
+            # A column that is mostly one value has no quartile range. Its others set the scale.
+            _, values = self._present_rows()
+            spread = float(np.median(np.abs(values[values != median] - median)))
+        return self._rounded(median, spread)
 
     def _rounded(self, centre: float, spread: float) -> tuple[float, float]:
         if self._has_common_values:
@@ -63,18 +75,16 @@ class Distribution:
     @cached_property
     def _has_common_values(self) -> bool:
         """Whether so many sources share each value that it needs no rounding."""
-        distinct, _ = self.distinct
-        if len(distinct) > FEW_VALUES:
+        if self.summary.distinct_count > FEW_VALUES:
             return False
-        is_present = np.isfinite(self.cells)
-        return are_common_numbers(distinct, self.cells[is_present], self.groups[is_present])
+        is_present, values = self._present_rows()
+        return are_common_numbers(np.unique(values), values, self.sample.groups[is_present])
 
     @cached_property
     def distinct(self) -> tuple[np.ndarray, np.ndarray]:
-        """The distinct values, and how many rows have each."""
-        is_last = np.append(self.values[1:] > self.values[:-1], True)[: len(self.values)]
-        ends = np.flatnonzero(is_last)
-        return self.values[ends], np.diff(ends, prepend=-1)
+        """The distinct values in order, and how many rows have each."""
+        _, values = self._present_rows()
+        return np.unique(values, return_counts=True)
 
     def bin_edges(self, bins: int) -> np.ndarray:
         """The edges of quantile bins. A very common value takes up no more than one bin."""
@@ -90,27 +100,36 @@ class Distribution:
     @cached_property
     def special_values(self) -> np.ndarray:
         """Numbers that act as codes, the clearest first."""
-        is_present = np.isfinite(self.cells)
-        strata = self.strata[is_present]
-        groups = self.groups[is_present]
-        return special_values(self.cells[is_present], strata, groups, *self.distinct)
+        is_present, values = self._present_rows()
+        groups = self.sample.groups[is_present]
+        return special_values(values, self.strata[is_present], groups, *self.distinct)
 
 
 def distributions_of(
-    columns: Sequence[AnyColumn], cells: np.ndarray, strata: np.ndarray, groups: np.ndarray
+    columns: Sequence[AnyColumn], sample: Rows, strata: np.ndarray
 ) -> list[Distribution]:
-    """All columns are sorted and measured together, since a table may have thousands.
-
-    `strata` has the class of each row, or the bin that its numeric label falls in.
-    """
     strata = commonest_classes(strata)
-    by_column = np.array(cells.T, np.float64, order="C")
+    by_column = np.array(sample.inputs().T, np.float64, order="C")
     by_column[np.isinf(by_column)] = np.nan
     in_order = np.sort(by_column, axis=1)  # Missing values come last.
-    counts = np.isfinite(in_order).sum(axis=1)
+    is_present = np.isfinite(in_order)
+    counts = is_present.sum(axis=1)
+    distinct_counts = (counts > 0) + (in_order[:, 1:] > in_order[:, :-1]).sum(axis=1)
+    means = in_order.sum(axis=1, where=is_present) / np.maximum(counts, 1)
+    squares = np.square(in_order - means[:, None]).sum(axis=1, where=is_present)
+    deviations = np.sqrt(squares / np.maximum(counts, 1))
     quartiles = _quantiles(in_order, counts, np.array([0.25, 0.5, 0.75]))
-    octiles = in_order[:, np.linspace(0, len(cells) - 1, 9).astype(int)[1:-1]]
+    relevances = _relevances(columns, by_column, in_order, strata)
 
+    measures = [len(sample) - counts, distinct_counts, means, deviations, quartiles, relevances]
+    summaries = [Summary(*row) for row in np.column_stack(measures).tolist()]
+    return [Distribution(sample, place, strata, row) for place, row in enumerate(summaries)]
+
+
+def _relevances(
+    columns: Sequence[AnyColumn], by_column: np.ndarray, in_order: np.ndarray, strata: np.ndarray
+) -> np.ndarray:
+    octiles = in_order[:, np.linspace(0, len(strata) - 1, 9).astype(int)[1:-1]]
     # A value that lies on an octile gets a bin of its own, and so do missing values.
     bins = np.isfinite(by_column).astype(np.uint8)
     for octile in octiles.T:
@@ -119,17 +138,7 @@ def distributions_of(
     for place, column in enumerate(columns):
         if isinstance(column, Category):
             bins[place] = np.fmax(by_column[place] + 1, 0).clip(0, _CATEGORIES_COMPARED + 1)
-    relevances = chi_squared_relevance(bins, strata).tolist()
-
-    distributions = []
-    for place, count in enumerate(counts.tolist()):
-        values = in_order[place, :count]
-        distributions.append(
-            Distribution(
-                by_column[place], strata, groups, values, quartiles[place], relevances[place]
-            )
-        )
-    return distributions
+    return chi_squared_relevance(bins, strata)
 
 
 def _quantiles(in_order: np.ndarray, counts: np.ndarray, shares: np.ndarray) -> np.ndarray:

@@ -50,6 +50,7 @@ class Style(NamedTuple):
     is_gated: bool = False  # Gates take the place of feature relevance, and read bins as lookups.
     harmonics: int = 1  # The waves for each cycle of a date. Three can fit any weekly pattern.
     generated: int = 0  # How many generated columns it reads.
+    min_frequency: int = 2  # The rows that a category needs for an embedding.
     monotone: tuple[int, ...] = ()  # These columns get only features that rise with them.
 
 
@@ -105,11 +106,11 @@ class _ExpansionBuilder:
         """The standardised number and, if the style has bins, its pieces and special values."""
         self.numbers.append((place, 0.0, 1.0))
         distribution = self.distributions[place]
-        if not len(distribution.values):
+        if distribution.summary.distinct_count == 0:
             return
-        if distribution.is_constant:
+        if distribution.summary.distinct_count == 1:
             # The scale keeps what is left of a large constant after rounding near to zero.
-            constant = round_significant(distribution.values[0], 2)
+            constant = round_significant(distribution.summary.median, 2)
             self.centres[place] = constant
             self.scales[place] = 1 / max(abs(constant), 1)
             return
@@ -135,9 +136,8 @@ class _ExpansionBuilder:
     def _add_special_values(self, place: int) -> None:
         distribution = self.distributions[place]
         most = min(4 * self.style.bins, _MOST_SPECIAL)
-        distinct, _ = distribution.distinct
         # With few distinct values, the piecewise-linear encoding already tells all of them apart.
-        if len(distinct) <= most // 2:
+        if distribution.summary.distinct_count <= most // 2:
             return
         special = self._standardised(place, distribution.special_values[:most])
         rounded = (special / _MATCH_TOLERANCE).round() * _MATCH_TOLERANCE
@@ -150,15 +150,15 @@ class _ExpansionBuilder:
     def add_statistic(self, place: int) -> None:
         distribution = self.distributions[place]
         self.numbers.append((place, 0.0, 1.0))
-        self.centres[place] = distribution.values.mean()
-        if not distribution.is_constant:
-            self.scales[place] = 1 / distribution.values.std()
+        self.centres[place] = distribution.summary.mean
+        if distribution.summary.distinct_count > 1:
+            self.scales[place] = 1 / distribution.summary.deviation
         edges = self._standardised(place, distribution.bin_edges(_STATISTIC_BINS))
         self.piecewise_linear += _linear_pieces(place, edges)
 
     def add_cycles(self, place: int) -> None:
         """A sine and a cosine of the time of day, week and year, where those vary."""
-        days = self.distributions[place].values
+        days, _ = self.distributions[place].distinct
         if not len(days) or place in self.style.monotone:
             return
         for period, harmonic in product(_PERIODS_IN_DAYS, range(1, self.style.harmonics + 1)):
@@ -172,10 +172,11 @@ class _ExpansionBuilder:
         cells = self.train.column(place)
         is_known = cells >= 0
         known = cells[is_known].astype(np.int64)
-        is_kept = np.bincount(known) > 1
+        is_embedded = bool(column.embeddings) and self.style.has_embeddings
+        is_kept = np.bincount(known) >= (self.style.min_frequency if is_embedded else 2)
         rare = slice(column.first_rare_code, None)
         # A rare category's own weights are barely trained, so target encoding serves it better.
-        if column.embeddings and self.style.has_embeddings and column.first_rare_code is not None:
+        if is_embedded and column.first_rare_code is not None:
             is_kept[rare] = False
         elif len(is_kept[rare]):
             sources = count_sources(known, self.train.groups[is_known])
@@ -199,7 +200,7 @@ class _ExpansionBuilder:
         piecewise_linear = Lines.collect(self.piecewise_linear)
         flags = Lines.collect(self.flags)
         waves = Lines.collect(self.waves)
-        missing_rows = np.array([column.missing_rows for column in self.distributions])
+        missing_rows = np.array([column.summary.missing_rows for column in self.distributions])
         gaps = np.flatnonzero(missing_rows)
 
         piece_gain = _PIECE_GAIN_WITH_EMBEDDINGS if self.style.has_embeddings else _PIECE_GAIN
@@ -233,7 +234,7 @@ def _binned_columns(
     columns: Sequence[AnyColumn], distributions: Sequence[Distribution]
 ) -> set[int]:
     places = [place for place, column in enumerate(columns) if column.kind in ("number", "date")]
-    places.sort(key=lambda place: distributions[place].relevance, reverse=True)
+    places.sort(key=lambda place: distributions[place].summary.relevance, reverse=True)
     return set(places[:MOST_BINNED_COLUMNS])
 
 
@@ -246,7 +247,7 @@ def _linear_pieces(place: int, edges: np.ndarray) -> list[Line]:
 
 def _relevance(columns: Sequence[AnyColumn], distributions: Sequence[Distribution]) -> np.ndarray:
     """Each column's feature relevance. It has a floor, as a column may matter in interactions."""
-    found = np.array([distribution.relevance for distribution in distributions])
+    found = np.array([distribution.summary.relevance for distribution in distributions])
     # Bins do not reveal the relevance of these, so they count as much as the most relevant column.
     is_unmeasured = [isinstance(column, Date | Text) for column in columns]
     found[is_unmeasured] = found.max()

@@ -13,6 +13,7 @@ from typing import Self
 import msgspec
 import numpy as np
 
+from densefit.features.rows import Rows
 from densefit.features.tables.categories import Category
 from densefit.features.tables.columns import Date, Number
 from densefit.features.tables.distributions import Distribution
@@ -91,23 +92,24 @@ class GeneratedColumns(msgspec.Struct, frozen=True):
 def choose_generated_columns(
     columns: Sequence[AnyColumn],
     distributions: Sequence[Distribution],
+    sample: Rows,
     targets: np.ndarray,
     most: int,
     monotone: Sequence[int],
 ) -> GeneratedColumns | None:
     """Up to `most` columns that explain more than chance would, or None if there are none.
 
-    `targets` has the labels of the sampled rows as numbers. A `monotone` column is never used,
+    `targets` has the labels of the `sample` as numbers. A `monotone` column is never used,
     since the network could otherwise fall with it by way of a generated column.
     """
-    places = sorted(range(len(columns)), key=lambda place: -distributions[place].relevance)
+    places = sorted(range(len(columns)), key=lambda place: -distributions[place].summary.relevance)
     free_places = [place for place in places if place not in monotone]
     candidates = _candidates(columns, distributions, free_places)
     if not candidates.width:
         return None
 
     most_rows, _ = _SCREENINGS[-1]
-    cells = np.array([distribution.cells[:most_rows] for distribution in distributions])
+    cells = np.ascontiguousarray(sample[:most_rows].inputs().T)
     additive = places[:_MOST_ADDITIVE_COLUMNS]
     is_category = np.array([isinstance(columns[place], Category) for place in additive])
     residuals = _additive_residuals(cells[additive], is_category, targets[:most_rows])
@@ -130,12 +132,11 @@ def _candidates(
     """Every operation on each pair of the first numbers at `places`, and gaps between dates."""
     numbers: list[int] = []
     for place in places:
-        if len(numbers) < _MOST_PAIRED and type(columns[place]) is Number:
-            distinct, _ = distributions[place].distinct
-            if len(distinct) >= _LEAST_VALUES:
-                numbers.append(place)
+        has_many_values = distributions[place].summary.distinct_count >= _LEAST_VALUES
+        if len(numbers) < _MOST_PAIRED and type(columns[place]) is Number and has_many_values:
+            numbers.append(place)
     # A ratio and its inverse tell the same, so the column with fewer zeros is the one that divides.
-    numbers.sort(key=lambda place: -np.count_nonzero(distributions[place].values == 0))
+    numbers.sort(key=lambda place: -_zeros(distributions[place]))
     dates = [place for place in places if isinstance(columns[place], Date)][:_MOST_PAIRED]
 
     found: list[tuple[int, ...]] = []
@@ -144,6 +145,11 @@ def _candidates(
         if operation == DIFFERENCE:
             found.extend((operation, *pair) for pair in combinations(dates, 2))
     return GeneratedColumns(*np.array(found, np.int64).reshape(-1, 3).T)
+
+
+def _zeros(distribution: Distribution) -> int:
+    values, counts = distribution.distinct
+    return int(counts[values == 0].sum())
 
 
 def _additive_residuals(

@@ -14,6 +14,7 @@ _ALWAYS_RECORDED = (
     "recipe", "seed", "threads", "backend", "hidden", "activation", "batch_norm", "optimiser",
     "square_momentum", "warm_up", "shuffle", "check_every", "calibrate",
 )  # fmt: skip
+_IMPLIED_BEFORE_FORMAT_4 = {"generated": 0, "gate_pace": 2.0, "min_frequency": 2}
 
 
 def upgraded_settings(stored: Content) -> Content:
@@ -32,7 +33,7 @@ def upgraded_settings(stored: Content) -> Content:
     if is_from_a_run and settings.get("gates") is None:
         settings |= _implied_before_gates(settings)
     if is_from_a_run and settings.get("generated") is None:
-        settings |= {"generated": 0, "gate_pace": settings.get("gate_pace") or 2.0}
+        settings |= _IMPLIED_BEFORE_FORMAT_4
     return settings
 
 

@@ -63,7 +63,7 @@ DIVERSIFIED = (
     "hidden", "activation", "batch_norm", "dropout", "bins", "optimiser", "learning_rate",
     "momentum", "weight_decay", "steps", "check_every", "patience", "averaging", "initialiser",
     "features", "gates", "gate_penalty", "factor_decay", "muon_units", "muon_decay", "batch_size",
-    "generated", "gate_pace",
+    "generated", "gate_pace", "min_frequency",
 )  # fmt: skip
 
 SCIKIT_LEARN_NAMES = {
@@ -222,6 +222,9 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
         int,
         about("The most ratios, products, differences and sums of columns to add.", INPUT,
               ge=0, le=100),
+    ] | None = None
+    min_frequency: Annotated[
+        int, about("The fewest rows that a category needs for an embedding.", INPUT, ge=2)
     ] | None = None
 
     shift: Annotated[

@@ -148,6 +148,8 @@ class Settings(UpdateSettings, total=False):
     """Bins in each number's piecewise-linear encoding."""
     generated: int | None
     """The most ratios, products, differences and sums of columns to add."""
+    min_frequency: int | None
+    """The fewest rows that a category needs for an embedding."""
     shift: int | None
     """Shift by up to this many pixels."""
     rotation: float | None

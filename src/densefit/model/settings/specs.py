@@ -52,6 +52,7 @@ class Spec:
     reads_text: bool = True  # In a table without text, this is the same for every member.
     bins: int = 0
     generated: int = 0
+    min_frequency: int = 2
     side: int = 16
     whitening: float = 0.35
     shift: int = 0

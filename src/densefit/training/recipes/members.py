@@ -34,6 +34,7 @@ def apply_design(design: Design, base: Spec, request: Config, dataset: Dataset) 
         reads_text=design.reads_text or "text" not in dataset.schema.column_kinds,
         bins=_bins(design, dataset),
         generated=design.generated,
+        min_frequency=design.min_frequency,
         hidden=_narrowed(design, dataset),
         activation=design.activation,
         first_activation=design.activation,
@@ -49,7 +50,7 @@ def apply_design(design: Design, base: Spec, request: Config, dataset: Dataset) 
         momentum=design.momentum,
         muon_decay=design.muon_decay,
         averaging=design.averaging,
-        patience=0,
+        patience=0 if has_length(request) else design.patience,
     ).overridden_by(request)
     spec = replace(spec, muon_units=min(max(spec.hidden, default=1), _MOST_MUON_UNITS))
     shrinkage = design.learning_rate * design.weight_decay

@@ -44,8 +44,11 @@ class Design(NamedTuple):
     rows_per_bin: int = 8  # A table with too few rows gets fewer bins.
     reads_text: bool = False
     generated: int = 0
+    # The embeddings of rare categories help some tables, and on others only memorise noise.
+    min_frequency: int = 2
     gate_pace: float = 2.0
     checks: int = 16  # How many times it is evaluated.
+    patience: int = 0  # It stops once this many evaluations in a row are worse than its best.
     # It is tried only if the design that it follows lowered the ensemble's loss by this share.
     follows: str = ""
     least_gain: float = 0.0
@@ -73,17 +76,17 @@ _ALONE = _SIMPLE._replace(rows_per_bin=200, dropout=0.3, averaging=0.65, label_s
 _GATED = Design(
     (64, 32), "muon", 0.015, length=500, batch=2.0, bins=16, generated=12, dropout=0.05,
     weight_decay=0.15, muon_decay=0.3, gate_pace=6.0, gate_penalty=0.03, factor_decay=0.4,
-    averaging=0.3, momentum=0.8, checks=10,
+    averaging=0.3, momentum=0.8, min_frequency=25, checks=10, patience=4,
 )  # fmt: skip
 _FINE = _GATED._replace(
     hidden=(64, 64), learning_rate=0.02, length=1500, batch=2.8, bins=96, generated=0, dropout=0.0,
     weight_decay=0.2, muon_decay=0.15, gate_pace=16.0, gate_penalty=0.015, factor_decay=0.5,
-    averaging=0.4, momentum=0.88, initialiser="quiet",
+    averaging=0.4, momentum=0.88, initialiser="quiet", min_frequency=8,
 )  # fmt: skip
 # Plain numbers with batch normalisation suit many classes, and measurements such as spectra.
 _UNBINNED = Design(
     (128, 64), "muon", 0.015, length=1600, gates=False, batch_norm=True, activation="silu",
-    dropout=0.02, weight_decay=0.08, muon_decay=0.8, momentum=0.9, checks=10,
+    dropout=0.02, weight_decay=0.08, muon_decay=0.8, momentum=0.9, checks=10, patience=4,
 )  # fmt: skip
 
 PORTFOLIO = {
@@ -96,11 +99,12 @@ PORTFOLIO = {
                                      length=500, dropout=0.1, weight_decay=0.05,
                                      initialiser="quiet"),
     "shallow":    Design((64,), "adamw", 0.025, length=600, batch=4.0, bins=6, gates=False,
-                         batch_norm=True, activation="silu", checks=10),
+                         batch_norm=True, activation="silu", min_frequency=60, checks=10,
+                         patience=4),
 
     "fine":       _FINE._replace(follows="gated", least_gain=0.003),
     "generated":  _FINE._replace(hidden=(64, 32), length=1300, bins=64, generated=12,
-                                 follows="gated", least_gain=0.01),
+                                 min_frequency=60, follows="gated", least_gain=0.01),
     "unbinned":   _UNBINNED._replace(follows="brief", least_gain=0.001),
     "long":       _FINE._replace(hidden=(96, 48), length=4000, batch=4.0, follows="fine",
                                  least_gain=0.06),

@@ -84,7 +84,8 @@ def _ensemble(plan: Plan, dataset: Dataset, work: float | None) -> Plan:
         first_work = dataset.network_count * untimed.work(dataset.first_train.encoded.width)
         if work < _SPARE_WORK * first_work:
             return plan
-        plan = plan.with_first(replace(plan.first, time=0.0, steps=untimed.steps))
+        usual = replace(plan.first, time=0.0, steps=untimed.steps, patience=untimed.patience)
+        plan = plan.with_first(usual)
     return replace(plan, members=_further_members(plan, dataset))
 
 
