@@ -21,7 +21,7 @@ from benchmarks.pages import machine, table
 from densefit import DivergedError
 from densefit.features.rows import Rows, joined
 from densefit.model.settings.config import make_config
-from densefit.runs.sources import Sources
+from densefit.runs.user_data import UserData
 from densefit.support.thread_pool import available_cores, open_thread_pool
 from densefit.tasks.classifier import temperature_of, temperature_scaled
 from densefit.training.hooks import CustomComponents
@@ -96,7 +96,7 @@ def dataset(name: str) -> Dataset:
     train, test = development.read(name)
     task = "regression" if name in development.REGRESSION else "classification"
     config = make_config(task=task, audit=False, folds=6)
-    return prepare(Sources(*train).read(config), config, test_data=tuple(test))
+    return prepare(UserData(*train).read(config), config, test_data=tuple(test))
 
 
 def measure(name: str, design: Design) -> Result | None:

@@ -78,8 +78,8 @@ def test_the_architecture_page_names_code_that_exists():
     text, source = (ROOT / "docs/explanation/architecture.md").read_text(), ROOT / "src/densefit"
     for path in re.findall(r"`([\w/]+\.py)`", text):
         assert (ROOT / path if path.startswith("tests/") else source / path).exists(), path
-    steps = re.findall(r"^\| \d+\. .*? \| `([\w.]+)` \| `([\w/]+)\.py` \|", text, re.MULTILINE)
-    assert len(steps) == len(re.findall(r"^\| \d+\. ", text, re.MULTILINE)) > 0
+    steps = re.findall(r"^\| \w\. .*? \| `([\w.]+)` \| `([\w/]+)\.py` \|", text, re.MULTILINE)
+    assert len(steps) == len(re.findall(r"^\| \w\. ", text, re.MULTILINE)) > 0
     for function, path in steps:
         module = path.removesuffix("/__init__").replace("/", ".")
         assert callable(pkgutil.resolve_name(f"densefit.{module}:{function}"))

@@ -22,8 +22,8 @@ from densefit.model.settings.config import SETTINGS, Config, fill, find_setting,
 from densefit.model.settings.keywords import Settings
 from densefit.net import Block
 from densefit.net.losses import OutputName
-from densefit.runs.sources import Sources
 from densefit.runs.train import fit
+from densefit.runs.user_data import UserData
 from densefit.support.errors import DensefitError
 from densefit.tasks.choice import AnyTask, task_among_labels
 from densefit.tasks.classes import Classes
@@ -126,8 +126,8 @@ class _DenseEstimator(_Settings, BaseEstimator):
             raise DensefitError("give X_val and y_val together")
         config, custom = self._config()
         inputs, labels = self._validated(X, y, reset=True)
-        sources = Sources(inputs, labels, sample_weight=sample_weight, groups=groups)
-        raw = sources.read(config, may_sample=True)
+        user_data = UserData(inputs, labels, sample_weight=sample_weight, groups=groups)
+        raw = user_data.read(config, may_sample=True)
         config = custom.applied_to(self._with_task(config, raw))
         validation_data = None
         if X_val is not None:
@@ -137,10 +137,10 @@ class _DenseEstimator(_Settings, BaseEstimator):
         # An estimator is often fitted many times, so compiling pays even for a small table.
         trained = fit(dataset, with_compiled_engine(config), custom, cluster=self.cluster)
         trained.predictor = trained.predictor.decided(config.decide, None)
-        trained.keep_scores({"validation": trained.validate()} if trained.validation else {})
+        trained.keep_scores({"validation": trained.validate()} if trained.validation_result else {})
         self.config_ = trained.config
         self.history_ = trained.history
-        trained.validations = ()  # They would keep the training rows alive.
+        trained.validation_results = ()  # They would keep the training rows alive.
         self.model_: Model = trained
         self._incremental = IncrementalModel.after_fit(
             trained.predictor, dataset.task, trained.config
@@ -174,7 +174,7 @@ class _DenseEstimator(_Settings, BaseEstimator):
         config, custom = self._config()
         is_first = not hasattr(self, "model_")
         inputs, labels = self._validated(X, y, reset=is_first)
-        raw = Sources(inputs, labels, sample_weight=sample_weight).read(config)
+        raw = UserData(inputs, labels, sample_weight=sample_weight).read(config)
         if is_first:
             if task is None:
                 config = self._with_task(config, raw)

@@ -165,7 +165,7 @@ def test_under_forward_validation_the_baselines_do_not_see_the_future_either():
     model, *_ = judged(frame, target="y", time_column="day", folds=2, threads=1)
     assert model.metrics["split"]["kind"] == "time"
     errors = []
-    for fold in model.validation.folds:
+    for fold in model.validation_result.folds:
         train, scored = fold.train, fold.scored
         oracle = HistGradientBoostingRegressor().fit(train.inputs(), train.labels[:, 0])
         errors += list(oracle.predict(scored.inputs()) - scored.labels[:, 0])
@@ -263,7 +263,9 @@ def test_a_short_series_is_compared_with_its_past_and_does_not_underfit():
     frame["day"] = pd.date_range("2024-01-01", periods=50)
     frame["y"] = np.arange(50) / 2 + frame["a"] + random.normal(0, 0.3, 50)
     model, verdict, advice = judged(frame, target="y", threads=1)
-    errors = [fold.scored.labels - fold.train.labels.mean() for fold in model.validation.folds]
+    errors = [
+        fold.scored.labels - fold.train.labels.mean() for fold in model.validation_result.folds
+    ]
     expected = np.sqrt(np.mean(np.concatenate(errors) ** 2))
     assert model.metrics["validation"]["baseline_rmse"] == pytest.approx(expected)
     assert model.metrics["train"]["r2"] > 0.98

@@ -131,7 +131,7 @@ def test_a_demand_for_precision_holds_on_new_rows():
 def test_a_threshold_changes_labels_and_never_probabilities(model):
     new = churners(3000, seed=1)
     is_gone, probabilities = new["left"] == "gone", model.predict_proba(new)[:, 0]
-    held = model.validation
+    held = model.validation_result
     chosen_on = model.predictor.task.evaluate(held.outputs, held.rows.labels)
     assert 0.9 <= chosen_on.recall[0] < 0.91
     assert ((model.predict(new) == "gone") == (probabilities >= model.metrics["threshold"])).all()

@@ -1,15 +1,21 @@
 """One function and one row add a metric everywhere, as the example in `tasks/metrics.py` says."""
 
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import blobs, quick
+from helpers import blobs, command, quick
 from sklearn.metrics import brier_score_loss
 
 import densefit
 from densefit.tasks.metrics import METRICS, Measurement, Metric, from_targets, mean_over_rows
 from densefit.tasks.scored_rows import ScoredClasses, ScoredNumbers
+
+
+def evaluated_by_command(inputs, labels):
+    np.savez("rows.npz", x=inputs, y=labels)
+    return command("evaluate", "run", "rows.npz").stdout
 
 
 def brier_score(scored: ScoredClasses) -> Measurement:
@@ -32,17 +38,19 @@ def test_a_new_metric_appears_everywhere(monkeypatch):
     assert densefit.compare(model, model, inputs, labels).differences["brier"].a == expected
     assert "brier" in densefit.load("run").metrics["train"]
     assert "Brier score" in Path("run/report.html").read_text("utf-8")
+    assert f"Brier score {evaluation.brier:.3f}" in evaluated_by_command(inputs, labels)
 
 
 def largest_error(scored: ScoredNumbers) -> Measurement:
     return from_targets(np.nanmax(np.abs(scored.errors), axis=0))
 
 
-def test_a_new_metric_has_a_column_in_the_table_of_several_targets(monkeypatch):
+@pytest.mark.parametrize("targets", [2, 5])
+def test_each_of_several_targets_gets_its_own_value_of_a_new_metric(monkeypatch, targets):
     row = Metric("largest", "largest error", largest_error, "The worst miss.", has_unit=True)
     monkeypatch.setitem(METRICS, ScoredNumbers, [*METRICS[ScoredNumbers], row])
     inputs, _ = blobs()
-    labels = inputs[:, :2] * [1, 100]
+    labels = inputs[:, np.arange(targets) % 2] * np.arange(1, targets + 1) ** 2
     model = quick(inputs[50:], labels[50:], test=(inputs[:50], labels[:50]), out="run")
 
     expected = np.abs(model.predict(inputs[:50]) - labels[:50]).max(axis=0)
@@ -51,6 +59,12 @@ def test_a_new_metric_has_a_column_in_the_table_of_several_targets(monkeypatch):
     page = Path("run/report.html").read_text("utf-8")
     assert "Largest error<" in page
     assert all(f">{value:.3f}<" in page for value in found)
+    assert "RMSE, MAE and largest error are in each target" in page
+
+    printed = evaluated_by_command(inputs[:50], labels[:50])
+    for value in found:
+        assert re.search(rf"largest error( of \S+)? {value:.3f}", printed)
+    assert printed.count("MAE of") == min(targets, 4)
 
 
 def test_an_evaluation_has_only_its_own_task_s_metrics():

@@ -12,7 +12,7 @@ from helpers import command, press_ctrl_c, quick, refusal, same_weights
 
 import densefit
 from densefit.data import sampling
-from densefit.runs.sources import Sources
+from densefit.runs.user_data import UserData
 from densefit.training.splits.prepare import prepare
 
 
@@ -31,7 +31,7 @@ def table(rows=20_000, seed=0):
 
 def prepared(frame, **settings):
     config = densefit.Config(**settings)
-    return prepare(Sources(frame).read(config, may_sample=True), config)
+    return prepare(UserData(frame).read(config, may_sample=True), config)
 
 
 def trained_on(dataset, train):

@@ -102,7 +102,7 @@ def test_coverage_is_measured_on_rows_that_did_not_set_the_intervals():
     assert figures["r2"] == pytest.approx(metrics.r2_score(saved["true"], saved["prediction"]))
 
     # Intervals that were set by two calm folds hold hardly any row of a wild one.
-    held = model.validation
+    held = model.validation_result
     is_in_first_fold = (held.fold_numbers == 0)[:, None]
     wild = held.rows.labels + 50 * is_in_first_fold * random.normal(size=(300, 1))
     spoiled = held_out(held.uncalibrated, held.outputs, wild, 3)

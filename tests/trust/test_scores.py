@@ -40,7 +40,7 @@ def test_true_copies_stay_together(copying, folds):
     extra = (
         frame[:8].sample(240, replace=True, random_state=0) if copying == "oversampled" else frame
     )
-    for fold in quick(pd.concat([frame, extra]), folds=folds, epochs=1).validation.folds:
+    for fold in quick(pd.concat([frame, extra]), folds=folds, epochs=1).validation_result.folds:
         assert not {*map(tuple, fold.train.inputs())} & {*map(tuple, fold.scored.inputs())}
 
 

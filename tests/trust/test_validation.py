@@ -195,6 +195,7 @@ def test_products_that_may_recur_are_learnt_and_scored_both_ways():
     assert (split["kind"], split["columns"]) == ("new entities", ["item"])
     assert model.metrics["validation"]["r2"] < 0.4
     assert model.evaluate(sales(1000)).r2 > split["others"]["random"]["r2"] - 0.05 > 0.75
+    assert "a new value of 'item'; randomly held-out rows get R²" in model.validation_notes[1]
 
 
 def towns(seed, rows=480):
@@ -512,5 +513,7 @@ def test_a_series_is_less_confident_than_its_folds_and_more_than_its_forecasts()
     is_late = frame["sold_on"] > "2022-07-01"
     frame["sales"] = (frame["offer"] == 1) != is_late  # The effect of an offer is reversed.
     model = quick(frame, folds=2, time_column="sold_on")
-    forward, at_random = (held_out.calibrated().temperature for held_out in model.validations)
+    forward, at_random = (
+        held_out.calibrated().temperature for held_out in model.validation_results
+    )
     assert 1.1 * at_random < model.predictor.task.temperature < forward / 1.1

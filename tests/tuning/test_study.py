@@ -42,7 +42,7 @@ def test_the_reported_rows_have_no_say_in_the_trials(split):
         )
 
     first = run(inputs)
-    reported = first.model.validation.rows.index + 150 * (split == "validation data")
+    reported = first.model.validation_result.rows.index + 150 * (split == "validation data")
     assert len(first.model.evaluations["validation"]) == len(reported) >= 18
     if groups is not None:
         assert np.isin(groups, groups[reported]).sum() == len(reported)
@@ -58,7 +58,7 @@ def test_rows_in_time_are_searched_on_the_past_and_reported_on_the_latest():
     frame["y"] = frame["x"] + random.normal(size=600).cumsum()
     settings = QUICK | {"target": "y", "time_column": "day"}
     first = densefit.search(frame, trials=2, **settings)
-    start, *later = sorted(first.model.validation.rows.index)
+    start, *later = sorted(first.model.validation_result.rows.index)
     assert start > 400
     assert later == list(range(start + 1, 600))
     frame.loc[start:, "y"] += 50
@@ -66,7 +66,7 @@ def test_rows_in_time_are_searched_on_the_past_and_reported_on_the_latest():
     assert [trial.loss for trial in second.trials] == [trial.loss for trial in first.trials]
     # The reserved rows get the answers that `train` gives them.
     trained = densefit.train(frame, **settings | second.best.settings)
-    is_reserved = trained.validation.rows.index >= start
+    is_reserved = trained.validation_result.rows.index >= start
     np.testing.assert_allclose(
         second.model.evaluations["validation"].scored.bounds,
         np.array(trained.evaluations["validation"].scored.bounds)[:, is_reserved],

@@ -26,14 +26,14 @@ def inspect(
 ) -> None:
     """Show how each column will be read, with the task and the split, without training."""
     from densefit.runs.inspection import Inspection
-    from densefit.runs.sources import Sources
+    from densefit.runs.user_data import UserData
 
-    sources = Sources(data)
+    user_data = UserData(data)
     if out:
-        refuse_inputs([out], [*sources.paths, *filter(None, [config])])
+        refuse_inputs([out], [*user_data.paths, *filter(None, [config])])
         # An earlier config may have been edited by hand, so none is replaced unasked.
         refuse_others_file(out, lambda _: False, overwrite)
-    inspection = Inspection.of(sources, make_config(config, **settings))
+    inspection = Inspection.of(user_data, make_config(config, **settings))
     inspection.show()
     if out:
         write_file(out, inspection.as_toml())

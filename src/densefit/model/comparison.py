@@ -115,7 +115,7 @@ class Comparison:
             return list(ours).index(name) + list(theirs).index(name), name != "rmse", name
 
         differences = {
-            name: Difference.between(ours[name], theirs[name], a.design)
+            name: Difference.between(ours[name], theirs[name], a.sample_design)
             for name in sorted(names, key=rank)
         }
         return cls(a, b, differences | criterion_differences(a, b), changed_decisions(a, b))
@@ -253,7 +253,7 @@ def criterion_differences(a: Evaluation, b: Evaluation) -> dict[str, Difference]
         ours = _criterion_metrics(criterion, _decisions(a) == positive, scored)
         theirs = _criterion_metrics(criterion, _decisions(b) == positive, scored)
         for name in sorted(ours.keys() & theirs.keys()):
-            difference = Difference.between(ours[name], theirs[name], a.design)
+            difference = Difference.between(ours[name], theirs[name], a.sample_design)
             if name not in differences:
                 differences[name] = difference
             elif differences[name] != difference:
@@ -349,8 +349,8 @@ def compare(
         notes.merge(raw.notes)
         return raw.held_out
 
-    examples = [read(predictor.schema.template) for predictor in predictors]
-    comparison = Comparison.of(*_paired_evaluations(predictors, examples, notes))
+    raw_rows = [read(predictor.schema.template) for predictor in predictors]
+    comparison = Comparison.of(*_paired_evaluations(predictors, raw_rows, notes))
     notes.notify()
     return comparison
 
@@ -360,19 +360,19 @@ def _predictor_of(model: Model | PathLike) -> Predictor:
 
 
 def _paired_evaluations(
-    predictors: list[Predictor], examples: list[RawRows], notes: Notes
+    predictors: list[Predictor], raw_rows: list[RawRows], notes: Notes
 ) -> tuple[Evaluation, Evaluation]:
     """Sample weights and groups that either model reads from the data apply to both."""
     a, b = predictors
     if a.task.kind != b.task.kind:
         raise DensefitError(f"one model is for {a.task.kind}, the other for {b.task.kind}")
-    if len(examples[0].labels) != len(examples[1].labels):
+    if len(raw_rows[0].labels) != len(raw_rows[1].labels):
         raise DensefitError("the two models read different rows from this data")
-    weights = _common_weights(examples)
+    weights = _common_weights(raw_rows)
     notes_a = Notes()
     notes_b = Notes()
-    rows_a = a.labelled(replace(examples[0], weights=weights), notes_a)
-    rows_b = b.labelled(replace(examples[1], weights=weights), notes_b)
+    rows_a = a.labelled(replace(raw_rows[0], weights=weights), notes_a)
+    rows_b = b.labelled(replace(raw_rows[1], weights=weights), notes_b)
     notes.warn(*_attributed(notes_a, "first", notes_b), *_attributed(notes_b, "second", notes_a))
 
     _, in_a, in_b = np.intersect1d(rows_a.index, rows_b.index, return_indices=True)
@@ -386,14 +386,14 @@ def _paired_evaluations(
         raise DensefitError("the two models predict different things, so they cannot be compared")
 
     groups = np.arange(len(rows_a))
-    for given in examples:
+    for given in raw_rows:
         if given.groups is not None:
             groups = merged_groups(groups, given.groups[rows_a.index])
     return a.evaluate(replace(rows_a, groups=groups)), b.evaluate(replace(rows_b, groups=groups))
 
 
-def _common_weights(examples: list[RawRows]) -> np.ndarray | None:
-    weights = [given.weights for given in examples if given.weights is not None]
+def _common_weights(raw_rows: list[RawRows]) -> np.ndarray | None:
+    weights = [given.weights for given in raw_rows if given.weights is not None]
     if not weights:
         return None
     if not np.array_equal(weights[0], weights[-1]):

@@ -218,13 +218,13 @@ class Predictor(msgspec.Struct, frozen=True, dict=True):
 
     # Measuring the model, and the rows that it is given.
 
-    def labelled(self, examples: RawRows, notes: Notes) -> Rows:
+    def labelled(self, raw_rows: RawRows, notes: Notes) -> Rows:
         """Read inputs and their labels, and keep the rows that have both a label and a weight."""
-        given = self.schema.given_labels(examples.labels)
-        labels = encode_held_out(self.task, given, examples.dialect, "the data", notes)
-        encoded, notices = self.encode(examples.inputs)
+        given = self.schema.given_labels(raw_rows.labels)
+        labels = encode_held_out(self.task, given, raw_rows.dialect, "the data", notes)
+        encoded, notices = self.encode(raw_rows.inputs)
         notes.warn(*notices)
-        return Rows.of(encoded, examples, labels)
+        return Rows.of(encoded, raw_rows, labels)
 
     def evaluate(
         self, rows: Rows, *, views: int | None = None, threads: int | None = None

@@ -74,7 +74,7 @@ class _BaselineRun:
 
     def on_folds(self) -> Baseline:
         """Compare on the validation rows of as many folds as the time allows."""
-        validation = self.model.validation
+        validation = self.model.validation_result
         assert validation
         folds = self._validated_folds(validation)
         outputs = [self._validate(folds, 0)]
@@ -100,7 +100,7 @@ class _BaselineRun:
 
     def on_test_rows(self) -> Baseline:
         """Tune on one fold, then fit all the training rows with the settings that it chose."""
-        validation = self.model.validation
+        validation = self.model.validation_result
         labelled = self.dataset.labelled
         test = self.dataset.test
         assert test

@@ -115,5 +115,7 @@ def _targets(evaluation: Evaluation) -> Breakdown:
         rows.append((target, *(metric.format(values[metric.name]) for metric in metrics)))
         bars.append(max(0.0, values["r2"]))
     titles = [metric.title[0].upper() + metric.title[1:] for metric in metrics]
-    text = "RMSE and MAE are in each target's own units. Coverage should be near 90%."
+    *others, last = [metric.title for metric in metrics if metric.has_unit]
+    with_unit = f"{', '.join(others)} and {last}"
+    text = f"{with_unit} are in each target's own units. Coverage should be near 90%."
     return Breakdown("Targets", text, ("Target", *titles), rows, bars)

@@ -114,7 +114,7 @@ def describe_training(model: TrainedModel) -> list[str]:
                 f"The weights of epoch {kept.epoch:,.1f} were kept, since they had the lowest "
                 "validation loss."
             )
-    if model.config.refit and model.validation:
+    if model.config.refit and model.validation_result:
         sentences.append(
             "The network that is saved was then trained afresh on all rows, including the "
             "validation rows."
@@ -135,7 +135,7 @@ def _describe_stop(model: TrainedModel) -> list[str]:
     sentences = [f"Up to {planned} were planned."]
 
     losses = [entry.validation_loss for entry in model.history if entry.validation_loss is not None]
-    if model.validation and config.patience and losses:
+    if model.validation_result and config.patience and losses:
         waited = len(losses) - 1 - losses.index(min(losses))
         if waited >= config.patience:
             sentences.append(

@@ -75,7 +75,7 @@ def for_losing(model: TrainedModel, winner: Baseline) -> Advice:
             "does on held-out ones."
         )
         return Advice(text, settings)
-    if training_loss < winner.network_evaluation.loss / 2 and not model.validation:
+    if training_loss < winner.network_evaluation.loss / 2 and not model.validation_result:
         text = (
             "The network overfits: its test loss is more than twice its training loss, and no "
             "validation rows could stop it early."

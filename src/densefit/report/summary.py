@@ -64,6 +64,7 @@ def tiles(evaluation: Evaluation) -> list[Tile]:
 
 def _tile(evaluation: Evaluation, name: str) -> Tile:
     metric = evaluation.definitions[name]
+    assert metric.meaning
     score = evaluation.scores.get(name)
     if score is None:
         return Tile(metric.title, metric.format(evaluation.measure(name).value), metric.meaning)
@@ -78,16 +79,17 @@ def _number_tiles(evaluation: Evaluation, scored: ScoredNumbers, name: str) -> l
     tile = _tile(evaluation, name)
     has_several = len(scored.names) > 1
     targets = list(evaluation.by_target().items())[:MOST_SHOWN_TARGETS]
-    if name == "rmse":
-        return [
-            Tile(
-                f"RMSE of {target}" if has_several else "RMSE",
-                format_number(values["rmse"]),
-                tile.meaning,
-                _guessing_gets(format_number(values["baseline_rmse"])),
-            )
-            for target, values in targets
-        ]
+    metric = evaluation.definitions[name]
+    if metric.has_unit:
+        shown = []
+        for target, values in targets:
+            if has_several:
+                title = f"{metric.title} of {target}"
+                tile = Tile(title, metric.format(values[name]), tile.meaning)
+            if name == "rmse":
+                tile = tile._replace(context=_guessing_gets(format_number(values["baseline_rmse"])))
+            shown.append(tile)
+        return shown
     if name == "coverage":
         if not scored.bounds:
             return []
@@ -99,8 +101,6 @@ def _number_tiles(evaluation: Evaluation, scored: ScoredNumbers, name: str) -> l
     if has_several and name == "r2":
         meaning = "The share of each target's variance that the model explains, averaged."
         return [tile._replace(meaning=f"{meaning} 1 is perfect.")]
-    if has_several and evaluation.definitions[name].has_unit:
-        return []
     return [tile]
 
 

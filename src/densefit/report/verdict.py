@@ -103,7 +103,7 @@ def _rise_of_validation_loss(model: TrainedModel) -> float:
 
 def _unskilled_advice(model: TrainedModel) -> Advice:
     """Blame the inputs only if no easier rows show that they do predict the target."""
-    if any(beats_guessing(validation.evaluation) for validation in model.validations):
+    if any(beats_guessing(validation.evaluation) for validation in model.validation_results):
         return Advice("The model can be relied on only for rows like those that it was trained on.")
     return Advice("Check that the target is the right one, and that the inputs could predict it.")
 
@@ -189,8 +189,8 @@ def _weak_targets(evaluation: Evaluation) -> list[str]:
 
 
 def _known_and_new_values(model: TrainedModel) -> list[str]:
-    new = [validation for validation in model.validations if validation.kind == "new entities"]
-    known = [validation for validation in model.validations if validation.kind != "new entities"]
+    new = [result for result in model.validation_results if result.kind == "new entities"]
+    known = [result for result in model.validation_results if result.kind != "new entities"]
     if not (new and known):
         return []
     what = f"values of {new[0].columns[0]!r}" if new[0].columns else "groups of rows"

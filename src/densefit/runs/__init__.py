@@ -1,1 +1,1 @@
-"""From sources to a finished run: folders, checkpoints and `train`."""
+"""From the user's data to a finished run: folders, checkpoints and `train`."""

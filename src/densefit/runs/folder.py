@@ -192,7 +192,7 @@ def _write_metrics_file(folder: Path, model: Model) -> None:
 
 def write_metrics(folder: Path, model: TrainedModel) -> None:
     """Write the figures of a finished run, which then needs its checkpoint no more."""
-    validation = model.validation
+    validation = model.validation_result
     # A single validation set is no fold, whether it was held out or the user gave it.
     if validation and validation.kind != "given":
         has_folds = len(validation.folds) > 1 or (model.config.folds or 1) > 1

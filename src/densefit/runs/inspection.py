@@ -18,7 +18,7 @@ from densefit.features.tables.columns import Date, Number
 from densefit.features.tables.inference import AnyColumn
 from densefit.features.tables.schema import Reasons, TableSchema, has_merged_cases, kind_name
 from densefit.model.settings.config import SETTINGS, Config, as_dict
-from densefit.runs.sources import Sources
+from densefit.runs.user_data import UserData
 from densefit.support.progress import printable
 from densefit.training.splits.dataset import Dataset
 from densefit.training.splits.prepare import prepare
@@ -52,8 +52,8 @@ class Inspection:
     dataset: Dataset
 
     @classmethod
-    def of(cls, sources: Sources, config: Config) -> Self:
-        raw = sources.read(config, may_sample=True)
+    def of(cls, user_data: UserData, config: Config) -> Self:
+        raw = user_data.read(config, may_sample=True)
         return cls(raw, config, prepare(raw, config, stores=False))
 
     def show(self) -> None:

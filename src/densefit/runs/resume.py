@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from densefit.model.model import MODEL_FILE
-from densefit.runs.sources import Sources
+from densefit.runs.user_data import UserData
 from densefit.support.errors import DensefitError
 from densefit.support.notices import notify
 from densefit.training.checkpoint import Checkpoint, CheckpointWriter, RunSetup
@@ -13,7 +13,7 @@ from densefit.training.splits.dataset import Dataset
 
 def checkpoint_writer(
     folder: Path,
-    sources: Sources,
+    user_data: UserData,
     dataset: Dataset,
     custom: CustomComponents,
     report: bool,
@@ -27,7 +27,7 @@ def checkpoint_writer(
         spares_model = (folder / MODEL_FILE).exists()
         states = {}
     setup = RunSetup(
-        sources.locations(),
+        user_data.locations(),
         dataset.fingerprint,
         dataset.test_fingerprint,
         custom.roles,
@@ -37,14 +37,14 @@ def checkpoint_writer(
     return CheckpointWriter(folder, setup, states)
 
 
-def resumed_sources(checkpoint: Checkpoint, again: Sources, custom: CustomComponents) -> Sources:
+def resumed_data(checkpoint: Checkpoint, again: UserData, custom: CustomComponents) -> UserData:
     """The data that the run started with, apart from any that the user has passed `again`."""
     setup = checkpoint.setup
     if changed := set(setup.own_roles) ^ set(custom.roles):
         raise DensefitError(f"resume with the same {changed.pop()} that the run started with")
     if again.data is None and not setup.locations:
         raise DensefitError("this run's data came from memory; pass it again, with resume=")
-    return Sources(**{**setup.locations, **again.given()})
+    return UserData(**{**setup.locations, **again.given()})
 
 
 def can_carry_on(checkpoint: Checkpoint, dataset: Dataset, folder: object) -> bool:

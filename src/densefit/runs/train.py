@@ -5,7 +5,7 @@
     fit         3. Choose the specs, which are the settings of each kind of member.
                 4. Train a member for each spec and fold.
                 5. Weigh the specs by their validation rows.
-                6. Calibrate on those rows, and assemble the model.
+                6. Calibrate on those rows, and finalise the model.
     conclude    7. Score the model.
                 8. Write it, with its metrics and its report.
 
@@ -27,8 +27,8 @@ from densefit.report.outcome import Outcome
 from densefit.report.parts import Section
 from densefit.runs.folder import REPORT_FILE, Destination, write_metrics, write_model
 from densefit.runs.progress import ProgressDisplay, announce
-from densefit.runs.resume import can_carry_on, checkpoint_writer, resumed_sources
-from densefit.runs.sources import Sources
+from densefit.runs.resume import can_carry_on, checkpoint_writer, resumed_data
+from densefit.runs.user_data import UserData
 from densefit.support.errors import DensefitError
 from densefit.support.files import PathLike
 from densefit.support.notices import log, notify
@@ -42,7 +42,7 @@ from densefit.training.ensemble import (
     train_on_folds,
     train_on_harder_folds,
 )
-from densefit.training.final_model import assemble_model
+from densefit.training.final_model import finalise_model
 from densefit.training.hooks import Augment, Callback, CustomComponents
 from densefit.training.importances import lazy_importances
 from densefit.training.out_of_fold import OutOfFold
@@ -133,31 +133,31 @@ def train(
         Interrupted: Ctrl-C was pressed. The error holds the best model so far.
     """
     arguments = {**keywords, "callbacks": callbacks, "augment": augment, "blocks": blocks}
-    sources = Sources(data, labels, validation_data, test, sample_weight, groups)
+    user_data = UserData(data, labels, validation_data, test, sample_weight, groups)
     if resume is None:
         checkpoint = None
         request, custom = read_settings(config, arguments)
-        destination = Destination(out, overwrite, sources.paths, config)
+        destination = Destination(out, overwrite, user_data.paths, config)
     else:
         custom, settings = CustomComponents.from_arguments(arguments)
         if config or out or settings:
             raise DensefitError("a resumed run keeps its own settings and folder; give no others")
         checkpoint = load_checkpoint(Path(resume))
-        sources = resumed_sources(checkpoint, sources, custom)
+        user_data = resumed_data(checkpoint, user_data, custom)
         request = _checked(checkpoint.config, custom)
-        destination = Destination(resume, True, sources.paths)
+        destination = Destination(resume, True, user_data.paths)
     if report is None:
         report = checkpoint.setup.report if checkpoint else True
     destination.refuse_if_taken()
 
     # 1. Read the data. A time budget counts from the end of this step.
-    raw = sources.read(request, may_sample=True)
+    raw = user_data.read(request, may_sample=True)
     if request.time:
         import_libraries(is_table=bool(raw.columns))
     clock = Clock(checkpoint.seconds if checkpoint else 0.0)
 
     # 2. Prepare it.
-    dataset = prepare(raw, request, sources.validation, sources.test)
+    dataset = prepare(raw, request, user_data.validation, user_data.test)
     del raw  # A table's cells take more room than its encoded rows.
     if checkpoint and not can_carry_on(checkpoint, dataset, resume):
         checkpoint = checkpoint.without_states()
@@ -167,7 +167,7 @@ def train(
     with destination.open(dataset.name) as folder:
         checkpoints = None
         if folder:
-            checkpoints = checkpoint_writer(folder, sources, dataset, custom, report, checkpoint)
+            checkpoints = checkpoint_writer(folder, user_data, dataset, custom, report, checkpoint)
         model = fit_with_progress(dataset, request, custom, progress, cluster, clock, checkpoints)
         conclude(model, dataset, folder, report)
     return model
@@ -192,7 +192,7 @@ def fit(
         observer = Observer()
     if clock is None:
         clock = Clock()
-    training = dataset.for_training()
+    training = dataset.without_given_rows()
     if cluster and len(training.folds) == 1:
         notify("A cluster trains folds side by side. This run has none, so it trains here")
         cluster = None
@@ -226,7 +226,7 @@ def fit(
             if refitted := refit(trainer):
                 members = [(refitted,)]
 
-    # 6. Calibrate on the validation rows, and assemble the model.
+    # 6. Calibrate on the validation rows, and finalise the model.
     task = dataset.task
     on_folds = validate_on_folds(trainer, weights)
     validations: tuple[OutOfFold, ...] = ()
@@ -240,7 +240,7 @@ def fit(
         validations = in_reported_order(usual, harder)
         task = calibrate(dataset, usual, harder)
         notify(*interval_notices(task))
-    predictor = assemble_model(trainer, dataset, task, members, on_folds)
+    predictor = finalise_model(trainer, dataset, task, members, on_folds)
 
     config = config_to_repeat(trainer, specs_tried)
     model = TrainedModel(predictor, config, trainer.first.history, clock.seconds, validations)
@@ -335,8 +335,8 @@ def _score(model: TrainedModel, dataset: Dataset) -> dict[str, Rows]:
     """Fill in the model's evaluations and metrics, and return the rows behind each."""
     rows = {"train": training_sample(model, dataset.first_train)}
     model.evaluations = {"train": model.evaluate_rows(rows["train"])}
-    if model.validation:
-        rows["validation"] = model.validation.rows
+    if model.validation_result:
+        rows["validation"] = model.validation_result.rows
         model.evaluations["validation"] = model.validate()
     if dataset.test:
         rows["test"] = dataset.test

@@ -97,11 +97,11 @@ def _split_images(
         order = np.arange(count)
         held_out = count // 50
 
-    def prepared(examples: RawRows) -> LabelledImages:
+    def prepared(raw_rows: RawRows) -> LabelledImages:
         if name == "mnist":
-            pixels = np.asarray(examples.inputs).reshape(len(examples.labels), -1)
-            return pixels / np.float32(255), examples.labels
-        return examples.inputs, examples.labels
+            pixels = np.asarray(raw_rows.inputs).reshape(len(raw_rows.labels), -1)
+            return pixels / np.float32(255), raw_rows.labels
+        return raw_rows.inputs, raw_rows.labels
 
     trained_on, validated_on = np.split(order, [count - held_out])
     test = prepared(raw.test) if raw.test else None

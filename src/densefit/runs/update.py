@@ -29,7 +29,7 @@ from densefit.model.settings.keywords import UpdateSettings
 from densefit.net import Loss
 from densefit.runs.folder import Destination, write_update
 from densefit.runs.progress import announce
-from densefit.runs.sources import Sources
+from densefit.runs.user_data import UserData
 from densefit.support.errors import DensefitError, counted, listing
 from densefit.support.files import PathLike
 from densefit.support.notices import Notes, notify
@@ -112,8 +112,8 @@ def update(
     others = sorted(settings.keys() - UpdateSettings.__optional_keys__)
     if others:
         raise DensefitError(f"an update keeps the model's own settings, so give no {others[0]}")
-    sources = Sources(data, labels)
-    inputs = sources.paths
+    user_data = UserData(data, labels)
+    inputs = user_data.paths
     if not isinstance(model, Model):
         inputs = [*inputs, find_model_file(model)]
         model = load(model, encoder=request.encoder)
@@ -123,7 +123,7 @@ def update(
     if earlier.objective.has_custom_loss and not loss:
         raise DensefitError("this model was trained with a custom loss; pass it again, as loss=")
 
-    raw = sources.read(request, template=earlier.schema.template)
+    raw = user_data.read(request, template=earlier.schema.template)
     dataset = prepare_new_rows(raw, earlier, request)
     announce(dataset.notes, progress)
     with destination.open(f"{dataset.name}-updated") as folder:
@@ -273,7 +273,7 @@ class _Update:
         """A model of these networks, with a threshold or intervals from the new rows."""
         earlier = self.model.predictor.task
         decide = self.request.decide
-        task = _decided(tuned.validation.calibrated(), earlier, decide)
+        task = _decided(tuned.validation_result.calibrated(), earlier, decide)
         after = tuned.cross_fitted.evaluate(task)
         if isinstance(task, Classes) and not decide:
             task, after = _with_earlier_threshold(task, after, earlier)
@@ -286,7 +286,7 @@ class _Update:
         predictor = with_profile(
             Predictor(self.dataset.schema, task, tuple(tuned.members), earlier.views),
             self.dataset.labelled,
-            (tuned.validation.outputs, self._validation_rows.weights),
+            (tuned.validation_result.outputs, self._validation_rows.weights),
             earlier.training_range,
             self.dataset.dependence,
         )

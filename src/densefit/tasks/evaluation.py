@@ -152,8 +152,8 @@ class Evaluation:
         return self.scored.row_weights
 
     @property
-    def design(self) -> SampleDesign:
-        return self.scored.design
+    def sample_design(self) -> SampleDesign:
+        return self.scored.sample_design
 
     @property
     def unscorable_reason(self) -> str | None:
@@ -289,19 +289,27 @@ class Evaluation:
     def errors_line(self, most: int) -> str:
         """The errors of the first few of several targets, each in its own unit."""
         targets = list(self.by_target().items())
-        listed = []
-        for name, values in targets[:most]:
-            listed.append(f"{name}: {_errors_text(values['rmse'], values['mae'])}")
+        listed = [f"{name}: {self._errors_text(values)}" for name, values in targets[:most]]
         if len(targets) > most:
             listed.append(f"{len(targets) - most:,} more")
         return ";  ".join(listed)
+
+    def _errors_text(self, values: dict[str, float]) -> str:
+        """Those of one target's values that are in its unit."""
+        parts = []
+        for name, value in values.items():
+            metric = self.definitions[name]
+            if metric.has_unit and metric.meaning:
+                parts.append(f"{metric.title} {metric.format(value)}")
+        return "  ".join(parts)
 
     def _number_line(self, scored: ScoredNumbers) -> list[str]:
         parts = []
         if "deviance" in self.definitions:
             parts.append(f"deviance {format_number(self.deviance)}")
         if len(scored.names) == 1:
-            parts.append(f"{_errors_text(self.rmse, self.mae)}  R² {self.score:.3f}")
+            [values] = self.by_target().values()
+            parts.append(f"{self._errors_text(values)}  R² {self.score:.3f}")
         else:
             parts.append(f"{self.errors_line(MOST_SHOWN_TARGETS)};  mean R² {self.score:.3f}")
         if scored.bounds:
@@ -327,10 +335,6 @@ class Evaluation:
         if len(scored.names) > 1:
             return {"targets": _for_json(self.by_target())}
         return {}
-
-
-def _errors_text(rmse: float, mae: float) -> str:
-    return f"RMSE {format_number(rmse)}  MAE {format_number(mae)}"
 
 
 def _for_json(figures: dict[str, dict[str, float]]) -> dict[str, dict[str, float | None]]:

@@ -10,10 +10,13 @@ summary and in the report. `densefit compare` uses it if it has an estimate, as 
 
     Metric("brier", "Brier score", brier_score, "Lower is better.", is_error=True)
 
-A metric that is no mean over rows may return only its value, as `label_f1` does. For numbers,
-follow `mae` or `width`, which allow for sample weights and missing labels, and give each of several
-targets its own value in their table. Declare the new name in `Evaluation` for editors, describe it
-in docs/reference/metrics.md, and run `make recordings`.
+A metric that is no mean over rows may return only its value, as `label_f1` does. One for numbers
+must allow for sample weights and missing labels, and give each target its own value. If it is a
+mean, follow `mae`. Otherwise compute each target's value, for a median with `quantile` from
+weighting.py, and return `from_targets` of those. Set `has_unit` if it is in the target's unit.
+
+Then declare the new name in `Evaluation` for editors, describe it in docs/reference/metrics.md, and
+run `make recordings`.
 """
 
 from collections.abc import Callable
@@ -45,16 +48,16 @@ class Metric(NamedTuple):
     name: str  # Its key in metrics.json, and the attribute of an evaluation.
     title: str
     measure: Callable[..., Measurement]  # It takes the scored rows under which it is listed.
-    # A sentence for a reader who has not met it. Without one, the terminal and the report leave
-    # the metric out. `{positive}` stands for the positive class.
-    meaning: str = ""
+    # A sentence for a reader who has not met it, in which `{positive}` stands for the positive
+    # class. None leaves the metric out of the terminal and the report.
+    meaning: str | None
     format: Callable[[float], str] = decimals
     # Gives the 95% confidence interval. Set it only if the function returns an estimate.
     interval: Callable[[ScoredRows, Estimate], tuple[float, float]] | None = None
     is_error: bool = False  # Whether lower is better.
     is_compared: bool = True  # Whether two models are compared by it, if it has an estimate.
-    # Whether it is in the target's unit. Several targets then get no average of it in the
-    # report, but only their own values.
+    # Whether it is in the target's unit. Its function must then give `by_target`, since the
+    # terminal and the report show each target's own value in place of their average.
     has_unit: bool = False
     only_if: Callable[..., bool] | None = None  # Which rows have it, if not all of the task's do.
 
@@ -93,7 +96,7 @@ def from_targets(by_target: np.ndarray) -> Measurement:
 
 def share_interval(scored: ScoredRows, estimate: Estimate) -> tuple[float, float]:
     """The confidence interval of a metric from 0 to 1."""
-    return scored.design.share_interval(estimate)
+    return scored.sample_design.share_interval(estimate)
 
 
 def explained_interval(scored: ScoredRows, estimate: Estimate) -> tuple[float, float]:
@@ -101,7 +104,7 @@ def explained_interval(scored: ScoredRows, estimate: Estimate) -> tuple[float, f
     if scored.unscorable_reason:
         return estimate.value, estimate.value
     ratio = Estimate(1 - estimate.value, -estimate.influences, estimate.leverages)
-    low, high = scored.design.ratio_interval(ratio)
+    low, high = scored.sample_design.ratio_interval(ratio)
     return 1 - high, 1 - low
 
 
@@ -281,8 +284,8 @@ METRICS: dict[type[ScoredRows], list[Metric]] = {
             format=percent,
             interval=share_interval,
         ),
-        Metric("loss", "log loss", log_loss, is_error=True),
-        Metric("majority_baseline", "accuracy of guessing", majority_baseline),
+        Metric("loss", "log loss", log_loss, meaning=None, is_error=True),
+        Metric("majority_baseline", "accuracy of guessing", majority_baseline, meaning=None),
         Metric(
             "balanced_accuracy",
             "balanced accuracy",
@@ -325,8 +328,8 @@ METRICS: dict[type[ScoredRows], list[Metric]] = {
             is_compared=False,
         ),
         Metric("f1", "F1", label_f1, "Precision and recall in one score. 1 is perfect."),
-        Metric("accuracy", "accuracy", label_accuracy),
-        Metric("loss", "log loss", label_log_loss, is_error=True),
+        Metric("accuracy", "accuracy", label_accuracy, meaning=None),
+        Metric("loss", "log loss", label_log_loss, meaning=None, is_error=True),
     ],
     ScoredNumbers: [
         Metric(
@@ -362,9 +365,9 @@ METRICS: dict[type[ScoredRows], list[Metric]] = {
             "How often the 90% prediction interval holds the true value.",
             format=percent,
         ),
-        Metric("width", "width of the prediction intervals", width),
-        Metric("baseline_rmse", "RMSE of guessing", baseline_rmse),
-        Metric("loss", "loss", standardised_loss, is_error=True),
+        Metric("width", "width of the prediction intervals", width, meaning=None),
+        Metric("baseline_rmse", "RMSE of guessing", baseline_rmse, meaning=None),
+        Metric("loss", "loss", standardised_loss, meaning=None, is_error=True),
         Metric(
             "deviance",
             "deviance",

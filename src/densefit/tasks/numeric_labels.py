@@ -152,18 +152,18 @@ def _explained_by_inputs(is_outlier: np.ndarray, inputs: np.ndarray | None) -> b
 # Cells that may stand for "not measured".
 
 
-def find_missing_codes(examples: RawRows, names: Names, notes: Notes, can_ask: bool) -> Names:
+def find_missing_codes(raw_rows: RawRows, names: Names, notes: Notes, can_ask: bool) -> Names:
     """The marks that the inputs have in place of a number, as entries of the setting `missing`.
 
     A number such as 999 may be a code or a real value, and only the user knows which. If they
     cannot be asked, it is taken as real, with a notice.
     """
     entries = []
-    for name, cells in zip(names or [""], label_columns(examples.labels)):
+    for name, cells in zip(names or [""], label_columns(raw_rows.labels)):
         if not _is_varied(cells):
             continue
-        if name and examples.table:
-            for mark in _shared_marks(cells, examples.table):
+        if name and raw_rows.table:
+            for mark in _shared_marks(cells, raw_rows.table):
                 entries.append(f"{name}={mark}")
         if question := _question(cells, name):
             if can_ask:

@@ -46,7 +46,7 @@ class ScoredRows:
         return len(self.labels)
 
     @cached_property
-    def design(self) -> SampleDesign:
+    def sample_design(self) -> SampleDesign:
         return SampleDesign(self.row_weights, self.groups)
 
     def mean(self, values: np.ndarray) -> float:

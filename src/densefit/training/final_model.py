@@ -23,7 +23,7 @@ from densefit.training.splits.dataset import Dataset
 from densefit.training.trainer import Trainer
 
 
-def assemble_model(
+def finalise_model(
     trainer: Trainer,
     dataset: Dataset,
     task: AnyTask,
@@ -72,7 +72,7 @@ def _smaller_and_smaller(
     for fold_count in range(len(members_by_fold), 0, -1):
         members = in_model_order(members_by_fold[:fold_count])
         if len(dataset.folds) > 1:
-            members = _with_pooled_encodings(members, dataset.for_training())
+            members = _with_pooled_encodings(members, dataset.without_given_rows())
         bare = Predictor(dataset.schema, task, tuple(members), views)
         predictor = with_profile(bare, dataset.labelled, validation, None, dataset.dependence)
         yield predictor

@@ -32,28 +32,29 @@ class TrainedModel(Model):
         config: Config,
         history: list[HistoryEntry],
         seconds: float,
-        validations: tuple[OutOfFold, ...],
+        validation_results: tuple[OutOfFold, ...],
     ) -> None:
         super().__init__(predictor, config)
         self.history = history
         self.seconds = seconds
-        self.validations = validations  # One for each kind of split, with the reported one first.
-        self._split_reason = _split_reason(validations)
+        # One for each kind of split, with the reported one first.
+        self.validation_results = validation_results
+        self._split_reason = _split_reason(validation_results)
         # `densefit.train` fills in these two, and the metrics.
         self.evaluations: dict[str, Evaluation] = {}
         self.folder: Path | None = None
 
     @property
-    def validation(self) -> OutOfFold | None:
+    def validation_result(self) -> OutOfFold | None:
         """The outputs behind the validation figures."""
-        return self.validations[0] if self.validations else None
+        return self.validation_results[0] if self.validation_results else None
 
     @property
     def validation_notes(self) -> list[str]:
         """Which split validation used and why, and what the other splits scored."""
-        if not self.validations:
+        if not self.validation_results:
             return []
-        reported, *others = self.validations
+        reported, *others = self.validation_results
         notes = [f"{self._split_reason}."]
         for other in others:
             notes.append(
@@ -65,9 +66,9 @@ class TrainedModel(Model):
     @property
     def split_summary(self) -> dict[str, object] | None:
         """The same as data, as `metrics` has it under "split"."""
-        if not self.validations:
+        if not self.validation_results:
             return None
-        reported, *others = self.validations
+        reported, *others = self.validation_results
         return {
             "kind": reported.kind,
             "columns": list(reported.columns),
@@ -80,20 +81,20 @@ class TrainedModel(Model):
         """The evaluation whose weights were kept."""
         if not self.history:
             return None
-        if self.config.keep_best and self.validation:
+        if self.config.keep_best and self.validation_result:
             return min(self.history, key=lambda entry: entry.validation_loss or 0)
         return self.history[-1]
 
     @property
     def first_fold_model(self) -> Model:
         """The networks that never trained on the validation rows of the first fold."""
-        assert self.validation
-        members = tuple(member.folded() for member in self.validation.first_members)
+        assert self.validation_result
+        members = tuple(member.folded() for member in self.validation_result.first_members)
         return Model(msgspec.structs.replace(self.predictor, members=members))
 
     def independent_rows(self, dataset: Dataset) -> tuple[Predictor, Rows]:
         """Networks of this model, and rows that they did not train on, if there are any."""
-        validation = self.validation
+        validation = self.validation_result
         if validation:
             predictor = msgspec.structs.replace(self.predictor, members=validation.first_members)
             return predictor, validation.rows[validation.fold_numbers == 0]
@@ -108,8 +109,8 @@ class TrainedModel(Model):
 
     def validate(self, with_class_weights: bool = False) -> Evaluation:
         """The evaluation on the validation rows, at the model's present threshold."""
-        assert self.validation
-        return self.validation.evaluate(self.predictor.task, with_class_weights)
+        assert self.validation_result
+        return self.validation_result.evaluate(self.predictor.task, with_class_weights)
 
     def evaluate_rows(self, rows: Rows) -> Evaluation:
         """The evaluation on some of the rows that training encoded."""
@@ -117,15 +118,15 @@ class TrainedModel(Model):
 
     def __getstate__(self) -> dict[str, object]:
         """The validation rows share their array with the training rows, which must not be kept."""
-        return vars(self) | {"validations": (), "evaluations": {}}
+        return vars(self) | {"validation_results": (), "evaluations": {}}
 
 
-def _split_reason(validations: tuple[OutOfFold, ...]) -> str:
+def _split_reason(validation_results: tuple[OutOfFold, ...]) -> str:
     """Which split was used, and why. The reason for harder folds covers the usual ones too."""
-    for validation in validations:
+    for validation in validation_results:
         if validation.kind in ("time", "new entities"):
             return validation.folds.reason
-    return validations[0].folds.reason if validations else ""
+    return validation_results[0].folds.reason if validation_results else ""
 
 
 def _describe_rows(validation: OutOfFold) -> str:

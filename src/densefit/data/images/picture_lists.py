@@ -208,7 +208,7 @@ def dataset_from_lists(
     pictures, kept = read_pictures(paths, options, template, notes)
     owners = np.repeat(list(parts), [len(listed.paths) for listed in parts.values()])
 
-    def examples(part: str) -> RawRows | None:
+    def rows_of(part: str) -> RawRows | None:
         if not (listed := parts.get(part)):
             return None
         rows = kept[owners == part]
@@ -217,11 +217,11 @@ def dataset_from_lists(
             return replace(listed.source.train[rows], inputs=inputs)
         return RawRows(inputs, listed.labels[rows])
 
-    train = examples("train")
+    train = rows_of("train")
     assert train
     raw = parts["train"].source or RawDataset(train)
     return replace(
-        raw, train=train, validation=examples("validation"), test=examples("test"), notes=notes
+        raw, train=train, validation=rows_of("validation"), test=rows_of("test"), notes=notes
     )
 
 

@@ -16,9 +16,9 @@ from densefit.report.parts import Figure, Section
 from densefit.report.rendering import write_section
 from densefit.runs.folder import Destination
 from densefit.runs.progress import announce
-from densefit.runs.sources import Sources
 from densefit.runs.train import conclude, fit, fit_with_progress, read_settings, training_sample
 from densefit.runs.tuning.curve_reading import CurvePoint, interpret_curve
+from densefit.runs.user_data import UserData
 from densefit.support.errors import DensefitError
 from densefit.support.files import PathLike
 from densefit.support.progress import progress_bar
@@ -76,10 +76,12 @@ def curve(
         convergence: Whether the report also plots each size's training.
     """
     base, custom = read_settings(config, keywords)
-    sources = Sources(data, labels, validation_data, test, sample_weight, groups)
-    destination = Destination(out, overwrite, sources.paths, config)
+    user_data = UserData(data, labels, validation_data, test, sample_weight, groups)
+    destination = Destination(out, overwrite, user_data.paths, config)
     destination.refuse_if_taken()
-    dataset = prepare_with_validation(sources.read(base), base, sources.validation, sources.test)
+    raw = user_data.read(base)
+    dataset = prepare_with_validation(raw, base, user_data.validation, user_data.test)
+    del raw  # A table's cells take more room than its encoded rows.
     sizes = _sizes(dataset, points, smallest)
     announce(dataset.notes, progress)
 
@@ -190,7 +192,7 @@ def _run_size(context: WorkerContext, config: Config, rows: int) -> tuple[CurveP
 def _measure(model: TrainedModel, dataset: Dataset) -> tuple[CurvePoint, np.ndarray]:
     """The model's point on the curve, and its loss for each validation row."""
     validation = model.validate()
-    rows = training_sample(model, dataset.for_training().first_train)
+    rows = training_sample(model, dataset.without_given_rows().first_train)
     predictor = model.first_fold_model.predictor
     outputs = predictor.outputs(rows.encoded, rows.index, threads=model.config.threads)
     training = rows.evaluate(model.predictor.task, outputs)

@@ -74,7 +74,7 @@ def _conclusion(
     if full.validation_score > _NEARLY_PERFECT:
         return "Neither more data nor a larger model has much left to gain."
 
-    validation = model.validation
+    validation = model.validation_result
     assert validation
     # The rows of one fold share their networks' luck, so folds are the units if there are enough.
     has_enough_folds = len(validation.folds) >= _FEWEST_FOLDS

@@ -19,7 +19,6 @@ from densefit.report.parts import Figure, Section
 from densefit.report.rendering import write_section
 from densefit.runs.folder import Destination
 from densefit.runs.progress import announce
-from densefit.runs.sources import Sources
 from densefit.runs.train import conclude, fit_with_progress, read_settings
 from densefit.runs.tuning.nested_validation import on_reserved_rows, reserve_rows
 from densefit.runs.tuning.space import (
@@ -41,6 +40,7 @@ from densefit.runs.tuning.study_file import (
     settings_to_retry,
 )
 from densefit.runs.tuning.trial import Trial, TrialSettings, run_trial
+from densefit.runs.user_data import UserData
 from densefit.support.errors import DensefitError, counted
 from densefit.support.files import PathLike
 from densefit.support.notices import Notes
@@ -111,16 +111,16 @@ def search(
     base, custom = read_settings(config, {**given, **constants})
     if "refit" in varied and base.folds is None:  # Only a single network can be refitted.
         base = msgspec.structs.replace(base, folds=1)
-    sources = Sources(data, labels, validation_data, test, sample_weight, groups)
-    raw = sources.read(base)
-    dataset, definition, out = _find_study(raw, sources, base, varied, out, overwrite)
+    user_data = UserData(data, labels, validation_data, test, sample_weight, groups)
+    raw = user_data.read(base)
+    dataset, definition, out = _find_study(raw, user_data, base, varied, out, overwrite)
     for_trials, reserved = reserve_rows(dataset, raw, definition.base)
     scope = f"{counted(len(reserved), 'row')} that no trial was trained or ranked on"
     announce(Notes(dataset.notes).tell(f"The validation figures are for {scope}"), progress)
 
     stored = read_study(Path(out)) if out and not overwrite else None
     may_replace = stored.may_replace if stored else lambda _path: False
-    destination = Destination(out, overwrite, sources.paths, config, may_replace)
+    destination = Destination(out, overwrite, user_data.paths, config, may_replace)
     destination.refuse_if_taken()
     with destination.open(dataset.name) as folder:
         if folder:
@@ -140,7 +140,7 @@ def search(
             _run_trials(study, total, queued, prune, workers, progress)
         best = study.best()
         model = fit_with_progress(dataset, _final_config(definition.base, best), custom, progress)
-        model.validations = on_reserved_rows(model.validations, reserved)
+        model.validation_results = on_reserved_rows(model.validation_results, reserved)
         section = _section(study, scope, dataset.task.score_name)
         with study.writing_results():
             conclude(model, dataset, folder, report, section)
@@ -151,7 +151,7 @@ def search(
 
 def _find_study(
     raw: RawDataset,
-    sources: Sources,
+    user_data: UserData,
     base: Config,
     varied: ValidatedSpace,
     out: PathLike | bool | None,
@@ -167,9 +167,9 @@ def _find_study(
     @cache
     def prepared(is_format_1: bool) -> tuple[Dataset, SearchDefinition]:
         settings = as_in_format_1(base) if is_format_1 else base
-        dataset = prepare_with_validation(raw, settings, sources.validation, sources.test)
+        dataset = prepare_with_validation(raw, settings, user_data.validation, user_data.test)
         space = varied or default_space(
-            settings, make_plan(settings, dataset.for_training()).first, dataset
+            settings, make_plan(settings, dataset.without_given_rows()).first, dataset
         )
         if not space:
             raise DensefitError(
@@ -210,7 +210,7 @@ def _first_settings(study: Study, dataset: Dataset, is_default_space: bool) -> l
     space = study.definition.space
     first = settings_to_retry(study.earlier)
     if is_default_space:
-        config = make_plan(study.definition.base, dataset.for_training()).config
+        config = make_plan(study.definition.base, dataset.without_given_rows()).config
         defaults = {name: getattr(config, name) for name in space}
         if covers(space, defaults) and defaults not in first:
             first.append(defaults)

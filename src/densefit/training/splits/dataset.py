@@ -37,7 +37,7 @@ class Dataset:
     # If the table is large, the folds hold only a sample of it, and its other rows are here.
     stored: StoredRows | None = None
 
-    def for_training(self) -> Self:
+    def without_given_rows(self) -> Self:
         """The dataset as the networks see it, whose first rows are those of `folds`."""
         return replace(self, given=None) if self.given else self
 

@@ -29,10 +29,10 @@ def read_given_set(
 
     It is read as a trained model would read it. There may be no such set, or no row left of it.
     """
-    examples = included if source is None else _load(source, training, notes)
-    if examples is None:
+    raw_rows = included if source is None else _load(source, training, notes)
+    if raw_rows is None:
         return None
-    given = Reading.of(RawDataset(examples), training.schema, training.task, what)
+    given = Reading.of(RawDataset(raw_rows), training.schema, training.task, what)
     for note in given.notes:
         notes.warn(note.text if what in note.text else f"{note.text} ({what})")
     if not dependence.is_audited:

@@ -17,17 +17,17 @@ _MOST_TARGETS = 64
 _ROWS_GLANCED_AT = 200
 
 
-def find_leaks(examples: RawRows, options: ReadOptions) -> Reasons:
+def find_leaks(raw_rows: RawRows, options: ReadOptions) -> Reasons:
     """All the rows have labels. A column whose kind the user gave is never questioned."""
-    table = examples.table
+    table = raw_rows.table
     if not table:
         return {}
     trusted = {*named_kinds(table, options), *table.resolve_all(options.ignore or ())}
-    if table.shape[0] < _LEAST_ROWS or examples.labels[:1].size > _MOST_TARGETS:
+    if table.shape[0] < _LEAST_ROWS or raw_rows.labels[:1].size > _MOST_TARGETS:
         return {}
     suspects = table.without(trusted).columns
     leaks: set[str] = set()
-    for target in label_columns(examples.labels):
+    for target in label_columns(raw_rows.labels):
         leaks.update(name for name, cells in suspects.items() if _is_recoding(cells, target))
         leaks.update(_rescalings(suspects, target))
     reasons = {name: "a copy of the target" for name in suspects if name in leaks}

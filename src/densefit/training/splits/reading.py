@@ -43,13 +43,13 @@ class Reading:
     @classmethod
     def of(cls, raw: RawDataset, schema: AnySchema, task: AnyTask, what: str) -> Self:
         """Read data that the schema and the task were not fitted to. `what` names it in notes."""
-        examples = raw.train
+        raw_rows = raw.train
         label_notes = Notes()
         column_notes = Notes()
-        given = schema.given_labels(examples.labels)
-        labels = encode_held_out(task, given, examples.dialect, what, label_notes)
-        rows = Rows.of(schema.encode(examples.inputs, column_notes), examples, labels)
-        rows = replace(rows, ids=IdColumn.of(examples, schema))
+        given = schema.given_labels(raw_rows.labels)
+        labels = encode_held_out(task, given, raw_rows.dialect, what, label_notes)
+        rows = Rows.of(schema.encode(raw_rows.inputs, column_notes), raw_rows, labels)
+        rows = replace(rows, ids=IdColumn.of(raw_rows, schema))
         return cls(raw, schema, task, rows, label_notes, column_notes)
 
     def __len__(self) -> int:

@@ -59,33 +59,33 @@ class _Keys:
         self.known = [np.unique(values.clip(0)) for values in self._exact_keys(sample, encoded)]
         self.known_times = np.unique(self._times(sample))
 
-    def codes(self, examples: RawRows, encoded: Encoded) -> np.ndarray:
+    def codes(self, raw_rows: RawRows, encoded: Encoded) -> np.ndarray:
         """A column for each kind of key, with its place among the sample's keys of that kind."""
         columns = []
-        for known, values in zip(self.known, self._exact_keys(examples, encoded), strict=True):
+        for known, values in zip(self.known, self._exact_keys(raw_rows, encoded), strict=True):
             places = _next_places(known, values)
             columns.append(np.where(known[places] == values, places, _NOT_IN_SAMPLE))
         if self.clock:  # A time goes with the sample's next one.
-            columns.append(_next_places(self.known_times, self._times(examples)))
+            columns.append(_next_places(self.known_times, self._times(raw_rows)))
         return np.column_stack(columns).astype(np.int32)
 
-    def _exact_keys(self, examples: RawRows, encoded: Encoded) -> list[np.ndarray]:
+    def _exact_keys(self, raw_rows: RawRows, encoded: Encoded) -> list[np.ndarray]:
         keys = [encoded.hashes()]
-        if examples.groups is not None:
-            keys.append(examples.groups)
+        if raw_rows.groups is not None:
+            keys.append(raw_rows.groups)
         for name in self.columns:
-            assert examples.table
-            cells = examples.table.cells(name)
+            assert raw_rows.table
+            cells = raw_rows.table.cells(name)
             assert cells is not None
             keys.append(group_numbers(cells))
         return keys
 
-    def _times(self, examples: RawRows) -> np.ndarray:
+    def _times(self, raw_rows: RawRows) -> np.ndarray:
         if not self.clock:
             return np.empty(0)
-        assert examples.table
+        assert raw_rows.table
         # An unknown time counts as the earliest, as it does in the folds.
-        return np.nan_to_num(self.clock.read(examples.table), nan=-np.inf)
+        return np.nan_to_num(self.clock.read(raw_rows.table), nan=-np.inf)
 
 
 def _next_places(known: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -120,13 +120,13 @@ class StoredRows:
         digest = hashlib.sha256()
         pieces = Spool[_Piece]()
         count = 0
-        for _, examples in remainder.chunks():
-            table = schema.take(examples.inputs)
-            examples = replace(examples, inputs=table, labels=schema.given_labels(examples.labels))
+        for _, raw_rows in remainder.chunks():
+            table = schema.take(raw_rows.inputs)
+            raw_rows = replace(raw_rows, inputs=table, labels=schema.given_labels(raw_rows.labels))
             encoded = reader.encode(table)
-            labels = task.encode(examples.labels, examples.dialect, "the data", Notes())
-            weights = examples.row_weights
-            chunk = _Piece(encoded, labels.values, weights, keys.codes(examples, encoded))
+            labels = task.encode(raw_rows.labels, raw_rows.dialect, "the data", Notes())
+            weights = raw_rows.row_weights
+            chunk = _Piece(encoded, labels.values, weights, keys.codes(raw_rows, encoded))
             used = np.flatnonzero(labels.is_labelled & task.is_known(labels.values) & (weights > 0))
             if not len(used):
                 continue

@@ -41,24 +41,24 @@ def read_training_rows(
     given = _blanked(raw, missing)
     # A row of totals or units has no label, and must not sway what the columns are taken for.
     is_labelled = _labelled(given, options)
-    examples = _with_usual_decimal(given[is_labelled], options)
+    raw_rows = _with_usual_decimal(given[is_labelled], options)
     if for_estimator:
-        options = _with_ambiguous_columns_as_given(examples, options, notes)
-    leaks = {} if request.audit is False else find_leaks(examples, options)
-    raw = replace(raw, train=examples)
+        options = _with_ambiguous_columns_as_given(raw_rows, options, notes)
+    leaks = {} if request.audit is False else find_leaks(raw_rows, options)
+    raw = replace(raw, train=raw_rows)
     column_notes = Notes()
     schema = _fit_schema(raw, options, leaks, column_notes)
-    encoded = schema.encode_training(examples.inputs, column_notes)
+    encoded = schema.encode_training(raw_rows.inputs, column_notes)
 
     task_options = TaskOptions(
         request.task, _loss(request), request.output, request.label_separator, for_estimator
     )
     if task is None:
         rare_labels = _rare_labels(raw, schema)
-        task = fit_task(raw, task_options, examples.dialect, encoded.dense, notes, rare_labels)
+        task = fit_task(raw, task_options, raw_rows.dialect, encoded.dense, notes, rare_labels)
     task = with_decision(task, request.positive, None)
-    labels = task.encode(examples.labels, examples.dialect, "the data", notes)
-    rows = replace(Rows.of(encoded, examples, labels), names=given.names[is_labelled])
+    labels = task.encode(raw_rows.labels, raw_rows.dialect, "the data", notes)
+    rows = replace(Rows.of(encoded, raw_rows, labels), names=given.names[is_labelled])
     dropped = len(given.labels) - len(rows)
     if dropped:
         where = " from the sample, and any others like them" if raw.remainder else ""
@@ -75,13 +75,13 @@ def with_counted_rows(reading: Reading) -> Reading:
     cases_per_row = max(1.0, counts.sum() / _MOST_COUNTED_ROWS)
     repeats = np.ceil(counts / cases_per_row).astype(int)
     originals = np.repeat(np.arange(len(counts)), repeats)
-    examples = replace(reading.raw.train[originals], weights=(counts / repeats)[originals])
+    raw_rows = replace(reading.raw.train[originals], weights=(counts / repeats)[originals])
 
-    raw = replace(reading.raw, train=examples)
+    raw = replace(reading.raw, train=raw_rows)
     notes = Notes()
     schema = _fit_schema(raw, reading.options, reading.leaks, notes)
-    labels = reading.task.encode(examples.labels, examples.dialect, "the data", Notes())
-    rows = Rows.of(schema.encode_training(examples.inputs, notes), examples, labels)
+    labels = reading.task.encode(raw_rows.labels, raw_rows.dialect, "the data", Notes())
+    rows = Rows.of(schema.encode_training(raw_rows.inputs, notes), raw_rows, labels)
     return replace(reading, raw=raw, schema=schema, rows=rows, column_notes=notes)
 
 
@@ -141,10 +141,10 @@ def _fit_schema(
 
 def _grouped(reading: Reading, groups: np.ndarray) -> RawDataset:
     """The data with these groups. A row that is not among the reading's is tied to no other."""
-    examples = reading.raw.train
-    all_groups = -1 - np.arange(len(examples.labels))
+    raw_rows = reading.raw.train
+    all_groups = -1 - np.arange(len(raw_rows.labels))
     all_groups[reading.rows.index] = groups
-    return replace(reading.raw, train=replace(examples, groups=all_groups))
+    return replace(reading.raw, train=replace(raw_rows, groups=all_groups))
 
 
 def _encoded_again(reading: Reading, schema: AnySchema, notes: Notes) -> Reading:
@@ -167,20 +167,20 @@ def _missing_codes(raw: RawDataset, request: Config, notes: Notes, can_ask: bool
 
 
 def _blanked(raw: RawDataset, missing: Names) -> RawRows:
-    examples = replace(raw.train, labels=blanked_labels(raw.train.labels, raw.targets, missing))
-    table = examples.table
-    return replace(examples, inputs=blanked_table(table, missing)) if table else examples
+    raw_rows = replace(raw.train, labels=blanked_labels(raw.train.labels, raw.targets, missing))
+    table = raw_rows.table
+    return replace(raw_rows, inputs=blanked_table(table, missing)) if table else raw_rows
 
 
-def _labelled(examples: RawRows, options: ReadOptions) -> np.ndarray:
+def _labelled(raw_rows: RawRows, options: ReadOptions) -> np.ndarray:
     """The rows that have a label and a weight. Nothing is learnt from the others."""
-    label_columns(examples.labels[:1])  # Refuses a shape that no task has.
-    is_labelled = np.ones(len(examples.labels), bool)
+    label_columns(raw_rows.labels[:1])  # Refuses a shape that no task has.
+    is_labelled = np.ones(len(raw_rows.labels), bool)
     if not options.label_separator:  # With one, a blank is a row to which no label applies.
-        is_labelled = find_labelled(examples.labels, examples.table)
+        is_labelled = find_labelled(raw_rows.labels, raw_rows.table)
     if not is_labelled.any():
         raise DensefitError("the target has no labels")
-    is_used = is_labelled & (examples.row_weights > 0)
+    is_used = is_labelled & (raw_rows.row_weights > 0)
     if not is_used.any():
         raise DensefitError("every labelled row has a sample weight of zero")
     return is_used
@@ -218,24 +218,24 @@ def _rare_labels(raw: RawDataset, schema: Schema) -> np.ndarray | None:
     return labels[find_labelled(labels, raw.train.table)]
 
 
-def _with_usual_decimal(examples: RawRows, options: ReadOptions) -> RawRows:
+def _with_usual_decimal(raw_rows: RawRows, options: ReadOptions) -> RawRows:
     """Note which decimal mark most of a table's columns use, for those that leave it open."""
-    table = examples.table
+    table = raw_rows.table
     if not table:
-        return examples
+        return raw_rows
     ignored = table.resolve_all(options.ignore or ())
     columns = list(table.without(ignored).columns.values())
-    if examples.labels.dtype == object:
-        columns += label_columns(examples.labels)
+    if raw_rows.labels.dtype == object:
+        columns += label_columns(raw_rows.labels)
     dialect = table.dialect._replace(usual_decimal=usual_decimal(columns))
-    return replace(examples, inputs=replace(table, dialect=dialect))
+    return replace(raw_rows, inputs=replace(table, dialect=dialect))
 
 
 def _with_ambiguous_columns_as_given(
-    examples: RawRows, options: ReadOptions, notes: Notes
+    raw_rows: RawRows, options: ReadOptions, notes: Notes
 ) -> ReadOptions:
     """Take text as categories if only the user could say how it writes its dates or numbers."""
-    table = examples.table
+    table = raw_rows.table
     if not table:
         return options
     settled = (options.ignore, options.numeric, options.categorical, options.dates, options.text)

@@ -47,14 +47,14 @@ _IMPOSSIBLE_OUTPUT = -50.0
 
 class FineTuned(NamedTuple):
     members: list[Member]
-    validation: OutOfFold  # From the round that was kept, to calibrate the model on.
+    validation_result: OutOfFold  # From the round that was kept, to calibrate the model on.
     # The same, except that each row's round was chosen on other rows, for the reported figures.
     cross_fitted: OutOfFold
     rounds: int  # It is 0 if the weights were best left alone.
 
     def predictions(self) -> np.ndarray:
         """The probabilities or numbers for the validation rows."""
-        return self.validation.calibrated().quantities(self.validation.outputs)
+        return self.validation_result.calibrated().quantities(self.validation_result.outputs)
 
 
 class _Round(NamedTuple):
@@ -62,17 +62,17 @@ class _Round(NamedTuple):
 
     number: int
     members: list[Member]
-    validation: OutOfFold
+    validation_result: OutOfFold
     temperature: float | None
     losses: np.ndarray  # Each validation row's part of the loss.
     uncalibrated_loss: float
 
     def outputs_like(self, other: "_Round") -> np.ndarray:
         """These outputs, made to need the same calibration as another round's."""
-        outputs = self.validation.outputs
+        outputs = self.validation_result.outputs
         if self.temperature and other.temperature:
             return outputs * (other.temperature / self.temperature)
-        return outputs + (other.validation.outputs - outputs).mean(axis=0)
+        return outputs + (other.validation_result.outputs - outputs).mean(axis=0)
 
 
 def _choose_round(rounds: list[_Round], rows: np.ndarray | slice) -> _Round:
@@ -107,12 +107,12 @@ class FineTuner:
             rounds.append(self._judge(len(rounds), by_fold))
 
         kept = _choose_round(rounds, slice(None))
-        outputs = kept.validation.outputs.copy()
-        folds = kept.validation.calibration_parts
+        outputs = kept.validation_result.outputs.copy()
+        folds = kept.validation_result.calibration_parts
         for in_fold, chosen in cross_fit(folds, partial(_choose_round, rounds)):
             outputs[in_fold] = chosen.outputs_like(kept)[in_fold]
-        cross_fitted = kept.validation.with_outputs(outputs)
-        return FineTuned(kept.members, kept.validation, cross_fitted, kept.number)
+        cross_fitted = kept.validation_result.with_outputs(outputs)
+        return FineTuned(kept.members, kept.validation_result, cross_fitted, kept.number)
 
     def _train_round(self, number: int, by_fold: list[list[Member]]) -> None:
         """Train each fold's copy of each member further, and put the result in its place."""

@@ -17,7 +17,7 @@ from densefit.model.settings.config import Config
 from densefit.support.errors import DensefitError
 
 
-class Sources(NamedTuple):
+class UserData(NamedTuple):
     data: object
     labels: object = None
     validation: object = None
