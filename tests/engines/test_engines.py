@@ -181,6 +181,26 @@ def test_a_narrow_first_block_matches_the_reference(hidden, threads, monkeypatch
     np.testing.assert_allclose(engine.network.parameters, network.parameters, atol=1e-4)
 
 
+@pytest.mark.parametrize("is_sorted", [True, False])
+def test_threads_divide_tiles_whatever_the_order_of_their_sources(is_sorted, monkeypatch):
+    """The last step's gradient is left in place, too, since a callback may look at it."""
+    monkeypatch.setattr("densefit.engines.fused.engine._WORK_PER_THREAD", 1)
+    random = np.random.default_rng(0)
+    sources = wire_tiles(grid_positions(9, 9), (72, 36), (3, 2), (11, 20))
+    if not is_sorted:
+        sources = [random.permuted(tiles, axis=1) for tiles in sources]
+    network = Network.create((81, 72, 36, 3), sources=sources)
+    batches = random_batches(random, 3 * 20, (81, 3))
+    rule = StepRule(CrossEntropy(), OPTIMISERS[1], 0.01, 20)
+    with open_thread_pool(3) as pool:
+        engine = engine_type("fused", "cpu")(network.astype(np.float32).state, rule, pool)
+        reference = Engine(network.state, rule, pool)
+        engine.train(batches, np.full(3, 0.01), 0, 0)
+        reference.train(batches, np.full(3, 0.01), 0, 0)
+    np.testing.assert_allclose(engine.network.parameters, network.parameters, atol=1e-5)
+    np.testing.assert_allclose(engine.network.gradient, reference.network.gradient, atol=1e-5)
+
+
 def test_the_kernels_refuse_an_optimiser_that_they_do_not_know():
     class Lion(SGD):
         pass

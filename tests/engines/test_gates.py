@@ -101,9 +101,14 @@ def test_its_kernels_match_the_reference(
     with open_thread_pool(threads) as pool:
         engine = FusedEngine(network.astype(np.float32).state, rule, pool)
         records = engine.train(batches, rates, 4, 0)
-        expected = Engine(network.state, rule, pool).train(batches, rates, 4, 0)
+        reference = Engine(network.state, rule, pool)
+        expected = reference.train(batches, rates, 4, 0)
     np.testing.assert_allclose(records, expected, rtol=1e-3)
     np.testing.assert_allclose(engine.network.parameters, network.parameters, atol=2e-5)
+    for part in ("weights", "gains"):
+        found = getattr(engine.network.owned[0], part).gradient
+        wanted = getattr(reference.network.owned[0], part).gradient
+        np.testing.assert_allclose(found, wanted, rtol=1e-3, atol=2e-5)
 
 
 @pytest.mark.parametrize("threads", [1, 3])

@@ -95,6 +95,7 @@ def emit_dense(block: Dense, context: BlockContext) -> Operations:
 
 
 def _has_sorted_sources(block: Dense) -> bool:
+    """Only then are the sources of a tile that lie in a range of inputs next to each other."""
     return block.sources is None or bool((np.diff(block.sources) >= 0).all())
 
 
@@ -174,7 +175,7 @@ def dense_update(layer: LayerRecord, space: Workspace, run: RunData, step: int, 
     inputs = inputs_of(space, layer)
     all_gradients = space.output_gradients[:, : space.batch_size]
     start, stop = _unit_range(layer, chunk, space.chunks)
-    shared_gradient = part(space.gradient, layer.weights + start * layer.fan_in, 0)
+    reused_gradient = part(space.gradient, layer.weights + start * layer.fan_in, 0)
     while start < stop:
         end = _tile_end(layer, start, stop)
         # The first block has no input gradient to wait for, so it does `units_backward` here too.
@@ -189,7 +190,7 @@ def dense_update(layer: LayerRecord, space: Workspace, run: RunData, step: int, 
             # All of a chunk's tiles use the same memory for their gradient, which stays in cache.
             # Only a run's last gradient can be seen, so only that is put in its proper place.
             if step < len(run.coefficients) - 1:
-                gradient = part(shared_gradient, 0, count)
+                gradient = part(reused_gradient, 0, count)
         gradients = part(all_gradients, layer.first_unit + start, end - start)
         factors = gradients, inputs, _sources(space, layer, start), True
         target = contiguous(gradient, (end - start, layer.fan_in)), space.indices, False

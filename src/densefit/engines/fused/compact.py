@@ -9,10 +9,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from densefit.engines.fused.compiler import kernel
+from densefit.engines.fused.float32 import f32
 from densefit.engines.fused.products import multiply_padded, transpose
 from densefit.engines.fused.resampling import Taps, find_taps, resample_block, taps_of
 from densefit.engines.fused.scheduling import chunk_range, divide_up
-from densefit.engines.fused.units import f32
 from densefit.engines.fused.vectors import address_of, contiguous, prefetch
 from densefit.engines.fused.workspace import RunData, Workspace, padded_rows
 from densefit.features.augmentation import BLOCK, Moves

@@ -20,12 +20,12 @@ from densefit.engines.fused.embeddings import (
     sums_by_unit,
     update_embeddings,
 )
+from densefit.engines.fused.float32 import ONE, f32
 from densefit.engines.fused.operations import BlockContext, Operation, Operations
 from densefit.engines.fused.outputs import output_settings, units_backward, units_forward
 from densefit.engines.fused.processor import LANES, VECTOR_BYTES
 from densefit.engines.fused.scheduling import chunk_range, divide_up
 from densefit.engines.fused.spans import spans
-from densefit.engines.fused.units import ONE, f32
 from densefit.engines.fused.updates import read_coefficients
 from densefit.engines.fused.vectors import address_of, broadcast, load, part, store, zeros
 from densefit.engines.fused.workspace import (

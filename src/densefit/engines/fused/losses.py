@@ -14,8 +14,8 @@ from numba import types
 from densefit.engines.fused.arithmetic import Vector, clip, exp, total, where
 from densefit.engines.fused.compiler import compiled_apart, inlined
 from densefit.engines.fused.family import ROW, ROWS, Family, caller
+from densefit.engines.fused.float32 import ONE, f32
 from densefit.engines.fused.spans import spans
-from densefit.engines.fused.units import ONE, f32
 from densefit.engines.fused.vectors import zeros
 from densefit.net import losses
 from densefit.net.losses import LARGEST_LOG, ROUNDING, Head, Heads, Loss

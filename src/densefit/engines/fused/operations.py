@@ -3,7 +3,8 @@
 An *operation* is a kernel with the arguments `(layer, space, run, step, chunk)`. For each step it
 is called once for each of `space.chunks` chunks, possibly on several threads at once, and does
 that chunk's part of the work: usually the units in `chunk_range(layer.units, chunk, space.chunks)`.
-All chunks of one operation finish before the next operation starts.
+All chunks of one operation finish before the next operation starts. The forward operations also run
+on validation rows, when `run.is_training` is false.
 
 An *emitter* is a Python function that lists the operations of one class of block. See `blocks.py`.
 """
@@ -42,8 +43,8 @@ _USUAL_SETTINGS: dict[str, Setting] = {
     "batch_norm": False,
     # See `blocks.py`.
     "tiles": 1,
-    "pieces": 1,
-    "input_pieces": 1,
+    "pieces": 1,  # Of its units.
+    "input_pieces": 1,  # Of a tiled layer's input gradient.
     "unit_multiple": 1,
     "muon": 0,
     # See `gates.py`.

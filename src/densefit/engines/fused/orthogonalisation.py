@@ -13,9 +13,9 @@ from numba import types
 from densefit.engines.fused.arithmetic import total
 from densefit.engines.fused.compiler import compiled_apart, kernel
 from densefit.engines.fused.family import ROW, caller
+from densefit.engines.fused.float32 import ONE, f32
 from densefit.engines.fused.scheduling import divide_up
 from densefit.engines.fused.spans import spans
-from densefit.engines.fused.units import ONE, f32
 from densefit.engines.fused.updates import Coefficients, read_coefficients, unless_negligible
 from densefit.engines.fused.vectors import contiguous, part, zeros
 from densefit.engines.fused.workspace import WORKSPACE, Workspace, transpose

@@ -13,11 +13,11 @@ from densefit.engines.fused.activations import ACTIVATIONS, Activation
 from densefit.engines.fused.arithmetic import total, where
 from densefit.engines.fused.compiler import inlined, specialised
 from densefit.engines.fused.dropout import DRAWS, draws, stream
+from densefit.engines.fused.float32 import ONE, ZERO, f32
 from densefit.engines.fused.operations import Setting, UnitKernel, call_operation
 from densefit.engines.fused.processor import LANES
 from densefit.engines.fused.scheduling import chunk_range
 from densefit.engines.fused.spans import prefetch_span, spans, within
-from densefit.engines.fused.units import ONE, ZERO, f32
 from densefit.engines.fused.vectors import zeros
 from densefit.engines.fused.workspace import LayerRecord, RunData, Workspace, update_parameters
 from densefit.net import layers

@@ -10,8 +10,8 @@ import numpy as np
 from densefit.engines.fused.activations import call_activation, row_activation
 from densefit.engines.fused.compact import ChosenImages, compact_block
 from densefit.engines.fused.compiler import entry_point, kernel
+from densefit.engines.fused.float32 import f32
 from densefit.engines.fused.products import SCRATCH_SIZE, call_multiply, multiply_address
-from densefit.engines.fused.units import f32
 from densefit.engines.fused.vectors import contiguous
 from densefit.engines.fused.workspace import aligned_zeros, padded_rows
 from densefit.features.augmentation import BLOCK

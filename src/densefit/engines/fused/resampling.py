@@ -9,8 +9,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from densefit.engines.fused.compiler import entry_point, inlined, kernel
+from densefit.engines.fused.float32 import ONE, f32
 from densefit.engines.fused.processor import VECTOR_BYTES
-from densefit.engines.fused.units import ONE, f32
 from densefit.engines.fused.vectors import (
     add_product,
     address_of,

@@ -13,6 +13,7 @@ from densefit.engines.fused.arithmetic import clip
 from densefit.engines.fused.blocks import emit
 from densefit.engines.fused.compact import ChosenImages
 from densefit.engines.fused.compiler import entry_point
+from densefit.engines.fused.float32 import ZERO, f32
 from densefit.engines.fused.gathering import ChosenFeatures, ChosenRows
 from densefit.engines.fused.losses import call_loss, head_table
 from densefit.engines.fused.operations import (
@@ -35,7 +36,6 @@ from densefit.engines.fused.scheduling import (
     try_claim,
 )
 from densefit.engines.fused.spans import spans
-from densefit.engines.fused.units import ZERO, f32
 from densefit.engines.fused.updates import update_address
 from densefit.engines.fused.vectors import part
 from densefit.engines.fused.workspace import (

@@ -11,10 +11,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from densefit.engines.fused.compiler import entry_point, kernel
+from densefit.engines.fused.float32 import ONE, ZERO, f32
 from densefit.engines.fused.prediction import ROWS, Buffers, Layers, finish, weighted_sums
 from densefit.engines.fused.processor import LANES, VECTOR_BYTES
 from densefit.engines.fused.products import transpose
-from densefit.engines.fused.units import ONE, ZERO, f32
 from densefit.engines.fused.vectors import add_product, address_of, broadcast, load, store, zeros
 from densefit.engines.fused.workspace import aligned_zeros, padded_rows
 from densefit.features.standard import Standardised

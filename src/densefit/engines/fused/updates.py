@@ -15,8 +15,8 @@ from numba import types
 from densefit.engines.fused.arithmetic import Vector, total, where
 from densefit.engines.fused.compiler import compiled_apart, inlined, specialised
 from densefit.engines.fused.family import ROW, Family, caller
+from densefit.engines.fused.float32 import ONE, ZERO, f32
 from densefit.engines.fused.spans import spans
-from densefit.engines.fused.units import ONE, ZERO, f32
 from densefit.engines.fused.vectors import zeros
 from densefit.net.optimisers import SGD, AdamW, Muon, Optimiser
 

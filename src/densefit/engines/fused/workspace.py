@@ -14,10 +14,10 @@ import numpy as np
 from numba import from_dtype, types
 
 from densefit.engines.fused.compiler import inlined, view
+from densefit.engines.fused.float32 import f32
 from densefit.engines.fused.losses import HEAD
 from densefit.engines.fused.pointers import TuplePointer
 from densefit.engines.fused.products import call_multiply, call_transpose
-from densefit.engines.fused.units import f32
 from densefit.engines.fused.updates import call_update
 from densefit.engines.fused.vectors import part
 
@@ -86,7 +86,7 @@ class RunData(NamedTuple):
     lookup_dropout: Float
     targets: Matrix  # A row for each target, and a column for each example.
     weights: Row
-    coefficients: Matrix  # The learning rate and the optimiser's other numbers, for each step.
+    coefficients: Matrix  # A row of `updates.Coefficients` for each step.
     seed: Int
     # The counters by which threads divide the work; see `scheduling`.
     progress: Annotated[np.ndarray, types.int64[:, ::1]]
@@ -101,7 +101,7 @@ RUN_DATA = TuplePointer.of(RunData)
 
 @view
 def inputs_of(space: Workspace, layer: LayerRecord) -> np.ndarray:
-    """A block's inputs: the outputs of the block before it, or the batch."""
+    """A block's inputs: the outputs of the block before it, or the batch. Rows are padded."""
     first = layer.first_unit
     if first == 0:
         return part(space.batch, 0, layer.inputs)
