@@ -128,7 +128,9 @@ def test_every_size_of_a_curve_gets_the_settings_and_the_same_schedule():
 
 
 def test_shifts_and_angles_are_symmetric():
-    random, flips, fields = np.random.default_rng(0), np.zeros(4000, bool), np.zeros((1, 2, 9, 9))
+    random = np.random.default_rng(0)
+    flips = np.zeros((4000, 1), bool)
+    fields = np.zeros((1, 2, 9, 9))
     shifts = Augmentation(shift=3).draw(flips, fields, random).matrices[:, :, 2]
     assert np.unique(shifts).tolist() == [-3, -2, -1, 0, 1, 2, 3]
     angles = np.degrees(

@@ -14,7 +14,7 @@ from densefit.model.settings.specs import Spec
 from densefit.runs import train as runs_train
 from densefit.training.recipes import make_plan
 from densefit.training.recipes.image_networks import input_work, network_work, with_layers_for
-from densefit.training.recipes.symmetry import find_symmetries
+from densefit.training.recipes.symmetry import SymmetryProbe
 from densefit.training.splits.prepare import prepare
 
 
@@ -24,28 +24,41 @@ def problem_of(*data):
 
 def symmetries_of(*data):
     dataset = problem_of(*data)
-    return find_symmetries(dataset.first_train, dataset.task)
+    probe = SymmetryProbe(dataset.first_train, dataset.task)
+    warps = probe.survives_warps(if_unsure=dataset.schema.framing is not None)
+    return probe.survives_mirrors(), probe.survives_shifts(), warps
 
 
 @pytest.mark.parametrize("rows", [300, 5000])
 @pytest.mark.parametrize(("name", "mirror"), [("cifar-10-batches-bin", True), ("mnist", False)])
-def test_mirroring_suits_photographs_and_not_digits(name, mirror, rows):
+def test_mirroring_suits_photographs_and_warping_suits_digits(name, mirror, rows):
     examples = load_dataset(real_data(name)).train
-    assert symmetries_of(examples.inputs[:rows], examples.labels[:rows]) == (
-        mirror,
-        True,
-    )
+    found = symmetries_of(examples.inputs[:rows], examples.labels[:rows])
+    assert found == (mirror, True, not mirror)
 
 
 @pytest.mark.parametrize("name", ["digits", "suite/images/usps.npz"])
-def test_very_small_digits_are_shifted(name):
-    assert symmetries_of(name if name == "digits" else real_data(name)) == (False, True)
+def test_very_small_digits_are_shifted_and_warped(name):
+    assert symmetries_of(name if name == "digits" else real_data(name)) == (False, True, True)
 
 
 def test_no_shifts_when_the_label_is_the_position():
     images, labels = stripes(200, side=16)[0] // 4, np.arange(200) // 2 % 2
     images[np.arange(200), :, 7 + labels] = 255
-    assert symmetries_of(images, labels) == (False, False)
+    assert symmetries_of(images, labels)[:2] == (False, False)
+
+
+def test_no_warps_when_the_label_is_the_angle_of_a_stroke():
+    random = np.random.default_rng(0)
+    labels = np.arange(600) % 6
+    angles = np.radians(8 * (labels + random.random(600)))[:, None, None]
+    ys, xs = np.mgrid[:20, :20] - 9.5
+    is_inked = (abs(ys * np.cos(angles) - xs * np.sin(angles)) < 1.5) & (np.hypot(ys, xs) < 8)
+    dataset = problem_of(is_inked * random.integers(150, 256, (600, 20, 20), np.uint8), labels)
+    assert dataset.schema.framing
+    spec = make_plan(Config(epochs=50), dataset).first
+    assert spec.shift > 0
+    assert (spec.rotation, spec.scale, spec.elastic) == (0, 0, 0)
 
 
 @pytest.mark.parametrize("shape", [(2, 2, 1), (5, 40, 3), (17, 17, 2), (96, 64, 3), (12, 12, 6)])

@@ -17,24 +17,25 @@ Shape = tuple[int, ...]
 class ImageDesign(NamedTuple):
     side: int  # Of the compact input.
     tiled: tuple[tuple[int, int], ...]  # For each tiled layer: tiles along a side, units in a tile.
+    fan_in: tuple[int, ...]  # Of each tiled layer after the first.
     dense: tuple[int, ...]  # The units of the layers after those.
 
 
 # Each design takes up to twice the work of the one before. Depth and fine grids pay better than
 # wide tiles do. Tiles have a multiple of 16 units, which fills Muon's registers.
 _TILED_DESIGNS = (
-    ImageDesign(12, ((5, 16), (3, 16)), (64,)),
-    ImageDesign(14, ((6, 16), (3, 32)), (64,)),
-    ImageDesign(20, ((7, 16), (4, 32)), (64,)),
-    ImageDesign(24, ((8, 16), (5, 16), (3, 32)), (64,)),
-    ImageDesign(28, ((10, 16), (6, 16), (4, 32)), (64,)),
-    ImageDesign(32, ((13, 16), (8, 16), (5, 16), (3, 32)), (48,)),
-    ImageDesign(32, ((14, 16), (9, 16), (6, 32), (3, 32)), (48,)),
-    ImageDesign(32, ((15, 16), (10, 16), (7, 32), (4, 32)), (96,)),
-    ImageDesign(32, ((20, 16), (13, 16), (9, 16), (6, 32), (4, 32)), (64,)),
-    ImageDesign(32, ((20, 16), (13, 32), (9, 32), (6, 32), (4, 64)), (128,)),
-    ImageDesign(32, ((22, 32), (15, 32), (10, 32), (7, 32), (4, 32)), (64,)),
-    ImageDesign(32, ((21, 32), (14, 64), (9, 64), (6, 96), (4, 96)), (256,)),
+    ImageDesign(12, ((5, 16), (3, 16)), (192,), (64,)),
+    ImageDesign(14, ((6, 16), (3, 32)), (192,), (64,)),
+    ImageDesign(20, ((7, 16), (4, 32)), (144,), (64,)),
+    ImageDesign(24, ((8, 16), (5, 16), (3, 32)), (144, 256), (64,)),
+    ImageDesign(28, ((10, 16), (6, 16), (4, 32)), (144, 256), (64,)),
+    ImageDesign(30, ((12, 16), (8, 16), (5, 16), (3, 32)), (144, 256, 256), (64,)),
+    ImageDesign(32, ((13, 16), (8, 16), (5, 32), (3, 32)), (144, 256, 384), (64,)),
+    ImageDesign(32, ((15, 16), (10, 16), (6, 32), (4, 32)), (144, 256, 384), (64,)),
+    ImageDesign(32, ((20, 16), (13, 16), (9, 16), (6, 32), (4, 32)), (192, 192, 192, 288), (64,)),
+    ImageDesign(32, ((20, 16), (13, 32), (9, 32), (6, 32), (4, 64)), (192, 288, 288, 288), (128,)),
+    ImageDesign(32, ((22, 32), (15, 32), (10, 32), (7, 32), (4, 32)), (288, 288, 288, 288), (64,)),
+    ImageDesign(32, ((21, 32), (14, 64), (9, 64), (6, 96), (4, 96)), (288, 480, 480, 672), (256,)),
 )
 _PIXELS_READ = 20  # By a tile of the first layer.
 
@@ -43,7 +44,7 @@ def _dense_design(scale: float) -> ImageDesign:
     side = round(min(16 * scale**0.12, 20))
     units = 64 * round(8 * scale**0.5)
     layers = 3 if scale >= 1 else 2
-    return ImageDesign(side, (), (units,) * layers)
+    return ImageDesign(side, (), (), (units,) * layers)
 
 
 # These are for training without the spatial prior.
@@ -52,7 +53,7 @@ _DENSE_DESIGNS = tuple(_dense_design(scale) for scale in (2.0 ** np.arange(-4, 6
 
 def with_layers_for(work: float, spec: Spec, request: Config, shape: Shape, outputs: int) -> Spec:
     """Extra work goes somewhat more to further passes than to a larger network."""
-    ideal = max(6e6 * (work / 2.9e12) ** 0.42, input_work(shape) / 2)
+    ideal = max(5.1e6 * (work / 2.9e12) ** 0.42, input_work(shape) / 2)
 
     def distance_from_ideal(candidate: Spec) -> float:
         return abs(math.log(network_work(candidate, shape) / ideal))
@@ -102,20 +103,18 @@ def _with_design(
     planes = _planes(spec, shape)
     side_below = max(planes[0])
     inputs = _pixels(planes)
-    reach = _PIXELS_READ * inputs / math.prod(planes[0])
+    first_fan_in = round(_PIXELS_READ * inputs / math.prod(planes[0]))
     hidden, tiles, fan_in = [], [], []
-    for usual_side, units in design.tiled:
+    for (usual_side, units), usual_fan_in in zip(design.tiled, (first_fan_in, *design.fan_in)):
         # A grid is coarser than the one below it, and a small image runs out of grids early.
         side = min(usual_side, int(side_below * 0.7))
         if side < 2:
             break
         hidden.append(units * side**2)
         tiles.append(side)
-        fan_in.append(min(inputs, round(reach)))
+        fan_in.append(min(inputs, usual_fan_in))
         inputs = hidden[-1]
         side_below = side
-        # The next layer's tiles read 12 narrow tiles of this one, or 8 or 9 wide ones.
-        reach = 96 + 6 * units
     hidden.extend(design.dense)
     hidden[-1] = max(hidden[-1], min(4 * outputs, 1024))
     spec = replace(spec, hidden=tuple(hidden), tiles=tuple(tiles), fan_in=tuple(fan_in))

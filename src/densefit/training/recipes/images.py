@@ -19,14 +19,17 @@ from densefit.training.recipes.image_networks import (
 from densefit.training.recipes.machine import quickest_precision
 from densefit.training.recipes.optimiser import RATE_WITHOUT_NORMALISATION, with_rates
 from densefit.training.recipes.plan import Plan
-from densefit.training.recipes.symmetry import Symmetries, find_symmetries
+from densefit.training.recipes.symmetry import SymmetryProbe
 from densefit.training.splits.dataset import Dataset
 
 _MOST_DEFAULT_EPOCHS = 150
 _MOST_USEFUL_WORK_PER_IMAGE = 1e10  # Beyond this, a larger network would only memorise.
 _BFLOAT16_GAIN = 1.3  # In the speed of a whole step. The machine is measured in float32.
+_FEW_IMAGES = 1000
+_MANY_IMAGES = 45_000
 _MOST_CHECKS = 50
 _EPOCHS_WITHOUT_DROPOUT = 25
+_FEWEST_EPOCHS_FOR_WARPS = 8
 
 
 def image_plan(plan: Plan, dataset: Dataset, work: float | None) -> Plan:
@@ -58,8 +61,10 @@ def image_plan(plan: Plan, dataset: Dataset, work: float | None) -> Plan:
     chosen = ["side", "whitening"]
     if request.hidden is None:
         useful_work = min(work, _MOST_USEFUL_WORK_PER_IMAGE * rows)
+        # Passes over a few images soon stop helping, so those get a larger network instead.
+        useful_work *= (_MANY_IMAGES / np.clip(rows, _FEW_IMAGES, _MANY_IMAGES)) ** 0.5
         if is_drawing:
-            useful_work /= 12  # Drawings are simple, and gain more from passes than from size.
+            useful_work /= 4  # Drawings are simple, and gain more from passes than from size.
         spec = with_layers_for(useful_work, spec, request, shape, dataset.task.width)
         chosen += ["tiles", "fan_in"]
     else:
@@ -86,12 +91,12 @@ def image_plan(plan: Plan, dataset: Dataset, work: float | None) -> Plan:
 def _default_work(rows: int, shape: Shape) -> float:
     """It depends on the data alone, not the machine, so the same seed gives the same model."""
     largeness = max(1, math.prod(shape) / (32 * 32 * 3))
-    return float(np.clip(1.2e8 * rows, 4e11 * largeness**0.75, 6e12 * largeness**0.25))
+    return float(np.clip(1.6e8 * (rows + 2500), 4e11 * largeness**0.75, 6e12 * largeness**0.25))
 
 
 def _batch_size(epochs: float, rows: int) -> int:
     """Longer training takes larger batches. Multiples of 48 fill the kernels' vectors exactly."""
-    wanted = max(192, (epochs * rows) ** 0.5 / 2.2)
+    wanted = max(192, (epochs * rows) ** 0.5 / 1.6)
     wanted = min(wanted, 300 + epochs, rows / 8)
     if wanted < 48:
         return max(16, round(wanted))
@@ -107,7 +112,7 @@ def _rising_dropout(layers: int, epochs: float) -> tuple[float, ...]:
 
 def _with_optimiser(spec: Spec, request: Config, steps: float) -> Spec:
     if request.optimiser is None and spec.tiles and spec.batch_norm:
-        spec = replace(spec, optimiser="muon", momentum=0.85)
+        spec = replace(spec, optimiser="muon", momentum=0.75)
     factor = 1.0 if spec.batch_norm and spec.hidden else RATE_WITHOUT_NORMALISATION
     shrinkage = min(0.004, 0.065 / steps**0.5)
     spec = with_rates(spec, request, factor * 0.014, factor * shrinkage)
@@ -124,24 +129,28 @@ def _with_augmentation(
     shape = dataset.first_train.encoded.shape[1:]
     side = min(shape[:2])
     strength = max(0, math.log10(epochs / 3))
-    if request.mirror is None or request.shift is None:
-        symmetries = find_symmetries(dataset.first_train, dataset.task)
-    else:
-        symmetries = Symmetries(request.mirror, bool(request.shift))
+    probe = SymmetryProbe(dataset.first_train, dataset.task)
+    if request.mirror is None:
+        spec = replace(spec, mirror=probe.survives_mirrors())
+    if request.shift is None and probe.survives_shifts():
+        reach = round(side * min(0.08 * strength, 1 / 8))
+        if is_drawing:  # Its figure is centred already.
+            reach = 0
+        spec = replace(spec, shift=max(reach, shift_step(shape)))
 
-    if symmetries.shift and is_drawing:
+    if (
+        spec.shift
+        and epochs >= _FEWEST_EPOCHS_FOR_WARPS
+        and probe.survives_warps(if_unsure=is_drawing)
+    ):
         bend = min(0.4 + 0.6 * strength, 1.2)
         spec = replace(
             spec,
-            shift=shift_step(shape),
             rotation=round(10 * bend, 1),
             scale=round(0.1 * bend, 3),
             elastic=round(0.03 * side * bend, 2),
         )
-    elif symmetries.shift:
-        reach = round(side * min(0.08 * strength, 1 / 8))
-        spec = replace(spec, shift=max(reach, shift_step(shape)))
-    spec = replace(spec, mirror=symmetries.mirror).overridden_by(request)
+    spec = spec.overridden_by(request)
 
     views = 5 if spec.shift else 1
     if spec.mirror:
