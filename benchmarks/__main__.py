@@ -19,6 +19,7 @@ ON_THE_CPU = [
     "prediction",
     "portfolio",
     "tables",
+    "networks",
     "kinds",
     "large",
     "serving",

@@ -190,6 +190,8 @@ PEERS: dict[str, Peer] = {
     "ChimeraBoost": partial(with_date_parts, chimeraboost),
     "LightGBM": partial(with_date_parts, lightgbm),
     "HistGradientBoosting": partial(with_date_parts, hist_gradient_boosting),
+}
+NETWORKS: dict[str, Peer] = {
     "RealMLP": partial(pytabkit_network, "RealMLP_TD"),
     "TabM": partial(pytabkit_network, "TabM_D"),
 }

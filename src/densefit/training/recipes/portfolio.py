@@ -102,28 +102,32 @@ PORTFOLIO = {
                          batch_norm=True, activation="silu", min_frequency=60, checks=10,
                          patience=4),
 
-    "fine":       _FINE._replace(follows="gated", least_gain=0.003),
+    "fine":       _FINE._replace(follows="gated", least_gain=0.005),
     "generated":  _FINE._replace(hidden=(64, 32), length=1300, bins=64, generated=12,
-                                 min_frequency=60, follows="gated", least_gain=0.01),
-    "unbinned":   _UNBINNED._replace(follows="brief", least_gain=0.001),
+                                 min_frequency=60, follows="gated", least_gain=0.03),
+    "unbinned":   _UNBINNED._replace(follows="brief", least_gain=0.005),
+    "deep":       _FINE._replace(hidden=(64, 64, 64), length=2400, bins=0, generated=12,
+                                 gate_pace=6.0, gate_penalty=0.05, factor_decay=1.0,
+                                 follows="gated", least_gain=0.003),
+    "normalised": Design((128, 128), "adamw", 0.025, length=2000, batch=2.0, bins=12, gates=False,
+                         batch_norm=True, weight_decay=0.3, dropout=0.05, min_frequency=8,
+                         checks=10, patience=4, follows="shallow", least_gain=0.003),
+
     "long":       _FINE._replace(hidden=(96, 48), length=4000, batch=4.0, follows="fine",
-                                 least_gain=0.06),
+                                 least_gain=0.09),
     "wide":       _UNBINNED._replace(hidden=(192, 64), learning_rate=0.02, length=4500, batch=4.0,
                                      activation="relu", dropout=0.06, muon_decay=0.5,
-                                     initialiser="quiet", follows="unbinned", least_gain=0.06),
+                                     initialiser="quiet", follows="unbinned", least_gain=0.09),
 
     "small":      _GATED._replace(optimiser="adamw", learning_rate=0.01, length=700, bins=12,
                                   dropout=0.12, gate_pace=2.0, gate_penalty=0.08, factor_decay=1.5,
                                   averaging=0.6, follows="gated"),
     "additive":   Design((), "adamw", 0.005, length=800, batch=4.0, bins=31, weight_decay=0.0,
                          gate_penalty=0.1, averaging=0.6, follows="linear"),
-    "normalised": _UNBINNED._replace(hidden=(128, 128), length=2400, bins=10, activation="relu",
-                                     dropout=0.04, follows="gated", least_gain=0.01),
-    "deep":       _FINE._replace(hidden=(64, 64, 64), length=2400, bins=0, generated=12,
-                                 gate_pace=6.0, gate_penalty=0.05, factor_decay=1.0,
-                                 follows="gated"),
+    "full":       _UNBINNED._replace(hidden=(128, 128), length=2400, bins=10, activation="relu",
+                                     dropout=0.04, follows="gated"),
     "long_generated": _FINE._replace(hidden=(96, 48), length=5000, batch=4.0, bins=64, generated=12,
-                                     follows="generated", least_gain=0.015),
+                                     follows="fine", least_gain=0.01),
     "long_wide":  _UNBINNED._replace(hidden=(192, 96), length=9000, batch=4.0, dropout=0.06,
                                      follows="unbinned", least_gain=0.015),
     "longest":    _FINE._replace(hidden=(128, 64, 64), learning_rate=0.012, length=9000, batch=4.0,
@@ -138,8 +142,9 @@ PORTFOLIO = {
     "alone":      _ALONE._replace(hidden=(256, 256), length=3000, batch=2.0),
     "tiny_alone": _ALONE._replace(length=1000, batch=4.0),
     "text_alone": _ALONE._replace(hidden=(256, 256), length=1300, batch=2.0, reads_text=True),
-    "large":      Design((128, 128, 128), "muon", 0.006, bins=31, dropout=0.02, weight_decay=0.0,
-                         muon_decay=0.5, gate_penalty=0.03, factor_decay=1.5),
+    "large":      Design((128, 128, 128), "muon", 0.006, bins=31, generated=12, dropout=0.02,
+                         weight_decay=0.0, muon_decay=0.5, gate_pace=12.0, gate_penalty=0.015,
+                         factor_decay=0.5, min_frequency=8),
 }  # fmt: skip
 
 
@@ -155,16 +160,21 @@ _USUAL = (
     "gated", "ridge", "lasso", "linear", "brief", "shallow",
     "fine", "unbinned", "generated", "long", "wide",
 )  # fmt: skip
-_FURTHER = ("small", "additive", "deep", "normalised", "long_generated", "long_wide", "longest")
+# These lower a log loss by enough to pay for their time, but hardly change a squared error.
+_FOR_CLASSES = ("deep", "normalised")
+_FURTHER = ("small", "additive", "full", "long_generated", "long_wide", "longest")
 _TINY = ("tiny", "tiny_smooth", "ridge", "lasso")
 _TEXT = ("text", "smooth")
 
 
 def lineup_for(dataset: Dataset) -> Lineup:
+    usual, further = _USUAL + _FOR_CLASSES, _FURTHER
+    if dataset.task.kind == "regression":
+        usual, further = _USUAL, _FOR_CLASSES + _FURTHER
     if is_tiny(dataset):
-        lineup = Lineup(_TINY, _USUAL + _FURTHER, "tiny_alone")
+        lineup = Lineup(_TINY, usual + further, "tiny_alone")
     else:
-        lineup = Lineup(_USUAL, _FURTHER, "large" if has_many_rows(dataset) else "alone")
+        lineup = Lineup(usual, further, "large" if has_many_rows(dataset) else "alone")
 
     kinds = dataset.schema.column_kinds
     if "text" not in kinds:
