@@ -8,7 +8,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from helpers import blobs, notices, people, quick, refusal, same_weights, stripes
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 
 import densefit
 from densefit import DensefitError
@@ -28,6 +28,20 @@ def test_the_record_has_the_schema_the_members_and_the_target(people_model):
     assert record.schema.column_names == ["height", "income", "region"]
     assert (len(record.members), len(record.views)) == (1, 1)
     assert record.target.width == 2
+
+
+def test_what_members_share_is_stored_once_and_they_can_still_be_edited_apart():
+    model = quick(people(), folds=2, epochs=1)
+    first, second = model.networks
+    second.parameters[:] = first.parameters
+    model.save("model")
+    stored = [(array.dtype, array.shape, array.tobytes()) for array in load_file("model").values()]
+    assert len(set(stored)) == len(stored)
+
+    loaded = densefit.load("model")
+    np.testing.assert_array_equal(loaded.predict_proba(people()), model.predict_proba(people()))
+    loaded.networks[0].parameters[:] = 0
+    np.testing.assert_array_equal(loaded.networks[1].parameters, first.parameters)
 
 
 def test_damaged_foreign_and_newer_files_are_named(monkeypatch, blob_model):

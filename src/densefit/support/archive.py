@@ -2,6 +2,9 @@
 
 A record (a tree of msgspec structs) is stored as JSON in the file's metadata. Each array in it is
 stored as a tensor, and the JSON holds that tensor's name in its place. No pickle is involved.
+
+Equal arrays, such as the features that several members share, are stored once. A migration from
+format 4 or later must therefore put a changed array under a new name, and leave the old one alone.
 """
 
 import hashlib
@@ -41,11 +44,14 @@ class Archive(Generic[Record]):
 
     def encode(self, record: Record) -> bytes:
         tensors: dict[str, np.ndarray] = {}
+        names: dict[tuple[np.dtype, tuple[int, ...], bytes], str] = {}
 
         def store(array: np.ndarray) -> dict[str, str]:
-            name = f"tensor{len(tensors)}"
             # safetensors would save the wrong values for a strided array.
-            tensors[name] = np.ascontiguousarray(array)
+            array = np.ascontiguousarray(array)
+            key = (array.dtype, array.shape, array.tobytes())
+            name = names.setdefault(key, f"tensor{len(names)}")
+            tensors[name] = array
             return {"tensor": name}
 
         content = msgspec.to_builtins(record, enc_hook=store, str_keys=True)
@@ -75,7 +81,8 @@ class Archive(Generic[Record]):
                 content,
                 self.record_type,
                 str_keys=True,
-                dec_hook=lambda _, link: tensors[link["tensor"]],
+                # Each use gets a copy, since users and training may edit one of them in place.
+                dec_hook=lambda _, link: tensors[link["tensor"]].copy(),
             )
 
     def _header(self, metadata: dict[str, str]) -> Content:
