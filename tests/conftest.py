@@ -50,6 +50,12 @@ def people_model():
     return quick(people())
 
 
+@pytest.fixture(scope="session")
+def height_model():
+    """A model that needs only the column "height", so that it can read almost any table."""
+    return quick(people()[["height", "size"]], epochs=1)
+
+
 @pytest.fixture
 def torch():
     if not importlib.util.find_spec("torch"):

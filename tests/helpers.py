@@ -86,6 +86,12 @@ def quick(*data, **settings):
     return densefit.train(*data, **brief | settings)
 
 
+def barely(*data, **settings):
+    """Take a few steps, for the tests of how the data is read and split."""
+    least = {"steps": 3, "hidden": (), "folds": 1, "members": (), "backend": "numpy"}
+    return densefit.train(*data, **least | settings)
+
+
 def same_weights(first, second):
     pairs = zip(first.networks, second.networks, strict=True)
     return all(np.array_equal(one.parameters, other.parameters) for one, other in pairs)
@@ -117,6 +123,15 @@ def predicted(model, *arguments):
     result = command("predict", "predicting.safetensors", *arguments)
     assert result.exit_code == 0, result.stderr
     return pd.read_csv(io.StringIO(result.stdout), keep_default_na=False)
+
+
+def echoed(model, column, *arguments):
+    """A column's cells as `densefit predict` reads them, and copies them beside its answers."""
+    model.save("predicting.safetensors")
+    result = command("predict", "predicting.safetensors", *arguments, "--id-column", column)
+    assert result.exit_code == 0, result.stderr
+    written = pd.read_csv(io.StringIO(result.stdout), dtype=str, keep_default_na=False)
+    return written[column].tolist()
 
 
 def press_ctrl_c(after_checks):

@@ -12,7 +12,7 @@ import pytest
 from helpers import blobs, command, people, quick, refusal, same_weights
 
 import densefit
-from densefit.model.settings.config import SETTINGS, make_config
+from densefit.model.settings.config import SETTINGS
 
 BRIEFLY = ("--epochs", 2, "--hidden", 8, "--folds", 1, "--no-report")
 
@@ -80,7 +80,7 @@ def test_options_override_the_config_file():
         "0=2",
         *BRIEFLY,
     )
-    config = make_config("runs/moons/config.toml")
+    config = densefit.load("runs/moons").config
     assert (config.time, config.epochs, config.activation, config.hidden) == (None, 2, "tanh", (8,))
     assert (config.dropout, config.batch_norm, config.class_weight) == (0.25, False, {"0": 2})
 
@@ -164,8 +164,8 @@ def test_labels_cannot_drive_the_terminal():
     assert "[red]x" in output
 
 
-def test_a_failed_prediction_keeps_the_earlier_file_and_inputs_are_safe():
-    quick(people()).save("model")
+def test_a_failed_prediction_keeps_the_earlier_file_and_inputs_are_safe(people_model):
+    people_model.save("model")
     people().to_csv("good.csv", index=False)
     people().drop(columns="income").to_csv("bad.csv", index=False)
     Path("out.csv").write_text("earlier")
@@ -176,11 +176,11 @@ def test_a_failed_prediction_keeps_the_earlier_file_and_inputs_are_safe():
     assert "also an input" in refusal("predict", "model", "good.csv", "--out", "good.csv")
 
 
-def test_prediction_s_memory_does_not_grow_with_the_rows(monkeypatch):
+def test_prediction_s_memory_does_not_grow_with_the_rows(monkeypatch, people_model):
     monkeypatch.setattr("densefit.data.tables.text.BLOCK_SIZE", 10_000)
     monkeypatch.setattr("densefit.data.tables.text._SAMPLE_SIZE", 5000)
     monkeypatch.setattr("densefit.data.tables.libsvm._SAMPLE_SIZE", 5000)
-    quick(people()).save("model")
+    people_model.save("model")
 
     def peak(rows):
         people(rows).to_csv("new.csv", index=False)

@@ -20,6 +20,7 @@ import pytest
 from adbc_driver_postgresql import dbapi
 from helpers import (
     command,
+    echoed,
     kinds,
     people,
     predicted,
@@ -124,9 +125,9 @@ def test_a_table_or_a_query_trains_evaluates_and_predicts(database, from_frames)
         "SELECT nextval('counter') AS a, 1 AS b",
     ],
 )
-def test_a_query_can_change_nothing(database, query):
+def test_a_query_can_change_nothing(database, query, people_model):
     refusal("train", database, "--query", query)
-    assert open_source(database).read().shape == (200, 4)
+    assert len(predicted(people_model, database)) == 200
     assert not Path("copy.db").exists()
 
 
@@ -142,16 +143,16 @@ def test_postgresql_s_own_types_keep_their_meaning(server):
     assert not table.columns["price"].is_text
 
 
-def test_a_materialized_view_of_json_in_a_latin_1_database(server):
+def test_a_materialized_view_of_json_in_a_latin_1_database(server, height_model):
     creation = "CREATE DATABASE latin ENCODING 'LATIN1' LOCALE 'C' TEMPLATE template0"
     view = """CREATE MATERIALIZED VIEW shops AS
-        SELECT 'M' || chr(252) || 'nchen' AS city, '{"a": 1}'::jsonb AS details"""
+        SELECT 'M' || chr(252) || 'nchen' AS city, '{"a": 1}'::jsonb AS details, 1.7 AS height"""
     url = server.removesuffix("postgres") + "latin"
     for address, statement in [(server, creation), (url, view)]:
         with dbapi.connect(address, autocommit=True) as database, database.cursor() as cursor:
             cursor.execute(statement)
-    table = open_source(url).read()
-    assert [cells.texts for cells in table.columns.values()] == [["München"], ['{"a": 1}']]
+    assert echoed(height_model, "city", url) == ["München"]
+    assert echoed(height_model, "details", url) == ['{"a": 1}']
 
 
 def test_a_duckdb_file_that_is_open_elsewhere_with_a_pivot_and_far_dates():
@@ -168,14 +169,15 @@ def test_a_duckdb_file_that_is_open_elsewhere_with_a_pivot_and_far_dates():
         assert texts == ["9999-12-31", ""]
 
 
-def test_sqlite_is_read_without_writing_to_its_folder():
-    with closing(sqlite3.connect("t.db")) as connection:
+def test_sqlite_is_read_without_writing_to_its_folder(height_model):
+    Path("data").mkdir()
+    with closing(sqlite3.connect("data/t.db")) as connection:
         connection.execute("PRAGMA journal_mode = WAL")
-        connection.execute("CREATE TABLE t AS SELECT CAST(x'4dfc6e6368656e' AS TEXT) AS city")
-    assert "--encoding" in refusal("train", "t.db")
-    table = open_source("t.db", ReadOptions(encoding="latin-1")).read()
-    assert table.columns["city"].texts == ["München"]
-    assert [path.name for path in Path().iterdir()] == ["t.db"]
+        city = "CAST(x'4dfc6e6368656e' AS TEXT)"
+        connection.execute(f"CREATE TABLE t AS SELECT {city} AS city, 1.7 AS height")
+    assert "--encoding" in refusal("train", "data/t.db")
+    assert echoed(height_model, "city", "data/t.db", "--encoding", "latin-1") == ["München"]
+    assert [path.name for path in Path("data").iterdir()] == ["t.db"]
 
 
 def test_sqlite_s_cells_may_differ_in_type():

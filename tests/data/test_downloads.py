@@ -5,10 +5,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
-from helpers import idx_bytes, refusal, stripes, write_idx
+from helpers import barely, idx_bytes, refusal, same_weights, stripes, write_idx
 
 from densefit.data.named_sets import DOWNLOADS, Download
-from densefit.data.sources import load_dataset
 
 IMAGES, LABELS = stripes(6, channels=1)
 FILES = {
@@ -61,15 +60,15 @@ def mirrors(monkeypatch):
 def test_bad_mirrors_are_passed_over_and_the_result_is_cached(mirrors):
     requests = mirrors("absent", "page", "cut", "altered", "good")
     for _ in range(2):
-        assert (load_dataset("mnist").train.inputs == IMAGES).all()
+        assert same_weights(barely("mnist"), barely(IMAGES, LABELS))
     assert requests.count("good") == 2
 
 
 def test_a_damaged_cache_is_fetched_again(mirrors):
     mirrors("good")
-    load_dataset("mnist")
+    barely("mnist")
     Path("cache/mnist/train-images-idx3-ubyte").write_bytes(b"damaged")
-    assert (load_dataset("mnist").train.inputs == IMAGES).all()
+    assert same_weights(barely("mnist"), barely(IMAGES, LABELS))
 
 
 def test_when_all_mirrors_fail_each_cause_is_named_and_nothing_is_kept(mirrors):
@@ -84,4 +83,4 @@ def test_local_data_comes_first(mirrors, monkeypatch, tmp_path):
     (tmp_path / "data").mkdir()
     write_idx(tmp_path / "data" / "mnist", IMAGES[:4, ..., 0], LABELS[:4])
     monkeypatch.setenv("DENSEFIT_DATA", str(tmp_path / "data"))
-    assert (len(load_dataset("mnist").train.labels), requests) == (4, [])
+    assert (barely("mnist", validation=0).metrics["train"]["rows"], requests) == (4, [])

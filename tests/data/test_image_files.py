@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import idx_bytes, quick, real_data, refusal, same_weights, stripes, write_idx
+from helpers import barely, idx_bytes, quick, real_data, refusal, same_weights, stripes, write_idx
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -64,9 +64,9 @@ def write_folder(files):
 def test_cifar_in_every_form(version, protocol, packing):
     path = write_folder(cifar_files(version, protocol))
     dataset = load_dataset(shutil.make_archive("packed", packing, path) if packing else path)
-    for examples in (dataset.train, dataset.test):
-        np.testing.assert_array_equal(examples.inputs, IMAGES)
-        assert examples.labels.tolist() == ["a", "b"] * 3
+    for rows in (dataset.train, dataset.test):
+        np.testing.assert_array_equal(rows.inputs, IMAGES)
+        assert rows.labels.tolist() == ["a", "b"] * 3
 
 
 def test_a_pickle_cannot_run_code():
@@ -96,9 +96,8 @@ def test_broken_cifar(files, cause):
     "pattern", ["train-{}-idx{}-ubyte", "train-{}-idx{}-ubyte.gz", "t10k-{}.idx{}-ubyte"]
 )
 def test_idx_names(pattern):
-    examples = load_dataset(write_idx(Path("set"), GREY, LABELS, pattern)).train
-    np.testing.assert_array_equal(examples.inputs[..., 0], GREY)
-    np.testing.assert_array_equal(examples.labels, LABELS)
+    folder = write_idx(Path("set"), GREY, LABELS, pattern)
+    assert same_weights(barely(folder), barely(GREY, LABELS))
 
 
 @pytest.mark.parametrize(

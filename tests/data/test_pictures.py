@@ -2,37 +2,37 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import command, quick, refusal, stripes, write, write_pictures
+from helpers import barely, command, quick, refusal, same_weights, stripes, write, write_pictures
 from PIL import Image
 
-from densefit.data.images.pictures import as_rgb, open_picture
-from densefit.data.images.scale import PixelScale
-from densefit.data.options import ReadOptions
-from densefit.data.sources import load_dataset
 from densefit.support import limits
 
 # Dark at the top left, light at the bottom right, and unlike any turn of itself.
 RAMP = np.add.outer(np.arange(40) * 4, np.arange(60)).astype(np.uint8)
 
 
-def levels(path):
-    return np.asarray(as_rgb(open_picture(Path(path)), PixelScale()).convert("L"), float)
+@pytest.fixture(scope="module")
+def levels():
+    """A function from a picture's path to the grey levels that a model of its size gets."""
+    images = np.random.default_rng(0).integers(256, size=(8, *RAMP.shape), dtype=np.uint8)
+    model = barely(images, [0, 1] * 4)
+    return lambda path: model.encode(path)[0, ..., 0].astype(float)
 
 
-def test_exif_orientation_is_undone():
+def test_exif_orientation_is_undone(levels):
     exif = Image.Exif()
     exif[0x0112] = 6
     Image.fromarray(np.rot90(RAMP)).save("turned.jpg", exif=exif, quality=95)
     np.testing.assert_allclose(levels("turned.jpg"), RAMP, atol=3)
 
 
-def test_sixteen_bits_are_scaled():
+def test_sixteen_bits_are_scaled(levels):
     Image.fromarray(RAMP.astype(np.uint16) * 257).save("deep.png")
     np.testing.assert_array_equal(levels("deep.png"), RAMP)
 
 
 @pytest.mark.parametrize(("ink", "expected"), [(0, 255 - RAMP), (255, RAMP)])
-def test_ink_on_transparency_is_composited(ink, expected):
+def test_ink_on_transparency_is_composited(ink, expected, levels):
     Image.fromarray(np.dstack([np.full_like(RAMP, ink)] * 3 + [RAMP])).save("ink.png")
     np.testing.assert_allclose(levels("ink.png"), expected, atol=1)
 
@@ -46,7 +46,7 @@ def test_mixed_modes_sizes_and_suffixes_read_alike():
             Image.fromarray(RAMP).resize((60 * zoom**2, 40 * zoom**2)).convert(mode).save(
                 f"set/{folder}/{name}"
             )
-    images = load_dataset("set").train.inputs.images
+    images = barely("set").encode(sorted(Path("set").glob("*/*")))
     assert images.shape[:3] == (8, 21, 32)
     assert np.ptp(images.astype(int), axis=0).max() <= 3
 
@@ -64,9 +64,11 @@ def test_litter_is_skipped():
     ):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(b"litter")
-    examples = load_dataset(folder).train
-    assert examples.labels.tolist() == ["0"] * 4 + ["1"] * 4
-    np.testing.assert_array_equal(examples.inputs.images[:4], images[::2])
+    clean = write_pictures(Path("clean"), images, labels)
+    model = barely(folder, validation=0)
+    assert same_weights(model, barely(clean, validation=0))
+    assert (model.classes.tolist(), model.metrics["train"]["rows"]) == (["0", "1"], 8)
+    np.testing.assert_array_equal(model.encode(sorted(clean.glob("0/*"))), images[::2])
 
 
 def test_damaged_files_are_all_named_and_can_be_skipped():
@@ -105,18 +107,17 @@ def test_a_list_may_name_its_pictures_without_suffixes():
     images, labels = stripes(8)
     write_pictures(Path("set"), images, ["all"] * 8)
     write("set/labels.csv", "id,kind", *(f"{n:03},{label}" for n, label in enumerate(labels)))
-    np.testing.assert_array_equal(load_dataset("set/labels.csv").train.inputs.images, images)
+    np.testing.assert_array_equal(barely("set/labels.csv").encode("set/labels.csv"), images)
     write("set/sales.csv", "id,area,price", *(f"{n:03},{n * n},{n % 5}" for n in range(8)))
-    assert load_dataset("set/sales.csv").train.inputs.shape == (8, 2)
+    assert barely("set/sales.csv").schema.kind == "table"
 
 
 def test_a_column_beside_pictures_is_not_dropped_unasked():
     write_pictures(Path("set"), stripes(8)[0], ["all"] * 8)
     write("set/t.csv", "photo,area,sold", *(f"all/{n:03}.png,{n * n},{n % 2}" for n in range(8)))
     assert "--ignore" in refusal("train", "set/t.csv")
-    for ignored, shape in [("area", (8, 12, 12, 3)), ("photo", (8, 2))]:
-        raw = load_dataset("set/t.csv", options=ReadOptions(ignore=(ignored,)))
-        assert raw.train.inputs.shape == shape
+    assert barely("set/t.csv", ignore="area").schema.image_shape == (12, 12, 3)
+    assert barely("set/t.csv", ignore="photo").schema.column_names == ["area"]
 
 
 def test_a_class_that_is_named_like_a_part_is_not_lost():
@@ -124,4 +125,6 @@ def test_a_class_that_is_named_like_a_part_is_not_lost():
     write_pictures(Path("set"), stripes(9)[0], names)
     assert "valid cannot be a class" in refusal("train", "set")
     write("set/t.csv", "file,label", *(f"{n:03}.png,{name}" for n, name in enumerate(names)))
-    assert load_dataset("set/t.csv").train.labels.tolist() == names
+    model = barely("set/t.csv")
+    assert model.classes.tolist() == names[:3]
+    assert model.evaluate("set/t.csv").support.tolist() == [3, 3, 3]

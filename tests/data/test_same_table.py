@@ -12,11 +12,11 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.dataset
 import pytest
-from helpers import kinds, notices, people, predicted, quick, refusal, same_weights
+from helpers import barely, kinds, notices, people, predicted, quick, refusal, same_weights
 
 import densefit
-from densefit.data.options import ReadOptions, Template
-from densefit.data.sources import fetched_once, load_dataset
+from densefit.data.options import ReadOptions
+from densefit.data.sources import load_dataset
 
 
 def random_table(seed, rows=90):
@@ -135,28 +135,27 @@ def test_a_large_query_in_random_order_gives_each_row_once(source, monkeypatch):
     assert len(runs) <= 1
 
 
-@pytest.fixture(scope="module")
-def model():
-    return quick(people())
-
-
-def test_models_of_different_columns_get_the_rows_of_one_run():
+def test_models_of_different_columns_get_the_rows_of_one_run(people_model, height_model):
     runs = []
-    data = fetched_once(shuffling_frame(people(), runs), ReadOptions())
-    first = load_dataset(data, template=Template(("height", "size"), ("size",)))
-    second = load_dataset(data, template=Template(("income", "size"), ("size",)))
-    np.testing.assert_array_equal(first.train.labels, second.train.labels)
+    found = densefit.compare(people_model, height_model, shuffling_frame(people(), runs))
+    expected = densefit.compare(people_model, height_model, people())
+    assert found.differences["loss"][:4] == pytest.approx(expected.differences["loss"][:4])
     assert runs == [200]
 
 
-def test_a_dask_frame_and_a_series_are_matched_by_name(model):
+def test_a_dask_frame_and_a_series_are_matched_by_name(people_model):
     rows = people().iloc[:, ::-1]
-    expected = model.predict_proba(rows)
-    np.testing.assert_array_equal(model.predict_proba(SOURCES["dask"](rows)), expected)
-    np.testing.assert_allclose(model.predict_proba(rows.iloc[3]), expected[[3]], atol=1e-6)
+    expected = people_model.predict_proba(rows)
+    np.testing.assert_array_equal(people_model.predict_proba(SOURCES["dask"](rows)), expected)
+    np.testing.assert_allclose(people_model.predict_proba(rows.iloc[3]), expected[[3]], atol=1e-6)
 
 
 DAYS = pd.date_range("2022-01-03", periods=40)
+
+
+def inputs_seen(model):
+    """The columns beside the target, whether the model uses them or left them out."""
+    return {*kinds(model), *model.schema.left_out}
 
 
 @pytest.mark.parametrize("source", KEEPING_AN_INDEX)
@@ -171,27 +170,27 @@ DAYS = pd.date_range("2022-01-03", periods=40)
     ],
 )
 def test_an_index_is_a_column_only_if_it_holds_dates(source, index, column, has_notice):
-    raw = load_dataset(KEEPING_AN_INDEX[source](people(40).set_axis(index)))
-    assert list(raw.columns) == [*filter(None, [column]), *people()]
-    assert any("index" in note.text for note in raw.notes if note.is_notice) == has_notice
+    model, said = notices(barely, KEEPING_AN_INDEX[source](people(40).set_axis(index)))
+    assert inputs_seen(model) == {*filter(None, [column]), "height", "income", "region"}
+    assert any("index" in notice for notice in said) == has_notice
 
 
 @pytest.mark.parametrize("source", ["pandas", "arrow", "parquet"])
 def test_an_index_that_repeats_a_column_adds_nothing(source):
     rows = people(40).assign(day=DAYS).set_index("day", drop=False)
     for data in (rows, rows.rename_axis(None)):
-        assert load_dataset(SOURCES[source](data)).columns == tuple(rows)
+        assert inputs_seen(barely(SOURCES[source](data), target="size")) == set(rows) - {"size"}
 
 
-def test_a_model_finds_its_columns_in_an_index(model):
+def test_a_model_finds_its_columns_in_an_index(people_model):
     rows = people(40).set_axis(DAYS.rename("day"))
     dated = quick(rows)
     assert same_weights(dated, quick(rows.reset_index()))
     np.testing.assert_array_equal(dated.encode(rows), dated.encode(rows.reset_index()))
     np.testing.assert_array_equal(dated.encode(rows[3:4]), dated.encode(rows)[3:4])
     for data in (rows, rows.set_index("region", append=True)):
-        found, said = notices(model.encode, pa.Table.from_pandas(data))
-        np.testing.assert_array_equal(found, model.encode(people(40)))
+        found, said = notices(people_model.encode, pa.Table.from_pandas(data))
+        np.testing.assert_array_equal(found, people_model.encode(people(40)))
         assert not said
     numbers = rows[["height", "income"]]
     of_matrix = quick(numbers.to_numpy(), rows[["size"]])
@@ -200,18 +199,18 @@ def test_a_model_finds_its_columns_in_an_index(model):
 
 def test_a_library_that_keeps_no_index_does_not_make_it_an_input():
     people().sample(frac=1, random_state=0).to_parquet("t.parquet")
-    assert load_dataset(pl.read_parquet("t.parquet")).columns == tuple(people())
+    assert inputs_seen(barely(pl.read_parquet("t.parquet"))) == {"height", "income", "region"}
 
 
-def test_a_run_folder_is_no_data():
+def test_a_run_folder_is_no_data(people_model):
     Path("data").mkdir()
     people().to_csv("data/people.csv", index=False)
     quick("data", out="digits", report=False)
     assert "is a run folder" in refusal("train", "digits")
     Path("digits").rename("data/run")
-    assert load_dataset("data").train.inputs.shape == (200, 3)
+    assert same_weights(quick("data"), people_model)
 
 
-def test_columns_of_different_lengths(model):
+def test_columns_of_different_lengths(people_model):
     with pytest.raises(densefit.DensefitError, match="different lengths"):
-        model.predict({"height": [1.7], "income": [1, 2], "region": ["EU"]})
+        people_model.predict({"height": [1.7], "income": [1, 2], "region": ["EU"]})

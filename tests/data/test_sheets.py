@@ -7,17 +7,24 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
-from helpers import notices, people, predicted, quick, refusal, same_weights, write
+from helpers import (
+    barely,
+    command,
+    echoed,
+    kinds,
+    notices,
+    people,
+    predicted,
+    quick,
+    refusal,
+    same_weights,
+    write,
+)
 from openpyxl.chart import BarChart, Reference
 
-from densefit.data.options import ReadOptions
-from densefit.data.sources import open_source
 
-
-def read(path, **options):
-    source = open_source(path, ReadOptions(**options))
-    columns = {name: cells.row_texts() for name, cells in source.read().columns.items()}
-    return pd.DataFrame(columns), " ".join(note.text for note in source.notes)
+def row_count(path, **settings):
+    return barely(path, validation=0, **settings).metrics["train"]["rows"]
 
 
 def save(frame, name):
@@ -47,21 +54,22 @@ def test_totals_and_subtotals_are_left_out_with_their_lines(name, by_region):
     first = len(parts[0]) + 2
     assert any(f"5 rows of totals, at lines {first}, " in notice for notice in found)
     assert len(predicted(model, name)) == 200
-    assert len(read(name, all_rows=True)[0]) == 205
+    assert len(predicted(model, name, "--all-rows")) == 205
 
 
 def test_the_subtotals_of_small_groups_beside_a_grand_total():
     rows = people(12)
     groups = [rows[:1], rows[1:3], rows[3:5], rows[5:]]
     parts = [part for n, rows in enumerate(groups) for part in (rows, total(rows, f"{n} Total"))]
-    assert len(read(save(pd.concat([*parts, total(rows, "Grand Total")]), "t.csv"))[0]) == 12
+    path = save(pd.concat([*parts, total(rows, "Grand Total")]), "t.csv")
+    assert row_count(path, target="income") == 12
 
 
 def test_subtotals_across_blocks(monkeypatch):
     monkeypatch.setattr("densefit.data.tables.text.BLOCK_SIZE", 1000)
     groups = [people()[start : start + 8] for start in range(0, 200, 8)]
     rows = pd.concat([part for rows in groups for part in (rows, total(rows, "Subtotal"))])
-    assert len(read(save(rows, "t.csv"))[0]) == 200
+    assert row_count(save(rows, "t.csv"), target="income") == 200
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -74,41 +82,43 @@ def test_categories_called_total_or_average_are_data(seed):
             "age": random.integers(18, 60, 300),
         }
     )
-    assert len(read(save(rows.iloc[:, : 2 + seed % 2], "t.csv"))[0]) == 300
+    assert row_count(save(rows.iloc[:, : 2 + seed % 2], "t.csv")) == 300
 
 
 @pytest.mark.parametrize("padding", ["", ",,,"])
-def test_a_second_block_and_notes_below(padding):
+def test_a_second_block_and_notes_below(padding, people_model):
     north, south = (part.to_csv(index=False) for part in (people()[:100], people()[100:]))
     Path("t.csv").write_text(
         f"North\n{north}\nSouth{padding}\n{south}\nSource: a survey{padding}\n"
     )
-    rows, said = read("t.csv")
-    assert rows.equals(read(save(people(), "clean.csv"))[0])
-    assert "at lines 104, 207" in said
+    model, said = notices(quick, "t.csv")
+    assert same_weights(model, people_model)
+    assert "at lines 104, 207" in " ".join(said)
 
 
 def test_a_survey_s_three_header_rows():
     with Path("t.csv").open("w", newline="") as file:
         head = [["Q1", "Q2"], ["How tall?", "How rich?"], ['{"ImportId":"1"}', '{"ImportId":"2"}']]
         csv.writer(file).writerows(head + people()[["height", "income"]].values.tolist())
-    rows, said = read("t.csv")
-    assert (list(rows), len(rows)) == (["Q1", "Q2"], 200)
-    assert "at line 3" in said
-    assert list(read("t.csv", header_row=2)[0]) == head[1]
+    assert row_count("t.csv", target="Q2") == 200
+    said = command("inspect", "t.csv").stdout
+    assert "Q1" in said and "at line 3" in said
+    assert kinds(barely("t.csv", header_row=2, target="How rich?")) == {"How tall?": "number"}
 
 
 def test_merged_cells_hold_for_all_their_rows():
     rows = people().sort_values(["region", "size"]).replace("NA", "US")
     rows.set_index(["region", "size"]).to_excel("merged.xlsx")
-    assert read("merged.xlsx")[0][list(rows)].equals(read(save(rows, "flat.xlsx"))[0])
+    model = barely(rows, target="height")
+    np.testing.assert_array_equal(model.encode("merged.xlsx"), model.encode(rows))
 
 
 def test_a_header_in_two_rows():
     names = pd.MultiIndex.from_product([["height", "width"], ["min", "max"]])
     pd.DataFrame(np.arange(120).reshape(30, 4) / 7, columns=names).to_excel("t.xlsx")
-    rows, _ = read("t.xlsx")
-    assert (list(rows)[1:], len(rows)) == ([" ".join(pair) for pair in names], 30)
+    model = barely("t.xlsx", target="width max", validation=0)
+    assert list(kinds(model)) == ["height min", "height max", "width min"]
+    assert model.metrics["train"]["rows"] == 30
 
 
 def test_percentages_and_padded_codes_are_what_the_sheet_shows():
@@ -124,9 +134,10 @@ def test_percentages_and_padded_codes_are_what_the_sheet_shows():
     chart.add_data(Reference(book.active, 2, 4, 2, 6))
     book.create_chartsheet("Chart", 0).add_chart(chart)
     book.save("t.xlsx")
-    assert read("t.xlsx")[0].values[0].tolist() == ["20%", "02111", "0.2"]
     model = quick(write("t.csv", "discount,y", *(f"{n / 2}%,{n % 2}" for n in range(200))))
     assert model.encode("t.xlsx")[:, 0].tolist() == pytest.approx([0.2, 0.01234, 1.5])
+    first_row = [echoed(model, name, "t.xlsx")[0] for name in ("discount", "zip", "plain")]
+    assert first_row == ["20%", "02111", "0.2"]
 
 
 def test_an_error_lists_the_other_sheets_and_column_numbers_are_no_header(people_model):

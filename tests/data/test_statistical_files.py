@@ -7,21 +7,15 @@ import numpy as np
 import pandas as pd
 import pyreadstat
 import pytest
-from helpers import ROOT, kinds, notices, quick, refusal
+from helpers import ROOT, echoed, kinds, notices, quick, refusal
 
 import densefit
-from densefit.data.options import ReadOptions
-from densefit.data.sources import open_source
 
 WRITERS = {"t.sav": pyreadstat.write_sav, "t.dta": pyreadstat.write_dta}
 WRITERS["t.xpt"] = pyreadstat.write_xport
 DAY = datetime.date(2020, 4, 1)
 STATA_DAY = (DAY - datetime.date(1960, 1, 1)).days
 SPSS_DAY = (DAY - datetime.date(1582, 10, 14)).days
-
-
-def texts(path, name, **options):
-    return open_source(path, ReadOptions(**options)).read().columns[name].row_texts().tolist()
 
 
 @pytest.mark.parametrize(
@@ -42,11 +36,10 @@ def texts(path, name, **options):
         ("t.dta", "%ty", 2020, "2020"),
     ],
 )
-def test_dates_and_durations(path, shown_as, number, meant):
-    WRITERS[path](
-        pd.DataFrame({"when": [number, np.nan]}), path, variable_format={"when": shown_as}
-    )
-    assert texts(path, "when") == [meant, ""]
+def test_dates_and_durations(path, shown_as, number, meant, height_model):
+    rows = pd.DataFrame({"when": [number, np.nan], "height": 1.7})
+    WRITERS[path](rows, path, variable_format={"when": shown_as})
+    assert echoed(height_model, "when", path) == [meant, ""]
 
 
 def test_a_measurement_keeps_its_labelled_values_even_in_a_file_of_one_row():
@@ -77,13 +70,13 @@ def test_a_measurement_keeps_its_labelled_values_even_in_a_file_of_one_row():
         np.testing.assert_array_equal(model.encode(save(rows.iloc[[row]])), encoded[[row]])
 
 
-def test_text_in_another_encoding():
-    rows = pd.DataFrame({"city": ["XXXXXX"], "size": [1.0]})
+def test_text_in_another_encoding(height_model):
+    rows = pd.DataFrame({"city": ["XXXXXX"], "height": [1.7]})
     rows.to_stata("t.dta", version=117, write_index=False)
     pyreadstat.write_xport(rows, "t.xpt")
     for path in map(Path, ("t.dta", "t.xpt")):
         path.write_bytes(path.read_bytes().replace(b"XXXXXX", "Москва".encode("cp1251")))
-        assert texts(path, "city", encoding="windows_1251") == ["Москва"]
+        assert echoed(height_model, "city", path, "--encoding", "windows_1251") == ["Москва"]
     assert "--encoding" in refusal("train", "t.xpt")
 
 

@@ -16,17 +16,23 @@ import pyarrow.dataset
 import pyarrow.parquet
 import pyreadstat
 import pytest
-from helpers import command, kinds, notices, people, predicted, quick, refusal, same_weights, write
+from helpers import (
+    barely,
+    command,
+    echoed,
+    kinds,
+    notices,
+    people,
+    predicted,
+    quick,
+    refusal,
+    same_weights,
+    write,
+)
 from typer.testing import CliRunner
 
 import densefit
 from densefit.cli import app
-from densefit.data.sources import open_source
-
-
-def cells(data):
-    table = open_source(data).read()
-    return {name: column.row_texts().tolist() for name, column in table.columns.items()}
 
 
 def as_json(orient):
@@ -77,30 +83,25 @@ OBJECTS = {
 }
 
 
-@pytest.fixture(scope="module")
-def expected():
-    return quick(people())
-
-
 @pytest.mark.parametrize("kind", FILES)
-def test_files(kind, expected, monkeypatch):
+def test_files(kind, people_model, monkeypatch):
     monkeypatch.setattr("densefit.data.batches.CELLS_PER_BATCH", 1)
     monkeypatch.setattr("densefit.data.tables.statistical._USUAL_BATCHES_AT_ONCE", 2)
     path = FILES[kind](people())
-    assert same_weights(quick(path), expected)
-    answers = predicted(expected, path)
+    assert same_weights(quick(path), people_model)
+    answers = predicted(people_model, path)
     np.testing.assert_allclose(
-        answers["p_large"], expected.predict_proba(people())[:, 0], atol=1e-6
+        answers["p_large"], people_model.predict_proba(people())[:, 0], atol=1e-6
     )
     assert answers["row"].tolist() == list(range(1, 201))
 
 
 @pytest.mark.parametrize("kind", OBJECTS)
-def test_objects(kind, expected):
+def test_objects(kind, people_model):
     make, rows = OBJECTS[kind], people()
-    assert same_weights(quick(make(rows)), expected)
-    assert same_weights(quick(make(rows.drop(columns="size")), rows["size"]), expected)
-    assert list(expected.predict_frame(make(rows))["label"]) == list(expected.predict(rows))
+    assert same_weights(quick(make(rows)), people_model)
+    assert same_weights(quick(make(rows.drop(columns="size")), rows["size"]), people_model)
+    assert list(people_model.predict_frame(make(rows))["label"]) == list(people_model.predict(rows))
 
 
 @pytest.mark.parametrize(
@@ -112,13 +113,14 @@ def test_objects(kind, expected):
     ],
     ids=["csv", "json lines", "parquet"],
 )
-def test_pipes(content, expected):
+def test_pipes(content, people_model):
     os.mkfifo("pipe")
     threading.Thread(target=Path("pipe").write_bytes, args=[content], daemon=True).start()
-    assert same_weights(quick("pipe"), expected)
-    expected.save("model")
+    assert same_weights(quick("pipe"), people_model)
+    people_model.save("model")
     written = CliRunner().invoke(app, ["predict", "model", "-"], input=content).stdout
-    assert pd.read_csv(io.StringIO(written))["label"].tolist() == list(expected.predict(people()))
+    labels = pd.read_csv(io.StringIO(written))["label"]
+    assert labels.tolist() == list(people_model.predict(people()))
 
 
 def in_parts(*frames):
@@ -139,21 +141,22 @@ def in_parts(*frames):
         ([datetime.date(2024, 1, 1)], [pd.Timestamp("2024-01-02 17:00")], ["2024-01-01 00:00:00"]),
     ],
 )
-def test_the_parts_schemas_are_unified(first, second, meant):
+def test_the_parts_schemas_are_unified(first, second, meant, people_model):
     earlier = pd.DataFrame(index=[0]) if first is None else pd.DataFrame({"c": first})
-    assert cells(in_parts(earlier, pd.DataFrame({"c": second})))["c"][: len(meant)] == meant
+    folder = in_parts(earlier, pd.DataFrame({"c": second}))
+    assert echoed(people_model, "c", folder)[: len(meant)] == meant
 
 
-def test_folder_names_are_columns_of_the_type_that_was_written():
+def test_folder_names_are_columns_of_the_type_that_was_written(height_model):
     rows = people().assign(zip=["02111", "10001"] * 100, shop=pd.Categorical([3, 17] * 100))
     rows.assign(region=rows["region"].mask(rows.index < 9)).to_parquet(
         "hive", partition_cols=["zip", "shop", "region"]
     )
     found = kinds(quick("hive", target="size"))
     assert (found["zip"], found["shop"]) == ("category", "category")
-    assert set(cells("hive")["region"]) == {"", "NA", "EU", "Côte d'Azur"}
+    assert set(echoed(height_model, "region", "hive")) == {"", "NA", "EU", "Côte d'Azur"}
     pl.from_pandas(people().assign(year=[2023, 2024] * 100)).write_parquet("h", partition_by="year")
-    assert list(cells("h")) == [*people(), "year"]
+    assert list(kinds(barely("h", target="size"))) == ["height", "income", "region", "year"]
 
 
 @pytest.mark.parametrize(
@@ -170,32 +173,37 @@ def test_folders_that_are_not_one_table(files, cause):
     assert cause in refusal("train", "data")
 
 
-def test_predictions_never_replace_a_part(expected):
-    expected.save("model")
+def test_predictions_never_replace_a_part(people_model):
+    people_model.save("model")
     part = csv_parts(people()) + "/0.csv.gz"
     assert "also an input" in refusal("predict", "model", "parts", "--out", part, "--overwrite")
 
 
-def test_spark_s_timestamps_do_not_overflow():
-    table = pa.table({"until": [datetime.datetime(9999, 12, 31)]})
+def test_spark_s_timestamps_do_not_overflow(height_model):
+    table = pa.table({"until": [datetime.datetime(9999, 12, 31)], "height": [1.7]})
     pyarrow.parquet.write_table(
         table, "t.parquet", use_deprecated_int96_timestamps=True, store_schema=False
     )
-    assert cells("t.parquet") == {"until": ["9999-12-31 00:00:00"]}
+    assert echoed(height_model, "until", "t.parquet") == ["9999-12-31 00:00:00"]
 
 
-def test_value_labels_and_declared_missing_codes():
+def test_value_labels_and_declared_missing_codes(height_model):
     rows = pd.DataFrame({"sex": [1.0, 2, 9], "age": [30.0, 99, 41], "shop": [7.0, 8, 7]})
     pyreadstat.write_sav(
-        rows,
+        pd.concat([rows] * 10).assign(height=people(30)["height"].to_numpy()),
         "t.sav",
         variable_value_labels={"sex": {1: "male", 2: "female", 9: "refused"}},
         missing_ranges={"sex": [9], "age": [99]},
         variable_measure={"shop": "nominal"},
     )
-    found = cells("t.sav")
-    assert (found["sex"], found["age"]) == (["male", "female", ""], ["30", "", "41"])
-    assert open_source("t.sav").read().columns["shop"].is_nominal
+    assert echoed(height_model, "sex", "t.sav")[:3] == ["male", "female", ""]
+    assert echoed(height_model, "age", "t.sav")[:3] == ["30", "", "41"]
+    assert kinds(barely("t.sav"))["shop"] == "category"
+
+
+@pytest.fixture(scope="module")
+def class_model():
+    return barely(pd.DataFrame({"class": ["a", "b"] * 10, "y": [0, 0, 1, 1] * 5}), target="y")
 
 
 @pytest.mark.parametrize(
@@ -209,17 +217,18 @@ def test_value_labels_and_declared_missing_codes():
         ('x date "dd-MM-yyyy"', ["01-02-2024,a"], ["2024-02-01 00:00:00"]),
     ],
 )
-def test_arff(attribute, rows, meant):
+def test_arff(attribute, rows, meant, class_model):
     head = ["@relation r", f"@ATTRIBUTE\t{attribute}", "@attribute class {a,b}", "@data"]
-    assert next(iter(cells(write("t.arff", *head, *rows)).values())) == meant
+    name = "start date" if "start date" in attribute else "x"
+    assert echoed(class_model, name, write("t.arff", *head, *rows)) == meant
 
 
-def test_other_layouts_of_json(expected):
+def test_other_layouts_of_json(people_model):
     rows = people(3)
     wrapped = {"count": 3, "results": rows.to_dict("records")}
     for document in (wrapped, rows.to_dict("list"), rows.values.tolist()):
         path = write("t.json", "", json.dumps(document, indent=1))
-        np.testing.assert_array_equal(expected.encode(path), expected.encode(rows))
+        np.testing.assert_array_equal(people_model.encode(path), people_model.encode(rows))
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from helpers import ROOT, blobs, churners, command, notices, quick, refusal, str
 from scipy.signal import lfilter
 
 import densefit
-from densefit.net.losses import Quantile
+from densefit.net import Quantile
 
 
 def prices(rows, seed, level=1.0, towns=("north", "south", "west")):

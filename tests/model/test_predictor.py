@@ -131,6 +131,6 @@ def test_each_thread_gets_its_own_answers_and_notices_and_no_warning(model):
 
 def test_shapley_values_come_with_the_answers_on_request(model):
     frame = mixed_table(2, 4)
-    columns = model.predictor.predict(frame, explains=True).answers.columns
+    columns = model.predict_frame(frame, explain=True)
     effects = sum(values for name, values in columns.items() if name.startswith("effect_of_"))
     np.testing.assert_allclose(columns["baseline"] + effects, columns["p_gone"], atol=1e-6)

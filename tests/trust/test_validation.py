@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import blobs, command, kinds, notices, quick, real_data, same_weights
+from helpers import barely, blobs, command, kinds, notices, quick, real_data, same_weights
 from PIL import Image
 from scipy import sparse
 from sklearn.metrics import roc_auc_score
@@ -32,6 +32,19 @@ def shared_with_training(dataset, owners):
         met = fold.fitted if dataset.harder else fold.train
         found.append(np.isin(owners[fold.scored.index], owners[met.index]))
     return np.concatenate(found).mean()
+
+
+def on_folds(data, labels=None, **settings):
+    """A model with the usual folds, which it writes to out_of_fold.csv."""
+    written = {"out": "run", "overwrite": True, "report": False}
+    return barely(data, labels, **{"folds": None} | written | settings)
+
+
+def shared_between_folds(owners):
+    """The share of the last run's rows whose owner also has rows in another fold."""
+    rows = pd.read_csv("run/out_of_fold.csv")
+    assert len(rows) == len(owners)
+    return (rows.groupby(owners)["fold"].transform("nunique") > 1).mean()
 
 
 def panel(seed, people=150, visits=(4, 5), noise=0.05, columns=5):
@@ -66,17 +79,18 @@ def series(seed, days=300):
 def test_individuals_are_found_whatever_their_column_is_called(seed, visits, spell):
     frame, who = panel(seed, visits=visits)
     frame.insert(2, "abc", list(map(spell, who)))
-    dataset = prepared(frame)
-    assert "abc" not in dataset.schema.column_names
-    assert "'abc'" in dataset.dependence.why_grouped
-    assert shared_with_training(dataset, who) == 0
+    model = on_folds(frame)
+    assert "abc" not in kinds(model)
+    assert "'abc'" in model.metrics["split"]["reason"]
+    assert shared_between_folds(who) == 0
 
 
 @pytest.mark.parametrize("role", ["ignore", "id_column"])
 def test_a_column_that_is_no_input_still_marks_individuals(role):
     frame, who = panel(0, noise=0.4)
     frame.insert(0, "abc", [f"p{n}" for n in who])
-    assert shared_with_training(prepared(frame, **{role: "abc"}), who) == 0
+    on_folds(frame, **{role: "abc"})
+    assert shared_between_folds(who) == 0
 
 
 @pytest.mark.parametrize("spell", ["S{}".format, int])
@@ -85,9 +99,9 @@ def test_one_attribute_and_one_label_for_each_id_make_it_the_group(spell, visits
     random, who = np.random.default_rng(0), np.arange(360) // visits
     frame = pd.DataFrame(random.normal(size=(360, 2)), columns=["a", "b"])
     frame = frame.assign(tag=list(map(spell, who)), height=random.normal(size=360)[who])
-    dataset = prepared(frame.assign(y=random.integers(2, size=360)[who]))
-    assert "tag" not in dataset.schema.column_names
-    assert shared_with_training(dataset, who) == 0
+    model = on_folds(frame.assign(y=random.integers(2, size=360)[who]))
+    assert "tag" not in kinds(model)
+    assert shared_between_folds(who) == 0
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -102,7 +116,8 @@ def test_one_attribute_and_one_label_for_each_id_make_it_the_group(spell, visits
 )
 def test_near_duplicates_are_found_with_no_column_that_names_them(seed, shape):
     frame, who = panel(seed, **shape)
-    assert shared_with_training(prepared(frame), who) < 0.03
+    on_folds(frame)
+    assert shared_between_folds(who) < 0.03
 
 
 @pytest.mark.parametrize("differing", ["a category", "a number"])
@@ -110,7 +125,8 @@ def test_copies_that_differ_in_one_column_are_found(differing):
     frame, who = panel(0, people=300, visits=(3, 4), noise=0)
     random = np.random.default_rng(1)
     extra = random.normal(size=900) if differing == "a number" else random.choice([*"abcdef"], 900)
-    assert shared_with_training(prepared(frame.assign(extra=extra), target="y"), who) == 0
+    on_folds(frame.assign(extra=extra), target="y")
+    assert shared_between_folds(who) == 0
 
 
 @pytest.mark.parametrize(
@@ -121,7 +137,8 @@ def test_near_duplicates_are_found_in_tables_of_mostly_categories(name, altered)
     random, who = np.random.default_rng(0), np.tile(np.arange(800), 3)
     frame = pd.read_csv(real_data(f"suite/{name}.csv.gz")).iloc[who]
     frame[altered] *= random.normal(1, 0.005, len(who))
-    assert shared_with_training(prepared(frame), who) < 0.03
+    on_folds(frame)
+    assert shared_between_folds(who) < 0.03
 
 
 @pytest.mark.parametrize("form", ["text", "sparse"])
@@ -132,7 +149,8 @@ def test_edited_copies_of_texts_are_found(form):
     inputs = pd.DataFrame({"note": [" ".join(f"w{n}x" for n in row) for row in words]})
     if form == "sparse":
         inputs = sparse.csr_array((np.ones(words.size), words.ravel(), np.arange(601) * 30))
-    assert shared_with_training(prepared(inputs, random.integers(2, size=200)[who]), who) < 0.03
+    on_folds(inputs, random.integers(2, size=200)[who])
+    assert shared_between_folds(who) < 0.03
 
 
 def test_photos_that_were_saved_again_brightened_or_mirrored_are_found():
@@ -149,7 +167,8 @@ def test_photos_that_were_saved_again_brightened_or_mirrored_are_found():
     ]
     who = np.repeat(np.arange(len(photos)), 3)
     labels = np.random.default_rng(0).integers(2, size=len(photos))[who]
-    assert shared_with_training(prepared(np.array(images), labels, folds=4), who) < 0.03
+    on_folds(np.array(images), labels, folds=4)
+    assert shared_between_folds(who) < 0.03
 
 
 @pytest.mark.parametrize("questions", [5, 6, 8])
@@ -157,7 +176,8 @@ def test_an_oversampled_class_is_never_on_both_sides(questions):
     random = np.random.default_rng(0)
     answers, is_rare = random.integers(1, 6, (1500, questions)), random.random(1500) < 0.08
     who = np.append(np.flatnonzero(~is_rare), random.choice(np.flatnonzero(is_rare), 1400))
-    assert shared_with_training(prepared(answers[who], is_rare[who]), who) == 0
+    on_folds(answers[who], is_rare[who])
+    assert shared_between_folds(who) == 0
 
 
 def test_noise_that_stays_with_each_person_scores_as_noise():
@@ -244,9 +264,9 @@ def test_an_id_that_fixes_the_label_is_left_out_though_its_rows_share_nothing_el
     who = random.permutation(np.repeat(np.arange(200), random.geometric(0.25, 200)))
     frame = pd.DataFrame({name: [f"{name}{n}" for n in who] for name in "ABCD"})
     frame["x"] = random.normal(size=len(who))
-    dataset = prepared(frame.assign(y=random.integers(2, size=200)[who]))
-    assert dataset.schema.column_names == ["x"]
-    assert shared_with_training(dataset, who) == 0
+    model = on_folds(frame.assign(y=random.integers(2, size=200)[who]))
+    assert list(kinds(model)) == ["x"]
+    assert shared_between_folds(who) == 0
 
 
 def test_many_recordings_of_each_person_are_scored_on_new_people():
@@ -308,7 +328,8 @@ def test_irregular_dates_over_decades_are_a_clock():
     days, area = random.integers(30 * 365, size=800), random.uniform(40, 200, 800)
     prices = np.exp(random.normal(0.05, 0.08, 30).cumsum())[days // 365]
     frame = pd.DataFrame({"sold": pd.Timestamp("1990") + pd.to_timedelta(days, "D"), "area": area})
-    assert findings(prepared(frame.assign(y=area * prices)))[0] == ("time", ("sold",), True)
+    split = barely(frame.assign(y=area * prices)).metrics["split"]
+    assert (split["kind"], split["columns"]) == ("time", ["sold"])
 
 
 @pytest.mark.parametrize("scale", [1, 1000])
@@ -361,8 +382,8 @@ def independent(kind, seed):
     ],
 )
 def test_independent_rows_keep_their_random_folds(kind, seed):
-    dataset = prepared(independent(kind, seed))
-    assert (dataset.dependence.why_grouped, dataset.harder) == ("", None)
+    split = barely(independent(kind, seed)).metrics["split"]
+    assert (split["kind"], split["others"]) == ("random", {})
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -441,9 +462,9 @@ def test_a_timed_run_with_nested_validation_repeats_from_its_config(folds):
 def test_no_audit_leaves_the_split_random_and_keeps_the_text():
     frame, _ = panel(0)
     frame["note"] = [f"seen on day {n % 50} by nurse {n}" for n in range(600)]
-    dataset = prepared(frame, target="y", audit=False)
-    assert not dataset.dependence.why_grouped
-    assert "note" in dataset.schema.column_names
+    model = barely(frame, target="y", audit=False)
+    assert model.metrics["split"]["kind"] == "random"
+    assert "note" in kinds(model)
 
 
 def test_choosing_the_best_weights_does_not_flatter_the_score():
@@ -471,11 +492,11 @@ def wandering_stores(seed, wander):
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize(("wander", "kind"), [(0.5, "time"), (0, "random")])
 def test_the_sizes_of_stores_neither_hide_a_change_over_time_nor_pass_for_one(seed, wander, kind):
-    assert prepared(wandering_stores(seed, wander)).reported_folds.kind == kind
+    assert barely(wandering_stores(seed, wander)).metrics["split"]["kind"] == kind
 
 
 def test_a_weak_change_over_time_that_the_first_trees_miss_is_still_found():
-    assert prepared(wandering_stores(4, 0.1)).reported_folds.kind == "time"
+    assert barely(wandering_stores(4, 0.1)).metrics["split"]["kind"] == "time"
 
 
 def test_a_search_of_a_panel_compares_baselines_on_its_latest_block():
