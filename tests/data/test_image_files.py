@@ -56,17 +56,23 @@ def write_folder(files):
     return "set"
 
 
+@pytest.fixture(scope="module")
+def from_arrays():
+    rows = (IMAGES, ["a", "b"] * 3)
+    return barely(*rows, test=rows, audit=False)
+
+
 @pytest.mark.parametrize("packing", [None, "gztar", "zip"])
 @pytest.mark.parametrize(
     ("version", "protocol"),
     [("10-binary", 2), ("100-binary", 2), ("10-python", 2), ("100-python", 4), ("10-python", 5)],
 )
-def test_cifar_in_every_form(version, protocol, packing):
+def test_cifar_in_every_form(version, protocol, packing, from_arrays):
     path = write_folder(cifar_files(version, protocol))
-    dataset = load_dataset(shutil.make_archive("packed", packing, path) if packing else path)
-    for rows in (dataset.train, dataset.test):
-        np.testing.assert_array_equal(rows.inputs, IMAGES)
-        assert rows.labels.tolist() == ["a", "b"] * 3
+    model = barely(shutil.make_archive("packed", packing, path) if packing else path, audit=False)
+    assert same_weights(model, from_arrays)
+    assert model.classes.tolist() == ["a", "b"]
+    assert model.metrics["test"] == from_arrays.metrics["test"]
 
 
 def test_a_pickle_cannot_run_code():

@@ -286,10 +286,9 @@ def test_the_audit_leaves_the_columns_and_the_folds_of_the_saved_model_alone(kin
         "series": series(seed),
         "undated series": undated_series(seed),
     }[kind]
-    audited, plain = prepared(frame), prepared(frame, audit=False)
-    assert audited.schema.column_names == plain.schema.column_names
-    for own, other in zip(audited.folds, plain.folds, strict=True):
-        assert np.array_equal(own.train.index, other.train.index)
+    audited, plain = barely(frame, folds=2), barely(frame, folds=2, audit=False)
+    assert kinds(audited) == kinds(plain)
+    assert same_weights(audited, plain)
 
 
 def test_the_next_months_of_known_stores_all_count_as_test_rows():
