@@ -6,7 +6,7 @@ from densefit.features.schema import Schema
 from densefit.model.settings.config import Config
 
 _FEWEST_ROWS = 10
-_FOLDS_BY_ROWS = ((8000, 6), (150_000, 4))  # Up to so many rows, there are so many folds.
+_FOLDS_BY_ROWS = ((40_000, 6), (150_000, 4))  # Up to so many rows, there are so many folds.
 # More folds bring no gain, and each would hold out too few rows to compare designs on.
 _MOST_FOLDS = 10
 _MOST_HELD_OUT_SCORES = 10_000_000  # Folds keep every score of every row.
