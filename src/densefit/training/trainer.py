@@ -66,8 +66,11 @@ class Trainer:
         first = plan.first
         image_shape = dataset.first_train.encoded.shape[1:]
         self.views = choose_views(first.views, image_shape, first.shift, first.mirror)
-        # The work after training takes about half as long as the work before it did.
-        self.closing_seconds = 0.0 if supervisor.states else supervisor.clock.seconds / 2
+        # On a table, the work after training takes about half as long as the work before it did.
+        # Images have no columns to summarise.
+        self.closing_seconds = 0.0
+        if not (supervisor.states or dataset.schema.image_shape):
+            self.closing_seconds = supervisor.clock.seconds / 2
         self.trained: dict[Place, TrainedMember] = {}
 
         network_count = len(plan.specs) * len(self.all_folds)

@@ -24,9 +24,10 @@ class PixelScale(msgspec.Struct, frozen=True):
 
     @classmethod
     def fit(cls, images: np.ndarray) -> Self:
-        lows, peaks = _extremes(images)
-        lowest = float(lows.min())
+        peaks = images.max(axis=(1, 2, 3)).astype(np.float64)
+        lowest = float(images.min())
         highest = float(peaks.max())
+        _refuse_unless_finite(highest - lowest)
         if lowest < -(_OVERSHOOT - 1) * highest:
             raise _out_of_range(lowest, highest, "give images in 0-1 or 0-255, or with more bits")
         is_whole = images.dtype.kind != "f" or not any(
@@ -110,9 +111,13 @@ class PixelScale(msgspec.Struct, frozen=True):
 def _extremes(images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The lowest and the highest pixel of each image."""
     lows, peaks = (end(images, axis=(1, 2, 3)).astype(np.float64) for end in (np.min, np.max))
-    if not np.isfinite(peaks - lows).all():
-        raise DensefitError("the images hold NaN or infinity")
+    _refuse_unless_finite(peaks - lows)
     return lows, peaks
+
+
+def _refuse_unless_finite(ranges: np.ndarray | float) -> None:
+    if not np.isfinite(ranges).all():
+        raise DensefitError("the images hold NaN or infinity")
 
 
 def _has_fractions(images: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ from densefit.features.augmentation import Augmentation
 from densefit.features.images.compact import CompactImage
 from densefit.features.images.views import View, shift_step
 from densefit.features.rows import Rows
+from densefit.support.arrays import slices
 from densefit.tasks.task import Task
 
 _ROWS = 800
@@ -44,7 +45,7 @@ class SymmetryProbe:
         one_hot = (strata[chosen, None] == commonest).astype(np.float32)
         self.labels = one_hot - one_hot.mean(axis=0)
         self.compact = _fit_compact(self.images)
-        self.features = self.compact.dense(self.images)
+        self.features = _features(self.compact, self.images)
 
     def survives_mirrors(self) -> bool:
         """Compare the leave-one-out predictions for each image and for its mirror image."""
@@ -60,7 +61,7 @@ class SymmetryProbe:
             predictions = similarities @ weights - own_influence[:, None] * weights
             return (predictions * self.labels).sum(axis=1)
 
-        mirrored = self.compact.dense(View(mirrored=True).of(self.images))
+        mirrored = _features(self.compact, View(mirrored=True).of(self.images))
         after = agreement(_similarities(mirrored, known))
         return _Loss.between(agreement(own_similarities), after).may_be_within(0.03)
 
@@ -75,7 +76,9 @@ class SymmetryProbe:
         for down, across in np.unique(shifts, axis=0).tolist():
             is_chosen = (shifts == (down, across)).all(axis=1)
             copies[is_chosen] = View(down, across).of(copies[is_chosen])
-        return self._loss_in_learning(self.features, self.compact.dense(copies)).may_be_within(0.15)
+        return self._loss_in_learning(self.features, _features(self.compact, copies)).may_be_within(
+            0.15
+        )
 
     def survives_warps(self, if_unsure: bool) -> bool:
         """The same for rotated and stretched images.
@@ -88,7 +91,7 @@ class SymmetryProbe:
         # The changes are larger than those in training, so that a crude classifier notices them.
         copies = Augmentation(rotation=20, scale=0.2).apply(self._copies(images))
         compact = _fit_compact(images)
-        loss = self._loss_in_learning(compact.dense(images), compact.dense(copies))
+        loss = self._loss_in_learning(_features(compact, images), _features(compact, copies))
         if loss.margin > 0.05 and not if_unsure:
             return False
         return loss.may_be_within(0.02)
@@ -117,6 +120,11 @@ class SymmetryProbe:
 
 def _fit_compact(images: np.ndarray) -> CompactImage:
     return CompactImage.fit(images[:200], side=8, whitening=0.15)
+
+
+def _features(compact: CompactImage, images: np.ndarray) -> np.ndarray:
+    """A few images at a time stay in cache, and need no fresh memory."""
+    return np.concatenate([compact.dense(images[piece]) for piece in slices(len(images), 50)])
 
 
 def _similarities(features: np.ndarray, known: np.ndarray) -> np.ndarray:
