@@ -45,14 +45,6 @@ def long_predictions(folder: Path) -> list[list[str]]:
     return rows
 
 
-def small_digits() -> list[str]:
-    digits = load_dataset(Path(os.environ["DENSEFIT_DATA"], "suite/images/usps.npz")).train
-    x, y, first_test = digits.inputs, digits.labels, 7291  # The usual split.
-    model = densefit.train(x[:first_test], y[:first_test], progress=False)
-    accuracy = model.evaluate(x[first_test:], y[first_test:]).accuracy
-    return ["The USPS digits, with the defaults", f"{accuracy:.2%} on the test set"]
-
-
 def report_cost(folder: Path) -> list[str]:
     """A process of its own for each, since importing Matplotlib is part of the cost."""
     line = "train", "cifar10", "--steps", "20", "--overwrite", "--out", folder
@@ -114,7 +106,7 @@ def run() -> dict[str, Any]:
         rows = [default_command("cifar10", folder), default_command("mnist", folder)]
         # Before this process grows, since a child's peak memory starts from its parent's.
         predictions = long_predictions(folder)
-        rows += [small_digits(), photos(folder), report_cost(folder / "report")]
+        rows += [photos(folder), report_cost(folder / "report")]
         rows.append(
             growth(
                 "One epoch over CIFAR-10, memory-mapped, then ten times the rows",
