@@ -20,7 +20,7 @@ from densefit.engines.fused.operations import operation_address
 from densefit.engines.fused.predictors import kernel_predictor
 from densefit.engines.fused.processor import IS_BFLOAT16_QUICKER
 from densefit.engines.fused.products import multiply_address
-from densefit.engines.fused.resampling import Taps, resample_images
+from densefit.engines.fused.resampling import resample_images
 from densefit.engines.fused.scheduling import new_progress
 from densefit.engines.fused.step import ChosenInputs, Step, run_steps
 from densefit.engines.fused.updates import coefficient_table
@@ -89,10 +89,7 @@ class FusedEngine(Engine):
         return Network(NetworkState(state.architecture, parameters, state.statistics), gradient)
 
     def resample(self, images: np.ndarray, moves: Moves) -> np.ndarray:
-        out = np.empty(images.shape, np.float32)
-        taps = Taps.of(images.shape[2], 1)
-        resample_images(_exactly(images, np.uint8), moves, taps, out)
-        return out
+        return resample_images(_exactly(images, np.uint8), moves)
 
     def deferred_inputs(
         self, features: Features, rows: DenseOrSparse, chosen: np.ndarray, moves: Moves | None

@@ -1,7 +1,7 @@
 """The kernels for `densefit.features.augmentation.resample`, which shifts and warps images.
 
 Each pixel of the result is a weighted sum of a few source pixels, called its taps. `find_taps`
-works those out for one line of the result, and that then serves one image or a whole block.
+works those out for one line of the result, and they then serve a whole block of images.
 """
 
 from typing import NamedTuple, Self
@@ -20,7 +20,7 @@ from densefit.engines.fused.vectors import (
     store,
     zeros,
 )
-from densefit.engines.fused.workspace import padded_rows
+from densefit.engines.fused.workspace import aligned_zeros, padded_rows
 from densefit.features import augmentation
 from densefit.features.augmentation import BLOCK, Moves
 
@@ -99,24 +99,57 @@ def resample_block(cells: np.ndarray, taps: Taps, out: np.ndarray) -> None:
                 store(address_of(out, channel) + x * _BLOCK_BYTES + lane, total)
 
 
-@entry_point
-def resample_images(images: np.ndarray, moves: Moves, room: Taps, out: np.ndarray) -> None:
-    """Move the images one at a time."""
+def resample_images(images: np.ndarray, moves: Moves) -> np.ndarray:
+    """The moved images themselves, for features that have no kernel."""
     count, height, width, channels = images.shape
+    # A block is a run of images that share their move.
+    starts_block = np.ones(count, bool)
+    starts_block[1:] = (moves.matrices[1:] != moves.matrices[:-1]).any(axis=(1, 2))
+    starts_block[1:] |= moves.field_choices[1:] != moves.field_choices[:-1]
+    cells = aligned_zeros(height * width * channels * BLOCK).reshape(-1, BLOCK)
+    line = padded_rows(channels, width * BLOCK)
+    out = np.empty(images.shape, f32)
+    _resample_blocks(images, moves, starts_block, Taps.of(width, 1), cells, line, out)
+    return out
+
+
+@entry_point
+def _resample_blocks(
+    images: np.ndarray,
+    moves: Moves,
+    starts_block: np.ndarray,
+    room: Taps,
+    cells: np.ndarray,
+    line: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    count, height, width, _ = images.shape
     taps = taps_of(room, 0, moves, width)
-    for number in range(count):
-        image = contiguous(images[number], (height * width, channels))
+    flat = contiguous(images, (count, len(cells)))
+    start = 0
+    while start < count:
+        stop = start + 1
+        while stop < min(start + BLOCK, count) and not starts_block[stop]:
+            stop += 1
+        for cell in range(len(cells)):
+            for n in range(stop - start):
+                cells[cell, n] = flat[index(start + n), cell]
         for y in range(height):
-            find_taps(moves, number, y, height, taps)
-            line = out[number, y]
-            for x in range(width):
-                place = width - 1 - x if moves.flips[number] else x
-                for channel in range(channels):
-                    total = f32(0)
-                    for tap in range(len(taps.pixels)):
-                        level = image[index(taps.pixels[tap, x]), channel]
-                        total += taps.weights[tap, x] * f32(level)
-                    line[index(place), channel] = total
+            find_taps(moves, start, y, height, taps)
+            resample_block(cells, taps, line)
+            for number in range(start, stop):
+                _copy_line(line, number - start, moves.flips[number], out[number, y])
+        start = stop
+
+
+@inlined
+def _copy_line(line: np.ndarray, lane: int, is_flipped: bool, out: np.ndarray) -> None:
+    """Take one image's pixels out of a block's line."""
+    width, channels = out.shape
+    for channel in range(channels):
+        for x in range(width):
+            source = width - 1 - x if is_flipped else x
+            out[x, channel] = line[channel, index(source * BLOCK + lane)]
 
 
 @inlined
