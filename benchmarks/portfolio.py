@@ -29,18 +29,13 @@ def measure(name: str, **settings: object) -> tuple[dict[str, float], tuple[str,
     return {"error": error, "seconds": time.process_time() - start}, model.model_.config.members
 
 
-def _round_of(design: str) -> int:
-    follows = PORTFOLIO[design].follows
-    return 1 + _round_of(follows) if follows else 1
-
-
 def _on_table(name: str) -> dict[str, dict[str, float]]:
     measure(name, steps=1)  # This loads the kernels.
     found = {}
     found[_DEFAULT], members = measure(name)
     found["The first design alone"], _ = measure(name, members=())
     for title, count in _ROUNDS.items():
-        kept = [design for design in members if _round_of(design) <= count]
+        kept = [design for design in members if PORTFOLIO[design].round <= count]
         found[title], _ = measure(name, members=kept)
     found["All rounds, without generated columns"], _ = measure(name, generated=0)
     return found

@@ -24,11 +24,15 @@ def test_a_ratio_is_learnt_far_better_with_them(model):
     assert error < 0.7 * root_mean_squared_error(labels, without.predict(inputs))
 
 
-def test_a_table_whose_columns_only_add_up_gets_none():
+@pytest.mark.parametrize("most_weight", [1, 10])
+def test_a_table_whose_columns_only_add_up_gets_none(most_weight):
     random = np.random.default_rng(0)
     inputs = random.normal(size=(1500, 8))
     labels = np.sin(inputs[:, 0]) + inputs[:, 1] + random.normal(size=1500)
-    settings = SETTINGS | {"steps": 20}
+    settings = SETTINGS | {
+        "steps": 20,
+        "sample_weight": random.integers(most_weight, size=1500) + 1,
+    }
     with_them = densefit.train(inputs, labels, generated=12, **settings)
     assert same_weights(with_them, densefit.train(inputs, labels, generated=0, **settings))
 

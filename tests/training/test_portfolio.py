@@ -180,6 +180,24 @@ def test_a_timed_run_records_how_far_down_the_portfolio_it_went(monkeypatch):
     assert same_weights(densefit.train(churners(900), config=timed.config), timed)
 
 
+def test_a_budget_also_limits_the_members_that_a_config_lists(monkeypatch, model):
+    done, train_member = [], trainer.train_member
+
+    def counting(*arguments, **keywords):
+        done.append(1)
+        return train_member(*arguments, **keywords)
+
+    monkeypatch.setattr(Clock, "seconds", property(lambda _: 1.0 + len(done)))
+    monkeypatch.setattr(trainer, "train_member", counting)
+    densefit.train(churners(900), config=model.config, time=14)
+    assert 6 < len(done) < 1.3 * 14
+
+
+def test_each_design_follows_one_of_an_earlier_round():
+    for design in PORTFOLIO.values():
+        assert not design.follows or PORTFOLIO[design.follows].round < design.round
+
+
 @pytest.mark.parametrize("target", ["left", "months"])
 def test_a_size_limit_holds_for_the_file(target):
     rows, new = churners(900), churners(3000, seed=1)

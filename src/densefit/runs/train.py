@@ -3,7 +3,7 @@
     train       1. Read the data.
                 2. Prepare it: encode the rows, and divide them into folds.
     fit         3. Choose the specs, which are the settings of each kind of member.
-                4. Train a member for each spec and fold.
+                4. Try the specs, and train a member on each fold for the useful ones.
                 5. Weigh the specs by their validation rows.
                 6. Calibrate on those rows, and finalise the model.
     conclude    7. Score the model.

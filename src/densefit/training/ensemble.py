@@ -47,7 +47,7 @@ def train_on_harder_folds(trainer: Trainer, weights: EnsembleWeights) -> HarderO
     if trainer.first.was_stopped_by_callback:
         # These networks have no callback that would stop them.
         epochs = math.ceil(trainer.first.history[-1].epoch)
-        trainer.specs = [spec_number.for_epochs(epochs) for spec_number in trainer.specs]
+        trainer.specs = [spec.for_epochs(epochs) for spec in trainer.specs]
     if not trainer.harder_fold_numbers:
         return {}
     spec_numbers = list(weights.cross_fitted[trainer.harder_fold_numbers[0]])

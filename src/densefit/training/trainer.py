@@ -17,6 +17,7 @@ from densefit.training.driver import Driver
 from densefit.training.hooks import CustomComponents
 from densefit.training.member import TrainedMember, train_member
 from densefit.training.recipes import Plan
+from densefit.training.recipes.portfolio import FIRST_DESIGNS
 from densefit.training.splits.dataset import Dataset
 from densefit.training.splits.folds import Fold
 from densefit.training.state import LoopState
@@ -183,11 +184,11 @@ class Trainer:
 
     def _seed_number(self, number: int) -> int:
         """It follows from the design's name, so that leaving out other specs changes no network."""
-        reads_text = [spec.reads_text for spec in self.specs]
-        if reads_text.index(reads_text[number]) == number:
-            return 0  # Nor does a text, whose specs come first.
         designs = self.plan.designs
         repeat = designs[:number].count(designs[number])
+        # A text's designs come first, and must not change the one that would be first without it.
+        if number == 0 or (designs[number] in FIRST_DESIGNS and not repeat):
+            return 0
         return zlib.crc32(f"{designs[number]} {repeat}".encode())
 
     def _share_time(self, specs: dict[Place, Spec], later_folds: int) -> dict[Place, Spec]:

@@ -1,7 +1,8 @@
 """Trying a portfolio's specs on a few folds, to find those that are worth training on all of them.
 
-The specs are tried in rounds. The first round has the brief designs. A spec of a later round
-follows one of the round before, and is tried only if that one lowered the ensemble's loss enough.
+The specs are tried in rounds, which their designs name. The first round has the brief designs. A
+spec of a later round follows an earlier one, and is tried only if that one lowered the ensemble's
+loss enough. If the run lacks that earlier design, the spec is simply tried.
 
 Whether a spec is tried depends only on the rounds before its own. So a run that a time budget cut
 short can be repeated, from the list of the specs that it did try.
@@ -11,7 +12,7 @@ from itertools import product
 
 import numpy as np
 
-from densefit.training.recipes.portfolio import PORTFOLIO
+from densefit.training.recipes.portfolio import LAST_ROUND, PORTFOLIO
 from densefit.training.selection import Candidates
 from densefit.training.trainer import Trainer
 
@@ -26,21 +27,21 @@ class Trials:
         self.fold_numbers = trainer.fold_numbers[:fold_count]
         self.tried = [0]
         self.winners = [0]  # Those that an ensemble of the tried specs would use, and the first.
-        self._start = trainer.supervisor.clock.seconds
+        # A resumed run's networks took their time before it was stopped.
+        self._start = 0.0 if trainer.supervisor.states else trainer.supervisor.clock.seconds
+        self._dropped_work = 0.0
         self._gains: dict[int, float] = {}
 
         designs = trainer.plan.designs
         self._predecessors = [_predecessor(designs, number) for number in range(len(designs))]
-        self._rounds: list[int] = []  # Of each spec.
-        for predecessor in self._predecessors:
-            self._rounds.append(0 if predecessor is None else self._rounds[predecessor] + 1)
+        self._rounds = [_round(designs, number) for number in range(len(designs))]
 
     def run(self) -> None:
         trainer = self.trainer
         first_networks = [(0, fold_number) for fold_number in trainer.fold_numbers]
         if trainer.plan.request.time:  # These show how long the others will take.
             trainer.train(first_networks)
-        for round_number in range(max(self._rounds) + 1):
+        for round_number in sorted(set(self._rounds)):
             added: list[int] = []
             for spec_number in range(1, len(self._rounds)):
                 if self._rounds[spec_number] != round_number:
@@ -57,13 +58,15 @@ class Trials:
         """Let these specs compete, without the last ones if there is no time to finish them."""
         while added:
             winners = self._winners_among(sorted(self.tried + added))
-            if self._fits(self._work_to_finish(winners)):
+            work = self._work_to_finish(winners)
+            if work <= self._work_to_finish(self.winners) or self._fits(work):
                 self.tried += added
                 self.winners = winners
                 return
             dropped = added.pop()
             for fold_number in self.fold_numbers:
                 del self.trainer.trained[dropped, fold_number]
+                self._dropped_work += self._work(dropped)
 
     def _winners_among(self, spec_numbers: list[int]) -> list[int]:
         """Specs that read the text are judged apart, since weighing may drop them all together."""
@@ -93,7 +96,7 @@ class Trials:
     def _gain_from(self, spec_number: int) -> float:
         """How much it adds to the rounds before its own or, in the first round, to its peers."""
         specs = self.trainer.specs
-        last_round = max(self._rounds[spec_number] - 1, 0)
+        last_round = max(self._rounds[spec_number] - 1, 1)
         others = []
         for other in sorted(self.tried):
             is_alike = specs[other].reads_text == specs[spec_number].reads_text
@@ -128,11 +131,20 @@ class Trials:
             return True
         now = trainer.supervisor.clock.seconds
         work_done = sum(self._work(spec_number) for spec_number, _ in trainer.trained)
+        work_done += self._dropped_work
         end = now + (now - self._start) * work / work_done + trainer.closing_seconds
         return end <= (1 - _SPARE_SHARE) * budget
 
     def _work(self, spec_number: int) -> float:
         return self.trainer.specs[spec_number].work(self.trainer.dataset.first_train.encoded.width)
+
+
+def _round(designs: tuple[str, ...], spec_number: int) -> int:
+    """A design's repeats with other seeds come after all the designs."""
+    repeat = designs[:spec_number].count(designs[spec_number])
+    if repeat:
+        return LAST_ROUND + repeat
+    return PORTFOLIO[designs[spec_number]].round
 
 
 def _predecessor(designs: tuple[str, ...], spec_number: int) -> int | None:

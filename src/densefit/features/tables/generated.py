@@ -2,7 +2,7 @@
 
 A network learns a sharp function of one column quickly, through its bins, but one of a ratio only
 slowly. To find the combinations that matter, an additive model is first fitted to the training
-rows. What it leaves unexplained, its residuals, can only come from columns acting together. Each
+rows. What it leaves unexplained, its residuals, mostly comes from columns acting together. Each
 candidate is then judged by how much of the residuals its own bins explain.
 """
 
@@ -27,6 +27,7 @@ _MOST_ADDITIVE_COLUMNS = 32
 _LEAST_VALUES = 4  # A column with fewer is as good as a category.
 _MOST_TARGETS = 3
 _BINS = 24  # One more holds the missing values.
+_ROWS_FOR_BINS = 256
 _PRIOR_ROWS = 10  # A bin's mean is shrunk towards zero, as if by this many rows.
 _BACKFITTING_PASSES = 2
 _FARTHEST_RESIDUAL = 4  # In standard deviations. A few outliers must not choose the columns.
@@ -39,7 +40,8 @@ _LEAST_Z_SCORE = 5  # Of a candidate's gain. Among hundreds, the luckiest reache
 class GeneratedColumns(msgspec.Struct, frozen=True):
     """Column n is `operations[n]` of the table's columns `left[n]` and `right[n]`.
 
-    It is missing where either of them is, and where a ratio would divide by zero.
+    It is missing where either of them is, and where a ratio would divide by zero. It is rounded to
+    float32, so that equal differences such as 5.99 - 1 and 104.99 - 100 come out equal.
     """
 
     operations: np.ndarray  # Sorted, so that each operation is one slice of the columns.
@@ -59,19 +61,19 @@ class GeneratedColumns(msgspec.Struct, frozen=True):
         return type(self)(self.operations[chosen], self.left[chosen], self.right[chosen])
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
-        return self.by_column(rows.T, np.float64).T
+        return self.by_column(rows.T).T.astype(np.float64)
 
-    def by_column(self, columns: np.ndarray, dtype: type[np.floating]) -> np.ndarray:
+    def by_column(self, columns: np.ndarray) -> np.ndarray:
         """From the table's columns to the generated ones, each with a column in a row."""
-        results = columns[self.left].astype(dtype, copy=False)
-        right = columns[self.right].astype(dtype, copy=False)
+        results = columns[self.left].astype(np.float64, copy=False)
+        right = columns[self.right].astype(np.float64, copy=False)
         ratios, products, differences, sums = self._slices()
         with np.errstate(all="ignore"):
             results[ratios] /= np.where(right[ratios] == 0, np.nan, right[ratios])
             results[products] *= right[products]
             results[differences] -= right[differences]
             results[sums] += right[sums]
-        return results
+            return results.astype(np.float32)
 
     def onnx(self, rows: Value) -> Value:
         parts = []
@@ -82,7 +84,7 @@ class GeneratedColumns(msgspec.Struct, frozen=True):
             if operator == "Div":
                 right = right.op("Equal", np.array(0.0)).op("Where", np.array(np.nan), right)
             parts.append(rows.take(self.left[chosen], 1).op(operator, right))
-        return rows.graph.node("Concat", *parts, axis=1)
+        return rows.graph.node("Concat", *parts, axis=1).astype(np.float32).astype(np.float64)
 
     def _slices(self) -> list[slice]:
         starts = np.searchsorted(self.operations, np.arange(SUM + 2)).tolist()
@@ -116,11 +118,16 @@ def choose_generated_columns(
 
     for rows, kept_per_column in _SCREENINGS:
         if candidates.width > most * kept_per_column:
-            bins = _binned(candidates.by_column(cells[:, :rows], np.float32))
+            bins = _binned(candidates.by_column(cells[:, :rows]))
             gains = _gains(bins, residuals[:, :rows])
             candidates = candidates.subset(np.argsort(-gains)[: most * kept_per_column])
 
-    chosen = _greedy_choice(_binned(candidates.by_column(cells, np.float32)), residuals, most)
+    # By chance, a gain has a chi-squared distribution, with a degree of freedom for each bin. It is
+    # larger if sample weights have put several copies of a row in the sample.
+    _, copies = np.unique(sample[:most_rows].index, return_counts=True)
+    least_gain = _BINS + _LEAST_Z_SCORE * np.sqrt(2 * _BINS / len(residuals))
+    least_gain *= np.average(copies, weights=copies)
+    chosen = _greedy_choice(_binned(candidates.by_column(cells)), residuals, most, least_gain)
     if not chosen:
         return None
     return candidates.subset(np.array(chosen))
@@ -171,10 +178,10 @@ def _additive_residuals(
     return residuals / max(np.sqrt(residuals.var(axis=1).sum()), 1e-12)
 
 
-def _greedy_choice(bins: np.ndarray, residuals: np.ndarray, most: int) -> list[int]:
+def _greedy_choice(
+    bins: np.ndarray, residuals: np.ndarray, most: int, least_gain: float
+) -> list[int]:
     """Take the best candidate, remove what it explains, and repeat. Near-copies then lose out."""
-    # By chance, a gain has a chi-squared distribution, with a degree of freedom for each bin.
-    least_gain = _BINS + _LEAST_Z_SCORE * np.sqrt(2 * _BINS / len(residuals))
     chosen: list[int] = []
     while len(chosen) < most:
         gains = _gains(bins, residuals)
@@ -190,8 +197,10 @@ def _greedy_choice(bins: np.ndarray, residuals: np.ndarray, most: int) -> list[i
 def _binned(by_column: np.ndarray) -> np.ndarray:
     """Each cell's bin. Squashing gives bins of about equal counts, far quicker than sorting."""
     with np.errstate(all="ignore"):
-        sample = np.sort(np.nan_to_num(by_column[:, :256]), axis=1)
-        lower, median, upper = (sample[:, [sample.shape[1] * eighth // 8]] for eighth in (1, 4, 7))
+        sample = np.sort(by_column[:, :_ROWS_FOR_BINS], axis=1)  # Missing values come last.
+        counts = np.count_nonzero(~np.isnan(sample), axis=1)
+        places = counts[:, None] * np.array([1, 4, 7]) // 8
+        lower, median, upper = np.hsplit(np.take_along_axis(sample, places, axis=1), 3)
         distances = by_column - median
         spreads = np.where(upper > lower, (upper - lower) / 3, 1)
         squashed = distances / (np.abs(distances) + spreads)

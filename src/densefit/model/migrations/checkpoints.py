@@ -39,6 +39,8 @@ def _from_format_3(old: Content, _tensors: dict[str, np.ndarray]) -> Content:
     if config.get("members"):
         # The further designs have changed. The first design's networks come before theirs.
         end = config["folds"] if config.get("folds") else 1
+        if config.get("time") and not config.get("steps"):
+            end = 0  # Beside further designs, the first is no longer timed.
     states = {number: state for number, state in old["states"].items() if int(number) < end}
     circumstances = old["circumstances"] | {"is_from_earlier_release": True}
     return {"config": config, "states": states, "circumstances": circumstances}

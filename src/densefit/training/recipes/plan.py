@@ -51,7 +51,7 @@ class Plan:
 
     @property
     def config(self) -> Config:
-        """The request with the recipe's choices filled in: `model.config`, and config.toml.
+        """The request with the recipe's choices filled in. `model.config` is made from it.
 
         It has the first member's settings in full. As a request, it gives this plan again.
         """

@@ -49,6 +49,7 @@ class Design(NamedTuple):
     gate_pace: float = 2.0
     checks: int = 16  # How many times it is evaluated.
     patience: int = 0  # It stops once this many evaluations in a row are worse than its best.
+    round: int = 1  # Of the trials. A time budget reaches the earlier rounds first.
     # It is tried only if the design that it follows lowered the ensemble's loss by this share.
     follows: str = ""
     least_gain: float = 0.0
@@ -102,36 +103,37 @@ PORTFOLIO = {
                          batch_norm=True, activation="silu", min_frequency=60, checks=10,
                          patience=4),
 
-    "fine":       _FINE._replace(follows="gated", least_gain=0.005),
+    "fine":       _FINE._replace(round=2, follows="gated", least_gain=0.005),
     "generated":  _FINE._replace(hidden=(64, 32), length=1300, bins=64, generated=12,
-                                 min_frequency=60, follows="gated", least_gain=0.03),
-    "unbinned":   _UNBINNED._replace(follows="brief", least_gain=0.005),
+                                 min_frequency=60, round=2, follows="gated", least_gain=0.03),
+    "unbinned":   _UNBINNED._replace(round=2, follows="brief", least_gain=0.005),
+
     "deep":       _FINE._replace(hidden=(64, 64, 64), length=2400, bins=0, generated=12,
                                  gate_pace=6.0, gate_penalty=0.05, factor_decay=1.0,
-                                 follows="gated", least_gain=0.003),
+                                 round=3, follows="gated", least_gain=0.003),
     "normalised": Design((128, 128), "adamw", 0.025, length=2000, batch=2.0, bins=12, gates=False,
                          batch_norm=True, weight_decay=0.3, dropout=0.05, min_frequency=8,
-                         checks=10, patience=4, follows="shallow", least_gain=0.003),
-
-    "long":       _FINE._replace(hidden=(96, 48), length=4000, batch=4.0, follows="fine",
+                         checks=10, patience=4, round=3, follows="shallow", least_gain=0.003),
+    "long":       _FINE._replace(hidden=(96, 48), length=4000, batch=4.0, round=3, follows="fine",
                                  least_gain=0.09),
     "wide":       _UNBINNED._replace(hidden=(192, 64), learning_rate=0.02, length=4500, batch=4.0,
                                      activation="relu", dropout=0.06, muon_decay=0.5,
-                                     initialiser="quiet", follows="unbinned", least_gain=0.09),
+                                     initialiser="quiet", round=3, follows="unbinned",
+                                     least_gain=0.09),
 
     "small":      _GATED._replace(optimiser="adamw", learning_rate=0.01, length=700, bins=12,
                                   dropout=0.12, gate_pace=2.0, gate_penalty=0.08, factor_decay=1.5,
-                                  averaging=0.6, follows="gated"),
+                                  averaging=0.6, round=4, follows="gated"),
     "additive":   Design((), "adamw", 0.005, length=800, batch=4.0, bins=31, weight_decay=0.0,
-                         gate_penalty=0.1, averaging=0.6, follows="linear"),
+                         gate_penalty=0.1, averaging=0.6, round=4),
     "full":       _UNBINNED._replace(hidden=(128, 128), length=2400, bins=10, activation="relu",
-                                     dropout=0.04, follows="gated"),
+                                     dropout=0.04, round=4, follows="gated"),
     "long_generated": _FINE._replace(hidden=(96, 48), length=5000, batch=4.0, bins=64, generated=12,
-                                     follows="fine", least_gain=0.01),
+                                     round=4, follows="fine", least_gain=0.01),
     "long_wide":  _UNBINNED._replace(hidden=(192, 96), length=9000, batch=4.0, dropout=0.06,
-                                     follows="unbinned", least_gain=0.015),
+                                     round=4, follows="unbinned", least_gain=0.015),
     "longest":    _FINE._replace(hidden=(128, 64, 64), learning_rate=0.012, length=9000, batch=4.0,
-                                 bins=48, dropout=0.02, muon_decay=0.3, follows="fine",
+                                 bins=48, dropout=0.02, muon_decay=0.3, round=5, follows="fine",
                                  least_gain=0.02),
 
     "tiny":       _SIMPLE._replace(hidden=(64, 64), length=900, batch=4.0),
@@ -146,6 +148,8 @@ PORTFOLIO = {
                          weight_decay=0.0, muon_decay=0.5, gate_pace=12.0, gate_penalty=0.015,
                          factor_decay=0.5, min_frequency=8),
 }  # fmt: skip
+LAST_ROUND = max(design.round for design in PORTFOLIO.values())
+FIRST_DESIGNS = ("gated", "tiny")  # Of a table without text.
 
 
 class Lineup(NamedTuple):

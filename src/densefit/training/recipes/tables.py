@@ -73,20 +73,21 @@ def _ensemble(plan: Plan, dataset: Dataset, work: float | None) -> Plan:
     if request.members is not None:
         # These may come from an earlier run's config, over which the user has laid a setting.
         shared = _shared_settings(plan)
-        members = [name for name in request.members if _can_follow(PORTFOLIO[name], shared)]
-        return replace(plan, members=tuple(members))
+        members = tuple(name for name in request.members if _can_follow(PORTFOLIO[name], shared))
+    elif request.activation == "custom" or not plan.diversify:
+        members = ()
+    else:
+        members = _further_members(plan, dataset)
 
-    if request.activation == "custom" or not plan.diversify:
-        return plan
-    if work is not None:
+    if work is not None and members and plan.first.time and not request.stages:
         # The time goes to further members if there is enough, and the first has its usual length.
         (untimed,) = member_specs([first], plan, dataset)
         first_work = dataset.network_count * untimed.work(dataset.first_train.encoded.width)
         if work < _SPARE_WORK * first_work:
-            return plan
+            return replace(plan, members=())
         usual = replace(plan.first, time=0.0, steps=untimed.steps, patience=untimed.patience)
         plan = plan.with_first(usual)
-    return replace(plan, members=_further_members(plan, dataset))
+    return replace(plan, members=members)
 
 
 def _further_members(plan: Plan, dataset: Dataset) -> tuple[str, ...]:
