@@ -179,7 +179,10 @@ def test_rare_large_values_count_towards_the_mean_and_get_a_notice():
     costs = np.where(is_large, random.uniform(2e4, 6e4, 2000), random.gamma(20, 25, 2000))
     model, found = notices(densefit.train, inputs, costs, epochs=5, folds=1)
     assert any(f"{is_large.sum()} values far beyond" in notice for notice in found)
-    assert model.predict(inputs).mean() == pytest.approx(costs.mean(), rel=0.15)
+    # So few large values make one model's mean vary by a tenth with its validation rows.
+    others = [densefit.train(inputs, costs, epochs=5, folds=1, seed=seed) for seed in (1, 2, 3)]
+    means = [trained.predict(inputs).mean() for trained in (model, *others)]
+    assert np.mean(means) == pytest.approx(costs.mean(), rel=0.1)
 
 
 class Pinball(Loss):

@@ -101,8 +101,11 @@ def weigh_for_later_rows(
     """Weigh the specs by blocks of later rows, if that clearly beats their `usual` weights.
 
     Random folds cannot tell which specs extrapolate, as when one of them follows a trend.
+    Classes have no trend to follow, and their few blocks would only pick a lucky spec.
     """
     dataset = trainer.dataset
+    if dataset.task.kind != "regression":
+        return usual
     spec_numbers = usual.chosen
     harder = dataset.harder
     if not harder or harder.kind != "time" or len(harder) < 2 or len(spec_numbers) < 2:

@@ -100,8 +100,7 @@ PORTFOLIO = {
                                      length=500, dropout=0.1, weight_decay=0.05,
                                      initialiser="quiet"),
     "shallow":    Design((64,), "adamw", 0.025, length=600, batch=4.0, bins=6, gates=False,
-                         batch_norm=True, activation="silu", min_frequency=60, checks=10,
-                         patience=4),
+                         batch_norm=True, activation="silu", min_frequency=60, checks=10),
 
     "fine":       _FINE._replace(round=2, follows="gated", least_gain=0.005),
     "generated":  _FINE._replace(hidden=(64, 32), length=1300, bins=64, generated=12,
@@ -172,9 +171,11 @@ _TEXT = ("text", "smooth")
 
 
 def lineup_for(dataset: Dataset) -> Lineup:
-    usual, further = _USUAL + _FOR_CLASSES, _FURTHER
+    usual: tuple[str, ...] = _USUAL + _FOR_CLASSES
+    further: tuple[str, ...] = _FURTHER
     if dataset.task.kind == "regression":
-        usual, further = _USUAL, _FOR_CLASSES + _FURTHER
+        usual = _USUAL
+        further = _FOR_CLASSES + _FURTHER
     if is_tiny(dataset):
         lineup = Lineup(_TINY, usual + further, "tiny_alone")
     else:
