@@ -82,7 +82,7 @@ def test_wrong_labels_are_listed_by_row_and_by_file(browser):
     densefit.train(inputs * [1, 1, 0, 0], labels, members=(), out="rows")
     images, kinds = stripes(side=96)
     kinds[7] = 0
-    densefit.train(write_pictures(Path("photos"), images, kinds), epochs=8, out="files")
+    densefit.train(write_pictures(Path("photos"), images, kinds), epochs=8, folds=3, out="files")
     page = browser.new_page(viewport={"width": 375, "height": 700})
     page.goto(Path("rows/report.html").resolve().as_uri())
     assert set(page.locator("#label-errors td:first-child").all_inner_texts()[:2]) == {

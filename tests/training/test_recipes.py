@@ -48,6 +48,14 @@ def test_no_shifts_when_the_label_is_the_position():
     assert symmetries_of(images, labels)[:2] == (False, False)
 
 
+@pytest.mark.parametrize("seed", [1, 3])
+def test_a_fine_texture_in_a_large_image_is_still_learnt(seed):
+    images, labels = stripes(side=96)
+    labels[7] = 0
+    model = densefit.train(images, labels, epochs=8, seed=seed)
+    assert model.evaluate(*stripes(side=96, seed=1)).accuracy > 0.95
+
+
 def test_no_warps_when_the_label_is_the_angle_of_a_stroke():
     random = np.random.default_rng(0)
     labels = np.arange(600) % 6

@@ -77,7 +77,7 @@ _ALONE = _SIMPLE._replace(rows_per_bin=200, dropout=0.3, averaging=0.65, label_s
 _GATED = Design(
     (64, 32), "muon", 0.015, length=500, batch=2.0, bins=16, generated=12, dropout=0.05,
     weight_decay=0.15, muon_decay=0.3, gate_pace=6.0, gate_penalty=0.03, factor_decay=0.4,
-    averaging=0.3, momentum=0.8, min_frequency=25, checks=10, patience=4,
+    averaging=0.5, momentum=0.8, min_frequency=25, checks=10, patience=4,
 )  # fmt: skip
 _FINE = _GATED._replace(
     hidden=(64, 64), learning_rate=0.02, length=1500, batch=2.8, bins=96, generated=0, dropout=0.0,

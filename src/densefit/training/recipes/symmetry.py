@@ -14,6 +14,7 @@ from densefit.tasks.task import Task
 _ROWS = 800
 _CLASSES = 20
 _SIDE_FOR_WARPS = 16  # Larger images are thinned to about this side, since NumPy warps slowly.
+_MOST_TRUSTED_STRIDE = 2  # Further thinning hides fine textures, which warps would destroy.
 
 
 class _Loss(NamedTuple):
@@ -76,9 +77,8 @@ class SymmetryProbe:
         for down, across in np.unique(shifts, axis=0).tolist():
             is_chosen = (shifts == (down, across)).all(axis=1)
             copies[is_chosen] = View(down, across).of(copies[is_chosen])
-        return self._loss_in_learning(self.features, _features(self.compact, copies)).may_be_within(
-            0.15
-        )
+        loss = self._loss_in_learning(self.features, _features(self.compact, copies))
+        return loss.may_be_within(0.15)
 
     def survives_warps(self, if_unsure: bool) -> bool:
         """The same for rotated and stretched images.
@@ -87,6 +87,8 @@ class SymmetryProbe:
         also harm photographs, whose labels this classifier learns too badly to show it.
         """
         stride = max(1, round(min(self.images.shape[1:3]) / _SIDE_FOR_WARPS))
+        if stride > _MOST_TRUSTED_STRIDE and not if_unsure:
+            return False
         images = self.images[:, ::stride, ::stride].mean(axis=3, keepdims=True, dtype=np.float32)
         # The changes are larger than those in training, so that a crude classifier notices them.
         copies = Augmentation(rotation=20, scale=0.2).apply(self._copies(images))
