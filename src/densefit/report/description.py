@@ -31,7 +31,7 @@ def describe_config(config: Config) -> list[str]:
         lines.append(f"Averaging: each of {config.folds} folds trains its own networks")
     if config.members:
         designs = ", ".join(dict.fromkeys(config.members))
-        lines.append(f"Ensemble: these designs also train, and stay if they help: {designs}")
+        lines.append(f"Ensemble: these designs may also train, and stay if they help: {designs}")
     if config.refit:
         lines.append("Refit: after validation, the network trains again on all rows")
     transforms = _describe_augmentation(spec.augmentation)
