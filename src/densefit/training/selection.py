@@ -274,8 +274,10 @@ class Candidates:
             others[place] = 0
             if not counts[place] or not others.any():
                 continue
-            required = _LEAST_GAIN + _GAIN_PER_MEGABYTE * sizes[place] / 1e6
-            required = min(required, _MAX_REQUIRED_GAIN)
+            megabytes = sizes[place] / 1e6
+            required = min(_LEAST_GAIN + _GAIN_PER_MEGABYTE * megabytes, _MAX_REQUIRED_GAIN)
+            # On few rows so small a gain is luck, which is not worth a large file.
+            required += min(megabytes, 1) * _ROWS_GAINED_BY_CHANCE / len(self.rows)
             if self.loss(others) < (1 + required) * self.loss(counts):
                 counts = others
         return counts / counts.sum() / self.temperatures

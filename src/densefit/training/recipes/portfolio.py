@@ -99,8 +99,9 @@ PORTFOLIO = {
     "brief":      _UNBINNED._replace(hidden=(96, 32), optimiser="adamw", learning_rate=0.03,
                                      length=500, dropout=0.1, weight_decay=0.05,
                                      initialiser="quiet"),
-    "shallow":    Design((64,), "adamw", 0.025, length=600, batch=4.0, bins=6, gates=False,
-                         batch_norm=True, activation="silu", min_frequency=60, checks=10),
+    "shallow":    Design((64,), "adamw", 0.015, length=600, batch=4.0, bins=6, gates=False,
+                         batch_norm=True, activation="silu", initialiser="quiet",
+                         min_frequency=60, checks=10),
 
     "fine":       _FINE._replace(round=2, follows="gated", least_gain=0.005),
     "generated":  _FINE._replace(hidden=(64, 32), length=1300, bins=64, generated=12,
