@@ -112,7 +112,7 @@ def read_only(array):
     ],
 )
 def test_nothing_compiles_inside_a_time_budget(monkeypatch, data, settings):
-    entries = [step.run_steps, resampling.resample_images, bins.locate]
+    entries = [step.run_steps, resampling._resample_blocks, bins.locate]
     compiler.compiled_apart.cache_clear()
     operations.operation_address.cache_clear()
     counts = []
