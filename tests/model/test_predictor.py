@@ -1,6 +1,7 @@
 """The predictor against the plain definition: the weighted mean of the reference networks."""
 
 import copy
+import enum
 import pickle
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -99,6 +100,24 @@ def test_answers_and_files_follow_parameters_that_are_changed_in_place(model, tw
     np.testing.assert_allclose(
         twin.scores(twin.encode(frame)), by_definition(twin, frame), atol=1e-5
     )
+
+
+def test_values_that_span_many_orders_of_magnitude_are_told_apart_in_a_small_job():
+    exponents = np.random.default_rng(0).uniform(-30, 0, 3000)
+    frame = pd.DataFrame({"p": 10**exponents})
+    model = densefit.train(frame, exponents < -25, members=(), folds=3, audit=False)
+    assert model.predict(pd.DataFrame({"p": [1e-28, 1e-21]})).tolist() == [True, False]
+
+
+def test_a_member_of_an_enum_gets_the_same_answer_in_any_number_of_rows():
+    class Plan(str, enum.Enum):  # noqa: UP042
+        GOLD = "plan 3"
+
+    plans = [f"plan {number % 40}" for number in range(400)] + ["once", "only"]
+    model = quick(pd.DataFrame({"plan": plans}), [plan == "plan 3" for plan in plans])
+    with warnings.catch_warnings(action="ignore"):
+        few, many = (model.predict_proba([{"plan": Plan.GOLD}] * count) for count in (1, 100))
+    np.testing.assert_allclose(few[0], many[0], atol=1e-6)
 
 
 def test_folding_leaves_the_outputs_that_training_validated():

@@ -47,7 +47,9 @@ def largest_error(scored: ScoredNumbers) -> Measurement:
 
 @pytest.mark.parametrize("targets", [2, 5])
 def test_each_of_several_targets_gets_its_own_value_of_a_new_metric(monkeypatch, targets):
-    row = Metric("largest", "largest error", largest_error, "The worst miss.", has_unit=True)
+    row = Metric(
+        "largest", "largest error", largest_error, "The worst miss.", is_error=True, has_unit=True
+    )
     monkeypatch.setitem(METRICS, ScoredNumbers, [*METRICS[ScoredNumbers], row])
     inputs, _ = blobs()
     labels = inputs[:, np.arange(targets) % 2] * np.arange(1, targets + 1) ** 2

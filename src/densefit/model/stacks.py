@@ -29,6 +29,8 @@ from densefit.net.blocks import Dense
 _MOST_FEATURES_TOGETHER = 6000
 # Stacking copies the weights, and saves a larger network no share of its time that would matter.
 _MOST_PARAMETERS = 1_000_000
+# A stack puts all its members' knots on one axis, where closer ones than this would lose digits.
+_LEAST_KNOT_GAP = 1e-7
 
 
 def can_stack(member: Member) -> bool:
@@ -36,6 +38,8 @@ def can_stack(member: Member) -> bool:
     expansion = expansion_without_text(member.features)
     architecture = member.network.architecture
     if expansion is None or expansion.width > _MOST_FEATURES_TOGETHER // 3:
+        return False
+    if expansion.bins and np.diff(expansion.bins.knots).min() < _LEAST_KNOT_GAP:
         return False
     for block in architecture.blocks:
         if type(block) is not Dense or block.batch_norm or block.sources is not None:
@@ -108,8 +112,8 @@ class StackedMembers:
 class _Lookups:
     """A member's sparse features, all as binned columns, and a row of weights for each knot.
 
-    A column of categories has a knot at each code. Those at its two ends, where unknown categories
-    lie, have no weights.
+    A column of categories has a knot at the code of each embedding. The codes beside those have
+    knots with no weights, between which all other categories lie.
     """
 
     def __init__(self, member: Member, columns: np.ndarray) -> None:
@@ -119,9 +123,10 @@ class _Lookups:
         tables = []
         for categories in expansion.sparse_features:
             assert isinstance(categories, CategoryFeatures)
-            codes = np.arange(-1, categories.codes[-1] + 2)
+            codes = np.unique(categories.codes[:, None] + np.array([-1, 0, 1]))
             table = np.zeros((len(codes), embeddings.shape[1]), embeddings.dtype)
-            table[categories.codes + 1] = categories.gain * embeddings[: categories.count]
+            places = np.searchsorted(codes, categories.codes)
+            table[places] = categories.gain * embeddings[: categories.count]
             embeddings = embeddings[categories.count :]
             self.bins.append(BinFeatures.of([columns[categories.column]], [codes]))
             tables.append(table)

@@ -102,8 +102,9 @@ def train(
     Args:
         data: A data set's name, a path, a database's URL, a data frame, or inputs for `labels`.
         labels: What to predict for each row, if `data` does not hold it.
-        validation_data: Rows to validate on, in place of rows held out from `data`. They come in
-            the same forms, with arrays as a pair (inputs, labels).
+        validation_data: Rows that score and calibrate the model. Any folds of `data` still stop
+            and weigh its networks. They come in the same forms, with arrays as a pair (inputs,
+            labels).
         test: Rows to score the finished model on, in the same forms.
         sample_weight: A weight for each row. A row of weight k counts as k rows.
         groups: A value for each row. Rows that share one stay on one side of every split.

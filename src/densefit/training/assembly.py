@@ -75,7 +75,7 @@ def build_network(
             architecture, initialiser=initialiser, seed=spec.seed, dtype=np.float32
         )
     network = Network.create(architecture, seed=spec.seed, dtype=np.float32)
-    if isinstance(features, CompactImage):
+    if isinstance(features, CompactImage) and custom.blocks is None:
         start_as_edge_detectors(network, features)
     return network
 

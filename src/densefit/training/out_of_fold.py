@@ -16,7 +16,8 @@ the first of these. That choice is made as training goes, so `Monitor` follows t
 A few coarse choices are not cross-fitted: how the columns are read, the target's scale and bounds,
 the audit's findings, which specs survive the trials, whether a text is read, whether later rows set
 the shares, and when patience runs out. Nor is the best moment of a network that averages several
-views of an image. Harder folds follow the shares of the saved model, unless later rows set them.
+views of an image. Harder folds follow the shares of the saved model, or for a second score its
+heaviest ones, unless later rows set them. Metrics of ranking use one temperature for all rows.
 
 Which rows are held out in the first place is decided in splits/.
 """
@@ -104,7 +105,7 @@ class OutOfFold:
 
     @property
     def calibration_parts(self) -> np.ndarray:
-        """Several folds serve as they are. The rows of a single one are divided at random."""
+        """Several folds are merged into a few parts. The rows of one are divided at random."""
         if np.ptp(self.fold_numbers):
             return self.fold_numbers % _MOST_PARTS
         return random_group_folds(self.rows.groups, _MOST_PARTS)

@@ -176,6 +176,8 @@ class Category(Column, frozen=True, tag="category"):
             cell = ""
         if not isinstance(cell, str | int):
             return None
+        if isinstance(cell, str):
+            cell = str(cell)  # A table reads a member of an enum by its name.
         named_code = self.codes.get(str(cell))
         if named_code is not None:
             return named_code

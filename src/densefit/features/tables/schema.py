@@ -218,9 +218,8 @@ class TableSchema(Schema, frozen=True, dict=True, tag="table"):
         bags = {}
         notices = []
         if None in values:
-            for source, all_places in self.places_by_source.items():
-                places = [place for place in all_places if values[place] is None]
-                if not places:
+            for source, places in self.places_by_source.items():
+                if all(values[place] is not None for place in places):
                     continue
                 parsed, own_notices = parse(source, places)
                 notices += own_notices

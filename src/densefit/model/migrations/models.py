@@ -93,7 +93,7 @@ def _column(old: Content, centre: float) -> Content:
     }
 
 
-def _from_format_2(old: Content, tensors: dict[str, np.ndarray]) -> Content:
+def _from_format_2(old: Content, _tensors: dict[str, np.ndarray]) -> Content:
     """Format 3 gives several parts their standard names."""
     members = []
     for member in old["members"]:
@@ -104,12 +104,7 @@ def _from_format_2(old: Content, tensors: dict[str, np.ndarray]) -> Content:
         ]
         members.append(member | {"features": _features(member["features"]), "blocks": blocks})
     target = _with_keys(old["target"], ranges="intervals")
-    parts = {
-        "members": members,
-        "target": target,
-        "training_range": _training_range(old["form"], tensors),
-    }
-    return _with_keys(old, form="schema") | parts
+    return _with_keys(old, form="schema") | {"members": members, "target": target}
 
 
 def _training_range(schema: Content, tensors: dict[str, np.ndarray]) -> Content | None:
@@ -141,6 +136,8 @@ def _with_keys(old: Content, **new_names: str) -> Content:
 def _from_format_3(old: Content, tensors: dict[str, np.ndarray]) -> Content:
     complete_task(old["target"], tensors)
     schema = old["schema"]
+    if not old.get("training_range"):  # It was trained as format 1 or 2.
+        old["training_range"] = _training_range(schema, tensors)
     if "columns" not in schema:
         return old
     # In a Stata, SPSS or SAS file, a labelled number was read as its label.
