@@ -74,7 +74,7 @@ class StackedMembers:
         table_width = expansions[0].standardised.width - sum(part.width for part in added)
         columns = [self._columns.places(number, table_width) for number in range(len(members))]
         self._dense = SharedExpansion(expansions, columns)
-        lookups = [_Lookups(member, own) for member, own in zip(members, columns)]
+        lookups = [_KnotTable(member, own) for member, own in zip(members, columns)]
         all_bins = [bins for of_member in lookups for bins in of_member.bins]
         self._bins = BinFeatures.joined(all_bins) if all_bins else None
 
@@ -109,7 +109,7 @@ class StackedMembers:
         return total
 
 
-class _Lookups:
+class _KnotTable:
     """A member's sparse features, all as binned columns, and a row of weights for each knot.
 
     A column of categories has a knot at the code of each embedding. The codes beside those have
@@ -143,7 +143,7 @@ class _Stack:
         self,
         members: Sequence[Member],
         places: Sequence[np.ndarray],
-        lookups: Sequence[_Lookups],
+        lookups: Sequence[_KnotTable],
         dtype: DTypeLike,
     ) -> None:
         """`places` says where each member's dense features are among the shared ones."""

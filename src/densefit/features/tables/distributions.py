@@ -25,7 +25,7 @@ from densefit.support.rounding import round_against, round_edges, round_signific
 _CATEGORIES_COMPARED = 20  # In measuring relevance, the rarer ones count as one.
 
 
-class Summary(NamedTuple):
+class ColumnFigures(NamedTuple):
     """What is measured for all columns together, since a table may have thousands."""
 
     missing_rows: float
@@ -45,7 +45,7 @@ class Distribution:
     sample: Rows
     place: int
     strata: np.ndarray  # For each row, its class or the bin that its numeric label falls in.
-    summary: Summary
+    summary: ColumnFigures
 
     def _present_rows(self) -> tuple[np.ndarray, np.ndarray]:
         """Which rows have a value, and those values."""
@@ -122,7 +122,7 @@ def distributions_of(
     relevances = _relevances(columns, by_column, in_order, strata)
 
     measures = [len(sample) - counts, distinct_counts, means, deviations, quartiles, relevances]
-    summaries = [Summary(*row) for row in np.column_stack(measures).tolist()]
+    summaries = [ColumnFigures(*row) for row in np.column_stack(measures).tolist()]
     return [Distribution(sample, place, strata, row) for place, row in enumerate(summaries)]
 
 
