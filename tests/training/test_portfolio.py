@@ -22,6 +22,20 @@ from densefit.training.recipes.portfolio import PORTFOLIO, Design
 from densefit.training.selection import Candidates
 
 
+@pytest.fixture
+def trained(monkeypatch):
+    """The spec of each network that the test trains, in order."""
+    specs = []
+    train_member = trainer.train_member
+
+    def recording(spec, *arguments, **keywords):
+        specs.append(spec)
+        return train_member(spec, *arguments, **keywords)
+
+    monkeypatch.setattr(trainer, "train_member", recording)
+    return specs
+
+
 def linear_share(model):
     members = model.predictor.members
     linear = [member for member in members if len(member.network.architecture.blocks) == 1]
@@ -82,32 +96,20 @@ def test_the_folds_networks_are_about_equally_sure_of_themselves(seed):
     assert model.metrics["validation"]["loss"] < 0.47
 
 
-def test_hopeless_members_train_on_two_folds_only(monkeypatch):
-    trained, train_member = [], trainer.train_member
-
-    def counting(spec, *arguments, **keywords):
-        trained.append(spec.optimiser)
-        return train_member(spec, *arguments, **keywords)
-
-    monkeypatch.setattr(trainer, "train_member", counting)
+def test_hopeless_members_train_on_two_folds_only(trained):
     inputs = np.random.default_rng(0).normal(size=(700, 2))
     densefit.train(inputs, inputs.prod(axis=1), members="ridge")
-    assert (len(trained), trained.count("ridge")) == (8, 2)
+    optimisers = [spec.optimiser for spec in trained]
+    assert (len(optimisers), optimisers.count("ridge")) == (8, 2)
 
 
 @pytest.mark.parametrize(("noise", "is_long"), [(0.01, True), (10, False)])
-def test_long_designs_train_only_where_there_is_little_noise(monkeypatch, noise, is_long):
-    steps, train_member = [], trainer.train_member
-
-    def counting(spec, *arguments, **keywords):
-        steps.append(spec.steps * spec.batch_size)
-        return train_member(spec, *arguments, **keywords)
-
-    monkeypatch.setattr(trainer, "train_member", counting)
+def test_long_designs_train_only_where_there_is_little_noise(trained, noise, is_long):
     random = np.random.default_rng(0)
     inputs = random.uniform(size=(1400, 2))
     labels = np.sin(10 * inputs).prod(axis=1) + inputs[:, 0] + random.normal(0, noise, 1400)
     densefit.train(inputs, labels, folds=2)
+    steps = [spec.steps * spec.batch_size for spec in trained]
     assert (max(steps) > 5 * steps[0]) == is_long
 
 
@@ -160,37 +162,23 @@ def test_a_cluster_gives_the_same_model(model):
     assert remote.metrics["validation"] == model.metrics["validation"]
 
 
-def test_a_timed_run_records_how_far_down_the_portfolio_it_went(monkeypatch):
-    done, train_member = [], trainer.train_member
-
-    def counting(*arguments, **keywords):
-        done.append(1)
-        return train_member(*arguments, **keywords)
-
-    monkeypatch.setattr(Clock, "seconds", property(lambda _: 1.0 + len(done)))
-    monkeypatch.setattr(trainer, "train_member", counting)
+def test_a_timed_run_records_how_far_down_the_portfolio_it_went(monkeypatch, trained):
+    monkeypatch.setattr(Clock, "seconds", property(lambda _: 1.0 + len(trained)))
     counts = []
     for budget in (14, 60):
-        done.clear()
+        trained.clear()
         timed = densefit.train(churners(900), time=budget, folds=3)
-        assert len(done) < 1.3 * budget
+        assert len(trained) < 1.3 * budget
         counts.append(len(timed.config.members))
     assert 0 < counts[0] < counts[1]
     assert timed.config.time is None
     assert same_weights(densefit.train(churners(900), config=timed.config), timed)
 
 
-def test_a_budget_also_limits_the_members_that_a_config_lists(monkeypatch, model):
-    done, train_member = [], trainer.train_member
-
-    def counting(*arguments, **keywords):
-        done.append(1)
-        return train_member(*arguments, **keywords)
-
-    monkeypatch.setattr(Clock, "seconds", property(lambda _: 1.0 + len(done)))
-    monkeypatch.setattr(trainer, "train_member", counting)
+def test_a_budget_also_limits_the_members_that_a_config_lists(monkeypatch, model, trained):
+    monkeypatch.setattr(Clock, "seconds", property(lambda _: 1.0 + len(trained)))
     densefit.train(churners(900), config=model.config, time=14)
-    assert 6 < len(done) < 1.3 * 14
+    assert 6 < len(trained) < 1.3 * 14
 
 
 def test_each_design_follows_one_of_an_earlier_round():
