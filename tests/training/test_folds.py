@@ -155,6 +155,17 @@ def test_a_validation_set_scores_the_ensemble_and_takes_nothing_from_it():
     assert model.metrics["validation"]["loss"] == pytest.approx(model.evaluate(held).loss, rel=1e-3)
 
 
+def test_a_validation_set_scores_the_target_encodings_that_are_saved():
+    random = np.random.default_rng(0)
+    shops = random.integers(300, size=1800)
+    sales = 2 * random.normal(size=300)[shops] + random.normal(size=1800)
+    frame = pd.DataFrame({"shop": [f"s{shop}z" for shop in shops], "sales": sales})
+    held = frame[1200:]
+    settings = {"folds": 3, "calibrate": False, "audit": False, "backend": "numpy"}
+    model = quick(frame[:1200], target="sales", validation_data=held, **settings)
+    assert model.metrics["validation"]["rmse"] == pytest.approx(model.evaluate(held).rmse, rel=1e-3)
+
+
 @pytest.mark.parametrize("rows", [10, 30])
 def test_a_tiny_table_has_every_row_held_out_and_needs_no_compiler(rows):
     model = densefit.train(*blobs(rows, classes=2))

@@ -70,17 +70,21 @@ def _smaller_and_smaller(
         assert on_folds.saved_outputs is not None
         validation = (on_folds.saved_outputs, on_folds.rows.weights)
     for fold_count in range(len(members_by_fold), 0, -1):
-        members = in_model_order(members_by_fold[:fold_count])
-        if len(dataset.folds) > 1:
-            members = _with_pooled_encodings(members, dataset.without_given_rows())
-        bare = Predictor(dataset.schema, task, tuple(members), views)
+        members = saved_members(members_by_fold[:fold_count], dataset.without_given_rows())
+        bare = Predictor(dataset.schema, task, members, views)
         predictor = with_profile(bare, dataset.labelled, validation, None, dataset.dependence)
         yield predictor
     yield predictor.with_fields(reference=None)
 
 
-def _with_pooled_encodings(members: Sequence[Member], dataset: Dataset) -> list[Member]:
+def saved_members(
+    members_by_fold: Sequence[Sequence[Member]], dataset: Dataset
+) -> tuple[Member, ...]:
+    """The members as a model holds them. Those of several folds share their target encodings."""
+    members = in_model_order(members_by_fold)
+    if len(dataset.folds) == 1:
+        return tuple(members)
     share = len(dataset.first_train) / len(dataset.labelled)
     own_features = [member.features for member in members]
     pooled = with_pooled_encodings(own_features, dataset.task, dataset.labelled, share)
-    return [replace(member, features=features) for member, features in zip(members, pooled)]
+    return tuple(replace(member, features=features) for member, features in zip(members, pooled))

@@ -25,13 +25,13 @@ from densefit.tasks.classifier import (
 from densefit.tasks.numbers import Numbers
 from densefit.tasks.prediction_intervals import FEWEST_ROWS
 from densefit.tasks.task import Task
+from densefit.training.final_model import saved_members
 from densefit.training.out_of_fold import OutOfFold
 from densefit.training.selection import (
     EnsembleWeights,
     HarderOutputs,
     SpecWeights,
     blend,
-    in_model_order,
     weighted_members,
 )
 from densefit.training.splits.dataset import Dataset
@@ -73,8 +73,8 @@ def validate_on_given_rows(
     """The user's own validation rows, which had no say in training the members on their folds."""
     if trainer.plan.request.max_size:  # The limit may leave room for only one fold's networks.
         members_by_fold = [on_folds.first_members]
-    members = tuple(in_model_order(members_by_fold))
     dataset = trainer.dataset
+    members = saved_members(members_by_fold, dataset)
     predictor = Predictor(dataset.schema, dataset.task, members, trainer.views)
     rows = given.scored
     outputs = predictor.outputs(rows.encoded, rows.index, threads=trainer.plan.first.threads)
