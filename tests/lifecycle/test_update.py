@@ -61,6 +61,16 @@ def test_small_batches_of_an_unchanged_population_change_no_answer(price_model, 
         assert "stay as they were" in updated.metrics["verdict"]
 
 
+def test_editing_an_updated_model_leaves_the_earlier_one_alone(price_model):
+    updated = price_model.update(prices(20, 1))
+    assert updated.metrics["change"] == "kept"
+    before = [network.parameters.copy() for network in price_model.networks]
+    for network in updated.networks:
+        network.parameters[:] = 0
+    for network, parameters in zip(price_model.networks, before):
+        np.testing.assert_array_equal(network.parameters, parameters)
+
+
 def test_intervals_that_have_stopped_covering_are_fitted_again(price_model):
     def noisier(rows, seed):
         frame = prices(rows, seed)

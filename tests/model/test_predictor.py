@@ -3,6 +3,7 @@
 import copy
 import enum
 import pickle
+import tracemalloc
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -78,9 +79,24 @@ def test_scores_are_the_weighted_mean_of_the_members_in_a_batch_of_any_size(kind
         np.testing.assert_allclose(found, expected[shuffled[:count]], atol=1e-5)
 
 
-@pytest.mark.parametrize(
-    "twin_of", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))]
-)
+def unpickled(value):
+    return pickle.loads(pickle.dumps(value))
+
+
+@pytest.mark.parametrize("twin_of", [copy.deepcopy, unpickled])
+def test_a_model_that_was_copied_with_its_network_follows_that_copy(model, twin_of):
+    frame = mixed_table(20, 2)
+    twin, network = twin_of((model, model.network))
+    before = twin.predict_proba(frame)
+    network.parameters[:] = 0
+    assert np.abs(twin.predict_proba(frame) - before).max() > 0.001
+    np.testing.assert_allclose(
+        twin.scores(twin.encode(frame)), by_definition(twin, frame), atol=1e-5
+    )
+    np.testing.assert_array_equal(model.predict_proba(frame), before)
+
+
+@pytest.mark.parametrize("twin_of", [copy.deepcopy, unpickled])
 def test_answers_and_files_follow_parameters_that_are_changed_in_place(model, twin_of):
     frame, twin = mixed_table(20, 2), twin_of(model)
     decided, before = twin.decided("threshold=0.3"), twin.predict_proba(frame)
@@ -100,6 +116,26 @@ def test_answers_and_files_follow_parameters_that_are_changed_in_place(model, tw
     np.testing.assert_allclose(
         twin.scores(twin.encode(frame)), by_definition(twin, frame), atol=1e-5
     )
+
+
+def test_a_new_category_with_a_high_code_takes_no_more_memory_in_a_small_job():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"shop": [f"s{number}z" for number in random.integers(40, size=400)]})
+    trained = quick(frame, random.normal(size=400), backend="numpy", audit=False)
+    (member,) = trained.predictor.members
+    # An update gives a new category the next code after those of all the known ones.
+    (shops,) = member.features.sparse_features
+    shops = replace(shops, codes=np.append(shops.codes[:-1], 499_999))
+    member = replace(member, features=replace(member.features, sparse_features=(shops,)))
+    model = densefit.Model(replace(trained.predictor, members=(member,)))
+    rows = np.array([[-1.0], [0], [38], [39], [499_998], [499_999], [500_000]])
+
+    tracemalloc.start()
+    found = model.scores(rows)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 4_000_000  # A row of weights for each code would take 32 MB.
+    np.testing.assert_allclose(found, model.network.scores(member.features(rows)), atol=1e-5)
 
 
 def test_values_that_span_many_orders_of_magnitude_are_told_apart_in_a_small_job():

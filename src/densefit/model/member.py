@@ -66,6 +66,13 @@ class Member(msgspec.Struct, frozen=True, dict=True):
         of_parameters = zlib.crc32(self.network.parameters.data)
         return zlib.crc32(self.network.statistics.tobytes(), of_parameters)
 
+    def __reduce__(self) -> tuple[type[Self], tuple[object, ...], dict[str, Network]]:
+        """A user may copy the editable network along with its model, and then edit the copy."""
+        cached = {}
+        if "editable_network" in vars(self):
+            cached["editable_network"] = self.editable_network
+        return type(self), msgspec.structs.astuple(self), cached
+
     def folded(self) -> Self:
         """A member that gives the same outputs with less work.
 

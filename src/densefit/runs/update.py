@@ -30,6 +30,7 @@ from densefit.net import Loss
 from densefit.runs.folder import Destination, write_update
 from densefit.runs.progress import announce
 from densefit.runs.user_data import UserData
+from densefit.support.arrays import map_arrays
 from densefit.support.errors import DensefitError, counted, listing
 from densefit.support.files import PathLike
 from densefit.support.notices import Notes, notify
@@ -300,7 +301,7 @@ class _Update:
     ) -> UpdatedModel:
         before = self._evaluate(self.model.predictor.task)
         config = _config_after(self._earlier_config, predictor, self.request.decide)
-        updated = UpdatedModel(predictor, config, Comparison.of(before, after))
+        updated = UpdatedModel(_with_own_weights(predictor), config, Comparison.of(before, after))
         if change in ("kept", "refused"):
             updated.metrics = _metrics(updated, change, rounds)
             updated.importances = self.model.importances
@@ -315,6 +316,15 @@ class _Update:
         updated.metrics = _metrics(updated, change, rounds)
         updated.importances = lazy_importances(predictor, rows)
         return updated
+
+
+def _with_own_weights(predictor: Predictor) -> Predictor:
+    """A user may edit either model's weights in place, so the two must share none."""
+    members = []
+    for member in predictor.members:
+        network = map_arrays(np.copy, member.network)
+        members.append(msgspec.structs.replace(member, network=network))
+    return msgspec.structs.replace(predictor, members=tuple(members))
 
 
 def _decided(task: AnyTask, earlier: AnyTask, decide: str | None) -> AnyTask:

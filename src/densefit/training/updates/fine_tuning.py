@@ -29,7 +29,6 @@ from densefit.model.predictor import Predictor
 from densefit.model.settings.specs import Spec
 from densefit.net import Architecture, Dense, Network
 from densefit.net.network import NetworkState
-from densefit.support.arrays import map_arrays
 from densefit.support.errors import DensefitError
 from densefit.support.progress import ShowProgress
 from densefit.tasks.choice import AnyTask
@@ -165,8 +164,7 @@ def ready_for_tuning(member: Member, added: tuple[CategoryFeatures, ...]) -> Mem
     """
     network = Network(member.network).folded()
     if not added:
-        # A user may edit either model's weights in place, so the two must share none.
-        return Member(member.features, map_arrays(np.copy, network.state), member.weight)
+        return Member(member.features, network.state, member.weight)
     first, *later = network.architecture.blocks
     if type(first) is not Dense:
         raise DensefitError(f"the block {first.name} cannot be given inputs for new categories")
