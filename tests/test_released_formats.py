@@ -147,6 +147,15 @@ def test_models_of_format_3_answer_the_same_and_keep_their_summary(kind, request
         assert model.predict(inputs, decide="f1").tolist() == expected["by f1"]
 
 
+def test_a_model_of_format_2_that_was_saved_again_as_format_3_still_flags_far_values():
+    orders = pd.read_csv(SECOND / "orders.csv")[:2].assign(mass=["2 kg", "900 kg"])
+    first, _ = notices(densefit.load(SECOND / "numbers.safetensors").predict_frame, orders)
+    again = densefit.load(THIRD / "numbers-of-format-2.safetensors")
+    answers, _ = notices(again.predict_frame, orders)
+    assert answers["outside_training"].tolist() == ["", "mass"]
+    pd.testing.assert_frame_equal(answers, first)
+
+
 def test_a_checkpoint_a_config_and_a_study_of_format_3_carry_on():
     orders = pd.read_csv(SECOND / "orders.csv")
     expected = json.loads((THIRD / "run.json").read_text())

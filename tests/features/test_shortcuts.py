@@ -62,6 +62,7 @@ def models():
         {"user_name": "stranger"},
         {"usage": [1, None, 3]},
         {"usage": [1, 2, 300]},
+        {"usage": [1, "abc", 3]},
     ],
     ids=str,
 )

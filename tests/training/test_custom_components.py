@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 import pytest
-from helpers import blobs, press_ctrl_c, quick, same_weights
+from helpers import blobs, press_ctrl_c, quick, same_weights, stripes
 
 import densefit
 from densefit import DensefitError
@@ -107,6 +107,12 @@ def test_files_name_them_but_never_pass_them_off_as_something_else(name, own):
     )
     with pytest.raises(DensefitError, match=f"no ONNX rule for the {name}"):
         model.export("model.onnx")
+
+
+def test_own_tiles_do_not_start_as_edge_detectors():
+    settings = {"blocks": [Dense(20, Relu(), sources=np.arange(32).reshape(2, 16))], "epochs": 1}
+    model = quick(*stripes(), initialiser="edges", **settings)
+    assert same_weights(model, quick(*stripes(), initialiser="he", **settings))
 
 
 def test_an_own_loss_of_a_number():
