@@ -7,12 +7,19 @@ A heading is weak evidence. It counts only by whole words, since "salary" is no 
 import re
 
 ID_WORDS = {"id", "uuid", "guid"}
+# These also mark a saved index, which is called index, Unnamed: 0 or column_1.
+ROW_NAME_WORDS = ID_WORDS | {"index", "unnamed", "column"}
 # These end the heading of `order number`, but also that of `Reynolds number`.
 SERIAL_WORDS = {"no", "nr", "num", "number", "serial", "key", "ref", "#"}
 
 DATE_WORDS = {"date", "datum", "fecha"}
 TIMESTAMP_WORDS = DATE_WORDS | {"timestamp", "ts", "unixtime", "epoch", "datetime"}
 YEAR_WORDS = {"year", "yr", "yyyy"}
+# Short forms such as mm could be anything, so they count only beside a column of years.
+MONTH_WORDS = {"month", "mnth", "mon", "mo", "mm"}
+WEEK_WORDS = {"week", "wk"}
+QUARTER_WORDS = {"quarter", "qtr"}
+BIRTH_WORDS = {"birth", "birthday", "birthdate", "born", "dob"}
 # A column with one of these in its heading may count the periods of a series.
 PERIOD_WORDS = YEAR_WORDS | {"time", "t", "day", "period", "step", "week", "month", "quarter"}
 _UNITS = {"second", "minute", "hour", "day", "week", "month", "quarter", "year", "cycle"}

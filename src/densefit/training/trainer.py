@@ -184,12 +184,12 @@ class Trainer:
 
     def _seed_number(self, number: int) -> int:
         """It follows from the design's name, so that leaving out other specs changes no network."""
-        designs = self.plan.designs
-        repeat = designs[:number].count(designs[number])
+        design = self.plan.designs[number]
+        repeat = self.plan.repeat_number(number)
         # A text's designs come first, and must not change the one that would be first without it.
-        if number == 0 or (designs[number] in FIRST_DESIGNS and not repeat):
+        if number == 0 or (design in FIRST_DESIGNS and not repeat):
             return 0
-        return zlib.crc32(f"{designs[number]} {repeat}".encode())
+        return zlib.crc32(f"{design} {repeat}".encode())
 
     def _share_time(self, specs: dict[Place, Spec], later_folds: int) -> dict[Place, Spec]:
         """Give each round of networks, which train at once, an equal share of the time left."""

@@ -12,6 +12,7 @@ from itertools import product
 
 import numpy as np
 
+from densefit.training.recipes import Plan
 from densefit.training.recipes.portfolio import LAST_ROUND, PORTFOLIO
 from densefit.training.selection import Candidates
 from densefit.training.trainer import Trainer
@@ -34,7 +35,7 @@ class Trials:
 
         designs = trainer.plan.designs
         self._predecessors = [_predecessor(designs, number) for number in range(len(designs))]
-        self._rounds = [_round(designs, number) for number in range(len(designs))]
+        self._rounds = [_round(trainer.plan, number) for number in range(len(designs))]
 
     def run(self) -> None:
         trainer = self.trainer
@@ -86,12 +87,12 @@ class Trials:
             return True
         if predecessor not in self.tried:
             return False
-        designs = self.trainer.plan.designs
-        if designs[predecessor] == designs[spec_number]:  # It repeats a design with other seeds.
+        plan = self.trainer.plan
+        if plan.repeat_number(spec_number):
             return predecessor in self.winners
         if predecessor not in self._gains:
             self._gains[predecessor] = self._gain_from(predecessor)
-        return self._gains[predecessor] > PORTFOLIO[designs[spec_number]].least_gain
+        return self._gains[predecessor] > PORTFOLIO[plan.designs[spec_number]].least_gain
 
     def _gain_from(self, spec_number: int) -> float:
         """How much it adds to the rounds before its own or, in the first round, to its peers."""
@@ -139,12 +140,12 @@ class Trials:
         return self.trainer.specs[spec_number].work(self.trainer.dataset.first_train.encoded.width)
 
 
-def _round(designs: tuple[str, ...], spec_number: int) -> int:
+def _round(plan: Plan, spec_number: int) -> int:
     """A design's repeats with other seeds come after all the designs."""
-    repeat = designs[:spec_number].count(designs[spec_number])
+    repeat = plan.repeat_number(spec_number)
     if repeat:
         return LAST_ROUND + repeat
-    return PORTFOLIO[designs[spec_number]].round
+    return PORTFOLIO[plan.designs[spec_number]].round
 
 
 def _predecessor(designs: tuple[str, ...], spec_number: int) -> int | None:

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from densefit.data.headings import ID_WORDS, words
+from densefit.data.headings import ROW_NAME_WORDS, words
 from densefit.data.images.pictures import is_picture, picture_files, read_pictures
 from densefit.data.labelled_table import dataset_from_table
 from densefit.data.options import Names, ReadOptions, Template
@@ -28,8 +28,6 @@ from densefit.support.notices import Notes
 _CELLS_TO_TRY = 20
 # A table with more columns than a picture's name, its label and an id has inputs of its own.
 _MOST_COLUMNS_OF_A_LIST = 3
-# A saved index is called index, Unnamed: 0 or column_1.
-_ROW_NAME_WORDS = ID_WORDS | {"index", "unnamed", "column"}
 _WORDS = {
     "train": ("train", "training"),
     "validation": ("val", "valid", "validation", "validate", "dev"),
@@ -120,7 +118,7 @@ def _refuse_other_inputs(
     decided = [pictures, options.id_column, *table.resolve_all(options.ignore or ())]
     for name in raw.train.table.columns:
         texts = table.columns[name].texts
-        is_id = len(texts) == table.shape[0] and not _ROW_NAME_WORDS.isdisjoint(words(name))
+        is_id = len(texts) == table.shape[0] and not ROW_NAME_WORDS.isdisjoint(words(name))
         if name not in decided and len(texts) > 1 and not is_id:
             raise DensefitError(
                 f"a model can learn from the pictures in {pictures!r} or from columns such as "

@@ -41,6 +41,10 @@ class Plan:
         """The name of each spec's design."""
         return (self.first_design, *self.members)
 
+    def repeat_number(self, spec_number: int) -> int:
+        """How many earlier specs have this one's design, which it repeats with other seeds."""
+        return self.designs[:spec_number].count(self.designs[spec_number])
+
     @property
     def checkpoint_every(self) -> float:
         seconds = self.request.checkpoint_every

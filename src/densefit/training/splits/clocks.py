@@ -9,7 +9,16 @@ from itertools import product
 import numpy as np
 
 from densefit.data.cells import Cells, Tally
-from densefit.data.headings import PERIOD_WORDS, TIMESTAMP_WORDS, YEAR_WORDS, words
+from densefit.data.headings import (
+    BIRTH_WORDS,
+    MONTH_WORDS,
+    PERIOD_WORDS,
+    QUARTER_WORDS,
+    TIMESTAMP_WORDS,
+    WEEK_WORDS,
+    YEAR_WORDS,
+    words,
+)
 from densefit.data.split import forward_blocks, has_fractions, numbered
 from densefit.data.table import Table
 from densefit.features.tables.columns import Column, Date, Number
@@ -31,14 +40,12 @@ _WEEKS_IN_YEAR = 53
 _DAYS_IN_YEAR = 365.25
 _MONTHS = {name.lower(): number for number, name in enumerate(calendar.month_abbr)}
 
-# Values alone cannot tell a year from a count, or a birthday from the date of a sale. Whole
-# words in a heading break such ties.
+# Values alone cannot tell a month from a count, so a whole word in the heading breaks the tie.
 _DAYS_IN_PART_OF_YEAR = (
-    ({"month", "mnth", "mon", "mo", "mm"}, _DAYS_IN_YEAR / 12),
-    ({"week", "wk"}, 7.0),
-    ({"quarter", "qtr"}, _DAYS_IN_YEAR / 4),
+    (MONTH_WORDS, _DAYS_IN_YEAR / 12),
+    (WEEK_WORDS, 7.0),
+    (QUARTER_WORDS, _DAYS_IN_YEAR / 4),
 )
-_BIRTH_WORDS = {"birth", "birthday", "birthdate", "born", "dob"}
 
 
 def named_clock(reading: Reading, name: str) -> Times:
@@ -115,7 +122,7 @@ def _panel_levels(sample: Reading, is_early: np.ndarray) -> np.ndarray | float:
 
 
 def _may_be_clock(times: Times) -> bool:
-    is_birthday = not _BIRTH_WORDS.isdisjoint(words(" ".join(times.names)))
+    is_birthday = not BIRTH_WORDS.isdisjoint(words(" ".join(times.names)))
     return not is_birthday and _count_distinct(times.values) >= _FEWEST_TIMES
 
 
