@@ -25,6 +25,9 @@ theme:
       primary: blue grey
       toggle: {icon: material/weather-sunny, name: Switch to the light theme}
 extra_css: [style.css]
+extra_javascript: [tables.js]
+extra:
+  polyfills: [iframe-worker.js]
 
 markdown_extensions:
   - tables
@@ -34,12 +37,16 @@ markdown_extensions:
 
 hooks: [tools/site_pages.py]
 plugins:
-  - search
+  # Words also end at punctuation, so that `train` is found in `densefit.train(data)`.
+  - search:
+      separator: '[\s\-_,:=()\[\]"''/]+|\.(?!\d)'
+  - offline
   - mkdocstrings:
       handlers:
         python:
           paths: [src]
           options:
+            docstring_section_style: list
             filters: ["!^_"]
             members_order: source
             merge_init_into_class: true

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import densefit
-from benchmarks.pages import DOCS, machine, table
+from benchmarks.pages import DOCS, LEGEND, PLOT_WIDTH, machine, table
 from benchmarks.unit import scikit_learn_epochs
 from densefit.data.raw_dataset import RawDataset
 from densefit.data.sources import load_dataset
@@ -202,13 +202,13 @@ def draw(results: Result) -> None:
         "PyTorch, fully connected": results["perceptron"],
         "scikit-learn": results["scikit-learn"],
     }
-    figure = Figure((7, 4), layout="constrained")
+    figure = Figure((PLOT_WIDTH, 3.8), layout="constrained")
     ax = axes_for(figure.subplots(), "seconds of training", "CIFAR-10 test accuracy, %")
     for name, curve in curves.items():
         seconds, accuracies = np.array(curve).T
         ax.semilogx(seconds, 100 * accuracies, "o-", label=name)
     log_ticks(ax.xaxis)
-    figure.legend(frameon=False, loc="outside upper center", ncols=len(curves), fontsize=9)
+    figure.legend(loc="outside lower center", **LEGEND)
     figure.savefig(DOCS / "images/time-to-accuracy.png", dpi=110)
 
 

@@ -9,6 +9,8 @@ from typing import Any
 from densefit.support.thread_pool import available_cores
 
 DOCS = Path(__file__).parent.parent / "docs"
+PLOT_WIDTH = 4.2  # In inches. The text of a wider plot is too small to read on a phone.
+LEGEND = {"frameon": False, "ncols": 2, "columnspacing": 0.8, "handlelength": 1.2}
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn.metrics import log_loss, root_mean_squared_error
 
 from benchmarks import suite
-from benchmarks.pages import DOCS, machine, table
+from benchmarks.pages import DOCS, LEGEND, PLOT_WIDTH, machine, table
 from benchmarks.table_peers import PEERS, Peer, densefit, tuned_lightgbm, with_date_parts
 from densefit import Model
 from densefit.plots.style import axes_for
@@ -181,19 +181,18 @@ def _intervals(tables: dict[str, Results]) -> str:
 
 
 def draw(results: dict[str, Any]) -> None:
-    figure = Figure((9, 4.3), layout="constrained")
-    for axes, (kind, title) in zip(figure.subplots(1, 2), KINDS.items()):
+    figure = Figure((PLOT_WIDTH, 6.2), layout="constrained")
+    for axes, (kind, title) in zip(figure.subplots(2, 1, sharex=True), KINDS.items()):
         tables = results[kind]
         ax = axes_for(axes, f"Time ÷ {_REFERENCE}'s", f"{title} ÷ {_REFERENCE}'s")
-        ax.set_title(f"{kind.capitalize()}: {len(tables)} tables, lower is better")
+        ax.set_title(f"{kind.capitalize()}: {len(tables)} tables, lower is better", size=10)
         names = _contenders(tables)
         times = [geometric_mean(_ratios(tables, name, "seconds")) for name in names]
         errors = [geometric_mean(_ratios(tables, name, "error")) for name in names]
-        ax.semilogx(times[:3], errors[:3], "o-", label="densefit, at three time budgets")
+        ax.semilogx(times[:3], errors[:3], "o-", label="densefit, three budgets")
         for place, marker in zip(range(3, len(names)), "sv^DPX"):
             ax.plot(times[place], errors[place], marker, label=names[place])
         ax.xaxis.set_major_formatter("{x:g}")
-    figure.legend(
-        *ax.get_legend_handles_labels(), frameon=False, loc="outside lower center", ncols=3
-    )
+        ax.label_outer()
+    figure.legend(*ax.get_legend_handles_labels(), loc="outside lower center", **LEGEND)
     figure.savefig(DOCS / "images/error-against-time.png", dpi=110)
