@@ -69,6 +69,7 @@ nav:
       - Train:
           - how-to/tables.md
           - how-to/python.md
+          - how-to/validate.md
           - how-to/regression.md
           - how-to/thresholds.md
           - how-to/multilabel.md
@@ -78,16 +79,12 @@ nav:
           - how-to/time.md
           - how-to/tuning.md
           - how-to/custom-components.md
-      - Understand:
+      - Use a model:
           - how-to/explain.md
-          - how-to/embeddings.md
-      - Deploy:
           - how-to/serve.md
           - how-to/export.md
           - how-to/monitor.md
-      - Use other libraries:
           - how-to/scikit-learn.md
-          - how-to/shap.md
           - how-to/mlflow.md
   - Explanation:
       - explanation/report.md
@@ -95,8 +92,6 @@ nav:
       - explanation/uncertainty.md
       - explanation/tables.md
       - explanation/images.md
-      - explanation/shapley-values.md
-      - explanation/drift.md
       - explanation/privacy.md
       - explanation/benchmarks.md
       - explanation/architecture.md
@@ -106,8 +101,6 @@ nav:
       - reference/sources.md
       - reference/data.md
       - reference/metrics.md
-      - reference/verdicts.md
-      - reference/search.md
       - reference/server.md
       - reference/exports.md
       - reference/model-file.md

@@ -1,7 +1,7 @@
 """The verdict: what the held-out rows show about a trained model, and what to do about it.
 
 The checks in `_judge` run in order, and the first that applies gives the title.
-docs/reference/verdicts.md lists them all.
+docs/explanation/report.md lists them all.
 """
 
 from typing import NamedTuple
