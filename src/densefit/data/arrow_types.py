@@ -14,7 +14,8 @@ from densefit.support.errors import import_extra
 
 ArrowColumn: TypeAlias = pa.Array | pa.ChunkedArray
 
-_USUAL_TYPES = (pa.float64(), pa.int64(), pa.string(), pa.large_string())
+TEXT_TYPES = (pa.string(), pa.large_string())
+_USUAL_TYPES = (pa.float64(), pa.int64(), *TEXT_TYPES)
 _TICKS_IN_A_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _SECONDS_IN_A_MONTH = 2_629_746
 _DAY = 86_400 * 10**6

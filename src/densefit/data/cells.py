@@ -15,15 +15,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from densefit.data.arrow_types import ArrowColumn, combined, decoded, is_list, plain
+from densefit.data.arrow_types import TEXT_TYPES, ArrowColumn, combined, decoded, is_list, plain
 from densefit.data.batches import RawColumn
 from densefit.data.lists import Vectors, parse_list
 from densefit.data.numerals import Numerals, find_numerals, parse_numeral
 from densefit.data.plain_dates import PlainDates, find_plain_dates
 from densefit.data.spelling import as_text, is_missing
+from densefit.support.arrays import has_fractions
 
 _CELLS_TO_TRY = 20
-_TEXT_TYPES = (pa.string(), pa.large_string())
 
 
 class Cells:
@@ -134,7 +134,7 @@ class Cells:
 
     @property
     def is_text(self) -> bool:
-        return self.type in _TEXT_TYPES
+        return self.type in TEXT_TYPES
 
     @property
     def distinct_count(self) -> int:
@@ -205,7 +205,7 @@ class Cells:
         vectors = self.vectors
         if self.is_text and vectors.lengths.tolist() != [len(items or ()) for items in self.lists]:
             return False
-        return bool(vectors.common_length) or vectors.has_fractions
+        return bool(vectors.common_length) or has_fractions(vectors.matrix)
 
     def matching(self, codes: list[str]) -> np.ndarray:
         """Mark the values that equal one of these codes, as numbers or else as text."""

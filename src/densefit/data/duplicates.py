@@ -9,8 +9,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from densefit.data.split import first_rows_of, has_fractions, numbered
-from densefit.support.arrays import DenseOrSparse, is_sparse, slices, take_rows
+from densefit.data.split import first_rows_of, numbered
+from densefit.support.arrays import DenseOrSparse, has_fractions, is_sparse, slices, take_rows
 
 _BYTES_PER_SCAN = 2**21
 _MOST_COLUMNS = 2000

@@ -1,7 +1,6 @@
 """Splitting a table into inputs, labels, weights and groups."""
 
 from dataclasses import replace
-from hashlib import blake2b
 
 import numpy as np
 
@@ -9,7 +8,9 @@ from densefit.data.cells import Cells
 from densefit.data.images.pixel_table import PixelColumns, required_numbers
 from densefit.data.options import ReadOptions, Template
 from densefit.data.raw_dataset import RawDataset, RawRows
+from densefit.data.spelling import text_hashes
 from densefit.data.table import Table
+from densefit.support.arrays import has_fractions
 from densefit.support.errors import DensefitError, listing
 from densefit.support.notices import Notes
 
@@ -83,7 +84,7 @@ def labels_of(table: Table, names: list[str]) -> np.ndarray:
     if len(names) == 1 and first.holds_vectors and first.vectors.common_length:
         # A vector of measurements or of 0/1 flags is several targets. Other lists name labels.
         matrix = first.vectors.matrix
-        if first.vectors.has_fractions or np.isin(matrix[first.vectors.lengths > 0], (0, 1)).all():
+        if has_fractions(matrix) or np.isin(matrix[first.vectors.lengths > 0], (0, 1)).all():
             return matrix[first.codes]
     is_file = bool(table.dialect.delimiter)
     columns = []
@@ -102,8 +103,7 @@ def group_numbers(cells: Cells) -> np.ndarray:
 
     A row with no group is a group of its own, with a negative number that matches nothing.
     """
-    digests = b"".join(blake2b(text.encode(), digest_size=8).digest() for text in cells.texts)
-    numbers = (np.frombuffer(digests, "<u8") >> 1).astype(np.int64)[cells.codes]
+    numbers = (text_hashes(cells.texts) >> 1).astype(np.int64)[cells.codes]
     is_blank = np.array([not text for text in cells.texts])[cells.codes]
     return np.where(is_blank, -1 - np.arange(len(cells)), numbers)
 

@@ -76,10 +76,6 @@ class Vectors(NamedTuple):
         distinct = np.unique(self.lengths[self.lengths > 0])
         return int(distinct[0]) if len(distinct) == 1 else None
 
-    @property
-    def has_fractions(self) -> bool:
-        return bool((self.matrix > np.floor(self.matrix)).any())
-
 
 def _numbers(items: list[str]) -> np.ndarray:
     with suppress(ValueError):

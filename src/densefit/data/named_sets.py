@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from densefit.data.raw_dataset import RawDataset, RawRows
-from densefit.support.errors import DensefitError
+from densefit.support.errors import DensefitError, one_line
 from densefit.support.files import cache_folder
 from densefit.support.notices import log
 
@@ -123,7 +123,7 @@ def _fetch(name: str, download: Download) -> Path:
 def _cause(error: Exception) -> str:
     if "does not match the known hash" in str(error):
         return "its checksum is wrong"
-    return " ".join(str(error).split())[:120]
+    return one_line(error)[:120]
 
 
 def digits() -> RawDataset:

@@ -14,6 +14,7 @@ import numpy as np
 from densefit.data.cells import Cells, NumericCells, Tally
 from densefit.data.numerals import Mark, Numerals, is_multiple, unit_factor
 from densefit.data.options import Decimal, Dialect
+from densefit.support.arrays import has_fractions, sorted_quantile
 from densefit.support.errors import DensefitError
 from densefit.support.rounding import round_against
 
@@ -50,8 +51,8 @@ class Span(NamedTuple):
         return cls(
             rounded(low, math.floor),
             rounded(high, math.ceil),
-            rounded(_quantile(ordered, 0.05), math.floor),
-            rounded(_quantile(ordered, 0.95), math.ceil),
+            rounded(sorted_quantile(ordered, 0.05), math.floor),
+            rounded(sorted_quantile(ordered, 0.95), math.ceil),
         )
 
     def is_far(self, values: np.ndarray, least_margin: float = 0.0) -> np.ndarray:
@@ -68,16 +69,6 @@ class Span(NamedTuple):
             return True
         margin = max(self.high - self.low, least_margin)
         return self.low - margin < value < self.high + margin and abs(value) not in _SENTINELS
-
-
-def _quantile(ordered: np.ndarray, share: float) -> float:
-    """As `np.quantile` of sorted values, whose set-up alone takes longer than sorting a column."""
-    place, fraction = divmod(share * (len(ordered) - 1), 1)
-    below = float(ordered[int(place)])
-    if not fraction:
-        return below
-    above = float(ordered[int(place) + 1])
-    return below + fraction * (above - below)
 
 
 class NumberFormat(msgspec.Struct, frozen=True):
@@ -114,7 +105,7 @@ class NumberFormat(msgspec.Struct, frozen=True):
         return msgspec.structs.replace(
             self,
             span=Span.of(values),
-            is_whole=not _are_fractions(values).any(),
+            is_whole=not has_fractions(values),
             has_tiny_percentages=has_tiny_percentages,
         )
 
@@ -170,8 +161,9 @@ class NumberFormat(msgspec.Struct, frozen=True):
             values = msgspec.structs.replace(self, decimal=decimal).read(cells)
             is_tiny = (values > 0) & (values < self.span.low / 100)
             is_far = self.span.is_far(values) | is_tiny
+            is_fraction = values > np.floor(values)
             evidence.note(f"far by {decimal}", cells, is_either & is_far)
-            evidence.note(f"fraction by {decimal}", cells, is_either & _are_fractions(values))
+            evidence.note(f"fraction by {decimal}", cells, is_either & is_fraction)
 
     def for_file(self, evidence: Tally, dialect: Dialect, name: str) -> Self:
         """Return the format for a new file, given the evidence from surveying this whole column.
@@ -259,10 +251,6 @@ def _with_decimal(numerals: Numerals, decimal: Decimal) -> np.ndarray:
     values = numerals.values.copy()
     values[is_grouped] = (values[is_grouped] * 1000).round()
     return values
-
-
-def _are_fractions(values: np.ndarray) -> np.ndarray:
-    return values > np.floor(values)
 
 
 def _ambiguous(name: str, evidence: Tally) -> DensefitError:

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from densefit.data.arrow_types import TEXT_TYPES
 from densefit.data.spelling import as_text, is_missing
 
 BOOLEANS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
@@ -167,6 +168,11 @@ class Numerals(NamedTuple):
     units: dict[str, list[int]]  # The indices of the values that have each unit.
     unreadable: np.ndarray  # Marks the values that are neither numbers nor missing.
 
+    @property
+    def is_filled(self) -> np.ndarray:
+        """Marks the values that are not missing."""
+        return self.unreadable | ~np.isnan(self.values)
+
 
 def find_numerals(values: pa.Array, typed_numbers: np.ndarray | None) -> Numerals:
     """Parse a column's distinct values. Arrow does the plain ones, and Python the rest."""
@@ -179,7 +185,7 @@ def find_numerals(values: pa.Array, typed_numbers: np.ndarray | None) -> Numeral
     if pa.types.is_nested(kind):
         found.unreadable[:] = values.is_valid().to_numpy(False)
         return found
-    is_text = kind in (pa.string(), pa.large_string())
+    is_text = kind in TEXT_TYPES
     if is_text and count > _FEW:
         _read_plain(pc.utf8_trim_whitespace(values), found)
     if typed_numbers is not None:

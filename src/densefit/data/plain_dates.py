@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from densefit.data.arrow_types import TEXT_TYPES
 from densefit.data.spelling import as_text
 
 MICROSECONDS_IN_A_DAY = 86_400e6
@@ -39,7 +40,7 @@ def find_plain_dates(values: pa.Array) -> PlainDates:
     month_first = day_first.copy()
     orders = np.full(len(values), "", "U6")
     is_left = np.ones(len(values), bool)
-    if len(values) > _FEW and values.type in (pa.string(), pa.large_string()):
+    if len(values) > _FEW and values.type in TEXT_TYPES:
         day_first = _iso_days(values)
         month_first = day_first.copy()
         is_left = np.isnan(day_first)

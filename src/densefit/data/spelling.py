@@ -4,7 +4,8 @@ import datetime
 import json
 import math
 import unicodedata
-from collections.abc import Set
+from collections.abc import Iterable, Set
+from hashlib import blake2b
 
 import numpy as np
 
@@ -47,3 +48,9 @@ def as_text(cell: object) -> str:
         return json.dumps(sorted(items) if isinstance(cell, Set) else items, ensure_ascii=False)
     text = str(cell)
     return "" if text in ("None", "<NA>", "NaT") else text
+
+
+def text_hashes(texts: Iterable[str]) -> np.ndarray:
+    """An unsigned 64-bit hash of each text, which is the same in every process."""
+    digests = b"".join(blake2b(text.encode(), digest_size=8).digest() for text in texts)
+    return np.frombuffer(digests, "<u8")

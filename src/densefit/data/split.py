@@ -6,6 +6,8 @@ fall on the same side of a split. A row that is tied to no other is a group of i
 
 import numpy as np
 
+from densefit.support.arrays import has_fractions
+
 # The origins of forward validation, as shares of the rows in order of time. The first fifth is
 # only trained on, and each later fifth is scored by a model that was trained on earlier rows.
 _ORIGINS = (0.2, 0.4, 0.6, 0.8)
@@ -30,11 +32,6 @@ def _are_close_whole_numbers(values: np.ndarray) -> bool:
     if not (high - low < 4 * len(values) and abs(low) < 2**53):  # NaN fails this too.
         return False
     return not has_fractions(values)
-
-
-def has_fractions(values: np.ndarray) -> bool:
-    """Whether any of the known values is no whole number."""
-    return values.dtype.kind == "f" and bool((values > np.floor(values)).any())
 
 
 def first_rows_of(groups: np.ndarray) -> np.ndarray:

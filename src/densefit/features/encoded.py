@@ -118,13 +118,6 @@ class Encoded:
         """The number of cells in a row. Each channel of each pixel counts as one."""
         return math.prod(self.array.shape[1:])
 
-    @property
-    def stored_count(self) -> int:
-        """The number of cells in all rows, without the zeros that sparse storage leaves out."""
-        if is_sparse(self.array):
-            return self.array.nnz
-        return len(self) * self.width
-
     def __len__(self) -> int:
         return self.array.shape[0]
 

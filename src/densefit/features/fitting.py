@@ -23,7 +23,7 @@ from densefit.features.tables.target_encoding import (
     TargetEncoding,
     fit_target_encodings,
 )
-from densefit.features.weighting import resample, row_equivalents
+from densefit.features.weighting import weighted_places
 from densefit.tasks.task import Task
 
 # The kinds of features that a model file may hold.
@@ -53,12 +53,12 @@ class FeatureFitter:
     def compact(self, side: int, whitening: float) -> CompactImage:
         train = self._all_rows
         image_count = int(np.clip(_SAMPLED_IMAGE_CELLS // train.encoded.width, 32, 1000))
-        sample = train[resample(train.weights, image_count)]
+        sample = train[weighted_places(train.weights, image_count)]
         return CompactImage.fit(sample.inputs(), side, whitening)
 
     def fit(self, kind: str, style: Style) -> AnyFeatures:
         """`kind` is the setting `features`."""
-        train = self._all_rows[row_equivalents(self._all_rows.weights) > 0]
+        train = self._all_rows.influential()
         sparse = train.encoded.sparse
         is_wide = train.encoded.width > _MOST_SAMPLED_SPARSE_COLUMNS
         if style.is_robust and sparse is not None and is_wide:
@@ -105,7 +105,7 @@ class _TrainingTable:
 
         self.encodings: tuple[TargetEncoding, ...] = ()
         if is_encoded:
-            outcomes = outcomes_of(train, task)
+            outcomes = _outcomes(train, task)
             self.encodings = fit_target_encodings(self.columns, train.inputs(), outcomes)
         if self.encodings:
             train = _with_encodings(train, self.encodings, task)
@@ -149,12 +149,12 @@ class _TrainingTable:
 
 def _sampled_places(train: Rows) -> np.ndarray:
     count = np.clip(_SAMPLED_CELLS // train.encoded.width, 200, _MOST_SAMPLED_ROWS)
-    return resample(train.weights, int(count))
+    return weighted_places(train.weights, int(count))
 
 
 def _with_encodings(train: Rows, encodings: Sequence[TargetEncoding], task: Task) -> Rows:
     cells = train.inputs()
-    outcomes = outcomes_of(train, task)
+    outcomes = _outcomes(train, task)
     further = [encoding.out_of_fold(cells, outcomes) for encoding in encodings]
     return train.with_cells(np.hstack([cells, *further]))
 
@@ -174,9 +174,9 @@ def with_pooled_encodings(
     if not encoded_columns:
         return list(features)
 
-    rows = rows[row_equivalents(rows.weights) > 0]
+    rows = rows.influential()
     cells = rows.inputs()
-    outcomes = outcomes_of(rows, task)
+    outcomes = _outcomes(rows, task)
     # The counts must be on the scale that the networks learnt, and were calibrated, with.
     outcomes = outcomes._replace(weights=outcomes.weights * share)
     pooled = {columns: TargetEncoding.fit(columns, cells, outcomes) for columns in encoded_columns}
@@ -190,5 +190,5 @@ def with_pooled_encodings(
     return shared
 
 
-def outcomes_of(train: Rows, task: Task) -> Outcomes:
+def _outcomes(train: Rows, task: Task) -> Outcomes:
     return Outcomes.of(task.profile(train.labels), train.weights, train.groups)

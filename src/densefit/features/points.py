@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from densefit.features.encoded import Encoded
-from densefit.support.arrays import DenseOrSparse, slices
+from densefit.support.arrays import DenseOrSparse, slices, sorted_quantile
 
 _DIMENSIONS = 96
 _NUMBERS_AT_ONCE = 3_000_000
@@ -164,14 +164,9 @@ def _summary(ordered: np.ndarray) -> tuple[float, float, float]:
     """
     finite = ordered[np.isfinite(ordered)].astype(float)
     distinct = finite[np.append(True, finite[1:] > finite[:-1])]
-    scale = (_quantile(distinct, 0.84) - _quantile(distinct, 0.16)) / 2
+    scale = (sorted_quantile(distinct, 0.84) - sorted_quantile(distinct, 0.16)) / 2
     steps = np.sort(distinct[1:] - distinct[:-1])
-    return _quantile(finite, 0.5), scale, _quantile(steps, 0.5)
-
-
-def _quantile(ordered: np.ndarray, level: float) -> float:
-    """The same as `np.quantile`, which would take ten times as long for each of many columns."""
-    return float(np.interp(level * (len(ordered) - 1), np.arange(len(ordered)), ordered))
+    return sorted_quantile(finite, 0.5), scale, sorted_quantile(steps, 0.5)
 
 
 def _hashed(rows: DenseOrSparse) -> np.ndarray:

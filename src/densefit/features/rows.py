@@ -11,6 +11,7 @@ from densefit.data.raw_dataset import RawRows
 from densefit.features.encoded import Encoded
 from densefit.features.schema import Schema
 from densefit.features.tables.columns import UNSEEN
+from densefit.features.weighting import row_equivalents, systematic_sample
 from densefit.support.errors import DensefitError
 from densefit.tasks.choice import AnyTask
 from densefit.tasks.evaluation import Evaluation
@@ -95,12 +96,13 @@ class Rows:
         """Draw rows in proportion to their weights, so that the sample needs no weights."""
         if self.weights.min() == self.weights.max():
             return self.sample(count)
-        # Systematic sampling gives each row as nearly its share of draws as whole numbers allow.
         shuffled = self.sample(len(self))
-        totals = np.cumsum(shuffled.weights, dtype=np.float64)
-        draws = (np.arange(count) + 0.5) * totals[-1] / count
-        drawn = shuffled[np.searchsorted(totals, draws)]
+        drawn = shuffled[systematic_sample(shuffled.weights, count)]
         return replace(drawn, weights=np.ones(count)).sample(count)
+
+    def influential(self) -> Self:
+        """Without the rows whose weight is too small to teach the model anything."""
+        return self[row_equivalents(self.weights) > 0]
 
     def with_cells(self, cells: np.ndarray) -> Self:
         """The same rows, with these cells in place of `inputs()`."""

@@ -10,9 +10,9 @@ from densefit.features.images.schema import ImageSchema
 from densefit.features.matrices import MatrixSchema
 from densefit.features.pretrained.encoder import Encoder
 from densefit.features.pretrained.schema import EncodedImageSchema
-from densefit.features.tables.schema import (
-    Reasons,
-    TableSchema,
+from densefit.features.tables.schema import Reasons, TableSchema
+from densefit.features.tables.schema_fitting import (
+    fit_table_schema,
     id_column,
     infer_columns,
     note_left_out,
@@ -55,4 +55,4 @@ def _plain_schema(
             f"Read the pixels as plain columns, so as to use {listing(names)} too; with those "
             "under --ignore they are images"
         )
-    return TableSchema.fit(raw, options, reasons, notes)
+    return fit_table_schema(raw, options, reasons, notes)

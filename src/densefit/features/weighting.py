@@ -1,5 +1,7 @@
 """Sample weights as numbers of rows, so that a weight of k is k rows in every fitted feature."""
 
+from typing import Literal
+
 import numpy as np
 
 # Rows below this share of the mean weight hold less than this share of the total between them.
@@ -22,7 +24,7 @@ def row_equivalents(weights: np.ndarray) -> np.ndarray:
     return weights / weights[weights > 0].mean()
 
 
-def resample(weights: np.ndarray, most: int) -> np.ndarray:
+def weighted_places(weights: np.ndarray, most: int) -> np.ndarray:
     """The indices of at most `most` rows, by systematic resampling, in a fixed random order.
 
     A row that counts as k rows appears exactly k times, if there is room.
@@ -32,7 +34,17 @@ def resample(weights: np.ndarray, most: int) -> np.ndarray:
     if counts.max() == 1:
         counted = order[counts > 0]
         return counted[:most]
-    ends = np.cumsum(counts)
-    size = min(most, round(ends[-1]))
-    even_steps = (np.arange(size) + 0.5) * ends[-1] / size
-    return order[np.searchsorted(ends, even_steps)]
+    return order[systematic_sample(counts, min(most, round(counts.sum())))]
+
+
+def systematic_sample(
+    weights: np.ndarray, count: int, side: Literal["left", "right"] = "left"
+) -> np.ndarray:
+    """The indices of the rows at the middles of `count` equal shares of the weight.
+
+    Each row gets as nearly its share of the draws as whole numbers allow. `side` says which row is
+    drawn where a middle falls between two.
+    """
+    totals = np.cumsum(weights, dtype=np.float64)
+    middles = (np.arange(count) + 0.5) * totals[-1] / count
+    return np.searchsorted(totals, middles, side)

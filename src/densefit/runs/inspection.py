@@ -16,7 +16,8 @@ from densefit.data.raw_dataset import RawDataset
 from densefit.data.spelling import is_missing
 from densefit.features.tables.columns import Date, Number
 from densefit.features.tables.inference import AnyColumn
-from densefit.features.tables.schema import Reasons, TableSchema, has_merged_cases, kind_name
+from densefit.features.tables.schema import Reasons, TableSchema, kind_name
+from densefit.features.tables.schema_fitting import has_merged_cases
 from densefit.model.settings.config import SETTINGS, Config, as_dict
 from densefit.runs.user_data import UserData
 from densefit.support.progress import printable

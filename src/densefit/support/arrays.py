@@ -71,3 +71,18 @@ def take_rows(rows: DenseOrSparse, chosen: slice | np.ndarray) -> np.ndarray:
     if is_sparse(rows):
         return rows[chosen].toarray()
     return rows[chosen]
+
+
+def has_fractions(values: np.ndarray) -> bool:
+    """Whether any of the known values is no whole number."""
+    return values.dtype.kind == "f" and bool((values > np.floor(values)).any())
+
+
+def sorted_quantile(ordered: np.ndarray, share: float) -> float:
+    """As `np.quantile` of sorted values, whose set-up alone takes longer than sorting a column."""
+    place, fraction = divmod(share * (len(ordered) - 1), 1)
+    below = float(ordered[int(place)])
+    if not fraction:
+        return below
+    above = float(ordered[int(place) + 1])
+    return below + fraction * (above - below)

@@ -63,8 +63,12 @@ def reading(source: object, kind: str) -> Iterator[None]:
     except MemoryError:
         raise DensefitError(f"{source}: there is not enough memory to read it") from None
     except Exception as error:
-        cause = " ".join(str(error).split()) or type(error).__name__
-        raise DensefitError(f"{source} is damaged or is not {kind}: {cause}") from error
+        raise DensefitError(f"{source} is damaged or is not {kind}: {one_line(error)}") from error
+
+
+def one_line(error: Exception) -> str:
+    """A library's message, to quote in one of densefit's."""
+    return " ".join(str(error).split()) or type(error).__name__
 
 
 def import_extra(module: str, extra: str | None = None) -> ModuleType:

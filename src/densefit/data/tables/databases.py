@@ -15,7 +15,7 @@ from densefit.data.adapter import FileSource, SinglePass
 from densefit.data.arrow_types import numbers_from_digits
 from densefit.data.batches import RawColumn, TableBatch, column_names, rows_per_batch
 from densefit.data.passwords import escaped_url
-from densefit.support.errors import DensefitError, import_extra, listing
+from densefit.support.errors import DensefitError, import_extra, listing, one_line
 
 _TABLES = (
     "SELECT table_schema, table_name FROM information_schema.tables "
@@ -59,7 +59,7 @@ class Database(SinglePass):
         try:
             yield
         except Exception as error:
-            cause = " ".join(str(error).split()) or type(error).__name__
+            cause = one_line(error)
             if "decode to UTF-8" in cause:
                 cause += "; give its --encoding"
             # The driver's exception is not shown, since it may quote the password.

@@ -18,7 +18,7 @@ from densefit.data.numerals import BOOLEANS, is_known_unit, parse_numeral
 from densefit.data.options import ReadOptions, Template
 from densefit.data.spelling import is_missing
 from densefit.support import limits
-from densefit.support.errors import DensefitError
+from densefit.support.errors import DensefitError, listing
 from densefit.support.notices import Notes
 
 Row = list[str]  # Cells as text, without spaces around them.
@@ -136,10 +136,7 @@ def note_remarks(lines: list[int], notes: Notes) -> None:
 def at_lines(lines: list[int]) -> str:
     if len(lines) == 1:
         return f"at line {lines[0]}"
-    shown = ", ".join(map(str, lines[:8]))
-    if len(lines) > 8:
-        shown += f" and {len(lines) - 8:,} more"
-    return f"at lines {shown}"
+    return f"at lines {listing(lines)}"
 
 
 def _names_in_two_rows(header: Row, below: list[Row], template: Template) -> Row:

@@ -19,7 +19,7 @@ from PIL import Image
 from densefit.features.pretrained.pooling import format_2_pooling_modes, pool, pooling_modes
 from densefit.features.pretrained.probe import is_same_encoding, probe_item
 from densefit.support.arrays import slices
-from densefit.support.errors import DensefitError, listing, reading
+from densefit.support.errors import DensefitError, listing, one_line, reading
 from densefit.support.forks import fork_safe_lock
 from densefit.support.thread_pool import available_cores
 from densefit.support.torch_limits import torch_limits
@@ -84,8 +84,7 @@ class Runner:
             raise
         except (TypeError, ValueError, AttributeError, LookupError, RuntimeError) as error:
             name = type(self.model).__name__
-            cause = " ".join(str(error).split())
-            raise DensefitError(f"{name} cannot serve as an encoder: {cause}") from error
+            raise DensefitError(f"{name} cannot serve as an encoder: {one_line(error)}") from error
         if not all(np.isfinite(encoding).all() for encoding in encodings.values()):
             cause = "its outputs are not finite"
             if self._missing_weights:

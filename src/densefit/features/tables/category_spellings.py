@@ -1,7 +1,7 @@
 """The other ways in which a category may be written, such as 2111 for 02111 or EU for eu.
 
 Python reduces any spelling with `respelled`. An exported graph can only do the part of that which
-`folded` does, so it is given a list of the likely spellings, each folded.
+`_folded` does, so it is given a list of the likely spellings, each folded.
 """
 
 import re
@@ -31,7 +31,7 @@ def respelled(text: str) -> str:
     return text
 
 
-def folded(text: str) -> str:
+def _folded(text: str) -> str:
     """What a graph's `lower_case` and `unpadded` make of a text."""
     if number := PADDED_NUMBER.fullmatch(text):
         return number[1]
@@ -48,4 +48,4 @@ def likely_spellings(text: str) -> set[str]:
     if plain[-1:].isdigit():
         spellings |= {f"{plain}.0", f"{plain}0", plain.replace(".", ",")}
         spellings |= {word for word, value in BOOLEANS.items() if f"{value:.0f}" == plain}
-    return {folded(spelling) for spelling in spellings if respelled(spelling) == plain}
+    return {_folded(spelling) for spelling in spellings if respelled(spelling) == plain}

@@ -4,7 +4,6 @@ Each kind knows how to parse its cells, and which new cells are unlike training'
 notice. Those are counted in a `Tally` called `surprises`.
 """
 
-import hashlib
 import math
 from functools import cached_property
 from typing import ClassVar, Self
@@ -17,7 +16,7 @@ from densefit.data.dates import DateFormat, plain_days, spell_day
 from densefit.data.numbers import NumberFormat, Span
 from densefit.data.numerals import BOOLEANS, is_currency, is_multiple
 from densefit.data.options import Dialect
-from densefit.data.spelling import SPREADSHEET_ERRORS, is_blank, is_missing
+from densefit.data.spelling import SPREADSHEET_ERRORS, is_blank, is_missing, text_hashes
 from densefit.features.encoded import Bags
 from densefit.features.pretrained.encoder import Encoder
 from densefit.features.tables.list_items import ListItem
@@ -459,8 +458,7 @@ def _ids(texts: list[str]) -> np.ndarray:
     Adding a half keeps the search for duplicates from taking it for a category's code, which
     independent rows may share by chance.
     """
-    digests = b"".join(hashlib.blake2b(text.encode(), digest_size=8).digest() for text in texts)
-    return (np.frombuffer(digests, "<u8") >> 13) + 0.5
+    return (text_hashes(texts) >> 13) + 0.5
 
 
 def _unreadable(cells: Cells, is_gap: np.ndarray) -> np.ndarray:

@@ -7,7 +7,6 @@ by too little to matter to the network.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -25,9 +24,14 @@ from densefit.support.rounding import round_against, round_edges, round_signific
 _CATEGORIES_COMPARED = 20  # In measuring relevance, the rarer ones count as one.
 
 
-class ColumnFigures(NamedTuple):
-    """What is measured for all columns together, since a table may have thousands."""
+@dataclass(frozen=True)
+class Distribution:
+    """One column of a sample of rows. Its cells are read again only if more is asked of it."""
 
+    sample: Rows
+    place: int
+    strata: np.ndarray  # For each row, its class or the bin that its numeric label falls in.
+    # These are measured for all columns together, since a table may have thousands.
     missing_rows: float
     distinct_count: float
     mean: float
@@ -37,16 +41,6 @@ class ColumnFigures(NamedTuple):
     upper_quartile: float
     relevance: float  # How much the column tells about the strata on its own.
 
-
-@dataclass(frozen=True)
-class Distribution:
-    """One column of a sample of rows. Its cells are read again only if more is asked of it."""
-
-    sample: Rows
-    place: int
-    strata: np.ndarray  # For each row, its class or the bin that its numeric label falls in.
-    summary: ColumnFigures
-
     def _present_rows(self) -> tuple[np.ndarray, np.ndarray]:
         """Which rows have a value, and those values."""
         cells = self.sample.column(self.place).astype(np.float64)
@@ -55,17 +49,16 @@ class Distribution:
 
     @cached_property
     def mean_and_deviation(self) -> tuple[float, float]:
-        return self._rounded(self.summary.mean, self.summary.deviation)
+        return self._rounded(self.mean, self.deviation)
 
     @cached_property
     def median_and_spread(self) -> tuple[float, float]:
-        median = self.summary.median
-        spread = self.summary.upper_quartile - self.summary.lower_quartile
+        spread = self.upper_quartile - self.lower_quartile
         if spread == 0:
             # A column that is mostly one value has no quartile range. Its others set the scale.
             _, values = self._present_rows()
-            spread = float(np.median(np.abs(values[values != median] - median)))
-        return self._rounded(median, spread)
+            spread = float(np.median(np.abs(values[values != self.median] - self.median)))
+        return self._rounded(self.median, spread)
 
     def _rounded(self, centre: float, spread: float) -> tuple[float, float]:
         if self._has_common_values:
@@ -75,7 +68,7 @@ class Distribution:
     @cached_property
     def _has_common_values(self) -> bool:
         """Whether so many sources share each value that it needs no rounding."""
-        if self.summary.distinct_count > FEW_VALUES:
+        if self.distinct_count > FEW_VALUES:
             return False
         is_present, values = self._present_rows()
         return are_common_numbers(np.unique(values), values, self.sample.groups[is_present])
@@ -122,8 +115,8 @@ def distributions_of(
     relevances = _relevances(columns, by_column, in_order, strata)
 
     measures = [len(sample) - counts, distinct_counts, means, deviations, quartiles, relevances]
-    summaries = [ColumnFigures(*row) for row in np.column_stack(measures).tolist()]
-    return [Distribution(sample, place, strata, row) for place, row in enumerate(summaries)]
+    by_place = enumerate(np.column_stack(measures).tolist())
+    return [Distribution(sample, place, strata, *figures) for place, figures in by_place]
 
 
 def _relevances(

@@ -106,11 +106,11 @@ class _ExpansionBuilder:
         """The standardised number and, if the style has bins, its pieces and special values."""
         self.numbers.append((place, 0.0, 1.0))
         distribution = self.distributions[place]
-        if distribution.summary.distinct_count == 0:
+        if distribution.distinct_count == 0:
             return
-        if distribution.summary.distinct_count == 1:
+        if distribution.distinct_count == 1:
             # The scale keeps what is left of a large constant after rounding near to zero.
-            constant = round_significant(distribution.summary.median, 2)
+            constant = round_significant(distribution.median, 2)
             self.centres[place] = constant
             self.scales[place] = 1 / max(abs(constant), 1)
             return
@@ -137,7 +137,7 @@ class _ExpansionBuilder:
         distribution = self.distributions[place]
         most = min(4 * self.style.bins, _MOST_SPECIAL)
         # With few distinct values, the piecewise-linear encoding already tells all of them apart.
-        if distribution.summary.distinct_count <= most // 2:
+        if distribution.distinct_count <= most // 2:
             return
         special = self._standardised(place, distribution.special_values[:most])
         rounded = (special / _MATCH_TOLERANCE).round() * _MATCH_TOLERANCE
@@ -150,9 +150,9 @@ class _ExpansionBuilder:
     def add_statistic(self, place: int) -> None:
         distribution = self.distributions[place]
         self.numbers.append((place, 0.0, 1.0))
-        self.centres[place] = distribution.summary.mean
-        if distribution.summary.distinct_count > 1:
-            self.scales[place] = 1 / distribution.summary.deviation
+        self.centres[place] = distribution.mean
+        if distribution.distinct_count > 1:
+            self.scales[place] = 1 / distribution.deviation
         edges = self._standardised(place, distribution.bin_edges(_STATISTIC_BINS))
         self.piecewise_linear += _linear_pieces(place, edges)
 
@@ -200,7 +200,7 @@ class _ExpansionBuilder:
         piecewise_linear = Lines.collect(self.piecewise_linear)
         flags = Lines.collect(self.flags)
         waves = Lines.collect(self.waves)
-        missing_rows = np.array([column.summary.missing_rows for column in self.distributions])
+        missing_rows = np.array([column.missing_rows for column in self.distributions])
         gaps = np.flatnonzero(missing_rows)
 
         piece_gain = _PIECE_GAIN_WITH_EMBEDDINGS if self.style.has_embeddings else _PIECE_GAIN
@@ -234,7 +234,7 @@ def _binned_columns(
     columns: Sequence[AnyColumn], distributions: Sequence[Distribution]
 ) -> set[int]:
     places = [place for place, column in enumerate(columns) if column.kind in ("number", "date")]
-    places.sort(key=lambda place: distributions[place].summary.relevance, reverse=True)
+    places.sort(key=lambda place: distributions[place].relevance, reverse=True)
     return set(places[:MOST_BINNED_COLUMNS])
 
 
@@ -247,7 +247,7 @@ def _linear_pieces(place: int, edges: np.ndarray) -> list[Line]:
 
 def _relevance(columns: Sequence[AnyColumn], distributions: Sequence[Distribution]) -> np.ndarray:
     """Each column's feature relevance. It has a floor, as a column may matter in interactions."""
-    found = np.array([distribution.summary.relevance for distribution in distributions])
+    found = np.array([distribution.relevance for distribution in distributions])
     # Bins do not reveal the relevance of these, so they count as much as the most relevant column.
     is_unmeasured = [isinstance(column, Date | Text) for column in columns]
     found[is_unmeasured] = found.max()

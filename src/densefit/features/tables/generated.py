@@ -104,7 +104,7 @@ def choose_generated_columns(
     `targets` has the labels of the `sample` as numbers. A `monotone` column is never used,
     since the network could otherwise fall with it by way of a generated column.
     """
-    places = sorted(range(len(columns)), key=lambda place: -distributions[place].summary.relevance)
+    places = sorted(range(len(columns)), key=lambda place: -distributions[place].relevance)
     free_places = [place for place in places if place not in monotone]
     candidates = _candidates(columns, distributions, free_places)
     if not candidates.width:
@@ -139,7 +139,7 @@ def _candidates(
     """Every operation on each pair of the first numbers at `places`, and gaps between dates."""
     numbers: list[int] = []
     for place in places:
-        has_many_values = distributions[place].summary.distinct_count >= _LEAST_VALUES
+        has_many_values = distributions[place].distinct_count >= _LEAST_VALUES
         if len(numbers) < _MOST_PAIRED and type(columns[place]) is Number and has_many_values:
             numbers.append(place)
     # A ratio and its inverse tell the same, so the column with fewer zeros is the one that divides.

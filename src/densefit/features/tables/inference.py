@@ -33,6 +33,7 @@ from densefit.features.tables.categories import Category, in_one_case
 from densefit.features.tables.columns import Boolean, Date, Exposure, Number, Text
 from densefit.features.tables.list_items import label_items, vector_items
 from densefit.features.tables.privacy import LEAST_SOURCES, are_contact_details
+from densefit.support.arrays import has_fractions
 
 # The kinds of column that a model file may hold.
 AnyColumn = Number | Exposure | Boolean | Date | Category | Text
@@ -150,8 +151,7 @@ def _filled_texts(cells: Cells) -> Counter[str]:
 
     The sample takes even steps through the sorted cells, so the order of the rows does not matter.
     """
-    is_filled = cells.numerals.unreadable | ~np.isnan(cells.numerals.values)
-    places = np.flatnonzero(is_filled)
+    places = np.flatnonzero(cells.numerals.is_filled)
     rows = cells.counts[places]
     if len(places) > _VALUES_TO_JUDGE and cells.is_text:
         places = places[pc.sort_indices(cells.values.take(places))]
@@ -191,10 +191,8 @@ def _numbers_and_others(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
 
     A number in an unrelated unit counts among the others, since 12A beside 12B is a code.
     """
-    numerals = cells.numerals
     is_number = ~np.isnan(NumberFormat(unit=commonest_unit(cells)).read(cells))
-    is_filled = numerals.unreadable | ~np.isnan(numerals.values)
-    return is_number, is_filled & ~is_number
+    return is_number, cells.numerals.is_filled & ~is_number
 
 
 def _are_plain_amounts(cells: Cells, texts: list[str]) -> bool:
@@ -229,8 +227,7 @@ def _has_codes_among_whole_numbers(cells: Cells, is_other: np.ndarray) -> bool:
     A mark has no digits, and a typing error does not recur. One code alone is not lost, since the
     model can tell that the number is missing.
     """
-    numbers = cells.numerals.values
-    if (numbers > np.floor(numbers)).any():
+    if has_fractions(cells.numerals.values):
         return False
     recurring = np.flatnonzero(is_other & (cells.counts >= LEAST_SOURCES))
     codes = [text for text in map(cells.text_at, recurring) if any(map(str.isdigit, text))]

@@ -63,9 +63,13 @@ def tied_by_individual(
     return merged_groups(groups, individuals)
 
 
+def group_count(groups: np.ndarray) -> int:
+    return 1 + int(np.count_nonzero(np.diff(np.sort(groups))))
+
+
 def least_sources(groups: np.ndarray) -> int:
     """How many sources must share a value for it to be stored: 5, or fewer in a tiny table."""
-    count = 1 + int(np.count_nonzero(np.diff(np.sort(groups))))
+    count = group_count(groups)
     return min(count, int(np.clip(count // 4, 2, LEAST_SOURCES)))
 
 

@@ -1,9 +1,7 @@
 """A table's schema: which columns a model uses, and how each is read."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
@@ -12,42 +10,25 @@ import numpy as np
 
 from densefit.data.cells import Cells
 from densefit.data.frames import column_of_record, few_records, only_record
-from densefit.data.headings import has_id_heading
 from densefit.data.missing import blanked_table, codes_for
-from densefit.data.options import Names, ReadOptions
-from densefit.data.raw_dataset import Inputs, RawDataset
+from densefit.data.options import Names
+from densefit.data.raw_dataset import Inputs
 from densefit.data.sources import as_table
 from densefit.data.table import Table
 from densefit.features.base import Features
 from densefit.features.encoded import Encoded
 from densefit.features.pretrained.encoder import Encoder
 from densefit.features.schema import Schema
-from densefit.features.tables.categories import Category, in_one_case
-from densefit.features.tables.columns import Date, Exposure, Number, Text
-from densefit.features.tables.inference import (
-    AnyColumn,
-    as_free_text,
-    infer_column,
-    infer_items,
-)
-from densefit.features.tables.privacy import duplicates_as_groups
+from densefit.features.tables.categories import Category
+from densefit.features.tables.columns import Number, Text
+from densefit.features.tables.inference import AnyColumn
 from densefit.features.tables.reader import TableReader, cells_for
-from densefit.features.weighting import row_equivalents
-from densefit.support import limits
 from densefit.support.errors import DensefitError, listing
 from densefit.support.graph import Graph, Value
 from densefit.support.notices import Notes
 
 # For each column that is left out, by name, the reason why.
 Reasons = dict[str, str]
-
-# The options with which the user keeps a column that was left out for one of these reasons.
-OVERRIDES = {
-    "id": "--categorical or --numeric",
-    "contact details": "--categorical",
-    "free text": "--text or --categorical",
-    "a copy of the target": "--categorical or --numeric",
-}
 
 # With more rows, a column that is wholly blank deserves a notice, although each cell is plain.
 _MOST_PLAIN_ROWS = 25
@@ -69,27 +50,6 @@ class TableSchema(Schema, frozen=True, dict=True, tag="table"):
     kind = "table"
     columns: tuple[AnyColumn, ...]
     left_out: Reasons = {}  # noqa: RUF012
-
-    @classmethod
-    def fit(cls, raw: RawDataset, options: ReadOptions, reasons: Reasons, notes: Notes) -> Self:
-        """`reasons` has the columns that are already known to be left out."""
-        raw_rows = raw.train[row_equivalents(raw.train.row_weights) > 0]
-        table = raw_rows.inputs
-        assert isinstance(table, Table)
-        if raw.remainder:
-            table = replace(table, rows_elsewhere=raw.remainder.total - table.shape[0])
-        columns, reasons = infer_columns(table, options, reasons, raw_rows.groups)
-        if not columns:
-            raise DensefitError(f"no column is left to learn from. {'; '.join(left_out(reasons))}")
-        _note_columns(columns, table, options, notes)
-        note_left_out(reasons, options, notes)
-        return cls(
-            tuple(columns),
-            source_columns=raw.columns,
-            targets=raw.targets,
-            id_column=id_column(reasons, options),
-            left_out=reasons,
-        )
 
     @property
     def column_names(self) -> list[str]:
@@ -289,120 +249,3 @@ def kind_name(column: AnyColumn) -> str:
     if not column.is_list_item:
         return column.kind
     return "vector" if isinstance(column, Number) else "set of labels"
-
-
-def _note_columns(
-    columns: Sequence[AnyColumn], table: Table, options: ReadOptions, notes: Notes
-) -> None:
-    """Tell the user how each column is read."""
-    notes.tell(*_grouped({column.source: f"Read as {kind_name(column)}" for column in columns}))
-    merged = [column.name for column in columns if has_merged_cases(column, table, options)]
-    if merged:
-        notes.warn(
-            f"Categories that differ only in upper and lower case count as one in "
-            f"{listing(merged)}; --categorical keeps them apart"
-        )
-    unnamed = [column.name for column in columns if _has_unnamed_categories(column, table)]
-    if unnamed:
-        notes.tell(f"Rare or personal categories are not stored by name: {listing(unnamed)}")
-
-
-def has_merged_cases(column: AnyColumn, table: Table, options: ReadOptions) -> bool:
-    if not isinstance(column, Category):
-        return False
-    cells = table.columns[column.name]
-    if cells.is_nominal or column.name in named_kinds(table, options):
-        return False
-    return in_one_case(cells) is not cells
-
-
-def _has_unnamed_categories(column: AnyColumn, table: Table) -> bool:
-    if not isinstance(column, Category):
-        return False
-    named = {text.casefold() for text in column.categories}
-    return any(text.casefold() not in named for text in table.columns[column.name].texts)
-
-
-def named_kinds(table: Table, options: ReadOptions) -> dict[str, type[AnyColumn]]:
-    """The columns whose kind the user has set. These are used even if they look useless."""
-    asked: dict[type[AnyColumn], Names | None] = {
-        Number: options.numeric,
-        Category: options.categorical,
-        Date: options.dates,
-        Text: options.text,
-        Exposure: (options.exposure_column,) if options.exposure_column else None,
-    }
-    kinds = {}
-    for kind, names in asked.items():
-        for name in table.resolve_all(names or ()):
-            kinds[name] = kind
-    return kinds
-
-
-def infer_columns(
-    table: Table, options: ReadOptions, reasons: Reasons, groups: np.ndarray | None = None
-) -> tuple[list[AnyColumn], Reasons]:
-    """Fit the usable columns, and return them with the reasons for leaving out the others."""
-    kinds = named_kinds(table, options)
-    reasons = dict.fromkeys(table.resolve_all(options.ignore or ()), "ignored") | reasons
-    if options.id_column:
-        reasons = {table.resolve(options.id_column): "id"} | reasons
-    table = table.without(reasons)
-    columns: list[AnyColumn] = []
-    if groups is None:
-        groups = duplicates_as_groups(table)
-    for name, cells in table.columns.items():
-        found: list[AnyColumn] | AnyColumn | str
-        if kinds.get(name, Number) is Number and cells.holds_lists:
-            found = infer_items(name, cells, table.dialect, groups)
-        elif name in kinds:
-            found = kinds[name].fit(name, cells, table.dialect, groups)
-        else:
-            found = infer_column(name, table, groups)
-        if found == "free text" and options.reads_text:
-            found = as_free_text(name, cells, table.dialect, groups)
-        if isinstance(found, str):
-            reasons[name] = found
-        elif isinstance(found, list):
-            columns.extend(found)
-        else:
-            columns.append(found)
-    limits.COLUMNS.check(len(columns), "the table, with its lists,")
-    return columns, reasons
-
-
-def id_column(reasons: Reasons, options: ReadOptions) -> str | None:
-    """The column to copy to the predictions: the user's, or else the id with the plainest name."""
-    ids = [name for name, reason in reasons.items() if reason == "id"]
-    if options.id_column:
-        return ids[0]  # `infer_columns` puts it first.
-    return min(ids, key=lambda name: (not has_id_heading(name), len(name), name), default=None)
-
-
-def left_out(reasons: Reasons) -> list[str]:
-    return _grouped({name: f"Left out ({reason})" for name, reason in reasons.items()})
-
-
-def note_left_out(reasons: Reasons, options: ReadOptions, notes: Notes) -> None:
-    """Mention what the user left out, and warn of what densefit did."""
-    asked = {}
-    guessed = {}
-    for name, reason in reasons.items():
-        if reason == "ignored" or name == options.id_column:
-            asked[name] = reason
-        else:
-            guessed[name] = reason
-    notes.tell(*left_out(asked))
-    distinct_reasons = dict.fromkeys(guessed.values())
-    for reason, line in zip(distinct_reasons, left_out(guessed)):
-        if reason in OVERRIDES:
-            line += f"; {OVERRIDES[reason]} uses such a column"
-        notes.warn(line)
-
-
-def _grouped(titles: dict[str, str]) -> list[str]:
-    """A line for each distinct title, which lists the columns that have it."""
-    groups = defaultdict(list)
-    for name, title in titles.items():
-        groups[title].append(name)
-    return [f"{title}: {listing(names, 20)}" for title, names in groups.items()]

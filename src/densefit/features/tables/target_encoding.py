@@ -35,7 +35,7 @@ _RESOLUTION = 1 / 32
 class Outcomes(NamedTuple):
     """The training rows' targets, as target encoding needs them."""
 
-    departures: np.ndarray  # Each label minus the weighted mean, with a column for each target.
+    residuals: np.ndarray  # Each label minus the weighted mean, with a column for each target.
     deviations: np.ndarray  # The standard deviation of each target.
     weights: np.ndarray  # How many rows each row counts as.
     folds: np.ndarray  # A row is encoded from the other folds. A group is never split.
@@ -44,24 +44,24 @@ class Outcomes(NamedTuple):
     @classmethod
     def of(cls, targets: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> Self:
         weights = row_equivalents(weights)
-        departures = targets - np.average(targets, 0, weights)
-        deviations = np.sqrt(np.average(departures**2, 0, weights))
+        residuals = targets - np.average(targets, 0, weights)
+        deviations = np.sqrt(np.average(residuals**2, 0, weights))
         _, firsts, places = np.unique(groups, return_index=True, return_inverse=True)
         drawn = np.random.default_rng(0).integers(_INNER_FOLDS, size=len(groups))
         folds = drawn[firsts[places]]  # Each row goes where its group's first row does.
-        return cls(departures, np.where(deviations > 0, deviations, 1), weights, folds, places)
+        return cls(residuals, np.where(deviations > 0, deviations, 1), weights, folds, places)
 
     def totals(self, places: np.ndarray, count: int) -> np.ndarray:
-        """For each of `count` keys: its sources, its rows' weight and their summed departures."""
+        """For each of `count` keys: its sources, its rows' weight and their summed residuals."""
         sources = count_sources(places, self.groups)
-        parts = (self.weights, *(self.weights * self.departures.T))
+        parts = (self.weights, *(self.weights * self.residuals.T))
         sums = [np.bincount(places, part, count) for part in parts]
         return np.column_stack([np.pad(sources, (0, count - len(sources))), *sums])
 
     def figures(self, totals: np.ndarray) -> np.ndarray:
         """From `totals` to the encoding: the log of the count, and the shrunk means, rounded."""
-        sources, weights, departures = np.hsplit(totals, [1, 2])
-        exact = np.hstack([np.log1p(weights), departures / (weights + _PRIOR_ROWS)])
+        sources, weights, residuals = np.hsplit(totals, [1, 2])
+        exact = np.hstack([np.log1p(weights), residuals / (weights + _PRIOR_ROWS)])
         steps = _RESOLUTION * np.append(1, self.deviations)
         return np.where(sources > 1, (exact / steps).round() * steps, 0)
 
@@ -145,14 +145,14 @@ def fit_target_encodings(
     singles = predictive((place,) for place in large_categories)
     paired = sorted(encoding.columns[0] for encoding in singles[:_MOST_PAIRED])
     encodings = singles + predictive(combinations(paired, 2))
-    columns_per_encoding = 1 + outcomes.departures.shape[1]
+    columns_per_encoding = 1 + outcomes.residuals.shape[1]
     return tuple(encodings[: _MOST_COLUMNS // columns_per_encoding])
 
 
 def _agreement(encoding: TargetEncoding, rows: np.ndarray, outcomes: Outcomes) -> float:
     """The z-score of the covariance between the labels and their out-of-fold encodings."""
     means = encoding.out_of_fold(rows, outcomes)[:, 1:]
-    products = outcomes.weights * (means * outcomes.departures).sum(axis=1)
+    products = outcomes.weights * (means * outcomes.residuals).sum(axis=1)
     return float(products.sum() / (np.linalg.norm(products) + 1e-12))
 
 

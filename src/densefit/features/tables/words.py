@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Self
 import msgspec
 import numpy as np
 
+from densefit.data.split import connected_rows
 from densefit.features.tables.privacy import count_sources, least_sources, mask_identifiers
 from densefit.support.arrays import slices
 
@@ -178,8 +179,6 @@ def _minhashes(owners: np.ndarray, hashes: np.ndarray, count: int) -> np.ndarray
 
 def _near_duplicates(signatures: np.ndarray) -> np.ndarray:
     """A cluster number for each text. Texts that share about half of their words get the same."""
-    from scipy.sparse import coo_array, csgraph
-
     count = len(signatures)
     links = []
     # A band is two positions of the signature. A text is compared with the first that has its band.
@@ -190,7 +189,6 @@ def _near_duplicates(signatures: np.ndarray) -> np.ndarray:
         alike = np.flatnonzero(similarities >= 0.5)
         links.append([alike, partners[alike]])
     starts, ends = np.hstack(links)
-    graph = coo_array((np.ones(len(starts)), (starts, ends)), (count, count))
-    _, clusters = csgraph.connected_components(graph, directed=False)
+    clusters = connected_rows(count, starts, ends)
     is_template = np.bincount(clusters)[clusters] > min(_MOST_DUPLICATES, count / 2)
     return np.where(is_template, count + np.arange(count), clusters)

@@ -13,6 +13,8 @@ from densefit.features.encoded import BLANK_TEXT, Encoded
 from densefit.features.rows import Rows
 from densefit.features.schema import Schema
 from densefit.features.tables.columns import UNSEEN
+from densefit.features.tables.privacy import group_count
+from densefit.features.weighting import systematic_sample
 from densefit.model.predictor import Predictor
 
 _ROWS = 12
@@ -55,7 +57,7 @@ def _shuffled_quantiles(schema: Schema, sample: Rows, cells: Encoded) -> np.ndar
     groups = sample.groups
     by_column = np.ascontiguousarray(cells.cells().T, np.float64)
     # Data from a few sites has very few groups. Then all of them must share a value.
-    fewest = int(np.clip(np.count_nonzero(np.diff(np.sort(groups))) + 1, 3, _FEWEST_GROUPS))
+    fewest = int(np.clip(group_count(groups), 3, _FEWEST_GROUPS))
     background = np.full((_ROWS, len(by_column)), BLANK_TEXT)
     for place, kind in enumerate(schema.kinds_by_column):
         if kind != "text":
@@ -111,18 +113,12 @@ def _centred(
     return rows
 
 
-def _evenly_by_weight(weights: np.ndarray, count: int) -> np.ndarray:
-    """A systematic sample: the rows at the middles of `count` equal shares of the weight."""
-    totals = np.cumsum(weights)
-    return np.searchsorted(totals, (np.arange(count) + 0.5) * totals[-1] / count, side="right")
-
-
 def _shareable_quantiles(
     values: np.ndarray, weights: np.ndarray, groups: np.ndarray, fewest: int, kind: str
 ) -> np.ndarray:
     """A column's quantiles, with a stand-in for each value that fewer than `fewest` groups have."""
     order = np.argsort(values)
-    quantiles = values[order[_evenly_by_weight(weights[order], _ROWS)]]
+    quantiles = values[order[systematic_sample(weights[order], _ROWS, "right")]]
     filled = order[np.isfinite(values)[order]]
     column = _SortedColumn(values[filled], groups[filled], fewest)
     for value in sorted(set(quantiles[np.isfinite(quantiles)].tolist())):

@@ -24,7 +24,7 @@ from densefit.support.arrays import slices
 from densefit.tasks.labels import mean_filled
 from densefit.tasks.numbers import as_numbers
 from densefit.tasks.task import DEFAULT_COVERAGE
-from densefit.training.profile.ranges import InputRanges, influential_rows
+from densefit.training.profile.ranges import InputRanges
 
 _STEPS = 6  # The number of steps across a column's range.
 _SWEEPS = 240  # The number of curves, which is shared among the columns.
@@ -55,7 +55,7 @@ def fit_extrapolation(
 ) -> Extrapolation:
     """Measure each column's slope, curvature and drift, for each of the model's targets."""
     task = predictor.task
-    rows = influential_rows(trained_on)
+    rows = trained_on.influential()
     width = ranges.edges.shape[1]
     slopes, curvatures, drifts = np.zeros((3, width, task.target_count))
     if width > limits.EXPLAINED_COLUMNS.most:

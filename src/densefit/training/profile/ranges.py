@@ -16,7 +16,6 @@ from densefit.features.rows import Rows
 from densefit.features.schema_choice import AnySchema
 from densefit.features.tables.categories import Category
 from densefit.features.tables.columns import UNSEEN, Date, Number
-from densefit.features.weighting import row_equivalents
 from densefit.model.training_range import FALSE_ALARM_RATE, TrainingRange
 from densefit.support.arrays import is_sparse, slices
 from densefit.support.rounding import round_up
@@ -38,7 +37,7 @@ class InputRanges(NamedTuple):
 
     @classmethod
     def fit(cls, schema: AnySchema, rows: Rows, new_value_column: int | None) -> "InputRanges":
-        rows = influential_rows(rows)
+        rows = rows.influential()
         if not schema.columns:
             return _matrix_ranges(rows)
         every_column = np.arange(len(schema.columns))
@@ -65,14 +64,9 @@ def _covering(limits: np.ndarray, lows: np.ndarray, highs: np.ndarray) -> np.nda
     return np.array([np.minimum(limits[0], lows), np.maximum(limits[1], highs)])
 
 
-def influential_rows(rows: Rows) -> Rows:
-    """Leave out the rows whose weight is too small to have taught the model anything."""
-    return rows[row_equivalents(rows.weights) > 0]
-
-
 def extended_range(known: TrainingRange, rows: Rows) -> TrainingRange:
     """The range after `partial_fit` on these rows. An unknown category stays outside it."""
-    rows = influential_rows(rows)
+    rows = rows.influential()
     outside = known.outside(rows.encoded[rows.index])
     is_usable = np.isfinite(outside.values) & np.isfinite(known.highs[outside.columns])
     columns = outside.columns[is_usable]
@@ -140,7 +134,7 @@ def _blocks(rows: Rows) -> Iterator[tuple[slice, Encoded]]:
     row_size = encoded.width
     if encoded.sparse is not None:
         # At most ten times the stored cells are made dense, as only well-filled columns ever are.
-        row_size = 10 * encoded.stored_count // len(encoded) + 1
+        row_size = 10 * encoded.sparse.nnz // len(encoded) + 1
     for piece in slices(len(rows), max(1, _CELLS_AT_ONCE // row_size)):
         yield piece, encoded[rows.index[piece]]
 

@@ -19,10 +19,11 @@ from densefit.data.headings import (
     YEAR_WORDS,
     words,
 )
-from densefit.data.split import forward_blocks, has_fractions, numbered
+from densefit.data.split import forward_blocks, numbered
 from densefit.data.table import Table
 from densefit.features.tables.columns import Column, Date, Number
 from densefit.features.tables.inference import kind_of
+from densefit.support.arrays import has_fractions
 from densefit.support.errors import DensefitError
 from densefit.training.splits.dependence import Times
 from densefit.training.splits.probe import MOST_PROBED_ROWS, Proposal, whole_groups

@@ -12,7 +12,8 @@ import numpy as np
 
 from densefit.data.headings import has_id_heading
 from densefit.data.labelled_table import group_numbers
-from densefit.data.split import first_rows_of, has_fractions, numbered, stable_order
+from densefit.data.split import first_rows_of, numbered, stable_order
+from densefit.support.arrays import has_fractions
 from densefit.training.splits.probe import Proposal, whole_groups
 from densefit.training.splits.reading import MOST_COLUMNS, Reading, z_score
 

@@ -8,7 +8,8 @@ from densefit.data.cells import Cells
 from densefit.data.options import ReadOptions
 from densefit.data.raw_dataset import RawRows
 from densefit.data.split import numbered
-from densefit.features.tables.schema import Reasons, infer_columns, named_kinds
+from densefit.features.tables.schema import Reasons
+from densefit.features.tables.schema_fitting import infer_columns, named_kinds
 from densefit.tasks.labels import label_columns
 
 _LEAST_ROWS = 20  # Fewer could match by chance.
