@@ -13,7 +13,8 @@ from densefit.net.activations import ACTIVATIONS
 from densefit.net.embeddings import Mixed
 from densefit.net.losses import CrossEntropy, Head, Heads, Quantile, Tweedie
 from densefit.net.monotone import monotone_bounds
-from densefit.net.optimisers import AdamW, Muon
+from densefit.net.muon import Muon
+from densefit.net.optimisers import AdamW
 from densefit.support.thread_pool import open_thread_pool
 
 TANH, ROWS = ACTIVATIONS["tanh"], 63

@@ -26,16 +26,14 @@ from densefit.net import (
     Shape,
     check_gradients,
 )
-from densefit.net.blocks import STORED_KINDS, stored_as
 from densefit.net.embeddings import Mixed
-from densefit.net.storage import StoredBlock, restore_blocks, store_block
+from densefit.net.storage import STORED_KINDS, StoredBlock, restore_blocks, store_block
 from densefit.support.archive import Archive
 from densefit.support.thread_pool import open_thread_pool
 
 # 1. The reference class.
 
 
-@stored_as("scale")
 @dataclass(frozen=True)
 class Scale(Block):
     """y = multiplier * g * x, with a learnt gain g for each dense input."""
@@ -62,6 +60,9 @@ class Scale(Block):
         if type(after.block) is not Dense or after.block.sources is not None:
             return [trained, *following]
         return [after._replace(weights=after.weights * (self.multiplier * trained.gains)), *rest]
+
+
+STORED_KINDS[Scale] = "scale"
 
 
 # 2. The kernels.

@@ -41,7 +41,9 @@ def test_gradients_match_pytorch(torch, loss, name, factor, targets):
 def test_terms_match_their_gradients_beside_a_quantile(loss):
     heads = Heads((Head(loss, 2), Head(Quantile(0.9, 0.3), 2)))
     assert (
-        max(check_gradients(Network.create((2, 5, 4), activation="tanh"), SCORES, COUNTS, heads))
+        max(
+            check_gradients(Network.create((2, 5, 4), activation="tanh"), SCORES, COUNTS % 2, heads)
+        )
         < 1e-6
     )
 

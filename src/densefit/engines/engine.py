@@ -229,7 +229,12 @@ class Engine:
     def _step(self, batch: Batches, rate: float, step: int, random: Random) -> Array:
         network, rule, inputs = self.network, self.rule, batch.computed_inputs
         loss = network.backpropagate(
-            inputs, batch.targets, rule.loss, weights=batch.weights, l2=rule.l2, random=random
+            inputs,
+            batch.targets,
+            rule.loss.unchecked,
+            weights=batch.weights,
+            l2=rule.l2,
+            random=random,
         )
         with self._keeping_unused_embeddings(inputs):
             rule.optimiser.update(network, self.optimiser_state, rate, step)

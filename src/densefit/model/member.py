@@ -25,7 +25,7 @@ from densefit.features.images.views import View
 from densefit.features.tables.shared_features import SharedColumns
 from densefit.net.blocks import Dense
 from densefit.net.embeddings import Mixed
-from densefit.net.layers import Backward, Mode
+from densefit.net.layers import Backward, Mode, Random
 from densefit.net.network import Network, NetworkState
 from densefit.support.arrays import Array, map_values, namespace, slices
 from densefit.support.errors import DensefitError
@@ -165,9 +165,18 @@ class _CheckedNetwork(Network):
         self._check(inputs)
         return super().scores(inputs)
 
-    def _forward(self, inputs: Array | Mixed, mode: Mode) -> tuple[Array, Backward]:
+    def forward(
+        self,
+        inputs: Array | Mixed,
+        *,
+        training: bool = False,
+        random: Random | None = None,
+        needs_input_gradient: bool = True,
+    ) -> tuple[Array, Backward]:
         self._check(inputs)
-        return super()._forward(inputs, mode)
+        return super().forward(
+            inputs, training=training, random=random, needs_input_gradient=needs_input_gradient
+        )
 
     def _check(self, inputs: Array | Mixed) -> None:
         """Encoded rows can have the right width by chance, and would then give wrong outputs."""

@@ -29,7 +29,7 @@ class ActivationFunction:
 
 
 class Relu(ActivationFunction):
-    """max(x, 0)"""
+    """f(x) = max(x, 0). Its slope is 1 where x > 0, and 0 elsewhere."""
 
     def value(self, x: Array) -> Array:
         return x.clip(0, None)
@@ -38,17 +38,9 @@ class Relu(ActivationFunction):
         return namespace(x).astype(x > 0, x.dtype)
 
 
-class Abs(ActivationFunction):
-    """|x|. A unit that detects an edge in an image then responds whichever side is brighter."""
-
-    def value(self, x: Array) -> Array:
-        return abs(x)
-
-    def slope(self, x: Array) -> Array:
-        return namespace(x).sign(x)
-
-
 class Sigmoid(ActivationFunction):
+    """f(x) = 1 / (1 + exp(-x)). Its slope is f(x) (1 - f(x)), which is at most 1/4."""
+
     def value(self, x: Array) -> Array:
         return sigmoid(x)
 
@@ -58,6 +50,8 @@ class Sigmoid(ActivationFunction):
 
 
 class Tanh(ActivationFunction):
+    """f(x) = tanh(x). Its slope is 1 - f(x)^2."""
+
     def value(self, x: Array) -> Array:
         return namespace(x).tanh(x)
 
@@ -66,7 +60,7 @@ class Tanh(ActivationFunction):
 
 
 class Gelu(ActivationFunction):
-    """The tanh approximation of Hendrycks and Gimpel's GELU."""
+    """Hendrycks and Gimpel's f(x) = x P(Z < x) for a standard normal Z, approximated with tanh."""
 
     def value(self, x: Array) -> Array:
         return x * (1 + self._gate(x)) / 2
@@ -80,7 +74,7 @@ class Gelu(ActivationFunction):
 
 
 class Silu(ActivationFunction):
-    """x * sigmoid(x)"""
+    """f(x) = x sigmoid(x), which is a smooth ReLU."""
 
     def value(self, x: Array) -> Array:
         return x * sigmoid(x)
@@ -88,6 +82,16 @@ class Silu(ActivationFunction):
     def slope(self, x: Array) -> Array:
         gate = sigmoid(x)
         return gate * (1 + x * (1 - gate))
+
+
+class Abs(ActivationFunction):
+    """f(x) = |x|. A unit that detects an edge then responds whichever side is brighter."""
+
+    def value(self, x: Array) -> Array:
+        return abs(x)
+
+    def slope(self, x: Array) -> Array:
+        return namespace(x).sign(x)
 
 
 def sigmoid(x: Array) -> Array:

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise, zip_longest
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypedDict
 
 import numpy as np
 
@@ -24,6 +24,16 @@ class Placement(NamedTuple):
     biases: slice
     gains: slice
     units: slice  # Among the outputs of all blocks; also indexes the running statistics.
+
+
+class DenseOptions(TypedDict, total=False):
+    """The keywords of `Architecture.dense`."""
+
+    activation: str | ActivationFunction | Sequence[str | ActivationFunction]
+    batch_norm: bool
+    dropout: Sequence[float]
+    sources: Sequence[np.ndarray]
+    embeddings: int
 
 
 class Architecture:
@@ -85,6 +95,14 @@ class Architecture:
             blocks[0] = replace(blocks[0], embeddings=embeddings)
         return cls(sizes[0], blocks)
 
+    def __repr__(self) -> str:
+        """The sizes from the inputs to the outputs, such as `4 -> 16 (relu) -> 3`."""
+        stages = [str(self.sizes[0])]
+        for block, units in zip(self.blocks, self.sizes[1:]):
+            details = ", ".join(_details(block))
+            stages.append(f"{units} ({details})" if details else str(units))
+        return " -> ".join(stages)
+
     @property
     def weights_per_row(self) -> int:
         """The number of weights that every example uses, which leaves out the embeddings."""
@@ -104,6 +122,24 @@ class Architecture:
     def unit_count(self) -> int:
         """The number of outputs of all blocks together."""
         return sum(self.sizes[1:])
+
+
+def _details(block: Block) -> list[str]:
+    """What a block does, apart from weighted sums."""
+    if type(block) is not Dense:
+        return [block.name]
+    details = []
+    if block.sources is not None:
+        details.append(f"{block.tile_count} tiles")
+    if block.embeddings:
+        details.append(f"{block.embeddings} embeddings")
+    if block.batch_norm:
+        details.append("batch norm")
+    if block.activation:
+        details.append(block.activation.name)
+    if block.dropout:
+        details.append(f"dropout {block.dropout:g}")
+    return details
 
 
 def _consecutive_slices(lengths: Iterable[int], start: int) -> list[slice]:

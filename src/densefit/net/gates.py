@@ -17,8 +17,9 @@ import numpy as np
 
 from densefit.net import layers
 from densefit.net.activations import ActivationFunction
-from densefit.net.blocks import Block, Dense, Owned, Shape, Trained
+from densefit.net.blocks import Block, Dense, Owned, Shape
 from densefit.net.embeddings import Embeddings
+from densefit.net.folding import Trained
 from densefit.net.layers import Backward, Layer, Mode, Parameter
 from densefit.support.arrays import Array, namespace
 
@@ -162,8 +163,8 @@ class _GatedSums:
         rows = len(weights.value)
         matrix, knots = block.products(weights.value, gains.value)
         embeddings = xp.concat([categories.value, knots])
-        dense = Parameter(matrix, xp.zeros_like(matrix))
-        table = Parameter(embeddings, xp.zeros_like(embeddings))
+        dense = Parameter.of(matrix)
+        table = Parameter.of(embeddings)
         sums: Layer = layers.Linear(dense)
         if len(embeddings):
             sums = Embeddings(sums, table)

@@ -1,4 +1,9 @@
-"""Compare backpropagation with central differences."""
+"""The gradient check, which compares backpropagation with central differences.
+
+Nudge one number theta up and down by a small h, and see how the loss L moves:
+
+    dtheta = (L(theta + h) - L(theta - h)) / (2 h),  very nearly
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple

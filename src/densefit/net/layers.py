@@ -1,16 +1,19 @@
 """The layers, each with its forward rule and its derivative. Start reading here.
 
-A layer's `forward` returns its outputs y and a function, `backward`. That function is given dy, the
-gradient of the loss with respect to y. It writes the gradients of the layer's own parameters, and
-returns dx, the gradient with respect to the layer's inputs x. Backpropagation calls these functions
-from the last layer to the first.
+A layer turns inputs x into outputs y. Both have a row for each example. A d before a name means the
+gradient of the loss L with respect to it, so dy is dL/dy, and has the shape of y.
 
-Arrays have a row for each example, and may be NumPy arrays or PyTorch tensors.
+A layer's `forward` returns y and a function, `backward`. That function is given dy. It writes the
+gradients of the layer's own parameters, and returns dx. Backpropagation calls these functions from
+the last layer to the first.
+
+Arrays may be NumPy's or PyTorch's. `namespace(array)` gives the library of one, so read `xp.sum` as
+`numpy.sum`.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -40,13 +43,23 @@ class Mode(NamedTuple):
 
 
 class Parameter(NamedTuple):
-    """Matching views into the network's flat parameters and its flat gradient."""
+    """Numbers that are learnt, and an array of the same shape for their gradient."""
 
     value: Array
     gradient: Array
 
+    @classmethod
+    def of(cls, value: Array) -> Self:
+        """A parameter with these values, and a gradient of zero."""
+        return cls(value, namespace(value).zeros_like(value))
+
+    def __repr__(self) -> str:
+        return f"Parameter(shape={tuple(self.value.shape)})"
+
 
 class Layer(Protocol):
+    """Anything with a `forward` that returns its outputs and its `backward` function."""
+
     def forward(self, inputs: Array, mode: Mode) -> tuple[Array, Backward]: ...
 
 
@@ -91,21 +104,65 @@ class Bias:
 
 
 @dataclass
+class Activation:
+    """A nonlinear function f, applied to each number on its own.
+
+    y  = f(x)
+    dx = dy * f'(x)
+    """
+
+    function: ActivationFunction
+
+    def forward(self, inputs: Array, mode: Mode) -> tuple[Array, Backward]:
+        def backward(gradient: Array) -> Array:
+            return gradient * self.function.slope(inputs)
+
+        return self.function.value(inputs), backward
+
+
+@dataclass
+class Dropout:
+    """Set random units to zero in training, and scale up the rest so that the mean is unchanged.
+
+        m  = 0 with probability `rate`, and otherwise 1 / (1 - rate)
+        y  = x * m
+        dx = dy * m
+
+    In prediction, y = x.
+    """
+
+    rate: float
+
+    def forward(self, inputs: Array, mode: Mode) -> tuple[Array, Backward]:
+        if not mode.training:
+            return inputs, lambda gradient: gradient
+        if mode.random is None:
+            raise ValueError("training with dropout needs random=numpy.random.default_rng()")
+        kept = mode.random.random(inputs.shape) >= self.rate
+        mask = namespace(inputs).astype(kept, inputs.dtype) / (1 - self.rate)
+
+        def backward(gradient: Array) -> Array:
+            return gradient * mask
+
+        return inputs * mask, backward
+
+
+@dataclass
 class BatchNorm:
     """Standardise each unit over the batch, then scale it by a learnt gain g.
 
-    z  = (x - mean(x)) / s,  where s = sqrt(variance(x) + epsilon)
-    y  = g * z
-    dg = sum(dy * z)
-    dx = g / s * (dy - mean(dy) - z * mean(dy * z))
+        z  = (x - mean(x)) / s,  where s = sqrt(variance(x) + epsilon)
+        y  = g * z
+        dg = sum(dy * z)
+        dx = g / s * (dy - mean(dy) - z * mean(dy * z))
 
     Sums and means run over the examples. Prediction uses moving averages of the mean and variance
     instead, so that a row's answer does not depend on its batch. A `Bias` follows as the shift.
     """
 
     gains: Parameter
-    running_mean: Array
-    running_variance: Array
+    running_mean: Array = field(repr=False)
+    running_variance: Array = field(repr=False)
 
     def forward(self, inputs: Array, mode: Mode) -> tuple[Array, Backward]:
         xp = namespace(inputs)
@@ -127,55 +184,3 @@ class BatchNorm:
             return gradient * (self.gains.value * scale)
 
         return standard * self.gains.value, backward
-
-
-def batch_norm_as_affine(
-    gains: Array, biases: Array, mean: Array, variance: Array
-) -> tuple[Array, Array]:
-    """In prediction, batch normalisation and the bias after it are one scale and one shift."""
-    scale = gains / (variance + NORM_EPSILON) ** 0.5
-    return scale, biases - scale * mean
-
-
-@dataclass
-class Activation:
-    """A nonlinear function f, applied to each number on its own.
-
-    y  = f(x)
-    dx = dy * f'(x)
-    """
-
-    function: ActivationFunction
-
-    def forward(self, inputs: Array, mode: Mode) -> tuple[Array, Backward]:
-        def backward(gradient: Array) -> Array:
-            return gradient * self.function.slope(inputs)
-
-        return self.function.value(inputs), backward
-
-
-@dataclass
-class Dropout:
-    """Set random units to zero in training, and scale up the rest so that the mean is unchanged.
-
-    m  = 0 with probability `rate`, and otherwise 1 / (1 - rate)
-    y  = x * m
-    dx = dy * m
-
-    In prediction, y = x.
-    """
-
-    rate: float
-
-    def forward(self, inputs: Array, mode: Mode) -> tuple[Array, Backward]:
-        if not mode.training:
-            return inputs, lambda gradient: gradient
-        if mode.random is None:
-            raise ValueError("training with dropout needs random=numpy.random.default_rng()")
-        kept = mode.random.random(inputs.shape) >= self.rate
-        mask = namespace(inputs).astype(kept, inputs.dtype) / (1 - self.rate)
-
-        def backward(gradient: Array) -> Array:
-            return gradient * mask
-
-        return inputs * mask, backward

@@ -9,12 +9,14 @@ Units of both directions let the network bend both ways, and units of direction 
 all other columns. Training keeps to the bounds by clipping the parameters after each step.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
 from densefit.net.architecture import Architecture
+from densefit.net.blocks import Block, Dense, Owned
 from densefit.net.network import Network, NetworkState
+from densefit.support.errors import DensefitError
 
 _DIRECTIONS = (1, -1, 0)  # Hidden units take these in turn.
 
@@ -24,6 +26,17 @@ class Bounds(NamedTuple):
 
     lows: np.ndarray
     highs: np.ndarray
+
+
+@runtime_checkable
+class Boundable(Protocol):
+    """A block other than `Dense` can be made monotone only if it has this method."""
+
+    def bound(self, lows: Owned, highs: Owned, no_less: np.ndarray, no_more: np.ndarray) -> None:
+        """Set the bounds on the parameters that keep some weights no less, or no more, than zero.
+
+        Both masks have a row for each unit and a column for each dense input.
+        """
 
 
 def monotone_bounds(architecture: Architecture, inputs: np.ndarray, outputs: np.ndarray) -> Bounds:
@@ -38,8 +51,21 @@ def monotone_bounds(architecture: Architecture, inputs: np.ndarray, outputs: np.
         is_bound = (sources != 0) & ~np.isnan(signs)
         no_less = is_bound & (signs >= 0)
         no_more = is_bound & (signs <= 0)
-        block.bound(lows.owned[index], highs.owned[index], no_less, no_more)
+        _bound(block, lows.owned[index], highs.owned[index], no_less, no_more)
     return Bounds(lows.parameters, highs.parameters)
+
+
+def _bound(
+    block: Block, lows: Owned, highs: Owned, no_less: np.ndarray, no_more: np.ndarray
+) -> None:
+    if type(block) is Dense and block.sources is None:
+        lows.weights.value[no_less] = 0
+        highs.weights.value[no_more] = 0
+        lows.gains.value[...] = 0  # A negative gain would turn a unit's direction round.
+    elif isinstance(block, Boundable):
+        block.bound(lows, highs, no_less, no_more)
+    else:
+        raise DensefitError(f"the block {block.name} cannot be made monotone")
 
 
 def _network_filled_with(value: float, architecture: Architecture) -> Network:

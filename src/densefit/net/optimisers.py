@@ -1,18 +1,15 @@
-"""Optimisers. `start` returns the state, and `update` changes it and the parameters in place."""
+"""Optimisers, which move the parameters theta against their gradient dtheta.
+
+`start` returns what an optimiser remembers between steps, and `update` changes that and the
+parameters in place. Weight decay multiplies the weights by 1 - rate * weight_decay before a step.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from densefit.net.architecture import Architecture
-from densefit.net.blocks import Block, Dense
 from densefit.net.network import Network
 from densefit.support.arrays import Array, namespace
-
-NEWTON_SCHULZ_STEPS = 3
-NEWTON_SCHULZ_COEFFICIENTS = (3.4445, -4.7750, 2.0315)  # From Jordan et al. 2024.
-MUON_STEP_SIZE = 0.6  # A step's root mean square at a rate of 1: about twice that of AdamW.
-TINY_SQUARE = 1e-24
 
 # Each entry is one number for all steps, or an array with a number for each step.
 Coefficients = tuple[np.ndarray | float, ...]
@@ -22,7 +19,10 @@ Coefficients = tuple[np.ndarray | float, ...]
 class SGD:
     """Stochastic gradient descent, with momentum and decoupled weight decay.
 
-    `velocity = momentum * velocity + gradient`, and then `parameters -= rate * velocity`.
+        v     = momentum * v + dtheta
+        theta = theta - rate * v
+
+    Without momentum, the velocity v is just the gradient.
     """
 
     momentum: float = 0.0
@@ -49,8 +49,12 @@ class SGD:
 class AdamW:
     """Adam, with decoupled weight decay.
 
-    `parameters -= rate * mean / (sqrt(mean square) + epsilon)`.
-    Both means are moving averages of the gradient, corrected for their start at zero.
+        m     = momentum * m + (1 - momentum) * dtheta
+        s     = square_momentum * s + (1 - square_momentum) * dtheta^2
+        theta = theta - rate * m' / (sqrt(s') + epsilon)
+
+    Both means start at zero, so they are too small at first. m' and s' correct for that: each is
+    divided by 1 minus its momentum to the power of the step.
     """
 
     momentum: float = 0.9
@@ -75,71 +79,6 @@ class AdamW:
         corrected = rates / (1 - self.momentum**steps)
         square_correction = 1 / (1 - self.square_momentum**steps)
         return corrected, self.momentum, self.square_momentum, square_correction, self.epsilon
-
-
-@dataclass(frozen=True)
-class Muon(AdamW):
-    """AdamW, except that hidden weights move along their orthogonalised momentum.
-
-    Orthogonalisation makes all directions of a matrix learn at one pace (Jordan et al. 2024). It
-    applies to each tile, and to each untiled layer between two hidden layers. Its cost grows with
-    the units, so a tile or a layer of more than `most_units` uses AdamW.
-    """
-
-    most_units: int = 32
-    matrix_decay: float | None = None  # For the orthogonalised weights; `weight_decay` if None.
-
-    def orthogonalises(self, block: Block, is_first: bool) -> bool:
-        """Whether this block's weights take Muon's step, and not AdamW's."""
-        if not isinstance(block, Dense):
-            return False
-        is_tiled = block.sources is not None
-        is_between_hidden_layers = block.activation is not None and not is_first
-        if not (is_tiled or is_between_hidden_layers):
-            return False
-        return block.units <= self.most_units * block.tile_count
-
-    def update(self, network: Network, state: Array, rate: float, step: int) -> None:
-        xp = namespace(state)
-        matrices = self._matrices(network.architecture)
-        # AdamW's step moves every parameter, so Muon's starts from copies that are taken before it.
-        kept = 1 - rate * self._matrix_decay
-        decayed = [network.parameters[part] * kept for part, _ in matrices]
-        super().update(network, state, rate, step)
-        mean = state[0]
-        for (part, dimensions), weights in zip(matrices, decayed):
-            nesterov = self.momentum * mean[part] + (1 - self.momentum) * network.gradient[part]
-            tiles = orthogonalised(xp.reshape(nesterov, dimensions))
-            size = MUON_STEP_SIZE * max(tiles.shape[1:]) ** 0.5
-            network.parameters[part] = weights - rate * size * xp.reshape(tiles, (-1,))
-
-    def coefficients(self, rates: np.ndarray, steps: np.ndarray) -> Coefficients:
-        return *super().coefficients(rates, steps), 1 - rates * self._matrix_decay
-
-    @property
-    def _matrix_decay(self) -> float:
-        return self.weight_decay if self.matrix_decay is None else self.matrix_decay
-
-    def _matrices(self, architecture: Architecture) -> list[tuple[slice, tuple[int, int, int]]]:
-        """Where each orthogonalised block's weights lie, and their shape as a stack of tiles."""
-        matrices = []
-        for index, block in enumerate(architecture.blocks):
-            if isinstance(block, Dense) and self.orthogonalises(block, is_first=index == 0):
-                _, fan_in = architecture.shapes[index].weights
-                dimensions = block.tile_count, -1, fan_in
-                matrices.append((architecture.placements[index].weights, dimensions))
-        return matrices
-
-
-def orthogonalised(tiles: Array) -> Array:
-    """Bring each matrix's singular values near 1, by Newton-Schulz iterations."""
-    squares = namespace(tiles).sum(tiles**2, axis=(1, 2), keepdims=True)
-    tiles = tiles / (squares + TINY_SQUARE) ** 0.5
-    a, b, c = NEWTON_SCHULZ_COEFFICIENTS
-    for _ in range(NEWTON_SCHULZ_STEPS):
-        gram = tiles @ tiles.mT
-        tiles = a * tiles + (b * gram + c * gram @ gram) @ tiles
-    return tiles
 
 
 Optimiser = SGD | AdamW

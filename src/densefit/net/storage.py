@@ -1,6 +1,6 @@
 """The form that blocks take in a model file. A change here needs a new format version.
 
-A block that is declared with `stored_as` is stored as its fields. A file holds no code, so a custom
+A block that is listed in `STORED_KINDS` is stored as its fields. A file holds no code, so a custom
 block or activation is stored by name alone, and has to be given again when the file is loaded.
 """
 
@@ -12,10 +12,14 @@ import msgspec
 import numpy as np
 
 from densefit.net.activations import ACTIVATIONS, ActivationFunction
-from densefit.net.blocks import STORED_KINDS, Block, Dense
+from densefit.net.blocks import Block, Dense
 from densefit.support.errors import DensefitError
 from densefit.support.files import PathLike
 
+# The name of each class that model files hold, so that it loads without code. Each is a dataclass
+# whose fields are numbers, booleans, strings, None or arrays, except that one called `activation`
+# holds an activation. A subclass is not covered, and counts as custom.
+STORED_KINDS: dict[type[Block], str] = {Dense: "dense"}
 # A custom activation may have the name of a built-in one, and must never be taken for it.
 _CUSTOM = "own "
 
@@ -45,7 +49,7 @@ StoredBlock = StoredFields | StoredDense | str
 def store_block(block: Block) -> StoredBlock:
     if type(block) not in STORED_KINDS:
         return block.name
-    assert dataclasses.is_dataclass(block), "`stored_as` is only for dataclasses"
+    assert dataclasses.is_dataclass(block), "only a dataclass can be stored"
     fields = {field.name: getattr(block, field.name) for field in dataclasses.fields(block)}
     activation = fields.get("activation")
     if activation:

@@ -61,6 +61,14 @@ class TiledLinear:
         return namespace(self.weights.value).asarray(indices, device=self.weights.value.device)
 
 
+def full_matrix(weights: np.ndarray, sources: np.ndarray, input_count: int) -> np.ndarray:
+    """A tiled layer's weights with the zeros put back, so that each input has a column."""
+    matrix = np.zeros((len(weights), input_count), weights.dtype)
+    columns = np.repeat(sources, len(weights) // len(sources), axis=0)
+    np.put_along_axis(matrix, columns, weights, axis=1)
+    return matrix
+
+
 def grid_positions(height: int, width: int) -> np.ndarray:
     """The centres of a grid's cells in the unit square, row by row."""
     cells = np.indices((height, width)).reshape(2, -1).T

@@ -79,7 +79,7 @@ class LbfgsDriver(Driver):
             targets, weights = rows.for_training(job.task)
             share = len(rows) / len(job.fold.train)
             loss += share * network.backpropagate(
-                inputs, targets, job.loss, weights=weights, l2=self.spec.l2
+                inputs, targets, job.loss.unchecked, weights=weights, l2=self.spec.l2
             )
             gradient += share * network.gradient
         placements = network.architecture.placements

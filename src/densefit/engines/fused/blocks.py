@@ -42,7 +42,7 @@ from densefit.engines.fused.workspace import (
 )
 from densefit.net.blocks import Block, Dense
 from densefit.net.gates import Gated
-from densefit.net.optimisers import Muon
+from densefit.net.muon import Muon
 from densefit.support.errors import DensefitError
 
 

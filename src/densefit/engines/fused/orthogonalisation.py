@@ -19,7 +19,7 @@ from densefit.engines.fused.spans import spans
 from densefit.engines.fused.updates import Coefficients, read_coefficients, unless_negligible
 from densefit.engines.fused.vectors import contiguous, part, zeros
 from densefit.engines.fused.workspace import WORKSPACE, Workspace, transpose
-from densefit.net.optimisers import (
+from densefit.net.muon import (
     MUON_STEP_SIZE,
     NEWTON_SCHULZ_COEFFICIENTS,
     NEWTON_SCHULZ_STEPS,

@@ -15,7 +15,8 @@ from densefit.engines.fused.products import SCRATCH_SIZE, call_multiply, multipl
 from densefit.engines.fused.vectors import contiguous
 from densefit.engines.fused.workspace import aligned_zeros, padded_rows
 from densefit.features.augmentation import BLOCK
-from densefit.net.blocks import Dense, Trained
+from densefit.net.blocks import Dense
+from densefit.net.folding import Trained
 
 ROWS = 192  # In a block. It is a whole number of panels at every width of register.
 

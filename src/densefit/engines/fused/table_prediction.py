@@ -19,7 +19,7 @@ from densefit.engines.fused.vectors import add_product, address_of, broadcast, l
 from densefit.engines.fused.workspace import aligned_zeros, padded_rows
 from densefit.features.standard import Standardised
 from densefit.features.tables.expansion import FAR, SOFT_LIMIT, Expansion
-from densefit.net.blocks import Trained
+from densefit.net.folding import Trained
 
 # The kinds of dense features.
 _NUMBER, _CLIPPED_NUMBER, _PIECE, _FLAG, _WAVE, _GAP = range(6)

@@ -18,7 +18,8 @@ from densefit.engines.fused.family import ROW, Family, caller
 from densefit.engines.fused.float32 import ONE, ZERO, f32
 from densefit.engines.fused.spans import spans
 from densefit.engines.fused.vectors import zeros
-from densefit.net.optimisers import SGD, AdamW, Muon, Optimiser
+from densefit.net.muon import Muon
+from densefit.net.optimisers import SGD, AdamW, Optimiser
 
 RULES = Family("optimiser")
 SIGNATURE = types.float32(ROW, ROW, ROW, ROW, ROW, types.boolean)

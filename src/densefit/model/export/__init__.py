@@ -22,7 +22,8 @@ from densefit.model.export.c import source as c_source
 from densefit.model.member import Member
 from densefit.model.predictor import Predictor
 from densefit.net import activations
-from densefit.net.blocks import Block, Dense, Trained
+from densefit.net.blocks import Block, Dense
+from densefit.net.folding import Trained
 from densefit.support.errors import DensefitError
 from densefit.support.files import PathLike, write_file
 from densefit.support.graph import Graph, Value

@@ -19,7 +19,8 @@ from densefit.model.settings.config import (
     ScheduleName,
 )
 from densefit.net.activations import ActivationName
-from densefit.net.optimisers import SGD, AdamW, Muon, Optimiser
+from densefit.net.muon import Muon
+from densefit.net.optimisers import SGD, AdamW, Optimiser
 from densefit.tasks.classes import ClassWeight
 
 # A timed run decides the length of each stage as it gets there, from its speed so far.

@@ -1,0 +1,113 @@
+"""`densefit.net` as a student uses it: its layers, its printed shape, and mistaken labels."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import log_loss
+
+from densefit import DensefitError
+from densefit.net import (
+    Activation,
+    Architecture,
+    Bias,
+    BinaryCrossEntropy,
+    Block,
+    CrossEntropy,
+    Dense,
+    Linear,
+    Loss,
+    Mode,
+    Network,
+    Parameter,
+    Poisson,
+    Quantile,
+    SquaredError,
+    Tanh,
+    check_gradients,
+)
+
+INPUTS = np.random.default_rng(0).normal(size=(4, 2))
+CLASSES = np.array([0, 2, 1, 1])
+
+
+def test_layers_by_hand_give_the_gradient_of_a_network():
+    network = Network.create([2, 5, 3], activation="tanh")
+    first, last = (Parameter.of(network.weight_matrix(index).copy()) for index in range(2))
+    layers = [Linear(first), Bias(Parameter.of(np.zeros(5))), Activation(Tanh()), Linear(last)]
+    values, steps = INPUTS, []
+    for layer in layers:
+        values, step = layer.forward(values, Mode())
+        steps.append(step)
+    network.backward(steps, CrossEntropy()(values, CLASSES)[1])
+
+    network.backpropagate(INPUTS, CLASSES)
+    np.testing.assert_allclose(first.gradient, network.weights[0].gradient)
+    np.testing.assert_allclose(last.gradient, network.weights[1].gradient)
+
+
+def test_a_network_prints_as_its_shape():
+    class Mine(Block):
+        pass
+
+    assert (
+        repr(Network.create([784, 50, 10])) == "Network(784 -> 50 (relu) -> 10, 39,760 parameters)"
+    )
+    network = Network.create([2, 4, 3], activation="tanh", batch_norm=True, dropout=[0.5])
+    assert repr(network.architecture) == "2 -> 4 (batch norm, tanh, dropout 0.5) -> 3"
+    assert repr(network.layers[0]) == "Linear(weights=Parameter(shape=(4, 2)))"
+    assert repr(Architecture(2, [Mine(), Dense(3)])) == "2 -> 2 (Mine) -> 3"
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [CLASSES, CLASSES.tolist(), CLASSES * 1.0, CLASSES.astype(object), pd.Series(CLASSES)],
+    ids=["array", "list", "floats", "objects", "series"],
+)
+def test_class_numbers_may_come_in_any_form(labels):
+    network = Network.create([2, 3])
+    odds = np.exp(network.scores(INPUTS))
+    expected = log_loss(CLASSES, odds / odds.sum(axis=1, keepdims=True))
+    assert network.backpropagate(INPUTS, labels) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("loss", "outputs", "labels", "message"),
+    [
+        (CrossEntropy(), 3, np.array(["a", "b", "c", "a"]), "must be numbers"),
+        (CrossEntropy(), 3, pd.Series(["0", "1", "2", "0"]), "must be numbers"),
+        (CrossEntropy(), 3, [0, 1, None, 0], "must be numbers"),
+        (CrossEntropy(), 3, [1, 2, 3, 1], "from 0 to 2, but one is 3"),
+        (CrossEntropy("sigmoid"), 3, [0, 1, -1, 1], "but one is -1"),
+        (CrossEntropy(), 3, [0, 1, 0.5, 1], "but one is 0.5"),
+        (CrossEntropy(), 3, [0, 1, np.nan, 1], "NaN"),
+        (CrossEntropy(), 3, [0], "there are 4 rows"),
+        (CrossEntropy(), 3, 0, "there are 4 rows"),
+        (CrossEntropy(), 3, CLASSES[:, None], "ravel"),
+        (CrossEntropy(), 3, np.eye(3)[CLASSES], "argmax"),
+        (CrossEntropy(), 1, [0, 1, 1, 0], "an output for each class"),
+        (SquaredError(), 1, [0.1, 0.2, 0.3, 0.4], "makes a column"),
+        (SquaredError(), 1, [[0], [1], [np.inf], [1]], "finite"),
+        (SquaredError(), 1, np.full((4, 1), np.nan), "NaN"),
+        (SquaredError(), 2, [[0, 1], [1], [0, 1], [1, 1]], "same number"),
+        (Quantile(0.9), 3, CLASSES[:, None], r"shape \(4, 3\)"),
+        (BinaryCrossEntropy(), 1, CLASSES[:, None], "from 0 to 1, but one is 2"),
+        (Poisson(), 1, CLASSES[:, None] - 1, "but one is -1"),
+        (Loss(), 3, ["a", "b", "c", "a"], "must be numbers"),
+    ],
+)
+def test_labels_that_cannot_be_used_are_refused(loss, outputs, labels, message):
+    network = Network.create([2, outputs])
+    with pytest.raises(DensefitError, match=message):
+        loss(network.scores(INPUTS), labels)
+    with pytest.raises(DensefitError, match=message):
+        network.backpropagate(INPUTS, labels, loss)
+    with pytest.raises(DensefitError, match=message):
+        check_gradients(network, INPUTS, labels, loss)
+
+
+def test_tensors_are_checked_too(torch):
+    outputs = torch.zeros((4, 3))
+    value, _ = CrossEntropy()(outputs, torch.tensor(CLASSES))
+    assert float(value) == pytest.approx(np.log(3))
+    with pytest.raises(DensefitError, match="but one is 3"):
+        CrossEntropy()(outputs, torch.tensor(CLASSES + 1))
