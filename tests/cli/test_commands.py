@@ -159,7 +159,7 @@ def test_labels_and_ids_never_become_formulas_and_json_lines_keep_them():
 
 def test_labels_cannot_drive_the_terminal():
     people().assign(size=["\x1b[2Jwipe", "[red]x"] * 100).to_csv("people.csv", index=False)
-    output = command("train", "people.csv", *BRIEFLY).stdout
+    output = command("train", "people.csv", *BRIEFLY, "--verbose").stdout
     assert r"\x1b[2Jwipe" in output
     assert "[red]x" in output
 

@@ -91,7 +91,7 @@ def test_split_levels_match_classes_by_name():
     write_pictures(Path("set/test"), third[10:], names[10:])
     metrics = quick("set", epochs=60, out="run", report=False).metrics
     assert (metrics["validation"]["rows"], metrics["test"]["recall"]) == (6, {"b": 1, "c": 1})
-    assert "accuracy 100.0%" in command("evaluate", "run", "set").stdout
+    assert "accuracy 100.0%" in " ".join(command("evaluate", "run", "set").stdout.split())
     lines = command("predict", "run", "set/test/c", "set/train/a/000.png").stdout.splitlines()
     assert [line.split(",")[1] for line in lines] == ["label", *"c" * 10, "a"]
 

@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -87,7 +88,7 @@ def test_columns_and_lists_give_the_same_model():
     answers = predicted(densefit.load("lists"), "lists.csv")
     assert list(answers) == ["row", "labels", "p_calm", "p_loud", "p_sad", "outside_training"]
     assert (answers["labels"].str.contains("sad") == (answers["p_sad"] > 0.5)).all()
-    assert "ROC AUC 0.9" in command("evaluate", "lists", "lists.csv").stdout
+    assert re.search(r"ROC AUC +0\.9", command("evaluate", "lists", "lists.csv").stdout)
     assert "must be 0 or 1" in refusal(
         "train", "columns.csv", "--target", "a", "--target", "sad", "--task", "multilabel"
     )

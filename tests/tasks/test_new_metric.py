@@ -15,7 +15,7 @@ from densefit.tasks.scored_rows import ScoredClasses, ScoredNumbers
 
 def evaluated_by_command(inputs, labels):
     np.savez("rows.npz", x=inputs, y=labels)
-    return command("evaluate", "run", "rows.npz").stdout
+    return " ".join(command("evaluate", "run", "rows.npz", "--verbose").stdout.split())
 
 
 def brier_score(scored: ScoredClasses) -> Measurement:

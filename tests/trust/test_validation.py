@@ -440,10 +440,9 @@ def test_the_summary_says_which_split_was_used_and_why():
     series(0).to_csv("sales.csv", index=False)
     panel(0)[0].to_csv("copies.csv", index=False)
     independent("dates", 0).to_csv("plain.csv", index=False)
-    said = {
-        name: command("train", f"{name}.csv", "--epochs", 2, "--folds", 1, "--no-report").stdout
-        for name in ("sales", "copies", "plain")
-    }
+    briefly = ("--epochs", 2, "--folds", 1, "--no-report")
+    said = {name: command("train", f"{name}.csv", *briefly).output for name in ("sales", "copies")}
+    said["plain"] = command("train", "plain.csv", *briefly, "--verbose").stdout
     assert "forward in time by 'sold_on'" in said["sales"]
     assert "600 rows are near-duplicates" in said["copies"]
     assert "a random split, since no repeated individuals" in said["plain"]

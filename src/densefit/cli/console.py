@@ -3,6 +3,7 @@
 import io
 import json
 import logging
+import os
 import shutil
 import signal
 import sys
@@ -10,16 +11,17 @@ import textwrap
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, NoReturn, TextIO
 
 import typer
 
 from densefit.support.errors import DensefitError, DensefitWarning, masked
 from densefit.support.notices import log
-from densefit.support.progress import printable
+from densefit.support.progress import printable, shows_bars
 
 if TYPE_CHECKING:
     from densefit.features.schema import Schema
+    from densefit.report.digest import Digest
     from densefit.tasks.evaluation import Evaluation
     from densefit.training.trained_model import TrainedModel
 
@@ -29,7 +31,14 @@ _WIDEST_TEXT = 100
 class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # sys.stderr is looked up each time, since a progress bar replaces it to print above itself.
-        print(printable(record.getMessage()), file=sys.stderr)
+        text = _wrapped(record.getMessage(), sys.stderr)
+        if record.levelno >= logging.WARNING and sys.stderr.isatty() and not os.getenv("NO_COLOR"):
+            text = typer.style(text, fg="yellow")
+        print(text, file=sys.stderr, flush=True)
+
+
+# Its level says how much a command prints: DEBUG under --verbose, and WARNING under --quiet.
+_notices = _Notices()
 
 
 def set_up_streams() -> None:
@@ -40,10 +49,35 @@ def set_up_streams() -> None:
         sys.stdout.reconfigure(
             encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace"
         )
-    log.handlers = [_Notices()]
+    log.handlers = [_notices]
     log.propagate = False
-    log.setLevel(logging.INFO)
+    log.setLevel(logging.DEBUG)
     logging.getLogger("matplotlib").setLevel(logging.ERROR)  # This hides its font cache notes.
+
+
+@contextmanager
+def verbosity(quiet: bool, verbose: bool) -> Iterator[None]:
+    """Set how much a command prints."""
+    if quiet and verbose:
+        raise DensefitError("give only one of --quiet and --verbose")
+    _notices.setLevel(logging.INFO)
+    if quiet:
+        _notices.setLevel(logging.WARNING)
+    if verbose:
+        _notices.setLevel(logging.DEBUG)
+    earlier = shows_bars.set(not quiet)
+    try:
+        yield
+    finally:
+        shows_bars.reset(earlier)
+
+
+def is_quiet() -> bool:
+    return _notices.level == logging.WARNING
+
+
+def is_verbose() -> bool:
+    return _notices.level == logging.DEBUG
 
 
 @contextmanager
@@ -66,89 +100,107 @@ def one_line_errors() -> Iterator[None]:
         raise typer.Exit(128 + getattr(interruption, "signal_number", signal.SIGINT)) from None
 
 
-def say(text: str, indent: str = "") -> None:
-    """Print a paragraph. It wraps between words in a terminal, and never in a file or a pipe."""
+def say(text: str = "") -> None:
+    """Print a paragraph of the results, unless --quiet was given."""
+    if not is_quiet():
+        print(_wrapped(text, sys.stdout), flush=True)
+
+
+def _wrapped(text: str, stream: TextIO) -> str:
+    """Text wraps between words in a terminal, and never in a file or a pipe."""
     text = printable(text)
-    if not sys.stdout.isatty():
-        print(indent + text)
-        return
-    width = max(min(shutil.get_terminal_size().columns, _WIDEST_TEXT), 2 * len(indent) + 1)
-    print(
-        textwrap.fill(
-            text,
-            width,
-            initial_indent=indent,
-            subsequent_indent=" " * len(indent),
-            break_long_words=False,
-            break_on_hyphens=False,
-        )
+    if not stream.isatty():
+        return text
+    width = min(shutil.get_terminal_size().columns, _WIDEST_TEXT)
+    return textwrap.fill(
+        text, width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
     )
 
 
-def show_summary(evaluation: "Evaluation", schema: "Schema", part: str | None = None) -> None:
-    """Print what the top of the report says. `part` names the rows, as `Summary.of` takes it."""
-    from densefit.report.findings import details
-    from densefit.report.summary import Summary
+def show_table(
+    header: Sequence[str], rows: Iterable[Sequence[str]], has_figures: bool = False
+) -> None:
+    """Print aligned columns. Long cells wrap in a terminal, and never in a file or a pipe.
 
-    summary = Summary.of(evaluation, schema, part)
-    say(summary.purpose)
-    for sentence in summary.findings:
-        say(sentence, "  - ")
-    print()
-    say(summary.basis)
-    for tile in summary.tiles:
-        say(f"{tile.title} {tile.figure}", "  ")
-        say(tile.meaning, "    ")
-        if tile.context:
-            say(tile.context, "    ")
-    for line in details(evaluation):
-        say(line)
+    With `has_figures`, the columns after the first are aligned on the right.
+    """
+    from rich import console, table, text
 
-
-def show_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Print aligned columns. Long cells wrap in a terminal, and never in a file or a pipe."""
-    from rich import box, console, table, text
-
-    terminal = console.Console(markup=False, highlight=False, emoji=False)
+    terminal = console.Console(markup=False, highlight=False, emoji=False, quiet=is_quiet())
     if not terminal.is_terminal:
         terminal.width = 1000
-    shown = table.Table(box=box.SIMPLE_HEAD, pad_edge=False)
-    for title in header:
+    shown = table.Table(box=None, pad_edge=False)
+    for place, title in enumerate(header):
         shown.add_column(text.Text(printable(title)), overflow="fold")
+        if has_figures and place > 0:
+            shown.columns[place].justify = "right"
     for row in rows:
         shown.add_row(*(text.Text(printable(cell)) for cell in row))
     terminal.print(shown)
 
 
+def show_summary(evaluation: "Evaluation", schema: "Schema") -> None:
+    """Print a model's scores on rows that the user brought."""
+    from densefit.report.digest import digest
+
+    _show_digest(digest(evaluation, schema, is_verbose()))
+
+
+def _show_digest(digest: "Digest") -> None:
+    for sentence in digest.opening:
+        say(sentence)
+    say()
+    show_table(digest.header, digest.rows, has_figures=True)
+    if digest.notes:
+        say()
+    for note in digest.notes:
+        say(note)
+
+
 def show_run(model: "TrainedModel", as_json: bool, headline: str = "", **extras: object) -> None:
-    """Print a run's results. `headline` replaces the verdict; `extras` are added to the JSON."""
+    """Print a run's results. `headline` precedes the verdict; `extras` are added to the JSON."""
+    from densefit.runs.folder import REPORT_FILE
+
+    conclusion = model.conclusion
     if as_json:
         print(json.dumps(model.metrics | {"out": str(model.folder)} | extras, indent=2))
-    else:
+    elif not is_quiet():
         _show_results(model, headline)
-    log.info("Trained in %.1f s. Saved to %s", model.seconds, model.folder)
+    elif conclusion.has_fault and not conclusion.is_alarm:
+        log.warning("Verdict: %s", conclusion.verdict)
+
+    assert model.folder
+    report = model.folder / REPORT_FILE
+    ending = f"Trained in {model.seconds:.1f} s. Saved to {model.folder}"
+    if report.exists():
+        ending += f". Report: {report}"
+    log.info("%s", ending)
 
 
 def _show_results(model: "TrainedModel", headline: str) -> None:
+    from densefit.report.digest import digest
     from densefit.report.parts import PART_WORDS
 
-    *other_parts, reported_part = model.evaluations
-    print(file=sys.stderr)  # This sets the results apart from the notes before them.
-    show_summary(model.evaluations[reported_part], model.schema, reported_part)
-    if other_parts:  # Only a model with held-out rows has other parts, or notes on its split.
-        scores = [
-            f"{model.evaluations[part].headline.brief} on its {PART_WORDS[part]} rows"
-            for part in other_parts
-        ]
-        print()
-        say(f"For comparison, the model gets {' and '.join(scores)}.")
-    for note in model.validation_notes:
-        say(note)
-    print()
-    say(headline if headline else f"Verdict: {model.metrics['verdict']}")
-    sys.stdout.flush()
+    *other_parts, part = model.evaluations
+    conclusion = model.conclusion
+    evaluation = model.evaluations[part]
+    summary = digest(evaluation, model.schema, is_verbose(), part, conclusion.baselines)
+    if is_verbose():
+        for other in other_parts:
+            score = model.evaluations[other].headline.brief
+            summary.notes.append(f"The model gets {score} on its {PART_WORDS[other]} rows.")
+        summary.notes.extend(model.validation_notes)
+    else:
+        # The first note names the split, which has already had a notice if it is unusual.
+        summary.notes.extend(model.validation_notes[1:])
+    _show_digest(summary)
+
+    say()
+    if headline:
+        say(headline)
+    say(f"Verdict: {model.metrics['verdict'] if is_verbose() else conclusion.verdict}")
 
 
 def _fail(cause: str) -> NoReturn:
-    print(f"Error: {printable(masked(cause))}", file=sys.stderr)
+    print(_wrapped(f"Error: {masked(cause)}", sys.stderr), file=sys.stderr)
     raise typer.Exit(1)

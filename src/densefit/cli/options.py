@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from densefit.cli.console import one_line_errors
+from densefit.cli.console import one_line_errors, verbosity
 from densefit.model.settings.config import SETTINGS, Setting
 
 DATA_HELP = (
@@ -40,6 +40,16 @@ FILE_SETTINGS = (
 )
 
 Command = Callable[..., None]
+
+
+def _verbosity_options(
+    *,
+    quiet: Annotated[
+        bool, typer.Option("--quiet", "-q", help="Print only errors and warnings.")
+    ] = False,
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Print more detail.")] = False,
+) -> None:
+    """The options that every command takes."""
 
 
 def training_command(function: Command) -> Command:
@@ -80,8 +90,8 @@ def command(
 
     def decorate(function: Command) -> Command:
         @functools.wraps(function)
-        def run(**arguments: object) -> None:
-            with one_line_errors():
+        def run(quiet: bool, verbose: bool, **arguments: object) -> None:
+            with one_line_errors(), verbosity(quiet, verbose):
                 function(**{name: v for name, v in arguments.items() if v not in (None, [], ())})
 
         signature = inspect.signature(function)
@@ -90,7 +100,8 @@ def command(
             for parameter in signature.parameters.values()
             if parameter.kind != parameter.VAR_KEYWORD
         ]
-        parameters = [*declared, *others, *(_option(SETTINGS[name]) for name in settings)]
+        flags = inspect.signature(_verbosity_options).parameters.values()
+        parameters = [*declared, *others, *flags, *(_option(SETTINGS[name]) for name in settings)]
         run.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return run

@@ -36,5 +36,5 @@ def search(
         cluster=cluster,
         **shared,
     )
-    headline = f"Best of {len(result.trials)} trials: {describe_settings(result.best)}"
+    headline = f"Best of {len(result.trials)} trials: {describe_settings(result.best)}."
     show_run(result.model, as_json, headline, best=result.best.settings, trials=len(result.trials))

@@ -39,7 +39,7 @@ def find_targets(table: Table, options: ReadOptions, template: Template, notes: 
             hint = table.notes[-1].text
         raise DensefitError(f"the table needs a column of labels beside its inputs; {hint}")
     if targets:
-        notes.tell(f"Target: {listing(targets)}")
+        notes.detail(f"Target: {listing(targets)}")
     else:
         target, reason = _guess_target(table, options, template)
         targets = [target]

@@ -12,6 +12,7 @@ from densefit.tasks.uncertainty import mean_interval
 
 LINEAR = "a linear model"
 BOOSTING = "gradient boosting"
+SHORT_NAMES = {LINEAR: "linear", BOOSTING: "boosting"}
 
 # A score must clear that of guessing by this share of the way to a perfect one.
 _LEAST_SKILL = 0.05
@@ -172,6 +173,20 @@ class BaselineComparison(NamedTuple):
         """The baseline that beats the network by most, if any does."""
         winners = [baseline for baseline in self.baselines if baseline.wins]
         return min(winners, key=lambda baseline: baseline.paired_losses.gain, default=None)
+
+    def describe_briefly(self) -> str:
+        """One sentence on the baselines that were compared, with no figures."""
+        relations = {
+            "network": "better than",
+            "baseline": "worse than",
+            None: "not clearly different from",
+        }
+        clauses = []
+        for better, relation in relations.items():
+            names = [baseline.name for baseline in self.baselines if baseline.better == better]
+            if names:
+                clauses.append(f"{relation} {' and '.join(names)}")
+        return f"It is {', and '.join(clauses)}." if clauses else ""
 
     def describe(self) -> str:
         sentences = [baseline.describe() for baseline in self.baselines]

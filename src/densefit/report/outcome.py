@@ -7,13 +7,13 @@ import msgspec
 
 from densefit.features.rows import Rows
 from densefit.model.training_summary import SCORED_PARTS
-from densefit.report.evidence import BaselineComparison
+from densefit.report.evidence import SHORT_NAMES, BaselineComparison
 from densefit.report.verdict import Verdict, reach_verdict
 from densefit.tasks.evaluation import Evaluation
 from densefit.tasks.numbers import Numbers
 from densefit.tasks.thresholds import decision_facts
 from densefit.training.splits.dataset import Dataset
-from densefit.training.trained_model import TrainedModel
+from densefit.training.trained_model import BaselineResult, Conclusion, TrainedModel
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,17 @@ class Outcome:
     @cached_property
     def verdict(self) -> Verdict:
         return reach_verdict(self.model, self.dataset, self.judged_part, self.comparison)
+
+    def conclusion(self) -> Conclusion:
+        """The verdict in brief, and the baselines that were scored on the reported part."""
+        results = []
+        if self.judged_part == self.reported_part:
+            for baseline in self.comparison.baselines:
+                name = SHORT_NAMES[baseline.name]
+                result = BaselineResult(name, baseline.evaluation, baseline.network_evaluation)
+                results.append(result)
+        verdict = self.verdict
+        return Conclusion(verdict.brief, verdict.has_fault, verdict.is_alarm, tuple(results))
 
     def metrics(self) -> dict[str, object]:
         """The content of metrics.json."""

@@ -31,10 +31,19 @@ class Verdict(NamedTuple):
     advice: Advice = Advice()
     comparisons: str = ""  # How the baselines did, or why they were not compared.
     is_alarm: bool = False  # Whether it is also raised as a warning, for scripts with no report.
+    gist: str | None = None  # The diagnosis without the scores, for where a table shows those.
 
     @property
     def has_fault(self) -> bool:
         return self.title != _NO_FAULT
+
+    @property
+    def brief(self) -> str:
+        """What the terminal says below its table of scores."""
+        if self.is_alarm:
+            return f"{self.title}, as the warning above explains."
+        gist = self.diagnosis if self.gist is None else self.gist
+        return paragraph(f"{self.title}.", gist, self.advice.describe())
 
     @property
     def text(self) -> str:
@@ -64,10 +73,12 @@ def reach_verdict(
         elif not verdict.is_alarm and not model.config.decide:
             advice.append(suggestions.for_rare_class(scored))
     advice.append(suggestions.for_few_photos(dataset))
+    finding = verdict.diagnosis if verdict.has_fault else comparison.describe_briefly()
     return verdict._replace(
         diagnosis=paragraph(verdict.diagnosis, scores),
         advice=suggestions.combined(advice),
         comparisons=comparison.describe(),
+        gist=paragraph(finding, *_caveats(model, part)),
     )
 
 
@@ -154,11 +165,18 @@ def _describe_scores(model: TrainedModel, part: str) -> str:
         sentences.append("That score does not measure your own loss.")
     elif losses.low > 0:
         sentences.append(f"Its loss is {losses.describe()} than that of guessing.")
-    sentences += _majority_class(evaluation)
-    sentences += _weak_targets(evaluation)
-    sentences += _known_and_new_values(model)
-    sentences += _test_rows(model)
-    return " ".join(sentences)
+    return paragraph(*sentences, *_caveats(model, part))
+
+
+def _caveats(model: TrainedModel, part: str) -> list[str]:
+    """What the overall scores hide."""
+    evaluation = model.evaluations[part]
+    return [
+        *_majority_class(evaluation),
+        *_weak_targets(evaluation),
+        *_known_and_new_values(model),
+        *_test_rows(model),
+    ]
 
 
 def _majority_class(evaluation: Evaluation) -> list[str]:

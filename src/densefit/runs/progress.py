@@ -13,13 +13,13 @@ from densefit.training.supervision import Observer
 
 def announce(notes: Iterable[Note], progress: bool) -> None:
     """Raise the notices. Other notes are logged, or printed if a terminal is watching."""
-    for text, is_notice in notes:
-        if is_notice:
-            notify(text)
+    for note in notes:
+        if note.is_notice:
+            notify(note.text)
         elif log.isEnabledFor(logging.INFO):
-            log.info("%s", text)
+            log.log(note.level, "%s", note.text)
         elif progress and is_watched():
-            print(printable(text), file=sys.stderr)
+            print(printable(note.text), file=sys.stderr)
 
 
 class ProgressDisplay(Observer):
@@ -30,7 +30,7 @@ class ProgressDisplay(Observer):
         self.progress = progress
 
     def planned(self, config: Config) -> None:
-        announce(Notes().tell(*describe_config(config)), self.progress)
+        announce(Notes().detail(*describe_config(config)), self.progress)
 
     def progressed(self, done: float, status: str) -> None:
         self.show(done, status)

@@ -275,6 +275,7 @@ def conclude(
 
     outcome = Outcome(model, dataset, scored_rows, has_report=bool(folder and report))
     model.metrics = outcome.metrics()
+    model.conclusion = outcome.conclusion()
     if outcome.verdict.is_alarm:
         notify(outcome.verdict.text)
     if folder:

@@ -40,19 +40,28 @@ def _depth_in_densefit() -> int:
 
 class Note(NamedTuple):
     text: str
-    is_notice: bool  # A notice is raised as a warning; any other note is only logged.
+    level: int  # As in `logging`.
+
+    @property
+    def is_notice(self) -> bool:
+        """A notice is raised as a warning; any other note is only logged."""
+        return self.level == logging.WARNING
 
 
 class Notes(list[Note]):
     """Messages collected while reading and preparing data, in order and without repeats."""
 
+    def detail(self, *texts: str) -> Self:
+        """Add notes that the command prints only with --verbose."""
+        return self.merge(Note(text, logging.DEBUG) for text in texts)
+
     def tell(self, *texts: str) -> Self:
         """Add notes that are only for information."""
-        return self.merge(Note(text, False) for text in texts)
+        return self.merge(Note(text, logging.INFO) for text in texts)
 
     def warn(self, *texts: str) -> Self:
         """Add notices, which `notify` will raise as warnings."""
-        return self.merge(Note(text, True) for text in texts)
+        return self.merge(Note(text, logging.WARNING) for text in texts)
 
     def merge(self, notes: Iterable[Note]) -> Self:
         self[:] = dict.fromkeys([*self, *notes])

@@ -4,11 +4,15 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from densefit.support.forks import in_forked_child
 
 # Called with the fraction of the work that is done, and a short status text.
 ShowProgress = Callable[[float, str], None]
+
+# The command's --quiet turns every bar off.
+shows_bars = ContextVar("shows_bars", default=True)
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -26,7 +30,7 @@ def is_watched() -> bool:
 @contextmanager
 def progress_bar(title: str, enabled: bool = True) -> Iterator[ShowProgress]:
     """Yield a function that updates a bar. It does nothing unless a person can see the bar."""
-    if not (enabled and is_watched()):
+    if not (enabled and shows_bars.get() and is_watched()):
         yield lambda _done, _status: None
         return
     from rich import progress

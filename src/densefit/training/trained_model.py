@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -15,6 +16,23 @@ from densefit.support.errors import DensefitError
 from densefit.tasks.evaluation import Evaluation
 from densefit.training.out_of_fold import OutOfFold
 from densefit.training.splits.dataset import Dataset
+
+
+class BaselineResult(NamedTuple):
+    """The evaluations of a simpler model and of the network, on the same held-out rows."""
+
+    name: str
+    evaluation: Evaluation
+    network_evaluation: Evaluation
+
+
+class Conclusion(NamedTuple):
+    """What the command says about a run, beside its scores."""
+
+    verdict: str = ""  # In brief, without the scores.
+    has_fault: bool = False
+    is_alarm: bool = False  # Whether it has been raised as a warning.
+    baselines: tuple[BaselineResult, ...] = ()
 
 
 class TrainedModel(Model):
@@ -40,8 +58,9 @@ class TrainedModel(Model):
         # One for each kind of split, with the reported one first.
         self.validation_results = validation_results
         self._split_reason = _split_reason(validation_results)
-        # `densefit.train` fills in these two, and the metrics.
+        # `densefit.train` fills in these three, and the metrics.
         self.evaluations: dict[str, Evaluation] = {}
+        self.conclusion = Conclusion()
         self.folder: Path | None = None
 
     @property
@@ -118,7 +137,8 @@ class TrainedModel(Model):
 
     def __getstate__(self) -> dict[str, object]:
         """The validation rows share their array with the training rows, which must not be kept."""
-        return vars(self) | {"validation_results": (), "evaluations": {}}
+        emptied = {"validation_results": (), "evaluations": {}, "conclusion": Conclusion()}
+        return vars(self) | emptied
 
 
 def _split_reason(validation_results: tuple[OutOfFold, ...]) -> str:

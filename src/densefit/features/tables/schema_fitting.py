@@ -119,7 +119,7 @@ def _note_columns(
     columns: Sequence[AnyColumn], table: Table, options: ReadOptions, notes: Notes
 ) -> None:
     """Tell the user how each column is read."""
-    notes.tell(*_grouped({column.source: f"Read as {kind_name(column)}" for column in columns}))
+    notes.detail(*_grouped({column.source: f"Read as {kind_name(column)}" for column in columns}))
     merged = [column.name for column in columns if has_merged_cases(column, table, options)]
     if merged:
         notes.warn(
@@ -128,7 +128,7 @@ def _note_columns(
         )
     unnamed = [column.name for column in columns if _has_unnamed_categories(column, table)]
     if unnamed:
-        notes.tell(f"Rare or personal categories are not stored by name: {listing(unnamed)}")
+        notes.detail(f"Rare or personal categories are not stored by name: {listing(unnamed)}")
 
 
 def has_merged_cases(column: AnyColumn, table: Table, options: ReadOptions) -> bool:
