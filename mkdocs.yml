@@ -32,6 +32,8 @@ extra:
 markdown_extensions:
   - tables
   - toc: {permalink: true}
+  # tools/site_pages.py turns the equations that this finds into MathML.
+  - pymdownx.arithmatex: {generic: true, inline_syntax: [dollar], block_syntax: [dollar]}
   - pymdownx.highlight: {pygments_lang_class: true}
   - pymdownx.superfences
 

@@ -1,16 +1,22 @@
 """MkDocs hooks that add the pages which are not Markdown files in docs/.
 
 Those are the notebooks, with the outputs that `make examples` stored in them, and the changelog.
+Equations become MathML, which browsers draw with no script and no network.
 """
 
+import html
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 import nbformat
+from latex2mathml.converter import convert
 from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files
 
 CHANGELOG = Path(__file__).parent.parent / "CHANGELOG.md"
+# The arithmatex extension leaves an equation as LaTeX between \( and \), or \[ and \].
+EQUATION = re.compile(r'<(span|div) class="arithmatex">\\[(\[](.*?)\\[)\]]</\1>', re.DOTALL)
 
 
 class NotebookPage(File):
@@ -42,3 +48,13 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
     changelog = CHANGELOG.read_text("utf-8").replace("](docs/", "](")
     files.append(File.generated(config, "changelog.md", content=changelog))
     return files
+
+
+def on_page_content(content: str, **_: object) -> str:
+    return EQUATION.sub(_as_mathml, content)
+
+
+def _as_mathml(match: re.Match[str]) -> str:
+    tag, latex = match.groups()
+    display = "block" if tag == "div" else "inline"
+    return f'<{tag} class="equation">{convert(html.unescape(latex), display=display)}</{tag}>'
