@@ -5,7 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
-from densefit.plots.style import BLUE, GREY, axes_for, literal, literal_legend, percent_ticks
+from densefit.plots.style import (
+    BLUE,
+    GREY,
+    axes_for,
+    distinct_labels,
+    literal_legend,
+    percent_ticks,
+)
 
 
 def distribution_shift(
@@ -16,7 +23,7 @@ def distribution_shift(
     places = np.arange(len(bins))
     earlier = ax.barh(places - 0.2, before, 0.4, color=GREY)
     later = ax.barh(places + 0.2, after, 0.4, color=BLUE)
-    ax.set_yticks(places, [literal(name, 24) for name in bins], parse_math=False)
+    ax.set_yticks(places, distinct_labels(bins, 24), parse_math=False)
     ax.invert_yaxis()
     ax.grid(False, axis="y")
     percent_ticks(ax.xaxis, most=3)

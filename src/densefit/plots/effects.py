@@ -1,6 +1,5 @@
 """Plots of which columns a model depends on, and of how its answers change with them."""
 
-import textwrap
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -13,9 +12,11 @@ from matplotlib.typing import ColorType
 
 from densefit.plots.style import (
     BLUE,
+    LABEL_SIZE,
     ORANGE,
     axes_for,
     class_colours,
+    distinct_labels,
     literal,
     literal_legend,
     percent_ticks,
@@ -29,7 +30,8 @@ def feature_importance(
     ax = axes_for(ax, "rise in loss")
     top = np.argsort(importances)[-most:]
     ax.barh(range(len(top)), np.asarray(importances)[top], color=BLUE)
-    ax.set_yticks(range(len(top)), [literal(names[index], 20) for index in top], parse_math=False)
+    labels = distinct_labels(names, 22, lines=2)
+    _label_rows(ax, [labels[index] for index in top])
     ax.grid(False, axis="y")
     _round_ticks(ax.xaxis, 3)
     return ax
@@ -96,7 +98,7 @@ def _draw_dots(
             bars = ax.barh(rows, observed[name], 0.8 * height, color=bar_colour, alpha=0.5)
             if is_single:
                 handles.append(bars[0])
-    ax.set_yticks(range(len(names)), _category_labels(names), parse_math=False)
+    _label_rows(ax, distinct_labels(names, 20, lines=2 if len(names) <= 8 else 1))
     ax.set_ylim(len(names) - 0.5, -0.5)
     ax.grid(False, axis="y")
     return handles
@@ -132,11 +134,8 @@ def _colours(count: int) -> list[tuple[ColorType, ColorType]]:
     return [(colour, colour) for colour in class_colours(count)]
 
 
-def _category_labels(names: Sequence[str]) -> list[str]:
-    """A few categories have room for two lines each, so their names need less shortening."""
-    if len(names) > 5:
-        return [literal(name, 18) for name in names]
-    return [textwrap.fill(literal(name, 28), 15, break_on_hyphens=False) for name in names]
+def _label_rows(ax: Axes, labels: list[str]) -> None:
+    ax.set_yticks(range(len(labels)), labels, parse_math=False, size=LABEL_SIZE, linespacing=0.9)
 
 
 def _round_ticks(axis: Axis, most: int, is_whole: bool = False) -> None:

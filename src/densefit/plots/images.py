@@ -16,7 +16,7 @@ from densefit.features.augmentation import Augmentation
 from densefit.model.importance import input_gradients, pixel_weights
 from densefit.model.model import Model
 from densefit.plots.predictions import scored_classes
-from densefit.plots.style import LABEL_SIZE, axes_for, literal
+from densefit.plots.style import LABEL_SIZE, axes_for, distinct_labels
 from densefit.tasks.evaluation import Evaluation
 
 _LARGEST_SIDE = 128  # Larger pictures are thinned to this many pixels.
@@ -31,7 +31,7 @@ def samples(
     ax: Axes | None = None,
 ) -> Axes:
     """The first `count` images, with their labels beneath."""
-    captions = [literal(label, 11) for label in labels[:count]]
+    captions = distinct_labels(labels[:count], 11, lines=2)
     return _mosaic(ax, _as_bytes(images[:count]) / 255, captions, columns)
 
 
@@ -62,10 +62,8 @@ def mistakes(
         ax.text(0.5, 0.5, "No mistakes", ha="center", transform=ax.transAxes)
         return ax
     pairs = zip(scored.labels[worst], scored.predictions[worst])
-    captions = [
-        f"{literal(classes[true], 11)}\n→ {literal(classes[predicted], 10)}"
-        for true, predicted in pairs
-    ]
+    names = distinct_labels(classes, 10)
+    captions = [f"{names[true]}\n→ {names[predicted]}" for true, predicted in pairs]
     return _mosaic(ax, _as_bytes([images[row] for row in worst]) / 255, captions)
 
 
@@ -77,7 +75,7 @@ def weights(model: Model, *, count: int = 24, columns: int = 6, ax: Axes | None 
         len(model.predictor.members[0].network.architecture.blocks) == 1
         and len(pictures) == task.width
     )
-    captions = [literal(name, 11) for name in task.output_names] if is_linear else []
+    captions = distinct_labels(task.output_names, 11) if is_linear else []
     return _mosaic(ax, 0.5 + 0.5 * _peak_of_one(pictures), captions, columns)
 
 

@@ -11,8 +11,8 @@ from densefit.plots.style import (
     GREY,
     LABEL_SIZE,
     axes_for,
+    distinct_labels,
     equal_groups,
-    literal,
     percent_ticks,
 )
 from densefit.support.errors import DensefitError
@@ -49,14 +49,15 @@ def confusion_matrix(
     ax = axes_for(ax, "predicted class", "true class")
     ax.imshow(shares**0.5, cmap=_SHADES, vmin=0, vmax=1, interpolation="none", aspect="auto")
     ax.grid(False)
-    names = [literal(classes[number], 12) for number in shown]
+    lines = 2 if len(shown) <= 6 else 1
+    names = distinct_labels([classes[number] for number in shown], 12, lines)
     _label_matrix(ax, names, whole_counts(totals, weights))
     return ax
 
 
 def _label_matrix(ax: Axes, names: list[str], counts: np.ndarray) -> None:
     """Write the names and the counts that fit. Widths are in points."""
-    longest = max(map(len, names))
+    longest = max(len(line) for name in names for line in name.split("\n"))
     name_width = longest * _LETTER_WIDTH
     axes_width = ax.get_window_extent().width * 72 / ax.figure.dpi
     cell_width = (axes_width - name_width) / len(names)

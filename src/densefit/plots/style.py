@@ -1,6 +1,9 @@
 """What all plots share: colours, quiet axes, and safe display of users' text."""
 
-from collections.abc import Sequence
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from matplotlib import colormaps, rcParams
@@ -65,6 +68,52 @@ def literal(text: object, most: int = 24) -> str:
     return f"{text[: most - end - 1]}…{text[len(text) - end :]}"
 
 
+def distinct_labels(names: Iterable[object], width: int, lines: int = 1) -> list[str]:
+    """Shorten users' names to so many lines, but never so far that two of them look the same."""
+    texts = [printable(name) for name in names]
+    while True:
+        labels = _shortened_apart(texts, width * lines)
+        if len(set(labels)) == len(set(texts)):
+            return [_wrapped(label, width) for label in labels]
+        width += 1
+
+
+def _shortened_apart(texts: list[str], most: int) -> list[str]:
+    """Where `literal` makes some texts alike, keep the part in which they start to differ."""
+    alike = defaultdict(set)
+    for text in texts:
+        alike[literal(text, most)].add(text)
+    labels = {}
+    for label, group in alike.items():
+        shared = os.path.commonprefix(list(group))  # noqa: RUF071 (these are not paths)
+        head = shared[: most // 3]
+        # The word in which they differ is shown from its start, if that is near.
+        start = len(re.sub(r"[^\W_]{0,4}$", "", shared))
+        for text in group:
+            if len(group) == 1:
+                labels[text] = label
+            else:
+                labels[text] = f"{head}…{_cut(text[start:], most - len(head) - 1)}"
+    return [labels[text] for text in texts]
+
+
+def _cut(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
+def _wrapped(label: str, width: int) -> str:
+    """Break a label into as few lines as its length needs, between words where it can."""
+    lines = []
+    while len(label) > width:
+        # A shorter first line than this would leave more than the other lines can hold.
+        least = (len(label) - 1) % width + 1
+        breaks = [end for end in range(least, width + 1) if label[end - 1] in " _-/…"]
+        end = max(breaks, default=width)
+        lines.append(label[:end])
+        label = label[end:]
+    return "\n".join([*lines, label])
+
+
 def equal_groups(
     x: np.ndarray, y: np.ndarray, weights: np.ndarray, least_rows: int = 30
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -81,7 +130,7 @@ def class_colours(count: int) -> np.ndarray:
 
 def literal_legend(ax: Axes, handles: Sequence[Artist], names: Sequence[object]) -> None:
     """Add a legend above the axes, which shows users' names exactly as they are written."""
-    texts = [literal(name) for name in names]
+    texts = distinct_labels(names, 24)
     columns = max(1, 34 // (max(map(len, texts)) + 5))
     # The texts are set afterwards, since a legend hides labels that start with an underscore.
     legend = ax.legend(

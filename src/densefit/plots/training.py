@@ -16,8 +16,8 @@ from densefit.plots.style import (
     ORANGE,
     axes_for,
     class_colours,
+    distinct_labels,
     ink,
-    literal,
     log_ticks,
     percent_ticks,
 )
@@ -134,7 +134,7 @@ def _place_by_name(ax: Axes, values: list[str]) -> np.ndarray:
     is_crowded = len(names) > 3
     ax.set_xticks(
         range(len(names)),
-        map(literal, names),
+        distinct_labels(names, 24),
         parse_math=False,
         rotation=40 if is_crowded else 0,
         ha="right" if is_crowded else "center",

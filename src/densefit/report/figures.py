@@ -10,7 +10,7 @@ from densefit.data.images.scale import PixelScale
 from densefit.model.settings.specs import Spec
 from densefit.net.losses import softplus
 from densefit.report.outcome import Outcome
-from densefit.report.parts import PLOT_WIDTH, Figure
+from densefit.report.parts import PLOT_HEIGHT, PLOT_WIDTH, Figure
 from densefit.tasks.classes import Classes
 from densefit.tasks.evaluation import MOST_SHOWN_TARGETS, Evaluation
 from densefit.tasks.scored_rows import ScoredClasses, ScoredLabels, ScoredNumbers
@@ -20,6 +20,8 @@ _SAMPLES = 20
 _UNITS = 12
 _PICTURES_ACROSS = 4  # Any more would leave no room for their captions.
 _MOST_CHECKS = 1000
+_MOST_BARS = 12
+_BAR_HEIGHT = 0.27  # In inches. This leaves room for a name of two lines.
 
 
 def result_figures(evaluation: Evaluation) -> list[Figure]:
@@ -199,12 +201,13 @@ def _column_figures(outcome: Outcome) -> list[Figure]:
     importances = outcome.model.importances
     if len(outcome.dataset.schema.column_names) < 2 or not importances:
         return []
+    rises = np.array(list(importances.values()))
     importance = Figure(
         "Feature importance",
         "How much the loss rises when one column is shuffled. Columns that repeat each other "
         "share the credit.",
-        partial(plots.feature_importance, np.array(list(importances.values())), list(importances)),
-        height=3.3,
+        partial(plots.feature_importance, rises, list(importances), most=_MOST_BARS),
+        height=max(PLOT_HEIGHT, 0.6 + _BAR_HEIGHT * min(len(importances), _MOST_BARS)),
     )
     return [importance, *_decision_boundary(outcome)]
 
