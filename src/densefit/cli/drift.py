@@ -42,7 +42,8 @@ def drift(
         refuse_inputs([out], [find_model_file(model), *input_files(data)])
         refuse_others_file(out, is_drift_page, overwrite)
     given = make_config(None, **settings)
-    found = densefit.load(model, encoder=given.encoder).drift(data, options=given)
+    loaded = densefit.load(model, encoder=given.encoder)
+    found = loaded.drift(data, options=given)
     if as_json:
         print(json.dumps(found.summary(), indent=2))
     else:
@@ -53,5 +54,11 @@ def drift(
         for prediction in found.predictions[:_MOST_PREDICTIONS]:
             say(f"{prediction}.")
     if out:
-        write_drift_page(out, found, Path(without_password(data)).name)
+        write_drift_page(out, found, Path(without_password(data)).name, loaded, _short_name(model))
         log.info("Saved to %s", out)
+
+
+def _short_name(model: Path) -> str:
+    """A run's folder, or a file with its folder. The outer ones would reveal the user's paths."""
+    path = model.resolve()
+    return path.name if path.is_dir() else f"{path.parent.name}/{path.name}"

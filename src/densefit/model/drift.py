@@ -28,6 +28,7 @@ from densefit.model.histograms import (
     Speller,
     watched_values,
 )
+from densefit.model.training_range import OutsideRows
 from densefit.support.display import html_table
 from densefit.support.errors import counted, listing
 from densefit.support.formatting import format_number
@@ -80,6 +81,8 @@ class Shift(NamedTuple):
 
     @property
     def change(self) -> str:
+        if round(self.before, 2) == round(self.after, 2):
+            return "no change"
         return f"{self.event}: {self.before:.0%} of rows in training, {self.after:.0%} now"
 
     @property
@@ -116,11 +119,14 @@ class Drift:
         rows: The number of new rows.
         columns: How each column has changed. Those that have drifted come first, the largest first.
         predictions: How each predicted quantity has changed. Those that moved most come first.
+        outside_training: How many `rows` have a value beyond the training data's range or an
+            unknown category, and in `columns`, how many have one in each column.
     """
 
     rows: int
     columns: list[Shift]
     predictions: list[PredictionShift]
+    outside_training: OutsideRows
 
     @property
     def drifted(self) -> list[str]:
@@ -143,6 +149,7 @@ class Drift:
             "drifted": self.drifted,
             "columns": [shift._asdict() | {"drifted": shift.has_drifted} for shift in self.columns],
             "predictions": [prediction.summary() for prediction in self.predictions],
+            "outside_training": self.outside_training._asdict(),
         }
 
     def __repr__(self) -> str:
@@ -203,12 +210,12 @@ class DriftCount:
         for place, histogram in enumerate(self.reference.predictions):
             self.prediction_counts[place] += histogram.count(quantities[:, place])
 
-    def result(self) -> Drift:
+    def result(self, outside: OutsideRows) -> Drift:
         columns = self._column_shifts()
         columns.sort(key=lambda shift: (not shift.has_drifted, -shift.size))
         predictions = [self._prediction_shift(place) for place in range(len(self.prediction_sums))]
         predictions.sort(key=lambda prediction: -prediction.shift.size)
-        return Drift(self.rows, columns, predictions)
+        return Drift(self.rows, columns, predictions, outside)
 
     def added_to(self, notices: list[str]) -> list[str]:
         """These notices, with a sentence on any marked drift. Clocks always move, and get none."""
@@ -253,7 +260,11 @@ class DriftCount:
         return self._with_all_categories(shift, histogram, self.code_counts[place], effect)
 
     def _speller(self, place: int) -> Speller:
-        if not (self.schema.is_explainable and self.schema.columns):
+        has_columns = self.schema.is_explainable and self.schema.columns
+        is_number = not has_columns or self.schema.columns[place].kind == "number"
+        if is_number and isinstance(self.reference.columns[place], CategoryHistogram):
+            return _as_equalities
+        if not has_columns:
             return _plain
         is_text = self.schema.columns[place].kind == "text"
         return _as_terms if is_text else partial(self.schema.spell, place)
@@ -381,6 +392,10 @@ def _is_later(histogram: NumberHistogram, counts: np.ndarray) -> bool:
 
 def _plain(values: np.ndarray) -> list[str]:
     return list(map(format_number, values))
+
+
+def _as_equalities(values: np.ndarray) -> list[str]:
+    return [f"equal to {value:g}" for value in values]
 
 
 def _as_terms(counts: np.ndarray) -> list[str]:

@@ -252,13 +252,15 @@ class Predictor(msgspec.Struct, frozen=True, dict=True):
                 "this model has no histograms of its training data: it is from an earlier release "
                 "or partial_fit, or max_size left no room; train it again, or update it"
             )
+        outside = self.outside_count()
         for rows in batches:
             count.add(rows)
+            outside.add(rows)
             for piece in self._pieces(rows):
                 count.add_outputs(self.outputs(rows[piece]))
         if not count.rows:
             raise DensefitError("the data has no rows")
-        return count.result()
+        return count.result(outside.result())
 
     def _columns_outside(self, rows: Encoded) -> np.ndarray:
         """For each row, the names of its columns that lie outside the training data."""

@@ -161,6 +161,13 @@ class TrainingRange(msgspec.Struct, frozen=True):
         return OutsideCells(cells.shape[0], rows[order], columns[order], values[order])
 
 
+class OutsideRows(NamedTuple):
+    """How many new rows lie outside the training data, in all and by column, the most first."""
+
+    rows: int
+    columns: dict[str, int]
+
+
 class OutsideCount:
     """Counts the flagged rows of one or more batches, so that one notice covers them all."""
 
@@ -180,6 +187,11 @@ class OutsideCount:
             self._flagged += len(np.unique(outside.rows))
             self._by_column.update(outside.columns.tolist())
 
+    def result(self) -> OutsideRows:
+        names = self._schema.column_names
+        columns = {names[place]: count for place, count in self._by_column.most_common()}
+        return OutsideRows(self._flagged, columns)
+
     @property
     def _is_beyond_chance(self) -> bool:
         """Whether more rows are flagged than would be in data just like the training data."""
@@ -194,10 +206,9 @@ class OutsideCount:
         kinds = self._schema.kinds_by_column
         if [kinds[place] for place in self._by_column] == ["category"]:
             return list(notices)
-        names = self._schema.column_names
         count = (
             f"Found {counted(self._flagged, 'row')} of {self._rows:,} outside the training data, "
-            f"in {listing([names[place] for place, _ in self._by_column.most_common()])}; such "
+            f"in {listing(list(self.result().columns))}; such "
             f"answers are less reliable, and the column {COLUMN_NAME} of predictions marks them"
         )
         return continued(notices, count)

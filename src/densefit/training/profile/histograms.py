@@ -14,7 +14,7 @@ from densefit.features.rows import Rows
 from densefit.features.schema import Schema
 from densefit.features.tables import privacy
 from densefit.features.tables.categories import Category
-from densefit.features.tables.columns import UNSEEN, Boolean, Text
+from densefit.features.tables.columns import UNSEEN, Boolean, Column, Text
 from densefit.model.drift import DriftReference
 from densefit.model.histograms import (
     AnyHistogram,
@@ -98,7 +98,7 @@ def fit_reference(
             is_known = np.isin(np.nan_to_num(values, nan=UNSEEN).astype(int), column.known_codes)
             values = np.where(is_known, values, UNSEEN)
             empty = _category_bins(column, values, sample.groups, least, row_count / len(sample))
-        elif isinstance(column, Boolean):
+        elif isinstance(column, Boolean) or _is_zero_or_one(column, values):
             empty = CategoryHistogram((0, 1), 2)
         else:
             if isinstance(column, Text):
@@ -128,6 +128,13 @@ def fit_reference(
         tuple(shares),
         tuple(keys),
     )
+
+
+def _is_zero_or_one(column: Column | None, values: np.ndarray) -> bool:
+    """Whether this is a yes/no column that is written as numbers."""
+    if isinstance(column, Text):
+        return False
+    return np.unique(values[~np.isnan(values)]).tolist() == [0, 1]
 
 
 def with_dependence_of(earlier: DriftReference, reference: DriftReference) -> DriftReference:
@@ -197,9 +204,9 @@ def _number_bins(values: np.ndarray, is_even: bool, has_far_edges: bool = False)
         spread = abs(float(low)) if low else 1.0
     if is_even:
         edges = list(np.linspace(low, high, _BINS + 1)[1:-1])
-    elif edges[0] == low:
-        # Many rows have the lowest value, and a move to below it must not stay in their bin.
-        edges.append(low - spread / _BINS)
+    elif edges[0] in (low, high):
+        # Many rows have the first edge's value, and a move to below it must not stay in their bin.
+        edges.append(edges[0] - spread / _BINS)
     if has_far_edges:
         edges += [low - spread / 2, low, high, high + spread / 2]
     rounded = round_edges(np.unique(np.array(edges, np.float64)), spread)
