@@ -34,7 +34,7 @@
     if (!text || !element.getClientRects().length) continue;
     const [style, plot] = [getComputedStyle(element), element.closest("svg")];
     const box = element.getBoundingClientRect();
-    const frame = (plot ?? element.closest(".scroll") ?? document.body).getBoundingClientRect();
+    const frame = (plot ?? element.closest(".table") ?? document.body).getBoundingClientRect();
     const scale = plot ? frame.width / plot.viewBox.baseVal.width : 1;
     found.push({
       text,

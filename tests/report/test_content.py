@@ -61,7 +61,7 @@ def test_the_page_the_terminal_and_the_copied_command_agree_on_counts_and_costs(
         result = command(*arguments)
         flagged = (pd.read_csv("predictions.csv")["label"] == "gone").sum()
         assert (program, page.inner_text("#test-flagged")) == ("densefit", str(flagged))
-        assert f"the threshold of {page.inner_text('#chosen')}" in result.stderr
+        assert f"the threshold of {page.input_value('#chosen')}" in result.stderr
         assert f"It flags {flagged} of 300 rows" in result.stderr
         assert threshold or f"It flags {flagged} of 300 rows" in said
 

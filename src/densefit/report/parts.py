@@ -66,6 +66,7 @@ class Section(NamedTuple):
     figures: Sequence[Figure]
     header: Sequence[str]
     rows: Sequence[Sequence[object]]
+    command: str = ""  # One that the end of the text introduces.
 
 
 def paragraph(*sentences: str) -> str:

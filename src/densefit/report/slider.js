@@ -1,5 +1,6 @@
 const element = (id) => document.getElementById(id);
 const slider = element("threshold");
+const box = element("chosen");
 const { hits, alarms, costs, test } = JSON.parse(slider.dataset.counts);
 const show = (id, text) => { element(id).textContent = text; };
 const number = (value) => value.toLocaleString("en", { maximumSignificantDigits: 12 });
@@ -11,10 +12,9 @@ const quoted = (path) => {
   return /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
 };
 
-slider.addEventListener("input", () => {
+const showCounts = () => {
   const step = Math.round(slider.value * (hits.length - 1));
   const [found, wrong, missed] = [hits[step], alarms[step], hits[0] - hits[step]];
-  show("chosen", slider.value);
   show("criterion", `threshold=${slider.value}`);
   show("flagged", number(found + wrong));
   show("found", number(found));
@@ -25,7 +25,20 @@ slider.addEventListener("input", () => {
   show("recall", share(found, hits[0]));
   if (costs) show("cost", number(costs[0] * wrong + costs[1] * missed));
   if (test) show("test-flagged", number(test[step]));
+};
+
+slider.addEventListener("input", () => {
+  box.value = slider.value;
+  showCounts();
 });
+
+// The slider rounds a typed threshold to the nearest one that has counts.
+box.addEventListener("input", () => {
+  if (box.value === "") return;
+  slider.value = box.value;
+  showCounts();
+});
+box.addEventListener("change", () => slider.dispatchEvent(new Event("input")));
 
 element("file").addEventListener("input", ({ target }) => {
   show("data", quoted(target.value || target.placeholder));

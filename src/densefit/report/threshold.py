@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from densefit.report.commands import RunFolder
 from densefit.report.findings import flag_counts, format_cost
 from densefit.report.outcome import Outcome
 from densefit.report.parts import PART_WORDS
@@ -63,8 +64,7 @@ class ThresholdPanel(NamedTuple):
     part: str  # Which rows the slider counts, such as "validation".
     # Only the number of flagged test rows is shown, which reveals none of their labels.
     test: Slider | None
-    command_start: str
-    where: str  # The folder in which the command works, in words.
+    run: RunFolder
 
     @classmethod
     def of(cls, outcome: Outcome, folder: Path) -> Self | None:
@@ -74,17 +74,7 @@ class ThresholdPanel(NamedTuple):
         if slider is None:
             return None
         test = Slider.of(evaluations["test"]) if part != outcome.reported_part else None
-
-        where = "the folder in which the model was trained"
-        if folder.is_absolute() and folder.is_relative_to(Path.cwd()):
-            folder = folder.relative_to(Path.cwd())
-        elif folder.is_absolute():  # The outer folders would reveal the user's own paths.
-            folder = Path(folder.name)
-            where = f"the folder that holds {folder.name!r}"
-        path = folder.as_posix()
-        if path.startswith("-"):  # The command would take it for an option.
-            path = f"./{path}"
-        return cls(slider, PART_WORDS[part], test, shlex.join(["densefit", "predict", path]), where)
+        return cls(slider, PART_WORDS[part], test, RunFolder.of(folder))
 
     @property
     def criterion(self) -> str:

@@ -336,7 +336,7 @@ METRICS: dict[type[ScoredRows], list[Metric]] = {
             "rmse",
             "RMSE",
             rmse,
-            "The typical error, in the target's units. Large errors count extra.",
+            "The root of the mean squared error, in the target's units. Large errors count extra.",
             format=format_number,
             is_error=True,
             has_unit=True,

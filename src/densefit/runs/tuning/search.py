@@ -15,6 +15,7 @@ from densefit import plots
 from densefit.data.raw_dataset import RawDataset
 from densefit.model.settings import keywords
 from densefit.model.settings.config import Config, make_config, spell
+from densefit.report.commands import describe_reuse
 from densefit.report.parts import Figure, Section
 from densefit.report.rendering import write_section
 from densefit.runs.folder import Destination
@@ -142,6 +143,9 @@ def search(
         model = fit_with_progress(dataset, _final_config(definition.base, best), custom, progress)
         model.validation_results = on_reserved_rows(model.validation_results, reserved)
         section = _section(study, scope, dataset.task.score_name)
+        if folder:
+            sentence, command = describe_reuse(folder, data)
+            section = section._replace(text=f"{section.text} {sentence}", command=command)
         with study.writing_results():
             conclude(model, dataset, folder, report, section)
             if folder:
