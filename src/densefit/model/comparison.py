@@ -90,18 +90,25 @@ class Comparison:
             less a's. A model with a threshold adds `cost`, `f1`, or `precision` and `recall`.
         changes: For each pair of a's decision and another of b's, the number of such rows. It is
             None for regression.
+        metric: The difference that alone decides, if either model was trained for a `metric`. It is
+            None if they were trained for two different ones.
     """
 
     a: Evaluation
     b: Evaluation
     differences: dict[str, Difference]
     changes: Counter[tuple[str, str]] | None
+    metric: str | None = None
 
     @classmethod
     def of(cls, a: Evaluation, b: Evaluation) -> Self:
         """Both evaluations must be of the same rows, with the same weights and groups."""
-        ours = a.comparables()
-        theirs = b.comparables()
+        asked = {a.scored.metric, b.scored.metric} - {None}
+        metric = asked.pop() if len(asked) == 1 else None
+        ours = a.judged_by(metric).comparables()
+        theirs = b.judged_by(metric).comparables()
+        if metric == "log_loss":
+            metric = "loss"
         # A metric cannot be paired if it skips other rows for each model, as log loss does when
         # only one of them knows a class.
         names = [
@@ -110,21 +117,25 @@ class Comparison:
             if np.allclose(ours[name].estimate.leverages, theirs[name].estimate.leverages, atol=0)
         ]
 
-        def rank(name: str) -> tuple[int, bool, str]:
+        def rank(name: str) -> tuple[bool, int, bool, str]:
             """Each model lists its own loss first. Neither's order prevails, so they may swap."""
-            return list(ours).index(name) + list(theirs).index(name), name != "rmse", name
+            place = list(ours).index(name) + list(theirs).index(name)
+            return name != metric, place, name != "rmse", name
 
         differences = {
             name: Difference.between(ours[name], theirs[name], a.sample_design)
             for name in sorted(names, key=rank)
         }
-        return cls(a, b, differences | criterion_differences(a, b), changed_decisions(a, b))
+        differences |= criterion_differences(a, b)
+        deciding = metric if metric in differences else None
+        return cls(a, b, differences, changed_decisions(a, b), deciding)
 
     @property
     def winner(self) -> Side | None:
         """The model that is better by a deciding metric, unless another metric says the opposite.
 
-        The deciding metrics are the loss, and any cost or F1 that a threshold was chosen for.
+        The deciding metrics are the loss, and any cost or F1 that a threshold was chosen for. If
+        there is a `metric`, only that counts.
         """
         winners = {difference.winner for difference in self._judged} - {None}
         if len(winners) != 1 or not self._deciding.winner or self._lacking:
@@ -144,6 +155,8 @@ class Comparison:
     @property
     def _judged(self) -> list[Difference]:
         """Precision and recall are left out, since a threshold buys either with the other."""
+        if self.metric:
+            return [self._deciding]
         return [
             difference
             for name, difference in self.differences.items()
@@ -152,6 +165,8 @@ class Comparison:
 
     @property
     def _deciding(self) -> Difference:
+        if self.metric:
+            return self.differences[self.metric]
         for name, difference in self.differences.items():
             if name.startswith(("cost", "f1")) and difference.winner:
                 return difference
@@ -250,8 +265,12 @@ def criterion_differences(a: Evaluation, b: Evaluation) -> dict[str, Difference]
             continue
         criterion = ThresholdCriterion.parse(scored.decision.criterion)
         positive = scored.names[scored.positive]
-        ours = _criterion_metrics(criterion, _decisions(a) == positive, scored)
-        theirs = _criterion_metrics(criterion, _decisions(b) == positive, scored)
+        if criterion.kind == "f1_macro":
+            ours = _f1_macro(a)
+            theirs = _f1_macro(b)
+        else:
+            ours = _criterion_metrics(criterion, _decisions(a) == positive, scored)
+            theirs = _criterion_metrics(criterion, _decisions(b) == positive, scored)
         for name in sorted(ours.keys() & theirs.keys()):
             difference = Difference.between(ours[name], theirs[name], a.sample_design)
             if name not in differences:
@@ -259,6 +278,10 @@ def criterion_differences(a: Evaluation, b: Evaluation) -> dict[str, Difference]
             elif differences[name] != difference:
                 differences[f"{name}_b"] = difference
     return differences
+
+
+def _f1_macro(evaluation: Evaluation) -> dict[str, Comparable]:
+    return {"f1_macro": evaluation.judged_by("f1_macro").comparables()["f1_macro"]}
 
 
 def _criterion_metrics(

@@ -9,14 +9,9 @@ from densefit.support.display import html_table
 from densefit.support.errors import counted, listing
 from densefit.support.formatting import format_number
 from densefit.support.progress import printable
+from densefit.tasks.metrics import title_of
 
-_SCORES = {
-    "roc_auc": "ROC AUC",
-    "accuracy": "accuracy",
-    "r2": "R²",
-    "rmse": "RMSE",
-    "deviance": "deviance",
-}
+_SCORES = ("roc_auc", "accuracy", "r2", "rmse", "deviance")
 
 
 def model_line(predictor: Predictor, metrics: Content) -> str:
@@ -77,6 +72,6 @@ def _scores(metrics: Content, part: str) -> list[str]:
     scores = []
     for name in dict.fromkeys([figures.get("headline"), *_SCORES]):
         if figures.get(name) is not None:
-            title = _SCORES.get(name, name.replace("_", " "))
+            title = title_of(name)
             scores.append(f"{title} {format_number(figures[name])}")
     return scores

@@ -39,6 +39,12 @@ class _SearchTrial(Protocol):
     @property
     def loss(self) -> float | None: ...
 
+    @property
+    def score(self) -> float | None: ...
+
+    @property
+    def rank(self) -> tuple[float, float]: ...
+
 
 def convergence(
     history: Sequence[HistoryEntry], *, kept: HistoryEntry | None = None, ax: Axes | None = None
@@ -91,23 +97,33 @@ def learning_curve(
 
 
 def search_results(
-    trials: Sequence[_SearchTrial], setting: str, *, log: bool = False, ax: Axes | None = None
+    trials: Sequence[_SearchTrial],
+    setting: str,
+    *,
+    log: bool = False,
+    metric: str | None = None,
+    ax: Axes | None = None,
 ) -> Axes:
-    """Validation loss against one setting. Trials that did not finish are crosses at the top."""
-    ax = axes_for(ax, setting, "validation loss")
+    """Validation loss against one setting. Trials that did not finish are crosses at the top.
+
+    If the search had a `metric`, give its name, to plot that in place of the loss.
+    """
+    ax = axes_for(ax, setting, f"validation {title_of(metric) if metric else 'loss'}")
     values = [trial.settings[setting] for trial in trials]
     if all(_is_number(value) for value in values):
         places = np.array(values, float)
     else:
         places = _place_by_name(ax, [spell(value) for value in values])
         log = False
-    losses = np.array([trial.loss for trial in trials], float)
-    stopped = np.isnan(losses)
-    ax.plot(places[~stopped], losses[~stopped], "o", color=BLUE, alpha=0.7)
+    heights = np.array([trial.score if metric else trial.loss for trial in trials], float)
+    stopped = np.isnan(heights)
+    ax.plot(places[~stopped], heights[~stopped], "o", color=BLUE, alpha=0.7)
     if not stopped.all():
-        best = np.nanargmin(losses)
-        ax.plot(places[best], losses[best], "*", color=ORANGE, markersize=14)
-        if np.nanmax(losses) > 10 * losses[best] > 0:
+        best = np.nanargmin(heights)
+        if metric:
+            best = min(range(len(trials)), key=lambda place: trials[place].rank)
+        ax.plot(places[best], heights[best], "*", color=ORANGE, markersize=14)
+        if np.nanmax(heights) > 10 * heights[best] > 0:
             ax.set_yscale("log")
             log_ticks(ax.yaxis)
     if stopped.any():

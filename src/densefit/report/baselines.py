@@ -25,6 +25,7 @@ from densefit.report.learners import (
 from densefit.support.forks import openmp_threads
 from densefit.tasks.classes import class_weight_factors
 from densefit.tasks.classifier import temperature_scaled
+from densefit.tasks.thresholds import with_rule_for_metric, with_tradeoff
 from densefit.training.out_of_fold import OutOfFold, random_group_folds
 from densefit.training.splits.dataset import Dataset
 from densefit.training.splits.folds import Fold, Folds
@@ -114,6 +115,8 @@ class _BaselineRun:
                 outputs = self._validate(folds, -1)
         held = self._scored_rows(fold)
         task = temperature_scaled(self.task, outputs, held.labels, held.weights)
+        task = with_tradeoff(task, outputs, held.labels, held.weights)
+        task = with_rule_for_metric(task, outputs, held.labels, held.weights)
 
         test_outputs = learner.outputs(settings)
         training = (labelled.labels, labelled.weights)

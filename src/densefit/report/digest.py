@@ -86,7 +86,8 @@ def _shown_metrics(evaluation: Evaluation, is_verbose: bool) -> list[str]:
         if metric.meaning and (is_verbose or name not in _MINOR_METRICS):
             names.append(name)
     # A regression's loss is on a standardised scale, which says little to a reader.
-    if is_verbose or not isinstance(evaluation.scored, ScoredNumbers):
+    shows_loss = is_verbose or not isinstance(evaluation.scored, ScoredNumbers)
+    if shows_loss and "log_loss" not in names:
         names.append("loss")
     return [name for name in dict.fromkeys(names) if not math.isnan(evaluation.measure(name).value)]
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from densefit.support.formatting import finite
 from densefit.tasks.evaluation import Evaluation
-from densefit.tasks.uncertainty import mean_interval
+from densefit.tasks.uncertainty import Estimate, mean_interval
 
 LINEAR = "a linear model"
 BOOSTING = "gradient boosting"
@@ -61,6 +61,19 @@ class LossComparison(NamedTuple):
             evaluation.scored.groups,
         )
 
+    @classmethod
+    def by_metric(cls, evaluation: Evaluation, reference: Estimate) -> Self:
+        """The headline score against another's, with each loss as its distance from perfect."""
+        headline = evaluation.headline
+        own = evaluation.measure(headline.name).estimate
+        assert own
+        difference = Estimate(0.0, reference.influences - own.influences, own.leverages)
+        margin = evaluation.sample_design.margin(difference)
+        loss = headline.metric.shortfall(own.value)
+        reference_loss = headline.metric.shortfall(reference.value)
+        lead = reference_loss - loss
+        return cls(loss, reference_loss, lead - margin, lead + margin)
+
     @property
     def gain(self) -> float:
         """The fraction of the reference's loss that the first model removes."""
@@ -80,7 +93,8 @@ def beats_guessing(evaluation: Evaluation) -> bool:
     if LossComparison.with_guessing(evaluation).low > 0:
         return True
     # Class weights or overconfidence can spoil the loss of a model that ranks rows well.
-    score = evaluation.scores.get("roc_auc", evaluation.headline)
+    scores = evaluation.scores
+    score = scores.get("roc_auc") or scores[evaluation.scored.headline_name]
     return score.low > score.guessing + _LEAST_SKILL * (1 - score.guessing)
 
 
@@ -111,21 +125,48 @@ class Baseline:
         return self._compare(network.row_losses, references)
 
     @property
+    def _is_by_metric(self) -> bool:
+        """Whether the user asked for a metric, and these rows can measure it."""
+        network = self.network_evaluation
+        return network.headline.name == network.scored.metric
+
+    @property
+    def _score(self) -> Estimate:
+        """The baseline's headline score."""
+        headline = self.network_evaluation.headline
+        estimate = self.evaluation.measure(headline.name).estimate
+        assert estimate
+        if self.is_constant:
+            return Estimate(headline.guessing, 0 * estimate.influences, estimate.leverages)
+        return estimate
+
+    @cached_property
+    def deciding(self) -> LossComparison:
+        """The comparison by the user's metric, or else by the loss."""
+        if self._is_by_metric:
+            return LossComparison.by_metric(self.network_evaluation, self._score)
+        return self.paired_losses
+
+    @property
     def better(self) -> Literal["network", "baseline"] | None:
-        """Which model has the lower loss, or None if chance could explain the difference."""
-        if self.paired_losses.low > 0:
+        """Which model is better, or None if chance could explain the difference."""
+        if self.deciding.low > 0:
             return "network"
-        if self.paired_losses.high < 0:
+        if self.deciding.high < 0:
             return "baseline"
         return None
 
     @property
     def wins(self) -> bool:
         """Whether the baseline is better, and by enough to matter."""
-        least_lead = -self.paired_losses.high
+        loss_of_guessing = self._against_guessing.reference
+        if self._is_by_metric:
+            headline = self.network_evaluation.headline
+            loss_of_guessing = headline.metric.shortfall(headline.guessing)
+        least_lead = -self.deciding.high
         return (
-            least_lead > _SHARE_OF_CONSTANT * self._against_guessing.reference
-            and -self.paired_losses.gain > _SHARE_OF_BASELINE
+            least_lead > _SHARE_OF_CONSTANT * loss_of_guessing
+            and -self.deciding.gain > _SHARE_OF_BASELINE
             and beats_guessing(self.evaluation)
         )
 
@@ -138,12 +179,16 @@ class Baseline:
         if not self.better:
             return f"{preface}The network does not clearly differ from {name}."
         side = "better" if self.better == "network" else "worse"
-        difference = self.paired_losses.describe()
-        return f"{preface}The network is {side} than {name}: its loss is {difference}."
+        reason = f"its loss is {self.paired_losses.describe()}"
+        if self._is_by_metric:
+            own = self.network_evaluation.headline
+            theirs = own.format(self._score.value)
+            reason = f"its {own.title} is {own.format(own.value)}, against {theirs}"
+        return f"{preface}The network is {side} than {name}: {reason}."
 
     def figures(self) -> dict[str, object]:
         """This baseline's entry in metrics.json."""
-        return {
+        figures: dict[str, object] = {
             "loss": self.paired_losses.reference,
             "network_loss": self.paired_losses.loss,
             "interval": [finite(self.paired_losses.low), finite(self.paired_losses.high)],
@@ -152,6 +197,11 @@ class Baseline:
             "rows": len(self.network_evaluation),
             "folds": self.folds,
         }
+        if self._is_by_metric:
+            own = self.network_evaluation.headline
+            figures[own.name] = self._score.value
+            figures[f"network_{own.name}"] = own.value
+        return figures
 
     def _compare(self, losses: np.ndarray, references: np.ndarray) -> LossComparison:
         groups = self.network_evaluation.scored.groups
@@ -172,7 +222,7 @@ class BaselineComparison(NamedTuple):
     def winner(self) -> Baseline | None:
         """The baseline that beats the network by most, if any does."""
         winners = [baseline for baseline in self.baselines if baseline.wins]
-        return min(winners, key=lambda baseline: baseline.paired_losses.gain, default=None)
+        return min(winners, key=lambda baseline: baseline.deciding.gain, default=None)
 
     def describe_briefly(self) -> str:
         """One sentence on the baselines that were compared, with no figures."""

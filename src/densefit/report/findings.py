@@ -59,6 +59,10 @@ def describe_guess(evaluation: Evaluation) -> str:
         return "the commonest class"
     if isinstance(evaluation.scored, ScoredLabels):
         return "each label's usual rate"
+    if evaluation.scored.loss_name == "mae":
+        return "the training rows' median"
+    if evaluation.scored.loss_name == "rmsle":
+        return "the training rows' geometric mean"
     return "the training rows' mean"
 
 
@@ -215,9 +219,10 @@ def _label_findings(scored: ScoredLabels, accuracy: float, subject: Subject) -> 
     rates = scored.rates()
     precision = np.nan_to_num(rates["precision"])
     recall = np.nan_to_num(rates["recall"])
+    threshold = "its own threshold, chosen for f1_macro" if scored.has_own_thresholds else "0.5"
     return [
         f"The labels are {listing(scored.names, 4)}.",
-        "The model gives each label whose probability is over 0.5.",
+        f"The model gives each label whose probability is over {threshold}.",
         f"Of the labels that it gives, {percent(precision)} are right (precision).",
         f"It finds {percent(recall)} of the true labels (recall).",
         f"For {percent(accuracy)} of the {subject.noun}s, every label is right.",

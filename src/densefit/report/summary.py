@@ -45,11 +45,12 @@ def tiles(evaluation: Evaluation) -> list[Tile]:
     """A tile for each metric whose row in the table has a meaning, and then one for the loss."""
     names = [name for name, metric in evaluation.definitions.items() if metric.meaning]
     scored = evaluation.scored
+    asked = [scored.metric] if scored.metric else []
     shown = []
     if isinstance(scored, ScoredNumbers):
         if "d2" in names:
             names = _moved_to_front(["d2", "deviance"], names)
-        for name in names:
+        for name in _moved_to_front(asked, names):
             shown += _number_tiles(evaluation, scored, name)
     elif isinstance(scored, ScoredClasses):
         positive = repr(scored.names[scored.positive]) if len(scored.names) == 2 else "a class"
@@ -58,7 +59,9 @@ def tiles(evaluation: Evaluation) -> list[Tile]:
                 tile = _tile(evaluation, name)
                 shown.append(tile._replace(meaning=tile.meaning.format(positive=positive)))
     else:
-        shown = [_tile(evaluation, name) for name in names]
+        shown = [_tile(evaluation, name) for name in _moved_to_front(asked, names)]
+    if scored.metric == "log_loss":
+        return shown
     return [*shown, _loss_tile(evaluation)]
 
 
@@ -86,7 +89,7 @@ def _number_tiles(evaluation: Evaluation, scored: ScoredNumbers, name: str) -> l
             if has_several:
                 title = f"{metric.title} of {target}"
                 tile = Tile(title, metric.format(values[name]), tile.meaning)
-            if name == "rmse":
+            if name == "rmse" and not tile.context:
                 tile = tile._replace(context=_guessing_gets(format_number(values["baseline_rmse"])))
             shown.append(tile)
         return shown

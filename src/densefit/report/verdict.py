@@ -70,7 +70,7 @@ def reach_verdict(
     if isinstance(scored, ScoredClasses):
         if model.config.class_weight not in (None, "equal"):
             advice.append(suggestions.for_class_weights(scored))
-        elif not verdict.is_alarm and not model.config.decide:
+        elif not verdict.is_alarm and not (model.config.decide or model.config.metric):
             advice.append(suggestions.for_rare_class(scored))
     advice.append(suggestions.for_few_photos(dataset))
     finding = verdict.diagnosis if verdict.has_fault else comparison.describe_briefly()
@@ -228,9 +228,9 @@ def _test_rows(model: TrainedModel) -> list[str]:
     validation = model.evaluations.get("validation")
     if test and test.unscorable_reason:
         return [f"The test rows cannot judge the model, since they have {test.unscorable_reason}."]
-    if test and validation and test.headline.high < validation.headline.low:
+    if test and validation and test.headline.is_clearly_worse_than(validation.headline):
         return [
-            "The validation rows scored clearly higher, so the test rows may be unlike the "
+            "The validation rows scored clearly better, so the test rows may be unlike the "
             "training data."
         ]
     return []

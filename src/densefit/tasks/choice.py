@@ -9,12 +9,14 @@ from densefit.data.dates import looks_like_date
 from densefit.data.options import Dialect
 from densefit.data.raw_dataset import RawDataset
 from densefit.net.losses import OutputName
+from densefit.support.arrays import has_fractions
 from densefit.support.errors import DensefitError
 from densefit.support.notices import Notes
 from densefit.tasks.classes import Classes
 from densefit.tasks.codes_or_quantity import is_quantity
 from densefit.tasks.label_sets import LabelSets, are_binary
 from densefit.tasks.labels import as_number_matrix, is_one_hot, label_columns
+from densefit.tasks.metric_names import REGRESSION_METRICS, MetricName
 from densefit.tasks.numbers import NumberLoss, Numbers
 
 AnyTask = Classes | LabelSets | Numbers
@@ -22,6 +24,7 @@ TaskName = Literal["classification", "regression", "multilabel"]
 
 _NUMBER_LOSSES: dict[str, NumberLoss] = {name: name for name in get_args(NumberLoss)}
 _FEW_DATES = 4
+_FEWEST_ROWS_PER_CLASS = 10
 
 
 class TaskOptions(NamedTuple):
@@ -32,6 +35,7 @@ class TaskOptions(NamedTuple):
     output: OutputName | None = None
     label_separator: str | None = None
     sorts_classes: bool = False  # In Python's own order, as scikit-learn's scorers expect.
+    metric: MetricName | None = None
 
 
 def fit_task(
@@ -54,12 +58,15 @@ def fit_task(
     if labels.ndim == 2 and len(names) == 1 and labels.shape[1] > 1:  # One column, of vectors.
         names = tuple(f"{names[0]}[{place}]" for place in range(labels.shape[1]))
     loss = _NUMBER_LOSSES.get(settings.loss or "")
-    task = _task_from_settings(settings) or _infer_task(raw, inputs, notes)
+    metric = settings.metric
+    task = _task_from_settings(settings)
+    if metric:
+        task = _task_for_metric(metric, task, raw, inputs)
+    if task is None:
+        task = _infer_task(raw, inputs, notes)
     if task == "regression":
         is_custom = settings.loss == "custom"
-        return Numbers.fit(
-            labels, names, dialect, loss or "squared", inputs, notes, weights, is_custom
-        )
+        return Numbers.fit(labels, names, dialect, loss, inputs, notes, weights, is_custom, metric)
     if further_labels is not None and labels.ndim == 1:
         labels = np.concatenate([labels.astype(object), further_labels])
         if weights is not None:
@@ -95,6 +102,36 @@ def _task_from_settings(settings: TaskOptions) -> TaskName | None:
     return implied
 
 
+def _task_for_metric(
+    metric: MetricName, given: TaskName | None, raw: RawDataset, inputs: np.ndarray | None
+) -> TaskName:
+    """The task that a metric calls for. `given` is the one that other settings do, if any."""
+    wants_numbers = metric in REGRESSION_METRICS
+    purpose = "regression" if wants_numbers else "classification"
+    if given:
+        if wants_numbers != (given == "regression"):
+            raise DensefitError(f"the metric {metric} is for {purpose}, not {given}")
+        return given
+
+    columns = label_columns(raw.train.labels)
+    if wants_numbers:
+        if any(np.isnan(cells.numerals.values).all() for cells in columns):
+            raise DensefitError(
+                f"the metric {metric} is for regression, but the target holds no numbers; for "
+                "classes, choose log_loss, roc_auc, accuracy or f1_macro"
+            )
+        return "regression"
+    inferred = _infer_task(raw, inputs, Notes())
+    if inferred != "regression":
+        return inferred
+    if len(columns) == 1 and _could_be_codes(columns[0]):
+        return "classification"
+    raise DensefitError(
+        f"the metric {metric} is for classification, but the target looks like a quantity; choose "
+        "rmse, mae or rmsle, or say --task classification if its values are classes"
+    )
+
+
 def _infer_task(raw: RawDataset, inputs: np.ndarray | None, notes: Notes) -> TaskName:
     labels = raw.train.labels
     columns = label_columns(labels)
@@ -114,6 +151,12 @@ def _infer_task(raw: RawDataset, inputs: np.ndarray | None, notes: Notes) -> Tas
         )
     name = "".join(raw.targets)
     return "regression" if is_quantity(cells, name, inputs, notes) else "classification"
+
+
+def _could_be_codes(cells: Cells) -> bool:
+    """Whether the values are whole numbers that recur often enough to be learnt as classes."""
+    recur = len(cells) >= _FEWEST_ROWS_PER_CLASS * len(cells.values)
+    return recur and not has_fractions(cells.numerals.values)
 
 
 def _holds_dates(cells: Cells) -> bool:

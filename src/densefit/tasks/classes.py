@@ -247,7 +247,7 @@ class Classes(Classifier, frozen=True, tag="classes"):
         return derivatives
 
     def uncalibrated(self) -> Self:
-        return replace(self, temperature=1.0, tradeoff=None, decision=None)
+        return replace(self, temperature=1.0, tradeoff=None, decision=None, decision_offsets=None)
 
     def compact(self) -> Self:
         if not self.tradeoff:
@@ -270,6 +270,8 @@ class Classes(Classifier, frozen=True, tag="classes"):
             return predicted_classes(
                 self._calibrated_logs(outputs), self.positive_index, self.decision
             )
+        if self.decision_offsets is not None:
+            return (self._calibrated_logs(outputs) + self.decision_offsets).argmax(axis=1)
         return outputs.argmax(axis=1)
 
     def is_predicted(self, outputs: np.ndarray) -> np.ndarray:
@@ -305,15 +307,19 @@ class Classes(Classifier, frozen=True, tag="classes"):
         shares = support / support.sum() if self.constant is None else self.constant[order]
         logs = self.log_probabilities(outputs)
         positive = int(positions[self.positive_index])
+        predictions = predicted_classes(logs, positive, self.decision)
+        if self.decision_offsets is not None:
+            predictions = positions[self.predicted_indices(outputs)]
         scored = ScoredClasses(
             names=[as_text(self.values[index]) for index in order],
             labels=labels,
             row_weights=weights,
             groups=groups,
-            predictions=predicted_classes(logs, positive, self.decision),
+            predictions=predictions,
             row_losses=np.where(is_known, -logs[np.arange(len(labels)), classes], np.nan),
             guessing_losses=np.where(is_known, -np.log(shares + 1e-300)[classes], np.nan),
             headline_name=self.headline or _headline_for(support, positive),
+            metric=self.metric,
             log_probabilities=logs,
             ranked_by=logs,
             guesses=np.full(len(labels), shares.argmax()),

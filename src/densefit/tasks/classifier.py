@@ -28,6 +28,8 @@ class Classifier(Task, frozen=True, kw_only=True):
     temperature: float = 1.0  # The logits are divided by this.
     # The factor on the outputs of a row that has a new value in `new_value_column`.
     new_value_confidence: float = 1.0
+    # What to add to each calibrated logit before the decision. The probabilities stay as they are.
+    decision_offsets: np.ndarray | None = None
 
     @property
     def quantity_names(self) -> list[str]:
@@ -61,7 +63,7 @@ class Classifier(Task, frozen=True, kw_only=True):
         return temperature_scaled(self, outputs, labels, weights) if adjusts else self
 
     def uncalibrated(self) -> Self:
-        return replace(self, temperature=1.0)
+        return replace(self, temperature=1.0, decision_offsets=None)
 
     def _with_probabilities(self, columns: dict[str, np.ndarray], outputs: np.ndarray) -> Answers:
         """The answers: these columns, followed by a probability for each output."""

@@ -29,7 +29,7 @@ _NEVER = 1.001  # A threshold that flags nothing, even if a probability rounds u
 class ThresholdCriterion(NamedTuple):
     """What a threshold should achieve: a precision, a recall, the best F1 or the lowest cost.
 
-    The kind "threshold" gives the threshold itself.
+    The kind "threshold" gives the threshold itself, and "f1_macro" averages the F1 of both classes.
     """
 
     kind: str
@@ -40,8 +40,8 @@ class ThresholdCriterion(NamedTuple):
     def parse(cls, text: str) -> Self:
         """Parse the `decide` setting, such as "precision=0.8" or "cost=1:5"."""
         compact = "".join(text.lower().split())
-        if compact == "f1":
-            return cls("f1")
+        if compact in ("f1", "f1_macro"):
+            return cls(compact)
         costs = _COSTS.fullmatch(compact)
         if costs and float(costs[1]) * float(costs[3]) > 0:
             false_alarm = float(costs[1])
@@ -147,7 +147,9 @@ class Tradeoff(msgspec.Struct, frozen=True):
             return self._index_for_precision(criterion.value)
         if criterion.kind == "recall":
             return int(np.argmax(recalls.round(_DIGITS) >= criterion.value))
-        if criterion.kind == "f1":
+        if criterion.kind == "f1_macro":
+            objective = self._smoothed_f1_macro()
+        elif criterion.kind == "f1":
             objective = recalls / (recalls + false_alarms + 1)
         else:
             objective = (1 - criterion.value) * recalls - criterion.value * false_alarms
@@ -175,6 +177,17 @@ class Tradeoff(msgspec.Struct, frozen=True):
         nearest = np.where(is_met, distances, np.inf).argmin()
         # Of thresholds with the same recall, the highest has the fewest false alarms.
         return int(np.argmax(is_met & (recalls == recalls[nearest])))
+
+    def _smoothed_f1_macro(self) -> np.ndarray:
+        """The mean F1 of both classes at each threshold, from the hits that a smooth curve expects.
+
+        The observed F1 is flat near its peak, so that luck would decide where the peak lies.
+        """
+        flagged = self.hits + self.false_alarms
+        hits = flagged * np.append(0, self._platt_precisions())
+        mistakes = (flagged - hits) + (hits[-1] - hits)
+        rejections = flagged[-1] - hits - mistakes
+        return hits / (2 * hits + mistakes) + rejections / (2 * rejections + mistakes)
 
     def _platt_precisions(self) -> np.ndarray:
         """The precision at each threshold but the first, from a logistic fit (Platt scaling)."""

@@ -5,6 +5,7 @@ The sentences, tables and charts that present an evaluation are in the `report` 
 
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -15,7 +16,7 @@ from densefit.data.frames import frame_like
 from densefit.support.display import html_table
 from densefit.support.formatting import decimals, finite, format_number, percent, percent_digits
 from densefit.support.progress import printable
-from densefit.tasks.metrics import METRICS, Measurement, Metric
+from densefit.tasks.metrics import METRICS, Measurement, Metric, error_interval, share_interval
 from densefit.tasks.scored_rows import ScoredClasses, ScoredLabels, ScoredNumbers, ScoredRows
 from densefit.tasks.uncertainty import Comparable, SampleDesign
 
@@ -53,6 +54,12 @@ class Score(NamedTuple):
     def brief(self) -> str:
         return f"{self.title} {self.format(self.value)}"
 
+    def is_clearly_worse_than(self, other: "Score") -> bool:
+        """Whether its whole confidence interval lies on the bad side of the other's."""
+        if self.metric.is_error:
+            return self.low > other.high
+        return self.high < other.low
+
     def __str__(self) -> str:
         return f"{self.brief} (95%: {self.span})"
 
@@ -69,6 +76,9 @@ class Evaluation:
         roc_auc: For classes or labels, the area under the ROC curve.
         average_precision: For classes or labels, the area under the precision-recall curve.
         f1: For labels, the micro-averaged F1 score.
+        f1_macro: If it is the model's `metric`, the mean of each class's or label's F1 score.
+        log_loss: If it is the model's `metric`, the same as `loss`.
+        rmsle: If it is the model's `metric`, the root mean squared error of log(1 + value).
         rmse: For numbers, the root mean squared error.
         mae: For numbers, the mean absolute error.
         r2: For numbers, the share of the variance that is explained.
@@ -87,6 +97,9 @@ class Evaluation:
     roc_auc: float
     average_precision: float
     f1: float
+    f1_macro: float
+    log_loss: float
+    rmsle: float
     rmse: float
     mae: float
     r2: float
@@ -167,17 +180,20 @@ class Evaluation:
     @cached_property
     def scores(self) -> dict[str, Score]:
         """The metrics that have a confidence interval, by name, with the headline first."""
-        headline = self.scored.headline_name
+        headline = self.scored.metric or self.scored.headline_name
         if math.isnan(self.measure(headline).value):
             headline = self.score_name
         scores = {}
         for name in self._names_from(headline):
             metric = self.definitions[name]
-            if metric.interval is None:
+            interval = metric.interval
+            if interval is None and name == self.scored.metric:
+                interval = error_interval if metric.is_error else share_interval
+            if interval is None:
                 continue
             measured = self.measure(name)
             if measured.estimate:
-                low, high = metric.interval(self.scored, measured.estimate)
+                low, high = interval(self.scored, measured.estimate)
                 scores[name] = Score(metric, measured.value, low, high, measured.guessing)
             else:  # These rows cannot measure it, as one class cannot measure ROC AUC.
                 scores[name] = Score(metric, math.nan, math.nan, math.nan, measured.guessing)
@@ -185,8 +201,23 @@ class Evaluation:
 
     @property
     def headline(self) -> Score:
-        """The metric that suits this data best, such as ROC AUC under class imbalance."""
+        """The model's `metric`, or else the one that suits this data best, such as ROC AUC."""
         return next(iter(self.scores.values()))
+
+    @property
+    def shortfall(self) -> float:
+        """How far the model's `metric` is from a perfect score. Without a metric, the loss."""
+        name = self.scored.metric
+        if name is None:
+            return self.loss
+        value = self.measure(name).value
+        if math.isnan(value):  # These rows cannot measure it, as one class cannot measure ROC AUC.
+            return self.loss
+        return self.definitions[name].shortfall(value)
+
+    def judged_by(self, metric: str | None) -> "Evaluation":
+        """The same predictions, with this as the metric that leads."""
+        return Evaluation(replace(self.scored, metric=metric))
 
     @property
     def interval(self) -> tuple[float, float]:
@@ -204,7 +235,8 @@ class Evaluation:
             metric = self.definitions[name]
             if not metric.is_compared:
                 continue
-            if isinstance(scored, ScoredClasses) and name == "accuracy" and scored.decision:
+            has_threshold = isinstance(scored, ScoredClasses) and scored.decision
+            if name == "accuracy" and has_threshold and scored.metric != name:
                 continue  # A threshold gives up accuracy on purpose.
             if isinstance(scored, ScoredNumbers) and metric.has_unit and len(scored.names) > 1:
                 # Several targets have different units, which cannot be averaged as they are.
@@ -307,6 +339,8 @@ class Evaluation:
         parts = []
         if "deviance" in self.definitions:
             parts.append(f"deviance {format_number(self.deviance)}")
+        if "rmsle" in self.definitions:
+            parts.append(f"RMSLE {format_number(self.rmsle)}")
         if len(scored.names) == 1:
             [values] = self.by_target().values()
             parts.append(f"{self._errors_text(values)}  R² {self.score:.3f}")

@@ -193,7 +193,9 @@ class LabelSets(Classifier, frozen=True, tag="label sets"):
         return np.exp(self.log_probabilities(outputs))
 
     def is_predicted(self, outputs: np.ndarray) -> np.ndarray:
-        return outputs > 0
+        if self.decision_offsets is None:
+            return outputs > 0
+        return outputs / self.temperature + self.decision_offsets > 0
 
     def predict(self, outputs: np.ndarray) -> np.ndarray:
         return self.is_predicted(outputs).astype(np.int64)
@@ -230,10 +232,12 @@ class LabelSets(Classifier, frozen=True, tag="label sets"):
             row_losses=self.row_losses(outputs, labels),
             guessing_losses=mean_over_known(guessing_losses, is_known),
             headline_name=self.score_name,
+            metric=self.metric,
             is_known=is_known,
             log_odds=log_odds,
             ranked_by=log_odds,
             guesses=np.broadcast_to(rates, labels.shape),
+            has_own_thresholds=self.decision_offsets is not None,
         )
         return Evaluation(scored)
 

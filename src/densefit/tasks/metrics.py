@@ -25,7 +25,7 @@ from typing import NamedTuple
 import numpy as np
 
 from densefit.net.losses import Poisson, Tweedie
-from densefit.support.formatting import decimals, format_number, percent
+from densefit.support.formatting import decimals, format_loss, format_number, percent
 from densefit.tasks.ranking import Ranking
 from densefit.tasks.scored_rows import ScoredClasses, ScoredLabels, ScoredNumbers, ScoredRows
 from densefit.tasks.uncertainty import Estimate
@@ -60,6 +60,10 @@ class Metric(NamedTuple):
     # terminal and the report show each target's own value in place of their average.
     has_unit: bool = False
     only_if: Callable[..., bool] | None = None  # Which rows have it, if not all of the task's do.
+
+    def shortfall(self, value: float) -> float:
+        """How far a value is from a perfect one."""
+        return value if self.is_error else 1 - value
 
 
 # What several metrics share
@@ -99,6 +103,11 @@ def share_interval(scored: ScoredRows, estimate: Estimate) -> tuple[float, float
     return scored.sample_design.share_interval(estimate)
 
 
+def error_interval(scored: ScoredRows, estimate: Estimate) -> tuple[float, float]:
+    """The confidence interval of an error, which is positive and has no upper bound."""
+    return scored.sample_design.ratio_interval(estimate)
+
+
 def explained_interval(scored: ScoredRows, estimate: Estimate) -> tuple[float, float]:
     """The confidence interval of R² or D². One minus either is a ratio of two means."""
     if scored.unscorable_reason:
@@ -106,6 +115,20 @@ def explained_interval(scored: ScoredRows, estimate: Estimate) -> tuple[float, f
     ratio = Estimate(1 - estimate.value, -estimate.influences, estimate.leverages)
     low, high = scored.sample_design.ratio_interval(ratio)
     return 1 - high, 1 - low
+
+
+def if_asked(name: str) -> Callable[[ScoredRows], bool]:
+    """The `only_if` of a metric that is measured only if the user asked for it."""
+    return lambda scored: name in (scored.metric, scored.loss_name)
+
+
+def mean_f1(hits: np.ndarray, totals: np.ndarray) -> float:
+    """The mean F1 of the classes or labels that occur or are predicted, as in scikit-learn.
+
+    Each one's total is the weight of its rows plus that of its predictions.
+    """
+    occurs = totals > 0
+    return float(np.mean(2 * hits[occurs] / totals[occurs])) if occurs.any() else np.nan
 
 
 # Classes
@@ -125,21 +148,39 @@ def log_loss(scored: ScoredClasses) -> Measurement:
     """The cross-entropy, over the rows of known classes."""
     weights = scored.row_weights * scored.is_known
     estimate = Estimate.of_mean(np.nan_to_num(scored.row_losses), weights)
-    return Measurement(estimate.value, estimate)
+    return Measurement(estimate.value, estimate, scored.mean(scored.guessing_losses))
+
+
+def f1_macro(scored: ScoredClasses) -> Measurement:
+    hits, totals = scored.f1_counts(scored.predictions)
+    value = mean_f1(hits, totals)
+    guessing = mean_f1(*scored.f1_counts(scored.guesses))
+
+    # A row adds to the total of its class and to that of its prediction, and may add a hit.
+    inverses = 1 / np.where(totals > 0, totals, np.inf) / np.count_nonzero(totals)
+    classes = scored.labels.clip(0)
+    f1_scores = 2 * hits / np.where(totals > 0, totals, 1)
+    slopes = (scored.is_right - f1_scores[scored.predictions]) * inverses[scored.predictions]
+    slopes += (scored.is_right - f1_scores[classes]) * inverses[classes] * scored.is_known
+    # The leverages rest on the labels alone, so that two models' estimates can be paired.
+    leverages = _equal_class_leverages(scored)
+    return Measurement(value, Estimate(value, scored.row_weights * slopes, leverages), guessing)
 
 
 def balanced_accuracy(scored: ScoredClasses) -> Measurement:
     recall = scored.recall
     value = float(np.nanmean(recall))
-    classes = scored.labels.clip(0)
-    class_count = np.count_nonzero(scored.support)
-
-    is_counted = scored.is_known & (scored.row_weights > 0)
-    class_totals = np.where(is_counted, scored.support[classes], np.inf)
-    leverages = scored.row_weights / class_totals / class_count
-    deviations = scored.is_right - np.nan_to_num(recall)[classes]
+    leverages = _equal_class_leverages(scored)
+    deviations = scored.is_right - np.nan_to_num(recall)[scored.labels.clip(0)]
     estimate = Estimate(value, leverages * deviations, leverages)
-    return Measurement(value, estimate, guessing=1 / int(class_count))
+    return Measurement(value, estimate, guessing=1 / int(np.count_nonzero(scored.support)))
+
+
+def _equal_class_leverages(scored: ScoredClasses) -> np.ndarray:
+    """Each row's share of a score in which every class counts the same."""
+    is_counted = scored.is_known & (scored.row_weights > 0)
+    class_totals = np.where(is_counted, scored.support[scored.labels.clip(0)], np.inf)
+    return scored.row_weights / class_totals / np.count_nonzero(scored.support)
 
 
 def roc_auc(scored: ScoredClasses | ScoredLabels) -> Measurement:
@@ -181,22 +222,55 @@ def label_f1(scored: ScoredLabels) -> Measurement:
 
 
 def label_accuracy(scored: ScoredLabels) -> Measurement:
-    return Measurement(scored.mean(scored.is_right))
+    is_guessed = (scored.guesses > 0.5) & scored.is_known
+    guessing = scored.mean(np.all(is_guessed == scored.labels, axis=1))
+    return mean_over_rows(scored, scored.is_right)._replace(guessing=guessing)
+
+
+def label_f1_macro(scored: ScoredLabels) -> Measurement:
+    """The best guess gives every label to every row."""
+    is_hit = scored.predictions & scored.labels
+    counts = scored.predictions.astype(np.int8) + scored.labels
+    hits = scored.label_totals(is_hit)
+    totals = scored.label_totals(counts)
+    if not totals.any():
+        return Measurement(np.nan)
+    value = mean_f1(hits, totals)
+    present = scored.label_totals(scored.labels)
+    guessing = mean_f1(present, present + scored.label_totals(scored.is_known))
+
+    inverses = 1 / np.where(totals > 0, totals, np.inf)
+    slopes = (2 * is_hit - 2 * hits * inverses * counts) @ inverses / np.count_nonzero(totals)
+    shares = scored.row_weights / scored.row_weights.sum()
+    return Measurement(value, Estimate(value, scored.row_weights * slopes, shares), guessing)
 
 
 def label_log_loss(scored: ScoredLabels) -> Measurement:
-    return mean_over_rows(scored, scored.row_losses)
+    guessing = scored.mean(scored.guessing_losses)
+    return mean_over_rows(scored, scored.row_losses)._replace(guessing=guessing)
 
 
 # Numbers
 
 
 def rmse(scored: ScoredNumbers) -> Measurement:
-    return mean_over_targets(scored, scored.errors**2, power=0.5)
+    guessing = baseline_rmse(scored).value
+    return mean_over_targets(scored, scored.errors**2, power=0.5)._replace(guessing=guessing)
 
 
 def mae(scored: ScoredNumbers) -> Measurement:
-    return mean_over_targets(scored, np.abs(scored.errors))
+    guessing = from_targets(scored.target_means(np.abs(scored.guessed_medians - scored.labels)))
+    return mean_over_targets(scored, np.abs(scored.errors))._replace(guessing=guessing.value)
+
+
+def rmsle(scored: ScoredNumbers) -> Measurement:
+    """A prediction below 0 counts as 0."""
+
+    def of(predictions: np.ndarray) -> Measurement:
+        errors = np.log1p(predictions.clip(0)) - np.log1p(scored.labels)
+        return mean_over_targets(scored, errors**2, power=0.5)
+
+    return of(scored.predictions)._replace(guessing=of(scored.guessed_means).value)
 
 
 def baseline_rmse(scored: ScoredNumbers) -> Measurement:
@@ -273,6 +347,25 @@ def _guessing_squares(scored: ScoredNumbers) -> np.ndarray:
     return scored.target_means((scored.guessed_means - scored.labels) ** 2)
 
 
+# Classes and labels share these two rows, each with its own function.
+_ASKED_LOG_LOSS = Metric(
+    "log_loss",
+    "log loss",
+    log_loss,
+    "How far the probabilities are from what happened. Lower is better.",
+    format=format_loss,
+    is_error=True,
+    is_compared=False,  # It is the same as the loss.
+    only_if=if_asked("log_loss"),
+)
+_ASKED_F1_MACRO = Metric(
+    "f1_macro",
+    "macro F1",
+    f1_macro,
+    "Precision and recall in one score, in which rare answers count as much as common ones.",
+    only_if=if_asked("f1_macro"),
+)
+
 # Each task's metrics, in the order in which they are shown.
 METRICS: dict[type[ScoredRows], list[Metric]] = {
     ScoredClasses: [
@@ -310,6 +403,8 @@ METRICS: dict[type[ScoredRows], list[Metric]] = {
             interval=share_interval,
             is_compared=False,
         ),
+        _ASKED_LOG_LOSS,
+        _ASKED_F1_MACRO,
     ],
     ScoredLabels: [
         Metric(
@@ -328,8 +423,19 @@ METRICS: dict[type[ScoredRows], list[Metric]] = {
             is_compared=False,
         ),
         Metric("f1", "F1", label_f1, "Precision and recall in one score. 1 is perfect."),
-        Metric("accuracy", "accuracy", label_accuracy, meaning=None),
+        Metric("accuracy", "accuracy", label_accuracy, meaning=None, is_compared=False),
         Metric("loss", "log loss", label_log_loss, meaning=None, is_error=True),
+        _ASKED_LOG_LOSS._replace(measure=label_log_loss),
+        _ASKED_F1_MACRO._replace(measure=label_f1_macro),
+        # When it is asked for, this takes the place of the row of the same name.
+        Metric(
+            "accuracy",
+            "accuracy",
+            label_accuracy,
+            "The share of rows whose labels are all right.",
+            format=percent,
+            only_if=if_asked("accuracy"),
+        ),
     ],
     ScoredNumbers: [
         Metric(
@@ -385,6 +491,15 @@ METRICS: dict[type[ScoredRows], list[Metric]] = {
             interval=explained_interval,
             is_compared=False,
             only_if=has_deviance,
+        ),
+        Metric(
+            "rmsle",
+            "RMSLE",
+            rmsle,
+            "The typical error in log(1 + value). 0.1 is an error of about 10%.",
+            format=format_number,
+            is_error=True,
+            only_if=if_asked("rmsle"),
         ),
     ],
 }

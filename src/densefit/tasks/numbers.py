@@ -22,11 +22,13 @@ from densefit.support.notices import Notes
 from densefit.support.rounding import round_against
 from densefit.tasks.evaluation import Evaluation
 from densefit.tasks.labels import label_columns, mean_filled
+from densefit.tasks.metric_names import MetricName
 from densefit.tasks.metrics import r2_scores
 from densefit.tasks.numeric_labels import (
     check_targets,
     find_bounds,
     read_numbers,
+    refuse_negative,
 )
 from densefit.tasks.prediction_intervals import FEWEST_ROWS, PredictionIntervals, Spread
 from densefit.tasks.scored_rows import ScoredNumbers
@@ -51,6 +53,7 @@ from densefit.tasks.weighting import (
 
 NumberLoss = Literal["squared", "absolute", "poisson", "tweedie"]
 
+LARGEST_LOG1P = 100.0  # Of a prediction on the log scale, so that it stays finite.
 LEAST_EXPOSURE = 1e-9  # Over the mean exposure. It stands in for 0, which has no logarithm.
 
 _LOSSES: dict[str, Loss] = {
@@ -85,6 +88,9 @@ class Numbers(Task, frozen=True, tag="numbers"):
     tweedie_power: float = 1.5
     exposure: tuple[int, float] | None = None  # Its place among the columns, and its mean.
     new_value_intervals: PredictionIntervals | None = None
+    # Whether log(1 + label) takes the label's place. The centres, the scales, the offsets and the
+    # intervals are then all on that scale, and only the bounds are on the label's own.
+    has_log_scale: bool = False
 
     @classmethod
     def fit(
@@ -92,13 +98,22 @@ class Numbers(Task, frozen=True, tag="numbers"):
         labels: np.ndarray,
         names: Names,
         dialect: Dialect,
-        loss: NumberLoss,
+        loss: NumberLoss | None,
         inputs: np.ndarray | None,
         notes: Notes,
         weights: np.ndarray | None = None,
         has_custom_loss: bool = False,
+        metric: MetricName | None = None,
     ) -> Self:
-        """Fit to the training labels. `inputs` serve only to explain any outliers."""
+        """Fit to the training labels. `inputs` serve only to explain any outliers.
+
+        If no loss is given, the one that suits the metric is used.
+        """
+        follows_metric = loss is None and not has_custom_loss
+        has_log_scale = follows_metric and metric == "rmsle"
+        if loss is None:
+            loss = "absolute" if follows_metric and metric == "mae" else "squared"
+
         columns = label_columns(labels)
         if not names:
             names = tuple(str(place) for place in range(len(columns)))
@@ -106,9 +121,13 @@ class Numbers(Task, frozen=True, tag="numbers"):
         values = np.column_stack(list(map(read_numbers, names, columns, formats)))
         weights = as_weights(weights, len(values))
         check_targets(names, values, inputs, loss if loss in _LOG_LINKED else None, notes)
+        if metric == "rmsle":
+            refuse_negative(names, values, "the data")
         units = [number_format.unit for number_format in formats]
         bounds = [find_bounds(column, weights, unit) for column, unit in zip(values.T, units)]
 
+        if has_log_scale:
+            values = np.log1p(values)
         means = known_mean(values, weights)
         if loss in _LOG_LINKED:
             centres = np.zeros_like(means)
@@ -127,6 +146,7 @@ class Numbers(Task, frozen=True, tag="numbers"):
             offsets=np.zeros_like(centres),
             bounds=np.array(bounds).T,
             has_custom_loss=has_custom_loss,
+            has_log_scale=has_log_scale,
         )
 
     @property
@@ -177,6 +197,8 @@ class Numbers(Task, frozen=True, tag="numbers"):
                 read_numbers(name, cells, number_format.for_file(evidence, dialect, name))
             )
         encoded = np.column_stack(values)
+        if self.metric == "rmsle":
+            refuse_negative(self.names, encoded, what)
         return EncodedLabels(encoded, ~np.isnan(encoded).all(axis=1))
 
     def strata(self, labels: np.ndarray) -> np.ndarray:
@@ -202,7 +224,7 @@ class Numbers(Task, frozen=True, tag="numbers"):
     # Training and calibration.
 
     def for_training(self, labels: np.ndarray) -> np.ndarray:
-        return ((labels - self.centres) / self.scales).astype(np.float32)
+        return ((self._to_scale(labels) - self.centres) / self.scales).astype(np.float32)
 
     def as_rates(
         self, labels: np.ndarray, weights: np.ndarray, exposures: np.ndarray | None
@@ -264,12 +286,14 @@ class Numbers(Task, frozen=True, tag="numbers"):
         # small ones, which matter most to a Tweedie deviance.
         predicts_mean = self.loss_name in ("squared", "poisson") and not self.has_custom_loss
         if adjusts and predicts_mean and not self.exposure:
-            bias = _shrunk_bias(labels - self.quantities(outputs), weights, self.scales)
+            errors = self._to_scale(labels) - self._to_scale(self.quantities(outputs))
+            bias = _shrunk_bias(errors, weights, self.scales)
             task = replace(self, offsets=self.offsets + bias)
 
         predictions = task.quantities(outputs)
         spread = task._spread(outputs, predictions)
-        intervals = PredictionIntervals.fit(labels - predictions, spread, weights, from_folds)
+        errors = self._to_scale(labels) - self._to_scale(predictions)
+        intervals = PredictionIntervals.fit(errors, spread, weights, from_folds)
         return replace(task, intervals=intervals or self.intervals)
 
     def uncalibrated(self) -> Self:
@@ -287,7 +311,7 @@ class Numbers(Task, frozen=True, tag="numbers"):
         point = outputs[:, : self.target_count].astype(np.float64)
         if self.has_log_link:
             point = np.exp(point.clip(None, losses.LARGEST_LOG))
-        return (point * self.scales + self.centres + self.offsets).clip(*self.bounds)
+        return self._from_scale(point * self.scales + self.centres + self.offsets)
 
     def predict(self, outputs: np.ndarray) -> np.ndarray:
         return self._in_label_shape(self.quantities(outputs))
@@ -311,13 +335,14 @@ class Numbers(Task, frozen=True, tag="numbers"):
             raise DensefitError("quantiles must lie between 0 and 1, such as 0.1 and 0.9")
         predictions = self.quantities(outputs)
         spread = self._spread(outputs, predictions)
+        widening = self._widening(predictions, novelty)
         quantiles = []
         for level in levels:
-            offsets = self.intervals.offsets(spread, level, novelty.widening)
+            offsets = self.intervals.offsets(spread, level, widening)
             if self.new_value_intervals:
-                if_new = self.new_value_intervals.offsets(spread, level, novelty.widening)
+                if_new = self.new_value_intervals.offsets(spread, level, widening)
                 offsets = np.where(novelty.is_new, if_new, offsets)
-            quantiles.append((predictions + offsets).clip(*self.bounds))
+            quantiles.append(self._from_scale(self._to_scale(predictions) + offsets))
         return self._in_label_shape(np.stack(quantiles, axis=-1))
 
     def answers(
@@ -359,6 +384,9 @@ class Numbers(Task, frozen=True, tag="numbers"):
         amounts = 1 if exposures is None else exposures
         means = rates * amounts
         is_median = self.loss_name == "absolute"
+        loss_name = "mae" if is_median else "rmse"
+        if self.has_log_scale:
+            loss_name = "rmsle"
         predictions = self.quantities(outputs)
         lower, upper = self._ends_or_nan(outputs, DEFAULT_COVERAGE, novelty)
         scored = ScoredNumbers(
@@ -370,7 +398,8 @@ class Numbers(Task, frozen=True, tag="numbers"):
             row_losses=self.row_losses(outputs, labels),
             guessing_losses=self._losses_of(medians if is_median else means, labels),
             headline_name="r2",
-            loss_name="mae" if is_median else "rmse",
+            loss_name=loss_name,
+            metric=self.metric,
             lower=lower,
             upper=upper,
             guessed_means=np.broadcast_to(means, labels.shape),
@@ -401,21 +430,42 @@ class Numbers(Task, frozen=True, tag="numbers"):
         self, labels: np.ndarray, weights: np.ndarray, exposures: np.ndarray | None
     ) -> np.ndarray:
         """The targets' means for one unit of exposure, and then their medians."""
-        means = known_mean(*self.as_rates(labels, weights, exposures))
+        means = known_mean(*self.as_rates(self._to_scale(labels), weights, exposures))
+        centres = self.centres
+        if self.has_log_scale:
+            means = np.expm1(means)
+            centres = np.expm1(centres)
         medians = np.array([quantile(column, 0.5, weights) for column in labels.T])
         # A median is some row's own value, so it is rounded before a file holds it.
         spreads = known_mean(np.abs(labels - medians), weights)
         rounded = [round_against(median, spread, 3) for median, spread in zip(medians, spreads)]
         constant = np.array([means, rounded])
-        return np.where(np.isnan(constant), self.centres, constant)
+        return np.where(np.isnan(constant), centres, constant)
 
     def _losses_of(self, predictions: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Each row's loss under these predictions, which may be the same for all rows."""
         outputs = self.as_outputs(self.for_training(np.nan_to_num(predictions)))
         return self.row_losses(outputs, labels)
 
+    def _to_scale(self, values: np.ndarray) -> np.ndarray:
+        """Labels or predictions on the scale that the network learns, before it is standardised."""
+        return np.log1p(values) if self.has_log_scale else values
+
+    def _from_scale(self, values: np.ndarray) -> np.ndarray:
+        """Such values on the label's own scale again, and within its bounds."""
+        if self.has_log_scale:
+            values = np.expm1(values.clip(None, LARGEST_LOG1P))
+        return values.clip(*self.bounds)
+
+    def _widening(self, predictions: np.ndarray, novelty: Novelty) -> np.ndarray | float:
+        """The same distance above the predictions, on the scale that the network learns."""
+        if self.has_log_scale:
+            return np.log1p(novelty.widening / (1 + predictions))
+        return novelty.widening
+
     def _spread(self, outputs: np.ndarray, predictions: np.ndarray) -> Spread:
         count = self.target_count
+        predictions = self._to_scale(predictions)
         low = outputs[:, count : 2 * count] * self.scales + self.centres
         high = outputs[:, 2 * count :] * self.scales + self.centres
         standardised = (predictions - self.centres) / self.scales
@@ -429,13 +479,14 @@ class Numbers(Task, frozen=True, tag="numbers"):
         if not self.intervals:
             return np.full_like(predictions, np.nan), np.full_like(predictions, np.nan)
         spread = self._spread(outputs, predictions)
-        widths = self.intervals.widths(spread, coverage, novelty.widening)
+        widening = self._widening(predictions, novelty)
+        widths = self.intervals.widths(spread, coverage, widening)
         if self.new_value_intervals:
-            if_new = self.new_value_intervals.widths(spread, coverage, novelty.widening)
+            if_new = self.new_value_intervals.widths(spread, coverage, widening)
             widths = np.where(novelty.is_new, if_new, widths)
         down, up = widths
-        floors, ceilings = self.bounds
-        return np.maximum(predictions - down, floors), np.minimum(predictions + up, ceilings)
+        middles = self._to_scale(predictions)
+        return self._from_scale(middles - down), self._from_scale(middles + up)
 
     def _in_label_shape(self, values: np.ndarray) -> np.ndarray:
         return values[:, 0] if self.is_flat else values

@@ -69,6 +69,16 @@ def check_targets(
         _warn_of_outliers(known, own_inputs, _title(name), notes)
 
 
+def refuse_negative(names: Names, values: np.ndarray, what: str) -> None:
+    """RMSLE compares logarithms, so scikit-learn and Kaggle define it for no negative value."""
+    for name, column in zip(names, values.T):
+        if (column < 0).any():
+            raise DensefitError(
+                f"rmsle needs values of 0 or more, but in {what} {_title(name)} has "
+                f"{np.nanmin(column):g}"
+            )
+
+
 def _report_constant(name: str, values: np.ndarray, are_all_constant: bool, notes: Notes) -> None:
     """A target that never varies is an error, unless there are others to learn."""
     always = f"no variation: it is always {values[0]:g}"

@@ -41,6 +41,7 @@ class ScoredRows:
     headline_name: str  # The metric that suits this data best.
     # The metric that the model was trained to lower, in a form that other models have too.
     loss_name: str = "loss"
+    metric: str | None = None  # The one that the user asked for, which then leads.
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -142,6 +143,11 @@ class ScoredClasses(ScoredRows):
         predicted = self.class_totals(self.predictions, slice(None))
         return _ratio(self.class_totals(self.labels, self.is_right), predicted)
 
+    def f1_counts(self, predictions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each class, the weight of its hits, and that of its rows plus its predictions."""
+        hits = self.class_totals(self.labels, predictions == self.labels)
+        return hits, self.support + self.class_totals(predictions, slice(None))
+
     def by_name(self, values: np.ndarray) -> dict[str, float]:
         """A value for each class, without those that are NaN."""
         named = {}
@@ -184,6 +190,7 @@ class ScoredLabels(ScoredRows):
     log_odds: np.ndarray
     ranked_by: np.ndarray  # The log odds under one temperature for all rows.
     guesses: np.ndarray  # For each row, the probabilities that guessing gives.
+    has_own_thresholds: bool = False  # Otherwise a label is given from a probability of 0.5.
 
     @property
     def is_right(self) -> np.ndarray:

@@ -18,6 +18,7 @@ from densefit.net.losses import Loss
 from densefit.support.errors import DensefitError, counted
 from densefit.support.notices import Notes
 from densefit.tasks.evaluation import Evaluation
+from densefit.tasks.metric_names import MetricName
 from densefit.tasks.weighting import as_weights
 
 DEFAULT_COVERAGE = 0.9
@@ -69,6 +70,7 @@ class Task(msgspec.Struct, frozen=True, kw_only=True):
     kind: ClassVar[str]  # The value of the setting `task`, such as "regression".
     score_name: ClassVar[str]  # The metric that is followed during training, beside the loss.
 
+    metric: MetricName | None = None  # The one that the user asked for.
     # The place of a column of categories whose new values are harder to predict than known ones.
     new_value_column: int | None = None
     # What guessing answers, from `with_constant`. Without it, the evaluated rows stand in.

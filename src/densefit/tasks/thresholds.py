@@ -1,4 +1,4 @@
-"""Giving a task its positive class and its decision threshold. Only `Classes` can have them."""
+"""Giving a task its positive class and its rule for turning probabilities into decisions."""
 
 import numpy as np
 from msgspec.structs import replace
@@ -6,7 +6,12 @@ from msgspec.structs import replace
 from densefit.support.errors import DensefitError, listing
 from densefit.tasks.classes import Classes
 from densefit.tasks.decisions import Decision, ThresholdCriterion, Tradeoff
+from densefit.tasks.label_sets import BLANK, LabelSets
+from densefit.tasks.ranking import Ranking
 from densefit.tasks.task import SomeTask, Task
+
+# From the likeliest class, to the class that is likeliest for how common it is.
+_POWERS_OF_SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
 
 
 def with_tradeoff(
@@ -18,6 +23,56 @@ def with_tradeoff(
     probabilities = task.quantities(outputs)[:, task.positive]
     tradeoff = Tradeoff.of(task.positive, probabilities, labels == task.positive, weights)
     return replace(task, tradeoff=tradeoff)
+
+
+def with_rule_for_metric(
+    task: SomeTask, outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray
+) -> SomeTask:
+    """Fit the decisions to the task's metric on these validation rows, after `with_tradeoff`.
+
+    Only macro F1 needs a rule. For accuracy, nothing beats the likeliest class.
+    """
+    if task.metric != "f1_macro":
+        return task
+    if isinstance(task, LabelSets):
+        return replace(task, decision_offsets=_label_offsets(task, outputs, labels, weights))
+    assert isinstance(task, Classes)
+    if task.width > 2:
+        return replace(task, decision_offsets=_class_offsets(task, outputs, labels, weights))
+    if task.tradeoff and task.tradeoff.has_both_classes:
+        return with_decision(task, None, "f1_macro")
+    return task
+
+
+def _class_offsets(
+    task: Classes, outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """Divide each probability by a power of its class's share (logit adjustment).
+
+    A free offset for each class would fit the luck of the rare ones, so only the power is chosen.
+    """
+    plain = replace(task, decision=None, decision_offsets=None)
+    shares = plain.with_constant(labels, weights, None).constant
+    assert shares is not None
+
+    def score(offsets: np.ndarray) -> float:
+        evaluation = replace(plain, decision_offsets=offsets).evaluate(outputs, labels, weights)
+        return evaluation.f1_macro
+
+    return max((-power * np.log(shares) for power in _POWERS_OF_SHARES), key=score)
+
+
+def _label_offsets(
+    task: LabelSets, outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """For calibrated probabilities, the best threshold is half the best F1 (Lipton et al. 2014)."""
+    thresholds = np.full(task.width, 0.5)
+    for place, flags in enumerate(labels.T):
+        ranking = Ranking.of(outputs[:, place], flags == 1, weights * (flags != BLANK))
+        if ranking.has_both_classes:
+            f1_scores = 2 * ranking.hits / (ranking.flagged + ranking.hits[-1])
+            thresholds[place] = f1_scores.max() / 2
+    return np.log((1 - thresholds) / thresholds)
 
 
 def with_decision(task: SomeTask, positive: str | None, criterion: str | None) -> SomeTask:
@@ -92,6 +147,8 @@ def _threshold(task: Classes, text: str) -> float:
     criterion = ThresholdCriterion.parse(text)
     if criterion.kind == "threshold":
         return criterion.value
+    if criterion.kind == "f1_macro" and task.width > 2:
+        raise DensefitError("decide=f1_macro is for two classes; train with --metric f1_macro")
     name = task.names[task.positive_index]
     if not task.tradeoff:
         raise DensefitError(

@@ -10,7 +10,7 @@ the first of these. That choice is made as training goes, so `Monitor` follows t
     When a network is at its best                   `Monitor`, in monitor.py
     Each spec's share of the ensemble               `weigh_specs`, in selection.py
     The same, if later rows call for other shares   `weigh_for_later_rows`, in selection.py
-    The temperature, intervals and threshold        `OutOfFold.evaluate`, below
+    The temperature, intervals and decision rule    `OutOfFold.evaluate`, below
     How many rounds an update trains for            updates/fine_tuning.py
 
 A few coarse choices are not cross-fitted: how the columns are read, the target's scale and bounds,
@@ -36,7 +36,7 @@ from densefit.tasks.classes import Classes, ClassWeight
 from densefit.tasks.evaluation import Evaluation
 from densefit.tasks.numbers import Numbers
 from densefit.tasks.task import AnswerOptions, Answers
-from densefit.tasks.thresholds import with_criterion_of, with_tradeoff
+from densefit.tasks.thresholds import with_criterion_of, with_rule_for_metric, with_tradeoff
 from densefit.training.splits.folds import Fold, FoldKind, Folds
 
 Choice = TypeVar("Choice")
@@ -141,7 +141,7 @@ class OutOfFold:
 
     @cached_property
     def evaluation(self) -> Evaluation:
-        """The validation figures without any threshold."""
+        """The validation figures, without any threshold that `decide` asks for."""
         return self.evaluate()
 
     def evaluate(self, task: AnyTask | None = None, with_class_weights: bool = False) -> Evaluation:
@@ -210,7 +210,9 @@ class OutOfFold:
     def _with_tradeoff(self, task: AnyTask, chosen: np.ndarray | slice) -> AnyTask:
         # Class weights tilt the probabilities, but must not sway a threshold's precision.
         rows = self.rows[chosen]
-        return with_tradeoff(task, self.outputs[chosen], rows.labels, rows.weights)
+        outputs = self.outputs[chosen]
+        task = with_tradeoff(task, outputs, rows.labels, rows.weights)
+        return with_rule_for_metric(task, outputs, rows.labels, rows.weights)
 
     @cached_property
     def _cross_fitted(self) -> list[tuple[np.ndarray, AnyTask]]:
@@ -232,7 +234,8 @@ class OutOfFold:
 
     def _part_tasks(self, task: AnyTask) -> list[tuple[np.ndarray, AnyTask]]:
         has_threshold = isinstance(task, Classes) and task.decision is not None
+        has_rule = has_threshold or task.metric == "f1_macro"
         return [
             (in_part, with_criterion_of(part_task, task))
-            for in_part, part_task in self._calibrations(with_tradeoffs=has_threshold)
+            for in_part, part_task in self._calibrations(with_tradeoffs=has_rule)
         ]

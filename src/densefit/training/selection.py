@@ -66,7 +66,7 @@ def weigh_specs(trainer: Trainer) -> EnsembleWeights:
 
     def weights_from(is_used: np.ndarray) -> np.ndarray:
         candidates = Candidates.on_folds(trainer, spec_numbers, fold_numbers[is_used].tolist())
-        return candidates.select(sizes * len(fold_numbers), room * len(fold_numbers))
+        return candidates.by_metric().select(sizes * len(fold_numbers), room * len(fold_numbers))
 
     on_all_folds = weights_from(np.full(len(fold_numbers), True))
     total = on_all_folds.sum()
@@ -121,13 +121,13 @@ def weigh_for_later_rows(
     def weights_from(is_used: np.ndarray) -> np.ndarray:
         used_outputs = [spec_outputs[is_used] for spec_outputs in outputs]
         candidates = Candidates.of(used_outputs, rows[is_used], dataset.task)
-        weights = candidates.select(np.zeros(len(spec_numbers)))
+        weights = candidates.by_metric().select(np.zeros(len(spec_numbers)))
         return weights / weights.sum()
 
     def loss(by_block: list[np.ndarray]) -> float:
         row_weights = np.array(by_block)[blocks]
         blended = np.einsum("rs,sro->ro", row_weights, outputs)  # Rows, specs and outputs.
-        return Candidates.of([blended], rows, dataset.task).loss(np.ones(1))
+        return Candidates.of([blended], rows, dataset.task).by_metric().loss(np.ones(1))
 
     by_block = [weights for _, weights in cross_fit(blocks, weights_from)]
     usual_weights = np.array([usual.saved[spec_number] for spec_number in spec_numbers])
@@ -210,6 +210,7 @@ class Candidates:
     temperatures: np.ndarray
     rows: Rows
     task: Task
+    follows_metric: bool = False
 
     @classmethod
     def of(cls, outputs: Sequence[np.ndarray], validation: Rows, task: Task) -> Self:
@@ -245,6 +246,10 @@ class Candidates:
     def among(self, is_kept: np.ndarray) -> Self:
         return replace(self, outputs=self.outputs[is_kept], temperatures=self.temperatures[is_kept])
 
+    def by_metric(self) -> Self:
+        """The same outputs, to be judged by the user's metric too, if there is one."""
+        return replace(self, follows_metric=self.task.metric is not None)
+
     def loss(self, counts: np.ndarray) -> float:
         """The loss of the mean of the outputs, in which each spec counts so many times."""
         return float(self._losses(counts[None])[0])
@@ -253,7 +258,13 @@ class Candidates:
         """The same for several options at once, each of which is a row of counts."""
         shares = (options / options.sum(axis=1, keepdims=True)).astype(np.float32)
         means = np.tensordot(shares, self.outputs, 1)
-        return self.task.mean_loss(means, self.rows.labels, self.rows.weights)
+        losses = self.task.mean_loss(means, self.rows.labels, self.rows.weights)
+        if not self.follows_metric:
+            return losses
+        # A metric that counts mistakes moves in steps, and alone it would pick a lucky mixture. In
+        # a geometric mean the loss steadies it, and still decides among perfect scores.
+        shortfalls = [self.rows.evaluate(self.task, outputs).shortfall for outputs in means]
+        return np.sqrt(losses * np.clip(shortfalls, 1e-12, None))
 
     def select(self, sizes: np.ndarray, size_limit: float = np.inf) -> np.ndarray:
         """A weight on each spec's raw outputs, given the bytes that it adds to the model's file.

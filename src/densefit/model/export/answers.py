@@ -13,7 +13,7 @@ from densefit.support.graph import Graph, Value
 from densefit.tasks.classes import Classes
 from densefit.tasks.classifier import Classifier
 from densefit.tasks.label_sets import LabelSets
-from densefit.tasks.numbers import LEAST_EXPOSURE, Numbers
+from densefit.tasks.numbers import LARGEST_LOG1P, LEAST_EXPOSURE, Numbers
 from densefit.tasks.prediction_intervals import SLOPE_REACH, PredictionIntervals, WidthProfile
 from densefit.tasks.task import DEFAULT_COVERAGE, Task
 from densefit.tasks.thresholds import decision_facts
@@ -68,6 +68,8 @@ def _add_classes(task: Classes, graph: Graph, outputs: Value) -> dict[str, str]:
         is_positive = np.arange(task.width) == task.positive_index
         outputs = graph.node("Where", is_positive, forced, outputs)
         metadata = {name: json.dumps(fact) for name, fact in decision_facts(task).items()}
+    elif task.decision_offsets is not None:
+        outputs = logits / task.temperature + task.decision_offsets.astype(np.float32)
     values = task.value_array
     if values.dtype.kind == "U":
         values = values.astype(object)
@@ -79,7 +81,10 @@ def _add_classes(task: Classes, graph: Graph, outputs: Value) -> dict[str, str]:
 
 
 def _add_label_sets(task: LabelSets, graph: Graph, outputs: Value) -> dict[str, str]:
-    graph.output("labels", outputs.op("Greater", 0).astype(np.int64), np.int64, task.width)
+    margins = outputs
+    if task.decision_offsets is not None:
+        margins = outputs / task.temperature + task.decision_offsets.astype(np.float32)
+    graph.output("labels", margins.op("Greater", 0).astype(np.int64), np.int64, task.width)
     probabilities = (outputs / task.temperature).op("Sigmoid")
     graph.output("probabilities", probabilities, np.float32, task.width)
     return {"classes": json.dumps(task.names)}
@@ -95,23 +100,34 @@ def _add_numbers(
     high = outputs.take(np.arange(2 * count, 3 * count), 1)
     if task.has_log_link:
         point = point.op("Min", np.array(LARGEST_LOG)).op("Exp")
-    floors, ceilings = task.bounds
-    prediction = point * task.scales + (task.centres + task.offsets)
-    prediction = prediction.op("Max", floors).op("Min", ceilings)
+    prediction = _from_scale(task, point * task.scales + (task.centres + task.offsets))
     answers = {"prediction": prediction}
     if task.intervals:
         low = low * task.scales + task.centres
         high = high * task.scales + task.centres
-        down, up = _interval_widths(task, prediction, low, high, is_new)
+        middle = prediction
+        if task.has_log_scale:
+            middle = (prediction + np.array(1.0)).op("Log")
+        down, up = _interval_widths(task, middle, low, high, is_new)
         if widening is not None:
+            if task.has_log_scale:
+                widening = (prediction + widening + np.array(1.0)).op("Log") - middle
             down += widening
             up += widening
-        answers["lower"] = (prediction - down).op("Max", floors)
-        answers["upper"] = (prediction + up).op("Min", ceilings)
+        answers["lower"] = _from_scale(task, middle - down)
+        answers["upper"] = _from_scale(task, middle + up)
     shape = () if task.is_flat else (count,)
     for name, value in answers.items():
         graph.output(name, value.reshape(-1, *shape), np.float64, *shape)
     return {"targets": json.dumps(task.names), "coverage": str(DEFAULT_COVERAGE)}
+
+
+def _from_scale(task: Numbers, values: Value) -> Value:
+    """The same as `Numbers._from_scale`."""
+    if task.has_log_scale:
+        values = values.op("Min", np.array(LARGEST_LOG1P)).op("Exp") - np.array(1.0)
+    floors, ceilings = task.bounds
+    return values.op("Max", floors).op("Min", ceilings)
 
 
 def _interval_widths(

@@ -20,6 +20,7 @@ from densefit.net.activations import ActivationName
 from densefit.net.losses import OutputName
 from densefit.support.errors import DensefitError, reading
 from densefit.support.files import PathLike
+from densefit.tasks.metric_names import MetricName, metric_hint
 
 Count = Annotated[int, Meta(ge=1, le=10**12)]
 Counts = tuple[Count, ...]
@@ -55,7 +56,7 @@ _REOPENS = dict.fromkeys(LENGTHS, LENGTHS) | {
     "folds": ("validation", "refit", "stages"),
     "validation": ("folds",),
     "diversify": ("members",),
-    "target": ("task", "loss", "positive"),
+    "target": ("task", "loss", "metric", "positive"),
 }
 
 # The settings in which the members of an ensemble can differ.
@@ -84,6 +85,7 @@ SCIKIT_LEARN_NAMES = {
     "nesterovs_momentum": "momentum",
     "epsilon": "optimiser, whose epsilon is fixed",
     "verbose": "callbacks, or history_ afterwards",
+    "scoring": "metric",
 }
 
 
@@ -106,6 +108,9 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
     task: Annotated[
         Literal["classification", "regression", "multilabel"],
         about("What to predict. By default it is inferred from the target.", RUN),
+    ] | None = None
+    metric: Annotated[
+        MetricName, about("The score to aim for, and to lead with.", RUN)
     ] | None = None
     positive: Annotated[
         str,
@@ -470,6 +475,8 @@ def read_toml(path: PathLike) -> dict[str, object]:
 def find_setting(name: str) -> Setting:
     if name in SCIKIT_LEARN_NAMES:
         raise DensefitError(f"{name} is scikit-learn's name; here, use {SCIKIT_LEARN_NAMES[name]}")
+    if name == "eval_metric":
+        raise DensefitError("eval_metric is CatBoost's and XGBoost's name; here, use metric")
     if name == "companion":
         raise DensefitError("companion is no longer a setting; members=none turns it off")
     if name not in SETTINGS:
@@ -486,7 +493,9 @@ def checked(name: str, value: object) -> Any:
     try:
         return msgspec.convert(_respelled(setting, value), kind, strict=False)
     except msgspec.ValidationError as error:
-        if setting.choices:
+        if name == "metric" and (hint := metric_hint(str(value))):
+            rule = hint
+        elif setting.choices:
             rule = f"choose from {', '.join(setting.choices)}"
         else:
             rule = re.sub(r"`| \| null| - at .*", "", str(error)).lower()

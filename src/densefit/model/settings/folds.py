@@ -71,7 +71,7 @@ def wants_validation(config: Config) -> bool:
     if config.validation is not None:
         return config.validation > 0
     needs_some = config.patience or config.keep_best or config.calibrate or config.decide
-    return config.recipe != "plain" or bool(needs_some)
+    return config.recipe != "plain" or bool(needs_some) or config.metric == "f1_macro"
 
 
 def validation_share(config: Config, rows: int, strata: int, total: int) -> float:

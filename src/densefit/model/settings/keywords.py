@@ -86,6 +86,8 @@ class Settings(UpdateSettings, total=False):
     """auto chooses the settings that you don't give. plain uses fixed defaults."""
     task: Literal["classification", "regression", "multilabel"] | None
     """What to predict. By default it is inferred from the target."""
+    metric: Literal["log_loss", "roc_auc", "accuracy", "f1_macro", "rmse", "mae", "rmsle"] | None
+    """The score to aim for, and to lead with."""
     positive: str | float | bool | None
     """The class to look for. Of two, the default is yes or 1, or else the rarer."""
     time: float | None

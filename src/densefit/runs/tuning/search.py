@@ -44,8 +44,10 @@ from densefit.runs.tuning.trial import Trial, TrialSettings, run_trial
 from densefit.runs.user_data import UserData
 from densefit.support.errors import DensefitError, counted
 from densefit.support.files import PathLike
+from densefit.support.formatting import format_number
 from densefit.support.notices import Notes
 from densefit.support.progress import progress_bar
+from densefit.tasks.metrics import title_of
 from densefit.training.checkpoint import CHECKPOINT_FILE
 from densefit.training.recipes import make_plan
 from densefit.training.splits.dataset import Dataset
@@ -60,7 +62,7 @@ class SearchResult:
 
     Attributes:
         model: A model that was trained with the best trial's settings.
-        best: The trial with the lowest validation loss.
+        best: The trial with the best `metric`, or without one the lowest validation loss.
         trials: Every trial. Each has its `settings`, its validation `loss` and `score`, and a
             `state` of "complete", "pruned", "diverged" or "failed".
     """
@@ -142,7 +144,7 @@ def search(
         best = study.best()
         model = fit_with_progress(dataset, _final_config(definition.base, best), custom, progress)
         model.validation_results = on_reserved_rows(model.validation_results, reserved)
-        section = _section(study, scope, dataset.task.score_name)
+        section = _section(study, scope, dataset.task.metric or dataset.task.score_name)
         if folder:
             sentence, command = describe_reuse(folder, data)
             section = section._replace(text=f"{section.text} {sentence}", command=command)
@@ -254,12 +256,14 @@ def _run_trials(
             for job in wait(running, return_when=FIRST_COMPLETED).done:
                 trial = job.result()
                 study.add(running.pop(job), trial)
-                _log_trial(len(study.earlier) + len(study.trials), trial)
+                _log_trial(len(study.earlier) + len(study.trials), trial, study.definition.base)
                 show(len(study.trials) / total, f"{len(study.trials)} of {total} trials")
 
 
-def _log_trial(number: int, trial: Trial) -> None:
+def _log_trial(number: int, trial: Trial, base: Config) -> None:
     result = trial.state if trial.loss is None else f"validation loss {trial.loss:.4f}"
+    if base.metric and trial.score is not None:
+        result = f"validation {title_of(base.metric)} {format_number(trial.score)}"
     announce(Notes().tell(f"Trial {number}: {result}; {describe_settings(trial)}"), False)
 
 
@@ -275,14 +279,15 @@ def _section(study: Study, scope: str, score_name: str) -> Section:
         f"has {describe_settings(study.best())}. Its figures in this section flatter it, since "
         f"they chose it. In the other sections, the validation figures are for {scope}."
     )
-    figures = [
-        Figure(
-            name,
-            "Lower is better. The star is the best trial. A cross is one that was stopped.",
-            partial(plots.search_results, study.trials, name, log=isinstance(values, LogRange)),
-        )
-        for name, values in space.items()
-    ]
+    metric = study.definition.base.metric
+    caption = "The star is the best trial. A cross is one that was stopped."
+    if not metric:
+        caption = f"Lower is better. {caption}"
+    figures = []
+    for name, values in space.items():
+        is_log = isinstance(values, LogRange)
+        draw = partial(plots.search_results, study.trials, name, log=is_log, metric=metric)
+        figures.append(Figure(name, caption, draw))
     headings = ["trial", "state", "validation_loss", f"validation_{score_name}", *space]
     return Section("Search", text, figures, headings, _table_of_trials(study))
 
@@ -295,7 +300,7 @@ def _table_of_trials(study: Study) -> list[list[object]]:
         return [number, state, spell(trial.loss), spell(trial.score), *settings]
 
     numbered = list(enumerate(study.trials, start=len(study.earlier) + 1))
-    numbered.sort(key=lambda pair: pair[1].loss_for_ranking)
+    numbered.sort(key=lambda pair: pair[1].rank)
     table = [row(number, trial, trial.state) for number, trial in numbered]
     for number, trial in enumerate(study.earlier, start=1):
         table.append(row(number, trial, f"{trial.state} on an earlier split"))

@@ -121,12 +121,12 @@ class Study:
         return [trial for trial in self.trials if trial.state == "complete"]
 
     def best(self) -> Trial:
-        """The completed trial with the lowest validation loss."""
+        """The completed trial with the best value of the metric, or else the lowest loss."""
         if not self.completed:
             raise DensefitError(
                 f"no trial finished; the last one failed because {self.trials[-1].error}"
             )
-        return min(self.completed, key=lambda trial: trial.loss_for_ranking)
+        return min(self.completed, key=lambda trial: trial.rank)
 
     def _checksums(self) -> dict[str, str]:
         return run_file_checksums(self.folder) if self.folder else {}
@@ -145,7 +145,7 @@ class Study:
         # A trial that diverged is reported as pruned, so that the sampler learns to avoid its
         # settings. Optuna ignores trials that are reported as failed.
         state = TrialState.PRUNED if trial.loss is None else TrialState.COMPLETE
-        self._optuna.tell(running, trial.loss, state)
+        self._optuna.tell(running, trial.objective, state)
 
 
 def _as_parameter(value: object, values: Range | list[object]) -> object:

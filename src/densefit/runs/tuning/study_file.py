@@ -159,5 +159,5 @@ def migrate_study(stored: StoredStudy, definition: SearchDefinition, folder: Pat
 def settings_to_retry(earlier: list[Trial]) -> list[TrialSettings]:
     """The settings of the best trials of an older format, best first, to run again."""
     complete = [trial for trial in earlier if trial.state == "complete"]
-    complete.sort(key=lambda trial: trial.loss_for_ranking)
+    complete.sort(key=lambda trial: trial.rank)
     return [trial.settings for trial in complete[:_MOST_RETRIED]]

@@ -26,15 +26,24 @@ class Trial(msgspec.Struct, frozen=True):
 
     settings: TrialSettings
     state: Literal["complete", "pruned", "diverged", "failed"]
-    loss: float | None = None  # On the trials' own validation rows; the search minimises it.
-    score: float | None = None
+    loss: float | None = None  # On the trials' own validation rows.
+    score: float | None = None  # The user's metric, or else the task's standard one.
     milestones: tuple[float, ...] = ()  # The best validation score up to each milestone.
     config: Config | None = None  # As the recipe resolved it for this trial.
     error: str | None = None
+    shortfall: float | None = None  # How far the user's metric is from perfect, if there is one.
 
     @property
-    def loss_for_ranking(self) -> float:
-        return math.inf if self.loss is None else self.loss
+    def objective(self) -> float | None:
+        """What the search minimises."""
+        return self.loss if self.shortfall is None else self.shortfall
+
+    @property
+    def rank(self) -> tuple[float, float]:
+        """A key that sorts the best trial first. The loss breaks ties in the metric."""
+        if self.objective is None or self.loss is None:
+            return math.inf, math.inf
+        return self.objective, self.loss
 
     @property
     def intermediate_values(self) -> dict[int, float]:
@@ -90,11 +99,10 @@ def run_trial(
     except DensefitError as error:
         return Trial(settings, "failed", error=str(error))
     evaluation = model.validate(with_class_weights=True)
-    return Trial(
-        settings,
-        "complete",
-        evaluation.loss,
-        evaluation.score,
-        tuple(pruning.milestones),
-        model.config,
-    )
+    milestones = tuple(pruning.milestones)
+    trial = Trial(settings, "complete", evaluation.loss, evaluation.score, milestones, model.config)
+    if not base.metric:
+        return trial
+    as_reported = model.validate()
+    score = as_reported.headline.value
+    return msgspec.structs.replace(trial, score=score, shortfall=as_reported.shortfall)

@@ -51,11 +51,17 @@ def read_training_rows(
     encoded = schema.encode_training(raw_rows.inputs, column_notes)
 
     task_options = TaskOptions(
-        request.task, _loss(request), request.output, request.label_separator, for_estimator
+        request.task,
+        _loss(request),
+        request.output,
+        request.label_separator,
+        for_estimator,
+        request.metric,
     )
     if task is None:
         rare_labels = _rare_labels(raw, schema)
         task = fit_task(raw, task_options, raw_rows.dialect, encoded.dense, notes, rare_labels)
+    task = msgspec.structs.replace(task, metric=request.metric)
     task = with_decision(task, request.positive, None)
     labels = task.encode(raw_rows.labels, raw_rows.dialect, "the data", notes)
     rows = replace(Rows.of(encoded, raw_rows, labels), names=given.names[is_labelled])
