@@ -13,11 +13,13 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
+from densefit.data.checksum import DataChecksum
 from densefit.data.frames import is_frame
 from densefit.data.images.folder import picture_paths
 from densefit.data.raw_dataset import RawDataset
 from densefit.features.encoded import Encoded
 from densefit.model.model import Model
+from densefit.model.provenance import Provenance
 from densefit.model.settings.config import SETTINGS, Config, fill, find_setting, make_config
 from densefit.model.settings.keywords import Settings
 from densefit.net import Block
@@ -182,6 +184,8 @@ class _DenseEstimator(_Settings, BaseEstimator):
         incremental = self._incremental.learn(raw, custom)
         # This may refuse `decide`, and the estimator must then stay as it was.
         self.model_ = Model(incremental.decided(config.decide), incremental.config)
+        checksum = DataChecksum.of(raw.train, raw.train.row_weights > 0)
+        self.model_.provenance = Provenance.of(incremental.predictor, checksum, config.decide)
         self.config_ = incremental.config
         self._incremental = incremental
         return self

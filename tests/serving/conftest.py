@@ -13,7 +13,7 @@ class Served:
     """A model behind the application, which is called without a socket."""
 
     def __init__(self, model):
-        self.model, self.app = model, create_app(model.predictor)
+        self.model, self.app = model, create_app(model.predictor, model.provenance)
 
     def client(self):
         return httpx.AsyncClient(transport=httpx.ASGITransport(self.app), base_url="http://test")

@@ -47,7 +47,8 @@ def test_a_wrong_parameter_is_named(churn, row, name, value):
 
 
 def test_other_routes_are_pointed_to_the_right_ones(churn):
-    assert churn.request("GET", "/health").json() == {"status": "ok"}
+    health = churn.request("GET", "/health").json()
+    assert health == {"status": "ok", "provenance": churn.model.provenance.to_dict()}
     wrong_method, wrong_path = (churn.request("GET", path) for path in ("/predict", "/"))
     assert (wrong_method.status_code, wrong_method.headers["allow"]) == (405, "POST")
     assert wrong_path.status_code == 404 and "POST /predict" in wrong_path.json()["error"]

@@ -30,6 +30,6 @@ def serve(
 
     given = make_config(None, **settings)
     loaded = densefit.load(model, encoder=given.encoder)
-    app = create_app(loaded.predictor.decided(given.decide, given.positive))
+    app = create_app(loaded.predictor.decided(given.decide, given.positive), loaded.provenance)
     with listen(host, port) as listener:
         run_server(app, listener)

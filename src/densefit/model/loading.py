@@ -41,7 +41,7 @@ def load(
     Returns:
         The model, ready to predict.
     """
-    predictor, summary = read_model_file(find_model_file(path), own)
+    predictor, summary, provenance = read_model_file(find_model_file(path), own)
     if predictor.is_unfinished:
         notify(
             f"The model in {path} is only partly trained, because its run was interrupted; "
@@ -50,6 +50,7 @@ def load(
     if encoder:
         predictor = replace(predictor, schema=predictor.schema.with_encoder_at(os.fspath(encoder)))
     model = Model(predictor, _config(path, summary, predictor.schema.encoder_name))
+    model.provenance = provenance
     columns = predictor.schema.column_names
 
     if summary.scores:

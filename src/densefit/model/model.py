@@ -29,6 +29,7 @@ from densefit.model.explanation import Explanation
 from densefit.model.history import HistoryEntry
 from densefit.model.model_file import write_model_file
 from densefit.model.predictor import Predictor
+from densefit.model.provenance import Provenance
 from densefit.model.settings.config import Config, size_in_bytes
 from densefit.model.settings.keywords import UpdateSettings
 from densefit.model.shapley import explain
@@ -104,6 +105,11 @@ class Model:
         if self._config is None:
             raise AttributeError(f"this model has no config: {_WHY_ABSENT}")
         return self._config
+
+    @cached_property  # Training and loading set it.
+    def provenance(self) -> Provenance:
+        """Where the model came from: its `version`, `model_id`, `data_hash` and `rows`."""
+        return Provenance.of(self.predictor, None)
 
     @property
     def importances(self) -> dict[str, float] | None:
@@ -323,10 +329,13 @@ class Model:
     def decided(self, decide: str | None = None, positive: object = None) -> Self:
         """Return a model that shares these networks, with another threshold or positive class.
 
-        Its `config` and `metrics` still describe the training, and so the earlier threshold.
+        Its `config` and `metrics` still describe the training, and so the earlier threshold. It
+        gives other answers, so it has a `model_id` of its own.
         """
         twin = copy.copy(self)
         twin.predictor = self.predictor.decided(decide, positive)
+        if twin.predictor is not self.predictor:
+            twin.provenance = self.provenance.changed_by(decide, positive)
         return twin
 
     def encode(self, inputs: object) -> Encoded | Array:
@@ -363,12 +372,13 @@ class Model:
     def save(self, path: PathLike) -> None:
         """Write the model as one safetensors file, which `densefit.load` and the command open.
 
-        The file includes `config`, the scores in `metrics`, and `importances`. It holds no rows.
+        The file includes `config`, `provenance`, the scores in `metrics`, and `importances`. It
+        holds no rows.
         """
         columns = self.schema.column_names if self._importances else []
         summary = TrainingSummary.of(self._config, self.metrics, self._importances, columns)
         limit = size_in_bytes(self._config.max_size if self._config else None)
-        write_model_file(path, self.predictor, summary, limit)
+        write_model_file(path, self.predictor, summary, self.provenance, limit)
 
     def export(self, path: PathLike) -> None:
         """Write the model with its preprocessing, as C if the path ends in .c, and else as ONNX."""

@@ -92,6 +92,7 @@ class Outcome:
             "split": model.split_summary,
             "folds": len(self.dataset.folds),
             "parameters": model.predictor.parameter_count,
+            "provenance": model.provenance.to_dict(),
         }
 
     def _reason_not_to_compare(self) -> str | None:

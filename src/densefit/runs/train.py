@@ -20,6 +20,7 @@ from typing import Unpack
 
 from densefit.engines.choice import engine_type
 from densefit.features.rows import Rows
+from densefit.model.provenance import Provenance
 from densefit.model.settings.config import Config, make_config
 from densefit.model.settings.keywords import Settings
 from densefit.net import Block
@@ -245,6 +246,7 @@ def fit(
 
     config = config_to_repeat(trainer, specs_tried)
     model = TrainedModel(predictor, config, trainer.first.history, clock.seconds, validations)
+    model.provenance = Provenance.of(predictor, dataset.checksum, config.decide, config.positive)
     model.importances = lazy_importances(*model.independent_rows(dataset))
     if supervisor.signals:
         raise Interrupted(model, supervisor.signals[0])

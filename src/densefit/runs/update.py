@@ -24,6 +24,7 @@ from densefit.model.member import Member
 from densefit.model.model import Model, find_model_file
 from densefit.model.model_file import file_size
 from densefit.model.predictor import Predictor
+from densefit.model.provenance import Provenance
 from densefit.model.settings.config import Config, make_config, size_in_bytes
 from densefit.model.settings.keywords import UpdateSettings
 from densefit.net import Loss
@@ -302,6 +303,8 @@ class _Update:
         before = self._evaluate(self.model.predictor.task)
         config = _config_after(self._earlier_config, predictor, self.request.decide)
         updated = UpdatedModel(_with_own_weights(predictor), config, Comparison.of(before, after))
+        facts = (self.model.provenance.model_id, self.request.decide)
+        updated.provenance = Provenance.of(predictor, self.dataset.checksum, *facts)
         if change in ("kept", "refused"):
             updated.metrics = _metrics(updated, change, rounds)
             updated.importances = self.model.importances
@@ -393,6 +396,7 @@ def _metrics(updated: UpdatedModel, change: Change, rounds: int) -> dict[str, ob
         **decision_facts(updated.predictor.task),
         "thresholds": dict(zip(("before", "after"), comparison.thresholds)),
         "rounds": rounds,
+        "provenance": updated.provenance.to_dict(),
     }
 
 

@@ -14,6 +14,7 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from densefit.model.predictor import Predictor
+from densefit.model.provenance import Provenance
 from densefit.serving.batching import Batcher
 from densefit.serving.lanes import Lane
 from densefit.serving.openapi import openapi_document
@@ -76,12 +77,13 @@ class _Dispatcher:
         return self._lanes[largest, query.explains]
 
 
-def create_app(predictor: Predictor) -> Starlette:
+def create_app(predictor: Predictor, provenance: Provenance) -> Starlette:
     service = Service(predictor)
     document = Reply(msgspec.json.encode(openapi_document(service)))
+    status = Reply(msgspec.json.encode({"status": "ok", "provenance": provenance}))
 
     async def health(_request: Request) -> Response:
-        return _response(Reply(b'{"status":"ok"}'))
+        return _response(status)
 
     async def openapi(_request: Request) -> Response:
         return _response(document)

@@ -34,7 +34,21 @@ _ERROR = {
     },
     "required": ["error", "row", "column"],
 }
-_HEALTH = {"type": "object", "properties": {"status": {"const": "ok"}}, "required": ["status"]}
+_PROVENANCE = {
+    "type": "object",
+    "description": "Where the model came from. A file from densefit 0.3 or earlier has only an id.",
+    "properties": {
+        "version": {"type": ["string", "null"]},
+        "model_id": {"type": "string"},
+        "data_hash": {"type": ["string", "null"]},
+        "rows": {"type": ["integer", "null"]},
+    },
+}
+_HEALTH = {
+    "type": "object",
+    "properties": {"status": {"const": "ok"}, "provenance": _PROVENANCE},
+    "required": ["status", "provenance"],
+}
 _IN_EVERY_ANSWER = {
     "id": {
         "type": ["string", "integer"],
@@ -72,7 +86,7 @@ def openapi_document(service: Service) -> dict[str, object]:
     }
     health = {
         "operationId": "health",
-        "summary": "Check that the server is running",
+        "summary": "Check that the server is running, and which model it has",
         "responses": {"200": _json("The model is loaded.", _HEALTH)},
     }
     return {

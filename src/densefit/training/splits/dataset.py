@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
+from densefit.data.checksum import DataChecksum
 from densefit.features.rows import Rows
 from densefit.features.schema_choice import AnySchema
 from densefit.support.notices import Notes
@@ -36,6 +37,7 @@ class Dataset:
     given: Folds | None = None
     # If the table is large, the folds hold only a sample of it, and its other rows are here.
     stored: StoredRows | None = None
+    checksum: DataChecksum = field(default_factory=DataChecksum)  # Of all the labelled rows.
 
     def without_given_rows(self) -> Self:
         """The dataset as the networks see it, whose first rows are those of `folds`."""

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import msgspec
 
+from densefit.data.checksum import DataChecksum
 from densefit.data.raw_dataset import RawDataset
 from densefit.features.rows import IdColumn, Rows
 from densefit.features.tables.schema import TableSchema
@@ -51,6 +52,7 @@ def prepare(
         dependence: The audit's findings, if these rows are part of data that has had one.
     """
     reading = read_training_rows(raw, request, task, for_estimator)
+    checksum = DataChecksum.of(reading.raw.train)
     holds_rows_out = _holds_rows_out(raw, request, validation_data, test_data)
     may_divide_counts = holds_rows_out and request.audit is not False and not raw.remainder
     if not dependence and may_divide_counts and is_frequency_table(reading):
@@ -78,7 +80,7 @@ def prepare(
     test = read_given_set(test_data, raw.test, "the test data", reading, dependence, notes)
 
     dataset = _split(reading, request, validation, dependence)
-    dataset = replace(dataset, test=test, notes=notes)
+    dataset = replace(dataset, test=test, notes=notes, checksum=checksum)
     if stores:
         dataset = _with_stored_rows(dataset, reading)
 
@@ -154,7 +156,10 @@ def _with_stored_rows(dataset: Dataset, reading: Reading) -> Dataset:
     test = dataset.test
     if test and dataset.dependence.is_audited:
         test = without_stored_copies(test, reading.rows, stored, dataset.notes)
-    return replace(dataset, task=task, test=test, stored=stored if stored.count else None)
+    dataset = replace(
+        dataset, task=task, test=test, checksum=stored.checksum.merged(dataset.checksum)
+    )
+    return replace(dataset, stored=stored if stored.count else None)
 
 
 def _headline(dataset: Dataset) -> str:

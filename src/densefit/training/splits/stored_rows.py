@@ -17,6 +17,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from densefit.data.checksum import DataChecksum
 from densefit.data.labelled_table import group_numbers
 from densefit.data.raw_dataset import RawRows, Remainder
 from densefit.features.encoded import Encoded
@@ -96,9 +97,9 @@ def _next_places(known: np.ndarray, values: np.ndarray) -> np.ndarray:
 @dataclass(frozen=True)
 class StoredRows:
     pieces: Spool[_Piece]
-    count: int
     sample_keys: np.ndarray  # As `_Piece.keys`, for the sample's rows.
     fingerprint: str
+    checksum: DataChecksum
 
     @classmethod
     def write(
@@ -119,10 +120,10 @@ class StoredRows:
         random = np.random.default_rng(0)
         digest = hashlib.sha256()
         pieces = Spool[_Piece]()
-        count = 0
-        for _, raw_rows in remainder.chunks():
-            table = schema.take(raw_rows.inputs)
-            raw_rows = replace(raw_rows, inputs=table, labels=schema.given_labels(raw_rows.labels))
+        checksum = DataChecksum()
+        for _, as_read in remainder.chunks():
+            table = schema.take(as_read.inputs)
+            raw_rows = replace(as_read, inputs=table, labels=schema.given_labels(as_read.labels))
             encoded = reader.encode(table)
             labels = task.encode(raw_rows.labels, raw_rows.dialect, "the data", Notes())
             weights = raw_rows.row_weights
@@ -134,10 +135,15 @@ class StoredRows:
                 pieces.append(chunk.at(places))
             for array in (encoded.hashes(), labels.values, weights):
                 digest.update(array.tobytes())
-            count += len(used)
+            checksum = checksum.merged(DataChecksum.of(as_read, used))
             task = relax_bounds(task, labels.values[used])
         notes.warn(*reader.training_notices())
-        return cls(pieces, count, keys.codes(sample, encoded_sample), digest.hexdigest()), task
+        sample_keys = keys.codes(sample, encoded_sample)
+        return cls(pieces, sample_keys, digest.hexdigest(), checksum), task
+
+    @property
+    def count(self) -> int:
+        return self.checksum.rows
 
     @property
     def shard_count(self) -> int:

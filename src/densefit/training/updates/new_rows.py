@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from densefit.data.checksum import DataChecksum
 from densefit.data.labelled_table import group_numbers
 from densefit.data.raw_dataset import RawDataset
 from densefit.data.split import merged_groups, numbered
@@ -61,6 +62,7 @@ def prepare_new_rows(raw: RawDataset, predictor: Predictor, request: Config) -> 
         validation_share=share if len(folds) == 1 else 0.0,
         notes=Notes(raw.notes).merge(reading.notes),
         dependence=dependence,
+        checksum=DataChecksum.of(raw.train, rows.index),
     )
 
 
