@@ -98,7 +98,7 @@ def test_an_export_gives_the_same_answers(metric, data):
     model.export("model.onnx")
     session = onnxruntime.InferenceSession("model.onnx")
     (only_input,) = session.get_inputs()
-    rows = np.vstack([X, 4 * X[:20]])  # Far rows get wider intervals.
+    rows = np.vstack([X, 15 * X[:20]])  # Far rows get wider intervals.
     answers, *others = session.run(None, {only_input.name: rows})
     with pytest.warns(densefit.DensefitWarning):
         assert answers == pytest.approx(model.predict(rows), rel=1e-3)
