@@ -50,7 +50,7 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
     # An input that tells whose rows are whose. What only a few of them share is not stored.
     individual_column: str | None = None
     missing: Names = ()  # The codes that stand for a missing value.
-    # Whether a number that has a label in a Stata, SPSS or SAS file is read as that label.
+    # Up to format 3, a number that has a label in a Stata, SPSS or SAS file is read as that label.
     blanks_labelled_numbers: bool = False
 
     @property

@@ -9,6 +9,7 @@ import time
 
 import numpy as np
 
+from densefit.data.split import numbered
 from densefit.engines.engine import Engine
 from densefit.features.fitting import AnyFeatures
 from densefit.features.images.views import View
@@ -208,10 +209,9 @@ class Monitor:
 
 def _halves(groups: np.ndarray) -> list[np.ndarray]:
     """The places of each half's rows. Groups stay whole, so a single group has no halves."""
-    names, group_numbers = np.unique(groups, return_inverse=True)
-    if len(names) < 2:
+    is_odd = numbered(groups) % 2 == 1
+    if not is_odd.any():
         return []
-    is_odd = group_numbers % 2 == 1
     return [np.flatnonzero(is_odd), np.flatnonzero(~is_odd)]
 
 

@@ -1,7 +1,9 @@
 """What the networks of one run share while they train: progress, checkpoints and stopping."""
 
+import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from densefit.model.history import HistoryEntry
 from densefit.model.settings.config import Config
@@ -112,6 +114,23 @@ class Supervisor:
             if writes:
                 self._checkpoints.write(self._config, self.states)
                 self._saved_at = self.clock.seconds
+
+
+@contextmanager
+def deferred_signals() -> Iterator[list[int]]:
+    """Collect Ctrl-C and SIGTERM in a list, so that work can stop at a safe point."""
+    received: list[int] = []
+    if threading.current_thread() is not threading.main_thread():
+        yield received
+        return
+    earlier = {}
+    for number in (signal.SIGINT, signal.SIGTERM):
+        earlier[number] = signal.signal(number, lambda arrived, _frame: received.append(arrived))
+    try:
+        yield received
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
 
 def _status(title: str, history: list[HistoryEntry]) -> str:

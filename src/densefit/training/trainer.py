@@ -12,7 +12,6 @@ from densefit.features.fitting import FeatureFitter
 from densefit.features.images.views import View, choose_views
 from densefit.model.settings.specs import TIMED_STAGES, Spec
 from densefit.support.thread_pool import ThreadPool, open_thread_pool
-from densefit.training.clock import deferred_signals
 from densefit.training.driver import Driver
 from densefit.training.hooks import CustomComponents
 from densefit.training.member import TrainedMember, train_member
@@ -21,7 +20,7 @@ from densefit.training.recipes.portfolio import FIRST_DESIGNS
 from densefit.training.splits.dataset import Dataset
 from densefit.training.splits.folds import Fold
 from densefit.training.state import LoopState
-from densefit.training.supervision import Supervisor
+from densefit.training.supervision import Supervisor, deferred_signals
 from densefit.training.workers import WorkerContext, Workers, open_cluster
 
 Place = tuple[int, int]  # One network of a run: the numbers of its spec and of its fold.

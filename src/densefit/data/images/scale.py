@@ -17,7 +17,7 @@ _TOP_OF_FRACTIONS = 1.5  # Pixels that all lie below this are taken to be on a s
 class PixelScale(msgspec.Struct, frozen=True):
     """The pixel values that stand for black and white."""
 
-    white: float | None = 255.0  # If this is None, each array's type and values decide.
+    white: float | None = 255.0  # Format 1 has None, and each array's type and values decide.
     black: float = 0.0
     dimmest: float = 0.0  # The brightest pixel of the darkest training image that was not blank.
     is_whole: bool = True  # Whether training had only whole numbers.

@@ -116,7 +116,9 @@ def _names_of_filled_columns(headings: Row, rows: list[Row]) -> Row:
     return [by_place.get(place, "") for place in range(len(headings))]
 
 
-def find_remarks(is_lone: np.ndarray, is_blank: np.ndarray, is_header: np.ndarray) -> np.ndarray:
+def find_remarks(
+    is_lone: np.ndarray, is_blank: np.ndarray, is_header: np.ndarray, first_line: int, notes: Notes
+) -> np.ndarray:
     """Mark the rows of one cell that are a second table's title, or notes below the table.
 
     A title comes before a repeat of the header, and notes come after an empty row, at the end.
@@ -125,12 +127,11 @@ def find_remarks(is_lone: np.ndarray, is_blank: np.ndarray, is_header: np.ndarra
     following = np.searchsorted(filled, np.arange(len(is_lone)))
     is_title = np.append(is_header[filled], False)[following]
     is_note = np.cumsum(is_blank & (following == len(filled))) > 0
-    return is_lone & (is_title | is_note)
-
-
-def note_remarks(lines: list[int], notes: Notes) -> None:
-    if lines:
-        notes.warn(f"Left out titles or notes {at_lines(lines)}")
+    is_remark = is_lone & (is_title | is_note)
+    if is_remark.any():
+        lines = first_line + np.flatnonzero(is_remark)
+        notes.warn(f"Left out titles or notes {at_lines(lines.tolist())}")
+    return is_remark
 
 
 def at_lines(lines: list[int]) -> str:

@@ -45,10 +45,10 @@ class Pipe(Source):
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         with self.path.open("rb") if self.path else nullcontext(sys.stdin.buffer) as pipe:
             start = pipe.read(8)
-            suffix = next(
-                (_SUFFIXES[signature] for signature in _SUFFIXES if start.startswith(signature)), ""
-            )
-            path = Path(folder, f"data{suffix}")
+            path = Path(folder, "data")
+            for signature, suffix in _SUFFIXES.items():
+                if start.startswith(signature):
+                    path = path.with_suffix(suffix)
             with naming_full_disk(), path.open("wb") as copy:
                 copy.write(start)
                 shutil.copyfileobj(pipe, copy)

@@ -27,7 +27,6 @@ from densefit.data.tables.layout import (
     Layout,
     find_layout,
     find_remarks,
-    note_remarks,
 )
 from densefit.data.tables.syntax import Syntax
 from densefit.data.tables.totals import without_totals
@@ -132,7 +131,8 @@ def _parse_blocks(
     done = 0
     used = [index for index, name in enumerate(layout.names) if name]
     for block in filter(None, blocks):
-        cells, one_cell_rows = _parse(block, syntax, layout, layout.start + done)
+        first_line = layout.start + done + 1
+        cells, one_cell_rows = _parse(block, syntax, layout, first_line)
         numbers = done + 1 + np.arange(cells.num_rows)
         done += cells.num_rows
         blanks = [""] * cells.num_columns
@@ -144,11 +144,10 @@ def _parse_blocks(
         is_header = np.zeros(cells.num_rows, bool)
         if layout.header:  # Files that were joined end to end repeat their header.
             is_header = _rows_equal_to(cells, layout.header)
-        is_remark = find_remarks(is_lone, is_blank, is_header)
-        note_remarks((numbers[is_remark] + layout.start).tolist(), notes)
+        is_remark = find_remarks(is_lone, is_blank, is_header, first_line, notes)
         for row in one_cell_rows:
             if not is_remark[row]:
-                raise _wrong_width(layout.start + numbers[row], 1, cells.num_columns)
+                raise _wrong_width(first_line + row, 1, cells.num_columns)
         cells = cells.select(used).rename_columns([layout.names[index] for index in used])
         cells = cells.append_column(ROW_NUMBERS, pa.array(numbers))
         is_data = ~(is_blank | is_header | is_remark)
@@ -159,7 +158,7 @@ def _parse_blocks(
 
 
 def _parse(
-    block: str, syntax: Syntax, layout: Layout, rows_above: int
+    block: str, syntax: Syntax, layout: Layout, first_line: int
 ) -> tuple[pa.Table, list[int]]:
     """Parse a block with Arrow. It rejects rows of another width, so those are mended here.
 
@@ -191,14 +190,14 @@ def _parse(
     numbers = np.delete(np.arange(cells.num_rows + len(ragged)), list(ragged))
     overflow = ~_rows_equal_to(cells.select(names[needed:]), [""] * (len(names) - needed))
     if overflow.any():
-        raise _wrong_width(rows_above + numbers[overflow.argmax()] + 1, len(names), needed)
+        raise _wrong_width(first_line + numbers[overflow.argmax()], len(names), needed)
     cells = cells.select(names[:needed])
     if not ragged:
         return cells, []
     rows = {number: next(_rows([text], syntax), []) for number, text in ragged.items()}
     lone = [number for number, row in rows.items() if len(row) == 1 < needed and row[0].strip()]
     rows |= {number: rows[number] + [""] * (needed - 1) for number in lone}
-    mended = [_mended(row, needed, rows_above + number + 1, syntax) for number, row in rows.items()]
+    mended = [_mended(row, needed, first_line + number, syntax) for number, row in rows.items()]
     cells = pa.concat_tables([cells, pa.table(list(map(list, zip(*mended))), schema=cells.schema)])
     return cells.take(np.argsort(np.concatenate([numbers, list(ragged)]))), lone
 

@@ -18,7 +18,6 @@ from densefit.data.tables.layout import (
     ROWS_TO_JUDGE,
     find_layout,
     find_remarks,
-    note_remarks,
 )
 from densefit.data.tables.totals import without_totals
 from densefit.support.errors import DensefitError, listing
@@ -46,8 +45,7 @@ class Workbook(TableFile):
         is_blank = np.array([not any(row) for row in texts], bool)
         is_header = np.array([row == layout.header for row in texts], bool)
         is_lone = np.array([_has_one_text(row) for row in texts], bool)
-        is_remark = find_remarks(is_lone, is_blank, is_header)
-        note_remarks((np.flatnonzero(is_remark) + first_line).tolist(), self.notes)
+        is_remark = find_remarks(is_lone, is_blank, is_header, first_line, self.notes)
         kept = np.flatnonzero(~(is_blank | is_header | is_remark)).tolist()
         columns: Columns = {
             name: [None if body[row][index] == "" else body[row][index] for row in kept]

@@ -34,7 +34,7 @@ Tensors = dict[str, torch.Tensor]  # The keyword arguments of a model.
 
 
 class Runner:
-    def __init__(self, folder: Path, is_format_2: bool = False) -> None:
+    def __init__(self, folder: Path, is_format_2: bool) -> None:
         """`is_format_2` asks for the pooling and resizing that such a model was trained with."""
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()

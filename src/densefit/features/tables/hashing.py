@@ -93,7 +93,7 @@ class HashBuckets(msgspec.Struct, frozen=True, tag="buckets"):
         return unpadded.zfill(self.digits)
 
 
-def fit_hash_tables(codes: Mapping[str, int], earlier_tables: int = 0) -> list[HashTable]:
+def fit_hash_tables(codes: Mapping[str, int], earlier_tables: int) -> list[HashTable]:
     """A table that matches any spelling, and one for look-alikes such as aB and Ab, if needed.
 
     Each update adds tables. They get ever longer odds, so that all of them together match fewer

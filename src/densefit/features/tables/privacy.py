@@ -10,7 +10,7 @@ from collections.abc import Collection
 import numpy as np
 
 from densefit.data.headings import words
-from densefit.data.split import merged_groups
+from densefit.data.split import merged_groups, numbered
 from densefit.data.table import Table
 from densefit.features.encoded import Encoded
 from densefit.features.schema import Schema
@@ -83,7 +83,7 @@ def has_large_source(groups: np.ndarray) -> bool:
 def count_sources(codes: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """For each code from 0 on, the number of distinct groups among its rows."""
     if groups.min(initial=0) < 0 or groups.max(initial=0) >= 2**31:
-        groups = np.unique(groups, return_inverse=True)[1]
+        groups = numbered(groups)
     radix = groups.max(initial=0) + 1
     # Sorting is many times quicker than np.unique when most pairs are distinct.
     pairs = np.sort(codes.astype(np.int64) * radix + groups)

@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from densefit.features.encoded import Encoded
-from densefit.support.graph import Value
+from densefit.support.graph import Graph, Value
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -68,9 +68,15 @@ class TermFeatures(msgspec.Struct, frozen=True, tag="terms"):
         return rows.terms(self.column) * np.float32(self.gain)
 
     def onnx(self, rows: Value) -> tuple[Value, Value]:
-        indices = rows.graph.input(f"{self.name} (terms)", np.int64, f"terms of {self.name}")
-        values = rows.graph.input(f"{self.name} (amounts)", np.float32, f"terms of {self.name}")
-        return indices, values * self.gain
+        indices, amounts = onnx_terms(rows.graph, self.name)
+        return indices, amounts * self.gain
+
+
+def onnx_terms(graph: Graph, name: str) -> tuple[Value, Value]:
+    """The two inputs that stand for a column of text: its terms' indices, and their amounts."""
+    indices = graph.input(f"{name} (terms)", np.int64, f"terms of {name}")
+    amounts = graph.input(f"{name} (amounts)", np.float32, f"terms of {name}")
+    return indices, amounts
 
 
 SparseFeatures = CategoryFeatures | TermFeatures

@@ -7,12 +7,12 @@ from densefit.features.rows import Rows
 from densefit.model.member import Member
 from densefit.model.settings.specs import Spec
 from densefit.support.thread_pool import open_thread_pool
-from densefit.training.clock import deferred_signals
 from densefit.training.driver import Driver, OptimiserState
 from densefit.training.hooks import CustomComponents
 from densefit.training.member import TrainedMember, train_member
 from densefit.training.splits.dataset import Dataset
 from densefit.training.splits.folds import Fold
+from densefit.training.supervision import deferred_signals
 
 
 class WarmStart(NamedTuple):
