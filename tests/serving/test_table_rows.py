@@ -210,3 +210,15 @@ def test_the_largest_numbers_get_a_real_answer(churn, row):
     answer = churn.answer(row | {"months": 1e30, "shoe": -1e30})
     assert sum(answer["probabilities"].values()) == pytest.approx(1)
     assert answer["outside_training"] == "months;shoe"
+
+
+def test_a_text_that_recurred_among_the_numbers_of_training_is_answered(serve):
+    levels = np.resize(["refused", "", "<5", *map(str, range(5, 42))], 400)
+    ages = np.random.default_rng(0).uniform(20, 80, 400)
+    frame = pd.DataFrame({"level": levels, "age": ages, "ill": levels == "refused"})
+    served = serve(frame, target="ill", audit=False)
+    rows = [{"level": cell, "age": 50} for cell in ("refused", "<5", "5", None)]
+    answers = served.answer(rows)
+    served.assert_as_command(answers, as_file(rows))
+    assert [answer["notices"] for answer in answers] == [[]] * 4
+    assert served.refusal({"level": "unheard of", "age": 50})["column"] == "level"

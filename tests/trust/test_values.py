@@ -240,3 +240,38 @@ def test_the_header_is_found(head, row_names, names):
         ["x", "y", "z"],
     )
     assert len(predicted(model, "t.tsv")) == 100
+
+
+def assays(rows=600):
+    """The outcome depends only on which text stands in place of a measurement."""
+    random = np.random.default_rng(0)
+    levels = random.uniform(5, 90, rows).round(1).astype(str).astype(object)
+    texts = np.resize(["n.d.", "too high", "", "<5", "5", *[None] * 5], rows)
+    levels = np.where(pd.isna(texts), levels, texts)
+    is_ill = np.isin(texts, ["too high", "<5"])
+    return pd.DataFrame({"level": levels, "age": random.uniform(20, 80, rows), "ill": is_ill})
+
+
+def test_recurring_texts_among_numbers_are_told_apart():
+    frame = assays()
+    frame.to_csv("t.csv", index=False)
+    model, found = notices(quick, frame, target="ill", epochs=60, audit=False)
+    assert kinds(model)["level"] == "number"
+    assert not found
+    model.save("model.safetensors")
+    loaded = densefit.load("model.safetensors")
+    assert loaded.predict("t.csv").tolist() == frame["ill"].tolist()
+    for cell, is_ill in [("too high", True), ("n.d.", False), ("<5", True), (5, False)]:
+        for count in (1, 12):
+            answers, found = notices(loaded.predict, [{"level": cell, "age": 50}] * count)
+            assert answers.tolist() == [is_ill] * count
+            assert not found
+
+
+def test_a_text_among_numbers_that_few_rows_have_is_not_stored():
+    frame = assays()
+    frame.loc[5:7, "level"] = "ask Dr Okafor"
+    model, found = notices(quick, frame, target="ill", epochs=1, audit=False)
+    assert any("taken as missing" in notice for notice in found)
+    model.save("model.safetensors")
+    assert b"Okafor" not in Path("model.safetensors").read_bytes()

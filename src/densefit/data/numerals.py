@@ -15,6 +15,7 @@ from densefit.data.arrow_types import TEXT_TYPES
 from densefit.data.spelling import as_text, is_missing
 
 BOOLEANS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+LIMIT = r"^ *[<>≤≥]|\+ *$"  # Finds a number that is only a bound, such as <5 or 10+.
 
 
 class Mark(IntEnum):

@@ -1,7 +1,6 @@
 """How training would read some data, as a table for the terminal and as a config to edit."""
 
 import textwrap
-from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -20,6 +19,7 @@ from densefit.features.tables.schema import Reasons, TableSchema, kind_name
 from densefit.features.tables.schema_fitting import has_merged_cases
 from densefit.model.settings.config import SETTINGS, Config, as_dict
 from densefit.runs.user_data import UserData
+from densefit.support.errors import listing
 from densefit.support.progress import printable
 from densefit.training.splits.dataset import Dataset
 from densefit.training.splits.prepare import prepare
@@ -135,7 +135,9 @@ class Inspection:
     def _summary(self, name: str, cells: Cells | None, role: str) -> ColumnSummary:
         if cells is None:
             return ColumnSummary(name, role, "", "", "")
-        columns = self._by_source.get(name, [])
+        schema = self.dataset.schema
+        assert isinstance(schema, TableSchema)
+        columns = [schema.columns[place] for place in schema.places_by_source.get(name, [])]
         if columns and columns[0].kind not in ("category", "text"):
             values = columns[0].encode(columns[0].cells_in(cells), Tally())
             gaps = np.isnan(values).sum()
@@ -152,13 +154,6 @@ class Inspection:
             f"{len(cells.values):,}",
             " | ".join(examples[:_EXAMPLES]),
         )
-
-    @cached_property
-    def _by_source(self) -> dict[str, list[AnyColumn]]:
-        found = defaultdict(list)
-        for column in self.dataset.schema.columns:
-            found[column.source].append(column)
-        return found
 
 
 def _print_table(columns: list[ColumnSummary]) -> None:
@@ -178,12 +173,14 @@ def _described(columns: list[AnyColumn]) -> str:
     """The kind of one of the user's columns, with any guess about how it is written."""
     first = columns[0]
     details = [kind_name(first)]
-    if first.source != first.name:
+    if first.is_list_item:
         details.append(f"{len(columns):,} items")
     if isinstance(first, Number) and first.format.unit:
         details.append(f"in {first.format.unit}")
     if isinstance(first, Number) and first.format.decimal == "comma":
         details.append("decimal comma")
+    if isinstance(first, Number) and first.indicated:
+        details.append(f"or {listing(first.indicated)}")
     if isinstance(first, Date):
         details += filter(None, (first.format.order, first.format.zone))
     return ", ".join(details)

@@ -21,6 +21,7 @@ from densefit.features.encoded import Bags
 from densefit.features.pretrained.encoder import Encoder
 from densefit.features.tables.list_items import ListItem
 from densefit.features.tables.privacy import count_sources, least_sources
+from densefit.features.tables.sparse import onnx_terms
 from densefit.features.tables.words import Vocabulary
 from densefit.support.errors import DensefitError, counted
 from densefit.support.graph import Graph, Value
@@ -32,6 +33,7 @@ _LEAP_YEAR = 366
 _MANY = 10  # With this many cells, a problem is systematic rather than a stray error.
 _INITIALS = {"y": 1.0, "t": 1.0, "n": 0.0, "f": 0.0}
 _NUMBER_TYPES = (int, float)
+_FAILED_FORMULAS = SPREADSHEET_ERRORS - {"#n/a"}
 
 
 class Column(msgspec.Struct, frozen=True, dict=True):
@@ -53,7 +55,7 @@ class Column(msgspec.Struct, frozen=True, dict=True):
     @property
     def is_list_item(self) -> bool:
         """Whether it stands for one item in a column of lists."""
-        return self.source != self.name
+        return False
 
     @property
     def span(self) -> Span | None:
@@ -120,6 +122,10 @@ class _OrderedColumn(Column, frozen=True, kw_only=True):
     def source(self) -> str:
         return self.item.column if self.item else self.name
 
+    @property
+    def is_list_item(self) -> bool:
+        return self.item is not None
+
     def cells_in(self, source: Cells) -> Cells:
         return self.item.of(source) if self.item else source
 
@@ -132,10 +138,15 @@ class _OrderedColumn(Column, frozen=True, kw_only=True):
         surprises["all"] += len(cells)
         is_gap = np.isnan(values)
         if is_gap.any():
-            is_unreadable = _unreadable(cells, is_gap)
+            is_unreadable = self._unreadable(cells, is_gap)
             surprises.note("unreadable", cells, is_unreadable)
             surprises.note("missing", cells, is_gap & ~is_unreadable)
         return values[cells.codes]
+
+    def encode_plain(self, cell: object) -> float | None:
+        if self.has_gaps and is_blank(cell):
+            return math.nan
+        return None
 
     def findings(self, surprises: Tally) -> list[str]:
         unreadable = f"that cannot be read as a {self.kind}, such as {{}}, taken as missing"
@@ -149,7 +160,17 @@ class _OrderedColumn(Column, frozen=True, kw_only=True):
 
     def _note_failures(self, cells: Cells, values: np.ndarray, evidence: Tally) -> None:
         evidence.note("readable", cells, ~np.isnan(values))
-        evidence.note("unreadable", cells, _unreadable(cells, np.isnan(values)))
+        evidence.note("unreadable", cells, self._unreadable(cells, np.isnan(values)))
+
+    def _unreadable(self, cells: Cells, is_gap: np.ndarray) -> np.ndarray:
+        """Which NaNs come from cells that failed to parse, such as #DIV/0!, and not from blanks."""
+        is_unreadable = np.zeros_like(is_gap)
+        for place in np.flatnonzero(is_gap):
+            is_unreadable[place] = not self._is_expected_gap(cells.text_at(place))
+        return is_unreadable
+
+    def _is_expected_gap(self, text: str) -> bool:
+        return is_missing(text) and text.lower() not in _FAILED_FORMULAS
 
     def _refuse_if_unreadable(self, evidence: Tally) -> None:
         if evidence["unreadable"] >= _MANY and not evidence["readable"]:
@@ -163,6 +184,7 @@ class _OrderedColumn(Column, frozen=True, kw_only=True):
 class Number(_OrderedColumn, frozen=True, tag="number"):
     kind = "number"
     format: NumberFormat = NumberFormat()
+    indicated: tuple[str, ...] = ()  # The texts, such as "refused", that each have an `Indicator`.
 
     @classmethod
     def fit(
@@ -219,6 +241,9 @@ class Number(_OrderedColumn, frozen=True, tag="number"):
                 surprises.note("unit", cells, np.isin(np.arange(len(values)), places))
         return values
 
+    def _is_expected_gap(self, text: str) -> bool:
+        return text in self.indicated or super()._is_expected_gap(text)
+
     def _is_surprising_unit(self, unit: str) -> bool:
         """Whether it is another currency than training's, or a unit where training had none."""
         usual = self.format.unit
@@ -241,9 +266,7 @@ class Number(_OrderedColumn, frozen=True, tag="number"):
         span = self._span_of_bare_numbers
         if span and isinstance(cell, _NUMBER_TYPES) and span.is_near(cell):
             return float(cell)
-        if self.has_gaps and is_blank(cell):
-            return math.nan
-        return None
+        return super().encode_plain(cell)
 
     def spell(self, value: float) -> str:
         digits = f"{value * self._written_scale:.12g}"
@@ -325,9 +348,7 @@ class Boolean(_OrderedColumn, frozen=True, tag="boolean"):
             return float(cell)
         if isinstance(cell, str):
             return BOOLEANS.get(cell.lower())
-        if self.has_gaps and is_blank(cell):
-            return math.nan
-        return None
+        return super().encode_plain(cell)
 
     def spell(self, value: float) -> str:
         return "yes" if value >= 0.5 else "no"
@@ -378,9 +399,7 @@ class Date(_OrderedColumn, frozen=True, tag="date"):
         days = plain_days(cell)
         if days is not None and self.span and self.span.is_near(days, least_margin=_LEAP_YEAR):
             return days
-        if self.has_gaps and is_blank(cell):
-            return math.nan
-        return None
+        return super().encode_plain(cell)
 
     def spell(self, value: float) -> str:
         return spell_day(value)
@@ -447,8 +466,7 @@ class Text(Column, frozen=True, tag="text"):
     def onnx_values(self, graph: Graph, input_name: str) -> Value:
         """The graph takes a text's terms in place of its id, so this is a placeholder."""
         # Both inputs are declared here, so that they exist even if no network reads this text.
-        graph.input(f"{self.name} (terms)", np.int64, f"terms of {self.name}")
-        amounts = graph.input(f"{self.name} (amounts)", np.float32, f"terms of {self.name}")
+        _, amounts = onnx_terms(graph, self.name)
         return amounts.op("ReduceSum", np.array([1])).astype(np.float64)
 
 
@@ -459,15 +477,6 @@ def _ids(texts: list[str]) -> np.ndarray:
     independent rows may share by chance.
     """
     return (text_hashes(texts) >> 13) + 0.5
-
-
-def _unreadable(cells: Cells, is_gap: np.ndarray) -> np.ndarray:
-    """Which NaNs come from cells that failed to parse, such as #DIV/0!, rather than from blanks."""
-    is_unreadable = np.zeros_like(is_gap)
-    for place in np.flatnonzero(is_gap):
-        text = cells.text_at(place).lower()
-        is_unreadable[place] = not is_missing(text) or text in SPREADSHEET_ERRORS - {"#n/a"}
-    return is_unreadable
 
 
 def phrases(surprises: Tally, **wordings: str) -> list[str]:

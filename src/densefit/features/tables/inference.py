@@ -25,18 +25,19 @@ from densefit.data.headings import (
     words,
 )
 from densefit.data.numbers import TYPING_ERRORS, NumberFormat, commonest_unit
-from densefit.data.numerals import BOOLEANS, is_currency
+from densefit.data.numerals import BOOLEANS, LIMIT, is_currency
 from densefit.data.options import Dialect
 from densefit.data.spelling import as_text
 from densefit.data.table import Table
 from densefit.features.tables.categories import Category, in_one_case
 from densefit.features.tables.columns import Boolean, Date, Exposure, Number, Text
+from densefit.features.tables.indicators import Indicator
 from densefit.features.tables.list_items import label_items, vector_items
 from densefit.features.tables.privacy import LEAST_SOURCES, are_contact_details
 from densefit.support.arrays import has_fractions
 
 # The kinds of column that a model file may hold.
-AnyColumn = Number | Exposure | Boolean | Date | Category | Text
+AnyColumn = Number | Exposure | Boolean | Indicator | Date | Category | Text
 # The reasons for which a column may be left out.
 Unusable = Literal["empty", "constant", "id", "contact details", "free text"]
 
@@ -198,7 +199,7 @@ def _numbers_and_others(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
 def _are_plain_amounts(cells: Cells, texts: list[str]) -> bool:
     """A few texts lose nothing as categories, so any doubt decides for those: 3G, 4G or <50K."""
     _, is_other = _numbers_and_others(cells)
-    has_limits = any(text[0] in "<>≤≥" or text[-1] == "+" for text in texts)
+    has_limits = any(re.search(LIMIT, text) for text in texts)
     has_units = any(unit != "%" and not is_currency(unit) for unit in cells.numerals.units)
     return not (is_other.any() or has_limits or has_units)
 

@@ -229,7 +229,7 @@ class TableSchema(Schema, frozen=True, dict=True, tag="table"):
             name = f"{column.name} (input)" if column.name in taken_names else column.name
             values = column.onnx_values(graph, name)
             codes = codes_for(column.name, self.missing)
-            if codes and not column.is_list_item and not isinstance(column, Text):
+            if codes and column.source == column.name and not isinstance(column, Text):
                 values = column.onnx_blanked(values, name, codes)
             by_column.append(values.reshape(-1, 1))
         return graph.node("Concat", *by_column, axis=1)

@@ -12,6 +12,7 @@ from densefit.data.raw_dataset import RawDataset
 from densefit.data.table import Table
 from densefit.features.tables.categories import Category, in_one_case
 from densefit.features.tables.columns import Date, Exposure, Number, Text
+from densefit.features.tables.indicators import Indicator, with_indicators
 from densefit.features.tables.inference import (
     AnyColumn,
     as_free_text,
@@ -85,6 +86,8 @@ def infer_columns(
             reasons[name] = found
         elif isinstance(found, list):
             columns.extend(found)
+        elif type(found) is Number:
+            columns.extend(with_indicators(found, cells, groups))
         else:
             columns.append(found)
     limits.COLUMNS.check(len(columns), "the table, with its lists,")
@@ -119,7 +122,11 @@ def _note_columns(
     columns: Sequence[AnyColumn], table: Table, options: ReadOptions, notes: Notes
 ) -> None:
     """Tell the user how each column is read."""
-    notes.detail(*_grouped({column.source: f"Read as {kind_name(column)}" for column in columns}))
+    own = [column for column in columns if not isinstance(column, Indicator)]
+    notes.detail(*_grouped({column.source: f"Read as {kind_name(column)}" for column in own}))
+    indicators = [column.name for column in columns if isinstance(column, Indicator)]
+    if indicators:
+        notes.detail(f"Texts among numbers that get yes/no columns: {listing(indicators)}")
     merged = [column.name for column in columns if has_merged_cases(column, table, options)]
     if merged:
         notes.warn(
