@@ -163,7 +163,7 @@ def note_left_out(reasons: Reasons, options: ReadOptions, notes: Notes) -> None:
             asked[name] = reason
         else:
             guessed[name] = reason
-    notes.tell(*_left_out_lines(asked))
+    notes.detail(*_left_out_lines(asked))
     distinct_reasons = dict.fromkeys(guessed.values())
     for reason, line in zip(distinct_reasons, _left_out_lines(guessed)):
         if reason in _OVERRIDES:
