@@ -76,6 +76,13 @@ def weights(model: Model, *, count: int = 24, columns: int = 6, ax: Axes | None 
         and len(pictures) == task.width
     )
     captions = distinct_labels(task.output_names, 11) if is_linear else []
+    return weight_pictures(pictures, captions, columns=columns, ax=ax)
+
+
+def weight_pictures(
+    pictures: np.ndarray, captions: Sequence[str] = (), *, columns: int = 6, ax: Axes | None = None
+) -> Axes:
+    """Weights in the shape (units, height, width, channels), as images in which grey is zero."""
     return _mosaic(ax, 0.5 + 0.5 * _peak_of_one(pictures), captions, columns)
 
 

@@ -84,7 +84,7 @@ def _svg_data_url(figure: Figure) -> str:
     return f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"
 
 
-def _figure_grid(figures: Sequence[Figure]) -> bytes:
+def figure_grid(figures: Sequence[Figure]) -> bytes:
     """Draw the figures side by side in one PNG."""
     columns = min(3, len(figures))
     rows = math.ceil(len(figures) / columns)
@@ -113,4 +113,4 @@ def write_section(folder: Path, stem: str, section: Section) -> None:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows([section.header, *section.rows])
     write_file(folder / f"{stem}.csv", text.getvalue())
-    write_file(folder / f"{stem}.png", _figure_grid(section.figures))
+    write_file(folder / f"{stem}.png", figure_grid(section.figures))

@@ -1,0 +1,1 @@
+"""Repeating the experiments of the two classic tutorials that densefit grew from."""
