@@ -1,6 +1,5 @@
 """The `densefit` command. Commands import the library only when they run, so help is quick."""
 
-from collections.abc import Sequence
 from typing import Annotated
 
 import typer
@@ -14,6 +13,7 @@ from densefit.cli import (
     evaluate,
     export,
     inspect,
+    mistakes,
     predict,
     search,
     serve,
@@ -22,54 +22,93 @@ from densefit.cli import (
     update,
 )
 from densefit.cli.console import one_line_errors, set_up_streams
-from densefit.support.errors import masked, refuse_password
+from densefit.cli.help import full_help, group_help, short_help
+from densefit.support.errors import DensefitError, refuse_password
 
 
 class _Command(TyperCommand):
-    def get_params(self, ctx: typer.Context) -> Sequence[object]:  # type: ignore[override]
-        return _without_type_labels(super().get_params(ctx))
+    """A command with densefit's own help, and its own words for mistakes.
+
+    Typer ends a usage error with the exit status 2, which here means only that drift was found.
+    """
+
+    allow_extra_args = True  # `parse_args` refuses them itself, with a hint.
+
+    def get_help(self, ctx: typer.Context) -> str:  # type: ignore[override]
+        return short_help(str(self.name), str(self.help), self.params)
+
+    def parse_args(self, ctx: typer.Context, args: list[str]) -> list[str]:  # type: ignore[override]
+        name = str(self.name)
+        if "--help-all" in args:
+            # Any data on the line is parsed too, since it decides which options apply.
+            ctx.resilient_parsing = True
+            super().parse_args(ctx, [word for word in args if word != "--help-all"])
+            print(full_help(name, str(self.help), self.params, ctx.params))
+            raise typer.Exit
+        with one_line_errors():
+            try:
+                extra = super().parse_args(ctx, args)
+            except Exception as error:
+                if not _is_usage_error(error):
+                    raise
+                raise mistakes.usage_error(error, name, self._option_names()) from None
+            if extra and not ctx.resilient_parsing:  # The shell's completion parses partial lines.
+                raise mistakes.extra_arguments(extra, name)
+        return extra
 
     def invoke(self, ctx: typer.Context) -> object:  # type: ignore[override]
-        """These options name another host or a new folder, which must not get a password."""
         with one_line_errors():
+            # These options name another host or a new folder, which must not get a password.
             for name in ("cluster", "host", "save_seen"):
                 refuse_password(ctx.params.get(name))
+            mistakes.refuse_swapped(ctx.params, str(self.name))
         return super().invoke(ctx)
+
+    def _option_names(self) -> list[str]:
+        options = [parameter for parameter in self.params if isinstance(parameter, TyperOption)]
+        return [name for option in options for name in (*option.opts, *option.secondary_opts)]
 
 
 class _Group(TyperGroup):
-    def get_params(self, ctx: typer.Context) -> Sequence[object]:  # type: ignore[override]
-        return _without_type_labels(super().get_params(ctx))
+    def get_help(self, ctx: typer.Context) -> str:  # type: ignore[override]
+        return group_help({name: str(command.help) for name, command in self.commands.items()})
 
-    def invoke(self, ctx: typer.Context) -> object:  # type: ignore[override]
-        """A usage error quotes the argument at fault, which may be a database's URL."""
-        try:
-            return super().invoke(ctx)
-        except Exception as error:  # Typer does not export the class of these errors.
-            if hasattr(error, "message"):
-                error.message = masked(error.message)
-            raise
+    def parse_args(self, ctx: typer.Context, args: list[str]) -> list[str]:  # type: ignore[override]
+        if ctx.resilient_parsing:
+            return super().parse_args(ctx, args)
+        if args in ([], ["help"], ["--help-all"]):
+            args = ["--help"]
+        with one_line_errors():
+            if not args[0].startswith("-") and args[0] not in self.commands:
+                raise mistakes.unknown_command(args[0])
+            try:
+                return super().parse_args(ctx, args)
+            except Exception as error:
+                if not _is_usage_error(error):
+                    raise
+                raise DensefitError(
+                    f"a command comes before {args[0]}; densefit --help lists them"
+                ) from None
 
 
-def _without_type_labels(parameters: Sequence[object]) -> Sequence[object]:
-    """Newer releases of Typer write <bool> beside a flag, as if it took a value."""
-    for parameter in parameters:
-        if isinstance(parameter, TyperOption) and parameter.is_flag:
-            parameter.metavar = ""
-    return parameters
+def _is_usage_error(error: Exception) -> bool:
+    return hasattr(error, "format_message")  # Typer does not export the class of these errors.
+
+
+def _with_hyphens(option: str) -> str:
+    """An option may be spelt as in Python, such as --learning_rate."""
+    return option.replace("_", "-")
 
 
 app = typer.Typer(
     cls=_Group,
-    help="Train fully connected networks on tables and images.",
-    no_args_is_help=True,
     pretty_exceptions_enable=False,
-    rich_markup_mode="markdown",
-    context_settings={"help_option_names": ["-h", "--help"]},
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "token_normalize_func": _with_hyphens},
 )
 for _command in (
-    inspect.inspect,
     train.train,
+    inspect.inspect,
     evaluate.evaluate,
     predict.predict,
     serve.serve,

@@ -19,7 +19,7 @@ def export(
     overwrite: options.Overwrite = False,
     **choices: str,
 ) -> None:
-    """Export a model to ONNX or to C, with its preprocessing and class names."""
+    """Export a model to ONNX or to C, with its preprocessing."""
     from densefit.model.export import is_own_export
     from densefit.model.model import find_model_file
 

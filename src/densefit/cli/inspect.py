@@ -24,7 +24,7 @@ def inspect(
     overwrite: options.Overwrite = False,
     **settings: object,
 ) -> None:
-    """Show how each column will be read, with the task and the split, without training."""
+    """Show how the data will be read and split, without training."""
     from densefit.runs.inspection import Inspection
     from densefit.runs.user_data import UserData
 

@@ -12,9 +12,8 @@ from densefit.cli.console import one_line_errors, verbosity
 from densefit.model.settings.config import SETTINGS, Setting
 
 DATA_HELP = (
-    "A table: a file, a folder or 'pattern*' of parts, a database, or - for a pipe. Or pictures in "
-    "a folder for each class, NumPy arrays, or digits, moons, mnist, fashion-mnist, cifar10 or "
-    "cifar100."
+    "A table's file or database, pictures in a folder for each class, NumPy arrays, or digits, "
+    "moons, mnist, fashion-mnist, cifar10 or cifar100."
 )
 Data = Annotated[str, typer.Argument(help=DATA_HELP, metavar="DATA")]
 ModelPath = Annotated[Path, typer.Argument(help="A run folder or a model file.", metavar="MODEL")]
@@ -39,6 +38,15 @@ FILE_SETTINGS = (
     "encoder",
 )
 
+_PLACEHOLDERS = {
+    "time": "LENGTH",
+    "decide": "RULE",
+    "max_size": "SIZE",
+    "delimiter": "MARK",
+    "label_separator": "MARK",
+    "query": "SQL",
+}
+
 Command = Callable[..., None]
 
 
@@ -58,7 +66,8 @@ def training_command(function: Command) -> Command:
     def run_options(
         *,
         test: Annotated[
-            str | None, typer.Option(help="Data that only reports.", metavar="DATA")
+            str | None,
+            typer.Option(help="A test set, which is scored but chooses nothing.", metavar="DATA"),
         ] = None,
         validation_data: Annotated[
             str | None, typer.Option(help="Your own validation set.", metavar="DATA")
@@ -66,7 +75,9 @@ def training_command(function: Command) -> Command:
         config: Annotated[
             Path | None, typer.Option(help="Settings in TOML.", metavar="FILE")
         ] = None,
-        out: Annotated[Path | None, typer.Option(help="The run folder.", metavar="DIR")] = None,
+        out: Annotated[
+            Path | None, typer.Option(help="The run folder, in place of runs/NAME.", metavar="DIR")
+        ] = None,
         overwrite: Annotated[
             bool, typer.Option("--overwrite", help="Replace the run in --out.")
         ] = False,
@@ -116,12 +127,8 @@ def _option(setting: Setting) -> inspect.Parameter:
     TOML.
     """
     choices = setting.choices
-    description = setting.description
-    if choices:
-        description += f" *{', '.join(choices)}*"
     option = typer.Option(
-        help=description,
-        rich_help_panel=setting.group,
+        help=setting.description,
         metavar=_placeholder(setting),
         autocompletion=(lambda: list(choices)) if choices else None,
     )
@@ -142,6 +149,8 @@ def _placeholder(setting: Setting) -> str | None:
         return None
     if setting.choices:
         return "CHOICE"
+    if setting.name in _PLACEHOLDERS:
+        return _PLACEHOLDERS[setting.name]
     if str in setting.kinds:
         return "NAME"
     return "A,B" if setting.is_list else "N"

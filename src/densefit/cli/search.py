@@ -14,15 +14,19 @@ _VARY_HELP = "learning_rate=log:1e-4:0.1, dropout=0:0.5 or hidden=64/128,128. Re
 @options.training_command
 def search(
     data: options.Data,
-    trials: Annotated[int, typer.Option(help="The total, with any already run.", metavar="N")] = 20,
+    trials: Annotated[
+        int, typer.Option(help="The total, with any that --out holds.", metavar="N")
+    ] = 20,
     vary: Annotated[list[str] | None, typer.Option(help=_VARY_HELP, metavar="NAME=VALUES")] = None,
-    sampler: Annotated[Literal["tpe", "random"], typer.Option(help="How to draw trials.")] = "tpe",
+    sampler: Annotated[
+        Literal["tpe", "random"], typer.Option(help="tpe or random.", metavar="CHOICE")
+    ] = "tpe",
     prune: Annotated[bool, typer.Option(help="Stop trials that fall behind.")] = True,
     cluster: options.Cluster = None,
     as_json: options.AsJson = False,
     **shared: Any,
 ) -> None:
-    """Search for good settings, then train with the best. Run it again to carry on."""
+    """Search for good settings, then train with the best."""
     from densefit.runs.tuning.search import describe_settings
     from densefit.runs.tuning.space import parse_variation
 

@@ -1,7 +1,9 @@
 """The registry of sources, and the functions that read any input through it."""
 
+import difflib
 import os
 from dataclasses import replace
+from pathlib import Path
 from typing import TypeVar
 
 import msgspec
@@ -123,8 +125,21 @@ def open_source(
             f"cannot open {shown}: the only address that is read is a string such as "
             "postgresql://user@host/database"
         )
-    names = ", ".join([*named_sets.BUILT_IN, *named_sets.DOWNLOADS])
-    raise DensefitError(f"{data} is not a file, a folder or one of the names {names}")
+    names = [*named_sets.BUILT_IN, *named_sets.DOWNLOADS]
+    cause = f"{data} is not a file, a folder or one of the names {', '.join(names)}"
+    if similar := _similar_path(Path(shown)):
+        cause += f"; did you mean {similar}?"
+    raise DensefitError(cause)
+
+
+def _similar_path(missing: Path) -> Path | None:
+    """A file or folder beside the missing one, whose name is nearly the same."""
+    try:
+        names = [path.name for path in missing.parent.iterdir()]
+    except (OSError, ValueError):
+        return None
+    close = difflib.get_close_matches(missing.name, names, n=1, cutoff=0.75)
+    return missing.parent / close[0] if close else None
 
 
 def fetched_once(data: object, options: ReadOptions) -> object:

@@ -4,7 +4,7 @@ import base64
 import hashlib
 from pathlib import Path
 
-from densefit.model.settings.config import as_dict
+from densefit.model.settings.scope import applicable_settings
 from densefit.report import figures
 from densefit.report.breakdowns import baseline_breakdown, error_breakdowns, main_breakdown
 from densefit.report.description import describe_config, describe_training, loss_table
@@ -54,6 +54,6 @@ def write_report(path: Path, outcome: Outcome, section: Section | None) -> None:
         account=describe_training(model),
         losses=loss_table(model),
         recipe=describe_config(model.config),
-        settings=as_dict(model.config),
+        settings=applicable_settings(model.config, schema.kind),
     )
     write_file(path, page)

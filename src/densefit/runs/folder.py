@@ -12,13 +12,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 import filelock
+import msgspec
 import numpy as np
 
 from densefit.data.batches import column_names
 from densefit.model.history import history_csv
 from densefit.model.model import HISTORY_FILE, METRICS_FILE, MODEL_FILE, Model
-from densefit.model.settings.config import to_toml
+from densefit.model.settings.scope import applicable_settings
 from densefit.model.writers import Answered, write_csv
+from densefit.support.archive import FORMAT_VERSION
 from densefit.support.errors import DensefitError, refuse_password
 from densefit.support.files import PathLike, refuse_inputs, write_file
 from densefit.support.notices import notify
@@ -173,7 +175,8 @@ def write_model(folder: Path, model: TrainedModel) -> None:
     model.save(folder / MODEL_FILE)
     for name in _RESULTS:
         (folder / name).unlink(missing_ok=True)
-    write_file(folder / "config.toml", to_toml(model.config))
+    settings = {"format": FORMAT_VERSION} | applicable_settings(model.config, model.schema.kind)
+    write_file(folder / "config.toml", msgspec.toml.encode(settings))
     write_file(folder / HISTORY_FILE, history_csv(model.history, model.predictor.task.score_name))
     model.folder = folder
 

@@ -1,6 +1,7 @@
 """Everything that a run reads: its data, and any validation and test data that the user gave."""
 
 import os
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,7 +43,16 @@ class UserData(NamedTuple):
         With `may_sample`, a large table stays on disk, unless L-BFGS needs all rows at once.
         """
         if self.data is None:
-            raise DensefitError("give the data to train on")
+            raise DensefitError("give the data to train on, such as a CSV file")
+        if isinstance(self.labels, str):
+            raise DensefitError(f"to predict the column {self.labels!r}, give it as target=")
+        for name, source in (("test set", self.test), ("validation set", self.validation)):
+            if _is_share(source):
+                raise DensefitError(
+                    f"the {name} cannot be {source}: give it rows of its own, such as a file. "
+                    "Without that, densefit holds rows out by itself, and --validation 0.2 sets "
+                    "their share"
+                )
         if request.optimiser == "lbfgs":
             may_sample = False
         raw = load_dataset(self.data, self.labels, request, template, may_sample)
@@ -64,6 +74,13 @@ class UserData(NamedTuple):
                 return {}
             locations[name] = _location(os.fspath(source))
         return locations
+
+
+def _is_share(source: object) -> bool:
+    """Whether it is a number, such as 0.2 or "20%", where a set of rows belongs."""
+    if isinstance(source, str):
+        return bool(re.fullmatch(r"[\d.]+%?", source)) and not Path(source).exists()
+    return isinstance(source, int | float)
 
 
 def _location(source: str) -> str:

@@ -9,7 +9,8 @@ _COMPANION_DIFFERED_IN = (
     "hidden", "activation", "batch_norm", "dropout", "bins", "optimiser", "learning_rate",
     "momentum", "weight_decay", "steps", "check_every", "patience", "averaging",
 )  # fmt: skip
-# A config file has no version. Every run has recorded all of these, and nobody would write them.
+# Before format 4, a config file had no version. Every run recorded all of these, and nobody would
+# write them.
 _ALWAYS_RECORDED = (
     "recipe", "seed", "threads", "backend", "hidden", "activation", "batch_norm", "optimiser",
     "square_momentum", "warm_up", "shuffle", "check_every", "calibrate",
@@ -20,6 +21,8 @@ _IMPLIED_BEFORE_FORMAT_4 = {"generated": 0, "gate_pace": 2.0, "min_frequency": 2
 def upgraded_settings(stored: Content) -> Content:
     """Settings of today's format come back unchanged."""
     settings = dict(stored)
+    if settings.pop("format", None):  # Only a run's config file has this, since format 4.
+        return settings
     # Format 2 had a switch for a second network that differed in fixed settings.
     companion = settings.pop("companion", None)
     if companion is not None:
