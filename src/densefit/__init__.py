@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from densefit.model.loading import load
     from densefit.model.model import Model
     from densefit.model.settings.config import Config
+    from densefit.model.subgroups import Subgroups
     from densefit.runs.train import train
     from densefit.runs.tuning.curve import CurveResult, curve
     from densefit.runs.tuning.search import SearchResult, search
@@ -37,6 +38,7 @@ _HOMES = {
     "Comparison": "model.comparison",
     "Drift": "model.drift",
     "Explanation": "model.explanation",
+    "Subgroups": "model.subgroups",
     "Evaluation": "tasks.evaluation",
     "TrainedModel": "training.trained_model",
     "UpdatedModel": "runs.update",
@@ -67,6 +69,7 @@ __all__ = [
     "Model",
     "Range",
     "SearchResult",
+    "Subgroups",
     "TrainedModel",
     "UnreachableError",
     "UpdatedModel",

@@ -8,12 +8,13 @@ import typer
 
 import densefit
 from densefit.cli import options
-from densefit.cli.console import say, show_table
+from densefit.cli.console import is_quiet, say, show_table
 from densefit.model.settings.config import make_config
 from densefit.support.errors import DensefitError
 from densefit.support.files import refuse_inputs, refuse_others_file
 from densefit.support.notices import log
 
+_DRIFT_EXIT_CODE = 2  # Every error exits with 1, so a scheduler can tell the two apart.
 _MOST_COLUMNS = 20
 _MOST_PREDICTIONS = 3
 
@@ -26,6 +27,9 @@ def drift(
         Path | None, typer.Option(help="Write a page with plots.", metavar="FILE.html")
     ] = None,
     overwrite: options.Overwrite = False,
+    fail_on_drift: Annotated[
+        bool, typer.Option("--fail-on-drift", help="Exit with 2 if a column has drifted.")
+    ] = False,
     as_json: options.AsJson = False,
     **settings: object,
 ) -> None:
@@ -56,6 +60,10 @@ def drift(
     if out:
         write_drift_page(out, found, Path(without_password(data)).name, loaded, _short_name(model))
         log.info("Saved to %s", out)
+    if fail_on_drift and found.drifted:
+        if is_quiet():
+            log.warning("%s.", found.headline)
+        raise typer.Exit(_DRIFT_EXIT_CODE)
 
 
 def _short_name(model: Path) -> str:

@@ -34,6 +34,10 @@ def predict(
     explain: Annotated[
         bool, typer.Option("--explain", help="Add each column's effect on each answer.")
     ] = False,
+    background: Annotated[
+        str | None,
+        typer.Option(help="Measure the effects against these rows.", metavar="DATA"),
+    ] = None,
     embed: Annotated[
         bool, typer.Option("--embed", help="Add each row's learnt representation.")
     ] = False,
@@ -48,6 +52,8 @@ def predict(
     from densefit.tasks.task import AnswerOptions
 
     given = make_config(None, **settings)
+    if background is not None and not explain:
+        raise DensefitError("--background is the reference group of --explain; give both")
     try:
         levels = tuple(map(float, filter(None, quantiles.split(","))))
     except ValueError:
@@ -55,5 +61,7 @@ def predict(
             f"quantiles cannot be {quantiles!r}: write them as in 0.1,0.9"
         ) from None
     asked = AnswerOptions(coverage, levels, embed)
-    chosen = PredictOptions(given, given.positive, given.decide, asked, views, save_seen, explain)
+    chosen = PredictOptions(
+        given, given.positive, given.decide, asked, views, save_seen, explain, background
+    )
     write_predictions(model, inputs, chosen, out, jsonl, overwrite)

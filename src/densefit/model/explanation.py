@@ -35,7 +35,8 @@ class Explanation:
         answer: For each row, that quantity's value.
         direction: For each row, the sign of the effects that support the prediction. It is 1 if the
             explained class or label is predicted, or a number is above its baseline, and else -1.
-        background: The synthetic rows that the effects are measured against, by column.
+        background: The rows that the effects are measured against, by column. They are synthetic,
+            unless a reference group was given. Free text is shown as blank.
         kinds: For each column, "number", "boolean", "date", "category" or "text".
         encoded: The cells as the model read them, as `Model.encode` gives them.
     """

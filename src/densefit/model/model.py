@@ -10,10 +10,11 @@ import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn, Self, Unpack
+from typing import TYPE_CHECKING, NoReturn, Self, Unpack, overload
 
 import numpy as np
 from narwhals.stable.v2.typing import IntoDataFrame
+from numpy.typing import ArrayLike
 
 import densefit
 from densefit.data.frames import frame_like
@@ -32,7 +33,14 @@ from densefit.model.predictor import Predictor
 from densefit.model.provenance import Provenance
 from densefit.model.settings.config import Config, size_in_bytes
 from densefit.model.settings.keywords import UpdateSettings
-from densefit.model.shapley import explain
+from densefit.model.shapley import (
+    about_background,
+    background_notices,
+    explain,
+    refuse_unexplainable,
+    representatives,
+)
+from densefit.model.subgroups import Subgroups, evaluate_subgroups
 from densefit.model.training_summary import TrainingSummary
 from densefit.net import Loss, Network
 from densefit.net.embeddings import Mixed
@@ -203,6 +211,7 @@ class Model:
         quantiles: Sequence[float] = (),
         embed: bool = False,
         explain: bool = False,
+        background: object = None,
         views: int | None = None,
         positive: object = None,
         decide: str | None = None,
@@ -217,6 +226,7 @@ class Model:
             quantiles: Levels such as 0.1 and 0.9, each of which adds a column to a regression.
             embed: Whether to add each input's learnt representation.
             explain: Whether to add each row's three leading reasons and all its Shapley values.
+            background: The reference group of those values, as in `explain`.
             views: The most versions of an image to average over.
             positive: Another class to look for.
             decide: Another way to choose the threshold, such as "recall=0.9".
@@ -225,17 +235,22 @@ class Model:
             For a data frame, a frame of the same library, with a pandas frame's index kept. For any
                 other input, a pandas frame if pandas is installed, and otherwise an Arrow table.
         """
+        if background is not None and not explain:
+            raise DensefitError("background is the reference group of explain=True; give both")
         predictor = self.predictor.decided(decide, positive)
         answers, notices = predictor.predict(
             self._opened(inputs),
             AnswerOptions(coverage, tuple(quantiles), embed),
             views=views,
             explains=explain,
+            background=self._reference_group(background),
         )
         notify(*notices)
         return frame_like(inputs, answers.columns)
 
-    def explain(self, inputs: object, of: object = None) -> Explanation:
+    def explain(
+        self, inputs: object, of: object = None, *, background: object = None
+    ) -> Explanation:
         """Return each column's effect on each row's answer, as Shapley values.
 
         ```python
@@ -247,32 +262,63 @@ class Model:
             inputs: The rows to explain. A model of images has no explanations.
             of: The class, label or target to explain. By default that is the positive one of two
                 classes, the predicted one of more, the likeliest label, or the first target.
+            background: Rows to measure the effects against, such as the customers who stayed, in
+                place of typical training rows. If there are over 100, 100 stand for them all.
 
         Returns:
             The effects, which for each row add up to its answer less the baseline.
         """
         taken = self.schema.take(self._opened(inputs))
-        return explain(self.predictor, self._encoded(taken), taken, of)
+        reference = self._reference_group(background)
+        return explain(self.predictor, self._encoded(taken), taken, of, reference)
+
+    @overload
+    def evaluate(
+        self,
+        data: object,
+        labels: object = None,
+        *,
+        by: None = None,
+        views: int | None = None,
+        options: ReadOptions = NO_OPTIONS,
+    ) -> Evaluation: ...
+
+    @overload
+    def evaluate(
+        self,
+        data: object,
+        labels: object = None,
+        *,
+        by: ArrayLike,
+        views: int | None = None,
+        options: ReadOptions = NO_OPTIONS,
+    ) -> Subgroups: ...
 
     def evaluate(
         self,
         data: object,
         labels: object = None,
         *,
+        by: ArrayLike | None = None,
         views: int | None = None,
         options: ReadOptions = NO_OPTIONS,
-    ) -> Evaluation:
+    ) -> Evaluation | Subgroups:
         """Measure the model on labelled data.
 
         Args:
             data: Anything that `densefit.train` takes. If it has a test part, only that is used.
             labels: The labels, if `data` does not hold them.
+            by: A column, which need not be an input, or a value for each row. The rows of each
+                value are then scored apart.
             views: The most versions of an image to average over.
             options: How to read a file, such as `densefit.Config(delimiter=";")`.
 
         Returns:
-            The task's metrics, such as `accuracy` or `rmse`, with confidence intervals.
+            The task's metrics, such as `accuracy` or `rmse`, with confidence intervals. With `by`,
+                a dict from each value to its own evaluation.
         """
+        if by is not None:
+            return evaluate_subgroups(self.predictor, data, labels, by, options, views)
         raw = load_dataset(data, labels, options, self.schema.template)
         rows = self.predictor.labelled(raw.held_out, raw.notes)
         raw.notes.notify()
@@ -396,6 +442,15 @@ class Model:
         rows, notices = self.predictor.encode(self._opened(inputs))
         notify(*notices)
         return rows
+
+    def _reference_group(self, background: object) -> Encoded | None:
+        if background is None:
+            return None
+        refuse_unexplainable(self.predictor)
+        with about_background():
+            rows, notices = self.predictor.encode(self._opened(background))
+        notify(*background_notices(notices))
+        return representatives(self.predictor, rows)
 
     def _opened(self, inputs: object) -> object:
         """The contents of the file if `inputs` is a path, and otherwise `inputs` itself."""

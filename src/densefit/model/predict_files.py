@@ -7,14 +7,23 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 from PIL import Image
 
 from densefit.data.options import ReadOptions
+from densefit.data.sources import options_for
 from densefit.data.tables.parts import input_files
+from densefit.features.encoded import Encoded
 from densefit.model.encoded_files import EncodedFiles
 from densefit.model.loading import load
 from densefit.model.model import find_model_file
 from densefit.model.predictor import Predictor
+from densefit.model.shapley import (
+    about_background,
+    background_notices,
+    refuse_unexplainable,
+    representatives,
+)
 from densefit.model.writers import (
     Answered,
     choose_writer,
@@ -46,6 +55,7 @@ class PredictOptions(NamedTuple):
     views: int | None = None  # The number of test-time augmentations of each image.
     seen_folder: Path | None = None
     explains: bool = False
+    background: str | None = None  # The data that explanations are measured against.
 
 
 def write_predictions(
@@ -60,7 +70,8 @@ def write_predictions(
     model = load(find_model_file(model_path), encoder=given.reading.encoder)
     predictor = model.predictor.decided(given.decide, given.positive)
     if out:
-        refuse_inputs([out], [find_model_file(model_path), *chain(*map(input_files, sources))])
+        read = [*sources, given.background] if given.background else sources
+        refuse_inputs([out], [find_model_file(model_path), *chain(*map(input_files, read))])
         refuse_others_file(out, holds_predictions, overwrite)
     answers = ahead(predict_files(predictor, sources, given))
     if out is None:
@@ -89,6 +100,10 @@ def predict_files(
     if given.seen_folder and not is_grey_or_colour:
         raise DensefitError("only a model of grey or colour images can save what it saw")
 
+    background = None
+    if given.background:
+        background = _read_background(predictor, given.background, given.reading)
+
     done = 0
     flagged = 0
     for (id_name, ids, inputs), rows in files:
@@ -102,7 +117,9 @@ def predict_files(
         pieces = slices(len(ids), rows_at_once) if len(ids) else [slice(0)]
         for piece in pieces:
             explained = inputs[piece] if given.explains else None
-            answers = predictor.answers(rows[piece], given.asked, given.views, explained)
+            answers = predictor.answers(
+                rows[piece], given.asked, given.views, explained, background
+            )
             if isinstance(task, Classes):
                 flagged += _count_flagged(task, answers)
             yield Answered(id_name, ids[piece], answers)
@@ -116,6 +133,16 @@ def predict_files(
         positive = task.names[task.positive_index]
         for sentence in describe_flagged(positive, decision, flagged, done, noun):
             log.info("%s", sentence)
+
+
+def _read_background(predictor: Predictor, source: str, reading: ReadOptions) -> Encoded:
+    refuse_unexplainable(predictor)
+    options = options_for(source, replace(reading, id_column=None))
+    files = EncodedFiles(predictor.schema, [source], options)
+    with about_background():
+        rows = Encoded.concatenate([rows for _, rows in files])
+    files.file_notes.warn(*background_notices(files.cell_notices)).notify()
+    return representatives(predictor, rows)
 
 
 def describe_flagged(

@@ -120,13 +120,14 @@ class Predictor(msgspec.Struct, frozen=True, dict=True):
         *,
         views: int | None = None,
         explains: bool = False,
+        background: Encoded | None = None,
     ) -> Prediction:
         """The columns that `densefit predict` writes for these inputs, and any notices."""
         explained = None
         if explains:
             inputs = explained = self.schema.take(inputs)
         rows, notices = self.encode(inputs)
-        return Prediction(self.answers(rows, asked, views, explained), notices)
+        return Prediction(self.answers(rows, asked, views, explained, background), notices)
 
     def encode(self, inputs: object) -> tuple[Encoded, list[str]]:
         """Read inputs as training read its own, and return them with any notices."""
@@ -190,10 +191,12 @@ class Predictor(msgspec.Struct, frozen=True, dict=True):
         asked: AnswerOptions,
         views: int | None = None,
         explained: Inputs | None = None,
+        background: Encoded | None = None,
     ) -> Answers:
         """The columns of predictions for encoded rows.
 
         To add Shapley values, give as `explained` the inputs that the rows were encoded from.
+        They are measured against any `background` rows.
         """
         if asked.quantiles and not has_prediction_intervals(self.task):
             # This raises the error that says why the model has none.
@@ -209,7 +212,7 @@ class Predictor(msgspec.Struct, frozen=True, dict=True):
                 columns[f"embedding_{number}"] = values
         if explained is None:
             return Answers(columns, groups)
-        effects = explain(self, rows, explained).as_answers()
+        effects = explain(self, rows, explained, reference=background).as_answers()
         return Answers(columns | effects.columns, {**groups, **effects.groups})
 
     def embed(self, rows: Encoded, views: int | None = None) -> np.ndarray:

@@ -265,7 +265,7 @@ class Evaluation:
                 summary["interval"] = [finite(end) for end in self.interval]
         summary["headline"] = self.headline.name
         summary["intervals"] = {
-            name: [score.low, score.high] if math.isfinite(score.low) else None
+            name: [score.low, score.high] if math.isfinite(score.high) else None
             for name, score in self.scores.items()
         }
         return summary | self._task_entries() | optional

@@ -146,12 +146,16 @@ def majority_baseline(scored: ScoredClasses) -> Measurement:
 
 def log_loss(scored: ScoredClasses) -> Measurement:
     """The cross-entropy, over the rows of known classes."""
-    weights = scored.row_weights * scored.is_known
+    weights = scored.row_weights * ~np.isnan(scored.row_losses)
+    if not weights.any():
+        return Measurement(np.nan)
     estimate = Estimate.of_mean(np.nan_to_num(scored.row_losses), weights)
     return Measurement(estimate.value, estimate, scored.mean(scored.guessing_losses))
 
 
 def f1_macro(scored: ScoredClasses) -> Measurement:
+    if not scored.support.any():
+        return Measurement(np.nan)
     hits, totals = scored.f1_counts(scored.predictions)
     value = mean_f1(hits, totals)
     guessing = mean_f1(*scored.f1_counts(scored.guesses))
@@ -168,6 +172,8 @@ def f1_macro(scored: ScoredClasses) -> Measurement:
 
 
 def balanced_accuracy(scored: ScoredClasses) -> Measurement:
+    if not scored.support.any():
+        return Measurement(np.nan)
     recall = scored.recall
     value = float(np.nanmean(recall))
     leverages = _equal_class_leverages(scored)
