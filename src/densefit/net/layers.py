@@ -67,12 +67,14 @@ class Layer(Protocol):
 class Linear:
     """A weighted sum of the inputs for each unit.
 
-    y  = x @ W.T
-    dW = dy.T @ x
-    dx = dy @ W
+        y  = x @ W.T
+        dW = dy.T @ x
+        dx = dy @ W
+
+    W has a row for each unit, and a column for each input.
     """
 
-    weights: Parameter  # A row for each unit.
+    weights: Parameter
 
     def forward(self, inputs: Array, mode: Mode) -> tuple[Array, Backward]:
         def backward(gradient: Array) -> Array:
@@ -88,9 +90,11 @@ class Linear:
 class Bias:
     """A learnt offset for each unit.
 
-    y  = x + b
-    db = sum(dy), over the examples
-    dx = dy
+        y  = x + b
+        db = sum(dy), over the examples
+        dx = dy
+
+    Every example shares b, which is why db adds up their gradients.
     """
 
     biases: Parameter
@@ -107,8 +111,10 @@ class Bias:
 class Activation:
     """A nonlinear function f, applied to each number on its own.
 
-    y  = f(x)
-    dx = dy * f'(x)
+        y  = f(x)
+        dx = dy * f'(x)
+
+    Where the slope f' is near zero, almost no gradient gets through.
     """
 
     function: ActivationFunction

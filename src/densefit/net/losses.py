@@ -50,7 +50,7 @@ class Loss:
     def unchecked(
         self, outputs: Array, targets: Array, weights: Array | None = None
     ) -> tuple[Array, Array]:
-        """The same without the checks, which would stall a GPU. The targets must be sound."""
+        """Call the loss on targets that are known to be sound. Checking would stall a GPU."""
         losses, gradients = self.known_terms(outputs, targets)
         factor = 1 / outputs.shape[0] if weights is None else weights[:, None] / outputs.shape[0]
         return namespace(outputs).sum(losses * factor), gradients * factor
@@ -107,9 +107,11 @@ def log_softmax(outputs: Array) -> Array:
 class BinaryCrossEntropy(Loss):
     """Each output is the log odds of its own label, whose target is 0 or 1.
 
-    p  = sigmoid(y)
-    L  = -sum(t * log(p) + (1 - t) * log(1 - p))
-    dy = p - t
+        p  = sigmoid(y)
+        L  = -sum(t * log(p) + (1 - t) * log(1 - p))
+        dy = p - t
+
+    The targets have a column for each output.
     """
 
     smoothing: float = 0.0
@@ -140,8 +142,10 @@ def log_probabilities(outputs: Array, kind: OutputName) -> Array:
 class SquaredError(Loss):
     """The usual loss for numbers, which is smallest when the output is the targets' mean.
 
-    L  = sum((y - t)^2) / 2
-    dy = y - t
+        L  = sum((y - t)^2) / 2
+        dy = y - t
+
+    The targets have a column for each output.
     """
 
     def terms(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
@@ -155,8 +159,10 @@ class SquaredError(Loss):
 class Quantile(Loss):
     """The pinball loss, which is smallest when the output is the targets' quantile at `level`.
 
-    L  = sum(|y - t| / 2 + (1/2 - level) * (y - t))
-    dy = sign(y - t) / 2 + 1/2 - level
+        L  = sum(|y - t| / 2 + (1/2 - level) * (y - t))
+        dy = sign(y - t) / 2 + 1/2 - level
+
+    At a level of 0.9, an output that is too low costs nine times as much as one that is too high.
     """
 
     level: float
@@ -186,8 +192,10 @@ class AbsoluteError(Quantile):
 class Poisson(Loss):
     """Half the deviance, for counts. The output is the logarithm of the mean.
 
-    L  = sum(exp(y) - t + t * (log(t) - y))
-    dy = exp(y) - t
+        L  = sum(exp(y) - t + t * (log(t) - y))
+        dy = exp(y) - t
+
+    L is zero where the mean, exp(y), equals the count.
     """
 
     def terms(self, outputs: Array, targets: Array) -> tuple[Array, Array]:

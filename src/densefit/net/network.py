@@ -115,8 +115,10 @@ class Network(FlatParameters):
     def penalty(self, l2: float) -> float:
         """The L2 penalty on the weights. Biases and gains are exempt.
 
-        penalty = l2 / 2 * sum(W^2)
-        dW      = l2 * W
+            penalty = l2 / 2 * sum(W^2)
+            dW      = l2 * W
+
+        Its gradient pulls every weight towards zero.
         """
         weights = self.parameters[: self.architecture.weight_count]
         return l2 / 2 * float(weights @ weights)
