@@ -1,4 +1,4 @@
-"""The `densefit compare` command, which says which of two saved models is better."""
+"""The `densefit compare` command, which says which of two models is better."""
 
 import json
 from pathlib import Path
@@ -15,7 +15,7 @@ from densefit.model.settings.config import make_config
 @options.command(("target", *options.FILE_SETTINGS))
 def compare(
     a: Annotated[Path, typer.Argument(help="A run folder or a model file.", metavar="A")],
-    b: Annotated[Path, typer.Argument(help="Another one.", metavar="B")],
+    b: Annotated[Path, typer.Argument(help="Another one, or a file of predictions.", metavar="B")],
     data: Annotated[
         str, typer.Argument(help="Labelled rows that neither was trained on.", metavar="DATA")
     ],
@@ -23,8 +23,12 @@ def compare(
     **settings: object,
 ) -> None:
     """Score two models on the same rows, and say which is better if the rows can tell."""
+    from densefit.model.comparison import is_model
+
     given = make_config(None, **settings)
-    first, second = (densefit.load(path, encoder=given.encoder) for path in (a, b))
+    first, second = (
+        densefit.load(path, encoder=given.encoder) if is_model(path) else path for path in (a, b)
+    )
     comparison = densefit.compare(first, second, data, options=given)
     if as_json:
         print(json.dumps(comparison.summary(), indent=2))

@@ -5,25 +5,28 @@ exactly than either score is. Two separate intervals may overlap even though one
 """
 
 import math
+import os
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cache
+from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from narwhals.stable.v2.typing import IntoDataFrame
 
-from densefit.data.frames import frame_of_rows
+from densefit.data.frames import frame_of_rows, have_other_orders
 from densefit.data.options import ReadOptions, Template
 from densefit.data.raw_dataset import RawRows
 from densefit.data.sources import NO_OPTIONS, fetched_once, load_dataset
 from densefit.data.split import merged_groups
 from densefit.model.loading import load
 from densefit.model.model import Model
+from densefit.model.paired_predictions import paired_predictions
+from densefit.model.prediction_columns import evaluate_predictions
 from densefit.model.predictor import Predictor
 from densefit.support.display import html_table
 from densefit.support.errors import DensefitError, counted
-from densefit.support.files import PathLike
 from densefit.support.formatting import finite, format_number
 from densefit.support.notices import Notes
 from densefit.tasks.decisions import ThresholdCriterion
@@ -32,6 +35,8 @@ from densefit.tasks.scored_rows import ScoredClasses, ScoredLabels, ScoredNumber
 from densefit.tasks.uncertainty import Comparable, Estimate, SampleDesign
 
 Side = Literal["a", "b"]
+# A model's file starts with the length of its header in eight bytes, and then that header in JSON.
+_END_OF_MODEL_LENGTH = b"\0\0\0\0{"
 _ROWS_TO_CHECK = 1000
 _MOST_CHANGES_SHOWN = 3
 _ROUNDING = 1e-5  # A metric can differ by this share between two copies of the same networks.
@@ -116,6 +121,11 @@ class Comparison:
             for name in ours.keys() & theirs.keys()
             if np.allclose(ours[name].estimate.leverages, theirs[name].estimate.leverages, atol=0)
         ]
+
+        if not names:  # One side has only its answers, and the other has a threshold.
+            ours = a.judged_by("accuracy").comparables()
+            theirs = b.judged_by("accuracy").comparables()
+            names = ["accuracy"]
 
         def rank(name: str) -> tuple[bool, int, bool, str]:
             """Each model lists its own loss first. Neither's order prevails, so they may swap."""
@@ -338,8 +348,8 @@ def _threshold(evaluation: Evaluation) -> float | None:
 
 
 def compare(
-    a: Model | PathLike,
-    b: Model | PathLike,
+    a: object,
+    b: object,
     data: object,
     labels: object = None,
     *,
@@ -350,11 +360,14 @@ def compare(
     ```python
     found = densefit.compare("runs/old", "runs/new", "march.csv")
     print(found.winner, found.to_frame())
+    print(densefit.compare(model, booster.predict_proba(X), X, y).winner)
     ```
 
     Args:
         a: A model, or its file or run folder.
-        b: Another model of the same target.
+        b: Another model of the same target, or another tool's predictions for `data`. Those are a
+            file, a frame or an array of classes, probabilities or numbers. They are joined to the
+            data on an id column that both have, or else by position. `a` and `b` may swap roles.
         data: Labelled rows that neither model was trained on, as `Model.evaluate` takes them.
         labels: The labels, if `data` does not hold them.
         options: How to read a file, such as `densefit.Config(delimiter=";")`.
@@ -362,6 +375,8 @@ def compare(
     Returns:
         The comparison, whose `winner` is "a", "b" or None.
     """
+    if not (is_model(a) and is_model(b)):
+        return _with_predictions(a, b, data, labels, options)
     predictors = [_predictor_of(a), _predictor_of(b)]
     notes = Notes()
     data = fetched_once(data, options)
@@ -378,8 +393,48 @@ def compare(
     return comparison
 
 
-def _predictor_of(model: Model | PathLike) -> Predictor:
-    return model.predictor if isinstance(model, Model) else load(model).predictor
+def is_model(given: object) -> bool:
+    """Whether this is a model or its path. A path to nothing is left for `load` to refuse."""
+    if not isinstance(given, str | os.PathLike):
+        return isinstance(given, Model)
+    path = Path(given)
+    if not path.exists() or path.is_dir() or path.suffix == ".safetensors":
+        return True
+    if not path.is_file():
+        return False  # A pipe can be read only once.
+    with path.open("rb") as file:
+        return file.read(9).endswith(_END_OF_MODEL_LENGTH)
+
+
+def _predictor_of(model: object) -> Predictor:
+    if isinstance(model, Model):
+        return model.predictor
+    assert isinstance(model, str | os.PathLike)
+    return load(model).predictor
+
+
+def _with_predictions(
+    a: object, b: object, data: object, labels: object, options: ReadOptions
+) -> Comparison:
+    """Compare a model with another tool's predictions, whichever of the two comes first."""
+    if not (is_model(a) or is_model(b)):
+        raise DensefitError("one of the two must be a densefit model, its file or its run folder")
+    model, predictions = (a, b) if is_model(a) else (b, a)
+    predictor = _predictor_of(model)
+    raw = load_dataset(data, labels, options, predictor.schema.template)
+    notes = raw.notes
+    id_name = predictor.schema.id_column or "id"
+    table = paired_predictions(predictions, raw, id_name, notes)
+    if have_other_orders(predictions, data):
+        notes.warn(
+            "The predictions and the data have the same index in different orders. Unless they "
+            "share an id column, they are paired by position"
+        )
+    rows = predictor.labelled(raw.held_out, notes)
+    own = predictor.evaluate(rows)
+    other = evaluate_predictions(table[rows.index], predictor.task, own, notes)
+    notes.notify()
+    return Comparison.of(own, other) if model is a else Comparison.of(other, own)
 
 
 def _paired_evaluations(

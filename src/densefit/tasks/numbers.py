@@ -396,7 +396,7 @@ class Numbers(Task, frozen=True, tag="numbers"):
             groups=groups,
             predictions=predictions,
             row_losses=self.row_losses(outputs, labels),
-            guessing_losses=self._losses_of(medians if is_median else means, labels),
+            guessing_losses=self.losses_of(medians if is_median else means, labels),
             headline_name="r2",
             loss_name=loss_name,
             metric=self.metric,
@@ -412,7 +412,7 @@ class Numbers(Task, frozen=True, tag="numbers"):
                 headline_name="d2",
                 loss_name="deviance",
                 power=self._power,
-                null_losses=self._losses_of(own_rates * amounts, labels),
+                null_losses=self.losses_of(own_rates * amounts, labels),
             )
         return Evaluation(scored)
 
@@ -442,8 +442,10 @@ class Numbers(Task, frozen=True, tag="numbers"):
         constant = np.array([means, rounded])
         return np.where(np.isnan(constant), centres, constant)
 
-    def _losses_of(self, predictions: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    def losses_of(self, predictions: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Each row's loss under these predictions, which may be the same for all rows."""
+        if self.has_log_scale:
+            predictions = predictions.clip(0)
         outputs = self.as_outputs(self.for_training(np.nan_to_num(predictions)))
         return self.row_losses(outputs, labels)
 

@@ -87,6 +87,9 @@ class ScoredClasses(ScoredRows):
     decision: Decision | None
     # The class indices in the order of the network's outputs, in which 9 comes before 10.
     display_order: np.ndarray
+    # Whether another tool gave the predictions, by a rule that is not known. If it gave nothing
+    # else, the log probabilities are NaN.
+    has_given_predictions: bool = False
 
     @property
     def class_count(self) -> int:
@@ -112,6 +115,8 @@ class ScoredClasses(ScoredRows):
 
     @property
     def shown_decision(self) -> Decision | None:
+        if self.has_given_predictions:
+            return None
         return shown_decision(self.decision, self.class_count)
 
     @property
@@ -166,6 +171,8 @@ class ScoredClasses(ScoredRows):
     @cached_property
     def mean_ranking(self) -> MeanRanking | None:
         """With more than two classes, each is ranked against the rest."""
+        if np.isnan(self.ranked_by[0, 0]):
+            return None
         if self.class_count == 2:
             return mean_ranking([self.ranking])
         commonest = np.argsort(-self.support, kind="stable")[:_MOST_RANKED_CLASSES]

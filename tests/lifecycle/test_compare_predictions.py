@@ -1,0 +1,208 @@
+"""Comparing a model with another tool's predictions, in the forms in which people save them."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import blobs, churners, command, notices, quick, refusal, write
+from sklearn import metrics
+
+import densefit
+from densefit import DensefitError
+
+ROWS = 300
+
+
+def fitted(*data, **settings):
+    return quick(*data, backend="numpy", **settings)
+
+
+def customers(rows, seed):
+    frame = churners(rows, seed)
+    names = np.random.default_rng(seed).permutation(rows)
+    return frame.assign(
+        left=np.where(frame["left"] == "gone", "yes", "no"), customer=[f"c{n}x" for n in names]
+    )
+
+
+@pytest.fixture(scope="module")
+def model():
+    return fitted(customers(1000, 0), target="left")
+
+
+@pytest.fixture
+def rows(model):
+    model.save("model.safetensors")
+    frame = customers(ROWS, 1)
+    frame.to_csv("rows.csv", index=False)
+    return frame
+
+
+@pytest.fixture
+def risks(rows):
+    noise = np.random.default_rng(0).normal(size=ROWS)
+    return 1 / (1 + np.exp(rows["months"].to_numpy() / 15 - 1 + noise))
+
+
+def compared(name="other.csv"):
+    result = command("compare", "model.safetensors", name, "rows.csv", "--json")
+    assert result.exit_code == 0, result.stderr
+    return json.loads(result.stdout, parse_constant=lambda name: pytest.fail(f"{name} in JSON"))
+
+
+def answers(risks):
+    return np.where(risks > 0.5, "yes", "no")
+
+
+PROBABILITIES = {
+    "savetxt": lambda rows, p: np.savetxt("other.csv", p),
+    "savetxt of both": lambda rows, p: np.savetxt("other.csv", np.c_[1 - p, p], delimiter=","),
+    "series": lambda rows, p: pd.Series(p).to_csv("other.csv"),
+    "series alone": lambda rows, p: pd.Series(p).to_csv("other.csv", index=False),
+    "matrix": lambda rows, p: pd.DataFrame(np.c_[1 - p, p]).to_csv("other.csv"),
+    "matrix alone": lambda rows, p: pd.DataFrame(np.c_[1 - p, p]).to_csv("other.csv", index=False),
+    "index of a split": lambda rows, p: pd.Series(p, np.arange(ROWS)[::-1] * 3, name="p").to_csv(
+        "other.csv"
+    ),
+    "classes swapped": lambda rows, p: pd.DataFrame({"yes": p, "no": 1 - p}).to_csv(
+        "other.csv", index=False
+    ),
+    "other class": lambda rows, p: pd.DataFrame({"P(no)": 1 - p}).to_csv("other.csv", index=False),
+    "beside the data": lambda rows, p: rows.assign(score=p).to_csv("other.csv"),
+    "with the truth": lambda rows, p: pd.DataFrame(
+        {"y": rows["left"], "y_pred": answers(p), "proba": p}
+    ).to_csv("other.csv", index=False),
+    "submission, sorted": lambda rows, p: (
+        rows[["customer"]].assign(left=p).sort_values("left").to_csv("other.csv", index=False)
+    ),
+    "spreadsheet": lambda rows, p: (
+        rows[["customer"]].assign(risk=p).to_csv("other.csv", index=False, sep=";", decimal=",")
+    ),
+    "decimal comma alone": lambda rows, p: pd.DataFrame({"risk": p}).to_csv(
+        "other.csv", index=False, sep=";", decimal=","
+    ),
+    "per cent": lambda rows, p: write("other.csv", "risk", *(f"{risk:.6%}" for risk in p)),
+}
+
+
+@pytest.mark.parametrize("form", PROBABILITIES)
+def test_probabilities_are_read_as_people_save_them(rows, risks, form):
+    PROBABILITIES[form](rows, risks)
+    found = compared()["metrics"]
+    assert found["loss"]["b"] == pytest.approx(metrics.log_loss(rows["left"], risks))
+    assert found["roc_auc"]["b"] == pytest.approx(metrics.roc_auc_score(rows["left"], risks))
+    assert found["accuracy"]["b"] == pytest.approx(np.mean(answers(risks) == rows["left"]))
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("header", [True, False])
+@pytest.mark.parametrize("as_numbers", [True, False])
+def test_answers_alone_are_compared_by_accuracy(rows, risks, header, as_numbers):
+    written = (risks > 0.5).astype(int) if as_numbers else answers(risks)
+    pd.Series(written).to_csv("other.csv", index=False, header=header)
+    found = compared()
+    assert list(found["metrics"]) == ["accuracy"]
+    assert found["metrics"]["accuracy"]["b"] == pytest.approx(
+        np.mean(answers(risks) == rows["left"])
+    )
+    assert found["b"]["loss"] is None
+
+
+def test_answers_are_compared_with_a_threshold_by_its_own_aim(model, rows, risks):
+    found = densefit.compare(answers(risks), model.decided("recall=0.9"), rows)
+    recall = metrics.recall_score(rows["left"], answers(risks), pos_label="yes")
+    assert found.differences["recall"].a == pytest.approx(recall)
+    assert "accuracy" in found.verdict()
+    assert found.thresholds[0] is None
+
+
+@pytest.mark.parametrize("name", ["own.csv", "own.jsonl", "own.parquet"])
+@pytest.mark.parametrize(
+    "target", ["left", "plan", "months", ["months", "shoe"], ["left", "paperless"]]
+)
+def test_densefits_own_file_ties_with_its_model(name, target):
+    fitted(customers(400, 0), target=target).save("model.safetensors")
+    customers(100, 1).to_csv("rows.csv", index=False)
+    command("predict", "model.safetensors", "rows.csv", "--out", name, "--explain")
+    found = compared(name)
+    assert found["winner"] is None
+    assert len(found["metrics"]) >= 2
+    for figures in found["metrics"].values():
+        assert figures["b"] == pytest.approx(figures["a"], rel=1e-4)
+
+
+def test_rows_with_no_label_keep_the_others_paired(model, rows, risks):
+    rows.loc[::5, "left"] = None
+    found, _ = notices(densefit.compare, model, pd.Series(risks), rows)
+    known = rows["left"].notna()
+    assert found.b.loss == pytest.approx(metrics.log_loss(rows["left"][known], risks[known]))
+
+
+def test_an_index_that_both_files_have_pairs_them(rows, risks):
+    rows.index = 7 * rows.index
+    rows.to_csv("rows.csv")
+    pd.Series(risks, rows.index).sort_values().to_csv("other.csv")
+    assert compared()["b"]["loss"] == pytest.approx(metrics.log_loss(rows["left"], risks))
+
+
+def test_arrays_of_classes_and_of_numbers():
+    X, y = blobs(classes=3)
+    guesses = np.random.default_rng(0).dirichlet([1, 1, 1], len(y))
+    found = densefit.compare(fitted(X, y + 9, epochs=40), guesses, X, y + 9)
+    assert found.b.loss == pytest.approx(metrics.log_loss(y, guesses))
+    assert found.winner == "a"
+
+    amounts = np.exp(X[:, 0] / 4)
+    near = amounts + np.random.default_rng(0).normal(0, 0.001, len(y))
+    np.save("near.npy", near)
+    found = densefit.compare(fitted(X, amounts, metric="rmsle"), "near.npy", X, amounts)
+    assert found.b.rmsle == pytest.approx(
+        metrics.root_mean_squared_log_error(amounts, near), rel=1e-3
+    )
+    assert found.verdict().startswith("Better: b, by RMSLE")
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda rows, p: pd.DataFrame({"p": p[1:]}), "299 predictions for 300 rows"),
+        (lambda rows, p: pd.DataFrame({"p": [*p, 0.5]}), "301 predictions for 300 rows"),
+        (lambda rows, p: pd.DataFrame(np.c_[1 - p, p][1:]), "299 predictions for 300 rows"),
+        (lambda rows, p: pd.DataFrame({"xgb": p, "forest": p / 2}), "any of 'xgb', 'forest' could"),
+        (
+            lambda rows, p: pd.DataFrame({"logit": 9 * p + 1}),
+            "between 0 and 1, but in the predictions 'logit'",
+        ),
+        (lambda rows, p: pd.DataFrame({"p_no": p, "p_yes": p}), "should add up to 1"),
+        (lambda rows, p: pd.DataFrame({"answer": np.where(p > 0.5, "gone", "no")}), "has 'gone'"),
+        (lambda rows, p: rows[["customer"]].assign(p=p)[2:], "no prediction for 2 rows"),
+        (
+            lambda rows, p: rows[["customer"]].assign(p=p).iloc[[0, *range(ROWS)]],
+            "several predictions",
+        ),
+        (lambda rows, p: rows[["customer"]].assign(p=[np.nan, *p[1:]]), "no value in 1 row"),
+        (lambda rows, p: rows[["plan"]].assign(p=p)[::-1], "'plan' differs from the data's"),
+    ],
+)
+def test_a_doubtful_file_is_refused_with_its_cause(rows, risks, make, cause):
+    make(rows, risks).to_csv("other.csv", index=False)
+    assert cause in refusal("compare", "model.safetensors", "other.csv", "rows.csv")
+
+
+def test_a_lone_probability_must_be_named_if_either_class_is_likely():
+    frame = churners()
+    model = fitted(frame, target="left")  # It looks for "gone", and scikit-learn for "stays".
+    risks = model.predict_proba(frame)[:, 0]
+    with pytest.raises(DensefitError, match="name their column 'p_gone' or 'p_stays'"):
+        densefit.compare(model, risks, frame)
+    found = densefit.compare(model, pd.Series(risks, name="p_gone"), frame)
+    assert found.b.loss == pytest.approx(found.a.loss)
+
+
+def test_a_copy_of_the_labels_and_two_files_of_predictions_are_pointed_out(model, rows):
+    _, said = notices(densefit.compare, model, rows["left"], rows)
+    assert any("equal the true labels" in notice for notice in said)
+    assert "must be a densefit model" in refusal("compare", "rows.csv", "rows.csv", "rows.csv")
+    model.save("model.bin")
+    assert densefit.compare("model.bin", model, rows).winner is None
