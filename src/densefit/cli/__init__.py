@@ -78,16 +78,17 @@ class _Group(TyperGroup):
             return super().parse_args(ctx, args)
         if args in ([], ["help"], ["--help-all"]):
             args = ["--help"]
+        first = args[0]
         with one_line_errors():
-            if not args[0].startswith("-") and args[0] not in self.commands:
-                raise mistakes.unknown_command(args[0])
+            if not first.startswith("-") and first not in self.commands:
+                raise mistakes.unknown_command(first)
             try:
                 return super().parse_args(ctx, args)
             except Exception as error:
                 if not _is_usage_error(error):
                     raise
                 raise DensefitError(
-                    f"a command comes before {args[0]}; densefit --help lists them"
+                    f"a command comes before {first}; densefit --help lists them"
                 ) from None
 
 

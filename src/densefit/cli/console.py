@@ -169,12 +169,12 @@ def show_run(model: "TrainedModel", as_json: bool, headline: str = "", **extras:
     elif conclusion.has_fault and not conclusion.is_alarm:
         log.warning("Verdict: %s", conclusion.verdict)
 
-    assert model.folder
-    report = model.folder / REPORT_FILE
-    ending = f"Trained in {model.seconds:.1f} s. Saved to {model.folder}"
-    if report.exists():
-        ending += f". Report: {report}"
-    log.info("%s", ending)
+    if headline:  # A search or a curve has trained many models, and this is only the last.
+        log.info("Saved to %s", model.folder)
+    else:
+        log.info("Trained in %.1f s. Saved to %s", model.seconds, model.folder)
+    if model.folder and (model.folder / REPORT_FILE).exists():
+        log.info("Report: %s", model.folder / REPORT_FILE)
 
 
 def _show_results(model: "TrainedModel", headline: str) -> None:

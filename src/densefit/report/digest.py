@@ -66,6 +66,8 @@ def digest(
 
 def _describe_inputs(schema: Schema) -> str:
     kinds = Counter(schema.kinds_by_column)
+    if len(kinds) == 1:
+        return f"It reads {counted(kinds.total(), f'{schema.kinds_by_column[0]} column')}."
     listed = ", ".join(f"{count:,} as {kind}" for kind, count in kinds.most_common())
     return f"It reads {counted(kinds.total(), 'column')}: {listed}."
 
@@ -136,9 +138,11 @@ def _guessing(evaluation: Evaluation, name: str, target: int | None) -> float:
     scored = evaluation.scored
     if name == "loss":
         return scored.mean(evaluation.guessing_losses)
+    if target is None:
+        return evaluation.measure(name).guessing
     if name == "rmse":
         return _value(evaluation, "baseline_rmse", target)
     if name == "mae" and isinstance(scored, ScoredNumbers):
         errors = scored.target_means(np.abs(scored.labels - scored.guessed_medians))
-        return float(errors[0 if target is None else target])
-    return evaluation.measure(name).guessing if target is None else math.nan
+        return float(errors[target])
+    return math.nan

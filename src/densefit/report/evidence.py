@@ -235,7 +235,8 @@ class BaselineComparison(NamedTuple):
         for better, relation in relations.items():
             names = [baseline.name for baseline in self.baselines if baseline.better == better]
             if names:
-                clauses.append(f"{relation} {' and '.join(names)}")
+                conjunction = " and " if better else " or "
+                clauses.append(f"{relation} {conjunction.join(names)}")
         return f"It is {', and '.join(clauses)}." if clauses else ""
 
     def describe(self) -> str:

@@ -1,6 +1,5 @@
 """Every setting, declared once for the command, the TOML file, Python and the search."""
 
-import difflib
 import math
 import os
 import re
@@ -16,11 +15,12 @@ from msgspec import Meta
 from densefit.data.options import Names, ReadOptions, about
 from densefit.data.spelling import as_text
 from densefit.model.migrations.settings import upgraded_settings
+from densefit.model.settings.hints import name_hint, value_hint
 from densefit.net.activations import ActivationName
 from densefit.net.losses import OutputName
 from densefit.support.errors import DensefitError, reading
 from densefit.support.files import PathLike
-from densefit.tasks.metric_names import MetricName, metric_hint
+from densefit.tasks.metric_names import MetricName
 
 Count = Annotated[int, Meta(ge=1, le=10**12)]
 Counts = tuple[Count, ...]
@@ -67,26 +67,8 @@ DIVERSIFIED = (
     "generated", "gate_pace", "min_frequency",
 )  # fmt: skip
 
-SCIKIT_LEARN_NAMES = {
-    "hidden_layer_sizes": "hidden",
-    "solver": "optimiser",
-    "alpha": "l2, which is alpha / batch_size",
-    "learning_rate_init": "learning_rate",
-    "power_t": "schedule and decay",
-    "max_iter": "epochs, or time in seconds",
-    "max_fun": "epochs",
-    "beta_1": "momentum",
-    "beta_2": "square_momentum",
-    "early_stopping": "patience",
-    "n_iter_no_change": "patience",
-    "tol": "patience",
-    "validation_fraction": "validation",
-    "warm_start": "model.update(X, y) for a model, or partial_fit(X, y) for an estimator",
-    "nesterovs_momentum": "momentum",
-    "epsilon": "optimiser, whose epsilon is fixed",
-    "verbose": "callbacks, or history_ afterwards",
-    "scoring": "metric",
-}
+_DURATION = re.compile(r"(\d+\.?\d*|\.\d+) ?(s|sec|m|min|h)", re.IGNORECASE)
+_SECONDS_IN = {"s": 1, "m": 60, "h": 3600}
 
 
 # fmt: off
@@ -120,7 +102,8 @@ class Config(ReadOptions, frozen=True, kw_only=True, forbid_unknown_fields=True)
         str, about("Pick a threshold: precision=P, recall=P, cost=1:5, threshold=P or f1.", RUN)
     ] | None = None
     time: Annotated[
-        Positive, about("Seconds to spend. The network and schedule are sized to fit.", RUN)
+        Positive,
+        about("The time to spend, such as 90s, 5m or 1.5h. A bare number is seconds.", RUN),
     ] | None = None
     epochs: Annotated[
         Count, about("Passes over the data; iterations for L-BFGS.", RUN)
@@ -452,10 +435,6 @@ def size_in_bytes(size: str | None) -> float:
     return float(number) * base**power
 
 
-def to_toml(config: Config) -> bytes:
-    return msgspec.toml.encode(as_dict(config))
-
-
 def spell(value: object) -> str:
     """A value as the command line takes it, rounded for reading."""
     if isinstance(value, tuple):
@@ -473,16 +452,12 @@ def read_toml(path: PathLike) -> dict[str, object]:
 
 
 def find_setting(name: str) -> Setting:
-    if name in SCIKIT_LEARN_NAMES:
-        raise DensefitError(f"{name} is scikit-learn's name; here, use {SCIKIT_LEARN_NAMES[name]}")
-    if name == "eval_metric":
-        raise DensefitError("eval_metric is CatBoost's and XGBoost's name; here, use metric")
     if name == "companion":
         raise DensefitError("companion is no longer a setting; members=none turns it off")
     if name not in SETTINGS:
-        close = difflib.get_close_matches(name, SETTINGS, n=1)
-        hint = f"; did you mean {close[0]!r}?" if close else ""
-        raise DensefitError(f"there is no setting {name!r}{hint}")
+        # A hint may also name these arguments of `densefit.train`.
+        hint = name_hint(name, [*SETTINGS, "validation_data", "out"])
+        raise DensefitError(f"there is no setting {name!r}{'; ' if hint else ''}{hint}")
     return SETTINGS[name]
 
 
@@ -493,7 +468,7 @@ def checked(name: str, value: object) -> Any:
     try:
         return msgspec.convert(_respelled(setting, value), kind, strict=False)
     except msgspec.ValidationError as error:
-        if name == "metric" and (hint := metric_hint(str(value))):
+        if hint := value_hint(name, value):
             rule = hint
         elif setting.choices:
             rule = f"choose from {', '.join(setting.choices)}"
@@ -510,6 +485,8 @@ def _respelled(setting: Setting, value: object) -> object:
         value = os.fspath(value)
     if setting.name == "target":
         return _target_names(value)
+    if setting.name in ("time", "checkpoint_every") and isinstance(value, str):
+        value = _in_seconds(value)
 
     is_text = setting.kinds == (str,)
     # Dropout is either one rate or a list. Other lists may be written as their only item.
@@ -539,6 +516,15 @@ def _target_names(value: object) -> list[str] | str | None:
     if len(names) > 1:
         return names
     return names[0] if names else None
+
+
+def _in_seconds(text: str) -> float | str:
+    """Convert a length such as 90s, 5m or 1.5h. Any other text stays as it is."""
+    match = _DURATION.fullmatch(text.strip())
+    if not match:
+        return text
+    number, unit = match.groups()
+    return float(number) * _SECONDS_IN[unit[0].lower()]
 
 
 def _weights_by_class(text: str) -> dict[str, str]:

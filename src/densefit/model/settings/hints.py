@@ -4,6 +4,8 @@ import difflib
 import re
 from collections.abc import Callable, Collection
 
+from densefit.tasks.metric_names import metric_hint
+
 # What to use in place of a name from scikit-learn, CatBoost, XGBoost, LightGBM or Keras. Our own
 # names are in braces, so that the command can write them as options.
 _OTHER_NAMES = {
@@ -56,7 +58,7 @@ _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _LEAST_LIKENESS = 0.75  # Any lower, and "iterations" would suggest "rotation".
 
 
-def name_hint(name: str, known: Collection[str], spelled: Callable[[str], str] = str) -> str:
+def name_hint(name: str, known: Collection[str], spelled: Callable[[str], str] = repr) -> str:
     """What may have been meant by a name that is not among the `known`, or an empty string."""
     advice = _look_up(name, _OTHER_NAMES)
     if advice and set(_PLACEHOLDER.findall(advice)) <= set(known):
@@ -68,6 +70,8 @@ def name_hint(name: str, known: Collection[str], spelled: Callable[[str], str] =
 def value_hint(name: str, value: object) -> str:
     """What may have been meant by a value that this setting cannot take, or an empty string."""
     text = str(value).lower()
+    if name == "metric":
+        return metric_hint(text) or ""
     if ours := _look_up(text, _OTHER_VALUES.get(name, {})):
         return f"here, use {ours}"
     is_number = bool(re.fullmatch(r"-?[\d.]+%?", text))

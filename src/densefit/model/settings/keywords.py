@@ -91,7 +91,7 @@ class Settings(UpdateSettings, total=False):
     positive: str | float | bool | None
     """The class to look for. Of two, the default is yes or 1, or else the rarer."""
     time: float | None
-    """Seconds to spend. The network and schedule are sized to fit."""
+    """The time to spend, such as 90s, 5m or 1.5h. A bare number is seconds."""
     epochs: int | None
     """Passes over the data; iterations for L-BFGS."""
     steps: int | None
