@@ -9,7 +9,8 @@ from densefit.tasks.metric_names import metric_hint
 # What to use in place of a name from scikit-learn, CatBoost, XGBoost, LightGBM or Keras. Our own
 # names are in braces, so that the command can write them as options.
 _OTHER_NAMES = {
-    "y label label_column target_column": "{target}",
+    "label label_column target_column": "{target}",
+    "y": "{target} for a column's name, or in Python give the labels after the data",
     "drop exclude ignored_features": "{ignore}",
     "cat_features categorical_feature categorical_features": "{categorical}",
     "text_features": "{text}",
@@ -58,13 +59,13 @@ _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _LEAST_LIKENESS = 0.75  # Any lower, and "iterations" would suggest "rotation".
 
 
-def name_hint(name: str, known: Collection[str], spelled: Callable[[str], str] = repr) -> str:
+def name_hint(name: str, known: Collection[str], spelled: Callable[[str], str] = str) -> str:
     """What may have been meant by a name that is not among the `known`, or an empty string."""
     advice = _look_up(name, _OTHER_NAMES)
     if advice and set(_PLACEHOLDER.findall(advice)) <= set(known):
         return "here, use " + _PLACEHOLDER.sub(lambda match: spelled(match[1]), advice)
     close = difflib.get_close_matches(name, known, n=1, cutoff=_LEAST_LIKENESS)
-    return f"did you mean {spelled(close[0])}?" if close else ""
+    return f"did you mean {spelled(close[0])!r}?" if close else ""
 
 
 def value_hint(name: str, value: object) -> str:
