@@ -82,6 +82,13 @@ PROBABILITIES = {
     "decimal comma alone": lambda rows, p: pd.DataFrame({"risk": p}).to_csv(
         "other.csv", index=False, sep=";", decimal=","
     ),
+    "other class, with an index": lambda rows, p: pd.Series(1 - p, name="p_no").to_csv("other.csv"),
+    "id as an unnamed index": lambda rows, p: (
+        pd.Series(p, rows["customer"].to_numpy(), name="p").sort_values().to_csv("other.csv")
+    ),
+    "id by another name": lambda rows, p: pd.DataFrame(
+        {"who": rows["customer"], "no": 1 - p, "yes": p}
+    )[::-1].to_csv("other.csv", index=False),
     "per cent": lambda rows, p: write("other.csv", "risk", *(f"{risk:.6%}" for risk in p)),
 }
 
@@ -176,6 +183,7 @@ def test_arrays_of_classes_and_of_numbers():
         ),
         (lambda rows, p: pd.DataFrame({"p_no": p, "p_yes": p}), "should add up to 1"),
         (lambda rows, p: pd.DataFrame({"answer": np.where(p > 0.5, "gone", "no")}), "has 'gone'"),
+        (lambda rows, p: pd.DataFrame({"p": [*p[1:], "about 0.5"]}), "'p' has 'about 0.5'"),
         (lambda rows, p: rows[["customer"]].assign(p=p)[2:], "no prediction for 2 rows"),
         (
             lambda rows, p: rows[["customer"]].assign(p=p).iloc[[0, *range(ROWS)]],

@@ -46,6 +46,7 @@ def paired_predictions(predictions: object, raw: RawDataset, id_name: str, notes
         table = table.without([counter])
         counter = None
 
+    table = _with_data_id_name(table, data, id_name)
     key = _key(table, data, id_name)
     if key:
         table = table[_places(key, table.columns[key], data.columns[data.resolve(key)])]
@@ -101,13 +102,18 @@ def _with_layout(path: PathLike, options: ReadOptions, count: int) -> ReadOption
     if first_recurs and (is_numbered or len(first_row) == 1):
         return replace(options, header=False)  # The first line holds a class, and not a heading.
 
-    # One heading above numbers such as 0,83 passes for a title above two columns.
-    if len(first_row) == 2 and first_row[1].isdecimal() and not _counts_up(first_column):
-        undivided = replace(options, delimiter=";", header_row=1)
-        heading, *others = _table(path, undivided).columns
-        if not others and bare.dialect.delimiter == "," and "," not in heading:
+    # A lone heading above two columns passes for a title. It may head the column beside an index,
+    # or numbers such as 0,83 that were split in two.
+    starts_with_data = any(np.isfinite(cells.numbers[0]) for cells in bare.columns.values())
+    if len(first_row) != 2 or not starts_with_data:
+        return options
+    headed = replace(options, header_row=1)
+    if first_row[1].isdecimal() and bare.dialect.delimiter == "," and not _counts_up(first_column):
+        undivided = replace(headed, delimiter=";")
+        heading, *_ = _table(path, undivided).columns
+        if "," not in heading:
             return undivided
-    return options
+    return headed if "column_1" in _table(path, headed).columns else options
 
 
 def _table(predictions: object, options: ReadOptions) -> Table:
@@ -157,6 +163,22 @@ def _counts_up(cells: Cells) -> bool:
 
 def _rises(cells: Cells) -> bool:
     return bool((np.diff(cells.numbers) > 0).all())
+
+
+def _with_data_id_name(table: Table, data: Table, id_name: str) -> Table:
+    """A column that holds exactly the data's ids is its id column, under whatever heading."""
+    ids = data.cells(id_name)
+    if ids is None or table.find(id_name) or table.shape[1] == 1:
+        return table
+    wanted = sorted(_ids(ids))
+    for name, cells in table.columns.items():
+        if (
+            not data.find(name)
+            and sorted(_ids(cells)) == wanted
+            and len(set(wanted)) == len(wanted)
+        ):
+            return Table({id_name: cells} | table.without([name]).columns, table.dialect)
+    return table
 
 
 def _key(table: Table, data: Table, id_name: str) -> str | None:

@@ -141,8 +141,10 @@ def _ends_with_word(name: str, label: str) -> bool:
 
 def _no_classes(table: Table, task: Classes) -> DensefitError:
     name, cells = list(table.columns.items())[-1]
-    texts = [text for text, index in zip(cells.texts, task.indices_of(cells.texts)) if index < 0]
-    found = repr(texts[0]) if texts[0] else "a blank cell"
+    strangers = np.flatnonzero(task.indices_of(cells.texts) < 0)
+    # Among probabilities, the cell to point out is one that is no number.
+    text = cells.text_at(max(strangers, key=lambda place: cells.numerals.unreadable[place]))
+    found = repr(text) if text else "a blank cell"
     return DensefitError(
         f"the predictions need a column of the classes {listing(task.names)}, or a column of "
         f"probabilities for each of them, but {name!r} has {found}"
