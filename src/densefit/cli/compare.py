@@ -22,7 +22,7 @@ def compare(
     as_json: options.AsJson = False,
     **settings: object,
 ) -> None:
-    """Score two models on the same rows, and say which is better if the rows can tell."""
+    """Score two models on the same rows, and say which is better."""
     from densefit.model.comparison import is_model
 
     given = make_config(None, **settings)
@@ -34,12 +34,13 @@ def compare(
         print(json.dumps(comparison.summary(), indent=2))
     else:
         show_comparison(comparison, str(a), str(b))
-        say(comparison.verdict(str(a), str(b)))
+        say(f"{comparison.verdict(str(a), str(b))}.")
 
 
 def show_comparison(comparison: "densefit.Comparison", a: str, b: str) -> None:
     """Print the metrics, thresholds and changed decisions of two models, which have these names."""
     rows = (difference.cells for difference in comparison.differences.values())
-    show_table(("", a, b, "Difference", "95% confidence interval"), rows)
+    show_table(("", a, b, "Difference", "95% interval"), rows, has_figures=True)
+    say()
     for sentence in comparison.findings(a, b):
         say(sentence)

@@ -33,7 +33,7 @@ def drift(
     as_json: options.AsJson = False,
     **settings: object,
 ) -> None:
-    """Show which columns have moved since training, and how the predictions have."""
+    """Show how the inputs and the predictions have moved since training."""
     from densefit.data.passwords import without_password
     from densefit.data.tables.parts import input_files
     from densefit.model.model import find_model_file

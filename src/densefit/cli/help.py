@@ -38,7 +38,7 @@ _MAIN_OPTIONS = {
     "search": "target metric trials vary test out quiet verbose",
     "curve": "target points smallest out quiet verbose",
     "inspect": "target ignore numeric categorical dates text missing task out",
-    "predict": "out decide coverage quantiles explain id_column quiet",
+    "predict": "out decide coverage quantiles explain background id_column quiet",
 }
 _FILE_OPTIONS = (*FILE_SETTINGS, "in_memory", "image_size", "transpose")
 _COLUMNS = "Columns"

@@ -47,7 +47,7 @@ def predict(
     ] = None,
     **settings: object,
 ) -> None:
-    """Predict labels with probabilities, or numbers with prediction intervals."""
+    """Predict labels with probabilities, or numbers with intervals."""
     from densefit.model.predict_files import PredictOptions, write_predictions
     from densefit.tasks.task import AnswerOptions
 

@@ -30,5 +30,5 @@ def update(
         print(json.dumps(updated.metrics | {"out": str(updated.folder)}, indent=2))
     else:
         show_comparison(updated.comparison, "the old model", "the new model")
-        say(str(updated.metrics["verdict"]))
+        say(f"{updated.metrics['verdict']}.")
     log.info("Saved to %s", updated.folder)
