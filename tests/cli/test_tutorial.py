@@ -9,6 +9,8 @@ import pytest
 from helpers import command, real_data, refusal, write, write_idx
 from PIL import Image
 
+from densefit.runs.tutorials import experiments
+
 
 def accuracies(output):
     """For each experiment, its accuracies in training, validation and any test."""
@@ -85,6 +87,16 @@ def test_an_answer_follows_the_measured_difference(rule, verdict):
 def test_an_experiment_alone_says_what_its_answer_needs():
     output = command("tutorial", "cifar10", "--only", 4, "--data", "digits").stdout
     assert "--only 2 --only 4" in answers(output)[0]
+
+
+def test_the_tutorial_goes_on_after_an_experiment_diverges(monkeypatch):
+    softmax, hidden, *_ = experiments.CIFAR10.experiments
+    reckless = softmax._replace(learning_rate=1e6)
+    tutorial = experiments.CIFAR10._replace(experiments=(reckless, hidden))
+    monkeypatch.setattr(experiments, "CIFAR10", tutorial)
+    output = command("tutorial", "cifar10", "--only", 1, "--only", 2, "--data", "digits").stdout
+    assert "Training diverged" in output
+    assert len(accuracies(output)) == 1
 
 
 def test_with_no_name_it_lists_what_to_try():
